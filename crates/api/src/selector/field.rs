@@ -1,0 +1,83 @@
+//! Field selectors: `spec.nodeName=node01,status.phase!=Failed`.
+
+use std::str::FromStr;
+
+use super::{Error, check_length};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldTerm {
+    pub field: String,
+    pub value: String,
+    /// False for `!=`.
+    pub equal: bool,
+}
+
+/// Terms that must all hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FieldSelector(pub Vec<FieldTerm>);
+
+impl FieldSelector {
+    /// `value_of` gives a field's value, which is empty when the field is not set.
+    pub fn matches<'a>(&self, value_of: impl Fn(&str) -> &'a str) -> bool {
+        self.0.iter().all(|term| (value_of(&term.field) == term.value) == term.equal)
+    }
+
+    /// The one value that this selector allows for `field`, if it pins one.
+    pub fn pins(&self, field: &str) -> Option<&str> {
+        self.0.iter().find(|term| term.equal && term.field == field).map(|term| term.value.as_str())
+    }
+}
+
+impl FromStr for FieldSelector {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        check_length(text)?;
+        let mut escaped = false;
+        let unescaped_comma = |c: char| {
+            let splits = c == ',' && !escaped;
+            escaped = c == '\\' && !escaped;
+            splits
+        };
+        let terms = text.split(unescaped_comma).filter(|term| !term.is_empty());
+        let unreadable = |term| Error(format!("invalid selector: '{text}'; can't understand '{term}'"));
+        terms.map(|term| parse_term(term).ok_or_else(|| unreadable(term))).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+fn parse_term(term: &str) -> Option<FieldTerm> {
+    let (left, right) = term.split_once('=')?;
+    let (field, written, equal) = match left.strip_suffix('!') {
+        Some(field) => (field, right, false),
+        None => (left, right.strip_prefix('=').unwrap_or(right), true),
+    };
+    let (mut value, mut chars) = (String::new(), written.chars());
+    while let Some(c) = chars.next() {
+        value.push(match c {
+            '\\' => chars.next().filter(|next| matches!(next, '\\' | ',' | '='))?,
+            '=' => return None,
+            plain => plain,
+        });
+    }
+    Some(FieldTerm { field: field.to_owned(), value, equal })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn terms_are_split_at_commas_that_are_not_escaped() {
+        let selector: FieldSelector = r"a==x\,y,b!=,".parse().unwrap();
+        assert_eq!((selector.pins("a"), selector.pins("b")), (Some("x,y"), None));
+        assert!(selector.matches(|_| "x,y"));
+        assert!(!selector.matches(|field| if field == "a" { "x,y" } else { "" }));
+    }
+
+    #[test]
+    fn malformed_terms_are_refused() {
+        for text in ["a", "a=b=c", r"a=\x"] {
+            assert!(text.parse::<FieldSelector>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The one API error.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Cause, ResourceId};
+
+/// Why a request failed, in the words that clients switch on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    BadRequest,
+    Unauthorized,
+    Forbidden,
+    NotFound,
+    MethodNotAllowed,
+    NotAcceptable,
+    AlreadyExists,
+    Conflict,
+    Expired,
+    RequestEntityTooLarge,
+    UnsupportedMediaType,
+    Invalid,
+    TooManyRequests,
+    InternalError,
+    ServiceUnavailable,
+    Timeout,
+    /// No reason was given.
+    #[default]
+    #[serde(rename = "")]
+    Unknown,
+    /// A reason of someone else's choosing, such as a webhook's.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Reason {
+    fn code(&self) -> u16 {
+        match self {
+            Self::BadRequest => 400,
+            Self::Unauthorized => 401,
+            Self::Forbidden => 403,
+            Self::NotFound => 404,
+            Self::MethodNotAllowed => 405,
+            Self::NotAcceptable => 406,
+            Self::AlreadyExists | Self::Conflict => 409,
+            Self::Expired => 410,
+            Self::RequestEntityTooLarge => 413,
+            Self::UnsupportedMediaType => 415,
+            Self::Invalid => 422,
+            Self::TooManyRequests => 429,
+            Self::InternalError | Self::Unknown | Self::Other(_) => 500,
+            Self::ServiceUnavailable => 503,
+            Self::Timeout => 504,
+        }
+    }
+
+    fn is_unknown(&self) -> bool {
+        *self == Self::Unknown
+    }
+}
+
+/// The object and the fields that a Status is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Details {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub group: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub kind: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<Cause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_seconds: Option<u32>,
+}
+
+impl Details {
+    pub fn about(group: &str, kind: &str, name: &str) -> Self {
+        Self { name: name.to_owned(), group: group.to_owned(), kind: kind.to_owned(), ..Self::default() }
+    }
+}
+
+/// A failed request. [`Status::to_json`] gives the Kubernetes `Status` object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[serde(default)]
+pub struct Status {
+    pub message: String,
+    #[serde(skip_serializing_if = "Reason::is_unknown")]
+    pub reason: Reason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<Box<Details>>,
+    /// The HTTP status code.
+    pub code: u16,
+}
+
+impl Status {
+    pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
+        Self { code: reason.code(), message: message.to_string(), reason, details: None }
+    }
+
+    pub fn bad_request(message: impl fmt::Display) -> Self {
+        Self::new(Reason::BadRequest, message)
+    }
+
+    pub fn internal(error: impl fmt::Display) -> Self {
+        Self::new(Reason::InternalError, format_args!("Internal error occurred: {error}")).with_cause(Cause::new(
+            "",
+            "",
+            error.to_string(),
+        ))
+    }
+
+    pub fn not_found(resource: &ResourceId, name: &str) -> Self {
+        Self::new(Reason::NotFound, format_args!("{resource} {name:?} not found")).about(resource, name)
+    }
+
+    pub fn already_exists(resource: &ResourceId, name: &str) -> Self {
+        Self::new(Reason::AlreadyExists, format_args!("{resource} {name:?} already exists")).about(resource, name)
+    }
+
+    pub fn conflict(resource: &ResourceId, name: &str, why: impl fmt::Display) -> Self {
+        Self::new(Reason::Conflict, format_args!("Operation cannot be fulfilled on {resource} {name:?}: {why}"))
+            .about(resource, name)
+    }
+
+    pub fn forbidden(resource: &ResourceId, name: &str, why: impl fmt::Display) -> Self {
+        let subject = if name.is_empty() { resource.to_string() } else { format!("{resource} {name:?}") };
+        Self::new(Reason::Forbidden, format_args!("{subject} is forbidden: {why}")).about(resource, name)
+    }
+
+    /// An object that fails validation. Unlike the others, this names the kind and not the resource.
+    pub fn invalid(group: &str, kind: &str, name: &str, causes: Vec<Cause>) -> Self {
+        let mut seen = std::collections::HashSet::new();
+        let faults: Vec<String> =
+            causes.iter().map(Cause::to_string).filter(|text| seen.insert(text.clone())).collect();
+        let faults = if faults.len() == 1 { faults.concat() } else { format!("[{}]", faults.join(", ")) };
+        let dot = if group.is_empty() { "" } else { "." };
+        Self::new(Reason::Invalid, format_args!("{kind}{dot}{group} {name:?} is invalid: {faults}"))
+            .with_details(Details { causes, ..Details::about(group, kind, name) })
+    }
+
+    fn about(self, resource: &ResourceId, name: &str) -> Self {
+        self.with_details(Details::about(&resource.group, &resource.plural, name))
+    }
+
+    pub fn with_details(self, details: Details) -> Self {
+        Self { details: Some(Box::new(details)), ..self }
+    }
+
+    pub fn with_cause(mut self, cause: Cause) -> Self {
+        self.details.get_or_insert_default().causes.push(cause);
+        self
+    }
+
+    pub fn causes(&self) -> &[Cause] {
+        self.details.as_ref().map_or(&[], |details| &details.causes)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.reason == Reason::NotFound
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.reason == Reason::Conflict
+    }
+
+    pub fn is_already_exists(&self) -> bool {
+        self.reason == Reason::AlreadyExists
+    }
+
+    pub fn to_json(&self) -> String {
+        let fields = serde_json::to_string(self).unwrap_or_default();
+        let fields = fields.strip_prefix('{').unwrap_or("}");
+        format!(r#"{{"kind":"Status","apiVersion":"v1","metadata":{{}},"status":"Failure",{fields}"#)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_status_survives_json_whatever_its_reason() {
+        let invalid = Status::invalid("apps", "Deployment", "d", vec![Cause::required("spec.selector", "")]);
+        assert_eq!(invalid.message, r#"Deployment.apps "d" is invalid: spec.selector: Required value"#);
+        for status in [invalid, Status::new(Reason::Unknown, "no"), Status::new(Reason::Other("Mine".into()), "no")] {
+            assert_eq!(serde_json::from_str::<Status>(&status.to_json()).unwrap(), status);
+        }
+    }
+}

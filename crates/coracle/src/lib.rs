@@ -1,0 +1,1 @@
+//! A whole Coracle cluster in one process.

@@ -1,0 +1,99 @@
+//! What differs from kind to kind in the one write pipeline.
+
+use std::borrow::Cow;
+
+use coracle_api::{Cause, Time};
+use coracle_schema::{Schema, TypeError};
+use serde_json::Value;
+
+/// The write that an object is going through.
+#[derive(Clone, Copy, Debug)]
+pub struct Write<'a> {
+    /// What is stored now, or `None` for a create.
+    pub old: Option<&'a Value>,
+    pub part: Part<'a>,
+    pub now: Time,
+}
+
+/// The route that a write came by: the object itself, or a subresource such as `status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part<'a> {
+    Main,
+    Sub(&'a str),
+}
+
+impl Part<'_> {
+    pub const STATUS: Part<'static> = Part::Sub("status");
+}
+
+/// A column of `kubectl get`.
+#[derive(Clone, Debug, PartialEq, Eq, Default)]
+pub struct Column {
+    pub name: Cow<'static, str>,
+    /// `string`, `integer`, `number`, `boolean` or `date`.
+    pub r#type: Cow<'static, str>,
+    pub format: Cow<'static, str>,
+    pub description: Cow<'static, str>,
+    /// Above zero, the column shows only with `-o wide`.
+    pub priority: i32,
+}
+
+/// The registry calls these in the order in which they stand. Objects carry `apiVersion` and `kind`.
+pub trait Strategy: Send + Sync {
+    /// Checks types and removes unknown fields, whose paths it returns.
+    fn normalise(&self, schema: &Schema, object: &mut Value) -> Result<Vec<String>, TypeError> {
+        coracle_schema::normalise(schema, object)
+    }
+
+    /// Fills in defaults, and leaves the object normal. Runs after decoding and again after any admission
+    /// that changed the object, so it is idempotent.
+    fn default(&self, _schema: &Schema, _object: &mut Value) {}
+
+    /// For a PUT: restores from `old` the fields that are Coracle's own, which typed clients drop.
+    fn keep_extensions(&self, _object: &mut Value, _old: &Value) {}
+
+    /// Resets what this write may not set, derives what the server computes, and moves `metadata.generation`.
+    /// The registry has already set the name, uid and timestamps, and copied the old generation.
+    /// Leaves the object normal.
+    fn prepare(&self, object: &mut Value, write: Write);
+
+    /// The paths that `prepare` resets on this route, which a field manager therefore does not come to own.
+    fn reset_fields(&self, _part: Part) -> &'static [&'static [&'static str]] {
+        &[]
+    }
+
+    /// Everything that is wrong with the object, its metadata included.
+    fn validate(&self, object: &Value, write: Write) -> Vec<Cause>;
+
+    /// Advice about a valid object, sent as `Warning` headers.
+    fn warnings(&self, _object: &Value, _write: Write) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Turns a served object into the form of `Kind::stored_as`, apart from its `apiVersion`.
+    fn to_stored(&self, _object: &mut Value) {}
+
+    /// The reverse of `to_stored`.
+    fn to_served(&self, _object: &mut Value) {}
+
+    /// The seconds that a deletion waits, or `None` for a kind that is not deleted gracefully.
+    fn grace_period(&self, _object: &Value, _requested: Option<i64>) -> Option<i64> {
+        None
+    }
+
+    /// The label under which `fields` gives a field that selectors may name, or `None` if they may not.
+    /// The name and the namespace are the registry's business.
+    fn field_label<'a>(&self, _requested: &'a str) -> Option<&'a str> {
+        None
+    }
+
+    /// The selectable fields of a stored object. Empty ones may be left out.
+    fn fields(&self, _object: &Value) -> Vec<(Cow<'static, str>, String)> {
+        Vec::new()
+    }
+
+    fn columns(&self) -> Vec<Column>;
+
+    /// One cell for each column.
+    fn cells(&self, object: &Value, now: Time) -> Vec<Value>;
+}

@@ -1,0 +1,23 @@
+//! The built-in types, generated from the field tables.
+
+use crate::model::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schema, Struct};
+
+include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
+
+/// A type by its name in the field table, such as `api.core.v1.Pod`.
+pub fn find(name: &str) -> Option<&'static Schema> {
+    TYPES.binary_search_by_key(&name, |(name, _)| name).ok().map(|index| TYPES[index].1)
+}
+
+/// Every type, ordered by name.
+pub fn all() -> impl Iterator<Item = (&'static str, &'static Schema)> {
+    TYPES.iter().copied()
+}
+
+pub fn object_meta() -> &'static Schema {
+    &APIMACHINERY_PKG_APIS_META_V1_OBJECTMETA
+}
+
+pub fn delete_options() -> &'static Schema {
+    &APIMACHINERY_PKG_APIS_META_V1_DELETEOPTIONS
+}

@@ -1,0 +1,11 @@
+//! One model of every type's fields, and the decoding that it drives. Internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+pub mod builtin;
+mod model;
+mod normalise;
+mod path;
+
+pub use model::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schema, Struct};
+pub use normalise::{TypeError, normalise};
+pub use path::Path;

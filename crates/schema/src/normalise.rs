@@ -1,0 +1,211 @@
+//! Brings an object of a built-in type to the one form in which it is stored and served.
+
+use base64::Engine;
+use base64::engine::{GeneralPurpose, general_purpose};
+use coracle_api::{Quantity, Time};
+use serde_json::Value;
+
+use crate::{Field, Path, Scalar, Schema, Struct};
+
+/// Like Kubernetes, this ignores the unused bits of the last character.
+const BASE64: GeneralPurpose =
+    GeneralPurpose::new(&base64::alphabet::STANDARD, general_purpose::PAD.with_decode_allow_trailing_bits(true));
+
+/// A value that its field cannot hold.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {problem}", if path.is_empty() { "the object" } else { path })]
+pub struct TypeError {
+    pub path: String,
+    pub problem: String,
+}
+
+/// Checks types, drops nulls and empty values, writes the zeros that are always shown, and makes quantities and
+/// times canonical. Removes unknown fields and returns their paths.
+pub fn normalise(schema: &Schema, value: &mut Value) -> Result<Vec<String>, TypeError> {
+    let mut unknown = Vec::new();
+    visit(schema, value, &Path::Root, &mut unknown)?;
+    Ok(unknown)
+}
+
+fn visit(schema: &Schema, value: &mut Value, path: &Path, unknown: &mut Vec<String>) -> Result<(), TypeError> {
+    if value.is_null() {
+        *value = zero(schema);
+    }
+    let fault = |problem| TypeError { path: path.to_string(), problem };
+    match (schema, value) {
+        (Schema::Any(_), _) | (_, Value::Null) => Ok(()),
+        (Schema::Scalar(scalar), value) => canonicalise(*scalar, value).map_err(fault),
+        (Schema::List(list), Value::Array(items)) => items
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(index, item)| visit(&list.items, item, &Path::Index(path, index), unknown)),
+        (Schema::Map(map), Value::Object(entries)) => {
+            entries.iter_mut().try_for_each(|(key, entry)| visit(&map.values, entry, &Path::Key(path, key), unknown))
+        }
+        (Schema::Struct(structure), Value::Object(entries)) => visit_struct(structure, entries, path, unknown),
+        (Schema::List(_), other) => Err(fault(mismatch("a list", other))),
+        (Schema::Map(_) | Schema::Struct(_), other) => Err(fault(mismatch("an object", other))),
+    }
+}
+
+fn visit_struct(
+    structure: &Struct,
+    entries: &mut serde_json::Map<String, Value>,
+    path: &Path,
+    unknown: &mut Vec<String>,
+) -> Result<(), TypeError> {
+    for field in structure.fields.iter().filter(|field| is_always_written(field)) {
+        if !entries.contains_key(&*field.name) {
+            entries.insert(field.name.to_string(), Value::Null);
+        }
+    }
+    let mut outcome = Ok(());
+    entries.retain(|name, value| {
+        let path = Path::Field(path, name);
+        let Some(field) = structure.field(name) else {
+            unknown.extend((!structure.open).then(|| path.to_string()));
+            return structure.open;
+        };
+        if outcome.is_ok() && !(field.pointer && value.is_null()) {
+            outcome = visit(&field.schema, value, &path, unknown);
+        }
+        is_always_written(field) || !is_empty(field, value)
+    });
+    outcome
+}
+
+/// Go omits only what it calls empty, and a struct held by value never is.
+fn is_always_written(field: &Field) -> bool {
+    let struct_by_value = match *field.schema {
+        Schema::Struct(_) | Schema::Any(_) => true,
+        Schema::Scalar(scalar) => {
+            matches!(scalar, Scalar::Time | Scalar::MicroTime | Scalar::Quantity | Scalar::IntOrString)
+        }
+        Schema::List(_) | Schema::Map(_) => false,
+    };
+    !field.omit_empty || (struct_by_value && !field.pointer && !field.omit_zero)
+}
+
+fn is_empty(field: &Field, value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        _ if field.pointer => false,
+        Value::Bool(set) => !set,
+        Value::Number(number) => number.as_f64() == Some(0.0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.is_empty(),
+    }
+}
+
+fn zero(schema: &Schema) -> Value {
+    match schema {
+        Schema::Scalar(Scalar::Bool) => false.into(),
+        Schema::Scalar(Scalar::Int32 | Scalar::Int64 | Scalar::Double | Scalar::IntOrString) => 0.into(),
+        Schema::Scalar(Scalar::String) => "".into(),
+        Schema::Scalar(Scalar::Quantity) => "0".into(),
+        Schema::Struct(_) => serde_json::Map::new().into(),
+        _ => Value::Null,
+    }
+}
+
+fn canonicalise(scalar: Scalar, value: &mut Value) -> Result<(), String> {
+    let canonical: Value = match (scalar, &*value) {
+        (Scalar::Bool, Value::Bool(_)) | (Scalar::String | Scalar::IntOrString, Value::String(_)) => return Ok(()),
+        (Scalar::Int64, Value::Number(number)) if number.is_i64() => return Ok(()),
+        (Scalar::Int32 | Scalar::IntOrString, Value::Number(number))
+            if number.as_i64().is_some_and(|whole| i32::try_from(whole).is_ok()) =>
+        {
+            return Ok(());
+        }
+        (Scalar::Double, Value::Number(number)) => match number.as_f64() {
+            Some(double) if double.fract() == 0.0 && double.abs() < 1e15 => (double as i64).into(),
+            _ => return Ok(()),
+        },
+        (Scalar::Bytes, Value::String(text)) => {
+            let bytes = BASE64.decode(text.replace(['\r', '\n'], ""));
+            BASE64.encode(bytes.map_err(|error| format!("illegal base64 data: {error}"))?).into()
+        }
+        (Scalar::Time, Value::String(text)) => time(text)?.map(|time| time.to_string()).into(),
+        (Scalar::MicroTime, Value::String(text)) => time(text)?.map(Time::micros).into(),
+        (Scalar::Quantity, Value::String(text)) => quantity(text)?,
+        (Scalar::Quantity, Value::Number(number)) => quantity(&number.to_string())?,
+        _ => return Err(mismatch(description(scalar), value)),
+    };
+    *value = canonical;
+    Ok(())
+}
+
+/// The first instant of year 1 is how Go clients write "not set".
+fn time(text: &str) -> Result<Option<Time>, String> {
+    const UNSET: i64 = -62_135_596_800;
+    let time: Time = text.parse().map_err(|_| format!("{text:?} is not a time such as \"2026-01-02T03:04:05Z\""))?;
+    Ok((time.unix_seconds() != UNSET).then_some(time))
+}
+
+fn quantity(text: &str) -> Result<Value, String> {
+    text.parse::<Quantity>().map(|quantity| quantity.to_string().into()).map_err(|error| error.to_string())
+}
+
+fn description(scalar: Scalar) -> &'static str {
+    match scalar {
+        Scalar::Bool => "true or false",
+        Scalar::Int32 => "a 32-bit integer",
+        Scalar::Int64 => "a 64-bit integer",
+        Scalar::Double => "a number",
+        Scalar::String => "a string",
+        Scalar::Bytes => "a base64 string",
+        Scalar::Time | Scalar::MicroTime => "a time",
+        Scalar::Quantity => "a quantity",
+        Scalar::IntOrString => "a 32-bit integer or a string",
+    }
+}
+
+fn mismatch(expected: &str, found: &Value) -> String {
+    let found = match found {
+        Value::String(_) => "a string".to_owned(),
+        Value::Array(_) => "a list".to_owned(),
+        Value::Object(_) => "an object".to_owned(),
+        short => short.to_string(),
+    };
+    format!("expected {expected}, found {found}")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::builtin;
+
+    fn normalised(type_name: &str, mut value: Value) -> Result<(Value, Vec<String>), TypeError> {
+        normalise(builtin::find(type_name).unwrap(), &mut value).map(|unknown| (value, unknown))
+    }
+
+    #[test]
+    fn zeros_are_kept_only_where_absent_means_something_else() {
+        let given = json!({"replicas": 0, "paused": false, "strategy": null, "revisionHistoryLimit": null});
+        let (spec, _) = normalised("api.apps.v1.DeploymentSpec", given).unwrap();
+        let template = json!({"metadata": {}, "spec": {"containers": null}});
+        assert_eq!(spec, json!({"replicas": 0, "selector": null, "strategy": {}, "template": template}));
+    }
+
+    #[test]
+    fn unknown_fields_are_removed_and_named() {
+        let given = json!({"volumes": [{"name": "v", "emptyDir": {"sizeLimit": "1024Mi", "size": 1}}]});
+        let (spec, unknown) = normalised("api.core.v1.PodSpec", given).unwrap();
+        assert_eq!(spec["volumes"], json!([{"name": "v", "emptyDir": {"sizeLimit": "1Gi"}}]));
+        assert_eq!(unknown, ["volumes[0].emptyDir.size"]);
+    }
+
+    #[test]
+    fn a_value_of_the_wrong_type_is_named_by_its_path() {
+        for (given, path) in [
+            (json!({"priority": 1_i64 << 31}), "priority"),
+            (json!({"overhead": {"cpu": "lots"}}), "overhead[cpu]"),
+            (json!({"containers": [{"args": "x"}]}), "containers[0].args"),
+        ] {
+            assert_eq!(normalised("api.core.v1.PodSpec", given).unwrap_err().path, path);
+        }
+    }
+}
