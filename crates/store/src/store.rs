@@ -1,0 +1,124 @@
+//! The handle through which everything is read and written.
+
+mod intake;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use coracle_api::{ObjectKey, Revision};
+use parking_lot::{RwLock, RwLockUpgradableReadGuard as Upgradable};
+use tokio::sync::oneshot;
+
+use self::intake::Intake;
+use crate::backend::{Memory, Snapshot};
+use crate::collection::Collection;
+use crate::index::Index;
+use crate::watch::Mailbox;
+use crate::writer::{Request, Writer};
+use crate::{CommitError, Filter, Listing, OpenError, Page, ReadError, Record, Summary, Watch, Write};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// How much history each collection keeps.
+    pub history_bytes: usize,
+    /// How much a watcher may leave unread before it is closed.
+    pub backlog_bytes: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { history_bytes: 32 << 20, backlog_bytes: 64 << 20 }
+    }
+}
+
+/// Dropping the last clone does what [`Store::close`] does.
+#[derive(Clone)]
+pub struct Store {
+    index: Arc<RwLock<Index>>,
+    intake: Arc<Intake>,
+}
+
+impl Store {
+    /// A store that keeps nothing on disk and starts no thread.
+    pub fn memory(config: Config) -> Self {
+        let index = Arc::new(RwLock::new(Index::new(Snapshot::EMPTY, config)));
+        let intake = Intake::inline(Writer::new(index.clone(), Box::new(Memory)));
+        Self { index, intake: Arc::new(intake) }
+    }
+
+    /// Opens or creates the store in `dir`. Summaries are not kept, so `summarise` makes each from its collection's
+    /// name and its body.
+    pub fn open(
+        dir: &Path,
+        _config: Config,
+        _summarise: &(dyn Fn(&str, &[u8]) -> Summary + Sync),
+    ) -> Result<Self, OpenError> {
+        Err(OpenError::Io { dir: dir.into(), cause: std::io::Error::other("storage on disk is not built yet") })
+    }
+
+    /// The newest durable revision. Never 0.
+    pub fn revision(&self) -> Revision {
+        self.index.read().revision
+    }
+
+    /// The revision of the collection's last change, or 0 if it never had one.
+    pub fn changed_at(&self, collection: &str) -> Revision {
+        self.index.read().collection(collection).map(|found| found.history.newest()).unwrap_or_default()
+    }
+
+    pub fn get(&self, collection: &str, key: &ObjectKey) -> Option<Arc<Record>> {
+        self.index.read().get(collection, key)
+    }
+
+    pub fn all(&self, collection: &str, namespace: Option<&str>) -> Vec<Arc<Record>> {
+        self.index.read().collection(collection).map(|found| found.records.all(namespace)).unwrap_or_default()
+    }
+
+    pub fn list(&self, collection: &str, filter: &Filter, page: Page) -> Result<Listing, ReadError> {
+        let index = self.index.read();
+        let revision = page.at.unwrap_or(index.revision);
+        if revision > index.revision {
+            return Err(ReadError::Future { current: index.revision });
+        }
+        index.collection(collection).unwrap_or(&Collection::default()).list(filter, &page, revision)
+    }
+
+    /// Submits the write at once: dropping the future does not cancel it. By the time it is answered, readers see
+    /// the write, or whichever write caused its refusal.
+    pub fn commit(&self, write: Write) -> impl Future<Output = Result<Arc<Record>, CommitError>> + Send + use<> {
+        let (reply, outcome) = oneshot::channel();
+        self.intake.submit(Request { write, reply });
+        async { outcome.await.unwrap_or(Err(CommitError::Closed)) }
+    }
+
+    /// Watches the changes that follow `after`, which may still be in the future.
+    pub fn watch(&self, collection: &str, filter: Filter, after: Revision) -> Result<Watch, ReadError> {
+        let index = self.index.upgradable_read();
+        let replay = index.collection(collection).map(|found| found.history.since(after)).transpose()?;
+        let mailbox = Mailbox::new(filter, after, replay.into_iter().flatten(), index.config.backlog_bytes);
+        Ok(self.subscribe(index, collection, mailbox))
+    }
+
+    /// The current records, and a watch of exactly what follows them.
+    pub fn list_and_watch(&self, collection: &str, filter: Filter) -> (Listing, Watch) {
+        let index = self.index.upgradable_read();
+        let listing = index.collection(collection).unwrap_or(&Collection::default()).list_now(&filter, index.revision);
+        let mailbox = Mailbox::new(filter, index.revision, std::iter::empty(), index.config.backlog_bytes);
+        (listing, self.subscribe(index, collection, mailbox))
+    }
+
+    /// Closes the collection's watches, each after the events that it has queued.
+    pub fn end_watches(&self, collection: &str) {
+        self.index.write().end_watches(collection);
+    }
+
+    /// Finishes pending commits, ends watches and releases the folder. Reads go on working.
+    pub async fn close(&self) {
+        self.intake.close().await;
+    }
+
+    fn subscribe(&self, index: Upgradable<'_, Index>, collection: &str, mailbox: Arc<Mailbox>) -> Watch {
+        Upgradable::upgrade(index).subscribe(collection, &mailbox);
+        Watch { mailbox, collection: collection.into(), index: Arc::downgrade(&self.index) }
+    }
+}
