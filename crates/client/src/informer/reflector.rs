@@ -1,0 +1,91 @@
+//! Lists, watches, resumes and relists, for ever.
+
+use std::sync::Arc;
+
+use coracle_api::{Reason, ResourceId, Result, Revision};
+use coracle_proto::v1::{EventType, WatchRequest};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::error::status;
+use crate::{Backoff, Client, Object};
+
+/// Where a reflector puts what it learns.
+pub(super) trait Sink: Send + Sync {
+    fn put(&self, object: Object);
+    fn remove(&self, object: Object);
+    /// These are all the objects that there are.
+    fn replace(&self, objects: Vec<Object>);
+    /// Everything up to this revision has been delivered.
+    fn reached(&self, revision: Revision);
+}
+
+struct Reflector {
+    client: Client,
+    resource: ResourceId,
+    /// Its `after_revision` is where to resume, or zero when a list is needed.
+    request: WatchRequest,
+    sink: Arc<dyn Sink>,
+    backoff: Backoff,
+}
+
+pub(super) fn spawn(
+    client: Client,
+    resource: ResourceId,
+    request: WatchRequest,
+    sink: Arc<dyn Sink>,
+) -> AbortOnDropHandle<()> {
+    let request = WatchRequest { bookmarks: true, ..request };
+    let reflector = Reflector { client, resource, request, sink, backoff: Backoff::default() };
+    AbortOnDropHandle::new(tokio::spawn(reflector.run()))
+}
+
+impl Reflector {
+    async fn run(mut self) {
+        let mut last_complaint = None;
+        loop {
+            let ended = self.follow().await;
+            if self.backoff.is_fresh() {
+                last_complaint = None;
+            }
+            match ended {
+                Ok(()) => {}
+                Err(error) if error.reason == Reason::Expired => self.request.after_revision = 0,
+                // A custom resource's definition is gone, and with it its objects.
+                Err(error) if error.is_not_found() => {
+                    self.request.after_revision = 0;
+                    self.sink.replace(Vec::new());
+                }
+                Err(error) if last_complaint.as_ref() == Some(&error) => {}
+                Err(error) => {
+                    tracing::warn!(resource = %self.resource, %error, "cannot watch; will keep trying");
+                    last_complaint = Some(error);
+                }
+            }
+            self.backoff.wait().await;
+        }
+    }
+
+    async fn follow(&mut self) -> Result<()> {
+        let mut events = self.client.watch(&self.resource, self.request.clone()).await?;
+        self.backoff.reset();
+        let mut listed = Vec::new();
+        while let Some(event) = events.message().await.map_err(status)? {
+            match event.r#type() {
+                EventType::Added if event.revision == 0 => {
+                    listed.push(event.object.into());
+                    continue;
+                }
+                EventType::Synced => self.sink.replace(std::mem::take(&mut listed)),
+                EventType::Added | EventType::Modified => self.sink.put(event.object.into()),
+                EventType::Deleted => self.sink.remove(event.object.into()),
+                EventType::Bookmark => {}
+                EventType::Unspecified => continue,
+            }
+            self.request.after_revision = event.revision;
+            self.sink.reached(Revision(event.revision));
+            // Within one process the stream never waits on I/O, so nothing else would make this task yield.
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    }
+}

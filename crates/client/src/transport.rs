@@ -1,0 +1,71 @@
+//! How calls reach the API server: over TLS, or directly within one process.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::Context as _;
+use bytes::Bytes;
+use coracle_program::Kubeconfig;
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Request, Response};
+use tonic::body::Body;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, Service, ServiceExt};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that a partition left open is noticed after at most twice this.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+type Link = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>;
+
+/// A way to the server, and the credentials to show it.
+#[derive(Clone)]
+pub struct Transport {
+    link: Link,
+    authorization: HeaderValue,
+}
+
+impl Transport {
+    /// Connects on first use, and again whenever the connection is lost.
+    pub fn dial(kubeconfig: &Kubeconfig) -> anyhow::Result<Self> {
+        let server = &kubeconfig.server;
+        anyhow::ensure!(server.starts_with("https://"), "the server {server:?} must be an https:// URL");
+        let channel = Endpoint::from_shared(server.clone())
+            .with_context(|| format!("the server {server:?} is not a URL"))?
+            .tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&kubeconfig.authority)))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE)
+            .connect_lazy();
+        Self::direct(channel, &kubeconfig.token)
+    }
+
+    /// Hands each call to `service`.
+    pub fn direct<S, B>(service: S, token: &str) -> anyhow::Result<Self>
+    where
+        S: Service<Request<Body>, Response = Response<B>, Future: Send, Error: Into<BoxError>>,
+        S: Clone + Send + Sync + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let mut authorization = HeaderValue::try_from(format!("Bearer {token}")).context("the token is malformed")?;
+        authorization.set_sensitive(true);
+        let link = Link::new(service.map_response(|response| response.map(Body::new)).map_err(Into::into));
+        Ok(Self { link, authorization })
+    }
+}
+
+impl Service<Request<Body>> for Transport {
+    type Response = Response<Body>;
+    type Error = BoxError;
+    type Future = <Link as Service<Request<Body>>>::Future;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.link.poll_ready(context)
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        request.headers_mut().insert(AUTHORIZATION, self.authorization.clone());
+        self.link.call(request)
+    }
+}

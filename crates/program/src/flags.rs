@@ -1,0 +1,33 @@
+//! Value parsers for flags.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+/// A length of time as Kubernetes' flags take it: `0`, `500ms`, `40s`, `1m30s`.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
+    parsed
+        .and_then(|length| length.try_into().ok())
+        .ok_or_else(|| "expected a duration such as 500ms, 40s or 1m30s".to_owned())
+}
+
+/// A [`duration`] between repeats, which cannot be zero.
+pub fn period(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|length| !length.is_zero()).ok_or_else(|| "must be longer than zero".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_kubernetes_writes_them() {
+        for (text, millis) in
+            [("0", Some(0)), ("1m30s", Some(90_000)), ("1.5s", Some(1500)), ("5", None), ("-1s", None)]
+        {
+            assert_eq!(duration(text).ok(), millis.map(Duration::from_millis), "{text}");
+        }
+        assert!(period("0s").is_err());
+    }
+}

@@ -1,0 +1,10 @@
+//! What each Coracle program needs. Internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+mod flags;
+mod kubeconfig;
+mod shell;
+
+pub use flags::{duration, period};
+pub use kubeconfig::Kubeconfig;
+pub use shell::{Stop, main, until_stopped};

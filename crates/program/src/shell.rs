@@ -1,0 +1,57 @@
+//! The outermost layer of a program: logs, the runtime, signals and the exit status.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+/// A request to stop: SIGTERM or Ctrl-C.
+pub struct Stop {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Stop {
+    pub async fn requested(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+    }
+}
+
+/// Runs a program with logs on standard error, filtered by `RUST_LOG`. An error is printed with its causes.
+pub fn main(program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> ExitCode {
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy())
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .init();
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        runtime.block_on(async {
+            let stop =
+                Stop { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? };
+            program(stop).await
+        })
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// [`main`] for work that has nothing to finish: a request to stop drops it.
+pub fn until_stopped(work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    main(async |mut stop| {
+        tokio::select! {
+            outcome = work => outcome,
+            () = stop.requested() => Ok(()),
+        }
+    })
+}
