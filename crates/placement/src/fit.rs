@@ -1,0 +1,131 @@
+//! Whether a node has room for a pod.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, SubAssign};
+
+use coracle_objects::ResourceList;
+use coracle_objects::pod::PodSpec;
+
+use crate::{HostPorts, requests};
+
+/// Resources as numbers: thousandths of a core, and whole units of the rest. Wide enough that no sum overflows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Amounts {
+    pub pods: i128,
+    pub cpu: i128,
+    pub memory: i128,
+    /// Ephemeral storage, huge pages and extended resources. None is zero.
+    other: BTreeMap<String, i128>,
+}
+
+impl Amounts {
+    fn get(&self, name: &str) -> i128 {
+        self.other.get(name).copied().unwrap_or_default()
+    }
+
+    fn shift(&mut self, by: &Self, sign: i128) {
+        self.pods += sign * by.pods;
+        self.cpu += sign * by.cpu;
+        self.memory += sign * by.memory;
+        for (name, amount) in &by.other {
+            *self.other.entry(name.clone()).or_default() += sign * amount;
+        }
+        self.other.retain(|_, amount| *amount != 0);
+    }
+}
+
+impl From<&ResourceList> for Amounts {
+    fn from(list: &ResourceList) -> Self {
+        let mut amounts = Self::default();
+        for (name, quantity) in list.iter().filter(|(_, quantity)| !quantity.is_zero()) {
+            match name.as_str() {
+                "pods" => amounts.pods = quantity.units().into(),
+                "cpu" => amounts.cpu = quantity.millis().into(),
+                "memory" => amounts.memory = quantity.units().into(),
+                _ => _ = amounts.other.insert(name.clone(), quantity.units().into()),
+            }
+        }
+        amounts
+    }
+}
+
+/// What one pod takes from its node, or the sum for several.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub amounts: Amounts,
+    pub ports: HostPorts,
+}
+
+/// A resource of which a node has too little left, in the units of [`Amounts`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortage<'a> {
+    pub resource: &'a str,
+    pub requested: i128,
+    pub used: i128,
+    pub allocatable: i128,
+}
+
+impl Usage {
+    pub fn of(pod: &PodSpec) -> Self {
+        Self { amounts: Amounts { pods: 1, ..Amounts::from(&requests(pod)) }, ports: HostPorts::of(pod) }
+    }
+
+    /// What a node with this usage lacks for `pod`. A resource that the pod does not request is never short.
+    pub fn shortages<'a>(&'a self, pod: &'a Self, allocatable: &'a Amounts) -> impl Iterator<Item = Shortage<'a>> {
+        let (used, wanted) = (&self.amounts, &pod.amounts);
+        let basic = [
+            ("pods", wanted.pods, used.pods, allocatable.pods),
+            ("cpu", wanted.cpu, used.cpu, allocatable.cpu),
+            ("memory", wanted.memory, used.memory, allocatable.memory),
+        ];
+        let other = wanted.other.iter().map(|(name, amount)| (&**name, *amount, used.get(name), allocatable.get(name)));
+        (basic.into_iter().chain(other))
+            .filter(|&(_, requested, used, allocatable)| requested > 0 && used + requested > allocatable)
+            .map(|(resource, requested, used, allocatable)| Shortage { resource, requested, used, allocatable })
+    }
+}
+
+impl AddAssign<&Self> for Usage {
+    fn add_assign(&mut self, pod: &Self) {
+        self.amounts.shift(&pod.amounts, 1);
+        self.ports.add(&pod.ports);
+    }
+}
+
+impl SubAssign<&Self> for Usage {
+    fn sub_assign(&mut self, pod: &Self) {
+        self.amounts.shift(&pod.amounts, -1);
+        self.ports.remove(&pod.ports);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::parse;
+
+    fn pod(requests: &Value) -> Usage {
+        Usage::of(&parse(json!({"containers": [{"resources": {"requests": requests}}]})))
+    }
+
+    #[test]
+    fn every_short_resource_is_named() {
+        let allocatable = Amounts::from(&parse(json!({"pods": "2", "cpu": "2", "memory": "1Gi", "x.io/gpu": "1"})));
+        for (present, wanted, short) in [
+            (vec![json!({"cpu": "1500m"})], json!({"cpu": "500m", "x.io/gpu": "1"}), vec![]),
+            (vec![json!({"cpu": "1500m"})], json!({"cpu": "501m", "memory": "2Gi"}), vec!["cpu", "memory"]),
+            (vec![json!({"cpu": "3"})], json!({"memory": "1Gi"}), vec![]),
+            (vec![json!({}), json!({})], json!({}), vec!["pods"]),
+            (vec![json!({"x.io/gpu": "1"})], json!({"x.io/gpu": "1", "y.io/z": "1"}), vec!["x.io/gpu", "y.io/z"]),
+            (vec![json!({"memory": "7Ei"})], json!({"memory": "7Ei"}), vec!["memory"]),
+        ] {
+            let (mut used, wanted) = (Usage::default(), pod(&wanted));
+            present.iter().for_each(|each| used += &pod(each));
+            assert_eq!(used.shortages(&wanted, &allocatable).map(|each| each.resource).collect::<Vec<_>>(), short);
+            present.iter().for_each(|each| used -= &pod(each));
+            assert_eq!(used, Usage::default());
+        }
+    }
+}

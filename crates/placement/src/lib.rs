@@ -1,0 +1,19 @@
+//! Whether a pod may be on a node. No I/O. Internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+mod affinity;
+mod fit;
+mod ports;
+mod requests;
+mod taints;
+
+pub use affinity::{matches_during_execution, matches_node, selector_matches, term_matches};
+pub use fit::{Amounts, Shortage, Usage};
+pub use ports::HostPorts;
+pub use requests::{requests, requests_assuming};
+pub use taints::{tolerance, tolerates, untolerated_taint};
+
+#[cfg(test)]
+fn parse<T: serde::de::DeserializeOwned>(json: serde_json::Value) -> T {
+    serde_json::from_value(json).unwrap()
+}
