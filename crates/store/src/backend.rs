@@ -1,25 +1,38 @@
 //! Where commits are kept. A back end loads everything once, and then only commits batches.
 
+mod sled;
+
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use coracle_api::Revision;
 
-use crate::Record;
+pub(crate) use self::sled::Sled;
 use crate::history::Transition;
+use crate::{Record, Summary};
 
 #[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("the data folder {} is in use by another process", .dir.display())]
-    InUse { dir: PathBuf },
-    #[error("the data folder {} has format {found}, which needs a newer Coracle", .dir.display())]
-    NewerFormat { dir: PathBuf, found: u32 },
-    #[error("the data folder {} is damaged: {problem}", .dir.display())]
-    Damaged { dir: PathBuf, problem: String },
-    #[error("cannot open the data folder {}: {cause}", .dir.display())]
-    Io { dir: PathBuf, cause: io::Error },
+#[error("the data folder {} {problem}", .dir.display())]
+pub struct OpenError {
+    pub dir: PathBuf,
+    pub problem: Problem,
 }
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("is in use by another process")]
+    InUse,
+    #[error("has format {0}, which needs a newer Coracle")]
+    NewerFormat(u32),
+    #[error("is damaged: {0}")]
+    Damaged(String),
+    #[error("cannot be opened: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// Makes a record's summary from its collection's name and its body.
+pub(crate) type Summarise<'a> = dyn Fn(&str, &[u8]) -> Summary + Sync + 'a;
 
 pub(crate) trait Backend: Send {
     /// Keeps all of the batch or none of it. It is in revision order, and durable once this returns `Ok`.

@@ -15,7 +15,7 @@ mod watch;
 mod watchers;
 mod writer;
 
-pub use backend::OpenError;
+pub use backend::{OpenError, Problem};
 pub use collection::{Listing, Page, ReadError};
 pub use filter::Filter;
 pub use record::{Content, Record, Summary};

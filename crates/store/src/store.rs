@@ -10,12 +10,12 @@ use parking_lot::{RwLock, RwLockUpgradableReadGuard as Upgradable};
 use tokio::sync::oneshot;
 
 use self::intake::Intake;
-use crate::backend::{Memory, Snapshot};
+use crate::backend::{Memory, Sled, Snapshot, Summarise};
 use crate::collection::Collection;
 use crate::index::Index;
 use crate::watch::Mailbox;
 use crate::writer::{Request, Writer};
-use crate::{CommitError, Filter, Listing, OpenError, Page, ReadError, Record, Summary, Watch, Write};
+use crate::{CommitError, Filter, Listing, OpenError, Page, ReadError, Record, Watch, Write};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
@@ -48,12 +48,12 @@ impl Store {
 
     /// Opens or creates the store in `dir`. Summaries are not kept, so `summarise` makes each from its collection's
     /// name and its body.
-    pub fn open(
-        dir: &Path,
-        _config: Config,
-        _summarise: &(dyn Fn(&str, &[u8]) -> Summary + Sync),
-    ) -> Result<Self, OpenError> {
-        Err(OpenError::Io { dir: dir.into(), cause: std::io::Error::other("storage on disk is not built yet") })
+    pub fn open(dir: &Path, config: Config, summarise: &Summarise<'_>) -> Result<Self, OpenError> {
+        let (backend, snapshot) = Sled::open(dir, summarise)?;
+        let index = Arc::new(RwLock::new(Index::new(snapshot, config)));
+        let intake = Intake::threaded(Writer::new(index.clone(), Box::new(backend)))
+            .map_err(|cause| OpenError { dir: dir.into(), problem: cause.into() })?;
+        Ok(Self { index, intake: Arc::new(intake) })
     }
 
     /// The newest durable revision. Never 0.

@@ -1,23 +1,95 @@
 //! How writes reach the writer.
 
-use parking_lot::Mutex;
+use std::io;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
 
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::Change;
 use crate::writer::{Request, Writer};
 
-pub(super) struct Intake(Mutex<Option<Writer>>);
+/// A batch takes no more writes once it holds this much, which bounds the wait of its first.
+const BATCH_BYTES: usize = 4 << 20;
+const BATCH_WRITES: usize = 1024;
+
+/// A request that arrives after closing is dropped, which its sender sees as `Closed`.
+pub(super) enum Intake {
+    /// The caller's own thread writes, for a back end that never waits.
+    Inline(Mutex<Option<Writer>>),
+    /// Whatever queues up during one commit forms the next.
+    Threaded {
+        queue: Mutex<Option<mpsc::Sender<Request>>>,
+        running: watch::Receiver<()>,
+        thread: Option<JoinHandle<()>>,
+    },
+}
 
 impl Intake {
     pub(super) fn inline(writer: Writer) -> Self {
-        Self(Mutex::new(Some(writer)))
+        Self::Inline(Mutex::new(Some(writer)))
+    }
+
+    pub(super) fn threaded(mut writer: Writer) -> io::Result<Self> {
+        let (queue, requests) = mpsc::channel();
+        let (alive, running) = watch::channel(());
+        let thread = thread::Builder::new().name("store-writer".into()).spawn(move || {
+            while let Some(batch) = next_batch(&requests) {
+                writer.serve(batch);
+            }
+            drop(writer);
+            drop(alive);
+        })?;
+        Ok(Self::Threaded { queue: Mutex::new(Some(queue)), running, thread: Some(thread) })
     }
 
     pub(super) fn submit(&self, request: Request) {
-        if let Some(writer) = &mut *self.0.lock() {
-            writer.serve(vec![request]);
+        match self {
+            Self::Inline(writer) => {
+                if let Some(writer) = &mut *writer.lock() {
+                    writer.serve(vec![request]);
+                }
+            }
+            Self::Threaded { queue, .. } => {
+                if let Some(queue) = &*queue.lock() {
+                    let _ = queue.send(request);
+                }
+            }
         }
     }
 
     pub(super) async fn close(&self) {
-        self.0.lock().take();
+        match self {
+            Self::Inline(writer) => drop(writer.lock().take()),
+            Self::Threaded { queue, running, .. } => {
+                queue.lock().take();
+                // Nothing is ever sent: this ends when the thread does.
+                let _ = running.clone().changed().await;
+            }
+        }
     }
+}
+
+impl Drop for Intake {
+    fn drop(&mut self) {
+        if let Self::Threaded { queue, thread, .. } = self {
+            queue.get_mut().take();
+            let _ = thread.take().map(JoinHandle::join);
+        }
+    }
+}
+
+fn next_batch(requests: &mpsc::Receiver<Request>) -> Option<Vec<Request>> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    for request in std::iter::once(requests.recv().ok()?).chain(requests.try_iter()) {
+        if let Change::Put(content) = &request.write.change {
+            bytes += content.body.len();
+        }
+        batch.push(request);
+        if bytes >= BATCH_BYTES || batch.len() == BATCH_WRITES {
+            break;
+        }
+    }
+    Some(batch)
 }

@@ -1,0 +1,114 @@
+//! The back end on disk. `docs/storage.md` lists what sled leaves undone and how each gap is closed here.
+
+mod folder;
+mod layout;
+mod load;
+mod stamp;
+
+use std::fs::File;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+
+use self::folder::Folder;
+use self::layout::Ledger;
+use self::stamp::Stamp;
+use super::{Backend, Committed, OpenError, Problem, Snapshot, Summarise};
+
+/// Reads never reach sled, so it needs room only for the pages that are being written.
+const CACHE_BYTES: u64 = 4 << 20;
+
+/// The order of the fields is the order of closing: the lock goes last.
+pub(crate) struct Sled {
+    database: Database,
+    ledger: Ledger,
+    stamp: Stamp,
+    _folder: Folder,
+}
+
+impl Sled {
+    pub(crate) fn open(dir: &Path, summarise: &Summarise<'_>) -> Result<(Self, Snapshot), OpenError> {
+        let opened = Folder::lock(dir).and_then(|folder| match Stamp::read(&folder)? {
+            None => Ok((Self::create(folder)?, Snapshot::EMPTY)),
+            Some(stamp) => Self::recover(folder, stamp, summarise),
+        });
+        opened.map_err(|problem| OpenError { dir: dir.into(), problem })
+    }
+
+    /// Until its last step the stamp says that the store is unfinished, so an interrupted attempt is started afresh.
+    fn create(folder: Folder) -> Result<Self, Problem> {
+        let stamp = Stamp::create(&folder)?;
+        folder.empty_sled()?;
+        let database = Database::open(&folder)?;
+        folder.settle()?;
+        let mut created = Self { database, ledger: Ledger::new(), stamp, _folder: folder };
+        created.commit(&[])?;
+        created.stamp.sync()?;
+        Ok(created)
+    }
+
+    fn recover(folder: Folder, stamp: Stamp, summarise: &Summarise<'_>) -> Result<(Self, Snapshot), Problem> {
+        let (database, ledger, objects) = folder.restoring_on_failure(|| {
+            let (database, scan) = load::scan(Database::open(&folder)?)?;
+            let (ledger, objects) = scan.verify(stamp.acknowledged)?;
+            Ok((database, ledger, objects))
+        })?;
+        // A batch that a kill left unsynced is about to be shown to readers.
+        database.sync()?;
+        folder.settle()?;
+        let snapshot = load::snapshot(&ledger, objects, summarise);
+        Ok((Self { database, ledger, stamp, _folder: folder }, snapshot))
+    }
+}
+
+impl Backend for Sled {
+    fn commit(&mut self, batch: &[Committed]) -> io::Result<()> {
+        let entries = self.ledger.record(batch);
+        let written = catch_unwind(AssertUnwindSafe(|| {
+            self.database.tree.apply_batch(entries)?;
+            self.database.sync()
+        }));
+        written.unwrap_or_else(|_| Err(io::Error::other("sled panicked")))?;
+        self.stamp.advance(self.ledger.revision)
+    }
+}
+
+/// The order of the fields matters: the log waits for the tree to be gone.
+struct Database {
+    tree: sled::Db,
+    log: Log,
+}
+
+impl Database {
+    fn open(folder: &Folder) -> Result<Self, Problem> {
+        let config = sled::Config::new().path(folder.sled()).cache_capacity(CACHE_BYTES);
+        let opened = catch_unwind(AssertUnwindSafe(|| config.open()));
+        let tree = opened.map_err(|_| Problem::Damaged("sled cannot recover its log".into()))??;
+        Ok(Self { tree, log: Log(File::open(folder.log())?) })
+    }
+
+    /// On Linux sled's flush reaches neither the file's metadata nor the far side of the disk's cache.
+    fn sync(&self) -> io::Result<()> {
+        self.tree.flush()?;
+        self.log.0.sync_data()
+    }
+}
+
+/// Our own handle on sled's one data file.
+struct Log(File);
+
+impl Drop for Log {
+    /// sled's threads hold its file lock for a moment after the last handle goes, which would fail the next open.
+    fn drop(&mut self) {
+        let _ = self.0.lock().and_then(|()| self.0.unlock());
+    }
+}
+
+impl From<sled::Error> for Problem {
+    fn from(error: sled::Error) -> Self {
+        match error {
+            sled::Error::Io(cause) if cause.raw_os_error().is_some() => Self::Io(cause),
+            other => Self::Damaged(format!("sled cannot read it: {other}")),
+        }
+    }
+}
