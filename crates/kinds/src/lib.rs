@@ -1,13 +1,19 @@
 //! The table of built-in kinds, and what is particular to each. No I/O. Internal: see `docs/stability.md`.
 #![doc(hidden)]
 
+mod groups;
 mod kind;
 mod strategy;
+#[allow(dead_code, unused_imports)]
+mod toolkit;
 
+pub use groups::core::{validate_binding, validate_scale};
 pub use kind::{Kind, Scale, Subresource};
 pub use strategy::{Column, Part, Strategy, Write};
+pub use toolkit::column::age;
+pub use toolkit::metadata::validate_metadata;
 
 /// Every built-in kind that is stored, in the order of discovery.
 pub fn builtin() -> Vec<Kind> {
-    Vec::new()
+    groups::ALL.iter().flat_map(|group| group.kinds()).collect()
 }

@@ -1,0 +1,67 @@
+//! The core group.
+
+mod config_map;
+pub(crate) mod event;
+mod limit_range;
+mod namespace;
+mod node;
+pub(crate) mod pod;
+pub(crate) mod resources;
+mod secret;
+mod service;
+
+use coracle_api::Cause;
+use coracle_api::names::dns_subdomain;
+use serde_json::Value;
+
+use crate::Subresource;
+use crate::toolkit::column::{AGE, NAME, count};
+use crate::toolkit::{Group, Json, Row, causes, metadata};
+
+pub(super) const GROUP: Group = Group {
+    name: "",
+    version: "v1",
+    package: "api.core.v1",
+    rows: &[
+        config_map::ROW,
+        event::ROW,
+        limit_range::ROW,
+        namespace::ROW,
+        node::ROW,
+        pod::ROW,
+        secret::ROW,
+        SERVICE_ACCOUNT,
+        service::ROW,
+    ],
+};
+
+const SERVICE_ACCOUNT: Row = Row {
+    name: "ServiceAccount",
+    plural: "serviceaccounts",
+    short_names: &["sa"],
+    subresources: &[Subresource::Token],
+    returns_deleted: true,
+    prepare: |account, _| {
+        for secret in account.list_mut("secrets") {
+            *secret = serde_json::json!({"name": secret.cut("name")});
+        }
+    },
+    columns: &[NAME, count("Secrets", "How many secrets it lists.", "secrets").typed("string"), AGE],
+    ..Row::NAMESPACED
+};
+
+/// What is wrong with a Scale.
+pub fn validate_scale(scale: &Value) -> Vec<Cause> {
+    causes(scale, |scale| {
+        metadata::whole(scale.field("metadata"), true, dns_subdomain);
+        scale.field("spec.replicas").non_negative();
+    })
+}
+
+/// What is wrong with a Binding.
+pub fn validate_binding(binding: &Value) -> Vec<Cause> {
+    causes(binding, |binding| {
+        binding.field("target.kind").maybe_one_of(&["Node"]);
+        binding.field("target.name").required();
+    })
+}

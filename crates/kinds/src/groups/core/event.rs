@@ -1,0 +1,86 @@
+//! Event, in the form in which both groups store it.
+
+use coracle_api::Time;
+use serde_json::Value;
+
+use crate::toolkit::column::{NAME, age_of, any, field, or, text, timed};
+use crate::toolkit::{Json, Row};
+
+pub(crate) const ROW: Row = Row {
+    name: "Event",
+    plural: "events",
+    short_names: &["ev"],
+    creates_on_update: true,
+    name_check: coracle_api::names::path_segment,
+    bare_finalizers: true,
+    rechecks: crate::toolkit::Rechecks { whole: 0, transition: 0 },
+    fields: &[
+        ("involvedObject.kind", |event| event.text("involvedObject.kind").into()),
+        ("involvedObject.namespace", |event| event.text("involvedObject.namespace").into()),
+        ("involvedObject.name", |event| event.text("involvedObject.name").into()),
+        ("involvedObject.uid", |event| event.text("involvedObject.uid").into()),
+        ("involvedObject.apiVersion", |event| event.text("involvedObject.apiVersion").into()),
+        ("involvedObject.resourceVersion", |event| event.text("involvedObject.resourceVersion").into()),
+        ("involvedObject.fieldPath", |event| event.text("involvedObject.fieldPath").into()),
+        ("reason", |event| event.text("reason").into()),
+        ("reportingComponent", |event| event.text("reportingComponent").into()),
+        ("source", |event| or(event.text("source.component"), event.text("reportingComponent"))),
+        ("type", |event| event.text("type").into()),
+    ],
+    columns: &[
+        timed("Last Seen", "How long ago it last happened.", last_seen),
+        field("Type", "Normal or Warning.", "type"),
+        field("Reason", "Why it happened, in one word.", "reason"),
+        text("Object", "What it is about.", object),
+        text("Subobject", "The part of that object.", |event| {
+            either(event, "involvedObject.fieldPath", "regarding.fieldPath")
+        })
+        .wide(),
+        text("Source", "Who reported it.", source).wide(),
+        text("Message", "What happened.", |event| either(event, "message", "note").trim().into()),
+        timed("First Seen", "How long ago it first happened.", first_seen).wide(),
+        any("Count", "How often it happened.", |event| {
+            let count = ["series.count", "count", "deprecatedCount"].into_iter().find(|path| event.has(path));
+            count.map_or(1, |path| event.int(path)).into()
+        })
+        .wide(),
+        NAME.wide(),
+    ],
+    ..Row::NAMESPACED
+};
+
+/// The columns serve both groups, which name some fields differently.
+fn either(event: &Value, core: &str, newer: &str) -> String {
+    or(event.text(core), event.text(newer))
+}
+
+fn age_of_first(event: &Value, paths: &[&str], now: Time) -> Option<String> {
+    paths.iter().find(|path| event.has(path)).map(|path| age_of(event, path, now))
+}
+
+fn first_seen(event: &Value, now: Time) -> String {
+    age_of_first(event, &["firstTimestamp", "deprecatedFirstTimestamp"], now)
+        .unwrap_or_else(|| age_of(event, "eventTime", now))
+}
+
+fn last_seen(event: &Value, now: Time) -> String {
+    age_of_first(event, &["series.lastObservedTime", "lastTimestamp", "deprecatedLastTimestamp"], now)
+        .unwrap_or_else(|| first_seen(event, now))
+}
+
+fn object(event: &Value) -> String {
+    let kind = either(event, "involvedObject.kind", "regarding.kind").to_lowercase();
+    match either(event, "involvedObject.name", "regarding.name").as_str() {
+        "" => kind,
+        name => format!("{kind}/{name}"),
+    }
+}
+
+fn source(event: &Value) -> String {
+    let component = either(event, "source.component", "deprecatedSource.component");
+    let component = or(&component, &either(event, "reportingComponent", "reportingController"));
+    match or(&either(event, "source.host", "deprecatedSource.host"), event.text("reportingInstance")).as_str() {
+        "" => component,
+        instance => format!("{component}, {instance}"),
+    }
+}

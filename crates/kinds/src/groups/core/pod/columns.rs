@@ -1,0 +1,131 @@
+//! How `kubectl get pods` sums a pod up.
+
+use coracle_api::Time;
+use serde_json::Value;
+
+use super::{has_ended, is_sidecar};
+use crate::age;
+use crate::toolkit::Json;
+use crate::toolkit::column::{AGE, NAME, Printed, field_or, or, text, timed};
+
+pub(super) const ALL: &[Printed] = &[
+    NAME,
+    text("Ready", "Ready containers, out of those that keep running.", ready),
+    text("Status", "The state of the pod and its containers, in a word.", status),
+    timed("Restarts", "How often its containers restarted, and when last.", restarts),
+    AGE,
+    field_or("IP", "Its address.", "status.podIP", "<none>").wide(),
+    field_or("Node", "Where it runs.", "spec.nodeName", "<none>").wide(),
+    field_or("Nominated Node", "Where room is being made for it.", "status.nominatedNodeName", "<none>").wide(),
+    text("Readiness Gates", "Gates that are open, out of all.", readiness_gates).wide(),
+];
+
+/// How far a pod has come through its init containers.
+struct Progress<'a> {
+    /// The statuses of the init containers that have been reached.
+    reached: &'a [Value],
+    /// Set if the last of those has yet to finish, or to start if it is a sidecar.
+    held_up: bool,
+    /// The ordinary containers' statuses, once they count.
+    main: &'a [Value],
+}
+
+fn progress(pod: &Value) -> Progress<'_> {
+    let init = pod.list("status.initContainerStatuses");
+    let passed = |status: &Value| succeeded(status) || (of_sidecar(pod, status) && status.flag("started"));
+    let blocker = init.iter().position(|status| !passed(status));
+    let counts = blocker.is_none() || holds(pod, "Initialized");
+    Progress {
+        reached: blocker.map_or(init, |index| &init[..=index]),
+        held_up: blocker.is_some(),
+        main: if counts { pod.list("status.containerStatuses") } else { &[] },
+    }
+}
+
+fn succeeded(status: &Value) -> bool {
+    status.has("state.terminated") && status.int("state.terminated.exitCode") == 0
+}
+
+fn of_sidecar(pod: &Value, status: &Value) -> bool {
+    pod.list("spec.initContainers").iter().any(|each| is_sidecar(each) && !each.differs("name", status))
+}
+
+fn holds(pod: &Value, condition: &str) -> bool {
+    pod.list("status.conditions").iter().any(|each| each.text("type") == condition && each.text("status") == "True")
+}
+
+/// Why a container is not running.
+fn trouble(status: &Value) -> Option<String> {
+    let ended = status.at("state.terminated");
+    match (status.text("state.waiting.reason"), ended.text("reason"), ended.int("signal")) {
+        ("", _, _) if ended.is_null() => None,
+        ("", "", 0) => Some(format!("ExitCode:{}", ended.int("exitCode"))),
+        ("", "", signal) => Some(format!("Signal:{signal}")),
+        (waiting, reason, _) => Some(or(waiting, reason)),
+    }
+}
+
+fn is_serving(status: &Value) -> bool {
+    status.flag("ready") && status.has("state.running") && trouble(status).is_none()
+}
+
+fn ready(pod: &Value) -> String {
+    let Progress { reached, main, .. } = progress(pod);
+    let started = |status: &&Value| of_sidecar(pod, status) && !succeeded(status) && status.flag("started");
+    let ready = reached.iter().filter(started).filter(|status| status.flag("ready")).count()
+        + main.iter().filter(|status| is_serving(status)).count();
+    let sidecars = pod.list("spec.initContainers").iter().filter(|each| is_sidecar(each)).count();
+    format!("{ready}/{}", sidecars + pod.list("spec.containers").len())
+}
+
+fn status(pod: &Value) -> String {
+    if pod.has("metadata.deletionTimestamp") {
+        if pod.text("status.reason") == "NodeLost" {
+            return "Unknown".to_owned();
+        } else if !has_ended(pod) {
+            return "Terminating".to_owned();
+        }
+    }
+    let Progress { reached, held_up, main } = progress(pod);
+    let gated = |each: &Value| each.text("type") == "PodScheduled" && each.text("reason") == "SchedulingGated";
+    let word = if let Some(trouble) = main.iter().find_map(trouble) {
+        trouble
+    } else if let Some(blocker) = reached.last().filter(|_| held_up) {
+        let count = || format!("{}/{}", reached.len() - 1, pod.list("spec.initContainers").len());
+        format!("Init:{}", trouble(blocker).filter(|word| word != "PodInitializing").unwrap_or_else(count))
+    } else if pod.list("status.conditions").iter().any(gated) {
+        "SchedulingGated".to_owned()
+    } else {
+        or(pod.text("status.reason"), pod.text("status.phase"))
+    };
+    if word != "Completed" {
+        return word;
+    }
+    let failure = main.iter().filter(|status| status.int("state.terminated.exitCode") != 0).find_map(trouble);
+    match (main.iter().any(is_serving), failure) {
+        (true, _) if holds(pod, "Ready") => "Running".to_owned(),
+        (_, Some(failure)) => failure,
+        (true, None) => "NotReady".to_owned(),
+        (false, None) => word,
+    }
+}
+
+fn restarts(pod: &Value, now: Time) -> String {
+    let Progress { reached, held_up, main } = progress(pod);
+    let initialising = held_up && !holds(pod, "Initialized");
+    let counted = || reached.iter().filter(|status| initialising || of_sidecar(pod, status)).chain(main);
+    let count: i64 = counted().map(|status| status.int("restartCount")).sum();
+    match counted().filter_map(|status| status.time("lastState.terminated.finishedAt")).max() {
+        Some(last) if count != 0 => format!("{count} ({} ago)", age(last, now)),
+        _ => count.to_string(),
+    }
+}
+
+fn readiness_gates(pod: &Value) -> String {
+    match pod.list("spec.readinessGates") {
+        [] => "<none>".to_owned(),
+        gates => {
+            format!("{}/{}", gates.iter().filter(|gate| holds(pod, gate.text("conditionType"))).count(), gates.len())
+        }
+    }
+}

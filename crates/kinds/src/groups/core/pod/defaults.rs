@@ -1,0 +1,166 @@
+//! The defaults of a pod and its parts. Fields behind feature gates that are off are dropped here too.
+
+use std::collections::BTreeMap;
+
+use coracle_api::Quantity;
+use serde_json::{Value, json};
+
+use super::is_sidecar;
+use crate::groups::core::resources::{inherit, round};
+use crate::toolkit::{Defaults, Json};
+
+pub(super) const BY_TYPE: Defaults = &[
+    ("Pod", pod),
+    ("PodSpec", spec),
+    ("Container", container),
+    ("EphemeralContainer", container),
+    ("ContainerStatus", |status| {
+        status.drop_fields(&["stopSignal", "allocatedResourcesStatus"]);
+        round(status, &["allocatedResources"]);
+    }),
+    ("ResourceRequirements", |resources| round(resources, &["limits", "requests"])),
+    ("VolumeResourceRequirements", |resources| round(resources, &["limits", "requests"])),
+    ("Probe", probe),
+    ("GRPCAction", |action| action.fill("service", "")),
+    ("HTTPGetAction", |action| {
+        action.fill("path", "/");
+        action.fill("scheme", "HTTP");
+    }),
+    ("EnvVarSource", |source| source.drop_fields(&["fileKeyRef"])),
+    ("ObjectFieldSelector", |selector| selector.fill("apiVersion", "v1")),
+    ("Volume", volume),
+    ("VolumeProjection", |source| source.drop_fields(&["clusterTrustBundle", "podCertificate"])),
+    ("HostPathVolumeSource", |source| source.fill("type", "")),
+    ("SecretVolumeSource", file_mode),
+    ("ConfigMapVolumeSource", file_mode),
+    ("DownwardAPIVolumeSource", file_mode),
+    ("ProjectedVolumeSource", file_mode),
+    ("ServiceAccountTokenProjection", |token| token.fill("expirationSeconds", 3600)),
+];
+
+/// What a pod gets and a template does not.
+fn pod(pod: &mut Value) {
+    pod.fill("spec.enableServiceLinks", true);
+    let host_network = pod.flag("spec.hostNetwork");
+    for list in ["spec.initContainers", "spec.containers"] {
+        for container in pod.list_mut(list) {
+            inherit(container, "resources.limits", "resources.requests");
+            for port in container.list_mut("ports").iter_mut().filter(|_| host_network) {
+                port.fill("hostPort", port.int("containerPort"));
+            }
+        }
+    }
+    if pod.int("spec.terminationGracePeriodSeconds") < 0 {
+        pod.put("spec.terminationGracePeriodSeconds", 1);
+    }
+    if let Some(spec) = pod.at_mut("spec").filter(|spec| spec.has("resources.limits") || spec.has("resources.requests"))
+    {
+        pod_level_resources(spec);
+    }
+    pod.cut("status.extendedResourceClaimStatus");
+    // An older client knows only the singular field, so that one wins.
+    match (pod.at("status.podIP").clone(), pod.at("status.podIPs")[0].at("ip").clone()) {
+        (Value::Null, first) => pod.put("status.podIP", first),
+        (single, first) if single != first => pod.put("status.podIPs", json!([{"ip": single}])),
+        _ => {}
+    }
+}
+
+fn pod_level_resources(spec: &mut Value) {
+    for (name, amount) in total(spec, "resources.limits") {
+        if name.starts_with("hugepages-") && spec.at("resources.requests").get(&name).is_none() {
+            fill_amount(&mut spec["resources"]["limits"], &name, amount);
+        }
+    }
+    if !spec.has("resources.limits") {
+        return;
+    }
+    for (name, amount) in total(spec, "resources.requests") {
+        if name == "cpu" || name == "memory" {
+            fill_amount(&mut spec["resources"]["requests"], &name, amount);
+        }
+    }
+    let limits = spec.at("resources.limits").clone();
+    for (name, amount) in limits.map("").filter(|(name, _)| is_pod_level(name)) {
+        fill_amount(&mut spec["resources"]["requests"], name, amount.quantity(""));
+    }
+}
+
+pub(super) fn is_pod_level(resource: &str) -> bool {
+    matches!(resource, "cpu" | "memory") || resource.starts_with("hugepages-")
+}
+
+fn fill_amount(list: &mut Value, name: &str, amount: Quantity) {
+    if list.get(name).is_none() {
+        list[name] = amount.to_string().into();
+    }
+}
+
+/// The most of each resource in this list that the containers need at any one time.
+pub(super) fn total(spec: &Value, list: &str) -> BTreeMap<String, Quantity> {
+    let mut running = BTreeMap::<String, Quantity>::new();
+    let mut peak = running.clone();
+    let init = spec.list("initContainers").iter().map(|container| (container, is_sidecar(container)));
+    for (container, stays) in init.chain(spec.list("containers").iter().map(|container| (container, true))) {
+        for (name, amount) in container.map(list) {
+            let needed = running.get(name).map_or(amount.quantity(""), |others| *others + amount.quantity(""));
+            if stays {
+                running.insert(name.to_owned(), needed);
+            }
+            peak.entry(name.to_owned()).and_modify(|most| *most = needed.max(*most)).or_insert(needed);
+        }
+    }
+    peak
+}
+
+fn spec(spec: &mut Value) {
+    spec.fill("dnsPolicy", "ClusterFirst");
+    spec.fill("restartPolicy", "Always");
+    spec.fill("schedulerName", "default-scheduler");
+    spec.fill("securityContext", json!({}));
+    spec.fill("terminationGracePeriodSeconds", 30);
+    spec.fill("serviceAccountName", spec.at("serviceAccount").clone());
+    spec.put("serviceAccount", spec.at("serviceAccountName").clone());
+    spec.cut("hostnameOverride");
+    round(spec, &["overhead"]);
+}
+
+fn container(container: &mut Value) {
+    container.fill("imagePullPolicy", if is_latest(container.text("image")) { "Always" } else { "IfNotPresent" });
+    container.fill("terminationMessagePath", "/dev/termination-log");
+    container.fill("terminationMessagePolicy", "File");
+    container.drop_fields(&["restartPolicyRules", "lifecycle.stopSignal"]);
+}
+
+/// Whether this is a well-formed reference whose tag is `latest`, or that has neither tag nor digest.
+fn is_latest(image: &str) -> bool {
+    let (named, digest) = image.split_once('@').map_or((image, None), |(named, digest)| (named, Some(digest)));
+    let (name, tag) = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unzip();
+    let name = name.unwrap_or(named);
+    let path = name.split_once('/').filter(|(host, _)| host.contains(['.', ':'])).map_or(name, |(_, path)| path);
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let well_formed = path.split('/').all(|part| {
+        part.starts_with(plain)
+            && part.ends_with(plain)
+            && part.split(plain).all(|marks| matches!(marks, "." | "_" | "__") || marks.bytes().all(|b| b == b'-'))
+    });
+    well_formed && tag.map_or(digest.is_none(), |tag| tag == "latest")
+}
+
+fn probe(probe: &mut Value) {
+    for (field, default) in
+        [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)]
+    {
+        probe.fill(field, default);
+    }
+}
+
+fn volume(volume: &mut Value) {
+    if volume.map("").all(|(field, _)| field == "name") {
+        volume.put("emptyDir", json!({}));
+    }
+}
+
+fn file_mode(source: &mut Value) {
+    source.fill("defaultMode", 0o644);
+}

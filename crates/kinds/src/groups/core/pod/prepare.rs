@@ -1,0 +1,109 @@
+//! What the server sets on a pod, and what each route may change.
+
+use std::collections::BTreeMap;
+
+use coracle_api::{Quantity, Time};
+use serde_json::{Value, json};
+
+use super::lasting_containers;
+use crate::toolkit::Json;
+use crate::{Part, Write};
+
+pub(super) fn prepare(pod: &mut Value, write: Write) {
+    match (write.old, write.part) {
+        (None, _) => create(pod, write.now),
+        (Some(old), Part::STATUS) => {
+            pod.fill("status.qosClass", old.at("status.qosClass").clone());
+            pod.fill("status.observedGeneration", old.at("status.observedGeneration").clone());
+        }
+        (Some(old), Part::Sub("ephemeralcontainers")) => {
+            let mut given = start_over(pod, old);
+            pod.put("spec.ephemeralContainers", given.cut("spec.ephemeralContainers"));
+        }
+        (Some(old), Part::Sub("resize")) => resize(pod, old),
+        _ => {}
+    }
+    // Image volumes are behind a gate. Unlike the other gated fields, one must outlast defaulting, so that the volume
+    // is refused instead of becoming an empty directory.
+    pod.list_mut("spec.volumes").iter_mut().for_each(|volume| volume.drop_fields(&["image"]));
+}
+
+/// Makes the pod the old one again, apart from the record of this write, and returns what was sent.
+fn start_over(pod: &mut Value, old: &Value) -> Value {
+    let given = std::mem::replace(pod, old.clone());
+    pod.restore("metadata.managedFields", &given);
+    pod.restore("metadata.resourceVersion", &given);
+    given
+}
+
+fn resize(pod: &mut Value, old: &Value) {
+    let given = start_over(pod, old);
+    for list in ["spec.containers", "spec.initContainers"] {
+        let names = |pod| Json::list(pod, list).iter().map(|container| container.text("name"));
+        if !names(&given).eq(names(old)) {
+            // Validation refuses this.
+            pod.restore(list, &given);
+        }
+        for (container, wanted) in pod.list_mut(list).iter_mut().zip(given.list(list)) {
+            container.restore("resources", wanted);
+            container.restore("resizePolicy", wanted);
+        }
+    }
+}
+
+fn create(pod: &mut Value, now: Time) {
+    pod.put("status", json!({"phase": "Pending", "qosClass": qos_class(pod.at("spec"))}));
+    if pod.has("spec.schedulingGates") {
+        let message = "Scheduling is blocked due to non-empty scheduling gates";
+        let gated = json!({
+            "type": "PodScheduled", "status": "False", "reason": "SchedulingGated", "message": message,
+            "lastTransitionTime": now,
+        });
+        pod.append("status.conditions", gated);
+    }
+    let labels = pod.at("metadata.labels").clone();
+    for side in ["spec.affinity.podAffinity", "spec.affinity.podAntiAffinity"] {
+        let Some(side) = pod.at_mut(side) else { continue };
+        for term in side.list_mut("requiredDuringSchedulingIgnoredDuringExecution") {
+            merge_label_keys(term, &labels);
+        }
+        let preferred = side.list_mut("preferredDuringSchedulingIgnoredDuringExecution").iter_mut();
+        preferred.filter_map(|each| each.at_mut("podAffinityTerm")).for_each(|term| merge_label_keys(term, &labels));
+    }
+    pod.list_mut("spec.topologySpreadConstraints").iter_mut().for_each(|each| merge_label_keys(each, &labels));
+}
+
+/// Adds the pod's own values of the keys that a term names to the term's selector.
+fn merge_label_keys(term: &mut Value, labels: &Value) {
+    if !term.has("labelSelector") {
+        return;
+    }
+    for (keys, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
+        let requirement = |key| Some(json!({"key": key, "operator": operator, "values": [labels.get(key)?]}));
+        let added: Vec<Value> = term.texts(keys).filter_map(requirement).collect();
+        added.into_iter().for_each(|each| term.append("labelSelector.matchExpressions", each));
+    }
+}
+
+pub(super) fn qos_class(spec: &Value) -> &'static str {
+    let pod_level = spec.map("resources.requests").chain(spec.map("resources.limits")).next().is_some();
+    let holders: Vec<&Value> = if pod_level { vec![spec] } else { lasting_containers(spec).collect() };
+    let mut all_limited = true;
+    let [requests, limits] = ["resources.requests", "resources.limits"].map(|list| {
+        let mut sums = BTreeMap::<&str, Quantity>::new();
+        for (holder, name) in holders.iter().flat_map(|holder| [(holder, "cpu"), (holder, "memory")]) {
+            match holder.at(list).quantity(name) {
+                amount if amount > Quantity::ZERO => *sums.entry(name).or_default() += amount,
+                _ => all_limited &= list != "resources.limits",
+            }
+        }
+        sums
+    });
+    if requests.is_empty() && limits.is_empty() {
+        "BestEffort"
+    } else if all_limited && requests == limits {
+        "Guaranteed"
+    } else {
+        "Burstable"
+    }
+}

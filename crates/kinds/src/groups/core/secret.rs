@@ -1,0 +1,72 @@
+//! Secret.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_api::Cause;
+use serde_json::{Map, Value};
+
+use super::config_map::{decoded_length, frozen, limit_size};
+use crate::Write;
+use crate::toolkit::column::{AGE, NAME, count, field};
+use crate::toolkit::syntax::data_key;
+use crate::toolkit::{At, Json, Row};
+
+pub(super) const ROW: Row = Row {
+    name: "Secret",
+    plural: "secrets",
+    defaults: &[("Secret", default)],
+    validate,
+    fields: &[("type", |secret| secret.text("type").into())],
+    columns: &[
+        NAME,
+        field("Type", "What the data is for.", "type"),
+        count("Data", "How many keys it has.", "data").typed("string"),
+        AGE,
+    ],
+    ..Row::NAMESPACED
+};
+
+fn default(secret: &mut Value) {
+    secret.fill("type", "Opaque");
+    for (key, text) in secret.cut("stringData").map("") {
+        secret["data"][key] = BASE64_STANDARD.encode(text.text("")).into();
+    }
+}
+
+fn validate(secret: At, write: Write) {
+    if let Some(old) = write.old {
+        secret.keeps(old, &["type"]);
+    }
+    frozen(secret, write, &["data"]);
+    let data = secret.field("data");
+    data.entries().for_each(|(key, entry)| entry.syntax_of(key, data_key));
+    limit_size(data, data.value.map("").map(|(_, value)| decoded_length(value)).sum());
+
+    let lacks = |key| data.value.get(key).is_none();
+    match secret.value.text("type") {
+        "kubernetes.io/service-account-token" => {
+            secret.field("metadata.annotations").key("kubernetes.io/service-account.name").required();
+        }
+        "kubernetes.io/dockercfg" => json_entry(data, ".dockercfg"),
+        "kubernetes.io/dockerconfigjson" => json_entry(data, ".dockerconfigjson"),
+        "kubernetes.io/basic-auth" if lacks("username") && lacks("password") => {
+            data.key("username").missing("");
+            data.key("password").missing("");
+        }
+        "kubernetes.io/ssh-auth" => data.key("ssh-privatekey").requires(&[""]),
+        "kubernetes.io/tls" => {
+            ["tls.crt", "tls.key"].into_iter().for_each(|key| data.key(key).missing_if(lacks(key), ""))
+        }
+        _ => {}
+    }
+}
+
+fn json_entry(data: At, key: &'static str) {
+    let entry = data.key(key);
+    if data.value.get(key).is_none() {
+        return entry.missing("");
+    }
+    let bytes = BASE64_STANDARD.decode(entry.text()).unwrap_or_default();
+    if serde_json::from_slice::<Option<Map<String, Value>>>(&bytes).is_err() {
+        entry.report(Cause::invalid(entry, "<secret contents redacted>", "must be a JSON object"));
+    }
+}

@@ -1,0 +1,188 @@
+//! Service. The API server allocates addresses and node ports between `prepare` and `validate`.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use serde_json::{Value, json};
+
+use crate::toolkit::column::{self, AGE, NAME, field, field_or, joined, text};
+use crate::toolkit::syntax::dns_1035_label;
+use crate::toolkit::{Json, Row, STATUS};
+use crate::{Part, Write};
+
+pub(super) const ROW: Row = Row {
+    name: "Service",
+    plural: "services",
+    short_names: &["svc"],
+    categories: &["all"],
+    subresources: &[STATUS],
+    creates_on_update: true,
+    returns_deleted: true,
+    defaults: &[("Service", default)],
+    prepare,
+    name_check: dns_1035_label,
+    fields: &[
+        ("spec.clusterIP", |service| service.text("spec.clusterIP").into()),
+        ("spec.type", |service| service.text("spec.type").into()),
+    ],
+    columns: &[
+        NAME,
+        field("Type", "How it is exposed.", "spec.type"),
+        field_or("Cluster-IP", "Its address within the cluster.", "spec.clusterIP", "<none>"),
+        text("External-IP", "Its addresses from outside.", external_addresses),
+        text("Port(s)", "The ports that it serves.", ports),
+        AGE,
+        text("Selector", "Which pods serve it.", |service| column::labels(service.at("spec.selector"))).wide(),
+    ],
+    ..Row::NAMESPACED
+};
+
+fn has_cluster_ip(spec: &Value) -> bool {
+    spec.text("type") != "ExternalName"
+}
+
+fn is_balanced(spec: &Value) -> bool {
+    spec.text("type") == "LoadBalancer"
+}
+
+fn has_node_ports(spec: &Value) -> bool {
+    spec.text("type") == "NodePort" || is_balanced(spec)
+}
+
+fn has_health_check(spec: &Value) -> bool {
+    is_balanced(spec) && spec.text("externalTrafficPolicy") == "Local"
+}
+
+fn is_reached_from_outside(spec: &Value) -> bool {
+    has_node_ports(spec) || (spec.text("type") == "ClusterIP" && spec.has("externalIPs"))
+}
+
+fn default(service: &mut Value) {
+    let Some(spec) = service.at_mut("spec") else { return };
+    spec.fill("type", "ClusterIP");
+    spec.fill("sessionAffinity", "None");
+    match spec.text("sessionAffinity") {
+        "None" => spec.drop_fields(&["sessionAffinityConfig"]),
+        "ClientIP" => spec.fill("sessionAffinityConfig.clientIP.timeoutSeconds", 3 * 60 * 60),
+        _ => {}
+    }
+    for port in spec.list_mut("ports") {
+        if port.int("targetPort") == 0 && port.text("targetPort").is_empty() {
+            port.put("targetPort", port.int("port"));
+        }
+    }
+    if is_reached_from_outside(spec) {
+        spec.fill("externalTrafficPolicy", "Cluster");
+    }
+    if has_cluster_ip(spec) {
+        spec.fill("internalTrafficPolicy", "Cluster");
+    }
+    if is_balanced(spec) {
+        spec.fill("allocateLoadBalancerNodePorts", true);
+        for ingress in service.list_mut("status.loadBalancer.ingress").iter_mut().filter(|each| each.has("ip")) {
+            ingress.fill("ipMode", "VIP");
+        }
+    }
+}
+
+fn prepare(service: &mut Value, write: Write) {
+    if write.part != Part::Main {
+        return;
+    }
+    if !is_balanced(service.at("spec")) {
+        service.cut("status.loadBalancer");
+    }
+    let Some(spec) = service.at_mut("spec") else { return };
+    let old = write.old.map_or(&Value::Null, |old| old.at("spec"));
+    keep_allocated(spec, old);
+    if !spec.has("clusterIPs") || (spec.differs("clusterIP", old) && !old.is_null() && !spec.differs("clusterIPs", old))
+    {
+        spec.put("clusterIPs", spec.has("clusterIP").then(|| json!([spec.at("clusterIP")])));
+    }
+    if !old.is_null() {
+        drop_void(spec, old);
+    }
+    if has_cluster_ip(spec) {
+        fill_families(spec, old);
+    }
+}
+
+/// A client that never saw what was allocated for it does not give it up.
+fn keep_allocated(spec: &mut Value, old: &Value) {
+    let mut keep = |fields: &[&str], applies: fn(&Value) -> bool| {
+        if applies(old) && applies(spec) {
+            fields.iter().for_each(|field| spec.fill(field, old.at(field).clone()));
+        }
+    };
+    keep(&["clusterIP", "clusterIPs"], has_cluster_ip);
+    keep(&["healthCheckNodePort"], has_health_check);
+    let allocates = |spec: &Value| has_node_ports(spec) && spec.at("allocateLoadBalancerNodePorts") != false;
+    if allocates(old) && allocates(spec) {
+        let taken = node_ports(spec);
+        let former: HashMap<_, _> =
+            old.list("ports").iter().map(|port| (port.text("name"), port.int("nodePort"))).collect();
+        for port in spec.list_mut("ports") {
+            if let Some(number) =
+                former.get(port.text("name")).filter(|number| **number != 0 && !taken.contains(number))
+            {
+                port.fill("nodePort", *number);
+            }
+        }
+    }
+}
+
+fn node_ports(spec: &Value) -> HashSet<i64> {
+    spec.list("ports").iter().filter_map(|port| port.at("nodePort").as_i64()).collect()
+}
+
+/// Drops what the new type has no use for, unless this same update changed it.
+fn drop_void(spec: &mut Value, old: &Value) {
+    let mut void = |fields: &[&str], applies: fn(&Value) -> bool| {
+        if applies(old) && !applies(spec) && fields.iter().all(|field| !spec.differs(field, old)) {
+            spec.drop_fields(fields);
+        }
+    };
+    void(&["clusterIP", "clusterIPs"], has_cluster_ip);
+    void(&["ipFamilies"], has_cluster_ip);
+    void(&["ipFamilyPolicy"], has_cluster_ip);
+    void(&["internalTrafficPolicy"], has_cluster_ip);
+    void(&["healthCheckNodePort"], has_health_check);
+    void(&["allocateLoadBalancerNodePorts"], is_balanced);
+    void(&["loadBalancerClass"], is_balanced);
+    void(&["externalTrafficPolicy"], is_reached_from_outside);
+    if has_node_ports(old) && !has_node_ports(spec) && node_ports(spec).is_subset(&node_ports(old)) {
+        spec.list_mut("ports").iter_mut().for_each(|port| port.drop_fields(&["nodePort"]));
+    }
+}
+
+/// The cluster has IPv4 alone, but a headless service without a selector may name any family.
+fn fill_families(spec: &mut Value, old: &Value) {
+    let unbound = spec.text("clusterIP") == "None" && !spec.has("selector");
+    spec.fill("ipFamilyPolicy", old.at("ipFamilyPolicy").clone());
+    spec.fill("ipFamilyPolicy", if unbound { "RequireDualStack" } else { "SingleStack" });
+    spec.fill("ipFamilies", json!(["IPv4"]));
+    if let (true, [only]) = (unbound && spec.text("ipFamilyPolicy") != "SingleStack", spec.list("ipFamilies")) {
+        spec.append("ipFamilies", if only == "IPv4" { "IPv6" } else { "IPv4" }.into());
+    }
+}
+
+fn external_addresses(service: &Value) -> String {
+    let given = service.texts("spec.externalIPs");
+    match service.text("spec.type") {
+        "ExternalName" => service.text("spec.externalName").into(),
+        "LoadBalancer" => {
+            let ingress = service.list("status.loadBalancer.ingress").iter();
+            let balanced: BTreeSet<_> =
+                ingress.filter_map(|each| each.at("ip").as_str().or(each.at("hostname").as_str())).collect();
+            joined(balanced.into_iter().chain(given), "<pending>")
+        }
+        _ => joined(given, "<none>"),
+    }
+}
+
+fn ports(service: &Value) -> String {
+    let shown = service.list("spec.ports").iter().map(|port| match port.int("nodePort") {
+        0 => format!("{}/{}", port.int("port"), port.text("protocol")),
+        node_port => format!("{}:{node_port}/{}", port.int("port"), port.text("protocol")),
+    });
+    joined(shown, "<none>")
+}

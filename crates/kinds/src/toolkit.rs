@@ -1,0 +1,16 @@
+//! What the rows of the kind table are written with.
+
+pub(crate) mod column;
+mod cursor;
+mod defaults;
+mod json;
+pub(crate) mod labels;
+pub(crate) mod metadata;
+mod row;
+mod rules;
+pub(crate) mod syntax;
+
+pub(crate) use cursor::{At, causes};
+pub(crate) use defaults::Defaults;
+pub(crate) use json::Json;
+pub(crate) use row::{Group, Rechecks, Row, STATUS};

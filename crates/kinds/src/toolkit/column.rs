@@ -1,0 +1,170 @@
+//! The columns of `kubectl get`, each with how its cell is made.
+
+use coracle_api::Time;
+use serde_json::Value;
+
+use super::Json;
+use super::labels::parse_selector;
+use crate::Column;
+
+pub(crate) const NAME: Printed = Printed { format: "name", ..field("Name", "The object's name.", "metadata.name") };
+pub(crate) const AGE: Printed =
+    timed("Age", "How long ago it was created.", |object, now| age_of(object, "metadata.creationTimestamp", now));
+
+#[derive(Clone, Copy)]
+pub(crate) struct Printed {
+    name: &'static str,
+    description: &'static str,
+    r#type: &'static str,
+    format: &'static str,
+    priority: i32,
+    cell: Cell,
+}
+
+#[derive(Clone, Copy)]
+enum Cell {
+    Field(&'static str, &'static str),
+    Count(&'static str),
+    Text(fn(&Value) -> String),
+    Timed(fn(&Value, Time) -> String),
+    Any(fn(&Value) -> Value),
+}
+
+const fn printed(name: &'static str, description: &'static str, cell: Cell) -> Printed {
+    Printed { name, description, r#type: "string", format: "", priority: 0, cell }
+}
+
+/// The text at a path.
+pub(crate) const fn field(name: &'static str, description: &'static str, path: &'static str) -> Printed {
+    field_or(name, description, path, "")
+}
+
+/// The text at a path, or a stand-in such as `<none>`.
+pub(crate) const fn field_or(
+    name: &'static str,
+    description: &'static str,
+    path: &'static str,
+    absent: &'static str,
+) -> Printed {
+    printed(name, description, Cell::Field(path, absent))
+}
+
+/// The number at a path, or the size of the list or map there.
+pub(crate) const fn count(name: &'static str, description: &'static str, path: &'static str) -> Printed {
+    printed(name, description, Cell::Count(path)).typed("integer")
+}
+
+pub(crate) const fn text(name: &'static str, description: &'static str, cell: fn(&Value) -> String) -> Printed {
+    printed(name, description, Cell::Text(cell))
+}
+
+pub(crate) const fn timed(name: &'static str, description: &'static str, cell: fn(&Value, Time) -> String) -> Printed {
+    printed(name, description, Cell::Timed(cell))
+}
+
+/// A cell that is not text. Follow it with `typed`.
+pub(crate) const fn any(name: &'static str, description: &'static str, cell: fn(&Value) -> Value) -> Printed {
+    printed(name, description, Cell::Any(cell))
+}
+
+impl Printed {
+    /// Shown only with `-o wide`.
+    pub(crate) const fn wide(self) -> Self {
+        Self { priority: 1, ..self }
+    }
+
+    pub(crate) const fn typed(self, r#type: &'static str) -> Self {
+        Self { r#type, ..self }
+    }
+
+    pub(super) fn heading(&self) -> Column {
+        Column {
+            name: self.name.into(),
+            r#type: self.r#type.into(),
+            format: self.format.into(),
+            description: self.description.into(),
+            priority: self.priority,
+        }
+    }
+
+    pub(super) fn cell(&self, object: &Value, now: Time) -> Value {
+        match self.cell {
+            Cell::Field(path, absent) => or(object.text(path), absent).into(),
+            Cell::Count(path) => match object.at(path) {
+                Value::Array(items) => items.len().into(),
+                Value::Object(entries) => entries.len().into(),
+                number => number.int("").into(),
+            },
+            Cell::Text(cell) => cell(object).into(),
+            Cell::Timed(cell) => cell(object, now).into(),
+            Cell::Any(cell) => cell(object),
+        }
+    }
+}
+
+pub(crate) fn or(text: &str, empty: &str) -> String {
+    if text.is_empty() { empty } else { text }.to_owned()
+}
+
+/// Joins with commas, or gives the stand-in.
+pub(crate) fn joined(parts: impl Iterator<Item = impl AsRef<str>>, empty: &str) -> String {
+    or(&parts.map(|part| part.as_ref().to_owned()).collect::<Vec<_>>().join(","), empty)
+}
+
+/// A map of labels as `a=b,c=d`.
+pub(crate) fn labels(labels: &Value) -> String {
+    joined(labels.map("").map(|(key, value)| format!("{key}={}", value.text(""))), "<none>")
+}
+
+/// A LabelSelector in the query form.
+pub(crate) fn selector(selector: &Value) -> String {
+    match parse_selector(selector) {
+        None if !selector.is_null() => "<error>".to_owned(),
+        parsed => or(&parsed.unwrap_or_default().to_string(), "<none>"),
+    }
+}
+
+pub(crate) fn age_of(object: &Value, path: &str, now: Time) -> String {
+    object.time(path).map_or("<unknown>".to_owned(), |time| age(time, now))
+}
+
+/// How long ago something was, to two or three figures: `90s`, `5m30s`, `3h`, `2y45d`.
+pub fn age(time: Time, now: Time) -> String {
+    const MINUTE: i64 = 60;
+    const HOUR: i64 = 60 * MINUTE;
+    const DAY: i64 = 24 * HOUR;
+    const YEAR: i64 = 365 * DAY;
+    let seconds = now.0.duration_since(time.0).as_secs();
+    let one = |size: i64, unit: char| format!("{}{unit}", seconds / size);
+    let two = |size: i64, unit: char, small: i64, small_unit: char| match seconds % size / small {
+        0 => one(size, unit),
+        rest => format!("{}{rest}{small_unit}", one(size, unit)),
+    };
+    match seconds {
+        ..-1 => "<invalid>".to_owned(),
+        -1 => "0s".to_owned(),
+        _ if seconds < 2 * MINUTE => one(1, 's'),
+        _ if seconds < 10 * MINUTE => two(MINUTE, 'm', 1, 's'),
+        _ if seconds < 3 * HOUR => one(MINUTE, 'm'),
+        _ if seconds < 8 * HOUR => two(HOUR, 'h', MINUTE, 'm'),
+        _ if seconds < 2 * DAY => one(HOUR, 'h'),
+        _ if seconds < 8 * DAY => two(DAY, 'd', HOUR, 'h'),
+        _ if seconds < 2 * YEAR => one(DAY, 'd'),
+        _ if seconds < 8 * YEAR => two(YEAR, 'y', DAY, 'd'),
+        _ => one(YEAR, 'y'),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ages_grow_coarser() {
+        let cases =
+            [(-2, "<invalid>"), (119, "119s"), (330, "5m30s"), (600, "10m"), (10_860, "3h1m"), (176_400, "2d1h")];
+        for (seconds, shown) in cases {
+            assert_eq!(age(Time::default(), Time::default().plus_seconds(seconds)), shown);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The syntax of addresses, keys and the like. Each check returns every rule that the text breaks.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+pub(crate) use coracle_api::names::*;
+use ipnet::IpNet;
+
+/// The complaints of the rules that are broken.
+pub(crate) fn broken<const N: usize>(rules: [(bool, &str); N]) -> Vec<String> {
+    rules.into_iter().filter(|(broken, _)| *broken).map(|(_, complaint)| complaint.to_owned()).collect()
+}
+
+/// Parses as the older fields do, which allow leading zeros and read a mapped IPv4 address as IPv4.
+pub(crate) fn parse_ip(text: &str) -> Option<IpAddr> {
+    let padded = || {
+        let octets: Option<Vec<u8>> = text.split('.').map(digits).collect();
+        Some(Ipv4Addr::from(<[u8; 4]>::try_from(octets?).ok()?).into())
+    };
+    text.parse().ok().or_else(padded).map(|ip: IpAddr| ip.to_canonical())
+}
+
+pub(crate) fn parse_cidr(text: &str) -> Option<IpNet> {
+    let (address, length) = text.split_once('/')?;
+    IpNet::new(address.parse().ok().or_else(|| parse_ip(address))?, digits(length)?).ok()
+}
+
+fn digits(text: &str) -> Option<u8> {
+    text.parse().ok().filter(|_| !text.starts_with('+'))
+}
+
+pub(crate) fn ip(text: &str) -> Vec<String> {
+    broken([(parse_ip(text).is_none(), "must be a valid IP address, such as 10.9.8.7 or 2001:db8::ffff")])
+}
+
+pub(crate) fn cidr(text: &str) -> Vec<String> {
+    broken([(parse_cidr(text).is_none(), "must be a valid CIDR value, such as 10.9.8.0/24 or 2001:db8::/64")])
+}
+
+/// Whether these are one address of each family.
+pub(crate) fn is_dual_stack(addresses: impl Iterator<Item = Option<IpAddr>>) -> bool {
+    matches!(addresses.collect::<Vec<_>>()[..], [Some(first), Some(second)] if first.is_ipv4() != second.is_ipv4())
+}
+
+/// An address that others can be sent to.
+pub(crate) fn routable_ip(text: &str) -> Vec<String> {
+    let Some(address) = parse_ip(text) else { return ip(text) };
+    let (link_local, local_multicast) = match address {
+        IpAddr::V4(v4) => (v4.is_link_local(), v4.octets().starts_with(&[224, 0, 0])),
+        IpAddr::V6(v6) => (v6.is_unicast_link_local(), v6.segments()[0] & 0xff0f == 0xff02),
+    };
+    broken([
+        (address.is_unspecified(), "may not be unspecified"),
+        (address.is_loopback(), "may not be in the loopback range"),
+        (link_local, "may not be in the link-local range"),
+        (local_multicast, "may not be in the link-local multicast range"),
+    ])
+}
+
+pub(crate) fn port_name(text: &str) -> Vec<String> {
+    broken([
+        (text.len() > 15, "must be no more than 15 characters"),
+        (!made_of(text, "-") || text.contains(char::is_uppercase), "must have only a-z, 0-9 and '-'"),
+        (!text.contains(|c: char| c.is_ascii_lowercase()), "must contain at least one letter (a-z)"),
+        (text.contains("--"), "must not contain consecutive hyphens"),
+        (text.starts_with('-') || text.ends_with('-'), "must not begin or end with a hyphen"),
+    ])
+}
+
+/// A key of a ConfigMap or Secret, which may become the name of a file.
+pub(crate) fn data_key(text: &str) -> Vec<String> {
+    broken([
+        (text.len() > 253, "must be no more than 253 characters"),
+        (!made_of(text, "-_."), "a valid config key has only letters, digits, '-', '_' and '.'"),
+        (text == "." || text.starts_with(".."), "must not be '.' or start with '..'"),
+    ])
+}
+
+/// Not empty, and only ASCII letters, digits and these marks.
+pub(crate) fn made_of(text: &str, marks: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+}
+
+pub(crate) fn no_backsteps(path: &str) -> Vec<String> {
+    broken([(path.split('/').any(|part| part == ".."), "must not contain '..'")])
+}
+
+/// A path that stays below where it starts.
+pub(crate) fn descending_path(path: &str) -> Vec<String> {
+    [broken([(path.starts_with('/'), "must be a relative path")]), no_backsteps(path)].concat()
+}
