@@ -57,6 +57,10 @@ impl Quantity {
         saturate(divide_away_from_zero(self.nanos, 1_000_000))
     }
 
+    pub fn approximate(self) -> f64 {
+        self.nanos as f64 / NANO as f64
+    }
+
     pub fn rounded_to_millis(self) -> Self {
         Self { nanos: divide_away_from_zero(self.nanos, 1_000_000).saturating_mul(1_000_000), ..self }
     }

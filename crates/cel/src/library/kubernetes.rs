@@ -1,0 +1,123 @@
+//! Quantities, semantic versions and named formats.
+
+use std::collections::BTreeMap;
+
+use coracle_api::{Quantity, names};
+use semver::Version;
+
+use super::Price::{Scan, Unit};
+use super::{Arguments, Row, no_overload, or_fail};
+use crate::budget::{Outcome, fail};
+use crate::formats;
+use crate::value::{Text, Value};
+
+const COMPARISON: &str = "Quantity Quantity -> bool | Semver Semver -> bool";
+const SUM: &str = "Quantity Quantity -> Quantity | Quantity int -> Quantity";
+
+macro_rules! named_format {
+    ($name:literal) => {
+        (concat!("format.", $name), "-> Format", Unit, |_| Ok(format(Text::Borrowed($name))))
+    };
+}
+
+pub(super) const ROWS: &[Row] = &[
+    ("quantity", "string -> Quantity", Scan(0), |call| Ok(Value::Quantity(quantity(call, 0)?.into()))),
+    ("isQuantity", "string -> bool", Scan(0), |call| Ok(quantity(call, 0).is_ok().into())),
+    ("sign", "Quantity -> int", Unit, |call| Ok(Value::Int(quantity(call, 0)?.cmp(&Quantity::ZERO) as i64))),
+    (".isInteger", "Quantity -> bool", Unit, |call| Ok(integer(quantity(call, 0)?).is_some().into())),
+    (".asInteger", "Quantity -> int", Unit, |call| {
+        Ok(or_fail(integer(quantity(call, 0)?), "cannot convert value to integer")?.into())
+    }),
+    (".asApproximateFloat", "Quantity -> double", Unit, |call| Ok(Value::Double(quantity(call, 0)?.approximate()))),
+    (".add", SUM, Unit, |call| Ok(Value::Quantity((quantity(call, 0)? + quantity(call, 1)?).into()))),
+    (".sub", SUM, Unit, |call| Ok(Value::Quantity((quantity(call, 0)? - quantity(call, 1)?).into()))),
+    (".isLessThan", COMPARISON, Unit, |call| Ok(call.order()?.is_lt().into())),
+    (".isGreaterThan", COMPARISON, Unit, |call| Ok(call.order()?.is_gt().into())),
+    (".compareTo", "Quantity Quantity -> int | Semver Semver -> int", Unit, |call| {
+        Ok(Value::Int(call.order()? as i64))
+    }),
+    ("semver", "string -> Semver | string bool -> Semver", Scan(0), |call| Ok(Value::Semver(version(call)?.into()))),
+    ("isSemver", "string -> bool | string bool -> bool", Scan(0), |call| Ok(version(call).is_ok().into())),
+    (".major", "Semver -> int", Unit, |call| Ok(Value::Int(version(call)?.major.cast_signed()))),
+    (".minor", "Semver -> int", Unit, |call| Ok(Value::Int(version(call)?.minor.cast_signed()))),
+    (".patch", "Semver -> int", Unit, |call| Ok(Value::Int(version(call)?.patch.cast_signed()))),
+    ("format.named", "string -> optional<Format>", Unit, |call| {
+        Value::optional(faults(call.text(0), "").map(|_| format(Text::Made(call.text(0).into()))))
+    }),
+    (".validate", "Format string -> optional<list<string>>", Scan(1), |call| {
+        let Value::Record(_, format) = call.at(0) else { return no_overload() };
+        let faults = format.get("name").and_then(|name| faults(name, call.text(1))).filter(|faults| !faults.is_empty());
+        Value::optional(
+            faults.map(|faults| Value::strings(faults.iter().map(String::as_str), call.budget)).transpose()?,
+        )
+    }),
+    named_format!("dns1123Label"),
+    named_format!("dns1123Subdomain"),
+    named_format!("dns1035Label"),
+    named_format!("qualifiedName"),
+    named_format!("dns1123LabelPrefix"),
+    named_format!("dns1123SubdomainPrefix"),
+    named_format!("dns1035LabelPrefix"),
+    named_format!("labelValue"),
+    named_format!("uri"),
+    named_format!("uuid"),
+    named_format!("byte"),
+    named_format!("date"),
+    named_format!("datetime"),
+];
+
+fn quantity(call: &Arguments, index: usize) -> Outcome<Quantity> {
+    match call.at(index) {
+        Value::Quantity(quantity) => Ok(**quantity),
+        Value::Int(units) => Ok(Quantity::from_units(*units)),
+        Value::String(text) if text.trim() == &**text => text.parse().or_else(fail),
+        _ => fail("a quantity is a number with an optional suffix"),
+    }
+}
+
+fn integer(quantity: Quantity) -> Option<i64> {
+    Some(quantity.units()).filter(|units| Quantity::from_units(*units) == quantity)
+}
+
+/// With a second argument of true, `v1.02` is read as `1.2.0`.
+fn version(call: &Arguments) -> Outcome<Version> {
+    match (call.at(0), call.at(1)) {
+        (Value::Semver(version), _) => Ok((**version).clone()),
+        (Value::String(text), Value::Bool(true)) => {
+            let mut parts: Vec<String> = text.strip_prefix('v').unwrap_or(text).splitn(3, '.').map(unpadded).collect();
+            parts.resize(3, "0".to_owned());
+            parts.join(".").parse().or_else(fail)
+        }
+        _ => call.text(0).parse().or_else(fail),
+    }
+}
+
+fn unpadded(number: &str) -> String {
+    let rest = number.trim_start_matches('0');
+    let needs_zero = rest.len() < number.len() && !rest.starts_with(|c: char| c.is_ascii_digit());
+    format!("{}{rest}", if needs_zero { "0" } else { "" })
+}
+
+fn format(name: Text<'_>) -> Value<'_> {
+    Value::Record("Format", BTreeMap::from([("name", name)]).into())
+}
+
+/// What is wrong with the text, if there is such a format.
+fn faults(format: &str, text: &str) -> Option<Vec<String>> {
+    let completed =
+        text.strip_suffix('-').filter(|start| !start.is_empty()).map_or(text.to_owned(), |start| format!("{start}a"));
+    Some(match format {
+        "dns1123Label" => names::dns_label(text),
+        "dns1123Subdomain" => names::dns_subdomain(text),
+        "dns1035Label" => names::dns_1035_label(text),
+        "dns1123LabelPrefix" => names::dns_label(&completed),
+        "dns1123SubdomainPrefix" => names::dns_subdomain(&completed),
+        "dns1035LabelPrefix" => names::dns_1035_label(&completed),
+        "qualifiedName" => names::qualified_name(text),
+        "labelValue" => names::label_value(text),
+        "uri" | "uuid" | "byte" | "date" | "datetime" => {
+            (!formats::check(format)?(text)).then(|| format!("invalid {format}")).into_iter().collect()
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,76 @@
+//! Tells apart what is written alike: macros, methods, and functions and names that have a dot in them.
+
+use super::{Access, Call, Expr, Fault, Fold, Loop, Node, fault};
+use crate::{library, types};
+
+pub(super) fn function(at: usize, name: String, method: bool, arguments: Vec<Node>) -> Result<Node, Fault> {
+    let fits =
+        |overload: &&library::Overload| overload.method == method && overload.parameters.len() == arguments.len();
+    let overloads = library::named(&name).iter().filter(fits).collect();
+    Node::new(at, Expr::Call(Call { name, overloads, arguments }))
+}
+
+pub(super) fn global(at: usize, name: String, mut arguments: Vec<Node>) -> Result<Node, Fault> {
+    if name != "has" || arguments.len() != 1 {
+        return function(at, name, false, arguments);
+    }
+    match arguments.remove(0).expr {
+        Expr::Select(operand, field, Access::Plain) => Node::new(at, Expr::Select(operand, field, Access::Test)),
+        _ => fault(at, "invalid argument to has() macro: write has(object.field)"),
+    }
+}
+
+pub(super) fn select(at: usize, operand: Node, field: &str, access: Access) -> Result<Node, Fault> {
+    let prefix = match &operand.expr {
+        Expr::Name(name) => name.clone(),
+        Expr::Select(inner, middle, _) if matches!(&inner.expr, Expr::Name(name) if name == "google") => {
+            format!("google.{middle}")
+        }
+        _ => String::new(),
+    };
+    let dotted = format!("{prefix}.{field}");
+    if types::NAMES.contains(&&*dotted) || dotted == library::REQUEST_RESOURCE {
+        return Node::new(operand.at, Expr::Name(dotted));
+    }
+    Node::new(at, Expr::Select(Box::new(operand), field.to_owned(), access))
+}
+
+pub(super) fn method(at: usize, receiver: Node, name: &str, mut arguments: Vec<Node>) -> Result<Node, Fault> {
+    if let Expr::Name(prefix) = &receiver.expr {
+        let dotted = format!("{prefix}.{name}");
+        if !library::named(&dotted).is_empty() {
+            return function(at, dotted, false, arguments);
+        }
+    }
+    let Some((fold, variable_count)) = fold(name, arguments.len()) else {
+        arguments.insert(0, receiver);
+        return function(at, name.to_owned(), true, arguments);
+    };
+    let mut variables = Vec::new();
+    for argument in arguments.drain(..variable_count) {
+        match argument.expr {
+            Expr::Name(name) if !variables.contains(&name) => variables.push(name),
+            _ => return fault(argument.at, "argument must be a simple name of its own"),
+        }
+    }
+    let body = arguments.remove(arguments.len() - 1);
+    Node::new(at, Expr::Loop(Box::new(Loop { fold, range: receiver, variables, filter: arguments.pop(), body })))
+}
+
+/// The macro, and how many of its arguments name variables.
+fn fold(name: &str, arguments: usize) -> Option<(Fold, usize)> {
+    Some(match (name, arguments) {
+        ("all", 2 | 3) => (Fold::All, arguments - 1),
+        ("exists", 2 | 3) => (Fold::Exists, arguments - 1),
+        ("exists_one", 2 | 3) | ("existsOne", 3) => (Fold::ExistsOne, arguments - 1),
+        ("filter", 2) => (Fold::Filter, 1),
+        ("map", 2 | 3) => (Fold::ToList, 1),
+        ("transformList", 3 | 4) => (Fold::ToList, 2),
+        ("transformMap", 3 | 4) => (Fold::ToMap, 2),
+        ("transformMapEntry", 3 | 4) => (Fold::ToEntries, 2),
+        ("sortBy", 2) => (Fold::SortBy, 1),
+        ("optMap", 2) => (Fold::OptMap, 1),
+        ("optFlatMap", 2) => (Fold::OptFlatMap, 1),
+        _ => return None,
+    })
+}
