@@ -11,6 +11,7 @@ mod namespace;
 pub mod node;
 pub mod pod;
 mod view;
+pub mod workload;
 
 pub use lease::{Lease, LeaseSpec};
 pub use meta::{Condition, ConditionStatus, ObjectMeta, ObjectReference, OwnerReference, Partial};
@@ -18,6 +19,7 @@ pub use namespace::Namespace;
 pub use node::Node;
 pub use pod::Pod;
 pub use view::{Resource, View};
+pub use workload::{ReplicaSet, ReplicationController, StatefulSet};
 
 /// Amounts by resource name: `cpu`, `memory`, `example.com/gpu`.
 pub type ResourceList = std::collections::BTreeMap<String, coracle_api::Quantity>;

@@ -106,6 +106,8 @@ pub struct Condition {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_update_time: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_probe_time: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 }
 
