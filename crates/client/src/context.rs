@@ -35,6 +35,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The API server's certificate authority, in PEM.
+    pub fn authority(&self) -> anyhow::Result<String> {
+        Ok(String::from_utf8_lossy(&Kubeconfig::read(&self.kubeconfig)?.authority).into_owned())
+    }
+
     /// `program` names the writer in `metadata.managedFields`.
     pub fn open(&self, program: &str) -> anyhow::Result<Context> {
         let mut kubeconfig = Kubeconfig::read(&self.kubeconfig)?;

@@ -1,0 +1,91 @@
+//! The controllers' flags.
+
+use crate::table::CONTROLLERS;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Controllers", about = None, long_about = None)]
+#[group(id = "controller-flags")]
+pub struct Config {
+    /// Which controllers run: `*` is all, `NAME` turns one on, `-NAME` turns one off
+    #[arg(long, value_name = "LIST", default_value = "*", value_delimiter = ',', value_parser = choice)]
+    #[arg(allow_hyphen_values = true, long_help = long_help())]
+    pub controllers: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { controllers: vec!["*".to_owned()] }
+    }
+}
+
+impl Config {
+    /// Whether the controller of this name is on. The first choice that names it decides.
+    pub fn runs(&self, name: &str) -> bool {
+        let named = self.controllers.iter().find(|choice| full_name(choice) == Some(name));
+        named.map_or_else(|| self.controllers.iter().any(|choice| choice == "*"), |choice| !choice.starts_with('-'))
+    }
+}
+
+fn full_name(choice: &str) -> Option<&'static str> {
+    let name = choice.strip_prefix('-').unwrap_or(choice);
+    CONTROLLERS.iter().find(|each| each.name == name || each.short_name == name).map(|each| each.name)
+}
+
+fn names() -> Vec<&'static str> {
+    CONTROLLERS.iter().map(|each| each.name).collect()
+}
+
+fn choice(text: &str) -> Result<String, String> {
+    if text.is_empty() || text == "*" || full_name(text).is_some() {
+        return Ok(text.to_owned());
+    }
+    Err(format!("no controller has this name; there are {}", names().join(", ")))
+}
+
+fn long_help() -> String {
+    format!(
+        "Which controllers run, separated by commas: `*` is all, `NAME` turns one on, `-NAME` turns one off. \
+         For all but one, write '*,-deployment-controller'.\n\nThe names:\n  {}",
+        names().join("\n  ")
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        config: Config,
+    }
+
+    fn parse(list: &str) -> Result<Config, clap::Error> {
+        Flags::try_parse_from(["test", "--controllers", list]).map(|flags| flags.config)
+    }
+
+    #[test]
+    fn the_first_choice_that_names_a_controller_decides() {
+        for (list, runs) in [
+            ("*", true),
+            ("", false),
+            ("deployment-controller", true),
+            ("deployment", true),
+            ("garbagecollector", false),
+            ("*,-deployment-controller", false),
+            ("-deployment,*", false),
+            ("deployment,-deployment", true),
+            ("*,-replicaset", true),
+        ] {
+            assert_eq!(parse(list).unwrap().runs("deployment-controller"), runs, "{list}");
+        }
+    }
+
+    #[test]
+    fn a_misspelt_name_is_refused_with_the_right_ones() {
+        let error = parse("*,-deploymint").unwrap_err().to_string();
+        assert!(error.contains("deploymint") && error.contains("deployment-controller"), "{error}");
+    }
+}

@@ -1,0 +1,47 @@
+//! The built-in controllers: ownership, namespaces and workloads. Internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+mod config;
+mod deployment;
+mod discovery;
+mod family;
+#[cfg(test)]
+mod fixture;
+mod furnishing;
+mod garbage;
+mod namespace;
+mod objects;
+mod readiness;
+mod replicas;
+mod table;
+mod template;
+
+use std::sync::Arc;
+
+pub use config::Config;
+use coracle_client::Context;
+use tokio::task::JoinSet;
+
+/// How many objects each controller works on at a time.
+const WORKERS: usize = 16;
+
+/// What each controller is started with.
+struct Setup {
+    context: Context,
+    config: Config,
+    root_ca: String,
+}
+
+/// Runs the controllers that `config` selects until it is dropped. `root_ca` is the PEM that each namespace gets.
+pub async fn run(context: Context, config: Config, root_ca: String) -> anyhow::Result<()> {
+    let setup = Arc::new(Setup { context, config, root_ca });
+    let mut running = JoinSet::new();
+    for controller in table::CONTROLLERS.iter().filter(|controller| setup.config.runs(controller.name)) {
+        tracing::debug!(controller = controller.name, "starting");
+        running.spawn((controller.run)(setup.clone()));
+    }
+    while let Some(ended) = running.join_next().await {
+        ended?;
+    }
+    std::future::pending().await
+}

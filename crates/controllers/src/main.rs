@@ -1,0 +1,29 @@
+//! The controllers as a program of their own.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use coracle_client::Connection;
+use coracle_controllers::Config;
+
+/// Runs Coracle's controllers against an API server.
+///
+/// Controllers turn what you ask for into what exists: they make the pods of Deployments, Jobs and the other
+/// workloads, give each namespace its service account, empty deleted namespaces, and delete objects whose owners
+/// are gone. `coracle up` already includes them; use this program to run them apart.
+#[derive(Parser)]
+#[command(version, after_help = "Example:\n  coracle-controllers --kubeconfig DIR/kubeconfig")]
+struct Flags {
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    config: Config,
+}
+
+fn main() -> ExitCode {
+    let Flags { connection, config } = Flags::parse();
+    coracle_program::until_stopped(async move {
+        let context = connection.open("coracle-controllers")?;
+        coracle_controllers::run(context, config, connection.authority()?).await
+    })
+}

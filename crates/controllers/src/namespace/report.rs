@@ -1,0 +1,93 @@
+//! What one pass over a deleted namespace found, as conditions.
+
+use std::collections::BTreeMap;
+
+use coracle_api::{ResourceId, Status, Time};
+use coracle_objects::{Condition, Partial};
+
+#[derive(Default)]
+pub(super) struct Report {
+    pub(super) discovery_failure: Option<Status>,
+    pub(super) failures: Vec<Status>,
+    /// Something still had to be deleted.
+    pub(super) found_any: bool,
+    pub(super) remaining: BTreeMap<ResourceId, usize>,
+    pub(super) finalizers: BTreeMap<String, usize>,
+}
+
+impl Report {
+    pub(super) fn remain(&mut self, resource: &ResourceId, objects: &[Partial]) {
+        for object in objects {
+            *self.remaining.entry(resource.clone()).or_default() += 1;
+            object.metadata.finalizers.iter().for_each(|name| *self.finalizers.entry(name.clone()).or_default() += 1);
+        }
+    }
+
+    /// `before`, with the five conditions of a deletion brought up to date.
+    pub(super) fn conditions(&self, before: &[Condition], now: Time) -> Vec<Condition> {
+        let rows: [(_, Vec<String>, _, _); 5] = [
+            (
+                "NamespaceDeletionDiscoveryFailure",
+                self.discovery_failure.iter().map(Status::to_string).collect(),
+                ["DiscoveryFailed", "Cannot list the resources"],
+                ["ResourcesDiscovered", "Every resource is known"],
+            ),
+            (
+                "NamespaceDeletionGroupVersionParsingFailure",
+                Vec::new(),
+                ["GroupVersionParsingFailed", ""],
+                ["ParsedGroupVersions", "Every group and version is readable"],
+            ),
+            (
+                "NamespaceDeletionContentFailure",
+                self.failures.iter().map(Status::to_string).collect(),
+                ["ContentDeletionFailed", "Cannot delete everything"],
+                ["ContentDeleted", "No deletion was refused"],
+            ),
+            (
+                "NamespaceContentRemaining",
+                self.remaining.iter().map(|(resource, count)| format!("{resource} ({count})")).collect(),
+                ["SomeResourcesRemain", "Objects remain"],
+                ["ContentRemoved", "No object remains"],
+            ),
+            (
+                "NamespaceFinalizersRemaining",
+                self.finalizers.iter().map(|(name, count)| format!("{name} ({count})")).collect(),
+                ["SomeFinalizersRemain", "Finalizers hold objects"],
+                ["ContentHasNoFinalizers", "No finalizer holds an object"],
+            ),
+        ];
+        let mut conditions = before.to_vec();
+        for (r#type, troubles, [bad_reason, lead], [good_reason, all_clear]) in rows {
+            let condition = match troubles.is_empty() {
+                true => Condition::new(r#type, false, good_reason, all_clear),
+                false => Condition::new(r#type, true, bad_reason, format!("{lead}: {}", troubles.join(", "))),
+            };
+            match conditions.iter_mut().find(|each| each.r#type == r#type) {
+                Some(old) => *old = condition.following(before, now),
+                None => conditions.push(condition.following(before, now)),
+            }
+        }
+        conditions
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixture::{at, view};
+
+    #[test]
+    fn conditions_name_what_remains_and_stay_put_while_it_does() {
+        let mut report = Report::default();
+        let held = view(json!({"metadata": {"finalizers": ["example.com/hold"]}}), json!({}));
+        report.remain(&ResourceId::of("apps", "v1", "deployments"), &[held, Partial::default()]);
+        let conditions = report.conditions(&[], at(0));
+        let troubles: Vec<_> =
+            conditions.iter().filter(|each| each.status == true.into()).map(|each| &each.message).collect();
+        assert_eq!(troubles, ["Objects remain: deployments.apps (2)", "Finalizers hold objects: example.com/hold (1)"]);
+        assert_eq!(report.conditions(&conditions, at(9)), conditions);
+    }
+}

@@ -1,0 +1,147 @@
+//! ReplicaSets and ReplicationControllers: a fixed number of like pods.
+
+use std::sync::Arc;
+
+use coracle_api::{Labels, Result, Time};
+use coracle_client::{Index, Next};
+use coracle_objects::workload::ReplicaStatus;
+use coracle_objects::{Condition, Pod, ReplicaSet, ReplicationController};
+use serde_json::Value;
+
+use crate::family::{BURST, Family, Owner, by_controller, surplus};
+use crate::objects::{count, length};
+use crate::readiness::Availability;
+use crate::{Setup, template};
+
+pub(crate) const REPLICA_FAILURE: &str = "ReplicaFailure";
+
+/// What the two kinds have in common.
+pub(crate) struct Replicas<'a> {
+    wanted: i32,
+    min_ready_seconds: i32,
+    template: &'a Value,
+    status: &'a ReplicaStatus,
+}
+
+pub(crate) trait Replicated: Owner {
+    fn replicas(&self) -> Replicas<'_>;
+}
+
+impl Owner for ReplicaSet {
+    const COMPONENT: &'static str = "replicaset-controller";
+
+    fn selects(&self, labels: &Labels) -> bool {
+        self.spec.selector.matches(labels)
+    }
+}
+
+impl Replicated for ReplicaSet {
+    fn replicas(&self) -> Replicas<'_> {
+        let Self { spec, status, .. } = self;
+        Replicas { wanted: spec.replicas, min_ready_seconds: spec.min_ready_seconds, template: &spec.template, status }
+    }
+}
+
+impl Owner for ReplicationController {
+    const COMPONENT: &'static str = "replication-controller";
+
+    fn selects(&self, labels: &Labels) -> bool {
+        contains(labels, &self.spec.selector)
+    }
+}
+
+impl Replicated for ReplicationController {
+    fn replicas(&self) -> Replicas<'_> {
+        let Self { spec, status, .. } = self;
+        Replicas { wanted: spec.replicas, min_ready_seconds: spec.min_ready_seconds, template: &spec.template, status }
+    }
+}
+
+fn contains(labels: &Labels, required: &Labels) -> bool {
+    required.iter().all(|(name, value)| labels.get(name) == Some(value))
+}
+
+pub(crate) async fn run<O: Replicated>(setup: &Setup) {
+    let family = Family::<O, Pod>::new(&setup.context);
+    let siblings = by_controller(&family.owners);
+    family.run(|set| reconcile(&family, &siblings, set)).await;
+}
+
+async fn reconcile<O: Replicated>(family: &Family<O, Pod>, siblings: &Index<O>, set: Arc<O>) -> Result<Next> {
+    let pods = family.claim_if(&set, |_, pod| pod.is_active().then_some(true)).await?;
+    let (replicas, now) = (set.replicas(), family.clock.now());
+    let wanted = if set.meta().is_deleting() { pods.len() } else { length(replicas.wanted) };
+    let (reason, scaled) = if pods.len() > wanted {
+        // During a rollout, the pods of the other revisions crowd a node too.
+        let siblings = set.meta().controller().map(|owner| siblings.get(&owner.uid)).unwrap_or_default();
+        let related: Vec<_> = siblings.iter().flat_map(|sibling| family.of(sibling)).collect();
+        ("FailedDelete", family.delete_pods(&set, &surplus(&pods, pods.len() - wanted, &related, now)).await)
+    } else {
+        let new: Vec<_> = (pods.len()..wanted).take(BURST).map(|_| template::pod(&*set, replicas.template)).collect();
+        ("FailedCreate", family.create_pods(&set, &new).await)
+    };
+    let failure = scaled.as_ref().err().map(|error| Condition::new(REPLICA_FAILURE, true, reason, &error.message));
+    let mut pods = family.of(&set);
+    pods.retain(|pod| pod.is_active());
+    let status = replicas.status(set.meta().generation, &pods, failure, now);
+    family.owners.set_status(&set, replicas.status, &status).await?;
+    scaled.map(|()| replicas.availability(now).next_change(&pods).into())
+}
+
+impl Replicas<'_> {
+    fn availability(&self, now: Time) -> Availability {
+        Availability { min_ready_seconds: self.min_ready_seconds, now }
+    }
+
+    fn status(&self, generation: i64, pods: &[Arc<Pod>], failure: Option<Condition>, now: Time) -> ReplicaStatus {
+        let labels = template::labels(self.template);
+        let mut conditions = self.status.conditions.clone();
+        match failure {
+            None => conditions.retain(|each| each.r#type != REPLICA_FAILURE),
+            // Each refusal names another pod, so only the first is written.
+            Some(_) if Condition::holds(&conditions, REPLICA_FAILURE) => {}
+            Some(failure) => conditions.push(failure.following(&[], now)),
+        }
+        ReplicaStatus {
+            observed_generation: generation,
+            replicas: count(pods),
+            fully_labeled_replicas: count(pods.iter().filter(|pod| contains(&pod.metadata.labels, &labels))),
+            ready_replicas: count(pods.iter().filter(|pod| pod.is_ready())),
+            available_replicas: count(pods.iter().filter(|pod| self.availability(now).holds(pod))),
+            conditions,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixture::{at, pod, view};
+
+    fn set() -> ReplicaSet {
+        view(json!({"spec": {"minReadySeconds": 10, "template": {"metadata": {"labels": {"app": "a"}}}}}), json!({}))
+    }
+
+    #[test]
+    fn a_ready_pod_becomes_available_after_min_ready_seconds() {
+        let pods = [pod("a").label("app", "a").ready(0), pod("b").ready(5), pod("c")].map(|pod| pod.build());
+        for (now, available, next) in [(9, 0, Some(10)), (10, 1, Some(15)), (15, 2, None)] {
+            let status = set().replicas().status(1, &pods, None, at(now));
+            let counts =
+                [status.replicas, status.fully_labeled_replicas, status.ready_replicas, status.available_replicas];
+            assert_eq!(counts, [3, 1, 2, available]);
+            assert_eq!(set().replicas().availability(at(now)).next_change(&pods), next.map(at));
+        }
+    }
+
+    #[test]
+    fn a_failure_is_written_once_and_cleared_by_success() {
+        let failure = |message: &str| Some(Condition::new(REPLICA_FAILURE, true, "FailedCreate", message));
+        let failed = ReplicaSet { status: set().replicas().status(1, &[], failure("first"), at(0)), ..set() };
+        assert_eq!(failed.status.conditions[0].message, "first");
+        assert_eq!(failed.replicas().status(1, &[], failure("second"), at(1)), failed.status);
+        assert_eq!(failed.replicas().status(1, &[], None, at(2)).conditions, []);
+    }
+}

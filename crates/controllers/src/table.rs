@@ -1,0 +1,37 @@
+//! Every controller, by the names that `--controllers` takes.
+
+use std::sync::Arc;
+
+use coracle_objects::{ReplicaSet, ReplicationController};
+use futures::future::BoxFuture;
+
+use crate::Setup;
+
+pub(crate) struct Controller {
+    pub(crate) name: &'static str,
+    /// What Kubernetes called it before 1.28, and still accepts.
+    pub(crate) short_name: &'static str,
+    pub(crate) run: fn(Arc<Setup>) -> BoxFuture<'static, ()>,
+}
+
+/// Each row names an `async fn(&Setup)` that runs until it is dropped.
+macro_rules! table {
+    ($($name:literal, $short_name:literal => $run:expr;)*) => {{
+        use crate::*;
+        &[$(Controller {
+            name: $name,
+            short_name: $short_name,
+            run: |setup| Box::pin(async move { $run(&setup).await }),
+        }),*]
+    }};
+}
+
+pub(crate) const CONTROLLERS: &[Controller] = table! {
+    "deployment-controller", "deployment" => deployment::run;
+    "garbage-collector-controller", "garbagecollector" => garbage::run;
+    "namespace-controller", "namespace" => namespace::run;
+    "replicaset-controller", "replicaset" => replicas::run::<ReplicaSet>;
+    "replicationcontroller-controller", "replicationcontroller" => replicas::run::<ReplicationController>;
+    "root-ca-certificate-publisher-controller", "root-ca-cert-publisher" => furnishing::publish_root_ca;
+    "serviceaccount-controller", "serviceaccount" => furnishing::keep_default_account;
+};

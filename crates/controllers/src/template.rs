@@ -1,0 +1,78 @@
+//! Making objects from templates. Templates stay JSON, so that no field is lost.
+
+use coracle_api::Labels;
+use coracle_objects::Resource;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+/// No vowels, so that a hash spells no word.
+const DIGITS: &[u8; 10] = b"456789bcdf";
+
+/// A pod that `owner` controls and is named after.
+pub(crate) fn pod<O: Resource>(owner: &O, template: &Value) -> Value {
+    let metadata = &template["metadata"];
+    json!({
+        "metadata": {
+            "generateName": format!("{}-", owner.meta().name),
+            "labels": metadata["labels"],
+            "annotations": metadata["annotations"],
+            "finalizers": metadata["finalizers"],
+            "ownerReferences": [owner.as_controller()],
+        },
+        "spec": template["spec"],
+    })
+}
+
+pub(crate) fn labels(template: &Value) -> Labels {
+    Labels::deserialize(&template["metadata"]["labels"]).unwrap_or_default()
+}
+
+/// The place at `path`, with an object made for each step that is not one.
+pub(crate) fn field<'a>(object: &'a mut Value, path: &[&str]) -> &'a mut Value {
+    path.iter().fold(object, |parent, name| {
+        if !parent.is_object() {
+            *parent = json!({});
+        }
+        &mut parent[name]
+    })
+}
+
+pub(crate) fn set_label(object: &mut Value, name: &str, value: &str) {
+    *field(object, &["metadata", "labels", name]) = value.into();
+}
+
+/// A short name for a template. Another count of collisions gives another name.
+pub(crate) fn hash(template: &Value, collisions: Option<i32>) -> String {
+    let mut sorted = template.clone();
+    sorted.sort_all_objects();
+    let sum = crc32fast::hash(format!("{sorted}{}", collisions.unwrap_or(0)).as_bytes());
+    sum.to_string().bytes().map(|digit| char::from(DIGITS[usize::from(digit - b'0')])).collect()
+}
+
+/// `STEM-SUFFIX`, with the stem cut to keep the whole within `limit` bytes.
+pub(crate) fn name(stem: &str, suffix: &str, limit: usize) -> String {
+    let stem: String = stem.chars().take(limit.saturating_sub(suffix.len() + 1)).collect();
+    format!("{}-{suffix}", stem.trim_end_matches('.'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hash_follows_content_and_collisions_but_not_the_order_of_fields() {
+        let parsed = |text: &str, collisions| hash(&serde_json::from_str(text).unwrap(), collisions);
+        let first = parsed(r#"{"a": 1, "b": 2}"#, None);
+        assert_eq!(parsed(r#"{"b": 2, "a": 1}"#, Some(0)), first);
+        assert_ne!(parsed(r#"{"a": 1, "b": 3}"#, None), first);
+        assert_ne!(parsed(r#"{"a": 1, "b": 2}"#, Some(1)), first);
+    }
+
+    #[test]
+    fn a_long_name_gives_way_to_its_suffix() {
+        assert_eq!(
+            [name("web", "45", 8), name("webserver", "45", 8), name("webs.example", "45", 8)],
+            ["web-45", "webse-45", "webs-45"]
+        );
+    }
+}
