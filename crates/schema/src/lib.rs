@@ -5,6 +5,8 @@ pub mod builtin;
 mod model;
 mod normalise;
 mod path;
+pub mod protobuf;
+pub mod text;
 
 pub use model::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schema, Struct};
 pub use normalise::{TypeError, normalise};

@@ -1,0 +1,143 @@
+//! Request bodies in JSON and YAML.
+
+mod json;
+mod yaml;
+mod yaml_scalar;
+
+use serde_json::Value;
+
+use crate::Path;
+
+/// The most lists and objects that may stand inside each other. `serde_json` reads no deeper.
+pub const MAX_DEPTH: usize = 127;
+
+const MAX_DUPLICATES: usize = 100;
+
+#[derive(Debug, PartialEq)]
+pub struct Parsed {
+    pub value: Value,
+    /// The paths of keys that were given twice. The last value wins.
+    pub duplicates: Vec<String>,
+}
+
+/// Why a body cannot be read.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(crate) String);
+
+impl Error {
+    pub(crate) fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string())
+    }
+
+    pub(crate) fn too_deep() -> Self {
+        Self(format!("exceeded max depth: lists and objects may nest {MAX_DEPTH} deep"))
+    }
+}
+
+/// Bytes that are not UTF-8 become U+FFFD, as they do in Kubernetes.
+pub fn from_json(body: &[u8]) -> Result<Parsed, Error> {
+    json::parse(&String::from_utf8_lossy(body), json::Floats::Kept)
+}
+
+/// Reads the first document that is not empty, by the rules of YAML 1.1.
+pub fn from_yaml(body: &[u8]) -> Result<Parsed, Error> {
+    let text = str::from_utf8(body).map_err(|error| Error(format!("the body is not UTF-8: {error}")))?;
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    json::parse(text, json::Floats::WholeAsIntegers).or_else(|_| yaml::parse(text))
+}
+
+pub fn to_yaml(value: &Value) -> String {
+    // JSON is YAML too.
+    serde_saphyr::to_string(value).unwrap_or_else(|_| value.to_string())
+}
+
+/// How many lists and objects stand inside each other. A scalar has depth 0.
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(entries) => 1 + entries.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn note_duplicate(duplicates: &mut Vec<String>, path: &Path) {
+    if duplicates.len() < MAX_DUPLICATES {
+        let path = path.to_string();
+        if !duplicates.contains(&path) {
+            duplicates.push(path);
+        }
+    }
+}
+
+/// YAML reaches Kubernetes by way of Go's JSON, which writes 2.0 as 2.
+fn whole_as_integer(number: f64) -> Value {
+    if number.fract() == 0.0 && number.abs() < i64::MAX as f64 { (number as i64).into() } else { number.into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_last_of_a_repeated_key_wins_and_its_path_is_named() {
+        let expected = Parsed { value: json!({"a": [{"b": 3}]}), duplicates: vec!["a[0].b".into()] };
+        assert_eq!(from_json(br#"{"a": [{"b": 1, "b": 2, "b": 3}]}"#).unwrap(), expected);
+        assert_eq!(from_yaml(b"a:\n- b: 1\n  b: 3\n").unwrap(), expected);
+    }
+
+    #[test]
+    fn yaml_is_read_by_the_rules_of_version_1_1() {
+        for (text, expected) in [
+            ("[yes, No, on, y, 'yes', yEs, ~, !!str 1]", json!([true, false, true, true, "yes", "yEs", null, "1"])),
+            ("[0644, 0o17, -0x1F, 0b11, 1_000, 08, 2.0, 1e3, .5]", json!([420, 15, -31, 3, 1000, 8, 2, 1000, 0.5])),
+            (
+                "[1.2.3, 2026-01-02, 1:30, inf, +, 0x, _1]",
+                json!(["1.2.3", "2026-01-02", "1:30", "inf", "+", "0x", "_1"]),
+            ),
+            ("{1: a, on: b, 1.5: c}", json!({"1": "a", "true": "b", "1.5": "c"})),
+            ("a: !!binary aGk=\nb: !!int '3'\nc:\n", json!({"a": "hi", "b": 3, "c": null})),
+            ("\u{feff}# note\r\n---\r\n---\r\na: |\r\n  x\r\n  z\r\n---\r\nb: 1", json!({"a": "x\nz\n"})),
+            ("- &a {p: 1, q: 1}\n- {<<: [*a, {p: 3}], q: 2}", json!([{"p": 1, "q": 1}, {"p": 1, "q": 2}])),
+            (r#"{"a": 2.0}"#, json!({"a": 2})),
+            ("", Value::Null),
+        ] {
+            assert_eq!(from_yaml(text.as_bytes()), Ok(Parsed { value: expected, duplicates: vec![] }), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_json_cannot_hold_is_refused() {
+        for text in ["a: .inf", "~: 1", "[1]: 1", "a: *none", "&a [*a]", "<<: 1", "a: [", "a: !!int x"] {
+            assert!(from_yaml(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_alias_bomb_is_refused() {
+        let level = |n: usize| format!("l{n}: &l{n} [{}]\n", vec![format!("*l{}", n - 1); 9].join(","));
+        let bomb = format!("l0: &l0 x\n{}", (1..30).map(level).collect::<String>());
+        assert!(from_yaml(bomb.as_bytes()).unwrap_err().0.contains("excessive aliasing"));
+    }
+
+    #[test]
+    fn nesting_stops_at_the_same_depth_in_both_formats() {
+        let nested = |depth: usize, inner: &str| format!("{}{inner}{}", "[".repeat(depth), "]".repeat(depth));
+        for (depth, fits) in [(MAX_DEPTH, true), (MAX_DEPTH + 1, false), (1_000_000, false)] {
+            assert_eq!(from_json(nested(depth, "1").as_bytes()).is_ok(), fits);
+            assert_eq!(from_yaml(nested(depth, "a").as_bytes()).is_ok(), fits);
+        }
+        let by_alias = format!("- &a {}\n- {}", nested(100, "x"), nested(100, "*a"));
+        assert_eq!(from_yaml(by_alias.as_bytes()), Err(Error::too_deep()));
+    }
+
+    #[test]
+    fn strings_that_look_like_something_else_survive_being_written() {
+        let texts =
+            ["y", "No", "on", "0644", "0x1f", "1_000", "1e3", "08", "~", "", " a", "a: b", "a\n b\n\n", "<<", "#"];
+        let value = json!({"list": texts, "keys": Value::from_iter(texts.map(|text| (text, json!({}))))});
+        assert_eq!(from_yaml(to_yaml(&value).as_bytes()).unwrap().value, value);
+    }
+}

@@ -1,0 +1,137 @@
+//! Builds a value from the YAML parser's events.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Map, Value};
+use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
+
+use super::{Error, MAX_DEPTH, Parsed, depth, note_duplicate, yaml_scalar};
+use crate::Path;
+
+/// About how many bytes of memory anchors and aliases may copy in all.
+const COPY_BUDGET: usize = 32 << 20;
+
+pub(super) fn parse(text: &str) -> Result<Parsed, Error> {
+    let mut options = Options::default();
+    options.set_emit_comments(false);
+    let mut events = Parser::new_from_str_with_options(text, options);
+    let mut reader = Reader { events: &mut events, anchors: HashMap::new(), copied: 0, duplicates: Vec::new() };
+    let mut value = Value::Null;
+    while value.is_null() {
+        match reader.next()? {
+            Event::StreamEnd { .. } => break,
+            event if event.is_node() => value = reader.node(event, &Path::Root, MAX_DEPTH)?,
+            _ => {}
+        }
+    }
+    Ok(Parsed { value, duplicates: reader.duplicates })
+}
+
+struct Reader<'a, 'text> {
+    events: &'a mut dyn Iterator<Item = Result<(Event<'text>, Span), ScanError>>,
+    anchors: HashMap<usize, Value>,
+    copied: usize,
+    duplicates: Vec<String>,
+}
+
+impl<'text> Reader<'_, 'text> {
+    fn next(&mut self) -> Result<Event<'text>, Error> {
+        let event = self.events.next().ok_or_else(|| Error::new("the YAML ends early"))?;
+        event.map(|(event, _)| event).map_err(Error::new)
+    }
+
+    /// `room` is how many more levels may open.
+    fn node(&mut self, event: Event, path: &Path, room: usize) -> Result<Value, Error> {
+        let inner_room = || room.checked_sub(1).ok_or_else(Error::too_deep);
+        let value = match &event {
+            Event::Alias { anchor_id, .. } => {
+                let value = self.anchors.get(anchor_id).ok_or_else(|| Error::new("an anchor contains itself"))?;
+                return if depth(value) > room { Err(Error::too_deep()) } else { copy(value, &mut self.copied) };
+            }
+            Event::Scalar { value, style, tag, .. } => {
+                let tag = tag.as_ref().map(|tag| tag.suffix());
+                yaml_scalar::resolve(value, matches!(style, ScalarStyle::Plain { .. }), tag)?
+            }
+            Event::SequenceStart { .. } => self.sequence(path, inner_room()?)?,
+            Event::MappingStart { .. } => self.mapping(path, inner_room()?)?,
+            _ => return Err(Error(format!("{path}: expected a YAML value"))),
+        };
+        if let Some(anchor) = event.anchor_id() {
+            self.anchors.insert(anchor, copy(&value, &mut self.copied)?);
+        }
+        Ok(value)
+    }
+
+    fn sequence(&mut self, path: &Path, room: usize) -> Result<Value, Error> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                Event::SequenceEnd { .. } => return Ok(items.into()),
+                event => items.push(self.node(event, &Path::Index(path, items.len()), room)?),
+            }
+        }
+    }
+
+    fn mapping(&mut self, path: &Path, room: usize) -> Result<Value, Error> {
+        let (mut entries, mut inherited) = (Map::new(), HashSet::new());
+        loop {
+            let event = self.next()?;
+            if matches!(event, Event::MappingEnd { .. }) {
+                return Ok(entries.into());
+            }
+            let merges = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
+            let key = match self.node(event, path, room)? {
+                Value::String(key) => key,
+                key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
+                _ => return Err(Error::new("a key must be a string, a number or a boolean")),
+            };
+            let (event, path) = (self.next()?, Path::Field(path, &key));
+            let value = self.node(event, &path, room)?;
+            if merges {
+                let merged = merge_sources(value)?;
+                inherited.extend(merged.keys().cloned());
+                entries.extend(merged);
+                continue;
+            }
+            if entries.contains_key(&key) && !inherited.remove(&key) {
+                note_duplicate(&mut self.duplicates, &path);
+            }
+            entries.insert(key, value);
+        }
+    }
+}
+
+/// What a `<<` key brings in. Of several maps, the first that has a key gives its value.
+fn merge_sources(value: Value) -> Result<Map<String, Value>, Error> {
+    let sources = match value {
+        Value::Array(sources) => sources,
+        source => vec![source],
+    };
+    let mut merged = Map::new();
+    for source in sources.into_iter().rev() {
+        let Value::Object(entries) = source else { return Err(Error::new("<< takes a map or a list of maps")) };
+        merged.extend(entries);
+    }
+    Ok(merged)
+}
+
+fn copy(value: &Value, copied: &mut usize) -> Result<Value, Error> {
+    *copied += weight(value);
+    if *copied > COPY_BUDGET {
+        return Err(Error::new("the document contains excessive aliasing"));
+    }
+    Ok(value.clone())
+}
+
+fn weight(value: &Value) -> usize {
+    const MAP_NODE: usize = 512;
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Object(entries) => {
+                entries.iter().fold(MAP_NODE, |sum, (key, value)| sum + key.len() + weight(value))
+            }
+            _ => 0,
+        }
+}
