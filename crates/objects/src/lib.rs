@@ -10,6 +10,7 @@ mod meta;
 mod namespace;
 pub mod node;
 pub mod pod;
+pub mod storage;
 mod view;
 pub mod workload;
 
@@ -18,6 +19,7 @@ pub use meta::{Condition, ConditionStatus, ObjectMeta, ObjectReference, OwnerRef
 pub use namespace::Namespace;
 pub use node::Node;
 pub use pod::Pod;
+pub use storage::{PersistentVolume, PersistentVolumeClaim, StorageClass};
 pub use view::{Resource, View};
 pub use workload::{ReplicaSet, ReplicationController, StatefulSet};
 

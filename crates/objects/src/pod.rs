@@ -5,6 +5,7 @@ mod spec;
 mod status;
 
 pub use affinity::*;
+use coracle_api::ObjectKey;
 use serde::Deserialize;
 pub use spec::*;
 pub use status::*;
@@ -34,6 +35,15 @@ impl Pod {
 
     pub fn is_ready(&self) -> bool {
         Condition::holds(&self.status.conditions, "Ready")
+    }
+
+    /// The claims that its volumes use, each with whether it is made for this pod.
+    pub fn claims(&self) -> impl Iterator<Item = (ObjectKey, bool)> {
+        self.spec.volumes.iter().filter_map(|volume| {
+            let named = volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
+            let made = || volume.ephemeral.as_ref().map(|_| format!("{}-{}", self.metadata.name, volume.name));
+            Some((ObjectKey::new(&self.metadata.namespace, named.or_else(made)?), volume.ephemeral.is_some()))
+        })
     }
 
     /// The node that it is bound to.
