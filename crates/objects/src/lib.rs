@@ -5,20 +5,24 @@
 //! serialize need not skip them.
 #![doc(hidden)]
 
+pub mod budget;
 mod lease;
 mod meta;
 mod namespace;
 pub mod node;
 pub mod pod;
+pub mod service;
 pub mod storage;
 mod view;
 pub mod workload;
 
+pub use budget::PodDisruptionBudget;
 pub use lease::{Lease, LeaseSpec};
 pub use meta::{Condition, ConditionStatus, ObjectMeta, ObjectReference, OwnerReference, Partial};
 pub use namespace::Namespace;
 pub use node::Node;
 pub use pod::Pod;
+pub use service::Service;
 pub use storage::{PersistentVolume, PersistentVolumeClaim, StorageClass};
 pub use view::{Resource, View};
 pub use workload::{ReplicaSet, ReplicationController, StatefulSet};
