@@ -1,0 +1,25 @@
+use std::process::ExitCode;
+
+use clap::Parser;
+use coracle_client::Connection;
+
+/// Chooses a node for each pod that has none.
+///
+/// It watches a Coracle API server, binds each new pod to the best node that has room for it, and preempts pods
+/// of lower priority when there is none. `kubectl describe pod` shows why a pod is waiting. `coracle up` already
+/// includes a scheduler; run this program when the components are separate processes.
+#[derive(Parser)]
+#[command(version, after_help = "Example:\n  coracle-scheduler --kubeconfig ./cluster/kubeconfig")]
+struct Command {
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    config: coracle_scheduler::Config,
+}
+
+fn main() -> ExitCode {
+    let Command { connection, config } = Command::parse();
+    coracle_program::until_stopped(async {
+        coracle_scheduler::run(connection.open("coracle-scheduler")?, config).await
+    })
+}

@@ -1,0 +1,165 @@
+//! The loop that feeds the planner changes and sends its writes.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use coracle_api::Clock;
+use coracle_api::selector::LabelSelector;
+use coracle_client::{Backoff, Client, Context, Informer, Informers, Selection, Subscription};
+use coracle_objects::{
+    Pod, PodDisruptionBudget, ReplicaSet, ReplicationController, Resource, Service, StatefulSet, View,
+};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::Config;
+use crate::backlog::Ticket;
+use crate::planner::{Plan, Planner, Step};
+use crate::writes::Writer;
+
+/// Enough to fill the API server's commit batches.
+const WRITES_AT_ONCE: usize = 256;
+
+/// All that happens comes through one channel, so that a write's outcome follows the changes that it caused.
+enum News {
+    Change(Box<dyn FnOnce(&mut Planner) + Send>),
+    Written(Plan, bool),
+    Rested(Ticket),
+}
+
+struct Shell {
+    planner: Planner,
+    writer: Arc<Writer>,
+    news: mpsc::UnboundedSender<News>,
+    tasks: JoinSet<()>,
+    writing: usize,
+}
+
+/// Schedules pods until the future is dropped.
+pub async fn run(context: Context, Config { scheduler_name }: Config) -> anyhow::Result<()> {
+    let pods = context.informers.of::<Pod>();
+    if pods.is_synced() {
+        catch_up(&pods, &context.client).await;
+    }
+    let (news, mut inbox) = mpsc::unbounded_channel();
+    let _subscriptions = Feeds::start(&context.informers, &news).await;
+    let (planner, writer) = (Planner::new(&scheduler_name), Arc::new(Writer::new(context, &scheduler_name)));
+    let mut shell = Shell { planner, writer, news, tasks: JoinSet::new(), writing: 0 };
+    loop {
+        for _ in 0..inbox.len() {
+            let Ok(news) = inbox.try_recv() else { break };
+            shell.hear(news);
+        }
+        while let Some(ended) = shell.tasks.try_join_next() {
+            ended?;
+        }
+        if shell.decide() {
+            tokio::task::yield_now().await;
+        } else if let Some(news) = inbox.recv().await {
+            shell.hear(news);
+        }
+    }
+}
+
+/// A cache that is older than this scheduler may not show the last binds of the one before.
+async fn catch_up(pods: &Informer<Pod>, client: &Client) {
+    let mut backoff = Backoff::default();
+    loop {
+        if let Ok(listed) = client.list(&Pod::RESOURCE, Selection::default()).await {
+            return pods.caught_up(listed.iter().map(|pod| pod.revision).max().unwrap_or_default()).await;
+        }
+        backoff.wait().await;
+    }
+}
+
+impl Shell {
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Change(apply) => apply(&mut self.planner),
+            News::Rested(ticket) => self.planner.retry(ticket),
+            News::Written(plan, succeeded) => {
+                self.writing -= 1;
+                if let Some(pause) = self.planner.finish(&plan, succeeded) {
+                    self.spawn(async move {
+                        Clock::system().sleep(pause).await;
+                        News::Rested(plan.ticket)
+                    });
+                }
+            }
+        }
+    }
+
+    /// Returns whether there was a pod to decide about.
+    fn decide(&mut self) -> bool {
+        let Some(plan) = (self.writing < WRITES_AT_ONCE).then(|| self.planner.next()).flatten() else { return false };
+        if matches!(plan.step, Step::Nothing) {
+            self.planner.finish(&plan, true);
+            return true;
+        }
+        self.writing += 1;
+        let writer = self.writer.clone();
+        self.spawn(async move {
+            let outcome = writer.carry_out(&plan).await;
+            let succeeded = outcome.inspect_err(|error| tracing::debug!(pod = %plan.pod.key(), %error, "will retry"));
+            News::Written(plan, succeeded.is_ok())
+        });
+        true
+    }
+
+    fn spawn(&mut self, work: impl Future<Output = News> + Send + 'static) {
+        let news = self.news.clone();
+        self.tasks.spawn(async move { _ = news.send(work.await) });
+    }
+}
+
+/// The kinds that the planner follows.
+struct Feeds<'a> {
+    informers: &'a Informers,
+    news: &'a mpsc::UnboundedSender<News>,
+    subscriptions: Vec<Subscription>,
+    first_lists: Vec<Pin<Box<dyn Future<Output = ()> + Send>>>,
+}
+
+impl<'a> Feeds<'a> {
+    /// Returns once all that exists has been sent. A pod that is decided about sooner could overfill a node.
+    async fn start(informers: &'a Informers, news: &'a mpsc::UnboundedSender<News>) -> Vec<Subscription> {
+        let mut feeds = Self { informers, news, subscriptions: Vec::new(), first_lists: Vec::new() };
+        feeds.follow(Planner::see_node);
+        feeds.follow(Planner::see_pod);
+        feeds.follow(Planner::see_namespace);
+        feeds.follow(Planner::see_claim);
+        feeds.follow(Planner::see_volume);
+        feeds.follow(Planner::see_class);
+        feeds.follow_controllers(|set: &ReplicaSet| set.spec.selector.clone());
+        feeds.follow_controllers(|set: &StatefulSet| set.spec.selector.clone());
+        feeds.follow_controllers(|set: &ReplicationController| set.spec.selector.clone().into());
+        feeds.follow(|planner, service: Arc<Service>, exists| {
+            let (key, services) = (service.key(), &mut planner.cluster.groups.services);
+            _ = if exists { services.insert(key, service.spec.selector.clone()) } else { services.remove(&key) };
+        });
+        feeds.follow(|planner, budget: Arc<PodDisruptionBudget>, exists| {
+            let (key, budgets) = (budget.key(), &mut planner.cluster.groups.budgets);
+            _ = if exists { budgets.insert(key, budget) } else { budgets.remove(&key) };
+        });
+        for listed in feeds.first_lists {
+            listed.await;
+        }
+        feeds.subscriptions
+    }
+
+    fn follow<T: Resource>(&mut self, see: impl Fn(&mut Planner, Arc<T>, bool) + Copy + Send + 'static) {
+        let (informer, news) = (self.informers.of::<T>(), self.news.clone());
+        self.subscriptions.push(informer.on_change(move |before, after| {
+            let (Some(object), exists) = (after.or(before).cloned(), after.is_some()) else { return };
+            _ = news.send(News::Change(Box::new(move |planner| see(planner, object, exists))));
+        }));
+        self.first_lists.push(Box::pin(async move { informer.synced().await }));
+    }
+
+    fn follow_controllers<T: Resource>(&mut self, selector: fn(&T) -> LabelSelector) {
+        self.follow(move |planner, owner: Arc<T>, exists| {
+            let (uid, controllers) = (owner.meta().uid.clone(), &mut planner.cluster.groups.controllers);
+            _ = if exists { controllers.insert(uid, selector(&owner)) } else { controllers.remove(&uid) };
+        });
+    }
+}
