@@ -3,6 +3,8 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 /// Part of a schema: compiled in for a built-in type, or allocated for a custom one.
 pub enum Held<T: ?Sized + 'static> {
     Static(&'static T),
@@ -120,6 +122,22 @@ pub struct Field {
     /// The default that OpenAPI publishes.
     pub default_json: Option<Held<str>>,
     pub patch: PatchRules,
+}
+
+impl Field {
+    /// The declared default, or else the zero that a built-in type always writes.
+    pub fn default(&self) -> Option<Value> {
+        if let Some(declared) = &self.default_json {
+            return serde_json::from_str(declared).ok();
+        }
+        match *self.schema {
+            _ if self.protobuf.is_none() || self.omit_empty || self.pointer => None,
+            Schema::Scalar(Scalar::String) => Some("".into()),
+            Schema::Scalar(Scalar::Int32 | Scalar::Int64) => Some(0.into()),
+            Schema::Scalar(Scalar::Bool) => Some(false.into()),
+            _ => None,
+        }
+    }
 }
 
 /// How a strategic merge patch treats a field.

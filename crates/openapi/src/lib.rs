@@ -1,0 +1,56 @@
+//! The OpenAPI documents that describe the served kinds. No I/O. Internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+mod custom;
+mod definitions;
+mod gnostic;
+mod paths;
+#[cfg(test)]
+mod tests;
+
+use coracle_api::KUBERNETES_VERSION;
+use coracle_kinds::Kind;
+use serde_json::{Map, Value, json};
+
+use self::definitions::Definitions;
+pub use self::gnostic::v2_protobuf;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    V2,
+    V3,
+}
+
+impl Dialect {
+    fn reference(self, name: &str) -> Value {
+        let section = if self == Self::V2 { "definitions" } else { "components/schemas" };
+        json!({"$ref": format!("#/{section}/{name}")})
+    }
+}
+
+/// The document for the kinds of one group and version. `custom_schema` gives a custom kind's `openAPIV3Schema`.
+pub fn group_version_v3(kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> Value {
+    let mut document = json!({"openapi": "3.0.0", "info": info()});
+    (document["paths"], document["components"]["schemas"]) = describe(Dialect::V3, kinds, custom_schema);
+    document
+}
+
+/// The one document for every kind.
+pub fn v2(kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> Value {
+    let mut document = json!({"swagger": "2.0", "info": info()});
+    (document["paths"], document["definitions"]) = describe(Dialect::V2, kinds, custom_schema);
+    document
+}
+
+fn info() -> Value {
+    json!({"title": "Kubernetes", "version": KUBERNETES_VERSION})
+}
+
+fn describe(dialect: Dialect, kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> (Value, Value) {
+    let (mut paths, mut definitions) = (Map::new(), Definitions::new(dialect));
+    for kind in kinds {
+        let types = definitions.kind(kind, custom_schema);
+        paths.extend(paths::of_kind(kind, &types, &mut definitions));
+    }
+    (paths.into(), definitions.finish())
+}

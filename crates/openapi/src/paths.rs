@@ -1,0 +1,183 @@
+//! The routes of a kind. kubectl reads them to learn which patch types and options the server takes.
+
+use coracle_kinds::{Kind, Subresource};
+use serde_json::{Value, json};
+
+use crate::Dialect;
+use crate::definitions::{Definitions, GVK, KindTypes, META, Typed};
+
+const WRITE_OPTIONS: &[&str] = &["dryRun", "fieldManager", "fieldValidation"];
+const DELETE_OPTIONS: &[&str] = &["dryRun", "gracePeriodSeconds", "orphanDependents", "propagationPolicy"];
+const SELECTION: &[&str] = &[
+    "continue",
+    "fieldSelector",
+    "labelSelector",
+    "limit",
+    "resourceVersion",
+    "resourceVersionMatch",
+    "timeoutSeconds",
+];
+const WATCH_OPTIONS: &[&str] = &["allowWatchBookmarks", "sendInitialEvents", "watch"];
+const ENCODINGS: &[&str] = &["application/json", "application/yaml"];
+/// The last is for built-in kinds alone.
+const PATCH_TYPES: &[&str] = &[
+    "application/apply-patch+yaml",
+    "application/json-patch+json",
+    "application/merge-patch+json",
+    "application/strategic-merge-patch+json",
+];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verb {
+    Get,
+    List,
+    Create,
+    Replace,
+    Patch,
+    Delete,
+    DeleteCollection,
+}
+
+impl Verb {
+    /// The HTTP method, Kubernetes' name for the action, and the word that starts the operation's ID.
+    fn names(self) -> [&'static str; 3] {
+        match self {
+            Self::Get => ["get", "get", "read"],
+            Self::List => ["get", "list", "list"],
+            Self::Create => ["post", "post", "create"],
+            Self::Replace => ["put", "put", "replace"],
+            Self::Patch => ["patch", "patch", "patch"],
+            Self::Delete => ["delete", "delete", "delete"],
+            Self::DeleteCollection => ["delete", "deletecollection", "delete"],
+        }
+    }
+
+    fn options(self) -> Vec<&'static str> {
+        match self {
+            Self::Get => Vec::new(),
+            Self::List => [SELECTION, WATCH_OPTIONS].concat(),
+            Self::Create | Self::Replace => WRITE_OPTIONS.to_vec(),
+            Self::Patch => [WRITE_OPTIONS, &["force"]].concat(),
+            Self::Delete => DELETE_OPTIONS.to_vec(),
+            Self::DeleteCollection => [SELECTION, DELETE_OPTIONS].concat(),
+        }
+    }
+}
+
+pub(crate) fn of_kind(kind: &Kind, types: &KindTypes, definitions: &mut Definitions) -> Vec<(String, Value)> {
+    use Verb::*;
+    let (group, version, plural) = (&kind.resource.group, &kind.resource.version, &kind.resource.plural);
+    let root = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
+    let collection = format!("{root}{}/{plural}", if kind.namespaced { "/namespaces/{namespace}" } else { "" });
+    let mut routes = Routes { kind, types, definitions, written: Vec::new() };
+
+    if kind.namespaced {
+        routes.add(format!("{root}/{plural}"), "ForAllNamespaces", &[List], &types.object);
+    }
+    let verbs: &[Verb] = if kind.deletes_collection { &[List, Create, DeleteCollection] } else { &[List, Create] };
+    routes.add(collection.clone(), "", verbs, &types.object);
+    routes.add(format!("{collection}/{{name}}"), "", &[Get, Replace, Patch, Delete], &types.object);
+    for subresource in &kind.subresources {
+        let (verbs, payload): (&[Verb], _) = match subresource {
+            Subresource::Part(_) => (&[Get, Replace, Patch], None),
+            Subresource::Scale(_) => (&[Get, Replace, Patch], Some(("autoscaling", "Scale"))),
+            Subresource::Binding => (&[Create], Some(("", "Binding"))),
+            Subresource::Eviction => (&[Create], Some(("policy", "Eviction"))),
+            Subresource::Token => (&[Create], Some(("authentication.k8s.io", "TokenRequest"))),
+        };
+        let payload = payload.map(|(group, kind)| routes.definitions.payload(group, kind));
+        let (name, object) = (subresource.name(), payload.as_ref().unwrap_or(&types.object));
+        routes.add(format!("{collection}/{{name}}/{name}"), &camel_case(name), verbs, object);
+    }
+    routes.written
+}
+
+struct Routes<'a> {
+    kind: &'a Kind,
+    types: &'a KindTypes,
+    definitions: &'a mut Definitions,
+    written: Vec<(String, Value)>,
+}
+
+impl Routes<'_> {
+    fn add(&mut self, path: String, id_suffix: &str, verbs: &[Verb], object: &Typed) {
+        let variables = ["name", "namespace"].into_iter().filter(|name| path.contains(&format!("{{{name}}}")));
+        let mut item = json!({"parameters": variables.map(|name| self.parameter(name, "path")).collect::<Value>()});
+        let resource = &self.kind.resource;
+        let group = if resource.group.is_empty() { "core" } else { resource.group.trim_end_matches(".k8s.io") };
+        let api = camel_case(&format!("{group}.{}", resource.version));
+        let scope = if path.contains("{namespace}") { "Namespaced" } else { "" };
+        for &verb in verbs {
+            let [method, action, word] = verb.names();
+            let collection = if verb == Verb::DeleteCollection { "Collection" } else { "" };
+            let mut operation = self.operation(verb, object);
+            operation["operationId"] = format!("{word}{api}{collection}{scope}{}{id_suffix}", self.kind.name).into();
+            operation["x-kubernetes-action"] = action.into();
+            operation[GVK] = object.gvk.clone();
+            item[method] = operation;
+        }
+        self.written.push((path, item));
+    }
+
+    fn operation(&mut self, verb: Verb, object: &Typed) -> Value {
+        let mut meta = |name: &str| self.definitions.builtin(&format!("{META}.{name}"));
+        let (body, answer) = match verb {
+            Verb::Get => (None, object.reference.clone()),
+            Verb::List => (None, self.types.list.reference.clone()),
+            Verb::Create | Verb::Replace => (Some(object.reference.clone()), object.reference.clone()),
+            Verb::Patch => (Some(meta("Patch")), object.reference.clone()),
+            Verb::Delete if self.kind.returns_deleted => (Some(meta("DeleteOptions")), object.reference.clone()),
+            Verb::Delete | Verb::DeleteCollection => (Some(meta("DeleteOptions")), meta("Status")),
+        };
+        let takes = match verb {
+            Verb::Patch => &PATCH_TYPES[..PATCH_TYPES.len() - usize::from(self.kind.custom)],
+            _ => ENCODINGS,
+        };
+        let required = !matches!(verb, Verb::Delete | Verb::DeleteCollection);
+        let (code, description) = if verb == Verb::Create { ("201", "Created") } else { ("200", "OK") };
+        let mut parameters: Vec<Value> = verb.options().iter().map(|name| self.parameter(name, "query")).collect();
+        let mut operation = json!({"responses": {code: {"description": description}}});
+        match self.definitions.dialect {
+            Dialect::V2 => {
+                operation["responses"][code]["schema"] = answer;
+                operation["produces"] = ENCODINGS.into();
+                if let Some(body) = body {
+                    operation["consumes"] = takes.into();
+                    parameters.push(json!({"name": "body", "in": "body", "required": required, "schema": body}));
+                }
+            }
+            Dialect::V3 => {
+                operation["responses"][code]["content"] = content(ENCODINGS, &answer);
+                if let Some(body) = body {
+                    operation["requestBody"] = json!({"required": required, "content": content(takes, &body)});
+                }
+            }
+        }
+        operation["parameters"] = parameters.into();
+        operation
+    }
+
+    fn parameter(&self, name: &str, place: &str) -> Value {
+        let kind = match name {
+            "force" | "orphanDependents" => "boolean",
+            "gracePeriodSeconds" | "limit" | "timeoutSeconds" => "integer",
+            _ if WATCH_OPTIONS.contains(&name) => "boolean",
+            _ => "string",
+        };
+        let mut parameter = json!({"name": name, "in": place, "required": place == "path"});
+        match self.definitions.dialect {
+            Dialect::V2 => parameter["type"] = kind.into(),
+            Dialect::V3 => parameter["schema"]["type"] = kind.into(),
+        }
+        parameter
+    }
+}
+
+fn content(media_types: &[&str], schema: &Value) -> Value {
+    media_types.iter().map(|media_type| (*media_type, json!({"schema": schema}))).collect()
+}
+
+fn camel_case(name: &str) -> String {
+    let words = name.split(['.', '-']).filter_map(|word| word.split_at_checked(1));
+    words.map(|(first, rest)| first.to_uppercase() + rest).collect()
+}
