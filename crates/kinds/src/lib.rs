@@ -12,6 +12,7 @@ pub use kind::{Kind, Scale, Subresource};
 pub use strategy::{Column, Part, Strategy, Write};
 pub use toolkit::column::age;
 pub use toolkit::metadata::validate_metadata;
+pub use toolkit::{At, Json, causes};
 
 /// Every built-in kind that is stored, in the order of discovery.
 pub fn builtin() -> Vec<Kind> {

@@ -10,7 +10,7 @@ mod row;
 mod rules;
 pub(crate) mod syntax;
 
-pub(crate) use cursor::{At, causes};
+pub use cursor::{At, causes};
 pub(crate) use defaults::Defaults;
-pub(crate) use json::Json;
+pub use json::Json;
 pub(crate) use row::{Group, Rechecks, Row, STATUS};

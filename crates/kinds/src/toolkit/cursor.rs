@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Json;
 
 /// Runs a check on an object, and returns the faults that it reported.
-pub(crate) fn causes(object: &Value, check: impl FnOnce(At)) -> Vec<Cause> {
+pub fn causes(object: &Value, check: impl FnOnce(At)) -> Vec<Cause> {
     let report = Report { steps: RefCell::new(Vec::with_capacity(512)), causes: RefCell::default() };
     check(At { value: object, step: None, report: &report });
     report.causes.take()
@@ -29,7 +29,7 @@ enum Step<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct At<'a> {
+pub struct At<'a> {
     /// Null if the field is absent.
     pub value: &'a Value,
     step: Option<usize>,
@@ -44,86 +44,86 @@ impl<'a> At<'a> {
     }
 
     /// Goes down a dotted path.
-    pub(crate) fn field(self, path: &'a str) -> Self {
+    pub fn field(self, path: &'a str) -> Self {
         self.step(Step::Field(path), self.value.at(path))
     }
 
     /// The field, if it is present.
-    pub(crate) fn given(self, path: &'a str) -> Option<Self> {
+    pub fn given(self, path: &'a str) -> Option<Self> {
         self.value.has(path).then(|| self.field(path))
     }
 
     /// Checks the field, if it is present.
-    pub(crate) fn when(self, path: &'a str, check: impl FnOnce(Self)) {
+    pub fn when(self, path: &'a str, check: impl FnOnce(Self)) {
         if let Some(field) = self.given(path) {
             check(field);
         }
     }
 
-    pub(crate) fn index(self, index: usize) -> Self {
+    pub fn index(self, index: usize) -> Self {
         self.step(Step::Index(index), &self.value[index])
     }
 
-    pub(crate) fn key(self, key: &'a str) -> Self {
+    pub fn key(self, key: &'a str) -> Self {
         self.step(Step::Key(key), &self.value[key])
     }
 
     /// The items of the list at `path`. The empty path is this place.
-    pub(crate) fn each(self, path: &'a str) -> impl Iterator<Item = Self> {
+    pub fn each(self, path: &'a str) -> impl Iterator<Item = Self> {
         let list = self.field(path);
         (0..list.len()).map(move |index| list.index(index))
     }
 
-    pub(crate) fn items(self) -> impl Iterator<Item = Self> {
+    pub fn items(self) -> impl Iterator<Item = Self> {
         self.each("")
     }
 
     /// The entries of this map, each at `[key]`.
-    pub(crate) fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
+    pub fn entries(self) -> impl Iterator<Item = (&'a str, Self)> {
         self.value.map("").map(move |(key, value)| (key, self.step(Step::Key(key), value)))
     }
 
     /// This value, reported under another place's path. Kubernetes often names a parent, or misspells a field.
-    pub(crate) fn reported_at(self, place: Self) -> Self {
+    pub fn reported_at(self, place: Self) -> Self {
         Self { value: self.value, ..place }
     }
 
     /// The field at `path`, reported under the name `shown`.
-    pub(crate) fn field_as(self, path: &str, shown: &'a str) -> Self {
+    pub fn field_as(self, path: &str, shown: &'a str) -> Self {
         self.step(Step::Field(shown), self.value.at(path))
     }
 
     /// This value, with a path that starts afresh at `shown`.
-    pub(crate) fn rooted(self, shown: &'a str) -> Self {
+    pub fn rooted(self, shown: &'a str) -> Self {
         Self { step: None, ..self }.field_as("", shown)
     }
 
-    pub(crate) fn report(self, cause: Cause) {
+    pub fn report(self, cause: Cause) {
         self.report.causes.borrow_mut().push(cause);
     }
 
     /// Runs a check, and says whether it reported nothing.
-    pub(crate) fn passes(self, check: impl FnOnce(Self)) -> bool {
+    pub fn passes(self, check: impl FnOnce(Self)) -> bool {
         let before = self.report.causes.borrow().len();
         check(self);
         self.report.causes.borrow().len() == before
     }
 
-    pub(crate) fn is_set(self) -> bool {
+    pub fn is_set(self) -> bool {
         !self.value.is_null()
     }
 
-    pub(crate) fn has(self, path: &str) -> bool {
+    pub fn has(self, path: &str) -> bool {
         self.value.has(path)
     }
 
     /// Absent, or an empty string, list or map.
-    pub(crate) fn is_empty(self) -> bool {
+    pub fn is_empty(self) -> bool {
         self.len() == 0 && !self.value.is_number() && !self.value.is_boolean()
     }
 
     /// The length of a list, map or string.
-    pub(crate) fn len(self) -> usize {
+    pub fn len(self) -> usize {
         match self.value {
             Value::Array(items) => items.len(),
             Value::Object(entries) => entries.len(),
@@ -131,15 +131,15 @@ impl<'a> At<'a> {
         }
     }
 
-    pub(crate) fn text(self) -> &'a str {
+    pub fn text(self) -> &'a str {
         self.value.text("")
     }
 
-    pub(crate) fn int(self) -> i64 {
+    pub fn int(self) -> i64 {
         self.value.int("")
     }
 
-    pub(crate) fn flag(self) -> bool {
+    pub fn flag(self) -> bool {
         self.value.flag("")
     }
 }

@@ -3,7 +3,7 @@
 use coracle_api::{Quantity, Time};
 use serde_json::Value;
 
-pub(crate) trait Json {
+pub trait Json {
     /// Null if absent. The empty path is the value itself.
     fn at(&self, path: &str) -> &Value;
 

@@ -13,149 +13,149 @@ use serde_json::Value;
 use super::{At, Json};
 
 impl<'a> At<'a> {
-    pub(crate) fn invalid(self, detail: &str) {
+    pub fn invalid(self, detail: &str) {
         self.report(Cause::invalid(self, self.value, detail));
     }
 
-    pub(crate) fn missing(self, detail: &str) {
+    pub fn missing(self, detail: &str) {
         self.report(Cause::required(self, detail));
     }
 
-    pub(crate) fn forbidden(self, detail: &str) {
+    pub fn forbidden(self, detail: &str) {
         self.report(Cause::forbidden(self, detail));
     }
 
-    pub(crate) fn duplicate(self) {
+    pub fn duplicate(self) {
         self.report(Cause::duplicate(self, self.value));
     }
 
-    pub(crate) fn not_found(self) {
+    pub fn not_found(self) {
         self.report(Cause::not_found(self, self.value));
     }
 
-    pub(crate) fn unsupported(self, supported: &[&str]) {
+    pub fn unsupported(self, supported: &[&str]) {
         self.report(Cause::not_supported(self, self.text(), supported));
     }
 
     /// For `Row::warn`.
-    pub(crate) fn advise(self, advice: impl Into<String>) {
+    pub fn advise(self, advice: impl Into<String>) {
         self.report(Cause::new("", self, advice));
     }
 
-    pub(crate) fn invalid_if(self, broken: bool, detail: &str) {
+    pub fn invalid_if(self, broken: bool, detail: &str) {
         if broken {
             self.invalid(detail);
         }
     }
 
-    pub(crate) fn missing_if(self, broken: bool, detail: &str) {
+    pub fn missing_if(self, broken: bool, detail: &str) {
         if broken {
             self.missing(detail);
         }
     }
 
-    pub(crate) fn forbidden_if(self, broken: bool, detail: &str) {
+    pub fn forbidden_if(self, broken: bool, detail: &str) {
         if broken {
             self.forbidden(detail);
         }
     }
 
     /// Forbidden if present.
-    pub(crate) fn absent(self, detail: &str) {
+    pub fn absent(self, detail: &str) {
         self.forbidden_if(self.is_set(), detail);
     }
 
     /// This place, unless it is absent or empty.
-    pub(crate) fn nonempty(self) -> Option<Self> {
+    pub fn nonempty(self) -> Option<Self> {
         (!self.is_empty()).then_some(self)
     }
 
     /// Like `nonempty`, and reports what is not.
-    pub(crate) fn required(self) -> Option<Self> {
+    pub fn required(self) -> Option<Self> {
         self.missing_if(self.is_empty(), "");
         self.nonempty()
     }
 
     /// Each of these fields must not be empty.
-    pub(crate) fn requires(self, fields: &[&'a str]) {
+    pub fn requires(self, fields: &[&'a str]) {
         for field in fields {
             self.field(field).required();
         }
     }
 
     /// One fault for each rule that the text breaks.
-    pub(crate) fn syntax(self, check: Check) {
+    pub fn syntax(self, check: Check) {
         self.syntax_of(self.text(), check);
     }
 
     /// The same for other text, such as a key, that is reported here.
-    pub(crate) fn syntax_of(self, text: &str, check: Check) {
+    pub fn syntax_of(self, text: &str, check: Check) {
         for fault in check(text) {
             self.report(Cause::invalid(self, text, &fault));
         }
     }
 
     /// Required, and well formed.
-    pub(crate) fn needs(self, check: Check) {
+    pub fn needs(self, check: Check) {
         self.missing_if(self.is_empty(), "");
         self.may_be(check);
     }
 
     /// Empty, or well formed.
-    pub(crate) fn may_be(self, check: Check) {
+    pub fn may_be(self, check: Check) {
         if !self.is_empty() {
             self.syntax(check);
         }
     }
 
-    pub(crate) fn one_of(self, supported: &[&str]) {
+    pub fn one_of(self, supported: &[&str]) {
         if !supported.contains(&self.text()) {
             self.unsupported(supported);
         }
     }
 
     /// Absent, or one of these.
-    pub(crate) fn maybe_one_of(self, supported: &[&str]) {
+    pub fn maybe_one_of(self, supported: &[&str]) {
         if self.is_set() {
             self.one_of(supported);
         }
     }
 
     /// Required, and one of these.
-    pub(crate) fn needs_one_of(self, supported: &[&str]) {
+    pub fn needs_one_of(self, supported: &[&str]) {
         if self.required().is_some() {
             self.one_of(supported);
         }
     }
 
     /// For a number or a quantity.
-    pub(crate) fn non_negative(self) {
+    pub fn non_negative(self) {
         self.invalid_if(self.int() < 0 || self.text().starts_with('-'), "must be greater than or equal to 0");
     }
 
     /// For a number or a quantity.
-    pub(crate) fn positive(self) {
+    pub fn positive(self) {
         let amount = self.value.quantity("");
         self.invalid_if(self.int() <= 0 && (amount.is_zero() || amount.is_negative()), "must be greater than zero");
     }
 
-    pub(crate) fn within(self, range: RangeInclusive<i64>) {
+    pub fn within(self, range: RangeInclusive<i64>) {
         if !range.contains(&self.int()) {
             self.invalid(&format!("must be between {} and {}, inclusive", range.start(), range.end()));
         }
     }
 
-    pub(crate) fn port(self) {
+    pub fn port(self) {
         self.within(1..=65535);
     }
 
     /// A port's number or name.
-    pub(crate) fn port_or_name(self) {
+    pub fn port_or_name(self) {
         if self.value.is_string() { self.syntax(super::syntax::port_name) } else { self.port() }
     }
 
     /// A count that is not negative, or a text such as `25%`.
-    pub(crate) fn count_or_percent(self) {
+    pub fn count_or_percent(self) {
         if self.value.is_string() {
             self.invalid_if(self.percent().is_none(), "must be a whole number, or one followed by '%'");
         } else {
@@ -163,47 +163,47 @@ impl<'a> At<'a> {
         }
     }
 
-    pub(crate) fn at_most_100_percent(self) {
+    pub fn at_most_100_percent(self) {
         self.invalid_if(self.percent() > Some(100), "must not be greater than 100%");
     }
 
-    pub(crate) fn percent(self) -> Option<i64> {
+    pub fn percent(self) -> Option<i64> {
         let digits = self.text().strip_suffix('%')?;
         (!digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit())).then(|| digits.parse().unwrap_or(i64::MAX))
     }
 
-    pub(crate) fn max_bytes(self, most: usize) {
+    pub fn max_bytes(self, most: usize) {
         if self.len() > most {
             self.report(Cause::too_long(self, most));
         }
     }
 
-    pub(crate) fn max_items(self, most: usize) {
+    pub fn max_items(self, most: usize) {
         if self.len() > most {
             self.report(Cause::too_many(self, self.len(), most));
         }
     }
 
     /// A duplicate if `seen` already has the key.
-    pub(crate) fn unique_by<K: Eq + Hash>(self, key: K, seen: &mut HashSet<K>) {
+    pub fn unique_by<K: Eq + Hash>(self, key: K, seen: &mut HashSet<K>) {
         if !seen.insert(key) {
             self.duplicate();
         }
     }
 
-    pub(crate) fn unique(self, seen: &mut HashSet<&'a str>) {
+    pub fn unique(self, seen: &mut HashSet<&'a str>) {
         self.unique_by(self.text(), seen);
     }
 
     /// Each of these fields must be as it is in `old`, the former value of this place.
-    pub(crate) fn keeps(self, old: &Value, fields: &[&'a str]) {
+    pub fn keeps(self, old: &Value, fields: &[&'a str]) {
         for field in fields.iter().map(|path| (self.field(path), old.at(path))).filter(|(new, old)| new.value != *old) {
             self.report(Cause::immutable(field.0, field.0.value));
         }
     }
 
     /// The member of a union that is present. Each one after the first is forbidden.
-    pub(crate) fn choice(self, members: &[&'a str]) -> Option<(&'a str, Self)> {
+    pub fn choice(self, members: &[&'a str]) -> Option<(&'a str, Self)> {
         let mut present = members.iter().filter_map(|name| Some((*name, self.given(name)?)));
         let first = present.next()?;
         present.for_each(|(_, extra)| extra.forbidden(&format!("may not be given together with {}", first.0)));
@@ -211,7 +211,7 @@ impl<'a> At<'a> {
     }
 
     /// How many of these fields are present.
-    pub(crate) fn count(self, fields: &[&str]) -> usize {
+    pub fn count(self, fields: &[&str]) -> usize {
         fields.iter().filter(|field| self.has(field)).count()
     }
 }
