@@ -1,0 +1,85 @@
+//! Server-side apply.
+
+use coracle_api::{Reason, Result, Status};
+use coracle_schema::{Path, Schema};
+use serde_json::Value;
+
+use super::check::check;
+use super::combine::{overlay, prune};
+use super::compare::{Changes, claimed, same};
+use super::conflict::refuse_conflicts;
+use super::ledger::{Entry, Ledger, Operation, managed_fields, remove_managed_fields};
+use super::shape::Shape;
+use super::{Manager, blank, last_applied, normalise_if_builtin, record_update};
+
+/// Who owns the fields of an untracked object once someone applies to it.
+const BEFORE_FIRST_APPLY: &str = "before-first-apply";
+
+/// Merges a manager's whole intent into the object. The result has its `managedFields`, and still needs
+/// normalising and defaults.
+pub fn apply(schema: &Schema, live: Option<&Value>, applied: Value, manager: &Manager, force: bool) -> Result<Value> {
+    admit(schema, live, &applied, manager)?;
+    let shape = Shape::root(schema);
+    let mut old = live.cloned().unwrap_or_else(|| blank(schema));
+    let mut ledger = Ledger::from_stored(remove_managed_fields(&mut old).as_ref());
+    if ledger.entries.is_empty() && live.is_some() {
+        record_update(&mut ledger, schema, &blank(schema), &old, &Manager { name: BEFORE_FIRST_APPLY, ..*manager });
+    }
+    let by_kubectl = manager.name == last_applied::KUBECTL;
+    let to_record = (by_kubectl && last_applied::annotation(&old).is_some()).then(|| applied.clone());
+
+    let mut entry = Entry { fields: claimed(shape, &applied), ..Entry::of(manager, Operation::Apply) };
+    let previous = ledger.take(&entry);
+    let mut new = old.clone();
+    overlay(shape, &mut new, applied);
+    if let Some(previous) = &previous {
+        let mut owned = entry.fields.clone();
+        ledger.entries.iter().for_each(|other| owned.add(other.fields.clone()));
+        prune(shape, &mut new, &previous.fields, Some(&owned));
+    }
+    entry.fields.keep_ownable(manager.reset_fields);
+
+    let changes = Changes::between(schema, &old, &new, manager.reset_fields);
+    if !force {
+        let mut contested = changes.written.clone();
+        if by_kubectl {
+            contested.subtract(&last_applied::unchanged_fields(schema, &old));
+        }
+        refuse_conflicts(&ledger, &contested)?;
+    }
+    ledger.release(&changes);
+
+    let repeats = previous.as_ref().is_some_and(|previous| previous.fields == entry.fields);
+    entry.time = match same(&old, &new) || (repeats && same_once_normal(schema, &old, &new)) {
+        true => previous.and_then(|previous| previous.time),
+        false => Some(manager.now.to_string()),
+    };
+    ledger.entries.push(entry);
+    ledger.write_to(&mut new);
+    if let Some(applied) = to_record {
+        last_applied::record(&mut new, applied);
+    }
+    Ok(new)
+}
+
+fn admit(schema: &Schema, live: Option<&Value>, applied: &Value, manager: &Manager) -> Result<()> {
+    let (version, kind) = (&applied["apiVersion"], &applied["kind"]);
+    let kind_fits = kind.is_string() && live.and_then(|live| live.get("kind")).is_none_or(|live| live == kind);
+    if version != manager.api_version || !kind_fits {
+        let expected = manager.api_version;
+        return Err(Status::bad_request(format_args!(
+            "invalid object type: apiVersion {version} and kind {kind} are not those of this {expected} resource"
+        )));
+    }
+    if managed_fields(applied).is_some() {
+        return Err(Status::bad_request("metadata.managedFields must be nil"));
+    }
+    check(Shape::root(schema), applied, &Path::Root)
+        .map_err(|fault| Status::new(Reason::Unknown, format_args!("failed to create typed patch object: {fault}")))
+}
+
+fn same_once_normal(schema: &Schema, old: &Value, new: &Value) -> bool {
+    let mut new = new.clone();
+    normalise_if_builtin(schema, &mut new);
+    same(old, &new)
+}

@@ -1,0 +1,113 @@
+//! The paths that an object mentions, and those on which two objects differ.
+
+use std::collections::BTreeMap;
+
+use coracle_schema::{List, Schema};
+use serde_json::Value;
+
+use super::set::{Set, field_step};
+use super::shape::{Parts, Shape, fields_in, is_hollow, item_step, items_in};
+
+/// What applying this value claims. A struct that has content is claimed only through that content.
+pub(super) fn claimed(shape: Shape, value: &Value) -> Set {
+    let mut set = Set::default();
+    match shape.parts(value) {
+        Parts::None => set.member = true,
+        Parts::Fields => {
+            for (name, held) in fields_in(value) {
+                let shape = shape.field(name);
+                let mut child = claimed(shape, held);
+                child.member |= !shape.named || (is_hollow(held) && !held.is_array());
+                set.insert(|| field_step(name), child);
+            }
+        }
+        Parts::Items(list) => {
+            for (step, item) in items_in(value).iter().filter_map(|item| Some((item_step(list, item)?, item))) {
+                set.insert(|| step, Set { member: true, ..claimed(shape.inner(&list.items), item) });
+            }
+        }
+    }
+    set
+}
+
+#[derive(Default)]
+pub(super) struct Changes {
+    /// Added or altered.
+    pub(super) written: Set,
+    pub(super) removed: Set,
+}
+
+impl Changes {
+    pub(super) fn between(schema: &Schema, old: &Value, new: &Value, reset_fields: &[&[&str]]) -> Self {
+        let mut changes = Self::default();
+        changes.compare_fields(Shape::root(schema), old, new);
+        changes.written.keep_ownable(reset_fields);
+        changes.removed.keep_ownable(reset_fields);
+        changes
+    }
+
+    fn of(shape: Shape, old: Option<&Value>, new: Option<&Value>) -> Self {
+        let mut changes = Self::default();
+        if old.zip(new).is_some_and(|(old, new)| same(old, new)) {
+            return changes;
+        }
+        (changes.written.member, changes.removed.member) = (old.is_none(), new.is_none());
+        let (before, after) = (old.unwrap_or(&Value::Null), new.unwrap_or(&Value::Null));
+        match (shape.parts(before), shape.parts(after)) {
+            (Parts::Fields, _) | (_, Parts::Fields) => changes.compare_fields(shape, before, after),
+            (Parts::Items(list), _) | (_, Parts::Items(list)) => changes.compare_items(shape, list, before, after),
+            _ => {}
+        }
+        let is_whole = |value| matches!(shape.parts(value), Parts::None);
+        if old.is_some() && new.is_some() {
+            changes.written.member = is_whole(before) || is_whole(after) || (is_hollow(before) && is_hollow(after));
+        }
+        changes
+    }
+
+    fn compare_fields(&mut self, shape: Shape, old: &Value, new: &Value) {
+        for (name, held) in fields_in(new) {
+            self.insert(|| field_step(name), Self::of(shape.field(name), old.get(name), Some(held)));
+        }
+        for (name, held) in fields_in(old).filter(|(name, _)| new.get(name).is_none()) {
+            self.insert(|| field_step(name), Self::of(shape.field(name), Some(held), None));
+        }
+    }
+
+    fn compare_items(&mut self, shape: Shape, list: &List, old: &Value, new: &Value) {
+        let mut by_step: BTreeMap<String, [Vec<&Value>; 2]> = BTreeMap::new();
+        for (side, items) in [old, new].into_iter().enumerate() {
+            for (step, item) in items_in(items).iter().filter_map(|item| Some((item_step(list, item)?, item))) {
+                by_step.entry(step).or_default()[side].push(item);
+            }
+        }
+        for (step, [old, new]) in by_step.into_iter().filter(|(_, [old, new])| old != new) {
+            // Items that share a key have no parts, and are owned together.
+            let [only_old, only_new] = [&old, &new].map(|items| if let [only] = items[..] { Some(only) } else { None });
+            let mut changes = match (only_old, only_new) {
+                (None, None) => Self::default(),
+                _ => Self::of(shape.inner(&list.items), only_old, only_new),
+            };
+            changes.written.member |= new.len() > 1;
+            changes.removed.member |= old.len() > 1;
+            self.insert(|| step.clone(), changes);
+        }
+    }
+
+    fn insert(&mut self, step: impl Fn() -> String, child: Changes) {
+        self.written.insert(&step, child.written);
+        self.removed.insert(&step, child.removed);
+    }
+}
+
+/// Equality under which 1 is 1.0.
+pub(super) fn same(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
+        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && same(a.1, b.1))
+        }
+        _ => one == other,
+    }
+}

@@ -1,0 +1,38 @@
+//! The refusal of an apply that would change what others own.
+
+use coracle_api::{Cause, Details, Reason, Result, Status};
+
+use super::ledger::{Entry, Ledger, Operation};
+use super::set::Set;
+
+pub(super) fn refuse_conflicts(others: &Ledger, written: &Set) -> Result<()> {
+    let mut causes = Vec::new();
+    let mut summary = Vec::new();
+    for entry in &others.entries {
+        let (owner, mut paths) = (describe(entry), Vec::new());
+        written.intersection(&entry.fields).paths("", &mut paths);
+        if !paths.is_empty() {
+            summary.push(format!("conflicts with {owner}:\n- {}", paths.join("\n- ")));
+        }
+        causes.extend(
+            paths.iter().map(|path| Cause::new("FieldManagerConflict", path, format!("conflict with {owner}"))),
+        );
+    }
+    let message = match &causes[..] {
+        [] => return Ok(()),
+        [only] => format!("Apply failed with 1 conflict: {}: {}", only.message, only.field),
+        _ => format!("Apply failed with {} conflicts: {}", causes.len(), summary.join("\n")),
+    };
+    Err(Status::new(Reason::Conflict, message).with_details(Details { causes, ..Details::default() }))
+}
+
+fn describe(entry: &Entry) -> String {
+    let mut owner = format!("{:?}", entry.manager);
+    if !entry.subresource.is_empty() {
+        owner += &format!(" with subresource {:?}", entry.subresource);
+    }
+    if entry.operation == Operation::Update {
+        owner += &format!(" using {}", entry.api_version);
+    }
+    owner
+}

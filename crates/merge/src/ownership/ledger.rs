@@ -1,0 +1,178 @@
+//! `metadata.managedFields`, read and written.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+
+use super::Manager;
+use super::compare::Changes;
+use super::set::{Set, canonical_step};
+use super::shape::is_hollow;
+
+const MAX_UPDATERS: usize = 10;
+const OLDEST_UPDATERS: &str = "ancient-changes";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Operation {
+    Apply,
+    Update,
+}
+
+pub(super) struct Entry {
+    pub(super) manager: String,
+    pub(super) operation: Operation,
+    pub(super) api_version: String,
+    pub(super) subresource: String,
+    pub(super) time: Option<String>,
+    pub(super) fields: Set,
+}
+
+impl Entry {
+    pub(super) fn of(manager: &Manager, operation: Operation) -> Self {
+        Self {
+            manager: if manager.name.is_empty() { "unknown" } else { manager.name }.to_owned(),
+            operation,
+            api_version: manager.api_version.to_owned(),
+            subresource: manager.subresource.to_owned(),
+            time: None,
+            fields: Set::default(),
+        }
+    }
+
+    /// An applier has one entry whatever version it uses. An updater has one for each.
+    pub(super) fn identity(&self) -> (&str, Operation, &str, &str) {
+        let version = if self.operation == Operation::Update { &self.api_version } else { "" };
+        (&self.manager, self.operation, version, &self.subresource)
+    }
+
+    fn from_json(entry: &Value, spell: fn(&str) -> Option<String>) -> Option<Self> {
+        let text = |key: &str| entry[key].as_str().map(str::to_owned);
+        Some(Self {
+            operation: match (entry["operation"].as_str()?, entry["fieldsType"].as_str()?) {
+                ("Apply", "FieldsV1") => Operation::Apply,
+                ("Update", "FieldsV1") => Operation::Update,
+                _ => return None,
+            },
+            manager: text("manager").unwrap_or_default(),
+            api_version: text("apiVersion").filter(|version| !version.is_empty())?,
+            subresource: text("subresource").unwrap_or_default(),
+            time: text("time"),
+            fields: entry.get("fieldsV1").map_or(Some(Set::default()), |fields| Set::from_json(fields, spell))?,
+        })
+    }
+
+    fn into_json(self) -> Value {
+        let texts = [
+            ("apiVersion", self.api_version),
+            ("fieldsType", "FieldsV1".to_owned()),
+            ("manager", self.manager),
+            ("operation", if self.operation == Operation::Apply { "Apply" } else { "Update" }.to_owned()),
+            ("subresource", self.subresource),
+            ("time", self.time.unwrap_or_default()),
+        ];
+        let texts = texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (key, Value::from(text)));
+        texts.chain([("fieldsV1", self.fields.into_json())]).collect()
+    }
+}
+
+pub(super) fn managed_fields(object: &Value) -> Option<&Value> {
+    object.get("metadata")?.get("managedFields").filter(|list| !list.is_null())
+}
+
+pub(super) fn remove_managed_fields(object: &mut Value) -> Option<Value> {
+    object.get_mut("metadata")?.as_object_mut()?.remove("managedFields")
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) entries: Vec<Entry>,
+}
+
+impl Ledger {
+    pub(super) fn from_stored(list: Option<&Value>) -> Self {
+        let entries = list.and_then(Value::as_array).into_iter().flatten();
+        Self { entries: entries.filter_map(|entry| Entry::from_json(entry, |step| Some(step.to_owned()))).collect() }
+    }
+
+    /// A list of one empty entry clears the record. None if the list is unsound, and so to be ignored.
+    pub(super) fn from_client(list: &Value) -> Option<Self> {
+        let list = list.as_array()?;
+        if matches!(&list[..], [only] if is_hollow(only)) {
+            return Some(Self::default());
+        }
+        let mut entries: Vec<Entry> =
+            list.iter().rev().map(|entry| Entry::from_json(entry, canonical_step)).collect::<Option<_>>()?;
+        entries.sort_by(|one, other| one.identity().cmp(&other.identity()));
+        entries.dedup_by(|one, other| one.identity() == other.identity());
+        Some(Self { entries })
+    }
+
+    /// Removes and returns the entry with the same identity.
+    pub(super) fn take(&mut self, like: &Entry) -> Option<Entry> {
+        let index = self.entries.iter().position(|entry| entry.identity() == like.identity())?;
+        Some(self.entries.remove(index))
+    }
+
+    /// The entry with the same identity, which is `fresh` if there was none.
+    pub(super) fn entry(&mut self, fresh: Entry) -> &mut Entry {
+        let entry = self.take(&fresh).unwrap_or(fresh);
+        self.entries.push_mut(entry)
+    }
+
+    /// Takes the changed paths from their owners.
+    pub(super) fn release(&mut self, changes: &Changes) {
+        self.entries.retain_mut(|entry| {
+            entry.fields.subtract(&changes.written);
+            entry.fields.subtract(&changes.removed);
+            !entry.fields.is_empty()
+        });
+    }
+
+    /// Folds the oldest updaters together, version by version, until few enough are left.
+    pub(super) fn cap_updaters(&mut self) {
+        let updaters = self.entries.iter().filter(|entry| entry.operation == Operation::Update).count();
+        let mut excess = updaters.saturating_sub(MAX_UPDATERS);
+        if excess == 0 {
+            return;
+        }
+        self.sort();
+        self.entries.sort_by_key(|entry| entry.manager != OLDEST_UPDATERS);
+        let mut oldest: HashMap<String, Entry> = HashMap::new();
+        for entry in std::mem::take(&mut self.entries) {
+            if excess == 0 || entry.operation == Operation::Apply {
+                self.entries.push(entry);
+            } else if let Some(folded) = oldest.get_mut(&entry.api_version) {
+                (folded.manager, folded.subresource) = (OLDEST_UPDATERS.to_owned(), String::new());
+                folded.time = entry.time;
+                folded.fields.add(entry.fields);
+                excess -= 1;
+            } else {
+                oldest.insert(entry.api_version.clone(), entry);
+            }
+        }
+        self.entries.extend(oldest.into_values());
+    }
+
+    fn sort(&mut self) {
+        self.entries.sort_by(|a, b| (a.operation, &a.time, a.identity()).cmp(&(b.operation, &b.time, b.identity())));
+    }
+
+    /// Null if nobody owns anything.
+    pub(super) fn into_json(mut self) -> Value {
+        self.entries.retain(|entry| !entry.fields.is_empty());
+        self.sort();
+        if self.entries.is_empty() { Value::Null } else { self.entries.into_iter().map(Entry::into_json).collect() }
+    }
+
+    pub(super) fn write_to(self, object: &mut Value) {
+        match (self.into_json(), object.as_object_mut()) {
+            (Value::Null, _) | (_, None) => drop(remove_managed_fields(object)),
+            (list, Some(entries)) => {
+                let metadata: Option<&mut Map<_, _>> = entries.entry("metadata").or_insert(json!({})).as_object_mut();
+                if let Some(metadata) = metadata {
+                    metadata.insert("managedFields".to_owned(), list);
+                }
+            }
+        }
+    }
+}

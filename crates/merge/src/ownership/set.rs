@@ -1,0 +1,139 @@
+//! A set of paths within an object, which `fieldsV1` writes out.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+/// What the server sets, and so nobody owns.
+const UNOWNED_METADATA: [&str; 8] =
+    ["name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields"];
+
+/// A tree of steps: `f:name` for a field, `k:{"key":1}` for a list's item by key, `v:1` for one by value.
+/// No child is empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Set {
+    /// The path that leads here is itself in the set.
+    pub(super) member: bool,
+    pub(super) children: BTreeMap<String, Set>,
+}
+
+pub(super) fn field_step(name: &str) -> String {
+    ["f:", name].concat()
+}
+
+impl Set {
+    pub(super) const LEAF: Set = Set { member: true, children: BTreeMap::new() };
+
+    pub(super) fn of_path(names: &[&str]) -> Self {
+        names
+            .iter()
+            .rfold(Self::LEAF, |inner, name| Self { member: false, children: [(field_step(name), inner)].into() })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        !self.member && self.children.is_empty()
+    }
+
+    pub(super) fn insert(&mut self, step: impl FnOnce() -> String, child: Set) {
+        if !child.is_empty() {
+            self.children.entry(step()).or_default().add(child);
+        }
+    }
+
+    pub(super) fn add(&mut self, other: Set) {
+        self.member |= other.member;
+        if self.children.is_empty() {
+            self.children = other.children;
+        } else {
+            other.children.into_iter().for_each(|(step, child)| self.insert(|| step, child));
+        }
+    }
+
+    pub(super) fn subtract(&mut self, other: &Set) {
+        self.member &= !other.member;
+        self.children.retain(|step, child| {
+            if let Some(other) = other.children.get(step) {
+                child.subtract(other);
+            }
+            !child.is_empty()
+        });
+    }
+
+    pub(super) fn intersection(&self, other: &Set) -> Set {
+        let mut shared = Set { member: self.member && other.member, ..Set::default() };
+        for (step, child) in &self.children {
+            if let Some(other) = other.children.get(step) {
+                shared.insert(|| step.clone(), child.intersection(other));
+            }
+        }
+        shared
+    }
+
+    /// Removes a path and everything below it.
+    pub(super) fn cut(&mut self, names: &[&str]) {
+        let Some((first, rest)) = names.split_first() else { return *self = Set::default() };
+        let step = field_step(first);
+        if let Some(child) = self.children.get_mut(&step) {
+            child.cut(rest);
+            if child.is_empty() {
+                self.children.remove(&step);
+            }
+        }
+    }
+
+    /// Removes what no manager may own, and what this route does not write.
+    pub(super) fn keep_ownable(&mut self, reset_fields: &[&[&str]]) {
+        self.member = false;
+        self.subtract(&Set::of_path(&["metadata"]));
+        self.cut(&["apiVersion"]);
+        self.cut(&["kind"]);
+        UNOWNED_METADATA.iter().for_each(|name| self.cut(&["metadata", name]));
+        reset_fields.iter().for_each(|path| self.cut(path));
+    }
+
+    /// Reads `fieldsV1`, with each step spelt as `spell` says. None if that refuses one, or a node is not an object.
+    pub(super) fn from_json(value: &Value, spell: fn(&str) -> Option<String>) -> Option<Self> {
+        let mut set = Set::default();
+        for (step, held) in value.as_object()? {
+            if step == "." {
+                set.member = true;
+            } else {
+                let mut child = Self::from_json(held, spell)?;
+                child.member |= child.children.is_empty();
+                set.children.insert(spell(step)?, child);
+            }
+        }
+        Some(set)
+    }
+
+    pub(super) fn into_json(self) -> Value {
+        let itself = (self.member && !self.children.is_empty()).then(|| (".".to_owned(), Map::new().into()));
+        itself.into_iter().chain(self.children.into_iter().map(|(step, child)| (step, child.into_json()))).collect()
+    }
+
+    /// Each path as Kubernetes shows it, in its order: `.spec.ports[port=80,protocol="TCP"].name`.
+    pub(super) fn paths(&self, prefix: &str, paths: &mut Vec<String>) {
+        let path = |step: &str| format!("{prefix}{}", shown(step));
+        paths.extend(self.children.iter().filter(|(_, child)| child.member).map(|(step, _)| path(step)));
+        self.children.iter().for_each(|(step, child)| child.paths(&path(step), paths));
+    }
+}
+
+/// The one spelling of a step that a client wrote.
+pub(super) fn canonical_step(step: &str) -> Option<String> {
+    match step.split_once(':')? {
+        (kind @ ("k" | "v" | "i"), json) => Some(format!("{kind}:{}", serde_json::from_str::<Value>(json).ok()?)),
+        _ => Some(step.to_owned()),
+    }
+}
+
+pub(super) fn shown(step: &str) -> String {
+    match step.split_once(':').unwrap_or_default() {
+        ("k", json) => {
+            let keys: Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
+            format!("[{}]", keys.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(","))
+        }
+        ("v", json) => format!("[={json}]"),
+        (_, name) => format!(".{name}"),
+    }
+}

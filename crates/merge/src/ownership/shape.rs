@@ -1,0 +1,84 @@
+//! The schema as ownership sees it: which values have parts with owners of their own.
+
+use coracle_schema::{Identity, List, Schema, builtin};
+use serde_json::{Map, Value};
+
+/// Anything deeper is owned whole, so that an object can still be parsed with its `managedFields` inside it.
+const MAX_OWNED_DEPTH: usize = 100;
+
+#[derive(Clone, Copy)]
+pub(super) struct Shape<'a> {
+    pub(super) schema: &'a Schema,
+    /// The schema names this field, as opposed to its being a map's key or a list's item.
+    pub(super) named: bool,
+    atomic: bool,
+    depth: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Parts<'a> {
+    None,
+    Fields,
+    Items(&'a List),
+}
+
+impl<'a> Shape<'a> {
+    pub(super) fn root(schema: &'a Schema) -> Self {
+        Self { schema, named: false, atomic: false, depth: 0 }
+    }
+
+    /// Where the schema says nothing, an object has parts and a list has none.
+    pub(super) fn parts(self, value: &Value) -> Parts<'a> {
+        match (self.schema, value) {
+            _ if self.atomic || self.depth >= MAX_OWNED_DEPTH => Parts::None,
+            (Schema::Any(None), Value::Object(_)) => Parts::Fields,
+            (Schema::Struct(structure), Value::Object(_) | Value::Null) if !structure.atomic => Parts::Fields,
+            (Schema::Map(map), Value::Object(_) | Value::Null) if !map.atomic => Parts::Fields,
+            (Schema::List(list), Value::Array(_) | Value::Null) if !matches!(list.identity, Identity::Atomic) => {
+                Parts::Items(list)
+            }
+            _ => Parts::None,
+        }
+    }
+
+    pub(super) fn declares(self, name: &str) -> bool {
+        !matches!(self.schema, Schema::Struct(structure) if !structure.open)
+            || self.field(name).named
+            || (self.depth == 0 && matches!(name, "apiVersion" | "kind"))
+    }
+
+    pub(super) fn field(self, name: &str) -> Self {
+        match (self.schema, self.schema.field(name)) {
+            _ if self.depth == 0 && name == "metadata" => Self { named: true, ..self.inner(builtin::object_meta()) },
+            (_, Some(field)) => Self { named: true, atomic: field.atomic, ..self.inner(&field.schema) },
+            (Schema::Map(map), _) => self.inner(&map.values),
+            _ => self.inner(&Schema::Any(None)),
+        }
+    }
+
+    pub(super) fn inner(self, schema: &'a Schema) -> Self {
+        Self { depth: self.depth + 1, ..Self::root(schema) }
+    }
+}
+
+/// The step that leads to an item. A key that the item lacks takes its default. None if that leaves no key.
+pub(super) fn item_step(list: &List, item: &Value) -> Option<String> {
+    let Identity::Keys(names) = &list.identity else { return (!item.is_null()).then(|| format!("v:{item}")) };
+    let entries = item.as_object()?;
+    let key = |name: &str| entries.get(name).cloned().or_else(|| list.items.field(name)?.default());
+    let keys: Map<String, Value> = names.iter().filter_map(|name| Some((name.to_string(), key(name)?))).collect();
+    (!keys.is_empty()).then(|| format!("k:{}", Value::Object(keys)))
+}
+
+pub(super) fn fields_in(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}
+
+pub(super) fn items_in(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Null or an empty collection.
+pub(super) fn is_hollow(value: &Value) -> bool {
+    value.is_null() || value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(Map::is_empty)
+}
