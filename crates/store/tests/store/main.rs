@@ -1,0 +1,77 @@
+//! The store as its users see it.
+#![allow(clippy::unwrap_used)]
+
+mod commits;
+mod crashes;
+mod damage;
+mod model;
+mod restarts;
+mod watches;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use coracle_api::{ObjectKey, Revision};
+use coracle_store::{Change, Config, Content, OpenError, Record, Store, Summary, Write};
+
+const PODS: &str = "pods";
+
+/// A body reads `app,node,anything else`.
+fn summarise(_collection: &str, body: &[u8]) -> Summary {
+    let mut words = body.split(|byte| *byte == b',').map(|word| String::from_utf8_lossy(word).into_owned());
+    let (app, node) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    Summary { uid: String::new(), labels: [("app".into(), app)].into(), fields: vec![("spec.nodeName".into(), node)] }
+}
+
+fn try_open(dir: &Path) -> Result<Store, OpenError> {
+    Store::open(dir, Config::default(), &summarise)
+}
+
+fn open(dir: &Path) -> Store {
+    try_open(dir).unwrap()
+}
+
+fn key(name: &str) -> ObjectKey {
+    ObjectKey::new("default", name)
+}
+
+fn put(body: impl Into<Vec<u8>>) -> Change {
+    let body = body.into();
+    Change::Put(Content { summary: summarise(PODS, &body), body: body.into() })
+}
+
+fn pod(name: &str, expect: Option<Revision>, change: Change) -> Write {
+    Write { collection: PODS.into(), key: key(name), expect, change }
+}
+
+/// Applies the change to whatever version is there.
+async fn set(store: &Store, name: &str, change: Change) -> Arc<Record> {
+    let expect = store.get(PODS, &key(name)).map(|record| record.revision);
+    store.commit(pod(name, expect, change)).await.unwrap()
+}
+
+/// Every file under `dir`, by its path from there.
+fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut found = BTreeMap::new();
+    for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
+        let name = PathBuf::from(entry.file_name());
+        if entry.path().is_dir() {
+            found.extend(files(&entry.path()).into_iter().map(|(path, bytes)| (name.join(path), bytes)));
+        } else {
+            found.insert(name, fs::read(entry.path()).unwrap());
+        }
+    }
+    found
+}
+
+fn folder_of(files: &BTreeMap<PathBuf, Vec<u8>>) -> tempfile::TempDir {
+    let dir = tempfile::tempdir().unwrap();
+    for (path, bytes) in files {
+        let path = dir.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+    dir
+}

@@ -1,0 +1,82 @@
+//! What a folder holds once its store has been closed.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use coracle_api::{ObjectKey, Revision};
+use coracle_store::{Change, Filter, ReadError, Store, Write};
+use futures::future::try_join_all;
+
+use crate::{PODS, files, folder_of, key, open, pod, put, set};
+
+#[tokio::test]
+async fn a_watch_resumes_after_a_restart_unless_it_missed_a_change() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path());
+    set(&store, "a", put("x")).await;
+    set(&store, "a", Change::Delete).await;
+    store.commit(Write { collection: "nodes".into(), ..pod("n", None, put("x")) }).await.unwrap();
+    drop(store);
+
+    let store = open(dir.path());
+    let watch = |after| store.watch(PODS, Filter::default(), Revision(after));
+    assert_eq!(watch(2).err(), Some(ReadError::Expired { oldest: Revision(3) }));
+    set(&store, "b", put("x")).await;
+    assert_eq!(watch(3).unwrap().next().await.unwrap().record.revision, Revision(5));
+}
+
+#[tokio::test]
+async fn large_values_survive_and_stay_out_of_the_files_that_sled_never_syncs() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path());
+    for (name, length) in [("a", 1 << 20), ("b", 3 << 20), ("c", 0), ("a", 1 << 19), ("d", 1 << 20)] {
+        set(&store, name, put(format!(",,{}", name.repeat(length)))).await;
+    }
+    set(&store, "b", Change::Delete).await;
+    store.close().await;
+
+    assert_eq!(fs::read_dir(dir.path().join("sled/blobs")).unwrap().count(), 0);
+    assert!(open(dir.path()).all(PODS, None) == store.all(PODS, None));
+}
+
+#[tokio::test]
+async fn thousands_of_objects_come_back_each_with_its_own_summary() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path());
+    let writes = (0..5000).map(|number| store.commit(pod(&number.to_string(), None, put(format!("web,n{number}")))));
+    try_join_all(writes).await.unwrap();
+    store.close().await;
+    assert!(open(dir.path()).all(PODS, None) == store.all(PODS, None));
+}
+
+#[tokio::test]
+async fn everything_is_for_the_owner_alone() {
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("new/store");
+    for name in ["created", "reopened"] {
+        set(&open(&dir), name, put("x")).await;
+        for path in files(&dir).into_keys().chain(["".into(), "sled".into()]) {
+            assert_eq!(fs::metadata(dir.join(&path)).unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+        }
+    }
+}
+
+/// `tests/format-1` was written by the first release and is never regenerated.
+#[tokio::test]
+async fn a_folder_of_format_1_opens_and_takes_writes() {
+    let dir = folder_of(&files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1")));
+    let store = open(dir.path());
+    let found =
+        |store: &Store, collection, key| store.get(collection, &key).map(|it| (it.revision.0, it.body.to_vec()));
+
+    assert_eq!(store.revision(), Revision(7));
+    assert_eq!(found(&store, "nodes", ObjectKey::cluster("node01")), Some((2, b"ready".into())));
+    assert_eq!(found(&store, PODS, key("updated")), Some((4, b"web,node01".into())));
+    assert_eq!(found(&store, PODS, key("split")), Some((5, b"0123456789".repeat(500))));
+    assert_eq!((found(&store, PODS, key("deleted")), store.changed_at(PODS)), (None, Revision(7)));
+
+    set(&store, "split", Change::Delete).await;
+    drop(store);
+    assert_eq!(open(dir.path()).all(PODS, None).len(), 1);
+}
