@@ -9,6 +9,7 @@ use serde_json::Value;
 
 const MAX_OPERATIONS: usize = 10_000;
 const MAX_COPIED_BYTES: usize = 3 << 20;
+const MAX_SUNK_BYTES: usize = 12 << 20;
 
 /// After an error the object is partly patched.
 pub fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
@@ -19,7 +20,7 @@ pub fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
         let message = format!("a JSON patch may have {MAX_OPERATIONS} operations, and this has {}", operations.len());
         return Err(Status::new(Reason::RequestEntityTooLarge, format_args!("Request entity too large: {message}")));
     }
-    let mut patcher = Patcher { object, copied_bytes: 0 };
+    let mut patcher = Patcher { object, copied_bytes: 0, sunk_bytes: 0 };
     for (index, operation) in operations.into_iter().enumerate() {
         let subject = format!("operation {index} of the patch ({} {})", operation.op, operation.path);
         patcher.run(operation).map_err(|problem| rejected(format_args!("{subject} failed: {problem}")))?;
@@ -65,6 +66,19 @@ struct Operation {
 #[derive(Default, Deserialize)]
 struct Text(Option<String>);
 
+impl Text {
+    fn steps(&self) -> usize {
+        self.0.as_deref().map_or(0, |text| text.matches('/').count())
+    }
+
+    fn check_depth(&self, value: &Value) -> Result<(), String> {
+        if self.steps() + depth(value) > MAX_DEPTH {
+            return Err(format!("exceeded max depth: lists and objects may nest {MAX_DEPTH} deep"));
+        }
+        Ok(())
+    }
+}
+
 impl std::fmt::Display for Text {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.0.as_deref().unwrap_or("without a path"))
@@ -88,6 +102,7 @@ impl<'a> Place<'a> {
 struct Patcher<'a> {
     object: &'a mut Value,
     copied_bytes: usize,
+    sunk_bytes: usize,
 }
 
 impl Patcher<'_> {
@@ -95,7 +110,16 @@ impl Patcher<'_> {
         match op.as_str() {
             "add" => self.add(&path, value),
             "remove" => self.remove(&path).map(drop),
-            "move" => self.remove(&from).and_then(|moved| self.add(&path, moved)),
+            "move" if path.steps() <= from.steps() => self.remove(&from).and_then(|moved| self.insert(&path, moved)),
+            "move" => {
+                let moved = self.remove(&from)?;
+                // Measuring the depth of a large value again and again must not take for ever.
+                self.sunk_bytes += moved.to_string().len();
+                if self.sunk_bytes > MAX_SUNK_BYTES {
+                    return Err(format!("moves may take {MAX_SUNK_BYTES} bytes deeper in all"));
+                }
+                self.add(&path, moved)
+            }
             "copy" => {
                 let copy = self.locate(&from, false)?.read()?.clone();
                 self.copied_bytes += copy.to_string().len();
@@ -106,9 +130,9 @@ impl Patcher<'_> {
             }
             "replace" => match self.locate(&path, false)? {
                 Place { value: None, in_list: false, .. } => self.add(&path, value),
-                Place { path, .. } => {
-                    self.make_room(&path, &value)?;
-                    self.strictly(PatchOperation::Replace(ReplaceOperation { path, value }))
+                Place { path: strict, .. } => {
+                    path.check_depth(&value)?;
+                    self.strictly(PatchOperation::Replace(ReplaceOperation { path: strict, value }))
                 }
             },
             "test" => match self.locate(&path, false)? {
@@ -120,11 +144,15 @@ impl Patcher<'_> {
     }
 
     fn add(&mut self, path: &Text, value: Value) -> Result<(), String> {
+        path.check_depth(&value)?;
+        self.insert(path, value)
+    }
+
+    fn insert(&mut self, path: &Text, value: Value) -> Result<(), String> {
         let path = self.locate(path, true)?.path;
         if path.is_root() {
             return Err("the whole object can only be replaced".to_owned());
         }
-        self.make_room(&path, &value)?;
         self.strictly(PatchOperation::Add(AddOperation { path, value }))
     }
 
@@ -132,13 +160,6 @@ impl Patcher<'_> {
         let path = self.locate(path, false)?.path;
         let removed = self.object.pointer_mut(path.as_str()).map(Value::take).unwrap_or_default();
         self.strictly(PatchOperation::Remove(RemoveOperation { path })).map(|()| removed)
-    }
-
-    fn make_room(&self, path: &PointerBuf, value: &Value) -> Result<(), String> {
-        if path.count() + depth(value) > MAX_DEPTH {
-            return Err(format!("exceeded max depth: lists and objects may nest {MAX_DEPTH} deep"));
-        }
-        Ok(())
     }
 
     fn strictly(&mut self, operation: PatchOperation) -> Result<(), String> {

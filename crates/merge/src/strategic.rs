@@ -75,7 +75,9 @@ fn merge_object(schema: &Schema, object: &mut Object, mut patch: Object) -> Resu
         }
     }
     for (name, unwanted) in deletions {
-        if let (Some(Value::Array(held)), Value::Array(unwanted)) = (object.get_mut(&name), unwanted) {
+        if unwanted.is_null() {
+            object.remove(&name);
+        } else if let (Some(Value::Array(held)), Value::Array(unwanted)) = (object.get_mut(&name), unwanted) {
             let unwanted: HashSet<Value> = unwanted.into_iter().collect();
             held.retain(|item| !unwanted.contains(item));
         }

@@ -1,6 +1,6 @@
 //! The schema as ownership sees it: which values have parts with owners of their own.
 
-use coracle_schema::{Identity, List, Schema, builtin};
+use coracle_schema::{Field, Identity, List, Scalar, Schema, builtin};
 use serde_json::{Map, Value};
 
 /// Anything deeper is owned whole, so that an object can still be parsed with its `managedFields` inside it.
@@ -65,9 +65,15 @@ impl<'a> Shape<'a> {
 pub(super) fn item_step(list: &List, item: &Value) -> Option<String> {
     let Identity::Keys(names) = &list.identity else { return (!item.is_null()).then(|| format!("v:{item}")) };
     let entries = item.as_object()?;
-    let key = |name: &str| entries.get(name).cloned().or_else(|| list.items.field(name)?.default());
+    let key = |name: &str| entries.get(name).cloned().or_else(|| default_key(list.items.field(name)?));
     let keys: Map<String, Value> = names.iter().filter_map(|name| Some((name.to_string(), key(name)?))).collect();
     (!keys.is_empty()).then(|| format!("k:{}", Value::Object(keys)))
+}
+
+/// A built-in type's string key that is left out is the empty string.
+fn default_key(field: &Field) -> Option<Value> {
+    let is_text = field.protobuf.is_some() && !field.pointer && matches!(*field.schema, Schema::Scalar(Scalar::String));
+    field.default().or(is_text.then(|| "".into()))
 }
 
 pub(super) fn fields_in(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
