@@ -1,1 +1,8 @@
-//! A whole Coracle cluster in one process.
+//! A whole Coracle cluster in one process. The library is internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+mod cluster;
+mod config;
+
+pub use cluster::Cluster;
+pub use config::Config;

@@ -1,0 +1,126 @@
+//! Admission: the steps that may change or refuse a write, whatever its kind's own rules say.
+
+mod limit_range;
+mod namespace_lifecycle;
+mod node_taint;
+mod priority;
+mod service_account;
+mod tolerations;
+
+use clap::builder::PossibleValuesParser;
+use coracle_api::{ResourceId, Result, Status};
+use serde_json::Value;
+
+use crate::Config;
+use crate::metadata::Metadata;
+use crate::registry::{DeleteOptions, Registry, Request, WriteOptions};
+
+/// In the order in which they run, under the names that Kubernetes gives them.
+const STEPS: &[Step] = &[
+    namespace_lifecycle::STEP,
+    limit_range::STEP,
+    service_account::STEP,
+    node_taint::STEP,
+    priority::STEP,
+    tolerations::STEP,
+];
+
+struct Step {
+    name: &'static str,
+    /// Runs before the kind's validation, on creates and updates. It leaves the object normal and defaulted.
+    mutate: fn(&Registry, &Review, &mut Value) -> Result<()>,
+    /// Runs last, on the object as it will be stored. A deletion has none.
+    validate: fn(&Registry, &Review, Option<&Value>) -> Result<()>,
+}
+
+impl Step {
+    const NOTHING: Self = Self { name: "", mutate: |_, _, _| Ok(()), validate: |_, _, _| Ok(()) };
+}
+
+pub(crate) fn names() -> PossibleValuesParser {
+    PossibleValuesParser::new(STEPS.iter().map(|step| step.name))
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Operation<'a> {
+    Create(&'a WriteOptions),
+    Update(&'a WriteOptions),
+    Delete(&'a DeleteOptions),
+}
+
+/// The write that is being admitted, apart from its object.
+pub(crate) struct Review<'a> {
+    pub(crate) request: &'a Request,
+    pub(crate) operation: Operation<'a>,
+    pub(crate) old: Option<&'a Value>,
+}
+
+impl<'a> Review<'a> {
+    pub(crate) fn new(request: &'a Request, operation: Operation<'a>, old: Option<&'a Value>) -> Self {
+        Self { request, operation, old }
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        match self.operation {
+            Operation::Create(options) | Operation::Update(options) => options.dry_run,
+            Operation::Delete(options) => options.is_dry_run(),
+        }
+    }
+
+    fn namespace(&self) -> &str {
+        &self.request.key.namespace
+    }
+
+    /// Whether this is about an object of `resource` itself, and not one of its subresources.
+    fn is_of(&self, resource: &ResourceId) -> bool {
+        self.request.subresource.is_none() && self.request.resource() == resource
+    }
+
+    fn creates(&self, resource: &ResourceId) -> bool {
+        matches!(self.operation, Operation::Create(_)) && self.is_of(resource)
+    }
+
+    fn forbid(&self, object: &Value, why: impl std::fmt::Display) -> Status {
+        let name = if object.name().is_empty() { object.meta_text("generateName") } else { object.name() };
+        Status::forbidden(self.request.resource(), name, why)
+    }
+}
+
+pub(crate) struct Admission {
+    steps: Vec<&'static Step>,
+}
+
+impl Admission {
+    pub(crate) fn new(config: &Config) -> Self {
+        let is_on = |step: &&Step| !config.disable_admission_plugins.iter().any(|name| name == step.name);
+        Self { steps: STEPS.iter().filter(is_on).collect() }
+    }
+
+    pub(crate) async fn mutate(&self, registry: &Registry, review: &Review<'_>, object: &mut Value) -> Result<()> {
+        self.steps.iter().try_for_each(|step| (step.mutate)(registry, review, object))
+    }
+
+    pub(crate) async fn validate(
+        &self,
+        registry: &Registry,
+        review: &Review<'_>,
+        object: Option<&Value>,
+    ) -> Result<()> {
+        self.steps.iter().try_for_each(|step| (step.validate)(registry, review, object))
+    }
+
+    /// Both phases, for a write that has no new object.
+    pub(crate) async fn check_deletion(&self, registry: &Registry, review: &Review<'_>) -> Result<()> {
+        self.validate(registry, review, None).await
+    }
+}
+
+/// A pod's main and init containers, each with what messages call it.
+fn containers_mut(pod: &mut Value) -> impl Iterator<Item = (&'static str, &mut Value)> {
+    let lists = pod["spec"].as_object_mut().into_iter().flatten().filter_map(|(field, list)| match field.as_str() {
+        "containers" => Some(("container", list.as_array_mut()?)),
+        "initContainers" => Some(("init container", list.as_array_mut()?)),
+        _ => None,
+    });
+    lists.flat_map(|(noun, list)| list.iter_mut().map(move |container| (noun, container)))
+}

@@ -1,0 +1,169 @@
+//! A namespace's LimitRanges fill in containers' resources, and bound containers, pods and claims.
+
+use std::collections::BTreeMap;
+
+use coracle_api::{Quantity, ResourceId, Result, Status};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Review, Step, containers_mut};
+use crate::metadata::{Metadata, items};
+use crate::registry::{PODS, Registry};
+
+pub(super) const STEP: Step = Step { name: "LimitRanger", mutate: fill_in, validate: enforce };
+
+const CLAIMS: ResourceId = ResourceId::of("", "v1", "persistentvolumeclaims");
+
+type Amounts = BTreeMap<String, Quantity>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Limit {
+    r#type: String,
+    min: Amounts,
+    max: Amounts,
+    default: Amounts,
+    default_request: Amounts,
+    max_limit_request_ratio: Amounts,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: Amounts,
+    limits: Amounts,
+}
+
+impl Resources {
+    fn of(holder: &Value) -> Self {
+        Self::deserialize(&holder["resources"]).unwrap_or_default()
+    }
+
+    fn combine(&mut self, other: &Self, how: fn(Quantity, Quantity) -> Quantity) {
+        for (ours, theirs) in [(&mut self.requests, &other.requests), (&mut self.limits, &other.limits)] {
+            for (name, amount) in theirs {
+                ours.entry(name.clone()).and_modify(|held| *held = how(*held, *amount)).or_insert(*amount);
+            }
+        }
+    }
+
+    /// The most that a pod's containers use at once, unless the pod itself says.
+    fn of_pod(spec: &Value) -> Self {
+        let (mut running, mut peak) = (Self::default(), Self::default());
+        for container in items(&spec["initContainers"]) {
+            let mut with_it = running.clone();
+            with_it.combine(&Self::of(container), |a, b| a + b);
+            peak.combine(&with_it, Quantity::max);
+            if container["restartPolicy"] == "Always" {
+                running = with_it;
+            }
+        }
+        items(&spec["containers"]).iter().for_each(|container| running.combine(&Self::of(container), |a, b| a + b));
+        peak.combine(&running, Quantity::max);
+        peak.combine(&Self::of(spec), |_, own| own);
+        peak
+    }
+}
+
+fn limits(registry: &Registry, review: &Review) -> Result<Vec<Limit>> {
+    let ranges = registry.peek_all("limitranges", Some(review.namespace()))?;
+    let limits = ranges.iter().flat_map(|range| items(&range["spec"]["limits"]));
+    limits.map(|limit| Limit::deserialize(limit).map_err(Status::internal)).collect()
+}
+
+fn fill_in(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> {
+    if !review.creates(&PODS) {
+        return Ok(());
+    }
+    let mut notes = Vec::new();
+    for limit in limits(registry, review)?.iter().filter(|limit| limit.r#type == "Container") {
+        for (noun, container) in containers_mut(pod) {
+            for (field, word, defaults) in
+                [("requests", "request", &limit.default_request), ("limits", "limit", &limit.default)]
+            {
+                let unset = defaults.keys().filter(|name| container["resources"][field][name].is_null());
+                let unset: Vec<&str> = unset.map(String::as_str).collect();
+                unset.iter().for_each(|name| container["resources"][field][name] = json!(defaults[*name]));
+                if !unset.is_empty() {
+                    notes.push(format!(
+                        "{} {word} for {noun} {}",
+                        unset.join(", "),
+                        container["name"].as_str().unwrap_or_default()
+                    ));
+                }
+            }
+        }
+    }
+    if !notes.is_empty() {
+        pod["metadata"]["annotations"]["kubernetes.io/limit-ranger"] =
+            format!("LimitRanger plugin set: {}", notes.join("; ")).into();
+    }
+    Ok(())
+}
+
+fn enforce(registry: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
+    let is_pod =
+        review.creates(&PODS) || (*review.request.resource() == PODS && review.request.subresource_name() == "resize");
+    let Some(object) = object.filter(|object| (is_pod || review.is_of(&CLAIMS)) && object.deletion_time().is_none())
+    else {
+        return Ok(());
+    };
+    let (spec, mut faults) = (&object["spec"], Vec::new());
+    for limit in limits(registry, review)? {
+        let subjects: Vec<Resources> = match limit.r#type.as_str() {
+            "Container" if is_pod => {
+                items(&spec["containers"]).iter().chain(items(&spec["initContainers"])).map(Resources::of).collect()
+            }
+            "Pod" if is_pod => vec![Resources::of_pod(spec)],
+            // A claim has only a request, so that is held to the maximum too.
+            "PersistentVolumeClaim" if !is_pod => {
+                vec![Resources { limits: Resources::of(spec).requests, ..Resources::of(spec) }]
+            }
+            _ => Vec::new(),
+        };
+        faults.extend(subjects.iter().flat_map(|subject| limit.faults(subject)));
+    }
+    faults.dedup();
+    match faults.as_slice() {
+        [] => Ok(()),
+        [fault] => Err(review.forbid(object, fault)),
+        several => Err(review.forbid(object, format_args!("[{}]", several.join(", ")))),
+    }
+}
+
+impl Limit {
+    fn faults(&self, subject: &Resources) -> Vec<String> {
+        let (per, mut faults) = (&self.r#type, Vec::new());
+        let (request, limit) = (("request", &subject.requests), ("limit", &subject.limits));
+        for (extreme, bounds, wrong_side, [needed, other]) in [
+            ("minimum", &self.min, std::cmp::Ordering::Less, [request, limit]),
+            ("maximum", &self.max, std::cmp::Ordering::Greater, [limit, request]),
+        ] {
+            for (name, bound) in bounds {
+                let rule = format!("{extreme} {name} usage per {per} is {bound}");
+                let beyond = [needed, other].into_iter().find_map(|(word, amounts)| {
+                    amounts
+                        .get(name)
+                        .filter(|amount| (*amount).cmp(bound) == wrong_side)
+                        .map(|amount| format!("{rule}, but {word} is {amount}"))
+                });
+                faults.extend(if needed.1.contains_key(name) {
+                    beyond
+                } else {
+                    Some(format!("{rule}.  No {} is specified", needed.0))
+                });
+            }
+        }
+        for (name, most) in &self.max_limit_request_ratio {
+            let [request, limit] =
+                [request, limit].map(|(_, amounts)| amounts.get(name).map_or(0, |amount| amount.millis()) as f64);
+            let rule = format!("{name} max limit to request ratio per {per} is {most}");
+            if request == 0.0 || limit == 0.0 {
+                faults.push(format!("{rule}, so a request and a limit above zero are needed"));
+            } else if limit * 1000.0 / request > most.millis() as f64 {
+                faults.push(format!("{rule}, but provided ratio is {:.6}", limit / request));
+            }
+        }
+        faults
+    }
+}

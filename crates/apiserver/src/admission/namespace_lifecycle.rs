@@ -1,0 +1,38 @@
+//! Objects live only in namespaces that exist, none is added to one that is going, and some namespaces never go.
+
+use coracle_api::{Cause, ObjectKey, Result, Status};
+use serde_json::Value;
+
+use super::{Operation, Review, Step};
+use crate::metadata::Metadata;
+use crate::registry::{NAMESPACES, Registry};
+
+pub(super) const STEP: Step =
+    Step { name: "NamespaceLifecycle", mutate: require_namespace, validate: keep_system_namespaces };
+
+const PERMANENT: [&str; 3] = ["default", "kube-system", "kube-public"];
+
+fn require_namespace(registry: &Registry, review: &Review, object: &mut Value) -> Result<()> {
+    let name = review.namespace();
+    if name.is_empty() {
+        return Ok(());
+    }
+    let namespace = registry
+        .store
+        .get("namespaces", &ObjectKey::cluster(name))
+        .ok_or_else(|| Status::not_found(&NAMESPACES, name))?;
+    if matches!(review.operation, Operation::Create(_)) && namespace.summary.field("status.phase") == "Terminating" {
+        let why = format!("unable to create new content in namespace {name} because it is being terminated");
+        let cause =
+            Cause::new("NamespaceTerminating", "metadata.namespace", format!("namespace {name} is being terminated"));
+        return Err(review.forbid(object, why).with_cause(cause));
+    }
+    Ok(())
+}
+
+fn keep_system_namespaces(_: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
+    match review.old.filter(|old| object.is_none() && review.is_of(&NAMESPACES) && PERMANENT.contains(&old.name())) {
+        Some(namespace) => Err(review.forbid(namespace, "this namespace may not be deleted")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,66 @@
+//! A pod's priority comes from its PriorityClass, and at most one class is the default.
+
+use coracle_api::{ObjectKey, Result};
+use serde_json::{Value, json};
+
+use super::{Review, Step};
+use crate::metadata::Metadata;
+use crate::registry::{PODS, PRIORITY_CLASSES, Registry};
+
+pub(super) const STEP: Step = Step { name: "Priority", mutate: resolve, validate: allow_one_default };
+
+const CLASSES: &str = "priorityclasses.scheduling.k8s.io";
+/// A field of the pod's spec, and the field of the class that it comes from.
+const DERIVED: [(&str, &str); 2] = [("priority", "value"), ("preemptionPolicy", "preemptionPolicy")];
+
+fn default_class(registry: &Registry) -> Result<Option<Value>> {
+    let defaults = registry.peek_all(CLASSES, None)?.into_iter().filter(|class| class["globalDefault"] == true);
+    Ok(defaults.min_by_key(|class| class["value"].as_i64()))
+}
+
+fn resolve(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> {
+    if !review.is_of(&PODS) {
+        return Ok(());
+    }
+    if let Some(old) = review.old {
+        for (field, _) in DERIVED {
+            if pod["spec"][field].is_null() && !old["spec"][field].is_null() {
+                pod["spec"][field] = old["spec"][field].clone();
+            }
+        }
+        return Ok(());
+    }
+    let class = match pod["spec"]["priorityClassName"].as_str() {
+        Some(name) => {
+            let missing = || review.forbid(pod, format_args!("no PriorityClass with name {name} was found"));
+            registry.peek(CLASSES, &ObjectKey::cluster(name))?.ok_or_else(missing)?
+        }
+        None => {
+            default_class(registry)?.unwrap_or_else(|| json!({"value": 0, "preemptionPolicy": "PreemptLowerPriority"}))
+        }
+    };
+    if !class.name().is_empty() {
+        pod["spec"]["priorityClassName"] = class.name().into();
+    }
+    for (field, source) in DERIVED {
+        let (given, derived) = (&pod["spec"][field], &class[source]);
+        if !given.is_null() && given != derived {
+            return Err(review
+                .forbid(pod, format_args!("spec.{field} is {given}, but the pod's priority class gives {derived}")));
+        }
+        pod["spec"][field] = derived.clone();
+    }
+    Ok(())
+}
+
+fn allow_one_default(registry: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
+    let Some(class) = object.filter(|class| review.is_of(&PRIORITY_CLASSES) && class["globalDefault"] == true) else {
+        return Ok(());
+    };
+    match default_class(registry)?.filter(|default| review.old.is_none() || default.name() != class.name()) {
+        Some(default) => {
+            Err(review.forbid(class, format_args!("PriorityClass {} is already marked as default", default.name())))
+        }
+        None => Ok(()),
+    }
+}

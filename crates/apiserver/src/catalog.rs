@@ -1,0 +1,148 @@
+//! The kinds that are served now.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use coracle_api::{ResourceId, Revision};
+use coracle_kinds::{Kind, Subresource};
+use coracle_schema::{Held, Schema, builtin};
+use coracle_store::Summary;
+use parking_lot::RwLock;
+use serde_json::Value;
+
+use crate::object;
+use crate::registry::Verb;
+
+/// A kind, with what the registry needs to store it.
+pub(crate) struct Served {
+    pub(crate) kind: Kind,
+    /// The kind in whose form its objects are stored.
+    pub(crate) stored: Kind,
+    pub(crate) collection: Arc<str>,
+    pub(crate) api_version: String,
+    /// An object written after this, in this apiVersion, is served as it is stored.
+    pub(crate) current_since: Revision,
+}
+
+/// What a route takes and gives.
+pub(crate) struct BodyType {
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
+    pub(crate) schema: Held<Schema>,
+}
+
+impl Served {
+    pub(crate) fn new(kind: Kind, stored: Kind) -> Self {
+        let (collection, api_version) = (kind.stored_as.to_string().into(), kind.resource.api_version());
+        Self { kind, stored, collection, api_version, current_since: Revision(0) }
+    }
+
+    pub(crate) fn verbs(&self, subresource: Option<&Subresource>) -> Vec<Verb> {
+        use Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
+        match subresource {
+            None if self.kind.deletes_collection => {
+                vec![Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch]
+            }
+            None => vec![Create, Delete, Get, List, Patch, Update, Watch],
+            Some(Subresource::Part("finalize")) => vec![Update],
+            Some(Subresource::Part(_) | Subresource::Scale(_)) => vec![Get, Patch, Update],
+            Some(_) => vec![Create],
+        }
+    }
+
+    pub(crate) fn body_type(&self, subresource: Option<&Subresource>) -> BodyType {
+        let (api_version, kind, package) = match subresource {
+            Some(Subresource::Scale(_)) => ("autoscaling/v1", "Scale", "autoscaling"),
+            Some(Subresource::Binding) => ("v1", "Binding", "core"),
+            Some(Subresource::Eviction) => ("policy/v1", "Eviction", "policy"),
+            Some(Subresource::Token) => ("authentication.k8s.io/v1", "TokenRequest", "authentication"),
+            Some(Subresource::Part(_)) | None => {
+                let (api_version, kind) = (self.api_version.clone(), self.kind.name.to_string());
+                return BodyType { api_version, kind, schema: self.kind.schema.clone() };
+            }
+        };
+        let schema = builtin::find(&format!("api.{package}.v1.{kind}")).unwrap_or(&Schema::Any(None));
+        BodyType { api_version: api_version.to_owned(), kind: kind.to_owned(), schema: Held::Static(schema) }
+    }
+}
+
+/// One state of the catalog.
+pub(crate) struct Kinds {
+    /// In the order of discovery: within a group, the preferred version comes first.
+    all: Vec<Arc<Served>>,
+    by_resource: HashMap<ResourceId, Arc<Served>>,
+    by_collection: HashMap<Arc<str>, Arc<Served>>,
+}
+
+impl Kinds {
+    fn new(all: Vec<Arc<Served>>) -> Self {
+        let by_resource = all.iter().map(|served| (served.kind.resource.clone(), served.clone())).collect();
+        let by_collection = all.iter().rev().map(|served| (served.collection.clone(), served.clone())).collect();
+        Self { all, by_resource, by_collection }
+    }
+
+    pub(crate) fn find(&self, resource: &ResourceId) -> Option<&Arc<Served>> {
+        self.by_resource.get(resource)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Served>> {
+        self.all.iter()
+    }
+
+    /// Whether this is the first of the resources that show its collection.
+    pub(crate) fn is_preferred(&self, served: &Arc<Served>) -> bool {
+        self.by_collection.get(&served.collection).is_some_and(|first| Arc::ptr_eq(first, served))
+    }
+
+    pub(crate) fn has_builtin_group(&self, group: &str) -> bool {
+        self.all().any(|served| !served.kind.custom && served.kind.resource.group == group)
+    }
+
+    /// Each group with its versions, the preferred first.
+    pub(crate) fn groups(&self) -> Vec<(&str, Vec<&str>)> {
+        let mut groups: Vec<(&str, Vec<&str>)> = Vec::new();
+        for ResourceId { group, version, .. } in self.all().map(|served| &served.kind.resource) {
+            match groups.iter_mut().find(|(name, _)| name == group) {
+                None => groups.push((group, vec![version])),
+                Some((_, versions)) if !versions.contains(&&**version) => versions.push(version),
+                Some(_) => {}
+            }
+        }
+        groups
+    }
+
+    /// The resources of one version of a group, ordered by name.
+    pub(crate) fn in_version(&self, group: &str, version: &str) -> Vec<&Arc<Served>> {
+        let is_in =
+            |served: &&Arc<Served>| served.kind.resource.group == group && served.kind.resource.version == version;
+        let mut found: Vec<_> = self.all().filter(is_in).collect();
+        found.sort_by_key(|served| &served.kind.resource.plural);
+        found
+    }
+
+    /// What the store indexes of a body that it has loaded.
+    pub(crate) fn summarise(&self, collection: &str, body: &[u8]) -> Summary {
+        let object: Value = serde_json::from_slice(body).unwrap_or_default();
+        let fields = self.by_collection.get(collection).map(|served| served.stored.strategy.fields(&object));
+        Summary { fields: fields.unwrap_or_default(), ..object::summarise(&object) }
+    }
+}
+
+pub(crate) struct Catalog {
+    current: RwLock<Arc<Kinds>>,
+}
+
+impl Catalog {
+    pub(crate) fn builtin() -> Self {
+        let kinds = coracle_kinds::builtin();
+        let served = kinds.iter().map(|kind| {
+            let stored = kinds.iter().find(|each| each.resource == kind.stored_as).unwrap_or(kind);
+            Arc::new(Served::new(kind.clone(), stored.clone()))
+        });
+        Self { current: RwLock::new(Arc::new(Kinds::new(served.collect()))) }
+    }
+
+    pub(crate) fn snapshot(&self) -> Arc<Kinds> {
+        self.current.read().clone()
+    }
+}

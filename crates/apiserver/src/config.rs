@@ -1,0 +1,63 @@
+//! The API server's flags.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use clap::Parser;
+use ipnet::Ipv4Net;
+
+use crate::admission;
+
+#[derive(Clone, Debug, Parser)]
+#[command(next_help_heading = "API server", about = None, long_about = None)]
+#[group(id = "apiserver")]
+pub struct Config {
+    /// The folder for the cluster's data, its credentials and its kubeconfig
+    #[arg(long, default_value = ".coracle")]
+    pub dir: PathBuf,
+    /// Keep objects and credentials in memory only: each start is a new cluster
+    #[arg(long)]
+    pub memory: bool,
+    /// The TLS port for REST and gRPC; 0 picks a free one
+    #[arg(long, default_value_t = 6443)]
+    pub port: u16,
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1", value_name = "IP")]
+    pub bind_address: IpAddr,
+    /// More host names or addresses by which clients reach the server, for its certificate
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    pub tls_san: Vec<String>,
+    /// The range of Services' cluster IPs
+    #[arg(long, default_value = "10.96.0.0/16", value_name = "CIDR", value_parser = service_range)]
+    pub service_cluster_ip_range: Ipv4Net,
+    /// The range of Services' node ports
+    #[arg(long, default_value = "30000-32767", value_name = "FIRST-LAST", value_parser = port_range)]
+    pub service_node_port_range: RangeInclusive<u16>,
+    /// How long a pod that does not say otherwise stays on a node that is not ready
+    #[arg(long, default_value_t = 300, value_name = "SECONDS")]
+    pub default_not_ready_toleration_seconds: u32,
+    /// How long a pod that does not say otherwise stays on a node that is unreachable
+    #[arg(long, default_value_t = 300, value_name = "SECONDS")]
+    pub default_unreachable_toleration_seconds: u32,
+    /// Admission steps to skip
+    #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
+    pub disable_admission_plugins: Vec<String>,
+}
+
+impl Config {
+    /// The defaults, but in memory and on a free port.
+    pub fn ephemeral() -> Self {
+        Self::parse_from(["", "--memory", "--port=0"])
+    }
+}
+
+fn service_range(text: &str) -> Result<Ipv4Net, &'static str> {
+    let range = text.parse().ok().filter(|range: &Ipv4Net| range.prefix_len() <= 29);
+    range.map(|range| range.trunc()).ok_or("expected an IPv4 range of at least 8 addresses, such as 10.96.0.0/16")
+}
+
+fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let range = text.split_once('-').and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?));
+    range.filter(|range| !range.is_empty() && *range.start() > 0).ok_or("expected ports such as 30000-32767")
+}

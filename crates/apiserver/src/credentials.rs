@@ -1,0 +1,149 @@
+//! The cluster's secrets, made at its first start.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use anyhow::Context;
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use ring::hmac;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use serde::{Deserialize, Serialize};
+
+const FILE: &str = "credentials.json";
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Credentials {
+    format: u32,
+    authority_certificate: String,
+    authority_key: String,
+    /// Signs bearer tokens.
+    token_secret: String,
+}
+
+impl Credentials {
+    pub(crate) fn generate() -> anyhow::Result<Self> {
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "coracle-ca");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
+        let random = random.ok().context("the system gave no random bytes")?.expose();
+        Ok(Self {
+            format: FORMAT,
+            authority_certificate: params.self_signed(&key)?.pem(),
+            authority_key: key.serialize_pem(),
+            token_secret: random.iter().map(|byte| format!("{byte:02x}")).collect(),
+        })
+    }
+
+    /// Reads the folder's credentials, or makes and saves them.
+    pub(crate) fn open(dir: &Path) -> anyhow::Result<Self> {
+        let path = dir.join(FILE);
+        match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let made = Self::generate()?;
+                write_private(&path, &serde_json::to_vec_pretty(&made)?, Sync::Yes)?;
+                Ok(made)
+            }
+            read => read
+                .map_err(Into::into)
+                .and_then(|bytes| Self::parse(&bytes))
+                .with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
+        #[derive(Deserialize)]
+        struct Stamp {
+            format: u32,
+        }
+        let Stamp { format } = serde_json::from_slice(bytes)?;
+        anyhow::ensure!(
+            format <= FORMAT,
+            "it has format {format}, from a newer Coracle; this one reads up to {FORMAT}"
+        );
+        Ok(serde_json::from_slice(bytes)?)
+    }
+
+    pub(crate) fn authority(&self) -> &str {
+        &self.authority_certificate
+    }
+
+    pub(crate) fn token_key(&self) -> hmac::Key {
+        hmac::Key::new(hmac::HMAC_SHA256, self.token_secret.as_bytes())
+    }
+
+    /// A new server certificate for these host names and addresses.
+    pub(crate) fn issue(
+        &self,
+        names: Vec<String>,
+    ) -> anyhow::Result<(CertificateDer<'static>, PrivateKeyDer<'static>)> {
+        let issuer = Issuer::from_ca_cert_pem(&self.authority_certificate, KeyPair::from_pem(&self.authority_key)?)?;
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::new(names)?;
+        params.distinguished_name.push(DnType::CommonName, "coracle-apiserver");
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        Ok((params.signed_by(&key, &issuer)?.into(), PrivateKeyDer::Pkcs8(key.serialize_der().into())))
+    }
+}
+
+/// Whether a file must survive a power cut.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sync {
+    Yes,
+    No,
+}
+
+pub(crate) fn create_private_dir(dir: &Path) -> anyhow::Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
+    made.with_context(|| format!("cannot make the folder {}", dir.display()))
+}
+
+/// Replaces a file in one step, with one that only its owner can read.
+pub(crate) fn write_private(path: &Path, contents: &[u8], sync: Sync) -> anyhow::Result<()> {
+    let write = || -> io::Result<()> {
+        let dir = path.with_file_name(".");
+        let mut file = tempfile::NamedTempFile::new_in(&dir)?;
+        file.write_all(contents)?;
+        if sync == Sync::Yes {
+            file.as_file().sync_all()?;
+        }
+        file.persist(path)?;
+        if sync == Sync::Yes { File::open(dir)?.sync_all() } else { Ok(()) }
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn credentials_are_made_once_and_kept_private() {
+        let dir = tempfile::tempdir().unwrap();
+        let [first, second] = [(); 2].map(|()| Credentials::open(dir.path()).unwrap());
+        assert_eq!((first.authority(), &first.token_secret), (second.authority(), &second.token_secret));
+        assert_eq!(fs::metadata(dir.path().join(FILE)).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn a_newer_format_is_refused_and_left_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join(FILE), r#"{"format": 99}"#).unwrap();
+        assert!(
+            format!("{:#}", Credentials::open(dir.path()).err().unwrap()).contains("format 99, from a newer Coracle")
+        );
+        assert_eq!(fs::read_to_string(dir.path().join(FILE)).unwrap(), r#"{"format": 99}"#);
+    }
+}

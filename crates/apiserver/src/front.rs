@@ -1,0 +1,57 @@
+//! Where every request comes in: it is authenticated, then handed to REST or gRPC.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::header::CONTENT_TYPE;
+use http::{Request, Response};
+use tonic::body::Body;
+use tower::{BoxError, Service};
+
+use crate::grpc::Grpc;
+use crate::registry::Registry;
+use crate::rest;
+
+/// The whole server as one HTTP service.
+#[derive(Clone)]
+pub struct Front(Arc<Fronts>);
+
+struct Fronts {
+    registry: Arc<Registry>,
+    grpc: Grpc,
+}
+
+impl Front {
+    pub(crate) fn new(registry: Arc<Registry>) -> Self {
+        Self(Arc::new(Fronts { grpc: Grpc::new(registry.clone()), registry }))
+    }
+
+    fn answer(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
+        let fronts = self.0.clone();
+        let user = fronts.registry.access.authenticate(request.headers());
+        let content_type = request.headers().get(CONTENT_TYPE);
+        if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+            async move { Ok(fronts.grpc.answer(user, request).await) }.boxed()
+        } else {
+            async move { Ok(rest::answer(&fronts.registry, user, request).await) }.boxed()
+        }
+    }
+}
+
+impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> Service<Request<B>> for Front {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        self.answer(request.map(Body::new))
+    }
+}

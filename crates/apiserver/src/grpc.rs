@@ -1,0 +1,64 @@
+//! The gRPC front: Coracle's API, reflection and health.
+
+mod convert;
+mod error;
+mod service;
+
+use std::convert::Infallible;
+use std::sync::{Arc, LazyLock};
+
+use coracle_api::Result;
+use coracle_proto::v1;
+use coracle_proto::v1::api_server::{ApiServer, SERVICE_NAME};
+use futures::FutureExt;
+use http::{Request, Response};
+use tonic::body::Body;
+use tonic_health::ServingStatus;
+use tonic_reflection::server::Builder;
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
+
+use crate::access::{User, unauthorized};
+use crate::registry::Registry;
+
+type Service = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
+
+/// Built on first use and shared by every server in the process. Clients differ in which version they ask for.
+static REFLECTION: LazyLock<Option<[Service; 2]>> = LazyLock::new(|| {
+    let files = [v1::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET];
+    let builder = || files.into_iter().fold(Builder::configure(), Builder::register_encoded_file_descriptor_set);
+    Some([Service::new(builder().build_v1().ok()?), Service::new(builder().build_v1alpha().ok()?)])
+});
+
+pub(crate) struct Grpc {
+    api: Service,
+    health: Service,
+}
+
+impl Grpc {
+    pub(crate) fn new(registry: Arc<Registry>) -> Self {
+        let (reporter, health) = tonic_health::server::health_reporter();
+        // Nobody else has the reporter's lock yet, so this does not wait.
+        tokio::task::coop::unconstrained(reporter.set_service_status(SERVICE_NAME, ServingStatus::Serving))
+            .now_or_never();
+        Self { api: Service::new(ApiServer::new(service::Api(registry))), health: Service::new(health) }
+    }
+
+    pub(crate) async fn answer(&self, user: Result<Arc<User>>, mut request: Request<Body>) -> Response<Body> {
+        let name = request.uri().path().split('/').nth(1).unwrap_or_default();
+        let is_public = name == tonic_health::pb::health_server::SERVICE_NAME;
+        let service = match name {
+            SERVICE_NAME => Some(&self.api),
+            "grpc.reflection.v1.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[0]),
+            "grpc.reflection.v1alpha.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[1]),
+            _ => is_public.then_some(&self.health),
+        };
+        match user.and_then(|user| if user.is_anonymous() && !is_public { Err(unauthorized()) } else { Ok(user) }) {
+            Ok(user) => request.extensions_mut().insert(user),
+            Err(refusal) => return error::to_grpc(refusal).into_http(),
+        };
+        let Some(service) = service else { return tonic::Status::unimplemented("no such service").into_http() };
+        let Ok(response) = service.clone().oneshot(request).boxed().await;
+        response
+    }
+}

@@ -1,0 +1,130 @@
+//! Between gRPC messages and the registry's types.
+
+use coracle_api::{ObjectKey, ResourceId, Result, Status};
+use coracle_proto::v1;
+use coracle_store::EventKind;
+
+use crate::catalog::{Kinds, Served};
+use crate::object::{Form, META_V1, Object, PARTIAL_KIND};
+use crate::registry::{
+    DeleteOptions, Document, FieldValidation, MAX_BODY_BYTES, Notice, PatchType, Preconditions, Selection, Target,
+    WriteOptions, too_large,
+};
+
+fn missing(field: &str) -> Status {
+    Status::bad_request(format_args!("{field} is required"))
+}
+
+pub(super) fn resource(resource: Option<v1::Resource>) -> Result<ResourceId> {
+    let resource = resource.filter(|resource| !resource.version.is_empty() && !resource.plural.is_empty());
+    resource
+        .map(|it| ResourceId::new(it.group, it.version, it.plural))
+        .ok_or_else(|| missing("resource, with a version and a plural,"))
+}
+
+pub(super) fn named(resource: ResourceId, namespace: String, name: String) -> Result<Target> {
+    if name.is_empty() { Err(missing("name")) } else { Ok(Target::object(resource, ObjectKey { namespace, name })) }
+}
+
+pub(super) fn selected(of: Option<v1::Resource>, selection: Option<v1::Selection>) -> Result<(Target, Selection)> {
+    let v1::Selection { namespace, label_selector, field_selector } = selection.unwrap_or_default();
+    let selection = Selection { labels: label_selector, fields: field_selector };
+    Ok((Target::object(resource(of)?, ObjectKey::new(namespace, selection.pinned_name())), selection))
+}
+
+pub(super) fn document(json: &str) -> Result<Document> {
+    if json.len() > MAX_BODY_BYTES {
+        return Err(too_large());
+    }
+    let parsed = coracle_schema::text::from_json(json.as_bytes());
+    parsed.map(Into::into).map_err(|error| Status::bad_request(format_args!("cannot parse json: {error}")))
+}
+
+pub(super) fn write_options(options: Option<v1::WriteOptions>, user_agent: String) -> WriteOptions {
+    let options = options.unwrap_or_default();
+    let field_validation = match options.field_validation() {
+        v1::FieldValidation::Ignore => FieldValidation::Ignore,
+        v1::FieldValidation::Unspecified | v1::FieldValidation::Warn => FieldValidation::Warn,
+        v1::FieldValidation::Strict => FieldValidation::Strict,
+    };
+    WriteOptions {
+        dry_run: options.dry_run,
+        field_manager: options.field_manager,
+        user_agent,
+        field_validation,
+        force: None,
+    }
+}
+
+pub(super) fn delete_options(options: Option<v1::DeleteOptions>) -> Result<DeleteOptions> {
+    let options = options.unwrap_or_default();
+    let policy =
+        match options.propagation.try_into().map_err(|_| Status::bad_request("propagation has an unknown value"))? {
+            v1::Propagation::Unspecified => None,
+            v1::Propagation::Background => Some("Background"),
+            v1::Propagation::Foreground => Some("Foreground"),
+            v1::Propagation::Orphan => Some("Orphan"),
+        };
+    let uid = Some(options.if_uid).filter(|uid| !uid.is_empty());
+    let resource_version = (options.if_revision > 0).then(|| options.if_revision.to_string());
+    Ok(DeleteOptions {
+        grace_period_seconds: options.grace_period_seconds,
+        preconditions: (uid.is_some() || resource_version.is_some()).then_some(Preconditions { uid, resource_version }),
+        orphan_dependents: None,
+        propagation_policy: policy.map(str::to_owned),
+        dry_run: options.dry_run.then(|| "All".to_owned()).into_iter().collect(),
+    })
+}
+
+pub(super) fn patch_type(r#type: v1::PatchType) -> Result<PatchType> {
+    match r#type {
+        v1::PatchType::Unspecified => Err(missing("type")),
+        v1::PatchType::Json => Ok(PatchType::Json),
+        v1::PatchType::Merge => Ok(PatchType::Merge),
+        v1::PatchType::Strategic => Ok(PatchType::Strategic),
+        v1::PatchType::Apply => Ok(PatchType::Apply),
+    }
+}
+
+pub(super) fn object(object: &Object, metadata_only: bool) -> v1::Object {
+    let (form, (kind, api_version)) =
+        if metadata_only { (Form::Partial, (PARTIAL_KIND, META_V1)) } else { (Form::Whole, object.type_names()) };
+    let record = &object.0;
+    let metadata = v1::Metadata {
+        api_version: api_version.to_owned(),
+        kind: kind.to_owned(),
+        namespace: record.key.namespace.clone(),
+        name: record.key.name.clone(),
+        uid: record.summary.uid.clone(),
+        revision: record.revision.0,
+        labels: record.summary.labels.clone(),
+    };
+    v1::Object { metadata: Some(metadata), json: String::from_utf8(object.to_bytes(form)).unwrap_or_default() }
+}
+
+pub(super) fn event(notice: Notice, metadata_only: bool) -> v1::WatchResponse {
+    let (r#type, revision, about) = match notice {
+        Notice::Existing(about) => (v1::EventType::Added, 0, Some(about)),
+        Notice::Synced(revision) => (v1::EventType::Synced, revision.0, None),
+        Notice::Bookmark(revision) => (v1::EventType::Bookmark, revision.0, None),
+        Notice::Change(EventKind::Added, about) => (v1::EventType::Added, about.revision().0, Some(about)),
+        Notice::Change(EventKind::Modified, about) => (v1::EventType::Modified, about.revision().0, Some(about)),
+        Notice::Change(EventKind::Deleted, about) => (v1::EventType::Deleted, about.revision().0, Some(about)),
+    };
+    v1::WatchResponse { r#type: r#type.into(), revision, object: about.map(|about| object(&about, metadata_only)) }
+}
+
+pub(super) fn resource_info(kinds: &Kinds, served: &std::sync::Arc<Served>) -> v1::ResourceInfo {
+    let kind = &served.kind;
+    let [group, version, plural] =
+        [&kind.resource.group, &kind.resource.version, &kind.resource.plural].map(ToString::to_string);
+    v1::ResourceInfo {
+        resource: Some(v1::Resource { group, version, plural }),
+        kind: kind.name.to_string(),
+        namespaced: kind.namespaced,
+        verbs: served.verbs(None).into_iter().map(|verb| verb.name().to_owned()).collect(),
+        subresources: kind.subresources.iter().map(|each| each.name().to_owned()).collect(),
+        short_names: kind.short_names.iter().map(ToString::to_string).collect(),
+        preferred: kinds.is_preferred(served),
+    }
+}

@@ -1,0 +1,242 @@
+//! `coracle.v1.Api`: each call is one registry request.
+
+use std::sync::Arc;
+
+use coracle_api::{KUBERNETES_VERSION, ObjectKey, Reason, Result, Revision, Status};
+use coracle_proto::v1;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use prost::Message;
+use serde_json::json;
+
+use super::convert;
+use super::error::to_grpc;
+use crate::access::{User, unauthorized};
+use crate::metadata::Metadata;
+use crate::registry::{Created, Listing, PODS, Registry, Request, Start, Target, Verb, Version, WatchOptions};
+
+/// A chunk of a list is closed at this size. With the largest object added it stays under 4 MiB.
+const CHUNK_BYTES: usize = 256 << 10;
+
+type Answer<T> = tonic::Result<tonic::Response<T>>;
+type Messages<T> = BoxStream<'static, tonic::Result<T>>;
+
+pub(super) struct Api(pub(super) Arc<Registry>);
+
+struct Caller {
+    user: Arc<User>,
+    agent: String,
+}
+
+async fn answer<M, T, F: Future<Output = Result<T>>>(
+    call: tonic::Request<M>,
+    handle: impl FnOnce(Caller, M) -> F,
+) -> Answer<T> {
+    let user = call.extensions().get::<Arc<User>>().cloned().ok_or_else(|| to_grpc(unauthorized()))?;
+    let agent = call.metadata().get("user-agent").and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
+    handle(Caller { user, agent }, call.into_inner()).await.map(tonic::Response::new).map_err(to_grpc)
+}
+
+impl Api {
+    fn request(&self, caller: &Caller, verb: Verb, target: Target) -> Result<Request> {
+        let is_namespaced =
+            || self.0.catalog.snapshot().find(&target.resource).is_some_and(|served| served.kind.namespaced);
+        if target.key.namespace.is_empty() && !matches!(verb, Verb::List | Verb::Watch) && is_namespaced() {
+            return Err(Status::bad_request(format_args!(
+                "namespace is required, because {} are namespaced",
+                target.resource
+            )));
+        }
+        self.0.request(caller.user.clone(), verb, target)
+    }
+
+    /// Posts a Binding or an Eviction.
+    async fn post_to_pod(
+        &self,
+        caller: Caller,
+        pod: ObjectKey,
+        subresource: &str,
+        mut body: serde_json::Value,
+        dry_run: bool,
+    ) -> Result<(Revision, Vec<String>)> {
+        body.set_meta("name", pod.name.as_str());
+        let request =
+            self.request(&caller, Verb::Create, convert::named(PODS, pod.namespace, pod.name)?.sub(subresource))?;
+        let options = convert::write_options(Some(v1::WriteOptions { dry_run, ..Default::default() }), caller.agent);
+        let revision = match self.0.create(&request, body.into(), &options).await? {
+            Created::Done(revision) => revision,
+            Created::Object(object) => object.revision(),
+        };
+        Ok((revision, request.take_warnings()))
+    }
+}
+
+fn chunks(listing: Listing, metadata_only: bool) -> impl Iterator<Item = v1::ListResponse> {
+    let (mut objects, mut is_first) = (listing.objects.into_iter(), true);
+    std::iter::from_fn(move || {
+        let (mut chunk, mut bytes) = (v1::ListResponse { objects: Vec::new(), revision: listing.revision.0 }, 0);
+        while bytes < CHUNK_BYTES {
+            let Some(object) = objects.next().map(|object| convert::object(&object, metadata_only)) else { break };
+            bytes += object.encoded_len();
+            chunk.objects.push(object);
+        }
+        (std::mem::take(&mut is_first) || bytes > 0).then_some(chunk)
+    })
+}
+
+#[tonic::async_trait]
+impl v1::api_server::Api for Api {
+    type ListStream = Messages<v1::ListResponse>;
+    type WatchStream = Messages<v1::WatchResponse>;
+
+    async fn discover(&self, call: tonic::Request<v1::DiscoverRequest>) -> Answer<v1::DiscoverResponse> {
+        answer(call, |caller, _| async move {
+            self.0.access.authorize_path(&caller.user, "get", "/apis")?;
+            let kinds = self.0.catalog.snapshot();
+            let resources = kinds.all().map(|served| convert::resource_info(&kinds, served)).collect();
+            Ok(v1::DiscoverResponse { resources, kubernetes_version: KUBERNETES_VERSION.to_owned() })
+        })
+        .await
+    }
+
+    async fn get(&self, call: tonic::Request<v1::GetRequest>) -> Answer<v1::GetResponse> {
+        answer(call, |caller, get| async move {
+            let target =
+                convert::named(convert::resource(get.resource)?, get.namespace, get.name)?.sub(get.subresource);
+            let object = self.0.get(&self.request(&caller, Verb::Get, target)?).await?;
+            Ok(v1::GetResponse { object: Some(convert::object(&object, get.metadata_only)) })
+        })
+        .await
+    }
+
+    async fn list(&self, call: tonic::Request<v1::ListRequest>) -> Answer<Self::ListStream> {
+        answer(call, |caller, list| async move {
+            let (target, selection) = convert::selected(list.resource, list.selection)?;
+            let version =
+                if list.at_revision == 0 { Version::Newest } else { Version::Exactly(Revision(list.at_revision)) };
+            let listing = self.0.list(&self.request(&caller, Verb::List, target)?, &selection, version, None).await?;
+            Ok(futures::stream::iter(chunks(listing, list.metadata_only).map(Ok)).boxed())
+        })
+        .await
+    }
+
+    async fn watch(&self, call: tonic::Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
+        answer(call, |caller, watch| async move {
+            let (target, selection) = convert::selected(watch.resource, watch.selection)?;
+            let (request, after) = (self.request(&caller, Verb::Watch, target)?, Revision(watch.after_revision));
+            // A revision from the future is one of another history, as after a restart without a disk.
+            self.0.require_reached(after).map_err(|error| Status::new(Reason::Expired, error))?;
+            let start = if after == Revision(0) { Start::Existing } else { Start::After(after) };
+            let notices = self.0.watch(
+                &request,
+                &selection,
+                &WatchOptions { start, bookmarks: watch.bookmarks, timeout: None },
+            )?;
+            Ok(notices
+                .map(move |notice| notice.map(|notice| convert::event(notice, watch.metadata_only)).map_err(to_grpc))
+                .boxed())
+        })
+        .await
+    }
+
+    async fn create(&self, call: tonic::Request<v1::CreateRequest>) -> Answer<v1::CreateResponse> {
+        answer(call, |caller, create| async move {
+            let (resource, document) = (convert::resource(create.resource)?, convert::document(&create.json)?);
+            let namespace =
+                if create.namespace.is_empty() { document.value.meta_text("namespace") } else { &create.namespace };
+            let target = match create.subresource.as_str() {
+                "" => Target::collection(resource, namespace),
+                subresource => convert::named(resource, namespace.to_owned(), create.name)?.sub(subresource),
+            };
+            let request = self.request(&caller, Verb::Create, target)?;
+            let object =
+                match self.0.create(&request, document, &convert::write_options(create.options, caller.agent)).await? {
+                    Created::Object(object) => Some(convert::object(&object, false)),
+                    Created::Done(_) => None,
+                };
+            Ok(v1::CreateResponse { object, warnings: request.take_warnings() })
+        })
+        .await
+    }
+
+    async fn update(&self, call: tonic::Request<v1::UpdateRequest>) -> Answer<v1::UpdateResponse> {
+        answer(call, |caller, update| async move {
+            let target = convert::named(convert::resource(update.resource)?, update.namespace, update.name)?
+                .sub(update.subresource);
+            let request = self.request(&caller, Verb::Update, target)?;
+            let options = convert::write_options(update.options, caller.agent);
+            let updated = self.0.update(&request, convert::document(&update.json)?, &options).await?;
+            let object = Some(convert::object(&updated.object, false));
+            Ok(v1::UpdateResponse { object, warnings: request.take_warnings(), created: updated.created })
+        })
+        .await
+    }
+
+    async fn patch(&self, call: tonic::Request<v1::PatchRequest>) -> Answer<v1::PatchResponse> {
+        answer(call, |caller, patch| async move {
+            let how = convert::patch_type(patch.r#type())?;
+            let target =
+                convert::named(convert::resource(patch.resource)?, patch.namespace, patch.name)?.sub(patch.subresource);
+            let request = self.request(&caller, Verb::Patch, target)?;
+            let mut options = convert::write_options(patch.options, caller.agent);
+            options.force = patch.force.then_some(true);
+            let patched = self.0.patch(&request, how, convert::document(&patch.json)?, &options).await?;
+            let object = Some(convert::object(&patched.object, false));
+            Ok(v1::PatchResponse { object, warnings: request.take_warnings(), created: patched.created })
+        })
+        .await
+    }
+
+    async fn delete(&self, call: tonic::Request<v1::DeleteRequest>) -> Answer<v1::DeleteResponse> {
+        answer(call, |caller, delete| async move {
+            let target = convert::named(convert::resource(delete.resource)?, delete.namespace, delete.name)?;
+            let request = self.request(&caller, Verb::Delete, target)?;
+            let deleted = self.0.delete(&request, &convert::delete_options(delete.options)?).await?;
+            let object = Some(convert::object(&deleted.object, false));
+            Ok(v1::DeleteResponse { object, warnings: request.take_warnings(), gone: deleted.gone })
+        })
+        .await
+    }
+
+    async fn delete_collection(
+        &self,
+        call: tonic::Request<v1::DeleteCollectionRequest>,
+    ) -> Answer<v1::DeleteCollectionResponse> {
+        answer(call, |caller, delete| async move {
+            let (mut target, selection) = convert::selected(delete.resource, delete.selection)?;
+            target.key.name.clear();
+            let request = self.request(&caller, Verb::DeleteCollection, target)?;
+            let listing =
+                self.0.delete_collection(&request, &selection, &convert::delete_options(delete.options)?).await?;
+            Ok(v1::DeleteCollectionResponse {
+                matched: listing.objects.len() as u64,
+                warnings: request.take_warnings(),
+            })
+        })
+        .await
+    }
+
+    async fn bind(&self, call: tonic::Request<v1::BindRequest>) -> Answer<v1::BindResponse> {
+        answer(call, |caller, bind| async move {
+            if bind.node.is_empty() {
+                return Err(Status::bad_request("node is required"));
+            }
+            let binding = json!({"metadata": {"uid": bind.if_uid}, "target": {"kind": "Node", "name": bind.node}});
+            let pod = ObjectKey::new(bind.namespace, bind.name);
+            let (revision, warnings) = self.post_to_pod(caller, pod, "binding", binding, bind.dry_run).await?;
+            Ok(v1::BindResponse { revision: revision.0, warnings })
+        })
+        .await
+    }
+
+    async fn evict(&self, call: tonic::Request<v1::EvictRequest>) -> Answer<v1::EvictResponse> {
+        answer(call, |caller, evict| async move {
+            let (pod, options) = (ObjectKey::new(evict.namespace, evict.name), convert::delete_options(evict.options)?);
+            let (_, warnings) = self
+                .post_to_pod(caller, pod, "eviction", json!({"deleteOptions": options}), options.is_dry_run())
+                .await?;
+            Ok(v1::EvictResponse { warnings })
+        })
+        .await
+    }
+}

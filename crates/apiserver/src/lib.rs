@@ -1,0 +1,22 @@
+//! The API server: one registry behind Kubernetes' REST API and gRPC. Internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+mod access;
+mod admission;
+mod bootstrap;
+mod catalog;
+mod config;
+mod credentials;
+mod front;
+mod grpc;
+mod listener;
+mod metadata;
+mod object;
+mod registry;
+mod rest;
+mod server;
+
+pub use access::Identity;
+pub use config::Config;
+pub use front::Front;
+pub use server::Server;

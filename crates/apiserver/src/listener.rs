@@ -1,0 +1,83 @@
+//! The TLS port.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use coracle_api::Clock;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tower::BoxError;
+
+use crate::credentials::Credentials;
+use crate::{Config, Front};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than clients keep an idle connection, so that they close it first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// One connection carries every watch of a client.
+const MAX_STREAMS: u32 = 1000;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const OWN_NAMES: [&str; 7] = [
+    "localhost",
+    "127.0.0.1",
+    "::1",
+    "kubernetes",
+    "kubernetes.default",
+    "kubernetes.default.svc",
+    "kubernetes.default.svc.cluster.local",
+];
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+pub(crate) fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<TlsAcceptor> {
+    let mut names: Vec<String> = OWN_NAMES.map(String::from).into();
+    names.push(config.bind_address.to_string());
+    names.extend(config.service_cluster_ip_range.hosts().next().map(|address| address.to_string()));
+    names.extend(config.tls_san.iter().cloned());
+    let (certificate, key) = credentials.issue(names).context("cannot make the server's certificate")?;
+    let mut tls = rustls::ServerConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)?;
+    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Arc::new(tls).into())
+}
+
+/// Serves until it is dropped, which closes every connection.
+pub(crate) async fn serve(socket: TcpListener, tls: TlsAcceptor, front: Front) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            accepted = socket.accept() => match accepted {
+                Ok((stream, _)) => drop(connections.spawn(connection(stream, tls.clone(), front.clone()))),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    Clock::system().sleep(PAUSE_AFTER_ERROR).await;
+                }
+            },
+            Some(ended) = connections.join_next() => {
+                if let Ok(Err(error)) = ended {
+                    tracing::debug!(%error, "a connection failed");
+                }
+            }
+        }
+    }
+}
+
+async fn connection(stream: TcpStream, tls: TlsAcceptor, front: Front) -> Result<(), BoxError> {
+    stream.set_nodelay(true)?;
+    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    http.http2().timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).max_concurrent_streams(MAX_STREAMS);
+    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(front)).await
+}

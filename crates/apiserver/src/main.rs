@@ -1,0 +1,32 @@
+//! The API server as a program of its own.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use coracle_apiserver::{Config, Identity, Server};
+
+/// Coracle's API server: keeps the cluster's objects, and serves them over REST and gRPC on one TLS port.
+///
+/// Once it is ready it writes DIR/kubeconfig for an administrator, and beside it a kubeconfig for each other
+/// component: scheduler.kubeconfig, node-controller.kubeconfig, controllers.kubeconfig and agent.kubeconfig.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    #[command(flatten)]
+    config: Config,
+}
+
+fn main() -> ExitCode {
+    let Arguments { config } = Arguments::parse();
+    coracle_program::main(async |mut stop| {
+        let server = Server::start(config).await?;
+        for identity in Identity::COMPONENTS {
+            server.write_kubeconfig(identity)?;
+        }
+        let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
+        tracing::info!(url = server.url(), kubeconfig = %kubeconfig.display(), "ready");
+        stop.requested().await;
+        server.close().await;
+        Ok(())
+    })
+}

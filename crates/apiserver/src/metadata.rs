@@ -1,0 +1,75 @@
+//! Reading and writing the metadata of an object that has been through decoding.
+
+use coracle_api::{Labels, ObjectKey, Time};
+use serde_json::Value;
+
+pub(crate) trait Metadata {
+    fn meta(&self, field: &str) -> &Value;
+
+    /// Null removes the field.
+    fn set_meta(&mut self, field: &str, value: impl Into<Value>);
+
+    /// Empty if the field is not set.
+    fn meta_text(&self, field: &str) -> &str {
+        self.meta(field).as_str().unwrap_or_default()
+    }
+
+    fn name(&self) -> &str {
+        self.meta_text("name")
+    }
+
+    fn uid(&self) -> &str {
+        self.meta_text("uid")
+    }
+
+    fn key(&self) -> ObjectKey {
+        ObjectKey::new(self.meta_text("namespace"), self.name())
+    }
+
+    fn labels(&self) -> Labels {
+        let labels = self.meta("labels").as_object().into_iter().flatten();
+        labels.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().to_owned())).collect()
+    }
+
+    fn finalizers(&self) -> Vec<String> {
+        items(self.meta("finalizers")).iter().filter_map(Value::as_str).map(str::to_owned).collect()
+    }
+
+    fn set_finalizers(&mut self, finalizers: Vec<String>) {
+        self.set_meta("finalizers", Some(finalizers).filter(|all| !all.is_empty()));
+    }
+
+    fn deletion_time(&self) -> Option<Time> {
+        self.meta("deletionTimestamp").as_str()?.parse().ok()
+    }
+
+    fn deletion_grace(&self) -> Option<i64> {
+        self.meta("deletionGracePeriodSeconds").as_i64()
+    }
+}
+
+impl Metadata for Value {
+    fn meta(&self, field: &str) -> &Value {
+        &self["metadata"][field]
+    }
+
+    fn set_meta(&mut self, field: &str, value: impl Into<Value>) {
+        match value.into() {
+            Value::Null => drop(self.get_mut("metadata").and_then(Value::as_object_mut).map(|meta| meta.remove(field))),
+            value => self["metadata"][field] = value,
+        }
+    }
+}
+
+/// The items of a list that may be absent.
+pub(crate) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Appends to a list that may be absent.
+pub(crate) fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        absent => *absent = Value::Array(vec![item]),
+    }
+}

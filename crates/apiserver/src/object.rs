@@ -1,0 +1,142 @@
+//! An object's bytes, serialized once and shared by every reader.
+//!
+//! A stored body is `{"kind":K,"apiVersion":V,"metadata":{...},...}`, in that order and without a resourceVersion.
+//! Each form in which it is sent is then a few copies: nothing is parsed to add the revision or to drop the type.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use coracle_api::{Result, Revision, Status};
+use coracle_store::{Content, Record, Summary};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::metadata::Metadata;
+
+const METADATA: &[u8] = br#""metadata":{"#;
+pub(crate) const PARTIAL_KIND: &str = "PartialObjectMetadata";
+pub(crate) const META_V1: &str = "meta.k8s.io/v1";
+
+/// How much of an object is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    Whole,
+    /// Without `kind` and `apiVersion`, as in a list of a built-in kind.
+    Bare,
+    /// A PartialObjectMetadata.
+    Partial,
+}
+
+#[derive(Clone)]
+pub(crate) struct Object(pub(crate) Arc<Record>);
+
+/// The body and summary of an object. Its selectable fields are the caller's to add.
+pub(crate) fn encode(object: &Value) -> Content {
+    fn entries<'a>(out: &mut Vec<u8>, of: &'a Value, skipped: &[&str], mut separator: &'a [u8]) {
+        for (name, value) in of.as_object().into_iter().flatten().filter(|(name, _)| !skipped.contains(&name.as_str()))
+        {
+            out.extend_from_slice(std::mem::replace(&mut separator, b","));
+            write_json(out, name);
+            out.push(b':');
+            write_json(out, value);
+        }
+        out.push(b'}');
+    }
+    let mut body = Vec::with_capacity(2048);
+    let _ = write!(body, r#"{{"kind":{},"apiVersion":{},"#, object["kind"], object["apiVersion"]);
+    body.extend_from_slice(METADATA);
+    entries(&mut body, &object["metadata"], &["resourceVersion"], b"");
+    entries(&mut body, object, &["kind", "apiVersion", "metadata"], b",");
+    Content { body: body.into_boxed_slice().into(), summary: summarise(object) }
+}
+
+pub(crate) fn summarise(object: &Value) -> Summary {
+    Summary { uid: object.uid().to_owned(), labels: object.labels(), fields: Vec::new() }
+}
+
+/// Writing JSON values to memory cannot fail.
+pub(crate) fn write_json(out: &mut Vec<u8>, value: &impl serde::Serialize) {
+    let _ = serde_json::to_writer(out, value);
+}
+
+impl Object {
+    /// An object that is not in the store as it stands: converted, derived, or the result of a dry run.
+    pub(crate) fn of(value: &Value) -> Self {
+        let Content { body, summary } = encode(value);
+        let revision = value.meta_text("resourceVersion").parse().unwrap_or_default();
+        Self(Arc::new(Record { key: value.key(), revision, body, summary }))
+    }
+
+    pub(crate) fn revision(&self) -> Revision {
+        self.0.revision
+    }
+
+    /// The kind and the apiVersion.
+    pub(crate) fn type_names(&self) -> (&str, &str) {
+        let mut quoted = std::str::from_utf8(self.split().0).unwrap_or_default().split('"');
+        (quoted.nth(3).unwrap_or_default(), quoted.nth(3).unwrap_or_default())
+    }
+
+    /// The bytes before `"metadata":{`, and those from its brace on.
+    fn split(&self) -> (&[u8], &[u8]) {
+        let body = &self.0.body;
+        let start = body.windows(METADATA.len()).position(|window| window == METADATA).unwrap_or_default();
+        (&body[..start], body.get(start + METADATA.len() - 1..).unwrap_or_default())
+    }
+
+    pub(crate) fn write(&self, form: Form, out: &mut Vec<u8>) {
+        let (head, mut rest) = self.split();
+        match form {
+            Form::Whole => out.extend_from_slice(head),
+            Form::Bare => out.push(b'{'),
+            Form::Partial => {
+                let _ = write!(out, r#"{{"kind":"{PARTIAL_KIND}","apiVersion":"{META_V1}","#);
+                let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
+                values.next();
+                rest = &rest[..values.byte_offset()];
+            }
+        }
+        out.extend_from_slice(METADATA);
+        let rest = rest.get(1..).unwrap_or_default();
+        if self.revision() > Revision(0) {
+            let comma = if rest.starts_with(b"}") { "" } else { "," };
+            let _ = write!(out, r#""resourceVersion":"{}"{comma}"#, self.revision());
+        }
+        out.extend_from_slice(rest);
+        if form == Form::Partial {
+            out.push(b'}');
+        }
+    }
+
+    pub(crate) fn to_bytes(&self, form: Form) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.0.body.len() + 96);
+        self.write(form, &mut out);
+        out
+    }
+
+    pub(crate) fn value(&self) -> Result<Value> {
+        let mut value: Value = serde_json::from_slice(&self.0.body)
+            .map_err(|error| Status::internal(format_args!("cannot read the stored {}: {error}", self.0.key)))?;
+        value.set_meta("resourceVersion", (self.revision() > Revision(0)).then(|| self.revision().to_string()));
+        Ok(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_form_is_cut_from_the_same_bytes() {
+        let metadata = json!({"name": "a", "resourceVersion": "7", "annotations": {"x": "\"metadata\":{}"}});
+        let whole = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"metadata": "}"}, "metadata": metadata});
+        let object = Object::of(&whole);
+        let sent = |form| serde_json::from_slice::<Value>(&object.to_bytes(form)).unwrap();
+        assert_eq!(sent(Form::Whole), whole);
+        assert_eq!(sent(Form::Bare), json!({"data": {"metadata": "}"}, "metadata": metadata}));
+        assert_eq!(sent(Form::Partial), json!({"apiVersion": META_V1, "kind": PARTIAL_KIND, "metadata": metadata}));
+        assert_eq!((object.type_names(), object.value().unwrap()), (("ConfigMap", "v1"), whole));
+    }
+}

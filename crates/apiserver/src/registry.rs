@@ -1,0 +1,108 @@
+//! The one pipeline that every request for every kind goes through, from either front.
+//!
+//! A write is authorized, decoded, normalised, defaulted, tracked, admitted, prepared, validated and committed.
+
+mod binding;
+mod create;
+mod decode;
+mod delete;
+mod eviction;
+mod options;
+mod read;
+mod request;
+mod scale;
+mod service_addresses;
+mod stored;
+mod update;
+mod watch;
+
+use std::sync::Arc;
+
+use coracle_api::{Clock, Details, Reason, ResourceId, Result, Status};
+use coracle_store::Store;
+pub(crate) use create::{Created, generate_name};
+pub(crate) use decode::Document;
+pub(crate) use options::{DeleteOptions, FieldValidation, Preconditions, WriteOptions};
+pub(crate) use read::{Listing, Selection, Version};
+pub(crate) use request::{Request, Target, Verb};
+pub(crate) use update::PatchType;
+pub(crate) use watch::{Notice, Start, WatchOptions};
+
+use crate::Config;
+use crate::access::{Access, User};
+use crate::admission::Admission;
+use crate::catalog::Catalog;
+
+/// The largest request body, and the largest stored object.
+pub(crate) const MAX_BODY_BYTES: usize = 3 << 20;
+
+pub(crate) const NAMESPACES: ResourceId = ResourceId::of("", "v1", "namespaces");
+pub(crate) const NODES: ResourceId = ResourceId::of("", "v1", "nodes");
+pub(crate) const PODS: ResourceId = ResourceId::of("", "v1", "pods");
+pub(crate) const SERVICES: ResourceId = ResourceId::of("", "v1", "services");
+pub(crate) const PRIORITY_CLASSES: ResourceId = ResourceId::of("scheduling.k8s.io", "v1", "priorityclasses");
+
+pub(crate) struct Registry {
+    pub(crate) config: Config,
+    pub(crate) store: Store,
+    pub(crate) catalog: Catalog,
+    pub(crate) access: Access,
+    pub(crate) clock: Clock,
+    admission: Admission,
+    service_addresses: service_addresses::Allocator,
+}
+
+impl Registry {
+    pub(crate) fn new(config: Config, store: Store, catalog: Catalog, access: Access, clock: Clock) -> Self {
+        let (admission, service_addresses) = (Admission::new(&config), service_addresses::Allocator::new(&config));
+        Self { config, store, catalog, access, clock, admission, service_addresses }
+    }
+
+    /// The only way to a [`Request`], and so to any object: checks that the user may, and that the route exists.
+    pub(crate) fn request(&self, user: Arc<User>, verb: Verb, mut target: Target) -> Result<Request> {
+        self.access.authorize(&user, verb, &target)?;
+        let served = self.catalog.snapshot().find(&target.resource).cloned().ok_or_else(no_such_route)?;
+        let subresource = match target.subresource.as_str() {
+            "" => None,
+            name => {
+                Some(served.kind.subresource(name).ok_or_else(|| no_such_subresource(&served.kind, &target))?.clone())
+            }
+        };
+        let whole_cluster = matches!(verb, Verb::List | Verb::Watch);
+        match (served.kind.namespaced, target.key.namespace.is_empty()) {
+            (true, true) if target.key.name.is_empty() && !whole_cluster => return Err(method_not_allowed()),
+            (true, true) if !whole_cluster => return Err(no_such_route()),
+            (false, false) => return Err(no_such_route()),
+            _ => {}
+        }
+        if !served.verbs(subresource.as_ref()).contains(&verb) {
+            return Err(method_not_allowed());
+        }
+        if whole_cluster {
+            target.key.name.clear();
+        }
+        Ok(Request::new(user, served, target.key, subresource))
+    }
+
+    /// A request that the server makes for itself.
+    pub(crate) fn own_request(&self, verb: Verb, target: Target) -> Result<Request> {
+        self.request(Arc::new(User::apiserver()), verb, target)
+    }
+}
+
+pub(crate) fn no_such_route() -> Status {
+    Status::new(Reason::NotFound, "the server could not find the requested resource").with_details(Details::default())
+}
+
+fn no_such_subresource(kind: &coracle_kinds::Kind, target: &Target) -> Status {
+    if kind.custom { Status::not_found(&target.resource, &target.key.name) } else { no_such_route() }
+}
+
+pub(crate) fn method_not_allowed() -> Status {
+    Status::new(Reason::MethodNotAllowed, "the server does not allow this method on the requested resource")
+        .with_details(Details::default())
+}
+
+pub(crate) fn too_large() -> Status {
+    Status::new(Reason::RequestEntityTooLarge, format_args!("Request entity too large: limit is {MAX_BODY_BYTES}"))
+}

@@ -1,0 +1,64 @@
+//! The `binding` subresource: the one way in which an existing pod gets a node.
+
+use coracle_api::{Reason, ResourceId, Result, Revision, Status, Time};
+use serde_json::{Value, json};
+
+use super::stored::Commit;
+use super::{Registry, Request};
+use crate::metadata::{Metadata, items, push};
+
+const BINDING: ResourceId = ResourceId::of("", "v1", "pods/binding");
+
+impl Registry {
+    pub(super) async fn bind(&self, request: &Request, binding: &Value, dry_run: bool) -> Result<Revision> {
+        if let Some(cause) = coracle_kinds::validate_binding(binding).first() {
+            return Err(Status::new(Reason::Unknown, cause));
+        }
+        loop {
+            let current = self.load_existing(request, &request.key).await?;
+            let mut pod = current.value.clone();
+            if let Some(why) = obstacle(&pod, binding) {
+                return Err(Status::conflict(&BINDING, pod.name(), why));
+            }
+            pod["spec"]["nodeName"] = binding["target"]["name"].clone();
+            for (key, value) in binding.meta("annotations").as_object().into_iter().flatten() {
+                pod["metadata"]["annotations"][key] = value.clone();
+            }
+            set_condition(&mut pod, json!({"type": "PodScheduled", "status": "True"}), self.clock.now());
+            if let Some(bound) = self.put(&request.served, Commit::over(&current, &pod, dry_run)).await? {
+                return Ok(bound.revision());
+            }
+        }
+    }
+}
+
+fn obstacle(pod: &Value, binding: &Value) -> Option<String> {
+    let name = pod.name();
+    let differs = |field: &&str| !binding.meta_text(field).is_empty() && binding.meta(field) != pod.meta(field);
+    if let Some(field) = ["uid", "resourceVersion"].into_iter().find(differs) {
+        Some(format!("Precondition failed: pod {name} does not have the binding's {field}"))
+    } else if pod.deletion_time().is_some() {
+        Some(format!("pod {name} is being deleted, cannot be assigned to a host"))
+    } else if let Some(node) = pod["spec"]["nodeName"].as_str() {
+        Some(format!("pod {name} is already assigned to node {node:?}"))
+    } else {
+        (!items(&pod["spec"]["schedulingGates"]).is_empty())
+            .then(|| format!("pod {name} has non-empty .spec.schedulingGates"))
+    }
+}
+
+/// Puts a condition in place of the pod's own of that type, keeping its transition time if the status is the same.
+pub(super) fn set_condition(pod: &mut Value, mut condition: Value, now: Time) {
+    condition["lastProbeTime"] = Value::Null;
+    condition["lastTransitionTime"] = now.to_string().into();
+    let conditions = &mut pod["status"]["conditions"];
+    match items(conditions).iter().position(|each| each["type"] == condition["type"]) {
+        None => push(conditions, condition),
+        Some(index) => {
+            if conditions[index]["status"] == condition["status"] {
+                condition["lastTransitionTime"] = conditions[index]["lastTransitionTime"].take();
+            }
+            conditions[index] = condition;
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Creating objects, and posting to subresources.
+
+use coracle_api::{Reason, Result, Revision, Status};
+use coracle_kinds::{Part, Subresource, Write};
+use serde_json::Value;
+
+use super::stored::Commit;
+use super::{Document, Registry, Request, WriteOptions, decode, method_not_allowed};
+use crate::admission::{Operation, Review};
+use crate::metadata::Metadata;
+use crate::object::Object;
+
+/// No vowels and nothing that looks like one, so that a generated name spells no word.
+const SUFFIX_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const SUFFIX_LENGTH: usize = 5;
+const LONGEST_GENERATED_NAME: usize = 63;
+const NAME_ATTEMPTS: usize = 8;
+
+pub(crate) enum Created {
+    Object(Object),
+    /// The post made no object, and left the one that it was about at this revision.
+    Done(Revision),
+}
+
+pub(crate) fn generate_name(prefix: &str) -> String {
+    let prefix = &prefix[..prefix.floor_char_boundary(LONGEST_GENERATED_NAME - SUFFIX_LENGTH)];
+    let suffix = std::iter::repeat_with(|| char::from(SUFFIX_ALPHABET[fastrand::usize(..SUFFIX_ALPHABET.len())]));
+    prefix.chars().chain(suffix.take(SUFFIX_LENGTH)).collect()
+}
+
+impl Registry {
+    pub(crate) async fn create(
+        &self,
+        request: &Request,
+        document: Document,
+        options: &WriteOptions,
+    ) -> Result<Created> {
+        options.check("CreateOptions", false)?;
+        let mut object = decode::body(request, document, options)?;
+        let Some(subresource) = &request.subresource else {
+            return self.insert(request, object, options).await.map(Created::Object);
+        };
+        let review = Review::new(request, Operation::Create(options), None);
+        self.admission.mutate(self, &review, &mut object).await?;
+        self.admission.validate(self, &review, Some(&object)).await?;
+        match subresource {
+            Subresource::Binding => self.bind(request, &object, options.dry_run).await.map(Created::Done),
+            Subresource::Eviction => self.evict(request, &object, options.dry_run).await.map(Created::Done),
+            _ => Err(method_not_allowed()),
+        }
+    }
+
+    /// Admits and stores a decoded object that is not there yet.
+    pub(super) async fn insert(&self, request: &Request, mut object: Value, options: &WriteOptions) -> Result<Object> {
+        for field in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
+            object.set_meta(field, Value::Null);
+        }
+        let review = Review::new(request, Operation::Create(options), None);
+        self.admission.mutate(self, &review, &mut object).await?;
+
+        let prefix = if object.name().is_empty() { object.meta_text("generateName").to_owned() } else { String::new() };
+        if !prefix.is_empty() {
+            for _ in 1..NAME_ATTEMPTS {
+                let mut named = object.clone();
+                named.set_meta("name", generate_name(&prefix));
+                match self.insert_named(&review, named).await {
+                    Err(error) if error.is_already_exists() => {}
+                    outcome => return outcome,
+                }
+            }
+            object.set_meta("name", generate_name(&prefix));
+        }
+        self.insert_named(&review, object).await
+    }
+
+    async fn insert_named(&self, review: &Review<'_>, mut object: Value) -> Result<Object> {
+        let (request, now) = (review.request, self.clock.now());
+        object.set_meta("uid", uuid::Uuid::new_v4().to_string());
+        object.set_meta("creationTimestamp", now.to_string());
+        let reservation = self.prepare(request, &mut object, Write { old: None, part: Part::Main, now })?;
+        self.admission.validate(self, review, Some(&object)).await?;
+        if !review.is_dry_run() && object.meta_text("resourceVersion").parse::<u64>().is_ok_and(|revision| revision > 0)
+        {
+            return Err(Status::new(Reason::Unknown, "resourceVersion should not be set on objects to be created"));
+        }
+        let commit = Commit { expect: None, object: &object, dry_run: review.is_dry_run(), reservation };
+        self.put(&request.served, commit).await?.ok_or_else(|| self.name_is_taken(request, &object))
+    }
+
+    fn name_is_taken(&self, request: &Request, object: &Value) -> Status {
+        let mut error = Status::already_exists(request.resource(), object.name());
+        if self
+            .peek(&request.served.collection, &object.key())
+            .is_ok_and(|held| held.is_some_and(|held| held.deletion_time().is_some()))
+        {
+            error.message.insert_str(0, "object is being deleted: ");
+        }
+        error
+    }
+}

@@ -1,0 +1,137 @@
+//! From what a caller sent to a normal, defaulted object of the route's type.
+
+use coracle_api::{Cause, ResourceId, Result, Status};
+use serde_json::Value;
+
+use super::{FieldValidation, Request, WriteOptions};
+use crate::catalog::BodyType;
+use crate::metadata::Metadata;
+
+/// Leaves room, within the 128 levels that parsers allow, for the lists, events and managed fields around a value.
+const MAX_DEPTH: usize = 100;
+
+/// A parsed body.
+#[derive(Clone)]
+pub(crate) struct Document {
+    pub(crate) value: Value,
+    /// The paths of keys that it had twice.
+    pub(crate) duplicates: Vec<String>,
+}
+
+impl From<Value> for Document {
+    fn from(value: Value) -> Self {
+        Self { value, duplicates: Vec::new() }
+    }
+}
+
+impl From<coracle_schema::text::Parsed> for Document {
+    fn from(parsed: coracle_schema::text::Parsed) -> Self {
+        Self { value: parsed.value, duplicates: parsed.duplicates }
+    }
+}
+
+/// The body of a create or an update.
+pub(super) fn body(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
+    let expected = request.body_type();
+    let sent_kind =
+        document.value["kind"].as_str().filter(|kind| !kind.is_empty()).unwrap_or(&expected.kind).to_owned();
+    let object = decode(request, &expected, document, options).map_err(|problem| {
+        let (_, version) = ResourceId::split_api_version(&expected.api_version);
+        Status::bad_request(format_args!(
+            "{sent_kind} in version {version:?} cannot be handled as a {}: {problem}",
+            expected.kind
+        ))
+    })?;
+    at_its_route(request, object)
+}
+
+/// What a patch made of an object.
+pub(super) fn patched(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
+    let object = decode(request, &request.body_type(), document, options).map_err(|problem| {
+        Status::invalid("", "", "", vec![Cause::new("FieldValueInvalid", "patch", format!("Invalid value: {problem}"))])
+    })?;
+    at_its_route(request, object)
+}
+
+fn decode(request: &Request, expected: &BodyType, document: Document, options: &WriteOptions) -> Result<Value, String> {
+    let Document { value: mut object, duplicates } = document;
+    if !object.is_object() {
+        return Err("the body is not an object".to_owned());
+    }
+    if is_deeper_than(&object, MAX_DEPTH) {
+        return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
+    }
+    set_type(request, expected, &mut object)?;
+    let strategy = request.carries_object().then_some(&request.kind().strategy);
+    let unknown = match strategy {
+        Some(strategy) => strategy.normalise(&expected.schema, &mut object),
+        None => coracle_schema::normalise(&expected.schema, &mut object),
+    };
+    report_strays(request, options, &duplicates, &unknown.map_err(|error| error.to_string())?)?;
+    if let Some(strategy) = strategy {
+        strategy.default(&expected.schema, &mut object);
+    }
+    Ok(object)
+}
+
+fn is_deeper_than(value: &Value, levels: usize) -> bool {
+    let too_deep = |inner| levels == 0 || is_deeper_than(inner, levels - 1);
+    match value {
+        Value::Array(items) => items.iter().any(too_deep),
+        Value::Object(entries) => entries.values().any(too_deep),
+        _ => false,
+    }
+}
+
+/// Fills in `apiVersion` and `kind`, and refuses other ones.
+fn set_type(request: &Request, expected: &BodyType, object: &mut Value) -> Result<(), String> {
+    for (field, wanted) in [("kind", &expected.kind), ("apiVersion", &expected.api_version)] {
+        let sent = &object[field];
+        let older_eviction = request.subresource_name() == "eviction" && sent == "policy/v1beta1";
+        if !(sent.is_null() || sent == "" || sent == wanted || older_eviction) {
+            return Err(format!("its {field} is {sent}, and this route takes {wanted:?}"));
+        }
+        object[field] = wanted.as_str().into();
+    }
+    Ok(())
+}
+
+/// Deals with repeated and unknown fields as the caller asked.
+pub(super) fn report_strays(
+    request: &Request,
+    options: &WriteOptions,
+    duplicates: &[String],
+    unknown: &[String],
+) -> Result<(), String> {
+    const MOST_NAMED: usize = 100;
+    let duplicates = duplicates.iter().map(|path| format!("duplicate field {path:?}"));
+    let strays: Vec<_> =
+        duplicates.chain(unknown.iter().map(|path| format!("unknown field {path:?}"))).take(MOST_NAMED).collect();
+    match options.field_validation {
+        FieldValidation::Strict if !strays.is_empty() => {
+            return Err(format!("strict decoding error: {}", strays.join(", ")));
+        }
+        FieldValidation::Warn => strays.iter().for_each(|stray| request.warn(stray)),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Gives the object its route's namespace, and refuses one that names another place.
+fn at_its_route(request: &Request, mut object: Value) -> Result<Value> {
+    let (route, given) = (&request.key, object.key());
+    if !route.namespace.is_empty() && !given.namespace.is_empty() && given.namespace != route.namespace {
+        return Err(Status::bad_request(
+            "the namespace of the provided object does not match the namespace sent on the request",
+        ));
+    }
+    let may_be_nameless = request.subresource_name() == "token" && given.name.is_empty();
+    if !route.name.is_empty() && given.name != route.name && !may_be_nameless {
+        let (given, route) = (&given.name, &route.name);
+        return Err(Status::bad_request(format_args!(
+            "the name of the object ({given}) does not match the name on the URL ({route})"
+        )));
+    }
+    object.set_meta("namespace", Some(route.namespace.as_str()).filter(|namespace| !namespace.is_empty()));
+    Ok(object)
+}

@@ -1,0 +1,198 @@
+//! Cluster IPs and node ports. The stored Services are the only record of what is taken, so a restart loses nothing.
+
+use std::collections::{HashMap, HashSet};
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use coracle_api::{Cause, Result, Revision, Status};
+use coracle_store::Store;
+use ipnet::Ipv4Net;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::Config;
+use crate::metadata::{Metadata, items};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Claim {
+    Ip(Ipv4Addr),
+    Port(u16),
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// What each stored Service holds, by its revision, so that each is parsed once.
+    stored: HashMap<Revision, Vec<Claim>>,
+    /// Held by writes that are under way.
+    reserved: HashSet<Claim>,
+}
+
+pub(super) struct Allocator {
+    ips: Ipv4Net,
+    ports: RangeInclusive<u16>,
+    ledger: Arc<Mutex<Ledger>>,
+}
+
+/// Keeps what a write was allotted from any other, until the write is stored or has failed.
+pub(super) struct Reservation {
+    ledger: Arc<Mutex<Ledger>>,
+    claims: Vec<Claim>,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.ledger.lock().reserved.retain(|claim| !self.claims.contains(claim));
+    }
+}
+
+fn port_of(value: &Value) -> Option<u16> {
+    value.as_u64()?.try_into().ok()
+}
+
+fn claims(service: &Value) -> Vec<Claim> {
+    let spec = &service["spec"];
+    let ip = spec["clusterIP"].as_str().and_then(|text| text.parse().ok()).map(Claim::Ip);
+    let ports = items(&spec["ports"]).iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
+    ports.filter_map(port_of).map(Claim::Port).chain(ip).collect()
+}
+
+impl Ledger {
+    fn taken(&mut self, store: &Store) -> HashSet<Claim> {
+        let mut known = std::mem::take(&mut self.stored);
+        for record in store.all("services", None) {
+            let parse = || claims(&serde_json::from_slice(&record.body).unwrap_or_default());
+            self.stored.insert(record.revision, known.remove(&record.revision).unwrap_or_else(parse));
+        }
+        self.stored.values().flatten().chain(&self.reserved).copied().collect()
+    }
+}
+
+/// One Service's turn at the ranges.
+struct Turn<'a> {
+    allocator: &'a Allocator,
+    /// By others.
+    taken: HashSet<Claim>,
+    /// By this Service before this write. It may keep these even if the ranges have changed since.
+    held: Vec<Claim>,
+    /// By this Service after it.
+    wanted: Vec<Claim>,
+}
+
+impl Allocator {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            ips: config.service_cluster_ip_range,
+            ports: config.service_node_port_range.clone(),
+            ledger: Arc::default(),
+        }
+    }
+
+    /// Checks the addresses that a Service asks for, and fills in those that it needs and lacks.
+    pub(super) fn allot(&self, store: &Store, service: &mut Value, old: Option<&Value>) -> Result<Reservation> {
+        let mut ledger = self.ledger.lock();
+        let (name, held) = (service.name().to_owned(), old.map(claims).unwrap_or_default());
+        let mut turn = Turn { allocator: self, taken: ledger.taken(store), held, wanted: claims(service) };
+        let spec = &mut service["spec"];
+        turn.check(spec).map_err(|cause| Status::invalid("", "Service", &name, vec![cause]))?;
+        turn.fill(spec)?;
+        let claims: Vec<Claim> = turn.wanted.into_iter().filter(|claim| !turn.held.contains(claim)).collect();
+        ledger.reserved.extend(&claims);
+        Ok(Reservation { ledger: self.ledger.clone(), claims })
+    }
+}
+
+impl Turn<'_> {
+    fn refusal(&self, claim: Claim) -> Option<String> {
+        let Allocator { ips, ports, .. } = self.allocator;
+        match claim {
+            _ if self.held.contains(&claim) => None,
+            Claim::Ip(ip) if !ips.contains(&ip) || ip == ips.network() || ip == ips.broadcast() => {
+                Some(format!("failed to allocate IP {ip}: the provided IP is not in the valid range, {ips}"))
+            }
+            Claim::Port(port) if !ports.contains(&port) => {
+                Some(format!("provided port is not in the valid range, {}-{}", ports.start(), ports.end()))
+            }
+            _ if !self.taken.contains(&claim) => None,
+            Claim::Ip(ip) => Some(format!("failed to allocate IP {ip}: provided IP is already allocated")),
+            Claim::Port(_) => Some("provided port is already allocated".to_owned()),
+        }
+    }
+
+    fn check(&self, spec: &Value) -> Result<(), Cause> {
+        // A changed address is validation's to refuse.
+        let has_ip = self.held.iter().any(|claim| matches!(claim, Claim::Ip(_)));
+        let ip = spec["clusterIP"]
+            .as_str()
+            .and_then(|text| text.parse().ok())
+            .filter(|_| !has_ip && spec["type"] != "ExternalName");
+        if let Some(why) = ip.and_then(|ip| self.refusal(Claim::Ip(ip))) {
+            return Err(Cause::invalid("spec.clusterIPs", &spec["clusterIPs"], &why));
+        }
+        let ports = items(&spec["ports"])
+            .iter()
+            .enumerate()
+            .map(|(index, port)| (format!("spec.ports[{index}].nodePort"), &port["nodePort"]));
+        for (field, value) in ports.chain([("spec.healthCheckNodePort".to_owned(), &spec["healthCheckNodePort"])]) {
+            if let Some(why) =
+                port_of(value).filter(|_| has_node_ports(spec)).and_then(|port| self.refusal(Claim::Port(port)))
+            {
+                return Err(Cause::invalid(field, value, &why));
+            }
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, spec: &mut Value) -> Result<()> {
+        if spec["type"] != "ExternalName" && spec["clusterIP"].is_null() {
+            let ips = self.allocator.ips;
+            // The first address is the API server's own.
+            let range = u32::from(ips.network()) + 2..=u32::from(ips.broadcast()) - 1;
+            let ip = Ipv4Addr::from(self.pick("serviceIP", range, 256, |number| Claim::Ip(number.into()))?).to_string();
+            (spec["clusterIPs"], spec["clusterIP"]) = (json!([ip]), json!(ip));
+        }
+        if has_node_ports(spec) && spec["allocateLoadBalancerNodePorts"] != false {
+            for index in 0..items(&spec["ports"]).len() {
+                // One port that is served over two protocols has one node port.
+                let is_twin =
+                    |each: &&Value| each["port"] == spec["ports"][index]["port"] && !each["nodePort"].is_null();
+                if spec["ports"][index]["nodePort"].is_null() {
+                    let twin = items(&spec["ports"]).iter().find(is_twin).map(|twin| twin["nodePort"].clone());
+                    spec["ports"][index]["nodePort"] = twin.map_or_else(|| self.pick_port(), Ok)?;
+                }
+            }
+        }
+        if spec["type"] == "LoadBalancer"
+            && spec["externalTrafficPolicy"] == "Local"
+            && spec["healthCheckNodePort"].is_null()
+        {
+            spec["healthCheckNodePort"] = self.pick_port()?;
+        }
+        Ok(())
+    }
+
+    fn pick_port(&mut self) -> Result<Value> {
+        let ports = &self.allocator.ports;
+        self.pick("nodePort", u32::from(*ports.start())..=u32::from(*ports.end()), 86, |number| {
+            Claim::Port(number as u16)
+        })
+        .map(Value::from)
+    }
+
+    /// A random free number. The lowest `spared` go last, because people choose those by hand.
+    fn pick(&mut self, what: &str, range: RangeInclusive<u32>, spared: u32, claim: fn(u32) -> Claim) -> Result<u32> {
+        let (first, last) = range.into_inner();
+        let floor = first + spared.min((last - first) / 16);
+        let start = fastrand::u32(floor..=last);
+        let is_free = |number: &u32| !self.taken.contains(&claim(*number)) && !self.wanted.contains(&claim(*number));
+        let number = (start..=last).chain(floor..start).chain(first..floor).find(is_free);
+        let number =
+            number.ok_or_else(|| Status::internal(format_args!("failed to allocate a {what}: range is full")))?;
+        self.wanted.push(claim(number));
+        Ok(number)
+    }
+}
+
+fn has_node_ports(spec: &Value) -> bool {
+    spec["type"] == "NodePort" || spec["type"] == "LoadBalancer"
+}

@@ -1,0 +1,133 @@
+//! Between the form in which objects are served and the form in which they are stored.
+
+use std::sync::Arc;
+
+use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
+use coracle_store::{Change, CommitError, Record, Write};
+use serde_json::Value;
+
+use super::service_addresses::Reservation;
+use super::{MAX_BODY_BYTES, Registry, Request, too_large};
+use crate::catalog::Served;
+use crate::metadata::Metadata;
+use crate::object::{self, Object};
+
+/// A stored object in the requested version, and the revision that a write based on it must expect.
+pub(super) struct Current {
+    pub(super) revision: Revision,
+    pub(super) value: Value,
+}
+
+/// A write that is ready for the store.
+pub(super) struct Commit<'a> {
+    /// `None` for a create.
+    pub(super) expect: Option<Revision>,
+    pub(super) object: &'a Value,
+    pub(super) dry_run: bool,
+    pub(super) reservation: Option<Reservation>,
+}
+
+impl<'a> Commit<'a> {
+    pub(super) fn over(current: &Current, object: &'a Value, dry_run: bool) -> Self {
+        Self { expect: Some(current.revision), object, dry_run, reservation: None }
+    }
+}
+
+impl Registry {
+    /// A stored object as it is, for the server's own decisions.
+    pub(crate) fn peek(&self, collection: &str, key: &ObjectKey) -> Result<Option<Value>> {
+        self.store.get(collection, key).map(|record| Object(record).value()).transpose()
+    }
+
+    pub(crate) fn peek_all(&self, collection: &str, namespace: Option<&str>) -> Result<Vec<Value>> {
+        self.store.all(collection, namespace).into_iter().map(|record| Object(record).value()).collect()
+    }
+
+    pub(super) async fn load(&self, served: &Served, key: &ObjectKey) -> Result<Option<Current>> {
+        let Some(record) = self.store.get(&served.collection, key) else { return Ok(None) };
+        Ok(Some(Current { revision: record.revision, value: self.serve(served, record).await?.value()? }))
+    }
+
+    pub(super) async fn load_existing(&self, request: &Request, key: &ObjectKey) -> Result<Current> {
+        self.load(&request.served, key).await?.ok_or_else(|| Status::not_found(request.resource(), &key.name))
+    }
+
+    pub(super) async fn serve(&self, served: &Served, record: Arc<Record>) -> Result<Object> {
+        let mut objects = [Object(record)];
+        self.serve_all(served, &mut objects).await?;
+        let [object] = objects;
+        Ok(object)
+    }
+
+    /// Brings stored objects to the requested version. Most are already in it, and are not even parsed.
+    pub(super) async fn serve_all(&self, served: &Served, objects: &mut [Object]) -> Result<()> {
+        let is_current =
+            |object: &Object| object.revision() > served.current_since && object.type_names().1 == served.api_version;
+        for object in objects.iter_mut().filter(|object| !is_current(object)) {
+            let mut value = object.value()?;
+            served.kind.strategy.to_served(&mut value);
+            value["apiVersion"] = served.api_version.as_str().into();
+            *object = Object::of(&value);
+        }
+        Ok(())
+    }
+
+    async fn to_content(&self, served: &Served, object: &Value) -> Result<coracle_store::Content> {
+        let mut converted = None;
+        if served.kind.stored_as != served.kind.resource {
+            let stored = converted.insert(object.clone());
+            served.kind.strategy.to_stored(stored);
+            stored["apiVersion"] = served.kind.stored_as.api_version().into();
+        }
+        let stored = converted.as_ref().unwrap_or(object);
+        let mut content = object::encode(stored);
+        if content.body.len() > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+        if !served.kind.custom {
+            content.summary.fields = served.stored.strategy.fields(stored);
+        }
+        Ok(content)
+    }
+
+    /// Stores an object and returns it as served, or `None` if another write got there first.
+    pub(super) async fn put(&self, served: &Served, commit: Commit<'_>) -> Result<Option<Object>> {
+        let Commit { expect, object, dry_run, reservation } = commit;
+        let (key, content) = (object.key(), self.to_content(served, object).await?);
+        if dry_run {
+            let taken = expect.is_none() && self.store.get(&served.collection, &key).is_some();
+            return Ok((!taken).then(|| Object::of(object)));
+        }
+        let write = Write { collection: served.collection.clone(), key, expect, change: Change::Put(content) };
+        let committed = match reservation {
+            None => self.store.commit(write).await,
+            // The commit outlives a cancelled request, and so must the reservation.
+            Some(reservation) => {
+                let store = self.store.clone();
+                let commit = async move { (store.commit(write).await, reservation).0 };
+                tokio::spawn(commit).await.unwrap_or(Err(CommitError::Closed))
+            }
+        };
+        self.committed(served, committed).await
+    }
+
+    /// Removes an object and returns its last state, or `None` if another write got there first.
+    pub(super) async fn remove(&self, served: &Served, key: &ObjectKey, expect: Revision) -> Result<Option<Object>> {
+        let write = Write {
+            collection: served.collection.clone(),
+            key: key.clone(),
+            expect: Some(expect),
+            change: Change::Delete,
+        };
+        self.committed(served, self.store.commit(write).await).await
+    }
+
+    async fn committed(&self, served: &Served, outcome: Result<Arc<Record>, CommitError>) -> Result<Option<Object>> {
+        match outcome {
+            Ok(record) => self.serve(served, record).await.map(Some),
+            Err(CommitError::Exists | CommitError::Missing | CommitError::Conflict) => Ok(None),
+            Err(CommitError::Failed(why)) => Err(Status::internal(format_args!("the write was not stored: {why}"))),
+            Err(CommitError::Closed) => Err(Status::new(Reason::ServiceUnavailable, "the server is stopping")),
+        }
+    }
+}

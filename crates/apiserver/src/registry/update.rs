@@ -1,0 +1,237 @@
+//! Updates and patches: read, propose, admit and commit, again whenever another write got there first.
+
+use coracle_api::{Cause, Result, Status};
+use coracle_kinds::{Subresource, Write};
+use serde_json::Value;
+
+use super::service_addresses::Reservation;
+use super::stored::{Commit, Current};
+use super::{Document, Registry, Request, SERVICES, Target, Verb, WriteOptions, decode, delete};
+use crate::admission::{Operation, Review};
+use crate::metadata::{Metadata, items};
+use crate::object::Object;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PatchType {
+    Json,
+    Merge,
+    Strategic,
+    Apply,
+}
+
+pub(super) enum Edit {
+    /// With a decoded object.
+    Replace(Value),
+    Patch(PatchType, Document),
+}
+
+pub(crate) struct Updated {
+    pub(crate) object: Object,
+    pub(crate) created: bool,
+}
+
+impl Registry {
+    pub(crate) async fn update(
+        &self,
+        request: &Request,
+        document: Document,
+        options: &WriteOptions,
+    ) -> Result<Updated> {
+        options.check("UpdateOptions", false)?;
+        self.edit(request, &Edit::Replace(decode::body(request, document, options)?), options).await
+    }
+
+    pub(crate) async fn patch(
+        &self,
+        request: &Request,
+        how: PatchType,
+        patch: Document,
+        options: &WriteOptions,
+    ) -> Result<Updated> {
+        if how == PatchType::Strategic && request.kind().custom && request.carries_object() {
+            let message =
+                "a custom resource takes a JSON patch, a merge patch or an apply, but no strategic merge patch";
+            return Err(Status::new(coracle_api::Reason::UnsupportedMediaType, message));
+        }
+        options.check("PatchOptions", how == PatchType::Apply)?;
+        self.edit(request, &Edit::Patch(how, patch), options).await
+    }
+
+    async fn edit(&self, request: &Request, edit: &Edit, options: &WriteOptions) -> Result<Updated> {
+        loop {
+            let Some(current) = self.load(&request.served, &request.key).await? else {
+                match self.create_by(request, edit, options).await {
+                    Err(error) if error.is_already_exists() => continue,
+                    outcome => return outcome.map(|object| Updated { object, created: true }),
+                }
+            };
+            let stored = match &request.subresource {
+                Some(Subresource::Scale(paths)) => self.edit_scale(request, paths, &current, edit, options).await?,
+                _ => self.edit_object(request, &current, edit, options).await?,
+            };
+            if let Some(object) = stored {
+                return Ok(Updated { object, created: false });
+            }
+        }
+    }
+
+    /// An apply creates what is missing, and for a few kinds so does an update.
+    async fn create_by(&self, request: &Request, edit: &Edit, options: &WriteOptions) -> Result<Object> {
+        let creates = match edit {
+            Edit::Replace(_) => request.kind().creates_on_update,
+            Edit::Patch(how, _) => *how == PatchType::Apply,
+        };
+        if !creates || request.subresource.is_some() {
+            return Err(Status::not_found(request.resource(), &request.key.name));
+        }
+        self.access.authorize(
+            &request.user,
+            Verb::Create,
+            &Target::object(request.resource().clone(), request.key.clone()),
+        )?;
+        let mut object = self.propose(request, None, edit, options)?;
+        if !object.uid().is_empty() {
+            let why = format!("uid mismatch: the object that had the uid {} no longer exists", object.uid());
+            return Err(Status::conflict(request.resource(), &request.key.name, why));
+        }
+        object.set_meta("resourceVersion", Value::Null);
+        self.insert(request, object, options).await
+    }
+
+    async fn edit_object(
+        &self,
+        request: &Request,
+        current: &Current,
+        edit: &Edit,
+        options: &WriteOptions,
+    ) -> Result<Option<Object>> {
+        let review = Review::new(request, Operation::Update(options), Some(&current.value));
+        let mut object = self.propose(request, Some(&current.value), edit, options)?;
+        self.admission.mutate(self, &review, &mut object).await?;
+        let reservation = self.succeed(request, current, &mut object)?;
+        self.admission.validate(self, &review, Some(&object)).await?;
+        if delete::is_released(request, &current.value, &object) && !options.dry_run {
+            let removed = self.remove(&request.served, &request.key, current.revision).await?;
+            return Ok(removed.map(|last| {
+                object.set_meta("resourceVersion", last.revision().to_string());
+                Object::of(&object)
+            }));
+        }
+        self.put(&request.served, Commit { reservation, ..Commit::over(current, &object, options.dry_run) }).await
+    }
+
+    /// What the caller wants `old` to become, with the ownership of its fields brought up to date.
+    pub(super) fn propose(
+        &self,
+        request: &Request,
+        old: Option<&Value>,
+        edit: &Edit,
+        options: &WriteOptions,
+    ) -> Result<Value> {
+        let schema = request.body_type().schema;
+        let object = match edit {
+            Edit::Replace(given) => replacement(request, old, given.clone())?,
+            Edit::Patch(how, Document { value: patch, duplicates }) => {
+                let (mut value, patch) = (old.cloned().unwrap_or_default(), patch.clone());
+                match how {
+                    PatchType::Json => coracle_merge::json_patch(&mut value, patch)?,
+                    PatchType::Merge => coracle_merge::merge_patch(&mut value, patch)?,
+                    PatchType::Strategic => coracle_merge::strategic_patch(&schema, &mut value, patch)?,
+                    PatchType::Apply => return Err(super::method_not_allowed()),
+                }
+                decode::patched(request, Document { value, duplicates: duplicates.clone() }, options)?
+            }
+        };
+        Ok(object)
+    }
+
+    /// Makes `object` a valid successor of what is stored.
+    pub(super) fn succeed(
+        &self,
+        request: &Request,
+        current: &Current,
+        object: &mut Value,
+    ) -> Result<Option<Reservation>> {
+        check_version(request, current, object)?;
+        let old = &current.value;
+        for field in ["resourceVersion", "generation", "creationTimestamp", "selfLink"] {
+            object.set_meta(field, old.meta(field).clone());
+        }
+        if old.deletion_time().is_some() {
+            object.set_meta("deletionTimestamp", old.meta("deletionTimestamp").clone());
+        }
+        for field in ["uid", "deletionGracePeriodSeconds"] {
+            if object.meta(field).is_null() {
+                object.set_meta(field, old.meta(field).clone());
+            }
+        }
+        let reservation =
+            self.prepare(request, object, Write { old: Some(old), part: request.part(), now: self.clock.now() })?;
+        keep_times_of_a_no_op(old, object);
+        Ok(reservation)
+    }
+
+    /// The kind's own part of any write: what it derives, what it is allotted, and what it must satisfy.
+    pub(super) fn prepare(&self, request: &Request, object: &mut Value, write: Write) -> Result<Option<Reservation>> {
+        let strategy = &request.kind().strategy;
+        strategy.prepare(object, write);
+        let is_service = *request.resource() == SERVICES && request.subresource.is_none();
+        let reservation =
+            is_service.then(|| self.service_addresses.allot(&self.store, object, write.old)).transpose()?;
+        let causes = strategy.validate(object, write);
+        if !causes.is_empty() {
+            return Err(request.invalid(object.name(), causes));
+        }
+        strategy.warnings(object, write).iter().for_each(|warning| request.warn(warning));
+        Ok(reservation)
+    }
+}
+
+/// A PUT's uid is a precondition.
+fn replacement(request: &Request, old: Option<&Value>, mut given: Value) -> Result<Value> {
+    let Some(old) = old else { return Ok(given) };
+    if !given.uid().is_empty() && given.uid() != old.uid() {
+        let why =
+            format!("Precondition failed: UID in precondition: {}, UID in object meta: {}", given.uid(), old.uid());
+        return Err(Status::conflict(request.resource(), old.name(), why));
+    }
+    if request.carries_object() {
+        request.kind().strategy.keep_extensions(&mut given, old);
+    }
+    Ok(given)
+}
+
+fn check_version(request: &Request, current: &Current, object: &Value) -> Result<()> {
+    let (resource, name) = (request.resource(), &request.key.name);
+    match object.meta_text("resourceVersion") {
+        "" | "0" if request.kind().update_needs_version => {
+            let cause = Cause::invalid("metadata.resourceVersion", 0, "must be specified for an update");
+            Err(Status::invalid(&resource.group, &resource.plural, name, vec![cause]))
+        }
+        "" | "0" => Ok(()),
+        given if given.parse() == Ok(current.revision) => Ok(()),
+        _ => Err(Status::conflict(
+            resource,
+            name,
+            "the object has been modified; please apply your changes to the latest version and try again",
+        )),
+    }
+}
+
+/// A write whose every change was undone by defaults or resets must not count as one for its manager's time alone.
+fn keep_times_of_a_no_op(old: &Value, object: &mut Value) {
+    let (before, after) = (items(old.meta("managedFields")), items(object.meta("managedFields")));
+    let same_but_for_time = |a: &Value, b: &Value| {
+        ["manager", "operation", "apiVersion", "subresource", "fieldsV1"].iter().all(|field| a[field] == b[field])
+    };
+    if before.len() != after.len()
+        || before == after
+        || !after.iter().all(|a| before.iter().any(|b| same_but_for_time(a, b)))
+    {
+        return;
+    }
+    let retimed = std::mem::replace(&mut object["metadata"]["managedFields"], before.into());
+    if object != old {
+        object.set_meta("managedFields", retimed);
+    }
+}

@@ -1,0 +1,64 @@
+//! Kubernetes' REST API: URLs and media types in, registry calls out.
+
+mod accept;
+mod body;
+mod discovery;
+mod query;
+mod render;
+mod reply;
+mod resources;
+mod route;
+mod watch;
+
+use std::sync::Arc;
+
+use coracle_api::Result;
+use http::{Method, Response};
+use tonic::body::Body;
+
+use self::query::Query;
+use self::reply::Reply;
+use self::route::Route;
+use crate::access::User;
+use crate::registry::{Registry, method_not_allowed};
+
+/// One HTTP request, apart from its body.
+struct Call<'a> {
+    registry: &'a Arc<Registry>,
+    head: &'a http::request::Parts,
+    query: Query,
+}
+
+impl Call<'_> {
+    /// Empty if the header is absent.
+    fn header(&self, name: http::HeaderName) -> &str {
+        self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+}
+
+pub(crate) async fn answer(
+    registry: &Arc<Registry>,
+    user: Result<Arc<User>>,
+    request: http::Request<Body>,
+) -> Response<Body> {
+    let (head, body) = request.into_parts();
+    let call = Call { registry, head: &head, query: Query::parse(head.uri.query().unwrap_or_default()) };
+    let reply = dispatch(&call, user, body).await.unwrap_or_else(Reply::from);
+    tracing::debug!(method = %head.method, uri = %head.uri, code = reply.code, "answered");
+    reply.send(&call)
+}
+
+async fn dispatch(call: &Call<'_>, user: Result<Arc<User>>, body: Body) -> Result<Reply> {
+    let (user, method, path) = (user?, &call.head.method, call.head.uri.path());
+    match Route::parse(path) {
+        Route::Resource(route) => resources::answer(call, user, route, body).await,
+        Route::Other(segments) => {
+            call.registry.access.authorize_path(&user, &method.as_str().to_lowercase(), path)?;
+            let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
+            match discovery::answer(call, &segments)? {
+                Some(_) if !matches!(*method, Method::GET | Method::HEAD) => Err(method_not_allowed()),
+                found => Ok(found.unwrap_or_else(Reply::no_such_page)),
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Request bodies: their size, their media type and their syntax.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use coracle_api::{Reason, Result, Status};
+use coracle_schema::{Schema, builtin, protobuf, text};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::Deserialize;
+use tonic::body::Body;
+
+use super::Call;
+use super::accept::MediaType;
+use crate::registry::{DeleteOptions, Document, MAX_BODY_BYTES, PatchType, Request, too_large};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
+
+async fn read(call: &Call<'_>, mut body: Body) -> Result<Bytes> {
+    if call.header(CONTENT_LENGTH).parse().is_ok_and(|length: usize| length > MAX_BODY_BYTES) {
+        return Err(refuse(body));
+    }
+    match tokio::time::timeout(READ_TIMEOUT, Limited::new(&mut body, MAX_BODY_BYTES).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(refuse(body)),
+        Ok(Err(error)) => Err(Status::bad_request(format_args!("cannot read the body: {error}"))),
+        Err(_) => Err(Status::new(Reason::Timeout, "the body did not arrive in time")),
+    }
+}
+
+/// Discards the rest for a while, because many clients read no answer until they have sent everything.
+fn refuse(mut body: Body) -> Status {
+    tokio::spawn(tokio::time::timeout(
+        Duration::from_secs(5),
+        async move { while let Some(Ok(_)) = body.frame().await {} },
+    ));
+    too_large()
+}
+
+fn unsupported(accepted: &str) -> Status {
+    Status::new(Reason::UnsupportedMediaType, format_args!("the body's Content-Type must be one of: {accepted}"))
+}
+
+/// Custom resources have no protobuf form, and so no `schema` here.
+fn parse(call: &Call, bytes: &[u8], schema: Option<&Schema>) -> Result<Document> {
+    let unreadable =
+        |error: &dyn std::fmt::Display| Status::bad_request(format_args!("cannot parse the body: {error}"));
+    match (MediaType(call.header(CONTENT_TYPE)).essence(), schema) {
+        ("" | "application/json", _) => text::from_json(bytes).map(Into::into).map_err(|error| unreadable(&error)),
+        ("application/yaml", _) => text::from_yaml(bytes).map(Into::into).map_err(|error| unreadable(&error)),
+        (PROTOBUF, Some(schema)) => protobuf::decode(schema, bytes).map(Into::into).map_err(|error| unreadable(&error)),
+        (_, Some(_)) => Err(unsupported(&format!("application/json, application/yaml, {PROTOBUF}"))),
+        (_, None) => Err(unsupported("application/json, application/yaml")),
+    }
+}
+
+pub(super) async fn object(call: &Call<'_>, request: &Request, body: Body) -> Result<Document> {
+    let (bytes, schema) = (read(call, body).await?, request.body_type().schema);
+    parse(call, &bytes, Some(&*schema).filter(|_| !(request.kind().custom && request.carries_object())))
+}
+
+pub(super) async fn patch(call: &Call<'_>, body: Body) -> Result<(PatchType, Document)> {
+    const TYPES: [(&str, PatchType); 4] = [
+        ("application/json-patch+json", PatchType::Json),
+        ("application/merge-patch+json", PatchType::Merge),
+        ("application/strategic-merge-patch+json", PatchType::Strategic),
+        ("application/apply-patch+yaml", PatchType::Apply),
+    ];
+    let (bytes, sent) = (read(call, body).await?, MediaType(call.header(CONTENT_TYPE)).essence());
+    let Some((_, how)) = TYPES.into_iter().find(|(name, _)| *name == sent) else {
+        return Err(unsupported(&TYPES.map(|(name, _)| name).join(", ")).with_details(Default::default()));
+    };
+    let parsed = if how == PatchType::Apply { text::from_yaml(&bytes) } else { text::from_json(&bytes) };
+    Ok((how, parsed.map_err(|error| Status::bad_request(format_args!("error decoding patch: {error}")))?.into()))
+}
+
+/// From the body if there is one, or else from the query.
+pub(super) async fn delete_options(call: &Call<'_>, body: Body) -> Result<DeleteOptions> {
+    let bytes = read(call, body).await?;
+    if bytes.is_empty() {
+        return call.query.delete_options();
+    }
+    let mut options = parse(call, &bytes, Some(builtin::delete_options()))?.value;
+    coracle_schema::normalise(builtin::delete_options(), &mut options).map_err(Status::bad_request)?;
+    DeleteOptions::deserialize(options).map_err(Status::bad_request)
+}

@@ -1,0 +1,152 @@
+//! What the server says of itself: its health, its version, and the resources that it serves.
+
+use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
+use coracle_kinds::Subresource;
+use http::header::{ACCEPT, HOST};
+use serde_json::{Value, json};
+
+use super::accept::{self, Shape};
+use super::{Call, Reply};
+use crate::catalog::{Kinds, Served};
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+/// `None` for a path that is not one of these.
+pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
+    let kinds = call.registry.catalog.snapshot();
+    let wants_aggregated = || accept::negotiate(call.header(ACCEPT)).map(|accepted| accepted.shape == Shape::Discovery);
+    let document = match path {
+        ["healthz" | "livez" | "readyz"] | ["healthz" | "livez" | "readyz", "ping"] => {
+            return Ok(Some(Reply::text("ok")));
+        }
+        ["api" | "apis"] if wants_aggregated()? => {
+            return Ok(Some(Reply::raw(AGGREGATED, aggregated(&kinds, path == ["api"]).to_string())));
+        }
+        [] => Some(root(&kinds)),
+        ["version"] => Some(version()),
+        ["api"] => {
+            let host = call.head.uri.authority().map_or(call.header(HOST), |authority| authority.as_str());
+            let addresses = json!([{"clientCIDR": "0.0.0.0/0", "serverAddress": host}]);
+            Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses}))
+        }
+        ["apis"] => {
+            let groups: Value = kinds.groups().iter().filter(|(name, _)| !name.is_empty()).map(group).collect();
+            Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups}))
+        }
+        ["apis", wanted] => kinds.groups().iter().find(|(name, _)| name == wanted).map(group).map(|mut group| {
+            (group["kind"], group["apiVersion"]) = (json!("APIGroup"), json!("v1"));
+            group
+        }),
+        ["api", version] => resource_list(&kinds, "", version),
+        ["apis", group, version] => resource_list(&kinds, group, version),
+        _ => None,
+    };
+    Ok(document.as_ref().map(Reply::value))
+}
+
+/// `api/v1` or `apis/apps/v1`.
+pub(super) fn version_path(group: &str, version: &str) -> String {
+    if group.is_empty() { format!("api/{version}") } else { format!("apis/{group}/{version}") }
+}
+
+fn root(kinds: &Kinds) -> Value {
+    let mut paths: Vec<String> =
+        ["/api", "/apis", "/healthz", "/livez", "/openapi/v3", "/readyz", "/version"].map(String::from).into();
+    for (group, versions) in kinds.groups() {
+        paths.extend(versions.iter().map(|version| format!("/{}", version_path(group, version))));
+    }
+    paths.sort();
+    json!({"paths": paths})
+}
+
+fn version() -> Value {
+    let mut numbers = KUBERNETES_VERSION.trim_start_matches('v').split('.');
+    let (major, minor) = (numbers.next(), numbers.next());
+    json!({
+        "major": major,
+        "minor": minor,
+        "emulationMajor": major,
+        "emulationMinor": minor,
+        "gitVersion": format!("{KUBERNETES_VERSION}+coracle.{}", env!("CARGO_PKG_VERSION")),
+        "gitCommit": "",
+        "gitTreeState": "",
+        "buildDate": "",
+        "goVersion": "",
+        "compiler": "rustc",
+        "platform": format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH),
+    })
+}
+
+fn group((name, versions): &(&str, Vec<&str>)) -> Value {
+    let versions: Vec<Value> = versions
+        .iter()
+        .map(|version| json!({"groupVersion": format!("{name}/{version}"), "version": version}))
+        .collect();
+    json!({"name": name, "preferredVersion": versions.first(), "versions": versions})
+}
+
+/// The fields that both forms of discovery give a resource or a subresource.
+fn entry(served: &Served, subresource: Option<&Subresource>) -> Value {
+    let verbs: Value = served.verbs(subresource).into_iter().map(|verb| verb.name()).collect();
+    let mut entry = json!({"verbs": verbs});
+    for (field, names) in [("shortNames", &served.kind.short_names), ("categories", &served.kind.categories)] {
+        if subresource.is_none() && !names.is_empty() {
+            entry[field] = json!(names);
+        }
+    }
+    entry
+}
+
+fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
+    let (found, mut resources) = (kinds.in_version(group, version), Vec::new());
+    for served in &found {
+        let kind = &served.kind;
+        for subresource in [None].into_iter().chain(kind.subresources.iter().map(Some)) {
+            let (mut entry, body) = (entry(served, subresource), served.body_type(subresource));
+            let plural = &kind.resource.plural;
+            entry["name"] = json!(subresource.map_or(plural.to_string(), |each| format!("{plural}/{}", each.name())));
+            entry["singularName"] = json!(if subresource.is_none() { &kind.singular } else { "" });
+            (entry["namespaced"], entry["kind"]) = (json!(kind.namespaced), json!(body.kind));
+            if body.api_version != served.api_version {
+                let (group, version) = ResourceId::split_api_version(&body.api_version);
+                (entry["group"], entry["version"]) = (json!(group), json!(version));
+            }
+            resources.push(entry);
+        }
+    }
+    resources.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
+    Some(
+        json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": found.first()?.api_version, "resources": resources}),
+    )
+}
+
+fn aggregated(kinds: &Kinds, core: bool) -> Value {
+    let describe = |served: &Served, subresource: Option<&Subresource>| {
+        let (mut entry, body) = (entry(served, subresource), served.body_type(subresource));
+        let is_implied = body.api_version == served.api_version && !served.kind.custom;
+        let (group, version) = if is_implied { ("", "") } else { ResourceId::split_api_version(&body.api_version) };
+        entry["responseKind"] = json!({"group": group, "version": version, "kind": body.kind});
+        if let Some(subresource) = subresource {
+            entry["subresource"] = json!(subresource.name());
+        }
+        entry
+    };
+    let resource = |served: &Served| {
+        let (mut entry, kind) = (describe(served, None), &served.kind);
+        (entry["resource"], entry["singularResource"]) = (json!(kind.resource.plural), json!(kind.singular));
+        entry["scope"] = json!(if kind.namespaced { "Namespaced" } else { "Cluster" });
+        if !kind.subresources.is_empty() {
+            entry["subresources"] = kind.subresources.iter().map(|each| describe(served, Some(each))).collect();
+        }
+        entry
+    };
+    let group = |(name, versions): (&str, Vec<&str>)| {
+        let versions = versions.into_iter().map(|version| {
+            let resources: Value = kinds.in_version(name, version).into_iter().map(|served| resource(served)).collect();
+            json!({"version": version, "resources": resources, "freshness": "Current"})
+        });
+        json!({"metadata": if core { json!({}) } else { json!({"name": name}) }, "versions": versions.collect::<Value>()})
+    };
+    let items: Value = kinds.groups().into_iter().filter(|(name, _)| name.is_empty() == core).map(group).collect();
+    json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items})
+}

@@ -1,0 +1,163 @@
+//! Options in the query string.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use coracle_api::{Cause, ObjectKey, Result, Revision, Status};
+
+use crate::registry::{DeleteOptions, FieldValidation, Selection, Start, Version, WatchOptions, WriteOptions};
+
+const MATCH: &str = "resourceVersionMatch";
+
+pub(super) struct Query(Vec<(String, String)>);
+
+/// Where a paged list goes on.
+pub(super) fn continue_token(revision: Revision, last: &ObjectKey) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(format!("{revision}/{}/{}", last.namespace, last.name))
+}
+
+fn continuing(token: &str) -> Option<Version> {
+    let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
+    let (revision, key) = text.split_once('/')?;
+    let (namespace, name) = key.split_once('/')?;
+    Some(Version::Continuing(revision.parse().ok()?, ObjectKey::new(namespace, name)))
+}
+
+impl Query {
+    pub(super) fn parse(query: &str) -> Self {
+        Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
+    }
+
+    fn all(&self, name: &str) -> Vec<String> {
+        self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect()
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Empty if the option is absent.
+    pub(super) fn text(&self, name: &str) -> &str {
+        self.get(name).unwrap_or_default()
+    }
+
+    /// As in Kubernetes, any value but `0` and `false` is true.
+    pub(super) fn flag(&self, name: &str) -> Option<bool> {
+        self.get(name).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    }
+
+    fn number(&self, name: &str) -> Result<Option<i64>> {
+        let parse = |text: &str| {
+            text.parse().map_err(|_| Status::bad_request(format_args!("{name} must be an integer, not {text:?}")))
+        };
+        self.get(name).map(parse).transpose()
+    }
+
+    /// `None` when any revision will do.
+    pub(super) fn revision(&self) -> Result<Option<Revision>> {
+        match self.text("resourceVersion") {
+            "" | "0" => Ok(None),
+            text => text
+                .parse()
+                .map(Some)
+                .map_err(|_| Status::bad_request(format_args!("invalid resource version: {text:?}"))),
+        }
+    }
+
+    pub(super) fn selection(&self) -> Selection {
+        Selection { labels: self.text("labelSelector").to_owned(), fields: self.text("fieldSelector").to_owned() }
+    }
+
+    pub(super) fn limit(&self) -> Result<Option<usize>> {
+        Ok(self.number("limit")?.and_then(|limit| limit.try_into().ok()).filter(|limit| *limit > 0))
+    }
+
+    pub(super) fn list_version(&self) -> Result<Version> {
+        let (version, matching, token) = (self.text("resourceVersion"), self.text(MATCH), self.text("continue"));
+        let mut causes = self.match_causes(&["Exact", "NotOlderThan"]);
+        if !matching.is_empty() && version.is_empty() {
+            causes
+                .push(Cause::forbidden(MATCH, "resourceVersionMatch is forbidden unless resourceVersion is provided"));
+        }
+        if matching == "Exact" && version == "0" {
+            causes.push(Cause::forbidden(MATCH, "Exact needs a resourceVersion other than \"0\""));
+        }
+        if self.flag("sendInitialEvents").is_some() {
+            causes.push(Cause::forbidden("sendInitialEvents", "sendInitialEvents is forbidden for list"));
+        }
+        WriteOptions::refuse("ListOptions", causes)?;
+        Ok(match self.revision()? {
+            Some(_) if !token.is_empty() => {
+                return Err(Status::bad_request("resourceVersion may not be given with continue"));
+            }
+            None if !token.is_empty() => {
+                continuing(token).ok_or_else(|| Status::bad_request("invalid continue token"))?
+            }
+            None => Version::Newest,
+            Some(revision) if matching == "Exact" || (matching.is_empty() && self.limit()?.is_some()) => {
+                Version::Exactly(revision)
+            }
+            Some(revision) => Version::NotOlderThan(revision),
+        })
+    }
+
+    fn match_causes(&self, supported: &[&str]) -> Vec<Cause> {
+        let (matching, mut causes) = (self.text(MATCH), Vec::new());
+        if !matching.is_empty() && !self.text("continue").is_empty() {
+            causes.push(Cause::forbidden(MATCH, "may not be given with continue"));
+        }
+        if !matching.is_empty() && !supported.contains(&matching) {
+            causes.push(Cause::not_supported(MATCH, matching, supported));
+        }
+        causes
+    }
+
+    pub(super) fn watch_options(&self) -> Result<WatchOptions> {
+        let (initial_events, mut causes) = (self.flag("sendInitialEvents"), self.match_causes(&["NotOlderThan"]));
+        if initial_events.is_some() && self.text(MATCH) != "NotOlderThan" {
+            causes.push(Cause::forbidden(MATCH, "must be NotOlderThan when sendInitialEvents is given"));
+        }
+        if initial_events.is_none() && !self.text(MATCH).is_empty() {
+            causes.push(Cause::forbidden(MATCH, "a watch takes it only with sendInitialEvents"));
+        }
+        WriteOptions::refuse("ListOptions", causes)?;
+        let start = match (initial_events, self.revision()?) {
+            (Some(true), _) | (None, None) => Start::Existing,
+            (_, Some(revision)) => Start::After(revision),
+            (Some(false), None) => Start::Now,
+        };
+        let seconds = self.number("timeoutSeconds")?.and_then(|seconds| seconds.try_into().ok());
+        let timeout = seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs);
+        Ok(WatchOptions { start, bookmarks: self.flag("allowWatchBookmarks") == Some(true), timeout })
+    }
+
+    /// `name` is what Kubernetes calls these options, such as `CreateOptions`.
+    pub(super) fn write_options(&self, name: &str, user_agent: &str) -> Result<WriteOptions> {
+        let mut causes = Vec::new();
+        let dry_run = WriteOptions::dry_run_from(&self.all("dryRun"), &mut causes);
+        let field_validation = match self.text("fieldValidation") {
+            "Ignore" => FieldValidation::Ignore,
+            "Strict" => FieldValidation::Strict,
+            "" | "Warn" => FieldValidation::Warn,
+            other => {
+                causes.push(Cause::not_supported("fieldValidation", other, &["Ignore", "Strict", "Warn"]));
+                FieldValidation::Warn
+            }
+        };
+        WriteOptions::refuse(name, causes)?;
+        let (field_manager, user_agent) = (self.text("fieldManager").to_owned(), user_agent.to_owned());
+        let force = self.flag("force").filter(|_| name == "PatchOptions");
+        Ok(WriteOptions { dry_run, field_manager, user_agent, field_validation, force })
+    }
+
+    /// For a delete that has no body.
+    pub(super) fn delete_options(&self) -> Result<DeleteOptions> {
+        Ok(DeleteOptions {
+            grace_period_seconds: self.number("gracePeriodSeconds")?,
+            preconditions: None,
+            orphan_dependents: self.flag("orphanDependents"),
+            propagation_policy: self.get("propagationPolicy").map(str::to_owned),
+            dry_run: self.all("dryRun"),
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! Objects and lists, in the shape that the caller accepts.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use coracle_api::{Clock, Reason, Result, Status};
+use http::header::ACCEPT;
+use serde_json::{Value, json};
+
+use super::accept::{self, Shape};
+use super::{Call, query};
+use crate::catalog::Served;
+use crate::object::{Form, META_V1, Object, PARTIAL_KIND, write_json};
+use crate::registry::{Listing, Request};
+
+pub(super) struct Renderer {
+    served: Arc<Served>,
+    shape: Shape,
+    /// What each row of a table has of its object.
+    row_object: Option<Form>,
+    /// A watch sends the columns with its first table only.
+    sends_columns: bool,
+    clock: Clock,
+}
+
+impl Renderer {
+    pub(super) fn new(call: &Call, request: &Request) -> Result<Self> {
+        let shape = match accept::negotiate(call.header(ACCEPT))?.shape {
+            Shape::Table if !request.carries_object() => Shape::Itself,
+            shape => shape,
+        };
+        let row_object = match call.query.text("includeObject") {
+            "Object" => Some(Form::Whole),
+            "None" => None,
+            other if shape == Shape::Table && !matches!(other, "" | "Metadata") => {
+                return Err(Status::bad_request(format_args!(
+                    "includeObject must be Metadata, Object or None, not {other:?}"
+                )));
+            }
+            _ => Some(Form::Partial),
+        };
+        Ok(Self {
+            served: request.served.clone(),
+            shape,
+            row_object,
+            sends_columns: true,
+            clock: call.registry.clock.clone(),
+        })
+    }
+
+    pub(super) fn object(&mut self, object: &Object, out: &mut Vec<u8>) -> Result<()> {
+        match self.shape {
+            Shape::Itself | Shape::Discovery => object.write(Form::Whole, out),
+            Shape::Partial => object.write(Form::Partial, out),
+            Shape::PartialList => {
+                return Err(Status::new(Reason::NotAcceptable, "a list was asked for, but this is one object"));
+            }
+            Shape::Table => {
+                self.table(&json!({"resourceVersion": object.revision()}), std::slice::from_ref(object), out)?
+            }
+        }
+        Ok(())
+    }
+
+    /// An object that has nothing but this metadata.
+    pub(super) fn bookmark(&self, metadata: Value) -> Value {
+        let (kind, api_version) = match self.shape {
+            Shape::Table => ("Table", META_V1),
+            Shape::Partial | Shape::PartialList => (PARTIAL_KIND, META_V1),
+            Shape::Itself | Shape::Discovery => (&*self.served.kind.name, self.served.api_version.as_str()),
+        };
+        json!({"kind": kind, "apiVersion": api_version, "metadata": metadata})
+    }
+
+    pub(super) fn list(&mut self, listing: &Listing) -> Result<Vec<u8>> {
+        let kind = &self.served.kind;
+        let mut metadata = json!({"resourceVersion": listing.revision});
+        if let Some(last) = listing.objects.last().filter(|_| listing.more) {
+            metadata["continue"] = query::continue_token(listing.revision, &last.0.key).into();
+            if let Some(remaining) = listing.remaining {
+                metadata["remainingItemCount"] = remaining.into();
+            }
+        } else if kind.custom && self.shape == Shape::Itself {
+            metadata["continue"] = "".into();
+        }
+        let mut out = Vec::with_capacity(listing.objects.iter().map(|object| object.0.body.len() + 40).sum());
+        let (name, api_version, form) = match self.shape {
+            Shape::Table => return self.table(&metadata, &listing.objects, &mut out).map(|()| out),
+            Shape::Partial => {
+                return Err(Status::new(Reason::NotAcceptable, "one object was asked for, but this is a list"));
+            }
+            Shape::PartialList => ("PartialObjectMetadataList", META_V1, Form::Partial),
+            Shape::Itself | Shape::Discovery => {
+                (&*kind.list_name, self.served.api_version.as_str(), if kind.custom { Form::Whole } else { Form::Bare })
+            }
+        };
+        let _ = write!(out, r#"{{"kind":"{name}","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
+        for (index, object) in listing.objects.iter().enumerate() {
+            out.extend((index > 0).then_some(b','));
+            object.write(form, &mut out);
+        }
+        out.extend_from_slice(b"]}");
+        Ok(out)
+    }
+
+    fn table(&mut self, metadata: &Value, objects: &[Object], out: &mut Vec<u8>) -> Result<()> {
+        let (strategy, now) = (&self.served.kind.strategy, self.clock.now());
+        let describe = |column: coracle_kinds::Column| {
+            let coracle_kinds::Column { name, r#type, format, description, priority } = column;
+            json!({"name": name, "type": r#type, "format": format, "description": description, "priority": priority})
+        };
+        let columns: Value = std::mem::take(&mut self.sends_columns)
+            .then(|| strategy.columns().into_iter().map(describe).collect::<Value>())
+            .into();
+        let _ = write!(
+            out,
+            r#"{{"kind":"Table","apiVersion":"{META_V1}","metadata":{metadata},"columnDefinitions":{columns},"rows":["#
+        );
+        for (index, object) in objects.iter().enumerate() {
+            out.extend((index > 0).then_some(b','));
+            out.extend_from_slice(br#"{"cells":"#);
+            write_json(out, &strategy.cells(&object.value()?, now));
+            out.extend_from_slice(br#","object":"#);
+            match self.row_object {
+                Some(form) => object.write(form, out),
+                None => out.extend_from_slice(b"null"),
+            }
+            out.push(b'}');
+        }
+        out.extend_from_slice(b"]}");
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! What a URL path names.
+
+use coracle_api::{ObjectKey, ResourceId};
+use percent_encoding::percent_decode_str;
+
+use crate::registry::Target;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Route {
+    Resource(ResourceRoute),
+    /// The segments of any other path.
+    Other(Vec<String>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct ResourceRoute {
+    pub(super) target: Target,
+    /// The older way to ask for a watch: `/api/v1/watch/pods`.
+    pub(super) watch: bool,
+}
+
+impl Route {
+    pub(super) fn parse(path: &str) -> Self {
+        let decoded = path
+            .split('/')
+            .filter(|segment| !segment.is_empty())
+            .map(|segment| percent_decode_str(segment).decode_utf8_lossy());
+        let segments: Vec<String> = decoded.map(Into::into).collect();
+        let borrowed: Vec<&str> = segments.iter().map(String::as_str).collect();
+        resource_route(&borrowed).map_or(Self::Other(segments), Self::Resource)
+    }
+}
+
+fn resource_route(segments: &[&str]) -> Option<ResourceRoute> {
+    let (group, version, rest) = match segments {
+        ["api", version, rest @ ..] => ("", *version, rest),
+        ["apis", group, version, rest @ ..] => (*group, *version, rest),
+        _ => return None,
+    };
+    let (watch, rest) = rest.strip_prefix(&["watch"]).map_or((false, rest), |rest| (true, rest));
+    let (namespace, rest) = match rest {
+        ["namespaces", _, "status" | "finalize"] if group.is_empty() => ("", rest),
+        ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
+        _ => ("", rest),
+    };
+    let key = ObjectKey::new(namespace, rest.get(1).copied().unwrap_or_default());
+    let target = Target::object(ResourceId::new(group, version, *rest.first()?), key);
+    Some(ResourceRoute { target: target.sub(rest.get(2..).unwrap_or_default().join("/")), watch })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_name_a_resource_an_object_and_a_subresource() {
+        for (path, named) in [
+            ("/api/v1/namespaces", "namespaces||"),
+            ("/api/v1/namespaces/n/finalize", "namespaces|n|finalize"),
+            ("/api/v1/namespaces/n/pods/p/binding/", "pods|n/p|binding"),
+            ("/api/v1/watch/nodes/a%3Ab", "nodes|a:b|"),
+            ("/apis/apps/v1/namespaces/n/deployments", "deployments.apps|n/|"),
+            ("/apis/apps/v1", "apis apps v1"),
+        ] {
+            let seen = match Route::parse(path) {
+                Route::Resource(ResourceRoute { target, .. }) => {
+                    format!("{}|{}|{}", target.resource, target.key, target.subresource)
+                }
+                Route::Other(segments) => segments.join(" "),
+            };
+            assert_eq!(seen, named);
+        }
+    }
+}

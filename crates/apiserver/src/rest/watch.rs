@@ -1,0 +1,65 @@
+//! A watch, as lines of JSON.
+
+use std::io::Write;
+
+use coracle_api::{Reason, Result};
+use coracle_store::EventKind;
+use futures::StreamExt;
+use serde_json::json;
+
+use super::render::Renderer;
+use super::{Call, Reply};
+use crate::object::write_json;
+use crate::registry::{Notice, Request, Selection};
+
+/// Events that are already waiting go out together, up to this many.
+const BATCH: usize = 32;
+
+pub(super) fn answer(call: &Call, request: &Request, selection: &Selection, mut renderer: Renderer) -> Result<Reply> {
+    let options = call.query.watch_options()?;
+    let sends_initial = call.query.flag("sendInitialEvents") == Some(true);
+    if sends_initial {
+        call.registry.require_reached(call.query.revision()?.unwrap_or_default())?;
+    }
+    let marks_sync = sends_initial && options.bookmarks;
+    let notices = match call.registry.watch(request, selection, &options) {
+        // Clients look for this one in the stream.
+        Err(error) if error.reason == Reason::Expired => futures::stream::iter([Err(error)]).boxed(),
+        notices => notices?,
+    };
+    let wanted =
+        notices.filter(move |notice| std::future::ready(marks_sync || !matches!(notice, Ok(Notice::Synced(_)))));
+    let lines = wanted.ready_chunks(BATCH).map(move |batch| {
+        let mut out = Vec::new();
+        for notice in batch {
+            let start = out.len();
+            if let Err(error) = notice.and_then(|notice| write_event(&mut renderer, notice, &mut out)) {
+                out.truncate(start);
+                let _ = write!(out, r#"{{"type":"ERROR","object":{}"#, error.to_json());
+            }
+            out.extend_from_slice(b"}\n");
+        }
+        out.into()
+    });
+    Ok(Reply::stream(lines.boxed()))
+}
+
+/// All but the closing brace.
+fn write_event(renderer: &mut Renderer, notice: Notice, out: &mut Vec<u8>) -> Result<()> {
+    let name = match notice {
+        Notice::Existing(_) | Notice::Change(EventKind::Added, _) => "ADDED",
+        Notice::Change(EventKind::Modified, _) => "MODIFIED",
+        Notice::Change(EventKind::Deleted, _) => "DELETED",
+        Notice::Synced(_) | Notice::Bookmark(_) => "BOOKMARK",
+    };
+    let _ = write!(out, r#"{{"type":"{name}","object":"#);
+    let metadata = match notice {
+        Notice::Existing(object) | Notice::Change(_, object) => return renderer.object(&object, out),
+        Notice::Synced(revision) => {
+            json!({"resourceVersion": revision, "annotations": {"k8s.io/initial-events-end": "true"}})
+        }
+        Notice::Bookmark(revision) => json!({"resourceVersion": revision}),
+    };
+    write_json(out, &renderer.bookmark(metadata));
+    Ok(())
+}

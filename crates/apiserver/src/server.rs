@@ -1,0 +1,112 @@
+//! Starting and stopping.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fs, io};
+
+use anyhow::Context;
+use coracle_api::Clock;
+use coracle_program::Kubeconfig;
+use coracle_store::Store;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::access::{Access, Identity};
+use crate::catalog::Catalog;
+use crate::credentials::{self, Credentials};
+use crate::registry::Registry;
+use crate::{Config, Front, bootstrap, listener};
+
+/// A running API server. Dropping it closes its port and its connections.
+pub struct Server {
+    registry: Arc<Registry>,
+    credentials: Credentials,
+    front: Front,
+    url: String,
+    _tasks: JoinSet<()>,
+}
+
+impl Server {
+    /// Returns once the server answers and the built-in objects exist.
+    pub async fn start(config: Config) -> anyhow::Result<Self> {
+        Self::start_with_clock(config, Clock::system()).await
+    }
+
+    pub async fn start_with_clock(config: Config, clock: Clock) -> anyhow::Result<Self> {
+        let address = SocketAddr::new(config.bind_address, config.port);
+        let socket = TcpListener::bind(address).await;
+        let socket = socket.with_context(|| format!("cannot listen on {address}; choose another with --port"))?;
+        let mut address = socket.local_addr()?;
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+
+        let catalog = Catalog::builtin();
+        let (store, credentials) = if config.memory {
+            (Store::memory(Default::default()), Credentials::generate()?)
+        } else {
+            credentials::create_private_dir(&config.dir)?;
+            let kinds = catalog.snapshot();
+            let summarise = |collection: &str, body: &[u8]| kinds.summarise(collection, body);
+            // The store goes first, because it takes the folder's lock.
+            let store = Store::open(&config.dir.join("data"), Default::default(), &summarise)?;
+            (store, Credentials::open(&config.dir)?)
+        };
+        let tls = listener::tls(&credentials, &config)?;
+        let access = Access::new(credentials.token_key());
+        let registry = Arc::new(Registry::new(config, store, catalog, access, clock));
+        bootstrap::run(&registry).await.context("cannot create the built-in objects")?;
+
+        let front = Front::new(registry.clone());
+        let mut tasks = JoinSet::new();
+        tasks.spawn(listener::serve(socket, tls, front.clone()));
+        Ok(Self { registry, credentials, front, url: format!("https://{address}"), _tasks: tasks })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The server as a service, for clients in this process. They still show a token.
+    pub fn front(&self) -> Front {
+        self.front.clone()
+    }
+
+    /// The certificate authority, in PEM.
+    pub fn authority(&self) -> &str {
+        self.credentials.authority()
+    }
+
+    pub fn kubeconfig(&self, identity: Identity) -> Kubeconfig {
+        let user = identity.user();
+        let token = self.registry.access.token_for(&user);
+        Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user: user.name, token }
+    }
+
+    fn kubeconfig_path(&self, identity: Identity) -> PathBuf {
+        self.registry.config.dir.join(identity.kubeconfig_name())
+    }
+
+    /// Writes the identity's kubeconfig into the server's folder, atomically, and returns its path.
+    pub fn write_kubeconfig(&self, identity: Identity) -> anyhow::Result<PathBuf> {
+        let path = self.kubeconfig_path(identity);
+        credentials::create_private_dir(&self.registry.config.dir)?;
+        credentials::write_private(&path, self.kubeconfig(identity).to_yaml().as_bytes(), credentials::Sync::No)?;
+        Ok(path)
+    }
+
+    /// Removes the administrator's kubeconfig that an earlier start left, since its presence says "ready".
+    pub fn withdraw_kubeconfig(&self) -> anyhow::Result<()> {
+        let path = self.kubeconfig_path(Identity::Admin);
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+        }
+    }
+
+    /// Ends the watches, finishes the writes under way and releases the folder.
+    pub async fn close(self) {
+        self.registry.store.close().await;
+    }
+}
