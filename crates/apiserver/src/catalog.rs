@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use coracle_api::{ResourceId, Revision};
 use coracle_kinds::{Kind, Subresource};
 use coracle_schema::{Held, Schema, builtin};
 use coracle_store::Summary;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 
 use crate::object;
@@ -22,6 +23,8 @@ pub(crate) struct Served {
     pub(crate) api_version: String,
     /// An object written after this, in this apiVersion, is served as it is stored.
     pub(crate) current_since: Revision,
+    /// The `openAPIV3Schema` of a custom kind.
+    pub(crate) published_schema: Option<Value>,
 }
 
 /// What a route takes and gives.
@@ -34,7 +37,7 @@ pub(crate) struct BodyType {
 impl Served {
     pub(crate) fn new(kind: Kind, stored: Kind) -> Self {
         let (collection, api_version) = (kind.stored_as.to_string().into(), kind.resource.api_version());
-        Self { kind, stored, collection, api_version, current_since: Revision(0) }
+        Self { kind, stored, collection, api_version, current_since: Revision(0), published_schema: None }
     }
 
     pub(crate) fn verbs(&self, subresource: Option<&Subresource>) -> Vec<Verb> {
@@ -72,13 +75,15 @@ pub(crate) struct Kinds {
     all: Vec<Arc<Served>>,
     by_resource: HashMap<ResourceId, Arc<Served>>,
     by_collection: HashMap<Arc<str>, Arc<Served>>,
+    /// Documents that describe this state, each built when it is first asked for.
+    pub(crate) documents: Mutex<HashMap<String, Bytes>>,
 }
 
 impl Kinds {
     fn new(all: Vec<Arc<Served>>) -> Self {
         let by_resource = all.iter().map(|served| (served.kind.resource.clone(), served.clone())).collect();
         let by_collection = all.iter().rev().map(|served| (served.collection.clone(), served.clone())).collect();
-        Self { all, by_resource, by_collection }
+        Self { all, by_resource, by_collection, documents: Mutex::default() }
     }
 
     pub(crate) fn find(&self, resource: &ResourceId) -> Option<&Arc<Served>> {

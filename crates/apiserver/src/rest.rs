@@ -3,6 +3,7 @@
 mod accept;
 mod body;
 mod discovery;
+mod openapi;
 mod query;
 mod render;
 mod reply;
@@ -55,7 +56,11 @@ async fn dispatch(call: &Call<'_>, user: Result<Arc<User>>, body: Body) -> Resul
         Route::Other(segments) => {
             call.registry.access.authorize_path(&user, &method.as_str().to_lowercase(), path)?;
             let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-            match discovery::answer(call, &segments)? {
+            let found = match segments.as_slice() {
+                ["openapi", rest @ ..] => openapi::answer(call, rest).await?,
+                other => discovery::answer(call, other)?,
+            };
+            match found {
                 Some(_) if !matches!(*method, Method::GET | Method::HEAD) => Err(method_not_allowed()),
                 found => Ok(found.unwrap_or_else(Reply::no_such_page)),
             }

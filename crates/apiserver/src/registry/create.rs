@@ -38,6 +38,7 @@ impl Registry {
         options.check("CreateOptions", false)?;
         let mut object = decode::body(request, document, options)?;
         let Some(subresource) = &request.subresource else {
+            self.track(request, None, &mut object, options);
             return self.insert(request, object, options).await.map(Created::Object);
         };
         let review = Review::new(request, Operation::Create(options), None);

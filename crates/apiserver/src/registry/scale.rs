@@ -62,7 +62,8 @@ impl Registry {
         edit: &Edit,
         options: &WriteOptions,
     ) -> Result<Option<Object>> {
-        let old = view(&current.value, paths);
+        let mut old = view(&current.value, paths);
+        old.set_meta("managedFields", coracle_merge::scale_managed_fields(&current.value, &paths.spec_replicas));
         let review = Review::new(request, Operation::Update(options), Some(&old));
         let mut scale = self.propose(request, Some(&old), edit, options)?;
         self.admission.mutate(self, &review, &mut scale).await?;
@@ -76,6 +77,7 @@ impl Registry {
         if !scale.meta_text("resourceVersion").is_empty() {
             parent.set_meta("resourceVersion", scale.meta("resourceVersion").clone());
         }
+        coracle_merge::merge_scale_managed_fields(&mut parent, &scale, &paths.spec_replicas);
         self.succeed(request, current, &mut parent)?;
         self.admission.validate(self, &review, Some(&view(&parent, paths))).await?;
         let stored = self.put(&request.served, Commit::over(current, &parent, options.dry_run)).await?;

@@ -2,13 +2,14 @@
 
 use coracle_api::{Cause, Result, Status};
 use coracle_kinds::{Subresource, Write};
+use coracle_merge::Manager;
 use serde_json::Value;
 
 use super::service_addresses::Reservation;
 use super::stored::{Commit, Current};
 use super::{Document, Registry, Request, SERVICES, Target, Verb, WriteOptions, decode, delete};
 use crate::admission::{Operation, Review};
-use crate::metadata::{Metadata, items};
+use crate::metadata::Metadata;
 use crate::object::Object;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,7 +130,7 @@ impl Registry {
         options: &WriteOptions,
     ) -> Result<Value> {
         let schema = request.body_type().schema;
-        let object = match edit {
+        let mut object = match edit {
             Edit::Replace(given) => replacement(request, old, given.clone())?,
             Edit::Patch(how, Document { value: patch, duplicates }) => {
                 let (mut value, patch) = (old.cloned().unwrap_or_default(), patch.clone());
@@ -137,12 +138,40 @@ impl Registry {
                     PatchType::Json => coracle_merge::json_patch(&mut value, patch)?,
                     PatchType::Merge => coracle_merge::merge_patch(&mut value, patch)?,
                     PatchType::Strategic => coracle_merge::strategic_patch(&schema, &mut value, patch)?,
-                    PatchType::Apply => return Err(super::method_not_allowed()),
+                    PatchType::Apply => return self.apply(request, old, patch, duplicates, options),
                 }
                 decode::patched(request, Document { value, duplicates: duplicates.clone() }, options)?
             }
         };
+        self.track(request, old, &mut object, options);
         Ok(object)
+    }
+
+    fn apply(
+        &self,
+        request: &Request,
+        old: Option<&Value>,
+        applied: Value,
+        duplicates: &[String],
+        options: &WriteOptions,
+    ) -> Result<Value> {
+        decode::report_strays(request, options, duplicates, &[]).map_err(Status::bad_request)?;
+        let body = request.body_type();
+        let manager = self.manager(request, &body.api_version, options);
+        let merged = coracle_merge::apply(&body.schema, old, applied, &manager, options.force == Some(true))?;
+        decode::body(request, merged.into(), options)
+    }
+
+    pub(super) fn track(&self, request: &Request, old: Option<&Value>, object: &mut Value, options: &WriteOptions) {
+        let body = request.body_type();
+        coracle_merge::track(&body.schema, old, object, &self.manager(request, &body.api_version, options));
+    }
+
+    fn manager<'a>(&self, request: &Request, api_version: &'a str, options: &'a WriteOptions) -> Manager<'a> {
+        let reset_fields =
+            if request.carries_object() { request.kind().strategy.reset_fields(request.part()) } else { &[] };
+        let (name, subresource) = (options.manager(), request.subresource_name());
+        Manager { name, api_version, subresource, reset_fields, now: self.clock.now() }
     }
 
     /// Makes `object` a valid successor of what is stored.
@@ -167,7 +196,7 @@ impl Registry {
         }
         let reservation =
             self.prepare(request, object, Write { old: Some(old), part: request.part(), now: self.clock.now() })?;
-        keep_times_of_a_no_op(old, object);
+        coracle_merge::keep_times_if_unchanged(old, object);
         Ok(reservation)
     }
 
@@ -215,23 +244,5 @@ fn check_version(request: &Request, current: &Current, object: &Value) -> Result
             name,
             "the object has been modified; please apply your changes to the latest version and try again",
         )),
-    }
-}
-
-/// A write whose every change was undone by defaults or resets must not count as one for its manager's time alone.
-fn keep_times_of_a_no_op(old: &Value, object: &mut Value) {
-    let (before, after) = (items(old.meta("managedFields")), items(object.meta("managedFields")));
-    let same_but_for_time = |a: &Value, b: &Value| {
-        ["manager", "operation", "apiVersion", "subresource", "fieldsV1"].iter().all(|field| a[field] == b[field])
-    };
-    if before.len() != after.len()
-        || before == after
-        || !after.iter().all(|a| before.iter().any(|b| same_but_for_time(a, b)))
-    {
-        return;
-    }
-    let retimed = std::mem::replace(&mut object["metadata"]["managedFields"], before.into());
-    if object != old {
-        object.set_meta("managedFields", retimed);
     }
 }
