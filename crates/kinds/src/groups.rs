@@ -1,8 +1,10 @@
 //! The kind table: a module for each API group, and in it a row for each kind.
 
 mod apps;
+mod batch;
 mod coordination;
 pub(crate) mod core;
+mod events;
 mod scheduling;
 
 use crate::toolkit::Group;
@@ -11,6 +13,8 @@ use crate::toolkit::Group;
 pub(crate) const ALL: &[Group] = &[
     core::GROUP, //
     apps::GROUP,
+    events::GROUP,
+    batch::GROUP,
     scheduling::GROUP,
     coordination::GROUP,
 ];

@@ -4,8 +4,10 @@ mod config_map;
 pub(crate) mod event;
 mod limit_range;
 mod namespace;
-mod node;
+pub(crate) mod node;
 pub(crate) mod pod;
+mod pod_template;
+mod replication_controller;
 pub(crate) mod resources;
 mod secret;
 mod service;
@@ -29,6 +31,8 @@ pub(super) const GROUP: Group = Group {
         namespace::ROW,
         node::ROW,
         pod::ROW,
+        pod_template::ROW,
+        replication_controller::ROW,
         secret::ROW,
         SERVICE_ACCOUNT,
         service::ROW,

@@ -73,6 +73,10 @@ impl Printed {
         Self { priority: 1, ..self }
     }
 
+    pub(crate) const fn narrow(self) -> Self {
+        Self { priority: 0, ..self }
+    }
+
     pub(crate) const fn typed(self, r#type: &'static str) -> Self {
         Self { r#type, ..self }
     }

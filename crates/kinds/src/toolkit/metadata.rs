@@ -28,14 +28,7 @@ pub(crate) fn of_any_update(metadata: At, old: &Value, namespaced: bool) {
 }
 
 pub(crate) fn whole(metadata: At, namespaced: bool, name_check: Check) {
-    if let Some(prefix) = metadata.given("generateName") {
-        // A suffix will follow, so the prefix may end in a dash or be all dots.
-        let masked = match prefix.text().strip_suffix('-') {
-            Some(stem) if !stem.is_empty() => Some(format!("{}a", &stem[..stem.floor_char_boundary(stem.len() - 1)])),
-            _ => None,
-        };
-        name_check(masked.as_deref().unwrap_or(prefix.text())).iter().for_each(|fault| prefix.invalid(fault));
-    }
+    metadata.when("generateName", |prefix| prefix.syntax_of(&completed(prefix.text()), name_check));
     let (name, namespace) = (metadata.field("name"), metadata.field("namespace"));
     name.missing_if(name.is_empty(), "name or generateName is required");
     name.may_be(name_check);
@@ -102,4 +95,10 @@ pub(crate) fn finalizer_domain(finalizer: At) {
     let name = finalizer.text();
     let known = name.contains('/') || matches!(name, "kubernetes" | "orphan" | "foregroundDeletion");
     finalizer.invalid_if(!known, "name is neither a standard finalizer name nor is it fully qualified");
+}
+
+/// A name that a prefix could grow into. Like Kubernetes, this trades a final dash and what precedes it for a letter.
+pub(crate) fn completed(prefix: &str) -> String {
+    let mut stem = prefix.strip_suffix('-').unwrap_or_default().chars();
+    stem.next_back().map_or(prefix.to_owned(), |_| format!("{}a", stem.as_str()))
 }

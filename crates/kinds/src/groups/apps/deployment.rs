@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR};
+use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, text};
-use crate::toolkit::{Json, Row};
+use crate::toolkit::{At, Json, Row};
 
 pub(super) const ROW: Row = Row {
     name: "Deployment",
@@ -14,6 +15,8 @@ pub(super) const ROW: Row = Row {
     status_keeps: &[&["spec"], &["metadata", "labels"]],
     // Its annotations are copied to its replica sets.
     generation: &["spec", "metadata.annotations"],
+    validate,
+    validate_part: validate_status,
     columns: &[
         NAME,
         text("Ready", "Ready pods, out of those wanted.", workload::ready),
@@ -37,4 +40,45 @@ fn default(deployment: &mut Value) {
         deployment.fill("spec.strategy.rollingUpdate.maxSurge", "25%");
     }
     deployment.cut("status.terminatingReplicas");
+}
+
+fn validate(deployment: At, write: Write) {
+    let spec = deployment.field("spec");
+    for field in ["replicas", "minReadySeconds", "revisionHistoryLimit", "progressDeadlineSeconds"] {
+        spec.field(field).non_negative();
+    }
+    workload::selected_template(spec);
+    strategy(spec.field("strategy"));
+    let deadline = spec.field("progressDeadlineSeconds");
+    deadline.invalid_if(deadline.int() <= spec.value.int("minReadySeconds"), "must be greater than minReadySeconds");
+    if let Some(old) = write.old {
+        deployment.keeps(old, &["spec.selector"]);
+    }
+}
+
+fn strategy(strategy: At) {
+    let rolling = strategy.field("rollingUpdate");
+    match strategy.value.text("type") {
+        "Recreate" => rolling.absent("may not be specified when strategy `type` is 'Recreate'"),
+        "RollingUpdate" => {
+            let (unavailable, surge) = (rolling.field("maxUnavailable"), rolling.field("maxSurge"));
+            unavailable.count_or_percent();
+            surge.count_or_percent();
+            let stuck = workload::is_zero(unavailable) && workload::is_zero(surge);
+            unavailable.invalid_if(stuck, "may not be 0 when `maxSurge` is 0");
+            unavailable.at_most_100_percent();
+        }
+        _ => strategy.field_as("type", "").unsupported(&["Recreate", "RollingUpdate"]),
+    }
+}
+
+fn validate_status(deployment: At, old: &Value, _: &str) {
+    let bounded = [
+        ("updatedReplicas", "replicas"),
+        ("readyReplicas", "replicas"),
+        ("availableReplicas", "replicas"),
+        ("availableReplicas", "readyReplicas"),
+    ];
+    workload::counts(deployment.field("status"), &bounded);
+    workload::collisions_only_grow(deployment, old);
 }

@@ -3,29 +3,49 @@
 use serde_json::Value;
 
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR};
-use crate::toolkit::column::{AGE, NAME, count};
-use crate::toolkit::{Json, Row};
+use crate::Write;
+use crate::toolkit::column::{AGE, NAME, Printed, count};
+use crate::toolkit::{At, Json, Rechecks, Row};
 
-pub(super) const ROW: Row = Row {
+pub(crate) const DESIRED: Printed = count("Desired", "How many pods are wanted.", "spec.replicas");
+pub(crate) const CURRENT: Printed = count("Current", "How many pods there are.", "status.replicas");
+pub(crate) const READY: Printed = count("Ready", "How many pods are ready.", "status.readyReplicas");
+
+pub(crate) const ROW: Row = Row {
     name: "ReplicaSet",
     plural: "replicasets",
     short_names: &["rs"],
     defaults: &[("ReplicaSet", default)],
+    rechecks: Rechecks::BOTH,
+    validate,
+    validate_part: validate_status,
     fields: &[("status.replicas", |set| set.int("status.replicas").to_string())],
-    columns: &[
-        NAME,
-        count("Desired", "How many pods are wanted.", "spec.replicas"),
-        count("Current", "How many pods there are.", "status.replicas"),
-        count("Ready", "How many pods are ready.", "status.readyReplicas"),
-        AGE,
-        CONTAINERS,
-        IMAGES,
-        SELECTOR,
-    ],
+    columns: &[NAME, DESIRED, CURRENT, READY, AGE, CONTAINERS, IMAGES, SELECTOR],
     ..workload::ROW
 };
 
 fn default(set: &mut Value) {
     set.fill("spec.replicas", 1);
     set.cut("status.terminatingReplicas");
+}
+
+fn validate(set: At, write: Write) {
+    workload::twice_on_update(set.field("spec"), write, |spec| {
+        spec.field("replicas").non_negative();
+        spec.field("minReadySeconds").non_negative();
+        workload::selected_template(spec);
+    });
+    if let Some(old) = write.old {
+        set.keeps(old, &["spec.selector"]);
+    }
+}
+
+fn validate_status(set: At, _: &Value, _: &str) {
+    let bounded = [
+        ("fullyLabeledReplicas", "replicas"),
+        ("readyReplicas", "replicas"),
+        ("availableReplicas", "replicas"),
+        ("availableReplicas", "readyReplicas"),
+    ];
+    workload::counts(set.field("status"), &bounded);
 }

@@ -4,16 +4,18 @@ use coracle_api::Time;
 use serde_json::Value;
 
 use crate::toolkit::column::{NAME, age_of, any, field, or, text, timed};
-use crate::toolkit::{Json, Row};
+use crate::toolkit::syntax::{dns_subdomain, path_segment, qualified_name};
+use crate::toolkit::{At, Json, Rechecks, Row};
 
 pub(crate) const ROW: Row = Row {
     name: "Event",
     plural: "events",
     short_names: &["ev"],
     creates_on_update: true,
-    name_check: coracle_api::names::path_segment,
+    name_check: path_segment,
     bare_finalizers: true,
-    rechecks: crate::toolkit::Rechecks { whole: 0, transition: 0 },
+    rechecks: Rechecks { whole: 0, transition: 0 },
+    validate: |event, _| validate(event, "involvedObject", "reportingComponent", "message"),
     fields: &[
         ("involvedObject.kind", |event| event.text("involvedObject.kind").into()),
         ("involvedObject.namespace", |event| event.text("involvedObject.namespace").into()),
@@ -48,6 +50,29 @@ pub(crate) const ROW: Row = Row {
     ],
     ..Row::NAMESPACED
 };
+
+/// The rules of the core group, given the names under which the event has three of its fields.
+pub(crate) fn validate(event: At, subject: &str, reporter: &str, message: &str) {
+    let own = event.value.text("metadata.namespace");
+    let of_subject = event.field_as(subject, "involvedObject").field("namespace");
+    let detail = "does not match event.namespace";
+    if !event.has("eventTime") {
+        of_subject.invalid_if(own != or(of_subject.text(), "default"), detail);
+    } else {
+        of_subject.invalid_if(of_subject.is_empty() && !matches!(own, "default" | "kube-system"), detail);
+        let reporter = event.field_as(reporter, "reportingComponent");
+        reporter.required();
+        reporter.syntax(qualified_name);
+        for field in
+            ["reportingInstance", "action", "reason"].into_iter().filter_map(|each| event.field(each).required())
+        {
+            field.invalid_if(field.len() > 128, "can have at most 128 characters");
+        }
+        let message = event.field_as(message, "message");
+        message.invalid_if(message.len() > 1024, "can have at most 1024 characters");
+    }
+    event.field_as("metadata.namespace", "namespace").syntax(dns_subdomain);
+}
 
 /// The columns serve both groups, which name some fields differently.
 fn either(event: &Value, core: &str, newer: &str) -> String {

@@ -1,10 +1,15 @@
 //! LimitRange.
 
+use std::collections::{BTreeSet, HashSet};
+
+use coracle_api::Quantity;
 use serde_json::Value;
 
-use super::resources::{inherit, round};
+use super::resources::{self, can_overcommit, inherit, round};
+use crate::Write;
 use crate::toolkit::column::{NAME, field};
-use crate::toolkit::{Json, Rechecks, Row};
+use crate::toolkit::syntax::qualified_name;
+use crate::toolkit::{At, Json, Rechecks, Row};
 
 const LISTS: [&str; 5] = ["max", "min", "default", "defaultRequest", "maxLimitRequestRatio"];
 
@@ -15,6 +20,7 @@ pub(super) const ROW: Row = Row {
     creates_on_update: true,
     defaults: &[("LimitRangeItem", default)],
     rechecks: Rechecks::WHOLE,
+    validate,
     columns: &[NAME, field("Created At", "When it was created.", "metadata.creationTimestamp").typed("date")],
     ..Row::NAMESPACED
 };
@@ -26,4 +32,59 @@ fn default(item: &mut Value) {
         inherit(item, "min", "defaultRequest");
     }
     round(item, &LISTS);
+}
+
+fn validate(range: At, _: Write) {
+    let mut types = HashSet::new();
+    for item in range.each("spec.limits") {
+        let r#type = item.field("type");
+        if r#type.passes(|r#type| r#type.syntax(qualified_name)) {
+            let known =
+                matches!(r#type.text(), "Pod" | "Container" | "PersistentVolumeClaim") || r#type.text().contains('/');
+            r#type.invalid_if(!known, "must be a standard limit type or fully qualified");
+        }
+        r#type.unique(&mut types);
+        if r#type.text() == "PersistentVolumeClaim" {
+            let unbounded = item.count(&["min.storage", "max.storage"]) == 0;
+            item.field("limits").missing_if(unbounded, "either minimum or maximum storage value is required");
+        }
+        let of_pods = matches!(r#type.text(), "Pod" | "Container");
+        let lists = LISTS.map(|list| item.field(list));
+        let mut usable = lists.map(|list| list.value);
+        if r#type.text() == "Pod" {
+            lists[2..4].iter().for_each(|list| list.absent("may not be specified when `type` is 'Pod'"));
+            usable[2..4].fill(&Value::Null);
+        }
+        let mut names = BTreeSet::new();
+        for (name, entry) in
+            lists.iter().zip(usable).filter(|(_, usable)| !usable.is_null()).flat_map(|(list, _)| list.entries())
+        {
+            entry.syntax_of(name, if of_pods { resources::container_name } else { resources::name });
+            names.insert(name);
+        }
+        for name in names {
+            let amounts = usable.map(|list| list.get(name).map(|amount| amount.quantity("")));
+            bounds(name, lists.map(|list| list.key(name)), amounts);
+        }
+    }
+}
+
+/// One resource's amounts, in the order of `LISTS`, must be consistent.
+fn bounds(name: &str, places: [At; 5], amounts: [Option<Quantity>; 5]) {
+    let [_, at_min, at_default, at_request, at_ratio] = places;
+    let [max, min, default, request, ratio] = amounts;
+    let exceeds = |low: Option<Quantity>, high: Option<Quantity>| low.zip(high).is_some_and(|(low, high)| low > high);
+    at_min.invalid_if(exceeds(min, max), "min is greater than max");
+    at_request.invalid_if(exceeds(min, request), "min is greater than the default request");
+    at_request.invalid_if(exceeds(request, max), "the default request is greater than max");
+    at_request.invalid_if(exceeds(request, default), "the default request is greater than the default limit");
+    at_default.invalid_if(exceeds(min, default), "min is greater than the default limit");
+    at_default.invalid_if(exceeds(default, max), "the default limit is greater than max");
+    at_ratio.invalid_if(exceeds(Some(Quantity::from_units(1)), ratio), "the ratio is less than 1");
+    if let (Some(ratio), Some(min), Some(max)) = (ratio, min, max) {
+        let widest = max.millis() as f64 / min.millis() as f64 * 1000.0;
+        at_ratio.invalid_if(ratio.millis() as f64 > widest, "the ratio is greater than max/min");
+    }
+    let unequal = exceeds(default, request) || exceeds(request, default);
+    at_request.invalid_if(unequal && !can_overcommit(name), "must equal the default limit for this resource");
 }

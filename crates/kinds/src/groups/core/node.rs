@@ -1,12 +1,14 @@
 //! Node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use super::resources::round;
+use super::pod::spec::TAINT_EFFECTS;
+use super::resources::{self, round};
 use crate::toolkit::column::{AGE, NAME, field, field_or, joined, text};
-use crate::toolkit::{Json, Row, STATUS};
+use crate::toolkit::syntax::{cidr, is_dual_stack, label_value, parse_cidr, qualified_name};
+use crate::toolkit::{At, Json, Row, STATUS};
 
 pub(super) const ROW: Row = Row {
     name: "Node",
@@ -15,7 +17,12 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     defaults: &[("Node", default)],
     creates_status: true,
-    prepare: |node, _| node.drop_fields(&["spec.configSource"]),
+    prepare: |node, _| node.drop_fields(&["spec.configSource", "status.config"]),
+    validate: |node, write| {
+        whole(node);
+        write.old.into_iter().for_each(|old| update(node, old));
+    },
+    validate_part: |node, old, _| update(node, old),
     fields: &[("spec.unschedulable", |node| node.flag("spec.unschedulable").to_string())],
     columns: &[
         NAME,
@@ -41,6 +48,56 @@ fn default(node: &mut Value) {
         (single, first) if single != first => node.put("spec.podCIDRs", vec![single]),
         _ => {}
     }
+}
+
+fn whole(node: At) {
+    taints(node);
+    amounts(node);
+    let ranges = node.field("spec.podCIDRs");
+    ranges.items().for_each(|range| range.syntax(cidr));
+    if ranges.len() > 1 {
+        let addresses = ranges.items().map(|range| parse_cidr(range.text()).map(|range| range.addr()));
+        ranges.invalid_if(!is_dual_stack(addresses), "may specify no more than one CIDR for each IP family");
+    }
+    node.when("status.nodeInfo.swap.capacity", |swap| {
+        swap.reported_at(node.field("status.nodeSwapStatus.capacity")).positive()
+    });
+}
+
+fn amounts(node: At) {
+    for list in ["status.capacity", "status.allocatable"].map(|list| node.field(list)) {
+        list.entries().for_each(|(name, amount)| resources::amount(name, amount.reported_at(list.field(name))));
+    }
+}
+
+fn taints(node: At) {
+    let mut seen = HashSet::new();
+    for taint in node.field_as("spec.taints", "metadata.taints").items() {
+        taint.field("key").syntax(qualified_name);
+        if let Some(fault) = label_value(taint.value.text("value")).first() {
+            taint.field("value").invalid(fault);
+        }
+        taint.field("effect").needs_one_of(TAINT_EFFECTS);
+        taint.unique_by((taint.value.text("key"), taint.value.text("effect")), &mut seen);
+    }
+}
+
+fn update(node: At, old: &Value) {
+    taints(node);
+    amounts(node);
+    let mut seen = HashSet::new();
+    node.each("status.addresses").for_each(|address| address.unique_by(address.value, &mut seen));
+    let (ranges, before) = (node.field("spec.podCIDRs"), old.list("spec.podCIDRs"));
+    let changed = match before.len() {
+        0 => 0,
+        length if length != ranges.len() => 1,
+        _ => ranges.items().zip(before).filter(|(range, before)| range.value != *before).count(),
+    };
+    (0..changed).for_each(|_| ranges.forbidden("node updates may not change podCIDR except from \"\" to valid"));
+    let moved = old.has("spec.providerID") && node.value.differs("spec.providerID", old);
+    node.field("spec.providerID")
+        .forbidden_if(moved, "node updates may not change providerID except from \"\" to valid");
+    node.field("spec.externalID").forbidden_if(node.value.differs("spec.externalID", old), "may not be updated");
 }
 
 fn status(node: &Value) -> String {

@@ -1,13 +1,29 @@
 //! Pod, and the pod spec that templates share.
 
+pub(crate) mod affinity;
+mod annotations;
 mod columns;
+mod container;
 mod defaults;
+mod environment;
 mod prepare;
+mod probe;
+mod requirements;
+mod security;
+pub(crate) mod spec;
+mod status;
+mod storage;
+mod update;
+mod volume;
+pub(crate) mod warnings;
 
 use serde_json::Value;
 
+pub(crate) use self::container::PROTOCOLS;
+pub(crate) use self::prepare::drop_image_volumes;
 use crate::Subresource::{Binding, Eviction, Part};
-use crate::toolkit::{Json, Row, STATUS};
+use crate::Write;
+use crate::toolkit::{At, Json, Row, STATUS};
 
 /// Coracle's own field of a pod spec.
 const REQUIRED_DURING_EXECUTION: &str = "affinity.nodeAffinity.requiredDuringSchedulingRequiredDuringExecution";
@@ -24,6 +40,14 @@ pub(super) const ROW: Row = Row {
     generation: &["spec"],
     prepare: prepare::prepare,
     keep_extensions: |pod, old| keep_extensions(pod, old, "spec"),
+    validate,
+    validate_part,
+    warn: |pod, write| {
+        if write.old.is_none() {
+            warnings::name(pod);
+            warnings::template(pod);
+        }
+    },
     grace_period,
     fields: &[
         ("spec.nodeName", |pod| pod.text("spec.nodeName").into()),
@@ -39,6 +63,43 @@ pub(super) const ROW: Row = Row {
     columns: columns::ALL,
     ..Row::NAMESPACED
 };
+
+fn validate(pod: At, write: Write) {
+    whole(pod);
+    match write.old {
+        Some(old) => update::main(pod, old),
+        None => {
+            let spec = pod.field("spec");
+            spec.field("ephemeralContainers")
+                .absent("cannot be set on create; use the ephemeralcontainers subresource");
+            let early = spec.has("nodeName") && spec.has("schedulingGates");
+            spec.field("nodeName").forbidden_if(early, "cannot be set until all schedulingGates have been cleared");
+        }
+    }
+}
+
+fn validate_part(pod: At, old: &Value, part: &str) {
+    if part == "status" {
+        return status::validate(pod, old);
+    }
+    whole(pod);
+    if part == "resize" { update::resize(pod, old) } else { update::ephemeral_containers(pod, old) }
+}
+
+/// The rules for a pod spec, and those that a template is spared until it makes a pod.
+fn whole(pod: At) {
+    let spec = pod.field("spec");
+    annotations::validate(pod.field("metadata.annotations"), spec);
+    spec::validate(spec, Some(pod.value.text("metadata.name")));
+    for image in spec.each("containers").chain(spec.each("initContainers")).map(|each| each.field("image")) {
+        image.invalid_if(image.text() != image.text().trim(), "must not have leading or trailing whitespace");
+    }
+    for source in spec.each("volumes").flat_map(|volume| volume.each("projected.sources")) {
+        if !spec.has("serviceAccountName") {
+            source.field("serviceAccountToken").absent("must not be specified when serviceAccountName is not set");
+        }
+    }
+}
 
 /// Restores Coracle's own field in the pod spec at `path`.
 pub(crate) fn keep_extensions(object: &mut Value, old: &Value, path: &str) {
@@ -62,6 +123,11 @@ fn has_ended(pod: &Value) -> bool {
 
 fn is_sidecar(container: &Value) -> bool {
     container.text("restartPolicy") == "Always"
+}
+
+/// Every container of a pod spec.
+fn containers(spec: At) -> impl Iterator<Item = At> {
+    ["initContainers", "containers", "ephemeralContainers"].into_iter().flat_map(move |list| spec.each(list))
 }
 
 /// The init containers and the ordinary ones.

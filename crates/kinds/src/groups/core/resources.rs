@@ -1,8 +1,10 @@
 //! Lists of resources, such as `{cpu: 500m, memory: 1Gi}`.
 
+use coracle_api::Quantity;
 use serde_json::Value;
 
-use crate::toolkit::Json;
+use crate::toolkit::syntax::{broken, qualified_name};
+use crate::toolkit::{At, Json};
 
 /// Rounds each amount in these lists up to a thousandth.
 pub(crate) fn round(holder: &mut Value, lists: &[&str]) {
@@ -19,4 +21,76 @@ pub(crate) fn inherit(holder: &mut Value, from: &str, to: &str) {
         merged.extend(holder.map(to).map(|(name, amount)| (name.to_owned(), amount.clone())));
         holder.put(to, merged);
     }
+}
+
+/// A resource in Kubernetes' own name space, as opposed to an extended one.
+pub(crate) fn is_native(name: &str) -> bool {
+    !name.contains('/') || name.contains("kubernetes.io/")
+}
+
+fn is_extended(name: &str) -> bool {
+    !is_native(name) && !name.starts_with("requests.") && qualified_name(&format!("requests.{name}")).is_empty()
+}
+
+pub(crate) fn is_huge_pages(name: &str) -> bool {
+    name.starts_with("hugepages-")
+}
+
+/// Whether a request may be below its limit.
+pub(crate) fn can_overcommit(name: &str) -> bool {
+    is_native(name) && !is_huge_pages(name)
+}
+
+fn is_object_count(name: &str) -> bool {
+    let counted = ["pods", "resourcequotas", "services", "replicationcontrollers", "secrets", "configmaps"];
+    counted.contains(&name)
+        || matches!(name, "persistentvolumeclaims" | "services.nodeports" | "services.loadbalancers")
+}
+
+/// The name of any resource.
+pub(crate) fn name(name: &str) -> Vec<String> {
+    let faults = qualified_name(name);
+    let bare = name.strip_prefix("requests.").or(name.strip_prefix("limits.")).unwrap_or(name);
+    let standard = matches!(bare, "cpu" | "memory" | "ephemeral-storage")
+        || (!name.starts_with("limits.") && (bare == "storage" || is_huge_pages(bare)))
+        || is_object_count(name);
+    let unknown = faults.is_empty() && !name.contains('/') && !standard;
+    [faults, broken([(unknown, "must be a standard resource type or fully qualified")])].concat()
+}
+
+/// The name of a resource that a container can use.
+pub(crate) fn container_name(text: &str) -> Vec<String> {
+    let standard = matches!(text, "cpu" | "memory" | "ephemeral-storage") || is_huge_pages(text);
+    let faults = broken([
+        (!text.contains('/') && !standard, "must be a standard resource for containers"),
+        (!is_native(text) && !is_extended(text), "doesn't follow extended resource name standard"),
+    ]);
+    [name(text), faults].concat()
+}
+
+/// The amount of the named resource.
+pub(crate) fn amount(name: &str, amount: At) {
+    amount.non_negative();
+    let counted = is_object_count(name) || is_extended(name);
+    amount.invalid_if(counted && !amount.value.quantity("").rounded_to_millis().is_whole(), "must be an integer");
+}
+
+/// A list of what a container may use, whose names pass `check_name`.
+pub(crate) fn list(list: At, check_name: fn(&str, At)) {
+    for (name, entry) in list.entries() {
+        check_name(name, entry);
+        amount(name, entry);
+        if let Some(size) = name.strip_prefix("hugepages-") {
+            let page = size.parse::<Quantity>().ok().filter(|page| *page > Quantity::ZERO && page.is_whole());
+            let fits = page.is_some_and(|page| entry.value.quantity("").units() % page.units() == 0);
+            entry.invalid_if(!fits, "must be a whole number of pages");
+        }
+    }
+}
+
+/// Huge pages are of no use alone.
+pub(crate) fn huge_pages_need_more(place: At, lists: &[&str]) {
+    let names = || lists.iter().flat_map(|list| place.value.map(list)).map(|(name, _)| name);
+    let alone = names().any(is_huge_pages) && !names().any(|name| matches!(name, "cpu" | "memory"));
+    place.forbidden_if(alone, "HugePages require cpu or memory");
 }

@@ -1,12 +1,14 @@
 //! Service. The API server allocates addresses and node ports between `prepare` and `validate`.
 
+mod validate;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
 use crate::toolkit::column::{self, AGE, NAME, field, field_or, joined, text};
 use crate::toolkit::syntax::dns_1035_label;
-use crate::toolkit::{Json, Row, STATUS};
+use crate::toolkit::{Json, Rechecks, Row, STATUS};
 use crate::{Part, Write};
 
 pub(super) const ROW: Row = Row {
@@ -20,6 +22,10 @@ pub(super) const ROW: Row = Row {
     defaults: &[("Service", default)],
     prepare,
     name_check: dns_1035_label,
+    rechecks: Rechecks::TRANSITION,
+    validate: validate::service,
+    validate_part: validate::status,
+    warn: validate::warn,
     fields: &[
         ("spec.clusterIP", |service| service.text("spec.clusterIP").into()),
         ("spec.type", |service| service.text("spec.type").into()),

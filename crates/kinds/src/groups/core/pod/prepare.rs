@@ -23,9 +23,7 @@ pub(super) fn prepare(pod: &mut Value, write: Write) {
         (Some(old), Part::Sub("resize")) => resize(pod, old),
         _ => {}
     }
-    // Image volumes are behind a gate. Unlike the other gated fields, one must outlast defaulting, so that the volume
-    // is refused instead of becoming an empty directory.
-    pod.list_mut("spec.volumes").iter_mut().for_each(|volume| volume.drop_fields(&["image"]));
+    drop_image_volumes(pod, "spec");
 }
 
 /// Makes the pod the old one again, apart from the record of this write, and returns what was sent.
@@ -61,6 +59,7 @@ fn create(pod: &mut Value, now: Time) {
         });
         pod.append("status.conditions", gated);
     }
+    super::annotations::adopt_app_armor(pod);
     let labels = pod.at("metadata.labels").clone();
     for side in ["spec.affinity.podAffinity", "spec.affinity.podAntiAffinity"] {
         let Some(side) = pod.at_mut(side) else { continue };
@@ -106,4 +105,11 @@ pub(super) fn qos_class(spec: &Value) -> &'static str {
     } else {
         "Burstable"
     }
+}
+
+/// Unlike other gated fields this one outlasts defaulting, so that its volume is refused and does not become an
+/// empty directory.
+pub(crate) fn drop_image_volumes(object: &mut Value, spec: &str) {
+    let volumes = object.at_mut(spec).into_iter().flat_map(|spec| spec.list_mut("volumes"));
+    volumes.for_each(|volume| volume.drop_fields(&["image"]));
 }

@@ -1,0 +1,93 @@
+//! DaemonSet.
+
+use serde_json::Value;
+
+use super::workload::{self, CONTAINERS, IMAGES, SELECTOR, is_zero};
+use crate::Write;
+use crate::toolkit::column::{self, AGE, NAME, count, text};
+use crate::toolkit::labels::selector;
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+
+/// Counts the changes of the template, as a field of an older version did.
+const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
+
+pub(super) const ROW: Row = Row {
+    name: "DaemonSet",
+    plural: "daemonsets",
+    short_names: &["ds"],
+    subresources: &[STATUS],
+    defaults: &[("DaemonSetSpec", default)],
+    prepare,
+    rechecks: Rechecks::BOTH,
+    validate,
+    validate_part: |set, old, _| {
+        workload::counts(set.field("status"), &[]);
+        workload::collisions_only_grow(set, old);
+    },
+    columns: &[
+        NAME,
+        count("Desired", "Nodes that should run its pod.", "status.desiredNumberScheduled"),
+        count("Current", "Those of them that do.", "status.currentNumberScheduled"),
+        count("Ready", "Nodes where its pod is ready.", "status.numberReady"),
+        count("Up-to-date", "Nodes that run the current template.", "status.updatedNumberScheduled"),
+        count("Available", "Nodes where its pod has been ready for long enough.", "status.numberAvailable"),
+        text("Node Selector", "Which nodes it is for.", |set| {
+            column::labels(set.at("spec.template.spec.nodeSelector"))
+        }),
+        AGE,
+        CONTAINERS,
+        IMAGES,
+        SELECTOR,
+    ],
+    ..workload::ROW
+};
+
+fn default(spec: &mut Value) {
+    spec.fill("revisionHistoryLimit", 10);
+    spec.fill("updateStrategy.type", "RollingUpdate");
+    if spec.text("updateStrategy.type") == "RollingUpdate" {
+        spec.fill("updateStrategy.rollingUpdate.maxUnavailable", 1);
+        spec.fill("updateStrategy.rollingUpdate.maxSurge", 0);
+    }
+}
+
+fn prepare(set: &mut Value, write: Write) {
+    (workload::ROW.prepare)(set, write);
+    let counted =
+        |set: &Value| set.at("metadata.annotations")[TEMPLATE_GENERATION].text("").parse::<i64>().unwrap_or(0);
+    let count = match write.old {
+        None => counted(set).max(1),
+        Some(old) => counted(old).saturating_add(set.differs("spec.template", old).into()),
+    };
+    set["metadata"]["annotations"][TEMPLATE_GENERATION] = count.to_string().into();
+}
+
+fn validate(set: At, write: Write) {
+    workload::twice_on_update(set.field("spec"), write, spec);
+    if let Some(old) = write.old {
+        set.keeps(old, &["spec.selector"]);
+    }
+}
+
+fn spec(spec: At) {
+    spec.when("selector", |chosen| {
+        selector(chosen);
+        chosen.invalid_if(chosen.is_empty(), "empty selector is invalid");
+    });
+    workload::matches_template(spec);
+    workload::lasting_template(spec.field("template"));
+    spec.field("minReadySeconds").non_negative();
+    spec.field("revisionHistoryLimit").non_negative();
+    let strategy = spec.field("updateStrategy");
+    strategy.field_as("type", "").one_of(&["RollingUpdate", "OnDelete"]);
+    if strategy.value.text("type") == "RollingUpdate" {
+        let (unavailable, surge) =
+            (strategy.field("rollingUpdate.maxUnavailable"), strategy.field("rollingUpdate.maxSurge"));
+        for amount in [unavailable, surge] {
+            amount.count_or_percent();
+            amount.at_most_100_percent();
+        }
+        surge.invalid_if(!is_zero(unavailable) && !is_zero(surge), "may not be set when maxUnavailable is non-zero");
+        unavailable.missing_if(is_zero(unavailable) && is_zero(surge), "cannot be 0 when maxSurge is 0");
+    }
+}

@@ -1,0 +1,105 @@
+//! StatefulSet.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use super::workload::{self, CONTAINERS, IMAGES};
+use crate::Write;
+use crate::groups::core::pod;
+use crate::toolkit::column::{AGE, NAME, text};
+use crate::toolkit::labels::{parse_selector, selector};
+use crate::toolkit::syntax::dns_label;
+use crate::toolkit::{At, Json, Row, causes};
+
+pub(super) const ROW: Row = Row {
+    name: "StatefulSet",
+    plural: "statefulsets",
+    short_names: &["sts"],
+    defaults: &[("StatefulSetSpec", default)],
+    name_check: dns_label,
+    validate,
+    validate_part: validate_status,
+    columns: &[NAME, text("Ready", "Ready pods, out of those wanted.", workload::ready), AGE, CONTAINERS, IMAGES],
+    ..workload::ROW
+};
+
+fn default(spec: &mut Value) {
+    spec.fill("replicas", 1);
+    spec.fill("revisionHistoryLimit", 10);
+    spec.fill("podManagementPolicy", "OrderedReady");
+    spec.fill("persistentVolumeClaimRetentionPolicy.whenDeleted", "Retain");
+    spec.fill("persistentVolumeClaimRetentionPolicy.whenScaled", "Retain");
+    if !spec.has("updateStrategy.type") {
+        spec.put("updateStrategy.type", "RollingUpdate");
+        spec.fill("updateStrategy.rollingUpdate", json!({}));
+    }
+    if spec.text("updateStrategy.type") == "RollingUpdate" && spec.has("updateStrategy.rollingUpdate") {
+        spec.fill("updateStrategy.rollingUpdate.partition", 0);
+    }
+    spec.cut("updateStrategy.rollingUpdate.maxUnavailable");
+    for claim in spec.list_mut("volumeClaimTemplates") {
+        claim.put("apiVersion", "v1");
+        claim.put("kind", "PersistentVolumeClaim");
+    }
+}
+
+fn validate(set: At, write: Write) {
+    let spec = set.field("spec");
+    for field in ["replicas", "minReadySeconds", "ordinals.start"] {
+        spec.field(field).non_negative();
+    }
+    let policy = spec.field("podManagementPolicy");
+    policy.invalid_if(!matches!(policy.text(), "OrderedReady" | "Parallel"), "must be 'OrderedReady' or 'Parallel'");
+    let (strategy, rolling) = (spec.field("updateStrategy"), spec.field("updateStrategy.rollingUpdate"));
+    match strategy.value.text("type") {
+        "OnDelete" => rolling.invalid_if(rolling.is_set(), "only allowed for updateStrategy 'RollingUpdate'"),
+        "RollingUpdate" => rolling.field("partition").non_negative(),
+        _ => strategy.invalid("must be 'RollingUpdate' or 'OnDelete'"),
+    }
+    spec.field("persistentVolumeClaimRetentionPolicy.whenDeleted").one_of(&["Retain", "Delete"]);
+    spec.field("persistentVolumeClaimRetentionPolicy.whenScaled").one_of(&["Retain", "Delete"]);
+    selected_template(spec);
+    match write.old {
+        None => {
+            spec.field("serviceName").may_be(dns_label);
+            //CLAIM
+        }
+        Some(old) => {
+            let fixed = ["selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy"];
+            let changed = fixed.iter().any(|field| spec.value.differs(field, old.at("spec")));
+            spec.forbidden_if(changed, &format!("updates to statefulset spec for {} are forbidden", fixed.join(", ")));
+        }
+    }
+}
+
+fn selected_template(spec: At) {
+    let (chosen, template) = (spec.field("selector"), spec.field("template"));
+    chosen.missing_if(!chosen.is_set(), "");
+    selector(chosen);
+    chosen.invalid_if(chosen.is_set() && chosen.is_empty(), "empty selector is invalid");
+    workload::keeps_running(template);
+    if chosen.is_set() && parse_selector(chosen.value).is_none() {
+        return chosen.invalid("invalid label selector");
+    }
+    workload::matches_template(spec);
+
+    // Judge the template as the controller will complete it.
+    let mut completed = json!({"spec": {"template": template.value}});
+    let names: HashSet<&str> =
+        spec.value.list("volumeClaimTemplates").iter().map(|claim| claim.text("metadata.name")).collect();
+    let claims = names.iter().map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+    let others = template.value.list("spec.volumes").iter().filter(|volume| !names.contains(volume.text("name")));
+    completed.put("spec.template.spec.volumes", claims.chain(others.cloned()).collect::<Value>());
+    completed.drop_fields(&["spec.template.spec.hostname", "spec.template.spec.subdomain"]);
+    causes(&completed, |set| pod::spec::template(set.field("spec.template")))
+        .into_iter()
+        .for_each(|cause| spec.report(cause));
+}
+
+fn validate_status(set: At, old: &Value, _: &str) {
+    let bounded =
+        ["readyReplicas", "currentReplicas", "updatedReplicas", "availableReplicas"].map(|count| (count, "replicas"));
+    workload::counts(set.field("status"), &[&bounded[..], &[("availableReplicas", "readyReplicas")]].concat());
+    workload::collisions_only_grow(set, old);
+}

@@ -1,0 +1,10 @@
+//! `batch`.
+
+mod cron_job;
+mod job;
+mod schedule;
+
+use crate::toolkit::Group;
+
+pub(super) const GROUP: Group =
+    Group { name: "batch", version: "v1", package: "api.batch.v1", rows: &[cron_job::ROW, job::ROW] };

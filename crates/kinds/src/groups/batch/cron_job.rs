@@ -1,0 +1,89 @@
+//! CronJob.
+
+use serde_json::Value;
+
+use super::{job, schedule};
+use crate::Write;
+use crate::groups::apps::workload::{CONTAINERS, IMAGES};
+use crate::groups::core::pod;
+use crate::toolkit::column::{self, AGE, NAME, age_of, count, field, field_or, text, timed};
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+
+const POD_SPEC: &str = "spec.jobTemplate.spec.template.spec";
+
+pub(super) const ROW: Row = Row {
+    name: "CronJob",
+    plural: "cronjobs",
+    short_names: &["cj"],
+    categories: &["all"],
+    subresources: &[STATUS],
+    defaults: &[("CronJobSpec", default)],
+    generation: &["spec"],
+    prepare: |cron, _| pod::drop_image_volumes(cron, POD_SPEC),
+    keep_extensions: |cron, old| pod::keep_extensions(cron, old, POD_SPEC),
+    rechecks: Rechecks::TRANSITION,
+    validate,
+    warn: |cron, _| pod::warnings::template(cron.field("spec.jobTemplate.spec.template")),
+    columns: &[
+        NAME,
+        field("Schedule", "When it runs.", "spec.schedule"),
+        field_or("Timezone", "The time zone of the schedule.", "spec.timeZone", "<none>"),
+        text("Suspend", "Whether it is paused.", |cron| {
+            if cron.flag("spec.suspend") { "True" } else { "False" }.into()
+        })
+        .typed("boolean"),
+        count("Active", "How many of its jobs are running.", "status.active"),
+        timed("Last Schedule", "How long ago it last started a job.", |cron, now| {
+            if cron.has("status.lastScheduleTime") {
+                age_of(cron, "status.lastScheduleTime", now)
+            } else {
+                "<none>".into()
+            }
+        }),
+        AGE,
+        CONTAINERS,
+        IMAGES,
+        text("Selector", "Which pods are its jobs' own.", |cron| {
+            column::selector(cron.at("spec.jobTemplate.spec.selector"))
+        })
+        .wide(),
+    ],
+    ..Row::NAMESPACED
+};
+
+fn default(spec: &mut Value) {
+    spec.fill("concurrencyPolicy", "Allow");
+    spec.fill("suspend", false);
+    spec.fill("successfulJobsHistoryLimit", 3);
+    spec.fill("failedJobsHistoryLimit", 1);
+}
+
+fn validate(cron: At, write: Write) {
+    let (name, spec) = (cron.field("metadata.name"), cron.field("spec"));
+    // A job's name is this one and eleven more characters.
+    name.invalid_if(write.old.is_none() && name.len() > 52, "must be no more than 52 characters");
+    if let Some(schedule) = spec.field("schedule").required() {
+        let zoned = ["TZ=", "CRON_TZ="].iter().any(|prefix| schedule.text().starts_with(prefix));
+        let times = schedule.text().split_once(' ').filter(|_| zoned).map_or(schedule.text(), |(_, rest)| rest.trim());
+        schedule.syntax_of(times, schedule::check);
+        schedule.invalid_if(
+            schedule.text().contains("TZ"),
+            "cannot use TZ or CRON_TZ in schedule, use timeZone field instead",
+        );
+    }
+    spec.when("timeZone", |zone| {
+        // The database ignores case, and Kubernetes does not.
+        let known = jiff::tz::TimeZone::get(zone.text()).is_ok_and(|found| found.iana_name() == Some(zone.text()));
+        zone.invalid_if(!known, "unknown time zone");
+    });
+    spec.field("concurrencyPolicy").one_of(&["Allow", "Forbid", "Replace"]);
+    for field in ["startingDeadlineSeconds", "successfulJobsHistoryLimit", "failedJobsHistoryLimit"] {
+        spec.field(field).non_negative();
+    }
+    let template = spec.field("jobTemplate.spec");
+    job::spec::validate(template);
+    template.when("selector", |selector| selector.invalid("`selector` will be auto-generated"));
+    if template.value.flag("manualSelector") {
+        template.field("manualSelector").unsupported(&["nil", "false"]);
+    }
+}

@@ -1,0 +1,168 @@
+//! The rules for security contexts, host namespaces and the pod's operating system.
+
+use std::collections::HashSet;
+
+use super::containers;
+use crate::toolkit::syntax::{broken, descending_path, dns_label, dns_subdomain};
+use crate::toolkit::{At, Json};
+
+const LINUX_ONLY: [&str; 5] = ["appArmorProfile", "seLinuxOptions", "seccompProfile", "runAsUser", "runAsGroup"];
+const LINUX_ONLY_FOR_PODS: [&str; 6] = [
+    "fsGroup",
+    "fsGroupChangePolicy",
+    "sysctls",
+    "supplementalGroups",
+    "supplementalGroupsPolicy",
+    "seLinuxChangePolicy",
+];
+const LINUX_ONLY_FOR_CONTAINERS: [&str; 5] =
+    ["capabilities", "readOnlyRootFilesystem", "privileged", "allowPrivilegeEscalation", "procMount"];
+const PROFILE_TYPES: &[&str] = &["Localhost", "RuntimeDefault", "Unconfined"];
+
+fn has_own_users(spec: At) -> bool {
+    spec.value.at("hostUsers") == false
+}
+
+fn identifier(number: At) {
+    number.within(0..=i32::MAX.into());
+}
+
+pub(super) fn of_pod(spec: At) {
+    let context = spec.field("securityContext");
+    shared(context);
+    context.when("fsGroup", identifier);
+    context.each("supplementalGroups").for_each(identifier);
+    context.field("fsGroupChangePolicy").maybe_one_of(&["Always", "OnRootMismatch"]);
+    context.field("supplementalGroupsPolicy").maybe_one_of(&["Merge", "Strict"]);
+    context.field("seLinuxChangePolicy").maybe_one_of(&["Recursive"]);
+    sysctls(context, spec);
+    let sharing = spec.field("shareProcessNamespace");
+    sharing
+        .invalid_if(sharing.flag() && spec.has("hostPID"), "ShareProcessNamespace and HostPID cannot both be enabled");
+    if has_own_users(spec) {
+        for (field, shown) in [("hostNetwork", "hostNetwork"), ("hostPID", "HostPID"), ("hostIPC", "HostIPC")] {
+            spec.field_as(field, shown).absent("when `hostUsers` is false");
+        }
+        containers(spec).for_each(|container| container.field("volumeDevices").absent("when `hostUsers` is false"));
+    }
+    host_processes(spec);
+    spec.when("os", |os| operating_system(os, spec));
+}
+
+pub(super) fn of_container(context: At, spec: At) {
+    shared(context);
+    let proc_mount = context.field("procMount");
+    proc_mount.maybe_one_of(&["Default", "Unmasked"]);
+    proc_mount.invalid_if(proc_mount.text() == "Unmasked" && !has_own_users(spec), "Unmasked needs `hostUsers: false`");
+    if context.value.at("allowPrivilegeEscalation") == false {
+        context.invalid_if(context.value.flag("privileged"), "a privileged container can always escalate");
+        for _ in context.value.texts("capabilities.add").filter(|name| *name == "CAP_SYS_ADMIN") {
+            context.invalid("a container with CAP_SYS_ADMIN can always escalate");
+        }
+    }
+}
+
+/// The fields that a pod and a container both have.
+fn shared(context: At) {
+    context.when("runAsUser", identifier);
+    context.when("runAsGroup", identifier);
+    if let Some(profile) = context.given("seccompProfile") {
+        let (r#type, path) = (profile.field("type"), profile.field("localhostProfile"));
+        r#type.needs_one_of(PROFILE_TYPES);
+        if r#type.text() == "Localhost" {
+            path.missing_if(!path.is_set(), "must be set when seccomp type is Localhost");
+            path.syntax(descending_path);
+        } else {
+            path.invalid_if(path.is_set(), "can only be set when seccomp type is Localhost");
+        }
+    }
+    if let Some(profile) = context.given("appArmorProfile") {
+        let (r#type, name) = (profile.field("type"), profile.field("localhostProfile"));
+        match r#type.text() {
+            "Localhost" if name.text() != name.text().trim() => name.invalid("must not be padded with whitespace"),
+            "Localhost" => name.required().into_iter().for_each(|name| name.max_bytes(4095)),
+            "RuntimeDefault" | "Unconfined" => name.invalid_if(name.is_set(), "can only be set when type is Localhost"),
+            _ => r#type.needs_one_of(PROFILE_TYPES),
+        }
+    }
+    if let Some(windows) = context.given("windowsOptions") {
+        windows.when("gmsaCredentialSpecName", |name| name.syntax(dns_subdomain));
+        windows.when("gmsaCredentialSpec", |text| {
+            text.invalid_if(!(1..=65536).contains(&text.len()), "must be 1 B to 64 KiB")
+        });
+        windows.when("runAsUserName", |name| name.syntax(windows_user));
+    }
+}
+
+fn windows_user(text: &str) -> Vec<String> {
+    let (domain, user) = text.split_once('\\').unwrap_or(("", text));
+    if text.is_empty() || text.contains(char::is_control) || user.contains('\\') {
+        return vec!["must be USER or DOMAIN\\USER, without control characters".to_owned()];
+    }
+    let net_bios = domain.len() <= 15 && !domain.starts_with('.') && !domain.contains(|c| "/:*?\"<>|".contains(c));
+    broken([
+        (domain.len() >= 256, "the domain must be shorter than 256 characters"),
+        (
+            !net_bios && !domain.split('.').all(|part| dns_label(&part.to_lowercase()).is_empty()),
+            "the domain is malformed",
+        ),
+        (!(1..=104).contains(&user.len()), "the user must have 1 to 104 characters"),
+        (!user.is_empty() && user.trim_matches(['.', ' ']).is_empty(), "the user cannot be only dots and spaces"),
+        (user.contains(|c| "\"/:;|=,+*?<>@[]".contains(c)), "the user has a character that Windows reserves"),
+    ])
+}
+
+fn sysctls(context: At, spec: At) {
+    let mut names = HashSet::new();
+    for name in context.each("sysctls").filter_map(|sysctl| sysctl.field("name").required()) {
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        let is_word = |word: &str| {
+            word.starts_with(plain) && word.ends_with(plain) && word.chars().all(|c| plain(c) || "-_".contains(c))
+        };
+        if name.len() <= 253 && name.text().split(['.', '/']).all(is_word) {
+            name.unique(&mut names);
+        } else {
+            name.invalid("must be at most 253 characters of lowercase words joined by '.' or '/'");
+        }
+        let dotted = name.text().replace('/', ".");
+        let of_ipc =
+            ["kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue."].iter().any(|each| dotted.starts_with(each));
+        let of_host = (dotted.starts_with("net.") && spec.has("hostNetwork")) || (of_ipc && spec.has("hostIPC"));
+        name.invalid_if(of_host, "may not be specified when the pod shares that namespace with the host");
+    }
+}
+
+fn host_processes(spec: At) {
+    const FLAG: &str = "securityContext.windowsOptions.hostProcess";
+    let of_pod = spec.value.at(FLAG).as_bool();
+    let (mut all, mut any) = (true, false);
+    for container in containers(spec) {
+        let own = container.value.at(FLAG).as_bool();
+        if own.zip(of_pod).is_some_and(|(own, of_pod)| own != of_pod) {
+            container.field(FLAG).invalid("must agree with the pod's hostProcess");
+        }
+        let is_host_process = own.or(of_pod).unwrap_or(false);
+        (all, any) = (all && is_host_process, any || is_host_process);
+    }
+    spec.field_as(FLAG, "").invalid_if(any && !all, "either every container is a host process, or none");
+    spec.field("hostNetwork").invalid_if(any && !spec.has("hostNetwork"), "must be true for host processes");
+}
+
+fn operating_system(os: At, spec: At) {
+    let forbid = |holder: At, fields: &[&'static str]| {
+        fields.iter().for_each(|field| holder.field(field).absent("cannot be set for this operating system"));
+    };
+    let context = spec.field("securityContext");
+    let contexts = || containers(spec).map(|container| container.field("securityContext"));
+    match os.value.text("name") {
+        "linux" => contexts().chain([context]).for_each(|context| forbid(context, &["windowsOptions"])),
+        "windows" => {
+            forbid(spec, &["hostUsers", "hostPID", "hostIPC", "shareProcessNamespace"]);
+            forbid(context, &LINUX_ONLY_FOR_PODS);
+            contexts().chain([context]).for_each(|context| forbid(context, &LINUX_ONLY));
+            contexts().for_each(|context| forbid(context, &LINUX_ONLY_FOR_CONTAINERS));
+        }
+        "" => os.field("name").missing(""),
+        _ => os.field_as("name", "").unsupported(&["linux", "windows"]),
+    }
+}

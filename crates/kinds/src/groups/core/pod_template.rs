@@ -1,0 +1,27 @@
+//! PodTemplate.
+
+use super::pod;
+use crate::groups::apps::workload::{CONTAINERS, IMAGES};
+use crate::toolkit::column::{self, NAME, text};
+use crate::toolkit::{Json, Rechecks, Row};
+
+pub(super) const ROW: Row = Row {
+    name: "PodTemplate",
+    plural: "podtemplates",
+    returns_deleted: true,
+    generation: &["template"],
+    prepare: |object, _| pod::drop_image_volumes(object, "template.spec"),
+    keep_extensions: |object, old| pod::keep_extensions(object, old, "template.spec"),
+    rechecks: Rechecks::TRANSITION,
+    validate: |object, _| pod::spec::template(object.field("template")),
+    warn: |object, _| pod::warnings::template(object.field("template")),
+    columns: &[
+        NAME,
+        CONTAINERS.narrow(),
+        IMAGES.narrow(),
+        text("Pod Labels", "The labels that its pods get.", |object| {
+            column::labels(object.at("template.metadata.labels"))
+        }),
+    ],
+    ..Row::NAMESPACED
+};

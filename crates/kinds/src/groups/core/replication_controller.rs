@@ -1,0 +1,45 @@
+//! ReplicationController: a ReplicaSet whose selector is a map of labels.
+
+use serde_json::Value;
+
+use crate::groups::apps::replica_set;
+use crate::groups::apps::workload::{self, CONTAINERS, IMAGES};
+use crate::toolkit::column::{self, AGE, NAME, text};
+use crate::toolkit::{At, Json, Row};
+
+pub(super) const ROW: Row = Row {
+    name: "ReplicationController",
+    plural: "replicationcontrollers",
+    short_names: &["rc"],
+    defaults: &[("ReplicationController", default)],
+    validate: |controller, write| workload::twice_on_update(controller.field("spec"), write, spec),
+    columns: &[
+        NAME,
+        replica_set::DESIRED,
+        replica_set::CURRENT,
+        replica_set::READY,
+        AGE,
+        CONTAINERS,
+        IMAGES,
+        text("Selector", "Which pods are its own.", |controller| column::labels(controller.at("spec.selector"))).wide(),
+    ],
+    ..replica_set::ROW
+};
+
+fn default(controller: &mut Value) {
+    controller.fill("spec.replicas", 1);
+    for path in ["spec.selector", "metadata.labels"] {
+        controller.fill(path, controller.at("spec.template.metadata.labels").clone());
+    }
+}
+
+fn spec(spec: At) {
+    spec.field("replicas").non_negative();
+    spec.field("minReadySeconds").non_negative();
+    spec.field("selector").required();
+    let Some(template) = spec.field("template").required() else { return };
+    let labels = template.field("metadata.labels");
+    let matches = spec.value.map("selector").all(|(key, value)| labels.value[key] == *value);
+    labels.invalid_if(!matches, "`selector` does not match template `labels`");
+    workload::lasting_template(template);
+}
