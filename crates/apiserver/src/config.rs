@@ -8,6 +8,7 @@ use clap::Parser;
 use ipnet::Ipv4Net;
 
 use crate::admission;
+use crate::webhook::ServiceMapping;
 
 #[derive(Clone, Debug, Parser)]
 #[command(next_help_heading = "API server", about = None, long_about = None)]
@@ -43,6 +44,9 @@ pub struct Config {
     /// Admission steps to skip
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
     pub disable_admission_plugins: Vec<String>,
+    /// Call the webhooks behind a Service at this loopback address; may be repeated
+    #[arg(long, value_name = "NAMESPACE/NAME[:PORT]=IP:PORT")]
+    pub webhook_service: Vec<ServiceMapping>,
 }
 
 impl Config {

@@ -15,6 +15,7 @@ mod object;
 mod registry;
 mod rest;
 mod server;
+mod webhook;
 
 pub use access::Identity;
 pub use config::Config;

@@ -32,6 +32,7 @@ use crate::Config;
 use crate::access::{Access, User};
 use crate::admission::Admission;
 use crate::catalog::Catalog;
+use crate::webhook::Webhooks;
 
 /// The largest request body, and the largest stored object.
 pub(crate) const MAX_BODY_BYTES: usize = 3 << 20;
@@ -48,6 +49,7 @@ pub(crate) struct Registry {
     pub(crate) catalog: Catalog,
     pub(crate) access: Access,
     pub(crate) clock: Clock,
+    pub(crate) webhooks: Webhooks,
     admission: Admission,
     service_addresses: service_addresses::Allocator,
 }
@@ -55,7 +57,8 @@ pub(crate) struct Registry {
 impl Registry {
     pub(crate) fn new(config: Config, store: Store, catalog: Catalog, access: Access, clock: Clock) -> Self {
         let (admission, service_addresses) = (Admission::new(&config), service_addresses::Allocator::new(&config));
-        Self { config, store, catalog, access, clock, admission, service_addresses }
+        let webhooks = Webhooks::new(&config);
+        Self { config, store, catalog, access, clock, webhooks, admission, service_addresses }
     }
 
     /// The only way to a [`Request`], and so to any object: checks that the user may, and that the route exists.

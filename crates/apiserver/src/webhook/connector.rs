@@ -1,0 +1,96 @@
+//! Opening a TLS connection to one peer, for hyper's pool.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use anyhow::{Context as _, ensure};
+use futures::future::BoxFuture;
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use hyper_util::rt::TokioIo;
+use ipnet::Ipv4Net;
+use rustls::pki_types::ServerName;
+use tokio::net::{TcpStream, lookup_host};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::Peer;
+
+#[derive(Clone)]
+pub(super) struct Connector {
+    peer: Peer,
+    tls: TlsConnector,
+    /// Cluster IPs are made up, and may be someone else's on the host's network.
+    service_range: Ipv4Net,
+}
+
+impl Connector {
+    pub(super) fn new(peer: Peer, tls: rustls::ClientConfig, service_range: Ipv4Net) -> Self {
+        Self { peer, tls: Arc::new(tls).into(), service_range }
+    }
+
+    async fn connect(self) -> anyhow::Result<Stream> {
+        let Peer { host, port, tls_name } = self.peer;
+        let addresses: Vec<SocketAddr> = lookup_host((host, port)).await?.collect();
+        let is_made_up =
+            |to: &SocketAddr| matches!(to.ip().to_canonical(), IpAddr::V4(ip) if self.service_range.contains(&ip));
+        ensure!(!addresses.iter().any(is_made_up), "a cluster IP is never dialled; see --webhook-service");
+        let stream = TcpStream::connect(&*addresses).await.map_err(|error| match error.kind() {
+            // In the lower case that clients look for.
+            io::ErrorKind::ConnectionRefused => error.kind().into(),
+            _ => error,
+        })?;
+        stream.set_nodelay(true)?;
+        let stream = self.tls.connect(ServerName::try_from(tls_name)?, stream).await.context("tls")?;
+        Ok(Stream(TokioIo::new(stream)))
+    }
+}
+
+impl tower::Service<http::Uri> for Connector {
+    type Response = Stream;
+    type Error = anyhow::Error;
+    type Future = BoxFuture<'static, anyhow::Result<Stream>>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<anyhow::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: http::Uri) -> Self::Future {
+        Box::pin(self.clone().connect())
+    }
+}
+
+pub(super) struct Stream(TokioIo<TlsStream<TcpStream>>);
+
+impl Connection for Stream {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+impl Read for Stream {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: ReadBufCursor) -> Poll<io::Result<()>> {
+        match Pin::new(&mut self.0).poll_read(context, buffer) {
+            // Python's servers end an answer by closing, with no TLS farewell. Cut-off JSON still fails to parse.
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+            read => read,
+        }
+    }
+}
+
+impl Write for Stream {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}
