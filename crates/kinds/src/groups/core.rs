@@ -1,16 +1,20 @@
 //! The core group.
 
+pub(crate) mod claim;
 mod config_map;
+mod endpoints;
 pub(crate) mod event;
 mod limit_range;
 mod namespace;
 pub(crate) mod node;
 pub(crate) mod pod;
 mod pod_template;
+mod quota;
 mod replication_controller;
 pub(crate) mod resources;
 mod secret;
 mod service;
+pub(crate) mod volume;
 
 use coracle_api::Cause;
 use coracle_api::names::dns_subdomain;
@@ -26,13 +30,17 @@ pub(super) const GROUP: Group = Group {
     package: "api.core.v1",
     rows: &[
         config_map::ROW,
+        endpoints::ROW,
         event::ROW,
         limit_range::ROW,
         namespace::ROW,
         node::ROW,
+        claim::ROW,
+        volume::ROW,
         pod::ROW,
         pod_template::ROW,
         replication_controller::ROW,
+        quota::ROW,
         secret::ROW,
         SERVICE_ACCOUNT,
         service::ROW,

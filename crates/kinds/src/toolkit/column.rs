@@ -10,6 +10,8 @@ use crate::Column;
 pub(crate) const NAME: Printed = Printed { format: "name", ..field("Name", "The object's name.", "metadata.name") };
 pub(crate) const AGE: Printed =
     timed("Age", "How long ago it was created.", |object, now| age_of(object, "metadata.creationTimestamp", now));
+pub(crate) const CREATED_AT: Printed =
+    field("Created At", "When it was created.", "metadata.creationTimestamp").typed("date");
 
 #[derive(Clone, Copy)]
 pub(crate) struct Printed {
@@ -25,6 +27,7 @@ pub(crate) struct Printed {
 enum Cell {
     Field(&'static str, &'static str),
     Count(&'static str),
+    Flag(&'static str),
     Text(fn(&Value) -> String),
     Timed(fn(&Value, Time) -> String),
     Any(fn(&Value) -> Value),
@@ -52,6 +55,15 @@ pub(crate) const fn field_or(
 /// The number at a path, or the size of the list or map there.
 pub(crate) const fn count(name: &'static str, description: &'static str, path: &'static str) -> Printed {
     printed(name, description, Cell::Count(path)).typed("integer")
+}
+
+pub(crate) const fn flag(name: &'static str, description: &'static str, path: &'static str) -> Printed {
+    printed(name, description, Cell::Flag(path)).typed("boolean")
+}
+
+/// The name, with something added.
+pub(crate) const fn name_as(cell: fn(&Value) -> String) -> Printed {
+    Printed { cell: Cell::Text(cell), ..NAME }
 }
 
 pub(crate) const fn text(name: &'static str, description: &'static str, cell: fn(&Value) -> String) -> Printed {
@@ -99,6 +111,7 @@ impl Printed {
                 Value::Object(entries) => entries.len().into(),
                 number => number.int("").into(),
             },
+            Cell::Flag(path) => object.flag(path).into(),
             Cell::Text(cell) => cell(object).into(),
             Cell::Timed(cell) => cell(object, now).into(),
             Cell::Any(cell) => cell(object),
@@ -113,6 +126,12 @@ pub(crate) fn or(text: &str, empty: &str) -> String {
 /// Joins with commas, or gives the stand-in.
 pub(crate) fn joined(parts: impl Iterator<Item = impl AsRef<str>>, empty: &str) -> String {
     or(&parts.map(|part| part.as_ref().to_owned()).collect::<Vec<_>>().join(","), empty)
+}
+
+/// Three, and how many more there are.
+pub(crate) fn first_few(parts: Vec<String>, empty: &str) -> String {
+    let shown = joined(parts.iter().take(3), empty);
+    if parts.len() > 3 { format!("{shown} + {} more...", parts.len() - 3) } else { shown }
 }
 
 /// A map of labels as `a=b,c=d`.

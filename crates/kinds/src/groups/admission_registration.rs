@@ -1,0 +1,13 @@
+//! `admissionregistration.k8s.io`.
+
+mod policy;
+mod webhook;
+
+use crate::toolkit::Group;
+
+pub(super) const GROUP: Group = Group {
+    name: "admissionregistration.k8s.io",
+    version: "v1",
+    package: "api.admissionregistration.v1",
+    rows: &[webhook::MUTATING, policy::POLICY, policy::BINDING, webhook::VALIDATING],
+};
