@@ -1,12 +1,14 @@
 //! Pods.
 
 mod affinity;
+mod sources;
 mod spec;
 mod status;
 
 pub use affinity::*;
 use coracle_api::ObjectKey;
 use serde::Deserialize;
+pub use sources::*;
 pub use spec::*;
 pub use status::*;
 

@@ -17,6 +17,12 @@ pub fn period(text: &str) -> Result<Duration, String> {
     Some(duration(text)?).filter(|length| !length.is_zero()).ok_or_else(|| "must be longer than zero".to_owned())
 }
 
+/// The flags as an empty command line leaves them, so that each default is written once.
+pub fn defaults<T: clap::Args>() -> T {
+    let matches = T::augment_args(clap::Command::new("")).try_get_matches_from([""]);
+    matches.and_then(|matches| T::from_arg_matches(&matches)).expect("no flag is required, and each default parses")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,6 +5,6 @@ mod flags;
 mod kubeconfig;
 mod shell;
 
-pub use flags::{duration, period};
+pub use flags::{defaults, duration, period};
 pub use kubeconfig::Kubeconfig;
 pub use shell::{Stop, main, until_stopped};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Affinity, TopologySpreadConstraint};
+use super::{Affinity, AnySource, EnvVar, Projected, Source, TopologySpreadConstraint};
 use crate::ResourceList;
 use crate::node::{Effect, Taint};
 
@@ -62,6 +62,8 @@ pub struct Container {
     pub image_pull_policy: String,
     pub resources: Resources,
     pub ports: Vec<ContainerPort>,
+    pub env: Vec<EnvVar>,
+    pub env_from: Vec<AnySource>,
     /// `Always` makes an init container a sidecar.
     pub restart_policy: Option<RestartPolicy>,
 }
@@ -114,6 +116,9 @@ impl Toleration {
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
     pub name: String,
+    pub config_map: Option<Box<Source>>,
+    pub secret: Option<Box<Source>>,
+    pub projected: Projected,
     pub persistent_volume_claim: Option<ClaimSource>,
     /// Set for a volume whose claim is made for the pod, and named `POD-VOLUME`.
     pub ephemeral: Option<EphemeralSource>,

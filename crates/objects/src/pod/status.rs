@@ -8,12 +8,15 @@ use crate::Condition;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
+    pub observed_generation: i64,
     pub phase: Phase,
     pub reason: String,
     pub message: String,
     pub conditions: Vec<Condition>,
     pub nominated_node_name: String,
     pub qos_class: String,
+    #[serde(rename = "hostIP")]
+    pub host_ip: String,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
     pub start_time: Option<Time>,
