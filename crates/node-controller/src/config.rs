@@ -1,0 +1,102 @@
+//! The flags.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use coracle_program::period;
+use ipnet::Ipv4Net;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Node controller", about = None, long_about = None)]
+#[group(skip)]
+pub struct Config {
+    /// How often the health of nodes is judged. At most a fifth of the grace period is used
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = period)]
+    pub node_monitor_period: Duration,
+    /// How long a node may send no heartbeat before its Ready condition becomes Unknown
+    #[arg(long, value_name = "DURATION", default_value = "50s", value_parser = period)]
+    pub node_monitor_grace_period: Duration,
+    /// The same, for a node that has never reported its status
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = period)]
+    pub node_startup_grace_period: Duration,
+    /// How many unhealthy nodes a second, in each zone, get the taint that evicts their pods
+    #[arg(long, value_name = "RATE", default_value = "0.1", value_parser = rate)]
+    pub node_eviction_rate: f64,
+    /// The same, in a large zone that is unhealthy. In a small one, eviction stops
+    #[arg(long, value_name = "RATE", default_value = "0.01", value_parser = rate)]
+    pub secondary_node_eviction_rate: f64,
+    /// A zone with more nodes than this is large
+    #[arg(long, value_name = "NODES", default_value = "50")]
+    pub large_cluster_size_threshold: usize,
+    /// A zone is unhealthy when this share of its nodes, and at least three, are not ready
+    #[arg(long, value_name = "FRACTION", default_value = "0.55", value_parser = fraction)]
+    pub unhealthy_zone_threshold: f64,
+    /// The IPv4 range from which each node gets a subnet for its pods
+    #[arg(long, value_name = "CIDR", default_value = "10.128.0.0/9", value_parser = range)]
+    pub cluster_cidr: Ipv4Net,
+    /// The prefix length of each node's subnet
+    #[arg(long, value_name = "BITS", default_value = "24", value_parser = clap::value_parser!(u8).range(1..=30))]
+    pub node_cidr_mask_size: u8,
+    /// A file with the name of each machine on a line. An unhealthy node whose name has left it is deleted
+    #[arg(long, value_name = "FILE")]
+    pub machine_inventory_file: Option<PathBuf>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        coracle_program::defaults()
+    }
+}
+
+impl Config {
+    /// Checks the flags against each other.
+    pub fn validate(&self) -> anyhow::Result<()> {
+        let (range, size) = (self.cluster_cidr, self.node_cidr_mask_size);
+        anyhow::ensure!(
+            (range.prefix_len()..=30).contains(&size),
+            "--node-cidr-mask-size {size} must be between the prefix length of --cluster-cidr {range} and 30"
+        );
+        anyhow::ensure!(
+            self.node_monitor_grace_period >= Duration::from_millis(100),
+            "--node-monitor-grace-period must be at least 100ms"
+        );
+        Ok(())
+    }
+
+    /// Several looks within one grace period are what tell a silent node from an absent API server.
+    pub(crate) fn period(&self) -> Duration {
+        self.node_monitor_period.min(self.node_monitor_grace_period / 5)
+    }
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|rate| (0.0..f64::INFINITY).contains(rate)).ok_or("expected a number, zero or more")
+}
+
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
+}
+
+fn range(text: &str) -> Result<Ipv4Net, &'static str> {
+    text.parse().map(|range: Ipv4Net| range.trunc()).map_err(|_| "expected an IPv4 range such as 10.128.0.0/9")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_that_mean_nothing_are_refused() {
+        for text in ["NaN", "inf", "-1", "fast"] {
+            assert!(rate(text).is_err() && fraction(text).is_err(), "{text}");
+        }
+        assert_eq!((rate("55"), fraction("55").is_err()), (Ok(55.0), true));
+    }
+
+    #[test]
+    fn a_subnet_cannot_be_larger_than_the_range() {
+        assert!(Config::default().validate().is_ok());
+        let error = Config { node_cidr_mask_size: 8, ..Config::default() }.validate().unwrap_err();
+        assert!(error.to_string().contains("--cluster-cidr 10.128.0.0/9"));
+    }
+}

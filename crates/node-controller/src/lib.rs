@@ -1,0 +1,46 @@
+//! Subnets, health, taints, eviction and the machine inventory. Internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+mod cluster;
+mod config;
+mod eviction;
+mod health;
+mod inventory;
+mod orphans;
+mod readiness;
+mod retirement;
+mod subnets;
+mod taints;
+
+use std::sync::Arc;
+
+use coracle_client::Context;
+use futures::future::OptionFuture;
+
+use self::cluster::Cluster;
+pub use self::config::Config;
+use self::inventory::FileInventory;
+pub use self::inventory::{Inventory, SimulatedInventory};
+
+/// Runs until it is dropped. An inventory file in `config` takes the place of `inventory`.
+pub async fn run(context: Context, config: Config, inventory: Option<Arc<dyn Inventory>>) -> anyhow::Result<()> {
+    config.validate()?;
+    let file = config.machine_inventory_file.clone().map(|path| Arc::new(FileInventory(path)) as Arc<dyn Inventory>);
+    let inventory = file.or(inventory);
+    let cluster = Cluster::synced(context).await;
+    tokio::join!(
+        subnets::run(&cluster, &config),
+        taints::run(&cluster),
+        health::run(&cluster, &config),
+        readiness::run(&cluster),
+        eviction::run(&cluster),
+        orphans::run(&cluster, config.period()),
+        OptionFuture::from(inventory.as_deref().map(|it| retirement::run(&cluster, it, config.period()))),
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+fn parse<T: serde::de::DeserializeOwned>(json: serde_json::Value) -> T {
+    serde_json::from_value(json).unwrap()
+}

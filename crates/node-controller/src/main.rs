@@ -1,0 +1,26 @@
+use std::process::ExitCode;
+
+use clap::Parser;
+use coracle_client::Connection;
+use coracle_node_controller::Config;
+
+/// Coracle's node controller.
+///
+/// It gives each node a subnet for its pods, notices nodes that stop sending heartbeats, taints unhealthy nodes and
+/// evicts the pods that may not stay on them. Run one per cluster. `coracle up` has one built in.
+#[derive(Parser)]
+#[command(name = "coracle-node-controller", version)]
+struct Flags {
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    config: Config,
+}
+
+fn main() -> ExitCode {
+    let Flags { connection, config } = Flags::parse();
+    coracle_program::until_stopped(async {
+        config.validate()?;
+        coracle_node_controller::run(connection.open("coracle-node-controller")?, config, None).await
+    })
+}

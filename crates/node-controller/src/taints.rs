@@ -1,0 +1,101 @@
+//! The NoSchedule taints that mirror a node's conditions and its cordon, and the beta labels that mirror others.
+
+use coracle_api::{Labels, ObjectKey, Result, Time};
+use coracle_client::{Next, Patch, Queue};
+use coracle_objects::ConditionStatus::{False, True, Unknown};
+use coracle_objects::node::{Effect, NOT_READY_TAINT, Taint, UNREACHABLE_TAINT, UNSCHEDULABLE_TAINT};
+use coracle_objects::{Condition, ConditionStatus, Node, View};
+use serde_json::json;
+
+use crate::cluster::{Cluster, WORKERS};
+
+const MIRRORED: [(&str, ConditionStatus, &str); 6] = [
+    ("Ready", False, NOT_READY_TAINT),
+    ("Ready", Unknown, UNREACHABLE_TAINT),
+    ("MemoryPressure", True, "node.kubernetes.io/memory-pressure"),
+    ("DiskPressure", True, "node.kubernetes.io/disk-pressure"),
+    ("NetworkUnavailable", True, "node.kubernetes.io/network-unavailable"),
+    ("PIDPressure", True, "node.kubernetes.io/pid-pressure"),
+];
+
+/// The node's taints once each of `keys` is present with `effect` or not, as it says. `None` if that is so already.
+pub(crate) fn adjusted(node: &Node, effect: Effect, keys: &[(&str, bool)], now: Time) -> Option<Vec<Taint>> {
+    let mut taints = node.spec.taints.clone();
+    for &(key, wanted) in keys {
+        let is_it = |taint: &Taint| taint.key == key && taint.effect == effect;
+        if !wanted {
+            taints.retain(|taint| !is_it(taint));
+        } else if !taints.iter().any(is_it) {
+            taints.push(Taint { key: key.to_owned(), value: String::new(), effect, time_added: Some(now) });
+        }
+    }
+    (taints != node.spec.taints).then_some(taints)
+}
+
+fn mirrored_taints(node: &Node, now: Time) -> Option<Vec<Taint>> {
+    let status = |r#type| Condition::find(&node.status.conditions, r#type).map(|condition| condition.status);
+    let mut keys = MIRRORED.map(|(r#type, bad, key)| (key, status(r#type) == Some(bad))).to_vec();
+    keys.push((UNSCHEDULABLE_TAINT, node.spec.unschedulable));
+    adjusted(node, Effect::NoSchedule, &keys, now)
+}
+
+fn mirrored_labels(node: &Node) -> Labels {
+    let labels = &node.metadata.labels;
+    [("kubernetes.io/os", "beta.kubernetes.io/os"), ("kubernetes.io/arch", "beta.kubernetes.io/arch")]
+        .into_iter()
+        .filter(|(current, beta)| labels.get(*current) != labels.get(*beta))
+        .filter_map(|(current, beta)| Some((beta.to_owned(), labels.get(current)?.clone())))
+        .collect()
+}
+
+pub(crate) async fn run(cluster: &Cluster) {
+    let queue = Queue::new("taints", &cluster.clock);
+    let _following = cluster.nodes.on_change({
+        let queue = queue.clone();
+        move |_, after| after.into_iter().for_each(|node| queue.add(node.key()))
+    });
+    queue.run(WORKERS, |key| reconcile(cluster, key)).await;
+}
+
+async fn reconcile(cluster: &Cluster, key: ObjectKey) -> Result<Next> {
+    let Some(node) = cluster.nodes.get(&key) else { return Ok(Next::OnChange) };
+    let labels = mirrored_labels(&node);
+    if let Some(taints) = mirrored_taints(&node, cluster.clock.now()) {
+        cluster.patch_node(&node, Patch::merge(json!({"spec": {"taints": taints}}))).await?;
+    } else if !labels.is_empty() {
+        cluster.patch_node(&node, Patch::merge(json!({"metadata": {"labels": labels}}))).await?;
+    }
+    Ok(Next::OnChange)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::parse;
+
+    #[test]
+    fn taints_follow_conditions_and_leave_all_others_alone() {
+        let taint = |key: &str, effect| json!({"key": format!("node.kubernetes.io/{key}"), "effect": effect});
+        let not_ready = taint("not-ready", "NoSchedule");
+        for (spec, (r#type, status), expected) in [
+            (json!({"taints": [not_ready]}), ("Ready", "True"), Some(vec![])),
+            (json!({"taints": [not_ready]}), ("Ready", "False"), None),
+            (json!({"taints": [not_ready]}), ("Ready", "Unknown"), Some(vec!["unreachable"])),
+            (json!({"unschedulable": true}), ("PIDPressure", "True"), Some(vec!["pid-pressure", "unschedulable"])),
+            (json!({}), ("DiskPressure", "Unknown"), None),
+            (json!({"taints": [taint("not-ready", "NoExecute"), taint("own", "NoSchedule")]}), ("Ready", "True"), None),
+        ] {
+            let node = parse(json!({"spec": spec, "status": {"conditions": [{"type": r#type, "status": status}]}}));
+            let taints = mirrored_taints(&node, Time::default());
+            let keys = taints.as_ref().map(|all| all.iter().filter_map(|it| it.key.split('/').nth(1)).collect());
+            assert_eq!(keys, expected, "{node:?}");
+        }
+    }
+
+    #[test]
+    fn beta_labels_follow_the_current_ones() {
+        let node =
+            parse(json!({"metadata": {"labels": {"kubernetes.io/os": "linux", "beta.kubernetes.io/arch": "arm"}}}));
+        assert_eq!(json!(mirrored_labels(&node)), json!({"beta.kubernetes.io/os": "linux"}));
+    }
+}
