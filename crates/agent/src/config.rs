@@ -1,0 +1,75 @@
+//! The flags that all of a cluster's agents can share.
+
+use std::time::Duration;
+
+use coracle_api::{Quantity, names};
+use coracle_program::period;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Agent", about = None, long_about = None)]
+#[group(skip)]
+pub struct Config {
+    /// A node's resources, in place of the machine's own: cpu=4,memory=8Gi,example.com/gpu=2
+    #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = amount)]
+    pub capacity: Vec<(String, Quantity)>,
+    /// How many pods a node can run
+    #[arg(long, value_name = "PODS", default_value = "110")]
+    pub max_pods: u32,
+    /// How often the node's status is checked, and written if it is wrong
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
+    pub node_status_update_frequency: Duration,
+    /// How often the node's status is written when nothing has changed
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = period)]
+    pub node_status_report_frequency: Duration,
+    /// How long the node's lease lasts. The heartbeat renews it four times as often
+    #[arg(long, value_name = "SECONDS", default_value = "40", value_parser = clap::value_parser!(i32).range(1..))]
+    pub node_lease_duration_seconds: i32,
+    /// The node controller's grace period, where it is known. Heartbeats quicken to fit five into it.
+    #[arg(skip)]
+    pub grace_period: Option<Duration>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        coracle_program::defaults()
+    }
+}
+
+impl Config {
+    pub(crate) fn heartbeat(&self) -> Duration {
+        let asked = Duration::from_secs(self.node_lease_duration_seconds.max(1).unsigned_abs().into()) / 4;
+        let asked = asked.min(self.node_status_update_frequency);
+        self.grace_period.map_or(asked, |grace| asked.min(grace / 5))
+    }
+}
+
+fn amount(text: &str) -> Result<(String, Quantity), String> {
+    let (name, amount) = text.split_once('=').ok_or("expected a name and an amount, such as cpu=4")?;
+    let standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name) || name.starts_with("hugepages-");
+    if !(standard || name.contains('/')) || !names::qualified_name(name).is_empty() {
+        return Err("expected cpu, memory, pods, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME".to_owned());
+    }
+    let amount = amount.parse::<Quantity>().map_err(|error| error.to_string())?;
+    if amount.is_negative() { Err("the amount cannot be negative".to_owned()) } else { Ok((name.to_owned(), amount)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn heartbeats_quicken_to_fit_a_short_grace_period() {
+        for (grace, millis) in [(None, 10_000), (Some(600), 10_000), (Some(2), 400)] {
+            let config = Config { grace_period: grace.map(Duration::from_secs), ..Config::default() };
+            assert_eq!(config.heartbeat(), Duration::from_millis(millis));
+        }
+    }
+
+    #[test]
+    fn a_capacity_needs_a_known_name_and_a_sensible_amount() {
+        assert_eq!(amount("example.com/gpu=2"), Ok(("example.com/gpu".to_owned(), Quantity::from_units(2))));
+        for text in ["cpu", "cpus=4", "cpu=-1", "memory=8GB", "a/b/c=1"] {
+            assert!(amount(text).is_err(), "{text}");
+        }
+    }
+}

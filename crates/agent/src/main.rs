@@ -1,0 +1,28 @@
+use std::process::ExitCode;
+
+use clap::Parser;
+use coracle_agent::{Config, Machine, MachineFlags};
+use coracle_client::Connection;
+
+/// Coracle's node agent.
+///
+/// It registers one node, sends its heartbeats, and runs the pods that are bound to it. Containers are simulated:
+/// nothing is pulled or executed. Run one for each node. `coracle up` has its own.
+#[derive(Parser)]
+#[command(name = "coracle-agent", version)]
+struct Flags {
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    machine: MachineFlags,
+    #[command(flatten)]
+    config: Config,
+}
+
+fn main() -> ExitCode {
+    let Flags { connection, machine, config } = Flags::parse();
+    coracle_program::until_stopped(async {
+        let machine = Machine::detect(machine).await?;
+        coracle_agent::run(connection.open("coracle-agent")?, config, machine).await
+    })
+}
