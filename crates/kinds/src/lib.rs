@@ -3,6 +3,8 @@
 
 mod groups;
 mod kind;
+#[cfg(test)]
+mod scenarios;
 mod strategy;
 #[allow(dead_code, unused_imports)]
 mod toolkit;

@@ -25,6 +25,7 @@ const RENAMED: [(&str, &str); 7] = [
 const EVENT: Row = Row {
     stored_as: Some(&ResourceId::of("", "v1", "events")),
     name_check: dns_subdomain,
+    bare_finalizers: false,
     rechecks: Rechecks::TRANSITION,
     validate,
     to_stored: |event| convert(event, RENAMED, "api.core.v1.Event"),

@@ -5,17 +5,16 @@ use serde_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, text};
-use crate::toolkit::{At, Json, Rechecks, Row};
+use crate::toolkit::{At, Json, Row};
 
 pub(super) const ROW: Row = Row {
     name: "ControllerRevision",
     plural: "controllerrevisions",
-    rechecks: Rechecks::TRANSITION,
     validate,
     columns: &[
         NAME,
         text("Controller", "Whose history it is.", controller),
-        count("Revision", "Its place in that history.", "revision"),
+        count("Revision", "Its place in that history.", "revision").typed("string"),
         AGE,
     ],
     ..Row::NAMESPACED

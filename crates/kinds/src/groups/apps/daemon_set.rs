@@ -6,7 +6,7 @@ use super::workload::{self, CONTAINERS, IMAGES, SELECTOR, is_zero};
 use crate::Write;
 use crate::toolkit::column::{self, AGE, NAME, count, text};
 use crate::toolkit::labels::selector;
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Json, Row, STATUS};
 
 /// Counts the changes of the template, as a field of an older version did.
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
@@ -18,7 +18,6 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     defaults: &[("DaemonSetSpec", default)],
     prepare,
-    rechecks: Rechecks::BOTH,
     validate,
     validate_part: |set, old, _| {
         workload::counts(set.field("status"), &[]);
@@ -52,7 +51,6 @@ fn default(spec: &mut Value) {
 }
 
 fn prepare(set: &mut Value, write: Write) {
-    (workload::ROW.prepare)(set, write);
     let counted =
         |set: &Value| set.at("metadata.annotations")[TEMPLATE_GENERATION].text("").parse::<i64>().unwrap_or(0);
     let count = match write.old {
@@ -63,7 +61,7 @@ fn prepare(set: &mut Value, write: Write) {
 }
 
 fn validate(set: At, write: Write) {
-    workload::twice_on_update(set.field("spec"), write, spec);
+    spec(set.field("spec"));
     if let Some(old) = write.old {
         set.keeps(old, &["spec.selector"]);
     }

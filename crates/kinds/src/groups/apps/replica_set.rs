@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR};
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, Printed, count};
-use crate::toolkit::{At, Json, Rechecks, Row};
+use crate::toolkit::{At, Json, Row};
 
 pub(crate) const DESIRED: Printed = count("Desired", "How many pods are wanted.", "spec.replicas");
 pub(crate) const CURRENT: Printed = count("Current", "How many pods there are.", "status.replicas");
@@ -16,7 +16,6 @@ pub(crate) const ROW: Row = Row {
     plural: "replicasets",
     short_names: &["rs"],
     defaults: &[("ReplicaSet", default)],
-    rechecks: Rechecks::BOTH,
     validate,
     validate_part: validate_status,
     fields: &[("status.replicas", |set| set.int("status.replicas").to_string())],
@@ -30,11 +29,10 @@ fn default(set: &mut Value) {
 }
 
 fn validate(set: At, write: Write) {
-    workload::twice_on_update(set.field("spec"), write, |spec| {
-        spec.field("replicas").non_negative();
-        spec.field("minReadySeconds").non_negative();
-        workload::selected_template(spec);
-    });
+    let spec = set.field("spec");
+    spec.field("replicas").non_negative();
+    spec.field("minReadySeconds").non_negative();
+    workload::selected_template(spec);
     if let Some(old) = write.old {
         set.keeps(old, &["spec.selector"]);
     }

@@ -8,7 +8,7 @@ use super::workload::{self, CONTAINERS, IMAGES};
 use crate::Write;
 use crate::groups::core::pod;
 use crate::toolkit::column::{AGE, NAME, text};
-use crate::toolkit::labels::{parse_selector, selector};
+use crate::toolkit::labels::{annotations, labels, parse_selector, selector};
 use crate::toolkit::syntax::dns_label;
 use crate::toolkit::{At, Json, Row, causes};
 
@@ -83,6 +83,9 @@ fn selected_template(spec: At) {
         return chosen.invalid("invalid label selector");
     }
     workload::matches_template(spec);
+    // Kubernetes checks these here, and again with the rest of the template.
+    labels(template.field_as("metadata.labels", "labels"));
+    annotations(template.field_as("metadata.annotations", "annotations"));
 
     // Judge the template as the controller will complete it.
     let mut completed = json!({"spec": {"template": template.value}});

@@ -14,7 +14,6 @@ pub(crate) const ROW: Row = Row {
     categories: &["all"],
     subresources: &[STATUS, SCALE],
     generation: &["spec"],
-    prepare: |object, _| pod::drop_image_volumes(object, "spec.template.spec"),
     warn,
     keep_extensions: |object, old| pod::keep_extensions(object, old, "spec.template.spec"),
     rechecks: Rechecks::TRANSITION,

@@ -19,7 +19,6 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     defaults: &[("CronJobSpec", default)],
     generation: &["spec"],
-    prepare: |cron, _| pod::drop_image_volumes(cron, POD_SPEC),
     keep_extensions: |cron, old| pod::keep_extensions(cron, old, POD_SPEC),
     rechecks: Rechecks::TRANSITION,
     validate,

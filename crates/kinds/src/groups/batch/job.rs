@@ -66,7 +66,6 @@ fn default(spec: &mut Value) {
 }
 
 fn prepare(job: &mut Value, write: Write) {
-    (workload::ROW.prepare)(job, write);
     if write.old.is_none() && !job.flag("spec.manualSelector") {
         let mut label = |map: &str, key: &str, source: &str| {
             let mut labels = job.at(map).as_object().cloned().unwrap_or_default();

@@ -20,7 +20,6 @@ pub(crate) mod warnings;
 use serde_json::Value;
 
 pub(crate) use self::container::PROTOCOLS;
-pub(crate) use self::prepare::drop_image_volumes;
 use crate::Subresource::{Binding, Eviction, Part};
 use crate::Write;
 use crate::toolkit::{At, Json, Row, STATUS};

@@ -10,7 +10,6 @@ pub(super) const ROW: Row = Row {
     plural: "podtemplates",
     returns_deleted: true,
     generation: &["template"],
-    prepare: |object, _| pod::drop_image_volumes(object, "template.spec"),
     keep_extensions: |object, old| pod::keep_extensions(object, old, "template.spec"),
     rechecks: Rechecks::TRANSITION,
     validate: |object, _| pod::spec::template(object.field("template")),

@@ -5,13 +5,14 @@ use serde_json::Value;
 use crate::groups::apps::replica_set;
 use crate::groups::apps::workload::{self, CONTAINERS, IMAGES};
 use crate::toolkit::column::{self, AGE, NAME, text};
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Json, Rechecks, Row};
 
 pub(super) const ROW: Row = Row {
     name: "ReplicationController",
     plural: "replicationcontrollers",
     short_names: &["rc"],
     defaults: &[("ReplicationController", default)],
+    rechecks: Rechecks::BOTH,
     validate: |controller, write| workload::twice_on_update(controller.field("spec"), write, spec),
     columns: &[
         NAME,

@@ -87,8 +87,11 @@ fn indexes(job: At, old: &Value) {
     completed.invalid_if(changed[0] && completed.is_set() && !is_indexed(spec), "needs indexed completion mode");
     failed.invalid_if(changed[1] && failed.is_set() && !spec.has("backoffLimitPerIndex"), "needs backoffLimitPerIndex");
     let Some(completions) = completions.filter(|_| changed.contains(&true)) else { return };
-    for (list, _) in [completed, failed].into_iter().zip(changed).filter(|(_, changed)| *changed) {
-        index_list(list, completions);
+    if changed[0] {
+        index_list(completed, completions);
+    }
+    if changed[1] && spec.has("backoffLimitPerIndex") {
+        index_list(failed, completions);
     }
     let mut all: Vec<_> =
         [completed, failed].iter().filter_map(|list| intervals(list.text(), completions)).flatten().collect();

@@ -19,7 +19,6 @@ pub(super) fn validate_all(spec: At, volumes: &Volumes) {
         any_sort(container);
         container.field("name").unique(&mut names);
         probe::validate_all(container, spec);
-        container.field("restartPolicy").absent("may not be set for non-init containers");
         claim_host_ports(container, &mut host_ports);
     }
     for container in spec.each("initContainers") {
@@ -27,7 +26,6 @@ pub(super) fn validate_all(spec: At, volumes: &Volumes) {
         if let Some(name) = container.field("name").nonempty().or(names.contains("").then(|| container.field("name"))) {
             name.unique(&mut names);
         }
-        container.field("restartPolicy").maybe_one_of(&["Always"]);
         // Init containers run one at a time.
         claim_host_ports(container, &mut HashSet::new());
         if is_sidecar(container.value) {
@@ -47,8 +45,7 @@ pub(super) fn validate_all(spec: At, volumes: &Volumes) {
         }
         let mounts =
             container.each("volumeMounts").flat_map(|mount| [mount.field("subPath"), mount.field("subPathExpr")]);
-        let fields =
-            HOOKS.into_iter().chain(["ports", "resizePolicy", "restartPolicy"]).map(|each| container.field(each));
+        let fields = HOOKS.into_iter().chain(["ports", "resizePolicy"]).map(|each| container.field(each));
         let resources = container.field("resources").nonempty();
         fields
             .chain(mounts)

@@ -1,6 +1,6 @@
 //! The defaults of a pod and its parts. Fields behind feature gates that are off are dropped here too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use coracle_api::Quantity;
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ pub(super) const BY_TYPE: Defaults = &[
     ("Container", container),
     ("EphemeralContainer", container),
     ("ContainerStatus", |status| {
-        status.drop_fields(&["stopSignal", "allocatedResourcesStatus"]);
+        status.drop_fields(&["allocatedResourcesStatus"]);
         round(status, &["allocatedResources"]);
     }),
     ("ResourceRequirements", |resources| round(resources, &["limits", "requests"])),
@@ -123,13 +123,33 @@ fn spec(spec: &mut Value) {
     spec.put("serviceAccount", spec.at("serviceAccountName").clone());
     spec.cut("hostnameOverride");
     round(spec, &["overhead"]);
+    let images = spec.list("volumes").iter().filter(|volume| volume.has("image"));
+    let images: HashSet<Value> = images.map(|volume| volume.at("name").clone()).collect();
+    drop_named(spec, "volumes", &images);
+    for list in ["initContainers", "containers", "ephemeralContainers"] {
+        for container in spec.list_mut(list) {
+            drop_named(container, "volumeMounts", &images);
+            if list != "initContainers" || !is_sidecar(container) {
+                container.cut("restartPolicy");
+            }
+        }
+    }
+}
+
+fn drop_named(holder: &mut Value, list: &str, names: &HashSet<Value>) {
+    if let Some(Value::Array(items)) = holder.at_mut(list) {
+        items.retain(|item| !names.contains(item.at("name")));
+    }
 }
 
 fn container(container: &mut Value) {
     container.fill("imagePullPolicy", if is_latest(container.text("image")) { "Always" } else { "IfNotPresent" });
     container.fill("terminationMessagePath", "/dev/termination-log");
     container.fill("terminationMessagePolicy", "File");
-    container.drop_fields(&["restartPolicyRules", "lifecycle.stopSignal"]);
+    container.cut("restartPolicyRules");
+    if !container.cut("lifecycle.stopSignal").is_null() && container.map("lifecycle").next().is_none() {
+        container.cut("lifecycle");
+    }
 }
 
 /// Whether this is a well-formed reference whose tag is `latest`, or that has neither tag nor digest.

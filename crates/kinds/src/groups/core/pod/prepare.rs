@@ -23,7 +23,6 @@ pub(super) fn prepare(pod: &mut Value, write: Write) {
         (Some(old), Part::Sub("resize")) => resize(pod, old),
         _ => {}
     }
-    drop_image_volumes(pod, "spec");
 }
 
 /// Makes the pod the old one again, apart from the record of this write, and returns what was sent.
@@ -105,11 +104,4 @@ pub(super) fn qos_class(spec: &Value) -> &'static str {
     } else {
         "Burstable"
     }
-}
-
-/// Unlike other gated fields this one outlasts defaulting, so that its volume is refused and does not become an
-/// empty directory.
-pub(crate) fn drop_image_volumes(object: &mut Value, spec: &str) {
-    let volumes = object.at_mut(spec).into_iter().flat_map(|spec| spec.list_mut("volumes"));
-    volumes.for_each(|volume| volume.drop_fields(&["image"]));
 }

@@ -45,6 +45,10 @@ fn amounts(requirements: At, check_name: fn(&str, At)) {
 
 pub(super) fn of_container(requirements: At, claims: &HashSet<&str>) {
     amounts(requirements, container_name);
+    used_claims(requirements, claims);
+}
+
+fn used_claims(requirements: At, claims: &HashSet<&str>) {
     let (mut whole, mut named, mut parts) = (HashSet::new(), HashSet::new(), HashSet::new());
     for claim in requirements.each("claims") {
         let Some(name) = claim.field_as("name", "").required() else { continue };
@@ -94,6 +98,7 @@ fn pod_level(shared: At, spec: At) {
     }
     shared.field("claims").absent("claims may not be set for Resources at pod-level");
     amounts(shared, pod_level_name);
+    used_claims(shared, &claim_names(spec));
     for (list, path) in [("requests", "resources.requests"), ("limits", "resources.limits")] {
         let totals = total(spec.value, path);
         for (name, entry) in shared.field(list).entries().filter(|(name, _)| list == "requests" || is_huge_pages(name))

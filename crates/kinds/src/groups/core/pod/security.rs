@@ -23,7 +23,7 @@ fn has_own_users(spec: At) -> bool {
     spec.value.at("hostUsers") == false
 }
 
-fn identifier(number: At) {
+pub(super) fn identifier(number: At) {
     number.within(0..=i32::MAX.into());
 }
 

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::requirements::claim_names;
+use super::security::identifier;
 use super::{annotations, is_sidecar};
 use crate::toolkit::syntax::{dns_subdomain, ip, is_dual_stack, parse_ip, qualified_name};
 use crate::toolkit::{At, Json};
@@ -35,6 +36,10 @@ pub(super) fn validate(pod: At, old: &Value) {
         name.invalid_if(!claims.contains(name.text()), "must match the name of an entry in `spec.resourceClaims`");
         name.unique(&mut seen);
         claim.when("resourceClaimName", |made| made.reported_at(name).syntax(dns_subdomain));
+    }
+    let lists = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
+    for user in lists.into_iter().flat_map(|list| status.each(list)).filter_map(|each| each.given("user.linux")) {
+        user.each("supplementalGroups").chain([user.field("uid"), user.field("gid")]).for_each(identifier);
     }
     addresses(status.field("podIPs"));
     addresses(status.field("hostIPs"));

@@ -41,7 +41,7 @@ pub(super) fn validate(name: &str, source: At, volume: At) {
         }
         "csi" => {
             source.field("driver").max_bytes(63);
-            source.field("driver").may_be(|driver| dns_subdomain(&driver.to_lowercase()));
+            source.field("driver").syntax(|driver| dns_subdomain(&driver.to_lowercase()));
             source.when("nodePublishSecretRef", |secret| secret.field("name").needs(dns_subdomain));
         }
         _ => {}

@@ -113,12 +113,14 @@ pub(super) fn resize(pod: At, old_pod: &Value) {
                 init_changed |= container.value != old;
                 continue;
             }
-            others_changed |= container.value.differs("name", old) || container.value.differs("resources.claims", old);
+            others_changed |= container.value.differs("name", old);
             for amounts in ["resources.requests", "resources.limits"] {
                 let new = container.field(amounts);
                 new.forbidden_if(old.map(amounts).any(|(name, _)| new.value.get(name).is_none()), "cannot be removed");
                 let fixed = |(name, _): &(&str, &Value)| !matches!(*name, "cpu" | "memory");
-                others_changed |= !container.value.map(amounts).filter(fixed).eq(old.map(amounts).filter(fixed));
+                // Kubernetes overlooks what is added to a list that was absent.
+                others_changed |=
+                    old.has(amounts) && !container.value.map(amounts).filter(fixed).eq(old.map(amounts).filter(fixed));
             }
         }
     }

@@ -74,9 +74,12 @@ fn sources(volume: At) {
     let mut present = SOURCES.iter().filter(|(name, _)| volume.has(name));
     let Some((name, required)) = present.next() else { return volume.missing("must specify a volume type") };
     for (extra, _) in present {
-        volume
-            .field(if *extra == "cephfs" { "cephFS" } else { extra })
-            .forbidden("may not specify more than 1 volume type");
+        let shown = match *extra {
+            "cephfs" => "cephFS",
+            "downwardAPI" => "downwarAPI",
+            other => other,
+        };
+        volume.field(shown).forbidden("may not specify more than 1 volume type");
     }
     let source = volume.field(name);
     source.requires(required);

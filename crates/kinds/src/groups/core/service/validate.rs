@@ -13,13 +13,18 @@ use crate::toolkit::syntax::{
 };
 use crate::toolkit::{At, Json};
 
+const ONLY_BALANCED: &str = "may only be used when `type` is 'LoadBalancer'";
 const POLICIES: &[&str] = &["Cluster", "Local"];
 
 pub(super) fn service(service: At, write: Write) {
     let spec = service.field("spec");
+    // Kubernetes judges the addresses before it allocates, and goes no further if they are wrong.
+    let well_formed = spec.passes(addresses);
+    if !(well_formed && spec.passes(single_stack)) && has_cluster_ip(spec.value) {
+        return;
+    }
     spec.field("type").one_of(&["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
     ports(spec);
-    addresses(spec);
     balancing(service, spec);
     traffic(spec);
     labels(spec.field("selector"));
@@ -97,11 +102,11 @@ fn addresses(spec: At) {
             address.invalid_if(family.text() == other, "must be of the family that `ipFamilies` gives");
         }
     }
-    single_stack(spec, families, policy);
 }
 
 /// What a cluster with IPv4 alone cannot give.
-fn single_stack(spec: At, families: At, policy: At) {
+fn single_stack(spec: At) {
+    let (families, policy) = (spec.field("ipFamilies"), spec.field("ipFamilyPolicy"));
     if policy.text() == "SingleStack" {
         policy.invalid_if(spec.value.list("clusterIPs").len() == 2, "must allow two stacks for two `clusterIPs`");
         policy.invalid_if(families.len() == 2, "must allow two stacks for two `ipFamilies`");
@@ -116,23 +121,20 @@ fn single_stack(spec: At, families: At, policy: At) {
 }
 
 fn balancing(service: At, spec: At) {
-    const DETAIL: &str = "may only be used when `type` is 'LoadBalancer'";
     let (balanced, ranges) =
         (is_balanced(spec.value), spec.field_as("loadBalancerSourceRanges", "LoadBalancerSourceRanges"));
     let annotated = service.field("metadata.annotations").key("service.beta.kubernetes.io/load-balancer-source-ranges");
     if ranges.is_set() {
-        ranges.forbidden_if(!balanced, DETAIL);
+        ranges.forbidden_if(!balanced, ONLY_BALANCED);
         ranges.items().for_each(|range| range.syntax_of(range.text().trim(), cidr));
     } else if annotated.is_set() {
-        annotated.forbidden_if(!balanced, DETAIL);
+        annotated.forbidden_if(!balanced, ONLY_BALANCED);
         let listed = annotated.text().split(',').filter(|_| !annotated.text().trim().is_empty());
         listed.for_each(|range| annotated.syntax_of(range.trim(), cidr));
     }
-    if balanced {
-        spec.when("loadBalancerClass", |class| class.syntax(qualified_name));
-    } else {
-        spec.field("allocateLoadBalancerNodePorts").absent(DETAIL);
-        spec.field("loadBalancerClass").absent(DETAIL);
+    balancer_class(spec);
+    if !balanced {
+        spec.field("allocateLoadBalancerNodePorts").absent(ONLY_BALANCED);
     }
     let health_check = spec.field("healthCheckNodePort");
     if has_health_check(spec.value) {
@@ -140,6 +142,12 @@ fn balancing(service: At, spec: At) {
     } else {
         health_check.invalid_if(health_check.is_set(), "needs `type: LoadBalancer` and `externalTrafficPolicy: Local`");
     }
+}
+
+fn balancer_class(spec: At) {
+    spec.when("loadBalancerClass", |class| {
+        if is_balanced(spec.value) { class.syntax(qualified_name) } else { class.forbidden(ONLY_BALANCED) }
+    });
 }
 
 fn traffic(spec: At) {
@@ -166,6 +174,7 @@ fn update(spec: At, old: &Value) {
             spec.each(list).zip(old.list(list)).for_each(|(new, old)| new.invalid_if(new.value != old, DETAIL));
         }
     }
+    balancer_class(spec);
     if is_balanced(old) && is_balanced(spec.value) {
         spec.field("loadBalancerClass").invalid_if(spec.value.differs("loadBalancerClass", old), DETAIL);
     }

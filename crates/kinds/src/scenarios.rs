@@ -1,0 +1,150 @@
+//! Writes taken through a kind's whole strategy, as the API server takes them.
+
+use serde_json::{Value, json};
+
+use crate::toolkit::Json;
+use crate::{Kind, Part, Write, builtin};
+
+fn kind_of(object: &Value) -> Kind {
+    let is_its = |kind: &Kind| object["kind"] == *kind.name && object["apiVersion"] == kind.resource.api_version();
+    builtin().into_iter().find(is_its).unwrap()
+}
+
+/// The object as it would be stored, and its faults as `Reason path`.
+fn write(mut object: Value, old: Option<&Value>, part: Part) -> (Value, Vec<String>) {
+    let Kind { strategy, schema, .. } = kind_of(&object);
+    let write = Write { old, part, now: Default::default() };
+    assert_eq!(strategy.normalise(&schema, &mut object), Ok(Vec::new()));
+    strategy.default(&schema, &mut object);
+    strategy.prepare(&mut object, write);
+    let causes = strategy.validate(&object, write).into_iter();
+    (object, causes.map(|cause| format!("{} {}", cause.reason.replace("FieldValue", ""), cause.field)).collect())
+}
+
+fn created(object: Value) -> Value {
+    let (stored, faults) = write(object, None, Part::Main);
+    assert_eq!(faults, [""; 0]);
+    stored
+}
+
+fn object(api_version: &str, kind: &str, spec: Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a", "namespace": "b", "uid": "c"}, "spec": spec})
+}
+
+fn with(mut object: Value, path: &str, value: Value) -> Value {
+    object.put(path, value);
+    object
+}
+
+fn pod() -> Value {
+    object("v1", "Pod", json!({"containers": [{"name": "c", "image": "nginx"}]}))
+}
+
+fn template() -> Value {
+    json!({"metadata": {"labels": {"app": "a"}}, "spec": pod()["spec"]})
+}
+
+fn deployment() -> Value {
+    object("apps/v1", "Deployment", json!({"selector": {"matchLabels": {"app": "a"}}, "template": template()}))
+}
+
+fn job() -> Value {
+    object("batch/v1", "Job", json!({"template": with(template(), "spec.restartPolicy", json!("Never"))}))
+}
+
+fn service() -> Value {
+    object(
+        "v1",
+        "Service",
+        json!({"type": "NodePort", "clusterIP": "10.96.0.9", "ports": [{"port": 80, "nodePort": 30080}]}),
+    )
+}
+
+const OURS: &str = "spec.template.spec.affinity.nodeAffinity.requiredDuringSchedulingRequiredDuringExecution";
+
+#[test]
+fn every_row_is_served() {
+    assert_eq!(builtin().len(), crate::groups::ALL.iter().map(|group| group.rows.len()).sum::<usize>());
+}
+
+#[test]
+fn a_create_fills_in_what_the_server_owns() {
+    for (object, path, expected) in [
+        (pod(), "/spec/containers/0/imagePullPolicy", json!("Always")),
+        (pod(), "/status", json!({"phase": "Pending", "qosClass": "BestEffort"})),
+        (
+            with(pod(), "spec.resources.limits", json!({"cpu": 1, "memory": "1Gi"})),
+            "/status/qosClass",
+            json!("Guaranteed"),
+        ),
+        (with(pod(), "spec.serviceAccount", json!("old")), "/spec/serviceAccountName", json!("old")),
+        (deployment(), "/spec/template/spec/containers/0/terminationMessagePolicy", json!("File")),
+        (with(deployment(), "status.replicas", json!(3)), "/status", json!({})),
+        (job(), "/metadata/labels/controller-uid", json!("c")),
+        (service(), "/spec/clusterIPs", json!(["10.96.0.9"])),
+    ] {
+        assert_eq!(created(object).pointer(path), Some(&expected), "{path}");
+    }
+}
+
+#[test]
+fn a_fault_is_named_by_its_path() {
+    for (object, path, value, fault) in [
+        (pod(), "spec.containers", json!([]), "Required spec.containers"),
+        (pod(), "spec.volumes", json!([{"name": "v", "secret": {}}]), "Required spec.volumes[0].secret.secretName"),
+        (pod(), "spec.dnsPolicy", json!("None"), "Required spec.dnsConfig"),
+        (pod(), "metadata.labels", json!({"a b": ""}), "Invalid metadata.labels"),
+        (deployment(), "spec.selector.matchLabels.app", json!("b"), "Invalid spec.template.metadata.labels"),
+        (deployment(), OURS, json!({}), &format!("Required {OURS}.nodeSelectorTerms")),
+        (job(), "spec.backoffLimitPerIndex", json!(1), "Invalid spec.backoffLimitPerIndex"),
+        (service(), "spec.type", json!("ClusterIP"), "Forbidden spec.ports[0].nodePort"),
+    ] {
+        assert_eq!(write(with(object, path, value), None, Part::Main).1.join(", "), fault);
+    }
+}
+
+#[test]
+fn each_route_changes_only_its_own_part() {
+    let old = created(deployment());
+    let both = with(with(old.clone(), "spec.replicas", json!(5)), "status.replicas", json!(4));
+    for (part, expected) in [(Part::Main, [5, 0, 2]), (Part::STATUS, [1, 4, 1])] {
+        let (stored, _) = write(both.clone(), Some(&old), part);
+        assert_eq!(["spec.replicas", "status.replicas", "metadata.generation"].map(|path| stored.int(path)), expected);
+    }
+}
+
+#[test]
+fn an_update_may_not_change_what_is_fixed() {
+    for (object, path, value, fault) in [
+        (pod(), "spec.nodeName", json!("n"), "Forbidden spec"),
+        (pod(), "spec.activeDeadlineSeconds", json!(5), ""),
+        (job(), "spec.completions", json!(2), "Invalid spec.completions"),
+        (service(), "spec.clusterIP", json!("10.96.0.8"), "Invalid spec.clusterIPs[0]"),
+        (service(), "spec.type", json!("ClusterIP"), ""),
+    ] {
+        let old = created(object);
+        assert_eq!(write(with(old.clone(), path, value), Some(&old), Part::Main).1.join(", "), fault);
+    }
+}
+
+#[test]
+fn a_typed_client_does_not_lose_our_own_affinity() {
+    let old = created(with(deployment(), OURS, json!({"nodeSelectorTerms": [{}]})));
+    let mut sent = old.clone();
+    sent.cut(OURS);
+    kind_of(&old).strategy.keep_extensions(&mut sent, &old);
+    assert_eq!(sent, old);
+}
+
+#[test]
+fn a_pod_is_summed_up_by_its_first_trouble() {
+    let crashing = json!([{"name": "c", "restartCount": 2, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]);
+    for (path, value, expected) in [
+        ("status.containerStatuses", crashing.clone(), ["0/1", "CrashLoopBackOff", "2"]),
+        ("status.initContainerStatuses", crashing, ["0/1", "Init:CrashLoopBackOff", "2"]),
+        ("metadata.deletionTimestamp", json!("2026-01-01T00:00:00Z"), ["0/1", "Terminating", "0"]),
+    ] {
+        let pod = with(created(pod()), path, value);
+        assert_eq!(kind_of(&pod).strategy.cells(&pod, Default::default())[1..4], expected);
+    }
+}
