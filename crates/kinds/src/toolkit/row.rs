@@ -209,7 +209,7 @@ impl Strategy for Builtin {
         }
         (self.row.prepare)(object, write);
         self.renormalise(object);
-        let watched = self.row.generation;
+        let watched = if write.part == Part::STATUS { &[] } else { self.row.generation };
         if !watched.is_empty() && write.old.is_none_or(|old| watched.iter().any(|path| object.differs(path, old))) {
             let before = write.old.map_or(0, |old| old.int("metadata.generation"));
             object.put("metadata.generation", before.saturating_add(1));
