@@ -22,6 +22,11 @@ impl Time {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
 
+    /// The instant as it reads once stored.
+    pub fn whole_seconds(self) -> Time {
+        Time::default().plus_seconds(self.unix_seconds())
+    }
+
     pub fn unix_seconds(self) -> i64 {
         self.0.as_second()
     }

@@ -45,7 +45,7 @@ fn choice(text: &str) -> Result<String, String> {
 fn long_help() -> String {
     format!(
         "Which controllers run, separated by commas: `*` is all, `NAME` turns one on, `-NAME` turns one off. \
-         For all but one, write '*,-deployment-controller'.\n\nThe names:\n  {}",
+         For all but one, write '*,-job-controller'.\n\nThe names:\n  {}",
         names().join("\n  ")
     )
 }

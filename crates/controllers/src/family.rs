@@ -1,6 +1,7 @@
 //! The shell of a controller whose objects own others: what wakes it, and which objects are whose.
 
 mod pods;
+mod revisions;
 
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use coracle_objects::{ObjectMeta, Resource, View};
 use serde_json::json;
 
 pub(crate) use self::pods::{BURST, surplus};
+pub(crate) use self::revisions::{ControllerRevision, REVISION_LABEL, revision_of};
 use crate::WORKERS;
 use crate::objects::{Objects, unless_gone};
 
@@ -17,6 +19,8 @@ use crate::objects::{Objects, unless_gone};
 pub(crate) trait Owner: Resource {
     /// The source of its controller's events.
     const COMPONENT: &'static str;
+    /// Given to each child that it adopts.
+    const FINALIZERS: &'static [&'static str] = &[];
 
     /// Whether an object with these labels belongs to it.
     fn selects(&self, labels: &Labels) -> bool;
@@ -77,6 +81,11 @@ impl<O: Owner, C: Resource> Family<O, C> {
         Self::join(context, Objects::new(context), queue, context.recorder(O::COMPONENT, ""))
     }
 
+    /// The same owners, with their children of another kind.
+    pub(crate) fn with<D: Resource>(&self, context: &Context) -> Family<O, D> {
+        Family::join(context, self.owners.clone(), self.queue.clone(), self.events.clone())
+    }
+
     fn join(context: &Context, owners: Objects<O>, queue: Queue, events: Recorder) -> Self {
         let children = Objects::<C>::new(context);
         let (candidates, woken) = (owners.clone(), queue.clone());
@@ -130,21 +139,21 @@ impl<O: Owner, C: Resource> Family<O, C> {
         let (mut children, mut confirmed) = (Vec::new(), false);
         for child in candidates {
             let Some(passes) = test(owner, &child) else { continue };
-            let reference = match claim(owner.meta(), child.meta(), passes && owner.selects(&child.meta().labels)) {
+            let metadata = match claim(owner.meta(), child.meta(), passes && owner.selects(&child.meta().labels)) {
                 Claim::Ignore => continue,
                 Claim::Keep => {
                     children.push(child);
                     continue;
                 }
-                Claim::Release => json!({"$patch": "delete", "uid": owner.meta().uid}),
+                Claim::Release => json!({"ownerReferences": [{"$patch": "delete", "uid": owner.meta().uid}]}),
                 Claim::Adopt => {
                     if !std::mem::replace(&mut confirmed, true) {
                         self.confirm(owner).await?;
                     }
-                    json!(owner.as_controller())
+                    json!({"ownerReferences": [owner.as_controller()], "finalizers": O::FINALIZERS})
                 }
             };
-            let patch = Patch::strategic(json!({"metadata": {"ownerReferences": [reference]}}));
+            let patch = Patch::strategic(json!({"metadata": metadata}));
             let patched = self.children.patch(&child, patch.if_revision(child.meta().resource_version)).await;
             unless_gone(patched.map(|now| children.extend(now.meta().controller().is_some().then(|| Arc::new(now)))))?;
         }

@@ -50,6 +50,10 @@ impl PodBuilder {
         self.with(json!({"metadata": {"labels": {name: value}}}))
     }
 
+    pub(crate) fn deleting(self) -> Self {
+        self.with(json!({"metadata": {"deletionTimestamp": at(0)}}))
+    }
+
     pub(crate) fn build(self) -> Arc<Pod> {
         Arc::new(view(self.0, json!({})))
     }

@@ -2,6 +2,8 @@
 #![doc(hidden)]
 
 mod config;
+mod cron_job;
+mod daemon_set;
 mod deployment;
 mod discovery;
 mod family;
@@ -9,10 +11,12 @@ mod family;
 mod fixture;
 mod furnishing;
 mod garbage;
+mod job;
 mod namespace;
 mod objects;
 mod readiness;
 mod replicas;
+mod stateful_set;
 mod table;
 mod template;
 

@@ -27,11 +27,16 @@ macro_rules! table {
 }
 
 pub(crate) const CONTROLLERS: &[Controller] = table! {
+    "cronjob-controller", "cronjob" => cron_job::run;
+    "daemonset-controller", "daemonset" => daemon_set::run;
     "deployment-controller", "deployment" => deployment::run;
     "garbage-collector-controller", "garbagecollector" => garbage::run;
+    "job-controller", "job" => job::run;
     "namespace-controller", "namespace" => namespace::run;
     "replicaset-controller", "replicaset" => replicas::run::<ReplicaSet>;
     "replicationcontroller-controller", "replicationcontroller" => replicas::run::<ReplicationController>;
     "root-ca-certificate-publisher-controller", "root-ca-cert-publisher" => furnishing::publish_root_ca;
     "serviceaccount-controller", "serviceaccount" => furnishing::keep_default_account;
+    "statefulset-controller", "statefulset" => stateful_set::run;
+    "ttl-after-finished-controller", "ttl-after-finished" => job::expire;
 };

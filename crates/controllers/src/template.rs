@@ -37,6 +37,14 @@ pub(crate) fn field<'a>(object: &'a mut Value, path: &[&str]) -> &'a mut Value {
     })
 }
 
+/// Changes the list at `path`, which starts empty if there is none.
+pub(crate) fn edit_list(object: &mut Value, path: &[&str], edit: impl FnOnce(&mut Vec<Value>)) {
+    let place = field(object, path);
+    let mut list = place.as_array_mut().map(std::mem::take).unwrap_or_default();
+    edit(&mut list);
+    *place = list.into();
+}
+
 pub(crate) fn set_label(object: &mut Value, name: &str, value: &str) {
     *field(object, &["metadata", "labels", name]) = value.into();
 }

@@ -1,0 +1,157 @@
+//! CronJobs: a Job at each time of a schedule.
+
+mod schedule;
+mod view;
+
+use std::sync::Arc;
+
+use coracle_api::{ObjectKey, Result, Time};
+use coracle_client::Next;
+use coracle_objects::Resource;
+use serde_json::json;
+
+use self::schedule::Schedule;
+use self::view::{Active, Concurrency, CronJob, Status};
+use crate::family::Family;
+use crate::job::Job;
+use crate::objects::is_namespace_terminating;
+use crate::{Setup, template};
+
+/// More missed times than this suggest a wrong clock, and earn a warning.
+const MANY_MISSED: usize = 100;
+
+struct Controller(Family<CronJob, Job>);
+
+pub(crate) async fn run(setup: &Setup) {
+    let controller = Controller(Family::new(&setup.context));
+    controller.0.run(|cron| controller.reconcile(cron)).await;
+}
+
+impl Controller {
+    async fn reconcile(&self, cron: Arc<CronJob>) -> Result<Next> {
+        let jobs = self.0.of(&cron);
+        let mut status = cron.status_given(&jobs);
+        let outcome = self.follow_schedule(&cron, &jobs, &mut status).await;
+        self.0.owners.set_status(&cron, &cron.status, &status).await?;
+        self.announce(&cron, &jobs, &status);
+        for job in cron.expired(&jobs) {
+            self.delete(&cron, &job).await?;
+        }
+        outcome
+    }
+
+    fn announce(&self, cron: &CronJob, jobs: &[Arc<Job>], status: &Status) {
+        let events = &self.0.events;
+        for active in &cron.status.active {
+            let name = &active.job.name;
+            match jobs.iter().find(|job| active.is(job)).map(|job| job.outcome()) {
+                None => events.normal(cron.reference(), "MissingJob", format!("The active job {name} is gone")),
+                Some(Some(outcome)) => events.normal(
+                    cron.reference(),
+                    "SawCompletedJob",
+                    format!("Job {name} finished: {}", outcome.r#type),
+                ),
+                Some(None) => {}
+            }
+        }
+        let is_listed = |job: &Job| cron.status.active.iter().chain(&status.active).any(|active| active.is(job));
+        for job in jobs.iter().filter(|job| job.outcome().is_none() && !job.metadata.is_deleting() && !is_listed(job)) {
+            events.warning(
+                cron.reference(),
+                "UnexpectedJob",
+                format!("Job {} was not started by the schedule", job.metadata.name),
+            );
+        }
+    }
+
+    async fn follow_schedule(&self, cron: &CronJob, jobs: &[Arc<Job>], status: &mut Status) -> Result<Next> {
+        let (events, now) = (&self.0.events, self.0.clock.now());
+        if cron.metadata.is_deleting() || cron.spec.suspend {
+            return Ok(Next::OnChange);
+        }
+        let schedule = match Schedule::parse(&cron.spec.schedule, cron.spec.time_zone.as_deref()) {
+            Ok(schedule) => schedule,
+            Err((reason, message)) => {
+                events.warning(cron.reference(), reason, message);
+                return Ok(Next::OnChange);
+            }
+        };
+        let after = cron.owed_after(now);
+        let Some(due) = schedule.latest(after, now) else { return Ok(schedule.next(after).into()) };
+        if std::iter::successors(schedule.next(after), |time| schedule.next(*time))
+            .nth(MANY_MISSED)
+            .is_some_and(|time| time <= now)
+        {
+            events.warning(
+                cron.reference(),
+                "TooManyMissedTimes",
+                "Too many start times were missed; only the last one runs",
+            );
+        }
+        match cron.spec.concurrency_policy {
+            Concurrency::Forbid if !status.active.is_empty() => {
+                events.normal(cron.reference(), "JobAlreadyActive", "Not starting a job while the last one runs");
+                return Ok(schedule.next(due).into());
+            }
+            Concurrency::Replace => {
+                for job in jobs {
+                    if status.active.iter().any(|active| active.is(job)) {
+                        self.delete(cron, job).await?;
+                        status.active.retain(|active| !active.is(job));
+                    }
+                }
+            }
+            Concurrency::Forbid | Concurrency::Allow => {}
+        }
+        if let Some(job) = self.start(cron, &schedule, due).await? {
+            status.active.retain(|active| !active.is(&job));
+            status.active.push(Active::from(&job));
+            status.last_schedule_time = Some(due);
+        }
+        Ok(schedule.next(due).into())
+    }
+
+    /// The Job is named after its time, so that it is made once even if the status that records it was lost.
+    async fn start(&self, cron: &CronJob, schedule: &Schedule, due: Time) -> Result<Option<Job>> {
+        let Family { children, events, .. } = &self.0;
+        let key =
+            ObjectKey::new(&cron.metadata.namespace, format!("{}-{}", cron.metadata.name, due.unix_seconds() / 60));
+        let template = &cron.spec.job_template;
+        let metadata = json!({
+            "name": key.name,
+            "labels": template["metadata"]["labels"],
+            "annotations": template["metadata"]["annotations"],
+            "ownerReferences": [cron.as_controller()],
+        });
+        let mut job = json!({"metadata": metadata, "spec": template["spec"]});
+        *template::field(&mut job, &["metadata", "annotations", "batch.kubernetes.io/cronjob-scheduled-timestamp"]) =
+            schedule.local(due).into();
+        match children.create(&key.namespace, &job).await {
+            Ok(job) => {
+                events.normal(cron.reference(), "SuccessfulCreate", format!("Created job {}", key.name));
+                Ok(Some(job))
+            }
+            Err(error) if error.is_already_exists() => {
+                let is_ours = |job: &Job| job.metadata.controller().is_some_and(|owner| owner.uid == cron.metadata.uid);
+                Ok(children.client.fetch(&key).await?.filter(is_ours))
+            }
+            Err(error) if is_namespace_terminating(&error) => Ok(None),
+            Err(error) => {
+                events.warning(cron.reference(), "FailedCreate", format!("Error creating job: {error}"));
+                Err(error)
+            }
+        }
+    }
+
+    async fn delete(&self, cron: &CronJob, job: &Job) -> Result<()> {
+        let (events, name) = (&self.0.events, &job.metadata.name);
+        let deleted = self.0.children.delete(job).await;
+        match &deleted {
+            Ok(()) => events.normal(cron.reference(), "SuccessfulDelete", format!("Deleted job {name}")),
+            Err(error) => {
+                events.warning(cron.reference(), "FailedDelete", format!("Error deleting job {name}: {error}"))
+            }
+        }
+        deleted
+    }
+}

@@ -1,0 +1,124 @@
+//! A Job, and how it reads its pods.
+
+use coracle_api::selector::LabelSelector;
+use coracle_api::{Labels, Time};
+use coracle_objects::pod::Phase;
+use coracle_objects::{Condition, ObjectMeta, Pod, resource};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::policy::{FailurePolicy, SuccessPolicy};
+use crate::family::Owner;
+
+pub(crate) const COMPLETE: &str = "Complete";
+pub(super) const FAILED: &str = "Failed";
+pub(super) const SUSPENDED: &str = "Suspended";
+pub(super) const INDEX: &str = "batch.kubernetes.io/job-completion-index";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Job {
+    pub(crate) metadata: ObjectMeta,
+    pub(super) spec: Spec,
+    pub(crate) status: Status,
+}
+
+resource!(Job, "batch", "v1", "jobs");
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    pub(super) selector: LabelSelector,
+    pub(super) template: Value,
+    pub(super) parallelism: i32,
+    pub(super) completions: Option<i32>,
+    pub(super) completion_mode: String,
+    pub(super) suspend: bool,
+    pub(super) active_deadline_seconds: Option<i64>,
+    pub(super) backoff_limit: i32,
+    pub(super) backoff_limit_per_index: Option<i32>,
+    pub(super) max_failed_indexes: Option<i32>,
+    pub(super) pod_failure_policy: FailurePolicy,
+    pub(super) success_policy: SuccessPolicy,
+    pub(super) pod_replacement_policy: String,
+    pub(super) ttl_seconds_after_finished: Option<i64>,
+    pub(super) managed_by: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Status {
+    pub(super) conditions: Vec<Condition>,
+    pub(crate) start_time: Option<Time>,
+    pub(crate) completion_time: Option<Time>,
+    pub(super) active: i32,
+    pub(super) ready: Option<i32>,
+    pub(super) terminating: Option<i32>,
+    pub(super) succeeded: i32,
+    pub(super) failed: i32,
+    pub(super) completed_indexes: String,
+    pub(super) failed_indexes: Option<String>,
+    pub(super) uncounted_terminated_pods: Uncounted,
+}
+
+/// The uids of pods that have ended and still have the finalizer. Each joins its counter once that is off.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Uncounted {
+    pub(super) succeeded: Vec<String>,
+    pub(super) failed: Vec<String>,
+}
+
+impl Owner for Job {
+    const COMPONENT: &'static str = "job-controller";
+    const FINALIZERS: &'static [&'static str] = &[super::TRACKING];
+
+    fn selects(&self, labels: &Labels) -> bool {
+        self.spec.selector.matches(labels)
+    }
+}
+
+impl Job {
+    /// The condition with which it finished.
+    pub(crate) fn outcome(&self) -> Option<&Condition> {
+        self.status
+            .conditions
+            .iter()
+            .find(|each| [COMPLETE, FAILED].contains(&&*each.r#type) && each.status == true.into())
+    }
+
+    /// No other controller was named to run it.
+    pub(super) fn is_ours(&self) -> bool {
+        self.spec.managed_by.as_ref().is_none_or(|name| name == "kubernetes.io/job-controller")
+    }
+
+    pub(super) fn is_indexed(&self) -> bool {
+        self.spec.completion_mode == "Indexed"
+    }
+
+    pub(super) fn completions(&self) -> i32 {
+        self.spec.completions.unwrap_or(0)
+    }
+
+    /// The pod's index, if it has one that is in range.
+    pub(super) fn index_of(&self, pod: &Pod) -> Option<i32> {
+        pod.metadata.annotations.get(INDEX)?.parse().ok().filter(|index| (0..self.completions()).contains(index))
+    }
+
+    /// A pod that is stopping keeps its place until it has stopped.
+    pub(super) fn awaits_stopping_pods(&self) -> bool {
+        self.spec.pod_replacement_policy == "Failed" || !self.spec.pod_failure_policy.rules.is_empty()
+    }
+
+    pub(super) fn has_failed(&self, pod: &Pod) -> bool {
+        pod.status.phase == Phase::Failed || (is_stopping(pod) && !self.awaits_stopping_pods())
+    }
+
+    pub(super) fn deadline(&self, status: &Status) -> Option<Time> {
+        Some(status.start_time.filter(|_| !self.spec.suspend)?.plus_seconds(self.spec.active_deadline_seconds?))
+    }
+}
+
+pub(super) fn is_stopping(pod: &Pod) -> bool {
+    pod.metadata.is_deleting() && !pod.is_finished()
+}
