@@ -1,14 +1,15 @@
 //! What every namespace has: its `default` service account, and the cluster's certificate authority.
 
 use coracle_api::{Labels, ObjectKey, Result};
-use coracle_client::{Informer, Next, Queue, Selection};
+use coracle_client::{Context, Informer, Next, Queue, Selection};
 use coracle_objects::{Namespace, ObjectMeta, Resource, resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::objects::{Objects, is_namespace_terminating};
-use crate::{Setup, WORKERS, template};
+use crate::{Config, Setup, WORKERS, template};
 
+const DEFAULT: &str = "default";
 const DESCRIPTION: &str = "kubernetes.io/description";
 const PURPOSE: &str = "The certificate authority with which pods can verify the API server.";
 
@@ -30,7 +31,16 @@ struct ConfigMap {
 resource!(ConfigMap, "", "v1", "configmaps");
 
 pub(crate) async fn keep_default_account(setup: &Setup) {
-    furnish(setup, "default", json!({}), |_: &ServiceAccount| None).await;
+    furnish(setup, DEFAULT, json!({}), |_: &ServiceAccount| None).await;
+}
+
+/// Waits until the `default` namespace can take a pod, if its service account is ours to make.
+pub async fn ready(context: &Context, config: &Config) {
+    if config.runs("serviceaccount-controller") {
+        let selection = Selection { namespace: DEFAULT.to_owned(), ..Default::default() };
+        let accounts = Informer::<ServiceAccount>::start(&context.client, ServiceAccount::RESOURCE, selection);
+        accounts.wait_for(|accounts| accounts.get(&ObjectKey::new(DEFAULT, DEFAULT))).await;
+    }
 }
 
 pub(crate) async fn publish_root_ca(setup: &Setup) {

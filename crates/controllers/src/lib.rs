@@ -24,6 +24,7 @@ use std::sync::Arc;
 
 pub use config::Config;
 use coracle_client::Context;
+pub use furnishing::ready;
 use tokio::task::JoinSet;
 
 /// How many objects each controller works on at a time.

@@ -85,12 +85,14 @@ fn spawn_components(
     config: &Config,
     components: &mut JoinSet<anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    let _ = (wiring.context(Identity::Scheduler)?, config, components);
+    let (context, root_ca) = (wiring.context(Identity::Controllers)?, wiring.server.authority().to_owned());
+    components.spawn(coracle_controllers::run(context, config.controllers.clone(), root_ca));
     Ok(())
 }
 
 /// Waits until a pod that is applied now would run.
-async fn ready(_wiring: &Wiring<'_>, _config: &Config) -> anyhow::Result<()> {
+async fn ready(wiring: &Wiring<'_>, config: &Config) -> anyhow::Result<()> {
+    coracle_controllers::ready(&wiring.context(Identity::Controllers)?, &config.controllers).await;
     Ok(())
 }
 

@@ -12,4 +12,6 @@ pub struct Config {
     pub api_only: bool,
     #[command(flatten)]
     pub apiserver: coracle_apiserver::Config,
+    #[command(flatten)]
+    pub controllers: coracle_controllers::Config,
 }
