@@ -1,13 +1,15 @@
 //! Starting every component as a task of one process.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use coracle_api::Clock;
 use coracle_apiserver::{Identity, Server};
 use coracle_client::{Client, Context, Informers, Transport};
+use coracle_node_controller::SimulatedInventory;
 use tokio::task::JoinSet;
 
-use crate::Config;
+use crate::{Config, nodes};
 
 /// A running cluster. Dropping it stops everything.
 pub struct Cluster {
@@ -41,6 +43,7 @@ impl Wiring<'_> {
 impl Cluster {
     /// Returns once the cluster is ready and its kubeconfig is written.
     pub async fn start(mut config: Config) -> anyhow::Result<Self> {
+        config.validate()?;
         if config.api_only {
             config.apiserver.disable_admission_plugins.push("ServiceAccount".to_owned());
         }
@@ -85,13 +88,25 @@ fn spawn_components(
     config: &Config,
     components: &mut JoinSet<anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
+    components.spawn(coracle_scheduler::run(wiring.context(Identity::Scheduler)?, config.scheduler.clone()));
     let (context, root_ca) = (wiring.context(Identity::Controllers)?, wiring.server.authority().to_owned());
     components.spawn(coracle_controllers::run(context, config.controllers.clone(), root_ca));
+
+    let (inventory, context) = (Arc::new(SimulatedInventory::default()), wiring.context(Identity::Agent)?);
+    let grace_period = Some(config.node_controller.node_monitor_grace_period);
+    let agent = coracle_agent::Config { grace_period, ..config.agent.clone() };
+    for machine in nodes::machines(config.nodes) {
+        inventory.add(&machine.name);
+        components.spawn(coracle_agent::run(context.clone(), agent.clone(), machine));
+    }
+    let context = wiring.context(Identity::NodeController)?;
+    components.spawn(coracle_node_controller::run(context, config.node_controller.clone(), Some(inventory)));
     Ok(())
 }
 
 /// Waits until a pod that is applied now would run.
 async fn ready(wiring: &Wiring<'_>, config: &Config) -> anyhow::Result<()> {
+    nodes::ready(&wiring.informers.of(), config.nodes).await;
     coracle_controllers::ready(&wiring.context(Identity::Controllers)?, &config.controllers).await;
     Ok(())
 }

@@ -6,12 +6,33 @@
 pub struct Config {
     /// How many simulated nodes to run: node01, node02 and so on
     #[arg(long, default_value_t = 3, value_name = "N")]
-    pub nodes: usize,
+    pub nodes: u16,
     /// Run the API server alone, as envtest does: no controllers, no nodes, no service-account admission
     #[arg(long)]
     pub api_only: bool,
     #[command(flatten)]
     pub apiserver: coracle_apiserver::Config,
     #[command(flatten)]
+    pub scheduler: coracle_scheduler::Config,
+    #[command(flatten)]
     pub controllers: coracle_controllers::Config,
+    #[command(flatten)]
+    pub node_controller: coracle_node_controller::Config,
+    #[command(flatten)]
+    pub agent: coracle_agent::Config,
+}
+
+impl Config {
+    /// Checks the flags against each other.
+    pub(crate) fn validate(&self) -> anyhow::Result<()> {
+        self.node_controller.validate()?;
+        let (range, size) = (self.node_controller.cluster_cidr, self.node_controller.node_cidr_mask_size);
+        let subnets = 1_u64 << (size - range.prefix_len());
+        anyhow::ensure!(
+            self.api_only || u64::from(self.nodes) <= subnets,
+            "--nodes {} is more than the {subnets} subnets of size /{size} in --cluster-cidr {range}",
+            self.nodes
+        );
+        Ok(())
+    }
 }

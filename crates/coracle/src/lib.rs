@@ -3,6 +3,7 @@
 
 mod cluster;
 mod config;
+mod nodes;
 
 pub use cluster::Cluster;
 pub use config::Config;
