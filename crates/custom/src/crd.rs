@@ -1,0 +1,203 @@
+//! The kind CustomResourceDefinition itself.
+
+mod conversion;
+mod schema;
+mod spec;
+mod version;
+
+use std::sync::Arc;
+
+use coracle_api::names::dns_subdomain;
+use coracle_api::{Cause, ResourceId, Time};
+use coracle_cel::url::Url;
+use coracle_kinds::{Column, Json, Kind, Part, Strategy, Subresource, Write, causes, validate_metadata};
+use coracle_schema::{Held, Schema, TypeError, builtin};
+use serde_json::{Value, json};
+
+pub const DEFINITIONS: ResourceId = ResourceId::of("apiextensions.k8s.io", "v1", "customresourcedefinitions");
+
+fn builtin_type(name: &str) -> &'static Schema {
+    builtin::find(&format!("apiextensions-apiserver.pkg.apis.apiextensions.v1.{name}")).unwrap_or(&Schema::Any(None))
+}
+
+pub fn definition_kind() -> Kind {
+    Kind {
+        resource: DEFINITIONS,
+        name: "CustomResourceDefinition".into(),
+        list_name: "CustomResourceDefinitionList".into(),
+        singular: "customresourcedefinition".into(),
+        short_names: vec!["crd".into(), "crds".into()],
+        categories: vec!["api-extensions".into()],
+        namespaced: false,
+        stored_as: DEFINITIONS,
+        schema: Held::Static(builtin_type("CustomResourceDefinition")),
+        subresources: vec![Subresource::Part("status")],
+        creates_on_update: false,
+        update_needs_version: true,
+        returns_deleted: false,
+        deletes_collection: true,
+        custom: false,
+        strategy: Arc::new(Definitions),
+    }
+}
+
+/// What a definition in one of Kubernetes' own groups says of its review.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Approval<'a> {
+    Given(&'a str),
+    Waived(&'a str),
+    Missing,
+    Malformed,
+}
+
+impl<'a> Approval<'a> {
+    const ANNOTATION: &'static str = "api-approved.kubernetes.io";
+    pub(crate) const NEEDED: &'static str = "protected groups must have approval annotation \"api-approved.kubernetes.io\", \
+        holding a URL or a reason that starts with \"unapproved\"";
+
+    /// `None` if its group needs none.
+    pub(crate) fn of(crd: &'a Value) -> Option<Self> {
+        let group = format!(".{}", crd.text("spec.group"));
+        let protected = group.ends_with(".k8s.io") || group.ends_with(".kubernetes.io");
+        protected.then(|| match crd.at("metadata.annotations")[Self::ANNOTATION].text("") {
+            "" => Self::Missing,
+            why if why.starts_with("unapproved") => Self::Waived(why),
+            link if Url::parse(link).is_some_and(|url| !url.scheme.is_empty() && !url.host.is_empty()) => {
+                Self::Given(link)
+            }
+            _ => Self::Malformed,
+        })
+    }
+}
+
+struct Definitions;
+
+/// The field table cannot say "a schema or a list of them", so it leaves such fields as they were sent.
+fn normalise_nested(schema: &mut Value, model: &Schema) -> Result<(), TypeError> {
+    for (keyword, value) in schema.as_object_mut().into_iter().flatten() {
+        match (keyword.as_str(), value) {
+            ("items" | "additionalProperties", nested @ Value::Object(_)) => {
+                coracle_schema::normalise(model, nested)?;
+                normalise_nested(nested, model)?;
+            }
+            ("items", Value::Array(_)) | ("additionalProperties", Value::Bool(_)) => {}
+            ("items" | "additionalProperties", _) => {
+                return Err(TypeError { path: keyword.clone(), problem: "expected a schema".to_owned() });
+            }
+            ("not", nested) => normalise_nested(nested, model)?,
+            ("properties", Value::Object(all)) => {
+                all.values_mut().try_for_each(|each| normalise_nested(each, model))?
+            }
+            ("allOf" | "anyOf" | "oneOf", Value::Array(all)) => {
+                all.iter_mut().try_for_each(|each| normalise_nested(each, model))?
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn record_storage_version(crd: &mut Value) {
+    let storage =
+        crd.list("spec.versions").iter().find(|version| version.flag("storage")).map(|version| version["name"].clone());
+    if let Some(name) = storage.filter(|name| !crd.list("status.storedVersions").contains(name)) {
+        crd.append("status.storedVersions", name);
+    }
+}
+
+impl Strategy for Definitions {
+    fn normalise(&self, schema: &Schema, crd: &mut Value) -> Result<Vec<String>, TypeError> {
+        let unknown = coracle_schema::normalise(schema, crd)?;
+        let mut schemas =
+            crd.list_mut("spec.versions").iter_mut().filter_map(|version| version.at_mut("schema.openAPIV3Schema"));
+        schemas.try_for_each(|schema| normalise_nested(schema, builtin_type("JSONSchemaProps"))).map(|()| unknown)
+    }
+
+    fn default(&self, _schema: &Schema, crd: &mut Value) {
+        let kind = crd.text("spec.names.kind").to_owned();
+        if !kind.is_empty() {
+            crd.fill("spec.names.singular", kind.to_lowercase());
+            crd.fill("spec.names.listKind", kind + "List");
+        }
+        crd.fill("spec.conversion", json!({"strategy": "None"}));
+        if let Some(service) = crd.at_mut("spec.conversion.webhook.clientConfig.service") {
+            service.fill("port", 443);
+        }
+        if crd.list("status.storedVersions").is_empty() {
+            record_storage_version(crd);
+        }
+    }
+
+    fn prepare(&self, crd: &mut Value, write: Write) {
+        let blank = json!({"status": {"acceptedNames": {"plural": "", "kind": ""}, "conditions": null, "storedVersions": null}});
+        let old = write.old.unwrap_or(&blank);
+        if write.part == Part::STATUS {
+            let kept = ["spec", "metadata.labels", "metadata.annotations", "metadata.ownerReferences"];
+            return kept.iter().for_each(|path| crd.restore(path, old));
+        }
+        crd.restore("status", old);
+        record_storage_version(crd);
+        if crd.differs("spec", old) {
+            crd.put("metadata.generation", old.int("metadata.generation").saturating_add(1));
+        }
+    }
+
+    fn reset_fields(&self, part: Part) -> &'static [&'static [&'static str]] {
+        if part == Part::STATUS { &[&["metadata"], &["spec"]] } else { &[&["status"]] }
+    }
+
+    fn validate(&self, crd: &Value, write: Write) -> Vec<Cause> {
+        let mut faults = validate_metadata(crd, write, false, dns_subdomain);
+        faults.extend(causes(crd, |crd| {
+            spec::names(crd.field("status.acceptedNames"));
+            if write.part == Part::Main {
+                spec::validate(crd, write.old);
+            }
+        }));
+        let approval =
+            Approval::of(crd).filter(|now| write.old.is_none_or(|old| Approval::of(old).as_ref() != Some(now)));
+        let place = format!("metadata.annotations[{}]", Approval::ANNOTATION);
+        match approval {
+            Some(Approval::Missing) => faults.push(Cause::required(place, Approval::NEEDED)),
+            Some(Approval::Malformed) => {
+                faults.push(Cause::invalid(
+                    place,
+                    &crd.at("metadata.annotations")[Approval::ANNOTATION],
+                    Approval::NEEDED,
+                ));
+            }
+            _ => {}
+        }
+        faults
+    }
+
+    fn warnings(&self, crd: &Value, write: Write) -> Vec<String> {
+        if write.old.is_some_and(|old| !crd.differs("spec", old)) {
+            return Vec::new();
+        }
+        let known = write.old.map(schema::unrecognized_formats).unwrap_or_default();
+        schema::unrecognized_formats(crd)
+            .difference(&known)
+            .map(|format| format!("unrecognized format {format:?}"))
+            .collect()
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        let column =
+            |name: &'static str, r#type: &'static str, format: &'static str, description: &'static str| Column {
+                name: name.into(),
+                r#type: r#type.into(),
+                format: format.into(),
+                description: description.into(),
+                priority: 0,
+            };
+        vec![
+            column("Name", "string", "name", "The object's name."),
+            column("Created At", "date", "", "When it was created."),
+        ]
+    }
+
+    fn cells(&self, crd: &Value, _now: Time) -> Vec<Value> {
+        vec![crd.at("metadata.name").clone(), crd.at("metadata.creationTimestamp").clone()]
+    }
+}

@@ -1,0 +1,100 @@
+//! The rules for a definition as a whole.
+
+use std::collections::HashSet;
+
+use coracle_api::Cause;
+use coracle_api::names::{Check, dns_1035_label, dns_subdomain};
+use coracle_kinds::{At, Json};
+use serde_json::Value;
+
+use super::{conversion, version};
+use crate::has_condition;
+
+pub(super) fn validate(crd: At, old: Option<&Value>) {
+    let (spec, name) = (crd.field("spec"), crd.field("metadata.name"));
+    let expected = format!("{}.{}", spec.value.text("names.plural"), spec.value.text("group"));
+    name.invalid_if(
+        old.is_none() && !name.is_empty() && name.text() != expected,
+        r#"must be spec.names.plural+"."+spec.group"#,
+    );
+    stored_versions(crd.field("status.storedVersions"), spec.value.list("versions"));
+    if let Some(old) = old {
+        if !crd.value.differs("spec", old) {
+            return;
+        }
+        spec.keeps(old.at("spec"), &["group", "names.plural"]);
+        if has_condition(old, "Established") {
+            spec.keeps(old.at("spec"), &["scope", "names.kind"]);
+        }
+    }
+    if let Some(group) =
+        spec.field("group").required().filter(|group| group.passes(|group| well_formed(group, dns_subdomain)))
+    {
+        group.invalid_if(!group.text().contains('.'), "should be a domain with at least one dot");
+    }
+    spec.field("scope").needs_one_of(&["Cluster", "Namespaced"]);
+    spec.field("names").requires(&["plural", "singular", "kind", "listKind"]);
+    names(spec.field("names"));
+    versions(spec);
+    conversion::validate(spec.field("conversion"));
+    let preserves = spec.field("preserveUnknownFields");
+    preserves.invalid_if(
+        preserves.flag(),
+        "cannot set to true: set x-kubernetes-preserve-unknown-fields in the schema instead",
+    );
+}
+
+/// One cause, however many rules the text breaks.
+pub(super) fn well_formed(place: At, check: Check) {
+    let faults = check(place.text());
+    place.invalid_if(!faults.is_empty(), &faults.join(", "));
+}
+
+pub(super) fn names(names: At) {
+    let given = |field| names.field(field).nonempty();
+    let lowercase = ["plural", "singular"]
+        .into_iter()
+        .filter_map(given)
+        .chain(names.each("shortNames"))
+        .chain(names.each("categories"));
+    lowercase.for_each(|name| well_formed(name, dns_1035_label));
+    for kind in ["kind", "listKind"].into_iter().filter_map(given) {
+        well_formed(kind, |kind| dns_1035_label(&kind.to_lowercase()));
+    }
+    if let Some(list_kind) = given("listKind") {
+        list_kind.invalid_if(list_kind.text() == names.value.text("kind"), "kind and listKind may not be the same");
+    }
+}
+
+fn versions(spec: At) {
+    let all = spec.value.list("versions");
+    let names: Vec<&str> = all.iter().map(|version| version.text("name")).collect();
+    let report = |problem| spec.report(Cause::invalid("spec.versions", &names, problem));
+    if names.iter().collect::<HashSet<_>>().len() < names.len() {
+        report("must contain unique version names");
+    }
+    if all.iter().filter(|version| version.flag("storage")).count() != 1 {
+        report("must have exactly one version marked as storage version");
+    }
+    if let Some(first) = spec.each("versions").next().and_then(|first| first.field("name").nonempty()) {
+        well_formed(first.rooted("spec.version"), dns_1035_label);
+    }
+    version::validate_all(spec);
+}
+
+fn stored_versions(stored: At, versions: &[Value]) {
+    if stored.is_empty() {
+        return stored.invalid("must have at least one stored version");
+    }
+    for storage in versions.iter().filter(|version| version.flag("storage")).map(|version| version.text("name")) {
+        stored.invalid_if(
+            stored.value.texts("").all(|each| each != storage),
+            &format!("must have the storage version {storage}"),
+        );
+    }
+    for name in stored.items() {
+        let problem =
+            "must appear in spec.versions until its objects are migrated and it is taken out of status.storedVersions";
+        name.invalid_if(versions.iter().all(|version| version.text("name") != name.text()), problem);
+    }
+}

@@ -1,0 +1,135 @@
+//! A stored definition, as the kinds that it makes.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use coracle_api::{ResourceId, Result, Status};
+use coracle_kinds::{Json, Kind, Scale, Subresource};
+use serde_json::Value;
+
+use crate::model::model;
+use crate::object::Custom;
+
+pub struct Definition {
+    spec: Value,
+    /// One for each of `spec.versions`.
+    kinds: Vec<Kind>,
+    storage: usize,
+}
+
+impl Definition {
+    /// Rules and patterns are compiled when an object first meets them.
+    pub fn new(crd: &Value) -> Result<Self> {
+        let (spec, names) = (crd.at("spec"), crd.at("status.acceptedNames"));
+        let versions = spec.list("versions");
+        let unusable = |why| Status::internal(format_args!("the definition {:?} {why}", crd.text("metadata.name")));
+        let storage = versions
+            .iter()
+            .position(|version| version.flag("storage"))
+            .ok_or_else(|| unusable("has no storage version"))?;
+        if names.text("plural").is_empty() || names.text("kind").is_empty() {
+            return Err(unusable("has no accepted names"));
+        }
+        let resource =
+            |version: &Value| ResourceId::new(spec.text("group"), version.text("name"), names.text("plural"));
+        let text = |name| names.text(name).to_owned().into();
+        let texts = |name| names.texts(name).map(|each| each.to_owned().into()).collect();
+        let namespaced = spec.text("scope") == "Namespaced";
+        let kinds = versions.iter().map(|version| {
+            let strategy = Custom::new(version, namespaced);
+            Kind {
+                resource: resource(version),
+                name: text("kind"),
+                list_name: text("listKind"),
+                singular: text("singular"),
+                short_names: texts("shortNames"),
+                categories: texts("categories"),
+                namespaced,
+                stored_as: resource(&versions[storage]),
+                schema: model(&strategy.root),
+                subresources: subresources(version.at("subresources")),
+                creates_on_update: false,
+                update_needs_version: true,
+                returns_deleted: false,
+                deletes_collection: true,
+                custom: true,
+                strategy: Arc::new(strategy),
+            }
+        });
+        Ok(Self { spec: spec.clone(), kinds: kinds.collect(), storage })
+    }
+
+    /// The `spec` that it was made from.
+    pub fn spec(&self) -> &Value {
+        &self.spec
+    }
+
+    /// One for each served version.
+    pub fn kinds(&self) -> Vec<Kind> {
+        let all = self.kinds.iter().zip(self.spec.list("versions"));
+        all.filter(|(_, version)| version.flag("served")).map(|(kind, _)| kind.clone()).collect()
+    }
+
+    /// The storage version, served or not.
+    pub fn stored_kind(&self) -> Kind {
+        self.kinds[self.storage].clone()
+    }
+
+    /// Any version, served or not.
+    pub fn kind(&self, version: &str) -> Option<&Kind> {
+        self.kinds.iter().find(|kind| kind.resource.version == version)
+    }
+
+    fn version(&self, name: &str) -> Option<&Value> {
+        self.spec.list("versions").iter().find(|version| version.text("name") == name)
+    }
+
+    pub fn openapi_schema(&self, version: &str) -> Option<Value> {
+        self.version(version)?.pointer("/schema/openAPIV3Schema").cloned()
+    }
+
+    pub fn deprecation_warning(&self, name: &str) -> Option<String> {
+        let version = self.version(name).filter(|version| version.flag("deprecated"))?;
+        if let Some(own) = version.at("deprecationWarning").as_str() {
+            return Some(own.to_owned());
+        }
+        let current = self.spec.list("versions").iter().filter(|each| each.flag("served") && !each.flag("deprecated"));
+        let newest = current.map(|each| each.text("name")).min_by_key(|each| version_priority(each));
+        let (group, kind) = (self.spec.text("group"), self.spec.text("names.kind"));
+        let advice = newest.filter(|newest| version_priority(newest) < version_priority(name));
+        let advice = advice.map(|newest| format!("; use {group}/{newest} {kind}")).unwrap_or_default();
+        Some(format!("{group}/{name} {kind} is deprecated{advice}"))
+    }
+
+    /// `spec.conversion.webhook`.
+    pub fn conversion_webhook(&self) -> Option<&Value> {
+        self.spec.pointer("/conversion/webhook").filter(|_| self.spec.text("conversion.strategy") == "Webhook")
+    }
+}
+
+fn subresources(given: &Value) -> Vec<Subresource> {
+    let pointer = |path| given.at("scale").text(path).replace('~', "~0").replace('/', "~1").replace('.', "/").into();
+    let scale = given.has("scale").then(|| {
+        let selector = given.has("scale.labelSelectorPath").then(|| pointer("labelSelectorPath"));
+        Subresource::Scale(Scale {
+            spec_replicas: pointer("specReplicasPath"),
+            status_replicas: pointer("statusReplicasPath"),
+            selector,
+        })
+    });
+    given.has("status").then_some(Subresource::Part("status")).into_iter().chain(scale).collect()
+}
+
+/// A key that sorts the preferred version first: `v2`, `v1`, `v2beta1`, `v1alpha1`, then others by name.
+pub fn version_priority(name: &str) -> impl Ord + use<> {
+    let parsed = name.strip_prefix('v').and_then(|rest| {
+        let (major, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+        let (maturity, minor) = match (rest.strip_prefix("alpha"), rest.strip_prefix("beta")) {
+            (Some(minor), _) => (0, minor),
+            (_, Some(minor)) => (1, minor),
+            _ => rest.is_empty().then_some((2, "0"))?,
+        };
+        Some((maturity, major.parse::<u64>().ok()?, minor.parse::<u64>().ok()?))
+    });
+    (Reverse(parsed), name.to_owned())
+}

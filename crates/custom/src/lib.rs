@@ -1,0 +1,17 @@
+//! Custom resources: their definitions, and the kinds that those make. No I/O. Internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+mod crd;
+mod definition;
+mod json_path;
+mod model;
+mod node;
+mod object;
+mod status;
+
+#[cfg(test)]
+mod tests;
+
+pub use crd::{DEFINITIONS, definition_kind};
+pub use definition::{Definition, version_priority};
+pub use status::{has_condition, settle_status};

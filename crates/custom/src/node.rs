@@ -1,0 +1,260 @@
+//! An OpenAPI schema, read once into the form in which objects are checked against it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use coracle_cel::{Environment, Program, Shape};
+use coracle_kinds::Json;
+use regex::Regex;
+use serde_json::{Map, Value};
+
+pub(crate) const EMBEDDED: &str = "x-kubernetes-embedded-resource";
+pub(crate) const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
+pub(crate) const LIST_KEYS: &str = "x-kubernetes-list-map-keys";
+pub(crate) const LIST_TYPE: &str = "x-kubernetes-list-type";
+pub(crate) const MAP_TYPE: &str = "x-kubernetes-map-type";
+pub(crate) const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
+pub(crate) const RULES: &str = "x-kubernetes-validations";
+
+/// The fields that a whole resource has, whatever its schema says.
+pub(crate) const RESOURCE_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];
+
+#[derive(Default)]
+pub(crate) struct Node {
+    /// Empty if any type will do.
+    pub r#type: String,
+    pub int_or_string: bool,
+    pub nullable: bool,
+    pub default: Option<Value>,
+    pub preserves_unknown: bool,
+    /// A whole object, inside another or at the root.
+    pub resource: bool,
+    pub atomic: bool,
+
+    pub properties: BTreeMap<String, Node>,
+    pub additional: Additional,
+    pub items: Option<Box<Node>>,
+    pub list: ListType,
+
+    pub required: Vec<String>,
+    pub allowed: Vec<Value>,
+    pub format: Option<Format>,
+    pub pattern: Option<Pattern>,
+    /// `minimum`, `maxItems` and the like.
+    pub bounds: Map<String, Value>,
+    pub all_of: Vec<Node>,
+    pub any_of: Vec<Node>,
+    pub one_of: Vec<Node>,
+    pub not: Option<Box<Node>>,
+
+    pub rules: Vec<Rule>,
+    /// This node or one below it has rules.
+    pub leads_to_rules: bool,
+}
+
+#[derive(Default)]
+pub(crate) enum Additional {
+    #[default]
+    Unsaid,
+    Allowed(bool),
+    Values(Box<Node>),
+}
+
+#[derive(Default)]
+pub(crate) enum ListType {
+    #[default]
+    Atomic,
+    Set,
+    Map(Vec<String>),
+}
+
+/// Each name on a path, and whether it is a key of a map.
+type Steps = Vec<(String, bool)>;
+
+pub(crate) struct Format {
+    pub name: String,
+    pub fits: fn(&str) -> bool,
+}
+
+pub(crate) struct Pattern {
+    pub source: String,
+    compiled: OnceLock<Option<Arc<Regex>>>,
+}
+
+pub(crate) struct Rule {
+    /// As the definition gives it.
+    pub written: Value,
+    shape: Option<Arc<Shape>>,
+    compiled: OnceLock<Compiled>,
+}
+
+pub(crate) struct Compiled {
+    pub test: Result<Program, String>,
+    pub message: Option<Result<Program, String>>,
+}
+
+const BOUNDS: [&str; 11] = [
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+    "minProperties",
+    "maxProperties",
+];
+
+impl Node {
+    pub(crate) fn root(schema: &Value) -> Self {
+        // Only definitions from before structural schemas lack one, and nothing of theirs is pruned.
+        Self { preserves_unknown: schema.is_null() || schema.flag(PRESERVE), ..Self::new(schema, true) }
+    }
+
+    fn nested(schema: &Value) -> Self {
+        Self::new(schema, schema.flag(EMBEDDED))
+    }
+
+    fn new(schema: &Value, resource: bool) -> Self {
+        let mut node = Self { resource, ..Self::default() };
+        for (keyword, value) in schema.map("") {
+            let (each, texts) =
+                (|| value.list("").iter().map(Self::nested).collect(), || value.texts("").map(str::to_owned));
+            match keyword {
+                "type" => node.r#type = value.text("").to_owned(),
+                "nullable" => node.nullable = value.flag(""),
+                "default" => node.default = Some(value.clone()),
+                "properties" => {
+                    node.properties = value.map("").map(|(name, each)| (name.to_owned(), Self::nested(each))).collect()
+                }
+                "additionalProperties" => {
+                    node.additional = value
+                        .as_bool()
+                        .map_or_else(|| Additional::Values(Self::nested(value).into()), Additional::Allowed);
+                }
+                "items" => node.items = Some(Self::nested(value).into()),
+                "required" => node.required = texts().collect(),
+                "enum" => node.allowed = value.list("").to_vec(),
+                "format" if matches!(schema.text("type"), "string" | "") => {
+                    let name = value.text("").to_owned();
+                    node.format = coracle_cel::formats::check(&name).map(|fits| Format { name, fits });
+                }
+                "pattern" => {
+                    node.pattern = Some(Pattern { source: value.text("").to_owned(), compiled: OnceLock::new() })
+                }
+                "allOf" => node.all_of = each(),
+                "anyOf" => node.any_of = each(),
+                "oneOf" => node.one_of = each(),
+                "not" => node.not = Some(Self::nested(value).into()),
+                INT_OR_STRING => node.int_or_string = value.flag(""),
+                PRESERVE => node.preserves_unknown = value.flag(""),
+                MAP_TYPE => node.atomic = value == "atomic",
+                LIST_TYPE if value == "set" => node.list = ListType::Set,
+                LIST_TYPE if value == "map" => {
+                    node.list = ListType::Map(schema.texts(LIST_KEYS).map(str::to_owned).collect())
+                }
+                RULES => {
+                    let shape = Shape::of(schema, resource);
+                    let rule = |written: &Value| Rule {
+                        written: written.clone(),
+                        shape: shape.clone(),
+                        compiled: OnceLock::new(),
+                    };
+                    node.rules = value.list("").iter().map(rule).collect();
+                }
+                bound if BOUNDS.contains(&bound) => drop(node.bounds.insert(bound.to_owned(), value.clone())),
+                _ => {}
+            }
+        }
+        let children = node.properties.values().chain(node.items.as_deref()).chain(node.values());
+        let leads_to_rules = !node.rules.is_empty() || { children }.any(|child| child.leads_to_rules);
+        Self { leads_to_rules, ..node }
+    }
+
+    /// The schema of a map's values.
+    pub(crate) fn values(&self) -> Option<&Node> {
+        if let Additional::Values(values) = &self.additional { Some(values) } else { None }
+    }
+
+    /// The schema of a field, or of an entry if this is a map.
+    pub(crate) fn member(&self, name: &str) -> Option<&Node> {
+        self.properties.get(name).or(self.values())
+    }
+
+    /// What tells an item of this list from the others, unless it is only its place.
+    pub(crate) fn identity(&self, item: &Value) -> Option<Value> {
+        match &self.list {
+            ListType::Atomic => None,
+            ListType::Set => Some(item.clone()),
+            ListType::Map(keys) => Some(keys.iter().filter_map(|key| Some((key, item.get(key)?.clone()))).collect()),
+        }
+    }
+
+    /// For each item, the one that it succeeds. Only the items of a map list have one.
+    pub(crate) fn predecessors<'a>(&self, items: &[Value], old: Option<&'a Value>) -> Vec<Option<&'a Value>> {
+        let (ListType::Map(_), Some(Value::Array(old))) = (&self.list, old) else { return vec![None; items.len()] };
+        let key = |item| self.identity(item).unwrap_or_default().to_string();
+        let old: BTreeMap<String, &Value> = old.iter().rev().map(|item| (key(item), item)).collect();
+        items.iter().map(|item| old.get(&key(item)).copied()).collect()
+    }
+
+    /// Follows a path such as `.spec.labels['a.b']`. Gives the schema there, and the way to it.
+    pub(crate) fn follow(&self, mut path: &str, brackets: bool) -> Result<(&Node, Steps), &'static str> {
+        let (mut node, mut steps) = (self, Vec::new());
+        while !path.is_empty() {
+            let (name, rest) = match (path.strip_prefix('.'), path.strip_prefix("['")) {
+                (Some(rest), _) => rest.split_at(rest.find(['.', '[', ']']).unwrap_or(rest.len())),
+                (_, Some(rest)) if brackets => rest.split_once("']").ok_or("a bracket is not closed")?,
+                _ => return Err("expected a field after a dot"),
+            };
+            let name = name.replace("\\'", "'").replace("\\\\", "\\");
+            let is_key = node.properties.is_empty();
+            node = node.member(&name).filter(|_| !name.is_empty()).ok_or("does not refer to a valid field")?;
+            steps.push((name, is_key));
+            path = rest;
+        }
+        Ok((node, steps))
+    }
+}
+
+impl Pattern {
+    pub(crate) fn is_match(&self, text: &str) -> bool {
+        let compiled = self.compiled.get_or_init(|| coracle_cel::pattern(&self.source).ok());
+        compiled.as_ref().is_some_and(|compiled| compiled.is_match(text))
+    }
+}
+
+impl Rule {
+    pub(crate) fn shape(&self) -> Option<&Shape> {
+        self.shape.as_deref()
+    }
+
+    pub(crate) fn has_optional_old_self(&self) -> bool {
+        self.written.flag("optionalOldSelf")
+    }
+
+    pub(crate) fn compiled(&self) -> &Compiled {
+        self.compiled.get_or_init(|| {
+            let expression = Some(self.written.text("messageExpression")).filter(|source| !source.is_empty());
+            let message = expression.map(|source| self.compile(source, "string"));
+            Compiled { test: self.compile(self.written.text("rule"), "bool"), message }
+        })
+    }
+
+    fn compile(&self, source: &str, result: &str) -> Result<Program, String> {
+        let shape = self.shape.as_ref().ok_or("rules need a schema that gives a type")?;
+        let declared = Environment::default().typed("self", shape);
+        let declared = if self.has_optional_old_self() {
+            declared.optional("oldSelf", shape)
+        } else {
+            declared.typed("oldSelf", shape)
+        };
+        let program = declared.compile(source).map_err(|error| format!("compilation failed: {error}"))?;
+        match program.result_type() {
+            found if found == result => Ok(program),
+            found => Err(format!("cel expression must evaluate to a {result}, and this gives {found}")),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The strategy of one version of a custom kind.
+
+mod columns;
+pub(crate) mod extensions;
+pub(crate) mod keywords;
+pub(crate) mod prune;
+pub(crate) mod rules;
+
+use std::borrow::Cow;
+
+use columns::Columns;
+use coracle_api::names::dns_subdomain;
+use coracle_api::{Cause, Time};
+use coracle_kinds::{Column, Json, Part, Strategy, Write, validate_metadata};
+use coracle_schema::{Path, Schema, TypeError};
+use serde_json::Value;
+
+use crate::node::Node;
+
+/// The field of a cause that is about the whole object.
+const NOWHERE: &str = "<nil>";
+
+/// Rules assume the types and sizes that the schema promises, so they do not run after one of these.
+const BLOCKING: [&str; 5] =
+    ["FieldValueNotSupported", "FieldValueRequired", "FieldValueTooLong", "FieldValueTooMany", "FieldValueTypeInvalid"];
+
+fn field(path: &Path) -> String {
+    if matches!(path, Path::Root) { NOWHERE.to_owned() } else { path.to_string() }
+}
+
+pub(crate) struct Custom {
+    pub root: Node,
+    namespaced: bool,
+    subresources: Value,
+    /// Without their leading dots.
+    selectable: Vec<String>,
+    columns: Columns,
+}
+
+impl Custom {
+    pub(crate) fn new(version: &Value, namespaced: bool) -> Self {
+        let selectable =
+            version.list("selectableFields").iter().map(|field| field.text("jsonPath").trim_start_matches('.'));
+        Self {
+            root: Node::root(version.at("schema.openAPIV3Schema")),
+            namespaced,
+            subresources: version.at("subresources").clone(),
+            selectable: selectable.map(str::to_owned).collect(),
+            columns: Columns::new(version.list("additionalPrinterColumns")),
+        }
+    }
+
+    fn has_status(&self) -> bool {
+        self.subresources.has("status")
+    }
+
+    fn scale_faults(&self, object: &Value, part: Part) -> Vec<Cause> {
+        let places = ["specReplicasPath", "statusReplicasPath", "labelSelectorPath"];
+        let faults = places.into_iter().skip((part == Part::STATUS).into()).filter_map(|place| {
+            let path = self.subresources.at("scale").text(place);
+            let value = object.at(path.strip_prefix('.')?);
+            let problem = match value.as_i64() {
+                _ if value.is_null() => return None,
+                _ if place == "labelSelectorPath" => Some("must be a string").filter(|_| !value.is_string())?,
+                Some(0..=0x7fff_ffff) => return None,
+                Some(1..) => "should be less than or equal to 2147483647",
+                _ => "should be a non-negative integer",
+            };
+            Some(Cause::invalid(path, value, problem))
+        });
+        faults.collect()
+    }
+}
+
+/// Whether two objects differ outside their metadata.
+fn differ_in_content(a: &Value, b: &Value) -> bool {
+    let is_content = |(name, _): &(&str, &Value)| *name != "metadata";
+    a.map("").filter(is_content).ne(b.map("").filter(is_content))
+}
+
+impl Strategy for Custom {
+    fn normalise(&self, _schema: &Schema, object: &mut Value) -> Result<Vec<String>, TypeError> {
+        let pruned = prune::prune(&self.root, object);
+        pruned.malformed.map_or(Ok(pruned.unknown), Err)
+    }
+
+    fn default(&self, _schema: &Schema, object: &mut Value) {
+        prune::fill_defaults(&self.root, object);
+    }
+
+    fn prepare(&self, object: &mut Value, write: Write) {
+        if let (Some(old), Part::STATUS) = (write.old, write.part) {
+            let given = std::mem::replace(object, old.clone());
+            return ["status", "metadata.managedFields"].iter().for_each(|path| object.restore(path, &given));
+        }
+        if self.has_status() {
+            object.restore("status", write.old.unwrap_or(&Value::Null));
+        }
+        if write.old.is_none_or(|old| differ_in_content(object, old)) {
+            let before = write.old.map_or(0, |old| old.int("metadata.generation"));
+            object.put("metadata.generation", before.saturating_add(1));
+        }
+    }
+
+    fn reset_fields(&self, part: Part) -> &'static [&'static [&'static str]] {
+        match part {
+            Part::STATUS => &[&["metadata"], &["spec"]],
+            _ if self.has_status() => &[&["status"]],
+            _ => &[],
+        }
+    }
+
+    fn validate(&self, object: &Value, write: Write) -> Vec<Cause> {
+        let (root, old) = (&self.root, write.old);
+        let mut causes = validate_metadata(object, write, self.namespaced, dns_subdomain);
+        if write.part != Part::STATUS {
+            causes.extend(keywords::check(root, object, old, &Path::Root));
+            causes.extend(extensions::embedded(root, object, &Path::Root));
+        } else if let (Some(node), Some(status)) = (root.properties.get("status"), object.get("status")) {
+            let path = Path::Field(&Path::Root, "status");
+            causes.extend(keywords::check(node, status, old.and_then(|old| old.get("status")), &path));
+        }
+        causes.extend(self.scale_faults(object, write.part));
+        let duplicates = extensions::duplicates(root, object);
+        if !duplicates.is_empty() && old.is_none_or(|old| extensions::duplicates(root, old).is_empty()) {
+            causes.extend(duplicates);
+        }
+        if root.leads_to_rules && causes.iter().any(|cause| BLOCKING.contains(&&*cause.reason)) {
+            let detail = "some validation rules were not checked because the object was invalid";
+            causes.push(Cause::invalid(NOWHERE, Value::Null, detail));
+        } else {
+            causes.extend(rules::judge(root, object, old, &Path::Root).causes);
+        }
+        causes
+    }
+
+    fn warnings(&self, object: &Value, write: Write) -> Vec<String> {
+        let excused = write.old.map(|old| rules::judge(&self.root, object, Some(old), &Path::Root).excused);
+        let is_new =
+            |name: &&str| write.old.is_none_or(|old| old.texts("metadata.finalizers").all(|each| each != *name));
+        let is_bare = |name: &&str| !name.contains('/') && !matches!(*name, "orphan" | "foregroundDeletion");
+        let bare = object.texts("metadata.finalizers").filter(is_bare).filter(is_new);
+        let bare = bare.map(|name| format!("metadata.finalizers: {name:?}: prefer a domain-qualified finalizer name"));
+        excused.iter().flatten().map(Cause::to_string).chain(bare).collect()
+    }
+
+    fn to_stored(&self, object: &mut Value) {
+        prune::prune(&self.root, object);
+    }
+
+    fn to_served(&self, object: &mut Value) {
+        prune::prune(&self.root, object);
+        prune::fill_defaults(&self.root, object);
+    }
+
+    fn field_label<'a>(&self, requested: &'a str) -> Option<&'a str> {
+        self.selectable.iter().any(|label| label == requested).then_some(requested)
+    }
+
+    fn fields(&self, object: &Value) -> Vec<(Cow<'static, str>, String)> {
+        let given = self.selectable.iter().map(|label| (label, object.at(label))).filter(|(_, value)| !value.is_null());
+        given
+            .map(|(label, value)| {
+                (label.clone().into(), value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+            })
+            .collect()
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        self.columns.headings()
+    }
+
+    fn cells(&self, object: &Value, now: Time) -> Vec<Value> {
+        self.columns.cells(object, now)
+    }
+}

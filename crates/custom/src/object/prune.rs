@@ -1,0 +1,99 @@
+//! Removes what a schema does not know, and adds what it defaults.
+
+use coracle_schema::{Path, TypeError, builtin};
+use serde_json::Value;
+
+use crate::node::{Additional, Node, RESOURCE_FIELDS};
+
+#[derive(Default)]
+pub(crate) struct Pruned {
+    pub unknown: Vec<String>,
+    /// The first `metadata`, `apiVersion` or `kind` that has the wrong type. Such a one is left as it is.
+    pub malformed: Option<TypeError>,
+}
+
+pub(crate) fn prune(node: &Node, value: &mut Value) -> Pruned {
+    let mut pruned = Pruned::default();
+    pruned.visit(Some(node), false, value, &Path::Root);
+    pruned
+}
+
+impl Pruned {
+    /// `preserving` passes from a list to its items, and from an object to the fields that it does not know.
+    fn visit(&mut self, node: Option<&Node>, preserving: bool, value: &mut Value, path: &Path) {
+        let preserving = preserving || node.is_some_and(|node| node.preserves_unknown);
+        match value {
+            Value::Object(entries) => {
+                entries.retain(|name, value| self.keeps(node, preserving, name, value, &Path::Field(path, name)))
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.visit(
+                        node.and_then(|node| node.items.as_deref()),
+                        preserving,
+                        item,
+                        &Path::Index(path, index),
+                    );
+                }
+            }
+            // Kubernetes holds a number as an int64 or a float64, and writes `2.0` as `2`.
+            Value::Number(number) if !number.is_i64() => {
+                let double = number.as_f64().unwrap_or_default();
+                *value = if double.fract() == 0.0 && double.abs() < i64::MAX as f64 {
+                    (double as i64).into()
+                } else {
+                    double.into()
+                };
+            }
+            _ => {}
+        }
+    }
+
+    fn keeps(&mut self, parent: Option<&Node>, preserving: bool, name: &str, value: &mut Value, path: &Path) -> bool {
+        if parent.is_some_and(|parent| parent.resource) && RESOURCE_FIELDS.contains(&name) {
+            self.coerce(name, value, path);
+            return true;
+        }
+        let member = parent.and_then(|parent| parent.member(name));
+        let known =
+            member.is_some() || parent.is_some_and(|parent| matches!(parent.additional, Additional::Allowed(_)));
+        if !known && !preserving {
+            self.unknown.push(path.to_string());
+            return false;
+        }
+        self.visit(member, !known, value, path);
+        !value.is_null() || member.is_none_or(|member| member.nullable || member.default.is_some())
+    }
+
+    fn coerce(&mut self, name: &str, value: &mut Value, path: &Path) {
+        let problem = match name {
+            "metadata" => match coracle_schema::normalise(builtin::object_meta(), value) {
+                Ok(unknown) => return self.unknown.extend(unknown.iter().map(|field| format!("{path}.{field}"))),
+                Err(error) => error.to_string(),
+            },
+            _ if value.is_string() => return,
+            _ => "must be a string".to_owned(),
+        };
+        self.malformed.get_or_insert(TypeError { path: path.to_string(), problem });
+    }
+}
+
+pub(crate) fn fill_defaults(node: &Node, value: &mut Value) {
+    if let Some(default) = node.default.as_ref().filter(|_| value.is_null() && !node.nullable) {
+        *value = default.clone();
+    }
+    match (value, &node.items) {
+        (Value::Object(entries), _) => {
+            for (name, property) in &node.properties {
+                if let Some(default) = property.default.as_ref().filter(|_| !entries.contains_key(name)) {
+                    entries.insert(name.clone(), default.clone());
+                }
+            }
+            for (name, value) in entries {
+                node.member(name).into_iter().for_each(|member| fill_defaults(member, value));
+            }
+        }
+        (Value::Array(items), Some(each)) => items.iter_mut().for_each(|item| fill_defaults(each, item)),
+        _ => {}
+    }
+}

@@ -1,0 +1,148 @@
+use coracle_api::{Cause, Time};
+use coracle_kinds::{Json, Kind, Part, Write};
+use serde_json::{Value, json};
+
+use crate::{Definition, definition_kind, has_condition, settle_status, version_priority};
+
+fn crd(spec: Value) -> Value {
+    let schema = json!({"type": "object", "properties": {"spec": spec, "status": {"type": "string"}}});
+    let version = json!({
+        "name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}, "subresources": {"status": {}},
+    });
+    let names = json!({"plural": "widgets", "kind": "Widget"});
+    let spec = json!({"group": "example.com", "scope": "Cluster", "names": names, "versions": [version]});
+    json!({"metadata": {"name": "widgets.example.com"}, "spec": spec})
+}
+
+fn write(kind: &Kind, mut object: Value, old: Option<&Value>, part: Part) -> (Value, Vec<Cause>) {
+    let write = Write { old, part, now: Time::default() };
+    kind.strategy.normalise(&kind.schema, &mut object).unwrap();
+    kind.strategy.default(&kind.schema, &mut object);
+    kind.strategy.prepare(&mut object, write);
+    let causes = kind.strategy.validate(&object, write);
+    (object, causes)
+}
+
+fn stored(crd: Value, others: &[Value]) -> Value {
+    let (mut crd, causes) = write(&definition_kind(), crd, None, Part::Main);
+    assert_eq!(causes, []);
+    crd["status"] = settle_status(&crd, others, Time::default());
+    crd
+}
+
+fn widgets(spec: Value) -> Kind {
+    Definition::new(&stored(crd(spec), &[])).unwrap().stored_kind()
+}
+
+fn widget(spec: Value) -> Value {
+    json!({"metadata": {"name": "w", "generation": 1}, "spec": spec})
+}
+
+fn brief(causes: &[Cause]) -> Vec<String> {
+    let place = |cause: &Cause| cause.field.replace("spec.validation.openAPIV3Schema.properties[spec]", "");
+    causes.iter().map(|cause| format!("{} {}", cause.reason.trim_start_matches("FieldValue"), place(cause))).collect()
+}
+
+fn ruled(mut schema: Value, rule: Value) -> Value {
+    schema["x-kubernetes-validations"] = json!([rule]);
+    schema
+}
+
+#[test]
+fn a_bad_schema_is_refused_at_the_place_of_its_fault() {
+    let (whole, texts) = (json!({"type": "integer"}), json!({"type": "array", "items": {"type": "string"}}));
+    let bad_rule = "Invalid .x-kubernetes-validations[0].rule";
+    for (schema, fault) in [
+        (json!({"description": "no type"}), "Required .type"),
+        (json!({"type": "array"}), "Required .items"),
+        (json!({"type": "string", "pattern": "("}), "Invalid .pattern"),
+        (json!({"type": "string", "anyOf": [{"type": "string"}]}), "Forbidden .anyOf[0].type"),
+        (json!({"type": "integer", "default": "text"}), "TypeInvalid .default"),
+        (json!({"type": "object", "default": {"stray": 1}}), "Invalid .default"),
+        (ruled(whole.clone(), json!({"rule": "self + 1"})), bad_rule),
+        (ruled(whole.clone(), json!({"rule": "self.nope"})), bad_rule),
+        (
+            ruled(texts, json!({"rule": "self.all(a, a.startsWith('aaaaaaaaaaa') && a in ['b'])"})),
+            "Forbidden .x-kubernetes-validations[0].rule",
+        ),
+        (
+            json!({"type": "array", "items": ruled(whole, json!({"rule": "self == oldSelf"}))}),
+            "Invalid .items.x-kubernetes-validations[0].rule",
+        ),
+    ] {
+        assert_eq!(brief(&write(&definition_kind(), crd(schema), None, Part::Main).1), [fault]);
+    }
+}
+
+#[test]
+fn an_object_is_pruned_and_then_defaulted() {
+    let kind = widgets(json!({"type": "object", "properties": {
+        "size": {"type": "integer", "default": 3}, "note": {"type": "string"}, "maybe": {"type": "string", "nullable": true},
+        "free": {"x-kubernetes-preserve-unknown-fields": true},
+    }}));
+    let given = json!({"size": null, "note": null, "maybe": null, "stray": 1, "free": {"any": [2.0, null]}});
+    let (object, _) = write(&kind, widget(given), None, Part::Main);
+    assert_eq!(object["spec"], json!({"size": 3, "maybe": null, "free": {"any": [2, null]}}));
+}
+
+#[test]
+fn a_rule_reports_its_own_message_reason_and_field() {
+    let schema = json!({"type": "object", "properties": {"size": {"type": "integer"}}});
+    let rule = json!({
+        "rule": "self.size < 3", "messageExpression": "'%d is too many'.format([self.size])",
+        "reason": "FieldValueForbidden", "fieldPath": ".size",
+    });
+    let (_, causes) = write(&widgets(ruled(schema, rule)), widget(json!({"size": 5})), None, Part::Main);
+    assert_eq!(causes, [Cause::forbidden("spec.size", "5 is too many")]);
+}
+
+#[test]
+fn what_an_update_leaves_alone_may_stay_invalid_unless_a_rule_reads_the_old_value() {
+    let kind = widgets(json!({"type": "object", "properties": {
+        "low": {"type": "integer", "minimum": 1},
+        "even": ruled(json!({"type": "integer"}), json!({"rule": "self % 2 == 0"})),
+        "rising": ruled(json!({"type": "integer"}), json!({"rule": "self > oldSelf"})),
+    }}));
+    let old = widget(json!({"low": 0, "even": 1, "rising": 1}));
+    let faults = |spec| brief(&write(&kind, widget(spec), Some(&old), Part::Main).1);
+    assert_eq!(faults(json!({"low": 0, "even": 1, "rising": 2})), [""; 0]);
+    assert_eq!(
+        faults(json!({"low": -1, "even": 3, "rising": 1})),
+        ["Invalid spec.low", "Invalid spec.even", "Invalid spec.rising"]
+    );
+}
+
+#[test]
+fn the_status_and_the_rest_are_written_by_different_routes() {
+    let kind = widgets(json!({"type": "integer"}));
+    let (old, mut new) = (widget(json!(1)), widget(json!(2)));
+    new["status"] = "ready".into();
+    let seen = |part| {
+        let (object, _) = write(&kind, new.clone(), Some(&old), part);
+        json!([object["spec"], object["status"], object["metadata"]["generation"]])
+    };
+    assert_eq!(seen(Part::Main), json!([2, null, 2]));
+    assert_eq!(seen(Part::STATUS), json!([1, "ready", 1]));
+}
+
+#[test]
+fn a_definition_waits_until_its_names_are_free() {
+    let first = stored(crd(json!({"type": "object"})), &[]);
+    let mut second = crd(json!({"type": "object"}));
+    second.put("metadata.name", "gadgets.example.com");
+    second.put("spec.names.plural", "gadgets");
+    let mut second = stored(second, &[first]);
+    assert_eq!(second["status"]["conditions"][0]["reason"], "ListKindConflict");
+    assert!(!has_condition(&second, "Established") && Definition::new(&second).is_err());
+
+    second["status"] = settle_status(&second, &[], Time::default());
+    assert!(has_condition(&second, "Established"));
+    assert_eq!(settle_status(&second, &[], Time::default().plus_seconds(60)), second["status"]);
+}
+
+#[test]
+fn stable_versions_come_before_betas_and_other_names_last() {
+    let mut versions = ["other", "v1alpha1", "v1", "v2beta1", "v10", "v2beta2"];
+    versions.sort_by_key(|name| version_priority(name));
+    assert_eq!(versions, ["v10", "v1", "v2beta2", "v2beta1", "v1alpha1", "other"]);
+}
