@@ -19,6 +19,7 @@ mod replicas;
 mod stateful_set;
 mod table;
 mod template;
+mod volume;
 
 use std::sync::Arc;
 

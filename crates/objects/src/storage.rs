@@ -14,6 +14,9 @@ pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 /// On a claim, the node for which the scheduler wants it provisioned.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// The finalizers that keep a claim or a volume while it is in use.
+pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
+pub const VOLUME_PROTECTION: &str = "kubernetes.io/pv-protection";
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -44,6 +47,7 @@ pub struct ClaimStatus {
     pub phase: Phase,
     pub access_modes: Vec<String>,
     pub capacity: ResourceList,
+    pub current_volume_attributes_class_name: String,
 }
 
 /// Of a claim or of a volume.
@@ -101,11 +105,19 @@ pub struct VolumeSpec {
     pub access_modes: Vec<String>,
     pub capacity: ResourceList,
     pub claim_ref: Option<ObjectReference>,
+    pub csi: Option<Value>,
+    pub host_path: Option<HostPath>,
     pub node_affinity: VolumeAffinity,
     pub persistent_volume_reclaim_policy: String,
     pub storage_class_name: String,
     pub volume_attributes_class_name: String,
     pub volume_mode: VolumeMode,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct HostPath {
+    pub path: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -132,4 +132,6 @@ pub struct ClaimSource {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct EphemeralSource {}
+pub struct EphemeralSource {
+    pub volume_claim_template: serde_json::Value,
+}

@@ -1,0 +1,150 @@
+//! A provisioner of volumes that hold no data, and the default class that uses it.
+
+use coracle_api::{ObjectKey, Result};
+use coracle_client::{Backoff, Next, Queue, Recorder};
+use coracle_objects::node::HOSTNAME_LABEL;
+use coracle_objects::storage::{Phase, SELECTED_NODE, TopologyTerm};
+use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Resource, StorageClass};
+use serde_json::{Value, json};
+
+use super::binder::{keys, unmatched};
+use super::{PROVISIONED_BY, PROVISIONER, relay};
+use crate::objects::Objects;
+use crate::{Setup, WORKERS};
+
+const NAME: &str = "coracle.dev/simulated";
+const DRIVER: &str = "simulated.coracle.dev";
+
+struct Provisioner {
+    claims: Objects<PersistentVolumeClaim>,
+    volumes: Objects<PersistentVolume>,
+    classes: Objects<StorageClass>,
+    recorder: Recorder,
+}
+
+pub(crate) async fn run(Setup { context, .. }: &Setup) {
+    let (claims, volumes, classes) = (Objects::new(context), Objects::new(context), Objects::new(context));
+    let [claim_queue, volume_queue] = ["provisioning", "deprovisioning"].map(|name| Queue::new(name, &context.clock));
+    let wanting = unmatched(&claims);
+    let _changes = [
+        claims.feed(&claim_queue),
+        volumes.feed(&volume_queue),
+        relay(&volumes, &claim_queue, |volume: &PersistentVolume| Vec::from_iter(volume.claim())),
+        relay(&classes, &claim_queue, move |class: &StorageClass| keys(wanting.get(&class.metadata.name))),
+    ];
+    tokio::join!(volumes.synced(), classes.synced());
+    let provisioner = Provisioner { claims, volumes, classes, recorder: context.recorder(NAME, "") };
+    tokio::join!(
+        provisioner.offer_default_class(),
+        claim_queue.run(WORKERS, async |key| provisioner.serve(key).await.map(|()| Next::OnChange)),
+        volume_queue.run(WORKERS, async |key| provisioner.reclaim(key).await.map(|()| Next::OnChange)),
+    );
+}
+
+fn is_ours(volume: &PersistentVolume) -> bool {
+    volume.metadata.annotations.get(PROVISIONED_BY).is_some_and(|name| name == NAME)
+}
+
+impl Provisioner {
+    /// Only at the start, and only in a cluster without classes, so that users can replace it.
+    async fn offer_default_class(&self) {
+        let standard = json!({
+            "metadata": {"name": "standard", "annotations": {StorageClass::DEFAULT_ANNOTATION: "true"}},
+            "provisioner": NAME,
+            "allowVolumeExpansion": true,
+        });
+        let mut backoff = Backoff::default();
+        while self.classes.all().is_empty()
+            && let Err(error) = self.classes.create("", &standard).await
+        {
+            tracing::debug!(%error, "cannot create the default storage class");
+            backoff.wait().await;
+        }
+    }
+
+    async fn serve(&self, key: ObjectKey) -> Result<()> {
+        let Some(claim) = self.claims.get(&key).filter(|claim| !claim.metadata.is_deleting()) else { return Ok(()) };
+        if claim.spec.volume_name.is_empty() { self.provision(&claim).await } else { self.expand(&claim).await }
+    }
+
+    async fn provision(&self, claim: &PersistentVolumeClaim) -> Result<()> {
+        let name = format!("pvc-{}", claim.metadata.uid);
+        let class = self.classes.get(&ObjectKey::cluster(claim.class().unwrap_or_default()));
+        let Some(class) = class.filter(|class| !class.waits_for_consumer() || claim.selected_node().is_some()) else {
+            return Ok(());
+        };
+        let is_asked = claim.metadata.annotations.get(PROVISIONER).is_some_and(|name| name == NAME);
+        if !is_asked || self.volumes.get(&ObjectKey::cluster(&name)).is_some() {
+            return Ok(());
+        }
+        if claim.spec.selector.as_ref().is_some_and(|selector| !selector.is_empty()) {
+            self.recorder.warning(claim.reference(), "ProvisioningFailed", "a claim with a selector cannot be served");
+            return Ok(());
+        }
+        let mut node = None;
+        if let Some(selected) = claim.selected_node() {
+            node = self.claims.client.fetch::<Node>(&ObjectKey::cluster(selected)).await?;
+            if node.is_none() {
+                let choose_again = json!({"metadata": {"annotations": {SELECTED_NODE: null}}});
+                return self.claims.amend(claim, choose_again).await.map(drop);
+            }
+        }
+        self.volumes.create("", &volume(&name, claim, &class, node.as_ref())).await?;
+        let message = format!("Successfully provisioned volume {name}");
+        self.recorder.normal(claim.reference(), "ProvisioningSucceeded", message);
+        Ok(())
+    }
+
+    async fn expand(&self, claim: &PersistentVolumeClaim) -> Result<()> {
+        let reported = claim.status.capacity.get("storage").filter(|_| claim.status.phase == Phase::Bound);
+        if reported.is_some_and(|reported| *reported < claim.size())
+            && let Some(volume) = self.volumes.get(&ObjectKey::cluster(&claim.spec.volume_name))
+            && is_ours(&volume)
+        {
+            let capacity = json!({"storage": claim.size().max(volume.size())});
+            self.volumes.amend(&volume, json!({"spec": {"capacity": capacity}})).await?;
+            self.claims.amend_status(claim, json!({"status": {"capacity": capacity}})).await?;
+            self.recorder.normal(claim.reference(), "VolumeResizeSuccessful", format!("grew to {}", claim.size()));
+        }
+        Ok(())
+    }
+
+    async fn reclaim(&self, key: ObjectKey) -> Result<()> {
+        if let Some(volume) = self.volumes.get(&key).filter(|volume| is_ours(volume) && !volume.metadata.is_deleting())
+            && volume.status.phase == Phase::Released
+            && volume.spec.persistent_volume_reclaim_policy == "Delete"
+        {
+            self.volumes.delete(&volume).await?;
+        }
+        Ok(())
+    }
+}
+
+/// One that was made for a node can be used only there.
+fn volume(name: &str, claim: &PersistentVolumeClaim, class: &StorageClass, node: Option<&Node>) -> Value {
+    let one_of = |key: &str, values: Value| json!({"key": key, "operator": "In", "values": values});
+    let allowed = |term: &TopologyTerm| {
+        let expressions = term.match_label_expressions.iter().map(|each| one_of(&each.key, json!(each.values)));
+        json!({"matchExpressions": expressions.collect::<Value>()})
+    };
+    let terms: Vec<Value> = match node.and_then(|node| node.metadata.labels.get(HOSTNAME_LABEL)) {
+        Some(host) => vec![json!({"matchExpressions": [one_of(HOSTNAME_LABEL, json!([host]))]})],
+        None => class.allowed_topologies.iter().map(allowed).collect(),
+    };
+    let attributes = Some(&claim.spec.volume_attributes_class_name).filter(|name| !name.is_empty());
+    json!({
+        "metadata": {"name": name, "annotations": {PROVISIONED_BY: NAME}},
+        "spec": {
+            "accessModes": claim.spec.access_modes,
+            "capacity": {"storage": claim.size()},
+            "claimRef": claim.reference(),
+            "csi": {"driver": DRIVER, "volumeHandle": name},
+            "mountOptions": class.mount_options,
+            "nodeAffinity": (!terms.is_empty()).then(|| json!({"required": {"nodeSelectorTerms": terms}})),
+            "persistentVolumeReclaimPolicy": class.reclaim_policy,
+            "storageClassName": class.metadata.name,
+            "volumeAttributesClassName": attributes,
+            "volumeMode": claim.spec.volume_mode,
+        },
+    })
+}
