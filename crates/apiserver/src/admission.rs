@@ -5,6 +5,7 @@ mod namespace_lifecycle;
 mod node_taint;
 mod priority;
 mod service_account;
+mod storage;
 mod tolerations;
 
 use clap::builder::PossibleValuesParser;
@@ -23,6 +24,9 @@ const STEPS: &[Step] = &[
     node_taint::STEP,
     priority::STEP,
     tolerations::STEP,
+    storage::DEFAULT_CLASS,
+    storage::PROTECTION,
+    storage::RESIZE,
 ];
 
 struct Step {

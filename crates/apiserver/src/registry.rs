@@ -37,6 +37,7 @@ use crate::webhook::Webhooks;
 /// The largest request body, and the largest stored object.
 pub(crate) const MAX_BODY_BYTES: usize = 3 << 20;
 
+pub(crate) const CLAIMS: ResourceId = ResourceId::of("", "v1", "persistentvolumeclaims");
 pub(crate) const NAMESPACES: ResourceId = ResourceId::of("", "v1", "namespaces");
 pub(crate) const NODES: ResourceId = ResourceId::of("", "v1", "nodes");
 pub(crate) const PODS: ResourceId = ResourceId::of("", "v1", "pods");

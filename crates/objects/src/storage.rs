@@ -17,7 +17,8 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// The finalizers that keep a claim or a volume while it is in use.
 pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
 pub const VOLUME_PROTECTION: &str = "kubernetes.io/pv-protection";
-const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+/// On a claim or a volume, an older way to name its class, which wins over the field.
+pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

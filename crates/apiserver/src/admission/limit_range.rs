@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use coracle_api::{Quantity, ResourceId, Result, Status};
+use coracle_api::{Quantity, Result, Status};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Review, Step, containers_mut};
 use crate::metadata::{Metadata, items};
-use crate::registry::{PODS, Registry};
+use crate::registry::{CLAIMS, PODS, Registry};
 
 pub(super) const STEP: Step = Step { name: "LimitRanger", mutate: fill_in, validate: enforce };
 
-const CLAIMS: ResourceId = ResourceId::of("", "v1", "persistentvolumeclaims");
 
 type Amounts = BTreeMap<String, Quantity>;
 

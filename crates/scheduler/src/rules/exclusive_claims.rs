@@ -6,7 +6,7 @@ use coracle_objects::Pod;
 use super::{Prepared, Refusal, check};
 use crate::cluster::{Cluster, Tenant};
 
-const IN_USE: &str = "node(s) unavailable: a ReadWriteOncePod claim is in use by another pod";
+const IN_USE: &str = "node(s) unavailable because another pod uses a claim with ReadWriteOncePod access mode";
 
 pub(super) fn uses(pod: &Pod, claim: &ObjectKey) -> bool {
     pod.claims().any(|(each, _)| each == *claim)

@@ -1,0 +1,54 @@
+//! Claims get the default storage class and grow only if their class allows it. Claims and volumes are protected
+//! from deletion while they are in use.
+
+use coracle_api::{ObjectKey, Quantity, ResourceId, Result};
+use coracle_objects::StorageClass;
+use coracle_objects::storage::{BETA_CLASS, CLAIM_PROTECTION, VOLUME_PROTECTION};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Review, Step};
+use crate::metadata::Metadata;
+use crate::registry::{CLAIMS, Registry};
+
+pub(super) const DEFAULT_CLASS: Step = Step { name: "DefaultStorageClass", mutate: default_class, ..Step::NOTHING };
+pub(super) const PROTECTION: Step = Step { name: "StorageObjectInUseProtection", mutate: protect, ..Step::NOTHING };
+pub(super) const RESIZE: Step = Step { name: "PersistentVolumeClaimResize", validate: check_growth, ..Step::NOTHING };
+
+const VOLUMES: ResourceId = ResourceId::of("", "v1", "persistentvolumes");
+const CLASSES: &str = "storageclasses.storage.k8s.io";
+
+fn class_of(claim: &Value) -> Option<&str> {
+    claim.meta("annotations")[BETA_CLASS].as_str().or(claim["spec"]["storageClassName"].as_str())
+}
+
+fn default_class(registry: &Registry, review: &Review, claim: &mut Value) -> Result<()> {
+    if review.creates(&CLAIMS) && class_of(claim).is_none() {
+        let classes: Vec<_> = registry.peek_all(CLASSES, None)?.iter().flat_map(StorageClass::deserialize).collect();
+        if let Some(class) = StorageClass::default_among(&classes) {
+            claim["spec"]["storageClassName"] = class.metadata.name.as_str().into();
+        }
+    }
+    Ok(())
+}
+
+fn protect(_: &Registry, review: &Review, object: &mut Value) -> Result<()> {
+    for (resource, finalizer) in [(CLAIMS, CLAIM_PROTECTION), (VOLUMES, VOLUME_PROTECTION)] {
+        if review.creates(&resource) && !object.finalizers().iter().any(|each| each == finalizer) {
+            object.set_finalizers([object.finalizers(), vec![finalizer.to_owned()]].concat());
+        }
+    }
+    Ok(())
+}
+
+fn check_growth(registry: &Registry, review: &Review, claim: Option<&Value>) -> Result<()> {
+    let size = |claim: &Value| Quantity::deserialize(&claim["spec"]["resources"]["requests"]["storage"]).ok();
+    let Some((claim, old)) = claim.zip(review.old).filter(|(new, old)| review.is_of(&CLAIMS) && size(new) > size(old))
+    else {
+        return Ok(());
+    };
+    match registry.peek(CLASSES, &ObjectKey::cluster(class_of(old).unwrap_or_default()))? {
+        Some(class) if class["allowVolumeExpansion"] == true => Ok(()),
+        _ => Err(review.forbid(claim, "a claim can be resized only if its storage class has allowVolumeExpansion")),
+    }
+}
