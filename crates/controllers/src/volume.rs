@@ -6,6 +6,8 @@ mod matching;
 pub(crate) mod protection;
 mod reclaim;
 pub(crate) mod simulated;
+#[cfg(test)]
+mod tests;
 
 use coracle_api::ObjectKey;
 use coracle_client::{Context, Index, Queue, Subscription};

@@ -12,7 +12,6 @@ use crate::registry::{CLAIMS, PODS, Registry};
 
 pub(super) const STEP: Step = Step { name: "LimitRanger", mutate: fill_in, validate: enforce };
 
-
 type Amounts = BTreeMap<String, Quantity>;
 
 #[derive(Default, Deserialize)]

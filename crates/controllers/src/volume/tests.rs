@@ -1,0 +1,94 @@
+//! The volume controllers together, against a real API server.
+
+use coracle_apiserver::Identity;
+use coracle_scenario::{NODES, PODS, Scenario, names, pod};
+use serde_json::{Value, json};
+
+const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
+const VOLUMES: &str = "/api/v1/persistentvolumes";
+const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
+
+fn start(api: &Scenario) {
+    tokio::spawn(crate::run(api.context(Identity::Controllers), crate::Config::default(), String::new()));
+}
+
+fn asking(size: &str, class: Option<&str>) -> Value {
+    json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}, "storageClassName": class})
+}
+
+async fn claim(api: &Scenario, name: &str, class: Option<&str>) -> String {
+    api.create(CLAIMS, json!({"metadata": {"name": name}, "spec": asking("1Gi", class)})).await;
+    format!("{CLAIMS}/{name}")
+}
+
+async fn in_phase(api: &Scenario, path: &str, phase: &str) -> Value {
+    api.until(path, |object| object["status"]["phase"] == phase).await
+}
+
+async fn volume_of(api: &Scenario, claim: &str) -> String {
+    format!("{VOLUMES}/{}", in_phase(api, claim, "Bound").await["spec"]["volumeName"].as_str().unwrap())
+}
+
+#[tokio::test]
+async fn a_claim_older_than_the_default_class_is_provisioned_grown_protected_and_cleaned_up() {
+    let api = Scenario::start().await;
+    let claim = claim(&api, "c", None).await;
+    let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]);
+    api.create(PODS, pod("p", json!({"nodeName": "n", "volumes": volumes}))).await;
+    start(&api);
+    let volume = volume_of(&api, &claim).await;
+    assert_eq!(api.get(&volume).await["spec"]["storageClassName"], "standard");
+
+    api.patch(&claim, json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}})).await;
+    api.until(&claim, |claim| claim["status"]["capacity"]["storage"] == "2Gi").await;
+
+    api.delete(&claim).await;
+    // A later claim is served only after the deletion has been looked at.
+    volume_of(&api, &self::claim(&api, "later", None).await).await;
+    assert_eq!(api.get(&claim).await["metadata"]["finalizers"], json!(["kubernetes.io/pvc-protection"]));
+    api.delete(&format!("{PODS}/p?gracePeriodSeconds=0")).await;
+    api.until(&volume, Value::is_null).await;
+    assert_eq!(names(&api.get(CLAIMS).await), ["later"]);
+}
+
+#[tokio::test]
+async fn a_static_volume_serves_one_claim_at_a_time_and_cannot_grow() {
+    let (api, volume) = (Scenario::start().await, format!("{VOLUMES}/v"));
+    start(&api);
+    let claims = [claim(&api, "a", Some("")).await, claim(&api, "b", Some("")).await];
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "5Gi"}, "hostPath": {"path": "/x"}});
+    api.create(VOLUMES, json!({"metadata": {"name": "v"}, "spec": spec})).await;
+    let is_first = in_phase(&api, &volume, "Bound").await["spec"]["claimRef"]["name"] == "a";
+    let (winner, loser) = if is_first { (&claims[0], &claims[1]) } else { (&claims[1], &claims[0]) };
+    assert_eq!(in_phase(&api, winner, "Bound").await["status"]["capacity"]["storage"], "5Gi");
+    let growth = json!({"spec": asking("9Gi", Some(""))}).to_string();
+    assert_eq!(api.call("PATCH", winner).body("application/merge-patch+json", growth).send().await.code, 403);
+
+    api.delete(winner).await;
+    in_phase(&api, &volume, "Released").await;
+    assert_eq!(api.get(loser).await["status"]["phase"], "Pending");
+    api.patch(&volume, json!({"spec": {"claimRef": null}})).await;
+    assert_eq!(volume_of(&api, loser).await, volume);
+}
+
+#[tokio::test]
+async fn an_ephemeral_volume_is_made_on_the_selected_node_and_goes_with_its_pod() {
+    let (api, claim) = (Scenario::start().await, format!("{CLAIMS}/p-scratch"));
+    let mut class = json!({"metadata": {"name": "late"}, "provisioner": "coracle.dev/simulated"});
+    class["volumeBindingMode"] = "WaitForFirstConsumer".into();
+    api.create(CLASSES, class).await;
+    api.create(NODES, json!({"metadata": {"name": "n", "labels": {"kubernetes.io/hostname": "n"}}})).await;
+    let source = json!({"volumeClaimTemplate": {"spec": asking("1Gi", Some("late"))}});
+    api.create(PODS, pod("p", json!({"volumes": [{"name": "scratch", "ephemeral": source}]}))).await;
+    start(&api);
+
+    in_phase(&api, &claim, "Pending").await;
+    api.patch(&claim, json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": "n"}}})).await;
+    let volume = volume_of(&api, &claim).await;
+    let terms = api.get(&volume).await["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"].take();
+    assert_eq!(terms[0]["matchExpressions"][0]["values"], json!(["n"]));
+    assert_eq!(names(&api.get(CLASSES).await), ["late"]);
+
+    api.delete(&format!("{PODS}/p")).await;
+    api.until(&volume, Value::is_null).await;
+}
