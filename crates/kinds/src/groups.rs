@@ -1,14 +1,21 @@
 //! The kind table: a module for each API group, and in it a row for each kind.
 
 mod admission_registration;
+mod api_registration;
 mod apps;
+mod autoscaling;
 mod batch;
+mod certificates;
 mod coordination;
 pub(crate) mod core;
 mod discovery;
 mod events;
+mod flow_control;
+mod networking;
+mod node;
 mod policy;
 mod rbac;
+mod resource;
 mod scheduling;
 mod storage;
 
@@ -17,14 +24,22 @@ use crate::toolkit::Group;
 /// In the order of discovery.
 pub(crate) const ALL: &[Group] = &[
     core::GROUP, //
+    api_registration::GROUP,
     apps::GROUP,
     events::GROUP,
+    autoscaling::V2,
+    autoscaling::V1,
     batch::GROUP,
+    certificates::GROUP,
+    networking::GROUP,
     policy::GROUP,
     rbac::GROUP,
     storage::GROUP,
     admission_registration::GROUP,
     scheduling::GROUP,
     coordination::GROUP,
+    node::GROUP,
     discovery::GROUP,
+    resource::GROUP,
+    flow_control::GROUP,
 ];

@@ -1,5 +1,7 @@
 //! `admissionregistration.k8s.io`.
 
+mod expression;
+mod matching;
 mod policy;
 mod webhook;
 

@@ -1,10 +1,16 @@
 //! `discovery.k8s.io`.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
+use super::core::pod::PROTOCOLS;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, first_few, or, text};
-use crate::toolkit::{Group, Json, Row};
+use crate::toolkit::syntax::{
+    dns_label, dns_subdomain, domain, ip, label_value, parse_ip, qualified_name, routable_ip,
+};
+use crate::toolkit::{At, Group, Json, Row};
 
 pub(super) const GROUP: Group =
     Group { name: "discovery.k8s.io", version: "v1", package: "api.discovery.v1", rows: &[ENDPOINT_SLICE] };
@@ -18,6 +24,7 @@ const ENDPOINT_SLICE: Row = Row {
     })],
     generation: &["addressType", "endpoints", "ports", "metadata.labels"],
     prepare,
+    validate,
     columns: &[
         NAME,
         field("AddressType", "The family of its addresses.", "addressType"),
@@ -38,5 +45,49 @@ fn prepare(slice: &mut Value, _: Write) {
 }
 
 fn port(port: &Value) -> String {
-    if port.has("port") { port.int("port").to_string() } else { or(port.text("name"), "") }
+    if port.has("port") { port.int("port").to_string() } else { or(port.text("name"), "*") }
+}
+
+fn validate(slice: At, write: Write) {
+    let family = slice.field("addressType");
+    family.needs_one_of(&["FQDN", "IPv4", "IPv6"]);
+    slice.field("endpoints").max_items(1000);
+    slice.each("endpoints").for_each(|each| endpoint(each, family.text()));
+    slice.field("ports").max_items(20_000);
+    let mut names = HashSet::new();
+    for port in slice.each("ports") {
+        port.field("name").may_be(dns_label);
+        port.field("name").unique(&mut names);
+        port.field("protocol").one_of(PROTOCOLS);
+        port.when("appProtocol", |protocol| protocol.syntax(qualified_name));
+    }
+    if let Some(old) = write.old {
+        slice.keeps(old, &["addressType"]);
+    }
+}
+
+fn endpoint(endpoint: At, family: &str) {
+    endpoint.field("addresses").required();
+    endpoint.field("addresses").max_items(100);
+    for address in endpoint.each("addresses") {
+        match (family, parse_ip(address.text())) {
+            ("FQDN", _) => address.needs(|name| domain(name.strip_suffix('.').unwrap_or(name), 2)),
+            ("IPv4" | "IPv6", None) => address.syntax(ip),
+            ("IPv4" | "IPv6", Some(parsed)) => {
+                address.invalid_if(parsed.is_ipv4() != (family == "IPv4"), &format!("must be an {family} address"));
+                address.syntax(routable_ip);
+            }
+            _ => {}
+        }
+    }
+    endpoint.when("nodeName", |name| name.syntax(dns_subdomain));
+    endpoint.when("hostname", |name| name.syntax(dns_label));
+    for (hints, check) in [("hints.forZones", label_value as fn(&str) -> _), ("hints.forNodes", dns_subdomain)] {
+        endpoint.field(hints).max_items(8);
+        let mut seen = HashSet::new();
+        for name in endpoint.each(hints).map(|hint| hint.field("name")) {
+            name.unique(&mut seen);
+            name.syntax(check);
+        }
+    }
 }

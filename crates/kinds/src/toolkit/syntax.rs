@@ -88,3 +88,15 @@ pub(crate) fn no_backsteps(path: &str) -> Vec<String> {
 pub(crate) fn descending_path(path: &str) -> Vec<String> {
     [broken([(path.starts_with('/'), "must be a relative path")]), no_backsteps(path)].concat()
 }
+
+/// A DNS name of at least so many labels. It has one fault at most.
+pub(crate) fn domain(text: &str, labels: usize) -> Vec<String> {
+    let short =
+        broken([(text.split('.').count() < labels, &format!("should be a domain with at least {labels} segments"))]);
+    dns_subdomain(text).into_iter().chain(short).take(1).collect()
+}
+
+/// The group and the version.
+pub(crate) fn split_api_version(text: &str) -> Option<(&str, &str)> {
+    Some(text.split_once('/').unwrap_or(("", text))).filter(|(_, version)| !version.contains('/'))
+}

@@ -1,9 +1,16 @@
 //! The two kinds of webhook configuration.
 
-use serde_json::{Value, json};
+use std::collections::HashSet;
 
+use coracle_cel::Environment;
+use coracle_cel::url::Url;
+use serde_json::Value;
+
+use super::{expression, matching};
+use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count};
-use crate::toolkit::{Json, Row};
+use crate::toolkit::syntax::{broken, dns_1035_label, dns_subdomain, domain};
+use crate::toolkit::{At, Json, Rechecks, Row};
 
 pub(super) const VALIDATING: Row = Row {
     name: "ValidatingWebhookConfiguration",
@@ -17,6 +24,8 @@ pub(super) const VALIDATING: Row = Row {
     generation: &["webhooks"],
     bare_finalizers: true,
     update_needs_version: true,
+    rechecks: Rechecks::WHOLE,
+    validate,
     columns: &[NAME, count("Webhooks", "How many webhooks it has.", "webhooks"), AGE],
     ..Row::CLUSTER
 };
@@ -32,13 +41,67 @@ pub(super) const MUTATING: Row = Row {
 };
 
 fn default_webhook(webhook: &mut Value) {
-    default_matching(webhook);
+    matching::default(webhook);
     webhook.fill("failurePolicy", "Fail");
     webhook.fill("timeoutSeconds", 10);
 }
 
-pub(super) fn default_matching(matching: &mut Value) {
-    matching.fill("matchPolicy", "Equivalent");
-    matching.fill("namespaceSelector", json!({}));
-    matching.fill("objectSelector", json!({}));
+fn validate(configuration: At, _: Write) {
+    let mut names = HashSet::new();
+    for webhook in configuration.each("webhooks") {
+        if let Some(name) = webhook.field("name").required() {
+            name.syntax(|name| domain(name, 3));
+            name.unique(&mut names);
+        }
+        webhook.each("rules").for_each(matching::rule);
+        matching::selectors(webhook);
+        webhook.field("failurePolicy").one_of(&["Fail", "Ignore"]);
+        webhook.field("sideEffects").missing_if(!webhook.has("sideEffects"), "must be None or NoneOnDryRun");
+        webhook.field("sideEffects").maybe_one_of(&["None", "NoneOnDryRun"]);
+        webhook.field("timeoutSeconds").within(1..=30);
+        webhook.field("reinvocationPolicy").maybe_one_of(&["IfNeeded", "Never"]);
+        client(webhook.field("clientConfig"));
+        expression::conditions(webhook.field("matchConditions"), &Environment::admission().with_authorizer());
+        review_versions(webhook.field("admissionReviewVersions"));
+    }
+}
+
+fn review_versions(versions: At) {
+    let mut seen = HashSet::new();
+    for version in versions.items() {
+        if seen.insert(version.text()) { version.syntax(dns_1035_label) } else { version.invalid("duplicate version") }
+    }
+    if versions.required().is_some() {
+        versions.invalid_if(!seen.contains("v1") && !seen.contains("v1beta1"), "must include v1 or v1beta1");
+    }
+}
+
+fn client(client: At) {
+    match (client.given("url"), client.given("service")) {
+        (Some(url), None) => match Url::parse(url.text()) {
+            None => url.missing("must be a valid URL, of the form https://host[/path]"),
+            Some(parts) => {
+                url.invalid_if(parts.scheme != "https", "'https' is the only allowed URL scheme");
+                url.invalid_if(parts.host.is_empty(), "host must be specified");
+                url.invalid_if(parts.has_user, "may not have a user");
+                url.invalid_if(!parts.fragment.is_empty(), "may not have a fragment");
+                url.invalid_if(!parts.query.is_empty(), "may not have a query");
+            }
+        },
+        (None, Some(service)) => {
+            service.requires(&["name", "namespace"]);
+            service.field("port").port();
+            service.field("path").may_be(service_path);
+        }
+        _ => client.missing("exactly one of url or service is required"),
+    }
+}
+
+fn service_path(path: &str) -> Vec<String> {
+    let mut faults = broken([(!path.starts_with('/'), "must start with a '/'")]);
+    let rest = path.get(1..).unwrap_or_default();
+    if path != "/" {
+        faults.extend(rest.strip_suffix('/').unwrap_or(rest).split('/').flat_map(dns_subdomain));
+    }
+    faults
 }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::workload::{self, CONTAINERS, IMAGES};
 use crate::Write;
+use crate::groups::core::claim;
 use crate::groups::core::pod;
 use crate::toolkit::column::{AGE, NAME, text};
 use crate::toolkit::labels::{annotations, labels, parse_selector, selector};
@@ -63,7 +64,7 @@ fn validate(set: At, write: Write) {
     match write.old {
         None => {
             spec.field("serviceName").may_be(dns_label);
-            //CLAIM
+            spec.each("volumeClaimTemplates").for_each(|each| claim::spec(each.field("spec")));
         }
         Some(old) => {
             let fixed = ["selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy"];

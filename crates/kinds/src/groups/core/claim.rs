@@ -5,9 +5,11 @@ use serde_json::Value;
 use super::resources;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, field_or, joined, or, text};
-use crate::toolkit::{Json, Row, STATUS};
+use crate::toolkit::labels::selector;
+use crate::toolkit::syntax::dns_subdomain;
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
 
-pub(super) const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub(super) const ROW: Row = Row {
     name: "PersistentVolumeClaim",
@@ -26,6 +28,9 @@ pub(super) const ROW: Row = Row {
         }),
     ],
     prepare,
+    rechecks: Rechecks { whole: 2, transition: 1 },
+    validate,
+    validate_part: status,
     columns: &[
         NAME,
         text("Status", "Its phase.", phase),
@@ -75,4 +80,94 @@ pub(super) fn access_modes(holder: &Value) -> String {
 pub(super) fn storage_class(object: &Value) -> String {
     let annotated = object.at("metadata.annotations")[CLASS_ANNOTATION].as_str();
     annotated.unwrap_or(object.text("spec.storageClassName")).to_owned()
+}
+
+fn validate(claim: At, write: Write) {
+    spec(claim.field("spec"));
+    if let Some(old) = write.old {
+        spec(claim.field("spec"));
+        update(claim, old);
+    }
+}
+
+/// The spec of a claim, or of a template for one.
+pub(crate) fn spec(spec: At) {
+    validate_access_modes(spec.field("accessModes"));
+    selector(spec.field("selector"));
+    let storage = spec.field_as("resources.requests.storage", "resources[storage]");
+    if storage.required().is_some() {
+        storage.positive();
+    }
+    spec.field("storageClassName").may_be(dns_subdomain);
+    spec.field("volumeMode").one_of(&["Block", "Filesystem"]);
+    for source in ["dataSource", "dataSourceRef"].into_iter().filter_map(|field| spec.given(field)) {
+        source.requires(&["name", "kind"]);
+        let is_core = source.field("apiGroup").is_empty();
+        let foreign = is_core && source.value.text("kind") != "PersistentVolumeClaim";
+        source.invalid_if(foreign, "with no apiGroup, the kind must be PersistentVolumeClaim");
+        source.field("apiGroup").may_be(dns_subdomain);
+        source.field("namespace").may_be(crate::toolkit::syntax::dns_label);
+    }
+    if let (Some(source), Some(reference)) = (spec.given("dataSource"), spec.given("dataSourceRef")) {
+        let differ = ["apiGroup", "kind", "name"].iter().any(|field| source.value.differs(field, reference.value));
+        spec.invalid_if(differ || !reference.field("namespace").is_empty(), "dataSource must match dataSourceRef");
+    }
+    spec.field("volumeAttributesClassName").may_be(dns_subdomain);
+}
+
+pub(super) fn validate_access_modes(modes: At) {
+    const MODES: [&str; 4] = ["ReadOnlyMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod"];
+    modes.required();
+    modes.items().for_each(|mode| mode.reported_at(modes).one_of(&MODES));
+    let has = |mode: &str| modes.value.texts("").any(|each| each == mode);
+    let shared = has("ReadWriteOncePod") && MODES[..3].iter().any(|mode| has(mode));
+    modes.forbidden_if(shared, "may not use ReadWriteOncePod with other access modes");
+}
+
+fn update(claim: At, old: &Value) {
+    const STORAGE: &str = "spec.resources.requests.storage";
+    const ATTRIBUTES: &str = "spec.volumeAttributesClassName";
+    let annotation = |claim: &Value| claim.at("metadata.annotations")[CLASS_ANNOTATION].clone();
+    let (class, old_annotation) = (claim.value.at("spec.storageClassName"), annotation(old));
+    let mut allowed = old.clone();
+    if !old.has("spec.volumeName") {
+        allowed.restore("spec.volumeName", claim.value);
+    }
+    if !old.has("spec.storageClassName") && (old_annotation.is_null() || old_annotation == *class) {
+        allowed.restore("spec.storageClassName", claim.value);
+    }
+    let moved_to_field =
+        !old.has("spec.storageClassName") && old_annotation == *class && annotation(claim.value).is_null();
+    let place = claim.field("metadata.annotations").key(CLASS_ANNOTATION);
+    place.invalid_if(!moved_to_field && *place.value != old_annotation, "field is immutable");
+    if claim.value.text("status.phase") == "Bound" {
+        allowed.restore(STORAGE, claim.value);
+        allowed.restore(ATTRIBUTES, claim.value);
+    }
+    claim.field("spec").forbidden_if(
+        claim.value.differs("spec", &allowed),
+        "spec is immutable after creation, apart from the requests and the attributes class of a bound claim",
+    );
+    let asked = claim.value.quantity(STORAGE);
+    let shrinks = asked < old.quantity(STORAGE) && asked <= old.quantity("status.capacity.storage");
+    claim.field(STORAGE).forbidden_if(shrinks, "field can not be less than status.capacity");
+    claim.field("spec").rooted("").keeps(old.at("spec"), &["volumeMode"]);
+    let in_use = old.has("status.currentVolumeAttributesClassName") && claim.value.differs(ATTRIBUTES, old);
+    claim.field(ATTRIBUTES).forbidden_if(in_use && claim.field(ATTRIBUTES).is_empty(), "may not be unset once applied");
+}
+
+fn status(claim: At, _: &Value, _: &str) {
+    for list in ["status.capacity", "status.allocatedResources"] {
+        claim.field(list).entries().for_each(|(_, amount)| amount.non_negative());
+    }
+    let progress = claim.field("status.allocatedResourceStatuses");
+    for (_, step) in progress.entries() {
+        step.one_of(&[
+            "ControllerResizeInProgress",
+            "ControllerResizeInfeasible",
+            "NodeResizePending",
+            "NodeResizeInProgress",
+            "NodeResizeInfeasible",
+        ]);
+    }
 }

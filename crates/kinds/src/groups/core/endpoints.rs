@@ -2,8 +2,11 @@
 
 use serde_json::Value;
 
+use super::pod::PROTOCOLS;
+use crate::Write;
 use crate::toolkit::column::{AGE, NAME, first_few, text};
-use crate::toolkit::{Json, Row};
+use crate::toolkit::syntax::{dns_label, dns_subdomain, ip, qualified_name, routable_ip};
+use crate::toolkit::{At, Json, Row};
 
 pub(super) const ROW: Row = Row {
     name: "Endpoints",
@@ -11,6 +14,7 @@ pub(super) const ROW: Row = Row {
     short_names: &["ep"],
     creates_on_update: true,
     defaults: &[("EndpointPort", |port| port.fill("protocol", "TCP"))],
+    validate,
     columns: &[NAME, text("Endpoints", "The addresses that are ready.", addresses), AGE],
     ..Row::NAMESPACED
 };
@@ -29,4 +33,27 @@ fn addresses(endpoints: &Value) -> String {
         }
     }
     first_few(shown, if endpoints.has("subsets") { "" } else { "<none>" })
+}
+
+fn validate(endpoints: At, write: Write) {
+    if write.old.is_some_and(|old| !endpoints.value.differs("subsets", old)) {
+        return;
+    }
+    for subset in endpoints.each("subsets") {
+        let empty = subset.count(&["addresses", "notReadyAddresses"]) == 0;
+        subset.missing_if(empty, "must specify `addresses` or `notReadyAddresses`");
+        for address in subset.each("addresses").chain(subset.each("notReadyAddresses")) {
+            address.field("ip").syntax(ip);
+            address.field("hostname").may_be(dns_label);
+            address.when("nodeName", |name| name.syntax(dns_subdomain));
+            address.field("ip").syntax(routable_ip);
+        }
+        for port in subset.each("ports") {
+            port.field("name").missing_if(subset.field("ports").len() > 1 && !port.has("name"), "");
+            port.field("name").may_be(dns_label);
+            port.field("port").port();
+            port.field("protocol").one_of(PROTOCOLS);
+            port.when("appProtocol", |protocol| protocol.syntax(qualified_name));
+        }
+    }
 }

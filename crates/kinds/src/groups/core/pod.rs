@@ -12,9 +12,9 @@ mod requirements;
 mod security;
 pub(crate) mod spec;
 mod status;
-mod storage;
+pub(crate) mod storage;
 mod update;
-mod volume;
+pub(crate) mod volume;
 pub(crate) mod warnings;
 
 use serde_json::Value;

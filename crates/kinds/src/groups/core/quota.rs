@@ -1,10 +1,13 @@
 //! ResourceQuota.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::resources;
+use crate::Write;
 use crate::toolkit::column::{AGE, NAME, text};
-use crate::toolkit::{Json, Row, STATUS};
+use crate::toolkit::{At, Json, Row, STATUS};
 
 pub(super) const ROW: Row = Row {
     name: "ResourceQuota",
@@ -13,6 +16,8 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     returns_deleted: true,
     defaults: &[("ResourceQuota", |quota| resources::round(quota, &["spec.hard", "status.hard", "status.used"]))],
+    validate,
+    validate_part: |quota, _, _| ["status.hard", "status.used"].into_iter().for_each(|list| amounts(quota.field(list))),
     columns: &[
         NAME,
         text("Request", "What is requested, and the most that may be.", |quota| usage(quota, false)),
@@ -26,4 +31,77 @@ fn usage(quota: &Value, of_limits: bool) -> String {
     let listed = quota.map("status.hard").filter(|(name, _)| name.starts_with("limits.") == of_limits);
     let used = |name: &str| quota.at("status.used")[name].as_str().unwrap_or("0");
     listed.map(|(name, hard)| format!("{name}: {}/{}", used(name), hard.text(""))).collect::<Vec<_>>().join(", ")
+}
+
+const COMPUTE: &[&str] = &["pods", "cpu", "memory", "limits.cpu", "limits.memory", "requests.cpu", "requests.memory"];
+
+/// Each scope, with the standard resources that it can limit.
+const SCOPES: [(&str, &[&str]); 7] = [
+    ("Terminating", COMPUTE),
+    ("NotTerminating", COMPUTE),
+    ("BestEffort", &["pods"]),
+    ("NotBestEffort", COMPUTE),
+    ("PriorityClass", COMPUTE),
+    ("CrossNamespacePodAffinity", COMPUTE),
+    ("VolumeAttributesClass", &["persistentvolumeclaims", "requests.storage"]),
+];
+
+fn validate(quota: At, write: Write) {
+    let spec = quota.field("spec");
+    validate_spec(spec);
+    if let Some(old) = write.old {
+        validate_spec(spec);
+        let changed = old.texts("spec.scopes").collect::<HashSet<_>>() != spec.value.texts("scopes").collect();
+        spec.field("scopes").invalid_if(changed, "field is immutable");
+    }
+}
+
+fn validate_spec(spec: At) {
+    amounts(spec.field("hard"));
+    let (hard, listed) = (spec.value.at("hard"), spec.field("scopes"));
+    scopes(listed, listed, listed.value.texts("").collect(), hard);
+    let selected = spec.field("scopeSelector.matchExpressions");
+    let names = selected.value.list("").iter().map(|requirement| requirement.text("scopeName"));
+    scopes(selected, selected.field("scopeName"), names.collect(), hard);
+    for requirement in selected.items().map(|requirement| requirement.reported_at(selected)) {
+        let (operator, values) = (requirement.field("operator"), requirement.field("values"));
+        let scope = requirement.value.text("scopeName");
+        let is_flag = SCOPES.iter().any(|(name, _)| *name == scope) && !scope.ends_with("Class");
+        operator.invalid_if(is_flag && operator.text() != "Exists", "must be 'Exists' for this scope");
+        match operator.text() {
+            "In" | "NotIn" => values.missing_if(values.is_empty(), "In and NotIn need values"),
+            "Exists" | "DoesNotExist" => values.invalid_if(values.is_set(), "Exists and DoesNotExist take no values"),
+            _ => operator.invalid("not a valid selector operator"),
+        }
+    }
+}
+
+fn is_standard(name: &str) -> bool {
+    name != "storage" && !name.contains('/') && resources::name(name).is_empty()
+}
+
+fn amounts(list: At) {
+    for (name, amount) in list.entries() {
+        amount.syntax_of(name, resources::name);
+        amount.invalid_if(!name.contains('/') && !is_standard(name), "must be a standard resource for quota");
+        resources::amount(name, amount);
+    }
+}
+
+fn scopes(list: At, place_of_names: At, names: Vec<&str>, hard: &Value) {
+    for name in &names {
+        let Some((_, limited)) = SCOPES.iter().find(|(scope, _)| scope == name) else {
+            place_of_names.invalid("unsupported scope");
+            continue;
+        };
+        for (resource, _) in hard.map("") {
+            list.invalid_if(
+                is_standard(resource) && !limited.contains(&resource),
+                "unsupported scope applied to resource",
+            );
+        }
+    }
+    for pair in [["BestEffort", "NotBestEffort"], ["Terminating", "NotTerminating"]] {
+        list.invalid_if(pair.iter().all(|scope| names.contains(scope)), "conflicting scopes");
+    }
 }

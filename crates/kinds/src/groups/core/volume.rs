@@ -1,12 +1,17 @@
 //! PersistentVolume.
 
+mod source;
+
 use serde_json::{Value, json};
 
-use super::claim::{access_modes, storage_class};
+pub(crate) use self::source::driver_name;
+use super::claim::{access_modes, storage_class, validate_access_modes};
+use super::pod::affinity::node_selector;
 use super::resources;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, field_or, text};
-use crate::toolkit::{Json, Row, STATUS};
+use crate::toolkit::syntax::dns_subdomain;
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
 
 pub(super) const ROW: Row = Row {
     name: "PersistentVolume",
@@ -21,6 +26,8 @@ pub(super) const ROW: Row = Row {
         resources::round(volume, &["spec.capacity"]);
     })],
     prepare,
+    rechecks: Rechecks { whole: 2, transition: 0 },
+    validate,
     columns: &[
         NAME,
         field_or("Capacity", "How much it holds.", "spec.capacity.storage", "0"),
@@ -51,4 +58,65 @@ fn prepare(volume: &mut Value, write: Write) {
         }
         Some(old) => volume.fill(CHANGED, old.at(CHANGED).clone()),
     }
+}
+
+fn validate(volume: At, write: Write) {
+    let (spec, name) = (volume.field("spec"), volume.value.text("metadata.name"));
+    validate_spec(spec, name);
+    let Some(old) = write.old.map(|old| old.at("spec")) else { return };
+    validate_spec(spec, name);
+    spec.field("persistentvolumesource").forbidden_if(source::changed(spec.value, old), "is immutable after creation");
+    spec.rooted("").keeps(old, if old.has("nodeAffinity") { &["volumeMode", "nodeAffinity"] } else { &["volumeMode"] });
+    let class = spec.field("volumeAttributesClassName");
+    class.forbidden_if(old.has("volumeAttributesClassName") && !class.is_set(), "may not be unset");
+}
+
+fn validate_spec(spec: At, name: &str) {
+    let capacity = spec.field("capacity");
+    capacity.required();
+    if capacity.len() != 1 || !capacity.has("storage") {
+        capacity.unsupported(&["storage"]);
+    }
+    for (_, amount) in capacity.entries() {
+        amount.non_negative();
+        amount.positive();
+    }
+    let reclaim = spec.field("persistentVolumeReclaimPolicy");
+    reclaim.one_of(&["Delete", "Recycle", "Retain"]);
+    let is_root = spec
+        .value
+        .at("hostPath.path")
+        .as_str()
+        .is_some_and(|path| path.starts_with('/') && path.split('/').all(|part| matches!(part, "" | "." | "..")));
+    reclaim.forbidden_if(is_root && reclaim.text() == "Recycle", "may not be 'Recycle' for a hostPath mount of '/'");
+    spec.when("nodeAffinity", |affinity| match affinity.given("required") {
+        Some(required) => node_selector(required),
+        None => affinity.field("required").missing("must specify required node constraints"),
+    });
+    spec.field("storageClassName").may_be(dns_subdomain);
+    spec.field("volumeMode").one_of(&["Block", "Filesystem"]);
+    access(spec, name);
+}
+
+/// The spec that a VolumeAttachment carries for a volume that has no object.
+pub(crate) fn inline_spec(spec: At) {
+    for field in ["claimRef", "capacity", "nodeAffinity", "storageClassName"] {
+        spec.field(field).absent("may not be specified for an inline volume");
+    }
+    spec.field("csi").missing_if(!spec.has("csi"), "an inline volume must be a CSI volume");
+    for (field, only) in [("persistentVolumeReclaimPolicy", "Retain"), ("volumeMode", "Filesystem")] {
+        spec.when(field, |field| {
+            field.forbidden_if(field.text() != only, &format!("must be {only} for an inline volume"))
+        });
+    }
+    access(spec, "");
+}
+
+fn access(spec: At, name: &str) {
+    validate_access_modes(spec.field("accessModes"));
+    source::validate(spec, name);
+    spec.when("volumeAttributesClassName", |class| {
+        class.needs(dns_subdomain);
+        spec.field("csi").missing_if(!spec.has("csi"), "only a CSI volume can have an attributes class");
+    });
 }

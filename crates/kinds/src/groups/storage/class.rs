@@ -1,9 +1,14 @@
 //! StorageClass and VolumeAttributesClass.
 
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use coracle_api::Cause;
 use serde_json::Value;
 
+use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any, field, name_as};
-use crate::toolkit::{Json, Row};
+use crate::toolkit::syntax::qualified_name;
+use crate::toolkit::{At, Json, Row};
 
 pub(super) const STORAGE: Row = Row {
     name: "StorageClass",
@@ -14,6 +19,7 @@ pub(super) const STORAGE: Row = Row {
         class.fill("reclaimPolicy", "Delete");
         class.fill("volumeBindingMode", "Immediate");
     })],
+    validate: storage,
     columns: &[
         name_as(marked_name),
         field("Provisioner", "What makes its volumes.", "provisioner"),
@@ -30,6 +36,7 @@ pub(super) const ATTRIBUTES: Row = Row {
     plural: "volumeattributesclasses",
     short_names: &["vac"],
     returns_deleted: true,
+    validate: attributes,
     columns: &[NAME, field("DriverName", "The driver that reads its parameters.", "driverName"), AGE],
     ..Row::CLUSTER
 };
@@ -38,4 +45,54 @@ fn marked_name(class: &Value) -> String {
     let marks = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
     let is_default = marks.iter().any(|mark| class.at("metadata.annotations")[mark] == "true");
     format!("{}{}", class.text("metadata.name"), if is_default { " (default)" } else { "" })
+}
+
+fn storage(class: At, write: Write) {
+    driver_and_parameters(class, "provisioner", write);
+    class.field("reclaimPolicy").nonempty().into_iter().for_each(|policy| policy.one_of(&["Delete", "Retain"]));
+    class.field("volumeBindingMode").one_of(&["Immediate", "WaitForFirstConsumer"]);
+    let mut terms = HashSet::new();
+    for term in class.each("allowedTopologies") {
+        let mut values_by_key = BTreeMap::new();
+        for requirement in term.each("matchLabelExpressions") {
+            let (key, values) = (requirement.field("key"), requirement.field("values"));
+            values.required();
+            let mut seen = HashSet::new();
+            values.items().for_each(|value| value.unique(&mut seen));
+            key.syntax(qualified_name);
+            if values_by_key.insert(key.text(), BTreeSet::from_iter(seen)).is_some() {
+                key.duplicate();
+            }
+        }
+        term.field("matchLabelExpressions").unique_by(values_by_key, &mut terms);
+    }
+    if let Some(old) = write.old {
+        class.field("reclaimPolicy").forbidden_if(class.value.differs("reclaimPolicy", old), "field is immutable");
+        class.keeps(old, &["volumeBindingMode"]);
+    }
+}
+
+fn attributes(class: At, write: Write) {
+    driver_and_parameters(class, "driverName", write);
+    let parameters = class.field("parameters");
+    parameters.required();
+    for (_, value) in parameters.entries() {
+        parameters.invalid_if(value.is_empty(), "a value may not be empty");
+    }
+}
+
+fn driver_and_parameters<'a>(class: At<'a>, driver: &'a str, write: Write) {
+    const MOST_BYTES: usize = 256 * 1024;
+    class.field(driver).needs(|name| qualified_name(&name.to_lowercase()));
+    let parameters = class.field("parameters");
+    parameters.invalid_if(parameters.value.get("").is_some(), "a key may not be empty");
+    let bytes: usize = parameters.entries().map(|(key, value)| key.len() + value.len()).sum();
+    if parameters.len() > 512 || bytes > MOST_BYTES {
+        parameters.report(Cause::too_long(parameters, MOST_BYTES));
+    }
+    for field in [driver, "parameters"] {
+        class
+            .field(field)
+            .forbidden_if(write.old.is_some_and(|old| class.value.differs(field, old)), "field is immutable");
+    }
 }

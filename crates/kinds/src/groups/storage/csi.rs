@@ -1,9 +1,15 @@
 //! The kinds through which CSI drivers work.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
+use crate::Write;
+use crate::groups::core::volume;
 use crate::toolkit::column::{AGE, NAME, count, field, field_or, flag, joined, text};
-use crate::toolkit::{Json, Row, STATUS};
+use crate::toolkit::labels::selector;
+use crate::toolkit::syntax::{dns_subdomain, qualified_name};
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
 
 pub(super) const DRIVER: Row = Row {
     name: "CSIDriver",
@@ -11,6 +17,14 @@ pub(super) const DRIVER: Row = Row {
     returns_deleted: true,
     update_needs_version: true,
     defaults: &[("CSIDriver", default_driver)],
+    // Its generation starts at zero.
+    prepare: |driver, write| {
+        if let Some(old) = write.old.filter(|old| driver.differs("spec", old)) {
+            driver.put("metadata.generation", old.int("metadata.generation").saturating_add(1));
+        }
+    },
+    rechecks: Rechecks::TRANSITION,
+    validate: driver,
     columns: &[
         NAME,
         flag("AttachRequired", "Whether its volumes are attached first.", "spec.attachRequired"),
@@ -33,6 +47,8 @@ pub(super) const NODE: Row = Row {
     plural: "csinodes",
     returns_deleted: true,
     update_needs_version: true,
+    rechecks: Rechecks::WHOLE,
+    validate: node,
     columns: &[NAME, count("Drivers", "How many drivers the node has.", "spec.drivers"), AGE],
     ..Row::CLUSTER
 };
@@ -41,6 +57,7 @@ pub(super) const CAPACITY: Row = Row {
     name: "CSIStorageCapacity",
     plural: "csistoragecapacities",
     update_needs_version: true,
+    validate: capacity,
     columns: &[
         NAME,
         field("StorageClassName", "The class that has the space.", "storageClassName"),
@@ -55,6 +72,8 @@ pub(super) const ATTACHMENT: Row = Row {
     subresources: &[STATUS],
     returns_deleted: true,
     update_needs_version: true,
+    rechecks: Rechecks::WHOLE,
+    validate: attachment,
     columns: &[
         NAME,
         field("Attacher", "The driver that attaches it.", "spec.attacher"),
@@ -74,4 +93,71 @@ fn default_driver(driver: &mut Value) {
     driver.fill("spec.fsGroupPolicy", "ReadWriteOnceWithFSType");
     driver.fill("spec.volumeLifecycleModes", vec!["Persistent"]);
     driver.cut("spec.nodeAllocatableUpdatePeriodSeconds");
+}
+
+fn driver(driver: At, write: Write) {
+    let spec = driver.field("spec");
+    spec.field("fsGroupPolicy").one_of(&["File", "None", "ReadWriteOnceWithFSType"]);
+    let mut audiences = HashSet::new();
+    for request in spec.each("tokenRequests") {
+        if request.passes(|_| request.field("audience").unique(&mut audiences)) {
+            request.when("expirationSeconds", |seconds| seconds.within(600..=1 << 32));
+        }
+    }
+    let modes = spec.field("volumeLifecycleModes");
+    modes.items().for_each(|mode| mode.reported_at(modes).one_of(&["Persistent", "Ephemeral"]));
+    if let Some(old) = write.old.map(|old| old.at("spec")) {
+        let attaches = spec.field_as("attachRequired", "attachedRequired");
+        attaches.invalid_if(spec.value.differs("attachRequired", old), "field is immutable");
+        spec.keeps(old, &["volumeLifecycleModes"]);
+    }
+}
+
+fn node(node: At, write: Write) {
+    let mut names = HashSet::new();
+    let before = write.old.map_or(&[][..], |old| old.list("spec.drivers"));
+    for driver in node.each("spec.drivers") {
+        let (name, id) = (driver.field("name"), driver.field("nodeID"));
+        volume::driver_name(name);
+        id.required();
+        id.invalid_if(id.len() > 256, "must be 256 characters or less");
+        driver.field("allocatable.count").non_negative();
+        name.unique(&mut names);
+        let mut keys = HashSet::new();
+        for key in driver.each("topologyKeys").map(|key| key.reported_at(driver)) {
+            key.required();
+            key.reported_at(driver.field("topologyKeys")).unique(&mut keys);
+            key.syntax(qualified_name);
+        }
+        let changed = before.iter().any(|old| old.text("name") == name.text() && old != driver.value);
+        driver.rooted("CSINodeDriver").invalid_if(changed, "field is immutable");
+    }
+}
+
+fn capacity(capacity: At, write: Write) {
+    selector(capacity.field("nodeTopology"));
+    capacity.field("storageClassName").syntax(dns_subdomain);
+    capacity.field("capacity").non_negative();
+    if let Some(old) = write.old {
+        capacity.keeps(old, &["nodeTopology", "storageClassName"]);
+    }
+}
+
+fn attachment(attachment: At, write: Write) {
+    let (spec, source) = (attachment.field("spec"), attachment.field("spec.source"));
+    spec.field("attacher").required();
+    match (source.given("persistentVolumeName"), source.given("inlineVolumeSpec")) {
+        (Some(name), None) => name.missing_if(name.is_empty(), ""),
+        (None, Some(inline)) => volume::inline_spec(inline),
+        (None, None) => source.missing("must specify one of inlineVolumeSpec and persistentVolumeName"),
+        _ => source.forbidden("must specify only one of inlineVolumeSpec and persistentVolumeName"),
+    }
+    spec.field("nodeName").syntax(dns_subdomain);
+    match write.old {
+        Some(old) => attachment.keeps(old, &["spec"]),
+        None => {
+            volume::driver_name(spec.field("attacher"));
+            source.when("persistentVolumeName", |name| name.syntax(dns_subdomain));
+        }
+    }
 }

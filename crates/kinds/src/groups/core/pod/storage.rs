@@ -3,7 +3,7 @@
 use crate::toolkit::syntax::{dns_label, dns_subdomain};
 use crate::toolkit::{At, Json};
 
-pub(super) fn validate(name: &str, source: At, volume: At) {
+pub(crate) fn validate(name: &str, source: At, volume: At) {
     match name {
         "gcePersistentDisk" => {
             let source = volume.field_as(name, "persistentDisk");

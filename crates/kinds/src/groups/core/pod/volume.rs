@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::environment::{FOR_FILES, field_reference, resource_reference};
+use crate::groups::core::claim;
 use crate::toolkit::labels::{annotations, labels};
 use crate::toolkit::syntax::{broken, descending_path, dns_label, dns_subdomain, no_backsteps};
 use crate::toolkit::{At, Json};
@@ -13,7 +14,7 @@ use crate::toolkit::{At, Json};
 pub(super) type Volumes<'a> = HashMap<&'a str, &'a Value>;
 
 /// Each source with its required fields, in the order that decides which of two is the one too many.
-const SOURCES: &[(&str, &[&str])] = &[
+pub(crate) const SOURCES: &[(&str, &[&str])] = &[
     ("emptyDir", &[]),
     ("hostPath", &["path"]),
     ("gitRepo", &["repository"]),
@@ -104,7 +105,7 @@ fn sources(volume: At) {
     }
 }
 
-fn host_path(source: At) {
+pub(crate) fn host_path(source: At) {
     if !source.value.text("path").is_empty() {
         source.field("path").syntax(no_backsteps);
         let types =
@@ -176,5 +177,5 @@ fn claim_template(template: At) {
     for (field, _) in metadata.value.map("").filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
         metadata.field(field).forbidden("cannot be set");
     }
-    //CLAIM
+    claim::spec(template.field("spec"));
 }

@@ -1,0 +1,63 @@
+//! `autoscaling`. Version 2 is stored, and version 1 is a second view of it.
+
+mod columns;
+mod v1;
+mod validate;
+
+use coracle_api::ResourceId;
+use serde_json::{Value, json};
+
+use crate::toolkit::{Group, Json, Rechecks, Row, STATUS};
+
+pub(super) const V2: Group = Group { name: "autoscaling", version: "v2", package: "api.autoscaling.v2", rows: &[ROW] };
+pub(super) const V1: Group = Group { version: "v1", package: "api.autoscaling.v1", rows: &[v1::ROW], ..V2 };
+
+const STORED: ResourceId = ResourceId::of("autoscaling", "v2", ROW.plural);
+
+const ROW: Row = Row {
+    name: "HorizontalPodAutoscaler",
+    plural: "horizontalpodautoscalers",
+    short_names: &["hpa"],
+    categories: &["all"],
+    subresources: &[STATUS],
+    defaults: &[("HorizontalPodAutoscaler", default)],
+    rechecks: Rechecks::TRANSITION,
+    validate: |scaler, _| validate::spec(scaler.field("spec")),
+    validate_part: |scaler, _, _| {
+        scaler.field("status.currentReplicas").non_negative();
+        scaler.field("status.desiredReplicas").non_negative();
+    },
+    columns: columns::ALL,
+    ..Row::NAMESPACED
+};
+
+fn default(scaler: &mut Value) {
+    v1::take_annotations(scaler);
+    scaler.fill("spec.minReplicas", 1);
+    scaler.fill("spec.metrics", vec![cpu_target(80)]);
+    let Some(behavior) = scaler.at_mut("spec.behavior") else { return };
+    let policy = |unit: &str, value: i32| json!({"type": unit, "value": value, "periodSeconds": 15});
+    behavior.fill("scaleUp.stabilizationWindowSeconds", 0);
+    behavior.fill("scaleUp.selectPolicy", "Max");
+    behavior.fill("scaleUp.policies", vec![policy("Pods", 4), policy("Percent", 100)]);
+    behavior.fill("scaleDown.selectPolicy", "Max");
+    behavior.fill("scaleDown.policies", vec![policy("Percent", 100)]);
+    behavior.drop_fields(&["scaleUp.tolerance", "scaleDown.tolerance"]);
+}
+
+fn cpu_target(percent: i64) -> Value {
+    json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": percent}}})
+}
+
+/// Each type of metric, with the field that describes it.
+const SOURCES: [(&str, &str); 5] = [
+    ("Object", "object"),
+    ("External", "external"),
+    ("Pods", "pods"),
+    ("Resource", "resource"),
+    ("ContainerResource", "containerResource"),
+];
+
+fn source_field(metric: &Value) -> Option<&'static str> {
+    SOURCES.into_iter().find(|(name, _)| *name == metric.text("type")).map(|(_, field)| field)
+}

@@ -1,0 +1,149 @@
+//! `certificates.k8s.io`. The registry records who asked.
+
+use std::collections::HashSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_api::{Cause, Time};
+use serde_json::{Value, json};
+use x509_parser::error::X509Error;
+use x509_parser::pem::Pem;
+use x509_parser::prelude::{FromDer, X509CertificationRequest};
+
+use crate::toolkit::column::{AGE, NAME, age, field, field_or, text};
+use crate::toolkit::syntax::{broken, dns_label, dns_subdomain};
+use crate::toolkit::{At, Group, Json, Row, STATUS};
+use crate::{Part, Subresource, Write};
+
+pub(super) const GROUP: Group =
+    Group { name: "certificates.k8s.io", version: "v1", package: "api.certificates.v1", rows: &[SIGNING_REQUEST] };
+
+const VERDICTS: [&str; 2] = ["Approved", "Denied"];
+const FINAL: [&str; 3] = ["Approved", "Denied", "Failed"];
+const USAGES: &str = "signing,digital signature,content commitment,key encipherment,key agreement,data encipherment,\
+    cert sign,crl sign,encipher only,decipher only,any,server auth,client auth,code signing,email protection,s/mime,\
+    ipsec end system,ipsec tunnel,ipsec user,timestamping,ocsp signing,microsoft sgc,netscape sgc";
+
+const SIGNING_REQUEST: Row = Row {
+    name: "CertificateSigningRequest",
+    plural: "certificatesigningrequests",
+    short_names: &["csr"],
+    subresources: &[Subresource::Part("approval"), STATUS],
+    prepare,
+    name_check: |_| Vec::new(),
+    validate,
+    validate_part: status,
+    fields: &[("spec.signerName", |request| request.text("spec.signerName").to_owned())],
+    columns: &[
+        NAME,
+        AGE,
+        field_or("SignerName", "Who is to sign it.", "spec.signerName", "<none>"),
+        field("Requestor", "Who asked.", "spec.username"),
+        text("RequestedDuration", "How long it is to last.", |request| match request.int("spec.expirationSeconds") {
+            0 => "<none>".to_owned(),
+            seconds => age(Time::default(), Time::default().plus_seconds(seconds)),
+        }),
+        text("Condition", "How far it has come.", progress),
+    ],
+    ..Row::CLUSTER
+};
+
+fn of_type<'a>(request: &'a Value, r#type: &'a str) -> impl Iterator<Item = &'a Value> {
+    request.list("status.conditions").iter().filter(move |condition| condition.text("type") == r#type)
+}
+
+/// The spec never changes. Only `approval` gives a verdict, and only `status` a certificate.
+fn prepare(request: &mut Value, write: Write) {
+    let Some(old) = write.old else { return };
+    request.restore("spec", old);
+    match write.part {
+        Part::Main => return,
+        Part::STATUS => {
+            let is_verdict = |condition: &&Value| VERDICTS.contains(&condition.text("type"));
+            let verdicts = old.list("status.conditions").iter().filter(is_verdict);
+            let others = request.list("status.conditions").iter().filter(|condition| !is_verdict(condition));
+            request.put("status.conditions", verdicts.chain(others).cloned().collect::<Vec<_>>());
+        }
+        Part::Sub(_) => request.restore("status.certificate", old),
+    }
+    for condition in request.list_mut("status.conditions") {
+        let same = of_type(old, condition.text("type")).find(|before| !before.differs("status", condition));
+        let since = same.and_then(|before| before.time("lastTransitionTime")).unwrap_or(write.now);
+        condition.fill("lastUpdateTime", json!(write.now));
+        condition.fill("lastTransitionTime", json!(since));
+    }
+}
+
+fn validate(request: At, write: Write) {
+    if write.old.is_some() {
+        return;
+    }
+    let spec = request.field("spec");
+    let signed = blocks(spec.field("request")).first().is_some_and(is_signed_request);
+    spec.field("request").invalid_if(!signed, "must be a PEM block of type CERTIFICATE REQUEST, signed by its own key");
+    spec.field("usages").required();
+    let (supported, mut seen): (Vec<_>, _) = (USAGES.split(',').collect(), HashSet::new());
+    for usage in spec.each("usages") {
+        usage.one_of(&supported);
+        usage.unique(&mut seen);
+    }
+    let signer = spec.field("signerName");
+    signer.needs(signer_name);
+    if signer.len() > 571 {
+        signer.report(Cause::too_long(signer, 571));
+    }
+    spec.when("expirationSeconds", |seconds| seconds.invalid_if(seconds.int() < 600, "may not be less than 600"));
+}
+
+fn blocks(field: At) -> Vec<Pem> {
+    let bytes = BASE64_STANDARD.decode(field.text()).unwrap_or_default();
+    Pem::iter_from_buffer(&bytes).map_while(Result::ok).collect()
+}
+
+fn is_signed_request(block: &Pem) -> bool {
+    let verified = X509CertificationRequest::from_der(&block.contents).map(|(_, request)| request.verify_signature());
+    block.label == "CERTIFICATE REQUEST"
+        && matches!(verified, Ok(Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm)))
+}
+
+fn signer_name(name: &str) -> Vec<String> {
+    let Some((domain, path)) = name.split_once('/').filter(|(_, path)| !path.contains('/')) else {
+        return vec!["must be a domain and a path, such as example.com/signer-name".to_owned()];
+    };
+    let first_fault = |text: &str, check: fn(&str) -> Vec<String>| text.split('.').map(check).find(|it| !it.is_empty());
+    let faults = broken([
+        (!domain.contains('.'), "should be a domain with at least two segments separated by dots"),
+        (name == "kubernetes.io/legacy-unknown", "the legacy signerName is not allowed in this version"),
+    ]);
+    let parts = [first_fault(domain, dns_label), first_fault(path, dns_subdomain)];
+    parts.into_iter().flatten().flatten().chain(faults).collect()
+}
+
+fn status(request: At, old: &Value, _: &str) {
+    let mut seen = HashSet::new();
+    for condition in request.each("status.conditions") {
+        let r#type = condition.field("type");
+        r#type.required();
+        let states: &[&str] = if FINAL.contains(&r#type.text()) { &["True"] } else { &["False", "True", "Unknown"] };
+        condition.field("status").needs_one_of(states);
+        r#type.unique(&mut seen);
+        let torn = VERDICTS.contains(&r#type.text()) && VERDICTS.iter().all(|verdict| seen.contains(verdict));
+        r#type.invalid_if(torn, "Approved and Denied conditions are mutually exclusive");
+    }
+    for kept in FINAL.into_iter().filter(|kept| of_type(old, kept).next().is_some() && !seen.contains(kept)) {
+        request.field("status.conditions").forbidden(&format!("updates may not remove a condition of type {kept:?}"));
+    }
+    if request.value.differs("status.certificate", old) {
+        let certificate = request.field("status.certificate");
+        certificate.forbidden_if(old.has("status.certificate"), "updates may not modify existing certificate content");
+        let chain = blocks(certificate);
+        let sound = !chain.is_empty() && chain.iter().all(|it| it.label == "CERTIFICATE" && it.parse_x509().is_ok());
+        certificate.invalid_if(certificate.is_set() && !sound, "must be PEM blocks of type CERTIFICATE");
+    }
+}
+
+fn progress(request: &Value) -> String {
+    let has = |r#type: &&str| of_type(request, r#type).next().is_some();
+    let verdict = ["Denied", "Approved"].into_iter().find(has).unwrap_or("Pending");
+    let failed = if has(&"Failed") { ",Failed" } else { "" };
+    format!("{verdict}{failed}{}", if request.has("status.certificate") { ",Issued" } else { "" })
+}

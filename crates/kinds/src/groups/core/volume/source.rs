@@ -1,0 +1,77 @@
+//! Where a PersistentVolume's data is. Most sources have the rules that they have in a pod.
+
+use serde_json::Value;
+
+use crate::groups::core::pod::{storage, volume};
+use crate::toolkit::syntax::{dns_label, dns_subdomain, no_backsteps};
+use crate::toolkit::{At, Json};
+
+/// In the order that decides which of two is the one too many.
+const SOURCES: &str = "hostPath gcePersistentDisk awsElasticBlockStore glusterfs flocker nfs rbd quobyte cephfs iscsi \
+    cinder fc flexVolume azureFile vsphereVolume photonPersistentDisk portworxVolume azureDisk scaleIO local storageos csi";
+
+pub(super) fn validate(spec: At, volume_name: &str) {
+    let mut present = SOURCES.split(' ').filter(|name| spec.has(name));
+    let Some(first) = present.next() else { return spec.missing("must specify a volume type") };
+    source(first, spec, volume_name);
+    for extra in present {
+        match extra {
+            // Kubernetes lets these two stand beside another source.
+            "flexVolume" | "azureFile" => source(extra, spec, volume_name),
+            "cephfs" => spec.field("cephFS").forbidden("may not specify more than 1 volume type"),
+            _ => spec.field(extra).forbidden("may not specify more than 1 volume type"),
+        }
+    }
+}
+
+fn source<'a>(name: &'a str, spec: At<'a>, volume_name: &str) {
+    let source = spec.field(name);
+    if name == "csi" {
+        return csi(source);
+    }
+    source.requires(volume::SOURCES.iter().find(|(each, _)| *each == name).map_or(&[], |(_, required)| required));
+    let not_empty = |field| source.when(field, |field| field.missing_if(field.is_empty(), ""));
+    match name {
+        "hostPath" => volume::host_path(source),
+        "local" => {
+            source.field("path").needs(no_backsteps);
+            spec.field("nodeAffinity").missing_if(!spec.has("nodeAffinity"), "Local volume requires node affinity");
+        }
+        "glusterfs" => source.when("endpointsNamespace", |namespace| namespace.syntax(dns_label)),
+        "azureFile" => not_empty("secretNamespace"),
+        "cinder" | "storageos" => source.when("secretRef", |secret| secret.requires(&["namespace"])),
+        "iscsi" => {
+            source.when("secretRef", |secret| secret.requires(&["name"]));
+            let portal = source.field("targetPortal");
+            let long = source.has("initiatorName") && volume_name.len() + portal.len() >= 64;
+            portal.invalid_if(long, "with an initiatorName, it must be under 64 characters together with the name");
+        }
+        _ => {}
+    }
+    storage::validate(name, source, spec);
+}
+
+fn csi(source: At) {
+    driver_name(source.field("driver"));
+    source.field("volumeHandle").required();
+    let secrets =
+        ["controllerPublishSecretRef", "controllerExpandSecretRef", "nodePublishSecretRef", "nodeExpandSecretRef"];
+    for secret in secrets.into_iter().filter_map(|secret| source.given(secret)) {
+        secret.field("name").needs(dns_subdomain);
+        secret.field("namespace").needs(dns_label);
+    }
+}
+
+pub(crate) fn driver_name(name: At) {
+    name.max_bytes(63);
+    name.needs(|name| dns_subdomain(&name.to_lowercase()));
+}
+
+/// A CSI volume may gain the secret for expanding it.
+pub(super) fn changed(spec: &Value, old: &Value) -> bool {
+    let mut allowed = old.clone();
+    if old.has("csi") && !old.has("csi.controllerExpandSecretRef") {
+        allowed.restore("csi.controllerExpandSecretRef", spec);
+    }
+    SOURCES.split(' ').any(|name| spec.differs(name, &allowed))
+}

@@ -1,0 +1,29 @@
+//! `resource.k8s.io`: dynamic allocation of devices.
+
+mod claim;
+mod device;
+mod slice;
+
+use crate::toolkit::{Group, Json, Rechecks, Row};
+
+pub(super) const GROUP: Group = Group {
+    name: "resource.k8s.io",
+    version: "v1",
+    package: "api.resource.v1",
+    rows: &[CLASS, claim::ROW, claim::TEMPLATE, slice::ROW],
+};
+
+const CLASS: Row = Row {
+    name: "DeviceClass",
+    plural: "deviceclasses",
+    returns_deleted: true,
+    defaults: &[("DeviceClassSpec", |spec| spec.drop_fields(&["extendedResourceName"]))],
+    generation: &["spec"],
+    rechecks: Rechecks::TRANSITION,
+    validate: |class, _| {
+        device::selectors(class.field("spec.selectors"));
+        class.field("spec.config").max_items(32);
+        class.each("spec.config").for_each(device::configuration);
+    },
+    ..Row::CLUSTER
+};

@@ -1,0 +1,194 @@
+//! ResourceClaim and ResourceClaimTemplate.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::device;
+use crate::Write;
+use crate::groups::core::pod::affinity::node_selector;
+use crate::groups::core::volume::driver_name;
+use crate::toolkit::column::{AGE, NAME, joined, text};
+use crate::toolkit::labels::{annotations, conditions, labels};
+use crate::toolkit::syntax::{dns_label, dns_subdomain, label_value, qualified_name};
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+
+pub(super) const ROW: Row = Row {
+    name: "ResourceClaim",
+    plural: "resourceclaims",
+    subresources: &[STATUS],
+    returns_deleted: true,
+    defaults: &[
+        ("ExactDeviceRequest", default_request),
+        ("DeviceSubRequest", default_request),
+        ("DeviceConstraint", |constraint| constraint.drop_fields(&["distinctAttribute"])),
+    ],
+    rechecks: Rechecks::TRANSITION,
+    validate: |claim, write| fixed_spec(claim, "spec.devices", write),
+    validate_part: status,
+    columns: &[NAME, text("State", "Whether it is allocated and in use.", state), AGE],
+    ..Row::NAMESPACED
+};
+
+pub(super) const TEMPLATE: Row = Row {
+    name: "ResourceClaimTemplate",
+    plural: "resourceclaimtemplates",
+    returns_deleted: true,
+    validate: |template, write| {
+        let metadata = template.field("spec.metadata");
+        labels(metadata.field("labels"));
+        annotations(metadata.field("annotations"));
+        for (field, _) in metadata.value.map("").filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
+            metadata.field(field).forbidden("cannot be set");
+        }
+        fixed_spec(template, "spec.spec.devices", write);
+    },
+    ..Row::NAMESPACED
+};
+
+fn default_request(request: &mut Value) {
+    request.fill("allocationMode", "ExactCount");
+    if request.text("allocationMode") == "ExactCount" {
+        request.fill("count", 1);
+    }
+    request.cut("capacity");
+}
+
+fn fixed_spec<'a>(object: At<'a>, path: &'a str, write: Write) {
+    if let Some(old) = write.old {
+        object.keeps(old, &["spec"]);
+    }
+    let devices = object.field(path);
+    named(devices.field("requests"), 32, request);
+    let known = request_names(devices.value);
+    devices.field("constraints").max_items(32);
+    for constraint in devices.each("constraints") {
+        references(constraint.field("requests"), &known);
+        let attribute = constraint.field("matchAttribute");
+        attribute.missing_if(!attribute.is_set(), "");
+        if attribute.is_set() {
+            device::property_name(attribute.text(), attribute);
+            attribute.invalid_if(!attribute.is_empty() && !attribute.text().contains('/'), "must include a domain");
+        }
+    }
+    devices.field("config").max_items(32);
+    for configuration in devices.each("config") {
+        references(configuration.field("requests"), &known);
+        device::configuration(configuration);
+    }
+}
+
+/// A list of things that have names of their own.
+pub(super) fn named(list: At, most: usize, check: fn(At)) {
+    list.max_items(most);
+    let mut names = HashSet::new();
+    for item in list.items() {
+        item.field("name").syntax(dns_label);
+        check(item);
+        item.field("name").unique(&mut names);
+    }
+}
+
+fn request(request: At) {
+    match (request.given("exactly"), request.given("firstAvailable")) {
+        (Some(exactly), None) => wanted(exactly),
+        (None, Some(choices)) => named(choices, 8, wanted),
+        (None, None) => request.missing("one of `exactly` and `firstAvailable` is required"),
+        _ => request.invalid("only one of `exactly` and `firstAvailable` may be given"),
+    }
+}
+
+fn wanted(request: At) {
+    request.field("deviceClassName").needs(dns_subdomain);
+    device::selectors(request.field("selectors"));
+    let (mode, count) = (request.field("allocationMode"), request.field("count"));
+    match mode.text() {
+        "All" => count.invalid_if(count.is_set(), "must not be specified when allocationMode is 'All'"),
+        "ExactCount" => count.positive(),
+        _ => mode.unsupported(&["All", "ExactCount"]),
+    }
+    for toleration in request.each("tolerations") {
+        let (operator, value) = (toleration.field("operator"), toleration.field("value"));
+        toleration.field("key").may_be(qualified_name);
+        match operator.text() {
+            "Exists" => value.invalid_if(value.is_set(), "must be empty for operator `Exists`"),
+            "Equal" => value.syntax(label_value),
+            _ => operator.unsupported(&["Equal", "Exists"]),
+        }
+        toleration.field("effect").maybe_one_of(&["NoExecute", "NoSchedule"]);
+    }
+}
+
+/// Each `request` and `request/choice`.
+fn request_names(devices: &Value) -> HashSet<String> {
+    let mut names = HashSet::new();
+    for request in devices.list("requests") {
+        let name = request.text("name");
+        names.extend(request.list("firstAvailable").iter().map(|choice| format!("{name}/{}", choice.text("name"))));
+        names.insert(name.to_owned());
+    }
+    names
+}
+
+fn references(list: At, known: &HashSet<String>) {
+    list.max_items(32);
+    let mut seen = HashSet::new();
+    for name in list.items() {
+        reference(name, known);
+        name.unique(&mut seen);
+    }
+}
+
+fn reference(name: At, known: &HashSet<String>) {
+    if name.text().matches('/').count() < 2 {
+        name.syntax(|name| name.split('/').flat_map(dns_label).collect());
+    }
+    name.invalid_if(!known.contains(name.text()), "must be the name of a request, or request/subrequest");
+}
+
+fn status(claim: At, old: &Value, _: &str) {
+    let (consumers, allocation) = (claim.field("status.reservedFor"), claim.field("status.allocation"));
+    consumers.max_items(256);
+    let mut uids = HashSet::new();
+    for consumer in consumers.items() {
+        consumer.requires(&["resource", "name", "uid"]);
+        consumer.field("uid").unique(&mut uids);
+    }
+    consumers.forbidden_if(consumers.is_set() && !allocation.is_set(), "may not be given without an allocation");
+    let grows = consumers.items().any(|consumer| !old.list("status.reservedFor").contains(consumer.value));
+    let late = allocation.is_set() && grows && claim.has("metadata.deletionTimestamp");
+    consumers.forbidden_if(late, "may not grow while the claim is being deleted");
+    let results = allocation.field("devices.results");
+    for reported in claim.each("status.devices") {
+        let same =
+            |result: At| ["driver", "pool", "device"].iter().all(|part| !result.value.differs(part, reported.value));
+        reported.invalid_if(!results.items().any(same), "must be an allocated device in the claim");
+        conditions(reported.field("conditions"));
+    }
+    if allocation.is_set() && old.has("status.allocation") {
+        return claim.keeps(old, &["status.allocation"]);
+    }
+    allocation.when("nodeSelector", node_selector);
+    results.max_items(32);
+    let known = request_names(claim.value.at("spec.devices"));
+    for result in results.items() {
+        reference(result.field("request"), &known);
+        driver_name(result.field("driver"));
+        device::pool_name(result.field("pool"));
+        result.field("device").syntax(dns_label);
+    }
+    for configuration in allocation.each("devices.config") {
+        configuration.field("source").needs_one_of(&["FromClaim", "FromClass"]);
+        references(configuration.field("requests"), &known);
+        device::configuration(configuration);
+    }
+}
+
+fn state(claim: &Value) -> String {
+    let states = [
+        ("deleted", "metadata.deletionTimestamp"),
+        ("allocated", "status.allocation"),
+        ("reserved", "status.reservedFor"),
+    ];
+    joined(states.into_iter().filter(|(_, path)| claim.has(path)).map(|(state, _)| state), "pending")
+}

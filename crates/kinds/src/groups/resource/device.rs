@@ -1,0 +1,84 @@
+//! How devices are named, selected and configured.
+
+use std::sync::LazyLock;
+
+use coracle_api::Cause;
+use coracle_cel::{Environment, Shape};
+use serde_json::json;
+
+use crate::groups::core::volume::driver_name;
+use crate::toolkit::At;
+use crate::toolkit::syntax::{dns_subdomain, made_of};
+
+const MOST_BYTES: usize = 10 * 1024;
+const MOST_COST: u64 = 1_000_000;
+
+static SELECTOR_VARIABLES: LazyLock<Environment> = LazyLock::new(|| {
+    let map = |values| json!({"type": "object", "maxProperties": 32, "additionalProperties": values});
+    let by_domain = map(map(json!({"x-kubernetes-int-or-string": true, "maxLength": 16})));
+    let fields = json!({"driver": {"type": "string", "maxLength": 16}, "attributes": by_domain, "capacity": by_domain});
+    let shape = Shape::of(&json!({"type": "object", "properties": fields}), false);
+    shape.map(|shape| Environment::default().typed("device", &shape)).unwrap_or_default()
+});
+
+pub(super) fn selectors(selectors: At) {
+    selectors.max_items(32);
+    for cel in selectors.items().filter_map(|selector| selector.field("cel").required()) {
+        let source = cel.field("expression");
+        if !source.passes(|_| source.max_bytes(MOST_BYTES)) {
+            continue;
+        }
+        match SELECTOR_VARIABLES.compile(source.text()) {
+            Err(error) => source.invalid(&format!("compilation failed: {error}")),
+            Ok(program) if !matches!(program.result_type().as_str(), "bool" | "dyn") => {
+                source.invalid("must evaluate to bool");
+            }
+            Ok(program) => source.forbidden_if(program.estimated_cost() > MOST_COST, "too complex, exceeds cost limit"),
+        }
+    }
+}
+
+pub(super) fn configuration(configuration: At) {
+    let Some(opaque) = configuration.field("opaque").required() else { return };
+    driver_name(opaque.field("driver"));
+    let parameters = opaque.field("parameters");
+    if !parameters.is_set() {
+        parameters.missing("");
+    } else if parameters.value.to_string().len() > MOST_BYTES {
+        parameters.report(Cause::too_long(parameters, MOST_BYTES));
+    } else {
+        parameters.invalid_if(!parameters.value.is_object(), "must be a JSON object");
+    }
+}
+
+/// The name of an attribute or a capacity: an identifier, after a domain or not.
+pub(super) fn property_name(name: &str, place: At) {
+    let (domain, identifier) = name.split_once('/').map_or((None, name), |(domain, rest)| (Some(domain), rest));
+    if identifier.contains('/') {
+        return;
+    }
+    if let Some(domain) = domain {
+        place.missing_if(domain.is_empty(), "the domain must not be empty");
+        if domain.len() > 63 {
+            place.report(Cause::too_long(place, 63));
+        }
+        place.invalid_if(
+            !domain.is_empty() && !dns_subdomain(&domain.to_lowercase()).is_empty(),
+            "must begin with a domain",
+        );
+    }
+    if identifier.is_empty() {
+        return place.missing("the name must not be empty");
+    }
+    if identifier.len() > 32 {
+        place.report(Cause::too_long(place, 32));
+    }
+    if !made_of(identifier, "_") || identifier.starts_with(char::is_numeric) {
+        place.report(Cause::type_invalid(place, identifier, "must be a C identifier"));
+    }
+}
+
+pub(super) fn pool_name(name: At) {
+    name.max_bytes(253);
+    name.needs(|name| name.split('/').flat_map(dns_subdomain).collect());
+}
