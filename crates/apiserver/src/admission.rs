@@ -1,12 +1,21 @@
 //! Admission: the steps that may change or refuse a write, whatever its kind's own rules say.
 
+mod criteria;
+mod derived;
+mod expression;
+mod ingress_class;
 mod limit_range;
 mod namespace_lifecycle;
 mod node_taint;
+mod pod_security;
+mod policy;
 mod priority;
+mod runtime_class;
 mod service_account;
 mod storage;
+mod subject;
 mod tolerations;
+mod webhooks;
 
 use clap::builder::PossibleValuesParser;
 use coracle_api::{ResourceId, Result, Status};
@@ -22,11 +31,18 @@ const STEPS: &[Step] = &[
     limit_range::STEP,
     service_account::STEP,
     node_taint::STEP,
+    pod_security::STEP,
     priority::STEP,
     tolerations::STEP,
     storage::DEFAULT_CLASS,
     storage::PROTECTION,
     storage::RESIZE,
+    runtime_class::STEP,
+    ingress_class::STEP,
+    // These three wait for others, so `Admission` runs them itself.
+    webhooks::MUTATING,
+    policy::STEP,
+    webhooks::VALIDATING,
 ];
 
 struct Step {
@@ -52,6 +68,16 @@ pub(crate) enum Operation<'a> {
     Delete(&'a DeleteOptions),
 }
 
+impl Operation<'_> {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Create(_) => "CREATE",
+            Self::Update(_) => "UPDATE",
+            Self::Delete(_) => "DELETE",
+        }
+    }
+}
+
 /// The write that is being admitted, apart from its object.
 pub(crate) struct Review<'a> {
     pub(crate) request: &'a Request,
@@ -75,6 +101,11 @@ impl<'a> Review<'a> {
         &self.request.key.namespace
     }
 
+    /// Empty in the deletion of a collection, and until a name has been generated.
+    fn name<'o>(&'o self, object: Option<&'o Value>) -> &'o str {
+        object.filter(|_| self.request.key.name.is_empty()).map_or(&self.request.key.name, Metadata::name)
+    }
+
     /// Whether this is about an object of `resource` itself, and not one of its subresources.
     fn is_of(&self, resource: &ResourceId) -> bool {
         self.request.subresource.is_none() && self.request.resource() == resource
@@ -92,16 +123,28 @@ impl<'a> Review<'a> {
 
 pub(crate) struct Admission {
     steps: Vec<&'static Step>,
+    mutating: Option<webhooks::Hooks>,
+    policies: Option<policy::Policies>,
+    validating: Option<webhooks::Hooks>,
 }
 
 impl Admission {
     pub(crate) fn new(config: &Config) -> Self {
         let is_on = |step: &&Step| !config.disable_admission_plugins.iter().any(|name| name == step.name);
-        Self { steps: STEPS.iter().filter(is_on).collect() }
+        Self {
+            steps: STEPS.iter().filter(is_on).collect(),
+            mutating: is_on(&&webhooks::MUTATING).then(webhooks::Hooks::mutating),
+            policies: is_on(&&policy::STEP).then(policy::Policies::default),
+            validating: is_on(&&webhooks::VALIDATING).then(webhooks::Hooks::validating),
+        }
     }
 
     pub(crate) async fn mutate(&self, registry: &Registry, review: &Review<'_>, object: &mut Value) -> Result<()> {
-        self.steps.iter().try_for_each(|step| (step.mutate)(registry, review, object))
+        let built_in =
+            |object: &mut Value| self.steps.iter().try_for_each(|step| (step.mutate)(registry, review, object));
+        built_in(object)?;
+        let Some(hooks) = &self.mutating else { return Ok(()) };
+        hooks.mutate(registry, review, object, built_in).await
     }
 
     pub(crate) async fn validate(
@@ -110,11 +153,21 @@ impl Admission {
         review: &Review<'_>,
         object: Option<&Value>,
     ) -> Result<()> {
-        self.steps.iter().try_for_each(|step| (step.validate)(registry, review, object))
+        self.steps.iter().try_for_each(|step| (step.validate)(registry, review, object))?;
+        if let Some(policies) = &self.policies {
+            policies.validate(registry, review, object).await?;
+        }
+        if let Some(hooks) = &self.validating {
+            hooks.validate(registry, review, object).await?;
+        }
+        Ok(())
     }
 
     /// Both phases, for a write that has no new object.
     pub(crate) async fn check_deletion(&self, registry: &Registry, review: &Review<'_>) -> Result<()> {
+        if let Some(hooks) = &self.mutating {
+            hooks.mutate(registry, review, &mut Value::Null, |_| Ok(())).await?;
+        }
         self.validate(registry, review, None).await
     }
 }

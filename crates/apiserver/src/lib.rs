@@ -21,3 +21,4 @@ pub use access::Identity;
 pub use config::Config;
 pub use front::Front;
 pub use server::Server;
+pub use webhook::ServiceMapping;

@@ -47,6 +47,11 @@ pub fn track(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Ma
     ledger.write_to(new);
 }
 
+/// Whether the object's `managedFields` are absent or can be read.
+pub fn has_sound_managed_fields(object: &Value) -> bool {
+    managed_fields(object).is_none_or(|list| Ledger::from_client(list).is_some_and(|read| !read.entries.is_empty()))
+}
+
 /// Puts back the old `managedFields` if their times are all that the write changes. This is for the end of a
 /// write, since defaults and admission can undo what a manager seemed to change.
 pub fn keep_times_if_unchanged(old: &Value, new: &mut Value) {

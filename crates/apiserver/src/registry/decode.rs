@@ -1,10 +1,12 @@
 //! From what a caller sent to a normal, defaulted object of the route's type.
 
+use std::sync::Arc;
+
 use coracle_api::{Cause, ResourceId, Result, Status};
 use serde_json::Value;
 
 use super::{FieldValidation, Request, WriteOptions};
-use crate::catalog::BodyType;
+use crate::catalog::{BodyType, Served};
 use crate::metadata::Metadata;
 
 /// Leaves room, within the 128 levels that parsers allow, for the lists, events and managed fields around a value.
@@ -51,6 +53,15 @@ pub(super) fn patched(request: &Request, document: Document, options: &WriteOpti
         Status::invalid("", "", "", vec![Cause::new("FieldValueInvalid", "patch", format!("Invalid value: {problem}"))])
     })?;
     at_its_route(request, object)
+}
+
+impl Request {
+    /// What a webhook made of an object that it was shown as `served`. Unknown fields go without a warning.
+    pub(crate) fn decode_mutated(&self, served: &Arc<Served>, object: Value) -> Result<Value> {
+        let request = Self::new(self.user.clone(), served.clone(), self.key.clone(), self.subresource.clone());
+        let object = decode(&request, &request.body_type(), object.into(), &WriteOptions::default());
+        at_its_route(&request, object.map_err(Status::internal)?)
+    }
 }
 
 fn decode(request: &Request, expected: &BodyType, document: Document, options: &WriteOptions) -> Result<Value, String> {

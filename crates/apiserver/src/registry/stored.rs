@@ -52,7 +52,7 @@ impl Registry {
         self.load(&request.served, key).await?.ok_or_else(|| Status::not_found(request.resource(), &key.name))
     }
 
-    pub(super) async fn serve(&self, served: &Served, record: Arc<Record>) -> Result<Object> {
+    pub(crate) async fn serve(&self, served: &Served, record: Arc<Record>) -> Result<Object> {
         let mut objects = [Object(record)];
         self.serve_all(served, &mut objects).await?;
         let [object] = objects;
@@ -88,6 +88,15 @@ impl Registry {
             content.summary.fields = served.stored.strategy.fields(stored);
         }
         Ok(content)
+    }
+
+    /// An object of one resource, as another that shows the same collection would serve it.
+    pub(crate) async fn convert(&self, object: &Value, from: &Served, to: &Served) -> Result<Value> {
+        let coracle_store::Content { body, summary } = self.to_content(from, object).await?;
+        let record = Record { key: object.key(), revision: Revision(0), body, summary };
+        let mut converted = self.serve(to, Arc::new(record)).await?.value()?;
+        converted.set_meta("resourceVersion", object.meta("resourceVersion").clone());
+        Ok(converted)
     }
 
     /// Stores an object and returns it as served, or `None` if another write got there first.

@@ -1,0 +1,74 @@
+//! The `pod-security.kubernetes.io` labels of a namespace.
+
+use std::fmt;
+
+use coracle_api::{Cause, Labels};
+
+const ENFORCE: [&str; 2] = ["pod-security.kubernetes.io/enforce", "pod-security.kubernetes.io/enforce-version"];
+const AUDIT: [&str; 2] = ["pod-security.kubernetes.io/audit", "pod-security.kubernetes.io/audit-version"];
+const WARN: [&str; 2] = ["pod-security.kubernetes.io/warn", "pod-security.kubernetes.io/warn-version"];
+const LEVELS: [(&str, Level); 3] =
+    [("privileged", Level::Privileged), ("baseline", Level::Baseline), ("restricted", Level::Restricted)];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Level {
+    Privileged,
+    Baseline,
+    Restricted,
+}
+
+impl Level {
+    fn named(name: &str) -> Option<Self> {
+        LEVELS.into_iter().find(|(each, _)| *each == name).map(|(_, level)| level)
+    }
+}
+
+pub(super) struct Standard<'a> {
+    pub(super) level: Level,
+    /// Only for messages: the checks are always the latest.
+    pub(super) version: &'a str,
+}
+
+impl<'a> Standard<'a> {
+    fn read(labels: &'a Labels, [level, version]: [&str; 2], if_unknown: Level) -> Self {
+        let level = labels.get(level).map_or(Level::Privileged, |name| Level::named(name).unwrap_or(if_unknown));
+        Self { level, version: labels.get(version).map_or("latest", String::as_str) }
+    }
+
+    pub(super) fn enforced(labels: &'a Labels) -> Self {
+        Self::read(labels, ENFORCE, Level::Restricted)
+    }
+
+    /// Without a label of its own it is what is enforced, so that a workload whose pods will be refused is told so.
+    pub(super) fn warned(labels: &'a Labels) -> Self {
+        let labelled = |index: usize| {
+            if labels.contains_key(WARN[0]) || labels.contains_key(WARN[index]) { WARN[index] } else { ENFORCE[index] }
+        };
+        Self::read(labels, [labelled(0), labelled(1)], Level::Privileged)
+    }
+}
+
+impl fmt::Display for Standard<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", LEVELS[self.level as usize].0, self.version)
+    }
+}
+
+pub(super) fn check_labels(labels: &Labels) -> Vec<Cause> {
+    let check = |key: &str, is_valid: fn(&str) -> bool, expected| {
+        let value = labels.get(key).filter(|value| !is_valid(value))?;
+        Some(Cause::invalid(format_args!("metadata.labels[{key}]"), value, expected))
+    };
+    let mode = |[level, version]: [&str; 2]| {
+        [
+            check(level, |name| Level::named(name).is_some(), "must be one of privileged, baseline, restricted"),
+            check(version, is_version, r#"must be "latest" or "v1.x""#),
+        ]
+    };
+    [ENFORCE, AUDIT, WARN].into_iter().flat_map(mode).flatten().collect()
+}
+
+fn is_version(text: &str) -> bool {
+    let is_number = |minor: &str| minor.parse::<u32>().is_ok_and(|number| number.to_string() == minor);
+    text == "latest" || text.strip_prefix("v1.").is_some_and(is_number)
+}

@@ -1,0 +1,162 @@
+//! ValidatingAdmissionPolicy: CEL rules that judge a write wherever a binding applies them.
+
+mod params;
+mod rules;
+
+use coracle_api::{Cause, ObjectKey, Result, Status};
+use coracle_kinds::Json;
+use rules::{Failure, Rules};
+use serde_json::Value;
+
+use super::criteria::Criteria;
+use super::derived::Derived;
+use super::subject::Subject;
+use super::{Review, Step};
+use crate::metadata::Metadata;
+use crate::registry::Registry;
+
+pub(super) const STEP: Step = Step { name: "ValidatingAdmissionPolicy", ..Step::NOTHING };
+
+const POLICIES: &str = "validatingadmissionpolicies.admissionregistration.k8s.io";
+const BINDINGS: &str = "validatingadmissionpolicybindings.admissionregistration.k8s.io";
+/// Reviews store nothing.
+const EXEMPT_GROUPS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
+
+/// The policies that have a binding.
+#[derive(Default)]
+pub(super) struct Policies(Derived<Vec<Policy>>);
+
+struct Policy {
+    name: String,
+    criteria: Criteria,
+    param_kind: Value,
+    rules: Rules,
+    bindings: Vec<Binding>,
+}
+
+struct Binding {
+    name: String,
+    criteria: Criteria,
+    param_ref: Value,
+    actions: Vec<String>,
+}
+
+impl Policies {
+    pub(super) async fn validate(
+        &self,
+        registry: &Registry,
+        review: &Review<'_>,
+        object: Option<&Value>,
+    ) -> Result<()> {
+        let served = &review.request.served;
+        if [POLICIES, BINDINGS].contains(&&*served.collection) || EXEMPT_GROUPS.contains(&&*served.kind.resource.group)
+        {
+            return Ok(());
+        }
+        // All are evaluated even after a denial, for their warnings.
+        let mut denials = Vec::new();
+        for policy in self.0.get(registry, &[POLICIES, BINDINGS], || load(registry))?.iter() {
+            denials.extend(policy.judge(registry, review, object).await?);
+        }
+        let Some(Failure { message, reason }) = denials.into_iter().next() else { return Ok(()) };
+        let refusal = match object {
+            Some(object) => review.forbid(object, &message),
+            None => Status::forbidden(review.request.resource(), review.name(None), &message),
+        };
+        let refusal = Status { message: refusal.message, details: refusal.details, ..Status::new(reason, "") };
+        Err(refusal.with_cause(Cause::new("", "", message)))
+    }
+}
+
+fn load(registry: &Registry) -> Result<Vec<Policy>> {
+    let (policies, bindings) = (registry.peek_all(POLICIES, None)?, registry.peek_all(BINDINGS, None)?);
+    let read = |policy: &Value| {
+        let own = bindings.iter().filter(|binding| binding.text("spec.policyName") == policy.name());
+        let bindings: Vec<_> = own.map(Binding::of).collect();
+        (!bindings.is_empty()).then(|| Policy {
+            name: policy.name().to_owned(),
+            criteria: Criteria::of(policy.at("spec.matchConstraints")),
+            param_kind: policy.at("spec.paramKind").clone(),
+            rules: Rules::of(&policy["spec"]),
+            bindings,
+        })
+    };
+    Ok(policies.iter().filter_map(read).collect())
+}
+
+impl Policy {
+    /// Sends its warnings, and returns its denials.
+    async fn judge(&self, registry: &Registry, review: &Review<'_>, object: Option<&Value>) -> Result<Vec<Failure>> {
+        let Some(served) = self.criteria.select(registry, review, object)? else { return Ok(Vec::new()) };
+        let source = match params::source(registry, &self.param_kind) {
+            Ok(source) => source,
+            Err(why) => {
+                let fault = self.rules.fault(format!("failed to configure policy: {why}"));
+                return Ok(fault.map(|fault| self.denial(None, fault)).into_iter().collect());
+            }
+        };
+        let mut applying = Vec::new();
+        for binding in &self.bindings {
+            applying.extend(binding.criteria.select(registry, review, object)?.map(|_| binding));
+        }
+        if applying.is_empty() {
+            return Ok(Vec::new());
+        }
+        let subject = Subject::new(registry, review, served, object).await?;
+        let namespace = registry.peek("namespaces", &ObjectKey::cluster(review.namespace()))?.unwrap_or_default();
+        let mut denials = Vec::new();
+        for binding in applying {
+            let failures = match params::collect(registry, source.as_deref(), &binding.param_ref, review.namespace())
+                .await
+            {
+                Ok(all) => all.iter().flat_map(|params| self.apply(binding, &subject, &namespace, params)).collect(),
+                Err(why) => Vec::from_iter(self.rules.fault(format!("failed to configure binding: {why}"))),
+            };
+            denials.extend(failures.into_iter().map(|failure| self.denial(Some(binding), failure)));
+        }
+        Ok(denials)
+    }
+
+    /// Takes the binding's other actions, and returns the failures that deny.
+    fn apply(&self, binding: &Binding, subject: &Subject, namespace: &Value, params: &Value) -> Vec<Failure> {
+        let mut verdict =
+            subject.with_bindings(|bindings| self.rules.evaluate(bindings.with("params", params), namespace));
+        let takes = |action: &str| binding.actions.iter().any(|each| each == action);
+        let (policy, binding) = (&self.name, &binding.name);
+        let (resource, name) = (subject.review.request.resource(), subject.request.text("name"));
+        let namespace = subject.review.namespace();
+        for Failure { message, .. } in &verdict.failures {
+            if takes("Warn") {
+                subject.review.request.warn(&format!(
+                    "Validation failed for ValidatingAdmissionPolicy '{policy}' with binding '{binding}': {message}"
+                ));
+            }
+            if takes("Audit") {
+                tracing::info!(policy, binding, %resource, namespace, name, failure = message, "audit");
+            }
+        }
+        for (key, value) in &verdict.annotations {
+            tracing::info!(policy, binding, %resource, namespace, name, key, value, "audit");
+        }
+        verdict.failures.retain(|_| takes("Deny"));
+        verdict.failures.extend(verdict.annotation_fault);
+        verdict.failures
+    }
+
+    fn denial(&self, binding: Option<&Binding>, failure: Failure) -> Failure {
+        let binding = binding.map(|binding| format!(" with binding '{}'", binding.name)).unwrap_or_default();
+        let message = format!("ValidatingAdmissionPolicy '{}'{binding} denied request: {}", self.name, failure.message);
+        Failure { message, ..failure }
+    }
+}
+
+impl Binding {
+    fn of(binding: &Value) -> Self {
+        Self {
+            name: binding.name().to_owned(),
+            criteria: Criteria::of(binding.at("spec.matchResources")),
+            param_ref: binding.at("spec.paramRef").clone(),
+            actions: binding.texts("spec.validationActions").map(str::to_owned).collect(),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Finding the objects that a binding gives its policy as `params`.
+
+use std::sync::Arc;
+
+use coracle_api::ObjectKey;
+use coracle_api::selector::LabelSelector;
+use coracle_kinds::Json;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::catalog::Served;
+use crate::registry::Registry;
+
+/// The resource that a `paramKind` names, if there is a `paramKind`.
+pub(super) fn source(registry: &Registry, param_kind: &Value) -> Result<Option<Arc<Served>>, String> {
+    if param_kind.is_null() {
+        return Ok(None);
+    }
+    let (api_version, kind) = (param_kind.text("apiVersion"), param_kind.text("kind"));
+    let kinds = registry.catalog.snapshot();
+    let found = kinds.all().find(|served| served.api_version == api_version && served.kind.name == kind).cloned();
+    found
+        .map(Some)
+        .ok_or_else(|| format!("failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'"))
+}
+
+/// The policy is evaluated once for each. Without a source or a reference, that is once, with null.
+pub(super) async fn collect(
+    registry: &Registry,
+    source: Option<&Served>,
+    reference: &Value,
+    request_namespace: &str,
+) -> Result<Vec<Value>, String> {
+    let Some(served) = source.filter(|_| !reference.is_null()) else { return Ok(vec![Value::Null]) };
+    let namespace = match (served.kind.namespaced, reference.text("namespace"), request_namespace) {
+        (false, "", _) => None,
+        (false, ..) => return Err("paramRef.namespace must not be provided for a cluster-scoped paramKind".into()),
+        (true, "", "") => return Err("paramRef needs a namespace, since the object of this request has none".into()),
+        (true, "", namespace) | (true, namespace, _) => Some(namespace),
+    };
+    let records = match reference.text("name") {
+        "" => {
+            let selector = LabelSelector::deserialize(&reference["selector"]).unwrap_or_default();
+            let mut all = registry.store.all(&served.collection, namespace);
+            all.retain(|record| selector.matches(&record.summary.labels));
+            all
+        }
+        name => Vec::from_iter(registry.store.get(&served.collection, &ObjectKey::new(namespace.unwrap_or(""), name))),
+    };
+    if records.is_empty() && reference["parameterNotFoundAction"] == "Deny" {
+        return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());
+    }
+    let mut all = Vec::new();
+    for record in records {
+        all.push(
+            registry.serve(served, record).await.and_then(|object| object.value()).map_err(|error| error.message)?,
+        );
+    }
+    Ok(all)
+}

@@ -1,0 +1,77 @@
+//! A pod's RuntimeClass exists, and gives it its overhead, its node selector and its tolerations.
+
+use coracle_api::{ObjectKey, Result};
+use coracle_kinds::Json;
+use serde_json::Value;
+
+use super::{Review, Step};
+use crate::registry::{PODS, Registry};
+
+pub(super) const STEP: Step = Step { name: "RuntimeClass", mutate: inherit, validate: check_overhead };
+
+/// Null if the pod names none.
+fn class(registry: &Registry, review: &Review, pod: &Value) -> Result<Value> {
+    let Some(name) = pod.at("spec.runtimeClassName").as_str() else { return Ok(Value::Null) };
+    let missing = || review.forbid(pod, format_args!("pod rejected: RuntimeClass {name:?} not found"));
+    registry.peek("runtimeclasses.node.k8s.io", &ObjectKey::cluster(name))?.ok_or_else(missing)
+}
+
+fn inherit(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> {
+    if !review.creates(&PODS) {
+        return Ok(());
+    }
+    let class = class(registry, review, pod)?;
+    if class.has("overhead.podFixed") {
+        pod.fill("spec.overhead", class.at("overhead.podFixed").clone());
+        compare_overhead(review, pod, &class)?;
+    }
+    for (key, value) in class.map("scheduling.nodeSelector") {
+        let own = &pod.at("spec.nodeSelector")[key];
+        if !own.is_null() && own != value {
+            let why = format!("conflict: spec.nodeSelector[{key}] is {own}, but the pod's RuntimeClass gives {value}");
+            return Err(review.forbid(pod, why));
+        }
+        pod["spec"]["nodeSelector"][key] = value.clone();
+    }
+    let tolerations = merge([pod.list("spec.tolerations"), class.list("scheduling.tolerations")].concat());
+    if class.has("scheduling") && !tolerations.is_empty() {
+        pod.put("spec.tolerations", tolerations);
+    }
+    Ok(())
+}
+
+fn check_overhead(registry: &Registry, review: &Review, pod: Option<&Value>) -> Result<()> {
+    let Some(pod) = pod.filter(|_| review.creates(&PODS)) else { return Ok(()) };
+    compare_overhead(review, pod, &class(registry, review, pod)?)
+}
+
+fn compare_overhead(review: &Review, pod: &Value, class: &Value) -> Result<()> {
+    let amounts =
+        |of: &Value, path| Vec::from_iter(of.map(path).map(|(name, amount)| (name.to_owned(), amount.quantity(""))));
+    if amounts(pod, "spec.overhead") == amounts(class, "overhead.podFixed") {
+        return Ok(());
+    }
+    Err(review.forbid(pod, "pod rejected: spec.overhead may only be the Overhead that the pod's RuntimeClass defines"))
+}
+
+/// Without those that another makes needless.
+fn merge(all: Vec<Value>) -> Vec<Value> {
+    let mut kept: Vec<Value> = Vec::new();
+    for toleration in all {
+        if !kept.iter().any(|wider| includes(wider, &toleration)) {
+            kept.retain(|narrower| !includes(&toleration, narrower));
+            kept.push(toleration);
+        }
+    }
+    kept
+}
+
+fn includes(wide: &Value, narrow: &Value) -> bool {
+    let (exists, same) = (wide["operator"] == "Exists", |field| wide[field] == narrow[field]);
+    let seconds = |toleration: &Value| toleration["tolerationSeconds"].as_i64().unwrap_or(i64::MAX);
+    wide == narrow
+        || ((same("key") || (exists && !wide.has("key")))
+            && (same("effect") || !wide.has("effect"))
+            && (wide["effect"] != "NoExecute" || seconds(narrow) <= seconds(wide))
+            && (exists || (narrow["operator"] == "Equal" && same("value"))))
+}
