@@ -4,7 +4,8 @@ use coracle_api::{ResourceId, Result};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use crate::metadata::Metadata;
+use crate::access;
+use crate::metadata::{Metadata, items, push};
 use crate::registry::{NAMESPACES, PRIORITY_CLASSES, Registry, SERVICES, Target, Verb, WriteOptions};
 
 /// Creates those that are missing. The writes of each round share one commit.
@@ -20,7 +21,8 @@ pub(crate) async fn run(registry: &Registry) -> Result<()> {
     });
     try_join_all(namespaces.into_iter().chain(classes).map(|(resource, object)| ensure(registry, resource, object)))
         .await?;
-    ensure(registry, SERVICES, own_service(registry)).await
+    let rest = access::default_objects().into_iter().chain([(SERVICES, own_service(registry))]);
+    try_join_all(rest.map(|(resource, object)| ensure(registry, resource, object))).await.map(drop)
 }
 
 fn own_service(registry: &Registry) -> Value {
@@ -32,10 +34,39 @@ fn own_service(registry: &Registry) -> Value {
 }
 
 async fn ensure(registry: &Registry, resource: ResourceId, object: Value) -> Result<()> {
-    let key = object.key();
-    let request = registry.own_request(Verb::Create, Target::collection(resource, &key.namespace))?;
-    if registry.store.get(&request.served.collection, &key).is_none() {
-        registry.create(&request, object.into(), &WriteOptions::own()).await?;
+    let (key, options) = (object.key(), WriteOptions::own());
+    match registry.peek(&resource.to_string(), &key)? {
+        None => {
+            let request = registry.own_request(Verb::Create, Target::collection(resource, &key.namespace))?;
+            registry.create(&request, object.into(), &options).await?;
+        }
+        Some(mut stored) => {
+            if restore_grants(&mut stored, &object) {
+                registry
+                    .update(
+                        &registry.own_request(Verb::Update, Target::object(resource, key))?,
+                        stored.into(),
+                        &options,
+                    )
+                    .await?;
+            }
+        }
     }
     Ok(())
+}
+
+/// Gives a default role or binding what it lacks, as after an upgrade, unless it opted out. Says if it lacked anything.
+fn restore_grants(stored: &mut Value, wanted: &Value) -> bool {
+    let mut lacked = false;
+    if stored.meta("annotations")["rbac.authorization.kubernetes.io/autoupdate"] != "false" {
+        for field in ["rules", "subjects"] {
+            for item in items(&wanted[field]) {
+                if !items(&stored[field]).contains(item) {
+                    push(&mut stored[field], item.clone());
+                    lacked = true;
+                }
+            }
+        }
+    }
+    lacked
 }

@@ -1,5 +1,7 @@
 //! The kinds that are served now.
 
+mod posted;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -21,6 +23,8 @@ pub(crate) struct Served {
     pub(crate) stored: Kind,
     pub(crate) collection: Arc<str>,
     pub(crate) api_version: String,
+    /// False for a kind that is only posted and answered.
+    pub(crate) is_stored: bool,
     /// An object written after this, in this apiVersion, is served as it is stored.
     pub(crate) current_since: Revision,
     /// The `openAPIV3Schema` of a custom kind.
@@ -37,12 +41,21 @@ pub(crate) struct BodyType {
 impl Served {
     pub(crate) fn new(kind: Kind, stored: Kind) -> Self {
         let (collection, api_version) = (kind.stored_as.to_string().into(), kind.resource.api_version());
-        Self { kind, stored, collection, api_version, current_since: Revision(0), published_schema: None }
+        Self {
+            kind,
+            stored,
+            collection,
+            api_version,
+            is_stored: true,
+            current_since: Revision(0),
+            published_schema: None,
+        }
     }
 
     pub(crate) fn verbs(&self, subresource: Option<&Subresource>) -> Vec<Verb> {
         use Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
         match subresource {
+            None if !self.is_stored => vec![Create],
             None if self.kind.deletes_collection => {
                 vec![Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch]
             }
@@ -144,7 +157,9 @@ impl Catalog {
             let stored = kinds.iter().find(|each| each.resource == kind.stored_as).unwrap_or(kind);
             Arc::new(Served::new(kind.clone(), stored.clone()))
         });
-        Self { current: RwLock::new(Arc::new(Kinds::new(served.collect()))) }
+        let posted =
+            posted::kinds().map(|kind| Arc::new(Served { is_stored: false, ..Served::new(kind.clone(), kind) }));
+        Self { current: RwLock::new(Arc::new(Kinds::new(served.chain(posted).collect()))) }
     }
 
     pub(crate) fn snapshot(&self) -> Arc<Kinds> {

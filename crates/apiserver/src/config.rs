@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Parser;
 use ipnet::Ipv4Net;
@@ -29,6 +30,9 @@ pub struct Config {
     /// More host names or addresses by which clients reach the server, for its certificate
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     pub tls_san: Vec<String>,
+    /// Accept client certificates that the authorities in this PEM file signed: CN is the user, and O the groups
+    #[arg(long, value_name = "FILE")]
+    pub client_ca_file: Option<PathBuf>,
     /// The range of Services' cluster IPs
     #[arg(long, default_value = "10.96.0.0/16", value_name = "CIDR", value_parser = service_range)]
     pub service_cluster_ip_range: Ipv4Net,
@@ -41,6 +45,9 @@ pub struct Config {
     /// How long a pod that does not say otherwise stays on a node that is unreachable
     #[arg(long, default_value_t = 300, value_name = "SECONDS")]
     pub default_unreachable_toleration_seconds: u32,
+    /// How long an event is kept after its last write
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = coracle_program::period)]
+    pub event_ttl: Duration,
     /// Admission steps to skip
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
     pub disable_admission_plugins: Vec<String>,

@@ -12,13 +12,18 @@ use http::{Request, Response};
 use tonic::body::Body;
 use tower::{BoxError, Service};
 
+use crate::access::User;
 use crate::grpc::Grpc;
 use crate::registry::Registry;
 use crate::rest;
 
 /// The whole server as one HTTP service.
 #[derive(Clone)]
-pub struct Front(Arc<Fronts>);
+pub struct Front {
+    fronts: Arc<Fronts>,
+    /// Whom the client certificate of this connection names.
+    peer: Option<Arc<User>>,
+}
 
 struct Fronts {
     registry: Arc<Registry>,
@@ -27,12 +32,16 @@ struct Fronts {
 
 impl Front {
     pub(crate) fn new(registry: Arc<Registry>) -> Self {
-        Self(Arc::new(Fronts { grpc: Grpc::new(registry.clone()), registry }))
+        Self { fronts: Arc::new(Fronts { grpc: Grpc::new(registry.clone()), registry }), peer: None }
+    }
+
+    pub(crate) fn for_peer(self, peer: Option<User>) -> Self {
+        Self { peer: peer.map(Arc::new), ..self }
     }
 
     fn answer(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
-        let fronts = self.0.clone();
-        let user = fronts.registry.access.authenticate(request.headers());
+        let fronts = self.fronts.clone();
+        let user = fronts.registry.access.authenticate(self.peer.as_ref(), request.headers());
         let content_type = request.headers().get(CONTENT_TYPE);
         if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
             async move { Ok(fronts.grpc.answer(user, request).await) }.boxed()

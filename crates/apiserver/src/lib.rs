@@ -7,6 +7,8 @@ mod bootstrap;
 mod catalog;
 mod config;
 mod credentials;
+mod derived;
+mod event_expiry;
 mod front;
 mod grpc;
 mod listener;

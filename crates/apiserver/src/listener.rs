@@ -1,5 +1,6 @@
 //! The TLS port.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +9,16 @@ use coracle_api::Clock;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tower::BoxError;
 
+use crate::access::certificate_user;
 use crate::credentials::Credentials;
 use crate::{Config, Front};
 
@@ -46,10 +52,27 @@ pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<
     let (certificate, key) = credentials.issue(names).context("cannot make the server's certificate")?;
     let mut tls = rustls::ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
+        .with_client_cert_verifier(
+            config.client_ca_file.as_deref().map_or(Ok(WebPkiClientVerifier::no_client_auth()), client_verifier)?,
+        )
         .with_single_cert(vec![certificate], key)?;
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(tls).into())
+}
+
+fn client_verifier(file: &Path) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
+    let read = || {
+        let mut authorities = rustls::RootCertStore::empty();
+        for certificate in CertificateDer::pem_file_iter(file)? {
+            authorities.add(certificate?)?;
+        }
+        anyhow::Ok(
+            WebPkiClientVerifier::builder_with_provider(authorities.into(), crypto())
+                .allow_unauthenticated()
+                .build()?,
+        )
+    };
+    read().with_context(|| format!("cannot use the client authorities in {}", file.display()))
 }
 
 /// Serves until it is dropped, which closes every connection.
@@ -76,8 +99,9 @@ pub(crate) async fn serve(socket: TcpListener, tls: TlsAcceptor, front: Front) {
 async fn connection(stream: TcpStream, tls: TlsAcceptor, front: Front) -> Result<(), BoxError> {
     stream.set_nodelay(true)?;
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
+    let peer = stream.get_ref().1.peer_certificates().and_then(|chain| certificate_user(chain.first()?));
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     http.http2().timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).max_concurrent_streams(MAX_STREAMS);
-    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(front)).await
+    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(front.for_peer(peer))).await
 }

@@ -16,7 +16,7 @@ use crate::access::{Access, Identity};
 use crate::catalog::Catalog;
 use crate::credentials::{self, Credentials};
 use crate::registry::Registry;
-use crate::{Config, Front, bootstrap, listener};
+use crate::{Config, Front, bootstrap, event_expiry, listener};
 
 /// A running API server. Dropping it closes its port and its connections.
 pub struct Server {
@@ -54,12 +54,13 @@ impl Server {
             (store, Credentials::open(&config.dir)?)
         };
         let tls = listener::tls(&credentials, &config)?;
-        let access = Access::new(credentials.token_key());
+        let access = Access::new(credentials.token_key(), store.clone());
         let registry = Arc::new(Registry::new(config, store, catalog, access, clock));
         bootstrap::run(&registry).await.context("cannot create the built-in objects")?;
 
         let front = Front::new(registry.clone());
         let mut tasks = JoinSet::new();
+        tasks.spawn(event_expiry::run(registry.store.clone(), registry.clock.clone(), registry.config.event_ttl));
         tasks.spawn(listener::serve(socket, tls, front.clone()));
         Ok(Self { registry, credentials, front, url: format!("https://{address}"), _tasks: tasks })
     }

@@ -1,24 +1,59 @@
 //! Users, and those of them that a cluster has from its start.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 const MASTERS: &str = "system:masters";
 const ANONYMOUS: &str = "system:anonymous";
+const AUTHENTICATED: &str = "system:authenticated";
+const UNAUTHENTICATED: &str = "system:unauthenticated";
+const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// It serializes as Kubernetes' UserInfo.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct User {
+    #[serde(rename = "username", alias = "user")]
     pub(crate) name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) uid: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) groups: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) extra: BTreeMap<String, Vec<String>>,
 }
 
 impl User {
+    pub(super) fn new(name: &str, groups: &[&str]) -> Self {
+        Self { name: name.to_owned(), groups: groups.iter().map(ToString::to_string).collect(), ..Self::default() }
+    }
+
     pub(crate) fn anonymous() -> Self {
-        Self { name: ANONYMOUS.to_owned(), groups: vec!["system:unauthenticated".to_owned()] }
+        Self::new(ANONYMOUS, &[UNAUTHENTICATED])
     }
 
     /// The server itself, when it writes on nobody's behalf.
     pub(crate) fn apiserver() -> Self {
-        Self { name: "system:apiserver".to_owned(), groups: vec![MASTERS.to_owned()] }
+        Self::new("system:apiserver", &[MASTERS])
+    }
+
+    pub(super) fn service_account(namespace: &str, name: &str) -> Self {
+        let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")];
+        Self::new(&format!("{SERVICE_ACCOUNT_PREFIX}{namespace}:{name}"), &groups)
+    }
+
+    /// The namespace and the name, if this is a service account.
+    pub(super) fn as_service_account(&self) -> Option<(&str, &str)> {
+        self.name.strip_prefix(SERVICE_ACCOUNT_PREFIX)?.split_once(':')
+    }
+
+    /// Joins the group of all who have shown who they are, or of all who have not.
+    pub(super) fn authenticated(mut self) -> Self {
+        if !self.groups.iter().any(|group| group == AUTHENTICATED || group == UNAUTHENTICATED) {
+            self.groups.push(if self.is_anonymous() { UNAUTHENTICATED } else { AUTHENTICATED }.to_owned());
+        }
+        self
     }
 
     pub(crate) fn is_anonymous(&self) -> bool {
@@ -62,7 +97,9 @@ impl Identity {
     }
 
     pub(crate) fn user(self) -> User {
-        let name = if self == Self::Admin { self.name().to_owned() } else { format!("system:coracle:{}", self.name()) };
-        User { name, groups: vec![MASTERS.to_owned(), "system:authenticated".to_owned()] }
+        match self {
+            Self::Admin => User::new(self.name(), &[MASTERS]),
+            component => User::new(&format!("system:coracle:{}", component.name()), &[]),
+        }
     }
 }

@@ -1,21 +1,25 @@
-//! The cluster's own bearer tokens: `coracle1.USER.SIGNATURE`. They hold for as long as its credentials do.
+//! Signed tokens: `HEADER.CLAIMS.SIGNATURE`, where the header keeps one sort from passing as another.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::hmac;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::User;
+/// The tokens in the kubeconfigs that the server writes. They hold for as long as its credentials do.
+pub(super) const OWN: &str = "coracle1";
+/// `{"alg":"HS256","typ":"JWT"}`, which makes the token a JSON Web Token.
+pub(super) const JWT: &str = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9";
 
-const PREFIX: &str = "coracle1.";
-
-pub(super) fn sign(key: &hmac::Key, user: &User) -> String {
-    let claims = format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(user).to_string()));
-    format!("{claims}.{}", BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(key, claims.as_bytes())))
+pub(super) fn sign(key: &hmac::Key, header: &str, claims: &impl Serialize) -> String {
+    let signed = format!("{header}.{}", BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(claims).to_string()));
+    format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(key, signed.as_bytes())))
 }
 
-pub(super) fn verify(key: &hmac::Key, token: &str) -> Option<User> {
-    let (claims, signature) = token.rsplit_once('.')?;
-    hmac::verify(key, claims.as_bytes(), &BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
-    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims.strip_prefix(PREFIX)?).ok()?).ok()
+pub(super) fn verify<T: DeserializeOwned>(key: &hmac::Key, header: &str, token: &str) -> Option<T> {
+    let (signed, signature) = token.rsplit_once('.')?;
+    let claims = signed.strip_prefix(header)?.strip_prefix('.')?;
+    hmac::verify(key, signed.as_bytes(), &BASE64_URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
+    serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(claims).ok()?).ok()
 }
 
 #[cfg(test)]
@@ -23,12 +27,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_token_holds_only_for_its_own_user_and_cluster() {
+    fn a_token_holds_only_for_its_own_claims_sort_and_cluster() {
         let [ours, theirs] = [b"ours", b"else"].map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret));
-        let [nobody, root] = [User::anonymous(), User::apiserver()].map(|user| sign(&ours, &user));
-        assert_eq!(verify(&ours, &root), Some(User::apiserver()));
-        assert_eq!(verify(&theirs, &root), None);
+        let [nobody, root] = ["nobody", "root"].map(|name| sign(&ours, OWN, &name));
+        assert_eq!(verify(&ours, OWN, &root), Some("root".to_owned()));
         let spliced = format!("{}.{}", root.rsplit_once('.').unwrap().0, nobody.rsplit_once('.').unwrap().1);
-        assert_eq!(verify(&ours, &spliced), None);
+        for (key, header, token) in
+            [(&theirs, OWN, &root), (&ours, JWT, &root.replace(OWN, JWT)), (&ours, OWN, &spliced)]
+        {
+            assert_eq!(verify::<String>(key, header, token), None);
+        }
     }
 }

@@ -5,7 +5,7 @@ use coracle_kinds::{Part, Subresource, Write};
 use serde_json::Value;
 
 use super::stored::Commit;
-use super::{Document, Registry, Request, WriteOptions, decode, method_not_allowed};
+use super::{Document, PODS, Registry, Request, WriteOptions, decode, method_not_allowed};
 use crate::admission::{Operation, Review};
 use crate::metadata::Metadata;
 use crate::object::Object;
@@ -37,16 +37,37 @@ impl Registry {
     ) -> Result<Created> {
         options.check("CreateOptions", false)?;
         let mut object = decode::body(request, document, options)?;
-        let Some(subresource) = &request.subresource else {
-            self.track(request, None, &mut object, options);
-            return self.insert(request, object, options).await.map(Created::Object);
-        };
+        match (&request.subresource, request.served.is_stored) {
+            (Some(_), _) => self.post_to_subresource(request, object, options).await,
+            (None, true) => {
+                self.track(request, None, &mut object, options);
+                self.insert(request, object, options).await.map(Created::Object)
+            }
+            // The older route to a pod's `binding`.
+            (None, false) if request.kind().name == "Binding" => {
+                let pods = self.catalog.snapshot().find(&PODS).cloned().ok_or_else(method_not_allowed)?;
+                let request = Request::new(request.user.clone(), pods, object.key(), Some(Subresource::Binding));
+                self.post_to_subresource(&request, object, options).await
+            }
+            (None, false) => self.access.review(request, &mut object).map(|()| Created::Object(Object::of(&object))),
+        }
+    }
+
+    async fn post_to_subresource(
+        &self,
+        request: &Request,
+        mut object: Value,
+        options: &WriteOptions,
+    ) -> Result<Created> {
         let review = Review::new(request, Operation::Create(options), None);
         self.admission.mutate(self, &review, &mut object).await?;
         self.admission.validate(self, &review, Some(&object)).await?;
-        match subresource {
-            Subresource::Binding => self.bind(request, &object, options.dry_run).await.map(Created::Done),
-            Subresource::Eviction => self.evict(request, &object, options.dry_run).await.map(Created::Done),
+        match request.subresource {
+            Some(Subresource::Binding) => self.bind(request, &object, options.dry_run).await.map(Created::Done),
+            Some(Subresource::Eviction) => self.evict(request, &object, options.dry_run).await.map(Created::Done),
+            Some(Subresource::Token) => {
+                self.access.issue_token(&request.key, &mut object).map(|()| Created::Object(Object::of(&object)))
+            }
             _ => Err(method_not_allowed()),
         }
     }

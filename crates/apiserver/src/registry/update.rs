@@ -202,6 +202,7 @@ impl Registry {
 
     /// The kind's own part of any write: what it derives, what it is allotted, and what it must satisfy.
     pub(super) fn prepare(&self, request: &Request, object: &mut Value, write: Write) -> Result<Option<Reservation>> {
+        self.access.check_escalation(request, object, write.old)?;
         let strategy = &request.kind().strategy;
         strategy.prepare(object, write);
         let is_service = *request.resource() == SERVICES && request.subresource.is_none();

@@ -58,13 +58,22 @@ fn cached(kinds: &Arc<Kinds>, document: &Document) -> Bytes {
 
 fn build(kinds: &Kinds, document: &Document) -> Bytes {
     let schema = |kind: &Kind| kinds.find(&kind.resource)?.published_schema.clone();
-    let v2 = || coracle_openapi::v2(&kinds.all().map(|served| served.kind.clone()).collect::<Vec<_>>(), &schema);
+    let v2 = || {
+        coracle_openapi::v2(
+            &kinds.all().filter(|served| served.is_stored).map(|served| served.kind.clone()).collect::<Vec<_>>(),
+            &schema,
+        )
+    };
     match document {
         Document::V2 => v2().to_string().into(),
         Document::V2Protobuf => coracle_openapi::v2_protobuf(&v2()).into(),
         Document::V3 { group, version } => {
-            let described: Vec<Kind> =
-                kinds.in_version(group, version).iter().map(|served| served.kind.clone()).collect();
+            let described: Vec<Kind> = kinds
+                .in_version(group, version)
+                .iter()
+                .filter(|served| served.is_stored)
+                .map(|served| served.kind.clone())
+                .collect();
             coracle_openapi::group_version_v3(&described, &schema).to_string().into()
         }
     }

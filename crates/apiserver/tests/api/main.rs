@@ -1,4 +1,11 @@
 //! The API server, driven as its clients drive it.
 #![expect(clippy::unwrap_used, reason = "a test may panic anywhere")]
 
+mod access;
 mod admission;
+mod events;
+mod grpc;
+mod rest;
+mod restart;
+mod services;
+mod watch;

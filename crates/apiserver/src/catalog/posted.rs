@@ -1,0 +1,63 @@
+//! The kinds that are posted and answered, but never stored.
+
+use std::sync::Arc;
+
+use coracle_api::{Cause, ResourceId, Time};
+use coracle_kinds::{Column, Kind, Strategy, Write};
+use coracle_schema::{Held, builtin};
+use serde_json::Value;
+
+/// The group, the package in the field table, the kind, and whether it is namespaced.
+const POSTED: [(&str, &str, &str, bool); 7] = [
+    ("", "core", "Binding", true),
+    ("authentication.k8s.io", "authentication", "SelfSubjectReview", false),
+    ("authentication.k8s.io", "authentication", "TokenReview", false),
+    ("authorization.k8s.io", "authorization", "LocalSubjectAccessReview", true),
+    ("authorization.k8s.io", "authorization", "SelfSubjectAccessReview", false),
+    ("authorization.k8s.io", "authorization", "SelfSubjectRulesReview", false),
+    ("authorization.k8s.io", "authorization", "SubjectAccessReview", false),
+];
+
+/// Only decoding applies to what is not stored.
+struct Unstored;
+
+impl Strategy for Unstored {
+    fn prepare(&self, _: &mut Value, _: Write) {}
+
+    fn validate(&self, _: &Value, _: Write) -> Vec<Cause> {
+        Vec::new()
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        Vec::new()
+    }
+
+    fn cells(&self, _: &Value, _: Time) -> Vec<Value> {
+        Vec::new()
+    }
+}
+
+pub(super) fn kinds() -> impl Iterator<Item = Kind> {
+    POSTED.into_iter().filter_map(|(group, package, name, namespaced)| {
+        let singular = name.to_lowercase();
+        let resource = ResourceId::new(group, "v1", format!("{singular}s"));
+        Some(Kind {
+            stored_as: resource.clone(),
+            resource,
+            name: name.into(),
+            list_name: "".into(),
+            singular: singular.into(),
+            short_names: Vec::new(),
+            categories: Vec::new(),
+            namespaced,
+            schema: Held::Static(builtin::find(&format!("api.{package}.v1.{name}"))?),
+            subresources: Vec::new(),
+            creates_on_update: false,
+            update_needs_version: false,
+            returns_deleted: false,
+            deletes_collection: false,
+            custom: false,
+            strategy: Arc::new(Unstored),
+        })
+    })
+}

@@ -1,0 +1,31 @@
+use std::time::Duration;
+
+use coracle_apiserver::Identity;
+use coracle_objects::ObjectReference;
+use coracle_scenario::{Scenario, names};
+
+const EVENTS: &str = "/api/v1/namespaces/default/events";
+
+#[tokio::test]
+async fn a_repeat_is_counted_and_keeps_its_event_from_expiring() {
+    let api = Scenario::start().await;
+    let recorder = api.context(Identity::Controllers).recorder("test", "");
+    let about = |name: &str| ObjectReference {
+        kind: "Pod".into(),
+        namespace: "default".into(),
+        name: name.into(),
+        ..Default::default()
+    };
+    recorder.normal(about("again"), "Seen", "hello");
+    recorder.normal(about("once"), "Seen", "hello");
+    api.until(EVENTS, |list| names(list).len() == 2).await;
+
+    api.clock.advance(Duration::from_mins(40));
+    recorder.normal(about("again"), "Seen", "hello");
+    assert_eq!(names(&api.until(EVENTS, |list| list["items"][0]["count"] == 2).await).len(), 2);
+
+    api.clock.advance(Duration::from_mins(40));
+    assert!(names(&api.until(EVENTS, |list| names(list).len() == 1).await)[0].starts_with("again."));
+    api.clock.advance(Duration::from_mins(40));
+    api.until(EVENTS, |list| names(list).is_empty()).await;
+}
