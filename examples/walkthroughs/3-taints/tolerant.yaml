@@ -1,0 +1,12 @@
+# Wants node01, and stays there through the app=myapp taint.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: tolerant
+spec:
+  nodeSelector: {kubernetes.io/hostname: node01}
+  tolerations:
+    - {key: app, operator: Equal, value: myapp, effect: NoExecute}
+  containers:
+    - name: app
+      image: nginx:1.29

@@ -1,0 +1,24 @@
+# Prefers a small node most, but may not have one; so its weaker preference decides.
+apiVersion: v1
+kind: Pod
+metadata:
+  name: torn
+spec:
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - {key: size, operator: NotIn, values: [small]}
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          preference:
+            matchExpressions:
+              - {key: size, operator: In, values: [small]}
+        - weight: 10
+          preference:
+            matchExpressions:
+              - {key: size, operator: In, values: [medium]}
+  containers:
+    - name: app
+      image: nginx:1.29

@@ -1,0 +1,1 @@
+"""Real programs, started and ended by the tests."""

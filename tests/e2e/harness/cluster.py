@@ -1,0 +1,65 @@
+"""A cluster in either form: one process, or a program for each component."""
+
+import re
+from pathlib import Path
+
+from harness.kubectl import Kubectl
+from harness.programs import EXAMPLES, Argument, Process, Processes, built, run
+
+NODES = ("node01", "node02", "node03")
+CONTROL_PLANE = ("scheduler", "node-controller", "controllers")
+
+
+class Cluster:
+    def __init__(self, processes: Processes, folder: Path) -> None:
+        self.processes = processes
+        self.dir = folder / "cluster"
+        self.kubeconfig = self.dir / "kubeconfig"
+        self.kubectl = Kubectl(self.kubeconfig, folder / "kubectl-cache")
+        self.port = 0
+        self.running: dict[str, Process] = {}
+        self.server_command: tuple[Argument, ...] = ()
+
+    @property
+    def server(self) -> Process:
+        return self.running["server"]
+
+    def up(self, *flags: str) -> "Cluster":
+        self.server_command = (built("coracle"), "up", *flags)
+        self.start_server()
+        return self
+
+    def apart(self, flags: dict[str, list[str]] | None = None) -> "Cluster":
+        """`flags` is keyed by component."""
+        flags = flags or {}
+        self.server_command = (built("coracle-apiserver"), *flags.get("apiserver", []))
+        self.start_server()
+        for component in CONTROL_PLANE:
+            self.start(component, *flags.get(component, []))
+        for node in NODES:
+            self.start_agent(node, *flags.get("agent", []))
+        self.kubectl.await_nodes(len(NODES))
+        return self
+
+    def start_server(self) -> None:
+        """On a free port at first, and on the same one after that."""
+        self.kubeconfig.unlink(missing_ok=True)
+        command = (*self.server_command, f"--dir={self.dir}", f"--port={self.port}")
+        self.running["server"] = self.processes.start("server", *command)
+        self.server.writes(self.kubeconfig)
+        self.port = int(re.findall(r"https://127\.0\.0\.1:(\d+)", self.kubeconfig.read_text())[0])
+
+    def start(self, component: str, *flags: str, name: str = "", kubeconfig: Path | None = None) -> None:
+        name, kubeconfig = name or component, kubeconfig or self.dir / f"{component}.kubeconfig"
+        self.running[name] = self.processes.start(
+            name, built(f"coracle-{component}"), f"--kubeconfig={kubeconfig}", *flags
+        )
+
+    def start_agent(self, node: str, *flags: str, kubeconfig: Path | None = None) -> None:
+        machine = (f"--hostname-override={node}", "--node-ip=127.0.0.1", "--capacity=cpu=4,memory=8Gi")
+        self.start("agent", *machine, *flags, name=node, kubeconfig=kubeconfig)
+
+    def connection(self) -> dict[str, str]:
+        """The environment that examples/connection.sh gives to a gRPC client."""
+        shown = run("sh", "-c", '. "$0" && env -0', EXAMPLES / "connection.sh", env=self.kubectl.env)
+        return dict(pair.split("=", 1) for pair in shown.split("\0") if pair.startswith("CORACLE_"))

@@ -1,0 +1,79 @@
+"""The gRPC API, through grpcurl and the example clients."""
+
+import json
+import signal
+import sys
+
+import pytest
+from harness.cluster import Cluster
+from harness.grpcurl import CONFIG_MAPS, grpcurl
+from harness.programs import EXAMPLES, ROOT, Argument, built, refused, run
+
+
+@pytest.fixture
+def server(unstarted: Cluster) -> Cluster:
+    return unstarted.up("--api-only")
+
+
+@pytest.fixture(params=["rust", "python"])
+def example(request: pytest.FixtureRequest) -> list[Argument]:
+    if request.param == "rust":
+        return [built("example-grpc")]
+    return [sys.executable, "-u", EXAMPLES / "grpc-python/client.py"]
+
+
+def test_reflection_shows_the_services_and_health_says_serving(server: Cluster) -> None:
+    assert {"coracle.v1.Api", "grpc.health.v1.Health"} <= set(run(*grpcurl(server, "list")).split())
+    assert "rpc Watch" in run(*grpcurl(server, "describe", "coracle.v1.Api"))
+    for service in ("", "coracle.v1.Api"):
+        answer = run(*grpcurl(server, "grpc.health.v1.Health/Check", request={"service": service}))
+        assert json.loads(answer) == {"status": "SERVING"}
+
+
+def test_what_grpc_creates_kubectl_reads(server: Cluster) -> None:
+    body = json.dumps({"metadata": {"name": "shared"}, "data": {"from": "grpc"}})
+    create = grpcurl(
+        server, "coracle.v1.Api/Create", request={"resource": CONFIG_MAPS, "namespace": "default", "json": body}
+    )
+    created = json.loads(json.loads(run(*create))["object"]["json"])
+    assert created == server.kubectl.get("configmap", "shared", "--show-managed-fields")
+
+    complaint = refused(*create)
+    assert "Code: AlreadyExists" in complaint and '"code": 409' in complaint
+
+
+def test_a_call_without_a_token_is_refused(server: Cluster) -> None:
+    program, *rest = grpcurl(server, "coracle.v1.Api/Discover", anonymous=True)
+    definitions = (f"-import-path={ROOT / 'proto'}", "-proto=coracle/v1/api.proto")
+    assert "Code: Unauthenticated" in refused(program, *definitions, *rest)
+
+
+def test_an_example_creates_lists_watches_resumes_and_lists_again(server: Cluster, example: list[Argument]) -> None:
+    kubectl = server.kubectl
+    client = server.processes.start("client", *example, env=server.connection())
+    greeting = client.prints(r"^created (greeting-\w+) at revision \d+$")[1]
+    client.prints(rf"^refused with 422 Invalid\n  FieldValueInvalid metadata.name: (?s:.*)^listed {greeting}\n")
+    client.prints("^watching")
+    kubectl("label", "configmap", greeting, "seen=yes")
+    kubectl("delete", "configmap", greeting)
+    client.prints(f"^modified {greeting}\ndeleted {greeting}$")
+
+    server.server.kill()
+    server.start_server()
+    kubectl("create", "configmap", "after-a-crash")
+    client.prints("^added after-a-crash$")
+    assert "listing again" not in client.output()
+
+    # A change that the client misses, and whose history a restart then drops.
+    client.child.send_signal(signal.SIGSTOP)
+    server.server.kill()
+    server.start_server()
+    kubectl("create", "configmap", "missed")
+    server.server.kill()
+    server.start_server()
+    client.child.send_signal(signal.SIGCONT)
+    client.prints("listing again\nlisted after-a-crash\nlisted missed$")
+
+
+def test_an_example_reports_a_wrong_token(server: Cluster, example: list[Argument]) -> None:
+    assert "Unauthorized" in refused(*example, env={**server.connection(), "CORACLE_TOKEN": "wrong"})
