@@ -90,7 +90,11 @@ impl Writer {
         let message = format!("{}: preempting to accommodate a higher priority pod", preemptor.spec.scheduler_name);
         let condition =
             self.condition(victim, Condition::new(preemption::CONDITION, true, preemption::REASON, message));
-        let marked = Patch::strategic(json!({"status": {"conditions": [condition]}})).to_status().if_uid(uid);
+        // Without an order, a strategic patch would put the new condition first.
+        let earlier = victim.status.conditions.iter().filter(|each| each.r#type != condition.r#type);
+        let order: Vec<_> = earlier.chain([&condition]).map(|each| json!({"type": each.r#type})).collect();
+        let status = json!({"status": {"conditions": [condition], "$setElementOrder/conditions": order}});
+        let marked = Patch::strategic(status).to_status().if_uid(uid);
         let victim: Pod = match self.context.client.patch(&Pod::RESOURCE, &key, marked).await {
             Err(error) if error.is_not_found() => return Ok(()),
             patched => patched?.parse()?,
