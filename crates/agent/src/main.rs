@@ -21,8 +21,9 @@ struct Flags {
 
 fn main() -> ExitCode {
     let Flags { connection, machine, config } = Flags::parse();
-    coracle_program::until_stopped(async {
+    coracle_program::main(async |stop| {
         let machine = Machine::detect(machine).await?;
-        coracle_agent::run(connection.open("coracle-agent")?, config, machine).await
+        let node = machine.name.clone();
+        connection.run("coracle-agent", &node, stop, |context| coracle_agent::run(context, config, machine)).await
     })
 }

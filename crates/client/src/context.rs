@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use coracle_api::Clock;
-use coracle_program::Kubeconfig;
+use coracle_program::{Kubeconfig, Stop};
 
-use crate::{Client, Informers, Recorder, Transport};
+use crate::{Client, Election, Informers, Recorder, Transport};
 
 /// Components in one process each have their own client, and share the informers and the clock.
 #[derive(Clone)]
@@ -22,7 +22,7 @@ impl Context {
     }
 }
 
-/// The flags with which a component that runs alone finds the API server.
+/// The flags with which a component that runs alone finds the API server, and its turn to work.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Connection", about = None, long_about = None)]
 pub struct Connection {
@@ -32,6 +32,8 @@ pub struct Connection {
     /// The API server's address, in place of the kubeconfig's
     #[arg(long, value_name = "URL")]
     server: Option<String>,
+    #[command(flatten)]
+    election: Election,
 }
 
 impl Connection {
@@ -40,12 +42,22 @@ impl Connection {
         Ok(String::from_utf8_lossy(&Kubeconfig::read(&self.kubeconfig)?.authority).into_owned())
     }
 
-    /// `program` names the writer in `metadata.managedFields`.
-    pub fn open(&self, program: &str) -> anyhow::Result<Context> {
+    /// Runs a component until it is told to stop. `name` names the writer in `metadata.managedFields`, and with
+    /// `instance`, if that is not empty, the Lease.
+    pub async fn run<F: Future<Output = anyhow::Result<()>>>(
+        &self,
+        name: &str,
+        instance: &str,
+        mut stop: Stop,
+        component: impl FnOnce(Context) -> F,
+    ) -> anyhow::Result<()> {
         let mut kubeconfig = Kubeconfig::read(&self.kubeconfig)?;
         kubeconfig.server = self.server.clone().unwrap_or(kubeconfig.server);
-        let client = Client::new(Transport::dial(&kubeconfig)?, program);
-        tracing::info!(server = kubeconfig.server, "{program} is starting");
-        Ok(Context { informers: Informers::new(client.clone()), client, clock: Clock::system() })
+        let client = Client::new(Transport::dial(&kubeconfig)?, name);
+        tracing::info!(server = kubeconfig.server, "{name} is starting");
+        let context =
+            Context { informers: Informers::new(client.clone()), client: client.clone(), clock: Clock::system() };
+        let lease = if instance.is_empty() { name.to_owned() } else { format!("{name}-{instance}") };
+        self.election.run(&client, &lease, component(context), stop.requested()).await
     }
 }

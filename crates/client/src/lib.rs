@@ -4,6 +4,7 @@
 mod backoff;
 mod client;
 mod context;
+mod election;
 mod error;
 mod informer;
 mod patch;
@@ -15,6 +16,7 @@ pub use backoff::Backoff;
 pub use client::{Client, Object};
 pub use context::{Connection, Context};
 pub use coracle_proto::v1::{DeleteOptions, Propagation, ResourceInfo, Selection};
+pub use election::Election;
 pub use informer::{Index, Informer, Informers, Subscription};
 pub use patch::Patch;
 pub use queue::{Next, Queue};

@@ -12,7 +12,7 @@ use coracle_controllers::Config;
 /// workloads, give each namespace its service account, empty deleted namespaces, and delete objects whose owners
 /// are gone. `coracle up` already includes them; use this program to run them apart.
 #[derive(Parser)]
-#[command(version, after_help = "Example:\n  coracle-controllers --kubeconfig DIR/kubeconfig")]
+#[command(version, after_help = "Example:\n  coracle-controllers --kubeconfig .coracle/controllers.kubeconfig")]
 struct Flags {
     #[command(flatten)]
     connection: Connection,
@@ -22,8 +22,10 @@ struct Flags {
 
 fn main() -> ExitCode {
     let Flags { connection, config } = Flags::parse();
-    coracle_program::until_stopped(async move {
-        let context = connection.open("coracle-controllers")?;
-        coracle_controllers::run(context, config, connection.authority()?).await
+    coracle_program::main(async |stop| {
+        let authority = connection.authority()?;
+        connection
+            .run("coracle-controllers", "", stop, |context| coracle_controllers::run(context, config, authority))
+            .await
     })
 }

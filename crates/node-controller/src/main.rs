@@ -19,8 +19,10 @@ struct Flags {
 
 fn main() -> ExitCode {
     let Flags { connection, config } = Flags::parse();
-    coracle_program::until_stopped(async {
+    coracle_program::main(async |stop| {
         config.validate()?;
-        coracle_node_controller::run(connection.open("coracle-node-controller")?, config, None).await
+        connection
+            .run("coracle-node-controller", "", stop, |context| coracle_node_controller::run(context, config, None))
+            .await
     })
 }

@@ -7,4 +7,4 @@ mod shell;
 
 pub use flags::{defaults, duration, period};
 pub use kubeconfig::Kubeconfig;
-pub use shell::{Stop, main, until_stopped};
+pub use shell::{Stop, main};

@@ -45,13 +45,3 @@ pub fn main(program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> ExitCode {
         }
     }
 }
-
-/// [`main`] for work that has nothing to finish: a request to stop drops it.
-pub fn until_stopped(work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
-    main(async |mut stop| {
-        tokio::select! {
-            outcome = work => outcome,
-            () = stop.requested() => Ok(()),
-        }
-    })
-}

@@ -9,7 +9,7 @@ use coracle_client::Connection;
 /// of lower priority when there is none. `kubectl describe pod` shows why a pod is waiting. `coracle up` already
 /// includes a scheduler; run this program when the components are separate processes.
 #[derive(Parser)]
-#[command(version, after_help = "Example:\n  coracle-scheduler --kubeconfig ./cluster/kubeconfig")]
+#[command(version, after_help = "Example:\n  coracle-scheduler --kubeconfig .coracle/scheduler.kubeconfig")]
 struct Command {
     #[command(flatten)]
     connection: Connection,
@@ -19,7 +19,7 @@ struct Command {
 
 fn main() -> ExitCode {
     let Command { connection, config } = Command::parse();
-    coracle_program::until_stopped(async {
-        coracle_scheduler::run(connection.open("coracle-scheduler")?, config).await
+    coracle_program::main(async |stop| {
+        connection.run("coracle-scheduler", "", stop, |context| coracle_scheduler::run(context, config)).await
     })
 }

@@ -3,6 +3,7 @@
 
 mod access;
 mod admission;
+mod election;
 mod events;
 mod grpc;
 mod rest;

@@ -1,0 +1,65 @@
+use std::time::Duration;
+
+use coracle_apiserver::Identity;
+use coracle_client::Election;
+use coracle_scenario::Scenario;
+use serde_json::json;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/job";
+
+struct Copy {
+    leads: oneshot::Receiver<()>,
+    stop: oneshot::Sender<()>,
+    run: JoinHandle<anyhow::Result<()>>,
+}
+
+fn start(api: &Scenario, lease_seconds: u64) -> Copy {
+    let election = Election {
+        leader_elect: true,
+        leader_elect_lease_duration: Duration::from_secs(lease_seconds),
+        leader_elect_renew_deadline: Duration::from_secs(lease_seconds) * 3 / 4,
+        leader_elect_retry_period: Duration::from_millis(20),
+        leader_elect_resource_name: None,
+        leader_elect_resource_namespace: "kube-system".to_owned(),
+    };
+    let ((began, leads), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
+    let client = api.context(Identity::Scheduler).client;
+    let work = async move {
+        began.send(()).unwrap();
+        std::future::pending().await
+    };
+    let run = tokio::spawn(async move { election.run(&client, "job", work, async { drop(stopped.await) }).await });
+    Copy { leads, stop, run }
+}
+
+#[tokio::test]
+async fn a_standby_waits_while_the_leader_renews_and_takes_over_when_it_stops() {
+    let api = Scenario::start().await;
+    let first = start(&api, 3600);
+    first.leads.await.unwrap();
+    let mut second = start(&api, 3600);
+    for _ in 0..3 {
+        let before = api.get(LEASE).await;
+        api.until(LEASE, |lease| lease["spec"]["renewTime"] != before["spec"]["renewTime"]).await;
+    }
+    assert!(second.leads.try_recv().is_err());
+
+    first.stop.send(()).unwrap();
+    first.run.await.unwrap().unwrap();
+    second.leads.await.unwrap();
+    assert_eq!(api.get(LEASE).await["spec"]["leaseTransitions"], 1);
+}
+
+#[tokio::test]
+async fn a_dead_leaders_lease_runs_out_and_a_deposed_leader_gives_up() {
+    let api = Scenario::start().await;
+    let held_for = |seconds: i32| json!({"metadata": {"name": "job"}, "spec": {"holderIdentity": "other", "leaseDurationSeconds": seconds}});
+    api.create(LEASE.trim_end_matches("/job"), held_for(1)).await;
+    let copy = start(&api, 4);
+    copy.leads.await.unwrap();
+    api.patch(LEASE, held_for(3600)).await;
+    assert!(copy.run.await.unwrap().unwrap_err().to_string().contains("leader election lost"));
+    assert_eq!(api.get(LEASE).await["spec"]["holderIdentity"], "other");
+}
