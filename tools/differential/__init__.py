@@ -1,0 +1,1 @@
+"""Sends generated objects to two API servers as dry runs, and lists where their answers differ."""

@@ -1,0 +1,68 @@
+"""A connection to the API server of a kubeconfig."""
+
+import base64
+import http.client
+import json
+import ssl
+import subprocess
+import urllib.parse
+from dataclasses import dataclass
+
+from .fields import Json, fields_of, type_of
+
+NAMESPACE = "differential"
+
+
+@dataclass(frozen=True)
+class Answer:
+    code: int
+    body: Json
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    collection: str
+    has_status: bool
+
+    @property
+    def type_name(self) -> str:
+        return type_of(self.api_version, self.name)
+
+
+class Server:
+    """Needs a bearer token and a CA in the kubeconfig, and kubectl to read it."""
+
+    def __init__(self, kubeconfig: str) -> None:
+        command = ["kubectl", "--kubeconfig", kubeconfig, "config", "view", "--raw", "--flatten", "--minify", "-o", "json"]
+        config = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+        trust = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
+        self._connection = http.client.HTTPSConnection(urllib.parse.urlsplit(cluster["server"]).netloc, context=trust, timeout=60)
+        self._headers = {"Authorization": f"Bearer {user['token']}", "Content-Type": "application/json",
+                         "Accept": "application/json", "User-Agent": "differential"}
+
+    def send(self, method: str, path: str, body: Json = None) -> Answer:
+        """A connection that is dropped instead of answered has the code 0."""
+        try:
+            self._connection.request(method, path, None if body is None else json.dumps(body).encode(), self._headers)
+            response = self._connection.getresponse()
+            text = response.read().decode()
+        except (ConnectionResetError, ssl.SSLEOFError, http.client.HTTPException) as error:
+            self._connection.close()
+            return Answer(0, {"message": repr(error)})
+        return Answer(response.status, json.loads(text) if text.startswith("{") else {"message": text})
+
+    def kinds(self) -> list[Kind]:
+        """Every version of every built-in kind that it stores."""
+        groups = self.send("GET", "/apis").body["groups"]
+        found = []
+        for api_version in ["v1"] + [version["groupVersion"] for group in groups for version in group["versions"]]:
+            root = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
+            resources = {each["name"]: each for each in self.send("GET", root).body.get("resources", [])}
+            for plural, resource in resources.items():
+                if "watch" in resource["verbs"] and fields_of(type_of(api_version, resource["kind"])):
+                    scope = f"/namespaces/{NAMESPACE}" if resource["namespaced"] else ""
+                    found.append(Kind(api_version, resource["kind"], f"{root}{scope}/{plural}", f"{plural}/status" in resources))
+        return sorted(found, key=lambda kind: (kind.name, kind.api_version))
