@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_api::{ResourceId, Revision};
+use coracle_custom::Definition;
 use coracle_kinds::{Kind, Subresource};
 use coracle_schema::{Held, Schema, builtin};
 use coracle_store::Summary;
@@ -29,6 +30,10 @@ pub(crate) struct Served {
     pub(crate) current_since: Revision,
     /// The `openAPIV3Schema` of a custom kind.
     pub(crate) published_schema: Option<Value>,
+    /// What made a custom kind.
+    pub(crate) definition: Option<Arc<Definition>>,
+    /// Its definition is being deleted.
+    pub(crate) terminating: bool,
 }
 
 /// What a route takes and gives.
@@ -49,6 +54,8 @@ impl Served {
             is_stored: true,
             current_since: Revision(0),
             published_schema: None,
+            definition: None,
+            terminating: false,
         }
     }
 
@@ -63,6 +70,16 @@ impl Served {
             Some(Subresource::Part("finalize")) => vec![Update],
             Some(Subresource::Part(_) | Subresource::Scale(_)) => vec![Get, Patch, Update],
             Some(_) => vec![Create],
+        }
+    }
+
+    /// The verbs that discovery lists.
+    pub(crate) fn advertised_verbs(&self, subresource: Option<&Subresource>) -> Vec<Verb> {
+        use Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
+        match subresource {
+            None if self.terminating => vec![Delete, DeleteCollection, Get, List, Watch],
+            None if self.kind.custom => vec![Delete, DeleteCollection, Get, List, Patch, Create, Update, Watch],
+            _ => self.verbs(subresource),
         }
     }
 
@@ -152,7 +169,8 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub(crate) fn builtin() -> Self {
-        let kinds = coracle_kinds::builtin();
+        let mut kinds = coracle_kinds::builtin();
+        kinds.push(coracle_custom::definition_kind());
         let served = kinds.iter().map(|kind| {
             let stored = kinds.iter().find(|each| each.resource == kind.stored_as).unwrap_or(kind);
             Arc::new(Served::new(kind.clone(), stored.clone()))
@@ -160,6 +178,13 @@ impl Catalog {
         let posted =
             posted::kinds().map(|kind| Arc::new(Served { is_stored: false, ..Served::new(kind.clone(), kind) }));
         Self { current: RwLock::new(Arc::new(Kinds::new(served.chain(posted).collect()))) }
+    }
+
+    /// Replaces every custom kind.
+    pub(crate) fn set_custom(&self, custom: Vec<Arc<Served>>) {
+        let mut current = self.current.write();
+        let builtin = current.all().filter(|served| !served.kind.custom).cloned();
+        *current = Arc::new(Kinds::new(builtin.chain(custom).collect()));
     }
 
     pub(crate) fn snapshot(&self) -> Arc<Kinds> {

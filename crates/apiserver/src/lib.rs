@@ -7,6 +7,7 @@ mod bootstrap;
 mod catalog;
 mod config;
 mod credentials;
+mod custom;
 mod derived;
 mod event_expiry;
 mod front;

@@ -85,7 +85,11 @@ impl Registry {
         if whole_cluster {
             target.key.name.clear();
         }
-        Ok(Request::new(user, served, target.key, subresource))
+        let deprecation =
+            served.definition.as_ref().and_then(|made| made.deprecation_warning(&target.resource.version));
+        let request = Request::new(user, served, target.key, subresource);
+        deprecation.iter().for_each(|warning| request.warn(warning));
+        Ok(request)
     }
 
     /// A request that the server makes for itself.

@@ -61,6 +61,7 @@ impl Server {
         let front = Front::new(registry.clone());
         let mut tasks = JoinSet::new();
         tasks.spawn(event_expiry::run(registry.store.clone(), registry.clock.clone(), registry.config.event_ttl));
+        tasks.spawn(crate::custom::start(registry.clone()));
         tasks.spawn(listener::serve(socket, tls, front.clone()));
         Ok(Self { registry, credentials, front, url: format!("https://{address}"), _tasks: tasks })
     }

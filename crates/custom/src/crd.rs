@@ -132,8 +132,7 @@ impl Strategy for Definitions {
         let blank = json!({"status": {"acceptedNames": {"plural": "", "kind": ""}, "conditions": null, "storedVersions": null}});
         let old = write.old.unwrap_or(&blank);
         if write.part == Part::STATUS {
-            let kept = ["spec", "metadata.labels", "metadata.annotations", "metadata.ownerReferences"];
-            return kept.iter().for_each(|path| crd.restore(path, old));
+            return crd.restore("spec", old);
         }
         crd.restore("status", old);
         record_storage_version(crd);

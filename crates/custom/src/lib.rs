@@ -14,4 +14,4 @@ mod tests;
 
 pub use crd::{DEFINITIONS, definition_kind};
 pub use definition::{Definition, version_priority};
-pub use status::{has_condition, settle_status};
+pub use status::{begin_deletion, finish_deletion, has_condition, settle_status};

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use crate::crd::Approval;
 
+const CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
+
 pub fn has_condition(crd: &Value, name: &str) -> bool {
     crd.list("status.conditions").iter().any(|each| each.text("type") == name && each.text("status") == "True")
 }
@@ -36,10 +38,39 @@ pub fn settle_status(crd: &Value, others_in_group: &[Value], now: Time) -> Value
     if let Some((holds, reason, message)) = approval {
         set("KubernetesAPIApprovalPolicyConformant", holds, reason, &message);
     }
-    if crd.has("metadata.deletionTimestamp") && !has_condition(crd, "Terminating") {
+    if crd.has("metadata.deletionTimestamp") && awaits_cleanup(crd) {
         set("Terminating", true, "InstanceDeletionInProgress", "its objects are being deleted");
     }
     status
+}
+
+fn awaits_cleanup(crd: &Value) -> bool {
+    crd.texts("metadata.finalizers").any(|finalizer| finalizer == CLEANUP)
+}
+
+/// Marks a definition as deleted, and holds it until its objects are gone.
+pub fn begin_deletion(crd: &mut Value, now: Time) {
+    crd.put("metadata.deletionTimestamp", now.to_string());
+    if !awaits_cleanup(crd) {
+        crd.append("metadata.finalizers", CLEANUP.into());
+    }
+    set_condition(
+        &mut crd["status"],
+        "Terminating",
+        true,
+        "InstanceDeletionPending",
+        "its objects will be deleted",
+        now,
+    );
+}
+
+/// Takes that hold away. False if there was none.
+pub fn finish_deletion(crd: &mut Value, now: Time) -> bool {
+    let held = awaits_cleanup(crd);
+    let others: Vec<Value> = crd.list("metadata.finalizers").iter().filter(|each| *each != CLEANUP).cloned().collect();
+    crd.put("metadata.finalizers", others);
+    set_condition(&mut crd["status"], "Terminating", false, "InstanceDeletionCompleted", "its objects are gone", now);
+    held
 }
 
 /// Grants each wanted name that is free. Gives the reason and the name of the last that is not.

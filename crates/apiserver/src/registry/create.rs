@@ -105,6 +105,7 @@ impl Registry {
         {
             return Err(Status::new(Reason::Unknown, "resourceVersion should not be set on objects to be created"));
         }
+        crate::custom::check_create(self, request, object.name())?;
         let commit = Commit { expect: None, object: &object, dry_run: review.is_dry_run(), reservation };
         self.put(&request.served, commit).await?.ok_or_else(|| self.name_is_taken(request, &object))
     }

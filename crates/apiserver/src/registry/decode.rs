@@ -34,6 +34,7 @@ impl From<coracle_schema::text::Parsed> for Document {
 
 /// The body of a create or an update.
 pub(super) fn body(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
+    check_custom_kind(request, &document.value)?;
     let expected = request.body_type();
     let sent_kind =
         document.value["kind"].as_str().filter(|kind| !kind.is_empty()).unwrap_or(&expected.kind).to_owned();
@@ -49,6 +50,7 @@ pub(super) fn body(request: &Request, document: Document, options: &WriteOptions
 
 /// What a patch made of an object.
 pub(super) fn patched(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
+    check_custom_kind(request, &document.value)?;
     let object = decode(request, &request.body_type(), document, options).map_err(|problem| {
         Status::invalid("", "", "", vec![Cause::new("FieldValueInvalid", "patch", format!("Invalid value: {problem}"))])
     })?;
@@ -83,6 +85,29 @@ fn decode(request: &Request, expected: &BodyType, document: Document, options: &
         strategy.default(&expected.schema, &mut object);
     }
     Ok(object)
+}
+
+/// A custom resource has to name its own type, and the wrong kind counts as an invalid field.
+fn check_custom_kind(request: &Request, object: &Value) -> Result<()> {
+    if !request.kind().custom || !request.carries_object() || !object.is_object() {
+        return Ok(());
+    }
+    let (kind, wanted) = (&object["kind"], &*request.kind().name);
+    if [kind, &object["apiVersion"]].iter().any(|sent| sent.as_str().is_none_or(str::is_empty)) {
+        return Err(Status::bad_request(format_args!(
+            "Object 'Kind' is missing: a {wanted} must give its apiVersion and kind"
+        )));
+    }
+    if kind != wanted {
+        let cause = Cause::invalid("kind", kind, &format!("must be {wanted}"));
+        return Err(Status::invalid(
+            &request.resource().group,
+            kind.as_str().unwrap_or(wanted),
+            object.name(),
+            vec![cause],
+        ));
+    }
+    Ok(())
 }
 
 fn is_deeper_than(value: &Value, levels: usize) -> bool {

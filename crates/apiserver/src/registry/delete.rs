@@ -1,12 +1,16 @@
 //! Deletion: preconditions, grace periods and finalizers.
 
+use std::sync::Arc;
+
 use coracle_api::{Details, ObjectKey, ResourceId, Result, Status, Time};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
 use super::stored::{Commit, Current};
 use super::{DeleteOptions, Listing, NAMESPACES, Registry, Request, Selection, Version};
+use crate::access::User;
 use crate::admission::{Operation, Review};
+use crate::catalog::Served;
 use crate::metadata::{Metadata, items};
 use crate::object::Object;
 
@@ -44,6 +48,21 @@ impl Registry {
         let deletions: Vec<_> = keys.into_iter().map(delete).collect();
         futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>().await?;
         Ok(listing)
+    }
+
+    /// Deletes without admission, which must not be able to keep objects whose kind is going away.
+    pub(crate) async fn purge(&self, served: &Arc<Served>, keys: Vec<ObjectKey>) -> Result<()> {
+        let request = Request::new(Arc::new(User::apiserver()), served.clone(), ObjectKey::cluster(""), None);
+        let delete = async |key: ObjectKey| {
+            while let Some(current) = self.load(served, &key).await? {
+                if self.delete_current(&request, &current, &DeleteOptions::default()).await?.is_some() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        let deletions: Vec<_> = keys.into_iter().map(delete).collect();
+        futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect().await
     }
 
     async fn delete_admitted(&self, request: &Request, key: &ObjectKey, options: &DeleteOptions) -> Result<Deleted> {
@@ -140,6 +159,9 @@ fn mark(request: &Request, object: &mut Value, options: &DeleteOptions, now: Tim
         object.set_meta("deletionTimestamp", now.to_string());
         object["status"]["phase"] = "Terminating".into();
         return;
+    }
+    if *request.resource() == coracle_custom::DEFINITIONS {
+        return coracle_custom::begin_deletion(object, now);
     }
     let finalized = (!object.finalizers().is_empty()).then_some(0);
     if let Some(grace) = request.kind().strategy.grace_period(object, requested).or(finalized) {

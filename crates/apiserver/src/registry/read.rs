@@ -73,7 +73,14 @@ impl Registry {
         let record = record.ok_or_else(|| Status::not_found(request.resource(), &request.key.name))?;
         let object = self.serve(&request.served, record).await?;
         Ok(match &request.subresource {
-            Some(Subresource::Scale(paths)) => Object::of(&scale::view(&object.value()?, paths)),
+            Some(Subresource::Scale(paths)) => {
+                let parent = object.value()?;
+                if request.kind().custom && parent.pointer(&paths.spec_replicas).is_none() {
+                    let field = paths.spec_replicas.replace('/', ".");
+                    return Err(Status::internal(format_args!("the spec replicas field {field:?} does not exist")));
+                }
+                Object::of(&scale::view(&parent, paths))
+            }
             _ => object,
         })
     }

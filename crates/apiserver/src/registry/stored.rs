@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::service_addresses::Reservation;
 use super::{MAX_BODY_BYTES, Registry, Request, too_large};
 use crate::catalog::Served;
+use crate::custom;
 use crate::metadata::Metadata;
 use crate::object::{self, Object};
 
@@ -63,7 +64,14 @@ impl Registry {
     pub(super) async fn serve_all(&self, served: &Served, objects: &mut [Object]) -> Result<()> {
         let is_current =
             |object: &Object| object.revision() > served.current_since && object.type_names().1 == served.api_version;
-        for object in objects.iter_mut().filter(|object| !is_current(object)) {
+        let stale: Vec<&mut Object> = objects.iter_mut().filter(|object| !is_current(object)).collect();
+        if let Some(definition) = served.definition.as_ref().filter(|_| !stale.is_empty()) {
+            let mut values = stale.iter().map(|object| object.value()).collect::<Result<Vec<_>>>()?;
+            custom::to_served(self, definition, &served.kind, &mut values).await?;
+            stale.into_iter().zip(values).for_each(|(object, value)| *object = Object::of(&value));
+            return Ok(());
+        }
+        for object in stale {
             let mut value = object.value()?;
             served.kind.strategy.to_served(&mut value);
             value["apiVersion"] = served.api_version.as_str().into();
@@ -76,7 +84,10 @@ impl Registry {
         let mut converted = None;
         if served.kind.stored_as != served.kind.resource {
             let stored = converted.insert(object.clone());
-            served.kind.strategy.to_stored(stored);
+            match &served.definition {
+                Some(definition) => custom::to_stored(self, definition, &served.stored, stored).await?,
+                None => served.kind.strategy.to_stored(stored),
+            }
             stored["apiVersion"] = served.kind.stored_as.api_version().into();
         }
         let stored = converted.as_ref().unwrap_or(object);

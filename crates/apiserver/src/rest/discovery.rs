@@ -87,7 +87,7 @@ fn group((name, versions): &(&str, Vec<&str>)) -> Value {
 
 /// The fields that both forms of discovery give a resource or a subresource.
 fn entry(served: &Served, subresource: Option<&Subresource>) -> Value {
-    let verbs: Value = served.verbs(subresource).into_iter().map(|verb| verb.name()).collect();
+    let verbs: Value = served.advertised_verbs(subresource).into_iter().map(|verb| verb.name()).collect();
     let mut entry = json!({"verbs": verbs});
     for (field, names) in [("shortNames", &served.kind.short_names), ("categories", &served.kind.categories)] {
         if subresource.is_none() && !names.is_empty() {

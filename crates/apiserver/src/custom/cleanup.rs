@@ -1,0 +1,58 @@
+//! Deletes the objects of a definition that is being deleted, and then lets it go.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use coracle_api::{Clock, ObjectKey, Result, Status};
+use coracle_custom::{DEFINITIONS, finish_deletion};
+use coracle_store::{EventKind, Filter, WatchEnd};
+
+use super::{RETRY_DELAY, write_status};
+use crate::catalog::Served;
+use crate::metadata::Metadata;
+use crate::registry::Registry;
+
+/// `stored` is absent for a definition that was never served.
+pub(super) async fn run(registry: Arc<Registry>, name: String, uid: String, stored: Option<Arc<Served>>) {
+    while let Err(error) = attempt(&registry, &name, &uid, stored.as_ref()).await {
+        tracing::warn!(%name, %error, "cannot finish deleting a definition yet");
+        Clock::system().sleep(RETRY_DELAY).await;
+    }
+}
+
+async fn attempt(registry: &Registry, name: &str, uid: &str, stored: Option<&Arc<Served>>) -> Result<()> {
+    if let Some(stored) = stored {
+        empty(registry, stored).await?;
+    }
+    while let Some(mut crd) =
+        registry.peek(&DEFINITIONS.to_string(), &ObjectKey::cluster(name))?.filter(|crd| crd.uid() == uid)
+    {
+        if !finish_deletion(&mut crd, registry.clock.now()) {
+            break;
+        }
+        match write_status(registry, crd).await {
+            Err(error) if !error.is_conflict() && !error.is_not_found() => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+async fn empty(registry: &Registry, stored: &Arc<Served>) -> Result<()> {
+    loop {
+        let (listing, mut changes) = registry.store.list_and_watch(&stored.collection, Filter::default());
+        let mut left: HashSet<ObjectKey> = listing.items.iter().map(|record| record.key.clone()).collect();
+        if left.is_empty() {
+            return Ok(());
+        }
+        registry.purge(stored, left.iter().cloned().collect()).await?;
+        while !left.is_empty() {
+            match changes.next().await {
+                Ok(event) if event.kind == EventKind::Deleted => drop(left.remove(&event.record.key)),
+                Ok(_) => {}
+                Err(WatchEnd::Lagged) => break,
+                Err(closed) => return Err(Status::internal(closed)),
+            }
+        }
+    }
+}
