@@ -91,7 +91,7 @@ impl Checker<'_> {
         } else if let Some((name, variable)) = self.environment.variables.get_key_value(name) {
             Ok(self.used.entry(name).or_insert_with(|| variable.clone()).known.clone())
         } else if types::NAMES.contains(&name) {
-            Ok(Known::of(Type::Simple("type")))
+            Ok(Known::sized(Type::Simple("type"), 0))
         } else {
             fault(at, format!("undeclared reference to '{name}'"))
         }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use crate::budget::{Outcome, fail};
 use crate::library::{self, Arguments};
-use crate::syntax::{Access, Call, Expr, Literal, Node};
+use crate::syntax::{Access, Call, Expr, Node};
 use crate::value::{Map, Text, Value};
 use crate::{Bindings, Budget, EvalError, Program, types};
 
@@ -58,7 +58,7 @@ impl<'a> Evaluator<'a, '_> {
     fn node(&mut self, node: &'a Node) -> Outcome<Value<'a>> {
         self.budget.step(1)?;
         crate::deeper(|| match &node.expr {
-            Expr::Literal(literal) => self.literal(literal),
+            Expr::Literal(literal) => Value::literal(literal, self.budget),
             Expr::Name(name) => self.name(name),
             Expr::Select(operand, field, access) => self.select(operand, field, *access),
             Expr::Index(pair, access) => {
@@ -92,18 +92,6 @@ impl<'a> Evaluator<'a, '_> {
                 Map::new(made, self.budget).map(Value::Map)
             }
             Expr::Loop(each) => self.repeat(each),
-        })
-    }
-
-    fn literal(&mut self, literal: &'a Literal) -> Outcome<Value<'a>> {
-        Ok(match literal {
-            Literal::Null => Value::Null,
-            Literal::Bool(set) => Value::Bool(*set),
-            Literal::Int(int) => Value::Int(*int),
-            Literal::Uint(uint) => Value::Uint(*uint),
-            Literal::Double(double) => Value::Double(*double),
-            Literal::String(text) => Value::String(Text::Borrowed(text)),
-            Literal::Bytes(bytes) => self.budget.step(bytes.len()).map(|()| Value::Bytes(bytes[..].into()))?,
         })
     }
 

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
-use coracle_api::names;
 use jiff::Timestamp;
 
 use crate::url::Url;
@@ -36,8 +35,6 @@ pub fn check(format: &str) -> Option<fn(&str) -> bool> {
         "date" => |text| date(text).is_some(),
         "datetime" => |text| date_time(text).is_some(),
         "duration" => |text| duration(text).is_some(),
-        "k8sshortname" => |text| names::dns_label(text).is_empty(),
-        "k8slongname" => |text| names::dns_subdomain(text).is_empty(),
         _ => return None,
     })
 }

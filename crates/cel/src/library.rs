@@ -16,7 +16,6 @@ use std::sync::{Arc, LazyLock};
 
 pub use authorizer::{AccessCheck, Decision};
 pub(crate) use authorizer::{Authorize, REQUEST_RESOURCE, authorizer};
-pub(crate) use lists::sorted_by_key;
 pub(crate) use price::Price;
 use regex::Regex;
 

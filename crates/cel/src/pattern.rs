@@ -54,6 +54,7 @@ fn translate(source: &str) -> Result<String, String> {
                 None => out += "\\{",
             },
             '*' | '+' if rest.starts_with(['*', '+']) => return Err("invalid nested repetition operator".to_owned()),
+            '(' if has_unknown_flag(rest) => return Err("invalid or unsupported Perl syntax".to_owned()),
             other => out.push(other),
         }
     }
@@ -65,6 +66,11 @@ fn next(rest: &mut &str) -> Option<char> {
     let first = characters.next();
     *rest = characters.as_str();
     first
+}
+
+fn has_unknown_flag(group: &str) -> bool {
+    let after_flags = group.strip_prefix('?').map(|flags| flags.trim_start_matches(['i', 'm', 's', 'U', '-']));
+    after_flags.is_some_and(|after| after.starts_with(['x', 'u', 'R']))
 }
 
 fn is_repeat(counts: &str) -> bool {
@@ -160,7 +166,7 @@ mod tests {
 
     #[test]
     fn what_go_refuses_is_refused() {
-        for source in ["(", "[a", "a{1001}", "(?=a)", r"(a)\1", "a++", r"\u0041", "\\"] {
+        for source in ["(", "[a", "a{1001}", "(?=a)", "(?x)a", r"(a)\1", "a++", r"\u0041", "\\"] {
             assert!(pattern(source).is_err(), "{source}");
         }
     }

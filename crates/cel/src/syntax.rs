@@ -87,7 +87,6 @@ pub(crate) enum Fold {
     ToList,
     ToMap,
     ToEntries,
-    SortBy,
     OptMap,
     OptFlatMap,
 }

@@ -43,8 +43,8 @@ fn these_hold() {
         "self.?absent.orValue('x') == 'x' && self.labels[?'k'].hasValue() && !none.name.hasValue()",
         "[?self.?absent, 'a'] == ['a'] && self.?name.optMap(n, size(n)) == optional.of(5)",
         "self.labels.all(k, v, k + v == 'kv') && [1, 2, 3].map(n, n > 1, n * 2) == [4, 6]",
-        "{'a': 1}.transformMapEntry(k, v, {v: k}) == {1: 'a'} && [3, 1].sortBy(n, n) == [1, 3]",
-        "[1, 2].sum() == 3 && [2, 1].min() == 1 && [[1], [1, 2]].flatten().distinct() == [1, 2]",
+        "{'a': 1}.transformMapEntry(k, v, {v: k}) == {1: 'a'}",
+        "[1, 2].sum() == 3 && [2, 1].min() == 1 && '%.1f'.format([-123456.0]) == '-123,456.0'",
         "self.name.substring(1, 3) == 'él' && self.name.lastIndexOf('l') == 3 && 'abc'.split('', 2) == ['a', 'bc']",
         "'a1b22'.findAll('[0-9]+').join('-') == '1-22' && 'x'.matches(self.labels.k + '|x')",
         "'%s has %d, %.1f%%'.format([['a'], 2, 0.25]) == '[\"a\"] has 2, 0.2%' && string(duration('1m')) == '60s'",
@@ -79,6 +79,7 @@ fn what_cannot_work_does_not_compile() {
         ("self.name == 1", "no matching overload for '_==_' applied to '(string, int)'"),
         ("[1, 'a']", "expected type 'int' but found 'string'"),
         ("self.name.matches('(')", "invalid matches argument"),
+        ("duration('1d')", "invalid duration argument"),
         ("1 +\n", "2:1: Syntax error"),
         (&"(".repeat(50_000), "nests more than 250 deep"),
         (&format!("1{}", "+1".repeat(40_000)), "nests more than 250 deep"),
@@ -92,8 +93,7 @@ fn what_cannot_work_does_not_compile() {
 #[test]
 fn an_expression_that_would_run_away_is_stopped() {
     for source in [
-        "lists.range(9223372036854775807)".to_owned(),
-        "lists.range(2000).all(a, lists.range(2000).all(b, true)) || true".to_owned(),
+        format!("{}true{} || true", "[1, 2, 3, 4].all(n, ".repeat(20), ")".repeat(20)),
         format!("['aaaaaaaaaa']{}", ".map(s, s.replace('', s))".repeat(10)),
         format!("[[1]]{}", ".map(l, l + l)".repeat(60)),
         format!("[1]{}.all(l, l == l)", ".map(l, [l, l])".repeat(60)),

@@ -56,7 +56,10 @@ impl Url {
 
     /// An absolute URL or an absolute path.
     pub(crate) fn of_request(text: &str) -> Option<Self> {
-        Self::parse(text).filter(|url| !url.scheme.is_empty() || text.starts_with('/') || text == "*")
+        let fragment_follows_host = |url: &Self| !url.host.is_empty() && text.contains(&format!("//{}#", url.host));
+        Self::parse(text)
+            .filter(|url| !fragment_follows_host(url))
+            .filter(|url| !url.scheme.is_empty() || text.starts_with('/') || text == "*")
     }
 
     pub(crate) fn host_and_port(&self) -> (&str, &str) {

@@ -18,6 +18,7 @@ use serde_json::Value as Json;
 
 use crate::budget::{Outcome, fail};
 use crate::shape::Form;
+use crate::syntax::Literal;
 use crate::url::Url;
 use crate::{Budget, Shape, formats};
 
@@ -90,6 +91,18 @@ impl<'a> Value<'a> {
             _ => None,
         };
         read.map_or_else(|| fail("invalid data: a value does not have the type or format of its schema"), Ok)
+    }
+
+    pub(crate) fn literal(literal: &'a Literal, budget: &mut Budget) -> Outcome<Self> {
+        Ok(match literal {
+            Literal::Null => Self::Null,
+            Literal::Bool(set) => Self::Bool(*set),
+            Literal::Int(int) => Self::Int(*int),
+            Literal::Uint(uint) => Self::Uint(*uint),
+            Literal::Double(double) => Self::Double(*double),
+            Literal::String(text) => Self::String(Text::Borrowed(text)),
+            Literal::Bytes(bytes) => budget.step(bytes.len()).map(|()| Self::Bytes(bytes[..].into()))?,
+        })
     }
 
     pub(crate) fn list(items: Vec<Self>) -> Outcome<Self> {

@@ -58,7 +58,12 @@ impl Custom {
         let places = ["specReplicasPath", "statusReplicasPath", "labelSelectorPath"];
         let faults = places.into_iter().skip((part == Part::STATUS).into()).filter_map(|place| {
             let path = self.subresources.at("scale").text(place);
-            let value = object.at(path.strip_prefix('.')?);
+            let mut steps = path.strip_prefix('.')?.split('.');
+            let Some(value) =
+                steps.try_fold(object, |parent, name| (parent.is_object() || parent.is_null()).then(|| &parent[name]))
+            else {
+                return Some(Cause::invalid(path, Value::Null, "lies within something that is not an object"));
+            };
             let problem = match value.as_i64() {
                 _ if value.is_null() => return None,
                 _ if place == "labelSelectorPath" => Some("must be a string").filter(|_| !value.is_string())?,

@@ -1,9 +1,12 @@
 //! Chooses among a function's overloads.
 
 use super::{Checked, Checker, Known};
-use crate::library::{self, Price};
+use crate::Budget;
+use crate::budget::Outcome;
+use crate::library::{self, Arguments, Price};
 use crate::syntax::{Call, Expr, Node, fault};
-use crate::types::{Parameters, Type};
+use crate::types::{NAMES, Parameters, Type};
+use crate::value::Value;
 
 /// Compiling one takes far longer than reading it.
 const MAX_PATTERNS: usize = 256;
@@ -47,11 +50,8 @@ impl Checker<'_> {
                     return Err(format!("the expression holds more than {MAX_PATTERNS} regular expressions"));
                 }
             }
-            ("duration", Some(text), _) if crate::formats::go_duration(text).is_none() => {
-                return Err("invalid duration argument".to_owned());
-            }
-            ("timestamp", Some(text), _) if crate::formats::date_time(text).is_none() => {
-                return Err("invalid timestamp argument".to_owned());
+            (name, ..) if NAMES.contains(&name) || matches!(name, "duration" | "timestamp") => {
+                convert_literal(call).map_err(|problem| format!("invalid {name} argument: {problem}"))?;
             }
             ("format", Some(text), _) => {
                 if let Some(Expr::List(values)) = call.arguments.get(1).map(|argument| &argument.expr) {
@@ -65,6 +65,16 @@ impl Checker<'_> {
         }
         Ok(())
     }
+}
+
+fn convert_literal(call: &Call) -> Outcome<()> {
+    let [Node { expr: Expr::Literal(literal), .. }] = &call.arguments[..] else { return Ok(()) };
+    let budget = &mut Budget::for_validation();
+    budget.begin_expression();
+    let values = &[Value::literal(literal, budget)?];
+    let mut arguments = Arguments { values, budget, patterns: &Default::default(), authorize: None };
+    let overload = call.overloads.iter().find(|overload| overload.takes(values));
+    overload.map_or(Ok(()), |overload| (overload.run)(&mut arguments).map(drop))
 }
 
 pub(super) fn no_overload(at: usize, name: &str, arguments: &[Known]) -> Checked {

@@ -10,7 +10,7 @@ pub(crate) struct Known {
     pub of: Type,
     /// The most bytes, items or entries. An optional has the sizes of what it holds.
     pub size: u64,
-    /// The same for its items or values, for theirs, and so on, as far as that is known.
+    /// The same for its items or values, for theirs, and so on, as far as a schema gives them.
     pub inner_sizes: Vec<u64>,
 }
 
@@ -44,7 +44,7 @@ impl Known {
     /// A list of these, or a map of them if it has a type of `key`.
     pub(crate) fn collected(self, key: Option<Type>, size: u64) -> Self {
         let of = Type::generic(if key.is_some() { "map" } else { "list" }, key.into_iter().chain([self.of]).collect());
-        Self { of, size, inner_sizes: [self.size].into_iter().chain(self.inner_sizes).take(64).collect() }
+        Self::sized(of, size)
     }
 
     /// The index or key, and the element, if it is a collection.
@@ -55,7 +55,7 @@ impl Known {
             Type::Dyn => (Type::Dyn, Type::Dyn),
             _ => return None,
         };
-        let (size, inner_sizes) = self.inner_sizes.split_first().unwrap_or((&1, &[]));
+        let (size, inner_sizes) = self.inner_sizes.split_first().unwrap_or((&0, &[]));
         Some((Self::sized(key, 0), Self { of, size: *size, inner_sizes: inner_sizes.to_vec() }))
     }
 

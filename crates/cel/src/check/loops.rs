@@ -38,7 +38,6 @@ impl Checker<'_> {
             Fold::Exists => (1, 4, body),
             Fold::ExistsOne => (2, 2, body),
             Fold::Filter => (LIST_COST + 1, LIST_COST + 3, element.collected(None, range.size)),
-            Fold::SortBy => (LIST_COST + 1, LIST_COST + 2, range.clone()),
             Fold::ToList => (LIST_COST + 1, LIST_COST + 2, body.collected(None, range.size)),
             Fold::ToMap => (MAP_COST + 1, 3, body.collected(Some(key.of), range.size)),
             Fold::ToEntries if body.of.is("map") || matches!(body.of, Type::Dyn) => {

@@ -2,7 +2,6 @@
 
 use super::{Evaluator, Verdict};
 use crate::budget::{Outcome, fail};
-use crate::library::sorted_by_key;
 use crate::syntax::{Fold, Loop};
 use crate::value::{Map, Value};
 
@@ -41,7 +40,6 @@ impl<'a> Evaluator<'a, '_> {
                 (Fold::Filter | Fold::ExistsOne, Some(result)) => {
                     results.extend(result?.truth()?.then_some((key, element)));
                 }
-                (Fold::SortBy, Some(result)) => results.push((result?, element)),
                 (_, Some(result)) => results.push((key, result?)),
             }
         }
@@ -61,7 +59,6 @@ impl<'a> Evaluator<'a, '_> {
             Fold::All | Fold::Exists => verdict.undecided(),
             Fold::ExistsOne => Ok((results.len() == 1).into()),
             Fold::Filter | Fold::ToList => Value::list(results.into_iter().map(|(_, value)| value).collect()),
-            Fold::SortBy => sorted_by_key(results, self.budget),
             Fold::ToMap => Map::new(results, self.budget).map(Value::Map),
             Fold::ToEntries => {
                 let mut entries = Vec::new();

@@ -39,7 +39,7 @@ fn clause_text(verb: char, precision: usize, value: &Value, budget: &mut Budget)
     Ok(match (verb, value, magnitude) {
         ('s', Value::List(_) | Value::Map(_), _) => as_source(value, budget)?,
         ('s', ..) | ('d', _, Some(_)) => value.shown()?,
-        ('f', Value::Double(double), _) => format!("{double:.precision$}"),
+        ('f', Value::Double(double), _) => grouped(format!("{double:.precision$}")),
         ('e', Value::Double(double), _) => with_long_exponent(&format!("{double:.precision$e}")),
         ('b', Value::Bool(set), _) => u8::from(*set).to_string(),
         ('b', _, Some(magnitude)) => format!("{sign}{magnitude:b}"),
@@ -50,6 +50,13 @@ fn clause_text(verb: char, precision: usize, value: &Value, budget: &mut Budget)
         ('X', ..) => clause_text('x', precision, value, budget)?.to_uppercase(),
         _ => return fail(format_args!("error during formatting: %{verb} cannot format a {}", value.kind())),
     })
+}
+
+/// `1234.50` as `1,234.50`.
+fn grouped(mut number: String) -> String {
+    let (first, end) = (usize::from(number.starts_with('-')), number.find('.').unwrap_or(number.len()));
+    (first + 1..end.saturating_sub(2)).rev().step_by(3).for_each(|place| number.insert(place, ','));
+    number
 }
 
 /// Inside a list or a map, values are written as an expression would write them.

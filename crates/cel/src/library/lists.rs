@@ -2,17 +2,15 @@
 
 use std::cmp::Ordering;
 
-use super::Price::{Each, Keep, Pairs, Traverse, Unit};
+use super::Price::{Keep, Pairs, Traverse, Unit};
 use super::{Arguments, Row, no_overload, operators, or_fail};
-use crate::Budget;
-use crate::budget::{Outcome, fail};
+use crate::budget::Outcome;
 use crate::value::Value;
 
-/// A signature for a list of each type that has an order. `$result` is the item type unless it is given.
+/// A signature for a list of each type that has an order. It gives an `item` or a `bool`.
 macro_rules! of_ordered {
     ($result:tt) => { of_ordered!($result: "int" "uint" "double" "bool" "duration" "timestamp" "string" "bytes") };
     (item: $($item:literal)*) => { concat!($("list<", $item, "> -> ", $item, "|"),*) };
-    (list: $($item:literal)*) => { concat!($("list<", $item, "> -> list<", $item, ">|"),*) };
     (bool: $($item:literal)*) => { concat!($("list<", $item, "> -> bool|"),*) };
 }
 
@@ -40,27 +38,6 @@ pub(super) const ROWS: &[Row] = &[
     }),
     (".first", "list<A> -> optional<A>", Unit, |call| end(call, 0)),
     (".last", "list<A> -> optional<A>", Unit, |call| end(call, call.at(0).size().saturating_sub(1))),
-    (".reverse", "list<A> -> list<A>", Each(0), |call| Value::list(call.items(0)?.into_iter().rev().collect())),
-    (".slice", "list<A> int int -> list<A>", Keep, |call| {
-        let [from, to] = [1, 2].map(|index| call.int(index).and_then(|int| int.try_into().ok()).unwrap_or(usize::MAX));
-        Value::list(or_fail(call.items(0)?.get(from..to), "cannot slice: index out of range")?.to_vec())
-    }),
-    (".sort", of_ordered!(list), Each(0), |call| {
-        sorted_by_key(call.items(0)?.into_iter().map(|item| (item.clone(), item)).collect(), call.budget)
-    }),
-    (".distinct", "list<A> -> list<A>", Pairs, |call| {
-        let mut kept = Vec::new();
-        for item in call.items(0)? {
-            kept.extend(item.position(&kept, call.budget)?.is_none().then_some(item));
-        }
-        Value::list(kept)
-    }),
-    (".flatten", "list<list<A>> -> list<A> | list<dyn> int -> list<dyn>", Each(0), flatten),
-    ("lists.range", "int -> list<int>", Unit, |call| {
-        let count = call.int(0).unwrap_or(0).max(0);
-        call.budget.spend(count.unsigned_abs())?;
-        Value::list((0..count).map(Value::Int).collect())
-    }),
     ("optional.unwrap", "list<optional<A>> -> list<A>", Keep, unwrap),
     (".unwrapOpt", "list<optional<A>> -> list<A>", Keep, unwrap),
     ("sets.contains", TWO_SETS, Pairs, |call| Ok((shared(call, 1, 0)? == call.at(1).size()).into())),
@@ -79,37 +56,6 @@ fn extreme<'a>(call: &mut Arguments<'_, 'a>, wanted: Ordering, if_empty: &str) -
 fn end<'a>(call: &mut Arguments<'_, 'a>, index: usize) -> Outcome<Value<'a>> {
     let Value::List(list) = call.at(0) else { return no_overload() };
     Value::optional(list.get(index, call.budget)?)
-}
-
-pub(crate) fn sorted_by_key<'a>(mut keyed: Vec<(Value<'a>, Value<'a>)>, budget: &mut Budget) -> Outcome<Value<'a>> {
-    // Sorting may panic unless the order is total, so that is settled first.
-    for (key, _) in &keyed {
-        key.order(key, budget)?;
-        budget.step(key.size() / 2 + 16)?;
-        if keyed.first().is_some_and(|(first, _)| first.kind() != key.kind()) {
-            return fail("list elements must have the same type");
-        }
-    }
-    keyed.sort_by(|(a, _), (b, _)| a.partial_order(b).unwrap_or(Ordering::Equal));
-    Value::list(keyed.into_iter().map(|(_, item)| item).collect())
-}
-
-fn flatten<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
-    let levels = or_fail(u64::try_from(call.int(1).unwrap_or(1)).ok(), "level must be non-negative")?;
-    let mut items = call.items(0)?;
-    for _ in 0..levels {
-        if !items.iter().any(|item| matches!(item, Value::List(_))) {
-            break;
-        }
-        call.budget.step(items.len())?;
-        for item in std::mem::take(&mut items) {
-            match item {
-                Value::List(inner) => items.extend(inner.items(call.budget)?),
-                other => items.push(other),
-            }
-        }
-    }
-    Value::list(items)
 }
 
 fn unwrap<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {

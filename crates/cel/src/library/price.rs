@@ -28,7 +28,7 @@ pub(crate) enum Price {
     Each(usize),
     /// Visits every item of a list, and reads those that are text.
     Traverse,
-    /// Compares each item of the first argument with each of the last.
+    /// Compares each item of the first argument with each of the second.
     Pairs,
     Split,
     Replace,
@@ -49,7 +49,7 @@ impl Price {
             Self::Match => scan(first.saturating_add(1)).saturating_mul(second.div_ceil(4)),
             Self::Each(index) => size(index).unwrap_or(0),
             Self::Traverse => first,
-            Self::Pairs => first.saturating_mul(size(1).unwrap_or(first)).saturating_add(1),
+            Self::Pairs => first.saturating_mul(second).saturating_add(1),
             Self::Split | Self::Replace => scan(first.saturating_mul(2)),
             Self::Join => scan(first),
         }
@@ -74,7 +74,8 @@ impl Price {
         let item_size = item.map_or(0, |item| item.size);
         let (units, size) = match self {
             Self::Keep => return (units, Known { of, ..first.clone() }),
-            Self::Append => return (units, Known { of, size: first.size.saturating_add(second), ..first.clone() }),
+            Self::Append => (units, first.size.saturating_add(second)),
+            Self::Unbounded if matches!(first.of, Type::Dyn) => (units, first.size),
             Self::Unbounded => (units, u64::MAX),
             Self::Concatenate => (units, first.size.saturating_add(second)),
             Self::Scan(_) | Self::Match | Self::Each(_) | Self::Pairs => (units, first.size),

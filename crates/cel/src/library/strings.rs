@@ -33,10 +33,16 @@ pub(super) const ROWS: &[Row] = &[
         Ok(or_fail(call.text(0).get(range), "invalid substring range")?.into())
     }),
     (".indexOf", SEARCH, Scan(0), |call| {
+        if starts_past_the_end(call) {
+            return Ok(Value::Int(-1));
+        }
         let from = offset(call, 2, 0)?;
         Ok(position(call.text(0), call.text(0)[from..].find(call.text(1)).map(|found| from + found)))
     }),
     (".lastIndexOf", SEARCH, Scan(0), |call| {
+        if starts_past_the_end(call) {
+            return Ok(Value::Int(-1));
+        }
         let (text, sought) = (call.text(0), call.text(1));
         let end = text.floor_char_boundary(offset(call, 2, text.len())? + sought.len());
         Ok(position(text, text[..end].rfind(sought)))
@@ -74,6 +80,10 @@ fn offset(call: &Arguments, index: usize, absent: usize) -> Outcome<usize> {
     let (text, Some(count)) = (call.text(0), call.int(index)) else { return Ok(absent) };
     let mut offsets = text.char_indices().map(|(offset, _)| offset).chain([text.len()]);
     or_fail(usize::try_from(count).ok().and_then(|count| offsets.nth(count)), OUT_OF_RANGE)
+}
+
+fn starts_past_the_end(call: &Arguments) -> bool {
+    call.int(2).is_some_and(|start| start > call.text(0).chars().count() as i64)
 }
 
 fn position<'a>(text: &str, offset: Option<usize>) -> Value<'a> {

@@ -68,7 +68,6 @@ fn fold(name: &str, arguments: usize) -> Option<(Fold, usize)> {
         ("transformList", 3 | 4) => (Fold::ToList, 2),
         ("transformMap", 3 | 4) => (Fold::ToMap, 2),
         ("transformMapEntry", 3 | 4) => (Fold::ToEntries, 2),
-        ("sortBy", 2) => (Fold::SortBy, 1),
         ("optMap", 2) => (Fold::OptMap, 1),
         ("optFlatMap", 2) => (Fold::OptFlatMap, 1),
         _ => return None,

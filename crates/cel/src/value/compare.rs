@@ -26,7 +26,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    pub(crate) fn partial_order(&self, other: &Self) -> Option<Ordering> {
+    fn partial_order(&self, other: &Self) -> Option<Ordering> {
         Some(match (self, other) {
             (Self::Bool(a), Self::Bool(b)) => a.cmp(b),
             (Self::String(a), Self::String(b)) => (**a).cmp(b),

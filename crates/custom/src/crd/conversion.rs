@@ -43,7 +43,9 @@ fn url(given: At) {
 }
 
 fn service(service: At) {
-    service.requires(&["name", "namespace"]);
+    // Kubernetes reports each of these two under the name of the other.
+    service.field_as("name", "namespace").required();
+    service.field_as("namespace", "name").required();
     service.field("port").port();
     let Some(path) = service.given("path").filter(|path| !matches!(path.text(), "" | "/")) else { return };
     path.invalid_if(!path.text().starts_with('/'), "must start with a '/'");

@@ -37,7 +37,11 @@ pub(super) fn validate(crd: At, old: Option<&Value>) {
     names(spec.field("names"));
     versions(spec);
     conversion::validate(spec.field("conversion"));
-    let preserves = spec.field("preserveUnknownFields");
+    let (preserves, strategy) = (spec.field("preserveUnknownFields"), spec.field("conversion.strategy"));
+    strategy.invalid_if(
+        preserves.flag() && strategy.text() != "None",
+        "must be None if spec.preserveUnknownFields is true",
+    );
     preserves.invalid_if(
         preserves.flag(),
         "cannot set to true: set x-kubernetes-preserve-unknown-fields in the schema instead",

@@ -1,30 +1,52 @@
 //! A default must be a value that its own schema would keep and accept.
 
 use coracle_api::Cause;
-use coracle_kinds::At;
+use coracle_kinds::{At, Json};
 use coracle_schema::Path;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::properties;
-use crate::node::Node;
+use crate::node::{Node, RESOURCE_FIELDS};
 use crate::object::{extensions, keywords, prune, rules};
 
 pub(super) fn validate(schema: At, node: &Node) {
-    visit(schema, node, false);
+    visit(schema, node, None);
 }
 
-fn visit(schema: At, node: &Node, in_metadata: bool) {
+/// `in_resource` is the way here from a resource, if this is within its `apiVersion`, `kind` or `metadata`.
+fn visit(schema: At, node: &Node, in_resource: Option<&str>) {
     if let Some(default) = schema.given("default") {
         let place = default.to_string();
-        let faults = faults(node, default.value, in_metadata, &Path::Field(&Path::Root, &place));
-        faults.into_iter().for_each(|cause| default.report(cause));
+        let mut found = in_resource.map(|way| resource_faults(way, default)).unwrap_or_default();
+        if found.is_empty() {
+            found = faults(node, default.value, in_resource.is_some(), &Path::Field(&Path::Root, &place));
+        }
+        for cause in found {
+            let below = cause.field.strip_prefix(&place).unwrap_or_default();
+            default.report(Cause {
+                field: format!("{place}{}{below}", if below.starts_with('[') { "." } else { "" }),
+                ..cause
+            });
+        }
     }
     if let Some(items) = &node.items {
-        visit(schema.field("items"), items, in_metadata);
+        visit(schema.field("items"), items, None);
     }
     for ((name, property), inner) in properties(schema).zip(node.properties.values()) {
-        visit(property, inner, in_metadata || (node.resource && name == "metadata"));
+        let begins = (node.resource && RESOURCE_FIELDS.contains(&name)).then(|| name.to_owned());
+        visit(property, inner, in_resource.map(|way| format!("{way}.{name}")).or(begins).as_deref());
     }
+}
+
+fn resource_faults(way: &str, default: At) -> Vec<Cause> {
+    let mut resource = json!({"apiVersion": "v1", "kind": "Any"});
+    resource.put(way, default.value.clone());
+    let first = extensions::resource(&resource, &Path::Root).into_iter().take(1);
+    first
+        .map(|fault| {
+            Cause::invalid(default, default.value, &format!("must result in valid metadata: {}", fault.message))
+        })
+        .collect()
 }
 
 fn faults(node: &Node, default: &Value, in_metadata: bool, path: &Path) -> Vec<Cause> {

@@ -58,6 +58,11 @@ fn visit(schema: At, node: Option<&Node>, within: Within, place: Place, costs: &
             visit(items, node.and_then(|node| node.items.as_deref()), below, place, costs);
         }
         if let Some(values) = schema.given("additionalProperties").filter(|values| values.value.is_object()) {
+            if within == Within::EmbeddedMetadata {
+                values
+                    .field("default")
+                    .absent("must not be set inside additionalProperties applying to object metadata");
+            }
             visit(
                 values,
                 node.and_then(Node::values),
