@@ -1,0 +1,8 @@
+//! Agents and the node controller together, against a real API server in memory.
+#![expect(clippy::unwrap_used, reason = "a test may panic anywhere")]
+
+mod eviction;
+mod fleet;
+mod health;
+mod pods;
+mod registration;
