@@ -15,6 +15,9 @@ pub(crate) struct Cluster {
     pub(crate) client: Client,
     pub(crate) clock: Clock,
     pub(crate) recorder: Recorder,
+    /// Events of evictions and of subnets have the sources that Kubernetes gives them.
+    pub(crate) evictions: Recorder,
+    pub(crate) allocations: Recorder,
     pub(crate) nodes: Informer<Node>,
     pub(crate) pods: Informer<Pod>,
     pub(crate) pods_by_node: Index<Pod>,
@@ -30,8 +33,18 @@ impl Cluster {
         let (nodes, pods) = (context.informers.of::<Node>(), context.informers.of::<Pod>());
         let pods_by_node = pods.index("node", |pod| pod.node().map(str::to_owned).into_iter().collect());
         tokio::join!(nodes.synced(), pods.synced());
-        let recorder = context.recorder("node-controller", "");
-        Self { client: context.client, clock: context.clock, recorder, nodes, pods, pods_by_node }
+        let [recorder, evictions, allocations] = ["node-controller", "taint-eviction-controller", "cidrAllocator"]
+            .map(|source| context.recorder(source, ""));
+        Self {
+            client: context.client,
+            clock: context.clock,
+            recorder,
+            evictions,
+            allocations,
+            nodes,
+            pods,
+            pods_by_node,
+        }
     }
 
     pub(crate) fn node_of(&self, pod: &Pod) -> Option<Arc<Node>> {

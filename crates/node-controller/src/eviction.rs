@@ -64,7 +64,7 @@ impl Evictor<'_> {
         let (Some(pod), Some((_, stay))) = (&pod, stay) else {
             if let (Some(_), Some(pod)) = (self.noticed.lock().remove(&key), pod.filter(|pod| pod.is_active())) {
                 let message = format!("Cancelling deletion of Pod {key}");
-                cluster.recorder.normal(pod.reference(), "TaintManagerEviction", message);
+                cluster.evictions.normal(pod.reference(), "TaintManagerEviction", message);
             }
             return Ok(Next::OnChange);
         };
@@ -101,7 +101,7 @@ impl Evictor<'_> {
         cluster.delete_pod(pod, None).await?;
         tracing::info!(pod = %key, "evicted: {why}");
         match cause {
-            Cause::Taint => cluster.recorder.normal(pod.reference(), "TaintManagerEviction", message),
+            Cause::Taint => cluster.evictions.normal(pod.reference(), "TaintManagerEviction", message),
             Cause::Affinity => cluster.recorder.warning(pod.reference(), "NodeAffinityEviction", message),
         }
         Ok(())

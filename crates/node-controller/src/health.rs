@@ -47,8 +47,9 @@ pub(crate) async fn run(cluster: &Cluster, config: &Config) {
 
 impl Monitor<'_> {
     async fn look(&mut self) {
-        self.rule_out_other_causes().await;
+        // The whole look is judged at this instant, so that a jump in the middle of it condemns nobody.
         let now = self.cluster.clock.now();
+        self.rule_out_other_causes(now).await;
         let nodes = self.cluster.nodes.all();
         let lost: Vec<Arc<Node>> = nodes.iter().filter(|node| self.is_overdue(node, now)).cloned().collect();
         // Zones are weighed after all of these writes, so that they see every loss of this look.
@@ -73,9 +74,8 @@ impl Monitor<'_> {
 
     /// Silence says nothing about a node while the API server is away, or this process is stalled, or before the
     /// node has had a moment to notice that the clock jumped.
-    async fn rule_out_other_causes(&mut self) {
+    async fn rule_out_other_causes(&mut self, now: Time) {
         let (clock, grace) = (&self.cluster.clock, self.config.node_monitor_grace_period);
-        let now = clock.now();
         let late: Vec<Arc<Node>> = self.cluster.nodes.all().into_iter().filter(|it| self.is_late(it, now)).collect();
         let reachable = match late.first() {
             Some(node) => self.read_lease(node).await.is_ok(),

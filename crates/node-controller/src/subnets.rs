@@ -107,7 +107,7 @@ async fn reconcile(cluster: &Cluster, subnets: &Mutex<Subnets>, key: ObjectKey) 
             if subnets.waiting.insert(key) {
                 let message = format!("No pod subnet is left in {}", subnets.range);
                 tracing::warn!(node = node.metadata.name, "{message}");
-                cluster.recorder.normal(node.reference(), "CIDRNotAvailable", message);
+                cluster.allocations.normal(node.reference(), "CIDRNotAvailable", message);
             }
             return Ok(Next::OnChange);
         };

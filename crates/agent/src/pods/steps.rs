@@ -50,6 +50,8 @@ pub(super) async fn take_all(pods: &Pods<'_>, pod: &Pod, admitted: &mut Admitted
                 Step::Stop { member, kill_at } => look.stop(member, last(member), kill_at).await?,
             }
         }
+        // A simulated step never waits, so a long chain of init containers would hog the thread.
+        tokio::task::coop::consume_budget().await;
     }
 }
 
