@@ -63,7 +63,8 @@ fn times_and_counts(job: At, old_job: &Value) {
     end.invalid_if(end.is_set() && old.has("completionTime") && changed("completionTime"), "field is immutable");
     let never_ran = spec.flag("suspend") && spec.at("completions") == 0;
     start.missing_if(ends_with("startTime") && !start.is_set() && !never_ran, "startTime is required for finished job");
-    let restarted = old.has("startTime") && changed("startTime") && !spec.flag("suspend");
+    let resumes = holds(old_job, "Suspended") && !holds(job.value, "Suspended");
+    let restarted = old.has("startTime") && changed("startTime") && !spec.flag("suspend") && !resumes;
     start.missing_if(restarted, "startTime cannot be changed for unsuspended job");
 
     active.invalid_if(ends_with("active") && active.int() > 0, "must be 0 for a finished job");
