@@ -112,7 +112,7 @@ impl Controller {
                     _ => return Err(error),
                 }
             }
-            Err(error) if is_namespace_terminating(&error) => {}
+            Err(error) if is_namespace_terminating(&error) => return Err(error),
             Err(error) => {
                 let message = format!("Failed to create new replica set {name:?}: {error}");
                 events.warning(deployment.reference(), "ReplicaSetCreateError", &message);

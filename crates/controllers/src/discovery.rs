@@ -6,6 +6,9 @@ use coracle_api::ResourceId;
 use coracle_client::ResourceInfo;
 
 pub(crate) const DEFINITIONS: ResourceId = ResourceId::of("apiextensions.k8s.io", "v1", "customresourcedefinitions");
+/// A watch that had to list again never shows an object that came and went meanwhile. Whatever waits for an object
+/// that no cache may hold looks again after this long.
+pub(crate) const RECHECK_SECONDS: i64 = 300;
 /// How long a kind's first list may hold up the others, in real time.
 const FIRST_LIST: Duration = Duration::from_secs(10);
 

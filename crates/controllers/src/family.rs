@@ -13,7 +13,7 @@ use serde_json::json;
 pub(crate) use self::pods::{BURST, surplus};
 pub(crate) use self::revisions::{ControllerRevision, REVISION_LABEL, revision_of};
 use crate::WORKERS;
-use crate::objects::{Objects, unless_gone};
+use crate::objects::{Objects, is_namespace_terminating, unless_gone};
 
 /// A kind that controls other objects.
 pub(crate) trait Owner: Resource {
@@ -115,7 +115,9 @@ impl<O: Owner, C: Resource> Family<O, C> {
             self.owners.settle().await?;
             let Some(owner) = self.owners.get(&key) else { return Ok(Next::OnChange) };
             self.children.settle().await?;
-            reconcile(owner).await
+            reconcile(owner)
+                .await
+                .or_else(|error| if is_namespace_terminating(&error) { Ok(Next::OnChange) } else { Err(error) })
         };
         self.queue.run(WORKERS, work).await;
     }

@@ -6,7 +6,7 @@ mod verdict;
 
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, Result};
+use coracle_api::{Clock, ObjectKey, Result};
 use coracle_client::{Client, DeleteOptions, Next, Patch, Queue, Recorder};
 use coracle_objects::{ObjectReference, OwnerReference, Partial};
 use parking_lot::Mutex;
@@ -15,12 +15,13 @@ use tokio::sync::watch;
 
 use self::graph::{Graph, Node};
 use self::verdict::{FOREGROUND, ORPHAN, Standing, Verdict, is_waiting, verdict};
-use crate::discovery::{DEFINITIONS, Kind};
+use crate::discovery::{DEFINITIONS, Kind, RECHECK_SECONDS};
 use crate::objects::{deletion, unless_gone};
 use crate::{Setup, WORKERS};
 
 struct Collector {
     client: Client,
+    clock: Clock,
     events: Recorder,
     graph: Arc<Mutex<Graph>>,
     /// Holds uids.
@@ -33,6 +34,7 @@ pub(crate) async fn run(setup: &Setup) {
     let context = &setup.context;
     let collector = Collector {
         client: context.client.clone(),
+        clock: context.clock.clone(),
         events: context.recorder("garbage-collector-controller", ""),
         graph: Arc::default(),
         queue: Queue::new("garbage-collector-controller", &context.clock),
@@ -48,6 +50,9 @@ impl Collector {
         let meta = node.meta();
         if !meta.is_deleting() {
             self.collect(&node, &kinds.unwrap_or_default()).await?;
+            let graph = self.graph.lock();
+            let is_unseen = meta.owner_references.iter().any(|owner| graph.get(&owner.uid).is_none());
+            return Ok(is_unseen.then(|| self.clock.now().plus_seconds(RECHECK_SECONDS)).into());
         } else if meta.has_finalizer(ORPHAN) {
             let dependents: Vec<Node> = self.graph.lock().dependents(meta).cloned().collect();
             for dependent in dependents {

@@ -11,13 +11,11 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use self::report::Report;
-use crate::discovery::Kind;
+use crate::discovery::{Kind, RECHECK_SECONDS, briefly};
 use crate::objects::{Objects, deletion, unless_gone};
 use crate::{Setup, WORKERS, template};
 
 const FINALIZER: &str = "kubernetes";
-/// A watch that had to list again can miss a short-lived object, so a namespace that waits also looks this often.
-const RECHECK_SECONDS: i64 = 300;
 
 struct Emptier<'a> {
     context: &'a Context,
@@ -143,7 +141,7 @@ impl Emptier<'_> {
             names.push(namespace.name.clone());
         }
         // The objects may have gone before the watch began.
-        crate::discovery::briefly(informer.synced()).await;
+        briefly(informer.synced()).await;
         self.queue.add(namespace.clone());
     }
 

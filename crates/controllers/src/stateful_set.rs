@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use coracle_api::{Labels, Result};
 use coracle_client::{Next, Patch};
-use coracle_objects::{Pod, Resource, StatefulSet};
+use coracle_objects::{Pod, StatefulSet};
 use serde_json::json;
 
 use self::claims::Claims;
@@ -80,13 +80,6 @@ impl Controller {
             if labels.iter().any(|(name, value)| pod.metadata.labels.get(name) != Some(value)) {
                 family.children.patch(pod, Patch::merge(json!({"metadata": {"labels": labels}}))).await?;
             }
-        }
-        for pod in plan.delete.iter().filter(|pod| pod.status.phase == coracle_objects::pod::Phase::Failed) {
-            family.events.warning(
-                set.reference(),
-                "RecreatingFailedPod",
-                format!("Replacing the failed pod {}", pod.metadata.name),
-            );
         }
         family.delete_pods(set, &plan.delete).await?;
         let mut new = Vec::new();

@@ -16,6 +16,25 @@ enum Rule {
     Interval(i64),
 }
 
+/// Rewrites what Kubernetes accepts and the parser reads otherwise, or not at all.
+fn plain(schedule: &str) -> String {
+    let term = |term: &str, last: u64| {
+        let (span, step) = term.split_once('/').map_or((term, None), |(span, step)| (span, step.parse::<u64>().ok()));
+        let span = if span.starts_with(['*', '?']) { "*" } else { span };
+        match step {
+            None | Some(1) if span == "*" => span.to_owned(),
+            None => term.to_owned(),
+            Some(step) if span == "*" || span.contains('-') => format!("{span}/{}", step.min(last + 1)),
+            Some(step) => format!("{span}-{last}/{}", step.min(last + 1)),
+        }
+    };
+    let field = |(field, last): (&str, u64)| {
+        field.split(',').filter(|each| !each.is_empty()).map(|each| term(each, last)).collect::<Vec<_>>().join(",")
+    };
+    let schedule = schedule.replace("@midnight", "@daily");
+    schedule.split_whitespace().zip([59, 23, 31, 12, 6].into_iter().cycle()).map(field).collect::<Vec<_>>().join(" ")
+}
+
 impl Schedule {
     /// An error is an event's reason and message.
     pub(super) fn parse(text: &str, zone: Option<&str>) -> Result<Self, (&'static str, String)> {
@@ -26,8 +45,8 @@ impl Schedule {
                 .map(|length| Rule::Interval(length.as_secs().max(1).try_into().unwrap_or(i64::MAX))),
             None => {
                 let parser = CronParser::builder().seconds(Seconds::Disallowed).sloppy_ranges(true).build();
-                let text = text.replace("@midnight", "@daily").replace('?', "*");
-                parser.parse(&text).map(|cron| Rule::Calendar(Box::new(cron))).map_err(|error| error.to_string())
+
+                parser.parse(&plain(text)).map(|cron| Rule::Calendar(Box::new(cron))).map_err(|error| error.to_string())
             }
         };
         Ok(Self {
@@ -84,6 +103,11 @@ mod tests {
         for (text, zone, due) in [
             ("* * * * *", None, Some("2026-07-15T12:34:00Z")),
             ("5/20 * ? * *", None, Some("2026-07-15T12:25:00Z")),
+            ("*/90 */300 * * *", None, Some("2026-07-15T00:00:00Z")),
+            ("1,,2, 12 * * *", None, Some("2026-07-15T12:02:00Z")),
+            ("0 0 */1 * sun-mon", None, Some("2026-07-13T00:00:00Z")),
+            ("0 0 * * 1/3", None, Some("2026-07-13T00:00:00Z")),
+            ("0 0 * * 4/3", None, Some("2026-07-09T00:00:00Z")),
             ("@midnight", None, Some("2026-07-15T00:00:00Z")),
             ("@every 1h", None, Some("2026-07-15T12:00:30Z")),
             ("0 9 * * mon", Some("America/New_York"), Some("2026-07-13T09:00:00-04:00")),

@@ -8,7 +8,7 @@ use coracle_objects::{ObjectMeta, Pod, resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Family, Owner, age};
+use super::{Family, Owner, age, controller_key};
 use crate::objects::length;
 use crate::template;
 
@@ -57,6 +57,14 @@ impl History {
     }
 }
 
+/// It is an orphan that `owner` will adopt, or belongs to an earlier namesake and is about to be collected.
+fn may_pass_to<O: Owner>(owner: &O, revision: &ObjectMeta) -> bool {
+    match revision.controller() {
+        None => owner.selects(&revision.labels),
+        Some(_) => controller_key::<O>(revision) == Some(owner.key()),
+    }
+}
+
 impl<O: Owner> Family<O, ControllerRevision> {
     /// Makes `template` the highest revision, by reviving an equal one or creating one with its hash in `hash_label`.
     pub(crate) async fn record(
@@ -94,10 +102,9 @@ impl<O: Owner> Family<O, ControllerRevision> {
                 .create(&key.namespace, &json!({"metadata": metadata, "data": data, "revision": next}))
                 .await;
             let latest = match created {
-                // An equal one is a namesake's that is about to be collected, or an orphan that is about to be seen.
                 Err(error) if error.is_already_exists() => {
                     match self.children.client.fetch::<ControllerRevision>(&key).await? {
-                        Some(holder) if holder.data != data || !owner.selects(&holder.metadata.labels) => None,
+                        Some(holder) if holder.data != data || !may_pass_to(owner, &holder.metadata) => None,
                         _ => return Err(error),
                     }
                 }

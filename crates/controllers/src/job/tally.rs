@@ -17,6 +17,8 @@ use crate::objects::count;
 /// Each is set as soon as the outcome is certain, and is followed by the final one once no pod runs.
 const WILL_COMPLETE: &str = "SuccessCriteriaMet";
 const WILL_FAIL: &str = "FailureTarget";
+/// Keeps the status small when many pods end at once. The rest wait for the next pass.
+const MOST_UNCOUNTED: usize = 500;
 
 pub(super) struct Tally {
     pub(super) status: Status,
@@ -115,9 +117,8 @@ impl Tally {
     /// Lists a pod as succeeded or failed, if it is one that counts. `is_doomed` makes a running pod a failure.
     fn note(&mut self, job: &Job, pod: &Pod, is_doomed: bool) {
         let Uncounted { succeeded, failed } = &mut self.status.uncounted_terminated_pods;
-        let before = &job.status.uncounted_terminated_pods;
         let uid = &pod.metadata.uid;
-        if before.succeeded.contains(uid) || before.failed.contains(uid) {
+        if job.status.uncounted_terminated_pods.has(pod) {
             return;
         }
         if pod.status.phase == Phase::Succeeded {
@@ -169,6 +170,10 @@ impl Tally {
         let is_doomed = verdict.as_ref().is_some_and(|verdict| verdict.r#type == WILL_FAIL);
         let releases_all = self.is_ending || job.metadata.is_deleting();
         for pod in tracked {
+            let listed = &self.status.uncounted_terminated_pods;
+            if listed.succeeded.len() + listed.failed.len() >= MOST_UNCOUNTED && !listed.has(pod) {
+                continue;
+            }
             let awaits_retry =
                 job.index_of(pod).and_then(|index| self.retries.get(&index)).is_some_and(|last| Arc::ptr_eq(last, pod));
             if releases_all || ((pod.is_finished() || job.has_failed(pod)) && !awaits_retry) {

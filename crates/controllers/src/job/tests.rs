@@ -84,6 +84,19 @@ fn a_pod_is_counted_once_wherever_the_controller_is_interrupted() {
 }
 
 #[test]
+fn many_endings_at_once_are_counted_in_batches() {
+    let mut job = job(json!({"completions": 600}));
+    let mut pods = build((0..600).map(|number| tracked(&number.to_string(), "Succeeded")).collect());
+    for batch in [500, 100, 0] {
+        let tally = Tally::new(&job, &pods, at(1));
+        assert_eq!((tally.counted.len(), tally.succeeded), (batch, 600));
+        pods.drain(..batch);
+        job.status = tally.status;
+        assert_eq!(job.outcome().is_some(), batch == 0);
+    }
+}
+
+#[test]
 fn pods_are_made_up_to_the_parallelism_and_after_the_back_off() {
     let running = |name| tracked(name, "Running");
     let indexed = json!({"completionMode": "Indexed"});

@@ -69,6 +69,12 @@ pub(super) struct Uncounted {
     pub(super) failed: Vec<String>,
 }
 
+impl Uncounted {
+    pub(super) fn has(&self, pod: &Pod) -> bool {
+        self.succeeded.iter().chain(&self.failed).any(|uid| *uid == pod.metadata.uid)
+    }
+}
+
 impl Owner for Job {
     const COMPONENT: &'static str = "job-controller";
     const FINALIZERS: &'static [&'static str] = &[super::TRACKING];

@@ -1,0 +1,145 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use coracle_api::{ResourceId, Revision};
+use coracle_apiserver::Identity;
+use coracle_client::{Informer, Subscription, Transport};
+use coracle_controllers::Config;
+use coracle_objects::Pod;
+use futures::TryStreamExt;
+use http_body_util::{BodyStream, StreamBody};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::watch;
+use tower::{BoxError, ServiceExt};
+
+use crate::cluster::*;
+
+/// How many pods there were, and how many of them were ready, after each change.
+struct Census {
+    pods: Informer<Pod>,
+    counts: Arc<Mutex<Vec<[usize; 2]>>>,
+    _changes: Subscription,
+}
+
+impl Census {
+    async fn begin(cluster: &Cluster) -> Self {
+        let (pods, counts) = (cluster.watch::<Pod>(&PODS), Arc::<Mutex<Vec<_>>>::default());
+        pods.synced().await;
+        let (seen, noted) = (pods.clone(), counts.clone());
+        let _changes = pods.on_change(move |_, _| {
+            let pods = seen.all();
+            noted.lock().push([pods.len(), pods.iter().filter(|pod| pod.is_ready()).count()]);
+        });
+        Self { pods, counts, _changes }
+    }
+
+    /// The most pods that there have been, and the fewest ready ones.
+    async fn extremes(&self, cluster: &Cluster) -> [usize; 2] {
+        let live = cluster.client.list(&PODS, Default::default()).await.unwrap();
+        self.pods.caught_up(live.iter().map(|pod| pod.revision).max().unwrap_or(Revision(1))).await;
+        let counts = self.counts.lock();
+        [counts.iter().map(|[all, _]| *all).max().unwrap(), counts.iter().map(|[_, ready]| *ready).min().unwrap()]
+    }
+}
+
+#[tokio::test]
+async fn a_rollout_survives_being_killed_at_every_pod_and_keeps_its_bounds() {
+    let mut cluster = Cluster::start().await;
+    let strategy = json!({"rollingUpdate": {"maxSurge": 2, "maxUnavailable": 1}});
+    cluster.create(&DEPLOYMENTS, workload("d", json!({"replicas": 8, "strategy": strategy}))).await;
+    cluster.start_pods(8).await;
+    let census = Census::begin(&cluster).await;
+
+    cluster.patch(&DEPLOYMENTS, "d", image("second")).await;
+    for turns in 0..8 {
+        cluster.start_pods(1).await;
+        // Each kill comes a little further into the reaction to that pod.
+        for _ in 0..turns * turns {
+            tokio::task::yield_now().await;
+        }
+        cluster.restart_controllers().await;
+    }
+    cluster
+        .until(&DEPLOYMENTS, "d", |d| {
+            ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| d["status"][count] == 8)
+        })
+        .await;
+    let [most, fewest_ready] = census.extremes(&cluster).await;
+    assert!(most == 10 && fewest_ready >= 7, "up to {most} pods, down to {fewest_ready} ready");
+}
+
+/// Loses the reply to the first create, and from then on holds back news of pods until something is listed.
+fn unreliable(cluster: &Cluster, has_lost: Arc<AtomicBool>) -> Transport {
+    let (front, is_held) = (cluster.scenario.server.front(), watch::Sender::new(false));
+    let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
+        let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
+        let is_lost = method == "Create" && !has_lost.swap(true, Ordering::SeqCst);
+        is_held.send_modify(|is_held| *is_held = (*is_held || is_lost) && method != "List");
+        let (call, is_held) = (front.clone().oneshot(request), is_held.subscribe());
+        async move {
+            let response = call.await?;
+            if is_lost {
+                return Err(BoxError::from("the connection broke"));
+            }
+            Ok(response.map(|body| {
+                StreamBody::new(BodyStream::new(body).and_then(move |frame| {
+                    let is_pod =
+                        frame.data_ref().is_some_and(|data| String::from_utf8_lossy(data).contains(r#""kind":"Pod""#));
+                    let (must_wait, mut is_held) = (is_pod && method == "Watch", is_held.clone());
+                    async move {
+                        let _ = is_held.wait_for(|is_held| !(*is_held && must_wait)).await;
+                        Ok(frame)
+                    }
+                }))
+            }))
+        }
+    });
+    Transport::direct(service, &cluster.scenario.server.kubeconfig(Identity::Controllers).token).unwrap()
+}
+
+#[tokio::test]
+async fn a_pod_whose_reply_was_lost_is_not_made_again() {
+    let mut cluster = Cluster::without_controllers().await;
+    cluster.create(&ResourceId::of("", "v1", "serviceaccounts"), json!({"metadata": {"name": "default"}})).await;
+    let (census, has_lost) = (Census::begin(&cluster).await, Arc::new(AtomicBool::new(false)));
+    let mut config = Config::default();
+    config.controllers.splice(.., ["replicaset".to_owned()]);
+    cluster.run_controllers(unreliable(&cluster, has_lost.clone()), config).await;
+    cluster.create(&REPLICA_SETS, workload("r", json!({"replicas": 3}))).await;
+    cluster.until(&REPLICA_SETS, "r", |set| set["status"]["replicas"] == 3).await;
+    assert!(has_lost.load(Ordering::SeqCst));
+    assert_eq!(census.extremes(&cluster).await[0], 3);
+}
+
+#[tokio::test]
+async fn neither_time_nor_a_restart_makes_settled_workloads_be_written() {
+    let mut cluster = Cluster::start().await;
+    let kinds = ["deployments", "statefulsets", "daemonsets"].map(|plural| ResourceId::new("apps", "v1", plural));
+    let settle = async |cluster: &Cluster, name: &str| {
+        for kind in &kinds {
+            cluster.create(kind, workload(name, json!({}))).await;
+        }
+        cluster.start_pods(2).await;
+        for (kind, field) in kinds.iter().zip(["availableReplicas", "availableReplicas", "observedGeneration"]) {
+            cluster.until(kind, name, |object| object["status"][field] == 1).await;
+        }
+    };
+    let snapshot = async |cluster: &Cluster| {
+        let mut objects = Vec::new();
+        for kind in kinds.iter().chain(&[REPLICA_SETS, PODS, ResourceId::of("apps", "v1", "controllerrevisions")]) {
+            objects.extend(
+                cluster.until_all(kind, |_| true).await.into_iter().filter(|object| name(object).starts_with("idle")),
+            );
+        }
+        objects
+    };
+    settle(&cluster, "idle").await;
+    let before = snapshot(&cluster).await;
+    cluster.clock.advance(Duration::from_secs(86_400));
+    cluster.restart_controllers().await;
+    // Once later work is done, the earlier has been looked at.
+    settle(&cluster, "later").await;
+    assert_eq!(snapshot(&cluster).await, before);
+}
