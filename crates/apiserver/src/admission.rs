@@ -115,6 +115,11 @@ impl<'a> Review<'a> {
         matches!(self.operation, Operation::Create(_)) && self.is_of(resource)
     }
 
+    /// The object, if this is the deletion of one of `resource`.
+    fn deleted(&self, resource: &ResourceId) -> Option<&Value> {
+        self.old.filter(|_| matches!(self.operation, Operation::Delete(_)) && self.is_of(resource))
+    }
+
     fn forbid(&self, object: &Value, why: impl std::fmt::Display) -> Status {
         let name = if object.name().is_empty() { object.meta_text("generateName") } else { object.name() };
         Status::forbidden(self.request.resource(), name, why)

@@ -3,14 +3,15 @@
 
 mod groups;
 mod kind;
+mod scale;
 #[cfg(test)]
 mod scenarios;
 mod strategy;
-#[allow(dead_code, unused_imports)]
 mod toolkit;
 
-pub use groups::core::{validate_binding, validate_scale};
+pub use groups::core::validate_binding;
 pub use kind::{Kind, Scale, Subresource};
+pub use scale::{scale_cells, scale_columns, validate_scale};
 pub use strategy::{Column, Part, Strategy, Write};
 pub use toolkit::column::age;
 pub use toolkit::metadata::validate_metadata;

@@ -34,7 +34,13 @@ impl Access {
             if may("bind", &roles.plural, &role.name) {
                 return Ok(());
             }
-            policy.role(&role).ok_or_else(|| Status::not_found(&roles, &role.name))?.to_vec()
+            policy
+                .role(&role)
+                .ok_or_else(|| Status {
+                    message: format!("{roles} {:?} not found", role.name),
+                    ..Status::not_found(resource, &role.name)
+                })?
+                .to_vec()
         } else if may("escalate", &resource.plural, &request.key.name) {
             return Ok(());
         } else if [Some(object), old].into_iter().flatten().any(|role| !role["aggregationRule"].is_null()) {

@@ -1,6 +1,6 @@
 //! The questions that are posted as objects: who is this, and may they do that?
 
-use coracle_api::{Cause, Result, Status};
+use coracle_api::{Cause, Result, Status, Time};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,7 +10,10 @@ use crate::registry::Request;
 
 impl Access {
     /// Fills in the status of a review.
-    pub(crate) fn review(&self, request: &Request, review: &mut Value) -> Result<()> {
+    pub(crate) fn review(&self, request: &Request, review: &mut Value, now: Time) -> Result<()> {
+        if request.kind().name == "SelfSubjectReview" {
+            review["metadata"] = json!({"creationTimestamp": now});
+        }
         let (caller, spec) = (&*request.user, &review["spec"]);
         review["status"] = match &*request.kind().name {
             "SelfSubjectReview" => json!({"userInfo": caller}),

@@ -30,8 +30,8 @@ fn require_namespace(registry: &Registry, review: &Review, object: &mut Value) -
     Ok(())
 }
 
-fn keep_system_namespaces(_: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
-    match review.old.filter(|old| object.is_none() && review.is_of(&NAMESPACES) && PERMANENT.contains(&old.name())) {
+fn keep_system_namespaces(_: &Registry, review: &Review, _: Option<&Value>) -> Result<()> {
+    match review.deleted(&NAMESPACES).filter(|namespace| PERMANENT.contains(&namespace.name())) {
         Some(namespace) => Err(review.forbid(namespace, "this namespace may not be deleted")),
         None => Ok(()),
     }

@@ -1,4 +1,4 @@
-//! A pod's priority comes from its PriorityClass, and at most one class is the default.
+//! A pod's priority comes from its PriorityClass, at most one class is the default, and the system's stay.
 
 use coracle_api::{ObjectKey, Result};
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use super::{Review, Step};
 use crate::metadata::Metadata;
 use crate::registry::{PODS, PRIORITY_CLASSES, Registry};
 
-pub(super) const STEP: Step = Step { name: "Priority", mutate: resolve, validate: allow_one_default };
+pub(super) const STEP: Step = Step { name: "Priority", mutate: resolve, validate: guard_classes };
 
 const CLASSES: &str = "priorityclasses.scheduling.k8s.io";
 /// A field of the pod's spec, and the field of the class that it comes from.
@@ -53,7 +53,10 @@ fn resolve(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> 
     Ok(())
 }
 
-fn allow_one_default(registry: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
+fn guard_classes(registry: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
+    if let Some(class) = review.deleted(&PRIORITY_CLASSES).filter(|class| class.name().starts_with("system-")) {
+        return Err(review.forbid(class, "a system priority class may not be deleted"));
+    }
     let Some(class) = object.filter(|class| review.is_of(&PRIORITY_CLASSES) && class["globalDefault"] == true) else {
         return Ok(());
     };

@@ -207,7 +207,7 @@ impl v1::api_server::Api for Api {
             target.key.name.clear();
             let request = self.request(&caller, Verb::DeleteCollection, target)?;
             let listing =
-                self.0.delete_collection(&request, &selection, &convert::delete_options(delete.options)?).await?;
+                self.0.delete_collection(&request, &selection, None, &convert::delete_options(delete.options)?).await?;
             Ok(v1::DeleteCollectionResponse {
                 matched: listing.objects.len() as u64,
                 warnings: request.take_warnings(),

@@ -17,7 +17,12 @@ impl Registry {
         loop {
             let current = self.load_existing(request, &request.key).await?;
             let mut pod = current.value.clone();
-            if let Some(why) = obstacle(&pod, binding) {
+            let differs = |field: &&str| !binding.meta_text(field).is_empty() && binding.meta(field) != pod.meta(field);
+            if let Some(field) = ["uid", "resourceVersion"].into_iter().find(differs) {
+                let why = format!("Precondition failed: the pod does not have the binding's {field}");
+                return Err(Status::conflict(request.resource(), pod.name(), why));
+            }
+            if let Some(why) = obstacle(&pod) {
                 return Err(Status::conflict(&BINDING, pod.name(), why));
             }
             pod["spec"]["nodeName"] = binding["target"]["name"].clone();
@@ -32,12 +37,9 @@ impl Registry {
     }
 }
 
-fn obstacle(pod: &Value, binding: &Value) -> Option<String> {
+fn obstacle(pod: &Value) -> Option<String> {
     let name = pod.name();
-    let differs = |field: &&str| !binding.meta_text(field).is_empty() && binding.meta(field) != pod.meta(field);
-    if let Some(field) = ["uid", "resourceVersion"].into_iter().find(differs) {
-        Some(format!("Precondition failed: pod {name} does not have the binding's {field}"))
-    } else if pod.deletion_time().is_some() {
+    if pod.deletion_time().is_some() {
         Some(format!("pod {name} is being deleted, cannot be assigned to a host"))
     } else if let Some(node) = pod["spec"]["nodeName"].as_str() {
         Some(format!("pod {name} is already assigned to node {node:?}"))

@@ -49,7 +49,10 @@ impl Registry {
                 let request = Request::new(request.user.clone(), pods, object.key(), Some(Subresource::Binding));
                 self.post_to_subresource(&request, object, options).await
             }
-            (None, false) => self.access.review(request, &mut object).map(|()| Created::Object(Object::of(&object))),
+            (None, false) => self
+                .access
+                .review(request, &mut object, self.clock.now())
+                .map(|()| Created::Object(Object::of(&object))),
         }
     }
 

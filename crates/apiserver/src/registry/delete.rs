@@ -36,10 +36,11 @@ impl Registry {
         &self,
         request: &Request,
         selection: &Selection,
+        limit: Option<usize>,
         options: &DeleteOptions,
     ) -> Result<Listing> {
         options.check()?;
-        let listing = self.list(request, selection, Version::Newest, None).await?;
+        let listing = self.list(request, selection, Version::Newest, limit).await?;
         let keys: Vec<ObjectKey> = listing.objects.iter().map(|object| object.0.key.clone()).collect();
         let delete = async |key: ObjectKey| match self.delete_admitted(request, &key, options).await {
             Err(error) if !error.is_not_found() => Err(error),

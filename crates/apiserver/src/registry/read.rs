@@ -7,7 +7,7 @@ use coracle_api::{Cause, ObjectKey, Reason, Result, Revision, Status};
 use coracle_kinds::Subresource;
 use coracle_store::{Filter, Page, ReadError, Record};
 
-use super::{Registry, Request, scale};
+use super::{NAMESPACES, NODES, Registry, Request, scale};
 use crate::object::Object;
 
 /// Selectors as the caller wrote them.
@@ -30,7 +30,8 @@ impl Selection {
         let strategy = request.kind().strategy.clone();
         let (mut indexed, mut computed) = (FieldSelector::default(), FieldSelector::default());
         for mut term in terms {
-            if matches!(term.field.as_str(), "metadata.name" | "metadata.namespace") {
+            let has_namespace_field = ![NODES, NAMESPACES].contains(request.resource());
+            if term.field == "metadata.name" || (term.field == "metadata.namespace" && has_namespace_field) {
                 indexed.0.push(term);
                 continue;
             }

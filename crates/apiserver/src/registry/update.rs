@@ -1,6 +1,6 @@
 //! Updates and patches: read, propose, admit and commit, again whenever another write got there first.
 
-use coracle_api::{Cause, Result, Status};
+use coracle_api::{Cause, Reason, Result, Status};
 use coracle_kinds::{Subresource, Write};
 use coracle_merge::Manager;
 use serde_json::Value;
@@ -52,7 +52,7 @@ impl Registry {
         if how == PatchType::Strategic && request.kind().custom && request.carries_object() {
             let message =
                 "a custom resource takes a JSON patch, a merge patch or an apply, but no strategic merge patch";
-            return Err(Status::new(coracle_api::Reason::UnsupportedMediaType, message));
+            return Err(Status::new(Reason::UnsupportedMediaType, message));
         }
         options.check("PatchOptions", how == PatchType::Apply)?;
         self.edit(request, &Edit::Patch(how, patch), options).await
@@ -157,6 +157,12 @@ impl Registry {
     ) -> Result<Value> {
         decode::report_strays(request, options, duplicates, &[]).map_err(Status::bad_request)?;
         let body = request.body_type();
+        if let Some(kind) = applied["kind"].as_str().filter(|kind| *kind != body.kind) {
+            return Err(Status::bad_request(format_args!(
+                "invalid object type: this route takes a {}, not a {kind}",
+                body.kind
+            )));
+        }
         let manager = self.manager(request, &body.api_version, options);
         let merged = coracle_merge::apply(&body.schema, old, applied, &manager, options.force == Some(true))?;
         decode::body(request, merged.into(), options)
@@ -240,6 +246,10 @@ fn check_version(request: &Request, current: &Current, object: &Value) -> Result
         }
         "" | "0" => Ok(()),
         given if given.parse() == Ok(current.revision) => Ok(()),
+        given if given.parse::<u64>().is_err() => Err(Status::new(
+            Reason::Unknown,
+            Cause::invalid("metadata.resourceVersion", given, "must be a whole number"),
+        )),
         _ => Err(Status::conflict(
             resource,
             name,

@@ -82,6 +82,9 @@ pub(super) async fn delete_options(call: &Call<'_>, body: Body) -> Result<Delete
         return call.query.delete_options();
     }
     let mut options = parse(call, &bytes, Some(builtin::delete_options()))?.value;
+    if let Some(kind) = options["kind"].as_str().filter(|kind| !matches!(*kind, "" | "DeleteOptions")) {
+        return Err(Status::bad_request(format_args!("the body of a delete must be DeleteOptions, not a {kind}")));
+    }
     coracle_schema::normalise(builtin::delete_options(), &mut options).map_err(Status::bad_request)?;
     DeleteOptions::deserialize(options).map_err(Status::bad_request)
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::accept::{self, Shape};
 use super::{Call, Reply};
 use crate::catalog::{Kinds, Served};
+use crate::registry::no_such_route;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -16,6 +17,9 @@ pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
     let kinds = call.registry.catalog.snapshot();
     let wants_aggregated = || accept::negotiate(call.header(ACCEPT)).map(|accepted| accepted.shape == Shape::Discovery);
     let document = match path {
+        [probe @ ("healthz" | "livez" | "readyz")] if call.query.flag("verbose").is_some() => {
+            return Ok(Some(Reply::text(format!("[+]ping ok\n{probe} check passed\n"))));
+        }
         ["healthz" | "livez" | "readyz"] | ["healthz" | "livez" | "readyz", "ping"] => {
             return Ok(Some(Reply::text("ok")));
         }
@@ -37,7 +41,14 @@ pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
             (group["kind"], group["apiVersion"]) = (json!("APIGroup"), json!("v1"));
             group
         }),
-        ["api", version] => resource_list(&kinds, "", version),
+        ["api", version] => {
+            let mut list = resource_list(&kinds, "", version).ok_or_else(no_such_route)?;
+            list.as_object_mut().map(|fields| fields.remove("apiVersion"));
+            Some(list)
+        }
+        ["apis", group, version] if kinds.has_builtin_group(group) => {
+            Some(resource_list(&kinds, group, version).ok_or_else(no_such_route)?)
+        }
         ["apis", group, version] => resource_list(&kinds, group, version),
         _ => None,
     };

@@ -69,7 +69,9 @@ impl Query {
     }
 
     pub(super) fn limit(&self) -> Result<Option<usize>> {
-        Ok(self.number("limit")?.and_then(|limit| limit.try_into().ok()).filter(|limit| *limit > 0))
+        // As in Kubernetes, a list at "any revision" comes whole.
+        let is_whole = self.text("resourceVersion") == "0" && self.text("continue").is_empty();
+        Ok(self.number("limit")?.and_then(|limit| limit.try_into().ok()).filter(|limit| *limit > 0 && !is_whole))
     }
 
     pub(super) fn list_version(&self) -> Result<Version> {

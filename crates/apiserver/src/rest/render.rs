@@ -4,6 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use coracle_api::{Clock, Reason, Result, Status};
+use coracle_kinds::{scale_cells, scale_columns};
 use http::header::ACCEPT;
 use serde_json::{Value, json};
 
@@ -16,6 +17,7 @@ use crate::registry::{Listing, Request};
 pub(super) struct Renderer {
     served: Arc<Served>,
     shape: Shape,
+    is_scale: bool,
     /// What each row of a table has of its object.
     row_object: Option<Form>,
     /// A watch sends the columns with its first table only.
@@ -25,8 +27,9 @@ pub(super) struct Renderer {
 
 impl Renderer {
     pub(super) fn new(call: &Call, request: &Request) -> Result<Self> {
+        let is_scale = request.subresource_name() == "scale";
         let shape = match accept::negotiate(call.header(ACCEPT))?.shape {
-            Shape::Table if !request.carries_object() => Shape::Itself,
+            Shape::Table if !request.carries_object() && !is_scale => Shape::Itself,
             shape => shape,
         };
         let row_object = match call.query.text("includeObject") {
@@ -42,6 +45,7 @@ impl Renderer {
         Ok(Self {
             served: request.served.clone(),
             shape,
+            is_scale,
             row_object,
             sends_columns: true,
             clock: call.registry.clock.clone(),
@@ -110,7 +114,12 @@ impl Renderer {
             json!({"name": name, "type": r#type, "format": format, "description": description, "priority": priority})
         };
         let columns: Value = std::mem::take(&mut self.sends_columns)
-            .then(|| strategy.columns().into_iter().map(describe).collect::<Value>())
+            .then(|| {
+                if self.is_scale { scale_columns() } else { strategy.columns() }
+                    .into_iter()
+                    .map(describe)
+                    .collect::<Value>()
+            })
             .into();
         let _ = write!(
             out,
@@ -119,7 +128,8 @@ impl Renderer {
         for (index, object) in objects.iter().enumerate() {
             out.extend((index > 0).then_some(b','));
             out.extend_from_slice(br#"{"cells":"#);
-            write_json(out, &strategy.cells(&object.value()?, now));
+            let value = object.value()?;
+            write_json(out, &if self.is_scale { scale_cells(&value, now) } else { strategy.cells(&value, now) });
             out.extend_from_slice(br#","object":"#);
             match self.row_object {
                 Some(form) => object.write(form, out),

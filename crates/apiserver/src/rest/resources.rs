@@ -69,8 +69,9 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
             return renderer.list(&listing).map(Reply::json);
         }
         Verb::DeleteCollection => {
-            let listing =
-                registry.delete_collection(request, selection, &body::delete_options(call, body).await?).await?;
+            let listing = registry
+                .delete_collection(request, selection, query.limit()?, &body::delete_options(call, body).await?)
+                .await?;
             return renderer.list(&listing).map(Reply::json);
         }
         Verb::Get => {

@@ -17,12 +17,11 @@ mod service;
 pub(crate) mod volume;
 
 use coracle_api::Cause;
-use coracle_api::names::dns_subdomain;
 use serde_json::Value;
 
 use crate::Subresource;
 use crate::toolkit::column::{AGE, NAME, count};
-use crate::toolkit::{Group, Json, Row, causes, metadata};
+use crate::toolkit::{Group, Json, Row, causes};
 
 pub(super) const GROUP: Group = Group {
     name: "",
@@ -61,14 +60,6 @@ const SERVICE_ACCOUNT: Row = Row {
     columns: &[NAME, count("Secrets", "How many secrets it lists.", "secrets").typed("string"), AGE],
     ..Row::NAMESPACED
 };
-
-/// What is wrong with a Scale.
-pub fn validate_scale(scale: &Value) -> Vec<Cause> {
-    causes(scale, |scale| {
-        metadata::whole(scale.field("metadata"), true, dns_subdomain);
-        scale.field("spec.replicas").non_negative();
-    })
-}
 
 /// What is wrong with a Binding.
 pub fn validate_binding(binding: &Value) -> Vec<Cause> {

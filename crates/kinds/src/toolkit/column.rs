@@ -93,7 +93,7 @@ impl Printed {
         Self { r#type, ..self }
     }
 
-    pub(super) fn heading(&self) -> Column {
+    pub(crate) fn heading(&self) -> Column {
         Column {
             name: self.name.into(),
             r#type: self.r#type.into(),
@@ -103,7 +103,7 @@ impl Printed {
         }
     }
 
-    pub(super) fn cell(&self, object: &Value, now: Time) -> Value {
+    pub(crate) fn cell(&self, object: &Value, now: Time) -> Value {
         match self.cell {
             Cell::Field(path, absent) => or(object.text(path), absent).into(),
             Cell::Count(path) => match object.at(path) {
