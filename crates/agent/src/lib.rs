@@ -55,8 +55,8 @@ pub async fn run(context: Context, config: Config, machine: Machine) -> anyhow::
         config,
         machine,
     };
-    node::register(&agent).await?;
-    tokio::join!(node::report(&agent), node::renew_lease(&agent), pods::run(&agent));
+    let reported = node::register(&agent).await?;
+    tokio::join!(node::report(&agent, reported), node::renew_lease(&agent), pods::run(&agent));
     Ok(())
 }
 

@@ -33,22 +33,26 @@ impl Persistence {
 }
 
 /// Creates the node unless it exists. This happens only at the start: a deleted node stays deleted.
-pub(crate) async fn register(agent: &Agent) -> anyhow::Result<()> {
+pub(crate) async fn register(agent: &Agent) -> anyhow::Result<Reported> {
     let mut persistence = Persistence::default();
-    while let Err(error) = create(agent).await {
+    let reported = loop {
+        let error = match create(agent).await {
+            Ok(reported) => break reported,
+            Err(error) => error,
+        };
         anyhow::ensure!(error.reason != Reason::Invalid, "cannot register the node: {error}");
         persistence.after(error, agent, "register").await;
-    }
+    };
     let node = agent.nodes.wait_for(|_| agent.node()).await;
     agent.recorder.normal(node.reference(), "Starting", "Starting the agent");
-    Ok(())
+    Ok(reported)
 }
 
-async fn create(agent: &Agent) -> Result<()> {
+async fn create(agent: &Agent) -> Result<Reported> {
     let machine = &agent.machine;
     if !machine.registers {
         tracing::info!(node = machine.name, "looking for a node that an administrator made");
-        return Ok(());
+        return Ok(None);
     }
     let mut labels = machine.labels.clone();
     labels.extend(machine.standard_labels());
@@ -58,8 +62,8 @@ async fn create(agent: &Agent) -> Result<()> {
         "status": report_on(agent, &Node::default(), true).to_json(agent.clock.now()),
     });
     match agent.client.create(&Node::RESOURCE, "", &node).await {
-        Err(error) if !error.is_already_exists() => Err(error),
-        _ => Ok(()),
+        Err(error) if error.is_already_exists() => Ok(None),
+        created => Ok(Some((created?.uid, agent.clock.now()))),
     }
 }
 
@@ -70,7 +74,7 @@ fn report_on<'a>(agent: &'a Agent, node: &'a Node, starting: bool) -> Report<'a>
 /// The uid of the node that was last reported on, and when.
 type Reported = Option<(String, Time)>;
 
-pub(crate) async fn report(agent: &Agent) {
+pub(crate) async fn report(agent: &Agent, mut reported: Reported) {
     let urgent = Arc::new(Notify::new());
     let _following = agent.nodes.on_change({
         let urgent = urgent.clone();
@@ -81,7 +85,6 @@ pub(crate) async fn report(agent: &Agent) {
             }
         }
     });
-    let mut reported = None;
     loop {
         let mut persistence = Persistence::default();
         while let Err(error) = report_once(agent, &mut reported).await {
