@@ -3,6 +3,7 @@
 
 mod access;
 mod admission;
+mod custom;
 mod election;
 mod events;
 mod grpc;

@@ -1,0 +1,159 @@
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_scenario::{Scenario, names};
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const DEFINITION: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.com";
+const V1: &str = "/apis/example.com/v1/widgets";
+const V2: &str = "/apis/example.com/v2/widgets";
+
+fn version(name: &str, properties: Value) -> Value {
+    let schema = json!({"type": "object", "properties": properties});
+    json!({"name": name, "served": true, "storage": name == "v1", "schema": {"openAPIV3Schema": schema}})
+}
+
+fn definition(plural: &str, versions: Value) -> Value {
+    let names = json!({"plural": plural, "kind": "Widget"});
+    let spec = json!({"group": "example.com", "scope": "Cluster", "names": names, "versions": versions});
+    json!({"metadata": {"name": format!("{plural}.example.com")}, "spec": spec})
+}
+
+fn plain(plural: &str) -> Value {
+    definition(plural, json!([version("v1", json!({"size": {"type": "integer"}}))]))
+}
+
+fn widget(name: &str) -> Value {
+    json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name}, "size": 1})
+}
+
+fn is_established(crd: &Value) -> bool {
+    crd["status"]["conditions"][1]["status"] == "True"
+}
+
+async fn install(api: &Scenario, crd: Value) {
+    api.create(DEFINITIONS, crd).await;
+    api.until(DEFINITION, is_established).await;
+}
+
+/// Serves conversions between `size` and `count`, and refuses an object named `bad`. Gives its `clientConfig`.
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange")]
+async fn converter() -> Value {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = made.signing_key.serialize_der().try_into().unwrap();
+    let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let tls =
+        tokio_rustls::TlsAcceptor::from(Arc::new(tls.with_single_cert(vec![made.cert.der().clone()], key).unwrap()));
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}/convert", socket.local_addr().unwrap());
+    let convert = hyper::service::service_fn(async |request: http::Request<hyper::body::Incoming>| {
+        let mut review: Value = serde_json::from_slice(&request.collect().await?.to_bytes()).unwrap();
+        let (mut asked, mut result) = (review["request"].take(), json!({"status": "Success"}));
+        let wanted = asked["desiredAPIVersion"].take();
+        for object in asked["objects"].as_array_mut().unwrap() {
+            let (from, to) = if wanted == "example.com/v2" { ("size", "count") } else { ("count", "size") };
+            (object[to], object["apiVersion"]) = (object[from].take(), wanted.clone());
+            if object["metadata"]["name"] == "bad" {
+                result = json!({"status": "Failure", "message": "no such luck"});
+            }
+        }
+        review["response"] = json!({"uid": asked["uid"], "result": result, "convertedObjects": asked["objects"]});
+        Ok::<_, hyper::Error>(http::Response::new(review.to_string()))
+    });
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = socket.accept().await {
+            let stream = hyper_util::rt::TokioIo::new(tls.accept(stream).await.unwrap());
+            tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(stream, convert));
+        }
+    });
+    json!({"url": url, "caBundle": BASE64_STANDARD.encode(made.cert.pem())})
+}
+
+#[tokio::test]
+async fn a_kind_is_usable_once_established_and_at_once_after_a_restart() {
+    let dir = tempfile::tempdir().unwrap();
+    let start = async || Scenario::with(|config| (config.memory, config.dir) = (false, dir.path().to_owned())).await;
+    let api = start().await;
+    install(&api, plain("widgets")).await;
+    let made = api.create(V1, widget("w")).await;
+    assert_eq!(api.get("/apis/example.com/v1").await["resources"][0]["kind"], "Widget");
+    api.server.close().await;
+
+    assert_eq!(start().await.get(&format!("{V1}/w")).await, made);
+}
+
+#[tokio::test]
+async fn a_new_schema_ends_watches_and_shows_in_objects_already_stored() {
+    let api = Scenario::start().await;
+    install(&api, plain("widgets")).await;
+    api.create(V1, widget("w")).await;
+    let mut watch = api.call("GET", &format!("{V1}?watch=1")).watch().await;
+    assert_eq!(watch.next().await["type"], "ADDED");
+
+    let mut changed = version("v1", json!({"color": {"type": "string", "default": "red"}}));
+    changed["deprecated"] = true.into();
+    api.patch(DEFINITION, json!({"spec": {"versions": [changed]}})).await;
+    assert_eq!(watch.next().await, Value::Null);
+    let answer = api.call("GET", &format!("{V1}/w")).send().await;
+    assert_eq!((&answer.body["color"], &answer.body["size"]), (&json!("red"), &Value::Null));
+    assert!(answer.warnings()[0].contains("example.com/v1 Widget is deprecated"));
+}
+
+#[tokio::test]
+async fn a_deleted_definition_waits_for_its_objects_and_then_frees_its_names() {
+    let api = Scenario::start().await;
+    install(&api, plain("widgets")).await;
+    api.create(DEFINITIONS, plain("gadgets")).await;
+    let rival = format!("{DEFINITIONS}/gadgets.example.com");
+    api.until(&rival, |crd| crd["status"]["conditions"][0]["status"] == "False").await;
+    let mut held = widget("held");
+    held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    api.create(V1, held).await;
+    api.create(V1, widget("free")).await;
+
+    api.delete(DEFINITION).await;
+    api.until(V1, |list| names(list) == ["held"] && list["items"][0]["metadata"]["deletionTimestamp"].is_string())
+        .await;
+    assert_eq!(api.call("POST", V1).json(&widget("late")).send().await.code, 403);
+    api.patch(&format!("{V1}/held"), json!({"metadata": {"finalizers": null}})).await;
+    api.until(&rival, is_established).await;
+    assert_eq!((api.get(DEFINITION).await, api.get(V1).await), (Value::Null, Value::Null));
+}
+
+#[tokio::test]
+async fn a_webhook_converts_both_ways_and_its_refusal_stores_nothing() {
+    let (api, whole) = (Scenario::start().await, json!({"type": "integer"}));
+    let mut crd =
+        definition("widgets", json!([version("v1", json!({"size": whole})), version("v2", json!({"count": whole}))]));
+    let webhook = json!({"clientConfig": converter().await, "conversionReviewVersions": ["v1"]});
+    crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+    install(&api, crd).await;
+    let newer =
+        |name| json!({"apiVersion": "example.com/v2", "kind": "Widget", "metadata": {"name": name}, "count": 2});
+
+    api.create(V1, widget("a")).await;
+    assert_eq!(api.create(V2, newer("b")).await["count"], 2);
+    assert_eq!(api.get(&format!("{V1}/b")).await["size"], 2);
+    assert_eq!(api.get(V2).await["items"][0]["count"], 1);
+    let refused = api.call("POST", V2).json(&newer("bad")).send().await;
+    assert!(refused.code == 500 && refused.message().ends_with("failed: no such luck"), "{}", refused.body);
+    assert_eq!(names(&api.get(V1).await), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_definition_cannot_take_the_objects_of_a_built_in_kind() {
+    const CLASSES: &str = "/apis/scheduling.k8s.io/v1/priorityclasses";
+    let (api, mut crd) = (Scenario::start().await, plain("priorityclasses"));
+    let name = "priorityclasses.scheduling.k8s.io";
+    crd["metadata"] = json!({"name": name, "annotations": {"api-approved.kubernetes.io": "unapproved"}});
+    crd["spec"]["group"] = "scheduling.k8s.io".into();
+    let (path, before) = (format!("{DEFINITIONS}/{name}"), api.get(CLASSES).await);
+    api.create(DEFINITIONS, crd).await;
+    api.until(&path, is_established).await;
+    api.delete(&path).await;
+    api.until(&path, Value::is_null).await;
+    assert_eq!(api.get(CLASSES).await["items"], before["items"]);
+}
