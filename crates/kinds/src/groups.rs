@@ -1,6 +1,6 @@
 //! The kind table: a module for each API group, and in it a row for each kind.
 
-mod admission_registration;
+pub(crate) mod admission_registration;
 mod api_registration;
 mod apps;
 mod autoscaling;

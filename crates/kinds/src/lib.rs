@@ -9,6 +9,9 @@ mod scenarios;
 mod strategy;
 mod toolkit;
 
+pub use groups::admission_registration::webhook::{
+    client as validate_webhook_client, review_versions as validate_review_versions,
+};
 pub use groups::core::validate_binding;
 pub use kind::{Kind, Scale, Subresource};
 pub use scale::{scale_cells, scale_columns, validate_scale};

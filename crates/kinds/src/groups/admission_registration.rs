@@ -3,7 +3,7 @@
 mod expression;
 mod matching;
 mod policy;
-mod webhook;
+pub(crate) mod webhook;
 
 use crate::toolkit::Group;
 

@@ -66,7 +66,8 @@ fn validate(configuration: At, _: Write) {
     }
 }
 
-fn review_versions(versions: At) {
+/// The versions of a review that a webhook takes, for admission or for conversion.
+pub fn review_versions(versions: At) {
     let mut seen = HashSet::new();
     for version in versions.items() {
         if seen.insert(version.text()) { version.syntax(dns_1035_label) } else { version.invalid("duplicate version") }
@@ -76,7 +77,8 @@ fn review_versions(versions: At) {
     }
 }
 
-fn client(client: At) {
+/// A `clientConfig`.
+pub fn client(client: At) {
     match (client.given("url"), client.given("service")) {
         (Some(url), None) => match Url::parse(url.text()) {
             None => url.missing("must be a valid URL, of the form https://host[/path]"),
@@ -89,7 +91,9 @@ fn client(client: At) {
             }
         },
         (None, Some(service)) => {
-            service.requires(&["name", "namespace"]);
+            // Kubernetes reports each of these two under the name of the other.
+            service.field_as("name", "namespace").required();
+            service.field_as("namespace", "name").required();
             service.field("port").port();
             service.field("path").may_be(service_path);
         }
