@@ -1,7 +1,7 @@
 //! Admission: the steps that may change or refuse a write, whatever its kind's own rules say.
 
+mod certificates;
 mod criteria;
-mod derived;
 mod expression;
 mod ingress_class;
 mod limit_range;
@@ -38,6 +38,9 @@ const STEPS: &[Step] = &[
     storage::PROTECTION,
     storage::RESIZE,
     runtime_class::STEP,
+    certificates::APPROVAL,
+    certificates::SIGNING,
+    certificates::SUBJECT,
     ingress_class::STEP,
     // These three wait for others, so `Admission` runs them itself.
     webhooks::MUTATING,

@@ -1,6 +1,7 @@
 //! The built-in controllers: ownership, namespaces and workloads. Internal: see `docs/stability.md`.
 #![doc(hidden)]
 
+mod admission_policy;
 mod config;
 mod cron_job;
 mod daemon_set;

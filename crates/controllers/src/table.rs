@@ -44,4 +44,5 @@ pub(crate) const CONTROLLERS: &[Controller] = table! {
     "simulated-volume-controller", "simulated-volume" => volume::simulated::run;
     "statefulset-controller", "statefulset" => stateful_set::run;
     "ttl-after-finished-controller", "ttl-after-finished" => job::expire;
+    "validatingadmissionpolicy-status-controller", "validatingadmissionpolicy-status" => admission_policy::run;
 };

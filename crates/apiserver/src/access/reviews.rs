@@ -1,6 +1,7 @@
 //! The questions that are posted as objects: who is this, and may they do that?
 
 use coracle_api::{Cause, Result, Status, Time};
+use coracle_cel::{AccessCheck, Decision};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,6 +24,22 @@ impl Access {
             _ => self.review_access(request, review, &User::deserialize(spec).map_err(Status::bad_request)?)?,
         };
         Ok(())
+    }
+
+    /// A question that admission asks, about the caller or about a service account.
+    pub(crate) fn decide(&self, caller: &User, check: &AccessCheck) -> Decision {
+        let AccessCheck { service_account, verb, path, group, resource, subresource, namespace, name } = *check;
+        let account = service_account.map(|(namespace, name)| User::service_account(namespace, name));
+        let action = Action { verb, group, resource, subresource, namespace, name, path: path.unwrap_or_default() };
+        self.decision(account.as_ref().unwrap_or(caller), &action)
+    }
+
+    fn decision(&self, user: &User, action: &Action) -> Decision {
+        if user.is_privileged() {
+            return Decision { allowed: true, reason: String::new() };
+        }
+        let reason = self.policy().grant_of(user, action).map(|grant| format!("RBAC: allowed by {grant}"));
+        Decision { allowed: reason.is_some(), reason: reason.unwrap_or_default() }
     }
 
     fn review_token(&self, spec: &Value) -> Result<Value> {
@@ -52,13 +69,8 @@ impl Access {
             ["verb", "group", "resource", "subresource", "namespace", "name", "path"]
                 .map(|field| attributes[field].as_str().unwrap_or_default());
         let action = Action { verb, group, resource, subresource, namespace, name, path };
-        if user.is_privileged() {
-            return Ok(json!({"allowed": true}));
-        }
-        Ok(match self.policy().grant_of(user, &action) {
-            Some(grant) => json!({"allowed": true, "reason": format!("RBAC: allowed by {grant}")}),
-            None => json!({"allowed": false}),
-        })
+        let Decision { allowed, reason } = self.decision(user, &action);
+        Ok(if reason.is_empty() { json!({"allowed": allowed}) } else { json!({"allowed": allowed, "reason": reason}) })
     }
 }
 

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Review;
+use crate::access::User;
 use crate::catalog::Served;
 use crate::metadata::Metadata;
 use crate::registry::{NAMESPACES, Registry};
@@ -89,6 +90,10 @@ impl Criteria {
         review: &Review,
         object: Option<&Value>,
     ) -> Result<Option<Arc<Served>>> {
+        // Else a webhook that is down could keep the server from starting, and so from ever being removed.
+        if *review.request.user == User::apiserver() {
+            return Ok(None);
+        }
         let find = |rules| self.find(rules, registry, review, object);
         let Some(served) = self.rules.as_deref().map_or_else(|| Some(review.request.served.clone()), find) else {
             return Ok(None);

@@ -3,15 +3,17 @@
 mod params;
 mod rules;
 
+use std::sync::Arc;
+
 use coracle_api::{Cause, ObjectKey, Result, Status};
 use coracle_kinds::Json;
 use rules::{Failure, Rules};
 use serde_json::Value;
 
 use super::criteria::Criteria;
-use super::derived::Derived;
 use super::subject::Subject;
 use super::{Review, Step};
+use crate::derived::Derived;
 use crate::metadata::Metadata;
 use crate::registry::Registry;
 
@@ -19,12 +21,10 @@ pub(super) const STEP: Step = Step { name: "ValidatingAdmissionPolicy", ..Step::
 
 const POLICIES: &str = "validatingadmissionpolicies.admissionregistration.k8s.io";
 const BINDINGS: &str = "validatingadmissionpolicybindings.admissionregistration.k8s.io";
-/// Reviews store nothing.
-const EXEMPT_GROUPS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
 
 /// The policies that have a binding.
 #[derive(Default)]
-pub(super) struct Policies(Derived<Vec<Policy>>);
+pub(super) struct Policies(Derived<Result<Arc<[Policy]>>>);
 
 struct Policy {
     name: String,
@@ -48,19 +48,19 @@ impl Policies {
         review: &Review<'_>,
         object: Option<&Value>,
     ) -> Result<()> {
-        let served = &review.request.served;
-        if [POLICIES, BINDINGS].contains(&&*served.collection) || EXEMPT_GROUPS.contains(&&*served.kind.resource.group)
-        {
+        if [POLICIES, BINDINGS].contains(&&*review.request.served.collection) {
             return Ok(());
         }
+        let policies = Result::clone(&self.0.get(&registry.store, &[POLICIES, BINDINGS], || load(registry)))?;
         // All are evaluated even after a denial, for their warnings.
         let mut denials = Vec::new();
-        for policy in self.0.get(registry, &[POLICIES, BINDINGS], || load(registry))?.iter() {
+        for policy in policies.iter() {
             denials.extend(policy.judge(registry, review, object).await?);
         }
         let Some(Failure { message, reason }) = denials.into_iter().next() else { return Ok(()) };
         let refusal = match object {
             Some(object) => review.forbid(object, &message),
+            None if review.name(None).is_empty() => Status::forbidden(review.request.resource(), "Unknown", &message),
             None => Status::forbidden(review.request.resource(), review.name(None), &message),
         };
         let refusal = Status { message: refusal.message, details: refusal.details, ..Status::new(reason, "") };
@@ -68,7 +68,7 @@ impl Policies {
     }
 }
 
-fn load(registry: &Registry) -> Result<Vec<Policy>> {
+fn load(registry: &Registry) -> Result<Arc<[Policy]>> {
     let (policies, bindings) = (registry.peek_all(POLICIES, None)?, registry.peek_all(BINDINGS, None)?);
     let read = |policy: &Value| {
         let own = bindings.iter().filter(|binding| binding.text("spec.policyName") == policy.name());
@@ -106,8 +106,13 @@ impl Policy {
         let namespace = registry.peek("namespaces", &ObjectKey::cluster(review.namespace()))?.unwrap_or_default();
         let mut denials = Vec::new();
         for binding in applying {
-            let failures = match params::collect(registry, source.as_deref(), &binding.param_ref, review.namespace())
-                .await
+            let failures = match params::collect(
+                registry,
+                source.as_deref(),
+                &binding.param_ref,
+                subject.request.text("namespace"),
+            )
+            .await
             {
                 Ok(all) => all.iter().flat_map(|params| self.apply(binding, &subject, &namespace, params)).collect(),
                 Err(why) => Vec::from_iter(self.rules.fault(format!("failed to configure binding: {why}"))),

@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use coracle_api::{ResourceId, Result};
-use coracle_cel::{AccessCheck, Bindings, Decision};
+use coracle_cel::{AccessCheck, Bindings};
 use coracle_kinds::Json;
 use serde_json::{Value, json};
 
 use super::{Operation, Review};
-use crate::access::User;
+
 use crate::catalog::Served;
 use crate::object::META_V1;
 use crate::registry::{FieldValidation, NAMESPACES, Registry, WriteOptions};
@@ -40,7 +40,7 @@ impl<'a> Subject<'a> {
 
     /// Lends the variables that every expression has.
     pub(super) fn with_bindings<T>(&self, evaluate: impl FnOnce(Bindings) -> T) -> T {
-        let authorize = |check: &AccessCheck| decide(self.registry, &self.review.request.user, check);
+        let authorize = |check: &AccessCheck| self.registry.access.decide(&self.review.request.user, check);
         let objects = Bindings::default().with("object", &self.object).with("oldObject", &self.old);
         evaluate(objects.with("request", &self.request).authorizer(&authorize))
     }
@@ -76,7 +76,7 @@ fn describe(review: &Review, served: &Served, object: Option<&Value>) -> Value {
         "requestKind": kind(&request.served),
         "requestResource": resource(request.resource()),
         "operation": review.operation.name(),
-        "userInfo": user_info(&request.user),
+        "userInfo": *request.user,
         "dryRun": review.is_dry_run(),
         "options": options(review.operation),
     });
@@ -111,15 +111,8 @@ fn write_options(options: &WriteOptions) -> Value {
     match options.field_validation {
         FieldValidation::Ignore => shown.put("fieldValidation", "Ignore"),
         FieldValidation::Strict => shown.put("fieldValidation", "Strict"),
-        FieldValidation::Warn => {}
+        FieldValidation::Warn => shown.put("fieldValidation", "Warn"),
+        FieldValidation::Unstated => {}
     }
     shown
-}
-
-fn user_info(user: &User) -> Value {
-    json!({"username": user.name, "groups": user.groups})
-}
-
-fn decide(_: &Registry, user: &User, check: &AccessCheck) -> Decision {
-    Decision { allowed: check.service_account.is_none() && user.is_privileged(), reason: String::new() }
 }

@@ -10,9 +10,9 @@ use futures::future::join_all;
 use hook::Hook;
 use serde_json::Value;
 
-use super::derived::Derived;
 use super::subject::Subject;
 use super::{Review, Step};
+use crate::derived::Derived;
 use crate::metadata::Metadata;
 use crate::registry::Registry;
 
@@ -26,7 +26,7 @@ const EXEMPT_GROUP: &str = "admissionregistration.k8s.io";
 pub(super) struct Hooks {
     collection: &'static str,
     mutating: bool,
-    hooks: Derived<Vec<Hook>>,
+    hooks: Derived<Result<Arc<[Hook]>>>,
 }
 
 impl Hooks {
@@ -40,13 +40,12 @@ impl Hooks {
         Self { collection, mutating: false, hooks: Derived::default() }
     }
 
-    fn current(&self, registry: &Registry, review: &Review) -> Result<Arc<Vec<Hook>>> {
+    fn current(&self, registry: &Registry, review: &Review) -> Result<Arc<[Hook]>> {
         if review.request.resource().group == EXEMPT_GROUP {
             return Ok(Arc::default());
         }
-        self.hooks.get(registry, &[self.collection], || {
-            Ok(Hook::all(&registry.peek_all(self.collection, None)?, self.mutating))
-        })
+        let read = || Ok(Hook::all(&registry.peek_all(self.collection, None)?, self.mutating));
+        Result::clone(&self.hooks.get(&registry.store, &[self.collection], read))
     }
 
     /// Calls each in turn. If any changes the object, `built_in` runs again, and so do the webhooks that ask to and

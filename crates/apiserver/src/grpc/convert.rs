@@ -44,7 +44,8 @@ pub(super) fn write_options(options: Option<v1::WriteOptions>, user_agent: Strin
     let options = options.unwrap_or_default();
     let field_validation = match options.field_validation() {
         v1::FieldValidation::Ignore => FieldValidation::Ignore,
-        v1::FieldValidation::Unspecified | v1::FieldValidation::Warn => FieldValidation::Warn,
+        v1::FieldValidation::Unspecified => FieldValidation::Unstated,
+        v1::FieldValidation::Warn => FieldValidation::Warn,
         v1::FieldValidation::Strict => FieldValidation::Strict,
     };
     WriteOptions {

@@ -147,7 +147,7 @@ pub(super) fn report_strays(
         FieldValidation::Strict if !strays.is_empty() => {
             return Err(format!("strict decoding error: {}", strays.join(", ")));
         }
-        FieldValidation::Warn => strays.iter().for_each(|stray| request.warn(stray)),
+        FieldValidation::Warn | FieldValidation::Unstated => strays.iter().for_each(|stray| request.warn(stray)),
         _ => {}
     }
     Ok(())

@@ -8,7 +8,9 @@ const MAX_MANAGER_BYTES: usize = 128;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum FieldValidation {
     Ignore,
+    /// The caller did not say, which is taken as `Warn`.
     #[default]
+    Unstated,
     Warn,
     Strict,
 }

@@ -140,7 +140,8 @@ impl Query {
         let field_validation = match self.text("fieldValidation") {
             "Ignore" => FieldValidation::Ignore,
             "Strict" => FieldValidation::Strict,
-            "" | "Warn" => FieldValidation::Warn,
+            "" => FieldValidation::Unstated,
+            "Warn" => FieldValidation::Warn,
             other => {
                 causes.push(Cause::not_supported("fieldValidation", other, &["Ignore", "Strict", "Warn"]));
                 FieldValidation::Warn

@@ -1,5 +1,6 @@
 //! One webhook: whether a write concerns it, and what it says.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Result, Status};
@@ -29,7 +30,7 @@ pub(super) struct Hook {
 }
 
 impl Hook {
-    pub(super) fn all(configurations: &[Value], mutating: bool) -> Vec<Self> {
+    pub(super) fn all(configurations: &[Value], mutating: bool) -> Arc<[Self]> {
         let environment = Environment::admission().with_authorizer();
         let read = |webhook: &Value| Self {
             name: webhook.text("name").to_owned(),

@@ -1,0 +1,137 @@
+//! An admission webhook on loopback, for tests to register.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_scenario::Scenario;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::pki_types::PrivateKeyDer;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::Barrier;
+use tokio_rustls::TlsAcceptor;
+
+pub(crate) const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1";
+
+/// From the path without its first slash, and the AdmissionRequest, to the AdmissionResponse.
+type Respond = fn(&str, &Value) -> Value;
+
+/// `/hang` never answers, and `/meet` answers only once two calls are under way.
+pub(crate) struct WebhookServer {
+    pub(crate) address: SocketAddr,
+    /// As a `caBundle`.
+    pub(crate) authority: String,
+    pub(crate) leaf: String,
+    state: Arc<State>,
+}
+
+struct State {
+    respond: Respond,
+    asked: Mutex<Vec<(String, Value)>>,
+    connections: AtomicUsize,
+    meeting: Barrier,
+}
+
+impl WebhookServer {
+    pub(crate) async fn start(respond: Respond) -> Self {
+        Self::with_certificate(respond, |_| {}).await
+    }
+
+    pub(crate) async fn with_certificate(respond: Respond, adjust: fn(&mut CertificateParams)) -> Self {
+        let (mut authority, authority_key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "authority");
+        let mut leaf = CertificateParams::new(["127.0.0.1", "hook.system.svc"].map(String::from)).unwrap();
+        adjust(&mut leaf);
+        let key = KeyPair::generate().unwrap();
+        let leaf = leaf.signed_by(&key, &Issuer::from_params(&authority, &authority_key)).unwrap();
+        #[expect(deprecated, reason = "the server's own back end")]
+        let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let tls = tls.with_single_cert(vec![leaf.der().clone()], PrivateKeyDer::Pkcs8(key.serialize_der().into()));
+
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = socket.local_addr().unwrap();
+        let state =
+            Arc::new(State { respond, asked: Mutex::default(), connections: 0.into(), meeting: Barrier::new(2) });
+        tokio::spawn(serve(socket, Arc::new(tls.unwrap()).into(), state.clone()));
+        let [authority, leaf] =
+            [authority.self_signed(&authority_key).unwrap(), leaf].map(|each| BASE64_STANDARD.encode(each.pem()));
+        Self { address, authority, leaf, state }
+    }
+
+    /// A webhook for config maps at `/NAME`, with `changes` merged in.
+    pub(crate) fn hook(&self, name: &str, changes: Value) -> Value {
+        let mut hook = json!({
+            "name": format!("{name}.example.com"),
+            "clientConfig": {"url": format!("https://{}//{name}", self.address), "caBundle": self.authority},
+            "rules": rules("*", "configmaps"),
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        });
+        coracle_merge::merge_patch(&mut hook, changes).unwrap();
+        hook
+    }
+
+    /// The paths and requests since this was last called.
+    pub(crate) fn asked(&self) -> Vec<(String, Value)> {
+        std::mem::take(&mut self.state.asked.lock())
+    }
+
+    pub(crate) fn connections(&self) -> usize {
+        self.state.connections.load(Ordering::SeqCst)
+    }
+}
+
+async fn serve(socket: TcpListener, tls: TlsAcceptor, state: Arc<State>) {
+    while let Ok((stream, _)) = socket.accept().await {
+        state.connections.fetch_add(1, Ordering::SeqCst);
+        let Ok(stream) = tls.accept(stream).await else { continue };
+        let state = state.clone();
+        let service = hyper::service::service_fn(move |call| answer(state.clone(), call));
+        tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+async fn answer(state: Arc<State>, call: http::Request<Incoming>) -> Result<http::Response<String>, Infallible> {
+    let path = call.uri().path()[1..].to_owned();
+    let mut review: Value = serde_json::from_slice(&call.collect().await.unwrap().to_bytes()).unwrap();
+    match &*path {
+        "hang" => std::future::pending().await,
+        "meet" => drop(state.meeting.wait().await),
+        _ => {}
+    }
+    let request = review["request"].take();
+    review["response"] = (state.respond)(&path, &request);
+    review["response"]["uid"] = request["uid"].clone();
+    state.asked.lock().push((path, request));
+    Ok(http::Response::new(review.to_string()))
+}
+
+pub(crate) fn rules(group: &str, resource: &str) -> Value {
+    json!([{"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": ["*"]}])
+}
+
+pub(crate) fn allow(_: &str, _: &Value) -> Value {
+    json!({"allowed": true})
+}
+
+/// A response that sets one place of the object.
+pub(crate) fn setting(path: &str, value: Value) -> Value {
+    let patch = json!([{"op": "add", "path": path, "value": value}]);
+    json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+}
+
+/// Makes these the only webhooks of a kind, which is `mutating` or `validating`.
+pub(crate) async fn register(api: &Scenario, kind: &str, hooks: &[Value]) {
+    let path = format!("{CONFIGURATIONS}/{kind}webhookconfigurations");
+    api.delete(&path).await;
+    api.create(&path, json!({"metadata": {"name": "c"}, "webhooks": hooks})).await;
+}

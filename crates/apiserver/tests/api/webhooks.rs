@@ -1,0 +1,226 @@
+use coracle_api::{Reason, ResourceId};
+use coracle_apiserver::Identity;
+use coracle_scenario::{Answer, CONFIG_MAPS, PODS, Scenario, pod};
+use rcgen::{BasicConstraints, CertificateParams, IsCa};
+use serde_json::{Value, json};
+
+use crate::webhook_server::{WebhookServer, allow, register, rules, setting};
+
+async fn try_config_map(api: &Scenario, labels: Value) -> Answer {
+    let object = json!({"metadata": {"name": "a", "labels": labels}});
+    api.call("POST", &format!("{CONFIG_MAPS}?dryRun=All")).json(&object).send().await
+}
+
+#[tokio::test]
+async fn patches_warnings_and_refusals_reach_rest_and_grpc_clients_word_for_word() {
+    let api = Scenario::start().await;
+    let server = WebhookServer::start(|path, request| match (path, request["name"] == "bad") {
+        ("add", _) => setting("/data", json!({"by": request["userInfo"]["username"]})),
+        (_, bad) => json!({"allowed": !bad, "warnings": ["take care"], "status": {"code": 418, "reason": "Mine", "message": "not \"bad\""}}),
+    })
+    .await;
+    register(&api, "mutating", &[server.hook("add", json!({}))]).await;
+    register(&api, "validating", &[server.hook("judge", json!({}))]).await;
+    let named = |name: &str| json!({"metadata": {"name": name}});
+    let refusal = r#"admission webhook "judge.example.com" denied the request: not "bad""#;
+
+    let made = api.call("POST", CONFIG_MAPS).json(&named("rest")).send().await;
+    assert_eq!((made.warnings(), &made.body["data"]), (vec![r#"299 - "take care""#], &json!({"by": "admin"})));
+    let refused = api.call("POST", CONFIG_MAPS).json(&named("bad")).send().await;
+    assert_eq!((refused.code, &refused.body["reason"], refused.message()), (418, &json!("Mine"), refusal));
+
+    let (client, resource) = (api.context(Identity::Admin).client, ResourceId::of("", "v1", "configmaps"));
+    let made = client.create(&resource, "default", &named("grpc")).await.unwrap();
+    assert_eq!(made.value().unwrap()["data"], json!({"by": "admin"}));
+    let refused = client.create(&resource, "default", &named("bad")).await.err().unwrap();
+    assert_eq!((refused.code, refused.reason, &*refused.message), (418, Reason::Other("Mine".into()), refusal));
+    assert!(api.get(&format!("{CONFIG_MAPS}/bad")).await.is_null());
+    assert!(server.connections() < server.asked().len());
+}
+
+#[tokio::test]
+async fn each_kind_of_write_is_described_as_its_own_operation() {
+    let (api, server) = (Scenario::start().await, WebhookServer::start(allow).await);
+    register(&api, "validating", &[server.hook("all", json!({"rules": rules("", "pods/*")}))]).await;
+    api.create(PODS, pod("p", json!({}))).await;
+    api.patch(&format!("{PODS}/p/status"), json!({"status": {"message": "m"}})).await;
+    api.create(&format!("{PODS}/p/binding"), json!({"metadata": {"name": "p"}, "target": {"name": "n"}})).await;
+    api.create(&format!("{PODS}/p/eviction?dryRun=All"), json!({"metadata": {"name": "p"}})).await;
+    api.delete(PODS).await;
+    let places = ["/options/kind", "/name", "/subResource", "/dryRun", "/object/kind", "/oldObject/kind"];
+    let summary = |(_, request): &(String, Value)| json!(places.map(|place| request.pointer(place)));
+    let expected = json!([
+        ["CreateOptions", "p", null, false, "Pod", null],
+        ["UpdateOptions", "p", "status", false, "Pod", "Pod"],
+        ["CreateOptions", "p", "binding", false, "Binding", null],
+        ["CreateOptions", "p", "eviction", true, "Eviction", null],
+        ["DeleteOptions", null, null, false, null, "Pod"],
+    ]);
+    assert_eq!(server.asked().iter().map(summary).collect::<Value>(), expected);
+}
+
+#[tokio::test]
+async fn an_equivalent_resource_is_converted_there_and_back() {
+    let (api, server) = (Scenario::start().await, WebhookServer::start(|_, _| setting("/note", json!("new"))).await);
+    for (policy, message) in [("Equivalent", "new"), ("Exact", "old")] {
+        let changes = json!({"rules": rules("events.k8s.io", "events"), "matchPolicy": policy});
+        register(&api, "mutating", &[server.hook("note", changes)]).await;
+        let event =
+            json!({"metadata": {"generateName": "e"}, "involvedObject": {"namespace": "default"}, "message": "old"});
+        assert_eq!(api.create("/api/v1/namespaces/default/events", event).await["message"], message);
+    }
+    let [(_, request)] = &server.asked()[..] else { panic!("expected one call") };
+    assert_eq!((&request["object"]["note"], &request["requestKind"]["group"]), (&json!("old"), &json!("")));
+}
+
+#[tokio::test]
+async fn selectors_and_conditions_choose_what_a_webhook_sees() {
+    let (api, server) = (Scenario::start().await, WebhookServer::start(|_, _| json!({"allowed": false})).await);
+    let when = |expression: &str| json!([{"name": "c", "expression": expression}]);
+    let in_namespace = |name: &str| json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
+    for (changes, code) in [
+        (json!({"namespaceSelector": in_namespace("default")}), 400),
+        (json!({"namespaceSelector": in_namespace("other")}), 201),
+        (json!({"objectSelector": {"matchLabels": {"a": "1"}}}), 400),
+        (json!({"objectSelector": {"matchLabels": {"a": "2"}}}), 201),
+        (json!({"matchConditions": when("authorizer.requestResource.check('get').allowed()")}), 400),
+        (
+            json!({"matchConditions": when("authorizer.serviceAccount('a', 'b').path('/metrics').check('get').allowed()")}),
+            201,
+        ),
+        (json!({"matchConditions": when("object.missing == 1")}), 403),
+        (json!({"matchConditions": when("object.missing == 1"), "failurePolicy": "Ignore"}), 201),
+    ] {
+        register(&api, "validating", &[server.hook("deny", changes.clone())]).await;
+        assert_eq!(try_config_map(&api, json!({"a": "1"})).await.code, code, "{changes}");
+    }
+}
+
+#[tokio::test]
+async fn a_later_change_runs_the_built_in_steps_and_willing_webhooks_again() {
+    let api = Scenario::start().await;
+    let server = WebhookServer::start(|path, request| match path {
+        "inject" => setting("/spec/containers/-", json!({"name": "side", "image": "side:1"})),
+        _ => allow(path, request),
+    })
+    .await;
+    let limits =
+        json!({"metadata": {"name": "l"}, "spec": {"limits": [{"type": "Container", "default": {"cpu": "1"}}]}});
+    api.create("/api/v1/namespaces/default/limitranges", limits).await;
+    let hooks = [("again", "IfNeeded"), ("once", "Never"), ("inject", "Never")];
+    let hooks = hooks
+        .map(|(name, policy)| server.hook(name, json!({"rules": rules("", "pods"), "reinvocationPolicy": policy})));
+    register(&api, "mutating", &hooks).await;
+    let side = &api.create(PODS, pod("p", json!({}))).await["spec"]["containers"][1];
+    assert_eq!(
+        (&side["imagePullPolicy"], &side["resources"]["limits"]),
+        (&json!("IfNotPresent"), &json!({"cpu": "1"}))
+    );
+    assert_eq!(Vec::from_iter(server.asked().iter().map(|(path, _)| path)), ["again", "once", "inject", "again"]);
+}
+
+#[tokio::test]
+async fn a_patch_cannot_move_or_corrupt_the_object_even_if_failures_are_ignored() {
+    let api = Scenario::start().await;
+    let server = WebhookServer::start(|_, request| {
+        let wish = &request["object"]["data"];
+        setting(wish["path"].as_str().unwrap(), serde_json::from_str(wish["value"].as_str().unwrap()).unwrap())
+    })
+    .await;
+    api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}})).await;
+    register(&api, "mutating", &[server.hook("obey", json!({"failurePolicy": "Ignore"}))]).await;
+    for (path, value, code) in [
+        ("/metadata/name", json!("b"), 422),
+        ("/metadata/namespace", json!("kube-system"), 400),
+        ("/kind", json!("Secret"), 500),
+        ("/metadata", json!(3), 422),
+        ("/data", json!(3), 500),
+        ("/no/such/place", json!(3), 500),
+        ("/metadata/managedFields", json!([{"manager": "broken"}]), 200),
+    ] {
+        let object = json!({"metadata": {"name": "a"}, "data": {"path": path, "value": value.to_string()}});
+        let answer = api.call("PUT", &format!("{CONFIG_MAPS}/a")).json(&object).send().await;
+        assert!(
+            answer.code == code && (code == 200 || answer.message().contains("obey.example.com")),
+            "{path}: {}",
+            answer.body
+        );
+        assert!(!api.get(&format!("{CONFIG_MAPS}/a")).await["metadata"].to_string().contains("broken"));
+    }
+}
+
+#[tokio::test]
+async fn validating_webhooks_are_called_together_and_never_about_their_own_configuration() {
+    let (api, server) = (Scenario::start().await, WebhookServer::start(allow).await);
+    let meeting =
+        |name: &str| server.hook("meet", json!({"name": name, "rules": rules("*", "*"), "timeoutSeconds": 30}));
+    for _ in 0..2 {
+        register(&api, "validating", &[meeting("a.example.com"), meeting("b.example.com")]).await;
+    }
+    assert_eq!((try_config_map(&api, json!({})).await.code, server.asked().len()), (201, 2));
+}
+
+#[tokio::test]
+async fn a_webhook_that_cannot_be_called_is_explained_or_ignored() {
+    let (server, stranger) = (WebhookServer::start(allow).await, WebhookServer::start(allow).await);
+    let mapped = ["hook", "misnamed"].map(|name| format!("system/{name}={}", server.address).parse().unwrap());
+    let api = Scenario::with(|config| config.webhook_service = mapped.into()).await;
+    let service = |name: &str| json!({"url": null, "service": {"namespace": "system", "name": name}});
+    for (name, client_config, fault) in [
+        ("ok", service("hook"), ""),
+        ("ok", service("misnamed"), "not valid for name \"misnamed.system.svc\""),
+        ("ok", service("unmapped"), "--webhook-service system/unmapped:443="),
+        ("ok", json!({"caBundle": stranger.authority}), "invalid peer certificate"),
+        ("ok", json!({"caBundle": stranger.leaf}), "invalid peer certificate"),
+        ("ok", json!({"caBundle": "Cg=="}), "holds no certificate"),
+        ("hang", json!({}), "context deadline exceeded"),
+    ] {
+        for policy in ["Fail", "Ignore"] {
+            let timeout = if name == "hang" { 1 } else { 30 };
+            let changes = json!({"clientConfig": client_config, "failurePolicy": policy, "timeoutSeconds": timeout});
+            register(&api, "validating", &[server.hook(name, changes)]).await;
+            let answer = try_config_map(&api, json!({})).await;
+            let (code, fault) = if policy == "Ignore" || fault.is_empty() { (201, "") } else { (500, fault) };
+            assert!(answer.code == code && answer.message().contains(fault), "{client_config}: {}", answer.body);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_url_in_the_service_range_is_not_dialled() {
+    let api = Scenario::with(|config| config.service_cluster_ip_range = "127.0.0.0/24".parse().unwrap()).await;
+    let server = WebhookServer::start(allow).await;
+    register(&api, "validating", &[server.hook("ok", json!({}))]).await;
+    assert!(try_config_map(&api, json!({})).await.message().contains("a cluster IP is never dialled"));
+    assert_eq!(server.connections(), 0);
+}
+
+#[tokio::test]
+async fn a_bundle_may_be_the_servers_own_certificate_if_that_is_current_and_names_it() {
+    let api = Scenario::start().await;
+    let certificates: [(fn(&mut CertificateParams), u16); 4] = [
+        (|_| {}, 201),
+        (|leaf| leaf.is_ca = IsCa::Ca(BasicConstraints::Unconstrained), 201),
+        (|leaf| leaf.not_after = rcgen::date_time_ymd(2000, 1, 1), 500),
+        (|leaf| drop(leaf.subject_alt_names.remove(0)), 500),
+    ];
+    for (adjust, code) in certificates {
+        let server = WebhookServer::with_certificate(allow, adjust).await;
+        register(&api, "validating", &[server.hook("ok", json!({"clientConfig": {"caBundle": server.leaf}}))]).await;
+        assert_eq!(try_config_map(&api, json!({})).await.code, code);
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_that_refuses_everything_survives_a_restart_and_does_not_prevent_it() {
+    const OWN_SERVICE: &str = "/api/v1/namespaces/default/services/kubernetes";
+    let (dir, server) = (tempfile::tempdir().unwrap(), WebhookServer::start(|_, _| json!({"allowed": false})).await);
+    let start = || Scenario::with(|config| (config.memory, config.dir) = (false, dir.path().into()));
+    let api = start().await;
+    api.delete(OWN_SERVICE).await;
+    register(&api, "validating", &[server.hook("deny", json!({"rules": rules("*", "*")}))]).await;
+    api.server.close().await;
+    let api = start().await;
+    assert!(api.get(OWN_SERVICE).await.is_object());
+    assert_eq!(try_config_map(&api, json!({})).await.code, 400);
+}
