@@ -1,0 +1,121 @@
+//! The operator against a whole cluster in the test's own process.
+#![cfg(test)]
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use clap::Parser;
+use coracle::Cluster;
+use example_operator::{DIRECTORY, FINALIZER, Website, WebsiteSpec, WebsiteStatus};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use kube::api::Patch;
+use kube::config::Kubeconfig;
+use kube::runtime::wait::await_condition;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    cluster: coracle::Config,
+}
+
+/// A cluster that has the Website kind. It lasts as long as the first value.
+async fn cluster() -> (impl Sized, Client) {
+    let dir = tempfile::tempdir().unwrap();
+    let flags = Flags::parse_from(["up", "--memory", "--port=0", "--dir", dir.path().to_str().unwrap()]);
+    let cluster = Cluster::start(flags.cluster).await.unwrap();
+    let kubeconfig = Kubeconfig::read_from(cluster.kubeconfig()).unwrap();
+    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+    config.proxy_url = None;
+    let client = Client::try_from(config).unwrap();
+    example_operator::install(client.clone()).await.unwrap();
+    ((cluster, dir), client)
+}
+
+async fn until<K>(api: &Api<K>, name: &str, holds: impl Fn(Option<&K>) -> bool) -> Option<K>
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    match tokio::time::timeout(PATIENCE, await_condition(api.clone(), name, holds)).await {
+        Ok(found) => found.unwrap(),
+        Err(_) => panic!("{name} never came right: {:#?}", api.get_opt(name).await),
+    }
+}
+
+async fn create(sites: &Api<Website>, name: &str, replicas: i32) -> kube::Result<Website> {
+    sites.create(&Default::default(), &Website::new(name, WebsiteSpec { page: "hello".into(), replicas })).await
+}
+
+async fn reports(sites: &Api<Website>, name: &str, observed_generation: i64, ready_replicas: i32) -> Website {
+    let status = Some(WebsiteStatus { observed_generation, ready_replicas });
+    until(sites, name, |site| site.is_some_and(|site| site.status == status)).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_site_gets_running_servers_that_follow_its_spec_and_come_back_when_deleted() {
+    let (_cluster, client) = cluster().await;
+    tokio::spawn(example_operator::run(client.clone()));
+    let (sites, deployments) = (Api::default_namespaced(client.clone()), Api::<Deployment>::default_namespaced(client));
+
+    create(&sites, "blog", 2).await.unwrap();
+    let site = reports(&sites, "blog", 1, 2).await;
+    let first = deployments.get("blog-site").await.unwrap();
+    assert_eq!(first.owner_references(), [site.controller_owner_ref(&()).unwrap()]);
+
+    sites.patch("blog", &Default::default(), &Patch::Merge(json!({"spec": {"replicas": 3}}))).await.unwrap();
+    reports(&sites, "blog", 2, 3).await;
+
+    deployments.delete("blog-site", &Default::default()).await.unwrap();
+    until(&deployments, "blog-site", |now| now.is_some_and(|now| now.uid() != first.uid())).await;
+}
+
+#[tokio::test]
+async fn a_deleted_site_waits_for_the_operator_and_then_leaves_nothing() {
+    let (_cluster, client) = cluster().await;
+    let operator = tokio::spawn(example_operator::run(client.clone()));
+    let sites = Api::default_namespaced(client.clone());
+    for name in ["blog", "shop"] {
+        create(&sites, name, 1).await.unwrap();
+        reports(&sites, name, 1, 1).await;
+    }
+    operator.abort();
+    assert!(operator.await.is_err());
+
+    sites.delete("blog", &Default::default()).await.unwrap();
+    assert_eq!(sites.get("blog").await.unwrap().finalizers(), [FINALIZER]);
+
+    tokio::spawn(example_operator::run(client.clone()));
+    let config_maps = Api::<ConfigMap>::default_namespaced(client.clone());
+    until(&sites, "blog", |site| site.is_none()).await;
+    until(&config_maps, "blog-site", |page| page.is_none()).await;
+    until(&Api::<Deployment>::default_namespaced(client), "blog-site", |servers| servers.is_none()).await;
+    assert_eq!(Vec::from_iter(config_maps.get(DIRECTORY).await.unwrap().data.unwrap().into_keys()), ["shop"]);
+}
+
+#[tokio::test]
+async fn a_namespace_with_a_site_in_it_can_be_deleted() {
+    let (_cluster, client) = cluster().await;
+    tokio::spawn(example_operator::run(client.clone()));
+    let (namespaces, sites) = (Api::<Namespace>::all(client.clone()), Api::namespaced(client, "team"));
+    let team = serde_json::from_value(json!({"metadata": {"name": "team"}})).unwrap();
+    namespaces.create(&Default::default(), &team).await.unwrap();
+    create(&sites, "blog", 1).await.unwrap();
+    reports(&sites, "blog", 1, 1).await;
+
+    namespaces.delete("team", &Default::default()).await.unwrap();
+    until(&namespaces, "team", |team| team.is_none()).await;
+    assert!(sites.get_opt("blog").await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn the_schema_refuses_too_many_replicas() {
+    let (_cluster, client) = cluster().await;
+    let refusal = create(&Api::default_namespaced(client), "blog", 11).await.unwrap_err();
+    let kube::Error::Api(status) = refusal else { panic!("{refusal}") };
+    assert_eq!((status.code, status.details.unwrap().causes[0].field.as_str()), (422, "spec.replicas"));
+}
