@@ -11,14 +11,14 @@ from harness.programs import EXAMPLES, Process, installed
 from harness.waiting import eventually
 
 KOPF = EXAMPLES / "operator-python"
-# A controller that acts on a cache which is a moment behind meets these on Kubernetes too, and tries again.
-RACES = re.compile("the object has been modified|already exists|not found")
+# A controller that acts on a cache which is a moment behind meets this on Kubernetes too, and tries again.
+CONFLICT = "the object has been modified"
 
 
 def repeated_complaints(process: Process) -> list[str]:
     """The lines of code that logged an error or a warning more than twice, each with what it last said."""
     logged = re.findall(r"^[EWF]\d{4} \S+ +\d+ (\S+)\] (.*)", process.output(), re.MULTILINE)
-    logged = [(place, text) for place, text in logged if not RACES.search(text)]
+    logged = [(place, text) for place, text in logged if CONFLICT not in text]
     counts = Counter(place for place, _ in logged)
     return [f"{place}: {text}" for place, text in dict(logged).items() if counts[place] > 2]
 

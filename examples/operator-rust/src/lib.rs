@@ -102,7 +102,8 @@ async fn reconcile(site: Arc<Website>, client: Arc<Client>) -> Result<Action, fi
 /// Each site applies its own key under its own manager, so leaving the key out removes only that one.
 async fn set_listed(config_maps: &Api<ConfigMap>, site: &Website, listed: bool) -> kube::Result<()> {
     let data = if listed { json!({site.name_any(): child_name(site)}) } else { json!({}) };
-    let directory = Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data}));
+    let directory =
+        Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": DIRECTORY}, "data": data}));
     let manager = PatchParams::apply(&format!("{MANAGER}/{}", site.uid().unwrap_or_default())).force();
     config_maps.patch(DIRECTORY, &manager, &directory).await.map(drop)
 }

@@ -43,7 +43,7 @@ where
 {
     match tokio::time::timeout(PATIENCE, await_condition(api.clone(), name, holds)).await {
         Ok(found) => found.unwrap(),
-        Err(_) => panic!("{name} never came right: {:#?}", api.get_opt(name).await),
+        Err(_) => panic!("{name} never came right: {:?}", api.get_opt(name).await),
     }
 }
 
