@@ -40,7 +40,9 @@ def attempt(server: Server, kind: Kind, route: str, seed: str) -> tuple[Json, An
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="differential", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        prog="differential", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("reference", help="the kubeconfig of Kubernetes")
     parser.add_argument("candidate", help="the kubeconfig of `coracle up --api-only`")
     parser.add_argument("--seed", type=int, default=1)
@@ -65,10 +67,16 @@ def main() -> int:
     report = Report()
     for number in options.show or range(options.count):
         kind = kinds[number % len(kinds)]
-        sent, answers = zip(*(attempt(server, kind, options.route, f"{options.seed}/{number}") for server in servers))
+        sent, answers = zip(
+            *(attempt(server, kind, options.route, f"{options.seed}/{number}") for server in servers), strict=True
+        )
         report.add(number, kind, sent, *answers)
         if options.show:
-            print(f"#{number} {json.dumps(sent[0])}", *(f"{each.code} {json.dumps(each.body)}" for each in answers), sep="\n")
+            print(
+                f"#{number} {json.dumps(sent[0])}",
+                *(f"{each.code} {json.dumps(each.body)}" for each in answers),
+                sep="\n",
+            )
     print(*report.lines(options.causes), sep="\n")
     return int(report.agreed * 100 < options.at_least * report.total)
 

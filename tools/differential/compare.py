@@ -55,7 +55,7 @@ def in_bodies(reference: Json, candidate: Json, at: str = "") -> Iterator[Differ
         for key in sorted(reference.keys() | candidate.keys()):
             yield from in_bodies(reference.get(key, ABSENT), candidate.get(key, ABSENT), f"{at}.{key}".lstrip("."))
     elif isinstance(reference, list) and isinstance(candidate, list) and len(reference) == len(candidate):
-        for pair in zip(reference, candidate):
+        for pair in zip(reference, candidate, strict=True):
             yield from in_bodies(*pair, f"{at}[]")
     elif reference != candidate or isinstance(reference, bool) != isinstance(candidate, bool):
         yield Difference(at, reference, candidate)
@@ -74,7 +74,10 @@ def in_outcome(reference: Answer, candidate: Answer, sent: tuple[Json, Json]) ->
     if reference.code != candidate.code:
         causes = _causes(reference) + _causes(candidate)
         where = _general(causes[0].get("field", "")) if causes else ""
-        said = [answer.body.get("message", "refused") if answer.code >= 400 else "accepted" for answer in (reference, candidate)]
+        said = [
+            answer.body.get("message", "refused") if answer.code >= 400 else "accepted"
+            for answer in (reference, candidate)
+        ]
         return [Difference(f"{where} ({reference.code}, not {candidate.code})".strip(), *said)]
     if not 200 <= reference.code < 300:
         return []
@@ -83,6 +86,12 @@ def in_outcome(reference: Answer, candidate: Answer, sent: tuple[Json, Json]) ->
 
 def in_causes(reference: Answer, candidate: Answer) -> list[Difference]:
     """In how often each reason is given for each field. The wording is not compared."""
-    wanted, got = (Counter((cause.get("field", ""), cause.get("reason")) for cause in _causes(each)) for each in (reference, candidate))
+    wanted, got = (
+        Counter((cause.get("field", ""), cause.get("reason")) for cause in _causes(each))
+        for each in (reference, candidate)
+    )
     unequal = sorted(cause for cause in wanted.keys() | got.keys() if wanted[cause] != got[cause])
-    return [Difference(f"{_general(field)} {reason}", wanted[field, reason], got[field, reason]) for field, reason in unequal]
+    return [
+        Difference(f"{_general(field)} {reason}", wanted[field, reason], got[field, reason])
+        for field, reason in unequal
+    ]

@@ -18,8 +18,12 @@ CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage":
 CSI = {"accessModes": ["ReadWriteOnce"], "csi": {"driver": "csi.example.com", "volumeHandle": "disk"}}
 RULE = {"operations": ["CREATE"], "apiGroups": ["apps"], "apiVersions": ["v1"], "resources": ["deployments"]}
 # It has no rules, so a server that stores it never calls it.
-WEBHOOK = {"name": "check.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
-           "clientConfig": {"service": {"namespace": "hooks", "name": "check"}}}
+WEBHOOK = {
+    "name": "check.example.com",
+    "sideEffects": "None",
+    "admissionReviewVersions": ["v1"],
+    "clientConfig": {"service": {"namespace": "hooks", "name": "check"}},
+}
 BACKEND = {"service": {"name": "web", "port": {"number": 80}}}
 DEVICE_REQUEST = {"name": "gpu", "exactly": {"deviceClassName": "gpu.example.com"}}
 BINDING = {"roleRef": {"kind": "ClusterRole", "name": "view"}}
@@ -29,21 +33,30 @@ VERSION = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3S
 
 # A key is a kind, with its version in front if versions differ.
 KINDS: dict[str, Json] = {
-    "APIService": {"metadata": {"name": "v1.local.example.com"}, "spec": {
-        "group": "local.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 10}},
+    "APIService": {
+        "metadata": {"name": "v1.local.example.com"},
+        "spec": {"group": "local.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 10},
+    },
     "CSIDriver": {"spec": {}},
     "CSINode": {"spec": {"drivers": []}},
     "CSIStorageCapacity": {"storageClassName": "fast"},
-    "CertificateSigningRequest": {"spec": {
-        "request": SIGNING_REQUEST, "signerName": "example.com/signer", "usages": ["client auth"]}},
+    "CertificateSigningRequest": {
+        "spec": {"request": SIGNING_REQUEST, "signerName": "example.com/signer", "usages": ["client auth"]}
+    },
     "ClusterRole": {},
     "ClusterRoleBinding": BINDING,
     "ConfigMap": {},
     "ControllerRevision": {"revision": 1, "data": {"replicas": 1}},
     "CronJob": {"spec": {"schedule": "*/5 * * * *", "jobTemplate": {"spec": JOB}}},
-    "CustomResourceDefinition": {"metadata": {"name": "gadgets.differential.example.com"}, "spec": {
-        "group": "differential.example.com", "scope": "Namespaced", "names": {"plural": "gadgets", "kind": "Gadget"},
-        "versions": [VERSION]}},
+    "CustomResourceDefinition": {
+        "metadata": {"name": "gadgets.differential.example.com"},
+        "spec": {
+            "group": "differential.example.com",
+            "scope": "Namespaced",
+            "names": {"plural": "gadgets", "kind": "Gadget"},
+            "versions": [VERSION],
+        },
+    },
     "DaemonSet": WORKLOAD,
     "Deployment": WORKLOAD,
     "DeviceClass": {"spec": {}},
@@ -51,11 +64,18 @@ KINDS: dict[str, Json] = {
     "Endpoints": {},
     "v1/Event": {"involvedObject": {"kind": "Pod", "name": "web", "namespace": "differential"}},
     "events.k8s.io/v1/Event": {
-        "eventTime": "2024-05-06T07:08:09.000000Z", "reportingController": "example.com/sync", "reportingInstance": "one",
-        "action": "Sync", "reason": "Done", "type": "Normal", "regarding": {"kind": "Pod", "namespace": "differential"}},
+        "eventTime": "2024-05-06T07:08:09.000000Z",
+        "reportingController": "example.com/sync",
+        "reportingInstance": "one",
+        "action": "Sync",
+        "reason": "Done",
+        "type": "Normal",
+        "regarding": {"kind": "Pod", "namespace": "differential"},
+    },
     "FlowSchema": {"spec": {"priorityLevelConfiguration": {"name": "workload-low"}}},
-    "HorizontalPodAutoscaler": {"spec": {
-        "maxReplicas": 10, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}},
+    "HorizontalPodAutoscaler": {
+        "spec": {"maxReplicas": 10, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}
+    },
     "IPAddress": {"metadata": {"name": "192.0.2.7"}, "spec": {"parentRef": {"resource": "gateways", "name": "web"}}},
     "Ingress": {"spec": {"defaultBackend": BACKEND}},
     "IngressClass": {"spec": {"controller": "example.com/ingress"}},
@@ -78,8 +98,9 @@ KINDS: dict[str, Json] = {
     "ResourceClaim": {"spec": {"devices": {"requests": [DEVICE_REQUEST]}}},
     "ResourceClaimTemplate": {"spec": {"spec": {"devices": {"requests": [DEVICE_REQUEST]}}}},
     "ResourceQuota": {},
-    "ResourceSlice": {"spec": {
-        "driver": "gpu.example.com", "nodeName": "node01", "pool": {"name": "pool", "resourceSliceCount": 1}}},
+    "ResourceSlice": {
+        "spec": {"driver": "gpu.example.com", "nodeName": "node01", "pool": {"name": "pool", "resourceSliceCount": 1}}
+    },
     "Role": {},
     "RoleBinding": BINDING,
     "RuntimeClass": {"handler": "runc"},
@@ -89,12 +110,14 @@ KINDS: dict[str, Json] = {
     "ServiceCIDR": {"spec": {"cidrs": ["198.51.100.0/24"]}},
     "StatefulSet": WORKLOAD,
     "StorageClass": {"provisioner": "csi.example.com"},
-    "ValidatingAdmissionPolicy": {"spec": {
-        "matchConstraints": {"resourceRules": [RULE]}, "validations": [{"expression": "true"}]}},
+    "ValidatingAdmissionPolicy": {
+        "spec": {"matchConstraints": {"resourceRules": [RULE]}, "validations": [{"expression": "true"}]}
+    },
     "ValidatingAdmissionPolicyBinding": {"spec": {"policyName": "absent", "validationActions": ["Deny"]}},
     "ValidatingWebhookConfiguration": {"webhooks": [WEBHOOK]},
-    "VolumeAttachment": {"spec": {
-        "attacher": "csi.example.com", "nodeName": "node01", "source": {"persistentVolumeName": "disk"}}},
+    "VolumeAttachment": {
+        "spec": {"attacher": "csi.example.com", "nodeName": "node01", "source": {"persistentVolumeName": "disk"}}
+    },
     "VolumeAttributesClass": {"driverName": "csi.example.com", "parameters": {"speed": "fast"}},
 }
 
@@ -123,23 +146,38 @@ TYPES: dict[str, list[Json]] = {
     "FlockerVolumeSource": [{"datasetName": "data"}],
     "IngressBackend": [BACKEND],
     "IngressServiceBackend": [BACKEND["service"]],
-    "JSONSchemaProps": [{"type": "string"}, {"type": "integer"}, {"type": "object"},
-                        {"type": "array", "items": {"type": "string"}}],
+    "JSONSchemaProps": [
+        {"type": "string"},
+        {"type": "integer"},
+        {"type": "object"},
+        {"type": "array", "items": {"type": "string"}},
+    ],
     "LabelSelectorRequirement": [{"operator": "Exists"}, {"operator": "NotIn", "values": ["old"]}],
     "LifecycleHandler": [{"exec": {"command": ["true"]}}],
     "LocalObjectReference": [{"name": "keys"}],
-    "MetricSpec": [{"type": "Resource", "resource": {"name": "memory", "target": AVERAGE}},
-                   {"type": "ContainerResource", "containerResource": {"name": "cpu", "container": "main", "target": AVERAGE}},
-                   {"type": "Pods", "pods": {"metric": {"name": "hits"}, "target": AVERAGE}},
-                   {"type": "External", "external": {"metric": {"name": "queue"}, "target": AVERAGE}},
-                   {"type": "Object", "object": {"metric": {"name": "hits"}, "target": {"type": "Value", "value": "5"},
-                                                 "describedObject": {"kind": "Service", "name": "web"}}}],
+    "MetricSpec": [
+        {"type": "Resource", "resource": {"name": "memory", "target": AVERAGE}},
+        {"type": "ContainerResource", "containerResource": {"name": "cpu", "container": "main", "target": AVERAGE}},
+        {"type": "Pods", "pods": {"metric": {"name": "hits"}, "target": AVERAGE}},
+        {"type": "External", "external": {"metric": {"name": "queue"}, "target": AVERAGE}},
+        {
+            "type": "Object",
+            "object": {
+                "metric": {"name": "hits"},
+                "target": {"type": "Value", "value": "5"},
+                "describedObject": {"kind": "Service", "name": "web"},
+            },
+        },
+    ],
     "MetricTarget": [AVERAGE, {"type": "Utilization", "averageUtilization": 50}],
     "MutatingWebhook": [WEBHOOK | {"name": "second.example.com"}],
     "NamedRuleWithOperations": [RULE],
     "NetworkPolicyPeer": [{"podSelector": {}}],
-    "NodeSelectorRequirement": [{"operator": "Exists"}, {"operator": "In", "values": ["ssd"]},
-                                {"key": "metadata.name", "operator": "In", "values": ["node01"]}],
+    "NodeSelectorRequirement": [
+        {"operator": "Exists"},
+        {"operator": "In", "values": ["ssd"]},
+        {"key": "metadata.name", "operator": "In", "values": ["node01"]},
+    ],
     "ParamKind": [{"apiVersion": "v1", "kind": "ConfigMap"}],
     "ParamRef": [{"name": "settings", "parameterNotFoundAction": "Deny"}],
     "PersistentVolumeClaim": [{"metadata": {"name": "data"}, "spec": CLAIM}],
@@ -163,8 +201,11 @@ TYPES: dict[str, list[Json]] = {
     "Toleration": [{"key": "dedicated"}, {"operator": "Exists", "effect": "NoExecute"}],
     "ValidatingWebhook": [WEBHOOK | {"name": "second.example.com"}],
     "WebhookClientConfig": [WEBHOOK["clientConfig"]],
-    "flowcontrol.v1.Subject": [{"kind": "User", "user": {"name": "ada"}}, {"kind": "Group", "group": {"name": "staff"}},
-                               {"kind": "ServiceAccount", "serviceAccount": {"namespace": "tools", "name": "*"}}],
+    "flowcontrol.v1.Subject": [
+        {"kind": "User", "user": {"name": "ada"}},
+        {"kind": "Group", "group": {"name": "staff"}},
+        {"kind": "ServiceAccount", "serviceAccount": {"namespace": "tools", "name": "*"}},
+    ],
 }
 
 _SOURCES = """hostPath emptyDir gcePersistentDisk awsElasticBlockStore gitRepo secret nfs iscsi glusterfs rbd flexVolume
@@ -172,25 +213,28 @@ _SOURCES = """hostPath emptyDir gcePersistentDisk awsElasticBlockStore gitRepo s
     photonPersistentDisk projected portworxVolume scaleIO storageos csi ephemeral image"""
 
 # Fields of which a type takes only one.
-UNIONS: dict[str, list[str]] = {name: members.split() for name, members in {
-    "DeviceAttribute": "int bool string version",
-    "DeviceRequest": "exactly firstAvailable",
-    "DownwardAPIVolumeFile": "fieldRef resourceFieldRef",
-    "EnvFromSource": "configMapRef secretRef",
-    "EnvVar": "value valueFrom",
-    "EnvVarSource": "fieldRef resourceFieldRef configMapKeyRef secretKeyRef fileKeyRef",
-    "IngressBackend": "service resource",
-    "LifecycleHandler": "exec httpGet tcpSocket sleep",
-    "NetworkPolicyPeer": "podSelector ipBlock",
-    "ParamRef": "name selector",
-    "PersistentVolumeSource": _SOURCES,
-    "PodDisruptionBudgetSpec": "minAvailable maxUnavailable",
-    "PodFailurePolicyRule": "onExitCodes onPodConditions",
-    "PodResourceClaim": "resourceClaimName resourceClaimTemplateName",
-    "ProbeHandler": "exec httpGet tcpSocket grpc",
-    "ResourceSliceSpec": "nodeName nodeSelector allNodes",
-    "ServiceBackendPort": "name number",
-    "VolumeAttachmentSource": "persistentVolumeName inlineVolumeSpec",
-    "VolumeSource": _SOURCES,
-    "WebhookClientConfig": "url service",
-}.items()}
+UNIONS: dict[str, list[str]] = {
+    name: members.split()
+    for name, members in {
+        "DeviceAttribute": "int bool string version",
+        "DeviceRequest": "exactly firstAvailable",
+        "DownwardAPIVolumeFile": "fieldRef resourceFieldRef",
+        "EnvFromSource": "configMapRef secretRef",
+        "EnvVar": "value valueFrom",
+        "EnvVarSource": "fieldRef resourceFieldRef configMapKeyRef secretKeyRef fileKeyRef",
+        "IngressBackend": "service resource",
+        "LifecycleHandler": "exec httpGet tcpSocket sleep",
+        "NetworkPolicyPeer": "podSelector ipBlock",
+        "ParamRef": "name selector",
+        "PersistentVolumeSource": _SOURCES,
+        "PodDisruptionBudgetSpec": "minAvailable maxUnavailable",
+        "PodFailurePolicyRule": "onExitCodes onPodConditions",
+        "PodResourceClaim": "resourceClaimName resourceClaimTemplateName",
+        "ProbeHandler": "exec httpGet tcpSocket grpc",
+        "ResourceSliceSpec": "nodeName nodeSelector allNodes",
+        "ServiceBackendPort": "name number",
+        "VolumeAttachmentSource": "persistentVolumeName inlineVolumeSpec",
+        "VolumeSource": _SOURCES,
+        "WebhookClientConfig": "url service",
+    }.items()
+}

@@ -41,7 +41,9 @@ class Report:
 
     def lines(self, with_causes: bool) -> list[str]:
         lines = []
-        for (kind, field), cases in sorted(self._outcomes.items()) + (sorted(self._causes.items()) if with_causes else []):
+        for (kind, field), cases in sorted(self._outcomes.items()) + (
+            sorted(self._causes.items()) if with_causes else []
+        ):
             number, first = cases[0]
             sides = " | ".join(json.dumps(side)[:220] for side in (first.reference, first.candidate))
             lines.append(f"{kind} {field} x{len(cases)}, as in #{number}: {sides}")

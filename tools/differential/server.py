@@ -35,13 +35,30 @@ class Server:
     """Needs a bearer token and a CA in the kubeconfig, and kubectl to read it."""
 
     def __init__(self, kubeconfig: str) -> None:
-        command = ["kubectl", "--kubeconfig", kubeconfig, "config", "view", "--raw", "--flatten", "--minify", "-o", "json"]
+        command = [
+            "kubectl",
+            "--kubeconfig",
+            kubeconfig,
+            "config",
+            "view",
+            "--raw",
+            "--flatten",
+            "--minify",
+            "-o",
+            "json",
+        ]
         config = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
         cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
         trust = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
-        self._connection = http.client.HTTPSConnection(urllib.parse.urlsplit(cluster["server"]).netloc, context=trust, timeout=60)
-        self._headers = {"Authorization": f"Bearer {user['token']}", "Content-Type": "application/json",
-                         "Accept": "application/json", "User-Agent": "differential"}
+        self._connection = http.client.HTTPSConnection(
+            urllib.parse.urlsplit(cluster["server"]).netloc, context=trust, timeout=60
+        )
+        self._headers = {
+            "Authorization": f"Bearer {user['token']}",
+            "Content-Type": "application/json",
+            "Accept": "application/json",
+            "User-Agent": "differential",
+        }
 
     def send(self, method: str, path: str, body: Json = None) -> Answer:
         """A connection that is dropped instead of answered has the code 0."""
@@ -64,5 +81,7 @@ class Server:
             for plural, resource in resources.items():
                 if "watch" in resource["verbs"] and fields_of(type_of(api_version, resource["kind"])):
                     scope = f"/namespaces/{NAMESPACE}" if resource["namespaced"] else ""
-                    found.append(Kind(api_version, resource["kind"], f"{root}{scope}/{plural}", f"{plural}/status" in resources))
+                    found.append(
+                        Kind(api_version, resource["kind"], f"{root}{scope}/{plural}", f"{plural}/status" in resources)
+                    )
         return sorted(found, key=lambda kind: (kind.name, kind.api_version))

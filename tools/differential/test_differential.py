@@ -48,8 +48,12 @@ class Comparison(unittest.TestCase):
         self.assertEqual(differing(accepted("uid-1", a=None, b=False), accepted("uid-2", b=0)), ["spec.a", "spec.b"])
 
     def test_a_refusal_by_one_side_is_filed_under_its_field(self) -> None:
-        self.assertEqual(differing(refused("spec.ports[1].port"), accepted("uid-1")), ["spec.ports[].port (422, not 201)"])
+        self.assertEqual(
+            differing(refused("spec.ports[1].port"), accepted("uid-1")), ["spec.ports[].port (422, not 201)"]
+        )
 
     def test_causes_are_counted_in_any_order(self) -> None:
         self.assertEqual(compare.in_causes(refused("a", "b"), refused("b", "a")), [])
-        self.assertEqual(compare.in_causes(refused("a", "a"), refused("a")), [compare.Difference("a FieldValueInvalid", 2, 1)])
+        self.assertEqual(
+            compare.in_causes(refused("a", "a"), refused("a")), [compare.Difference("a FieldValueInvalid", 2, 1)]
+        )
