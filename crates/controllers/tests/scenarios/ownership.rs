@@ -106,3 +106,30 @@ async fn a_deleted_namespace_loses_its_pods_before_anything_else() {
     cluster.namespace = "";
     cluster.until_gone(&NAMESPACES, "doomed").await;
 }
+
+#[tokio::test]
+async fn a_new_custom_kind_owns_and_is_owned_until_its_definition_goes() {
+    const DEFINITIONS: ResourceId = ResourceId::of("apiextensions.k8s.io", "v1", "customresourcedefinitions");
+    const BOATS: ResourceId = ResourceId::of("example.com", "v1", "boats");
+    let mut cluster = Cluster::start().await;
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"plural": "boats", "kind": "Boat"}, "versions": [version]});
+    cluster.namespace = "";
+    cluster.create(&DEFINITIONS, json!({"metadata": {"name": "boats.example.com"}, "spec": spec})).await;
+    cluster.until_all(&BOATS, <[_]>::is_empty).await;
+
+    cluster.namespace = "default";
+    let harbour = cluster.create(&CONFIG_MAPS, owned_by("harbour", &[])).await;
+    let boat = |object: Value| json!({"apiVersion": "example.com/v1", "kind": "Boat", "metadata": object["metadata"]});
+    let moored = cluster.create(&BOATS, boat(owned_by("moored", &[&harbour]))).await;
+    let adrift = cluster.create(&BOATS, boat(owned_by("adrift", &[]))).await;
+    cluster.create(&CONFIG_MAPS, owned_by("rope", &[&moored])).await;
+    cluster.create(&CONFIG_MAPS, owned_by("oar", &[&adrift])).await;
+    cluster.delete(&CONFIG_MAPS, "harbour", Background).await;
+    cluster.until_gone(&CONFIG_MAPS, "rope").await;
+
+    cluster.namespace = "";
+    cluster.delete(&DEFINITIONS, "boats.example.com", Background).await;
+    cluster.until_gone(&CONFIG_MAPS, "oar").await;
+}
