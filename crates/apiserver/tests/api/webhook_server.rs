@@ -105,7 +105,7 @@ async fn answer(state: Arc<State>, call: http::Request<Incoming>) -> Result<http
     let mut review: Value = serde_json::from_slice(&call.collect().await.unwrap().to_bytes()).unwrap();
     match &*path {
         "hang" => std::future::pending().await,
-        "meet" => drop(state.meeting.wait().await),
+        "meet" => _ = state.meeting.wait().await,
         _ => {}
     }
     let request = review["request"].take();

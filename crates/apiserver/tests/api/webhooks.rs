@@ -198,7 +198,8 @@ async fn a_url_in_the_service_range_is_not_dialled() {
 #[tokio::test]
 async fn a_bundle_may_be_the_servers_own_certificate_if_that_is_current_and_names_it() {
     let api = Scenario::start().await;
-    let certificates: [(fn(&mut CertificateParams), u16); 4] = [
+    type Adjust = fn(&mut CertificateParams);
+    let certificates: [(Adjust, u16); 4] = [
         (|_| {}, 201),
         (|leaf| leaf.is_ca = IsCa::Ca(BasicConstraints::Unconstrained), 201),
         (|leaf| leaf.not_after = rcgen::date_time_ymd(2000, 1, 1), 500),
