@@ -81,6 +81,8 @@ impl Output {
             format!("Schema::Map(Map {{ values: Held::Static(&{values}), atomic: {atomic} }})")
         } else if let Some(expression) = special(holds) {
             expression
+        } else if fact("map-type") == Some("granular") {
+            return format!("GRANULAR_{}", identifier(holds));
         } else {
             return identifier(holds);
         };
@@ -119,15 +121,20 @@ impl Output {
         let inlined = rows.iter().filter(|row| row.field == "(inline)");
         let inlined: Vec<String> =
             inlined.filter_map(|row| Some(format!("({}, &{})", row.protobuf?, identifier(row.holds)))).collect();
-        writeln!(
-            self.code,
-            "static {}: Schema = Schema::Struct(Struct {{ name: Some({name:?}), fields: Held::Static(&[{}]), \
-             inlined: &[{}], atomic: {}, open: false }});",
-            identifier(name),
-            fields.join(", "),
-            inlined.join(", "),
-            rows.iter().any(|row| row.field == "(self)" && row.has("map-type=atomic")),
-        )
+        let atomic = rows.iter().any(|row| row.field == "(self)" && row.has("map-type=atomic"));
+        // A field may say that its parts have owners of their own, although its type is atomic elsewhere.
+        let overridden = table.values().flatten().any(|row| row.holds == name && row.has("map-type=granular"));
+        for (prefix, atomic) in [("", atomic)].into_iter().chain(overridden.then_some(("GRANULAR_", false))) {
+            writeln!(
+                self.code,
+                "static {prefix}{}: Schema = Schema::Struct(Struct {{ name: Some({name:?}), \
+                 fields: Held::Static(&[{}]), inlined: &[{}], atomic: {atomic}, open: false }});",
+                identifier(name),
+                fields.join(", "),
+                inlined.join(", "),
+            )?;
+        }
+        Ok(())
     }
 }
 

@@ -26,6 +26,11 @@ def stored(server: Server, kind: Kind) -> Json:
         sys.exit(f"cannot store {path}: {answer.body['message']}")
     del answer.body["apiVersion"], answer.body["kind"]
     answer.body["metadata"].pop("managedFields", None)
+    # Both servers must start from the same shape, or one seed makes two different objects.
+    if kind.name == "CertificateSigningRequest":
+        answer.body["spec"] = sample["spec"]
+    if kind.name == "FlowSchema":
+        answer.body["status"] = {}
     return answer.body
 
 

@@ -23,15 +23,15 @@ class Difference:
     candidate: Json
 
 
-def masked(stored: Json, sent: Json) -> Json:
+def masked(stored: Json, sent: tuple[Json, Json]) -> Json:
     """Hides the uid, the revision, a generated name, the present time, allocated addresses and the caller."""
     text, metadata = json.dumps(stored), stored["metadata"]
     text = text.replace(metadata.get("uid") or "<uid>", "<uid>")
-    if not (sent.get("metadata") or {}).get("name"):
+    if not (sent[0].get("metadata") or {}).get("name"):
         text = text.replace(metadata["name"], metadata["name"][:-5] + "<random>")
-    hidden = _without_allocations(json.loads(TIME.sub(_unless_present, text)), json.dumps(sent))
-    if "resourceVersion" in metadata:
-        hidden["metadata"]["resourceVersion"] = "<revision>"
+    hidden = _without_allocations(json.loads(TIME.sub(_unless_present, text)), [json.dumps(each) for each in sent])
+    # A dry run may echo these, but neither is stored as it was sent.
+    hidden["metadata"] |= {"resourceVersion": "<revision>", "selfLink": "<link>"}
     if stored.get("kind") == "CertificateSigningRequest":
         hidden["spec"] = {name: value for name, value in hidden["spec"].items() if name not in REQUESTER}
     return hidden
@@ -42,12 +42,13 @@ def _unless_present(time: re.Match[str]) -> str:
     return "<now>" if abs(age) < datetime.timedelta(days=1) else time[0]
 
 
-def _without_allocations(value: Json, asked: str, name: str = "") -> Json:
+def _without_allocations(value: Json, asked: list[str], name: str = "") -> Json:
     if isinstance(value, dict):
         return {key: _without_allocations(item, asked, key) for key, item in value.items()}
     if isinstance(value, list):
         return [_without_allocations(item, asked, name) for item in value]
-    return "<allocated>" if name in ALLOCATED and value != "None" and str(value) not in asked else value
+    chosen = name in ALLOCATED and value != "None" and not all(str(value) in each for each in asked)
+    return "<allocated>" if chosen else value
 
 
 def in_bodies(reference: Json, candidate: Json, at: str = "") -> Iterator[Difference]:
@@ -75,13 +76,12 @@ def in_outcome(reference: Answer, candidate: Answer, sent: tuple[Json, Json]) ->
         causes = _causes(reference) + _causes(candidate)
         where = _general(causes[0].get("field", "")) if causes else ""
         said = [
-            answer.body.get("message", "refused") if answer.code >= 400 else "accepted"
-            for answer in (reference, candidate)
+            "accepted" if 200 <= answer.code < 300 else answer.body.get("message") for answer in (reference, candidate)
         ]
         return [Difference(f"{where} ({reference.code}, not {candidate.code})".strip(), *said)]
     if not 200 <= reference.code < 300:
         return []
-    return list(in_bodies(masked(reference.body, sent[0]), masked(candidate.body, sent[1])))
+    return list(in_bodies(masked(reference.body, sent), masked(candidate.body, sent)))
 
 
 def in_causes(reference: Answer, candidate: Answer) -> list[Difference]:

@@ -10,6 +10,8 @@ from .minimal import KINDS, UNIONS
 
 FAULTS = [0, 0, 0, 1, 1, 2]
 DEEPEST = 14
+# What a create ignores, or always refuses.
+SELDOM = {"status", "ephemeralContainers", "definitions", "patternProperties", "dependencies", "additionalItems"}
 
 
 def minimal(api_version: str, kind: str) -> Json:
@@ -29,10 +31,10 @@ def generate(seed: str, type_name: str, start: Json, focus: str | None = None) -
 
 
 def _weight(field: Field) -> float:
-    """Large types get more visits. Metadata, which is the same everywhere, and status get few."""
+    """Large types get more visits. Metadata, which is the same everywhere, gets few."""
     if short(field.holds) == "ObjectMeta":
         return 1.5
-    return 0.7 if field.name == "status" else (1 + len(reachable(element(field.holds)))) ** 0.6
+    return 0.7 if field.name in SELDOM else (1 + len(reachable(element(field.holds)))) ** 0.6
 
 
 def _grow(random: Random, struct: Json, type_name: str, depth: int, only: str | None = None) -> None:

@@ -66,6 +66,8 @@ class Server:
             self._connection.request(method, path, None if body is None else json.dumps(body).encode(), self._headers)
             response = self._connection.getresponse()
             text = response.read().decode()
+            if response.status in (404, 500):
+                self._connection.close()  # The server may not have read the body, and then hangs up.
         except (ConnectionResetError, ssl.SSLEOFError, http.client.HTTPException) as error:
             self._connection.close()
             return Answer(0, {"message": repr(error)})

@@ -6,6 +6,7 @@ mod binding;
 mod create;
 mod decode;
 mod delete;
+mod device_access;
 mod eviction;
 mod options;
 mod read;

@@ -37,6 +37,7 @@ pub(crate) const CONTROLLERS: &[Controller] = table! {
     "persistentvolume-binder-controller", "persistentvolume-binder" => volume::binder::run;
     "persistentvolume-protection-controller", "pv-protection" => volume::protection::of_volumes;
     "persistentvolumeclaim-protection-controller", "pvc-protection" => volume::protection::of_claims;
+    "volumeattributesclass-protection-controller", "vac-protection" => volume::protection::of_attributes;
     "replicaset-controller", "replicaset" => replicas::run::<ReplicaSet>;
     "replicationcontroller-controller", "replicationcontroller" => replicas::run::<ReplicationController>;
     "root-ca-certificate-publisher-controller", "root-ca-cert-publisher" => furnishing::publish_root_ca;

@@ -8,6 +8,7 @@ mod batch;
 mod certificates;
 mod coordination;
 pub(crate) mod core;
+pub(crate) mod disabled;
 mod discovery;
 mod events;
 mod flow_control;

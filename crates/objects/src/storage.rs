@@ -14,9 +14,10 @@ pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 /// On a claim, the node for which the scheduler wants it provisioned.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-/// The finalizers that keep a claim or a volume while it is in use.
+/// The finalizers that keep a claim, a volume or an attributes class while it is in use.
 pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
 pub const VOLUME_PROTECTION: &str = "kubernetes.io/pv-protection";
+pub const ATTRIBUTES_PROTECTION: &str = "kubernetes.io/vac-protection";
 /// On a claim or a volume, an older way to name its class, which wins over the field.
 pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
@@ -231,3 +232,11 @@ impl StorageClass {
         self.provisioner != "kubernetes.io/no-provisioner"
     }
 }
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct VolumeAttributesClass {
+    pub metadata: ObjectMeta,
+}
+
+resource!(VolumeAttributesClass, "storage.k8s.io", "v1", "volumeattributesclasses");

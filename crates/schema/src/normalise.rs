@@ -139,7 +139,8 @@ fn canonicalise(scalar: Scalar, value: &mut Value) -> Result<(), String> {
 /// The first instant of year 1 is how Go clients write "not set".
 fn time(text: &str) -> Result<Option<Time>, String> {
     const UNSET: i64 = -62_135_596_800;
-    let time: Time = text.parse().map_err(|_| format!("{text:?} is not a time such as \"2026-01-02T03:04:05Z\""))?;
+    let time = text.parse::<Time>().ok().filter(|_| !text.contains(['t', 'z', ' ']));
+    let time = time.ok_or_else(|| format!("{text:?} is not a time such as \"2026-01-02T03:04:05Z\""))?;
     Ok((time.unix_seconds() != UNSET).then_some(time))
 }
 

@@ -3,7 +3,7 @@
 
 use coracle_api::{ObjectKey, Quantity, ResourceId, Result};
 use coracle_objects::StorageClass;
-use coracle_objects::storage::{BETA_CLASS, CLAIM_PROTECTION, VOLUME_PROTECTION};
+use coracle_objects::storage::{ATTRIBUTES_PROTECTION, BETA_CLASS, CLAIM_PROTECTION, VOLUME_PROTECTION};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,6 +16,7 @@ pub(super) const PROTECTION: Step = Step { name: "StorageObjectInUseProtection",
 pub(super) const RESIZE: Step = Step { name: "PersistentVolumeClaimResize", validate: check_growth, ..Step::NOTHING };
 
 const VOLUMES: ResourceId = ResourceId::of("", "v1", "persistentvolumes");
+const ATTRIBUTES: ResourceId = ResourceId::of("storage.k8s.io", "v1", "volumeattributesclasses");
 const CLASSES: &str = "storageclasses.storage.k8s.io";
 
 fn class_of(claim: &Value) -> Option<&str> {
@@ -33,7 +34,8 @@ fn default_class(registry: &Registry, review: &Review, claim: &mut Value) -> Res
 }
 
 fn protect(_: &Registry, review: &Review, object: &mut Value) -> Result<()> {
-    for (resource, finalizer) in [(CLAIMS, CLAIM_PROTECTION), (VOLUMES, VOLUME_PROTECTION)] {
+    let protected = [(CLAIMS, CLAIM_PROTECTION), (VOLUMES, VOLUME_PROTECTION), (ATTRIBUTES, ATTRIBUTES_PROTECTION)];
+    for (resource, finalizer) in protected {
         if review.creates(&resource) && !object.finalizers().iter().any(|each| each == finalizer) {
             object.set_finalizers([object.finalizers(), vec![finalizer.to_owned()]].concat());
         }

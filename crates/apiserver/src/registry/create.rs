@@ -28,6 +28,12 @@ pub(crate) fn generate_name(prefix: &str) -> String {
     prefix.chars().chain(suffix.take(SUFFIX_LENGTH)).collect()
 }
 
+fn clear_system_fields(object: &mut Value) {
+    for field in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
+        object.set_meta(field, Value::Null);
+    }
+}
+
 impl Registry {
     pub(crate) async fn create(
         &self,
@@ -40,6 +46,7 @@ impl Registry {
         match (&request.subresource, request.served.is_stored) {
             (Some(_), _) => self.post_to_subresource(request, object, options).await,
             (None, true) => {
+                clear_system_fields(&mut object);
                 self.track(request, None, &mut object, options);
                 self.insert(request, object, options).await.map(Created::Object)
             }
@@ -77,9 +84,7 @@ impl Registry {
 
     /// Admits and stores a decoded object that is not there yet.
     pub(super) async fn insert(&self, request: &Request, mut object: Value, options: &WriteOptions) -> Result<Object> {
-        for field in ["uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"] {
-            object.set_meta(field, Value::Null);
-        }
+        clear_system_fields(&mut object);
         let review = Review::new(request, Operation::Create(options), None);
         self.admission.mutate(self, &review, &mut object).await?;
 

@@ -144,7 +144,9 @@ impl Turn<'_> {
     }
 
     fn fill(&mut self, spec: &mut Value) -> Result<()> {
-        if spec["type"] != "ExternalName" && spec["clusterIP"].is_null() {
+        // Validation refuses `clusterIPs` alone, and a first family that the cluster lacks.
+        let wants_ip = spec["clusterIP"].is_null() && spec["clusterIPs"].is_null() && spec["ipFamilies"][0] != "IPv6";
+        if spec["type"] != "ExternalName" && wants_ip {
             let ips = self.allocator.ips;
             // The first address is the API server's own.
             let range = u32::from(ips.network()) + 2..=u32::from(ips.broadcast()) - 1;

@@ -1,5 +1,7 @@
 //! Updates and patches: read, propose, admit and commit, again whenever another write got there first.
 
+use std::collections::HashSet;
+
 use coracle_api::{Cause, Reason, Result, Status};
 use coracle_kinds::{Subresource, Write};
 use coracle_merge::Manager;
@@ -209,17 +211,33 @@ impl Registry {
     /// The kind's own part of any write: what it derives, what it is allotted, and what it must satisfy.
     pub(super) fn prepare(&self, request: &Request, object: &mut Value, write: Write) -> Result<Option<Reservation>> {
         self.access.check_escalation(request, object, write.old)?;
+        self.access.check_signing(request, object, write.old)?;
+        drop_repeated_owners(request, object);
         let strategy = &request.kind().strategy;
         strategy.prepare(object, write);
         let is_service = *request.resource() == SERVICES && request.subresource.is_none();
         let reservation =
             is_service.then(|| self.service_addresses.allot(&self.store, object, write.old)).transpose()?;
-        let causes = strategy.validate(object, write);
+        let mut causes = strategy.validate(object, write);
+        if write.old.is_none() {
+            causes.extend(self.unearned_device_access(request, object)?);
+        }
         if !causes.is_empty() {
             return Err(request.invalid(object.name(), causes));
         }
         strategy.warnings(object, write).iter().for_each(|warning| request.warn(warning));
         Ok(reservation)
+    }
+}
+
+fn drop_repeated_owners(request: &Request, object: &mut Value) {
+    let Some(Value::Array(owners)) = object.pointer_mut("/metadata/ownerReferences") else { return };
+    let (before, mut seen) = (owners.len(), HashSet::new());
+    if before > 1 {
+        owners.retain(|owner| seen.insert(owner.clone()));
+    }
+    if owners.len() < before {
+        request.warn(".metadata.ownerReferences contains duplicate entries, which were dropped");
     }
 }
 

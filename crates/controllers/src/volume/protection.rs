@@ -1,8 +1,10 @@
-//! Keeps a deleted claim or volume until nothing uses it.
+//! Keeps a deleted claim, volume or attributes class until nothing uses it.
 
 use coracle_api::{ObjectKey, Result};
 use coracle_client::{Next, Queue};
-use coracle_objects::storage::{CLAIM_PROTECTION, Phase, VOLUME_PROTECTION};
+use coracle_objects::storage::{
+    ATTRIBUTES_PROTECTION, CLAIM_PROTECTION, Phase, VOLUME_PROTECTION, VolumeAttributesClass,
+};
 use coracle_objects::{ObjectMeta, PersistentVolume, PersistentVolumeClaim, Pod, Resource, View};
 use serde_json::json;
 
@@ -24,6 +26,27 @@ pub(crate) async fn of_volumes(Setup { context, .. }: &Setup) {
     let _changes = volumes.feed(&queue);
     let is_used = |volume: &PersistentVolume| volume.status.phase == Phase::Bound;
     queue.run(WORKERS, |key| protect(&volumes, key, VOLUME_PROTECTION, &is_used)).await;
+}
+
+pub(crate) async fn of_attributes(Setup { context, .. }: &Setup) {
+    let (claims, volumes) = (Objects::<PersistentVolumeClaim>::new(context), Objects::<PersistentVolume>::new(context));
+    let (classes, queue) =
+        (Objects::<VolumeAttributesClass>::new(context), Queue::new("vac-protection", &context.clock));
+    let keys = |names: &[&String]| {
+        names.iter().filter(|name| !name.is_empty()).map(|name| ObjectKey::cluster(*name)).collect()
+    };
+    let of_claim = move |claim: &PersistentVolumeClaim| -> Vec<_> {
+        keys(&[&claim.spec.volume_attributes_class_name, &claim.status.current_volume_attributes_class_name])
+    };
+    let of_volume = move |volume: &PersistentVolume| keys(&[&volume.spec.volume_attributes_class_name]);
+    let _changes = [classes.feed(&queue), relay(&claims, &queue, of_claim), relay(&volumes, &queue, of_volume)];
+    claims.synced().await;
+    volumes.synced().await;
+    let is_used = |class: &VolumeAttributesClass| {
+        claims.all().iter().any(|claim| of_claim(claim).contains(&class.key()))
+            || volumes.all().iter().any(|volume| of_volume(volume).contains(&class.key()))
+    };
+    queue.run(WORKERS, |key| protect(&classes, key, ATTRIBUTES_PROTECTION, &is_used)).await;
 }
 
 /// A pod holds its claims from when it has a node. One that has shut down lets go of those that were made for it,

@@ -92,3 +92,20 @@ async fn an_ephemeral_volume_is_made_on_the_selected_node_and_goes_with_its_pod(
     api.delete(&format!("{PODS}/p")).await;
     api.until(&volume, Value::is_null).await;
 }
+
+#[tokio::test]
+async fn an_attributes_class_outlives_the_claim_that_names_it() {
+    let (api, classes) = (Scenario::start().await, "/apis/storage.k8s.io/v1/volumeattributesclasses");
+    let mut spec = asking("1Gi", Some(""));
+    spec["volumeAttributesClassName"] = json!("used");
+    api.create(CLAIMS, json!({"metadata": {"name": "c"}, "spec": spec})).await;
+    for name in ["used", "unused"] {
+        api.create(classes, json!({"metadata": {"name": name}, "driverName": "d", "parameters": {"a": "b"}})).await;
+        api.delete(&format!("{classes}/{name}")).await;
+    }
+    start(&api);
+    api.until(&format!("{classes}/unused"), Value::is_null).await;
+    assert_eq!(names(&api.get(classes).await), ["used"]);
+    api.delete(&format!("{CLAIMS}/c")).await;
+    api.until(&format!("{classes}/used"), Value::is_null).await;
+}

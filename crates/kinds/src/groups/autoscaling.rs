@@ -42,7 +42,6 @@ fn default(scaler: &mut Value) {
     behavior.fill("scaleUp.policies", vec![policy("Pods", 4), policy("Percent", 100)]);
     behavior.fill("scaleDown.selectPolicy", "Max");
     behavior.fill("scaleDown.policies", vec![policy("Percent", 100)]);
-    behavior.drop_fields(&["scaleUp.tolerance", "scaleDown.tolerance"]);
 }
 
 fn cpu_target(percent: i64) -> Value {

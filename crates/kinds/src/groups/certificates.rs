@@ -28,6 +28,7 @@ const SIGNING_REQUEST: Row = Row {
     plural: "certificatesigningrequests",
     short_names: &["csr"],
     subresources: &[Subresource::Part("approval"), STATUS],
+    main_keeps: &[&["spec"], &["status"]],
     prepare,
     name_check: |_| Vec::new(),
     validate,
@@ -51,10 +52,9 @@ fn of_type<'a>(request: &'a Value, r#type: &'a str) -> impl Iterator<Item = &'a 
     request.list("status.conditions").iter().filter(move |condition| condition.text("type") == r#type)
 }
 
-/// The spec never changes. Only `approval` gives a verdict, and only `status` a certificate.
+/// Only `approval` gives a verdict.
 fn prepare(request: &mut Value, write: Write) {
     let Some(old) = write.old else { return };
-    request.restore("spec", old);
     match write.part {
         Part::Main => return,
         Part::STATUS => {
@@ -63,7 +63,7 @@ fn prepare(request: &mut Value, write: Write) {
             let others = request.list("status.conditions").iter().filter(|condition| !is_verdict(condition));
             request.put("status.conditions", verdicts.chain(others).cloned().collect::<Vec<_>>());
         }
-        Part::Sub(_) => request.restore("status.certificate", old),
+        Part::Sub(_) => {}
     }
     for condition in request.list_mut("status.conditions") {
         let same = of_type(old, condition.text("type")).find(|before| !before.differs("status", condition));

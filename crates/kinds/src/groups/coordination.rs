@@ -2,7 +2,7 @@
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field};
-use crate::toolkit::{At, Group, Json, Rechecks, Row};
+use crate::toolkit::{At, Group, Rechecks, Row};
 
 pub(super) const GROUP: Group =
     Group { name: "coordination.k8s.io", version: "v1", package: "api.coordination.v1", rows: &[LEASE] };
@@ -12,7 +12,6 @@ const LEASE: Row = Row {
     plural: "leases",
     creates_on_update: true,
     update_needs_version: true,
-    defaults: &[("LeaseSpec", |spec| spec.drop_fields(&["strategy", "preferredHolder"]))],
     bare_finalizers: true,
     rechecks: Rechecks::TRANSITION,
     validate,

@@ -74,7 +74,8 @@ fn endpoint(endpoint: At, family: &str) {
             ("FQDN", _) => address.needs(|name| domain(name.strip_suffix('.').unwrap_or(name), 2)),
             ("IPv4" | "IPv6", None) => address.syntax(ip),
             ("IPv4" | "IPv6", Some(parsed)) => {
-                address.invalid_if(parsed.is_ipv4() != (family == "IPv4"), &format!("must be an {family} address"));
+                let list = address.reported_at(endpoint.field("addresses"));
+                list.invalid_if(parsed.is_ipv4() != (family == "IPv4"), &format!("must be an {family} address"));
                 address.syntax(routable_ip);
             }
             _ => {}

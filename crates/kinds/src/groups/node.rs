@@ -30,7 +30,7 @@ fn validate(class: At, write: Write) {
     resources::list(overhead.field_as("podFixed", "limits"), |name, at| at.syntax_of(name, resources::container_name));
     resources::huge_pages_need_more(overhead, &["podFixed"]);
     labels(class.field("scheduling.nodeSelector"));
-    tolerations(class.field("scheduling.tolerations"));
+    tolerations(class.field_as("scheduling.tolerations", "scheduling.tolerations.tolerations"));
     let mut seen = HashSet::new();
     for toleration in class.each("scheduling.tolerations") {
         let identity = ["key", "operator", "value", "effect"].map(|field| toleration.value.text(field));

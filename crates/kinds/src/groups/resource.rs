@@ -4,7 +4,7 @@ mod claim;
 mod device;
 mod slice;
 
-use crate::toolkit::{Group, Json, Rechecks, Row};
+use crate::toolkit::{Group, Rechecks, Row};
 
 pub(super) const GROUP: Group = Group {
     name: "resource.k8s.io",
@@ -17,7 +17,6 @@ const CLASS: Row = Row {
     name: "DeviceClass",
     plural: "deviceclasses",
     returns_deleted: true,
-    defaults: &[("DeviceClassSpec", |spec| spec.drop_fields(&["extendedResourceName"]))],
     generation: &["spec"],
     rechecks: Rechecks::TRANSITION,
     validate: |class, _| {

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use coracle_schema::Schema;
+use coracle_schema::{Schema, Struct};
 use serde_json::Value;
 
 use super::Json;
 use crate::groups;
 
-/// A type's name within its group's package, and what fills it in and drops its disabled fields.
+/// A type's name within its group's package, and what fills it in.
 pub(crate) type Defaults = &'static [(&'static str, fn(&mut Value))];
 
 type ByType = HashMap<String, fn(&mut Value)>;
@@ -23,27 +23,49 @@ static BY_TYPE: LazyLock<ByType> = LazyLock::new(|| {
     by_type
 });
 
-/// A parent is filled before its children. The defaults that the field table gives need no code.
-pub(crate) fn apply(schema: &Schema, value: &mut Value) {
+/// The defaults that the field table gives need no code.
+pub(crate) fn apply(schema: &Schema, object: &mut Value) {
+    each_struct(schema, object, |structure, value| {
+        for (name, json) in structure.fields.iter().filter_map(|each| Some((&each.name, each.default_json.as_ref()?))) {
+            if !value.has(name) {
+                value.put(name, json.parse::<Value>().unwrap_or_default());
+            }
+        }
+        if let Some(fill) = structure.name.and_then(|name| BY_TYPE.get(name)) {
+            fill(value);
+        }
+    });
+}
+
+/// Drops what Kubernetes accepts and does not store: disabled fields, and the difference between `[]` and null.
+pub(crate) fn trim(schema: &Schema, object: &mut Value) {
+    each_struct(schema, object, |structure, value| {
+        groups::disabled::drop_from(structure.name.unwrap_or_default(), value);
+        for (name, child) in value.as_object_mut().into_iter().flatten() {
+            let is_list = || structure.field(name).is_some_and(|field| matches!(*field.schema, Schema::List(_)));
+            if child.as_array().is_some_and(Vec::is_empty) && is_list() {
+                *child = Value::Null;
+            }
+        }
+    });
+}
+
+/// A parent is visited before its children.
+fn each_struct(schema: &Schema, value: &mut Value, visit: fn(&Struct, &mut Value)) {
     match (schema, value) {
-        (Schema::List(list), Value::Array(items)) => items.iter_mut().for_each(|item| apply(&list.items, item)),
-        (Schema::Map(map), Value::Object(entries)) => entries.values_mut().for_each(|entry| apply(&map.values, entry)),
+        (Schema::List(list), Value::Array(items)) => {
+            items.iter_mut().for_each(|item| each_struct(&list.items, item, visit));
+        }
+        (Schema::Map(map), Value::Object(entries)) => {
+            entries.values_mut().for_each(|entry| each_struct(&map.values, entry, visit));
+        }
         (Schema::Struct(structure), value @ Value::Object(_)) => {
-            for (name, json) in
-                structure.fields.iter().filter_map(|each| Some((&each.name, each.default_json.as_ref()?)))
-            {
-                if !value.has(name) {
-                    value.put(name, json.parse::<Value>().unwrap_or_default());
-                }
-            }
-            if let Some(fill) = structure.name.and_then(|name| BY_TYPE.get(name)) {
-                fill(value);
-            }
+            visit(structure, value);
             for (name, child) in value.as_object_mut().into_iter().flatten() {
                 if (child.is_object() || child.is_array())
                     && let Some(field) = structure.field(name)
                 {
-                    apply(&field.schema, child);
+                    each_struct(&field.schema, child, visit);
                 }
             }
         }

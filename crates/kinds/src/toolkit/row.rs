@@ -45,6 +45,8 @@ pub(crate) struct Row {
     pub deletes_collection: bool,
 
     pub defaults: Defaults,
+    /// What a write to the object itself leaves as it was, if there is a route for the status.
+    pub main_keeps: Paths,
     /// A create may bring a status, although there is a route for it.
     pub creates_status: bool,
     /// What a write to `status` leaves as it was.
@@ -104,6 +106,7 @@ impl Row {
         returns_deleted: false,
         deletes_collection: true,
         defaults: &[],
+        main_keeps: &[&["status"]],
         creates_status: false,
         status_keeps: &[&["spec"]],
         generation: &[],
@@ -202,6 +205,7 @@ impl Strategy for Builtin {
     }
 
     fn prepare(&self, object: &mut Value, write: Write) {
+        defaults::trim(self.schema, object);
         match write.old {
             None if self.has_status() && !self.row.creates_status => drop(object.cut("status")),
             None => {}
@@ -219,9 +223,9 @@ impl Strategy for Builtin {
     fn reset_fields(&self, part: Part) -> Paths {
         match part {
             Part::STATUS => self.row.status_keeps,
-            Part::Main | Part::Sub("finalize" | "resize" | "ephemeralcontainers") if self.has_status() => {
-                &[&["status"]]
-            }
+            Part::Main if self.has_status() => self.row.main_keeps,
+            Part::Sub("approval") => &[&["spec"], &["status", "certificate"]],
+            Part::Sub("finalize" | "resize" | "ephemeralcontainers") if self.has_status() => &[&["status"]],
             _ => &[],
         }
     }

@@ -16,7 +16,10 @@ pub(super) const ROW: Row = Row {
     plural: "daemonsets",
     short_names: &["ds"],
     subresources: &[STATUS],
-    defaults: &[("DaemonSetSpec", default)],
+    defaults: &[
+        ("DaemonSet", |set| set["metadata"]["annotations"][TEMPLATE_GENERATION].fill("", "0")),
+        ("DaemonSetSpec", default),
+    ],
     prepare,
     validate,
     validate_part: |set, old, _| {

@@ -39,7 +39,6 @@ fn default(deployment: &mut Value) {
         deployment.fill("spec.strategy.rollingUpdate.maxUnavailable", "25%");
         deployment.fill("spec.strategy.rollingUpdate.maxSurge", "25%");
     }
-    deployment.cut("status.terminatingReplicas");
 }
 
 fn validate(deployment: At, write: Write) {

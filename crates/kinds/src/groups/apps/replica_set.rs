@@ -15,18 +15,13 @@ pub(crate) const ROW: Row = Row {
     name: "ReplicaSet",
     plural: "replicasets",
     short_names: &["rs"],
-    defaults: &[("ReplicaSet", default)],
+    defaults: &[("ReplicaSet", |set| set.fill("spec.replicas", 1))],
     validate,
     validate_part: validate_status,
     fields: &[("status.replicas", |set| set.int("status.replicas").to_string())],
     columns: &[NAME, DESIRED, CURRENT, READY, AGE, CONTAINERS, IMAGES, SELECTOR],
     ..workload::ROW
 };
-
-fn default(set: &mut Value) {
-    set.fill("spec.replicas", 1);
-    set.cut("status.terminatingReplicas");
-}
 
 fn validate(set: At, write: Write) {
     let spec = set.field("spec");

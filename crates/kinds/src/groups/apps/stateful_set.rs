@@ -38,7 +38,6 @@ fn default(spec: &mut Value) {
     if spec.text("updateStrategy.type") == "RollingUpdate" && spec.has("updateStrategy.rollingUpdate") {
         spec.fill("updateStrategy.rollingUpdate.partition", 0);
     }
-    spec.cut("updateStrategy.rollingUpdate.maxUnavailable");
     for claim in spec.list_mut("volumeClaimTemplates") {
         claim.put("apiVersion", "v1");
         claim.put("kind", "PersistentVolumeClaim");

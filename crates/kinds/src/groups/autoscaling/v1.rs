@@ -4,10 +4,16 @@ use serde_json::{Map, Value, json};
 
 use super::{STORED, cpu_target, validate};
 use crate::toolkit::{Json, Row, causes};
+use crate::{Part, Write};
 
 pub(super) const ROW: Row = Row {
     stored_as: Some(&STORED),
-    defaults: &[("HorizontalPodAutoscaler", |scaler| scaler.fill("spec.minReplicas", 1))],
+    defaults: &[("HorizontalPodAutoscaler", |scaler| {
+        scaler.fill("spec.minReplicas", 1);
+        to_stored(scaler);
+        to_served(scaler);
+    })],
+    prepare,
     validate: |scaler, _| {
         let faults = causes(&as_v2(scaler.value), |scaler| validate::spec(scaler.field("spec")));
         faults.into_iter().for_each(|fault| scaler.report(fault));
@@ -95,6 +101,14 @@ pub(super) fn take_annotations(scaler: &mut Value) -> Vec<(&'static str, Value)>
     };
     let mut take = |name: &str| annotations.remove(&format!("{PREFIX}{name}"))?.as_str()?.parse().ok();
     CARRIED.into_iter().filter_map(|(name, path)| Some((path, take(name)?))).collect()
+}
+
+/// What a route may not change is partly in the annotations.
+fn prepare(scaler: &mut Value, write: Write) {
+    to_stored(scaler);
+    let kept = if write.part == Part::STATUS { "spec" } else { "status" };
+    scaler.restore(kept, &write.old.map(as_v2).unwrap_or_default());
+    to_served(scaler);
 }
 
 pub(super) fn as_v2(scaler: &Value) -> Value {

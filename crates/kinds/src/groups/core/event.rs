@@ -52,7 +52,7 @@ pub(crate) const ROW: Row = Row {
 };
 
 /// The rules of the core group, given the names under which the event has three of its fields.
-pub(crate) fn validate(event: At, subject: &str, reporter: &str, message: &str) {
+pub(crate) fn validate(event: At, subject: &str, reporter: &'static str, message: &str) {
     let own = event.value.text("metadata.namespace");
     let of_subject = event.field_as(subject, "involvedObject").field("namespace");
     let detail = "does not match event.namespace";
@@ -60,7 +60,7 @@ pub(crate) fn validate(event: At, subject: &str, reporter: &str, message: &str) 
         of_subject.invalid_if(own != or(of_subject.text(), "default"), detail);
     } else {
         of_subject.invalid_if(of_subject.is_empty() && !matches!(own, "default" | "kube-system"), detail);
-        let reporter = event.field_as(reporter, "reportingComponent");
+        let reporter = event.field(reporter);
         reporter.required();
         reporter.syntax(qualified_name);
         for field in

@@ -120,7 +120,7 @@ fn has_ended(pod: &Value) -> bool {
     matches!(pod.text("status.phase"), "Succeeded" | "Failed")
 }
 
-fn is_sidecar(container: &Value) -> bool {
+pub(crate) fn is_sidecar(container: &Value) -> bool {
     container.text("restartPolicy") == "Always"
 }
 

@@ -27,6 +27,7 @@ pub(super) const SERVICE_CIDR: Row = Row {
     name: "ServiceCIDR",
     plural: "servicecidrs",
     subresources: &[STATUS],
+    main_keeps: &[],
     creates_status: true,
     validate: service_cidr,
     columns: &[NAME, text("CIDRs", "Its ranges.", |ranges| joined(ranges.texts("spec.cidrs"), "")), AGE],

@@ -18,11 +18,7 @@ pub(super) const ROW: Row = Row {
     plural: "resourceclaims",
     subresources: &[STATUS],
     returns_deleted: true,
-    defaults: &[
-        ("ExactDeviceRequest", default_request),
-        ("DeviceSubRequest", default_request),
-        ("DeviceConstraint", |constraint| constraint.drop_fields(&["distinctAttribute"])),
-    ],
+    defaults: &[("ExactDeviceRequest", default_request), ("DeviceSubRequest", default_request)],
     rechecks: Rechecks::TRANSITION,
     validate: |claim, write| fixed_spec(claim, "spec.devices", write),
     validate_part: status,
@@ -51,7 +47,6 @@ fn default_request(request: &mut Value) {
     if request.text("allocationMode") == "ExactCount" {
         request.fill("count", 1);
     }
-    request.cut("capacity");
 }
 
 fn fixed_spec<'a>(object: At<'a>, path: &'a str, write: Write) {
@@ -64,7 +59,8 @@ fn fixed_spec<'a>(object: At<'a>, path: &'a str, write: Write) {
     devices.field("constraints").max_items(32);
     for constraint in devices.each("constraints") {
         references(constraint.field("requests"), &known);
-        let attribute = constraint.field("matchAttribute");
+        let attribute = constraint.given("matchAttribute").or(constraint.given("distinctAttribute"));
+        let attribute = attribute.unwrap_or(constraint.field("matchAttribute"));
         attribute.missing_if(!attribute.is_set(), "");
         if attribute.is_set() {
             device::property_name(attribute.text(), attribute);

@@ -1,7 +1,5 @@
 //! ResourceSlice.
 
-use serde_json::Value;
-
 use super::claim::named;
 use super::device;
 use crate::Write;
@@ -15,11 +13,6 @@ pub(super) const ROW: Row = Row {
     name: "ResourceSlice",
     plural: "resourceslices",
     returns_deleted: true,
-    defaults: &[
-        ("ResourceSliceSpec", |spec| spec.drop_fields(&["perDeviceNodeSelection", "sharedCounters"])),
-        ("Device", drop_disabled),
-        ("DeviceCapacity", |capacity| capacity.drop_fields(&["requestPolicy"])),
-    ],
     generation: &["spec"],
     rechecks: Rechecks::TRANSITION,
     validate,
@@ -36,12 +29,6 @@ pub(super) const ROW: Row = Row {
     ],
     ..Row::CLUSTER
 };
-
-fn drop_disabled(device: &mut Value) {
-    if let Some(fields) = device.as_object_mut() {
-        fields.retain(|name, _| matches!(name.as_str(), "name" | "attributes" | "capacity"));
-    }
-}
 
 fn validate(slice: At, write: Write) {
     let spec = slice.field("spec");

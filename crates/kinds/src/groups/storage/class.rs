@@ -64,7 +64,11 @@ fn storage(class: At, write: Write) {
                 key.duplicate();
             }
         }
-        term.field("matchLabelExpressions").unique_by(values_by_key, &mut terms);
+        // To Kubernetes, an empty term repeats any other.
+        let repeats = values_by_key.is_empty() && !terms.is_empty();
+        if !terms.insert(values_by_key) || repeats {
+            term.field("matchLabelExpressions").duplicate();
+        }
     }
     if let Some(old) = write.old {
         class.field("reclaimPolicy").forbidden_if(class.value.differs("reclaimPolicy", old), "field is immutable");

@@ -92,7 +92,6 @@ fn default_driver(driver: &mut Value) {
     }
     driver.fill("spec.fsGroupPolicy", "ReadWriteOnceWithFSType");
     driver.fill("spec.volumeLifecycleModes", vec!["Persistent"]);
-    driver.cut("spec.nodeAllocatableUpdatePeriodSeconds");
 }
 
 fn driver(driver: At, write: Write) {

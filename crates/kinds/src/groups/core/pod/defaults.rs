@@ -1,6 +1,6 @@
 //! The defaults of a pod and its parts. Fields behind feature gates that are off are dropped here too.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use coracle_api::Quantity;
 use serde_json::{Value, json};
@@ -14,10 +14,7 @@ pub(super) const BY_TYPE: Defaults = &[
     ("PodSpec", spec),
     ("Container", container),
     ("EphemeralContainer", container),
-    ("ContainerStatus", |status| {
-        status.drop_fields(&["allocatedResourcesStatus"]);
-        round(status, &["allocatedResources"]);
-    }),
+    ("ContainerStatus", |status| round(status, &["allocatedResources"])),
     ("ResourceRequirements", |resources| round(resources, &["limits", "requests"])),
     ("VolumeResourceRequirements", |resources| round(resources, &["limits", "requests"])),
     ("Probe", probe),
@@ -26,10 +23,9 @@ pub(super) const BY_TYPE: Defaults = &[
         action.fill("path", "/");
         action.fill("scheme", "HTTP");
     }),
-    ("EnvVarSource", |source| source.drop_fields(&["fileKeyRef"])),
     ("ObjectFieldSelector", |selector| selector.fill("apiVersion", "v1")),
     ("Volume", volume),
-    ("VolumeProjection", |source| source.drop_fields(&["clusterTrustBundle", "podCertificate"])),
+    ("AzureDiskVolumeSource", |disk| disk.fill("readOnly", false)),
     ("HostPathVolumeSource", |source| source.fill("type", "")),
     ("SecretVolumeSource", file_mode),
     ("ConfigMapVolumeSource", file_mode),
@@ -57,7 +53,6 @@ fn pod(pod: &mut Value) {
     {
         pod_level_resources(spec);
     }
-    pod.cut("status.extendedResourceClaimStatus");
     // An older client knows only the singular field, so that one wins.
     match (pod.at("status.podIP").clone(), pod.at("status.podIPs")[0].at("ip").clone()) {
         (Value::Null, first) => pod.put("status.podIP", first),
@@ -121,35 +116,13 @@ fn spec(spec: &mut Value) {
     spec.fill("terminationGracePeriodSeconds", 30);
     spec.fill("serviceAccountName", spec.at("serviceAccount").clone());
     spec.put("serviceAccount", spec.at("serviceAccountName").clone());
-    spec.cut("hostnameOverride");
     round(spec, &["overhead"]);
-    let images = spec.list("volumes").iter().filter(|volume| volume.has("image"));
-    let images: HashSet<Value> = images.map(|volume| volume.at("name").clone()).collect();
-    drop_named(spec, "volumes", &images);
-    for list in ["initContainers", "containers", "ephemeralContainers"] {
-        for container in spec.list_mut(list) {
-            drop_named(container, "volumeMounts", &images);
-            if list != "initContainers" || !is_sidecar(container) {
-                container.cut("restartPolicy");
-            }
-        }
-    }
-}
-
-fn drop_named(holder: &mut Value, list: &str, names: &HashSet<Value>) {
-    if let Some(Value::Array(items)) = holder.at_mut(list) {
-        items.retain(|item| !names.contains(item.at("name")));
-    }
 }
 
 fn container(container: &mut Value) {
     container.fill("imagePullPolicy", if is_latest(container.text("image")) { "Always" } else { "IfNotPresent" });
     container.fill("terminationMessagePath", "/dev/termination-log");
     container.fill("terminationMessagePolicy", "File");
-    container.cut("restartPolicyRules");
-    if !container.cut("lifecycle.stopSignal").is_null() && container.map("lifecycle").next().is_none() {
-        container.cut("lifecycle");
-    }
 }
 
 /// Whether this is a well-formed reference whose tag is `latest`, or that has neither tag nor digest.
@@ -157,14 +130,18 @@ fn is_latest(image: &str) -> bool {
     let (named, digest) = image.split_once('@').map_or((image, None), |(named, digest)| (named, Some(digest)));
     let (name, tag) = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unzip();
     let name = name.unwrap_or(named);
-    let path = name.split_once('/').filter(|(host, _)| host.contains(['.', ':'])).map_or(name, |(_, path)| path);
+    let path = name
+        .split_once('/')
+        .filter(|(host, _)| host.contains(['.', ':']) && !host.starts_with('.'))
+        .map_or(name, |(_, path)| path);
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let well_formed = path.split('/').all(|part| {
         part.starts_with(plain)
             && part.ends_with(plain)
             && part.split(plain).all(|marks| matches!(marks, "." | "_" | "__") || marks.bytes().all(|b| b == b'-'))
     });
-    well_formed && tag.map_or(digest.is_none(), |tag| tag == "latest")
+    let is_id = name.len() == 64 && name.bytes().all(|b| b.is_ascii_hexdigit());
+    well_formed && path.len() <= 255 && !is_id && tag.map_or(digest.is_none(), |tag| tag == "latest")
 }
 
 fn probe(probe: &mut Value) {

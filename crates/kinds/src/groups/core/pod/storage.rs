@@ -42,7 +42,10 @@ pub(crate) fn validate(name: &str, source: At, volume: At) {
         "csi" => {
             source.field("driver").max_bytes(63);
             source.field("driver").syntax(|driver| dns_subdomain(&driver.to_lowercase()));
-            source.when("nodePublishSecretRef", |secret| secret.field("name").needs(dns_subdomain));
+            source.when("nodePublishSecretRef", |secret| {
+                secret.requires(&["name"]);
+                secret.field("name").reported_at(source.field("name")).may_be(dns_subdomain);
+            });
         }
         _ => {}
     }

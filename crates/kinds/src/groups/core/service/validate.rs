@@ -111,7 +111,8 @@ fn single_stack(spec: At) {
         policy.invalid_if(spec.value.list("clusterIPs").len() == 2, "must allow two stacks for two `clusterIPs`");
         policy.invalid_if(families.len() == 2, "must allow two stacks for two `ipFamilies`");
     }
-    if !is_headless(spec.value) || spec.has("selector") {
+    let overfull = policy.text() == "SingleStack" && families.len() == 2;
+    if !overfull && (!is_headless(spec.value) || spec.has("selector")) {
         policy
             .invalid_if(policy.text() == "RequireDualStack", "this cluster is not configured for dual-stack services");
         families

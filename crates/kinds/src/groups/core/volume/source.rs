@@ -16,8 +16,8 @@ pub(super) fn validate(spec: At, volume_name: &str) {
     source(first, spec, volume_name);
     for extra in present {
         match extra {
-            // Kubernetes lets these two stand beside another source.
-            "flexVolume" | "azureFile" => source(extra, spec, volume_name),
+            // Kubernetes lets this one stand beside another source.
+            "flexVolume" => source(extra, spec, volume_name),
             "cephfs" => spec.field("cephFS").forbidden("may not specify more than 1 volume type"),
             _ => spec.field(extra).forbidden("may not specify more than 1 volume type"),
         }
@@ -64,7 +64,8 @@ fn csi(source: At) {
 
 pub(crate) fn driver_name(name: At) {
     name.max_bytes(63);
-    name.needs(|name| dns_subdomain(&name.to_lowercase()));
+    name.required();
+    name.syntax(|name| dns_subdomain(&name.to_lowercase()));
 }
 
 /// A CSI volume may gain the secret for expanding it.

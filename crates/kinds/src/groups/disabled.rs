@@ -1,0 +1,68 @@
+//! The fields behind feature gates that Kubernetes leaves off. A write may carry them, and they are not stored.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::core::pod::is_sidecar;
+use crate::toolkit::Json;
+
+pub(crate) fn drop_from(type_name: &str, value: &mut Value) {
+    let fields: &[&str] = match type_name.strip_prefix("api.").unwrap_or_default() {
+        "apps.v1.DeploymentStatus" | "apps.v1.ReplicaSetStatus" => &["terminatingReplicas"],
+        "apps.v1.RollingUpdateStatefulSetStrategy" => &["maxUnavailable"],
+        "autoscaling.v2.HPAScalingRules" => &["tolerance"],
+        "coordination.v1.LeaseSpec" => &["strategy", "preferredHolder"],
+        "core.v1.ContainerStatus" => &["allocatedResourcesStatus"],
+        "core.v1.EnvVarSource" => &["fileKeyRef"],
+        "core.v1.PodSpec" => return from_pod(value),
+        "core.v1.PodStatus" => &["extendedResourceClaimStatus"],
+        "core.v1.VolumeProjection" => &["clusterTrustBundle", "podCertificate"],
+        "resource.v1.AllocatedDeviceStatus" => &["shareID"],
+        "resource.v1.Device" => &[
+            "allNodes",
+            "allowMultipleAllocations",
+            "bindingConditions",
+            "bindingFailureConditions",
+            "bindsToNode",
+            "consumesCounters",
+            "nodeName",
+            "nodeSelector",
+            "taints",
+        ],
+        "resource.v1.DeviceCapacity" => &["requestPolicy"],
+        "resource.v1.DeviceClassSpec" => &["extendedResourceName"],
+        "resource.v1.DeviceRequestAllocationResult" => &["shareID", "consumedCapacity"],
+        "resource.v1.DeviceSubRequest" | "resource.v1.ExactDeviceRequest" => &["capacity"],
+        "resource.v1.ResourceSliceSpec" => &["perDeviceNodeSelection", "sharedCounters"],
+        "storage.v1.CSIDriverSpec" => &["nodeAllocatableUpdatePeriodSeconds"],
+        "storage.v1.VolumeError" => &["errorCode"],
+        _ => &[],
+    };
+    value.drop_fields(fields);
+}
+
+fn from_pod(spec: &mut Value) {
+    spec.cut("hostnameOverride");
+    let images = spec.list("volumes").iter().filter(|volume| volume.has("image"));
+    let images: HashSet<Value> = images.map(|volume| volume.at("name").clone()).collect();
+    drop_named(spec, "volumes", &images);
+    for list in ["initContainers", "containers", "ephemeralContainers"] {
+        for container in spec.list_mut(list) {
+            drop_named(container, "volumeMounts", &images);
+            if list != "initContainers" || !is_sidecar(container) {
+                container.cut("restartPolicy");
+            }
+            container.cut("restartPolicyRules");
+            if !container.cut("lifecycle.stopSignal").is_null() && container.map("lifecycle").next().is_none() {
+                container.cut("lifecycle");
+            }
+        }
+    }
+}
+
+fn drop_named(holder: &mut Value, list: &str, names: &HashSet<Value>) {
+    if let Some(Value::Array(items)) = holder.at_mut(list) {
+        items.retain(|item| !names.contains(item.at("name")));
+    }
+}
