@@ -46,7 +46,11 @@ const STEPS: &[Step] = &[
     webhooks::MUTATING,
     policy::STEP,
     webhooks::VALIDATING,
+    // The registry runs this one itself, together with the commit.
+    Step { name: RESOURCE_QUOTA, ..Step::NOTHING },
 ];
+
+pub(crate) const RESOURCE_QUOTA: &str = "ResourceQuota";
 
 struct Step {
     name: &'static str,
@@ -123,7 +127,7 @@ impl<'a> Review<'a> {
         self.old.filter(|_| matches!(self.operation, Operation::Delete(_)) && self.is_of(resource))
     }
 
-    fn forbid(&self, object: &Value, why: impl std::fmt::Display) -> Status {
+    pub(crate) fn forbid(&self, object: &Value, why: impl std::fmt::Display) -> Status {
         let name = if object.name().is_empty() { object.meta_text("generateName") } else { object.name() };
         Status::forbidden(self.request.resource(), name, why)
     }
@@ -145,6 +149,10 @@ impl Admission {
             policies: is_on(&&policy::STEP).then(policy::Policies::default),
             validating: is_on(&&webhooks::VALIDATING).then(webhooks::Hooks::validating),
         }
+    }
+
+    pub(crate) fn runs(&self, name: &str) -> bool {
+        self.steps.iter().any(|step| step.name == name)
     }
 
     pub(crate) async fn mutate(&self, registry: &Registry, review: &Review<'_>, object: &mut Value) -> Result<()> {

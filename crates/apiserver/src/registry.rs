@@ -3,12 +3,14 @@
 //! A write is authorized, decoded, normalised, defaulted, tracked, admitted, prepared, validated and committed.
 
 mod binding;
+mod budget;
 mod create;
 mod decode;
 mod delete;
 mod device_access;
 mod eviction;
 mod options;
+mod quota;
 mod read;
 mod request;
 mod scale;
@@ -53,6 +55,7 @@ pub(crate) struct Registry {
     pub(crate) clock: Clock,
     pub(crate) webhooks: Webhooks,
     admission: Admission,
+    quota_turns: quota::Turns,
     service_addresses: service_addresses::Allocator,
 }
 
@@ -60,7 +63,17 @@ impl Registry {
     pub(crate) fn new(config: Config, store: Store, catalog: Catalog, access: Access, clock: Clock) -> Self {
         let (admission, service_addresses) = (Admission::new(&config), service_addresses::Allocator::new(&config));
         let webhooks = Webhooks::new(&config);
-        Self { config, store, catalog, access, clock, webhooks, admission, service_addresses }
+        Self {
+            config,
+            store,
+            catalog,
+            access,
+            clock,
+            webhooks,
+            admission,
+            quota_turns: quota::Turns::default(),
+            service_addresses,
+        }
     }
 
     /// The only way to a [`Request`], and so to any object: checks that the user may, and that the route exists.

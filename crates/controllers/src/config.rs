@@ -1,6 +1,11 @@
 //! The controllers' flags.
 
+use ipnet::Ipv4Net;
+
+use crate::load_balancer::DEFAULT_RANGE;
 use crate::table::CONTROLLERS;
+
+const FINISHED_PODS: usize = 12_500;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Controllers", about = None, long_about = None)]
@@ -10,11 +15,21 @@ pub struct Config {
     #[arg(long, value_name = "LIST", default_value = "*", value_delimiter = ',', value_parser = choice)]
     #[arg(allow_hyphen_values = true, long_help = long_help())]
     pub controllers: Vec<String>,
+    /// Where the simulated addresses of LoadBalancer Services come from
+    #[arg(long, value_name = "CIDR", default_value_t = DEFAULT_RANGE)]
+    pub load_balancer_range: Ipv4Net,
+    /// How many finished pods are kept; 0 keeps all
+    #[arg(long, value_name = "N", default_value_t = FINISHED_PODS)]
+    pub terminated_pod_gc_threshold: usize,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { controllers: vec!["*".to_owned()] }
+        Self {
+            controllers: vec!["*".to_owned()],
+            load_balancer_range: DEFAULT_RANGE,
+            terminated_pod_gc_threshold: FINISHED_PODS,
+        }
     }
 }
 

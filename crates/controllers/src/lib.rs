@@ -2,21 +2,28 @@
 #![doc(hidden)]
 
 mod admission_policy;
+mod aggregation;
 mod config;
 mod cron_job;
 mod daemon_set;
 mod deployment;
 mod discovery;
+mod disruption;
+mod endpoints;
 mod family;
 #[cfg(test)]
 mod fixture;
 mod furnishing;
 mod garbage;
 mod job;
+mod load_balancer;
 mod namespace;
 mod objects;
+mod pod_garbage;
+mod quota;
 mod readiness;
 mod replicas;
+mod selection;
 mod stateful_set;
 mod table;
 mod template;

@@ -1,6 +1,6 @@
 //! One kind's cache, with writes that return only once the cache shows them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -155,6 +155,11 @@ pub(crate) fn unless_gone<T>(outcome: Result<T>) -> Result<()> {
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
     }
+}
+
+/// The merge patch that turns one map into another.
+pub(crate) fn replacement<V: Serialize>(before: &BTreeMap<String, V>, after: &BTreeMap<String, V>) -> Value {
+    before.keys().chain(after.keys()).map(|name| (name.clone(), json!(after.get(name)))).collect()
 }
 
 /// A length, as the API counts.

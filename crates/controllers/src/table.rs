@@ -27,9 +27,14 @@ macro_rules! table {
 }
 
 pub(crate) const CONTROLLERS: &[Controller] = table! {
+    "clusterrole-aggregation-controller", "clusterrole-aggregation" => aggregation::run;
     "cronjob-controller", "cronjob" => cron_job::run;
     "daemonset-controller", "daemonset" => daemon_set::run;
     "deployment-controller", "deployment" => deployment::run;
+    "disruption-controller", "disruption" => disruption::run;
+    "endpoints-controller", "endpoint" => endpoints::legacy::run;
+    "endpointslice-controller", "endpointslice" => endpoints::slices::run;
+    "endpointslice-mirroring-controller", "endpointslicemirroring" => endpoints::mirroring::run;
     "ephemeral-volume-controller", "ephemeral-volume" => volume::ephemeral::run;
     "garbage-collector-controller", "garbagecollector" => garbage::run;
     "job-controller", "job" => job::run;
@@ -37,13 +42,16 @@ pub(crate) const CONTROLLERS: &[Controller] = table! {
     "persistentvolume-binder-controller", "persistentvolume-binder" => volume::binder::run;
     "persistentvolume-protection-controller", "pv-protection" => volume::protection::of_volumes;
     "persistentvolumeclaim-protection-controller", "pvc-protection" => volume::protection::of_claims;
-    "volumeattributesclass-protection-controller", "vac-protection" => volume::protection::of_attributes;
+    "pod-garbage-collector-controller", "podgc" => pod_garbage::run;
     "replicaset-controller", "replicaset" => replicas::run::<ReplicaSet>;
     "replicationcontroller-controller", "replicationcontroller" => replicas::run::<ReplicationController>;
+    "resourcequota-controller", "resourcequota" => quota::run;
     "root-ca-certificate-publisher-controller", "root-ca-cert-publisher" => furnishing::publish_root_ca;
+    "service-lb-controller", "service" => load_balancer::run;
     "serviceaccount-controller", "serviceaccount" => furnishing::keep_default_account;
     "simulated-volume-controller", "simulated-volume" => volume::simulated::run;
     "statefulset-controller", "statefulset" => stateful_set::run;
     "ttl-after-finished-controller", "ttl-after-finished" => job::expire;
     "validatingadmissionpolicy-status-controller", "validatingadmissionpolicy-status" => admission_policy::run;
+    "volumeattributesclass-protection-controller", "vac-protection" => volume::protection::of_attributes;
 };

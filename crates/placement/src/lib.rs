@@ -10,7 +10,7 @@ mod taints;
 pub use affinity::{matches_during_execution, matches_node, selector_matches, term_matches};
 pub use fit::{Amounts, Shortage, Usage};
 pub use ports::HostPorts;
-pub use requests::{requests, requests_assuming};
+pub use requests::{requests, requests_assuming, totals};
 pub use taints::{tolerance, tolerates, untolerated_taint};
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! What a pod as a whole asks of its node.
 
 use coracle_objects::ResourceList;
-use coracle_objects::pod::{Container, PodSpec};
+use coracle_objects::pod::{Container, PodSpec, Resources};
 
 /// The most that the pod's containers request at any one time, or its pod-level requests, plus its overhead.
 pub fn requests(pod: &PodSpec) -> ResourceList {
@@ -10,12 +10,24 @@ pub fn requests(pod: &PodSpec) -> ResourceList {
 
 /// As [`requests`], with `assumed` standing in for whatever a container leaves unstated.
 pub fn requests_assuming(pod: &PodSpec, assumed: &ResourceList) -> ResourceList {
-    let of = |container: &Container| {
+    let mut total = busiest(pod, &pod.resources.requests, &|container| {
         let mut requests = assumed.clone();
         requests.extend(container.resources.requests.clone());
         requests
-    };
+    });
+    add(&mut total, &pod.overhead);
+    total
+}
 
+/// The requests and the limits of the pod as a whole, without its overhead.
+pub fn totals(pod: &PodSpec) -> Resources {
+    Resources {
+        requests: busiest(pod, &pod.resources.requests, &|container| container.resources.requests.clone()),
+        limits: busiest(pod, &pod.resources.limits, &|container| container.resources.limits.clone()),
+    }
+}
+
+fn busiest(pod: &PodSpec, pod_level: &ResourceList, of: &dyn Fn(&Container) -> ResourceList) -> ResourceList {
     // Each init container runs alone, but for the sidecars that started before it.
     let (mut running, mut peak) = (ResourceList::new(), ResourceList::new());
     for container in &pod.init_containers {
@@ -31,8 +43,7 @@ pub fn requests_assuming(pod: &PodSpec, assumed: &ResourceList) -> ResourceList 
         add(&mut running, &of(container));
     }
     raise(&mut running, peak);
-    running.extend(pod.resources.requests.clone());
-    add(&mut running, &pod.overhead);
+    running.extend(pod_level.clone());
     running
 }
 

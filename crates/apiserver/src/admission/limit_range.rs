@@ -1,8 +1,8 @@
 //! A namespace's LimitRanges fill in containers' resources, and bound containers, pods and claims.
 
-use std::collections::BTreeMap;
-
-use coracle_api::{Quantity, Result, Status};
+use coracle_api::{Result, Status};
+use coracle_objects::ResourceList;
+use coracle_objects::pod::{PodSpec, Resources};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,55 +12,19 @@ use crate::registry::{CLAIMS, PODS, Registry};
 
 pub(super) const STEP: Step = Step { name: "LimitRanger", mutate: fill_in, validate: enforce };
 
-type Amounts = BTreeMap<String, Quantity>;
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Limit {
     r#type: String,
-    min: Amounts,
-    max: Amounts,
-    default: Amounts,
-    default_request: Amounts,
-    max_limit_request_ratio: Amounts,
+    min: ResourceList,
+    max: ResourceList,
+    default: ResourceList,
+    default_request: ResourceList,
+    max_limit_request_ratio: ResourceList,
 }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default)]
-struct Resources {
-    requests: Amounts,
-    limits: Amounts,
-}
-
-impl Resources {
-    fn of(holder: &Value) -> Self {
-        Self::deserialize(&holder["resources"]).unwrap_or_default()
-    }
-
-    fn combine(&mut self, other: &Self, how: fn(Quantity, Quantity) -> Quantity) {
-        for (ours, theirs) in [(&mut self.requests, &other.requests), (&mut self.limits, &other.limits)] {
-            for (name, amount) in theirs {
-                ours.entry(name.clone()).and_modify(|held| *held = how(*held, *amount)).or_insert(*amount);
-            }
-        }
-    }
-
-    /// The most that a pod's containers use at once, unless the pod itself says.
-    fn of_pod(spec: &Value) -> Self {
-        let (mut running, mut peak) = (Self::default(), Self::default());
-        for container in items(&spec["initContainers"]) {
-            let mut with_it = running.clone();
-            with_it.combine(&Self::of(container), |a, b| a + b);
-            peak.combine(&with_it, Quantity::max);
-            if container["restartPolicy"] == "Always" {
-                running = with_it;
-            }
-        }
-        items(&spec["containers"]).iter().for_each(|container| running.combine(&Self::of(container), |a, b| a + b));
-        peak.combine(&running, Quantity::max);
-        peak.combine(&Self::of(spec), |_, own| own);
-        peak
-    }
+fn resources(holder: &Value) -> Resources {
+    Resources::deserialize(&holder["resources"]).unwrap_or_default()
 }
 
 fn limits(registry: &Registry, review: &Review) -> Result<Vec<Limit>> {
@@ -110,12 +74,12 @@ fn enforce(registry: &Registry, review: &Review, object: Option<&Value>) -> Resu
     for limit in limits(registry, review)? {
         let subjects: Vec<Resources> = match limit.r#type.as_str() {
             "Container" if is_pod => {
-                items(&spec["containers"]).iter().chain(items(&spec["initContainers"])).map(Resources::of).collect()
+                items(&spec["containers"]).iter().chain(items(&spec["initContainers"])).map(resources).collect()
             }
-            "Pod" if is_pod => vec![Resources::of_pod(spec)],
+            "Pod" if is_pod => vec![coracle_placement::totals(&PodSpec::deserialize(spec).map_err(Status::internal)?)],
             // A claim has only a request, so that is held to the maximum too.
             "PersistentVolumeClaim" if !is_pod => {
-                vec![Resources { limits: Resources::of(spec).requests, ..Resources::of(spec) }]
+                vec![Resources { limits: resources(spec).requests, ..resources(spec) }]
             }
             _ => Vec::new(),
         };

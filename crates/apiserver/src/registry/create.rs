@@ -115,7 +115,7 @@ impl Registry {
         }
         crate::custom::check_create(self, request, object.name())?;
         let commit = Commit { expect: None, object: &object, dry_run: review.is_dry_run(), reservation };
-        self.put(&request.served, commit).await?.ok_or_else(|| self.name_is_taken(request, &object))
+        self.put_within_quota(review, commit).await?.ok_or_else(|| self.name_is_taken(request, &object))
     }
 
     fn name_is_taken(&self, request: &Request, object: &Value) -> Status {

@@ -8,6 +8,7 @@ use super::binding::set_condition;
 use super::delete::check_preconditions;
 use super::stored::{Commit, Current};
 use super::{DeleteOptions, Registry, Request};
+use crate::metadata::Metadata;
 
 impl Registry {
     pub(super) async fn evict(&self, request: &Request, eviction: &Value, dry_run: bool) -> Result<Revision> {
@@ -17,9 +18,15 @@ impl Registry {
             options.dry_run = vec!["All".to_owned()];
         }
         options.check()?;
+        let mut paid_for = None;
         loop {
             let current = self.load_existing(request, &request.key).await?;
             check_preconditions(request, &current, &options)?;
+            if paid_for.as_deref() != Some(current.value.uid())
+                && self.spend_budget(&current.value, options.is_dry_run()).await?
+            {
+                paid_for = Some(current.value.uid().to_owned());
+            }
 
             let mut pod = current.value.clone();
             let reason = "EvictionByEvictionAPI";

@@ -120,7 +120,7 @@ impl Registry {
                 Object::of(&object)
             }));
         }
-        self.put(&request.served, Commit { reservation, ..Commit::over(current, &object, options.dry_run) }).await
+        self.put_within_quota(&review, Commit { reservation, ..Commit::over(current, &object, options.dry_run) }).await
     }
 
     /// What the caller wants `old` to become, with the ownership of its fields brought up to date.

@@ -1,0 +1,87 @@
+//! Fills each ClusterRole that has an `aggregationRule` with the rules of the roles that it selects.
+
+use std::sync::Arc;
+
+use coracle_api::ObjectKey;
+use coracle_api::selector::LabelSelector;
+use coracle_client::{Next, Queue};
+use coracle_objects::{ObjectMeta, View, resource};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Setup;
+use crate::objects::Objects;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClusterRole {
+    metadata: ObjectMeta,
+    rules: Option<Vec<Value>>,
+    aggregation_rule: Option<AggregationRule>,
+}
+
+resource!(ClusterRole, "rbac.authorization.k8s.io", "v1", "clusterroles");
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AggregationRule {
+    cluster_role_selectors: Vec<LabelSelector>,
+}
+
+pub(crate) async fn run(setup: &Setup) {
+    let roles = &Objects::<ClusterRole>::new(&setup.context);
+    let aggregating = roles.index("aggregates", |role| role.aggregation_rule.iter().map(|_| String::new()).collect());
+    let queue = Queue::new("clusterrole-aggregation-controller", &setup.context.clock);
+    let woken = queue.clone();
+    let _changes = roles.on_change(move |_, _| aggregating.get("").iter().for_each(|role| woken.add(role.key())));
+    roles.synced().await;
+    let reconcile = |key: ObjectKey| async move {
+        if let Some(role) = roles.get(&key)
+            && let Some(rules) = new_rules(&role, &roles.all())
+        {
+            roles.amend(&role, json!({"rules": rules})).await?;
+        }
+        Ok(Next::OnChange)
+    };
+    // One at a time, or two roles that select each other could trade orders for ever.
+    queue.run(1, reconcile).await;
+}
+
+/// The rules that `role` should have, if it has others: by selector, then by the source's name, each once.
+fn new_rules(role: &ClusterRole, all: &[Arc<ClusterRole>]) -> Option<Vec<Value>> {
+    let mut rules = Vec::new();
+    for selector in &role.aggregation_rule.as_ref()?.cluster_role_selectors {
+        let sources = all.iter().filter(|each| each.metadata.name != role.metadata.name);
+        for rule in
+            sources.filter(|each| selector.matches(&each.metadata.labels)).flat_map(|each| each.rules.iter().flatten())
+        {
+            if !rules.contains(rule) {
+                rules.push(rule.clone());
+            }
+        }
+    }
+    (rules != role.rules.as_deref().unwrap_or_default()).then_some(rules)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::view;
+
+    #[test]
+    fn rules_come_in_the_order_of_the_selectors_and_each_only_once() {
+        let role = |name: &str, label: &str, rules: Value| json!({"metadata": {"name": name, "labels": {label: ""}}, "rules": rules});
+        let all = [role("a", "x", json!([1, 2])), role("b", "y", json!([3, 2])), role("sum", "x", json!([9]))];
+        let all = all.map(|role| Arc::new(view(role, json!({}))));
+        for (labels, held, expected) in [
+            (vec!["y", "x"], json!([9]), Some(json!([3, 2, 1]))),
+            (vec!["x"], json!([1, 2]), None),
+            (vec!["z"], json!([1]), Some(json!([]))),
+            (vec!["z"], Value::Null, None),
+        ] {
+            let selectors: Vec<_> = labels.into_iter().map(|label| json!({"matchLabels": {label: ""}})).collect();
+            let sum = view(role("sum", "x", held), json!({"aggregationRule": {"clusterRoleSelectors": selectors}}));
+            assert_eq!(new_rules(&sum, &all).map(Value::from), expected);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Keeps each PodDisruptionBudget's count of the pods that may be evicted.
+
+mod scale;
+mod stale;
+
+use std::sync::Arc;
+
+use coracle_api::{IntOrString, Labels, ObjectKey, Result, Time};
+use coracle_client::{Next, Recorder};
+use coracle_objects::budget::{BudgetSpec, BudgetStatus};
+use coracle_objects::{Pod, PodDisruptionBudget, Resource};
+use serde_json::json;
+
+use self::scale::Scales;
+use crate::Setup;
+use crate::objects::{count, replacement};
+use crate::selection::{Selector, Selectors};
+
+/// How long a pod counts as disrupted after a deletion was announced and did not come.
+const PATIENCE_SECONDS: i64 = 120;
+
+impl Selector for PodDisruptionBudget {
+    fn required_labels(&self) -> Option<&Labels> {
+        self.spec.selector.as_ref().map(|selector| &selector.match_labels)
+    }
+
+    fn selects(&self, labels: &Labels) -> bool {
+        self.spec.selects(labels)
+    }
+}
+
+pub(crate) async fn run(setup: &Setup) {
+    let context = &setup.context;
+    let budgets = &Selectors::<PodDisruptionBudget>::new(context, "disruption-controller");
+    let (scales, events) = (&Scales::new(context), &context.recorder("controllermanager", ""));
+    let reconcile = |key: ObjectKey| async move {
+        let Some(budget) = budgets.objects.get(&key) else { return Result::Ok(Next::OnChange) };
+        let pods = budgets.pods_of(&budget);
+        let expected = if needs_scale(&budget.spec) { scales.total(&pods).await? } else { Ok(count(&pods)) };
+        let status = status(&budget, &pods, expected, context.clock.now());
+        if status != budget.status {
+            let mut patch = json!({"status": status});
+            patch["status"]["disruptedPods"] = replacement(&budget.status.disrupted_pods, &status.disrupted_pods);
+            budgets.objects.amend_status(&budget, patch).await?;
+            report(events, &budget, &pods, &status);
+        }
+        let deadlines = status.disrupted_pods.values().map(|time| time.plus_seconds(PATIENCE_SECONDS));
+        Ok(deadlines.min().into())
+    };
+    tokio::join!(budgets.run(reconcile), stale::run(context));
+}
+
+/// A plain `minAvailable` is the only kind that does not depend on how many pods there should be.
+fn needs_scale(spec: &BudgetSpec) -> bool {
+    spec.max_unavailable.is_some() || matches!(spec.min_available, Some(IntOrString::String(_)))
+}
+
+fn status(budget: &PodDisruptionBudget, pods: &[Arc<Pod>], expected: Result<i32, String>, now: Time) -> BudgetStatus {
+    let mut status = budget.status.clone();
+    // An evicted pod is set aside until it is seen to go. One that was made since only has the same name.
+    status.disrupted_pods.retain(|name, evicted| {
+        let pod = pods.binary_search_by(|pod| pod.metadata.name.cmp(name)).ok().map(|index| &pods[index].metadata);
+        now < evicted.plus_seconds(PATIENCE_SECONDS)
+            && pod.is_some_and(|pod| !pod.is_deleting() && pod.creation_timestamp <= *evicted)
+    });
+    let expected = match expected {
+        Ok(expected) => expected,
+        Err(why) => {
+            status.fail(&why, now);
+            return status;
+        }
+    };
+    (status.expected_pods, status.desired_healthy) = match (&budget.spec.max_unavailable, &budget.spec.min_available) {
+        (Some(most), _) => (expected, expected.saturating_sub(most.ceil_of(expected)).max(0)),
+        (None, Some(least)) => (expected, least.ceil_of(expected)),
+        (None, None) => (0, 0),
+    };
+    let staying = pods
+        .iter()
+        .filter(|pod| !pod.metadata.is_deleting() && !status.disrupted_pods.contains_key(&pod.metadata.name));
+    status.current_healthy = count(staying.filter(|pod| pod.is_ready()));
+    status.observed_generation = budget.metadata.generation;
+    let spare = status.current_healthy.saturating_sub(status.desired_healthy).max(0);
+    status.allow(if status.expected_pods > 0 { spare } else { 0 }, now);
+    status
+}
+
+fn report(events: &Recorder, budget: &PodDisruptionBudget, pods: &[Arc<Pod>], status: &BudgetStatus) {
+    if let Some(why) = status.failure() {
+        events.warning(budget.reference(), "CalculateExpectedPodCountFailed", why);
+    } else if pods.is_empty() {
+        events.normal(budget.reference(), "NoPods", "No matching pods found");
+    } else if needs_scale(&budget.spec) && pods.iter().any(|pod| pod.metadata.controller().is_none()) {
+        let message =
+            "Pods without a controller are not among the expected ones; only a whole minAvailable counts them";
+        events.warning(budget.reference(), "UnmanagedPods", message);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::{at, pod, view};
+
+    #[test]
+    fn what_is_healthy_beyond_the_desired_number_may_go() {
+        let reborn = pod("c").ready(0).with(json!({"metadata": {"creationTimestamp": at(150)}}));
+        let pods = [pod("a").ready(0), pod("b").ready(0), reborn, pod("d"), pod("e").ready(0).deleting()];
+        let pods = pods.map(|pod| pod.build());
+        for (spec, disrupted, expected, outcome) in [
+            (json!({"minAvailable": 1}), json!({}), Ok(5), [1, 3, 2, 0]),
+            (json!({"minAvailable": 4}), json!({}), Ok(5), [4, 3, 0, 0]),
+            (json!({"minAvailable": "30%"}), json!({}), Ok(5), [2, 3, 1, 0]),
+            (json!({"maxUnavailable": "50%"}), json!({}), Ok(5), [2, 3, 1, 0]),
+            (json!({"maxUnavailable": 9}), json!({}), Ok(5), [0, 3, 3, 0]),
+            (json!({"maxUnavailable": 1}), json!({}), Ok(0), [0, 3, 0, 0]),
+            (json!({}), json!({}), Ok(5), [0, 3, 0, 0]),
+            (json!({"maxUnavailable": 1}), json!({}), Err(String::new()), [0, 0, 0, 0]),
+            (json!({"minAvailable": 1}), json!({"a": at(100)}), Ok(5), [1, 2, 1, 1]),
+            (
+                json!({"minAvailable": 1}),
+                json!({"a": at(80), "c": at(100), "e": at(100), "z": at(100)}),
+                Ok(5),
+                [1, 3, 2, 0],
+            ),
+        ] {
+            let budget = json!({"spec": spec, "status": {"disruptedPods": disrupted, "disruptionsAllowed": 7}});
+            let is = status(&view(budget.clone(), json!({})), &pods, expected, at(200));
+            assert_eq!(
+                [is.desired_healthy, is.current_healthy, is.disruptions_allowed, count(is.disrupted_pods)],
+                outcome,
+                "{budget}"
+            );
+        }
+    }
+}

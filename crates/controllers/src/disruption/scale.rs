@@ -1,0 +1,84 @@
+//! How many pods their controllers want.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use coracle_api::{ObjectKey, ResourceId, Result};
+use coracle_client::{Client, Context, Informer};
+use coracle_objects::{OwnerReference, Pod, ReplicaSet, ReplicationController, Resource, StatefulSet};
+
+use crate::discovery::Kind;
+
+const BUILT_IN: [(&str, ResourceId); 4] = [
+    ("Deployment", ResourceId::of("apps", "v1", "deployments")),
+    (ReplicaSet::KIND, ReplicaSet::RESOURCE),
+    (ReplicationController::KIND, ReplicationController::RESOURCE),
+    (StatefulSet::KIND, StatefulSet::RESOURCE),
+];
+
+pub(super) struct Scales {
+    client: Client,
+    replica_sets: Informer<ReplicaSet>,
+}
+
+impl Scales {
+    pub(super) fn new(context: &Context) -> Self {
+        Self { client: context.client.clone(), replica_sets: context.informers.of() }
+    }
+
+    /// The sum over the pods' controllers, each once, or why there is none.
+    pub(super) async fn total(&self, pods: &[Arc<Pod>]) -> Result<Result<i32, String>> {
+        let controlled = pods.iter().filter_map(|pod| Some((pod.metadata.controller()?, &pod.metadata.namespace)));
+        let controllers: BTreeMap<_, _> =
+            controlled.map(|(owner, namespace)| (&owner.uid, (owner, namespace))).collect();
+        let mut scales = BTreeMap::new();
+        for (owner, namespace) in controllers.into_values() {
+            let mut found = None;
+            for owner in self.deployment_of(owner, namespace).await?.iter().chain([owner]) {
+                if found.is_none() {
+                    found = self.scale(owner, namespace).await?.map(|scale| (owner.uid.clone(), scale));
+                }
+            }
+            if found.is_none() {
+                return Ok(Err(format!("{} {:?} is gone, or has no scale subresource", owner.kind, owner.name)));
+            }
+            scales.extend(found);
+        }
+        Ok(Ok(scales.into_values().fold(0, i32::saturating_add)))
+    }
+
+    /// A Deployment answers for all of its ReplicaSets.
+    async fn deployment_of(&self, owner: &OwnerReference, namespace: &str) -> Result<Option<OwnerReference>> {
+        if owner.kind != ReplicaSet::KIND {
+            return Ok(None);
+        }
+        let key = ObjectKey::new(namespace, &owner.name);
+        let set = match self.replica_sets.get(&key).filter(|set| set.metadata.uid == owner.uid) {
+            None => self.client.fetch::<ReplicaSet>(&key).await?.map(Arc::new),
+            cached => cached,
+        };
+        let set = set.filter(|set| set.metadata.uid == owner.uid);
+        Ok(set.and_then(|set| set.metadata.controller().filter(|owner| owner.kind == "Deployment").cloned()))
+    }
+
+    async fn scale(&self, owner: &OwnerReference, namespace: &str) -> Result<Option<i32>> {
+        let group = ResourceId::split_api_version(&owner.api_version).0;
+        let is_it = |kind: &str, resource: &ResourceId| kind == owner.kind && resource.group == group;
+        let resources: Vec<ResourceId> = match BUILT_IN.into_iter().find(|(kind, resource)| is_it(kind, resource)) {
+            Some((_, resource)) => vec![resource],
+            None => {
+                let served = self.client.discover().await?.into_iter();
+                let scalable =
+                    served.filter(|info| info.subresources.iter().any(|name| name == "scale")).map(Kind::from);
+                scalable.filter(|kind| is_it(&kind.name, &kind.resource)).map(|kind| kind.resource).collect()
+            }
+        };
+        let Some(resource) = resources.first() else { return Ok(None) };
+        let scale = match self.client.get_sub(resource, &ObjectKey::new(namespace, &owner.name), "scale").await {
+            Err(error) if error.is_not_found() => return Ok(None),
+            scale => scale?.value()?,
+        };
+        let replicas = scale["spec"]["replicas"].as_i64().and_then(|replicas| replicas.try_into().ok());
+        Ok((scale["metadata"]["uid"] == owner.uid).then(|| replicas.unwrap_or_default()))
+    }
+}

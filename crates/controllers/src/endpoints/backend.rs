@@ -1,0 +1,118 @@
+//! What a pod is to a Service that selects it.
+
+use std::sync::Arc;
+
+use coracle_api::{IntOrString, Labels, Time};
+use coracle_objects::service::{ServicePort, ServiceType};
+use coracle_objects::{Condition, ObjectReference, Pod, Service};
+
+use super::view::{Address, Port};
+use crate::selection::Selector;
+
+const HEADLESS: &str = "service.kubernetes.io/headless";
+pub(super) const TRIGGER_TIME: &str = "endpoints.kubernetes.io/last-change-trigger-time";
+
+impl Selector for Service {
+    fn required_labels(&self) -> Option<&Labels> {
+        Some(&self.spec.selector)
+            .filter(|selector| !selector.is_empty() && self.spec.r#type != ServiceType::ExternalName)
+    }
+
+    fn selects(&self, labels: &Labels) -> bool {
+        self.required_labels().is_some_and(|wanted| wanted.iter().all(|(name, value)| labels.get(name) == Some(value)))
+    }
+}
+
+pub(super) fn family(ip: &str) -> &'static str {
+    if ip.contains(':') { "IPv6" } else { "IPv4" }
+}
+
+pub(super) fn service_family(service: &Service) -> &str {
+    service.spec.ip_families.first().map_or("IPv4", String::as_str)
+}
+
+/// `None` for a pod that cannot be reached: it has finished, or has no address of the Service's family.
+pub(super) fn address(service: &Service, pod: &Pod) -> Option<Address> {
+    let (ip, spec) = (&pod.status.pod_ip, &pod.spec);
+    (!pod.is_finished() && !ip.is_empty() && family(ip) == service_family(service)).then(|| Address {
+        ip: ip.clone(),
+        hostname: Some(spec.hostname.clone())
+            .filter(|name| !name.is_empty() && spec.subdomain == service.metadata.name),
+        node_name: Some(spec.node_name.clone()),
+        target_ref: Some(ObjectReference::to("", "Pod", &pod.metadata)),
+    })
+}
+
+/// The Service's ports, with the numbers that they have on this pod. One whose name the pod lacks is left out.
+pub(super) fn ports(service: &Service, pod: &Pod) -> Vec<Port> {
+    let resolve = |port: &ServicePort| {
+        let ServicePort { name, protocol, app_protocol, .. } = port.clone();
+        Some(Port { name, port: number(port, pod)?, protocol, app_protocol })
+    };
+    service.spec.ports.iter().filter_map(resolve).collect()
+}
+
+fn number(port: &ServicePort, pod: &Pod) -> Option<i32> {
+    let name = match &port.target_port {
+        IntOrString::Int(number) => return Some(*number),
+        IntOrString::String(name) => name,
+    };
+    let running = pod.spec.containers.iter().chain(pod.spec.init_containers.iter().filter(|each| each.is_sidecar()));
+    let found = running.flat_map(|each| &each.ports).find(|each| each.name == *name && each.protocol == port.protocol);
+    found.map(|found| found.container_port)
+}
+
+/// The labels that a Service hands down.
+pub(super) fn labels(service: &Service) -> Labels {
+    let mut labels = service.metadata.labels.clone();
+    labels.remove(HEADLESS);
+    labels.extend(service.spec.is_headless().then(|| (HEADLESS.to_owned(), String::new())));
+    labels
+}
+
+/// When the oldest thing happened that a write publishes: the Service's creation, or a change in readiness.
+pub(super) fn trigger_time(
+    service: &Service,
+    is_first: bool,
+    pods: &[Arc<Pod>],
+    is_news: impl Fn(&Pod) -> bool,
+) -> Option<Time> {
+    if is_first {
+        return Some(service.metadata.creation_timestamp);
+    }
+    let changed = pods.iter().filter(|pod| is_news(pod));
+    changed.filter_map(|pod| Condition::find(&pod.status.conditions, "Ready")?.last_transition_time).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixture::{pod, view};
+
+    #[test]
+    fn a_named_port_is_found_on_a_container_or_a_sidecar_with_the_same_protocol() {
+        let http = json!([{"name": "http", "containerPort": 8080, "protocol": "TCP"}]);
+        for (target, protocol, spec, expected) in [
+            (json!(80), "TCP", json!({}), vec![80]),
+            (json!("http"), "TCP", json!({"containers": [{}, {"ports": http}]}), vec![8080]),
+            (json!("http"), "UDP", json!({"containers": [{"ports": http}]}), vec![]),
+            (json!("http"), "TCP", json!({"initContainers": [{"ports": http}]}), vec![]),
+            (json!("http"), "TCP", json!({"initContainers": [{"ports": http, "restartPolicy": "Always"}]}), vec![8080]),
+        ] {
+            let service = view(json!({"spec": {"ports": [{"targetPort": target, "protocol": protocol}]}}), json!({}));
+            let found = ports(&service, &pod("p").with(json!({"spec": spec})).build());
+            assert_eq!(found.iter().map(|port| port.port).collect::<Vec<_>>(), expected, "{spec}");
+        }
+    }
+
+    #[test]
+    fn a_hostname_is_published_only_under_its_own_subdomain() {
+        let service = view(json!({"metadata": {"name": "web"}}), json!({}));
+        for (subdomain, expected) in [("web", Some("h")), ("other", None)] {
+            let changes = json!({"spec": {"hostname": "h", "subdomain": subdomain}, "status": {"podIP": "192.0.2.1"}});
+            assert_eq!(address(&service, &pod("p").with(changes).build()).unwrap().hostname.as_deref(), expected);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What one object uses.
+
+use std::sync::Arc;
+
+use coracle_api::{Quantity, Time};
+use coracle_objects::service::{ServiceSpec, ServiceType};
+use coracle_objects::{PersistentVolumeClaim, Pod, ResourceList, Service};
+use serde::{Deserialize, Deserializer};
+
+const PODS: &str = "pods";
+const SERVICES: &str = "services";
+const CLAIMS: &str = "persistentvolumeclaims";
+/// The resources whose number also goes by their bare name.
+const COUNTED_BY_NAME: [&str; 7] =
+    [PODS, SERVICES, CLAIMS, "configmaps", "replicationcontrollers", "resourcequotas", "secrets"];
+const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+const OF_CLASS: &str = ".storageclass.storage.k8s.io/";
+
+/// An object, as far as quotas look at it.
+#[derive(Clone)]
+pub enum Subject {
+    Pod(Arc<Pod>),
+    Service(Arc<Service>),
+    Claim(Arc<PersistentVolumeClaim>),
+    /// Of this resource, such as `deployments.apps`.
+    Other(String),
+}
+
+/// The resource whose objects use what a quota calls `name`: `pods` for `limits.cpu`.
+pub fn counted_resource(name: &str) -> Option<&str> {
+    if let Some(resource) = name.strip_prefix("count/") {
+        return Some(resource).filter(|resource| !["events", "events.events.k8s.io"].contains(resource));
+    }
+    let requested = name.strip_prefix("requests.");
+    let is_of_pods = COMPUTE.contains(&requested.or(name.strip_prefix("limits.")).unwrap_or(name))
+        || requested.unwrap_or(name).starts_with("hugepages-")
+        || requested.is_some_and(|name| name.contains('/') && !name.contains("kubernetes.io/"));
+    match name.split_once(OF_CLASS).map_or(name, |(_, of_class)| of_class) {
+        "requests.storage" | CLAIMS => Some(CLAIMS),
+        "services.nodeports" | "services.loadbalancers" => Some(SERVICES),
+        _ if is_of_pods => Some(PODS),
+        _ => COUNTED_BY_NAME.contains(&name).then_some(name),
+    }
+}
+
+impl Subject {
+    pub fn read<'de, D: Deserializer<'de>>(resource: &str, object: D) -> Result<Self, D::Error> {
+        Ok(match resource {
+            PODS => Self::Pod(Deserialize::deserialize(object)?),
+            SERVICES => Self::Service(Deserialize::deserialize(object)?),
+            CLAIMS => Self::Claim(Deserialize::deserialize(object)?),
+            other => Self::Other(other.to_owned()),
+        })
+    }
+
+    pub(crate) fn resource(&self) -> &str {
+        match self {
+            Self::Pod(_) => PODS,
+            Self::Service(_) => SERVICES,
+            Self::Claim(_) => CLAIMS,
+            Self::Other(resource) => resource,
+        }
+    }
+
+    /// When a pod that is stuck terminating stops counting: a second grace period after its first ran out.
+    pub fn lapses(&self) -> Option<Time> {
+        let Self::Pod(pod) = self else { return None };
+        Some(pod.metadata.deletion_timestamp?.plus_seconds(pod.metadata.deletion_grace_period_seconds?))
+    }
+
+    pub(crate) fn usage(&self, now: Time) -> ResourceList {
+        let (resource, one) = (self.resource(), Quantity::from_units(1));
+        let mut usage = ResourceList::from([(format!("count/{resource}"), one)]);
+        match self {
+            Self::Pod(pod) if pod.is_finished() || self.lapses().is_some_and(|time| time <= now) => return usage,
+            Self::Pod(pod) => usage.extend(compute(pod)),
+            Self::Service(service) => usage.extend(exposure(&service.spec)),
+            Self::Claim(claim) => usage.extend(storage(claim)),
+            Self::Other(_) => {}
+        }
+        usage.extend(COUNTED_BY_NAME.contains(&resource).then(|| (resource.to_owned(), one)));
+        usage
+    }
+}
+
+fn compute(pod: &Pod) -> ResourceList {
+    let mut usage = ResourceList::new();
+    for (name, amount) in coracle_placement::requests(&pod.spec) {
+        usage.extend([(format!("requests.{name}"), amount), (name, amount)]);
+    }
+    for (name, amount) in coracle_placement::totals(&pod.spec).limits {
+        let overhead = pod.spec.overhead.get(&name).filter(|_| !amount.is_zero());
+        usage.insert(format!("limits.{name}"), amount + overhead.copied().unwrap_or_default());
+    }
+    usage.retain(|name, _| counted_resource(name) == Some(PODS));
+    usage
+}
+
+fn exposure(service: &ServiceSpec) -> [(String, Quantity); 2] {
+    let node_ports = service.ports.iter().filter(|port| match service.r#type {
+        ServiceType::NodePort => true,
+        ServiceType::LoadBalancer => service.allocate_load_balancer_node_ports != Some(false) || port.node_port != 0,
+        ServiceType::ClusterIP | ServiceType::ExternalName => false,
+    });
+    let balancers = (service.r#type == ServiceType::LoadBalancer).into();
+    [("services.nodeports", node_ports.count() as i64), ("services.loadbalancers", balancers)]
+        .map(|(name, count)| (name.to_owned(), Quantity::from_units(count)))
+}
+
+fn storage(claim: &PersistentVolumeClaim) -> ResourceList {
+    let asked = claim.size();
+    let bytes = if asked.is_whole() { asked } else { Quantity::from_units(asked.units()) };
+    let mut usage = ResourceList::from([("requests.storage".to_owned(), bytes)]);
+    let class = claim.class().unwrap_or_default();
+    if !class.is_empty() {
+        usage.insert(format!("{class}{OF_CLASS}requests.storage"), bytes);
+        usage.insert(format!("{class}{OF_CLASS}{CLAIMS}"), Quantity::from_units(1));
+    }
+    usage
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_name_belongs_to_one_resource_or_to_none() {
+        for (name, resource) in [
+            ("cpu", Some(PODS)),
+            ("limits.ephemeral-storage", Some(PODS)),
+            ("hugepages-2Mi", Some(PODS)),
+            ("requests.example.com/gpu", Some(PODS)),
+            ("limits.example.com/gpu", None),
+            ("example.com/gpu", None),
+            ("gold.storageclass.storage.k8s.io/requests.storage", Some(CLAIMS)),
+            ("services.nodeports", Some(SERVICES)),
+            ("secrets", Some("secrets")),
+            ("count/widgets.example.com", Some("widgets.example.com")),
+            ("count/events", None),
+        ] {
+            assert_eq!(counted_resource(name), resource, "{name}");
+        }
+    }
+
+    #[test]
+    fn an_object_uses_its_count_and_what_it_asks_for() {
+        let resources = json!({"requests": {"cpu": "1", "a.io/gpu": "2"}, "limits": {"cpu": "2", "a.io/gpu": "2"}});
+        let spec = json!({"containers": [{"resources": resources}], "overhead": {"cpu": "1"}});
+        let stuck = json!({"deletionTimestamp": Time::default(), "deletionGracePeriodSeconds": 30});
+        let balancer =
+            json!({"type": "LoadBalancer", "allocateLoadBalancerNodePorts": false, "ports": [{}, {"nodePort": 30000}]});
+        let claim = json!({"storageClassName": "a", "resources": {"requests": {"storage": "1Gi"}}});
+        for (resource, object, expected) in [
+            (PODS, json!({"spec": spec}), "count/pods=1 cpu=2 limits.cpu=3 pods=1 requests.a.io/gpu=2 requests.cpu=2"),
+            (PODS, json!({"spec": spec, "status": {"phase": "Failed"}}), "count/pods=1"),
+            (PODS, json!({"spec": spec, "metadata": stuck}), "count/pods=1"),
+            (
+                SERVICES,
+                json!({"spec": balancer}),
+                "count/services=1 services=1 services.loadbalancers=1 services.nodeports=1",
+            ),
+            (
+                CLAIMS,
+                json!({"spec": claim}),
+                "a.storageclass.storage.k8s.io/persistentvolumeclaims=1 a.storageclass.storage.k8s.io/requests.storage=1Gi \
+                 count/persistentvolumeclaims=1 persistentvolumeclaims=1 requests.storage=1Gi",
+            ),
+            ("secrets", json!({}), "count/secrets=1 secrets=1"),
+            ("jobs.batch", json!({}), "count/jobs.batch=1"),
+        ] {
+            let usage = Subject::read(resource, &object).unwrap().usage(Time::default().plus_seconds(31));
+            let usage: Vec<_> = usage.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
+            assert_eq!(usage.join(" "), expected);
+        }
+    }
+}
