@@ -5,4 +5,6 @@ mod batch;
 mod cluster;
 mod interruptions;
 mod ownership;
+mod policies;
+mod services;
 mod workloads;
