@@ -39,7 +39,7 @@ pub(crate) async fn run(setup: &Setup) {
         if let Some(role) = roles.get(&key)
             && let Some(rules) = new_rules(&role, &roles.all())
         {
-            roles.amend(&role, json!({"rules": rules})).await?;
+            roles.amend(&role, json!({"rules": Some(rules).filter(|rules| !rules.is_empty())})).await?;
         }
         Ok(Next::OnChange)
     };

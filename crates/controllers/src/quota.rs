@@ -107,10 +107,9 @@ impl Accountant<'_> {
                     .await
             }
             _ => {
-                let mut kinds = self.context.client.discover().await?.into_iter().map(Kind::from);
-                let Some(Kind { resource, .. }) =
-                    kinds.find(|kind| kind.is_collectable && kind.resource.to_string() == name)
-                else {
+                let kinds = self.context.client.discover().await?.into_iter().map(Kind::from);
+                let mut kinds = kinds.filter(|kind| kind.is_collectable && kind.namespaced);
+                let Some(Kind { resource, .. }) = kinds.find(|kind| kind.resource.to_string() == name) else {
                     return Ok(None);
                 };
                 let subject = Subject::Other(name.to_owned());

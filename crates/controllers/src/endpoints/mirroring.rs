@@ -42,7 +42,8 @@ fn mirror(source: &Endpoints) -> Option<Wanted> {
         return None;
     }
     annotations.retain(|name, _| name != TRIGGER_TIME && name != LAST_APPLIED);
-    let mut wanted = Wanted { owner: source.as_controller(), labels, annotations, ..Default::default() };
+    let mut wanted =
+        Wanted { owner: source.as_controller(), labels, annotations: Some(annotations), ..Default::default() };
     for subset in Subset::repack(&source.subsets) {
         for (address, ready) in subset.members().take(CAPACITY) {
             let Address { ip, hostname, node_name, target_ref } = address.clone();

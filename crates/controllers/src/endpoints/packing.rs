@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coracle_api::{Labels, ObjectKey, Result};
+use coracle_api::{Labels, ObjectKey, Result, Time};
 use coracle_client::{Context, Index, Queue, Subscription};
 use coracle_objects::OwnerReference;
 use serde_json::json;
@@ -27,7 +27,10 @@ pub(super) struct Shape {
 pub(super) struct Wanted {
     pub(super) owner: OwnerReference,
     pub(super) labels: Labels,
-    pub(super) annotations: Labels,
+    /// `None` leaves a slice its own.
+    pub(super) annotations: Option<Labels>,
+    /// Noted on each slice that is written, and no reason to write one.
+    pub(super) trigger_time: Option<Time>,
     /// A shape without endpoints gets one empty slice.
     pub(super) endpoints: BTreeMap<Shape, Vec<Endpoint>>,
 }
@@ -55,9 +58,8 @@ impl Wanted {
     }
 
     fn describes(&self, slice: &EndpointSlice) -> bool {
-        let mut annotations = self.annotations.iter().filter(|(name, _)| *name != TRIGGER_TIME);
         slice.metadata.labels == self.labels
-            && annotations.all(|(name, value)| slice.metadata.annotations.get(name) == Some(value))
+            && self.annotations.as_ref().is_none_or(|wanted| *wanted == slice.metadata.annotations)
     }
 
     fn plan<'a>(&'a self, slices: &'a [Arc<EndpointSlice>], capacity: usize) -> Plan<'a> {
@@ -170,21 +172,25 @@ impl Slices {
         wanted.labels.insert(MANAGED_BY.to_owned(), self.manager.to_owned());
         let plan = wanted.plan(slices, self.capacity);
         for Draft { old, shape, endpoints } in plan.write {
-            let mut slice = json!({"addressType": shape.address_type, "ports": shape.ports, "endpoints": endpoints});
+            let held = old.map(|old| old.metadata.clone()).unwrap_or_default();
+            let mut annotations = wanted.annotations.clone().unwrap_or_else(|| held.annotations.clone());
+            annotations.remove(TRIGGER_TIME);
+            annotations.extend(wanted.trigger_time.map(|time| (TRIGGER_TIME.to_owned(), time.to_string())));
+            let mut slice = json!({
+                "metadata": {
+                    "labels": replacement(&held.labels, &wanted.labels),
+                    "annotations": replacement(&held.annotations, &annotations),
+                },
+                "addressType": shape.address_type,
+                "ports": Some(&shape.ports).filter(|ports| !ports.is_empty()),
+                "endpoints": Some(endpoints).filter(|endpoints| !endpoints.is_empty()),
+            });
             if let Some(old) = old {
-                let mut annotations = json!(wanted.annotations);
-                annotations[TRIGGER_TIME] = json!(wanted.annotations.get(TRIGGER_TIME));
-                slice["metadata"] =
-                    json!({"labels": replacement(&old.metadata.labels, &wanted.labels), "annotations": annotations});
                 self.objects.amend(old, slice).await?;
                 continue;
             }
-            slice["metadata"] = json!({
-                "generateName": format!("{}-", service.name),
-                "labels": wanted.labels,
-                "annotations": wanted.annotations,
-                "ownerReferences": [wanted.owner],
-            });
+            slice["metadata"]["generateName"] = format!("{}-", service.name).into();
+            slice["metadata"]["ownerReferences"] = json!([wanted.owner]);
             match self.objects.create(&service.namespace, &slice).await {
                 Err(error) if !is_namespace_terminating(&error) => return Err(error),
                 _ => {}

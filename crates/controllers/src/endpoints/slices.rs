@@ -8,7 +8,7 @@ use coracle_client::Next;
 use coracle_objects::node::ZONE_LABEL;
 use coracle_objects::{Node, Pod, Resource, Service};
 
-use super::backend::{self, TRIGGER_TIME};
+use super::backend;
 use super::packing::{Shape, Slices, Wanted};
 use super::view::{Conditions, Endpoint, EndpointSlice, Hints, Named, uid};
 use crate::Setup;
@@ -66,8 +66,7 @@ fn wanted(
     let published = held.iter().flat_map(|slice| slice.endpoints.iter().flatten());
     let published: HashSet<_> = published.map(|each| (uid(&each.target_ref), each.conditions.serving)).collect();
     let is_news = |pod: &Pod| pod.is_active() && !published.contains(&(&pod.metadata.uid, Some(pod.is_ready())));
-    let trigger_time = backend::trigger_time(service, held.is_empty(), pods, is_news);
-    wanted.annotations.extend(trigger_time.map(|time| (TRIGGER_TIME.to_owned(), time.to_string())));
+    wanted.trigger_time = backend::trigger_time(service, held.is_empty(), pods, is_news);
     wanted
 }
 
@@ -75,17 +74,14 @@ fn endpoint(service: &Service, pod: &Pod, node: Option<&Node>) -> Option<Endpoin
     let publishes_all = service.spec.publish_not_ready_addresses;
     let address = backend::address(service, pod).filter(|_| node.is_some() || publishes_all)?;
     let (serving, terminating) = (pod.is_ready(), pod.metadata.is_deleting());
+    let ready = publishes_all || (serving && !terminating);
     let (node_name, zone) = (pod.node().map(str::to_owned), node.and_then(zone).cloned());
     Some(Endpoint {
         addresses: vec![address.ip],
-        conditions: Conditions {
-            ready: Some(publishes_all || (serving && !terminating)),
-            serving: Some(serving),
-            terminating: Some(terminating),
-        },
+        conditions: Conditions { ready: Some(ready), serving: Some(serving), terminating: Some(terminating) },
         hostname: address.hostname,
         target_ref: address.target_ref,
-        hints: hints(&service.spec.traffic_distribution, &zone, &node_name),
+        hints: hints(&service.spec.traffic_distribution, &zone, &node_name).filter(|_| ready),
         node_name,
         zone,
     })

@@ -118,8 +118,10 @@ async fn a_quota_counts_a_kind_that_is_defined_after_it() {
     const WIDGETS: ResourceId = ResourceId::of("example.com", "v1", "widgets");
     const COUNT: &str = "count/widgets.example.com";
     let cluster = Cluster::start().await;
-    cluster.create(&QUOTAS, json!({"metadata": {"name": "q"}, "spec": {"hard": {COUNT: "1"}}})).await;
-    cluster.until(&QUOTAS, "q", |quota| quota["status"] == json!({"hard": {COUNT: "1"}})).await;
+    cluster
+        .create(&QUOTAS, json!({"metadata": {"name": "q"}, "spec": {"hard": {COUNT: "1", "count/nodes": "1"}}}))
+        .await;
+    cluster.until(&QUOTAS, "q", |quota| quota["status"] == json!({"hard": quota["spec"]["hard"]})).await;
     let version =
         json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let names = json!({"plural": "widgets", "kind": "Widget"});
