@@ -13,7 +13,8 @@ pub fn scale_managed_fields(parent: &Value, replicas_pointer: &str) -> Value {
     Ledger { entries: owners(parent, replicas_pointer, SCALE_VERSION, SCALE_REPLICAS) }.into_json()
 }
 
-/// Gives the parent's count to those who own it in the Scale, and to nobody else.
+/// Gives the parent's count to those who own it in the Scale, and to nobody else. As in Kubernetes, a write
+/// through the Scale gives no entry a new time.
 pub fn merge_scale_managed_fields(parent: &mut Value, scale: &Value, replicas_pointer: &str) {
     let replicas = path(replicas_pointer);
     let mut owners = owners(scale, SCALE_REPLICAS, parent["apiVersion"].as_str().unwrap_or_default(), replicas_pointer);
@@ -24,12 +25,12 @@ pub fn merge_scale_managed_fields(parent: &mut Value, scale: &Value, replicas_po
                 == (&entry.manager, entry.operation, &entry.subresource)
         };
         match owners.iter().position(is_same) {
-            Some(index) => entry.time = owners.swap_remove(index).time,
+            Some(index) => drop(owners.swap_remove(index)),
             None => entry.fields.subtract(&replicas),
         }
     }
     for owner in owners {
-        ledger.entry(owner).fields.add(replicas.clone());
+        ledger.entry(Entry { time: None, ..owner }).fields.add(replicas.clone());
     }
     ledger.write_to(parent);
 }
