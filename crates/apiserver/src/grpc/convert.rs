@@ -7,8 +7,8 @@ use coracle_store::EventKind;
 use crate::catalog::{Kinds, Served};
 use crate::object::{Form, META_V1, Object, PARTIAL_KIND};
 use crate::registry::{
-    DeleteOptions, Document, FieldValidation, MAX_BODY_BYTES, Notice, PatchType, Preconditions, Selection, Target,
-    WriteOptions, too_large,
+    DeleteOptions, Document, FieldValidation, MAX_BODY_BYTES, Notice, PatchType, Preconditions, Request, Selection,
+    Target, WriteOptions, too_large,
 };
 
 fn missing(field: &str) -> Status {
@@ -38,6 +38,16 @@ pub(super) fn document(json: &str) -> Result<Document> {
     }
     let parsed = coracle_schema::text::from_json(json.as_bytes());
     parsed.map(Into::into).map_err(|error| Status::bad_request(format_args!("cannot parse json: {error}")))
+}
+
+/// A call names its resource, so an object may leave out its type even where REST would want it.
+pub(super) fn typed(mut document: Document, request: &Request) -> Document {
+    if let Some(object) = document.value.as_object_mut() {
+        let expected = request.body_type();
+        object.entry("apiVersion").or_insert(expected.api_version.into());
+        object.entry("kind").or_insert(expected.kind.into());
+    }
+    document
 }
 
 pub(super) fn write_options(options: Option<v1::WriteOptions>, user_agent: String) -> WriteOptions {

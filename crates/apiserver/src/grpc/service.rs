@@ -149,6 +149,7 @@ impl v1::api_server::Api for Api {
                 subresource => convert::named(resource, namespace.to_owned(), create.name)?.sub(subresource),
             };
             let request = self.request(&caller, Verb::Create, target)?;
+            let document = convert::typed(document, &request);
             let object =
                 match self.0.create(&request, document, &convert::write_options(create.options, caller.agent)).await? {
                     Created::Object(object) => Some(convert::object(&object, false)),
@@ -165,7 +166,8 @@ impl v1::api_server::Api for Api {
                 .sub(update.subresource);
             let request = self.request(&caller, Verb::Update, target)?;
             let options = convert::write_options(update.options, caller.agent);
-            let updated = self.0.update(&request, convert::document(&update.json)?, &options).await?;
+            let updated =
+                self.0.update(&request, convert::typed(convert::document(&update.json)?, &request), &options).await?;
             let object = Some(convert::object(&updated.object, false));
             Ok(v1::UpdateResponse { object, warnings: request.take_warnings(), created: updated.created })
         })

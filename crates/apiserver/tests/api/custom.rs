@@ -1,6 +1,8 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_api::ResourceId;
+use coracle_apiserver::Identity;
 use coracle_scenario::{Scenario, names};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
@@ -156,4 +158,19 @@ async fn a_definition_cannot_take_the_objects_of_a_built_in_kind() {
     api.delete(&path).await;
     api.until(&path, Value::is_null).await;
     assert_eq!(api.get(CLASSES).await["items"], before["items"]);
+}
+
+#[tokio::test]
+async fn a_custom_kind_is_discovered_judged_and_watched_over_grpc() {
+    let api = Scenario::start().await;
+    install(&api, plain("widgets")).await;
+    let (context, widgets) = (api.context(Identity::Admin), ResourceId::of("example.com", "v1", "widgets"));
+    assert!(context.client.discover().await.unwrap().iter().any(|each| each.kind == "Widget"));
+
+    let sized = |size: Value| json!({"metadata": {"name": "w"}, "size": size});
+    let refused = context.client.create(&widgets, "", &sized(json!("big"))).await.unwrap_err();
+    assert_eq!(refused.causes()[0].field, "size");
+    let informer = context.informers.metadata(widgets.clone());
+    let made = context.client.create(&widgets, "", &sized(json!(1))).await.unwrap();
+    assert_eq!(informer.wait_for(|cache| cache.get(&made.key)).await.metadata.uid, made.uid);
 }
