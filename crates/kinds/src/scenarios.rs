@@ -1,5 +1,7 @@
 //! Writes taken through a kind's whole strategy, as the API server takes them.
 
+mod operators;
+
 use serde_json::{Value, json};
 
 use crate::toolkit::Json;

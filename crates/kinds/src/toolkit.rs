@@ -13,4 +13,4 @@ pub(crate) mod syntax;
 pub use cursor::{At, causes};
 pub(crate) use defaults::Defaults;
 pub use json::Json;
-pub(crate) use row::{Group, Rechecks, Row, STATUS};
+pub(crate) use row::{Group, Rechecks, Row, SPEC_AND_METADATA, STATUS};

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, text};
 use crate::toolkit::syntax::{dns_1035_label, dns_subdomain, path_segment};
-use crate::toolkit::{At, Group, Json, Row, STATUS};
+use crate::toolkit::{At, Group, Json, Row, SPEC_AND_METADATA, STATUS};
 
 pub(super) const GROUP: Group = Group {
     name: "apiregistration.k8s.io",
@@ -19,15 +19,9 @@ const API_SERVICE: Row = Row {
     plural: "apiservices",
     categories: &["api-extensions"],
     subresources: &[STATUS],
+    status_keeps: SPEC_AND_METADATA,
     update_needs_version: true,
     defaults: &[("ServiceReference", |service| service.fill("port", 443))],
-    status_keeps: &[
-        &["spec"],
-        &["metadata", "labels"],
-        &["metadata", "annotations"],
-        &["metadata", "finalizers"],
-        &["metadata", "ownerReferences"],
-    ],
     prepare,
     name_check: path_segment,
     bare_finalizers: true,

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::core::pod::PROTOCOLS;
 use crate::Write;
-use crate::toolkit::column::{AGE, NAME, field, first_few, or, text};
+use crate::toolkit::column::{AGE, NAME, field, first_few, text};
 use crate::toolkit::syntax::{
     dns_label, dns_subdomain, domain, ip, label_value, parse_ip, qualified_name, routable_ip,
 };
-use crate::toolkit::{At, Group, Json, Row};
+use crate::toolkit::{At, Group, Json, Rechecks, Row};
 
 pub(super) const GROUP: Group =
     Group { name: "discovery.k8s.io", version: "v1", package: "api.discovery.v1", rows: &[ENDPOINT_SLICE] };
@@ -24,6 +24,7 @@ const ENDPOINT_SLICE: Row = Row {
     })],
     generation: &["addressType", "endpoints", "ports", "metadata.labels"],
     prepare,
+    rechecks: Rechecks::WHOLE,
     validate,
     columns: &[
         NAME,
@@ -45,7 +46,7 @@ fn prepare(slice: &mut Value, _: Write) {
 }
 
 fn port(port: &Value) -> String {
-    if port.has("port") { port.int("port").to_string() } else { or(port.text("name"), "*") }
+    if port.has("port") { port.int("port").to_string() } else { port.text("name").to_owned() }
 }
 
 fn validate(slice: At, write: Write) {

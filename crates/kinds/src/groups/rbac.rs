@@ -6,7 +6,7 @@ use crate::Write;
 use crate::toolkit::column::{AGE, CREATED_AT, NAME, Printed, text};
 use crate::toolkit::labels::{parse_selector, selector};
 use crate::toolkit::syntax::{dns_subdomain, path_segment};
-use crate::toolkit::{At, Group, Json, Row};
+use crate::toolkit::{At, Group, Json, Rechecks, Row};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -27,7 +27,9 @@ const ROLE: Row = Row {
     plural: "roles",
     creates_on_update: true,
     name_check: path_segment,
+    rechecks: Rechecks::TWICE,
     validate: role,
+    validates_twice: true,
     columns: &[NAME, CREATED_AT],
     ..Row::NAMESPACED
 };

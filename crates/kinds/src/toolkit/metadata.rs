@@ -102,3 +102,12 @@ pub(crate) fn completed(prefix: &str) -> String {
     let mut stem = prefix.strip_suffix('-').unwrap_or_default().chars();
     stem.next_back().map_or(prefix.to_owned(), |_| format!("{}a", stem.as_str()))
 }
+
+/// The metadata of a template for claims, which may have only labels and annotations.
+pub(crate) fn of_claim_template(metadata: At) {
+    labels(metadata.field("labels"));
+    annotations(metadata.field("annotations"));
+    for (field, _) in metadata.value.map("").filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
+        metadata.field(field).forbidden("cannot be set");
+    }
+}

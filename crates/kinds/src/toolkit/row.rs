@@ -15,6 +15,15 @@ use crate::{Column, Kind, Part, Strategy, Subresource, Write};
 
 pub(crate) const STATUS: Subresource = Subresource::Part("status");
 
+/// For `Row::status_keeps`, where a write to the status cannot change the metadata either.
+pub(crate) const SPEC_AND_METADATA: Paths = &[
+    &["spec"],
+    &["metadata", "labels"],
+    &["metadata", "annotations"],
+    &["metadata", "finalizers"],
+    &["metadata", "ownerReferences"],
+];
+
 /// One version of an API group.
 pub(crate) struct Group {
     pub name: &'static str,
@@ -63,6 +72,8 @@ pub(crate) struct Row {
     pub rechecks: Rechecks,
     /// Judges all but the metadata, on a create and on an update of the object itself.
     pub validate: fn(At, Write),
+    /// On an update, Kubernetes first judges the object as if it were new, which repeats those causes.
+    pub validates_twice: bool,
     /// Judges a write to a subresource, given the old object and the subresource's name.
     pub validate_part: fn(At, &Value, &str),
     /// Advice on a create, or an update of the object itself. Each cause's message is shown after its field.
@@ -89,6 +100,7 @@ pub(crate) struct Rechecks {
 impl Rechecks {
     pub(crate) const BOTH: Self = Self { whole: 1, transition: 1 };
     pub(crate) const TRANSITION: Self = Self { whole: 0, transition: 1 };
+    pub(crate) const TWICE: Self = Self { whole: 2, transition: 1 };
     pub(crate) const WHOLE: Self = Self { whole: 1, transition: 0 };
 }
 
@@ -116,6 +128,7 @@ impl Row {
         bare_finalizers: false,
         rechecks: Rechecks::BOTH,
         validate: |_, _| {},
+        validates_twice: false,
         validate_part: |_, _, _| {},
         warn: |_, _| {},
         to_stored: |_| {},
@@ -237,6 +250,10 @@ impl Strategy for Builtin {
                 self.validate_metadata(metadata, write);
                 match (write.old, write.part) {
                     (Some(old), Part::Sub(part)) => (self.row.validate_part)(object, old, part),
+                    (Some(_), Part::Main) if self.row.validates_twice => {
+                        (self.row.validate)(object, Write { old: None, ..write });
+                        (self.row.validate)(object, write);
+                    }
                     _ => (self.row.validate)(object, write),
                 }
             });

@@ -7,22 +7,26 @@ use serde_json::Value;
 
 use super::{expression, matching};
 use crate::Write;
-use crate::toolkit::column::{AGE, NAME, count, field, text};
+use crate::toolkit::column::{self, AGE, NAME, count, field, text};
 use crate::toolkit::labels::{conditions, selector};
 use crate::toolkit::syntax::{dns_1035_label, dns_subdomain, made_of, path_segment, qualified_name, split_api_version};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_METADATA, STATUS};
 
 pub(super) const POLICY: Row = Row {
     name: "ValidatingAdmissionPolicy",
     plural: "validatingadmissionpolicies",
     subresources: &[STATUS],
+    status_keeps: SPEC_AND_METADATA,
     defaults: &[
         ("ValidatingAdmissionPolicySpec", |spec| spec.fill("failurePolicy", "Fail")),
         ("MatchResources", matching::default),
         ("NamedRuleWithOperations", |rule| rule.fill("scope", "*")),
     ],
     validate: policy,
-    validate_part: |policy, _, _| conditions(policy.field("status.conditions")),
+    validate_part: |policy, _, _| {
+        conditions(policy.field("status.conditions"));
+        policy.each("status.typeChecking.expressionWarnings").for_each(|each| each.requires(&["fieldRef", "warning"]));
+    },
     columns: &[
         NAME,
         count("Validations", "How many rules it has.", "spec.validations"),
@@ -60,7 +64,7 @@ fn parameter_kind(policy: &Value) -> String {
 fn parameters(binding: &Value) -> String {
     let reference = binding.at("spec.paramRef");
     match (reference.text("namespace"), reference.text("name")) {
-        (_, "") if reference.has("selector") => crate::toolkit::column::selector(reference.at("selector")),
+        (_, "") if reference.has("selector") => column::selector(reference.at("selector")),
         (_, "") => "<unset>".to_owned(),
         ("", name) => format!("*/{name}"),
         (namespace, name) => format!("{namespace}/{name}"),

@@ -1,12 +1,13 @@
 //! PersistentVolumeClaim.
 
+use coracle_api::Cause;
 use serde_json::Value;
 
 use super::resources;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, field_or, joined, or, text};
 use crate::toolkit::labels::selector;
-use crate::toolkit::syntax::dns_subdomain;
+use crate::toolkit::syntax::{dns_label, dns_subdomain};
 use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
 
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
@@ -28,8 +29,9 @@ pub(super) const ROW: Row = Row {
         }),
     ],
     prepare,
-    rechecks: Rechecks { whole: 2, transition: 1 },
+    rechecks: Rechecks::TWICE,
     validate,
+    validates_twice: true,
     validate_part: status,
     columns: &[
         NAME,
@@ -85,7 +87,6 @@ pub(super) fn storage_class(object: &Value) -> String {
 fn validate(claim: At, write: Write) {
     spec(claim.field("spec"));
     if let Some(old) = write.old {
-        spec(claim.field("spec"));
         update(claim, old);
     }
 }
@@ -106,7 +107,7 @@ pub(crate) fn spec(spec: At) {
         let foreign = is_core && source.value.text("kind") != "PersistentVolumeClaim";
         source.invalid_if(foreign, "with no apiGroup, the kind must be PersistentVolumeClaim");
         source.field("apiGroup").may_be(dns_subdomain);
-        source.field("namespace").may_be(crate::toolkit::syntax::dns_label);
+        source.field("namespace").may_be(dns_label);
     }
     if let (Some(source), Some(reference)) = (spec.given("dataSource"), spec.given("dataSourceRef")) {
         let differ = ["apiGroup", "kind", "name"].iter().any(|field| source.value.differs(field, reference.value));
@@ -160,9 +161,14 @@ fn status(claim: At, _: &Value, _: &str) {
     for list in ["status.capacity", "status.allocatedResources"] {
         claim.field(list).entries().for_each(|(_, amount)| amount.non_negative());
     }
+    for list in ["status.allocatedResources", "status.allocatedResourceStatuses"].map(|list| claim.field(list)) {
+        for (name, _) in list.entries().filter(|(name, _)| resources::is_native(name) && *name != "storage") {
+            list.report(Cause::not_supported(list, name, &["storage"]));
+        }
+    }
     let progress = claim.field("status.allocatedResourceStatuses");
     for (_, step) in progress.entries() {
-        step.one_of(&[
+        step.reported_at(progress).one_of(&[
             "ControllerResizeInProgress",
             "ControllerResizeInfeasible",
             "NodeResizePending",

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::resources;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, text};
-use crate::toolkit::{At, Json, Row, STATUS};
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
 
 pub(super) const ROW: Row = Row {
     name: "ResourceQuota",
@@ -16,6 +16,7 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     returns_deleted: true,
     defaults: &[("ResourceQuota", |quota| resources::round(quota, &["spec.hard", "status.hard", "status.used"]))],
+    rechecks: Rechecks::TRANSITION,
     validate,
     validate_part: |quota, _, _| ["status.hard", "status.used"].into_iter().for_each(|list| amounts(quota.field(list))),
     columns: &[
@@ -50,7 +51,6 @@ fn validate(quota: At, write: Write) {
     let spec = quota.field("spec");
     validate_spec(spec);
     if let Some(old) = write.old {
-        validate_spec(spec);
         let changed = old.texts("spec.scopes").collect::<HashSet<_>>() != spec.value.texts("scopes").collect();
         spec.field("scopes").invalid_if(changed, "field is immutable");
     }

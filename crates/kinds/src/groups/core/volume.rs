@@ -28,6 +28,7 @@ pub(super) const ROW: Row = Row {
     prepare,
     rechecks: Rechecks { whole: 2, transition: 0 },
     validate,
+    validates_twice: true,
     columns: &[
         NAME,
         field_or("Capacity", "How much it holds.", "spec.capacity.storage", "0"),
@@ -64,7 +65,6 @@ fn validate(volume: At, write: Write) {
     let (spec, name) = (volume.field("spec"), volume.value.text("metadata.name"));
     validate_spec(spec, name);
     let Some(old) = write.old.map(|old| old.at("spec")) else { return };
-    validate_spec(spec, name);
     spec.field("persistentvolumesource").forbidden_if(source::changed(spec.value, old), "is immutable after creation");
     spec.rooted("").keeps(old, if old.has("nodeAffinity") { &["volumeMode", "nodeAffinity"] } else { &["volumeMode"] });
     let class = spec.field("volumeAttributesClassName");

@@ -4,12 +4,13 @@ use serde_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any, field};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_METADATA, STATUS};
 
 pub(super) const ROW: Row = Row {
     name: "PriorityLevelConfiguration",
     plural: "prioritylevelconfigurations",
     subresources: &[STATUS],
+    status_keeps: SPEC_AND_METADATA,
     defaults: &[
         ("ExemptPriorityLevelConfiguration", |exempt| default_shares(exempt, 0)),
         ("LimitedPriorityLevelConfiguration", |limited| default_shares(limited, 30)),

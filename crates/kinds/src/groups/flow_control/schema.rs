@@ -3,7 +3,7 @@
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, field, field_or, text};
 use crate::toolkit::syntax::{dns_label, dns_subdomain};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_METADATA, STATUS};
 
 const VERBS: &[&str] = &["create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
 
@@ -11,6 +11,7 @@ pub(super) const ROW: Row = Row {
     name: "FlowSchema",
     plural: "flowschemas",
     subresources: &[STATUS],
+    status_keeps: SPEC_AND_METADATA,
     defaults: &[("FlowSchemaSpec", |spec| {
         if spec.int("matchingPrecedence") == 0 {
             spec.put("matchingPrecedence", 1000);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, joined, text};
 use crate::toolkit::syntax::{broken, dns_subdomain, is_dual_stack, parse_cidr, path_segment};
-use crate::toolkit::{At, Json, Row, STATUS};
+use crate::toolkit::{At, Json, Row, SPEC_AND_METADATA, STATUS};
 
 pub(super) const IP_ADDRESS: Row = Row {
     name: "IPAddress",
@@ -27,6 +27,7 @@ pub(super) const SERVICE_CIDR: Row = Row {
     name: "ServiceCIDR",
     plural: "servicecidrs",
     subresources: &[STATUS],
+    status_keeps: SPEC_AND_METADATA,
     main_keeps: &[],
     creates_status: true,
     validate: service_cidr,

@@ -20,6 +20,7 @@ pub(super) const ROW: Row = Row {
     ],
     generation: &["spec"],
     validate,
+    validates_twice: true,
     columns: &[
         NAME,
         text("Pod-Selector", "The pods that it is for.", |policy| column::selector(policy.at("spec.podSelector"))),

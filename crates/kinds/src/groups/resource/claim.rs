@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use ipnet::IpNet;
 use serde_json::Value;
 
 use super::device;
@@ -9,18 +10,19 @@ use crate::Write;
 use crate::groups::core::pod::affinity::node_selector;
 use crate::groups::core::volume::driver_name;
 use crate::toolkit::column::{AGE, NAME, joined, text};
-use crate::toolkit::labels::{annotations, conditions, labels};
+use crate::toolkit::labels::conditions;
 use crate::toolkit::syntax::{dns_label, dns_subdomain, label_value, qualified_name};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Json, Row, SPEC_AND_METADATA, STATUS, metadata};
 
 pub(super) const ROW: Row = Row {
     name: "ResourceClaim",
     plural: "resourceclaims",
     subresources: &[STATUS],
+    status_keeps: SPEC_AND_METADATA,
     returns_deleted: true,
     defaults: &[("ExactDeviceRequest", default_request), ("DeviceSubRequest", default_request)],
-    rechecks: Rechecks::TRANSITION,
     validate: |claim, write| fixed_spec(claim, "spec.devices", write),
+    validates_twice: true,
     validate_part: status,
     columns: &[NAME, text("State", "Whether it is allocated and in use.", state), AGE],
     ..Row::NAMESPACED
@@ -30,13 +32,9 @@ pub(super) const TEMPLATE: Row = Row {
     name: "ResourceClaimTemplate",
     plural: "resourceclaimtemplates",
     returns_deleted: true,
+    validates_twice: true,
     validate: |template, write| {
-        let metadata = template.field("spec.metadata");
-        labels(metadata.field("labels"));
-        annotations(metadata.field("annotations"));
-        for (field, _) in metadata.value.map("").filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
-            metadata.field(field).forbidden("cannot be set");
-        }
+        metadata::of_claim_template(template.field("spec.metadata"));
         fixed_spec(template, "spec.spec.devices", write);
     },
     ..Row::NAMESPACED
@@ -159,7 +157,11 @@ fn status(claim: At, old: &Value, _: &str) {
         let same =
             |result: At| ["driver", "pool", "device"].iter().all(|part| !result.value.differs(part, reported.value));
         reported.invalid_if(!results.items().any(same), "must be an allocated device in the claim");
+        located(reported);
         conditions(reported.field("conditions"));
+        for address in reported.each("networkData.ips") {
+            address.invalid_if(address.text().parse::<IpNet>().is_err(), "must be an address with a prefix length");
+        }
     }
     if allocation.is_set() && old.has("status.allocation") {
         return claim.keeps(old, &["status.allocation"]);
@@ -169,15 +171,19 @@ fn status(claim: At, old: &Value, _: &str) {
     let known = request_names(claim.value.at("spec.devices"));
     for result in results.items() {
         reference(result.field("request"), &known);
-        driver_name(result.field("driver"));
-        device::pool_name(result.field("pool"));
-        result.field("device").syntax(dns_label);
+        located(result);
     }
     for configuration in allocation.each("devices.config") {
         configuration.field("source").needs_one_of(&["FromClaim", "FromClass"]);
         references(configuration.field("requests"), &known);
         device::configuration(configuration);
     }
+}
+
+fn located(device: At) {
+    driver_name(device.field("driver"));
+    device::pool_name(device.field("pool"));
+    device.field("device").syntax(dns_label);
 }
 
 fn state(claim: &Value) -> String {

@@ -20,6 +20,7 @@ pub(super) const STORAGE: Row = Row {
         class.fill("volumeBindingMode", "Immediate");
     })],
     validate: storage,
+    validates_twice: true,
     columns: &[
         name_as(marked_name),
         field("Provisioner", "What makes its volumes.", "provisioner"),
@@ -37,6 +38,7 @@ pub(super) const ATTRIBUTES: Row = Row {
     short_names: &["vac"],
     returns_deleted: true,
     validate: attributes,
+    validates_twice: true,
     columns: &[NAME, field("DriverName", "The driver that reads its parameters.", "driverName"), AGE],
     ..Row::CLUSTER
 };
@@ -78,11 +80,7 @@ fn storage(class: At, write: Write) {
 
 fn attributes(class: At, write: Write) {
     driver_and_parameters(class, "driverName", write);
-    let parameters = class.field("parameters");
-    parameters.required();
-    for (_, value) in parameters.entries() {
-        parameters.invalid_if(value.is_empty(), "a value may not be empty");
-    }
+    class.field("parameters").required();
 }
 
 fn driver_and_parameters<'a>(class: At<'a>, driver: &'a str, write: Write) {

@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use crate::Write;
 use crate::groups::core::volume;
-use crate::toolkit::column::{AGE, NAME, count, field, field_or, flag, joined, text};
+use crate::toolkit::column::{AGE, CREATED_AT, NAME, count, field, flag, joined, text};
 use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::{dns_subdomain, qualified_name};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_METADATA, STATUS};
 
 pub(super) const DRIVER: Row = Row {
     name: "CSIDriver",
@@ -49,6 +49,7 @@ pub(super) const NODE: Row = Row {
     update_needs_version: true,
     rechecks: Rechecks::WHOLE,
     validate: node,
+    validates_twice: true,
     columns: &[NAME, count("Drivers", "How many drivers the node has.", "spec.drivers"), AGE],
     ..Row::CLUSTER
 };
@@ -58,11 +59,7 @@ pub(super) const CAPACITY: Row = Row {
     plural: "csistoragecapacities",
     update_needs_version: true,
     validate: capacity,
-    columns: &[
-        NAME,
-        field("StorageClassName", "The class that has the space.", "storageClassName"),
-        field_or("Capacity", "How much is free.", "capacity", "<unset>"),
-    ],
+    columns: &[NAME, CREATED_AT],
     ..Row::NAMESPACED
 };
 
@@ -70,10 +67,12 @@ pub(super) const ATTACHMENT: Row = Row {
     name: "VolumeAttachment",
     plural: "volumeattachments",
     subresources: &[STATUS],
+    status_keeps: SPEC_AND_METADATA,
     returns_deleted: true,
     update_needs_version: true,
-    rechecks: Rechecks::WHOLE,
+    rechecks: Rechecks { whole: 2, transition: 0 },
     validate: attachment,
+    validates_twice: true,
     columns: &[
         NAME,
         field("Attacher", "The driver that attaches it.", "spec.attacher"),
@@ -125,7 +124,7 @@ fn node(node: At, write: Write) {
         let mut keys = HashSet::new();
         for key in driver.each("topologyKeys").map(|key| key.reported_at(driver)) {
             key.required();
-            key.reported_at(driver.field("topologyKeys")).unique(&mut keys);
+            key.unique(&mut keys);
             key.syntax(qualified_name);
         }
         let changed = before.iter().any(|old| old.text("name") == name.text() && old != driver.value);

@@ -6,9 +6,8 @@ use serde_json::Value;
 
 use super::environment::{FOR_FILES, field_reference, resource_reference};
 use crate::groups::core::claim;
-use crate::toolkit::labels::{annotations, labels};
 use crate::toolkit::syntax::{broken, descending_path, dns_label, dns_subdomain, no_backsteps};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, Json, metadata};
 
 /// The valid volumes, by name.
 pub(super) type Volumes<'a> = HashMap<&'a str, &'a Value>;
@@ -171,11 +170,6 @@ fn claim_template(template: At) {
     if !template.is_set() {
         return template.missing("");
     }
-    let metadata = template.field("metadata");
-    labels(metadata.field("labels"));
-    annotations(metadata.field("annotations"));
-    for (field, _) in metadata.value.map("").filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
-        metadata.field(field).forbidden("cannot be set");
-    }
+    metadata::of_claim_template(template.field("metadata"));
     claim::spec(template.field("spec"));
 }
