@@ -9,7 +9,6 @@ mod policy;
 mod reviews;
 mod rule;
 mod service_account;
-mod signers;
 mod token;
 
 use std::sync::Arc;

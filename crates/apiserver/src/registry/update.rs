@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use coracle_api::{Cause, Reason, Result, Status};
-use coracle_kinds::{Subresource, Write};
+use coracle_kinds::{Json, Subresource, Write};
 use coracle_merge::Manager;
 use serde_json::Value;
 
@@ -211,7 +211,9 @@ impl Registry {
     /// The kind's own part of any write: what it derives, what it is allotted, and what it must satisfy.
     pub(super) fn prepare(&self, request: &Request, object: &mut Value, write: Write) -> Result<Option<Reservation>> {
         self.access.check_escalation(request, object, write.old)?;
-        self.access.check_signing(request, object, write.old)?;
+        if write.old.is_none() {
+            record_requester(request, object)?;
+        }
         drop_repeated_owners(request, object);
         let strategy = &request.kind().strategy;
         strategy.prepare(object, write);
@@ -228,6 +230,15 @@ impl Registry {
         strategy.warnings(object, write).iter().for_each(|warning| request.warn(warning));
         Ok(reservation)
     }
+}
+
+/// A new CertificateSigningRequest names its caller, whatever it claimed.
+fn record_requester(request: &Request, object: &mut Value) -> Result<()> {
+    if !request.kind().custom && request.kind().name == "CertificateSigningRequest" {
+        let caller = serde_json::to_value(&*request.user).map_err(Status::internal)?;
+        ["username", "uid", "groups", "extra"].iter().for_each(|field| object["spec"].restore(field, &caller));
+    }
+    Ok(())
 }
 
 fn drop_repeated_owners(request: &Request, object: &mut Value) {

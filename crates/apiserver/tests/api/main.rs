@@ -7,6 +7,7 @@ mod custom;
 mod election;
 mod events;
 mod grpc;
+mod kinds;
 mod policies;
 mod rest;
 mod restart;
