@@ -117,7 +117,13 @@ pub(crate) fn no_such_route() -> Status {
 }
 
 fn no_such_subresource(kind: &coracle_kinds::Kind, target: &Target) -> Status {
-    if kind.custom { Status::not_found(&target.resource, &target.key.name) } else { no_such_route() }
+    match target.subresource.as_str() {
+        _ if kind.custom => Status::not_found(&target.resource, &target.key.name),
+        name @ ("log" | "exec" | "attach" | "portforward") if target.resource == PODS => {
+            Status::new(Reason::NotFound, format_args!("pods/{name} is not served, because containers are simulated"))
+        }
+        _ => no_such_route(),
+    }
 }
 
 pub(crate) fn method_not_allowed() -> Status {
