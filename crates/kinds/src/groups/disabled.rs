@@ -19,6 +19,7 @@ pub(crate) fn drop_from(type_name: &str, value: &mut Value) {
         "core.v1.PodStatus" => &["extendedResourceClaimStatus"],
         "core.v1.VolumeProjection" => &["clusterTrustBundle", "podCertificate"],
         "resource.v1.AllocatedDeviceStatus" => &["shareID"],
+        "resource.v1.AllocationResult" => &["allocationTimestamp"],
         "resource.v1.Device" => &[
             "allNodes",
             "allowMultipleAllocations",

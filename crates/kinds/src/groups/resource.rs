@@ -4,7 +4,7 @@ mod claim;
 mod device;
 mod slice;
 
-use crate::toolkit::{Group, Rechecks, Row};
+use crate::toolkit::{Group, Row};
 
 pub(super) const GROUP: Group = Group {
     name: "resource.k8s.io",
@@ -18,7 +18,7 @@ const CLASS: Row = Row {
     plural: "deviceclasses",
     returns_deleted: true,
     generation: &["spec"],
-    rechecks: Rechecks::TRANSITION,
+    validates_twice: true,
     validate: |class, _| {
         device::selectors(class.field("spec.selectors"));
         class.field("spec.config").max_items(32);

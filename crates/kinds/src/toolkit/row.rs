@@ -22,6 +22,7 @@ pub(crate) const SPEC_AND_METADATA: Paths = &[
     &["metadata", "annotations"],
     &["metadata", "finalizers"],
     &["metadata", "ownerReferences"],
+    &["metadata", "deletionTimestamp"],
 ];
 
 /// One version of an API group.

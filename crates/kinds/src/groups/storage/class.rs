@@ -20,7 +20,6 @@ pub(super) const STORAGE: Row = Row {
         class.fill("volumeBindingMode", "Immediate");
     })],
     validate: storage,
-    validates_twice: true,
     columns: &[
         name_as(marked_name),
         field("Provisioner", "What makes its volumes.", "provisioner"),
@@ -66,9 +65,8 @@ fn storage(class: At, write: Write) {
                 key.duplicate();
             }
         }
-        // To Kubernetes, an empty term repeats any other.
-        let repeats = values_by_key.is_empty() && !terms.is_empty();
-        if !terms.insert(values_by_key) || repeats {
+        // Kubernetes calls an empty term a duplicate too.
+        if values_by_key.is_empty() || !terms.insert(values_by_key) {
             term.field("matchLabelExpressions").duplicate();
         }
     }
