@@ -1534,3 +1534,962 @@ pub mod api_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+/// An empty `client`, `verbs`, `kind` or `name` matches any.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct InjectFaultRequest {
+    /// Required.
+    #[prost(enumeration = "FaultEffect", tag = "1")]
+    pub effect: i32,
+    /// Real time, at most a day. Only for the effects that mention it.
+    #[prost(uint64, tag = "2")]
+    pub duration_millis: u64,
+    /// Coracle's own components are matched only if this names them.
+    #[prost(string, tag = "3")]
+    pub client: ::prost::alloc::string::String,
+    /// As in a role: get, list, watch, create, update, patch, delete, deletecollection.
+    #[prost(string, repeated, tag = "4")]
+    pub verbs: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// A kind or a resource, with an optional group and subresource: `Pod`, `deployments.apps`, `pods/status`.
+    #[prost(string, tag = "5")]
+    pub kind: ::prost::alloc::string::String,
+    /// The object's name. For a create that has only a `generateName`, that prefix.
+    #[prost(string, tag = "6")]
+    pub name: ::prost::alloc::string::String,
+    /// How often it strikes. If absent: once, or without end if there is a `probability`.
+    #[prost(uint32, optional, tag = "7")]
+    pub times: ::core::option::Option<u32>,
+    /// The chance that it strikes each match: above 0, and at most 1.
+    #[prost(double, optional, tag = "8")]
+    pub probability: ::core::option::Option<f64>,
+    /// Decides which matches `probability` picks.
+    #[prost(uint64, tag = "9")]
+    pub seed: u64,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct InjectFaultResponse {}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StartChaosRequest {
+    /// If absent, the server picks one.
+    #[prost(uint64, optional, tag = "1")]
+    pub seed: ::core::option::Option<u64>,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct StartChaosResponse {
+    /// The seed in use.
+    #[prost(uint64, tag = "1")]
+    pub seed: u64,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClearFaultsRequest {}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClearFaultsResponse {}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ReadJournalRequest {
+    /// Empty for all clients.
+    #[prost(string, tag = "1")]
+    pub client: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ReadJournalResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub entries: ::prost::alloc::vec::Vec<JournalEntry>,
+}
+/// One request for a resource.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct JournalEntry {
+    #[prost(string, tag = "1")]
+    pub user: ::prost::alloc::string::String,
+    /// The program in the user agent.
+    #[prost(string, tag = "2")]
+    pub program: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub verb: ::prost::alloc::string::String,
+    /// Empty for the core group.
+    #[prost(string, tag = "4")]
+    pub group: ::prost::alloc::string::String,
+    /// The plural, such as `pods`.
+    #[prost(string, tag = "5")]
+    pub resource: ::prost::alloc::string::String,
+    #[prost(string, tag = "6")]
+    pub subresource: ::prost::alloc::string::String,
+    #[prost(string, tag = "7")]
+    pub namespace: ::prost::alloc::string::String,
+    #[prost(string, tag = "8")]
+    pub name: ::prost::alloc::string::String,
+    /// The HTTP status code, for gRPC calls too. 0 if the client left before the answer.
+    #[prost(uint32, tag = "9")]
+    pub code: u32,
+    /// The fault that struck it, if any.
+    #[prost(enumeration = "FaultEffect", tag = "10")]
+    pub fault: i32,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeriveRoleRequest {
+    /// Required.
+    #[prost(string, tag = "1")]
+    pub client: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct DeriveRoleResponse {
+    /// A Role if every request was in one namespace, and otherwise a ClusterRole.
+    #[prost(string, tag = "1")]
+    pub yaml: ::prost::alloc::string::String,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TakeSnapshotRequest {}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TakeSnapshotResponse {
+    /// The next part of the document, which is JSON in UTF-8.
+    #[prost(bytes = "vec", tag = "1")]
+    pub chunk: ::prost::alloc::vec::Vec<u8>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RestoreSnapshotRequest {
+    /// The next part of the document, which is JSON or YAML in UTF-8. Keep each under 4 MiB.
+    #[prost(bytes = "vec", tag = "1")]
+    pub chunk: ::prost::alloc::vec::Vec<u8>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct RestoreSnapshotResponse {
+    /// What was changed on the way in, and what will not last, such as an object whose owner is missing.
+    #[prost(string, repeated, tag = "1")]
+    pub warnings: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// What a fault does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum FaultEffect {
+    Unspecified = 0,
+    /// A write gets 409 and is not made. Without `verbs`, this is for updates and patches.
+    Conflict = 1,
+    /// A request gets 429, with `duration_millis` rounded up to seconds as its Retry-After.
+    Throttle = 2,
+    /// A request gets 500 and has no effect.
+    ServerError = 3,
+    /// A request waits for `duration_millis` before it is served.
+    Delay = 4,
+    /// A write commits, and its client gets 504.
+    LostReply = 5,
+    /// A watch ends: at once if it is open, and otherwise in place of an event.
+    DroppedWatch = 6,
+    /// A watch gets 410 in place of its next event, and cannot be resumed from before that event.
+    ExpiredWatch = 7,
+    /// A watch holds an event, and those behind it, for `duration_millis`.
+    LaggingWatch = 8,
+}
+impl FaultEffect {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "FAULT_EFFECT_UNSPECIFIED",
+            Self::Conflict => "FAULT_EFFECT_CONFLICT",
+            Self::Throttle => "FAULT_EFFECT_THROTTLE",
+            Self::ServerError => "FAULT_EFFECT_SERVER_ERROR",
+            Self::Delay => "FAULT_EFFECT_DELAY",
+            Self::LostReply => "FAULT_EFFECT_LOST_REPLY",
+            Self::DroppedWatch => "FAULT_EFFECT_DROPPED_WATCH",
+            Self::ExpiredWatch => "FAULT_EFFECT_EXPIRED_WATCH",
+            Self::LaggingWatch => "FAULT_EFFECT_LAGGING_WATCH",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "FAULT_EFFECT_UNSPECIFIED" => Some(Self::Unspecified),
+            "FAULT_EFFECT_CONFLICT" => Some(Self::Conflict),
+            "FAULT_EFFECT_THROTTLE" => Some(Self::Throttle),
+            "FAULT_EFFECT_SERVER_ERROR" => Some(Self::ServerError),
+            "FAULT_EFFECT_DELAY" => Some(Self::Delay),
+            "FAULT_EFFECT_LOST_REPLY" => Some(Self::LostReply),
+            "FAULT_EFFECT_DROPPED_WATCH" => Some(Self::DroppedWatch),
+            "FAULT_EFFECT_EXPIRED_WATCH" => Some(Self::ExpiredWatch),
+            "FAULT_EFFECT_LAGGING_WATCH" => Some(Self::LaggingWatch),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod server_control_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Disturbs and records what clients ask of the API server, and saves and loads its objects.
+    #[derive(Debug, Clone)]
+    pub struct ServerControlClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> ServerControlClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> ServerControlClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            ServerControlClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Adds a fault. Where several match, the oldest is tried first.
+        pub async fn inject_fault(
+            &mut self,
+            request: impl tonic::IntoRequest<super::InjectFaultRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::InjectFaultResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/InjectFault",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "InjectFault"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Starts a mix of faults that any correct controller must survive, in place of an earlier mix.
+        pub async fn start_chaos(
+            &mut self,
+            request: impl tonic::IntoRequest<super::StartChaosRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::StartChaosResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/StartChaos",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "StartChaos"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Removes every fault, stops chaos, and lets go of delayed requests and lagging events.
+        pub async fn clear_faults(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ClearFaultsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ClearFaultsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/ClearFaults",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "ClearFaults"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Reads the newest requests, oldest first, in chunks.
+        pub async fn read_journal(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ReadJournalRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::ReadJournalResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/ReadJournal",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "ReadJournal"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Gives the smallest Role or ClusterRole that allows all that a client has asked for.
+        pub async fn derive_role(
+            &mut self,
+            request: impl tonic::IntoRequest<super::DeriveRoleRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DeriveRoleResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/DeriveRole",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "DeriveRole"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Reads the cluster's objects at one revision, as one document in chunks.
+        pub async fn take_snapshot(
+            &mut self,
+            request: impl tonic::IntoRequest<super::TakeSnapshotRequest>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::TakeSnapshotResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/TakeSnapshot",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "TakeSnapshot"));
+            self.inner.server_streaming(req, path, codec).await
+        }
+        /// Stores the objects of a snapshot, or of `kubectl get -o yaml`. If one is refused, none is stored.
+        pub async fn restore_snapshot(
+            &mut self,
+            request: impl tonic::IntoStreamingRequest<
+                Message = super::RestoreSnapshotRequest,
+            >,
+        ) -> std::result::Result<
+            tonic::Response<super::RestoreSnapshotResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/RestoreSnapshot",
+            );
+            let mut req = request.into_streaming_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "RestoreSnapshot"));
+            self.inner.client_streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod server_control_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with ServerControlServer.
+    #[async_trait]
+    pub trait ServerControl: std::marker::Send + std::marker::Sync + 'static {
+        /// Adds a fault. Where several match, the oldest is tried first.
+        async fn inject_fault(
+            &self,
+            request: tonic::Request<super::InjectFaultRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::InjectFaultResponse>,
+            tonic::Status,
+        >;
+        /// Starts a mix of faults that any correct controller must survive, in place of an earlier mix.
+        async fn start_chaos(
+            &self,
+            request: tonic::Request<super::StartChaosRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::StartChaosResponse>,
+            tonic::Status,
+        >;
+        /// Removes every fault, stops chaos, and lets go of delayed requests and lagging events.
+        async fn clear_faults(
+            &self,
+            request: tonic::Request<super::ClearFaultsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ClearFaultsResponse>,
+            tonic::Status,
+        >;
+        /// Server streaming response type for the ReadJournal method.
+        type ReadJournalStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::ReadJournalResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Reads the newest requests, oldest first, in chunks.
+        async fn read_journal(
+            &self,
+            request: tonic::Request<super::ReadJournalRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::ReadJournalStream>,
+            tonic::Status,
+        >;
+        /// Gives the smallest Role or ClusterRole that allows all that a client has asked for.
+        async fn derive_role(
+            &self,
+            request: tonic::Request<super::DeriveRoleRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::DeriveRoleResponse>,
+            tonic::Status,
+        >;
+        /// Server streaming response type for the TakeSnapshot method.
+        type TakeSnapshotStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::TakeSnapshotResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Reads the cluster's objects at one revision, as one document in chunks.
+        async fn take_snapshot(
+            &self,
+            request: tonic::Request<super::TakeSnapshotRequest>,
+        ) -> std::result::Result<
+            tonic::Response<Self::TakeSnapshotStream>,
+            tonic::Status,
+        >;
+        /// Stores the objects of a snapshot, or of `kubectl get -o yaml`. If one is refused, none is stored.
+        async fn restore_snapshot(
+            &self,
+            request: tonic::Request<tonic::Streaming<super::RestoreSnapshotRequest>>,
+        ) -> std::result::Result<
+            tonic::Response<super::RestoreSnapshotResponse>,
+            tonic::Status,
+        >;
+    }
+    /// Disturbs and records what clients ask of the API server, and saves and loads its objects.
+    #[derive(Debug)]
+    pub struct ServerControlServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> ServerControlServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for ServerControlServer<T>
+    where
+        T: ServerControl,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/coracle.v1.ServerControl/InjectFault" => {
+                    #[allow(non_camel_case_types)]
+                    struct InjectFaultSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::InjectFaultRequest>
+                    for InjectFaultSvc<T> {
+                        type Response = super::InjectFaultResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::InjectFaultRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::inject_fault(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = InjectFaultSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/StartChaos" => {
+                    #[allow(non_camel_case_types)]
+                    struct StartChaosSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::StartChaosRequest>
+                    for StartChaosSvc<T> {
+                        type Response = super::StartChaosResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::StartChaosRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::start_chaos(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = StartChaosSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/ClearFaults" => {
+                    #[allow(non_camel_case_types)]
+                    struct ClearFaultsSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::ClearFaultsRequest>
+                    for ClearFaultsSvc<T> {
+                        type Response = super::ClearFaultsResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ClearFaultsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::clear_faults(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ClearFaultsSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/ReadJournal" => {
+                    #[allow(non_camel_case_types)]
+                    struct ReadJournalSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::ServerStreamingService<super::ReadJournalRequest>
+                    for ReadJournalSvc<T> {
+                        type Response = super::ReadJournalResponse;
+                        type ResponseStream = T::ReadJournalStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ReadJournalRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::read_journal(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ReadJournalSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/DeriveRole" => {
+                    #[allow(non_camel_case_types)]
+                    struct DeriveRoleSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::DeriveRoleRequest>
+                    for DeriveRoleSvc<T> {
+                        type Response = super::DeriveRoleResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::DeriveRoleRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::derive_role(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = DeriveRoleSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/TakeSnapshot" => {
+                    #[allow(non_camel_case_types)]
+                    struct TakeSnapshotSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::ServerStreamingService<super::TakeSnapshotRequest>
+                    for TakeSnapshotSvc<T> {
+                        type Response = super::TakeSnapshotResponse;
+                        type ResponseStream = T::TakeSnapshotStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::TakeSnapshotRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::take_snapshot(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = TakeSnapshotSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.server_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/RestoreSnapshot" => {
+                    #[allow(non_camel_case_types)]
+                    struct RestoreSnapshotSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::ClientStreamingService<
+                        super::RestoreSnapshotRequest,
+                    > for RestoreSnapshotSvc<T> {
+                        type Response = super::RestoreSnapshotResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<
+                                tonic::Streaming<super::RestoreSnapshotRequest>,
+                            >,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::restore_snapshot(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = RestoreSnapshotSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.client_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for ServerControlServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "coracle.v1.ServerControl";
+    impl<T> tonic::server::NamedService for ServerControlServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
