@@ -12,7 +12,7 @@ use coracle_store::Store;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::access::{Access, Identity};
+use crate::access::{Access, Identity, User};
 use crate::catalog::Catalog;
 use crate::credentials::{self, Credentials};
 use crate::registry::Registry;
@@ -84,6 +84,16 @@ impl Server {
         let user = identity.user();
         let token = self.registry.access.token_for(&user);
         Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user: user.name, token }
+    }
+
+    /// Makes kubeconfigs for administrators of any name, on any thread.
+    pub fn admins(&self) -> impl Fn(&str) -> Kubeconfig + Send + Sync + use<> {
+        let (registry, own) = (self.registry.clone(), self.kubeconfig(Identity::Admin));
+        move |name| Kubeconfig {
+            user: name.to_owned(),
+            token: registry.access.token_for(&User::admin(name)),
+            ..own.clone()
+        }
     }
 
     fn kubeconfig_path(&self, identity: Identity) -> PathBuf {

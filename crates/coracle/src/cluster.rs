@@ -1,121 +1,69 @@
-//! Starting every component as a task of one process.
+//! A cluster that belongs to one test.
 
+mod builder;
+#[cfg(feature = "kube")]
+mod kube_client;
+mod thread;
+
+use std::fmt;
+use std::io::Write;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use coracle_api::Clock;
-use coracle_apiserver::{Identity, Server};
-use coracle_client::{Client, Context, Informers, Transport};
-use coracle_node_controller::SimulatedInventory;
-use tokio::task::JoinSet;
+use anyhow::Context;
+use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Config, nodes};
+pub use self::builder::Builder;
+use self::thread::{Started, Thread};
+use crate::{Controls, Result};
 
-/// A running cluster. Dropping it stops everything.
+/// An isolated, in-memory cluster on a loopback port, run by one thread of its own.
+///
+/// It has every method of [`Controls`]. Dropping it frees its port, thread, folder and memory.
+#[must_use = "the cluster stops when this is dropped"]
 pub struct Cluster {
-    components: JoinSet<anyhow::Result<()>>,
-    server: Server,
-    kubeconfig: PathBuf,
-}
-
-/// Connects components to a server in the same process.
-struct Wiring<'a> {
-    server: &'a Server,
-    informers: Informers,
-    clock: Clock,
-}
-
-fn client(server: &Server, identity: Identity) -> anyhow::Result<Client> {
-    let transport = Transport::direct(server.front(), &server.kubeconfig(identity).token)?;
-    Ok(Client::new(transport, &format!("coracle-{}", identity.name())))
-}
-
-impl Wiring<'_> {
-    fn context(&self, identity: Identity) -> anyhow::Result<Context> {
-        Ok(Context {
-            client: client(self.server, identity)?,
-            informers: self.informers.clone(),
-            clock: self.clock.clone(),
-        })
-    }
+    started: Started,
+    _thread: Thread,
+    dir: TempDir,
 }
 
 impl Cluster {
-    /// Returns once the cluster is ready and its kubeconfig is written.
-    pub async fn start(mut config: Config) -> anyhow::Result<Self> {
-        config.validate()?;
-        if config.api_only {
-            config.apiserver.disable_admission_plugins.push("ServiceAccount".to_owned());
-        }
-        let clock = Clock::system();
-        let server = Server::start_with_clock(config.apiserver.clone(), clock.clone()).await?;
-        server.withdraw_kubeconfig()?;
-        let mut components = JoinSet::new();
-        if !config.api_only {
-            let wiring =
-                Wiring { server: &server, informers: Informers::new(client(&server, Identity::Informers)?), clock };
-            spawn_components(&wiring, &config, &mut components)?;
-            tokio::select! {
-                error = first_failure(&mut components) => return Err(error),
-                ready = ready(&wiring, &config) => ready?,
-            }
-        }
-        let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
-        Ok(Self { components, server, kubeconfig })
+    /// Starts a cluster with three simulated nodes, and returns once a pod would run on it.
+    pub async fn start() -> Result<Self> {
+        Self::builder().start().await
     }
 
-    pub fn url(&self) -> &str {
-        self.server.url()
+    /// Describes a cluster other than the default.
+    pub fn builder() -> Builder {
+        Builder::default()
     }
 
+    /// The path of a kubeconfig for the user `admin`.
     pub fn kubeconfig(&self) -> &Path {
-        &self.kubeconfig
+        &self.started.kubeconfig
     }
 
-    /// Waits for a component to fail, which in a healthy cluster is for ever.
-    pub async fn failure(&mut self) -> anyhow::Error {
-        first_failure(&mut self.components).await
-    }
-
-    pub async fn close(mut self) {
-        self.components.shutdown().await;
-        self.server.close().await;
+    /// Writes a kubeconfig for an administrator named `user`, by which faults and the journal can pick a client out.
+    pub fn kubeconfig_as(&self, user: &str) -> Result<PathBuf> {
+        let write = || {
+            let mut file = NamedTempFile::with_suffix_in(".kubeconfig", &self.dir)?;
+            file.write_all((self.started.admins)(user).to_yaml().as_bytes())?;
+            anyhow::Ok(file.keep()?.1)
+        };
+        Ok(write().with_context(|| format!("cannot write a kubeconfig for {user:?}"))?)
     }
 }
 
-fn spawn_components(
-    wiring: &Wiring,
-    config: &Config,
-    components: &mut JoinSet<anyhow::Result<()>>,
-) -> anyhow::Result<()> {
-    components.spawn(coracle_scheduler::run(wiring.context(Identity::Scheduler)?, config.scheduler.clone()));
-    let (context, root_ca) = (wiring.context(Identity::Controllers)?, wiring.server.authority().to_owned());
-    components.spawn(coracle_controllers::run(context, config.controllers.clone(), root_ca));
+impl Deref for Cluster {
+    type Target = Controls;
 
-    let (inventory, context) = (Arc::new(SimulatedInventory::default()), wiring.context(Identity::Agent)?);
-    let grace_period = Some(config.node_controller.node_monitor_grace_period);
-    let agent = coracle_agent::Config { grace_period, ..config.agent.clone() };
-    for machine in nodes::machines(config.nodes) {
-        inventory.add(&machine.name);
-        components.spawn(coracle_agent::run(context.clone(), agent.clone(), machine));
+    fn deref(&self) -> &Controls {
+        &self.started.controls
     }
-    let context = wiring.context(Identity::NodeController)?;
-    components.spawn(coracle_node_controller::run(context, config.node_controller.clone(), Some(inventory)));
-    Ok(())
 }
 
-/// Waits until a pod that is applied now would run.
-async fn ready(wiring: &Wiring<'_>, config: &Config) -> anyhow::Result<()> {
-    nodes::ready(&wiring.informers.of(), config.nodes).await;
-    coracle_controllers::ready(&wiring.context(Identity::Controllers)?, &config.controllers).await;
-    Ok(())
-}
-
-async fn first_failure(components: &mut JoinSet<anyhow::Result<()>>) -> anyhow::Error {
-    while let Some(ended) = components.join_next().await {
-        if let Err(error) = ended.map_err(anyhow::Error::from).flatten() {
-            return error;
-        }
+impl fmt::Debug for Cluster {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Cluster").field("kubeconfig", &self.kubeconfig()).finish_non_exhaustive()
     }
-    std::future::pending().await
 }

@@ -1,9 +1,16 @@
-//! A whole Coracle cluster in one process. The library is internal: see `docs/stability.md`.
-#![doc(hidden)]
+//! A Kubernetes cluster for each test, inside the test's own process.
+//!
+//! [`Cluster::start`] starts one, and dropping it stops it. [`Controls`] is what a test can do to it.
+//! Every `async` method needs a Tokio runtime, of either flavour, whose time is not paused.
+#![warn(missing_docs)]
 
 mod cluster;
-mod config;
-mod nodes;
+mod controls;
+mod error;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod host;
 
-pub use cluster::Cluster;
-pub use config::Config;
+pub use cluster::{Builder, Cluster};
+pub use controls::Controls;
+pub use error::{Error, Result};

@@ -4,13 +4,11 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use clap::Parser;
 use coracle::Cluster;
 use example_operator::{DIRECTORY, FINALIZER, Website, WebsiteSpec, WebsiteStatus};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::api::Patch;
-use kube::config::Kubeconfig;
 use kube::runtime::wait::await_condition;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -18,23 +16,12 @@ use serde_json::json;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-#[derive(Parser)]
-struct Flags {
-    #[command(flatten)]
-    cluster: coracle::Config,
-}
-
-/// A cluster that has the Website kind. It lasts as long as the first value.
-async fn cluster() -> (impl Sized, Client) {
-    let dir = tempfile::tempdir().unwrap();
-    let flags = Flags::parse_from(["up", "--memory", "--port=0", "--dir", dir.path().to_str().unwrap()]);
-    let cluster = Cluster::start(flags.cluster).await.unwrap();
-    let kubeconfig = Kubeconfig::read_from(cluster.kubeconfig()).unwrap();
-    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-    config.proxy_url = None;
-    let client = Client::try_from(config).unwrap();
+/// A cluster that has the Website kind.
+async fn cluster() -> (Cluster, Client) {
+    let cluster = Cluster::start().await.unwrap();
+    let client = cluster.client();
     example_operator::install(client.clone()).await.unwrap();
-    ((cluster, dir), client)
+    (cluster, client)
 }
 
 async fn until<K>(api: &Api<K>, name: &str, holds: impl Fn(Option<&K>) -> bool) -> Option<K>

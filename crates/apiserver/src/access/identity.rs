@@ -38,6 +38,10 @@ impl User {
         Self::new("system:apiserver", &[MASTERS])
     }
 
+    pub(crate) fn admin(name: &str) -> Self {
+        Self::new(name, &[MASTERS])
+    }
+
     pub(super) fn service_account(namespace: &str, name: &str) -> Self {
         let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")];
         Self::new(&format!("{SERVICE_ACCOUNT_PREFIX}{namespace}:{name}"), &groups)
@@ -98,7 +102,7 @@ impl Identity {
 
     pub(crate) fn user(self) -> User {
         match self {
-            Self::Admin => User::new(self.name(), &[MASTERS]),
+            Self::Admin => User::admin(self.name()),
             component => User::new(&format!("system:coracle:{}", component.name()), &[]),
         }
     }

@@ -1,0 +1,41 @@
+//! What a test can do to a running cluster.
+
+use std::fmt;
+use std::path::Path;
+
+use coracle_client::{Client, Transport};
+use coracle_program::Kubeconfig;
+
+use crate::Result;
+
+/// An administrator's hold on a cluster, in this process or another. Clones share one connection.
+#[derive(Clone)]
+pub struct Controls {
+    transport: Transport,
+}
+
+impl Controls {
+    /// Controls the cluster of a kubeconfig that Coracle wrote, such as the one that `coracle up` leaves.
+    pub async fn connect(kubeconfig: impl AsRef<Path>) -> Result<Self> {
+        Self::dial(&Kubeconfig::read(kubeconfig.as_ref())?)
+    }
+
+    /// The connection lives on the runtime that calls this.
+    pub(crate) fn dial(kubeconfig: &Kubeconfig) -> Result<Self> {
+        Ok(Self { transport: Transport::dial(kubeconfig)? })
+    }
+
+    pub(crate) fn transport(&self) -> Transport {
+        self.transport.clone()
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        Client::new(self.transport(), "coracle")
+    }
+}
+
+impl fmt::Debug for Controls {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Controls").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,61 @@
+//! The kit's one error.
+
+use std::fmt;
+
+/// Why the kit could not do what it was asked. The text is for people, and may change.
+#[derive(Clone)]
+pub struct Error {
+    message: String,
+}
+
+/// A result whose error is the kit's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    pub(crate) fn new(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.message)
+    }
+}
+
+/// The same as `Display`, because this is the form that a failed test prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, out)
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[doc(hidden)]
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(format_args!("{error:#}"))
+    }
+}
+
+#[doc(hidden)]
+impl From<coracle_api::Status> for Error {
+    fn from(status: coracle_api::Status) -> Self {
+        Self::new(status)
+    }
+}
+
+#[doc(hidden)]
+impl From<tonic::Status> for Error {
+    fn from(status: tonic::Status) -> Self {
+        let root = std::iter::successors(std::error::Error::source(&status), |&error| error.source()).last();
+        match root {
+            Some(root) => Self::new(format_args!("no answer from the cluster: {root}")),
+            None if status.code() == tonic::Code::Unimplemented && status.message().is_empty() => {
+                Self::new("this server does not offer that control")
+            }
+            None => Self::new(status.message()),
+        }
+    }
+}
