@@ -1,5 +1,9 @@
 //! The one source of cluster time.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::Bound;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -10,39 +14,108 @@ use crate::Time;
 const LONGEST_NAP: Duration = Duration::from_secs(60);
 
 /// Cluster time: the system's or a fixed instant, plus however far the clock was advanced. Clones share it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Clock {
     frozen_at: Option<Time>,
-    advanced: watch::Sender<Duration>,
+    shift: watch::Sender<Shift>,
+    alarms: Arc<Mutex<Alarms>>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Shift {
+    advanced: Duration,
+    /// How many [`Jump`]s there are.
+    jumps: usize,
+}
+
+/// How many sleepers have each deadline.
+type Alarms = BTreeMap<Time, usize>;
+
+/// Keeps a deadline among the alarms for as long as its sleeper waits.
+struct Alarm<'a>(&'a Clock, Time);
+
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
+        if let Entry::Occupied(mut sleepers) = self.0.alarms().entry(self.1) {
+            *sleepers.get_mut() -= 1;
+            if *sleepers.get() == 0 {
+                sleepers.remove();
+            }
+        }
+    }
+}
+
+/// A jump of the clock that its sleepers are still answering. It holds up [`Clock::landed`] until it is dropped.
+pub struct Jump<'a>(&'a Clock);
+
+impl Drop for Jump<'_> {
+    fn drop(&mut self) {
+        self.0.shift.send_modify(|shift| shift.jumps -= 1);
+    }
 }
 
 impl Clock {
     /// Follows the system's time. Network delays and credentials use one of these that nobody advances.
     pub fn system() -> Self {
-        Self { frozen_at: None, advanced: watch::Sender::default() }
+        Self::default()
     }
 
     /// Moves only by [`Clock::advance`].
     pub fn frozen(at: Time) -> Self {
-        Self { frozen_at: Some(at), advanced: watch::Sender::default() }
+        Self { frozen_at: Some(at), ..Self::default() }
+    }
+
+    pub fn now(&self) -> Time {
+        self.unshifted() + self.shift.borrow().advanced
     }
 
     #[expect(clippy::disallowed_methods, reason = "this is the injected clock")]
-    pub fn now(&self) -> Time {
-        self.frozen_at.unwrap_or_else(|| Time(jiff::Timestamp::now())) + *self.advanced.borrow()
+    fn unshifted(&self) -> Time {
+        self.frozen_at.unwrap_or_else(|| Time(jiff::Timestamp::now()))
     }
 
     /// Jumps ahead, and wakes every sleeper whose time has come.
     pub fn advance(&self, by: Duration) {
-        self.advanced.send_modify(|advanced| *advanced += by);
+        drop(self.jump(by));
+    }
+
+    /// Advances, for a caller that can tell when the sleepers have done what they woke for.
+    pub fn jump(&self, by: Duration) -> Jump<'_> {
+        self.shift.send_modify(|shift| {
+            *shift = Shift { advanced: shift.advanced.saturating_add(by), jumps: shift.jumps + 1 };
+        });
+        Jump(self)
+    }
+
+    /// The time, once the last jump has been answered. For whoever judges others by their silence.
+    pub async fn landed(&self) -> Time {
+        let landed = self.shift.subscribe().wait_for(|shift| shift.jumps == 0).await.map(|shift| *shift);
+        self.unshifted() + landed.unwrap_or_default().advanced
+    }
+
+    /// The first deadline later than `after` that someone sleeps until.
+    pub fn next_alarm(&self, after: Time) -> Option<Time> {
+        self.alarms().range((Bound::Excluded(after), Bound::Unbounded)).next().map(|(deadline, _)| *deadline)
+    }
+
+    fn alarms(&self) -> MutexGuard<'_, Alarms> {
+        self.alarms.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn sleep(&self, length: Duration) {
         self.sleep_until(self.now() + length).await;
     }
 
+    /// Sets an alarm, at which a stepped advance stops.
     pub async fn sleep_until(&self, deadline: Time) {
-        let mut jumps = self.advanced.subscribe();
+        *self.alarms().entry(deadline).or_default() += 1;
+        let _alarm = Alarm(self, deadline);
+        self.doze_until(deadline).await;
+    }
+
+    /// Sleeps without an alarm, so a stepped advance may overshoot. For routines whose missed turns need no making up.
+    pub async fn doze_until(&self, deadline: Time) {
+        let mut jumps = self.shift.subscribe();
         loop {
             let left = deadline.since(self.now());
             if left.is_zero() {
@@ -70,5 +143,9 @@ mod tests {
         clock.advance(Duration::from_secs(3600));
         due.await.unwrap();
         assert!(!later.is_finished());
+        assert_eq!(clock.next_alarm(Time::default()), Some(Time::default().plus_seconds(7200)));
+        later.abort();
+        later.await.unwrap_err();
+        assert_eq!(clock.next_alarm(Time::default()), None);
     }
 }

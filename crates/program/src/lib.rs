@@ -3,8 +3,10 @@
 
 mod flags;
 mod kubeconfig;
+mod lulls;
 mod shell;
 
 pub use flags::{defaults, duration, period};
 pub use kubeconfig::Kubeconfig;
+pub use lulls::{Lulls, runtime};
 pub use shell::{Stop, main};

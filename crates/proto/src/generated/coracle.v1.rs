@@ -1534,6 +1534,1185 @@ pub mod api_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+/// Asks for the time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetClockRequest {}
+/// The cluster's time.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct GetClockResponse {
+    /// In RFC 3339.
+    #[prost(string, tag = "1")]
+    pub time: ::prost::alloc::string::String,
+}
+/// Asks to move the clock.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AdvanceClockRequest {
+    /// At most 100 years.
+    #[prost(uint64, tag = "1")]
+    pub milliseconds: u64,
+}
+/// The cluster's time after the advance.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AdvanceClockResponse {
+    /// In RFC 3339.
+    #[prost(string, tag = "1")]
+    pub time: ::prost::alloc::string::String,
+}
+/// Asks to wait for quiet. Both lengths are in real time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SettleRequest {
+    /// How long nobody may have written. 250 if absent.
+    #[prost(uint64, optional, tag = "1")]
+    pub quiet_milliseconds: ::core::option::Option<u64>,
+    /// When to give up. 10,000 if absent.
+    #[prost(uint64, optional, tag = "2")]
+    pub timeout_milliseconds: ::core::option::Option<u64>,
+}
+/// The cluster has settled.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SettleResponse {}
+/// A machine to start.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct AddNodeRequest {
+    /// The name of its node.
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    /// Empty for none.
+    #[prost(string, tag = "2")]
+    pub zone: ::prost::alloc::string::String,
+    /// The node's labels.
+    #[prost(btree_map = "string, string", tag = "3")]
+    pub labels: ::prost::alloc::collections::BTreeMap<
+        ::prost::alloc::string::String,
+        ::prost::alloc::string::String,
+    >,
+    /// Each as `KEY\[=VALUE\]:EFFECT`.
+    #[prost(string, repeated, tag = "4")]
+    pub taints: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// Amounts in place of the usual ones, or beside them: {"cpu": "16", "example.com/gpu": "2"}.
+    #[prost(btree_map = "string, string", tag = "5")]
+    pub capacity: ::prost::alloc::collections::BTreeMap<
+        ::prost::alloc::string::String,
+        ::prost::alloc::string::String,
+    >,
+}
+/// The node can take pods.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AddNodeResponse {}
+/// Asks to change machines.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ChangeNodesRequest {
+    /// What happens to them.
+    #[prost(enumeration = "NodeChange", tag = "3")]
+    pub change: i32,
+    /// Which machines.
+    #[prost(oneof = "change_nodes_request::Target", tags = "1, 2")]
+    pub target: ::core::option::Option<change_nodes_request::Target>,
+}
+/// Nested message and enum types in `ChangeNodesRequest`.
+pub mod change_nodes_request {
+    /// Which machines.
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Target {
+        /// The one with this node name.
+        #[prost(string, tag = "1")]
+        Node(::prost::alloc::string::String),
+        /// All that were started in this zone.
+        #[prost(string, tag = "2")]
+        Zone(::prost::alloc::string::String),
+    }
+}
+/// The machines have been changed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ChangeNodesResponse {}
+/// Asks to change a container. Ending one that does not run is a FAILED_PRECONDITION.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ChangeContainerRequest {
+    /// The pod's namespace. `default` if empty.
+    #[prost(string, tag = "1")]
+    pub namespace: ::prost::alloc::string::String,
+    /// The pod's name.
+    #[prost(string, tag = "2")]
+    pub pod: ::prost::alloc::string::String,
+    /// Empty for all the pod's main containers.
+    #[prost(string, tag = "3")]
+    pub container: ::prost::alloc::string::String,
+    /// What happens to it.
+    #[prost(enumeration = "ContainerChange", tag = "4")]
+    pub change: i32,
+    /// From 0 to 255.
+    #[prost(uint32, tag = "5")]
+    pub exit_code: u32,
+}
+/// The container has been changed.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ChangeContainerResponse {}
+/// A rule, which applies where all its conditions hold. A later rule wins over an earlier one, and a pod's own
+/// annotations over both.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct AddPodRuleRequest {
+    /// The container's image. Without a tag or a digest, any version of it. Empty for any image.
+    #[prost(string, tag = "1")]
+    pub image: ::prost::alloc::string::String,
+    /// A selector of the pod's labels. Empty for any pod.
+    #[prost(string, tag = "2")]
+    pub label_selector: ::prost::alloc::string::String,
+    /// The container's name. Empty for main containers.
+    #[prost(string, tag = "3")]
+    pub container: ::prost::alloc::string::String,
+    /// The `sim.coracle.dev/` annotations, without that prefix: {"run-for": "30s", "exit-code": "1"}.
+    #[prost(btree_map = "string, string", tag = "4")]
+    pub settings: ::prost::alloc::collections::BTreeMap<
+        ::prost::alloc::string::String,
+        ::prost::alloc::string::String,
+    >,
+}
+/// The rule is in force.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AddPodRuleResponse {}
+/// Asks to remove the rules.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClearPodRulesRequest {}
+/// No rule is in force.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClearPodRulesResponse {}
+/// Names a pod to explain.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExplainPodRequest {
+    /// `default` if empty.
+    #[prost(string, tag = "1")]
+    pub namespace: ::prost::alloc::string::String,
+    /// The pod's name.
+    #[prost(string, tag = "2")]
+    pub pod: ::prost::alloc::string::String,
+}
+/// Where a pod may go.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ExplainPodResponse {
+    /// The node that the pod is on. Empty if it has none.
+    #[prost(string, tag = "1")]
+    pub node: ::prost::alloc::string::String,
+    /// Where the pod stands, in a sentence.
+    #[prost(string, tag = "2")]
+    pub summary: ::prost::alloc::string::String,
+    /// Every node: those that fit, best first, then the others by name.
+    #[prost(message, repeated, tag = "3")]
+    pub nodes: ::prost::alloc::vec::Vec<NodeVerdict>,
+}
+/// What the scheduler's rules say about one node.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct NodeVerdict {
+    /// The node's name.
+    #[prost(string, tag = "1")]
+    pub node: ::prost::alloc::string::String,
+    /// The reason of each rule that refuses the node, by the rule's name. Empty if the pod fits.
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub refusals: ::prost::alloc::collections::BTreeMap<
+        ::prost::alloc::string::String,
+        ::prost::alloc::string::String,
+    >,
+    /// The weighted score of each rule that has an opinion, by the rule's name. Empty unless the pod fits.
+    #[prost(btree_map = "string, int64", tag = "3")]
+    pub scores: ::prost::alloc::collections::BTreeMap<
+        ::prost::alloc::string::String,
+        i64,
+    >,
+}
+/// What happens to a machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum NodeChange {
+    /// Refused.
+    Unspecified = 0,
+    /// It loses power: its agent and its containers end without a word.
+    Stop = 1,
+    /// It is cut off: its containers run on, its calls fail and its watches stall.
+    Partition = 2,
+    /// It runs and is connected again.
+    Restore = 3,
+    /// It stops and leaves the inventory, so its node is deleted once it has been declared lost.
+    Remove = 4,
+}
+impl NodeChange {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "NODE_CHANGE_UNSPECIFIED",
+            Self::Stop => "NODE_CHANGE_STOP",
+            Self::Partition => "NODE_CHANGE_PARTITION",
+            Self::Restore => "NODE_CHANGE_RESTORE",
+            Self::Remove => "NODE_CHANGE_REMOVE",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "NODE_CHANGE_UNSPECIFIED" => Some(Self::Unspecified),
+            "NODE_CHANGE_STOP" => Some(Self::Stop),
+            "NODE_CHANGE_PARTITION" => Some(Self::Partition),
+            "NODE_CHANGE_RESTORE" => Some(Self::Restore),
+            "NODE_CHANGE_REMOVE" => Some(Self::Remove),
+            _ => None,
+        }
+    }
+}
+/// What happens to a container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
+#[repr(i32)]
+pub enum ContainerChange {
+    /// Refused.
+    Unspecified = 0,
+    /// Its current run ends with `exit_code`.
+    Exit = 1,
+    /// Its current run is OOMKilled.
+    OutOfMemory = 2,
+    /// It is ready whenever it runs, from now on.
+    Ready = 3,
+    /// It is not ready, from now on.
+    Unready = 4,
+}
+impl ContainerChange {
+    /// String value of the enum field names used in the ProtoBuf definition.
+    ///
+    /// The values are not transformed in any way and thus are considered stable
+    /// (if the ProtoBuf definition does not change) and safe for programmatic use.
+    pub fn as_str_name(&self) -> &'static str {
+        match self {
+            Self::Unspecified => "CONTAINER_CHANGE_UNSPECIFIED",
+            Self::Exit => "CONTAINER_CHANGE_EXIT",
+            Self::OutOfMemory => "CONTAINER_CHANGE_OUT_OF_MEMORY",
+            Self::Ready => "CONTAINER_CHANGE_READY",
+            Self::Unready => "CONTAINER_CHANGE_UNREADY",
+        }
+    }
+    /// Creates an enum from field names used in the ProtoBuf definition.
+    pub fn from_str_name(value: &str) -> ::core::option::Option<Self> {
+        match value {
+            "CONTAINER_CHANGE_UNSPECIFIED" => Some(Self::Unspecified),
+            "CONTAINER_CHANGE_EXIT" => Some(Self::Exit),
+            "CONTAINER_CHANGE_OUT_OF_MEMORY" => Some(Self::OutOfMemory),
+            "CONTAINER_CHANGE_READY" => Some(Self::Ready),
+            "CONTAINER_CHANGE_UNREADY" => Some(Self::Unready),
+            _ => None,
+        }
+    }
+}
+/// Generated client implementations.
+pub mod cluster_control_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// Moves a cluster's clock, and makes things happen to its simulated nodes and containers.
+    #[derive(Debug, Clone)]
+    pub struct ClusterControlClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> ClusterControlClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> ClusterControlClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            ClusterControlClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// Reads the cluster's clock.
+        pub async fn get_clock(
+            &mut self,
+            request: impl tonic::IntoRequest<super::GetClockRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetClockResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/GetClock",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "GetClock"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Moves the clock ahead from one timer to the next, and lets the built-in components finish at each.
+        pub async fn advance_clock(
+            &mut self,
+            request: impl tonic::IntoRequest<super::AdvanceClockRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::AdvanceClockResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/AdvanceClock",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "AdvanceClock"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Waits until the built-in components have nothing to do and nobody has written for a while. If that does not
+        /// happen in time, the call ends with DEADLINE_EXCEEDED and a message that says who keeps writing what.
+        pub async fn settle(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SettleRequest>,
+        ) -> std::result::Result<tonic::Response<super::SettleResponse>, tonic::Status> {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/Settle",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "Settle"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Starts a simulated machine, and waits until its node can take pods.
+        pub async fn add_node(
+            &mut self,
+            request: impl tonic::IntoRequest<super::AddNodeRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::AddNodeResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/AddNode",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "AddNode"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Stops, partitions, restores or removes one simulated machine, or all those of a zone.
+        pub async fn change_nodes(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ChangeNodesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ChangeNodesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/ChangeNodes",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "ChangeNodes"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Ends a container's current run, or sets its readiness.
+        pub async fn change_container(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ChangeContainerRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ChangeContainerResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/ChangeContainer",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "ChangeContainer"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Scripts the containers of every pod that matches, now or later.
+        pub async fn add_pod_rule(
+            &mut self,
+            request: impl tonic::IntoRequest<super::AddPodRuleRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::AddPodRuleResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/AddPodRule",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "AddPodRule"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Removes all that AddPodRule added.
+        pub async fn clear_pod_rules(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ClearPodRulesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ClearPodRulesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/ClearPodRules",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "ClearPodRules"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Judges every node for a pod by the scheduler's rules, as if the pod were to be placed now.
+        pub async fn explain_pod(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ExplainPodRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ExplainPodResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/ExplainPod",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "ExplainPod"));
+            self.inner.unary(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod cluster_control_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with ClusterControlServer.
+    #[async_trait]
+    pub trait ClusterControl: std::marker::Send + std::marker::Sync + 'static {
+        /// Reads the cluster's clock.
+        async fn get_clock(
+            &self,
+            request: tonic::Request<super::GetClockRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::GetClockResponse>,
+            tonic::Status,
+        >;
+        /// Moves the clock ahead from one timer to the next, and lets the built-in components finish at each.
+        async fn advance_clock(
+            &self,
+            request: tonic::Request<super::AdvanceClockRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::AdvanceClockResponse>,
+            tonic::Status,
+        >;
+        /// Waits until the built-in components have nothing to do and nobody has written for a while. If that does not
+        /// happen in time, the call ends with DEADLINE_EXCEEDED and a message that says who keeps writing what.
+        async fn settle(
+            &self,
+            request: tonic::Request<super::SettleRequest>,
+        ) -> std::result::Result<tonic::Response<super::SettleResponse>, tonic::Status>;
+        /// Starts a simulated machine, and waits until its node can take pods.
+        async fn add_node(
+            &self,
+            request: tonic::Request<super::AddNodeRequest>,
+        ) -> std::result::Result<tonic::Response<super::AddNodeResponse>, tonic::Status>;
+        /// Stops, partitions, restores or removes one simulated machine, or all those of a zone.
+        async fn change_nodes(
+            &self,
+            request: tonic::Request<super::ChangeNodesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ChangeNodesResponse>,
+            tonic::Status,
+        >;
+        /// Ends a container's current run, or sets its readiness.
+        async fn change_container(
+            &self,
+            request: tonic::Request<super::ChangeContainerRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ChangeContainerResponse>,
+            tonic::Status,
+        >;
+        /// Scripts the containers of every pod that matches, now or later.
+        async fn add_pod_rule(
+            &self,
+            request: tonic::Request<super::AddPodRuleRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::AddPodRuleResponse>,
+            tonic::Status,
+        >;
+        /// Removes all that AddPodRule added.
+        async fn clear_pod_rules(
+            &self,
+            request: tonic::Request<super::ClearPodRulesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ClearPodRulesResponse>,
+            tonic::Status,
+        >;
+        /// Judges every node for a pod by the scheduler's rules, as if the pod were to be placed now.
+        async fn explain_pod(
+            &self,
+            request: tonic::Request<super::ExplainPodRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ExplainPodResponse>,
+            tonic::Status,
+        >;
+    }
+    /// Moves a cluster's clock, and makes things happen to its simulated nodes and containers.
+    #[derive(Debug)]
+    pub struct ClusterControlServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> ClusterControlServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for ClusterControlServer<T>
+    where
+        T: ClusterControl,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/coracle.v1.ClusterControl/GetClock" => {
+                    #[allow(non_camel_case_types)]
+                    struct GetClockSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::GetClockRequest>
+                    for GetClockSvc<T> {
+                        type Response = super::GetClockResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::GetClockRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::get_clock(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = GetClockSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/AdvanceClock" => {
+                    #[allow(non_camel_case_types)]
+                    struct AdvanceClockSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::AdvanceClockRequest>
+                    for AdvanceClockSvc<T> {
+                        type Response = super::AdvanceClockResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::AdvanceClockRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::advance_clock(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = AdvanceClockSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/Settle" => {
+                    #[allow(non_camel_case_types)]
+                    struct SettleSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::SettleRequest>
+                    for SettleSvc<T> {
+                        type Response = super::SettleResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::SettleRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::settle(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = SettleSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/AddNode" => {
+                    #[allow(non_camel_case_types)]
+                    struct AddNodeSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::AddNodeRequest>
+                    for AddNodeSvc<T> {
+                        type Response = super::AddNodeResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::AddNodeRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::add_node(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = AddNodeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/ChangeNodes" => {
+                    #[allow(non_camel_case_types)]
+                    struct ChangeNodesSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::ChangeNodesRequest>
+                    for ChangeNodesSvc<T> {
+                        type Response = super::ChangeNodesResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ChangeNodesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::change_nodes(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ChangeNodesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/ChangeContainer" => {
+                    #[allow(non_camel_case_types)]
+                    struct ChangeContainerSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::ChangeContainerRequest>
+                    for ChangeContainerSvc<T> {
+                        type Response = super::ChangeContainerResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ChangeContainerRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::change_container(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ChangeContainerSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/AddPodRule" => {
+                    #[allow(non_camel_case_types)]
+                    struct AddPodRuleSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::AddPodRuleRequest>
+                    for AddPodRuleSvc<T> {
+                        type Response = super::AddPodRuleResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::AddPodRuleRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::add_pod_rule(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = AddPodRuleSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/ClearPodRules" => {
+                    #[allow(non_camel_case_types)]
+                    struct ClearPodRulesSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::ClearPodRulesRequest>
+                    for ClearPodRulesSvc<T> {
+                        type Response = super::ClearPodRulesResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ClearPodRulesRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::clear_pod_rules(&inner, request)
+                                    .await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ClearPodRulesSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/ExplainPod" => {
+                    #[allow(non_camel_case_types)]
+                    struct ExplainPodSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::ExplainPodRequest>
+                    for ExplainPodSvc<T> {
+                        type Response = super::ExplainPodResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ExplainPodRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::explain_pod(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ExplainPodSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for ClusterControlServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "coracle.v1.ClusterControl";
+    impl<T> tonic::server::NamedService for ClusterControlServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
 /// An empty `client`, `verbs`, `kind` or `name` matches any.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct InjectFaultRequest {
