@@ -13,6 +13,7 @@ use coracle_schema::{Held, Schema, builtin};
 use coracle_store::Summary;
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
+use tokio::sync::Notify;
 
 use crate::object;
 use crate::registry::Verb;
@@ -165,6 +166,7 @@ impl Kinds {
 
 pub(crate) struct Catalog {
     current: RwLock<Arc<Kinds>>,
+    changed: Notify,
 }
 
 impl Catalog {
@@ -177,7 +179,7 @@ impl Catalog {
         });
         let posted =
             posted::kinds().map(|kind| Arc::new(Served { is_stored: false, ..Served::new(kind.clone(), kind) }));
-        Self { current: RwLock::new(Arc::new(Kinds::new(served.chain(posted).collect()))) }
+        Self { changed: Notify::new(), current: RwLock::new(Arc::new(Kinds::new(served.chain(posted).collect()))) }
     }
 
     /// Replaces every custom kind.
@@ -185,6 +187,17 @@ impl Catalog {
         let mut current = self.current.write();
         let builtin = current.all().filter(|served| !served.kind.custom).cloned();
         *current = Arc::new(Kinds::new(builtin.chain(custom).collect()));
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) async fn until(&self, holds: impl Fn(&Kinds) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if holds(&self.snapshot()) {
+                return;
+            }
+            changed.await;
+        }
     }
 
     pub(crate) fn snapshot(&self) -> Arc<Kinds> {

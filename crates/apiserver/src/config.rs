@@ -54,6 +54,9 @@ pub struct Config {
     /// Call the webhooks behind a Service at this loopback address; may be repeated
     #[arg(long, value_name = "NAMESPACE/NAME[:PORT]=IP:PORT")]
     pub webhook_service: Vec<ServiceMapping>,
+    /// Let administrators inject faults, read the journal, and take and restore snapshots; `coracle up` always does
+    #[arg(long)]
+    pub enable_controls: bool,
 }
 
 impl Config {

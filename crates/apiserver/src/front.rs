@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{Request, Response};
 use tonic::body::Body;
 use tower::{BoxError, Service};
@@ -15,7 +15,7 @@ use tower::{BoxError, Service};
 use crate::access::User;
 use crate::grpc::Grpc;
 use crate::registry::Registry;
-use crate::rest;
+use crate::{control, rest};
 
 /// The whole server as one HTTP service.
 #[derive(Clone)]
@@ -42,11 +42,19 @@ impl Front {
     fn answer(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
         let fronts = self.fronts.clone();
         let user = fronts.registry.access.authenticate(self.peer.as_ref(), request.headers());
+        let visit = fronts.registry.controls.as_ref().zip(user.as_ref().ok()).map(|(controls, user)| {
+            let agent = request.headers().get(USER_AGENT).and_then(|value| value.to_str().ok());
+            control::Visit::new(controls, user, agent.unwrap_or_default())
+        });
         let content_type = request.headers().get(CONTENT_TYPE);
-        if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+        let answer = if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
             async move { Ok(fronts.grpc.answer(user, request).await) }.boxed()
         } else {
             async move { Ok(rest::answer(&fronts.registry, user, request).await) }.boxed()
+        };
+        match visit {
+            Some(visit) => visit.attend(answer),
+            None => answer,
         }
     }
 }

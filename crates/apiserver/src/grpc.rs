@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 use coracle_api::Result;
 use coracle_proto::v1;
 use coracle_proto::v1::api_server::{ApiServer, SERVICE_NAME};
+use coracle_proto::v1::server_control_server::{self, ServerControlServer};
 use futures::FutureExt;
 use http::{Request, Response};
 use tonic::body::Body;
@@ -18,7 +19,9 @@ use tonic_reflection::server::Builder;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
+pub(crate) use self::error::to_grpc;
 use crate::access::{User, unauthorized};
+use crate::control;
 use crate::registry::Registry;
 
 type Service = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
@@ -32,6 +35,7 @@ static REFLECTION: LazyLock<Option<[Service; 2]>> = LazyLock::new(|| {
 
 pub(crate) struct Grpc {
     api: Service,
+    control: Service,
     health: Service,
 }
 
@@ -41,7 +45,8 @@ impl Grpc {
         // Nobody else has the reporter's lock yet, so this does not wait.
         tokio::task::coop::unconstrained(reporter.set_service_status(SERVICE_NAME, ServingStatus::Serving))
             .now_or_never();
-        Self { api: Service::new(ApiServer::new(service::Api(registry))), health: Service::new(health) }
+        let control = Service::new(ServerControlServer::new(control::Service(registry.clone())));
+        Self { control, api: Service::new(ApiServer::new(service::Api(registry))), health: Service::new(health) }
     }
 
     pub(crate) async fn answer(&self, user: Result<Arc<User>>, mut request: Request<Body>) -> Response<Body> {
@@ -49,6 +54,7 @@ impl Grpc {
         let is_public = name == tonic_health::pb::health_server::SERVICE_NAME;
         let service = match name {
             SERVICE_NAME => Some(&self.api),
+            server_control_server::SERVICE_NAME => Some(&self.control),
             "grpc.reflection.v1.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[0]),
             "grpc.reflection.v1alpha.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[1]),
             _ => is_public.then_some(&self.health),

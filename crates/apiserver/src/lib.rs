@@ -6,6 +6,7 @@ mod admission;
 mod bootstrap;
 mod catalog;
 mod config;
+mod control;
 mod credentials;
 mod custom;
 mod derived;
@@ -22,6 +23,7 @@ mod webhook;
 
 pub use access::Identity;
 pub use config::Config;
+pub use control::RecentWrite;
 pub use front::Front;
 pub use server::Server;
 pub use webhook::ServiceMapping;

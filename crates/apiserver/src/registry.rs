@@ -9,6 +9,7 @@ mod decode;
 mod delete;
 mod device_access;
 mod eviction;
+mod import;
 mod options;
 mod quota;
 mod read;
@@ -35,6 +36,7 @@ use crate::Config;
 use crate::access::{Access, User};
 use crate::admission::Admission;
 use crate::catalog::Catalog;
+use crate::control::Controls;
 use crate::webhook::Webhooks;
 
 /// The largest request body, and the largest stored object.
@@ -54,6 +56,7 @@ pub(crate) struct Registry {
     pub(crate) access: Access,
     pub(crate) clock: Clock,
     pub(crate) webhooks: Webhooks,
+    pub(crate) controls: Option<Arc<Controls>>,
     admission: Admission,
     quota_turns: quota::Turns,
     service_addresses: service_addresses::Allocator,
@@ -64,6 +67,7 @@ impl Registry {
         let (admission, service_addresses) = (Admission::new(&config), service_addresses::Allocator::new(&config));
         let webhooks = Webhooks::new(&config);
         Self {
+            controls: config.enable_controls.then(Arc::default),
             config,
             store,
             catalog,

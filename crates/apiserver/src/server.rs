@@ -75,6 +75,11 @@ impl Server {
         self.front.clone()
     }
 
+    /// The last few hundred writes that changed something, oldest first. None are kept while controls are off.
+    pub fn recent_writes(&self) -> Vec<crate::RecentWrite> {
+        self.registry.controls.as_ref().map(|controls| controls.writes.lock().oldest_first()).unwrap_or_default()
+    }
+
     /// The certificate authority, in PEM.
     pub fn authority(&self) -> &str {
         self.credentials.authority()

@@ -47,6 +47,7 @@ impl Host {
     /// Returns once the cluster is ready and its kubeconfig is written.
     pub async fn start(mut config: Config) -> anyhow::Result<Self> {
         config.validate()?;
+        config.apiserver.enable_controls = true;
         if config.api_only {
             config.apiserver.disable_admission_plugins.push("ServiceAccount".to_owned());
         }

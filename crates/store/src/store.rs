@@ -87,8 +87,23 @@ impl Store {
     /// the write, or whichever write caused its refusal.
     pub fn commit(&self, write: Write) -> impl Future<Output = Result<Arc<Record>, CommitError>> + Send + use<> {
         let (reply, outcome) = oneshot::channel();
-        self.intake.submit(Request { write, reply });
+        self.intake.submit(vec![Request { write, reply }]);
         async { outcome.await.unwrap_or(Err(CommitError::Closed)) }
+    }
+
+    /// Commits in one batch, so that readers see all of the accepted writes or none. Each is judged on its own.
+    pub async fn commit_together(&self, writes: Vec<Write>) -> Vec<Result<Arc<Record>, CommitError>> {
+        let ask = |write| {
+            let (reply, outcome) = oneshot::channel();
+            (Request { write, reply }, outcome)
+        };
+        let (requests, pending): (Vec<_>, Vec<_>) = writes.into_iter().map(ask).unzip();
+        self.intake.submit(requests);
+        let mut outcomes = Vec::new();
+        for outcome in pending {
+            outcomes.push(outcome.await.unwrap_or(Err(CommitError::Closed)));
+        }
+        outcomes
     }
 
     /// Watches the changes that follow `after`, which may still be in the future.

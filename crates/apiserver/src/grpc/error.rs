@@ -53,7 +53,7 @@ fn shorten(text: &mut String) {
     }
 }
 
-pub(super) fn to_grpc(mut status: Status) -> tonic::Status {
+pub(crate) fn to_grpc(mut status: Status) -> tonic::Status {
     if details(&status).len() > MAX_DETAILS_BYTES {
         shorten(&mut status.message);
         if let Some(about) = &mut status.details {

@@ -12,6 +12,7 @@ use serde_json::json;
 use super::convert;
 use super::error::to_grpc;
 use crate::access::{User, unauthorized};
+use crate::control;
 use crate::metadata::Metadata;
 use crate::registry::{Created, Listing, PODS, Registry, Request, Start, Target, Verb, Version, WatchOptions};
 
@@ -34,11 +35,11 @@ async fn answer<M, T, F: Future<Output = Result<T>>>(
 ) -> Answer<T> {
     let user = call.extensions().get::<Arc<User>>().cloned().ok_or_else(|| to_grpc(unauthorized()))?;
     let agent = call.metadata().get("user-agent").and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
-    handle(Caller { user, agent }, call.into_inner()).await.map(tonic::Response::new).map_err(to_grpc)
+    control::finish(handle(Caller { user, agent }, call.into_inner()).await).map(tonic::Response::new).map_err(to_grpc)
 }
 
 impl Api {
-    fn request(&self, caller: &Caller, verb: Verb, target: Target) -> Result<Request> {
+    async fn request(&self, caller: &Caller, verb: Verb, target: Target) -> Result<Request> {
         let is_namespaced =
             || self.0.catalog.snapshot().find(&target.resource).is_some_and(|served| served.kind.namespaced);
         if target.key.namespace.is_empty() && !matches!(verb, Verb::List | Verb::Watch) && is_namespaced() {
@@ -47,7 +48,7 @@ impl Api {
                 target.resource
             )));
         }
-        self.0.request(caller.user.clone(), verb, target)
+        self.0.receive(caller.user.clone(), verb, target).await
     }
 
     /// Posts a Binding or an Eviction.
@@ -60,8 +61,9 @@ impl Api {
         dry_run: bool,
     ) -> Result<(Revision, Vec<String>)> {
         body.set_meta("name", pod.name.as_str());
-        let request =
-            self.request(&caller, Verb::Create, convert::named(PODS, pod.namespace, pod.name)?.sub(subresource))?;
+        let request = self
+            .request(&caller, Verb::Create, convert::named(PODS, pod.namespace, pod.name)?.sub(subresource))
+            .await?;
         let options = convert::write_options(Some(v1::WriteOptions { dry_run, ..Default::default() }), caller.agent);
         let revision = match self.0.create(&request, body.into(), &options).await? {
             Created::Done(revision) => revision,
@@ -103,7 +105,7 @@ impl v1::api_server::Api for Api {
         answer(call, |caller, get| async move {
             let target =
                 convert::named(convert::resource(get.resource)?, get.namespace, get.name)?.sub(get.subresource);
-            let object = self.0.get(&self.request(&caller, Verb::Get, target)?).await?;
+            let object = self.0.get(&self.request(&caller, Verb::Get, target).await?).await?;
             Ok(v1::GetResponse { object: Some(convert::object(&object, get.metadata_only)) })
         })
         .await
@@ -114,7 +116,8 @@ impl v1::api_server::Api for Api {
             let (target, selection) = convert::selected(list.resource, list.selection)?;
             let version =
                 if list.at_revision == 0 { Version::Newest } else { Version::Exactly(Revision(list.at_revision)) };
-            let listing = self.0.list(&self.request(&caller, Verb::List, target)?, &selection, version, None).await?;
+            let listing =
+                self.0.list(&self.request(&caller, Verb::List, target).await?, &selection, version, None).await?;
             Ok(futures::stream::iter(chunks(listing, list.metadata_only).map(Ok)).boxed())
         })
         .await
@@ -123,7 +126,7 @@ impl v1::api_server::Api for Api {
     async fn watch(&self, call: tonic::Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
         answer(call, |caller, watch| async move {
             let (target, selection) = convert::selected(watch.resource, watch.selection)?;
-            let (request, after) = (self.request(&caller, Verb::Watch, target)?, Revision(watch.after_revision));
+            let (request, after) = (self.request(&caller, Verb::Watch, target).await?, Revision(watch.after_revision));
             // A revision from the future is one of another history, as after a restart without a disk.
             self.0.require_reached(after).map_err(|error| Status::new(Reason::Expired, error))?;
             let start = if after == Revision(0) { Start::Existing } else { Start::After(after) };
@@ -148,7 +151,7 @@ impl v1::api_server::Api for Api {
                 "" => Target::collection(resource, namespace),
                 subresource => convert::named(resource, namespace.to_owned(), create.name)?.sub(subresource),
             };
-            let request = self.request(&caller, Verb::Create, target)?;
+            let request = self.request(&caller, Verb::Create, target).await?;
             let document = convert::typed(document, &request);
             let object =
                 match self.0.create(&request, document, &convert::write_options(create.options, caller.agent)).await? {
@@ -164,7 +167,7 @@ impl v1::api_server::Api for Api {
         answer(call, |caller, update| async move {
             let target = convert::named(convert::resource(update.resource)?, update.namespace, update.name)?
                 .sub(update.subresource);
-            let request = self.request(&caller, Verb::Update, target)?;
+            let request = self.request(&caller, Verb::Update, target).await?;
             let options = convert::write_options(update.options, caller.agent);
             let updated =
                 self.0.update(&request, convert::typed(convert::document(&update.json)?, &request), &options).await?;
@@ -179,7 +182,7 @@ impl v1::api_server::Api for Api {
             let how = convert::patch_type(patch.r#type())?;
             let target =
                 convert::named(convert::resource(patch.resource)?, patch.namespace, patch.name)?.sub(patch.subresource);
-            let request = self.request(&caller, Verb::Patch, target)?;
+            let request = self.request(&caller, Verb::Patch, target).await?;
             let mut options = convert::write_options(patch.options, caller.agent);
             options.force = patch.force.then_some(true);
             let patched = self.0.patch(&request, how, convert::document(&patch.json)?, &options).await?;
@@ -192,7 +195,7 @@ impl v1::api_server::Api for Api {
     async fn delete(&self, call: tonic::Request<v1::DeleteRequest>) -> Answer<v1::DeleteResponse> {
         answer(call, |caller, delete| async move {
             let target = convert::named(convert::resource(delete.resource)?, delete.namespace, delete.name)?;
-            let request = self.request(&caller, Verb::Delete, target)?;
+            let request = self.request(&caller, Verb::Delete, target).await?;
             let deleted = self.0.delete(&request, &convert::delete_options(delete.options)?).await?;
             let object = Some(convert::object(&deleted.object, false));
             Ok(v1::DeleteResponse { object, warnings: request.take_warnings(), gone: deleted.gone })
@@ -207,7 +210,7 @@ impl v1::api_server::Api for Api {
         answer(call, |caller, delete| async move {
             let (mut target, selection) = convert::selected(delete.resource, delete.selection)?;
             target.key.name.clear();
-            let request = self.request(&caller, Verb::DeleteCollection, target)?;
+            let request = self.request(&caller, Verb::DeleteCollection, target).await?;
             let listing =
                 self.0.delete_collection(&request, &selection, None, &convert::delete_options(delete.options)?).await?;
             Ok(v1::DeleteCollectionResponse {

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::stored::Commit;
 use super::{Document, PODS, Registry, Request, WriteOptions, decode, method_not_allowed};
 use crate::admission::{Operation, Review};
+use crate::control;
 use crate::metadata::Metadata;
 use crate::object::Object;
 
@@ -41,6 +42,8 @@ impl Registry {
         document: Document,
         options: &WriteOptions,
     ) -> Result<Created> {
+        let name = Some(document.value.name()).filter(|name| !name.is_empty());
+        control::named(name.unwrap_or_else(|| document.value.meta_text("generateName"))).await?;
         options.check("CreateOptions", false)?;
         let mut object = decode::body(request, document, options)?;
         match (&request.subresource, request.served.is_stored) {

@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::service_addresses::Reservation;
 use super::{MAX_BODY_BYTES, Registry, Request, too_large};
 use crate::catalog::Served;
-use crate::custom;
 use crate::metadata::Metadata;
 use crate::object::{self, Object};
+use crate::{control, custom};
 
 /// A stored object in the requested version, and the revision that a write based on it must expect.
 pub(super) struct Current {
@@ -80,7 +80,7 @@ impl Registry {
         Ok(())
     }
 
-    async fn to_content(&self, served: &Served, object: &Value) -> Result<coracle_store::Content> {
+    pub(super) async fn to_content(&self, served: &Served, object: &Value) -> Result<coracle_store::Content> {
         let mut converted = None;
         if served.kind.stored_as != served.kind.resource {
             let stored = converted.insert(object.clone());
@@ -128,7 +128,7 @@ impl Registry {
                 tokio::spawn(commit).await.unwrap_or(Err(CommitError::Closed))
             }
         };
-        self.committed(served, committed).await
+        self.committed(served, expect, committed).await
     }
 
     /// Removes an object and returns its last state, or `None` if another write got there first.
@@ -139,12 +139,22 @@ impl Registry {
             expect: Some(expect),
             change: Change::Delete,
         };
-        self.committed(served, self.store.commit(write).await).await
+        self.committed(served, Some(expect), self.store.commit(write).await).await
     }
 
-    async fn committed(&self, served: &Served, outcome: Result<Arc<Record>, CommitError>) -> Result<Option<Object>> {
+    async fn committed(
+        &self,
+        served: &Served,
+        expected: Option<Revision>,
+        outcome: Result<Arc<Record>, CommitError>,
+    ) -> Result<Option<Object>> {
         match outcome {
-            Ok(record) => self.serve(served, record).await.map(Some),
+            Ok(record) => {
+                if expected != Some(record.revision) {
+                    control::committed(served, &record.key, expected.is_none());
+                }
+                self.serve(served, record).await.map(Some)
+            }
             Err(CommitError::Exists | CommitError::Missing | CommitError::Conflict) => Ok(None),
             Err(CommitError::Failed(why)) => Err(Status::internal(format_args!("the write was not stored: {why}"))),
             Err(CommitError::Closed) => Err(Status::new(Reason::ServiceUnavailable, "the server is stopping")),

@@ -11,6 +11,7 @@ use super::service_addresses::Reservation;
 use super::stored::{Commit, Current};
 use super::{Document, Registry, Request, SERVICES, Target, Verb, WriteOptions, decode, delete};
 use crate::admission::{Operation, Review};
+use crate::control;
 use crate::metadata::Metadata;
 use crate::object::Object;
 
@@ -87,11 +88,9 @@ impl Registry {
         if !creates || request.subresource.is_some() {
             return Err(Status::not_found(request.resource(), &request.key.name));
         }
-        self.access.authorize(
-            &request.user,
-            Verb::Create,
-            &Target::object(request.resource().clone(), request.key.clone()),
-        )?;
+        let target = Target::object(request.resource().clone(), request.key.clone());
+        control::needs(Verb::Create, &target);
+        self.access.authorize(&request.user, Verb::Create, &target)?;
         let mut object = self.propose(request, None, edit, options)?;
         if !object.uid().is_empty() {
             let why = format!("uid mismatch: the object that had the uid {} no longer exists", object.uid());

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use super::read::unreadable;
 use super::{Registry, Request, Selection};
 use crate::catalog::Served;
+use crate::control;
 use crate::object::Object;
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
@@ -80,13 +81,13 @@ impl Registry {
         let (registry, served) = (self.clone(), request.served.clone());
         let feed =
             Feed { registry, served, existing: existing.into_iter(), synced_at, changes, next_bookmark, deadline };
-        Ok(futures::stream::unfold(Some(feed), async |feed| {
+        let notices = futures::stream::unfold(Some(feed), async |feed| {
             let mut feed = feed?;
             let notice = feed.next().await?;
             let goes_on = notice.is_ok().then_some(feed);
             Some((notice, goes_on))
-        })
-        .boxed())
+        });
+        control::disturb(request, options.start, &self.store, notices.boxed())
     }
 }
 

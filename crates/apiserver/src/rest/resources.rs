@@ -12,6 +12,7 @@ use super::render::Renderer;
 use super::route::ResourceRoute;
 use super::{Call, Reply, body, watch};
 use crate::access::User;
+use crate::control;
 use crate::object::Object;
 use crate::registry::{Created, Request, Selection, Verb, method_not_allowed};
 
@@ -40,7 +41,7 @@ pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRout
     }
 
     let group = target.resource.group.clone();
-    let request = match call.registry.request(user, verb, target) {
+    let request = match call.registry.receive(user, verb, target).await {
         Err(error)
             if error.is_not_found()
                 && !call.registry.catalog.snapshot().has_builtin_group(&group)
@@ -50,7 +51,7 @@ pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRout
         }
         request => request?,
     };
-    let reply = perform(call, &request, verb, &selection, body).await.unwrap_or_else(Reply::from);
+    let reply = control::finish(perform(call, &request, verb, &selection, body).await).unwrap_or_else(Reply::from);
     Ok(reply.with_warnings(&request.take_warnings()))
 }
 

@@ -20,7 +20,7 @@ pub(super) enum Intake {
     Inline(Mutex<Option<Writer>>),
     /// Whatever queues up during one commit forms the next.
     Threaded {
-        queue: Mutex<Option<mpsc::Sender<Request>>>,
+        queue: Mutex<Option<mpsc::Sender<Vec<Request>>>>,
         running: watch::Receiver<()>,
         thread: Option<JoinHandle<()>>,
     },
@@ -44,16 +44,17 @@ impl Intake {
         Ok(Self::Threaded { queue: Mutex::new(Some(queue)), running, thread: Some(thread) })
     }
 
-    pub(super) fn submit(&self, request: Request) {
+    /// The requests stay in one batch.
+    pub(super) fn submit(&self, requests: Vec<Request>) {
         match self {
             Self::Inline(writer) => {
                 if let Some(writer) = &mut *writer.lock() {
-                    writer.serve(vec![request]);
+                    writer.serve(requests);
                 }
             }
             Self::Threaded { queue, .. } => {
                 if let Some(queue) = &*queue.lock() {
-                    let _ = queue.send(request);
+                    let _ = queue.send(requests);
                 }
             }
         }
@@ -80,14 +81,16 @@ impl Drop for Intake {
     }
 }
 
-fn next_batch(requests: &mpsc::Receiver<Request>) -> Option<Vec<Request>> {
+fn next_batch(requests: &mpsc::Receiver<Vec<Request>>) -> Option<Vec<Request>> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
-    for request in std::iter::once(requests.recv().ok()?).chain(requests.try_iter()) {
-        if let Change::Put(content) = &request.write.change {
-            bytes += content.body.len();
+    for together in std::iter::once(requests.recv().ok()?).chain(requests.try_iter()) {
+        for request in together {
+            if let Change::Put(content) = &request.write.change {
+                bytes += content.body.len();
+            }
+            batch.push(request);
         }
-        batch.push(request);
-        if bytes >= BATCH_BYTES || batch.len() == BATCH_WRITES {
+        if bytes >= BATCH_BYTES || batch.len() >= BATCH_WRITES {
             break;
         }
     }

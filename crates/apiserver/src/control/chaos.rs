@@ -1,0 +1,33 @@
+//! The mix of faults that any correct controller must survive.
+
+use coracle_api::Result;
+use coracle_proto::v1::{FaultEffect, InjectFaultRequest};
+
+use super::fault::Fault;
+use crate::catalog::Kinds;
+
+/// Each effect with its probability, its duration in milliseconds, and its verbs if not the usual ones.
+const MIX: [(FaultEffect, f64, u64, &[&str]); 8] = [
+    // Kubernetes retries a patch itself, so only an update can meet a conflict that its client did not ask for.
+    (FaultEffect::Conflict, 0.1, 0, &["update"]),
+    (FaultEffect::Throttle, 0.02, 1000, &[]),
+    (FaultEffect::ServerError, 0.05, 0, &[]),
+    (FaultEffect::Delay, 0.1, 50, &[]),
+    (FaultEffect::LostReply, 0.1, 0, &[]),
+    (FaultEffect::DroppedWatch, 0.05, 0, &[]),
+    (FaultEffect::ExpiredWatch, 0.05, 0, &[]),
+    (FaultEffect::LaggingWatch, 0.1, 100, &[]),
+];
+
+pub(super) fn mix(seed: u64, kinds: &Kinds) -> Result<Vec<Fault>> {
+    let mut seeds = fastrand::Rng::with_seed(seed);
+    let asked = MIX.map(|(effect, probability, duration_millis, verbs)| InjectFaultRequest {
+        effect: effect.into(),
+        duration_millis,
+        verbs: verbs.iter().map(ToString::to_string).collect(),
+        probability: Some(probability),
+        seed: seeds.u64(..),
+        ..Default::default()
+    });
+    asked.into_iter().map(|asked| Fault::new(asked, kinds)).collect()
+}

@@ -1,0 +1,149 @@
+//! One fault: what it matches, and how often it strikes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use coracle_api::{Result, Status};
+use coracle_proto::v1::{FaultEffect, InjectFaultRequest};
+
+use super::visit::{Client, Standing};
+use crate::catalog::{Kinds, Served};
+use crate::registry::Verb::{self, Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
+
+const LONGEST_MILLIS: u64 = 24 * 60 * 60 * 1000;
+const VERBS: &[Verb] = &[Get, List, Watch, Create, Update, Patch, Delete, DeleteCollection];
+const WRITES: &[Verb] = &[Create, Update, Patch, Delete, DeleteCollection];
+
+/// When a fault can strike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Moment {
+    /// A request has been authorized, and nothing has been done.
+    Arrived,
+    /// A write has changed something, and has not been answered.
+    Committed,
+    /// A watch is open as a fault is injected.
+    Open,
+    /// A watch is about to send a change. `is_late` if that has been held back already.
+    Event { is_late: bool },
+}
+
+pub(super) struct Occasion<'a> {
+    pub(super) moment: Moment,
+    pub(super) client: &'a Client,
+    pub(super) verb: Verb,
+    pub(super) collection: &'a str,
+    pub(super) subresource: &'a str,
+    pub(super) name: &'a str,
+}
+
+pub(super) struct Fault {
+    pub(super) effect: FaultEffect,
+    pub(super) duration: Duration,
+    client: String,
+    verbs: Vec<Verb>,
+    /// Empty for any.
+    collections: Vec<Arc<str>>,
+    subresource: Option<String>,
+    name: String,
+    /// `None` for no end.
+    left: Option<u32>,
+    chance: Option<(f64, fastrand::Rng)>,
+}
+
+impl Fault {
+    pub(super) fn new(asked: InjectFaultRequest, kinds: &Kinds) -> Result<Self> {
+        let effect = asked.effect();
+        let lasts = matches!(effect, FaultEffect::Throttle | FaultEffect::Delay | FaultEffect::LaggingWatch);
+        let checks = [
+            (effect != FaultEffect::Unspecified, "a fault needs an effect that this server knows"),
+            (!lasts || (1..=LONGEST_MILLIS).contains(&asked.duration_millis), "the duration must be from 1ms to 24h"),
+            (lasts || asked.duration_millis == 0, "only a throttle, a delay and a lagging watch take a duration"),
+            (asked.times != Some(0), "times must be at least 1"),
+            (
+                asked.probability.is_none_or(|chance| chance > 0.0 && chance <= 1.0),
+                "the probability must be above 0 and at most 1",
+            ),
+        ];
+        if let Some((_, why)) = checks.iter().find(|(holds, _)| !holds) {
+            return Err(Status::bad_request(why));
+        }
+        let (kind, subresource) = asked.kind.split_once('/').map_or((&*asked.kind, None), |(a, b)| (a, Some(b)));
+        Ok(Self {
+            effect,
+            duration: Duration::from_millis(asked.duration_millis),
+            verbs: verbs(effect, &asked.verbs)?,
+            collections: if asked.kind.is_empty() { Vec::new() } else { collections(kind, subresource, kinds)? },
+            subresource: subresource.map(str::to_owned),
+            left: asked.times.or(asked.probability.is_none().then_some(1)),
+            chance: asked.probability.map(|chance| (chance, fastrand::Rng::with_seed(asked.seed))),
+            client: asked.client,
+            name: asked.name,
+        })
+    }
+
+    /// Counts the strike, if it is one.
+    pub(super) fn strikes(&mut self, occasion: &Occasion) -> bool {
+        let strikes = self.matches(occasion) && self.chance.as_mut().is_none_or(|(chance, dice)| dice.f64() < *chance);
+        self.left = self.left.map(|left| left.saturating_sub(strikes.into()));
+        strikes
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.left == Some(0)
+    }
+
+    fn matches(&self, occasion: &Occasion) -> bool {
+        let is_due = match self.effect {
+            FaultEffect::LostReply => occasion.moment == Moment::Committed,
+            FaultEffect::DroppedWatch => matches!(occasion.moment, Moment::Open | Moment::Event { .. }),
+            FaultEffect::ExpiredWatch => matches!(occasion.moment, Moment::Event { .. }),
+            FaultEffect::LaggingWatch => occasion.moment == Moment::Event { is_late: false },
+            _ => occasion.moment == Moment::Arrived,
+        };
+        let is_meant = match occasion.client.standing {
+            Standing::Kit => false,
+            standing if self.client.is_empty() => standing == Standing::Outsider,
+            _ => occasion.client.is_called(&self.client),
+        };
+        is_due
+            && is_meant
+            && self.verbs.contains(&occasion.verb)
+            && (self.collections.is_empty() || self.collections.iter().any(|each| **each == *occasion.collection))
+            && self.subresource.as_ref().is_none_or(|subresource| subresource == occasion.subresource)
+            && (self.name.is_empty() || self.name == occasion.name)
+    }
+}
+
+fn verbs(effect: FaultEffect, asked: &[String]) -> Result<Vec<Verb>> {
+    let (usual, possible): (&[Verb], &[Verb]) = match effect {
+        FaultEffect::Conflict => (&[Update, Patch], WRITES),
+        FaultEffect::LostReply => (WRITES, WRITES),
+        FaultEffect::DroppedWatch | FaultEffect::ExpiredWatch | FaultEffect::LaggingWatch => (&[Watch], &[Watch]),
+        _ => (VERBS, VERBS),
+    };
+    let find = |name: &String| {
+        possible.iter().copied().find(|verb| verb.name() == name).ok_or_else(|| {
+            let names: Vec<_> = possible.iter().map(|verb| verb.name()).collect();
+            Status::bad_request(format_args!("this fault cannot strike the verb {name:?}, only {}", names.join(", ")))
+        })
+    };
+    if asked.is_empty() { Ok(usual.to_vec()) } else { asked.iter().map(find).collect() }
+}
+
+fn collections(name: &str, subresource: Option<&str>, kinds: &Kinds) -> Result<Vec<Arc<str>>> {
+    let (short, group) = name.split_once('.').map_or((name, None), |(short, group)| (short, Some(group)));
+    let is_named = |served: &&Arc<Served>| {
+        let kind = &served.kind;
+        let mut names = [&kind.name, &kind.resource.plural, &kind.singular].into_iter().chain(&kind.short_names);
+        group.is_none_or(|group| group == kind.resource.group) && names.any(|each| each.eq_ignore_ascii_case(short))
+    };
+    let found: Vec<_> = kinds.all().filter(is_named).collect();
+    if found.is_empty() {
+        let why = format!("no kind or resource is called {name:?}; a custom kind must be defined before its faults");
+        return Err(Status::bad_request(why));
+    }
+    if let Some(missing) = subresource.filter(|part| found.iter().all(|each| each.kind.subresource(part).is_none())) {
+        return Err(Status::bad_request(format_args!("{name} has no subresource {missing:?}")));
+    }
+    Ok(found.into_iter().map(|served| served.collection.clone()).collect())
+}

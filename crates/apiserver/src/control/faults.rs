@@ -1,0 +1,103 @@
+//! The faults that are in force.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use coracle_api::{Clock, Result, Revision, Status};
+use coracle_proto::v1::FaultEffect;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::fault::{Fault, Occasion};
+use super::visit::Client;
+
+const MOST_FAULTS: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Faults {
+    /// Spares every request the lock while there is no fault.
+    is_armed: AtomicBool,
+    state: Mutex<State>,
+    injections: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    injected: Vec<Fault>,
+    chaos: Vec<Fault>,
+    /// For a client whose watch of a collection was expired, the earliest revision from which it may watch again.
+    horizons: HashMap<(Arc<Client>, Arc<str>), Revision>,
+    cleared: CancellationToken,
+}
+
+pub(super) struct Strike {
+    pub(super) effect: FaultEffect,
+    pub(super) duration: Duration,
+    cleared: CancellationToken,
+}
+
+impl Strike {
+    /// For the fault's duration in real time, or until faults are cleared.
+    pub(super) async fn wait(&self) {
+        self.cleared.run_until_cancelled(Clock::system().sleep(self.duration)).await;
+    }
+}
+
+impl Faults {
+    pub(super) fn inject(&self, fault: Fault) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.injected.len() == MOST_FAULTS {
+            return Err(Status::bad_request(format_args!("{MOST_FAULTS} faults are in force already: clear them")));
+        }
+        let drops_watches = fault.effect == FaultEffect::DroppedWatch;
+        state.injected.push(fault);
+        self.is_armed.store(true, Ordering::SeqCst);
+        if drops_watches {
+            self.injections.send_replace(());
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_chaos(&self, mix: Vec<Fault>) {
+        let mut state = self.state.lock();
+        state.chaos = mix;
+        self.is_armed.store(true, Ordering::SeqCst);
+    }
+
+    pub(super) fn clear(&self) {
+        let mut state = self.state.lock();
+        std::mem::take(&mut *state).cleared.cancel();
+        self.is_armed.store(false, Ordering::SeqCst);
+    }
+
+    /// Tells of each fault that may strike a watch which has nothing to send.
+    pub(super) fn injections(&self) -> watch::Receiver<()> {
+        self.injections.subscribe()
+    }
+
+    pub(super) fn strike(&self, occasion: &Occasion) -> Option<Strike> {
+        if !self.is_armed.load(Ordering::SeqCst) {
+            return None;
+        }
+        let State { injected, chaos, cleared, .. } = &mut *self.state.lock();
+        let mut faults = injected.iter_mut().chain(chaos.iter_mut());
+        let (effect, duration) =
+            faults.find_map(|fault| fault.strikes(occasion).then_some((fault.effect, fault.duration)))?;
+        injected.retain(|fault| !fault.is_spent());
+        self.is_armed.store(!(injected.is_empty() && chaos.is_empty()), Ordering::SeqCst);
+        Some(Strike { effect, duration, cleared: cleared.clone() })
+    }
+
+    pub(super) fn expire(&self, watcher: (Arc<Client>, Arc<str>), missed: Revision) {
+        let mut state = self.state.lock();
+        let horizon = state.horizons.entry(watcher).or_default();
+        *horizon = missed.max(*horizon);
+    }
+
+    pub(super) fn horizon(&self, watcher: &(Arc<Client>, Arc<str>)) -> Revision {
+        self.state.lock().horizons.get(watcher).copied().unwrap_or_default()
+    }
+}

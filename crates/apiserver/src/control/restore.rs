@@ -1,0 +1,145 @@
+//! Loading objects as they were: all are checked, and then all are stored in one commit.
+
+mod arrivals;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use coracle_api::{Result, Status};
+use coracle_store::{CommitError, Write};
+use serde_json::Value;
+
+use self::arrivals::{Arrival, arrivals};
+use super::{Controls, snapshot};
+use crate::catalog::{Kinds, Served};
+use crate::metadata::{Metadata, items};
+use crate::registry::{NODES, Registry};
+
+const MOST_WARNINGS: usize = 100;
+/// Longer than this, and a definition's names are another's.
+const DEFINITION_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Returns the warnings.
+pub(super) async fn restore(registry: &Registry, controls: &Controls, document: &[u8]) -> Result<Vec<String>> {
+    let (mut arrivals, defined) = arrivals(registry, snapshot::read(document)?)?;
+    let hold = controls.loading.hold().await;
+    let mut warnings = Vec::new();
+    meet_residents(registry, &mut arrivals, &mut warnings)?;
+    warn_of_missing_owners(registry, &arrivals, &mut warnings);
+
+    let (mut writes, mut reservations) = (Vec::new(), Vec::new());
+    for Arrival { request, object, label, is_new } in arrivals {
+        let staged = registry.stage_import(&request, object, is_new).await;
+        let (write, reservation) = staged.map_err(|error| arrivals::refusal(&label, &error))?;
+        writes.push(write);
+        reservations.push(reservation);
+        warnings.extend(request.take_warnings().iter().map(|warning| format!("{label}: {warning}")));
+    }
+    commit(registry, writes).await?;
+    drop(reservations);
+
+    let all_served = registry.catalog.until(|kinds| defined.iter().all(|served| is_served(kinds, served)));
+    if tokio::time::timeout(DEFINITION_PATIENCE, all_served).await.is_err() {
+        warnings.insert(0, "a CustomResourceDefinition is stored but not served: see its status".to_owned());
+    }
+    hold.release_once_seen().await;
+    if warnings.len() > MOST_WARNINGS {
+        let more = warnings.drain(MOST_WARNINGS..).count();
+        warnings.push(format!("and {more} more warnings"));
+    }
+    Ok(warnings)
+}
+
+fn is_served(kinds: &Kinds, wanted: &Arc<Served>) -> bool {
+    let now = kinds.find(&wanted.kind.resource).and_then(|served| served.definition.as_ref());
+    now.map(|definition| definition.spec()) == wanted.definition.as_ref().map(|definition| definition.spec())
+}
+
+/// An object that is here already keeps its uid, and whatever referred to its arriving twin refers to it instead.
+fn meet_residents(registry: &Registry, arrivals: &mut Vec<Arrival>, warnings: &mut Vec<String>) -> Result<()> {
+    let mut uids = HashMap::new();
+    for mut arrival in std::mem::take(arrivals) {
+        let (collection, key) = (&arrival.request.served.collection, arrival.object.key());
+        let is_node = *arrival.request.resource() == NODES;
+        match registry.peek(collection, &key)? {
+            Some(resident) => {
+                if resident.uid() != arrival.object.uid() {
+                    uids.insert(arrival.object.uid().to_owned(), resident.uid().to_owned());
+                }
+                let is_default_rbac = resident.labels().contains_key(snapshot::DEFAULT_RBAC_LABEL);
+                if snapshot::is_made_by_each_cluster(collection, &key, is_default_rbac) {
+                    continue;
+                }
+                if is_node {
+                    (arrival.object, arrival.is_new) = (dressed_as(resident, &arrival.object), false);
+                }
+            }
+            None if is_node => warnings.push(format!("{}: no agent runs this node", arrival.label)),
+            None => {}
+        }
+        arrivals.push(arrival);
+    }
+    arrivals.iter_mut().for_each(|arrival| replace_uids(&mut arrival.object, &uids));
+    Ok(())
+}
+
+/// A node's status and subnet belong to the machine that runs here. It takes only what people set.
+fn dressed_as(mut node: Value, model: &Value) -> Value {
+    for (part, field) in
+        [("metadata", "labels"), ("metadata", "annotations"), ("spec", "taints"), ("spec", "unschedulable")]
+    {
+        match (&model[part][field], node[part].as_object_mut()) {
+            (Value::Null, Some(fields)) => drop(fields.remove(field)),
+            (value, Some(fields)) => drop(fields.insert(field.to_owned(), value.clone())),
+            (_, None) => {}
+        }
+    }
+    node
+}
+
+/// Wherever it stands: an owner, a volume's claim, an event's subject, a Job's selector.
+fn replace_uids(value: &mut Value, uids: &HashMap<String, String>) {
+    match value {
+        Value::String(text) => {
+            if let Some(uid) = uids.get(text) {
+                text.clone_from(uid);
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| replace_uids(item, uids)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| replace_uids(field, uids)),
+        _ => {}
+    }
+}
+
+fn warn_of_missing_owners(registry: &Registry, arrivals: &[Arrival], warnings: &mut Vec<String>) {
+    let kinds = registry.catalog.snapshot();
+    let residents = kinds.all().flat_map(|served| registry.store.all(&served.collection, None));
+    let mut uids: HashSet<String> = residents.map(|record| record.summary.uid.clone()).collect();
+    uids.extend(arrivals.iter().map(|arrival| arrival.object.uid().to_owned()));
+    for Arrival { object, label, .. } in arrivals {
+        let is_missing = |owner: &&Value| !uids.contains(owner["uid"].as_str().unwrap_or_default());
+        for owner in items(object.meta("ownerReferences")).iter().filter(is_missing) {
+            let (kind, name) = (owner["kind"].as_str().unwrap_or_default(), &owner["name"]);
+            warnings.push(format!("{label}: its owner {kind} {name} is missing, so it may be collected as garbage"));
+        }
+    }
+}
+
+/// An object that a client wrote in the meantime is overwritten, so that the rest is not left without it.
+async fn commit(registry: &Registry, mut writes: Vec<Write>) -> Result<()> {
+    while !writes.is_empty() {
+        for write in &mut writes {
+            write.expect = registry.store.get(&write.collection, &write.key).map(|record| record.revision);
+        }
+        let outcomes = registry.store.commit_together(writes.clone()).await;
+        for (write, outcome) in std::mem::take(&mut writes).into_iter().zip(outcomes) {
+            match outcome {
+                Ok(_) => {}
+                Err(CommitError::Exists | CommitError::Missing | CommitError::Conflict) => writes.push(write),
+                Err(error) => return Err(Status::internal(error)),
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! From what a client asked for to the smallest role that allows it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::visit::clipped;
+use crate::registry::{Target, Verb};
+
+#[derive(Clone, Default)]
+pub(super) struct Needs {
+    /// By group and `resource/subresource`.
+    verbs: BTreeMap<(String, String), BTreeSet<&'static str>>,
+    /// Empty stands for the cluster. Two are enough to know that a Role will not do.
+    namespaces: BTreeSet<String>,
+}
+
+impl Needs {
+    /// Whether the permission is new.
+    pub(super) fn add(&mut self, verb: Verb, target: &Target) -> bool {
+        let Target { resource, key, subresource } = target;
+        // Everyone may ask about themselves.
+        if resource.plural.starts_with("selfsubject") && resource.group.ends_with(".k8s.io") {
+            return false;
+        }
+        if self.namespaces.len() < 2 {
+            self.namespaces.insert(clipped(&key.namespace));
+        }
+        let slash = if subresource.is_empty() { "" } else { "/" };
+        let name = clipped(&format!("{}{slash}{subresource}", resource.plural));
+        self.verbs.entry((clipped(&resource.group), name)).or_default().insert(verb.name())
+    }
+
+    pub(super) fn join(mut self, other: Self) -> Self {
+        self.namespaces.extend(other.namespaces);
+        for (resource, verbs) in other.verbs {
+            self.verbs.entry(resource).or_default().extend(verbs);
+        }
+        self
+    }
+
+    pub(super) fn role(&self, client: &str) -> Value {
+        let mut alike: BTreeMap<_, Vec<&String>> = BTreeMap::new();
+        for ((group, resource), verbs) in &self.verbs {
+            alike.entry((group, verbs)).or_default().push(resource);
+        }
+        let rule = |((group, verbs), resources)| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+        let rules: Vec<Value> = alike.into_iter().map(rule).collect();
+        let name = client.rsplit(':').find(|part| !part.is_empty()).unwrap_or(client).replace(['/', '%'], "-");
+        // A role that took a default one's name would replace it.
+        let name = format!("{name}-minimal");
+        let (kind, metadata) = match Vec::from_iter(&self.namespaces)[..] {
+            [namespace] if !namespace.is_empty() => ("Role", json!({"name": name, "namespace": namespace})),
+            _ => ("ClusterRole", json!({"name": name})),
+        };
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": metadata, "rules": rules})
+    }
+}
