@@ -2,5 +2,6 @@
 
 from coracle._cluster import Cluster
 from coracle._command import CoracleError
+from coracle._faults import JournalEntry
 
-__all__ = ["Cluster", "CoracleError"]
+__all__ = ["Cluster", "CoracleError", "JournalEntry"]

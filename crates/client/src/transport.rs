@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use bytes::Bytes;
 use coracle_program::Kubeconfig;
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{HeaderValue, Request, Response};
 use tonic::body::Body;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
@@ -24,6 +24,7 @@ type Link = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>;
 pub struct Transport {
     link: Link,
     authorization: HeaderValue,
+    program: Option<HeaderValue>,
 }
 
 impl Transport {
@@ -51,7 +52,12 @@ impl Transport {
         let mut authorization = HeaderValue::try_from(format!("Bearer {token}")).context("the token is malformed")?;
         authorization.set_sensitive(true);
         let link = Link::new(service.map_response(|response| response.map(Body::new)).map_err(Into::into));
-        Ok(Self { link, authorization })
+        Ok(Self { link, authorization, program: None })
+    }
+
+    /// Puts this name first in the user agent.
+    pub fn with_program(self, name: &'static str) -> Self {
+        Self { program: Some(HeaderValue::from_static(name)), ..self }
     }
 }
 
@@ -66,6 +72,9 @@ impl Service<Request<Body>> for Transport {
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         request.headers_mut().insert(AUTHORIZATION, self.authorization.clone());
+        if let Some(program) = &self.program {
+            request.headers_mut().insert(USER_AGENT, program.clone());
+        }
         self.link.call(request)
     }
 }

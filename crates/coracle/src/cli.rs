@@ -1,5 +1,8 @@
 //! The commands, a module each.
 
+pub(crate) mod fault;
+pub(crate) mod journal;
+pub(crate) mod snapshot;
 pub(crate) mod up;
 
 use std::path::PathBuf;

@@ -1,12 +1,22 @@
 //! What a test can do to a running cluster.
 
+mod faults;
+mod journal;
+mod snapshot;
+
 use std::fmt;
 use std::path::Path;
 
 use coracle_client::{Client, Transport};
 use coracle_program::Kubeconfig;
 
+pub use self::faults::Fault;
+pub use self::journal::JournalEntry;
+pub use self::snapshot::Snapshot;
 use crate::Result;
+
+/// By this the server spares the kit its faults, and leaves it out of the journal.
+const PROGRAM: &str = "coracle-kit";
 
 /// An administrator's hold on a cluster, in this process or another. Clones share one connection.
 #[derive(Clone)]
@@ -22,7 +32,7 @@ impl Controls {
 
     /// The connection lives on the runtime that calls this.
     pub(crate) fn dial(kubeconfig: &Kubeconfig) -> Result<Self> {
-        Ok(Self { transport: Transport::dial(kubeconfig)? })
+        Ok(Self { transport: Transport::dial(kubeconfig)?.with_program(PROGRAM) })
     }
 
     pub(crate) fn transport(&self) -> Transport {

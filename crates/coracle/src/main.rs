@@ -17,10 +17,28 @@ enum Command {
     /// their life cycle on simulated nodes; no container is really run. Objects are kept in DIR across restarts.
     /// RUST_LOG=debug logs more.
     Up(Box<Config>),
+    /// Make the API server misbehave towards its clients
+    Fault(cli::fault::Inject),
+    /// Start a seeded mix of faults that any correct controller must survive; `fault clear` stops it
+    Chaos(cli::fault::Chaos),
+    /// Print the requests that a client has made
+    Journal(cli::journal::Journal),
+    /// Print the smallest Role or ClusterRole that allows all that a client has asked for
+    Rbac(cli::journal::Rbac),
+    /// Save the cluster's objects, with their uids and status
+    Snapshot(cli::snapshot::Take),
+    /// Load a snapshot, or the output of `kubectl get -o yaml`
+    Restore(cli::snapshot::Restore),
 }
 
 fn main() -> ExitCode {
     match Command::parse() {
         Command::Up(config) => coracle_program::main(async |stop| cli::up::run(*config, stop).await),
+        Command::Fault(command) => cli::once(command.run()),
+        Command::Chaos(command) => cli::once(command.run()),
+        Command::Journal(command) => cli::once(command.run()),
+        Command::Rbac(command) => cli::once(command.run()),
+        Command::Snapshot(command) => cli::once(command.run()),
+        Command::Restore(command) => cli::once(command.run()),
     }
 }

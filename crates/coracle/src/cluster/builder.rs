@@ -5,13 +5,14 @@ use clap::Parser;
 
 use super::{Cluster, Thread};
 use crate::host::Config;
-use crate::{Error, Result};
+use crate::{Error, Result, Snapshot};
 
 /// The description of a [`Cluster`].
 #[derive(Clone, Debug, Default)]
 #[must_use = "nothing runs until `start` is awaited"]
 pub struct Builder {
     flags: Vec<String>,
+    snapshots: Vec<Snapshot>,
 }
 
 #[derive(Parser)]
@@ -38,12 +39,21 @@ impl Builder {
         self
     }
 
+    /// [Restores](crate::Controls::restore) a snapshot as the cluster starts, before any manifests.
+    pub fn snapshot(mut self, snapshot: Snapshot) -> Self {
+        self.snapshots.push(snapshot);
+        self
+    }
+
     /// Starts the cluster, and returns once it is ready.
     pub async fn start(self) -> Result<Cluster> {
         let dir = tempfile::Builder::new().prefix("coracle-").tempdir().context("cannot make a temporary folder")?;
         let own = ["--memory".as_ref(), "--port=0".as_ref(), "--dir".as_ref(), dir.path().as_os_str()];
         let flags = Flags::try_parse_from(own.into_iter().chain(self.flags.iter().map(AsRef::as_ref)));
         let (thread, started) = Thread::start(flags.map_err(bad_flag)?.config).await?;
+        for snapshot in &self.snapshots {
+            started.controls.restore(snapshot).await?;
+        }
         Ok(Cluster { started, _thread: thread, dir })
     }
 }

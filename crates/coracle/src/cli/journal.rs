@@ -1,0 +1,74 @@
+//! `coracle journal` and `coracle rbac`.
+
+use std::io::{Write, stdout};
+
+use coracle::JournalEntry;
+use serde_json::{Value, json};
+
+use super::Target;
+
+#[derive(clap::Args)]
+pub(crate) struct Journal {
+    /// A user, or the program in a user agent [default: everyone]
+    client: Option<String>,
+    /// Print a JSON list
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Journal {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let entries = self.target.controls().await?.journal(&self.client.unwrap_or_default()).await?;
+        let text =
+            if self.json { format!("{}\n", Value::from_iter(entries.iter().map(as_json))) } else { table(&entries) };
+        Ok(stdout().write_all(text.as_bytes())?)
+    }
+}
+
+fn as_json(entry: &JournalEntry) -> Value {
+    let JournalEntry { user, program, verb, group, resource, subresource, namespace, name, code, fault, .. } = entry;
+    json!({
+        "user": user, "program": program, "verb": verb, "group": group, "resource": resource,
+        "subresource": subresource, "namespace": namespace, "name": name, "code": code, "fault": fault,
+    })
+}
+
+fn table(entries: &[JournalEntry]) -> String {
+    let cells = |entry: &JournalEntry| {
+        let grouped = format!("{}.{}", entry.resource, entry.group);
+        let resource = format!("{}/{}", grouped.trim_end_matches('.'), entry.subresource);
+        let (code, fault) = (entry.code.to_string(), entry.fault.as_deref().unwrap_or_default());
+        let resource = resource.trim_end_matches('/');
+        [&*entry.user, &entry.program, &entry.verb, resource, &entry.namespace, &entry.name, &code, fault]
+            .map(|cell| if cell.is_empty() { "-".to_owned() } else { cell.escape_debug().to_string() })
+    };
+    let head = ["USER", "PROGRAM", "VERB", "RESOURCE", "NAMESPACE", "NAME", "CODE", "FAULT"].map(str::to_owned);
+    let rows: Vec<_> = std::iter::once(head).chain(entries.iter().map(cells)).collect();
+    let widths: [usize; 8] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; 8]| {
+        let padded: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", padded.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Rbac {
+    /// A user, or the program in a user agent
+    client: String,
+    /// Print JSON instead of YAML
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Rbac {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let yaml = self.target.controls().await?.rbac(&self.client).await?;
+        let text = if self.json { format!("{}\n", serde_saphyr::from_str::<Value>(&yaml)?) } else { yaml };
+        Ok(stdout().write_all(text.as_bytes())?)
+    }
+}
