@@ -1,11 +1,64 @@
 """A cluster that belongs to one test."""
 
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from coracle._command import failure, program
 from coracle._faults import Faults
 from coracle._objects import Objects
+
+# The cluster lasts as long as this command, which ends with its input: so even a killed test run leaves none behind.
+_HOLD = ("sh", "-c", 'printf "%s\\n" "$KUBECONFIG" && exec cat')
 
 
 class Cluster(
     Objects,
     Faults,
 ):
-    """An isolated, in-memory cluster in a child process."""
+    """An isolated, in-memory cluster in a child process. `kubeconfig` is the path of an administrator's kubeconfig."""
+
+    def __init__(
+        self,
+        *,
+        nodes: int = 3,
+        api_only: bool = False,
+        manifests: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+        flags: str | Iterable[str] = (),
+    ) -> None:
+        """Starts the cluster, applies `manifests`, and returns once it is ready. `flags` are those of `coracle up`."""
+        paths = [manifests] if isinstance(manifests, str | os.PathLike) else manifests
+        options = [f"--nodes={nodes}", *(f"--manifests={os.fspath(path)}" for path in paths)]
+        options += ["--api-only"] if api_only else []
+        options += [flags] if isinstance(flags, str) else flags
+        command = [str(program()), "run", *options, "--", *_HOLD]
+        self._log = tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace")  # noqa: SIM115
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+        assert self._process.stdout
+        line = self._process.stdout.readline()
+        if not line:
+            self._process.wait()
+            raise failure(self._stop(), self._process.returncode)
+        self.kubeconfig = Path(os.fsdecode(line.removesuffix(b"\n")))
+
+    def close(self) -> None:
+        """Stops the cluster, removes its folder, and passes on any warnings that it logged."""
+        if not self._log.closed:
+            sys.stderr.write(self._stop())
+
+    def _stop(self) -> str:
+        with self._log:
+            self._process.terminate()
+            self._process.communicate()
+            self._log.seek(0)
+            return self._log.read()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,21 @@ class CoracleError(Exception):
 
 
 def program() -> Path:
-    """The `coracle` program: the one that CORACLE_BIN names, or else the one in this package."""
-    path = Path(os.environ.get("CORACLE_BIN") or Path(__file__).parent / "bin" / "coracle")
+    """The `coracle` program: the one that CORACLE_BIN names or holds, or else the one in this package."""
+    path = Path(os.environ.get("CORACLE_BIN") or Path(__file__).parent / "bin")
+    path = path / "coracle" if path.is_dir() else path
     if not path.is_file():
         raise CoracleError(f"there is no coracle program at {path}: install the wheel, or set CORACLE_BIN")
     return path.absolute()
+
+
+def main() -> None:
+    """The `coracle` command that the wheel installs."""
+    os.execv(program(), ["coracle", *sys.argv[1:]])
+
+
+def failure(stderr: str, status: int) -> CoracleError:
+    return CoracleError(stderr.strip().removeprefix("error: ") or f"coracle ended with status {status}")
 
 
 class Commands:
@@ -24,12 +35,16 @@ class Commands:
 
     kubeconfig: Path
 
+    def _environment(self) -> dict[str, str]:
+        return {**os.environ, "KUBECONFIG": str(self.kubeconfig)}
+
     def _run(self, *args: str, stdin: str = "") -> str:
         """Runs `coracle ARGS` against this cluster, and returns what it printed."""
-        environment = {**os.environ, "KUBECONFIG": str(self.kubeconfig)}
-        done = subprocess.run([program(), *args], env=environment, input=stdin, capture_output=True, encoding="utf-8")
+        done = subprocess.run(
+            [program(), *args], env=self._environment(), input=stdin, capture_output=True, encoding="utf-8"
+        )
         if done.returncode != 0:
-            raise CoracleError(done.stderr.strip().removeprefix("error: ") or f"exit status {done.returncode}")
+            raise failure(done.stderr, done.returncode)
         return done.stdout
 
     def _json(self, *args: str) -> Any:

@@ -1,7 +1,60 @@
 """Applying objects, reading them and waiting for them."""
 
-from coracle._command import Commands
+import json
+import os
+from collections.abc import Callable, Mapping
+from subprocess import PIPE, STDOUT, Popen
+from typing import Any
+
+from coracle._command import Commands, failure, program
 
 
 class Objects(Commands):
-    pass
+    def apply(self, manifests: str | os.PathLike[str] | Mapping[str, Any]) -> None:
+        """Applies one object, a YAML or JSON file, or each such file directly in a folder."""
+        if isinstance(manifests, Mapping):
+            self.apply_text(json.dumps(dict(manifests)))
+        else:
+            self._run("object", "apply", "--", os.fspath(manifests))
+
+    def apply_text(self, manifests: str) -> None:
+        """Applies YAML or JSON."""
+        self._run("object", "apply", stdin=manifests)
+
+    def get(self, reference: str) -> Any:
+        """Reads an object, such as `deployment/web -n shop`, or a list, such as `pods -l app=web`."""
+        return json.loads(self._run("object", "get", "--", reference))
+
+    def delete(self, reference: str) -> None:
+        """Deletes what `get` would read, without waiting for finalizers or grace periods."""
+        self._run("object", "delete", "--", reference)
+
+    def wait_for(self, reference: str, condition: Callable[[Any], object] = bool, *, timeout: float = 30) -> Any:
+        """Waits until what `get` would read exists and meets `condition`, and returns it.
+
+        A KeyError or an IndexError from the condition means "not yet". After `timeout` seconds, the CoracleError shows
+        the object, its recent events and why its pods are pending.
+        """
+        __tracebackhide__ = True
+        command = [str(program()), "object", "watch", "--", reference, f"{timeout:.3f}s"]
+        with Popen(command, env=self._environment(), stdout=PIPE, stderr=STDOUT, encoding="utf-8") as watch:
+            assert watch.stdout
+            try:
+                complaint, missing = "", None
+                for line in watch.stdout:
+                    if not line.startswith("{"):
+                        complaint += line
+                        continue
+                    state, missing = json.loads(line), None
+                    try:
+                        if condition(state):
+                            return state
+                    except LookupError as error:
+                        missing = error
+                raise failure(complaint, watch.wait()) from missing
+            finally:
+                watch.kill()
+
+    def wait_for_deletion(self, reference: str, *, timeout: float = 30) -> None:
+        """Waits until no object is left of those that `reference` names."""
+        self._run("object", "wait-for-deletion", "--", reference, f"{timeout:.3f}s")

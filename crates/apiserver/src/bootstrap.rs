@@ -1,12 +1,19 @@
 //! The objects that every cluster has.
 
-use coracle_api::{ResourceId, Result};
+use std::sync::{Arc, OnceLock};
+
+use coracle_api::{ResourceId, Result, Status};
+use coracle_store::{Change, Content, Write};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::access;
 use crate::metadata::{Metadata, items, push};
 use crate::registry::{NAMESPACES, PRIORITY_CLASSES, Registry, SERVICES, Target, Verb, WriteOptions};
+
+/// The default roles and bindings as this process's first in-memory server stored them. No flag changes them, and they
+/// are most of the work of a start, so later in-memory servers share these bytes, uids and times included.
+static ROLES: OnceLock<Vec<Write>> = OnceLock::new();
 
 /// Creates those that are missing. The writes of each round share one commit.
 pub(crate) async fn run(registry: &Registry) -> Result<()> {
@@ -21,8 +28,28 @@ pub(crate) async fn run(registry: &Registry) -> Result<()> {
     });
     try_join_all(namespaces.into_iter().chain(classes).map(|(resource, object)| ensure(registry, resource, object)))
         .await?;
-    let rest = access::default_objects().into_iter().chain([(SERVICES, own_service(registry))]);
-    try_join_all(rest.map(|(resource, object)| ensure(registry, resource, object))).await.map(drop)
+    futures::future::try_join(roles(registry), ensure(registry, SERVICES, own_service(registry))).await.map(drop)
+}
+
+async fn roles(registry: &Registry) -> Result<()> {
+    let Registry { store, config, .. } = registry;
+    if let Some(writes) = ROLES.get().filter(|_| config.memory) {
+        let commits = writes.iter().map(|write| store.commit(write.clone()));
+        return try_join_all(commits).await.map(drop).map_err(Status::internal);
+    }
+    let objects = access::default_objects();
+    let keys: Vec<_> =
+        objects.iter().map(|(resource, object)| (Arc::from(resource.to_string()), object.key())).collect();
+    try_join_all(objects.into_iter().map(|(resource, object)| ensure(registry, resource, object))).await?;
+    if config.memory {
+        let writes = keys.into_iter().filter_map(|(collection, key): (Arc<str>, _)| {
+            let record = store.get(&collection, &key)?;
+            let change = Change::Put(Content { body: record.body.clone(), summary: record.summary.clone() });
+            Some(Write { collection, key, expect: None, change })
+        });
+        ROLES.get_or_init(|| writes.collect());
+    }
+    Ok(())
 }
 
 fn own_service(registry: &Registry) -> Value {

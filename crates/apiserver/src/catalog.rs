@@ -3,7 +3,7 @@
 mod posted;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use coracle_api::{ResourceId, Revision};
@@ -171,6 +171,11 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub(crate) fn builtin() -> Self {
+        static SERVED: LazyLock<Vec<Arc<Served>>> = LazyLock::new(Catalog::builtin_kinds);
+        Self { changed: Notify::new(), current: RwLock::new(Arc::new(Kinds::new(SERVED.clone()))) }
+    }
+
+    fn builtin_kinds() -> Vec<Arc<Served>> {
         let mut kinds = coracle_kinds::builtin();
         kinds.push(coracle_custom::definition_kind());
         let served = kinds.iter().map(|kind| {
@@ -179,7 +184,7 @@ impl Catalog {
         });
         let posted =
             posted::kinds().map(|kind| Arc::new(Served { is_stored: false, ..Served::new(kind.clone(), kind) }));
-        Self { changed: Notify::new(), current: RwLock::new(Arc::new(Kinds::new(served.chain(posted).collect()))) }
+        served.chain(posted).collect()
     }
 
     /// Replaces every custom kind.

@@ -30,6 +30,12 @@ pub struct Config {
     /// More host names or addresses by which clients reach the server, for its certificate
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     pub tls_san: Vec<String>,
+    /// Serve with the certificate chain in this PEM file. Kubeconfigs still name the cluster's own authority
+    #[arg(long, value_name = "FILE", requires = "tls_private_key_file", hide = true)]
+    pub tls_cert_file: Option<PathBuf>,
+    /// The key of --tls-cert-file, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file", hide = true)]
+    pub tls_private_key_file: Option<PathBuf>,
     /// Accept client certificates that the authorities in this PEM file signed: CN is the user, and O the groups
     #[arg(long, value_name = "FILE")]
     pub client_ca_file: Option<PathBuf>,

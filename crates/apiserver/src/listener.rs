@@ -9,8 +9,8 @@ use coracle_api::Clock;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use tokio::net::{TcpListener, TcpStream};
@@ -44,18 +44,34 @@ pub(crate) fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<TlsAcceptor> {
+fn certificate(
+    credentials: &Credentials,
+    config: &Config,
+) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+    if let (Some(chain), Some(key)) = (&config.tls_cert_file, &config.tls_private_key_file) {
+        let unreadable = |file: &Path| format!("cannot read {}", file.display());
+        return Ok((
+            CertificateDer::pem_file_iter(chain).and_then(Iterator::collect).with_context(|| unreadable(chain))?,
+            PrivateKeyDer::from_pem_file(key).with_context(|| unreadable(key))?,
+        ));
+    }
     let mut names: Vec<String> = OWN_NAMES.map(String::from).into();
     names.push(config.bind_address.to_string());
     names.extend(config.service_cluster_ip_range.hosts().next().map(|address| address.to_string()));
     names.extend(config.tls_san.iter().cloned());
     let (certificate, key) = credentials.issue(names).context("cannot make the server's certificate")?;
+    Ok((vec![certificate], key))
+}
+
+pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<TlsAcceptor> {
+    let (chain, key) = certificate(credentials, config)?;
     let mut tls = rustls::ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(
             config.client_ca_file.as_deref().map_or(Ok(WebPkiClientVerifier::no_client_auth()), client_verifier)?,
         )
-        .with_single_cert(vec![certificate], key)?;
+        .with_single_cert(chain, key)
+        .context("cannot serve with this certificate and key")?;
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(tls).into())
 }

@@ -1,7 +1,10 @@
 //! The commands, a module each.
 
+pub(crate) mod envtest;
 pub(crate) mod fault;
 pub(crate) mod journal;
+pub(crate) mod object;
+pub(crate) mod run;
 pub(crate) mod snapshot;
 pub(crate) mod up;
 

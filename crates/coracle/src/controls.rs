@@ -2,6 +2,7 @@
 
 mod faults;
 mod journal;
+mod objects;
 mod snapshot;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use coracle_program::Kubeconfig;
 
 pub use self::faults::Fault;
 pub use self::journal::JournalEntry;
+pub use self::objects::Wait;
 pub use self::snapshot::Snapshot;
 use crate::Result;
 

@@ -96,9 +96,12 @@ fn spawn_components(
     config: &Config,
     components: &mut JoinSet<anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    components.spawn(coracle_scheduler::run(wiring.context(Identity::Scheduler)?, config.scheduler.clone()));
     let (context, root_ca) = (wiring.context(Identity::Controllers)?, wiring.server.authority().to_owned());
     components.spawn(coracle_controllers::run(context, config.controllers.clone(), root_ca));
+    if config.controllers_only {
+        return Ok(());
+    }
+    components.spawn(coracle_scheduler::run(wiring.context(Identity::Scheduler)?, config.scheduler.clone()));
 
     let (inventory, context) = (Arc::new(SimulatedInventory::default()), wiring.context(Identity::Agent)?);
     let grace_period = Some(config.node_controller.node_monitor_grace_period);

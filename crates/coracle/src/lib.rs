@@ -12,5 +12,5 @@ mod error;
 pub mod host;
 
 pub use cluster::{Builder, Cluster};
-pub use controls::{Controls, Fault, JournalEntry, Snapshot};
+pub use controls::{Controls, Fault, JournalEntry, Snapshot, Wait};
 pub use error::{Error, Result};

@@ -17,6 +17,19 @@ enum Command {
     /// their life cycle on simulated nodes; no container is really run. Objects are kept in DIR across restarts.
     /// RUST_LOG=debug logs more.
     Up(Box<Config>),
+    /// Run a command against a new in-memory cluster, and exit with its status
+    ///
+    /// The command gets KUBECONFIG, and the signals that this program gets. If a signal ends it, the status is 128 plus
+    /// the signal's number. For example: coracle run --nodes 1 -f crds -- go test ./...
+    Run(Box<cli::run::Run>),
+    /// Fill a folder for KUBEBUILDER_ASSETS, so that controller-runtime's envtest runs Coracle
+    ///
+    /// It gets links to this program named etcd and kube-apiserver, and its full path is printed. While the tests run,
+    /// CORACLE_ENVTEST=gc adds garbage collection and the deletion of namespaces, =controllers adds every controller,
+    /// and =nodes adds the scheduler and three simulated nodes too.
+    Envtest(cli::envtest::Envtest),
+    #[command(hide = true)]
+    Object(cli::object::Object),
     /// Make the API server misbehave towards its clients
     Fault(cli::fault::Inject),
     /// Start a seeded mix of faults that any correct controller must survive; `fault clear` stops it
@@ -32,8 +45,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = cli::envtest::stand_in() {
+        return code;
+    }
     match Command::parse() {
         Command::Up(config) => coracle_program::main(async |stop| cli::up::run(*config, stop).await),
+        Command::Run(run) => cli::run::main(*run),
+        Command::Envtest(envtest) => cli::once(envtest.run()),
+        Command::Object(object) => cli::once(object.run()),
         Command::Fault(command) => cli::once(command.run()),
         Command::Chaos(command) => cli::once(command.run()),
         Command::Journal(command) => cli::once(command.run()),

@@ -26,8 +26,17 @@ impl Stop {
 
 /// Runs a program with logs on standard error, filtered by `RUST_LOG`. An error is printed with its causes.
 pub fn main(program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> ExitCode {
+    run(LevelFilter::INFO, program)
+}
+
+/// Like [`main`], for a program that shares its terminal: it logs only warnings unless asked.
+pub fn quiet_main(program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> ExitCode {
+    run(LevelFilter::WARN, program)
+}
+
+fn run(level: LevelFilter, program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> ExitCode {
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy())
+        .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
         .init();

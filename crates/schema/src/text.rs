@@ -47,6 +47,36 @@ pub fn from_yaml(body: &[u8]) -> Result<Parsed, Error> {
     json::parse(text, json::Floats::WholeAsIntegers).or_else(|_| yaml::parse(text))
 }
 
+/// One document of a file.
+#[derive(Debug)]
+pub struct Document {
+    pub line: usize,
+    /// Where each of a List's items begins, if that is known.
+    pub item_lines: Vec<usize>,
+    pub value: Value,
+}
+
+/// Reads the documents that are not empty from a YAML or JSON file. A repeated key is an error, and an error has a line.
+pub fn documents(text: &str) -> Result<Vec<Document>, (usize, Error)> {
+    yaml::documents(text).or_else(|error| json_documents(text).ok_or(error))
+}
+
+/// JSON objects one after another, as `jq` prints them, are not YAML.
+fn json_documents(text: &str) -> Option<Vec<Document>> {
+    let (mut documents, mut rest, mut line) = (Vec::new(), text, 1);
+    while !rest.trim_start().is_empty() {
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
+        values.next()?.ok()?;
+        let (own, after) = rest.split_at_checked(values.byte_offset())?;
+        let Parsed { value, duplicates } = json::parse(own, json::Floats::WholeAsIntegers).ok()?;
+        duplicates.is_empty().then_some(())?;
+        line += own.matches('\n').count();
+        documents.push(Document { line: line - own.trim_start().matches('\n').count(), item_lines: Vec::new(), value });
+        rest = after;
+    }
+    Some(documents)
+}
+
 pub fn to_yaml(value: &Value) -> String {
     // JSON is YAML too.
     serde_saphyr::to_string(value).unwrap_or_else(|_| value.to_string())

@@ -1,5 +1,7 @@
 //! Choosing what a test's cluster has.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Context;
 use clap::Parser;
 
@@ -12,6 +14,7 @@ use crate::{Error, Result, Snapshot};
 #[must_use = "nothing runs until `start` is awaited"]
 pub struct Builder {
     flags: Vec<String>,
+    manifests: Vec<PathBuf>,
     snapshots: Vec<Snapshot>,
 }
 
@@ -31,6 +34,12 @@ impl Builder {
     /// Runs the API server alone, as envtest does: no controllers, no nodes, no service-account admission.
     pub fn api_only(self) -> Self {
         self.flag("--api-only")
+    }
+
+    /// Adds a file or a folder to [apply](crate::Controls::apply) at the start. Definitions in any of them go first.
+    pub fn manifests(mut self, path: impl AsRef<Path>) -> Self {
+        self.manifests.push(path.as_ref().to_owned());
+        self
     }
 
     /// Adds one flag of `coracle up`, such as `--event-ttl=5m`. A later flag overrides an earlier one.
@@ -54,7 +63,9 @@ impl Builder {
         for snapshot in &self.snapshots {
             started.controls.restore(snapshot).await?;
         }
-        Ok(Cluster { started, _thread: thread, dir })
+        let cluster = Cluster { started, _thread: thread, dir };
+        cluster.apply_paths(&self.manifests).await?;
+        Ok(cluster)
     }
 }
 

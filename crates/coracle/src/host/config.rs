@@ -10,6 +10,9 @@ pub struct Config {
     /// Run the API server alone, as envtest does: no controllers, no nodes, no service-account admission
     #[arg(long)]
     pub api_only: bool,
+    /// No scheduler, node controller or nodes, so that tests can make up their own nodes and pod statuses
+    #[arg(skip)]
+    pub controllers_only: bool,
     #[command(flatten)]
     pub apiserver: coracle_apiserver::Config,
     #[command(flatten)]

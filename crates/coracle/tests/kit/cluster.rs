@@ -10,3 +10,50 @@ async fn a_cluster_has_the_nodes_that_were_asked_for() {
     let nodes = Api::<Node>::all(cluster.client()).list(&Default::default()).await.unwrap();
     assert_eq!(nodes.items.len(), 2);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clusters_that_start_together_share_no_objects() {
+    let clusters = futures::future::try_join_all((0..8).map(|_| Cluster::builder().api_only().start())).await.unwrap();
+    clusters[0].apply_text("{apiVersion: v1, kind: Secret, metadata: {name: mine}}").await.unwrap();
+    clusters[0].delete("clusterrole/view").await.unwrap();
+    for cluster in &clusters[1..] {
+        assert!(cluster.get("secret/mine").await.is_err());
+        cluster.get("clusterrole/view").await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn dropping_a_cluster_removes_its_folder_and_ends_its_connections() {
+    let cluster = Cluster::start().await.unwrap();
+    let (controls, kubeconfig) = (coracle::Controls::clone(&cluster), cluster.kubeconfig_as("operator").unwrap());
+    controls.get("node/node01").await.unwrap();
+    drop(cluster);
+    assert!(!kubeconfig.parent().unwrap().exists());
+    assert!(controls.get("node/node01").await.unwrap_err().to_string().contains("no answer"));
+}
+
+#[test]
+fn a_cluster_outlives_the_runtime_that_started_it() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let cluster = runtime().block_on(Cluster::start()).unwrap();
+    for _ in 0..2 {
+        assert_eq!(runtime().block_on(cluster.get("ns/default")).unwrap()["status"]["phase"], "Active");
+    }
+}
+
+#[tokio::test]
+async fn a_named_client_is_an_administrator_of_that_name() {
+    use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+    let cluster = Cluster::builder().api_only().start().await.unwrap();
+    let reviews = Api::<SelfSubjectReview>::all(cluster.client_as("operator"));
+    let review = reviews.create(&Default::default(), &Default::default()).await.unwrap();
+    let user = review.status.unwrap().user_info.unwrap();
+    assert_eq!(user.username.unwrap(), "operator");
+    assert!(user.groups.unwrap().contains(&"system:masters".to_owned()));
+}
+
+#[tokio::test]
+async fn a_bad_flag_is_named() {
+    let error = Cluster::builder().flag("--nodez=2").start().await.unwrap_err().to_string();
+    assert!(error.contains("--nodez") && !error.contains("Usage"), "{error}");
+}

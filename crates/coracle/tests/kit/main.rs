@@ -2,3 +2,5 @@
 #![cfg(test)]
 
 mod cluster;
+mod objects;
+mod readme;

@@ -5,38 +5,72 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
 
-use super::{Error, MAX_DEPTH, Parsed, depth, note_duplicate, yaml_scalar};
+use super::{Document, Error, MAX_DEPTH, Parsed, depth, note_duplicate, yaml_scalar};
 use crate::Path;
 
 /// About how many bytes of memory anchors and aliases may copy in all.
 const COPY_BUDGET: usize = 32 << 20;
 
 pub(super) fn parse(text: &str) -> Result<Parsed, Error> {
-    let mut options = Options::default();
-    options.set_emit_comments(false);
-    let mut events = Parser::new_from_str_with_options(text, options);
-    let mut reader = Reader { events: &mut events, anchors: HashMap::new(), copied: 0, duplicates: Vec::new() };
-    let mut value = Value::Null;
-    while value.is_null() {
-        match reader.next()? {
-            Event::StreamEnd { .. } => break,
-            event if event.is_node() => value = reader.node(event, &Path::Root, MAX_DEPTH)?,
-            _ => {}
-        }
-    }
+    let mut reader = Reader::new(text);
+    let value = reader.document()?.map(|document| document.value).unwrap_or_default();
     Ok(Parsed { value, duplicates: reader.duplicates })
 }
 
-struct Reader<'a, 'text> {
-    events: &'a mut dyn Iterator<Item = Result<(Event<'text>, Span), ScanError>>,
+pub(super) fn documents(text: &str) -> Result<Vec<Document>, (usize, Error)> {
+    let (mut reader, mut documents) = (Reader::new(text), Vec::new());
+    while let Some(document) = reader.document().map_err(|error| (reader.line, error))? {
+        if let Some((line, path)) = reader.first_duplicate_line.zip(reader.duplicates.first()) {
+            return Err((line, Error(format!("{path} is given twice"))));
+        }
+        documents.push(document);
+    }
+    Ok(documents)
+}
+
+struct Reader<'text> {
+    events: Box<dyn Iterator<Item = Result<(Event<'text>, Span), ScanError>> + 'text>,
+    /// Of the last event or error.
+    line: usize,
+    item_lines: Vec<usize>,
+    first_duplicate_line: Option<usize>,
     anchors: HashMap<usize, Value>,
     copied: usize,
     duplicates: Vec<String>,
 }
 
-impl<'text> Reader<'_, 'text> {
+impl<'text> Reader<'text> {
+    fn new(text: &'text str) -> Self {
+        let mut options = Options::default();
+        options.set_emit_comments(false);
+        Self {
+            events: Box::new(Parser::new_from_str_with_options(text, options)),
+            line: 1,
+            item_lines: Vec::new(),
+            first_duplicate_line: None,
+            anchors: HashMap::new(),
+            copied: 0,
+            duplicates: Vec::new(),
+        }
+    }
+
+    /// The next that is not empty.
+    fn document(&mut self) -> Result<Option<Document>, Error> {
+        loop {
+            let (event, line) = (self.next()?, self.line);
+            if matches!(event, Event::StreamEnd { .. }) {
+                return Ok(None);
+            }
+            let value = if event.is_node() { self.node(event, &Path::Root, MAX_DEPTH)? } else { Value::Null };
+            if !value.is_null() {
+                return Ok(Some(Document { line, item_lines: std::mem::take(&mut self.item_lines), value }));
+            }
+        }
+    }
+
     fn next(&mut self) -> Result<Event<'text>, Error> {
         let event = self.events.next().ok_or_else(|| Error::new("the YAML ends early"))?;
+        self.line = event.as_ref().map_or_else(|error| error.marker().line(), |(_, span)| span.start.line());
         event.map(|(event, _)| event).map_err(Error::new)
     }
 
@@ -67,7 +101,12 @@ impl<'text> Reader<'_, 'text> {
         loop {
             match self.next()? {
                 Event::SequenceEnd { .. } => return Ok(items.into()),
-                event => items.push(self.node(event, &Path::Index(path, items.len()), room)?),
+                event => {
+                    if matches!(path, Path::Field(Path::Root, "items")) {
+                        self.item_lines.push(self.line);
+                    }
+                    items.push(self.node(event, &Path::Index(path, items.len()), room)?);
+                }
             }
         }
     }
@@ -79,6 +118,7 @@ impl<'text> Reader<'_, 'text> {
             if matches!(event, Event::MappingEnd { .. }) {
                 return Ok(entries.into());
             }
+            let line = self.line;
             let merges = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
             let key = match self.node(event, path, room)? {
                 Value::String(key) => key,
@@ -94,6 +134,7 @@ impl<'text> Reader<'_, 'text> {
                 continue;
             }
             if entries.contains_key(&key) && !inherited.remove(&key) {
+                self.first_duplicate_line.get_or_insert(line);
                 note_duplicate(&mut self.duplicates, &path);
             }
             entries.insert(key, value);

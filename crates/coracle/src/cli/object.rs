@@ -1,0 +1,62 @@
+//! What the Python package runs for objects. People have kubectl for this, so it is hidden and not promised.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Target;
+
+#[derive(clap::Args)]
+pub(crate) struct Object {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Apply files and folders, or else standard input
+    Apply {
+        paths: Vec<PathBuf>,
+    },
+    Get {
+        reference: String,
+    },
+    Delete {
+        reference: String,
+    },
+    /// Print each state on a line, and fail as a wait does once the time is up
+    Watch {
+        reference: String,
+        #[arg(value_parser = coracle_program::duration)]
+        timeout: Duration,
+    },
+    WaitForDeletion {
+        reference: String,
+        #[arg(value_parser = coracle_program::duration)]
+        timeout: Duration,
+    },
+}
+
+impl Object {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let controls = self.target.controls().await?;
+        match self.action {
+            Action::Apply { paths } if paths.is_empty() => {
+                controls.apply_text(&io::read_to_string(io::stdin())?).await?
+            }
+            Action::Apply { paths } => controls.apply_paths(&paths).await?,
+            Action::Get { reference } => writeln!(io::stdout(), "{}", controls.get(&reference).await?)?,
+            Action::Delete { reference } => controls.delete(&reference).await?,
+            Action::Watch { reference, timeout } => {
+                let nobody_reads = |state: &_| writeln!(io::stdout(), "{state}").is_err();
+                controls.wait_for(&reference, nobody_reads).timeout(timeout).await?;
+            }
+            Action::WaitForDeletion { reference, timeout } => {
+                controls.wait_for_deletion(&reference).timeout(timeout).await?;
+            }
+        }
+        Ok(())
+    }
+}

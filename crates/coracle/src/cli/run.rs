@@ -1,0 +1,108 @@
+//! `coracle run`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, ExitStatus};
+
+use anyhow::Context;
+use coracle::Controls;
+use coracle::host::{Config, Host};
+use coracle_program::Stop;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+
+const TEMPORARY: &str = "a temporary folder";
+
+#[derive(clap::Args)]
+#[command(mut_arg("port", |flag| flag.default_value("0")), mut_arg("memory", |flag| flag.hide(true)))]
+#[command(mut_arg("dir", |flag| flag.default_value(TEMPORARY).help("The folder for the kubeconfig")))]
+pub(crate) struct Run {
+    /// Apply this file, or the files in this folder, before the command starts; may be repeated
+    #[arg(long, short = 'f', value_name = "PATH")]
+    manifests: Vec<PathBuf>,
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    config: Config,
+}
+
+pub(crate) fn main(run: Run) -> ExitCode {
+    let mut code = None;
+    let own = coracle_program::quiet_main(async |stop| {
+        code = Some(run.run(stop).await?);
+        Ok(())
+    });
+    code.map_or(own, ExitCode::from)
+}
+
+impl Run {
+    async fn run(self, mut stop: Stop) -> anyhow::Result<u8> {
+        let Self { manifests, command, mut config } = self;
+        let (program, arguments) = command.split_first().context("no command was given")?;
+        let dir = tempfile::Builder::new().prefix("coracle-").tempdir().context("cannot make a temporary folder")?;
+        config.apiserver.memory = true;
+        if config.apiserver.dir == Path::new(TEMPORARY) {
+            config.apiserver.dir = dir.path().to_owned();
+        }
+        let start = async {
+            let host = Host::start(config).await?;
+            Controls::connect(host.kubeconfig()).await?.apply_paths(&manifests).await?;
+            anyhow::Ok(host)
+        };
+        let mut host = tokio::select! {
+            host = start => host?,
+            () = stop.requested() => anyhow::bail!("interrupted"),
+        };
+
+        let signals = Signals::listen()?;
+        let kubeconfig = std::path::absolute(host.kubeconfig())?;
+        let child = match Command::new(program).args(arguments).env("KUBECONFIG", kubeconfig).kill_on_drop(true).spawn()
+        {
+            Ok(child) => child,
+            Err(error) => {
+                eprintln!("error: cannot run {program:?}: {error}");
+                // As in a shell.
+                return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+            }
+        };
+        let status = tokio::select! {
+            status = signals.forward(child) => status?,
+            error = host.failure() => return Err(error),
+        };
+        host.close().await;
+        let code = status.code().or(status.signal().map(|number| 128 + number));
+        Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
+    }
+}
+
+struct Signals(Vec<(Signal, tokio::signal::unix::Signal)>);
+
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        let all = [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT];
+        let listening = all.into_iter().map(|each| Ok((each, signal(SignalKind::from_raw(each.as_raw()))?)));
+        listening.collect::<io::Result<_>>().map(Self)
+    }
+
+    /// Passes each on until the child ends.
+    async fn forward(mut self, mut child: Child) -> io::Result<ExitStatus> {
+        loop {
+            let arrivals =
+                self.0.iter_mut().map(|(which, stream)| Box::pin(async { stream.recv().await.map(|()| *which) }));
+            let arrived = tokio::select! {
+                status = child.wait() => return status,
+                (arrived, ..) = futures::future::select_all(arrivals) => arrived,
+            };
+            // A terminal sends these to the child too, and many programs take a second one as "skip the clean-up".
+            let is_new = |each: &Signal| !([Signal::INT, Signal::QUIT].contains(each) && io::stdin().is_terminal());
+            let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+            if let Some((pid, signal)) = pid.zip(arrived.filter(is_new)) {
+                kill_process(pid, signal)?;
+            }
+        }
+    }
+}

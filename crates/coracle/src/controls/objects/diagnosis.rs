@@ -1,0 +1,119 @@
+//! What a failed wait says.
+
+use std::collections::{HashMap, HashSet};
+
+use coracle_api::ResourceId;
+use coracle_client::Client;
+use coracle_objects::Partial;
+use coracle_schema::text::to_yaml;
+use serde_json::Value;
+
+use super::reference::{Reference, resource_of};
+use super::{condition, items, text};
+use crate::Result;
+
+const EVENTS: ResourceId = ResourceId::of("", "v1", "events");
+const PODS: ResourceId = ResourceId::of("", "v1", "pods");
+const MAX_OBJECTS: usize = 3;
+const MAX_LINES: usize = 15;
+
+pub(super) async fn explain(client: &Client, reference: &Reference) -> Result<String> {
+    let (objects, namespace) = (reference.read(client).await?, &reference.selection.namespace);
+    if objects.is_empty() {
+        let others = Reference::of(reference.resource.clone(), "", None).read(client).await?;
+        let others = section(&format!("The cluster's {}", reference.resource), others.iter().map(title).collect());
+        return Ok(format!("There is no such object.\n\n{others}"));
+    }
+    let family = family(client, namespace, &objects).await?;
+    let mut events = Reference::of(EVENTS, namespace, None).read(client).await?;
+    events.retain(|event| family.contains(text(event, "/involvedObject/uid")));
+    events.sort_by_key(|event| std::cmp::Reverse(text(event, "/metadata/resourceVersion").parse::<u64>().ok()));
+    let mut pods = Reference::of(PODS, namespace, None).read(client).await?;
+    pods.retain(|pod| family.contains(text(pod, "/metadata/uid")));
+
+    let mut parts: Vec<String> = objects.iter().take(MAX_OBJECTS).map(shown).collect();
+    if objects.len() > MAX_OBJECTS {
+        parts.push(section("Also selected", objects.iter().skip(MAX_OBJECTS).map(title).collect()));
+    }
+    parts.push(section("Events, newest first", events.iter().map(event_line).collect()));
+    if !pods.is_empty() {
+        let held = pods.iter().filter_map(|pod| Some(format!("{}: {}", title(pod), holdup(pod)?)));
+        parts.push(section("Pods that are not ready", held.collect()));
+    }
+    Ok(parts.join("\n\n"))
+}
+
+/// The uids of `roots` and of all that they own, at any remove.
+async fn family(client: &Client, namespace: &str, roots: &[Value]) -> Result<HashSet<String>> {
+    let mut children: HashMap<String, Vec<String>> = HashMap::new();
+    for kind in client.discover().await? {
+        if !kind.preferred || !(kind.namespaced || namespace.is_empty()) {
+            continue;
+        }
+        let all = Reference::of(resource_of(&kind), namespace, None);
+        // A kind that cannot be listed should not cost the reader the rest.
+        for object in client.list(&all.resource, all.selection).await.unwrap_or_default() {
+            for owner in object.parse::<Partial>()?.metadata.owner_references {
+                children.entry(owner.uid).or_default().push(object.uid.clone());
+            }
+        }
+    }
+    let mut unvisited: Vec<String> = roots.iter().map(|root| text(root, "/metadata/uid").to_owned()).collect();
+    let mut family = HashSet::new();
+    while let Some(uid) = unvisited.pop() {
+        unvisited.extend(children.remove(&uid).unwrap_or_default());
+        family.insert(uid);
+    }
+    Ok(family)
+}
+
+fn shown(object: &Value) -> String {
+    let mut object = object.clone();
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.remove("managedFields");
+    }
+    to_yaml(&object).trim_end().to_owned()
+}
+
+fn title(object: &Value) -> String {
+    match (text(object, "/metadata/namespace"), text(object, "/metadata/name")) {
+        ("" | "default", name) => name.to_owned(),
+        (namespace, name) => format!("{name} -n {namespace}"),
+    }
+}
+
+fn section(heading: &str, mut lines: Vec<String>) -> String {
+    if lines.len() > MAX_LINES {
+        let more = lines.split_off(MAX_LINES).len();
+        lines.push(format!("and {more} more"));
+    }
+    if lines.is_empty() { format!("{heading}: none") } else { format!("{heading}:\n  {}", lines.join("\n  ")) }
+}
+
+fn event_line(event: &Value) -> String {
+    let [severity, reason, kind, name, message] =
+        ["/type", "/reason", "/involvedObject/kind", "/involvedObject/name", "/message"].map(|at| text(event, at));
+    format!("{severity} {reason} {}/{name}: {message}", kind.to_lowercase())
+}
+
+/// Why a pod is not ready. `None` if it is, or if it has succeeded.
+fn holdup(pod: &Value) -> Option<String> {
+    let phase = text(pod, "/status/phase");
+    if phase == "Succeeded" || condition(pod, "Ready")["status"] == "True" {
+        return None;
+    }
+    let cause = |of: &Value| format!("{} {}", text(of, "/reason"), text(of, "/message")).trim().to_owned();
+    let why = if text(pod, "/spec/nodeName").is_empty() {
+        let scheduled = condition(pod, "PodScheduled");
+        if scheduled.is_null() { "no scheduler has looked at it".to_owned() } else { cause(scheduled) }
+    } else {
+        let statuses = ["initContainerStatuses", "containerStatuses"].map(|list| items(&pod["status"][list]));
+        let waiting = statuses.into_iter().flatten().find(|status| status["state"]["waiting"].is_object());
+        match (waiting, condition(pod, "Ready")) {
+            (Some(status), _) => format!("container {}: {}", status["name"], cause(&status["state"]["waiting"])),
+            (None, Value::Null) => format!("node {} has not started it", pod["spec"]["nodeName"]),
+            (None, ready) => cause(ready),
+        }
+    };
+    Some(format!("{phase}: {why}"))
+}

@@ -1,0 +1,109 @@
+//! Reading manifests, and remembering where each object was written.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use coracle_schema::text::{Document, documents};
+use serde_json::Value;
+
+use super::text;
+
+const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+/// What a saved object has from the cluster that it was read from.
+const SERVER_FIELDS: [&str; 6] =
+    ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
+
+pub(super) struct Manifest {
+    /// `FILE:LINE`.
+    pub(super) place: String,
+    pub(super) object: Value,
+}
+
+/// The objects of these files, and of the files directly in these folders.
+pub(super) fn read_all(paths: &[impl AsRef<Path>]) -> anyhow::Result<Vec<Manifest>> {
+    let mut manifests = Vec::new();
+    for path in paths.iter().map(AsRef::as_ref) {
+        let before = manifests.len();
+        for file in files(path).with_context(|| format!("cannot read {}", path.display()))? {
+            let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
+            if damaged {
+                let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
+                bail!("{}:{line}: this is not UTF-8", file.display());
+            }
+            manifests.extend(parse(&file.display().to_string(), &text)?);
+        }
+        ensure!(manifests.len() > before, "{} has no objects in YAML or JSON", path.display());
+    }
+    Ok(manifests)
+}
+
+fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    files.retain(|file| {
+        let (stem, extension) = (file.file_stem().unwrap_or_default(), file.extension().unwrap_or_default());
+        EXTENSIONS.iter().any(|each| extension.eq_ignore_ascii_case(each))
+            && stem != "kustomization"
+            && !stem.as_encoded_bytes().starts_with(b".")
+            && !file.is_dir()
+    });
+    files.sort();
+    Ok(files)
+}
+
+pub(super) fn parse(file: &str, source: &str) -> anyhow::Result<Vec<Manifest>> {
+    let mut manifests = Vec::new();
+    let documents = documents(source).map_err(|(line, error)| anyhow::anyhow!("{file}:{line}: {error}"))?;
+    for Document { line, item_lines, mut value } in documents {
+        let of_list = text(&value, "/kind").strip_suffix("List").filter(|_| value.get("items").is_some());
+        let Some(kind) = of_list.map(str::to_owned) else {
+            manifests.push(Manifest::new(format!("{file}:{line}"), value)?);
+            continue;
+        };
+        let items: Option<Vec<Value>> = serde_json::from_value(value["items"].take())
+            .with_context(|| format!("{file}:{line}: items is not a list"))?;
+        for (index, mut item) in items.into_iter().flatten().enumerate() {
+            // The items of a PodList, say, do not repeat their type.
+            if let Some(fields) = item.as_object_mut().filter(|_| !kind.is_empty()) {
+                fields.entry("kind").or_insert_with(|| kind.clone().into());
+                fields.entry("apiVersion").or_insert_with(|| value["apiVersion"].clone());
+            }
+            manifests.push(Manifest::new(format!("{file}:{}", item_lines.get(index).unwrap_or(&line)), item)?);
+        }
+    }
+    Ok(manifests)
+}
+
+impl Manifest {
+    fn new(place: String, mut object: Value) -> anyhow::Result<Self> {
+        ensure!(object.is_object(), "{place}: expected an object with apiVersion, kind and metadata");
+        for field in ["apiVersion", "kind"] {
+            ensure!(object[field].is_string(), "{place}: the object has no {field}");
+        }
+        for field in ["name", "namespace"] {
+            let value = &object["metadata"][field];
+            ensure!(
+                value.is_string() || value.is_null(),
+                "{place}: metadata.{field} is {value}, which is not a string"
+            );
+        }
+        let is_named = ["/metadata/name", "/metadata/generateName"].iter().any(|name| !text(&object, name).is_empty());
+        ensure!(is_named, "{place}: the object has no metadata.name");
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.retain(|field, _| !SERVER_FIELDS.contains(&field.as_str()));
+        }
+        Ok(Self { place, object })
+    }
+
+    pub(super) fn is(&self, api_version: &str, kind: &str) -> bool {
+        self.object["apiVersion"] == api_version && self.object["kind"] == kind
+    }
+
+    pub(super) fn name(&self) -> &str {
+        text(&self.object, "/metadata/name")
+    }
+}

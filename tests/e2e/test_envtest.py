@@ -1,0 +1,151 @@
+"""The programs of `coracle envtest`, started and used as controller-runtime's envtest does."""
+
+import json
+import socket
+import ssl
+from http.client import HTTPConnection, HTTPSConnection
+from pathlib import Path
+from typing import Any
+
+import pytest
+from harness.programs import Process, Processes, built, installed, refused, run
+from harness.waiting import eventually, throughout
+
+MAPS = "/api/v1/namespaces/default/configmaps"
+PODS = "/api/v1/namespaces/default/pods"
+POD = {"metadata": {"name": "web"}, "spec": {"containers": [{"name": "web", "image": "nginx"}]}}
+GONE_OWNER = {"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"}
+ORPHAN = {"metadata": {"name": "orphan", "ownerReferences": [GONE_OWNER]}}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def exchange(connection: HTTPConnection, path: str, body: object = None) -> tuple[int, bytes]:
+    """The status is 0 while nothing listens."""
+    try:
+        method, text = ("POST", json.dumps(body)) if body else ("GET", None)
+        connection.request(method, path, text, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        return response.status, response.read()
+    except ConnectionRefusedError:
+        return 0, b""
+    finally:
+        connection.close()
+
+
+class Environment:
+    def __init__(self, processes: Processes, dir: Path) -> None:
+        self.processes, self.dir = processes, dir
+        self.assets = Path(run(built("coracle"), "envtest", dir / "assets").strip())
+        self.certify("serving-ca", "/CN=envtest-environment")
+        self.certify("apiserver", "/CN=localhost", "serving-ca")
+        self.certify("client-cert-auth-ca", "/CN=envtest-environment")
+        self.certify("sa-signer", "/CN=signer")
+        self.certify("admin", "/CN=admin/O=system:masters", "client-cert-auth-ca")
+
+    def certify(self, name: str, subject: str, authority: str | None = None) -> None:
+        options = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", subject]
+        if authority:
+            options += ["-CA", f"{self.dir}/{authority}.crt", "-CAkey", f"{self.dir}/{authority}.key"]
+            options += ["-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=IP:127.0.0.1"]
+        files = ("-out", self.dir / f"{name}.crt", "-keyout", self.dir / f"{name}.key")
+        run(installed("openssl"), "req", "-x509", *options, *files)
+
+    def launch(self, name: str, *flags: str, extras: str = "") -> Process:
+        assert "insecure-port" not in run(self.assets / name, "--help")
+        return self.processes.start(name, self.assets / name, *flags, env={"CORACLE_ENVTEST": extras})
+
+    def start(self, *flags: str, extras: str = "") -> None:
+        url = f"http://127.0.0.1:{(port := free_port())}"
+        self.etcd = self.launch(
+            "etcd",
+            f"--advertise-client-urls={url}",
+            f"--data-dir={self.dir}/etcd",
+            f"--listen-client-urls={url}",
+            "--listen-peer-urls=http://localhost:0",
+        )
+        eventually("etcd is healthy", lambda: exchange(HTTPConnection("127.0.0.1", port), "/health")[0] == 200)
+        self.port = free_port()
+        self.apiserver = self.launch(
+            "kube-apiserver",
+            "--allow-privileged=true",
+            "--authorization-mode=RBAC",
+            "--bind-address=127.0.0.1",
+            f"--cert-dir={self.dir}",
+            f"--client-ca-file={self.dir}/client-cert-auth-ca.crt",
+            "--disable-admission-plugins=ServiceAccount",
+            f"--etcd-servers={url}",
+            f"--secure-port={self.port}",
+            f"--service-account-issuer=https://127.0.0.1:{self.port}/",
+            f"--service-account-key-file={self.dir}/sa-signer.crt",
+            f"--service-account-signing-key-file={self.dir}/sa-signer.key",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            *flags,
+            extras=extras,
+        )
+        eventually("it is healthy", lambda: self.apiserver.check_alive() or self.call("/healthz", user=None)[0] == 200)
+
+    def call(self, path: str, body: object = None, user: str | None = "admin") -> tuple[int, bytes]:
+        context = ssl.create_default_context(cafile=self.dir / "serving-ca.crt")
+        if user:
+            context.load_cert_chain(self.dir / f"{user}.crt", self.dir / f"{user}.key")
+        return exchange(HTTPSConnection("127.0.0.1", self.port, context=context), path, body)
+
+    def json(self, path: str, body: object = None) -> Any:
+        status, answer = self.call(path, body)
+        assert status in (200, 201), answer
+        return json.loads(answer)
+
+
+@pytest.fixture
+def envtest(processes: Processes, tmp_path: Path) -> Environment:
+    return Environment(processes, tmp_path)
+
+
+def test_by_default_it_is_an_api_server_alone(envtest: Environment) -> None:
+    envtest.start()
+    assert envtest.json("/api/v1/namespaces/default/services/kubernetes")["spec"]["clusterIP"] == "10.0.0.1"
+    envtest.certify("jane", "/CN=jane/O=readers", "client-cert-auth-ca")
+    assert [envtest.call(PODS, user=user)[0] for user in ("admin", "jane", None)] == [200, 403, 403]
+    envtest.json(PODS, POD)
+    envtest.json(MAPS, ORPHAN)
+    throughout(0.5, "nothing is collected", lambda: envtest.json(f"{MAPS}/orphan"))
+    assert envtest.json(f"{PODS}/web")["status"].keys() == {"phase", "qosClass"}
+    assert [each.stop() for each in (envtest.apiserver, envtest.etcd)] == [0, 0]
+    assert "WARN" not in envtest.apiserver.output() + envtest.etcd.output()
+
+
+def test_an_unknown_flag_gets_a_warning(envtest: Environment) -> None:
+    envtest.start("--feature-gates=New=true", "-v", "4", "--disable-admission-plugins=Novel", "--event-ttl=5m")
+    warnings = [line for line in envtest.apiserver.output().splitlines() if "WARN" in line]
+    assert all(name in line for name, line in zip(("--feature-gates", "--v", "Novel"), warnings, strict=True))
+
+
+@pytest.mark.parametrize("extras", ["gc", "controllers", "nodes"])
+def test_the_variable_adds_components(envtest: Environment, extras: str) -> None:
+    envtest.start(extras=extras)
+    envtest.json(PODS, POD)
+    envtest.json(MAPS, ORPHAN)
+    eventually("the orphan is collected", lambda: envtest.call(f"{MAPS}/orphan")[0] == 404)
+    if extras != "gc":
+        eventually("other controllers run", lambda: envtest.call(f"{MAPS}/kube-root-ca.crt")[0] == 200)
+    if extras == "nodes":
+        eventually("the pod runs", lambda: envtest.json(f"{PODS}/web")["status"]["phase"] == "Running")
+    else:
+        assert "conditions" not in envtest.json(f"{PODS}/web")["status"]
+
+
+def test_mistakes_are_named(envtest: Environment, tmp_path: Path) -> None:
+    apiserver = (envtest.assets / "kube-apiserver", "--secure-port=0")
+    assert "gc, controllers or nodes" in refused(*apiserver, env={"CORACLE_ENVTEST": "all"})
+    assert "apiserver.crt" in refused(*apiserver, f"--cert-dir={tmp_path}/missing")
+
+
+def test_a_folder_can_be_filled_again_but_a_real_etcd_is_left_alone(envtest: Environment, tmp_path: Path) -> None:
+    run(built("coracle"), "envtest", envtest.assets)
+    (tmp_path / "etcd").write_text("real")
+    assert "another program" in refused(built("coracle"), "envtest", tmp_path)
+    assert (tmp_path / "etcd").read_text() == "real"

@@ -1,0 +1,39 @@
+"""`coracle run`."""
+
+import signal
+from pathlib import Path
+
+import pytest
+from harness.programs import EXAMPLES, Processes, attempt, built, installed, run
+
+
+def test_the_command_gets_a_cluster_that_is_gone_afterwards(tmp_path: Path) -> None:
+    (tmp_path / "tmp").mkdir()
+    env = {"TMPDIR": str(tmp_path / "tmp"), "KUBECACHEDIR": str(tmp_path / "cache")}
+    command = (installed("kubectl"), "get", "nodes,greetings", "-o=name")
+    names = run(built("coracle"), "run", "--nodes=1", "-f", EXAMPLES / "operator-python", "--", *command, env=env)
+    assert names.split() == ["node/node01", "greeting.examples.coracle.dev/first"]
+    assert not list((tmp_path / "tmp").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "complaint"),
+    [
+        (["sh", "-c", "exit 7"], 7, ""),
+        (["sh", "-c", "kill -KILL $$"], 137, ""),
+        (["no-such-command"], 127, 'cannot run "no-such-command"'),
+        ([__file__], 126, "cannot run"),
+        ([], 2, "<COMMAND>"),
+    ],
+)
+def test_the_status_is_the_commands(command: list[str], status: int, complaint: str) -> None:
+    done = attempt(built("coracle"), "run", "--", *command)
+    assert done.returncode == status
+    assert complaint in done.stderr if complaint else not done.stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_signal_reaches_the_command(processes: Processes, how: signal.Signals) -> None:
+    running = processes.start("run", built("coracle"), "run", "--", "sh", "-c", "echo ready; exec sleep 100")
+    running.prints("ready")
+    assert running.stop(how) == 128 + how
