@@ -11,6 +11,7 @@ from typing import Self
 from coracle._command import failure, program
 from coracle._faults import Faults
 from coracle._objects import Objects
+from coracle._simulation import Simulation
 
 # The cluster lasts as long as this command, which ends with its input: so even a killed test run leaves none behind.
 _HOLD = ("sh", "-c", 'printf "%s\\n" "$KUBECONFIG" && exec cat')
@@ -19,6 +20,7 @@ _HOLD = ("sh", "-c", 'printf "%s\\n" "$KUBECONFIG" && exec cat')
 class Cluster(
     Objects,
     Faults,
+    Simulation,
 ):
     """An isolated, in-memory cluster in a child process. `kubeconfig` is the path of an administrator's kubeconfig."""
 

@@ -43,7 +43,8 @@ impl Config {
     }
 }
 
-fn amount(text: &str) -> Result<(String, Quantity), String> {
+/// Reads `NAME=AMOUNT`.
+pub fn amount(text: &str) -> Result<(String, Quantity), String> {
     let (name, amount) = text.split_once('=').ok_or("expected a name and an amount, such as cpu=4")?;
     let standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name) || name.starts_with("hugepages-");
     if !(standard || name.contains('/')) || !names::qualified_name(name).is_empty() {

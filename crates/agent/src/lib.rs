@@ -7,6 +7,7 @@ mod machine;
 mod node;
 mod pods;
 mod runtime;
+mod simulation;
 
 use std::sync::Arc;
 
@@ -14,9 +15,10 @@ use coracle_api::{Clock, ObjectKey};
 use coracle_client::{Client, Context, Informer, Recorder, Selection};
 use coracle_objects::{Node, Pod, Resource};
 
-pub use self::config::Config;
-pub use self::machine::{Machine, MachineFlags};
+pub use self::config::{Config, amount};
+pub use self::machine::{Machine, MachineFlags, label, taint};
 use self::runtime::{Runtime, Simulated};
+pub use self::simulation::{Order, Rule, Simulation};
 
 /// What the agent's parts share.
 struct Agent {
@@ -47,7 +49,7 @@ pub async fn run(context: Context, config: Config, machine: Machine) -> anyhow::
     let own = |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
     let agent = Agent {
         recorder: context.recorder("kubelet", &machine.name),
-        runtime: Box::new(Simulated::new(context.clock.clone())),
+        runtime: Box::new(Simulated::new(context.clock.clone(), machine.simulation.clone())),
         nodes: Informer::start(&context.client, Node::RESOURCE, own("metadata.name")),
         pods: Informer::start(&context.client, Pod::RESOURCE, own("spec.nodeName")),
         client: context.client,

@@ -1,12 +1,15 @@
 //! What sets one node apart from the others.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Labels, Quantity, names};
 use coracle_objects::ResourceList;
 use coracle_objects::node::{BETA_REGION_LABEL, BETA_ZONE_LABEL, HOSTNAME_LABEL, REGION_LABEL, Taint, ZONE_LABEL};
 use serde_json::json;
+
+use crate::Simulation;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -54,6 +57,7 @@ pub struct Machine {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub capacity: ResourceList,
+    pub simulation: Arc<Simulation>,
     pub(crate) registers: bool,
     pub(crate) os: &'static str,
     pub(crate) os_image: String,
@@ -79,6 +83,7 @@ impl Machine {
             labels: Labels::new(),
             taints: Vec::new(),
             capacity,
+            simulation: Arc::default(),
             registers: true,
             os: "linux",
             os_image: "Coracle simulated machine".to_owned(),
@@ -116,6 +121,7 @@ impl Machine {
             labels: flags.node_labels.into_iter().collect(),
             taints: flags.register_with_taints,
             capacity,
+            simulation: Arc::default(),
             registers: flags.register_node,
             os: if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS },
             os_image: sysinfo::System::long_os_version().unwrap_or_else(|_| "Unknown".to_owned()),
@@ -168,12 +174,14 @@ fn label_value(text: &str) -> Result<String, String> {
     checked("value", text, names::label_value)
 }
 
-fn label(text: &str) -> Result<(String, String), String> {
+/// Reads `KEY=VALUE`.
+pub fn label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("expected a key and a value, such as disk=ssd")?;
     Ok((checked("key", key.trim(), names::qualified_name)?, label_value(value.trim())?))
 }
 
-fn taint(text: &str) -> Result<Taint, String> {
+/// Reads `KEY[=VALUE]:EFFECT`.
+pub fn taint(text: &str) -> Result<Taint, String> {
     let (pair, effect) = text.rsplit_once(':').unwrap_or((text, ""));
     let effect = serde_json::from_value(json!(effect))
         .map_err(|_| "expected it to end in :NoSchedule, :PreferNoSchedule or :NoExecute")?;

@@ -28,7 +28,11 @@ impl Persistence {
             tracing::warn!(node = agent.machine.name, %error, "cannot {task}; will keep trying");
         }
         self.last = Some(error);
-        self.backoff.wait().await;
+        let mut nudges = agent.machine.simulation.nudges();
+        tokio::select! {
+            () = self.backoff.wait() => {}
+            _ = nudges.changed() => {}
+        }
     }
 }
 
@@ -90,9 +94,9 @@ pub(crate) async fn report(agent: &Agent, mut reported: Reported) {
         while let Err(error) = report_once(agent, &mut reported).await {
             persistence.after(error, agent, "report the node's status").await;
         }
-        let config = &agent.config;
+        let period = agent.config.node_status_update_frequency.min(agent.config.node_status_report_frequency);
         tokio::select! {
-            () = agent.clock.sleep(config.node_status_update_frequency.min(config.node_status_report_frequency)) => {}
+            () = agent.clock.doze_until(agent.clock.now() + period) => {}
             () = urgent.notified() => {}
         }
     }

@@ -60,7 +60,13 @@ pub(crate) async fn run(agent: &Agent) {
         }
     });
     let pods = Pods { agent, queue, ledger, admitted: Mutex::default() };
-    pods.queue.run(WORKERS, |key| pods.reconcile(key)).await;
+    let mut nudges = agent.machine.simulation.nudges();
+    let nudged = async {
+        while nudges.changed().await.is_ok() {
+            agent.pods.all().iter().for_each(|pod| pods.queue.add(pod.key()));
+        }
+    };
+    tokio::join!(pods.queue.run(WORKERS, |key| pods.reconcile(key)), nudged);
 }
 
 impl Pods<'_> {

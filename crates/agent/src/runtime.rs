@@ -9,7 +9,7 @@ use coracle_objects::Pod;
 use coracle_objects::pod::{Container, Terminated};
 use futures::future::BoxFuture;
 
-pub(crate) use self::simulated::Simulated;
+pub(crate) use self::simulated::{Simulated, check_setting};
 
 pub(crate) type Call<'a, T = ()> = BoxFuture<'a, anyhow::Result<T>>;
 

@@ -53,7 +53,7 @@ async fn follow(store: &Store, clock: &Clock, lifetime: Duration) -> WatchEnd {
                 Ok(change) => due.extend((change.kind != EventKind::Deleted).then(|| entry(change.record))),
                 Err(end) => return end,
             },
-            () = clock.sleep_until(next.unwrap_or_default()), if next.is_some() => {
+            () = clock.doze_until(next.unwrap_or_default()), if next.is_some() => {
                 let now = clock.now();
                 let expired = std::iter::from_fn(|| Some(due.first_entry().filter(|first| first.key().0 <= now)?.remove_entry()));
                 let remove = |((_, revision), key)| store.commit(Write { collection: EVENTS.into(), key, expect: Some(revision), change: Change::Delete });

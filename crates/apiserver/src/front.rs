@@ -35,6 +35,10 @@ impl Front {
         Self { fronts: Arc::new(Fronts { grpc: Grpc::new(registry.clone()), registry }), peer: None }
     }
 
+    pub(crate) fn grpc(&self) -> &Grpc {
+        &self.fronts.grpc
+    }
+
     pub(crate) fn for_peer(self, peer: Option<User>) -> Self {
         Self { peer: peer.map(Arc::new), ..self }
     }

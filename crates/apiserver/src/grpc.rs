@@ -4,6 +4,7 @@ mod convert;
 mod error;
 mod service;
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 
@@ -13,6 +14,7 @@ use coracle_proto::v1::api_server::{ApiServer, SERVICE_NAME};
 use coracle_proto::v1::server_control_server::{self, ServerControlServer};
 use futures::FutureExt;
 use http::{Request, Response};
+use parking_lot::RwLock;
 use tonic::body::Body;
 use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder;
@@ -37,6 +39,8 @@ pub(crate) struct Grpc {
     api: Service,
     control: Service,
     health: Service,
+    /// By name. Only for `system:masters`.
+    mounted: RwLock<HashMap<&'static str, Service>>,
 }
 
 impl Grpc {
@@ -46,20 +50,34 @@ impl Grpc {
         tokio::task::coop::unconstrained(reporter.set_service_status(SERVICE_NAME, ServingStatus::Serving))
             .now_or_never();
         let control = Service::new(ServerControlServer::new(control::Service(registry.clone())));
-        Self { control, api: Service::new(ApiServer::new(service::Api(registry))), health: Service::new(health) }
+        Self {
+            control,
+            api: Service::new(ApiServer::new(service::Api(registry))),
+            health: Service::new(health),
+            mounted: RwLock::default(),
+        }
+    }
+
+    pub(crate) fn mount(&self, name: &'static str, service: Service) {
+        self.mounted.write().insert(name, service);
     }
 
     pub(crate) async fn answer(&self, user: Result<Arc<User>>, mut request: Request<Body>) -> Response<Body> {
         let name = request.uri().path().split('/').nth(1).unwrap_or_default();
+        let mounted = self.mounted.read().get(name).cloned();
         let is_public = name == tonic_health::pb::health_server::SERVICE_NAME;
         let service = match name {
             SERVICE_NAME => Some(&self.api),
             server_control_server::SERVICE_NAME => Some(&self.control),
             "grpc.reflection.v1.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[0]),
             "grpc.reflection.v1alpha.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[1]),
-            _ => is_public.then_some(&self.health),
+            _ => is_public.then_some(&self.health).or(mounted.as_ref()),
         };
         match user.and_then(|user| if user.is_anonymous() && !is_public { Err(unauthorized()) } else { Ok(user) }) {
+            Ok(user) if mounted.is_some() && !user.is_privileged() => {
+                return tonic::Status::permission_denied("only members of system:masters may use the controls")
+                    .into_http();
+            }
             Ok(user) => request.extensions_mut().insert(user),
             Err(refusal) => return error::to_grpc(refusal).into_http(),
         };

@@ -1,5 +1,6 @@
 //! Starting and stopping.
 
+use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,8 +10,13 @@ use anyhow::Context;
 use coracle_api::Clock;
 use coracle_program::Kubeconfig;
 use coracle_store::Store;
+use http::{Request, Response};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tower::Service;
+use tower::util::BoxCloneSyncService;
 
 use crate::access::{Access, Identity, User};
 use crate::catalog::Catalog;
@@ -101,6 +107,15 @@ impl Server {
         }
     }
 
+    /// Serves one more gRPC service, to members of `system:masters` alone.
+    pub fn mount<S>(&self, service: S)
+    where
+        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>,
+        S: NamedService + Clone + Send + Sync + 'static,
+    {
+        self.front.grpc().mount(S::NAME, BoxCloneSyncService::new(service));
+    }
+
     fn kubeconfig_path(&self, identity: Identity) -> PathBuf {
         self.registry.config.dir.join(identity.kubeconfig_name())
     }
@@ -123,7 +138,7 @@ impl Server {
     }
 
     /// Ends the watches, finishes the writes under way and releases the folder.
-    pub async fn close(self) {
+    pub async fn close(&self) {
         self.registry.store.close().await;
     }
 }

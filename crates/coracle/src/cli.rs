@@ -3,11 +3,15 @@
 pub(crate) mod envtest;
 pub(crate) mod fault;
 pub(crate) mod journal;
+pub(crate) mod node;
 pub(crate) mod object;
+pub(crate) mod pod;
 pub(crate) mod run;
 pub(crate) mod snapshot;
+pub(crate) mod time;
 pub(crate) mod up;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -26,6 +30,16 @@ impl Target {
     pub(crate) async fn controls(&self) -> coracle::Result<Controls> {
         Controls::connect(&self.kubeconfig).await
     }
+}
+
+/// Reads a flag's `KEY=VALUE`.
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
+}
+
+/// Prints a line. Unlike `println!`, it does not panic when the reader has gone.
+fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
+    Ok(writeln!(std::io::stdout(), "{line}")?)
 }
 
 /// Runs a command that acts on a cluster and then ends. Ctrl-C ends it early.

@@ -1,9 +1,13 @@
 //! What a test can do to a running cluster.
 
+mod containers;
 mod faults;
 mod journal;
+mod nodes;
 mod objects;
 mod snapshot;
+mod time;
+mod why;
 
 use std::fmt;
 use std::path::Path;
@@ -11,10 +15,13 @@ use std::path::Path;
 use coracle_client::{Client, Transport};
 use coracle_program::Kubeconfig;
 
+pub use self::containers::{Containers, PodRule};
 pub use self::faults::Fault;
 pub use self::journal::JournalEntry;
+pub use self::nodes::NewNode;
 pub use self::objects::Wait;
 pub use self::snapshot::Snapshot;
+pub use self::why::{Explanation, NodeVerdict};
 use crate::Result;
 
 /// By this the server spares the kit its faults, and leaves it out of the journal.

@@ -1,42 +1,58 @@
 //! Starting every component as a task of one process.
 
+mod activity;
 mod config;
+mod containers;
+mod control;
+mod machines;
 mod nodes;
+mod timekeeper;
+mod writers;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use coracle_api::Clock;
 use coracle_apiserver::{Identity, Server};
-use coracle_client::{Client, Context, Informers, Transport};
-use coracle_node_controller::SimulatedInventory;
+use coracle_client::{Context, Informers};
+use coracle_proto::v1::cluster_control_server::ClusterControlServer;
 use tokio::task::JoinSet;
 
+use self::activity::{Activity, Cable};
 pub use self::config::Config;
+use self::control::{Control, Parts};
+use self::machines::Machines;
+use self::timekeeper::Timekeeper;
+
+/// How many names an error lists.
+const LISTED: usize = 10;
 
 /// A running cluster. Dropping it stops everything.
 pub struct Host {
     components: JoinSet<anyhow::Result<()>>,
-    server: Server,
+    parts: Arc<Parts>,
+    server: Arc<Server>,
     kubeconfig: PathBuf,
 }
 
 /// Connects components to a server in the same process.
-struct Wiring<'a> {
-    server: &'a Server,
+#[derive(Clone)]
+struct Wiring {
+    server: Arc<Server>,
+    activity: Activity,
     informers: Informers,
     clock: Clock,
 }
 
-fn client(server: &Server, identity: Identity) -> anyhow::Result<Client> {
-    let transport = Transport::direct(server.front(), &server.kubeconfig(identity).token)?;
-    Ok(Client::new(transport, &format!("coracle-{}", identity.name())))
-}
-
-impl Wiring<'_> {
+impl Wiring {
     fn context(&self, identity: Identity) -> anyhow::Result<Context> {
+        self.context_through(identity, None)
+    }
+
+    fn context_through(&self, identity: Identity, cable: Option<Cable>) -> anyhow::Result<Context> {
         Ok(Context {
-            client: client(self.server, identity)?,
+            client: self.activity.client(&self.server, identity, cable)?,
             informers: self.informers.clone(),
             clock: self.clock.clone(),
         })
@@ -52,20 +68,24 @@ impl Host {
             config.apiserver.disable_admission_plugins.push("ServiceAccount".to_owned());
         }
         let clock = Clock::system();
-        let server = Server::start_with_clock(config.apiserver.clone(), clock.clone()).await?;
+        let server = Arc::new(Server::start_with_clock(config.apiserver.clone(), clock.clone()).await?);
         server.withdraw_kubeconfig()?;
-        let mut components = JoinSet::new();
+        let activity = Activity::new()?;
+        let reader = activity.client(&server, Identity::Informers, None)?;
+        let time = Timekeeper::new(clock.clone(), server.clone(), activity.clone(), &config);
+        let (mut components, mut machines) = (JoinSet::new(), None);
         if !config.api_only {
-            let wiring =
-                Wiring { server: &server, informers: Informers::new(client(&server, Identity::Informers)?), clock };
-            spawn_components(&wiring, &config, &mut components)?;
+            let wiring = Wiring { server: server.clone(), activity, informers: Informers::new(reader.clone()), clock };
+            machines = spawn_components(&wiring, &config, &mut components)?;
             tokio::select! {
                 error = first_failure(&mut components) => return Err(error),
-                ready = ready(&wiring, &config) => ready?,
+                ready = ready(&wiring, &config, machines.as_ref()) => ready?,
             }
         }
+        let parts = Arc::new(Parts { time, machines, reader, scheduler: config.scheduler });
+        server.mount(ClusterControlServer::new(Control(Arc::downgrade(&parts))));
         let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
-        Ok(Self { components, server, kubeconfig })
+        Ok(Self { components, parts, server, kubeconfig })
     }
 
     pub(crate) fn server(&self) -> &Server {
@@ -86,6 +106,7 @@ impl Host {
     }
 
     pub async fn close(mut self) {
+        self.parts.machines.iter().for_each(Machines::stop_all);
         self.components.shutdown().await;
         self.server.close().await;
     }
@@ -95,31 +116,40 @@ fn spawn_components(
     wiring: &Wiring,
     config: &Config,
     components: &mut JoinSet<anyhow::Result<()>>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Option<Machines>> {
     let (context, root_ca) = (wiring.context(Identity::Controllers)?, wiring.server.authority().to_owned());
     components.spawn(coracle_controllers::run(context, config.controllers.clone(), root_ca));
     if config.controllers_only {
-        return Ok(());
+        return Ok(None);
     }
     components.spawn(coracle_scheduler::run(wiring.context(Identity::Scheduler)?, config.scheduler.clone()));
 
-    let (inventory, context) = (Arc::new(SimulatedInventory::default()), wiring.context(Identity::Agent)?);
-    let grace_period = Some(config.node_controller.node_monitor_grace_period);
-    let agent = coracle_agent::Config { grace_period, ..config.agent.clone() };
-    for machine in nodes::machines(config.nodes) {
-        inventory.add(&machine.name);
-        components.spawn(coracle_agent::run(context.clone(), agent.clone(), machine));
-    }
-    let context = wiring.context(Identity::NodeController)?;
+    let machines = Machines::start(wiring.clone(), config)?;
+    let (context, inventory) = (wiring.context(Identity::NodeController)?, machines.inventory.clone());
     components.spawn(coracle_node_controller::run(context, config.node_controller.clone(), Some(inventory)));
-    Ok(())
+    Ok(Some(machines))
 }
 
 /// Waits until a pod that is applied now would run.
-async fn ready(wiring: &Wiring<'_>, config: &Config) -> anyhow::Result<()> {
-    nodes::ready(&wiring.informers.of(), config.nodes).await;
+async fn ready(wiring: &Wiring, config: &Config, machines: Option<&Machines>) -> anyhow::Result<()> {
+    if let Some(machines) = machines {
+        for machine in nodes::numbered(config.nodes) {
+            machines.ready(&machine.name).await.map_err(anyhow::Error::msg)?;
+        }
+    }
     coracle_controllers::ready(&wiring.context(Identity::Controllers)?, &config.controllers).await;
     Ok(())
+}
+
+/// The first few of some names, for an error.
+fn listing<'a>(names: impl Iterator<Item = &'a String>) -> String {
+    let names: BTreeSet<&str> = names.map(String::as_str).collect();
+    let shown = Vec::from_iter(names.iter().copied().take(LISTED)).join(", ");
+    match names.len() {
+        0 => "none".to_owned(),
+        1..=LISTED => shown,
+        all => format!("{shown} and {} more", all - LISTED),
+    }
 }
 
 async fn first_failure(components: &mut JoinSet<anyhow::Result<()>>) -> anyhow::Error {

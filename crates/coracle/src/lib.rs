@@ -12,5 +12,7 @@ mod error;
 pub mod host;
 
 pub use cluster::{Builder, Cluster};
-pub use controls::{Controls, Fault, JournalEntry, Snapshot, Wait};
+pub use controls::{
+    Containers, Controls, Explanation, Fault, JournalEntry, NewNode, NodeVerdict, PodRule, Snapshot, Wait,
+};
 pub use error::{Error, Result};

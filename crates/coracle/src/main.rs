@@ -42,6 +42,16 @@ enum Command {
     Snapshot(cli::snapshot::Take),
     /// Load a snapshot, or the output of `kubectl get -o yaml`
     Restore(cli::snapshot::Restore),
+    /// Show the cluster's time, or advance it
+    Clock(cli::time::Clock),
+    /// Wait until the cluster has nothing to do and nobody is writing, or say who is
+    Settle(cli::time::Settle),
+    /// Add, stop, partition, restore or remove simulated nodes
+    Node(cli::node::Node),
+    /// Crash, finish or script simulated containers
+    Pod(cli::pod::Pod),
+    /// Show what each scheduling rule says about each node, for one pod
+    Why(cli::pod::Why),
 }
 
 fn main() -> ExitCode {
@@ -59,5 +69,10 @@ fn main() -> ExitCode {
         Command::Rbac(command) => cli::once(command.run()),
         Command::Snapshot(command) => cli::once(command.run()),
         Command::Restore(command) => cli::once(command.run()),
+        Command::Clock(command) => cli::once(command.run()),
+        Command::Settle(command) => cli::once(command.run()),
+        Command::Node(command) => cli::once(command.run()),
+        Command::Pod(command) => cli::once(command.run()),
+        Command::Why(command) => cli::once(command.run()),
     }
 }

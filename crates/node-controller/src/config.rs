@@ -64,7 +64,7 @@ impl Config {
     }
 
     /// Several looks within one grace period are what tell a silent node from an absent API server.
-    pub(crate) fn period(&self) -> Duration {
+    pub fn period(&self) -> Duration {
         self.node_monitor_period.min(self.node_monitor_grace_period / 5)
     }
 }

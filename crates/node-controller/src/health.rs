@@ -18,8 +18,6 @@ use self::zones::{Patient, Zones};
 use crate::Config;
 use crate::cluster::{Cluster, WORKERS, readiness};
 
-/// The real time that agents have to answer a jump of the cluster's clock.
-const AFTER_A_JUMP: Duration = Duration::from_secs(1);
 /// The conditions that only an agent can vouch for.
 const REPORTED: [&str; 4] = ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure"];
 
@@ -29,26 +27,25 @@ struct Monitor<'a> {
     heartbeats: Heartbeats,
     zones: Zones,
     real: Clock,
-    /// When the last look began, on the cluster's clock and on the real one.
-    last_look: (Time, Time),
+    /// When the last look began, on the real clock.
+    last_look: Time,
 }
 
 pub(crate) async fn run(cluster: &Cluster, config: &Config) {
     let (clock, real) = (&cluster.clock, Clock::system());
     let heartbeats = Heartbeats::follow(cluster).await;
-    let last_look = (clock.now(), real.now());
-    let mut monitor = Monitor { cluster, config, heartbeats, zones: Zones::default(), real, last_look };
+    let mut monitor = Monitor { cluster, config, heartbeats, zones: Zones::default(), last_look: real.now(), real };
     loop {
-        let next = clock.now() + config.period();
-        monitor.look().await;
-        clock.sleep_until(next).await;
+        // The whole look is judged at this instant, so that a jump before or during it condemns nobody.
+        let now = clock.landed().await;
+        let next = now + config.period();
+        if monitor.look(now).await { clock.sleep_until(next).await } else { clock.doze_until(next).await }
     }
 }
 
 impl Monitor<'_> {
-    async fn look(&mut self) {
-        // The whole look is judged at this instant, so that a jump in the middle of it condemns nobody.
-        let now = self.cluster.clock.now();
+    /// Returns whether a node is on its way to a verdict or a taint, so that the next look must be on time.
+    async fn look(&mut self, now: Time) -> bool {
         self.rule_out_other_causes(now).await;
         let nodes = self.cluster.nodes.all();
         let lost: Vec<Arc<Node>> = nodes.iter().filter(|node| self.is_overdue(node, now)).cloned().collect();
@@ -58,6 +55,8 @@ impl Monitor<'_> {
         let nodes = self.cluster.nodes.all();
         let patients: Vec<Patient> = nodes.iter().map(|node| Patient { node, late: self.is_late(node, now) }).collect();
         let changes = self.zones.weigh(&patients, self.config, now);
+        let is_doubtful = |patient: &Patient| patient.late || readiness(patient.node).is_none();
+        let is_pressing = !changes.is_empty() || self.zones.has_queue || patients.iter().any(is_doubtful);
         let cluster = self.cluster;
         let writes = changes.into_iter().map(|(node, taints)| async move {
             tracing::info!(node = node.metadata.name, "adjusting the taints that evict pods");
@@ -70,26 +69,20 @@ impl Monitor<'_> {
                 self.zones.refund(node);
             }
         }
+        is_pressing
     }
 
-    /// Silence says nothing about a node while the API server is away, or this process is stalled, or before the
-    /// node has had a moment to notice that the clock jumped.
+    /// Silence says nothing about a node while the API server is away, or this process is stalled.
     async fn rule_out_other_causes(&mut self, now: Time) {
-        let (clock, grace) = (&self.cluster.clock, self.config.node_monitor_grace_period);
-        let late: Vec<Arc<Node>> = self.cluster.nodes.all().into_iter().filter(|it| self.is_late(it, now)).collect();
-        let reachable = match late.first() {
-            Some(node) => self.read_lease(node).await.is_ok(),
+        let late = self.cluster.nodes.all().into_iter().find(|node| self.is_late(node, now));
+        let reachable = match late {
+            Some(node) => self.read_lease(&node).await.is_ok(),
             None => true,
         };
-        let (before, really_before) = std::mem::replace(&mut self.last_look, (now, self.real.now()));
-        let really_passed = self.last_look.1.since(really_before);
-        let jumped = now.since(before) > really_passed + self.config.period() / 2;
-        if !reachable || really_passed > grace / 2 {
+        let before = std::mem::replace(&mut self.last_look, self.real.now());
+        if !reachable || self.last_look.since(before) > self.config.node_monitor_grace_period / 2 {
             tracing::debug!("giving every node a new grace period");
-            self.heartbeats.forgive(clock.now());
-        } else if jumped {
-            let answered = self.heartbeats.until(|| !late.iter().any(|node| self.is_overdue(node, now)));
-            let _ = tokio::time::timeout(AFTER_A_JUMP, answered).await;
+            self.heartbeats.forgive(self.cluster.clock.now());
         }
     }
 
@@ -117,8 +110,9 @@ impl Monitor<'_> {
     }
 
     async fn try_to_declare_lost(&self, node: &Node, now: Time) -> Result<()> {
-        // The watch of leases may be behind.
-        if self.read_lease(node).await?.is_some_and(|lease| self.heartbeats.is_news(&lease)) {
+        // The watch of leases may be behind, or have caught up during the read.
+        let lease = self.read_lease(node).await?;
+        if lease.is_some_and(|lease| self.heartbeats.is_news(&lease)) || !self.is_overdue(node, now) {
             return Ok(());
         }
         let patch = Patch::strategic(json!({"status": {"conditions": unknown_conditions(node, now)}}));

@@ -73,7 +73,7 @@ pub(crate) async fn run(cluster: &Cluster, inventory: &dyn Inventory, period: Du
             last_complaint = complaint;
             readings.lock().record(machines.ok());
             cluster.nodes.all().iter().for_each(&consider);
-            cluster.clock.sleep_until(next).await;
+            cluster.clock.doze_until(next).await;
         }
     };
     tokio::join!(read, queue.run(WORKERS, |key| reconcile(cluster, &readings, key)));

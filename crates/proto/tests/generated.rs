@@ -10,8 +10,10 @@ use prost::Message;
 fn generated_code_is_current() -> Result<(), Box<dyn Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let fresh = tempfile::tempdir()?;
-    let descriptors =
-        protox::compile(["coracle/v1/api.proto", "coracle/v1/cluster_control.proto", "coracle/v1/server_control.proto"], [root.join("../../proto")])?;
+    let descriptors = protox::compile(
+        ["coracle/v1/api.proto", "coracle/v1/cluster_control.proto", "coracle/v1/server_control.proto"],
+        [root.join("../../proto")],
+    )?;
     fs::write(fresh.path().join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
         .build_transport(false)

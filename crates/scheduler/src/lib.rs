@@ -7,6 +7,7 @@
 mod backlog;
 mod choice;
 mod cluster;
+mod explanation;
 mod planner;
 mod preemption;
 mod rules;
@@ -15,6 +16,7 @@ mod scene;
 mod shell;
 mod writes;
 
+pub use explanation::{Explanation, Verdict, explain};
 pub use shell::run;
 
 const DEFAULT_NAME: &str = "default-scheduler";

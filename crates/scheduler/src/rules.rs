@@ -14,6 +14,7 @@ pub(crate) mod volume_binding;
 mod volume_zone;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use coracle_objects::Pod;
 use coracle_placement::Usage;
@@ -39,27 +40,27 @@ type Check<'a> = Box<dyn Fn(&Site) -> Option<Refusal> + 'a>;
 pub(crate) type Score = fn(&Tenant, &Cluster, &[&Host]) -> Option<Vec<i64>>;
 
 /// In order: a node is refused for the first rule that it breaks.
-const FILTERS: [(Prepare, Option<Cue>); 10] = [
-    (cordon::filter, None),
-    (taints::filter, None),
-    (node_affinity::filter, None),
-    (host_ports::filter, Some(Cue::Room)),
-    (resources::filter, Some(Cue::Room)),
-    (exclusive_claims::filter, Some(Cue::Neighbour)),
-    (volume_binding::filter, Some(Cue::Storage)),
-    (volume_zone::filter, Some(Cue::Storage)),
-    (topology_spread::filter, Some(Cue::Neighbour)),
-    (pod_affinity::filter, Some(Cue::Neighbour)),
+const FILTERS: [(&str, Prepare, Option<Cue>); 10] = [
+    ("cordon", cordon::filter, None),
+    ("taints", taints::filter, None),
+    ("node-affinity", node_affinity::filter, None),
+    ("host-ports", host_ports::filter, Some(Cue::Room)),
+    ("resources", resources::filter, Some(Cue::Room)),
+    ("exclusive-claims", exclusive_claims::filter, Some(Cue::Neighbour)),
+    ("volume-binding", volume_binding::filter, Some(Cue::Storage)),
+    ("volume-zone", volume_zone::filter, Some(Cue::Storage)),
+    ("topology-spread", topology_spread::filter, Some(Cue::Neighbour)),
+    ("pod-affinity", pod_affinity::filter, Some(Cue::Neighbour)),
 ];
 
 /// Each with its weight.
-const SCORES: [(Score, i64); 6] = [
-    (taints::score, 3),
-    (node_affinity::score, 2),
-    (topology_spread::score, 2),
-    (pod_affinity::score, 2),
-    (least_allocated::score, 1),
-    (balanced_allocation::score, 1),
+const SCORES: [(&str, Score, i64); 6] = [
+    ("taints", taints::score, 3),
+    ("node-affinity", node_affinity::score, 2),
+    ("topology-spread", topology_spread::score, 2),
+    ("pod-affinity", pod_affinity::score, 2),
+    ("least-allocated", least_allocated::score, 1),
+    ("balanced-allocation", balanced_allocation::score, 1),
 ];
 
 const BEST: i64 = 100;
@@ -135,7 +136,7 @@ impl<'a> Filters<'a> {
     /// Fails if no node could pass.
     pub(crate) fn prepare(tenant: &'a Tenant, cluster: &'a Cluster) -> Result<Self, Refusal> {
         let mut checks = Vec::new();
-        for (prepare, cue) in FILTERS {
+        for (_, prepare, cue) in FILTERS {
             let check = prepare(tenant, cluster).map_err(|reason| Refusal { cue, ..Refusal::firm(reason) })?;
             checks.extend(check.map(|check| (check, cue)));
         }
@@ -162,12 +163,39 @@ impl<'a> Filters<'a> {
     }
 }
 
+/// For each of the nodes, the reasons of every rule that refuses it, by the rule's name.
+pub(crate) fn all_refusals(tenant: &Tenant, cluster: &Cluster, hosts: &[&Host]) -> Vec<BTreeMap<String, String>> {
+    let mut all = vec![BTreeMap::new(); hosts.len()];
+    for (name, prepare, cue) in FILTERS {
+        let alone =
+            prepare(tenant, cluster).map(|check| Filters { tenant, checks: Vec::from_iter(check.zip(Some(cue))) });
+        for (host, refusals) in hosts.iter().zip(&mut all) {
+            let reasons = match &alone {
+                Ok(rule) => rule.refusal(&Site::of(host)).map(|refusal| refusal.reasons.join(", ")),
+                Err(hopeless) => Some(hopeless.clone()),
+            };
+            refusals.extend(reasons.map(|reasons| (name.to_owned(), reasons)));
+        }
+    }
+    all
+}
+
+/// Each rule that has an opinion, with its weighted score for each of the nodes.
+pub(crate) fn weighted_scores(
+    tenant: &Tenant,
+    cluster: &Cluster,
+    hosts: &[&Host],
+) -> impl Iterator<Item = (&'static str, impl Iterator<Item = i64>)> {
+    SCORES.into_iter().filter(|_| !hosts.is_empty()).filter_map(move |(name, score, weight)| {
+        Some((name, score(tenant, cluster, hosts)?.into_iter().map(move |score| weight * score)))
+    })
+}
+
 /// The weighted sum of the scores, for each of the nodes.
 pub(crate) fn total_scores(tenant: &Tenant, cluster: &Cluster, hosts: &[&Host]) -> Vec<i64> {
     let mut totals = vec![0; hosts.len()];
-    for (score, weight) in SCORES {
-        let scores = score(tenant, cluster, hosts).unwrap_or_default();
-        totals.iter_mut().zip(scores).for_each(|(total, score)| *total += weight * score);
+    for (_, scores) in weighted_scores(tenant, cluster, hosts) {
+        totals.iter_mut().zip(scores).for_each(|(total, score)| *total += score);
     }
     totals
 }

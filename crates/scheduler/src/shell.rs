@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 
 use crate::Config;
 use crate::backlog::Ticket;
+use crate::cluster::Cluster;
 use crate::planner::{Plan, Planner, Step};
 use crate::writes::Writer;
 
@@ -29,6 +30,7 @@ enum News {
 
 struct Shell {
     planner: Planner,
+    clock: Clock,
     writer: Arc<Writer>,
     news: mpsc::UnboundedSender<News>,
     tasks: JoinSet<()>,
@@ -43,8 +45,9 @@ pub async fn run(context: Context, Config { scheduler_name }: Config) -> anyhow:
     }
     let (news, mut inbox) = mpsc::unbounded_channel();
     let _subscriptions = Feeds::start(&context.informers, &news).await;
+    let clock = context.clock.clone();
     let (planner, writer) = (Planner::new(&scheduler_name), Arc::new(Writer::new(context, &scheduler_name)));
-    let mut shell = Shell { planner, writer, news, tasks: JoinSet::new(), writing: 0 };
+    let mut shell = Shell { planner, clock, writer, news, tasks: JoinSet::new(), writing: 0 };
     loop {
         for _ in 0..inbox.len() {
             let Ok(news) = inbox.try_recv() else { break };
@@ -59,6 +62,17 @@ pub async fn run(context: Context, Config { scheduler_name }: Config) -> anyhow:
             shell.hear(news);
         }
     }
+}
+
+/// The cluster as a scheduler that started now would see it.
+pub(crate) async fn picture(informers: &Informers) -> Cluster {
+    let (news, mut inbox) = mpsc::unbounded_channel();
+    drop(Feeds::start(informers, &news).await);
+    let mut planner = Planner::new(crate::DEFAULT_NAME);
+    while let Ok(News::Change(apply)) = inbox.try_recv() {
+        apply(&mut planner);
+    }
+    planner.cluster
 }
 
 /// A cache that is older than this scheduler may not show the last binds of the one before.
@@ -80,8 +94,9 @@ impl Shell {
             News::Written(plan, succeeded) => {
                 self.writing -= 1;
                 if let Some(pause) = self.planner.finish(&plan, succeeded) {
+                    let clock = self.clock.clone();
                     self.spawn(async move {
-                        Clock::system().sleep(pause).await;
+                        clock.sleep(pause).await;
                         News::Rested(plan.ticket)
                     });
                 }

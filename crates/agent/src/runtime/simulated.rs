@@ -4,6 +4,7 @@ mod script;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::Context;
 use coracle_api::{Clock, Time};
@@ -14,10 +15,13 @@ use futures::future::ready;
 use parking_lot::Mutex;
 
 use self::script::Script;
+pub(crate) use self::script::check_setting;
 use super::{Call, Exit, Run, Runtime, Sandbox};
+use crate::Simulation;
 
 pub(crate) struct Simulated {
     clock: Clock,
+    simulation: Arc<Simulation>,
     /// By the pod's uid.
     sandboxes: Mutex<HashMap<String, (IpAddr, Vec<Process>)>>,
 }
@@ -81,8 +85,8 @@ impl Process {
 }
 
 impl Simulated {
-    pub(crate) fn new(clock: Clock) -> Self {
-        Self { clock, sandboxes: Mutex::default() }
+    pub(crate) fn new(clock: Clock, simulation: Arc<Simulation>) -> Self {
+        Self { clock, simulation, sandboxes: Mutex::default() }
     }
 
     fn observe(&self, pod: &Pod) -> Option<Sandbox> {
@@ -93,7 +97,12 @@ impl Simulated {
             sandboxes.insert(pod.metadata.uid.clone(), recovered);
         }
         let (ip, processes) = sandboxes.get_mut(&pod.metadata.uid)?;
-        let changes = processes.iter_mut().filter_map(|it| it.advance(&Script::of(pod, &it.run.container), now));
+        let rules = self.simulation.rules();
+        let changes = processes.iter_mut().filter_map(|process| {
+            let name = &process.run.container;
+            let script = Script::of(pod, name, &rules).obeying(self.simulation.take_orders(&pod.metadata.uid, name));
+            process.advance(&script, now)
+        });
         let next_change = changes.min();
         Some(Sandbox { ip: *ip, runs: processes.iter().map(|it| it.run.clone()).collect(), next_change })
     }
@@ -139,7 +148,8 @@ impl Runtime for Simulated {
     }
 
     fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a> {
-        ready(Script::of(pod, &container.name).pull_error.map_or(Ok(()), |error| Err(anyhow::anyhow!(error)))).boxed()
+        let script = Script::of(pod, &container.name, &self.simulation.rules());
+        ready(script.pull_error.map_or(Ok(()), |error| Err(anyhow::anyhow!(error)))).boxed()
     }
 
     fn start<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a> {
@@ -171,6 +181,7 @@ impl Runtime for Simulated {
 
     fn remove<'a>(&'a self, uid: &'a str) -> Call<'a> {
         self.sandboxes.lock().remove(uid);
+        self.simulation.forget(uid);
         ready(Ok(())).boxed()
     }
 }

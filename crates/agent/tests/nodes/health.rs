@@ -2,46 +2,10 @@ use coracle_node_controller::Config;
 use coracle_scenario::{NODES, PODS};
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, condition, has_taint, is_ready, items, machine};
+use crate::fleet::{Fleet, condition, is_ready, items};
 
 fn is_lost(node: &Value) -> bool {
     condition(node, "Ready")["status"] == "Unknown"
-}
-
-#[tokio::test]
-async fn a_dead_agents_pods_are_unready_then_evicted_then_removed_when_it_returns() {
-    let mut fleet = Fleet::of(&["a", "b"]).await;
-    fleet.run("p", json!({})).await;
-    fleet.run("stays", json!({"tolerations": [{"operator": "Exists"}]})).await;
-    fleet.kill("a").await;
-    let killed = fleet.clock.now();
-    fleet.in_time(&format!("{NODES}/a"), |node| is_lost(node) && has_taint(node, "NoExecute")).await;
-    fleet.pod("stays", |pod| !is_ready(pod)).await;
-    let evicted = fleet.in_time(&format!("{PODS}/p"), |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
-    assert!(fleet.clock.now().since(killed).as_secs() >= 340);
-    assert_eq!(condition(&evicted, "DisruptionTarget")["reason"], "DeletionByTaintManager");
-
-    fleet.start(machine("a")).await;
-    fleet.pod("p", Value::is_null).await;
-    fleet.pod("stays", is_ready).await;
-    fleet.in_time(&format!("{NODES}/a"), |node| node["spec"]["taints"].is_null()).await;
-}
-
-#[tokio::test]
-async fn nothing_is_evicted_when_all_agents_die_a_heartbeat_apart() {
-    let mut fleet = Fleet::of(&["a", "b"]).await;
-    let impatient = json!([{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0}]);
-    fleet.run("p", json!({"tolerations": impatient})).await;
-    fleet.kill("a").await;
-    fleet.pass(10).await;
-    fleet.kill("b").await;
-    fleet.in_time(NODES, |nodes| items(&nodes["items"]).iter().all(is_lost)).await;
-    // This one is declared lost a minute from now, by which time the others have been weighed many times.
-    fleet.create(NODES, json!({"metadata": {"name": "c"}})).await;
-    let witness = fleet.in_time(&format!("{NODES}/c"), is_lost).await;
-    assert_eq!(condition(&witness, "Ready")["reason"], "NodeStatusNeverUpdated");
-    assert!(!has_taint(&fleet.node("a", is_lost).await, "NoExecute"));
-    assert!(fleet.pod("p", Value::is_object).await["metadata"]["deletionTimestamp"].is_null());
 }
 
 #[tokio::test]

@@ -30,15 +30,18 @@ impl Thread {
     pub(super) async fn start(config: Config) -> Result<(Self, Started)> {
         let ((report, started), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
         let thread = std::thread::Builder::new().name("coracle".to_owned()).stack_size(STACK_BYTES);
-        let thread = thread.spawn(move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-            Ok(runtime) => runtime.block_on(async {
-                tokio::select! {
-                    _ = stopped => {}
-                    () = Box::pin(run(config, report)) => {}
+        let thread =
+            thread.spawn(move || match coracle_program::runtime(tokio::runtime::Builder::new_current_thread()) {
+                Ok(runtime) => runtime.block_on(async {
+                    tokio::select! {
+                        _ = stopped => {}
+                        () = Box::pin(run(config, report)) => {}
+                    }
+                }),
+                Err(error) => {
+                    drop(report.send(Err(anyhow::Error::from(error).context("cannot start a runtime").into())))
                 }
-            }),
-            Err(error) => drop(report.send(Err(anyhow::Error::from(error).context("cannot start a runtime").into()))),
-        });
+            });
         let thread = Self { running: Some((stop, thread.context("cannot start a thread")?)) };
         Ok((thread, started.await.context("the cluster's thread panicked")??))
     }

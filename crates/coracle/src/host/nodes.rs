@@ -1,37 +1,56 @@
-//! The simulated nodes of a one-process cluster.
+//! What simulated nodes look like.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use coracle_agent::Machine;
-use coracle_api::ObjectKey;
-use coracle_client::Informer;
+use coracle_api::{Quantity, names};
 use coracle_objects::Node;
-use coracle_objects::node::{Effect, NOT_READY_TAINT, UNREACHABLE_TAINT};
+use coracle_objects::node::{Effect, NOT_READY_TAINT, UNREACHABLE_TAINT, ZONE_LABEL};
+use coracle_proto::v1::AddNodeRequest;
 
 /// Nodes are numbered from this address.
 const NETWORK: Ipv4Addr = Ipv4Addr::new(172, 20, 0, 0);
 const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
 
-/// node01, node02 and so on, in each zone in turn.
-pub(crate) fn machines(count: u16) -> impl Iterator<Item = Machine> {
-    (1_u32..).zip(ZONES.iter().cycle()).take(count.into()).map(|(number, zone)| {
-        let ip = Ipv4Addr::from_bits(NETWORK.to_bits() + number);
-        let mut machine = Machine::simulated(&format!("node{number:02}"), ip.into());
-        (machine.region, machine.zone) = (Some("region-1".to_owned()), Some((*zone).to_owned()));
-        machine
-    })
+pub(super) fn address(number: u32) -> IpAddr {
+    Ipv4Addr::from_bits(NETWORK.to_bits().wrapping_add(number)).into()
 }
 
-/// Waits until each can take pods. A cordon or a taint that a user left on one before a restart is not waited out.
-pub(crate) async fn ready(nodes: &Informer<Node>, count: u16) {
-    let takes_pods = |node: &Node| {
-        let mut barring = node.spec.taints.iter().filter(|taint| taint.effect == Effect::NoSchedule);
-        node.is_ready()
-            && !node.spec.pod_cidr.is_empty()
-            && !barring.any(|taint| [NOT_READY_TAINT, UNREACHABLE_TAINT].contains(&taint.key.as_str()))
-    };
-    for machine in machines(count) {
-        let key = ObjectKey::cluster(machine.name);
-        nodes.wait_for(|nodes| nodes.get(&key).filter(|node| takes_pods(node))).await;
+fn machine(name: &str, zone: Option<String>) -> Machine {
+    let mut machine = Machine::simulated(name, NETWORK.into());
+    (machine.region, machine.zone) = (Some("region-1".to_owned()), zone);
+    machine
+}
+
+/// node01, node02 and so on, in each zone in turn.
+pub(super) fn numbered(count: u16) -> impl Iterator<Item = Machine> {
+    let zones = ZONES.into_iter().cycle();
+    (1..=count).zip(zones).map(|(number, zone)| machine(&format!("node{number:02}"), Some(zone.to_owned())))
+}
+
+/// The machine that a request describes, and the amounts that it has in place of the usual ones.
+pub(super) fn described(request: AddNodeRequest) -> Result<(Machine, Vec<(String, Quantity)>), String> {
+    fn read<T>(noun: &str, text: &str, parse: fn(&str) -> Result<T, String>) -> Result<T, String> {
+        parse(text).map_err(|why| format!("the {noun} {text:?}: {why}"))
     }
+    let AddNodeRequest { name, zone, labels, taints, capacity } = request;
+    if let Some(why) = names::dns_subdomain(&name).into_iter().chain(names::label_value(&name)).next() {
+        return Err(format!("{name:?} cannot name a node: {why}"));
+    }
+    let zone = Some(zone).filter(|zone| !zone.is_empty()).or_else(|| labels.get(ZONE_LABEL).cloned());
+    let mut machine = machine(&name, zone);
+    let labels = labels.iter().map(|(key, value)| read("label", &format!("{key}={value}"), coracle_agent::label));
+    machine.labels = labels.collect::<Result<_, _>>()?;
+    machine.taints = taints.iter().map(|it| read("taint", it, coracle_agent::taint)).collect::<Result<_, _>>()?;
+    let amounts =
+        capacity.iter().map(|(key, value)| read("capacity", &format!("{key}={value}"), coracle_agent::amount));
+    Ok((machine, amounts.collect::<Result<_, _>>()?))
+}
+
+/// A cordon or a taint that a user put on the node does not count against it.
+pub(super) fn takes_pods(node: &Node) -> bool {
+    let mut barring = node.spec.taints.iter().filter(|taint| taint.effect == Effect::NoSchedule);
+    node.is_ready()
+        && !node.spec.pod_cidr.is_empty()
+        && !barring.any(|taint| [NOT_READY_TAINT, UNREACHABLE_TAINT].contains(&taint.key.as_str()))
 }

@@ -2,5 +2,9 @@
 #![cfg(test)]
 
 mod cluster;
+mod containers;
+mod nodes;
 mod objects;
 mod readme;
+mod stage;
+mod time;

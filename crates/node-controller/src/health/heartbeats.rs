@@ -6,12 +6,12 @@ use std::sync::Arc;
 use coracle_api::Time;
 use coracle_client::{Informer, Selection, Subscription};
 use coracle_objects::{Condition, ConditionStatus, Lease, Node, Resource, View};
-use tokio::sync::watch;
+use parking_lot::Mutex;
 
 use crate::cluster::Cluster;
 
 pub(super) struct Heartbeats {
-    heard: watch::Sender<HashMap<String, Time>>,
+    heard: Arc<Mutex<HashMap<String, Time>>>,
     leases: Informer<Lease>,
     _following: [Subscription; 2],
 }
@@ -22,17 +22,17 @@ impl Heartbeats {
         let selection = Selection { namespace: Lease::NODE_NAMESPACE.to_owned(), ..Default::default() };
         let leases = Informer::<Lease>::start(&cluster.client, Lease::RESOURCE, selection);
         leases.synced().await;
-        let heard = watch::Sender::new(HashMap::new());
+        let heard = Arc::new(Mutex::new(HashMap::new()));
 
         let (times, clock, recorder) = (heard.clone(), cluster.clock.clone(), cluster.recorder.clone());
         let statuses = cluster.nodes.on_change(move |before, after| {
             let Some(node) = after.or(before) else { return };
             let name = &node.metadata.name;
             if after.is_none() {
-                times.send_modify(|times| _ = times.remove(name));
+                times.lock().remove(name);
                 recorder.normal(node.reference(), "RemovingNode", format!("No longer monitoring node {name}"));
             } else if before.is_none_or(|before| has_reported(before, node)) {
-                times.send_modify(|times| _ = times.insert(name.clone(), clock.now()));
+                times.lock().insert(name.clone(), clock.now());
             }
             if before.is_none() {
                 recorder.normal(node.reference(), "RegisteredNode", format!("Monitoring node {name}"));
@@ -43,29 +43,23 @@ impl Heartbeats {
         let renewals = leases.on_change(move |before, after| {
             if let Some(lease) = after.filter(|lease| is_renewal(before, lease)) {
                 let name = &lease.metadata.name;
-                times.send_modify(|times| times.get_mut(name).into_iter().for_each(|time| *time = clock.now()));
+                times.lock().get_mut(name).into_iter().for_each(|time| *time = clock.now());
             }
         });
         Self { heard, leases, _following: [statuses, renewals] }
     }
 
     pub(super) fn last(&self, node: &str) -> Option<Time> {
-        self.heard.borrow().get(node).copied()
+        self.heard.lock().get(node).copied()
     }
 
     pub(super) fn forgive(&self, now: Time) {
-        self.heard.send_modify(|times| times.values_mut().for_each(|time| *time = now));
+        self.heard.lock().values_mut().for_each(|time| *time = now);
     }
 
     /// Whether this is a renewal that the watch has yet to bring.
     pub(super) fn is_news(&self, lease: &Lease) -> bool {
         is_renewal(self.leases.get(&lease.key()).as_ref(), lease)
-    }
-
-    /// Waits until `enough` holds, asking again after each heartbeat.
-    pub(super) async fn until(&self, enough: impl Fn() -> bool) {
-        let mut heartbeats = self.heard.subscribe();
-        while !enough() && heartbeats.changed().await.is_ok() {}
     }
 }
 

@@ -28,6 +28,8 @@ pub(super) struct Zones {
     last_tainted: HashMap<Zone, Time>,
     /// The last time at which no node was ready.
     last_outage: Option<Time>,
+    /// At the last weighing, a node was waiting for a turn that time alone will bring.
+    pub(super) has_queue: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -89,6 +91,7 @@ impl Zones {
             zones.entry(zone_of(patient.node)).or_default().count(patient);
         }
         self.last_tainted.retain(|zone, _| zones.contains_key(zone));
+        self.has_queue = false;
 
         // With every node down, the fault is more likely on this side, and pods would have nowhere to go.
         if cluster.nodes > 0 && cluster.down == cluster.nodes {
@@ -98,6 +101,8 @@ impl Zones {
         let outage_looms = cluster.nodes > 0 && cluster.doubtful == cluster.nodes;
         // After an outage, agents come back one by one.
         let recovering = self.last_outage.is_some_and(|then| now.since(then) <= config.node_monitor_grace_period);
+
+        self.has_queue = recovering;
 
         let (mut changes, mut waiting) = (Vec::new(), BTreeMap::<Zone, Vec<_>>::new());
         for &Patient { node, .. } in all {
@@ -111,6 +116,7 @@ impl Zones {
         for (zone, mut nodes) in waiting {
             let rate = zones.get(&zone).copied().unwrap_or_default().rate(config);
             let allowed = self.allowance(&zone, rate, config, now);
+            self.has_queue |= rate > 0.0;
             if allowed > 0 {
                 self.last_tainted.insert(zone, now);
             }

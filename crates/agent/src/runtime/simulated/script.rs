@@ -8,6 +8,7 @@ use coracle_objects::pod::RestartPolicy;
 use coracle_program::duration;
 
 use crate::runtime::Exit;
+use crate::simulation::{Order, Orders, Rule};
 
 const PREFIX: &str = "sim.coracle.dev/";
 const KILLED: i32 = 137;
@@ -26,6 +27,7 @@ pub(super) struct Script {
     stop_after: Duration,
     memory: Quantity,
     pub(super) pull_error: Option<String>,
+    ordered_end: Option<Order>,
 }
 
 /// Each annotation of ours: its setting, its container if it names one, and its value.
@@ -37,12 +39,16 @@ fn settings(pod: &Pod) -> impl Iterator<Item = (&str, Option<&str>, &str)> {
     })
 }
 
+pub(crate) fn check_setting(setting: &str, value: &str) -> Result<(), String> {
+    Script::default().set(setting, value)
+}
+
 pub(super) fn complaints(pod: &Pod) -> Vec<String> {
     let containers = || pod.spec.init_containers.iter().chain(&pod.spec.containers);
     let complaint = |(setting, container, value): (&str, Option<&str>, &str)| {
         let why = match container {
             Some(name) if !containers().any(|each| each.name == name) => "the pod has no such container".to_owned(),
-            _ => Script::default().set(setting, value).err()?,
+            _ => check_setting(setting, value).err()?,
         };
         let suffix = container.map(|name| format!(".{name}")).unwrap_or_default();
         Some(format!("Ignoring the annotation {PREFIX}{setting}{suffix}: {why}"))
@@ -52,7 +58,7 @@ pub(super) fn complaints(pod: &Pod) -> Vec<String> {
 
 impl Script {
     /// Settings that name no container are for the main ones. A malformed setting has no effect.
-    pub(super) fn of(pod: &Pod, name: &str) -> Self {
+    pub(super) fn of(pod: &Pod, name: &str, rules: &[Rule]) -> Self {
         let spec = &pod.spec;
         let init = spec.init_containers.iter().find(|each| each.name == name);
         let container = init.or_else(|| spec.containers.iter().find(|each| each.name == name));
@@ -62,11 +68,22 @@ impl Script {
             memory_limit: limits.filter_map(|it| it.limits.get("memory").copied()).filter(|it| !it.is_zero()).min(),
             ..Self::default()
         };
+        let ruling = rules.iter().filter(|rule| container.is_some_and(|it| rule.matches(pod, it, init.is_none())));
+        for (setting, value) in ruling.flat_map(|rule| &rule.settings) {
+            let _ = script.set(setting, value);
+        }
         // Annotations are sorted, so a container's own setting comes after the pod's.
         for (setting, _, value) in settings(pod).filter(|(_, of, _)| of.map_or(init.is_none(), |of| of == name)) {
             let _ = script.set(setting, value);
         }
         script
+    }
+
+    pub(super) fn obeying(mut self, Orders { end, ready }: Orders) -> Self {
+        if let Some(ready) = ready {
+            (self.unready, self.ready_after) = (!ready, Duration::ZERO);
+        }
+        Self { ordered_end: end, ..self }
     }
 
     fn set(&mut self, setting: &str, value: &str) -> Result<(), String> {
@@ -91,7 +108,10 @@ impl Script {
 
     /// How it ends if it is left alone.
     pub(super) fn exit(&self, started_at: Time) -> Option<Exit> {
-        if self.memory_limit.is_some_and(|limit| self.memory > limit) {
+        if let Some(Order::Exit(code)) = self.ordered_end {
+            return Some(Exit { at: started_at, code: code.into(), out_of_memory: false });
+        }
+        if self.ordered_end == Some(Order::OutOfMemory) || self.memory_limit.is_some_and(|limit| self.memory > limit) {
             return Some(Exit { at: started_at, code: KILLED, out_of_memory: true });
         }
         let length = self.run_for.unwrap_or((self.is_task || self.exit_code.is_some()).then_some(Duration::ZERO))?;
@@ -144,7 +164,7 @@ mod tests {
             ("Always", &[("memory", "1Gi"), ("exit-code", "256")], "0@0 - - -"),
         ] {
             let exits = ["init", "side", "a", "b"].map(|name| {
-                let exit = Script::of(&pod(policy, settings), name).exit(Time::default());
+                let exit = Script::of(&pod(policy, settings), name, &[]).exit(Time::default());
                 exit.map_or("-".to_owned(), |exit| format!("{}@{}", exit.code, exit.at.unix_seconds()))
             });
             assert_eq!(exits.join(" "), expected, "{settings:?}");

@@ -1,0 +1,142 @@
+//! `coracle.v1.ClusterControl`.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use coracle_agent::Rule;
+use coracle_api::ObjectKey;
+use coracle_api::selector::LabelSelector;
+use coracle_client::{Client, Informers};
+use coracle_proto::v1::cluster_control_server::ClusterControl;
+use coracle_proto::v1::*;
+use coracle_scheduler::{Explanation, Verdict};
+use tonic::{Request, Response, Result, Status};
+
+use super::machines::Machines;
+use super::timekeeper::Timekeeper;
+use super::{containers, nodes};
+
+const QUIET_MILLISECONDS: u64 = 250;
+const TIMEOUT_MILLISECONDS: u64 = 10_000;
+const REGISTRATION: Duration = Duration::from_secs(30);
+
+/// What the controls act on.
+pub(super) struct Parts {
+    pub(super) time: Timekeeper,
+    /// `None` where no scheduler and no node controller run.
+    pub(super) machines: Option<Machines>,
+    pub(super) reader: Client,
+    pub(super) scheduler: coracle_scheduler::Config,
+}
+
+/// The parts hold the server, and the server holds this.
+pub(super) struct Control(pub(super) Weak<Parts>);
+
+impl Control {
+    fn parts(&self) -> Result<Arc<Parts>> {
+        self.0.upgrade().ok_or_else(|| Status::unavailable("the cluster is stopping"))
+    }
+
+    /// Acts on caches that are current, and returns once the components have reacted.
+    async fn act<T: Default>(&self, act: impl FnOnce(&Machines) -> Result<()>) -> Result<Response<T>> {
+        let parts = self.parts()?;
+        parts.time.rest().await?;
+        act(parts.machines()?)?;
+        parts.time.rest().await?;
+        Ok(Response::new(T::default()))
+    }
+}
+
+impl Parts {
+    fn machines(&self) -> Result<&Machines> {
+        self.machines.as_ref().ok_or_else(|| Status::failed_precondition("this cluster runs no simulated nodes"))
+    }
+}
+
+fn pod_key(namespace: &str, name: &str) -> ObjectKey {
+    ObjectKey::new(if namespace.is_empty() { "default" } else { namespace }, name)
+}
+
+fn no_pod(key: &ObjectKey) -> Status {
+    Status::not_found(format!("there is no pod {:?} in the namespace {:?}", key.name, key.namespace))
+}
+
+#[tonic::async_trait]
+impl ClusterControl for Control {
+    async fn get_clock(&self, _: Request<GetClockRequest>) -> Result<Response<GetClockResponse>> {
+        Ok(Response::new(GetClockResponse { time: self.parts()?.time.clock.now().micros() }))
+    }
+
+    async fn advance_clock(&self, call: Request<AdvanceClockRequest>) -> Result<Response<AdvanceClockResponse>> {
+        let time = &self.parts()?.time;
+        time.advance(Duration::from_millis(call.get_ref().milliseconds)).await?;
+        Ok(Response::new(AdvanceClockResponse { time: time.clock.now().micros() }))
+    }
+
+    async fn settle(&self, call: Request<SettleRequest>) -> Result<Response<SettleResponse>> {
+        let window = Duration::from_millis(call.get_ref().quiet_milliseconds.unwrap_or(QUIET_MILLISECONDS));
+        let limit = Duration::from_millis(call.get_ref().timeout_milliseconds.unwrap_or(TIMEOUT_MILLISECONDS));
+        self.parts()?.time.settle(window, limit).await?;
+        Ok(Response::new(SettleResponse {}))
+    }
+
+    async fn add_node(&self, call: Request<AddNodeRequest>) -> Result<Response<AddNodeResponse>> {
+        let (machine, capacity) = nodes::described(call.into_inner()).map_err(Status::invalid_argument)?;
+        let (parts, name) = (self.parts()?, machine.name.clone());
+        let added = self.act(|machines| machines.add(machine, capacity)).await?;
+        let late = |_| Status::deadline_exceeded(format!("the node {name:?} cannot take pods yet: see its events"));
+        let ready = tokio::time::timeout(REGISTRATION, parts.machines()?.ready(&name)).await.map_err(late)?;
+        ready.map(|()| added).map_err(Status::invalid_argument)
+    }
+
+    async fn change_nodes(&self, call: Request<ChangeNodesRequest>) -> Result<Response<ChangeNodesResponse>> {
+        let request = call.get_ref();
+        let target = request.target.as_ref().ok_or_else(|| Status::invalid_argument("node or zone is required"))?;
+        self.act(|machines| machines.change(target, request.change())).await
+    }
+
+    async fn change_container(
+        &self,
+        call: Request<ChangeContainerRequest>,
+    ) -> Result<Response<ChangeContainerResponse>> {
+        let request = call.get_ref();
+        let key = pod_key(&request.namespace, &request.pod);
+        self.act(|machines| {
+            let pod = machines.pods.get(&key).ok_or_else(|| no_pod(&key))?;
+            containers::change(machines, &pod, request)
+        })
+        .await
+    }
+
+    async fn add_pod_rule(&self, call: Request<AddPodRuleRequest>) -> Result<Response<AddPodRuleResponse>> {
+        let AddPodRuleRequest { image, label_selector, container, settings } = call.into_inner();
+        let labels = label_selector.parse::<LabelSelector>();
+        let labels =
+            labels.map_err(|why| Status::invalid_argument(format!("the selector {label_selector:?}: {why}")))?;
+        let rule = Rule::new(image, labels, container, settings).map_err(Status::invalid_argument)?;
+        self.act(|machines| {
+            machines.edit_rules(|rules| rules.push(rule));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn clear_pod_rules(&self, _: Request<ClearPodRulesRequest>) -> Result<Response<ClearPodRulesResponse>> {
+        self.act(|machines| {
+            machines.edit_rules(Vec::clear);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn explain_pod(&self, call: Request<ExplainPodRequest>) -> Result<Response<ExplainPodResponse>> {
+        let (parts, key) = (self.parts()?, pod_key(&call.get_ref().namespace, &call.get_ref().pod));
+        parts.time.rest().await?;
+        let fresh = Informers::new(parts.reader.clone());
+        let explanation = coracle_scheduler::explain(&fresh, &parts.scheduler, &key).await;
+        let Explanation { node, summary, verdicts } = explanation.ok_or_else(|| no_pod(&key))?;
+        let nodes =
+            verdicts.into_iter().map(|Verdict { node, refusals, scores }| NodeVerdict { node, refusals, scores });
+        Ok(Response::new(ExplainPodResponse { node: node.unwrap_or_default(), summary, nodes: nodes.collect() }))
+    }
+}

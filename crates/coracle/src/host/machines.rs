@@ -1,0 +1,184 @@
+//! The simulated machines of a one-process cluster, and what can happen to them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use coracle_agent::{Machine, Order, Rule, Simulation};
+use coracle_api::{ObjectKey, Quantity};
+use coracle_apiserver::Identity;
+use coracle_client::{Context, Informer};
+use coracle_node_controller::SimulatedInventory;
+use coracle_objects::{Node, Pod};
+use coracle_proto::v1::NodeChange;
+use coracle_proto::v1::change_nodes_request::Target;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Result, Status};
+
+use super::activity::Cable;
+use super::{Config, Wiring, nodes};
+
+/// How a container that was running when its machine lost power is found to have ended.
+const POWER_CUT: Order = Order::Exit(255);
+
+pub(super) struct Machines {
+    wiring: Wiring,
+    agents: coracle_agent::Config,
+    pub(super) inventory: Arc<SimulatedInventory>,
+    pub(super) pods: Informer<Pod>,
+    nodes: Informer<Node>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    by_name: BTreeMap<String, Simulated>,
+    /// How many there have ever been, which numbers their addresses.
+    count: u32,
+    rules: Arc<[Rule]>,
+}
+
+struct Simulated {
+    machine: Machine,
+    config: coracle_agent::Config,
+    context: Context,
+    cable: Cable,
+    /// `None` while the machine is stopped.
+    agent: Option<AbortOnDropHandle<()>>,
+    failure: watch::Sender<Option<String>>,
+}
+
+impl Simulated {
+    fn start(&mut self) {
+        let agent = coracle_agent::run(self.context.clone(), self.config.clone(), self.machine.clone());
+        let failure = self.failure.clone();
+        self.agent = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            failure.send_replace(agent.await.err().map(|error| format!("{error:#}")));
+        })));
+    }
+
+    fn restore(&mut self, pods: &[Arc<Pod>]) {
+        let Machine { name, simulation, .. } = &self.machine;
+        self.cable.set_cut(false);
+        if self.agent.is_some() {
+            return simulation.nudge();
+        }
+        for pod in pods.iter().filter(|pod| pod.node() == Some(name)) {
+            let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+            let running = containers.filter(|it| it.state.running.is_some());
+            running.for_each(|it| simulation.order(&pod.metadata.uid, &it.name, POWER_CUT));
+        }
+        self.start();
+    }
+}
+
+impl Machines {
+    /// Starts those of `--nodes`.
+    pub(super) fn start(wiring: Wiring, config: &Config) -> anyhow::Result<Self> {
+        let grace_period = Some(config.node_controller.node_monitor_grace_period);
+        let machines = Self {
+            agents: coracle_agent::Config { grace_period, ..config.agent.clone() },
+            inventory: Arc::default(),
+            pods: wiring.informers.of(),
+            nodes: wiring.informers.of(),
+            state: Mutex::default(),
+            wiring,
+        };
+        for machine in nodes::numbered(config.nodes) {
+            machines.launch(machine, Vec::new())?;
+        }
+        Ok(machines)
+    }
+
+    /// Starts a machine at the next address.
+    pub(super) fn add(&self, machine: Machine, capacity: Vec<(String, Quantity)>) -> Result<()> {
+        let name = &machine.name;
+        if self.state.lock().by_name.contains_key(name) || self.nodes.get(&ObjectKey::cluster(name)).is_some() {
+            return Err(Status::already_exists(format!("the node {name:?} already exists")));
+        }
+        self.launch(machine, capacity).map_err(|error| Status::internal(error.to_string()))
+    }
+
+    fn launch(&self, mut machine: Machine, capacity: Vec<(String, Quantity)>) -> anyhow::Result<()> {
+        let (mut state, cable, mut config) = (self.state.lock(), Cable::default(), self.agents.clone());
+        let context = self.wiring.context_through(Identity::Agent, Some(cable.clone()))?;
+        state.count += 1;
+        (machine.internal_ip, machine.external_ip) = (nodes::address(state.count), nodes::address(state.count));
+        machine.simulation.set_rules(state.rules.clone());
+        config.capacity.extend(capacity);
+        self.inventory.add(&machine.name);
+        let mut simulated = Simulated { machine, config, context, cable, agent: None, failure: Default::default() };
+        simulated.start();
+        state.by_name.insert(simulated.machine.name.clone(), simulated);
+        Ok(())
+    }
+
+    /// Waits until the node can take pods. A machine that cannot register is removed.
+    pub(super) async fn ready(&self, name: &str) -> Result<(), String> {
+        let failure = self.state.lock().by_name.get(name).map(|it| it.failure.subscribe());
+        let failed = async { failure?.wait_for(Option::is_some).await.ok()?.clone() };
+        let key = ObjectKey::cluster(name);
+        tokio::select! {
+            _ = self.nodes.wait_for(|all| all.get(&key).filter(|node| nodes::takes_pods(node))) => Ok(()),
+            why = failed => {
+                self.state.lock().by_name.remove(name);
+                self.inventory.remove(name);
+                Err(why.unwrap_or_else(|| format!("the node {name:?} was removed")))
+            }
+        }
+    }
+
+    pub(super) fn change(&self, target: &Target, change: NodeChange) -> Result<()> {
+        let (machines, pods) = (&mut self.state.lock().by_name, self.pods.all());
+        for name in select(machines, target)? {
+            let Some(simulated) = machines.get_mut(&name) else { continue };
+            match change {
+                NodeChange::Unspecified => return Err(Status::invalid_argument("change is required")),
+                NodeChange::Stop => simulated.agent = None,
+                NodeChange::Partition => simulated.cable.set_cut(true),
+                NodeChange::Restore => simulated.restore(&pods),
+                NodeChange::Remove => {
+                    machines.remove(&name);
+                    self.inventory.remove(&name);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// What steers the containers of a machine that runs.
+    pub(super) fn simulation(&self, node: &str) -> Result<Arc<Simulation>> {
+        let state = self.state.lock();
+        let running = state.by_name.get(node).filter(|it| it.agent.is_some());
+        running.map(|it| it.machine.simulation.clone()).ok_or_else(|| {
+            Status::failed_precondition(format!("the pod's node {node:?} is stopped, or is not a simulated machine"))
+        })
+    }
+
+    pub(super) fn edit_rules(&self, edit: impl FnOnce(&mut Vec<Rule>)) {
+        let mut state = self.state.lock();
+        let mut rules = state.rules.to_vec();
+        edit(&mut rules);
+        state.rules = rules.into();
+        state.by_name.values().for_each(|it| it.machine.simulation.set_rules(state.rules.clone()));
+    }
+
+    pub(super) fn stop_all(&self) {
+        self.state.lock().by_name.clear();
+    }
+}
+
+fn select(machines: &BTreeMap<String, Simulated>, target: &Target) -> Result<Vec<String>> {
+    let (noun, wanted, label): (_, _, fn(&Machine) -> Option<&String>) = match target {
+        Target::Node(name) => ("node", name, |machine| Some(&machine.name)),
+        Target::Zone(zone) => ("zone", zone, |machine| machine.zone.as_ref()),
+    };
+    let all = || machines.values().map(|it| &it.machine);
+    let names: Vec<String> = all().filter(|it| label(it) == Some(wanted)).map(|it| it.name.clone()).collect();
+    if names.is_empty() {
+        let known = super::listing(all().filter_map(label));
+        return Err(Status::not_found(format!("there is no simulated {noun} {wanted:?}; the cluster has {known}")));
+    }
+    Ok(names)
+}

@@ -1,0 +1,105 @@
+//! Moving the clock from one timer to the next, and waiting for the cluster to come to rest.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use coracle_api::Clock;
+use coracle_apiserver::Server;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+use tonic::{Result, Status};
+
+use super::activity::Activity;
+use super::{Config, writers};
+
+const LONGEST_ADVANCE: Duration = Duration::from_secs(100 * 366 * 86_400);
+/// How long to wait for quiet while a client keeps the server busy. It halves each time that it runs out.
+const PATIENCE: Duration = Duration::from_secs(1);
+const LEAST_PATIENCE: Duration = Duration::from_millis(10);
+/// Without quiet, every runnable task still gets this many turns: far more than a heartbeat takes to arrive.
+const TURNS: usize = 64;
+/// Components that work for this long with no client to prompt them are taken to be in a loop.
+const LONGEST_WORK: Duration = Duration::from_secs(60);
+
+pub(super) struct Timekeeper {
+    pub(super) clock: Clock,
+    server: Arc<Server>,
+    activity: Activity,
+    monitor_period: Duration,
+    /// The silence after which the node monitor is sure to have doubts about a node.
+    probation: Duration,
+    advancing: Mutex<()>,
+}
+
+impl Timekeeper {
+    pub(super) fn new(clock: Clock, server: Arc<Server>, activity: Activity, config: &Config) -> Self {
+        let nodes = &config.node_controller;
+        let probation = nodes.node_monitor_grace_period.max(nodes.node_startup_grace_period) / 2 + nodes.period();
+        Self { clock, server, activity, monitor_period: nodes.period(), probation, advancing: Mutex::default() }
+    }
+
+    pub(super) async fn advance(&self, by: Duration) -> Result<()> {
+        if by > LONGEST_ADVANCE {
+            return Err(Status::invalid_argument("the clock moves by at most 100 years at a time"));
+        }
+        let (_alone, mut patience) = (self.advancing.lock().await, PATIENCE);
+        self.rest_within(&mut patience).await?;
+        let start = self.clock.now();
+        let (end, mut reached) = (start + by, start);
+        while reached < end {
+            // The monitor sets no alarm while all seems well, so it first gets the looks that show who is silent.
+            let look = (reached.since(start) < self.probation).then(|| self.clock.now() + self.monitor_period);
+            let stop = self.clock.next_alarm(reached).into_iter().chain(look).fold(end, Ord::min);
+            let jump = self.clock.jump(stop.since(self.clock.now()));
+            reached = self.clock.now();
+            self.rest_within(&mut patience).await?;
+            drop(jump);
+            self.rest_within(&mut patience).await?;
+        }
+        Ok(())
+    }
+
+    /// Lets the components finish reacting, unless a client gives them no rest.
+    pub(super) async fn rest(&self) -> Result<()> {
+        self.rest_within(&mut { PATIENCE }).await
+    }
+
+    async fn rest_within(&self, patience: &mut Duration) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            let (since, calls) = (Instant::now(), self.activity.calls());
+            if timeout(*patience, self.activity.quiet()).await.is_ok() {
+                return Ok(());
+            }
+            if !self.activity.has_called_since(calls) || writers::has_client(&self.server, since) {
+                *patience = (*patience / 2).max(LEAST_PATIENCE);
+                for _ in 0..TURNS {
+                    tokio::task::yield_now().await;
+                }
+                return Ok(());
+            }
+            if began.elapsed() > LONGEST_WORK {
+                return Err(self.restless(began));
+            }
+        }
+    }
+
+    pub(super) async fn settle(&self, window: Duration, limit: Duration) -> Result<()> {
+        let (began, real) = (Instant::now(), Clock::system());
+        let settled = async {
+            loop {
+                self.activity.quiet().await;
+                let left = writers::last(&self.server).and_then(|last| window.checked_sub(last.elapsed()));
+                let Some(left) = left else { return };
+                real.sleep(left).await;
+            }
+        };
+        timeout(limit, settled).await.map_err(|_| self.restless(began.checked_sub(window).unwrap_or(began)))
+    }
+
+    fn restless(&self, since: Instant) -> Status {
+        let cause = writers::describe(&self.server, since);
+        let cause = cause.unwrap_or_else(|| "nothing was written, but the server was never idle".to_owned());
+        Status::deadline_exceeded(format!("the cluster did not settle in time: {cause}"))
+    }
+}

@@ -1,0 +1,113 @@
+"""The clock, nodes and containers."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from coracle._command import Commands
+
+Length = str | float | timedelta
+"""A length of time: "5m", a number of seconds, or a timedelta."""
+
+
+def _length(length: Length) -> str:
+    if isinstance(length, timedelta):
+        length = length.total_seconds()
+    return length if isinstance(length, str) else f"{length:.3f}s"
+
+
+def _pairs(flag: str, pairs: Mapping[str, object] | None) -> list[str]:
+    return [f"{flag}={key}={value}" for key, value in (pairs or {}).items()]
+
+
+class Simulation(Commands):
+    """A pod is named "NAMESPACE/NAME", or "NAME" in the namespace default. No container means all the main ones."""
+
+    def now(self) -> datetime:
+        """The cluster's time."""
+        return datetime.fromisoformat(self._json("clock")["time"].replace("Z", "+00:00"))
+
+    def advance(self, by: Length) -> None:
+        """Lets time pass in the cluster, from one timer to the next. The controller under test keeps its own clock."""
+        self._run("clock", "advance", "--", _length(by))
+
+    def settle(self, *, quiet: Length = "250ms", timeout: Length = "10s") -> None:
+        """Waits until the cluster has nothing to do and nobody has written for `quiet`, or raises to say who has."""
+        self._run("settle", f"--quiet={_length(quiet)}", f"--timeout={_length(timeout)}")
+
+    def add_node(
+        self,
+        name: str,
+        *,
+        zone: str = "",
+        labels: Mapping[str, str] | None = None,
+        taints: Iterable[str] = (),
+        capacity: Mapping[str, str | int] | None = None,
+    ) -> None:
+        """Starts a simulated machine, and returns once its node can take pods. A taint is "KEY=VALUE:EFFECT"."""
+        flags = [*_pairs("--label", labels), *_pairs("--capacity", capacity), *(f"--taint={each}" for each in taints)]
+        self._run("node", "add", f"--zone={zone}", *flags, "--", name)
+
+    def stop_node(self, name: str) -> None:
+        """Cuts a node's power. Nothing shows until the grace period has passed."""
+        self._run("node", "stop", "--", name)
+
+    def partition_node(self, name: str) -> None:
+        """Cuts a node off. Its containers run on, but its calls fail and its watches stall."""
+        self._run("node", "partition", "--", name)
+
+    def restore_node(self, name: str) -> None:
+        """Brings back a stopped or partitioned node."""
+        self._run("node", "restore", "--", name)
+
+    def remove_node(self, name: str) -> None:
+        """Stops a node for good, so that it is deleted once it has been declared lost."""
+        self._run("node", "remove", "--", name)
+
+    def stop_zone(self, zone: str) -> None:
+        """Stops every node of a zone at once."""
+        self._run("node", "stop", f"--zone={zone}")
+
+    def partition_zone(self, zone: str) -> None:
+        """Partitions every node of a zone at once."""
+        self._run("node", "partition", f"--zone={zone}")
+
+    def restore_zone(self, zone: str) -> None:
+        """Restores every node of a zone at once."""
+        self._run("node", "restore", f"--zone={zone}")
+
+    def remove_zone(self, zone: str) -> None:
+        """Removes every node of a zone at once."""
+        self._run("node", "remove", f"--zone={zone}")
+
+    def crash(self, pod: str, *, container: str = "", exit_code: int = 1) -> None:
+        """Ends the containers' current run with an error."""
+        self._run("pod", "crash", f"--container={container}", f"--exit-code={exit_code}", "--", pod)
+
+    def finish(self, pod: str, *, container: str = "") -> None:
+        """Ends the containers' current run with code 0."""
+        self._run("pod", "finish", f"--container={container}", "--", pod)
+
+    def run_out_of_memory(self, pod: str, *, container: str = "") -> None:
+        """Ends the containers' current run as OOMKilled."""
+        self._run("pod", "oom", f"--container={container}", "--", pod)
+
+    def set_ready(self, pod: str, ready: bool, *, container: str = "") -> None:
+        """Decides the containers' readiness for this run and later ones."""
+        self._run("pod", "ready" if ready else "unready", f"--container={container}", "--", pod)
+
+    def add_pod_rule(
+        self, settings: Mapping[str, str | int | bool], *, image: str = "", labels: str = "", container: str = ""
+    ) -> None:
+        """Scripts every container that matches, now or later: {"run-for": "30s"}. `labels` is a selector."""
+        pairs = [f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in settings.items()]
+        self._run("pod", "rule", f"--image={image}", f"--selector={labels}", f"--container={container}", "--", *pairs)
+
+    def clear_pod_rules(self) -> None:
+        """Removes every rule."""
+        self._run("pod", "clear-rules")
+
+    def why(self, pod: str) -> dict[str, Any]:
+        """What each scheduling rule says about each node: the keys are node, summary and nodes."""
+        explanation: dict[str, Any] = self._json("why", pod)
+        return explanation
