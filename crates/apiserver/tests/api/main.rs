@@ -3,6 +3,7 @@
 
 mod access;
 mod admission;
+mod controls;
 mod custom;
 mod election;
 mod events;
