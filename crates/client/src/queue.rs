@@ -156,6 +156,7 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
             Err(error) if error.is_conflict() || error.is_not_found() || error.is_already_exists() => {
                 tracing::debug!(controller = self.name, %key, %error, "will retry");
             }
+            Err(error) if matches!(&error.reason, coracle_api::Reason::Other(reason) if reason == "Restoring") => {}
             Err(error) => tracing::warn!(controller = self.name, %key, %error, "will retry"),
             Ok(_) => {}
         }

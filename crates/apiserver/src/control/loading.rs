@@ -48,7 +48,8 @@ impl Loading {
     pub(super) fn admit(&self, verb: Verb, resource: &ResourceId) -> Result<()> {
         let is_harmless = || matches!(verb, Verb::Get | Verb::List | Verb::Watch) || resource.plural == "leases";
         if self.is_under_way.load(Ordering::SeqCst) && !is_harmless() {
-            return Err(Status::new(Reason::ServiceUnavailable, "a snapshot is being restored"));
+            let refusal = Status::new(Reason::Other("Restoring".into()), "a snapshot is being restored");
+            return Err(Status { code: 503, ..refusal });
         }
         Ok(())
     }

@@ -3,8 +3,11 @@
 
 mod cluster;
 mod containers;
+mod faults;
+mod journal;
 mod nodes;
 mod objects;
 mod readme;
+mod snapshot;
 mod stage;
 mod time;

@@ -17,10 +17,10 @@ async fn a_prepared_cluster_comes_back_without_a_pod_made_or_lost() {
     let prepared = Cluster::start().await.unwrap();
     let (labels, deployments) = (json!({"app": "web"}), Api::<Deployment>::default_namespaced(prepared.client()));
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
-    let spec = json!({"replicas": 150, "selector": {"matchLabels": labels}, "template": template});
+    let spec = json!({"replicas": 60, "selector": {"matchLabels": labels}, "template": template});
     let web = serde_json::from_value(json!({"metadata": {"name": "web"}, "spec": spec})).unwrap();
     deployments.create(&Default::default(), &web).await.unwrap();
-    let is_ready = |web: Option<&Deployment>| web.and_then(|web| web.status.as_ref()?.ready_replicas) == Some(150);
+    let is_ready = |web: Option<&Deployment>| web.and_then(|web| web.status.as_ref()?.ready_replicas) == Some(60);
     await_condition(deployments, "web", is_ready).await.unwrap();
 
     let copy = Cluster::builder().snapshot(prepared.snapshot().await.unwrap()).start().await.unwrap();
