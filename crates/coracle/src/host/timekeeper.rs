@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use coracle_api::Clock;
+use coracle_api::{Clock, Time};
 use coracle_apiserver::Server;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
@@ -34,7 +34,7 @@ pub(super) struct Timekeeper {
 impl Timekeeper {
     pub(super) fn new(clock: Clock, server: Arc<Server>, activity: Activity, config: &Config) -> Self {
         let nodes = &config.node_controller;
-        let probation = nodes.node_monitor_grace_period.max(nodes.node_startup_grace_period) / 2 + nodes.period();
+        let probation = nodes.node_monitor_grace_period / 2 + nodes.period();
         Self { clock, server, activity, monitor_period: nodes.period(), probation, advancing: Mutex::default() }
     }
 
@@ -47,8 +47,7 @@ impl Timekeeper {
         let start = self.clock.now();
         let (end, mut reached) = (start + by, start);
         while reached < end {
-            // The monitor sets no alarm while all seems well, so it first gets the looks that show who is silent.
-            let look = (reached.since(start) < self.probation).then(|| self.clock.now() + self.monitor_period);
+            let look = self.next_look(start, reached);
             let stop = self.clock.next_alarm(reached).into_iter().chain(look).fold(end, Ord::min);
             let jump = self.clock.jump(stop.since(self.clock.now()));
             reached = self.clock.now();
@@ -57,6 +56,15 @@ impl Timekeeper {
             self.rest_within(&mut patience).await?;
         }
         Ok(())
+    }
+
+    /// The node controller sets no alarm while all seems well. So each advance gives it the two looks that show which
+    /// machines have left the inventory, and then one that shows which nodes are silent.
+    fn next_look(&self, start: Time, reached: Time) -> Option<Time> {
+        if reached.since(start) < self.monitor_period * 2 {
+            return Some(self.clock.now() + self.monitor_period);
+        }
+        Some(start + self.probation).filter(|look| *look > reached)
     }
 
     /// Lets the components finish reacting, unless a client gives them no rest.
