@@ -73,7 +73,8 @@ impl Run {
             status = signals.forward(child) => status?,
             error = host.failure() => return Err(error),
         };
-        host.close().await;
+        // Closing would make controllers that are still at work complain, and there is nothing to save.
+        drop(host);
         let code = status.code().or(status.signal().map(|number| 128 + number));
         Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
     }
