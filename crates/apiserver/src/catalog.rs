@@ -3,7 +3,7 @@
 mod posted;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use coracle_api::{ResourceId, Revision};
@@ -13,6 +13,7 @@ use coracle_schema::{Held, Schema, builtin};
 use coracle_store::Summary;
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
+use tokio::sync::Notify;
 
 use crate::object;
 use crate::registry::Verb;
@@ -165,10 +166,16 @@ impl Kinds {
 
 pub(crate) struct Catalog {
     current: RwLock<Arc<Kinds>>,
+    changed: Notify,
 }
 
 impl Catalog {
     pub(crate) fn builtin() -> Self {
+        static SERVED: LazyLock<Vec<Arc<Served>>> = LazyLock::new(Catalog::builtin_kinds);
+        Self { changed: Notify::new(), current: RwLock::new(Arc::new(Kinds::new(SERVED.clone()))) }
+    }
+
+    fn builtin_kinds() -> Vec<Arc<Served>> {
         let mut kinds = coracle_kinds::builtin();
         kinds.push(coracle_custom::definition_kind());
         let served = kinds.iter().map(|kind| {
@@ -177,7 +184,7 @@ impl Catalog {
         });
         let posted =
             posted::kinds().map(|kind| Arc::new(Served { is_stored: false, ..Served::new(kind.clone(), kind) }));
-        Self { current: RwLock::new(Arc::new(Kinds::new(served.chain(posted).collect()))) }
+        served.chain(posted).collect()
     }
 
     /// Replaces every custom kind.
@@ -185,6 +192,17 @@ impl Catalog {
         let mut current = self.current.write();
         let builtin = current.all().filter(|served| !served.kind.custom).cloned();
         *current = Arc::new(Kinds::new(builtin.chain(custom).collect()));
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) async fn until(&self, holds: impl Fn(&Kinds) -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if holds(&self.snapshot()) {
+                return;
+            }
+            changed.await;
+        }
     }
 
     pub(crate) fn snapshot(&self) -> Arc<Kinds> {

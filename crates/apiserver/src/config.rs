@@ -30,6 +30,12 @@ pub struct Config {
     /// More host names or addresses by which clients reach the server, for its certificate
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     pub tls_san: Vec<String>,
+    /// Serve with the certificate chain in this PEM file. Kubeconfigs still name the cluster's own authority
+    #[arg(long, value_name = "FILE", requires = "tls_private_key_file", hide = true)]
+    pub tls_cert_file: Option<PathBuf>,
+    /// The key of --tls-cert-file, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file", hide = true)]
+    pub tls_private_key_file: Option<PathBuf>,
     /// Accept client certificates that the authorities in this PEM file signed: CN is the user, and O the groups
     #[arg(long, value_name = "FILE")]
     pub client_ca_file: Option<PathBuf>,
@@ -54,6 +60,9 @@ pub struct Config {
     /// Call the webhooks behind a Service at this loopback address; may be repeated
     #[arg(long, value_name = "NAMESPACE/NAME[:PORT]=IP:PORT")]
     pub webhook_service: Vec<ServiceMapping>,
+    /// Let administrators inject faults, read the journal, and take and restore snapshots; `coracle up` always does
+    #[arg(long)]
+    pub enable_controls: bool,
 }
 
 impl Config {

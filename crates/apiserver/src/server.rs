@@ -1,5 +1,6 @@
 //! Starting and stopping.
 
+use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,10 +10,15 @@ use anyhow::Context;
 use coracle_api::Clock;
 use coracle_program::Kubeconfig;
 use coracle_store::Store;
+use http::{Request, Response};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tower::Service;
+use tower::util::BoxCloneSyncService;
 
-use crate::access::{Access, Identity};
+use crate::access::{Access, Identity, User};
 use crate::catalog::Catalog;
 use crate::credentials::{self, Credentials};
 use crate::registry::Registry;
@@ -75,6 +81,11 @@ impl Server {
         self.front.clone()
     }
 
+    /// The last few hundred writes that changed something, oldest first. None are kept while controls are off.
+    pub fn recent_writes(&self) -> Vec<crate::RecentWrite> {
+        self.registry.controls.as_ref().map(|controls| controls.writes.lock().oldest_first()).unwrap_or_default()
+    }
+
     /// The certificate authority, in PEM.
     pub fn authority(&self) -> &str {
         self.credentials.authority()
@@ -84,6 +95,25 @@ impl Server {
         let user = identity.user();
         let token = self.registry.access.token_for(&user);
         Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user: user.name, token }
+    }
+
+    /// Makes kubeconfigs for administrators of any name, on any thread.
+    pub fn admins(&self) -> impl Fn(&str) -> Kubeconfig + Send + Sync + use<> {
+        let (registry, own) = (self.registry.clone(), self.kubeconfig(Identity::Admin));
+        move |name| Kubeconfig {
+            user: name.to_owned(),
+            token: registry.access.token_for(&User::admin(name)),
+            ..own.clone()
+        }
+    }
+
+    /// Serves one more gRPC service, to members of `system:masters` alone.
+    pub fn mount<S>(&self, service: S)
+    where
+        S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>,
+        S: NamedService + Clone + Send + Sync + 'static,
+    {
+        self.front.grpc().mount(S::NAME, BoxCloneSyncService::new(service));
     }
 
     fn kubeconfig_path(&self, identity: Identity) -> PathBuf {
@@ -108,7 +138,7 @@ impl Server {
     }
 
     /// Ends the watches, finishes the writes under way and releases the folder.
-    pub async fn close(self) {
+    pub async fn close(&self) {
         self.registry.store.close().await;
     }
 }

@@ -1,10 +1,11 @@
 //! The `coracle` command.
 
+mod cli;
+
 use std::process::ExitCode;
 
 use clap::Parser;
-use coracle::{Cluster, Config};
-use coracle_program::Stop;
+use coracle::host::Config;
 
 /// A miniature Kubernetes control plane. Start with `coracle up`.
 #[derive(Parser)]
@@ -15,25 +16,63 @@ enum Command {
     /// Once the cluster is ready, DIR/kubeconfig is written: point kubectl at it. Pods are scheduled and go through
     /// their life cycle on simulated nodes; no container is really run. Objects are kept in DIR across restarts.
     /// RUST_LOG=debug logs more.
-    Up(Config),
+    Up(Box<Config>),
+    /// Run a command against a new in-memory cluster, and exit with its status
+    ///
+    /// The command gets KUBECONFIG, and the signals that this program gets. If a signal ends it, the status is 128 plus
+    /// the signal's number. For example: coracle run --nodes 1 -f crds -- go test ./...
+    Run(Box<cli::run::Run>),
+    /// Fill a folder for KUBEBUILDER_ASSETS, so that controller-runtime's envtest runs Coracle
+    ///
+    /// It gets links to this program named etcd and kube-apiserver, and its full path is printed. While the tests run,
+    /// CORACLE_ENVTEST=gc adds garbage collection and the deletion of namespaces, =controllers adds every controller,
+    /// and =nodes adds the scheduler and three simulated nodes too.
+    Envtest(cli::envtest::Envtest),
+    #[command(hide = true)]
+    Object(cli::object::Object),
+    /// Make the API server misbehave towards its clients
+    Fault(cli::fault::Inject),
+    /// Start a seeded mix of faults that any correct controller must survive; `fault clear` stops it
+    Chaos(cli::fault::Chaos),
+    /// Print the requests that a client has made
+    Journal(cli::journal::Journal),
+    /// Print the smallest Role or ClusterRole that allows all that a client has asked for
+    Rbac(cli::journal::Rbac),
+    /// Save the cluster's objects, with their uids and status
+    Snapshot(cli::snapshot::Take),
+    /// Load a snapshot, or the output of `kubectl get -o yaml`
+    Restore(cli::snapshot::Restore),
+    /// Show the cluster's time, or advance it
+    Clock(cli::time::Clock),
+    /// Wait until the cluster has nothing to do and nobody is writing, or say who is
+    Settle(cli::time::Settle),
+    /// Add, stop, partition, restore or remove simulated nodes
+    Node(cli::node::Node),
+    /// Crash, finish or script simulated containers
+    Pod(cli::pod::Pod),
+    /// Show what each scheduling rule says about each node, for one pod
+    Why(cli::pod::Why),
 }
 
 fn main() -> ExitCode {
-    let Command::Up(config) = Command::parse();
-    coracle_program::main(async |stop| up(config, stop).await)
-}
-
-async fn up(config: Config, mut stop: Stop) -> anyhow::Result<()> {
-    let mut cluster = tokio::select! {
-        cluster = Cluster::start(config) => cluster?,
-        () = stop.requested() => return Ok(()),
-    };
-    let kubeconfig = std::path::absolute(cluster.kubeconfig())?;
-    tracing::info!("ready at {}; in another shell: export KUBECONFIG={kubeconfig:?}", cluster.url());
-    let outcome = tokio::select! {
-        error = cluster.failure() => Err(error),
-        () = stop.requested() => Ok(()),
-    };
-    cluster.close().await;
-    outcome
+    if let Some(code) = cli::envtest::stand_in() {
+        return code;
+    }
+    match Command::parse() {
+        Command::Up(config) => coracle_program::main(async |stop| cli::up::run(*config, stop).await),
+        Command::Run(run) => cli::run::main(*run),
+        Command::Envtest(envtest) => cli::once(envtest.run()),
+        Command::Object(object) => cli::once(object.run()),
+        Command::Fault(command) => cli::once(command.run()),
+        Command::Chaos(command) => cli::once(command.run()),
+        Command::Journal(command) => cli::once(command.run()),
+        Command::Rbac(command) => cli::once(command.run()),
+        Command::Snapshot(command) => cli::once(command.run()),
+        Command::Restore(command) => cli::once(command.run()),
+        Command::Clock(command) => cli::once(command.run()),
+        Command::Settle(command) => cli::once(command.run()),
+        Command::Node(command) => cli::once(command.run()),
+        Command::Pod(command) => cli::once(command.run()),
+        Command::Why(command) => cli::once(command.run()),
+    }
 }

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
+use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
@@ -25,12 +26,21 @@ impl Stop {
 
 /// Runs a program with logs on standard error, filtered by `RUST_LOG`. An error is printed with its causes.
 pub fn main(program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> ExitCode {
+    run(LevelFilter::INFO, program)
+}
+
+/// Like [`main`], for a program that shares its terminal: it logs only warnings unless asked.
+pub fn quiet_main(program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> ExitCode {
+    run(LevelFilter::WARN, program)
+}
+
+fn run(level: LevelFilter, program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> ExitCode {
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy())
+        .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
         .init();
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+    let outcome = crate::runtime(Builder::new_multi_thread()).map_err(anyhow::Error::from).and_then(|runtime| {
         runtime.block_on(async {
             let stop =
                 Stop { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? };

@@ -1,0 +1,13 @@
+//! The kit, used as a test would use it.
+#![cfg(test)]
+
+mod cluster;
+mod containers;
+mod faults;
+mod journal;
+mod nodes;
+mod objects;
+mod readme;
+mod snapshot;
+mod stage;
+mod time;

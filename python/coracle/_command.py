@@ -1,0 +1,52 @@
+"""Running the `coracle` program."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+class CoracleError(Exception):
+    """The cluster could not do what it was asked."""
+
+
+def program() -> Path:
+    """The `coracle` program: the one that CORACLE_BIN names or holds, or else the one in this package."""
+    path = Path(os.environ.get("CORACLE_BIN") or Path(__file__).parent / "bin")
+    path = path / "coracle" if path.is_dir() else path
+    if not path.is_file():
+        raise CoracleError(f"there is no coracle program at {path}: install the wheel, or set CORACLE_BIN")
+    return path.absolute()
+
+
+def main() -> None:
+    """The `coracle` command that the wheel installs."""
+    os.execv(program(), ["coracle", *sys.argv[1:]])
+
+
+def failure(stderr: str, status: int) -> CoracleError:
+    return CoracleError(stderr.strip().removeprefix("error: ") or f"coracle ended with status {status}")
+
+
+class Commands:
+    """The base of each group of controls."""
+
+    kubeconfig: Path
+
+    def _environment(self) -> dict[str, str]:
+        return {**os.environ, "KUBECONFIG": str(self.kubeconfig)}
+
+    def _run(self, *args: str, stdin: str = "") -> str:
+        """Runs `coracle ARGS` against this cluster, and returns what it printed."""
+        done = subprocess.run(
+            [program(), *args], env=self._environment(), input=stdin, capture_output=True, encoding="utf-8"
+        )
+        if done.returncode != 0:
+            raise failure(done.stderr, done.returncode)
+        return done.stdout
+
+    def _json(self, *args: str) -> Any:
+        """Runs `coracle ARGS --json`, and returns what it printed, parsed."""
+        return json.loads(self._run(*args, "--json"))
