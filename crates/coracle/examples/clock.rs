@@ -4,42 +4,40 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use coracle::Cluster;
-use k8s_openapi::api::batch::v1::CronJob;
-use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
-use serde_json::{from_value, json};
+use serde_json::json;
 
 const RUNS: usize = 5;
 
 async fn eviction() -> anyhow::Result<Duration> {
     let cluster = Cluster::start().await?;
-    let pods = Api::<Pod>::default_namespaced(cluster.client());
     let spec = json!({"nodeName": "node01", "containers": [{"name": "app", "image": "web"}]});
-    pods.create(&Default::default(), &from_value(json!({"metadata": {"name": "web"}, "spec": spec}))?).await?;
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": spec});
+    cluster.apply_text(&pod.to_string()).await?;
     cluster.settle().await?;
 
     let began = Instant::now();
     cluster.stop_node("node01").await?;
     cluster.advance(Duration::from_secs(6 * 60)).await?;
     let took = began.elapsed();
-    ensure!(pods.get("web").await?.metadata.deletion_timestamp.is_some(), "the pod was not evicted");
+    ensure!(cluster.get("pod/web").await?["metadata"]["deletionTimestamp"].is_string(), "the pod was not evicted");
     Ok(took)
 }
 
 async fn day(every_minutes: u32) -> anyhow::Result<Duration> {
     let cluster = Cluster::start().await?;
-    let cron_jobs = Api::<CronJob>::default_namespaced(cluster.client());
     let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "app", "image": "backup"}]}});
     let schedule = if every_minutes == 60 { "0 * * * *".to_owned() } else { format!("*/{every_minutes} * * * *") };
     let spec = json!({"schedule": schedule, "jobTemplate": {"spec": {"template": pod}}});
-    cron_jobs.create(&Default::default(), &from_value(json!({"metadata": {"name": "backup"}, "spec": spec}))?).await?;
+    let cron_job = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "backup"}, "spec": spec});
+    cluster.apply_text(&cron_job.to_string()).await?;
     cluster.settle().await?;
 
     let began = Instant::now();
     cluster.advance(Duration::from_secs(86_400)).await?;
     let took = began.elapsed();
-    let last = cron_jobs.get("backup").await?.status.and_then(|it| it.last_successful_time).context("no job ran")?;
-    let age = jiff::Timestamp::try_from(cluster.now().await?)?.as_second() - last.0.as_second();
+    let cron_job = cluster.get("cronjob/backup").await?;
+    let last: jiff::Timestamp = cron_job["status"]["lastSuccessfulTime"].as_str().context("no job ran")?.parse()?;
+    let age = jiff::Timestamp::try_from(cluster.now().await?)?.as_second() - last.as_second();
     ensure!(age <= i64::from(every_minutes) * 60 + 1, "the last job ran {age} s ago");
     Ok(took)
 }
