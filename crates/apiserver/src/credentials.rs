@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::Context;
 use rcgen::{
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 const FILE: &str = "credentials.json";
 const FORMAT: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Credentials {
     format: u32,
@@ -26,21 +27,32 @@ pub(crate) struct Credentials {
     token_secret: String,
 }
 
+fn new_secret() -> anyhow::Result<String> {
+    let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
+    let random = random.ok().context("the system gave no random bytes")?.expose();
+    Ok(random.iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
 impl Credentials {
-    pub(crate) fn generate() -> anyhow::Result<Self> {
+    fn generate() -> anyhow::Result<Self> {
         let key = KeyPair::generate()?;
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "coracle-ca");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
-        let random = random.ok().context("the system gave no random bytes")?.expose();
         Ok(Self {
             format: FORMAT,
             authority_certificate: params.self_signed(&key)?.pem(),
             authority_key: key.serialize_pem(),
-            token_secret: random.iter().map(|byte| format!("{byte:02x}")).collect(),
+            token_secret: new_secret()?,
         })
+    }
+
+    /// For a server in memory. Those of one process share an authority, which is slow to make, but never a token.
+    pub(crate) fn ephemeral() -> anyhow::Result<Self> {
+        static FIRST: OnceLock<Credentials> = OnceLock::new();
+        let first = FIRST.get().cloned().map_or_else(Self::generate, Ok)?;
+        Ok(Self { token_secret: new_secret()?, ..FIRST.get_or_init(|| first).clone() })
     }
 
     /// Reads the folder's credentials, or makes and saves them.

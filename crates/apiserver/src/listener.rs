@@ -9,10 +9,12 @@ use coracle_api::Clock;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
@@ -44,34 +46,45 @@ pub(crate) fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn certificate(
-    credentials: &Credentials,
-    config: &Config,
-) -> anyhow::Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+/// An authority, some names, and a certificate for them.
+type Issued = (String, Vec<String>, Arc<CertifiedKey>);
+
+/// The latest that this process issued, which the next server in memory can most often use too.
+static ISSUED: Mutex<Option<Issued>> = Mutex::new(None);
+
+fn certificate(credentials: &Credentials, config: &Config) -> anyhow::Result<Arc<CertifiedKey>> {
+    let paired = |chain, key| {
+        CertifiedKey::from_der(chain, key, &crypto())
+            .map(Arc::new)
+            .context("cannot serve with this certificate and key")
+    };
     if let (Some(chain), Some(key)) = (&config.tls_cert_file, &config.tls_private_key_file) {
         let unreadable = |file: &Path| format!("cannot read {}", file.display());
-        return Ok((
+        return paired(
             CertificateDer::pem_file_iter(chain).and_then(Iterator::collect).with_context(|| unreadable(chain))?,
             PrivateKeyDer::from_pem_file(key).with_context(|| unreadable(key))?,
-        ));
+        );
     }
     let mut names: Vec<String> = OWN_NAMES.map(String::from).into();
     names.push(config.bind_address.to_string());
     names.extend(config.service_cluster_ip_range.hosts().next().map(|address| address.to_string()));
     names.extend(config.tls_san.iter().cloned());
-    let (certificate, key) = credentials.issue(names).context("cannot make the server's certificate")?;
-    Ok((vec![certificate], key))
+    match &mut *ISSUED.lock() {
+        Some((by, of, issued)) if by == credentials.authority() && *of == names => Ok(issued.clone()),
+        other => {
+            let (leaf, key) = credentials.issue(names.clone()).context("cannot make the server's certificate")?;
+            Ok(other.insert((credentials.authority().to_owned(), names, paired(vec![leaf], key)?)).2.clone())
+        }
+    }
 }
 
 pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<TlsAcceptor> {
-    let (chain, key) = certificate(credentials, config)?;
     let mut tls = rustls::ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(
             config.client_ca_file.as_deref().map_or(Ok(WebPkiClientVerifier::no_client_auth()), client_verifier)?,
         )
-        .with_single_cert(chain, key)
-        .context("cannot serve with this certificate and key")?;
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(certificate(credentials, config)?)));
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(tls).into())
 }

@@ -50,7 +50,7 @@ impl Server {
 
         let catalog = Catalog::builtin();
         let (store, credentials) = if config.memory {
-            (Store::memory(Default::default()), Credentials::generate()?)
+            (Store::memory(Default::default()), Credentials::ephemeral()?)
         } else {
             credentials::create_private_dir(&config.dir)?;
             let kinds = catalog.snapshot();

@@ -38,6 +38,8 @@ async fn token(api: &Scenario, spec: Value) -> String {
 #[tokio::test]
 async fn strangers_get_health_and_version_only() {
     let api = Scenario::start().await;
+    let of_another_cluster = Scenario::start().await.server.kubeconfig(Identity::Admin).token;
+    assert_eq!(api.call("GET", PODS).token(&of_another_cluster).send().await.code, 401);
     for (path, code) in
         [("/readyz", 200), ("/version", 200), ("/api", 403), ("/openapi/v3", 403), (PODS, 403), ("/nothing", 403)]
     {
