@@ -1,0 +1,88 @@
+"""Credentials, and what REST and gRPC have in common."""
+
+import base64
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from .history import SHARED, Operation, Outcome, Version
+
+Json = Any
+
+TIMEOUT_SECONDS = 20
+SHARED_SELECTOR = "shared=true"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    address: str
+    authority: str
+    token: str = field(repr=False)
+
+    @staticmethod
+    def read(kubeconfig: Path) -> "Credentials":
+        """Reads a kubeconfig as Coracle writes it."""
+        text = kubeconfig.read_text()
+
+        def setting(name: str) -> str:
+            if not (found := re.search(rf'^\s*{name}: "?([^"\s]+)', text, re.MULTILINE)):
+                raise ValueError(f"{kubeconfig} has no {name}")
+            return found[1]
+
+        authority = base64.b64decode(setting("certificate-authority-data")).decode()
+        return Credentials(setting("server").removeprefix("https://"), authority, setting("token"))
+
+
+class Refused(Exception):
+    """An answer other than success. The code is HTTP's, and 0 if the connection failed."""
+
+    def __init__(self, code: int, reason: str, message: str = "") -> None:
+        super().__init__(f"{code} {reason} {message}")
+        self.code, self.reason = code, reason
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.code in (0, 410, 429) or self.code >= 500:
+            return "unknown"
+        known: dict[str, Outcome] = {"NotFound": "missing", "AlreadyExists": "exists", "Conflict": "conflict"}
+        return known.get(self.reason, "unexpected")
+
+
+class Front(Protocol):
+    """One connection to one server, for the ConfigMaps of one namespace. Each method may raise `Refused`."""
+
+    name: str
+
+    def perform(self, operation: Operation, page: int) -> None:
+        """Sends the request once, and fills in the answer. `page` is a list's limit, or 0."""
+
+    def watch(self, after: int, everything: bool) -> Iterator[tuple[str, int, Version | None]]:
+        """After revision 0: ADDED for what exists, then SYNCED, then the changes."""
+
+    def close(self) -> None: ...
+
+
+def filling(mark: str) -> str:
+    """Mostly small, but at times many of the store's pieces, or more than one of sled's pages."""
+    draw = zlib.crc32(mark.encode()) % 100
+    size = 200_000 if draw == 0 else 10_000 if draw < 10 else 100
+    return mark * (size // len(mark)) if mark else ""
+
+
+def body(operation: Operation) -> Json:
+    if operation.verb == "patch":
+        return {"data": {"mark": operation.mark}}
+    metadata: Json = {"name": operation.key, "labels": {"shared": str(operation.key.startswith(SHARED)).lower()}}
+    if operation.expect:
+        metadata["resourceVersion"] = str(operation.expect)
+    data = {"mark": operation.mark, "base": operation.mark, "filling": filling(operation.mark)}
+    return {"metadata": metadata, "data": data}
+
+
+def version(of: Json, deleted: bool = False) -> Version:
+    metadata, data = of["metadata"], of["data"]
+    base = data["base"] if data["filling"] == filling(data["base"]) else "a damaged filling"
+    return Version(metadata["name"], int(metadata["resourceVersion"]), metadata["uid"], data["mark"], base, deleted)
