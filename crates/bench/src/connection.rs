@@ -1,0 +1,127 @@
+//! One HTTP/1.1 connection over TLS, on which any answer but success is an error.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::kubeconfig::Server;
+
+pub(crate) const JSON: &str = "application/json";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    headers: HeaderMap,
+}
+
+/// An answer with an error status.
+#[derive(Debug)]
+struct Refusal {
+    status: StatusCode,
+    message: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the server answered {}: {}", self.status, self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Turns a refusal with this status into `None`.
+pub(crate) fn allowing<T>(status: StatusCode, outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == status) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// Fails unless the answer has this text in it.
+pub(crate) fn expect(answer: &[u8], text: &str) -> Result<()> {
+    let is_there = memchr::memmem::find(answer, text.as_bytes()).is_some();
+    anyhow::ensure!(is_there, "an answer lacks {text}: {:.500}", String::from_utf8_lossy(answer));
+    Ok(())
+}
+
+impl Connection {
+    pub(crate) async fn open(server: &Server) -> Result<Self> {
+        let opened = tokio::time::timeout(CONNECT_TIMEOUT, Self::handshake(server)).await;
+        opened.map_err(Into::into).flatten().with_context(|| format!("cannot connect to {}", server.address))
+    }
+
+    async fn handshake(server: &Server) -> Result<Self> {
+        let socket = TcpStream::connect(&server.address).await?;
+        socket.set_nodelay(true)?;
+        let stream = TlsConnector::from(server.tls.clone()).connect(server.name.clone(), socket).await?;
+        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(driver);
+        let mut headers = HeaderMap::from_iter([
+            (HOST, server.address.parse()?),
+            (ACCEPT, HeaderValue::from_static(JSON)),
+            (USER_AGENT, HeaderValue::from_static("coracle-bench")),
+        ]);
+        headers.extend(server.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        Ok(Self { sender, headers })
+    }
+
+    /// Returns once the answer's headers have come. `body` is a media type and the content.
+    pub(crate) async fn begin(
+        &mut self,
+        method: Method,
+        path: &str,
+        body: Option<(&'static str, String)>,
+    ) -> Result<Incoming> {
+        let answer = async {
+            let mut request = Request::builder().method(method.clone()).uri(path).body(Full::default())?;
+            request.headers_mut().clone_from(&self.headers);
+            if let Some((media_type, content)) = body {
+                request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+                *request.body_mut() = Full::from(content);
+            }
+            self.sender.ready().await?;
+            let (head, body) = self.sender.send_request(request).await?.into_parts();
+            if head.status.is_success() {
+                return Ok(body);
+            }
+            let message = format!("{:.500}", String::from_utf8_lossy(&body.collect().await?.to_bytes()).trim());
+            Err(anyhow::Error::new(Refusal { status: head.status, message }))
+        };
+        answer.await.with_context(|| format!("{method} {path}"))
+    }
+
+    async fn call(&mut self, method: Method, path: &str, body: Option<(&'static str, String)>) -> Result<Bytes> {
+        Ok(self.begin(method, path, body).await?.collect().await?.to_bytes())
+    }
+
+    pub(crate) async fn get(&mut self, path: &str) -> Result<Bytes> {
+        self.call(Method::GET, path, None).await
+    }
+
+    pub(crate) async fn read<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
+        serde_json::from_slice(&self.get(path).await?).with_context(|| format!("cannot read the answer to {path}"))
+    }
+
+    pub(crate) async fn post(&mut self, path: &str, object: String) -> Result<Bytes> {
+        self.call(Method::POST, path, Some((JSON, object))).await
+    }
+
+    pub(crate) async fn patch(&mut self, path: &str, media_type: &'static str, patch: String) -> Result<Bytes> {
+        self.call(Method::PATCH, path, Some((media_type, patch))).await
+    }
+
+    pub(crate) async fn delete(&mut self, path: &str) -> Result<Bytes> {
+        self.call(Method::DELETE, path, None).await
+    }
+}

@@ -1,0 +1,1 @@
+"""Runs `coracle-bench` against control planes that it starts. Linux only."""

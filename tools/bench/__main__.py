@@ -1,0 +1,140 @@
+"""Starts control planes on this machine, measures them with coracle-bench, and prints the figures. Linux only.
+
+cargo build --release -p coracle -p coracle-bench
+python -m tools.bench compare
+python -m tools.bench scale --json scale.json && python -m tools.bench plot scale.json > docs/scale.svg
+"""
+
+import argparse
+import json
+import resource
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from . import compare, plot, scale
+from .figures import Figure, Figures, record
+from .planes import Coracle, Failure, Kubernetes
+
+SIZES = ("pods", "nodes", "watchers", "connections")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def row(text: str) -> str:
+    if text not in compare.ROWS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(compare.ROWS)}")
+    return text
+
+
+def run_compare(flags: argparse.Namespace) -> None:
+    sizes = [f"--{size}={getattr(flags, size)}" for size in SIZES if getattr(flags, size)]
+    plan = compare.Plan(flags.bin / "coracle-bench", flags.rows or list(compare.ROWS), flags.runs, flags.idle, sizes)
+    theirs: Figures = {}
+    if flags.against:
+        earlier = json.loads(flags.against.read_bytes())
+        if earlier["sizes"] != sizes:
+            raise Failure(f"{flags.against} was measured with {' '.join(earlier['sizes']) or 'the default sizes'}")
+        theirs = {name: Figure(**figure) for name, figure in earlier["kubernetes"].items()}
+    ours = plan.measure("Coracle", lambda: Coracle(flags.dir, flags.bin / "coracle"))
+    if not (flags.alone or flags.against):
+        theirs = plan.measure("Kubernetes", lambda: Kubernetes(flags.dir))
+    print(compare.report(ours, theirs))
+    if flags.json:
+        results = {"sizes": sizes, "coracle": ours, "kubernetes": theirs}
+        flags.json.write_text(json.dumps(results, default=asdict, indent=1))
+
+
+def run_start(flags: argparse.Namespace) -> None:
+    figures: Figures = {}
+    for _ in range(flags.runs):
+        with Coracle(flags.dir, flags.bin / "coracle") as plane:
+            record(figures, "ready", "ms", plane.up(*flags.flags) * 1000)
+            time.sleep(flags.idle)
+            plane.check_alive()
+            record(figures, "idle memory", "MB", plane.megabytes())
+    print(*(f"{name}: {figure}" for name, figure in figures.items()), sep="\n")
+
+
+def run_scale(flags: argparse.Namespace) -> None:
+    bench, stages = flags.bin / "coracle-bench", sorted(set(flags.pods))
+    plan = scale.Plan(bench, flags.nodes, stages, flags.probe, flags.hold, flags.churn, flags.churn_rate)
+    results: scale.Results = {}
+    try:
+        with Coracle(flags.dir, flags.bin / "coracle") as plane:
+            plan.run(plane, results)
+    finally:
+        if flags.json:
+            flags.json.write_text(json.dumps(results, indent=1))
+    print(scale.report(results))
+
+
+def run_plot(flags: argparse.Namespace) -> None:
+    print(plot.draw(json.loads(flags.results.read_bytes())), end="")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser("python -m tools.bench", None, __doc__, formatter_class=argparse.RawTextHelpFormatter)
+    commands = top.add_subparsers(required=True)
+    places = argparse.ArgumentParser(add_help=False)
+    places.add_argument("--bin", type=Path, default=Path("target/release"), help="the folder of the programs")
+    places.add_argument("--dir", type=Path, help="a folder on the disk to use, in place of the temporary folder")
+    saving = argparse.ArgumentParser(add_help=False)
+    saving.add_argument("--json", type=Path, metavar="FILE", help="save every figure")
+    repeats = argparse.ArgumentParser(add_help=False)
+    repeats.add_argument("--runs", type=positive, default=3, help="how often to measure each (default: 3)")
+    repeats.add_argument("--idle", type=float, default=2, help="seconds to idle before reading memory (default: 2)")
+
+    command = commands.add_parser("compare", parents=[places, saving, repeats], help="Coracle against Kubernetes")
+    command.set_defaults(run=run_compare)
+    command.add_argument("rows", nargs="*", type=row, help=f"some of {', '.join(compare.ROWS)} (default: all)")
+    peer = command.add_mutually_exclusive_group()
+    peer.add_argument("--alone", action="store_true", help="leave Kubernetes out")
+    peer.add_argument("--against", type=Path, metavar="FILE", help="take Kubernetes' figures from an earlier --json")
+    for size in SIZES:
+        command.add_argument(f"--{size}", type=positive, help="see coracle-bench rows --help")
+
+    command = commands.add_parser("start", parents=[places, repeats], help="the start of `coracle up` with any flags")
+    command.set_defaults(run=run_start)
+    command.add_argument("flags", nargs="*", help="flags for `coracle up`, after --")
+
+    command = commands.add_parser("scale", parents=[places, saving], help="Coracle alone, at full size")
+    command.set_defaults(run=run_scale)
+    command.add_argument("--nodes", type=positive, default=5000, help="simulated nodes (default: 5000)")
+    command.add_argument("--pods", type=positive, nargs="+", default=[1500, 15_000, 150_000], help="sizes to stop at")
+    command.add_argument("--probe", type=positive, default=10, help="seconds of calls at each size (default: 10)")
+    command.add_argument("--hold", type=positive, default=60, help="seconds of calls at full size (default: 60)")
+    command.add_argument("--churn", type=positive, default=0, help="seconds of replacing pods (default: none)")
+    command.add_argument("--churn-rate", type=positive, default=100, help="pods replaced a second (default: 100)")
+
+    command = commands.add_parser("plot", help="draw a scale run as SVG")
+    command.set_defaults(run=run_plot)
+    command.add_argument("results", type=Path, help="what `scale --json` saved")
+    return top
+
+
+def main() -> None:
+    flags = parser().parse_args()
+    # An exit, unlike the default action, ends the control planes too.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    try:
+        flags.run(flags)
+    except (Failure, OSError, ValueError, subprocess.SubprocessError) as error:
+        sys.exit(f"error: {error}")
+    except KeyError as error:
+        sys.exit(f"error: the results have no {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+if __name__ == "__main__":
+    main()

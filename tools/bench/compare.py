@@ -1,0 +1,76 @@
+"""The same measures of Coracle and of Kubernetes, and their ratios."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .figures import Figures, measure, record, say, short, table
+from .planes import Plane
+
+API_ROWS = ("create", "create-one", "get", "list", "apply", "watch")
+SCHEDULING_ROWS = ("bind", "spread")
+ROWS = ("start", *API_ROWS, *SCHEDULING_ROWS)
+TITLES = {
+    "start": "Start to ready, API only",
+    "idle-memory": "Idle memory, API only",
+    "create": "Pod creates",
+    "create-one": "One create at a time",
+    "get": "Gets",
+    "list": "A list of the pods",
+    "apply": "Server-side apply of a custom resource",
+    "watch": "Events delivered in a burst",
+    "watch-p99": "Their delay, p99",
+    "watch-gentle-p99": "Their delay at ten writes a second, p99",
+    "bind": "Pods created and bound",
+    "bind-memory": "Memory after that",
+    "spread": "The same with anti-affinity and topology spread",
+}
+
+
+@dataclass
+class Plan:
+    bench: Path
+    rows: list[str]
+    runs: int
+    idle_seconds: float
+    sizes: list[str]
+
+    def measure(self, name: str, new_plane: Callable[[], Plane]) -> Figures:
+        """No row sees what another stored. A run that ends by reading memory has a control plane to itself."""
+        figures: Figures = {}
+        for row in self.rows:
+            planes, runs = (1, self.runs) if row in API_ROWS else (self.runs, 1)
+            for number in range(planes):
+                say(f"== {name}: {row}" + (f", run {number + 1} of {planes}" if planes > 1 else ""))
+                with new_plane() as plane:
+                    self.measure_row(plane, row, runs, figures)
+        return figures
+
+    def measure_row(self, plane: Plane, row: str, runs: int, figures: Figures) -> None:
+        seconds = plane.start(api_only=row not in SCHEDULING_ROWS)
+        if row == "start":
+            time.sleep(self.idle_seconds)
+            plane.check_alive()
+            record(figures, "start", "ms", seconds * 1000)
+            record(figures, "idle-memory", "MB", plane.megabytes())
+            return
+        measure(self.bench, plane, "rows", row, f"--runs={runs}", "--keep", *self.sizes, into=figures)
+        if row == "bind":
+            record(figures, "bind-memory", "MB", plane.megabytes())
+
+
+def report(ours: Figures, theirs: Figures) -> str:
+    def line(name: str, title: str) -> list[str]:
+        if name not in theirs:
+            return [title, "", str(ours[name]), ""]
+        better, worse = ours[name].median, theirs[name].median
+        if ours[name].unit != "/s":
+            better, worse = worse, better
+        return [title, str(theirs[name]), str(ours[name]), f"{short(better / worse)}x" if worse else ""]
+
+    def section(heading: str, suffix: str) -> str:
+        lines = [line(name + suffix, title) for name, title in TITLES.items() if name + suffix in ours]
+        return table([[heading, "Kubernetes", "Coracle", "Ratio"], *lines]) if lines else ""
+
+    return f"{section('Median (least to most)', '')}\n\n{section('CPU time for each', '-cpu')}".strip()
