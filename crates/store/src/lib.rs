@@ -6,6 +6,7 @@
 
 mod backend;
 mod collection;
+mod etcd;
 mod filter;
 mod history;
 mod index;
@@ -17,6 +18,7 @@ mod writer;
 
 pub use backend::{OpenError, Problem};
 pub use collection::{Listing, Page, ReadError};
+pub use etcd::{Etcd, EtcdError, EtcdTls, Membership, Peer, Replica, Summariser, Term, Writer};
 pub use filter::Filter;
 pub use record::{Content, Record, Summary};
 pub use store::{Config, Store};

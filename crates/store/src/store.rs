@@ -10,8 +10,10 @@ use parking_lot::{RwLock, RwLockUpgradableReadGuard as Upgradable};
 use tokio::sync::oneshot;
 
 use self::intake::Intake;
+pub(crate) use self::intake::gather;
 use crate::backend::{Memory, Sled, Snapshot, Summarise};
 use crate::collection::Collection;
+use crate::etcd::{Etcd, EtcdError, Member, Membership, Replica};
 use crate::index::Index;
 use crate::watch::Mailbox;
 use crate::writer::{Request, Writer};
@@ -54,6 +56,12 @@ impl Store {
         let intake = Intake::threaded(Writer::new(index.clone(), Box::new(backend)))
             .map_err(|cause| OpenError { dir: dir.into(), problem: cause.into() })?;
         Ok(Self { index, intake: Arc::new(intake) })
+    }
+
+    /// Joins the servers that share the cluster in `etcd`. Commits succeed only while the replica has a term.
+    pub async fn join(etcd: Etcd, membership: Membership, config: Config) -> Result<(Self, Replica), EtcdError> {
+        let (member, replica) = Member::load(etcd, membership, config).await?;
+        Ok((Self { index: member.index.clone(), intake: Arc::new(Intake::shared(member)) }, replica))
     }
 
     /// The newest durable revision. Never 0.

@@ -40,6 +40,9 @@ pub enum CommitError {
     /// The back end failed. The write that met the failure may yet be there after a restart.
     #[error("storage failed and takes no writes until a restart: {0}")]
     Failed(String),
+    /// etcd failed, or another server writes now. The write may or may not have been stored.
+    #[error("the write may or may not have been stored: {0}")]
+    Interrupted(String),
     #[error("the store is closed")]
     Closed,
 }
@@ -92,13 +95,13 @@ impl Drop for Writer {
 
 /// Accepted writes that are not durable yet.
 #[derive(Default)]
-struct Batch {
-    changes: Vec<Committed>,
+pub(crate) struct Batch {
+    pub(crate) changes: Vec<Committed>,
     pending: HashMap<(Arc<str>, ObjectKey), Option<Arc<Record>>>,
 }
 
 impl Batch {
-    fn stage(&mut self, index: &Index, write: Write) -> Outcome {
+    pub(crate) fn stage(&mut self, index: &Index, write: Write) -> Outcome {
         let Write { collection, key, expect, change } = write;
         let place = (collection, key);
         let before = self.pending.get(&place).cloned().unwrap_or_else(|| index.get(&place.0, &place.1));

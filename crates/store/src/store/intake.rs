@@ -3,16 +3,24 @@
 use std::io;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::Change;
+use crate::etcd::Member;
 use crate::writer::{Request, Writer};
 
 /// A batch takes no more writes once it holds this much, which bounds the wait of its first.
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_WRITES: usize = 1024;
+/// How long closing waits for etcd.
+const SHARED_CLOSE_TIMEOUT: Duration = Duration::from_millis(800);
+
+type Task = (UnboundedSender<Vec<Request>>, AbortOnDropHandle<()>);
 
 /// A request that arrives after closing is dropped, which its sender sees as `Closed`.
 pub(super) enum Intake {
@@ -24,6 +32,8 @@ pub(super) enum Intake {
         running: watch::Receiver<()>,
         thread: Option<JoinHandle<()>>,
     },
+    /// The same, with a task that commits to etcd.
+    Shared(Mutex<Option<Task>>),
 }
 
 impl Intake {
@@ -44,6 +54,11 @@ impl Intake {
         Ok(Self::Threaded { queue: Mutex::new(Some(queue)), running, thread: Some(thread) })
     }
 
+    pub(super) fn shared(member: Member) -> Self {
+        let (queue, requests) = unbounded_channel();
+        Self::Shared(Mutex::new(Some((queue, AbortOnDropHandle::new(tokio::spawn(member.run(requests)))))))
+    }
+
     /// The requests stay in one batch.
     pub(super) fn submit(&self, requests: Vec<Request>) {
         match self {
@@ -57,6 +72,11 @@ impl Intake {
                     let _ = queue.send(requests);
                 }
             }
+            Self::Shared(open) => {
+                if let Some((queue, _)) = &*open.lock() {
+                    let _ = queue.send(requests);
+                }
+            }
         }
     }
 
@@ -67,6 +87,10 @@ impl Intake {
                 queue.lock().take();
                 // Nothing is ever sent: this ends when the thread does.
                 let _ = running.clone().changed().await;
+            }
+            Self::Shared(open) => {
+                let Some(task) = open.lock().take().map(|(_, task)| task) else { return };
+                let _ = tokio::time::timeout(SHARED_CLOSE_TIMEOUT, task).await;
             }
         }
     }
@@ -82,8 +106,13 @@ impl Drop for Intake {
 }
 
 fn next_batch(requests: &mpsc::Receiver<Vec<Request>>) -> Option<Vec<Request>> {
+    Some(gather(std::iter::once(requests.recv().ok()?).chain(requests.try_iter())))
+}
+
+/// Takes one batch's worth of what is waiting.
+pub(crate) fn gather(waiting: impl Iterator<Item = Vec<Request>>) -> Vec<Request> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
-    for together in std::iter::once(requests.recv().ok()?).chain(requests.try_iter()) {
+    for together in waiting {
         for request in together {
             if let Change::Put(content) = &request.write.change {
                 bytes += content.body.len();
@@ -94,5 +123,5 @@ fn next_batch(requests: &mpsc::Receiver<Vec<Request>>) -> Option<Vec<Request>> {
             break;
         }
     }
-    Some(batch)
+    batch
 }
