@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use coracle_api::{ResourceId, Result, Status};
-use coracle_store::{Change, Content, Write};
+use coracle_store::{Change, Content, Store, Write};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
@@ -17,6 +17,22 @@ static ROLES: OnceLock<Vec<Write>> = OnceLock::new();
 
 /// Creates those that are missing. The writes of each round share one commit.
 pub(crate) async fn run(registry: &Registry) -> Result<()> {
+    namespaces_and_classes(registry).await?;
+    futures::future::try_join(roles(registry), ensure(registry, SERVICES, own_service(registry))).await.map(drop)
+}
+
+/// The same with the Service last, so that another server can tell by [`has_run`].
+pub(crate) async fn run_in_order(registry: &Registry) -> Result<()> {
+    namespaces_and_classes(registry).await?;
+    roles(registry).await?;
+    ensure(registry, SERVICES, own_service(registry)).await
+}
+
+pub(crate) fn has_run(store: &Store) -> bool {
+    store.changed_at(&SERVICES.to_string()).0 > 0
+}
+
+async fn namespaces_and_classes(registry: &Registry) -> Result<()> {
     let namespaces = ["default", "kube-system", "kube-public", "kube-node-lease"];
     let namespaces = namespaces.map(|name| (NAMESPACES, json!({"metadata": {"name": name}})));
     let classes = [
@@ -27,8 +43,8 @@ pub(crate) async fn run(registry: &Registry) -> Result<()> {
         (PRIORITY_CLASSES, json!({"metadata": {"name": name}, "value": value, "description": description}))
     });
     try_join_all(namespaces.into_iter().chain(classes).map(|(resource, object)| ensure(registry, resource, object)))
-        .await?;
-    futures::future::try_join(roles(registry), ensure(registry, SERVICES, own_service(registry))).await.map(drop)
+        .await
+        .map(drop)
 }
 
 async fn roles(registry: &Registry) -> Result<()> {

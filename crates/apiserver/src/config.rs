@@ -21,6 +21,9 @@ pub struct Config {
     /// Keep objects and credentials in memory only: each start is a new cluster
     #[arg(long)]
     pub memory: bool,
+    /// Only `coracle-apiserver` has these flags.
+    #[arg(skip)]
+    pub etcd: Option<crate::EtcdFlags>,
     /// The TLS port for REST and gRPC; 0 picks a free one
     #[arg(long, default_value_t = 6443)]
     pub port: u16,

@@ -34,7 +34,7 @@ fn new_secret() -> anyhow::Result<String> {
 }
 
 impl Credentials {
-    fn generate() -> anyhow::Result<Self> {
+    pub(crate) fn generate() -> anyhow::Result<Self> {
         let key = KeyPair::generate()?;
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "coracle-ca");
@@ -61,7 +61,7 @@ impl Credentials {
         match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let made = Self::generate()?;
-                write_private(&path, &serde_json::to_vec_pretty(&made)?, Sync::Yes)?;
+                write_private(&path, &made.to_bytes()?, Sync::Yes)?;
                 Ok(made)
             }
             read => read
@@ -71,7 +71,11 @@ impl Credentials {
         }
     }
 
-    fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
+    pub(crate) fn to_bytes(&self) -> anyhow::Result<Vec<u8>> {
+        Ok(serde_json::to_vec_pretty(self)?)
+    }
+
+    pub(crate) fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
         #[derive(Deserialize)]
         struct Stamp {
             format: u32,

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod conversion;
+mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use coracle_custom::{DEFINITIONS, Definition, has_condition, settle_status, vers
 use coracle_kinds::Kind;
 use coracle_store::{Filter, Watch, WatchEnd};
 use serde_json::{Value, json};
+pub(crate) use sharing::share;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::catalog::Served;
@@ -24,9 +26,9 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Serves the stored definitions before it returns, and gives the task that follows their changes.
 pub(crate) fn start(registry: Arc<Registry>) -> impl Future<Output = ()> + Send {
-    let mut definitions = Definitions { registry, known: BTreeMap::new(), unsettled: BTreeSet::new() };
+    let mut definitions = Definitions::new(registry);
     let changes = definitions.read_all();
-    definitions.run(changes)
+    async move { definitions.run(changes).await }
 }
 
 /// Refuses an object that would outlive its definition, which may have changed since the request began.
@@ -45,6 +47,8 @@ struct Definitions {
     known: BTreeMap<String, Known>,
     /// The groups in which some status may be out of date.
     unsettled: BTreeSet<String>,
+    /// False on a server that does not write.
+    cleans_up: bool,
 }
 
 #[derive(Default)]
@@ -68,7 +72,11 @@ fn group_of(name: &str) -> &str {
 }
 
 impl Definitions {
-    async fn run(mut self, mut changes: Watch) {
+    fn new(registry: Arc<Registry>) -> Self {
+        Self { registry, known: BTreeMap::new(), unsettled: BTreeSet::new(), cleans_up: true }
+    }
+
+    async fn run(&mut self, mut changes: Watch) {
         loop {
             self.settle().await;
             let clock = Clock::system();
@@ -135,7 +143,7 @@ impl Definitions {
         if changed || !terminating {
             cleanup = None;
         }
-        if terminating && cleanup.is_none() {
+        if terminating && cleanup.is_none() && self.cleans_up {
             let stored =
                 installed.as_ref().map(|own| serve(&own.definition, own.definition.stored_kind(), own.since, true));
             let task = cleanup::run(self.registry.clone(), name.clone(), crd.uid().to_owned(), stored);

@@ -15,6 +15,7 @@ use tower::{BoxError, Service};
 use crate::access::User;
 use crate::grpc::Grpc;
 use crate::registry::Registry;
+use crate::replication::Gate;
 use crate::{control, rest};
 
 /// The whole server as one HTTP service.
@@ -28,11 +29,13 @@ pub struct Front {
 struct Fronts {
     registry: Arc<Registry>,
     grpc: Grpc,
+    /// Present on one of several servers.
+    gate: Option<Arc<Gate>>,
 }
 
 impl Front {
-    pub(crate) fn new(registry: Arc<Registry>) -> Self {
-        Self { fronts: Arc::new(Fronts { grpc: Grpc::new(registry.clone()), registry }), peer: None }
+    pub(crate) fn new(registry: Arc<Registry>, gate: Option<Arc<Gate>>) -> Self {
+        Self { fronts: Arc::new(Fronts { grpc: Grpc::new(registry.clone()), registry, gate }), peer: None }
     }
 
     pub(crate) fn grpc(&self) -> &Grpc {
@@ -43,7 +46,11 @@ impl Front {
         Self { peer: peer.map(Arc::new), ..self }
     }
 
-    fn answer(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
+    pub(crate) fn peer(&self) -> Option<&Arc<User>> {
+        self.peer.as_ref()
+    }
+
+    pub(crate) fn answer_here(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
         let fronts = self.fronts.clone();
         let user = fronts.registry.access.authenticate(self.peer.as_ref(), request.headers());
         let visit = fronts.registry.controls.as_ref().zip(user.as_ref().ok()).map(|(controls, user)| {
@@ -73,6 +80,10 @@ impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> S
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        self.answer(request.map(Body::new))
+        let request = request.map(Body::new);
+        match self.fronts.gate.clone() {
+            None => self.answer_here(request),
+            Some(gate) => gate.answer(self.clone(), request).map(Ok).boxed(),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use coracle_apiserver::{Config, Identity, Server};
+use coracle_apiserver::{Config, EtcdFlags, Identity, Server};
 
 /// Coracle's API server: keeps the cluster's objects, and serves them over REST and gRPC on one TLS port.
 ///
@@ -14,12 +14,18 @@ use coracle_apiserver::{Config, Identity, Server};
 struct Arguments {
     #[command(flatten)]
     config: Config,
+    #[command(flatten)]
+    etcd: EtcdFlags,
 }
 
 fn main() -> ExitCode {
-    let Arguments { config } = Arguments::parse();
+    let Arguments { config, etcd } = Arguments::parse();
     coracle_program::main(async |mut stop| {
-        let server = Server::start(config).await?;
+        // A start may be waiting for etcd.
+        let server = tokio::select! {
+            started = Server::start(Config { etcd: Some(etcd), ..config }) => started?,
+            () = stop.requested() => return Ok(()),
+        };
         for identity in Identity::COMPONENTS {
             server.write_kubeconfig(identity)?;
         }

@@ -20,6 +20,7 @@ use tonic::body::Body;
 use self::query::Query;
 use self::reply::Reply;
 use self::route::Route;
+pub(crate) use self::route::is_for_a_node;
 use crate::access::User;
 use crate::registry::{Registry, method_not_allowed};
 

@@ -22,7 +22,7 @@ use crate::access::{Access, Identity, User};
 use crate::catalog::Catalog;
 use crate::credentials::{self, Credentials};
 use crate::registry::Registry;
-use crate::{Config, Front, bootstrap, event_expiry, listener};
+use crate::{Config, Front, bootstrap, event_expiry, listener, replication};
 
 /// A running API server. Dropping it closes its port and its connections.
 pub struct Server {
@@ -39,7 +39,7 @@ impl Server {
         Self::start_with_clock(config, Clock::system()).await
     }
 
-    pub async fn start_with_clock(config: Config, clock: Clock) -> anyhow::Result<Self> {
+    pub async fn start_with_clock(mut config: Config, clock: Clock) -> anyhow::Result<Self> {
         let address = SocketAddr::new(config.bind_address, config.port);
         let socket = TcpListener::bind(address).await;
         let socket = socket.with_context(|| format!("cannot listen on {address}; choose another with --port"))?;
@@ -49,7 +49,12 @@ impl Server {
         }
 
         let catalog = Catalog::builtin();
-        let (store, credentials) = if config.memory {
+        let mut replica = None;
+        let shared = replication::join(&mut config, socket.local_addr()?, &catalog).await?;
+        let (store, credentials) = if let Some((store, credentials, joined)) = shared {
+            replica = Some(joined);
+            (store, credentials)
+        } else if config.memory {
             (Store::memory(Default::default()), Credentials::ephemeral()?)
         } else {
             credentials::create_private_dir(&config.dir)?;
@@ -62,12 +67,16 @@ impl Server {
         let tls = listener::tls(&credentials, &config)?;
         let access = Access::new(credentials.token_key(), store.clone());
         let registry = Arc::new(Registry::new(config, store, catalog, access, clock));
-        bootstrap::run(&registry).await.context("cannot create the built-in objects")?;
-
-        let front = Front::new(registry.clone());
         let mut tasks = JoinSet::new();
-        tasks.spawn(event_expiry::run(registry.store.clone(), registry.clock.clone(), registry.config.event_ttl));
-        tasks.spawn(crate::custom::start(registry.clone()));
+        let gate = if let Some(replica) = replica {
+            Some(replication::start(&registry, replica, credentials.authority(), &mut tasks).await?)
+        } else {
+            bootstrap::run(&registry).await.context("cannot create the built-in objects")?;
+            tasks.spawn(event_expiry::run(registry.store.clone(), registry.clock.clone(), registry.config.event_ttl));
+            tasks.spawn(crate::custom::start(registry.clone()));
+            None
+        };
+        let front = Front::new(registry.clone(), gate);
         tasks.spawn(listener::serve(socket, tls, front.clone()));
         Ok(Self { registry, credentials, front, url: format!("https://{address}"), _tasks: tasks })
     }

@@ -123,9 +123,8 @@ impl Registry {
             None => self.store.commit(write).await,
             // The commit outlives a cancelled request, and so must the reservation.
             Some(reservation) => {
-                let store = self.store.clone();
-                let commit = async move { (store.commit(write).await, reservation).0 };
-                tokio::spawn(commit).await.unwrap_or(Err(CommitError::Closed))
+                let commit = self.store.commit(write);
+                tokio::spawn(async move { (commit.await, reservation).0 }).await.unwrap_or(Err(CommitError::Closed))
             }
         };
         self.committed(served, expect, committed).await
@@ -157,6 +156,7 @@ impl Registry {
             }
             Err(CommitError::Exists | CommitError::Missing | CommitError::Conflict) => Ok(None),
             Err(CommitError::Failed(why)) => Err(Status::internal(format_args!("the write was not stored: {why}"))),
+            Err(unknown @ CommitError::Interrupted(_)) => Err(Status::new(Reason::Timeout, unknown)),
             Err(CommitError::Closed) => Err(Status::new(Reason::ServiceUnavailable, "the server is stopping")),
         }
     }

@@ -3,7 +3,7 @@
 use coracle_api::{ObjectKey, ResourceId};
 use percent_encoding::percent_decode_str;
 
-use crate::registry::Target;
+use crate::registry::{PODS, Target};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Route {
@@ -29,6 +29,12 @@ impl Route {
         let borrowed: Vec<&str> = segments.iter().map(String::as_str).collect();
         resource_route(&borrowed).map_or(Self::Other(segments), Self::Resource)
     }
+}
+
+/// Whether the path is one that a pod's node answers.
+pub(crate) fn is_for_a_node(path: &str) -> bool {
+    let Route::Resource(ResourceRoute { target, .. }) = Route::parse(path) else { return false };
+    target.resource == PODS && matches!(&*target.subresource, "log" | "exec" | "attach" | "portforward")
 }
 
 fn resource_route(segments: &[&str]) -> Option<ResourceRoute> {
