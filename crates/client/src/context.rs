@@ -29,9 +29,9 @@ pub struct Connection {
     /// A kubeconfig with the API server's address, its certificate authority and a token
     #[arg(long, env = "KUBECONFIG", value_name = "FILE")]
     kubeconfig: PathBuf,
-    /// The API server's address, in place of the kubeconfig's
-    #[arg(long, value_name = "URL")]
-    server: Option<String>,
+    /// The API server's address, in place of the kubeconfig's. Of several, the next is used when one fails
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    server: Vec<String>,
     #[command(flatten)]
     election: Election,
 }
@@ -51,10 +51,10 @@ impl Connection {
         mut stop: Stop,
         component: impl FnOnce(Context) -> F,
     ) -> anyhow::Result<()> {
-        let mut kubeconfig = Kubeconfig::read(&self.kubeconfig)?;
-        kubeconfig.server = self.server.clone().unwrap_or(kubeconfig.server);
-        let client = Client::new(Transport::dial(&kubeconfig)?, name);
-        tracing::info!(server = kubeconfig.server, "{name} is starting");
+        let kubeconfig = Kubeconfig::read(&self.kubeconfig)?;
+        let servers = if self.server.is_empty() { std::slice::from_ref(&kubeconfig.server) } else { &self.server };
+        let client = Client::new(Transport::dial_any(&kubeconfig, servers)?, name);
+        tracing::info!(server = servers.join(","), "{name} is starting");
         let context =
             Context { informers: Informers::new(client.clone()), client: client.clone(), clock: Clock::system() };
         let lease = if instance.is_empty() { name.to_owned() } else { format!("{name}-{instance}") };

@@ -1,5 +1,7 @@
 //! How calls reach the API server: over TLS, or directly within one process.
 
+mod failover;
+
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,6 +14,8 @@ use tonic::body::Body;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
+
+use self::failover::Failover;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that a partition left open is noticed after at most twice this.
@@ -30,16 +34,26 @@ pub struct Transport {
 impl Transport {
     /// Connects on first use, and again whenever the connection is lost.
     pub fn dial(kubeconfig: &Kubeconfig) -> anyhow::Result<Self> {
-        let server = &kubeconfig.server;
-        anyhow::ensure!(server.starts_with("https://"), "the server {server:?} must be an https:// URL");
-        let channel = Endpoint::from_shared(server.clone())
-            .with_context(|| format!("the server {server:?} is not a URL"))?
-            .tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&kubeconfig.authority)))?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(KEEP_ALIVE)
-            .keep_alive_timeout(KEEP_ALIVE)
-            .connect_lazy();
-        Self::direct(channel, &kubeconfig.token)
+        Self::dial_any(kubeconfig, std::slice::from_ref(&kubeconfig.server))
+    }
+
+    /// The same, to the first of `servers` that answers, in place of the kubeconfig's.
+    pub(crate) fn dial_any(kubeconfig: &Kubeconfig, servers: &[String]) -> anyhow::Result<Self> {
+        let endpoint = |server: &String| {
+            anyhow::ensure!(server.starts_with("https://"), "the server {server:?} must be an https:// URL");
+            Ok(Endpoint::from_shared(server.clone())
+                .with_context(|| format!("the server {server:?} is not a URL"))?
+                .tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&kubeconfig.authority)))?
+                .connect_timeout(CONNECT_TIMEOUT)
+                .http2_keep_alive_interval(KEEP_ALIVE)
+                .keep_alive_timeout(KEEP_ALIVE))
+        };
+        let endpoints: Vec<Endpoint> = servers.iter().map(endpoint).collect::<anyhow::Result<_>>()?;
+        if let [only] = &endpoints[..] {
+            return Self::direct(only.connect_lazy(), &kubeconfig.token);
+        }
+        let failover = Failover::new(endpoints);
+        Self::direct(tower::service_fn(move |request| failover.clone().call(request)), &kubeconfig.token)
     }
 
     /// Hands each call to `service`.
