@@ -7,6 +7,7 @@ mod compare;
 mod conflict;
 mod last_applied;
 mod ledger;
+mod owned;
 mod scale;
 mod set;
 mod shape;
@@ -18,8 +19,8 @@ use coracle_schema::{Schema, normalise};
 use serde_json::{Value, json};
 
 pub use self::apply::apply;
-use self::compare::Changes;
-use self::ledger::{Entry, Ledger, Operation, managed_fields};
+use self::compare::{Changes, same_but_for_managers};
+use self::ledger::{Entry, Ledger, Operation, managed_fields, remove_managed_fields};
 pub use self::scale::{merge_scale_managed_fields, scale_managed_fields};
 
 /// Who is writing, and by what route.
@@ -36,8 +37,13 @@ pub struct Manager<'a> {
 /// Sets the `managedFields` of `new` for a write that is not an apply: the manager takes what it changed.
 pub fn track(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Manager) {
     let stored = old.and_then(managed_fields);
-    let given = managed_fields(new).filter(|given| manager.subresource.is_empty() && Some(*given) != stored);
-    let mut ledger = given.and_then(Ledger::from_client).unwrap_or_else(|| Ledger::from_stored(stored));
+    let mut ledger = match remove_managed_fields(new) {
+        Some(given) if Some(&given) == stored => Ledger::from_stored(Some(given)),
+        given => given
+            .filter(|_| manager.subresource.is_empty())
+            .and_then(Ledger::from_client)
+            .unwrap_or_else(|| Ledger::from_stored(stored.cloned())),
+    };
     match old {
         // Such an object stays untracked until its first apply.
         Some(_) if ledger.entries.is_empty() => {}
@@ -49,7 +55,8 @@ pub fn track(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Ma
 
 /// Whether the object's `managedFields` are absent or can be read.
 pub fn has_sound_managed_fields(object: &Value) -> bool {
-    managed_fields(object).is_none_or(|list| Ledger::from_client(list).is_some_and(|read| !read.entries.is_empty()))
+    managed_fields(object)
+        .is_none_or(|list| Ledger::from_client(list.clone()).is_some_and(|read| !read.entries.is_empty()))
 }
 
 /// Puts back the old `managedFields` if their times are all that the write changes. This is for the end of a
@@ -60,15 +67,11 @@ pub fn keep_times_if_unchanged(old: &Value, new: &mut Value) {
         ["manager", "operation", "subresource", "apiVersion", "fieldsV1"].iter().all(|key| one[key] == other[key])
     };
     let (Some(old_entries), Some(new_entries)) = (before.as_array(), after.as_array()) else { return };
-    if before == after
-        || old_entries.len() != new_entries.len()
-        || !new_entries.iter().all(|entry| old_entries.iter().any(|old| same_but_for_time(old, entry)))
+    if same_but_for_managers(old, new, Value::eq)
+        && old_entries.len() == new_entries.len()
+        && new_entries.iter().all(|entry| old_entries.iter().any(|old| same_but_for_time(old, entry)))
     {
-        return;
-    }
-    let after = std::mem::replace(&mut new["metadata"]["managedFields"], before.clone());
-    if new != old {
-        new["metadata"]["managedFields"] = after;
+        new["metadata"]["managedFields"] = before.clone();
     }
 }
 
@@ -85,14 +88,16 @@ fn record_update(ledger: &mut Ledger, schema: &Schema, old: &Value, new: &Value,
 
 /// What a create starts from. Nobody owns the structs that a built-in kind always has.
 fn blank(schema: &Schema) -> Value {
-    let mut object = json!({"metadata": {}});
-    normalise_if_builtin(schema, &mut object);
-    object
+    let object = json!({"metadata": {}});
+    if is_builtin(schema) { normalised(schema, object) } else { object }
 }
 
-fn normalise_if_builtin(schema: &Schema, object: &mut Value) {
-    if matches!(schema, Schema::Struct(structure) if structure.name.is_some()) {
-        // A fault is reported when the write itself is normalised.
-        normalise(schema, object).ok();
-    }
+fn is_builtin(schema: &Schema) -> bool {
+    matches!(schema, Schema::Struct(structure) if structure.name.is_some())
+}
+
+fn normalised(schema: &Schema, mut object: Value) -> Value {
+    // A fault is reported when the write itself is normalised.
+    normalise(schema, &mut object).ok();
+    object
 }

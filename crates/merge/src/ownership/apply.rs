@@ -1,16 +1,19 @@
 //! Server-side apply.
 
+use std::borrow::Cow;
+
 use coracle_api::{Reason, Result, Status};
 use coracle_schema::{Path, Schema};
 use serde_json::Value;
 
 use super::check::check;
 use super::combine::{overlay, prune};
-use super::compare::{Changes, claimed, same};
+use super::compare::{Changes, claimed, same, same_but_for_managers};
 use super::conflict::refuse_conflicts;
 use super::ledger::{Entry, Ledger, Operation, managed_fields, remove_managed_fields};
+use super::set::Set;
 use super::shape::Shape;
-use super::{Manager, blank, last_applied, normalise_if_builtin, record_update};
+use super::{Manager, blank, is_builtin, last_applied, normalised, record_update};
 
 /// Who owns the fields of an untracked object once someone applies to it.
 const BEFORE_FIRST_APPLY: &str = "before-first-apply";
@@ -20,37 +23,39 @@ const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 pub fn apply(schema: &Schema, live: Option<&Value>, applied: Value, manager: &Manager, force: bool) -> Result<Value> {
     admit(schema, live, &applied, manager)?;
     let shape = Shape::root(schema);
-    let mut old = live.cloned().unwrap_or_else(|| blank(schema));
-    let mut ledger = Ledger::from_stored(remove_managed_fields(&mut old).as_ref());
+    let old = &*live.map_or_else(|| Cow::Owned(blank(schema)), Cow::Borrowed);
+    let mut new = old.clone();
+    let mut ledger = Ledger::from_stored(remove_managed_fields(&mut new));
     if ledger.entries.is_empty() && live.is_some() {
-        record_update(&mut ledger, schema, &blank(schema), &old, &Manager { name: BEFORE_FIRST_APPLY, ..*manager });
+        record_update(&mut ledger, schema, &blank(schema), old, &Manager { name: BEFORE_FIRST_APPLY, ..*manager });
     }
     let by_kubectl = manager.name == last_applied::KUBECTL;
-    let to_record = (by_kubectl && last_applied::annotation(&old).is_some()).then(|| applied.clone());
+    let to_record = (by_kubectl && last_applied::annotation(old).is_some()).then(|| applied.clone());
 
-    let mut entry = Entry { fields: claimed(shape, &applied), ..Entry::of(manager, Operation::Apply) };
+    let mut claim = claimed(shape, &applied);
+    claim.keep_ownable(manager.reset_fields);
+    let mut entry = Entry { fields: claim.into(), ..Entry::of(manager, Operation::Apply) };
     let previous = ledger.take(&entry);
-    let mut new = old.clone();
+    let repeats = previous.as_ref().is_some_and(|previous| previous.fields == entry.fields);
+    let dropped = previous.as_ref().filter(|_| !repeats).map(|previous| (previous, claimed(shape, &applied)));
     overlay(shape, &mut new, applied);
-    if let Some(previous) = &previous {
-        let mut owned = entry.fields.clone();
-        ledger.entries.iter().for_each(|other| owned.add(other.fields.clone()));
-        prune(shape, &mut new, &previous.fields, Some(&owned));
+    if let Some((previous, mut owned)) = dropped {
+        owned.add(Set::of_path(&["metadata"]));
+        ledger.entries.iter().for_each(|other| owned.add(other.fields.to_set()));
+        prune(shape, &mut new, &previous.fields.to_set(), Some(&owned));
     }
-    entry.fields.keep_ownable(manager.reset_fields);
 
-    let changes = Changes::between(schema, &old, &new, manager.reset_fields);
-    if !force {
+    let changes = Changes::between(schema, old, &new, manager.reset_fields);
+    if !force && !ledger.entries.is_empty() {
         let mut contested = changes.written.clone();
         if by_kubectl {
-            contested.subtract(&last_applied::unchanged_fields(schema, &old));
+            contested.subtract(&last_applied::unchanged_fields(schema, old));
         }
         refuse_conflicts(&ledger, &contested)?;
     }
     ledger.release(&changes);
 
-    let repeats = previous.as_ref().is_some_and(|previous| previous.fields == entry.fields);
-    entry.time = match same(&old, &new) || (repeats && same_once_normal(schema, &old, &new)) {
+    entry.time = match same_but_for_managers(old, &new, same) || (repeats && same_once_normal(schema, old, &new)) {
         true => previous.and_then(|previous| previous.time),
         false => Some(manager.now.to_string()),
     };
@@ -79,7 +84,5 @@ fn admit(schema: &Schema, live: Option<&Value>, applied: &Value, manager: &Manag
 }
 
 fn same_once_normal(schema: &Schema, old: &Value, new: &Value) -> bool {
-    let mut new = new.clone();
-    normalise_if_builtin(schema, &mut new);
-    same(old, &new)
+    is_builtin(schema) && same_but_for_managers(old, &normalised(schema, new.clone()), same)
 }

@@ -14,7 +14,7 @@ pub(super) fn claimed(shape: Shape, value: &Value) -> Set {
     match shape.parts(value) {
         Parts::None => set.member = true,
         Parts::Fields => {
-            for (name, held) in fields_in(value) {
+            for (name, held) in shape.ownable(value) {
                 let shape = shape.field(name);
                 let mut child = claimed(shape, held);
                 child.member |= !shape.named || (is_hollow(held) && !held.is_array());
@@ -66,10 +66,10 @@ impl Changes {
     }
 
     fn compare_fields(&mut self, shape: Shape, old: &Value, new: &Value) {
-        for (name, held) in fields_in(new) {
+        for (name, held) in shape.ownable(new) {
             self.insert(|| field_step(name), Self::of(shape.field(name), old.get(name), Some(held)));
         }
-        for (name, held) in fields_in(old).filter(|(name, _)| new.get(name).is_none()) {
+        for (name, held) in shape.ownable(old).filter(|(name, _)| new.get(name).is_none()) {
             self.insert(|| field_step(name), Self::of(shape.field(name), Some(held), None));
         }
     }
@@ -98,6 +98,17 @@ impl Changes {
         self.written.insert(&step, child.written);
         self.removed.insert(&step, child.removed);
     }
+}
+
+/// Whether two objects agree in all but their `managedFields`.
+pub(super) fn same_but_for_managers<'a>(one: &'a Value, other: &'a Value, same: fn(&Value, &Value) -> bool) -> bool {
+    // From the end, because it is most often `status` that differs.
+    let agree = |one: &'a Value, other: &'a Value, skipped: &'a str| {
+        let rest = |value| fields_in(value).filter(move |(name, _)| *name != skipped);
+        rest(one).count() == rest(other).count()
+            && rest(one).rev().zip(rest(other).rev()).all(|(a, b)| a.0 == b.0 && same(a.1, b.1))
+    };
+    agree(one, other, "metadata") && agree(&one["metadata"], &other["metadata"], "managedFields")
 }
 
 /// Equality under which 1 is 1.0.

@@ -10,7 +10,7 @@ pub(super) fn refuse_conflicts(others: &Ledger, written: &Set) -> Result<()> {
     let mut summary = Vec::new();
     for entry in &others.entries {
         let (owner, mut paths) = (describe(entry), Vec::new());
-        written.intersection(&entry.fields).paths("", &mut paths);
+        entry.fields.intersection(written).paths("", &mut paths);
         if !paths.is_empty() {
             summary.push(format!("conflicts with {owner}:\n- {}", paths.join("\n- ")));
         }

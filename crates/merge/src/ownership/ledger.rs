@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::Manager;
 use super::compare::Changes;
+use super::owned::Owned;
 use super::set::{Set, canonical_step};
 use super::shape::is_hollow;
 
@@ -24,7 +25,7 @@ pub(super) struct Entry {
     pub(super) api_version: String,
     pub(super) subresource: String,
     pub(super) time: Option<String>,
-    pub(super) fields: Set,
+    pub(super) fields: Owned,
 }
 
 impl Entry {
@@ -35,7 +36,7 @@ impl Entry {
             api_version: manager.api_version.to_owned(),
             subresource: manager.subresource.to_owned(),
             time: None,
-            fields: Set::default(),
+            fields: Owned::default(),
         }
     }
 
@@ -45,19 +46,24 @@ impl Entry {
         (&self.manager, self.operation, version, &self.subresource)
     }
 
-    fn from_json(entry: &Value, spell: fn(&str) -> Option<String>) -> Option<Self> {
-        let text = |key: &str| entry[key].as_str().map(str::to_owned);
+    fn from_json(mut entry: Value, read: fn(Value) -> Option<Owned>) -> Option<Self> {
+        let operation = match (entry["operation"].as_str()?, entry["fieldsType"].as_str()?) {
+            ("Apply", "FieldsV1") => Operation::Apply,
+            ("Update", "FieldsV1") => Operation::Update,
+            _ => return None,
+        };
+        let fields = entry.get_mut("fieldsV1").map_or(Some(Owned::default()), |fields| read(fields.take()))?;
+        let mut text = |key: &str| match entry.get_mut(key)?.take() {
+            Value::String(text) => Some(text),
+            _ => None,
+        };
         Some(Self {
-            operation: match (entry["operation"].as_str()?, entry["fieldsType"].as_str()?) {
-                ("Apply", "FieldsV1") => Operation::Apply,
-                ("Update", "FieldsV1") => Operation::Update,
-                _ => return None,
-            },
+            operation,
             manager: text("manager").unwrap_or_default(),
             api_version: text("apiVersion").filter(|version| !version.is_empty())?,
             subresource: text("subresource").unwrap_or_default(),
             time: text("time"),
-            fields: entry.get("fieldsV1").map_or(Some(Set::default()), |fields| Set::from_json(fields, spell))?,
+            fields,
         })
     }
 
@@ -70,8 +76,12 @@ impl Entry {
             ("subresource", self.subresource),
             ("time", self.time.unwrap_or_default()),
         ];
-        let texts = texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (key, Value::from(text)));
-        texts.chain([("fieldsV1", self.fields.into_json())]).collect()
+        let mut entry = Map::new();
+        entry.insert("fieldsV1".to_owned(), self.fields.into_json());
+        entry.extend(
+            texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (key.into(), text.into())),
+        );
+        entry.into()
     }
 }
 
@@ -89,19 +99,20 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn from_stored(list: Option<&Value>) -> Self {
-        let entries = list.and_then(Value::as_array).into_iter().flatten();
-        Self { entries: entries.filter_map(|entry| Entry::from_json(entry, |step| Some(step.to_owned()))).collect() }
+    pub(super) fn from_stored(list: Option<Value>) -> Self {
+        let Some(Value::Array(list)) = list else { return Self::default() };
+        Self { entries: list.into_iter().filter_map(|entry| Entry::from_json(entry, Owned::stored)).collect() }
     }
 
     /// A list of one empty entry clears the record. None if the list is unsound, and so to be ignored.
-    pub(super) fn from_client(list: &Value) -> Option<Self> {
-        let list = list.as_array()?;
+    pub(super) fn from_client(list: Value) -> Option<Self> {
+        let Value::Array(list) = list else { return None };
         if matches!(&list[..], [only] if is_hollow(only)) {
             return Some(Self::default());
         }
+        let read = |fields: Value| Set::from_json(fields.as_object()?, canonical_step).map(Owned::from);
         let mut entries: Vec<Entry> =
-            list.iter().rev().map(|entry| Entry::from_json(entry, canonical_step)).collect::<Option<_>>()?;
+            list.into_iter().rev().map(|entry| Entry::from_json(entry, read)).collect::<Option<_>>()?;
         entries.sort_by(|one, other| one.identity().cmp(&other.identity()));
         entries.dedup_by(|one, other| one.identity() == other.identity());
         Some(Self { entries })
@@ -144,7 +155,7 @@ impl Ledger {
             } else if let Some(folded) = oldest.get_mut(&entry.api_version) {
                 (folded.manager, folded.subresource) = (OLDEST_UPDATERS.to_owned(), String::new());
                 folded.time = entry.time;
-                folded.fields.add(entry.fields);
+                folded.fields.add(entry.fields.to_set());
                 excess -= 1;
             } else {
                 oldest.insert(entry.api_version.clone(), entry);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::ledger::{Entry, Ledger, managed_fields};
+use super::ledger::{Entry, Ledger, managed_fields, remove_managed_fields};
 use super::set::Set;
 
 const SCALE_VERSION: &str = "autoscaling/v1";
@@ -18,7 +18,7 @@ pub fn scale_managed_fields(parent: &Value, replicas_pointer: &str) -> Value {
 pub fn merge_scale_managed_fields(parent: &mut Value, scale: &Value, replicas_pointer: &str) {
     let replicas = path(replicas_pointer);
     let mut owners = owners(scale, SCALE_REPLICAS, parent["apiVersion"].as_str().unwrap_or_default(), replicas_pointer);
-    let mut ledger = Ledger::from_stored(managed_fields(parent));
+    let mut ledger = Ledger::from_stored(remove_managed_fields(parent));
     for entry in ledger.entries.iter_mut().filter(|entry| owns(entry, &replicas)) {
         let is_same = |owner: &Entry| {
             (&owner.manager, owner.operation, &owner.subresource)
@@ -37,13 +37,13 @@ pub fn merge_scale_managed_fields(parent: &mut Value, scale: &Value, replicas_po
 
 /// The entries that own `pointer`, each rewritten to own just `new_pointer` in another version.
 fn owners(object: &Value, pointer: &str, new_version: &str, new_pointer: &str) -> Vec<Entry> {
-    let (owned, entries) = (path(pointer), Ledger::from_stored(managed_fields(object)).entries);
-    let rewrite = |entry| Entry { api_version: new_version.to_owned(), fields: path(new_pointer), ..entry };
+    let (owned, entries) = (path(pointer), Ledger::from_stored(managed_fields(object).cloned()).entries);
+    let rewrite = |entry| Entry { api_version: new_version.to_owned(), fields: path(new_pointer).into(), ..entry };
     entries.into_iter().filter(|entry| owns(entry, &owned)).map(rewrite).collect()
 }
 
 fn owns(entry: &Entry, path: &Set) -> bool {
-    !path.intersection(&entry.fields).is_empty()
+    !entry.fields.intersection(path).is_empty()
 }
 
 fn path(pointer: &str) -> Set {

@@ -1,12 +1,12 @@
 //! A set of paths within an object, which `fieldsV1` writes out.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use serde_json::{Map, Value};
 
-/// What the server sets, and so nobody owns.
-const UNOWNED_METADATA: [&str; 8] =
-    ["name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields"];
+/// The key by which `fieldsV1` says that a path with children is itself owned.
+pub(super) const ITSELF: &str = ".";
 
 /// A tree of steps: `f:name` for a field, `k:{"key":1}` for a list's item by key, `v:1` for one by value.
 /// No child is empty.
@@ -18,7 +18,10 @@ pub(super) struct Set {
 }
 
 pub(super) fn field_step(name: &str) -> String {
-    ["f:", name].concat()
+    let mut step = String::with_capacity(2 + name.len());
+    step.push_str("f:");
+    step.push_str(name);
+    step
 }
 
 impl Set {
@@ -36,7 +39,10 @@ impl Set {
 
     pub(super) fn insert(&mut self, step: impl FnOnce() -> String, child: Set) {
         if !child.is_empty() {
-            self.children.entry(step()).or_default().add(child);
+            match self.children.entry(step()) {
+                Entry::Vacant(place) => drop(place.insert(child)),
+                Entry::Occupied(place) => place.into_mut().add(child),
+            }
         }
     }
 
@@ -59,46 +65,37 @@ impl Set {
         });
     }
 
-    pub(super) fn intersection(&self, other: &Set) -> Set {
-        let mut shared = Set { member: self.member && other.member, ..Set::default() };
-        for (step, child) in &self.children {
-            if let Some(other) = other.children.get(step) {
-                shared.insert(|| step.clone(), child.intersection(other));
-            }
-        }
-        shared
+    fn field_mut(&mut self, name: &str) -> Option<&mut Set> {
+        self.children.iter_mut().find(|(step, _)| step.strip_prefix("f:") == Some(name)).map(|(_, child)| child)
     }
 
     /// Removes a path and everything below it.
-    pub(super) fn cut(&mut self, names: &[&str]) {
+    fn cut(&mut self, names: &[&str]) {
         let Some((first, rest)) = names.split_first() else { return *self = Set::default() };
-        let step = field_step(first);
-        if let Some(child) = self.children.get_mut(&step) {
+        if let Some(child) = self.field_mut(first) {
             child.cut(rest);
-            if child.is_empty() {
-                self.children.remove(&step);
-            }
+            self.children.retain(|_, child| !child.is_empty());
         }
     }
 
-    /// Removes what no manager may own, and what this route does not write.
+    /// Removes the object and its `metadata`, which are owned only in parts, and what this route does not write.
     pub(super) fn keep_ownable(&mut self, reset_fields: &[&[&str]]) {
         self.member = false;
-        self.subtract(&Set::of_path(&["metadata"]));
-        self.cut(&["apiVersion"]);
-        self.cut(&["kind"]);
-        UNOWNED_METADATA.iter().for_each(|name| self.cut(&["metadata", name]));
+        if let Some(metadata) = self.field_mut("metadata") {
+            metadata.member = false;
+            self.children.retain(|_, child| !child.is_empty());
+        }
         reset_fields.iter().for_each(|path| self.cut(path));
     }
 
     /// Reads `fieldsV1`, with each step spelt as `spell` says. None if that refuses one, or a node is not an object.
-    pub(super) fn from_json(value: &Value, spell: fn(&str) -> Option<String>) -> Option<Self> {
+    pub(super) fn from_json(node: &Map<String, Value>, spell: fn(&str) -> Option<String>) -> Option<Self> {
         let mut set = Set::default();
-        for (step, held) in value.as_object()? {
-            if step == "." {
+        for (step, held) in node {
+            if step == ITSELF {
                 set.member = true;
             } else {
-                let mut child = Self::from_json(held, spell)?;
+                let mut child = Self::from_json(held.as_object()?, spell)?;
                 child.member |= child.children.is_empty();
                 set.children.insert(spell(step)?, child);
             }
@@ -106,9 +103,15 @@ impl Set {
         Some(set)
     }
 
-    pub(super) fn into_json(self) -> Value {
-        let itself = (self.member && !self.children.is_empty()).then(|| (".".to_owned(), Map::new().into()));
-        itself.into_iter().chain(self.children.into_iter().map(|(step, child)| (step, child.into_json()))).collect()
+    pub(super) fn into_json(self) -> Map<String, Value> {
+        let mut node = Map::new();
+        if self.children.is_empty() {
+            return node;
+        } else if self.member {
+            node.insert(ITSELF.to_owned(), Map::new().into());
+        }
+        node.extend(self.children.into_iter().map(|(step, child)| (step, child.into_json().into())));
+        node
     }
 
     /// Each path as Kubernetes shows it, in its order: `.spec.ports[port=80,protocol="TCP"].name`.

@@ -6,12 +6,18 @@ use serde_json::{Map, Value};
 /// Anything deeper is owned whole, so that an object can still be parsed with its `managedFields` inside it.
 const MAX_OWNED_DEPTH: usize = 100;
 
+/// What the server sets, and so nobody owns.
+const UNOWNED_METADATA: [&str; 8] =
+    ["name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields"];
+
 #[derive(Clone, Copy)]
 pub(super) struct Shape<'a> {
     pub(super) schema: &'a Schema,
     /// The schema names this field, as opposed to its being a map's key or a list's item.
     pub(super) named: bool,
     atomic: bool,
+    /// This is the object's own `metadata`.
+    is_metadata: bool,
     depth: usize,
 }
 
@@ -24,7 +30,7 @@ pub(super) enum Parts<'a> {
 
 impl<'a> Shape<'a> {
     pub(super) fn root(schema: &'a Schema) -> Self {
-        Self { schema, named: false, atomic: false, depth: 0 }
+        Self { schema, named: false, atomic: false, is_metadata: false, depth: 0 }
     }
 
     /// Where the schema says nothing, an object has parts and a list has none.
@@ -47,9 +53,21 @@ impl<'a> Shape<'a> {
             || (self.depth == 0 && matches!(name, "apiVersion" | "kind"))
     }
 
+    /// The fields of `value` that a manager can own.
+    pub(super) fn ownable<'v>(self, value: &'v Value) -> impl Iterator<Item = (&'v String, &'v Value)> + use<'v> {
+        let unowned: &[&str] = match self.depth {
+            0 => &["apiVersion", "kind"],
+            _ if self.is_metadata => &UNOWNED_METADATA,
+            _ => &[],
+        };
+        fields_in(value).filter(move |(name, _)| !unowned.contains(&name.as_str()))
+    }
+
     pub(super) fn field(self, name: &str) -> Self {
         match (self.schema, self.schema.field(name)) {
-            _ if self.depth == 0 && name == "metadata" => Self { named: true, ..self.inner(builtin::object_meta()) },
+            _ if self.depth == 0 && name == "metadata" => {
+                Self { named: true, is_metadata: true, ..self.inner(builtin::object_meta()) }
+            }
             (_, Some(field)) => Self { named: true, atomic: field.atomic, ..self.inner(&field.schema) },
             (Schema::Map(map), _) => self.inner(&map.values),
             _ => self.inner(&Schema::Any(None)),
@@ -76,7 +94,7 @@ fn default_key(field: &Field) -> Option<Value> {
     field.default().or(is_text.then(|| "".into()))
 }
 
-pub(super) fn fields_in(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub(super) fn fields_in(value: &Value) -> impl DoubleEndedIterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 

@@ -37,8 +37,8 @@ fn updated(old: Option<&Value>, change: Value, manager: &Manager) -> Value {
 /// `manager path`, for every owned path.
 fn owned(object: &Value) -> Vec<String> {
     let mut paths = Vec::new();
-    for entry in Ledger::from_stored(managed_fields(object)).entries {
-        entry.fields.paths(&format!("{} ", entry.manager), &mut paths);
+    for entry in Ledger::from_stored(managed_fields(object).cloned()).entries {
+        entry.fields.to_set().paths(&format!("{} ", entry.manager), &mut paths);
     }
     paths
 }
