@@ -101,7 +101,9 @@ pub struct Struct {
 
 impl Struct {
     pub fn field(&self, name: &str) -> Option<&Field> {
-        self.fields.binary_search_by(|field| (*field.name).cmp(name)).ok().map(|index| &self.fields[index])
+        // Names are short and mostly differ in their first byte, so this beats a call to `memcmp`.
+        let found = self.fields.binary_search_by(|field| field.name.bytes().cmp(name.bytes()));
+        found.ok().map(|index| &self.fields[index])
     }
 }
 

@@ -22,68 +22,85 @@ pub struct TypeError {
 /// Checks types, drops nulls and empty values, writes the zeros that are always shown, and makes quantities and
 /// times canonical. Removes unknown fields and returns their paths.
 pub fn normalise(schema: &Schema, value: &mut Value) -> Result<Vec<String>, TypeError> {
-    let mut unknown = Vec::new();
-    visit(schema, value, &Path::Root, &mut unknown)?;
-    Ok(unknown)
+    let mut pass = Pass { trusts_scalars: false, unknown: Vec::new() };
+    pass.visit(schema, value, &Path::Root)?;
+    Ok(pass.unknown)
 }
 
-fn visit(schema: &Schema, value: &mut Value, path: &Path, unknown: &mut Vec<String>) -> Result<(), TypeError> {
-    if value.is_null() {
-        *value = zero(schema);
-    }
-    let fault = |problem| TypeError { path: path.to_string(), problem };
-    match (schema, value) {
-        (Schema::Any(_), _) | (_, Value::Null) => Ok(()),
-        (Schema::Scalar(scalar), value) => canonicalise(*scalar, value).map_err(fault),
-        (Schema::List(list), Value::Array(items)) => items
-            .iter_mut()
-            .enumerate()
-            .try_for_each(|(index, item)| visit(&list.items, item, &Path::Index(path, index), unknown)),
-        (Schema::Map(map), Value::Object(entries)) => {
-            entries.iter_mut().try_for_each(|(key, entry)| visit(&map.values, entry, &Path::Key(path, key), unknown))
-        }
-        (Schema::Struct(structure), Value::Object(entries)) => visit_struct(structure, entries, path, unknown),
-        (Schema::List(_), other) => Err(fault(mismatch("a list", other))),
-        (Schema::Map(_) | Schema::Struct(_), other) => Err(fault(mismatch("an object", other))),
+/// The same for a normal object that the server has edited, whose scalars need no second look.
+pub fn renormalise(schema: &Schema, value: &mut Value) {
+    let _ = Pass { trusts_scalars: true, unknown: Vec::new() }.visit(schema, value, &Path::Root);
+    if cfg!(debug_assertions) {
+        let mut checked = value.clone();
+        assert_eq!((normalise(schema, &mut checked), &checked), (Ok(Vec::new()), &*value));
     }
 }
 
-fn visit_struct(
-    structure: &Struct,
-    entries: &mut serde_json::Map<String, Value>,
-    path: &Path,
-    unknown: &mut Vec<String>,
-) -> Result<(), TypeError> {
-    for field in structure.fields.iter().filter(|field| is_always_written(field)) {
-        if !entries.contains_key(&*field.name) {
-            entries.insert(field.name.to_string(), Value::Null);
+struct Pass {
+    trusts_scalars: bool,
+    unknown: Vec<String>,
+}
+
+impl Pass {
+    fn visit(&mut self, schema: &Schema, value: &mut Value, path: &Path) -> Result<(), TypeError> {
+        if value.is_null() {
+            *value = zero(schema);
+        }
+        let fault = |problem| TypeError { path: path.to_string(), problem };
+        match (schema, value) {
+            (Schema::Any(_), _) | (_, Value::Null) => Ok(()),
+            (Schema::Scalar(_), _) if self.trusts_scalars => Ok(()),
+            (Schema::Scalar(scalar), value) => canonicalise(*scalar, value).map_err(fault),
+            (Schema::List(list), Value::Array(items)) => items
+                .iter_mut()
+                .enumerate()
+                .try_for_each(|(index, item)| self.visit(&list.items, item, &Path::Index(path, index))),
+            (Schema::Map(map), Value::Object(entries)) => {
+                entries.iter_mut().try_for_each(|(key, entry)| self.visit(&map.values, entry, &Path::Key(path, key)))
+            }
+            (Schema::Struct(structure), Value::Object(entries)) => self.visit_struct(structure, entries, path),
+            (Schema::List(_), other) => Err(fault(mismatch("a list", other))),
+            (Schema::Map(_) | Schema::Struct(_), other) => Err(fault(mismatch("an object", other))),
         }
     }
-    let mut outcome = Ok(());
-    entries.retain(|name, value| {
-        let path = Path::Field(path, name);
-        let Some(field) = structure.field(name) else {
-            unknown.extend((!structure.open).then(|| path.to_string()));
-            return structure.open;
-        };
-        if outcome.is_ok() && !(field.pointer && value.is_null()) {
-            outcome = visit(&field.schema, value, &path, unknown);
+
+    fn visit_struct(
+        &mut self,
+        structure: &Struct,
+        entries: &mut serde_json::Map<String, Value>,
+        path: &Path,
+    ) -> Result<(), TypeError> {
+        for field in structure.fields.iter().filter(|field| is_always_written(field)) {
+            if !entries.contains_key(&*field.name) {
+                entries.insert(field.name.to_string(), Value::Null);
+            }
         }
-        is_always_written(field) || !is_empty(field, value)
-    });
-    outcome
+        let mut outcome = Ok(());
+        entries.retain(|name, value| {
+            let path = Path::Field(path, name);
+            let Some(field) = structure.field(name) else {
+                self.unknown.extend((!structure.open).then(|| path.to_string()));
+                return structure.open;
+            };
+            if outcome.is_ok() && !(field.pointer && value.is_null()) {
+                outcome = self.visit(&field.schema, value, &path);
+            }
+            !is_empty(field, value) || is_always_written(field)
+        });
+        outcome
+    }
 }
 
 /// Go omits only what it calls empty, and a struct held by value never is.
 fn is_always_written(field: &Field) -> bool {
-    let struct_by_value = match *field.schema {
+    let is_struct = || match *field.schema {
         Schema::Struct(_) | Schema::Any(_) => true,
         Schema::Scalar(scalar) => {
             matches!(scalar, Scalar::Time | Scalar::MicroTime | Scalar::Quantity | Scalar::IntOrString)
         }
         Schema::List(_) | Schema::Map(_) => false,
     };
-    !field.omit_empty || (struct_by_value && !field.pointer && !field.omit_zero)
+    !field.omit_empty || (!field.pointer && !field.omit_zero && is_struct())
 }
 
 fn is_empty(field: &Field, value: &Value) -> bool {
@@ -126,7 +143,11 @@ fn canonicalise(scalar: Scalar, value: &mut Value) -> Result<(), String> {
             let bytes = BASE64.decode(text.replace(['\r', '\n'], ""));
             BASE64.encode(bytes.map_err(|error| format!("illegal base64 data: {error}"))?).into()
         }
-        (Scalar::Time, Value::String(text)) => time(text)?.map(|time| time.to_string()).into(),
+        (Scalar::Time, Value::String(text)) => match time(text)? {
+            // Whole seconds in UTC, and no leap second.
+            Some(_) if matches!(text.as_bytes().get(16..), Some([b':', b'0'..=b'5', _, b'Z'])) => return Ok(()),
+            time => time.map(|time| time.to_string()).into(),
+        },
         (Scalar::MicroTime, Value::String(text)) => time(text)?.map(Time::micros).into(),
         (Scalar::Quantity, Value::String(text)) => quantity(text)?,
         (Scalar::Quantity, Value::Number(number)) => quantity(&number.to_string())?,
@@ -139,7 +160,7 @@ fn canonicalise(scalar: Scalar, value: &mut Value) -> Result<(), String> {
 /// The first instant of year 1 is how Go clients write "not set".
 fn time(text: &str) -> Result<Option<Time>, String> {
     const UNSET: i64 = -62_135_596_800;
-    let time = text.parse::<Time>().ok().filter(|_| !text.contains(['t', 'z', ' ']));
+    let time = text.parse::<Time>().ok().filter(|_| !text.bytes().any(|byte| matches!(byte, b't' | b'z' | b' ')));
     let time = time.ok_or_else(|| format!("{text:?} is not a time such as \"2026-01-02T03:04:05Z\""))?;
     Ok((time.unix_seconds() != UNSET).then_some(time))
 }

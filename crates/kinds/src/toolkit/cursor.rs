@@ -10,7 +10,7 @@ use super::Json;
 
 /// Runs a check on an object, and returns the faults that it reported.
 pub fn causes(object: &Value, check: impl FnOnce(At)) -> Vec<Cause> {
-    let report = Report { steps: RefCell::new(Vec::with_capacity(512)), causes: RefCell::default() };
+    let report = Report { steps: RefCell::new(Vec::with_capacity(256)), causes: RefCell::default() };
     check(At { value: object, step: None, report: &report });
     report.causes.take()
 }
@@ -50,7 +50,7 @@ impl<'a> At<'a> {
 
     /// The field, if it is present.
     pub fn given(self, path: &'a str) -> Option<Self> {
-        self.value.has(path).then(|| self.field(path))
+        Some(self.value.at(path)).filter(|value| !value.is_null()).map(|value| self.step(Step::Field(path), value))
     }
 
     /// Checks the field, if it is present.

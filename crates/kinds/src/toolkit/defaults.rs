@@ -1,9 +1,9 @@
 //! Applies each type's defaults wherever the type stands in an object.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use coracle_schema::{Schema, Struct};
+use foldhash::HashMap;
 use serde_json::Value;
 
 use super::Json;
@@ -15,7 +15,7 @@ pub(crate) type Defaults = &'static [(&'static str, fn(&mut Value))];
 type ByType = HashMap<String, fn(&mut Value)>;
 
 static BY_TYPE: LazyLock<ByType> = LazyLock::new(|| {
-    let mut by_type = HashMap::new();
+    let mut by_type = HashMap::default();
     for group in groups::ALL {
         let defaults = group.rows.iter().flat_map(|row| row.defaults);
         by_type.extend(defaults.map(|(name, fill)| (format!("{}.{name}", group.package), *fill)));

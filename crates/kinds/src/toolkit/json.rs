@@ -92,17 +92,33 @@ pub trait Json {
     }
 }
 
+/// The names in a path. These are too short for `str::split` to pay for its set-up.
+fn names(mut path: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let end = path.bytes().position(|byte| byte == b'.').unwrap_or(path.len());
+        let name = (!path.is_empty()).then(|| &path[..end]);
+        path = path.get(end + 1..).unwrap_or_default();
+        name
+    })
+}
+
 impl Json for Value {
     fn at(&self, path: &str) -> &Value {
-        path.split_terminator('.').fold(self, |value, name| &value[name])
+        // Most lookups miss, and most of a miss is told by the length alone.
+        let field = |value, name: &str| match Value::as_object(value)? {
+            entries if entries.len() > 16 => entries.get(name),
+            entries => entries.iter().find(|(key, _)| *key == name).map(|(_, held)| held),
+        };
+        if self.is_object() || path.is_empty() { names(path).try_fold(self, field) } else { None }
+            .unwrap_or(&Value::Null)
     }
 
     fn at_mut(&mut self, path: &str) -> Option<&mut Value> {
-        path.split_terminator('.').try_fold(self, |value, name| value.get_mut(name))
+        names(path).try_fold(self, |value, name| value.get_mut(name))
     }
 
     fn put(&mut self, path: &str, value: impl Into<Value>) {
-        let slot = path.split_terminator('.').fold(self, |parent, name| {
+        let slot = names(path).fold(self, |parent, name| {
             if !parent.is_object() {
                 *parent = Value::Null;
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coracle_api::names::{Check, dns_subdomain, path_segment};
 use coracle_api::{Cause, ResourceId, Time};
-use coracle_schema::{Held, Schema};
+use coracle_schema::{Held, Schema, renormalise};
 use serde_json::Value;
 
 use super::column::{AGE, NAME, Printed};
@@ -180,12 +180,6 @@ impl Builtin {
         self.row.subresources.contains(&STATUS)
     }
 
-    /// Rows write only values of the right type, so this has nothing to report.
-    fn renormalise(&self, object: &mut Value) {
-        let outcome = coracle_schema::normalise(self.schema, object);
-        debug_assert_eq!(outcome, Ok(Vec::new()));
-    }
-
     fn validate_metadata(&self, metadata: At, write: Write) {
         let row = self.row;
         let rechecks = match (write.old, write.part) {
@@ -211,7 +205,7 @@ impl Builtin {
 impl Strategy for Builtin {
     fn default(&self, _schema: &Schema, object: &mut Value) {
         defaults::apply(self.schema, object);
-        self.renormalise(object);
+        renormalise(self.schema, object);
     }
 
     fn keep_extensions(&self, object: &mut Value, old: &Value) {
@@ -226,7 +220,7 @@ impl Strategy for Builtin {
             Some(old) => self.reset_fields(write.part).iter().for_each(|path| object.restore(&path.join("."), old)),
         }
         (self.row.prepare)(object, write);
-        self.renormalise(object);
+        renormalise(self.schema, object);
         let watched = if write.part == Part::STATUS { &[] } else { self.row.generation };
         if !watched.is_empty() && write.old.is_none_or(|old| watched.iter().any(|path| object.differs(path, old))) {
             let before = write.old.map_or(0, |old| old.int("metadata.generation"));

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
 use super::{Error, Parsed, note_duplicate, whole_as_integer};
@@ -90,10 +91,13 @@ impl<'de> Visitor<'de> for Reader<'_> {
         while let Some(key) = source.next_key::<String>()? {
             let path = Path::Field(parent, &key);
             let value = source.next_value_seed(self.at(&path))?;
-            if entries.contains_key(&key) {
-                note_duplicate(self.duplicates, &path);
+            match entries.entry(key) {
+                Entry::Vacant(place) => drop(place.insert(value)),
+                Entry::Occupied(mut place) => {
+                    note_duplicate(self.duplicates, &Path::Field(parent, place.key()));
+                    place.insert(value);
+                }
             }
-            entries.insert(key, value);
         }
         Ok(entries.into())
     }
