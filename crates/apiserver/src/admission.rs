@@ -22,6 +22,7 @@ use coracle_api::{ResourceId, Result, Status};
 use serde_json::Value;
 
 use crate::Config;
+use crate::derived::Derived;
 use crate::metadata::Metadata;
 use crate::registry::{DeleteOptions, Registry, Request, WriteOptions};
 
@@ -138,6 +139,7 @@ pub(crate) struct Admission {
     mutating: Option<webhooks::Hooks>,
     policies: Option<policy::Policies>,
     validating: Option<webhooks::Hooks>,
+    default_priority: Derived<Result<Option<Value>>>,
 }
 
 impl Admission {
@@ -148,6 +150,7 @@ impl Admission {
             mutating: is_on(&&webhooks::MUTATING).then(webhooks::Hooks::mutating),
             policies: is_on(&&policy::STEP).then(policy::Policies::default),
             validating: is_on(&&webhooks::VALIDATING).then(webhooks::Hooks::validating),
+            default_priority: Derived::default(),
         }
     }
 

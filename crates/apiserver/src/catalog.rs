@@ -2,15 +2,15 @@
 
 mod posted;
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use coracle_api::{ResourceId, Revision};
 use coracle_custom::Definition;
 use coracle_kinds::{Kind, Subresource};
-use coracle_schema::{Held, Schema, builtin};
+use coracle_schema::{Schema, builtin};
 use coracle_store::Summary;
+use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 use tokio::sync::Notify;
@@ -38,10 +38,11 @@ pub(crate) struct Served {
 }
 
 /// What a route takes and gives.
-pub(crate) struct BodyType {
-    pub(crate) api_version: String,
-    pub(crate) kind: String,
-    pub(crate) schema: Held<Schema>,
+#[derive(Clone, Copy)]
+pub(crate) struct BodyType<'a> {
+    pub(crate) api_version: &'a str,
+    pub(crate) kind: &'a str,
+    pub(crate) schema: &'a Schema,
 }
 
 impl Served {
@@ -60,43 +61,43 @@ impl Served {
         }
     }
 
-    pub(crate) fn verbs(&self, subresource: Option<&Subresource>) -> Vec<Verb> {
+    pub(crate) fn verbs(&self, subresource: Option<&Subresource>) -> &'static [Verb] {
         use Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
         match subresource {
-            None if !self.is_stored => vec![Create],
+            None if !self.is_stored => &[Create],
             None if self.kind.deletes_collection => {
-                vec![Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch]
+                &[Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch]
             }
-            None => vec![Create, Delete, Get, List, Patch, Update, Watch],
-            Some(Subresource::Part("finalize")) => vec![Update],
-            Some(Subresource::Part(_) | Subresource::Scale(_)) => vec![Get, Patch, Update],
-            Some(_) => vec![Create],
+            None => &[Create, Delete, Get, List, Patch, Update, Watch],
+            Some(Subresource::Part("finalize")) => &[Update],
+            Some(Subresource::Part(_) | Subresource::Scale(_)) => &[Get, Patch, Update],
+            Some(_) => &[Create],
         }
     }
 
     /// The verbs that discovery lists.
-    pub(crate) fn advertised_verbs(&self, subresource: Option<&Subresource>) -> Vec<Verb> {
+    pub(crate) fn advertised_verbs(&self, subresource: Option<&Subresource>) -> &'static [Verb] {
         use Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
         match subresource {
-            None if self.terminating => vec![Delete, DeleteCollection, Get, List, Watch],
-            None if self.kind.custom => vec![Delete, DeleteCollection, Get, List, Patch, Create, Update, Watch],
+            None if self.terminating => &[Delete, DeleteCollection, Get, List, Watch],
+            None if self.kind.custom => &[Delete, DeleteCollection, Get, List, Patch, Create, Update, Watch],
             _ => self.verbs(subresource),
         }
     }
 
-    pub(crate) fn body_type(&self, subresource: Option<&Subresource>) -> BodyType {
-        let (api_version, kind, package) = match subresource {
-            Some(Subresource::Scale(_)) => ("autoscaling/v1", "Scale", "autoscaling"),
-            Some(Subresource::Binding) => ("v1", "Binding", "core"),
-            Some(Subresource::Eviction) => ("policy/v1", "Eviction", "policy"),
-            Some(Subresource::Token) => ("authentication.k8s.io/v1", "TokenRequest", "authentication"),
+    pub(crate) fn body_type(&self, subresource: Option<&Subresource>) -> BodyType<'_> {
+        let (api_version, kind, type_name) = match subresource {
+            Some(Subresource::Scale(_)) => ("autoscaling/v1", "Scale", "api.autoscaling.v1.Scale"),
+            Some(Subresource::Binding) => ("v1", "Binding", "api.core.v1.Binding"),
+            Some(Subresource::Eviction) => ("policy/v1", "Eviction", "api.policy.v1.Eviction"),
+            Some(Subresource::Token) => {
+                ("authentication.k8s.io/v1", "TokenRequest", "api.authentication.v1.TokenRequest")
+            }
             Some(Subresource::Part(_)) | None => {
-                let (api_version, kind) = (self.api_version.clone(), self.kind.name.to_string());
-                return BodyType { api_version, kind, schema: self.kind.schema.clone() };
+                return BodyType { api_version: &self.api_version, kind: &self.kind.name, schema: &self.kind.schema };
             }
         };
-        let schema = builtin::find(&format!("api.{package}.v1.{kind}")).unwrap_or(&Schema::Any(None));
-        BodyType { api_version: api_version.to_owned(), kind: kind.to_owned(), schema: Held::Static(schema) }
+        BodyType { api_version, kind, schema: builtin::find(type_name).unwrap_or(&Schema::Any(None)) }
     }
 }
 

@@ -18,6 +18,9 @@ struct Arguments {
     etcd: EtcdFlags,
 }
 
+#[global_allocator]
+static ALLOCATOR: coracle_program::Allocator = coracle_program::Allocator;
+
 fn main() -> ExitCode {
     let Arguments { config, etcd } = Arguments::parse();
     coracle_program::main(async |mut stop| {

@@ -6,6 +6,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use coracle_api::{Result, Revision, Status};
 use coracle_store::{Content, Record, Summary};
 use serde::de::IgnoredAny;
@@ -42,12 +43,17 @@ pub(crate) fn encode(object: &Value) -> Content {
         }
         out.push(b'}');
     }
-    let mut body = Vec::with_capacity(2048);
-    let _ = write!(body, r#"{{"kind":{},"apiVersion":{},"#, object["kind"], object["apiVersion"]);
+    let mut body = Vec::with_capacity(4096);
+    body.extend_from_slice(br#"{"kind":"#);
+    write_json(&mut body, &object["kind"]);
+    body.extend_from_slice(br#","apiVersion":"#);
+    write_json(&mut body, &object["apiVersion"]);
+    body.push(b',');
     body.extend_from_slice(METADATA);
     entries(&mut body, &object["metadata"], &["resourceVersion"], b"");
     entries(&mut body, object, &["kind", "apiVersion", "metadata"], b",");
-    Content { body: body.into_boxed_slice().into(), summary: summarise(object) }
+    // A copy, because shrinking can leave the allocation as large as it was.
+    Content { body: Bytes::copy_from_slice(&body), summary: summarise(object) }
 }
 
 pub(crate) fn summarise(object: &Value) -> Summary {
@@ -71,21 +77,33 @@ impl Object {
         self.0.revision
     }
 
+    /// Room enough for any form.
+    pub(crate) fn size(&self) -> usize {
+        self.0.body.len() + 96
+    }
+
     /// The kind and the apiVersion.
     pub(crate) fn type_names(&self) -> (&str, &str) {
         let mut quoted = std::str::from_utf8(self.split().0).unwrap_or_default().split('"');
         (quoted.nth(3).unwrap_or_default(), quoted.nth(3).unwrap_or_default())
     }
 
+    pub(crate) fn is_in(&self, api_version: &str) -> bool {
+        let quoted = self.split().0.strip_suffix(b"\",").and_then(|head| head.strip_suffix(api_version.as_bytes()));
+        quoted.is_some_and(|before| before.ends_with(b"\""))
+    }
+
     /// The bytes before `"metadata":{`, and those from its brace on.
     fn split(&self) -> (&[u8], &[u8]) {
         let body = &self.0.body;
-        let start = body.windows(METADATA.len()).position(|window| window == METADATA).unwrap_or_default();
-        (&body[..start], body.get(start + METADATA.len() - 1..).unwrap_or_default())
+        // Neither a kind nor an apiVersion has a brace in it.
+        let brace = memchr::memchr_iter(b'{', body).nth(1).unwrap_or_default();
+        (&body[..(brace + 1).saturating_sub(METADATA.len())], &body[brace..])
     }
 
     pub(crate) fn write(&self, form: Form, out: &mut Vec<u8>) {
         let (head, mut rest) = self.split();
+        out.reserve(self.size());
         match form {
             Form::Whole => out.extend_from_slice(head),
             Form::Bare => out.push(b'{'),
@@ -99,8 +117,9 @@ impl Object {
         out.extend_from_slice(METADATA);
         let rest = rest.get(1..).unwrap_or_default();
         if self.revision() > Revision(0) {
-            let comma = if rest.starts_with(b"}") { "" } else { "," };
-            let _ = write!(out, r#""resourceVersion":"{}"{comma}"#, self.revision());
+            out.extend_from_slice(br#""resourceVersion":""#);
+            out.extend_from_slice(itoa::Buffer::new().format(self.revision().0).as_bytes());
+            out.extend_from_slice(if rest.starts_with(b"}") { b"\"" } else { b"\"," });
         }
         out.extend_from_slice(rest);
         if form == Form::Partial {
@@ -109,16 +128,21 @@ impl Object {
     }
 
     pub(crate) fn to_bytes(&self, form: Form) -> Vec<u8> {
-        let mut out = Vec::with_capacity(self.0.body.len() + 96);
+        let mut out = Vec::new();
         self.write(form, &mut out);
         out
     }
 
     pub(crate) fn value(&self) -> Result<Value> {
-        let mut value: Value = serde_json::from_slice(&self.0.body)
-            .map_err(|error| Status::internal(format_args!("cannot read the stored {}: {error}", self.0.key)))?;
+        // Checking the whole text at once is quicker than checking each string.
+        let text = str::from_utf8(&self.0.body).map_err(|error| self.unreadable(error))?;
+        let mut value: Value = serde_json::from_str(text).map_err(|error| self.unreadable(error))?;
         value.set_meta("resourceVersion", (self.revision() > Revision(0)).then(|| self.revision().to_string()));
         Ok(value)
+    }
+
+    fn unreadable(&self, error: impl std::fmt::Display) -> Status {
+        Status::internal(format_args!("cannot read the stored {}: {error}", self.0.key))
     }
 }
 
@@ -138,5 +162,6 @@ mod tests {
         assert_eq!(sent(Form::Bare), json!({"data": {"metadata": "}"}, "metadata": metadata}));
         assert_eq!(sent(Form::Partial), json!({"apiVersion": META_V1, "kind": PARTIAL_KIND, "metadata": metadata}));
         assert_eq!((object.type_names(), object.value().unwrap()), (("ConfigMap", "v1"), whole));
+        assert!(object.is_in("v1") && !object.is_in("1") && !object.is_in("apps/v1"));
     }
 }

@@ -57,7 +57,7 @@ pub(crate) struct Registry {
     pub(crate) clock: Clock,
     pub(crate) webhooks: Webhooks,
     pub(crate) controls: Option<Arc<Controls>>,
-    admission: Admission,
+    pub(crate) admission: Admission,
     quota_turns: quota::Turns,
     service_addresses: service_addresses::Allocator,
 }

@@ -54,6 +54,9 @@ enum Command {
     Why(cli::pod::Why),
 }
 
+#[global_allocator]
+static ALLOCATOR: coracle_program::Allocator = coracle_program::Allocator;
+
 fn main() -> ExitCode {
     if let Some(code) = cli::envtest::stand_in() {
         return code;

@@ -17,6 +17,9 @@ struct Flags {
     config: Config,
 }
 
+#[global_allocator]
+static ALLOCATOR: coracle_program::Allocator = coracle_program::Allocator;
+
 fn main() -> ExitCode {
     let Flags { connection, config } = Flags::parse();
     coracle_program::main(async |stop| {

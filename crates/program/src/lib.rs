@@ -9,4 +9,4 @@ mod shell;
 pub use flags::{defaults, duration, period};
 pub use kubeconfig::Kubeconfig;
 pub use lulls::{Lulls, runtime};
-pub use shell::{Stop, main, quiet_main};
+pub use shell::{Allocator, Stop, main, quiet_main};

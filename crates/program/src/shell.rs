@@ -3,6 +3,8 @@
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
+/// For each program's `#[global_allocator]`. Objects are trees of small allocations, at which it is the quicker by far.
+pub use mimalloc::MiMalloc as Allocator;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;

@@ -17,6 +17,9 @@ struct Command {
     config: coracle_scheduler::Config,
 }
 
+#[global_allocator]
+static ALLOCATOR: coracle_program::Allocator = coracle_program::Allocator;
+
 fn main() -> ExitCode {
     let Command { connection, config } = Command::parse();
     coracle_program::main(async |stop| {

@@ -1,9 +1,9 @@
 //! Everything that readers and watchers see: the durable state at one revision.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Revision};
+use foldhash::HashMap;
 
 use crate::backend::{Committed, Snapshot};
 use crate::collection::Collection;

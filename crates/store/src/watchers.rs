@@ -1,10 +1,10 @@
 //! A collection's watchers, grouped so that a change visits only those that it can concern.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use coracle_api::Revision;
+use foldhash::HashMap;
 
 use crate::Filter;
 use crate::history::Transition;

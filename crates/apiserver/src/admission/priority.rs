@@ -14,8 +14,11 @@ const CLASSES: &str = "priorityclasses.scheduling.k8s.io";
 const DERIVED: [(&str, &str); 2] = [("priority", "value"), ("preemptionPolicy", "preemptionPolicy")];
 
 fn default_class(registry: &Registry) -> Result<Option<Value>> {
-    let defaults = registry.peek_all(CLASSES, None)?.into_iter().filter(|class| class["globalDefault"] == true);
-    Ok(defaults.min_by_key(|class| class["value"].as_i64()))
+    let find = || {
+        let defaults = registry.peek_all(CLASSES, None)?.into_iter().filter(|class| class["globalDefault"] == true);
+        Ok(defaults.min_by_key(|class| class["value"].as_i64()))
+    };
+    Result::clone(&registry.admission.default_priority.get(&registry.store, &[CLASSES], find))
 }
 
 fn resolve(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> {

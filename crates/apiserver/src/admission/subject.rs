@@ -66,7 +66,7 @@ fn describe(review: &Review, served: &Served, object: Option<&Value>) -> Value {
     let request = review.request;
     let kind = |served: &Served| {
         let body = served.body_type(request.subresource.as_ref());
-        let (group, version) = ResourceId::split_api_version(&body.api_version);
+        let (group, version) = ResourceId::split_api_version(body.api_version);
         json!({"group": group, "version": version, "kind": body.kind})
     };
     let resource = |id: &ResourceId| json!({"group": id.group, "version": id.version, "resource": id.plural});

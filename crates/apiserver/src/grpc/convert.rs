@@ -44,8 +44,8 @@ pub(super) fn document(json: &str) -> Result<Document> {
 pub(super) fn typed(mut document: Document, request: &Request) -> Document {
     if let Some(object) = document.value.as_object_mut() {
         let expected = request.body_type();
-        object.entry("apiVersion").or_insert(expected.api_version.into());
-        object.entry("kind").or_insert(expected.kind.into());
+        object.entry("apiVersion").or_insert_with(|| expected.api_version.into());
+        object.entry("kind").or_insert_with(|| expected.kind.into());
     }
     document
 }
@@ -133,7 +133,7 @@ pub(super) fn resource_info(kinds: &Kinds, served: &std::sync::Arc<Served>) -> v
         resource: Some(v1::Resource { group, version, plural }),
         kind: kind.name.to_string(),
         namespaced: kind.namespaced,
-        verbs: served.verbs(None).into_iter().map(|verb| verb.name().to_owned()).collect(),
+        verbs: served.verbs(None).iter().map(|verb| verb.name().to_owned()).collect(),
         subresources: kind.subresources.iter().map(|each| each.name().to_owned()).collect(),
         short_names: kind.short_names.iter().map(ToString::to_string).collect(),
         preferred: kinds.is_preferred(served),

@@ -36,10 +36,9 @@ impl From<coracle_schema::text::Parsed> for Document {
 pub(super) fn body(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
     check_custom_kind(request, &document.value)?;
     let expected = request.body_type();
-    let sent_kind =
-        document.value["kind"].as_str().filter(|kind| !kind.is_empty()).unwrap_or(&expected.kind).to_owned();
-    let object = decode(request, &expected, document, options).map_err(|problem| {
-        let (_, version) = ResourceId::split_api_version(&expected.api_version);
+    let sent_kind = document.value["kind"].as_str().filter(|kind| !kind.is_empty()).unwrap_or(expected.kind).to_owned();
+    let object = decode(request, document, options).map_err(|problem| {
+        let (_, version) = ResourceId::split_api_version(expected.api_version);
         Status::bad_request(format_args!(
             "{sent_kind} in version {version:?} cannot be handled as a {}: {problem}",
             expected.kind
@@ -51,7 +50,7 @@ pub(super) fn body(request: &Request, document: Document, options: &WriteOptions
 /// What a patch made of an object.
 pub(super) fn patched(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
     check_custom_kind(request, &document.value)?;
-    let object = decode(request, &request.body_type(), document, options).map_err(|problem| {
+    let object = decode(request, document, options).map_err(|problem| {
         Status::invalid("", "", "", vec![Cause::new("FieldValueInvalid", "patch", format!("Invalid value: {problem}"))])
     })?;
     at_its_route(request, object)
@@ -61,12 +60,13 @@ impl Request {
     /// What a webhook made of an object that it was shown as `served`. Unknown fields go without a warning.
     pub(crate) fn decode_mutated(&self, served: &Arc<Served>, object: Value) -> Result<Value> {
         let request = Self::new(self.user.clone(), served.clone(), self.key.clone(), self.subresource.clone());
-        let object = decode(&request, &request.body_type(), object.into(), &WriteOptions::default());
+        let object = decode(&request, object.into(), &WriteOptions::default());
         at_its_route(&request, object.map_err(Status::internal)?)
     }
 }
 
-fn decode(request: &Request, expected: &BodyType, document: Document, options: &WriteOptions) -> Result<Value, String> {
+fn decode(request: &Request, document: Document, options: &WriteOptions) -> Result<Value, String> {
+    let expected = request.body_type();
     let Document { value: mut object, duplicates } = document;
     if !object.is_object() {
         return Err("the body is not an object".to_owned());
@@ -77,12 +77,12 @@ fn decode(request: &Request, expected: &BodyType, document: Document, options: &
     set_type(request, expected, &mut object)?;
     let strategy = request.carries_object().then_some(&request.kind().strategy);
     let unknown = match strategy {
-        Some(strategy) => strategy.normalise(&expected.schema, &mut object),
-        None => coracle_schema::normalise(&expected.schema, &mut object),
+        Some(strategy) => strategy.normalise(expected.schema, &mut object),
+        None => coracle_schema::normalise(expected.schema, &mut object),
     };
     report_strays(request, options, &duplicates, &unknown.map_err(|error| error.to_string())?)?;
     if let Some(strategy) = strategy {
-        strategy.default(&expected.schema, &mut object);
+        strategy.default(expected.schema, &mut object);
     }
     Ok(object)
 }
@@ -120,14 +120,17 @@ fn is_deeper_than(value: &Value, levels: usize) -> bool {
 }
 
 /// Fills in `apiVersion` and `kind`, and refuses other ones.
-fn set_type(request: &Request, expected: &BodyType, object: &mut Value) -> Result<(), String> {
-    for (field, wanted) in [("kind", &expected.kind), ("apiVersion", &expected.api_version)] {
+fn set_type(request: &Request, expected: BodyType, object: &mut Value) -> Result<(), String> {
+    for (field, wanted) in [("kind", expected.kind), ("apiVersion", expected.api_version)] {
         let sent = &object[field];
+        if sent == wanted {
+            continue;
+        }
         let older_eviction = request.subresource_name() == "eviction" && sent == "policy/v1beta1";
-        if !(sent.is_null() || sent == "" || sent == wanted || older_eviction) {
+        if !(sent.is_null() || sent == "" || older_eviction) {
             return Err(format!("its {field} is {sent}, and this route takes {wanted:?}"));
         }
-        object[field] = wanted.as_str().into();
+        object[field] = wanted.into();
     }
     Ok(())
 }

@@ -104,7 +104,7 @@ impl Request {
         matches!(self.subresource, None | Some(Subresource::Part(_)))
     }
 
-    pub(crate) fn body_type(&self) -> BodyType {
+    pub(crate) fn body_type(&self) -> BodyType<'_> {
         self.served.body_type(self.subresource.as_ref())
     }
 

@@ -34,6 +34,10 @@ impl<'a> Commit<'a> {
     }
 }
 
+fn is_current(served: &Served, object: &Object) -> bool {
+    object.revision() > served.current_since && object.is_in(&served.api_version)
+}
+
 impl Registry {
     /// A stored object as it is, for the server's own decisions.
     pub(crate) fn peek(&self, collection: &str, key: &ObjectKey) -> Result<Option<Value>> {
@@ -55,16 +59,17 @@ impl Registry {
 
     pub(crate) async fn serve(&self, served: &Served, record: Arc<Record>) -> Result<Object> {
         let mut objects = [Object(record)];
-        self.serve_all(served, &mut objects).await?;
+        if !is_current(served, &objects[0]) {
+            // Boxed, to keep conversion out of the state of every request and watch.
+            Box::pin(self.serve_all(served, &mut objects)).await?;
+        }
         let [object] = objects;
         Ok(object)
     }
 
     /// Brings stored objects to the requested version. Most are already in it, and are not even parsed.
     pub(super) async fn serve_all(&self, served: &Served, objects: &mut [Object]) -> Result<()> {
-        let is_current =
-            |object: &Object| object.revision() > served.current_since && object.type_names().1 == served.api_version;
-        let stale: Vec<&mut Object> = objects.iter_mut().filter(|object| !is_current(object)).collect();
+        let stale: Vec<&mut Object> = objects.iter_mut().filter(|object| !is_current(served, object)).collect();
         if let Some(definition) = served.definition.as_ref().filter(|_| !stale.is_empty()) {
             let mut values = stale.iter().map(|object| object.value()).collect::<Result<Vec<_>>>()?;
             custom::to_served(self, definition, &served.kind, &mut values).await?;
@@ -85,7 +90,7 @@ impl Registry {
         if served.kind.stored_as != served.kind.resource {
             let stored = converted.insert(object.clone());
             match &served.definition {
-                Some(definition) => custom::to_stored(self, definition, &served.stored, stored).await?,
+                Some(definition) => Box::pin(custom::to_stored(self, definition, &served.stored, stored)).await?,
                 None => served.kind.strategy.to_stored(stored),
             }
             stored["apiVersion"] = served.kind.stored_as.api_version().into();

@@ -134,11 +134,12 @@ impl Registry {
         let mut object = match edit {
             Edit::Replace(given) => replacement(request, old, given.clone())?,
             Edit::Patch(how, Document { value: patch, duplicates }) => {
-                let (mut value, patch) = (old.cloned().unwrap_or_default(), patch.clone());
+                let mut value = old.filter(|_| *how != PatchType::Apply).cloned().unwrap_or_default();
+                let patch = patch.clone();
                 match how {
                     PatchType::Json => coracle_merge::json_patch(&mut value, patch)?,
                     PatchType::Merge => coracle_merge::merge_patch(&mut value, patch)?,
-                    PatchType::Strategic => coracle_merge::strategic_patch(&schema, &mut value, patch)?,
+                    PatchType::Strategic => coracle_merge::strategic_patch(schema, &mut value, patch)?,
                     PatchType::Apply => return self.apply(request, old, patch, duplicates, options),
                 }
                 decode::patched(request, Document { value, duplicates: duplicates.clone() }, options)?
@@ -164,14 +165,14 @@ impl Registry {
                 body.kind
             )));
         }
-        let manager = self.manager(request, &body.api_version, options);
-        let merged = coracle_merge::apply(&body.schema, old, applied, &manager, options.force == Some(true))?;
+        let manager = self.manager(request, body.api_version, options);
+        let merged = coracle_merge::apply(body.schema, old, applied, &manager, options.force == Some(true))?;
         decode::body(request, merged.into(), options)
     }
 
     pub(super) fn track(&self, request: &Request, old: Option<&Value>, object: &mut Value, options: &WriteOptions) {
         let body = request.body_type();
-        coracle_merge::track(&body.schema, old, object, &self.manager(request, &body.api_version, options));
+        coracle_merge::track(body.schema, old, object, &self.manager(request, body.api_version, options));
     }
 
     fn manager<'a>(&self, request: &Request, api_version: &'a str, options: &'a WriteOptions) -> Manager<'a> {
@@ -191,7 +192,9 @@ impl Registry {
         check_version(request, current, object)?;
         let old = &current.value;
         for field in ["resourceVersion", "generation", "creationTimestamp", "selfLink"] {
-            object.set_meta(field, old.meta(field).clone());
+            if object.meta(field) != old.meta(field) {
+                object.set_meta(field, old.meta(field).clone());
+            }
         }
         if old.deletion_time().is_some() {
             object.set_meta("deletionTimestamp", old.meta("deletionTimestamp").clone());
@@ -241,7 +244,7 @@ fn record_requester(request: &Request, object: &mut Value) -> Result<()> {
 }
 
 fn drop_repeated_owners(request: &Request, object: &mut Value) {
-    let Some(Value::Array(owners)) = object.pointer_mut("/metadata/ownerReferences") else { return };
+    let Some(Value::Array(owners)) = object.at_mut("metadata.ownerReferences") else { return };
     let (before, mut seen) = (owners.len(), HashSet::new());
     if before > 1 {
         owners.retain(|owner| seen.insert(owner.clone()));

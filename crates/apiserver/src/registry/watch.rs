@@ -1,5 +1,6 @@
 //! Watches, as a stream that both fronts send in their own way.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use coracle_api::{Result, Revision};
 use coracle_store::{EventKind, Record, Watch};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::read::unreadable;
 use super::{Registry, Request, Selection};
@@ -49,6 +50,8 @@ struct Feed {
     changes: Watch,
     next_bookmark: Option<Instant>,
     deadline: Option<Instant>,
+    /// Set for the earlier of those two.
+    timer: Option<Pin<Box<Sleep>>>,
 }
 
 impl Registry {
@@ -79,8 +82,9 @@ impl Registry {
         let deadline = options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let next_bookmark = options.bookmarks.then(|| next_bookmark(deadline));
         let (registry, served) = (self.clone(), request.served.clone());
+        let existing = existing.into_iter();
         let feed =
-            Feed { registry, served, existing: existing.into_iter(), synced_at, changes, next_bookmark, deadline };
+            Box::new(Feed { registry, served, existing, synced_at, changes, next_bookmark, deadline, timer: None });
         let notices = futures::stream::unfold(Some(feed), async |feed| {
             let mut feed = feed?;
             let notice = feed.next().await?;
@@ -107,8 +111,14 @@ impl Feed {
         let alarm = self.next_bookmark.into_iter().chain(self.deadline).min();
         let event = match alarm {
             None => Some(self.changes.next().await),
-            Some(alarm) if alarm <= Instant::now() => None,
-            Some(alarm) => timeout_at(alarm, self.changes.next()).await.ok(),
+            Some(alarm) => {
+                let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(alarm)));
+                tokio::select! {
+                    biased;
+                    () = timer => None,
+                    event = self.changes.next() => Some(event),
+                }
+            }
         };
         match event {
             Some(event) => {
@@ -122,7 +132,7 @@ impl Feed {
             }
             None if alarm == self.deadline => None,
             None => {
-                self.next_bookmark = Some(next_bookmark(self.deadline));
+                (self.next_bookmark, self.timer) = (Some(next_bookmark(self.deadline)), None);
                 Some(Ok(Notice::Bookmark(self.changes.progress())))
             }
         }

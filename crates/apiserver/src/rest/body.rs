@@ -57,7 +57,7 @@ fn parse(call: &Call, bytes: &[u8], schema: Option<&Schema>) -> Result<Document>
 
 pub(super) async fn object(call: &Call<'_>, request: &Request, body: Body) -> Result<Document> {
     let (bytes, schema) = (read(call, body).await?, request.body_type().schema);
-    parse(call, &bytes, Some(&*schema).filter(|_| !(request.kind().custom && request.carries_object())))
+    parse(call, &bytes, Some(schema).filter(|_| !(request.kind().custom && request.carries_object())))
 }
 
 pub(super) async fn patch(call: &Call<'_>, body: Body) -> Result<(PatchType, Document)> {

@@ -98,7 +98,7 @@ fn group((name, versions): &(&str, Vec<&str>)) -> Value {
 
 /// The fields that both forms of discovery give a resource or a subresource.
 fn entry(served: &Served, subresource: Option<&Subresource>) -> Value {
-    let verbs: Value = served.advertised_verbs(subresource).into_iter().map(|verb| verb.name()).collect();
+    let verbs: Value = served.advertised_verbs(subresource).iter().map(|verb| verb.name()).collect();
     let mut entry = json!({"verbs": verbs});
     for (field, names) in [("shortNames", &served.kind.short_names), ("categories", &served.kind.categories)] {
         if subresource.is_none() && !names.is_empty() {
@@ -119,7 +119,7 @@ fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
             entry["singularName"] = json!(if subresource.is_none() { &kind.singular } else { "" });
             (entry["namespaced"], entry["kind"]) = (json!(kind.namespaced), json!(body.kind));
             if body.api_version != served.api_version {
-                let (group, version) = ResourceId::split_api_version(&body.api_version);
+                let (group, version) = ResourceId::split_api_version(body.api_version);
                 (entry["group"], entry["version"]) = (json!(group), json!(version));
             }
             resources.push(entry);
@@ -135,7 +135,7 @@ fn aggregated(kinds: &Kinds, core: bool) -> Value {
     let describe = |served: &Served, subresource: Option<&Subresource>| {
         let (mut entry, body) = (entry(served, subresource), served.body_type(subresource));
         let is_implied = body.api_version == served.api_version && !served.kind.custom;
-        let (group, version) = if is_implied { ("", "") } else { ResourceId::split_api_version(&body.api_version) };
+        let (group, version) = if is_implied { ("", "") } else { ResourceId::split_api_version(body.api_version) };
         entry["responseKind"] = json!({"group": group, "version": version, "kind": body.kind});
         if let Some(subresource) = subresource {
             entry["subresource"] = json!(subresource.name());

@@ -87,7 +87,7 @@ impl Renderer {
         } else if kind.custom && self.shape == Shape::Itself {
             metadata["continue"] = "".into();
         }
-        let mut out = Vec::with_capacity(listing.objects.iter().map(|object| object.0.body.len() + 40).sum());
+        let mut out = Vec::with_capacity(listing.objects.iter().map(|object| object.size()).sum());
         let (name, api_version, form) = match self.shape {
             Shape::Table => return self.table(&metadata, &listing.objects, &mut out).map(|()| out),
             Shape::Partial => {

@@ -30,7 +30,11 @@ pub(super) fn answer(call: &Call, request: &Request, selection: &Selection, mut 
     let wanted =
         notices.filter(move |notice| std::future::ready(marks_sync || !matches!(notice, Ok(Notice::Synced(_)))));
     let lines = wanted.ready_chunks(BATCH).map(move |batch| {
-        let mut out = Vec::new();
+        let size = |notice: &Result<Notice>| match notice {
+            Ok(Notice::Existing(object) | Notice::Change(_, object)) => object.size() + 32,
+            _ => 0,
+        };
+        let mut out = Vec::with_capacity(batch.iter().map(size).sum());
         for notice in batch {
             let start = out.len();
             if let Err(error) = notice.and_then(|notice| write_event(&mut renderer, notice, &mut out)) {
@@ -52,7 +56,7 @@ fn write_event(renderer: &mut Renderer, notice: Notice, out: &mut Vec<u8>) -> Re
         Notice::Change(EventKind::Deleted, _) => "DELETED",
         Notice::Synced(_) | Notice::Bookmark(_) => "BOOKMARK",
     };
-    let _ = write!(out, r#"{{"type":"{name}","object":"#);
+    [r#"{"type":""#, name, r#"","object":"#].iter().for_each(|piece| out.extend_from_slice(piece.as_bytes()));
     let metadata = match notice {
         Notice::Existing(object) | Notice::Change(_, object) => return renderer.object(&object, out),
         Notice::Synced(revision) => {
