@@ -40,6 +40,9 @@ pub struct Config {
     /// A file with the name of each machine on a line. An unhealthy node whose name has left it is deleted
     #[arg(long, value_name = "FILE")]
     pub machine_inventory_file: Option<PathBuf>,
+    /// The machines are Docker's containers with the label coracle.dev/machine=CLUSTER/NODE, running or not
+    #[arg(long, value_name = "CLUSTER", value_parser = cluster_name, conflicts_with = "machine_inventory_file")]
+    pub machine_inventory_docker: Option<String>,
 }
 
 impl Default for Config {
@@ -75,6 +78,11 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 
 fn fraction(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
+}
+
+fn cluster_name(text: &str) -> Result<String, &'static str> {
+    let is_name = !text.is_empty() && !text.contains(|c: char| c == '/' || c.is_whitespace());
+    is_name.then(|| text.to_owned()).ok_or("expected a name without slashes or spaces")
 }
 
 fn range(text: &str) -> Result<Ipv4Net, &'static str> {

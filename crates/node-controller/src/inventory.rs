@@ -1,14 +1,18 @@
 //! Where the controller learns which machines exist.
 
+mod docker;
 mod file;
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 
-pub(crate) use self::file::FileInventory;
+use self::docker::DockerInventory;
+use self::file::FileInventory;
+use crate::Config;
 
 pub trait Inventory: Send + Sync {
     /// Marks the nodes that this inventory has listed. It deletes no others.
@@ -16,6 +20,14 @@ pub trait Inventory: Send + Sync {
 
     /// The node name of every machine that exists, whether it runs or not.
     fn machines(&self) -> BoxFuture<'_, anyhow::Result<HashSet<String>>>;
+}
+
+pub(crate) fn named_by(config: &Config) -> Option<Arc<dyn Inventory>> {
+    match (config.machine_inventory_file.clone(), config.machine_inventory_docker.clone()) {
+        (Some(path), _) => Some(Arc::new(FileInventory(path))),
+        (None, Some(cluster)) => Some(Arc::new(DockerInventory { cluster })),
+        (None, None) => None,
+    }
 }
 
 /// The machines of a one-process cluster.

@@ -19,14 +19,12 @@ use futures::future::OptionFuture;
 
 use self::cluster::Cluster;
 pub use self::config::Config;
-use self::inventory::FileInventory;
 pub use self::inventory::{Inventory, SimulatedInventory};
 
-/// Runs until it is dropped. An inventory file in `config` takes the place of `inventory`.
+/// Runs until it is dropped. An inventory that `config` names takes the place of `inventory`.
 pub async fn run(context: Context, config: Config, inventory: Option<Arc<dyn Inventory>>) -> anyhow::Result<()> {
     config.validate()?;
-    let file = config.machine_inventory_file.clone().map(|path| Arc::new(FileInventory(path)) as Arc<dyn Inventory>);
-    let inventory = file.or(inventory);
+    let inventory = inventory::named_by(&config).or(inventory);
     let cluster = Cluster::synced(context).await;
     tokio::join!(
         subnets::run(&cluster, &config),
