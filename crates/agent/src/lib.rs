@@ -2,6 +2,7 @@
 #![doc(hidden)]
 
 mod config;
+mod join;
 mod lifecycle;
 mod machine;
 mod node;
@@ -16,6 +17,7 @@ use coracle_client::{Client, Context, Informer, Recorder, Selection};
 use coracle_objects::{Node, Pod, Resource};
 
 pub use self::config::{Config, amount};
+pub use self::join::Join;
 pub use self::machine::{Machine, MachineFlags, label, taint};
 use self::runtime::{Runtime, Simulated};
 pub use self::simulation::{Order, Rule, Simulation};

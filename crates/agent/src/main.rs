@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use coracle_agent::{Config, Machine, MachineFlags};
+use coracle_agent::{Config, Join, Machine, MachineFlags};
 use coracle_client::Connection;
 
 /// Coracle's node agent.
@@ -14,6 +14,8 @@ struct Flags {
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
+    join: Join,
+    #[command(flatten)]
     machine: MachineFlags,
     #[command(flatten)]
     config: Config,
@@ -23,10 +25,14 @@ struct Flags {
 static ALLOCATOR: coracle_program::Allocator = coracle_program::Allocator;
 
 fn main() -> ExitCode {
-    let Flags { connection, machine, config } = Flags::parse();
-    coracle_program::main(async |stop| {
+    let Flags { connection, join, machine, config } = Flags::parse();
+    coracle_program::main(async |mut stop| {
         let machine = Machine::detect(machine).await?;
         let node = machine.name.clone();
+        tokio::select! {
+            joined = join.run(&connection, &node) => joined?,
+            () = stop.requested() => return Ok(()),
+        }
         connection.run("coracle-agent", &node, stop, |context| coracle_agent::run(context, config, machine)).await
     })
 }

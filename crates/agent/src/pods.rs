@@ -40,7 +40,8 @@ struct Admitted {
 
 pub(crate) async fn run(agent: &Agent) {
     agent.pods.synced().await;
-    let (queue, ledger) = (Queue::new("pods", &agent.clock), Arc::<Mutex<Ledger>>::default());
+    let (queue, ledger) =
+        (Queue::new("pods", &agent.clock).measured(agent.client.metrics()), Arc::<Mutex<Ledger>>::default());
     // The ledger follows the watch itself, so that it has seen each departure that the scheduler counted on.
     let _pods = agent.pods.on_change({
         let (queue, ledger) = (queue.clone(), ledger.clone());

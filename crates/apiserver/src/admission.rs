@@ -6,6 +6,7 @@ mod expression;
 mod ingress_class;
 mod limit_range;
 mod namespace_lifecycle;
+mod node_restriction;
 mod node_taint;
 mod pod_security;
 mod policy;
@@ -31,6 +32,7 @@ const STEPS: &[Step] = &[
     namespace_lifecycle::STEP,
     limit_range::STEP,
     service_account::STEP,
+    node_restriction::STEP,
     node_taint::STEP,
     pod_security::STEP,
     priority::STEP,

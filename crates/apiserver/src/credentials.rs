@@ -1,12 +1,11 @@
 //! The cluster's secrets, made at its first start.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::sync::OnceLock;
+use std::{fs, io};
 
 use anyhow::Context;
+pub(crate) use coracle_program::{Sync, create_private_dir, write_private};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
@@ -110,33 +109,6 @@ impl Credentials {
         params.use_authority_key_identifier_extension = true;
         Ok((params.signed_by(&key, &issuer)?.into(), PrivateKeyDer::Pkcs8(key.serialize_der().into())))
     }
-}
-
-/// Whether a file must survive a power cut.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Sync {
-    Yes,
-    No,
-}
-
-pub(crate) fn create_private_dir(dir: &Path) -> anyhow::Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
-    made.with_context(|| format!("cannot make the folder {}", dir.display()))
-}
-
-/// Replaces a file in one step, with one that only its owner can read.
-pub(crate) fn write_private(path: &Path, contents: &[u8], sync: Sync) -> anyhow::Result<()> {
-    let write = || -> io::Result<()> {
-        let dir = path.with_file_name(".");
-        let mut file = tempfile::NamedTempFile::new_in(&dir)?;
-        file.write_all(contents)?;
-        if sync == Sync::Yes {
-            file.as_file().sync_all()?;
-        }
-        file.persist(path)?;
-        if sync == Sync::Yes { File::open(dir)?.sync_all() } else { Ok(()) }
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 #[cfg(test)]

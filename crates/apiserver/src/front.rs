@@ -59,9 +59,10 @@ impl Front {
         });
         let content_type = request.headers().get(CONTENT_TYPE);
         let answer = if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
-            async move { Ok(fronts.grpc.answer(user, request).await) }.boxed()
+            async move { Ok(fronts.registry.metrics.measure(|| fronts.grpc.answer(user, request)).await) }.boxed()
         } else {
-            async move { Ok(rest::answer(&fronts.registry, user, request).await) }.boxed()
+            async move { Ok(fronts.registry.metrics.measure(|| rest::answer(&fronts.registry, user, request)).await) }
+                .boxed()
         };
         match visit {
             Some(visit) => visit.attend(answer),

@@ -2,6 +2,7 @@
 
 mod convert;
 mod error;
+mod membership;
 mod service;
 
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use std::sync::{Arc, LazyLock};
 use coracle_api::Result;
 use coracle_proto::v1;
 use coracle_proto::v1::api_server::{ApiServer, SERVICE_NAME};
+use coracle_proto::v1::membership_server::{self, MembershipServer};
 use coracle_proto::v1::server_control_server::{self, ServerControlServer};
 use futures::FutureExt;
 use http::{Request, Response};
@@ -38,6 +40,7 @@ static REFLECTION: LazyLock<Option<[Service; 2]>> = LazyLock::new(|| {
 pub(crate) struct Grpc {
     api: Service,
     control: Service,
+    membership: Service,
     health: Service,
     /// By name. Only for `system:masters`.
     mounted: RwLock<HashMap<&'static str, Service>>,
@@ -52,6 +55,7 @@ impl Grpc {
         let control = Service::new(ServerControlServer::new(control::Service(registry.clone())));
         Self {
             control,
+            membership: Service::new(MembershipServer::new(membership::Membership(registry.clone()))),
             api: Service::new(ApiServer::new(service::Api(registry))),
             health: Service::new(health),
             mounted: RwLock::default(),
@@ -68,6 +72,7 @@ impl Grpc {
         let is_public = name == tonic_health::pb::health_server::SERVICE_NAME;
         let service = match name {
             SERVICE_NAME => Some(&self.api),
+            membership_server::SERVICE_NAME => Some(&self.membership),
             server_control_server::SERVICE_NAME => Some(&self.control),
             "grpc.reflection.v1.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[0]),
             "grpc.reflection.v1alpha.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[1]),

@@ -15,6 +15,7 @@ mod front;
 mod grpc;
 mod listener;
 mod metadata;
+mod metrics;
 mod object;
 mod registry;
 mod replication;

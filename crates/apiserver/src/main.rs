@@ -9,6 +9,7 @@ use coracle_apiserver::{Config, EtcdFlags, Identity, Server};
 ///
 /// Once it is ready it writes DIR/kubeconfig for an administrator, and beside it a kubeconfig for each other
 /// component: scheduler.kubeconfig, node-controller.kubeconfig, controllers.kubeconfig and agent.kubeconfig.
+/// With bootstrap.kubeconfig, an agent joins and gets a credential for its own node alone.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
@@ -31,6 +32,10 @@ fn main() -> ExitCode {
         };
         for identity in Identity::COMPONENTS {
             server.write_kubeconfig(identity)?;
+        }
+        // The nodes that have joined must not lose their server over this.
+        if let Err(error) = server.write_bootstrap_kubeconfig().await {
+            tracing::warn!("bootstrap.kubeconfig is not renewed: {error:#}");
         }
         let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
         tracing::info!(url = server.url(), kubeconfig = %kubeconfig.display(), "ready");

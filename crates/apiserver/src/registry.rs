@@ -37,6 +37,7 @@ use crate::access::{Access, User};
 use crate::admission::Admission;
 use crate::catalog::Catalog;
 use crate::control::Controls;
+use crate::metrics::ServerMetrics;
 use crate::webhook::Webhooks;
 
 /// The largest request body, and the largest stored object.
@@ -55,6 +56,7 @@ pub(crate) struct Registry {
     pub(crate) catalog: Catalog,
     pub(crate) access: Access,
     pub(crate) clock: Clock,
+    pub(crate) metrics: ServerMetrics,
     pub(crate) webhooks: Webhooks,
     pub(crate) controls: Option<Arc<Controls>>,
     pub(crate) admission: Admission,
@@ -68,6 +70,7 @@ impl Registry {
         let webhooks = Webhooks::new(&config);
         Self {
             controls: config.enable_controls.then(Arc::default),
+            metrics: ServerMetrics::new(&store),
             config,
             store,
             catalog,

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use anyhow::Context;
 use coracle_api::Clock;
-use coracle_program::Kubeconfig;
+use coracle_program::{Kubeconfig, Metrics};
 use coracle_store::Store;
 use http::{Request, Response};
 use tokio::net::TcpListener;
@@ -95,6 +95,11 @@ impl Server {
         self.registry.controls.as_ref().map(|controls| controls.writes.lock().oldest_first()).unwrap_or_default()
     }
 
+    /// What `/metrics` serves. Components in this process add theirs.
+    pub fn metrics(&self) -> Metrics {
+        self.registry.metrics.all.clone()
+    }
+
     /// The certificate authority, in PEM.
     pub fn authority(&self) -> &str {
         self.credentials.authority()
@@ -131,9 +136,20 @@ impl Server {
 
     /// Writes the identity's kubeconfig into the server's folder, atomically, and returns its path.
     pub fn write_kubeconfig(&self, identity: Identity) -> anyhow::Result<PathBuf> {
-        let path = self.kubeconfig_path(identity);
+        self.save(self.kubeconfig_path(identity), &self.kubeconfig(identity))
+    }
+
+    /// The same for the bootstrap token with which agents join. It is made if no earlier one still lasts.
+    pub async fn write_bootstrap_kubeconfig(&self) -> anyhow::Result<PathBuf> {
+        let token = self.registry.access.own_bootstrap_token(&self.front).await;
+        let (user, token) = ("bootstrap".to_owned(), token.context("cannot make a bootstrap token")?);
+        let kubeconfig = Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user, token };
+        self.save(self.registry.config.dir.join("bootstrap.kubeconfig"), &kubeconfig)
+    }
+
+    fn save(&self, path: PathBuf, kubeconfig: &Kubeconfig) -> anyhow::Result<PathBuf> {
         credentials::create_private_dir(&self.registry.config.dir)?;
-        credentials::write_private(&path, self.kubeconfig(identity).to_yaml().as_bytes(), credentials::Sync::No)?;
+        credentials::write_private(&path, kubeconfig.to_yaml().as_bytes(), credentials::Sync::No)?;
         Ok(path)
     }
 

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use coracle_api::{ObjectKey, ResourceId, Result, Revision, Status};
 use coracle_objects::{Resource, View};
+use coracle_program::Metrics;
 use coracle_proto::v1::api_client::ApiClient;
+use coracle_proto::v1::membership_client::MembershipClient;
 use coracle_proto::v1::{self, DeleteOptions, ResourceInfo, Selection};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -54,7 +56,9 @@ impl From<Option<v1::Object>> for Object {
 #[derive(Clone)]
 pub struct Client {
     api: ApiClient<Transport>,
+    transport: Transport,
     field_manager: Arc<str>,
+    metrics: Metrics,
 }
 
 fn wire(resource: &ResourceId) -> Option<v1::Resource> {
@@ -73,8 +77,23 @@ async fn answer<T>(call: BoxFuture<'_, tonic::Result<tonic::Response<T>>>) -> Re
 impl Client {
     /// `field_manager` names the writer in `metadata.managedFields`.
     pub fn new(transport: Transport, field_manager: &str) -> Self {
-        let api = ApiClient::new(transport).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Self { api, field_manager: field_manager.into() }
+        let api = ApiClient::new(transport.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Self { api, transport, field_manager: field_manager.into(), metrics: Metrics::default() }
+    }
+
+    /// Has the component that uses this client record its metrics beside those of others.
+    pub fn with_metrics(self, metrics: Metrics) -> Self {
+        Self { metrics, ..self }
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// Returns the node's own token.
+    pub async fn join(&self, node: &str) -> Result<String> {
+        let request = v1::JoinRequest { node: node.to_owned() };
+        Ok(answer(MembershipClient::new(self.transport.clone()).join(request).boxed()).await?.token)
     }
 
     fn options(&self) -> Option<v1::WriteOptions> {

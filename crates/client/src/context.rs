@@ -1,11 +1,13 @@
 //! What a component is given to run with.
 
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
 
 use coracle_api::Clock;
-use coracle_program::{Kubeconfig, Stop};
+use coracle_program::{Kubeconfig, MetricsPort, Stop};
 
-use crate::{Client, Election, Informers, Recorder, Transport};
+use crate::{Client, Election, Informers, Queue, Recorder, Transport};
 
 /// Components in one process each have their own client, and share the informers and the clock.
 #[derive(Clone)]
@@ -16,6 +18,11 @@ pub struct Context {
 }
 
 impl Context {
+    /// `name` is the controller's, for logs and metrics.
+    pub fn queue<K: Clone + Ord + Hash + Display>(&self, name: &'static str) -> Queue<K> {
+        Queue::new(name, &self.clock).measured(self.client.metrics())
+    }
+
     /// Records events as `component`. `host` is the node that it runs on, or empty.
     pub fn recorder(&self, component: &str, host: &str) -> Recorder {
         Recorder::start(self.client.clone(), self.clock.clone(), component, host)
@@ -34,9 +41,24 @@ pub struct Connection {
     server: Vec<String>,
     #[command(flatten)]
     election: Election,
+    #[command(flatten)]
+    metrics_port: MetricsPort,
 }
 
 impl Connection {
+    pub fn kubeconfig_path(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// A client with these credentials, of the server that the flags or else they name.
+    pub fn dial(&self, kubeconfig: &Kubeconfig, name: &str) -> anyhow::Result<Client> {
+        Ok(Client::new(Transport::dial_any(kubeconfig, self.servers(kubeconfig))?, name))
+    }
+
+    fn servers<'a>(&'a self, kubeconfig: &'a Kubeconfig) -> &'a [String] {
+        if self.server.is_empty() { std::slice::from_ref(&kubeconfig.server) } else { &self.server }
+    }
+
     /// The API server's certificate authority, in PEM.
     pub fn authority(&self) -> anyhow::Result<String> {
         Ok(String::from_utf8_lossy(&Kubeconfig::read(&self.kubeconfig)?.authority).into_owned())
@@ -52,9 +74,9 @@ impl Connection {
         component: impl FnOnce(Context) -> F,
     ) -> anyhow::Result<()> {
         let kubeconfig = Kubeconfig::read(&self.kubeconfig)?;
-        let servers = if self.server.is_empty() { std::slice::from_ref(&kubeconfig.server) } else { &self.server };
-        let client = Client::new(Transport::dial_any(&kubeconfig, servers)?, name);
-        tracing::info!(server = servers.join(","), "{name} is starting");
+        let client = self.dial(&kubeconfig, name)?;
+        let _serving = self.metrics_port.open(client.metrics()).await?;
+        tracing::info!(server = self.servers(&kubeconfig).join(","), "{name} is starting");
         let context =
             Context { informers: Informers::new(client.clone()), client: client.clone(), clock: Clock::system() };
         let lease = if instance.is_empty() { name.to_owned() } else { format!("{name}-{instance}") };

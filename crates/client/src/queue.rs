@@ -1,17 +1,21 @@
 //! The work queue, and the loop that reconciles its keys.
 
+mod meters;
+
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt::Display;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use coracle_api::{Clock, ObjectKey, Result, Time};
+use coracle_program::Metrics;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use self::meters::Meters;
 use crate::backoff::doubled;
 
 const FIRST_RETRY: Duration = Duration::from_millis(5);
@@ -47,11 +51,22 @@ struct State<K> {
     timers: BTreeSet<(Time, K)>,
     timer_of: HashMap<K, Time>,
     failures: HashMap<K, u32>,
+    meters: Option<Meters>,
+}
+
+impl<K> Drop for State<K> {
+    fn drop(&mut self) {
+        self.meters.iter().for_each(|meters| _ = meters.depth.dec_by(self.wanted.len() as i64));
+    }
 }
 
 impl<K: Clone + Ord + Hash> State<K> {
     fn add(&mut self, key: K) {
-        if self.wanted.insert(key.clone()) && !self.running.contains(&key) {
+        if !self.wanted.insert(key.clone()) {
+            return;
+        }
+        self.meters.iter().for_each(Meters::added);
+        if !self.running.contains(&key) {
             self.ready.push_back(key);
         }
     }
@@ -80,6 +95,7 @@ impl<K: Clone + Ord + Hash> State<K> {
     fn take(&mut self) -> Option<K> {
         let key = self.ready.pop_front()?;
         self.wanted.remove(&key);
+        self.meters.iter().for_each(|meters| _ = meters.depth.dec());
         self.clear_timer(&key);
         self.running.insert(key.clone());
         Some(key)
@@ -116,8 +132,15 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
             timers: BTreeSet::new(),
             timer_of: HashMap::new(),
             failures: HashMap::new(),
+            meters: None,
         };
         Self { name, clock: clock.clone(), state: Arc::new(Mutex::new(state)), added: Arc::default() }
+    }
+
+    /// Counts a queue that is still empty among these metrics.
+    pub fn measured(self, metrics: &Metrics) -> Self {
+        self.state.lock().meters = Some(Meters::new(metrics, self.name));
+        self
     }
 
     pub fn add(&self, key: K) {
@@ -138,11 +161,11 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
             let alarm = self.state.lock().fire_timers(self.clock.now());
             while running.len() < workers {
                 let Some(key) = self.state.lock().take() else { break };
-                let work = Box::pin(reconcile(key.clone()));
-                running.push(async move { (key, work.await) });
+                let (began, work) = (Instant::now(), Box::pin(reconcile(key.clone())));
+                running.push(async move { (key, work.await, began) });
             }
             tokio::select! {
-                Some((key, outcome)) = running.next() => self.finish(key, outcome),
+                Some((key, outcome, began)) = running.next() => self.finish(key, outcome, began),
                 () = self.added.notified() => {}
                 () = self.clock.sleep_until(alarm.unwrap_or_default()), if alarm.is_some() => {}
             }
@@ -150,7 +173,7 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
         }
     }
 
-    fn finish(&self, key: K, outcome: Result<Next>) {
+    fn finish(&self, key: K, outcome: Result<Next>, began: Instant) {
         match &outcome {
             // These only mean that a cache was behind.
             Err(error) if error.is_conflict() || error.is_not_found() || error.is_already_exists() => {
@@ -160,7 +183,9 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
             Err(error) => tracing::warn!(controller = self.name, %key, %error, "will retry"),
             Ok(_) => {}
         }
-        self.state.lock().finish(key, outcome.ok(), self.clock.now());
+        let mut state = self.state.lock();
+        state.meters.iter().for_each(|meters| meters.worked(began.elapsed(), outcome.is_ok()));
+        state.finish(key, outcome.ok(), self.clock.now());
     }
 }
 
@@ -200,6 +225,20 @@ mod tests {
             state.fire_timers(at(0))
         });
         assert_eq!(delays, [Some(at(5)), Some(at(10)), Some(at(20)), None, Some(at(5))]);
+    }
+
+    #[test]
+    fn queues_of_one_name_share_a_depth_that_a_dropped_one_leaves() {
+        let metrics = Metrics::default();
+        let depth_is = |depth| metrics.text().contains(&format!("workqueue_depth{{name=\"test\"}} {depth}\n"));
+        let [first, second] = [(); 2].map(|()| queue().measured(&metrics));
+        ["a", "a", "b"].into_iter().for_each(|key| first.add(key));
+        second.add("a");
+        assert!(depth_is(3), "{}", metrics.text());
+        second.state.lock().take();
+        assert!(depth_is(2));
+        drop(first);
+        assert!(depth_is(0));
     }
 
     #[tokio::test]

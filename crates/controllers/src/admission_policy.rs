@@ -1,6 +1,6 @@
 //! Marks each ValidatingAdmissionPolicy as seen, which clients wait for. Its expressions are not type-checked.
 
-use coracle_client::{Next, Queue};
+use coracle_client::Next;
 use coracle_objects::{ObjectMeta, resource};
 use serde::Deserialize;
 use serde_json::json;
@@ -25,7 +25,7 @@ resource!(ValidatingAdmissionPolicy, "admissionregistration.k8s.io", "v1", "vali
 
 pub(crate) async fn run(Setup { context, .. }: &Setup) {
     let policies = &Objects::<ValidatingAdmissionPolicy>::new(context);
-    let queue = Queue::new("validatingadmissionpolicy-status", &context.clock);
+    let queue = context.queue("validatingadmissionpolicy-status");
     let _changes = policies.feed(&queue);
     let reconcile = |key| async move {
         if let Some(policy) = policies.get(&key)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use coracle_api::ObjectKey;
 use coracle_api::selector::LabelSelector;
-use coracle_client::{Next, Queue};
+use coracle_client::Next;
 use coracle_objects::{ObjectMeta, View, resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -31,7 +31,7 @@ struct AggregationRule {
 pub(crate) async fn run(setup: &Setup) {
     let roles = &Objects::<ClusterRole>::new(&setup.context);
     let aggregating = roles.index("aggregates", |role| role.aggregation_rule.iter().map(|_| String::new()).collect());
-    let queue = Queue::new("clusterrole-aggregation-controller", &setup.context.clock);
+    let queue = setup.context.queue("clusterrole-aggregation-controller");
     let woken = queue.clone();
     let _changes = roles.on_change(move |_, _| aggregating.get("").iter().for_each(|role| woken.add(role.key())));
     roles.synced().await;

@@ -77,7 +77,7 @@ fn claim(owner: &ObjectMeta, child: &ObjectMeta, belongs: bool) -> Claim {
 
 impl<O: Owner, C: Resource> Family<O, C> {
     pub(crate) fn new(context: &Context) -> Self {
-        let queue = Queue::new(O::COMPONENT, &context.clock);
+        let queue = context.queue(O::COMPONENT);
         Self::join(context, Objects::new(context), queue, context.recorder(O::COMPONENT, ""))
     }
 

@@ -1,7 +1,7 @@
 //! What every namespace has: its `default` service account, and the cluster's certificate authority.
 
 use coracle_api::{Labels, ObjectKey, Result};
-use coracle_client::{Context, Informer, Next, Queue, Selection};
+use coracle_client::{Context, Informer, Next, Selection};
 use coracle_objects::{Namespace, ObjectMeta, Resource, resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -65,7 +65,7 @@ async fn furnish<T: Resource>(setup: &Setup, name: &str, mut object: Value, repa
     let selection = Selection { field_selector: format!("metadata.name={name}"), ..Default::default() };
     let objects = Objects::<T>::over(context, Informer::start(&context.client, T::RESOURCE, selection));
     let namespaces = Objects::<Namespace>::new(context);
-    let queue = Queue::new(T::KIND, &context.clock);
+    let queue = context.queue(T::KIND);
     let woken = queue.clone();
     let _changes = [
         namespaces.feed(&queue),

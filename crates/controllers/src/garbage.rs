@@ -37,7 +37,7 @@ pub(crate) async fn run(setup: &Setup) {
         clock: context.clock.clone(),
         events: context.recorder("garbage-collector-controller", ""),
         graph: Arc::default(),
-        queue: Queue::new("garbage-collector-controller", &context.clock),
+        queue: context.queue("garbage-collector-controller"),
         kinds: watch::Sender::default(),
     };
     tokio::join!(collector.monitor(context), collector.queue.run(WORKERS, |uid| collector.reconcile(uid)));

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use coracle_api::ObjectKey;
-use coracle_client::{Next, Queue};
+use coracle_client::Next;
 use coracle_objects::service::ServiceType;
 use coracle_objects::{Resource, Service, View};
 use ipnet::Ipv4Net;
@@ -38,7 +38,7 @@ pub(crate) async fn run(setup: &Setup) {
     let (services, events) = (&Objects::<Service>::new(context), &context.recorder("service-controller", ""));
     let by_address = &services
         .index("ingress", |service| if is_waiting(service) { vec![WAITING.to_owned()] } else { held(service) });
-    let queue = Queue::new("service-lb-controller", &context.clock);
+    let queue = context.queue("service-lb-controller");
     let (woken, index) = (queue.clone(), by_address.clone());
     let _changes = services.on_change(move |before, after| {
         after.into_iter().filter(|service| is_waiting(service)).for_each(|service| woken.add(service.key()));

@@ -27,7 +27,7 @@ struct Emptier<'a> {
 
 pub(crate) async fn run(setup: &Setup) {
     let context = &setup.context;
-    let queue = Queue::new("namespace-controller", &context.clock);
+    let queue = context.queue("namespace-controller");
     let emptier = Emptier { context, namespaces: Objects::new(context), queue, awaited: Mutex::default() };
     let _changes = emptier.namespaces.feed(&emptier.queue);
     emptier.queue.run(WORKERS, |key| emptier.reconcile(key)).await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{DeleteOptions, Next, Propagation, Queue};
+use coracle_client::{DeleteOptions, Next, Propagation};
 use coracle_objects::{Pod, View};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
@@ -39,7 +39,7 @@ fn excess(mut pods: Vec<Arc<Pod>>, threshold: usize) -> Vec<Arc<Pod>> {
 pub(crate) async fn run(setup: &Setup) {
     let (pods, clock) = (&Objects::<Pod>::new(&setup.context), &setup.context.clock);
     let finished = &pods.index(FINISHED, |pod| is_remnant(pod).then(|| FINISHED.to_owned()).into_iter().collect());
-    let (stranded, sweeps) = (Queue::new(NAME, clock), Queue::new(NAME, clock));
+    let (stranded, sweeps) = (setup.context.queue(NAME), setup.context.queue(NAME));
     let _changes = pods.on_change({
         let (stranded, sweeps, clock) = (stranded.clone(), sweeps.clone(), clock.clone());
         move |before, after| match after {

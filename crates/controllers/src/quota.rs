@@ -34,7 +34,7 @@ struct Accountant<'a> {
 }
 
 pub(crate) async fn run(setup: &Setup) {
-    let (context, queue) = (&setup.context, Queue::new("resourcequota-controller", &setup.context.clock));
+    let (context, queue) = (&setup.context, setup.context.queue("resourcequota-controller"));
     let accountant =
         Accountant { context, quotas: Objects::new(context), queue: queue.clone(), monitors: Mutex::default() };
     let (quotas, woken, clock) = (accountant.quotas.clone(), queue.clone(), context.clock.clone());

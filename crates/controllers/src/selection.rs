@@ -45,7 +45,7 @@ impl<S: Selector> Selectors<S> {
         let (objects, pods) = (Objects::<S>::new(context), context.informers.of::<Pod>());
         let by_anchor = objects.index("anchor", |selector| anchor(selector).into_iter().collect());
         let pods_by_label = pods.index("label", anchors_of);
-        Self { objects, pods, queue: Queue::new(controller, &context.clock), by_anchor, pods_by_label }
+        Self { objects, pods, queue: context.queue(controller), by_anchor, pods_by_label }
     }
 
     /// A function that queues everything that selects a pod.

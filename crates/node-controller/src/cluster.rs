@@ -8,12 +8,15 @@ use coracle_objects::pod::Phase;
 use coracle_objects::{Condition, ConditionStatus, Node, Pod, Resource, View};
 use serde_json::{Value, json};
 
+use crate::meters::Meters;
+
 /// How many writes each part has under way at once.
 pub(crate) const WORKERS: usize = 16;
 
 pub(crate) struct Cluster {
     pub(crate) client: Client,
     pub(crate) clock: Clock,
+    pub(crate) meters: Arc<Meters>,
     pub(crate) recorder: Recorder,
     /// Events of evictions and of subnets have the sources that Kubernetes gives them.
     pub(crate) evictions: Recorder,
@@ -36,6 +39,7 @@ impl Cluster {
         let [recorder, evictions, allocations] = ["node-controller", "taint-eviction-controller", "cidrAllocator"]
             .map(|source| context.recorder(source, ""));
         Self {
+            meters: context.client.metrics().of(),
             client: context.client,
             clock: context.clock,
             recorder,
@@ -45,6 +49,10 @@ impl Cluster {
             pods,
             pods_by_node,
         }
+    }
+
+    pub(crate) fn queue(&self, name: &'static str) -> Queue {
+        Queue::new(name, &self.clock).measured(self.client.metrics())
     }
 
     pub(crate) fn node_of(&self, pod: &Pod) -> Option<Arc<Node>> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, Result, Time};
-use coracle_client::{Next, Queue};
+use coracle_client::Next;
 use coracle_objects::{Node, Pod, Resource, View};
 use coracle_placement::{matches_during_execution, tolerance};
 use parking_lot::Mutex;
@@ -36,7 +36,7 @@ struct Evictor<'a> {
 }
 
 pub(crate) async fn run(cluster: &Cluster) {
-    let queue = Queue::new("eviction", &cluster.clock);
+    let queue = cluster.queue("eviction");
     let _nodes = cluster.queue_pods(&queue, |before, after| match (before, after) {
         (Some(old), Some(new)) => old.spec.taints != new.spec.taints || old.metadata.labels != new.metadata.labels,
         _ => true,
@@ -90,6 +90,8 @@ impl Evictor<'_> {
 
     async fn evict(&self, pod: &Pod, cause: Cause) -> Result<()> {
         let (cluster, key, node) = (self.cluster, pod.key(), &pod.spec.node_name);
+        let meter =
+            if cause == Cause::Taint { &cluster.meters.evicted_by_taint } else { &cluster.meters.evicted_by_affinity };
         let (reason, why) = match cause {
             Cause::Taint => {
                 ("DeletionByTaintManager", format!("it does not tolerate a NoExecute taint of node {node}"))
@@ -99,6 +101,7 @@ impl Evictor<'_> {
         let message = format!("Marking for deletion Pod {key}: {why}");
         cluster.patch_pod_status(pod, json!({"conditions": [cluster.disruption(pod, reason, &message)]})).await?;
         cluster.delete_pod(pod, None).await?;
+        meter.inc();
         tracing::info!(pod = %key, "evicted: {why}");
         match cause {
             Cause::Taint => cluster.evictions.normal(pod.reference(), "TaintManagerEviction", message),

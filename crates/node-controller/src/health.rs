@@ -67,6 +67,8 @@ impl Monitor<'_> {
             if let Err(error) = outcome {
                 tracing::debug!(node = node.metadata.name, %error, "will try again");
                 self.zones.refund(node);
+            } else if !zones::is_tainted(node) {
+                cluster.meters.nodes_tainted.inc();
             }
         }
         is_pressing

@@ -6,6 +6,7 @@ mod config;
 mod eviction;
 mod health;
 mod inventory;
+mod meters;
 mod orphans;
 mod readiness;
 mod retirement;

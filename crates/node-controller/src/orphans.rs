@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Next, Queue};
+use coracle_client::Next;
 use coracle_objects::{Node, Pod, View};
 
 use crate::cluster::{Cluster, WORKERS};
@@ -18,7 +18,7 @@ fn is_out_of_service(node: &Node) -> bool {
 
 /// A deleted node has `period` in which to be made again.
 pub(crate) async fn run(cluster: &Cluster, period: Duration) {
-    let [missing, stuck] = ["orphans", "out-of-service"].map(|name| Queue::new(name, &cluster.clock));
+    let [missing, stuck] = ["orphans", "out-of-service"].map(|name| cluster.queue(name));
     let _deleted = cluster.nodes.on_change({
         let (missing, clock) = (missing.clone(), cluster.clock.clone());
         move |before, after| {

@@ -1,7 +1,7 @@
 //! Pods on a lost node are not ready, whatever their agent last said.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Next, Queue};
+use coracle_client::Next;
 use coracle_objects::{ConditionStatus, Node, Resource};
 use serde_json::json;
 
@@ -12,7 +12,7 @@ fn is_lost(node: &Node) -> bool {
 }
 
 pub(crate) async fn run(cluster: &Cluster) {
-    let queue = Queue::new("readiness", &cluster.clock);
+    let queue = cluster.queue("readiness");
     // Only the node's fall counts. Answering each change to a pod would be a fight with an agent that is back.
     let _following =
         cluster.queue_pods(&queue, |before, after| after.is_some_and(is_lost) && !before.is_some_and(is_lost));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{DeleteOptions, Next, Patch, Queue};
+use coracle_client::{DeleteOptions, Next, Patch};
 use coracle_objects::{Node, Resource, View};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -48,7 +48,7 @@ impl Readings {
 
 pub(crate) async fn run(cluster: &Cluster, inventory: &dyn Inventory, period: Duration) {
     let readings = Arc::new(Mutex::new(Readings { inventory: inventory.name(), latest: None, previous: None }));
-    let queue = Queue::new("retirement", &cluster.clock);
+    let queue = cluster.queue("retirement");
     let consider = {
         let (readings, queue) = (readings.clone(), queue.clone());
         move |node: &Arc<Node>| {
@@ -95,6 +95,7 @@ async fn reconcile(cluster: &Cluster, readings: &Mutex<Readings>, key: ObjectKey
             if cluster.client.delete(&Node::RESOURCE, &key, options).await?.is_some() {
                 let message = format!("Deleting node {key}, because its machine has left the inventory");
                 tracing::info!("{message}");
+                cluster.meters.nodes_deleted.inc();
                 cluster.recorder.normal(node.reference(), "DeletingNode", message);
             }
         }

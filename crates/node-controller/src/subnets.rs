@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Next, Patch, Queue};
+use coracle_client::{Next, Patch};
 use coracle_objects::{Node, Resource, View};
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
@@ -77,7 +77,7 @@ impl Subnets {
 
 pub(crate) async fn run(cluster: &Cluster, config: &Config) {
     let subnets = Arc::new(Mutex::new(Subnets::new(config.cluster_cidr, config.node_cidr_mask_size)));
-    let queue = Queue::new("subnets", &cluster.clock);
+    let queue = cluster.queue("subnets");
     let _following = cluster.nodes.on_change({
         let (subnets, queue) = (subnets.clone(), queue.clone());
         move |before, after| {

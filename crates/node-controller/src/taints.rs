@@ -1,7 +1,7 @@
 //! The NoSchedule taints that mirror a node's conditions and its cordon, and the beta labels that mirror others.
 
 use coracle_api::{Labels, ObjectKey, Result, Time};
-use coracle_client::{Next, Patch, Queue};
+use coracle_client::{Next, Patch};
 use coracle_objects::ConditionStatus::{False, True, Unknown};
 use coracle_objects::node::{Effect, NOT_READY_TAINT, Taint, UNREACHABLE_TAINT, UNSCHEDULABLE_TAINT};
 use coracle_objects::{Condition, ConditionStatus, Node, View};
@@ -49,7 +49,7 @@ fn mirrored_labels(node: &Node) -> Labels {
 }
 
 pub(crate) async fn run(cluster: &Cluster) {
-    let queue = Queue::new("taints", &cluster.clock);
+    let queue = cluster.queue("taints");
     let _following = cluster.nodes.on_change({
         let queue = queue.clone();
         move |_, after| after.into_iter().for_each(|node| queue.add(node.key()))

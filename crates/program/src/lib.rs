@@ -4,9 +4,13 @@
 mod flags;
 mod kubeconfig;
 mod lulls;
+mod metrics;
+mod private_file;
 mod shell;
 
 pub use flags::{defaults, duration, period};
 pub use kubeconfig::Kubeconfig;
 pub use lulls::{Lulls, runtime};
+pub use metrics::{Instruments, Metrics, MetricsPort, latency_histogram};
+pub use private_file::{Sync, create_private_dir, write_private};
 pub use shell::{Allocator, Stop, main, quiet_main};

@@ -11,7 +11,12 @@ fn generated_code_is_current() -> Result<(), Box<dyn Error>> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let fresh = tempfile::tempdir()?;
     let descriptors = protox::compile(
-        ["coracle/v1/api.proto", "coracle/v1/cluster_control.proto", "coracle/v1/server_control.proto"],
+        [
+            "coracle/v1/api.proto",
+            "coracle/v1/cluster_control.proto",
+            "coracle/v1/join.proto",
+            "coracle/v1/server_control.proto",
+        ],
         [root.join("../../proto")],
     )?;
     fs::write(fresh.path().join("descriptors.bin"), descriptors.encode_to_vec())?;

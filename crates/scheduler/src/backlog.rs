@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use coracle_api::ObjectKey;
 use coracle_objects::{Pod, View};
@@ -12,7 +13,14 @@ use crate::rules::Cue;
 
 /// One pod's stay in the backlog. Tickets rise in order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(u64);
+pub(crate) struct Ticket(u64, Instant);
+
+impl Ticket {
+    /// For metrics alone: no decision depends on it.
+    pub(crate) fn age(self) -> Duration {
+        self.1.elapsed()
+    }
+}
 
 /// Why a pod is due for another try.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,13 +57,18 @@ impl Backlog {
         self.tickets.get(pod).copied()
     }
 
+    /// How many pods are due, and how many were refused and wait for a change.
+    pub(crate) fn counts(&self) -> (usize, usize) {
+        (self.line.len(), self.parked.get(&None).map_or(0, BTreeSet::len))
+    }
+
     pub(crate) fn get(&mut self, ticket: Ticket) -> Option<&mut Entry> {
         self.entries.get_mut(&ticket)
     }
 
     pub(crate) fn add(&mut self, tenant: Arc<Tenant>) {
         self.counter += 1;
-        let ticket = Ticket(self.counter);
+        let ticket = Ticket(self.counter, Instant::now());
         self.tickets.insert(tenant.pod.key(), ticket);
         self.entries.insert(ticket, Entry { tenant, tried_at: 0, failures: 0, due: None, taken: false });
         self.wake(ticket, Due::Anyway);

@@ -8,6 +8,7 @@ mod backlog;
 mod choice;
 mod cluster;
 mod explanation;
+mod meters;
 mod planner;
 mod preemption;
 mod rules;

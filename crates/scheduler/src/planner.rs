@@ -46,7 +46,7 @@ pub(crate) enum Step {
 pub(crate) struct Planner {
     name: String,
     pub(crate) cluster: Cluster,
-    backlog: Backlog,
+    pub(crate) backlog: Backlog,
     cursor: usize,
 }
 

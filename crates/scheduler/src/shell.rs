@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Instant;
 
 use coracle_api::Clock;
 use coracle_api::selector::LabelSelector;
@@ -15,6 +16,7 @@ use tokio::task::JoinSet;
 use crate::Config;
 use crate::backlog::Ticket;
 use crate::cluster::Cluster;
+use crate::meters::Meters;
 use crate::planner::{Plan, Planner, Step};
 use crate::writes::Writer;
 
@@ -32,6 +34,7 @@ struct Shell {
     planner: Planner,
     clock: Clock,
     writer: Arc<Writer>,
+    meters: Arc<Meters>,
     news: mpsc::UnboundedSender<News>,
     tasks: JoinSet<()>,
     writing: usize,
@@ -45,9 +48,9 @@ pub async fn run(context: Context, Config { scheduler_name }: Config) -> anyhow:
     }
     let (news, mut inbox) = mpsc::unbounded_channel();
     let _subscriptions = Feeds::start(&context.informers, &news).await;
-    let clock = context.clock.clone();
+    let (clock, meters) = (context.clock.clone(), context.client.metrics().of());
     let (planner, writer) = (Planner::new(&scheduler_name), Arc::new(Writer::new(context, &scheduler_name)));
-    let mut shell = Shell { planner, clock, writer, news, tasks: JoinSet::new(), writing: 0 };
+    let mut shell = Shell { planner, clock, writer, meters, news, tasks: JoinSet::new(), writing: 0 };
     loop {
         for _ in 0..inbox.len() {
             let Ok(news) = inbox.try_recv() else { break };
@@ -106,15 +109,19 @@ impl Shell {
 
     /// Returns whether there was a pod to decide about.
     fn decide(&mut self) -> bool {
+        self.meters.pending(self.planner.backlog.counts());
+        let began = Instant::now();
         let Some(plan) = (self.writing < WRITES_AT_ONCE).then(|| self.planner.next()).flatten() else { return false };
         if matches!(plan.step, Step::Nothing) {
             self.planner.finish(&plan, true);
             return true;
         }
         self.writing += 1;
-        let writer = self.writer.clone();
+        self.meters.algorithm.observe(began.elapsed().as_secs_f64());
+        let (writer, meters) = (self.writer.clone(), self.meters.clone());
         self.spawn(async move {
             let outcome = writer.carry_out(&plan).await;
+            meters.attempted(&plan, outcome.is_ok(), began);
             let succeeded = outcome.inspect_err(|error| tracing::debug!(pod = %plan.pod.key(), %error, "will retry"));
             News::Written(plan, succeeded.is_ok())
         });

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Revision};
 use foldhash::HashMap;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 use crate::backend::{Committed, Snapshot};
 use crate::collection::Collection;
@@ -14,6 +15,7 @@ use crate::{Config, Record};
 pub(crate) struct Index {
     pub(crate) revision: Revision,
     pub(crate) config: Config,
+    pub(crate) batch_sizes: Histogram,
     collections: HashMap<Arc<str>, Collection>,
     closed: bool,
 }
@@ -25,7 +27,8 @@ impl Index {
             stored.records.iter().for_each(|record| collection.records.replace(None, Some(record)));
             (stored.name, collection)
         });
-        Self { revision: snapshot.revision, config, collections: collections.collect(), closed: false }
+        let batch_sizes = Histogram::new(exponential_buckets(1.0, 2.0, 13));
+        Self { revision: snapshot.revision, config, batch_sizes, collections: collections.collect(), closed: false }
     }
 
     pub(crate) fn collection(&self, name: &str) -> Option<&Collection> {
@@ -37,6 +40,7 @@ impl Index {
     }
 
     pub(crate) fn publish(&mut self, batch: Vec<Committed>) {
+        self.batch_sizes.observe(batch.len() as f64);
         for Committed { collection, transition } in batch {
             self.revision = transition.record.revision;
             self.collections.entry(collection).or_default().apply(transition, self.config.history_bytes);

@@ -130,6 +130,11 @@ impl Store {
         (listing, self.subscribe(index, collection, mailbox))
     }
 
+    /// How many changes each commit held.
+    pub fn batch_sizes(&self) -> prometheus_client::metrics::histogram::Histogram {
+        self.index.read().batch_sizes.clone()
+    }
+
     /// Closes the collection's watches, each after the events that it has queued.
     pub fn end_watches(&self, collection: &str) {
         self.index.write().end_watches(collection);

@@ -8,6 +8,8 @@ const MASTERS: &str = "system:masters";
 const ANONYMOUS: &str = "system:anonymous";
 const AUTHENTICATED: &str = "system:authenticated";
 const UNAUTHENTICATED: &str = "system:unauthenticated";
+const NODES: &str = "system:nodes";
+const NODE_PREFIX: &str = "system:node:";
 const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
 /// It serializes as Kubernetes' UserInfo.
@@ -50,6 +52,15 @@ impl User {
     /// The namespace and the name, if this is a service account.
     pub(super) fn as_service_account(&self) -> Option<(&str, &str)> {
         self.name.strip_prefix(SERVICE_ACCOUNT_PREFIX)?.split_once(':')
+    }
+
+    pub(super) fn node(name: &str) -> Self {
+        Self::new(&format!("{NODE_PREFIX}{name}"), &[NODES])
+    }
+
+    /// The node's name, if this is a node.
+    pub(crate) fn as_node(&self) -> Option<&str> {
+        self.name.strip_prefix(NODE_PREFIX).filter(|_| self.groups.iter().any(|group| group == NODES))
     }
 
     /// Joins the group of all who have shown who they are, or of all who have not.

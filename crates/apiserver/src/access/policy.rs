@@ -1,12 +1,16 @@
 //! Every role and binding, arranged for answering "may this user do that?".
 
-use std::collections::HashMap;
+mod parsed;
+
 use std::fmt;
+use std::sync::Arc;
 
 use coracle_api::ObjectKey;
-use coracle_store::Store;
+use coracle_store::{Record, Store};
+use foldhash::HashMap;
 use serde::Deserialize;
 
+pub(super) use self::parsed::Parsed;
 use super::User;
 use super::rule::{Action, Rule};
 
@@ -27,7 +31,7 @@ pub(super) struct Stored {
     subjects: Vec<Named>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Named {
     pub(super) kind: String,
@@ -40,88 +44,88 @@ impl Named {
     pub(super) fn role_key(&self, namespace: &str) -> ObjectKey {
         ObjectKey::new(if self.kind == "ClusterRole" { "" } else { namespace }, &self.name)
     }
+
+    /// A service account without a namespace is in that of its binding.
+    fn home<'a>(&'a self, binding: &'a ObjectKey) -> &'a str {
+        if self.kind == "ServiceAccount" && self.namespace.is_empty() { &binding.namespace } else { &self.namespace }
+    }
 }
 
-/// One subject's share of one binding.
+impl Stored {
+    fn rules(&self) -> &[Rule] {
+        self.rules.as_deref().unwrap_or_default()
+    }
+}
+
+/// One subject's share of one binding whose role exists.
 pub(super) struct Grant {
-    binding: ObjectKey,
-    role: ObjectKey,
-    subject: Named,
+    /// Where the binding is.
+    record: Arc<Record>,
+    binding: Arc<Stored>,
+    subject: usize,
+    role: Arc<Stored>,
 }
 
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scope = |key: &ObjectKey| if key.namespace.is_empty() { "Cluster" } else { "" };
         let place = |name: &str, namespace: &str| {
             if namespace.is_empty() { name.to_owned() } else { format!("{name}/{namespace}") }
         };
-        let Self { binding, role, subject } = self;
-        write!(f, "{}RoleBinding {:?} ", scope(binding), place(&binding.name, &binding.namespace))?;
-        write!(
-            f,
-            "of {}Role {:?} to {} {:?}",
-            scope(role),
-            role.name,
-            subject.kind,
-            place(&subject.name, &subject.namespace)
-        )
+        let (key, role, subject) = (&self.record.key, &self.binding.role_ref, &self.binding.subjects[self.subject]);
+        let scope = if key.namespace.is_empty() { "Cluster" } else { "" };
+        write!(f, "{scope}RoleBinding {:?} ", place(&key.name, &key.namespace))?;
+        write!(f, "of {} {:?} to {} {:?}", role.kind, role.name, subject.kind, place(&subject.name, subject.home(key)))
     }
 }
 
 #[derive(Default)]
 pub(super) struct Policy {
-    roles: HashMap<ObjectKey, Vec<Rule>>,
+    roles: HashMap<ObjectKey, Arc<Stored>>,
     of_user: HashMap<String, Vec<Grant>>,
     of_group: HashMap<String, Vec<Grant>>,
 }
 
 impl Policy {
-    pub(super) fn read(store: &Store) -> Self {
+    pub(super) fn read(store: &Store, parsed: &mut Parsed) -> Self {
         let mut policy = Self::default();
-        for record in COLLECTIONS.iter().flat_map(|collection| store.all(collection, None)) {
-            let Stored { rules, role_ref, subjects } = serde_json::from_slice(&record.body).unwrap_or_default();
-            if role_ref.name.is_empty() {
-                policy.roles.insert(record.key.clone(), rules.unwrap_or_default());
-            }
-            for mut subject in subjects {
-                let grants = match subject.kind.as_str() {
-                    "Group" => policy.of_group.entry(subject.name.clone()),
-                    "ServiceAccount" => {
-                        if subject.namespace.is_empty() {
-                            subject.namespace.clone_from(&record.key.namespace);
+        let records: Vec<_> = COLLECTIONS.iter().flat_map(|collection| store.all(collection, None)).collect();
+        // Roles come first, so each binding finds its own.
+        for (record, stored) in records.iter().zip(parsed.all(&records)) {
+            if stored.role_ref.name.is_empty() {
+                policy.roles.insert(record.key.clone(), stored);
+            } else if let Some(role) = policy.roles.get(&stored.role_ref.role_key(&record.key.namespace)) {
+                for (index, subject) in stored.subjects.iter().enumerate() {
+                    let grants = match subject.kind.as_str() {
+                        "Group" => policy.of_group.entry(subject.name.clone()),
+                        "ServiceAccount" => {
+                            policy.of_user.entry(User::service_account(subject.home(&record.key), &subject.name).name)
                         }
-                        policy.of_user.entry(User::service_account(&subject.namespace, &subject.name).name)
-                    }
-                    _ => policy.of_user.entry(subject.name.clone()),
-                };
-                grants.or_default().push(Grant {
-                    binding: record.key.clone(),
-                    role: role_ref.role_key(&record.key.namespace),
-                    subject,
-                });
+                        _ => policy.of_user.entry(subject.name.clone()),
+                    };
+                    let (record, binding, role) = (record.clone(), stored.clone(), role.clone());
+                    grants.or_default().push(Grant { record, binding, subject: index, role });
+                }
             }
         }
         policy
     }
 
     pub(super) fn role(&self, key: &ObjectKey) -> Option<&[Rule]> {
-        self.roles.get(key).map(Vec::as_slice)
+        self.roles.get(key).map(|role| role.rules())
     }
 
     fn grants<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Grant> {
         let of_groups = user.groups.iter().filter_map(|group| self.of_group.get(group));
         let all = self.of_user.get(&user.name).into_iter().chain(of_groups).flatten();
-        all.filter(move |grant| grant.binding.namespace.is_empty() || grant.binding.namespace == namespace)
+        all.filter(move |grant| grant.record.key.namespace.is_empty() || grant.record.key.namespace == namespace)
     }
 
     /// What the user holds in a namespace, or across the cluster if that is empty.
     pub(super) fn rules_of<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Rule> {
-        self.grants(user, namespace).filter_map(|grant| self.role(&grant.role)).flatten()
+        self.grants(user, namespace).flat_map(|grant| grant.role.rules())
     }
 
     pub(super) fn grant_of<'a>(&'a self, user: &'a User, action: &Action<'a>) -> Option<&'a Grant> {
-        let allows =
-            |grant: &&Grant| self.role(&grant.role).is_some_and(|rules| rules.iter().any(|rule| rule.allows(action)));
-        self.grants(user, action.namespace).find(allows)
+        self.grants(user, action.namespace).find(|grant| grant.role.rules().iter().any(|rule| rule.allows(action)))
     }
 }

@@ -5,9 +5,9 @@ use coracle_cel::{AccessCheck, Decision};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Access, Action, User};
-use crate::metadata::Metadata;
-use crate::registry::Request;
+use super::{Access, Action, ISSUER, NODE_NAME, User};
+use crate::metadata::{Metadata, items};
+use crate::registry::{Request, Selection};
 
 impl Access {
     /// Fills in the status of a review.
@@ -30,12 +30,13 @@ impl Access {
     pub(crate) fn decide(&self, caller: &User, check: &AccessCheck) -> Decision {
         let AccessCheck { service_account, verb, path, group, resource, subresource, namespace, name } = *check;
         let account = service_account.map(|(namespace, name)| User::service_account(namespace, name));
-        let action = Action { verb, group, resource, subresource, namespace, name, path: path.unwrap_or_default() };
+        let (path, node) = (path.unwrap_or_default(), "");
+        let action = Action { verb, group, resource, subresource, namespace, name, path, node };
         self.decision(account.as_ref().unwrap_or(caller), &action)
     }
 
     fn decision(&self, user: &User, action: &Action) -> Decision {
-        if user.is_privileged() {
+        if self.needs_no_role(user, action) {
             return Decision { allowed: true, reason: String::new() };
         }
         let reason = self.policy().grant_of(user, action).map(|grant| format!("RBAC: allowed by {grant}"));
@@ -44,8 +45,12 @@ impl Access {
 
     fn review_token(&self, spec: &Value) -> Result<Value> {
         let token = spec["token"].as_str().ok_or_else(|| Status::bad_request("spec.token is required"))?;
-        Ok(match self.bearer(token, &Vec::deserialize(&spec["audiences"]).unwrap_or_default()) {
-            Some((user, audiences)) => json!({"authenticated": true, "user": user, "audiences": audiences}),
+        let asked = Vec::deserialize(&spec["audiences"]).ok().filter(|all: &Vec<String>| !all.is_empty());
+        let mut audiences = asked.unwrap_or_else(|| vec![ISSUER.to_owned()]);
+        let proof = self.prove(token);
+        audiences.retain(|audience| proof.as_ref().is_some_and(|proof| proof.audiences.contains(audience)));
+        Ok(match proof.filter(|_| !audiences.is_empty()) {
+            Some(proof) => json!({"authenticated": true, "user": proof.user, "audiences": audiences}),
             None => json!({"user": {}, "error": "invalid bearer token"}),
         })
     }
@@ -55,7 +60,7 @@ impl Access {
         let policy = self.policy();
         let (of_resources, of_paths): (Vec<_>, Vec<_>) =
             policy.rules_of(user, namespace).partition(|rule| rule.non_resource_urls.is_empty());
-        Ok(json!({"resourceRules": of_resources, "nonResourceRules": of_paths, "incomplete": false}))
+        Ok(json!({"resourceRules": of_resources, "nonResourceRules": of_paths, "incomplete": user.as_node().is_some()}))
     }
 
     fn review_access(&self, request: &Request, review: &Value, user: &User) -> Result<Value> {
@@ -68,10 +73,21 @@ impl Access {
         let [verb, group, resource, subresource, namespace, name, path] =
             ["verb", "group", "resource", "subresource", "namespace", "name", "path"]
                 .map(|field| attributes[field].as_str().unwrap_or_default());
-        let action = Action { verb, group, resource, subresource, namespace, name, path };
+        let node = &pinned_node(&attributes["fieldSelector"]);
+        let action = Action { verb, group, resource, subresource, namespace, name, path, node };
         let Decision { allowed, reason } = self.decision(user, &action);
         Ok(if reason.is_empty() { json!({"allowed": allowed}) } else { json!({"allowed": allowed, "reason": reason}) })
     }
+}
+
+/// A review gives its field selector as text, or as requirements.
+fn pinned_node(selector: &Value) -> String {
+    let required = items(&selector["requirements"]).iter().find_map(|each| match items(&each["values"]) {
+        [node] if each["key"] == NODE_NAME && each["operator"] == "In" => node.as_str(),
+        _ => None,
+    });
+    let fields = selector["rawSelector"].as_str().unwrap_or_default().to_owned();
+    required.map_or_else(|| Selection { fields, ..Selection::default() }.pinned_node(), str::to_owned)
 }
 
 fn faults(request: &Request, review: &Value, user: &User) -> Vec<Cause> {

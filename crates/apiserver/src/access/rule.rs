@@ -14,6 +14,8 @@ pub(super) struct Action<'a> {
     pub(super) namespace: &'a str,
     pub(super) name: &'a str,
     pub(super) path: &'a str,
+    /// The node to whose pods a list or a watch is confined.
+    pub(super) node: &'a str,
 }
 
 impl<'a> Action<'a> {

@@ -1,14 +1,15 @@
 //! Service-account tokens: made by a TokenRequest, and void once their account or bound object is gone.
 
-use coracle_api::{Cause, Clock, ObjectKey, ResourceId, Result, Status};
+use coracle_api::{Cause, ObjectKey, ResourceId, Result, Status};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::bearer::{Ground, Proof};
 use super::{Access, User, token};
 use crate::metadata::Metadata;
 use crate::object::Object;
 
-pub(super) const ISSUER: &str = "https://kubernetes.default.svc";
+pub(crate) const ISSUER: &str = "https://kubernetes.default.svc";
 const LIFETIMES: std::ops::RangeInclusive<i64> = 600..=1 << 32;
 
 #[derive(Serialize, Deserialize)]
@@ -62,8 +63,7 @@ impl Access {
         if spec["boundObjectRef"].is_object() {
             self.bind_token(&mut about, &spec["boundObjectRef"])?;
         }
-        // Credentials expire on real time, so that advancing the cluster's clock cuts off no client.
-        let now = Clock::system().now();
+        let now = self.real_time.now();
         let (iat, expiry) = (now.unix_seconds(), now.plus_seconds(lifetime));
         let (jti, sub) = (uuid::Uuid::new_v4().to_string(), User::service_account(&key.namespace, &key.name).name);
         let claims = Claims { aud, exp: expiry.unix_seconds(), iat, nbf: iat, iss: ISSUER.to_owned(), jti, sub, about };
@@ -112,8 +112,7 @@ impl Access {
         Ok(())
     }
 
-    /// Whom a token names and its audiences, if it still holds.
-    pub(super) fn service_account(&self, token: &str) -> Option<(User, Vec<String>)> {
+    pub(super) fn service_account(&self, token: &str) -> Option<Proof> {
         let Claims { aud, exp, jti, about, .. } = token::verify(&self.token_key, token::JWT, token)?;
         let (namespace, account) = (about.namespace.as_str(), &about.serviceaccount);
         let mut user = User { uid: account.uid.clone(), ..User::service_account(namespace, &account.name) };
@@ -121,21 +120,21 @@ impl Access {
             user.extra.insert(format!("authentication.kubernetes.io/{key}"), vec![value.to_owned()])
         };
         note("credential-id", &format!("JTI={jti}"));
-        for (noun, namespace, claim) in [
-            ("serviceaccount", namespace, Some(account)),
-            ("pod", namespace, about.pod.as_ref()),
-            ("secret", namespace, about.secret.as_ref()),
-            ("node", "", about.node.as_ref()),
+        let mut grounds = Vec::new();
+        for (collection, noun, namespace, claim) in [
+            ("serviceaccounts", "serviceaccount", namespace, Some(account)),
+            ("pods", "pod", namespace, about.pod.as_ref()),
+            ("secrets", "secret", namespace, about.secret.as_ref()),
+            ("nodes", "node", "", about.node.as_ref()),
         ] {
             let Some(Reference { name, uid }) = claim else { continue };
-            self.store
-                .get(&format!("{noun}s"), &ObjectKey::new(namespace, name))
-                .filter(|record| record.summary.uid == *uid)?;
+            let record = self.store.get(collection, &ObjectKey::new(namespace, name));
+            grounds.push(Ground::new(collection, &*record.filter(|record| record.summary.uid == *uid)?));
             if matches!(noun, "pod" | "node") {
                 note(&format!("{noun}-name"), name);
                 note(&format!("{noun}-uid"), uid);
             }
         }
-        (Clock::system().now().unix_seconds() < exp).then_some((user, aud))
+        Some(Proof { audiences: aud, expiry: Some(exp), grounds, ..Proof::of(user) })
     }
 }

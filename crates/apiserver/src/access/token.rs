@@ -7,6 +7,8 @@ use serde::de::DeserializeOwned;
 
 /// The tokens in the kubeconfigs that the server writes. They hold for as long as its credentials do.
 pub(super) const OWN: &str = "coracle1";
+/// The tokens that nodes get when they join.
+pub(super) const NODE: &str = "coracle-node1";
 /// `{"alg":"HS256","typ":"JWT"}`, which makes the token a JSON Web Token.
 pub(super) const JWT: &str = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9";
 

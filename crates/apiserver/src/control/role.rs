@@ -18,7 +18,7 @@ pub(super) struct Needs {
 impl Needs {
     /// Whether the permission is new.
     pub(super) fn add(&mut self, verb: Verb, target: &Target) -> bool {
-        let Target { resource, key, subresource } = target;
+        let Target { resource, key, subresource, .. } = target;
         // Everyone may ask about themselves.
         if resource.plural.starts_with("selfsubject") && resource.group.ends_with(".k8s.io") {
             return false;

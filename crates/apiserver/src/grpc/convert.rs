@@ -29,7 +29,8 @@ pub(super) fn named(resource: ResourceId, namespace: String, name: String) -> Re
 pub(super) fn selected(of: Option<v1::Resource>, selection: Option<v1::Selection>) -> Result<(Target, Selection)> {
     let v1::Selection { namespace, label_selector, field_selector } = selection.unwrap_or_default();
     let selection = Selection { labels: label_selector, fields: field_selector };
-    Ok((Target::object(resource(of)?, ObjectKey::new(namespace, selection.pinned_name())), selection))
+    let target = Target::object(resource(of)?, ObjectKey::new(namespace, selection.pinned_name()));
+    Ok((Target { node: selection.pinned_node(), ..target }, selection))
 }
 
 pub(super) fn document(json: &str) -> Result<Document> {

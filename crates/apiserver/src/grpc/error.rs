@@ -54,6 +54,7 @@ fn shorten(text: &mut String) {
 }
 
 pub(crate) fn to_grpc(mut status: Status) -> tonic::Status {
+    crate::metrics::failed(status.code);
     if details(&status).len() > MAX_DETAILS_BYTES {
         shorten(&mut status.message);
         if let Some(about) = &mut status.details {

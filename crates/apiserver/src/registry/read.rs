@@ -20,8 +20,17 @@ pub(crate) struct Selection {
 impl Selection {
     /// The one name that the field selector allows, or nothing. A role may grant a list of just that name.
     pub(crate) fn pinned_name(&self) -> String {
+        self.pinned("metadata.name")
+    }
+
+    /// The same for the node, of whose pods a node may read its own.
+    pub(crate) fn pinned_node(&self) -> String {
+        self.pinned(crate::access::NODE_NAME)
+    }
+
+    fn pinned(&self, field: &str) -> String {
         let fields = self.fields.parse::<FieldSelector>().unwrap_or_default();
-        fields.pins("metadata.name").unwrap_or_default().to_owned()
+        fields.pins(field).unwrap_or_default().to_owned()
     }
 
     pub(super) fn filter(&self, request: &Request) -> Result<Filter> {

@@ -47,11 +47,13 @@ pub(crate) struct Target {
     /// For a list or a watch, the name is the one that its field selector pins, if any.
     pub(crate) key: ObjectKey,
     pub(crate) subresource: String,
+    /// The node that the field selector of a list or a watch pins, if any.
+    pub(crate) node: String,
 }
 
 impl Target {
     pub(crate) fn object(resource: ResourceId, key: ObjectKey) -> Self {
-        Self { resource, key, subresource: String::new() }
+        Self { resource, key, subresource: String::new(), node: String::new() }
     }
 
     pub(crate) fn collection(resource: ResourceId, namespace: &str) -> Self {

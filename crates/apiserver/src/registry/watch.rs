@@ -91,7 +91,8 @@ impl Registry {
             let goes_on = notice.is_ok().then_some(feed);
             Some((notice, goes_on))
         });
-        control::disturb(request, options.start, &self.store, notices.boxed())
+        let notices = self.metrics.while_open(request.resource(), notices).boxed();
+        control::disturb(request, options.start, &self.store, self.while_allowed(request, selection, notices))
     }
 }
 

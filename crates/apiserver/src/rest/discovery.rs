@@ -2,6 +2,7 @@
 
 use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
 use coracle_kinds::Subresource;
+use coracle_program::Metrics;
 use http::header::{ACCEPT, HOST};
 use serde_json::{Value, json};
 
@@ -26,6 +27,7 @@ pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
         ["api" | "apis"] if wants_aggregated()? => {
             return Ok(Some(Reply::raw(AGGREGATED, aggregated(&kinds, path == ["api"]).to_string())));
         }
+        ["metrics"] => return Ok(Some(Reply::raw(Metrics::CONTENT_TYPE, call.registry.metrics.all.text()))),
         [] => Some(root(&kinds)),
         ["version"] => Some(version()),
         ["api"] => {

@@ -36,7 +36,7 @@ pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRout
     }
     match verb {
         Verb::Watch if named => selection.fields = format!("metadata.name={},{}", target.key.name, selection.fields),
-        Verb::List | Verb::Watch => target.key.name = selection.pinned_name(),
+        Verb::List | Verb::Watch => (target.key.name, target.node) = (selection.pinned_name(), selection.pinned_node()),
         _ => {}
     }
 

@@ -1,7 +1,7 @@
 //! Takes back the `DisruptionTarget` condition of a pod that was not deleted after all.
 
 use coracle_api::{ObjectKey, Time};
-use coracle_client::{Context, Next, Patch, Queue};
+use coracle_client::{Context, Next, Patch};
 use coracle_objects::{Condition, ConditionStatus, Pod, View};
 use serde_json::json;
 
@@ -20,7 +20,7 @@ fn lapses(pod: &Pod) -> Option<Time> {
 }
 
 pub(super) async fn run(context: &Context) {
-    let (pods, queue) = (&Objects::<Pod>::new(context), Queue::new("disruption-controller", &context.clock));
+    let (pods, queue) = (&Objects::<Pod>::new(context), context.queue("disruption-controller"));
     let woken = queue.clone();
     let _changes = pods.on_change(move |_, after| {
         after.into_iter().filter(|pod| lapses(pod).is_some()).for_each(|pod| woken.add(pod.key()));

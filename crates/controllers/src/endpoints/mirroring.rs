@@ -1,7 +1,7 @@
 //! Copies the hand-made Endpoints of a Service without a selector into EndpointSlices.
 
 use coracle_api::ObjectKey;
-use coracle_client::{Next, Queue};
+use coracle_client::Next;
 use coracle_objects::{Resource, Service};
 
 use super::backend::{TRIGGER_TIME, family};
@@ -20,7 +20,7 @@ const CAPACITY: usize = 1000;
 
 pub(crate) async fn run(setup: &Setup) {
     let context = &setup.context;
-    let queue = Queue::new("endpointslice-mirroring-controller", &context.clock);
+    let queue = context.queue("endpointslice-mirroring-controller");
     let (services, endpoints) = (&Objects::<Service>::new(context), &Objects::<Endpoints>::new(context));
     let slices = &Slices::new(context, MANAGER, CAPACITY, &queue);
     let _changes = [services.feed(&queue), endpoints.feed(&queue)];

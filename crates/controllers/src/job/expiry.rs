@@ -1,7 +1,7 @@
 //! Deletes a finished Job after its `ttlSecondsAfterFinished`.
 
 use coracle_api::{ObjectKey, Time};
-use coracle_client::{DeleteOptions, Next, Propagation, Queue};
+use coracle_client::{DeleteOptions, Next, Propagation};
 
 use super::Job;
 use crate::objects::{Objects, deletion};
@@ -14,7 +14,7 @@ pub(super) fn expiry(job: &Job) -> Option<Time> {
 
 pub(crate) async fn expire(setup: &Setup) {
     let (jobs, clock) = (&Objects::<Job>::new(&setup.context), &setup.context.clock);
-    let queue = Queue::new("ttl-after-finished-controller", clock);
+    let queue = setup.context.queue("ttl-after-finished-controller");
     let _changes = jobs.feed(&queue);
     let reconcile = |key: ObjectKey| async move {
         let Some(job) = jobs.get(&key) else { return Ok(Next::OnChange) };

@@ -17,7 +17,7 @@ fn is_controlled_by(pod: &Pod, job: &Job) -> bool {
 impl Controller {
     pub(super) async fn release_strays(&self) {
         let (jobs, pods) = (&self.family.owners, &self.family.children);
-        let queue = Queue::new("job-controller", &self.family.clock);
+        let queue = Queue::new("job-controller", &self.family.clock).measured(pods.client.metrics());
         let (by_job, woken, also_woken) = (by_controller(pods), queue.clone(), queue.clone());
         let _changes = [
             pods.on_change(move |_, after| {

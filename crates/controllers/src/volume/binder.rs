@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Index, Next, Queue, Recorder};
+use coracle_client::{Index, Next, Recorder};
 use coracle_objects::storage::{BIND_COMPLETED, BOUND_BY_CONTROLLER, Phase};
 use coracle_objects::{PersistentVolume, PersistentVolumeClaim, Resource, StorageClass, View};
 use serde_json::json;
@@ -47,7 +47,7 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
     });
     let naming = claims.index("volume", |claim: &PersistentVolumeClaim| vec![claim.spec.volume_name.clone()]);
     let (wanting, wanting_class, held) = (unmatched(&claims), unmatched(&claims), volumes_for.clone());
-    let [claim_queue, volume_queue] = ["claim-binder", "volume-binder"].map(|name| Queue::new(name, &context.clock));
+    let [claim_queue, volume_queue] = ["claim-binder", "volume-binder"].map(|name| context.queue(name));
     let _changes = [
         claims.feed(&claim_queue),
         volumes.feed(&volume_queue),

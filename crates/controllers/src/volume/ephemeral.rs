@@ -1,7 +1,7 @@
 //! Makes the claims of pods' generic ephemeral volumes. Each is owned by its pod, and goes with it.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Next, Queue, Recorder};
+use coracle_client::{Next, Recorder};
 use coracle_objects::{PersistentVolumeClaim, Pod, Resource, View};
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use crate::{Setup, WORKERS};
 
 pub(crate) async fn run(Setup { context, .. }: &Setup) {
     let (claims, pods) = (Objects::<PersistentVolumeClaim>::new(context), Objects::<Pod>::new(context));
-    let (queue, users) = (Queue::new("ephemeral-volume", &context.clock), pods_by_claim(context));
+    let (queue, users) = (context.queue("ephemeral-volume"), pods_by_claim(context));
     let _changes = [
         relay(&pods, &queue, |pod| Vec::from_iter(pod.claims().any(|(_, is_made)| is_made).then(|| pod.key()))),
         relay(&claims, &queue, move |claim| keys(users.get(&claim.key().to_string()))),

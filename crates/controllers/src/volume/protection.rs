@@ -1,7 +1,7 @@
 //! Keeps a deleted claim, volume or attributes class until nothing uses it.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Next, Queue};
+use coracle_client::Next;
 use coracle_objects::storage::{
     ATTRIBUTES_PROTECTION, CLAIM_PROTECTION, Phase, VOLUME_PROTECTION, VolumeAttributesClass,
 };
@@ -14,7 +14,7 @@ use crate::{Setup, WORKERS};
 
 pub(crate) async fn of_claims(Setup { context, .. }: &Setup) {
     let (claims, pods) = (Objects::<PersistentVolumeClaim>::new(context), Objects::<Pod>::new(context));
-    let (queue, users) = (Queue::new("pvc-protection", &context.clock), pods_by_claim(context));
+    let (queue, users) = (context.queue("pvc-protection"), pods_by_claim(context));
     let _changes = [claims.feed(&queue), relay(&pods, &queue, |pod| pod.claims().map(|(claim, _)| claim).collect())];
     pods.synced().await;
     let is_used = |claim: &_| users.get(&View::key(claim).to_string()).iter().any(|pod| holds(pod, claim));
@@ -22,7 +22,7 @@ pub(crate) async fn of_claims(Setup { context, .. }: &Setup) {
 }
 
 pub(crate) async fn of_volumes(Setup { context, .. }: &Setup) {
-    let (volumes, queue) = (Objects::<PersistentVolume>::new(context), Queue::new("pv-protection", &context.clock));
+    let (volumes, queue) = (Objects::<PersistentVolume>::new(context), context.queue("pv-protection"));
     let _changes = volumes.feed(&queue);
     let is_used = |volume: &PersistentVolume| volume.status.phase == Phase::Bound;
     queue.run(WORKERS, |key| protect(&volumes, key, VOLUME_PROTECTION, &is_used)).await;
@@ -30,8 +30,7 @@ pub(crate) async fn of_volumes(Setup { context, .. }: &Setup) {
 
 pub(crate) async fn of_attributes(Setup { context, .. }: &Setup) {
     let (claims, volumes) = (Objects::<PersistentVolumeClaim>::new(context), Objects::<PersistentVolume>::new(context));
-    let (classes, queue) =
-        (Objects::<VolumeAttributesClass>::new(context), Queue::new("vac-protection", &context.clock));
+    let (classes, queue) = (Objects::<VolumeAttributesClass>::new(context), context.queue("vac-protection"));
     let keys = |names: &[&String]| {
         names.iter().filter(|name| !name.is_empty()).map(|name| ObjectKey::cluster(*name)).collect()
     };

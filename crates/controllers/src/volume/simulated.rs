@@ -1,7 +1,7 @@
 //! A provisioner of volumes that hold no data, and the default class that uses it.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Backoff, Next, Queue, Recorder};
+use coracle_client::{Backoff, Next, Recorder};
 use coracle_objects::node::HOSTNAME_LABEL;
 use coracle_objects::storage::{Phase, SELECTED_NODE, TopologyTerm};
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Resource, StorageClass};
@@ -24,7 +24,7 @@ struct Provisioner {
 
 pub(crate) async fn run(Setup { context, .. }: &Setup) {
     let (claims, volumes, classes) = (Objects::new(context), Objects::new(context), Objects::new(context));
-    let [claim_queue, volume_queue] = ["provisioning", "deprovisioning"].map(|name| Queue::new(name, &context.clock));
+    let [claim_queue, volume_queue] = ["provisioning", "deprovisioning"].map(|name| context.queue(name));
     let wanting = unmatched(&claims);
     let _changes = [
         claims.feed(&claim_queue),

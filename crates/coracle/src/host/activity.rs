@@ -89,7 +89,7 @@ impl Activity {
             }
         });
         let transport = Transport::direct(link, &server.kubeconfig(identity).token)?;
-        Ok(Client::new(transport, &format!("coracle-{}", identity.name())))
+        Ok(Client::new(transport, &format!("coracle-{}", identity.name())).with_metrics(server.metrics()))
     }
 
     fn open_call(&self) -> OpenCall {

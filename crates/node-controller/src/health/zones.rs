@@ -71,7 +71,7 @@ fn zone_of(node: &Node) -> Zone {
     )
 }
 
-fn is_tainted(node: &Node) -> bool {
+pub(super) fn is_tainted(node: &Node) -> bool {
     let ours = |key: &str| [NOT_READY_TAINT, UNREACHABLE_TAINT].contains(&key);
     node.spec.taints.iter().any(|taint| taint.effect == Effect::NoExecute && ours(&taint.key))
 }

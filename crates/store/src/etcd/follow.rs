@@ -55,6 +55,7 @@ impl Member {
             let mut other = Index::new(snapshot, config);
             let mut index = self.index.write();
             index.close();
+            other.batch_sizes = index.batch_sizes.clone();
             std::mem::swap(&mut *index, &mut other);
         }
         self.mirror = mirror;

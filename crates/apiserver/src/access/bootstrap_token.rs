@@ -1,0 +1,57 @@
+//! Kubernetes' bootstrap tokens: `ID.SECRET`, good while the Secret `bootstrap-token-ID` says so.
+
+mod own;
+
+use coracle_api::Time;
+use ring::digest::{SHA256, digest};
+
+use super::bearer::Proof;
+use super::system_secret::SystemSecret;
+use super::{Access, User};
+
+const TYPE: &str = "bootstrap.kubernetes.io/token";
+const NAME_PREFIX: &str = "bootstrap-token-";
+const GROUP: &str = "system:bootstrappers";
+const ID_LENGTH: usize = 6;
+const SECRET_LENGTH: usize = 16;
+const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
+
+fn is_part(text: &str, length: usize) -> bool {
+    text.len() == length && text.bytes().all(|byte| ALPHABET.contains(&byte))
+}
+
+fn is_extra_group(group: &str) -> bool {
+    let rest = group.strip_prefix(GROUP).and_then(|rest| rest.strip_prefix(':')).unwrap_or_default();
+    rest.len() <= 256
+        && rest.bytes().all(|byte| ALPHABET.contains(&byte) || b":-".contains(&byte))
+        && rest.bytes().last().is_some_and(|byte| ALPHABET.contains(&byte))
+}
+
+/// `None` if the Secret has an expiration that cannot be read, which makes its token void.
+fn expiry(stored: &SystemSecret) -> Option<Option<i64>> {
+    match stored.text("expiration").as_str() {
+        "" => Some(None),
+        text => text.parse().ok().map(|time: Time| Some(time.unix_seconds())),
+    }
+}
+
+impl Access {
+    pub(super) fn bootstrap_token(&self, token: &str) -> Option<Proof> {
+        let (id, secret) =
+            token.split_once('.').filter(|(id, it)| is_part(id, ID_LENGTH) && is_part(it, SECRET_LENGTH))?;
+        let stored = SystemSecret::find(&self.store, &format!("{NAME_PREFIX}{id}"), TYPE)?;
+        // Digests are compared, so that the time taken says nothing of the secret.
+        let [shown, held] = [secret, &stored.text("token-secret")].map(|text| digest(&SHA256, text.as_bytes()));
+        let extra_groups = stored.text("auth-extra-groups");
+        let mut groups: Vec<&str> = extra_groups.split(',').filter(|_| !extra_groups.is_empty()).collect();
+        let is_good = shown.as_ref() == held.as_ref()
+            && stored.text("token-id") == id
+            && stored.text("usage-bootstrap-authentication") == "true"
+            && groups.iter().all(|group| is_extra_group(group));
+        groups.push(GROUP);
+        groups.sort_unstable();
+        groups.dedup();
+        let user = User::new(&format!("system:bootstrap:{id}"), &groups);
+        is_good.then_some(Proof { expiry: expiry(&stored)?, grounds: vec![stored.ground], ..Proof::of(user) })
+    }
+}

@@ -1,0 +1,104 @@
+//! Which objects a node's pods use.
+
+use coracle_api::selector::{FieldSelector, FieldTerm};
+use coracle_kinds::Json;
+use coracle_store::{Filter, Page, Store};
+use serde_json::Value;
+
+use super::NODE_NAME;
+use crate::metadata::Metadata;
+use crate::object::Object;
+
+const CLAIMS: &str = "persistentvolumeclaims";
+
+/// It reads only the node's own pods, through the store's index.
+pub(super) fn is_used(store: &Store, node: &str, resource: &str, namespace: &str, name: &str) -> bool {
+    if namespace.is_empty() || name.is_empty() {
+        return false;
+    }
+    let on_node = FieldTerm { field: NODE_NAME.to_owned(), value: node.to_owned(), equal: true };
+    let filter =
+        Filter { namespace: Some(namespace.to_owned()), fields: FieldSelector(vec![on_node]), ..Filter::default() };
+    let pods = store.list("pods", &filter, Page::default()).map(|listing| listing.items).unwrap_or_default();
+    // A pod that does not spell the name is not parsed. Only an ephemeral volume's claim is used without that.
+    let mention = memchr::memmem::Finder::new(name);
+    pods.into_iter()
+        .filter(|pod| resource == CLAIMS || mention.find(&pod.body).is_some())
+        .any(|pod| Object(pod).value().is_ok_and(|pod| uses(&pod, resource, name)))
+}
+
+fn uses(pod: &Value, resource: &str, name: &str) -> bool {
+    let volumes = || pod.list("spec.volumes").iter();
+    let containers = || {
+        ["spec.initContainers", "spec.containers", "spec.ephemeralContainers"].into_iter().flat_map(|at| pod.list(at))
+    };
+    let in_containers =
+        |list: &str, path: &str| containers().flat_map(|it| it.list(list)).any(|item| item.text(path) == name);
+    let in_volumes = |path: &str| volumes().any(|volume| volume.text(path) == name);
+    let in_projections = |path: &str| projections(pod).any(|source| source.text(path) == name);
+    match resource {
+        "secrets" => {
+            pod.list("spec.imagePullSecrets").iter().any(|secret| secret.text("name") == name)
+                || in_containers("env", "valueFrom.secretKeyRef.name")
+                || in_containers("envFrom", "secretRef.name")
+                || in_volumes("secret.secretName")
+                || in_projections("secret.name")
+        }
+        "configmaps" => {
+            in_containers("env", "valueFrom.configMapKeyRef.name")
+                || in_containers("envFrom", "configMapRef.name")
+                || in_volumes("configMap.name")
+                || in_projections("configMap.name")
+        }
+        CLAIMS => {
+            let of_pod = name.strip_prefix(pod.name()).and_then(|rest| rest.strip_prefix('-'));
+            in_volumes("persistentVolumeClaim.claimName")
+                || volumes().any(|volume| volume.has("ephemeral") && of_pod == Some(volume.text("name")))
+        }
+        "serviceaccounts" => pod.text("spec.serviceAccountName") == name,
+        _ => false,
+    }
+}
+
+fn projections(pod: &Value) -> impl Iterator<Item = &Value> {
+    pod.list("spec.volumes").iter().flat_map(|volume| volume.list("projected.sources"))
+}
+
+/// The audience of each service-account token that the pod mounts. Empty stands for the API server.
+pub(crate) fn token_audiences(pod: &Value) -> impl Iterator<Item = &str> {
+    projections(pod).filter_map(|source| source.get("serviceAccountToken")).map(|token| token.text("audience"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_uses_what_it_names_as_that_kind_and_no_other() {
+        let it = json!({"name": "p-x"});
+        let volume = |volume: Value| json!({"volumes": [volume]});
+        for (spec, used) in [
+            (json!({"imagePullSecrets": [it]}), "secrets"),
+            (json!({"containers": [{"env": [{"valueFrom": {"secretKeyRef": it}}]}]}), "secrets"),
+            (json!({"ephemeralContainers": [{"envFrom": [{"secretRef": it}]}]}), "secrets"),
+            (volume(json!({"secret": {"secretName": "p-x"}})), "secrets"),
+            (volume(json!({"projected": {"sources": [{"secret": it}]}})), "secrets"),
+            (json!({"initContainers": [{"env": [{"valueFrom": {"configMapKeyRef": it}}]}]}), "configmaps"),
+            (json!({"containers": [{"envFrom": [{"configMapRef": it}]}]}), "configmaps"),
+            (volume(json!({"configMap": it})), "configmaps"),
+            (volume(json!({"projected": {"sources": [{"configMap": it}]}})), "configmaps"),
+            (volume(json!({"persistentVolumeClaim": {"claimName": "p-x"}})), CLAIMS),
+            (volume(json!({"name": "x", "ephemeral": {}})), CLAIMS),
+            (json!({"serviceAccountName": "p-x"}), "serviceaccounts"),
+            (json!({"containers": [{"name": "p-x", "env": [{"name": "p-x", "value": "p-x"}]}]}), ""),
+            (volume(json!({"name": "x", "emptyDir": {}})), ""),
+        ] {
+            let pod = json!({"metadata": {"name": "p"}, "spec": spec});
+            for resource in ["secrets", "configmaps", CLAIMS, "serviceaccounts"] {
+                assert_eq!(uses(&pod, resource, "p-x"), resource == used, "{resource} in {spec}");
+            }
+        }
+    }
+}

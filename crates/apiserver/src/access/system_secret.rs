@@ -1,0 +1,34 @@
+//! The Secrets in `kube-system` on which credentials rest.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_api::{ObjectKey, ResourceId};
+use coracle_store::Store;
+use serde_json::Value;
+
+use super::bearer::Ground;
+use crate::metadata::Metadata;
+use crate::object::Object;
+
+pub(super) const SECRETS: ResourceId = ResourceId::of("", "v1", COLLECTION);
+pub(super) const COLLECTION: &str = "secrets";
+pub(super) const NAMESPACE: &str = "kube-system";
+
+pub(super) struct SystemSecret {
+    pub(super) ground: Ground,
+    object: Value,
+}
+
+impl SystemSecret {
+    /// One that is of another type, or is being deleted, does not count.
+    pub(super) fn find(store: &Store, name: &str, r#type: &str) -> Option<Self> {
+        let record = store.get(COLLECTION, &ObjectKey::new(NAMESPACE, name))?;
+        let (ground, object) = (Ground::new(COLLECTION, &record), Object(record).value().ok()?);
+        (object["type"] == r#type && object.deletion_time().is_none()).then_some(Self { ground, object })
+    }
+
+    /// Empty if the key is absent. A value that was saved from a file reads the same as a typed one.
+    pub(super) fn text(&self, key: &str) -> String {
+        let bytes = BASE64_STANDARD.decode(self.object["data"][key].as_str().unwrap_or_default()).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().to_owned()
+    }
+}

@@ -1,0 +1,132 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_api::{Clock, Reason, Result};
+use coracle_client::{Client, Transport};
+use coracle_program::Kubeconfig;
+use coracle_scenario::{NODES, Scenario};
+use serde_json::{Value, json};
+
+pub(crate) const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
+const TOKEN: &str = "abc123.0123456789abcdef";
+const TOKEN_PATH: &str = "/api/v1/namespaces/kube-system/secrets/bootstrap-token-abc123";
+
+async fn make_token(api: &Scenario, changes: Value) {
+    let mut data =
+        json!({"token-id": "abc123", "token-secret": "0123456789abcdef", "usage-bootstrap-authentication": "true"});
+    data.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    let metadata = json!({"name": "bootstrap-token-abc123"});
+    api.create(
+        SYSTEM_SECRETS,
+        json!({"metadata": metadata, "type": "bootstrap.kubernetes.io/token", "stringData": data}),
+    )
+    .await;
+}
+
+pub(crate) async fn join(api: &Scenario, token: &str, node: &str) -> Result<String> {
+    Client::new(Transport::direct(api.server.front(), token).unwrap(), "test").join(node).await
+}
+
+/// Null if the token is refused.
+async fn whoami(api: &Scenario, token: &str) -> Value {
+    let call = api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews").token(token);
+    let answer = call.json(&json!({})).send().await;
+    if answer.code == 401 { Value::Null } else { answer.success()["status"]["userInfo"].take() }
+}
+
+#[tokio::test]
+async fn a_bootstrap_token_holds_only_as_its_secret_says() {
+    let api = Scenario::start().await;
+    let now = Clock::system().now();
+    for (changes, holds) in [
+        (json!({}), true),
+        (json!({"token-secret": "\u{feff}0123456789abcdef\r\n"}), true),
+        (json!({"expiration": now.plus_seconds(3600)}), true),
+        (json!({"expiration": now.plus_seconds(-1)}), false),
+        (json!({"expiration": "tomorrow"}), false),
+        (json!({"token-secret": "0123456789abcdee"}), false),
+        (json!({"token-id": "abc124"}), false),
+        (json!({"usage-bootstrap-authentication": "false"}), false),
+        (json!({"auth-extra-groups": "system:bootstrappers:a,system:masters"}), false),
+    ] {
+        make_token(&api, changes.clone()).await;
+        assert_eq!(!whoami(&api, TOKEN).await.is_null(), holds, "{changes}");
+        api.delete(TOKEN_PATH).await;
+        assert_eq!(whoami(&api, TOKEN).await, Value::Null);
+    }
+
+    make_token(&api, json!({"auth-extra-groups": "system:bootstrappers:rack-1"})).await;
+    let groups = ["system:bootstrappers", "system:bootstrappers:rack-1", "system:authenticated"];
+    assert_eq!(whoami(&api, TOKEN).await, json!({"username": "system:bootstrap:abc123", "groups": groups}));
+    assert_eq!(api.call("GET", NODES).token(TOKEN).send().await.code, 403);
+    api.patch(TOKEN_PATH, json!({"metadata": {"finalizers": ["example.com/keep"]}})).await;
+    api.delete(TOKEN_PATH).await;
+    assert_eq!(whoami(&api, TOKEN).await, Value::Null);
+}
+
+#[tokio::test]
+async fn a_nodes_credential_outlasts_the_bootstrap_token_and_ends_with_its_own_secret() {
+    let api = Scenario::start().await;
+    make_token(&api, json!({})).await;
+    assert_eq!(join(&api, TOKEN, "Not a name").await.unwrap_err().reason, Reason::BadRequest);
+    let token = join(&api, TOKEN, "n1").await.unwrap();
+    api.delete(TOKEN_PATH).await;
+    assert_eq!(join(&api, TOKEN, "n2").await.unwrap_err().reason, Reason::Unauthorized);
+
+    let user = whoami(&api, &token).await;
+    assert_eq!(
+        (&user["username"], &user["groups"]),
+        (&json!("system:node:n1"), &json!(["system:nodes", "system:authenticated"]))
+    );
+    assert_eq!(join(&api, &token, "n2").await.unwrap_err().reason, Reason::Forbidden);
+    api.delete(&format!("{SYSTEM_SECRETS}/node-credential-n1")).await;
+    assert_eq!(whoami(&api, &token).await, Value::Null);
+}
+
+#[tokio::test]
+async fn an_existing_nodes_name_is_taken_over_only_by_leave() {
+    let api = Scenario::start().await;
+    make_token(&api, json!({})).await;
+    let first = join(&api, TOKEN, "n1").await.unwrap();
+    for name in ["n1", "never-joined"] {
+        api.create(NODES, json!({"metadata": {"name": name}})).await;
+        assert!(join(&api, TOKEN, name).await.unwrap_err().is_already_exists());
+    }
+    assert!(!whoami(&api, &first).await.is_null());
+
+    api.delete(&format!("{NODES}/n1")).await;
+    let second = join(&api, TOKEN, "n1").await.unwrap();
+    assert!(whoami(&api, &first).await.is_null() && !whoami(&api, &second).await.is_null());
+
+    api.create(NODES, json!({"metadata": {"name": "n1"}})).await;
+    let (rbac, metadata) = ("/apis/rbac.authorization.k8s.io/v1", json!({"name": "retake"}));
+    let rule = json!({"verbs": ["update"], "apiGroups": [""], "resources": ["nodes/join"], "resourceNames": ["n1"]});
+    api.create(&format!("{rbac}/clusterroles"), json!({"metadata": metadata, "rules": [rule]})).await;
+    let (role, subject) =
+        (json!({"kind": "ClusterRole", "name": "retake"}), json!({"kind": "User", "name": "system:bootstrap:abc123"}));
+    api.create(
+        &format!("{rbac}/clusterrolebindings"),
+        json!({"metadata": metadata, "roleRef": role, "subjects": [subject]}),
+    )
+    .await;
+    join(&api, TOKEN, "n1").await.unwrap();
+    assert!(whoami(&api, &second).await.is_null());
+    assert!(join(&api, TOKEN, "never-joined").await.is_err());
+}
+
+#[tokio::test]
+async fn the_servers_own_token_is_kept_while_it_lasts_and_never_brought_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let api = Scenario::with(|config| config.dir = dir.path().into()).await;
+    let written = async || Kubeconfig::read(&api.server.write_bootstrap_kubeconfig().await.unwrap()).unwrap().token;
+    let path = |token: &str| format!("{SYSTEM_SECRETS}/bootstrap-token-{}", &token[..6]);
+    let first = written().await;
+    assert_eq!(written().await, first);
+
+    api.delete(&path(&first)).await;
+    let second = written().await;
+    assert!(whoami(&api, &first).await.is_null() && !whoami(&api, &second).await.is_null());
+
+    api.patch(&path(&second), json!({"data": {"expiration": BASE64_STANDARD.encode("2020-01-01T00:00:00Z")}})).await;
+    assert!(whoami(&api, &second).await.is_null());
+    join(&api, &written().await, "n1").await.unwrap();
+    assert_eq!(api.get(&path(&second)).await, Value::Null);
+}

@@ -1,0 +1,82 @@
+//! The scheduler's metrics. Durations are in real time, whatever the cluster's clock does.
+
+use std::time::Instant;
+
+use coracle_program::{Instruments, latency_histogram};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use crate::planner::{Plan, Step};
+
+type By<M> = Family<[(&'static str, &'static str); 1], M>;
+
+pub(crate) struct Meters {
+    pub(crate) algorithm: Histogram,
+    scheduled: Attempts,
+    unschedulable: Attempts,
+    failed: Attempts,
+    arrival_to_bound: Histogram,
+    victims: Histogram,
+    active: Gauge,
+    refused: Gauge,
+}
+
+struct Attempts {
+    count: Counter,
+    duration: Histogram,
+}
+
+impl Instruments for Meters {
+    fn register(registry: &mut Registry) -> Self {
+        let (counts, pending) = (By::<Counter>::default(), By::<Gauge>::default());
+        let durations = By::<Histogram>::new_with_constructor(latency_histogram);
+        let [scheduled, unschedulable, failed] = ["scheduled", "unschedulable", "error"].map(|result| Attempts {
+            count: counts.get_or_create_owned(&[("result", result)]),
+            duration: durations.get_or_create_owned(&[("result", result)]),
+        });
+        let [active, refused] =
+            ["active", "unschedulable"].map(|queue| pending.get_or_create_owned(&[("queue", queue)]));
+        let (algorithm, arrival_to_bound) = (latency_histogram(), latency_histogram());
+        let victims = Histogram::new(exponential_buckets(1.0, 2.0, 7));
+
+        let registry = registry.sub_registry_with_prefix("scheduler");
+        registry.register("schedule_attempts", "Tries to place a pod", counts);
+        registry.register("scheduling_attempt_duration_seconds", "How long a try took, with its writes", durations);
+        registry.register("scheduling_algorithm_duration_seconds", "How long a decision took", algorithm.clone());
+        let help = "The time from the scheduler's first sight of a pod to its binding";
+        registry.register("pod_scheduling_sli_duration_seconds", help, arrival_to_bound.clone());
+        registry.register("preemption_victims", "Pods that one preemption evicted", victims.clone());
+        registry.register("pending_pods", "Pods that wait for a try, or for the cluster to change", pending);
+        Self { algorithm, scheduled, unschedulable, failed, arrival_to_bound, victims, active, refused }
+    }
+}
+
+impl Meters {
+    pub(crate) fn attempted(&self, plan: &Plan, succeeded: bool, began: Instant) {
+        let attempts = match &plan.step {
+            _ if !succeeded => &self.failed,
+            Step::Bind { .. } => {
+                self.arrival_to_bound.observe(plan.ticket.age().as_secs_f64());
+                &self.scheduled
+            }
+            Step::Wait { victims, .. } => {
+                if !victims.is_empty() {
+                    self.victims.observe(victims.len() as f64);
+                }
+                &self.unschedulable
+            }
+            // The try that binds the pod comes later.
+            Step::Pledge(_) | Step::Nothing => return,
+        };
+        attempts.count.inc();
+        attempts.duration.observe(began.elapsed().as_secs_f64());
+    }
+
+    pub(crate) fn pending(&self, (active, refused): (usize, usize)) {
+        self.active.set(active as i64);
+        self.refused.set(refused as i64);
+    }
+}
