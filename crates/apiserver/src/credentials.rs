@@ -32,9 +32,14 @@ fn new_secret() -> anyhow::Result<String> {
     Ok(random.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
+/// The default curve, P-384, takes milliseconds for each signature.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 impl Credentials {
     pub(crate) fn generate() -> anyhow::Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "coracle-ca");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -101,7 +106,7 @@ impl Credentials {
         names: Vec<String>,
     ) -> anyhow::Result<(CertificateDer<'static>, PrivateKeyDer<'static>)> {
         let issuer = Issuer::from_ca_cert_pem(&self.authority_certificate, KeyPair::from_pem(&self.authority_key)?)?;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, "coracle-apiserver");
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
