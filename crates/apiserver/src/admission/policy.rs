@@ -55,7 +55,7 @@ impl Policies {
         // All are evaluated even after a denial, for their warnings.
         let mut denials = Vec::new();
         for policy in policies.iter() {
-            denials.extend(policy.judge(registry, review, object).await?);
+            denials.extend(Box::pin(policy.judge(registry, review, object)).await?);
         }
         let Some(Failure { message, reason }) = denials.into_iter().next() else { return Ok(()) };
         let refusal = match object {

@@ -61,7 +61,7 @@ impl Hooks {
         // How many changes there had been when each webhook answered.
         let (mut changes, mut answered_at) = (0, vec![None; hooks.len()]);
         for (hook, at) in hooks.iter().zip(&mut answered_at) {
-            if let Some(changed) = invoke(hook, registry, review, object).await? {
+            if let Some(changed) = Box::pin(invoke(hook, registry, review, object)).await? {
                 changes += usize::from(changed);
                 *at = Some(changes);
             }
@@ -74,7 +74,7 @@ impl Hooks {
         changes += usize::from(*object != before);
         for (hook, at) in hooks.iter().zip(answered_at) {
             if hook.reinvoke && at.is_some_and(|at| at < changes) {
-                changes += usize::from(invoke(hook, registry, review, object).await? == Some(true));
+                changes += usize::from(Box::pin(invoke(hook, registry, review, object)).await? == Some(true));
             }
         }
         Ok(())
@@ -89,7 +89,7 @@ impl Hooks {
     ) -> Result<()> {
         let (hooks, mut concerned) = (self.current(registry, review)?, Vec::new());
         for hook in hooks.iter() {
-            concerned.extend(hook.subject(registry, review, object).await?.map(|subject| (hook, subject)));
+            concerned.extend(Box::pin(hook.subject(registry, review, object)).await?.map(|subject| (hook, subject)));
         }
         let calls: Vec<_> = concerned.iter().map(|(hook, subject)| hook.ask(subject)).collect();
         join_all(calls).await.into_iter().try_for_each(|answer| answer.map(drop))

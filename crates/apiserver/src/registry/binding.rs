@@ -3,7 +3,7 @@
 use coracle_api::{Reason, ResourceId, Result, Revision, Status, Time};
 use serde_json::{Value, json};
 
-use super::stored::Commit;
+use super::stored::{Commit, Current};
 use super::{Registry, Request};
 use crate::metadata::{Metadata, items, push};
 
@@ -15,8 +15,7 @@ impl Registry {
             return Err(Status::new(Reason::Unknown, cause));
         }
         loop {
-            let current = self.load_existing(request, &request.key).await?;
-            let mut pod = current.value.clone();
+            let Current { revision, value: mut pod } = self.load_existing(request, &request.key).await?;
             let differs = |field: &&str| !binding.meta_text(field).is_empty() && binding.meta(field) != pod.meta(field);
             if let Some(field) = ["uid", "resourceVersion"].into_iter().find(differs) {
                 let why = format!("Precondition failed: the pod does not have the binding's {field}");
@@ -30,7 +29,10 @@ impl Registry {
                 pod["metadata"]["annotations"][key] = value.clone();
             }
             set_condition(&mut pod, json!({"type": "PodScheduled", "status": "True"}), self.clock.now());
-            if let Some(bound) = self.put(&request.served, Commit::over(&current, &pod, dry_run)).await? {
+            let commit = Commit { expect: Some(revision), object: &pod, dry_run, reservation: None };
+            let submitted = self.submit(&request.served, commit).await?;
+            drop(pod);
+            if let Some(bound) = self.settle(&request.served, submitted).await? {
                 return Ok(bound.revision());
             }
         }

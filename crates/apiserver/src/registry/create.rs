@@ -1,6 +1,6 @@
 //! Creating objects, and posting to subresources.
 
-use coracle_api::{Reason, Result, Revision, Status};
+use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
 use coracle_kinds::{Part, Subresource, Write};
 use serde_json::Value;
 
@@ -47,7 +47,7 @@ impl Registry {
         options.check("CreateOptions", false)?;
         let mut object = decode::body(request, document, options)?;
         match (&request.subresource, request.served.is_stored) {
-            (Some(_), _) => self.post_to_subresource(request, object, options).await,
+            (Some(_), _) => Box::pin(self.post_to_subresource(request, object, options)).await,
             (None, true) => {
                 clear_system_fields(&mut object);
                 self.track(request, None, &mut object, options);
@@ -57,7 +57,7 @@ impl Registry {
             (None, false) if request.kind().name == "Binding" => {
                 let pods = self.catalog.snapshot().find(&PODS).cloned().ok_or_else(method_not_allowed)?;
                 let request = Request::new(request.user.clone(), pods, object.key(), Some(Subresource::Binding));
-                self.post_to_subresource(&request, object, options).await
+                Box::pin(self.post_to_subresource(&request, object, options)).await
             }
             (None, false) => self
                 .access
@@ -77,7 +77,9 @@ impl Registry {
         self.admission.validate(self, &review, Some(&object)).await?;
         match request.subresource {
             Some(Subresource::Binding) => self.bind(request, &object, options.dry_run).await.map(Created::Done),
-            Some(Subresource::Eviction) => self.evict(request, &object, options.dry_run).await.map(Created::Done),
+            Some(Subresource::Eviction) => {
+                Box::pin(self.evict(request, &object, options.dry_run)).await.map(Created::Done)
+            }
             Some(Subresource::Token) => {
                 self.access.issue_token(&request.key, &mut object).map(|()| Created::Object(Object::of(&object)))
             }
@@ -118,13 +120,15 @@ impl Registry {
         }
         crate::custom::check_create(self, request, object.name())?;
         let commit = Commit { expect: None, object: &object, dry_run: review.is_dry_run(), reservation };
-        self.put_within_quota(review, commit).await?.ok_or_else(|| self.name_is_taken(request, &object))
+        let (submitted, key) = (self.submit_within_quota(review, commit).await?, object.key());
+        drop(object);
+        self.settle(&request.served, submitted).await?.ok_or_else(|| self.name_is_taken(request, &key))
     }
 
-    fn name_is_taken(&self, request: &Request, object: &Value) -> Status {
-        let mut error = Status::already_exists(request.resource(), object.name());
+    fn name_is_taken(&self, request: &Request, key: &ObjectKey) -> Status {
+        let mut error = Status::already_exists(request.resource(), &key.name);
         if self
-            .peek(&request.served.collection, &object.key())
+            .peek(&request.served.collection, key)
             .is_ok_and(|held| held.is_some_and(|held| held.deletion_time().is_some()))
         {
             error.message.insert_str(0, "object is being deleted: ");

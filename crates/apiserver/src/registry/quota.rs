@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::stored::Commit;
+use super::stored::{Commit, Submitted};
 use super::{Registry, Target, Verb};
 use crate::admission::{RESOURCE_QUOTA, Review};
 use crate::object::Object;
@@ -31,12 +31,16 @@ impl Turns {
 }
 
 impl Registry {
-    /// [`Self::put`], unless that would exceed a quota.
-    pub(super) async fn put_within_quota(&self, review: &Review<'_>, commit: Commit<'_>) -> Result<Option<Object>> {
-        let (served, object) = (&review.request.served, commit.object);
-        if self.charges(review, object)?.is_empty() || commit.dry_run {
-            return self.put(served, commit).await;
+    /// [`Self::submit`], unless that would exceed a quota.
+    pub(super) async fn submit_within_quota(&self, review: &Review<'_>, commit: Commit<'_>) -> Result<Submitted> {
+        if self.charges(review, commit.object)?.is_empty() || commit.dry_run {
+            return self.submit(&review.request.served, commit).await;
         }
+        Box::pin(self.put_and_charge(review, commit)).await.map(Submitted::Settled)
+    }
+
+    async fn put_and_charge(&self, review: &Review<'_>, commit: Commit<'_>) -> Result<Option<Object>> {
+        let (served, object) = (&review.request.served, commit.object);
         let _turn = self.quota_turns.of(&review.request.key.namespace).lock().await;
         let charges = self.charges(review, object)?;
         let Some(stored) = self.put(served, commit).await? else { return Ok(None) };

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
 use coracle_store::{Change, CommitError, Record, Write};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::service_addresses::Reservation;
@@ -32,6 +34,13 @@ impl<'a> Commit<'a> {
     pub(super) fn over(current: &Current, object: &'a Value, dry_run: bool) -> Self {
         Self { expect: Some(current.revision), object, dry_run, reservation: None }
     }
+}
+
+/// A write that no longer needs its parsed objects. Freeing them before the wait for the disk lets the next request
+/// use the same memory while it is still in the processor's cache.
+pub(super) enum Submitted {
+    Settled(Option<Object>),
+    Waiting { expect: Option<Revision>, outcome: BoxFuture<'static, Result<Arc<Record>, CommitError>> },
 }
 
 fn is_current(served: &Served, object: &Object) -> bool {
@@ -72,7 +81,7 @@ impl Registry {
         let stale: Vec<&mut Object> = objects.iter_mut().filter(|object| !is_current(served, object)).collect();
         if let Some(definition) = served.definition.as_ref().filter(|_| !stale.is_empty()) {
             let mut values = stale.iter().map(|object| object.value()).collect::<Result<Vec<_>>>()?;
-            custom::to_served(self, definition, &served.kind, &mut values).await?;
+            Box::pin(custom::to_served(self, definition, &served.kind, &mut values)).await?;
             stale.into_iter().zip(values).for_each(|(object, value)| *object = Object::of(&value));
             return Ok(());
         }
@@ -117,22 +126,35 @@ impl Registry {
 
     /// Stores an object and returns it as served, or `None` if another write got there first.
     pub(super) async fn put(&self, served: &Served, commit: Commit<'_>) -> Result<Option<Object>> {
+        self.settle(served, self.submit(served, commit).await?).await
+    }
+
+    /// The first half of [`Self::put`].
+    pub(super) async fn submit(&self, served: &Served, commit: Commit<'_>) -> Result<Submitted> {
         let Commit { expect, object, dry_run, reservation } = commit;
         let (key, content) = (object.key(), self.to_content(served, object).await?);
         if dry_run {
             let taken = expect.is_none() && self.store.get(&served.collection, &key).is_some();
-            return Ok((!taken).then(|| Object::of(object)));
+            return Ok(Submitted::Settled((!taken).then(|| Object::of(object))));
         }
         let write = Write { collection: served.collection.clone(), key, expect, change: Change::Put(content) };
-        let committed = match reservation {
-            None => self.store.commit(write).await,
+        let commit = self.store.commit(write);
+        let outcome = match reservation {
+            None => commit.boxed(),
             // The commit outlives a cancelled request, and so must the reservation.
             Some(reservation) => {
-                let commit = self.store.commit(write);
-                tokio::spawn(async move { (commit.await, reservation).0 }).await.unwrap_or(Err(CommitError::Closed))
+                let task = tokio::spawn(async move { (commit.await, reservation).0 });
+                task.map(|ended| ended.unwrap_or(Err(CommitError::Closed))).boxed()
             }
         };
-        self.committed(served, expect, committed).await
+        Ok(Submitted::Waiting { expect, outcome })
+    }
+
+    pub(super) async fn settle(&self, served: &Served, submitted: Submitted) -> Result<Option<Object>> {
+        match submitted {
+            Submitted::Settled(object) => Ok(object),
+            Submitted::Waiting { expect, outcome } => self.committed(served, expect, outcome.await).await,
+        }
     }
 
     /// Removes an object and returns its last state, or `None` if another write got there first.

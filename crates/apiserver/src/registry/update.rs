@@ -8,7 +8,7 @@ use coracle_merge::Manager;
 use serde_json::Value;
 
 use super::service_addresses::Reservation;
-use super::stored::{Commit, Current};
+use super::stored::{Commit, Current, Submitted};
 use super::{Document, Registry, Request, SERVICES, Target, Verb, WriteOptions, decode, delete};
 use crate::admission::{Operation, Review};
 use crate::control;
@@ -64,16 +64,19 @@ impl Registry {
     async fn edit(&self, request: &Request, edit: &Edit, options: &WriteOptions) -> Result<Updated> {
         loop {
             let Some(current) = self.load(&request.served, &request.key).await? else {
-                match self.create_by(request, edit, options).await {
+                match Box::pin(self.create_by(request, edit, options)).await {
                     Err(error) if error.is_already_exists() => continue,
                     outcome => return outcome.map(|object| Updated { object, created: true }),
                 }
             };
-            let stored = match &request.subresource {
-                Some(Subresource::Scale(paths)) => self.edit_scale(request, paths, &current, edit, options).await?,
+            let submitted = match &request.subresource {
+                Some(Subresource::Scale(paths)) => {
+                    Submitted::Settled(Box::pin(self.edit_scale(request, paths, &current, edit, options)).await?)
+                }
                 _ => self.edit_object(request, &current, edit, options).await?,
             };
-            if let Some(object) = stored {
+            drop(current);
+            if let Some(object) = self.settle(&request.served, submitted).await? {
                 return Ok(Updated { object, created: false });
             }
         }
@@ -106,7 +109,7 @@ impl Registry {
         current: &Current,
         edit: &Edit,
         options: &WriteOptions,
-    ) -> Result<Option<Object>> {
+    ) -> Result<Submitted> {
         let review = Review::new(request, Operation::Update(options), Some(&current.value));
         let mut object = self.propose(request, Some(&current.value), edit, options)?;
         self.admission.mutate(self, &review, &mut object).await?;
@@ -114,12 +117,13 @@ impl Registry {
         self.admission.validate(self, &review, Some(&object)).await?;
         if delete::is_released(request, &current.value, &object) && !options.dry_run {
             let removed = self.remove(&request.served, &request.key, current.revision).await?;
-            return Ok(removed.map(|last| {
+            return Ok(Submitted::Settled(removed.map(|last| {
                 object.set_meta("resourceVersion", last.revision().to_string());
                 Object::of(&object)
-            }));
+            })));
         }
-        self.put_within_quota(&review, Commit { reservation, ..Commit::over(current, &object, options.dry_run) }).await
+        self.submit_within_quota(&review, Commit { reservation, ..Commit::over(current, &object, options.dry_run) })
+            .await
     }
 
     /// What the caller wants `old` to become, with the ownership of its fields brought up to date.

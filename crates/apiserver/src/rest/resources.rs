@@ -59,6 +59,7 @@ fn is_about_no_object(error: &Status) -> bool {
     error.details.as_ref().is_none_or(|details| details.name.is_empty())
 }
 
+/// Writes are boxed, so that a read does not pay to move their large futures.
 async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Selection, body: Body) -> Result<Reply> {
     let Call { registry, query, .. } = call;
     let mut renderer = Renderer::new(call, request)?;
@@ -70,9 +71,8 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
             return renderer.list(&listing).map(Reply::json);
         }
         Verb::DeleteCollection => {
-            let listing = registry
-                .delete_collection(request, selection, query.limit()?, &body::delete_options(call, body).await?)
-                .await?;
+            let (limit, options) = (query.limit()?, body::delete_options(call, body).await?);
+            let listing = Box::pin(registry.delete_collection(request, selection, limit, &options)).await?;
             return renderer.list(&listing).map(Reply::json);
         }
         Verb::Get => {
@@ -81,23 +81,24 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
         }
         Verb::Create => {
             let document = body::object(call, request, body).await?;
-            match registry.create(request, document, &options("CreateOptions")?).await? {
+            match Box::pin(registry.create(request, document, &options("CreateOptions")?)).await? {
                 Created::Object(object) => (object, 201),
                 Created::Done(_) => return Ok(Reply::success("code", json!(201)).with_code(201)),
             }
         }
         Verb::Update | Verb::Patch => {
             let updated = if verb == Verb::Update {
-                registry.update(request, body::object(call, request, body).await?, &options("UpdateOptions")?).await?
+                let document = body::object(call, request, body).await?;
+                Box::pin(registry.update(request, document, &options("UpdateOptions")?)).await?
             } else {
                 let (how, patch) = body::patch(call, body).await?;
-                registry.patch(request, how, patch, &options("PatchOptions")?).await?
+                Box::pin(registry.patch(request, how, patch, &options("PatchOptions")?)).await?
             };
             (updated.object, if updated.created { 201 } else { 200 })
         }
         Verb::Delete => {
             let options = body::delete_options(call, body).await?;
-            let deleted = registry.delete(request, &options).await?;
+            let deleted = Box::pin(registry.delete(request, &options)).await?;
             if deleted.gone && !request.kind().returns_deleted {
                 let (resource, uid) = (request.resource(), deleted.object.0.summary.uid.clone());
                 let details = Details { uid, ..Details::about(&resource.group, &resource.plural, &request.key.name) };
