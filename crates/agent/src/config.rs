@@ -1,14 +1,49 @@
 //! The flags that all of a cluster's agents can share.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Quantity, names};
 use coracle_program::period;
+use ipnet::Ipv4Net;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum RuntimeKind {
+    /// Nothing is pulled or executed: annotations say what containers do
+    Simulated,
+    /// Real containers, in the Docker engine that DOCKER_HOST names or else the local one
+    Docker,
+}
+
+/// What the Docker runtime must know of its cluster.
+#[derive(Debug)]
+pub struct Cluster {
+    /// The certificate authority, in PEM.
+    pub authority: String,
+    /// The API servers' URLs.
+    pub servers: Vec<String>,
+    pub pods: Ipv4Net,
+    pub services: Ipv4Net,
+}
+
+impl Cluster {
+    /// Each as `HOST:PORT`.
+    pub(crate) fn api_addresses(&self) -> Vec<String> {
+        let uris = self.servers.iter().filter_map(|server| server.parse::<http::Uri>().ok());
+        uris.filter_map(|uri| Some(format!("{}:{}", uri.host()?, uri.port_u16().unwrap_or(443)))).collect()
+    }
+}
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Agent", about = None, long_about = None)]
 #[group(skip)]
 pub struct Config {
+    /// What runs the containers
+    #[arg(long, value_enum, default_value = "simulated")]
+    pub runtime: RuntimeKind,
+    /// Let Docker run privileged containers, and give pods host paths, host namespaces and more capabilities
+    #[arg(long)]
+    pub allow_privileged: bool,
     /// A node's resources, in place of the machine's own: cpu=4,memory=8Gi,example.com/gpu=2
     #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = amount)]
     pub capacity: Vec<(String, Quantity)>,
@@ -27,6 +62,8 @@ pub struct Config {
     /// The node controller's grace period, where it is known. Heartbeats quicken to fit five into it.
     #[arg(skip)]
     pub grace_period: Option<Duration>,
+    #[arg(skip)]
+    pub cluster: Option<Arc<Cluster>>,
 }
 
 impl Default for Config {

@@ -2,11 +2,13 @@
 #![doc(hidden)]
 
 mod config;
+mod inside;
 mod join;
 mod lifecycle;
 mod machine;
 mod node;
 mod pods;
+mod proxy;
 mod runtime;
 mod simulation;
 
@@ -16,10 +18,12 @@ use coracle_api::{Clock, ObjectKey};
 use coracle_client::{Client, Context, Informer, Recorder, Selection};
 use coracle_objects::{Node, Pod, Resource};
 
-pub use self::config::{Config, amount};
+pub use self::config::{Cluster, Config, RuntimeKind, amount};
+pub use self::inside::in_container;
 pub use self::join::Join;
 pub use self::machine::{Machine, MachineFlags, label, taint};
-use self::runtime::{Runtime, Simulated};
+use self::runtime::{Docker, Runtime, Simulated};
+pub use self::runtime::{clean_up, find_docker};
 pub use self::simulation::{Order, Rule, Simulation};
 
 /// What the agent's parts share.
@@ -46,20 +50,36 @@ impl Agent {
     }
 }
 
-/// Runs until it is dropped. It fails only if the API server finds the node invalid.
+/// Runs until it is dropped. It fails only if the API server finds the node invalid, or the runtime cannot be set up.
 pub async fn run(context: Context, config: Config, machine: Machine) -> anyhow::Result<()> {
     let own = |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
-    let agent = Agent {
+    let nodes = Informer::start(&context.client, Node::RESOURCE, own("metadata.name"));
+    let pods = Informer::start(&context.client, Pod::RESOURCE, own("spec.nodeName"));
+    let runtime: Box<dyn Runtime> = match config.runtime {
+        RuntimeKind::Simulated => Box::new(Simulated::new(context.clock.clone(), machine.simulation.clone())),
+        RuntimeKind::Docker => {
+            Box::new(Box::pin(Docker::connect(&context, &config, &machine.name, nodes.clone(), pods.clone())).await?)
+        }
+    };
+    let mut agent = Agent {
         recorder: context.recorder("kubelet", &machine.name),
-        runtime: Box::new(Simulated::new(context.clock.clone(), machine.simulation.clone())),
-        nodes: Informer::start(&context.client, Node::RESOURCE, own("metadata.name")),
-        pods: Informer::start(&context.client, Pod::RESOURCE, own("spec.nodeName")),
+        runtime,
+        nodes,
+        pods,
         client: context.client,
         clock: context.clock,
         config,
         machine,
     };
     let reported = node::register(&agent).await?;
+    let prepared = tokio::select! {
+        biased;
+        address = agent.runtime.prepare() => address?,
+        () = Box::pin(node::renew_lease(&agent)) => None,
+    };
+    if let Some(address) = prepared {
+        (agent.machine.internal_ip, agent.machine.external_ip) = (address, address);
+    }
     tokio::join!(node::report(&agent, reported), node::renew_lease(&agent), pods::run(&agent));
     Ok(())
 }

@@ -7,8 +7,8 @@ mod status;
 use std::time::Duration;
 
 use coracle_api::Time;
-use coracle_objects::Pod;
 use coracle_objects::pod::{Container, Phase, RestartPolicy};
+use coracle_objects::{ObjectReference, Pod, Resource};
 
 pub(crate) use self::history::History;
 pub(crate) use self::status::status_patch;
@@ -37,6 +37,18 @@ pub(crate) enum Role {
 pub(crate) struct Member<'a> {
     pub(crate) spec: &'a Container,
     pub(crate) role: Role,
+}
+
+impl Member<'_> {
+    /// The container, as the subject of an event.
+    pub(crate) fn reference(self, pod: &Pod) -> ObjectReference {
+        let list = if self.role == Role::Main { "containers" } else { "initContainers" };
+        ObjectReference { field_path: format!("spec.{list}{{{}}}", self.spec.name), ..pod.reference() }
+    }
+}
+
+pub(crate) fn grace_seconds(pod: &Pod) -> i64 {
+    pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)
 }
 
 /// In the order in which they start.
@@ -107,7 +119,7 @@ impl<'a, 'b> Situation<'a, 'b> {
         let reached = members(self.pod).enumerate().filter(|(_, it)| self.run(*it).is_some()).last();
         let passed = |member: Member| match member.role {
             Role::Init => self.final_code(member) == Some(0),
-            Role::Sidecar => self.running(member).is_some(),
+            Role::Sidecar => self.running(member).is_some_and(|run| !run.starting),
             Role::Main => true,
         };
         let mut rest = members(self.pod).enumerate().skip(reached.map_or(0, |(at, _)| at));
@@ -129,8 +141,7 @@ impl<'a, 'b> Situation<'a, 'b> {
 
     /// The steps that can be taken now, in any order.
     pub(crate) fn steps(&self) -> Vec<Step<'a>> {
-        let grace = self.pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
-        let kill_at = self.pod.metadata.deletion_timestamp.unwrap_or(self.now.plus_seconds(grace));
+        let kill_at = self.pod.metadata.deletion_timestamp.unwrap_or(self.now.plus_seconds(grace_seconds(self.pod)));
         if self.is_ending() {
             return self.shutdown(kill_at);
         }
@@ -143,7 +154,7 @@ impl<'a, 'b> Situation<'a, 'b> {
             }
             None => {
                 let due = self.run(member).is_none() || self.restart_at(member).is_some_and(|at| at <= self.now);
-                (due && self.history.hold(member.spec).is_none()).then_some(Step::Start(member))
+                (due && !self.history.is_waiting(member.spec)).then_some(Step::Start(member))
             }
         };
         members(self.pod).take(self.awaited().map_or(usize::MAX, |at| at + 1)).filter_map(step).collect()

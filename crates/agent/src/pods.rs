@@ -42,6 +42,7 @@ pub(crate) async fn run(agent: &Agent) {
     agent.pods.synced().await;
     let (queue, ledger) =
         (Queue::new("pods", &agent.clock).measured(agent.client.metrics()), Arc::<Mutex<Ledger>>::default());
+    agent.runtime.reserved_addresses().into_iter().for_each(|ip| ledger.lock().reserve(ip));
     // The ledger follows the watch itself, so that it has seen each departure that the scheduler counted on.
     let _pods = agent.pods.on_change({
         let (queue, ledger) = (queue.clone(), ledger.clone());
@@ -67,7 +68,8 @@ pub(crate) async fn run(agent: &Agent) {
             agent.pods.all().iter().for_each(|pod| pods.queue.add(pod.key()));
         }
     };
-    tokio::join!(pods.queue.run(WORKERS, |key| pods.reconcile(key)), nudged);
+    let attending = agent.runtime.attend(pods.queue.clone());
+    tokio::join!(pods.queue.run(WORKERS, |key| pods.reconcile(key)), nudged, attending);
 }
 
 impl Pods<'_> {
@@ -77,7 +79,9 @@ impl Pods<'_> {
         if let Some(uid) = known
             && pod.as_ref().is_none_or(|pod| pod.metadata.uid != uid || pod.is_finished())
         {
-            self.agent.runtime.remove(&uid).await.map_err(Status::internal)?;
+            let stays = pod.as_ref().is_some_and(|pod| pod.metadata.uid == uid && !pod.metadata.is_deleting());
+            let runtime = &self.agent.runtime;
+            if stays { runtime.retire(&uid) } else { runtime.remove(&uid) }.await.map_err(Status::internal)?;
             self.ledger.lock().release(&uid);
             self.admitted.lock().remove(&key);
         }

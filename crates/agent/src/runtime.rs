@@ -1,14 +1,18 @@
 //! What runs containers. It decides nothing: the pod's life cycle tells it what to do.
 
+mod docker;
 mod simulated;
 
 use std::net::IpAddr;
 
 use coracle_api::Time;
+use coracle_client::Queue;
 use coracle_objects::Pod;
-use coracle_objects::pod::{Container, Terminated};
+use coracle_objects::pod::{Container, ContainerStatus, Terminated};
 use futures::future::BoxFuture;
 
+pub(crate) use self::docker::Docker;
+pub use self::docker::{clean_up, find_docker};
 pub(crate) use self::simulated::{Simulated, check_setting};
 
 pub(crate) type Call<'a, T = ()> = BoxFuture<'a, anyhow::Result<T>>;
@@ -16,6 +20,21 @@ pub(crate) type Call<'a, T = ()> = BoxFuture<'a, anyhow::Result<T>>;
 pub(crate) trait Runtime: Send + Sync {
     /// As a node reports it: `NAME://VERSION`.
     fn version(&self) -> &str;
+
+    /// Sets the node up for its first pod. Returns the node's address, if the runtime gives it one.
+    fn prepare(&self) -> Call<'_, Option<IpAddr>> {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// Addresses that no pod may have.
+    fn reserved_addresses(&self) -> Vec<IpAddr> {
+        Vec::new()
+    }
+
+    /// The runtime's work between calls. It queues each pod that changes without being asked to.
+    fn attend(&self, _looks: Queue) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
 
     /// What is wrong with the parts of a pod that only this runtime reads.
     fn complaints(&self, pod: &Pod) -> Vec<String>;
@@ -27,7 +46,8 @@ pub(crate) trait Runtime: Send + Sync {
 
     fn has_image<'a>(&'a self, container: &'a Container) -> Call<'a, bool>;
 
-    fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a>;
+    /// Does not wait. While the pull is under way, it is asked again at each look.
+    fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a, Pull>;
 
     /// Starts a new run of the container, in place of its last.
     fn start<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a>;
@@ -35,9 +55,32 @@ pub(crate) trait Runtime: Send + Sync {
     /// Asks the container to stop, and kills it if it still runs at `kill_at`. Does not wait.
     fn stop<'a>(&'a self, pod: &'a Pod, container: &'a Container, kill_at: Time) -> Call<'a>;
 
+    /// Frees what a finished pod holds, but keeps its logs for as long as the pod exists.
+    fn retire<'a>(&'a self, uid: &'a str) -> Call<'a> {
+        self.remove(uid)
+    }
+
     /// Kills and forgets all that there is of the pod with this uid.
     fn remove<'a>(&'a self, uid: &'a str) -> Call<'a>;
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pull {
+    Underway,
+    Done,
+}
+
+/// An error that lies in the pod's spec, not in the runtime.
+#[derive(Debug)]
+pub(crate) struct Refusal(String);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
 
 /// What a pod's containers share, and the latest run of each.
 #[derive(Clone, Debug)]
@@ -64,10 +107,14 @@ pub(crate) struct Run {
     /// How many runs came before.
     pub(crate) restarts: i32,
     pub(crate) started_at: Time,
+    /// Its postStart hook or its startup probe is still to pass.
+    pub(crate) starting: bool,
     pub(crate) ready: bool,
     /// Set once it has been asked to stop.
     pub(crate) kill_at: Option<Time>,
     pub(crate) exit: Option<Exit>,
+    /// The reason and the message of an exit that was not the process's own.
+    pub(crate) ending: Option<Box<(&'static str, String)>>,
     /// How the run before this one ended.
     pub(crate) previous: Option<Box<Terminated>>,
 }
@@ -80,6 +127,31 @@ pub(crate) struct Exit {
 }
 
 impl Run {
+    /// The latest run, as far as a pod's status tells.
+    fn recovered(status: &ContainerStatus) -> Option<Self> {
+        let (state, before) = (&status.state, status.last_state.terminated.as_ref());
+        let (ended, previous) = match &state.waiting {
+            Some(_) => (Some(before?), None),
+            None => (state.terminated.as_ref(), before),
+        };
+        let started_at = ended.map_or_else(|| state.running.as_ref()?.started_at, |end| end.started_at)?;
+        Some(Self {
+            container: status.name.clone(),
+            id: status.container_id.clone(),
+            image: status.image.clone(),
+            image_id: status.image_id.clone(),
+            restarts: status.restart_count,
+            started_at,
+            exit: ended.map(|end| Exit {
+                at: end.finished_at.unwrap_or(started_at),
+                code: end.exit_code,
+                out_of_memory: end.reason == "OOMKilled",
+            }),
+            previous: previous.cloned().map(Box::new),
+            ..Self::default()
+        })
+    }
+
     pub(crate) fn terminated(&self) -> Option<Terminated> {
         let Exit { at, code, out_of_memory } = self.exit?;
         let reason = match (out_of_memory, code) {
@@ -87,10 +159,11 @@ impl Run {
             (_, 0) => "Completed",
             _ => "Error",
         };
+        let (reason, message) = self.ending.as_deref().cloned().unwrap_or((reason, String::new()));
         Some(Terminated {
             exit_code: code,
             reason: reason.to_owned(),
-            message: String::new(),
+            message,
             started_at: Some(self.started_at),
             finished_at: Some(at),
             container_id: self.id.clone(),

@@ -17,6 +17,7 @@ mod listener;
 mod metadata;
 mod metrics;
 mod object;
+mod own_endpoints;
 mod registry;
 mod replication;
 mod rest;

@@ -74,6 +74,7 @@ impl Server {
             bootstrap::run(&registry).await.context("cannot create the built-in objects")?;
             tasks.spawn(event_expiry::run(registry.store.clone(), registry.clock.clone(), registry.config.event_ttl));
             tasks.spawn(crate::custom::start(registry.clone()));
+            tasks.spawn(crate::own_endpoints::publish(registry.clone(), socket.local_addr()?));
             None
         };
         let front = Front::new(registry.clone(), gate);

@@ -57,6 +57,10 @@ impl Connection {
 
     fn servers<'a>(&'a self, kubeconfig: &'a Kubeconfig) -> &'a [String] {
         if self.server.is_empty() { std::slice::from_ref(&kubeconfig.server) } else { &self.server }
+
+    /// The API servers' URLs.
+    pub fn servers(&self) -> anyhow::Result<Vec<String>> {
+        Ok(if self.server.is_empty() { vec![Kubeconfig::read(&self.kubeconfig)?.server] } else { self.server.clone() })
     }
 
     /// The API server's certificate authority, in PEM.

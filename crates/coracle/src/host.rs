@@ -4,6 +4,7 @@ mod activity;
 mod config;
 mod containers;
 mod control;
+mod docker;
 mod machines;
 mod nodes;
 mod timekeeper;
@@ -22,6 +23,7 @@ use tokio::task::JoinSet;
 use self::activity::{Activity, Cable};
 pub use self::config::Config;
 use self::control::{Control, Parts};
+use self::docker::Tenancy;
 use self::machines::Machines;
 use self::timekeeper::Timekeeper;
 
@@ -34,6 +36,8 @@ pub struct Host {
     parts: Arc<Parts>,
     server: Arc<Server>,
     kubeconfig: PathBuf,
+    /// Last, so that the agents have stopped before it is dropped.
+    _tenancy: Option<Tenancy>,
 }
 
 /// Connects components to a server in the same process.
@@ -70,6 +74,7 @@ impl Host {
         let clock = Clock::system();
         let server = Arc::new(Server::start_with_clock(config.apiserver.clone(), clock.clone()).await?);
         server.withdraw_kubeconfig()?;
+        let tenancy = Tenancy::begin(&mut config, &server).await?;
         let activity = Activity::new()?;
         let reader = activity.client(&server, Identity::Informers, None)?;
         let time = Timekeeper::new(clock.clone(), server.clone(), activity.clone(), &config);
@@ -85,7 +90,7 @@ impl Host {
         let parts = Arc::new(Parts { time, machines, reader, scheduler: config.scheduler });
         server.mount(ClusterControlServer::new(Control(Arc::downgrade(&parts))));
         let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
-        Ok(Self { components, parts, server, kubeconfig })
+        Ok(Self { components, parts, server, kubeconfig, _tenancy: tenancy })
     }
 
     pub(crate) fn server(&self) -> &Server {

@@ -14,8 +14,8 @@ enum Command {
     /// Run a cluster in this process until Ctrl-C
     ///
     /// Once the cluster is ready, DIR/kubeconfig is written: point kubectl at it. Pods are scheduled and go through
-    /// their life cycle on simulated nodes; no container is really run. Objects are kept in DIR across restarts.
-    /// RUST_LOG=debug logs more.
+    /// their life cycle on simulated nodes; no container is really run unless --runtime says so. Objects are kept
+    /// in DIR across restarts. RUST_LOG=debug logs more.
     Up(Box<Config>),
     /// Run a command against a new in-memory cluster, and exit with its status
     ///
@@ -58,7 +58,7 @@ enum Command {
 static ALLOCATOR: coracle_program::Allocator = coracle_program::Allocator;
 
 fn main() -> ExitCode {
-    if let Some(code) = cli::envtest::stand_in() {
+    if let Some(code) = coracle_agent::in_container().or_else(cli::envtest::stand_in) {
         return code;
     }
     match Command::parse() {

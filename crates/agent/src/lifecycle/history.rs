@@ -21,6 +21,8 @@ pub(crate) struct History {
     /// By container: restarts in a row.
     streaks: BTreeMap<String, u32>,
     holds: BTreeMap<String, Hold>,
+    /// The containers whose images are on their way, and whether this look has asked after each.
+    pulls: BTreeMap<String, bool>,
 }
 
 /// Why a container that is due cannot start.
@@ -68,6 +70,20 @@ impl History {
         self.holds.get(&container.name).filter(|hold| hold.in_force && hold.image == container.image)
     }
 
+    /// Whether this look can do no more to start the container.
+    pub(super) fn is_waiting(&self, container: &Container) -> bool {
+        self.hold(container).is_some() || self.pulls.get(&container.name) == Some(&true)
+    }
+
+    pub(crate) fn pulling(&mut self, container: &Container) {
+        self.pulls.insert(container.name.clone(), true);
+    }
+
+    /// Forgets the container's pull, and says if there was one.
+    pub(crate) fn take_pull(&mut self, container: &Container) -> bool {
+        self.pulls.remove(&container.name).is_some()
+    }
+
     /// Holds the container until the next look, or with `back_off` for a growing delay. Returns whether that is news.
     pub(crate) fn failed(
         &mut self,
@@ -89,6 +105,7 @@ impl History {
     /// Begins a new look, in which whatever is due is tried again.
     pub(crate) fn lift_holds(&mut self, now: Time) {
         self.sandbox_retry = None;
+        self.pulls.values_mut().for_each(|asked| *asked = false);
         self.holds.values_mut().for_each(|hold| hold.in_force = hold.retry_at.is_some_and(|at| now < at));
     }
 }

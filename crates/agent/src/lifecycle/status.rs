@@ -46,7 +46,7 @@ impl Situation<'_, '_> {
             name: member.spec.name.clone(),
             image: member.spec.image.clone(),
             ready: self.is_ready(member),
-            started: Some(self.running(member).is_some()),
+            started: Some(self.running(member).is_some_and(|run| !run.starting)),
             ..ContainerStatus::default()
         };
         let Some(run) = self.run(member) else {

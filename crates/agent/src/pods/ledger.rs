@@ -31,6 +31,10 @@ impl Ledger {
         }
     }
 
+    pub(super) fn reserve(&mut self, ip: IpAddr) {
+        self.addresses.insert(ip.to_string(), ip);
+    }
+
     fn hold(&mut self, uid: &str, usage: Usage) {
         self.total += &usage;
         if let Some(before) = self.usage.insert(uid.to_owned(), usage) {

@@ -8,9 +8,10 @@ use coracle_objects::{ObjectReference, Pod, Resource};
 
 use super::inputs::{self, Input, Watches};
 use super::{Admitted, Pods};
-use crate::lifecycle::{Member, Role, Situation, Step};
-use crate::runtime::{Run, Sandbox};
+use crate::lifecycle::{Member, Situation, Step, members};
+use crate::runtime::{Pull, Refusal, Run, Sandbox};
 
+const CONFIG_ERROR: &str = "CreateContainerConfigError";
 const SANDBOX_RETRY: Duration = Duration::from_secs(10);
 
 /// One look at one pod.
@@ -20,13 +21,14 @@ struct Look<'a> {
     admitted: &'a mut Admitted,
     warnings: Vec<String>,
     lacks_input: bool,
+    made_sandbox: bool,
 }
 
 /// Takes steps until none is left. Returns the sandbox as it is then, and the time.
 pub(super) async fn take_all(pods: &Pods<'_>, pod: &Pod, admitted: &mut Admitted) -> Result<(Option<Sandbox>, Time)> {
     let agent = pods.agent;
     admitted.history.lift_holds(agent.clock.now());
-    let mut look = Look { pods, pod, admitted, warnings: Vec::new(), lacks_input: false };
+    let mut look = Look { pods, pod, admitted, warnings: Vec::new(), lacks_input: false, made_sandbox: false };
     for complaint in agent.runtime.complaints(pod) {
         look.warn_once(pod.reference(), "InvalidAnnotation", complaint, "");
     }
@@ -56,13 +58,8 @@ pub(super) async fn take_all(pods: &Pods<'_>, pod: &Pod, admitted: &mut Admitted
 }
 
 impl Look<'_> {
-    fn reference(&self, member: Member) -> ObjectReference {
-        let list = if member.role == Role::Main { "containers" } else { "initContainers" };
-        ObjectReference { field_path: format!("spec.{list}{{{}}}", member.spec.name), ..self.pod.reference() }
-    }
-
     fn tell(&self, member: Member, reason: &str, message: String) {
-        self.pods.agent.recorder.normal(self.reference(member), reason, message);
+        self.pods.agent.recorder.normal(member.reference(self.pod), reason, message);
     }
 
     /// Warns unless the last look did, with the same message and `occasion`.
@@ -81,7 +78,7 @@ impl Look<'_> {
         for (member, run) in backing_off {
             let (name, pod) = (&member.spec.name, &self.pod.metadata.name);
             let message = format!("Back-off restarting failed container {name} in pod {pod}");
-            self.warn_once(self.reference(member), "BackOff", message, &run);
+            self.warn_once(member.reference(self.pod), "BackOff", message, &run);
         }
         if !self.lacks_input {
             self.admitted.watches = Watches::default();
@@ -107,8 +104,17 @@ impl Look<'_> {
                 return Ok(());
             }
         }
-        let created = async { agent.runtime.create_sandbox(pod, self.address()?).await }.await;
-        if let Err(error) = created {
+        let is_second = std::mem::replace(&mut self.made_sandbox, true);
+        let created = async {
+            anyhow::ensure!(!is_second, "it stopped as soon as it had started");
+            agent.runtime.create_sandbox(pod, self.address()?).await
+        };
+        if let Err(error) = created.await {
+            if let Some(refusal) = error.downcast_ref::<Refusal>() {
+                members(pod).for_each(|member| self.hold(member, CONFIG_ERROR, &refusal.to_string(), false));
+                self.admitted.history.sandbox_retry = Some(Time::default());
+                return Ok(());
+            }
             let message = format!("Failed to create pod sandbox: {error:#}");
             self.warn_once(pod.reference(), "FailedCreatePodSandBox", message, "");
             self.admitted.history.sandbox_retry = Some(agent.clock.now() + SANDBOX_RETRY);
@@ -131,15 +137,30 @@ impl Look<'_> {
     async fn start(&mut self, member: Member<'_>, last: Option<&Run>) -> Result<()> {
         let (runtime, container) = (&self.pods.agent.runtime, member.spec);
         if let Some(lack) = self.first_lack(inputs::of_container(container)).await? {
-            self.hold(member, "CreateContainerConfigError", &lack, false);
-        } else if let Err(error) = self.fetch_image(member).await {
-            self.hold(member, "ErrImagePull", &format!("Failed to pull image {:?}: {error:#}", container.image), true);
-        } else if let Err(error) = runtime.start(self.pod, container).await {
-            self.hold(member, "RunContainerError", &format!("{error:#}"), true);
-        } else {
-            self.tell(member, "Created", format!("Created container: {}", container.name));
-            self.tell(member, "Started", format!("Started container {}", container.name));
-            self.admitted.history.started(container, last);
+            self.hold(member, CONFIG_ERROR, &lack, false);
+            return Ok(());
+        }
+        let image = &container.image;
+        match self.fetch_image(member).await {
+            Ok(Some(Pull::Underway)) => self.admitted.history.pulling(container),
+            Ok(None) => {
+                let message = format!("Container image {image:?} is not present with pull policy of Never");
+                self.hold(member, "ErrImageNeverPull", &message, true);
+            }
+            Err(error) => {
+                self.hold(member, "ErrImagePull", &format!("Failed to pull image {image:?}: {error:#}"), true)
+            }
+            Ok(Some(Pull::Done)) => match runtime.start(self.pod, container).await {
+                Err(error) => {
+                    let reason = if error.is::<Refusal>() { CONFIG_ERROR } else { "RunContainerError" };
+                    self.hold(member, reason, &format!("{error:#}"), true);
+                }
+                Ok(()) => {
+                    self.tell(member, "Created", format!("Created container: {}", container.name));
+                    self.tell(member, "Started", format!("Started container {}", container.name));
+                    self.admitted.history.started(container, last);
+                }
+            },
         }
         Ok(())
     }
@@ -147,21 +168,29 @@ impl Look<'_> {
     fn hold(&mut self, member: Member, reason: &'static str, message: &str, back_off: bool) {
         let agent = self.pods.agent;
         if self.admitted.history.failed(member.spec, (reason, message), back_off, agent.clock.now()) {
-            agent.recorder.warning(self.reference(member), "Failed", format!("Error: {message}"));
+            agent.recorder.warning(member.reference(self.pod), "Failed", format!("Error: {message}"));
         }
     }
 
-    async fn fetch_image(&self, member: Member<'_>) -> anyhow::Result<()> {
+    /// `None` if the image is missing and may not be pulled.
+    async fn fetch_image(&mut self, member: Member<'_>) -> anyhow::Result<Option<Pull>> {
         let (runtime, container) = (&self.pods.agent.runtime, member.spec);
-        let image = &container.image;
-        if container.image_pull_policy != "Always" && runtime.has_image(container).await? {
-            self.tell(member, "Pulled", format!("Container image {image:?} already present on machine"));
-            return Ok(());
+        let (image, policy) = (&container.image, &container.image_pull_policy);
+        if !self.admitted.history.take_pull(container) {
+            if policy != "Always" && runtime.has_image(container).await? {
+                self.tell(member, "Pulled", format!("Container image {image:?} already present on machine"));
+                return Ok(Some(Pull::Done));
+            }
+            if policy == "Never" {
+                return Ok(None);
+            }
+            self.tell(member, "Pulling", format!("Pulling image {image:?}"));
         }
-        self.tell(member, "Pulling", format!("Pulling image {image:?}"));
-        runtime.pull(self.pod, container).await?;
-        self.tell(member, "Pulled", format!("Successfully pulled image {image:?}"));
-        Ok(())
+        let pull = runtime.pull(self.pod, container).await?;
+        if pull == Pull::Done {
+            self.tell(member, "Pulled", format!("Successfully pulled image {image:?}"));
+        }
+        Ok(Some(pull))
     }
 
     async fn stop(&self, member: Member<'_>, run: Option<&Run>, kill_at: Time) -> Result<()> {

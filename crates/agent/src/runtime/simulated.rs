@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use self::script::Script;
 pub(crate) use self::script::check_setting;
-use super::{Call, Exit, Run, Runtime, Sandbox};
+use super::{Call, Exit, Pull, Run, Runtime, Sandbox};
 use crate::Simulation;
 
 pub(crate) struct Simulated {
@@ -40,27 +40,7 @@ impl Process {
 
     /// The pod's status is all that a simulated container leaves behind, and all that a new agent needs.
     fn recovered(status: &ContainerStatus) -> Option<Self> {
-        let (state, before) = (&status.state, status.last_state.terminated.as_ref());
-        let (ended, previous) = match &state.waiting {
-            Some(_) => (Some(before?), None),
-            None => (state.terminated.as_ref(), before),
-        };
-        let started_at = ended.map_or_else(|| state.running.as_ref()?.started_at, |end| end.started_at)?;
-        Some(Self::new(Run {
-            container: status.name.clone(),
-            id: status.container_id.clone(),
-            image: status.image.clone(),
-            image_id: status.image_id.clone(),
-            restarts: status.restart_count,
-            started_at,
-            exit: ended.map(|end| Exit {
-                at: end.finished_at.unwrap_or(started_at),
-                code: end.exit_code,
-                out_of_memory: end.reason == "OOMKilled",
-            }),
-            previous: previous.cloned().map(Box::new),
-            ..Run::default()
-        }))
+        Run::recovered(status).map(Self::new)
     }
 
     /// Plays the script up to `now`, and returns when its next change is due.
@@ -147,9 +127,9 @@ impl Runtime for Simulated {
         ready(Ok(container.image_pull_policy == "Never")).boxed()
     }
 
-    fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a> {
+    fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a, Pull> {
         let script = Script::of(pod, &container.name, &self.simulation.rules());
-        ready(script.pull_error.map_or(Ok(()), |error| Err(anyhow::anyhow!(error)))).boxed()
+        ready(script.pull_error.map_or(Ok(Pull::Done), |error| Err(anyhow::anyhow!(error)))).boxed()
     }
 
     fn start<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a> {

@@ -4,7 +4,7 @@
 #[command(about = None, long_about = None)]
 #[group(id = "cluster")]
 pub struct Config {
-    /// How many simulated nodes to run: node01, node02 and so on
+    /// How many nodes to run: node01, node02 and so on
     #[arg(long, default_value_t = 3, value_name = "N")]
     pub nodes: u16,
     /// Run the API server alone, as envtest does: no controllers, no nodes, no service-account admission

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coracle_agent::{Machine, Order, Rule, Simulation};
+use coracle_agent::{Machine, Order, Rule, RuntimeKind, Simulation};
 use coracle_api::{ObjectKey, Quantity};
 use coracle_apiserver::Identity;
 use coracle_client::{Context, Informer};
@@ -119,8 +119,9 @@ impl Machines {
         let failure = self.state.lock().by_name.get(name).map(|it| it.failure.subscribe());
         let failed = async { failure?.wait_for(Option::is_some).await.ok()?.clone() };
         let key = ObjectKey::cluster(name);
+        let is_set_up = |node: &Node| self.agents.runtime == RuntimeKind::Simulated || nodes::is_on_pod_network(node);
         tokio::select! {
-            _ = self.nodes.wait_for(|all| all.get(&key).filter(|node| nodes::takes_pods(node))) => Ok(()),
+            _ = self.nodes.wait_for(|all| all.get(&key).filter(|it| nodes::takes_pods(it) && is_set_up(it))) => Ok(()),
             why = failed => {
                 self.state.lock().by_name.remove(name);
                 self.inventory.remove(name);
@@ -149,6 +150,9 @@ impl Machines {
 
     /// What steers the containers of a machine that runs.
     pub(super) fn simulation(&self, node: &str) -> Result<Arc<Simulation>> {
+        if self.agents.runtime == RuntimeKind::Docker {
+            return Err(Status::failed_precondition("the cluster's containers are real, and take no orders"));
+        }
         let state = self.state.lock();
         let running = state.by_name.get(node).filter(|it| it.agent.is_some());
         running.map(|it| it.machine.simulation.clone()).ok_or_else(|| {

@@ -54,3 +54,9 @@ pub(super) fn takes_pods(node: &Node) -> bool {
         && !node.spec.pod_cidr.is_empty()
         && !barring.any(|taint| [NOT_READY_TAINT, UNREACHABLE_TAINT].contains(&taint.key.as_str()))
 }
+
+/// The Docker runtime gives a node its address in its own subnet once it is ready for pods.
+pub(super) fn is_on_pod_network(node: &Node) -> bool {
+    let mut addresses = node.status.addresses.iter().filter_map(|it| it.address.parse::<Ipv4Addr>().ok());
+    node.spec.pod_cidr.parse::<ipnet::Ipv4Net>().is_ok_and(|subnet| addresses.any(|ip| subnet.contains(&ip)))
+}

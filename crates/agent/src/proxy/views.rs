@@ -1,0 +1,79 @@
+//! What the proxy reads of Services and their endpoints.
+
+use std::net::Ipv4Addr;
+
+use coracle_objects::{ObjectMeta, resource};
+use serde::Deserialize;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Service {
+    pub(crate) metadata: ObjectMeta,
+    pub(crate) spec: ServiceSpec,
+}
+
+resource!(Service, "", "v1", "services");
+
+impl Service {
+    pub(crate) fn address(&self) -> Option<Ipv4Addr> {
+        self.spec.cluster_ip.parse().ok()
+    }
+
+    pub(crate) fn is_api_server(&self) -> bool {
+        self.metadata.namespace == "default" && self.metadata.name == "kubernetes"
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ServiceSpec {
+    #[serde(rename = "clusterIP")]
+    pub(super) cluster_ip: String,
+    pub(super) external_name: String,
+    pub(crate) ports: Vec<Port>,
+    pub(super) session_affinity: String,
+    pub(super) internal_traffic_policy: String,
+    pub(super) external_traffic_policy: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Port {
+    pub(crate) name: String,
+    pub(crate) protocol: String,
+    pub(crate) port: u16,
+    pub(super) node_port: u16,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct EndpointSlice {
+    pub(super) metadata: ObjectMeta,
+    pub(super) endpoints: Option<Vec<Endpoint>>,
+    pub(super) ports: Option<Vec<SlicePort>>,
+}
+
+resource!(EndpointSlice, "discovery.k8s.io", "v1", "endpointslices");
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct SlicePort {
+    pub(super) name: String,
+    /// Unlike a Service's, it is not checked when it is stored.
+    pub(super) port: i64,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Endpoint {
+    pub(super) addresses: Vec<String>,
+    pub(super) conditions: Conditions,
+    pub(super) hostname: Option<String>,
+    pub(super) node_name: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Conditions {
+    pub(super) ready: Option<bool>,
+}

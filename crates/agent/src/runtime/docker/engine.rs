@@ -1,0 +1,186 @@
+//! The connection to Docker, and the labels by which a cluster knows what it made there.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, ensure};
+use bollard::errors::Error;
+use bollard::exec::StartExecResults;
+use bollard::models::{ContainerCreateBody, ContainerSummary, ExecConfig, HealthConfig};
+use bollard::query_parameters::{
+    CreateContainerOptions, KillContainerOptions, ListContainersOptions, RemoveContainerOptions,
+};
+use coracle_client::Backoff;
+use futures::TryStreamExt;
+use tokio::io::AsyncWriteExt;
+
+pub(super) const CLUSTER: &str = "coracle.dev/cluster";
+pub(super) const NODE: &str = "coracle.dev/pods-of";
+pub(super) const SUBNET: &str = "coracle.dev/subnet";
+pub(super) const NAMESPACE: &str = "coracle.dev/namespace";
+pub(super) const POD: &str = "coracle.dev/pod";
+pub(super) const UID: &str = "coracle.dev/uid";
+/// Empty for a sandbox.
+pub(super) const CONTAINER: &str = "coracle.dev/container";
+pub(super) const RESTARTS: &str = "coracle.dev/restarts";
+pub(super) const IMAGE: &str = "coracle.dev/image";
+pub(super) const IMAGE_ID: &str = "coracle.dev/image-id";
+pub(super) const IP: &str = "coracle.dev/ip";
+
+/// How much of a command's output is kept.
+const MAX_OUTPUT: usize = 10 << 10;
+
+pub(super) type Labels = HashMap<String, String>;
+
+#[derive(Clone)]
+pub(crate) struct Engine {
+    pub(crate) api: bollard::Docker,
+    /// Derived from the cluster's certificate authority, which no other cluster has.
+    pub(super) cluster: String,
+    pub(super) version: String,
+}
+
+pub(super) fn has_code(error: &Error, code: u16) -> bool {
+    matches!(error, Error::DockerResponseServerError { status_code, .. } if *status_code == code)
+}
+
+/// Turns "there is no such thing" into `None`.
+pub(super) fn found<T>(outcome: Result<T, Error>) -> anyhow::Result<Option<T>> {
+    match outcome {
+        Err(error) if has_code(&error, 404) => Ok(None),
+        outcome => outcome.map(Some).map_err(plain),
+    }
+}
+
+/// Docker's own words, without the status code.
+pub(super) fn plain(error: Error) -> anyhow::Error {
+    match error {
+        Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
+            anyhow::anyhow!(message)
+        }
+        other => other.into(),
+    }
+}
+
+pub(super) fn label<'a>(labels: &'a Option<Labels>, key: &str) -> &'a str {
+    labels.as_ref().and_then(|labels| labels.get(key)).map_or("", String::as_str)
+}
+
+pub(super) fn short_digest(bytes: &[u8]) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
+    digest.as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Says what is wrong if Docker does not answer.
+pub async fn find_docker() -> anyhow::Result<()> {
+    Engine::connect("").await.map(drop)
+}
+
+impl Engine {
+    pub(crate) async fn connect(authority: &str) -> anyhow::Result<Self> {
+        let connected = async {
+            let api = bollard::Docker::connect_with_defaults()?.negotiate_version().await?;
+            api.version().await.map(|version| (api, version))
+        };
+        let (api, version) = connected.await.map_err(|error| {
+            let host = std::env::var("DOCKER_HOST").unwrap_or_else(|_| "unix:///var/run/docker.sock".to_owned());
+            anyhow::anyhow!(
+                "cannot reach Docker at {host}: {:#}. Start Docker, set DOCKER_HOST, or use --runtime simulated, \
+                 which needs none",
+                anyhow::Error::from(error)
+            )
+        })?;
+        let version = format!("docker://{}", version.version.unwrap_or_default());
+        Ok(Self { api, cluster: short_digest(authority.trim().as_bytes()), version })
+    }
+
+    /// The name of the cluster's network, and how the names of its containers and volumes begin.
+    pub(super) fn prefix(&self) -> String {
+        format!("coracle-{}", self.cluster)
+    }
+
+    pub(super) fn labels(&self, more: &[(&str, &str)]) -> Labels {
+        let all = more.iter().copied().chain([(CLUSTER, self.cluster.as_str())]);
+        all.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    /// Selects what this cluster made, and nothing else.
+    pub(super) fn filter(&self, more: &[(&str, &str)]) -> Option<HashMap<String, Vec<String>>> {
+        let labels = self.labels(more).into_iter().map(|(key, value)| format!("{key}={value}"));
+        Some([("label".to_owned(), labels.collect())].into())
+    }
+
+    pub(super) async fn containers(&self, labels: &[(&str, &str)]) -> anyhow::Result<Vec<ContainerSummary>> {
+        let options = ListContainersOptions { all: true, filters: self.filter(labels), ..Default::default() };
+        self.api.list_containers(Some(options)).await.map_err(plain)
+    }
+
+    /// Creates a container and starts it. Returns its id.
+    pub(super) async fn launch(&self, name: String, mut body: ContainerCreateBody) -> anyhow::Result<String> {
+        body.healthcheck = Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() });
+        // An image that Compose built would otherwise make its containers look like Compose's.
+        let inherited = ["com.docker.compose.project", "com.docker.compose.service"];
+        body.labels.get_or_insert_default().extend(inherited.map(|key| (key.to_owned(), String::new())));
+        let options = CreateContainerOptions { name: Some(name), ..Default::default() };
+        let id = self.api.create_container(Some(options), body).await.map_err(plain)?.id;
+        self.api.start_container(&id, None).await.map_err(plain)?;
+        Ok(id)
+    }
+
+    /// Kills the container, and returns once it is gone.
+    pub(super) async fn remove(&self, id: &str) -> anyhow::Result<()> {
+        let (options, mut backoff) = (RemoveContainerOptions { v: true, force: true, link: false }, Backoff::default());
+        for _ in 0..30 {
+            match self.api.remove_container(id, Some(options.clone())).await {
+                // Another removal is under way.
+                Err(error) if has_code(&error, 409) => backoff.wait().await,
+                outcome => return found(outcome).map(drop),
+            }
+        }
+        anyhow::bail!("Docker does not finish removing the container {id}")
+    }
+
+    /// A container that has ended meanwhile is no error.
+    pub(super) async fn signal(&self, id: &str, signal: &str) -> anyhow::Result<()> {
+        match self.api.kill_container(id, Some(KillContainerOptions { signal: signal.to_owned() })).await {
+            Err(error) if has_code(&error, 409) => Ok(()),
+            outcome => found(outcome).map(drop),
+        }
+    }
+
+    /// Runs a command in a container. Returns its exit code and the start of its output.
+    pub(super) async fn exec(&self, id: &str, command: Vec<String>, input: &[u8]) -> anyhow::Result<(i64, String)> {
+        let config = ExecConfig {
+            cmd: Some(command),
+            attach_stdin: Some(!input.is_empty()),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..Default::default()
+        };
+        let exec = self.api.create_exec(id, config).await.map_err(plain)?.id;
+        let started = self.api.start_exec(&exec, None).await.map_err(plain)?;
+        let StartExecResults::Attached { mut output, input: mut stdin } = started else {
+            anyhow::bail!("Docker did not attach to the command");
+        };
+        // If the command ends without reading, its output says why.
+        let _ = stdin.write_all(input).await;
+        let (mut said, mut backoff) = (Vec::new(), Backoff::default());
+        while let Some(chunk) = output.try_next().await? {
+            said.extend(chunk.into_bytes().into_iter().take(MAX_OUTPUT - said.len()));
+        }
+        loop {
+            let state = self.api.inspect_exec(&exec).await.map_err(plain)?;
+            if state.running != Some(true) {
+                let code = state.exit_code.context("the command has no exit code")?;
+                return Ok((code, String::from_utf8_lossy(&said).into_owned()));
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Like [`Self::exec`], for a command that must succeed.
+    pub(super) async fn run(&self, id: &str, command: Vec<String>, input: &[u8]) -> anyhow::Result<String> {
+        let (code, output) = self.exec(id, command, input).await?;
+        ensure!(code == 0, "{} (exit code {code})", output.trim());
+        Ok(output)
+    }
+}
