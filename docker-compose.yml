@@ -1,7 +1,9 @@
-# A cluster with each component in its own container: see docs/compose.md.
+# A cluster with each component in its own container, whose pods are real containers: see docs/compose.md.
 #
 #   docker compose up --wait
 #   kubectl --kubeconfig compose.kubeconfig get nodes
+#
+# The agents get Docker's socket, and so control the host. docker-compose.simulated.yml does without it.
 name: coracle
 
 x-program: &program
@@ -15,15 +17,32 @@ x-component: &component
   restart: on-failure
   environment:
     KUBECONFIG: /credentials/kubeconfig
+  healthcheck:
+    test: [CMD, curl, -fs, --noproxy, "*", "http://127.0.0.1:8080/healthz"]
+    interval: 5s
+    start_period: 1m
   depends_on:
     credentials: {condition: service_completed_successfully}
 
 x-server: &server --server=https://apiserver:${CORACLE_PORT:-6443}
+x-health: &health --metrics-bind-address=127.0.0.1:8080
+x-pods: &pods --cluster-cidr=${CORACLE_POD_CIDR:-10.128.0.0/16}
+x-socket: &socket ${CORACLE_DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
 
 x-agent: &agent
   <<: *component
-  entrypoint: [coracle-agent, *server, "--capacity=cpu=4,memory=8Gi"]
-  volumes: ["agent:/credentials:ro"]
+  entrypoint:
+    - coracle-agent
+    - *server
+    - *health
+    - *pods
+    - --bootstrap-kubeconfig=/bootstrap/kubeconfig
+    - --capacity=cpu=4,memory=8Gi
+    - --node-lease-duration-seconds=16
+  depends_on:
+    credentials: {condition: service_completed_successfully}
+    # So that it stops after the agents.
+    clean-up: {condition: service_started}
 
 services:
   apiserver:
@@ -39,7 +58,8 @@ services:
       interval: 2s
       start_period: 1m
 
-  # Hands each component its own kubeconfig, and the administrator's to the owner of the host's folder.
+  # Hands each component its own kubeconfig, the agents a bootstrap token, and the administrator's kubeconfig to the
+  # owner of the host's folder.
   credentials:
     <<: *program
     cap_add: [CHOWN, DAC_OVERRIDE]
@@ -48,43 +68,77 @@ services:
       - sh
       - -ec
       - |
-        for name in scheduler node-controller controllers agent; do
+        for name in scheduler node-controller controllers bootstrap; do
           cp /data/$$name.kubeconfig /for/$$name/kubeconfig
         done
         cp --remove-destination /data/kubeconfig /host/compose.kubeconfig
         chown --reference=/host /host/compose.kubeconfig
+        echo 'To watch the cluster: kubectl --kubeconfig compose.kubeconfig proxy, then open http://127.0.0.1:8001/live'
     volumes:
       - data:/data:ro
       - scheduler:/for/scheduler
       - node-controller:/for/node-controller
       - controllers:/for/controllers
-      - agent:/for/agent
+      - bootstrap:/for/bootstrap
       - ${CORACLE_KUBECONFIG_DIR:-.}:/host
     depends_on:
       apiserver: {condition: service_healthy}
 
   scheduler:
     <<: *component
-    command: [coracle-scheduler, *server]
+    command: [coracle-scheduler, *server, *health]
     volumes: ["scheduler:/credentials:ro"]
 
   node-controller:
     <<: *component
-    command: [coracle-node-controller, *server]
-    volumes: ["node-controller:/credentials:ro"]
+    entrypoint: [coracle-node-controller, *server, *health, *pods, --node-monitor-grace-period=20s]
+    command: ["--machine-inventory-docker=${COMPOSE_PROJECT_NAME}"]
+    volumes: ["node-controller:/credentials:ro", *socket]
 
   controllers:
     <<: *component
-    command: [coracle-controllers, *server]
+    command: [coracle-controllers, *server, *health]
     volumes: ["controllers:/credentials:ro"]
 
-  node01: {<<: *agent, hostname: node01, command: [--zone=zone-a]}
-  node02: {<<: *agent, hostname: node02, command: [--zone=zone-a]}
-  node03: {<<: *agent, hostname: node03, command: [--zone=zone-b]}
+  # Pods outlive their agent, and Compose does not know them. This removes them when the cluster stops.
+  clean-up:
+    <<: *component
+    network_mode: none
+    command: [coracle-agent, --clean-up=at-exit]
+    stop_grace_period: 5m
+    volumes: ["bootstrap:/credentials:ro", *socket]
+    healthcheck:
+      test: [CMD, curl, -fs, --noproxy, "*", --unix-socket, /var/run/docker.sock, "http://localhost/_ping"]
+      interval: 5s
+      start_period: 1m
+
+  node01:
+    <<: *agent
+    hostname: node01
+    command: [--runtime=docker, --zone=zone-a]
+    labels: {coracle.dev/machine: "${COMPOSE_PROJECT_NAME}/node01"}
+    volumes: ["node01:/credentials", "bootstrap:/bootstrap:ro", *socket]
+
+  node02:
+    <<: *agent
+    hostname: node02
+    command: [--runtime=docker, --zone=zone-a]
+    labels: {coracle.dev/machine: "${COMPOSE_PROJECT_NAME}/node02"}
+    volumes: ["node02:/credentials", "bootstrap:/bootstrap:ro", *socket]
+
+  node03:
+    <<: *agent
+    hostname: node03
+    command: [--runtime=docker, --zone=zone-b]
+    labels: {coracle.dev/machine: "${COMPOSE_PROJECT_NAME}/node03"}
+    volumes: ["node03:/credentials", "bootstrap:/bootstrap:ro", *socket]
 
 volumes:
   data:
   scheduler:
   node-controller:
   controllers:
-  agent:
+  bootstrap:
+  node01:
+  node02:
+  node03:

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from harness.docker import free_pod_range, inspect, labelled, require_docker
 from harness.first_pod import apply_describe_and_delete_a_pod
 from harness.kubectl import Kubectl
-from harness.programs import BIN, ROOT, attempt, run
+from harness.programs import BIN, EXAMPLES, ROOT, attempt, run
 
 
 def compose_command() -> list[str]:
-    if not shutil.which("docker") or attempt("docker", "info").returncode != 0:
-        pytest.skip("there is no Docker daemon to run containers in")
+    require_docker()
     for command in (["docker", "compose"], ["docker-compose"]):
         if shutil.which(command[0]):
             version = attempt(*command, "version", "--short")
@@ -32,16 +32,15 @@ def free_port() -> int:
 class Project:
     def __init__(self, folder: Path) -> None:
         self.name, self.port = f"coracle-test-{secrets.token_hex(4)}", free_port()
-        self.command = [*compose_command(), f"--file={ROOT / 'docker-compose.yml'}", f"--project-name={self.name}"]
+        files = (f"--file={ROOT / name}" for name in ("docker-compose.yml", "docker-compose.simulated.yml"))
+        self.command = [*compose_command(), *files, f"--project-name={self.name}"]
         self.env = {"CORACLE_IMAGE": self.name, "CORACLE_PORT": str(self.port), "CORACLE_KUBECONFIG_DIR": str(folder)}
 
     def __call__(self, *arguments: str) -> str:
         return run(*self.command, *arguments, env=self.env)
 
     def remains(self) -> list[str]:
-        ours = f"--filter=label=com.docker.compose.project={self.name}"
-        listings = (["container", "ls", "--all"], ["volume", "ls"], ["network", "ls"])
-        return [each for listing in listings for each in run("docker", *listing, "--quiet", ours).split()]
+        return labelled(f"com.docker.compose.project={self.name}")
 
 
 @pytest.fixture
@@ -57,7 +56,16 @@ def compose(tmp_path: Path) -> Iterator[Project]:
     assert not project.remains()
 
 
-def test_kubectl_on_the_host_runs_a_pod_on_a_cluster_of_containers(compose: Project, tmp_path: Path) -> None:
+def test_the_tour_holds_at_every_step() -> None:
+    compose_command()
+    settings = {"CORACLE_PORT": str(free_port()), "CORACLE_POD_CIDR": free_pod_range()}
+    # The tour has deadlines of its own, and cleans up only if it is left to end.
+    tour = attempt(EXAMPLES / "compose-tour.sh", BIN, env=settings, timeout=1500)
+    assert tour.returncode == 0, tour.stdout + tour.stderr
+    assert tour.stdout.endswith("ok: no container, volume or network is left\n")
+
+
+def test_the_simulated_cluster_runs_a_pod_without_dockers_socket(compose: Project, tmp_path: Path) -> None:
     if os.getuid() == 0:
         # So that the kubeconfig's owner shows something.
         os.chown(tmp_path, 1234, 1234)
@@ -71,6 +79,14 @@ def test_kubectl_on_the_host_runs_a_pod_on_a_cluster_of_containers(compose: Proj
     zones = [node["metadata"]["labels"]["topology.kubernetes.io/zone"] for node in kubectl.items("nodes")]
     assert zones == ["zone-a", "zone-a", "zone-b"]
     apply_describe_and_delete_a_pod(kubectl)
+    containers = {
+        it["Config"]["Labels"]["com.docker.compose.service"]: it for it in map(inspect, compose("ps", "-q").split())
+    }
+    assert {it["State"]["Health"]["Status"] for it in containers.values()} == {"healthy"}
+    assert {mount["Type"] for it in containers.values() for mount in it["Mounts"]} == {"volume"}
+    assert {f"node-credential-node0{n}" for n in "123"} <= kubectl.names("secrets", "--namespace=kube-system")
+    [network] = containers["apiserver"]["NetworkSettings"]["Networks"].values()
+    assert kubectl.get("endpointslice", "kubernetes")["endpoints"][0]["addresses"] == [network["IPAddress"]]
 
     kubectl("create", "configmap", "kept")
     compose("down")

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use clap::Parser;
 use coracle_agent::{Cluster, Config, Join, Machine, MachineFlags};
 use coracle_client::Connection;
+use coracle_program::Kubeconfig;
 use ipnet::Ipv4Net;
 
 /// Coracle's node agent.
@@ -69,7 +70,8 @@ fn main() -> ExitCode {
             () = stop.requested() => return Ok(()),
         }
         let (pods, services) = (docker.cluster_cidr.trunc(), docker.service_cluster_ip_range.trunc());
-        let (authority, servers) = (connection.authority()?, connection.servers()?);
+        let kubeconfig = Kubeconfig::read(connection.kubeconfig_path())?;
+        let (authority, servers) = (connection.authority()?, connection.servers(&kubeconfig).to_vec());
         config.cluster = Some(Arc::new(Cluster { authority, servers, pods, services }));
         connection.run("coracle-agent", &node, stop, |context| coracle_agent::run(context, config, machine)).await
     })

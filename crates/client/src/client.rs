@@ -152,7 +152,13 @@ impl Client {
         Ok(answer(self.api.clone().create(request).boxed()).await?.object.into())
     }
 
-    pub async fn create_sub(&self, resource: &ResourceId, key: &ObjectKey, subresource: &str, object: &Value) -> Result<Object> {
+    pub async fn create_sub(
+        &self,
+        resource: &ResourceId,
+        key: &ObjectKey,
+        subresource: &str,
+        object: &Value,
+    ) -> Result<Object> {
         let ObjectKey { namespace, name } = key.clone();
         let (resource, subresource, json) = (wire(resource), subresource.to_owned(), object.to_string());
         let request = v1::CreateRequest { resource, namespace, name, subresource, json, options: self.options() };

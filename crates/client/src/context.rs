@@ -55,12 +55,8 @@ impl Connection {
         Ok(Client::new(Transport::dial_any(kubeconfig, self.servers(kubeconfig))?, name))
     }
 
-    fn servers<'a>(&'a self, kubeconfig: &'a Kubeconfig) -> &'a [String] {
+    pub fn servers<'a>(&'a self, kubeconfig: &'a Kubeconfig) -> &'a [String] {
         if self.server.is_empty() { std::slice::from_ref(&kubeconfig.server) } else { &self.server }
-
-    /// The API servers' URLs.
-    pub fn servers(&self) -> anyhow::Result<Vec<String>> {
-        Ok(if self.server.is_empty() { vec![Kubeconfig::read(&self.kubeconfig)?.server] } else { self.server.clone() })
     }
 
     /// The API server's certificate authority, in PEM.

@@ -1,0 +1,78 @@
+"""The Docker engine, and pods that run in it."""
+
+import json
+import random
+import shutil
+from typing import Any
+
+import pytest
+
+from harness.kubectl import Kubectl, Object
+from harness.programs import attempt, run
+from harness.waiting import eventually
+
+IDLE = "trap exit TERM; sleep 3600 & wait"
+
+
+def require_docker() -> None:
+    if not shutil.which("docker") or attempt("docker", "info").returncode != 0:
+        pytest.skip("there is no Docker daemon to run containers in")
+
+
+def free_pod_range() -> str:
+    """Four subnets that no other cluster on the engine is likely to have."""
+    return f"10.{random.randrange(160, 224)}.{4 * random.randrange(64)}.0/22"
+
+
+def labelled(label: str) -> list[str]:
+    """The containers, volumes and networks that have this label."""
+    listings = (["container", "ls", "--all"], ["volume", "ls"], ["network", "ls"])
+    return [each for it in listings for each in run("docker", *it, "--quiet", f"--filter=label={label}").split()]
+
+
+def inspect(container: str) -> Object:
+    found: Object = json.loads(run("docker", "inspect", container))[0]
+    return found
+
+
+class Pods:
+    """Makes pods of one image, and looks into them through Docker itself."""
+
+    def __init__(self, kubectl: Kubectl, image: str) -> None:
+        self.kubectl, self.image = kubectl, image
+
+    def container(self, script: str = IDLE, name: str = "main", **fields: Any) -> Object:
+        return {"name": name, "image": self.image, "command": ["sh", "-c", script], **fields}
+
+    def apply(self, kind: str, name: str, **fields: Any) -> None:
+        metadata = {"name": name, "labels": {"app": name.split("-")[0]}}
+        manifest = {"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields}
+        self.kubectl("apply", "--filename=-", stdin=json.dumps(manifest))
+
+    def create(self, name: str, *containers: Object, **spec: Any) -> None:
+        self.apply("Pod", name, spec={"containers": containers or [self.container()], **spec})
+
+    def status(self, pod: str, index: int = 0) -> Object:
+        statuses = self.kubectl.get("pod", pod)["status"].get("containerStatuses")
+        return dict(statuses[index]) if statuses else {"state": {}, "lastState": {}, "restartCount": 0}
+
+    def reaches(self, pod: str, state: str, *reasons: str, field: str = "state") -> Object:
+        def probe() -> Object | None:
+            found = self.status(pod)[field].get(state)
+            return found if found and (not reasons or found.get("reason") in reasons) else None
+
+        return eventually(f"{pod} is {state} {reasons}", probe)
+
+    def id(self, pod: str, index: int = 0) -> str:
+        return str(eventually(f"{pod} ran", lambda: self.status(pod, index).get("containerID")).split("://")[1])
+
+    def remains(self, uid: str) -> list[str]:
+        return labelled(f"coracle.dev/uid={uid}")
+
+    def sh(self, pod: str, script: str, index: int = 0) -> str:
+        return run("docker", "exec", self.id(pod, index), "sh", "-ec", script).strip()
+
+    def says(self, pod: str, script: str, *lines: str) -> None:
+        """Waits until the script prints these lines, in any order and however often."""
+        command = ("docker", "exec", self.id(pod), "sh", "-c", script)
+        eventually(f"{script} prints {lines}", lambda: set(attempt(*command).stdout.splitlines()) == set(lines))
