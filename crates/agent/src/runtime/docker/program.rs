@@ -94,7 +94,6 @@ impl Program {
                 cap_drop: Some(vec!["ALL".to_owned()]),
                 cap_add: Some(may.iter().map(|&capability| capability.to_owned()).collect()),
                 readonly_rootfs: Some(true),
-                oom_score_adj: Some(-998),
                 ..host
             }),
             ..Default::default()
