@@ -41,6 +41,20 @@ pub fn names(list: &Value) -> Vec<&str> {
     list["items"].as_array().unwrap().iter().map(|item| item["metadata"]["name"].as_str().unwrap()).collect()
 }
 
+/// The members of a JSON list, and none for anything else.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Null if the object has no condition of this type.
+pub fn condition<'a>(object: &'a Value, r#type: &str) -> &'a Value {
+    items(&object["status"]["conditions"]).iter().find(|each| each["type"] == r#type).unwrap_or(&Value::Null)
+}
+
+pub fn is_ready(object: &Value) -> bool {
+    condition(object, "Ready")["status"] == "True"
+}
+
 /// Asks until `probe` gives something, and returns that.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let (real, began) = (Clock::system(), std::time::Instant::now());

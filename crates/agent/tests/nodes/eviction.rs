@@ -1,7 +1,7 @@
-use coracle_scenario::NODES;
+use coracle_scenario::{NODES, is_ready};
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, is_ready};
+use crate::fleet::Fleet;
 
 #[tokio::test]
 async fn removing_a_label_evicts_only_the_pod_that_requires_it_during_execution() {

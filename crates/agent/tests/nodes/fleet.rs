@@ -8,7 +8,7 @@ use coracle_agent::Machine;
 use coracle_api::Time;
 use coracle_apiserver::Identity;
 use coracle_node_controller::Config;
-use coracle_scenario::{NODES, PODS, Scenario, eventually, pod};
+use coracle_scenario::{NODES, PODS, Scenario, eventually, is_ready, items, pod};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -30,18 +30,6 @@ impl Deref for Fleet {
 
 pub(crate) fn machine(name: &str) -> Machine {
     Machine::simulated(name, [192, 0, 2, 1].into())
-}
-
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub(crate) fn condition<'a>(object: &'a Value, r#type: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).iter().find(|each| each["type"] == r#type).unwrap_or(&Value::Null)
-}
-
-pub(crate) fn is_ready(object: &Value) -> bool {
-    condition(object, "Ready")["status"] == "True"
 }
 
 pub(crate) fn has_taint(node: &Value, effect: &str) -> bool {

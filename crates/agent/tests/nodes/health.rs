@@ -1,8 +1,8 @@
 use coracle_node_controller::Config;
-use coracle_scenario::{NODES, PODS};
+use coracle_scenario::{NODES, PODS, condition, is_ready, items};
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, condition, is_ready, items};
+use crate::fleet::Fleet;
 
 fn is_lost(node: &Value) -> bool {
     condition(node, "Ready")["status"] == "Unknown"

@@ -1,7 +1,7 @@
-use coracle_scenario::{CONFIG_MAPS, PODS};
+use coracle_scenario::{CONFIG_MAPS, PODS, condition, is_ready};
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, condition, is_ready, machine};
+use crate::fleet::{Fleet, machine};
 
 fn app(pod: &Value) -> &Value {
     &pod["status"]["containerStatuses"][0]

@@ -1,9 +1,10 @@
 //! Steering containers, one by one and by rule.
 
 use coracle::PodRule;
+use coracle_scenario::{is_ready, items};
 use serde_json::{Value, json};
 
-use crate::stage::{PODS, Stage, is_ready, items};
+use crate::stage::{PODS, Stage};
 
 fn two_containers() -> Value {
     json!({"containers": [{"name": "app", "image": "app:1"}, {"name": "db", "image": "postgres:17"}]})

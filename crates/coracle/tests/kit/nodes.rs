@@ -1,9 +1,10 @@
 //! Adding nodes, losing them, and asking where pods fit.
 
 use coracle::{NewNode, PodRule};
+use coracle_scenario::{condition, is_ready, items};
 use serde_json::json;
 
-use crate::stage::{NODES, PODS, Stage, condition, is_ready, is_terminating, items, tainted_at};
+use crate::stage::{NODES, PODS, Stage, is_terminating, tainted_at};
 
 #[tokio::test]
 async fn a_zone_outage_taints_its_nodes_in_turn_and_moves_their_pods() {

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use coracle::{Builder, Cluster};
+use coracle_scenario::items;
 use serde_json::{Value, json};
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
@@ -20,18 +21,6 @@ impl Deref for Stage {
     fn deref(&self) -> &Cluster {
         &self.cluster
     }
-}
-
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub(crate) fn condition<'a>(object: &'a Value, r#type: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).iter().find(|each| each["type"] == r#type).unwrap_or(&Value::Null)
-}
-
-pub(crate) fn is_ready(object: &Value) -> bool {
-    condition(object, "Ready")["status"] == "True"
 }
 
 pub(crate) fn is_terminating(pod: &Value) -> bool {

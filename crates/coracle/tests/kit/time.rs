@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use coracle::{Cluster, PodRule};
+use coracle_scenario::{condition, is_ready};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use crate::stage::{NODES, Stage, condition, is_ready, is_terminating, seconds, tainted_at};
+use crate::stage::{NODES, Stage, is_terminating, seconds, tainted_at};
 
 const DAY: u64 = 86_400;
 
