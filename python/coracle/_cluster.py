@@ -1,20 +1,19 @@
 """A cluster that belongs to one test."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-from coracle._command import failure, program
+from coracle._command import CoracleError, failure, program
 from coracle._faults import Faults
 from coracle._objects import Objects
 from coracle._simulation import Simulation
-
-# The cluster lasts as long as this command, which ends with its input: so even a killed test run leaves none behind.
-_HOLD = ("sh", "-c", 'printf "%s\\n" "$KUBECONFIG" && exec cat')
 
 
 class Cluster(
@@ -37,15 +36,30 @@ class Cluster(
         options = [f"--nodes={nodes}", *(f"--manifests={os.fspath(path)}" for path in paths)]
         options += ["--api-only"] if api_only else []
         options += [flags] if isinstance(flags, str) else flags
-        command = [str(program()), "run", *options, "--", *_HOLD]
+        # The cluster lasts as long as this command's input: so even a killed test run leaves none behind.
+        command = [str(program()), "hold", *options]
+        self._asking = threading.Lock()
         self._log = tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+        self.kubeconfig = self._next_path()
+
+    def kubeconfig_as(self, user: str) -> Path:
+        """Writes a kubeconfig for an administrator named `user`, whom faults and the journal can pick out."""
+        with self._asking:
+            assert self._process.stdin
+            if self._process.poll() is not None:
+                raise CoracleError("the cluster has stopped")
+            self._process.stdin.write(f"{json.dumps(user)}\n".encode())
+            self._process.stdin.flush()
+            return self._next_path()
+
+    def _next_path(self) -> Path:
         assert self._process.stdout
         line = self._process.stdout.readline()
         if not line:
             self._process.wait()
             raise failure(self._stop(), self._process.returncode)
-        self.kubeconfig = Path(os.fsdecode(line.removesuffix(b"\n")))
+        return Path(os.fsdecode(line.removesuffix(b"\n")))
 
     def close(self) -> None:
         """Stops the cluster, removes its folder, and passes on any warnings that it logged."""

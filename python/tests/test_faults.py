@@ -10,9 +10,9 @@ import pytest
 from coracle import Cluster, CoracleError
 
 
-def request(cluster: Cluster, method: str, path: str) -> int:
+def request(cluster: Cluster, method: str, path: str, kubeconfig: Path | None = None) -> int:
     """The code that the program `tool` gets from the default namespace."""
-    fields = dict(re.findall(r'([\w-]+)"?: "?([^\s"]+)', cluster.kubeconfig.read_text()))
+    fields = dict(re.findall(r'([\w-]+)"?: "?([^\s"]+)', (kubeconfig or cluster.kubeconfig).read_text()))
     context = ssl.create_default_context(cadata=base64.b64decode(fields["certificate-authority-data"]).decode())
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context))
     headers = {"Authorization": f"Bearer {fields['token']}", "User-Agent": "tool/1.0"}
@@ -35,6 +35,20 @@ def test_faults_show_in_the_journal_and_requests_in_the_role(cluster: Cluster) -
     seen = [(entry.verb, entry.code, entry.fault) for entry in cluster.journal("tool")]
     assert seen == [("list", 429, "throttle"), ("list", 429, "throttle"), ("list", 200, None), ("delete", 404, None)]
     assert "kind: Role" in cluster.rbac("tool")
+
+
+def test_a_kubeconfig_of_its_own_lets_a_client_be_picked_out(cluster: Cluster) -> None:
+    names = ["operator", 'a "b"\n/é']
+    operator, other = map(cluster.kubeconfig_as, names)
+    cluster.inject("server-error", client="operator", always=True)
+    assert [request(cluster, "GET", "pods", each) for each in (operator, other, None)] == [500, 200, 200]
+    assert [entry.user for entry in cluster.journal("tool")] == [*names, "admin"]
+    assert operator.stat().st_mode & 0o077 == 0
+
+    cluster.close()
+    assert not operator.exists()
+    with pytest.raises(CoracleError, match="has stopped"):
+        cluster.kubeconfig_as("late")
 
 
 def test_a_bad_fault_is_refused(cluster: Cluster) -> None:

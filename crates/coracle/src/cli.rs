@@ -2,12 +2,14 @@
 
 pub(crate) mod envtest;
 pub(crate) mod fault;
+pub(crate) mod hold;
 pub(crate) mod journal;
 pub(crate) mod node;
 pub(crate) mod object;
 pub(crate) mod pod;
 pub(crate) mod run;
 pub(crate) mod snapshot;
+mod throwaway;
 pub(crate) mod time;
 pub(crate) mod up;
 

@@ -6,15 +6,14 @@ mod kube_client;
 mod thread;
 
 use std::fmt;
-use std::io::Write;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 pub use self::builder::Builder;
 use self::thread::{Started, Thread};
+use crate::host::write_kubeconfig;
 use crate::{Controls, Result};
 
 /// An isolated, in-memory cluster on a loopback port, run by one thread of its own.
@@ -45,12 +44,7 @@ impl Cluster {
 
     /// Writes a kubeconfig for an administrator named `user`, by which faults and the journal can pick a client out.
     pub fn kubeconfig_as(&self, user: &str) -> Result<PathBuf> {
-        let write = || {
-            let mut file = NamedTempFile::with_suffix_in(".kubeconfig", &self.dir)?;
-            file.write_all((self.started.admins)(user).to_yaml().as_bytes())?;
-            anyhow::Ok(file.keep()?.1)
-        };
-        Ok(write().with_context(|| format!("cannot write a kubeconfig for {user:?}"))?)
+        Ok(write_kubeconfig(self.dir.path(), &(self.started.admins)(user))?)
     }
 }
 

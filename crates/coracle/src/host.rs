@@ -11,13 +11,17 @@ mod timekeeper;
 mod writers;
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::Context as _;
 use coracle_api::Clock;
 use coracle_apiserver::{Identity, Server};
 use coracle_client::{Context, Informers};
+use coracle_program::Kubeconfig;
 use coracle_proto::v1::cluster_control_server::ClusterControlServer;
+use tempfile::NamedTempFile;
 use tokio::task::JoinSet;
 
 use self::activity::{Activity, Cable};
@@ -68,6 +72,7 @@ impl Host {
     pub async fn start(mut config: Config) -> anyhow::Result<Self> {
         config.validate()?;
         config.apiserver.enable_controls = true;
+        config.apiserver.pod_range = Some(config.node_controller.cluster_cidr);
         if config.api_only {
             config.apiserver.disable_admission_plugins.push("ServiceAccount".to_owned());
         }
@@ -93,8 +98,9 @@ impl Host {
         Ok(Self { components, parts, server, kubeconfig, _tenancy: tenancy })
     }
 
-    pub(crate) fn server(&self) -> &Server {
-        &self.server
+    /// Makes kubeconfigs for administrators of any name, on any thread.
+    pub fn admins(&self) -> impl Fn(&str) -> Kubeconfig + Send + Sync + use<> {
+        self.server.admins()
     }
 
     pub fn url(&self) -> &str {
@@ -115,6 +121,16 @@ impl Host {
         self.components.shutdown().await;
         self.server.close().await;
     }
+}
+
+/// Writes a new file in `dir` that only its owner can read.
+pub fn write_kubeconfig(dir: &Path, kubeconfig: &Kubeconfig) -> anyhow::Result<PathBuf> {
+    let write = || {
+        let mut file = NamedTempFile::with_suffix_in(".kubeconfig", dir)?;
+        file.write_all(kubeconfig.to_yaml().as_bytes())?;
+        anyhow::Ok(file.keep()?.1)
+    };
+    write().with_context(|| format!("cannot write a kubeconfig for {:?}", kubeconfig.user))
 }
 
 fn spawn_components(

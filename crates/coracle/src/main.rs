@@ -29,6 +29,8 @@ enum Command {
     /// and =nodes adds the scheduler and three simulated nodes too.
     Envtest(cli::envtest::Envtest),
     #[command(hide = true)]
+    Hold(Box<cli::hold::Hold>),
+    #[command(hide = true)]
     Object(cli::object::Object),
     /// Make the API server misbehave towards its clients
     Fault(cli::fault::Inject),
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
         Command::Up(config) => coracle_program::main(async |stop| cli::up::run(*config, stop).await),
         Command::Run(run) => cli::run::main(*run),
         Command::Envtest(envtest) => cli::once(envtest.run()),
+        Command::Hold(hold) => coracle_program::quiet_main(async |stop| hold.run(stop).await),
         Command::Object(object) => cli::once(object.run()),
         Command::Fault(command) => cli::once(command.run()),
         Command::Chaos(command) => cli::once(command.run()),

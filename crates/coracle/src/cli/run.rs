@@ -3,31 +3,23 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 
 use anyhow::Context;
-use coracle::Controls;
-use coracle::host::{Config, Host};
 use coracle_program::Stop;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
-const TEMPORARY: &str = "a temporary folder";
+use super::throwaway::Throwaway;
 
 #[derive(clap::Args)]
-#[command(mut_arg("port", |flag| flag.default_value("0")), mut_arg("memory", |flag| flag.hide(true)))]
-#[command(mut_arg("dir", |flag| flag.default_value(TEMPORARY).help("The folder for the kubeconfig")))]
 pub(crate) struct Run {
-    /// Apply this file, or the files in this folder, before the command starts; may be repeated
-    #[arg(long, short = 'f', value_name = "PATH")]
-    manifests: Vec<PathBuf>,
+    #[command(flatten)]
+    cluster: Throwaway,
     /// The command and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
-    #[command(flatten)]
-    config: Config,
 }
 
 pub(crate) fn main(run: Run) -> ExitCode {
@@ -41,22 +33,8 @@ pub(crate) fn main(run: Run) -> ExitCode {
 
 impl Run {
     async fn run(self, mut stop: Stop) -> anyhow::Result<u8> {
-        let Self { manifests, command, mut config } = self;
-        let (program, arguments) = command.split_first().context("no command was given")?;
-        let dir = tempfile::Builder::new().prefix("coracle-").tempdir().context("cannot make a temporary folder")?;
-        config.apiserver.memory = true;
-        if config.apiserver.dir == Path::new(TEMPORARY) {
-            config.apiserver.dir = dir.path().to_owned();
-        }
-        let start = async {
-            let host = Host::start(config).await?;
-            Controls::connect(host.kubeconfig()).await?.apply_paths(&manifests).await?;
-            anyhow::Ok(host)
-        };
-        let mut host = tokio::select! {
-            host = start => host?,
-            () = stop.requested() => anyhow::bail!("interrupted"),
-        };
+        let (program, arguments) = self.command.split_first().context("no command was given")?;
+        let (_dir, mut host) = self.cluster.start(&mut stop).await?;
 
         let signals = Signals::listen()?;
         let kubeconfig = std::path::absolute(host.kubeconfig())?;

@@ -52,7 +52,7 @@ async fn run(config: Config, report: oneshot::Sender<Result<Started>>) {
         Ok(host) => host,
         Err(error) => return drop(report.send(Err(error.into()))),
     };
-    let (admins, kubeconfig) = (Box::new(host.server().admins()), host.kubeconfig().to_owned());
+    let (admins, kubeconfig) = (Box::new(host.admins()), host.kubeconfig().to_owned());
     drop(report.send(Controls::dial(&admins(OWN_USER)).map(|controls| Started { controls, kubeconfig, admins })));
     // A test seldom has a log, and would otherwise see only a closed port.
     eprintln!("coracle: the cluster has failed: {:#}", host.failure().await);
