@@ -1,9 +1,13 @@
 """The programs of `coracle envtest`, started and used as controller-runtime's envtest does."""
 
+import base64
 import json
 import socket
 import ssl
+import threading
+from collections.abc import Iterator
 from http.client import HTTPConnection, HTTPSConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -149,3 +153,69 @@ def test_a_folder_can_be_filled_again_but_a_real_etcd_is_left_alone(envtest: Env
     (tmp_path / "etcd").write_text("real")
     assert "another program" in refused(built("coracle"), "envtest", tmp_path)
     assert (tmp_path / "etcd").read_text() == "real"
+
+
+class Reviewer(BaseHTTPRequestHandler):
+    """Defaults a widget's size, and refuses a large one. Like Go's server, it serves no path with a doubled slash."""
+
+    def do_POST(self) -> None:
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        spec, path = review["request"]["object"]["spec"], self.requestline.split()[1].partition("?")[0]
+        response = {"uid": review["request"]["uid"], "allowed": True}
+        if path == "/mutate" and "size" not in spec:
+            patch = json.dumps([{"op": "add", "path": "/spec/size", "value": 1}])
+            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch.encode()).decode()}
+        if path == "/validate" and spec["size"] > 9:
+            response |= {"allowed": False, "status": {"code": 403, "message": "too large"}}
+        self.send_response(200 if path in ("/mutate", "/validate") else 404)
+        self.end_headers()
+        self.wfile.write(json.dumps({**review, "request": None, "response": response}).encode())
+
+
+@pytest.fixture
+def webhook_port(envtest: Environment) -> Iterator[int]:
+    envtest.certify("webhook-ca", "/CN=envtest-environment")
+    envtest.certify("webhook", "/CN=localhost", "webhook-ca")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(envtest.dir / "webhook.crt", envtest.dir / "webhook.key")
+    with HTTPServer(("127.0.0.1", 0), Reviewer) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_port
+        server.shutdown()
+
+
+def test_crds_and_webhooks_are_installed_as_envtest_does_it(envtest: Environment, webhook_port: int) -> None:
+    envtest.start()
+    eventually("the default namespace exists", lambda: envtest.call("/api/v1/namespaces/default")[0] == 200)
+    spec = {"type": "object", "properties": {"size": {"type": "integer"}}}
+    schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+    definition = {
+        "group": "example.com",
+        "scope": "Namespaced",
+        "names": {"plural": "widgets", "kind": "Widget"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    crd = {"metadata": {"name": "widgets.example.com"}, "spec": definition}
+    envtest.json("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", crd)
+    eventually("discovery has the kind", lambda: b'"widgets"' in envtest.call("/apis/example.com/v1")[1])
+
+    leaf = base64.b64encode((envtest.dir / "webhook.crt").read_bytes()).decode()
+    for sort, path in (("mutating", "/mutate"), ("validating", "/validate")):
+        hook = {
+            "name": f"{sort}.example.com",
+            "clientConfig": {"url": f"https://127.0.0.1:{webhook_port}/{path}", "caBundle": leaf},
+            "rules": [{"apiGroups": ["example.com"], "apiVersions": ["v1"], "resources": ["*"], "operations": ["*"]}],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }
+        configurations = f"/apis/admissionregistration.k8s.io/v1/{sort}webhookconfigurations"
+        envtest.json(configurations, {"metadata": {"name": sort}, "webhooks": [hook]})
+        envtest.json(f"{configurations}/{sort}")
+
+    widgets = "/apis/example.com/v1/namespaces/default/widgets"
+    widget = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"generateName": "w"}}
+    assert envtest.json(widgets, {**widget, "spec": {}})["spec"] == {"size": 1}
+    status, answer = envtest.call(widgets, {**widget, "spec": {"size": 10}})
+    assert status == 403 and b"denied the request: too large" in answer
+    assert [each.stop() for each in (envtest.apiserver, envtest.etcd)] == [0, 0]
