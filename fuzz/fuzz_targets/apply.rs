@@ -1,0 +1,58 @@
+//! Managers take turns at one object. An apply takes effect, repeating it changes nothing, force always wins, and
+//! the managed fields stay readable.
+#![no_main]
+
+use coracle_api::Time;
+use coracle_fuzz::{Maker, contains, normal, typed};
+use coracle_merge::{Manager, apply, has_sound_managed_fields, track};
+use coracle_schema::Schema;
+use coracle_schema::text::from_json;
+use serde_json::Value;
+
+const NAMES: [&str; 3] = ["kubectl", "one", "other"];
+
+fn manager(name: &str, second: i64) -> Manager<'_> {
+    Manager { name, api_version: "v1", subresource: "", reset_fields: &[], now: Time::default().plus_seconds(second) }
+}
+
+/// For objects that need not make sense.
+fn try_both_ways(schema: &Schema, live: Option<&Value>, config: &Value) -> Option<Value> {
+    if let Some(mut updated) = normal(schema, config.clone()) {
+        track(schema, live, &mut updated, &manager("updater", 50));
+        assert!(has_sound_managed_fields(&updated), "{updated}");
+    }
+    let applied = apply(schema, live, config.clone(), &manager("kubectl", 50), true).ok()?;
+    assert!(has_sound_managed_fields(&applied), "{applied}");
+    normal(schema, applied)
+}
+
+fn turn(schema: &Schema, live: Option<&Value>, config: &Value, name: &str, second: i64) -> Value {
+    let attempt = |live, second, force| apply(schema, live, config.clone(), &manager(name, second), force);
+    let forced = attempt(live, second, true).unwrap_or_else(|error| panic!("{config} on {live:?}: {error}"));
+    match attempt(live, second, false) {
+        Ok(unforced) => assert_eq!(unforced, forced, "force matters only in a conflict"),
+        Err(error) => assert!(error.is_conflict(), "{error}"),
+    }
+    assert!(contains(&forced, config), "{config} on {live:?} gave {forced}");
+    assert!(has_sound_managed_fields(&forced), "{forced}");
+    let stored = normal(schema, forced).expect("the types are right");
+    let again = attempt(Some(&stored), second, true).ok().and_then(|again| normal(schema, again));
+    assert_eq!(again.as_ref(), Some(&stored), "repeating {config} on {live:?}");
+    stored
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let Some((schema, rest)) = typed(input) else { return };
+    let mut live = None;
+    if let Ok(Value::Array(configs)) = from_json(rest).map(|written| written.value) {
+        configs.iter().for_each(|config| live = try_both_ways(schema, live.as_ref(), config).or(live.take()));
+        return;
+    }
+    let (mut maker, mut config) = (Maker::new(rest), Value::Null);
+    for second in 0..3 {
+        config = maker.object(schema, &config);
+        live = Some(turn(schema, live.as_ref(), &config, NAMES[maker.below(NAMES.len())], second));
+    }
+    maker.spoil(&mut config);
+    try_both_ways(schema, live.as_ref(), &config);
+});

@@ -1,0 +1,19 @@
+//! An expression ends within its budget, gives the same answer twice, and gives a value of the type that was inferred.
+#![no_main]
+
+use coracle_cel::{Bindings, Budget, Environment};
+use serde_json::json;
+
+libfuzzer_sys::fuzz_target!(|source: &str| {
+    let Ok(program) = Environment::default().untyped("self").compile(source) else { return };
+    let object = json!({"n": i64::MAX, "x": 0.5, "s": "é a", "l": [1, "2", null], "m": {"k": [true]}});
+    let evaluate = || program.evaluate(&Bindings::default().with("self", &object), &mut Budget::for_validation());
+    let answer = evaluate();
+    assert_eq!(answer, evaluate());
+    match (&*program.result_type(), answer) {
+        ("bool", Ok(value)) => assert!(value.is_boolean(), "{value}"),
+        ("string", Ok(value)) => assert!(value.is_string(), "{value}"),
+        ("int", Ok(value)) => assert!(value.is_i64(), "{value}"),
+        _ => {}
+    }
+});

@@ -1,0 +1,20 @@
+//! A quantity's canonical form has the same value and is its own canonical form, and arithmetic agrees with order.
+#![no_main]
+
+use coracle_api::Quantity;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    let quantities = Vec::from_iter(text.split(',').take(2).filter_map(|text| text.parse::<Quantity>().ok()));
+    for quantity in &quantities {
+        let canonical = quantity.to_string();
+        let again: Quantity = canonical.parse().expect("the canonical form parses");
+        assert_eq!((again, again.to_string()), (*quantity, canonical));
+        assert_eq!(quantity.millis().signum(), quantity.units().signum());
+    }
+    if let [one, other] = quantities[..] {
+        assert_eq!(one + other, other + one);
+        assert_eq!((one - other).is_negative(), one < other);
+        assert!(one > other || (one.millis() <= other.millis() && one.approximate() <= other.approximate()));
+        assert!((one + other).to_string().parse::<Quantity>().is_ok());
+    }
+});

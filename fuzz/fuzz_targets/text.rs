@@ -1,0 +1,38 @@
+//! JSON is read as serde_json reads it, and what YAML is read as survives being written and read again.
+#![no_main]
+
+use coracle_schema::text::{MAX_DEPTH, depth, documents, from_json, from_yaml, to_yaml};
+use serde_json::Value;
+
+/// serde_json reads a long fraction to within a bit or two, and not exactly.
+fn alike(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| alike(one, other))
+        }
+        (Value::Object(one), Value::Object(other)) => {
+            one.keys().eq(other.keys()) && one.values().zip(other.values()).all(|(one, other)| alike(one, other))
+        }
+        _ => match one.as_f64().zip(other.as_f64()).filter(|_| one.is_f64() || other.is_f64()) {
+            Some((one, other)) => (one - other).abs() <= one.abs() * 1e-15 + f64::MIN_POSITIVE,
+            None => one == other,
+        },
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|body: &[u8]| {
+    let (json, text) = (from_json(body), String::from_utf8_lossy(body));
+    if let Ok(expected) = serde_json::from_slice::<Value>(body) {
+        assert!(json.is_ok_and(|parsed| alike(&parsed.value, &expected)));
+    }
+    if let Ok(parsed) = from_yaml(body) {
+        assert!(depth(&parsed.value) <= MAX_DEPTH);
+        let written = to_yaml(&parsed.value);
+        let again = from_yaml(written.as_bytes()).unwrap_or_else(|error| panic!("{written:?}: {error}"));
+        assert!(alike(&again.value, &parsed.value), "{} became {written:?}, then {}", parsed.value, again.value);
+    }
+    match documents(&text) {
+        Ok(found) => assert!(found.is_sorted_by_key(|document| document.line)),
+        Err((line, _)) => assert!(line > 0),
+    }
+});

@@ -1,0 +1,50 @@
+//! What several fuzz targets need: objects made from the fuzzer's bytes, and their protobuf form.
+
+mod encoder;
+mod maker;
+
+use coracle_schema::{Schema, builtin, normalise};
+use serde_json::Value;
+
+pub use self::encoder::encode;
+pub use self::maker::Maker;
+
+/// Between them these have every sort of field, list and map.
+const TYPES: [&str; 9] = [
+    "api.core.v1.Pod",
+    "api.core.v1.Service",
+    "api.core.v1.Secret",
+    "api.core.v1.Node",
+    "api.apps.v1.Deployment",
+    "api.apps.v1.ControllerRevision",
+    "api.coordination.v1.Lease",
+    "api.authorization.v1.SubjectAccessReview",
+    "apiextensions-apiserver.pkg.apis.apiextensions.v1.CustomResourceDefinition",
+];
+
+/// The type that an input's first byte picks, and the rest of the input. The digits `0` to `8` pick them in order.
+pub fn typed(input: &[u8]) -> Option<(&'static Schema, &[u8])> {
+    let (first, rest) = input.split_first()?;
+    let name = TYPES[usize::from(first.wrapping_sub(b'0')) % TYPES.len()];
+    Some((builtin::find(name).expect("the type is built in"), rest))
+}
+
+/// The stored form, if the types are right. Checks on the way that the stored form is its own stored form.
+pub fn normal(schema: &Schema, mut object: Value) -> Option<Value> {
+    normalise(schema, &mut object).ok()?;
+    let mut again = object.clone();
+    assert_eq!(normalise(schema, &mut again), Ok(Vec::new()), "{object}");
+    assert_eq!(again, object, "normalising twice");
+    Some(object)
+}
+
+/// Whether everything that `part` says is in `whole`.
+pub fn contains(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Object(_), Value::Object(part)) => part.iter().all(|(key, part)| contains(&whole[key], part)),
+        (Value::Array(whole), Value::Array(part)) => {
+            part.iter().all(|part| whole.iter().any(|item| contains(item, part)))
+        }
+        _ => whole == part,
+    }
+}

@@ -1,0 +1,130 @@
+//! Objects of a built-in type, made from the fuzzer's bytes.
+
+use arbitrary::Unstructured;
+use coracle_schema::{Identity, Scalar, Schema};
+use serde_json::{Map, Value, json};
+
+const LEVELS: u8 = 9;
+/// Few, so that two objects often have a key in common. The last need escaping in managed fields and in pointers.
+const WORDS: [&str; 5] = ["a", "b", "c", "f:\"é\"", "~/."];
+
+pub struct Maker<'a>(Unstructured<'a>);
+
+impl<'a> Maker<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(Unstructured::new(bytes))
+    }
+
+    /// Zero once the bytes have run out.
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0.choose_index(bound).unwrap_or(0)
+    }
+
+    fn word(&mut self) -> &'static str {
+        WORDS[self.below(WORDS.len())]
+    }
+
+    /// A well-typed object with no nulls, whose lists repeat no key. It tends to have the fields that `like` has.
+    pub fn object(&mut self, schema: &Schema, like: &Value) -> Value {
+        let mut object = self.value(schema, like, LEVELS);
+        (object["apiVersion"], object["kind"]) = (json!("v1"), json!("Thing"));
+        object["metadata"]["name"] = json!("thing");
+        // These are the server's to write.
+        if let Value::Object(metadata) = &mut object["metadata"] {
+            metadata.retain(|name, _| !matches!(&**name, "managedFields" | "creationTimestamp"));
+        }
+        object
+    }
+
+    fn value(&mut self, schema: &Schema, like: &Value, room: u8) -> Value {
+        let (count, room) = (if room == 0 { 0 } else { self.below(4) }, room.saturating_sub(1));
+        match schema {
+            Schema::Any(_) => json!({"raw": count}),
+            Schema::Scalar(scalar) => self.scalar(*scalar),
+            Schema::Map(map) => (0..count)
+                .map(|_| {
+                    let key = self.word();
+                    (key, self.value(&map.values, &like[key], room))
+                })
+                .collect(),
+            Schema::List(list) => {
+                let mut items: Vec<Value> = Vec::new();
+                for index in 0..count {
+                    let mut item = self.value(&list.items, &like[index], room);
+                    let keys = if let Identity::Keys(keys) = &list.identity { &**keys } else { &[] };
+                    for field in keys.iter().filter_map(|key| list.items.field(key)) {
+                        item[&*field.name] = self.value(&field.schema, &Value::Null, 0);
+                    }
+                    let shares_a_key = |other: &Value| keys.iter().any(|key| other[&**key] == item[&**key]);
+                    if !items.iter().any(|other| *other == item || shares_a_key(other)) {
+                        items.push(item);
+                    }
+                }
+                items.into()
+            }
+            Schema::Struct(structure) => {
+                let fields = &*structure.fields;
+                let mut chosen = Vec::from_iter(fields.iter().filter(|field| like.get(&*field.name).is_some()));
+                chosen.retain(|_| self.below(4) < 3);
+                chosen.extend((0..count).filter_map(|_| fields.get(self.below(fields.len()))));
+                let mut entries = Map::new();
+                for field in chosen {
+                    let mut value = self.value(&field.schema, &like[&*field.name], room);
+                    if let (Some(key), Value::Array(items)) = (field.patch.merge_key, &mut value) {
+                        items.retain(|item| item.get(key).is_some());
+                    }
+                    entries.insert(field.name.to_string(), value);
+                }
+                entries.into()
+            }
+        }
+    }
+
+    fn scalar(&mut self, scalar: Scalar) -> Value {
+        let small = self.below(3);
+        match scalar {
+            Scalar::Bool => json!(small > 0),
+            Scalar::Int32 => json!([1, 2, i32::MIN][small]),
+            Scalar::Int64 => json!([1, 2, i64::MIN][small]),
+            Scalar::Double => json!([0.5, -1.25, 1e300][small]),
+            Scalar::String => json!(self.word()),
+            Scalar::Bytes => json!(["YQ==", "Yg==", "//8="][small]),
+            Scalar::Time => json!(format!("202{small}-01-02T03:04:05Z")),
+            Scalar::MicroTime => json!(format!("202{small}-01-02T03:04:05.000006Z")),
+            Scalar::Quantity => json!(["1", "500m", "1Gi"][small]),
+            Scalar::IntOrString => [json!(1), json!(-2), json!("50%")][small].take(),
+        }
+    }
+
+    /// Puts directives, nulls, repeats and values of the wrong type here and there.
+    pub fn spoil(&mut self, value: &mut Value) {
+        match value {
+            Value::Object(entries) => entries.values_mut().for_each(|entry| self.spoil(entry)),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.spoil(item)),
+            _ => {}
+        }
+        match (self.below(16), &mut *value) {
+            (1, _) => {
+                *value = [Value::Null, json!(0), json!(""), json!([]), json!({}), json!([[]])][self.below(6)].take()
+            }
+            (2, Value::Object(entries)) => {
+                entries.insert("$patch".into(), json!(["replace", "delete", "merge"][self.below(3)]));
+            }
+            (3, Value::Object(entries)) => {
+                let kept = entries.keys().skip(self.below(2)).cloned().collect();
+                entries.insert("$retainKeys".into(), kept);
+            }
+            (choice @ (4 | 5), Value::Object(entries)) => {
+                let directive = if choice == 4 { "$setElementOrder" } else { "$deleteFromPrimitiveList" };
+                if let Some((name, list)) = entries.iter().find(|(_, entry)| entry.is_array()) {
+                    entries.insert(format!("{directive}/{name}"), list.clone());
+                }
+            }
+            (6, Value::Object(entries)) => drop(entries.remove("name")),
+            (2, Value::Array(items)) => items.push(json!({"$patch": "replace"})),
+            (3, Value::Array(items)) => items.extend(items.first().cloned()),
+            (4, Value::Array(items)) => items.reverse(),
+            _ => {}
+        }
+    }
+}
