@@ -57,6 +57,18 @@ pub struct Config {
     /// How long an event is kept after its last write
     #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = coracle_program::period)]
     pub event_ttl: Duration,
+    /// Answer 429 while this many requests are in flight, not counting watches, leases and components; 0 is no limit
+    #[arg(long, default_value_t = 10_000, value_name = "N")]
+    pub max_requests_inflight: usize,
+    /// How long a request's body may take to arrive
+    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = coracle_program::period, hide = true)]
+    pub body_timeout: Duration,
+    /// How long a connection may have no request, or leave a reply unread. Clients close an idle one sooner
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = coracle_program::period, hide = true)]
+    pub idle_timeout: Duration,
+    /// Pods' addresses, which are never dialled. Each program sets it from its `--cluster-cidr`.
+    #[arg(skip)]
+    pub pod_range: Option<Ipv4Net>,
     /// Admission steps to skip
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
     pub disable_admission_plugins: Vec<String>,

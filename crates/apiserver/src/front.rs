@@ -7,16 +7,16 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::header::{CONTENT_TYPE, USER_AGENT};
+use http::header::USER_AGENT;
 use http::{Request, Response};
 use tonic::body::Body;
 use tower::{BoxError, Service};
 
 use crate::access::User;
-use crate::grpc::Grpc;
+use crate::grpc::{Grpc, is_grpc};
 use crate::registry::Registry;
 use crate::replication::Gate;
-use crate::{control, rest};
+use crate::{control, limits, rest};
 
 /// The whole server as one HTTP service.
 #[derive(Clone)]
@@ -53,12 +53,12 @@ impl Front {
     pub(crate) fn answer_here(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
         let fronts = self.fronts.clone();
         let user = fronts.registry.access.authenticate(self.peer.as_ref(), request.headers());
+        user.iter().for_each(|user| limits::called_by(user));
         let visit = fronts.registry.controls.as_ref().zip(user.as_ref().ok()).map(|(controls, user)| {
             let agent = request.headers().get(USER_AGENT).and_then(|value| value.to_str().ok());
             control::Visit::new(controls, user, agent.unwrap_or_default())
         });
-        let content_type = request.headers().get(CONTENT_TYPE);
-        let answer = if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+        let answer = if is_grpc(request.headers()) {
             async move { Ok(fronts.registry.metrics.measure(|| fronts.grpc.answer(user, request)).await) }.boxed()
         } else {
             async move { Ok(fronts.registry.metrics.measure(|| rest::answer(&fronts.registry, user, request)).await) }

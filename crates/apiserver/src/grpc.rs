@@ -15,7 +15,8 @@ use coracle_proto::v1::api_server::{ApiServer, SERVICE_NAME};
 use coracle_proto::v1::membership_server::{self, MembershipServer};
 use coracle_proto::v1::server_control_server::{self, ServerControlServer};
 use futures::FutureExt;
-use http::{Request, Response};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, Request, Response};
 use parking_lot::RwLock;
 use tonic::body::Body;
 use tonic_health::ServingStatus;
@@ -28,6 +29,9 @@ use crate::access::{User, unauthorized};
 use crate::control;
 use crate::registry::Registry;
 
+/// The largest message that a caller without credentials can make the server hold.
+const MAX_PUBLIC_BYTES: usize = 1024;
+
 type Service = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
 /// Built on first use and shared by every server in the process. Clients differ in which version they ask for.
@@ -36,6 +40,10 @@ static REFLECTION: LazyLock<Option<[Service; 2]>> = LazyLock::new(|| {
     let builder = || files.into_iter().fold(Builder::configure(), Builder::register_encoded_file_descriptor_set);
     Some([Service::new(builder().build_v1().ok()?), Service::new(builder().build_v1alpha().ok()?)])
 });
+
+pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
 
 pub(crate) struct Grpc {
     api: Service,
@@ -57,7 +65,7 @@ impl Grpc {
             control,
             membership: Service::new(MembershipServer::new(membership::Membership(registry.clone()))),
             api: Service::new(ApiServer::new(service::Api(registry))),
-            health: Service::new(health),
+            health: Service::new(health.max_decoding_message_size(MAX_PUBLIC_BYTES)),
             mounted: RwLock::default(),
         }
     }

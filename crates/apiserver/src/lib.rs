@@ -13,6 +13,7 @@ mod derived;
 mod event_expiry;
 mod front;
 mod grpc;
+mod limits;
 mod listener;
 mod metadata;
 mod metrics;

@@ -1,14 +1,14 @@
 //! The TLS port.
 
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use coracle_api::Clock;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -22,11 +22,17 @@ use tower::BoxError;
 
 use crate::access::certificate_user;
 use crate::credentials::Credentials;
+use crate::limits::{Activity, Guarded, Limits, Streams, while_read};
 use crate::{Config, Front};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than clients keep an idle connection, so that they close it first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
+/// For a client to hear that its idle connection is closing.
+const FAREWELL: Duration = Duration::from_secs(5);
+/// Room for the longest URL, which is 64 KiB, and as much again.
+const MAX_HEAD_BYTES: u32 = 128 << 10;
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+/// Many streams' worth, so that those which are not being read do not stop the others.
+const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// One connection carries every watch of a client.
 const MAX_STREAMS: u32 = 1000;
@@ -105,12 +111,14 @@ fn client_verifier(file: &Path) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
 }
 
 /// Serves until it is dropped, which closes every connection.
-pub(crate) async fn serve(socket: TcpListener, tls: TlsAcceptor, front: Front) {
-    let mut connections = JoinSet::new();
+pub(crate) async fn serve(socket: TcpListener, tls: TlsAcceptor, front: Front, limits: Limits) {
+    let (mut connections, limits) = (JoinSet::new(), Arc::new(limits));
     loop {
         tokio::select! {
             accepted = socket.accept() => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(connection(stream, tls.clone(), front.clone()))),
+                Ok((stream, _)) => {
+                    connections.spawn(connection(stream, tls.clone(), front.clone(), limits.clone()));
+                }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
                     Clock::system().sleep(PAUSE_AFTER_ERROR).await;
@@ -125,12 +133,29 @@ pub(crate) async fn serve(socket: TcpListener, tls: TlsAcceptor, front: Front) {
     }
 }
 
-async fn connection(stream: TcpStream, tls: TlsAcceptor, front: Front) -> Result<(), BoxError> {
+async fn connection(stream: TcpStream, tls: TlsAcceptor, front: Front, limits: Arc<Limits>) -> Result<(), BoxError> {
     stream.set_nodelay(true)?;
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
     let peer = stream.get_ref().1.peer_certificates().and_then(|chain| certificate_user(chain.first()?));
-    let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-    http.http2().timer(TokioTimer::new()).keep_alive_interval(KEEP_ALIVE).max_concurrent_streams(MAX_STREAMS);
-    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(front.for_peer(peer))).await
+    let (patience, activity) = (limits.idle_timeout, Arc::new(Activity::default()));
+    let mut http = auto::Builder::new(Streams { patience });
+    // A head that arrives slowly is no request yet, so its connection counts as idle.
+    http.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES as usize);
+    http.http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(KEEP_ALIVE)
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_header_list_size(MAX_HEAD_BYTES)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+    let service = Guarded { front: front.for_peer(peer), limits, activity: activity.clone() };
+    let mut served = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    for quiet in [patience, FAREWELL.min(patience)] {
+        tokio::select! {
+            biased;
+            ended = while_read(patience, served.as_mut()) => return ended.ok_or("the client did not read its reply")?,
+            () = activity.idle_for(quiet) => served.as_mut().graceful_shutdown(),
+        }
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use coracle_apiserver::{Config, EtcdFlags, Identity, Server};
+use ipnet::Ipv4Net;
 
 /// Coracle's API server: keeps the cluster's objects, and serves them over REST and gRPC on one TLS port.
 ///
@@ -15,6 +16,9 @@ use coracle_apiserver::{Config, EtcdFlags, Identity, Server};
 struct Arguments {
     #[command(flatten)]
     config: Config,
+    /// The range of pods' addresses, as the node controller has it. No webhook is called there
+    #[arg(long, value_name = "CIDR", default_value = "10.128.0.0/9")]
+    cluster_cidr: Ipv4Net,
     #[command(flatten)]
     etcd: EtcdFlags,
 }
@@ -23,7 +27,8 @@ struct Arguments {
 static ALLOCATOR: coracle_program::Allocator = coracle_program::Allocator;
 
 fn main() -> ExitCode {
-    let Arguments { config, etcd } = Arguments::parse();
+    let Arguments { mut config, cluster_cidr, etcd } = Arguments::parse();
+    config.pod_range = Some(cluster_cidr);
     coracle_program::main(async |mut stop| {
         // A start may be waiting for etcd.
         let server = tokio::select! {

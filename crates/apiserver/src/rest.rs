@@ -22,6 +22,7 @@ use self::reply::Reply;
 use self::route::Route;
 pub(crate) use self::route::is_for_a_node;
 use crate::access::User;
+use crate::limits;
 use crate::registry::{Registry, method_not_allowed};
 
 /// One HTTP request, apart from its body.
@@ -47,7 +48,11 @@ pub(crate) async fn answer(
     let call = Call { registry, head: &head, query: Query::parse(head.uri.query().unwrap_or_default()) };
     let reply = dispatch(&call, user, body).await.unwrap_or_else(Reply::from);
     tracing::debug!(method = %head.method, uri = %head.uri, code = reply.code, "answered");
-    reply.send(&call)
+    let response = reply.send(&call);
+    match limits::admit_reply(&head.method, response.body()) {
+        Ok(()) => response,
+        Err(refusal) => Reply::from(refusal).send(&call),
+    }
 }
 
 async fn dispatch(call: &Call<'_>, user: Result<Arc<User>>, body: Body) -> Result<Reply> {

@@ -21,6 +21,7 @@ use tower::util::BoxCloneSyncService;
 use crate::access::{Access, Identity, User};
 use crate::catalog::Catalog;
 use crate::credentials::{self, Credentials};
+use crate::limits::Limits;
 use crate::registry::Registry;
 use crate::{Config, Front, bootstrap, event_expiry, listener, replication};
 
@@ -78,7 +79,7 @@ impl Server {
             None
         };
         let front = Front::new(registry.clone(), gate);
-        tasks.spawn(listener::serve(socket, tls, front.clone()));
+        tasks.spawn(listener::serve(socket, tls, front.clone(), Limits::new(&registry.config)));
         Ok(Self { registry, credentials, front, url: format!("https://{address}"), _tasks: tasks })
     }
 

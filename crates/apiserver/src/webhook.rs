@@ -12,11 +12,10 @@ use address::Peer;
 pub use address::ServiceMapping;
 use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
-use connector::Connector;
+use connector::{Connector, MadeUp};
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -32,7 +31,7 @@ const QUOTED_CHARACTERS: usize = 200;
 
 pub(crate) struct Webhooks {
     services: Vec<ServiceMapping>,
-    service_range: Ipv4Net,
+    made_up: MadeUp,
     /// A pool of connections for each peer and `caBundle`.
     clients: Mutex<HashMap<(Peer, String), Client>>,
 }
@@ -40,7 +39,8 @@ pub(crate) struct Webhooks {
 impl Webhooks {
     pub(crate) fn new(config: &Config) -> Self {
         let services = config.webhook_service.clone();
-        Self { services, service_range: config.service_cluster_ip_range, clients: Mutex::default() }
+        let made_up = MadeUp { services: config.service_cluster_ip_range, pods: config.pod_range };
+        Self { services, made_up, clients: Mutex::default() }
     }
 
     /// Posts `body` to where a `clientConfig` points. The error is a whole sentence for the client.
@@ -61,7 +61,7 @@ impl Webhooks {
         if let Some(client) = self.clients.lock().get(&key) {
             return Ok(client.clone());
         }
-        let connector = Connector::new(key.0.clone(), trust::tls(ca_bundle)?, self.service_range);
+        let connector = Connector::new(key.0.clone(), trust::tls(ca_bundle)?, self.made_up);
         let client = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .build(connector);

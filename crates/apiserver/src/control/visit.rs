@@ -92,6 +92,7 @@ impl Registry {
     /// [`Self::request`] for a client of either front, which a fault may delay or refuse.
     pub(crate) async fn receive(&self, user: Arc<User>, verb: Verb, target: Target) -> Result<Request> {
         crate::metrics::asked(self, verb, &target);
+        crate::limits::admit(verb, &target)?;
         let Some(visit) = current() else { return self.request(user, verb, target) };
         let awaits_name = verb == Verb::Create && target.key.name.is_empty();
         *visit.progress.lock() = Progress { awaits_name, name: target.key.name.clone(), ..Progress::default() };

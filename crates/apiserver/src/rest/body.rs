@@ -1,7 +1,5 @@
 //! Request bodies: their size, their media type and their syntax.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use coracle_api::{Reason, Result, Status};
 use coracle_schema::{Schema, builtin, protobuf, text};
@@ -12,30 +10,21 @@ use tonic::body::Body;
 
 use super::Call;
 use super::accept::MediaType;
+use crate::limits;
 use crate::registry::{DeleteOptions, Document, MAX_BODY_BYTES, PatchType, Request, too_large};
 
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
-async fn read(call: &Call<'_>, mut body: Body) -> Result<Bytes> {
+async fn read(call: &Call<'_>, body: Body) -> Result<Bytes> {
     if call.header(CONTENT_LENGTH).parse().is_ok_and(|length: usize| length > MAX_BODY_BYTES) {
-        return Err(refuse(body));
+        return Err(too_large());
     }
-    match tokio::time::timeout(READ_TIMEOUT, Limited::new(&mut body, MAX_BODY_BYTES).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(refuse(body)),
-        Ok(Err(error)) => Err(Status::bad_request(format_args!("cannot read the body: {error}"))),
-        Err(_) => Err(Status::new(Reason::Timeout, "the body did not arrive in time")),
+    match Limited::new(body, MAX_BODY_BYTES).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+        Err(error) => Err(limits::refusal_within(&*error)
+            .unwrap_or_else(|| Status::bad_request(format_args!("cannot read the body: {error}")))),
     }
-}
-
-/// Discards the rest for a while, because many clients read no answer until they have sent everything.
-fn refuse(mut body: Body) -> Status {
-    tokio::spawn(tokio::time::timeout(
-        Duration::from_secs(5),
-        async move { while let Some(Ok(_)) = body.frame().await {} },
-    ));
-    too_large()
 }
 
 fn unsupported(accepted: &str) -> Status {

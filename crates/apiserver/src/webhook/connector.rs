@@ -23,21 +23,37 @@ use super::Peer;
 pub(super) struct Connector {
     peer: Peer,
     tls: TlsConnector,
-    /// Cluster IPs are made up, and may be someone else's on the host's network.
-    service_range: Ipv4Net,
+    made_up: MadeUp,
+}
+
+/// The cluster's own addresses, which may be someone else's on the host's network.
+#[derive(Clone, Copy)]
+pub(super) struct MadeUp {
+    pub(super) services: Ipv4Net,
+    pub(super) pods: Option<Ipv4Net>,
+}
+
+impl MadeUp {
+    fn refuse(self, address: &SocketAddr) -> anyhow::Result<()> {
+        let IpAddr::V4(ip) = address.ip().to_canonical() else { return Ok(()) };
+        ensure!(!self.services.contains(&ip), "a cluster IP is never dialled; see --webhook-service");
+        ensure!(
+            !self.pods.is_some_and(|pods| pods.contains(&ip)),
+            "a pod's address is never dialled, and {ip} is in --cluster-cidr; see --webhook-service"
+        );
+        Ok(())
+    }
 }
 
 impl Connector {
-    pub(super) fn new(peer: Peer, tls: rustls::ClientConfig, service_range: Ipv4Net) -> Self {
-        Self { peer, tls: Arc::new(tls).into(), service_range }
+    pub(super) fn new(peer: Peer, tls: rustls::ClientConfig, made_up: MadeUp) -> Self {
+        Self { peer, tls: Arc::new(tls).into(), made_up }
     }
 
     async fn connect(self) -> anyhow::Result<Stream> {
         let Peer { host, port, tls_name } = self.peer;
         let addresses: Vec<SocketAddr> = lookup_host((host, port)).await?.collect();
-        let is_made_up =
-            |to: &SocketAddr| matches!(to.ip().to_canonical(), IpAddr::V4(ip) if self.service_range.contains(&ip));
-        ensure!(!addresses.iter().any(is_made_up), "a cluster IP is never dialled; see --webhook-service");
+        addresses.iter().try_for_each(|address| self.made_up.refuse(address))?;
         let stream = TcpStream::connect(&*addresses).await.map_err(|error| match error.kind() {
             // In the lower case that clients look for.
             io::ErrorKind::ConnectionRefused => error.kind().into(),

@@ -187,12 +187,17 @@ async fn a_webhook_that_cannot_be_called_is_explained_or_ignored() {
 }
 
 #[tokio::test]
-async fn a_url_in_the_service_range_is_not_dialled() {
-    let api = Scenario::with(|config| config.service_cluster_ip_range = "127.0.0.0/24".parse().unwrap()).await;
-    let server = WebhookServer::start(allow).await;
-    register(&api, "validating", &[server.hook("ok", json!({}))]).await;
-    assert!(try_config_map(&api, json!({})).await.message().contains("a cluster IP is never dialled"));
-    assert_eq!(server.connections(), 0);
+async fn a_url_in_the_service_range_or_the_pod_range_is_not_dialled() {
+    let loopback = "127.0.0.0/24".parse().unwrap();
+    for (api, refusal) in [
+        (Scenario::with(|config| config.service_cluster_ip_range = loopback).await, "a cluster IP is never dialled"),
+        (Scenario::with(|config| config.pod_range = Some(loopback)).await, "a pod's address is never dialled"),
+    ] {
+        let server = WebhookServer::start(allow).await;
+        register(&api, "validating", &[server.hook("ok", json!({}))]).await;
+        assert!(try_config_map(&api, json!({})).await.message().contains(refusal));
+        assert_eq!(server.connections(), 0);
+    }
 }
 
 #[tokio::test]

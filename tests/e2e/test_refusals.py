@@ -1,0 +1,131 @@
+"""Every REST route and gRPC method refuses a caller with no credentials, one with false ones, and one with no rights.
+
+The routes come from discovery, the roles and the docs, and the methods from reflection, so a new one is covered.
+"""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import product
+from typing import Any
+
+import pytest
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from harness.cluster import Cluster
+from harness.programs import EXAMPLES, ROOT
+from harness.rpc import Rpc
+from harness.wire import Wire
+
+PUBLIC = ["GET /healthz", "GET /livez", "GET /readyz", "GET /version", "GET /version/", "grpc.health.v1.Health/*"]
+FOR_ANY_USER = [
+    *PUBLIC,
+    *["GET /api", "GET /apis", "GET /openapi", "GET /openapi/*"],
+    "POST /apis/authentication.k8s.io/v1/selfsubjectreviews",
+    "POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+    "POST /apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
+    "coracle.v1.Api/Discover",
+    "grpc.reflection.*",
+]
+DISCOVERY = re.compile(r"GET /(api/[^/]*|apis/[^/]*(/[^/]*)?)")
+
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": "a"}
+TEXTS = {"namespace": "default", "json": "{}", "group": "", "version": "v1", "plural": "configmaps"}
+
+
+def is_among(patterns: list[str], name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+@pytest.fixture
+def wire(unstarted: Cluster) -> Wire:
+    cluster = unstarted.up("--memory", "--nodes=0")
+    cluster.kubectl("apply", f"--filename={EXAMPLES / 'operator-python/install.yaml'}")
+    cluster.kubectl.wait("condition=Established", "crd", "--all")
+    cluster.kubectl("create", "serviceaccount", "nobody")
+    return Wire(cluster)
+
+
+@pytest.fixture
+def without_rights(wire: Wire) -> str:
+    return wire.cluster.kubectl("create", "token", "nobody").strip()
+
+
+def resource_routes(wire: Wire) -> Iterator[tuple[str, str]]:
+    groups = wire.json("GET", "/apis")["groups"]
+    for base in ["/api/v1", *(f"/apis/{each['groupVersion']}" for group in groups for each in group["versions"])]:
+        yield "GET", base
+        for resource in wire.json("GET", base)["resources"]:
+            plural, _, subresource = resource["name"].partition("/")
+            collection = f"{'namespaces/default/' * resource['namespaced']}{plural}"
+            if subresource:
+                yield from product(METHODS[:4], [f"{base}/{collection}/x/{subresource}"])
+                continue
+            yield from product(("GET", "POST", "DELETE"), [f"{base}/{collection}"])
+            yield from product(("GET", "PUT", "PATCH", "DELETE"), [f"{base}/{collection}/x"])
+            yield from product(["GET"], [f"{base}/{plural}", f"{base}/{plural}?watch=1", f"{base}/watch/{collection}"])
+
+
+def other_routes(wire: Wire) -> Iterator[tuple[str, str]]:
+    roles = wire.json("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles")["items"]
+    granted = [url for role in roles for rule in role["rules"] or [] for url in rule.get("nonResourceURLs", [])]
+    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    documented = re.findall(r"(?:`|:\d{4})(/(?!apis?/)[a-z][\w/.-]*)", pages)
+    listed = [path for path in wire.json("GET", "/")["paths"] if not path.startswith(("/api/", "/apis/"))]
+    paths = {"/", "/no/such/page", *listed, *documented, *(url.replace("*", "x") for url in granted if url != "*")}
+    return product((*METHODS, "OPTIONS"), paths)
+
+
+def test_every_rest_route(wire: Wire, without_rights: str) -> None:
+    routes = sorted({*resource_routes(wire), *other_routes(wire)})
+    assert {("POST", "/api/v1/namespaces/default/pods/x/eviction"), ("GET", "/openapi/v2")} <= set(routes)
+    assert any("greetings" in path for _, path in routes)
+    connection = wire.http1()
+
+    def code(method: str, path: str, token: str) -> int:
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        # What is handled before the usual pipeline, as a session's upgrade could be, must be refused too.
+        connection.request(method, path, None, headers | (UPGRADE if "/pods/x/" in path else {}))
+        response = connection.getresponse()
+        response.read() if response.status in (401, 403) else connection.close()
+        return response.status
+
+    wrong = []
+    for method, path in routes:
+        name = f"{method} {path}"
+        is_for_any_user = is_among(FOR_ANY_USER, name) or bool(DISCOVERY.fullmatch(name))
+        codes = [code(method, path, token) for token in ("", without_rights, "false")]
+        if [codes[0] != 403, codes[1] != 403, codes[2]] != [is_among(PUBLIC, name), is_for_any_user, 401]:
+            wrong.append((name, codes))
+    assert not wrong
+
+
+def plausible(message: Descriptor) -> dict[str, Any]:
+    """A request that is complete enough to be judged by its caller's rights."""
+    filled: dict[str, Any] = {}
+    for field in message.fields:
+        if field.is_repeated or field.name.endswith(("selector", "subresource")):
+            continue
+        if field.containing_oneof and field != field.containing_oneof.fields[0]:
+            continue
+        if field.type == FieldDescriptor.TYPE_STRING:
+            filled[field.name] = TEXTS.get(field.name, "x")
+        elif field.enum_type:
+            filled[field.name] = 1
+        elif field.message_type and field.message_type.file.package == message.file.package:
+            filled[field.name] = plausible(field.message_type)
+    return filled
+
+
+def test_every_grpc_method(wire: Wire, without_rights: str) -> None:
+    rpc = Rpc(wire)
+    protos = "".join(file.read_text() for file in (ROOT / "proto/coracle").rglob("*.proto"))
+    assert len([name for name in rpc.methods if name.startswith("coracle.")]) == len(re.findall(r"\n +rpc ", protos))
+
+    wrong = []
+    for name, method in rpc.methods.items():
+        codes = [rpc.call(name, plausible(method.input_type), token)[0] for token in ("", without_rights, "false")]
+        let_in = [codes[0] != "UNAUTHENTICATED", codes[1] != "PERMISSION_DENIED", codes[2] != "UNAUTHENTICATED"]
+        if let_in != [is_among(PUBLIC, name), is_among(FOR_ANY_USER, name), False]:
+            wrong.append((name, codes))
+    assert not wrong
