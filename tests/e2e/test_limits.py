@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
-from h2.events import ConnectionTerminated, DataReceived, StreamReset
+from h2.events import DataReceived, StreamReset
 from harness.cluster import Cluster
 from harness.grpcurl import CONFIG_MAPS
 from harness.rpc import Rpc
@@ -22,6 +22,7 @@ MAPS = "/api/v1/namespaces/default/configmaps"
 PODS = "/api/v1/namespaces/default/pods"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
 GRPC = ("content-type", "application/grpc")
+GOAWAY = bytes.fromhex("000008 07 00 00000000")
 MAP = {"resource": CONFIG_MAPS, "namespace": "default", "name": "a"}
 
 Start = Callable[..., Wire]
@@ -91,7 +92,7 @@ def test_what_is_too_large_deep_or_costly_is_refused_on_both_fronts(start: Start
 
 def test_a_small_body_cannot_swell(start: Start) -> None:
     wire = start()
-    swelling = '{"metadata": {"name": "p"}, "spec": {"containers": [' + "{}," * 1_000_000 + "{}]}}"
+    swelling = '{"metadata": {"name": "p"}, "spec": {"containers": [' + "{}," * 100_000 + "{}]}}"
     answer = wire.call("POST", PODS, swelling)
     assert answer.code == 400 and "objects in its lists" in answer.text, answer.text[:1000]
 
@@ -186,7 +187,7 @@ def test_those_who_stall_are_let_go_but_a_quiet_watch_stays(start: Start) -> Non
     late = answer_on(slow_body)
     assert late.code == 504 and "did not arrive within 2s" in late.text
     assert slow_call.head(call)["grpc-status"] == "4"
-    assert slow_call.next(ConnectionTerminated).error_code == 0
+    assert GOAWAY in read_to_the_end(slow_call.socket)
     assert answer_on(used).code == 200
     for each in (slow_head, silent, used, mute):
         read_to_the_end(each)

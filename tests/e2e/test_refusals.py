@@ -5,7 +5,9 @@ The routes come from discovery, the roles and the docs, and the methods from ref
 
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from http.client import HTTPSConnection
 from itertools import product
 from typing import Any
 
@@ -28,6 +30,7 @@ FOR_ANY_USER = [
 ]
 DISCOVERY = re.compile(r"GET /(api/[^/]*|apis/[^/]*(/[^/]*)?)")
 
+CONNECTIONS = 8
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": "a"}
 TEXTS = {"namespace": "default", "json": "{}", "group": "", "version": "v1", "plural": "configmaps"}
@@ -76,28 +79,36 @@ def other_routes(wire: Wire) -> Iterator[tuple[str, str]]:
     return product((*METHODS, "OPTIONS"), paths)
 
 
+def code(connection: HTTPSConnection, method: str, path: str, token: str) -> int:
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    # A session's upgrade must be refused like any other request.
+    connection.request(method, path, None, headers | (UPGRADE if "/pods/x/" in path else {}))
+    response = connection.getresponse()
+    if response.status in (401, 403):
+        response.read()
+    else:
+        connection.close()
+    return response.status
+
+
 def test_every_rest_route(wire: Wire, without_rights: str) -> None:
     routes = sorted({*resource_routes(wire), *other_routes(wire)})
     assert {("POST", "/api/v1/namespaces/default/pods/x/eviction"), ("GET", "/openapi/v2")} <= set(routes)
     assert any("greetings" in path for _, path in routes)
-    connection = wire.http1()
 
-    def code(method: str, path: str, token: str) -> int:
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        # What is handled before the usual pipeline, as a session's upgrade could be, must be refused too.
-        connection.request(method, path, None, headers | (UPGRADE if "/pods/x/" in path else {}))
-        response = connection.getresponse()
-        response.read() if response.status in (401, 403) else connection.close()
-        return response.status
+    def wrongly_answered(share: list[tuple[str, str]]) -> list[tuple[str, list[int]]]:
+        connection, wrong = wire.http1(), []
+        for method, path in share:
+            name = f"{method} {path}"
+            is_for_any_user = is_among(FOR_ANY_USER, name) or bool(DISCOVERY.fullmatch(name))
+            codes = [code(connection, method, path, token) for token in ("", without_rights, "false")]
+            if [codes[0] != 403, codes[1] != 403, codes[2]] != [is_among(PUBLIC, name), is_for_any_user, 401]:
+                wrong.append((name, codes))
+        return wrong
 
-    wrong = []
-    for method, path in routes:
-        name = f"{method} {path}"
-        is_for_any_user = is_among(FOR_ANY_USER, name) or bool(DISCOVERY.fullmatch(name))
-        codes = [code(method, path, token) for token in ("", without_rights, "false")]
-        if [codes[0] != 403, codes[1] != 403, codes[2]] != [is_among(PUBLIC, name), is_for_any_user, 401]:
-            wrong.append((name, codes))
-    assert not wrong
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        assert sum(pool.map(wrongly_answered, [routes[n::CONNECTIONS] for n in range(CONNECTIONS)]), []) == []
+    print(f"{len(routes)} routes")
 
 
 def plausible(message: Descriptor) -> dict[str, Any]:

@@ -72,15 +72,15 @@ def answer_on(stream: socket.socket) -> Answer:
     return Answer.of(response)
 
 
-def read_to_the_end(stream: socket.socket) -> int:
-    """How many bytes came before the server hung up."""
-    count = 0
+def read_to_the_end(stream: socket.socket) -> bytes:
+    """What came before the server hung up."""
+    received = b""
     try:
         while chunk := stream.recv(1 << 20):
-            count += len(chunk)
+            received += chunk
     except ConnectionResetError:
         pass
-    return count
+    return received
 
 
 class Http2:

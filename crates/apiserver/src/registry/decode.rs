@@ -11,6 +11,8 @@ use crate::metadata::Metadata;
 
 /// Leaves room, within the 128 levels that parsers allow, for the lists, events and managed fields around a value.
 const MAX_DEPTH: usize = 100;
+/// An empty object or a null takes a few bytes to send, and a kilobyte once it has its defaults.
+const MAX_LISTED_OBJECTS: usize = 100_000;
 
 /// A parsed body.
 #[derive(Clone)]
@@ -71,9 +73,7 @@ fn decode(request: &Request, document: Document, options: &WriteOptions) -> Resu
     if !object.is_object() {
         return Err("the body is not an object".to_owned());
     }
-    if is_deeper_than(&object, MAX_DEPTH) {
-        return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
-    }
+    check_extent(&object, MAX_DEPTH, &mut 0)?;
     set_type(request, expected, &mut object)?;
     let strategy = request.carries_object().then_some(&request.kind().strategy);
     let unknown = match strategy {
@@ -110,12 +110,22 @@ fn check_custom_kind(request: &Request, object: &Value) -> Result<()> {
     Ok(())
 }
 
-fn is_deeper_than(value: &Value, levels: usize) -> bool {
-    let too_deep = |inner| levels == 0 || is_deeper_than(inner, levels - 1);
+/// `levels` is how many more may open, and `listed` counts the objects met in lists.
+fn check_extent(value: &Value, levels: usize, listed: &mut usize) -> Result<(), String> {
+    if let Value::Array(items) = value {
+        *listed += items.iter().filter(|item| item.is_object() || item.is_null()).count();
+        if *listed > MAX_LISTED_OBJECTS {
+            return Err(format!("it has more than {MAX_LISTED_OBJECTS} objects in its lists"));
+        }
+    }
+    let check = |inner| match levels.checked_sub(1) {
+        Some(levels) => check_extent(inner, levels, listed),
+        None => Err(format!("it is nested more than {MAX_DEPTH} levels deep")),
+    };
     match value {
-        Value::Array(items) => items.iter().any(too_deep),
-        Value::Object(entries) => entries.values().any(too_deep),
-        _ => false,
+        Value::Array(items) => items.iter().try_for_each(check),
+        Value::Object(entries) => entries.values().try_for_each(check),
+        _ => Ok(()),
     }
 }
 

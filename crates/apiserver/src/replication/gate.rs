@@ -18,9 +18,9 @@ use tonic::body::Body;
 use super::cut::{Ending, cut};
 use super::relay::{self, Line, Relay};
 use super::sort::{self, Sort};
-use crate::Front;
 use crate::grpc::to_grpc;
 use crate::registry::Registry;
+use crate::{Front, limits};
 
 /// Marks a request that has been passed on, so that it never goes round in a circle.
 const FORWARDED: &str = "coracle-forwarded";
@@ -112,6 +112,8 @@ impl Gate {
             // The term is held for as long as the request runs, and the request is dropped with it.
             Way::Here(term) => (term.ended.run_until_cancelled(here(request)).await, term.ended.clone()),
             Way::There(peer, line) => {
+                let user = self.registry.access.authenticate(front.peer(), request.headers());
+                user.iter().for_each(|user| limits::called_by(user));
                 // Tokens and impersonation are the writer's to judge. A certificate cannot be shown to it.
                 if let Some(user) = front.peer() {
                     let token = format!("Bearer {}", self.registry.access.token_for(user));

@@ -14,6 +14,8 @@ use crate::registry::{Notice, Request, Selection};
 
 /// Events that are already waiting go out together, up to this many.
 const BATCH: usize = 32;
+/// A batch is closed at this size, so that a watcher that stops reading has few copies of large objects waiting.
+const BATCH_BYTES: usize = 128 << 10;
 
 pub(super) fn answer(call: &Call, request: &Request, selection: &Selection, mut renderer: Renderer) -> Result<Reply> {
     let options = call.query.watch_options()?;
@@ -29,11 +31,8 @@ pub(super) fn answer(call: &Call, request: &Request, selection: &Selection, mut 
     };
     let wanted =
         notices.filter(move |notice| std::future::ready(marks_sync || !matches!(notice, Ok(Notice::Synced(_)))));
-    let lines = wanted.ready_chunks(BATCH).map(move |batch| {
-        let size = |notice: &Result<Notice>| match notice {
-            Ok(Notice::Existing(object) | Notice::Change(_, object)) => object.size() + 32,
-            _ => 0,
-        };
+    let batches = wanted.ready_chunks(BATCH).flat_map(|batch| futures::stream::iter(parts(batch)));
+    let lines = batches.map(move |batch| {
         let mut out = Vec::with_capacity(batch.iter().map(size).sum());
         for notice in batch {
             let start = out.len();
@@ -46,6 +45,25 @@ pub(super) fn answer(call: &Call, request: &Request, selection: &Selection, mut 
         out.into()
     });
     Ok(Reply::stream(lines.boxed()))
+}
+
+fn size(notice: &Result<Notice>) -> usize {
+    match notice {
+        Ok(Notice::Existing(object) | Notice::Change(_, object)) => object.size() + 32,
+        _ => 0,
+    }
+}
+
+fn parts(mut batch: Vec<Result<Notice>>) -> impl Iterator<Item = Vec<Result<Notice>>> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let last = batch.iter().position(|notice| {
+            bytes += size(notice);
+            bytes >= BATCH_BYTES
+        });
+        let rest = batch.split_off(last.map_or(batch.len(), |last| last + 1));
+        Some(std::mem::replace(&mut batch, rest)).filter(|part| !part.is_empty())
+    })
 }
 
 /// All but the closing brace.
