@@ -9,8 +9,9 @@ const NANO: i128 = 1_000_000_000;
 /// From 10^-9 to 10^18, in steps of a thousand.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-/// Digits beyond these only decide rounding. With a binary suffix they still fit in 128 bits.
-const SIGNIFICANT_DIGITS: usize = 20;
+/// Digits beyond these only decide rounding, so that the rest fit in 128 bits.
+const SIGNIFICANT_DIGITS: usize = 39;
+const SIGNIFICANT_DIGITS_BEFORE_BINARY_SUFFIX: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Notation {
@@ -110,8 +111,10 @@ fn parse(text: &str) -> Option<Quantity> {
 
     let digits = [whole, fraction].concat();
     let digits = digits.trim_start_matches('0');
-    let (kept, dropped) = digits.split_at(digits.len().min(SIGNIFICANT_DIGITS));
-    let mantissa = kept.parse::<i128>().unwrap_or(0) + i128::from(dropped.bytes().any(|digit| digit != b'0'));
+    let most = digits.len().min(if kibis == 0 { SIGNIFICANT_DIGITS } else { SIGNIFICANT_DIGITS_BEFORE_BINARY_SUFFIX });
+    let fitting = (1..=most).rev().find_map(|length| Some((digits[..length].parse().ok()?, &digits[length..])));
+    let (kept, dropped): (i128, &str) = fitting.unwrap_or_default();
+    let mantissa = kept.saturating_add(dropped.bytes().any(|digit| digit != b'0').into());
     let mantissa = mantissa.saturating_mul(1024_i128.pow(kibis));
 
     let shift = tens + 9 + dropped.len() as i64 - fraction.len() as i64;
@@ -246,6 +249,13 @@ mod tests {
             ("9Ei", "9223372036854775807"),
         ] {
             assert_eq!(quantity(given).to_string(), canonical, "{given}");
+        }
+    }
+
+    #[test]
+    fn a_canonical_form_with_many_digits_keeps_its_value() {
+        for text in ["1.52Ei", "1e40", "-999999999999999999999999999.999999999999"] {
+            assert_eq!(quantity(&quantity(text).to_string()), quantity(text), "{text}");
         }
     }
 
