@@ -4,24 +4,12 @@
 use coracle_fuzz::{Maker, contains, encode, normal, typed};
 use coracle_schema::text::{MAX_DEPTH, depth, from_json};
 use coracle_schema::{Schema, protobuf};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 fn decoded(schema: &Schema, body: &[u8]) -> Option<Value> {
     let object = protobuf::decode(schema, body).ok()?;
     assert!(depth(&object) <= MAX_DEPTH);
     normal(schema, object)
-}
-
-/// Protobuf cannot tell an empty list or map from none.
-fn without_empties(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(without_empties),
-        Value::Object(entries) => entries.retain(|_, entry| {
-            without_empties(entry);
-            *entry != json!([]) && *entry != json!({})
-        }),
-        _ => {}
-    }
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -32,10 +20,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             assert_eq!(decoded(schema, &again), Some(object));
         }
     }
-    let mut made = Maker::new(body).object(schema, &Value::Null);
+    let made = Maker::new(body).object(schema, &Value::Null);
     if let Some(body) = encode(schema, &made) {
         let read = protobuf::decode(schema, &body).expect("a sound message decodes");
-        without_empties(&mut made);
         assert!(contains(&read, &made), "{made} was read as {read}");
     }
 });

@@ -38,13 +38,12 @@ pub fn normal(schema: &Schema, mut object: Value) -> Option<Value> {
     Some(object)
 }
 
-/// Whether everything that `part` says is in `whole`.
+/// Whether everything that `part` says is in `whole`. An empty list or map says nothing.
 pub fn contains(whole: &Value, part: &Value) -> bool {
-    match (whole, part) {
-        (Value::Object(_), Value::Object(part)) => part.iter().all(|(key, part)| contains(&whole[key], part)),
-        (Value::Array(whole), Value::Array(part)) => {
-            part.iter().all(|part| whole.iter().any(|item| contains(item, part)))
-        }
+    let held = whole.as_array().map_or(&[][..], Vec::as_slice);
+    match part {
+        Value::Object(part) => part.iter().all(|(key, part)| contains(&whole[key], part)),
+        Value::Array(part) => part.iter().all(|part| held.iter().any(|item| contains(item, part))),
         _ => whole == part,
     }
 }

@@ -1,5 +1,7 @@
 //! Objects of a built-in type, made from the fuzzer's bytes.
 
+use std::collections::HashSet;
+
 use arbitrary::Unstructured;
 use coracle_schema::{Identity, Scalar, Schema};
 use serde_json::{Map, Value, json};
@@ -71,7 +73,8 @@ impl<'a> Maker<'a> {
                 for field in chosen {
                     let mut value = self.value(&field.schema, &like[&*field.name], room);
                     if let (Some(key), Value::Array(items)) = (field.patch.merge_key, &mut value) {
-                        items.retain(|item| item.get(key).is_some());
+                        let mut seen = HashSet::new();
+                        items.retain(|item| item.get(key).is_some_and(|key| seen.insert(key.clone())));
                     }
                     entries.insert(field.name.to_string(), value);
                 }
