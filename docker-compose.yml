@@ -50,7 +50,7 @@ services:
     build: .
     restart: on-failure
     # The port is the same inside and out, so that the kubeconfig is right for the host as the server writes it.
-    command: [coracle-apiserver, --dir=/data, --bind-address=0.0.0.0, "--port=${CORACLE_PORT:-6443}", --tls-san=apiserver]
+    command: [coracle-apiserver, --dir=/data, --bind-address=0.0.0.0, "--port=${CORACLE_PORT:-6443}", --tls-san=apiserver, *pods]
     ports: ["127.0.0.1:${CORACLE_PORT:-6443}:${CORACLE_PORT:-6443}"]
     volumes: ["data:/data"]
     healthcheck:

@@ -18,7 +18,7 @@ use tonic::body::Body;
 use super::cut::{Ending, cut};
 use super::relay::{self, Line, Relay};
 use super::sort::{self, Sort};
-use crate::grpc::to_grpc;
+use crate::grpc::{is_grpc, to_grpc};
 use crate::registry::Registry;
 use crate::{Front, limits};
 
@@ -78,7 +78,7 @@ impl Gate {
     }
 
     pub(crate) async fn answer(self: Arc<Self>, front: Front, request: Request<Body>) -> Response<Body> {
-        let is_grpc = sort::is_grpc(&request);
+        let is_grpc = is_grpc(request.headers());
         match self.route(&front, request, is_grpc).await {
             Ok(response) => response,
             Err(status) if is_grpc => to_grpc(status).into_http(),

@@ -1,9 +1,9 @@
 //! Which server a request is for, judged by its head.
 
 use coracle_proto::v1::api_server::SERVICE_NAME;
-use http::header::CONTENT_TYPE;
 use http::{Method, Request};
 
+use crate::grpc::is_grpc;
 use crate::rest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,14 +17,10 @@ pub(super) enum Sort {
     Stream,
 }
 
-pub(super) fn is_grpc<B>(request: &Request<B>) -> bool {
-    request.headers().get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
-}
-
 /// A gRPC method that is not known to only read goes to the writer, where anything is safe.
 pub(super) fn of<B>(request: &Request<B>) -> Sort {
     let path = request.uri().path();
-    if is_grpc(request) {
+    if is_grpc(request.headers()) {
         return match path.trim_start_matches('/').split_once('/').unwrap_or_default() {
             (SERVICE_NAME, "Discover" | "Get" | "List" | "Watch") => Sort::Read,
             (service, _) if service.starts_with("grpc.") => Sort::Read,
@@ -42,6 +38,8 @@ pub(super) fn of<B>(request: &Request<B>) -> Sort {
 
 #[cfg(test)]
 mod tests {
+    use http::header::CONTENT_TYPE;
+
     use super::*;
 
     #[test]
