@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 PORT_FLAG = "--metrics-bind-address=127.0.0.1:0"
 
 
-def total(text: str, name: str, **labels: str) -> float:
+def total(text: str, name: str, /, **labels: str) -> float:
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
     assert len({(each.name, *sorted(each.labels.items())) for each in samples}) == len(samples)
     return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
