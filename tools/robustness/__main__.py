@@ -1,6 +1,7 @@
 """Kills and pauses API servers under concurrent clients, and checks all that the clients saw.
 
     python3 -m tools.robustness --kills 200 --pauses 20
+    python3 -m tools.robustness --etcd
     python3 -m tools.robustness --kubeconfig FILE --server HOST:PORT --server HOST:PORT \\
         --kill 'docker kill api$1' --start 'docker start api$1' \\
         --pause 'docker pause api$1' --resume 'docker unpause api$1'
@@ -18,6 +19,7 @@ from pathlib import Path
 from .checks import CHECKS, check
 from .connection import Credentials
 from .history import PUTS, Fault, History
+from .replicated import Etcd, Replicas
 from .run import Plan, run
 from .servers import Hooks, Programs, Stuck, built, free_port
 from .timeline import Timeline
@@ -31,6 +33,7 @@ def arguments() -> argparse.Namespace:
         parser.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"by default {default}")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the history to this file")
     parser.add_argument("--check", type=Path, metavar="FILE", help="only check a history that was saved")
+    parser.add_argument("--etcd", action="store_true", help="run two API servers on three etcd members")
     parser.add_argument("--kubeconfig", type=Path, metavar="FILE", help="an administrator's, for running servers")
     parser.add_argument("--server", action="append", metavar="HOST:PORT", help="by default the kubeconfig's")
     for action in ("kill", "start", "pause", "resume"):
@@ -52,6 +55,9 @@ def record(options: argparse.Namespace, folder: Path) -> History:
         credentials = Credentials.read(options.kubeconfig)
         hooks = Hooks(options.kill, options.start, options.pause, options.resume)
         return run(plan, options.server or [credentials.address], credentials, hooks, show)
+    if options.etcd:
+        with Etcd(folder / "etcd") as etcd, Replicas(folder, [etcd.flags("/coracle")] * 2) as replicas:
+            return run(plan, replicas.addresses, replicas.credentials, replicas, show)
     command = [str(built("coracle-apiserver")), f"--dir={folder / 'cluster'}", f"--port={free_port()}"]
     with Programs([command], folder) as servers:
         servers.start(0)
