@@ -3,6 +3,7 @@
 //! Each server mirrors everything in its own index. One holds a lease and writes, and the others follow etcd's log.
 
 mod client;
+mod connection;
 mod follow;
 mod layout;
 mod lead;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::client::Client;
-pub use self::client::EtcdTls;
+pub use self::connection::EtcdTls;
 use self::layout::{FORMAT, Layout};
 pub(crate) use self::member::Member;
 pub use self::replica::{Peer, Replica, Term, Writer};

@@ -110,7 +110,10 @@ impl Gate {
         let is_forwarded = request.headers().contains_key(FORWARDED);
         let (response, ended) = match self.find_writer(sort, relay::upgrades(&request), is_forwarded).await? {
             // The term is held for as long as the request runs, and the request is dropped with it.
-            Way::Here(term) => (term.ended.run_until_cancelled(here(request)).await, term.ended.clone()),
+            Way::Here(term) => {
+                let answered = contact.run_until_cancelled(term.ended.run_until_cancelled(here(request))).await;
+                (answered.flatten(), term.ended.clone())
+            }
             Way::There(peer, line) => {
                 let user = self.registry.access.authenticate(front.peer(), request.headers());
                 user.iter().for_each(|user| limits::called_by(user));
@@ -128,7 +131,7 @@ impl Gate {
                 (sent.flatten().transpose().map_err(lost)?, peer.ended.clone())
             }
         };
-        let response = response.ok_or_else(|| match self.replica.trouble() {
+        let response = response.ok_or_else(|| match self.replica.contact().err().or(self.replica.trouble()) {
             Some(trouble) => interrupted(trouble),
             None => interrupted("its writer was replaced"),
         })?;

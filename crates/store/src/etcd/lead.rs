@@ -10,7 +10,6 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::client::PATIENCE;
 use super::layout::number;
 use super::member::Queue;
 use super::mirror::Mirror;
@@ -21,6 +20,8 @@ use crate::CommitError;
 use crate::store::gather;
 use crate::writer::{Batch, Request};
 
+/// Giving up ends the term, which would only add to the load of an etcd that is slow.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
 const RENEWAL_PERIOD: Duration = Duration::from_millis(500);
 /// After this the lease is left to run out.
 const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
@@ -111,7 +112,7 @@ async fn commit(etcd: &Etcd, fence: i64, head: Revision, step: Step) -> Result<i
         success: step.operations,
         failure: vec![Operation::get(layout.writer()), Operation::get(layout.head())],
     };
-    let reply = etcd.client.txn(txn, PATIENCE).await?;
+    let reply = etcd.client.txn(txn, COMMIT_PATIENCE).await?;
     let (position, succeeded) = (reply.header.revision, reply.succeeded);
     let was_done = match (reply.found(), step.head) {
         // Nobody else can have moved the head in this term, so an attempt whose answer was lost did.
