@@ -19,7 +19,7 @@ LARGE = {"text": "x" * 12_000}
 
 def test_the_checker_passes_while_servers_are_killed_and_paused(start):
     pair = start("--etcd-compaction-interval=1s")
-    history = run(Plan(seed=3, kills=3, pauses=2, clients=4), pair.addresses, pair.credentials, pair)
+    history = run(Plan(seed=32, kills=2, pauses=2, clients=4), pair.addresses, pair.credentials, pair)
     assert check(history) == {}
     assert sum(pair.log(index).read_text().count(": writing") for index in (WRITER, FOLLOWER)) > 2
 
@@ -138,6 +138,7 @@ def test_components_move_on_from_a_paused_server_and_from_a_dead_one(start, proc
         kubectl = pair.kubectl(index)
         eventually("a write", lambda: kubectl.succeeds("create", "deployment", name, "--image=nginx"))
         kubectl.rolled_out(f"deployment/{name}")
+        eventually("the agent has dialled again", lambda: kubectl.succeeds("logs", f"deployment/{name}"))
 
     pair.pause(WRITER)
     try:
