@@ -50,12 +50,15 @@ def test_the_cluster_outlives_the_loss_of_one_of_each_and_the_checker_passes(com
     kubectl = Kubectl(kubeconfig, tmp_path / "cache")
     kubectl.await_nodes(3)
 
+    # They would add a ConfigMap to the checker's namespace.
+    compose("stop", "controllers1", "controllers2")
     # Each is paused once and killed once.
     hooks = Hooks(*(f"docker {action} {NAME}-apiserver$1-1" for action in ("kill", "start", "pause", "unpause")))
-    history = record(Plan(seed=32, kills=2, pauses=2, clients=3, watchers=2), addresses, credentials, hooks)
+    history = record(Plan(seed=32, kills=2, pauses=2, clients=3, watchers=2), addresses, credentials, hooks, print)
     assert len({(fault.kind, fault.server) for fault in history.faults}) == 4
     assert check(history) == {}
 
-    compose("kill", "etcd1", "apiserver2", "scheduler1", "node-controller2", "controllers1")
+    run("docker", "start", f"{NAME}-controllers2-1")
+    compose("kill", "etcd1", "apiserver2", "scheduler1", "node-controller2")
     eventually("a write", lambda: kubectl.succeeds("create", "deployment", "web", "--image=nginx", "--replicas=3"))
     kubectl.rolled_out("deployment/web")
