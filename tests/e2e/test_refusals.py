@@ -22,6 +22,8 @@ PUBLIC = ["GET /healthz", "GET /livez", "GET /readyz", "GET /version", "GET /ver
 FOR_ANY_USER = [
     *PUBLIC,
     *["GET /api", "GET /apis", "GET /openapi", "GET /openapi/*"],
+    # Kubernetes' default roles grant these to every service account. They are not served.
+    *["GET /.well-known/openid-configuration*", "GET /openid/v1/jwks*"],
     "POST /apis/authentication.k8s.io/v1/selfsubjectreviews",
     "POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
     "POST /apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
