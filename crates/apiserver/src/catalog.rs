@@ -1,5 +1,6 @@
 //! The kinds that are served now.
 
+mod outline;
 mod posted;
 
 use std::sync::{Arc, LazyLock};
@@ -159,7 +160,7 @@ impl Kinds {
 
     /// What the store indexes of a body that it has loaded.
     pub(crate) fn summarise(&self, collection: &str, body: &[u8]) -> Summary {
-        let object: Value = serde_json::from_slice(body).unwrap_or_default();
+        let object = outline::outline(body);
         let fields = self.by_collection.get(collection).map(|served| served.stored.strategy.fields(&object));
         Summary { fields: fields.unwrap_or_default(), ..object::summarise(&object) }
     }

@@ -3,6 +3,7 @@
 mod folder;
 mod layout;
 mod load;
+mod packing;
 mod stamp;
 
 use std::fs::File;
@@ -47,16 +48,15 @@ impl Sled {
         Ok(created)
     }
 
-    fn recover(folder: Folder, stamp: Stamp, summarise: &Summarise<'_>) -> Result<(Self, Snapshot), Problem> {
-        let (database, ledger, objects) = folder.restoring_on_failure(|| {
-            let (database, scan) = load::scan(Database::open(&folder)?)?;
-            let (ledger, objects) = scan.verify(stamp.acknowledged)?;
-            Ok((database, ledger, objects))
-        })?;
+    fn recover(folder: Folder, mut stamp: Stamp, summarise: &Summarise<'_>) -> Result<(Self, Snapshot), Problem> {
+        let load = || load::everything(Database::open(&folder)?, stamp.acknowledged, summarise);
+        let (database, ledger, snapshot) = folder.restoring_on_failure(load)?;
         // A batch that a kill left unsynced is about to be shown to readers.
         database.sync()?;
         folder.settle()?;
-        let snapshot = load::snapshot(&ledger, objects, summarise);
+        // From here on the folder has the newest format, and an older release refuses it by name.
+        stamp.advance(ledger.revision)?;
+        stamp.sync()?;
         Ok((Self { database, ledger, stamp, _folder: folder }, snapshot))
     }
 }

@@ -1,72 +1,111 @@
-//! Reading a whole store at start-up.
+//! Reading a whole store at start-up: one thread walks sled's tree, while all cores unpack and summarise what it finds.
 
 use std::collections::HashMap;
 use std::num::NonZero;
 use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
+use std::{mem, thread};
 
 use coracle_api::Revision;
+use parking_lot::Mutex;
 
 use super::Database;
-use super::layout::{Ledger, Object, Scan};
+use super::layout::{Joined, Ledger, Object, Scan};
 use crate::backend::{Snapshot, StoredCollection, Summarise};
 use crate::{Problem, Record};
 
-/// How long sled may go without producing an entry.
+/// How long sled may take over one parcel.
 const STALL: Duration = Duration::from_secs(10);
-/// The fewest objects that are worth a thread.
-const SHARE: usize = 2048;
+const PARCEL_ENTRIES: usize = 128;
+const PARCELS_AHEAD: usize = 16;
+/// One walker keeps no more than these busy.
+const MOST_THREADS: usize = 8;
 
-/// sled retries for ever when its tree points to a page that damage has removed, so the scan runs on a thread that
-/// can be left behind.
-pub(super) fn scan(database: Database) -> Result<(Database, Scan), Problem> {
-    let (done, outcome) = mpsc::channel();
-    let progress = Arc::new(AtomicUsize::new(0));
-    let counter = progress.clone();
-    thread::Builder::new().name("store-loader".into()).spawn(move || {
-        let mut scan = Scan::new();
-        let scanned = database.tree.iter().try_for_each(|entry| {
-            counter.fetch_add(1, Ordering::Relaxed);
-            entry.map(|(key, value)| scan.add(&key, &value))
-        });
-        let _ = done.send(scanned.map(|()| (database, scan)));
-    })?;
+/// `None` once the walk has ended or stalled.
+type Parcels = Mutex<Option<Receiver<Vec<Joined>>>>;
+
+/// What one thread has made of its parcels.
+#[derive(Default)]
+struct Share {
+    records: HashMap<String, Vec<Arc<Record>>>,
+    checksum: u64,
+    met_stall: bool,
+}
+
+pub(super) fn everything(
+    database: Database,
+    acknowledged: Revision,
+    summarise: &Summarise<'_>,
+) -> Result<(Database, Ledger, Snapshot), Problem> {
+    let (sender, parcels) = mpsc::sync_channel(PARCELS_AHEAD);
+    // sled retries for ever when its tree points to a page that damage has removed, so this thread can be left behind.
+    let walker = thread::Builder::new().name("store-loader".into());
+    let walker = walker.spawn(move || walk(&database.tree, &sender).map(|scan| (database, scan)))?;
+    let parcels = Mutex::new(Some(parcels));
+    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
+    let shares: Vec<Share> = thread::scope(|scope| {
+        let others: Vec<_> = (1..threads).map(|_| scope.spawn(|| work(&parcels, summarise))).collect();
+        let own = work(&parcels, summarise);
+        let others = others.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        others.chain([own]).collect()
+    });
+    let walked = if shares.iter().any(|share| share.met_stall) { None } else { walker.join().ok() };
+    let (database, scan) =
+        walked.ok_or_else(|| Problem::Damaged("sled cannot get to the end of its tree".into()))??;
+    let ledger = scan.verify(shares.iter().fold(0, |sum, share| sum.wrapping_add(share.checksum)), acknowledged)?;
+    let snapshot = snapshot(&ledger, shares);
+    Ok((database, ledger, snapshot))
+}
+
+fn walk(tree: &sled::Db, parcels: &SyncSender<Vec<Joined>>) -> sled::Result<Scan> {
+    let (mut scan, mut parcel) = (Scan::new(), Vec::new());
+    for (count, entry) in (1_usize..).zip(tree.iter()) {
+        let (key, value) = entry?;
+        parcel.extend(scan.add(&key, &value));
+        // Each of the 256 shards of sled's cache evicts only at every 64th access, and iterating makes one access for
+        // each page. Without these, 16,384 pages would stay in memory whatever the cache's size.
+        if count.is_multiple_of(2) {
+            tree.contains_key(key)?;
+        }
+        if count.is_multiple_of(PARCEL_ENTRIES) && parcels.send(mem::take(&mut parcel)).is_err() {
+            break;
+        }
+    }
+    parcel.extend(scan.finish());
+    let _ = parcels.send(parcel);
+    Ok(scan)
+}
+
+fn work(parcels: &Parcels, summarise: &Summarise<'_>) -> Share {
+    let mut share = Share::default();
     loop {
-        match outcome.recv_timeout(STALL) {
-            Ok(scanned) => return Ok(scanned?),
-            Err(RecvTimeoutError::Timeout) if progress.swap(0, Ordering::Relaxed) > 0 => {}
-            Err(_) => return Err(Problem::Damaged("sled cannot get to the end of its tree".into())),
+        let mut parcels = parcels.lock();
+        let Some(next) = parcels.as_ref().map(|parcels| parcels.recv_timeout(STALL)) else { return share };
+        let Ok(parcel) = next else {
+            *parcels = None;
+            return Share { met_stall: matches!(next, Err(RecvTimeoutError::Timeout)), ..share };
+        };
+        drop(parcels);
+        for Object { collection, key, revision, body, checksum } in parcel.into_iter().filter_map(Joined::open) {
+            let summary = summarise(&collection, &body);
+            share.records.entry(collection).or_default().push(Arc::new(Record { key, revision, body, summary }));
+            share.checksum = share.checksum.wrapping_add(checksum);
         }
     }
 }
 
-/// The objects are in revision order.
-pub(super) fn snapshot(ledger: &Ledger, objects: Vec<Object>, summarise: &Summarise<'_>) -> Snapshot {
-    let summaries = on_all_cores(&objects, &|object| summarise(&object.collection, &object.body));
+fn snapshot(ledger: &Ledger, shares: Vec<Share>) -> Snapshot {
     let mut records: HashMap<String, Vec<Arc<Record>>> =
         ledger.last_deletions.keys().map(|name| (name.to_string(), Vec::new())).collect();
-    for (Object { collection, key, revision, body }, summary) in objects.into_iter().zip(summaries) {
-        records.entry(collection).or_default().push(Arc::new(Record { key, revision, body, summary }));
+    for (name, some) in shares.into_iter().flat_map(|share| share.records) {
+        records.entry(name).or_default().extend(some);
     }
     let collections = records.into_iter().map(|(name, records)| {
         let deleted_at = ledger.last_deletions.get(name.as_str()).copied().unwrap_or_default();
-        let written_at = records.last().map_or(Revision(0), |newest| newest.revision);
-        StoredCollection { name: name.into(), changed_at: deleted_at.max(written_at), records }
+        let changed_at = records.iter().map(|record| record.revision).fold(deleted_at, Revision::max);
+        StoredCollection { name: name.into(), changed_at, records }
     });
     Snapshot { revision: ledger.revision, collections: collections.collect() }
-}
-
-fn on_all_cores<T: Send>(objects: &[Object], work: &(dyn Fn(&Object) -> T + Sync)) -> Vec<T> {
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    let mut shares = objects.chunks(objects.len().div_ceil(cores).max(SHARE));
-    let own = shares.next().unwrap_or_default();
-    thread::scope(|scope| {
-        let others: Vec<_> = shares.map(|share| scope.spawn(|| share.iter().map(work).collect::<Vec<_>>())).collect();
-        let others = others.into_iter().flat_map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)));
-        own.iter().map(work).chain(others).collect()
-    })
 }

@@ -11,7 +11,7 @@ use super::folder::Folder;
 use crate::Problem;
 
 const MAGIC: &str = "coracle-store ";
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const UNFINISHED: Revision = Revision(0);
 /// A stamp fits in one sector, so that it is overwritten whole or not at all.
 const MAX_LENGTH: u64 = 512;
@@ -54,7 +54,7 @@ impl Stamp {
     /// Does not sync: a stamp that a power cut sets back is still a true lower bound.
     pub(super) fn advance(&mut self, revision: Revision) -> io::Result<()> {
         self.acknowledged = revision;
-        self.file.write_all_at(render(revision).as_bytes(), 0)
+        self.file.write_all_at(render(FORMAT, revision).as_bytes(), 0)
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
@@ -62,17 +62,19 @@ impl Stamp {
     }
 }
 
-fn render(Revision(revision): Revision) -> String {
-    format!("{MAGIC}{FORMAT}\n{revision:020} {:08x}\n", crc32fast::hash(&revision.to_be_bytes()))
+fn render(format: u32, Revision(revision): Revision) -> String {
+    format!("{MAGIC}{format}\n{revision:020} {:08x}\n", crc32fast::hash(&revision.to_be_bytes()))
 }
 
 fn parse(text: &str) -> Result<Revision, Problem> {
     let mut words = text.strip_prefix(MAGIC).unwrap_or_default().split_ascii_whitespace();
-    if let Some(Ok(format)) = words.next().map(str::parse)
-        && format > FORMAT
-    {
+    let format = words.next().and_then(|word| word.parse().ok()).unwrap_or(0);
+    if format > FORMAT {
         return Err(Problem::NewerFormat(format));
     }
-    let revision = words.next().and_then(|word| word.parse().ok()).filter(|revision| render(*revision) == text);
+    let revision = words
+        .next()
+        .and_then(|word| word.parse().ok())
+        .filter(|revision| format > 0 && render(format, *revision) == text);
     revision.ok_or_else(|| Problem::Damaged("its stamp file is unreadable".into()))
 }
