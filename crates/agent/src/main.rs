@@ -73,6 +73,7 @@ fn main() -> ExitCode {
         let kubeconfig = Kubeconfig::read(connection.kubeconfig_path())?;
         let (authority, servers) = (connection.authority()?, connection.servers(&kubeconfig).to_vec());
         config.cluster = Some(Arc::new(Cluster { authority, servers, pods, services }));
+        let connection = connection.alone_in(format!("the agent of {node}"));
         connection.run("coracle-agent", &node, stop, |context| coracle_agent::run(context, config, machine)).await
     })
 }

@@ -13,7 +13,7 @@ use ring::hmac;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
 
-const FILE: &str = "credentials.json";
+pub(crate) const FILE: &str = "credentials.json";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -90,6 +90,10 @@ impl Credentials {
             "it has format {format}, from a newer Coracle; this one reads up to {FORMAT}"
         );
         Ok(serde_json::from_slice(bytes)?)
+    }
+
+    pub(crate) fn save(&self, dir: &Path) -> anyhow::Result<()> {
+        write_private(&dir.join(FILE), &self.to_bytes()?, Sync::Yes)
     }
 
     pub(crate) fn authority(&self) -> &str {

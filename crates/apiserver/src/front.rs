@@ -13,6 +13,7 @@ use tonic::body::Body;
 use tower::{BoxError, Service};
 
 use crate::access::User;
+use crate::fence::{Claim, Fences};
 use crate::grpc::{Grpc, is_grpc};
 use crate::registry::Registry;
 use crate::replication::Gate;
@@ -29,13 +30,17 @@ pub struct Front {
 struct Fronts {
     registry: Arc<Registry>,
     grpc: Grpc,
+    fences: Fences,
     /// Present on one of several servers.
     gate: Option<Arc<Gate>>,
 }
 
 impl Front {
     pub(crate) fn new(registry: Arc<Registry>, gate: Option<Arc<Gate>>) -> Self {
-        Self { fronts: Arc::new(Fronts { grpc: Grpc::new(registry.clone()), registry, gate }), peer: None }
+        Self {
+            fronts: Arc::new(Fronts { grpc: Grpc::new(registry.clone()), registry, gate, fences: Fences::default() }),
+            peer: None,
+        }
     }
 
     pub(crate) fn grpc(&self) -> &Grpc {
@@ -59,7 +64,15 @@ impl Front {
             control::Visit::new(controls, user, agent.unwrap_or_default())
         });
         let answer = if is_grpc(request.headers()) {
-            async move { Ok(fronts.registry.metrics.measure(|| fronts.grpc.answer(user, request)).await) }.boxed()
+            match Claim::of(&user, &request) {
+                None => async move { Ok(fronts.registry.metrics.measure(|| fronts.grpc.answer(user, request)).await) }
+                    .boxed(),
+                Some(claim) => async move {
+                    let answer = fronts.registry.metrics.measure(|| fronts.grpc.answer(user, request));
+                    Ok(fronts.fences.guard(&fronts.registry, claim, answer).await)
+                }
+                .boxed(),
+            }
         } else {
             async move { Ok(fronts.registry.metrics.measure(|| rest::answer(&fronts.registry, user, request)).await) }
                 .boxed()

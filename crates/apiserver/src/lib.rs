@@ -3,6 +3,7 @@
 
 mod access;
 mod admission;
+pub mod backup;
 mod bootstrap;
 mod catalog;
 mod config;
@@ -11,6 +12,7 @@ mod credentials;
 mod custom;
 mod derived;
 mod event_expiry;
+mod fence;
 mod front;
 mod grpc;
 mod limits;

@@ -16,7 +16,8 @@ const SLICES: ResourceId = ResourceId::of("discovery.k8s.io", "v1", "endpointsli
 pub(crate) async fn publish(registry: Arc<Registry>, listening: SocketAddr) {
     let Some(ip) = address(listening.ip()).await else { return };
     let ports = json!([{"name": "https", "port": listening.port(), "protocol": "TCP"}]);
-    let named = |label: &str, value: &str| json!({"name": "kubernetes", "namespace": "default", "labels": {label: value}});
+    let named =
+        |label: &str, value: &str| json!({"name": "kubernetes", "namespace": "default", "labels": {label: value}});
     let endpoints = json!({
         "metadata": named("endpointslice.kubernetes.io/skip-mirror", "true"),
         "subsets": [{"addresses": [{"ip": ip}], "ports": ports}],

@@ -37,6 +37,7 @@ use crate::access::{Access, User};
 use crate::admission::Admission;
 use crate::catalog::Catalog;
 use crate::control::Controls;
+use crate::credentials::Credentials;
 use crate::metrics::ServerMetrics;
 use crate::webhook::Webhooks;
 
@@ -57,6 +58,7 @@ pub(crate) struct Registry {
     pub(crate) access: Access,
     pub(crate) clock: Clock,
     pub(crate) metrics: ServerMetrics,
+    pub(crate) credentials: Credentials,
     pub(crate) webhooks: Webhooks,
     pub(crate) controls: Option<Arc<Controls>>,
     pub(crate) admission: Admission,
@@ -65,7 +67,14 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
-    pub(crate) fn new(config: Config, store: Store, catalog: Catalog, access: Access, clock: Clock) -> Self {
+    pub(crate) fn new(
+        config: Config,
+        store: Store,
+        catalog: Catalog,
+        access: Access,
+        clock: Clock,
+        credentials: Credentials,
+    ) -> Self {
         let (admission, service_addresses) = (Admission::new(&config), service_addresses::Allocator::new(&config));
         let webhooks = Webhooks::new(&config);
         Self {
@@ -76,6 +85,7 @@ impl Registry {
             catalog,
             access,
             clock,
+            credentials,
             webhooks,
             admission,
             quota_turns: quota::Turns::default(),

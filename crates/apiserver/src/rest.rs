@@ -22,8 +22,8 @@ use self::reply::Reply;
 use self::route::Route;
 pub(crate) use self::route::is_for_a_node;
 use crate::access::User;
-use crate::limits;
 use crate::registry::{Registry, method_not_allowed};
+use crate::{backup, limits};
 
 /// One HTTP request, apart from its body.
 struct Call<'a> {
@@ -59,6 +59,9 @@ async fn dispatch(call: &Call<'_>, user: Result<Arc<User>>, body: Body) -> Resul
     let (user, method, path) = (user?, &call.head.method, call.head.uri.path());
     match Route::parse(path) {
         Route::Resource(route) => resources::answer(call, user, route, body).await,
+        Route::Other(_) if path == backup::PATH && method == Method::GET => {
+            backup::take(call.registry, &user).map(Reply::download)
+        }
         Route::Other(segments) => {
             call.registry.access.authorize_path(&user, &method.as_str().to_lowercase(), path)?;
             let segments: Vec<&str> = segments.iter().map(String::as_str).collect();

@@ -59,6 +59,7 @@ impl Server {
             (Store::memory(Default::default()), Credentials::ephemeral()?)
         } else {
             credentials::create_private_dir(&config.dir)?;
+            crate::backup::require_finished(&config.dir)?;
             let kinds = catalog.snapshot();
             let summarise = |collection: &str, body: &[u8]| kinds.summarise(collection, body);
             // The store goes first, because it takes the folder's lock.
@@ -67,7 +68,7 @@ impl Server {
         };
         let tls = listener::tls(&credentials, &config)?;
         let access = Access::new(credentials.token_key(), store.clone());
-        let registry = Arc::new(Registry::new(config, store, catalog, access, clock));
+        let registry = Arc::new(Registry::new(config, store, catalog, access, clock, credentials.clone()));
         let mut tasks = JoinSet::new();
         let gate = if let Some(replica) = replica {
             Some(replication::start(&registry, replica, credentials.authority(), &mut tasks).await?)

@@ -133,6 +133,25 @@ impl Client {
         Ok(objects)
     }
 
+    /// The metadata of those objects in whose metadata `text` occurs.
+    pub async fn metadata_mentioning(
+        &self,
+        resource: &ResourceId,
+        selection: Selection,
+        text: &str,
+    ) -> Result<Vec<Object>> {
+        let (resource, selection) = (wire(resource), Some(selection));
+        let request = v1::ListRequest { resource, selection, metadata_only: true, ..Default::default() };
+        let mut chunks = answer(self.api.clone().list(request).boxed()).await?;
+        let mut objects = Vec::new();
+        while let Some(chunk) = chunks.message().await.map_err(status)? {
+            objects.extend(
+                chunk.objects.into_iter().filter(|each| each.json.contains(text)).map(|each| Some(each).into()),
+            );
+        }
+        Ok(objects)
+    }
+
     pub(crate) async fn watch(
         &self,
         resource: &ResourceId,

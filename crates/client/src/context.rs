@@ -43,6 +43,8 @@ pub struct Connection {
     election: Election,
     #[command(flatten)]
     metrics_port: MetricsPort,
+    #[arg(skip)]
+    duty: Option<String>,
 }
 
 impl Connection {
@@ -64,6 +66,11 @@ impl Connection {
         Ok(String::from_utf8_lossy(&Kubeconfig::read(&self.kubeconfig)?.authority).into_owned())
     }
 
+    /// For a component that hands things out: once it works, the server refuses any earlier copy with this duty.
+    pub fn alone_in(self, duty: String) -> Self {
+        Self { duty: Some(duty), ..self }
+    }
+
     /// Runs a component until it is told to stop. `name` names the writer in `metadata.managedFields`, and with
     /// `instance`, if that is not empty, the Lease.
     pub async fn run<F: Future<Output = anyhow::Result<()>>>(
@@ -74,12 +81,19 @@ impl Connection {
         component: impl FnOnce(Context) -> F,
     ) -> anyhow::Result<()> {
         let kubeconfig = Kubeconfig::read(&self.kubeconfig)?;
-        let client = self.dial(&kubeconfig, name)?;
+        let (transport, fence) = Transport::dial_any(&kubeconfig, self.servers(&kubeconfig))?.fenced();
+        let client = Client::new(transport, name);
         let _serving = self.metrics_port.open(client.metrics()).await?;
         tracing::info!(server = self.servers(&kubeconfig).join(","), "{name} is starting");
         let context =
             Context { informers: Informers::new(client.clone()), client: client.clone(), clock: Clock::system() };
         let lease = if instance.is_empty() { name.to_owned() } else { format!("{name}-{instance}") };
-        self.election.run(&client, &lease, component(context), stop.requested()).await
+        let work = async {
+            match &self.duty {
+                Some(duty) => fence.hold(duty, async { component(context).await }).await,
+                None => component(context).await,
+            }
+        };
+        self.election.run(&client, &lease, work, stop.requested()).await
     }
 }

@@ -1,6 +1,7 @@
 //! How calls reach the API server: over TLS, or directly within one process.
 
 mod failover;
+mod fence;
 
 use std::task::{Context, Poll};
 use std::time::Duration;

@@ -2,6 +2,7 @@
 
 mod graph;
 mod monitors;
+mod orphans;
 mod verdict;
 
 use std::sync::Arc;
@@ -54,13 +55,7 @@ impl Collector {
             let is_unseen = meta.owner_references.iter().any(|owner| graph.get(&owner.uid).is_none());
             return Ok(is_unseen.then(|| self.clock.now().plus_seconds(RECHECK_SECONDS)).into());
         } else if meta.has_finalizer(ORPHAN) {
-            let dependents: Vec<Node> = self.graph.lock().dependents(meta).cloned().collect();
-            for dependent in dependents {
-                let mut owners = dependent.meta().owner_references.clone();
-                owners.retain(|owner| owner.uid != uid);
-                self.amend(&dependent, json!({"ownerReferences": owners})).await?;
-            }
-            self.release(&node, ORPHAN).await?;
+            self.orphan(&node, &kinds.unwrap_or_default()).await?;
         } else if is_waiting(meta) && !self.graph.lock().is_blocked(meta) {
             self.release(&node, FOREGROUND).await?;
         }

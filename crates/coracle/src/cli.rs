@@ -1,5 +1,6 @@
 //! The commands, a module each.
 
+pub(crate) mod backup;
 pub(crate) mod envtest;
 pub(crate) mod fault;
 pub(crate) mod hold;
@@ -7,6 +8,7 @@ pub(crate) mod journal;
 pub(crate) mod node;
 pub(crate) mod object;
 pub(crate) mod pod;
+pub(crate) mod restore;
 pub(crate) mod run;
 pub(crate) mod snapshot;
 mod throwaway;

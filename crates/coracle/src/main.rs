@@ -42,8 +42,10 @@ enum Command {
     Rbac(cli::journal::Rbac),
     /// Save the cluster's objects, with their uids and status
     Snapshot(cli::snapshot::Take),
-    /// Load a snapshot, or the output of `kubectl get -o yaml`
-    Restore(cli::snapshot::Restore),
+    /// Save all of a running cluster at one revision, with its keys
+    Backup(cli::backup::Backup),
+    /// Make a new cluster from a backup, or load a snapshot or the output of `kubectl get -o yaml` into a running one
+    Restore(cli::restore::Restore),
     /// Show the cluster's time, or advance it
     Clock(cli::time::Clock),
     /// Wait until the cluster has nothing to do and nobody is writing, or say who is
@@ -74,6 +76,7 @@ fn main() -> ExitCode {
         Command::Journal(command) => cli::once(command.run()),
         Command::Rbac(command) => cli::once(command.run()),
         Command::Snapshot(command) => cli::once(command.run()),
+        Command::Backup(command) => cli::once(command.run()),
         Command::Restore(command) => cli::once(command.run()),
         Command::Clock(command) => cli::once(command.run()),
         Command::Settle(command) => cli::once(command.run()),

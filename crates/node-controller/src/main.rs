@@ -22,6 +22,7 @@ static ALLOCATOR: coracle_program::Allocator = coracle_program::Allocator;
 
 fn main() -> ExitCode {
     let Flags { connection, config } = Flags::parse();
+    let connection = connection.alone_in("the node controller".to_owned());
     coracle_program::main(async |stop| {
         config.validate()?;
         connection

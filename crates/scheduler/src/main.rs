@@ -22,6 +22,7 @@ static ALLOCATOR: coracle_program::Allocator = coracle_program::Allocator;
 
 fn main() -> ExitCode {
     let Command { connection, config } = Command::parse();
+    let connection = connection.alone_in(format!("the scheduler {}", config.scheduler_name));
     coracle_program::main(async |stop| {
         connection.run("coracle-scheduler", "", stop, |context| coracle_scheduler::run(context, config)).await
     })

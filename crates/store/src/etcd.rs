@@ -5,6 +5,7 @@
 mod client;
 mod connection;
 mod follow;
+mod import;
 mod layout;
 mod lead;
 mod member;
@@ -43,6 +44,8 @@ pub enum EtcdError {
     NewerFormat(u32),
     #[error("the keys under {0} in etcd are not a Coracle cluster's; choose another prefix")]
     Foreign(String),
+    #[error("the prefix {0} in etcd is not empty")]
+    Occupied(String),
     #[error("a restore into {0} in etcd has not finished")]
     Unfinished(String),
     #[error("the cluster in etcd is damaged: {0}")]

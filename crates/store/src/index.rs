@@ -10,7 +10,10 @@ use crate::backend::{Committed, Snapshot};
 use crate::collection::Collection;
 use crate::history::History;
 use crate::watch::Mailbox;
-use crate::{Config, Record};
+use crate::{Config, ReadError, Record};
+
+/// A restore is stored as a deletion in this collection: it changed all the others, even those that are empty.
+pub(crate) const EVERY_COLLECTION: &str = "*";
 
 pub(crate) struct Index {
     pub(crate) revision: Revision,
@@ -37,6 +40,16 @@ impl Index {
 
     pub(crate) fn get(&self, collection: &str, key: &ObjectKey) -> Option<Arc<Record>> {
         self.collection(collection)?.records.get(key).cloned()
+    }
+
+    pub(crate) fn objects(&self) -> Vec<(Arc<str>, Arc<Record>)> {
+        let all = self.collections.iter().map(|(name, collection)| (name, collection.records.all(None)));
+        all.flat_map(|(name, records)| records.into_iter().map(|record| (name.clone(), record))).collect()
+    }
+
+    /// Whoever saw an earlier revision saw another cluster's history.
+    pub(crate) fn require_since_restore(&self, revision: Revision) -> Result<(), ReadError> {
+        self.collection(EVERY_COLLECTION).map_or(Ok(()), |every| every.history.since(revision).map(drop))
     }
 
     pub(crate) fn publish(&mut self, batch: Vec<Committed>) {

@@ -21,6 +21,6 @@ pub use collection::{Listing, Page, ReadError};
 pub use etcd::{Etcd, EtcdError, EtcdTls, Membership, Peer, Replica, Summariser, Term, Writer};
 pub use filter::Filter;
 pub use record::{Content, Record, Summary};
-pub use store::{Config, Store};
+pub use store::{Config, Contents, Store};
 pub use watch::{Event, EventKind, Watch, WatchEnd};
 pub use writer::{Change, CommitError, Write};

@@ -1,6 +1,7 @@
 //! The handle through which everything is read and written.
 
 mod intake;
+mod transfer;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use tokio::sync::oneshot;
 
 use self::intake::Intake;
 pub(crate) use self::intake::gather;
+pub use self::transfer::Contents;
 use crate::backend::{Memory, Sled, Snapshot, Summarise};
 use crate::collection::Collection;
 use crate::etcd::{Etcd, EtcdError, Member, Membership, Replica};
@@ -88,6 +90,7 @@ impl Store {
         if revision > index.revision {
             return Err(ReadError::Future { current: index.revision });
         }
+        index.require_since_restore(revision)?;
         index.collection(collection).unwrap_or(&Collection::default()).list(filter, &page, revision)
     }
 
@@ -117,6 +120,7 @@ impl Store {
     /// Watches the changes that follow `after`, which may still be in the future.
     pub fn watch(&self, collection: &str, filter: Filter, after: Revision) -> Result<Watch, ReadError> {
         let index = self.index.upgradable_read();
+        index.require_since_restore(after)?;
         let replay = index.collection(collection).map(|found| found.history.since(after)).transpose()?;
         let mailbox = Mailbox::new(filter, after, replay.into_iter().flatten(), index.config.backlog_bytes);
         Ok(self.subscribe(index, collection, mailbox))

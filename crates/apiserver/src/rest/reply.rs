@@ -20,6 +20,7 @@ enum Content {
     Json(Vec<u8>),
     Raw(&'static str, Bytes),
     Stream(BoxStream<'static, Bytes>),
+    Download(BoxStream<'static, Bytes>),
 }
 
 pub(super) struct Reply {
@@ -54,6 +55,10 @@ impl Reply {
         Self::new(Content::Stream(lines))
     }
 
+    pub(super) fn download(chunks: impl Iterator<Item = Bytes> + Send + 'static) -> Self {
+        Self::new(Content::Download(futures::stream::iter(chunks).boxed()))
+    }
+
     /// A Status that says all went well, with one more field.
     pub(super) fn success(field: &str, value: Value) -> Self {
         Self::value(&json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", field: value}))
@@ -82,6 +87,10 @@ impl Reply {
         let (content_type, body) = match self.content {
             Content::Json(bytes) => whole(restyled(call, &bytes).unwrap_or((JSON, bytes.into()))),
             Content::Raw(content_type, bytes) => whole((content_type, bytes)),
+            Content::Download(chunks) => {
+                let frames = chunks.map(|chunk| Ok::<_, Status>(Frame::data(chunk)));
+                ("application/octet-stream", Body::new(StreamBody::new(frames)))
+            }
             Content::Stream(lines) => {
                 (JSON, Body::new(StreamBody::new(lines.map(|line| Ok::<_, Status>(Frame::data(line))))))
             }

@@ -84,6 +84,6 @@ impl Collector {
 }
 
 /// Events are many, own nothing, and expire by themselves.
-fn is_event(kind: &Kind) -> bool {
+pub(super) fn is_event(kind: &Kind) -> bool {
     kind.resource.plural == "events" && ["", "events.k8s.io"].contains(&&*kind.resource.group)
 }

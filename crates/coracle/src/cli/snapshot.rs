@@ -1,10 +1,9 @@
-//! `coracle snapshot` and `coracle restore`.
+//! `coracle snapshot`.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::Context;
-use coracle::Snapshot;
 
 use super::Target;
 
@@ -28,27 +27,5 @@ impl Take {
             }
             None => Ok(io::stdout().write_all(snapshot.as_str().as_bytes())?),
         }
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Restore {
-    /// A snapshot, or what `kubectl get -o yaml` printed; - for standard input
-    file: PathBuf,
-    #[command(flatten)]
-    target: Target,
-}
-
-impl Restore {
-    pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let snapshot = if self.file.as_os_str() == "-" {
-            // On a thread of its own, so that Ctrl-C still ends the command.
-            let (sender, text) = tokio::sync::oneshot::channel();
-            std::thread::spawn(move || sender.send(io::read_to_string(io::stdin())));
-            Snapshot::new(text.await?.context("cannot read standard input")?)
-        } else {
-            Snapshot::read(&self.file)?
-        };
-        Ok(self.target.controls().await?.restore(&snapshot).await?)
     }
 }

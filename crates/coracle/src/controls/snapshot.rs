@@ -30,7 +30,12 @@ impl Snapshot {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let source = path.as_ref().display().to_string();
         let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {source}"))?;
-        Ok(Self { source, ..Self::new(text) })
+        Ok(Self::named(text, source))
+    }
+
+    #[doc(hidden)]
+    pub fn named(text: String, source: String) -> Self {
+        Self { text: text.into(), source }
     }
 
     /// The text, to write to a file.

@@ -14,7 +14,7 @@ pub(super) const PIECE_BYTES: usize = 1 << 20;
 
 pub(super) struct Layout {
     /// Ends in a slash.
-    prefix: String,
+    pub(super) prefix: String,
 }
 
 /// What a key holds.

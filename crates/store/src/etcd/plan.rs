@@ -18,7 +18,7 @@ pub(super) const MAX_NAME_BYTES: usize = 64 << 10;
 
 pub(super) struct Step {
     pub(super) operations: Vec<Operation>,
-    /// The head after it, if it moves the head.
+    /// The head after it, if it moves the head. Its last operation does that.
     pub(super) head: Option<Revision>,
 }
 

@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use coracle_api::Revision;
 use coracle_store::{Change, CommitError, Store, Write};
 
-use crate::{PODS, key, open, pod, put};
+use crate::{PODS, key, noise, open, pod, put};
 
 const DIR: &str = "CORACLE_TEST_STORE";
 const ACKNOWLEDGED: &str = "acknowledged ";
@@ -21,7 +21,8 @@ fn name(revision: u64) -> String {
 
 fn body(revision: u64) -> Option<String> {
     let padding = if revision.is_multiple_of(97) { 1 << 20 } else { revision as usize * 331 % 9000 };
-    (!revision.is_multiple_of(7) || revision < 2 + OBJECTS).then(|| format!("web,{revision},{}", ".".repeat(padding)))
+    (!revision.is_multiple_of(7) || revision < 2 + OBJECTS)
+        .then(|| format!("web,{revision},{}", noise(revision, padding)))
 }
 
 fn write_at(revision: u64) -> Write {

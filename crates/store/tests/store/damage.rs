@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use coracle_store::{Problem, Record};
 
-use crate::{PODS, files, folder_of, open, put, set, try_open};
+use crate::{PODS, files, folder_of, noise, open, put, set, try_open};
 
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 type Harm = fn(&mut Files);
@@ -17,7 +17,7 @@ async fn healthy_folder() -> (Files, Vec<Arc<Record>>) {
     let dir = tempfile::tempdir().unwrap();
     let store = open(dir.path());
     for number in 0..150 {
-        set(&store, &format!("pod-{}", number % 100), put(format!("web,n{number},{}", ".".repeat(3000)))).await;
+        set(&store, &format!("pod-{}", number % 100), put(format!("web,n{number},{}", noise(number, 3000)))).await;
     }
     store.close().await;
     (files(dir.path()), store.all(PODS, None))
@@ -44,7 +44,7 @@ async fn a_harmed_folder_is_refused_by_name_and_left_untouched() {
         (|files| drop(files.remove(Path::new("stamp"))), "is damaged: its stamp file is missing"),
         (|files| file(files, "stamp").clear(), "is damaged: its stamp file is missing or empty"),
         (|files| file(files, "stamp")[33..36].fill(b'0'), "is damaged: its stamp file is unreadable"),
-        (|files| *file(files, "stamp") = b"coracle-store 2\n\xff".into(), "has format 2, which needs a newer Coracle"),
+        (|files| *file(files, "stamp") = b"coracle-store 3\n\xff".into(), "has format 3, which needs a newer Coracle"),
     ];
     for (harm, expected) in cases {
         let mut harmed = healthy.clone();

@@ -4,6 +4,7 @@
 mod commits;
 mod crashes;
 mod damage;
+mod footprint;
 mod model;
 mod restarts;
 mod watches;
@@ -40,6 +41,12 @@ fn key(name: &str) -> ObjectKey {
 fn put(body: impl Into<Vec<u8>>) -> Change {
     let body = body.into();
     Change::Put(Content { summary: summarise(PODS, &body), body: body.into() })
+}
+
+/// Padding that does not compress.
+fn noise(seed: u64, length: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..length).map(|_| random.alphanumeric()).collect()
 }
 
 fn pod(name: &str, expect: Option<Revision>, change: Change) -> Write {

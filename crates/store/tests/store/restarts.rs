@@ -5,10 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use coracle_api::{ObjectKey, Revision};
-use coracle_store::{Change, Filter, ReadError, Store, Write};
+use coracle_store::{Change, Contents, Filter, Page, ReadError, Store, Write};
 use futures::future::try_join_all;
 
-use crate::{PODS, files, folder_of, key, open, pod, put, set};
+use crate::{PODS, files, folder_of, key, noise, open, pod, put, set};
 
 #[tokio::test]
 async fn a_watch_resumes_after_a_restart_unless_it_missed_a_change() {
@@ -31,7 +31,7 @@ async fn large_values_survive_and_stay_out_of_the_files_that_sled_never_syncs() 
     let dir = tempfile::tempdir().unwrap();
     let store = open(dir.path());
     for (name, length) in [("a", 1 << 20), ("b", 3 << 20), ("c", 0), ("a", 1 << 19), ("d", 1 << 20)] {
-        set(&store, name, put(format!(",,{}", name.repeat(length)))).await;
+        set(&store, name, put(format!(",,{}", noise(length as u64, length)))).await;
     }
     set(&store, "b", Change::Delete).await;
     store.close().await;
@@ -62,10 +62,15 @@ async fn everything_is_for_the_owner_alone() {
     }
 }
 
-/// `tests/format-1` was written by the first release and is never regenerated.
+/// Each sample was written by the first release of its format, and is never regenerated.
 #[tokio::test]
-async fn a_folder_of_format_1_opens_and_takes_writes() {
-    let dir = folder_of(&files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1")));
+async fn a_folder_of_each_format_opens_and_takes_writes() {
+    opens_and_takes_writes("tests/format-1").await;
+    opens_and_takes_writes("tests/format-2").await;
+}
+
+async fn opens_and_takes_writes(sample: &str) {
+    let dir = folder_of(&files(&Path::new(env!("CARGO_MANIFEST_DIR")).join(sample)));
     let store = open(dir.path());
     let found =
         |store: &Store, collection, key| store.get(collection, &key).map(|it| (it.revision.0, it.body.to_vec()));
@@ -77,6 +82,34 @@ async fn a_folder_of_format_1_opens_and_takes_writes() {
     assert_eq!((found(&store, PODS, key("deleted")), store.changed_at(PODS)), (None, Revision(7)));
 
     set(&store, "split", Change::Delete).await;
+    set(&store, "new", put(noise(0, 9000))).await;
     drop(store);
-    assert_eq!(open(dir.path()).all(PODS, None).len(), 1);
+    assert!(fs::read(dir.path().join("stamp")).unwrap().starts_with(b"coracle-store 2\n"));
+
+    // Old and new pieces lie side by side, and each kind is removed whole.
+    let store = open(dir.path());
+    set(&store, "new", put("x")).await;
+    set(&store, "updated", put("x")).await;
+    store.close().await;
+    assert!(open(dir.path()).all(PODS, None) == store.all(PODS, None) && store.all(PODS, None).len() == 2);
+}
+
+#[tokio::test]
+async fn a_copy_of_the_contents_keeps_revisions_and_lets_nobody_resume_from_before_it() {
+    let (store, dir) = (Store::memory(Default::default()), tempfile::tempdir().unwrap());
+    for name in ["b", "a", "c", "b"] {
+        set(&store, name, put(store.revision().to_string())).await;
+    }
+    Contents { revision: Revision(100), ..store.contents() }.write_to_folder(dir.path()).unwrap();
+
+    let copy = open(dir.path());
+    assert_eq!(copy.contents().objects, store.contents().objects);
+    for collection in [PODS, "never-written"] {
+        let expired = Some(ReadError::Expired { oldest: Revision(100) });
+        assert_eq!(copy.watch(collection, Filter::default(), Revision(99)).err(), expired);
+        let page = Page { at: Some(Revision(99)), ..Page::default() };
+        assert_eq!(copy.list(collection, &Filter::default(), page).err(), expired);
+        assert!(copy.watch(collection, Filter::default(), Revision(100)).is_ok());
+    }
+    assert_eq!(set(&copy, "a", put("x")).await.revision, Revision(101));
 }

@@ -1,0 +1,29 @@
+//! Backups: everything in a cluster at one revision, with its credentials. See `docs/durability.md`.
+
+mod format;
+mod restore;
+
+use bytes::Bytes;
+use coracle_api::{Reason, Result, Status};
+
+pub use self::format::{BackupError, BackupReader, MAGIC};
+pub use self::restore::Backup;
+pub(crate) use self::restore::require_finished;
+use crate::access::User;
+use crate::registry::Registry;
+
+pub const PATH: &str = "/coracle/v1/backup";
+
+/// The file, in chunks that are made as they are taken. No role can grant this, since the file lets its reader be anyone.
+pub(crate) fn take(registry: &Registry, user: &User) -> Result<impl Iterator<Item = Bytes> + Send + use<>> {
+    if !user.is_privileged() {
+        let why = format!("forbidden: User {:?} cannot take a backup: only members of system:masters may", user.name);
+        return Err(Status::new(Reason::Forbidden, why));
+    }
+    let credentials = registry.credentials.to_bytes().map_err(Status::internal)?;
+    let mut contents = registry.store.contents();
+    // These name processes, which will be others by the time of a restore.
+    contents.objects.retain(|(collection, _)| &**collection != crate::fence::COLLECTION);
+    tracing::info!(user = user.name, revision = %contents.revision, objects = contents.objects.len(), "sending a backup");
+    Ok(format::write(&credentials, contents))
+}

@@ -1,0 +1,101 @@
+//! Making a new cluster out of a backup.
+
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use coracle_api::{Clock, Revision};
+use coracle_store::{Contents, Etcd};
+
+use super::BackupReader;
+use crate::credentials::{self, Credentials};
+
+/// The data folder's name until it is whole.
+const UNFINISHED: &str = "data.restoring";
+/// How far revisions jump at least, whatever the clock says.
+const LEAST_JUMP: u64 = 1_000_000_000;
+
+/// A backup that has been read to its end, and found whole.
+pub struct Backup {
+    credentials: Credentials,
+    contents: Contents,
+}
+
+/// Clients of the old cluster may hold any revision that it reached after the backup, or after an earlier restore of
+/// the same file. No cluster makes a million revisions a second, so none of those is past the time in microseconds.
+fn past_all_others(backed_up: Revision, unix_seconds: i64) -> Revision {
+    let now = u64::try_from(unix_seconds).unwrap_or(0).saturating_mul(1_000_000);
+    Revision(now.max(backed_up.0) + LEAST_JUMP)
+}
+
+/// Without this, a server would start a new cluster beside what an interrupted restore left.
+pub(crate) fn require_finished(dir: &Path) -> anyhow::Result<()> {
+    let dir_name = dir.display();
+    ensure!(!dir.join(UNFINISHED).exists(), "a restore into {dir_name} has not finished: empty it, and restore again");
+    Ok(())
+}
+
+impl Backup {
+    pub fn read(input: impl Read) -> anyhow::Result<Self> {
+        let mut reader = BackupReader::new(input)?;
+        let credentials = Credentials::parse(&reader.credentials).context("cannot read its credentials")?;
+        let (mut objects, mut names) = (Vec::new(), HashMap::<String, Arc<str>>::new());
+        while let Some((collection, record)) = reader.object()? {
+            objects.push((names.entry(collection).or_insert_with_key(|name| name.as_str().into()).clone(), record));
+        }
+        let revision = past_all_others(reader.revision, Clock::system().now().unix_seconds());
+        Ok(Self { credentials, contents: Contents { revision, objects } })
+    }
+
+    pub fn objects(&self) -> usize {
+        self.contents.objects.len()
+    }
+
+    pub async fn restore_to_etcd(self, etcd: &Etcd) -> anyhow::Result<()> {
+        Ok(etcd.import(self.credentials.to_bytes()?, self.contents).await?)
+    }
+
+    /// `dir` is a server's `--dir`. It must be empty or missing, and is left empty by a failure.
+    pub fn restore_to_folder(self, dir: &Path) -> anyhow::Result<()> {
+        credentials::create_private_dir(dir)?;
+        let mut names = fs::read_dir(dir)?.map(|entry| entry.map(|entry| entry.file_name()));
+        if let Some(name) = names.find(|name| !name.as_ref().is_ok_and(|name| name == "lost+found")) {
+            anyhow::bail!("the folder {} is not empty: it has {}", dir.display(), name?.display());
+        }
+        let unfinished = dir.join(UNFINISHED);
+        let claimed = DirBuilder::new().mode(0o700).create(&unfinished).and_then(|()| sync(dir));
+        claimed.with_context(|| format!("cannot make {}", unfinished.display()))?;
+        let fill = || -> anyhow::Result<()> {
+            self.contents.write_to_folder(&unfinished)?;
+            self.credentials.save(dir)?;
+            Ok(fs::rename(&unfinished, dir.join("data"))?)
+        };
+        fill().inspect_err(|_| {
+            // In this order, so that what a failure here leaves still does not start.
+            let _ = fs::remove_file(dir.join(credentials::FILE));
+            let _ = fs::remove_dir_all(&unfinished);
+        })?;
+        Ok(sync(dir).and_then(|()| sync(&dir.join("..")))?)
+    }
+}
+
+fn sync(dir: &Path) -> io::Result<()> {
+    File::open(dir)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restore_begins_past_whatever_an_earlier_one_reached() {
+        let (backed_up, now) = (Revision(500), 1_800_000_000);
+        let busy_for_a_day = past_all_others(backed_up, now).0 + 100_000 * 86_400;
+        assert!(past_all_others(backed_up, now + 86_400).0 > busy_for_a_day);
+        assert_eq!(past_all_others(backed_up, -1), Revision(500 + LEAST_JUMP));
+    }
+}
