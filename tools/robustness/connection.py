@@ -1,6 +1,7 @@
 """Credentials, and what REST and gRPC have in common."""
 
 import base64
+import hashlib
 import re
 import zlib
 from collections.abc import Iterator
@@ -66,10 +67,10 @@ class Front(Protocol):
 
 
 def filling(mark: str) -> str:
-    """Mostly small, but at times many of the store's pieces, or more than one of sled's pages."""
+    """Mostly small, but at times many of the store's pieces, or more than one of sled's pages. It does not compress."""
     draw = zlib.crc32(mark.encode()) % 100
     size = 200_000 if draw == 0 else 10_000 if draw < 10 else 100
-    return mark * (size // len(mark)) if mark else ""
+    return hashlib.shake_128(mark.encode()).hexdigest(size // 2)
 
 
 def body(operation: Operation) -> Json:

@@ -1,0 +1,1 @@
+"""Kills, pauses and partitions the components under load, and checks every state that the cluster went through."""
