@@ -14,10 +14,11 @@ impl Etcd {
         let layout = &self.layout;
         let format = Operation::put(layout.format(), FORMAT.to_string().into());
         let claim = vec![format, Operation::put(layout.credentials(), credentials.clone())];
-        self.apply_if(Compare::absent(layout.everything()), claim, EtcdError::Occupied).await?;
+        self.apply_if(vec![Compare::absent(layout.everything())], claim, EtcdError::Occupied).await?;
 
-        // Writing each step twice does no harm, so the client may repeat one whose answer was lost.
-        let is_ours = || Compare::holds(layout.credentials(), credentials.clone());
+        // The client repeats a step whose answer is late. That does no harm before the head, and is refused after it.
+        let is_ours =
+            || vec![Compare::holds(layout.credentials(), credentials.clone()), Compare::created_at(layout.head(), 0)];
         let head = Operation::put(layout.head(), number(contents.revision));
         let changes: Vec<Committed> = contents.into_changes().collect();
         for mut step in changes.chunks(BATCH_OBJECTS).flat_map(|batch| plan::steps(layout, batch)) {
@@ -30,16 +31,18 @@ impl Etcd {
                 return Err(error);
             }
         }
-        self.apply_if(is_ours(), vec![head], EtcdError::Unfinished).await
+        let finished = self.apply_if(is_ours(), vec![head], EtcdError::Unfinished).await;
+        // A repeat is refused if the first attempt worked.
+        if finished.is_err() && self.client.get(layout.head()).await?.entries.is_empty() { finished } else { Ok(()) }
     }
 
     async fn apply_if(
         &self,
-        condition: Compare,
+        compare: Vec<Compare>,
         success: Vec<Operation>,
         otherwise: fn(String) -> EtcdError,
     ) -> Result<(), EtcdError> {
-        let txn = Txn { compare: vec![condition], success, failure: Vec::new() };
+        let txn = Txn { compare, success, failure: Vec::new() };
         let is_done = self.client.txn(txn, START_PATIENCE).await?.succeeded;
         is_done.then_some(()).ok_or_else(|| otherwise(self.layout.prefix.clone()))
     }
