@@ -1,6 +1,6 @@
-//! Events go by themselves, a fixed time after their last write.
+//! Events go by themselves, a fixed time after their last write, or sooner if there are too many.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +10,10 @@ use futures::future::join_all;
 use serde::Deserialize;
 
 const EVENTS: &str = "events";
-/// The most that are removed in one commit, so that other writes are not kept waiting.
+/// The most expired ones that are removed in one commit, so that other writes are not kept waiting.
 const BATCH: usize = 256;
+/// A pod's start takes five, so without a cap they would outweigh everything else in a large cluster.
+const MOST_KEPT: usize = 50_000;
 
 #[derive(Default, Deserialize)]
 struct Event {
@@ -41,24 +43,77 @@ pub(crate) async fn run(store: Store, clock: Clock, lifetime: Duration) {
     while follow(&store, &clock, lifetime).await == WatchEnd::Lagged {}
 }
 
+/// The stored events, in the order in which they go.
+#[derive(Default)]
+struct Line {
+    due: BTreeMap<(Time, Revision), Arc<ObjectKey>>,
+    places: HashMap<Arc<ObjectKey>, (Time, Revision)>,
+}
+
+impl Line {
+    /// `place` is `None` for an event that is gone.
+    fn set(&mut self, key: &ObjectKey, place: Option<(Time, Revision)>) {
+        if let Some(before) = self.places.remove(key) {
+            self.due.remove(&before);
+        }
+        if let Some(place) = place {
+            let key = Arc::new(key.clone());
+            self.places.insert(key.clone(), place);
+            self.due.insert(place, key);
+        }
+    }
+
+    /// The first event, if its time has come or there are more than `most`.
+    fn pop(&mut self, now: Time, most: usize) -> Option<(ObjectKey, Revision)> {
+        let is_crowded = self.due.len() > most;
+        let first = self.due.first_entry().filter(|first| is_crowded || first.key().0 <= now)?;
+        let ((_, revision), key) = first.remove_entry();
+        self.places.remove(&key);
+        Some((Arc::unwrap_or_clone(key), revision))
+    }
+}
+
 async fn follow(store: &Store, clock: &Clock, lifetime: Duration) -> WatchEnd {
     let (existing, mut changes) = store.list_and_watch(EVENTS, Filter::default());
-    let entry = |record: Arc<Record>| ((last_write(&record) + lifetime, record.revision), record.key.clone());
-    // An entry for a revision that has since been replaced is harmless: its removal is refused.
-    let mut due: BTreeMap<(Time, Revision), ObjectKey> = existing.items.into_iter().map(entry).collect();
+    let place = |record: &Record| (last_write(record) + lifetime, record.revision);
+    let mut line = Line::default();
+    existing.items.into_iter().for_each(|record| line.set(&record.key, Some(place(&record))));
     loop {
-        let next = due.keys().next().map(|(time, _)| *time);
-        tokio::select! {
+        let (now, batch) = (clock.now(), BATCH.max(line.due.len().saturating_sub(MOST_KEPT)));
+        // The removal of an event that has been written again is refused, and the watch brings its new place.
+        let remove = |(key, revision)| {
+            store.commit(Write { collection: EVENTS.into(), key, expect: Some(revision), change: Change::Delete })
+        };
+        let removals: Vec<_> = std::iter::from_fn(|| line.pop(now, MOST_KEPT)).take(batch).map(remove).collect();
+        let next = if removals.is_empty() { line.due.keys().next().map(|(time, _)| *time) } else { Some(now) };
+        join_all(removals).await;
+        let first = tokio::select! {
+            biased;
             change = changes.next() => match change {
-                Ok(change) => due.extend((change.kind != EventKind::Deleted).then(|| entry(change.record))),
+                Ok(change) => Some(change),
                 Err(end) => return end,
             },
-            () = clock.doze_until(next.unwrap_or_default()), if next.is_some() => {
-                let now = clock.now();
-                let expired = std::iter::from_fn(|| Some(due.first_entry().filter(|first| first.key().0 <= now)?.remove_entry()));
-                let remove = |((_, revision), key)| store.commit(Write { collection: EVENTS.into(), key, expect: Some(revision), change: Change::Delete });
-                join_all(expired.take(BATCH).map(remove)).await;
-            }
+            () = clock.doze_until(next.unwrap_or_default()), if next.is_some() => None,
+        };
+        for change in first.into_iter().chain(std::iter::from_fn(|| changes.try_next())) {
+            line.set(&change.record.key, (change.kind != EventKind::Deleted).then(|| place(&change.record)));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn beyond_the_cap_the_longest_unwritten_go_first() {
+        let (mut line, now) = (Line::default(), Time::default());
+        for (revision, name) in (1..).zip(["again", "old", "deleted", "newer", "again", "newest"]) {
+            line.set(&ObjectKey::cluster(name), Some((now.plus_seconds(60), Revision(revision))));
+        }
+        line.set(&ObjectKey::cluster("deleted"), None);
+        let mut gone = |now| Vec::from_iter(std::iter::from_fn(|| line.pop(now, 2)).map(|(key, _)| key.name));
+        assert_eq!(gone(now), ["old", "newer"]);
+        assert_eq!(gone(now.plus_seconds(60)), ["again", "newest"]);
     }
 }
