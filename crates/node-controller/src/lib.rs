@@ -12,6 +12,7 @@ mod readiness;
 mod retirement;
 mod subnets;
 mod taints;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -21,20 +22,27 @@ use futures::future::OptionFuture;
 use self::cluster::Cluster;
 pub use self::config::Config;
 pub use self::inventory::{Inventory, SimulatedInventory};
+use self::retirement::Retirement;
+use self::subnets::Allocator;
+use self::upkeep::Upkeep;
 
 /// Runs until it is dropped. An inventory that `config` names takes the place of `inventory`.
 pub async fn run(context: Context, config: Config, inventory: Option<Arc<dyn Inventory>>) -> anyhow::Result<()> {
     config.validate()?;
     let inventory = inventory::named_by(&config).or(inventory);
     let cluster = Cluster::synced(context).await;
+    let (nodes, retirement) =
+        (cluster.queue("nodes"), inventory.as_deref().map(Retirement::new));
+    let subnets = Allocator::new(&cluster, &config, nodes.clone());
+    let upkeep = Upkeep { cluster: &cluster, subnets, retirement: retirement.as_ref() };
     tokio::join!(
-        subnets::run(&cluster, &config),
-        taints::run(&cluster),
+        // First, so that an inventory which answers at once has its marks in each node's first write.
+        OptionFuture::from(retirement.as_ref().map(|it| retirement::run(&cluster, it, &nodes, config.period()))),
+        upkeep.run(&nodes),
         health::run(&cluster, &config),
         readiness::run(&cluster),
         eviction::run(&cluster),
         orphans::run(&cluster, config.period()),
-        OptionFuture::from(inventory.as_deref().map(|it| retirement::run(&cluster, it, config.period()))),
     );
     Ok(())
 }

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{DeleteOptions, Next, Patch};
+use coracle_client::{DeleteOptions, Next, Queue};
 use coracle_objects::{Node, Resource, View};
 use parking_lot::Mutex;
-use serde_json::json;
 
 use crate::Inventory;
 use crate::cluster::{Cluster, WORKERS};
@@ -46,15 +45,33 @@ impl Readings {
     }
 }
 
-pub(crate) async fn run(cluster: &Cluster, inventory: &dyn Inventory, period: Duration) {
-    let readings = Arc::new(Mutex::new(Readings { inventory: inventory.name(), latest: None, previous: None }));
+pub(crate) struct Retirement<'a> {
+    inventory: &'a dyn Inventory,
+    readings: Arc<Mutex<Readings>>,
+}
+
+impl<'a> Retirement<'a> {
+    pub(crate) fn new(inventory: &'a dyn Inventory) -> Self {
+        let readings = Readings { inventory: inventory.name(), latest: None, previous: None };
+        Self { inventory, readings: Arc::new(Mutex::new(readings)) }
+    }
+
+    /// The annotation that a listed node lacks.
+    pub(crate) fn mark_owed_to(&self, node: &Node) -> Option<(&'static str, &'static str)> {
+        (self.readings.lock().action(node) == Some(Action::Mark)).then(|| (MANAGED_BY, self.inventory.name()))
+    }
+}
+
+/// Nodes that need the mark go to `upkeep`.
+pub(crate) async fn run(cluster: &Cluster, retirement: &Retirement<'_>, upkeep: &Queue, period: Duration) {
+    let Retirement { inventory, readings } = retirement;
     let queue = cluster.queue("retirement");
     let consider = {
-        let (readings, queue) = (readings.clone(), queue.clone());
-        move |node: &Arc<Node>| {
-            if readings.lock().action(node).is_some() {
-                queue.add(node.key());
-            }
+        let (readings, queue, upkeep) = (readings.clone(), queue.clone(), upkeep.clone());
+        move |node: &Arc<Node>| match readings.lock().action(node) {
+            Some(Action::Mark) => upkeep.add(node.key()),
+            Some(Action::Delete) => queue.add(node.key()),
+            None => {}
         }
     };
     let _following = cluster.nodes.on_change({
@@ -76,36 +93,27 @@ pub(crate) async fn run(cluster: &Cluster, inventory: &dyn Inventory, period: Du
             cluster.clock.doze_until(next).await;
         }
     };
-    tokio::join!(read, queue.run(WORKERS, |key| reconcile(cluster, &readings, key)));
+    tokio::join!(read, queue.run(WORKERS, |key| reconcile(cluster, readings, key)));
 }
 
 async fn reconcile(cluster: &Cluster, readings: &Mutex<Readings>, key: ObjectKey) -> Result<Next> {
     let Some(node) = cluster.nodes.get(&key) else { return Ok(Next::OnChange) };
-    let (action, inventory) = {
-        let readings = readings.lock();
-        (readings.action(&node), readings.inventory)
-    };
-    match action {
-        Some(Action::Mark) => {
-            let patch = Patch::merge(json!({"metadata": {"annotations": {MANAGED_BY: inventory}}}));
-            cluster.client.patch(&Node::RESOURCE, &key, patch.if_uid(&node.metadata.uid)).await?;
+    if readings.lock().action(&node) == Some(Action::Delete) {
+        let options = DeleteOptions { if_revision: node.metadata.resource_version.0, ..Default::default() };
+        if cluster.client.delete(&Node::RESOURCE, &key, options).await?.is_some() {
+            let message = format!("Deleting node {key}, because its machine has left the inventory");
+            tracing::info!("{message}");
+            cluster.meters.nodes_deleted.inc();
+            cluster.recorder.normal(node.reference(), "DeletingNode", message);
         }
-        Some(Action::Delete) => {
-            let options = DeleteOptions { if_revision: node.metadata.resource_version.0, ..Default::default() };
-            if cluster.client.delete(&Node::RESOURCE, &key, options).await?.is_some() {
-                let message = format!("Deleting node {key}, because its machine has left the inventory");
-                tracing::info!("{message}");
-                cluster.meters.nodes_deleted.inc();
-                cluster.recorder.normal(node.reference(), "DeletingNode", message);
-            }
-        }
-        None => {}
     }
     Ok(Next::OnChange)
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::parse;
 

@@ -3,15 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, Result};
-use coracle_client::{Next, Patch};
+use coracle_api::ObjectKey;
+use coracle_client::{Queue, Subscription};
 use coracle_objects::{Node, Resource, View};
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
-use serde_json::json;
 
 use crate::Config;
-use crate::cluster::{Cluster, WORKERS};
+use crate::cluster::Cluster;
 
 struct Subnets {
     range: Ipv4Net,
@@ -75,47 +74,46 @@ impl Subnets {
     }
 }
 
-pub(crate) async fn run(cluster: &Cluster, config: &Config) {
-    let subnets = Arc::new(Mutex::new(Subnets::new(config.cluster_cidr, config.node_cidr_mask_size)));
-    let queue = cluster.queue("subnets");
-    let _following = cluster.nodes.on_change({
-        let (subnets, queue) = (subnets.clone(), queue.clone());
-        move |before, after| {
-            let mut subnets = subnets.lock();
+pub(crate) struct Allocator {
+    subnets: Arc<Mutex<Subnets>>,
+    _following: Subscription,
+}
+
+impl Allocator {
+    /// The nodes that wait for a subnet are queued whenever one is released.
+    pub(crate) fn new(cluster: &Cluster, config: &Config, queue: Queue) -> Self {
+        let subnets = Arc::new(Mutex::new(Subnets::new(config.cluster_cidr, config.node_cidr_mask_size)));
+        let followed = subnets.clone();
+        let _following = cluster.nodes.on_change(move |before, after| {
+            let mut subnets = followed.lock();
             if let Some(node) = after {
-                match node.spec.pod_cidr.parse::<Ipv4Net>() {
-                    Ok(subnet) => subnets.hold(&node.metadata.uid, subnet.trunc()),
-                    Err(_) => queue.add(node.key()),
+                if let Ok(subnet) = node.spec.pod_cidr.parse::<Ipv4Net>() {
+                    subnets.hold(&node.metadata.uid, subnet.trunc());
                 }
             } else if let Some(node) = before {
                 subnets.release(&node.metadata.uid);
                 std::mem::take(&mut subnets.waiting).into_iter().for_each(|key| queue.add(key));
             }
-        }
-    });
-    queue.run(WORKERS, |key| reconcile(cluster, &subnets, key)).await;
-}
+        });
+        Self { subnets, _following }
+    }
 
-async fn reconcile(cluster: &Cluster, subnets: &Mutex<Subnets>, key: ObjectKey) -> Result<Next> {
-    let (node, subnet) = {
-        // The node is read under the lock, so that its deletion releases whatever is assigned here.
-        let mut subnets = subnets.lock();
-        let Some(node) = cluster.nodes.get(&key).filter(|node| node.spec.pod_cidr.is_empty()) else {
-            return Ok(Next::OnChange);
-        };
-        let Some(subnet) = subnets.assign(&node.metadata.uid) else {
-            if subnets.waiting.insert(key) {
-                let message = format!("No pod subnet is left in {}", subnets.range);
-                tracing::warn!(node = node.metadata.name, "{message}");
-                cluster.allocations.normal(node.reference(), "CIDRNotAvailable", message);
-            }
-            return Ok(Next::OnChange);
-        };
-        (node, subnet)
-    };
-    let patch = Patch::merge(json!({"spec": {"podCIDR": subnet, "podCIDRs": [subnet]}})).if_uid(&node.metadata.uid);
-    cluster.client.patch(&Node::RESOURCE, &key, patch).await?;
-    Ok(Next::OnChange)
+    /// The subnet to write to a node that has none, if one is left.
+    pub(crate) fn owed_to(&self, node: &Node, cluster: &Cluster) -> Option<Ipv4Net> {
+        // The node is read again under the lock, so that its deletion releases whatever is assigned here.
+        let mut subnets = self.subnets.lock();
+        cluster
+            .nodes
+            .get(&node.key())
+            .filter(|now| now.metadata.uid == node.metadata.uid && now.spec.pod_cidr.is_empty())?;
+        let subnet = subnets.assign(&node.metadata.uid);
+        if subnet.is_none() && subnets.waiting.insert(node.key()) {
+            let message = format!("No pod subnet is left in {}", subnets.range);
+            tracing::warn!(node = node.metadata.name, "{message}");
+            cluster.allocations.normal(node.reference(), "CIDRNotAvailable", message);
+        }
+        subnet
+    }
 }
 
 #[cfg(test)]

@@ -1,13 +1,9 @@
 //! The NoSchedule taints that mirror a node's conditions and its cordon, and the beta labels that mirror others.
 
-use coracle_api::{Labels, ObjectKey, Result, Time};
-use coracle_client::{Next, Patch};
+use coracle_api::{Labels, Time};
 use coracle_objects::ConditionStatus::{False, True, Unknown};
 use coracle_objects::node::{Effect, NOT_READY_TAINT, Taint, UNREACHABLE_TAINT, UNSCHEDULABLE_TAINT};
-use coracle_objects::{Condition, ConditionStatus, Node, View};
-use serde_json::json;
-
-use crate::cluster::{Cluster, WORKERS};
+use coracle_objects::{Condition, ConditionStatus, Node};
 
 const MIRRORED: [(&str, ConditionStatus, &str); 6] = [
     ("Ready", False, NOT_READY_TAINT),
@@ -32,14 +28,14 @@ pub(crate) fn adjusted(node: &Node, effect: Effect, keys: &[(&str, bool)], now: 
     (taints != node.spec.taints).then_some(taints)
 }
 
-fn mirrored_taints(node: &Node, now: Time) -> Option<Vec<Taint>> {
+pub(crate) fn mirrored_taints(node: &Node, now: Time) -> Option<Vec<Taint>> {
     let status = |r#type| Condition::find(&node.status.conditions, r#type).map(|condition| condition.status);
     let mut keys = MIRRORED.map(|(r#type, bad, key)| (key, status(r#type) == Some(bad))).to_vec();
     keys.push((UNSCHEDULABLE_TAINT, node.spec.unschedulable));
     adjusted(node, Effect::NoSchedule, &keys, now)
 }
 
-fn mirrored_labels(node: &Node) -> Labels {
+pub(crate) fn mirrored_labels(node: &Node) -> Labels {
     let labels = &node.metadata.labels;
     [("kubernetes.io/os", "beta.kubernetes.io/os"), ("kubernetes.io/arch", "beta.kubernetes.io/arch")]
         .into_iter()
@@ -48,28 +44,10 @@ fn mirrored_labels(node: &Node) -> Labels {
         .collect()
 }
 
-pub(crate) async fn run(cluster: &Cluster) {
-    let queue = cluster.queue("taints");
-    let _following = cluster.nodes.on_change({
-        let queue = queue.clone();
-        move |_, after| after.into_iter().for_each(|node| queue.add(node.key()))
-    });
-    queue.run(WORKERS, |key| reconcile(cluster, key)).await;
-}
-
-async fn reconcile(cluster: &Cluster, key: ObjectKey) -> Result<Next> {
-    let Some(node) = cluster.nodes.get(&key) else { return Ok(Next::OnChange) };
-    let labels = mirrored_labels(&node);
-    if let Some(taints) = mirrored_taints(&node, cluster.clock.now()) {
-        cluster.patch_node(&node, Patch::merge(json!({"spec": {"taints": taints}}))).await?;
-    } else if !labels.is_empty() {
-        cluster.patch_node(&node, Patch::merge(json!({"metadata": {"labels": labels}}))).await?;
-    }
-    Ok(Next::OnChange)
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::parse;
 
