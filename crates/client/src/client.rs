@@ -1,5 +1,6 @@
 //! The API's calls, in the project's own types.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -125,12 +126,26 @@ impl Client {
 
     pub async fn list(&self, resource: &ResourceId, selection: Selection) -> Result<Vec<Object>> {
         let request = v1::ListRequest { resource: wire(resource), selection: Some(selection), ..Default::default() };
+        self.list_as(request, |object| object).await
+    }
+
+    /// The revision of every object, by its uid.
+    pub async fn revisions(&self, resource: &ResourceId) -> Result<HashMap<String, Revision>> {
+        let request = v1::ListRequest { resource: wire(resource), metadata_only: true, ..Default::default() };
+        self.list_as(request, |object| (object.uid, object.revision)).await
+    }
+
+    async fn list_as<T, All: Default + Extend<T>>(
+        &self,
+        request: v1::ListRequest,
+        keep: fn(Object) -> T,
+    ) -> Result<All> {
         let mut chunks = answer(self.api.clone().list(request).boxed()).await?;
-        let mut objects = Vec::new();
+        let mut all = All::default();
         while let Some(chunk) = chunks.message().await.map_err(status)? {
-            objects.extend(chunk.objects.into_iter().map(|object| Object::from(Some(object))));
+            all.extend(chunk.objects.into_iter().map(|object| keep(Some(object).into())));
         }
-        Ok(objects)
+        Ok(all)
     }
 
     /// The metadata of those objects in whose metadata `text` occurs.

@@ -1,8 +1,10 @@
 //! Caches that follow the API server.
 
 mod cache;
+mod progress;
 mod reflector;
 mod shared;
+mod twins;
 
 use std::sync::Arc;
 
@@ -13,6 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::cache::Cache;
 pub use self::shared::Informers;
+use self::twins::Twins;
 use crate::Client;
 
 /// The objects of one resource, kept current by a watch that lasts as long as any clone does.
@@ -32,11 +35,11 @@ impl<T> Clone for Informer<T> {
 impl<T: View> Informer<T> {
     /// An informer of the caller's own. Prefer the shared ones of [`Informers`] unless you need a selection.
     pub fn start(client: &Client, resource: ResourceId, selection: Selection) -> Self {
-        Self::watching(client, resource, WatchRequest { selection: Some(selection), ..Default::default() })
+        Self::watching(client, resource, WatchRequest { selection: Some(selection), ..Default::default() }, None)
     }
 
-    fn watching(client: &Client, resource: ResourceId, request: WatchRequest) -> Self {
-        let cache = Arc::new(Cache::default());
+    fn watching(client: &Client, resource: ResourceId, request: WatchRequest, twins: Option<Arc<Twins<T>>>) -> Self {
+        let cache = Arc::new(Cache::new(twins));
         let watch = reflector::spawn(client.clone(), resource, request, cache.clone());
         Self(Arc::new(Running { cache, _watch: watch }))
     }
@@ -52,13 +55,12 @@ impl<T: View> Informer<T> {
 
     /// The revision that the cache and its handlers have reached.
     pub fn revision(&self) -> Revision {
-        *self.0.cache.progress.borrow()
+        self.0.cache.progress.get()
     }
 
     /// Waits until the cache shows the write that returned `revision`, which must be to an object that it watches.
     pub async fn caught_up(&self, revision: Revision) {
-        // The sender lives in the cache, which outlives this call.
-        let _ = self.0.cache.progress.subscribe().wait_for(|reached| *reached >= revision).await;
+        self.0.cache.progress.reach(revision).await;
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<T>> {
@@ -119,6 +121,10 @@ impl<T: View> Index<T> {
     /// The objects filed under `value`, ordered by key.
     pub fn get(&self, value: &str) -> Vec<Arc<T>> {
         self.informer.0.cache.contents.read().look_up(self.name, value)
+    }
+
+    pub fn count(&self, value: &str) -> usize {
+        self.informer.0.cache.contents.read().filed(self.name, value).map_or(0, |keys| keys.len())
     }
 }
 

@@ -1,24 +1,30 @@
 //! Events, written in the background and counted when they repeat.
 
-use std::collections::HashMap;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
 use coracle_api::{Clock, ObjectKey, Reason, ResourceId, Result, Time};
 use coracle_objects::ObjectReference;
+use futures::future::join_all;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::mpsc;
 
+use self::tally::{Stored, Tally};
 use crate::{Backoff, Client, Patch};
 
 const EVENTS: ResourceId = ResourceId::of("", "v1", "events");
 /// Events past this many unwritten ones are dropped: they must never hold up the work that they describe.
 const BACKLOG: usize = 10_000;
-/// At least this many distinct events are remembered for counting, and at most twice as many.
-const REMEMBERED: usize = 2048;
+/// Up to this many are written at once. One at a time, they would fall behind the bindings that they tell of.
+const BATCH: usize = 128;
 const ATTEMPTS: usize = 10;
 /// Leaves room in an event's name for a dot and 16 digits.
 const LONGEST_SUBJECT: usize = 236;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Hash)]
 struct Event {
     subject: ObjectReference,
     r#type: &'static str,
@@ -26,17 +32,28 @@ struct Event {
     message: String,
 }
 
+impl Event {
+    fn key(&self, stamp: u64) -> ObjectKey {
+        let ObjectReference { namespace, name, .. } = &self.subject;
+        let stem = name[..name.floor_char_boundary(LONGEST_SUBJECT)].trim_end_matches(['-', '.']);
+        ObjectKey::new(if namespace.is_empty() { "default" } else { namespace }, format!("{stem}.{stamp:x}"))
+    }
+}
+
+/// Boxed, because a channel keeps room for dozens.
+type Sighting = Box<(Event, Time)>;
+
 #[derive(Clone)]
 pub struct Recorder {
     clock: Clock,
-    backlog: mpsc::Sender<(Event, Time)>,
+    backlog: mpsc::Sender<Sighting>,
 }
 
 impl Recorder {
     pub(crate) fn start(client: Client, clock: Clock, component: &str, host: &str) -> Self {
         let (backlog, events) = mpsc::channel(BACKLOG);
         let (component, host) = (component.to_owned(), host.to_owned());
-        let writer = Writer { client, component, host, recent: HashMap::new(), older: HashMap::new(), last_stamp: 0 };
+        let writer = Writer { client, component, host, tally: Mutex::default() };
         tokio::spawn(writer.run(events));
         Self { clock, backlog }
     }
@@ -50,7 +67,7 @@ impl Recorder {
     }
 
     fn record(&self, event: Event) {
-        if self.backlog.try_send((event, self.clock.now())).is_err() {
+        if self.backlog.try_send(Box::new((event, self.clock.now()))).is_err() {
             tracing::debug!("dropped an event: too many are waiting");
         }
     }
@@ -60,60 +77,71 @@ struct Writer {
     client: Client,
     component: String,
     host: String,
-    /// Where each event is stored, and its count.
-    recent: HashMap<Event, (ObjectKey, i32)>,
-    older: HashMap<Event, (ObjectKey, i32)>,
-    last_stamp: i128,
+    tally: Mutex<Tally>,
 }
 
 impl Writer {
-    async fn run(mut self, mut events: mpsc::Receiver<(Event, Time)>) {
-        while let Some((event, time)) = events.recv().await {
+    /// The events about one object are written in order.
+    async fn run(self, mut backlog: mpsc::Receiver<Sighting>) {
+        let mut batch = Vec::new();
+        while backlog.recv_many(&mut batch, BATCH).await > 0 {
+            let mut by_subject = BTreeMap::<_, Vec<_>>::new();
+            for sighting in &batch {
+                by_subject.entry(&sighting.0.subject.name).or_default().push(&**sighting);
+            }
+            let writes: Vec<_> = by_subject.values().map(|sightings| self.write_all(sightings, &backlog)).collect();
+            if join_all(writes).await.iter().any(ControlFlow::is_break) {
+                return;
+            }
+            batch.clear();
+        }
+    }
+
+    /// Breaks if the server is away and the component has stopped.
+    async fn write_all(&self, sightings: &[&(Event, Time)], backlog: &mpsc::Receiver<Sighting>) -> ControlFlow<()> {
+        for (event, time) in sightings {
             let mut backoff = Backoff::default();
             for _ in 0..ATTEMPTS {
-                let Err(error) = self.write(&event, time).await else { break };
+                let Err(error) = self.write(event, *time).await else { break };
                 tracing::debug!(%error, reason = event.reason, "cannot record an event");
                 if error.reason != Reason::ServiceUnavailable {
                     break;
                 }
-                if events.is_closed() {
-                    return;
+                if backlog.is_closed() {
+                    return ControlFlow::Break(());
                 }
                 backoff.wait().await;
             }
         }
+        ControlFlow::Continue(())
     }
 
-    async fn write(&mut self, event: &Event, time: Time) -> Result<()> {
+    async fn write(&self, event: &Event, time: Time) -> Result<()> {
         let stored = match self.count_again(event, time).await? {
             Some(stored) => stored,
-            None => (self.create(event, time).await?, 1),
+            None => self.create(event, time).await?,
         };
-        if self.recent.len() >= REMEMBERED {
-            self.older = std::mem::take(&mut self.recent);
-        }
-        self.recent.insert(event.clone(), stored);
+        self.tally.lock().note(event, stored, time);
         Ok(())
     }
 
     /// `None` if the event is new, or its stored copy has expired.
-    async fn count_again(&self, event: &Event, time: Time) -> Result<Option<(ObjectKey, i32)>> {
-        let Some((key, count)) = self.recent.get(event).or_else(|| self.older.get(event)) else { return Ok(None) };
+    async fn count_again(&self, event: &Event, time: Time) -> Result<Option<Stored>> {
+        let Some(Stored { stamp, count }) = self.tally.lock().get(event) else { return Ok(None) };
         let count = count.saturating_add(1);
-        match self.client.patch(&EVENTS, key, Patch::merge(json!({"count": count, "lastTimestamp": time}))).await {
+        let patch = Patch::merge(json!({"count": count, "lastTimestamp": time}));
+        match self.client.patch(&EVENTS, &event.key(stamp), patch).await {
             Err(error) if error.is_not_found() => Ok(None),
-            patched => Ok(Some((patched?.key, count))),
+            patched => patched.map(|_| Some(Stored { stamp, count })),
         }
     }
 
-    async fn create(&mut self, event: &Event, time: Time) -> Result<ObjectKey> {
-        // Names rise strictly, because kubectl shows the events of one second in the order of their names.
-        self.last_stamp = time.0.as_nanosecond().max(self.last_stamp + 1);
-        let subject = &event.subject;
-        let stem: String = subject.name.chars().take(LONGEST_SUBJECT).collect();
+    async fn create(&self, event: &Event, time: Time) -> Result<Stored> {
+        let stamp = self.tally.lock().stamp(time);
+        let key = event.key(stamp);
         let object = json!({
-            "metadata": {"name": format!("{}.{:x}", stem.trim_end_matches(['-', '.']), self.last_stamp)},
-            "involvedObject": subject,
+            "metadata": {"name": key.name},
+            "involvedObject": event.subject,
             "type": event.r#type,
             "reason": event.reason,
             "message": event.message,
@@ -124,7 +152,6 @@ impl Writer {
             "reportingComponent": self.component,
             "reportingInstance": self.host,
         });
-        let namespace = if subject.namespace.is_empty() { "default" } else { &subject.namespace };
-        Ok(self.client.create(&EVENTS, namespace, &object).await?.key)
+        self.client.create(&EVENTS, &key.namespace, &object).await.map(|_| Stored { stamp, count: 1 })
     }
 }

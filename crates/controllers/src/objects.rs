@@ -1,15 +1,13 @@
 //! One kind's cache, with writes that return only once the cache shows them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, Reason, Result, Status};
-use coracle_client::{
-    Client, Context, DeleteOptions, Informer, Object, Patch, Propagation, Queue, Selection, Subscription,
-};
+use coracle_client::{Client, Context, DeleteOptions, Informer, Object, Patch, Propagation, Queue, Subscription};
 use coracle_objects::{ObjectMeta, Resource};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -67,10 +65,9 @@ impl<T: Resource> Objects<T> {
         let raised = self.doubts.raised.load(Ordering::SeqCst);
         if *settled < raised {
             let mut deleted = self.all();
-            let live = self.client.list(&T::RESOURCE, Selection::default()).await?;
-            let uids: HashSet<&str> = live.iter().map(|object| object.uid.as_str()).collect();
-            deleted.retain(|object| !uids.contains(object.meta().uid.as_str()));
-            let newest = live.iter().map(|object| object.revision).max().unwrap_or_default();
+            let live = self.client.revisions(&T::RESOURCE).await?;
+            deleted.retain(|object| !live.contains_key(&object.meta().uid));
+            let newest = live.into_values().max().unwrap_or_default();
             let is_cached = |old: &Arc<T>| self.get(&old.key()).is_some_and(|now| now.meta().uid == old.meta().uid);
             let current = |_: &_| (self.revision() >= newest && !deleted.iter().any(is_cached)).then_some(());
             self.patiently(self.wait_for(current)).await?;

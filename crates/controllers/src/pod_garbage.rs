@@ -42,9 +42,11 @@ pub(crate) async fn run(setup: &Setup) {
     let (stranded, sweeps) = (setup.context.queue(NAME), setup.context.queue(NAME));
     let _changes = pods.on_change({
         let (stranded, sweeps, clock) = (stranded.clone(), sweeps.clone(), clock.clone());
+        let (finished, threshold) = (finished.clone(), setup.config.terminated_pod_gc_threshold);
+        let are_too_many = move || threshold > 0 && finished.count(FINISHED) > threshold;
         move |before, after| match after {
             Some(pod) if is_stranded(pod) => stranded.add(pod.key()),
-            Some(pod) if is_remnant(pod) && !before.is_some_and(|old| is_remnant(old)) => {
+            Some(pod) if is_remnant(pod) && !before.is_some_and(|old| is_remnant(old)) && are_too_many() => {
                 sweeps.add_at(FINISHED, clock.now().plus_seconds(SWEEP_SECONDS));
             }
             _ => {}

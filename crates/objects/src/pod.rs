@@ -22,7 +22,8 @@ pub struct Pod {
     pub status: PodStatus,
 }
 
-resource!(Pod, "", "v1", "pods");
+// Parsing leaves room for four items in a list of one. A clone has none to spare, and takes half the memory.
+resource!(Pod, "", "v1", "pods", |roomy: Self| roomy.clone());
 
 impl Pod {
     /// It has succeeded or failed, and holds no resources.

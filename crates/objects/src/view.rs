@@ -42,9 +42,12 @@ pub trait Resource: View {
 #[macro_export]
 macro_rules! resource {
     ($kind:ident, $group:literal, $version:literal, $plural:literal) => {
+        $crate::resource!($kind, $group, $version, $plural, std::convert::identity);
+    };
+    ($kind:ident, $group:literal, $version:literal, $plural:literal, $finish:expr) => {
         impl $crate::View for $kind {
             fn parse(json: &str) -> serde_json::Result<Self> {
-                serde_json::from_str(json)
+                serde_json::from_str(json).map($finish)
             }
 
             fn meta(&self) -> &$crate::ObjectMeta {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use coracle_api::Clock;
 use coracle_api::selector::LabelSelector;
-use coracle_client::{Backoff, Client, Context, Informer, Informers, Selection, Subscription};
+use coracle_client::{Backoff, Client, Context, Informer, Informers, Subscription};
 use coracle_objects::{
     Pod, PodDisruptionBudget, ReplicaSet, ReplicationController, Resource, Service, StatefulSet, View,
 };
@@ -22,6 +22,8 @@ use crate::writes::Writer;
 
 /// Enough to fill the API server's commit batches.
 const WRITES_AT_ONCE: usize = 256;
+/// Then other tasks get the thread, and news is taken in.
+const DECISIONS_IN_A_TURN: usize = 16;
 
 /// All that happens comes through one channel, so that a write's outcome follows the changes that it caused.
 enum News {
@@ -59,7 +61,7 @@ pub async fn run(context: Context, Config { scheduler_name }: Config) -> anyhow:
         while let Some(ended) = shell.tasks.try_join_next() {
             ended?;
         }
-        if shell.decide() {
+        if (0..DECISIONS_IN_A_TURN).take_while(|_| shell.decide()).count() > 0 {
             tokio::task::yield_now().await;
         } else if let Some(news) = inbox.recv().await {
             shell.hear(news);
@@ -82,8 +84,8 @@ pub(crate) async fn picture(informers: &Informers) -> Cluster {
 async fn catch_up(pods: &Informer<Pod>, client: &Client) {
     let mut backoff = Backoff::default();
     loop {
-        if let Ok(listed) = client.list(&Pod::RESOURCE, Selection::default()).await {
-            return pods.caught_up(listed.iter().map(|pod| pod.revision).max().unwrap_or_default()).await;
+        if let Ok(listed) = client.revisions(&Pod::RESOURCE).await {
+            return pods.caught_up(listed.into_values().max().unwrap_or_default()).await;
         }
         backoff.wait().await;
     }

@@ -1,23 +1,30 @@
 //! An informer's objects, indexes and handlers.
 
+use std::collections::btree_map::Entry::Occupied;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Revision};
 use coracle_objects::View;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
 
+use super::progress::Progress;
 use super::reflector::Sink;
+use super::twins::Twins;
 use crate::Object;
 
 type Handler<T> = Box<dyn Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send>;
+/// An object, or its absence.
+type Entry<T> = (ObjectKey, Option<Arc<T>>);
 
 pub(super) struct Cache<T> {
     pub(super) contents: RwLock<Contents<T>>,
     /// Locked across a change and its handlers, so that a new handler sees each change exactly once.
     handlers: Mutex<Handlers<T>>,
-    pub(super) progress: watch::Sender<Revision>,
+    pub(super) progress: Progress,
+    /// A list that is still arriving. It is parsed as it comes, since its JSON is too large to keep.
+    listed: Mutex<Vec<Entry<T>>>,
+    twins: Option<Arc<Twins<T>>>,
 }
 
 struct Handlers<T> {
@@ -61,34 +68,40 @@ impl<T> Contents<T> {
         });
     }
 
-    pub(super) fn look_up(&self, index: &str, value: &str) -> Vec<Arc<T>> {
-        let keys = self.indexes.get(index).and_then(|filing| filing.keys.get(value));
-        keys.into_iter().flatten().filter_map(|key| self.objects.get(key).cloned()).collect()
+    pub(super) fn filed(&self, index: &str, value: &str) -> Option<&BTreeSet<ObjectKey>> {
+        self.indexes.get(index)?.keys.get(value)
     }
 
-    fn set(&mut self, key: &ObjectKey, after: Option<&Arc<T>>) -> Option<Arc<T>> {
-        let before = match after {
-            Some(object) => self.objects.insert(key.clone(), object.clone()),
-            None => self.objects.remove(key),
-        };
-        self.indexes
-            .values_mut()
-            .for_each(|filing| filing.refile(key, before.as_deref(), after.map(|object| &**object)));
+    pub(super) fn look_up(&self, index: &str, value: &str) -> Vec<Arc<T>> {
+        self.filed(index, value).into_iter().flatten().filter_map(|key| self.objects.get(key).cloned()).collect()
+    }
+
+    fn set(&mut self, key: ObjectKey, after: Option<&Arc<T>>) -> Option<Arc<T>> {
+        let place = self.objects.entry(key);
+        let before = if let Occupied(held) = &place { Some(held.get().clone()) } else { None };
+        for filing in self.indexes.values_mut() {
+            filing.refile(place.key(), before.as_deref(), after.map(|object| &**object));
+        }
+        match (place, after) {
+            (place, Some(object)) => _ = place.insert_entry(object.clone()),
+            (Occupied(held), None) => _ = held.remove(),
+            (_, None) => {}
+        }
         before
     }
 }
 
-impl<T> Default for Cache<T> {
-    fn default() -> Self {
+impl<T: View> Cache<T> {
+    pub(super) fn new(twins: Option<Arc<Twins<T>>>) -> Self {
         Self {
             contents: RwLock::new(Contents { objects: BTreeMap::new(), indexes: HashMap::new() }),
             handlers: Mutex::new(Handlers { next_id: 0, by_id: BTreeMap::new() }),
-            progress: watch::Sender::default(),
+            progress: Progress::default(),
+            listed: Mutex::default(),
+            twins,
         }
     }
-}
 
-impl<T: View> Cache<T> {
     pub(super) fn subscribe(&self, handler: Handler<T>) -> u64 {
         let mut handlers = self.handlers.lock();
         let present: Vec<Arc<T>> = self.contents.read().objects.values().cloned().collect();
@@ -105,11 +118,11 @@ impl<T: View> Cache<T> {
     }
 
     /// Makes all the changes at once, so that no reader sees half of a relist, then tells the handlers.
-    fn change(&self, changes: Vec<(ObjectKey, Option<Arc<T>>)>) {
+    fn change(&self, changes: Vec<Entry<T>>) {
         let handlers = self.handlers.lock();
         let mut contents = self.contents.write();
         let changes: Vec<_> =
-            changes.into_iter().map(|(key, after)| (contents.set(&key, after.as_ref()), after)).collect();
+            changes.into_iter().map(|(key, after)| (contents.set(key, after.as_ref()), after)).collect();
         drop(contents);
         let tell = |before, after| handlers.by_id.values().for_each(|handler| handler(before, after));
         for change in &changes {
@@ -124,37 +137,49 @@ impl<T: View> Cache<T> {
         }
     }
 
-    fn entry(object: Object) -> (ObjectKey, Option<Arc<T>>) {
-        let parsed = object.parse().inspect_err(|error| tracing::error!(%error, "ignoring an object"));
-        (object.key, parsed.ok().map(Arc::new))
+    fn entry(&self, object: Object) -> Entry<T> {
+        let parsed = match &self.twins {
+            Some(twins) => twins.parse(&object),
+            None => object.parse().map(Arc::new),
+        };
+        (object.key, parsed.inspect_err(|error| tracing::error!(%error, "ignoring an object")).ok())
     }
 }
 
 impl<T: View> Sink for Cache<T> {
     fn put(&self, object: Object) {
-        self.change(vec![Self::entry(object)]);
+        self.change(vec![self.entry(object)]);
     }
 
     fn remove(&self, object: Object) {
         self.change(vec![(object.key, None)]);
     }
 
-    fn replace(&self, objects: Vec<Object>) {
-        let cached = self.contents.read().objects.clone();
-        let listed: HashSet<&ObjectKey> = objects.iter().map(|object| &object.key).collect();
+    fn start_list(&self) {
+        *self.listed.lock() = Vec::new();
+    }
+
+    fn list(&self, object: Object) {
+        let is_same = |old: &Arc<T>| old.meta().resource_version == object.revision && old.meta().uid == object.uid;
+        let cached = self.contents.read().objects.get(&object.key).cloned().filter(is_same);
+        let entry = if cached.is_some() { (object.key, cached) } else { self.entry(object) };
+        self.listed.lock().push(entry);
+    }
+
+    fn finish_list(&self) {
+        let (listed, contents) = (std::mem::take(&mut *self.listed.lock()), self.contents.read());
+        let keys: HashSet<&ObjectKey> = listed.iter().map(|(key, _)| key).collect();
         let mut changes: Vec<_> =
-            cached.keys().filter(|key| !listed.contains(key)).map(|key| (key.clone(), None)).collect();
-        let is_cached = |object: &Object| {
-            cached
-                .get(&object.key)
-                .is_some_and(|old| old.meta().resource_version == object.revision && old.meta().uid == object.uid)
-        };
-        changes.extend(objects.into_iter().filter(|object| !is_cached(object)).map(Self::entry));
+            contents.objects.keys().filter(|key| !keys.contains(key)).map(|key| (key.clone(), None)).collect();
+        let is_news =
+            |(key, after): &Entry<T>| contents.objects.get(key).map(Arc::as_ptr) != after.as_ref().map(Arc::as_ptr);
+        changes.extend(listed.into_iter().filter(is_news));
+        drop(contents);
         self.change(changes);
     }
 
     fn reached(&self, revision: Revision) {
-        self.progress.send_replace(revision);
+        self.progress.set(revision);
     }
 }
 
@@ -172,9 +197,15 @@ mod tests {
 
     #[test]
     fn a_relist_reports_exactly_what_was_missed() {
-        let cache = Cache::<Partial>::default();
+        let cache = Cache::<Partial>::new(None);
+        let replace = |objects: Vec<Object>| {
+            cache.list(object("of a list that broke off", "b", 1));
+            cache.start_list();
+            objects.into_iter().for_each(|object| cache.list(object));
+            cache.finish_list();
+        };
         cache.contents.write().add_index("uid", |object| vec![object.metadata.uid.clone()]);
-        cache.replace(vec![
+        replace(vec![
             object("changed", "c", 1),
             object("gone", "g", 2),
             object("reborn", "r1", 3),
@@ -186,7 +217,7 @@ mod tests {
         cache.subscribe(Box::new(move |before, after| told.send(format!("{}>{}", uid(before), uid(after))).unwrap()));
         assert_eq!(heard.try_iter().collect::<Vec<_>>(), ["->c", "->g", "->r1", "->s"]);
 
-        cache.replace(vec![object("changed", "c", 5), object("reborn", "r2", 6), object("same", "s", 4)]);
+        replace(vec![object("changed", "c", 5), object("reborn", "r2", 6), object("same", "s", 4)]);
         assert_eq!(heard.try_iter().collect::<Vec<_>>(), ["g>-", "c>c", "r1>-", "->r2"]);
         let filed = ["g", "r1", "r2", "s"].map(|uid| cache.contents.read().look_up("uid", uid).len());
         assert_eq!(filed, [0, 0, 1, 1]);

@@ -13,8 +13,11 @@ use crate::{Backoff, Client, Object};
 pub(super) trait Sink: Send + Sync {
     fn put(&self, object: Object);
     fn remove(&self, object: Object);
-    /// These are all the objects that there are.
-    fn replace(&self, objects: Vec<Object>);
+    /// Forgets a list that was never finished.
+    fn start_list(&self);
+    fn list(&self, object: Object);
+    /// Those listed are all the objects that there are.
+    fn finish_list(&self);
     /// Everything up to this revision has been delivered.
     fn reached(&self, revision: Revision);
 }
@@ -49,11 +52,15 @@ impl Reflector {
             }
             match ended {
                 Ok(()) => {}
-                Err(error) if error.reason == Reason::Expired => self.request.after_revision = 0,
+                Err(error) if error.reason == Reason::Expired => {
+                    tracing::debug!(resource = %self.resource, "the watch has expired; listing again");
+                    self.request.after_revision = 0;
+                }
                 // A custom resource's definition is gone, and with it its objects.
                 Err(error) if error.is_not_found() => {
                     self.request.after_revision = 0;
-                    self.sink.replace(Vec::new());
+                    self.sink.start_list();
+                    self.sink.finish_list();
                 }
                 Err(error) if last_complaint.as_ref() == Some(&error) => {}
                 Err(error) => {
@@ -68,14 +75,14 @@ impl Reflector {
     async fn follow(&mut self) -> Result<()> {
         let mut events = self.client.watch(&self.resource, self.request.clone()).await?;
         self.backoff.reset();
-        let mut listed = Vec::new();
+        self.sink.start_list();
         while let Some(event) = events.message().await.map_err(status)? {
             match event.r#type() {
                 EventType::Added if event.revision == 0 => {
-                    listed.push(event.object.into());
+                    self.sink.list(event.object.into());
                     continue;
                 }
-                EventType::Synced => self.sink.replace(std::mem::take(&mut listed)),
+                EventType::Synced => self.sink.finish_list(),
                 EventType::Added | EventType::Modified => self.sink.put(event.object.into()),
                 EventType::Deleted => self.sink.remove(event.object.into()),
                 EventType::Bookmark => {}

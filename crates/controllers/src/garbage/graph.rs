@@ -4,20 +4,31 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use coracle_api::ResourceId;
-use coracle_objects::{ObjectMeta, OwnerReference, Partial};
+use coracle_objects::{ObjectMeta, OwnerReference, View};
 
 use super::verdict::{ORPHAN, is_waiting};
 use crate::discovery::Kind;
 
+/// A view of any kind.
+pub(super) trait Described: Send + Sync {
+    fn metadata(&self) -> &ObjectMeta;
+}
+
+impl<T: View> Described for T {
+    fn metadata(&self) -> &ObjectMeta {
+        self.meta()
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Node {
     pub(super) kind: Arc<Kind>,
-    pub(super) object: Arc<Partial>,
+    pub(super) object: Arc<dyn Described>,
 }
 
 impl Node {
     pub(super) fn meta(&self) -> &ObjectMeta {
-        &self.object.metadata
+        self.object.metadata()
     }
 
     /// It is the object that `reference` names, and a reason for `dependent` to stay.
@@ -153,7 +164,7 @@ mod tests {
         let resource = ResourceId::of("", "v1", "secrets");
         let kind =
             Kind { resource, name: "Secret".into(), namespaced: true, is_collectable: true, deletes_collections: true };
-        let object =
+        let object: coracle_objects::Partial =
             view(json!({"metadata": {"name": name, "uid": name, "namespace": "a"}}), json!({"metadata": metadata}));
         Node { kind: Arc::new(kind), object: Arc::new(object) }
     }

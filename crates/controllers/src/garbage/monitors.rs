@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use coracle_api::ResourceId;
 use coracle_client::{Backoff, Context, Informer, Subscription};
-use coracle_objects::Partial;
-use futures::future::join_all;
+use coracle_objects::{self as objects, Resource, View};
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
 use tokio::sync::Notify;
 
 use super::Collector;
@@ -16,6 +17,27 @@ use crate::discovery::{DEFINITIONS, Kind, briefly};
 
 /// A server may begin to serve a kind a moment after its definition changes, so each change gets a second look.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
+
+/// A subscription, and the wait for its first list.
+type Monitor = (Subscription, BoxFuture<'static, ()>);
+type Follow = fn(&Collector, &Context, &Kind) -> Option<Monitor>;
+
+/// The kinds that other controllers cache anyway, which need no second watch and no second copy.
+const SHARED: &[Follow] = &[
+    Collector::follow_shared::<objects::Pod>,
+    Collector::follow_shared::<objects::Node>,
+    Collector::follow_shared::<objects::Namespace>,
+    Collector::follow_shared::<objects::Service>,
+    Collector::follow_shared::<objects::ReplicaSet>,
+    Collector::follow_shared::<objects::ReplicationController>,
+    Collector::follow_shared::<objects::StatefulSet>,
+    Collector::follow_shared::<objects::PodDisruptionBudget>,
+    Collector::follow_shared::<objects::PersistentVolume>,
+    Collector::follow_shared::<objects::PersistentVolumeClaim>,
+    Collector::follow_shared::<objects::StorageClass>,
+    Collector::follow_shared::<crate::job::Job>,
+    Collector::follow_shared::<crate::family::ControllerRevision>,
+];
 
 impl Collector {
     pub(super) async fn monitor(&self, context: &Context) {
@@ -52,30 +74,37 @@ impl Collector {
             drop(monitor);
             self.wake(self.graph.lock().forget(&resource));
         }
-        let mut started = Vec::new();
+        let mut lists = Vec::new();
         for kind in wanted {
             monitors.entry(kind.resource.clone()).or_insert_with(|| {
-                let informer = context.informers.metadata(kind.resource.clone());
-                started.push(informer.clone());
-                self.follow(&informer, Arc::new(kind.clone()))
+                let (monitor, list) = SHARED
+                    .iter()
+                    .find_map(|follow| follow(self, context, kind))
+                    .unwrap_or_else(|| self.follow(context.informers.metadata(kind.resource.clone()), kind));
+                lists.push(list);
+                monitor
             });
         }
-        let lists: Vec<_> = started.iter().map(Informer::synced).collect();
         briefly(async { drop(join_all(lists).await) }).await;
         self.kinds.send_replace(Some(kinds));
         self.wake(self.graph.lock().unsupported());
     }
 
-    fn follow(&self, informer: &Informer<Partial>, kind: Arc<Kind>) -> Subscription {
-        let (graph, queue) = (self.graph.clone(), self.queue.clone());
-        informer.on_change(move |before, after| {
+    fn follow_shared<T: Resource>(&self, context: &Context, kind: &Kind) -> Option<Monitor> {
+        (kind.resource == T::RESOURCE).then(|| self.follow(context.informers.of::<T>(), kind))
+    }
+
+    fn follow<T: View>(&self, informer: Informer<T>, kind: &Kind) -> Monitor {
+        let (graph, queue, kind) = (self.graph.clone(), self.queue.clone(), Arc::new(kind.clone()));
+        let subscription = informer.on_change(move |before, after| {
             let affected = match (before, after) {
                 (_, Some(object)) => graph.lock().put(Node { kind: kind.clone(), object: object.clone() }),
-                (Some(object), None) => graph.lock().remove(&object.metadata.uid),
+                (Some(object), None) => graph.lock().remove(&object.meta().uid),
                 (None, None) => Vec::new(),
             };
             affected.into_iter().for_each(|uid| queue.add(uid));
-        })
+        });
+        (subscription, async move { informer.synced().await }.boxed())
     }
 
     fn wake(&self, uids: Vec<String>) {
