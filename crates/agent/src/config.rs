@@ -64,6 +64,9 @@ pub struct Config {
     pub grace_period: Option<Duration>,
     #[arg(skip)]
     pub cluster: Option<Arc<Cluster>>,
+    /// From 0 to 1: by what share of its period each routine starts early, so that agents started together take turns.
+    #[arg(skip)]
+    pub head_start: f64,
 }
 
 impl Default for Config {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use coracle_api::{Clock, ObjectKey};
 use coracle_client::{Client, Context, Informer, Recorder, Selection};
-use coracle_objects::{Node, Pod, Resource};
+use coracle_objects::{Node, Pod};
 
 pub use self::config::{Cluster, Config, RuntimeKind, amount};
 pub use self::inside::in_container;
@@ -53,8 +53,8 @@ impl Agent {
 /// Runs until it is dropped. It fails only if the API server finds the node invalid, or the runtime cannot be set up.
 pub async fn run(context: Context, config: Config, machine: Machine) -> anyhow::Result<()> {
     let own = |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
-    let nodes = Informer::start(&context.client, Node::RESOURCE, own("metadata.name"));
-    let pods = Informer::start(&context.client, Pod::RESOURCE, own("spec.nodeName"));
+    let nodes: Informer<Node> = context.informers.selected(&context.client, own("metadata.name"));
+    let pods: Informer<Pod> = context.informers.selected(&context.client, own("spec.nodeName"));
     let runtime: Box<dyn Runtime> = match config.runtime {
         RuntimeKind::Simulated => Box::new(Simulated::new(context.clock.clone(), machine.simulation.clone())),
         RuntimeKind::Docker => {

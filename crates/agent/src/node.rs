@@ -1,9 +1,11 @@
 //! The agent's Node: creating or adopting it, and keeping its status true.
 
 mod lease;
+mod rhythm;
 mod status;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use coracle_api::{Reason, Result, Status, Time};
 use coracle_client::{Backoff, Patch};
@@ -12,6 +14,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 
 pub(crate) use self::lease::renew_lease;
+use self::rhythm::Rhythm;
 use self::status::{REGISTERED_BY, Report};
 use crate::Agent;
 
@@ -89,20 +92,24 @@ pub(crate) async fn report(agent: &Agent, mut reported: Reported) {
             }
         }
     });
+    let config = &agent.config;
+    let period = config.node_status_update_frequency.min(config.node_status_report_frequency);
+    let mut rhythm = Rhythm::new(period, config.head_start, agent.clock.now());
+    let mut head_start = config.node_status_report_frequency.mul_f64(config.head_start);
     loop {
         let mut persistence = Persistence::default();
-        while let Err(error) = report_once(agent, &mut reported).await {
+        while let Err(error) = report_once(agent, &mut reported, &mut head_start).await {
             persistence.after(error, agent, "report the node's status").await;
         }
-        let period = agent.config.node_status_update_frequency.min(agent.config.node_status_report_frequency);
         tokio::select! {
-            () = agent.clock.doze_until(agent.clock.now() + period) => {}
+            () = agent.clock.doze_until(rhythm.next(agent.clock.now())) => {}
             () = urgent.notified() => {}
         }
     }
 }
 
-async fn report_once(agent: &Agent, reported: &mut Reported) -> Result<()> {
+/// The second report comes sooner by `head_start`.
+async fn report_once(agent: &Agent, reported: &mut Reported, head_start: &mut Duration) -> Result<()> {
     let Some(node) = agent.node() else {
         if reported.take().is_some() {
             tracing::warn!(node = agent.machine.name, "the node was deleted; restart the agent to register it again");
@@ -112,7 +119,8 @@ async fn report_once(agent: &Agent, reported: &mut Reported) -> Result<()> {
     let (now, uid) = (agent.clock.now(), &node.metadata.uid);
     let last = reported.as_ref().filter(|(of, _)| of == uid).map(|(_, time)| *time);
     let report = report_on(agent, &node, last.is_none());
-    if last.is_some_and(|last| now.since(last) < agent.config.node_status_report_frequency) && !report.is_news() {
+    let is_recent = |last| now.since(last) + *head_start < agent.config.node_status_report_frequency;
+    if last.is_some_and(is_recent) && !report.is_news() {
         return Ok(());
     }
     if last.is_none() {
@@ -127,6 +135,9 @@ async fn report_once(agent: &Agent, reported: &mut Reported) -> Result<()> {
     if !node.is_ready() {
         let message = format!("Node {} status is now: NodeReady", agent.machine.name);
         agent.recorder.normal(node.reference(), "NodeReady", message);
+    }
+    if last.is_some() {
+        *head_start = Duration::ZERO;
     }
     *reported = Some((uid.clone(), now));
     Ok(())

@@ -5,13 +5,14 @@ use coracle_client::Patch;
 use coracle_objects::{Lease, Resource};
 use serde_json::json;
 
-use super::Persistence;
+use super::{Persistence, Rhythm};
 use crate::Agent;
 
 pub(crate) async fn renew_lease(agent: &Agent) {
+    let mut rhythm = Rhythm::new(agent.config.heartbeat(), agent.config.head_start, agent.clock.now());
     loop {
         // Counted from before the call, so that a jump of the clock during it is answered at once.
-        let next = agent.clock.now() + agent.config.heartbeat();
+        let next = rhythm.next(agent.clock.now());
         let mut persistence = Persistence::default();
         while let Err(error) = renew(agent).await {
             // However long the server has been away, its return is noticed within one heartbeat.

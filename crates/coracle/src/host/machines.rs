@@ -21,6 +21,8 @@ use super::{Config, Wiring, nodes};
 
 /// How a container that was running when its machine lost power is found to have ended.
 const POWER_CUT: Order = Order::Exit(255);
+/// So many machines are spread evenly over the time between two heartbeats.
+const STAGGERED: u32 = 500;
 
 pub(super) struct Machines {
     wiring: Wiring,
@@ -103,6 +105,7 @@ impl Machines {
     fn launch(&self, mut machine: Machine, capacity: Vec<(String, Quantity)>) -> anyhow::Result<()> {
         let (mut state, cable, mut config) = (self.state.lock(), Cable::default(), self.agents.clone());
         let context = self.wiring.context_through(Identity::Agent, Some(cable.clone()))?;
+        config.head_start = f64::from(state.count % STAGGERED) / f64::from(STAGGERED);
         state.count += 1;
         (machine.internal_ip, machine.external_ip) = (nodes::address(state.count), nodes::address(state.count));
         machine.simulation.set_rules(state.rules.clone());
