@@ -31,8 +31,7 @@ pub async fn run(context: Context, config: Config, inventory: Option<Arc<dyn Inv
     config.validate()?;
     let inventory = inventory::named_by(&config).or(inventory);
     let cluster = Cluster::synced(context).await;
-    let (nodes, retirement) =
-        (cluster.queue("nodes"), inventory.as_deref().map(Retirement::new));
+    let (nodes, retirement) = (cluster.queue("nodes"), inventory.as_deref().map(Retirement::new));
     let subnets = Allocator::new(&cluster, &config, nodes.clone());
     let upkeep = Upkeep { cluster: &cluster, subnets, retirement: retirement.as_ref() };
     tokio::join!(
