@@ -11,6 +11,7 @@ mod pods;
 mod proxy;
 mod runtime;
 mod simulation;
+mod streams;
 
 use std::sync::Arc;
 
@@ -80,7 +81,7 @@ pub async fn run(context: Context, config: Config, machine: Machine) -> anyhow::
     if let Some(address) = prepared {
         (agent.machine.internal_ip, agent.machine.external_ip) = (address, address);
     }
-    tokio::join!(node::report(&agent, reported), node::renew_lease(&agent), pods::run(&agent));
+    tokio::join!(node::report(&agent, reported), node::renew_lease(&agent), pods::run(&agent), streams::run(&agent));
     Ok(())
 }
 

@@ -42,6 +42,11 @@ pub(crate) trait Runtime: Send + Sync {
     /// The pod's sandbox as it is now, even if an earlier agent made it.
     fn inspect<'a>(&'a self, pod: &'a Pod) -> Call<'a, Option<Sandbox>>;
 
+    /// Logs, commands and ports, if the runtime has them.
+    fn console(&self) -> Option<&dyn crate::streams::Console> {
+        None
+    }
+
     fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> Call<'a>;
 
     fn has_image<'a>(&'a self, container: &'a Container) -> Call<'a, bool>;

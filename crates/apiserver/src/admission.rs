@@ -76,6 +76,7 @@ pub(crate) enum Operation<'a> {
     Create(&'a WriteOptions),
     Update(&'a WriteOptions),
     Delete(&'a DeleteOptions),
+    Connect,
 }
 
 impl Operation<'_> {
@@ -84,6 +85,7 @@ impl Operation<'_> {
             Self::Create(_) => "CREATE",
             Self::Update(_) => "UPDATE",
             Self::Delete(_) => "DELETE",
+            Self::Connect => "CONNECT",
         }
     }
 }
@@ -104,6 +106,7 @@ impl<'a> Review<'a> {
         match self.operation {
             Operation::Create(options) | Operation::Update(options) => options.dry_run,
             Operation::Delete(options) => options.is_dry_run(),
+            Operation::Connect => false,
         }
     }
 

@@ -72,6 +72,8 @@ impl Served {
             None => &[Create, Delete, Get, List, Patch, Update, Watch],
             Some(Subresource::Part("finalize")) => &[Update],
             Some(Subresource::Part(_) | Subresource::Scale(_)) => &[Get, Patch, Update],
+            Some(Subresource::Log) => &[Get],
+            Some(Subresource::Exec | Subresource::PortForward) => &[Create, Get],
             Some(_) => &[Create],
         }
     }
@@ -94,7 +96,9 @@ impl Served {
             Some(Subresource::Token) => {
                 ("authentication.k8s.io/v1", "TokenRequest", "api.authentication.v1.TokenRequest")
             }
-            Some(Subresource::Part(_)) | None => {
+            Some(Subresource::Exec) => ("v1", "PodExecOptions", ""),
+            Some(Subresource::PortForward) => ("v1", "PodPortForwardOptions", ""),
+            Some(Subresource::Part(_) | Subresource::Log) | None => {
                 return BodyType { api_version: &self.api_version, kind: &self.kind.name, schema: &self.kind.schema };
             }
         };

@@ -13,6 +13,7 @@ use coracle_api::Result;
 use coracle_proto::v1;
 use coracle_proto::v1::api_server::{ApiServer, SERVICE_NAME};
 use coracle_proto::v1::membership_server::{self, MembershipServer};
+use coracle_proto::v1::node_stream_server::{self, NodeStreamServer};
 use coracle_proto::v1::server_control_server::{self, ServerControlServer};
 use futures::FutureExt;
 use http::header::CONTENT_TYPE;
@@ -50,6 +51,7 @@ pub(crate) struct Grpc {
     control: Service,
     membership: Service,
     health: Service,
+    node_streams: Service,
     /// By name. Only for `system:masters`.
     mounted: RwLock<HashMap<&'static str, Service>>,
 }
@@ -64,6 +66,7 @@ impl Grpc {
         Self {
             control,
             membership: Service::new(MembershipServer::new(membership::Membership(registry.clone()))),
+            node_streams: Service::new(NodeStreamServer::new(crate::node_streams::Service(registry.clone()))),
             api: Service::new(ApiServer::new(service::Api(registry))),
             health: Service::new(health.max_decoding_message_size(MAX_PUBLIC_BYTES)),
             mounted: RwLock::default(),
@@ -82,6 +85,7 @@ impl Grpc {
             SERVICE_NAME => Some(&self.api),
             membership_server::SERVICE_NAME => Some(&self.membership),
             server_control_server::SERVICE_NAME => Some(&self.control),
+            node_stream_server::SERVICE_NAME => Some(&self.node_streams),
             "grpc.reflection.v1.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[0]),
             "grpc.reflection.v1alpha.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[1]),
             _ => is_public.then_some(&self.health).or(mounted.as_ref()),

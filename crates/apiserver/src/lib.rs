@@ -19,6 +19,7 @@ mod limits;
 mod listener;
 mod metadata;
 mod metrics;
+mod node_streams;
 mod object;
 mod own_endpoints;
 mod registry;

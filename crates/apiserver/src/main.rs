@@ -44,6 +44,7 @@ fn main() -> ExitCode {
         }
         let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
         tracing::info!(url = server.url(), kubeconfig = %kubeconfig.display(), "ready");
+        server.announce_page();
         stop.requested().await;
         server.close().await;
         Ok(())

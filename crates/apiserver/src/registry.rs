@@ -4,6 +4,7 @@
 
 mod binding;
 mod budget;
+mod connect;
 mod create;
 mod decode;
 mod delete;
@@ -39,6 +40,7 @@ use crate::catalog::Catalog;
 use crate::control::Controls;
 use crate::credentials::Credentials;
 use crate::metrics::ServerMetrics;
+use crate::node_streams::NodeStreams;
 use crate::webhook::Webhooks;
 
 /// The largest request body, and the largest stored object.
@@ -61,6 +63,7 @@ pub(crate) struct Registry {
     pub(crate) credentials: Credentials,
     pub(crate) webhooks: Webhooks,
     pub(crate) controls: Option<Arc<Controls>>,
+    pub(crate) node_streams: Arc<NodeStreams>,
     pub(crate) admission: Admission,
     quota_turns: quota::Turns,
     service_addresses: service_addresses::Allocator,
@@ -87,6 +90,7 @@ impl Registry {
             clock,
             credentials,
             webhooks,
+            node_streams: Arc::default(),
             admission,
             quota_turns: quota::Turns::default(),
             service_addresses,
@@ -136,8 +140,8 @@ pub(crate) fn no_such_route() -> Status {
 fn no_such_subresource(kind: &coracle_kinds::Kind, target: &Target) -> Status {
     match target.subresource.as_str() {
         _ if kind.custom => Status::not_found(&target.resource, &target.key.name),
-        name @ ("log" | "exec" | "attach" | "portforward") if target.resource == PODS => {
-            Status::new(Reason::NotFound, format_args!("pods/{name} is not served, because containers are simulated"))
+        "attach" if target.resource == PODS => {
+            Status::new(Reason::NotFound, "pods/attach is not served: use kubectl logs or kubectl exec")
         }
         _ => no_such_route(),
     }

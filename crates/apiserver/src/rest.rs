@@ -4,11 +4,13 @@ mod accept;
 mod body;
 mod discovery;
 mod openapi;
+mod page;
 mod query;
 mod render;
 mod reply;
 mod resources;
 mod route;
+mod streams;
 mod watch;
 
 use std::sync::Arc;
@@ -62,6 +64,7 @@ async fn dispatch(call: &Call<'_>, user: Result<Arc<User>>, body: Body) -> Resul
         Route::Other(_) if path == backup::PATH && method == Method::GET => {
             backup::take(call.registry, &user).map(Reply::download)
         }
+        Route::Other(segments) if segments == [page::PATH] => page::answer(call, &user),
         Route::Other(segments) => {
             call.registry.access.authorize_path(&user, &method.as_str().to_lowercase(), path)?;
             let segments: Vec<&str> = segments.iter().map(String::as_str).collect();

@@ -80,12 +80,25 @@ impl Server {
             None
         };
         let front = Front::new(registry.clone(), gate);
+        let streams = registry.node_streams.closing.clone().drop_guard();
+        tasks.spawn(async move {
+            let _closed_with_the_server = streams;
+            std::future::pending().await
+        });
         tasks.spawn(listener::serve(socket, tls, front.clone(), Limits::new(&registry.config)));
         Ok(Self { registry, credentials, front, url: format!("https://{address}"), _tasks: tasks })
     }
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Logs how to open the live page.
+    pub fn announce_page(&self) {
+        tracing::info!(
+            "to watch the cluster, run `kubectl proxy` and open http://127.0.0.1:8001/live, or sign in at {}/live",
+            self.url
+        );
     }
 
     /// The server as a service, for clients in this process. They still show a token.
@@ -131,6 +144,12 @@ impl Server {
         S: NamedService + Clone + Send + Sync + 'static,
     {
         self.front.grpc().mount(S::NAME, BoxCloneSyncService::new(service));
+    }
+
+    /// For agents in this process, which dial their stream only once it is needed. `summon` is told each node that
+    /// is wanted, and answers false if there is no use in waiting for it.
+    pub fn summon_agents_with(&self, summon: impl Fn(&str) -> bool + Send + Sync + 'static) {
+        self.registry.node_streams.summons.get_or_init(|| Box::new(summon));
     }
 
     fn kubeconfig_path(&self, identity: Identity) -> PathBuf {

@@ -9,9 +9,11 @@ use coracle_objects::{Resource, View};
 use coracle_program::Metrics;
 use coracle_proto::v1::api_client::ApiClient;
 use coracle_proto::v1::membership_client::MembershipClient;
+use coracle_proto::v1::node_stream_client::NodeStreamClient;
 use coracle_proto::v1::{self, DeleteOptions, ResourceInfo, Selection};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use serde_json::Value;
 use tonic::Streaming;
 
@@ -255,6 +257,11 @@ impl Client {
             options: Some(options),
         };
         Ok(answer(self.api.clone().delete_collection(request).boxed()).await?.matched)
+    }
+
+    /// Opens an agent's stream, and gives the server's frames.
+    pub async fn serve_node(&self, frames: BoxStream<'static, v1::NodeFrame>) -> Result<Streaming<v1::NodeFrame>> {
+        answer(NodeStreamClient::new(self.transport.clone()).serve(frames).boxed()).await
     }
 
     pub async fn bind(&self, pod: &ObjectKey, uid: &str, node: &str) -> Result<Revision> {

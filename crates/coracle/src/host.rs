@@ -93,6 +93,10 @@ impl Host {
             }
         }
         let parts = Arc::new(Parts { time, machines, reader, scheduler: config.scheduler });
+        let summoned = Arc::downgrade(&parts);
+        server.summon_agents_with(move |node| {
+            summoned.upgrade().is_some_and(|parts| parts.machines.as_ref().is_none_or(|all| all.summon(node)))
+        });
         server.mount(ClusterControlServer::new(Control(Arc::downgrade(&parts))));
         let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
         Ok(Self { components, parts, server, kubeconfig, _tenancy: tenancy })
@@ -105,6 +109,10 @@ impl Host {
 
     pub fn url(&self) -> &str {
         self.server.url()
+    }
+
+    pub fn announce_page(&self) {
+        self.server.announce_page();
     }
 
     pub fn kubeconfig(&self) -> &Path {

@@ -52,6 +52,9 @@ pub enum Subresource {
     Eviction,
     /// A service account's TokenRequest.
     Token,
+    Log,
+    Exec,
+    PortForward,
 }
 
 impl Subresource {
@@ -62,7 +65,15 @@ impl Subresource {
             Self::Binding => "binding",
             Self::Eviction => "eviction",
             Self::Token => "token",
+            Self::Log => "log",
+            Self::Exec => "exec",
+            Self::PortForward => "portforward",
         }
+    }
+
+    /// Whether a pod's node answers it, with bytes in place of an object.
+    pub fn is_stream(&self) -> bool {
+        matches!(self, Self::Log | Self::Exec | Self::PortForward)
     }
 }
 

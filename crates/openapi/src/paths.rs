@@ -84,6 +84,7 @@ pub(crate) fn of_kind(kind: &Kind, types: &KindTypes, definitions: &mut Definiti
             Subresource::Binding => (&[Create], Some(("", "Binding"))),
             Subresource::Eviction => (&[Create], Some(("policy", "Eviction"))),
             Subresource::Token => (&[Create], Some(("authentication.k8s.io", "TokenRequest"))),
+            Subresource::Log | Subresource::Exec | Subresource::PortForward => continue,
         };
         let payload = payload.map(|(group, kind)| routes.definitions.payload(group, kind));
         let (name, object) = (subresource.name(), payload.as_ref().unwrap_or(&types.object));

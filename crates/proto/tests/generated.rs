@@ -15,6 +15,7 @@ fn generated_code_is_current() -> Result<(), Box<dyn Error>> {
             "coracle/v1/api.proto",
             "coracle/v1/cluster_control.proto",
             "coracle/v1/join.proto",
+            "coracle/v1/node_stream.proto",
             "coracle/v1/server_control.proto",
         ],
         [root.join("../../proto")],

@@ -1,5 +1,6 @@
 //! Containers that do what their pod's annotations say, and run nothing.
 
+mod console;
 mod script;
 
 use std::collections::HashMap;
@@ -115,6 +116,10 @@ impl Runtime for Simulated {
 
     fn inspect<'a>(&'a self, pod: &'a Pod) -> Call<'a, Option<Sandbox>> {
         ready(Ok(self.observe(pod))).boxed()
+    }
+
+    fn console(&self) -> Option<&dyn crate::streams::Console> {
+        Some(self)
     }
 
     fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> Call<'a> {

@@ -4,5 +4,6 @@
 mod eviction;
 mod fleet;
 mod health;
+mod logs;
 mod pods;
 mod registration;

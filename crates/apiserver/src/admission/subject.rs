@@ -94,6 +94,7 @@ fn options(operation: Operation) -> Value {
         Operation::Create(options) => ("CreateOptions", write_options(options)),
         Operation::Update(options) => ("UpdateOptions", write_options(options)),
         Operation::Delete(options) => ("DeleteOptions", json!(options)),
+        Operation::Connect => return Value::Null,
     };
     options.put("kind", kind);
     options.put("apiVersion", META_V1);

@@ -48,7 +48,12 @@ impl Api {
                 target.resource
             )));
         }
-        self.0.receive(caller.user.clone(), verb, target).await
+        match self.0.receive(caller.user.clone(), verb, target).await? {
+            request if request.is_stream() => {
+                Err(Status::bad_request("logs, exec and port-forward are served by REST"))
+            }
+            request => Ok(request),
+        }
     }
 
     /// Posts a Binding or an Eviction.

@@ -106,6 +106,10 @@ impl Request {
         matches!(self.subresource, None | Some(Subresource::Part(_)))
     }
 
+    pub(crate) fn is_stream(&self) -> bool {
+        self.subresource.as_ref().is_some_and(Subresource::is_stream)
+    }
+
     pub(crate) fn body_type(&self) -> BodyType<'_> {
         self.served.body_type(self.subresource.as_ref())
     }

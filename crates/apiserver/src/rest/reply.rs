@@ -21,6 +21,7 @@ enum Content {
     Raw(&'static str, Bytes),
     Stream(BoxStream<'static, Bytes>),
     Download(BoxStream<'static, Bytes>),
+    Body(&'static str, Body),
 }
 
 pub(super) struct Reply {
@@ -59,6 +60,10 @@ impl Reply {
         Self::new(Content::Download(futures::stream::iter(chunks).boxed()))
     }
 
+    pub(super) fn body(content_type: &'static str, body: Body) -> Self {
+        Self::new(Content::Body(content_type, body))
+    }
+
     /// A Status that says all went well, with one more field.
     pub(super) fn success(field: &str, value: Value) -> Self {
         Self::value(&json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", field: value}))
@@ -70,6 +75,11 @@ impl Reply {
 
     pub(super) fn with_code(self, code: u16) -> Self {
         Self { code, ..self }
+    }
+
+    pub(super) fn with_header(mut self, name: http::HeaderName, value: &str) -> Self {
+        self.headers.extend(HeaderValue::try_from(value).map(|value| (name, value)));
+        self
     }
 
     pub(super) fn with_warnings(mut self, warnings: &[String]) -> Self {
@@ -91,6 +101,7 @@ impl Reply {
                 let frames = chunks.map(|chunk| Ok::<_, Status>(Frame::data(chunk)));
                 ("application/octet-stream", Body::new(StreamBody::new(frames)))
             }
+            Content::Body(content_type, body) => (content_type, body),
             Content::Stream(lines) => {
                 (JSON, Body::new(StreamBody::new(lines.map(|line| Ok::<_, Status>(Frame::data(line))))))
             }

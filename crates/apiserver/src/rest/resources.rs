@@ -10,7 +10,7 @@ use tonic::body::Body;
 
 use super::render::Renderer;
 use super::route::ResourceRoute;
-use super::{Call, Reply, body, watch};
+use super::{Call, Reply, body, streams, watch};
 use crate::access::User;
 use crate::control;
 use crate::object::Object;
@@ -31,6 +31,7 @@ pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRout
         Method::DELETE => Verb::DeleteCollection,
         _ => return Err(method_not_allowed()),
     };
+    let verb = streams::verb(verb, &target);
     if let Some(fault) = names::path_segment(&target.key.name).first() {
         return Err(Status::bad_request(format_args!("the name {:?} {fault}", target.key.name)));
     }
@@ -61,6 +62,9 @@ fn is_about_no_object(error: &Status) -> bool {
 
 /// Writes are boxed, so that a read does not pay to move their large futures.
 async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Selection, body: Body) -> Result<Reply> {
+    if request.is_stream() {
+        return streams::answer(call, request).await;
+    }
     let Call { registry, query, .. } = call;
     let mut renderer = Renderer::new(call, request)?;
     let options = |name| query.write_options(name, call.header(USER_AGENT));

@@ -16,6 +16,7 @@ mod policies;
 mod rest;
 mod restart;
 mod services;
+mod streams;
 mod watch;
 mod webhook_server;
 mod webhooks;

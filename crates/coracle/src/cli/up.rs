@@ -10,6 +10,7 @@ pub(crate) async fn run(config: Config, mut stop: Stop) -> anyhow::Result<()> {
     };
     let kubeconfig = std::path::absolute(host.kubeconfig())?;
     tracing::info!("ready at {}; in another shell: export KUBECONFIG={kubeconfig:?}", host.url());
+    host.announce_page();
     let outcome = tokio::select! {
         error = host.failure() => Err(error),
         () = stop.requested() => Ok(()),

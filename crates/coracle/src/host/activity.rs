@@ -14,6 +14,7 @@ use tonic::body::Body;
 use tower::{BoxError, ServiceExt};
 
 const WATCH: &str = "/coracle.v1.Api/Watch";
+const NODE_STREAM: &str = "/coracle.v1.NodeStream/Serve";
 
 #[derive(Clone)]
 pub(super) struct Activity {
@@ -46,6 +47,10 @@ impl Cable {
         self.is_cut.send_replace(is_cut);
     }
 
+    pub(super) fn is_cut(&self) -> bool {
+        *self.is_cut.borrow()
+    }
+
     async fn whole(&self) {
         // The sender is `self`, so the wait cannot fail.
         let _ = self.is_cut.subscribe().wait_for(|is_cut| !is_cut).await;
@@ -74,15 +79,19 @@ impl Activity {
         let link = tower::service_fn(move |request: Request<Body>| {
             let (front, activity, cable) = (front.clone(), activity.clone(), cable.clone());
             async move {
-                let is_watch = request.uri().path() == WATCH;
+                let (is_watch, is_stream) = (request.uri().path() == WATCH, request.uri().path() == NODE_STREAM);
                 match &cable {
                     Some(cable) if is_watch => cable.whole().await,
-                    Some(cable) if *cable.is_cut.borrow() => return Err(BoxError::from("the node is partitioned")),
+                    Some(cable) if cable.is_cut() => return Err(BoxError::from("the node is partitioned")),
                     _ => {}
                 }
+                let request = match cable.clone().filter(|_| is_stream) {
+                    Some(cable) => request.map(|frames| cable.carry(frames)),
+                    None => request,
+                };
                 let _open = activity.open_call();
                 let Ok(response) = front.oneshot(request).await;
-                Ok(match cable.filter(|_| is_watch) {
+                Ok(match cable.filter(|_| is_watch || is_stream) {
                     Some(cable) => response.map(|events| cable.carry(events)),
                     None => response,
                 })

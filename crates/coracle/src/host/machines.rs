@@ -109,6 +109,7 @@ impl Machines {
         state.count += 1;
         (machine.internal_ip, machine.external_ip) = (nodes::address(state.count), nodes::address(state.count));
         machine.simulation.set_rules(state.rules.clone());
+        machine.summons = Some(Arc::default());
         config.capacity.extend(capacity);
         self.inventory.add(&machine.name);
         let mut simulated = Simulated { machine, config, context, cable, agent: None, failure: Default::default() };
@@ -160,6 +161,14 @@ impl Machines {
         let running = state.by_name.get(node).filter(|it| it.agent.is_some());
         running.map(|it| it.machine.simulation.clone()).ok_or_else(|| {
             Status::failed_precondition(format!("the pod's node {node:?} is stopped, or is not a simulated machine"))
+        })
+    }
+
+    /// Has a machine's agent dial its stream. False if it is stopped or cut off.
+    pub(super) fn summon(&self, node: &str) -> bool {
+        self.state.lock().by_name.get(node).is_none_or(|it| {
+            it.machine.summons.iter().for_each(|summons| summons.notify_one());
+            it.agent.is_some() && !it.cable.is_cut()
         })
     }
 

@@ -27,6 +27,7 @@ pub(super) struct Script {
     stop_after: Duration,
     memory: Quantity,
     pub(super) pull_error: Option<String>,
+    pub(super) log: Option<String>,
     ordered_end: Option<Order>,
 }
 
@@ -101,7 +102,12 @@ impl Script {
                 self.memory = amount.ok_or("expected an amount such as 256Mi")?;
             }
             "pull-error" => self.pull_error = Some(value.chars().take(256).collect()),
-            _ => return Err("expected run-for, exit-code, ready, ready-after, stop-after, memory or pull-error".into()),
+            "log" => self.log = Some(value.to_owned()),
+            _ => {
+                return Err(
+                    "expected run-for, exit-code, ready, ready-after, stop-after, memory, log or pull-error".into()
+                );
+            }
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ pub(crate) mod warnings;
 use serde_json::Value;
 
 pub(crate) use self::container::PROTOCOLS;
-use crate::Subresource::{Binding, Eviction, Part};
+use crate::Subresource::{Binding, Eviction, Exec, Log, Part, PortForward};
 use crate::Write;
 use crate::toolkit::{At, Json, Row, STATUS};
 
@@ -32,7 +32,7 @@ pub(super) const ROW: Row = Row {
     plural: "pods",
     short_names: &["po"],
     categories: &["all"],
-    subresources: &[Binding, Part("ephemeralcontainers"), Eviction, Part("resize"), STATUS],
+    subresources: &[Binding, Part("ephemeralcontainers"), Eviction, Exec, Log, PortForward, Part("resize"), STATUS],
     returns_deleted: true,
     defaults: defaults::BY_TYPE,
     status_keeps: &[&["spec"], &["metadata", "deletionTimestamp"], &["metadata", "ownerReferences"]],

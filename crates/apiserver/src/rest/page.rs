@@ -1,0 +1,52 @@
+//! The live page. It holds no data: its script watches the API with the viewer's own credentials.
+
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_api::Result;
+use http::Method;
+use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
+use ring::digest::{SHA256, digest};
+
+use super::{Call, Reply};
+use crate::access::User;
+use crate::registry::method_not_allowed;
+
+pub(super) const PATH: &str = "live";
+
+const MARKUP: &str = include_str!("page/page.html");
+const STYLE: &str = include_str!("page/page.css");
+const SCRIPT: &str = concat!(
+    include_str!("page/watch.js"),
+    include_str!("page/objects.js"),
+    include_str!("page/elements.js"),
+    include_str!("page/zones.js"),
+    include_str!("page/lists.js"),
+    include_str!("page/main.js"),
+);
+
+/// The document, and the policy that lets only its own script and style run.
+static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
+    // A browser hashes what it has parsed, and a checkout may have CRLF.
+    let [style, script] = [STYLE, SCRIPT].map(|text| text.replace('\r', ""));
+    let hash = |text: &str| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes()));
+    let policy = format!(
+        "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; connect-src 'self'; img-src data:; \
+         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+        hash(&style),
+        hash(&script),
+    );
+    (MARKUP.replace("/* STYLE */", &style).replace("/* SCRIPT */", &script), policy)
+});
+
+/// A stranger gets 401, with the page as its body, which then asks for a token.
+pub(super) fn answer(call: &Call, user: &User) -> Result<Reply> {
+    if !matches!(call.head.method, Method::GET | Method::HEAD) {
+        return Err(method_not_allowed());
+    }
+    let (document, policy) = &*PAGE;
+    Ok(Reply::raw("text/html; charset=utf-8", document.as_str())
+        .with_code(if user.is_anonymous() { 401 } else { 200 })
+        .with_header(CONTENT_SECURITY_POLICY, policy)
+        .with_header(REFERRER_POLICY, "no-referrer"))
+}

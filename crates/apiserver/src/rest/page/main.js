@@ -1,0 +1,86 @@
+// Signing in, and redrawing when a watch has news.
+
+const LEAST_PAUSE_MS = 100;
+/** A large cluster is redrawn less often, so that drawing takes at most a fifth of the time. */
+const PAUSE_PER_DRAW = 4;
+
+const mirrors = [["nodes", slimNode], ["pods", slimPod], ["events", slimEvent]].map(
+  ([plural, slim]) => new Mirror(plural, slim, redrawSoon),
+);
+// Empty behind `kubectl proxy`, which adds its own.
+let token = "";
+let watching = new AbortController();
+let [timer, pause] = [null, LEAST_PAUSE_MS];
+
+function redrawSoon() {
+  timer ??= setTimeout(() => {
+    const began = performance.now();
+    timer = null;
+    redraw();
+    pause = Math.max(LEAST_PAUSE_MS, (performance.now() - began) * PAUSE_PER_DRAW);
+  }, pause);
+}
+
+function redraw() {
+  const refusals = mirrors.map((mirror) => mirror.refusal).filter(Boolean);
+  if (refusals.length === mirrors.length) return askForToken(token ? refusals[0].message : "");
+  const isLive = mirrors.every((mirror) => mirror.isLive || mirror.refusal);
+  if (!isLive && byId("cluster").hidden) return;
+  show("cluster");
+  const [className, textContent] = isLive ? ["live", "● Live"] : ["reconnecting", "○ Reconnecting"];
+  Object.assign(byId("connection"), { className, textContent });
+  byId("problems").textContent = refusals.map((refusal) => refusal.message).join("\n");
+
+  const [nodes, pods, events] = mirrors.map((mirror) => [...mirror.objects.values()]);
+  const filter = byId("filter").value.trim().toLowerCase();
+  const wanted = (text) => !filter || text.toLowerCase().includes(filter);
+  drawTotals(nodes, pods);
+  drawZones(nodes, pods, wanted);
+  drawLists(pods, events, wanted);
+}
+
+function show(view) {
+  byId("sign-in").hidden = view !== "sign-in";
+  for (const id of ["cluster", "totals", "filter", "connection", "problems"]) byId(id).hidden = view !== "cluster";
+}
+
+function askForToken(complaint) {
+  watching.abort();
+  show("sign-in");
+  byId("refusal").textContent = complaint;
+}
+
+function watch() {
+  watching.abort();
+  watching = new AbortController();
+  for (const mirror of mirrors) {
+    mirror.refusal = null;
+    mirror.run(token, watching.signal);
+  }
+}
+
+function signIn(text) {
+  byId("sign-in").reset();
+  if (!/^[!-~]+$/.test(text)) return askForToken("That has no token in it.");
+  token = text;
+  watch();
+}
+
+byId("sign-in").addEventListener("submit", (event) => {
+  event.preventDefault();
+  signIn(byId("token").value.trim());
+});
+byId("kubeconfig").addEventListener("change", async ({ target }) => {
+  const found = (await target.files[0].text()).matchAll(/^[^#\n]*\btoken"?:\s*["']?([\w.~+/=-]+)/gm);
+  const tokens = [...found].map((match) => match[1]);
+  // Which of them is this cluster's is unknown, and the others must not be sent here.
+  if (tokens.length > 1) askForToken("That kubeconfig has several tokens. Paste this cluster's.");
+  else signIn(tokens[0] ?? "");
+});
+byId("filter").addEventListener("input", redrawSoon);
+// Over HTTP/1.1 a browser has six connections to a host, which two tabs' watches would use up.
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden) watching.abort();
+  else if (byId("sign-in").hidden) watch();
+});
+watch();

@@ -1,0 +1,76 @@
+use coracle_api::{ObjectKey, ResourceId};
+use coracle_apiserver::Identity;
+use coracle_client::{Client, Transport};
+use coracle_proto::v1::NodeFrame;
+use coracle_scenario::{PODS, Scenario, pod};
+use coracle_tunnel::Content;
+use futures::StreamExt;
+use serde_json::json;
+use tower::ServiceExt;
+
+use crate::webhook_server::CONFIGURATIONS;
+
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1/namespaces/default";
+
+fn client_as(api: &Scenario, user: &'static str, group: &'static str) -> Client {
+    let front = api.server.front().map_request(move |mut request: http::Request<tonic::body::Body>| {
+        request.headers_mut().insert("impersonate-user", user.parse().unwrap());
+        request.headers_mut().insert("impersonate-group", group.parse().unwrap());
+        request
+    });
+    Client::new(Transport::direct(front, &api.server.kubeconfig(Identity::Admin).token).unwrap(), "test")
+}
+
+#[tokio::test]
+async fn only_the_node_itself_and_the_agents_role_may_serve_its_stream() {
+    let api = Scenario::start().await;
+    for (user, group, code) in [
+        ("system:node:a", "system:nodes", None),
+        ("system:coracle:agent", "any", None),
+        ("system:node:b", "system:nodes", Some(403)),
+        ("system:node:a", "any", Some(403)),
+        ("system:coracle:scheduler", "any", Some(403)),
+    ] {
+        let first = NodeFrame { session: 0, content: Some(Content::Node("a".to_owned())) };
+        let served = client_as(&api, user, group).serve_node(futures::stream::iter([first]).boxed()).await;
+        assert_eq!(served.err().map(|error| error.code), code, "{user} in {group}");
+    }
+}
+
+#[tokio::test]
+async fn reading_a_subresource_gives_its_log_but_no_command_and_no_pod() {
+    let api = Scenario::start().await;
+    api.create(PODS, pod("p", json!({}))).await;
+    let rule = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["pods/log", "pods/exec", "pods/portforward"]});
+    api.create(&format!("{RBAC}/roles"), json!({"metadata": {"name": "r"}, "rules": [rule]})).await;
+    let (role, subject) = (json!({"kind": "Role", "name": "r"}), json!({"kind": "User", "name": "reader"}));
+    let binding = json!({"metadata": {"name": "r"}, "roleRef": role, "subjects": [subject]});
+    api.create(&format!("{RBAC}/rolebindings"), binding).await;
+    for (user, route, code) in
+        [("reader", "log", 204), ("other", "log", 403), ("reader", "exec", 403), ("reader", "portforward", 403)]
+    {
+        let answer = api.call("GET", &format!("{PODS}/p/{route}")).header("impersonate-user", user).send().await;
+        assert_eq!(answer.code, code, "{user} {route}");
+    }
+    let (pods, key) = (ResourceId::of("", "v1", "pods"), ObjectKey::new("default", "p"));
+    assert_eq!(client_as(&api, "reader", "any").get_sub(&pods, &key, "log").await.unwrap_err().code, 400);
+}
+
+#[tokio::test]
+async fn a_policy_judges_a_command_as_a_connect() {
+    let api = Scenario::start().await;
+    api.create(PODS, pod("p", json!({}))).await;
+    let rule = json!({"operations": ["CONNECT"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/exec"]});
+    let check = json!({"expression": "object.command[0] != 'sh'", "message": "no shells"});
+    for (plural, spec) in [
+        ("policies", json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [check]})),
+        ("policybindings", json!({"policyName": "p", "validationActions": ["Deny"]})),
+    ] {
+        let path = format!("{CONFIGURATIONS}/validatingadmission{plural}");
+        api.create(&path, json!({"metadata": {"name": "p"}, "spec": spec})).await;
+    }
+    for (command, said) in [("sh", "no shells"), ("ls", "Upgrade request required")] {
+        let answer = api.call("POST", &format!("{PODS}/p/exec?stdout=true&command={command}")).send().await;
+        assert!(answer.message().ends_with(said), "{}", answer.body);
+    }
+}

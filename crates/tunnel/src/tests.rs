@@ -1,0 +1,87 @@
+use futures::FutureExt;
+use futures::stream::BoxStream;
+
+use super::*;
+
+/// Two ends, between which frames move only when a test says so.
+struct Pair {
+    ends: [(Tunnel, BoxStream<'static, NodeFrame>); 2],
+}
+
+impl Pair {
+    fn new() -> Self {
+        Self { ends: [Tunnel::new(), Tunnel::new()].map(|(tunnel, frames)| (tunnel, frames.boxed())) }
+    }
+
+    fn deliver(&mut self) -> Option<Session> {
+        let mut begun = None;
+        for from in [0, 1] {
+            while let Some(Some(frame)) = self.ends[from].1.next().now_or_never() {
+                begun = self.ends[1 - from].0.receive(frame).or(begun);
+            }
+        }
+        begun.map(|(_, session)| session)
+    }
+
+    fn session(&mut self) -> (Session, Session) {
+        (self.ends[0].0.open(SessionRequest::default()).unwrap(), self.deliver().unwrap())
+    }
+}
+
+fn sends(session: &Session, byte: u8) -> bool {
+    session.outlet.send(Content::Data(vec![byte])).now_or_never().is_some()
+}
+
+fn next(session: &mut Session) -> Result<Content, SessionEnd> {
+    session.inlet.next().now_or_never().unwrap()
+}
+
+#[test]
+fn a_session_that_is_not_read_stops_its_own_writer_and_no_other() {
+    let mut pair = Pair::new();
+    let ((mut slow, slow_node), (mut quick, quick_node)) = (pair.session(), pair.session());
+    let mut sent = 0;
+    for byte in 0..100 {
+        sent += usize::from(sends(&slow_node, byte));
+        assert!(sends(&quick_node, byte));
+        pair.deliver();
+        assert_eq!(next(&mut quick), Ok(Content::Data(vec![byte])));
+    }
+    assert_eq!(sent, CREDITS);
+
+    let end = SessionEnd { exit_code: 3, ..SessionEnd::default() };
+    slow_node.outlet.end(end.clone());
+    pair.deliver();
+    (0..CREDITS as u8).for_each(|byte| assert_eq!(next(&mut slow), Ok(Content::Data(vec![byte]))));
+    assert_eq!(next(&mut slow), Err(end));
+}
+
+#[test]
+fn an_end_that_breaks_the_rules_loses_the_stream() {
+    for frames in [
+        vec![Content::Data(vec![0]); CREDITS + 1],
+        vec![Content::Data(vec![0; CHUNK_BYTES + 1])],
+        vec![Content::Credits(1)],
+    ] {
+        let mut pair = Pair::new();
+        let (_session, server) = (pair.session(), &pair.ends[0].0);
+        for content in frames {
+            assert!(!server.is_closed());
+            server.receive(NodeFrame { session: 1, content: Some(content) });
+        }
+        assert!(server.is_closed());
+    }
+}
+
+#[test]
+fn sessions_are_limited_until_one_is_dropped_and_all_break_with_the_stream() {
+    let mut pair = Pair::new();
+    let mut sessions: Vec<_> = (0..MAX_SESSIONS).map(|_| pair.session()).collect();
+    assert!(pair.ends[0].0.open(SessionRequest::default()).is_none());
+    let (dropped, mut abandoned) = sessions.pop().unwrap();
+    drop(dropped);
+    let (mut last, _node) = pair.session();
+    assert!(next(&mut abandoned).unwrap_err().error.contains("abandoned"));
+    drop(pair);
+    assert!(next(&mut last).unwrap_err().error.contains("was lost"));
+}

@@ -1,0 +1,50 @@
+"""kubectl logs, exec and port-forward on simulated pods."""
+
+from harness.cluster import Cluster
+from harness.programs import Process, built, run
+from harness.waiting import eventually
+
+
+def follow(cluster: Cluster, *arguments: str) -> Process:
+    kubectl = cluster.kubectl
+    return cluster.processes.start("logs", kubectl.program, "logs", "--follow", *arguments, env=kubectl.env)
+
+
+def test_a_simulated_pod_has_a_log_and_refuses_the_rest(cluster):
+    kubectl = cluster.kubectl
+    kubectl("run", "web", "--image=web")
+    kubectl.running("web")
+    assert kubectl("logs", "web") == "Simulated container web started\n"
+    assert "containers are simulated" in kubectl.refused("exec", "web", "--", "ls")
+    assert "containers are simulated" in kubectl.refused("port-forward", "web", ":80")
+
+    cluster.server.stop()
+    cluster.start_server()
+    eventually("the agent is back", lambda: kubectl.succeeds("logs", "web"))
+    following = follow(cluster, "web")
+    following.prints("started")
+    kubectl("delete", "pod", "web")
+    assert following.wait() == 0
+    assert following.output().endswith("exited with code 0 (Completed)\n")
+
+
+def test_a_followed_log_keeps_pace_with_the_clock_and_its_node(unstarted):
+    cluster = unstarted.up("--memory")
+    kubectl = cluster.kubectl
+
+    def coracle(*arguments):
+        run(built("coracle"), *arguments, env=kubectl.env)
+
+    kubectl("run", "db", "--image=db", "--annotations=sim.coracle.dev/log=opened\n+20h compacted")
+    node = kubectl.running("db")
+    following = follow(cluster, "db")
+    following.prints("opened")
+    coracle("time", "advance", "24h")
+    following.prints("compacted")
+
+    coracle("node", "partition", node)
+    assert f'the agent of node "{node}" is not connected' in kubectl.refused("logs", "db")
+    coracle("node", "restore", node)
+    assert kubectl("logs", "db", "--tail=1") == "compacted\n"
+    coracle("node", "stop", node)
+    assert following.wait() != 0
