@@ -14,10 +14,11 @@ use futures::future::BoxFuture;
 pub(crate) use self::docker::Docker;
 pub use self::docker::{clean_up, find_docker};
 pub(crate) use self::simulated::{Simulated, check_setting};
+use crate::streams::Console;
 
 pub(crate) type Call<'a, T = ()> = BoxFuture<'a, anyhow::Result<T>>;
 
-pub(crate) trait Runtime: Send + Sync {
+pub(crate) trait Runtime: Console {
     /// As a node reports it: `NAME://VERSION`.
     fn version(&self) -> &str;
 
@@ -41,11 +42,6 @@ pub(crate) trait Runtime: Send + Sync {
 
     /// The pod's sandbox as it is now, even if an earlier agent made it.
     fn inspect<'a>(&'a self, pod: &'a Pod) -> Call<'a, Option<Sandbox>>;
-
-    /// Logs, commands and ports, if the runtime has them.
-    fn console(&self) -> Option<&dyn crate::streams::Console> {
-        None
-    }
 
     fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> Call<'a>;
 
@@ -75,9 +71,9 @@ pub(crate) enum Pull {
     Done,
 }
 
-/// An error that lies in the pod's spec, not in the runtime.
+/// An error that lies in the pod's spec or in a request, not in the runtime.
 #[derive(Debug)]
-pub(crate) struct Refusal(String);
+pub(crate) struct Refusal(pub(crate) String);
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -14,8 +14,9 @@ use coracle_tunnel::{Content, Inlet, Outlet, Session, Tunnel};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-pub(crate) use self::console::{Console, Log, Output, Process, Refusal, Subject};
+pub(crate) use self::console::{Console, Log, Output, Process, Subject};
 use crate::Agent;
+use crate::runtime::Refusal;
 
 /// How long what a departed client sent may take to reach its container.
 const LINGER: Duration = Duration::from_secs(5);
@@ -83,8 +84,7 @@ async fn carry_out(agent: &Agent, request: &SessionRequest, inlet: Inlet, outlet
     let pod = agent.pods.get(&ObjectKey::new(&request.namespace, &request.pod));
     let pod = pod.filter(|pod| pod.metadata.uid == request.pod_uid);
     let pod = pod.ok_or_else(|| Refusal(format!("pod {:?} is no longer on this node", request.pod)))?;
-    let console = agent.runtime.console().ok_or_else(|| Refusal("the node's runtime has no console".to_owned()))?;
-    let container = request.container.as_str();
+    let (console, container): (&dyn Console, _) = (&*agent.runtime, request.container.as_str());
     let subject = |run| Subject { pod: &pod, pods: &agent.pods, container, run };
     let accept = || outlet.send(Content::Accepted(SessionMark {}));
     match &request.purpose {

@@ -4,6 +4,7 @@
 //! say whose they are, so a new agent finds them again.
 
 mod action;
+mod console;
 mod container;
 mod data;
 mod downward;

@@ -118,10 +118,6 @@ impl Runtime for Simulated {
         ready(Ok(self.observe(pod))).boxed()
     }
 
-    fn console(&self) -> Option<&dyn crate::streams::Console> {
-        Some(self)
-    }
-
     fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> Call<'a> {
         self.sandboxes.lock().insert(pod.metadata.uid.clone(), (ip, Vec::new()));
         ready(Ok(())).boxed()

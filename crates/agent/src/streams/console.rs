@@ -1,6 +1,5 @@
 //! What a runtime offers to people: logs, commands and ports.
 
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -11,7 +10,7 @@ use coracle_proto::v1::{ExecSession, LogSession, TerminalSize};
 use futures::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
-use crate::runtime::Call;
+use crate::runtime::{Call, Refusal};
 
 pub(crate) type Log<'a> = BoxStream<'a, anyhow::Result<Bytes>>;
 
@@ -52,15 +51,3 @@ pub(crate) struct Output {
     pub(crate) is_error: bool,
     pub(crate) bytes: Bytes,
 }
-
-/// The request cannot be met, through no fault of the node.
-#[derive(Debug)]
-pub(crate) struct Refusal(pub(crate) String);
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Refusal {}

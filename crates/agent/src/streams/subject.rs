@@ -3,7 +3,7 @@
 use coracle_objects::Pod;
 use coracle_objects::pod::{ContainerState, ContainerStatus};
 
-use super::Refusal;
+use crate::runtime::Refusal;
 
 fn status<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStatus> {
     pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses).find(|it| it.name == container)

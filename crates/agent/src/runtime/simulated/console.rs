@@ -14,8 +14,8 @@ use tokio::sync::watch;
 
 use super::Simulated;
 use super::script::Script;
-use crate::runtime::Call;
-use crate::streams::{Console, Log, Process, Refusal, Subject};
+use crate::runtime::{Call, Refusal};
+use crate::streams::{Console, Log, Process, Subject};
 
 type Line = (Time, String);
 
