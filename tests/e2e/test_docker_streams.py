@@ -14,6 +14,8 @@ import socket
 import struct
 import subprocess
 import termios
+from collections.abc import Iterator
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -31,7 +33,7 @@ transports = pytest.mark.parametrize("websockets", ["true", "false"], ids=["webs
 
 
 @pytest.fixture(scope="module")
-def pods(tmp_path_factory):
+def pods(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Pods]:
     require_docker()
     image, folder = f"coracle-test-{secrets.token_hex(4)}:local", tmp_path_factory.mktemp("streams")
     run(ROOT / "tools/busybox-image", image)
@@ -48,12 +50,12 @@ def pods(tmp_path_factory):
         run("docker", "image", "rm", image)
 
 
-def using(pods, websockets):
+def using(pods: Pods, websockets: str) -> dict[str, str]:
     flags = {f"KUBECTL_{each}_WEBSOCKETS": websockets for each in ("REMOTE_COMMAND", "PORT_FORWARD")}
     return pods.kubectl.env | flags
 
 
-def test_logs_are_cut_followed_and_kept_for_the_run_before(pods, processes):
+def test_logs_are_cut_followed_and_kept_for_the_run_before(pods: Pods, processes: Processes) -> None:
     kubectl = pods.kubectl
     eventually("both lines are logged", lambda: kubectl("logs", "main") == "one\ntwo\n")
     assert re.fullmatch(r"\d{4}-\S+\.\d{9}Z two\n", kubectl("logs", "main", "--tail=1", "--timestamps"))
@@ -71,7 +73,7 @@ def test_logs_are_cut_followed_and_kept_for_the_run_before(pods, processes):
 
 
 @transports
-def test_exec_carries_input_both_outputs_and_the_exit_code(pods, websockets):
+def test_exec_carries_input_both_outputs_and_the_exit_code(pods: Pods, websockets: str) -> None:
     command = (pods.kubectl.program, "exec", "--stdin", "main", "--", "sh", "-c", "cat; echo oops >&2; exit 7")
     env = os.environ | using(pods, websockets)
     done = subprocess.run(command, env=env, input=PAYLOAD, capture_output=True, timeout=PATIENCE_SECONDS)
@@ -80,13 +82,13 @@ def test_exec_carries_input_both_outputs_and_the_exit_code(pods, websockets):
 
 
 @transports
-def test_a_terminal_follows_its_window(pods, websockets):
+def test_a_terminal_follows_its_window(pods: Pods, websockets: str) -> None:
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
     script = r"""printf '\001'; while stty size; [ "$(stty size)" != '50 132' ]; do sleep 0.2; done"""
     command, seen = (pods.kubectl.program, "exec", "-it", "main", "--", "sh", "-c", script), bytearray()
 
-    def shows(text):
+    def shows(text: bytes) -> bool:
         with contextlib.suppress(BlockingIOError):
             seen.extend(os.read(ours, 4096))
         return text in seen
@@ -105,7 +107,7 @@ def test_a_terminal_follows_its_window(pods, websockets):
         os.close(theirs)
 
 
-def test_files_are_copied_in_and_out_while_another_session_is_not_read(pods, tmp_path):
+def test_files_are_copied_in_and_out_while_another_session_is_not_read(pods: Pods, tmp_path: Path) -> None:
     kubectl = pods.kubectl
     command = (kubectl.program, "exec", "main", "--", "yes")
     with subprocess.Popen(command, env=os.environ | kubectl.env, stdout=subprocess.PIPE) as stalled:
@@ -120,7 +122,9 @@ def test_files_are_copied_in_and_out_while_another_session_is_not_read(pods, tmp
 
 
 @transports
-def test_ports_are_forwarded_to_the_pods_loopback_until_one_is_closed(pods, processes, websockets):
+def test_ports_are_forwarded_to_the_pods_loopback_until_one_is_closed(
+    pods: Pods, processes: Processes, websockets: str
+) -> None:
     command = (pods.kubectl.program, "port-forward", "--address=127.0.0.1", "main", ":7000", ":8080", ":9")
     forward = processes.start("forward", *command, env=using(pods, websockets))
     echo, web, closed = (int(forward.prints(rf"127\.0\.0\.1:(\d+) -> {port}$")[1]) for port in (7000, 8080, 9))
@@ -136,12 +140,12 @@ def test_ports_are_forwarded_to_the_pods_loopback_until_one_is_closed(pods, proc
     assert "cannot connect to port 9 of the pod" in forward.output()
 
 
-def test_the_v4_protocol_runs_a_command_and_forwards_a_port(pods, processes):
+def test_the_v4_protocol_runs_a_command_and_forwards_a_port(pods: Pods, processes: Processes) -> None:
     kubectl = pods.kubectl
     proxy = processes.start("proxy", kubectl.program, "proxy", "--port=0", "--reject-paths=^$", env=kubectl.env)
     address = proxy.prints(r"127\.0\.0\.1:\d+")[0]
 
-    async def exchange(route, message, count):
+    async def exchange(route: str, message: bytes, count: int) -> list[bytes]:
         async with (
             aiohttp.ClientSession() as client,
             client.ws_connect(f"http://{address}/{POD}/{route}", protocols=["v4.channel.k8s.io"]) as connection,

@@ -10,7 +10,7 @@ def follow(cluster: Cluster, *arguments: str) -> Process:
     return cluster.processes.start("logs", kubectl.program, "logs", "--follow", *arguments, env=kubectl.env)
 
 
-def test_a_simulated_pod_has_a_log_and_refuses_the_rest(cluster):
+def test_a_simulated_pod_has_a_log_and_refuses_the_rest(cluster: Cluster) -> None:
     kubectl = cluster.kubectl
     kubectl("run", "web", "--image=web")
     kubectl.running("web")
@@ -28,18 +28,18 @@ def test_a_simulated_pod_has_a_log_and_refuses_the_rest(cluster):
     assert following.output().endswith("exited with code 0 (Completed)\n")
 
 
-def test_a_followed_log_keeps_pace_with_the_clock_and_its_node(unstarted):
+def test_a_followed_log_keeps_pace_with_the_clock_and_its_node(unstarted: Cluster) -> None:
     cluster = unstarted.up("--memory")
     kubectl = cluster.kubectl
 
-    def coracle(*arguments):
+    def coracle(*arguments: str) -> None:
         run(built("coracle"), *arguments, env=kubectl.env)
 
     kubectl("run", "db", "--image=db", "--annotations=sim.coracle.dev/log=opened\n+20h compacted")
     node = kubectl.running("db")
     following = follow(cluster, "db")
     following.prints("opened")
-    coracle("time", "advance", "24h")
+    coracle("clock", "advance", "24h")
     following.prints("compacted")
 
     coracle("node", "partition", node)

@@ -3,9 +3,12 @@
 import json
 import os
 import re
+from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 from harness.browser import Browser
+from harness.cluster import Cluster
 from harness.programs import ROOT, built, run
 from harness.waiting import eventually
 
@@ -13,7 +16,7 @@ MARKUP = "<img src=x onerror=\"document.title='taken'\"><script>document.title='
 
 
 @pytest.fixture
-def browser(tmp_path):
+def browser(tmp_path: Path) -> Iterator[Browser]:
     browser = Browser(tmp_path / "profile")
     yield browser
     browser.evaluate("0")
@@ -22,11 +25,13 @@ def browser(tmp_path):
     assert not [each for each in browser.seen("Log.entryAdded") if each["entry"]["source"] == "security"]
 
 
-def coracle(cluster, *arguments):
+def coracle(cluster: Cluster, *arguments: str) -> None:
     run(built("coracle"), *arguments, env=cluster.kubectl.env)
 
 
-def deploy(cluster, name, replicas, cpu, memory, annotations=None):
+def deploy(
+    cluster: Cluster, name: str, replicas: int, cpu: str, memory: str, annotations: dict[str, str] | None = None
+) -> None:
     container = {"name": name, "image": name, "resources": {"requests": {"cpu": cpu, "memory": memory}}}
     template = {"metadata": {"labels": {"app": name}, "annotations": annotations}, "spec": {"containers": [container]}}
     spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
@@ -34,7 +39,7 @@ def deploy(cluster, name, replicas, cpu, memory, annotations=None):
     cluster.kubectl("create", "--filename=-", stdin=json.dumps(deployment))
 
 
-def test_the_page_follows_a_node_failure_through_kubectl_proxy(unstarted, browser):
+def test_the_page_follows_a_node_failure_through_kubectl_proxy(unstarted: Cluster, browser: Browser) -> None:
     cluster = unstarted.up("--memory", "--nodes=0")
     cluster.server.prints(r"run `kubectl proxy` and open http://127\.0\.0\.1:8001/live")
     for name in ("a1", "a2", "b1", "b2", "c1"):
@@ -55,7 +60,7 @@ def test_the_page_follows_a_node_failure_through_kubectl_proxy(unstarted, browse
     browser.shows("#waiting li", "manifest unknown")
 
     coracle(cluster, "node", "stop", "node-b1")
-    coracle(cluster, "time", "advance", "7m")
+    coracle(cluster, "clock", "advance", "7m")
     browser.shows(".node.down .taint", "node.kubernetes.io/unreachable:NoExecute")
     browser.shows(".node.down .pod.leaving", "db-")
     browser.shows("#waiting li", "Insufficient cpu")
@@ -72,7 +77,9 @@ def test_the_page_follows_a_node_failure_through_kubectl_proxy(unstarted, browse
     eventually("one pod is left", lambda: len(browser.texts(".node .pod")) == len(browser.texts(".node")) == 1)
 
 
-def test_the_page_needs_a_token_keeps_it_to_itself_and_shows_markup_as_text(unstarted, browser):
+def test_the_page_needs_a_token_keeps_it_to_itself_and_shows_markup_as_text(
+    unstarted: Cluster, browser: Browser
+) -> None:
     cluster = unstarted.up("--nodes=1")
     token = re.findall(r'token: "?([\w.-]+)', cluster.kubeconfig.read_text())[0]
     cluster.kubectl("run", "p", "--image=p", f"--annotations=sim.coracle.dev/pull-error={MARKUP}")

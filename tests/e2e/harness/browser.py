@@ -15,6 +15,7 @@ FLAGS = (
     "--headless",
     "--remote-debugging-pipe",
     "--disable-gpu",
+    "--disable-lcd-text",
     "--disable-background-networking",
     "--disable-component-update",
     "--no-proxy-server",
@@ -38,7 +39,7 @@ class Browser:
         self.session = self.call("Target.attachToTarget", targetId=target, flatten=True)["sessionId"]
         for domain in ("Runtime", "Log", "Network"):
             self.call(f"{domain}.enable")
-        self.resize(1440, 900)
+        self.resize(1440, 740)
 
     def call(self, method: str, **params: object) -> dict[str, Any]:
         assert self.child.stdin and self.child.stdout

@@ -3017,6 +3017,418 @@ pub mod membership_server {
         const NAME: &'static str = SERVICE_NAME;
     }
 }
+/// One message of one session, in either direction.
+///
+/// Each side of a session starts with 8 credits, and spends one on every frame but `open`, `credits` and `end`. So a
+/// session whose reader is slow holds up no other, and needs little memory. A frame of an unknown session is ignored.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct NodeFrame {
+    /// Chosen by the server, and never used twice on a stream.
+    #[prost(uint64, tag = "1")]
+    pub session: u64,
+    #[prost(oneof = "node_frame::Content", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10")]
+    pub content: ::core::option::Option<node_frame::Content>,
+}
+/// Nested message and enum types in `NodeFrame`.
+pub mod node_frame {
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Content {
+        /// From the agent, once: the node's name.
+        #[prost(string, tag = "2")]
+        Node(::prost::alloc::string::String),
+        /// From the server. The agent answers with `accepted` or `end`.
+        #[prost(message, tag = "3")]
+        Open(super::SessionRequest),
+        #[prost(message, tag = "4")]
+        Accepted(super::SessionMark),
+        /// Up to 32 KiB of a log, of standard input or output, or of a TCP connection.
+        #[prost(bytes, tag = "5")]
+        Data(::prost::alloc::vec::Vec<u8>),
+        /// Up to 32 KiB of standard error.
+        #[prost(bytes, tag = "6")]
+        ErrorData(::prost::alloc::vec::Vec<u8>),
+        /// From the server: no more `data` will follow.
+        #[prost(message, tag = "7")]
+        EndOfData(super::SessionMark),
+        #[prost(message, tag = "8")]
+        Resize(super::TerminalSize),
+        /// Gives back this many credits.
+        #[prost(uint32, tag = "9")]
+        Credits(u32),
+        /// The last frame of the session, from whichever side is done first.
+        #[prost(message, tag = "10")]
+        End(super::SessionEnd),
+    }
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SessionMark {}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SessionRequest {
+    #[prost(string, tag = "1")]
+    pub namespace: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub pod: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub pod_uid: ::prost::alloc::string::String,
+    /// The pod's revision, which the agent waits to have seen.
+    #[prost(uint64, tag = "4")]
+    pub pod_revision: u64,
+    /// Empty for a port.
+    #[prost(string, tag = "5")]
+    pub container: ::prost::alloc::string::String,
+    #[prost(oneof = "session_request::Purpose", tags = "6, 7, 8")]
+    pub purpose: ::core::option::Option<session_request::Purpose>,
+}
+/// Nested message and enum types in `SessionRequest`.
+pub mod session_request {
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Purpose {
+        #[prost(message, tag = "6")]
+        Log(super::LogSession),
+        #[prost(message, tag = "7")]
+        Exec(super::ExecSession),
+        /// A TCP connection to this port of the pod. Port 0 only asks whether the pod's ports can be reached.
+        #[prost(uint32, tag = "8")]
+        Port(u32),
+    }
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct LogSession {
+    #[prost(bool, tag = "1")]
+    pub follow: bool,
+    #[prost(bool, tag = "2")]
+    pub previous: bool,
+    #[prost(bool, tag = "3")]
+    pub timestamps: bool,
+    #[prost(uint64, optional, tag = "4")]
+    pub tail_lines: ::core::option::Option<u64>,
+    #[prost(int64, optional, tag = "5")]
+    pub since_unix_seconds: ::core::option::Option<i64>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ExecSession {
+    #[prost(string, repeated, tag = "1")]
+    pub command: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    #[prost(bool, tag = "2")]
+    pub stdin: bool,
+    #[prost(bool, tag = "3")]
+    pub tty: bool,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct TerminalSize {
+    #[prost(uint32, tag = "1")]
+    pub width: u32,
+    #[prost(uint32, tag = "2")]
+    pub height: u32,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SessionEnd {
+    /// Why the session was refused or broke off. Empty if it ran to its end.
+    #[prost(string, tag = "1")]
+    pub error: ::prost::alloc::string::String,
+    /// With `error`: the request cannot be met, as opposed to the node having failed.
+    #[prost(bool, tag = "2")]
+    pub is_refusal: bool,
+    /// Of an exec's command.
+    #[prost(int32, tag = "3")]
+    pub exit_code: i32,
+}
+/// Generated client implementations.
+pub mod node_stream_client {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    use tonic::codegen::http::Uri;
+    /// For agents. A node's own identity may serve that node, and whoever may `create` `nodes/stream` may serve any.
+    #[derive(Debug, Clone)]
+    pub struct NodeStreamClient<T> {
+        inner: tonic::client::Grpc<T>,
+    }
+    impl<T> NodeStreamClient<T>
+    where
+        T: tonic::client::GrpcService<tonic::body::Body>,
+        T::Error: Into<StdError>,
+        T::ResponseBody: Body<Data = Bytes> + std::marker::Send + 'static,
+        <T::ResponseBody as Body>::Error: Into<StdError> + std::marker::Send,
+    {
+        pub fn new(inner: T) -> Self {
+            let inner = tonic::client::Grpc::new(inner);
+            Self { inner }
+        }
+        pub fn with_origin(inner: T, origin: Uri) -> Self {
+            let inner = tonic::client::Grpc::with_origin(inner, origin);
+            Self { inner }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> NodeStreamClient<InterceptedService<T, F>>
+        where
+            F: tonic::service::Interceptor,
+            T::ResponseBody: Default,
+            T: tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+                Response = http::Response<
+                    <T as tonic::client::GrpcService<tonic::body::Body>>::ResponseBody,
+                >,
+            >,
+            <T as tonic::codegen::Service<
+                http::Request<tonic::body::Body>,
+            >>::Error: Into<StdError> + std::marker::Send + std::marker::Sync,
+        {
+            NodeStreamClient::new(InterceptedService::new(inner, interceptor))
+        }
+        /// Compress requests with the given encoding.
+        ///
+        /// This requires the server to support it otherwise it might respond with an
+        /// error.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.send_compressed(encoding);
+            self
+        }
+        /// Enable decompressing responses.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.inner = self.inner.accept_compressed(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_decoding_message_size(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.inner = self.inner.max_encoding_message_size(limit);
+            self
+        }
+        /// The agent's first frame has `node`. A newer stream for the same node ends this one.
+        pub async fn serve(
+            &mut self,
+            request: impl tonic::IntoStreamingRequest<Message = super::NodeFrame>,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::NodeFrame>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = tonic_prost::ProstCodec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.NodeStream/Serve",
+            );
+            let mut req = request.into_streaming_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.NodeStream", "Serve"));
+            self.inner.streaming(req, path, codec).await
+        }
+    }
+}
+/// Generated server implementations.
+pub mod node_stream_server {
+    #![allow(
+        unused_variables,
+        dead_code,
+        missing_docs,
+        clippy::wildcard_imports,
+        clippy::let_unit_value,
+        clippy::double_must_use,
+    )]
+    use tonic::codegen::*;
+    /// Generated trait containing gRPC methods that should be implemented for use with NodeStreamServer.
+    #[async_trait]
+    pub trait NodeStream: std::marker::Send + std::marker::Sync + 'static {
+        /// Server streaming response type for the Serve method.
+        type ServeStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::NodeFrame, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// The agent's first frame has `node`. A newer stream for the same node ends this one.
+        async fn serve(
+            &self,
+            request: tonic::Request<tonic::Streaming<super::NodeFrame>>,
+        ) -> std::result::Result<tonic::Response<Self::ServeStream>, tonic::Status>;
+    }
+    /// For agents. A node's own identity may serve that node, and whoever may `create` `nodes/stream` may serve any.
+    #[derive(Debug)]
+    pub struct NodeStreamServer<T> {
+        inner: Arc<T>,
+        accept_compression_encodings: EnabledCompressionEncodings,
+        send_compression_encodings: EnabledCompressionEncodings,
+        max_decoding_message_size: Option<usize>,
+        max_encoding_message_size: Option<usize>,
+    }
+    impl<T> NodeStreamServer<T> {
+        pub fn new(inner: T) -> Self {
+            Self::from_arc(Arc::new(inner))
+        }
+        pub fn from_arc(inner: Arc<T>) -> Self {
+            Self {
+                inner,
+                accept_compression_encodings: Default::default(),
+                send_compression_encodings: Default::default(),
+                max_decoding_message_size: None,
+                max_encoding_message_size: None,
+            }
+        }
+        pub fn with_interceptor<F>(
+            inner: T,
+            interceptor: F,
+        ) -> InterceptedService<Self, F>
+        where
+            F: tonic::service::Interceptor,
+        {
+            InterceptedService::new(Self::new(inner), interceptor)
+        }
+        /// Enable decompressing requests with the given encoding.
+        #[must_use]
+        pub fn accept_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.accept_compression_encodings.enable(encoding);
+            self
+        }
+        /// Compress responses with the given encoding, if the client supports it.
+        #[must_use]
+        pub fn send_compressed(mut self, encoding: CompressionEncoding) -> Self {
+            self.send_compression_encodings.enable(encoding);
+            self
+        }
+        /// Limits the maximum size of a decoded message.
+        ///
+        /// Default: `4MB`
+        #[must_use]
+        pub fn max_decoding_message_size(mut self, limit: usize) -> Self {
+            self.max_decoding_message_size = Some(limit);
+            self
+        }
+        /// Limits the maximum size of an encoded message.
+        ///
+        /// Default: `usize::MAX`
+        #[must_use]
+        pub fn max_encoding_message_size(mut self, limit: usize) -> Self {
+            self.max_encoding_message_size = Some(limit);
+            self
+        }
+    }
+    impl<T, B> tonic::codegen::Service<http::Request<B>> for NodeStreamServer<T>
+    where
+        T: NodeStream,
+        B: Body + std::marker::Send + 'static,
+        B::Error: Into<StdError> + std::marker::Send + 'static,
+    {
+        type Response = http::Response<tonic::body::Body>;
+        type Error = std::convert::Infallible;
+        type Future = BoxFuture<Self::Response, Self::Error>;
+        fn poll_ready(
+            &mut self,
+            _cx: &mut Context<'_>,
+        ) -> Poll<std::result::Result<(), Self::Error>> {
+            Poll::Ready(Ok(()))
+        }
+        fn call(&mut self, req: http::Request<B>) -> Self::Future {
+            match req.uri().path() {
+                "/coracle.v1.NodeStream/Serve" => {
+                    #[allow(non_camel_case_types)]
+                    struct ServeSvc<T: NodeStream>(pub Arc<T>);
+                    impl<T: NodeStream> tonic::server::StreamingService<super::NodeFrame>
+                    for ServeSvc<T> {
+                        type Response = super::NodeFrame;
+                        type ResponseStream = T::ServeStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<tonic::Streaming<super::NodeFrame>>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as NodeStream>::serve(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ServeSvc(inner);
+                        let codec = tonic_prost::ProstCodec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                _ => {
+                    Box::pin(async move {
+                        let mut response = http::Response::new(
+                            tonic::body::Body::default(),
+                        );
+                        let headers = response.headers_mut();
+                        headers
+                            .insert(
+                                tonic::Status::GRPC_STATUS,
+                                (tonic::Code::Unimplemented as i32).into(),
+                            );
+                        headers
+                            .insert(
+                                http::header::CONTENT_TYPE,
+                                tonic::metadata::GRPC_CONTENT_TYPE,
+                            );
+                        Ok(response)
+                    })
+                }
+            }
+        }
+    }
+    impl<T> Clone for NodeStreamServer<T> {
+        fn clone(&self) -> Self {
+            let inner = self.inner.clone();
+            Self {
+                inner,
+                accept_compression_encodings: self.accept_compression_encodings,
+                send_compression_encodings: self.send_compression_encodings,
+                max_decoding_message_size: self.max_decoding_message_size,
+                max_encoding_message_size: self.max_encoding_message_size,
+            }
+        }
+    }
+    /// Generated gRPC service name
+    pub const SERVICE_NAME: &str = "coracle.v1.NodeStream";
+    impl<T> tonic::server::NamedService for NodeStreamServer<T> {
+        const NAME: &'static str = SERVICE_NAME;
+    }
+}
 /// An empty `client`, `verbs`, `kind` or `name` matches any.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct InjectFaultRequest {
