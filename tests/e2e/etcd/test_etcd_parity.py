@@ -9,15 +9,15 @@ from harness.pair import FOLLOWER
 from harness.programs import ROOT, built
 
 SHARED = Path(os.environ.get("CORACLE_SHARED", ROOT.parent / "shared"))
-API_ONLY = {"api": True, "operators": True, "cluster": False, "workloads": False}
 SECONDS = 900
 
 
 @pytest.mark.skipif(not (SHARED / "parity").is_dir(), reason=f"there is no {SHARED / 'parity'}")
-def test_every_suite_matches_kubernetes(start, processes):
-    """They run side by side, since they mostly wait."""
+@pytest.mark.parametrize(("suites", "api_only"), [(("api", "operators"), True), (("cluster", "workloads"), False)])
+def test_the_suites_match_kubernetes(start, processes, suites, api_only):
+    """Two at a time: they mostly wait, but some cases give the controllers only so long."""
     runs = []
-    for suite, api_only in API_ONLY.items():
+    for suite in suites:
         own = start(*["--disable-admission-plugins=ServiceAccount"] * api_only).dirs[FOLLOWER]
         for name in () if api_only else CONTROL_PLANE:
             processes.start(name, built(f"coracle-{name}"), f"--kubeconfig={own / f'{name}.kubeconfig'}")
