@@ -32,7 +32,7 @@ def cluster_label(container: str) -> str:
 def image() -> Iterator[str]:
     require_docker()
     name = f"coracle-test-{secrets.token_hex(4)}:local"
-    run(ROOT / "tools/busybox-image", name, "curl")
+    run(ROOT / "tools/busybox-image", name, "curl", "openssl")
     yield name
     run("docker", "image", "rm", name)
 
@@ -165,6 +165,30 @@ def test_a_service_carries_datagrams(pods: Pods) -> None:
     )
 
 
+def test_a_tls_server_is_probed_and_reached_at_its_host_port(pods: Pods) -> None:
+    certify = "openssl req -config /dev/null -x509 -newkey ed25519 -nodes -subj /CN=x -keyout /tls/key -out /tls/crt"
+    mounts = [{"name": "tls", "mountPath": "/tls", "subPath": "made/here"}]
+    server = pods.container(
+        "exec openssl s_server -www -accept 8443 -key /tls/key -cert /tls/crt",
+        ports=[{"containerPort": 8443, "hostPort": 443}],
+        readinessProbe=probe(httpGet={"scheme": "HTTPS", "port": 8443}),
+        volumeMounts=mounts,
+    )
+    pods.create(
+        "secure",
+        server,
+        pods.container(name="beside"),
+        initContainers=[pods.container(certify, "certify", volumeMounts=mounts)],
+        volumes=[{"name": "tls", "emptyDir": {"medium": "Memory"}}],
+        shareProcessNamespace=True,
+        hostAliases=[{"ip": "127.0.0.9", "hostnames": ["nearby"]}],
+    )
+    pods.kubectl.running("secure")
+    assert "127.0.0.9" in pods.sh("secure", "pidof openssl; grep nearby /etc/hosts", index=1)
+    address = pods.kubectl.get("pod", "secure")["status"]["hostIP"]
+    pods.says("client", f"curl -sk -o /dev/null -w '%{{http_code}}' https://{address}", "200")
+
+
 def test_limits_are_enforced(pods: Pods) -> None:
     resources = {"limits": {"memory": "24Mi", "cpu": "500m"}}
     pods.create("greedy", pods.container("sleep 1; exec tail /dev/zero", resources=resources), restartPolicy="Never")
@@ -250,18 +274,17 @@ def test_images_are_pulled_by_policy_with_the_pods_credentials(
     )
     login = json.dumps({"auths": {host: {"auth": base64.b64encode(f"user:{password}".encode()).decode()}}})
     (tmp_path / "config.json").write_text(login)
-    pods.apply("Secret", "login", type="kubernetes.io/dockerconfigjson", stringData={".dockerconfigjson": login})
 
-    name, allowed = f"{host}/web:1", [{"name": "login"}]
+    name = f"{host}/web:1"
     try:
-        pods.create("never", pods.container(image=name, imagePullPolicy="Never"))
-        pods.create("pulled", pods.container(image=name), imagePullSecrets=allowed)
-        pods.reaches("never", "waiting", "ErrImageNeverPull")
-        assert "manifest unknown" in pods.reaches("pulled", "waiting", "ImagePullBackOff")["message"]
-        pods.kubectl("delete", "pod", "never")
-        run("docker", "tag", pods.image, f"{host}/web:1")
+        run("docker", "tag", pods.image, name)
         run("docker", f"--config={tmp_path}", "push", name)
         run("docker", "image", "rm", name)
+        pods.create("never", pods.container(image=name, imagePullPolicy="Never"))
+        pods.create("pulled", pods.container(image=name), imagePullSecrets=[{"name": "login"}])
+        pods.reaches("never", "waiting", "ErrImageNeverPull")
+        assert "credentials" in pods.reaches("pulled", "waiting", "ImagePullBackOff")["message"]
+        pods.apply("Secret", "login", type="kubernetes.io/dockerconfigjson", stringData={".dockerconfigjson": login})
         pods.kubectl.running("pulled")
         assert pods.status("pulled")["imageID"].startswith(f"{host}/web@sha256:")
 
@@ -287,8 +310,8 @@ def test_a_new_agent_adopts_its_containers_and_removes_only_its_orphans(
         own.create(
             "kept", own.container(volumeMounts=[{"name": "v", "mountPath": "/v"}]), nodeName="node01", volumes=volumes
         )
-        for name in ("orphan", "lost"):
-            own.create(name, nodeName="node01")
+        own.create("orphan", nodeName="node01", hostNetwork=True)
+        own.create("lost", nodeName="node01")
         cluster.kubectl.wait("condition=Ready", "pods", "--all")
         before, orphan = own.status("kept"), cluster.kubectl.get("pod", "orphan")["metadata"]["uid"]
         label = cluster_label(own.id("kept"))
