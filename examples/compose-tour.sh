@@ -27,7 +27,7 @@ await() {
   local deadline=$((SECONDS + 240))
   until "${@:2}" >"$folder/said" 2>&1; do
     ((SECONDS < deadline)) || { cat "$folder/said"; fail "never happened: $1"; }
-    sleep 1
+    sleep 2
   done
   echo "ok: $1"
 }
@@ -54,7 +54,7 @@ replicas() {
 }
 # Who answers forty requests to the Service's name, made from inside a replica. One failed request fails them all.
 answers() {
-  kubectl exec "$(replicas | head -1 | cut -d' ' -f1)" -- sh -ec 'for _ in $(seq 40); do wget -qO- -T5 http://web; done' |
+  kubectl exec "$(replicas | head -1 | cut -d' ' -f1)" -- sh -ec 'for _ in $(seq 40); do timeout 9 wget -qO- http://web; done' |
     sort -u
 }
 all_answer() { local got; got=$(answers) && [ "$got" = "$(replicas)" ] && [ "$(wc -l <<<"$got")" = 3 ]; }
