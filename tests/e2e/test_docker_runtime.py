@@ -48,6 +48,7 @@ def shared(image: str, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Pod
         label = cluster_label(pods.id("client"))
         yield pods
     finally:
+        print(attempt(cluster.kubectl.program, "get", "events", env=cluster.kubectl.env).stdout)
         status = cluster.server.stop()
         cluster.processes.end()
     assert (status, labelled(label)) == (0, [])

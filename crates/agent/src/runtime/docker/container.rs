@@ -108,8 +108,7 @@ impl Guest {
             None
         } else {
             let (engine, program) = (&self.shared.engine, &self.shared.site()?.program);
-            let resolved =
-                engine.run(&self.sandbox, program.command(&["resolve", "--", &volume.name, &part]), &[]).await;
+            let resolved = self.in_sandbox(program.command(&["resolve", "--", &volume.name, &part]), &[]).await;
             let resolved = resolved.map_err(|error| Refusal(format!("cannot mount {:?}: {error:#}", volume.name)))?;
             let folder = engine.api.inspect_volume(whole.source.as_deref().unwrap_or_default()).await?.mountpoint;
             Some(format!("{folder}/{resolved}"))

@@ -22,6 +22,7 @@ const SERVICE_ACCOUNTS: ResourceId = ResourceId::of("", "v1", "serviceaccounts")
 const DEFAULT_MODE: u32 = 0o644;
 /// How often tokens are checked for their age.
 const PERIOD: Duration = Duration::from_secs(60);
+const TASK_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
 
 /// What the sandbox was last given.
@@ -59,10 +60,16 @@ impl Guest {
             let task = ["furnish", &services, &node];
             let command = site.program.command(if self.manifest.host_network { &task[..2] } else { &task });
             let line = serde_json::to_string(&changed)? + "\n";
-            self.shared.engine.run(&self.sandbox, command, line.as_bytes()).await?;
+            self.in_sandbox(command, line.as_bytes()).await?;
         }
         furnished.volumes = Some(volumes);
         Ok(())
+    }
+
+    /// Has a deadline, so that a command that Docker loses track of does not hold the pod for ever.
+    pub(super) async fn in_sandbox(&self, command: Vec<String>, input: &[u8]) -> anyhow::Result<String> {
+        let outcome = tokio::time::timeout(TASK_TIMEOUT, self.shared.engine.run(&self.sandbox, command, input)).await;
+        outcome.context("the pod's sandbox does not answer")?
     }
 
     async fn contents(&self, volume: &Volume, furnished: &mut Furnished) -> anyhow::Result<Option<Contents>> {
