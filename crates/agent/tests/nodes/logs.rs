@@ -1,7 +1,7 @@
-use coracle_scenario::PODS;
+use coracle_scenario::{PODS, is_ready};
 use serde_json::{Value, json};
 
-use crate::fleet::{Fleet, is_ready};
+use crate::fleet::Fleet;
 
 /// The log, or the code and the message of the refusal.
 async fn log(fleet: &Fleet, pod: &str, query: &str) -> String {
