@@ -1,6 +1,5 @@
 //! Request bodies: their size, their media type and their syntax.
 
-use bytes::Bytes;
 use coracle_api::{Reason, Result, Status};
 use coracle_schema::{Schema, builtin, protobuf, text};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -15,16 +14,24 @@ use crate::registry::{DeleteOptions, Document, MAX_BODY_BYTES, PatchType, Reques
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
-async fn read(call: &Call<'_>, body: Body) -> Result<Bytes> {
+async fn read(call: &Call<'_>, body: Body) -> Result<Vec<u8>> {
     if call.header(CONTENT_LENGTH).parse().is_ok_and(|length: usize| length > MAX_BODY_BYTES) {
         return Err(too_large());
     }
-    match Limited::new(body, MAX_BODY_BYTES).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
-        Err(error) => Err(limits::refusal_within(&*error)
-            .unwrap_or_else(|| Status::bad_request(format_args!("cannot read the body: {error}")))),
+    // Each piece is copied as it comes: one that was kept would keep the whole buffer that it was read into.
+    let (mut body, mut bytes) = (Limited::new(body, MAX_BODY_BYTES), Vec::new());
+    while let Some(frame) = body.frame().await {
+        bytes.extend_from_slice(&frame.map_err(unread)?.into_data().unwrap_or_default());
     }
+    Ok(bytes)
+}
+
+fn unread(error: tower::BoxError) -> Status {
+    if error.is::<LengthLimitError>() {
+        return too_large();
+    }
+    limits::refusal_within(&*error)
+        .unwrap_or_else(|| Status::bad_request(format_args!("cannot read the body: {error}")))
 }
 
 fn unsupported(accepted: &str) -> Status {
