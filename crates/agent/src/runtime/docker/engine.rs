@@ -25,6 +25,8 @@ pub(super) const RESTARTS: &str = "coracle.dev/restarts";
 pub(super) const IMAGE: &str = "coracle.dev/image";
 pub(super) const IMAGE_ID: &str = "coracle.dev/image-id";
 pub(super) const IP: &str = "coracle.dev/ip";
+/// The version of these labels, by which a later release adopts what this one made.
+const FORMAT: (&str, &str) = ("coracle.dev/format", "1");
 
 /// How much of a command's output is kept.
 const MAX_OUTPUT: usize = 10 << 10;
@@ -99,13 +101,14 @@ impl Engine {
     }
 
     pub(super) fn labels(&self, more: &[(&str, &str)]) -> Labels {
-        let all = more.iter().copied().chain([(CLUSTER, self.cluster.as_str())]);
+        let all = more.iter().copied().chain([(CLUSTER, self.cluster.as_str()), FORMAT]);
         all.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
     /// Selects what this cluster made, and nothing else.
     pub(super) fn filter(&self, more: &[(&str, &str)]) -> Option<HashMap<String, Vec<String>>> {
-        let labels = self.labels(more).into_iter().map(|(key, value)| format!("{key}={value}"));
+        let wanted = self.labels(more).into_iter().filter(|(key, _)| key != FORMAT.0);
+        let labels = wanted.map(|(key, value)| format!("{key}={value}"));
         Some([("label".to_owned(), labels.collect())].into())
     }
 
