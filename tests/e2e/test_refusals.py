@@ -22,6 +22,8 @@ PUBLIC = ["GET /healthz", "GET /livez", "GET /readyz", "GET /version", "GET /ver
 FOR_ANY_USER = [
     *PUBLIC,
     *["GET /api", "GET /apis", "GET /openapi", "GET /openapi/*"],
+    # The page has no data of its own.
+    "GET /live",
     # Kubernetes' default roles grant these to every service account. They are not served.
     *["GET /.well-known/openid-configuration*", "GET /openid/v1/jwks*"],
     "POST /apis/authentication.k8s.io/v1/selfsubjectreviews",
@@ -104,7 +106,9 @@ def test_every_rest_route(wire: Wire, without_rights: str) -> None:
             name = f"{method} {path}"
             is_for_any_user = is_among(FOR_ANY_USER, name) or bool(DISCOVERY.fullmatch(name))
             codes = [code(connection, method, path, token) for token in ("", without_rights, "false")]
-            if [codes[0] != 403, codes[1] != 403, codes[2]] != [is_among(PUBLIC, name), is_for_any_user, 401]:
+            # A stranger's refusal at the live page is its sign-in form.
+            refusal = 401 if name == "GET /live" else 403
+            if [codes[0] != refusal, codes[1] != 403, codes[2]] != [is_among(PUBLIC, name), is_for_any_user, 401]:
                 wrong.append((name, codes))
         return wrong
 

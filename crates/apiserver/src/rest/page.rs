@@ -42,6 +42,7 @@ static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
 /// A stranger gets 401, with the page as its body, which then asks for a token.
 pub(super) fn answer(call: &Call, user: &User) -> Result<Reply> {
     if !matches!(call.head.method, Method::GET | Method::HEAD) {
+        call.registry.access.authorize_path(user, &call.head.method.as_str().to_lowercase(), call.head.uri.path())?;
         return Err(method_not_allowed());
     }
     let (document, policy) = &*PAGE;
