@@ -29,7 +29,10 @@ Start = Callable[..., Wire]
 
 
 @pytest.fixture
-def start(unstarted: Cluster) -> Iterator[Start]:
+def start(unstarted: Cluster, monkeypatch: pytest.MonkeyPatch) -> Iterator[Start]:
+    # The cap counts mapped memory, and the allocator would map all of it at once.
+    monkeypatch.setenv("MIMALLOC_ARENA_RESERVE", "32MiB")
+
     def started(*flags: str) -> Wire:
         unstarted.up("--memory", "--api-only", *flags)
         resource.prlimit(unstarted.server.child.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
