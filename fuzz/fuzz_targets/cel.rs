@@ -2,7 +2,7 @@
 #![no_main]
 
 use coracle_cel::{Bindings, Budget, Environment};
-use serde_json::json;
+use coracle_json::json;
 
 libfuzzer_sys::fuzz_target!(|source: &str| {
     let Ok(program) = Environment::default().untyped("self").compile(source) else { return };

@@ -4,7 +4,7 @@
 use coracle_fuzz::{Maker, contains, encode, normal, typed};
 use coracle_schema::text::{MAX_DEPTH, depth, from_json};
 use coracle_schema::{Schema, protobuf};
-use serde_json::Value;
+use coracle_json::Value;
 
 fn decoded(schema: &Schema, body: &[u8]) -> Option<Value> {
     let object = protobuf::decode(schema, body).ok()?;

@@ -2,10 +2,11 @@
 #![no_main]
 
 use coracle_schema::text::{MAX_DEPTH, depth, documents, from_json, from_yaml, to_yaml};
-use serde_json::Value;
+use coracle_json::Value;
 
 /// serde_json reads a long fraction to within a bit or two, and not exactly.
 fn alike(one: &Value, other: &Value) -> bool {
+    let is_fraction = |value: &Value| value.as_number().is_some_and(|number| number.is_f64());
     match (one, other) {
         (Value::Array(one), Value::Array(other)) => {
             one.len() == other.len() && one.iter().zip(other).all(|(one, other)| alike(one, other))
@@ -13,7 +14,7 @@ fn alike(one: &Value, other: &Value) -> bool {
         (Value::Object(one), Value::Object(other)) => {
             one.keys().eq(other.keys()) && one.values().zip(other.values()).all(|(one, other)| alike(one, other))
         }
-        _ => match one.as_f64().zip(other.as_f64()).filter(|_| one.is_f64() || other.is_f64()) {
+        _ => match one.as_f64().zip(other.as_f64()).filter(|_| is_fraction(one) || is_fraction(other)) {
             Some((one, other)) => (one - other).abs() <= one.abs() * 1e-15 + f64::MIN_POSITIVE,
             None => one == other,
         },
@@ -22,8 +23,8 @@ fn alike(one: &Value, other: &Value) -> bool {
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let (json, text) = (from_json(body), String::from_utf8_lossy(body));
-    if let Ok(expected) = serde_json::from_slice::<Value>(body) {
-        assert!(json.is_ok_and(|parsed| alike(&parsed.value, &expected)));
+    if let Ok(expected) = serde_json::from_slice::<serde_json::Value>(body) {
+        assert!(json.is_ok_and(|parsed| alike(&parsed.value, &expected.into())));
     }
     if let Ok(parsed) = from_yaml(body) {
         assert!(depth(&parsed.value) <= MAX_DEPTH);

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::Time;
 use coracle_schema::{Scalar, Schema, Struct};
 use prost::encoding::{bytes, double, int64};
-use serde_json::Value;
+use coracle_json::Value;
 
 /// None for an object that holds one of the unions of a JSON schema.
 pub fn encode(schema: &Schema, object: &Value) -> Option<Vec<u8>> {

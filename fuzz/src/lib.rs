@@ -4,7 +4,7 @@ mod encoder;
 mod maker;
 
 use coracle_schema::{Schema, builtin, normalise};
-use serde_json::Value;
+use coracle_json::Value;
 
 pub use self::encoder::encode;
 pub use self::maker::Maker;

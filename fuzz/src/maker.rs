@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use arbitrary::Unstructured;
 use coracle_schema::{Identity, Scalar, Schema};
-use serde_json::{Map, Value, json};
+use coracle_json::{Map, Value, json};
 
 const LEVELS: u8 = 9;
 /// Few, so that two objects often have a key in common. The last need escaping in managed fields and in pointers.

@@ -18,6 +18,7 @@ use std::sync::Arc;
 use coracle_api::{Clock, ObjectKey};
 use coracle_client::{Client, Context, Informer, Recorder, Selection};
 use coracle_objects::{Node, Pod};
+use futures::future::BoxFuture;
 
 pub use self::config::{Cluster, Config, RuntimeKind, amount};
 pub use self::inside::in_container;
@@ -52,7 +53,11 @@ impl Agent {
 }
 
 /// Runs until it is dropped. It fails only if the API server finds the node invalid, or the runtime cannot be set up.
-pub async fn run(context: Context, config: Config, machine: Machine) -> anyhow::Result<()> {
+pub fn run(context: Context, config: Config, machine: Machine) -> BoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(work(context, config, machine))
+}
+
+async fn work(context: Context, config: Config, machine: Machine) -> anyhow::Result<()> {
     let own = |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
     let nodes: Informer<Node> = context.informers.selected(&context.client, own("metadata.name"));
     let pods: Informer<Pod> = context.informers.selected(&context.client, own("spec.nodeName"));

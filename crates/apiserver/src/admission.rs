@@ -20,7 +20,7 @@ mod webhooks;
 
 use clap::builder::PossibleValuesParser;
 use coracle_api::{ResourceId, Result, Status};
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Config;
 use crate::derived::Derived;

@@ -3,9 +3,9 @@
 use std::sync::{Arc, OnceLock};
 
 use coracle_api::{ResourceId, Result, Status};
+use coracle_json::{Value, json};
 use coracle_store::{Change, Content, Store, Write};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
 
 use crate::access;
 use crate::metadata::{Metadata, items, push};

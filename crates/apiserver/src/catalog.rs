@@ -8,12 +8,12 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use coracle_api::{ResourceId, Revision};
 use coracle_custom::Definition;
+use coracle_json::Value;
 use coracle_kinds::{Kind, Subresource};
 use coracle_schema::{Schema, builtin};
 use coracle_store::Summary;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use serde_json::Value;
 use tokio::sync::Notify;
 
 use crate::object;

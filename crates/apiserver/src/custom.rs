@@ -11,9 +11,9 @@ use std::time::Duration;
 pub(crate) use conversion::{to_served, to_stored};
 use coracle_api::{Clock, ObjectKey, Result, Revision, Status};
 use coracle_custom::{DEFINITIONS, Definition, has_condition, settle_status, version_priority};
+use coracle_json::{Value, json};
 use coracle_kinds::Kind;
 use coracle_store::{Filter, Watch, WatchEnd};
-use serde_json::{Value, json};
 pub(crate) use sharing::share;
 use tokio_util::task::AbortOnDropHandle;
 

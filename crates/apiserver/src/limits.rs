@@ -6,6 +6,7 @@ mod capacity;
 mod idle;
 mod reader;
 mod sender;
+mod whole;
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -25,6 +26,7 @@ use self::capacity::{Capacity, Load, Seat};
 pub(crate) use self::idle::Activity;
 pub(crate) use self::reader::{Streams, while_read};
 pub(crate) use self::sender::refusal_within;
+pub(crate) use self::whole::read_whole;
 use crate::access::User;
 use crate::registry::{Target, Verb};
 use crate::{Config, Front};

@@ -1,7 +1,7 @@
 //! Reading and writing the metadata of an object that has been through decoding.
 
 use coracle_api::{Labels, ObjectKey, Time};
-use serde_json::Value;
+use coracle_json::Value;
 
 pub(crate) trait Metadata {
     fn meta(&self, field: &str) -> &Value;
@@ -28,7 +28,7 @@ pub(crate) trait Metadata {
 
     fn labels(&self) -> Labels {
         let labels = self.meta("labels").as_object().into_iter().flatten();
-        labels.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().to_owned())).collect()
+        labels.map(|(key, value)| (key.to_string(), value.as_str().unwrap_or_default().to_owned())).collect()
     }
 
     fn finalizers(&self) -> Vec<String> {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_api::{Result, Revision, Status};
+use coracle_json::Value;
 use coracle_store::{Content, Record, Summary};
 use serde::de::IgnoredAny;
-use serde_json::Value;
 
 use crate::metadata::Metadata;
 
@@ -136,7 +136,7 @@ impl Object {
     pub(crate) fn value(&self) -> Result<Value> {
         // Checking the whole text at once is quicker than checking each string.
         let text = str::from_utf8(&self.0.body).map_err(|error| self.unreadable(error))?;
-        let mut value: Value = serde_json::from_str(text).map_err(|error| self.unreadable(error))?;
+        let mut value = Value::from_stored(text).map_err(|error| self.unreadable(error))?;
         value.set_meta("resourceVersion", (self.revision() > Revision(0)).then(|| self.revision().to_string()));
         Ok(value)
     }
@@ -148,7 +148,7 @@ impl Object {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use coracle_api::{ResourceId, Result};
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use crate::metadata::Metadata;
 use crate::registry::{Registry, Target, Verb, WriteOptions};

@@ -59,21 +59,23 @@ pub(crate) async fn answer(
 
 async fn dispatch(call: &Call<'_>, user: Result<Arc<User>>, body: Body) -> Result<Reply> {
     let (user, method, path) = (user?, &call.head.method, call.head.uri.path());
+    let is_read = matches!(*method, Method::GET | Method::HEAD);
     match Route::parse(path) {
         Route::Resource(route) => resources::answer(call, user, route, body).await,
         Route::Other(_) if path == backup::PATH && method == Method::GET => {
             backup::take(call.registry, &user).map(Reply::download)
         }
-        Route::Other(segments) if segments == [page::PATH] => page::answer(call, &user),
+        Route::Other(segments) if is_read && segments == [page::PATH] => Ok(page::answer(&user)),
         Route::Other(segments) => {
             call.registry.access.authorize_path(&user, &method.as_str().to_lowercase(), path)?;
             let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
             let found = match segments.as_slice() {
+                [page::PATH] => return Err(method_not_allowed()),
                 ["openapi", rest @ ..] => openapi::answer(call, rest).await?,
                 other => discovery::answer(call, other)?,
             };
             match found {
-                Some(_) if !matches!(*method, Method::GET | Method::HEAD) => Err(method_not_allowed()),
+                Some(_) if !is_read => Err(method_not_allowed()),
                 found => Ok(found.unwrap_or_else(Reply::no_such_page)),
             }
         }

@@ -10,6 +10,7 @@ use anyhow::Context;
 use coracle_api::Clock;
 use coracle_program::{Kubeconfig, Metrics};
 use coracle_store::Store;
+use futures::future::BoxFuture;
 use http::{Request, Response};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -40,7 +41,11 @@ impl Server {
         Self::start_with_clock(config, Clock::system()).await
     }
 
-    pub async fn start_with_clock(mut config: Config, clock: Clock) -> anyhow::Result<Self> {
+    pub fn start_with_clock(config: Config, clock: Clock) -> BoxFuture<'static, anyhow::Result<Self>> {
+        Box::pin(Self::open(config, clock))
+    }
+
+    async fn open(mut config: Config, clock: Clock) -> anyhow::Result<Self> {
         let address = SocketAddr::new(config.bind_address, config.port);
         let socket = TcpListener::bind(address).await;
         let socket = socket.with_context(|| format!("cannot listen on {address}; choose another with --port"))?;

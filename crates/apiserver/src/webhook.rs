@@ -13,11 +13,11 @@ pub use address::ServiceMapping;
 use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use connector::{Connector, MadeUp};
+use coracle_json::Value;
 use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use crate::Config;
 
@@ -85,8 +85,8 @@ async fn post(client: &Client, url: &str, body: &Value) -> anyhow::Result<Value>
         anyhow!(causes.collect::<Vec<_>>().join(": "))
     })?;
     let status = reply.status();
-    let bytes = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await;
-    let bytes = bytes.map_err(anyhow::Error::from_boxed).context("cannot read the answer")?.to_bytes();
+    let bytes = crate::limits::read_whole(reply.into_body(), MAX_REPLY_BYTES).await;
+    let bytes = bytes.map_err(anyhow::Error::from_boxed).context("cannot read the answer")?;
     let start = || String::from_utf8_lossy(&bytes).trim().chars().take(QUOTED_CHARACTERS).collect::<String>();
     ensure!(status.is_success(), "the webhook answered {status}: {:?}", start());
     serde_json::from_slice(&bytes).with_context(|| format!("the answer {:?} is not JSON", start()))

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
+use coracle_json::{Value as Json, json};
 use regex::Regex;
-use serde_json::{Value as Json, json};
 
 use crate::check::{Known, check};
 use crate::library::{Authorize, REQUEST_RESOURCE};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::{Value as Json, json};
+use coracle_json::{Value as Json, json};
 
 use crate::syntax::RESERVED;
 use crate::types::Type;

@@ -1,4 +1,4 @@
-use serde_json::{Value as Json, json};
+use coracle_json::{Value as Json, json};
 
 use crate::{AccessCheck, Bindings, Budget, Decision, Environment, EvalError, Shape};
 

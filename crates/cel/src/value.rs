@@ -12,9 +12,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 pub(crate) use collections::{List, Map};
 use coracle_api::Quantity;
+use coracle_json::Value as Json;
 use ipnet::IpNet;
 use jiff::Timestamp;
-use serde_json::Value as Json;
 
 use crate::budget::{Outcome, fail};
 use crate::shape::Form;

@@ -1,6 +1,7 @@
 //! The API's calls, in the project's own types.
 
 use std::collections::HashMap;
+use std::convert::identity;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use coracle_proto::v1::{self, DeleteOptions, ResourceInfo, Selection};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use serde::Serialize;
 use serde_json::Value;
 use tonic::Streaming;
 
@@ -69,12 +71,30 @@ fn wire(resource: &ResourceId) -> Option<v1::Resource> {
     Some(v1::Resource { group, version, plural })
 }
 
-async fn answer<T>(call: BoxFuture<'_, tonic::Result<tonic::Response<T>>>) -> Result<T> {
-    let timely = tokio::time::timeout(CALL_TIMEOUT, call).await;
-    timely
-        .unwrap_or_else(|_| Err(tonic::Status::deadline_exceeded("timed out")))
-        .map(tonic::Response::into_inner)
-        .map_err(status)
+/// Not an `async fn`, whose code every calling crate would compile again.
+type Call<T> = BoxFuture<'static, Result<T>>;
+
+fn answer<R, T>(
+    call: impl Future<Output = tonic::Result<tonic::Response<R>>> + Send + 'static,
+    take: fn(R) -> T,
+) -> Call<T>
+where
+    R: 'static,
+    T: 'static,
+{
+    Box::pin(async move {
+        let timely = tokio::time::timeout(CALL_TIMEOUT, call).await;
+        let response = timely.unwrap_or_else(|_| Err(tonic::Status::deadline_exceeded("timed out")));
+        response.map(|response| take(response.into_inner())).map_err(status)
+    })
+}
+
+/// Makes one call of the `Api` service.
+macro_rules! call {
+    ($client:ident.$method:ident($request:expr), $take:expr) => {{
+        let (mut api, request) = ($client.api.clone(), $request);
+        answer(async move { api.$method(request).await }, $take)
+    }};
 }
 
 impl Client {
@@ -94,28 +114,28 @@ impl Client {
     }
 
     /// Returns the node's own token.
-    pub async fn join(&self, node: &str) -> Result<String> {
-        let request = v1::JoinRequest { node: node.to_owned() };
-        Ok(answer(MembershipClient::new(self.transport.clone()).join(request).boxed()).await?.token)
+    pub fn join(&self, node: &str) -> Call<String> {
+        let (mut membership, node) = (MembershipClient::new(self.transport.clone()), node.to_owned());
+        answer(async move { membership.join(v1::JoinRequest { node }).await }, |joined| joined.token)
     }
 
     fn options(&self) -> Option<v1::WriteOptions> {
         Some(v1::WriteOptions { field_manager: self.field_manager.to_string(), ..Default::default() })
     }
 
-    pub async fn discover(&self) -> Result<Vec<ResourceInfo>> {
-        Ok(answer(self.api.clone().discover(v1::DiscoverRequest {}).boxed()).await?.resources)
+    pub fn discover(&self) -> Call<Vec<ResourceInfo>> {
+        call!(self.discover(v1::DiscoverRequest {}), |found| found.resources)
     }
 
-    pub async fn get(&self, resource: &ResourceId, key: &ObjectKey) -> Result<Object> {
-        self.get_sub(resource, key, "").await
+    pub fn get(&self, resource: &ResourceId, key: &ObjectKey) -> Call<Object> {
+        self.get_sub(resource, key, "")
     }
 
-    pub async fn get_sub(&self, resource: &ResourceId, key: &ObjectKey, subresource: &str) -> Result<Object> {
+    pub fn get_sub(&self, resource: &ResourceId, key: &ObjectKey, subresource: &str) -> Call<Object> {
         let ObjectKey { namespace, name } = key.clone();
         let (resource, subresource) = (wire(resource), subresource.to_owned());
         let request = v1::GetRequest { resource, namespace, name, subresource, metadata_only: false };
-        Ok(answer(self.api.clone().get(request).boxed()).await?.object.into())
+        call!(self.get(request), |got| got.object.into())
     }
 
     /// Reads past the caches: the object as it is now, if there is one.
@@ -126,148 +146,116 @@ impl Client {
         }
     }
 
-    pub async fn list(&self, resource: &ResourceId, selection: Selection) -> Result<Vec<Object>> {
+    pub fn list(&self, resource: &ResourceId, selection: Selection) -> Call<Vec<Object>> {
         let request = v1::ListRequest { resource: wire(resource), selection: Some(selection), ..Default::default() };
-        self.list_as(request, |object| object).await
+        self.list_as(request, Some)
     }
 
     /// The revision of every object, by its uid.
-    pub async fn revisions(&self, resource: &ResourceId) -> Result<HashMap<String, Revision>> {
+    pub fn revisions(&self, resource: &ResourceId) -> Call<HashMap<String, Revision>> {
         let request = v1::ListRequest { resource: wire(resource), metadata_only: true, ..Default::default() };
-        self.list_as(request, |object| (object.uid, object.revision)).await
-    }
-
-    async fn list_as<T, All: Default + Extend<T>>(
-        &self,
-        request: v1::ListRequest,
-        keep: fn(Object) -> T,
-    ) -> Result<All> {
-        let mut chunks = answer(self.api.clone().list(request).boxed()).await?;
-        let mut all = All::default();
-        while let Some(chunk) = chunks.message().await.map_err(status)? {
-            all.extend(chunk.objects.into_iter().map(|object| keep(Some(object).into())));
-        }
-        Ok(all)
+        self.list_as(request, |object| Some((object.uid, object.revision)))
     }
 
     /// The metadata of those objects in whose metadata `text` occurs.
-    pub async fn metadata_mentioning(
-        &self,
-        resource: &ResourceId,
-        selection: Selection,
-        text: &str,
-    ) -> Result<Vec<Object>> {
-        let (resource, selection) = (wire(resource), Some(selection));
+    pub fn metadata_mentioning(&self, resource: &ResourceId, selection: Selection, text: &str) -> Call<Vec<Object>> {
+        let (resource, selection, text) = (wire(resource), Some(selection), text.to_owned());
         let request = v1::ListRequest { resource, selection, metadata_only: true, ..Default::default() };
-        let mut chunks = answer(self.api.clone().list(request).boxed()).await?;
-        let mut objects = Vec::new();
-        while let Some(chunk) = chunks.message().await.map_err(status)? {
-            objects.extend(
-                chunk.objects.into_iter().filter(|each| each.json.contains(text)).map(|each| Some(each).into()),
-            );
-        }
-        Ok(objects)
+        self.list_as(request, move |object| object.json.contains(&text).then_some(object))
     }
 
-    pub(crate) async fn watch(
+    fn list_as<T, All: Default + Extend<T> + Send>(
         &self,
-        resource: &ResourceId,
-        request: v1::WatchRequest,
-    ) -> Result<Streaming<v1::WatchResponse>> {
-        answer(self.api.clone().watch(v1::WatchRequest { resource: wire(resource), ..request }).boxed()).await
+        request: v1::ListRequest,
+        keep: impl Fn(Object) -> Option<T> + Send + 'static,
+    ) -> Call<All> {
+        let chunks = call!(self.list(request), identity);
+        Box::pin(async move {
+            let (mut chunks, mut all) = (chunks.await?, All::default());
+            while let Some(chunk) = chunks.message().await.map_err(status)? {
+                all.extend(chunk.objects.into_iter().filter_map(|object| keep(Some(object).into())));
+            }
+            Ok(all)
+        })
     }
 
-    pub async fn create(&self, resource: &ResourceId, namespace: &str, object: &Value) -> Result<Object> {
-        let request = v1::CreateRequest {
-            resource: wire(resource),
-            namespace: namespace.to_owned(),
-            json: object.to_string(),
-            options: self.options(),
-            ..Default::default()
-        };
-        Ok(answer(self.api.clone().create(request).boxed()).await?.object.into())
+    pub(crate) fn watch(&self, resource: &ResourceId, request: v1::WatchRequest) -> Call<Streaming<v1::WatchResponse>> {
+        call!(self.watch(v1::WatchRequest { resource: wire(resource), ..request }), identity)
     }
 
-    pub async fn create_sub(
+    pub fn create(&self, resource: &ResourceId, namespace: &str, object: &Value) -> Call<Object> {
+        self.create_sub(resource, &ObjectKey::new(namespace, ""), "", object)
+    }
+
+    pub fn create_sub(
         &self,
         resource: &ResourceId,
         key: &ObjectKey,
         subresource: &str,
         object: &Value,
-    ) -> Result<Object> {
-        let ObjectKey { namespace, name } = key.clone();
-        let (resource, subresource, json) = (wire(resource), subresource.to_owned(), object.to_string());
+    ) -> Call<Object> {
+        self.post(resource, key.clone(), subresource, text(object))
+    }
+
+    pub(crate) fn post(&self, resource: &ResourceId, key: ObjectKey, subresource: &str, json: String) -> Call<Object> {
+        let (ObjectKey { namespace, name }, resource, subresource) = (key, wire(resource), subresource.to_owned());
         let request = v1::CreateRequest { resource, namespace, name, subresource, json, options: self.options() };
-        Ok(answer(self.api.clone().create(request).boxed()).await?.object.into())
+        call!(self.create(request), |created| created.object.into())
     }
 
     /// `subresource` is empty for the object itself.
-    pub async fn update(
-        &self,
-        resource: &ResourceId,
-        key: &ObjectKey,
-        subresource: &str,
-        object: &Value,
-    ) -> Result<Object> {
+    pub fn update(&self, resource: &ResourceId, key: &ObjectKey, subresource: &str, object: &Value) -> Call<Object> {
         let ObjectKey { namespace, name } = key.clone();
-        let (resource, subresource, json) = (wire(resource), subresource.to_owned(), object.to_string());
+        let (resource, subresource, json) = (wire(resource), subresource.to_owned(), text(object));
         let request = v1::UpdateRequest { resource, namespace, name, subresource, json, options: self.options() };
-        Ok(answer(self.api.clone().update(request).boxed()).await?.object.into())
+        call!(self.update(request), |updated| updated.object.into())
     }
 
-    pub async fn patch(&self, resource: &ResourceId, key: &ObjectKey, patch: Patch) -> Result<Object> {
+    pub fn patch(&self, resource: &ResourceId, key: &ObjectKey, patch: Patch) -> Call<Object> {
         let request = v1::PatchRequest {
             resource: wire(resource),
             namespace: key.namespace.clone(),
             name: key.name.clone(),
             subresource: patch.subresource.to_owned(),
             r#type: patch.r#type.into(),
-            json: patch.body.to_string(),
+            json: text(&patch.body),
             options: self.options(),
             force: false,
         };
-        Ok(answer(self.api.clone().patch(request).boxed()).await?.object.into())
+        call!(self.patch(request), |patched| patched.object.into())
     }
 
     /// Returns the object's last state, or `None` if there was no such object.
-    pub async fn delete(
-        &self,
-        resource: &ResourceId,
-        key: &ObjectKey,
-        options: DeleteOptions,
-    ) -> Result<Option<Object>> {
+    pub fn delete(&self, resource: &ResourceId, key: &ObjectKey, options: DeleteOptions) -> Call<Option<Object>> {
         let ObjectKey { namespace, name } = key.clone();
         let request = v1::DeleteRequest { resource: wire(resource), namespace, name, options: Some(options) };
-        match answer(self.api.clone().delete(request).boxed()).await {
-            Err(error) if error.is_not_found() => Ok(None),
-            deleted => Ok(Some(deleted?.object.into())),
-        }
+        let deleted = call!(self.delete(request), |deleted| Some(deleted.object.into()));
+        Box::pin(
+            deleted.map(|outcome| outcome.or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })),
+        )
     }
 
     /// Returns how many objects matched.
-    pub async fn delete_collection(
-        &self,
-        resource: &ResourceId,
-        selection: Selection,
-        options: DeleteOptions,
-    ) -> Result<u64> {
-        let request = v1::DeleteCollectionRequest {
-            resource: wire(resource),
-            selection: Some(selection),
-            options: Some(options),
-        };
-        Ok(answer(self.api.clone().delete_collection(request).boxed()).await?.matched)
+    pub fn delete_collection(&self, resource: &ResourceId, selection: Selection, options: DeleteOptions) -> Call<u64> {
+        let (resource, selection, options) = (wire(resource), Some(selection), Some(options));
+        call!(self.delete_collection(v1::DeleteCollectionRequest { resource, selection, options }), |all| all.matched)
     }
 
     /// Opens an agent's stream, and gives the server's frames.
-    pub async fn serve_node(&self, frames: BoxStream<'static, v1::NodeFrame>) -> Result<Streaming<v1::NodeFrame>> {
-        answer(NodeStreamClient::new(self.transport.clone()).serve(frames).boxed()).await
+    pub fn serve_node(&self, frames: BoxStream<'static, v1::NodeFrame>) -> Call<Streaming<v1::NodeFrame>> {
+        let mut streams = NodeStreamClient::new(self.transport.clone());
+        answer(async move { streams.serve(frames).boxed().await }, identity)
     }
 
-    pub async fn bind(&self, pod: &ObjectKey, uid: &str, node: &str) -> Result<Revision> {
+    pub fn bind(&self, pod: &ObjectKey, uid: &str, node: &str) -> Call<Revision> {
         let ObjectKey { namespace, name } = pod.clone();
         let request =
             v1::BindRequest { namespace, name, node: node.to_owned(), if_uid: uid.to_owned(), dry_run: false };
-        Ok(Revision(answer(self.api.clone().bind(request).boxed()).await?.revision))
+        call!(self.bind(request), |bound| Revision(bound.revision))
     }
+}
+
+/// Several times quicker than `to_string`, which goes through a formatter.
+pub(crate) fn text(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }

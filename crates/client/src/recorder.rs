@@ -9,10 +9,12 @@ use coracle_api::{Clock, ObjectKey, Reason, ResourceId, Result, Time};
 use coracle_objects::ObjectReference;
 use futures::future::join_all;
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
 use self::tally::{Stored, Tally};
+use crate::client::text;
 use crate::{Backoff, Client, Patch};
 
 const EVENTS: ResourceId = ResourceId::of("", "v1", "events");
@@ -139,19 +141,38 @@ impl Writer {
     async fn create(&self, event: &Event, time: Time) -> Result<Stored> {
         let stamp = self.tally.lock().stamp(time);
         let key = event.key(stamp);
-        let object = json!({
-            "metadata": {"name": key.name},
-            "involvedObject": event.subject,
-            "type": event.r#type,
-            "reason": event.reason,
-            "message": event.message,
-            "count": 1,
-            "firstTimestamp": time,
-            "lastTimestamp": time,
-            "source": {"component": self.component, "host": self.host},
-            "reportingComponent": self.component,
-            "reportingInstance": self.host,
-        });
-        self.client.create(&EVENTS, &key.namespace, &object).await.map(|_| Stored { stamp, count: 1 })
+        let (component, host) = (&*self.component, &*self.host);
+        let object = Fresh {
+            count: 1,
+            first_timestamp: time,
+            involved_object: &event.subject,
+            last_timestamp: time,
+            message: &event.message,
+            metadata: BTreeMap::from([("name", &*key.name)]),
+            reason: &event.reason,
+            reporting_component: component,
+            reporting_instance: host,
+            source: BTreeMap::from([("component", component), ("host", host)]),
+            r#type: event.r#type,
+        };
+        let created = self.client.post(&EVENTS, ObjectKey::new(&key.namespace, ""), "", text(&object));
+        created.await.map(|_| Stored { stamp, count: 1 })
     }
+}
+
+/// An event as it is first sent. Most writes in a cluster are these, so they go without a tree of JSON.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Fresh<'a> {
+    count: i32,
+    first_timestamp: Time,
+    involved_object: &'a ObjectReference,
+    last_timestamp: Time,
+    message: &'a str,
+    metadata: BTreeMap<&'a str, &'a str>,
+    reason: &'a str,
+    reporting_component: &'a str,
+    reporting_instance: &'a str,
+    source: BTreeMap<&'a str, &'a str>,
+    r#type: &'a str,
 }

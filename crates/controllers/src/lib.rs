@@ -34,6 +34,7 @@ use std::sync::Arc;
 pub use config::Config;
 use coracle_client::Context;
 pub use furnishing::ready;
+use futures::future::BoxFuture;
 use tokio::task::JoinSet;
 
 /// How many objects each controller works on at a time.
@@ -47,8 +48,11 @@ struct Setup {
 }
 
 /// Runs the controllers that `config` selects until it is dropped. `root_ca` is the PEM that each namespace gets.
-pub async fn run(context: Context, config: Config, root_ca: String) -> anyhow::Result<()> {
-    let setup = Arc::new(Setup { context, config, root_ca });
+pub fn run(context: Context, config: Config, root_ca: String) -> BoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(work(Arc::new(Setup { context, config, root_ca })))
+}
+
+async fn work(setup: Arc<Setup>) -> anyhow::Result<()> {
     let mut running = JoinSet::new();
     for controller in table::CONTROLLERS.iter().filter(|controller| setup.config.runs(controller.name)) {
         tracing::debug!(controller = controller.name, "starting");

@@ -21,6 +21,7 @@ use coracle_apiserver::{Identity, Server};
 use coracle_client::{Context, Informers};
 use coracle_program::Kubeconfig;
 use coracle_proto::v1::cluster_control_server::ClusterControlServer;
+use futures::future::LocalBoxFuture;
 use tempfile::NamedTempFile;
 use tokio::task::JoinSet;
 
@@ -69,7 +70,11 @@ impl Wiring {
 
 impl Host {
     /// Returns once the cluster is ready and its kubeconfig is written.
-    pub async fn start(mut config: Config) -> anyhow::Result<Self> {
+    pub fn start(config: Config) -> LocalBoxFuture<'static, anyhow::Result<Self>> {
+        Box::pin(Self::open(config))
+    }
+
+    async fn open(mut config: Config) -> anyhow::Result<Self> {
         config.validate()?;
         config.apiserver.enable_controls = true;
         config.apiserver.pod_range = Some(config.node_controller.cluster_cidr);

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use coracle_api::names::dns_subdomain;
 use coracle_api::{Cause, ResourceId, Time};
 use coracle_cel::url::Url;
+use coracle_json::{Value, json};
 use coracle_kinds::{Column, Json, Kind, Part, Strategy, Subresource, Write, causes, validate_metadata};
 use coracle_schema::{Held, Schema, TypeError, builtin};
-use serde_json::{Value, json};
 
 pub const DEFINITIONS: ResourceId = ResourceId::of("apiextensions.k8s.io", "v1", "customresourcedefinitions");
 
@@ -82,7 +82,7 @@ fn normalise_nested(schema: &mut Value, model: &Schema) -> Result<(), TypeError>
             }
             ("items", Value::Array(_)) | ("additionalProperties", Value::Bool(_)) => {}
             ("items" | "additionalProperties", _) => {
-                return Err(TypeError { path: keyword.clone(), problem: "expected a schema".to_owned() });
+                return Err(TypeError { path: keyword.to_string(), problem: "expected a schema".to_owned() });
             }
             ("not", nested) => normalise_nested(nested, model)?,
             ("properties", Value::Object(all)) => {

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use coracle_api::{ResourceId, Result, Status};
+use coracle_json::Value;
 use coracle_kinds::{Json, Kind, Scale, Subresource};
-use serde_json::Value;
 
 use crate::model::model;
 use crate::object::Custom;

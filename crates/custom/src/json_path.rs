@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 /// A path can multiply what it has found at every step.
 const MOST_FOUND: usize = 100_000;
@@ -131,7 +131,7 @@ fn compare(found: &Value, literal: &Value) -> Option<Ordering> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use coracle_cel::{Environment, Program, Shape};
+use coracle_json::{Map, Value};
 use coracle_kinds::Json;
 use regex::Regex;
-use serde_json::{Map, Value};
 
 pub(crate) const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 pub(crate) const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
@@ -41,7 +41,7 @@ pub(crate) struct Node {
     pub format: Option<Format>,
     pub pattern: Option<Pattern>,
     /// `minimum`, `maxItems` and the like.
-    pub bounds: Map<String, Value>,
+    pub bounds: Map,
     pub all_of: Vec<Node>,
     pub any_of: Vec<Node>,
     pub one_of: Vec<Node>,

@@ -11,9 +11,9 @@ use std::borrow::Cow;
 use columns::Columns;
 use coracle_api::names::dns_subdomain;
 use coracle_api::{Cause, Time};
+use coracle_json::Value;
 use coracle_kinds::{Column, Json, Part, Strategy, Write, validate_metadata};
 use coracle_schema::{Path, Schema, TypeError};
-use serde_json::Value;
 
 use crate::node::Node;
 

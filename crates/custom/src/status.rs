@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use coracle_api::Time;
+use coracle_json::{Value, json};
 use coracle_kinds::Json;
-use serde_json::{Value, json};
 
 use crate::crd::Approval;
 

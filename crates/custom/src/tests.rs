@@ -1,6 +1,6 @@
 use coracle_api::{Cause, Time};
+use coracle_json::{Value, json};
 use coracle_kinds::{Json, Kind, Part, Write};
-use serde_json::{Value, json};
 
 use crate::{Definition, definition_kind, has_condition, settle_status, version_priority};
 

@@ -2,7 +2,7 @@
 
 use coracle_api::names::dns_subdomain;
 use coracle_api::{Cause, Time};
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Column;
 use crate::toolkit::column::{AGE, NAME, Printed, count};

@@ -2,7 +2,7 @@
 
 mod operators;
 
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use crate::toolkit::Json;
 use crate::{Kind, Part, Write, builtin};

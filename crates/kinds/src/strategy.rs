@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use coracle_api::{Cause, Time};
+use coracle_json::Value;
 use coracle_schema::{Schema, TypeError};
-use serde_json::Value;
 
 /// The write that an object is going through.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +42,7 @@ pub struct Column {
 pub trait Strategy: Send + Sync {
     /// Checks types and removes unknown fields, whose paths it returns.
     fn normalise(&self, schema: &Schema, object: &mut Value) -> Result<Vec<String>, TypeError> {
-        coracle_schema::normalise(schema, object)
+        coracle_schema::normalise_changes(schema, object)
     }
 
     /// Fills in defaults, and leaves the object normal. Runs after decoding and again after any admission

@@ -1,13 +1,15 @@
 //! The patch formats and field ownership. No I/O. Internal: see `docs/stability.md`.
 #![doc(hidden)]
 
-mod json;
+mod json_patch;
+mod merge_patch;
 mod ownership;
 #[cfg(test)]
 mod properties;
 mod strategic;
 
-pub use json::{json_patch, merge_patch};
+pub use self::json_patch::json_patch;
+pub use self::merge_patch::merge_patch;
 pub use ownership::{
     Manager, apply, has_sound_managed_fields, keep_times_if_unchanged, merge_scale_managed_fields,
     scale_managed_fields, track,

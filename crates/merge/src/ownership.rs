@@ -15,8 +15,8 @@ mod shape;
 mod tests;
 
 use coracle_api::Time;
+use coracle_json::{Value, json};
 use coracle_schema::{Schema, normalise};
-use serde_json::{Value, json};
 
 pub use self::apply::apply;
 use self::compare::{Changes, same_but_for_managers};
@@ -81,7 +81,7 @@ fn record_update(ledger: &mut Ledger, schema: &Schema, old: &Value, new: &Value,
     if !changes.written.is_empty() {
         let entry = ledger.entry(Entry::of(manager, Operation::Update));
         entry.fields.add(changes.written);
-        entry.time = Some(manager.now.to_string());
+        entry.time = Some(manager.now.to_string().into());
     }
     ledger.cap_updaters();
 }

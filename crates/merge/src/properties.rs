@@ -1,9 +1,9 @@
 //! Laws that hold for any patch, tried on seeded random pods.
 
 use coracle_api::Time;
+use coracle_json::{Value, json};
 use coracle_schema::{Schema, builtin, normalise};
 use fastrand::Rng;
-use serde_json::{Value, json};
 
 use crate::{Manager, apply, json_patch, merge_patch, strategic_patch};
 

@@ -5,8 +5,8 @@ mod list;
 use std::collections::HashSet;
 
 use coracle_api::{Reason, Result, Status};
+use coracle_json::{Map, Value};
 use coracle_schema::{PatchRules, Schema};
-use serde_json::{Map, Value};
 
 use self::list::ListPatch;
 
@@ -14,8 +14,6 @@ const DIRECTIVE: &str = "$patch";
 const RETAIN_KEYS: &str = "$retainKeys";
 const SET_ORDER: &str = "$setElementOrder";
 const DELETE_VALUES: &str = "$deleteFromPrimitiveList";
-
-type Object = Map<String, Value>;
 
 /// After an error the object is partly patched.
 pub fn strategic_patch(schema: &Schema, object: &mut Value, patch: Value) -> Result<()> {
@@ -43,11 +41,11 @@ fn child<'a>(schema: &'a Schema, name: &str) -> (&'a Schema, PatchRules) {
     }
 }
 
-fn merge_object(schema: &Schema, object: &mut Object, mut patch: Object) -> Result<()> {
+fn merge_object(schema: &Schema, object: &mut Map, mut patch: Map) -> Result<()> {
     if let Some(directive) = patch.remove(DIRECTIVE) {
         *object = match directive.as_str() {
             Some("replace") => patch,
-            Some("delete") => Object::new(),
+            Some("delete") => Map::new(),
             _ => return Err(unknown_directive(&directive)),
         };
         return Ok(());
@@ -86,8 +84,8 @@ fn merge_object(schema: &Schema, object: &mut Object, mut patch: Object) -> Resu
 }
 
 /// Removes each `prefix/name` key from the patch, and returns the names with their values.
-fn take_directives(patch: &mut Object, prefix: &str) -> Result<Vec<(String, Value)>> {
-    let keys: Vec<String> = patch.keys().filter(|key| key.starts_with(prefix)).cloned().collect();
+fn take_directives(patch: &mut Map, prefix: &str) -> Result<Vec<(String, Value)>> {
+    let keys: Vec<_> = patch.keys().filter(|key| key.starts_with(prefix)).cloned().collect();
     keys.iter()
         .map(|key| match key.split_once('/') {
             Some((start, name)) if start == prefix => Ok((name.to_owned(), patch.remove(key).unwrap_or_default())),
@@ -96,7 +94,7 @@ fn take_directives(patch: &mut Object, prefix: &str) -> Result<Vec<(String, Valu
         .collect()
 }
 
-fn retain_keys(object: &mut Object, patch: &Object, kept: &Value) -> Result<()> {
+fn retain_keys(object: &mut Map, patch: &Map, kept: &Value) -> Result<()> {
     let invalid = |problem: &str| Status::bad_request(format_args!("invalid patch format: {RETAIN_KEYS} {problem}"));
     let kept = kept.as_array().ok_or_else(|| invalid("must be a list"))?;
     let kept: HashSet<&str> = kept.iter().filter_map(Value::as_str).collect();
@@ -110,7 +108,7 @@ fn retain_keys(object: &mut Object, patch: &Object, kept: &Value) -> Result<()> 
     Ok(())
 }
 
-fn merge_in_order(schema: &Schema, name: &str, object: &mut Object, change: Option<Value>, order: Value) -> Result<()> {
+fn merge_in_order(schema: &Schema, name: &str, object: &mut Map, change: Option<Value>, order: Value) -> Result<()> {
     let as_list = |value| match value {
         Value::Array(items) => Ok(items),
         _ => Err(unusable(format_args!("{name} and {SET_ORDER}/{name} must be lists"))),
@@ -118,7 +116,7 @@ fn merge_in_order(schema: &Schema, name: &str, object: &mut Object, change: Opti
     let (schema, rules) = child(schema, name);
     let (held, change) = (object.remove(name).map(as_list).transpose()?, change.map(as_list).transpose()?);
     if let Some(merged) = ListPatch::new(schema, rules).merge_in_order(held, change, &as_list(order)?)? {
-        object.insert(name.to_owned(), merged.into());
+        object.insert(name, merged.into());
     }
     Ok(())
 }
@@ -136,8 +134,8 @@ fn keep_literal(value: &mut Value) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use coracle_json::json;
     use coracle_schema::builtin;
-    use serde_json::json;
 
     use super::*;
 

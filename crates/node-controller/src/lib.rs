@@ -17,7 +17,7 @@ mod upkeep;
 use std::sync::Arc;
 
 use coracle_client::Context;
-use futures::future::OptionFuture;
+use futures::future::{BoxFuture, OptionFuture};
 
 use self::cluster::Cluster;
 pub use self::config::Config;
@@ -27,7 +27,15 @@ use self::subnets::Allocator;
 use self::upkeep::Upkeep;
 
 /// Runs until it is dropped. An inventory that `config` names takes the place of `inventory`.
-pub async fn run(context: Context, config: Config, inventory: Option<Arc<dyn Inventory>>) -> anyhow::Result<()> {
+pub fn run(
+    context: Context,
+    config: Config,
+    inventory: Option<Arc<dyn Inventory>>,
+) -> BoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(work(context, config, inventory))
+}
+
+async fn work(context: Context, config: Config, inventory: Option<Arc<dyn Inventory>>) -> anyhow::Result<()> {
     config.validate()?;
     let inventory = inventory::named_by(&config).or(inventory);
     let cluster = Cluster::synced(context).await;

@@ -1,10 +1,10 @@
 //! A custom kind's own schema, made fit to publish.
 
-use serde_json::{Map, Value, json};
+use coracle_json::{Map, Value, json};
 
 use crate::Dialect;
 
-type Object = Map<String, Value>;
+type Object = Map;
 
 pub(crate) fn definition(schema: Option<Value>, metadata: &Value, dialect: Dialect) -> Value {
     let Some(Value::Object(mut root)) = schema else { return json!({"type": "object"}) };
@@ -23,7 +23,7 @@ fn publish(node: &mut Object, metadata: &Value, dialect: Dialect) {
     if dialect == Dialect::V2 {
         loosen_for_v2(node);
     } else if is_set(node, "x-kubernetes-int-or-string") {
-        node.entry("anyOf").or_insert_with(|| json!([{"type": "integer"}, {"type": "string"}]));
+        node.fill("anyOf", || json!([{"type": "integer"}, {"type": "string"}]));
     }
     for (keyword, held) in node {
         match (keyword.as_str(), held) {
@@ -40,9 +40,10 @@ fn publish(node: &mut Object, metadata: &Value, dialect: Dialect) {
 }
 
 fn add_object_fields(node: &mut Object, metadata: &Value) {
-    if let Value::Object(properties) = node.entry("properties").or_insert_with(|| json!({})) {
+    node.fill("properties", || json!({}));
+    if let Some(Value::Object(properties)) = node.get_mut("properties") {
         for name in ["apiVersion", "kind"] {
-            properties.entry(name).or_insert_with(|| json!({"type": "string"}));
+            properties.fill(name, || json!({"type": "string"}));
         }
         properties.insert("metadata".to_owned(), metadata.clone());
     }

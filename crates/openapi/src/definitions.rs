@@ -1,8 +1,8 @@
 //! The named types of a document, written from the schema model.
 
+use coracle_json::{Map, Value, json};
 use coracle_kinds::Kind;
 use coracle_schema::{Field, Identity, Scalar, Schema, Struct, builtin};
-use serde_json::{Map, Value, json};
 
 use crate::{Dialect, custom};
 
@@ -22,7 +22,7 @@ pub(crate) struct KindTypes {
 
 pub(crate) struct Definitions {
     pub(crate) dialect: Dialect,
-    named: Map<String, Value>,
+    named: Map,
 }
 
 impl Definitions {

@@ -1,7 +1,7 @@
 //! A version 2 document in the protobuf form that Go clients ask for: gnostic's `openapi.v2.Document`.
 
+use coracle_json::Value;
 use prost::encoding::{WireType, encode_key, encode_varint};
-use serde_json::Value;
 
 /// How a JSON value is written as a field.
 #[derive(Clone, Copy)]

@@ -9,8 +9,8 @@ mod paths;
 mod tests;
 
 use coracle_api::KUBERNETES_VERSION;
+use coracle_json::{Map, Value, json};
 use coracle_kinds::Kind;
-use serde_json::{Map, Value, json};
 
 use self::definitions::Definitions;
 pub use self::gnostic::v2_protobuf;

@@ -1,7 +1,7 @@
 //! The routes of a kind. kubectl reads them to learn which patch types and options the server takes.
 
+use coracle_json::{Value, json};
 use coracle_kinds::{Kind, Subresource};
-use serde_json::{Value, json};
 
 use crate::Dialect;
 use crate::definitions::{Definitions, GVK, KindTypes, META, Typed};
@@ -141,9 +141,9 @@ impl Routes<'_> {
         match self.definitions.dialect {
             Dialect::V2 => {
                 operation["responses"][code]["schema"] = answer;
-                operation["produces"] = ENCODINGS.into();
+                operation["produces"] = json!(ENCODINGS);
                 if let Some(body) = body {
-                    operation["consumes"] = takes.into();
+                    operation["consumes"] = json!(takes);
                     parameters.push(json!({"name": "body", "in": "body", "required": required, "schema": body}));
                 }
             }

@@ -73,7 +73,7 @@ fn every_reference_leads_to_a_definition() {
 fn kubectl_finds_what_it_needs_to_patch() {
     let document = group_version_v3(&kinds(), &widget_schema);
     for (api, plural, strategic) in [("apps", "deployments", true), ("example.com", "widgets", false)] {
-        let patch = &document["paths"][format!("/apis/{api}/v1/namespaces/{{namespace}}/{plural}/{{name}}")]["patch"];
+        let patch = &document["paths"][&format!("/apis/{api}/v1/namespaces/{{namespace}}/{plural}/{{name}}")]["patch"];
         assert_eq!(patch["x-kubernetes-group-version-kind"]["group"], api);
         assert!(patch["parameters"].as_array().unwrap().iter().any(|each| each["name"] == "fieldValidation"));
         assert_eq!(patch["requestBody"]["content"]["application/strategic-merge-patch+json"].is_object(), strategic);

@@ -1,6 +1,5 @@
 //! The loop that feeds the planner changes and sends its writes.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,6 +9,7 @@ use coracle_client::{Backoff, Client, Context, Informer, Informers, Subscription
 use coracle_objects::{
     Pod, PodDisruptionBudget, ReplicaSet, ReplicationController, Resource, Service, StatefulSet, View,
 };
+use futures::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -43,7 +43,11 @@ struct Shell {
 }
 
 /// Schedules pods until the future is dropped.
-pub async fn run(context: Context, Config { scheduler_name }: Config) -> anyhow::Result<()> {
+pub fn run(context: Context, config: Config) -> BoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(work(context, config))
+}
+
+async fn work(context: Context, Config { scheduler_name }: Config) -> anyhow::Result<()> {
     let pods = context.informers.of::<Pod>();
     if pods.is_synced() {
         catch_up(&pods, &context.client).await;
@@ -141,7 +145,7 @@ struct Feeds<'a> {
     informers: &'a Informers,
     news: &'a mpsc::UnboundedSender<News>,
     subscriptions: Vec<Subscription>,
-    first_lists: Vec<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    first_lists: Vec<BoxFuture<'static, ()>>,
 }
 
 impl<'a> Feeds<'a> {

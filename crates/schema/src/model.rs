@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 /// Part of a schema: compiled in for a built-in type, or allocated for a custom one.
 pub enum Held<T: ?Sized + 'static> {

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::{GeneralPurpose, general_purpose};
 use coracle_api::{Quantity, Time};
-use serde_json::Value;
+use coracle_json::{Map, Value, format_text, precedes};
 
 use crate::{Field, Path, Scalar, Schema, Struct};
 
@@ -22,26 +22,41 @@ pub struct TypeError {
 /// Checks types, drops nulls and empty values, writes the zeros that are always shown, and makes quantities and
 /// times canonical. Removes unknown fields and returns their paths.
 pub fn normalise(schema: &Schema, value: &mut Value) -> Result<Vec<String>, TypeError> {
-    let mut pass = Pass { trusts_scalars: false, unknown: Vec::new() };
-    pass.visit(schema, value, &Path::Root)?;
-    Ok(pass.unknown)
+    Pass::run(Trust::Nothing, schema, value)
+}
+
+/// The same, passing over the parts that are as they were stored under this schema.
+pub fn normalise_changes(schema: &Schema, value: &mut Value) -> Result<Vec<String>, TypeError> {
+    Pass::run(Trust::Stored, schema, value)
 }
 
 /// The same for a normal object that the server has edited, whose scalars need no second look.
 pub fn renormalise(schema: &Schema, value: &mut Value) {
-    let _ = Pass { trusts_scalars: true, unknown: Vec::new() }.visit(schema, value, &Path::Root);
+    let _ = Pass::run(Trust::StoredAndScalars, schema, value);
     if cfg!(debug_assertions) {
         let mut checked = value.clone();
         assert_eq!((normalise(schema, &mut checked), &checked), (Ok(Vec::new()), &*value));
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Trust {
+    Nothing,
+    Stored,
+    StoredAndScalars,
+}
+
 struct Pass {
-    trusts_scalars: bool,
+    trust: Trust,
     unknown: Vec<String>,
 }
 
 impl Pass {
+    fn run(trust: Trust, schema: &Schema, value: &mut Value) -> Result<Vec<String>, TypeError> {
+        let mut pass = Self { trust, unknown: Vec::new() };
+        pass.visit(schema, value, &Path::Root).map(|()| pass.unknown)
+    }
+
     fn visit(&mut self, schema: &Schema, value: &mut Value, path: &Path) -> Result<(), TypeError> {
         if value.is_null() {
             *value = zero(schema);
@@ -49,7 +64,8 @@ impl Pass {
         let fault = |problem| TypeError { path: path.to_string(), problem };
         match (schema, value) {
             (Schema::Any(_), _) | (_, Value::Null) => Ok(()),
-            (Schema::Scalar(_), _) if self.trusts_scalars => Ok(()),
+            (Schema::Scalar(_), _) if self.trust == Trust::StoredAndScalars => Ok(()),
+            (_, value) if self.trust != Trust::Nothing && value.is_as_stored() => Ok(()),
             (Schema::Scalar(scalar), value) => canonicalise(*scalar, value).map_err(fault),
             (Schema::List(list), Value::Array(items)) => items
                 .iter_mut()
@@ -64,30 +80,34 @@ impl Pass {
         }
     }
 
-    fn visit_struct(
-        &mut self,
-        structure: &Struct,
-        entries: &mut serde_json::Map<String, Value>,
-        path: &Path,
-    ) -> Result<(), TypeError> {
-        for field in structure.fields.iter().filter(|field| is_always_written(field)) {
-            if !entries.contains_key(&*field.name) {
-                entries.insert(field.name.to_string(), Value::Null);
-            }
-        }
-        let mut outcome = Ok(());
+    fn visit_struct(&mut self, structure: &Struct, entries: &mut Map, path: &Path) -> Result<(), TypeError> {
+        // The fields and the entries are in the same order, so one walk pairs them.
+        let (mut fields, mut lacking, mut outcome) = (structure.fields.iter().peekable(), Vec::new(), Ok(()));
         entries.retain(|name, value| {
-            let path = Path::Field(path, name);
-            let Some(field) = structure.field(name) else {
-                self.unknown.extend((!structure.open).then(|| path.to_string()));
+            while let Some(absent) = fields.next_if(|field| precedes(&field.name, name)) {
+                if is_always_written(absent) {
+                    lacking.push(absent);
+                }
+            }
+            let Some(field) = fields.next_if(|field| name.as_str() == &*field.name) else {
+                self.unknown.extend((!structure.open).then(|| Path::Field(path, name).to_string()));
                 return structure.open;
             };
-            if outcome.is_ok() && !(field.pointer && value.is_null()) {
-                outcome = self.visit(&field.schema, value, &path);
+            if outcome.is_ok() {
+                outcome = self.visit_field(field, value, path);
             }
             !is_empty(field, value) || is_always_written(field)
         });
-        outcome
+        outcome?;
+        let mut lacking = lacking.into_iter().chain(fields.filter(|field| is_always_written(field)));
+        lacking.try_for_each(|field| self.visit_field(field, entries.slot(&*field.name), path))
+    }
+
+    fn visit_field(&mut self, field: &Field, value: &mut Value, parent: &Path) -> Result<(), TypeError> {
+        if field.pointer && value.is_null() {
+            return Ok(());
+        }
+        self.visit(&field.schema, value, &Path::Field(parent, &field.name))
     }
 }
 
@@ -121,7 +141,7 @@ fn zero(schema: &Schema) -> Value {
         Schema::Scalar(Scalar::Int32 | Scalar::Int64 | Scalar::Double | Scalar::IntOrString) => 0.into(),
         Schema::Scalar(Scalar::String) => "".into(),
         Schema::Scalar(Scalar::Quantity) => "0".into(),
-        Schema::Struct(_) => serde_json::Map::new().into(),
+        Schema::Struct(_) => Map::new().into(),
         _ => Value::Null,
     }
 }
@@ -166,7 +186,7 @@ fn time(text: &str) -> Result<Option<Time>, String> {
 }
 
 fn quantity(text: &str) -> Result<Value, String> {
-    text.parse::<Quantity>().map(|quantity| quantity.to_string().into()).map_err(|error| error.to_string())
+    text.parse::<Quantity>().map(|quantity| format_text!("{quantity}").into()).map_err(|error| error.to_string())
 }
 
 fn description(scalar: Scalar) -> &'static str {
@@ -195,7 +215,7 @@ fn mismatch(expected: &str, found: &Value) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
     use crate::builtin;
@@ -218,6 +238,16 @@ mod tests {
         let (spec, unknown) = normalised("api.core.v1.PodSpec", given).unwrap();
         assert_eq!(spec["volumes"], json!([{"name": "v", "emptyDir": {"sizeLimit": "1Gi"}}]));
         assert_eq!(unknown, ["volumes[0].emptyDir.size"]);
+    }
+
+    #[test]
+    fn only_what_has_changed_since_it_was_stored_is_looked_at_again() {
+        let stored = r#"{"containers": [{"name": "a", "odd": 1}, {"name": "b", "odd": 1}]}"#;
+        let mut spec = Value::from_stored(stored).unwrap();
+        spec["containers"][1]["image"] = "web".into();
+        let schema = builtin::find("api.core.v1.PodSpec").unwrap();
+        assert_eq!(normalise_changes(schema, &mut spec).unwrap(), ["containers[1].odd"]);
+        assert_eq!(normalise(schema, &mut spec).unwrap(), ["containers[0].odd"]);
     }
 
     #[test]

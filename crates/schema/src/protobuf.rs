@@ -5,8 +5,8 @@ mod wire;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use coracle_api::Time;
+use coracle_json::{Map, Value};
 use prost::encoding::WireType;
-use serde_json::{Map, Value};
 
 use self::wire::Wire;
 pub use crate::text::Error;
@@ -73,14 +73,14 @@ fn merge(schema: &Schema, wire: Wire, slot: &mut Value, room: usize) -> Result<(
     Ok(())
 }
 
-fn take_entries(slot: &mut Value) -> Map<String, Value> {
+fn take_entries(slot: &mut Value) -> Map {
     if let Value::Object(entries) = slot.take() { entries } else { Map::new() }
 }
 
-fn merge_fields(structure: &Struct, wire: Wire, entries: &mut Map<String, Value>, room: usize) -> Result<(), Error> {
+fn merge_fields(structure: &Struct, wire: Wire, entries: &mut Map, room: usize) -> Result<(), Error> {
     wire.each_field(|number, wire| {
         if let Some(field) = structure.fields.iter().find(|field| field.protobuf == Some(number)) {
-            return merge(&field.schema, wire, entries.entry(&*field.name).or_insert(Value::Null), room);
+            return merge(&field.schema, wire, entries.slot(&*field.name), room);
         }
         match structure.inlined.iter().find(|(each, _)| *each == number) {
             Some((_, Schema::Struct(inlined))) => merge_fields(inlined, wire, entries, room),
@@ -158,8 +158,8 @@ fn any(name: &str, wire: Wire, room: usize) -> Result<Value, Error> {
 
 #[cfg(test)]
 mod tests {
+    use coracle_json::json;
     use prost::encoding::{bytes, int64};
-    use serde_json::json;
 
     use super::*;
 

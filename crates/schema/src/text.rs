@@ -4,7 +4,7 @@ mod json;
 mod yaml;
 mod yaml_scalar;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Path;
 
@@ -107,7 +107,7 @@ fn whole_as_integer(number: f64) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
 

@@ -97,6 +97,8 @@ def test_servers_outlive_a_paused_etcd_leader_and_the_loss_of_every_member(start
     for member in members:
         etcd.kill(member)
     try:
+        # A write that comes before the server has noticed is of unknown outcome, and gets 504.
+        eventually("the server notices", lambda: pair.refusal(WRITER, "GET", "/readyz"))
         assert pair.refusal(WRITER, "POST", CONFIG_MAPS, named("refused")).code == 503
     finally:
         for member in members:

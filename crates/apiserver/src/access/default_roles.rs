@@ -1,7 +1,7 @@
 //! The roles and bindings that a cluster starts with, from `default_roles.txt`.
 
 use coracle_api::ResourceId;
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::policy::RBAC;
 use super::rule::Rule;
@@ -40,9 +40,9 @@ fn objects(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
             ["for", kind, name] => {
                 push(&mut binding["subjects"], json!({"apiGroup": RBAC, "kind": kind, "name": name}))
             }
-            ["into", aggregate] => role["metadata"]["labels"][label(aggregate)] = json!("true"),
+            ["into", aggregate] => role["metadata"]["labels"][&label(aggregate)] = json!("true"),
             ["gathers"] => {
-                role["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {label(name): "true"}}]})
+                role["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {(label(name)): "true"}}]})
             }
             _ => push(&mut role["rules"], json!(Rule::from_line(line))),
         }

@@ -1,8 +1,8 @@
 //! Nobody grants more than they hold, unless they may `escalate` or `bind` the role.
 
 use coracle_api::{ResourceId, Result, Status};
+use coracle_json::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::Access;
 use super::policy::{RBAC, Stored};

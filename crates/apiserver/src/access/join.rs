@@ -1,8 +1,8 @@
 //! The credentials of nodes: given by a join, and good while the Secret `node-credential-NAME` has their id.
 
 use coracle_api::{ObjectKey, Result, Status, names};
+use coracle_json::json;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::bearer::Proof;
 use super::system_secret::{COLLECTION, NAMESPACE, SECRETS, SystemSecret};

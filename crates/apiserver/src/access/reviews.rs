@@ -2,8 +2,8 @@
 
 use coracle_api::{Cause, Result, Status, Time};
 use coracle_cel::{AccessCheck, Decision};
+use coracle_json::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{Access, Action, ISSUER, NODE_NAME, User};
 use crate::metadata::{Metadata, items};

@@ -1,8 +1,8 @@
 //! Service-account tokens: made by a TokenRequest, and void once their account or bound object is gone.
 
 use coracle_api::{Cause, ObjectKey, ResourceId, Result, Status};
+use coracle_json::{Value, json};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::bearer::{Ground, Proof};
 use super::{Access, User, token};

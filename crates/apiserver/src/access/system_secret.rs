@@ -2,8 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{ObjectKey, ResourceId};
+use coracle_json::Value;
 use coracle_store::Store;
-use serde_json::Value;
 
 use super::bearer::Ground;
 use crate::metadata::Metadata;

@@ -13,7 +13,7 @@ pub(super) const NODE: &str = "coracle-node1";
 pub(super) const JWT: &str = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9";
 
 pub(super) fn sign(key: &hmac::Key, header: &str, claims: &impl Serialize) -> String {
-    let signed = format!("{header}.{}", BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(claims).to_string()));
+    let signed = format!("{header}.{}", BASE64_URL_SAFE_NO_PAD.encode(coracle_json::json!(claims).to_string()));
     format!("{signed}.{}", BASE64_URL_SAFE_NO_PAD.encode(hmac::sign(key, signed.as_bytes())))
 }
 

@@ -3,8 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{ResourceId, Result};
 use coracle_cel::AccessCheck;
+use coracle_json::Value;
 use coracle_kinds::Json;
-use serde_json::Value;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use coracle_api::selector::LabelSelector;
 use coracle_api::{ObjectKey, ResourceId, Result, Status};
+use coracle_json::Value;
 use coracle_kinds::Json;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::Review;
 use crate::access::User;
@@ -155,7 +155,7 @@ impl Criteria {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
     use crate::registry::PODS;

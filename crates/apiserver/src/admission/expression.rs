@@ -1,8 +1,8 @@
 //! The CEL expressions of webhooks and policies.
 
 use coracle_cel::{Bindings, Budget, CompileError, Environment, EvalError, Program};
+use coracle_json::Value;
 use coracle_kinds::Json;
-use serde_json::Value;
 
 pub(super) struct Expression {
     pub(super) source: String,

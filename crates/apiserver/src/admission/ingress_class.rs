@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use coracle_api::{ResourceId, Result};
+use coracle_json::Value;
 use coracle_kinds::Json;
-use serde_json::Value;
 
 use super::{Review, Step};
 use crate::metadata::Metadata;

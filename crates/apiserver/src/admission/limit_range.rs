@@ -1,10 +1,10 @@
 //! A namespace's LimitRanges fill in containers' resources, and bound containers, pods and claims.
 
 use coracle_api::{Result, Status};
+use coracle_json::{Value, json};
 use coracle_objects::ResourceList;
 use coracle_objects::pod::{PodSpec, Resources};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{Review, Step, containers_mut};
 use crate::metadata::{Metadata, items};
@@ -43,7 +43,7 @@ fn fill_in(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> 
             for (field, word, defaults) in
                 [("requests", "request", &limit.default_request), ("limits", "limit", &limit.default)]
             {
-                let unset = defaults.keys().filter(|name| container["resources"][field][name].is_null());
+                let unset = defaults.keys().filter(|name| container["resources"][field][*name].is_null());
                 let unset: Vec<&str> = unset.map(String::as_str).collect();
                 unset.iter().for_each(|name| container["resources"][field][name] = json!(defaults[*name]));
                 if !unset.is_empty() {

@@ -1,7 +1,7 @@
 //! Objects live only in namespaces that exist, none is added to one that is going, and some namespaces never go.
 
 use coracle_api::{Cause, ObjectKey, Result, Status};
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{Operation, Review, Step};
 use crate::metadata::Metadata;

@@ -1,8 +1,8 @@
 //! A node writes only its own objects, and nothing in them that would draw other pods to it.
 
 use coracle_api::{ObjectKey, Result};
+use coracle_json::Value;
 use coracle_kinds::Json;
-use serde_json::Value;
 
 use super::{Review, Step};
 use crate::access::{ISSUER, is_lease_of, token_audiences};

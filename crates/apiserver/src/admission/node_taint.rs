@@ -1,7 +1,7 @@
 //! A new node takes no pods until the node controller has seen it ready.
 
 use coracle_api::Result;
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::{Review, Step};
 use crate::metadata::{items, push};

@@ -6,8 +6,8 @@ mod standard;
 use std::collections::BTreeMap;
 
 use coracle_api::{ObjectKey, Result};
+use coracle_json::Value;
 use coracle_kinds::Json;
-use serde_json::Value;
 use standard::{Level, Standard};
 
 use super::{Review, Step};

@@ -6,9 +6,9 @@ mod rules;
 use std::sync::Arc;
 
 use coracle_api::{Cause, ObjectKey, Result, Status};
+use coracle_json::Value;
 use coracle_kinds::Json;
 use rules::{Failure, Rules};
-use serde_json::Value;
 
 use super::criteria::Criteria;
 use super::subject::Subject;

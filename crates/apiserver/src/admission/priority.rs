@@ -1,7 +1,7 @@
 //! A pod's priority comes from its PriorityClass, at most one class is the default, and the system's stay.
 
 use coracle_api::{ObjectKey, Result};
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::{Review, Step};
 use crate::metadata::Metadata;

@@ -1,8 +1,8 @@
 //! A pod's RuntimeClass exists, and gives it its overhead, its node selector and its tolerations.
 
 use coracle_api::{ObjectKey, Result};
+use coracle_json::Value;
 use coracle_kinds::Json;
-use serde_json::Value;
 
 use super::{Review, Step};
 use crate::registry::{PODS, Registry};

@@ -1,7 +1,7 @@
 //! A pod runs as a service account that exists, and gets its token and its pull secrets.
 
 use coracle_api::{ObjectKey, Result};
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::{Review, Step, containers_mut};
 use crate::metadata::{Metadata, items, push};

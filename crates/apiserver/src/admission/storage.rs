@@ -2,10 +2,10 @@
 //! from deletion while they are in use.
 
 use coracle_api::{ObjectKey, Quantity, ResourceId, Result};
+use coracle_json::Value;
 use coracle_objects::StorageClass;
 use coracle_objects::storage::{ATTRIBUTES_PROTECTION, BETA_CLASS, CLAIM_PROTECTION, VOLUME_PROTECTION};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Review, Step};
 use crate::metadata::Metadata;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use coracle_api::{ResourceId, Result};
 use coracle_cel::{AccessCheck, Bindings};
+use coracle_json::{Value, json};
 use coracle_kinds::Json;
-use serde_json::{Value, json};
 
 use super::{Operation, Review};
 
@@ -104,7 +104,7 @@ fn options(operation: Operation) -> Value {
 fn write_options(options: &WriteOptions) -> Value {
     let mut shown = json!({});
     if options.dry_run {
-        shown.put("dryRun", ["All"]);
+        shown.put("dryRun", vec!["All"]);
     }
     if !options.field_manager.is_empty() {
         shown.put("fieldManager", &*options.field_manager);

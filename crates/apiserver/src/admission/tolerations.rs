@@ -1,7 +1,7 @@
 //! A pod that does not say how long to stay on a failed node stays for the configured time.
 
 use coracle_api::Result;
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::{Review, Step};
 use crate::metadata::{items, push};

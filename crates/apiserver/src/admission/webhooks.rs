@@ -6,9 +6,9 @@ mod hook;
 use std::sync::Arc;
 
 use coracle_api::{Cause, Result, Status};
+use coracle_json::Value;
 use futures::future::join_all;
 use hook::Hook;
-use serde_json::Value;
 
 use super::subject::Subject;
 use super::{Review, Step};

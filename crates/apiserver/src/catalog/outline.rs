@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use coracle_json::{Map, Text, Value};
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
 
 /// Null if `body` is not JSON.
 pub(super) fn outline(body: &[u8]) -> Value {
@@ -31,7 +31,7 @@ impl<'de> Visitor<'de> for WithoutLists {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut map = Map::new();
-        while let Some((name, Outline(value))) = entries.next_entry()? {
+        while let Some((name, Outline(value))) = entries.next_entry::<Text, _>()? {
             if !value.is_null() {
                 map.insert(name, value);
             }
@@ -70,7 +70,7 @@ impl<'de> Visitor<'de> for WithoutLists {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use coracle_api::{Cause, ResourceId, Time};
+use coracle_json::Value;
 use coracle_kinds::{Column, Kind, Strategy, Write};
 use coracle_schema::{Held, builtin};
-use serde_json::Value;
 
 /// The group, the package in the field table, the kind, and whether it is namespaced.
 const POSTED: [(&str, &str, &str, bool); 7] = [

@@ -4,8 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use coracle_api::{Result, Status};
+use coracle_json::Value;
 use coracle_proto::v1::JournalEntry;
-use serde_json::Value;
 
 use super::role::Needs;
 use super::visit::Client;
@@ -60,7 +60,7 @@ impl Journal {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::super::visit::Standing;
     use super::*;

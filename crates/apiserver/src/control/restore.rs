@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Result, Status};
+use coracle_json::Value;
 use coracle_store::{CommitError, Write};
-use serde_json::Value;
 
 use self::arrivals::{Arrival, arrivals};
 use super::{Controls, snapshot};
@@ -102,8 +102,8 @@ fn dressed_as(mut node: Value, model: &Value) -> Value {
 fn replace_uids(value: &mut Value, uids: &HashMap<String, String>) {
     match value {
         Value::String(text) => {
-            if let Some(uid) = uids.get(text) {
-                text.clone_from(uid);
+            if let Some(uid) = uids.get(text.as_str()) {
+                *text = uid.into();
             }
         }
         Value::Array(items) => items.iter_mut().for_each(|item| replace_uids(item, uids)),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::visit::clipped;
 use crate::registry::{Target, Verb};
@@ -44,7 +44,7 @@ impl Needs {
         for ((group, resource), verbs) in &self.verbs {
             alike.entry((group, verbs)).or_default().push(resource);
         }
-        let rule = |((group, verbs), resources)| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+        let rule = |((group, verbs), resources)| json!({"apiGroups": [group], "resources": Value::of(&resources), "verbs": Value::of(&verbs)});
         let rules: Vec<Value> = alike.into_iter().map(rule).collect();
         let name = client.rsplit(':').find(|part| !part.is_empty()).unwrap_or(client).replace(['/', '%'], "-");
         // A role that took a default one's name would replace it.

@@ -1,9 +1,9 @@
 //! The snapshot format: a Kubernetes List with a version stamp.
 
 use coracle_api::{ObjectKey, Result, Status};
+use coracle_json::Value;
 use coracle_schema::text;
 use coracle_store::{Filter, Page};
-use serde_json::Value;
 
 use crate::registry::Registry;
 
@@ -78,7 +78,7 @@ fn items(mut document: Value) -> Result<Vec<Value>, String> {
     if !document.is_object() {
         return Err("expected a Kubernetes object or a List of them".to_owned());
     }
-    if let Some(format) = document.get(STAMP).filter(|format| **format != FORMAT) {
+    if let Some(format) = document.get(STAMP).filter(|format| format.as_u64() != Some(FORMAT)) {
         return Err(format!("the snapshot has format {format}, and this Coracle reads format {FORMAT}"));
     }
     let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));

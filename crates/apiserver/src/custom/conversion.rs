@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use coracle_api::{Reason, ResourceId, Result, Status};
 use coracle_custom::Definition;
+use coracle_json::{Value, json};
 use coracle_kinds::{Json, Kind, Part, Write, validate_metadata};
-use serde_json::{Value, json};
 
 use crate::registry::Registry;
 

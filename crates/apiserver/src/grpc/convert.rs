@@ -45,8 +45,8 @@ pub(super) fn document(json: &str) -> Result<Document> {
 pub(super) fn typed(mut document: Document, request: &Request) -> Document {
     if let Some(object) = document.value.as_object_mut() {
         let expected = request.body_type();
-        object.entry("apiVersion").or_insert_with(|| expected.api_version.into());
-        object.entry("kind").or_insert_with(|| expected.kind.into());
+        object.fill("apiVersion", || expected.api_version.into());
+        object.fill("kind", || expected.kind.into());
     }
     document
 }

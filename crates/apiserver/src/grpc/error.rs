@@ -37,7 +37,7 @@ fn details(status: &Status) -> Vec<u8> {
     };
     let ours = v1::Status {
         code: status.code.into(),
-        reason: serde_json::json!(status.reason).as_str().unwrap_or_default().to_owned(),
+        reason: coracle_json::json!(status.reason).as_str().unwrap_or_default().to_owned(),
         message: status.message.clone(),
         causes: status.causes().iter().map(cause).collect(),
         json: status.to_json(),

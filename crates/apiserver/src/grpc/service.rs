@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use coracle_api::{KUBERNETES_VERSION, ObjectKey, Reason, Result, Revision, Status};
+use coracle_json::json;
 use coracle_proto::v1;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use prost::Message;
-use serde_json::json;
 
 use super::convert;
 use super::error::to_grpc;
@@ -62,7 +62,7 @@ impl Api {
         caller: Caller,
         pod: ObjectKey,
         subresource: &str,
-        mut body: serde_json::Value,
+        mut body: coracle_json::Value,
         dry_run: bool,
     ) -> Result<(Revision, Vec<String>)> {
         body.set_meta("name", pod.name.as_str());

@@ -1,7 +1,7 @@
 //! The `binding` subresource: the one way in which an existing pod gets a node.
 
 use coracle_api::{Reason, ResourceId, Result, Revision, Status, Time};
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::stored::{Commit, Current};
 use super::{Registry, Request};

@@ -1,11 +1,11 @@
 //! What a pod's disruption budget says to its eviction.
 
 use coracle_api::{Cause, Reason, ResourceId, Result, Status, Time};
+use coracle_json::Value;
 use coracle_objects::budget::BudgetStatus;
 use coracle_objects::pod::Phase;
 use coracle_objects::{Pod, PodDisruptionBudget, Resource};
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::stored::Commit;
 use super::{Registry, Target, Verb};
@@ -36,7 +36,7 @@ impl Registry {
                 return Err(Status::new(Reason::Unknown, message));
             }
             let Some(status) = spend(&budget, &pod, self.clock.now())? else { return Ok(false) };
-            stored["status"] = serde_json::to_value(status).map_err(Status::internal)?;
+            stored["status"] = Value::of(&status);
             let expect = Some(budget.metadata.resource_version);
             if self.put(&served, Commit { expect, object: &stored, dry_run, reservation: None }).await?.is_some() {
                 return Ok(true);
@@ -83,7 +83,7 @@ fn refusal(budget: &str, why: &str) -> Status {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
 
@@ -106,7 +106,7 @@ mod tests {
                 "status": {"observedGeneration": 1, "currentHealthy": current, "desiredHealthy": desired, "disruptionsAllowed": allowed},
             });
             let pod =
-                Pod::deserialize(json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}})).unwrap();
+                Pod::deserialize(&json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}})).unwrap();
             let outcome = spend(&Deserialize::deserialize(&budget).unwrap(), &pod, Time::default())
                 .map(|status| status.map(|status| status.disruptions_allowed))
                 .map_err(|refusal| refusal.details.unwrap().retry_after_seconds);

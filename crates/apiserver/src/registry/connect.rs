@@ -1,7 +1,7 @@
 //! Admission for exec and port-forward, which store nothing.
 
 use coracle_api::Result;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{Registry, Request};
 use crate::admission::{Operation, Review};

@@ -1,8 +1,8 @@
 //! Creating objects, and posting to subresources.
 
 use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
+use coracle_json::Value;
 use coracle_kinds::{Part, Subresource, Write};
-use serde_json::Value;
 
 use super::stored::Commit;
 use super::{Document, PODS, Registry, Request, WriteOptions, decode, method_not_allowed};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{Cause, ResourceId, Result, Status};
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{FieldValidation, Request, WriteOptions};
 use crate::catalog::{BodyType, Served};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use coracle_api::{Details, ObjectKey, ResourceId, Result, Status, Time};
+use coracle_json::Value;
 use futures::{StreamExt, TryStreamExt};
-use serde_json::Value;
 
 use super::stored::{Commit, Current};
 use super::{DeleteOptions, Listing, NAMESPACES, Registry, Request, Selection, Version};

@@ -1,8 +1,8 @@
 //! A claim may ask for administrative access to devices only in a namespace whose label allows it.
 
 use coracle_api::{Cause, ObjectKey, Result};
+use coracle_json::Value;
 use coracle_kinds::Json;
-use serde_json::Value;
 
 use super::{Registry, Request};
 use crate::metadata::Metadata;

@@ -1,8 +1,8 @@
 //! The `eviction` subresource: deleting a pod as a voluntary disruption.
 
 use coracle_api::{Result, Revision, Status};
+use coracle_json::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::binding::set_condition;
 use super::delete::check_preconditions;

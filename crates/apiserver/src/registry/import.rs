@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use coracle_api::{Cause, ObjectKey, Result};
 use coracle_custom::DEFINITIONS;
+use coracle_json::Value;
 use coracle_kinds::{Part, Write};
 use coracle_store::Change;
-use serde_json::Value;
 
 use super::service_addresses::Reservation;
 use super::{MAX_BODY_BYTES, Registry, Request, SERVICES, WriteOptions, decode, too_large};
@@ -44,7 +44,7 @@ impl Registry {
             request.kind().strategy.prepare(&mut object, creation);
             // Decoding leaves an empty status where there was none, and a definition's is the server's to write.
             if status.as_object().is_some_and(|given| !given.is_empty()) && *request.resource() != DEFINITIONS {
-                coracle_merge::merge_patch(&mut object, serde_json::json!({"status": status}))?;
+                coracle_merge::merge_patch(&mut object, coracle_json::json!({"status": status}))?;
             }
         }
         let is_service = *request.resource() == SERVICES;

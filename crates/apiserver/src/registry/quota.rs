@@ -6,10 +6,10 @@
 use std::hash::{BuildHasher, RandomState};
 
 use coracle_api::{ObjectKey, Result, Status};
+use coracle_json::{Value, json};
 use coracle_objects::{Resource, ResourceList, View};
 use coracle_quota::{ResourceQuota, Subject};
 use serde::Deserialize;
-use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::stored::{Commit, Submitted};
@@ -68,7 +68,7 @@ impl Registry {
         let (old, new) = (review.old.map(subject).transpose()?, subject(object)?);
         let mut charges = Vec::new();
         for quota in quotas {
-            let quota = ResourceQuota::deserialize(quota).map_err(Status::internal)?;
+            let quota = ResourceQuota::deserialize(&quota).map_err(Status::internal)?;
             let used = quota.admit(old.as_ref(), &new, self.clock.now()).map_err(|why| review.forbid(object, why))?;
             charges.extend((!used.is_empty()).then(|| (quota.key(), used)));
         }

@@ -2,9 +2,9 @@
 
 use coracle_api::selector::LabelSelector;
 use coracle_api::{Result, Status};
+use coracle_json::{Value, json};
 use coracle_kinds::Scale;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::stored::{Commit, Current};
 use super::update::Edit;

@@ -6,10 +6,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use coracle_api::{Cause, Result, Revision, Status};
+use coracle_json::{Value, json};
 use coracle_store::Store;
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 
 use crate::Config;
 use crate::metadata::{Metadata, items};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
+use coracle_json::Value;
 use coracle_store::{Change, CommitError, Record, Write};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use serde_json::Value;
 
 use super::service_addresses::Reservation;
 use super::{MAX_BODY_BYTES, Registry, Request, too_large};

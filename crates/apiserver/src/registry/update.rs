@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use coracle_api::{Cause, Reason, Result, Status};
+use coracle_json::Value;
 use coracle_kinds::{Json, Subresource, Write};
 use coracle_merge::Manager;
-use serde_json::Value;
 
 use super::service_addresses::Reservation;
 use super::stored::{Commit, Current, Submitted};
@@ -218,7 +218,7 @@ impl Registry {
     pub(super) fn prepare(&self, request: &Request, object: &mut Value, write: Write) -> Result<Option<Reservation>> {
         self.access.check_escalation(request, object, write.old)?;
         if write.old.is_none() {
-            record_requester(request, object)?;
+            record_requester(request, object);
         }
         drop_repeated_owners(request, object);
         let strategy = &request.kind().strategy;
@@ -239,12 +239,11 @@ impl Registry {
 }
 
 /// A new CertificateSigningRequest names its caller, whatever it claimed.
-fn record_requester(request: &Request, object: &mut Value) -> Result<()> {
+fn record_requester(request: &Request, object: &mut Value) {
     if !request.kind().custom && request.kind().name == "CertificateSigningRequest" {
-        let caller = serde_json::to_value(&*request.user).map_err(Status::internal)?;
+        let caller = Value::of(&*request.user);
         ["username", "uid", "groups", "extra"].iter().for_each(|field| object["spec"].restore(field, &caller));
     }
-    Ok(())
 }
 
 fn drop_repeated_owners(request: &Request, object: &mut Value) {

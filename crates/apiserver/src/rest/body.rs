@@ -3,7 +3,7 @@
 use coracle_api::{Reason, Result, Status};
 use coracle_schema::{Schema, builtin, protobuf, text};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::LengthLimitError;
 use serde::Deserialize;
 use tonic::body::Body;
 
@@ -18,12 +18,7 @@ async fn read(call: &Call<'_>, body: Body) -> Result<Vec<u8>> {
     if call.header(CONTENT_LENGTH).parse().is_ok_and(|length: usize| length > MAX_BODY_BYTES) {
         return Err(too_large());
     }
-    // Each piece is copied as it comes: one that was kept would keep the whole buffer that it was read into.
-    let (mut body, mut bytes) = (Limited::new(body, MAX_BODY_BYTES), Vec::new());
-    while let Some(frame) = body.frame().await {
-        bytes.extend_from_slice(&frame.map_err(unread)?.into_data().unwrap_or_default());
-    }
-    Ok(bytes)
+    limits::read_whole(body, MAX_BODY_BYTES).await.map_err(unread)
 }
 
 fn unread(error: tower::BoxError) -> Status {
@@ -82,5 +77,5 @@ pub(super) async fn delete_options(call: &Call<'_>, body: Body) -> Result<Delete
         return Err(Status::bad_request(format_args!("the body of a delete must be DeleteOptions, not a {kind}")));
     }
     coracle_schema::normalise(builtin::delete_options(), &mut options).map_err(Status::bad_request)?;
-    DeleteOptions::deserialize(options).map_err(Status::bad_request)
+    DeleteOptions::deserialize(&options).map_err(Status::bad_request)
 }

@@ -1,10 +1,10 @@
 //! What the server says of itself: its health, its version, and the resources that it serves.
 
 use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
+use coracle_json::{Value, json};
 use coracle_kinds::Subresource;
 use coracle_program::Metrics;
 use http::header::{ACCEPT, HOST};
-use serde_json::{Value, json};
 
 use super::accept::{self, Shape};
 use super::{Call, Reply};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_api::{Result, Status};
+use coracle_json::{Map, Value, json};
 use coracle_kinds::Kind;
 use http::header::ACCEPT;
-use serde_json::{Map, Value, json};
 
 use super::discovery::version_path;
 use super::{Call, Reply};
@@ -47,7 +47,7 @@ fn index(kinds: &Kinds) -> Value {
         .groups()
         .into_iter()
         .flat_map(|(group, versions)| versions.into_iter().map(|version| version_path(group, version)));
-    let paths: Map<String, Value> =
+    let paths: Map =
         paths.map(|path| (path.clone(), json!({"serverRelativeURL": format!("/openapi/v3/{path}")}))).collect();
     json!({"paths": paths})
 }

@@ -3,14 +3,11 @@
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_api::Result;
-use http::Method;
 use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
 use ring::digest::{SHA256, digest};
 
-use super::{Call, Reply};
+use super::Reply;
 use crate::access::User;
-use crate::registry::method_not_allowed;
 
 pub(super) const PATH: &str = "live";
 
@@ -40,14 +37,10 @@ static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
 });
 
 /// A stranger gets 401, with the page as its body, which then asks for a token.
-pub(super) fn answer(call: &Call, user: &User) -> Result<Reply> {
-    if !matches!(call.head.method, Method::GET | Method::HEAD) {
-        call.registry.access.authorize_path(user, &call.head.method.as_str().to_lowercase(), call.head.uri.path())?;
-        return Err(method_not_allowed());
-    }
+pub(super) fn answer(user: &User) -> Reply {
     let (document, policy) = &*PAGE;
-    Ok(Reply::raw("text/html; charset=utf-8", document.as_str())
+    Reply::raw("text/html; charset=utf-8", document.as_str())
         .with_code(if user.is_anonymous() { 401 } else { 200 })
         .with_header(CONTENT_SECURITY_POLICY, policy)
-        .with_header(REFERRER_POLICY, "no-referrer"))
+        .with_header(REFERRER_POLICY, "no-referrer")
 }

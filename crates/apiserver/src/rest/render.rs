@@ -4,9 +4,9 @@ use std::io::Write;
 use std::sync::Arc;
 
 use coracle_api::{Clock, Reason, Result, Status};
+use coracle_json::{Value, json};
 use coracle_kinds::{scale_cells, scale_columns};
 use http::header::ACCEPT;
-use serde_json::{Value, json};
 
 use super::accept::{self, Shape};
 use super::{Call, query};

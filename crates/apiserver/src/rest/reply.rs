@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 use coracle_api::Status;
+use coracle_json::{Value, json};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, USER_AGENT, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::{Full, StreamBody};
-use serde_json::{Value, json};
 use tonic::body::Body;
 
 use super::{Call, accept};

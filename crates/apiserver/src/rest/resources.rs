@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use coracle_api::{Details, Result, Status, names};
+use coracle_json::json;
 use http::Method;
 use http::header::USER_AGENT;
-use serde_json::json;
 use tonic::body::Body;
 
 use super::render::Renderer;

@@ -9,11 +9,11 @@ mod wire;
 use std::sync::Arc;
 
 use coracle_api::{Result, Status};
+use coracle_json::Value;
 use coracle_kinds::{Json, Subresource};
 use coracle_proto::v1::SessionRequest;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_tunnel::Session;
-use serde_json::Value;
 
 use super::{Call, Reply};
 use crate::metadata::Metadata;

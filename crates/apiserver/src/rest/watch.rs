@@ -3,9 +3,9 @@
 use std::io::Write;
 
 use coracle_api::{Reason, Result};
+use coracle_json::json;
 use coracle_store::EventKind;
 use futures::StreamExt;
-use serde_json::json;
 
 use super::render::Renderer;
 use super::{Call, Reply};

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use coracle_json::Value;
 use http::Uri;
-use serde_json::Value;
 
 const HTTPS_PORT: u16 = 443;
 
@@ -91,7 +91,7 @@ fn clean(path: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
 

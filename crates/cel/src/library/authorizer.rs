@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value as Json;
+use coracle_json::Value as Json;
 
 use super::Price::{Fixed, Unit};
 use super::{Arguments, Row, no_overload, or_fail};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use serde_json::Value as Json;
+use coracle_json::Value as Json;
 
 use super::{Text, Value};
 use crate::budget::{Outcome, fail};
@@ -95,7 +95,7 @@ impl Key {
 
 #[derive(Clone)]
 pub(crate) enum Map<'a> {
-    Json(&'a serde_json::Map<String, Json>, Option<&'a Shape>),
+    Json(&'a coracle_json::Map, Option<&'a Shape>),
     Made(Rc<BTreeMap<Key, (Value<'a>, Value<'a>)>>, u8),
 }
 

@@ -8,8 +8,8 @@ mod structural;
 use std::collections::BTreeSet;
 
 use coracle_api::Cause;
+use coracle_json::Value;
 use coracle_kinds::{At, Json};
-use serde_json::Value;
 
 use crate::node::{Node, PRESERVE, RULES};
 

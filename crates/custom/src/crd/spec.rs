@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use coracle_api::Cause;
 use coracle_api::names::{Check, dns_1035_label, dns_subdomain};
+use coracle_json::Value;
 use coracle_kinds::{At, Json};
-use serde_json::Value;
 
 use super::{conversion, version};
 use crate::has_condition;

@@ -1,8 +1,8 @@
 //! The columns of `kubectl get`.
 
 use coracle_api::Time;
+use coracle_json::{Value, json};
 use coracle_kinds::{Column, Json, age};
-use serde_json::{Value, json};
 
 use crate::json_path::JsonPath;
 

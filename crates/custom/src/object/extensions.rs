@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use coracle_api::names::{dns_1035_label, path_segment};
 use coracle_api::{Cause, Time};
+use coracle_json::{Value, json};
 use coracle_kinds::{Json, Part, Write, validate_metadata};
 use coracle_schema::Path;
-use serde_json::{Value, json};
 
 use crate::node::{ListType, Node};
 

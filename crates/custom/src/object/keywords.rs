@@ -1,8 +1,8 @@
 //! Checks a value against OpenAPI's keywords.
 
 use coracle_api::Cause;
+use coracle_json::{Map, Number, Value};
 use coracle_schema::Path;
-use serde_json::{Map, Number, Value};
 
 use super::{NOWHERE, field};
 use crate::node::{Additional, Node};
@@ -50,7 +50,10 @@ impl Checker {
         if !value.is_null() {
             self.alternatives(node, value, path);
         }
-        let is_it = |allowed: &Value| allowed == value || (allowed.is_f64() && allowed.as_f64() == value.as_f64());
+        let is_it = |allowed: &Value| {
+            allowed == value
+                || (allowed.as_number().is_some_and(|it| it.is_f64()) && allowed.as_f64() == value.as_f64())
+        };
         if !node.allowed.is_empty() && (value.is_null() || !node.allowed.iter().any(is_it)) {
             let text = |allowed: &Value| allowed.as_str().map_or_else(|| allowed.to_string(), str::to_owned);
             self.causes.push(Cause::not_supported(
@@ -145,7 +148,7 @@ impl Checker {
         self.size(node, items.len(), ["minItems", "maxItems", "items"], path);
     }
 
-    fn object(&mut self, node: &Node, entries: &Map<String, Value>, old: Option<&Value>, path: &Path) {
+    fn object(&mut self, node: &Node, entries: &Map, old: Option<&Value>, path: &Path) {
         self.size(node, entries.len(), ["minProperties", "maxProperties", "properties"], path);
         for (name, value) in entries {
             if let Some(member) = node.member(name) {

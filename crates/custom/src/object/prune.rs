@@ -1,7 +1,7 @@
 //! Removes what a schema does not know, and adds what it defaults.
 
+use coracle_json::Value;
 use coracle_schema::{Path, TypeError, builtin};
-use serde_json::Value;
 
 use crate::node::{Additional, Node, RESOURCE_FIELDS};
 

@@ -2,9 +2,9 @@
 
 use coracle_api::Cause;
 use coracle_cel::{Bindings, Budget, EvalError};
+use coracle_json::Value;
 use coracle_kinds::Json;
 use coracle_schema::Path;
-use serde_json::Value;
 
 use super::field;
 use crate::node::{Node, Rule};

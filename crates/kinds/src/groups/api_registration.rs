@@ -1,6 +1,6 @@
 //! `apiregistration.k8s.io`.
 
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, text};

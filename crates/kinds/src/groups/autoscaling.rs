@@ -5,7 +5,7 @@ mod v1;
 mod validate;
 
 use coracle_api::ResourceId;
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use crate::toolkit::{Group, Json, Rechecks, Row, STATUS};
 

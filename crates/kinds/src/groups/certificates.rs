@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{Cause, Time};
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 use x509_parser::error::X509Error;
 use x509_parser::pem::Pem;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};

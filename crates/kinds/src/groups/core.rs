@@ -17,7 +17,7 @@ mod service;
 pub(crate) mod volume;
 
 use coracle_api::Cause;
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Subresource;
 use crate::toolkit::column::{AGE, NAME, count};
@@ -54,7 +54,7 @@ const SERVICE_ACCOUNT: Row = Row {
     returns_deleted: true,
     prepare: |account, _| {
         for secret in account.list_mut("secrets") {
-            *secret = serde_json::json!({"name": secret.cut("name")});
+            *secret = coracle_json::json!({"name": secret.cut("name")});
         }
     },
     columns: &[NAME, count("Secrets", "How many secrets it lists.", "secrets").typed("string"), AGE],

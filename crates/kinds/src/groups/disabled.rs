@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::core::pod::is_sidecar;
 use crate::toolkit::Json;

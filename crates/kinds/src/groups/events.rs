@@ -1,7 +1,7 @@
 //! `events.k8s.io`: a second view of the core group's events, with stricter rules.
 
 use coracle_api::ResourceId;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::core::event;
 use crate::Write;

@@ -5,7 +5,7 @@ mod schema;
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::toolkit::{At, Group};
 

@@ -1,12 +1,12 @@
 //! `policy`.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, text};
 use crate::toolkit::labels::{conditions, selector};
 use crate::toolkit::syntax::path_segment;
-use crate::toolkit::{At, Group, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Group, Rechecks, Row, STATUS};
 
 pub(super) const GROUP: Group = Group { name: "policy", version: "v1", package: "api.policy.v1", rows: &[BUDGET] };
 
@@ -35,7 +35,7 @@ const BUDGET: Row = Row {
 fn amount(amount: &Value) -> String {
     match amount {
         Value::Null => "N/A".to_owned(),
-        Value::String(percent) => percent.clone(),
+        Value::String(percent) => percent.to_string(),
         count => count.to_string(),
     }
 }

@@ -1,6 +1,6 @@
 //! `rbac.authorization.k8s.io`.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, CREATED_AT, NAME, Printed, text};

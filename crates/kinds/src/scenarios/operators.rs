@@ -1,6 +1,6 @@
 //! The kinds that operators create: access, admission, storage, networking and the rest.
 
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::{created, kind_of, with, write};
 use crate::Part;

@@ -1,7 +1,7 @@
 //! The columns of `kubectl get`, each with how its cell is made.
 
 use coracle_api::Time;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::Json;
 use super::labels::parse_selector;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 
 use coracle_api::Cause;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::Json;
 

@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
+use coracle_json::Value;
 use coracle_schema::{Schema, Struct};
 use foldhash::HashMap;
-use serde_json::Value;
 
 use super::Json;
 use crate::groups;
@@ -50,9 +50,10 @@ pub(crate) fn trim(schema: &Schema, object: &mut Value) {
     });
 }
 
-/// A parent is visited before its children.
+/// A parent is visited before its children. What is as it was stored has been visited before.
 fn each_struct(schema: &Schema, value: &mut Value, visit: fn(&Struct, &mut Value)) {
     match (schema, value) {
+        (_, value) if value.is_as_stored() => {}
         (Schema::List(list), Value::Array(items)) => {
             items.iter_mut().for_each(|item| each_struct(&list.items, item, visit));
         }

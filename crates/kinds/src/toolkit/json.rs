@@ -1,7 +1,7 @@
 //! Reads and edits JSON by dotted paths, such as `spec.template.metadata`. What is absent reads as zero.
 
 use coracle_api::{Quantity, Time};
-use serde_json::Value;
+use coracle_json::Value;
 
 pub trait Json {
     /// Null if absent. The empty path is the value itself.
@@ -104,13 +104,7 @@ fn names(mut path: &str) -> impl Iterator<Item = &str> {
 
 impl Json for Value {
     fn at(&self, path: &str) -> &Value {
-        // Most lookups miss, and most of a miss is told by the length alone.
-        let field = |value, name: &str| match Value::as_object(value)? {
-            entries if entries.len() > 16 => entries.get(name),
-            entries => entries.iter().find(|(key, _)| *key == name).map(|(_, held)| held),
-        };
-        if self.is_object() || path.is_empty() { names(path).try_fold(self, field) } else { None }
-            .unwrap_or(&Value::Null)
+        Value::at(self, path)
     }
 
     fn at_mut(&mut self, path: &str) -> Option<&mut Value> {
@@ -118,17 +112,14 @@ impl Json for Value {
     }
 
     fn put(&mut self, path: &str, value: impl Into<Value>) {
-        let slot = names(path).fold(self, |parent, name| {
-            if !parent.is_object() {
-                *parent = Value::Null;
-            }
-            &mut parent[name]
-        });
-        *slot = value.into();
+        *names(path).fold(self, |parent, name| &mut parent[name]) = value.into();
     }
 
     fn cut(&mut self, path: &str) -> Value {
         let (parent, name) = path.rsplit_once('.').unwrap_or(("", path));
+        if self.at(parent).get(name).is_none() {
+            return Value::Null;
+        }
         self.at_mut(parent).and_then(|parent| parent.as_object_mut()?.remove(name)).unwrap_or_default()
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use coracle_api::selector::LabelSelector;
 use coracle_api::{Cause, Labels};
+use coracle_json::Value;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::syntax::{label_value, made_of, qualified_name};
 use super::{At, Json};

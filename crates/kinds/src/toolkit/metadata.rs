@@ -2,7 +2,7 @@
 
 use coracle_api::Cause;
 use coracle_api::names::Check;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::labels::{annotations, labels};
 use super::syntax::{dns_label, path_segment, qualified_name};

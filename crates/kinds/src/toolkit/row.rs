@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use coracle_api::names::{Check, dns_subdomain, path_segment};
 use coracle_api::{Cause, ResourceId, Time};
+use coracle_json::Value;
 use coracle_schema::{Held, Schema, renormalise};
-use serde_json::Value;
 
 use super::column::{AGE, NAME, Printed};
 use super::defaults::{self, Defaults};

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 
 use coracle_api::Cause;
 use coracle_api::names::Check;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{At, Json};
 

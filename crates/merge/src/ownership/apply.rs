@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use coracle_api::{Reason, Result, Status};
+use coracle_json::Value;
 use coracle_schema::{Path, Schema};
-use serde_json::Value;
 
 use super::check::check;
 use super::combine::{overlay, prune};
@@ -57,7 +57,7 @@ pub fn apply(schema: &Schema, live: Option<&Value>, applied: Value, manager: &Ma
 
     entry.time = match same_but_for_managers(old, &new, same) || (repeats && same_once_normal(schema, old, &new)) {
         true => previous.and_then(|previous| previous.time),
-        false => Some(manager.now.to_string()),
+        false => Some(manager.now.to_string().into()),
     };
     ledger.entries.push(entry);
     ledger.write_to(&mut new);

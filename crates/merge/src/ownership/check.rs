@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use coracle_json::Value;
 use coracle_schema::{Identity, Path, Scalar, Schema};
-use serde_json::Value;
 
 use super::set::shown;
 use super::shape::{Shape, item_step};

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use coracle_json::{Text, Value};
 use coracle_schema::List;
-use serde_json::Value;
 
 use super::set::{Set, field_step};
 use super::shape::{Parts, Shape, is_hollow, item_step};
@@ -12,7 +12,7 @@ pub(super) fn overlay(shape: Shape, live: &mut Value, applied: Value) {
     match (shape.parts(&applied), live, applied) {
         (Parts::Fields, Value::Object(entries), Value::Object(applied)) => {
             for (name, value) in applied {
-                overlay(shape.field(&name), entries.entry(name).or_insert(Value::Null), value);
+                overlay(shape.field(&name), entries.slot(name), value);
             }
         }
         (Parts::Items(list), Value::Array(items), Value::Array(applied)) => {
@@ -27,7 +27,7 @@ pub(super) fn overlay(shape: Shape, live: &mut Value, applied: Value) {
 /// as far as that order allows.
 fn overlay_items(shape: Shape, list: &List, live: Vec<Value>, applied: Vec<Value>) -> Vec<Value> {
     let step = |item: &Value| item_step(list, item).unwrap_or_default();
-    let ranks: HashMap<String, usize> = applied.iter().enumerate().map(|(rank, item)| (step(item), rank)).collect();
+    let ranks: HashMap<Text, usize> = applied.iter().enumerate().map(|(rank, item)| (step(item), rank)).collect();
     let mut bases: Vec<Option<Value>> = vec![None; applied.len()];
     let mut old_order = Vec::with_capacity(live.len());
     for item in live {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use coracle_json::{Text, Value};
 use coracle_schema::{List, Schema};
-use serde_json::Value;
 
 use super::set::{Set, field_step};
 use super::shape::{Parts, Shape, fields_in, is_hollow, item_step, items_in};
@@ -75,7 +75,7 @@ impl Changes {
     }
 
     fn compare_items(&mut self, shape: Shape, list: &List, old: &Value, new: &Value) {
-        let mut by_step: BTreeMap<String, [Vec<&Value>; 2]> = BTreeMap::new();
+        let mut by_step: BTreeMap<Text, [Vec<&Value>; 2]> = BTreeMap::new();
         for (side, items) in [old, new].into_iter().enumerate() {
             for (step, item) in items_in(items).iter().filter_map(|item| Some((item_step(list, item)?, item))) {
                 by_step.entry(step).or_default()[side].push(item);
@@ -94,7 +94,7 @@ impl Changes {
         }
     }
 
-    fn insert(&mut self, step: impl Fn() -> String, child: Changes) {
+    fn insert(&mut self, step: impl Fn() -> Text, child: Changes) {
         self.written.insert(&step, child.written);
         self.removed.insert(&step, child.removed);
     }
@@ -117,7 +117,7 @@ pub(super) fn same(one: &Value, other: &Value) -> bool {
         (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
         (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
         (Value::Object(a), Value::Object(b)) => {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && same(a.1, b.1))
+            a.is_shared_with(b) || (a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && same(a.1, b.1)))
         }
         _ => one == other,
     }

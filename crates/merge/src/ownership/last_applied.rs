@@ -1,7 +1,7 @@
 //! Moving between kubectl's client-side apply and the server's.
 
+use coracle_json::Value;
 use coracle_schema::Schema;
-use serde_json::Value;
 
 use super::compare::{Changes, claimed};
 use super::set::Set;
@@ -29,11 +29,11 @@ pub(super) fn unchanged_fields(schema: &Schema, live: &Value) -> Set {
 
 /// Keeps the annotation current, so that a client-side apply can follow. It goes if it no longer fits.
 pub(super) fn record(object: &mut Value, mut applied: Value) {
-    if let Some(Value::Object(annotations)) = applied.pointer_mut("/metadata/annotations") {
+    if let Some(Value::Object(annotations)) = applied.get_mut("metadata").and_then(|it| it.get_mut("annotations")) {
         annotations.remove(ANNOTATION);
     }
     let Some(Value::Object(metadata)) = object.get_mut("metadata") else { return };
-    let annotations = metadata.entry("annotations").or_insert(Value::Null);
+    let annotations = metadata.slot("annotations");
     let text = format!("{applied}\n");
     let others = fields_in(annotations).filter(|(key, _)| *key != ANNOTATION);
     let size: usize = others.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();

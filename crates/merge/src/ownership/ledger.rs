@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Map, Value, json};
+use coracle_json::{Map, Text, Value};
 
 use super::Manager;
 use super::compare::Changes;
@@ -20,21 +20,21 @@ pub(super) enum Operation {
 }
 
 pub(super) struct Entry {
-    pub(super) manager: String,
+    pub(super) manager: Text,
     pub(super) operation: Operation,
-    pub(super) api_version: String,
-    pub(super) subresource: String,
-    pub(super) time: Option<String>,
+    pub(super) api_version: Text,
+    pub(super) subresource: Text,
+    pub(super) time: Option<Text>,
     pub(super) fields: Owned,
 }
 
 impl Entry {
     pub(super) fn of(manager: &Manager, operation: Operation) -> Self {
         Self {
-            manager: if manager.name.is_empty() { "unknown" } else { manager.name }.to_owned(),
+            manager: if manager.name.is_empty() { "unknown" } else { manager.name }.into(),
             operation,
-            api_version: manager.api_version.to_owned(),
-            subresource: manager.subresource.to_owned(),
+            api_version: manager.api_version.into(),
+            subresource: manager.subresource.into(),
             time: None,
             fields: Owned::default(),
         }
@@ -46,17 +46,14 @@ impl Entry {
         (&self.manager, self.operation, version, &self.subresource)
     }
 
-    fn from_json(mut entry: Value, read: fn(Value) -> Option<Owned>) -> Option<Self> {
+    fn from_json(entry: Value, read: fn(Value) -> Option<Owned>) -> Option<Self> {
         let operation = match (entry["operation"].as_str()?, entry["fieldsType"].as_str()?) {
             ("Apply", "FieldsV1") => Operation::Apply,
             ("Update", "FieldsV1") => Operation::Update,
             _ => return None,
         };
-        let fields = entry.get_mut("fieldsV1").map_or(Some(Owned::default()), |fields| read(fields.take()))?;
-        let mut text = |key: &str| match entry.get_mut(key)?.take() {
-            Value::String(text) => Some(text),
-            _ => None,
-        };
+        let fields = entry.get("fieldsV1").map_or(Some(Owned::default()), |fields| read(fields.clone()))?;
+        let text = |key: &str| entry[key].as_str().map(Text::new);
         Some(Self {
             operation,
             manager: text("manager").unwrap_or_default(),
@@ -68,19 +65,17 @@ impl Entry {
     }
 
     fn into_json(self) -> Value {
-        let texts = [
-            ("apiVersion", self.api_version),
-            ("fieldsType", "FieldsV1".to_owned()),
-            ("manager", self.manager),
-            ("operation", if self.operation == Operation::Apply { "Apply" } else { "Update" }.to_owned()),
-            ("subresource", self.subresource),
-            ("time", self.time.unwrap_or_default()),
-        ];
-        let mut entry = Map::new();
-        entry.insert("fieldsV1".to_owned(), self.fields.into_json());
-        entry.extend(
-            texts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (key.into(), text.into())),
-        );
+        let operation = if self.operation == Operation::Apply { "Apply" } else { "Update" };
+        let mut entry = Map::from_iter([
+            ("apiVersion", self.api_version.into()),
+            ("fieldsType", "FieldsV1".into()),
+            ("fieldsV1", self.fields.into_json()),
+            ("manager", self.manager.into()),
+            ("operation", operation.into()),
+            ("subresource", self.subresource.into()),
+            ("time", self.time.unwrap_or_default().into()),
+        ]);
+        entry.retain(|_, held| held != "");
         entry.into()
     }
 }
@@ -148,12 +143,12 @@ impl Ledger {
         }
         self.sort();
         self.entries.sort_by_key(|entry| entry.manager != OLDEST_UPDATERS);
-        let mut oldest: HashMap<String, Entry> = HashMap::new();
+        let mut oldest: HashMap<Text, Entry> = HashMap::new();
         for entry in std::mem::take(&mut self.entries) {
             if excess == 0 || entry.operation == Operation::Apply {
                 self.entries.push(entry);
             } else if let Some(folded) = oldest.get_mut(&entry.api_version) {
-                (folded.manager, folded.subresource) = (OLDEST_UPDATERS.to_owned(), String::new());
+                (folded.manager, folded.subresource) = (OLDEST_UPDATERS.into(), Text::default());
                 folded.time = entry.time;
                 folded.fields.add(entry.fields.to_set());
                 excess -= 1;
@@ -176,14 +171,12 @@ impl Ledger {
     }
 
     pub(super) fn write_to(self, object: &mut Value) {
-        match (self.into_json(), object.as_object_mut()) {
-            (Value::Null, _) | (_, None) => drop(remove_managed_fields(object)),
-            (list, Some(entries)) => {
-                let metadata: Option<&mut Map<_, _>> = entries.entry("metadata").or_insert(json!({})).as_object_mut();
-                if let Some(metadata) = metadata {
-                    metadata.insert("managedFields".to_owned(), list);
-                }
+        match self.into_json() {
+            Value::Null => drop(remove_managed_fields(object)),
+            list if object.is_object() && object.get("metadata").is_none_or(Value::is_object) => {
+                object["metadata"]["managedFields"] = list;
             }
+            _ => {}
         }
     }
 }

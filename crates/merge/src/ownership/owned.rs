@@ -1,14 +1,11 @@
 //! What one manager owns. It stays in the form of `fieldsV1`, so that a write visits only the paths that it changes.
 
-use serde_json::map::Entry;
-use serde_json::{Map, Value};
+use coracle_json::{Map, Value};
 
 use super::set::{ITSELF, Set};
 
-type Node = Map<String, Value>;
-
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Owned(Node);
+pub(super) struct Owned(Map);
 
 impl From<Set> for Owned {
     fn from(set: Set) -> Self {
@@ -27,7 +24,7 @@ impl Owned {
     }
 
     pub(super) fn to_set(&self) -> Set {
-        Set::from_json(&self.0, |step| Some(step.to_owned())).unwrap_or_default()
+        Set::from_json(&self.0, |step| Some(step.into())).unwrap_or_default()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -48,29 +45,26 @@ impl Owned {
 }
 
 /// A node without children is there only because its own path is owned.
-fn is_member(node: &Node) -> bool {
+fn is_member(node: &Map) -> bool {
     node.is_empty() || node.contains_key(ITSELF)
 }
 
-fn add(node: &mut Node, paths: Set) {
+fn add(node: &mut Map, paths: Set) {
     let member = is_member(node) || paths.member;
     for (step, child) in paths.children {
-        match node.entry(step) {
-            Entry::Vacant(place) => drop(place.insert(child.into_json().into())),
-            Entry::Occupied(place) => {
-                if let Value::Object(held) = place.into_mut() {
-                    add(held, child);
-                }
-            }
+        match node.get_mut(&step) {
+            None => node.insert(step, child.into_json().into()),
+            Some(Value::Object(held)) => add(held, child),
+            Some(_) => {}
         }
     }
     if member && !is_member(node) {
-        node.insert(ITSELF.to_owned(), Map::new().into());
+        node.insert(ITSELF, Map::new().into());
     }
 }
 
 /// Returns whether anything is left.
-fn subtract(node: &mut Node, paths: &Set) -> bool {
+fn subtract(node: &mut Map, paths: &Set) -> bool {
     let member = is_member(node) && !paths.member;
     for (step, child) in &paths.children {
         if node.get_mut(step).and_then(Value::as_object_mut).is_some_and(|held| !subtract(held, child)) {
@@ -83,7 +77,7 @@ fn subtract(node: &mut Node, paths: &Set) -> bool {
     member || !node.is_empty()
 }
 
-fn intersection(node: &Node, paths: &Set) -> Set {
+fn intersection(node: &Map, paths: &Set) -> Set {
     let mut shared = Set { member: paths.member && is_member(node), ..Set::default() };
     for (step, child) in &paths.children {
         if let Some(Value::Object(held)) = node.get(step) {
@@ -102,7 +96,7 @@ mod tests {
         for step in ["f:a", "f:b", "f:c"].into_iter().take(if depth == 0 { 0 } else { 3 }) {
             if random.bool() {
                 let child = Set { member: random.bool(), ..random_set(random, depth - 1) };
-                set.insert(|| step.to_owned(), child);
+                set.insert(|| step.into(), child);
             }
         }
         set

@@ -1,6 +1,6 @@
 //! Ownership of the replica count, carried between an object and its Scale.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::ledger::{Entry, Ledger, managed_fields, remove_managed_fields};
 use super::set::Set;
@@ -38,7 +38,7 @@ pub fn merge_scale_managed_fields(parent: &mut Value, scale: &Value, replicas_po
 /// The entries that own `pointer`, each rewritten to own just `new_pointer` in another version.
 fn owners(object: &Value, pointer: &str, new_version: &str, new_pointer: &str) -> Vec<Entry> {
     let (owned, entries) = (path(pointer), Ledger::from_stored(managed_fields(object).cloned()).entries);
-    let rewrite = |entry| Entry { api_version: new_version.to_owned(), fields: path(new_pointer).into(), ..entry };
+    let rewrite = |entry| Entry { api_version: new_version.into(), fields: path(new_pointer).into(), ..entry };
     entries.into_iter().filter(|entry| owns(entry, &owned)).map(rewrite).collect()
 }
 

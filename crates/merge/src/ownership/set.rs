@@ -1,9 +1,8 @@
 //! A set of paths within an object, which `fieldsV1` writes out.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use coracle_json::{Map, Text, Value, format_text};
 
-use serde_json::{Map, Value};
+use super::shape::fields_in;
 
 /// The key by which `fieldsV1` says that a path with children is itself owned.
 pub(super) const ITSELF: &str = ".";
@@ -14,35 +13,33 @@ pub(super) const ITSELF: &str = ".";
 pub(super) struct Set {
     /// The path that leads here is itself in the set.
     pub(super) member: bool,
-    pub(super) children: BTreeMap<String, Set>,
+    pub(super) children: Map<Set>,
 }
 
-pub(super) fn field_step(name: &str) -> String {
-    let mut step = String::with_capacity(2 + name.len());
+pub(super) fn field_step(name: &str) -> Text {
+    let mut step = Text::with_capacity(2 + name.len());
     step.push_str("f:");
     step.push_str(name);
     step
 }
 
 impl Set {
-    pub(super) const LEAF: Set = Set { member: true, children: BTreeMap::new() };
+    pub(super) const LEAF: Set = Set { member: true, children: Map::new() };
 
     pub(super) fn of_path(names: &[&str]) -> Self {
-        names
-            .iter()
-            .rfold(Self::LEAF, |inner, name| Self { member: false, children: [(field_step(name), inner)].into() })
+        names.iter().rfold(Self::LEAF, |inner, name| Self {
+            member: false,
+            children: Map::from_iter([(field_step(name), inner)]),
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {
         !self.member && self.children.is_empty()
     }
 
-    pub(super) fn insert(&mut self, step: impl FnOnce() -> String, child: Set) {
+    pub(super) fn insert(&mut self, step: impl FnOnce() -> Text, child: Set) {
         if !child.is_empty() {
-            match self.children.entry(step()) {
-                Entry::Vacant(place) => drop(place.insert(child)),
-                Entry::Occupied(place) => place.into_mut().add(child),
-            }
+            self.children.slot(step()).add(child);
         }
     }
 
@@ -66,7 +63,7 @@ impl Set {
     }
 
     fn field_mut(&mut self, name: &str) -> Option<&mut Set> {
-        self.children.iter_mut().find(|(step, _)| step.strip_prefix("f:") == Some(name)).map(|(_, child)| child)
+        self.children.get_mut(&field_step(name))
     }
 
     /// Removes a path and everything below it.
@@ -89,7 +86,7 @@ impl Set {
     }
 
     /// Reads `fieldsV1`, with each step spelt as `spell` says. None if that refuses one, or a node is not an object.
-    pub(super) fn from_json(node: &Map<String, Value>, spell: fn(&str) -> Option<String>) -> Option<Self> {
+    pub(super) fn from_json(node: &Map, spell: fn(&str) -> Option<Text>) -> Option<Self> {
         let mut set = Set::default();
         for (step, held) in node {
             if step == ITSELF {
@@ -103,15 +100,9 @@ impl Set {
         Some(set)
     }
 
-    pub(super) fn into_json(self) -> Map<String, Value> {
-        let mut node = Map::new();
-        if self.children.is_empty() {
-            return node;
-        } else if self.member {
-            node.insert(ITSELF.to_owned(), Map::new().into());
-        }
-        node.extend(self.children.into_iter().map(|(step, child)| (step, child.into_json().into())));
-        node
+    pub(super) fn into_json(self) -> Map {
+        let itself = (self.member && !self.children.is_empty()).then(|| (ITSELF.into(), Set::default()));
+        itself.into_iter().chain(self.children).map(|(step, child)| (step, child.into_json().into())).collect()
     }
 
     /// Each path as Kubernetes shows it, in its order: `.spec.ports[port=80,protocol="TCP"].name`.
@@ -123,18 +114,21 @@ impl Set {
 }
 
 /// The one spelling of a step that a client wrote.
-pub(super) fn canonical_step(step: &str) -> Option<String> {
+pub(super) fn canonical_step(step: &str) -> Option<Text> {
     match step.split_once(':')? {
-        (kind @ ("k" | "v" | "i"), json) => Some(format!("{kind}:{}", serde_json::from_str::<Value>(json).ok()?)),
-        _ => Some(step.to_owned()),
+        (kind @ ("k" | "v" | "i"), json) => Some(format_text!("{kind}:{}", json.parse::<Value>().ok()?)),
+        _ => Some(step.into()),
     }
 }
 
 pub(super) fn shown(step: &str) -> String {
     match step.split_once(':').unwrap_or_default() {
         ("k", json) => {
-            let keys: Map<String, Value> = serde_json::from_str(json).unwrap_or_default();
-            format!("[{}]", keys.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(","))
+            let keys: Value = json.parse().unwrap_or_default();
+            format!(
+                "[{}]",
+                fields_in(&keys).map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
+            )
         }
         ("v", json) => format!("[={json}]"),
         (_, name) => format!(".{name}"),

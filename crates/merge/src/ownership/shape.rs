@@ -1,7 +1,7 @@
 //! The schema as ownership sees it: which values have parts with owners of their own.
 
+use coracle_json::{Map, Text, Value, format_text};
 use coracle_schema::{Field, Identity, List, Scalar, Schema, builtin};
-use serde_json::{Map, Value};
 
 /// Anything deeper is owned whole, so that an object can still be parsed with its `managedFields` inside it.
 const MAX_OWNED_DEPTH: usize = 100;
@@ -54,7 +54,7 @@ impl<'a> Shape<'a> {
     }
 
     /// The fields of `value` that a manager can own.
-    pub(super) fn ownable<'v>(self, value: &'v Value) -> impl Iterator<Item = (&'v String, &'v Value)> + use<'v> {
+    pub(super) fn ownable<'v>(self, value: &'v Value) -> impl Iterator<Item = (&'v Text, &'v Value)> + use<'v> {
         let unowned: &[&str] = match self.depth {
             0 => &["apiVersion", "kind"],
             _ if self.is_metadata => &UNOWNED_METADATA,
@@ -80,12 +80,12 @@ impl<'a> Shape<'a> {
 }
 
 /// The step that leads to an item. A key that the item lacks takes its default. None if that leaves no key.
-pub(super) fn item_step(list: &List, item: &Value) -> Option<String> {
-    let Identity::Keys(names) = &list.identity else { return (!item.is_null()).then(|| format!("v:{item}")) };
+pub(super) fn item_step(list: &List, item: &Value) -> Option<Text> {
+    let Identity::Keys(names) = &list.identity else { return (!item.is_null()).then(|| format_text!("v:{item}")) };
     let entries = item.as_object()?;
     let key = |name: &str| entries.get(name).cloned().or_else(|| default_key(list.items.field(name)?));
-    let keys: Map<String, Value> = names.iter().filter_map(|name| Some((name.to_string(), key(name)?))).collect();
-    (!keys.is_empty()).then(|| format!("k:{}", Value::Object(keys)))
+    let keys: Map = names.iter().filter_map(|name| Some((&**name, key(name)?))).collect();
+    (!keys.is_empty()).then(|| format_text!("k:{}", Value::Object(keys)))
 }
 
 /// A built-in type's string key that is left out is the empty string.
@@ -94,7 +94,7 @@ fn default_key(field: &Field) -> Option<Value> {
     field.default().or(is_text.then(|| "".into()))
 }
 
-pub(super) fn fields_in(value: &Value) -> impl DoubleEndedIterator<Item = (&String, &Value)> {
+pub(super) fn fields_in(value: &Value) -> impl DoubleEndedIterator<Item = (&Text, &Value)> {
     value.as_object().into_iter().flatten()
 }
 

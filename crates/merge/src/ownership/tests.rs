@@ -66,7 +66,7 @@ fn a_cleared_object_is_untracked_until_its_first_apply() {
 #[test]
 fn the_oldest_updaters_are_folded_together() {
     let label = |old: Option<Value>, n: i64| {
-        Some(updated(old.as_ref(), json!({"metadata": {"labels": {format!("l{n}"): "x"}}}), &by(&format!("m{n}"), n)))
+        Some(updated(old.as_ref(), json!({"metadata": {"labels": {(format!("l{n}")): "x"}}}), &by(&format!("m{n}"), n)))
     };
     let object = (0..13).fold(None, label).unwrap();
     assert_eq!(object["metadata"]["managedFields"].as_array().unwrap().len(), 10);

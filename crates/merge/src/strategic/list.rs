@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::mem::{discriminant, take};
 
 use coracle_api::Result;
+use coracle_json::Value;
 use coracle_schema::{PatchRules, Schema};
-use serde_json::Value;
 
 use super::{DIRECTIVE, SET_ORDER, keep_literal, merge_object, unknown_directive, unusable};
-use crate::json::rejected;
+use crate::json_patch::rejected;
 
 /// Where each key first stands in a list.
 type Ranks = HashMap<Value, usize>;

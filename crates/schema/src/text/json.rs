@@ -2,9 +2,8 @@
 
 use std::fmt;
 
+use coracle_json::{Map, Text, Value};
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::map::Entry;
-use serde_json::{Map, Value};
 
 use super::{Error, Parsed, note_duplicate, whole_as_integer};
 use crate::Path;
@@ -88,16 +87,13 @@ impl<'de> Visitor<'de> for Reader<'_> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut source: A) -> Result<Value, A::Error> {
         let (mut entries, parent) = (Map::new(), self.path);
-        while let Some(key) = source.next_key::<String>()? {
+        while let Some(key) = source.next_key::<Text>()? {
             let path = Path::Field(parent, &key);
             let value = source.next_value_seed(self.at(&path))?;
-            match entries.entry(key) {
-                Entry::Vacant(place) => drop(place.insert(value)),
-                Entry::Occupied(mut place) => {
-                    note_duplicate(self.duplicates, &Path::Field(parent, place.key()));
-                    place.insert(value);
-                }
+            if entries.contains_key(&key) {
+                note_duplicate(self.duplicates, &path);
             }
+            entries.insert(key, value);
         }
         Ok(entries.into())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::{Map, Value};
+use coracle_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
 
 use super::{Document, Error, MAX_DEPTH, Parsed, depth, note_duplicate, yaml_scalar};
@@ -122,7 +122,7 @@ impl<'text> Reader<'text> {
             let merges = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
             let key = match self.node(event, path, room)? {
                 Value::String(key) => key,
-                key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
+                key @ (Value::Bool(_) | Value::Number(_)) => key.to_string().into(),
                 _ => return Err(Error::new("a key must be a string, a number or a boolean")),
             };
             let (event, path) = (self.next()?, Path::Field(path, &key));
@@ -143,7 +143,7 @@ impl<'text> Reader<'text> {
 }
 
 /// What a `<<` key brings in. Of several maps, the first that has a key gives its value.
-fn merge_sources(value: Value) -> Result<Map<String, Value>, Error> {
+fn merge_sources(value: Value) -> Result<Map, Error> {
     let sources = match value {
         Value::Array(sources) => sources,
         source => vec![source],

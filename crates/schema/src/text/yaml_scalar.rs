@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{Error, whole_as_integer};
 

@@ -17,6 +17,8 @@ use crate::writer::{Request, Writer};
 /// A batch takes no more writes once it holds this much, which bounds the wait of its first.
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_WRITES: usize = 1024;
+const PAUSE_FOR_EACH: Duration = Duration::from_micros(70);
+const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 /// How long closing waits for etcd.
 const SHARED_CLOSE_TIMEOUT: Duration = Duration::from_millis(800);
 
@@ -26,7 +28,7 @@ type Task = (UnboundedSender<Vec<Request>>, AbortOnDropHandle<()>);
 pub(super) enum Intake {
     /// The caller's own thread writes, for a back end that never waits.
     Inline(Mutex<Option<Writer>>),
-    /// Whatever queues up during one commit forms the next.
+    /// Whatever queues up during one commit, and the pause after it, forms the next.
     Threaded {
         queue: Mutex<Option<mpsc::Sender<Vec<Request>>>>,
         running: watch::Receiver<()>,
@@ -46,7 +48,10 @@ impl Intake {
         let (alive, running) = watch::channel(());
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || {
             while let Some(batch) = next_batch(&requests) {
+                let pause = pause_after(batch.len());
                 writer.serve(batch);
+                #[expect(clippy::disallowed_methods, reason = "waiting on the queue would wake for each write")]
+                thread::sleep(pause);
             }
             drop(writer);
             drop(alive);
@@ -102,6 +107,15 @@ impl Drop for Intake {
             queue.get_mut().take();
             let _ = thread.take().map(JoinHandle::join);
         }
+    }
+}
+
+/// A commit costs as much processor time as several writes. While many clients are writing, the next one therefore waits
+/// for about as long as those just answered need to write again. A lone client never waits, and nor does a backlog.
+fn pause_after(writes: usize) -> Duration {
+    match writes {
+        ..=1 | BATCH_WRITES.. => Duration::ZERO,
+        _ => (PAUSE_FOR_EACH * (writes as u32 - 1)).min(LONGEST_PAUSE),
     }
 }
 

@@ -2,10 +2,10 @@
 
 use anyhow::{Context, ensure};
 use coracle_api::Time;
+use coracle_json::{Value, json};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::{Method, Request};
 use http_body_util::BodyExt;
-use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use super::{ALPHABET, ID_LENGTH, NAME_PREFIX, SECRET_LENGTH, TYPE};

@@ -1,9 +1,9 @@
 //! Which objects a node's pods use.
 
 use coracle_api::selector::{FieldSelector, FieldTerm};
+use coracle_json::Value;
 use coracle_kinds::Json;
 use coracle_store::{Filter, Page, Store};
-use serde_json::Value;
 
 use super::NODE_NAME;
 use crate::metadata::Metadata;
@@ -71,7 +71,7 @@ pub(crate) fn token_audiences(pod: &Value) -> impl Iterator<Item = &str> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use coracle_json::Value;
 use coracle_kinds::Json;
-use serde_json::Value;
 
 use super::Level;
 
@@ -222,7 +222,7 @@ fn annotates_app_armor(pod: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use coracle_api::ObjectKey;
 use coracle_api::selector::LabelSelector;
+use coracle_json::Value;
 use coracle_kinds::Json;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::catalog::Served;
 use crate::registry::Registry;

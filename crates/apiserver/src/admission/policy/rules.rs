@@ -2,9 +2,9 @@
 
 use coracle_api::Reason;
 use coracle_cel::{Bindings, Budget, Environment, EvalError, Program};
+use coracle_json::Value;
 use coracle_kinds::Json;
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::admission::expression::{Conditions, Expression};
 
@@ -123,7 +123,7 @@ impl Validation {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::json;
 
     use super::*;
 

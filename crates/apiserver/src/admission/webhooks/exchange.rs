@@ -2,8 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::Status;
+use coracle_json::{Value, json};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use crate::admission::subject::Subject;
 
@@ -61,7 +61,7 @@ impl Exchange {
         } else {
             let operations: Option<Vec<serde_json::Map<_, _>>> = serde_json::from_slice(&patch)
                 .map_err(|error| format!("response.patch is not a JSON patch: {error}"))?;
-            Ok(operations.into_iter().flatten().map(Value::Object).collect())
+            Ok(operations.into_iter().flatten().map(Value::from_iter).collect())
         };
         Ok(Answer { warnings: response.warnings, verdict })
     }

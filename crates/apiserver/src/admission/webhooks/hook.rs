@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use coracle_api::{Result, Status};
 use coracle_cel::Environment;
+use coracle_json::Value;
 use coracle_kinds::Json;
-use serde_json::Value;
 
 use super::exchange::{Answer, Exchange};
 use crate::admission::Review;
@@ -95,7 +95,7 @@ impl Hook {
     }
 
     fn denial(&self, refusal: Status) -> Status {
-        let reason = serde_json::json!(refusal.reason);
+        let reason = coracle_json::json!(refusal.reason);
         let why = [&refusal.message, reason.text("")].into_iter().find(|text| !text.is_empty());
         let why = why.map_or_else(|| " without explanation".to_owned(), |why| format!(": {why}"));
         let code = if (400..1000).contains(&refusal.code) { refusal.code } else { 400 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result, Status};
 use coracle_custom::{DEFINITIONS, Definition, settle_status};
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use crate::catalog::Served;
 use crate::metadata::Metadata;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_api::{Result, Status};
+use coracle_json::json;
 use coracle_proto::v1::SessionMark;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_tunnel::{Content, MAX_SESSIONS, Session};
 use futures::StreamExt;
-use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 

@@ -72,7 +72,7 @@ fn shown(object: &Value) -> String {
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.remove("managedFields");
     }
-    to_yaml(&object).trim_end().to_owned()
+    to_yaml(&object.into()).trim_end().to_owned()
 }
 
 fn title(object: &Value) -> String {

@@ -58,7 +58,8 @@ fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
 pub(super) fn parse(file: &str, source: &str) -> anyhow::Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     let documents = documents(source).map_err(|(line, error)| anyhow::anyhow!("{file}:{line}: {error}"))?;
-    for Document { line, item_lines, mut value } in documents {
+    for Document { line, item_lines, value } in documents {
+        let mut value = serde_json::to_value(value)?;
         let of_list = text(&value, "/kind").strip_suffix("List").filter(|_| value.get("items").is_some());
         let Some(kind) = of_list.map(str::to_owned) else {
             manifests.push(Manifest::new(format!("{file}:{line}"), value)?);

@@ -1,9 +1,9 @@
 //! A default must be a value that its own schema would keep and accept.
 
 use coracle_api::Cause;
+use coracle_json::{Value, json};
 use coracle_kinds::{At, Json};
 use coracle_schema::Path;
-use serde_json::{Value, json};
 
 use super::properties;
 use crate::node::{Node, RESOURCE_FIELDS};

@@ -20,7 +20,7 @@ pub(super) fn unsupported(schema: At) {
             "items" if value.is_array() => {
                 schema.field(keyword).forbidden("items must be a schema object and not an array")
             }
-            PRESERVE if value == false => schema.field(keyword).invalid("must be true or undefined"),
+            PRESERVE if *value == false => schema.field(keyword).invalid("must be true or undefined"),
             _ => {}
         }
     }

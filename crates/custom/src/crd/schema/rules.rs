@@ -1,8 +1,8 @@
 //! Rules must compile, and must not be able to cost too much.
 
 use coracle_api::Cause;
+use coracle_json::Value;
 use coracle_kinds::At;
-use serde_json::Value;
 
 use crate::node::Node;
 

@@ -1,7 +1,7 @@
 //! A structural schema gives every value one type, outside `allOf`, `anyOf`, `oneOf` and `not`.
 
+use coracle_json::{Value, json};
 use coracle_kinds::{At, Json};
-use serde_json::{Value, json};
 
 use super::{alternatives, parts, properties};
 use crate::node::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES};
@@ -104,7 +104,7 @@ fn nested(schema: At) {
 
 fn only_constrains(schema: At) {
     for keyword in ONLY_OUTSIDE_ALTERNATIVES.into_iter().filter_map(|keyword| schema.given(keyword)) {
-        keyword.forbidden_if(keyword.value != false, "must be empty to be structural");
+        keyword.forbidden_if(*keyword.value != false, "must be empty to be structural");
     }
     schema.field("properties").key("metadata").absent("must not be specified in a nested context");
     properties(schema).map(|(_, each)| each).chain(schema.given("items")).for_each(nested);

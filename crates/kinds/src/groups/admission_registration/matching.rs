@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::path_segment;

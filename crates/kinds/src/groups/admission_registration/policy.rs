@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use coracle_cel::Environment;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{expression, matching};
 use crate::Write;

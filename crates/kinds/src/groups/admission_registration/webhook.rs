@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use coracle_cel::Environment;
 use coracle_cel::url::Url;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{expression, matching};
 use crate::Write;

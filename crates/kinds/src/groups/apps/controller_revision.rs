@@ -1,7 +1,7 @@
 //! ControllerRevision.
 
 use coracle_api::ResourceId;
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, text};

@@ -1,6 +1,6 @@
 //! DaemonSet.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR, is_zero};
 use crate::Write;

@@ -1,6 +1,6 @@
 //! ReplicaSet.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR};
 use crate::Write;

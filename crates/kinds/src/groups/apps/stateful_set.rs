@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::workload::{self, CONTAINERS, IMAGES};
 use crate::Write;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::groups::core::pod;
 use crate::toolkit::column::{self, Printed, joined, text};

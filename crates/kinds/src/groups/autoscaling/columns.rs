@@ -1,6 +1,6 @@
 //! What `kubectl get hpa` shows.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{source_field, v1};
 use crate::toolkit::Json;

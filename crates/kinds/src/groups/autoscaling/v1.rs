@@ -1,6 +1,6 @@
 //! Version 1 has fields only for a CPU target. It shows the rest of version 2 as JSON in annotations.
 
-use serde_json::{Map, Value, json};
+use coracle_json::{Map, Value, json};
 
 use super::{STORED, cpu_target, validate};
 use crate::toolkit::{Json, Row, causes};
@@ -167,7 +167,7 @@ fn to_served(scaler: &mut Value) {
             _ => reshape(&mut carried, path == "spec.metrics", false),
         }
         scaler.fill("metadata.annotations", json!({}));
-        scaler["metadata"]["annotations"][format!("{PREFIX}{name}")] = carried.to_string().into();
+        scaler["metadata"]["annotations"][&format!("{PREFIX}{name}")] = carried.to_string().into();
     }
     normalise(scaler, "v1");
 }

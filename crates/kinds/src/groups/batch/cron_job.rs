@@ -1,6 +1,6 @@
 //! CronJob.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{job, schedule};
 use crate::Write;

@@ -4,7 +4,7 @@ pub(super) mod spec;
 mod status;
 
 use coracle_api::Time;
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::groups::apps::workload::{self, CONTAINERS, IMAGES, SELECTOR};
 use crate::toolkit::column::{AGE, NAME, text, timed};
@@ -69,7 +69,7 @@ fn prepare(job: &mut Value, write: Write) {
     if write.old.is_none() && !job.flag("spec.manualSelector") {
         let mut label = |map: &str, key: &str, source: &str| {
             let mut labels = job.at(map).as_object().cloned().unwrap_or_default();
-            labels.entry(key).or_insert(job.text(source).into());
+            labels.fill(key, || job.text(source).into());
             job.put(map, labels);
         };
         GENERATED.into_iter().for_each(|(key, source)| label("spec.template.metadata.labels", key, source));

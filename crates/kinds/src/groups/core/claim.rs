@@ -1,7 +1,7 @@
 //! PersistentVolumeClaim.
 
 use coracle_api::Cause;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::resources;
 use crate::Write;

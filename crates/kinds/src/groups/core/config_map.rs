@@ -1,7 +1,7 @@
 //! ConfigMap.
 
 use coracle_api::Cause;
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any};

@@ -1,6 +1,6 @@
 //! Endpoints.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::pod::PROTOCOLS;
 use crate::Write;

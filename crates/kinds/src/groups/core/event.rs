@@ -1,7 +1,7 @@
 //! Event, in the form in which both groups store it.
 
 use coracle_api::Time;
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::toolkit::column::{NAME, age_of, any, field, or, text, timed};
 use crate::toolkit::syntax::{dns_subdomain, path_segment, qualified_name};

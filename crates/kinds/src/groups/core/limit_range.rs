@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use coracle_api::Quantity;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::resources::{self, can_overcommit, inherit, round};
 use crate::Write;

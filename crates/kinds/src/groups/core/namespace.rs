@@ -1,6 +1,6 @@
 //! Namespace.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::toolkit::column::{AGE, NAME, field};
 use crate::toolkit::metadata::finalizer_domain;

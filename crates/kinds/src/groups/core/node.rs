@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::pod::spec::TAINT_EFFECTS;
 use super::resources::{self, round};

@@ -17,7 +17,7 @@ mod update;
 pub(crate) mod volume;
 pub(crate) mod warnings;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 pub(crate) use self::container::PROTOCOLS;
 use crate::Subresource::{Binding, Eviction, Exec, Log, Part, PortForward};

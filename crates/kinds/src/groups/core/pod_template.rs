@@ -3,7 +3,7 @@
 use super::pod;
 use crate::groups::apps::workload::{CONTAINERS, IMAGES};
 use crate::toolkit::column::{self, NAME, text};
-use crate::toolkit::{Json, Rechecks, Row};
+use crate::toolkit::{Rechecks, Row};
 
 pub(super) const ROW: Row = Row {
     name: "PodTemplate",

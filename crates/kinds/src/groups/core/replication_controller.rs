@@ -1,6 +1,6 @@
 //! ReplicationController: a ReplicaSet whose selector is a map of labels.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::groups::apps::replica_set;
 use crate::groups::apps::workload::{self, CONTAINERS, IMAGES};

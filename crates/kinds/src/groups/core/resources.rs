@@ -1,7 +1,7 @@
 //! Lists of resources, such as `{cpu: 500m, memory: 1Gi}`.
 
 use coracle_api::Quantity;
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::toolkit::syntax::{broken, qualified_name};
 use crate::toolkit::{At, Json};

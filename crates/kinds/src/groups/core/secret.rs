@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::Cause;
-use serde_json::{Map, Value};
+use coracle_json::Value;
 
 use super::config_map::{decoded_length, frozen, limit_size};
 use crate::Write;
@@ -66,7 +66,7 @@ fn json_entry(data: At, key: &'static str) {
         return entry.missing("");
     }
     let bytes = BASE64_STANDARD.decode(entry.text()).unwrap_or_default();
-    if serde_json::from_slice::<Option<Map<String, Value>>>(&bytes).is_err() {
+    if serde_json::from_slice::<Option<serde_json::Map<_, _>>>(&bytes).is_err() {
         entry.report(Cause::invalid(entry, "<secret contents redacted>", "must be a JSON object"));
     }
 }

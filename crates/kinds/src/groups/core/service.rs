@@ -4,7 +4,7 @@ mod validate;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use crate::toolkit::column::{self, AGE, NAME, field, field_or, joined, text};
 use crate::toolkit::syntax::dns_1035_label;
@@ -121,7 +121,7 @@ fn keep_allocated(spec: &mut Value, old: &Value) {
     };
     keep(&["clusterIP", "clusterIPs"], has_cluster_ip);
     keep(&["healthCheckNodePort"], has_health_check);
-    let allocates = |spec: &Value| has_node_ports(spec) && spec.at("allocateLoadBalancerNodePorts") != false;
+    let allocates = |spec: &Value| has_node_ports(spec) && *spec.at("allocateLoadBalancerNodePorts") != false;
     if allocates(old) && allocates(spec) {
         let taken = node_ports(spec);
         let former: HashMap<_, _> =

@@ -2,7 +2,7 @@
 
 mod source;
 
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 pub(crate) use self::source::driver_name;
 use super::claim::{access_modes, storage_class, validate_access_modes};

@@ -1,6 +1,6 @@
 //! PriorityLevelConfiguration.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any, field};

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
+use coracle_json::Value;
 use ipnet::IpNet;
-use serde_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, joined, text};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, field_or, first_few, joined, name_as, text};

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use coracle_json::Value;
 use ipnet::IpNet;
-use serde_json::Value;
 
 use super::device;
 use crate::Write;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use coracle_api::Cause;
 use coracle_cel::{Environment, Shape};
-use serde_json::json;
+use coracle_json::json;
 
 use crate::groups::core::volume::driver_name;
 use crate::toolkit::At;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use coracle_api::Cause;
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any, field, name_as};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::spec::{index_list, intervals};
 use super::{holds, is_indexed};
@@ -61,7 +61,7 @@ fn times_and_counts(job: At, old_job: &Value) {
     let backwards = end.is_set() && end.text() < start.text() && (changed("startTime") || changed("completionTime"));
     end.invalid_if(backwards, "must be equal to or after `startTime`");
     end.invalid_if(end.is_set() && old.has("completionTime") && changed("completionTime"), "field is immutable");
-    let never_ran = spec.flag("suspend") && spec.at("completions") == 0;
+    let never_ran = spec.flag("suspend") && *spec.at("completions") == 0;
     start.missing_if(ends_with("startTime") && !start.is_set() && !never_ran, "startTime is required for finished job");
     let resumes = holds(old_job, "Suspended") && !holds(job.value, "Suspended");
     let restarted = old.has("startTime") && changed("startTime") && !spec.flag("suspend") && !resumes;

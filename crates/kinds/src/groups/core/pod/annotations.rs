@@ -1,7 +1,7 @@
 //! The annotations that mean something on a pod.
 
 use coracle_api::Cause;
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::containers;
 use crate::toolkit::syntax::descending_path;
@@ -59,7 +59,7 @@ pub(super) fn adopt_app_armor(pod: &mut Value) {
     let annotated = pod
         .map("metadata.annotations")
         .filter_map(|(key, value)| Some((key.strip_prefix(APP_ARMOR)?.to_owned(), app_armor_profile(value.text(""))?)));
-    let mut profiles: serde_json::Map<String, Value> =
+    let mut profiles: coracle_json::Map =
         annotated.filter(|(_, profile)| profile != pod.at("spec.securityContext.appArmorProfile")).collect();
     for list in ["spec.initContainers", "spec.containers"] {
         for container in pod.list_mut(list) {

@@ -1,7 +1,7 @@
 //! How `kubectl get pods` sums a pod up.
 
 use coracle_api::Time;
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{has_ended, is_sidecar};
 use crate::age;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use coracle_api::Quantity;
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::is_sidecar;
 use crate::groups::core::resources::{inherit, round};
@@ -36,6 +36,19 @@ pub(super) const BY_TYPE: Defaults = &[
 
 /// What a pod gets and a template does not.
 fn pod(pod: &mut Value) {
+    if !pod["spec"].is_as_stored() {
+        own_spec(pod);
+    }
+    // An older client knows only the singular field, so that one wins.
+    match (pod.at("status.podIP").clone(), pod.at("status.podIPs")[0].at("ip").clone()) {
+        (Value::Null, Value::Null) => {}
+        (Value::Null, first) => pod.put("status.podIP", first),
+        (single, first) if single != first => pod.put("status.podIPs", json!([{"ip": single}])),
+        _ => {}
+    }
+}
+
+fn own_spec(pod: &mut Value) {
     pod.fill("spec.enableServiceLinks", true);
     let host_network = pod.flag("spec.hostNetwork");
     for list in ["spec.initContainers", "spec.containers"] {
@@ -52,12 +65,6 @@ fn pod(pod: &mut Value) {
     if let Some(spec) = pod.at_mut("spec").filter(|spec| spec.has("resources.limits") || spec.has("resources.requests"))
     {
         pod_level_resources(spec);
-    }
-    // An older client knows only the singular field, so that one wins.
-    match (pod.at("status.podIP").clone(), pod.at("status.podIPs")[0].at("ip").clone()) {
-        (Value::Null, first) => pod.put("status.podIP", first),
-        (single, first) if single != first => pod.put("status.podIPs", json!([{"ip": single}])),
-        _ => {}
     }
 }
 

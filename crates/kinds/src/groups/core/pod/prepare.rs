@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use coracle_api::{Quantity, Time};
-use serde_json::{Value, json};
+use coracle_json::{Value, json};
 
 use super::lasting_containers;
 use crate::toolkit::Json;

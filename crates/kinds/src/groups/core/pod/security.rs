@@ -20,7 +20,7 @@ const LINUX_ONLY_FOR_CONTAINERS: [&str; 5] =
 const PROFILE_TYPES: &[&str] = &["Localhost", "RuntimeDefault", "Unconfined"];
 
 fn has_own_users(spec: At) -> bool {
-    spec.value.at("hostUsers") == false
+    *spec.value.at("hostUsers") == false
 }
 
 pub(super) fn identifier(number: At) {
@@ -54,7 +54,7 @@ pub(super) fn of_container(context: At, spec: At) {
     let proc_mount = context.field("procMount");
     proc_mount.maybe_one_of(&["Default", "Unmasked"]);
     proc_mount.invalid_if(proc_mount.text() == "Unmasked" && !has_own_users(spec), "Unmasked needs `hostUsers: false`");
-    if context.value.at("allowPrivilegeEscalation") == false {
+    if *context.value.at("allowPrivilegeEscalation") == false {
         context.invalid_if(context.value.flag("privileged"), "a privileged container can always escalate");
         for _ in context.value.texts("capabilities.add").filter(|name| *name == "CAP_SYS_ADMIN") {
             context.invalid("a container with CAP_SYS_ADMIN can always escalate");

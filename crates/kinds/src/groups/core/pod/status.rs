@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::requirements::claim_names;
 use super::security::identifier;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::prepare::qos_class;
 use super::{REQUIRED_DURING_EXECUTION, annotations, is_sidecar};

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::environment::{FOR_FILES, field_reference, resource_reference};
 use crate::groups::core::claim;

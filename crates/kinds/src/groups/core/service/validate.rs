@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use super::{has_cluster_ip, has_health_check, is_balanced, is_reached_from_outside};
 use crate::Write;

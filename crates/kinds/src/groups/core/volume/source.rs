@@ -1,6 +1,6 @@
 //! Where a PersistentVolume's data is. Most sources have the rules that they have in a pod.
 
-use serde_json::Value;
+use coracle_json::Value;
 
 use crate::groups::core::pod::{storage, volume};
 use crate::toolkit::syntax::{dns_label, dns_subdomain, no_backsteps};

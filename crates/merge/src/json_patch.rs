@@ -1,7 +1,7 @@
-//! JSON patch (RFC 6902) and JSON merge patch (RFC 7386), as leniently as Kubernetes reads them.
+//! JSON patch (RFC 6902), as leniently as Kubernetes reads it.
 
 use coracle_api::{Details, Reason, Result, Status};
-use coracle_schema::text::{MAX_DEPTH, depth};
+use coracle_schema::text::MAX_DEPTH;
 use json_patch::jsonptr::{PointerBuf, Token};
 use json_patch::{AddOperation, PatchOperation, RemoveOperation, ReplaceOperation, TestOperation};
 use serde::Deserialize;
@@ -11,46 +11,28 @@ const MAX_OPERATIONS: usize = 10_000;
 const MAX_COPIED_BYTES: usize = 3 << 20;
 const MAX_SUNK_BYTES: usize = 12 << 20;
 
-/// After an error the object is partly patched.
-pub fn json_patch(object: &mut Value, patch: Value) -> Result<()> {
-    let operations = Option::<Vec<Operation>>::deserialize(patch)
+/// No part of the result counts as stored, since a patch may have moved it to a field of another type.
+pub fn json_patch(object: &mut coracle_json::Value, patch: coracle_json::Value) -> Result<()> {
+    let operations = Option::<Vec<Operation>>::deserialize(&patch)
         .map_err(|error| Status::bad_request(format_args!("error decoding patch: {error}")))?
         .unwrap_or_default();
     if operations.len() > MAX_OPERATIONS {
         let message = format!("a JSON patch may have {MAX_OPERATIONS} operations, and this has {}", operations.len());
         return Err(Status::new(Reason::RequestEntityTooLarge, format_args!("Request entity too large: {message}")));
     }
-    let mut patcher = Patcher { object, copied_bytes: 0, sunk_bytes: 0 };
+    let mut plain = Value::deserialize(&*object).map_err(Status::internal)?;
+    let mut patcher = Patcher { object: &mut plain, copied_bytes: 0, sunk_bytes: 0 };
     for (index, operation) in operations.into_iter().enumerate() {
         let subject = format!("operation {index} of the patch ({} {})", operation.op, operation.path);
         patcher.run(operation).map_err(|problem| rejected(format_args!("{subject} failed: {problem}")))?;
     }
-    Ok(())
-}
-
-pub fn merge_patch(object: &mut Value, mut patch: Value) -> Result<()> {
-    if !patch.is_object() {
-        return Err(Status::bad_request("error decoding patch: a merge patch must be an object"));
-    }
-    drop_nulls_within_lists(&mut patch, false);
-    json_patch::merge(object, &patch);
+    *object = plain.into();
     Ok(())
 }
 
 /// The answer to a patch that is well formed and cannot be carried out.
 pub(crate) fn rejected(message: impl std::fmt::Display) -> Status {
     Status::new(Reason::Invalid, message).with_details(Details::default())
-}
-
-fn drop_nulls_within_lists(value: &mut Value, within_list: bool) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| drop_nulls_within_lists(item, true)),
-        Value::Object(entries) => entries.retain(|_, entry| {
-            drop_nulls_within_lists(entry, within_list);
-            !(within_list && entry.is_null())
-        }),
-        _ => {}
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -72,7 +54,7 @@ impl Text {
     }
 
     fn check_depth(&self, value: &Value) -> Result<(), String> {
-        if self.steps() + depth(value) > MAX_DEPTH {
+        if self.steps() + coracle_schema::text::depth(&value.clone().into()) > MAX_DEPTH {
             return Err(format!("exceeded max depth: lists and objects may nest {MAX_DEPTH} deep"));
         }
         Ok(())
@@ -197,7 +179,8 @@ impl Patcher<'_> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use coracle_json::{Value, json};
+    use coracle_schema::text::depth;
 
     use super::*;
 
@@ -236,13 +219,5 @@ mod tests {
             |levels: usize| patched([&deepen, &trim].into_iter().cycle().take(2 * levels).cloned().collect());
         assert_eq!(deepened(MAX_DEPTH - 2).map(|object| depth(&object)), Ok(MAX_DEPTH));
         assert_eq!(deepened(MAX_DEPTH - 1), Err(422));
-    }
-
-    #[test]
-    fn a_merge_patch_deletes_by_null_and_replaces_lists() {
-        let mut object = json!({"a": {"b": 1, "c": 1}, "list": [1]});
-        merge_patch(&mut object, json!({"a": {"b": null}, "list": [{"d": null}]})).unwrap();
-        assert_eq!(object, json!({"a": {"c": 1}, "list": [{}]}));
-        assert_eq!(merge_patch(&mut object, json!([])).unwrap_err().code, 400);
     }
 }

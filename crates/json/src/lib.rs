@@ -1,0 +1,19 @@
+//! The parsed form of an object inside the API server. Internal: see `docs/stability.md`.
+//!
+//! It reads like `serde_json::Value`, which still parses and writes the text. It differs where a write spends its time:
+//! short strings and small objects take little memory, a clone shares its objects until one of them is changed, and an
+//! object knows whether it is still as it was stored.
+#![doc(hidden)]
+
+mod convert;
+mod literal;
+mod map;
+mod read;
+mod text;
+mod value;
+
+pub use compact_str::{CompactString as Text, format_compact as format_text};
+pub use literal::{Expression, Serialized};
+pub use map::{Map, precedes};
+pub use serde_json::Number;
+pub use value::Value;

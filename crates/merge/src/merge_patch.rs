@@ -1,0 +1,50 @@
+//! JSON merge patch (RFC 7386), as Kubernetes reads it.
+
+use coracle_api::{Result, Status};
+use coracle_json::{Map, Value};
+
+pub fn merge_patch(object: &mut Value, patch: Value) -> Result<()> {
+    if !patch.is_object() {
+        return Err(Status::bad_request("error decoding patch: a merge patch must be an object"));
+    }
+    merge(object, patch);
+    Ok(())
+}
+
+fn merge(held: &mut Value, mut patch: Value) {
+    let Value::Object(changes) = patch else {
+        drop_null_fields(&mut patch);
+        return *held = patch;
+    };
+    let mut entries = if let Value::Object(entries) = held.take() { entries } else { Map::new() };
+    for (name, change) in changes {
+        if change.is_null() { drop(entries.remove(&name)) } else { merge(entries.slot(name), change) }
+    }
+    *held = entries.into();
+}
+
+fn drop_null_fields(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_null_fields),
+        Value::Object(entries) => entries.retain(|_, entry| {
+            drop_null_fields(entry);
+            !entry.is_null()
+        }),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use coracle_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_merge_patch_deletes_by_null_and_replaces_lists() {
+        let mut object = json!({"a": {"b": 1, "c": 1}, "list": [1], "text": "x"});
+        merge_patch(&mut object, json!({"a": {"b": null}, "list": [{"d": null}], "text": {"e": null}})).unwrap();
+        assert_eq!(object, json!({"a": {"c": 1}, "list": [{}], "text": {}}));
+        assert_eq!(merge_patch(&mut object, json!([])).unwrap_err().code, 400);
+    }
+}
