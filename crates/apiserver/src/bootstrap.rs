@@ -11,9 +11,9 @@ use crate::access;
 use crate::metadata::{Metadata, items, push};
 use crate::registry::{NAMESPACES, PRIORITY_CLASSES, Registry, SERVICES, Target, Verb, WriteOptions};
 
-/// The default roles and bindings as this process's first in-memory server stored them. No flag changes them, and they
-/// are most of the work of a start, so later in-memory servers share these bytes, uids and times included.
-static ROLES: OnceLock<Vec<Write>> = OnceLock::new();
+/// The default roles and bindings as this process's first in-memory server stored them, plain and aggregated. They are
+/// most of the work of a start, so later in-memory servers share these bytes, uids and times included.
+static ROLES: [OnceLock<Vec<Write>>; 2] = [const { OnceLock::new() }; 2];
 
 /// Creates those that are missing. The writes of each round share one commit.
 pub(crate) async fn run(registry: &Registry) -> Result<()> {
@@ -49,11 +49,13 @@ async fn namespaces_and_classes(registry: &Registry) -> Result<()> {
 
 async fn roles(registry: &Registry) -> Result<()> {
     let Registry { store, config, .. } = registry;
-    if let Some(writes) = ROLES.get().filter(|_| config.memory) {
-        let commits = writes.iter().map(|write| store.commit(write.clone()));
-        return try_join_all(commits).await.map(drop).map_err(Status::internal);
+    let aggregated = config.memory && config.aggregates_roles;
+    let shared = &ROLES[usize::from(aggregated)];
+    if let Some(writes) = shared.get().filter(|_| config.memory) {
+        let outcomes = store.commit_together(writes.clone()).await;
+        return outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(Status::internal);
     }
-    let objects = access::default_objects();
+    let objects = access::default_objects(aggregated);
     let keys: Vec<_> =
         objects.iter().map(|(resource, object)| (Arc::from(resource.to_string()), object.key())).collect();
     try_join_all(objects.into_iter().map(|(resource, object)| ensure(registry, resource, object))).await?;
@@ -63,7 +65,7 @@ async fn roles(registry: &Registry) -> Result<()> {
             let change = Change::Put(Content { body: record.body.clone(), summary: record.summary.clone() });
             Some(Write { collection, key, expect: None, change })
         });
-        ROLES.get_or_init(|| writes.collect());
+        shared.get_or_init(|| writes.collect());
     }
     Ok(())
 }

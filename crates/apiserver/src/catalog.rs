@@ -164,7 +164,7 @@ impl Kinds {
 
     /// What the store indexes of a body that it has loaded.
     pub(crate) fn summarise(&self, collection: &str, body: &[u8]) -> Summary {
-        let object = outline::outline(body);
+        let object = outline::outline(&object::without_managers(body));
         let fields = self.by_collection.get(collection).map(|served| served.stored.strategy.fields(&object));
         Summary { fields: fields.unwrap_or_default(), ..object::summarise(&object) }
     }

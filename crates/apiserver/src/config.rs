@@ -69,6 +69,9 @@ pub struct Config {
     /// Pods' addresses, which are never dialled. Each program sets it from its `--cluster-cidr`.
     #[arg(skip)]
     pub pod_range: Option<Ipv4Net>,
+    /// The aggregation controller will run, so a new store in memory may begin with what that would write.
+    #[arg(skip)]
+    pub aggregates_roles: bool,
     /// Admission steps to skip
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
     pub disable_admission_plugins: Vec<String>,

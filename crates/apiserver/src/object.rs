@@ -3,18 +3,22 @@
 //! A stored body is `{"kind":K,"apiVersion":V,"metadata":{...},...}`, in that order and without a resourceVersion.
 //! Each form in which it is sent is then a few copies: nothing is parsed to add the revision or to drop the type.
 
+use std::borrow::Cow;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use coracle_api::{Result, Revision, Status};
 use coracle_json::Value;
 use coracle_store::{Content, Record, Summary};
+use memchr::memmem::Finder;
 use serde::de::IgnoredAny;
 
 use crate::metadata::Metadata;
 
 const METADATA: &[u8] = br#""metadata":{"#;
+/// The most that any form adds to a body.
+const ADDED_BYTES: usize = 96;
 pub(crate) const PARTIAL_KIND: &str = "PartialObjectMetadata";
 pub(crate) const META_V1: &str = "meta.k8s.io/v1";
 
@@ -65,6 +69,27 @@ pub(crate) fn write_json(out: &mut Vec<u8>, value: &impl serde::Serialize) {
     let _ = serde_json::to_writer(out, value);
 }
 
+/// The bytes before `"metadata":{`, and those from its brace on.
+fn split(body: &[u8]) -> (&[u8], &[u8]) {
+    // Neither a kind nor an apiVersion has a brace in it.
+    let brace = memchr::memchr_iter(b'{', body).nth(1).unwrap_or_default();
+    (&body[..(brace + 1).saturating_sub(METADATA.len())], &body[brace..])
+}
+
+/// Cuts out `managedFields` without parsing. A label or an annotation called `uid` makes it leave them in.
+///
+/// Metadata is ordered by key, so they stand right before `name` and well before `uid`. No mark can occur inside a
+/// string, where quotes are escaped, and `fieldsV1` has no lists.
+pub(crate) fn without_managers(body: &[u8]) -> Cow<'_, [u8]> {
+    static MARKS: LazyLock<[Finder; 3]> =
+        LazyLock::new(|| [r#""managedFields":[{"#, r#"}],"name":""#, r#""uid":""#].map(Finder::new));
+    let [opening, closing, uid] = &*MARKS;
+    let start = opening.find(body).filter(|start| uid.find(&body[..*start]).is_none());
+    let cut =
+        start.and_then(|start| Some([&body[..start], &body[start + closing.find(&body[start..])? + "}],".len()..]]));
+    cut.map_or(body.into(), |parts| parts.concat().into())
+}
+
 impl Object {
     /// An object that is not in the store as it stands: converted, derived, or the result of a dry run.
     pub(crate) fn of(value: &Value) -> Self {
@@ -79,7 +104,7 @@ impl Object {
 
     /// Room enough for any form.
     pub(crate) fn size(&self) -> usize {
-        self.0.body.len() + 96
+        self.0.body.len() + ADDED_BYTES
     }
 
     /// The kind and the apiVersion.
@@ -93,17 +118,17 @@ impl Object {
         quoted.is_some_and(|before| before.ends_with(b"\""))
     }
 
-    /// The bytes before `"metadata":{`, and those from its brace on.
     fn split(&self) -> (&[u8], &[u8]) {
-        let body = &self.0.body;
-        // Neither a kind nor an apiVersion has a brace in it.
-        let brace = memchr::memchr_iter(b'{', body).nth(1).unwrap_or_default();
-        (&body[..(brace + 1).saturating_sub(METADATA.len())], &body[brace..])
+        split(&self.0.body)
     }
 
     pub(crate) fn write(&self, form: Form, out: &mut Vec<u8>) {
-        let (head, mut rest) = self.split();
-        out.reserve(self.size());
+        self.write_body(&self.0.body, form, out);
+    }
+
+    fn write_body(&self, body: &[u8], form: Form, out: &mut Vec<u8>) {
+        let (head, mut rest) = split(body);
+        out.reserve(body.len() + ADDED_BYTES);
         match form {
             Form::Whole => out.extend_from_slice(head),
             Form::Bare => out.push(b'{'),
@@ -133,6 +158,12 @@ impl Object {
         out
     }
 
+    pub(crate) fn to_bytes_without_managers(&self, form: Form) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.write_body(&without_managers(&self.0.body), form, &mut out);
+        out
+    }
+
     pub(crate) fn value(&self) -> Result<Value> {
         // Checking the whole text at once is quicker than checking each string.
         let text = str::from_utf8(&self.0.body).map_err(|error| self.unreadable(error))?;
@@ -151,6 +182,20 @@ mod tests {
     use coracle_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_the_objects_own_managers_are_cut_out() {
+        let managers = json!([{"manager": "}],\"name\":\"", "fieldsV1": {"k:{\"name\":\"a\"}": {}}}]);
+        let inner = json!({"managedFields": managers, "name": "b", "uid": "v"});
+        let notes = json!({"last": inner.to_string(), "managedFields": "[{", "name": "c"});
+        let plain = json!({"apiVersion": "v1", "kind": "X", "metadata": {"annotations": notes, "name": "a", "uid": "u"}, "spec": inner});
+        let mut managed = plain.clone();
+        managed.set_meta("managedFields", managers);
+        for object in [&managed, &plain] {
+            let bytes = Object::of(object).to_bytes_without_managers(Form::Whole);
+            assert_eq!(serde_json::from_slice::<Value>(&bytes).unwrap(), plain);
+        }
+    }
 
     #[test]
     fn each_form_is_cut_from_the_same_bytes() {

@@ -66,6 +66,10 @@ fn run(flags: &Flags) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The system's would hand memory back after each large read, and make the client the limit.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let Err(error) = run(&Flags::parse()) else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");

@@ -1,5 +1,6 @@
 //! Fills each ClusterRole that has an `aggregationRule` with the rules of the roles that it selects.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use coracle_api::ObjectKey;
@@ -7,7 +8,8 @@ use coracle_api::selector::LabelSelector;
 use coracle_client::Next;
 use coracle_objects::{ObjectMeta, View, resource};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
 use crate::Setup;
 use crate::objects::Objects;
@@ -16,11 +18,18 @@ use crate::objects::Objects;
 #[serde(default, rename_all = "camelCase")]
 struct ClusterRole {
     metadata: ObjectMeta,
-    rules: Option<Vec<Value>>,
+    /// The server writes equal rules as equal text.
+    rules: Option<Vec<Box<RawValue>>>,
     aggregation_rule: Option<AggregationRule>,
 }
 
 resource!(ClusterRole, "rbac.authorization.k8s.io", "v1", "clusterroles");
+
+impl ClusterRole {
+    fn rules(&self) -> impl Iterator<Item = &RawValue> {
+        self.rules.iter().flatten().map(Box::as_ref)
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -36,8 +45,9 @@ pub(crate) async fn run(setup: &Setup) {
     let _changes = roles.on_change(move |_, _| aggregating.get("").iter().for_each(|role| woken.add(role.key())));
     roles.synced().await;
     let reconcile = |key: ObjectKey| async move {
+        let all = roles.all();
         if let Some(role) = roles.get(&key)
-            && let Some(rules) = new_rules(&role, &roles.all())
+            && let Some(rules) = new_rules(&role, &all)
         {
             roles.amend(&role, json!({"rules": Some(rules).filter(|rules| !rules.is_empty())})).await?;
         }
@@ -48,23 +58,20 @@ pub(crate) async fn run(setup: &Setup) {
 }
 
 /// The rules that `role` should have, if it has others: by selector, then by the source's name, each once.
-fn new_rules(role: &ClusterRole, all: &[Arc<ClusterRole>]) -> Option<Vec<Value>> {
-    let mut rules = Vec::new();
+fn new_rules<'a>(role: &ClusterRole, all: &'a [Arc<ClusterRole>]) -> Option<Vec<&'a RawValue>> {
+    let (mut rules, mut seen) = (Vec::new(), HashSet::new());
     for selector in &role.aggregation_rule.as_ref()?.cluster_role_selectors {
-        let sources = all.iter().filter(|each| each.metadata.name != role.metadata.name);
-        for rule in
-            sources.filter(|each| selector.matches(&each.metadata.labels)).flat_map(|each| each.rules.iter().flatten())
-        {
-            if !rules.contains(rule) {
-                rules.push(rule.clone());
-            }
-        }
+        let others = all.iter().filter(|each| each.metadata.name != role.metadata.name);
+        let sources = others.filter(|each| selector.matches(&each.metadata.labels));
+        rules.extend(sources.flat_map(|each| each.rules()).filter(|rule| seen.insert(rule.get())));
     }
-    (rules != role.rules.as_deref().unwrap_or_default()).then_some(rules)
+    (!role.rules().map(RawValue::get).eq(rules.iter().map(|rule| rule.get()))).then_some(rules)
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
     use crate::fixture::view;
 
@@ -81,7 +88,7 @@ mod tests {
         ] {
             let selectors: Vec<_> = labels.into_iter().map(|label| json!({"matchLabels": {label: ""}})).collect();
             let sum = view(role("sum", "x", held), json!({"aggregationRule": {"clusterRoleSelectors": selectors}}));
-            assert_eq!(new_rules(&sum, &all).map(Value::from), expected);
+            assert_eq!(new_rules(&sum, &all).map(|rules| json!(rules)), expected);
         }
     }
 }

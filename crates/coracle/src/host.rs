@@ -78,6 +78,8 @@ impl Host {
         config.validate()?;
         config.apiserver.enable_controls = true;
         config.apiserver.pod_range = Some(config.node_controller.cluster_cidr);
+        config.apiserver.aggregates_roles =
+            !config.api_only && config.controllers.runs("clusterrole-aggregation-controller");
         if config.api_only {
             config.apiserver.disable_admission_plugins.push("ServiceAccount".to_owned());
         }
@@ -170,6 +172,7 @@ async fn ready(wiring: &Wiring, config: &Config, machines: Option<&Machines>) ->
         for machine in nodes::numbered(config.nodes) {
             machines.ready(&machine.name).await.map_err(anyhow::Error::msg)?;
         }
+        machines.pods.synced().await;
     }
     coracle_controllers::ready(&wiring.context(Identity::Controllers)?, &config.controllers).await;
     Ok(())

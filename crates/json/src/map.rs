@@ -122,6 +122,11 @@ impl<V: Clone> Map<V> {
         Self { entries, hints, is_as_stored: false }
     }
 
+    /// The same keys, with what `change` makes of each value.
+    pub fn map_values<W: Clone>(self, mut change: impl FnMut(V) -> W) -> Map<W> {
+        Map::from_ordered(self.into_iter().map(|(key, value)| (key, change(value))))
+    }
+
     fn open(&mut self) -> &mut Entries<V> {
         self.is_as_stored = false;
         &mut self.entries

@@ -2,6 +2,8 @@
 //!
 //! Messages gain fields over time. Build them with `..Default::default()`.
 
+mod codec;
+
 /// Package `coracle.v1`.
 pub mod v1 {
     include!("generated/coracle.v1.rs");

@@ -24,6 +24,7 @@ fn generated_code_is_current() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .build_transport(false)
         .emit_rerun_if_changed(false)
+        .codec_path("crate::codec::Codec")
         .btree_map(".")
         .out_dir(fresh.path())
         .compile_fds(descriptors)?;

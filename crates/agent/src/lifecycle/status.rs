@@ -2,8 +2,10 @@
 
 use std::net::IpAddr;
 
+use coracle_api::Time;
 use coracle_objects::pod::{ContainerState, ContainerStatus, Phase, PodStatus, Running, Terminated, Waiting};
 use coracle_objects::{Condition, Pod};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Member, ON_SHOW, Role, Situation, members};
@@ -97,32 +99,61 @@ impl Situation<'_, '_> {
     }
 }
 
-/// The agent's parts of a status. They are compared in this form, because it rounds times as the API does.
-fn own_parts(status: &PodStatus, own: &[Condition]) -> Value {
-    let conditions: Vec<_> = own.iter().filter_map(|it| Condition::find(&status.conditions, &it.r#type)).collect();
-    let list = |ip: &str| (!ip.is_empty()).then(|| json!([{"ip": ip}]));
-    json!({
-        "observedGeneration": status.observed_generation,
-        "phase": status.phase,
-        "reason": status.reason,
-        "message": status.message,
-        "conditions": conditions,
-        "hostIP": status.host_ip,
-        "hostIPs": list(&status.host_ip),
-        "podIP": status.pod_ip,
-        "podIPs": list(&status.pod_ip),
-        "startTime": status.start_time,
-        "initContainerStatuses": status.init_container_statuses,
-        "containerStatuses": status.container_statuses,
-    })
+/// The agent's parts of a status.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct OwnParts<'a> {
+    observed_generation: i64,
+    phase: Phase,
+    reason: &'a str,
+    message: &'a str,
+    conditions: Vec<&'a Condition>,
+    #[serde(rename = "hostIP")]
+    host_ip: &'a str,
+    #[serde(rename = "hostIPs")]
+    host_ips: Option<[Address<'a>; 1]>,
+    #[serde(rename = "podIP")]
+    pod_ip: &'a str,
+    #[serde(rename = "podIPs")]
+    pod_ips: Option<[Address<'a>; 1]>,
+    start_time: Option<Time>,
+    init_container_statuses: &'a [ContainerStatus],
+    container_statuses: &'a [ContainerStatus],
+}
+
+#[derive(Serialize)]
+struct Address<'a> {
+    ip: &'a str,
+}
+
+impl<'a> OwnParts<'a> {
+    fn of(status: &'a PodStatus, own: &[Condition]) -> Self {
+        let list = |ip: &'a str| (!ip.is_empty()).then_some([Address { ip }]);
+        Self {
+            observed_generation: status.observed_generation,
+            phase: status.phase,
+            reason: &status.reason,
+            message: &status.message,
+            conditions: own.iter().filter_map(|it| Condition::find(&status.conditions, &it.r#type)).collect(),
+            host_ip: &status.host_ip,
+            host_ips: list(&status.host_ip),
+            pod_ip: &status.pod_ip,
+            pod_ips: list(&status.pod_ip),
+            start_time: status.start_time,
+            init_container_statuses: &status.init_container_statuses,
+            container_statuses: &status.container_statuses,
+        }
+    }
 }
 
 /// The strategic patch that gives the pod this status, unless it has it.
 pub(crate) fn status_patch(pod: &Pod, status: &PodStatus) -> Option<Value> {
-    let mut wanted = own_parts(status, &status.conditions);
-    if wanted == own_parts(&pod.status, &status.conditions) {
+    let [held, wanted] = [&pod.status, status].map(|each| OwnParts::of(each, &status.conditions));
+    // As text, because that rounds times as the API does.
+    if held.phase == wanted.phase && serde_json::to_vec(&held).ok() == serde_json::to_vec(&wanted).ok() {
         return None;
     }
+    let mut wanted = json!(wanted);
     let spec = &pod.spec;
     for (list, containers) in
         [("initContainerStatuses", &spec.init_containers), ("containerStatuses", &spec.containers)]
@@ -134,5 +165,5 @@ pub(crate) fn status_patch(pod: &Pod, status: &PodStatus) -> Option<Value> {
             }
         }
     }
-    Some(json!({"status": wanted}))
+    Some(Value::from_iter([("status", wanted)]))
 }

@@ -1,21 +1,40 @@
 //! The roles and bindings that a cluster starts with, from `default_roles.txt`.
 
+use std::collections::HashSet;
+
 use coracle_api::ResourceId;
 use coracle_json::{Value, json};
 
 use super::policy::RBAC;
 use super::rule::Rule;
-use crate::metadata::push;
+use crate::metadata::{Metadata, items, push};
 
 const TABLE: &str = include_str!("default_roles.txt");
 
-pub(crate) fn default_objects() -> Vec<(ResourceId, Value)> {
-    TABLE
-        .split("\n[")
-        .skip(1)
-        .filter_map(|section| section.split_once(']'))
-        .flat_map(|(title, body)| objects(title, body))
-        .collect()
+/// Those that gather, each after its sources.
+const AGGREGATES: [&str; 3] = ["view", "edit", "admin"];
+
+/// Unless they are `aggregated`, the roles that gather have no rules.
+pub(crate) fn default_objects(aggregated: bool) -> Vec<(ResourceId, Value)> {
+    let sections = TABLE.split("\n[").skip(1).filter_map(|section| section.split_once(']'));
+    let mut all: Vec<_> = sections.flat_map(|(title, body)| objects(title, body)).collect();
+    for name in AGGREGATES.into_iter().filter(|_| aggregated) {
+        let rules = gathered(name, all.iter().map(|(_, role)| role));
+        all.iter_mut().filter(|(_, role)| role.name() == name).for_each(|(_, role)| role["rules"] = rules.clone());
+    }
+    all
+}
+
+/// In the aggregation controller's order, so that it finds nothing to write.
+fn gathered<'a>(aggregate: &str, all: impl Iterator<Item = &'a Value>) -> Value {
+    let mut sources: Vec<_> = all.filter(|role| role.meta("labels")[&label(aggregate)] == "true").collect();
+    sources.sort_by_key(|role| role.name());
+    let mut seen = HashSet::new();
+    sources.iter().flat_map(|role| items(&role["rules"])).filter(|rule| seen.insert(*rule)).collect()
+}
+
+fn label(aggregate: &str) -> String {
+    format!("{RBAC}/aggregate-to-{aggregate}")
 }
 
 /// A role, and its binding if it has subjects.
@@ -34,7 +53,6 @@ fn objects(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
     };
     let mut role = json!({"metadata": metadata});
     let mut binding = json!({"metadata": metadata, "roleRef": {"kind": kind, "name": name}});
-    let label = |aggregate: &str| format!("{RBAC}/aggregate-to-{aggregate}");
     for line in body.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             ["for", kind, name] => {

@@ -99,6 +99,10 @@ pub(super) fn patch_type(r#type: v1::PatchType) -> Result<PatchType> {
 }
 
 pub(super) fn object(object: &Object, metadata_only: bool) -> v1::Object {
+    written(object, metadata_only, Object::to_bytes)
+}
+
+fn written(object: &Object, metadata_only: bool, write: fn(&Object, Form) -> Vec<u8>) -> v1::Object {
     let (form, (kind, api_version)) =
         if metadata_only { (Form::Partial, (PARTIAL_KIND, META_V1)) } else { (Form::Whole, object.type_names()) };
     let record = &object.0;
@@ -111,10 +115,10 @@ pub(super) fn object(object: &Object, metadata_only: bool) -> v1::Object {
         revision: record.revision.0,
         labels: record.summary.labels.clone(),
     };
-    v1::Object { metadata: Some(metadata), json: String::from_utf8(object.to_bytes(form)).unwrap_or_default() }
+    v1::Object { metadata: Some(metadata), json: String::from_utf8(write(object, form)).unwrap_or_default() }
 }
 
-pub(super) fn event(notice: Notice, metadata_only: bool) -> v1::WatchResponse {
+pub(super) fn event(notice: Notice, metadata_only: bool, omit_managed_fields: bool) -> v1::WatchResponse {
     let (r#type, revision, about) = match notice {
         Notice::Existing(about) => (v1::EventType::Added, 0, Some(about)),
         Notice::Synced(revision) => (v1::EventType::Synced, revision.0, None),
@@ -123,7 +127,12 @@ pub(super) fn event(notice: Notice, metadata_only: bool) -> v1::WatchResponse {
         Notice::Change(EventKind::Modified, about) => (v1::EventType::Modified, about.revision().0, Some(about)),
         Notice::Change(EventKind::Deleted, about) => (v1::EventType::Deleted, about.revision().0, Some(about)),
     };
-    v1::WatchResponse { r#type: r#type.into(), revision, object: about.map(|about| object(&about, metadata_only)) }
+    let write = if omit_managed_fields { Object::to_bytes_without_managers } else { Object::to_bytes };
+    v1::WatchResponse {
+        r#type: r#type.into(),
+        revision,
+        object: about.map(|about| written(&about, metadata_only, write)),
+    }
 }
 
 pub(super) fn resource_info(kinds: &Kinds, served: &std::sync::Arc<Served>) -> v1::ResourceInfo {

@@ -140,9 +140,8 @@ impl v1::api_server::Api for Api {
                 &selection,
                 &WatchOptions { start, bookmarks: watch.bookmarks, timeout: None },
             )?;
-            Ok(notices
-                .map(move |notice| notice.map(|notice| convert::event(notice, watch.metadata_only)).map_err(to_grpc))
-                .boxed())
+            let event = move |notice| convert::event(notice, watch.metadata_only, watch.omit_managed_fields);
+            Ok(notices.map(move |notice| notice.map(event).map_err(to_grpc)).boxed())
         })
         .await
     }

@@ -37,7 +37,7 @@ pub(super) fn spawn(
     request: WatchRequest,
     sink: Arc<dyn Sink>,
 ) -> AbortOnDropHandle<()> {
-    let request = WatchRequest { bookmarks: true, ..request };
+    let request = WatchRequest { bookmarks: true, omit_managed_fields: true, ..request };
     let reflector = Reflector { client, resource, request, sink, backoff: Backoff::default() };
     AbortOnDropHandle::new(tokio::spawn(reflector.run()))
 }

@@ -46,13 +46,19 @@ impl Changes {
         changes
     }
 
-    fn of(shape: Shape, old: Option<&Value>, new: Option<&Value>) -> Self {
+    /// Most values are unchanged or have no parts, and then nothing is looked up in the schema.
+    fn of<'a>(shape: &dyn Fn() -> Shape<'a>, old: Option<&Value>, new: Option<&Value>) -> Self {
         let mut changes = Self::default();
         if old.zip(new).is_some_and(|(old, new)| same(old, new)) {
             return changes;
         }
         (changes.written.member, changes.removed.member) = (old.is_none(), new.is_none());
-        let (before, after) = (old.unwrap_or(&Value::Null), new.unwrap_or(&Value::Null));
+        let is_scalar = |value: &Value| !matches!(value, Value::Null | Value::Array(_) | Value::Object(_));
+        if old.is_none_or(is_scalar) && new.is_none_or(is_scalar) {
+            changes.written.member = new.is_some();
+            return changes;
+        }
+        let (shape, before, after) = (shape(), old.unwrap_or(&Value::Null), new.unwrap_or(&Value::Null));
         match (shape.parts(before), shape.parts(after)) {
             (Parts::Fields, _) | (_, Parts::Fields) => changes.compare_fields(shape, before, after),
             (Parts::Items(list), _) | (_, Parts::Items(list)) => changes.compare_items(shape, list, before, after),
@@ -67,10 +73,10 @@ impl Changes {
 
     fn compare_fields(&mut self, shape: Shape, old: &Value, new: &Value) {
         for (name, held) in shape.ownable(new) {
-            self.insert(|| field_step(name), Self::of(shape.field(name), old.get(name), Some(held)));
+            self.insert(|| field_step(name), Self::of(&|| shape.field(name), old.get(name), Some(held)));
         }
         for (name, held) in shape.ownable(old).filter(|(name, _)| new.get(name).is_none()) {
-            self.insert(|| field_step(name), Self::of(shape.field(name), Some(held), None));
+            self.insert(|| field_step(name), Self::of(&|| shape.field(name), Some(held), None));
         }
     }
 
@@ -86,7 +92,7 @@ impl Changes {
             let [only_old, only_new] = [&old, &new].map(|items| if let [only] = items[..] { Some(only) } else { None });
             let mut changes = match (only_old, only_new) {
                 (None, None) => Self::default(),
-                _ => Self::of(shape.inner(&list.items), only_old, only_new),
+                _ => Self::of(&|| shape.inner(&list.items), only_old, only_new),
             };
             changes.written.member |= new.len() > 1;
             changes.removed.member |= old.len() > 1;

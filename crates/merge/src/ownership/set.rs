@@ -101,8 +101,14 @@ impl Set {
     }
 
     pub(super) fn into_json(self) -> Map {
-        let itself = (self.member && !self.children.is_empty()).then(|| (ITSELF.into(), Set::default()));
-        itself.into_iter().chain(self.children).map(|(step, child)| (step, child.into_json().into())).collect()
+        if self.children.is_empty() {
+            return Map::new();
+        }
+        let mut node = self.children.map_values(|child| child.into_json().into());
+        if self.member {
+            node.insert(ITSELF, Map::new().into());
+        }
+        node
     }
 
     /// Each path as Kubernetes shows it, in its order: `.spec.ports[port=80,protocol="TCP"].name`.

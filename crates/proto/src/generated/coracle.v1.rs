@@ -204,6 +204,9 @@ pub struct WatchRequest {
     /// Send a PartialObjectMetadata for each object.
     #[prost(bool, tag = "5")]
     pub metadata_only: bool,
+    /// Let the server leave out `metadata.managedFields`, which is often half of an object.
+    #[prost(bool, tag = "6")]
+    pub omit_managed_fields: bool,
 }
 /// One event.
 #[derive(Clone, PartialEq, ::prost::Message)]
@@ -634,7 +637,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/Discover");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Discover"));
@@ -653,7 +656,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/Get");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Get"));
@@ -675,7 +678,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/List");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "List"));
@@ -699,7 +702,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/Watch");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Watch"));
@@ -718,7 +721,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/Create");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Create"));
@@ -737,7 +740,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/Update");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Update"));
@@ -756,7 +759,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/Patch");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Patch"));
@@ -775,7 +778,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/Delete");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Delete"));
@@ -797,7 +800,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.Api/DeleteCollection",
             );
@@ -819,7 +822,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/Bind");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Bind"));
@@ -838,7 +841,7 @@ pub mod api_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static("/coracle.v1.Api/Evict");
             let mut req = request.into_request();
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Evict"));
@@ -1041,7 +1044,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = DiscoverSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1084,7 +1087,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = GetSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1130,7 +1133,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ListSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1176,7 +1179,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = WatchSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1219,7 +1222,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = CreateSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1262,7 +1265,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = UpdateSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1305,7 +1308,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = PatchSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1348,7 +1351,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = DeleteSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1393,7 +1396,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = DeleteCollectionSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1436,7 +1439,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = BindSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1479,7 +1482,7 @@ pub mod api_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = EvictSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -1898,7 +1901,7 @@ pub mod cluster_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ClusterControl/GetClock",
             );
@@ -1923,7 +1926,7 @@ pub mod cluster_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ClusterControl/AdvanceClock",
             );
@@ -1946,7 +1949,7 @@ pub mod cluster_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ClusterControl/Settle",
             );
@@ -1971,7 +1974,7 @@ pub mod cluster_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ClusterControl/AddNode",
             );
@@ -1996,7 +1999,7 @@ pub mod cluster_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ClusterControl/ChangeNodes",
             );
@@ -2021,7 +2024,7 @@ pub mod cluster_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ClusterControl/ChangeContainer",
             );
@@ -2046,7 +2049,7 @@ pub mod cluster_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ClusterControl/AddPodRule",
             );
@@ -2071,7 +2074,7 @@ pub mod cluster_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ClusterControl/ClearPodRules",
             );
@@ -2096,7 +2099,7 @@ pub mod cluster_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ClusterControl/ExplainPod",
             );
@@ -2296,7 +2299,7 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = GetClockSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -2341,7 +2344,7 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = AdvanceClockSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -2386,7 +2389,7 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = SettleSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -2431,7 +2434,7 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = AddNodeSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -2476,7 +2479,7 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ChangeNodesSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -2522,7 +2525,7 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ChangeContainerSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -2567,7 +2570,7 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = AddPodRuleSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -2613,7 +2616,7 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ClearPodRulesSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -2658,7 +2661,7 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ExplainPodSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -2823,7 +2826,7 @@ pub mod membership_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.Membership/Join",
             );
@@ -2962,7 +2965,7 @@ pub mod membership_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = JoinSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -3231,7 +3234,7 @@ pub mod node_stream_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.NodeStream/Serve",
             );
@@ -3374,7 +3377,7 @@ pub mod node_stream_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ServeSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -3704,7 +3707,7 @@ pub mod server_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ServerControl/InjectFault",
             );
@@ -3729,7 +3732,7 @@ pub mod server_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ServerControl/StartChaos",
             );
@@ -3754,7 +3757,7 @@ pub mod server_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ServerControl/ClearFaults",
             );
@@ -3779,7 +3782,7 @@ pub mod server_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ServerControl/ReadJournal",
             );
@@ -3804,7 +3807,7 @@ pub mod server_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ServerControl/DeriveRole",
             );
@@ -3829,7 +3832,7 @@ pub mod server_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ServerControl/TakeSnapshot",
             );
@@ -3856,7 +3859,7 @@ pub mod server_control_client {
                         format!("Service was not ready: {}", e.into()),
                     )
                 })?;
-            let codec = tonic_prost::ProstCodec::default();
+            let codec = crate::codec::Codec::default();
             let path = http::uri::PathAndQuery::from_static(
                 "/coracle.v1.ServerControl/RestoreSnapshot",
             );
@@ -4057,7 +4060,7 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = InjectFaultSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -4102,7 +4105,7 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = StartChaosSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -4147,7 +4150,7 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ClearFaultsSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -4193,7 +4196,7 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ReadJournalSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -4238,7 +4241,7 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = DeriveRoleSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -4284,7 +4287,7 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = TakeSnapshotSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,
@@ -4333,7 +4336,7 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = RestoreSnapshotSvc(inner);
-                        let codec = tonic_prost::ProstCodec::default();
+                        let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
                                 accept_compression_encodings,

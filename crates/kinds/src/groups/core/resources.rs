@@ -6,11 +6,14 @@ use coracle_json::Value;
 use crate::toolkit::syntax::{broken, qualified_name};
 use crate::toolkit::{At, Json};
 
-/// Rounds each amount in these lists up to a thousandth.
+/// Rounds each amount in these lists, which are normal, up to a thousandth.
 pub(crate) fn round(holder: &mut Value, lists: &[&str]) {
     for list in lists {
         for (_, amount) in holder.at_mut(list).and_then(Value::as_object_mut).into_iter().flatten() {
-            *amount = amount.quantity("").rounded_to_millis().to_string().into();
+            let exact = amount.quantity("");
+            if exact.rounded_to_millis() != exact {
+                *amount = exact.rounded_to_millis().to_string().into();
+            }
         }
     }
 }
