@@ -32,7 +32,7 @@ def test_every_row_is_measured_and_compared(tmp_path: Path) -> None:
 def test_a_scale_run_is_reported_and_drawn(tmp_path: Path) -> None:
     saved = tmp_path / "scale.json"
     sizes = ("--nodes=4", "--pods", "35", "50", "--probe=1", "--hold=1", "--churn=1", "--churn-rate=5")
-    assert "Restart, until ready" in bench("scale", f"--bin={BIN}", f"--json={saved}", *sizes)
+    assert "Restart, until the API is ready" in bench("scale", f"--bin={BIN}", f"--json={saved}", *sizes)
     assert [stage["pods"] for stage in json.loads(saved.read_text())["stages"]] == [35, 50]
     assert len(ElementTree.fromstring(bench("plot", saved)).findall(".//{*}polyline")) == 7
 

@@ -84,10 +84,20 @@ class Coracle(Plane):
         self.wait(self.kubeconfig.exists, 0.0005)
         return time.perf_counter() - began
 
-    def stop(self) -> None:
+    def restart(self, *flags: str) -> tuple[float, float]:
+        """Returns the seconds from the new process to the first answer of `/readyz`, and to a ready cluster."""
         process = self.processes.pop()
         process.terminate()
         process.wait()
+        self.kubeconfig.unlink()
+        authority, (port,) = self.folder / "authority.crt", free_ports(1)
+        authority.write_text(json.loads((self.folder / "credentials.json").read_text())["authorityCertificate"])
+        began = time.perf_counter()
+        self.spawn(str(self.program), "up", f"--dir={self.folder}", f"--port={port}", *flags)
+        self.wait(lambda: answers(f"https://127.0.0.1:{port}/readyz", authority, ""), 0.01)
+        answered = time.perf_counter() - began
+        self.wait(self.kubeconfig.exists, 0.01)
+        return answered, time.perf_counter() - began
 
 
 class Kubernetes(Plane):
@@ -168,7 +178,7 @@ def free_ports(count: int) -> list[int]:
 def answers(url: str, authority: Path, token: str) -> bool:
     try:
         tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=authority))
-        request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+        request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})
         urllib.request.build_opener(urllib.request.ProxyHandler({}), tls).open(request, timeout=5).close()
     except OSError:
         return False

@@ -97,8 +97,7 @@ class Plan:
                 results["churn-peak"] = plane.megabytes("VmHWM")
                 first = self.churn_seconds * self.churn_rate
         say("== restarting")
-        plane.stop()
-        results["restart"] = plane.up(f"--nodes={self.nodes}")
+        results["restart-api"], results["restart"] = plane.restart(f"--nodes={self.nodes}")
         results["restarted"] = self.step(plane, "probe", first, first + pods, hold)
         results["restart-peak"] = plane.megabytes("VmHWM")
 
@@ -126,7 +125,8 @@ def report(results: Results) -> str:
             thirds = [samples[len(samples) * n // 3 :][: len(samples) // 3 + 1] for n in range(3)]
             peaks = ", ".join(short(max(sample[name] for sample in third)) for third in thirds)
             whole.append([f"{title}: the most in each third of the churn", f"{peaks} MB"])
-    whole.append(["Restart, until ready", f"{short(results['restart'])} s"])
+    whole.append(["Restart, until the API is ready", f"{short(results['restart-api'])} s"])
+    whole.append(["Restart, until every node takes pods", f"{short(results['restart'])} s"])
     whole.append(["Peak memory after the restart", f"{short(results['restart-peak'])} MB"])
     whole.append(["p99 after the restart", worst_p99("restarted")])
     return f"{table(costs)}\n\n{table(whole)}"

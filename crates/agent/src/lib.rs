@@ -18,7 +18,8 @@ use std::sync::Arc;
 use coracle_api::{Clock, ObjectKey};
 use coracle_client::{Client, Context, Informer, Recorder, Selection};
 use coracle_objects::{Node, Pod};
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
+use tokio::sync::Semaphore;
 
 pub use self::config::{Cluster, Config, RuntimeKind, amount};
 pub use self::inside::in_container;
@@ -58,6 +59,7 @@ pub fn run(context: Context, config: Config, machine: Machine) -> BoxFuture<'sta
 }
 
 async fn work(context: Context, config: Config, machine: Machine) -> anyhow::Result<()> {
+    let turn = OptionFuture::from(machine.starts.clone().map(Semaphore::acquire_owned)).await;
     let own = |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
     let nodes: Informer<Node> = context.informers.selected(&context.client, own("metadata.name"));
     let pods: Informer<Pod> = context.informers.selected(&context.client, own("spec.nodeName"));
@@ -78,6 +80,10 @@ async fn work(context: Context, config: Config, machine: Machine) -> anyhow::Res
         machine,
     };
     let reported = node::register(&agent).await?;
+    if turn.is_some() {
+        agent.pods.synced().await;
+    }
+    drop(turn);
     let prepared = tokio::select! {
         biased;
         address = agent.runtime.prepare() => address?,

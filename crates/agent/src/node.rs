@@ -61,6 +61,10 @@ async fn create(agent: &Agent) -> Result<Reported> {
         tracing::info!(node = machine.name, "looking for a node that an administrator made");
         return Ok(None);
     }
+    // Far cheaper for the server than a create that it refuses, which counts when thousands restart together.
+    if agent.client.get(&Node::RESOURCE, &agent.key()).await.is_ok() {
+        return Ok(None);
+    }
     let mut labels = machine.labels.clone();
     labels.extend(machine.standard_labels());
     let node = json!({

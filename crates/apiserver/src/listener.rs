@@ -10,6 +10,8 @@ use coracle_api::Clock;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -48,7 +50,7 @@ const OWN_NAMES: [&str; 7] = [
 ];
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
-pub(crate) fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
+pub(crate) fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
@@ -85,7 +87,10 @@ fn certificate(credentials: &Credentials, config: &Config) -> anyhow::Result<Arc
 }
 
 pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<TlsAcceptor> {
-    let mut tls = rustls::ServerConfig::builder_with_provider(crypto())
+    // Clients built on rustls offer P-384 first, which takes them and us milliseconds. Every client has one of these.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    let provider = CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(crypto()) };
+    let mut tls = rustls::ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(
             config.client_ca_file.as_deref().map_or(Ok(WebPkiClientVerifier::no_client_auth()), client_verifier)?,

@@ -39,6 +39,13 @@ impl Config {
         let named = self.controllers.iter().find(|choice| full_name(choice) == Some(name));
         named.map_or_else(|| self.controllers.iter().any(|choice| choice == "*"), |choice| !choice.starts_with('-'))
     }
+
+    /// Turns a controller off. If it was on, gives the config that runs it alone.
+    pub fn split_off(&mut self, name: &str) -> Option<Self> {
+        let alone = self.runs(name).then(|| Self { controllers: vec![name.to_owned()], ..self.clone() });
+        self.controllers.insert(0, format!("-{name}"));
+        alone
+    }
 }
 
 fn full_name(choice: &str) -> Option<&'static str> {

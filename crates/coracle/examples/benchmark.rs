@@ -23,11 +23,15 @@ struct Flags {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let flags = Flags::parse();
-    println!("first start: {:.1?}", time(Cluster::builder()).await?);
-    for (what, builder) in [("three nodes", Cluster::builder()), ("API only", Cluster::builder().api_only())] {
+    println!("first start: {:.1?}", time(Cluster::builder(), false).await?);
+    for (what, builder, calls) in [
+        ("three nodes", Cluster::builder(), false),
+        ("three nodes and a first call", Cluster::builder(), true),
+        ("API only", Cluster::builder().api_only(), false),
+    ] {
         let mut times = Vec::new();
         for _ in 0..flags.starts.max(1) {
-            times.push(time(builder.clone()).await?);
+            times.push(time(builder.clone(), calls).await?);
         }
         times.sort();
         let [least, median, high] = [0, 50, 95].map(|percent| times[times.len() * percent / 100]);
@@ -49,9 +53,12 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn time(builder: Builder) -> coracle::Result<Duration> {
+async fn time(builder: Builder, calls: bool) -> coracle::Result<Duration> {
     let began = Instant::now();
-    let _cluster = builder.start().await?;
+    let cluster = builder.start().await?;
+    if calls {
+        cluster.get("namespace/default").await?;
+    }
     Ok(began.elapsed())
 }
 

@@ -21,7 +21,7 @@ use coracle_apiserver::{Identity, Server};
 use coracle_client::{Context, Informers};
 use coracle_program::Kubeconfig;
 use coracle_proto::v1::cluster_control_server::ClusterControlServer;
-use futures::future::LocalBoxFuture;
+use futures::future::{LocalBoxFuture, OptionFuture};
 use tempfile::NamedTempFile;
 use tokio::task::JoinSet;
 
@@ -35,9 +35,11 @@ use self::timekeeper::Timekeeper;
 /// How many names an error lists.
 const LISTED: usize = 10;
 
+type Components = JoinSet<anyhow::Result<()>>;
+
 /// A running cluster. Dropping it stops everything.
 pub struct Host {
-    components: JoinSet<anyhow::Result<()>>,
+    components: Components,
     parts: Arc<Parts>,
     server: Arc<Server>,
     kubeconfig: PathBuf,
@@ -66,6 +68,16 @@ impl Wiring {
             clock: self.clock.clone(),
         })
     }
+
+    fn spawn_controllers(
+        &self,
+        config: coracle_controllers::Config,
+        components: &mut Components,
+    ) -> anyhow::Result<()> {
+        let (context, root_ca) = (self.context(Identity::Controllers)?, self.server.authority().to_owned());
+        components.spawn(coracle_controllers::run(context, config, root_ca));
+        Ok(())
+    }
 }
 
 impl Host {
@@ -93,10 +105,15 @@ impl Host {
         let (mut components, mut machines) = (JoinSet::new(), None);
         if !config.api_only {
             let wiring = Wiring { server: server.clone(), activity, informers: Informers::new(reader.clone()), clock };
+            // Its watch on every kind is a large part of a start, and no pod waits for it.
+            let collector = config.controllers.split_off("garbage-collector-controller");
             machines = spawn_components(&wiring, &config, &mut components)?;
             tokio::select! {
                 error = first_failure(&mut components) => return Err(error),
                 ready = ready(&wiring, &config, machines.as_ref()) => ready?,
+            }
+            if let Some(collector) = collector {
+                wiring.spawn_controllers(collector, &mut components)?;
             }
         }
         let parts = Arc::new(Parts { time, machines, reader, scheduler: config.scheduler });
@@ -148,13 +165,8 @@ pub fn write_kubeconfig(dir: &Path, kubeconfig: &Kubeconfig) -> anyhow::Result<P
     write().with_context(|| format!("cannot write a kubeconfig for {:?}", kubeconfig.user))
 }
 
-fn spawn_components(
-    wiring: &Wiring,
-    config: &Config,
-    components: &mut JoinSet<anyhow::Result<()>>,
-) -> anyhow::Result<Option<Machines>> {
-    let (context, root_ca) = (wiring.context(Identity::Controllers)?, wiring.server.authority().to_owned());
-    components.spawn(coracle_controllers::run(context, config.controllers.clone(), root_ca));
+fn spawn_components(wiring: &Wiring, config: &Config, components: &mut Components) -> anyhow::Result<Option<Machines>> {
+    wiring.spawn_controllers(config.controllers.clone(), components)?;
     if config.controllers_only {
         return Ok(None);
     }
@@ -172,9 +184,9 @@ async fn ready(wiring: &Wiring, config: &Config, machines: Option<&Machines>) ->
         for machine in nodes::numbered(config.nodes) {
             machines.ready(&machine.name).await.map_err(anyhow::Error::msg)?;
         }
-        machines.pods.synced().await;
     }
     coracle_controllers::ready(&wiring.context(Identity::Controllers)?, &config.controllers).await;
+    OptionFuture::from(machines.map(Machines::informed)).await;
     Ok(())
 }
 
@@ -189,7 +201,7 @@ fn listing<'a>(names: impl Iterator<Item = &'a String>) -> String {
     }
 }
 
-async fn first_failure(components: &mut JoinSet<anyhow::Result<()>>) -> anyhow::Error {
+async fn first_failure(components: &mut Components) -> anyhow::Error {
     while let Some(ended) = components.join_next().await {
         if let Err(error) = ended.map_err(anyhow::Error::from).flatten() {
             return error;

@@ -9,5 +9,5 @@ pub mod protobuf;
 pub mod text;
 
 pub use model::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schema, Struct};
-pub use normalise::{TypeError, normalise, normalise_changes, renormalise};
+pub use normalise::{TypeError, is_normal, normalise, normalise_changes, renormalise};
 pub use path::Path;

@@ -33,10 +33,13 @@ pub fn normalise_changes(schema: &Schema, value: &mut Value) -> Result<Vec<Strin
 /// The same for a normal object that the server has edited, whose scalars need no second look.
 pub fn renormalise(schema: &Schema, value: &mut Value) {
     let _ = Pass::run(Trust::StoredAndScalars, schema, value);
-    if cfg!(debug_assertions) {
-        let mut checked = value.clone();
-        assert_eq!((normalise(schema, &mut checked), &checked), (Ok(Vec::new()), &*value));
-    }
+    debug_assert!(is_normal(schema, value), "{value}");
+}
+
+/// Whether all that has changed since it was stored is normal. Later writes count on that.
+pub fn is_normal(schema: &Schema, value: &Value) -> bool {
+    let mut checked = value.clone();
+    normalise(schema, &mut checked) == Ok(Vec::new()) && checked == *value
 }
 
 #[derive(Clone, Copy, PartialEq)]

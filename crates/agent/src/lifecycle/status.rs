@@ -100,7 +100,7 @@ impl Situation<'_, '_> {
 }
 
 /// The agent's parts of a status.
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct OwnParts<'a> {
     observed_generation: i64,
@@ -121,7 +121,7 @@ struct OwnParts<'a> {
     container_statuses: &'a [ContainerStatus],
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 struct Address<'a> {
     ip: &'a str,
 }
@@ -149,8 +149,9 @@ impl<'a> OwnParts<'a> {
 /// The strategic patch that gives the pod this status, unless it has it.
 pub(crate) fn status_patch(pod: &Pod, status: &PodStatus) -> Option<Value> {
     let [held, wanted] = [&pod.status, status].map(|each| OwnParts::of(each, &status.conditions));
-    // As text, because that rounds times as the API does.
-    if held.phase == wanted.phase && serde_json::to_vec(&held).ok() == serde_json::to_vec(&wanted).ok() {
+    // Text rounds times as the API does.
+    let text = |parts| serde_json::to_vec(parts).ok();
+    if held == wanted || (held.phase == wanted.phase && text(&held) == text(&wanted)) {
         return None;
     }
     let mut wanted = json!(wanted);

@@ -37,6 +37,7 @@ impl Registry {
             }
             let Some(status) = spend(&budget, &pod, self.clock.now())? else { return Ok(false) };
             stored["status"] = Value::of(&status);
+            coracle_schema::renormalise(&served.kind.schema, &mut stored);
             let expect = Some(budget.metadata.resource_version);
             if self.put(&served, Commit { expect, object: &stored, dry_run, reservation: None }).await?.is_some() {
                 return Ok(true);

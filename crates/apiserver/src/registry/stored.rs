@@ -132,6 +132,7 @@ impl Registry {
     /// The first half of [`Self::put`].
     pub(super) async fn submit(&self, served: &Served, commit: Commit<'_>) -> Result<Submitted> {
         let Commit { expect, object, dry_run, reservation } = commit;
+        debug_assert!(served.kind.custom || coracle_schema::is_normal(&served.kind.schema, object), "{object}");
         let (key, content) = (object.key(), self.to_content(served, object).await?);
         if dry_run {
             let taken = expect.is_none() && self.store.get(&served.collection, &key).is_some();

@@ -69,15 +69,15 @@ impl WebhookServer {
 
     /// A webhook for config maps at `/NAME`, with `changes` merged in.
     pub(crate) fn hook(&self, name: &str, changes: Value) -> Value {
-        let mut hook = json!({
+        let mut hook = coracle_json::json!({
             "name": format!("{name}.example.com"),
             "clientConfig": {"url": format!("https://{}//{name}", self.address), "caBundle": self.authority},
             "rules": rules("*", "configmaps"),
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         });
-        coracle_merge::merge_patch(&mut hook, changes).unwrap();
-        hook
+        coracle_merge::merge_patch(&mut hook, changes.into()).unwrap();
+        json!(hook)
     }
 
     /// The paths and requests since this was last called.

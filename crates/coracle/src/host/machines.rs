@@ -12,7 +12,7 @@ use coracle_objects::{Node, Pod};
 use coracle_proto::v1::NodeChange;
 use coracle_proto::v1::change_nodes_request::Target;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Result, Status};
 
@@ -23,6 +23,8 @@ use super::{Config, Wiring, nodes};
 const POWER_CUT: Order = Order::Exit(255);
 /// So many machines are spread evenly over the time between two heartbeats.
 const STAGGERED: u32 = 500;
+/// So many agents start at a time. Thousands would leave the API server no turn for seconds.
+const STARTING: u32 = 64;
 
 pub(super) struct Machines {
     wiring: Wiring,
@@ -30,6 +32,7 @@ pub(super) struct Machines {
     pub(super) inventory: Arc<SimulatedInventory>,
     pub(super) pods: Informer<Pod>,
     nodes: Informer<Node>,
+    starts: Arc<Semaphore>,
     state: Mutex<State>,
 }
 
@@ -84,6 +87,7 @@ impl Machines {
             inventory: Arc::default(),
             pods: wiring.informers.of(),
             nodes: wiring.informers.of(),
+            starts: Arc::new(Semaphore::new(STARTING as usize)),
             state: Mutex::default(),
             wiring,
         };
@@ -109,7 +113,7 @@ impl Machines {
         state.count += 1;
         (machine.internal_ip, machine.external_ip) = (nodes::address(state.count), nodes::address(state.count));
         machine.simulation.set_rules(state.rules.clone());
-        machine.summons = Some(Arc::default());
+        (machine.summons, machine.starts) = (Some(Arc::default()), Some(self.starts.clone()));
         config.capacity.extend(capacity);
         self.inventory.add(&machine.name);
         let mut simulated = Simulated { machine, config, context, cable, agent: None, failure: Default::default() };
@@ -132,6 +136,12 @@ impl Machines {
                 Err(why.unwrap_or_else(|| format!("the node {name:?} was removed")))
             }
         }
+    }
+
+    /// Waits until the scheduler, and each agent that has begun to start, has the pods.
+    pub(super) async fn informed(&self) {
+        self.pods.synced().await;
+        drop(self.starts.acquire_many(STARTING).await);
     }
 
     pub(super) fn change(&self, target: &Target, change: NodeChange) -> Result<()> {

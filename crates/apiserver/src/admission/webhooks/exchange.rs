@@ -104,7 +104,7 @@ mod tests {
 
     fn answer(version: &str, mutating: bool, mut response: Value) -> Result<Answer, String> {
         let exchange = Exchange::new(version, mutating);
-        response.as_object_mut().unwrap().entry("uid").or_insert(json!(exchange.uid));
+        response.as_object_mut().unwrap().fill("uid", || json!(exchange.uid));
         exchange.answer(json!({"kind": "AdmissionReview", "apiVersion": exchange.api_version, "response": response}))
     }
 
