@@ -8,8 +8,8 @@ use tonic_prost::{ProstDecoder, ProstEncoder};
 
 /// A call has up to four buffers, which grow as needed. tonic's own take 8 KiB each, even for a watch that stays quiet.
 const FIRST_BYTES: usize = 512;
-/// A stream's waiting messages go out together up to this size, as is tonic's default.
-const BATCH_BYTES: usize = 32 << 10;
+/// A stream's waiting messages are encoded together up to this size. Both ends keep their largest buffer for good.
+const BATCH_BYTES: usize = 2 << 10;
 
 pub(crate) struct Codec<Sent, Received>(PhantomData<(Sent, Received)>);
 
