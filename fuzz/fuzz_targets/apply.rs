@@ -4,10 +4,10 @@
 
 use coracle_api::Time;
 use coracle_fuzz::{Maker, contains, normal, typed};
+use coracle_json::Value;
 use coracle_merge::{Manager, apply, has_sound_managed_fields, track};
 use coracle_schema::Schema;
 use coracle_schema::text::from_json;
-use coracle_json::Value;
 
 const NAMES: [&str; 3] = ["kubectl", "one", "other"];
 

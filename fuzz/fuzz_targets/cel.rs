@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|source: &str| {
     match (&*program.result_type(), answer) {
         ("bool", Ok(value)) => assert!(value.is_boolean(), "{value}"),
         ("string", Ok(value)) => assert!(value.is_string(), "{value}"),
-        ("int", Ok(value)) => assert!(value.is_i64(), "{value}"),
+        ("int", Ok(value)) => assert!(value.as_i64().is_some(), "{value}"),
         _ => {}
     }
 });

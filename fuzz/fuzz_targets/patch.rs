@@ -3,10 +3,10 @@
 #![no_main]
 
 use coracle_fuzz::{Maker, contains, normal, typed};
+use coracle_json::Value;
 use coracle_merge::{json_patch, merge_patch, strategic_patch};
 use coracle_schema::Schema;
 use coracle_schema::text::{MAX_DEPTH, depth, from_json};
-use coracle_json::Value;
 
 fn merged(schema: &Schema, object: &Value, patch: &Value) -> Value {
     let mut merged = object.clone();

@@ -2,9 +2,9 @@
 #![no_main]
 
 use coracle_fuzz::{Maker, contains, encode, normal, typed};
+use coracle_json::Value;
 use coracle_schema::text::{MAX_DEPTH, depth, from_json};
 use coracle_schema::{Schema, protobuf};
-use coracle_json::Value;
 
 fn decoded(schema: &Schema, body: &[u8]) -> Option<Value> {
     let object = protobuf::decode(schema, body).ok()?;

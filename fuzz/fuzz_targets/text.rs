@@ -1,8 +1,8 @@
 //! JSON is read as serde_json reads it, and what YAML is read as survives being written and read again.
 #![no_main]
 
-use coracle_schema::text::{MAX_DEPTH, depth, documents, from_json, from_yaml, to_yaml};
 use coracle_json::Value;
+use coracle_schema::text::{MAX_DEPTH, depth, documents, from_json, from_yaml, to_yaml};
 
 /// serde_json reads a long fraction to within a bit or two, and not exactly.
 fn alike(one: &Value, other: &Value) -> bool {

@@ -2,9 +2,9 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::Time;
+use coracle_json::Value;
 use coracle_schema::{Scalar, Schema, Struct};
 use prost::encoding::{bytes, double, int64};
-use coracle_json::Value;
 
 /// None for an object that holds one of the unions of a JSON schema.
 pub fn encode(schema: &Schema, object: &Value) -> Option<Vec<u8>> {
@@ -32,7 +32,7 @@ fn field(number: u32, schema: &Schema, value: &Value, out: &mut Vec<u8>) -> Opti
         Schema::List(list) => value.as_array()?.iter().try_for_each(|item| field(number, &list.items, item, out)),
         Schema::Map(map) => value.as_object()?.iter().try_for_each(|(key, held)| {
             message(number, out, |out| {
-                bytes::encode(1, &key.clone().into_bytes(), out);
+                bytes::encode(1, &key.as_bytes().to_vec(), out);
                 match *map.values {
                     Schema::List(_) => message(2, out, |out| field(1, &map.values, held, out)),
                     _ => field(2, &map.values, held, out),
@@ -45,7 +45,7 @@ fn field(number: u32, schema: &Schema, value: &Value, out: &mut Vec<u8>) -> Opti
 
 fn fields(structure: &Struct, object: &Value, out: &mut Vec<u8>) -> Option<()> {
     for each in structure.fields.iter() {
-        if let Some((number, value)) = each.protobuf.zip(object.get(&*each.name).filter(|value| !value.is_null())) {
+        if let Some((number, value)) = each.protobuf.zip(object.get(&each.name).filter(|value| !value.is_null())) {
             field(number, &each.schema, value, out)?;
         }
     }

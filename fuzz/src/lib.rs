@@ -3,8 +3,8 @@
 mod encoder;
 mod maker;
 
-use coracle_schema::{Schema, builtin, normalise};
 use coracle_json::Value;
+use coracle_schema::{Schema, builtin, normalise};
 
 pub use self::encoder::encode;
 pub use self::maker::Maker;

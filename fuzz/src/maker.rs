@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use arbitrary::Unstructured;
-use coracle_schema::{Identity, Scalar, Schema};
 use coracle_json::{Map, Value, json};
+use coracle_schema::{Identity, Scalar, Schema};
 
 const LEVELS: u8 = 9;
 /// Few, so that two objects often have a key in common. The last need escaping in managed fields and in pointers.
@@ -66,7 +66,7 @@ impl<'a> Maker<'a> {
             }
             Schema::Struct(structure) => {
                 let fields = &*structure.fields;
-                let mut chosen = Vec::from_iter(fields.iter().filter(|field| like.get(&*field.name).is_some()));
+                let mut chosen = Vec::from_iter(fields.iter().filter(|field| like.get(&field.name).is_some()));
                 chosen.retain(|_| self.below(4) < 3);
                 chosen.extend((0..count).filter_map(|_| fields.get(self.below(fields.len()))));
                 let mut entries = Map::new();
@@ -111,11 +111,11 @@ impl<'a> Maker<'a> {
                 *value = [Value::Null, json!(0), json!(""), json!([]), json!({}), json!([[]])][self.below(6)].take()
             }
             (2, Value::Object(entries)) => {
-                entries.insert("$patch".into(), json!(["replace", "delete", "merge"][self.below(3)]));
+                entries.insert("$patch", json!(["replace", "delete", "merge"][self.below(3)]));
             }
             (3, Value::Object(entries)) => {
                 let kept = entries.keys().skip(self.below(2)).cloned().collect();
-                entries.insert("$retainKeys".into(), kept);
+                entries.insert("$retainKeys", kept);
             }
             (choice @ (4 | 5), Value::Object(entries)) => {
                 let directive = if choice == 4 { "$setElementOrder" } else { "$deleteFromPrimitiveList" };

@@ -255,7 +255,7 @@ impl Client {
     }
 }
 
-/// Several times quicker than `to_string`, which goes through a formatter.
+/// Spares the formatter that `to_string` goes through.
 pub(crate) fn text(value: &impl Serialize) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }

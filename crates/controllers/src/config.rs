@@ -106,6 +106,15 @@ mod tests {
     }
 
     #[test]
+    fn a_controller_that_is_split_off_runs_once_if_it_was_on() {
+        let (mut rest, name) = (parse("job,deployment").unwrap(), "job-controller");
+        let alone = rest.split_off(name).unwrap();
+        let runs = |config: &Config| [name, "deployment-controller"].map(|each| config.runs(each));
+        assert_eq!([runs(&alone), runs(&rest)], [[true, false], [false, true]]);
+        assert!(rest.split_off(name).is_none());
+    }
+
+    #[test]
     fn a_misspelt_name_is_refused_with_the_right_ones() {
         let error = parse("*,-deploymint").unwrap_err().to_string();
         assert!(error.contains("deploymint") && error.contains("deployment-controller"), "{error}");

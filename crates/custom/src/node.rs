@@ -164,7 +164,7 @@ impl Node {
                     };
                     node.rules = value.list("").iter().map(rule).collect();
                 }
-                bound if BOUNDS.contains(&bound) => drop(node.bounds.insert(bound.to_owned(), value.clone())),
+                bound if BOUNDS.contains(&bound) => node.bounds.insert(bound, value.clone()),
                 _ => {}
             }
         }

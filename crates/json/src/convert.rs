@@ -16,9 +16,11 @@ macro_rules! from {
 
 from! {
     bool => Value::Bool;
-    Number, i32, i64, u8, u16, u32, u64, usize => |whole| Value::Number(Number::from(whole));
+    Number => Value::Number;
+    i32, i64, u8, u16, u32, u64, usize => |whole| Value::Number(Number::from(whole));
     f64 => |number| Number::from_f64(number).map_or(Value::Null, Value::Number);
-    Text, &str, String, &String, Cow<'_, str> => |text| Value::String(Text::from(text));
+    Text => Value::String;
+    &str, String, &String, Cow<'_, str> => |text| Value::String(Text::from(text));
     &Text => |text| Value::String(text.clone());
     Map => Value::Object;
     &Value => Value::clone;
@@ -72,7 +74,8 @@ macro_rules! equals {
 }
 
 equals! {
-    str, &str, String => |value, text| value.as_str() == Some(&text[..]);
+    str, &str, String => |value, text| value.as_str() == Some(AsRef::<str>::as_ref(text));
     bool => |value, flag| value.as_bool() == Some(*flag);
-    i32, i64 => |value, whole| value.as_i64() == Some(i64::from(*whole));
+    i32 => |value, whole| value.as_i64() == Some(i64::from(*whole));
+    i64 => |value, whole| value.as_i64() == Some(*whole);
 }

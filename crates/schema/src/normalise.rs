@@ -39,7 +39,7 @@ pub fn renormalise(schema: &Schema, value: &mut Value) {
 /// Whether all that has changed since it was stored is normal. Later writes count on that.
 pub fn is_normal(schema: &Schema, value: &Value) -> bool {
     let mut checked = value.clone();
-    normalise(schema, &mut checked) == Ok(Vec::new()) && checked == *value
+    normalise_changes(schema, &mut checked) == Ok(Vec::new()) && checked == *value
 }
 
 #[derive(Clone, Copy, PartialEq)]

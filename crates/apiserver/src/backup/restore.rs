@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use coracle_api::{Clock, Revision};
+use coracle_api::{Clock, Revision, Time};
 use coracle_store::{Contents, Etcd};
 
 use super::BackupReader;
@@ -27,8 +27,8 @@ pub struct Backup {
 
 /// Clients of the old cluster may hold any revision that it reached after the backup, or after an earlier restore of
 /// the same file. No cluster makes a million revisions a second, so none of those is past the time in microseconds.
-fn past_all_others(backed_up: Revision, unix_seconds: i64) -> Revision {
-    let now = u64::try_from(unix_seconds).unwrap_or(0).saturating_mul(1_000_000);
+fn past_all_others(backed_up: Revision, now: Time) -> Revision {
+    let now = u64::try_from(now.0.as_microsecond()).unwrap_or(0);
     Revision(now.max(backed_up.0) + LEAST_JUMP)
 }
 
@@ -47,7 +47,7 @@ impl Backup {
         while let Some((collection, record)) = reader.object()? {
             objects.push((names.entry(collection).or_insert_with_key(|name| name.as_str().into()).clone(), record));
         }
-        let revision = past_all_others(reader.revision, Clock::system().now().unix_seconds());
+        let revision = past_all_others(reader.revision, Clock::system().now());
         Ok(Self { credentials, contents: Contents { revision, objects } })
     }
 
@@ -89,13 +89,16 @@ fn sync(dir: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]
     fn a_restore_begins_past_whatever_an_earlier_one_reached() {
-        let (backed_up, now) = (Revision(500), 1_800_000_000);
+        let (backed_up, now) = (Revision(500), Time::default().plus_seconds(1_800_000_000));
         let busy_for_a_day = past_all_others(backed_up, now).0 + 100_000 * 86_400;
-        assert!(past_all_others(backed_up, now + 86_400).0 > busy_for_a_day);
-        assert_eq!(past_all_others(backed_up, -1), Revision(500 + LEAST_JUMP));
+        assert!(past_all_others(backed_up, now.plus_seconds(86_400)).0 > busy_for_a_day);
+        assert!(past_all_others(backed_up, now + Duration::from_millis(1)) > past_all_others(backed_up, now));
+        assert_eq!(past_all_others(backed_up, Time::default().plus_seconds(-1)), Revision(500 + LEAST_JUMP));
     }
 }

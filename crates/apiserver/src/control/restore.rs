@@ -91,7 +91,7 @@ fn dressed_as(mut node: Value, model: &Value) -> Value {
     {
         match (&model[part][field], node[part].as_object_mut()) {
             (Value::Null, Some(fields)) => drop(fields.remove(field)),
-            (value, Some(fields)) => drop(fields.insert(field.to_owned(), value.clone())),
+            (value, Some(fields)) => fields.insert(field, value.clone()),
             (_, None) => {}
         }
     }

@@ -159,3 +159,16 @@ async fn a_pod_is_bound_patched_evicted_and_deleted() {
         .await;
     assert!(deleted.unwrap().into_inner().gone && api.get(&path).await.is_null());
 }
+
+#[tokio::test]
+async fn a_watch_can_do_without_managed_fields() {
+    let api = Scenario::start().await;
+    let mut stored = api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}, "data": {"k": "v"}})).await;
+    assert!(stored["metadata"].as_object_mut().unwrap().remove("managedFields").is_some());
+    for metadata_only in [false, true] {
+        let request = v1::WatchRequest { metadata_only, omit_managed_fields: true, ..watch("", 0) };
+        let event = dial(&api).watch(request).await.unwrap().into_inner().message().await.unwrap().unwrap();
+        let seen: Value = serde_json::from_str(&event.object.unwrap().json).unwrap();
+        assert_eq!((&seen["metadata"], seen["data"].is_null()), (&stored["metadata"], metadata_only));
+    }
+}

@@ -135,3 +135,12 @@ async fn every_group_in_discovery_has_resources_and_an_openapi_document() {
         assert_eq!(api.get(&format!("/openapi/v3/apis/{version}")).await["openapi"], "3.0.0", "{version}");
     }
 }
+
+#[tokio::test]
+async fn a_stored_part_that_a_patch_moves_is_judged_by_its_new_field() {
+    let api = Scenario::start().await;
+    api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}, "data": {"k": "!"}})).await;
+    let patch = json!([{"op": "move", "from": "/data", "path": "/binaryData"}]).to_string();
+    let answer = api.call("PATCH", &format!("{CONFIG_MAPS}/a")).body("application/json-patch+json", patch).send().await;
+    assert!(answer.code == 422 && answer.message().contains("illegal base64"), "{}", answer.body);
+}

@@ -131,7 +131,7 @@ impl<'a> Map<'a> {
             }
             (Self::Json(entries, shape), Value::String(name)) => {
                 budget.scan(name.len())?;
-                entries.get(&**name).map(|json| (json, element(*shape)))
+                entries.get(name).map(|json| (json, element(*shape)))
             }
             _ => None,
         };

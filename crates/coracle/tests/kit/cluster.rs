@@ -57,3 +57,21 @@ async fn a_bad_flag_is_named() {
     let error = Cluster::builder().flag("--nodez=2").start().await.unwrap_err().to_string();
     assert!(error.contains("--nodez") && !error.contains("Usage"), "{error}");
 }
+
+#[tokio::test]
+async fn more_agents_than_start_at_a_time_all_come_up() {
+    let cluster = Cluster::builder().nodes(70).start().await.unwrap();
+    assert!(coracle_scenario::is_ready(&cluster.get("node/node70").await.unwrap()));
+}
+
+#[tokio::test]
+async fn the_default_roles_begin_as_their_controller_would_leave_them() {
+    let cluster = Cluster::builder().nodes(0).start().await.unwrap();
+    cluster.settle().await.unwrap();
+    for name in ["admin", "edit", "view"] {
+        let role = cluster.get(&format!("clusterrole/{name}")).await.unwrap();
+        assert!(role["rules"].is_array() && role["metadata"]["managedFields"][1].is_null(), "{role}");
+    }
+    cluster.delete("clusterrole/system:aggregate-to-view").await.unwrap();
+    cluster.wait_for("clusterrole/view", |view| view["rules"].is_null()).await.unwrap();
+}

@@ -161,7 +161,7 @@ impl Checker {
                 ));
             }
         }
-        let missing = node.required.iter().filter(|name| !entries.contains_key(*name));
+        let missing = node.required.iter().filter(|name| !entries.contains_key(name));
         self.causes.extend(missing.map(|name| Cause::required(Path::Field(path, name), "")));
     }
 
