@@ -18,6 +18,8 @@ use super::{Backend, Committed, OpenError, Problem, Snapshot, Summarise};
 
 /// Reads never reach sled, so it needs room only for the pages that are being written.
 const CACHE_BYTES: u64 = 4 << 20;
+/// sled's flusher reclaims at most one half-dead segment in each turn. At its usual two a second, it falls behind.
+const CLEANING_MILLIS: u64 = 100;
 
 /// The order of the fields is the order of closing: the lock goes last.
 pub(crate) struct Sled {
@@ -81,7 +83,8 @@ struct Database {
 
 impl Database {
     fn open(folder: &Folder) -> Result<Self, Problem> {
-        let config = sled::Config::new().path(folder.sled()).cache_capacity(CACHE_BYTES);
+        let config =
+            sled::Config::new().path(folder.sled()).cache_capacity(CACHE_BYTES).flush_every_ms(Some(CLEANING_MILLIS));
         let opened = catch_unwind(AssertUnwindSafe(|| config.open()));
         let tree = opened.map_err(|_| Problem::Damaged("sled cannot recover its log".into()))??;
         Ok(Self { tree, log: Log(File::open(folder.log())?) })
