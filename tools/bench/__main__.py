@@ -12,12 +12,13 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 from . import compare, plot, scale
 from .figures import Figure, Figures, record
-from .planes import Coracle, Failure, Kubernetes
+from .planes import Coracle, Failure, Kubernetes, Plane
 
 SIZES = ("pods", "nodes", "watchers", "connections")
 
@@ -43,9 +44,11 @@ def run_compare(flags: argparse.Namespace) -> None:
         if earlier["sizes"] != sizes:
             raise Failure(f"{flags.against} was measured with {' '.join(earlier['sizes']) or 'the default sizes'}")
         theirs = {name: Figure(**figure) for name, figure in earlier["kubernetes"].items()}
-    ours = plan.measure("Coracle", lambda: Coracle(flags.dir, flags.bin / "coracle"))
+    sides: dict[str, Callable[[], Plane]] = {"Coracle": lambda: Coracle(flags.dir, flags.bin / "coracle")}
     if not (flags.alone or flags.against):
-        theirs = plan.measure("Kubernetes", lambda: Kubernetes(flags.dir))
+        sides["Kubernetes"] = lambda: Kubernetes(flags.dir)
+    measured = plan.measure(sides)
+    ours, theirs = measured["Coracle"], measured.get("Kubernetes", theirs)
     print(compare.report(ours, theirs))
     if flags.json:
         results = {"sizes": sizes, "coracle": ours, "kubernetes": theirs}

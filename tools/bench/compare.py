@@ -1,8 +1,9 @@
 """The same measures of Coracle and of Kubernetes, and their ratios."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from .figures import Figures, measure, record, say, short, table
@@ -36,15 +37,18 @@ class Plan:
     idle_seconds: float
     sizes: list[str]
 
-    def measure(self, name: str, new_plane: Callable[[], Plane]) -> Figures:
-        """No row sees what another stored. A run that ends by reading memory has a control plane to itself."""
-        figures: Figures = {}
+    def measure(self, sides: Mapping[str, Callable[[], Plane]]) -> dict[str, Figures]:
+        """The sides take turns, because a shared host changes its speed within minutes.
+
+        No row sees what another stored. A run that ends by reading memory has a control plane to itself.
+        """
+        figures: dict[str, Figures] = {name: {} for name in sides}
         for row in self.rows:
             planes, runs = (1, self.runs) if row in API_ROWS else (self.runs, 1)
-            for number in range(planes):
+            for number, (name, new_plane) in product(range(planes), sides.items()):
                 say(f"== {name}: {row}" + (f", run {number + 1} of {planes}" if planes > 1 else ""))
                 with new_plane() as plane:
-                    self.measure_row(plane, row, runs, figures)
+                    self.measure_row(plane, row, runs, figures[name])
         return figures
 
     def measure_row(self, plane: Plane, row: str, runs: int, figures: Figures) -> None:
