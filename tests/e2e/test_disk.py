@@ -45,13 +45,16 @@ def test_what_was_synced_before_a_reply_began_holds_the_write(processes: Process
         survivor = tmp_path / f"cut-{len(processes.started)}/data"
         shutil.copytree(data, survivor, ignore=shutil.ignore_patterns("blobs"))
         (survivor / "stamp").write_bytes(first_stamp)
-        (survivor / "sled/db").write_bytes(power_cut.synced(trace, data / "sled/db", line))
+        for name in ("sled/db", "journal"):
+            (survivor / name).write_bytes(power_cut.synced(trace, data / name, line))
         return Bare(processes, survivor.parent).texts()
 
     small = {"small": wanted["small"]}
     assert [after_a_cut(trace, line) for line in replies] == [small, wanted, small]
-    unsynced = [each for each in trace if not (each.name.endswith("sync") and each.at > moments[1])]
-    assert after_a_cut(unsynced, replies[1]) == small
+    # The small write goes to the journal, and the large one to sled. Neither survives without its sync.
+    for moment, reply, left in zip(moments, replies, [{}, small], strict=False):
+        unsynced = [each for each in trace if not (each.name.endswith("sync") and each.at > moment)]
+        assert after_a_cut(unsynced, reply) == left
 
 
 @pytest.fixture

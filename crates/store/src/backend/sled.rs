@@ -1,9 +1,11 @@
 //! The back end on disk. `docs/storage.md` lists what sled leaves undone and how each gap is closed here.
 
 mod folder;
+mod journal;
 mod layout;
 mod load;
 mod packing;
+mod settler;
 mod stamp;
 
 use std::fs::File;
@@ -12,7 +14,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use self::folder::Folder;
+use self::journal::{Arrears, Journal};
 use self::layout::Ledger;
+use self::settler::Settler;
 use self::stamp::Stamp;
 use super::{Backend, Committed, OpenError, Problem, Snapshot, Summarise};
 
@@ -23,7 +27,9 @@ const CLEANING_MILLIS: u64 = 100;
 
 /// The order of the fields is the order of closing: the lock goes last.
 pub(crate) struct Sled {
-    database: Database,
+    settler: Settler,
+    journal: Journal,
+    arrears: Arrears,
     ledger: Ledger,
     stamp: Stamp,
     _folder: Folder,
@@ -43,35 +49,63 @@ impl Sled {
         let stamp = Stamp::create(&folder)?;
         folder.empty_sled()?;
         let database = Database::open(&folder)?;
-        folder.settle()?;
-        let mut created = Self { database, ledger: Ledger::new(), stamp, _folder: folder };
-        created.commit(&[])?;
-        created.stamp.sync()?;
-        Ok(created)
+        let (mut ledger, mut nothing) = (Ledger::new(), Arrears::default());
+        nothing.add(ledger.record(&[]));
+        database.store(nothing.take().unwrap_or_default())?;
+        Self::begin(folder, stamp, database, ledger)
     }
 
-    fn recover(folder: Folder, mut stamp: Stamp, summarise: &Summarise<'_>) -> Result<(Self, Snapshot), Problem> {
-        let load = || load::everything(Database::open(&folder)?, stamp.acknowledged, summarise);
+    fn recover(folder: Folder, stamp: Stamp, summarise: &Summarise<'_>) -> Result<(Self, Snapshot), Problem> {
+        let load = || load::everything(Database::open(&folder)?, folder.journal(), stamp.acknowledged, summarise);
         let (database, ledger, snapshot) = folder.restoring_on_failure(load)?;
         // A batch that a kill left unsynced is about to be shown to readers.
         database.sync()?;
+        Ok((Self::begin(folder, stamp, database, ledger)?, snapshot))
+    }
+
+    /// Starts a new journal, over a database in which everything is durable.
+    fn begin(folder: Folder, mut stamp: Stamp, database: Database, ledger: Ledger) -> Result<Self, Problem> {
         folder.settle()?;
+        let journal = Journal::create(&folder.journal(), &ledger.head())?;
+        folder.sync()?;
         // From here on the folder has the newest format, and an older release refuses it by name.
         stamp.advance(ledger.revision)?;
         stamp.sync()?;
-        Ok((Self { database, ledger, stamp, _folder: folder }, snapshot))
+        Ok(Self {
+            settler: Settler::start(database)?,
+            journal,
+            arrears: Arrears::default(),
+            ledger,
+            stamp,
+            _folder: folder,
+        })
     }
 }
 
 impl Backend for Sled {
     fn commit(&mut self, batch: &[Committed]) -> io::Result<()> {
-        let entries = self.ledger.record(batch);
-        let written = catch_unwind(AssertUnwindSafe(|| {
-            self.database.tree.apply_batch(entries)?;
-            self.database.sync()
-        }));
-        written.unwrap_or_else(|_| Err(io::Error::other("sled panicked")))?;
+        let (before, entries) = (self.ledger.head(), self.ledger.record(batch));
+        if Journal::could_ever_hold(&entries) {
+            if !self.journal.has_room(&entries) {
+                self.settler.begin(&mut self.arrears)?;
+                self.journal.turn(&before);
+            }
+            self.journal.append(&entries)?;
+            self.arrears.add(entries);
+        } else {
+            self.arrears.add(entries);
+            self.settler.begin(&mut self.arrears)?;
+            self.settler.finish()?;
+            self.journal.turn(&self.ledger.head());
+        }
         self.stamp.advance(self.ledger.revision)
+    }
+}
+
+impl Drop for Sled {
+    /// If this fails, the next start finds it all in the journal.
+    fn drop(&mut self) {
+        let _ = self.settler.begin(&mut self.arrears);
     }
 }
 
@@ -88,6 +122,15 @@ impl Database {
         let opened = catch_unwind(AssertUnwindSafe(|| config.open()));
         let tree = opened.map_err(|_| Problem::Damaged("sled cannot recover its log".into()))??;
         Ok(Self { tree, log: Log(File::open(folder.log())?) })
+    }
+
+    /// Stores all of the batch durably, or none.
+    fn store(&self, batch: sled::Batch) -> io::Result<()> {
+        let written = catch_unwind(AssertUnwindSafe(|| {
+            self.tree.apply_batch(batch)?;
+            self.sync()
+        }));
+        written.unwrap_or_else(|_| Err(io::Error::other("sled panicked")))
     }
 
     /// On Linux sled's flush reaches neither the file's metadata nor the far side of the disk's cache.

@@ -12,31 +12,46 @@ use crate::{PODS, files, folder_of, noise, open, put, set, try_open};
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 type Harm = fn(&mut Files);
 
-/// A log of several segments.
+/// A log of several segments, as a kill leaves it: the last writes are in the journal alone, in both its halves.
 async fn healthy_folder() -> (Files, Vec<Arc<Record>>) {
     let dir = tempfile::tempdir().unwrap();
-    let store = open(dir.path());
-    for number in 0..150 {
+    let (mut store, mut settled) = (open(dir.path()), Files::new());
+    for number in 0..240 {
+        if number == 140 {
+            store.close().await;
+            settled = files(&dir.path().join("sled"));
+            store = open(dir.path());
+        }
         set(&store, &format!("pod-{}", number % 100), put(format!("web,n{number},{}", noise(number, 3000)))).await;
     }
-    store.close().await;
-    (files(dir.path()), store.all(PODS, None))
+    let mut killed = Files::from_iter(settled.into_iter().map(|(path, bytes)| (Path::new("sled").join(path), bytes)));
+    killed.extend(["stamp", "journal"].map(|name| (name.into(), fs::read(dir.path().join(name)).unwrap())));
+    (killed, store.all(PODS, None))
 }
 
 fn file<'a>(files: &'a mut Files, name: &str) -> &'a mut Vec<u8> {
     files.get_mut(Path::new(name)).unwrap()
 }
 
-fn cut_last_write(files: &mut Files) {
-    let log = file(files, "sled/db");
-    log.truncate(log.windows(8).position(|bytes| bytes == b"web,n149").unwrap());
+fn cut_at(files: &mut Files, name: &str, text: &[u8]) {
+    let log = file(files, name);
+    log.truncate(log.windows(text.len()).position(|bytes| bytes == text).unwrap());
 }
 
 #[tokio::test]
 async fn a_harmed_folder_is_refused_by_name_and_left_untouched() {
-    let (healthy, _) = healthy_folder().await;
-    let cases: [(Harm, &str); 9] = [
-        (cut_last_write, "is damaged: writes were acknowledged up to revision 151, but its log ends at 150"),
+    let (healthy, records) = healthy_folder().await;
+    assert!(open(folder_of(&healthy).path()).all(PODS, None) == records);
+    let cases: [(Harm, &str); 11] = [
+        (
+            |files| cut_at(files, "journal", b"web,n239"),
+            "is damaged: writes were acknowledged up to revision 241, but its log ends at 240",
+        ),
+        (
+            |files| drop(files.remove(Path::new("journal"))),
+            "is damaged: writes were acknowledged up to revision 241, but its log ends at 141",
+        ),
+        (|files| cut_at(files, "sled/db", b"web,n139"), "is damaged: writes were acknowledged up to revision 241"),
         (|files| file(files, "sled/db").clear(), "is damaged: writes were acknowledged"),
         (|files| file(files, "sled/db").fill(7), "is damaged"),
         (|files| file(files, "sled/conf").fill(b'?'), "is damaged: sled cannot read it"),
@@ -44,7 +59,7 @@ async fn a_harmed_folder_is_refused_by_name_and_left_untouched() {
         (|files| drop(files.remove(Path::new("stamp"))), "is damaged: its stamp file is missing"),
         (|files| file(files, "stamp").clear(), "is damaged: its stamp file is missing or empty"),
         (|files| file(files, "stamp")[33..36].fill(b'0'), "is damaged: its stamp file is unreadable"),
-        (|files| *file(files, "stamp") = b"coracle-store 3\n\xff".into(), "has format 3, which needs a newer Coracle"),
+        (|files| *file(files, "stamp") = b"coracle-store 4\n\xff".into(), "has format 4, which needs a newer Coracle"),
     ];
     for (harm, expected) in cases {
         let mut harmed = healthy.clone();
@@ -60,14 +75,14 @@ async fn a_harmed_folder_is_refused_by_name_and_left_untouched() {
 async fn a_flipped_bit_is_either_harmless_or_refused() {
     let (healthy, records) = healthy_folder().await;
     let (mut random, mut refusals) = (fastrand::Rng::with_seed(1), 0);
-    for _ in 0..12 {
+    for name in ["sled/db", "sled/db", "journal"].repeat(5) {
         let mut harmed = healthy.clone();
-        let log = file(&mut harmed, "sled/db");
-        let offset = random.usize(..log.len());
+        let log = file(&mut harmed, name);
+        let offset = random.usize(..log.iter().rposition(|byte| *byte != 0).unwrap());
         log[offset] ^= 1;
         let dir = folder_of(&harmed);
         match try_open(dir.path()) {
-            Ok(store) => assert!(store.all(PODS, None) == records, "a flip at {offset} went unnoticed"),
+            Ok(store) => assert!(store.all(PODS, None) == records, "a flip in {name} at {offset} went unnoticed"),
             Err(error) => {
                 assert!(matches!(error.problem, Problem::Damaged(_)), "{error}");
                 assert!(files(dir.path()) == harmed, "changed by: {error}");

@@ -67,6 +67,8 @@ async fn everything_is_for_the_owner_alone() {
 async fn a_folder_of_each_format_opens_and_takes_writes() {
     opens_and_takes_writes("tests/format-1").await;
     opens_and_takes_writes("tests/format-2").await;
+    // As a kill left it: the last three changes are in the journal alone, whose closing zeros are cut off.
+    opens_and_takes_writes("tests/format-3").await;
 }
 
 async fn opens_and_takes_writes(sample: &str) {
@@ -84,7 +86,7 @@ async fn opens_and_takes_writes(sample: &str) {
     set(&store, "split", Change::Delete).await;
     set(&store, "new", put(noise(0, 9000))).await;
     drop(store);
-    assert!(fs::read(dir.path().join("stamp")).unwrap().starts_with(b"coracle-store 2\n"));
+    assert!(fs::read(dir.path().join("stamp")).unwrap().starts_with(b"coracle-store 3\n"));
 
     // Old and new pieces lie side by side, and each kind is removed whole.
     let store = open(dir.path());

@@ -36,6 +36,10 @@ impl Folder {
         self.path.join("stamp")
     }
 
+    pub(super) fn journal(&self) -> PathBuf {
+        self.path.join("journal")
+    }
+
     pub(super) fn sled(&self) -> PathBuf {
         self.path.join(SLED)
     }
@@ -53,7 +57,7 @@ impl Folder {
         create_private(&self.sled())
     }
 
-    /// Makes what sled created while opening private and durable. It creates nothing later.
+    /// Makes what sled created while opening private, and durable within its own folder. It creates nothing later.
     pub(super) fn settle(&self) -> io::Result<()> {
         for entry in fs::read_dir(self.sled())? {
             let entry = entry?;
@@ -61,8 +65,7 @@ impl Folder {
             fs::set_permissions(entry.path(), Permissions::from_mode(mode))?;
         }
         sync(&self.sled().join("conf"))?;
-        sync(&self.sled())?;
-        self.sync()
+        sync(&self.sled())
     }
 
     /// sled overwrites whatever it cannot read as it opens, so a copy stands by until the contents have been checked.

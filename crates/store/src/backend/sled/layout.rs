@@ -1,4 +1,4 @@
-//! The keys and values of formats 1 and 2, as `docs/storage.md` describes them. Changing any of this is a new format.
+//! The keys and values of every format, as `docs/storage.md` describes them. Changing any of this is a new format.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes};
 use coracle_api::{ObjectKey, Revision};
 
+use super::journal::Entry;
 use super::packing;
 use crate::backend::{Committed, Snapshot};
 use crate::{Problem, Record};
 
-const HEAD: u8 = 0;
+pub(super) const HEAD: u8 = 0;
 const LAST_DELETION: u8 = 1;
 /// A piece of an object that format 1 wrote. It stays until the object changes.
 const PLAIN: u8 = 2;
@@ -44,8 +45,8 @@ impl Ledger {
     }
 
     /// Takes account of `batch`, and gives the changes that store it.
-    pub(super) fn record(&mut self, batch: &[Committed]) -> sled::Batch {
-        let mut entries = sled::Batch::default();
+    pub(super) fn record(&mut self, batch: &[Committed]) -> Vec<Entry> {
+        let mut entries = Vec::with_capacity(2 * batch.len() + 1);
         for Committed { collection, transition } in batch {
             self.revision = transition.record.revision;
             if let Some(before) = &transition.before {
@@ -55,21 +56,22 @@ impl Ledger {
                 Some(after) => self.add_object(&mut entries, collection, after),
                 None => {
                     self.note_deletion(collection.clone(), self.revision);
-                    entries.insert([&[LAST_DELETION], collection.as_bytes()].concat(), &self.revision.0.to_be_bytes());
+                    let key = [&[LAST_DELETION], collection.as_bytes()].concat();
+                    entries.push(set(&key, &self.revision.0.to_be_bytes()));
                 }
             }
         }
-        entries.insert(&[HEAD], &self.head());
+        entries.push(set(&[HEAD], &self.head()));
         entries
     }
 
-    fn add_object(&mut self, entries: &mut sled::Batch, collection: &str, record: &Record) {
+    fn add_object(&mut self, entries: &mut Vec<Entry>, collection: &str, record: &Record) {
         let value = [header(collection, &record.key).as_slice(), &record.body].concat();
         self.digest = self.digest.wrapping_add(checksum(record.revision, &[&value]));
         let packed = packing::pack(&value);
         self.note_length(record.revision, packed.len());
         for (number, piece) in (0..).zip(packed.chunks(PIECE_BYTES)) {
-            entries.insert(&piece_key(PACKED, record.revision, number), piece);
+            entries.push(set(&piece_key(PACKED, record.revision, number), piece));
         }
     }
 
@@ -79,7 +81,7 @@ impl Ledger {
         }
     }
 
-    fn remove_object(&mut self, entries: &mut sled::Batch, collection: &str, record: &Record) {
+    fn remove_object(&mut self, entries: &mut Vec<Entry>, collection: &str, record: &Record) {
         let header = header(collection, &record.key);
         self.digest = self.digest.wrapping_sub(checksum(record.revision, &[&header, &record.body]));
         let (tag, pieces) = if record.revision <= self.newest_plain {
@@ -88,7 +90,7 @@ impl Ledger {
             (PACKED, self.pieces.remove(&record.revision).unwrap_or(1))
         };
         for number in (0..).take(pieces) {
-            entries.remove(&piece_key(tag, record.revision, number));
+            entries.push(((&piece_key(tag, record.revision, number)).into(), None));
         }
     }
 
@@ -98,7 +100,7 @@ impl Ledger {
         self.digest = self.digest.wrapping_add(sum(revision)).wrapping_sub(replaced);
     }
 
-    fn head(&self) -> [u8; 16] {
+    pub(super) fn head(&self) -> [u8; 16] {
         (u128::from(self.revision.0) << 64 | u128::from(self.digest)).to_be_bytes()
     }
 }
@@ -186,6 +188,10 @@ impl Scan {
         }
         Ok(self.ledger)
     }
+}
+
+fn set(key: &[u8], value: &[u8]) -> Entry {
+    (key.into(), Some(value.into()))
 }
 
 /// Keying by revision keeps keys short, and sends every write to the end of the tree, which sled has in memory.

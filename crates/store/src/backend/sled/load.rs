@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::num::NonZero;
 use std::panic::resume_unwind;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
@@ -12,7 +13,8 @@ use coracle_api::Revision;
 use parking_lot::Mutex;
 
 use super::Database;
-use super::layout::{Joined, Ledger, Object, Scan};
+use super::journal::Arrears;
+use super::layout::{HEAD, Joined, Ledger, Object, Scan};
 use crate::backend::{Snapshot, StoredCollection, Summarise};
 use crate::{Problem, Record};
 
@@ -36,13 +38,17 @@ struct Share {
 
 pub(super) fn everything(
     database: Database,
+    journal: PathBuf,
     acknowledged: Revision,
     summarise: &Summarise<'_>,
 ) -> Result<(Database, Ledger, Snapshot), Problem> {
     let (sender, parcels) = mpsc::sync_channel(PARCELS_AHEAD);
     // sled retries for ever when its tree points to a page that damage has removed, so this thread can be left behind.
     let walker = thread::Builder::new().name("store-loader".into());
-    let walker = walker.spawn(move || walk(&database.tree, &sender).map(|scan| (database, scan)))?;
+    let walker = walker.spawn(move || {
+        replay(&database.tree, &journal)?;
+        walk(&database.tree, &sender).map(|scan| (database, scan))
+    })?;
     let parcels = Mutex::new(Some(parcels));
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
     let shares: Vec<Share> = thread::scope(|scope| {
@@ -57,6 +63,11 @@ pub(super) fn everything(
     let ledger = scan.verify(shares.iter().fold(0, |sum, share| sum.wrapping_add(share.checksum)), acknowledged)?;
     let snapshot = snapshot(&ledger, shares);
     Ok((database, ledger, snapshot))
+}
+
+fn replay(tree: &sled::Db, journal: &Path) -> sled::Result<()> {
+    let mut arrears = Arrears::read(journal, &tree.get([HEAD])?.unwrap_or_default())?;
+    arrears.take().map_or(Ok(()), |batch| tree.apply_batch(batch))
 }
 
 fn walk(tree: &sled::Db, parcels: &SyncSender<Vec<Joined>>) -> sled::Result<Scan> {

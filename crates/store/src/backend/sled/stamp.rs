@@ -1,4 +1,4 @@
-//! The one file outside sled. It names the format, and witnesses the last acknowledged revision, so that a log
+//! The file that names the format. It also witnesses the last acknowledged revision, so that a log or a journal
 //! that has lost its tail cannot pass for a whole one.
 
 use std::fs::{File, OpenOptions};
@@ -11,7 +11,7 @@ use super::folder::Folder;
 use crate::Problem;
 
 const MAGIC: &str = "coracle-store ";
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 const UNFINISHED: Revision = Revision(0);
 /// A stamp fits in one sector, so that it is overwritten whole or not at all.
 const MAX_LENGTH: u64 = 512;
