@@ -5,10 +5,14 @@ use coracle_objects::pod::{NodeSelector, NodeSelectorTerm, PodSpec};
 
 /// Whether the node meets the pod's `nodeSelector` and both kinds of required node affinity.
 pub fn matches_node(pod: &PodSpec, node: &Node) -> bool {
-    let required = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.required.as_ref());
     pod.node_selector.iter().all(|(key, value)| node.metadata.labels.get(key) == Some(value))
-        && required.is_none_or(|selector| selector_matches(selector, node))
-        && matches_during_execution(pod, node)
+        && matches_affinity(pod, node)
+}
+
+/// The same, without the `nodeSelector`.
+pub fn matches_affinity(pod: &PodSpec, node: &Node) -> bool {
+    let required = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.required.as_ref());
+    required.is_none_or(|selector| selector_matches(selector, node)) && matches_during_execution(pod, node)
 }
 
 /// Whether the node meets the pod's `requiredDuringSchedulingRequiredDuringExecution`, if it has one.

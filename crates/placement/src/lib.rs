@@ -7,7 +7,7 @@ mod ports;
 mod requests;
 mod taints;
 
-pub use affinity::{matches_during_execution, matches_node, selector_matches, term_matches};
+pub use affinity::{matches_affinity, matches_during_execution, matches_node, selector_matches, term_matches};
 pub use fit::{Amounts, Shortage, Usage};
 pub use ports::HostPorts;
 pub use requests::{requests, requests_assuming, totals};

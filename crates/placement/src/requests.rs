@@ -1,5 +1,6 @@
 //! What a pod as a whole asks of its node.
 
+use coracle_api::Quantity;
 use coracle_objects::ResourceList;
 use coracle_objects::pod::{Container, PodSpec, Resources};
 
@@ -10,10 +11,9 @@ pub fn requests(pod: &PodSpec) -> ResourceList {
 
 /// As [`requests`], with `assumed` standing in for whatever a container leaves unstated.
 pub fn requests_assuming(pod: &PodSpec, assumed: &ResourceList) -> ResourceList {
-    let mut total = busiest(pod, &pod.resources.requests, &|container| {
-        let mut requests = assumed.clone();
-        requests.extend(container.resources.requests.clone());
-        requests
+    let mut total = busiest(pod, &pod.resources.requests, &|total, container| {
+        let stated = &container.resources.requests;
+        add(total, stated.iter().chain(assumed.iter().filter(|(name, _)| !stated.contains_key(*name))));
     });
     add(&mut total, &pod.overhead);
     total
@@ -22,32 +22,33 @@ pub fn requests_assuming(pod: &PodSpec, assumed: &ResourceList) -> ResourceList 
 /// The requests and the limits of the pod as a whole, without its overhead.
 pub fn totals(pod: &PodSpec) -> Resources {
     Resources {
-        requests: busiest(pod, &pod.resources.requests, &|container| container.resources.requests.clone()),
-        limits: busiest(pod, &pod.resources.limits, &|container| container.resources.limits.clone()),
+        requests: busiest(pod, &pod.resources.requests, &|total, each| add(total, &each.resources.requests)),
+        limits: busiest(pod, &pod.resources.limits, &|total, each| add(total, &each.resources.limits)),
     }
 }
 
-fn busiest(pod: &PodSpec, pod_level: &ResourceList, of: &dyn Fn(&Container) -> ResourceList) -> ResourceList {
+fn busiest(pod: &PodSpec, pod_level: &ResourceList, count: &dyn Fn(&mut ResourceList, &Container)) -> ResourceList {
     // Each init container runs alone, but for the sidecars that started before it.
     let (mut running, mut peak) = (ResourceList::new(), ResourceList::new());
     for container in &pod.init_containers {
         if container.is_sidecar() {
-            add(&mut running, &of(container));
+            count(&mut running, container);
         } else {
-            let mut stage = of(container);
+            let mut stage = ResourceList::new();
+            count(&mut stage, container);
             add(&mut stage, &running);
             raise(&mut peak, stage);
         }
     }
     for container in &pod.containers {
-        add(&mut running, &of(container));
+        count(&mut running, container);
     }
     raise(&mut running, peak);
     running.extend(pod_level.clone());
     running
 }
 
-fn add(total: &mut ResourceList, more: &ResourceList) {
+fn add<'a>(total: &mut ResourceList, more: impl IntoIterator<Item = (&'a String, &'a Quantity)>) {
     for (name, amount) in more {
         *total.entry(name.clone()).or_default() += *amount;
     }

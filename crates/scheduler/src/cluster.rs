@@ -7,13 +7,13 @@ mod storage;
 mod topology;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
 use coracle_api::{Labels, ObjectKey};
 use coracle_objects::{Node, View};
-use coracle_placement::Amounts;
+use foldhash::HashMap;
 
 pub(crate) use self::cohorts::Cohorts;
 pub(crate) use self::groups::Groups;
@@ -71,14 +71,30 @@ impl Cluster {
 
     /// A count of zero for each value of a node label.
     pub(crate) fn tally(&self, key: &str) -> Tally {
+        Tally::new(self.topology(key))
+    }
+
+    /// Tells whether a node has all of these labels.
+    pub(crate) fn labelled(&self, labels: &Labels) -> impl Fn(&Host) -> bool + use<> {
+        let domain = |(key, value): (&String, &String)| {
+            let topology = self.topology(key);
+            Some((topology.number(value)?, topology))
+        };
+        let wanted: Option<Vec<_>> = labels.iter().map(domain).collect();
+        move |host| {
+            wanted.as_ref().is_some_and(|all| all.iter().all(|(number, of)| of.domain(host.id) == Some(*number)))
+        }
+    }
+
+    fn topology(&self, key: &str) -> Arc<Topology> {
         let mut known = self.topologies.borrow_mut();
         if let Some(topology) = known.get(key) {
-            return Tally::new(topology.clone());
+            return topology.clone();
         }
         if known.len() >= REMEMBERED_TOPOLOGIES {
             known.clear();
         }
-        Tally::new(known.entry(key.to_owned()).or_insert(Arc::new(Topology::of(key, &self.hosts))).clone())
+        known.entry(key.to_owned()).or_insert(Arc::new(Topology::of(key, &self.hosts))).clone()
     }
 
     /// Returns whether anything that a rule reads has changed.
@@ -92,8 +108,7 @@ impl Cluster {
         }
         let existed = std::mem::replace(&mut host.exists, node.is_some());
         let node = node.unwrap_or_else(|| host.node.clone());
-        let old = std::mem::replace(&mut host.node, node.clone());
-        host.allocatable = Amounts::from(&node.status.allocatable);
+        let old = host.set_node(node.clone());
         let relabelled = existed != host.exists || old.metadata.labels != node.metadata.labels;
         if relabelled {
             self.topologies.get_mut().clear();
@@ -132,6 +147,10 @@ impl Cluster {
         let id = self.id_for(node);
         self.nominated.insert(tenant.pod.key(), id);
         self.hosts[id].nominees.push(tenant);
+    }
+
+    pub(crate) fn has_nominees(&self) -> bool {
+        !self.nominated.is_empty()
     }
 
     pub(crate) fn nomination(&self, pod: &ObjectKey) -> Option<&Host> {

@@ -1,6 +1,6 @@
 //! Placed pods, grouped so that a selector is matched once for all the replicas of a workload.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use coracle_api::Labels;
 use coracle_api::selector::{LabelSelector, Operator};
 use coracle_objects::Pod;
 use coracle_objects::pod::{PodAffinity, PodAffinityTerm};
+use foldhash::HashMap;
 
 use super::{HostId, stable_hash};
 

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
+use compact_str::CompactString;
 use coracle_api::Quantity;
+use coracle_objects::node::Taint;
 use coracle_objects::{Node, Pod, ResourceList};
 use coracle_placement::{Amounts, Usage, requests_assuming};
 
@@ -19,24 +21,29 @@ pub(crate) struct Tenant {
     pub(crate) usage: Usage,
     /// CPU and memory, with nominal amounts for unstated requests.
     pub(crate) load: [i128; 2],
+    priority: i32,
 }
 
 impl Tenant {
     pub(crate) fn new(pod: Arc<Pod>) -> Arc<Self> {
         let load = Amounts::from(&requests_assuming(&pod.spec, &NOMINAL));
-        Arc::new(Self { usage: Usage::of(&pod.spec), load: [load.cpu, load.memory], pod })
+        Arc::new(Self { usage: Usage::of(&pod.spec), load: [load.cpu, load.memory], priority: pod.spec.priority, pod })
     }
 
     pub(crate) fn priority(&self) -> i32 {
-        self.pod.spec.priority
+        self.priority
     }
 }
 
+/// A decision looks at hundreds of these, so what it reads of every node is copied here, where it is quick to reach.
 #[derive(Default)]
 pub(crate) struct Host {
     pub(crate) id: HostId,
     pub(crate) node: Arc<Node>,
+    name: CompactString,
     pub(crate) exists: bool,
+    pub(crate) is_cordoned: bool,
+    is_tainted: bool,
     pub(crate) allocatable: Amounts,
     pub(crate) usage: Usage,
     pub(crate) load: [i128; 2],
@@ -51,11 +58,22 @@ impl Host {
     pub(super) fn absent(id: HostId, name: &str) -> Self {
         let mut node = Node::default();
         node.metadata.name = name.to_owned();
-        Self { id, node: Arc::new(node), ..Self::default() }
+        Self { id, node: Arc::new(node), name: name.into(), ..Self::default() }
+    }
+
+    /// Returns the version before.
+    pub(super) fn set_node(&mut self, node: Arc<Node>) -> Arc<Node> {
+        (self.is_cordoned, self.is_tainted) = (node.spec.unschedulable, !node.spec.taints.is_empty());
+        self.allocatable = Amounts::from(&node.status.allocatable);
+        std::mem::replace(&mut self.node, node)
+    }
+
+    pub(crate) fn taints(&self) -> &[Taint] {
+        if self.is_tainted { &self.node.spec.taints } else { &[] }
     }
 
     pub(crate) fn name(&self) -> &str {
-        &self.node.metadata.name
+        &self.name
     }
 
     pub(crate) fn tenants_below(&self, priority: i32) -> &[Arc<Tenant>] {

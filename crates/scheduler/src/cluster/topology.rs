@@ -1,24 +1,35 @@
 //! Counts by zone, by host name, or by any other node label.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use compact_str::CompactString;
+use foldhash::HashMap;
 
 use super::{Host, HostId};
 
 /// The values of one node label, numbered.
 pub(super) struct Topology {
     domain_of: Vec<Option<usize>>,
-    domains: usize,
+    numbers: HashMap<CompactString, usize>,
 }
 
 impl Topology {
     pub(super) fn of(key: &str, hosts: &[Host]) -> Self {
-        let mut numbers = HashMap::new();
+        let mut numbers = HashMap::default();
         let domain_of = hosts.iter().map(|host| {
             let (value, next) = (host.node.metadata.labels.get(key).filter(|_| host.exists)?, numbers.len());
-            Some(*numbers.entry(value).or_insert(next))
+            Some(*numbers.entry(value.into()).or_insert(next))
         });
-        Self { domain_of: domain_of.collect(), domains: numbers.len() }
+        Self { domain_of: domain_of.collect(), numbers }
+    }
+
+    /// `None` if no node has this value.
+    pub(super) fn number(&self, value: &str) -> Option<usize> {
+        self.numbers.get(value).copied()
+    }
+
+    pub(super) fn domain(&self, host: HostId) -> Option<usize> {
+        self.domain_of.get(host).copied().flatten()
     }
 }
 
@@ -31,12 +42,12 @@ pub(crate) struct Tally {
 
 impl Tally {
     pub(super) fn new(topology: Arc<Topology>) -> Self {
-        Self { counts: vec![0; topology.domains], total: 0, topology }
+        Self { counts: vec![0; topology.numbers.len()], total: 0, topology }
     }
 
     /// `None` for a node without the label.
     pub(crate) fn domain(&self, host: HostId) -> Option<usize> {
-        self.topology.domain_of.get(host).copied().flatten()
+        self.topology.domain(host)
     }
 
     /// The number for the host's domain.

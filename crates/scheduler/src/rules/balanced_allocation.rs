@@ -5,7 +5,8 @@ use crate::cluster::{Cluster, Host, Tenant};
 
 pub(super) fn score(tenant: &Tenant, _: &Cluster, hosts: &[&Host]) -> Option<Vec<i64>> {
     let wanted = &tenant.usage.amounts;
-    let share = |used: i128, allocatable: i128| (allocatable > 0).then(|| (used as f64 / allocatable as f64).min(1.0));
+    // A node's own amounts fit in 64 bits, from which the processor converts in one step.
+    let share = |used: i128, all: i128| (all > 0).then(|| used.min(all) as i64 as f64 / all as i64 as f64);
     let balance = |host: &&Host| {
         let cpu = share(host.usage.amounts.cpu + wanted.cpu, host.allocatable.cpu);
         let memory = share(host.usage.amounts.memory + wanted.memory, host.allocatable.memory);

@@ -10,7 +10,7 @@ pub(super) fn filter<'a>(tenant: &'a Tenant, _: &'a Cluster) -> Prepared<'a> {
     if tolerates(&tenant.pod.spec.tolerations, &Taint { key: UNSCHEDULABLE_TAINT.to_owned(), ..Taint::default() }) {
         return Ok(None);
     }
-    check(|site| site.host.node.spec.unschedulable.then(|| Refusal::firm("node(s) were unschedulable")))
+    check(|site| site.host.is_cordoned.then(|| Refusal::firm("node(s) were unschedulable")))
 }
 
 #[cfg(test)]

@@ -4,15 +4,22 @@ use std::collections::BTreeSet;
 
 use coracle_api::selector::Operator;
 use coracle_objects::Pod;
-use coracle_placement::{matches_node, term_matches};
+use coracle_placement::{matches_affinity, term_matches};
 
 use super::{Prepared, Refusal, check, scaled};
 use crate::cluster::{Cluster, Host, Tenant};
 
 pub(crate) const MISMATCH: &str = "node(s) didn't match Pod's node affinity/selector";
 
-pub(super) fn filter<'a>(tenant: &'a Tenant, _: &'a Cluster) -> Prepared<'a> {
-    check(|site| (!matches_node(&tenant.pod.spec, &site.host.node)).then(|| Refusal::firm(MISMATCH)))
+/// Tells whether a node is one that the pod asked for.
+pub(super) fn asked_for<'a>(pod: &'a Pod, cluster: &Cluster) -> impl Fn(&Host) -> bool + use<'a> {
+    let is_selected = cluster.labelled(&pod.spec.node_selector);
+    move |host| is_selected(host) && matches_affinity(&pod.spec, &host.node)
+}
+
+pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'a> {
+    let is_asked_for = asked_for(&tenant.pod, cluster);
+    check(move |site| (!is_asked_for(site.host)).then(|| Refusal::firm(MISMATCH)))
 }
 
 /// The only nodes worth looking at, if every required term names its nodes, as those of a DaemonSet's pods do.
@@ -44,7 +51,8 @@ mod tests {
     fn selectors_refuse_and_preferences_add_up() {
         let scene =
             Scene::of([node("a"), node("b").label("ssd", "y"), node("c").label("ssd", "y").label("gpu", "y")], []);
-        assert_eq!(scene.allowed(pod("p").spec("nodeSelector", json!({"ssd": "y"}))), "b c");
+        let selectors = [json!({"ssd": "y"}), json!({"ssd": "y", "gpu": "y"}), json!({"ssd": "y", "gpu": "n"})];
+        assert_eq!(selectors.map(|each| scene.allowed(pod("p").spec("nodeSelector", each))), ["b c", "c", ""]);
 
         let wish = |weight, key| json!({"weight": weight, "preference": {"matchExpressions": [{"key": key, "operator": "Exists"}]}});
         let wishes = json!([wish(10, "ssd"), wish(30, "gpu")]);

@@ -124,6 +124,10 @@ pub(super) fn filter<'a>(Tenant { pod, .. }: &'a Tenant, cluster: &'a Cluster) -
     let mut neighbours = Neighbours { pod, cluster, wanted: Vec::new(), unwanted, hostile };
     let wanted = attractions(pod).iter().map(|term| whereabouts(term, pod, cluster, |each| neighbours.is_wanted(each)));
     neighbours.wanted = wanted.collect();
+    let Neighbours { wanted, unwanted, hostile, .. } = &neighbours;
+    if wanted.is_empty() && unwanted.is_empty() && hostile.is_empty() && !cluster.has_nominees() {
+        return Ok(None);
+    }
     check(move |site| {
         if !neighbours.has_company(site) {
             Some(Refusal::firm("node(s) didn't match pod affinity rules"))

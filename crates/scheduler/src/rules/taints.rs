@@ -1,23 +1,23 @@
 //! Taints keep away the pods that do not tolerate them, or with `PreferNoSchedule` discourage them.
 
+use coracle_objects::Pod;
 use coracle_objects::node::Effect;
-use coracle_objects::{Node, Pod};
 use coracle_placement::{tolerates, untolerated_taint};
 
 use super::{BEST, Prepared, Refusal, check, scaled};
 use crate::cluster::{Cluster, Host, Tenant};
 
-pub(super) fn repel(pod: &Pod, node: &Node) -> bool {
-    untolerated_taint(&pod.spec.tolerations, &node.spec.taints, &[Effect::NoSchedule, Effect::NoExecute]).is_some()
+pub(super) fn repel(pod: &Pod, host: &Host) -> bool {
+    untolerated_taint(&pod.spec.tolerations, host.taints(), &[Effect::NoSchedule, Effect::NoExecute]).is_some()
 }
 
 pub(super) fn filter<'a>(tenant: &'a Tenant, _: &'a Cluster) -> Prepared<'a> {
-    check(|site| repel(&tenant.pod, &site.host.node).then(|| Refusal::firm("node(s) had untolerated taint(s)")))
+    check(|site| repel(&tenant.pod, site.host).then(|| Refusal::firm("node(s) had untolerated taint(s)")))
 }
 
 pub(super) fn score(tenant: &Tenant, _: &Cluster, hosts: &[&Host]) -> Option<Vec<i64>> {
     let objections = |host: &&Host| {
-        let soft = host.node.spec.taints.iter().filter(|taint| taint.effect == Effect::PreferNoSchedule);
+        let soft = host.taints().iter().filter(|taint| taint.effect == Effect::PreferNoSchedule);
         soft.map(|taint| i64::from(!tolerates(&tenant.pod.spec.tolerations, taint))).sum()
     };
     Some(scaled(hosts.iter().map(objections).collect())?.into_iter().map(|each| BEST - each).collect())

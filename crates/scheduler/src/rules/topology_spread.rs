@@ -4,9 +4,8 @@ use coracle_api::selector::{LabelSelector, Operator, Requirement};
 use coracle_objects::Pod;
 use coracle_objects::node::{HOSTNAME_LABEL, ZONE_LABEL};
 use coracle_objects::pod::TopologySpreadConstraint;
-use coracle_placement::matches_node;
 
-use super::{BEST, Prepared, Refusal, Site, check, taints};
+use super::{BEST, Prepared, Refusal, Site, check, node_affinity, taints};
 use crate::cluster::{Cluster, Host, Tally, Tenant};
 
 const SKEWED: &str = "node(s) didn't match pod topology spread constraints";
@@ -20,6 +19,7 @@ struct Spread<'a> {
     constraint: &'a TopologySpreadConstraint,
     selector: Option<LabelSelector>,
     tally: Tally,
+    is_asked_for: Box<dyn Fn(&Host) -> bool + 'a>,
 }
 
 impl<'a> Spread<'a> {
@@ -39,7 +39,8 @@ impl<'a> Spread<'a> {
             selector.match_expressions.extend(constraint.match_label_keys.iter().filter_map(same_value));
         }
         let cohorts = selector.as_ref().map(|each| cluster.cohorts.maybe_matching(each, Some(&pod.metadata.namespace)));
-        let mut spread = Self { pod, constraint, selector, tally: cluster.tally(&constraint.topology_key) };
+        let (tally, is_asked_for) = (cluster.tally(&constraint.topology_key), node_affinity::asked_for(pod, cluster));
+        let mut spread = Self { pod, constraint, selector, tally, is_asked_for: Box::new(is_asked_for) };
         for cohort in cohorts.into_iter().flatten() {
             if spread.counts(&cohort.example) {
                 for (host, count) in cohort.hosts() {
@@ -60,8 +61,8 @@ impl<'a> Spread<'a> {
 
     fn includes(&self, host: &Host) -> bool {
         let TopologySpreadConstraint { node_affinity_policy, node_taints_policy, .. } = self.constraint;
-        (node_affinity_policy.as_deref() == Some("Ignore") || matches_node(&self.pod.spec, &host.node))
-            && (node_taints_policy.as_deref() != Some("Honor") || !taints::repel(self.pod, &host.node))
+        (node_affinity_policy.as_deref() == Some("Ignore") || (self.is_asked_for)(host))
+            && (node_taints_policy.as_deref() != Some("Honor") || !taints::repel(self.pod, host))
     }
 }
 
