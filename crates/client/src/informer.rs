@@ -13,7 +13,7 @@ use coracle_objects::View;
 use coracle_proto::v1::{Selection, WatchRequest};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::cache::Cache;
+use self::cache::{Cache, Replay};
 pub use self::shared::Informers;
 use self::twins::Twins;
 use crate::Client;
@@ -88,7 +88,16 @@ impl<T: View> Informer<T> {
     /// change, once the cache shows it. An object that was replaced by another of its name is removed, then added.
     /// A handler may read any informer. It must be quick, and must not add or drop a subscription.
     pub fn on_change(&self, handler: impl Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send + 'static) -> Subscription {
-        let (informer, id) = (self.clone(), self.0.cache.subscribe(Box::new(handler)));
+        self.subscribed(self.0.cache.subscribe(Box::new(handler), Replay::Yes))
+    }
+
+    /// The same, without the calls for what is now cached.
+    pub fn on_later_change(&self, handler: impl Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send + 'static) -> Subscription {
+        self.subscribed(self.0.cache.subscribe(Box::new(handler), Replay::No))
+    }
+
+    fn subscribed(&self, id: u64) -> Subscription {
+        let informer = self.clone();
         Subscription(Some(Box::new(move || informer.0.cache.unsubscribe(id))))
     }
 
@@ -121,6 +130,11 @@ impl<T: View> Index<T> {
     /// The objects filed under `value`, ordered by key.
     pub fn get(&self, value: &str) -> Vec<Arc<T>> {
         self.informer.0.cache.contents.read().look_up(self.name, value)
+    }
+
+    /// Whether nothing is filed under any value.
+    pub fn is_empty(&self) -> bool {
+        self.informer.0.cache.contents.read().files_nothing(self.name)
     }
 
     pub fn count(&self, value: &str) -> usize {

@@ -18,7 +18,7 @@ pub(crate) trait Selector: Resource {
 }
 
 fn filed(namespace: &str, (name, value): (&String, &String)) -> String {
-    format!("{namespace}/{name}={value}")
+    [namespace, "/", name, "=", value].concat()
 }
 
 /// Where a selector is filed: under one of the labels that it requires, or else under its namespace.
@@ -52,6 +52,9 @@ impl<S: Selector> Selectors<S> {
     pub(crate) fn waker(&self) -> impl Fn(&Pod) + Send + 'static {
         let (by_anchor, queue) = (self.by_anchor.clone(), self.queue.clone());
         move |pod| {
+            if by_anchor.is_empty() {
+                return;
+            }
             let anchors = anchors_of(pod).into_iter().chain([pod.metadata.namespace.clone()]);
             let selecting = anchors.flat_map(|anchor| by_anchor.get(&anchor));
             selecting.filter(|each| each.selects(&pod.metadata.labels)).for_each(|each| queue.add(each.key()));

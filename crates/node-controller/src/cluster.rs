@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{Clock, ObjectKey, Result};
-use coracle_client::{Client, Context, DeleteOptions, Index, Informer, Patch, Queue, Recorder, Subscription};
+use coracle_client::{Client, Context, DeleteOptions, Index, Informer, Patch, Queue, Recorder};
 use coracle_objects::pod::Phase;
 use coracle_objects::{Condition, ConditionStatus, Node, Pod, Resource, View};
 use serde_json::{Value, json};
@@ -59,16 +59,20 @@ impl Cluster {
         self.nodes.get(&ObjectKey::cluster(pod.node()?))
     }
 
-    /// Queues the pods of each node that changes in a way that `matters`.
-    pub(crate) fn queue_pods(&self, queue: &Queue, matters: fn(Option<&Node>, Option<&Node>) -> bool) -> Subscription {
+    /// A handler that queues the pods of each node that changes in a way that `matters`.
+    pub(crate) fn queue_pods(
+        &self,
+        queue: &Queue,
+        matters: fn(Option<&Node>, Option<&Node>) -> bool,
+    ) -> impl Fn(Option<&Arc<Node>>, Option<&Arc<Node>>) + Send + use<> {
         let (queue, pods) = (queue.clone(), self.pods_by_node.clone());
-        self.nodes.on_change(move |before, after| {
+        move |before, after| {
             if let Some(node) = after.or(before)
                 && matters(before.map(Arc::as_ref), after.map(Arc::as_ref))
             {
                 pods.get(&node.metadata.name).iter().for_each(|pod| queue.add(pod.key()));
             }
-        })
+        }
     }
 
     /// Patches the node unless it has changed since it was read, as a write of the whole list of taints must.

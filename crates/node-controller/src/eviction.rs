@@ -37,19 +37,20 @@ struct Evictor<'a> {
 
 pub(crate) async fn run(cluster: &Cluster) {
     let queue = cluster.queue("eviction");
-    let _nodes = cluster.queue_pods(&queue, |before, after| match (before, after) {
+    let _nodes = cluster.nodes.on_later_change(cluster.queue_pods(&queue, |before, after| match (before, after) {
         (Some(old), Some(new)) => old.spec.taints != new.spec.taints || old.metadata.labels != new.metadata.labels,
         _ => true,
-    });
+    }));
     let _pods = cluster.pods.on_change({
-        let queue = queue.clone();
+        let (queue, nodes) = (queue.clone(), cluster.nodes.clone());
         move |before, after| {
-            let same = before
-                .zip(after)
-                .is_some_and(|(old, new)| old.node() == new.node() && old.spec.tolerations == new.spec.tolerations);
-            if let Some(pod) = after.or(before).filter(|pod| !same && pod.node().is_some()) {
-                queue.add(pod.key());
-            }
+            let must_leave = |pod: &Pod| notice(pod, &*nodes.get(&ObjectKey::cluster(pod.node()?))?);
+            let changed = match (before.filter(|old| old.node().is_some()), after) {
+                (Some(old), Some(new)) if old.spec.tolerations == new.spec.tolerations => None,
+                (Some(old), _) => Some(old),
+                (None, arrived) => arrived.filter(|pod| must_leave(pod).is_some()),
+            };
+            changed.iter().for_each(|pod| queue.add(pod.key()));
         }
     });
     let evictor = Evictor { cluster, noticed: Mutex::default() };

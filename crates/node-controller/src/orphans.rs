@@ -27,7 +27,8 @@ pub(crate) async fn run(cluster: &Cluster, period: Duration) {
             }
         }
     });
-    let _shut_down = cluster.queue_pods(&stuck, |_, after| after.is_some_and(is_out_of_service));
+    let _shut_down =
+        cluster.nodes.on_change(cluster.queue_pods(&stuck, |_, after| after.is_some_and(is_out_of_service)));
     let _pods = cluster.pods.on_change({
         let (missing, stuck) = (missing.clone(), stuck.clone());
         let (nodes, clock) = (cluster.nodes.clone(), cluster.clock.clone());

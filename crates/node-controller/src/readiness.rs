@@ -14,8 +14,9 @@ fn is_lost(node: &Node) -> bool {
 pub(crate) async fn run(cluster: &Cluster) {
     let queue = cluster.queue("readiness");
     // Only the node's fall counts. Answering each change to a pod would be a fight with an agent that is back.
-    let _following =
-        cluster.queue_pods(&queue, |before, after| after.is_some_and(is_lost) && !before.is_some_and(is_lost));
+    let _following = cluster.nodes.on_change(
+        cluster.queue_pods(&queue, |before, after| after.is_some_and(is_lost) && !before.is_some_and(is_lost)),
+    );
     queue.run(WORKERS, |key| reconcile(cluster, key)).await;
 }
 

@@ -1,5 +1,7 @@
+use coracle_api::ResourceId;
 use coracle_apiserver::Identity;
-use coracle_client::Transport;
+use coracle_client::{Informer, Transport};
+use coracle_objects::Partial;
 use coracle_proto::v1::api_client::ApiClient;
 use coracle_proto::v1::{self, EventType};
 use coracle_scenario::{CONFIG_MAPS, PODS, Scenario, pod};
@@ -171,4 +173,18 @@ async fn a_watch_can_do_without_managed_fields() {
         let seen: Value = serde_json::from_str(&event.object.unwrap().json).unwrap();
         assert_eq!((&seen["metadata"], seen["data"].is_null()), (&stored["metadata"], metadata_only));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_informer_has_all_of_a_long_list_once_it_is_synced() {
+    let (api, text) = (Scenario::start().await, "x".repeat(100_000));
+    let (context, secrets) = (api.context(Identity::Admin), ResourceId::of("", "v1", "secrets"));
+    let mut made = Vec::new();
+    for number in 10..50 {
+        let secret = json!({"metadata": {"name": format!("s{number}"), "annotations": {"text": text}}});
+        made.push(context.client.create(&secrets, "default", &secret).await.unwrap().uid);
+    }
+    let informer = Informer::<Partial>::start(&context.client, secrets, Default::default());
+    informer.synced().await;
+    assert_eq!(Vec::from_iter(informer.in_namespace("default").iter().map(|it| it.metadata.uid.clone())), made);
 }

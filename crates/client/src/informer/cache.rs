@@ -1,11 +1,12 @@
 //! An informer's objects, indexes and handlers.
 
 use std::collections::btree_map::Entry::Occupied;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Revision};
 use coracle_objects::View;
+use foldhash::{HashMap, HashMapExt, HashSet};
 use parking_lot::{Mutex, RwLock};
 
 use super::progress::Progress;
@@ -16,6 +17,13 @@ use crate::Object;
 type Handler<T> = Box<dyn Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send>;
 /// An object, or its absence.
 type Entry<T> = (ObjectKey, Option<Arc<T>>);
+
+/// Whether a new handler is told of the objects that are there already.
+#[derive(PartialEq)]
+pub(super) enum Replay {
+    Yes,
+    No,
+}
 
 pub(super) struct Cache<T> {
     pub(super) contents: RwLock<Contents<T>>,
@@ -72,6 +80,10 @@ impl<T> Contents<T> {
         self.indexes.get(index)?.keys.get(value)
     }
 
+    pub(super) fn files_nothing(&self, index: &str) -> bool {
+        self.indexes.get(index).is_none_or(|filing| filing.keys.is_empty())
+    }
+
     pub(super) fn look_up(&self, index: &str, value: &str) -> Vec<Arc<T>> {
         self.filed(index, value).into_iter().flatten().filter_map(|key| self.objects.get(key).cloned()).collect()
     }
@@ -102,10 +114,12 @@ impl<T: View> Cache<T> {
         }
     }
 
-    pub(super) fn subscribe(&self, handler: Handler<T>) -> u64 {
+    pub(super) fn subscribe(&self, handler: Handler<T>, replay: Replay) -> u64 {
         let mut handlers = self.handlers.lock();
-        let present: Vec<Arc<T>> = self.contents.read().objects.values().cloned().collect();
-        present.iter().for_each(|object| handler(None, Some(object)));
+        if replay == Replay::Yes {
+            let present: Vec<Arc<T>> = self.contents.read().objects.values().cloned().collect();
+            present.iter().for_each(|object| handler(None, Some(object)));
+        }
         let id = handlers.next_id;
         handlers.next_id += 1;
         handlers.by_id.insert(id, handler);
@@ -159,15 +173,22 @@ impl<T: View> Sink for Cache<T> {
         *self.listed.lock() = Vec::new();
     }
 
-    fn list(&self, object: Object) {
-        let is_same = |old: &Arc<T>| old.meta().resource_version == object.revision && old.meta().uid == object.uid;
-        let cached = self.contents.read().objects.get(&object.key).cloned().filter(is_same);
-        let entry = if cached.is_some() { (object.key, cached) } else { self.entry(object) };
-        self.listed.lock().push(entry);
+    fn list(&self, objects: Vec<Object>) {
+        let entry = |object: Object| {
+            let is_same = |old: &Arc<T>| old.meta().resource_version == object.revision && old.meta().uid == object.uid;
+            let cached = self.contents.read().objects.get(&object.key).cloned().filter(is_same);
+            if cached.is_some() { (object.key, cached) } else { self.entry(object) }
+        };
+        let mut entries = objects.into_iter().map(entry).collect();
+        self.listed.lock().append(&mut entries);
     }
 
     fn finish_list(&self) {
         let (listed, contents) = (std::mem::take(&mut *self.listed.lock()), self.contents.read());
+        if contents.objects.is_empty() {
+            drop(contents);
+            return self.change(listed);
+        }
         let keys: HashSet<&ObjectKey> = listed.iter().map(|(key, _)| key).collect();
         let mut changes: Vec<_> =
             contents.objects.keys().filter(|key| !keys.contains(key)).map(|key| (key.clone(), None)).collect();
@@ -199,9 +220,9 @@ mod tests {
     fn a_relist_reports_exactly_what_was_missed() {
         let cache = Cache::<Partial>::new(None);
         let replace = |objects: Vec<Object>| {
-            cache.list(object("of a list that broke off", "b", 1));
+            cache.list(vec![object("of a list that broke off", "b", 1)]);
             cache.start_list();
-            objects.into_iter().for_each(|object| cache.list(object));
+            cache.list(objects);
             cache.finish_list();
         };
         cache.contents.write().add_index("uid", |object| vec![object.metadata.uid.clone()]);
@@ -214,7 +235,11 @@ mod tests {
 
         let (told, heard) = std::sync::mpsc::channel();
         let uid = |object: Option<&Arc<Partial>>| object.map_or("-".to_owned(), |object| object.metadata.uid.clone());
-        cache.subscribe(Box::new(move |before, after| told.send(format!("{}>{}", uid(before), uid(after))).unwrap()));
+        let tell = move |before: Option<&_>, after: Option<&_>| {
+            told.send(format!("{}>{}", uid(before), uid(after))).unwrap();
+        };
+        cache.unsubscribe(cache.subscribe(Box::new(tell.clone()), Replay::Yes));
+        cache.subscribe(Box::new(tell), Replay::No);
         assert_eq!(heard.try_iter().collect::<Vec<_>>(), ["->c", "->g", "->r1", "->s"]);
 
         replace(vec![object("changed", "c", 5), object("reborn", "r2", 6), object("same", "s", 4)]);

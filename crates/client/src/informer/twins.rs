@@ -1,10 +1,10 @@
 //! Lets two informers of one process that see the same version of an object parse it once, and keep one copy.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use coracle_api::{Result, Revision};
 use coracle_objects::View;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::Object;
@@ -22,7 +22,7 @@ struct State<T> {
 
 impl<T> Default for Twins<T> {
     fn default() -> Self {
-        Self(Mutex::new(State { unclaimed: HashMap::new(), sweep_at: LEAST_SWEPT }))
+        Self(Mutex::new(State { unclaimed: HashMap::default(), sweep_at: LEAST_SWEPT }))
     }
 }
 

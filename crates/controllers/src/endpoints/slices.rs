@@ -24,13 +24,13 @@ pub(crate) async fn run(setup: &Setup) {
     let nodes = &context.informers.of::<Node>();
     let pods_by_node = services.pods.index("node", |pod| pod.node().map(str::to_owned).into_iter().collect());
     let wake = services.waker();
-    let _zones = nodes.on_change(move |before, after| {
+    nodes.synced().await;
+    let _zones = nodes.on_later_change(move |before, after| {
         let [was, is] = [before, after].map(|node| node.map(|node| zone(node)));
         if let Some(node) = after.or(before).filter(|_| was != is) {
             pods_by_node.get(&node.metadata.name).iter().for_each(|pod| wake(pod));
         }
     });
-    nodes.synced().await;
     let reconcile = |key: ObjectKey| async move {
         let live = |service: &Arc<Service>| service.required_labels().is_some() && !service.metadata.is_deleting();
         if let Some(service) = services.objects.get(&key).filter(live) {
