@@ -12,6 +12,8 @@ from .figures import measure, say, short, table
 from .planes import Coracle
 
 SAMPLE_SECONDS = 2
+# These show that a restarted cluster which says that it is ready is so.
+NEW_PODS = 10
 STAGE_TITLES = {
     "grow": "Pods brought to Running, a second",
     "grow-cpu": "CPU time for each, us",
@@ -98,6 +100,9 @@ class Plan:
                 first = self.churn_seconds * self.churn_rate
         say("== restarting")
         results["restart-api"], results["restart"] = plane.restart(f"--nodes={self.nodes}")
+        ready = time.monotonic()
+        self.step(plane, "grow", first + pods, first + pods + NEW_PODS)
+        results["restart-pods"] = results["restart"] + time.monotonic() - ready
         results["restarted"] = self.step(plane, "probe", first, first + pods, hold)
         results["restart-peak"] = plane.megabytes("VmHWM")
 
@@ -126,7 +131,8 @@ def report(results: Results) -> str:
             peaks = ", ".join(short(max(sample[name] for sample in third)) for third in thirds)
             whole.append([f"{title}: the most in each third of the churn", f"{peaks} MB"])
     whole.append(["Restart, until the API is ready", f"{short(results['restart-api'])} s"])
-    whole.append(["Restart, until every node takes pods", f"{short(results['restart'])} s"])
+    whole.append(["Restart, until the kubeconfig is written", f"{short(results['restart'])} s"])
+    whole.append([f"Restart, until {NEW_PODS} new pods are Running", f"{short(results['restart-pods'])} s"])
     whole.append(["Peak memory after the restart", f"{short(results['restart-peak'])} MB"])
     whole.append(["p99 after the restart", worst_p99("restarted")])
     return f"{table(costs)}\n\n{table(whole)}"

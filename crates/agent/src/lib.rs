@@ -18,8 +18,7 @@ use std::sync::Arc;
 use coracle_api::{Clock, ObjectKey};
 use coracle_client::{Client, Context, Informer, Recorder, Selection};
 use coracle_objects::{Node, Pod};
-use futures::future::{BoxFuture, OptionFuture};
-use tokio::sync::Semaphore;
+use futures::future::BoxFuture;
 
 pub use self::config::{Cluster, Config, RuntimeKind, amount};
 pub use self::inside::in_container;
@@ -58,8 +57,8 @@ pub fn run(context: Context, config: Config, machine: Machine) -> BoxFuture<'sta
     Box::pin(work(context, config, machine))
 }
 
-async fn work(context: Context, config: Config, machine: Machine) -> anyhow::Result<()> {
-    let turn = OptionFuture::from(machine.starts.clone().map(Semaphore::acquire_owned)).await;
+async fn work(context: Context, config: Config, mut machine: Machine) -> anyhow::Result<()> {
+    let turn = machine.turn.take();
     let own = |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
     let nodes: Informer<Node> = context.informers.selected(&context.client, own("metadata.name"));
     let pods: Informer<Pod> = context.informers.selected(&context.client, own("spec.nodeName"));
@@ -83,7 +82,6 @@ async fn work(context: Context, config: Config, machine: Machine) -> anyhow::Res
     if turn.is_some() {
         agent.pods.synced().await;
     }
-    drop(turn);
     let prepared = tokio::select! {
         biased;
         address = agent.runtime.prepare() => address?,
@@ -92,7 +90,8 @@ async fn work(context: Context, config: Config, machine: Machine) -> anyhow::Res
     if let Some(address) = prepared {
         (agent.machine.internal_ip, agent.machine.external_ip) = (address, address);
     }
-    tokio::join!(node::report(&agent, reported), node::renew_lease(&agent), pods::run(&agent), streams::run(&agent));
+    let report = node::report(&agent, reported, turn);
+    tokio::join!(report, node::renew_lease(&agent), pods::run(&agent), streams::run(&agent));
     Ok(())
 }
 

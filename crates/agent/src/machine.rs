@@ -60,8 +60,8 @@ pub struct Machine {
     pub simulation: Arc<Simulation>,
     /// With this, the agent dials its stream for logs only once it is told to.
     pub summons: Option<Arc<tokio::sync::Notify>>,
-    /// Shared by the agents of one process, each of which holds a permit until it has its node and has listed its pods.
-    pub starts: Option<Arc<tokio::sync::Semaphore>>,
+    /// Held until the agent has listed its pods and tried to report its node.
+    pub turn: Option<Arc<tokio::sync::OwnedSemaphorePermit>>,
     pub(crate) registers: bool,
     pub(crate) os: &'static str,
     pub(crate) os_image: String,
@@ -89,7 +89,7 @@ impl Machine {
             capacity,
             simulation: Arc::default(),
             summons: None,
-            starts: None,
+            turn: None,
             registers: true,
             os: "linux",
             os_image: "Coracle simulated machine".to_owned(),
@@ -129,7 +129,7 @@ impl Machine {
             capacity,
             simulation: Arc::default(),
             summons: None,
-            starts: None,
+            turn: None,
             registers: flags.register_node,
             os: if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS },
             os_image: sysinfo::System::long_os_version().unwrap_or_else(|_| "Unknown".to_owned()),

@@ -10,8 +10,9 @@ use std::time::Duration;
 use coracle_api::{Reason, Result, Status, Time};
 use coracle_client::{Backoff, Patch};
 use coracle_objects::{Node, Resource};
+use futures::FutureExt;
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 
 pub(crate) use self::lease::renew_lease;
 use self::rhythm::Rhythm;
@@ -85,7 +86,8 @@ fn report_on<'a>(agent: &'a Agent, node: &'a Node, starting: bool) -> Report<'a>
 /// The uid of the node that was last reported on, and when.
 type Reported = Option<(String, Time)>;
 
-pub(crate) async fn report(agent: &Agent, mut reported: Reported) {
+/// The turn is held over the first write, or the next agents would start faster than their writes are answered.
+pub(crate) async fn report(agent: &Agent, mut reported: Reported, mut turn: Option<Arc<OwnedSemaphorePermit>>) {
     let urgent = Arc::new(Notify::new());
     let _following = agent.nodes.on_change({
         let urgent = urgent.clone();
@@ -102,7 +104,7 @@ pub(crate) async fn report(agent: &Agent, mut reported: Reported) {
     let mut head_start = config.node_status_report_frequency.mul_f64(config.head_start);
     loop {
         let mut persistence = Persistence::default();
-        while let Err(error) = report_once(agent, &mut reported, &mut head_start).await {
+        while let Err(error) = report_once(agent, &mut reported, &mut head_start).inspect(|_| drop(turn.take())).await {
             persistence.after(error, agent, "report the node's status").await;
         }
         tokio::select! {

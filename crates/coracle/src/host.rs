@@ -8,6 +8,7 @@ mod docker;
 mod machines;
 mod nodes;
 mod timekeeper;
+mod turns;
 mod writers;
 
 use std::collections::BTreeSet;

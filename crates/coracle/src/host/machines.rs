@@ -6,25 +6,24 @@ use std::sync::Arc;
 use coracle_agent::{Machine, Order, Rule, RuntimeKind, Simulation};
 use coracle_api::{ObjectKey, Quantity};
 use coracle_apiserver::Identity;
-use coracle_client::{Context, Informer};
+use coracle_client::{Context, Informer, Subscription};
 use coracle_node_controller::SimulatedInventory;
 use coracle_objects::{Node, Pod};
 use coracle_proto::v1::NodeChange;
 use coracle_proto::v1::change_nodes_request::Target;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Result, Status};
 
 use super::activity::Cable;
+use super::turns::{self, Turns};
 use super::{Config, Wiring, nodes};
 
 /// How a container that was running when its machine lost power is found to have ended.
 const POWER_CUT: Order = Order::Exit(255);
 /// So many machines are spread evenly over the time between two heartbeats.
 const STAGGERED: u32 = 500;
-/// So many agents start at a time. Thousands would leave the API server no turn for seconds.
-const STARTING: u32 = 64;
 
 pub(super) struct Machines {
     wiring: Wiring,
@@ -32,7 +31,8 @@ pub(super) struct Machines {
     pub(super) inventory: Arc<SimulatedInventory>,
     pub(super) pods: Informer<Pod>,
     nodes: Informer<Node>,
-    starts: Arc<Semaphore>,
+    turns: Arc<Turns>,
+    _hurrying: Subscription,
     state: Mutex<State>,
 }
 
@@ -55,15 +55,18 @@ struct Simulated {
 }
 
 impl Simulated {
-    fn start(&mut self) {
-        let agent = coracle_agent::run(self.context.clone(), self.config.clone(), self.machine.clone());
-        let failure = self.failure.clone();
+    fn start(&mut self, turns: &Arc<Turns>) {
+        let (context, config, mut machine) = (self.context.clone(), self.config.clone(), self.machine.clone());
+        let (pods, failure) = (context.informers.of::<Pod>(), self.failure.clone());
+        let turn = turns.take(&machine.name, async move { pods.synced().await });
         self.agent = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            machine.turn = turn.await.map(Arc::new);
+            let agent = coracle_agent::run(context, config, machine);
             failure.send_replace(agent.await.err().map(|error| format!("{error:#}")));
         })));
     }
 
-    fn restore(&mut self, pods: &[Arc<Pod>]) {
+    fn restore(&mut self, pods: &[Arc<Pod>], turns: &Arc<Turns>) {
         let Machine { name, simulation, .. } = &self.machine;
         self.cable.set_cut(false);
         if self.agent.is_some() {
@@ -74,7 +77,7 @@ impl Simulated {
             let running = containers.filter(|it| it.state.running.is_some());
             running.for_each(|it| simulation.order(&pod.metadata.uid, &it.name, POWER_CUT));
         }
-        self.start();
+        self.start(turns);
     }
 }
 
@@ -82,12 +85,17 @@ impl Machines {
     /// Starts those of `--nodes`.
     pub(super) fn start(wiring: Wiring, config: &Config) -> anyhow::Result<Self> {
         let grace_period = Some(config.node_controller.node_monitor_grace_period);
+        let (pods, turns) = (wiring.informers.of::<Pod>(), Arc::<Turns>::default());
         let machines = Self {
             agents: coracle_agent::Config { grace_period, ..config.agent.clone() },
             inventory: Arc::default(),
-            pods: wiring.informers.of(),
+            _hurrying: pods.on_later_change({
+                let turns = turns.clone();
+                move |before, after| turns.see_pod(before, after)
+            }),
+            pods,
             nodes: wiring.informers.of(),
-            starts: Arc::new(Semaphore::new(STARTING as usize)),
+            turns,
             state: Mutex::default(),
             wiring,
         };
@@ -113,11 +121,11 @@ impl Machines {
         state.count += 1;
         (machine.internal_ip, machine.external_ip) = (nodes::address(state.count), nodes::address(state.count));
         machine.simulation.set_rules(state.rules.clone());
-        (machine.summons, machine.starts) = (Some(Arc::default()), Some(self.starts.clone()));
+        machine.summons = Some(Arc::default());
         config.capacity.extend(capacity);
         self.inventory.add(&machine.name);
         let mut simulated = Simulated { machine, config, context, cable, agent: None, failure: Default::default() };
-        simulated.start();
+        simulated.start(&self.turns);
         state.by_name.insert(simulated.machine.name.clone(), simulated);
         Ok(())
     }
@@ -138,10 +146,12 @@ impl Machines {
         }
     }
 
-    /// Waits until the scheduler, and each agent that has begun to start, has the pods.
+    /// Waits until the scheduler has the pods, and so have the agents unless they are so many that they take turns.
     pub(super) async fn informed(&self) {
         self.pods.synced().await;
-        drop(self.starts.acquire_many(STARTING).await);
+        if self.state.lock().count <= turns::AT_ONCE {
+            self.turns.over().await;
+        }
     }
 
     pub(super) fn change(&self, target: &Target, change: NodeChange) -> Result<()> {
@@ -152,7 +162,7 @@ impl Machines {
                 NodeChange::Unspecified => return Err(Status::invalid_argument("change is required")),
                 NodeChange::Stop => simulated.agent = None,
                 NodeChange::Partition => simulated.cable.set_cut(true),
-                NodeChange::Restore => simulated.restore(&pods),
+                NodeChange::Restore => simulated.restore(&pods, &self.turns),
                 NodeChange::Remove => {
                     machines.remove(&name);
                     self.inventory.remove(&name);
@@ -176,6 +186,7 @@ impl Machines {
 
     /// Has a machine's agent dial its stream. False if it is stopped or cut off.
     pub(super) fn summon(&self, node: &str) -> bool {
+        self.turns.hurry(node);
         self.state.lock().by_name.get(node).is_none_or(|it| {
             it.machine.summons.iter().for_each(|summons| summons.notify_one());
             it.agent.is_some() && !it.cable.is_cut()
