@@ -116,6 +116,18 @@ impl Value {
         value
     }
 
+    /// At any depth. A null in a list stays.
+    pub fn drop_null_fields(&mut self) {
+        match self {
+            Self::Array(items) => items.iter_mut().for_each(Self::drop_null_fields),
+            Self::Object(entries) => entries.retain(|_, entry| {
+                entry.drop_null_fields();
+                !entry.is_null()
+            }),
+            _ => {}
+        }
+    }
+
     /// What is at a JSON pointer (RFC 6901).
     pub fn pointer(&self, pointer: &str) -> Option<&Self> {
         let mut steps = pointer.split('/');

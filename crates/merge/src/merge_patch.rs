@@ -13,7 +13,7 @@ pub fn merge_patch(object: &mut Value, patch: Value) -> Result<()> {
 
 fn merge(held: &mut Value, mut patch: Value) {
     let Value::Object(changes) = patch else {
-        drop_null_fields(&mut patch);
+        patch.drop_null_fields();
         return *held = patch;
     };
     let mut entries = if let Value::Object(entries) = held.take() { entries } else { Map::new() };
@@ -21,17 +21,6 @@ fn merge(held: &mut Value, mut patch: Value) {
         if change.is_null() { drop(entries.remove(&name)) } else { merge(entries.slot(name), change) }
     }
     *held = entries.into();
-}
-
-fn drop_null_fields(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_null_fields),
-        Value::Object(entries) => entries.retain(|_, entry| {
-            drop_null_fields(entry);
-            !entry.is_null()
-        }),
-        _ => {}
-    }
 }
 
 #[cfg(test)]

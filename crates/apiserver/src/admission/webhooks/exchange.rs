@@ -46,7 +46,8 @@ impl Exchange {
     }
 
     pub(super) fn answer(&self, mut reply: Value) -> Result<Answer, String> {
-        drop_nulls(&mut reply);
+        // Many libraries write null for what is not set.
+        reply.drop_null_fields();
         let response = reply.get("response").ok_or("it has no response")?;
         let response = Response::deserialize(response).map_err(|error| error.to_string())?;
         if !self.api_version.ends_with("beta1") {
@@ -83,18 +84,6 @@ impl Exchange {
             (false, "JSONPatch") => Ok(()),
             (false, other) => Err(format!("response.patchType must be \"JSONPatch\", and is {other:?}")),
         }
-    }
-}
-
-/// Many libraries write null for what is not set.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        Value::Object(entries) => entries.retain(|_, entry| {
-            drop_nulls(entry);
-            !entry.is_null()
-        }),
-        _ => {}
     }
 }
 
