@@ -10,6 +10,7 @@ use coracle_api::Clock;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
+use rustls::CipherSuite;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group;
 use rustls::pki_types::pem::PemObject;
@@ -89,13 +90,16 @@ fn certificate(credentials: &Credentials, config: &Config) -> anyhow::Result<Arc
 pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<TlsAcceptor> {
     // Clients built on rustls offer P-384 first, which takes them and us milliseconds. Every client has one of these.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
-    let provider = CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(crypto()) };
+    let mut provider = CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(crypto()) };
+    // The quickest, and the one that Kubernetes picks.
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
     let mut tls = rustls::ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(
             config.client_ca_file.as_deref().map_or(Ok(WebPkiClientVerifier::no_client_auth()), client_verifier)?,
         )
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(certificate(credentials, config)?)));
+    tls.ignore_client_order = true;
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(tls).into())
 }

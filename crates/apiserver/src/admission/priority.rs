@@ -1,5 +1,7 @@
 //! A pod's priority comes from its PriorityClass, at most one class is the default, and the system's stay.
 
+use std::sync::LazyLock;
+
 use coracle_api::{ObjectKey, Result};
 use coracle_json::{Value, json};
 
@@ -12,6 +14,8 @@ pub(super) const STEP: Step = Step { name: "Priority", mutate: resolve, validate
 const CLASSES: &str = "priorityclasses.scheduling.k8s.io";
 /// A field of the pod's spec, and the field of the class that it comes from.
 const DERIVED: [(&str, &str); 2] = [("priority", "value"), ("preemptionPolicy", "preemptionPolicy")];
+
+static NO_CLASS: LazyLock<Value> = LazyLock::new(|| json!({"value": 0, "preemptionPolicy": "PreemptLowerPriority"}));
 
 fn default_class(registry: &Registry) -> Result<Option<Value>> {
     let find = || {
@@ -38,9 +42,7 @@ fn resolve(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> 
             let missing = || review.forbid(pod, format_args!("no PriorityClass with name {name} was found"));
             registry.peek(CLASSES, &ObjectKey::cluster(name))?.ok_or_else(missing)?
         }
-        None => {
-            default_class(registry)?.unwrap_or_else(|| json!({"value": 0, "preemptionPolicy": "PreemptLowerPriority"}))
-        }
+        None => default_class(registry)?.unwrap_or_else(|| NO_CLASS.clone()),
     };
     if !class.name().is_empty() {
         pod["spec"]["priorityClassName"] = class.name().into();

@@ -17,7 +17,7 @@ fn class(registry: &Registry, review: &Review, pod: &Value) -> Result<Value> {
 }
 
 fn inherit(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> {
-    if !review.creates(&PODS) {
+    if !review.creates(&PODS) || !pod.has("spec.runtimeClassName") {
         return Ok(());
     }
     let class = class(registry, review, pod)?;
@@ -41,7 +41,11 @@ fn inherit(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> 
 }
 
 fn check_overhead(registry: &Registry, review: &Review, pod: Option<&Value>) -> Result<()> {
-    let Some(pod) = pod.filter(|_| review.creates(&PODS)) else { return Ok(()) };
+    let Some(pod) =
+        pod.filter(|pod| review.creates(&PODS) && (pod.has("spec.overhead") || pod.has("spec.runtimeClassName")))
+    else {
+        return Ok(());
+    };
     compare_overhead(review, pod, &class(registry, review, pod)?)
 }
 

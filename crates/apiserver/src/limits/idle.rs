@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use coracle_api::Clock;
+use tokio::time::{Instant, sleep_until};
 
 /// Looking now and then spares each request a timer.
 const LOOKS: u32 = 5;
+/// As good as for ever, and safe to add to the time.
+const LONGEST_GAP: Duration = Duration::from_secs(1 << 30);
 
 /// Counts one connection's requests.
 #[derive(Default)]
@@ -26,10 +28,10 @@ impl Activity {
 
     /// Returns once no request has been open for `length`, and at most a fifth of that late.
     pub(crate) async fn idle_for(&self, length: Duration) {
-        let (real, mut quiet_looks) = (Clock::system(), 0);
+        let mut quiet_looks = 0;
         while quiet_looks < LOOKS {
             let ended = self.ended.load(Relaxed);
-            real.sleep(length / LOOKS).await;
+            sleep_until(Instant::now() + (length / LOOKS).min(LONGEST_GAP)).await;
             quiet_looks = if self.begun.load(Relaxed) == ended { quiet_looks + 1 } else { 0 };
         }
     }
