@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -18,6 +19,8 @@ use crate::kubeconfig::Server;
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
+/// The most that a TLS record holds.
+const READ_BYTES: usize = 16 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) struct Connection {
@@ -64,8 +67,11 @@ impl Connection {
     async fn handshake(server: &Server) -> Result<Self> {
         let socket = TcpStream::connect(&server.address).await?;
         socket.set_nodelay(true)?;
+        // rustls asks for 4 KiB at a time, and hyper would keep moving to a larger buffer.
+        let socket = BufReader::with_capacity(2 * READ_BYTES, socket);
         let stream = TlsConnector::from(server.tls.clone()).connect(server.name.clone(), socket).await?;
-        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
+        let (sender, driver) =
+            http1::Builder::new().read_buf_exact_size(Some(READ_BYTES)).handshake(TokioIo::new(stream)).await?;
         tokio::spawn(driver);
         let mut headers = HeaderMap::from_iter([
             (HOST, server.address.parse()?),
