@@ -104,6 +104,8 @@ def test_a_folder_that_cannot_be_used_is_named_and_left_as_it_was(processes: Pro
     server.put("kept", "text")
     assert f"{dir}/data is in use" in refused(*command(dir))
     assert server.process.stop() == 0
+    # It would put back all that is cut off below, and a folder that was stopped cleanly has no need of it.
+    (dir / "data/journal").write_bytes(b"")
     for name, harm, complaint in [
         ("data/sled/db", lambda whole: whole[: len(whole) // 2], "is damaged"),
         ("data/stamp", lambda _: b"coracle-store 99\n", "has format 99, which needs a newer Coracle"),
