@@ -18,6 +18,7 @@ from pathlib import Path
 
 from . import compare, plot, scale
 from .figures import Figure, Figures, record
+from .host import reporting_steal
 from .planes import Coracle, Failure, Kubernetes, Plane
 
 SIZES = ("pods", "nodes", "watchers", "connections")
@@ -47,7 +48,8 @@ def run_compare(flags: argparse.Namespace) -> None:
     sides: dict[str, Callable[[], Plane]] = {"Coracle": lambda: Coracle(flags.dir, flags.bin / "coracle")}
     if not (flags.alone or flags.against):
         sides["Kubernetes"] = lambda: Kubernetes(flags.dir)
-    measured = plan.measure(sides)
+    with reporting_steal():
+        measured = plan.measure(sides)
     ours, theirs = measured["Coracle"], measured.get("Kubernetes", theirs)
     print(compare.report(ours, theirs))
     if flags.json:
@@ -71,7 +73,7 @@ def run_scale(flags: argparse.Namespace) -> None:
     plan = scale.Plan(bench, flags.nodes, stages, flags.probe, flags.hold, flags.churn, flags.churn_rate)
     results: scale.Results = {}
     try:
-        with Coracle(flags.dir, flags.bin / "coracle") as plane:
+        with reporting_steal(), Coracle(flags.dir, flags.bin / "coracle") as plane:
             plan.run(plane, results)
     finally:
         if flags.json:
