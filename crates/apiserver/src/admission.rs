@@ -198,7 +198,7 @@ impl Admission {
 
 /// A pod's main and init containers, each with what messages call it.
 fn containers_mut(pod: &mut Value) -> impl Iterator<Item = (&'static str, &mut Value)> {
-    let lists = pod["spec"].as_object_mut().into_iter().flatten().filter_map(|(field, list)| match field.as_str() {
+    let lists = pod["spec"].fields_mut().filter_map(|(field, list)| match field.as_str() {
         "containers" => Some(("container", list.as_array_mut()?)),
         "initContainers" => Some(("init container", list.as_array_mut()?)),
         _ => None,

@@ -8,7 +8,7 @@ use coracle_store::{Change, Content, Store, Write};
 use futures::future::try_join_all;
 
 use crate::access;
-use crate::metadata::{Metadata, items, push};
+use crate::metadata::{Metadata, push};
 use crate::registry::{NAMESPACES, PRIORITY_CLASSES, Registry, SERVICES, Target, Verb, WriteOptions};
 
 /// The default roles and bindings as this process's first in-memory server stored them, plain and aggregated. They are
@@ -105,8 +105,8 @@ fn restore_grants(stored: &mut Value, wanted: &Value) -> bool {
     let mut lacked = false;
     if stored.meta("annotations")["rbac.authorization.kubernetes.io/autoupdate"] != "false" {
         for field in ["rules", "subjects"] {
-            for item in items(&wanted[field]) {
-                if !items(&stored[field]).contains(item) {
+            for item in wanted[field].items() {
+                if !stored[field].items().contains(item) {
                     push(&mut stored[field], item.clone());
                     lacked = true;
                 }

@@ -27,12 +27,12 @@ pub(crate) trait Metadata {
     }
 
     fn labels(&self) -> Labels {
-        let labels = self.meta("labels").as_object().into_iter().flatten();
+        let labels = self.meta("labels").fields();
         labels.map(|(key, value)| (key.to_string(), value.as_str().unwrap_or_default().to_owned())).collect()
     }
 
     fn finalizers(&self) -> Vec<String> {
-        items(self.meta("finalizers")).iter().filter_map(Value::as_str).map(str::to_owned).collect()
+        self.meta("finalizers").items().iter().filter_map(Value::as_str).map(str::to_owned).collect()
     }
 
     fn set_finalizers(&mut self, finalizers: Vec<String>) {
@@ -59,11 +59,6 @@ impl Metadata for Value {
             value => self["metadata"][field] = value,
         }
     }
-}
-
-/// The items of a list that may be absent.
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Appends to a list that may be absent.

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use coracle_api::{Result, Revision, Status};
-use coracle_json::Value;
+use coracle_json::{Value, write_string};
 use coracle_store::{Content, Record, Summary};
 use memchr::memmem::Finder;
 use serde::de::IgnoredAny;
@@ -38,20 +38,19 @@ pub(crate) struct Object(pub(crate) Arc<Record>);
 /// The body and summary of an object. Its selectable fields are the caller's to add.
 pub(crate) fn encode(object: &Value) -> Content {
     fn entries<'a>(out: &mut Vec<u8>, of: &'a Value, skipped: &[&str], mut separator: &'a [u8]) {
-        for (name, value) in of.as_object().into_iter().flatten().filter(|(name, _)| !skipped.contains(&name.as_str()))
-        {
+        for (name, value) in of.fields().filter(|(name, _)| !skipped.contains(&name.as_str())) {
             out.extend_from_slice(std::mem::replace(&mut separator, b","));
-            write_json(out, name);
+            write_string(name, out);
             out.push(b':');
-            write_json(out, value);
+            value.write(out);
         }
         out.push(b'}');
     }
     let mut body = Vec::with_capacity(4096);
     body.extend_from_slice(br#"{"kind":"#);
-    write_json(&mut body, &object["kind"]);
+    object["kind"].write(&mut body);
     body.extend_from_slice(br#","apiVersion":"#);
-    write_json(&mut body, &object["apiVersion"]);
+    object["apiVersion"].write(&mut body);
     body.push(b',');
     body.extend_from_slice(METADATA);
     entries(&mut body, &object["metadata"], &["resourceVersion"], b"");

@@ -77,7 +77,7 @@ impl Shape {
         let text = json!({"type": "string"});
         let metadata = json!({"type": "object", "properties": {"name": text, "generateName": text}});
         let mut properties: BTreeMap<&str, &Json> =
-            schema["properties"].as_object().into_iter().flatten().map(|(name, each)| (&**name, each)).collect();
+            schema["properties"].fields().map(|(name, each)| (&**name, each)).collect();
         let declared = ["apiVersion", "kind", "metadata/properties/name", "metadata/properties/generateName"];
         if resource && !declared.iter().all(|field| schema.pointer(&format!("/properties/{field}")).is_some()) {
             properties.extend([("apiVersion", &text), ("kind", &text), ("metadata", &metadata)]);
@@ -140,5 +140,5 @@ impl Order {
 }
 
 fn texts(list: &Json) -> impl Iterator<Item = &str> {
-    list.as_array().into_iter().flatten().filter_map(Json::as_str)
+    list.items().iter().filter_map(Json::as_str)
 }

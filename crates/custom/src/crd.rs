@@ -74,7 +74,7 @@ struct Definitions;
 
 /// The field table cannot say "a schema or a list of them", so it leaves such fields as they were sent.
 fn normalise_nested(schema: &mut Value, model: &Schema) -> Result<(), TypeError> {
-    for (keyword, value) in schema.as_object_mut().into_iter().flatten() {
+    for (keyword, value) in schema.fields_mut() {
         match (keyword.as_str(), value) {
             ("items" | "additionalProperties", nested @ Value::Object(_)) => {
                 coracle_schema::normalise(model, nested)?;

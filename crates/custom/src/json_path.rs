@@ -91,7 +91,7 @@ fn subscript(inside: &str) -> Option<Step> {
 }
 
 fn children(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|entries| entries.values()))
+    value.items().iter().chain(value.fields().map(|(_, field)| field))
 }
 
 impl Step {

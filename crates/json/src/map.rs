@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, btree_map};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use std::{fmt, iter, mem, slice};
+use std::{fmt, mem, slice};
 
 use ecow::EcoVec;
 use either::Either::{self, Left, Right};
@@ -12,6 +12,8 @@ use crate::{Text, Value};
 
 /// Past this many entries a map becomes a tree, so that no order of insertions takes quadratic time.
 const FEW: usize = 48;
+/// A map that is added to mostly gets several entries more.
+const LEAST_GROWTH: usize = 6;
 
 #[derive(Clone)]
 pub struct Map<V = Value> {
@@ -86,7 +88,7 @@ impl<V> Map<V> {
     pub fn get(&self, key: &str) -> Option<&V> {
         match &self.entries {
             Entries::Few(few) => self.place(few, key).map(|index| &few[index].1),
-            Entries::Many(many) => many.get(key),
+            Entries::Many(many) => rarely(|| many.get(key)),
         }
     }
 
@@ -117,7 +119,7 @@ impl<V: Clone> Map<V> {
         let (length, entries) = (entries.len(), entries.inspect(|(key, _)| hints |= hint(key)));
         let entries = match length {
             ..=FEW => Entries::Few(entries.collect()),
-            _ => Entries::Many(Arc::new(entries.collect())),
+            _ => rarely(|| Entries::Many(Arc::new(entries.collect()))),
         };
         Self { entries, hints, is_as_stored: false }
     }
@@ -136,11 +138,11 @@ impl<V: Clone> Map<V> {
     pub fn get_mut(&mut self, key: &str) -> Option<&mut V> {
         let index = match &self.entries {
             Entries::Few(few) => self.place(few, key)?,
-            Entries::Many(many) => many.contains_key(key).then_some(0)?,
+            Entries::Many(many) => rarely(|| many.contains_key(key)).then_some(0)?,
         };
         match self.open() {
             Entries::Few(few) => Some(&mut few.make_mut()[index].1),
-            Entries::Many(many) => Arc::make_mut(many).get_mut(key),
+            Entries::Many(many) => rarely(|| Arc::make_mut(many).get_mut(key)),
         }
     }
 
@@ -152,7 +154,7 @@ impl<V: Clone> Map<V> {
         if let Entries::Few(few) = &mut self.entries
             && few.len() == FEW
         {
-            self.entries = Entries::Many(Arc::new(mem::take(few).into_iter().collect()));
+            self.entries = rarely(|| Entries::Many(Arc::new(mem::take(few).into_iter().collect())));
         }
         let found = if let Entries::Few(few) = &self.entries { self.place(few, key.as_ref()) } else { None };
         self.hints |= hint(key.as_ref());
@@ -163,12 +165,15 @@ impl<V: Clone> Map<V> {
                         Some((last, _)) if precedes(last, key.as_ref()) => few.len(),
                         _ => few.partition_point(|(each, _)| precedes(each, key.as_ref())),
                     };
+                    if few.len() == few.capacity() {
+                        few.reserve(LEAST_GROWTH);
+                    }
                     few.insert(index, (key.into(), V::default()));
                     index
                 });
                 &mut few.make_mut()[index].1
             }
-            Entries::Many(many) => Arc::make_mut(many).entry(key.into()).or_default(),
+            Entries::Many(many) => rarely(|| Arc::make_mut(many).entry(key.into()).or_default()),
         }
     }
 
@@ -193,25 +198,25 @@ impl<V: Clone> Map<V> {
     pub fn remove(&mut self, key: &str) -> Option<V> {
         let index = match &self.entries {
             Entries::Few(few) => self.place(few, key)?,
-            Entries::Many(many) => many.contains_key(key).then_some(0)?,
+            Entries::Many(many) => rarely(|| many.contains_key(key)).then_some(0)?,
         };
         match self.open() {
             Entries::Few(few) => Some(few.remove(index).1),
-            Entries::Many(many) => Arc::make_mut(many).remove(key),
+            Entries::Many(many) => rarely(|| Arc::make_mut(many).remove(key)),
         }
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Text, &mut V) -> bool) {
         match self.open() {
             Entries::Few(few) => few.retain(|(key, value)| keep(key, value)),
-            Entries::Many(many) => Arc::make_mut(many).retain(keep),
+            Entries::Many(many) => rarely(|| Arc::make_mut(many).retain(keep)),
         }
     }
 
     pub fn iter_mut(&mut self) -> IterMut<'_, V> {
         match self.open() {
             Entries::Few(few) => IterMut(Left(few.make_mut().iter_mut())),
-            Entries::Many(many) => IterMut(Right(Arc::make_mut(many).iter_mut())),
+            Entries::Many(many) => IterMut(Right(rarely(|| Arc::make_mut(many).iter_mut()))),
         }
     }
 
@@ -288,7 +293,7 @@ impl<'a, V> Iterator for Iter<'a, V> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.as_mut().either(|few| few.next().map(|(key, value)| (key, value)), next_in_tree)
+        self.0.as_mut().either(|few| few.next().map(|(key, value)| (key, value)), |many| rarely(|| many.next()))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -309,15 +314,28 @@ impl<'a, V> Iterator for IterMut<'a, V> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.as_mut().either(|few| few.next().map(|(key, value)| (&*key, value)), next_in_tree)
+        self.0.as_mut().either(|few| few.next().map(|(key, value)| (&*key, value)), |many| rarely(|| many.next()))
     }
 }
 
-/// Keeps the code for trees out of every loop over a map.
+/// Keeps the code for trees out of every lookup and loop.
 #[cold]
 #[inline(never)]
-fn next_in_tree<I: iter::FusedIterator>(entries: &mut I) -> Option<I::Item> {
-    entries.next()
+fn rarely<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+/// Of no entries.
+impl<V> Default for Iter<'_, V> {
+    fn default() -> Self {
+        Self(Left(slice::Iter::default()))
+    }
+}
+
+impl<V> Default for IterMut<'_, V> {
+    fn default() -> Self {
+        Self(Left(slice::IterMut::default()))
+    }
 }
 
 impl<'a, V> IntoIterator for &'a Map<V> {

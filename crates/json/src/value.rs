@@ -2,6 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
+use crate::map::{Iter, IterMut};
 use crate::{Map, Number, Text};
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -82,6 +83,22 @@ impl Value {
 
     pub fn as_object_mut(&mut self) -> Option<&mut Map> {
         if let Self::Object(entries) = self { Some(entries) } else { None }
+    }
+
+    /// None unless this is an object.
+    #[inline]
+    pub fn fields(&self) -> Iter<'_, Self> {
+        self.as_object().map(Map::iter).unwrap_or_default()
+    }
+
+    pub fn fields_mut(&mut self) -> IterMut<'_, Self> {
+        self.as_object_mut().map(Map::iter_mut).unwrap_or_default()
+    }
+
+    /// None unless this is a list.
+    #[inline]
+    pub fn items(&self) -> &[Self] {
+        self.as_array().map_or(&[], Vec::as_slice)
     }
 
     /// Whether this is an object that [is as it was stored](Map::is_as_stored).

@@ -120,7 +120,7 @@ pub fn v2_protobuf(document: &Value) -> Vec<u8> {
 }
 
 fn write_fields(message: &Message, value: &Value, out: &mut Vec<u8>) {
-    for (key, held) in value.as_object().into_iter().flatten() {
+    for (key, held) in value.fields() {
         if let Some((_, number, form)) = message.fields.iter().find(|(name, ..)| name == key) {
             let repeats = held.as_array().map_or(std::slice::from_ref(held), Vec::as_slice);
             repeats.iter().for_each(|each| write(*number, *form, each, out));
@@ -142,7 +142,7 @@ fn write(number: u32, form: Form, value: &Value, out: &mut Vec<u8>) {
         (Form::Message(message), _) => delimited(number, out, |inner| write_fields(message, value, inner)),
         (Wrapped(field, form), _) => delimited(number, out, |inner| write(field, *form, value, inner)),
         (Named(form), _) => {
-            value.as_object().into_iter().flatten().for_each(|(name, held)| write_pair(number, name, *form, held, out));
+            value.fields().for_each(|(name, held)| write_pair(number, name, *form, held, out));
         }
         (Form::SchemaOrBool, Value::Bool(_)) => write(number, Wrapped(2, &Plain), value, out),
         (Form::SchemaOrBool, _) => write(number, Wrapped(1, &A_SCHEMA), value, out),

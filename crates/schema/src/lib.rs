@@ -4,10 +4,9 @@
 pub mod builtin;
 mod model;
 mod normalise;
-mod path;
 pub mod protobuf;
 pub mod text;
 
+pub use coracle_json::Path;
 pub use model::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schema, Struct};
 pub use normalise::{TypeError, is_normal, normalise, normalise_changes, renormalise};
-pub use path::Path;

@@ -1,6 +1,5 @@
 //! Request bodies in JSON and YAML.
 
-mod json;
 mod yaml;
 mod yaml_scalar;
 
@@ -37,14 +36,20 @@ impl Error {
 
 /// Bytes that are not UTF-8 become U+FFFD, as they do in Kubernetes.
 pub fn from_json(body: &[u8]) -> Result<Parsed, Error> {
-    json::parse(&String::from_utf8_lossy(body), json::Floats::Kept)
+    parse_json(&String::from_utf8_lossy(body), Value::from)
+}
+
+fn parse_json(text: &str, float: fn(f64) -> Value) -> Result<Parsed, Error> {
+    let mut duplicates = Vec::new();
+    let value = Value::from_sent(text, float, |path| note_duplicate(&mut duplicates, path)).map_err(Error::new)?;
+    Ok(Parsed { value, duplicates })
 }
 
 /// Reads the first document that is not empty, by the rules of YAML 1.1.
 pub fn from_yaml(body: &[u8]) -> Result<Parsed, Error> {
     let text = str::from_utf8(body).map_err(|error| Error(format!("the body is not UTF-8: {error}")))?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    json::parse(text, json::Floats::WholeAsIntegers).or_else(|_| yaml::parse(text))
+    parse_json(text, whole_as_integer).or_else(|_| yaml::parse(text))
 }
 
 /// One document of a file.
@@ -68,7 +73,7 @@ fn json_documents(text: &str) -> Option<Vec<Document>> {
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
         values.next()?.ok()?;
         let (own, after) = rest.split_at_checked(values.byte_offset())?;
-        let Parsed { value, duplicates } = json::parse(own, json::Floats::WholeAsIntegers).ok()?;
+        let Parsed { value, duplicates } = parse_json(own, whole_as_integer).ok()?;
         duplicates.is_empty().then_some(())?;
         line += own.matches('\n').count();
         documents.push(Document { line: line - own.trim_start().matches('\n').count(), item_lines: Vec::new(), value });

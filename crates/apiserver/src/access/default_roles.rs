@@ -7,7 +7,7 @@ use coracle_json::{Value, json};
 
 use super::policy::RBAC;
 use super::rule::Rule;
-use crate::metadata::{Metadata, items, push};
+use crate::metadata::{Metadata, push};
 
 const TABLE: &str = include_str!("default_roles.txt");
 
@@ -30,7 +30,7 @@ fn gathered<'a>(aggregate: &str, all: impl Iterator<Item = &'a Value>) -> Value 
     let mut sources: Vec<_> = all.filter(|role| role.meta("labels")[&label(aggregate)] == "true").collect();
     sources.sort_by_key(|role| role.name());
     let mut seen = HashSet::new();
-    sources.iter().flat_map(|role| items(&role["rules"])).filter(|rule| seen.insert(*rule)).collect()
+    sources.iter().flat_map(|role| role["rules"].items()).filter(|rule| seen.insert(*rule)).collect()
 }
 
 fn label(aggregate: &str) -> String {

@@ -6,7 +6,7 @@ use coracle_json::{Value, json};
 use serde::Deserialize;
 
 use super::{Access, Action, ISSUER, NODE_NAME, User};
-use crate::metadata::{Metadata, items};
+use crate::metadata::Metadata;
 use crate::registry::{Request, Selection};
 
 impl Access {
@@ -82,7 +82,7 @@ impl Access {
 
 /// A review gives its field selector as text, or as requirements.
 fn pinned_node(selector: &Value) -> String {
-    let required = items(&selector["requirements"]).iter().find_map(|each| match items(&each["values"]) {
+    let required = selector["requirements"].items().iter().find_map(|each| match each["values"].items() {
         [node] if each["key"] == NODE_NAME && each["operator"] == "In" => node.as_str(),
         _ => None,
     });
@@ -100,7 +100,7 @@ fn faults(request: &Request, review: &Value, user: &User) -> Vec<Cause> {
     if user.name.is_empty() && user.groups.is_empty() {
         causes.push(Cause::invalid("spec.user", "", "give a user or a group"));
     }
-    let mut fields = review["metadata"].as_object().into_iter().flatten();
+    let mut fields = review["metadata"].fields();
     if fields.any(|(field, _)| field != "namespace" && field != "managedFields") {
         causes.push(Cause::invalid("metadata", &review["metadata"], "must be empty"));
     }

@@ -7,7 +7,7 @@ use coracle_objects::pod::{PodSpec, Resources};
 use serde::Deserialize;
 
 use super::{Review, Step, containers_mut};
-use crate::metadata::{Metadata, items};
+use crate::metadata::Metadata;
 use crate::registry::{CLAIMS, PODS, Registry};
 
 pub(super) const STEP: Step = Step { name: "LimitRanger", mutate: fill_in, validate: enforce };
@@ -29,7 +29,7 @@ fn resources(holder: &Value) -> Resources {
 
 fn limits(registry: &Registry, review: &Review) -> Result<Vec<Limit>> {
     let ranges = registry.peek_all("limitranges", Some(review.namespace()))?;
-    let limits = ranges.iter().flat_map(|range| items(&range["spec"]["limits"]));
+    let limits = ranges.iter().flat_map(|range| range["spec"]["limits"].items());
     limits.map(|limit| Limit::deserialize(limit).map_err(Status::internal)).collect()
 }
 
@@ -74,7 +74,7 @@ fn enforce(registry: &Registry, review: &Review, object: Option<&Value>) -> Resu
     for limit in limits(registry, review)? {
         let subjects: Vec<Resources> = match limit.r#type.as_str() {
             "Container" if is_pod => {
-                items(&spec["containers"]).iter().chain(items(&spec["initContainers"])).map(resources).collect()
+                spec["containers"].items().iter().chain(spec["initContainers"].items()).map(resources).collect()
             }
             "Pod" if is_pod => vec![coracle_placement::totals(&PodSpec::deserialize(spec).map_err(Status::internal)?)],
             // A claim has only a request, so that is held to the maximum too.

@@ -4,7 +4,7 @@ use coracle_api::{ObjectKey, Result};
 use coracle_json::{Value, json};
 
 use super::{Review, Step, containers_mut};
-use crate::metadata::{Metadata, items, push};
+use crate::metadata::{Metadata, push};
 use crate::registry::{PODS, Registry, generate_name};
 
 pub(super) const STEP: Step = Step { name: "ServiceAccount", mutate: furnish, ..Step::NOTHING };
@@ -35,12 +35,12 @@ fn furnish(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> 
 }
 
 fn mount_token(pod: &mut Value) {
-    let names = items(&pod["spec"]["volumes"]).iter().filter_map(|volume| volume["name"].as_str());
+    let names = pod["spec"]["volumes"].items().iter().filter_map(|volume| volume["name"].as_str());
     let existing = names.map(str::to_owned).find(|name| name.starts_with(VOLUME_PREFIX));
     let name = existing.clone().unwrap_or_else(|| generate_name(VOLUME_PREFIX));
     let mut is_mounted = false;
     for (_, container) in containers_mut(pod) {
-        if !items(&container["volumeMounts"]).iter().any(|mount| mount["mountPath"] == MOUNT_PATH) {
+        if !container["volumeMounts"].items().iter().any(|mount| mount["mountPath"] == MOUNT_PATH) {
             push(&mut container["volumeMounts"], json!({"name": name, "readOnly": true, "mountPath": MOUNT_PATH}));
             is_mounted = true;
         }

@@ -4,7 +4,7 @@ use coracle_api::Result;
 use coracle_json::{Value, json};
 
 use super::{Review, Step};
-use crate::metadata::{items, push};
+use crate::metadata::push;
 use crate::registry::{PODS, Registry};
 
 pub(super) const STEP: Step = Step { name: "DefaultTolerationSeconds", mutate: tolerate, ..Step::NOTHING };
@@ -20,7 +20,7 @@ fn tolerate(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()>
         let covers = |each: &Value| {
             (each["key"].is_null() || each["key"] == key) && (each["effect"].is_null() || each["effect"] == "NoExecute")
         };
-        if !items(&pod["spec"]["tolerations"]).iter().any(covers) {
+        if !pod["spec"]["tolerations"].items().iter().any(covers) {
             let toleration =
                 json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
             push(&mut pod["spec"]["tolerations"], toleration);

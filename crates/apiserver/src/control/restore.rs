@@ -13,7 +13,7 @@ use coracle_store::{CommitError, Write};
 use self::arrivals::{Arrival, arrivals};
 use super::{Controls, snapshot};
 use crate::catalog::{Kinds, Served};
-use crate::metadata::{Metadata, items};
+use crate::metadata::Metadata;
 use crate::registry::{NODES, Registry};
 
 const MOST_WARNINGS: usize = 100;
@@ -119,7 +119,7 @@ fn warn_of_missing_owners(registry: &Registry, arrivals: &[Arrival], warnings: &
     uids.extend(arrivals.iter().map(|arrival| arrival.object.uid().to_owned()));
     for Arrival { object, label, .. } in arrivals {
         let is_missing = |owner: &&Value| !uids.contains(owner["uid"].as_str().unwrap_or_default());
-        for owner in items(object.meta("ownerReferences")).iter().filter(is_missing) {
+        for owner in object.meta("ownerReferences").items().iter().filter(is_missing) {
             let (kind, name) = (owner["kind"].as_str().unwrap_or_default(), &owner["name"]);
             warnings.push(format!("{label}: its owner {kind} {name} is missing, so it may be collected as garbage"));
         }

@@ -5,7 +5,7 @@ use coracle_json::{Value, json};
 
 use super::stored::{Commit, Current};
 use super::{Registry, Request};
-use crate::metadata::{Metadata, items, push};
+use crate::metadata::{Metadata, push};
 
 const BINDING: ResourceId = ResourceId::of("", "v1", "pods/binding");
 
@@ -25,7 +25,7 @@ impl Registry {
                 return Err(Status::conflict(&BINDING, pod.name(), why));
             }
             pod["spec"]["nodeName"] = binding["target"]["name"].clone();
-            for (key, value) in binding.meta("annotations").as_object().into_iter().flatten() {
+            for (key, value) in binding.meta("annotations").fields() {
                 pod["metadata"]["annotations"][key] = value.clone();
             }
             set_condition(&mut pod, json!({"type": "PodScheduled", "status": "True"}), self.clock.now());
@@ -46,7 +46,7 @@ fn obstacle(pod: &Value) -> Option<String> {
     } else if let Some(node) = pod["spec"]["nodeName"].as_str() {
         Some(format!("pod {name} is already assigned to node {node:?}"))
     } else {
-        (!items(&pod["spec"]["schedulingGates"]).is_empty())
+        (!pod["spec"]["schedulingGates"].items().is_empty())
             .then(|| format!("pod {name} has non-empty .spec.schedulingGates"))
     }
 }
@@ -56,7 +56,7 @@ pub(super) fn set_condition(pod: &mut Value, mut condition: Value, now: Time) {
     condition["lastProbeTime"] = Value::Null;
     condition["lastTransitionTime"] = now.to_string().into();
     let conditions = &mut pod["status"]["conditions"];
-    match items(conditions).iter().position(|each| each["type"] == condition["type"]) {
+    match conditions.items().iter().position(|each| each["type"] == condition["type"]) {
         None => push(conditions, condition),
         Some(index) => {
             if conditions[index]["status"] == condition["status"] {

@@ -11,7 +11,7 @@ use super::{DeleteOptions, Listing, NAMESPACES, Registry, Request, Selection, Ve
 use crate::access::User;
 use crate::admission::{Operation, Review};
 use crate::catalog::Served;
-use crate::metadata::{Metadata, items};
+use crate::metadata::Metadata;
 use crate::object::Object;
 
 const ORPHAN: &str = "orphan";
@@ -139,7 +139,7 @@ pub(super) fn is_released(request: &Request, old: &Value, updated: &Value) -> bo
 }
 
 fn is_held(request: &Request, object: &Value) -> bool {
-    let emptying = *request.resource() == NAMESPACES && !items(&object["spec"]["finalizers"]).is_empty();
+    let emptying = *request.resource() == NAMESPACES && !object["spec"]["finalizers"].items().is_empty();
     emptying || !object.finalizers().is_empty() || object.deletion_grace().is_some_and(|grace| grace > 0)
 }
 

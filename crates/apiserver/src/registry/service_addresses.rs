@@ -12,7 +12,7 @@ use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 
 use crate::Config;
-use crate::metadata::{Metadata, items};
+use crate::metadata::Metadata;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Claim {
@@ -53,7 +53,7 @@ fn port_of(value: &Value) -> Option<u16> {
 fn claims(service: &Value) -> Vec<Claim> {
     let spec = &service["spec"];
     let ip = spec["clusterIP"].as_str().and_then(|text| text.parse().ok()).map(Claim::Ip);
-    let ports = items(&spec["ports"]).iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
+    let ports = spec["ports"].items().iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
     ports.filter_map(port_of).map(Claim::Port).chain(ip).collect()
 }
 
@@ -129,7 +129,8 @@ impl Turn<'_> {
         if let Some(why) = ip.and_then(|ip| self.refusal(Claim::Ip(ip))) {
             return Err(Cause::invalid("spec.clusterIPs", &spec["clusterIPs"], &why));
         }
-        let ports = items(&spec["ports"])
+        let ports = spec["ports"]
+            .items()
             .iter()
             .enumerate()
             .map(|(index, port)| (format!("spec.ports[{index}].nodePort"), &port["nodePort"]));
@@ -154,12 +155,12 @@ impl Turn<'_> {
             (spec["clusterIPs"], spec["clusterIP"]) = (json!([ip]), json!(ip));
         }
         if has_node_ports(spec) && spec["allocateLoadBalancerNodePorts"] != false {
-            for index in 0..items(&spec["ports"]).len() {
+            for index in 0..spec["ports"].items().len() {
                 // One port that is served over two protocols has one node port.
                 let is_twin =
                     |each: &&Value| each["port"] == spec["ports"][index]["port"] && !each["nodePort"].is_null();
                 if spec["ports"][index]["nodePort"].is_null() {
-                    let twin = items(&spec["ports"]).iter().find(is_twin).map(|twin| twin["nodePort"].clone());
+                    let twin = spec["ports"].items().iter().find(is_twin).map(|twin| twin["nodePort"].clone());
                     spec["ports"][index]["nodePort"] = twin.map_or_else(|| self.pick_port(), Ok)?;
                 }
             }

@@ -56,7 +56,7 @@ impl Destination {
 
     /// The one that is asked for, or else the only one.
     fn container(&self, asked: &str) -> Result<String> {
-        let names = |list: &str| self.pod["spec"][list].as_array().into_iter().flatten().map(|each| each.text("name"));
+        let names = |list: &str| self.pod["spec"][list].items().iter().map(|each| each.text("name"));
         let all: Vec<&str> =
             ["initContainers", "containers", "ephemeralContainers"].into_iter().flat_map(names).collect();
         let pod = self.pod.name();

@@ -41,7 +41,7 @@ pub(crate) fn apply(schema: &Schema, object: &mut Value) {
 pub(crate) fn trim(schema: &Schema, object: &mut Value) {
     each_struct(schema, object, |structure, value| {
         groups::disabled::drop_from(structure.name.unwrap_or_default(), value);
-        for (name, child) in value.as_object_mut().into_iter().flatten() {
+        for (name, child) in value.fields_mut() {
             let is_list = || structure.field(name).is_some_and(|field| matches!(*field.schema, Schema::List(_)));
             if child.as_array().is_some_and(Vec::is_empty) && is_list() {
                 *child = Value::Null;
@@ -62,7 +62,7 @@ fn each_struct(schema: &Schema, value: &mut Value, visit: fn(&Struct, &mut Value
         }
         (Schema::Struct(structure), value @ Value::Object(_)) => {
             visit(structure, value);
-            for (name, child) in value.as_object_mut().into_iter().flatten() {
+            for (name, child) in value.fields_mut() {
                 if (child.is_object() || child.is_array())
                     && let Some(field) = structure.field(name)
                 {

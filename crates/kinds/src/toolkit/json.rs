@@ -40,7 +40,7 @@ pub trait Json {
     }
 
     fn list(&self, path: &str) -> &[Value] {
-        self.at(path).as_array().map_or(&[], Vec::as_slice)
+        self.at(path).items()
     }
 
     fn list_mut(&mut self, path: &str) -> &mut [Value] {
@@ -54,7 +54,7 @@ pub trait Json {
 
     /// The entries of a map, ordered by key.
     fn map(&self, path: &str) -> impl Iterator<Item = (&str, &Value)> {
-        self.at(path).as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
+        self.at(path).fields().map(|(key, value)| (key.as_str(), value))
     }
 
     /// Sets a field that is absent.

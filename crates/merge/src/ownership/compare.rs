@@ -6,7 +6,7 @@ use coracle_json::{Text, Value};
 use coracle_schema::{List, Schema};
 
 use super::set::{Set, field_step};
-use super::shape::{Parts, Shape, fields_in, is_hollow, item_step, items_in};
+use super::shape::{Parts, Shape, is_hollow, item_step};
 
 /// What applying this value claims. A struct that has content is claimed only through that content.
 pub(super) fn claimed(shape: Shape, value: &Value) -> Set {
@@ -22,7 +22,7 @@ pub(super) fn claimed(shape: Shape, value: &Value) -> Set {
             }
         }
         Parts::Items(list) => {
-            for (step, item) in items_in(value).iter().filter_map(|item| Some((item_step(list, item)?, item))) {
+            for (step, item) in value.items().iter().filter_map(|item| Some((item_step(list, item)?, item))) {
                 set.insert(|| step, Set { member: true, ..claimed(shape.inner(&list.items), item) });
             }
         }
@@ -83,7 +83,7 @@ impl Changes {
     fn compare_items(&mut self, shape: Shape, list: &List, old: &Value, new: &Value) {
         let mut by_step: BTreeMap<Text, [Vec<&Value>; 2]> = BTreeMap::new();
         for (side, items) in [old, new].into_iter().enumerate() {
-            for (step, item) in items_in(items).iter().filter_map(|item| Some((item_step(list, item)?, item))) {
+            for (step, item) in items.items().iter().filter_map(|item| Some((item_step(list, item)?, item))) {
                 by_step.entry(step).or_default()[side].push(item);
             }
         }
@@ -110,7 +110,7 @@ impl Changes {
 pub(super) fn same_but_for_managers<'a>(one: &'a Value, other: &'a Value, same: fn(&Value, &Value) -> bool) -> bool {
     // From the end, because it is most often `status` that differs.
     let agree = |one: &'a Value, other: &'a Value, skipped: &'a str| {
-        let rest = |value| fields_in(value).filter(move |(name, _)| *name != skipped);
+        let rest = |value: &'a Value| value.fields().filter(move |(name, _)| *name != skipped);
         rest(one).count() == rest(other).count()
             && rest(one).rev().zip(rest(other).rev()).all(|(a, b)| a.0 == b.0 && same(a.1, b.1))
     };

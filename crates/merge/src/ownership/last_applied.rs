@@ -5,7 +5,7 @@ use coracle_schema::Schema;
 
 use super::compare::{Changes, claimed};
 use super::set::Set;
-use super::shape::{Shape, fields_in};
+use super::shape::Shape;
 
 /// The only manager that gets this treatment.
 pub(super) const KUBECTL: &str = "kubectl";
@@ -35,7 +35,7 @@ pub(super) fn record(object: &mut Value, mut applied: Value) {
     let Some(Value::Object(metadata)) = object.get_mut("metadata") else { return };
     let annotations = metadata.slot("annotations");
     let text = format!("{applied}\n");
-    let others = fields_in(annotations).filter(|(key, _)| *key != ANNOTATION);
+    let others = annotations.fields().filter(|(key, _)| *key != ANNOTATION);
     let size: usize = others.map(|(key, value)| key.len() + value.as_str().map_or(0, str::len)).sum();
     if size + ANNOTATION.len() + text.len() <= MAX_ANNOTATION_BYTES {
         annotations[ANNOTATION] = text.into();

@@ -2,8 +2,6 @@
 
 use coracle_json::{Map, Text, Value, format_text};
 
-use super::shape::fields_in;
-
 /// The key by which `fieldsV1` says that a path with children is itself owned.
 pub(super) const ITSELF: &str = ".";
 
@@ -131,10 +129,7 @@ pub(super) fn shown(step: &str) -> String {
     match step.split_once(':').unwrap_or_default() {
         ("k", json) => {
             let keys: Value = json.parse().unwrap_or_default();
-            format!(
-                "[{}]",
-                fields_in(&keys).map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
-            )
+            format!("[{}]", keys.fields().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(","))
         }
         ("v", json) => format!("[={json}]"),
         (_, name) => format!(".{name}"),

@@ -60,7 +60,7 @@ impl<'a> Shape<'a> {
             _ if self.is_metadata => &UNOWNED_METADATA,
             _ => &[],
         };
-        fields_in(value).filter(move |(name, _)| !unowned.contains(&name.as_str()))
+        value.fields().filter(move |(name, _)| !unowned.contains(&name.as_str()))
     }
 
     pub(super) fn field(self, name: &str) -> Self {
@@ -92,14 +92,6 @@ pub(super) fn item_step(list: &List, item: &Value) -> Option<Text> {
 fn default_key(field: &Field) -> Option<Value> {
     let is_text = field.protobuf.is_some() && !field.pointer && matches!(*field.schema, Schema::Scalar(Scalar::String));
     field.default().or(is_text.then(|| "".into()))
-}
-
-pub(super) fn fields_in(value: &Value) -> impl DoubleEndedIterator<Item = (&Text, &Value)> {
-    value.as_object().into_iter().flatten()
-}
-
-pub(super) fn items_in(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Null or an empty collection.

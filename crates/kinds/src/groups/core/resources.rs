@@ -9,7 +9,7 @@ use crate::toolkit::{At, Json};
 /// Rounds each amount in these lists, which are normal, up to a thousandth.
 pub(crate) fn round(holder: &mut Value, lists: &[&str]) {
     for list in lists {
-        for (_, amount) in holder.at_mut(list).and_then(Value::as_object_mut).into_iter().flatten() {
+        for (_, amount) in holder.at_mut(list).map(Value::fields_mut).unwrap_or_default() {
             let exact = amount.quantity("");
             if exact.rounded_to_millis() != exact {
                 *amount = exact.rounded_to_millis().to_string().into();
