@@ -99,25 +99,32 @@ fn parse_suffix(suffix: &str) -> Option<(Notation, i64, u32)> {
     Some((Notation::Exponent, exponent.into(), 0))
 }
 
+/// The digits with which the text begins, and the rest.
+fn leading_digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+}
+
 fn parse(text: &str) -> Option<Quantity> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (number, suffix) =
-        unsigned.split_at(unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len()));
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    if text.is_empty() || fraction.contains('.') {
+    let (whole, rest) = leading_digits(unsigned);
+    let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), leading_digits);
+    if text.is_empty() {
         return None;
     }
     let (notation, tens, kibis) = parse_suffix(suffix)?;
 
-    let digits = [whole, fraction].concat();
-    let digits = digits.trim_start_matches('0');
-    let most = digits.len().min(if kibis == 0 { SIGNIFICANT_DIGITS } else { SIGNIFICANT_DIGITS_BEFORE_BINARY_SUFFIX });
-    let fitting = (1..=most).rev().find_map(|length| Some((digits[..length].parse().ok()?, &digits[length..])));
-    let (kept, dropped): (i128, &str) = fitting.unwrap_or_default();
-    let mantissa = kept.saturating_add(dropped.bytes().any(|digit| digit != b'0').into());
+    let most = if kibis == 0 { SIGNIFICANT_DIGITS } else { SIGNIFICANT_DIGITS_BEFORE_BINARY_SUFFIX };
+    let (mut kept, mut dropped, mut is_inexact) = (0_i128, 0, false);
+    for (place, digit) in whole.bytes().chain(fraction.bytes()).skip_while(|digit| *digit == b'0').enumerate() {
+        match kept.checked_mul(10).and_then(|tens| tens.checked_add((digit - b'0').into())) {
+            Some(longer) if place < most && dropped == 0 => kept = longer,
+            _ => (dropped, is_inexact) = (dropped + 1, is_inexact || digit != b'0'),
+        }
+    }
+    let mantissa = kept.saturating_add(is_inexact.into());
     let mantissa = mantissa.saturating_mul(1024_i128.pow(kibis));
 
-    let shift = tens + 9 + dropped.len() as i64 - fraction.len() as i64;
+    let shift = tens + 9 + dropped - fraction.len() as i64;
     let scale = 10_i128.saturating_pow(shift.unsigned_abs().min(40) as u32);
     let mut nanos = if shift < 0 { divide_away_from_zero(mantissa, scale) } else { mantissa.saturating_mul(scale) };
     if notation == Notation::Binary {

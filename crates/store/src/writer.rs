@@ -1,9 +1,9 @@
 //! The one writer: it checks a batch, makes it durable, publishes it, and only then answers.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Revision};
+use foldhash::HashMap;
 use parking_lot::RwLock;
 use tokio::sync::oneshot;
 

@@ -1,11 +1,12 @@
 //! The newest requests, and the permissions that all requests so far have taken.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use coracle_api::{Result, Status};
-use coracle_json::Value;
-use coracle_proto::v1::JournalEntry;
+use coracle_json::{Text, Value};
+use coracle_proto::v1::{FaultEffect, JournalEntry};
+use foldhash::HashMap;
 
 use super::role::Needs;
 use super::visit::Client;
@@ -15,15 +16,46 @@ const MOST_ENTRIES: usize = 20_000;
 /// Of all clients together.
 const MOST_NEEDS: usize = 100_000;
 
+/// A [`JournalEntry`] whose short names take no allocations.
+pub(super) struct Entry {
+    pub(super) user: Text,
+    pub(super) program: Text,
+    pub(super) verb: Verb,
+    pub(super) group: Text,
+    pub(super) resource: Text,
+    pub(super) subresource: Text,
+    pub(super) namespace: Text,
+    pub(super) name: Text,
+    pub(super) code: u16,
+    pub(super) fault: FaultEffect,
+}
+
+impl From<&Entry> for JournalEntry {
+    fn from(entry: &Entry) -> Self {
+        Self {
+            user: entry.user.to_string(),
+            program: entry.program.to_string(),
+            verb: entry.verb.name().to_owned(),
+            group: entry.group.to_string(),
+            resource: entry.resource.to_string(),
+            subresource: entry.subresource.to_string(),
+            namespace: entry.namespace.to_string(),
+            name: entry.name.to_string(),
+            code: entry.code.into(),
+            fault: entry.fault.into(),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Journal {
-    entries: VecDeque<JournalEntry>,
+    entries: VecDeque<Entry>,
     needs: HashMap<Arc<Client>, Needs>,
     need_count: usize,
 }
 
 impl Journal {
-    pub(super) fn push(&mut self, entry: JournalEntry) {
+    pub(super) fn push(&mut self, entry: Entry) {
         if self.entries.len() == MOST_ENTRIES {
             self.entries.pop_front();
         }
@@ -38,8 +70,8 @@ impl Journal {
 
     /// Everyone's if `client` is empty.
     pub(super) fn entries(&self, client: &str) -> Vec<JournalEntry> {
-        let is_theirs = |entry: &&JournalEntry| client.is_empty() || entry.user == client || entry.program == client;
-        self.entries.iter().filter(is_theirs).cloned().collect()
+        let is_theirs = |entry: &&Entry| client.is_empty() || entry.user == client || entry.program == client;
+        self.entries.iter().filter(is_theirs).map(Into::into).collect()
     }
 
     pub(super) fn role(&self, client: &str) -> Result<Value> {
@@ -71,7 +103,21 @@ mod tests {
         let client = Arc::new(Client { user: "ann".into(), program: "op".into(), standing: Standing::Outsider });
         let mut journal = Journal::default();
         for resource in std::iter::once(SERVICES).chain(std::iter::repeat_n(PODS, MOST_ENTRIES)) {
-            journal.push(JournalEntry { resource: resource.plural.to_string(), ..Default::default() });
+            let [user, program, group, subresource, namespace, name] = Default::default();
+            let (verb, code, fault) = (Verb::List, 200, FaultEffect::default());
+            let plural = Text::new(&resource.plural);
+            journal.push(Entry {
+                user,
+                program,
+                verb,
+                group,
+                resource: plural,
+                subresource,
+                namespace,
+                name,
+                code,
+                fault,
+            });
             journal.need(&client, Verb::List, &Target::collection(resource, "a"));
         }
         assert_eq!(journal.entries("").iter().filter(|entry| entry.resource == "pods").count(), journal.entries.len());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use coracle_json::{Value, json};
+use coracle_json::{Text, Value, format_text, json};
 
 use super::visit::clipped;
 use crate::registry::{Target, Verb};
@@ -10,9 +10,9 @@ use crate::registry::{Target, Verb};
 #[derive(Clone, Default)]
 pub(super) struct Needs {
     /// By group and `resource/subresource`.
-    verbs: BTreeMap<(String, String), BTreeSet<&'static str>>,
+    verbs: BTreeMap<(Text, Text), BTreeSet<&'static str>>,
     /// Empty stands for the cluster. Two are enough to know that a Role will not do.
-    namespaces: BTreeSet<String>,
+    namespaces: BTreeSet<Text>,
 }
 
 impl Needs {
@@ -26,8 +26,10 @@ impl Needs {
         if self.namespaces.len() < 2 {
             self.namespaces.insert(clipped(&key.namespace));
         }
-        let slash = if subresource.is_empty() { "" } else { "/" };
-        let name = clipped(&format!("{}{slash}{subresource}", resource.plural));
+        let name = match subresource.as_str() {
+            "" => clipped(&resource.plural),
+            part => clipped(&format_text!("{}/{part}", resource.plural)),
+        };
         self.verbs.entry((clipped(&resource.group), name)).or_default().insert(verb.name())
     }
 
@@ -40,7 +42,7 @@ impl Needs {
     }
 
     pub(super) fn role(&self, client: &str) -> Value {
-        let mut alike: BTreeMap<_, Vec<&String>> = BTreeMap::new();
+        let mut alike: BTreeMap<_, Vec<&Text>> = BTreeMap::new();
         for ((group, resource), verbs) in &self.verbs {
             alike.entry((group, verbs)).or_default().push(resource);
         }

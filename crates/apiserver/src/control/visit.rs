@@ -6,12 +6,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use coracle_api::{Details, ObjectKey, Reason, Result, Status};
-use coracle_proto::v1::{FaultEffect, JournalEntry};
+use coracle_json::Text;
+use coracle_proto::v1::FaultEffect;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::fault::{Moment, Occasion};
+use super::journal::Entry;
 use super::{Controls, RecentWrite};
 use crate::access::User;
 use crate::catalog::Served;
@@ -36,8 +38,8 @@ pub(super) enum Standing {
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Client {
-    pub(super) user: String,
-    pub(super) program: String,
+    pub(super) user: Text,
+    pub(super) program: Text,
     pub(super) standing: Standing,
 }
 
@@ -59,8 +61,8 @@ impl Client {
     }
 }
 
-pub(super) fn clipped(text: &str) -> String {
-    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()
+pub(super) fn clipped(text: &str) -> Text {
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into()
 }
 
 pub(crate) struct Visit {
@@ -77,9 +79,9 @@ struct Progress {
     /// A create is matched against faults only once its body has given a name.
     awaits_name: bool,
     /// By which faults know the object.
-    name: String,
+    name: Text,
     /// The name that was stored, and whether it is new.
-    wrote: Option<(String, bool)>,
+    wrote: Option<(Text, bool)>,
     fault: FaultEffect,
     is_recorded: bool,
 }
@@ -95,7 +97,7 @@ impl Registry {
         crate::limits::admit(verb, &target)?;
         let Some(visit) = current() else { return self.request(user, verb, target) };
         let awaits_name = verb == Verb::Create && target.key.name.is_empty();
-        *visit.progress.lock() = Progress { awaits_name, name: target.key.name.clone(), ..Progress::default() };
+        *visit.progress.lock() = Progress { awaits_name, name: target.key.name.as_str().into(), ..Progress::default() };
         visit.asked.get_or_init(|| (verb, target.clone()));
         needs(verb, &target);
         let received = async {
@@ -118,7 +120,7 @@ pub(crate) async fn named(name: &str) -> Result<()> {
     let Some(visit) = current().filter(|visit| std::mem::take(&mut visit.progress.lock().awaits_name)) else {
         return Ok(());
     };
-    visit.progress.lock().name = name.to_owned();
+    visit.progress.lock().name = name.into();
     visit.meet_faults().await
 }
 
@@ -135,11 +137,11 @@ pub(crate) fn committed(served: &Served, key: &ObjectKey, is_new: bool) {
     // The server's own writes along the way, such as a quota's usage, are to other collections.
     let is_asked = visit.served.get().is_some_and(|own| own.collection == served.collection || !own.is_stored);
     let Some((verb, target)) = visit.asked.get().filter(|_| is_asked) else { return };
-    visit.progress.lock().wrote = Some((key.name.clone(), is_new));
+    visit.progress.lock().wrote = Some((key.name.as_str().into(), is_new));
     visit.controls.writes.lock().push(RecentWrite {
         at: Instant::now(),
-        user: visit.client.user.clone(),
-        program: visit.client.program.clone(),
+        user: visit.client.user.as_str().into(),
+        program: visit.client.program.as_str().into(),
         by_component: visit.client.standing == Standing::Component,
         verb: verb.name(),
         resource: target.resource.clone(),
@@ -207,7 +209,7 @@ impl Visit {
 
     /// The name that the request is about, or that a watch is pinned to.
     pub(super) fn name(&self) -> String {
-        self.progress.lock().name.clone()
+        self.progress.lock().name.as_str().into()
     }
 
     /// Only the first code counts.
@@ -220,17 +222,17 @@ impl Visit {
             return;
         }
         let generated = progress.wrote.as_ref().filter(|_| *verb == Verb::Create).map(|(name, _)| name);
-        self.controls.journal.lock().push(JournalEntry {
+        self.controls.journal.lock().push(Entry {
             user: self.client.user.clone(),
             program: self.client.program.clone(),
-            verb: verb.name().to_owned(),
+            verb: *verb,
             group: clipped(&target.resource.group),
             resource: clipped(&target.resource.plural),
             subresource: clipped(&target.subresource),
             namespace: clipped(&target.key.namespace),
             name: clipped(generated.unwrap_or(&progress.name)),
-            code: code.into(),
-            fault: progress.fault.into(),
+            code,
+            fault: progress.fault,
         });
     }
 }

@@ -37,9 +37,10 @@ pub(super) struct Accepted {
 
 /// The most wanted of the forms that we can send. Protobuf is not among them: every client also takes JSON.
 pub(super) fn negotiate(header: &str) -> Result<Accepted> {
-    let mut wanted: Vec<MediaType> = header.split(',').map(MediaType).collect();
+    if matches!(header, "" | "application/json") {
+        return Ok(Accepted { shape: Shape::Itself, yaml: false });
+    }
     let quality = |media: &MediaType| media.parameter("q").parse().unwrap_or(1.0_f32);
-    wanted.sort_by(|a, b| quality(b).total_cmp(&quality(a)));
     let offered = |media: MediaType| {
         let yaml = match media.essence() {
             "" | "*/*" | "application/*" | "application/json" => false,
@@ -56,7 +57,9 @@ pub(super) fn negotiate(header: &str) -> Result<Accepted> {
         };
         Some(Accepted { shape, yaml })
     };
-    wanted.into_iter().find_map(offered).ok_or_else(|| {
+    let possible = header.split(',').map(MediaType).filter_map(|media| Some((quality(&media), offered(media)?)));
+    // Of equals, `min_by` takes the first.
+    possible.min_by(|(a, _), (b, _)| b.total_cmp(a)).map(|(_, accepted)| accepted).ok_or_else(|| {
         let message = "only the following media types are accepted: application/json, application/yaml";
         Status::new(Reason::NotAcceptable, message).with_details(Default::default())
     })

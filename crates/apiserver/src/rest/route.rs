@@ -1,5 +1,7 @@
 //! What a URL path names.
 
+use std::borrow::Cow;
+
 use coracle_api::{ObjectKey, ResourceId};
 use percent_encoding::percent_decode_str;
 
@@ -25,9 +27,10 @@ impl Route {
             .split('/')
             .filter(|segment| !segment.is_empty())
             .map(|segment| percent_decode_str(segment).decode_utf8_lossy());
-        let segments: Vec<String> = decoded.map(Into::into).collect();
-        let borrowed: Vec<&str> = segments.iter().map(String::as_str).collect();
-        resource_route(&borrowed).map_or(Self::Other(segments), Self::Resource)
+        let segments: Vec<Cow<str>> = decoded.collect();
+        let borrowed: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
+        resource_route(&borrowed)
+            .map_or_else(|| Self::Other(segments.into_iter().map(Into::into).collect()), Self::Resource)
     }
 }
 

@@ -129,7 +129,7 @@ enum For {
     RestrictedLinux,
 }
 
-const CHECKS: [(For, Check); 18] = [
+static CHECKS: [(For, Check); 18] = [
     (For::Both, APP_ARMOR),
     (For::Baseline, ADDED_CAPABILITIES),
     (For::Both, HOST_NAMESPACES),
@@ -169,11 +169,11 @@ pub(super) fn run(level: Level, pod: &Value) -> Vec<Violation> {
         For::Restricted => level == Level::Restricted,
         For::RestrictedLinux => level == Level::Restricted && pod.text("spec.os.name") != "windows",
     };
-    let violation = |(_, (reason, demand, tests)): (For, Check)| {
+    let violation = |&(_, (reason, demand, tests)): &(For, Check)| {
         let places: Vec<_> = tests.iter().flat_map(|test| test.places(pod)).collect();
         (!places.is_empty()).then_some(Violation { reason, demand, places })
     };
-    CHECKS.into_iter().filter(|(scope, _)| applies(scope)).filter_map(violation).collect()
+    CHECKS.iter().filter(|(scope, _)| applies(scope)).filter_map(violation).collect()
 }
 
 impl Test {
