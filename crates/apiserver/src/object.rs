@@ -63,11 +63,6 @@ pub(crate) fn summarise(object: &Value) -> Summary {
     Summary { uid: object.uid().to_owned(), labels: object.labels(), fields: Vec::new() }
 }
 
-/// Writing JSON values to memory cannot fail.
-pub(crate) fn write_json(out: &mut Vec<u8>, value: &impl serde::Serialize) {
-    let _ = serde_json::to_writer(out, value);
-}
-
 /// The bytes before `"metadata":{`, and those from its brace on.
 fn split(body: &[u8]) -> (&[u8], &[u8]) {
     // Neither a kind nor an apiVersion has a brace in it.

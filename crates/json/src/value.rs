@@ -85,7 +85,7 @@ impl Value {
         if let Self::Object(entries) = self { Some(entries) } else { None }
     }
 
-    /// None unless this is an object.
+    /// Empty unless this is an object.
     #[inline]
     pub fn fields(&self) -> Iter<'_, Self> {
         self.as_object().map(Map::iter).unwrap_or_default()
@@ -95,7 +95,7 @@ impl Value {
         self.as_object_mut().map(Map::iter_mut).unwrap_or_default()
     }
 
-    /// None unless this is a list.
+    /// Empty unless this is a list.
     #[inline]
     pub fn items(&self) -> &[Self] {
         self.as_array().map_or(&[], Vec::as_slice)

@@ -37,9 +37,6 @@ pub(super) struct Accepted {
 
 /// The most wanted of the forms that we can send. Protobuf is not among them: every client also takes JSON.
 pub(super) fn negotiate(header: &str) -> Result<Accepted> {
-    if matches!(header, "" | "application/json") {
-        return Ok(Accepted { shape: Shape::Itself, yaml: false });
-    }
     let quality = |media: &MediaType| media.parameter("q").parse().unwrap_or(1.0_f32);
     let offered = |media: MediaType| {
         let yaml = match media.essence() {

@@ -11,7 +11,7 @@ use http::header::ACCEPT;
 use super::accept::{self, Shape};
 use super::{Call, query};
 use crate::catalog::Served;
-use crate::object::{Form, META_V1, Object, PARTIAL_KIND, write_json};
+use crate::object::{Form, META_V1, Object, PARTIAL_KIND};
 use crate::registry::{Listing, Request};
 
 pub(super) struct Renderer {
@@ -129,7 +129,8 @@ impl Renderer {
             out.extend((index > 0).then_some(b','));
             out.extend_from_slice(br#"{"cells":"#);
             let value = object.value()?;
-            write_json(out, &if self.is_scale { scale_cells(&value, now) } else { strategy.cells(&value, now) });
+            let cells = if self.is_scale { scale_cells(&value, now) } else { strategy.cells(&value, now) };
+            Value::Array(cells).write(out);
             out.extend_from_slice(br#","object":"#);
             match self.row_object {
                 Some(form) => object.write(form, out),

@@ -9,7 +9,6 @@ use futures::StreamExt;
 
 use super::render::Renderer;
 use super::{Call, Reply};
-use crate::object::write_json;
 use crate::registry::{Notice, Request, Selection};
 
 /// Events that are already waiting go out together, up to this many.
@@ -82,6 +81,6 @@ fn write_event(renderer: &mut Renderer, notice: Notice, out: &mut Vec<u8>) -> Re
         }
         Notice::Bookmark(revision) => json!({"resourceVersion": revision}),
     };
-    write_json(out, &renderer.bookmark(metadata));
+    renderer.bookmark(metadata).write(out);
     Ok(())
 }
