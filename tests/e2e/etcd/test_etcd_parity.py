@@ -1,18 +1,16 @@
 """The cases that were recorded from Kubernetes, through the server that does not write."""
 
-import os
-from pathlib import Path
+import sys
 
 import pytest
 from harness.cluster import CONTROL_PLANE
 from harness.pair import FOLLOWER
 from harness.programs import ROOT, built
 
-SHARED = Path(os.environ.get("CORACLE_SHARED", ROOT.parent / "shared"))
+PARITY = ROOT / "tests/parity"
 SECONDS = 900
 
 
-@pytest.mark.skipif(not (SHARED / "parity").is_dir(), reason=f"there is no {SHARED / 'parity'}")
 @pytest.mark.parametrize(("suites", "api_only"), [(("api", "operators"), True), (("cluster", "workloads"), False)])
 def test_the_suites_match_kubernetes(start, processes, suites, api_only):
     """Two at a time: they mostly wait, but some cases give the controllers only so long."""
@@ -21,6 +19,6 @@ def test_the_suites_match_kubernetes(start, processes, suites, api_only):
         own = start(*["--disable-admission-plugins=ServiceAccount"] * api_only).dirs[FOLLOWER]
         for name in () if api_only else CONTROL_PLANE:
             processes.start(name, built(f"coracle-{name}"), f"--kubeconfig={own / f'{name}.kubeconfig'}")
-        command = (SHARED / "tools/parity", f"--kubeconfig={own / 'kubeconfig'}", SHARED / "parity" / suite)
+        command = (sys.executable, PARITY / "run.py", f"--kubeconfig={own / 'kubeconfig'}", PARITY / suite)
         runs.append(processes.start(suite, *command))
     assert [each.output() for each in runs if each.child.wait(SECONDS) != 0] == []
