@@ -8,8 +8,8 @@ use std::time::Duration;
 use clap::Parser;
 use ipnet::Ipv4Net;
 
-use crate::admission;
 use crate::webhook::ServiceMapping;
+use crate::{AuthenticationFlags, admission};
 
 #[derive(Clone, Debug, Parser)]
 #[command(next_help_heading = "API server", about = None, long_about = None)]
@@ -81,6 +81,8 @@ pub struct Config {
     /// Let administrators inject faults, read the journal, and take and restore snapshots; `coracle up` always does
     #[arg(long)]
     pub enable_controls: bool,
+    #[command(flatten)]
+    pub authentication: AuthenticationFlags,
 }
 
 impl Config {

@@ -12,7 +12,7 @@ use http::{Request, Response};
 use tonic::body::Body;
 use tower::{BoxError, Service};
 
-use crate::access::User;
+use crate::access::ClientCertificate;
 use crate::fence::{Claim, Fences};
 use crate::grpc::{Grpc, is_grpc};
 use crate::registry::Registry;
@@ -23,8 +23,7 @@ use crate::{control, limits, rest};
 #[derive(Clone)]
 pub struct Front {
     fronts: Arc<Fronts>,
-    /// Whom the client certificate of this connection names.
-    peer: Option<Arc<User>>,
+    peer: Option<ClientCertificate>,
 }
 
 struct Fronts {
@@ -47,11 +46,11 @@ impl Front {
         &self.fronts.grpc
     }
 
-    pub(crate) fn for_peer(self, peer: Option<User>) -> Self {
-        Self { peer: peer.map(Arc::new), ..self }
+    pub(crate) fn for_peer(self, peer: Option<ClientCertificate>) -> Self {
+        Self { peer, ..self }
     }
 
-    pub(crate) fn peer(&self) -> Option<&Arc<User>> {
+    pub(crate) fn peer(&self) -> Option<&ClientCertificate> {
         self.peer.as_ref()
     }
 

@@ -27,8 +27,9 @@ mod replication;
 mod rest;
 mod server;
 mod webhook;
+mod x509;
 
-pub use access::Identity;
+pub use access::{AuthenticationFlags, Identity};
 pub use config::Config;
 pub use control::RecentWrite;
 pub use front::Front;

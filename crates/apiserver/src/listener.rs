@@ -10,22 +10,24 @@ use coracle_api::Clock;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
-use rustls::CipherSuite;
+use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::server::danger::ClientCertVerifier;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::NoClientAuth;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CipherSuite, DigitallySignedStruct, DistinguishedName, ProtocolVersion, SignatureScheme};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tower::BoxError;
 
-use crate::access::certificate_user;
+use crate::access::ClientCertificate;
 use crate::credentials::Credentials;
 use crate::limits::{Activity, Guarded, Limits, Streams, while_read};
+use crate::x509::{self, Roots};
 use crate::{Config, Front};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,7 +89,19 @@ fn certificate(credentials: &Credentials, config: &Config) -> anyhow::Result<Arc
     }
 }
 
-pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<TlsAcceptor> {
+#[derive(Clone)]
+pub(crate) struct Tls {
+    acceptor: TlsAcceptor,
+    /// The authorities in `--client-ca-file`.
+    client_roots: Option<Arc<Roots>>,
+}
+
+pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<Tls> {
+    let client_roots = config.client_ca_file.as_deref().map(client_roots).transpose()?;
+    let client_verifier: Arc<dyn ClientCertVerifier> = match &client_roots {
+        Some(roots) => Arc::new(AnyClientCertificate { hints: roots.subjects().into_iter().map(Into::into).collect() }),
+        None => Arc::new(NoClientAuth),
+    };
     // Clients built on rustls offer P-384 first, which takes them and us milliseconds. Every client has one of these.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     let mut provider = CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(crypto()) };
@@ -95,32 +109,67 @@ pub(crate) fn tls(credentials: &Credentials, config: &Config) -> anyhow::Result<
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
     let mut tls = rustls::ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(
-            config.client_ca_file.as_deref().map_or(Ok(WebPkiClientVerifier::no_client_auth()), client_verifier)?,
-        )
+        .with_client_cert_verifier(client_verifier)
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(certificate(credentials, config)?)));
     tls.ignore_client_order = true;
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(tls).into())
+    Ok(Tls { acceptor: Arc::new(tls).into(), client_roots })
 }
 
-fn client_verifier(file: &Path) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
-    let read = || {
-        let mut authorities = rustls::RootCertStore::empty();
-        for certificate in CertificateDer::pem_file_iter(file)? {
-            authorities.add(certificate?)?;
-        }
-        anyhow::Ok(
-            WebPkiClientVerifier::builder_with_provider(authorities.into(), crypto())
-                .allow_unauthenticated()
-                .build()?,
-        )
-    };
+fn client_roots(file: &Path) -> anyhow::Result<Arc<Roots>> {
+    let read = || Roots::from_pem(&std::fs::read(file)?).map(Arc::new).context("it holds no certificate in PEM");
     read().with_context(|| format!("cannot use the client authorities in {}", file.display()))
 }
 
+/// Asks for a certificate, and checks only that the client holds its key. [`ClientCertificate`] judges the chain.
+#[derive(Debug)]
+struct AnyClientCertificate {
+    hints: Vec<DistinguishedName>,
+}
+
+impl ClientCertVerifier for AnyClientCertificate {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.hints
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        x509::verify_handshake(ProtocolVersion::TLSv1_2, message, leaf, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        x509::verify_handshake(ProtocolVersion::TLSv1_3, message, leaf, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        x509::handshake_schemes()
+    }
+}
+
 /// Serves until it is dropped, which closes every connection.
-pub(crate) async fn serve(socket: TcpListener, tls: TlsAcceptor, front: Front, limits: Limits) {
+pub(crate) async fn serve(socket: TcpListener, tls: Tls, front: Front, limits: Limits) {
     let (mut connections, limits) = (JoinSet::new(), Arc::new(limits));
     loop {
         tokio::select! {
@@ -142,10 +191,12 @@ pub(crate) async fn serve(socket: TcpListener, tls: TlsAcceptor, front: Front, l
     }
 }
 
-async fn connection(stream: TcpStream, tls: TlsAcceptor, front: Front, limits: Arc<Limits>) -> Result<(), BoxError> {
+async fn connection(stream: TcpStream, tls: Tls, front: Front, limits: Arc<Limits>) -> Result<(), BoxError> {
     stream.set_nodelay(true)?;
-    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
-    let peer = stream.get_ref().1.peer_certificates().and_then(|chain| certificate_user(chain.first()?));
+    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.acceptor.accept(stream)).await??;
+    let shown = stream.get_ref().1.peer_certificates().zip(tls.client_roots);
+    let peer =
+        shown.and_then(|(chain, roots)| ClientCertificate::verify(chain, &roots, Clock::system().now().unix_seconds()));
     let (patience, activity) = (limits.idle_timeout, Arc::new(Activity::default()));
     let mut http = auto::Builder::new(Streams { patience });
     // A head that arrives slowly is no request yet, so its connection counts as idle.

@@ -39,6 +39,11 @@ impl Call<'_> {
     fn header(&self, name: http::HeaderName) -> &str {
         self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
+
+    /// The name and port by which the caller reached this server.
+    fn host(&self) -> &str {
+        self.head.uri.authority().map_or(self.header(http::header::HOST), |authority| authority.as_str())
+    }
 }
 
 pub(crate) async fn answer(

@@ -72,7 +72,7 @@ impl Server {
             (store, Credentials::open(&config.dir)?)
         };
         let tls = listener::tls(&credentials, &config)?;
-        let access = Access::new(credentials.token_key(), store.clone());
+        let access = Access::new(&config.authentication, credentials.token_key(), store.clone(), clock.clone())?;
         let registry = Arc::new(Registry::new(config, store, catalog, access, clock, credentials.clone()));
         let mut tasks = JoinSet::new();
         let gate = if let Some(replica) = replica {

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, Revision};
+use coracle_api::{ObjectKey, Revision, Time};
 use coracle_store::Record;
 use foldhash::fast::RandomState;
 use parking_lot::RwLock;
 
-use super::service_account::ISSUER;
+use super::service_account::invalidated;
 use super::{Access, User, token};
 
 /// Room for a token from each node of the largest cluster. Past it, all are forgotten and checked afresh.
@@ -18,7 +18,8 @@ const MOST_REMEMBERED: usize = 8192;
 /// Whom a token names, and everything that the verdict rests on.
 pub(super) struct Proof {
     pub(super) user: Arc<User>,
-    pub(super) audiences: Vec<String>,
+    /// `None` stands for the API server's own.
+    pub(super) audiences: Option<Vec<String>>,
     /// In Unix seconds.
     pub(super) expiry: Option<i64>,
     pub(super) grounds: Vec<Ground>,
@@ -29,11 +30,13 @@ pub(super) struct Ground {
     collection: &'static str,
     key: ObjectKey,
     revision: Revision,
+    /// Set while the object is being deleted. It is in cluster time, as the deletion time is.
+    pub(super) void_at: Option<Time>,
 }
 
 impl Ground {
     pub(super) fn new(collection: &'static str, record: &Record) -> Self {
-        Self { collection, key: record.key.clone(), revision: record.revision }
+        Self { collection, key: record.key.clone(), revision: record.revision, void_at: None }
     }
 }
 
@@ -41,7 +44,7 @@ impl Proof {
     /// For this server alone, and for ever.
     pub(super) fn of(user: User) -> Self {
         let user = Arc::new(user.authenticated());
-        Self { user, audiences: vec![ISSUER.to_owned()], expiry: None, grounds: Vec::new() }
+        Self { user, audiences: None, expiry: None, grounds: Vec::new() }
     }
 }
 
@@ -63,7 +66,7 @@ impl Access {
         {
             return Some(proof.user.clone());
         }
-        let proof = self.prove(token).filter(|proof| proof.audiences.iter().any(|audience| audience == ISSUER))?;
+        let proof = self.prove(token, self.audiences()).ok()?;
         let (user, mut proofs) = (proof.user.clone(), proofs.write());
         if proofs.len() >= MOST_REMEMBERED {
             proofs.clear();
@@ -72,25 +75,40 @@ impl Access {
         Some(user)
     }
 
-    /// Checks a token in full.
-    pub(super) fn prove(&self, token: &str) -> Option<Proof> {
+    /// Checks in full that a token holds for one of `audiences`. The error is for a TokenReview's status.
+    pub(super) fn prove(&self, token: &str, audiences: &[String]) -> Result<Proof, String> {
         let proof = token::verify(&self.token_key, token::OWN, token)
+            .or_else(|| self.token_file.user(token))
             .map(Proof::of)
-            .or_else(|| self.service_account(token))
             .or_else(|| self.node_credential(token))
-            .or_else(|| self.bootstrap_token(token))?;
-        self.is_unexpired(&proof).then_some(proof)
+            .or_else(|| self.bootstrap_token(token))
+            .map(Ok)
+            .or_else(|| self.service_account(token))
+            .ok_or("it is unknown, or its signature or issuer is not accepted")??;
+        let held = self.audiences_of(&proof);
+        if !held.iter().any(|audience| audiences.contains(audience)) {
+            return Err(format!("token audiences {held:?} is invalid for the target audiences {audiences:?}"));
+        }
+        self.check_times(&proof).map(|()| proof)
     }
 
-    fn is_unexpired(&self, proof: &Proof) -> bool {
-        proof.expiry.is_none_or(|expiry| self.real_time.now().unix_seconds() < expiry)
+    pub(super) fn audiences_of<'a>(&'a self, proof: &'a Proof) -> &'a [String] {
+        proof.audiences.as_deref().unwrap_or(self.audiences())
+    }
+
+    fn check_times(&self, proof: &Proof) -> Result<(), String> {
+        if proof.expiry.is_some_and(|expiry| expiry <= self.real_time.now().unix_seconds()) {
+            return Err("token has expired".to_owned());
+        }
+        let void = proof.grounds.iter().find(|ground| ground.void_at.is_some_and(|at| at < self.cluster_time.now()));
+        void.map_or(Ok(()), |ground| Err(invalidated(ground.collection, &ground.key.name, "is being deleted")))
     }
 
     fn still_holds(&self, proof: &Proof) -> bool {
         let is_unchanged = |ground: &Ground| {
             self.store.get(ground.collection, &ground.key).is_some_and(|record| record.revision == ground.revision)
         };
-        self.is_unexpired(proof) && proof.grounds.iter().all(is_unchanged)
+        self.check_times(proof).is_ok() && proof.grounds.iter().all(is_unchanged)
     }
 }
 
@@ -98,13 +116,15 @@ impl Access {
 mod tests {
     use std::time::Duration;
 
+    use coracle_api::Clock;
     use coracle_store::Store;
     use ring::hmac;
 
     use super::*;
 
     fn access() -> Access {
-        Access::new(hmac::Key::new(hmac::HMAC_SHA256, b"key"), Store::memory(Default::default()))
+        let key = hmac::Key::new(hmac::HMAC_SHA256, b"key");
+        Access::new(&coracle_program::defaults(), key, Store::memory(Default::default()), Clock::system()).unwrap()
     }
 
     #[test]

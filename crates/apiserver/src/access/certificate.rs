@@ -1,14 +1,57 @@
 //! Client certificates.
 
-use x509_parser::prelude::{AttributeTypeAndValue, FromDer, X509Certificate};
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use ring::digest::{SHA256, digest};
+use rustls::pki_types::CertificateDer;
+use x509_parser::der_parser::oid;
+use x509_parser::prelude::{AttributeTypeAndValue, X509Certificate};
 
 use super::User;
+use super::identity::CREDENTIAL_ID;
+use crate::x509::{self, Roots, Usage};
 
-/// Whom a verified certificate names: its common name is the user, and its organizations are the groups.
-pub(crate) fn certificate_user(der: &[u8]) -> Option<User> {
-    let (_, certificate) = X509Certificate::from_der(der).ok()?;
+/// What the certificate of a connection proves.
+#[derive(Clone)]
+pub(crate) enum ClientCertificate {
+    /// The expiry is in Unix seconds. A connection can outlast it.
+    Verified { user: Arc<User>, expiry: i64 },
+    /// The handshake still succeeds, so that the caller can show a token or be told 401.
+    Rejected,
+}
+
+impl ClientCertificate {
+    /// `None` if there is no certificate, or it is good and names nobody.
+    pub(crate) fn verify(chain: &[CertificateDer], roots: &Roots, now: i64) -> Option<Self> {
+        let (leaf, intermediates) = chain.split_first()?;
+        let verify = || {
+            let leaf = x509::parse(leaf)?;
+            let expiry = roots.verify(&leaf, intermediates, Usage::Client, now)?;
+            anyhow::Ok(user(&leaf)?.map(|user| Self::Verified { user: Arc::new(user), expiry }))
+        };
+        verify().unwrap_or_else(|error| {
+            tracing::debug!("a client certificate is not accepted: {error:#}");
+            Some(Self::Rejected)
+        })
+    }
+}
+
+/// The common name is the user, and the organizations are the groups.
+fn user(certificate: &X509Certificate) -> anyhow::Result<Option<User>> {
     let subject = certificate.subject();
+    let name = subject.iter_common_name().flat_map(AttributeTypeAndValue::as_str).last();
+    let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(None) };
     let groups: Vec<&str> = subject.iter_organization().flat_map(AttributeTypeAndValue::as_str).collect();
-    let name = subject.iter_common_name().next()?.as_str().ok().filter(|name| !name.is_empty())?;
-    Some(User::new(name, &groups).authenticated())
+    let mut user = User::new(name, &groups);
+    // Kubernetes' own attribute for a user's uid.
+    match subject.iter_by_oid(&oid!(1.3.6.1.4.1.57683.2)).collect::<Vec<_>>()[..] {
+        [] => {}
+        [uid] => user.uid = uid.as_str().ok().filter(|uid| !uid.is_empty()).context("its uid is not text")?.to_owned(),
+        _ => bail!("it has more than one uid"),
+    }
+    let fingerprint: String =
+        digest(&SHA256, certificate.as_raw()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    user.extra.insert(CREDENTIAL_ID.to_owned(), vec![format!("X509SHA256={fingerprint}")]);
+    Ok(Some(user.authenticated()))
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+/// The key in a user's `extra` that tells one of their credentials from another.
+pub(super) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 const MASTERS: &str = "system:masters";
 const ANONYMOUS: &str = "system:anonymous";
 const AUTHENTICATED: &str = "system:authenticated";

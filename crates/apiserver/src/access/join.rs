@@ -5,6 +5,7 @@ use coracle_json::json;
 use serde::{Deserialize, Serialize};
 
 use super::bearer::Proof;
+use super::identity::CREDENTIAL_ID;
 use super::system_secret::{COLLECTION, NAMESPACE, SECRETS, SystemSecret};
 use super::{Access, Action, User, token};
 use crate::metadata::Metadata;
@@ -12,7 +13,6 @@ use crate::registry::{NODES, Registry, Target, Verb, WriteOptions};
 
 const TYPE: &str = "coracle.dev/node-credential";
 const FORMAT: &str = "1";
-const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 
 #[derive(Serialize, Deserialize)]
 struct Claims {
@@ -38,7 +38,9 @@ impl Access {
 
     /// Whether the user is a node whose credential has become void since it was shown.
     pub(crate) fn is_revoked_node(&self, user: &User) -> bool {
-        let id = user.extra.get(CREDENTIAL_ID).and_then(|ids| ids.first());
+        // A node that shows a client certificate has an id too, which is no UUID and has no Secret.
+        let id =
+            user.extra.get(CREDENTIAL_ID).and_then(|ids| ids.first()).filter(|id| uuid::Uuid::try_parse(id).is_ok());
         user.as_node().zip(id).is_some_and(|(node, id)| self.node_secret(node, id).is_none())
     }
 }

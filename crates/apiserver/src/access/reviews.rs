@@ -5,7 +5,7 @@ use coracle_cel::{AccessCheck, Decision};
 use coracle_json::{Value, json};
 use serde::Deserialize;
 
-use super::{Access, Action, ISSUER, NODE_NAME, User};
+use super::{Access, Action, NODE_NAME, User};
 use crate::metadata::Metadata;
 use crate::registry::{Request, Selection};
 
@@ -46,12 +46,13 @@ impl Access {
     fn review_token(&self, spec: &Value) -> Result<Value> {
         let token = spec["token"].as_str().ok_or_else(|| Status::bad_request("spec.token is required"))?;
         let asked = Vec::deserialize(&spec["audiences"]).ok().filter(|all: &Vec<String>| !all.is_empty());
-        let mut audiences = asked.unwrap_or_else(|| vec![ISSUER.to_owned()]);
-        let proof = self.prove(token);
-        audiences.retain(|audience| proof.as_ref().is_some_and(|proof| proof.audiences.contains(audience)));
-        Ok(match proof.filter(|_| !audiences.is_empty()) {
-            Some(proof) => json!({"authenticated": true, "user": proof.user, "audiences": audiences}),
-            None => json!({"user": {}, "error": "invalid bearer token"}),
+        let asked = asked.as_deref().unwrap_or(self.audiences());
+        Ok(match self.prove(token, asked) {
+            Ok(proof) => {
+                let shared: Vec<_> = self.audiences_of(&proof).iter().filter(|held| asked.contains(held)).collect();
+                json!({"authenticated": true, "user": proof.user, "audiences": shared})
+            }
+            Err(why) => json!({"user": {}, "error": format!("[invalid bearer token, {why}]")}),
         })
     }
 

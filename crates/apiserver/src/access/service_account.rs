@@ -1,140 +1,168 @@
-//! Service-account tokens: made by a TokenRequest, and void once their account or bound object is gone.
+//! Checks service-account tokens, which are void once their account or bound object is gone.
 
-use coracle_api::{Cause, ObjectKey, ResourceId, Result, Status};
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_api::ObjectKey;
 use coracle_json::{Value, json};
+use coracle_kinds::Json;
 use serde::{Deserialize, Serialize};
 
 use super::bearer::{Ground, Proof};
-use super::{Access, User, token};
+use super::identity::CREDENTIAL_ID;
+use super::{Access, User};
 use crate::metadata::Metadata;
 use crate::object::Object;
 
-pub(crate) const ISSUER: &str = "https://kubernetes.default.svc";
-const LIFETIMES: std::ops::RangeInclusive<i64> = 600..=1 << 32;
+/// The issuer of the tokens that Kubernetes' controller manager puts in Secrets.
+const LEGACY_ISSUER: &str = "kubernetes/serviceaccount";
+/// Kubernetes allows this much for clocks that differ: on expiry, on `nbf`, and after a deletion time.
+const LEEWAY_SECONDS: i64 = 60;
 
-#[derive(Serialize, Deserialize)]
-struct Claims {
-    aud: Vec<String>,
-    exp: i64,
-    iat: i64,
-    nbf: i64,
-    iss: String,
-    jti: String,
-    sub: String,
-    #[serde(rename = "kubernetes.io")]
-    about: About,
+/// The claim `kubernetes.io`: whose token this is, and what it is bound to.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Binding {
+    pub(super) namespace: String,
+    pub(super) serviceaccount: Reference,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) pod: Option<Reference>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) secret: Option<Reference>,
+    /// Beside a pod, this only tells where the pod runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) node: Option<Reference>,
+    /// When an extended token would have expired.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) warnafter: Option<i64>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct About {
-    namespace: String,
-    serviceaccount: Reference,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pod: Option<Reference>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    secret: Option<Reference>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    node: Option<Reference>,
+pub(super) struct Reference {
+    pub(super) name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(super) uid: String,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Reference {
-    name: String,
-    uid: String,
+impl Binding {
+    pub(super) fn of(namespace: &str, serviceaccount: Reference) -> Self {
+        Self { namespace: namespace.to_owned(), serviceaccount, ..Self::default() }
+    }
+
+    fn user(&self) -> User {
+        let mut user = User::service_account(&self.namespace, &self.serviceaccount.name);
+        user.uid.clone_from(&self.serviceaccount.uid);
+        for (noun, reference) in [("pod", &self.pod), ("node", &self.node)] {
+            let parts = reference.iter().flat_map(|Reference { name, uid }| [("name", name), ("uid", uid)]);
+            for (part, value) in parts.filter(|(_, value)| !value.is_empty()) {
+                user.extra.insert(format!("authentication.kubernetes.io/{noun}-{part}"), vec![value.clone()]);
+            }
+        }
+        user
+    }
+}
+
+impl Reference {
+    pub(super) fn to(object: &Value) -> Self {
+        Self { name: object.name().to_owned(), uid: object.uid().to_owned() }
+    }
 }
 
 impl Access {
-    /// Fills in a TokenRequest for the account at `key`.
-    pub(crate) fn issue_token(&self, key: &ObjectKey, request: &mut Value) -> Result<()> {
-        let account = self.referenced("serviceaccounts", key)?;
-        let spec = &mut request["spec"];
-        let lifetime = spec["expirationSeconds"].as_i64().unwrap_or(3600);
-        if !LIFETIMES.contains(&lifetime) {
-            let cause = Cause::invalid("spec.expirationSeconds", lifetime, "must be from 10 minutes to 2^32 seconds");
-            return Err(Status::invalid("authentication.k8s.io", "TokenRequest", "", vec![cause]));
-        }
-        let audiences = Vec::deserialize(&spec["audiences"]).ok().filter(|all: &Vec<String>| !all.is_empty());
-        let aud = audiences.unwrap_or_else(|| vec![ISSUER.to_owned()]);
-        (spec["audiences"], spec["expirationSeconds"]) = (json!(aud), json!(lifetime));
-
-        let serviceaccount = Reference { name: key.name.clone(), uid: account.uid().to_owned() };
-        let mut about = About { namespace: key.namespace.clone(), serviceaccount, ..About::default() };
-        if spec["boundObjectRef"].is_object() {
-            self.bind_token(&mut about, &spec["boundObjectRef"])?;
-        }
-        let now = self.real_time.now();
-        let (iat, expiry) = (now.unix_seconds(), now.plus_seconds(lifetime));
-        let (jti, sub) = (uuid::Uuid::new_v4().to_string(), User::service_account(&key.namespace, &key.name).name);
-        let claims = Claims { aud, exp: expiry.unix_seconds(), iat, nbf: iat, iss: ISSUER.to_owned(), jti, sub, about };
-        request["status"] =
-            json!({"token": token::sign(&self.token_key, token::JWT, &claims), "expirationTimestamp": expiry});
-        for (field, value) in
-            [("name", &key.name), ("uid", &account.uid().to_owned()), ("creationTimestamp", &now.to_string())]
-        {
-            request.set_meta(field, value.as_str());
-        }
-        Ok(())
-    }
-
-    fn referenced(&self, collection: &'static str, key: &ObjectKey) -> Result<Value> {
-        let record = self.store.get(collection, key);
-        Object(record.ok_or_else(|| Status::not_found(&ResourceId::of("", "v1", collection), &key.name))?).value()
-    }
-
-    fn bind_token(&self, about: &mut About, wanted: &Value) -> Result<()> {
-        let (kind, name) = (wanted["kind"].as_str().unwrap_or_default(), wanted["name"].as_str().unwrap_or_default());
-        let (collection, namespace, claim) = match kind {
-            "Pod" => ("pods", about.namespace.as_str(), &mut about.pod),
-            "Secret" => ("secrets", about.namespace.as_str(), &mut about.secret),
-            "Node" => ("nodes", "", &mut about.node),
-            _ => {
-                return Err(Status::bad_request(format_args!(
-                    "a token is bound to a Pod, a Secret or a Node, not to {kind:?}"
-                )));
+    /// `None` if no key of ours signed it for an issuer of ours. The error says why such a token does not hold.
+    pub(super) fn service_account(&self, token: &str) -> Option<Result<Proof, String>> {
+        let claims = self.keys.verify(token)?;
+        match claims.text("iss") {
+            LEGACY_ISSUER => Some(self.legacy_token(token, &claims)),
+            issuer => {
+                self.flags.service_account_issuer.iter().any(|own| own == issuer).then(|| self.bound_token(&claims))
             }
-        };
-        let object = self.referenced(collection, &ObjectKey::new(namespace, name))?;
-        if kind == "Pod" && object["spec"]["serviceAccountName"] != about.serviceaccount.name {
-            return Err(Status::bad_request(format_args!(
-                "pod {name:?} does not run as service account {:?}",
-                about.serviceaccount.name
-            )));
         }
-        if wanted["uid"].as_str().is_some_and(|uid| uid != object.uid()) {
-            return Err(Status::conflict(
-                &ResourceId::new("", "v1", kind),
-                name,
-                "it does not have the uid in boundObjectRef",
-            ));
-        }
-        *claim = Some(Reference { name: name.to_owned(), uid: object.uid().to_owned() });
-        Ok(())
     }
 
-    pub(super) fn service_account(&self, token: &str) -> Option<Proof> {
-        let Claims { aud, exp, jti, about, .. } = token::verify(&self.token_key, token::JWT, token)?;
-        let (namespace, account) = (about.namespace.as_str(), &about.serviceaccount);
-        let mut user = User { uid: account.uid.clone(), ..User::service_account(namespace, &account.name) };
-        let mut note = |key: &str, value: &str| {
-            user.extra.insert(format!("authentication.kubernetes.io/{key}"), vec![value.to_owned()])
+    fn bound_token(&self, claims: &Value) -> Result<Proof, String> {
+        if claims["nbf"].as_i64().is_some_and(|start| self.real_time.now().unix_seconds() + LEEWAY_SECONDS < start) {
+            return Err("service account token is not valid yet".to_owned());
+        }
+        let binding = Binding::deserialize(&claims["kubernetes.io"]).map_err(|error| error.to_string())?;
+        let mut user = binding.user();
+        if let Some(id) = claims["jti"].as_str() {
+            user.extra.insert(CREDENTIAL_ID.to_owned(), vec![format!("JTI={id}")]);
+        }
+        let named = claims["aud"].as_str().into_iter().chain(claims.texts("aud"));
+        let audiences: Vec<String> = named.map(String::from).collect();
+        let mut proof = Proof {
+            audiences: Some(audiences).filter(|audiences| !audiences.is_empty()),
+            expiry: claims["exp"].as_i64().map(|expiry| expiry.saturating_add(LEEWAY_SECONDS)),
+            ..Proof::of(user)
         };
-        note("credential-id", &format!("JTI={jti}"));
-        let mut grounds = Vec::new();
-        for (collection, noun, namespace, claim) in [
-            ("serviceaccounts", "serviceaccount", namespace, Some(account)),
-            ("pods", "pod", namespace, about.pod.as_ref()),
-            ("secrets", "secret", namespace, about.secret.as_ref()),
-            ("nodes", "node", "", about.node.as_ref()),
+        let namespace = binding.namespace.as_str();
+        for (collection, namespace, reference) in [
+            ("serviceaccounts", namespace, Some(&binding.serviceaccount)),
+            ("pods", namespace, binding.pod.as_ref()),
+            ("secrets", namespace, binding.secret.as_ref()),
+            ("nodes", "", binding.node.as_ref().filter(|_| binding.pod.is_none())),
         ] {
-            let Some(Reference { name, uid }) = claim else { continue };
-            let record = self.store.get(collection, &ObjectKey::new(namespace, name));
-            grounds.push(Ground::new(collection, &*record.filter(|record| record.summary.uid == *uid)?));
-            if matches!(noun, "pod" | "node") {
-                note(&format!("{noun}-name"), name);
-                note(&format!("{noun}-uid"), uid);
+            let Some(Reference { name, uid }) = reference else { continue };
+            let (mut ground, object) = self.ground(collection, namespace, name)?;
+            if object.uid() != uid {
+                return Err(invalidated(collection, name, "has another uid"));
             }
+            ground.void_at = object.deletion_time().map(|time| time.plus_seconds(LEEWAY_SECONDS));
+            proof.grounds.push(ground);
         }
-        Some(Proof { audiences: aud, expiry: Some(exp), grounds, ..Proof::of(user) })
+        Ok(proof)
     }
+
+    /// A token without expiry, which holds while its Secret has it.
+    fn legacy_token(&self, token: &str, claims: &Value) -> Result<Proof, String> {
+        let [namespace, name, uid, secret_name] =
+            ["namespace", "service-account.name", "service-account.uid", "secret.name"]
+                .map(|claim| claims[&format!("kubernetes.io/serviceaccount/{claim}")].as_str().unwrap_or_default());
+        let user = User { uid: uid.to_owned(), ..User::service_account(namespace, name) };
+        if [namespace, name, uid, secret_name].contains(&"") || claims["sub"] != user.name {
+            return Err("the claims of the service account token are incomplete".to_owned());
+        }
+        if !self.flags.service_account_lookup {
+            return Ok(Proof::of(user));
+        }
+        let (secret_ground, secret) = self.ground("secrets", namespace, secret_name)?;
+        let (account_ground, account) = self.ground("serviceaccounts", namespace, name)?;
+        let is_marked = secret.meta("labels").get("kubernetes.io/legacy-token-invalid-since").is_some();
+        if secret.deletion_time().is_some() || is_marked || secret["data"]["token"] != BASE64_STANDARD.encode(token) {
+            return Err(invalidated("secrets", secret_name, "no longer vouches for it"));
+        }
+        if account.deletion_time().is_some() || account.uid() != uid {
+            return Err(invalidated("serviceaccounts", name, "was deleted"));
+        }
+        Ok(Proof { grounds: vec![secret_ground, account_ground], ..Proof::of(user) })
+    }
+
+    fn ground(&self, collection: &'static str, namespace: &str, name: &str) -> Result<(Ground, Value), String> {
+        let record = self.store.get(collection, &ObjectKey::new(namespace, name));
+        let record = record.ok_or_else(|| invalidated(collection, name, "not found"))?;
+        Ok((Ground::new(collection, &record), Object(record).value().map_err(|error| error.message)?))
+    }
+
+    /// The OpenID discovery document and the key set. `None` if the issuer is not a URL that OpenID allows.
+    pub(crate) fn openid_documents(&self, host: &str) -> Option<(Value, Value)> {
+        let is_allowed = |issuer: &&String| issuer.starts_with("https://") && !issuer.contains(['?', '#']);
+        let issuer = self.flags.service_account_issuer.first().filter(is_allowed)?;
+        let keys = self.keys.published();
+        let algorithms: BTreeSet<&str> = keys.iter().map(|key| key.text("alg")).collect();
+        let own_uri = format!("https://{host}/openid/v1/jwks");
+        let configuration = json!({
+            "issuer": issuer,
+            "jwks_uri": self.flags.service_account_jwks_uri.as_ref().unwrap_or(&own_uri),
+            "response_types_supported": ["id_token"],
+            "subject_types_supported": ["public"],
+            "id_token_signing_alg_values_supported": algorithms,
+        });
+        Some((configuration, json!({"keys": keys})))
+    }
+}
+
+pub(super) fn invalidated(collection: &str, name: &str, why: &str) -> String {
+    format!("service account token has been invalidated: {collection} {name:?} {why}")
 }

@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 pub(super) const OWN: &str = "coracle1";
 /// The tokens that nodes get when they join.
 pub(super) const NODE: &str = "coracle-node1";
-/// `{"alg":"HS256","typ":"JWT"}`, which makes the token a JSON Web Token.
-pub(super) const JWT: &str = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9";
+/// `{"alg":"HS256","typ":"JWT"}`: the service-account tokens that Coracle 0.1 issued, which hold until they expire.
+pub(super) const HS256: &str = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9";
 
 pub(super) fn sign(key: &hmac::Key, header: &str, claims: &impl Serialize) -> String {
     let signed = format!("{header}.{}", BASE64_URL_SAFE_NO_PAD.encode(coracle_json::json!(claims).to_string()));
@@ -35,7 +35,7 @@ mod tests {
         assert_eq!(verify(&ours, OWN, &root), Some("root".to_owned()));
         let spliced = format!("{}.{}", root.rsplit_once('.').unwrap().0, nobody.rsplit_once('.').unwrap().1);
         for (key, header, token) in
-            [(&theirs, OWN, &root), (&ours, JWT, &root.replace(OWN, JWT)), (&ours, OWN, &spliced)]
+            [(&theirs, OWN, &root), (&ours, HS256, &root.replace(OWN, HS256)), (&ours, OWN, &spliced)]
         {
             assert_eq!(verify::<String>(key, header, token), None);
         }

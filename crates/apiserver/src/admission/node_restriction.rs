@@ -5,7 +5,7 @@ use coracle_json::Value;
 use coracle_kinds::Json;
 
 use super::{Review, Step};
-use crate::access::{ISSUER, is_lease_of, token_audiences};
+use crate::access::{is_lease_of, token_audiences};
 use crate::metadata::Metadata;
 use crate::registry::Registry;
 
@@ -40,7 +40,7 @@ fn restrict(registry: &Registry, review: &Review, object: Option<&Value>) -> Res
         ("", "pods", _) => of_pod(node, old, object),
         ("", "serviceaccounts", "token") => {
             let pod = ObjectKey::new(review.namespace(), subject.text("spec.boundObjectRef.name"));
-            of_token(node, subject, registry.peek("pods", &pod)?.as_ref())
+            of_token(node, subject, registry.peek("pods", &pod)?.as_ref(), registry.access.audiences())
         }
         ("coordination.k8s.io", "leases", _) => {
             (!is_lease_of(node, review.namespace(), subject.name())).then(|| "can only access its own lease".to_owned())
@@ -90,7 +90,7 @@ fn of_pod(node: &str, old: Option<&Value>, new: Option<&Value>) -> Option<String
     fixed.iter().find(|field| old.at(field) != new.at(field)).map(|field| format!("cannot update {field} of a pod"))
 }
 
-fn of_token(node: &str, request: &Value, pod: Option<&Value>) -> Option<String> {
+fn of_token(node: &str, request: &Value, pod: Option<&Value>, own_audiences: &[String]) -> Option<String> {
     let bound = request.at("spec.boundObjectRef");
     let is_bound = |pod: &&Value| {
         bound.text("kind") == "Pod" && bound.text("uid") == pod.uid() && pod.text("spec.nodeName") == node
@@ -98,11 +98,12 @@ fn of_token(node: &str, request: &Value, pod: Option<&Value>) -> Option<String> 
     let Some(pod) = pod.filter(is_bound) else {
         return Some("can only request a token that is bound to one of its pods, by name and uid".to_owned());
     };
+    // A request without audiences is for the API server's, which a mount names by leaving its audience empty.
     let asked = request.list("spec.audiences");
-    let mut asked = asked.iter().map(|audience| audience.text("")).chain(asked.is_empty().then_some(ISSUER));
-    let unused = asked.find(|asked| {
-        !token_audiences(pod).any(|mounted| mounted == *asked || (mounted.is_empty() && *asked == ISSUER))
-    });
+    let mut asked = asked.iter().map(|audience| audience.text("")).chain(asked.is_empty().then_some(""));
+    let is_own = |audience: &str| audience.is_empty() || own_audiences.iter().any(|own| own == audience);
+    let unused = asked
+        .find(|asked| !token_audiences(pod).any(|mounted| mounted == *asked || (is_own(mounted) && is_own(asked))));
     unused.map(|audience| format!("cannot request a token for the audience {audience:?}, because the pod mounts none"))
 }
 

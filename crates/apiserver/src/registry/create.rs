@@ -81,7 +81,7 @@ impl Registry {
                 Box::pin(self.evict(request, &object, options.dry_run)).await.map(Created::Done)
             }
             Some(Subresource::Token) => {
-                self.access.issue_token(&request.key, &mut object).map(|()| Created::Object(Object::of(&object)))
+                self.access.issue_token(request, &mut object).map(|()| Created::Object(Object::of(&object)))
             }
             _ => Err(method_not_allowed()),
         }

@@ -118,11 +118,13 @@ impl Gate {
                 let user = self.registry.access.authenticate(front.peer(), request.headers());
                 user.iter().for_each(|user| limits::called_by(user));
                 // Tokens and impersonation are the writer's to judge. A certificate cannot be shown to it.
-                if let Some(user) = front.peer() {
+                if let Some(user) = self.registry.access.certificate_user(front.peer()) {
                     let token = format!("Bearer {}", self.registry.access.token_for(user));
                     let mut token = HeaderValue::try_from(token).map_err(Status::internal)?;
                     token.set_sensitive(true);
                     request.headers_mut().insert(AUTHORIZATION, token);
+                } else if front.peer().is_some() && !request.headers().contains_key(AUTHORIZATION) {
+                    user?;
                 }
                 request.headers_mut().insert(FORWARDED, HeaderValue::from_static("true"));
                 let sent = contact.run_until_cancelled(peer.ended.run_until_cancelled(line.send(&peer, request))).await;

@@ -4,7 +4,7 @@ use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
 use coracle_json::{Value, json};
 use coracle_kinds::Subresource;
 use coracle_program::Metrics;
-use http::header::{ACCEPT, HOST};
+use http::header::{ACCEPT, CACHE_CONTROL};
 
 use super::accept::{self, Shape};
 use super::{Call, Reply};
@@ -28,11 +28,11 @@ pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
             return Ok(Some(Reply::raw(AGGREGATED, aggregated(&kinds, path == ["api"]).to_string())));
         }
         ["metrics"] => return Ok(Some(Reply::raw(Metrics::CONTENT_TYPE, call.registry.metrics.all.text()))),
+        [".well-known", "openid-configuration"] | ["openid", "v1", "jwks"] => return Ok(openid(call, path)),
         [] => Some(root(&kinds)),
         ["version"] => Some(version()),
         ["api"] => {
-            let host = call.head.uri.authority().map_or(call.header(HOST), |authority| authority.as_str());
-            let addresses = json!([{"clientCIDR": "0.0.0.0/0", "serverAddress": host}]);
+            let addresses = json!([{"clientCIDR": "0.0.0.0/0", "serverAddress": call.host()}]);
             Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses}))
         }
         ["apis"] => {
@@ -55,6 +55,15 @@ pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
         _ => None,
     };
     Ok(document.as_ref().map(Reply::value))
+}
+
+fn openid(call: &Call, path: &[&str]) -> Option<Reply> {
+    let (configuration, keys) = call.registry.access.openid_documents(call.host())?;
+    let reply = match path {
+        [.., "jwks"] => Reply::raw("application/jwk-set+json", keys.to_string()),
+        _ => Reply::raw("application/json", configuration.to_string()),
+    };
+    Some(reply.with_header(CACHE_CONTROL, "public, max-age=3600"))
 }
 
 /// `api/v1` or `apis/apps/v1`.

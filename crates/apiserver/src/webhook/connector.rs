@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use anyhow::{Context as _, ensure};
+use anyhow::{anyhow, ensure};
 use futures::future::BoxFuture;
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::connect::{Connected, Connection};
@@ -60,7 +60,12 @@ impl Connector {
             _ => error,
         })?;
         stream.set_nodelay(true)?;
-        let stream = self.tls.connect(ServerName::try_from(tls_name)?, stream).await.context("tls")?;
+        let stream = self.tls.connect(ServerName::try_from(tls_name)?, stream).await;
+        let stream = stream.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            // The verifier's own sentence, which rustls would call an unexpected error.
+            Some(rustls::Error::General(why)) => anyhow!("tls: {why}"),
+            _ => anyhow!("tls: {error}"),
+        })?;
         Ok(Stream(TokioIo::new(stream)))
     }
 }

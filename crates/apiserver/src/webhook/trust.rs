@@ -2,43 +2,36 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_name};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, ProtocolVersion, SignatureScheme};
 
 use crate::listener::crypto;
+use crate::x509::{self, Roots, Usage};
 
 /// `ca_bundle` is PEM in base64. An empty one stands for the host's authorities.
 pub(super) fn tls(ca_bundle: &str) -> anyhow::Result<ClientConfig> {
-    let bundle = if ca_bundle.is_empty() {
-        rustls_native_certs::load_native_certs().certs
+    let roots = if ca_bundle.is_empty() {
+        Roots::new(rustls_native_certs::load_native_certs().certs).context(
+            "x509: certificate signed by unknown authority: there is no caBundle, and the host has no authorities",
+        )?
     } else {
         let pem = BASE64_STANDARD.decode(ca_bundle).context("the caBundle is not base64")?;
-        CertificateDer::pem_slice_iter(&pem).flatten().collect()
+        Roots::from_pem(&pem).context("unable to load root certificates: the caBundle holds no certificate in PEM")?
     };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(bundle.iter().cloned());
-    ensure!(!roots.is_empty(), "the caBundle holds no certificate in PEM");
-    let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto()).build()?;
     let mut tls = ClientConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { bundle, chains }))
+        .with_custom_certificate_verifier(Arc::new(Verifier(roots)))
         .with_no_client_auth();
     tls.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(tls)
 }
 
-/// As in Go, a certificate that is itself in the bundle needs no chain, and may be an authority's.
 #[derive(Debug)]
-struct Verifier {
-    bundle: Vec<CertificateDer<'static>>,
-    chains: Arc<WebPkiServerVerifier>,
-}
+struct Verifier(Roots);
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -46,42 +39,39 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer,
         intermediates: &[CertificateDer],
         name: &ServerName,
-        ocsp: &[u8],
+        _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if !self.bundle.iter().any(|trusted| trusted == leaf) {
-            return self.chains.verify_server_cert(leaf, intermediates, name, ocsp, now);
+        let verify = || {
+            let leaf = x509::parse(leaf)?;
+            x509::verify_host(&leaf, &name.to_str())?;
+            self.0.verify(&leaf, intermediates, Usage::Server, now.as_secs().cast_signed())
+        };
+        match verify() {
+            Ok(_) => Ok(ServerCertVerified::assertion()),
+            Err(error) => Err(Error::General(format!("failed to verify certificate: {error:#}"))),
         }
-        let (_, parsed) = x509_parser::parse_x509_certificate(leaf).map_err(|_| CertificateError::BadEncoding)?;
-        let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
-        if now < parsed.validity().not_before.timestamp() {
-            return Err(CertificateError::NotValidYet.into());
-        }
-        if now > parsed.validity().not_after.timestamp() {
-            return Err(CertificateError::Expired.into());
-        }
-        verify_server_name(&leaf.try_into()?, name).map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
         &self,
         message: &[u8],
         leaf: &CertificateDer,
-        signature: &DigitallySignedStruct,
+        signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls12_signature(message, leaf, signature)
+        x509::verify_handshake(ProtocolVersion::TLSv1_2, message, leaf, signed)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
         leaf: &CertificateDer,
-        signature: &DigitallySignedStruct,
+        signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls13_signature(message, leaf, signature)
+        x509::verify_handshake(ProtocolVersion::TLSv1_3, message, leaf, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
+        x509::handshake_schemes()
     }
 }

@@ -171,7 +171,7 @@ async fn a_client_certificate_names_a_user_and_groups_if_the_given_authority_sig
     for (issuer, group, answer) in [
         (&trusted, "system:masters", "200 OK"),
         (&trusted, "guests", r#"User \"visitor\" cannot"#),
-        (&unknown, "system:masters", ""),
+        (&unknown, "system:masters", "401 Unauthorized"),
     ] {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
         params.distinguished_name.push(DnType::CommonName, "visitor");
@@ -190,6 +190,6 @@ async fn a_client_certificate_names_a_user_and_groups_if_the_given_authority_sig
         let _ =
             stream.write_all(format!("GET {PODS} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n").as_bytes()).await;
         let _ = stream.read_to_string(&mut reply).await;
-        assert!(reply.contains(answer) && reply.is_empty() == answer.is_empty(), "{reply}");
+        assert!(reply.contains(answer), "{reply}");
     }
 }

@@ -3,6 +3,7 @@
 
 mod access;
 mod admission;
+mod authentication;
 mod controls;
 mod custom;
 mod election;

@@ -168,10 +168,10 @@ async fn a_webhook_that_cannot_be_called_is_explained_or_ignored() {
     let service = |name: &str| json!({"url": null, "service": {"namespace": "system", "name": name}});
     for (name, client_config, fault) in [
         ("ok", service("hook"), ""),
-        ("ok", service("misnamed"), "not valid for name \"misnamed.system.svc\""),
+        ("ok", service("misnamed"), "x509: certificate is valid for hook.system.svc, not misnamed.system.svc"),
         ("ok", service("unmapped"), "--webhook-service system/unmapped:443="),
-        ("ok", json!({"caBundle": stranger.authority}), "invalid peer certificate"),
-        ("ok", json!({"caBundle": stranger.leaf}), "invalid peer certificate"),
+        ("ok", json!({"caBundle": stranger.authority}), "x509: certificate signed by unknown authority"),
+        ("ok", json!({"caBundle": stranger.leaf}), "x509: certificate signed by unknown authority"),
         ("ok", json!({"caBundle": "Cg=="}), "holds no certificate"),
         ("hang", json!({}), "context deadline exceeded"),
     ] {

@@ -1,0 +1,127 @@
+//! Answers a TokenRequest with a new service-account token.
+
+use coracle_api::{Cause, ObjectKey, ResourceId, Result, Status};
+use coracle_json::{Value, json};
+use coracle_kinds::Json;
+
+use super::service_account::{Binding, Reference};
+use super::{Access, User};
+use crate::metadata::Metadata;
+use crate::object::Object;
+use crate::registry::Request;
+
+const GROUP: &str = "authentication.k8s.io";
+const DEFAULT_LIFETIME: i64 = 3600;
+const LIFETIMES: std::ops::RangeInclusive<i64> = 600..=1 << 32;
+/// What the `ServiceAccount` admission step asks for. The odd seconds mark a token that may be extended.
+const MOUNTED_LIFETIME: i64 = 3607;
+const EXTENDED_LIFETIME: i64 = 365 * 24 * 3600;
+
+impl Access {
+    /// Fills in the TokenRequest `body` for the account that `request` names.
+    pub(crate) fn issue_token(&self, request: &Request, body: &mut Value) -> Result<()> {
+        let key = &request.key;
+        if !body.name().is_empty() && body.name() != key.name {
+            return Err(invalid(
+                &key.name,
+                Cause::invalid("metadata.name", body.name(), "must match the service account's name"),
+            ));
+        }
+        let account = self.referenced("serviceaccounts", key)?;
+        if !body.uid().is_empty() && body.uid() != account.uid() {
+            let resource = ResourceId::new(GROUP, "v1", "TokenRequest");
+            return Err(Status::conflict(
+                &resource,
+                &key.name,
+                "the service account does not have the uid in metadata",
+            ));
+        }
+        let spec = &mut body["spec"];
+        let asked_lifetime = spec["expirationSeconds"].as_i64().unwrap_or(DEFAULT_LIFETIME);
+        if !LIFETIMES.contains(&asked_lifetime) {
+            let why = "may not specify a duration less than 10 minutes or larger than 2^32 seconds";
+            return Err(invalid("", Cause::invalid("spec.expirationSeconds", asked_lifetime, why)));
+        }
+        let mut binding = Binding::of(&key.namespace, Reference::to(&account));
+        if spec["boundObjectRef"].is_object() {
+            self.bind_token(&mut binding, &spec["boundObjectRef"])?;
+        }
+
+        let limit = self.flags.service_account_max_token_expiration.as_secs().cast_signed();
+        let lifetime = if limit > 0 { asked_lifetime.min(limit) } else { asked_lifetime };
+        if lifetime < asked_lifetime {
+            request.warn(&format!("requested expiration of {asked_lifetime} seconds shortened to {lifetime} seconds"));
+        }
+        spec["expirationSeconds"] = lifetime.into();
+        if spec.list("audiences").is_empty() {
+            spec["audiences"] = json!(self.audiences());
+        }
+        let now = self.real_time.now();
+        let issued_at = now.unix_seconds();
+        let is_extended = self.flags.service_account_extend_token_expiration
+            && binding.pod.is_some()
+            && lifetime == MOUNTED_LIFETIME
+            && spec.texts("audiences").all(|audience| self.audiences().iter().any(|own| own == audience));
+        binding.warnafter = is_extended.then_some(issued_at + lifetime);
+        let claims = json!({
+            "aud": spec["audiences"],
+            "exp": issued_at + if is_extended { EXTENDED_LIFETIME } else { lifetime },
+            "iat": issued_at,
+            "iss": self.flags.service_account_issuer.first(),
+            "jti": uuid::Uuid::new_v4().to_string(),
+            "kubernetes.io": binding,
+            "nbf": issued_at,
+            "sub": User::service_account(&key.namespace, &key.name).name,
+        });
+        let token = self.keys.sign(&claims).ok_or_else(|| Status::internal("cannot sign the token"))?;
+        body["status"] = json!({"token": token, "expirationTimestamp": now.plus_seconds(lifetime)});
+        body.set_meta("name", key.name.as_str());
+        body.set_meta("uid", account.uid());
+        body.set_meta("creationTimestamp", now.to_string());
+        Ok(())
+    }
+
+    fn referenced(&self, collection: &'static str, key: &ObjectKey) -> Result<Value> {
+        let record = self.store.get(collection, key);
+        Object(record.ok_or_else(|| Status::not_found(&ResourceId::of("", "v1", collection), &key.name))?).value()
+    }
+
+    fn bind_token(&self, binding: &mut Binding, wanted: &Value) -> Result<()> {
+        let kind = wanted.text("kind");
+        let name = wanted.text("name");
+        let (group, _) = ResourceId::split_api_version(wanted.text("apiVersion"));
+        let (collection, namespace, claim) = match (group, kind) {
+            ("", "Pod") => ("pods", binding.namespace.as_str(), &mut binding.pod),
+            ("", "Secret") => ("secrets", binding.namespace.as_str(), &mut binding.secret),
+            ("", "Node") => ("nodes", "", &mut binding.node),
+            _ => {
+                return Err(Status::bad_request(format_args!(
+                    "cannot bind token to object of type {kind:?}: only to a Pod, a Secret or a Node of the core group"
+                )));
+            }
+        };
+        if name.is_empty() {
+            return Err(Status::bad_request("spec.boundObjectRef.name is required"));
+        }
+        let object = self.referenced(collection, &ObjectKey::new(namespace, name))?;
+        let account = &binding.serviceaccount.name;
+        if kind == "Pod" && object.text("spec.serviceAccountName") != account {
+            return Err(Status::bad_request(format_args!("pod {name:?} does not run as service account {account:?}")));
+        }
+        if wanted["uid"].as_str().is_some_and(|uid| uid != object.uid()) {
+            let resource = ResourceId::new("", "v1", kind);
+            return Err(Status::conflict(&resource, name, "it does not have the uid in boundObjectRef"));
+        }
+        *claim = Some(Reference::to(&object));
+        let node = object.text("spec.nodeName");
+        if !node.is_empty() {
+            let uid = self.store.get("nodes", &ObjectKey::cluster(node)).map(|record| record.summary.uid.clone());
+            binding.node = Some(Reference { name: node.to_owned(), uid: uid.unwrap_or_default() });
+        }
+        Ok(())
+    }
+}
+
+fn invalid(name: &str, cause: Cause) -> Status {
+    Status::invalid(GROUP, "TokenRequest", name, vec![cause])
+}
