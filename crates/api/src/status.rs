@@ -96,11 +96,14 @@ pub struct Status {
     pub details: Option<Box<Details>>,
     /// The HTTP status code.
     pub code: u16,
+    /// What a webhook put in `status` in place of `Failure`. client-go then hides the message, here as in Kubernetes.
+    #[serde(skip)]
+    pub foreign_status: Option<Box<str>>,
 }
 
 impl Status {
     pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
-        Self { code: reason.code(), message: message.to_string(), reason, details: None }
+        Self { code: reason.code(), message: message.to_string(), reason, ..Self::default() }
     }
 
     pub fn bad_request(message: impl fmt::Display) -> Self {
@@ -176,7 +179,8 @@ impl Status {
     pub fn to_json(&self) -> String {
         let fields = serde_json::to_string(self).unwrap_or_default();
         let fields = fields.strip_prefix('{').unwrap_or("}");
-        format!(r#"{{"kind":"Status","apiVersion":"v1","metadata":{{}},"status":"Failure",{fields}"#)
+        let status = serde_json::Value::from(self.foreign_status.as_deref().unwrap_or("Failure"));
+        format!(r#"{{"kind":"Status","apiVersion":"v1","metadata":{{}},"status":{status},{fields}"#)
     }
 }
 

@@ -26,14 +26,13 @@ def _allow(handler, uid):
     return 200, {}, {"uid": uid, "allowed": True}
 
 
-def _serve(stack, pem, answer):
+def _serve(stack, pem, answer, version=ssl.TLSVersion.TLSv1_3):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            uid = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]["uid"]
-            code, headers, response = answer(self, uid)
-            body = json.dumps(
-                {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
-            ).encode()
+            self.asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]
+            code, headers, response = answer(self, self.asked["uid"])
+            review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+            body = response if isinstance(response, bytes) else json.dumps(review).encode()
             body = gzip.compress(body) if "Content-Encoding" in headers else body
             self.send_response(code)
             for name, value in ({"Content-Type": "application/json", "Content-Length": len(body)} | headers).items():
@@ -45,6 +44,7 @@ def _serve(stack, pem, answer):
             pass
 
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.maximum_version = version
     tls.set_ciphers("DEFAULT:@SECLEVEL=0")
     tls.load_cert_chain(f"{pem}.crt", f"{pem}.key")
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
@@ -63,7 +63,7 @@ def _certificate(folder, name, flags, issuer=None):
     return path
 
 
-def _ask(k, hooks):
+def _ask(k, hooks, pick=lambda answer: {}):
     """`hooks` maps a label to a port and a caBundle's file. Each webhook gets one ConfigMap."""
 
     def hook(number, port, bundle):
@@ -99,7 +99,7 @@ def _ask(k, hooks):
         k.wait(lambda: create(0)["kind"] == "Status")
     for number, label in enumerate(hooks, 1):
         answer = create(number)
-        k.see(label, {"code": k.code, "reason": answer.get("reason"), "data": answer.get("data")})
+        k.see(label, {"code": k.code, "reason": answer.get("reason"), "data": answer.get("data")} | pick(answer))
 
 
 def certificates(k):

@@ -7,7 +7,7 @@ use std::time::Duration;
 use coracle_json::Value;
 use http::Uri;
 
-const HTTPS_PORT: u16 = 443;
+pub(super) const HTTPS_PORT: u16 = 443;
 
 /// One `--webhook-service`: the loopback address that stands for a Service.
 #[derive(Clone, Debug)]
@@ -38,33 +38,44 @@ impl FromStr for ServiceMapping {
     }
 }
 
-/// Whom to dial, and the name that their certificate must bear.
+/// The address to dial for a Service's host and port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Peer {
+pub(super) struct Route {
+    /// `NAME.NAMESPACE.svc`.
     pub(super) host: String,
     pub(super) port: u16,
-    pub(super) tls_name: String,
+    pub(super) address: SocketAddr,
 }
 
-/// The peer, and the URL to ask it for.
-pub(super) fn locate(config: &Value, services: &[ServiceMapping], timeout: Duration) -> Result<(Peer, String), String> {
-    let (peer, authority, path) = match (config["url"].as_str(), &config["service"]) {
-        (Some(url), _) => by_url(url).ok_or_else(|| format!("{url:?} is not an https URL"))?,
+/// The URL to post to, and its route if it names a Service.
+pub(super) fn locate(
+    config: &Value,
+    services: &[ServiceMapping],
+    timeout: Duration,
+) -> Result<(Option<Route>, String), String> {
+    let (route, authority, path) = match (config["url"].as_str(), &config["service"]) {
+        (Some(url), _) => {
+            let (authority, path) = by_url(url).ok_or_else(|| format!("{url:?} is not an https URL"))?;
+            (None, authority, path)
+        }
         (None, Value::Null) => return Err("the clientConfig has neither a url nor a service".into()),
-        (None, service) => by_service(service, services)?,
+        (None, service) => {
+            let route = by_service(service, services)?;
+            let authority = format!("{}:{}", route.host, route.port);
+            (Some(route), authority, service["path"].as_str().unwrap_or_default().to_owned())
+        }
     };
-    Ok((peer, format!("https://{authority}{}?timeout={}s", clean(&path), timeout.as_secs())))
+    Ok((route, format!("https://{authority}{}?timeout={}s", clean(&path), timeout.as_secs())))
 }
 
-fn by_url(url: &str) -> Option<(Peer, String, String)> {
+/// The authority and the path.
+fn by_url(url: &str) -> Option<(String, String)> {
     let url: Uri = url.parse().ok().filter(|url: &Uri| url.scheme_str() == Some("https"))?;
-    let host = url.host()?.trim_matches(['[', ']']);
-    let peer = Peer { host: host.into(), port: url.port_u16().unwrap_or(HTTPS_PORT), tls_name: host.into() };
-    Some((peer, url.authority()?.to_string(), url.path().into()))
+    Some((url.authority()?.to_string(), url.path().into()))
 }
 
-fn by_service(service: &Value, services: &[ServiceMapping]) -> Result<(Peer, String, String), String> {
-    let [namespace, name, path] = ["namespace", "name", "path"].map(|key| service[key].as_str().unwrap_or_default());
+fn by_service(service: &Value, services: &[ServiceMapping]) -> Result<Route, String> {
+    let [namespace, name] = ["namespace", "name"].map(|key| service[key].as_str().unwrap_or_default());
     let port = service["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(HTTPS_PORT);
     let find = |port| services.iter().rfind(|to| to.namespace == namespace && to.name == name && to.port == port);
     let Some(ServiceMapping { address, .. }) = find(Some(port)).or_else(|| find(None)) else {
@@ -73,9 +84,33 @@ fn by_service(service: &Value, services: &[ServiceMapping]) -> Result<(Peer, Str
              server with --webhook-service {namespace}/{name}:{port}=127.0.0.1:PORT"
         ));
     };
-    let tls_name = format!("{name}.{namespace}.svc");
-    let authority = format!("{tls_name}:{port}");
-    Ok((Peer { host: address.ip().to_string(), port: address.port(), tls_name }, authority, path.into()))
+    Ok(Route { host: format!("{name}.{namespace}.svc"), port, address: *address })
+}
+
+/// Where a `Location` header points, by RFC 3986. `None` unless that is an HTTP or HTTPS URL.
+pub(super) fn resolve(base: &Uri, location: &str) -> Option<Uri> {
+    let scheme = base.scheme_str()?;
+    let origin = format!("{scheme}://{}", base.authority()?);
+    let location = location.split('#').next()?;
+    let has_scheme = location.split(['/', '?']).next()?.contains(':');
+    let whole = match location.as_bytes() {
+        _ if has_scheme => location.to_owned(),
+        [b'/', b'/', ..] => format!("{scheme}:{location}"),
+        [b'/', ..] => format!("{origin}{location}"),
+        [] | [b'?', ..] => format!("{origin}{}{location}", base.path()),
+        _ => format!("{origin}{}/{location}", base.path().rsplit_once('/')?.0),
+    };
+    let url: Uri = whole.parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")))?;
+    let mut segments = Vec::new();
+    for segment in url.path().split('/').skip(1) {
+        match segment {
+            "." => {}
+            ".." => drop(segments.pop()),
+            name => segments.push(name),
+        }
+    }
+    let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
+    format!("{}://{}/{}{query}", url.scheme_str()?, url.authority()?, segments.join("/")).parse().ok()
 }
 
 /// Without doubled slashes, which envtest writes. A last slash stays.
@@ -107,18 +142,35 @@ mod tests {
     }
 
     #[test]
-    fn a_client_config_gives_a_peer_and_a_clean_url() {
+    fn a_location_is_resolved_against_the_url_that_gave_it() {
+        let base = Uri::from_static("https://a:1/b/c?timeout=3s");
+        for (location, resolved) in [
+            ("/d?e=http://f", Some("https://a:1/d?e=http://f")),
+            ("d/", Some("https://a:1/b/d/")),
+            ("../../d#e", Some("https://a:1/d")),
+            ("?d", Some("https://a:1/b/c?d")),
+            ("//d", Some("https://d/")),
+            ("http://[::1]:2/d", Some("http://[::1]:2/d")),
+            ("ftp://d/", None),
+            ("d:1", None),
+        ] {
+            assert_eq!(resolve(&base, location).map(|url| url.to_string()).as_deref(), resolved, "{location}");
+        }
+    }
+
+    #[test]
+    fn a_client_config_gives_a_route_and_a_clean_url() {
         let services = ["a/b:8=127.0.0.1:2", "a/b=127.0.0.1:1"].map(|text| text.parse().unwrap());
         let locate = |config| locate(&config, &services, Duration::from_secs(3));
         let service = |port| json!({"service": {"namespace": "a", "name": "b", "port": port}});
         for (config, dialled, url) in [
-            (json!({"url": "https://[::1]:9//x//y/"}), ("::1", 9), "https://[::1]:9/x/y/?timeout=3s"),
-            (json!({"url": "https://localhost"}), ("localhost", 443), "https://localhost/?timeout=3s"),
-            (service(443), ("127.0.0.1", 1), "https://b.a.svc:443/?timeout=3s"),
-            (service(8), ("127.0.0.1", 2), "https://b.a.svc:8/?timeout=3s"),
+            (json!({"url": "https://[::1]:9//x//y/"}), None, "https://[::1]:9/x/y/?timeout=3s"),
+            (json!({"url": "https://localhost"}), None, "https://localhost/?timeout=3s"),
+            (service(443), Some(1), "https://b.a.svc:443/?timeout=3s"),
+            (service(8), Some(2), "https://b.a.svc:8/?timeout=3s"),
         ] {
-            let (peer, found) = locate(config).unwrap();
-            assert_eq!(((&*peer.host, peer.port), &*found), (dialled, url));
+            let (route, found) = locate(config).unwrap();
+            assert_eq!((route.map(|route| route.address.port()), &*found), (dialled, url));
         }
         let unmapped = locate(json!({"service": {"namespace": "a", "name": "c"}})).unwrap_err();
         assert!(unmapped.contains("--webhook-service a/c:443="), "{unmapped}");

@@ -1,4 +1,4 @@
-//! Opening a TLS connection to one peer, for hyper's pool.
+//! Opens connections for hyper's pool, to any address but the cluster's own.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -16,12 +16,13 @@ use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 
-use super::Peer;
+use super::address::{HTTPS_PORT, Route};
 
 #[derive(Clone)]
 pub(super) struct Connector {
-    peer: Peer,
+    route: Option<Route>,
     tls: TlsConnector,
     made_up: MadeUp,
 }
@@ -46,13 +47,19 @@ impl MadeUp {
 }
 
 impl Connector {
-    pub(super) fn new(peer: Peer, tls: rustls::ClientConfig, made_up: MadeUp) -> Self {
-        Self { peer, tls: Arc::new(tls).into(), made_up }
+    pub(super) fn new(route: Option<Route>, tls: rustls::ClientConfig, made_up: MadeUp) -> Self {
+        Self { route, tls: Arc::new(tls).into(), made_up }
     }
 
-    async fn connect(self) -> anyhow::Result<Stream> {
-        let Peer { host, port, tls_name } = self.peer;
-        let addresses: Vec<SocketAddr> = lookup_host((host, port)).await?.collect();
+    async fn connect(self, url: http::Uri) -> anyhow::Result<Stream> {
+        // Only a redirect can lead to plain HTTP.
+        let is_plain = url.scheme_str() == Some("http");
+        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let port = url.port_u16().unwrap_or(if is_plain { 80 } else { HTTPS_PORT });
+        let addresses: Vec<SocketAddr> = match &self.route {
+            Some(route) if route.host == host && route.port == port => vec![route.address],
+            _ => lookup_host((host, port)).await?.collect(),
+        };
         addresses.iter().try_for_each(|address| self.made_up.refuse(address))?;
         let stream = TcpStream::connect(&*addresses).await.map_err(|error| match error.kind() {
             // In the lower case that clients look for.
@@ -60,13 +67,18 @@ impl Connector {
             _ => error,
         })?;
         stream.set_nodelay(true)?;
+        if is_plain {
+            return Ok(Stream(TokioIo::new(Either::Right(stream))));
+        }
+        // As in Kubernetes, a Service's name must be in the certificate wherever it redirects to.
+        let tls_name = self.route.map_or_else(|| host.to_owned(), |route| route.host);
         let stream = self.tls.connect(ServerName::try_from(tls_name)?, stream).await;
         let stream = stream.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             // The verifier's own sentence, which rustls would call an unexpected error.
             Some(rustls::Error::General(why)) => anyhow!("tls: {why}"),
             _ => anyhow!("tls: {error}"),
         })?;
-        Ok(Stream(TokioIo::new(stream)))
+        Ok(Stream(TokioIo::new(Either::Left(stream))))
     }
 }
 
@@ -79,12 +91,12 @@ impl tower::Service<http::Uri> for Connector {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, _: http::Uri) -> Self::Future {
-        Box::pin(self.clone().connect())
+    fn call(&mut self, url: http::Uri) -> Self::Future {
+        Box::pin(self.clone().connect(url))
     }
 }
 
-pub(super) struct Stream(TokioIo<TlsStream<TcpStream>>);
+pub(super) struct Stream(TokioIo<Either<TlsStream<TcpStream>, TcpStream>>);
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {

@@ -23,7 +23,7 @@ pub(crate) const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1";
 /// From the path without its first slash, and the AdmissionRequest, to the AdmissionResponse.
 type Respond = fn(&str, &Value) -> Value;
 
-/// `/hang` never answers, and `/meet` answers only once two calls are under way.
+/// `/hang` never answers, `/meet` answers only once two calls are under way, and `/to-ADDRESS` redirects there.
 pub(crate) struct WebhookServer {
     pub(crate) address: SocketAddr,
     /// As a `caBundle`.
@@ -103,6 +103,10 @@ async fn serve(socket: TcpListener, tls: TlsAcceptor, state: Arc<State>) {
 async fn answer(state: Arc<State>, call: http::Request<Incoming>) -> Result<http::Response<String>, Infallible> {
     let path = call.uri().path()[1..].to_owned();
     let mut review: Value = serde_json::from_slice(&call.collect().await.unwrap().to_bytes()).unwrap();
+    if let Some(address) = path.strip_prefix("to-") {
+        let redirect = http::Response::builder().status(307).header("location", format!("https://{address}/ok"));
+        return Ok(redirect.body(String::new()).unwrap());
+    }
     match &*path {
         "hang" => std::future::pending().await,
         "meet" => _ = state.meeting.wait().await,

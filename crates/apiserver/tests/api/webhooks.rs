@@ -187,6 +187,31 @@ async fn a_webhook_that_cannot_be_called_is_explained_or_ignored() {
 }
 
 #[tokio::test]
+async fn a_redirect_is_followed_unless_it_leads_to_the_service_range_or_the_pod_range() {
+    let server = WebhookServer::start(allow).await;
+    let api = Scenario::with(|config| {
+        config.service_cluster_ip_range = "127.0.1.0/24".parse().unwrap();
+        config.pod_range = "127.0.2.0/24".parse().ok();
+    })
+    .await;
+    let [service, pod] = ["127.0.1.9:0", "127.0.2.9:0"].map(|address| std::net::TcpListener::bind(address).unwrap());
+    for (address, code, refusal) in [
+        (server.address, 201, ""),
+        (service.local_addr().unwrap(), 500, "a cluster IP is never dialled"),
+        (pod.local_addr().unwrap(), 500, "a pod's address is never dialled"),
+    ] {
+        let client_config = json!({"url": format!("https://{}/to-{address}", server.address)});
+        register(&api, "validating", &[server.hook("moved", json!({"clientConfig": client_config}))]).await;
+        let answer = try_config_map(&api, json!({})).await;
+        assert!(answer.code == code && answer.message().contains(refusal), "{}", answer.body);
+    }
+    for listener in [service, pod] {
+        listener.set_nonblocking(true).unwrap();
+        assert!(listener.accept().is_err(), "it was dialled");
+    }
+}
+
+#[tokio::test]
 async fn a_url_in_the_service_range_or_the_pod_range_is_not_dialled() {
     let loopback = "127.0.0.0/24".parse().unwrap();
     for (api, refusal) in [

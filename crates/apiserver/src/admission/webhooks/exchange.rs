@@ -1,7 +1,9 @@
 //! The AdmissionReview that a webhook is sent, and the one that it sends back.
 
+use std::collections::HashMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_api::Status;
+use coracle_api::{Details, Reason, Status};
 use coracle_json::{Value, json};
 use serde::Deserialize;
 
@@ -20,15 +22,59 @@ pub(super) struct Answer {
     pub(super) verdict: Result<Vec<Value>, Status>,
 }
 
+/// Fields that are not used are still listed, because Go refuses an answer in which one has the wrong type.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Response {
     uid: String,
     allowed: bool,
-    status: Status,
-    patch: String,
-    patch_type: String,
-    warnings: Vec<String>,
+    status: WebhookStatus,
+    patch: Option<GoBytes>,
+    patch_type: Option<String>,
+    warnings: Vec<Option<String>>,
+    #[serde(rename = "auditAnnotations")]
+    _audit_annotations: HashMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WebhookStatus {
+    status: String,
+    message: String,
+    reason: Reason,
+    details: Option<Box<Details>>,
+    code: i32,
+}
+
+/// What Go reads into a `[]byte`.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "response.patch must be a JSON patch in base64")]
+enum GoBytes {
+    Base64(String),
+    Numbers(Vec<u8>),
+}
+
+impl GoBytes {
+    fn decode(self) -> Result<Vec<u8>, String> {
+        match self {
+            Self::Numbers(bytes) => Ok(bytes),
+            Self::Base64(text) => BASE64_STANDARD
+                .decode(text.replace(['\r', '\n'], ""))
+                .map_err(|error| format!("response.patch is not base64: {error}")),
+        }
+    }
+}
+
+impl WebhookStatus {
+    fn into_refusal(self) -> Status {
+        let Self { status, message, reason, mut details, code } = self;
+        if let Some(details) = &mut details {
+            details.retry_after_seconds.take_if(|seconds| *seconds == 0);
+        }
+        let code = code.try_into().ok().filter(|code| (400..1000).contains(code)).unwrap_or(400);
+        let foreign_status = (!matches!(&*status, "" | "Success" | "Failure")).then(|| status.into());
+        Status { message, reason, details, code, foreign_status }
+    }
 }
 
 impl Exchange {
@@ -49,40 +95,48 @@ impl Exchange {
         // Many libraries write null for what is not set.
         reply.drop_null_fields();
         let response = reply.get("response").ok_or("it has no response")?;
-        let response = Response::deserialize(response).map_err(|error| error.to_string())?;
-        if !self.api_version.ends_with("beta1") {
-            self.check(&reply, &response)?;
+        let mut response = Response::deserialize(response).map_err(|error| error.to_string())?;
+        let patch = response.patch.take().map(GoBytes::decode).transpose()?.unwrap_or_default();
+        let is_v1 = !self.api_version.ends_with("beta1");
+        if is_v1 {
+            self.check(&reply, &response, !patch.is_empty())?;
         }
-        let patch = BASE64_STANDARD.decode(response.patch.replace(['\r', '\n'], ""));
-        let patch = patch.map_err(|error| format!("response.patch is not base64: {error}"))?;
         let verdict = if !response.allowed {
-            Err(response.status)
+            Err(response.status.into_refusal())
         } else if patch.is_empty() || !self.mutating {
             Ok(Vec::new())
         } else {
-            let operations: Option<Vec<serde_json::Map<_, _>>> = serde_json::from_slice(&patch)
+            let operations: Option<Vec<Option<serde_json::Map<_, _>>>> = serde_json::from_slice(&patch)
                 .map_err(|error| format!("response.patch is not a JSON patch: {error}"))?;
-            Ok(operations.into_iter().flatten().map(Value::from_iter).collect())
+            let operations = operations.unwrap_or_default();
+            if let Some(other) =
+                response.patch_type.filter(|name| is_v1 && !operations.is_empty() && name != "JSONPatch")
+            {
+                return Err(format!("unsupported patch type {other:?}: response.patchType must be \"JSONPatch\""));
+            }
+            Ok(operations.into_iter().map(|operation| Value::from_iter(operation.unwrap_or_default())).collect())
         };
-        Ok(Answer { warnings: response.warnings, verdict })
+        // Kubernetes drops a warning that a header cannot carry.
+        let warnings = response.warnings.into_iter().flatten().filter(|text| !text.contains(char::is_control));
+        Ok(Answer { warnings: warnings.collect(), verdict })
     }
 
     /// What v1 demands, and v1beta1 does not.
-    fn check(&self, reply: &Value, response: &Response) -> Result<(), String> {
+    fn check(&self, reply: &Value, response: &Response, has_patch: bool) -> Result<(), String> {
         if response.uid != self.uid {
             return Err(format!("expected response.uid={:?}, got {:?}", self.uid, response.uid));
         }
         if reply["kind"] != "AdmissionReview" || reply["apiVersion"] != self.api_version {
             return Err(format!("its kind must be AdmissionReview and its apiVersion {}", self.api_version));
         }
-        match (response.patch.is_empty(), response.patch_type.as_str()) {
-            (true, "") => Ok(()),
+        match (has_patch, response.patch_type.as_deref()) {
+            (false, None) => Ok(()),
             _ if !self.mutating => {
                 Err("a validating webhook may not return response.patch or response.patchType".into())
             }
-            (true, _) => Err("it has response.patchType but not response.patch".into()),
-            (false, "JSONPatch") => Ok(()),
-            (false, other) => Err(format!("response.patchType must be \"JSONPatch\", and is {other:?}")),
+            (false, Some(_)) => Err("it has response.patchType but not response.patch".into()),
+            (true, None | Some("")) => Err("it has response.patch, so response.patchType must be \"JSONPatch\"".into()),
+            (true, Some(_)) => Ok(()),
         }
     }
 }

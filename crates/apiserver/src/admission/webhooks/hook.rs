@@ -98,8 +98,7 @@ impl Hook {
         let reason = coracle_json::json!(refusal.reason);
         let why = [&refusal.message, reason.text("")].into_iter().find(|text| !text.is_empty());
         let why = why.map_or_else(|| " without explanation".to_owned(), |why| format!(": {why}"));
-        let code = if (400..1000).contains(&refusal.code) { refusal.code } else { 400 };
-        Status { message: format!("admission webhook {:?} denied the request{why}", self.name), code, ..refusal }
+        Status { message: format!("admission webhook {:?} denied the request{why}", self.name), ..refusal }
     }
 
     /// Names this webhook in an error that its patch caused.
