@@ -24,7 +24,7 @@ FOR_ANY_USER = [
     *["GET /api", "GET /apis", "GET /openapi", "GET /openapi/*"],
     # The page has no data of its own.
     "GET /live",
-    # Kubernetes' default roles grant these to every service account. They are not served.
+    # Kubernetes' default roles grant these to every service account.
     *["GET /.well-known/openid-configuration*", "GET /openid/v1/jwks*"],
     "POST /apis/authentication.k8s.io/v1/selfsubjectreviews",
     "POST /apis/authorization.k8s.io/v1/selfsubjectaccessreviews",

@@ -44,7 +44,7 @@ use crate::derived::Derived;
 use crate::registry::{NAMESPACES, Target, Verb};
 
 /// A browser cannot set headers on a WebSocket, so it offers its token as a subprotocol that begins with this.
-const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
+pub(crate) const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
 static ANONYMOUS: LazyLock<Arc<User>> = LazyLock::new(|| Arc::new(User::anonymous()));
 
@@ -158,13 +158,17 @@ fn header_token(headers: &HeaderMap) -> Option<&str> {
     words.next().filter(|token| !token.is_empty())
 }
 
+pub(crate) fn websocket_protocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let lines = headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().flat_map(|value| value.to_str());
+    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|protocol| !protocol.is_empty())
+}
+
 /// The token among a WebSocket's subprotocols. There must be another for the server to choose.
 fn protocol_token(headers: &HeaderMap) -> Result<Option<String>> {
     if !headers.get(UPGRADE).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket")) {
         return Ok(None);
     }
-    let lines = headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().flat_map(|value| value.to_str());
-    let offered: Vec<&str> = lines.flat_map(|line| line.split(',')).map(str::trim).collect();
+    let offered: Vec<&str> = websocket_protocols(headers).collect();
     match offered.iter().filter_map(|protocol| protocol.strip_prefix(TOKEN_PROTOCOL)).collect::<Vec<_>>()[..] {
         [] => Ok(None),
         [encoded] if offered.len() > 1 => {

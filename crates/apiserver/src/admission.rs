@@ -11,6 +11,7 @@ mod node_taint;
 mod pod_security;
 mod policy;
 mod priority;
+mod reviews;
 mod runtime_class;
 mod service_account;
 mod storage;

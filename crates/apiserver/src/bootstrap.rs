@@ -18,12 +18,14 @@ static ROLES: [OnceLock<Vec<Write>>; 2] = [const { OnceLock::new() }; 2];
 /// Creates those that are missing. The writes of each round share one commit.
 pub(crate) async fn run(registry: &Registry) -> Result<()> {
     namespaces_and_classes(registry).await?;
+    client_authorities(registry).await?;
     futures::future::try_join(roles(registry), ensure(registry, SERVICES, own_service(registry))).await.map(drop)
 }
 
 /// The same with the Service last, so that another server can tell by [`has_run`].
 pub(crate) async fn run_in_order(registry: &Registry) -> Result<()> {
     namespaces_and_classes(registry).await?;
+    client_authorities(registry).await?;
     roles(registry).await?;
     ensure(registry, SERVICES, own_service(registry)).await
 }
@@ -45,6 +47,18 @@ async fn namespaces_and_classes(registry: &Registry) -> Result<()> {
     try_join_all(namespaces.into_iter().chain(classes).map(|(resource, object)| ensure(registry, resource, object)))
         .await
         .map(drop)
+}
+
+/// Publishes `--client-ca-file` for other servers that accept the cluster's users, such as a metrics endpoint.
+async fn client_authorities(registry: &Registry) -> Result<()> {
+    let Some(file) = &registry.config.client_ca_file else { return Ok(()) };
+    let blocks = pem::parse_many(std::fs::read(file).map_err(Status::internal)?).map_err(Status::internal)?;
+    // The file may hold a private key too.
+    let certificates: Vec<_> = blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").collect();
+    let text = pem::encode_many(&certificates).replace("\r\n\r\n", "\n").replace('\r', "");
+    let metadata = json!({"name": "extension-apiserver-authentication", "namespace": "kube-system"});
+    let config_map = json!({"metadata": metadata, "data": {"client-ca-file": text}});
+    ensure(registry, ResourceId::of("", "v1", "configmaps"), config_map).await
 }
 
 async fn roles(registry: &Registry) -> Result<()> {
@@ -86,7 +100,7 @@ async fn ensure(registry: &Registry, resource: ResourceId, object: Value) -> Res
             registry.create(&request, object.into(), &options).await?;
         }
         Some(mut stored) => {
-            if restore_grants(&mut stored, &object) {
+            if restore_grants(&mut stored, &object) | restore_data(&mut stored, &object) {
                 registry
                     .update(
                         &registry.own_request(Verb::Update, Target::object(resource, key))?,
@@ -98,6 +112,15 @@ async fn ensure(registry: &Registry, resource: ResourceId, object: Value) -> Res
         }
     }
     Ok(())
+}
+
+/// Gives a ConfigMap the values of this start, and keeps its other keys. Says if that changed anything.
+fn restore_data(stored: &mut Value, wanted: &Value) -> bool {
+    let mut changed = false;
+    for (key, value) in wanted["data"].fields() {
+        changed |= std::mem::replace(&mut stored["data"][key.as_str()], value.clone()) != *value;
+    }
+    changed
 }
 
 /// Gives a default role or binding what it lacks, as after an upgrade, unless it opted out. Says if it lacked anything.

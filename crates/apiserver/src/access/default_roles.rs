@@ -37,7 +37,7 @@ fn label(aggregate: &str) -> String {
     format!("{RBAC}/aggregate-to-{aggregate}")
 }
 
-/// A role, and its binding if it has subjects.
+/// A role, and its binding if it has one.
 fn objects(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
     let (namespace, name) = title.split_once('/').unwrap_or(("", title));
     let metadata = json!({
@@ -53,8 +53,17 @@ fn objects(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
     };
     let mut role = json!({"metadata": metadata});
     let mut binding = json!({"metadata": metadata, "roleRef": {"kind": kind, "name": name}});
+    let mut has_binding = false;
     for line in body.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
+            ["binding", name] => {
+                binding["metadata"]["name"] = name.into();
+                has_binding = true;
+            }
+            ["for", "ServiceAccount", account] => {
+                let (namespace, name) = account.split_once('/').unwrap_or_default();
+                push(&mut binding["subjects"], json!({"kind": "ServiceAccount", "name": name, "namespace": namespace}))
+            }
             ["for", kind, name] => {
                 push(&mut binding["subjects"], json!({"apiGroup": RBAC, "kind": kind, "name": name}))
             }
@@ -65,6 +74,7 @@ fn objects(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
             _ => push(&mut role["rules"], json!(Rule::from_line(line))),
         }
     }
-    let binding = binding["subjects"].is_array().then(|| (ResourceId::of(RBAC, "v1", bindings), binding));
+    let binding =
+        (has_binding || binding["subjects"].is_array()).then(|| (ResourceId::of(RBAC, "v1", bindings), binding));
     [(ResourceId::of(RBAC, "v1", roles), role)].into_iter().chain(binding).collect()
 }

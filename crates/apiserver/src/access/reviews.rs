@@ -1,29 +1,48 @@
 //! The questions that are posted as objects: who is this, and may they do that?
 
-use coracle_api::{Cause, Result, Status, Time};
+use coracle_api::{Cause, Result, Status};
 use coracle_cel::{AccessCheck, Decision};
 use coracle_json::{Value, json};
 use serde::Deserialize;
 
 use super::{Access, Action, NODE_NAME, User};
+use crate::admission::{Operation, Review};
 use crate::metadata::Metadata;
-use crate::registry::{Request, Selection};
+use crate::object::Object;
+use crate::registry::{Registry, Request, Selection, WriteOptions};
+
+impl Registry {
+    /// Returns the review with its status filled in.
+    pub(crate) async fn answer_review(
+        &self,
+        request: &Request,
+        mut body: Value,
+        options: &WriteOptions,
+    ) -> Result<Object> {
+        let admission = Review::new(request, Operation::Create(options), None);
+        self.admission.mutate_review(self, &admission, &mut body).await?;
+        let status = self.access.review(request, &body)?;
+        self.admission.validate_review(self, &admission, &body).await?;
+        body["status"] = status;
+        if request.kind().name == "SelfSubjectReview" {
+            body["metadata"] = json!({"creationTimestamp": self.clock.now()});
+        }
+        Ok(Object::of(&body))
+    }
+}
 
 impl Access {
-    /// Fills in the status of a review.
-    pub(crate) fn review(&self, request: &Request, review: &mut Value, now: Time) -> Result<()> {
-        if request.kind().name == "SelfSubjectReview" {
-            review["metadata"] = json!({"creationTimestamp": now});
+    /// The status of a review.
+    fn review(&self, request: &Request, review: &Value) -> Result<Value> {
+        let caller = &*request.user;
+        let spec = &review["spec"];
+        match &*request.kind().name {
+            "SelfSubjectReview" => Ok(json!({"userInfo": caller})),
+            "TokenReview" => self.review_token(spec),
+            "SelfSubjectRulesReview" => self.list_rules(caller, spec),
+            "SelfSubjectAccessReview" => self.review_access(request, review, caller),
+            _ => self.review_access(request, review, &User::deserialize(spec).map_err(Status::bad_request)?),
         }
-        let (caller, spec) = (&*request.user, &review["spec"]);
-        review["status"] = match &*request.kind().name {
-            "SelfSubjectReview" => json!({"userInfo": caller}),
-            "TokenReview" => self.review_token(spec)?,
-            "SelfSubjectRulesReview" => self.list_rules(caller, spec)?,
-            "SelfSubjectAccessReview" => self.review_access(request, review, caller)?,
-            _ => self.review_access(request, review, &User::deserialize(spec).map_err(Status::bad_request)?)?,
-        };
-        Ok(())
     }
 
     /// A question that admission asks, about the caller or about a service account.
@@ -49,7 +68,7 @@ impl Access {
         let asked = asked.as_deref().unwrap_or(self.audiences());
         Ok(match self.prove(token, asked) {
             Ok(proof) => {
-                let shared: Vec<_> = self.audiences_of(&proof).iter().filter(|held| asked.contains(held)).collect();
+                let shared: Vec<_> = asked.iter().filter(|asked| self.audiences_of(&proof).contains(asked)).collect();
                 json!({"authenticated": true, "user": proof.user, "audiences": shared})
             }
             Err(why) => json!({"user": {}, "error": format!("[invalid bearer token, {why}]")}),

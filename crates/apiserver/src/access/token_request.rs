@@ -6,9 +6,10 @@ use coracle_kinds::Json;
 
 use super::service_account::{Binding, Reference};
 use super::{Access, User};
+use crate::admission::{Operation, Review};
 use crate::metadata::Metadata;
 use crate::object::Object;
-use crate::registry::Request;
+use crate::registry::{Registry, Request, WriteOptions};
 
 const GROUP: &str = "authentication.k8s.io";
 const DEFAULT_LIFETIME: i64 = 3600;
@@ -17,16 +18,29 @@ const LIFETIMES: std::ops::RangeInclusive<i64> = 600..=1 << 32;
 const MOUNTED_LIFETIME: i64 = 3607;
 const EXTENDED_LIFETIME: i64 = 365 * 24 * 3600;
 
-impl Access {
-    /// Fills in the TokenRequest `body` for the account that `request` names.
-    pub(crate) fn issue_token(&self, request: &Request, body: &mut Value) -> Result<()> {
-        let key = &request.key;
-        if !body.name().is_empty() && body.name() != key.name {
-            return Err(invalid(
-                &key.name,
-                Cause::invalid("metadata.name", body.name(), "must match the service account's name"),
-            ));
+impl Registry {
+    /// Returns the TokenRequest with a token for the account that `request` names.
+    pub(crate) async fn request_token(
+        &self,
+        request: &Request,
+        mut body: Value,
+        options: &WriteOptions,
+    ) -> Result<Object> {
+        let admission = Review::new(request, Operation::Create(options), None);
+        if body["spec"]["expirationSeconds"].is_null() {
+            body["spec"]["expirationSeconds"] = DEFAULT_LIFETIME.into();
         }
+        self.admission.mutate(self, &admission, &mut body).await?;
+        self.access.prepare_token_request(&request.key, &mut body)?;
+        self.admission.validate(self, &admission, Some(&body)).await?;
+        self.access.issue_token(request, &mut body)?;
+        Ok(Object::of(&body))
+    }
+}
+
+impl Access {
+    /// Checks the request, and fills in the account's name and uid and the audiences.
+    fn prepare_token_request(&self, key: &ObjectKey, body: &mut Value) -> Result<()> {
         let account = self.referenced("serviceaccounts", key)?;
         if !body.uid().is_empty() && body.uid() != account.uid() {
             let resource = ResourceId::new(GROUP, "v1", "TokenRequest");
@@ -36,26 +50,36 @@ impl Access {
                 "the service account does not have the uid in metadata",
             ));
         }
-        let spec = &mut body["spec"];
-        let asked_lifetime = spec["expirationSeconds"].as_i64().unwrap_or(DEFAULT_LIFETIME);
-        if !LIFETIMES.contains(&asked_lifetime) {
+        let lifetime = body.int("spec.expirationSeconds");
+        if !LIFETIMES.contains(&lifetime) {
             let why = "may not specify a duration less than 10 minutes or larger than 2^32 seconds";
-            return Err(invalid("", Cause::invalid("spec.expirationSeconds", asked_lifetime, why)));
+            let cause = Cause::invalid("spec.expirationSeconds", lifetime, why);
+            return Err(Status::invalid(GROUP, "TokenRequest", "", vec![cause]));
         }
-        let mut binding = Binding::of(&key.namespace, Reference::to(&account));
+        if body.list("spec.audiences").is_empty() {
+            body["spec"]["audiences"] = json!(self.audiences());
+        }
+        body.set_meta("name", key.name.as_str());
+        body.set_meta("uid", account.uid());
+        body.set_meta("creationTimestamp", self.real_time.now().to_string());
+        Ok(())
+    }
+
+    fn issue_token(&self, request: &Request, body: &mut Value) -> Result<()> {
+        let key = &request.key;
+        let mut binding = Binding::of(&key.namespace, Reference::to(body));
+        let spec = &mut body["spec"];
         if spec["boundObjectRef"].is_object() {
             self.bind_token(&mut binding, &spec["boundObjectRef"])?;
         }
 
+        let asked_lifetime = spec.int("expirationSeconds");
         let limit = self.flags.service_account_max_token_expiration.as_secs().cast_signed();
         let lifetime = if limit > 0 { asked_lifetime.min(limit) } else { asked_lifetime };
         if lifetime < asked_lifetime {
             request.warn(&format!("requested expiration of {asked_lifetime} seconds shortened to {lifetime} seconds"));
         }
         spec["expirationSeconds"] = lifetime.into();
-        if spec.list("audiences").is_empty() {
-            spec["audiences"] = json!(self.audiences());
-        }
         let now = self.real_time.now();
         let issued_at = now.unix_seconds();
         let is_extended = self.flags.service_account_extend_token_expiration
@@ -75,9 +99,6 @@ impl Access {
         });
         let token = self.keys.sign(&claims).ok_or_else(|| Status::internal("cannot sign the token"))?;
         body["status"] = json!({"token": token, "expirationTimestamp": now.plus_seconds(lifetime)});
-        body.set_meta("name", key.name.as_str());
-        body.set_meta("uid", account.uid());
-        body.set_meta("creationTimestamp", now.to_string());
         Ok(())
     }
 
@@ -120,8 +141,4 @@ impl Access {
         }
         Ok(())
     }
-}
-
-fn invalid(name: &str, cause: Cause) -> Status {
-    Status::invalid(GROUP, "TokenRequest", name, vec![cause])
 }

@@ -47,6 +47,9 @@ impl Registry {
         options.check("CreateOptions", false)?;
         let mut object = decode::body(request, document, options)?;
         match (&request.subresource, request.served.is_stored) {
+            (Some(Subresource::Token), _) => {
+                Box::pin(self.request_token(request, object, options)).await.map(Created::Object)
+            }
             (Some(_), _) => Box::pin(self.post_to_subresource(request, object, options)).await,
             (None, true) => {
                 clear_system_fields(&mut object);
@@ -59,10 +62,7 @@ impl Registry {
                 let request = Request::new(request.user.clone(), pods, object.key(), Some(Subresource::Binding));
                 Box::pin(self.post_to_subresource(&request, object, options)).await
             }
-            (None, false) => self
-                .access
-                .review(request, &mut object, self.clock.now())
-                .map(|()| Created::Object(Object::of(&object))),
+            (None, false) => Box::pin(self.answer_review(request, object, options)).await.map(Created::Object),
         }
     }
 
@@ -79,9 +79,6 @@ impl Registry {
             Some(Subresource::Binding) => self.bind(request, &object, options.dry_run).await.map(Created::Done),
             Some(Subresource::Eviction) => {
                 Box::pin(self.evict(request, &object, options.dry_run)).await.map(Created::Done)
-            }
-            Some(Subresource::Token) => {
-                self.access.issue_token(request, &mut object).map(|()| Created::Object(Object::of(&object)))
             }
             _ => Err(method_not_allowed()),
         }
