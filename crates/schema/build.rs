@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
-const TABLES: [&str; 2] = ["kubernetes-fields.tsv", "coracle-fields.tsv"];
+const TABLES: [&str; 3] = ["kubernetes-fields.tsv", "coracle-fields.tsv", "reply-fields.tsv"];
 
 struct Row<'a> {
     field: &'a str,

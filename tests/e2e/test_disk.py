@@ -5,10 +5,13 @@ import itertools
 import re
 import shutil
 import signal
+import ssl
 import time
+from http.client import HTTPSConnection
 from pathlib import Path
 from random import Random
 
+import grpc
 import pytest
 from harness import power_cut
 from harness.bare import CONFIG_MAPS, Bare, command, files
@@ -70,6 +73,20 @@ def small_disk(processes: Processes, tmp_path: Path) -> Path:
     return Path(f"/proc/{holder.child.pid}/root{point}")
 
 
+def health(server: Bare) -> list[int | str]:
+    """The codes of /readyz, /healthz and /livez, and what gRPC's health service says."""
+    address, authority = server.credentials.address, server.credentials.authority
+    answers: list[int | str] = []
+    for path in ("/readyz", "/healthz", "/livez"):
+        connection = HTTPSConnection(address, context=ssl.create_default_context(cadata=authority), timeout=60)
+        connection.request("GET", path)
+        answers.append(connection.getresponse().status)
+    trust = grpc.ssl_channel_credentials(authority.encode())
+    with grpc.secure_channel(address, trust, [("grpc.enable_http_proxy", 0)]) as channel:
+        answer = channel.unary_unary("/grpc.health.v1.Health/Check")(b"", 60)
+    return [*answers, {b"\x08\x01": "SERVING", b"\x08\x02": "NOT_SERVING"}[answer]]
+
+
 def test_a_full_disk_refuses_writes_serves_reads_and_loses_nothing(processes: Processes, small_disk: Path) -> None:
     (ballast := small_disk / "ballast").write_bytes(bytes(6 << 20))
     dir, kept = small_disk / "cluster", {}
@@ -80,6 +97,7 @@ def test_a_full_disk_refuses_writes_serves_reads_and_loses_nothing(processes: Pr
     with pytest.raises(Refused, match="No space left on device"):
         server.put("small")
     assert kept and server.texts() == kept
+    assert health(server) == [500, 500, 200, "NOT_SERVING"]
     assert next(server.rest.events(f"{CONFIG_MAPS}?watch=true"))["type"] == "ADDED"
     server.process.kill()
 
@@ -87,6 +105,7 @@ def test_a_full_disk_refuses_writes_serves_reads_and_loses_nothing(processes: Pr
     ballast.unlink()
     server = Bare(processes, dir)
     server.put("afterwards")
+    assert health(server) == [200, 200, 200, "SERVING"]
     assert server.texts().items() >= kept.items() and "small" not in server.texts()
 
 

@@ -2,6 +2,7 @@
 
 mod convert;
 mod error;
+mod health;
 mod membership;
 mod service;
 
@@ -20,7 +21,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, Request, Response};
 use parking_lot::RwLock;
 use tonic::body::Body;
-use tonic_health::ServingStatus;
+use tonic_health::pb::health_server::{self, HealthServer};
 use tonic_reflection::server::Builder;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
@@ -58,10 +59,7 @@ pub(crate) struct Grpc {
 
 impl Grpc {
     pub(crate) fn new(registry: Arc<Registry>) -> Self {
-        let (reporter, health) = tonic_health::server::health_reporter();
-        // Nobody else has the reporter's lock yet, so this does not wait.
-        tokio::task::coop::unconstrained(reporter.set_service_status(SERVICE_NAME, ServingStatus::Serving))
-            .now_or_never();
+        let health = HealthServer::new(health::Health(registry.store.clone()));
         let control = Service::new(ServerControlServer::new(control::Service(registry.clone())));
         Self {
             control,
@@ -80,7 +78,7 @@ impl Grpc {
     pub(crate) async fn answer(&self, user: Result<Arc<User>>, mut request: Request<Body>) -> Response<Body> {
         let name = request.uri().path().split('/').nth(1).unwrap_or_default();
         let mounted = self.mounted.read().get(name).cloned();
-        let is_public = name == tonic_health::pb::health_server::SERVICE_NAME;
+        let is_public = name == health_server::SERVICE_NAME;
         let service = match name {
             SERVICE_NAME => Some(&self.api),
             membership_server::SERVICE_NAME => Some(&self.membership),

@@ -3,6 +3,7 @@
 mod accept;
 mod body;
 mod discovery;
+mod health;
 mod openapi;
 mod page;
 mod query;
@@ -12,6 +13,7 @@ mod resources;
 mod route;
 mod streams;
 mod watch;
+mod websocket;
 
 use std::sync::Arc;
 
@@ -19,6 +21,7 @@ use coracle_api::Result;
 use http::{Method, Response};
 use tonic::body::Body;
 
+use self::accept::Accepted;
 use self::query::Query;
 use self::reply::Reply;
 use self::route::Route;
@@ -38,6 +41,11 @@ impl Call<'_> {
     /// Empty if the header is absent.
     fn header(&self, name: http::HeaderName) -> &str {
         self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    /// The form in which to answer, of those that the route offers.
+    fn negotiate(&self, is_offered: impl Fn(Accepted) -> bool) -> Result<Accepted> {
+        accept::negotiate(self.header(http::header::ACCEPT), is_offered)
     }
 
     /// The name and port by which the caller reached this server.
@@ -76,11 +84,15 @@ async fn dispatch(call: &Call<'_>, user: Result<Arc<User>>, body: Body) -> Resul
             let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
             let found = match segments.as_slice() {
                 [page::PATH] => return Err(method_not_allowed()),
+                // Load balancers probe with OPTIONS too, so any method will do.
+                [probe, check @ ..] if health::PROBES.contains(probe) => {
+                    return Ok(health::answer(call, probe, &check.join("/")).unwrap_or_else(Reply::no_such_page));
+                }
                 ["openapi", rest @ ..] => openapi::answer(call, rest).await?,
                 other => discovery::answer(call, other)?,
             };
             match found {
-                Some(_) if !is_read => Err(method_not_allowed()),
+                Some(_) if method != Method::GET => Err(method_not_allowed()),
                 found => Ok(found.unwrap_or_else(Reply::no_such_page)),
             }
         }

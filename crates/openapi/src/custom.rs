@@ -4,28 +4,29 @@ use coracle_json::{Map, Value, json};
 
 use crate::Dialect;
 
-type Object = Map;
+/// The keyword that lists the fields which a field selector may name. A kind and its list both have it.
+pub const SELECTABLE_FIELDS: &str = "x-kubernetes-selectable-fields";
 
 pub(crate) fn definition(schema: Option<Value>, metadata: &Value, dialect: Dialect) -> Value {
     let Some(Value::Object(mut root)) = schema else { return json!({"type": "object"}) };
     if dialect == Dialect::V2 && keeps_unknown(&root) {
-        return json!({"type": "object"});
+        root.retain(|keyword, _| keyword == "type" || keyword == SELECTABLE_FIELDS);
+    } else {
+        publish(&mut root, metadata, dialect);
+        add_object_fields(&mut root, metadata);
     }
-    publish(&mut root, metadata, dialect);
-    add_object_fields(&mut root, metadata);
     root.into()
 }
 
-fn publish(node: &mut Object, metadata: &Value, dialect: Dialect) {
-    if is_set(node, "x-kubernetes-embedded-resource") {
-        add_object_fields(node, metadata);
-    }
+fn publish(node: &mut Map, metadata: &Value, dialect: Dialect) {
+    node.remove("example");
+    node.remove("externalDocs");
     if dialect == Dialect::V2 {
         loosen_for_v2(node);
     } else if is_set(node, "x-kubernetes-int-or-string") {
-        node.fill("anyOf", || json!([{"type": "integer"}, {"type": "string"}]));
+        spell_out_int_or_string(node);
     }
-    for (keyword, held) in node {
+    for (keyword, held) in node.iter_mut() {
         match (keyword.as_str(), held) {
             ("items" | "additionalProperties", Value::Object(child)) => publish(child, metadata, dialect),
             ("properties", Value::Object(children)) => {
@@ -37,20 +38,41 @@ fn publish(node: &mut Object, metadata: &Value, dialect: Dialect) {
             _ => {}
         }
     }
+    // In version 2, any property would make kubectl refuse all the unknown ones.
+    if is_set(node, "x-kubernetes-embedded-resource") && !(dialect == Dialect::V2 && keeps_unknown(node)) {
+        add_object_fields(node, metadata);
+        let required = node.slot("required");
+        let missing =
+            ["kind", "apiVersion"].map(Value::from).into_iter().filter(|name| !required.items().contains(name));
+        *required = required.items().iter().cloned().chain(missing).collect();
+    }
 }
 
-fn add_object_fields(node: &mut Object, metadata: &Value) {
-    node.fill("properties", || json!({}));
-    if let Some(Value::Object(properties)) = node.get_mut("properties") {
-        for name in ["apiVersion", "kind"] {
-            properties.fill(name, || json!({"type": "string"}));
+/// These replace whatever the schema says of them.
+fn add_object_fields(node: &mut Map, metadata: &Value) {
+    let properties = node.slot("properties");
+    properties["apiVersion"] = json!({"type": "string"});
+    properties["kind"] = json!({"type": "string"});
+    properties["metadata"] = metadata.clone();
+}
+
+/// For clients that do not know the extension.
+fn spell_out_int_or_string(node: &mut Map) {
+    let either = json!([{"type": "integer"}, {"type": "string"}]);
+    let all_of = node.get("allOf").map_or(&[][..], Value::items);
+    match node.get("anyOf") {
+        _ if all_of.first().is_some_and(|first| first["anyOf"] == either) => {}
+        Some(any_of) if *any_of == either => {}
+        Some(_) => {
+            let all_of: Value = [json!({"anyOf": either})].into_iter().chain(all_of.iter().cloned()).collect();
+            node.insert("allOf", all_of);
         }
-        properties.insert("metadata".to_owned(), metadata.clone());
+        None => node.insert("anyOf", either),
     }
 }
 
 /// Drops what version 2 cannot say, and whatever would then make a client refuse a valid object.
-fn loosen_for_v2(node: &mut Object) {
+fn loosen_for_v2(node: &mut Map) {
     let nullable = is_set(node, "nullable");
     if nullable || keeps_unknown(node) {
         node.remove("items");
@@ -64,8 +86,9 @@ fn loosen_for_v2(node: &mut Object) {
         node.remove("type");
     }
     if let Some(Value::Array(mut required)) = node.remove("required") {
-        let property = |name: &Value| node.get("properties")?.get(name.as_str()?)?.as_object();
-        required.retain(|name| !property(name).is_some_and(|property| is_set(property, "nullable")));
+        let named = |name: &Value| node.get("properties")?.get(name.as_str()?);
+        let property = |name: &Value| named(name).or(node.get("additionalProperties"));
+        required.retain(|name| !property(name).is_some_and(|property| property["nullable"] == true));
         node.extend((!required.is_empty()).then(|| ("required".to_owned(), required.into())));
     }
     for keyword in ["allOf", "anyOf", "oneOf", "not", "nullable", "default"] {
@@ -73,10 +96,10 @@ fn loosen_for_v2(node: &mut Object) {
     }
 }
 
-fn keeps_unknown(node: &Object) -> bool {
+fn keeps_unknown(node: &Map) -> bool {
     is_set(node, "x-kubernetes-preserve-unknown-fields")
 }
 
-fn is_set(node: &Object, flag: &str) -> bool {
+fn is_set(node: &Map, flag: &str) -> bool {
     node.get(flag) == Some(&Value::Bool(true))
 }

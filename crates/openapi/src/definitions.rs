@@ -43,18 +43,22 @@ impl Definitions {
             }
             _ => {
                 let package: Vec<&str> = group.rsplit('.').chain([version]).collect();
-                let metadata = self.schema(builtin::object_meta());
+                let metadata = self.dialect.property(self.schema(builtin::object_meta()));
                 (package.join("."), custom::definition(custom_schema(kind), &metadata, self.dialect))
             }
         };
         let gvk = |name: &str| json!({"group": group, "version": version, "kind": name});
+        let selectable_fields = definition.get(custom::SELECTABLE_FIELDS).cloned();
         let object = self.define_kind(format!("{package}.{}", kind.name), definition, gvk(&kind.name));
-        let list = json!({"type": "object", "required": ["items"], "properties": {
+        let mut list = json!({"type": "object", "required": ["items"], "properties": {
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
-            "metadata": self.builtin(&format!("{META}.ListMeta")),
+            "metadata": self.dialect.property(self.builtin(&format!("{META}.ListMeta"))),
             "items": {"type": "array", "items": object.reference},
         }});
+        if let Some(fields) = selectable_fields {
+            list[custom::SELECTABLE_FIELDS] = fields;
+        }
         let list = self.define_kind(format!("{package}.{}", kind.list_name), list, gvk(&kind.list_name));
         KindTypes { object, list }
     }
@@ -162,15 +166,9 @@ impl Definitions {
     }
 
     fn field(&mut self, field: &Field) -> Value {
-        let mut written = self.schema(&field.schema);
-        if self.dialect == Dialect::V3 {
-            // Version 3 ignores whatever stands beside a reference.
-            if written.get("$ref").is_some() {
-                written = json!({"allOf": [written]});
-            }
-            if let Some(default) = field.default() {
-                written["default"] = default;
-            }
+        let mut written = self.dialect.property(self.schema(&field.schema));
+        if let Some(default) = field.default().filter(|_| self.dialect == Dialect::V3) {
+            written["default"] = default;
         }
         let rules = field.patch;
         let strategies = [("merge", rules.merge), ("retainKeys", rules.retain_keys), ("replace", rules.replace)];

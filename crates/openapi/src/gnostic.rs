@@ -56,6 +56,7 @@ static PATH_ITEM: Message = Message {
 
 static OPERATION: Message = Message {
     fields: &[
+        ("tags", 1, Plain),
         ("operationId", 5, Plain),
         ("produces", 6, Plain),
         ("consumes", 7, Plain),

@@ -12,6 +12,7 @@ use coracle_api::KUBERNETES_VERSION;
 use coracle_json::{Map, Value, json};
 use coracle_kinds::Kind;
 
+pub use self::custom::SELECTABLE_FIELDS;
 use self::definitions::Definitions;
 pub use self::gnostic::v2_protobuf;
 
@@ -25,6 +26,11 @@ impl Dialect {
     fn reference(self, name: &str) -> Value {
         let section = if self == Self::V2 { "definitions" } else { "components/schemas" };
         json!({"$ref": format!("#/{section}/{name}")})
+    }
+
+    /// A schema as a property. Version 3 ignores whatever stands beside a reference, so there one is wrapped.
+    fn property(self, schema: Value) -> Value {
+        if self == Self::V3 && schema.get("$ref").is_some() { json!({"allOf": [schema]}) } else { schema }
     }
 }
 

@@ -7,7 +7,9 @@ use crate::Dialect;
 use crate::definitions::{Definitions, GVK, KindTypes, META, Typed};
 
 const WRITE_OPTIONS: &[&str] = &["dryRun", "fieldManager", "fieldValidation"];
-const DELETE_OPTIONS: &[&str] = &["dryRun", "gracePeriodSeconds", "orphanDependents", "propagationPolicy"];
+const DELETE_OPTIONS: &[&str] =
+    &["dryRun", "gracePeriodSeconds", UNSAFE_DELETE, "orphanDependents", "propagationPolicy"];
+const UNSAFE_DELETE: &str = "ignoreStoreReadErrorWithClusterBreakingPotential";
 const SELECTION: &[&str] = &[
     "continue",
     "fieldSelector",
@@ -18,12 +20,12 @@ const SELECTION: &[&str] = &[
     "timeoutSeconds",
 ];
 const WATCH_OPTIONS: &[&str] = &["allowWatchBookmarks", "sendInitialEvents", "watch"];
-const ENCODINGS: &[&str] = &["application/json", "application/yaml"];
-/// The last is for built-in kinds alone.
+/// In both of these lists, the last is for built-in kinds alone.
+const ENCODINGS: &[&str] = &["application/json", "application/yaml", "application/vnd.kubernetes.protobuf"];
 const PATCH_TYPES: &[&str] = &[
-    "application/apply-patch+yaml",
     "application/json-patch+json",
     "application/merge-patch+json",
+    "application/apply-patch+yaml",
     "application/strategic-merge-patch+json",
 ];
 
@@ -52,14 +54,25 @@ impl Verb {
         }
     }
 
-    fn options(self) -> Vec<&'static str> {
+    fn options(self, is_custom: bool) -> Vec<&'static str> {
         match self {
+            Self::Get if is_custom => vec!["resourceVersion"],
+            Self::DeleteCollection if is_custom => Self::List.options(is_custom),
             Self::Get => Vec::new(),
             Self::List => [SELECTION, WATCH_OPTIONS].concat(),
             Self::Create | Self::Replace => WRITE_OPTIONS.to_vec(),
             Self::Patch => [WRITE_OPTIONS, &["force"]].concat(),
             Self::Delete => DELETE_OPTIONS.to_vec(),
             Self::DeleteCollection => [SELECTION, DELETE_OPTIONS].concat(),
+        }
+    }
+
+    fn successes(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Create => &[("200", "OK"), ("201", "Created"), ("202", "Accepted")],
+            Self::Replace => &[("200", "OK"), ("201", "Created")],
+            Self::Delete => &[("200", "OK"), ("202", "Accepted")],
+            _ => &[("200", "OK")],
         }
     }
 }
@@ -103,10 +116,15 @@ struct Routes<'a> {
 impl Routes<'_> {
     fn add(&mut self, path: String, id_suffix: &str, verbs: &[Verb], object: &Typed) {
         let variables = ["name", "namespace"].into_iter().filter(|name| path.contains(&format!("{{{name}}}")));
-        let mut item = json!({"parameters": variables.map(|name| self.parameter(name, "path")).collect::<Value>()});
+        let shared = variables.map(|name| self.parameter(name, "path")).chain([self.parameter("pretty", "query")]);
+        let mut item = json!({"parameters": shared.collect::<Value>()});
         let resource = &self.kind.resource;
         let group = if resource.group.is_empty() { "core" } else { resource.group.trim_end_matches(".k8s.io") };
         let api = camel_case(&format!("{group}.{}", resource.version));
+        let mut tag = format!("{}_{}", camel_case(group), resource.version);
+        tag.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
+        // A custom kind's `scale` is filed under the kind itself.
+        let gvk = if self.kind.custom { &self.types.object.gvk } else { &object.gvk };
         let scope = if path.contains("{namespace}") { "Namespaced" } else { "" };
         for &verb in verbs {
             let [method, action, word] = verb.names();
@@ -114,7 +132,8 @@ impl Routes<'_> {
             let mut operation = self.operation(verb, object);
             operation["operationId"] = format!("{word}{api}{collection}{scope}{}{id_suffix}", self.kind.name).into();
             operation["x-kubernetes-action"] = action.into();
-            operation[GVK] = object.gvk.clone();
+            operation["tags"] = json!([tag]);
+            operation[GVK] = gvk.clone();
             item[method] = operation;
         }
         self.written.push((path, item));
@@ -128,31 +147,35 @@ impl Routes<'_> {
             Verb::Create | Verb::Replace => (Some(object.reference.clone()), object.reference.clone()),
             Verb::Patch => (Some(meta("Patch")), object.reference.clone()),
             Verb::Delete if self.kind.returns_deleted => (Some(meta("DeleteOptions")), object.reference.clone()),
+            Verb::DeleteCollection if self.kind.custom => (None, meta("Status")),
             Verb::Delete | Verb::DeleteCollection => (Some(meta("DeleteOptions")), meta("Status")),
         };
-        let takes = match verb {
-            Verb::Patch => &PATCH_TYPES[..PATCH_TYPES.len() - usize::from(self.kind.custom)],
-            _ => ENCODINGS,
-        };
+        let served =
+            |media_types: &'static [&'static str]| &media_types[..media_types.len() - usize::from(self.kind.custom)];
+        let takes = served(if verb == Verb::Patch { PATCH_TYPES } else { ENCODINGS });
         let required = !matches!(verb, Verb::Delete | Verb::DeleteCollection);
-        let (code, description) = if verb == Verb::Create { ("201", "Created") } else { ("200", "OK") };
-        let mut parameters: Vec<Value> = verb.options().iter().map(|name| self.parameter(name, "query")).collect();
-        let mut operation = json!({"responses": {code: {"description": description}}});
-        match self.definitions.dialect {
+        let options = verb.options(self.kind.custom);
+        let mut parameters: Vec<Value> = options.iter().map(|name| self.parameter(name, "query")).collect();
+        let mut operation = json!({"responses": {"401": {"description": "Unauthorized"}}});
+        let success = match self.definitions.dialect {
             Dialect::V2 => {
-                operation["responses"][code]["schema"] = answer;
-                operation["produces"] = json!(ENCODINGS);
-                if let Some(body) = body {
-                    operation["consumes"] = json!(takes);
-                    parameters.push(json!({"name": "body", "in": "body", "required": required, "schema": body}));
-                }
+                operation["produces"] = json!(served(ENCODINGS));
+                operation["consumes"] = json!(takes);
+                parameters.extend(
+                    body.map(|body| json!({"name": "body", "in": "body", "required": required, "schema": body})),
+                );
+                json!({"schema": answer})
             }
             Dialect::V3 => {
-                operation["responses"][code]["content"] = content(ENCODINGS, &answer);
                 if let Some(body) = body {
                     operation["requestBody"] = json!({"required": required, "content": content(takes, &body)});
                 }
+                json!({"content": content(served(ENCODINGS), &answer)})
             }
+        };
+        for (code, description) in verb.successes() {
+            operation["responses"][*code] = success.clone();
+            operation["responses"][*code]["description"] = (*description).into();
         }
         operation["parameters"] = parameters.into();
         operation
@@ -160,7 +183,7 @@ impl Routes<'_> {
 
     fn parameter(&self, name: &str, place: &str) -> Value {
         let kind = match name {
-            "force" | "orphanDependents" => "boolean",
+            "force" | "orphanDependents" | UNSAFE_DELETE => "boolean",
             "gracePeriodSeconds" | "limit" | "timeoutSeconds" => "integer",
             _ if WATCH_OPTIONS.contains(&name) => "boolean",
             _ => "string",

@@ -1,5 +1,6 @@
-//! Request bodies in Kubernetes' protobuf encoding.
+//! Kubernetes' protobuf encoding. This file reads request bodies.
 
+mod encode;
 mod wire;
 
 use base64::Engine;
@@ -8,6 +9,7 @@ use coracle_api::Time;
 use coracle_json::{Map, Value};
 use prost::encoding::WireType;
 
+pub use self::encode::{encode, encode_event};
 use self::wire::Wire;
 pub use crate::text::Error;
 use crate::text::{self, MAX_DEPTH};

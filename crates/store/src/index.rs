@@ -19,6 +19,7 @@ pub(crate) struct Index {
     pub(crate) revision: Revision,
     pub(crate) config: Config,
     pub(crate) batch_sizes: Histogram,
+    pub(crate) failure: tokio::sync::watch::Sender<Option<crate::CommitError>>,
     collections: HashMap<Arc<str>, Collection>,
     closed: bool,
 }
@@ -31,7 +32,14 @@ impl Index {
             (stored.name, collection)
         });
         let batch_sizes = Histogram::new(exponential_buckets(1.0, 2.0, 13));
-        Self { revision: snapshot.revision, config, batch_sizes, collections: collections.collect(), closed: false }
+        Self {
+            revision: snapshot.revision,
+            config,
+            batch_sizes,
+            failure: Default::default(),
+            collections: collections.collect(),
+            closed: false,
+        }
     }
 
     pub(crate) fn collection(&self, name: &str) -> Option<&Collection> {

@@ -134,6 +134,11 @@ impl Store {
         (listing, self.subscribe(index, collection, mailbox))
     }
 
+    /// Why the back end takes no writes, while it does not.
+    pub fn failure(&self) -> tokio::sync::watch::Receiver<Option<CommitError>> {
+        self.index.read().failure.subscribe()
+    }
+
     /// How many changes each commit held.
     pub fn batch_sizes(&self) -> prometheus_client::metrics::histogram::Histogram {
         self.index.read().batch_sizes.clone()

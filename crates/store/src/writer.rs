@@ -77,6 +77,7 @@ impl Writer {
                 Err(error) => {
                     tracing::error!(%error, "storage failed; refusing writes until a restart");
                     self.failure = Some(CommitError::Failed(error.to_string()));
+                    self.index.read().failure.send_replace(self.failure.clone());
                 }
             }
         }

@@ -103,6 +103,8 @@ impl Gate {
         }
         if sort == Sort::Read {
             self.catch_up().await?;
+            // For a watch over a WebSocket, which has no body to cut.
+            request.extensions_mut().insert(contact.clone());
             let ending = if is_grpc { Ending::Grpc } else { Ending::Quiet };
             return Ok(here(request).await.map(|body| cut(body, ending, contact.cancelled_owned())));
         }

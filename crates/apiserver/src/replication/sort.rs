@@ -30,7 +30,7 @@ pub(super) fn of<B>(request: &Request<B>) -> Sort {
     }
     match *request.method() {
         _ if rest::is_for_a_node(path) => Sort::Stream,
-        Method::GET | Method::HEAD if path == "/livez" => Sort::Liveness,
+        Method::GET | Method::HEAD if path.split('/').nth(1) == Some("livez") => Sort::Liveness,
         Method::GET | Method::HEAD => Sort::Read,
         _ => Sort::Write,
     }

@@ -8,11 +8,9 @@ use serde::Deserialize;
 use tonic::body::Body;
 
 use super::Call;
-use super::accept::MediaType;
+use super::accept::{MediaType, PROTOBUF};
 use crate::limits;
 use crate::registry::{DeleteOptions, Document, MAX_BODY_BYTES, PatchType, Request, too_large};
-
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 async fn read(call: &Call<'_>, body: Body) -> Result<Vec<u8>> {
     if call.header(CONTENT_LENGTH).parse().is_ok_and(|length: usize| length > MAX_BODY_BYTES) {
@@ -37,7 +35,7 @@ fn unsupported(accepted: &str) -> Status {
 fn parse(call: &Call, bytes: &[u8], schema: Option<&Schema>) -> Result<Document> {
     let unreadable =
         |error: &dyn std::fmt::Display| Status::bad_request(format_args!("cannot parse the body: {error}"));
-    match (MediaType(call.header(CONTENT_TYPE)).essence(), schema) {
+    match (&*MediaType(call.header(CONTENT_TYPE)).essence().to_ascii_lowercase(), schema) {
         ("" | "application/json", _) => text::from_json(bytes).map(Into::into).map_err(|error| unreadable(&error)),
         ("application/yaml", _) => text::from_yaml(bytes).map(Into::into).map_err(|error| unreadable(&error)),
         (PROTOBUF, Some(schema)) => protobuf::decode(schema, bytes).map(Into::into).map_err(|error| unreadable(&error)),

@@ -1,36 +1,48 @@
-//! What the server says of itself: its health, its version, and the resources that it serves.
+//! What the server says of itself: its version, its token issuer, and the resources that it serves.
 
 use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
 use coracle_json::{Value, json};
 use coracle_kinds::Subresource;
 use coracle_program::Metrics;
-use http::header::{ACCEPT, CACHE_CONTROL};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 
-use super::accept::{self, Shape};
-use super::{Call, Reply};
+use super::accept::{self, Accepted, Encoding, Shape};
+use super::{Call, Reply, health};
 use crate::catalog::{Kinds, Served};
 use crate::registry::no_such_route;
 
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+const AGGREGATED: &str = "g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+const FIXED_PATHS: [&str; 10] = [
+    "/.well-known/openid-configuration",
+    "/api",
+    "/apis",
+    "/apis/",
+    "/metrics",
+    "/openapi/v2",
+    "/openapi/v3",
+    "/openapi/v3/",
+    "/openid/v1/jwks",
+    "/version",
+];
 
 /// `None` for a path that is not one of these.
 pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
     let kinds = call.registry.catalog.snapshot();
-    let wants_aggregated = || accept::negotiate(call.header(ACCEPT)).map(|accepted| accepted.shape == Shape::Discovery);
+    let has_aggregated_form = matches!(path, ["api" | "apis"]);
+    let accepted =
+        call.negotiate(|form| form.shape == Shape::Itself || (form.shape == Shape::Discovery && has_aggregated_form));
     let document = match path {
-        [probe @ ("healthz" | "livez" | "readyz")] if call.query.flag("verbose").is_some() => {
-            return Ok(Some(Reply::text(format!("[+]ping ok\n{probe} check passed\n"))));
-        }
-        ["healthz" | "livez" | "readyz"] | ["healthz" | "livez" | "readyz", "ping"] => {
-            return Ok(Some(Reply::text("ok")));
-        }
-        ["api" | "apis"] if wants_aggregated()? => {
-            return Ok(Some(Reply::raw(AGGREGATED, aggregated(&kinds, path == ["api"]).to_string())));
+        _ if accepted.as_ref().is_ok_and(|accepted| accepted.shape == Shape::Discovery) => {
+            return Ok(Some(aggregated_reply(&aggregated(&kinds, path == ["api"]), accepted?)));
         }
         ["metrics"] => return Ok(Some(Reply::raw(Metrics::CONTENT_TYPE, call.registry.metrics.all.text()))),
-        [".well-known", "openid-configuration"] | ["openid", "v1", "jwks"] => return Ok(openid(call, path)),
-        [] => Some(root(&kinds)),
-        ["version"] => Some(version()),
+        [".well-known", "openid-configuration"] | ["openid", "v1", "jwks"] => return openid(call, path),
+        [] => return Ok(Some(Reply::value(&root(&kinds), Accepted::PLAIN))),
+        ["version"] => {
+            let accepted = call.negotiate(|form| form.encoding == Encoding::Json)?;
+            return Ok(Some(Reply::value(&version(), accepted)));
+        }
         ["api"] => {
             let addresses = json!([{"clientCIDR": "0.0.0.0/0", "serverAddress": call.host()}]);
             Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses}))
@@ -54,16 +66,23 @@ pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
         ["apis", group, version] => resource_list(&kinds, group, version),
         _ => None,
     };
-    Ok(document.as_ref().map(Reply::value))
+    document.map(|document| Ok(Reply::value(&document, accepted?))).transpose()
 }
 
-fn openid(call: &Call, path: &[&str]) -> Option<Reply> {
-    let (configuration, keys) = call.registry.access.openid_documents(call.host())?;
-    let reply = match path {
-        [.., "jwks"] => Reply::raw("application/jwk-set+json", keys.to_string()),
-        _ => Reply::raw("application/json", configuration.to_string()),
+/// Clients tell the aggregated form by its content type.
+fn aggregated_reply(document: &Value, accepted: Accepted) -> Reply {
+    let content_type = format!("{};{AGGREGATED}", accepted.encoding.media_type());
+    Reply::value(document, accepted).with_header(CONTENT_TYPE, &content_type)
+}
+
+fn openid(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
+    let Some((configuration, keys)) = call.registry.access.openid_documents(call.host()) else { return Ok(None) };
+    let (content_type, document) = match path {
+        [.., "jwks"] => ("application/jwk-set+json", keys),
+        _ => (accept::JSON, configuration),
     };
-    Some(reply.with_header(CACHE_CONTROL, "public, max-age=3600"))
+    let reply = Reply::raw(accept::choose(call.header(ACCEPT), &[content_type])?, document.to_string());
+    Ok(Some(reply.with_header(CACHE_CONTROL, "public, max-age=3600")))
 }
 
 /// `api/v1` or `apis/apps/v1`.
@@ -72,9 +91,13 @@ pub(super) fn version_path(group: &str, version: &str) -> String {
 }
 
 fn root(kinds: &Kinds) -> Value {
-    let mut paths: Vec<String> =
-        ["/api", "/apis", "/healthz", "/livez", "/openapi/v3", "/readyz", "/version"].map(String::from).into();
+    let mut paths: Vec<String> = FIXED_PATHS.map(String::from).into();
+    for probe in health::PROBES {
+        paths.push(format!("/{probe}"));
+        paths.extend(health::checks(probe).map(|check| format!("/{probe}/{check}")));
+    }
     for (group, versions) in kinds.groups() {
+        paths.extend((!group.is_empty()).then(|| format!("/apis/{group}")));
         paths.extend(versions.iter().map(|version| format!("/{}", version_path(group, version))));
     }
     paths.sort();
@@ -89,6 +112,8 @@ fn version() -> Value {
         "minor": minor,
         "emulationMajor": major,
         "emulationMinor": minor,
+        "minCompatibilityMajor": major,
+        "minCompatibilityMinor": minor.and_then(|minor| Some((minor.parse::<u32>().ok()? - 1).to_string())),
         "gitVersion": format!("{KUBERNETES_VERSION}+coracle.{}", env!("CARGO_PKG_VERSION")),
         "gitCommit": "",
         "gitTreeState": "",

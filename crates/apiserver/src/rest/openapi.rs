@@ -5,14 +5,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use coracle_api::{Result, Status};
 use coracle_json::{Map, Value, json};
-use coracle_kinds::Kind;
+use coracle_kinds::{Json, Kind};
 use http::header::ACCEPT;
 
+use super::accept::{self, Accepted, JSON};
 use super::discovery::version_path;
 use super::{Call, Reply};
-use crate::catalog::Kinds;
+use crate::catalog::{Kinds, Served};
 
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
+/// The name by which client-go asks for it, which is not a valid media type.
+const V2_PROTOBUF_ALIAS: &str = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf";
 
 #[derive(Debug)]
 enum Document {
@@ -29,15 +32,20 @@ pub(super) async fn answer(call: &Call<'_>, path: &[&str]) -> Result<Option<Repl
         is_served.then(|| Document::V3 { group: group.to_owned(), version: version.to_owned() })
     };
     let document = match path {
-        ["v2"] if call.header(ACCEPT).contains("proto-openapi") => Some(Document::V2Protobuf),
-        ["v2"] => Some(Document::V2),
-        ["v3"] => return Ok(Some(Reply::value(&index(&kinds)))),
+        ["v2"] => match accept::choose(call.header(ACCEPT), &[JSON, V2_PROTOBUF, V2_PROTOBUF_ALIAS])? {
+            JSON => Some(Document::V2),
+            _ => Some(Document::V2Protobuf),
+        },
+        ["v3"] => return Ok(Some(Reply::value(&index(&kinds), Accepted::PLAIN))),
         ["v3", "api", version] => v3("", version),
         ["v3", "apis", group, version] => v3(group, version),
         _ => None,
     };
     let Some(document) = document else { return Ok(None) };
-    let content_type = if matches!(document, Document::V2Protobuf) { V2_PROTOBUF } else { "application/json" };
+    let content_type = match document {
+        Document::V2Protobuf => V2_PROTOBUF,
+        _ => accept::choose(call.header(ACCEPT), &[JSON])?,
+    };
     let bytes = tokio::task::spawn_blocking(move || cached(&kinds, &document)).await.map_err(Status::internal)?;
     Ok(Some(Reply::raw(content_type, bytes)))
 }
@@ -56,8 +64,20 @@ fn cached(kinds: &Arc<Kinds>, document: &Document) -> Bytes {
     kinds.documents.lock().entry(format!("{document:?}")).or_insert_with(|| build(kinds, document)).clone()
 }
 
+fn custom_schema(served: &Served) -> Option<Value> {
+    let mut schema = served.published_schema.clone()?;
+    let versions = served.definition.as_ref()?.spec().list("versions");
+    let version = versions.iter().find(|version| version.text("name") == served.kind.resource.version)?;
+    let paths = version.list("selectableFields").iter().map(|field| field.text("jsonPath").trim_start_matches('.'));
+    let fields: Vec<Value> = paths.map(|path| json!({"fieldPath": path})).collect();
+    if !fields.is_empty() {
+        schema[coracle_openapi::SELECTABLE_FIELDS] = fields.into();
+    }
+    Some(schema)
+}
+
 fn build(kinds: &Kinds, document: &Document) -> Bytes {
-    let schema = |kind: &Kind| kinds.find(&kind.resource)?.published_schema.clone();
+    let schema = |kind: &Kind| custom_schema(kinds.find(&kind.resource)?);
     let v2 = || {
         coracle_openapi::v2(
             &kinds.all().filter(|served| served.is_stored).map(|served| served.kind.clone()).collect::<Vec<_>>(),

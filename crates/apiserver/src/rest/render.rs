@@ -6,9 +6,8 @@ use std::sync::Arc;
 use coracle_api::{Clock, Reason, Result, Status};
 use coracle_json::{Value, json};
 use coracle_kinds::{scale_cells, scale_columns};
-use http::header::ACCEPT;
 
-use super::accept::{self, Shape};
+use super::accept::{Accepted, Encoding, Shape};
 use super::{Call, query};
 use crate::catalog::Served;
 use crate::object::{Form, META_V1, Object, PARTIAL_KIND};
@@ -16,7 +15,7 @@ use crate::registry::{Listing, Request};
 
 pub(super) struct Renderer {
     served: Arc<Served>,
-    shape: Shape,
+    pub(super) accepted: Accepted,
     is_scale: bool,
     /// What each row of a table has of its object.
     row_object: Option<Form>,
@@ -28,14 +27,16 @@ pub(super) struct Renderer {
 impl Renderer {
     pub(super) fn new(call: &Call, request: &Request) -> Result<Self> {
         let is_scale = request.subresource_name() == "scale";
-        let shape = match accept::negotiate(call.header(ACCEPT))?.shape {
-            Shape::Table if !request.carries_object() && !is_scale => Shape::Itself,
-            shape => shape,
-        };
+        let accepted = call.negotiate(|form| match form.shape {
+            Shape::Itself => form.encoding != Encoding::Protobuf || !request.kind().custom,
+            Shape::Table => is_scale || (request.carries_object() && request.served.is_stored),
+            Shape::Partial | Shape::PartialList => true,
+            Shape::Discovery => false,
+        })?;
         let row_object = match call.query.text("includeObject") {
             "Object" => Some(Form::Whole),
             "None" => None,
-            other if shape == Shape::Table && !matches!(other, "" | "Metadata") => {
+            other if accepted.shape == Shape::Table && !matches!(other, "" | "Metadata") => {
                 return Err(Status::bad_request(format_args!(
                     "includeObject must be Metadata, Object or None, not {other:?}"
                 )));
@@ -44,7 +45,7 @@ impl Renderer {
         };
         Ok(Self {
             served: request.served.clone(),
-            shape,
+            accepted,
             is_scale,
             row_object,
             sends_columns: true,
@@ -53,9 +54,9 @@ impl Renderer {
     }
 
     pub(super) fn object(&mut self, object: &Object, out: &mut Vec<u8>) -> Result<()> {
-        match self.shape {
+        match self.accepted.shape {
             Shape::Itself | Shape::Discovery => object.write(Form::Whole, out),
-            Shape::Partial => object.write(Form::Partial, out),
+            Shape::Partial => write(object, Form::Partial, self.accepted, out),
             Shape::PartialList => {
                 return Err(Status::new(Reason::NotAcceptable, "a list was asked for, but this is one object"));
             }
@@ -68,9 +69,9 @@ impl Renderer {
 
     /// An object that has nothing but this metadata.
     pub(super) fn bookmark(&self, metadata: Value) -> Value {
-        let (kind, api_version) = match self.shape {
-            Shape::Table => ("Table", META_V1),
-            Shape::Partial | Shape::PartialList => (PARTIAL_KIND, META_V1),
+        let (kind, api_version) = match self.accepted.shape {
+            Shape::Table => ("Table", self.accepted.meta_version),
+            Shape::Partial | Shape::PartialList => (PARTIAL_KIND, self.accepted.meta_version),
             Shape::Itself | Shape::Discovery => (&*self.served.kind.name, self.served.api_version.as_str()),
         };
         json!({"kind": kind, "apiVersion": api_version, "metadata": metadata})
@@ -84,16 +85,16 @@ impl Renderer {
             if let Some(remaining) = listing.remaining {
                 metadata["remainingItemCount"] = remaining.into();
             }
-        } else if kind.custom && self.shape == Shape::Itself {
+        } else if kind.custom && self.accepted.shape == Shape::Itself {
             metadata["continue"] = "".into();
         }
         let mut out = Vec::with_capacity(listing.objects.iter().map(|object| object.size()).sum());
-        let (name, api_version, form) = match self.shape {
+        let (name, api_version, form) = match self.accepted.shape {
             Shape::Table => return self.table(&metadata, &listing.objects, &mut out).map(|()| out),
             Shape::Partial => {
                 return Err(Status::new(Reason::NotAcceptable, "one object was asked for, but this is a list"));
             }
-            Shape::PartialList => ("PartialObjectMetadataList", META_V1, Form::Partial),
+            Shape::PartialList => ("PartialObjectMetadataList", self.accepted.meta_version, Form::Partial),
             Shape::Itself | Shape::Discovery => {
                 (&*kind.list_name, self.served.api_version.as_str(), if kind.custom { Form::Whole } else { Form::Bare })
             }
@@ -101,7 +102,7 @@ impl Renderer {
         let _ = write!(out, r#"{{"kind":"{name}","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
         for (index, object) in listing.objects.iter().enumerate() {
             out.extend((index > 0).then_some(b','));
-            object.write(form, &mut out);
+            write(object, form, self.accepted, &mut out);
         }
         out.extend_from_slice(b"]}");
         Ok(out)
@@ -123,7 +124,8 @@ impl Renderer {
             .into();
         let _ = write!(
             out,
-            r#"{{"kind":"Table","apiVersion":"{META_V1}","metadata":{metadata},"columnDefinitions":{columns},"rows":["#
+            r#"{{"kind":"Table","apiVersion":"{}","metadata":{metadata},"columnDefinitions":{columns},"rows":["#,
+            self.accepted.meta_version
         );
         for (index, object) in objects.iter().enumerate() {
             out.extend((index > 0).then_some(b','));
@@ -133,12 +135,24 @@ impl Renderer {
             Value::Array(cells).write(out);
             out.extend_from_slice(br#","object":"#);
             match self.row_object {
-                Some(form) => object.write(form, out),
+                Some(form) => write(object, form, self.accepted, out),
                 None => out.extend_from_slice(b"null"),
             }
             out.push(b'}');
         }
         out.extend_from_slice(b"]}");
         Ok(())
+    }
+}
+
+fn write(object: &Object, form: Form, accepted: Accepted, out: &mut Vec<u8>) {
+    let start = out.len();
+    object.write(form, out);
+    // Metadata alone is written as `v1`, and its apiVersion comes before anything of the object's own.
+    if form == Form::Partial
+        && accepted.meta_version != META_V1
+        && let Some(offset) = memchr::memmem::find(&out[start..], META_V1.as_bytes())
+    {
+        out.splice(start + offset..start + offset + META_V1.len(), accepted.meta_version.bytes());
     }
 }

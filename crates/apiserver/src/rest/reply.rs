@@ -1,26 +1,30 @@
 //! Responses, and the one place where a Status becomes one.
 
 use bytes::Bytes;
-use coracle_api::Status;
+use coracle_api::{Result, Status};
 use coracle_json::{Value, json};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, USER_AGENT, WARNING, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, USER_AGENT, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::{Full, StreamBody};
 use tonic::body::Body;
 
-use super::{Call, accept};
+use super::Call;
+use super::accept::{self, Accepted, Encoding, JSON, Shape};
 
-const JSON: &str = "application/json";
+/// Kubernetes' limits. Once all of a reply's warnings pass the first, each is cut to the second.
+const MAX_WARNING_CHARS: usize = 4096;
+const CUT_WARNING_CHARS: usize = 256;
 
 enum Content {
-    /// Sent as YAML or indented, if the caller wants that.
-    Json(Vec<u8>),
+    /// JSON, which is sent in the encoding that its route has negotiated.
+    Document(Vec<u8>, Accepted),
+    /// A failure in JSON. No client is refused one, whatever it accepts.
+    Failure(Vec<u8>),
     Raw(&'static str, Bytes),
-    Stream(BoxStream<'static, Bytes>),
-    Download(BoxStream<'static, Bytes>),
+    Stream(&'static str, BoxStream<'static, Bytes>),
     Body(&'static str, Body),
 }
 
@@ -35,12 +39,12 @@ impl Reply {
         Self { code: 200, content, headers: HeaderMap::new() }
     }
 
-    pub(super) fn json(bytes: Vec<u8>) -> Self {
-        Self::new(Content::Json(bytes))
+    pub(super) fn document(json: Vec<u8>, accepted: Accepted) -> Self {
+        Self::new(Content::Document(json, accepted))
     }
 
-    pub(super) fn value(value: &Value) -> Self {
-        Self::json(value.to_string().into_bytes())
+    pub(super) fn value(value: &Value, accepted: Accepted) -> Self {
+        Self::document(value.to_string().into_bytes(), accepted)
     }
 
     pub(super) fn raw(content_type: &'static str, bytes: impl Into<Bytes>) -> Self {
@@ -51,13 +55,13 @@ impl Reply {
         Self::raw("text/plain; charset=utf-8", text)
     }
 
-    /// Lines of JSON, sent as they come.
-    pub(super) fn stream(lines: BoxStream<'static, Bytes>) -> Self {
-        Self::new(Content::Stream(lines))
+    /// The chunks are sent as they come.
+    pub(super) fn stream(content_type: &'static str, chunks: BoxStream<'static, Bytes>) -> Self {
+        Self::new(Content::Stream(content_type, chunks))
     }
 
     pub(super) fn download(chunks: impl Iterator<Item = Bytes> + Send + 'static) -> Self {
-        Self::new(Content::Download(futures::stream::iter(chunks).boxed()))
+        Self::stream("application/octet-stream", futures::stream::iter(chunks).boxed())
     }
 
     pub(super) fn body(content_type: &'static str, body: Body) -> Self {
@@ -65,8 +69,9 @@ impl Reply {
     }
 
     /// A Status that says all went well, with one more field.
-    pub(super) fn success(field: &str, value: Value) -> Self {
-        Self::value(&json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", field: value}))
+    pub(super) fn success(field: &str, value: Value, accepted: Accepted) -> Self {
+        let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", field: value});
+        Self::value(&status, accepted)
     }
 
     pub(super) fn no_such_page() -> Self {
@@ -83,9 +88,10 @@ impl Reply {
     }
 
     pub(super) fn with_warnings(mut self, warnings: &[String]) -> Self {
-        for warning in warnings {
+        for warning in within_limits(warnings) {
             let quoted = warning.replace('\\', r"\\").replace('"', "\\\"");
-            if let Ok(value) = HeaderValue::try_from(format!("299 - \"{quoted}\"")) {
+            // From bytes, because only those may be outside ASCII.
+            if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
                 self.headers.append(WARNING, value);
             }
         }
@@ -95,15 +101,18 @@ impl Reply {
     pub(super) fn send(self, call: &Call) -> Response<Body> {
         let whole = |(content_type, bytes): (&'static str, Bytes)| (content_type, Body::new(Full::new(bytes)));
         let (content_type, body) = match self.content {
-            Content::Json(bytes) => whole(restyled(call, &bytes).unwrap_or((JSON, bytes.into()))),
-            Content::Raw(content_type, bytes) => whole((content_type, bytes)),
-            Content::Download(chunks) => {
-                let frames = chunks.map(|chunk| Ok::<_, Status>(Frame::data(chunk)));
-                ("application/octet-stream", Body::new(StreamBody::new(frames)))
+            Content::Document(json, accepted) => match encode(call, json, accepted) {
+                Ok(encoded) => whole(encoded),
+                Err(error) => return Self::raw(JSON, error.to_json()).with_code(error.code).send(call),
+            },
+            Content::Failure(json) => {
+                let accepted = call.negotiate(|form| form.shape == Shape::Itself).unwrap_or(Accepted::PLAIN);
+                return Self { content: Content::Document(json, accepted), ..self }.send(call);
             }
+            Content::Raw(content_type, bytes) => whole((content_type, bytes)),
             Content::Body(content_type, body) => (content_type, body),
-            Content::Stream(lines) => {
-                (JSON, Body::new(StreamBody::new(lines.map(|line| Ok::<_, Status>(Frame::data(line))))))
+            Content::Stream(content_type, chunks) => {
+                (content_type, Body::new(StreamBody::new(chunks.map(|chunk| Ok::<_, Status>(Frame::data(chunk))))))
             }
         };
         let mut response = Response::new(body);
@@ -118,22 +127,55 @@ impl Reply {
     }
 }
 
-/// The YAML or the indented form, if one is wanted. Like Kubernetes, this indents for curl and for browsers.
-fn restyled(call: &Call, json: &[u8]) -> Option<(&'static str, Bytes)> {
-    let for_a_person = || ["curl", "Wget", "Mozilla"].iter().any(|name| call.header(USER_AGENT).starts_with(name));
-    let parsed = || serde_json::from_slice::<Value>(json).ok();
-    if accept::negotiate(call.header(ACCEPT)).is_ok_and(|accepted| accepted.yaml) {
-        Some(("application/yaml", coracle_schema::text::to_yaml(&parsed()?).into()))
-    } else if call.query.flag("pretty").unwrap_or_else(for_a_person) {
-        Some((JSON, format!("{:#}\n", parsed()?).into()))
-    } else {
-        None
+fn within_limits(warnings: &[String]) -> impl Iterator<Item = &str> {
+    let mut total = 0;
+    let first_too_many = warnings.iter().position(|warning| {
+        total += warning.chars().count();
+        total > MAX_WARNING_CHARS
+    });
+    let mut written = 0;
+    warnings.iter().enumerate().map_while(move |(index, warning)| {
+        let Some(first_too_many) = first_too_many else { return Some(warning.as_str()) };
+        let cut = warning.char_indices().nth(CUT_WARNING_CHARS).map_or(warning.as_str(), |(end, _)| &warning[..end]);
+        let has_room = index <= first_too_many || written < MAX_WARNING_CHARS;
+        written += cut.chars().count();
+        has_room.then_some(cut)
+    })
+}
+
+/// The content type and the body.
+fn encode(call: &Call, json: Vec<u8>, accepted: Accepted) -> Result<(&'static str, Bytes)> {
+    // A list of the deepest objects is too deep to parse again. It is then left as it is, which is YAML too.
+    let body = match accepted.encoding {
+        Encoding::Protobuf => to_protobuf(&json)?,
+        Encoding::Yaml => parse(&json).map_or(json, |value| coracle_schema::text::to_yaml(&value).into()),
+        Encoding::Json if accepted.pretty || wants_indentation(call) => {
+            parse(&json).map_or(json, |value| format!("{value:#}\n").into())
+        }
+        Encoding::Json => json,
+    };
+    Ok((accepted.encoding.media_type(), body.into()))
+}
+
+/// Like Kubernetes, this indents for curl and for browsers.
+fn wants_indentation(call: &Call) -> bool {
+    match call.query.text("pretty") {
+        "" => ["curl", "Wget", "Mozilla"].iter().any(|name| call.header(USER_AGENT).starts_with(name)),
+        given => matches!(given, "1" | "t" | "T" | "true" | "True" | "TRUE"),
     }
+}
+
+fn parse(json: &[u8]) -> Result<Value> {
+    serde_json::from_slice(json).map_err(Status::internal)
+}
+
+pub(super) fn to_protobuf(json: &[u8]) -> Result<Vec<u8>> {
+    coracle_schema::protobuf::encode(&parse(json)?).ok_or_else(accept::not_acceptable)
 }
 
 impl From<Status> for Reply {
     fn from(status: Status) -> Self {
-        let mut reply = Self::json(status.to_json().into_bytes()).with_code(status.code);
+        let mut reply = Self::new(Content::Failure(status.to_json().into_bytes())).with_code(status.code);
         if let Some(seconds) = status.details.and_then(|details| details.retry_after_seconds) {
             reply.headers.insert(RETRY_AFTER, seconds.into());
         }

@@ -20,10 +20,10 @@ pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRout
     let ResourceRoute { mut target, watch } = route;
     let (named, mut selection) = (!target.key.name.is_empty(), call.query.selection());
     let verb = match call.head.method {
-        Method::GET | Method::HEAD if watch || (!named && call.query.flag("watch") == Some(true)) => Verb::Watch,
+        Method::GET if watch || (!named && call.query.flag("watch") == Some(true)) => Verb::Watch,
         _ if watch => return Err(method_not_allowed()),
-        Method::GET | Method::HEAD if named => Verb::Get,
-        Method::GET | Method::HEAD => Verb::List,
+        Method::GET if named => Verb::Get,
+        Method::GET => Verb::List,
         Method::POST if !named || !target.subresource.is_empty() => Verb::Create,
         Method::PUT if named => Verb::Update,
         Method::PATCH if named => Verb::Patch,
@@ -67,17 +67,18 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
     }
     let Call { registry, query, .. } = call;
     let mut renderer = Renderer::new(call, request)?;
+    let accepted = renderer.accepted;
     let options = |name| query.write_options(name, call.header(USER_AGENT));
     let (object, code): (Object, u16) = match verb {
         Verb::Watch => return watch::answer(call, request, selection, renderer),
         Verb::List => {
             let listing = registry.list(request, selection, query.list_version()?, query.limit()?).await?;
-            return renderer.list(&listing).map(Reply::json);
+            return renderer.list(&listing).map(|json| Reply::document(json, accepted));
         }
         Verb::DeleteCollection => {
             let (limit, options) = (query.limit()?, body::delete_options(call, body).await?);
             let listing = Box::pin(registry.delete_collection(request, selection, limit, &options)).await?;
-            return renderer.list(&listing).map(Reply::json);
+            return renderer.list(&listing).map(|json| Reply::document(json, accepted));
         }
         Verb::Get => {
             registry.require_reached(query.revision()?.unwrap_or_default())?;
@@ -87,7 +88,7 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
             let document = body::object(call, request, body).await?;
             match Box::pin(registry.create(request, document, &options("CreateOptions")?)).await? {
                 Created::Object(object) => (object, 201),
-                Created::Done(_) => return Ok(Reply::success("code", json!(201)).with_code(201)),
+                Created::Done(_) => return Ok(Reply::success("code", json!(201), accepted).with_code(201)),
             }
         }
         Verb::Update | Verb::Patch => {
@@ -106,12 +107,12 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
             if deleted.gone && !request.kind().returns_deleted {
                 let (resource, uid) = (request.resource(), deleted.object.0.summary.uid.clone());
                 let details = Details { uid, ..Details::about(&resource.group, &resource.plural, &request.key.name) };
-                return Ok(Reply::success("details", json!(details)));
+                return Ok(Reply::success("details", json!(details), accepted));
             }
             (deleted.object, if !deleted.gone && options.orphan_dependents == Some(false) { 202 } else { 200 })
         }
     };
     let mut bytes = Vec::new();
     renderer.object(&object, &mut bytes)?;
-    Ok(Reply::json(bytes).with_code(code))
+    Ok(Reply::document(bytes, accepted).with_code(code))
 }

@@ -23,9 +23,11 @@ pub(super) struct ResourceRoute {
 
 impl Route {
     pub(super) fn parse(path: &str) -> Self {
+        // A doubled slash is kept as an empty segment, which names nothing, as in Kubernetes.
         let decoded = path
+            .trim_end_matches('/')
             .split('/')
-            .filter(|segment| !segment.is_empty())
+            .skip(1)
             .map(|segment| percent_decode_str(segment).decode_utf8_lossy());
         let segments: Vec<Cow<str>> = decoded.collect();
         let borrowed: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
@@ -43,7 +45,7 @@ pub(crate) fn is_for_a_node(path: &str) -> bool {
 fn resource_route(segments: &[&str]) -> Option<ResourceRoute> {
     let (group, version, rest) = match segments {
         ["api", version, rest @ ..] => ("", *version, rest),
-        ["apis", group, version, rest @ ..] => (*group, *version, rest),
+        ["apis", group, version, rest @ ..] if !group.is_empty() => (*group, *version, rest),
         _ => return None,
     };
     let (watch, rest) = rest.strip_prefix(&["watch"]).map_or((false, rest), |rest| (true, rest));
@@ -52,6 +54,10 @@ fn resource_route(segments: &[&str]) -> Option<ResourceRoute> {
         ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
         _ => ("", rest),
     };
+    // Only the namespace may be empty, and then it stands for all of them.
+    if rest.contains(&"") {
+        return None;
+    }
     let key = ObjectKey::new(namespace, rest.get(1).copied().unwrap_or_default());
     let target = Target::object(ResourceId::new(group, version, *rest.first()?), key);
     Some(ResourceRoute { target: target.sub(rest.get(2..).unwrap_or_default().join("/")), watch })
@@ -69,6 +75,8 @@ mod tests {
             ("/api/v1/namespaces/n/pods/p/binding/", "pods|n/p|binding"),
             ("/api/v1/watch/nodes/a%3Ab", "nodes|a:b|"),
             ("/apis/apps/v1/namespaces/n/deployments", "deployments.apps|n/|"),
+            ("/api/v1/namespaces//pods", "pods||"),
+            ("/api/v1/nodes//status", "api v1 nodes  status"),
             ("/apis/apps/v1", "apis apps v1"),
         ] {
             let seen = match Route::parse(path) {

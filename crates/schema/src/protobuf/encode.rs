@@ -1,0 +1,198 @@
+//! Replies in Kubernetes' protobuf encoding.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use coracle_api::{ResourceId, Time};
+use coracle_json::Value;
+use prost::encoding::{WireType, double, encode_key, encode_varint, int64};
+
+use super::{JSON_SCHEMA, MAGIC};
+use crate::{Scalar, Schema, Struct, builtin};
+
+/// The one type whose list is wrapped in a message although it is no map's value: its `verbs`.
+const API_RESOURCE: &str = "apimachinery.pkg.apis.meta.v1.APIResource";
+
+/// The enveloped message for a normal object of a built-in kind. `None` for any other kind.
+pub fn encode(object: &Value) -> Option<Vec<u8>> {
+    let api_version = object["apiVersion"].as_str().unwrap_or_default();
+    let kind = object["kind"].as_str()?;
+    let schema = schema_of(api_version, kind)?;
+    let mut out = MAGIC.to_vec();
+    nested(1, &mut out, |type_meta| {
+        bytes(1, api_version.as_bytes(), type_meta);
+        bytes(2, kind.as_bytes(), type_meta);
+    });
+    field(2, schema, object, &mut out);
+    Some(out)
+}
+
+/// A WatchEvent, which has no envelope, around an object that [`encode`] made.
+pub fn encode_event(event_type: &str, object: &[u8], out: &mut Vec<u8>) {
+    bytes(1, event_type.as_bytes(), out);
+    nested(2, out, |raw| bytes(1, object, raw));
+}
+
+/// A type's package is named after the first label of its group. Status and discovery say `v1`, or nothing, but
+/// are in `meta`.
+fn schema_of(api_version: &str, kind: &str) -> Option<&'static Schema> {
+    let (group, version) = ResourceId::split_api_version(api_version);
+    let package = group.split('.').next().filter(|label| !label.is_empty()).unwrap_or("core");
+    let ending = format!(".{package}.{version}.{kind}");
+    let found = builtin::all().find(|(name, _)| name.ends_with(&ending)).map(|(_, schema)| schema);
+    found.or_else(|| builtin::find(&format!("apimachinery.pkg.apis.meta.v1.{kind}")).filter(|_| group.is_empty()))
+}
+
+fn fields(structure: &Struct, object: &Value, out: &mut Vec<u8>) {
+    for (name, value) in object.fields().filter(|(_, value)| !value.is_null()) {
+        let Some((number, schema)) = structure.field(name).and_then(|each| Some((each.protobuf?, &*each.schema)))
+        else {
+            continue;
+        };
+        if structure.name == Some(API_RESOURCE) && name == "verbs" {
+            wrapped_list(number, schema, value, out);
+        } else {
+            field(number, schema, value, out);
+        }
+    }
+    for (number, inlined) in structure.inlined {
+        field(*number, inlined, object, out);
+    }
+}
+
+fn field(number: u32, schema: &Schema, value: &Value, out: &mut Vec<u8>) {
+    match schema {
+        Schema::Scalar(kind) => scalar(number, *kind, value, out),
+        Schema::Any(name) => nested(number, out, |inner| any(name.unwrap_or_default(), value, inner)),
+        Schema::Struct(structure) => nested(number, out, |inner| fields(structure, value, inner)),
+        Schema::List(list) => value.items().iter().for_each(|item| field(number, &list.items, item, out)),
+        Schema::Map(map) => {
+            for (key, held) in value.fields() {
+                nested(number, out, |entry| {
+                    bytes(1, key.as_bytes(), entry);
+                    match &*map.values {
+                        list @ Schema::List(_) => wrapped_list(2, list, held, entry),
+                        other => field(2, other, held, entry),
+                    }
+                });
+            }
+        }
+    }
+}
+
+fn wrapped_list(number: u32, list: &Schema, items: &Value, out: &mut Vec<u8>) {
+    nested(number, out, |inner| field(1, list, items, inner));
+}
+
+fn scalar(number: u32, kind: Scalar, value: &Value, out: &mut Vec<u8>) {
+    let text = value.as_str().unwrap_or_default();
+    match kind {
+        Scalar::Bool => int64::encode(number, &i64::from(*value == true), out),
+        Scalar::Int32 | Scalar::Int64 => int64::encode(number, &value.as_i64().unwrap_or_default(), out),
+        Scalar::Double => double::encode(number, &value.as_f64().unwrap_or_default(), out),
+        Scalar::String => bytes(number, text.as_bytes(), out),
+        Scalar::Bytes => bytes(number, &STANDARD.decode(text).unwrap_or_default(), out),
+        Scalar::Time | Scalar::MicroTime => nested(number, out, |inner| {
+            if let Ok(time) = text.parse::<Time>() {
+                int64::encode(1, &time.whole_seconds().unix_seconds(), inner);
+                int64::encode(2, &time.since(time.whole_seconds()).subsec_nanos().into(), inner);
+            }
+        }),
+        Scalar::Quantity => nested(number, out, |inner| bytes(1, text.as_bytes(), inner)),
+        Scalar::IntOrString => nested(number, out, |inner| {
+            int64::encode(1, &value.is_string().into(), inner);
+            scalar(2, Scalar::Int32, value, inner);
+            bytes(3, text.as_bytes(), inner);
+        }),
+    }
+}
+
+/// The fields of a type that JSON shows as free-form: a union within a JSON schema, or a wrapper of raw JSON.
+fn any(name: &str, value: &Value, out: &mut Vec<u8>) {
+    let Some((union, json_schema)) = name.strip_prefix(JSON_SCHEMA).zip(builtin::find(JSON_SCHEMA)) else {
+        if !value.is_null() {
+            bytes(1, value.to_string().as_bytes(), out);
+        }
+        return;
+    };
+    match (union, value) {
+        ("OrBool", Value::Object(_)) => {
+            int64::encode(1, &1, out);
+            field(2, json_schema, value, out);
+        }
+        ("OrBool", _) => scalar(1, Scalar::Bool, value, out),
+        (_, Value::Object(_)) => field(1, json_schema, value, out),
+        ("OrArray", _) => value.items().iter().for_each(|item| field(2, json_schema, item, out)),
+        _ => value.items().iter().for_each(|item| scalar(2, Scalar::String, item, out)),
+    }
+}
+
+fn bytes(number: u32, content: &[u8], out: &mut Vec<u8>) {
+    encode_key(number, WireType::LengthDelimited, out);
+    encode_varint(content.len() as u64, out);
+    out.extend_from_slice(content);
+}
+
+fn nested(number: u32, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
+    let mut inner = Vec::new();
+    fill(&mut inner);
+    bytes(number, &inner, out);
+}
+
+#[cfg(test)]
+mod tests {
+    use coracle_json::json;
+
+    use super::*;
+    use crate::protobuf::decode;
+
+    /// A value in which every field that protobuf carries is set, down to `depth` levels.
+    fn filled(schema: &Schema, depth: usize) -> Value {
+        match schema {
+            Schema::Scalar(Scalar::Bool) => false.into(),
+            Schema::Scalar(Scalar::Int32 | Scalar::Int64) => (-7).into(),
+            Schema::Scalar(Scalar::Double) => 0.5.into(),
+            Schema::Scalar(Scalar::String | Scalar::Quantity) => "1Gi".into(),
+            Schema::Scalar(Scalar::Bytes) => "/wA=".into(),
+            Schema::Scalar(Scalar::Time) => "1969-12-31T23:59:58Z".into(),
+            Schema::Scalar(Scalar::MicroTime) => "2026-01-01T00:00:00.000005Z".into(),
+            Schema::Scalar(Scalar::IntOrString) => {
+                if depth.is_multiple_of(2) {
+                    json!(0)
+                } else {
+                    json!("a")
+                }
+            }
+            Schema::Any(_) => json!({"type": "string"}),
+            Schema::List(list) => json!([filled(&list.items, depth)]),
+            Schema::Map(map) => json!({"k": filled(&map.values, depth)}),
+            Schema::Struct(structure) => {
+                let depth = if structure.name == Some(JSON_SCHEMA) { depth.min(2) } else { depth };
+                let own = structure.fields.iter().filter(|field| field.protobuf.is_some() && depth > 0);
+                let mut object: Value = own.map(|field| (&*field.name, filled(&field.schema, depth - 1))).collect();
+                for (_, inlined) in structure.inlined {
+                    filled(inlined, depth).fields().for_each(|(name, value)| object[name.as_str()] = value.clone());
+                }
+                object
+            }
+        }
+    }
+
+    #[test]
+    fn every_field_of_every_kind_is_read_back_as_it_was() {
+        let mut count = 0;
+        for (name, schema) in builtin::all().filter(|(_, schema)| schema.field("metadata").is_some()) {
+            let [kind, version, package, ..] = name.rsplit('.').collect::<Vec<_>>()[..] else { panic!("{name}") };
+            let mut object = filled(schema, 20);
+            object["apiVersion"] = format!("{package}.k8s.io/{version}").into();
+            object["kind"] = kind.into();
+            assert_eq!(decode(schema, &encode(&object).unwrap()).unwrap(), object, "{name}");
+            count += 1;
+        }
+        assert!(count > 100);
+    }
+
+    #[test]
+    fn a_custom_kind_has_no_encoding() {
+        assert_eq!(encode(&json!({"apiVersion": "example.com/v1", "kind": "Status"})), None);
+    }
+}
