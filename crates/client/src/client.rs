@@ -109,6 +109,10 @@ impl Client {
         Self { metrics, ..self }
     }
 
+    pub fn field_manager(&self) -> &str {
+        &self.field_manager
+    }
+
     pub fn metrics(&self) -> &Metrics {
         &self.metrics
     }
@@ -157,11 +161,13 @@ impl Client {
         self.list_as(request, |object| Some((object.uid, object.revision)))
     }
 
-    /// The metadata of those objects in whose metadata `text` occurs.
+    /// The metadata of those objects in whose metadata `text` may occur.
     pub fn metadata_mentioning(&self, resource: &ResourceId, selection: Selection, text: &str) -> Call<Vec<Object>> {
         let (resource, selection, text) = (wire(resource), Some(selection), text.to_owned());
         let request = v1::ListRequest { resource, selection, metadata_only: true, ..Default::default() };
-        self.list_as(request, move |object| object.json.contains(&text).then_some(object))
+        // JSON may spell other characters in several ways, so a search of the text could miss them.
+        let is_searchable = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        self.list_as(request, move |object| (!is_searchable || object.json.contains(&text)).then_some(object))
     }
 
     fn list_as<T, All: Default + Extend<T> + Send>(

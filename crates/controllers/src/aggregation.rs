@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use coracle_api::ObjectKey;
 use coracle_api::selector::LabelSelector;
-use coracle_client::Next;
-use coracle_objects::{ObjectMeta, View, resource};
+use coracle_api::{ObjectKey, Result};
+use coracle_client::{Client, Next};
+use coracle_objects::{ObjectMeta, Resource, View, resource};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -48,6 +48,7 @@ pub(crate) async fn run(setup: &Setup) {
         let all = roles.all();
         if let Some(role) = roles.get(&key)
             && let Some(rules) = new_rules(&role, &all)
+            && (!rules.is_empty() || were_aggregated(&roles.client, &key).await?)
         {
             roles.amend(&role, json!({"rules": Some(rules).filter(|rules| !rules.is_empty())})).await?;
         }
@@ -55,6 +56,17 @@ pub(crate) async fn run(setup: &Setup) {
     };
     // One at a time, or two roles that select each other could trade orders for ever.
     queue.run(1, reconcile).await;
+}
+
+/// Whether Coracle wrote the role's rules. Kubernetes leaves rules that were written by hand while it selects none.
+async fn were_aggregated(client: &Client, key: &ObjectKey) -> Result<bool> {
+    let role = client.get(&ClusterRole::RESOURCE, key).await?.value()?;
+    // A server in memory begins with the default roles aggregated.
+    let own = [client.field_manager(), "kube-apiserver"];
+    let mut entries = role["metadata"]["managedFields"].as_array().into_iter().flatten();
+    Ok(entries.any(|entry| {
+        entry["fieldsV1"]["f:rules"].is_object() && own.iter().any(|manager| entry["manager"] == *manager)
+    }))
 }
 
 /// The rules that `role` should have, if it has others: by selector, then by the source's name, each once.

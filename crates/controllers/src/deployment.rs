@@ -1,5 +1,6 @@
 //! Deployments: one ReplicaSet for each template, resized until the newest has all the pods.
 
+mod rollback;
 mod rollout;
 mod scaling;
 mod sets;
@@ -49,6 +50,9 @@ impl Controller {
         let Self { family, pods, pods_by_set } = self;
         pods.synced().await;
         let sets = Sets::new(&deployment, family.claim(&deployment).await?);
+        if let Some(revision) = rollback::requested(&deployment) {
+            return self.roll_back(&sets, revision).await.map(|()| Next::OnChange);
+        }
         let has_pods = |set: &Arc<ReplicaSet>| pods_by_set.get(&set.metadata.uid).iter().any(|pod| !pod.is_finished());
         let old_pods_run = deployment.spec.strategy.r#type == Replacement::Recreate && sets.old.iter().any(has_pods);
         let mut report = Report::new(&deployment, family.clock.now());

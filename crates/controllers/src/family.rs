@@ -1,5 +1,6 @@
 //! The shell of a controller whose objects own others: what wakes it, and which objects are whose.
 
+mod backoff;
 mod pods;
 mod revisions;
 
@@ -10,6 +11,7 @@ use coracle_client::{Context, Index, Next, Patch, Queue, Recorder, Subscription}
 use coracle_objects::{ObjectMeta, Resource, View};
 use serde_json::json;
 
+pub(crate) use self::backoff::ReplacementBackoff;
 pub(crate) use self::pods::{BURST, surplus};
 pub(crate) use self::revisions::{ControllerRevision, REVISION_LABEL, revision_of};
 use crate::WORKERS;

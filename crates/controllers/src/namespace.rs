@@ -16,6 +16,8 @@ use crate::objects::{Objects, deletion, unless_gone};
 use crate::{Setup, WORKERS, template};
 
 const FINALIZER: &str = "kubernetes";
+/// As in Kubernetes, where a client can count on seeing a deleted namespace terminate.
+const GRACE_SECONDS: i64 = 5;
 
 struct Emptier<'a> {
     context: &'a Context,
@@ -44,18 +46,22 @@ impl Emptier<'_> {
             Some(_) => self.context.client.fetch::<Namespace>(&key).await?,
             None => None,
         };
-        let Some(namespace) = live.filter(is_due) else {
+        let Some(mut namespace) = live.filter(is_due) else {
             self.awaited.lock().retain(|_, (_, names)| {
                 names.retain(|name| *name != key.name);
                 !names.is_empty()
             });
             return Ok(Next::OnChange);
         };
+        let begin = namespace.metadata.deletion_timestamp.unwrap_or_default().plus_seconds(GRACE_SECONDS);
+        if self.context.clock.now() < begin {
+            return Ok(Next::At(begin));
+        }
         let report = self.empty(&key.name).await;
         let now = self.context.clock.now();
         let conditions = report.conditions(&namespace.status.conditions, now);
         if conditions != namespace.status.conditions {
-            self.namespaces.amend_status(&namespace, json!({"status": {"conditions": conditions}})).await?;
+            namespace = self.namespaces.amend_status(&namespace, json!({"status": {"conditions": conditions}})).await?;
         }
         if let Some(error) = report.discovery_failure.as_ref().or(report.failures.first()) {
             return Err(error.clone());
@@ -67,7 +73,7 @@ impl Emptier<'_> {
             return Ok(Next::At(now.plus_seconds(RECHECK_SECONDS)));
         }
         if report.found_any {
-            // One more pass catches what was being created as the deletion began.
+            // One more pass catches what was created meanwhile, where no admission step refuses that.
             return Ok(Next::At(now));
         }
         unless_gone(self.finalize(&namespace).await).map(|()| Next::OnChange)
@@ -148,7 +154,8 @@ impl Emptier<'_> {
     async fn finalize(&self, namespace: &Namespace) -> Result<()> {
         let (client, key) = (&self.context.client, namespace.metadata.key());
         let stored = client.get(&Namespace::RESOURCE, &key).await?;
-        if stored.uid == namespace.metadata.uid {
+        // A restore may have brought it back with its contents. Any change queues it again.
+        if stored.revision == namespace.metadata.resource_version {
             let mut finalizers = stored.parse::<Namespace>()?.spec.finalizers;
             finalizers.retain(|each| each != FINALIZER);
             let mut object = stored.value()?;

@@ -8,7 +8,7 @@ use coracle_objects::workload::ReplicaStatus;
 use coracle_objects::{Condition, Pod, ReplicaSet, ReplicationController};
 use serde_json::Value;
 
-use crate::family::{BURST, Family, Owner, by_controller, surplus};
+use crate::family::{BURST, Family, Owner, ReplacementBackoff, by_controller, surplus};
 use crate::objects::{count, length};
 use crate::readiness::Availability;
 use crate::{Setup, template};
@@ -64,20 +64,28 @@ fn contains(labels: &Labels, required: &Labels) -> bool {
 pub(crate) async fn run<O: Replicated>(setup: &Setup) {
     let family = Family::<O, Pod>::new(&setup.context);
     let siblings = by_controller(&family.owners);
-    family.run(|set| reconcile(&family, &siblings, set)).await;
+    let backoff = ReplacementBackoff::new(&setup.context, &family);
+    family.run(|set| reconcile(&family, &siblings, &backoff, set)).await;
 }
 
-async fn reconcile<O: Replicated>(family: &Family<O, Pod>, siblings: &Index<O>, set: Arc<O>) -> Result<Next> {
+async fn reconcile<O: Replicated>(
+    family: &Family<O, Pod>,
+    siblings: &Index<O>,
+    backoff: &ReplacementBackoff,
+    set: Arc<O>,
+) -> Result<Next> {
     let pods = family.claim_if(&set, |_, pod| pod.is_active().then_some(true)).await?;
     let (replicas, now) = (set.replicas(), family.clock.now());
     let wanted = if set.meta().is_deleting() { pods.len() } else { length(replicas.wanted) };
+    let retry_at = (pods.len() < wanted).then(|| backoff.wait_until(&set.key(), now)).flatten();
     let (reason, scaled) = if pods.len() > wanted {
         // During a rollout, the pods of the other revisions crowd a node too.
         let siblings = set.meta().controller().map(|owner| siblings.get(&owner.uid)).unwrap_or_default();
         let related: Vec<_> = siblings.iter().flat_map(|sibling| family.of(sibling)).collect();
         ("FailedDelete", family.delete_pods(&set, &surplus(&pods, pods.len() - wanted, &related, now)).await)
     } else {
-        let new: Vec<_> = (pods.len()..wanted).take(BURST).map(|_| template::pod(&*set, replicas.template)).collect();
+        let burst = if retry_at.is_some() { 0 } else { BURST };
+        let new: Vec<_> = (pods.len()..wanted).take(burst).map(|_| template::pod(&*set, replicas.template)).collect();
         ("FailedCreate", family.create_pods(&set, &new).await)
     };
     let failure = scaled.as_ref().err().map(|error| Condition::new(REPLICA_FAILURE, true, reason, &error.message));
@@ -85,7 +93,7 @@ async fn reconcile<O: Replicated>(family: &Family<O, Pod>, siblings: &Index<O>, 
     pods.retain(|pod| pod.is_active());
     let status = replicas.status(set.meta().generation, &pods, failure, now);
     family.owners.set_status(&set, replicas.status, &status).await?;
-    scaled.map(|()| replicas.availability(now).next_change(&pods).into())
+    scaled.map(|()| replicas.availability(now).next_change(&pods).into_iter().chain(retry_at).min().into())
 }
 
 impl Replicas<'_> {

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use coracle_api::{Labels, Result};
 use coracle_client::{Next, Patch};
-use coracle_objects::{Pod, StatefulSet};
+use coracle_objects::{Pod, StatefulSet, View};
 use serde_json::json;
 
 use self::claims::Claims;
 use self::plan::{Members, Plan};
 use crate::Setup;
-use crate::family::{ControllerRevision, Family, Owner};
+use crate::family::{ControllerRevision, Family, Owner, ReplacementBackoff};
 
 impl Owner for StatefulSet {
     const COMPONENT: &'static str = "statefulset-controller";
@@ -28,12 +28,18 @@ struct Controller {
     family: Family<StatefulSet, Pod>,
     revisions: Family<StatefulSet, ControllerRevision>,
     claims: Claims,
+    backoff: ReplacementBackoff,
 }
 
 pub(crate) async fn run(setup: &Setup) {
     let family = Family::<StatefulSet, Pod>::new(&setup.context);
-    let controller =
-        Controller { revisions: family.with(&setup.context), claims: Claims::new(&setup.context, &family), family };
+    let backoff = ReplacementBackoff::new(&setup.context, &family);
+    let controller = Controller {
+        revisions: family.with(&setup.context),
+        claims: Claims::new(&setup.context, &family),
+        backoff,
+        family,
+    };
     controller.family.run(|set| controller.reconcile(set)).await;
 }
 
@@ -43,6 +49,7 @@ impl Controller {
         let pods = family.claim_if(&set, |set, pod| Some(identity::ordinal(set, pod).is_some())).await?;
         let mut status = set.status.clone();
         let mut outcome = Ok(());
+        let mut retry_at = None;
         if !set.metadata.is_deleting() {
             let history = self
                 .revisions
@@ -56,13 +63,16 @@ impl Controller {
             status.collision_count = history.collisions.or(Some(0));
 
             let members = Members::new(&set, &pods, now);
-            outcome = self.carry_out(&set, &members, members.plan(&status.update_revision), [current, update]).await;
+            let mut plan = members.plan(&status.update_revision);
+            retry_at = plan.create.first().and_then(|_| self.backoff.wait_until(&set.key(), now));
+            plan.create.retain(|_| retry_at.is_none());
+            outcome = self.carry_out(&set, &members, plan, [current, update]).await;
             self.revisions.prune(&history, &pods, &status.current_revision, set.spec.revision_history_limit).await?;
         }
         let pods = family.of(&set);
         let members = Members::new(&set, &pods, now);
         family.owners.set_status(&set, &set.status, &members.count_into(status)).await?;
-        outcome.map(|()| members.availability.next_change(&pods).into())
+        outcome.map(|()| members.availability.next_change(&pods).into_iter().chain(retry_at).min().into())
     }
 
     async fn carry_out(

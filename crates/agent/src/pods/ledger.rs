@@ -8,6 +8,8 @@ use coracle_objects::{Node, Pod};
 use coracle_placement::{Amounts, Usage, matches_node, untolerated_taint};
 use ipnet::Ipv4Net;
 
+const OS_LABEL: &str = "kubernetes.io/os";
+
 /// Both maps are by the pod's uid.
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -51,6 +53,14 @@ impl Ledger {
 
     /// Makes room for the pod, or gives the reason and the message of its rejection.
     pub(super) fn admit(&mut self, pod: &Pod, node: &Node) -> Result<(), (String, String)> {
+        let node_os = node.metadata.labels.get(OS_LABEL);
+        let asked = [
+            ("PodOSSelectorNodeLabelDoesNotMatch", pod.metadata.labels.get(OS_LABEL)),
+            ("PodOSNotSupported", pod.spec.os.as_ref().map(|os| &os.name)),
+        ];
+        if let Some((reason, _)) = asked.iter().find(|(_, os)| os.zip(node_os).is_some_and(|(os, has)| os != has)) {
+            return Err(((*reason).to_owned(), "the node has another operating system".to_owned()));
+        }
         let (wanted, allocatable) = (Usage::of(&pod.spec), Amounts::from(&node.status.allocatable));
         if let Some(short) = self.total.shortages(&wanted, &allocatable).next() {
             let message = format!(
@@ -97,6 +107,7 @@ mod tests {
     #[test]
     fn a_pod_that_does_not_fit_beside_an_adopted_one_is_rejected() {
         let node = parse(json!({
+            "metadata": {"labels": {OS_LABEL: "linux"}},
             "spec": {"taints": [{"key": "soft", "effect": "NoSchedule"}]},
             "status": {"allocatable": {"cpu": "2", "pods": "9"}},
         }));
@@ -108,6 +119,8 @@ mod tests {
             (asking("1001m", 81), Some("OutOfcpu")),
             (asking("1", 80), Some("NodePorts")),
             (json!({"nodeSelector": {"disk": "ssd"}}), Some("NodeAffinity")),
+            (json!({"os": {"name": "windows"}}), Some("PodOSNotSupported")),
+            (json!({"os": {"name": "linux"}}), None),
         ] {
             let mut ledger = Ledger::default();
             ledger.observe(&adopted, true);

@@ -75,8 +75,7 @@ impl Sets<'_> {
 
     fn roll(&self) -> Option<Step> {
         let spec = &self.deployment.spec;
-        // Pods that an old ReplicaSet has yet to delete still count against the surge.
-        let room = spec.ceiling().saturating_sub(total(&self.old, |set| set.spec.replicas.max(set.status.replicas)));
+        let room = spec.ceiling().saturating_sub(total(&self.old, |set| set.spec.replicas));
         let size = total(&self.new, |set| set.spec.replicas).max(room).min(spec.replicas);
         self.size_new(size).or_else(|| self.shrink_old())
     }

@@ -7,6 +7,7 @@ use coracle_objects::{ReplicaSet, Resource};
 use serde_json::{Value, json};
 
 use super::Deployment;
+use super::rollback::ROLLBACK_TO;
 use crate::family::{Owner, age};
 use crate::template;
 
@@ -15,7 +16,10 @@ pub(super) const DESIRED_REPLICAS: &str = "deployment.kubernetes.io/desired-repl
 pub(super) const MAX_REPLICAS: &str = "deployment.kubernetes.io/max-replicas";
 const HISTORY: &str = "deployment.kubernetes.io/revision-history";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-const HASH_LABEL: &str = "pod-template-hash";
+/// The annotations that a Deployment and its ReplicaSets do not copy from each other.
+pub(super) const OWN_ANNOTATIONS: [&str; 6] =
+    [REVISION, DESIRED_REPLICAS, MAX_REPLICAS, HISTORY, LAST_APPLIED, ROLLBACK_TO];
+pub(super) const HASH_LABEL: &str = "pod-template-hash";
 const LONGEST_HISTORY: usize = 2000;
 const LONGEST_NAME: usize = 253;
 
@@ -35,7 +39,7 @@ pub(super) fn total<'a>(sets: impl IntoIterator<Item = &'a Arc<ReplicaSet>>, cou
     sets.into_iter().map(|set| count(set)).fold(0, i32::saturating_add)
 }
 
-fn has_template(set: &ReplicaSet, wanted: &Value) -> bool {
+pub(super) fn has_template(set: &ReplicaSet, wanted: &Value) -> bool {
     let rest = |template: &Value| {
         let mut metadata = template["metadata"].clone();
         template::field(&mut metadata, &["labels", HASH_LABEL]).take();
@@ -77,8 +81,7 @@ impl<'a> Sets<'a> {
 
     fn inherited_annotations(&self) -> Labels {
         let mut annotations = self.deployment.metadata.annotations.clone();
-        annotations
-            .retain(|name, _| ![REVISION, DESIRED_REPLICAS, MAX_REPLICAS, HISTORY, LAST_APPLIED].contains(&&**name));
+        annotations.retain(|name, _| !OWN_ANNOTATIONS.contains(&&**name));
         annotations
     }
 

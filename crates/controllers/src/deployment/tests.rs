@@ -46,7 +46,7 @@ fn each_state_has_its_next_step() {
         ("the first rollout", json!({}), &[], "create 10"),
         ("a new template surges", json!({}), &[[2, 10, 10, 10]], "create 3"),
         ("old pods make way", json!({}), &[[2, 10, 10, 10], [3, 3, 3, 0]], "r2=8"),
-        ("pods not yet deleted count", json!({}), &[[2, 8, 10, 10], [3, 3, 3, 0]], "wait"),
+        ("pods not yet deleted do not count", json!({}), &[[2, 8, 10, 10], [3, 3, 3, 0]], "r3=5"),
         ("new pods fill the room", json!({}), &[[2, 8, 8, 8], [3, 3, 3, 0]], "r3=5"),
         ("nothing moves until one is available", json!({}), &[[2, 8, 8, 8], [3, 5, 5, 0]], "wait"),
         ("broken old pods go first", json!({}), &[[1, 8, 8, 8], [2, 5, 5, 0], [3, 0, 0, 0]], "r2=0"),

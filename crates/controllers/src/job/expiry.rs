@@ -7,9 +7,13 @@ use super::Job;
 use crate::objects::{Objects, deletion};
 use crate::{Setup, WORKERS};
 
+/// No Job starts and ends sooner on Kubernetes. Helm counts on that: it begins to watch a hook only after creating it.
+const MIN_LIFETIME_SECONDS: i64 = 3;
+
 pub(super) fn expiry(job: &Job) -> Option<Time> {
     let finished = job.outcome().filter(|_| !job.metadata.is_deleting())?.last_transition_time?;
-    Some(finished.plus_seconds(job.spec.ttl_seconds_after_finished?))
+    let started = job.status.start_time.unwrap_or(job.metadata.creation_timestamp).min(finished);
+    Some(finished.plus_seconds(job.spec.ttl_seconds_after_finished?).max(started.plus_seconds(MIN_LIFETIME_SECONDS)))
 }
 
 pub(crate) async fn expire(setup: &Setup) {

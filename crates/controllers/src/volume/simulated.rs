@@ -57,7 +57,7 @@ impl Provisioner {
         while self.classes.all().is_empty()
             && let Err(error) = self.classes.create("", &standard).await
         {
-            tracing::debug!(%error, "cannot create the default storage class");
+            tracing::debug!(error = error.to_string(), "cannot create the default storage class");
             backoff.wait().await;
         }
     }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use coracle_api::ResourceId;
 use coracle_client::Propagation::{Background, Foreground, Orphan};
 use serde_json::{Value, json};
@@ -96,6 +98,7 @@ async fn a_deleted_namespace_loses_its_pods_before_anything_else() {
 
     cluster.namespace = "";
     cluster.delete(&NAMESPACES, "doomed", Background).await;
+    cluster.clock.advance(Duration::from_secs(5));
     cluster
         .until(&NAMESPACES, "doomed", |doomed| doomed["status"]["conditions"][4]["reason"] == "SomeFinalizersRemain")
         .await;

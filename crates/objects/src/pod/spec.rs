@@ -32,6 +32,13 @@ pub struct PodSpec {
     pub hostname: String,
     pub subdomain: String,
     pub volumes: Vec<Volume>,
+    pub os: Option<Box<PodOs>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct PodOs {
+    pub name: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
