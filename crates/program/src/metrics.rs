@@ -55,9 +55,15 @@ impl Metrics {
 }
 
 /// For durations in seconds, from a tenth of a millisecond to a minute.
-pub fn latency_histogram() -> Histogram {
-    Histogram::new([
+///
+/// It also has `kubernetes_buckets`, those of Kubernetes' metric of the same name, so that a query for one of them works.
+pub fn latency_histogram(kubernetes_buckets: impl IntoIterator<Item = f64>) -> Histogram {
+    let mut buckets = vec![
         0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
         60.0,
-    ])
+    ];
+    buckets.extend(kubernetes_buckets);
+    buckets.sort_by(f64::total_cmp);
+    buckets.dedup();
+    Histogram::new(buckets)
 }

@@ -32,14 +32,16 @@ struct Attempts {
 impl Instruments for Meters {
     fn register(registry: &mut Registry) -> Self {
         let (counts, pending) = (By::<Counter>::default(), By::<Gauge>::default());
-        let durations = By::<Histogram>::new_with_constructor(latency_histogram);
+        let attempt_histogram = || latency_histogram(exponential_buckets(0.001, 2.0, 15));
+        let durations = By::<Histogram>::new_with_constructor(attempt_histogram);
         let [scheduled, unschedulable, failed] = ["scheduled", "unschedulable", "error"].map(|result| Attempts {
             count: counts.get_or_create_owned(&[("result", result)]),
             duration: durations.get_or_create_owned(&[("result", result)]),
         });
         let [active, refused] =
             ["active", "unschedulable"].map(|queue| pending.get_or_create_owned(&[("queue", queue)]));
-        let (algorithm, arrival_to_bound) = (latency_histogram(), latency_histogram());
+        let algorithm = attempt_histogram();
+        let arrival_to_bound = latency_histogram(exponential_buckets(0.01, 2.0, 20));
         let victims = Histogram::new(exponential_buckets(1.0, 2.0, 7));
 
         let registry = registry.sub_registry_with_prefix("scheduler");

@@ -17,6 +17,7 @@ use crate::registry::{Target, Verb};
 
 /// Only routes that are served get a row. This bounds them when definitions come and go.
 const MOST_ROWS: usize = 2000;
+const KUBERNETES_BUCKETS: [f64; 14] = [0.2, 0.4, 0.6, 0.8, 1.25, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 15.0, 20.0, 45.0];
 
 /// The first takes every request that has no row of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +36,7 @@ struct Route {
 impl Route {
     fn new(verb: &'static str, resource: ResourceId, subresource: &str, scope: &'static str) -> Self {
         let subresource = subresource.to_owned();
-        Self { verb, resource, subresource, scope, latency: latency_histogram(), codes: Vec::new() }
+        Self { verb, resource, subresource, scope, latency: latency_histogram(KUBERNETES_BUCKETS), codes: Vec::new() }
     }
 
     fn labels(&self) -> Vec<(&'static str, &str)> {

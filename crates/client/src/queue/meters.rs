@@ -24,7 +24,7 @@ impl Instruments for Families {
             depth: ByName::default(),
             adds: ByName::default(),
             retries: ByName::default(),
-            work: ByName::new_with_constructor(latency_histogram),
+            work: ByName::new_with_constructor(|| latency_histogram([1e-8, 1e-7, 1e-6, 1e-5, 100.0, 1000.0])),
         };
         registry.register("workqueue_depth", "Keys that wait for a worker", all.depth.clone());
         registry.register("workqueue_adds", "Keys that were queued", all.adds.clone());
