@@ -61,8 +61,22 @@ class Cluster(
             raise failure(self._stop(), self._process.returncode)
         return Path(os.fsdecode(line.removesuffix(b"\n")))
 
+    def verify(self) -> None:
+        """Raises if a fault or a pod rule has not matched anything yet, or if an annotation was malformed."""
+        self._run("verify")
+
     def close(self) -> None:
-        """Stops the cluster, removes its folder, and passes on any warnings that it logged."""
+        """Stops the cluster, removes its folder, and passes on any warnings that it logged. Raises as `verify` does."""
+        try:
+            self._verify_if_running()
+        finally:
+            self._close_unverified()
+
+    def _verify_if_running(self) -> None:
+        if self._process.poll() is None:
+            self.verify()
+
+    def _close_unverified(self) -> None:
         if not self._log.closed:
             sys.stderr.write(self._stop())
 
@@ -76,5 +90,9 @@ class Cluster(
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        if raised:
+            # A test that ends early leaves faults unmatched, and its own error is the one to show.
+            self._close_unverified()
+        else:
+            self.close()

@@ -27,7 +27,9 @@ def main() -> None:
 
 
 def failure(stderr: str, status: int) -> CoracleError:
-    return CoracleError(stderr.strip().removeprefix("error: ") or f"coracle ended with status {status}")
+    # The program indents every line of an error but the first.
+    message = stderr.strip().removeprefix("error: ").replace("\n  ", "\n")
+    return CoracleError(message or f"coracle ended with status {status}")
 
 
 class Commands:
@@ -39,12 +41,13 @@ class Commands:
         return {**os.environ, "KUBECONFIG": str(self.kubeconfig)}
 
     def _run(self, *args: str, stdin: str = "") -> str:
-        """Runs `coracle ARGS` against this cluster, and returns what it printed."""
+        """Runs `coracle ARGS` against this cluster, and returns what it printed. Its warnings are passed on."""
         done = subprocess.run(
             [program(), *args], env=self._environment(), input=stdin, capture_output=True, encoding="utf-8"
         )
         if done.returncode != 0:
             raise failure(done.stderr, done.returncode)
+        sys.stderr.write(done.stderr)
         return done.stdout
 
     def _json(self, *args: str) -> Any:

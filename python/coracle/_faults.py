@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal
@@ -12,6 +11,7 @@ from coracle._command import Commands
 Effect = Literal[
     "conflict", "throttle", "server-error", "delay", "lost-reply", "dropped-watch", "expired-watch", "lagging-watch"
 ]
+Verb = Literal["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class JournalEntry:
 
     user: str
     program: str
-    verb: str
+    verb: Verb
     group: str
     resource: str
     subresource: str
@@ -46,10 +46,12 @@ class Faults(Commands):
         probability: float | None = None,
         seed: int | None = None,
         always: bool = False,
+        allow_unmatched: bool = False,
     ) -> None:
         """Puts a fault in force. It strikes once, unless it has `times`, a `probability` or `always`.
 
-        `duration` is real time, in seconds if a number, for "throttle", "delay" and "lagging-watch".
+        `duration` is real time, in seconds if a number, for "throttle", "delay" and "lagging-watch". A fault that
+        never matches fails the test, unless it has `allow_unmatched`.
         """
         verbs = verb if verb is None or isinstance(verb, str) else ",".join(verb)
         options = dict(client=client, verb=verbs, kind=kind, name=name, times=times, probability=probability, seed=seed)
@@ -57,20 +59,27 @@ class Faults(Commands):
         if duration is not None:
             seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
             args.append(f"{round(seconds * 1000)}ms")
-        self._run("fault", effect, *args, *(["--always"] if always else []))
+        args += ["--always"] if always else []
+        args += ["--allow-unmatched"] if allow_unmatched else []
+        self._run("fault", effect, *args)
 
     def chaos(self, seed: int | None = None) -> int:
         """Starts a mix of faults that any correct controller must survive. Prints its seed, and returns it."""
         used: int = self._json("chaos", *([] if seed is None else [f"--seed={seed}"]))["seed"]
-        print(f"coracle: chaos with seed {used}", file=sys.stderr)
         return used
 
     def clear_faults(self) -> None:
-        """Removes every fault, stops chaos, and lets go of delayed requests and lagging events."""
+        """Removes every fault, stops chaos, and lets go of delayed requests and lagging events.
+
+        It then raises if a fault for some client, verb, kind or name never matched.
+        """
         self._run("fault", "clear")
 
     def journal(self, client: str = "") -> list[JournalEntry]:
-        """The requests of a user, of the program in a user agent, or of everyone, oldest first."""
+        """The requests of a user, of the program in a user agent, or of everyone, oldest first.
+
+        A client that has made no request is an error.
+        """
         fields = [field.name for field in dataclasses.fields(JournalEntry)]
         return [JournalEntry(**{field: entry[field] for field in fields}) for entry in self._json("journal", client)]
 
@@ -79,7 +88,7 @@ class Faults(Commands):
         return self._run("rbac", client)
 
     def snapshot(self, path: str | os.PathLike[str]) -> None:
-        """Writes the cluster's objects to a file, with their uids and status."""
+        """Writes the cluster's objects, with their uids and status, to a file that only its owner can read."""
         self._run("snapshot", os.path.abspath(path))
 
     def restore(self, path: str | os.PathLike[str]) -> None:

@@ -9,6 +9,20 @@ from typing import Any
 from coracle._command import Commands, failure, program
 
 
+class _Secret(dict[str, Any]):
+    """A Secret as a condition gets it. pytest prints the arguments of a condition that raises, with `repr`."""
+
+    def __repr__(self) -> str:
+        return "<a Secret, whose data is hidden>"
+
+    def __str__(self) -> str:
+        return super().__repr__()
+
+
+def _hide_secret(fields: dict[str, Any]) -> dict[str, Any]:
+    return _Secret(fields) if fields.get("kind") == "Secret" and "metadata" in fields else fields
+
+
 class Objects(Commands):
     def apply(self, manifests: str | os.PathLike[str] | Mapping[str, Any]) -> None:
         """Applies one object, a YAML or JSON file, or each such file directly in a folder."""
@@ -45,10 +59,10 @@ class Objects(Commands):
                     if not line.startswith("{"):
                         complaint += line
                         continue
-                    state, missing = json.loads(line), None
+                    missing = None
                     try:
-                        if condition(state):
-                            return state
+                        if condition(json.loads(line, object_hook=_hide_secret)):
+                            return json.loads(line)
                     except LookupError as error:
                         missing = error
                 raise failure(complaint, watch.wait()) from missing
@@ -56,5 +70,5 @@ class Objects(Commands):
                 watch.kill()
 
     def wait_for_deletion(self, reference: str, *, timeout: float = 30) -> None:
-        """Waits until no object is left of those that `reference` names."""
+        """Waits until no object is left of those that `reference` names. Raises if there has never been one."""
         self._run("object", "wait-for-deletion", "--", reference, f"{timeout:.3f}s")

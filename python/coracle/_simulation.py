@@ -97,14 +97,25 @@ class Simulation(Commands):
         self._run("pod", "ready" if ready else "unready", f"--container={container}", "--", pod)
 
     def add_pod_rule(
-        self, settings: Mapping[str, str | int | bool], *, image: str = "", labels: str = "", container: str = ""
+        self,
+        settings: Mapping[str, str | int | bool],
+        *,
+        image: str = "",
+        labels: str = "",
+        container: str = "",
+        allow_unmatched: bool = False,
     ) -> None:
-        """Scripts every container that matches, now or later: {"run-for": "30s"}. `labels` is a selector."""
+        """Scripts every container that matches, now or later: {"run-for": "30s"}. `labels` is a selector.
+
+        A rule that never matches fails the test, unless it has `allow_unmatched`.
+        """
         pairs = [f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in settings.items()]
-        self._run("pod", "rule", f"--image={image}", f"--selector={labels}", f"--container={container}", "--", *pairs)
+        flags = [f"--image={image}", f"--selector={labels}", f"--container={container}"]
+        flags += ["--allow-unmatched"] if allow_unmatched else []
+        self._run("pod", "rule", *flags, "--", *pairs)
 
     def clear_pod_rules(self) -> None:
-        """Removes every rule."""
+        """Removes every rule. It then raises if one never matched."""
         self._run("pod", "clear-rules")
 
     def why(self, pod: str) -> dict[str, Any]:

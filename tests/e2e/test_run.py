@@ -37,3 +37,20 @@ def test_a_signal_reaches_the_command(processes: Processes, how: signal.Signals)
     running = processes.start("run", built("coracle"), "run", "--", "sh", "-c", "echo ready; exec sleep 100")
     running.prints("ready")
     assert running.stop(how) == 128 + how
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "complaint"),
+    [
+        ('"$0" journal operatr', 1, 'no client called "operatr"'),
+        ('"$0" fault server-error --client operatr', 1, "never matched a request"),
+        ('"$0" fault server-error --verb update && "$0" fault clear', 1, "never matched a request"),
+        ('"$0" pod rule --image postgre ready=false', 1, "never matched a container"),
+        ('"$0" fault server-error && exit 7', 7, ""),
+        ('"$0" fault server-error --allow-unmatched && "$0" verify', 0, ""),
+    ],
+)
+def test_what_never_matched_fails_a_command_that_succeeded(script: str, status: int, complaint: str) -> None:
+    done = attempt(built("coracle"), "run", "--nodes=1", "--", "sh", "-c", script, built("coracle"))
+    assert done.returncode == status
+    assert complaint in done.stderr if complaint else not done.stderr

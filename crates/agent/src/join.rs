@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use coracle_api::{ObjectKey, Reason, Status};
 use coracle_client::{Backoff, Client, Connection};
 use coracle_objects::{Node, Resource};
-use coracle_program::{Kubeconfig, Sync, create_private_dir, write_private};
+use coracle_program::{Kubeconfig, Sync, create_private_dir, git_exclude, write_private};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Joining", about = None, long_about = None)]
@@ -50,6 +50,7 @@ impl Join {
 fn check_writable(path: &Path) -> anyhow::Result<()> {
     let dir = path.with_file_name(".");
     create_private_dir(dir.components().as_path())?;
+    git_exclude(path);
     rustix::fs::access(&dir, rustix::fs::Access::WRITE_OK).with_context(|| format!("cannot write {}", path.display()))
 }
 

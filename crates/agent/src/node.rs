@@ -29,7 +29,7 @@ struct Persistence {
 impl Persistence {
     async fn after(&mut self, error: Status, agent: &Agent, task: &str) {
         if self.last.as_ref() != Some(&error) && !error.is_conflict() && !error.is_not_found() {
-            tracing::warn!(node = agent.machine.name, %error, "cannot {task}; will keep trying");
+            tracing::warn!(node = agent.machine.name, error = error.to_string(), "cannot {task}; will keep trying");
         }
         self.last = Some(error);
         let mut nudges = agent.machine.simulation.nudges();

@@ -1,7 +1,8 @@
 //! How a test steers a simulated machine's containers without writing to their pods.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use coracle_api::selector::LabelSelector;
 use coracle_objects::Pod;
@@ -11,6 +12,8 @@ use tokio::sync::watch;
 
 use crate::runtime::check_setting;
 
+const MAX_IGNORED_ANNOTATIONS: usize = 10;
+
 /// Shared by a machine's agent and whoever steers it.
 #[derive(Debug, Default)]
 pub struct Simulation {
@@ -18,6 +21,8 @@ pub struct Simulation {
     /// By the pod's uid, then the container's name.
     orders: Mutex<HashMap<String, HashMap<String, Orders>>>,
     nudges: watch::Sender<()>,
+    /// A sentence for each of the first few malformed annotations.
+    ignored_annotations: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,6 +47,8 @@ pub struct Rule {
     labels: LabelSelector,
     container: String,
     pub(crate) settings: BTreeMap<String, String>,
+    /// Shared by the clones that each machine has.
+    has_matched: Arc<AtomicBool>,
 }
 
 impl Rule {
@@ -58,12 +65,19 @@ impl Rule {
         for (setting, value) in &settings {
             check_setting(setting, value).map_err(|why| format!("{setting}={value}: {why}"))?;
         }
-        Ok(Self { image, labels, container, settings })
+        Ok(Self { image, labels, container, settings, has_matched: Arc::default() })
+    }
+
+    /// Whether it has applied to any container so far.
+    pub fn has_matched(&self) -> bool {
+        self.has_matched.load(Ordering::Relaxed)
     }
 
     pub(crate) fn matches(&self, pod: &Pod, container: &Container, is_main: bool) -> bool {
         let is_named = if self.container.is_empty() { is_main } else { self.container == container.name };
-        is_named && self.labels.matches(&pod.metadata.labels) && covers(&self.image, &container.image)
+        let matches = is_named && self.labels.matches(&pod.metadata.labels) && covers(&self.image, &container.image);
+        self.has_matched.fetch_or(matches, Ordering::Relaxed);
+        matches
     }
 }
 
@@ -92,6 +106,17 @@ impl Simulation {
     /// Has the agent look at its pods, and retry its failed calls, at once.
     pub fn nudge(&self) {
         self.nudges.send_replace(());
+    }
+
+    pub fn ignored_annotations(&self) -> Vec<String> {
+        self.ignored_annotations.lock().iter().cloned().collect()
+    }
+
+    pub(crate) fn note_ignored_annotation(&self, pod: &Pod, complaint: &str) {
+        let mut noted = self.ignored_annotations.lock();
+        if noted.len() < MAX_IGNORED_ANNOTATIONS {
+            noted.insert(format!("the pod {}: {complaint}", pod.metadata.key()));
+        }
     }
 
     pub(crate) fn nudges(&self) -> watch::Receiver<()> {

@@ -13,6 +13,9 @@ use crate::Time;
 /// The longest real sleep between looks at the time, which bounds the error after the host's clock steps.
 const LONGEST_NAP: Duration = Duration::from_secs(60);
 
+/// The gRPC response header in which a server gives its clock's offset in microseconds, if it has one.
+pub const CLOCK_OFFSET_HEADER: &str = "coracle-clock-offset";
+
 /// Cluster time: the system's or a fixed instant, plus however far the clock was advanced. Clones share it.
 #[derive(Clone, Debug, Default)]
 pub struct Clock {
@@ -76,13 +79,23 @@ impl Clock {
 
     /// Jumps ahead, and wakes every sleeper whose time has come.
     pub fn advance(&self, by: Duration) {
-        drop(self.jump(by));
+        drop(self.jump_to(self.offset().saturating_add(by)));
     }
 
-    /// Advances, for a caller that can tell when the sleepers have done what they woke for.
-    pub fn jump(&self, by: Duration) -> Jump<'_> {
+    /// How far the clock has been advanced in all.
+    pub fn offset(&self) -> Duration {
+        self.shift.borrow().advanced
+    }
+
+    /// The offset that would make it `time` now. It is the present offset if `time` has passed.
+    pub fn offset_at(&self, time: Time) -> Duration {
+        time.since(self.unshifted()).max(self.offset())
+    }
+
+    /// Raises the offset, for a caller that can tell when the sleepers have done what they woke for.
+    pub fn jump_to(&self, offset: Duration) -> Jump<'_> {
         self.shift.send_modify(|shift| {
-            *shift = Shift { advanced: shift.advanced.saturating_add(by), jumps: shift.jumps + 1 };
+            *shift = Shift { advanced: shift.advanced.max(offset), jumps: shift.jumps + 1 };
         });
         Jump(self)
     }

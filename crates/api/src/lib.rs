@@ -12,7 +12,7 @@ mod status;
 mod time;
 
 pub use cause::Cause;
-pub use clock::Clock;
+pub use clock::{CLOCK_OFFSET_HEADER, Clock, Jump};
 pub use int_or_string::IntOrString;
 pub use key::{ObjectKey, ResourceId, Revision};
 pub use quantity::{Quantity, QuantityError};

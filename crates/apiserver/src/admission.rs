@@ -5,7 +5,7 @@ mod criteria;
 mod expression;
 mod ingress_class;
 mod limit_range;
-mod namespace_lifecycle;
+pub(crate) mod namespace_lifecycle;
 mod node_restriction;
 mod node_taint;
 mod pod_security;

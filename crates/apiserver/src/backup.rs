@@ -5,6 +5,8 @@ mod restore;
 
 use bytes::Bytes;
 use coracle_api::{Reason, Result, Status};
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
 
 pub use self::format::{BackupError, BackupReader, MAGIC};
 pub use self::restore::Backup;
@@ -13,11 +15,23 @@ use crate::access::User;
 use crate::registry::Registry;
 
 pub const PATH: &str = "/coracle/v1/backup";
+/// Repeats the `Authorization` header. `kubectl proxy` adds that one to any local program's request, and never this one.
+pub const AUTHORIZATION_HEADER: &str = "coracle-backup-authorization";
 
 /// The file, in chunks that are made as they are taken. No role can grant this, since the file lets its reader be anyone.
-pub(crate) fn take(registry: &Registry, user: &User) -> Result<impl Iterator<Item = Bytes> + Send + use<>> {
+pub(crate) fn take(
+    registry: &Registry,
+    user: &User,
+    headers: &HeaderMap,
+) -> Result<impl Iterator<Item = Bytes> + Send + use<>> {
     if !user.is_privileged() {
         let why = format!("forbidden: User {:?} cannot take a backup: only members of system:masters may", user.name);
+        return Err(Status::new(Reason::Forbidden, why));
+    }
+    let repeated = HeaderMap::from_iter(headers.get(AUTHORIZATION_HEADER).map(|value| (AUTHORIZATION, value.clone())));
+    if !registry.access.authenticate(None, &repeated).is_ok_and(|holder| holder.is_privileged()) {
+        let why =
+            format!("forbidden: use `coracle backup`, or repeat the Authorization header as {AUTHORIZATION_HEADER}");
         return Err(Status::new(Reason::Forbidden, why));
     }
     let credentials = registry.credentials.to_bytes().map_err(Status::internal)?;

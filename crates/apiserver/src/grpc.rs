@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 
-use coracle_api::Result;
+use coracle_api::{CLOCK_OFFSET_HEADER, Clock, Result};
 use coracle_proto::v1;
 use coracle_proto::v1::api_server::{ApiServer, SERVICE_NAME};
 use coracle_proto::v1::membership_server::{self, MembershipServer};
@@ -48,6 +48,7 @@ pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
 }
 
 pub(crate) struct Grpc {
+    clock: Clock,
     api: Service,
     control: Service,
     membership: Service,
@@ -62,6 +63,7 @@ impl Grpc {
         let health = HealthServer::new(health::Health(registry.store.clone()));
         let control = Service::new(ServerControlServer::new(control::Service(registry.clone())));
         Self {
+            clock: registry.clock.clone(),
             control,
             membership: Service::new(MembershipServer::new(membership::Membership(registry.clone()))),
             node_streams: Service::new(NodeStreamServer::new(crate::node_streams::Service(registry.clone()))),
@@ -97,7 +99,10 @@ impl Grpc {
             Err(refusal) => return error::to_grpc(refusal).into_http(),
         };
         let Some(service) = service else { return tonic::Status::unimplemented("no such service").into_http() };
-        let Ok(response) = service.clone().oneshot(request).boxed().await;
+        let Ok(mut response) = service.clone().oneshot(request).boxed().await;
+        if let Ok(micros @ 1..) = u64::try_from(self.clock.offset().as_micros()) {
+            response.headers_mut().insert(CLOCK_OFFSET_HEADER, micros.into());
+        }
         response
     }
 }

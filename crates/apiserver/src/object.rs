@@ -5,13 +5,13 @@
 
 use std::borrow::Cow;
 use std::io::Write;
-use std::sync::{Arc, LazyLock};
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_api::{Result, Revision, Status};
 use coracle_json::{Value, write_string};
 use coracle_store::{Content, Record, Summary};
-use memchr::memmem::Finder;
 use serde::de::IgnoredAny;
 
 use crate::metadata::Metadata;
@@ -60,7 +60,8 @@ pub(crate) fn encode(object: &Value) -> Content {
 }
 
 pub(crate) fn summarise(object: &Value) -> Summary {
-    Summary { uid: object.uid().to_owned(), labels: object.labels(), fields: Vec::new() }
+    let is_deleting = !object.meta("deletionTimestamp").is_null();
+    Summary { uid: object.uid().to_owned(), is_deleting, labels: object.labels(), fields: Vec::new() }
 }
 
 /// The bytes before `"metadata":{`, and those from its brace on.
@@ -70,18 +71,44 @@ fn split(body: &[u8]) -> (&[u8], &[u8]) {
     (&body[..(brace + 1).saturating_sub(METADATA.len())], &body[brace..])
 }
 
-/// Cuts out `managedFields` without parsing. A label or an annotation called `uid` makes it leave them in.
+/// The length of the JSON value that `bytes` begins with.
+fn value_length(bytes: &[u8]) -> Option<usize> {
+    let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
+    values.next()?.ok().map(|_| values.byte_offset())
+}
+
+/// [`value_length`] for `managedFields`, which is large and nearly always followed by `name`.
 ///
-/// Metadata is ordered by key, so they stand right before `name` and well before `uid`. No mark can occur inside a
-/// string, where quotes are escaped, and `fieldsV1` has no lists.
+/// The bracket of `],"name"` cannot be inside a string: the quote would end that string, and JSON has no bare `name`.
+/// So if no other bracket comes before it, it closes the list.
+fn managed_fields_length(bytes: &[u8]) -> Option<usize> {
+    let next_bracket = bytes.strip_prefix(b"[").and_then(|rest| memchr::memchr2(b'[', b']', rest));
+    match next_bracket {
+        Some(at) if bytes[at + 1..].starts_with(br#"],"name""#) => Some(at + "[]".len()),
+        _ => value_length(bytes),
+    }
+}
+
+/// Where `metadata.managedFields` is, with one comma beside it. Only the metadata's own keys are looked at.
+fn managed_fields_range(body: &[u8]) -> Option<Range<usize>> {
+    // `separator` is the position of the brace or the comma before a key.
+    let mut separator = body.len() - split(body).1.len();
+    while body.get(separator)? != &b'}' {
+        let key = separator + 1;
+        let value = key + value_length(body.get(key..)?)? + ":".len();
+        if body.get(key..value)? == br#""managedFields":"# {
+            let end = value + managed_fields_length(&body[value..])?;
+            let is_first = body[separator] == b'{';
+            return Some(if is_first { key..end + usize::from(body.get(end) == Some(&b',')) } else { separator..end });
+        }
+        separator = value + value_length(&body[value..])?;
+    }
+    None
+}
+
+/// Cuts out `metadata.managedFields`, and parses nothing that follows it.
 pub(crate) fn without_managers(body: &[u8]) -> Cow<'_, [u8]> {
-    static MARKS: LazyLock<[Finder; 3]> =
-        LazyLock::new(|| [r#""managedFields":[{"#, r#"}],"name":""#, r#""uid":""#].map(Finder::new));
-    let [opening, closing, uid] = &*MARKS;
-    let start = opening.find(body).filter(|start| uid.find(&body[..*start]).is_none());
-    let cut =
-        start.and_then(|start| Some([&body[..start], &body[start + closing.find(&body[start..])? + "}],".len()..]]));
-    cut.map_or(body.into(), |parts| parts.concat().into())
+    managed_fields_range(body).map_or(body.into(), |cut| [&body[..cut.start], &body[cut.end..]].concat().into())
 }
 
 impl Object {
@@ -128,9 +155,7 @@ impl Object {
             Form::Bare => out.push(b'{'),
             Form::Partial => {
                 let _ = write!(out, r#"{{"kind":"{PARTIAL_KIND}","apiVersion":"{META_V1}","#);
-                let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<IgnoredAny>();
-                values.next();
-                rest = &rest[..values.byte_offset()];
+                rest = &rest[..value_length(rest).unwrap_or(rest.len())];
             }
         }
         out.extend_from_slice(METADATA);
@@ -188,6 +213,27 @@ mod tests {
         for object in [&managed, &plain] {
             let bytes = Object::of(object).to_bytes_without_managers(Form::Whole);
             assert_eq!(serde_json::from_slice::<Value>(&bytes).unwrap(), plain);
+        }
+    }
+
+    #[test]
+    fn odd_keys_and_values_do_not_mislead_the_cut() {
+        let odd_managers = [json!([{"fieldsV1": {"a": [{}], "name": "x"}}]), json!([{"manager": "],"}]), json!([])];
+        let odd_metadata = [
+            json!({"name": "a", "labels": {"uid": "u", "x\"managedFields": "["}}),
+            json!({"annotations": {"a": "\\"}, "generation": 1, "namespace": "n"}),
+            json!({"generateName": "a"}),
+            json!({}),
+        ];
+        for (managers, metadata) in odd_managers.iter().flat_map(|it| odd_metadata.iter().map(move |of| (it, of))) {
+            let spec = json!({"managedFields": [{}], "name": "b"});
+            let plain = json!({"apiVersion": "v1", "kind": "X", "metadata": metadata, "spec": spec});
+            let mut managed = plain.clone();
+            managed.set_meta("managedFields", managers.clone());
+            for object in [&managed, &plain] {
+                let bytes = Object::of(object).to_bytes_without_managers(Form::Whole);
+                assert_eq!(serde_json::from_slice::<Value>(&bytes).unwrap(), plain);
+            }
         }
     }
 

@@ -29,7 +29,7 @@ pub(crate) async fn publish(registry: Arc<Registry>, listening: SocketAddr) {
         "ports": ports,
     });
     if let Err(error) = tokio::try_join!(put(&registry, ENDPOINTS, endpoints), put(&registry, SLICES, slice)) {
-        tracing::warn!(%error, "cannot publish the endpoints of the kubernetes Service");
+        tracing::warn!(error = error.to_string(), "cannot publish the endpoints of the kubernetes Service");
     }
 }
 

@@ -76,7 +76,7 @@ async fn dispatch(call: &Call<'_>, user: Result<Arc<User>>, body: Body) -> Resul
     match Route::parse(path) {
         Route::Resource(route) => resources::answer(call, user, route, body).await,
         Route::Other(_) if path == backup::PATH && method == Method::GET => {
-            backup::take(call.registry, &user).map(Reply::download)
+            backup::take(call.registry, &user, &call.head.headers).map(Reply::download)
         }
         Route::Other(segments) if is_read && segments == [page::PATH] => Ok(page::answer(&user)),
         Route::Other(segments) => {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use anyhow::Context;
-use coracle_api::Clock;
+use coracle_api::{Clock, Jump, Time};
 use coracle_program::{Kubeconfig, Metrics};
 use coracle_store::Store;
 use futures::future::BoxFuture;
 use http::{Request, Response};
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tonic::body::Body;
@@ -22,9 +23,10 @@ use tower::util::BoxCloneSyncService;
 use crate::access::{Access, Identity, User};
 use crate::catalog::Catalog;
 use crate::credentials::{self, Credentials};
+use crate::folder::{self, FolderLock};
 use crate::limits::Limits;
 use crate::registry::Registry;
-use crate::{Config, Front, bootstrap, event_expiry, listener, replication};
+use crate::{Config, Front, State, bootstrap, event_expiry, listener, replication, state};
 
 /// A running API server. Dropping it closes its port and its connections.
 pub struct Server {
@@ -33,6 +35,8 @@ pub struct Server {
     front: Front,
     url: String,
     _tasks: JoinSet<()>,
+    /// A server in memory takes it only once it uses its folder, which some never do.
+    folder_lock: Mutex<Option<FolderLock>>,
 }
 
 impl Server {
@@ -56,21 +60,28 @@ impl Server {
 
         let catalog = Catalog::builtin();
         let mut replica = None;
+        let mut folder_lock = None;
         let shared = replication::join(&mut config, socket.local_addr()?, &catalog).await?;
         let (store, credentials) = if let Some((store, credentials, joined)) = shared {
             replica = Some(joined);
+            folder_lock = Some(FolderLock::take(&config, true)?);
             (store, credentials)
         } else if config.memory {
             (Store::memory(Default::default()), Credentials::ephemeral()?)
         } else {
-            credentials::create_private_dir(&config.dir)?;
+            folder_lock = Some(FolderLock::take(&config, false)?);
             crate::backup::require_finished(&config.dir)?;
             let kinds = catalog.snapshot();
             let summarise = |collection: &str, body: &[u8]| kinds.summarise(collection, body);
-            // The store goes first, because it takes the folder's lock.
-            let store = Store::open(&config.dir.join("data"), Default::default(), &summarise)?;
+            // The store goes first, so that a folder which it refuses gets no credentials.
+            let store = Store::open(&config.dir.join(folder::DATA), Default::default(), &summarise)?;
             (store, Credentials::open(&config.dir)?)
         };
+        crate::clock::resume(&store, &clock)?;
+        if replica.is_none() && !config.memory {
+            // With a stored offset, the next start need not read every object.
+            drop(crate::clock::jump_to(&store, &clock, clock.offset()).await?);
+        }
         let tls = listener::tls(&credentials, &config)?;
         let access = Access::new(&config.authentication, credentials.token_key(), store.clone(), clock.clone())?;
         let registry = Arc::new(Registry::new(config, store, catalog, access, clock, credentials.clone()));
@@ -91,7 +102,8 @@ impl Server {
             std::future::pending().await
         });
         tasks.spawn(listener::serve(socket, tls, front.clone(), Limits::new(&registry.config)));
-        Ok(Self { registry, credentials, front, url: format!("https://{address}"), _tasks: tasks })
+        let url = format!("https://{address}");
+        Ok(Self { registry, credentials, front, url, _tasks: tasks, folder_lock: folder_lock.into() })
     }
 
     pub fn url(&self) -> &str {
@@ -114,6 +126,36 @@ impl Server {
     /// The last few hundred writes that changed something, oldest first. None are kept while controls are off.
     pub fn recent_writes(&self) -> Vec<crate::RecentWrite> {
         self.registry.controls.as_ref().map(|controls| controls.writes.lock().oldest_first()).unwrap_or_default()
+    }
+
+    /// A sentence for each fault that is in force and has never matched.
+    pub fn unmatched_faults(&self) -> Vec<String> {
+        self.registry.controls.as_ref().map(|controls| controls.unmatched_faults()).unwrap_or_default()
+    }
+
+    /// Moves the clock ahead to `time`, for later starts too.
+    pub async fn jump_to(&self, time: Time) -> anyhow::Result<Jump<'_>> {
+        let Registry { store, clock, .. } = &*self.registry;
+        crate::clock::jump_to(store, clock, clock.offset_at(time)).await
+    }
+
+    /// For components in this process, which need time to answer a jump. A restore then moves the clock through `jump`.
+    pub fn jump_clock_with(
+        &self,
+        jump: impl Fn(Time) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync + 'static,
+    ) {
+        if let Some(controls) = &self.registry.controls {
+            controls.jump_clock.get_or_init(|| Box::new(jump));
+        }
+    }
+
+    pub fn read_state<T: State>(&self) -> anyhow::Result<Option<T>> {
+        state::read(&self.registry.store)
+    }
+
+    /// Stores what `contents` gives. It is asked again if another write gets there first.
+    pub async fn write_state<T: State>(&self, contents: impl Fn() -> T) -> anyhow::Result<()> {
+        state::write(&self.registry.store, contents).await
     }
 
     /// What `/metrics` serves. Components in this process add theirs.
@@ -174,14 +216,23 @@ impl Server {
         self.save(self.registry.config.dir.join("bootstrap.kubeconfig"), &kubeconfig)
     }
 
+    fn lock_folder(&self) -> anyhow::Result<()> {
+        let mut lock = self.folder_lock.lock();
+        if lock.is_none() {
+            *lock = Some(FolderLock::take(&self.registry.config, false)?);
+        }
+        Ok(())
+    }
+
     fn save(&self, path: PathBuf, kubeconfig: &Kubeconfig) -> anyhow::Result<PathBuf> {
-        credentials::create_private_dir(&self.registry.config.dir)?;
+        self.lock_folder()?;
         credentials::write_private(&path, kubeconfig.to_yaml().as_bytes(), credentials::Sync::No)?;
         Ok(path)
     }
 
     /// Removes the administrator's kubeconfig that an earlier start left, since its presence says "ready".
     pub fn withdraw_kubeconfig(&self) -> anyhow::Result<()> {
+        self.lock_folder()?;
         let path = self.kubeconfig_path(Identity::Admin);
         match fs::remove_file(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -192,5 +243,6 @@ impl Server {
     /// Ends the watches, finishes the writes under way and releases the folder.
     pub async fn close(&self) {
         self.registry.store.close().await;
+        self.folder_lock.lock().take();
     }
 }

@@ -82,11 +82,11 @@ impl Connection {
     ) -> anyhow::Result<()> {
         let kubeconfig = Kubeconfig::read(&self.kubeconfig)?;
         let (transport, fence) = Transport::dial_any(&kubeconfig, self.servers(&kubeconfig))?.fenced();
-        let client = Client::new(transport, name);
+        let clock = Clock::system();
+        let client = Client::new(transport.setting_clock(clock.clone()), name);
         let _serving = self.metrics_port.open(client.metrics()).await?;
         tracing::info!(server = self.servers(&kubeconfig).join(","), "{name} is starting");
-        let context =
-            Context { informers: Informers::new(client.clone()), client: client.clone(), clock: Clock::system() };
+        let context = Context { informers: Informers::new(client.clone()), client: client.clone(), clock };
         let lease = if instance.is_empty() { name.to_owned() } else { format!("{name}-{instance}") };
         let work = async {
             match &self.duty {

@@ -174,13 +174,16 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
     }
 
     fn finish(&self, key: K, outcome: Result<Next>, began: Instant) {
+        // Strings, because a test's own subscriber quotes those. An error may hold a webhook's text.
         match &outcome {
             // These only mean that a cache was behind.
             Err(error) if error.is_conflict() || error.is_not_found() || error.is_already_exists() => {
-                tracing::debug!(controller = self.name, %key, %error, "will retry");
+                tracing::debug!(controller = self.name, key = key.to_string(), error = error.to_string(), "will retry");
             }
             Err(error) if matches!(&error.reason, coracle_api::Reason::Other(reason) if reason == "Restoring") => {}
-            Err(error) => tracing::warn!(controller = self.name, %key, %error, "will retry"),
+            Err(error) => {
+                tracing::warn!(controller = self.name, key = key.to_string(), error = error.to_string(), "will retry")
+            }
             Ok(_) => {}
         }
         let mut state = self.state.lock();

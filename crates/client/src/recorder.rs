@@ -105,7 +105,7 @@ impl Writer {
             let mut backoff = Backoff::default();
             for _ in 0..ATTEMPTS {
                 let Err(error) = self.write(event, *time).await else { break };
-                tracing::debug!(%error, reason = event.reason, "cannot record an event");
+                tracing::debug!(error = error.to_string(), reason = event.reason, "cannot record an event");
                 if error.reason != Reason::ServiceUnavailable {
                     break;
                 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use bytes::Bytes;
+use coracle_api::{CLOCK_OFFSET_HEADER, Clock};
 use coracle_program::Kubeconfig;
 use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{HeaderValue, Request, Response};
@@ -68,6 +69,19 @@ impl Transport {
         authorization.set_sensitive(true);
         let link = Link::new(service.map_response(|response| response.map(Body::new)).map_err(Into::into));
         Ok(Self { link, authorization, program: None })
+    }
+
+    /// Keeps `clock` as far ahead as the server's is. Otherwise a component would find timestamps in its future.
+    pub(crate) fn setting_clock(self, clock: Clock) -> Self {
+        let follow = move |response: Response<Body>| {
+            let micros =
+                response.headers().get(CLOCK_OFFSET_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+            if let Some(offset) = micros.map(Duration::from_micros).filter(|offset| *offset > clock.offset()) {
+                drop(clock.jump_to(offset));
+            }
+            response
+        };
+        Self { link: Link::new(self.link.map_response(follow)), ..self }
     }
 
     /// Puts this name first in the user agent.

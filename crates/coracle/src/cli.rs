@@ -8,12 +8,14 @@ pub(crate) mod journal;
 pub(crate) mod node;
 pub(crate) mod object;
 pub(crate) mod pod;
+mod private_output;
 pub(crate) mod restore;
 pub(crate) mod run;
 pub(crate) mod snapshot;
 mod throwaway;
 pub(crate) mod time;
 pub(crate) mod up;
+pub(crate) mod verify;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -41,9 +43,9 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("expected KEY=VALUE")
 }
 
-/// Prints a line. Unlike `println!`, it does not panic when the reader has gone.
+/// Prints lines, with their control characters escaped. Unlike `println!`, it does not panic when the reader has gone.
 fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
-    Ok(writeln!(std::io::stdout(), "{line}")?)
+    Ok(writeln!(std::io::stdout(), "{}", coracle_program::escape_lines(line))?)
 }
 
 /// Runs a command that acts on a cluster and then ends. Ctrl-C ends it early.

@@ -14,11 +14,14 @@ use tempfile::TempDir;
 pub use self::builder::Builder;
 use self::thread::{Started, Thread};
 use crate::host::write_kubeconfig;
-use crate::{Controls, Result};
+use crate::{Controls, Error, Result};
 
 /// An isolated, in-memory cluster on a loopback port, run by one thread of its own.
 ///
 /// It has every method of [`Controls`]. Dropping it frees its port, thread, folder and memory.
+///
+/// # Panics
+/// When it is dropped, if [`verify`](Controls::verify) would fail: a test with a mistyped fault must not pass.
 #[must_use = "the cluster stops when this is dropped"]
 pub struct Cluster {
     started: Started,
@@ -45,6 +48,17 @@ impl Cluster {
     /// Writes a kubeconfig for an administrator named `user`, by which faults and the journal can pick a client out.
     pub fn kubeconfig_as(&self, user: &str) -> Result<PathBuf> {
         Ok(write_kubeconfig(self.dir.path(), &(self.started.admins)(user))?)
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if let Err(error) = Error::check_mistakes(&(self.started.mistakes)())
+            && !std::thread::panicking()
+        {
+            let wait = self.last_failed_wait.lock().take().map(|wait| format!("\n\nBefore that, a wait {wait}"));
+            panic!("{error}{}", wait.unwrap_or_default());
+        }
     }
 }
 

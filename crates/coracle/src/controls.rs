@@ -11,9 +11,12 @@ mod why;
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use coracle_client::{Client, Transport};
 use coracle_program::Kubeconfig;
+use coracle_proto::v1::VerifyRequest;
+use parking_lot::Mutex;
 
 pub use self::containers::{Containers, PodRule};
 pub use self::faults::Fault;
@@ -22,7 +25,7 @@ pub use self::nodes::NewNode;
 pub use self::objects::Wait;
 pub use self::snapshot::Snapshot;
 pub use self::why::{Explanation, NodeVerdict};
-use crate::Result;
+use crate::{Error, Result};
 
 /// By this the server spares the kit its faults, and leaves it out of the journal.
 const PROGRAM: &str = "coracle-kit";
@@ -31,6 +34,8 @@ const PROGRAM: &str = "coracle-kit";
 #[derive(Clone)]
 pub struct Controls {
     transport: Transport,
+    /// A test that returns this error drops its cluster first, and a panic there would hide it.
+    pub(crate) last_failed_wait: Arc<Mutex<Option<Error>>>,
 }
 
 impl Controls {
@@ -41,7 +46,14 @@ impl Controls {
 
     /// The connection lives on the runtime that calls this.
     pub(crate) fn dial(kubeconfig: &Kubeconfig) -> Result<Self> {
-        Ok(Self { transport: Transport::dial(kubeconfig)?.with_program(PROGRAM) })
+        Ok(Self { transport: Transport::dial(kubeconfig)?.with_program(PROGRAM), last_failed_wait: Arc::default() })
+    }
+
+    /// Fails if a fault or a pod rule has not matched anything yet, or if a `sim.coracle.dev/` annotation was malformed.
+    ///
+    /// Dropping a [`Cluster`](crate::Cluster) makes the same check, and panics.
+    pub async fn verify(&self) -> Result<()> {
+        Error::check_mistakes(&self.cluster_control().verify(VerifyRequest {}).await?.into_inner().mistakes)
     }
 
     pub(crate) fn transport(&self) -> Transport {

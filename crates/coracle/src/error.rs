@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use coracle_program::{escape_line, escape_lines};
+
 /// Why the kit could not do what it was asked. The text is for people, and may change.
 #[derive(Clone)]
 pub struct Error {
@@ -13,7 +15,23 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string() }
+        Self { message: escape_lines(message) }
+    }
+
+    /// For a control whose own message has several lines. Any other message may be a webhook's, and gets one.
+    pub(crate) fn of_control(status: tonic::Status) -> Self {
+        let is_own = status.code() == tonic::Code::DeadlineExceeded;
+        if is_own { Self::new(status.message()) } else { status.into() }
+    }
+
+    /// Fails unless there are no `mistakes`: sentences about what a test asked for and has had no effect.
+    #[doc(hidden)]
+    pub fn check_mistakes(mistakes: &[String]) -> Result<()> {
+        if mistakes.is_empty() {
+            return Ok(());
+        }
+        let lines: String = mistakes.iter().map(|mistake| format!("\n  {}", escape_line(mistake))).collect();
+        Err(Self::new(format_args!("the test checks less than it asks for:{lines}")))
     }
 }
 
@@ -42,7 +60,7 @@ impl From<anyhow::Error> for Error {
 #[doc(hidden)]
 impl From<coracle_api::Status> for Error {
     fn from(status: coracle_api::Status) -> Self {
-        Self::new(status)
+        Self::new(escape_line(status))
     }
 }
 
@@ -55,7 +73,7 @@ impl From<tonic::Status> for Error {
             None if status.code() == tonic::Code::Unimplemented && status.message().is_empty() => {
                 Self::new("this server does not offer that control")
             }
-            None => Self::new(status.message()),
+            None => Self::new(escape_line(status.message())),
         }
     }
 }

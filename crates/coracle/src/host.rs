@@ -7,6 +7,7 @@ mod control;
 mod docker;
 mod machines;
 mod nodes;
+mod saved_machines;
 mod timekeeper;
 mod turns;
 mod writers;
@@ -16,21 +17,23 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, anyhow};
 use coracle_api::Clock;
 use coracle_apiserver::{Identity, Server};
-use coracle_client::{Context, Informers};
+use coracle_client::{Client, Context, Informers};
 use coracle_program::Kubeconfig;
 use coracle_proto::v1::cluster_control_server::ClusterControlServer;
 use futures::future::{LocalBoxFuture, OptionFuture};
 use tempfile::NamedTempFile;
 use tokio::task::JoinSet;
+use tokio_util::sync::DropGuard;
 
 use self::activity::{Activity, Cable};
 pub use self::config::Config;
 use self::control::{Control, Parts};
 use self::docker::Tenancy;
 use self::machines::Machines;
+use self::saved_machines::SavedMachines;
 use self::timekeeper::Timekeeper;
 
 /// How many names an error lists.
@@ -40,6 +43,8 @@ type Components = JoinSet<anyhow::Result<()>>;
 
 /// A running cluster. Dropping it stops everything.
 pub struct Host {
+    /// First, so that a control under way fails before it can mistake stopped components for idle ones.
+    _stopping: DropGuard,
     components: Components,
     parts: Arc<Parts>,
     server: Arc<Server>,
@@ -108,7 +113,7 @@ impl Host {
             let wiring = Wiring { server: server.clone(), activity, informers: Informers::new(reader.clone()), clock };
             // Its watch on every kind is a large part of a start, and no pod waits for it.
             let collector = config.controllers.split_off("garbage-collector-controller");
-            machines = spawn_components(&wiring, &config, &mut components)?;
+            machines = spawn_components(&wiring, &config, &reader, &mut components).await?;
             tokio::select! {
                 error = first_failure(&mut components) => return Err(error),
                 ready = ready(&wiring, &config, machines.as_ref()) => ready?,
@@ -117,19 +122,31 @@ impl Host {
                 wiring.spawn_controllers(collector, &mut components)?;
             }
         }
-        let parts = Arc::new(Parts { time, machines, reader, scheduler: config.scheduler });
+        let parts = Arc::new(Parts { server: server.clone(), time, machines, reader, scheduler: config.scheduler });
         let summoned = Arc::downgrade(&parts);
         server.summon_agents_with(move |node| {
             summoned.upgrade().is_some_and(|parts| parts.machines.as_ref().is_none_or(|all| all.summon(node)))
         });
+        let jumping = Arc::downgrade(&parts);
+        server.jump_clock_with(move |time| {
+            let parts = jumping.upgrade().context("the cluster is stopping");
+            Box::pin(async move { parts?.time.jump_to(time).await.map_err(|status| anyhow!("{}", status.message())) })
+        });
         server.mount(ClusterControlServer::new(Control(Arc::downgrade(&parts))));
         let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
-        Ok(Self { components, parts, server, kubeconfig, _tenancy: tenancy })
+        let stopping = parts.time.stopping.clone().drop_guard();
+        Ok(Self { _stopping: stopping, components, parts, server, kubeconfig, _tenancy: tenancy })
     }
 
     /// Makes kubeconfigs for administrators of any name, on any thread.
     pub fn admins(&self) -> impl Fn(&str) -> Kubeconfig + Send + Sync + use<> {
         self.server.admins()
+    }
+
+    /// Gives, on any thread, a sentence for each fault, pod rule and annotation that has had no effect.
+    pub fn mistakes(&self) -> impl Fn() -> Vec<String> + Send + Sync + use<> {
+        let parts = Arc::downgrade(&self.parts);
+        move || parts.upgrade().map(|parts| parts.mistakes()).unwrap_or_default()
     }
 
     pub fn url(&self) -> &str {
@@ -150,6 +167,7 @@ impl Host {
     }
 
     pub async fn close(mut self) {
+        self.parts.time.stopping.cancel();
         self.parts.machines.iter().for_each(Machines::stop_all);
         self.components.shutdown().await;
         self.server.close().await;
@@ -166,14 +184,20 @@ pub fn write_kubeconfig(dir: &Path, kubeconfig: &Kubeconfig) -> anyhow::Result<P
     write().with_context(|| format!("cannot write a kubeconfig for {:?}", kubeconfig.user))
 }
 
-fn spawn_components(wiring: &Wiring, config: &Config, components: &mut Components) -> anyhow::Result<Option<Machines>> {
+async fn spawn_components(
+    wiring: &Wiring,
+    config: &Config,
+    reader: &Client,
+    components: &mut Components,
+) -> anyhow::Result<Option<Machines>> {
     wiring.spawn_controllers(config.controllers.clone(), components)?;
     if config.controllers_only {
         return Ok(None);
     }
     components.spawn(coracle_scheduler::run(wiring.context(Identity::Scheduler)?, config.scheduler.clone()));
 
-    let machines = Machines::start(wiring.clone(), config)?;
+    let saved = SavedMachines::load(&wiring.server, reader, config.nodes).await?;
+    let machines = Machines::start(wiring.clone(), config, saved)?;
     let (context, inventory) = (wiring.context(Identity::NodeController)?, machines.inventory.clone());
     components.spawn(coracle_node_controller::run(context, config.node_controller.clone(), Some(inventory)));
     Ok(Some(machines))
@@ -182,13 +206,15 @@ fn spawn_components(wiring: &Wiring, config: &Config, components: &mut Component
 /// Waits until a pod that is applied now would run.
 async fn ready(wiring: &Wiring, config: &Config, machines: Option<&Machines>) -> anyhow::Result<()> {
     if let Some(machines) = machines {
-        for machine in nodes::numbered(config.nodes) {
-            machines.ready(&machine.name).await.map_err(anyhow::Error::msg)?;
-        }
+        machines.all_ready().await?;
     }
     coracle_controllers::ready(&wiring.context(Identity::Controllers)?, &config.controllers).await;
     OptionFuture::from(machines.map(Machines::informed)).await;
     Ok(())
+}
+
+fn internal(error: anyhow::Error) -> tonic::Status {
+    tonic::Status::internal(format!("{error:#}"))
 }
 
 /// The first few of some names, for an error.

@@ -20,7 +20,8 @@ enum Command {
     /// Run a command against a new in-memory cluster, and exit with its status
     ///
     /// The command gets KUBECONFIG, and the signals that this program gets. If a signal ends it, the status is 128 plus
-    /// the signal's number. For example: coracle run --nodes 1 -f crds -- go test ./...
+    /// the signal's number. If it succeeds but `coracle verify` would fail, the status is 1.
+    /// For example: coracle run --nodes 1 -f crds -- go test ./...
     Run(Box<cli::run::Run>),
     /// Fill a folder for KUBEBUILDER_ASSETS, so that controller-runtime's envtest runs Coracle
     ///
@@ -56,6 +57,8 @@ enum Command {
     Pod(cli::pod::Pod),
     /// Show what each scheduling rule says about each node, for one pod
     Why(cli::pod::Why),
+    /// Fail if a fault or a pod rule has not matched anything, or an annotation was malformed
+    Verify(cli::verify::Verify),
 }
 
 #[global_allocator]
@@ -83,5 +86,6 @@ fn main() -> ExitCode {
         Command::Node(command) => cli::once(command.run()),
         Command::Pod(command) => cli::once(command.run()),
         Command::Why(command) => cli::once(command.run()),
+        Command::Verify(command) => cli::once(command.run()),
     }
 }

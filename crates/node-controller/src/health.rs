@@ -65,7 +65,7 @@ impl Monitor<'_> {
         });
         for (node, outcome) in join_all(writes.collect::<Vec<_>>()).await {
             if let Err(error) = outcome {
-                tracing::debug!(node = node.metadata.name, %error, "will try again");
+                tracing::debug!(node = node.metadata.name, error = error.to_string(), "will try again");
                 self.zones.refund(node);
             } else if !zones::is_tainted(node) {
                 cluster.meters.nodes_tainted.inc();
@@ -107,7 +107,7 @@ impl Monitor<'_> {
 
     async fn declare_lost(&self, node: Arc<Node>, now: Time) {
         if let Err(error) = self.try_to_declare_lost(&node, now).await {
-            tracing::debug!(node = node.metadata.name, %error, "will try again");
+            tracing::debug!(node = node.metadata.name, error = error.to_string(), "will try again");
         }
     }
 

@@ -8,7 +8,11 @@ pub use mimalloc::MiMalloc as Allocator;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::format::debug_fn;
+
+use crate::{escape_line, escape_lines};
 
 /// A request to stop: SIGTERM or Ctrl-C.
 pub struct Stop {
@@ -37,7 +41,13 @@ pub fn quiet_main(program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> Exit
 }
 
 fn run(level: LevelFilter, program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>) -> ExitCode {
+    // Any field may hold a client's or a webhook's text, which must not start a line or steer a terminal.
+    let fields = debug_fn(|out, field, value| match field.name() {
+        "message" => out.write_str(&escape_line(format_args!("{value:?}"))),
+        name => write!(out, "{name}={}", escape_line(format_args!("{value:?}"))),
+    });
     tracing_subscriber::fmt()
+        .fmt_fields(fields.delimited(" "))
         .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
@@ -52,7 +62,8 @@ fn run(level: LevelFilter, program: impl AsyncFnOnce(Stop) -> anyhow::Result<()>
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            // Further lines are indented, so that no part of an error can pass for a line of the log.
+            eprintln!("error: {}", escape_lines(format_args!("{error:#}")).replace('\n', "\n  "));
             ExitCode::FAILURE
         }
     }

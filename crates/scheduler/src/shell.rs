@@ -128,7 +128,8 @@ impl Shell {
         self.spawn(async move {
             let outcome = writer.carry_out(&plan).await;
             meters.attempted(&plan, outcome.is_ok(), began);
-            let succeeded = outcome.inspect_err(|error| tracing::debug!(pod = %plan.pod.key(), %error, "will retry"));
+            let succeeded = outcome
+                .inspect_err(|error| tracing::debug!(pod = %plan.pod.key(), error = error.to_string(), "will retry"));
             News::Written(plan, succeeded.is_ok())
         });
         true

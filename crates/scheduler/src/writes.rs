@@ -26,7 +26,7 @@ impl Writer {
         match step {
             Step::Bind { node } => {
                 let Err(error) = self.bind(pod, node).await else { return Ok(()) };
-                tracing::warn!(pod = %pod.key(), node, %error, "cannot bind");
+                tracing::warn!(pod = %pod.key(), node, error = error.to_string(), "cannot bind");
                 self.report(pod, "SchedulerError", &format!("cannot bind to {node}: {error}"), "").await?;
                 return Err(error);
             }

@@ -23,4 +23,4 @@ pub use filter::Filter;
 pub use record::{Content, Record, Summary};
 pub use store::{Config, Contents, Store};
 pub use watch::{Event, EventKind, Watch, WatchEnd};
-pub use writer::{Change, CommitError, Write};
+pub use writer::{Change, CommitError, Parent, Write};

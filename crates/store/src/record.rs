@@ -13,6 +13,8 @@ pub(crate) const NODE_NAME: &str = "spec.nodeName";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
     pub uid: String,
+    /// It has a `deletionTimestamp`.
+    pub is_deleting: bool,
     pub labels: Labels,
     pub fields: Vec<(Cow<'static, str>, String)>,
 }

@@ -19,7 +19,7 @@ use crate::etcd::{Etcd, EtcdError, Member, Membership, Replica};
 use crate::index::Index;
 use crate::watch::Mailbox;
 use crate::writer::{Request, Writer};
-use crate::{CommitError, Filter, Listing, OpenError, Page, ReadError, Record, Watch, Write};
+use crate::{CommitError, Filter, Listing, OpenError, Page, Parent, ReadError, Record, Watch, Write};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
@@ -97,16 +97,33 @@ impl Store {
     /// Submits the write at once: dropping the future does not cancel it. By the time it is answered, readers see
     /// the write, or whichever write caused its refusal.
     pub fn commit(&self, write: Write) -> impl Future<Output = Result<Arc<Record>, CommitError>> + Send + use<> {
+        self.commit_under(write, Vec::new())
+    }
+
+    /// [`Self::commit`], unless the deletion of one of `parents` has begun by then.
+    pub fn commit_under(
+        &self,
+        write: Write,
+        parents: Vec<Parent>,
+    ) -> impl Future<Output = Result<Arc<Record>, CommitError>> + Send + use<> {
         let (reply, outcome) = oneshot::channel();
-        self.intake.submit(vec![Request { write, reply }]);
+        self.intake.submit(vec![Request { write, parents, reply }]);
         async { outcome.await.unwrap_or(Err(CommitError::Closed)) }
     }
 
     /// Commits in one batch, so that readers see all of the accepted writes or none. Each is judged on its own.
     pub async fn commit_together(&self, writes: Vec<Write>) -> Vec<Result<Arc<Record>, CommitError>> {
-        let ask = |write| {
+        self.commit_together_under(writes.into_iter().map(|write| (write, Vec::new())).collect()).await
+    }
+
+    /// [`Self::commit_together`], with the parents of each write as for [`Self::commit_under`].
+    pub async fn commit_together_under(
+        &self,
+        writes: Vec<(Write, Vec<Parent>)>,
+    ) -> Vec<Result<Arc<Record>, CommitError>> {
+        let ask = |(write, parents)| {
             let (reply, outcome) = oneshot::channel();
-            (Request { write, reply }, outcome)
+            (Request { write, parents, reply }, outcome)
         };
         let (requests, pending): (Vec<_>, Vec<_>) = writes.into_iter().map(ask).unzip();
         self.intake.submit(requests);

@@ -21,6 +21,14 @@ pub struct Write {
     pub change: Change,
 }
 
+/// An object without which another must not be created: its namespace, or its definition.
+#[derive(Clone, Debug)]
+pub struct Parent {
+    pub collection: Arc<str>,
+    /// Any version of it. The one at the commit must have the same uid, and must not be being deleted.
+    pub record: Arc<Record>,
+}
+
 #[derive(Clone, Debug)]
 pub enum Change {
     /// Putting the bytes that are already there gives the existing record: no revision, no event.
@@ -37,6 +45,9 @@ pub enum CommitError {
     Missing,
     #[error("the object has been modified")]
     Conflict,
+    /// A [`Parent`] in the collection `parent` has gone or is going.
+    #[error("the deletion of what {key} belongs to in {parent} has begun")]
+    ParentDeleted { key: ObjectKey, parent: Arc<str> },
     /// The back end failed. The write that met the failure may yet be there after a restart.
     #[error("storage failed and takes no writes until a restart: {0}")]
     Failed(String),
@@ -51,6 +62,7 @@ pub(crate) type Outcome = Result<Arc<Record>, CommitError>;
 
 pub(crate) struct Request {
     pub(crate) write: Write,
+    pub(crate) parents: Vec<Parent>,
     pub(crate) reply: oneshot::Sender<Outcome>,
 }
 
@@ -69,7 +81,8 @@ impl Writer {
     pub(crate) fn serve(&mut self, requests: Vec<Request>) {
         let mut batch = Batch::default();
         let index = self.index.read();
-        let answers: Vec<_> = requests.into_iter().map(|each| (each.reply, batch.stage(&index, each.write))).collect();
+        let answers: Vec<_> =
+            requests.into_iter().map(|each| (each.reply, batch.stage(&index, each.write, &each.parents))).collect();
         drop(index);
         if self.failure.is_none() && !batch.changes.is_empty() {
             match self.backend.commit(&batch.changes) {
@@ -102,8 +115,17 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    pub(crate) fn stage(&mut self, index: &Index, write: Write) -> Outcome {
+    fn is_live(&self, index: &Index, Parent { collection, record }: &Parent) -> bool {
+        let pending = self.pending.get(&(collection.clone(), record.key.clone())).cloned();
+        let current = pending.unwrap_or_else(|| index.get(collection, &record.key));
+        current.is_some_and(|current| current.summary.uid == record.summary.uid && !current.summary.is_deleting)
+    }
+
+    pub(crate) fn stage(&mut self, index: &Index, write: Write, parents: &[Parent]) -> Outcome {
         let Write { collection, key, expect, change } = write;
+        if let Some(deleted) = parents.iter().find(|parent| !self.is_live(index, parent)) {
+            return Err(CommitError::ParentDeleted { key, parent: deleted.collection.clone() });
+        }
         let place = (collection, key);
         let before = self.pending.get(&place).cloned().unwrap_or_else(|| index.get(&place.0, &place.1));
         let revision = Revision(index.revision.0 + self.changes.len() as u64 + 1);

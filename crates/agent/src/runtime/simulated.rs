@@ -111,7 +111,9 @@ impl Runtime for Simulated {
     }
 
     fn complaints(&self, pod: &Pod) -> Vec<String> {
-        script::complaints(pod)
+        let complaints = script::complaints(pod);
+        complaints.iter().for_each(|complaint| self.simulation.note_ignored_annotation(pod, complaint));
+        complaints
     }
 
     fn inspect<'a>(&'a self, pod: &'a Pod) -> Call<'a, Option<Sandbox>> {

@@ -68,7 +68,7 @@ impl Fleet {
 
     /// Moves the clock, and lets each living agent send its heartbeat.
     pub(crate) async fn pass(&self, seconds: u64) {
-        let _jump = self.clock.jump(Duration::from_secs(seconds));
+        let _jump = self.clock.jump_to(self.clock.offset() + Duration::from_secs(seconds));
         let due = self.clock.now() - Duration::from_secs(10);
         let renewed = |lease: &Value| lease["spec"]["renewTime"].as_str().unwrap().parse::<Time>().unwrap() >= due;
         for name in self.agents.keys() {

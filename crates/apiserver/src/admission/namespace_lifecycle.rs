@@ -7,8 +7,8 @@ use super::{Operation, Review, Step};
 use crate::metadata::Metadata;
 use crate::registry::{NAMESPACES, Registry};
 
-pub(super) const STEP: Step =
-    Step { name: "NamespaceLifecycle", mutate: require_namespace, validate: keep_system_namespaces };
+pub(crate) const NAME: &str = "NamespaceLifecycle";
+pub(super) const STEP: Step = Step { name: NAME, mutate: require_namespace, validate: keep_system_namespaces };
 
 const PERMANENT: [&str; 3] = ["default", "kube-system", "kube-public"];
 
@@ -22,12 +22,17 @@ fn require_namespace(registry: &Registry, review: &Review, object: &mut Value) -
         .get("namespaces", &ObjectKey::cluster(name))
         .ok_or_else(|| Status::not_found(&NAMESPACES, name))?;
     if matches!(review.operation, Operation::Create(_)) && namespace.summary.field("status.phase") == "Terminating" {
-        let why = format!("unable to create new content in namespace {name} because it is being terminated");
-        let cause =
-            Cause::new("NamespaceTerminating", "metadata.namespace", format!("namespace {name} is being terminated"));
-        return Err(review.forbid(object, why).with_cause(cause));
+        return Err(terminating(name, |why| review.forbid(object, why)));
     }
     Ok(())
+}
+
+/// The refusal of a create in a namespace that is being deleted. `forbid` makes a 403 from its reason.
+pub(crate) fn terminating(name: &str, forbid: impl FnOnce(String) -> Status) -> Status {
+    let why = format!("unable to create new content in namespace {name} because it is being terminated");
+    let cause =
+        Cause::new("NamespaceTerminating", "metadata.namespace", format!("namespace {name} is being terminated"));
+    forbid(why).with_cause(cause)
 }
 
 fn keep_system_namespaces(_: &Registry, review: &Review, _: Option<&Value>) -> Result<()> {

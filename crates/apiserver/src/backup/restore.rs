@@ -9,10 +9,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use coracle_api::{Clock, Revision, Time};
+use coracle_program::GITIGNORE;
 use coracle_store::{Contents, Etcd};
 
 use super::BackupReader;
 use crate::credentials::{self, Credentials};
+use crate::folder;
 
 /// The data folder's name until it is whole.
 const UNFINISHED: &str = "data.restoring";
@@ -63,7 +65,9 @@ impl Backup {
     pub fn restore_to_folder(self, dir: &Path) -> anyhow::Result<()> {
         credentials::create_private_dir(dir)?;
         let mut names = fs::read_dir(dir)?.map(|entry| entry.map(|entry| entry.file_name()));
-        if let Some(name) = names.find(|name| !name.as_ref().is_ok_and(|name| name == "lost+found")) {
+        if let Some(name) =
+            names.find(|name| !name.as_ref().is_ok_and(|name| name == "lost+found" || name == GITIGNORE))
+        {
             anyhow::bail!("the folder {} is not empty: it has {}", dir.display(), name?.display());
         }
         let unfinished = dir.join(UNFINISHED);
@@ -71,8 +75,9 @@ impl Backup {
         claimed.with_context(|| format!("cannot make {}", unfinished.display()))?;
         let fill = || -> anyhow::Result<()> {
             self.contents.write_to_folder(&unfinished)?;
+            folder::hide_from_git(dir)?;
             self.credentials.save(dir)?;
-            Ok(fs::rename(&unfinished, dir.join("data"))?)
+            Ok(fs::rename(&unfinished, dir.join(folder::DATA))?)
         };
         fill().inspect_err(|_| {
             // In this order, so that what a failure here leaves still does not start.

@@ -48,6 +48,8 @@ pub(super) struct Fault {
     /// `None` for no end.
     left: Option<u32>,
     chance: Option<(f64, fastrand::Rng)>,
+    /// Its description, until it first matches. `None` from the start if it need not match.
+    pub(super) unmatched: Option<String>,
 }
 
 impl Fault {
@@ -70,6 +72,7 @@ impl Fault {
         let (kind, subresource) = asked.kind.split_once('/').map_or((&*asked.kind, None), |(a, b)| (a, Some(b)));
         Ok(Self {
             effect,
+            unmatched: (!asked.allow_unmatched).then(|| describe(&asked)),
             duration: Duration::from_millis(asked.duration_millis),
             verbs: verbs(effect, &asked.verbs)?,
             collections: if asked.kind.is_empty() { Vec::new() } else { collections(kind, subresource, kinds)? },
@@ -83,13 +86,23 @@ impl Fault {
 
     /// Counts the strike, if it is one.
     pub(super) fn strikes(&mut self, occasion: &Occasion) -> bool {
-        let strikes = self.matches(occasion) && self.chance.as_mut().is_none_or(|(chance, dice)| dice.f64() < *chance);
+        if !self.matches(occasion) {
+            return false;
+        }
+        self.unmatched = None;
+        let strikes = self.chance.as_mut().is_none_or(|(chance, dice)| dice.f64() < *chance);
         self.left = self.left.map(|left| left.saturating_sub(strikes.into()));
         strikes
     }
 
     pub(super) fn is_spent(&self) -> bool {
         self.left == Some(0)
+    }
+
+    /// Whether it has a client, a kind, a name or verbs, any of which may be wrong.
+    pub(super) fn is_narrowed(&self) -> bool {
+        let has_usual_verbs = verbs(self.effect, &[]).is_ok_and(|usual| usual == self.verbs);
+        !(self.client.is_empty() && self.collections.is_empty() && self.name.is_empty() && has_usual_verbs)
     }
 
     fn matches(&self, occasion: &Occasion) -> bool {
@@ -112,6 +125,15 @@ impl Fault {
             && self.subresource.as_ref().is_none_or(|subresource| subresource == occasion.subresource)
             && (self.name.is_empty() || self.name == occasion.name)
     }
+}
+
+/// As on the command line: `conflict --client="operator"`.
+fn describe(asked: &InjectFaultRequest) -> String {
+    let effect = asked.effect().as_str_name().trim_start_matches("FAULT_EFFECT_").to_lowercase().replace('_', "-");
+    let verbs = asked.verbs.join(",");
+    let options = [("client", &asked.client), ("verb", &verbs), ("kind", &asked.kind), ("name", &asked.name)];
+    let given = options.iter().filter(|(_, value)| !value.is_empty());
+    given.fold(effect, |text, (option, value)| format!("{text} --{option}={value:?}"))
 }
 
 fn verbs(effect: FaultEffect, asked: &[String]) -> Result<Vec<Verb>> {

@@ -67,10 +67,18 @@ impl Faults {
         self.is_armed.store(true, Ordering::SeqCst);
     }
 
-    pub(super) fn clear(&self) {
+    /// Returns the descriptions of the faults that never matched, if they may have been mistyped.
+    pub(super) fn clear(&self) -> Vec<String> {
         let mut state = self.state.lock();
-        std::mem::take(&mut *state).cleared.cancel();
+        let State { injected, cleared, .. } = std::mem::take(&mut *state);
+        cleared.cancel();
         self.is_armed.store(false, Ordering::SeqCst);
+        injected.into_iter().filter(Fault::is_narrowed).filter_map(|fault| fault.unmatched).collect()
+    }
+
+    /// The descriptions of the faults that have not matched yet.
+    pub(super) fn unmatched(&self) -> Vec<String> {
+        self.state.lock().injected.iter().filter_map(|fault| fault.unmatched.clone()).collect()
     }
 
     /// Tells of each fault that may strike a watch which has nothing to send.

@@ -68,10 +68,12 @@ impl Journal {
         }
     }
 
-    /// Everyone's if `client` is empty.
-    pub(super) fn entries(&self, client: &str) -> Vec<JournalEntry> {
+    /// Everyone's if `client` is empty. An unknown client is an error, since any check of no entries would pass.
+    pub(super) fn entries(&self, client: &str) -> Result<Vec<JournalEntry>> {
         let is_theirs = |entry: &&Entry| client.is_empty() || entry.user == client || entry.program == client;
-        self.entries.iter().filter(is_theirs).map(Into::into).collect()
+        let entries: Vec<JournalEntry> = self.entries.iter().filter(is_theirs).map(Into::into).collect();
+        let is_known = client.is_empty() || !entries.is_empty() || self.needs.keys().any(|it| it.is_called(client));
+        if is_known { Ok(entries) } else { Err(self.unknown(client)) }
     }
 
     pub(super) fn role(&self, client: &str) -> Result<Value> {
@@ -79,14 +81,22 @@ impl Journal {
             return Err(Status::bad_request(format_args!("clients have used over {MOST_NEEDS} distinct permissions")));
         }
         let theirs = self.needs.iter().filter(|(each, _)| !client.is_empty() && each.is_called(client));
-        theirs.map(|(_, needs)| needs.clone()).reduce(Needs::join).map(|needs| needs.role(client)).ok_or_else(|| {
-            let mut seen: Vec<&str> = self.needs.keys().flat_map(|each| [&*each.user, &*each.program]).collect();
-            seen.retain(|name| !name.is_empty());
-            seen.sort_unstable();
-            seen.dedup();
-            seen.truncate(20);
-            Status::bad_request(format_args!("no client called {client:?} has made a request; these have: {seen:?}"))
-        })
+        let needs = theirs.map(|(_, needs)| needs.clone()).reduce(Needs::join);
+        needs.map(|needs| needs.role(client)).ok_or_else(|| self.unknown(client))
+    }
+
+    fn unknown(&self, client: &str) -> Status {
+        Status::bad_request(format_args!("no client called {client:?} has made a request; {}", self.clients_seen()))
+    }
+
+    /// A clause for an error about a client's name.
+    pub(super) fn clients_seen(&self) -> String {
+        let mut seen: Vec<&str> = self.needs.keys().flat_map(|each| [&*each.user, &*each.program]).collect();
+        seen.retain(|name| !name.is_empty());
+        seen.sort_unstable();
+        seen.dedup();
+        seen.truncate(20);
+        format!("the clients so far are {seen:?}")
     }
 }
 
@@ -120,7 +130,10 @@ mod tests {
             });
             journal.need(&client, Verb::List, &Target::collection(resource, "a"));
         }
-        assert_eq!(journal.entries("").iter().filter(|entry| entry.resource == "pods").count(), journal.entries.len());
+        assert_eq!(
+            journal.entries("").unwrap().iter().filter(|entry| entry.resource == "pods").count(),
+            journal.entries.len()
+        );
         let rules = json!([{"apiGroups": [""], "resources": ["pods", "services"], "verbs": ["list"]}]);
         assert_eq!(journal.role("op").unwrap()["rules"], rules);
     }

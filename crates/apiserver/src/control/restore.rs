@@ -6,9 +6,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::{Result, Status};
+use coracle_api::{Result, Status, Time};
 use coracle_json::Value;
-use coracle_store::{CommitError, Write};
+use coracle_store::{CommitError, Parent, Write};
 
 use self::arrivals::{Arrival, arrivals};
 use super::{Controls, snapshot};
@@ -22,21 +22,18 @@ const DEFINITION_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Returns the warnings.
 pub(super) async fn restore(registry: &Registry, controls: &Controls, document: &[u8]) -> Result<Vec<String>> {
-    let (mut arrivals, defined) = arrivals(registry, snapshot::read(document)?)?;
-    let hold = controls.loading.hold().await;
+    let snapshot::Contents { objects, later_time } = snapshot::read(document, registry.clock.now())?;
     let mut warnings = Vec::new();
-    meet_residents(registry, &mut arrivals, &mut warnings)?;
-    warn_of_missing_owners(registry, &arrivals, &mut warnings);
-
-    let (mut writes, mut reservations) = (Vec::new(), Vec::new());
-    for Arrival { request, object, label, is_new } in arrivals {
-        let staged = registry.stage_import(&request, object, is_new).await;
-        let (write, reservation) = staged.map_err(|error| arrivals::refusal(&label, &error))?;
-        writes.push(write);
-        reservations.push(reservation);
-        warnings.extend(request.take_warnings().iter().map(|warning| format!("{label}: {warning}")));
+    if let Some(time) = later_time {
+        // The clock cannot go back, so only a file that passes the checks may move it.
+        stage(registry, arrivals(registry, objects.clone())?.0, &mut Vec::new()).await?;
+        jump_clock(registry, controls, time).await.map_err(|error| Status::internal(format_args!("{error:#}")))?;
+        warnings.push(format!("the clock has moved ahead to {time}, which the snapshot's cluster had reached"));
     }
-    commit(registry, writes).await?;
+    let (arrivals, defined) = arrivals(registry, objects)?;
+    let hold = controls.loading.hold().await;
+    let (writes, reservations) = stage(registry, arrivals, &mut warnings).await?;
+    commit(registry, writes, &mut warnings).await?;
     drop(reservations);
 
     let all_served = registry.catalog.until(|kinds| defined.iter().all(|served| is_served(kinds, served)));
@@ -49,6 +46,41 @@ pub(super) async fn restore(registry: &Registry, controls: &Controls, document: 
         warnings.push(format!("and {more} more warnings"));
     }
     Ok(warnings)
+}
+
+async fn jump_clock(registry: &Registry, controls: &Controls, time: Time) -> anyhow::Result<()> {
+    let Registry { store, clock, .. } = registry;
+    match controls.jump_clock.get() {
+        Some(jump) => jump(time).await,
+        None => crate::clock::jump_to(store, clock, clock.offset_at(time)).await.map(drop),
+    }
+}
+
+/// Checks every object. Returns each write with its parents, and what must be kept until they are committed.
+async fn stage(
+    registry: &Registry,
+    mut arrivals: Vec<Arrival>,
+    warnings: &mut Vec<String>,
+) -> Result<(Vec<(Write, Vec<Parent>)>, Vec<impl Send + use<>>)> {
+    meet_residents(registry, &mut arrivals, warnings)?;
+    warn_of_missing_owners(registry, &arrivals, warnings);
+    let in_file: HashSet<_> =
+        arrivals.iter().map(|it| (it.request.served.collection.clone(), it.object.key())).collect();
+    let mut writes = Vec::new();
+    let mut reservations = Vec::new();
+    for Arrival { request, object, label, is_new } in arrivals {
+        let refuse = |error| arrivals::refusal(&label, &error);
+        let parents = registry.parent_keys(&request.served, &request.key.namespace).filter(|it| !in_file.contains(it));
+        let parents: Vec<Parent> = parents.map(|key| registry.parent(key)).collect::<Result<_>>().map_err(refuse)?;
+        if let Some(Parent { collection, record }) = parents.iter().find(|parent| parent.record.summary.is_deleting) {
+            return Err(refuse(Status::bad_request(format_args!("{collection}/{} is being deleted", record.key))));
+        }
+        let (write, reservation) = registry.stage_import(&request, object, is_new).await.map_err(refuse)?;
+        writes.push((write, parents));
+        reservations.push(reservation);
+        warnings.extend(request.take_warnings().iter().map(|warning| format!("{label}: {warning}")));
+    }
+    Ok((writes, reservations))
 }
 
 fn is_served(kinds: &Kinds, wanted: &Arc<Served>) -> bool {
@@ -80,7 +112,7 @@ fn meet_residents(registry: &Registry, arrivals: &mut Vec<Arrival>, warnings: &m
         }
         arrivals.push(arrival);
     }
-    arrivals.iter_mut().for_each(|arrival| replace_uids(&mut arrival.object, &uids));
+    arrivals.iter_mut().for_each(|arrival| replace_uids(&mut arrival.object, "", &uids));
     Ok(())
 }
 
@@ -99,15 +131,18 @@ fn dressed_as(mut node: Value, model: &Value) -> Value {
 }
 
 /// Wherever it stands: an owner, a volume's claim, an event's subject, a Job's selector.
-fn replace_uids(value: &mut Value, uids: &HashMap<String, String>) {
+///
+/// A hand-written uid such as `1` may equal any other text, so it is replaced only in a field that is named for a uid.
+fn replace_uids(value: &mut Value, field: &str, uids: &HashMap<String, String>) {
     match value {
         Value::String(text) => {
-            if let Some(uid) = uids.get(text.as_str()) {
+            let is_uid = || field.ends_with("uid") || uuid::Uuid::try_parse(text).is_ok();
+            if let Some(uid) = uids.get(text.as_str()).filter(|_| is_uid()) {
                 *text = uid.into();
             }
         }
-        Value::Array(items) => items.iter_mut().for_each(|item| replace_uids(item, uids)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| replace_uids(field, uids)),
+        Value::Array(items) => items.iter_mut().for_each(|item| replace_uids(item, field, uids)),
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| replace_uids(value, name.as_str(), uids)),
         _ => {}
     }
 }
@@ -127,16 +162,17 @@ fn warn_of_missing_owners(registry: &Registry, arrivals: &[Arrival], warnings: &
 }
 
 /// An object that a client wrote in the meantime is overwritten, so that the rest is not left without it.
-async fn commit(registry: &Registry, mut writes: Vec<Write>) -> Result<()> {
+async fn commit(registry: &Registry, mut writes: Vec<(Write, Vec<Parent>)>, warnings: &mut Vec<String>) -> Result<()> {
     while !writes.is_empty() {
-        for write in &mut writes {
+        for (write, _) in &mut writes {
             write.expect = registry.store.get(&write.collection, &write.key).map(|record| record.revision);
         }
-        let outcomes = registry.store.commit_together(writes.clone()).await;
+        let outcomes = registry.store.commit_together_under(writes.clone()).await;
         for (write, outcome) in std::mem::take(&mut writes).into_iter().zip(outcomes) {
             match outcome {
                 Ok(_) => {}
                 Err(CommitError::Exists | CommitError::Missing | CommitError::Conflict) => writes.push(write),
+                Err(error @ CommitError::ParentDeleted { .. }) => warnings.push(format!("not stored: {error}")),
                 Err(error) => return Err(Status::internal(error)),
             }
         }

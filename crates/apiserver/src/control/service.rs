@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle_api::Status;
+use coracle_api::{ResourceId, Status};
 use coracle_proto::v1;
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -12,7 +12,7 @@ use super::fault::Fault;
 use super::{Controls, chaos, restore, snapshot};
 use crate::access::User;
 use crate::grpc::to_grpc;
-use crate::registry::Registry;
+use crate::registry::{Registry, Selection, Target, Verb};
 
 const ENTRIES_PER_CHUNK: usize = 1000;
 const CHUNK_BYTES: usize = 1 << 20;
@@ -58,13 +58,13 @@ impl v1::server_control_server::ServerControl for Service {
     }
 
     async fn clear_faults(&self, call: Request<v1::ClearFaultsRequest>) -> Answer<v1::ClearFaultsResponse> {
-        self.admit(call)?.0.faults.clear();
-        Ok(Response::new(v1::ClearFaultsResponse {}))
+        let (controls, _) = self.admit(call)?;
+        Ok(Response::new(v1::ClearFaultsResponse { unmatched: controls.explain_unmatched(controls.faults.clear()) }))
     }
 
     async fn read_journal(&self, call: Request<v1::ReadJournalRequest>) -> Answer<Self::ReadJournalStream> {
         let (controls, asked) = self.admit(call)?;
-        let entries = controls.journal.lock().entries(&asked.client);
+        let entries = controls.journal.lock().entries(&asked.client).map_err(to_grpc)?;
         let chunks = entries.chunks(ENTRIES_PER_CHUNK).map(|chunk| v1::ReadJournalResponse { entries: chunk.to_vec() });
         Ok(stream(chunks.collect()))
     }
@@ -97,5 +97,14 @@ impl v1::server_control_server::ServerControl for Service {
         let restored = tokio::spawn(async move { restore::restore(&registry, &controls, &document).await }).await;
         let warnings = restored.map_err(Status::internal).flatten().map_err(to_grpc)?;
         Ok(Response::new(v1::RestoreSnapshotResponse { warnings }))
+    }
+
+    async fn has_existed(&self, call: Request<v1::HasExistedRequest>) -> Answer<v1::HasExistedResponse> {
+        let (_, asked) = self.admit(call)?;
+        let target = Target::collection(ResourceId::new(asked.group, asked.version, asked.resource), &asked.namespace);
+        let selection = Selection { labels: asked.label_selector, fields: asked.field_selector };
+        let request = self.0.own_request(Verb::List, target).map_err(to_grpc)?;
+        let has_existed = self.0.has_existed(&request, &selection).map_err(to_grpc)?;
+        Ok(Response::new(v1::HasExistedResponse { has_existed }))
     }
 }

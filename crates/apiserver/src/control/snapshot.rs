@@ -1,14 +1,18 @@
 //! The snapshot format: a Kubernetes List with a version stamp.
 
-use coracle_api::{ObjectKey, Result, Status};
+use coracle_api::{ObjectKey, Result, Status, Time};
 use coracle_json::Value;
 use coracle_schema::text;
 use coracle_store::{Filter, Page};
 
+use crate::clock::time_past;
+use crate::metadata::Metadata;
 use crate::registry::Registry;
 
 const STAMP: &str = "coracleSnapshot";
 const FORMAT: u64 = 1;
+/// The cluster's time, if its clock was ahead of the system's.
+const TIME: &str = "coracleTime";
 
 /// Whether each cluster makes this object for itself, so that another cluster's copy would be wrong or idle.
 pub(super) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, is_default_rbac: bool) -> bool {
@@ -28,7 +32,9 @@ pub(super) const DEFAULT_RBAC_LABEL: &str = "kubernetes.io/bootstrapping";
 /// Every object at one revision, as it is stored, one to a line.
 pub(super) fn take(registry: &Registry) -> Result<Vec<u8>> {
     let (kinds, at) = (registry.catalog.snapshot(), Some(registry.store.revision()));
-    let mut out = format!(r#"{{"apiVersion":"v1","kind":"List","{STAMP}":{FORMAT},"items":["#).into_bytes();
+    let is_ahead = !registry.clock.offset().is_zero();
+    let time = if is_ahead { format!(r#""{TIME}":"{}","#, registry.clock.now().micros()) } else { String::new() };
+    let mut out = format!(r#"{{"apiVersion":"v1","kind":"List","{STAMP}":{FORMAT},{time}"items":["#).into_bytes();
     let mut separator: &[u8] = b"\n";
     for served in kinds.all().filter(|served| served.is_stored && kinds.is_preferred(served)) {
         let listing = registry.store.list(&served.collection, &Filter::default(), Page { at, ..Page::default() });
@@ -44,20 +50,32 @@ pub(super) fn take(registry: &Registry) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-/// The objects in a snapshot, or in any YAML documents that are objects or lists of them.
-pub(super) fn read(bytes: &[u8]) -> Result<Vec<Value>> {
+pub(super) struct Contents {
+    pub(super) objects: Vec<Value>,
+    /// The time that their cluster had reached, if it is later than this cluster's.
+    pub(super) later_time: Option<Time>,
+}
+
+/// Reads a snapshot, or any YAML documents that are objects or lists of them.
+pub(super) fn read(bytes: &[u8], now: Time) -> Result<Contents> {
     let whole = str::from_utf8(bytes).map_err(|error| Status::bad_request(format_args!("not UTF-8: {error}")))?;
     let (mut objects, mut is_blank) = (Vec::new(), true);
+    let mut later_time = None;
     for (line, document) in documents(whole) {
         let place = if line == 1 { String::new() } else { format!("in the document that starts at line {line}: ") };
         let refuse = |why: String| Status::bad_request(format_args!("{place}{why}"));
         let value = text::from_yaml(document.as_bytes()).map_err(|error| refuse(error.to_string()))?.value;
         if !value.is_null() {
             is_blank = false;
-            objects.extend(items(value).map_err(refuse)?);
+            let stated = value[TIME].as_str().map(str::parse::<Time>).transpose();
+            let stated = stated.map_err(|_| refuse(format!("{TIME} must be a time in RFC 3339")))?;
+            let items = items(value).map_err(refuse)?;
+            let time = stated.or_else(|| items.iter().filter_map(|object| time_past(object, now)).max());
+            later_time = later_time.max(time.filter(|time| *time > now));
+            objects.extend(items);
         }
     }
-    if is_blank { Err(Status::bad_request("the snapshot is empty")) } else { Ok(objects) }
+    if is_blank { Err(Status::bad_request("the snapshot is empty")) } else { Ok(Contents { objects, later_time }) }
 }
 
 /// Each with the number of its first line. In YAML, `---` at the start of a line always begins a document.
@@ -81,7 +99,8 @@ fn items(mut document: Value) -> Result<Vec<Value>, String> {
     if let Some(format) = document.get(STAMP).filter(|format| format.as_u64() != Some(FORMAT)) {
         return Err(format!("the snapshot has format {format}, and this Coracle reads format {FORMAT}"));
     }
-    let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+    // A custom kind may be called AllowList and have items, but its objects have names.
+    let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document.name().is_empty();
     match document.get_mut("items").filter(|_| is_list).map(Value::take) {
         Some(Value::Array(items)) => Ok(items),
         Some(Value::Null) => Ok(Vec::new()),

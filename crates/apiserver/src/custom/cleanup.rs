@@ -15,7 +15,7 @@ use crate::registry::Registry;
 /// `stored` is absent for a definition that was never served.
 pub(super) async fn run(registry: Arc<Registry>, name: String, uid: String, stored: Option<Arc<Served>>) {
     while let Err(error) = attempt(&registry, &name, &uid, stored.as_ref()).await {
-        tracing::warn!(%name, %error, "cannot finish deleting a definition yet");
+        tracing::warn!(%name, error = error.to_string(), "cannot finish deleting a definition yet");
         Clock::system().sleep(RETRY_DELAY).await;
     }
 }

@@ -29,7 +29,8 @@ impl Registry {
                 pod["metadata"]["annotations"][key] = value.clone();
             }
             set_condition(&mut pod, json!({"type": "PodScheduled", "status": "True"}), self.clock.now());
-            let commit = Commit { expect: Some(revision), object: &pod, dry_run, reservation: None };
+            let commit =
+                Commit { expect: Some(revision), object: &pod, dry_run, reservation: None, parents: Vec::new() };
             let submitted = self.submit(&request.served, commit).await?;
             drop(pod);
             if let Some(bound) = self.settle(&request.served, submitted).await? {

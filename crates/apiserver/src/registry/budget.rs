@@ -39,7 +39,11 @@ impl Registry {
             stored["status"] = Value::of(&status);
             coracle_schema::renormalise(&served.kind.schema, &mut stored);
             let expect = Some(budget.metadata.resource_version);
-            if self.put(&served, Commit { expect, object: &stored, dry_run, reservation: None }).await?.is_some() {
+            if self
+                .put(&served, Commit { expect, object: &stored, dry_run, reservation: None, parents: Vec::new() })
+                .await?
+                .is_some()
+            {
                 return Ok(true);
             }
         }

@@ -3,6 +3,7 @@
 use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::Value;
 use coracle_kinds::{Part, Subresource, Write};
+use coracle_store::Parent;
 
 use super::stored::Commit;
 use super::{Document, PODS, Registry, Request, WriteOptions, decode, method_not_allowed};
@@ -87,25 +88,28 @@ impl Registry {
     /// Admits and stores a decoded object that is not there yet.
     pub(super) async fn insert(&self, request: &Request, mut object: Value, options: &WriteOptions) -> Result<Object> {
         clear_system_fields(&mut object);
+        let parents = self.parents(request);
         let review = Review::new(request, Operation::Create(options), None);
         self.admission.mutate(self, &review, &mut object).await?;
+        // Admission refuses a missing namespace, unless it has been created in the meantime.
+        let parents = parents.or_else(|_| self.parents(request))?;
 
         let prefix = if object.name().is_empty() { object.meta_text("generateName").to_owned() } else { String::new() };
         if !prefix.is_empty() {
             for _ in 1..NAME_ATTEMPTS {
                 let mut named = object.clone();
                 named.set_meta("name", generate_name(&prefix));
-                match self.insert_named(&review, named).await {
+                match self.insert_named(&review, named, parents.clone()).await {
                     Err(error) if error.is_already_exists() => {}
                     outcome => return outcome,
                 }
             }
             object.set_meta("name", generate_name(&prefix));
         }
-        self.insert_named(&review, object).await
+        self.insert_named(&review, object, parents).await
     }
 
-    async fn insert_named(&self, review: &Review<'_>, mut object: Value) -> Result<Object> {
+    async fn insert_named(&self, review: &Review<'_>, mut object: Value, parents: Vec<Parent>) -> Result<Object> {
         let (request, now) = (review.request, self.clock.now());
         object.set_meta("uid", uuid::Uuid::new_v4().to_string());
         object.set_meta("creationTimestamp", now.to_string());
@@ -116,7 +120,7 @@ impl Registry {
             return Err(Status::new(Reason::Unknown, "resourceVersion should not be set on objects to be created"));
         }
         crate::custom::check_create(self, request, object.name())?;
-        let commit = Commit { expect: None, object: &object, dry_run: review.is_dry_run(), reservation };
+        let commit = Commit { expect: None, object: &object, dry_run: review.is_dry_run(), reservation, parents };
         let (submitted, key) = (self.submit_within_quota(review, commit).await?, object.key());
         drop(object);
         self.settle(&request.served, submitted).await?.ok_or_else(|| self.name_is_taken(request, &key))

@@ -9,10 +9,10 @@ use coracle_kinds::{Part, Write};
 use coracle_store::Change;
 
 use super::service_addresses::Reservation;
-use super::{MAX_BODY_BYTES, Registry, Request, SERVICES, WriteOptions, decode, too_large};
+use super::{MAX_BODY_BYTES, NAMESPACES, Registry, Request, SERVICES, WriteOptions, decode, too_large};
 use crate::access::User;
 use crate::catalog::Served;
-use crate::metadata::Metadata;
+use crate::metadata::{Metadata, push};
 use crate::object;
 
 impl Registry {
@@ -46,6 +46,12 @@ impl Registry {
             if status.as_object().is_some_and(|given| !given.is_empty()) && *request.resource() != DEFINITIONS {
                 coracle_merge::merge_patch(&mut object, coracle_json::json!({"status": status}))?;
             }
+        }
+        // Without this finalizer, a deletion would remove the namespace and leave its contents.
+        let finalizer = Value::from("kubernetes");
+        let is_live_namespace = *request.resource() == NAMESPACES && object.deletion_time().is_none();
+        if is_live_namespace && !object["spec"]["finalizers"].items().contains(&finalizer) {
+            push(&mut object["spec"]["finalizers"], finalizer);
         }
         let is_service = *request.resource() == SERVICES;
         let reservation = is_service.then(|| self.readdress(request, &mut object)).transpose()?;

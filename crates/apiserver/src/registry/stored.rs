@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::Value;
-use coracle_store::{Change, CommitError, Record, Write};
+use coracle_store::{Change, CommitError, Parent, Record, Write};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -28,11 +28,13 @@ pub(super) struct Commit<'a> {
     pub(super) object: &'a Value,
     pub(super) dry_run: bool,
     pub(super) reservation: Option<Reservation>,
+    /// Empty except for a create.
+    pub(super) parents: Vec<Parent>,
 }
 
 impl<'a> Commit<'a> {
     pub(super) fn over(current: &Current, object: &'a Value, dry_run: bool) -> Self {
-        Self { expect: Some(current.revision), object, dry_run, reservation: None }
+        Self { expect: Some(current.revision), object, dry_run, reservation: None, parents: Vec::new() }
     }
 }
 
@@ -131,7 +133,7 @@ impl Registry {
 
     /// The first half of [`Self::put`].
     pub(super) async fn submit(&self, served: &Served, commit: Commit<'_>) -> Result<Submitted> {
-        let Commit { expect, object, dry_run, reservation } = commit;
+        let Commit { expect, object, dry_run, reservation, parents } = commit;
         debug_assert!(served.kind.custom || coracle_schema::is_normal(&served.kind.schema, object), "{object}");
         let (key, content) = (object.key(), self.to_content(served, object).await?);
         if dry_run {
@@ -139,7 +141,7 @@ impl Registry {
             return Ok(Submitted::Settled((!taken).then(|| Object::of(object))));
         }
         let write = Write { collection: served.collection.clone(), key, expect, change: Change::Put(content) };
-        let commit = self.store.commit(write);
+        let commit = self.store.commit_under(write, parents);
         let outcome = match reservation {
             None => commit.boxed(),
             // The commit outlives a cancelled request, and so must the reservation.
@@ -183,6 +185,7 @@ impl Registry {
                 self.serve(served, record).await.map(Some)
             }
             Err(CommitError::Exists | CommitError::Missing | CommitError::Conflict) => Ok(None),
+            Err(CommitError::ParentDeleted { key, parent }) => Err(super::parents::refusal(served, &key, &parent)),
             Err(CommitError::Failed(why)) => Err(Status::internal(format_args!("the write was not stored: {why}"))),
             Err(unknown @ CommitError::Interrupted(_)) => Err(Status::new(Reason::Timeout, unknown)),
             Err(CommitError::Closed) => Err(Status::new(Reason::ServiceUnavailable, "the server is stopping")),

@@ -13,6 +13,7 @@ mod joining;
 mod kinds;
 mod metrics;
 mod node_access;
+mod parents;
 mod policies;
 mod rest;
 mod restart;

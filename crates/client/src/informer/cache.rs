@@ -156,7 +156,7 @@ impl<T: View> Cache<T> {
             Some(twins) => twins.parse(&object),
             None => object.parse().map(Arc::new),
         };
-        (object.key, parsed.inspect_err(|error| tracing::error!(%error, "ignoring an object")).ok())
+        (object.key, parsed.inspect_err(|error| tracing::error!(error = error.to_string(), "ignoring an object")).ok())
     }
 }
 

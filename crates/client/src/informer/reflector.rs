@@ -72,7 +72,7 @@ impl Reflector {
                 }
                 Err(error) if last_complaint.as_ref() == Some(&error) => {}
                 Err(error) => {
-                    tracing::warn!(resource = %self.resource, %error, "cannot watch; will keep trying");
+                    tracing::warn!(resource = %self.resource, error = error.to_string(), "cannot watch; will keep trying");
                     last_complaint = Some(error);
                 }
             }

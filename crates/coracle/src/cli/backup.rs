@@ -9,11 +9,12 @@ use coracle_api::{Revision, Status};
 use coracle_apiserver::backup::{self, BackupReader};
 use coracle_client::Transport;
 use coracle_program::Kubeconfig;
+use http::HeaderValue;
 use http_body_util::BodyExt;
 use tonic::body::Body;
 use tower::ServiceExt;
 
-use super::Target;
+use super::{Target, private_output};
 
 #[derive(clap::Args)]
 pub(crate) struct Backup {
@@ -31,7 +32,7 @@ impl Backup {
             let mut spool = tempfile::tempfile().context("cannot make a temporary file")?;
             let taken = download(&kubeconfig, &mut spool).await?;
             spool.rewind()?;
-            io::copy(&mut spool, &mut io::stdout()).and_then(|_| io::stdout().flush())?;
+            io::copy(&mut spool, &mut private_output::open(None)?)?;
             taken
         } else {
             let cannot_write = || format!("cannot write {}", self.file.display());
@@ -42,6 +43,7 @@ impl Backup {
             let mut spool =
                 tempfile::Builder::new().prefix(".coracle-backup").tempfile_in(&dir).with_context(cannot_write)?;
             let taken = download(&kubeconfig, spool.as_file_mut()).await?;
+            private_output::hide_from_git(&self.file);
             let keep = || -> io::Result<()> {
                 spool.as_file().sync_all()?;
                 spool.persist(&self.file)?;
@@ -58,7 +60,11 @@ impl Backup {
 /// Also reads the file back, to see that it is whole.
 async fn download(kubeconfig: &Kubeconfig, file: &mut File) -> anyhow::Result<(u64, Revision)> {
     let failed = || format!("cannot take a backup from {}", kubeconfig.server);
-    let request = http::Request::get(backup::PATH).body(Body::empty())?;
+    let mut authorization =
+        HeaderValue::try_from(format!("Bearer {}", kubeconfig.token)).context("the token is malformed")?;
+    authorization.set_sensitive(true);
+    let request =
+        http::Request::get(backup::PATH).header(backup::AUTHORIZATION_HEADER, authorization).body(Body::empty())?;
     let response = Transport::dial(kubeconfig)?.oneshot(request).await;
     let (head, mut body) = response.map_err(anyhow::Error::from_boxed).with_context(failed)?.into_parts();
     if !head.status.is_success() {

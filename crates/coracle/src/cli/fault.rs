@@ -34,7 +34,7 @@ enum Effect {
     ExpiredWatch(Scope),
     /// A watch holds an event, and those behind it, for DURATION
     LaggingWatch(Timed),
-    /// Remove every fault, stop chaos, and let go of whatever is held back
+    /// Remove every fault, stop chaos, and let go of whatever is held back. Fails if a fault never matched
     Clear,
 }
 
@@ -73,6 +73,9 @@ struct Scope {
     /// Strike every match until faults are cleared
     #[arg(long, conflicts_with_all = ["times", "probability"])]
     always: bool,
+    /// Do not count it as a mistake if no request ever matches
+    #[arg(long)]
+    allow_unmatched: bool,
 }
 
 impl Scope {
@@ -84,6 +87,9 @@ impl Scope {
         }
         if let Some(probability) = self.probability {
             fault = fault.probability(probability, self.seed);
+        }
+        if self.allow_unmatched {
+            fault = fault.allow_unmatched();
         }
         if self.always { fault.always() } else { fault }
     }

@@ -1,11 +1,9 @@
 //! `coracle journal` and `coracle rbac`.
 
-use std::io::{Write, stdout};
-
 use coracle::JournalEntry;
 use serde_json::{Value, json};
 
-use super::Target;
+use super::{Target, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Journal {
@@ -21,9 +19,7 @@ pub(crate) struct Journal {
 impl Journal {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let entries = self.target.controls().await?.journal(&self.client.unwrap_or_default()).await?;
-        let text =
-            if self.json { format!("{}\n", Value::from_iter(entries.iter().map(as_json))) } else { table(&entries) };
-        Ok(stdout().write_all(text.as_bytes())?)
+        if self.json { print(Value::from_iter(entries.iter().map(as_json))) } else { print(table(&entries).trim_end()) }
     }
 }
 
@@ -68,7 +64,6 @@ pub(crate) struct Rbac {
 impl Rbac {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let yaml = self.target.controls().await?.rbac(&self.client).await?;
-        let text = if self.json { format!("{}\n", serde_saphyr::from_str::<Value>(&yaml)?) } else { yaml };
-        Ok(stdout().write_all(text.as_bytes())?)
+        if self.json { print(serde_saphyr::from_str::<Value>(&yaml)?) } else { print(yaml.trim_end()) }
     }
 }

@@ -1,10 +1,10 @@
 //! What the Python package runs for objects. People have kubectl for this, so it is hidden and not promised.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Target;
+use super::{Target, print};
 
 #[derive(clap::Args)]
 pub(crate) struct Object {
@@ -47,10 +47,10 @@ impl Object {
                 controls.apply_text(&io::read_to_string(io::stdin())?).await?
             }
             Action::Apply { paths } => controls.apply_paths(&paths).await?,
-            Action::Get { reference } => writeln!(io::stdout(), "{}", controls.get(&reference).await?)?,
+            Action::Get { reference } => print(controls.get(&reference).await?)?,
             Action::Delete { reference } => controls.delete(&reference).await?,
             Action::Watch { reference, timeout } => {
-                let nobody_reads = |state: &_| writeln!(io::stdout(), "{state}").is_err();
+                let nobody_reads = |state: &_| print(state).is_err();
                 controls.wait_for(&reference, nobody_reads).timeout(timeout).await?;
             }
             Action::WaitForDeletion { reference, timeout } => {

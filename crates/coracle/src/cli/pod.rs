@@ -33,7 +33,7 @@ enum Action {
     Unready(Which),
     /// Script the containers of every pod that matches, now or later
     Rule(Script),
-    /// Remove every rule
+    /// Remove every rule. Fails if one never matched
     ClearRules,
 }
 
@@ -81,12 +81,16 @@ struct Script {
     /// Only containers of this name [default: the main ones]
     #[arg(short, long, value_name = "NAME")]
     container: Option<String>,
+    /// Do not count it as a mistake if no container ever matches
+    #[arg(long)]
+    allow_unmatched: bool,
 }
 
 impl Script {
     fn rule(self) -> PodRule {
         let [image, labels, container] = [self.image, self.selector, self.container].map(Option::unwrap_or_default);
         let rule = PodRule::new().image(image).labels(labels).container(container);
+        let rule = if self.allow_unmatched { rule.allow_unmatched() } else { rule };
         self.settings.into_iter().fold(rule, |rule, (setting, value)| rule.set(setting, value))
     }
 }

@@ -51,6 +51,9 @@ impl Run {
             status = signals.forward(child) => status?,
             error = host.failure() => return Err(error),
         };
+        if status.success() {
+            coracle::Error::check_mistakes(&host.mistakes()())?;
+        }
         // Closing would make controllers that are still at work complain, and there is nothing to save.
         drop(host);
         let code = status.code().or(status.signal().map(|number| 128 + number));

@@ -1,11 +1,11 @@
 //! `coracle snapshot`.
 
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::Target;
+use super::{Target, private_output};
 
 #[derive(clap::Args)]
 pub(crate) struct Take {
@@ -21,11 +21,10 @@ pub(crate) struct Take {
 impl Take {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let snapshot = self.target.controls().await?.snapshot().await?;
-        match self.file.filter(|path| path.as_os_str() != "-") {
-            Some(path) => {
-                std::fs::write(&path, snapshot.as_str()).with_context(|| format!("cannot write {}", path.display()))
-            }
-            None => Ok(io::stdout().write_all(snapshot.as_str().as_bytes())?),
-        }
+        let path = self.file.as_deref().filter(|path| path.as_os_str() != "-");
+        let name = path.map_or("standard output".into(), Path::to_string_lossy);
+        let text = coracle_program::escape_lines(snapshot.as_str());
+        let written = private_output::open(path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.with_context(|| format!("cannot write {name}"))
     }
 }

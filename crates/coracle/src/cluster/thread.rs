@@ -8,7 +8,7 @@ use coracle_program::Kubeconfig;
 use tokio::sync::oneshot;
 
 use crate::host::{Config, Host};
-use crate::{Controls, Result};
+use crate::{Controls, Error, Result};
 
 /// The user as whom the kit itself calls, which keeps its requests apart from the test's.
 const OWN_USER: &str = "coracle";
@@ -24,6 +24,7 @@ pub(super) struct Started {
     pub(super) controls: Controls,
     pub(super) kubeconfig: PathBuf,
     pub(super) admins: Box<dyn Fn(&str) -> Kubeconfig + Send + Sync>,
+    pub(super) mistakes: Box<dyn Fn() -> Vec<String> + Send + Sync>,
 }
 
 impl Thread {
@@ -53,9 +54,15 @@ async fn run(config: Config, report: oneshot::Sender<Result<Started>>) {
         Err(error) => return drop(report.send(Err(error.into()))),
     };
     let (admins, kubeconfig) = (Box::new(host.admins()), host.kubeconfig().to_owned());
-    drop(report.send(Controls::dial(&admins(OWN_USER)).map(|controls| Started { controls, kubeconfig, admins })));
+    let mistakes = Box::new(host.mistakes());
+    drop(report.send(Controls::dial(&admins(OWN_USER)).map(|controls| Started {
+        controls,
+        kubeconfig,
+        admins,
+        mistakes,
+    })));
     // A test seldom has a log, and would otherwise see only a closed port.
-    eprintln!("coracle: the cluster has failed: {:#}", host.failure().await);
+    eprintln!("coracle: the cluster has failed: {}", Error::from(host.failure().await));
 }
 
 impl Drop for Thread {

@@ -2,7 +2,7 @@
 
 use coracle_proto::v1::{AddPodRuleRequest, ChangeContainerRequest, ClearPodRulesRequest, ContainerChange};
 
-use crate::{Controls, Result};
+use crate::{Controls, Error, Result};
 
 /// Some of a pod's containers, from [`Controls::containers`].
 ///
@@ -54,6 +54,8 @@ impl Containers {
 }
 
 /// A script for containers that may not exist yet, for [`Controls::add_pod_rule`].
+///
+/// One that never matches fails the test: see [`Controls::verify`].
 #[derive(Clone, Debug, Default)]
 #[must_use = "nothing happens until it is given to `add_pod_rule`"]
 pub struct PodRule(AddPodRuleRequest);
@@ -87,6 +89,12 @@ impl PodRule {
         self.0.settings.insert(setting.into(), value.into());
         self
     }
+
+    /// Lets the test pass even if no container ever matches.
+    pub fn allow_unmatched(mut self) -> Self {
+        self.0.allow_unmatched = true;
+        self
+    }
 }
 
 /// The namespace, which is empty for `default`, and the name.
@@ -109,9 +117,9 @@ impl Controls {
         Ok(())
     }
 
-    /// Removes every rule that [`add_pod_rule`](Self::add_pod_rule) added.
+    /// Removes every rule that [`add_pod_rule`](Self::add_pod_rule) added. It then fails if one never matched.
     pub async fn clear_pod_rules(&self) -> Result<()> {
-        self.cluster_control().clear_pod_rules(ClearPodRulesRequest {}).await?;
-        Ok(())
+        let cleared = self.cluster_control().clear_pod_rules(ClearPodRulesRequest {}).await?;
+        Error::check_mistakes(&cleared.into_inner().unmatched)
     }
 }

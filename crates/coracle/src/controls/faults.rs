@@ -5,12 +5,13 @@ use std::time::Duration;
 use coracle_proto::v1::server_control_client::ServerControlClient;
 use coracle_proto::v1::{ClearFaultsRequest, FaultEffect, InjectFaultRequest, StartChaosRequest};
 
-use crate::{Controls, Result};
+use crate::{Controls, Error, Result};
 
 /// Something that goes wrong between a client and the API server, for [`Controls::inject`].
 ///
 /// A fault strikes once, at the first match, unless it is given [`times`](Self::times), a
 /// [`probability`](Self::probability) or [`always`](Self::always). Its durations are real time, not the cluster's.
+/// One that never matches fails the test: see [`Controls::verify`].
 ///
 /// ```ignore
 /// cluster.inject(Fault::lost_reply().client("operator").verb("create").kind("Pod")).await?;
@@ -100,6 +101,11 @@ impl Fault {
     pub fn always(self) -> Self {
         Self(InjectFaultRequest { times: None, probability: Some(1.0), ..self.0 })
     }
+
+    /// Lets the test pass even if no request ever matches.
+    pub fn allow_unmatched(self) -> Self {
+        Self(InjectFaultRequest { allow_unmatched: true, ..self.0 })
+    }
 }
 
 impl Controls {
@@ -119,8 +125,10 @@ impl Controls {
     }
 
     /// Removes every fault, stops chaos, and lets go of delayed requests and lagging events.
+    ///
+    /// It then fails if a fault for some client, verb, kind or name never matched.
     pub async fn clear_faults(&self) -> Result<()> {
-        ServerControlClient::new(self.transport()).clear_faults(ClearFaultsRequest {}).await?;
-        Ok(())
+        let cleared = ServerControlClient::new(self.transport()).clear_faults(ClearFaultsRequest {}).await?;
+        Error::check_mistakes(&cleared.into_inner().unmatched)
     }
 }

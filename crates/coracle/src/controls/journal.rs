@@ -44,7 +44,7 @@ impl Controls {
     /// A client's requests in the order of their answers, refused ones too. The cluster keeps the last 20,000 in all.
     ///
     /// `client` is a user name, the program in a user agent, or empty for everyone. The kit's own requests and those of
-    /// Coracle's components are left out.
+    /// Coracle's components are left out. A client that has made no request is an error.
     pub async fn journal(&self, client: &str) -> Result<Vec<JournalEntry>> {
         let request = ReadJournalRequest { client: client.to_owned() };
         let mut chunks = ServerControlClient::new(self.transport()).read_journal(request).await?.into_inner();

@@ -16,17 +16,24 @@ impl Controls {
     /// Reads what `reference` names, which is written as after `kubectl get`.
     ///
     /// `deployment/web` and `deploy/web -n shop` give one object. `pods`, `pods -A` and `pods -l app=web` give a list,
-    /// with its objects in `items`. The namespace is `default` unless one is named.
+    /// with its objects in `items`. The namespace is `default` unless one is named. A list in a namespace that has never
+    /// existed is an error.
     pub async fn get(&self, reference: &str) -> Result<Value> {
         let client = self.client();
         let reference = Reference::resolve(&client, reference).await?;
-        match reference.key() {
-            Some(key) => Ok(client.get(&reference.resource, &key).await?.value()?),
-            None => Ok(reference::list_of(reference.read(&client).await?)),
+        if let Some(key) = reference.key() {
+            return Ok(client.get(&reference.resource, &key).await?.value()?);
         }
+        let objects = reference.read(&client).await?;
+        if objects.is_empty() && reference.names_unknown_namespace(self).await? {
+            return Err(Error::new(format_args!("there is no namespace {:?}", reference.selection.namespace)));
+        }
+        Ok(reference::list_of(objects))
     }
 
     /// Deletes what [`get`](Self::get) would read, without waiting for finalizers or grace periods.
+    ///
+    /// A selector that has never matched is an error.
     pub async fn delete(&self, reference: &str) -> Result<()> {
         let client = self.client();
         let found = Reference::resolve(&client, reference).await?;
@@ -34,11 +41,18 @@ impl Controls {
         if objects.is_empty() && found.key().is_some() {
             return Err(Error::new(format_args!("{reference} does not exist")));
         }
+        if objects.is_empty() && found.may_be_mistyped(self).await? {
+            return Err(never_matched(reference));
+        }
         for object in objects {
             client.delete(&found.resource, &object.key, Default::default()).await?;
         }
         Ok(())
     }
+}
+
+fn never_matched(reference: &str) -> Error {
+    Error::new(format_args!("nothing has ever matched {reference}: check its name, its labels and its namespace"))
 }
 
 fn items(list: &Value) -> &[Value] {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
+use coracle_program::{Sync, escape_line, git_exclude, write_private};
 use coracle_proto::v1::server_control_client::ServerControlClient;
 use coracle_proto::v1::{RestoreSnapshotRequest, TakeSnapshotRequest};
 
@@ -38,7 +39,13 @@ impl Snapshot {
         Self { text: text.into(), source }
     }
 
-    /// The text, to write to a file.
+    /// Writes a file that only its owner can read, and that `git add` leaves out unless it is forced.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        git_exclude(path.as_ref());
+        Ok(write_private(path.as_ref(), self.text.as_bytes(), Sync::No)?)
+    }
+
+    /// The text, with the cluster's Secrets in it.
     pub fn as_str(&self) -> &str {
         &self.text
     }
@@ -62,7 +69,7 @@ impl Controls {
     }
 
     /// Stores a snapshot's objects as they were, over any of the same name. It deletes nothing. If one object is
-    /// refused, none is stored.
+    /// refused, none is stored. If the snapshot's cluster had reached a later time, the clock moves there.
     ///
     /// It prints a warning for what will not last, such as an object whose owner is missing.
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
@@ -71,7 +78,7 @@ impl Controls {
         let restored = ServerControlClient::new(self.transport()).restore_snapshot(futures::stream::iter(chunks)).await;
         let refused = |status| Error::new(format_args!("cannot restore {}: {}", snapshot.source, Error::from(status)));
         for warning in restored.map_err(refused)?.into_inner().warnings {
-            eprintln!("warning: {warning}");
+            eprintln!("warning: {}", escape_line(warning));
         }
         Ok(())
     }

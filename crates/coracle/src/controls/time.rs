@@ -7,7 +7,7 @@ use coracle_client::Transport;
 use coracle_proto::v1::cluster_control_client::ClusterControlClient;
 use coracle_proto::v1::{AdvanceClockRequest, GetClockRequest, SettleRequest};
 
-use crate::{Controls, Result};
+use crate::{Controls, Error, Result};
 
 fn milliseconds(length: Duration) -> u64 {
     length.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
@@ -30,7 +30,10 @@ impl Controls {
     /// The built-in components finish their work at each timer, so an advance by zero waits for them alone.
     /// The controller under test keeps its own clock, and is not waited for: use [`settle`](Self::settle) for that.
     pub async fn advance(&self, by: Duration) -> Result<()> {
-        self.cluster_control().advance_clock(AdvanceClockRequest { milliseconds: milliseconds(by) }).await?;
+        self.cluster_control()
+            .advance_clock(AdvanceClockRequest { milliseconds: milliseconds(by) })
+            .await
+            .map_err(Error::of_control)?;
         Ok(())
     }
 
@@ -38,14 +41,17 @@ impl Controls {
     ///
     /// After ten seconds it fails, and names who keeps writing what. Leases and nodes' status reports do not count.
     pub async fn settle(&self) -> Result<()> {
-        self.cluster_control().settle(SettleRequest::default()).await?;
+        self.cluster_control().settle(SettleRequest::default()).await.map_err(Error::of_control)?;
         Ok(())
     }
 
     /// Like [`settle`](Self::settle), with your own lengths of real time.
     pub async fn settle_with(&self, quiet: Duration, timeout: Duration) -> Result<()> {
         let [quiet_milliseconds, timeout_milliseconds] = [quiet, timeout].map(|length| Some(milliseconds(length)));
-        self.cluster_control().settle(SettleRequest { quiet_milliseconds, timeout_milliseconds }).await?;
+        self.cluster_control()
+            .settle(SettleRequest { quiet_milliseconds, timeout_milliseconds })
+            .await
+            .map_err(Error::of_control)?;
         Ok(())
     }
 }

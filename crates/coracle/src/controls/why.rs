@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use coracle_program::escape_line;
 use coracle_proto::v1::{self, ExplainPodRequest};
 
 use super::containers::split_pod;
@@ -74,7 +75,7 @@ impl Explanation {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.summary)?;
+        out.write_str(&escape_line(&self.summary))?;
         if self.nodes.is_empty() {
             return Ok(());
         }
@@ -83,7 +84,7 @@ impl fmt::Display for Explanation {
         let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
         for row in &rows {
             let cells: Vec<String> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-            write!(out, "\n{}", cells.join("   ").trim_end())?;
+            write!(out, "\n{}", escape_line(cells.join("   ").trim_end()))?;
         }
         Ok(())
     }

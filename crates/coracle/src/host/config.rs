@@ -1,12 +1,14 @@
 //! The flags of `coracle up`.
 
+pub(super) const DEFAULT_NODES: u16 = 3;
+
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 #[group(id = "cluster")]
 pub struct Config {
-    /// How many nodes to run: node01, node02 and so on
-    #[arg(long, default_value_t = 3, value_name = "N")]
-    pub nodes: u16,
+    /// How many nodes to run: node01, node02 and so on [default: as many as at the last start, or 3]
+    #[arg(long, value_name = "N")]
+    pub nodes: Option<u16>,
     /// Run the API server alone, as envtest does: no controllers, no nodes, no service-account admission
     #[arg(long)]
     pub api_only: bool,
@@ -29,12 +31,12 @@ impl Config {
     /// Checks the flags against each other.
     pub(crate) fn validate(&self) -> anyhow::Result<()> {
         self.node_controller.validate()?;
+        let nodes = self.nodes.unwrap_or(DEFAULT_NODES);
         let (range, size) = (self.node_controller.cluster_cidr, self.node_controller.node_cidr_mask_size);
         let subnets = 1_u64 << (size - range.prefix_len());
         anyhow::ensure!(
-            self.api_only || u64::from(self.nodes) <= subnets,
-            "--nodes {} is more than the {subnets} subnets of size /{size} in --cluster-cidr {range}",
-            self.nodes
+            self.api_only || u64::from(nodes) <= subnets,
+            "--nodes {nodes} is more than the {subnets} subnets of size /{size} in --cluster-cidr {range}"
         );
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use coracle_agent::Rule;
 use coracle_api::ObjectKey;
 use coracle_api::selector::LabelSelector;
+use coracle_apiserver::Server;
 use coracle_client::{Client, Informers};
 use coracle_proto::v1::cluster_control_server::ClusterControl;
 use coracle_proto::v1::*;
@@ -14,7 +15,7 @@ use tonic::{Request, Response, Result, Status};
 
 use super::machines::Machines;
 use super::timekeeper::Timekeeper;
-use super::{containers, nodes};
+use super::{containers, internal};
 
 const QUIET_MILLISECONDS: u64 = 250;
 const TIMEOUT_MILLISECONDS: u64 = 10_000;
@@ -22,6 +23,7 @@ const REGISTRATION: Duration = Duration::from_secs(30);
 
 /// What the controls act on.
 pub(super) struct Parts {
+    pub(super) server: Arc<Server>,
     pub(super) time: Timekeeper,
     /// `None` where no scheduler and no node controller run.
     pub(super) machines: Option<Machines>,
@@ -38,16 +40,23 @@ impl Control {
     }
 
     /// Acts on caches that are current, and returns once the components have reacted.
-    async fn act<T: Default>(&self, act: impl FnOnce(&Machines) -> Result<()>) -> Result<Response<T>> {
+    async fn act<T>(&self, act: impl FnOnce(&Machines) -> Result<T>) -> Result<Response<T>> {
         let parts = self.parts()?;
         parts.time.rest().await?;
-        act(parts.machines()?)?;
+        let machines = parts.machines()?;
+        let answer = act(machines)?;
+        machines.save().await.map_err(internal)?;
         parts.time.rest().await?;
-        Ok(Response::new(T::default()))
+        Ok(Response::new(answer))
     }
 }
 
 impl Parts {
+    /// A sentence for each fault, pod rule and annotation that has had no effect.
+    pub(super) fn mistakes(&self) -> Vec<String> {
+        self.server.unmatched_faults().into_iter().chain(self.machines.iter().flat_map(Machines::mistakes)).collect()
+    }
+
     fn machines(&self) -> Result<&Machines> {
         self.machines.as_ref().ok_or_else(|| Status::failed_precondition("this cluster runs no simulated nodes"))
     }
@@ -59,6 +68,14 @@ fn pod_key(namespace: &str, name: &str) -> ObjectKey {
 
 fn no_pod(key: &ObjectKey) -> Status {
     Status::not_found(format!("there is no pod {:?} in the namespace {:?}", key.name, key.namespace))
+}
+
+/// As on the command line: `--image="postgres" ready="false"`.
+fn describe(rule: &AddPodRuleRequest) -> String {
+    let options = [("--image", &rule.image), ("--selector", &rule.label_selector), ("--container", &rule.container)];
+    let given = options.into_iter().filter(|(_, value)| !value.is_empty());
+    let words = given.chain(rule.settings.iter().map(|(setting, value)| (setting.as_str(), value)));
+    Vec::from_iter(words.map(|(name, value)| format!("{name}={value:?}"))).join(" ")
 }
 
 #[tonic::async_trait]
@@ -81,18 +98,19 @@ impl ClusterControl for Control {
     }
 
     async fn add_node(&self, call: Request<AddNodeRequest>) -> Result<Response<AddNodeResponse>> {
-        let (machine, capacity) = nodes::described(call.into_inner()).map_err(Status::invalid_argument)?;
-        let (parts, name) = (self.parts()?, machine.name.clone());
-        let added = self.act(|machines| machines.add(machine, capacity)).await?;
+        let parts = self.parts()?;
+        let name = call.get_ref().name.clone();
+        let added = self.act(|machines| machines.add(call.into_inner()).map(|()| AddNodeResponse {})).await?;
         let late = |_| Status::deadline_exceeded(format!("the node {name:?} cannot take pods yet: see its events"));
         let ready = tokio::time::timeout(REGISTRATION, parts.machines()?.ready(&name)).await.map_err(late)?;
+        parts.machines()?.save().await.map_err(internal)?;
         ready.map(|()| added).map_err(Status::invalid_argument)
     }
 
     async fn change_nodes(&self, call: Request<ChangeNodesRequest>) -> Result<Response<ChangeNodesResponse>> {
         let request = call.get_ref();
         let target = request.target.as_ref().ok_or_else(|| Status::invalid_argument("node or zone is required"))?;
-        self.act(|machines| machines.change(target, request.change())).await
+        self.act(|machines| machines.change(target, request.change()).map(|()| ChangeNodesResponse {})).await
     }
 
     async fn change_container(
@@ -103,30 +121,29 @@ impl ClusterControl for Control {
         let key = pod_key(&request.namespace, &request.pod);
         self.act(|machines| {
             let pod = machines.pods.get(&key).ok_or_else(|| no_pod(&key))?;
-            containers::change(machines, &pod, request)
+            containers::change(machines, &pod, request).map(|()| ChangeContainerResponse {})
         })
         .await
     }
 
     async fn add_pod_rule(&self, call: Request<AddPodRuleRequest>) -> Result<Response<AddPodRuleResponse>> {
-        let AddPodRuleRequest { image, label_selector, container, settings } = call.into_inner();
+        let description = (!call.get_ref().allow_unmatched).then(|| describe(call.get_ref()));
+        let AddPodRuleRequest { image, label_selector, container, settings, .. } = call.into_inner();
         let labels = label_selector.parse::<LabelSelector>();
         let labels =
             labels.map_err(|why| Status::invalid_argument(format!("the selector {label_selector:?}: {why}")))?;
         let rule = Rule::new(image, labels, container, settings).map_err(Status::invalid_argument)?;
-        self.act(|machines| {
-            machines.edit_rules(|rules| rules.push(rule));
-            Ok(())
-        })
-        .await
+        self.act(|machines| machines.add_rule(rule, description).map(|()| AddPodRuleResponse {})).await
     }
 
     async fn clear_pod_rules(&self, _: Request<ClearPodRulesRequest>) -> Result<Response<ClearPodRulesResponse>> {
-        self.act(|machines| {
-            machines.edit_rules(Vec::clear);
-            Ok(())
-        })
-        .await
+        self.act(|machines| Ok(ClearPodRulesResponse { unmatched: machines.clear_rules() })).await
+    }
+
+    async fn verify(&self, _: Request<VerifyRequest>) -> Result<Response<VerifyResponse>> {
+        let parts = self.parts()?;
+        parts.time.rest().await?;
+        Ok(Response::new(VerifyResponse { mistakes: parts.mistakes() }))
     }
 
     async fn explain_pod(&self, call: Request<ExplainPodRequest>) -> Result<Response<ExplainPodResponse>> {

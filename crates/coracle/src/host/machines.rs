@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_agent::{Machine, Order, Rule, RuntimeKind, Simulation};
-use coracle_api::{ObjectKey, Quantity};
+use coracle_api::ObjectKey;
 use coracle_apiserver::Identity;
 use coracle_client::{Context, Informer, Subscription};
 use coracle_node_controller::SimulatedInventory;
 use coracle_objects::{Node, Pod};
-use coracle_proto::v1::NodeChange;
 use coracle_proto::v1::change_nodes_request::Target;
+use coracle_proto::v1::{AddNodeRequest, NodeChange};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Result, Status};
 
 use super::activity::Cable;
+use super::saved_machines::SavedMachines;
 use super::turns::{self, Turns};
 use super::{Config, Wiring, nodes};
 
@@ -39,9 +40,27 @@ pub(super) struct Machines {
 #[derive(Default)]
 struct State {
     by_name: BTreeMap<String, Simulated>,
-    /// How many there have ever been, which numbers their addresses.
-    count: u32,
-    rules: Arc<[Rule]>,
+    saved: SavedMachines,
+    /// The highest number that a machine has had since the start, so that no address is used twice.
+    highest_number: u32,
+    /// Each with its description, if it has to match.
+    rules: Vec<(Rule, Option<String>)>,
+}
+
+impl State {
+    fn rules(&self) -> Arc<[Rule]> {
+        self.rules.iter().map(|(rule, _)| rule.clone()).collect()
+    }
+
+    fn publish_rules(&self) {
+        let rules = self.rules();
+        self.by_name.values().for_each(|it| it.machine.simulation.set_rules(rules.clone()));
+    }
+
+    fn unmatched_rules(&self) -> Vec<String> {
+        let unmatched = self.rules.iter().filter(|(rule, _)| !rule.has_matched()).filter_map(|(_, text)| text.as_ref());
+        unmatched.map(|rule| format!("the pod rule {rule} never matched a container")).collect()
+    }
 }
 
 struct Simulated {
@@ -82,10 +101,10 @@ impl Simulated {
 }
 
 impl Machines {
-    /// Starts those of `--nodes`.
-    pub(super) fn start(wiring: Wiring, config: &Config) -> anyhow::Result<Self> {
+    pub(super) fn start(wiring: Wiring, config: &Config, saved: SavedMachines) -> anyhow::Result<Self> {
         let grace_period = Some(config.node_controller.node_monitor_grace_period);
         let (pods, turns) = (wiring.informers.of::<Pod>(), Arc::<Turns>::default());
+        let all = saved.all();
         let machines = Self {
             agents: coracle_agent::Config { grace_period, ..config.agent.clone() },
             inventory: Arc::default(),
@@ -96,37 +115,62 @@ impl Machines {
             pods,
             nodes: wiring.informers.of(),
             turns,
-            state: Mutex::default(),
+            state: Mutex::new(State { highest_number: saved.highest_number(), saved, ..State::default() }),
             wiring,
         };
-        for machine in nodes::numbered(config.nodes) {
-            machines.launch(machine, Vec::new())?;
+        for (number, description) in all {
+            machines.launch(&mut machines.state.lock(), number, description)?;
         }
         Ok(machines)
     }
 
     /// Starts a machine at the next address.
-    pub(super) fn add(&self, machine: Machine, capacity: Vec<(String, Quantity)>) -> Result<()> {
-        let name = &machine.name;
-        if self.state.lock().by_name.contains_key(name) || self.nodes.get(&ObjectKey::cluster(name)).is_some() {
+    pub(super) fn add(&self, description: AddNodeRequest) -> Result<()> {
+        let name = &description.name;
+        let mut state = self.state.lock();
+        if state.by_name.contains_key(name) || self.nodes.get(&ObjectKey::cluster(name)).is_some() {
             return Err(Status::already_exists(format!("the node {name:?} already exists")));
         }
-        self.launch(machine, capacity).map_err(|error| Status::internal(error.to_string()))
+        let number = state.highest_number + 1;
+        self.launch(&mut state, number, description.clone())?;
+        state.highest_number = number;
+        state.saved.add(number, description);
+        Ok(())
     }
 
-    fn launch(&self, mut machine: Machine, capacity: Vec<(String, Quantity)>) -> anyhow::Result<()> {
-        let (mut state, cable, mut config) = (self.state.lock(), Cable::default(), self.agents.clone());
-        let context = self.wiring.context_through(Identity::Agent, Some(cable.clone()))?;
-        config.head_start = f64::from(state.count % STAGGERED) / f64::from(STAGGERED);
-        state.count += 1;
-        (machine.internal_ip, machine.external_ip) = (nodes::address(state.count), nodes::address(state.count));
-        machine.simulation.set_rules(state.rules.clone());
+    fn launch(&self, state: &mut State, number: u32, description: AddNodeRequest) -> Result<()> {
+        let (mut machine, capacity) = nodes::described(description).map_err(Status::invalid_argument)?;
+        let cable = Cable::default();
+        let context = self.wiring.context_through(Identity::Agent, Some(cable.clone())).map_err(super::internal)?;
+        let mut config = self.agents.clone();
+        config.head_start = f64::from((number - 1) % STAGGERED) / f64::from(STAGGERED);
+        machine.internal_ip = nodes::address(number);
+        machine.external_ip = machine.internal_ip;
+        machine.simulation.set_rules(state.rules());
         machine.summons = Some(Arc::default());
         config.capacity.extend(capacity);
         self.inventory.add(&machine.name);
         let mut simulated = Simulated { machine, config, context, cable, agent: None, failure: Default::default() };
         simulated.start(&self.turns);
         state.by_name.insert(simulated.machine.name.clone(), simulated);
+        Ok(())
+    }
+
+    /// Stores which machines there are, for the next start.
+    pub(super) async fn save(&self) -> anyhow::Result<()> {
+        self.wiring.server.write_state(|| self.state.lock().saved.clone()).await
+    }
+
+    /// Waits until every node can take pods.
+    pub(super) async fn all_ready(&self) -> anyhow::Result<()> {
+        self.save().await?;
+        let all = self.state.lock().saved.all();
+        for (_, description) in all {
+            if let Err(why) = self.ready(&description.name).await {
+                self.save().await?;
+                anyhow::bail!(why);
+            }
+        }
         Ok(())
     }
 
@@ -139,7 +183,11 @@ impl Machines {
         tokio::select! {
             _ = self.nodes.wait_for(|all| all.get(&key).filter(|it| nodes::takes_pods(it) && is_set_up(it))) => Ok(()),
             why = failed => {
-                self.state.lock().by_name.remove(name);
+                let mut state = self.state.lock();
+                state.by_name.remove(name);
+                if self.nodes.get(&key).is_none() {
+                    state.saved.forget(name);
+                }
                 self.inventory.remove(name);
                 Err(why.unwrap_or_else(|| format!("the node {name:?} was removed")))
             }
@@ -149,13 +197,14 @@ impl Machines {
     /// Waits until the scheduler has the pods, and so have the agents unless they are so many that they take turns.
     pub(super) async fn informed(&self) {
         self.pods.synced().await;
-        if self.state.lock().count <= turns::AT_ONCE {
+        if self.state.lock().by_name.len() <= turns::AT_ONCE as usize {
             self.turns.over().await;
         }
     }
 
     pub(super) fn change(&self, target: &Target, change: NodeChange) -> Result<()> {
-        let (machines, pods) = (&mut self.state.lock().by_name, self.pods.all());
+        let State { by_name: machines, saved, .. } = &mut *self.state.lock();
+        let pods = self.pods.all();
         for name in select(machines, target)? {
             let Some(simulated) = machines.get_mut(&name) else { continue };
             match change {
@@ -165,6 +214,7 @@ impl Machines {
                 NodeChange::Restore => simulated.restore(&pods, &self.turns),
                 NodeChange::Remove => {
                     machines.remove(&name);
+                    saved.remove(&name);
                     self.inventory.remove(&name);
                 }
             }
@@ -172,11 +222,16 @@ impl Machines {
         Ok(())
     }
 
-    /// What steers the containers of a machine that runs.
-    pub(super) fn simulation(&self, node: &str) -> Result<Arc<Simulation>> {
+    fn require_simulated_containers(&self) -> Result<()> {
         if self.agents.runtime == RuntimeKind::Docker {
             return Err(Status::failed_precondition("the cluster's containers are real, and take no orders"));
         }
+        Ok(())
+    }
+
+    /// What steers the containers of a machine that runs.
+    pub(super) fn simulation(&self, node: &str) -> Result<Arc<Simulation>> {
+        self.require_simulated_containers()?;
         let state = self.state.lock();
         let running = state.by_name.get(node).filter(|it| it.agent.is_some());
         running.map(|it| it.machine.simulation.clone()).ok_or_else(|| {
@@ -193,12 +248,29 @@ impl Machines {
         })
     }
 
-    pub(super) fn edit_rules(&self, edit: impl FnOnce(&mut Vec<Rule>)) {
+    /// A rule with a `description` is reported for as long as it has not matched.
+    pub(super) fn add_rule(&self, rule: Rule, description: Option<String>) -> Result<()> {
+        self.require_simulated_containers()?;
         let mut state = self.state.lock();
-        let mut rules = state.rules.to_vec();
-        edit(&mut rules);
-        state.rules = rules.into();
-        state.by_name.values().for_each(|it| it.machine.simulation.set_rules(state.rules.clone()));
+        state.rules.push((rule, description));
+        state.publish_rules();
+        Ok(())
+    }
+
+    /// Returns a sentence for each rule that never matched.
+    pub(super) fn clear_rules(&self) -> Vec<String> {
+        let mut state = self.state.lock();
+        let unmatched = state.unmatched_rules();
+        state.rules.clear();
+        state.publish_rules();
+        unmatched
+    }
+
+    /// A sentence for each rule that has not matched, and for each malformed annotation.
+    pub(super) fn mistakes(&self) -> Vec<String> {
+        let state = self.state.lock();
+        let annotations = state.by_name.values().flat_map(|it| it.machine.simulation.ignored_annotations());
+        state.unmatched_rules().into_iter().chain(annotations).collect()
     }
 
     pub(super) fn stop_all(&self) {

@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use coracle_agent::Machine;
 use coracle_api::{Quantity, names};
-use coracle_objects::Node;
 use coracle_objects::node::{Effect, NOT_READY_TAINT, UNREACHABLE_TAINT, ZONE_LABEL};
+use coracle_objects::{Node, ObjectMeta};
 use coracle_proto::v1::AddNodeRequest;
 
 /// Nodes are numbered from this address.
@@ -16,16 +16,24 @@ pub(super) fn address(number: u32) -> IpAddr {
     Ipv4Addr::from_bits(NETWORK.to_bits().wrapping_add(number)).into()
 }
 
-fn machine(name: &str, zone: Option<String>) -> Machine {
-    let mut machine = Machine::simulated(name, NETWORK.into());
-    (machine.region, machine.zone) = (Some("region-1".to_owned()), zone);
-    machine
+/// The inverse of [`address`]. `None` under the Docker runtime, which gives nodes other addresses.
+pub(super) fn number_of(node: &Node) -> Option<u32> {
+    let ip: Ipv4Addr = node.status.addresses.iter().find_map(|it| it.address.parse().ok())?;
+    ip.to_bits().checked_sub(NETWORK.to_bits()).filter(|number| *number <= u16::MAX.into())
+}
+
+/// Whether the agent of a simulated machine has run it.
+pub(super) fn is_simulated(node: &Node) -> bool {
+    let ObjectMeta { labels, annotations, .. } = &node.metadata;
+    annotations.get("coracle.dev/machine-inventory").is_some_and(|inventory| inventory == "simulated")
+        || annotations.contains_key("coracle.dev/registered-by")
+            && labels.get("node.kubernetes.io/instance-type").is_some_and(|r#type| r#type == "simulated")
 }
 
 /// node01, node02 and so on, in each zone in turn.
-pub(super) fn numbered(count: u16) -> impl Iterator<Item = Machine> {
-    let zones = ZONES.into_iter().cycle();
-    (1..=count).zip(zones).map(|(number, zone)| machine(&format!("node{number:02}"), Some(zone.to_owned())))
+pub(super) fn numbered(number: u16) -> AddNodeRequest {
+    let zone = ZONES[usize::from(number.saturating_sub(1)) % ZONES.len()].to_owned();
+    AddNodeRequest { name: format!("node{number:02}"), zone, ..Default::default() }
 }
 
 /// The machine that a request describes, and the amounts that it has in place of the usual ones.
@@ -38,7 +46,9 @@ pub(super) fn described(request: AddNodeRequest) -> Result<(Machine, Vec<(String
         return Err(format!("{name:?} cannot name a node: {why}"));
     }
     let zone = Some(zone).filter(|zone| !zone.is_empty()).or_else(|| labels.get(ZONE_LABEL).cloned());
-    let mut machine = machine(&name, zone);
+    let mut machine = Machine::simulated(&name, NETWORK.into());
+    machine.region = Some("region-1".to_owned());
+    machine.zone = zone;
     let labels = labels.iter().map(|(key, value)| read("label", &format!("{key}={value}"), coracle_agent::label));
     machine.labels = labels.collect::<Result<_, _>>()?;
     machine.taints = taints.iter().map(|it| read("taint", it, coracle_agent::taint)).collect::<Result<_, _>>()?;

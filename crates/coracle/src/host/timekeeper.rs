@@ -7,10 +7,11 @@ use coracle_api::{Clock, Time};
 use coracle_apiserver::Server;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status};
 
 use super::activity::Activity;
-use super::{Config, writers};
+use super::{Config, internal, writers};
 
 const LONGEST_ADVANCE: Duration = Duration::from_secs(100 * 366 * 86_400);
 /// How long to wait for quiet while a client keeps the server busy. It halves each time that it runs out.
@@ -29,13 +30,24 @@ pub(super) struct Timekeeper {
     /// The silence after which the node monitor is sure to have doubts about a node.
     probation: Duration,
     advancing: Mutex<()>,
+    /// Cancelled before the components stop. Their timers go with them, so what is left looks like a cluster at rest.
+    pub(super) stopping: CancellationToken,
 }
 
 impl Timekeeper {
     pub(super) fn new(clock: Clock, server: Arc<Server>, activity: Activity, config: &Config) -> Self {
         let nodes = &config.node_controller;
         let probation = nodes.node_monitor_grace_period / 2 + nodes.period();
-        Self { clock, server, activity, monitor_period: nodes.period(), probation, advancing: Mutex::default() }
+        let stopping = CancellationToken::new();
+        Self {
+            clock,
+            server,
+            activity,
+            monitor_period: nodes.period(),
+            probation,
+            advancing: Mutex::default(),
+            stopping,
+        }
     }
 
     pub(super) async fn advance(&self, by: Duration) -> Result<()> {
@@ -49,13 +61,30 @@ impl Timekeeper {
         while reached < end {
             let look = self.next_look(start, reached);
             let stop = self.clock.next_alarm(reached).into_iter().chain(look).fold(end, Ord::min);
-            let jump = self.clock.jump(stop.since(self.clock.now()));
-            reached = self.clock.now();
-            self.rest_within(&mut patience).await?;
-            drop(jump);
-            self.rest_within(&mut patience).await?;
+            reached = self.step(stop, &mut patience).await?;
         }
         Ok(())
+    }
+
+    /// Moves the clock to `time` in one step, so that every timer before it fires at once.
+    pub(super) async fn jump_to(&self, time: Time) -> Result<()> {
+        let _alone = self.advancing.lock().await;
+        self.rest().await?;
+        self.step(time, &mut { PATIENCE }).await.map(drop)
+    }
+
+    /// Jumps to `stop` and lets the components react. Returns the time just after the jump.
+    async fn step(&self, stop: Time, patience: &mut Duration) -> Result<Time> {
+        self.require_running()?;
+        let jump = self.server.jump_to(stop).await.map_err(internal)?;
+        let reached = self.clock.now();
+        self.rest_within(patience).await?;
+        drop(jump);
+        self.rest_within(patience).await.map(|()| reached)
+    }
+
+    fn require_running(&self) -> Result<()> {
+        if self.stopping.is_cancelled() { Err(Status::unavailable("the cluster is stopping")) } else { Ok(()) }
     }
 
     /// The node controller sets no alarm while all seems well. So each advance gives it the two looks that show which
@@ -77,14 +106,14 @@ impl Timekeeper {
         loop {
             let (since, calls) = (Instant::now(), self.activity.calls());
             if timeout(*patience, self.activity.quiet()).await.is_ok() {
-                return Ok(());
+                return self.require_running();
             }
             if !self.activity.has_called_since(calls) || writers::has_client(&self.server, since) {
                 *patience = (*patience / 2).max(LEAST_PATIENCE);
                 for _ in 0..TURNS {
                     tokio::task::yield_now().await;
                 }
-                return Ok(());
+                return self.require_running();
             }
             if began.elapsed() > LONGEST_WORK {
                 return Err(self.restless(began));
@@ -102,7 +131,8 @@ impl Timekeeper {
                 real.sleep(left).await;
             }
         };
-        timeout(limit, settled).await.map_err(|_| self.restless(began.checked_sub(window).unwrap_or(began)))
+        timeout(limit, settled).await.map_err(|_| self.restless(began.checked_sub(window).unwrap_or(began)))?;
+        self.require_running()
     }
 
     fn restless(&self, since: Instant) -> Status {

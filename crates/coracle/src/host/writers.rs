@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use coracle_apiserver::{RecentWrite, Server};
+use coracle_program::escape_line;
 
 /// How many kinds of write a description names.
 const NAMED: usize = 5;
@@ -40,6 +41,9 @@ pub(super) fn describe(server: &Server, since: Instant) -> Option<String> {
     }
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|((by_component, _), (count, _))| (*by_component, Reverse(*count)));
-    let lines = counts.iter().take(NAMED).map(|((_, what), (count, key))| format!("\n  {count} by {what}, last {key}"));
+    let lines = counts
+        .iter()
+        .take(NAMED)
+        .map(|((_, what), (count, key))| format!("\n  {count} by {}, last {}", escape_line(what), escape_line(key)));
     (!counts.is_empty()).then(|| format!("the latest writes were{}", lines.collect::<String>()))
 }

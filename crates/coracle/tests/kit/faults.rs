@@ -91,7 +91,7 @@ async fn a_fault_strikes_only_what_it_matches() {
     for (index, (fault, strikes)) in cases.into_iter().enumerate() {
         cluster.inject(fault.clone()).await.unwrap();
         assert_eq!(create(&maps, &format!("case-{index}")).await.is_err(), strikes, "{fault:?}");
-        cluster.clear_faults().await.unwrap();
+        assert_eq!(cluster.clear_faults().await.is_ok(), strikes, "{fault:?}");
     }
 }
 
@@ -179,7 +179,7 @@ async fn components_are_spared_unless_named() {
     let pods = Api::<Pod>::default_namespaced(cluster.client());
     let pod = |name| json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
     let is_placed = |pod: Option<&Pod>| pod.is_some_and(|pod| pod.spec.as_ref().unwrap().node_name.is_some());
-    cluster.inject(Fault::server_error().kind("pods/binding").always()).await.unwrap();
+    cluster.inject(Fault::server_error().kind("pods/binding").always().allow_unmatched()).await.unwrap();
     pods.create(&Default::default(), &serde_json::from_value(pod("a")).unwrap()).await.unwrap();
     await_condition(pods.clone(), "a", is_placed).await.unwrap();
 

@@ -35,7 +35,7 @@ async fn the_journal_has_each_request_with_its_answer() {
         "ann watch configmaps/ default/ 200 ",
         "bob get nodes/status /n 403 ",
     ];
-    for (client, expected) in [("", &expected[..]), ("tool", &expected), ("bob", &expected[4..]), ("eve", &[])] {
+    for (client, expected) in [("", &expected[..]), ("tool", &expected), ("bob", &expected[4..])] {
         assert_eq!(cluster.journal(client).await.unwrap().into_iter().map(line).collect::<Vec<_>>(), expected);
     }
 }

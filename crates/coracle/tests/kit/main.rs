@@ -3,8 +3,10 @@
 
 mod cluster;
 mod containers;
+mod controllers;
 mod faults;
 mod journal;
+mod mistakes;
 mod nodes;
 mod objects;
 mod readme;

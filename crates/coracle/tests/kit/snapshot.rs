@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use coracle::{Cluster, Snapshot};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, Service};
@@ -82,4 +84,58 @@ async fn a_bad_file_is_refused_whole() {
         assert!(error.contains(why), "{bad}: {error}");
     }
     assert_eq!(cluster.snapshot().await.unwrap().as_str(), before.as_str());
+}
+
+#[tokio::test]
+async fn the_clock_moves_to_a_snapshots_time_whether_or_not_that_is_stated() {
+    let prepared = Cluster::start().await.unwrap();
+    prepared.advance(Duration::from_secs(240 * 3600)).await.unwrap();
+    let reached = prepared.now().await.unwrap();
+    prepared.apply("../../examples/walkthroughs/web.yaml").await.unwrap();
+    prepared.settle().await.unwrap();
+    let stated: Value = serde_json::from_str(prepared.snapshot().await.unwrap().as_str()).unwrap();
+    let mut unstated = stated.clone();
+    unstated.as_object_mut().unwrap().remove("coracleTime").unwrap();
+    for snapshot in [stated, unstated] {
+        let copy = Cluster::start().await.unwrap();
+        let bad = format!("{snapshot}\n---\n{{apiVersion: v1, kind: Pod, metadata: {{name: bad}}}}");
+        copy.restore(&Snapshot::new(bad)).await.unwrap_err();
+        assert!(copy.now().await.unwrap() < reached);
+        copy.restore(&Snapshot::new(snapshot.to_string())).await.unwrap();
+        assert!(copy.now().await.unwrap() >= reached);
+        copy.advance(Duration::from_secs(600)).await.unwrap();
+        assert!(!copy.get("events").await.unwrap().to_string().contains("NodeNotReady"));
+        assert_eq!(pods(&copy).await, pods(&prepared).await);
+    }
+}
+
+#[tokio::test]
+async fn restored_objects_go_with_their_namespace_and_none_enters_one_that_is_going() {
+    let cluster = Cluster::builder().nodes(0).start().await.unwrap();
+    let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: shop}}";
+    let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: shop, uid: u}}";
+    cluster.restore(&Snapshot::new(format!("{namespace}\n---\n{map}"))).await.unwrap();
+    cluster.delete("ns/shop").await.unwrap();
+    let error = cluster.restore(&Snapshot::new(map)).await.unwrap_err().to_string();
+    assert!(error.contains("namespaces/shop is being deleted"), "{error}");
+    cluster.advance(Duration::from_secs(5)).await.unwrap();
+    assert_eq!(cluster.get("cm -n shop").await.unwrap()["items"], json!([]));
+}
+
+#[tokio::test]
+async fn odd_content_is_restored_as_it_is() {
+    let cluster = Cluster::builder().nodes(0).start().await.unwrap();
+    let managers = json!([{"manager": "m", "operation": "Update", "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": {"a": [{}], "name": "x"}}]);
+    let data = json!({"count": "1", "text": "\u{7f}\u{85}\u{9b}\u{2028}\n---\n"});
+    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": "1"});
+    let metadata = json!({"name": "odd", "managedFields": managers, "ownerReferences": [owner]});
+    let items = json!([
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "default", "uid": "1"}},
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data},
+    ]);
+    cluster.restore(&Snapshot::new(json!({"kind": "List", "items": items}).to_string())).await.unwrap();
+    cluster.restore(&cluster.snapshot().await.unwrap()).await.unwrap();
+    cluster.apply_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: odd, labels: {a: b}}}").await.unwrap();
+    cluster.settle().await.unwrap();
+    assert_eq!(cluster.get("cm/odd").await.unwrap()["data"], data);
 }

@@ -1669,6 +1669,9 @@ pub struct AddPodRuleRequest {
         ::prost::alloc::string::String,
         ::prost::alloc::string::String,
     >,
+    /// Without this, a rule that never matches is reported as a mistake in the test.
+    #[prost(bool, tag = "5")]
+    pub allow_unmatched: bool,
 }
 /// The rule is in force.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -1677,8 +1680,12 @@ pub struct AddPodRuleResponse {}
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ClearPodRulesRequest {}
 /// No rule is in force.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct ClearPodRulesResponse {}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClearPodRulesResponse {
+    /// A sentence for each removed rule that never matched a container.
+    #[prost(string, repeated, tag = "1")]
+    pub unmatched: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
 /// Names a pod to explain.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ExplainPodRequest {
@@ -1720,6 +1727,16 @@ pub struct NodeVerdict {
         ::prost::alloc::string::String,
         i64,
     >,
+}
+/// Asks what has had no effect.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct VerifyRequest {}
+/// What has had no effect.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct VerifyResponse {
+    /// A sentence for each fault or rule that is in force and has never matched, and for each malformed annotation.
+    #[prost(string, repeated, tag = "1")]
+    pub mistakes: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 /// What happens to a machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -2108,6 +2125,28 @@ pub mod cluster_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ClusterControl", "ExplainPod"));
             self.inner.unary(req, path, codec).await
         }
+        /// Lists the faults, pod rules and annotations that have had no effect, which a test has probably mistyped.
+        pub async fn verify(
+            &mut self,
+            request: impl tonic::IntoRequest<super::VerifyRequest>,
+        ) -> std::result::Result<tonic::Response<super::VerifyResponse>, tonic::Status> {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/Verify",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "Verify"));
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -2191,6 +2230,11 @@ pub mod cluster_control_server {
             tonic::Response<super::ExplainPodResponse>,
             tonic::Status,
         >;
+        /// Lists the faults, pod rules and annotations that have had no effect, which a test has probably mistyped.
+        async fn verify(
+            &self,
+            request: tonic::Request<super::VerifyRequest>,
+        ) -> std::result::Result<tonic::Response<super::VerifyResponse>, tonic::Status>;
     }
     /// Moves a cluster's clock, and makes things happen to its simulated nodes and containers.
     #[derive(Debug)]
@@ -2661,6 +2705,51 @@ pub mod cluster_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = ExplainPodSvc(inner);
+                        let codec = crate::codec::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/Verify" => {
+                    #[allow(non_camel_case_types)]
+                    struct VerifySvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::UnaryService<super::VerifyRequest>
+                    for VerifySvc<T> {
+                        type Response = super::VerifyResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::VerifyRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::verify(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = VerifySvc(inner);
                         let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(
@@ -3462,6 +3551,9 @@ pub struct InjectFaultRequest {
     /// Decides which matches `probability` picks.
     #[prost(uint64, tag = "9")]
     pub seed: u64,
+    /// Without this, a fault that never matches is reported as a mistake in the test.
+    #[prost(bool, tag = "10")]
+    pub allow_unmatched: bool,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct InjectFaultResponse {}
@@ -3479,8 +3571,12 @@ pub struct StartChaosResponse {
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ClearFaultsRequest {}
-#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
-pub struct ClearFaultsResponse {}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ClearFaultsResponse {
+    /// A sentence for each removed fault that named a client, verb, kind or object and never matched.
+    #[prost(string, repeated, tag = "1")]
+    pub unmatched: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ReadJournalRequest {
     /// Empty for all clients.
@@ -3552,6 +3648,31 @@ pub struct RestoreSnapshotResponse {
     /// What was changed on the way in, and what will not last, such as an object whose owner is missing.
     #[prost(string, repeated, tag = "1")]
     pub warnings: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+}
+/// Selects objects as a list does.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HasExistedRequest {
+    /// Empty for the core group.
+    #[prost(string, tag = "1")]
+    pub group: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub version: ::prost::alloc::string::String,
+    /// The plural, such as `pods`.
+    #[prost(string, tag = "3")]
+    pub resource: ::prost::alloc::string::String,
+    /// Empty for all namespaces.
+    #[prost(string, tag = "4")]
+    pub namespace: ::prost::alloc::string::String,
+    #[prost(string, tag = "5")]
+    pub label_selector: ::prost::alloc::string::String,
+    #[prost(string, tag = "6")]
+    pub field_selector: ::prost::alloc::string::String,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct HasExistedResponse {
+    /// Also true if the server has dropped the history that would tell.
+    #[prost(bool, tag = "1")]
+    pub has_existed: bool,
 }
 /// What a fault does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
@@ -3766,7 +3887,7 @@ pub mod server_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ServerControl", "ClearFaults"));
             self.inner.unary(req, path, codec).await
         }
-        /// Reads the newest requests, oldest first, in chunks.
+        /// Reads the newest requests, oldest first, in chunks. A client that has made no request is refused.
         pub async fn read_journal(
             &mut self,
             request: impl tonic::IntoRequest<super::ReadJournalRequest>,
@@ -3868,6 +3989,31 @@ pub mod server_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ServerControl", "RestoreSnapshot"));
             self.inner.client_streaming(req, path, codec).await
         }
+        /// Says whether a selection matches an object now or did earlier, which tells a deletion from a mistyped name.
+        pub async fn has_existed(
+            &mut self,
+            request: impl tonic::IntoRequest<super::HasExistedRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::HasExistedResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/HasExisted",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "HasExisted"));
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -3914,7 +4060,7 @@ pub mod server_control_server {
             >
             + std::marker::Send
             + 'static;
-        /// Reads the newest requests, oldest first, in chunks.
+        /// Reads the newest requests, oldest first, in chunks. A client that has made no request is refused.
         async fn read_journal(
             &self,
             request: tonic::Request<super::ReadJournalRequest>,
@@ -3950,6 +4096,14 @@ pub mod server_control_server {
             request: tonic::Request<tonic::Streaming<super::RestoreSnapshotRequest>>,
         ) -> std::result::Result<
             tonic::Response<super::RestoreSnapshotResponse>,
+            tonic::Status,
+        >;
+        /// Says whether a selection matches an object now or did earlier, which tells a deletion from a mistyped name.
+        async fn has_existed(
+            &self,
+            request: tonic::Request<super::HasExistedRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::HasExistedResponse>,
             tonic::Status,
         >;
     }
@@ -4347,6 +4501,51 @@ pub mod server_control_server {
                                 max_encoding_message_size,
                             );
                         let res = grpc.client_streaming(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/HasExisted" => {
+                    #[allow(non_camel_case_types)]
+                    struct HasExistedSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::HasExistedRequest>
+                    for HasExistedSvc<T> {
+                        type Response = super::HasExistedResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::HasExistedRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::has_existed(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = HasExistedSvc(inner);
+                        let codec = crate::codec::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
                         Ok(res)
                     };
                     Box::pin(fut)

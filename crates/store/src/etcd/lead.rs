@@ -73,8 +73,8 @@ impl Member {
         let mut batch = Batch::default();
         let (mut head, answers) = {
             let index = self.index.read();
-            let stage = |Request { write, reply }| match write.key.name.len() {
-                ..=MAX_NAME_BYTES => (reply, batch.stage(&index, write)),
+            let stage = |Request { write, parents, reply }| match write.key.name.len() {
+                ..=MAX_NAME_BYTES => (reply, batch.stage(&index, write, &parents)),
                 _ => (reply, Err(CommitError::Failed(format!("its name is longer than {MAX_NAME_BYTES} bytes")))),
             };
             (index.revision, requests.into_iter().map(stage).collect::<Vec<_>>())

@@ -23,7 +23,7 @@ const PODS: &str = "pods";
 fn summarise(_collection: &str, body: &[u8]) -> Summary {
     let mut words = body.split(|byte| *byte == b',').map(|word| String::from_utf8_lossy(word).into_owned());
     let (app, node) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    Summary { uid: String::new(), labels: [("app".into(), app)].into(), fields: vec![("spec.nodeName".into(), node)] }
+    Summary { labels: [("app".into(), app)].into(), fields: vec![("spec.nodeName".into(), node)], ..Summary::default() }
 }
 
 fn try_open(dir: &Path) -> Result<Store, OpenError> {

@@ -62,7 +62,7 @@ fn config(flags: Vec<Flag>, extras: &str) -> anyhow::Result<Config> {
     let config = parsed.and_then(|matches| Config::from_arg_matches(&matches));
     let config = config.map_err(|error| anyhow!("{}", error.to_string().trim_start_matches("error: ")))?;
     Ok(if ["gc", "controllers"].contains(&extras) {
-        Config { controllers_only: true, nodes: 0, ..config }
+        Config { controllers_only: true, nodes: Some(0), ..config }
     } else {
         config
     })

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use coracle_api::ResourceId;
 use coracle_client::Client;
 use coracle_objects::Partial;
+use coracle_program::escape_line;
 use coracle_schema::text::to_yaml;
 use serde_json::Value;
 
@@ -72,6 +73,13 @@ fn shown(object: &Value) -> String {
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.remove("managedFields");
     }
+    if object["kind"] == "Secret" {
+        // Tools such as kubectl keep a copy of the data in an annotation.
+        for pointer in ["/data", "/stringData", "/metadata/annotations"] {
+            let values = object.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten();
+            values.for_each(|(_, value)| *value = "(hidden)".into());
+        }
+    }
     to_yaml(&object.into()).trim_end().to_owned()
 }
 
@@ -82,7 +90,8 @@ fn title(object: &Value) -> String {
     }
 }
 
-fn section(heading: &str, mut lines: Vec<String>) -> String {
+fn section(heading: &str, lines: Vec<String>) -> String {
+    let mut lines = Vec::from_iter(lines.iter().map(escape_line));
     if lines.len() > MAX_LINES {
         let more = lines.split_off(MAX_LINES).len();
         lines.push(format!("and {more} more"));

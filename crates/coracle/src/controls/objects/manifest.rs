@@ -60,7 +60,9 @@ pub(super) fn parse(file: &str, source: &str) -> anyhow::Result<Vec<Manifest>> {
     let documents = documents(source).map_err(|(line, error)| anyhow::anyhow!("{file}:{line}: {error}"))?;
     for Document { line, item_lines, value } in documents {
         let mut value = serde_json::to_value(value)?;
-        let of_list = text(&value, "/kind").strip_suffix("List").filter(|_| value.get("items").is_some());
+        // A custom kind may be called AllowList and have items, but its objects have names.
+        let is_list = value.get("items").is_some() && text(&value, "/metadata/name").is_empty();
+        let of_list = text(&value, "/kind").strip_suffix("List").filter(|_| is_list);
         let Some(kind) = of_list.map(str::to_owned) else {
             manifests.push(Manifest::new(format!("{file}:{line}"), value)?);
             continue;

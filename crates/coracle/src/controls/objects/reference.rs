@@ -3,9 +3,14 @@
 use clap::Parser;
 use coracle_api::{ObjectKey, ResourceId};
 use coracle_client::{Client, Object, ResourceInfo, Selection};
+use coracle_proto::v1::HasExistedRequest;
+use coracle_proto::v1::server_control_client::ServerControlClient;
 use serde_json::{Value, json};
+use tonic::Code;
 
-use crate::{Error, Result};
+use crate::{Controls, Error, Result};
+
+const NAMESPACES: ResourceId = ResourceId::of("", "v1", "namespaces");
 
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true)]
@@ -61,6 +66,31 @@ impl Reference {
     /// `None` for a selection.
     pub(super) fn key(&self) -> Option<ObjectKey> {
         self.name.as_ref().map(|name| ObjectKey::new(&self.selection.namespace, name))
+    }
+
+    /// Whether finding nothing may be due to a typo: no object ever had the name or the labels, or no namespace the name.
+    pub(super) async fn may_be_mistyped(&self, controls: &Controls) -> Result<bool> {
+        if self.name.is_some() || !self.selection.label_selector.is_empty() {
+            return Ok(!self.has_existed(controls).await?);
+        }
+        self.names_unknown_namespace(controls).await
+    }
+
+    pub(super) async fn names_unknown_namespace(&self, controls: &Controls) -> Result<bool> {
+        let namespace = &self.selection.namespace;
+        Ok(!namespace.is_empty() && !Self::of(NAMESPACES, "", Some(namespace)).has_existed(controls).await?)
+    }
+
+    async fn has_existed(&self, controls: &Controls) -> Result<bool> {
+        let ResourceId { group, version, plural } = self.resource.clone();
+        let Selection { namespace, label_selector, field_selector } = self.selection.clone();
+        let [group, version, resource] = [group, version, plural].map(String::from);
+        let request = HasExistedRequest { group, version, resource, namespace, label_selector, field_selector };
+        match ServerControlClient::new(controls.transport()).has_existed(request).await {
+            // The server has no controls, or this user may not use them.
+            Err(status) if matches!(status.code(), Code::Unimplemented | Code::PermissionDenied) => Ok(true),
+            answer => Ok(answer?.into_inner().has_existed),
+        }
     }
 
     pub(super) async fn read(&self, client: &Client) -> Result<Vec<Value>> {

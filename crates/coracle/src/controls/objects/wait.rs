@@ -9,8 +9,8 @@ use coracle_objects::{ObjectMeta, Partial, View};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::diagnosis;
 use super::reference::{Reference, list_of};
+use super::{diagnosis, never_matched};
 use crate::{Controls, Error, Result};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
@@ -25,6 +25,7 @@ pub struct Wait<'a, T> {
     reference: String,
     timeout: Duration,
     outcome: Outcome<'a, T>,
+    is_for_deletion: bool,
 }
 
 /// Gives what the wait returns, once it is over.
@@ -33,7 +34,8 @@ type Outcome<'a, T> = Box<dyn FnMut(&Reference, Vec<Value>) -> Option<T> + Send 
 impl Controls {
     /// Waits until what [`get`](Self::get) would read exists and meets `condition`, and returns it.
     ///
-    /// The condition sees the newest state after each change, so it may miss one that passes quickly.
+    /// The condition sees the newest state after each change, so it may miss one that passes quickly. It is not shown
+    /// the empty list of a selector that has never matched, which would meet a condition such as "all are ready".
     pub fn wait_for<'a>(
         &'a self,
         reference: &str,
@@ -43,13 +45,13 @@ impl Controls {
             let state = if reference.key().is_some() { objects.pop()? } else { list_of(objects) };
             condition(&state).then_some(state)
         });
-        Wait { controls: self, reference: reference.to_owned(), timeout: PATIENCE, outcome }
+        Wait { controls: self, reference: reference.to_owned(), timeout: PATIENCE, outcome, is_for_deletion: false }
     }
 
-    /// Waits until no object is left of those that `reference` names.
+    /// Waits until no object is left of those that `reference` names. It fails if there has never been one.
     pub fn wait_for_deletion(&self, reference: &str) -> Wait<'_, ()> {
         let outcome = Box::new(|_: &Reference, objects: Vec<Value>| objects.is_empty().then_some(()));
-        Wait { controls: self, reference: reference.to_owned(), timeout: PATIENCE, outcome }
+        Wait { controls: self, reference: reference.to_owned(), timeout: PATIENCE, outcome, is_for_deletion: true }
     }
 }
 
@@ -60,21 +62,32 @@ impl<T> Wait<'_, T> {
     }
 
     async fn run(self) -> Result<T> {
-        let Self { controls, reference: words, timeout, mut outcome } = self;
+        let Self { controls, reference: words, timeout, mut outcome, is_for_deletion } = self;
         let client = controls.client();
         let reference = Reference::resolve(&client, &words).await?;
         // An informer would keep trying a selector that the server refuses.
-        if let Some(outcome) = outcome(&reference, reference.read(&client).await?) {
+        let objects = reference.read(&client).await?;
+        let mut has_matched = !objects.is_empty() || !reference.may_be_mistyped(controls).await?;
+        if is_for_deletion && !has_matched {
+            return Err(never_matched(&words));
+        }
+        let mut outcome = |objects: Vec<Value>| {
+            has_matched |= !objects.is_empty();
+            if has_matched { outcome(&reference, objects) } else { None }
+        };
+        if let Some(outcome) = outcome(objects) {
             return Ok(outcome);
         }
         let informer = Informer::<Whole>::start(&client, reference.resource.clone(), reference.selection.clone());
-        let met = informer.wait_for(|seen| outcome(&reference, seen.all().iter().map(|each| each.1.clone()).collect()));
+        let met = informer.wait_for(|seen| outcome(seen.all().iter().map(|each| each.1.clone()).collect()));
         if let Ok(outcome) = tokio::time::timeout(timeout, met).await {
             return Ok(outcome);
         }
         let report = diagnosis::explain(&client, &reference).await;
         let report = report.unwrap_or_else(|error| format!("Cannot say why: {error}"));
-        Err(Error::new(format_args!("timed out after {timeout:?} waiting for {words}\n\n{report}")))
+        let error = Error::new(format_args!("timed out after {timeout:?} waiting for {words}\n\n{report}"));
+        *controls.last_failed_wait.lock() = Some(error.clone());
+        Err(error)
     }
 }
 

@@ -1,0 +1,131 @@
+//! Keeps the cluster's clock from going back. Controllers would wait for the timestamps that lie in its future.
+
+use std::time::Duration;
+
+use coracle_api::{Clock, Jump, Time};
+use coracle_json::Value;
+use coracle_store::Store;
+use serde::{Deserialize, Serialize};
+
+use crate::metadata::Metadata;
+use crate::object::Object;
+use crate::state::{self, State};
+
+/// One advance goes no further, so a later timestamp is taken to be made up.
+const MAX_INFERRED_OFFSET: Duration = Duration::from_secs(100 * 366 * 86_400);
+/// The fields of built-in kinds' statuses that say when something happened.
+const STATUS_TIMES: [&str; 9] = [
+    "completionTime",
+    "finishedAt",
+    "lastHeartbeatTime",
+    "lastScheduleTime",
+    "lastSuccessfulTime",
+    "lastTransitionTime",
+    "lastUpdateTime",
+    "startTime",
+    "startedAt",
+];
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredClock {
+    offset_microseconds: u64,
+}
+
+impl State for StoredClock {
+    const NAME: &str = "clock";
+    const FORMAT: u32 = 1;
+}
+
+/// Sets a starting server's clock as far ahead as it was. A store from before offsets were kept shows it in its objects.
+pub(crate) fn resume(store: &Store, clock: &Clock) -> anyhow::Result<()> {
+    let offset = match state::read::<StoredClock>(store)? {
+        Some(stored) => Duration::from_micros(stored.offset_microseconds),
+        None => {
+            let objects = store.contents().objects.into_iter().filter_map(|(_, record)| Object(record).value().ok());
+            let times = objects.filter_map(|object| time_past(&object, clock.now()));
+            times.max().map_or(Duration::ZERO, |time| clock.offset_at(time))
+        }
+    };
+    if offset > clock.offset() {
+        drop(clock.jump_to(offset));
+        tracing::info!("the cluster's clock was advanced, and goes on from {}", clock.now());
+    }
+    Ok(())
+}
+
+/// Raises the clock's offset. The offset is stored first, so that no stored timestamp is ever ahead of it.
+pub(crate) async fn jump_to<'a>(store: &Store, clock: &'a Clock, offset: Duration) -> anyhow::Result<Jump<'a>> {
+    let micros = u64::try_from(offset.as_nanos().div_ceil(1000))?;
+    let stored = || state::read::<StoredClock>(store).ok().flatten().unwrap_or_default().offset_microseconds;
+    state::write(store, || StoredClock { offset_microseconds: micros.max(stored()) }).await?;
+    Ok(clock.jump_to(Duration::from_micros(micros)))
+}
+
+/// A time just past the object's last write, if that write was later than `now`.
+///
+/// It reads only what a server or a controller stamps, since a user's own fields may hold any time.
+pub(crate) fn time_past(object: &Value, now: Time) -> Option<Time> {
+    let managers = object.meta("managedFields").items();
+    let mut stamps = Vec::from_iter(managers.iter().map(|entry| &entry["time"]));
+    stamps.push(object.meta("creationTimestamp"));
+    // kubectl leaves out `managedFields`. The groups of workloads and nodes have no dot, and a custom group has one.
+    if managers.is_empty() && object["apiVersion"].as_str().is_some_and(|version| !version.contains('.')) {
+        collect_status_times(&object["status"], &mut stamps);
+    }
+    let times = stamps.into_iter().filter_map(|stamp| stamp.as_str()?.parse::<Time>().ok());
+    // A timestamp has lost its fraction of a second.
+    times.filter(|time| *time > now && time.since(now) <= MAX_INFERRED_OFFSET).max().map(|time| time.plus_seconds(1))
+}
+
+fn collect_status_times<'a>(value: &'a Value, stamps: &mut Vec<&'a Value>) {
+    value.items().iter().for_each(|item| collect_status_times(item, stamps));
+    for (name, field) in value.fields() {
+        if STATUS_TIMES.contains(&name.as_str()) { stamps.push(field) } else { collect_status_times(field, stamps) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use coracle_json::json;
+    use coracle_store::{Change, Write};
+
+    use super::*;
+
+    const DAY: &str = "1970-01-02T00:00:00Z";
+
+    #[test]
+    fn only_stamps_of_writes_tell_the_time() {
+        let status = json!({"conditions": [{"lastTransitionTime": DAY}]});
+        for (object, tells) in [
+            (json!({"metadata": {"creationTimestamp": DAY}}), true),
+            (json!({"metadata": {"managedFields": [{}, {"time": DAY}]}}), true),
+            (json!({"apiVersion": "apps/v1", "status": status}), true),
+            (json!({"apiVersion": "example.com/v1", "status": status}), false),
+            (json!({"apiVersion": "v1", "metadata": {"managedFields": [{}]}, "status": status}), false),
+            (json!({"apiVersion": "v1", "metadata": {"deletionTimestamp": DAY}, "spec": {"startTime": DAY}}), false),
+            (json!({"metadata": {"creationTimestamp": "2999-01-01T00:00:00Z"}}), false),
+        ] {
+            let seconds = time_past(&object, Time::default()).map(Time::unix_seconds);
+            assert_eq!(seconds, tells.then_some(86_401), "{object}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_store_without_an_offset_resumes_after_its_last_write_and_one_with_an_offset_by_that() {
+        let store = Store::memory(Default::default());
+        let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "creationTimestamp": DAY}});
+        let change = Change::Put(crate::object::encode(&object));
+        store.commit(Write { collection: "pods".into(), key: object.key(), expect: None, change }).await.unwrap();
+        let resumed = || {
+            let clock = Clock::frozen(Time::default());
+            resume(&store, &clock).unwrap();
+            clock.offset().as_secs()
+        };
+        assert_eq!(resumed(), 86_401);
+        for seconds in [90_000, 5] {
+            drop(jump_to(&store, &Clock::frozen(Time::default()), Duration::from_secs(seconds)).await.unwrap());
+            assert_eq!(resumed(), 90_000);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+"""Keys and Secrets stay with their owner, and outside text stays text."""
+
+import json
+from pathlib import Path
+
+import pytest
+from harness.cluster import Cluster
+from harness.programs import attempt, built, installed, refused, run
+from harness.wire import Wire
+
+
+@pytest.mark.parametrize(("folder", "flags"), [(".coracle", []), ("a [b]/c", ["--memory"]), (".", [])])
+def test_git_takes_no_file_with_keys_and_others_can_read_none(
+    unstarted: Cluster, tmp_path: Path, folder: str, flags: list[str]
+) -> None:
+    repository, git = tmp_path / "repository", installed("git")
+    run(git, "init", repository)
+    (repository / ".gitignore").write_text("mine")
+    (repository / "old*.json").write_text("")
+    (repository / "older.json").write_text("")
+    unstarted.dir = repository / folder
+    unstarted.kubeconfig = unstarted.dir / "kubeconfig"
+    unstarted.up("--api-only", *flags)
+    script = """cd "$1" && umask 022 && "$0" snapshot 'old*.json' && "$0" snapshot >piped.json && "$0" backup 'a b' &&
+        "$0" backup - >piped && "$0" restore piped --dir restored"""
+    run("sh", "-c", script, built("coracle"), repository, env={"KUBECONFIG": str(unstarted.kubeconfig)})
+
+    assert run(git, "-C", repository, "add", "--dry-run", ".").splitlines() == ["add '.gitignore'", "add 'older.json'"]
+    assert (repository / ".gitignore").read_text() == "mine"
+    assert {(repository / name).stat().st_mode & 0o777 for name in ("old*.json", "piped.json", "a b", "piped")} == {
+        0o600
+    }
+
+
+def test_a_repository_that_is_made_later_takes_no_keys(unstarted: Cluster) -> None:
+    folder = unstarted.up("--api-only").dir
+    run(installed("git"), "init", folder)
+    assert run(installed("git"), "-C", folder, "add", "--dry-run", ".") == ""
+
+
+def test_a_backup_needs_the_token_that_a_proxy_would_keep_to_itself(unstarted: Cluster) -> None:
+    wire, path = Wire(unstarted.up("--memory", "--api-only")), "/coracle/v1/backup"
+    assert wire.call("GET", path).code == 403
+    assert wire.call("GET", path, coracle_backup_authorization="Bearer guess").code == 403
+    assert wire.call("GET", path, coracle_backup_authorization=f"Bearer {wire.token}").code == 200
+
+
+@pytest.mark.parametrize(("first", "second"), [([], ["--memory"]), (["--memory"], []), (["--memory"], ["--memory"])])
+def test_no_second_cluster_takes_a_folder(unstarted: Cluster, first: list[str], second: list[str]) -> None:
+    cluster = unstarted.up("--api-only", *first)
+    before = cluster.kubeconfig.read_text()
+    assert "is in use" in refused(built("coracle"), "up", "--port=0", f"--dir={cluster.dir}", *second)
+    assert cluster.kubeconfig.read_text() == before
+
+
+def test_a_refusals_text_stays_on_its_line_in_logs_and_errors(unstarted: Cluster, tmp_path: Path) -> None:
+    cluster = unstarted.up("--memory", "--nodes=0")
+    head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": "no"}}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}
+    check = {"expression": "false", "message": "no\x1b[31m\x9b\u202e"}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}
+    objects = [
+        head | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+        head
+        | {"kind": "ValidatingAdmissionPolicyBinding", "spec": {"policyName": "no", "validationActions": ["Deny"]}},
+    ]
+    cluster.kubectl("apply", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+    cluster.kubectl.apply("web.yaml")
+    cluster.server.prints(r"will retry.*no\\u")
+    assert cluster.server.output().replace("\n", "").isprintable()
+
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a\x1b[31m\nforged"}}
+    (tmp_path / "pod.json").write_text(json.dumps(pod))
+    done = attempt(built("coracle"), "run", "--api-only", "-f", tmp_path / "pod.json", "--", "true")
+    assert "forged" in done.stderr and done.stderr.removesuffix("\n").isprintable()
