@@ -6,6 +6,7 @@
 #![doc(hidden)]
 
 pub mod budget;
+pub mod csi;
 mod lease;
 mod meta;
 mod namespace;

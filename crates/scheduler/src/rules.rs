@@ -8,9 +8,11 @@ mod least_allocated;
 pub(crate) mod node_affinity;
 mod pod_affinity;
 mod resources;
+mod storage_capacity;
 mod taints;
 mod topology_spread;
 pub(crate) mod volume_binding;
+mod volume_limits;
 mod volume_zone;
 
 use std::borrow::Cow;
@@ -28,7 +30,7 @@ pub(crate) enum Cue {
     Room,
     /// A pod that [`concerns`] the refused one has come, gone or changed.
     Neighbour,
-    /// A claim, a volume or a storage class has changed.
+    /// A claim, a volume, a storage class or a storage capacity has changed.
     Storage,
 }
 
@@ -40,14 +42,16 @@ type Check<'a> = Box<dyn Fn(&Site) -> Option<Refusal> + 'a>;
 pub(crate) type Score = fn(&Tenant, &Cluster, &[&Host]) -> Option<Vec<i64>>;
 
 /// In order: a node is refused for the first rule that it breaks.
-const FILTERS: [(&str, Prepare, Option<Cue>); 10] = [
+const FILTERS: [(&str, Prepare, Option<Cue>); 12] = [
     ("cordon", cordon::filter, None),
     ("taints", taints::filter, None),
     ("node-affinity", node_affinity::filter, None),
     ("host-ports", host_ports::filter, Some(Cue::Room)),
     ("resources", resources::filter, Some(Cue::Room)),
     ("exclusive-claims", exclusive_claims::filter, Some(Cue::Neighbour)),
+    ("volume-limits", volume_limits::filter, Some(Cue::Neighbour)),
     ("volume-binding", volume_binding::filter, Some(Cue::Storage)),
+    ("storage-capacity", storage_capacity::filter, Some(Cue::Storage)),
     ("volume-zone", volume_zone::filter, Some(Cue::Storage)),
     ("topology-spread", topology_spread::filter, Some(Cue::Neighbour)),
     ("pod-affinity", pod_affinity::filter, Some(Cue::Neighbour)),
@@ -117,6 +121,12 @@ impl<'a> Site<'a> {
     pub(crate) fn has_room_for(&self, tenant: &Tenant) -> bool {
         self.usage.shortages(&tenant.usage, &self.host.allocatable).next().is_none()
             && !self.usage.ports.conflicts_with(&tenant.usage.ports)
+    }
+
+    fn pods(&self) -> impl Iterator<Item = &Pod> {
+        let stays = |tenant: &&Tenant| !self.departures.iter().any(|departed| std::ptr::eq(*departed, *tenant));
+        let staying = self.host.tenants_below(i32::MAX).iter().map(|tenant| &**tenant).filter(stays);
+        staying.chain(self.arrivals.iter().copied()).map(|tenant| &*tenant.pod)
     }
 
     /// How the arrivals and departures change a count of pods.
@@ -204,6 +214,7 @@ pub(crate) fn total_scores(tenant: &Tenant, cluster: &Cluster, hosts: &[&Host]) 
 pub(crate) fn concerns(pod: &Pod, other: &Pod, cluster: &Cluster) -> bool {
     pod_affinity::concerns(pod, other, cluster)
         || topology_spread::concerns(pod, other)
+        || volume_limits::concerns(pod, other, &cluster.storage)
         || pod.claims().any(|(claim, _)| exclusive_claims::uses(other, &claim))
 }
 

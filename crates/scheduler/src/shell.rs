@@ -159,6 +159,9 @@ impl<'a> Feeds<'a> {
         feeds.follow(Planner::see_claim);
         feeds.follow(Planner::see_volume);
         feeds.follow(Planner::see_class);
+        feeds.follow(Planner::see_csi_node);
+        feeds.follow(Planner::see_csi_driver);
+        feeds.follow(Planner::see_capacity);
         feeds.follow_controllers(|set: &ReplicaSet| set.spec.selector.clone());
         feeds.follow_controllers(|set: &StatefulSet| set.spec.selector.clone());
         feeds.follow_controllers(|set: &ReplicationController| set.spec.selector.clone().into());

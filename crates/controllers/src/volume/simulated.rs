@@ -3,7 +3,7 @@
 use coracle_api::{ObjectKey, Result};
 use coracle_client::{Backoff, Next, Recorder};
 use coracle_objects::node::HOSTNAME_LABEL;
-use coracle_objects::storage::{Phase, SELECTED_NODE, TopologyTerm};
+use coracle_objects::storage::{Phase, SELECTED_NODE, TopologyTerm, VolumeAttributesClass};
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Resource, StorageClass};
 use serde_json::{Value, json};
 
@@ -19,6 +19,7 @@ struct Provisioner {
     claims: Objects<PersistentVolumeClaim>,
     volumes: Objects<PersistentVolume>,
     classes: Objects<StorageClass>,
+    attributes: Objects<VolumeAttributesClass>,
     recorder: Recorder,
 }
 
@@ -26,14 +27,19 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
     let (claims, volumes, classes) = (Objects::new(context), Objects::new(context), Objects::new(context));
     let [claim_queue, volume_queue] = ["provisioning", "deprovisioning"].map(|name| context.queue(name));
     let wanting = unmatched(&claims);
+    let attributes = Objects::new(context);
+    let naming = claims.index("wanted attributes class", |claim: &PersistentVolumeClaim| {
+        Vec::from_iter(Some(claim.spec.volume_attributes_class_name.clone()).filter(|name| !name.is_empty()))
+    });
     let _changes = [
+        relay(&attributes, &claim_queue, move |class: &VolumeAttributesClass| keys(naming.get(&class.metadata.name))),
         claims.feed(&claim_queue),
         volumes.feed(&volume_queue),
         relay(&volumes, &claim_queue, |volume: &PersistentVolume| Vec::from_iter(volume.claim())),
         relay(&classes, &claim_queue, move |class: &StorageClass| keys(wanting.get(&class.metadata.name))),
     ];
-    tokio::join!(volumes.synced(), classes.synced());
-    let provisioner = Provisioner { claims, volumes, classes, recorder: context.recorder(NAME, "") };
+    tokio::join!(volumes.synced(), classes.synced(), attributes.synced());
+    let provisioner = Provisioner { claims, volumes, classes, attributes, recorder: context.recorder(NAME, "") };
     tokio::join!(
         provisioner.offer_default_class(),
         claim_queue.run(WORKERS, async |key| provisioner.serve(key).await.map(|()| Next::OnChange)),
@@ -64,7 +70,15 @@ impl Provisioner {
 
     async fn serve(&self, key: ObjectKey) -> Result<()> {
         let Some(claim) = self.claims.get(&key).filter(|claim| !claim.metadata.is_deleting()) else { return Ok(()) };
-        if claim.spec.volume_name.is_empty() { self.provision(&claim).await } else { self.expand(&claim).await }
+        let changes_class =
+            claim.spec.volume_attributes_class_name != claim.status.current_volume_attributes_class_name;
+        if claim.spec.volume_name.is_empty() {
+            self.provision(&claim).await
+        } else if changes_class && self.modify(&claim).await? {
+            Ok(())
+        } else {
+            self.expand(&claim).await
+        }
     }
 
     async fn provision(&self, claim: &PersistentVolumeClaim) -> Result<()> {
@@ -107,6 +121,22 @@ impl Provisioner {
             self.recorder.normal(claim.reference(), "VolumeResizeSuccessful", format!("grew to {}", claim.size()));
         }
         Ok(())
+    }
+
+    /// Gives a bound claim's volume the VolumeAttributesClass that the claim now names. Returns whether it did.
+    async fn modify(&self, claim: &PersistentVolumeClaim) -> Result<bool> {
+        let name = &claim.spec.volume_attributes_class_name;
+        let volume = self.volumes.get(&ObjectKey::cluster(&claim.spec.volume_name));
+        let is_due = claim.status.phase == Phase::Bound && !name.is_empty();
+        let Some(volume) = volume.filter(|volume| is_due && is_ours(volume)) else { return Ok(false) };
+        if self.attributes.get(&ObjectKey::cluster(name)).is_none() {
+            let pending = json!({"status": "Pending", "targetVolumeAttributesClassName": name});
+            self.claims.amend_status(claim, json!({"status": {"modifyVolumeStatus": pending}})).await?;
+            return Ok(false);
+        }
+        self.volumes.amend(&volume, json!({"spec": {"volumeAttributesClassName": name}})).await?;
+        let status = json!({"currentVolumeAttributesClassName": name, "modifyVolumeStatus": null});
+        self.claims.amend_status(claim, json!({"status": status})).await.map(|_| true)
     }
 
     async fn reclaim(&self, key: ObjectKey) -> Result<()> {

@@ -106,3 +106,32 @@ async fn an_aggregated_role_keeps_its_own_rules_until_it_selects_others() {
     stage.pass(0).await;
     assert_eq!(held().await, json!([]));
 }
+
+#[tokio::test]
+async fn a_pod_waits_for_a_place_for_its_volume_and_a_volume_takes_a_new_attributes_class() {
+    let stage = Stage::with_nodes(1).await;
+    let storage = "/apis/storage.k8s.io/v1";
+    let claims = "/api/v1/namespaces/default/persistentvolumeclaims";
+    let driver = json!({"name": "simulated.coracle.dev", "nodeID": "n", "allocatable": {"count": 1}});
+    stage
+        .create(&format!("{storage}/csinodes"), json!({"metadata": {"name": "node01"}, "spec": {"drivers": [driver]}}))
+        .await;
+    for name in ["a", "b"] {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        stage.create(claims, json!({"metadata": {"name": name}, "spec": spec})).await;
+        stage.run(name, json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": name}}]})).await;
+    }
+    assert_eq!(stage.pod("b").await["status"]["phase"], "Pending");
+    stage.delete("pod/a").await.unwrap();
+    stage.pass(0).await;
+    assert!(is_ready(&stage.pod("b").await));
+
+    let claim = format!("{claims}/b");
+    stage.merge(&claim, json!({"spec": {"volumeAttributesClassName": "fast"}})).await;
+    assert_eq!(stage.read(&claim).await["status"]["modifyVolumeStatus"]["status"], "Pending");
+    let fast =
+        json!({"metadata": {"name": "fast"}, "driverName": "simulated.coracle.dev", "parameters": {"iops": "9"}});
+    stage.create(&format!("{storage}/volumeattributesclasses"), fast).await;
+    let status = &stage.read(&claim).await["status"];
+    assert!(status["currentVolumeAttributesClassName"] == "fast" && status["modifyVolumeStatus"].is_null(), "{status}");
+}

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Quantity};
+use coracle_objects::csi::{CSINode, CSIStorageCapacity};
 use coracle_objects::{PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 
 /// What an unbound claim gets, now that its pod has a node.
@@ -18,6 +19,10 @@ pub(crate) enum Pledge {
 pub(crate) struct Storage {
     pub(crate) claims: HashMap<ObjectKey, Arc<PersistentVolumeClaim>>,
     pub(crate) classes: HashMap<String, Arc<StorageClass>>,
+    pub(crate) csi_nodes: HashMap<String, Arc<CSINode>>,
+    pub(crate) capacities: HashMap<ObjectKey, Arc<CSIStorageCapacity>>,
+    /// The CSI drivers that publish `capacities`.
+    pub(crate) drivers_with_capacity: BTreeSet<String>,
     volumes: HashMap<String, Arc<PersistentVolume>>,
     /// Each volume's claim if it has one, its size and its name.
     by_claim: BTreeSet<(Option<ObjectKey>, Quantity, String)>,

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use coracle_objects::csi::{CSIDriver, CSINode, CSIStorageCapacity};
 use coracle_objects::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 
 use super::Planner;
@@ -68,6 +69,27 @@ impl Planner {
         let claim = volume.claim();
         let matters = |pod: &Pod| claim.as_ref().is_none_or(|claim| pod.claims().any(|(each, _)| each == *claim));
         self.backlog.cue(Some(Cue::Storage), matters);
+    }
+
+    pub(crate) fn see_csi_node(&mut self, node: Arc<CSINode>, exists: bool) {
+        let name = node.metadata.name.clone();
+        let nodes = &mut self.cluster.storage.csi_nodes;
+        _ = if exists { nodes.insert(name, node) } else { nodes.remove(&name) };
+        self.backlog.cue(None, |pod| pod.claims().next().is_some());
+    }
+
+    pub(crate) fn see_csi_driver(&mut self, driver: Arc<CSIDriver>, exists: bool) {
+        let name = &driver.metadata.name;
+        let drivers = &mut self.cluster.storage.drivers_with_capacity;
+        _ = if exists && driver.spec.storage_capacity { drivers.insert(name.clone()) } else { drivers.remove(name) };
+        self.backlog.cue(Some(Cue::Storage), |_| true);
+    }
+
+    pub(crate) fn see_capacity(&mut self, capacity: Arc<CSIStorageCapacity>, exists: bool) {
+        let key = capacity.key();
+        let capacities = &mut self.cluster.storage.capacities;
+        _ = if exists { capacities.insert(key, capacity) } else { capacities.remove(&key) };
+        self.backlog.cue(Some(Cue::Storage), |_| true);
     }
 
     pub(crate) fn see_class(&mut self, class: Arc<StorageClass>, exists: bool) {

@@ -1,0 +1,59 @@
+//! A CSI driver that publishes its capacity provisions a volume only where that shows room.
+
+use coracle_objects::{Node, PersistentVolumeClaim};
+
+use super::volume_binding::Needs;
+use super::{Prepared, Refusal, check};
+use crate::cluster::{Cluster, Pledge, Storage, Tenant};
+
+const NO_ROOM: &str = "node(s) did not have enough free storage";
+
+fn has_room(storage: &Storage, claim: &PersistentVolumeClaim, node: &Node) -> bool {
+    let Some(class) = claim.class().and_then(|class| storage.classes.get(class)) else { return true };
+    let mut of_class = storage.capacities.values().filter(|it| it.storage_class_name == class.metadata.name);
+    !storage.drivers_with_capacity.contains(&class.provisioner)
+        || of_class.any(|it| {
+            it.maximum_volume_size.or(it.capacity).is_some_and(|largest| largest >= claim.size())
+                && it.node_topology.as_ref().is_some_and(|topology| topology.matches(&node.metadata.labels))
+        })
+}
+
+pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'a> {
+    let storage = &cluster.storage;
+    let needs = (!storage.drivers_with_capacity.is_empty()).then(|| Needs::of(&tenant.pod, storage).ok()).flatten();
+    let Some(needs) = needs.filter(|needs| !needs.are_all_bound()) else { return Ok(None) };
+    check(move |site| {
+        let node = &site.host.node;
+        let lacks_room =
+            |pledge: &Pledge| matches!(pledge, Pledge::Provision(claim, _) if !has_room(storage, claim, node));
+        needs.pledges(node)?.iter().any(lacks_room).then(|| Refusal::firm(NO_ROOM))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use coracle_api::ObjectKey;
+    use coracle_objects::node::HOSTNAME_LABEL;
+    use serde_json::json;
+
+    use crate::scene::{Draft, Scene, claim, node, pod};
+
+    #[test]
+    fn a_volume_is_provisioned_only_where_it_fits() {
+        for (size, allowed) in [("1Gi", "a b"), ("2Gi", "b"), ("3Gi", "")] {
+            let claim = claim("c")
+                .spec("storageClassName", json!("dynamic"))
+                .spec("resources", json!({"requests": {"storage": size}}));
+            let mut scene = Scene::of([node("a"), node("b"), node("c")], []).with_storage([claim], []);
+            let storage = &mut scene.0.storage;
+            storage.drivers_with_capacity.insert(storage.classes["dynamic"].provisioner.clone());
+            for (node, free) in [("a", "1Gi"), ("b", "2Gi")] {
+                let capacity =
+                    Draft::new(node).set(&["storageClassName"], json!("dynamic")).set(&["capacity"], json!(free));
+                let capacity = capacity.set(&["nodeTopology", "matchLabels", HOSTNAME_LABEL], json!(node));
+                storage.capacities.insert(ObjectKey::cluster(node), capacity.build());
+            }
+            assert_eq!(scene.allowed(pod("p").using("c")), allowed, "{size}");
+        }
+    }
+}

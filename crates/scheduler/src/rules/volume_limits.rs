@@ -1,0 +1,70 @@
+//! A node uses no more volumes of a CSI driver than its CSINode allows.
+
+use std::collections::HashSet;
+
+use coracle_objects::Pod;
+
+use super::{Prepared, Refusal, check};
+use crate::cluster::{Cluster, Storage, Tenant};
+
+const TOO_MANY: &str = "node(s) exceed max volume count";
+
+/// The driver and the identity of the volume of each of the pod's claims. An unbound claim will get a new volume.
+fn volumes<'a>(pod: &Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a str, &'a str)> {
+    pod.claims().filter_map(|(key, _)| {
+        let claim = storage.claims.get(&key)?;
+        let Some(volume) = storage.volume(&claim.spec.volume_name) else {
+            return Some((&*storage.classes.get(claim.class()?)?.provisioner, &*claim.metadata.uid));
+        };
+        let csi = volume.spec.csi.as_ref()?;
+        csi["driver"].as_str().zip(csi["volumeHandle"].as_str())
+    })
+}
+
+/// Whether `other` may take a place that `pod` needs.
+pub(super) fn concerns(pod: &Pod, other: &Pod, storage: &Storage) -> bool {
+    !storage.csi_nodes.is_empty() && pod.claims().next().is_some() && other.claims().next().is_some()
+}
+
+pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'a> {
+    let storage = &cluster.storage;
+    let wanted: HashSet<_> = volumes(&tenant.pod, storage).collect();
+    if wanted.is_empty() || storage.csi_nodes.is_empty() {
+        return Ok(None);
+    }
+    check(move |site| {
+        let drivers = storage.csi_nodes.get(site.host.name())?.spec.drivers.as_ref()?;
+        let used: HashSet<_> = site.pods().flat_map(|pod| volumes(pod, storage)).collect();
+        let exceeds = |driver: &str, limit| {
+            let is_its = |(of, _): &&(&str, &str)| *of == driver;
+            let new = wanted.difference(&used).filter(is_its).count();
+            new > 0 && used.iter().filter(is_its).count() + new > limit
+        };
+        let is_full = drivers.iter().any(|it| it.allocatable.count.is_some_and(|limit| exceeds(&it.name, limit)));
+        is_full.then(|| Refusal::curable(TOO_MANY))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::scene::{Draft, Scene, claim, node, pod, volume};
+
+    #[test]
+    fn each_volume_counts_once_against_its_own_drivers_limit() {
+        let all = [("used", "d"), ("new", "d"), ("foreign", "e")];
+        let claims = all.map(|(name, _)| claim(name).bound_to(name));
+        let volumes =
+            all.map(|(name, driver)| volume(name).spec("csi", json!({"driver": driver, "volumeHandle": name})));
+        let mut scene =
+            Scene::of([node("a"), node("b")], [pod("first").using("used").on("a")]).with_storage(claims, volumes);
+        for name in ["a", "b"] {
+            let limited = Draft::new(name).spec("drivers", json!([{"name": "d", "allocatable": {"count": 1}}]));
+            scene.0.storage.csi_nodes.insert(name.to_owned(), limited.build());
+        }
+        for (claim, allowed) in [("used", "a b"), ("new", "b"), ("foreign", "a b")] {
+            assert_eq!(scene.allowed(pod("second").using(claim)), allowed, "{claim}");
+        }
+    }
+}
