@@ -43,7 +43,7 @@ struct Streak {
     node: String,
 }
 
-fn is_turned_away(pod: &Pod, now: Time) -> bool {
+fn is_rejected_or_evicted(pod: &Pod, now: Time) -> bool {
     let status = &pod.status;
     let is_rejected =
         status.phase == Phase::Failed && !status.reason.is_empty() && status.container_statuses.is_empty();
@@ -56,7 +56,7 @@ impl Streaks {
     fn see_pod<O: Owner>(&self, before: &Pod, after: Option<&Pod>) {
         let latest = after.unwrap_or(before);
         let now = self.clock.now();
-        if is_turned_away(latest, now) {
+        if is_rejected_or_evicted(latest, now) {
             let is_lost = before.is_active() && after.is_none_or(|pod| !pod.is_active());
             if let Some(owner) = controller_key::<O>(&latest.metadata).filter(|_| is_lost) {
                 self.count_loss(owner, &latest.spec.node_name, now);
