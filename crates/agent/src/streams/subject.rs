@@ -1,5 +1,6 @@
 //! Which run of a container a request means.
 
+use anyhow::Context;
 use coracle_objects::Pod;
 use coracle_objects::pod::{ContainerState, ContainerStatus};
 
@@ -33,9 +34,8 @@ pub(super) fn logged<'a>(pod: &'a Pod, container: &str, previous: bool) -> Resul
     })
 }
 
-pub(super) fn running<'a>(pod: &'a Pod, container: &str) -> Result<&'a str, Refusal> {
+/// A kubelet answers a failure here with 500, so it is no refusal.
+pub(super) fn running<'a>(pod: &'a Pod, container: &str) -> anyhow::Result<&'a str> {
     let running = status(pod, container).filter(|status| status.state.running.is_some());
-    running
-        .map(|status| status.container_id.as_str())
-        .ok_or_else(|| Refusal(format!("container not found ({container:?}): it is not running")))
+    running.map(|status| status.container_id.as_str()).with_context(|| format!("container not found ({container:?})"))
 }

@@ -31,7 +31,6 @@ pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRout
         Method::DELETE => Verb::DeleteCollection,
         _ => return Err(method_not_allowed()),
     };
-    let verb = streams::verb(verb, &target);
     if let Some(fault) = names::path_segment(&target.key.name).first() {
         return Err(Status::bad_request(format_args!("the name {:?} {fault}", target.key.name)));
     }

@@ -18,13 +18,7 @@ use coracle_tunnel::Session;
 use super::{Call, Reply};
 use crate::metadata::Metadata;
 use crate::node_streams::NodeStreams;
-use crate::registry::{PODS, Request, Target, Verb};
-
-/// A WebSocket begins with a GET, but a role that may only read must not run commands.
-pub(super) fn verb(verb: Verb, target: &Target) -> Verb {
-    let is_upgrade = target.resource == PODS && matches!(&*target.subresource, "exec" | "portforward");
-    if verb == Verb::Get && is_upgrade { Verb::Create } else { verb }
-}
+use crate::registry::Request;
 
 pub(super) async fn answer(call: &Call<'_>, request: &Request) -> Result<Reply> {
     match request.subresource {

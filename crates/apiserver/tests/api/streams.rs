@@ -38,7 +38,7 @@ async fn only_the_node_itself_and_the_agents_role_may_serve_its_stream() {
 }
 
 #[tokio::test]
-async fn reading_a_subresource_gives_its_log_but_no_command_and_no_pod() {
+async fn a_stream_needs_the_verb_of_its_method_and_gives_no_pod() {
     let api = Scenario::start().await;
     api.create(PODS, pod("p", json!({}))).await;
     let rule = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["pods/log", "pods/exec", "pods/portforward"]});
@@ -46,11 +46,18 @@ async fn reading_a_subresource_gives_its_log_but_no_command_and_no_pod() {
     let (role, subject) = (json!({"kind": "Role", "name": "r"}), json!({"kind": "User", "name": "reader"}));
     let binding = json!({"metadata": {"name": "r"}, "roleRef": role, "subjects": [subject]});
     api.create(&format!("{RBAC}/rolebindings"), binding).await;
-    for (user, route, code) in
-        [("reader", "log", 204), ("other", "log", 403), ("reader", "exec", 403), ("reader", "portforward", 403)]
-    {
-        let answer = api.call("GET", &format!("{PODS}/p/{route}")).header("impersonate-user", user).send().await;
-        assert_eq!(answer.code, code, "{user} {route}");
+    // A request that is allowed gets as far as the upgrade, which it lacks.
+    for (user, method, route, code) in [
+        ("reader", "GET", "log", 204),
+        ("other", "GET", "log", 403),
+        ("reader", "GET", "exec", 400),
+        ("reader", "GET", "portforward", 400),
+        ("other", "GET", "exec", 403),
+        ("reader", "POST", "exec", 403),
+        ("reader", "POST", "portforward", 403),
+    ] {
+        let answer = api.call(method, &format!("{PODS}/p/{route}")).header("impersonate-user", user).send().await;
+        assert_eq!(answer.code, code, "{user} {method} {route}");
     }
     let (pods, key) = (ResourceId::of("", "v1", "pods"), ObjectKey::new("default", "p"));
     assert_eq!(client_as(&api, "reader", "any").get_sub(&pods, &key, "log").await.unwrap_err().code, 400);

@@ -17,9 +17,17 @@ use super::wire::{Handshake, Incoming, Outgoing, on_channel};
 use super::{Call, Destination, Reply};
 use crate::registry::Request;
 
+const V1: &str = "channel.k8s.io";
+const V2: &str = "v2.channel.k8s.io";
+/// Adds a stream for the terminal's size to SPDY. A WebSocket always has that channel.
+const V3: &str = "v3.channel.k8s.io";
+/// Tells how the command ended in a Status. The earlier ones send a failure as text, and nothing for a success.
 const V4: &str = "v4.channel.k8s.io";
+const V4_BASE64: &str = "v4.base64.channel.k8s.io";
 /// Adds a message that closes a channel.
 const V5: &str = "v5.channel.k8s.io";
+const WEBSOCKET_PROTOCOLS: &[&str] = &[V5, V4, V4_BASE64, V1, "base64.channel.k8s.io", ""];
+const SPDY_PROTOCOLS: &[&str] = &[V4, V3, V2, V1];
 
 /// What SPDY calls each, in the order of a WebSocket's numbers.
 const CHANNELS: [&str; 5] = ["stdin", "stdout", "stderr", "error", "resize"];
@@ -33,27 +41,62 @@ const CLOSE: u8 = 255;
 const STREAM_CREATION: Duration = Duration::from_secs(30);
 const MAX_SIZE_BYTES: usize = 1024;
 
-/// Which of [`CHANNELS`] the client has.
-type Wanted = [bool; 5];
+/// What the client expects.
+#[derive(Clone, Copy)]
+struct Wanted {
+    protocol: &'static str,
+    /// Which of [`CHANNELS`] it has.
+    channels: [bool; 5],
+}
+
+impl Wanted {
+    fn has(self, channel: u8) -> bool {
+        self.channels[usize::from(channel)]
+    }
+}
 
 pub(super) async fn answer(call: &Call<'_>, request: &Request) -> Result<Reply> {
     let options = call.registry.admit_connection(request, options(call)).await?;
     let destination = Destination::find(call, request).await?;
     let container = destination.container(options.text("container"))?;
     let [stdin, stdout, stderr, tty] = ["stdin", "stdout", "stderr", "tty"].map(|name| options[name] == true);
-    let handshake = Handshake::new(call, &[V5, V4], &[V4])?;
-    let (wanted, command) = ([stdin, stdout, stderr && !tty, true, tty], Vec::deserialize(&options["command"]));
-    if !wanted[..3].contains(&true) {
+    let handshake = Handshake::new(call, WEBSOCKET_PROTOCOLS, SPDY_PROTOCOLS)?;
+    let protocol = handshake.protocol;
+    let resizes = tty && ![V1, V2].contains(&protocol);
+    let wanted = Wanted { protocol, channels: [stdin, stdout, stderr && !tty, true, resizes] };
+    if ![STDIN, STDOUT, STDERR].into_iter().any(|channel| wanted.has(channel)) {
         return Err(Status::bad_request("you must specify at least 1 of stdin, stdout, stderr"));
     }
-    let command =
-        command.map_err(|_| Status::bad_request("you must specify at least one command for the container"))?;
-    let session = destination.open(container, Purpose::Exec(ExecSession { command, stdin, tty })).await?;
+    let command = Vec::deserialize(&options["command"])
+        .map_err(|_| Status::bad_request("you must specify at least one command for the container"))?;
+    let session = match destination.open(container, Purpose::Exec(ExecSession { command, stdin, tty })).await {
+        Err(error) if error.code == 500 => return Ok(node_failure(call, handshake, wanted, &error)),
+        session => session?,
+    };
     Ok(if handshake.is_websocket() {
         handshake.accept(call, move |incoming, outgoing| over_websocket(incoming, outgoing, wanted, session))
     } else {
         handshake.accept(call, move |incoming, outgoing| over_spdy(incoming, outgoing, wanted, session))
     })
+}
+
+/// Kubernetes passes on the kubelet's answer, which is text. For v5 it has upgraded before it asks the kubelet.
+fn node_failure(call: &Call, handshake: Handshake, wanted: Wanted, error: &Status) -> Reply {
+    let why = error.message.trim_start_matches("Internal error occurred: ");
+    if wanted.protocol != V5 {
+        return Reply::text(why.to_owned()).with_code(500);
+    }
+    let status = Status::internal(format_args!("unable to upgrade connection: {why}")).to_json();
+    handshake.accept(call, move |incoming, outgoing| async move {
+        outgoing.send(greeting(wanted)).await;
+        outgoing.send(on_channel(STATUS, status.as_bytes())).await;
+        outgoing.close(incoming).await;
+    })
+}
+
+/// An empty message, which tells a WebSocket's client that the channels are open.
+fn greeting(wanted: Wanted) -> Vec<u8> {
+    vec![[STDOUT, STDERR].into_iter().find(|channel| wanted.has(*channel)).unwrap_or(STATUS)]
 }
 
 /// A PodExecOptions.
@@ -72,13 +115,11 @@ fn options(Call { query, .. }: &Call) -> Value {
 async fn over_websocket(mut incoming: Incoming, outgoing: Outgoing, wanted: Wanted, session: Session) {
     let Session { inlet, outlet } = session;
     let mut input = Input { outlet, sizes: Vec::new() };
-    // An empty message tells the client that the command has started.
-    let first = [STDOUT, STDERR].into_iter().find(|channel| wanted[usize::from(*channel)]).unwrap_or(STATUS);
-    outgoing.send(vec![first]).await;
+    outgoing.send(greeting(wanted)).await;
     let read = async {
         while let Some(message) = incoming.next().await {
             match message[..] {
-                [CLOSE, STDIN] => input.end().await,
+                [CLOSE, STDIN] if wanted.protocol == V5 => input.end().await,
                 [channel, ..] => input.take(channel, message.slice(1..)).await,
                 [] => {}
             }
@@ -127,7 +168,7 @@ async fn over_spdy(incoming: Incoming, outgoing: Outgoing, wanted: Wanted, sessi
 /// Waits until the client has opened a stream for each channel.
 async fn streams(reader: &mut spdy::Reader, outgoing: &Outgoing, wanted: Wanted) -> Option<[Option<u32>; 5]> {
     let mut streams = [None; 5];
-    while wanted.iter().zip(streams).any(|(is_wanted, stream)| *is_wanted && stream.is_none()) {
+    while wanted.channels.iter().zip(streams).any(|(is_wanted, stream)| *is_wanted && stream.is_none()) {
         if let Event::Opened { stream, headers } = reader.next(outgoing).await? {
             let name = headers.get("streamtype")?;
             streams[CHANNELS.iter().position(|each| each == name)?] = Some(stream);
@@ -189,23 +230,33 @@ async fn write(mut inlet: Inlet, outgoing: &Outgoing, wanted: Wanted, frame: imp
             Ok(_) => continue,
             Err(end) => break end,
         };
-        if wanted[usize::from(channel)] && !outgoing.send(frame(channel, &bytes)).await {
+        if wanted.has(channel) && !outgoing.send(frame(channel, &bytes)).await {
             return;
         }
     };
-    outgoing.send(frame(STATUS, status(end).as_bytes())).await;
+    let report = if [V4, V4_BASE64, V5].contains(&wanted.protocol) { Some(status(&end)) } else { failure(&end) };
+    if let Some(report) = report {
+        outgoing.send(frame(STATUS, report.as_bytes())).await;
+    }
 }
 
-fn status(SessionEnd { error, exit_code, .. }: SessionEnd) -> String {
-    match exit_code {
-        _ if !error.is_empty() => Status::internal(error).to_json(),
-        0 => json!({"metadata": {}, "status": "Success"}).to_string(),
-        code => json!({
+fn failure(SessionEnd { error, exit_code, .. }: &SessionEnd) -> Option<String> {
+    if !error.is_empty() {
+        return Some(Status::internal(error).message);
+    }
+    (*exit_code != 0).then(|| format!("command terminated with non-zero exit code: {exit_code}"))
+}
+
+fn status(end: &SessionEnd) -> String {
+    match failure(end) {
+        None => json!({"metadata": {}, "status": "Success"}).to_string(),
+        Some(_) if !end.error.is_empty() => Status::internal(&end.error).to_json(),
+        Some(message) => json!({
             "metadata": {},
             "status": "Failure",
-            "message": format!("command terminated with non-zero exit code: {code}"),
+            "message": message,
             "reason": "NonZeroExitCode",
-            "details": {"causes": [{"reason": "ExitCode", "message": code.to_string()}]},
+            "details": {"causes": [{"reason": "ExitCode", "message": end.exit_code.to_string()}]},
         })
         .to_string(),
     }

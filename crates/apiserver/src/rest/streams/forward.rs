@@ -21,7 +21,7 @@ use crate::registry::Request;
 
 const SPDY: &str = "portforward.k8s.io";
 const TUNNELLED: &str = "SPDY/3.1+portforward.k8s.io";
-const CHANNELS: &str = "v4.channel.k8s.io";
+const WEBSOCKET_PROTOCOLS: &[&str] = &[TUNNELLED, "v4.channel.k8s.io", "v4.base64.channel.k8s.io", ""];
 /// Each takes two of a WebSocket's 256 channels.
 const MAX_PORTS: usize = 128;
 
@@ -34,12 +34,13 @@ pub(super) async fn answer(call: &Call<'_>, request: &Request) -> Result<Reply> 
     let options = if ports.is_empty() { json!({}) } else { json!({"ports": ports}) };
     call.registry.admit_connection(request, options).await?;
     let destination = Destination::find(call, request).await?;
-    let handshake = Handshake::new(call, &[TUNNELLED, CHANNELS], &[SPDY])?;
-    if handshake.protocol == CHANNELS && !(1..=MAX_PORTS).contains(&ports.len()) {
+    let handshake = Handshake::new(call, WEBSOCKET_PROTOCOLS, &[SPDY])?;
+    let has_channels = ![TUNNELLED, SPDY].contains(&handshake.protocol);
+    if has_channels && !(1..=MAX_PORTS).contains(&ports.len()) {
         return Err(Status::bad_request(format_args!("query parameter \"ports\" must list 1 to {MAX_PORTS} ports")));
     }
     destination.open(String::new(), Purpose::Port(0)).await?;
-    Ok(if handshake.protocol == CHANNELS {
+    Ok(if has_channels {
         handshake.accept(call, move |incoming, outgoing| over_channels(incoming, outgoing, destination, ports))
     } else {
         handshake.accept(call, move |incoming, outgoing| over_spdy(incoming, outgoing, destination))

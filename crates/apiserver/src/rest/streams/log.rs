@@ -1,16 +1,19 @@
 //! `pods/log`.
 
-use bytes::Bytes;
 use coracle_api::{Cause, Result, Status, Time};
 use coracle_proto::v1::LogSession;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_tunnel::{Content, Session};
+use futures::{Stream, StreamExt, TryStreamExt};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use tonic::body::Body;
 
+use super::wire::{Handshake, Incoming, Outgoing, asks_for_websocket};
 use super::{Call, Destination, Reply};
 use crate::registry::Request;
+
+const WEBSOCKET_PROTOCOLS: &[&str] = &["binary.k8s.io", "base64.binary.k8s.io", ""];
 
 pub(super) async fn answer(call: &Call<'_>, request: &Request) -> Result<Reply> {
     let (wanted, limit) = options(call, &request.key.name)?;
@@ -21,11 +24,32 @@ pub(super) async fn answer(call: &Call<'_>, request: &Request) -> Result<Reply> 
     }
     let session = destination.open(container, Purpose::Log(wanted)).await?;
     let chunks = futures::stream::try_unfold((session, limit), next_chunk);
-    Ok(Reply::body("text/plain", Body::new(StreamBody::new(chunks))))
+    if asks_for_websocket(call) {
+        let handshake = Handshake::new(call, WEBSOCKET_PROTOCOLS, &[])?;
+        return Ok(handshake.accept(call, |incoming, outgoing| over_websocket(incoming, outgoing, chunks)));
+    }
+    let frames = chunks.map_ok(|chunk| Frame::data(bytes::Bytes::from(chunk)));
+    Ok(Reply::body("text/plain", Body::new(StreamBody::new(frames))))
+}
+
+/// Begins with an empty message, as Kubernetes does. A log that breaks off ends without a close frame.
+async fn over_websocket(mut incoming: Incoming, outgoing: Outgoing, chunks: impl Stream<Item = Result<Vec<u8>>>) {
+    outgoing.send(Vec::new()).await;
+    let sent = chunks.try_for_each(async |chunk| {
+        outgoing.send(chunk).await;
+        Ok(())
+    });
+    let is_whole = tokio::select! {
+        _ = incoming.by_ref().count() => true,
+        sent = sent => sent.is_ok(),
+    };
+    if is_whole {
+        outgoing.close(incoming).await;
+    }
 }
 
 /// A log that breaks off fails its response, so that it is not taken for a whole one.
-async fn next_chunk((mut session, left): (Session, usize)) -> Result<Option<(Frame<Bytes>, (Session, usize))>> {
+async fn next_chunk((mut session, left): (Session, usize)) -> Result<Option<(Vec<u8>, (Session, usize))>> {
     if left == 0 {
         return Ok(None);
     }
@@ -34,7 +58,7 @@ async fn next_chunk((mut session, left): (Session, usize)) -> Result<Option<(Fra
             Ok(Content::Data(mut bytes)) => {
                 bytes.truncate(left);
                 let left = left - bytes.len();
-                return Ok(Some((Frame::data(bytes.into()), (session, left))));
+                return Ok(Some((bytes, (session, left))));
             }
             Ok(_) => {}
             Err(end) if end.error.is_empty() => return Ok(None),

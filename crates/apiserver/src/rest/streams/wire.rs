@@ -3,8 +3,9 @@
 use std::future::ready;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use coracle_api::{Result, Status};
+use coracle_api::{Reason, Result, Status};
 use futures::stream::{BoxStream, SplitSink};
 use futures::{SinkExt, StreamExt};
 use http::HeaderName;
@@ -39,8 +40,49 @@ pub(super) type Incoming = BoxStream<'static, Bytes>;
 pub(super) struct Outgoing(Mutex<Writer>);
 
 enum Writer {
-    WebSocket(SplitSink<WebSocketStream<Io>, Message>),
+    WebSocket(SplitSink<WebSocketStream<Io>, Message>, Encoding),
     Plain(FramedWrite<WriteHalf<Io>, BytesCodec>),
+}
+
+/// How a WebSocket's protocol writes a message.
+#[derive(Clone, Copy)]
+enum Encoding {
+    Binary,
+    Base64,
+    /// The channel as a digit, and then the rest in base64.
+    Base64OnChannel,
+}
+
+impl Encoding {
+    fn of(protocol: &str) -> Self {
+        match protocol {
+            _ if protocol.ends_with("base64.channel.k8s.io") => Self::Base64OnChannel,
+            "base64.binary.k8s.io" => Self::Base64,
+            _ => Self::Binary,
+        }
+    }
+
+    fn encode(self, message: Vec<u8>) -> Message {
+        match (self, message.split_first()) {
+            (Self::Binary, _) => Message::binary(message),
+            (Self::Base64OnChannel, Some((channel, bytes))) => {
+                Message::text(format!("{}{}", char::from(channel.wrapping_add(b'0')), BASE64_STANDARD.encode(bytes)))
+            }
+            _ => Message::text(BASE64_STANDARD.encode(message)),
+        }
+    }
+
+    /// `None` for a message that is malformed, which Kubernetes skips too. No protocol takes plain base64 from a client.
+    fn decode(self, message: Bytes) -> Option<Bytes> {
+        let Self::Base64OnChannel = self else { return Some(message) };
+        let (digit, text) = message.split_first()?;
+        let unwrapped = Vec::from_iter(text.iter().copied().filter(|byte| !matches!(byte, b'\r' | b'\n')));
+        Some(on_channel(digit.checked_sub(b'0')?, &BASE64_STANDARD.decode(unwrapped).ok()?).into())
+    }
+}
+
+pub(super) fn asks_for_websocket(call: &Call) -> bool {
+    call.header(UPGRADE).eq_ignore_ascii_case("websocket")
 }
 
 /// An upgrade that both sides can make.
@@ -52,12 +94,12 @@ pub(super) struct Handshake {
 }
 
 impl Handshake {
-    /// Takes the protocols that are served over each transport.
+    /// Takes the protocols that are served over each transport. The empty one is for a WebSocket that offers none.
     pub(super) fn new(call: &Call, websocket: &[&'static str], spdy: &[&'static str]) -> Result<Self> {
         let (transport, key) = (call.header(UPGRADE), call.header(SEC_WEBSOCKET_KEY));
         let required = || Status::bad_request("Upgrade request required");
         let upgrade = call.head.extensions.get::<OnUpgrade>().cloned().ok_or_else(required)?;
-        let (header, served, accept_key) = if transport.eq_ignore_ascii_case("websocket") && !key.is_empty() {
+        let (header, served, accept_key) = if asks_for_websocket(call) && !key.is_empty() {
             (SEC_WEBSOCKET_PROTOCOL, websocket, Some(derive_accept_key(key.as_bytes())))
         } else if transport.eq_ignore_ascii_case(SPDY) {
             (SPDY_PROTOCOL, spdy, None)
@@ -65,11 +107,16 @@ impl Handshake {
             return Err(required());
         };
         let values = call.head.headers.get_all(&header).into_iter().filter_map(|value| value.to_str().ok());
-        let mut offered = values.flat_map(|value| value.split(',')).map(str::trim);
-        let protocol =
-            offered.find_map(|offer| served.iter().copied().find(|each| *each == offer)).ok_or_else(|| {
-                Status::bad_request(format_args!("unable to upgrade: {header} must offer {}", served.join(" or ")))
-            })?;
+        let offers = values.flat_map(|value| value.split(',')).map(str::trim);
+        let mut offered = Vec::from_iter(offers.filter(|offer| !offer.is_empty()));
+        let is_silent = offered.is_empty();
+        offered.extend(is_silent.then_some(""));
+        let protocol = offered.iter().find_map(|offer| served.iter().copied().find(|each| each == offer));
+        let protocol = protocol.ok_or_else(|| {
+            let named = Vec::from_iter(served.iter().copied().filter(|each| !each.is_empty())).join(" or ");
+            let reason = if is_silent { Reason::BadRequest } else { Reason::Forbidden };
+            Status::new(reason, format_args!("unable to upgrade: {header} must offer {named}"))
+        })?;
         Ok(Self { protocol, accept_key, upgrade })
     }
 
@@ -85,31 +132,33 @@ impl Handshake {
     ) -> Reply {
         let reply = Reply::text("").with_code(101).with_header(CONNECTION, "Upgrade");
         let reply = match &self.accept_key {
-            Some(key) => reply
-                .with_header(UPGRADE, "websocket")
-                .with_header(SEC_WEBSOCKET_ACCEPT, key)
-                .with_header(SEC_WEBSOCKET_PROTOCOL, self.protocol),
+            Some(key) => {
+                let reply = reply.with_header(UPGRADE, "websocket").with_header(SEC_WEBSOCKET_ACCEPT, key);
+                if self.protocol.is_empty() { reply } else { reply.with_header(SEC_WEBSOCKET_PROTOCOL, self.protocol) }
+            }
             None => reply.with_header(UPGRADE, SPDY).with_header(SPDY_PROTOCOL, self.protocol),
         };
         let closing = call.registry.node_streams.closing.clone();
         tokio::spawn(closing.run_until_cancelled_owned(async move {
             let is_websocket = self.is_websocket();
             let Ok(io) = self.upgrade.await.map(TokioIo::new) else { return };
-            let (incoming, writer) = if is_websocket { websocket(io).await } else { plain(io) };
+            let (incoming, writer) =
+                if is_websocket { websocket(io, Encoding::of(self.protocol)).await } else { plain(io) };
             serve(incoming, Outgoing(Mutex::new(writer))).await;
         }));
         reply
     }
 }
 
-async fn websocket(io: Io) -> (Incoming, Writer) {
+async fn websocket(io: Io, encoding: Encoding) -> (Incoming, Writer) {
     let config = WebSocketConfig::default().read_buffer_size(READ_BYTES).max_message_size(Some(MAX_MESSAGE_BYTES));
     let (writer, messages) = WebSocketStream::from_raw_socket(io, Role::Server, Some(config)).await.split();
     let open = messages.take_while(|message| ready(message.as_ref().is_ok_and(|message| !message.is_close())));
-    let payloads = open.filter_map(|message| {
-        ready(message.ok().filter(|message| message.is_binary() || message.is_text()).map(Message::into_data))
+    let payloads = open.filter_map(move |message| {
+        let data = message.ok().filter(|message| message.is_binary() || message.is_text());
+        ready(data.and_then(|message| encoding.decode(message.into_data())))
     });
-    (payloads.fuse().boxed(), Writer::WebSocket(writer))
+    (payloads.fuse().boxed(), Writer::WebSocket(writer, encoding))
 }
 
 fn plain(io: Io) -> (Incoming, Writer) {
@@ -122,7 +171,7 @@ impl Outgoing {
     /// False once the client is gone. Cancelling it never leaves half a message.
     pub(super) async fn send(&self, message: Vec<u8>) -> bool {
         match &mut *self.0.lock().await {
-            Writer::WebSocket(writer) => writer.send(Message::binary(message)).await.is_ok(),
+            Writer::WebSocket(writer, encoding) => writer.send(encoding.encode(message)).await.is_ok(),
             Writer::Plain(writer) => writer.send(Bytes::from(message)).await.is_ok(),
         }
     }
@@ -130,7 +179,7 @@ impl Outgoing {
     pub(super) async fn close(&self, incoming: Incoming) {
         let farewell = async {
             match &mut *self.0.lock().await {
-                Writer::WebSocket(writer) => {
+                Writer::WebSocket(writer, _) => {
                     // Without the code, client-go reports an error.
                     let normal = CloseFrame { code: CloseCode::Normal, reason: "".into() };
                     let _ = writer.send(Message::Close(Some(normal))).await;
