@@ -12,6 +12,7 @@ mod device_access;
 mod eviction;
 mod history;
 mod import;
+mod network_policy;
 mod options;
 mod parents;
 mod quota;

@@ -233,6 +233,7 @@ impl Registry {
         if !causes.is_empty() {
             return Err(request.invalid(object.name(), causes));
         }
+        self.warn_of_unenforced_policy(request);
         strategy.warnings(object, write).iter().for_each(|warning| request.warn(warning));
         Ok(reservation)
     }

@@ -12,6 +12,7 @@ mod grpc;
 mod joining;
 mod kinds;
 mod metrics;
+mod network_policy;
 mod node_access;
 mod parents;
 mod policies;
