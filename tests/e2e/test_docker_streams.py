@@ -1,6 +1,7 @@
 """Logs, exec and port-forward on real containers, through kubectl and a plain WebSocket."""
 
 import asyncio
+import base64
 import contextlib
 import fcntl
 import json
@@ -8,7 +9,6 @@ import os
 import pty
 import random
 import re
-import secrets
 import signal
 import socket
 import struct
@@ -19,13 +19,13 @@ from pathlib import Path
 
 import aiohttp
 import pytest
-from harness.cluster import Cluster
-from harness.docker import IDLE, Pods, free_pod_range, require_docker
-from harness.programs import ROOT, Processes, run
+from harness.docker import IDLE, Pods, one_node
+from harness.programs import Processes, attempt
 from harness.waiting import PATIENCE_SECONDS, eventually
 
 ECHO = f"echo one; echo two; nc -ll -p 7000 -e cat & httpd -p 127.0.0.1:8080 -h /tmp; {IDLE}"
-POD = "api/v1/namespaces/default/pods/main"
+PODS = "api/v1/namespaces/default/pods"
+V4, V4_BASE64 = "v4.channel.k8s.io", "v4.base64.channel.k8s.io"
 # Several times what a session may have under way.
 PAYLOAD = random.Random(1).randbytes(1 << 20)
 
@@ -34,20 +34,10 @@ transports = pytest.mark.parametrize("websockets", ["true", "false"], ids=["webs
 
 @pytest.fixture(scope="module")
 def pods(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Pods]:
-    require_docker()
-    image, folder = f"coracle-test-{secrets.token_hex(4)}:local", tmp_path_factory.mktemp("streams")
-    run(ROOT / "tools/busybox-image", image)
-    cluster = Cluster(Processes(folder), folder)
-    try:
-        cluster.up("--runtime=docker", "--nodes=1", "--memory", f"--cluster-cidr={free_pod_range()}")
-        pods = Pods(cluster.kubectl, image)
+    with one_node(tmp_path_factory.mktemp("streams")) as pods:
         pods.create("main", pods.container(ECHO))
-        cluster.kubectl.running("main")
+        pods.kubectl.running("main")
         yield pods
-    finally:
-        cluster.server.stop()
-        cluster.processes.end()
-        run("docker", "image", "rm", image)
 
 
 def using(pods: Pods, websockets: str) -> dict[str, str]:
@@ -70,6 +60,35 @@ def test_logs_are_cut_followed_and_kept_for_the_run_before(pods: Pods, processes
     assert (following.wait(), following.output()) == (0, "waiting\nbye\n")
     eventually("it runs again", lambda: pods.status("crash")["restartCount"] == 1)
     assert kubectl("logs", "crash", "--previous") == "waiting\nbye\n"
+
+
+@pytest.mark.parametrize("tty", [False, True])
+def test_a_log_has_whole_lines_of_the_bytes_that_were_written(pods: Pods, tty: bool) -> None:
+    name, end = ("tty", b"\r\n") if tty else ("long", b"\n")
+    # Docker splits a line every 16 KiB, which here is within a character. Its decoder takes 0x01 for a frame.
+    lines = [b"\1prompt", b"x" * 40000] if tty else [b"caf\xe9", "€".encode() * 13000]
+    first, count, unit = (r"\001prompt", 40000, "x") if tty else (r"caf\351", 13000, "€")
+    script = rf"printf '{first}\n'; yes {unit} | head -n {count} | tr -d '\n'; echo; {IDLE}"
+    pods.create(name, pods.container(script, tty=tty))
+    pods.kubectl.running(name)
+
+    def log(*flags: str) -> bytes:
+        command = (pods.kubectl.program, "logs", name, *flags)
+        return subprocess.check_output(command, env=os.environ | pods.kubectl.env, timeout=PATIENCE_SECONDS)
+
+    eventually("both lines are logged", lambda: log() == end.join([*lines, b""]))
+    assert log("--tail=1") == lines[1] + end
+    assert log("--tail=3") == log()
+    assert [line.split(b"Z ", 1)[1] for line in log("--timestamps").splitlines()] == lines
+
+
+@transports
+def test_a_command_that_cannot_run_is_an_error_and_not_output(pods: Pods, websockets: str) -> None:
+    pods.create("stuck", pods.container(image="absent", imagePullPolicy="Never"))
+    pods.reaches("stuck", "waiting", "ErrImageNeverPull")
+    for pod, why in (("main", "executable file not found"), ("stuck", "unable to upgrade connection: container not")):
+        done = attempt(pods.kubectl.program, "exec", pod, "--", "absent", env=using(pods, websockets))
+        assert (done.returncode, done.stdout) == (1, "") and why in done.stderr
 
 
 @transports
@@ -140,20 +159,50 @@ def test_ports_are_forwarded_to_the_pods_loopback_until_one_is_closed(
     assert "cannot connect to port 9 of the pod" in forward.output()
 
 
-def test_the_v4_protocol_runs_a_command_and_forwards_a_port(pods: Pods, processes: Processes) -> None:
+def test_each_websocket_protocol_is_served(pods: Pods, processes: Processes) -> None:
     kubectl = pods.kubectl
     proxy = processes.start("proxy", kubectl.program, "proxy", "--port=0", "--reject-paths=^$", env=kubectl.env)
     address = proxy.prints(r"127\.0\.0\.1:\d+")[0]
 
-    async def exchange(route: str, message: bytes, count: int) -> list[bytes]:
-        async with (
-            aiohttp.ClientSession() as client,
-            client.ws_connect(f"http://{address}/{POD}/{route}", protocols=["v4.channel.k8s.io"]) as connection,
-        ):
-            await connection.send_bytes(message)
-            return [await connection.receive_bytes(timeout=PATIENCE_SECONDS) for _ in range(count)]
+    def exchange(route: str, protocol: str, message: bytes | str, count: int | None = None) -> list[bytes | str]:
+        """Returns the first `count` messages, or all of them."""
 
-    *output, status = asyncio.run(exchange("exec?stdin=1&stdout=1&command=head&command=-n1", b"\0hi\n", 3))
+        async def talk() -> list[bytes | str]:
+            url, received = f"http://{address}/{PODS}/main/{route}", []
+            async with (
+                asyncio.timeout(PATIENCE_SECONDS),
+                aiohttp.ClientSession() as client,
+                client.ws_connect(url, protocols=protocol.split()) as connection,
+            ):
+                assert (connection.protocol or "") == protocol
+                await (connection.send_str(message) if isinstance(message, str) else connection.send_bytes(message))
+                async for each in connection:
+                    received.append(each.data)
+                    if len(received) == count:
+                        break
+            return received
+
+        return asyncio.run(talk())
+
+    def text(channel: str, data: bytes) -> str:
+        return channel + base64.b64encode(data).decode()
+
+    head = "exec?stdin=True&stdout=True&command=head&command=-n1"
+    *output, status = exchange(head, V4, b"\0hi\n")
     assert (output, status[0], json.loads(status[1:])["status"]) == ([b"\1", b"\1hi\n"], 3, "Success")
-    port = struct.pack("<H", 7000)
-    assert asyncio.run(exchange("portforward?ports=7000", b"\0hi", 3)) == [b"\0" + port, b"\1" + port, b"\0hi"]
+    assert exchange(head, V4_BASE64, text("0", b"hi\n")) == ["1", text("1", b"hi\n"), text("3", status[1:])]
+    assert exchange(head, "base64.channel.k8s.io", text("0", b"hi\n")) == ["1", text("1", b"hi\n")]
+    for protocol in ("channel.k8s.io", ""):
+        assert exchange(head, protocol, b"\0hi\n") == output
+    failure = exchange("exec?stdout=1&command=false", "channel.k8s.io", b"")
+    assert failure == [b"\1", b"\3command terminated with non-zero exit code: 1"]
+    with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+        exchange(head, "v9.channel.k8s.io", b"")
+
+    port, forward = struct.pack("<H", 7000), "portforward?ports=7000"
+    for protocol in (V4, ""):
+        assert exchange(forward, protocol, b"\0hi", 3) == [b"\0" + port, b"\1" + port, b"\0hi"]
+    assert exchange(forward, V4_BASE64, text("0", b"hi"), 3) == [text("0", port), text("1", port), text("0", b"hi")]
+
+    assert exchange("log?tailLines=1", "binary.k8s.io", b"") == [b"", b"two\n"]
+    assert exchange("log?tailLines=1", "base64.binary.k8s.io", b"") == ["", text("", b"two\n")]

@@ -1,5 +1,6 @@
 //! The flags that all of a cluster's agents can share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,9 +42,16 @@ pub struct Config {
     /// What runs the containers
     #[arg(long, value_enum, default_value = "simulated")]
     pub runtime: RuntimeKind,
-    /// Let Docker run privileged containers, and give pods host paths, host namespaces and more capabilities
+    /// Let Docker run privileged containers, and give pods host paths, host namespaces, more capabilities and
+    /// unconfined profiles
     #[arg(long)]
     pub allow_privileged: bool,
+    /// Sysctls that pods in Docker may set besides the safe ones: kernel.msg*,net.core.somaxconn
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub allowed_unsafe_sysctls: Vec<String>,
+    /// Where the Docker runtime reads pods' Localhost seccomp profiles
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/seccomp")]
+    pub seccomp_profile_root: PathBuf,
     /// A node's resources, in place of the machine's own: cpu=4,memory=8Gi,example.com/gpu=2
     #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = amount)]
     pub capacity: Vec<(String, Quantity)>,

@@ -25,7 +25,7 @@ pub use self::inside::in_container;
 pub use self::join::Join;
 pub use self::machine::{Machine, MachineFlags, label, taint};
 use self::runtime::{Docker, Runtime, Simulated};
-pub use self::runtime::{clean_up, find_docker};
+pub use self::runtime::{clean_up, find_docker, reserve_network};
 pub use self::simulation::{Order, Rule, Simulation};
 
 /// What the agent's parts share.

@@ -110,8 +110,12 @@ impl<'a, 'b> Situation<'a, 'b> {
         })
     }
 
+    fn eviction(&self) -> Option<&'b str> {
+        self.sandbox?.eviction.as_deref()
+    }
+
     fn is_ending(&self) -> bool {
-        !self.pod.is_active() || self.is_done() || self.is_expired()
+        !self.pod.is_active() || self.is_done() || self.is_expired() || self.eviction().is_some()
     }
 
     /// The position of the init container that the later ones are waiting for.
@@ -143,7 +147,7 @@ impl<'a, 'b> Situation<'a, 'b> {
     pub(crate) fn steps(&self) -> Vec<Step<'a>> {
         let kill_at = self.pod.metadata.deletion_timestamp.unwrap_or(self.now.plus_seconds(grace_seconds(self.pod)));
         if self.is_ending() {
-            return self.shutdown(kill_at);
+            return self.shutdown(if self.eviction().is_some() { self.now } else { kill_at });
         }
         if self.sandbox.is_none() {
             return if self.history.sandbox_retry.is_none() { vec![Step::CreateSandbox] } else { Vec::new() };
@@ -173,7 +177,8 @@ impl<'a, 'b> Situation<'a, 'b> {
 
     pub(crate) fn phase(&self) -> Phase {
         if self.is_ending() && members(self.pod).all(|member| self.running(member).is_none()) {
-            let succeeded = !self.is_expired() && self.mains().all(|main| self.exit_code(main) == Some(0));
+            let is_cut_short = self.is_expired() || self.eviction().is_some();
+            let succeeded = !is_cut_short && self.mains().all(|main| self.exit_code(main) == Some(0));
             if succeeded { Phase::Succeeded } else { Phase::Failed }
         } else if self.mains().all(|main| self.run(main).is_some()) {
             Phase::Running

@@ -12,7 +12,7 @@ use coracle_objects::pod::{Container, ContainerStatus, Terminated};
 use futures::future::BoxFuture;
 
 pub(crate) use self::docker::Docker;
-pub use self::docker::{clean_up, find_docker};
+pub use self::docker::{clean_up, find_docker, reserve_network};
 pub(crate) use self::simulated::{Simulated, check_setting};
 use crate::streams::Console;
 
@@ -90,6 +90,8 @@ pub(crate) struct Sandbox {
     pub(crate) runs: Vec<Run>,
     /// When it is worth inspecting again, if the runtime can tell.
     pub(crate) next_change: Option<Time>,
+    /// Why the node is evicting the pod, if it is.
+    pub(crate) eviction: Option<String>,
 }
 
 impl Sandbox {
@@ -114,7 +116,7 @@ pub(crate) struct Run {
     /// Set once it has been asked to stop.
     pub(crate) kill_at: Option<Time>,
     pub(crate) exit: Option<Exit>,
-    /// The reason and the message of an exit that was not the process's own.
+    /// The reason and the message of its exit, where the exit code does not tell all.
     pub(crate) ending: Option<Box<(&'static str, String)>>,
     /// How the run before this one ended.
     pub(crate) previous: Option<Box<Terminated>>,
@@ -125,6 +127,16 @@ pub(crate) struct Exit {
     pub(crate) at: Time,
     pub(crate) code: i32,
     pub(crate) out_of_memory: bool,
+}
+
+impl Exit {
+    fn reason(self) -> &'static str {
+        match (self.out_of_memory, self.code) {
+            (true, _) => "OOMKilled",
+            (_, 0) => "Completed",
+            _ => "Error",
+        }
+    }
 }
 
 impl Run {
@@ -154,19 +166,14 @@ impl Run {
     }
 
     pub(crate) fn terminated(&self) -> Option<Terminated> {
-        let Exit { at, code, out_of_memory } = self.exit?;
-        let reason = match (out_of_memory, code) {
-            (true, _) => "OOMKilled",
-            (_, 0) => "Completed",
-            _ => "Error",
-        };
-        let (reason, message) = self.ending.as_deref().cloned().unwrap_or((reason, String::new()));
+        let exit = self.exit?;
+        let (reason, message) = self.ending.as_deref().cloned().unwrap_or((exit.reason(), String::new()));
         Some(Terminated {
-            exit_code: code,
+            exit_code: exit.code,
             reason: reason.to_owned(),
             message,
             started_at: Some(self.started_at),
-            finished_at: Some(at),
+            finished_at: Some(exit.at),
             container_id: self.id.clone(),
         })
     }

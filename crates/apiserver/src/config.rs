@@ -72,6 +72,9 @@ pub struct Config {
     /// The aggregation controller will run, so a new store in memory may begin with what that would write.
     #[arg(skip)]
     pub aggregates_roles: bool,
+    /// A server in memory is not to share its certificate authority with the others of its process.
+    #[arg(skip)]
+    pub needs_own_authority: bool,
     /// Admission steps to skip
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
     pub disable_admission_plugins: Vec<String>,

@@ -67,7 +67,9 @@ impl Server {
             folder_lock = Some(FolderLock::take(&config, true)?);
             (store, credentials)
         } else if config.memory {
-            (Store::memory(Default::default()), Credentials::ephemeral()?)
+            let credentials =
+                if config.needs_own_authority { Credentials::generate() } else { Credentials::ephemeral() };
+            (Store::memory(Default::default()), credentials?)
         } else {
             folder_lock = Some(FolderLock::take(&config, false)?);
             crate::backup::require_finished(&config.dir)?;

@@ -101,6 +101,7 @@ impl Host {
         if config.api_only {
             config.apiserver.disable_admission_plugins.push("ServiceAccount".to_owned());
         }
+        Tenancy::configure(&mut config);
         let clock = Clock::system();
         let server = Arc::new(Server::start_with_clock(config.apiserver.clone(), clock.clone()).await?);
         server.withdraw_kubeconfig()?;

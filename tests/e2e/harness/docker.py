@@ -2,13 +2,18 @@
 
 import json
 import random
+import secrets
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from harness.cluster import Cluster
 from harness.kubectl import Kubectl, Object
-from harness.programs import attempt, run
+from harness.programs import ROOT, Processes, attempt, run
 from harness.waiting import eventually
 
 IDLE = "trap exit TERM; sleep 3600 & wait"
@@ -76,3 +81,19 @@ class Pods:
         """Waits until the script prints these lines, in any order and however often."""
         command = ("docker", "exec", self.id(pod), "sh", "-c", script)
         eventually(f"{script} prints {lines}", lambda: set(attempt(*command).stdout.splitlines()) == set(lines))
+
+
+@contextmanager
+def one_node(folder: Path, *flags: str) -> Iterator[Pods]:
+    """A cluster with these flags and a BusyBox image, both removed at the end."""
+    require_docker()
+    image = f"coracle-test-{secrets.token_hex(4)}:local"
+    run(ROOT / "tools/busybox-image", image)
+    cluster = Cluster(Processes(folder), folder)
+    try:
+        cluster.up("--runtime=docker", "--nodes=1", "--memory", f"--cluster-cidr={free_pod_range()}", *flags)
+        yield Pods(cluster.kubectl, image)
+    finally:
+        cluster.server.stop()
+        cluster.processes.end()
+        run("docker", "image", "rm", image)

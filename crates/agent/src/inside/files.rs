@@ -1,6 +1,6 @@
 //! Writing a pod's volumes. All of a volume's files change at once, through the `..data` link that programs watch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Component, Path, PathBuf};
@@ -29,6 +29,9 @@ pub(crate) struct Volume {
     pub(crate) group: Option<u32>,
     /// `None` for a volume that the pod's containers fill.
     pub(crate) contents: Option<Contents>,
+    /// Where other volumes are mounted within this one. Docker cannot make those folders in a read-only volume.
+    #[serde(default)]
+    pub(crate) mount_points: Vec<String>,
 }
 
 fn is_plain(path: &str) -> bool {
@@ -39,16 +42,25 @@ fn top(path: &str) -> Option<&str> {
     path.split('/').find(|part| !["", "."].contains(part))
 }
 
+/// Names that begin with two dots are kept for the versions of a volume's files.
+fn is_own_path(path: &str) -> bool {
+    is_plain(path) && top(path).is_some_and(|top| !top.starts_with(".."))
+}
+
 impl Volume {
     pub(super) fn write(&self, folder: &Path) -> anyhow::Result<()> {
         let mode = if self.contents.is_some() { 0o755 } else { 0o777 };
         self.own(folder, mode | self.group.map_or(0, |_| SET_GROUP_ID))?;
         let Some(contents) = &self.contents else { return Ok(()) };
+        for path in &self.mount_points {
+            ensure!(is_own_path(path), "bad mount point {path:?}");
+            fs::create_dir_all(folder.join(path))?;
+        }
 
         let version = format!("..{:016x}", fastrand::u64(..));
         fs::create_dir(folder.join(&version))?;
         for (path, file) in contents {
-            ensure!(is_plain(path) && top(path).is_some_and(|top| !top.starts_with("..")), "bad path {path:?}");
+            ensure!(is_own_path(path), "bad path {path:?}");
             let path = folder.join(&version).join(path);
             path.parent().map(fs::create_dir_all).transpose()?;
             fs::write(&path, BASE64_STANDARD.decode(&file.base64)?)?;
@@ -59,13 +71,13 @@ impl Volume {
         fs::rename(link, folder.join(DATA))?;
 
         let tops: Vec<&str> = contents.keys().filter_map(|path| top(path)).collect();
-        for top in tops.iter().filter(|top| !folder.join(top).is_symlink()) {
+        for top in tops.iter().filter(|top| folder.join(top).symlink_metadata().is_err()) {
             symlink(Path::new(DATA).join(top), folder.join(top))?;
         }
         for entry in fs::read_dir(folder)? {
             let (entry, kept) = (entry?, [DATA, &version]);
             let name = entry.file_name().to_string_lossy().into_owned();
-            // Any other folder is a mount point that Docker made, for a volume within this one.
+            // Any other folder is a mount point, for a volume within this one.
             let is_ours = name.starts_with("..") || entry.file_type()?.is_symlink();
             if is_ours && !kept.contains(&name.as_str()) && !tops.contains(&name.as_str()) {
                 fs::remove_dir_all(entry.path())?;
@@ -97,6 +109,27 @@ pub(super) fn resolve(volume: &Path, path: &str) -> anyhow::Result<PathBuf> {
     Ok(reached.strip_prefix(root)?.to_owned())
 }
 
+/// The bytes that `du` would count. Files that the pod removes meanwhile are left out.
+pub(super) fn usage(volume: &Path) -> anyhow::Result<u64> {
+    let mut unread = vec![fs::read_dir(volume)?];
+    let mut linked = HashSet::new();
+    let mut bytes = 0;
+    while let Some(entries) = unread.last_mut() {
+        let Some(Ok(entry)) = entries.next() else {
+            unread.pop();
+            continue;
+        };
+        let Ok(metadata) = entry.metadata() else { continue };
+        if metadata.is_dir() {
+            unread.extend(fs::read_dir(entry.path()));
+        } else if metadata.nlink() > 1 && !linked.insert(metadata.ino()) {
+            continue;
+        }
+        bytes += metadata.blocks() * 512;
+    }
+    Ok(bytes)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -104,7 +137,7 @@ mod tests {
     fn holding(files: &[(&str, &str)]) -> Volume {
         let file = |text| File { base64: BASE64_STANDARD.encode(text), mode: 0o640 };
         let contents = files.iter().map(|(path, text)| ((*path).to_owned(), file(text))).collect();
-        Volume { name: String::new(), group: None, contents: Some(contents) }
+        Volume { name: String::new(), group: None, contents: Some(contents), mount_points: Vec::new() }
     }
 
     #[test]

@@ -20,8 +20,9 @@ impl Situation<'_, '_> {
             let of_kind = members(self.pod).filter(|member| (member.role == Role::Main) == main);
             of_kind.map(|member| self.container_status(member, finished, uninitialized)).collect()
         };
-        let (reason, message) = match phase {
-            Phase::Failed if self.is_expired() => ("DeadlineExceeded", Self::EXPIRED),
+        let (reason, message) = match (phase, self.eviction()) {
+            (Phase::Failed, Some(why)) => ("Evicted", why),
+            (Phase::Failed, _) if self.is_expired() => ("DeadlineExceeded", Self::EXPIRED),
             _ => ("", ""),
         };
         PodStatus {

@@ -25,7 +25,7 @@ fn cast(containers: &str, mut pod: Value) -> (Pod, Sandbox) {
         }));
     }
     (pod["spec"]["initContainers"], pod["spec"]["containers"]) = (init.into(), main.into());
-    (parse(pod), Sandbox { ip: [192, 0, 2, 1].into(), runs, next_change: None })
+    (parse(pod), Sandbox { ip: [192, 0, 2, 1].into(), runs, next_change: None, eviction: None })
 }
 
 fn verdict(situation: &Situation) -> String {

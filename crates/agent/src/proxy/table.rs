@@ -88,8 +88,9 @@ impl Table {
         for pod in sources.pods.iter().filter(|pod| !pod.spec.host_network && !pod.is_finished()) {
             let Ok(ip) = pod.status.pod_ip.parse() else { continue };
             for port in pod.spec.containers.iter().flat_map(|container| &container.ports) {
+                let Some(host) = host_address(&port.host_ip, sources.node_ip) else { continue };
                 if let (Ok(outer), Ok(inner)) = (port.host_port.try_into(), port.container_port.try_into()) {
-                    table.route(&port.protocol, (sources.node_ip, outer), vec![SocketAddr::new(ip, inner)], false);
+                    table.route(&port.protocol, (host, outer), vec![SocketAddr::new(ip, inner)], false);
                 }
             }
         }
@@ -162,6 +163,15 @@ impl Table {
     }
 }
 
+/// Where a host port listens. A `hostIP` that is not the node's gets no listener: the node's container could bind any
+/// cluster IP, and the pod would then get a Service's traffic.
+fn host_address(host_ip: &str, node: Ipv4Addr) -> Option<Ipv4Addr> {
+    match host_ip {
+        "" | "0.0.0.0" => Some(node),
+        named => named.parse().ok().filter(|ip: &Ipv4Addr| *ip == node || ip.is_loopback()),
+    }
+}
+
 fn target_of<'a>(endpoint: &'a Endpoint, slice: &'a EndpointSlice) -> Option<Target<'a>> {
     Some(Target { ip: endpoint.addresses.first()?.parse().ok()?, endpoint, slice })
 }
@@ -199,6 +209,13 @@ mod tests {
         let table = table(json!({"clusterIP": "10.96.0.9", "externalTrafficPolicy": "Local"}));
         let routes: Vec<_> = table.routes.iter().map(|route| format!("{} {:?}", route.front, route.backs)).collect();
         assert_eq!(routes, ["10.96.0.9:80 [10.1.0.2:8080, 10.1.1.2:8080]", "10.1.0.1:30080 [10.1.0.2:8080]"]);
+    }
+
+    #[test]
+    fn a_host_port_listens_only_at_its_host_ip() {
+        let node = Ipv4Addr::new(10, 1, 0, 1);
+        let found = ["", "0.0.0.0", "10.1.0.1", "127.0.0.1", "10.96.0.1", "::1"].map(|ip| host_address(ip, node));
+        assert_eq!(found, [Some(node), Some(node), Some(node), Some(Ipv4Addr::LOCALHOST), None, None]);
     }
 
     #[test]

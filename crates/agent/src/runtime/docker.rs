@@ -4,6 +4,7 @@
 //! say whose they are, so a new agent finds them again.
 
 mod action;
+mod admission;
 mod console;
 mod container;
 mod data;
@@ -11,6 +12,11 @@ mod downward;
 mod engine;
 mod environment;
 mod events;
+mod eviction;
+mod exec;
+mod features;
+mod isolation;
+mod logs;
 mod manifest;
 mod network;
 mod observe;
@@ -22,6 +28,7 @@ mod sandbox;
 mod site;
 mod supervisor;
 mod tenant;
+mod termination;
 mod volumes;
 
 use std::collections::HashMap;
@@ -40,6 +47,7 @@ use parking_lot::Mutex;
 pub use self::engine::find_docker;
 use self::engine::{CONTAINER, Engine, NODE, RESTARTS, UID, found, label};
 use self::manifest::Manifest;
+pub use self::network::reserve_network;
 pub use self::removal::clean_up;
 use self::site::Site;
 use self::tenant::{Guest, Tenant};
@@ -61,7 +69,7 @@ struct Shared {
     recorder: Recorder,
     node: String,
     cluster: Arc<Cluster>,
-    allow_privileged: bool,
+    config: Config,
     nodes: Informer<Node>,
     pods: Informer<Pod>,
     services: Informer<Service>,
@@ -106,7 +114,7 @@ impl Docker {
             recorder: context.recorder("kubelet", node),
             node: node.to_owned(),
             cluster,
-            allow_privileged: config.allow_privileged,
+            config: config.clone(),
             nodes,
             pods,
             services: context.informers.of(),
@@ -122,24 +130,28 @@ impl Docker {
     }
 
     async fn look(&self, pod: &Pod) -> anyhow::Result<Option<Sandbox>> {
-        let (observed, uid) = (self.shared.observe(&pod.metadata.uid).await?, &pod.metadata.uid);
+        let uid = &pod.metadata.uid;
+        let mut observed = self.shared.observe(uid).await?;
         let Some(holder) = observed.sandbox else {
             self.tenants.lock().remove(uid);
             return Ok(None);
         };
         if self.tenants.lock().get(uid).is_none_or(|tenant| tenant.guest.sandbox != holder.id) {
-            let mut guest = Guest::new(&self.shared, pod, self.shared.manifest(pod).await?, holder.id, holder.ip);
+            let mut guest = Guest::new(&self.shared, pod, self.shared.manifest(pod).await?, &holder);
             guest.is_adopted = observed.runs.iter().any(|run| run.started_at >= holder.since);
             self.tenants.lock().insert(uid.clone(), Tenant::new(guest, pod));
         }
+        let guest = self.with_tenant(pod, |tenant| Ok(tenant.guest.clone()))?;
+        guest.add_messages(&mut observed.runs).await;
         let runs = self.with_tenant(pod, |tenant| tenant.runs(pod, &observed.runs, holder.since))?;
-        Ok(Some(Sandbox { ip: holder.ip, runs, next_change: None }))
+        Ok(Some(Sandbox { ip: holder.ip, runs, next_change: None, eviction: guest.eviction.get().cloned() }))
     }
 
     /// Keeps the run before the new one, for its logs.
     async fn run(&self, pod: &Pod, container: &Container) -> anyhow::Result<()> {
         let (guest, restarts) = self.with_tenant(pod, |it| Ok((it.guest.clone(), it.next_restarts(container))))?;
-        policy::check(&guest.manifest, self.shared.allow_privileged)?;
+        // The sandbox may be from an agent with other flags.
+        self.shared.admit(&guest.manifest).await?;
         guest.furnish().await?;
         let Shared { engine, node, .. } = &*self.shared;
         for old in engine.containers(&[(NODE, node), (UID, &guest.uid), (CONTAINER, &container.name)]).await? {
@@ -190,7 +202,7 @@ impl Runtime for Docker {
     fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> Call<'a> {
         Box::pin(async move {
             let manifest = self.shared.manifest(pod).await?;
-            policy::check(&manifest, self.shared.allow_privileged)?;
+            self.shared.admit(&manifest).await?;
             self.shared.create_sandbox(pod, &manifest, ip).await
         })
     }

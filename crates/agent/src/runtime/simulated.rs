@@ -85,7 +85,12 @@ impl Simulated {
             process.advance(&script, now)
         });
         let next_change = changes.min();
-        Some(Sandbox { ip: *ip, runs: processes.iter().map(|it| it.run.clone()).collect(), next_change })
+        Some(Sandbox {
+            ip: *ip,
+            runs: processes.iter().map(|it| it.run.clone()).collect(),
+            next_change,
+            eviction: None,
+        })
     }
 
     fn change(&self, pod: &Pod, change: impl FnOnce(&mut Vec<Process>)) -> Call<'_> {

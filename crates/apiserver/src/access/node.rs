@@ -60,6 +60,7 @@ impl Access {
             }),
 
             ("", "services", "", "get" | "list" | "watch")
+            | ("node.k8s.io", "runtimeclasses", "", "get" | "list" | "watch")
             | ("discovery.k8s.io", "endpointslices", "", "get" | "list" | "watch")
             | ("" | "events.k8s.io", "events", "", "create" | "update" | "patch") => true,
             _ => false,

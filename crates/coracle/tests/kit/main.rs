@@ -4,6 +4,7 @@
 mod cluster;
 mod containers;
 mod controllers;
+mod docker;
 mod faults;
 mod journal;
 mod mistakes;

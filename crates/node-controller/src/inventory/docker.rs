@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use bollard::Docker;
 use bollard::query_parameters::ListContainersOptions;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -24,7 +23,7 @@ impl DockerInventory {
     async fn read(&self) -> anyhow::Result<HashSet<String>> {
         let filters = Some(HashMap::from([("label".to_owned(), vec![LABEL.to_owned()])]));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
-        let docker = Docker::connect_with_defaults()?;
+        let docker = coracle_docker::client()?;
         let containers = tokio::time::timeout(TIMEOUT, docker.list_containers(Some(options))).await??;
         let labels = containers.iter().filter_map(|container| container.labels.as_ref()?.get(LABEL));
         names(&self.cluster, labels.map(String::as_str))

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use coracle_api::{Clock, IntOrString};
+use coracle_proto::v1::ExecSession;
 use http::header::{ACCEPT, CONNECTION, HOST, USER_AGENT};
 use http::{HeaderValue, Request};
 use hyper_util::rt::TokioIo;
@@ -21,14 +22,64 @@ use tonic_health::pb::health_client::HealthClient;
 use super::manifest::{Action, Endpoint};
 use super::supervisor::Ward;
 
-/// Added to a command's timeout, for the time that Docker takes to start it.
-const EXEC_ALLOWANCE: Duration = Duration::from_secs(2);
+/// How long Docker may take to start a probe's command, or to end one that was killed.
+const DOCKER_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Ward {
-    pub(super) async fn act_within(&self, action: &Action, timeout: Duration) -> anyhow::Result<()> {
-        let allowed = if action.exec.is_some() { timeout + EXEC_ALLOWANCE } else { timeout };
-        let timely = tokio::time::timeout(allowed, self.act(action)).await;
-        timely.map_err(|_| anyhow::anyhow!("timed out after {timeout:?}"))?
+    /// `overdue` is the ID of the probe's last command, for as long as that has timed out and may still be running.
+    pub(super) async fn act_within(
+        &self,
+        action: &Action,
+        timeout: Duration,
+        overdue: &mut Option<String>,
+    ) -> anyhow::Result<()> {
+        let outcome = match &action.exec {
+            Some(exec) => self.run_within(exec.command.clone(), timeout, overdue).await,
+            None => {
+                tokio::time::timeout(timeout, self.act(action)).await.context(format!("timed out after {timeout:?}"))?
+            }
+        };
+        if let Some(exec) = overdue.clone() {
+            let shared = self.guest.shared.clone();
+            let container = self.id.clone();
+            // A task of its own neither holds up the probe's result nor is cancelled half done.
+            tokio::spawn(async move {
+                if let Err(error) = shared.kill_exec(&container, &exec).await {
+                    tracing::debug!(container, "cannot kill a probe's command: {error:#}");
+                }
+            });
+        }
+        outcome
+    }
+
+    /// As under containerd, the timeout runs from when the command has started.
+    async fn run_within(
+        &self,
+        command: Vec<String>,
+        timeout: Duration,
+        overdue: &mut Option<String>,
+    ) -> anyhow::Result<()> {
+        let engine = &self.guest.shared.engine;
+        if let Some(last) = overdue
+            && tokio::time::timeout(DOCKER_TIMEOUT, engine.exit_code(last)).await.is_err()
+        {
+            bail!("the command that last timed out is still running");
+        }
+        *overdue = None;
+        let mut exec = engine.start_exec(&self.id, ExecSession { command, stdin: false, tty: false }).await?;
+        let id = exec.id.clone();
+        let deadline = async {
+            let _ = tokio::time::timeout(DOCKER_TIMEOUT, engine.has_started(&id)).await;
+            Clock::system().sleep(timeout).await;
+        };
+        tokio::select! {
+            biased;
+            output = exec.read_output() => engine.require_success(&id, output?).await.map(drop),
+            () = deadline => {
+                *overdue = Some(id.clone());
+                Err(anyhow!("command timed out after {timeout:?}"))
+            }
+        }
     }
 
     pub(super) async fn act(&self, action: &Action) -> anyhow::Result<()> {

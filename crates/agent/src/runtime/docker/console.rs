@@ -1,18 +1,15 @@
 //! Logs, commands and ports of real containers.
 
-use anyhow::Context;
+use anyhow::anyhow;
 use bollard::container::LogOutput;
-use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
-use bollard::models::ExecConfig;
-use bollard::query_parameters::LogsOptions;
-use coracle_client::Backoff;
+use bollard::exec::ResizeExecOptions;
 use coracle_objects::Pod;
 use coracle_proto::v1::{ExecSession, LogSession, TerminalSize};
-use coracle_tunnel::CHUNK_BYTES;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::Docker;
 use super::engine::{CONTAINER, NODE, UID, plain};
+use super::exec::Exec;
 use super::observe::SCHEME;
 use crate::runtime::{Call, Refusal};
 use crate::streams::{Console, Log, Output, Process, Subject};
@@ -27,27 +24,20 @@ impl Docker {
     }
 
     async fn spawn(&self, container: &str, command: ExecSession) -> anyhow::Result<Process<'_>> {
-        let (api, ExecSession { command, stdin, tty }) = (&self.shared.engine.api, command);
-        let config = ExecConfig {
-            cmd: Some(command),
-            attach_stdin: Some(stdin),
-            attach_stdout: Some(true),
-            attach_stderr: Some(true),
-            tty: Some(tty),
-            ..Default::default()
-        };
-        let id = api.create_exec(container, config).await.map_err(plain)?.id;
-        // Here `tty` only turns off the framing of the output, which bollard would then have to guess at.
-        let framed = StartExecOptions { detach: false, tty: false, output_capacity: Some(CHUNK_BYTES) };
-        let started = api.start_exec(&id, Some(framed)).await.map_err(plain)?;
-        let StartExecResults::Attached { output, input } = started else {
-            anyhow::bail!("Docker did not attach to the command");
-        };
-        let output = output.map_err(plain).map_ok(|chunk| {
+        let engine = &self.shared.engine;
+        let mut exec = engine.start_exec(container, command).await?;
+        if !engine.has_started(&exec.id).await? {
+            // Docker reports this as the command's output and exit code, and Kubernetes as an error.
+            let error = anyhow!("error executing command in container: {}", exec.read_output().await?.trim());
+            exec.output = stream::iter([Err(error)]).boxed();
+        }
+        let Exec { id, input, output } = exec;
+        let output = output.map_ok(|chunk| {
             let is_error = matches!(chunk, LogOutput::StdErr { .. });
             Output { is_error, bytes: chunk.into_bytes() }
         });
-        let exit_code = self.exit_code(id.clone()).boxed();
+        let awaited = id.clone();
+        let exit_code = async move { engine.exit_code(&awaited).await }.boxed();
         let resize = Box::new(move |size| self.resize(id.clone(), size).boxed());
         Ok(Process { input, output: output.boxed(), resize, exit_code })
     }
@@ -56,34 +46,11 @@ impl Docker {
         let options = ResizeExecOptions { width: size.width.try_into()?, height: size.height.try_into()? };
         self.shared.engine.api.resize_exec(&exec, options).await.map_err(plain)
     }
-
-    async fn exit_code(&self, exec: String) -> anyhow::Result<i32> {
-        let mut backoff = Backoff::default();
-        loop {
-            let state = self.shared.engine.api.inspect_exec(&exec).await.map_err(plain)?;
-            if state.running != Some(true) {
-                return Ok(state.exit_code.context("the command has no exit code")?.try_into()?);
-            }
-            backoff.wait().await;
-        }
-    }
 }
 
 impl Console for Docker {
     fn log<'a>(&'a self, subject: Subject<'a>, wanted: &'a LogSession) -> Call<'a, Log<'a>> {
-        Box::pin(async move {
-            let options = LogsOptions {
-                stdout: true,
-                stderr: true,
-                follow: wanted.follow,
-                timestamps: wanted.timestamps,
-                tail: wanted.tail_lines.map_or("all".to_owned(), |lines| lines.to_string()),
-                since: wanted.since_unix_seconds.unwrap_or(0).max(0).try_into().unwrap_or(i32::MAX),
-                until: 0,
-            };
-            let lines = self.shared.engine.api.logs(&self.own(subject).await?, Some(options));
-            Ok(lines.map_ok(LogOutput::into_bytes).map_err(plain).boxed())
-        })
+        Box::pin(async move { self.shared.engine.log(&self.own(subject).await?, wanted).await })
     }
 
     fn admits(&self, _: &str) -> Result<(), Refusal> {

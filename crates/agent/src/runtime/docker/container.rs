@@ -31,6 +31,7 @@ impl Guest {
         for mount in &spec.volume_mounts {
             self.mount(pod, mount, &environment, &mut mounts, &mut binds).await?;
         }
+        mounts.extend(self.message_mount(spec, restarts).await?);
         let joined = format!("container:{}", self.sandbox);
         let or_host = |host: bool, otherwise: Option<String>| host.then(|| "host".to_owned()).or(otherwise);
         let host = HostConfig {
@@ -44,8 +45,9 @@ impl Guest {
             cap_add: Some(security.capabilities.add.clone()),
             cap_drop: Some(security.capabilities.drop.clone()),
             group_add: Some(of_pod.fs_group.iter().chain(&of_pod.supplemental_groups).map(u32::to_string).collect()),
-            security_opt: (security.allow_privilege_escalation == Some(false))
-                .then(|| vec!["no-new-privileges".into()]),
+            security_opt: Some(shared.security_options(&self.manifest, spec).await?),
+            runtime: shared.runtime_handler(&self.manifest).await?,
+            log_config: Some(shared.engine.log_config(spec.tty)),
             ..limits(&slim.resources, &pod.spec.resources)
         };
         let count = restarts.to_string();
@@ -91,15 +93,20 @@ impl Guest {
     ) -> anyhow::Result<()> {
         let volume = self.manifest.volumes.iter().find(|it| it.name == mount.name).context("no such volume")?;
         let read_only = mount.read_only || volume.sources().is_some();
-        let target = format!("/{}", mount.mount_path.trim_start_matches('/'));
+        let target = mount.target();
         let part =
             if mount.sub_path.is_empty() { environment.expand(&mount.sub_path_expr) } else { mount.sub_path.clone() };
         let mut whole = self.shared.volume_mount(pod, &volume.name, target.clone());
+        let mut bind_options = MountBindOptions::default();
         let source = if let Some(host) = &volume.host_path {
             let source = if part.is_empty() { host.path.clone() } else { format!("{}/{part}", host.path) };
             // Only the older form of a mount makes a folder that is missing, and it cannot hold a colon.
             let creates = ["", "DirectoryOrCreate"].contains(&host.r#type.as_str());
-            if creates && source.starts_with('/') && !format!("{source}{target}").contains(':') {
+            if mount.recursive_read_only == "Enabled" {
+                // Every Docker that has the first of these has the second.
+                bind_options.read_only_force_recursive = Some(true);
+                bind_options.create_mountpoint = Some(creates);
+            } else if creates && source.starts_with('/') && !format!("{source}{target}").contains(':') {
                 binds.push(format!("{source}:{target}:{}", if read_only { "ro" } else { "rw" }));
                 return Ok(());
             }
@@ -107,14 +114,14 @@ impl Guest {
         } else if part.is_empty() {
             None
         } else {
-            let (engine, program) = (&self.shared.engine, &self.shared.site()?.program);
-            let resolved = self.in_sandbox(program.command(&["resolve", "--", &volume.name, &part]), &[]).await;
+            let engine = &self.shared.engine;
+            let resolved = self.in_sandbox(&["resolve", "--", &volume.name, &part], &[]).await;
             let resolved = resolved.map_err(|error| Refusal(format!("cannot mount {:?}: {error:#}", volume.name)))?;
             let folder = engine.api.inspect_volume(whole.source.as_deref().unwrap_or_default()).await?.mountpoint;
             Some(format!("{folder}/{resolved}"))
         };
         if source.is_some() {
-            let bind_options = Some(MountBindOptions::default());
+            let bind_options = Some(bind_options);
             whole = Mount { typ: Some(MountType::BIND), source, bind_options, volume_options: None, ..whole };
         }
         mounts.push(Mount { read_only: Some(read_only), ..whole });

@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, ensure};
 use bollard::errors::Error;
-use bollard::exec::StartExecResults;
-use bollard::models::{ContainerCreateBody, ContainerSummary, ExecConfig, HealthConfig};
+use bollard::models::{ContainerCreateBody, ContainerSummary, HealthConfig};
 use bollard::query_parameters::{
     CreateContainerOptions, KillContainerOptions, ListContainersOptions, RemoveContainerOptions,
 };
 use coracle_client::Backoff;
-use futures::TryStreamExt;
-use tokio::io::AsyncWriteExt;
+
+use super::features::Features;
+use super::isolation;
 
 pub(super) const CLUSTER: &str = "coracle.dev/cluster";
 pub(super) const NODE: &str = "coracle.dev/pods-of";
@@ -28,9 +27,6 @@ pub(super) const IP: &str = "coracle.dev/ip";
 /// The version of these labels, by which a later release adopts what this one made.
 const FORMAT: (&str, &str) = ("coracle.dev/format", "1");
 
-/// How much of a command's output is kept.
-const MAX_OUTPUT: usize = 10 << 10;
-
 pub(super) type Labels = HashMap<String, String>;
 
 #[derive(Clone)]
@@ -39,6 +35,8 @@ pub(crate) struct Engine {
     /// Derived from the cluster's certificate authority, which no other cluster has.
     pub(super) cluster: String,
     pub(super) version: String,
+    /// As they were when the agent started.
+    pub(super) features: Features,
 }
 
 pub(super) fn has_code(error: &Error, code: u16) -> bool {
@@ -80,19 +78,19 @@ pub async fn find_docker() -> anyhow::Result<()> {
 impl Engine {
     pub(crate) async fn connect(authority: &str) -> anyhow::Result<Self> {
         let connected = async {
-            let api = bollard::Docker::connect_with_defaults()?.negotiate_version().await?;
-            api.version().await.map(|version| (api, version))
+            let api = coracle_docker::client()?.negotiate_version().await?;
+            anyhow::Ok((api.info().await?, api))
         };
-        let (api, version) = connected.await.map_err(|error| {
-            let host = std::env::var("DOCKER_HOST").unwrap_or_else(|_| "unix:///var/run/docker.sock".to_owned());
+        let (info, api) = connected.await.map_err(|error| {
             anyhow::anyhow!(
-                "cannot reach Docker at {host}: {:#}. Start Docker, set DOCKER_HOST, or use --runtime simulated, \
+                "cannot reach Docker at {}: {error:#}. Start Docker, set DOCKER_HOST, or use --runtime simulated, \
                  which needs none",
-                anyhow::Error::from(error)
+                coracle_docker::host()
             )
         })?;
-        let version = format!("docker://{}", version.version.unwrap_or_default());
-        Ok(Self { api, cluster: short_digest(authority.trim().as_bytes()), version })
+        let version = format!("docker://{}", info.server_version.as_deref().unwrap_or_default());
+        let features = Features::new(info, &api.client_version());
+        Ok(Self { api, cluster: short_digest(authority.trim().as_bytes()), version, features })
     }
 
     /// The name of the cluster's network, and how the names of its containers and volumes begin.
@@ -125,7 +123,7 @@ impl Engine {
         body.labels.get_or_insert_default().extend(inherited.map(|key| (key.to_owned(), String::new())));
         let options = CreateContainerOptions { name: Some(name), ..Default::default() };
         let id = self.api.create_container(Some(options), body).await.map_err(plain)?.id;
-        self.api.start_container(&id, None).await.map_err(plain)?;
+        self.api.start_container(&id, None).await.map_err(plain).map_err(isolation::with_field)?;
         Ok(id)
     }
 
@@ -148,42 +146,5 @@ impl Engine {
             Err(error) if has_code(&error, 409) => Ok(()),
             outcome => found(outcome).map(drop),
         }
-    }
-
-    /// Runs a command in a container. Returns its exit code and the start of its output.
-    pub(super) async fn exec(&self, id: &str, command: Vec<String>, input: &[u8]) -> anyhow::Result<(i64, String)> {
-        let config = ExecConfig {
-            cmd: Some(command),
-            attach_stdin: Some(!input.is_empty()),
-            attach_stdout: Some(true),
-            attach_stderr: Some(true),
-            ..Default::default()
-        };
-        let exec = self.api.create_exec(id, config).await.map_err(plain)?.id;
-        let started = self.api.start_exec(&exec, None).await.map_err(plain)?;
-        let StartExecResults::Attached { mut output, input: mut stdin } = started else {
-            anyhow::bail!("Docker did not attach to the command");
-        };
-        // If the command ends without reading, its output says why.
-        let _ = stdin.write_all(input).await;
-        let (mut said, mut backoff) = (Vec::new(), Backoff::default());
-        while let Some(chunk) = output.try_next().await? {
-            said.extend(chunk.into_bytes().into_iter().take(MAX_OUTPUT - said.len()));
-        }
-        loop {
-            let state = self.api.inspect_exec(&exec).await.map_err(plain)?;
-            if state.running != Some(true) {
-                let code = state.exit_code.context("the command has no exit code")?;
-                return Ok((code, String::from_utf8_lossy(&said).into_owned()));
-            }
-            backoff.wait().await;
-        }
-    }
-
-    /// Like [`Self::exec`], for a command that must succeed.
-    pub(super) async fn run(&self, id: &str, command: Vec<String>, input: &[u8]) -> anyhow::Result<String> {
-        let (code, output) = self.exec(id, command, input).await?;
-        ensure!(code == 0, "{} (exit code {code})", output.trim());
-        Ok(output)
     }
 }

@@ -7,6 +7,7 @@ use bollard::query_parameters::EventsOptions;
 use coracle_api::{Clock, ObjectKey};
 use coracle_client::Backoff;
 use coracle_objects::View;
+use coracle_objects::pod::Phase;
 use futures::StreamExt;
 use tokio::sync::Notify;
 
@@ -52,7 +53,11 @@ impl Shared {
             }
             tokio::select! {
                 () = departed.notified() => {}
-                () = clock.sleep(SWEEP_PERIOD) => {}
+                // A pod that was refused may have been waiting for a seccomp profile or a RuntimeClass.
+                () = clock.sleep(SWEEP_PERIOD) => {
+                    let pods = self.pods.all();
+                    pods.iter().filter(|pod| pod.status.phase == Phase::Pending).for_each(|pod| self.wake(&pod.key()));
+                }
             }
         }
     }

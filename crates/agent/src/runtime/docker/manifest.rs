@@ -23,6 +23,9 @@ views! {
         #[serde(rename = "hostIPC")]
         host_ipc: bool,
         share_process_namespace: bool,
+        host_users: Option<bool>,
+        runtime_class_name: String,
+        os: Os,
         host_aliases: Vec<HostAlias>,
         dns_policy: String,
         dns_config: DnsConfig,
@@ -31,6 +34,7 @@ views! {
         containers: Vec<Container>,
         volumes: Vec<Volume>,
     }
+    Os { name: String }
     HostAlias { ip: String, hostnames: Vec<String> }
     DnsConfig { nameservers: Vec<String>, searches: Vec<String>, options: Vec<Pair> }
     Pair { name: String, value: Option<String> }
@@ -46,7 +50,15 @@ views! {
         read_only_root_filesystem: bool,
         allow_privilege_escalation: Option<bool>,
         capabilities: Capabilities,
+        seccomp_profile: Option<Profile>,
+        app_armor_profile: Option<Profile>,
+        se_linux_options: Option<SeLinux>,
+        sysctls: Vec<Pair>,
+        proc_mount: String,
+        supplemental_groups_policy: String,
     }
+    Profile { r#type: ProfileType, localhost_profile: String }
+    SeLinux { user: String, role: String, r#type: String, level: String }
     Capabilities { add: Vec<String>, drop: Vec<String> }
 
     Container {
@@ -63,6 +75,8 @@ views! {
         liveness_probe: Option<Probe>,
         readiness_probe: Option<Probe>,
         lifecycle: Hooks,
+        termination_message_path: String,
+        termination_message_policy: String,
         stdin: bool,
         tty: bool,
     }
@@ -94,7 +108,14 @@ views! {
         origin: Origin,
     }
 
-    Mount { name: String, mount_path: String, read_only: bool, sub_path: String, sub_path_expr: String }
+    Mount {
+        name: String,
+        mount_path: String,
+        read_only: bool,
+        recursive_read_only: String,
+        sub_path: String,
+        sub_path_expr: String,
+    }
     Volume {
         name: String,
         empty_dir: Option<EmptyDir>,
@@ -138,6 +159,37 @@ views! {
     Endpoint { host: String, port: IntOrString, scheme: String, path: String, http_headers: Vec<Pair>, service: String }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub(super) enum ProfileType {
+    #[default]
+    RuntimeDefault,
+    Localhost,
+    Unconfined,
+}
+
+/// A path in a container, made absolute and without `.`, `..` or repeated slashes.
+pub(super) fn clean_path(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            name => parts.push(name),
+        }
+    }
+    format!("/{}", parts.join("/"))
+}
+
+impl Mount {
+    pub(super) fn target(&self) -> String {
+        clean_path(&self.mount_path)
+    }
+
+    pub(super) fn has_sub_path(&self) -> bool {
+        !self.sub_path.is_empty() || !self.sub_path_expr.is_empty()
+    }
+}
+
 impl Manifest {
     pub(super) fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)
@@ -152,6 +204,18 @@ impl Manifest {
     pub(super) fn mounted_volumes(&self) -> impl Iterator<Item = &Volume> {
         let mounts = || self.all_containers().flat_map(|container| &container.volume_mounts);
         self.volumes.iter().filter(move |volume| mounts().any(|mount| mount.name == volume.name))
+    }
+
+    /// The paths within this volume at which some container mounts another.
+    pub(super) fn nested_mount_points(&self, volume: &str) -> Vec<String> {
+        let mut points = Vec::new();
+        for mounts in self.all_containers().map(|container| &container.volume_mounts) {
+            for outer in mounts.iter().filter(|mount| mount.name == volume && !mount.has_sub_path()) {
+                let prefix = format!("{}/", outer.target());
+                points.extend(mounts.iter().filter_map(|inner| Some(inner.target().strip_prefix(&prefix)?.to_owned())));
+            }
+        }
+        points
     }
 }
 

@@ -9,7 +9,7 @@ use bollard::models::{
 };
 use ipnet::Ipv4Net;
 
-use super::engine::{Engine, found, plain};
+use super::engine::{Engine, found, has_code, plain};
 
 /// The host routes the whole network to Docker, so it is kept smaller than a usual cluster's range.
 const WIDEST: u8 = 16;
@@ -32,9 +32,8 @@ impl Plan {
         ensure!(cluster.contains(&subnet), "the node's subnet {subnet} is outside --cluster-cidr {cluster}");
         ensure!((WIDEST..=29).contains(&subnet.prefix_len()), "the node's subnet {subnet} must be from /16 to /29");
         let network = Ipv4Net::new(subnet.network(), cluster.prefix_len().max(WIDEST))?.trunc();
-        let before_end = |range: Ipv4Net, by| Ipv4Addr::from_bits(range.broadcast().to_bits() - by);
         let node = Ipv4Addr::from_bits(subnet.network().to_bits() + 1);
-        Ok(Self { network, subnet, gateway: before_end(network, 1), node, agent: before_end(subnet, 2) })
+        Ok(Self { network, subnet, gateway: gateway(network), node, agent: before_end(subnet, 2) })
     }
 
     pub(super) fn reserved(&self) -> [Ipv4Addr; 2] {
@@ -58,22 +57,10 @@ impl Plan {
                  cluster that has this one: `docker network ls` lists each as coracle-ID"
             )
         };
-        let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-        if let Some(route) = routed(&routes).find(|it| it.contains(&self.network) || self.network.contains(it))
-            && route != self.network
-        {
+        if let Some(route) = overlapping_route(self.network).filter(|route| *route != self.network) {
             bail!("{}: this machine has a route to {route}", advice());
         }
-        let default = found(engine.api.inspect_network("bridge", None).await)?;
-        let addresses =
-            IpamConfig { subnet: Some(range.clone()), gateway: Some(self.gateway.to_string()), ..Default::default() };
-        let request = NetworkCreateRequest {
-            name: name.clone(),
-            ipam: Some(Ipam { config: Some(vec![addresses]), ..Default::default() }),
-            options: default.and_then(|bridge| bridge.options?.remove_entry(MTU)).map(|mtu| [mtu].into()),
-            labels: Some(engine.labels(&[])),
-            ..Default::default()
-        };
+        let request = network_request(engine, self.network).await?;
         let Err(error) = engine.api.create_network(request).await else { return Ok(()) };
         // Another of the cluster's agents may be making it now.
         let mut backoff = coracle_client::Backoff::default();
@@ -108,6 +95,47 @@ impl Plan {
         engine.api.connect_network(&name, request).await.map_err(plain).context("cannot join the pods' network")?;
         Ok(self.agent)
     }
+}
+
+/// Makes the cluster's network in the first /16 of `range` that is free, so that clusters with the same flags can run
+/// side by side. Returns that /16, or `range` if it is no wider or none is free.
+pub async fn reserve_network(authority: &str, range: Ipv4Net) -> anyhow::Result<Ipv4Net> {
+    let engine = Engine::connect(authority).await?;
+    let candidates = range.subnets(WIDEST).into_iter().flatten().filter(|network| *network != range);
+    for network in candidates.filter(|network| overlapping_route(*network).is_none()) {
+        match engine.api.create_network(network_request(&engine, network).await?).await {
+            // Docker forbids a network that overlaps another.
+            Err(error) if has_code(&error, 403) => {}
+            outcome => return outcome.map(|_| network).map_err(plain).context("cannot make a network for the pods"),
+        }
+    }
+    Ok(range)
+}
+
+fn before_end(range: Ipv4Net, by: u32) -> Ipv4Addr {
+    Ipv4Addr::from_bits(range.broadcast().to_bits() - by)
+}
+
+fn gateway(network: Ipv4Net) -> Ipv4Addr {
+    before_end(network, 1)
+}
+
+async fn network_request(engine: &Engine, network: Ipv4Net) -> anyhow::Result<NetworkCreateRequest> {
+    let default = found(engine.api.inspect_network("bridge", None).await)?;
+    let gateway = Some(gateway(network).to_string());
+    let addresses = IpamConfig { subnet: Some(network.to_string()), gateway, ..Default::default() };
+    Ok(NetworkCreateRequest {
+        name: engine.prefix(),
+        ipam: Some(Ipam { config: Some(vec![addresses]), ..Default::default() }),
+        options: default.and_then(|bridge| bridge.options?.remove_entry(MTU)).map(|mtu| [mtu].into()),
+        labels: Some(engine.labels(&[])),
+        ..Default::default()
+    })
+}
+
+fn overlapping_route(network: Ipv4Net) -> Option<Ipv4Net> {
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    routed(&routes).find(|route| route.contains(&network) || network.contains(route))
 }
 
 fn endpoint(ip: String) -> EndpointSettings {

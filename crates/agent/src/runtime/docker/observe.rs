@@ -8,6 +8,8 @@ use futures::future::try_join_all;
 
 use super::Shared;
 use super::engine::{CONTAINER, IMAGE, IMAGE_ID, IP, NODE, RESTARTS, UID, found, label};
+use super::termination;
+use crate::inside::VOLUMES;
 use crate::runtime::{Exit, Run};
 
 pub(super) const SCHEME: &str = "docker://";
@@ -19,6 +21,8 @@ pub(super) struct Holder {
     pub(super) id: String,
     pub(super) ip: IpAddr,
     pub(super) since: Time,
+    /// Where the engine's host has the pod's termination messages. A sandbox of the first release has no such volume.
+    pub(super) message_dir: Option<String>,
 }
 
 #[derive(Default)]
@@ -34,12 +38,16 @@ impl Shared {
         let ids = listed.iter().filter_map(|container| container.id.as_deref());
         let inspected = try_join_all(ids.map(async |id| found(self.engine.api.inspect_container(id, None).await)));
         let mut observed = Observed::default();
-        for (run, ip) in inspected.await?.into_iter().flatten().filter_map(read) {
+        for mut container in inspected.await?.into_iter().flatten() {
+            let mounts = container.mounts.take().unwrap_or_default();
+            let Some((run, ip)) = read(container) else { continue };
             if !run.container.is_empty() {
                 observed.runs.push(run);
             } else if let (None, Some(ip)) = (run.exit, ip) {
                 let id = run.id.trim_start_matches(SCHEME).to_owned();
-                observed.sandbox = Some(Holder { id, ip, since: run.started_at });
+                let messages = Some(format!("{VOLUMES}/{}", termination::VOLUME));
+                let message_dir = mounts.into_iter().find(|it| it.destination == messages).and_then(|it| it.source);
+                observed.sandbox = Some(Holder { id, ip, since: run.started_at, message_dir });
             }
         }
         observed.runs.sort_by_key(|run| run.restarts);

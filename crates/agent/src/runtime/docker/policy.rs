@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use super::manifest::{Container, Manifest, Mount};
+use super::features::Features;
+use super::isolation::{APP_ARMOR, Profiles, SE_LINUX, SECCOMP};
+use super::manifest::{Container, Manifest, Mount, SeLinux};
 use crate::runtime::Refusal;
 
 /// What Docker gives every container, so that adding one of them gains nothing.
@@ -22,8 +24,10 @@ const USUAL_CAPABILITIES: [&str; 14] = [
     "SETUID",
     "SYS_CHROOT",
 ];
+/// The SELinux types that the baseline Pod Security Standard allows.
+const CONFINED_TYPES: [&str; 5] = ["", "container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
 
-pub(super) fn check(manifest: &Manifest, allow_privileged: bool) -> Result<(), Refusal> {
+pub(super) fn check(manifest: &Manifest, features: &Features, allow_privileged: bool) -> Result<(), Refusal> {
     let mut volumes = manifest.mounted_volumes();
     if let Some(volume) = volumes.find(|it| it.sources().is_none() && it.empty_dir.is_none() && it.host_path.is_none())
     {
@@ -33,14 +37,14 @@ pub(super) fn check(manifest: &Manifest, allow_privileged: bool) -> Result<(), R
             volume.name
         )));
     }
-    let wanted = privileges(manifest);
+    let wanted = privileges(manifest, features);
     if wanted.is_empty() || allow_privileged {
         return Ok(());
     }
     Err(Refusal(format!("the pod asks for {}, which the agent refuses without --allow-privileged", wanted.join(", "))))
 }
 
-fn privileges(manifest: &Manifest) -> Vec<String> {
+fn privileges(manifest: &Manifest, features: &Features) -> Vec<String> {
     let shared =
         [(manifest.host_network, "hostNetwork"), (manifest.host_pid, "hostPID"), (manifest.host_ipc, "hostIPC")];
     let mut wanted: Vec<_> = shared.into_iter().filter(|(asked, _)| *asked).map(|(_, name)| name.to_owned()).collect();
@@ -52,6 +56,16 @@ fn privileges(manifest: &Manifest) -> Vec<String> {
         let is_usual = |it: &&String| USUAL_CAPABILITIES.contains(&it.to_ascii_uppercase().trim_start_matches("CAP_"));
         let added = security.capabilities.add.iter().filter(|it| !is_usual(it));
         wanted.extend(added.map(|capability| format!("the capability {capability:?}")));
+        let profiles = Profiles::of(manifest, container);
+        let is_confined =
+            |it: &SeLinux| it.user.is_empty() && it.role.is_empty() && CONFINED_TYPES.contains(&&*it.r#type);
+        let lifted = [
+            (features.default_seccomp && profiles.is_seccomp_unconfined(), SECCOMP),
+            (features.app_armor && profiles.app_armor_name() == Some("unconfined"), APP_ARMOR),
+            (features.se_linux && !profiles.se_linux.is_none_or(is_confined), SE_LINUX),
+        ];
+        let lifted = lifted.into_iter().filter(|(is_lifted, _)| *is_lifted);
+        wanted.extend(lifted.map(|(_, field)| format!("an unconfined {field} for the container {name:?}")));
         let probes = [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
         let hooks = [&container.lifecycle.post_start, &container.lifecycle.pre_stop];
         let actions = probes.into_iter().flatten().map(|probe| &probe.action).chain(hooks.into_iter().flatten());
@@ -77,7 +91,7 @@ fn can_be_swapped(manifest: &Manifest, container: &Container, mount: &Mount) -> 
         !is_known || below.starts_with(&above) && below != above
     };
     is_writable
-        && !(mount.sub_path.is_empty() && mount.sub_path_expr.is_empty())
+        && mount.has_sub_path()
         && others.flat_map(|it| &it.volume_mounts).any(|it| it.name == mount.name && !it.read_only && is_above(it))
 }
 
@@ -96,7 +110,13 @@ mod tests {
     #[test]
     fn whatever_reaches_the_host_needs_the_flag() {
         let securing = |security| json!({"initContainers": [{"securityContext": security}]});
+        let features = Features { default_seccomp: true, app_armor: true, se_linux: true, ..Features::default() };
+        let disguised = json!({"type": "Localhost", "localhostProfile": "unconfined"});
         for (spec, named) in [
+            (securing(json!({"seccompProfile": {"type": "Unconfined"}})), Some("seccompProfile")),
+            (securing(json!({"appArmorProfile": disguised})), Some("appArmorProfile")),
+            (securing(json!({"seLinuxOptions": {"type": "spc_t"}})), Some("seLinuxOptions")),
+            (securing(json!({"seLinuxOptions": {"level": "s0:c1"}})), None),
             (json!({"hostPID": true}), Some("hostPID")),
             (json!({"volumes": [{"hostPath": {"path": "/srv"}}]}), Some("/srv")),
             (securing(json!({"privileged": true})), Some("privileged container")),
@@ -108,9 +128,9 @@ mod tests {
             (mounting(["a", "ab"]), None),
         ] {
             let manifest = parse(spec);
-            let refusal = check(&manifest, false).err().map(|refusal| refusal.0);
+            let refusal = check(&manifest, &features, false).err().map(|refusal| refusal.0);
             assert_eq!(refusal.as_ref().map(|it| named.is_some_and(|word| it.contains(word))), named.map(|_| true));
-            assert!(check(&manifest, true).is_ok());
+            assert!(check(&manifest, &features, true).is_ok());
         }
     }
 }

@@ -36,18 +36,21 @@ pub(super) async fn own_container(engine: &Engine) -> anyhow::Result<Option<Cont
 
 impl Program {
     pub(super) async fn find(engine: &Engine, own: Option<&ContainerInspectResponse>) -> anyhow::Result<Self> {
+        if !inside::is_this_program() {
+            return Self::import(engine, installed_program()?).await.context("cannot make the sandbox image");
+        }
         let path = std::env::current_exe()?;
         let is_in_image = |own: &&ContainerInspectResponse| {
             !own.mounts.iter().flatten().filter_map(|mount| mount.destination.as_ref()).any(|at| path.starts_with(at))
         };
         match own.filter(is_in_image).and_then(|own| own.image.clone()) {
             Some(image) => Ok(Self { image, command: vec![path.display().to_string()], environment: Vec::new() }),
-            None => Self::import(engine).await.context("cannot make the sandbox image"),
+            None => Self::import(engine, EXECUTABLE.into()).await.context("cannot make the sandbox image"),
         }
     }
 
-    async fn import(engine: &Engine) -> anyhow::Result<Self> {
-        let (file, libraries) = (std::fs::metadata(EXECUTABLE)?, libraries()?);
+    async fn import(engine: &Engine, executable: PathBuf) -> anyhow::Result<Self> {
+        let (file, libraries) = (std::fs::metadata(&executable)?, libraries()?);
         let fingerprint = short_digest(format!("{:?}", (file.size(), file.modified()?, &libraries)).as_bytes());
         let name = format!("coracle-sandbox:{}-{fingerprint}", engine.cluster);
         let paths = libraries.iter().map(|path| path.display().to_string());
@@ -56,7 +59,7 @@ impl Program {
 
         let _turn = IMPORTING.lock().await;
         if found(engine.api.inspect_image(&name).await)?.is_none() {
-            let archive = tokio::task::spawn_blocking(move || archive(&libraries)).await??;
+            let archive = tokio::task::spawn_blocking(move || archive(&executable, &libraries)).await??;
             let options = CreateImageOptions {
                 from_src: Some("-".to_owned()),
                 repo: Some(name.clone()),
@@ -101,6 +104,19 @@ impl Program {
     }
 }
 
+/// The `coracle` program, for a cluster inside a test, whose own program would run its tests in each sandbox.
+fn installed_program() -> anyhow::Result<PathBuf> {
+    let named = std::env::var_os("CORACLE_BIN").map(PathBuf::from).into_iter();
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    // Cargo puts tests in `deps`, below the programs.
+    let beside_tests = std::env::current_exe()?.ancestors().nth(2).map(Path::to_owned);
+    let dirs = beside_tests.into_iter().chain(std::env::split_paths(&path));
+    let mut places = named.flat_map(|it| [it.join("coracle"), it]).chain(dirs.map(|dir| dir.join("coracle")));
+    places.find(|place| place.is_file()).context(
+        "the Docker runtime runs the `coracle` program in each sandbox: install it on PATH, or set CORACLE_BIN",
+    )
+}
+
 fn is_loader(path: &str) -> bool {
     path.rsplit('/').next().is_some_and(|name| name.starts_with("ld-"))
 }
@@ -114,11 +130,11 @@ fn libraries() -> std::io::Result<BTreeSet<PathBuf>> {
     Ok(paths.filter(is_library).map(Path::to_owned).collect())
 }
 
-fn archive(libraries: &BTreeSet<PathBuf>) -> anyhow::Result<Vec<u8>> {
+fn archive(executable: &Path, libraries: &BTreeSet<PathBuf>) -> anyhow::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     archive.mode(tar::HeaderMode::Deterministic);
     archive.sparse(false);
-    archive.append_file("coracle", &mut std::fs::File::open(EXECUTABLE)?)?;
+    archive.append_file("coracle", &mut std::fs::File::open(executable)?)?;
     for library in libraries {
         archive.append_path_with_name(library, library.strip_prefix("/")?)?;
     }

@@ -42,23 +42,48 @@ fn logins(file: &[u8], image: &str) -> Vec<DockerCredentials> {
     let mut file: serde_json::Value = serde_json::from_slice(file).unwrap_or_default();
     let entries = file.get_mut("auths").map(serde_json::Value::take).unwrap_or(file);
     let entries: BTreeMap<String, Login> = serde_json::from_value(entries).unwrap_or_default();
-    let names_host = image.split_once('/').is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost");
+    let first = image.split_once('/').map(|(first, _)| first);
+    let names_host = first.is_some_and(|host| host.contains(['.', ':']) || host == "localhost");
     let image = if names_host { image.to_owned() } else { format!("{HUB}/{image}") };
-    let covers = |place: &str| {
-        let place = place.rsplit("://").next().unwrap_or(place).trim_end_matches('/');
-        let place = place.trim_end_matches("/v1").trim_end_matches("/v2").replace("index.docker.io", HUB);
-        let rest = image.strip_prefix(&place);
-        rest.is_some_and(|rest| {
-            rest.starts_with('/') || place.contains('/') && (rest.is_empty() || rest.starts_with([':', '@']))
-        })
-    };
-    let credentials = |(_, login): (String, Login)| {
+    let credentials = |(_, login): (_, Login)| {
         let pair = BASE64_STANDARD.decode(login.auth).ok().and_then(|pair| String::from_utf8(pair).ok());
         let (name, word) = pair.as_ref().and_then(|pair| pair.split_once(':')).unzip();
         let (username, password) = (name.map(Into::into).or(login.username), word.map(Into::into).or(login.password));
         DockerCredentials { username, password, ..Default::default() }
     };
-    entries.into_iter().rev().filter(|(place, _)| covers(place)).map(credentials).collect()
+    let entries = entries.into_iter().map(|(key, login)| (location(&key), login));
+    let mut matching: Vec<_> = entries.filter(|(key, _)| covers(key, &location(&image))).collect();
+    matching.sort_by(|(first, _), (second, _)| second.cmp(first));
+    matching.into_iter().map(credentials).collect()
+}
+
+/// The host and the path of an image, or of a key in a Docker configuration file.
+fn location(text: &str) -> (String, String) {
+    let text = text.rsplit("://").next().unwrap_or(text);
+    let (host, path) = text.split_once('/').unwrap_or((text, ""));
+    let host = if host == "index.docker.io" { HUB } else { host };
+    (host.to_owned(), path.to_owned())
+}
+
+/// As for a kubelet, a `*` stands for any text within one label of the host, and the key's path is a prefix.
+fn covers((pattern, prefix): &(String, String), (host, path): &(String, String)) -> bool {
+    let (pattern, wanted_port) = pattern.split_once(':').unwrap_or((pattern, ""));
+    let (host, port) = host.split_once(':').unwrap_or((host, ""));
+    let prefix = match prefix.split_once('/').unwrap_or((prefix, "")) {
+        ("v1" | "v2", rest) => rest,
+        _ => prefix,
+    };
+    wanted_port == port
+        && path.starts_with(prefix)
+        && pattern.split('.').count() == host.split('.').count()
+        && pattern.split('.').zip(host.split('.')).all(|(pattern, label)| matches_glob(pattern, label))
+}
+
+fn matches_glob(pattern: &str, text: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    between.is_some_and(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1)).is_some())
 }
 
 impl Guest {
@@ -91,12 +116,23 @@ mod tests {
         let file = br#"{"auths": {
             "https://index.docker.io/v1/": {"auth": "aHViOmE6Yg=="},
             "r.test": {"username": "host"},
-            "r.test/team": {"username": "team"}
+            "r.test/team": {"username": "team"},
+            "https://*.w.test/v2/": {"username": "any"},
+            "eu-*.w.test": {"username": "eu"},
+            "*.*.test:5000": {"username": "port"}
         }}"#;
         for (image, expected) in [
             ("team/web", &["hub"][..]),
             ("r.test/team/web:1", &["team", "host"]),
-            ("r.test/teammate", &["host"]),
+            ("r.test/teammate", &["team", "host"]),
+            ("r.test/other", &["host"]),
+            ("index.docker.io/team/web", &["hub"]),
+            ("eu-1.w.test/web", &["eu", "any"]),
+            ("us-1.w.test/web", &["any"]),
+            ("us-1.w.test:5000/web", &["port"]),
+            ("w.test/web", &[]),
+            ("a.b.w.test/web", &[]),
+            ("a.w.test.other.test/web", &[]),
             ("r.test.other.test/web", &[]),
             ("r.test:5000/web", &[]),
         ] {

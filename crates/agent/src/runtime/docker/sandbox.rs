@@ -6,12 +6,15 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVo
 use coracle_objects::Pod;
 
 use super::Shared;
-use super::engine::{CONTAINER, IP, Labels, NAMESPACE, NODE, POD, SUBNET, UID, label, plain};
+use super::engine::{CONTAINER, IP, Labels, NAMESPACE, NODE, POD, SUBNET, UID, label, plain, short_digest};
 use super::manifest::{DnsConfig, Manifest, Pair, Volume};
-use super::network;
 use super::site::Site;
+use super::{isolation, network, termination};
 use crate::inside::VOLUMES;
 use crate::proxy::DOMAIN;
+
+/// A volume is a folder on the engine's host, and Linux allows no longer name for one.
+const MAX_VOLUME_NAME: usize = 255;
 
 impl Shared {
     pub(super) fn pod_labels(&self, pod: &Pod, more: &[(&str, &str)]) -> anyhow::Result<Labels> {
@@ -31,7 +34,7 @@ impl Shared {
     pub(super) fn volume_mount(&self, pod: &Pod, volume: &str, target: String) -> Mount {
         Mount {
             typ: Some(MountType::VOLUME),
-            source: Some(format!("{}_{volume}", self.pod_name(pod))),
+            source: Some(fit_volume_name(format!("{}_{volume}", self.pod_name(pod)))),
             target: Some(target),
             volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
             ..Default::default()
@@ -43,16 +46,19 @@ impl Shared {
         let (engine, site) = (&self.engine, self.site()?);
         self.halt(&pod.metadata.uid).await?;
         let mut mounts = Vec::new();
-        for volume in manifest.mounted_volumes().filter(|volume| volume.host_path.is_none()) {
-            let mount = self.volume_mount(pod, &volume.name, format!("{VOLUMES}/{}", volume.name));
-            let (name, labels) = (mount.source.clone(), Some(self.pod_labels(pod, &[])?));
-            let request = VolumeCreateRequest { name, labels, driver_opts: in_memory(volume), ..Default::default() };
+        let volumes = manifest.mounted_volumes().filter(|volume| volume.host_path.is_none());
+        let volumes = Vec::from_iter(volumes.map(|volume| (volume.name.as_str(), in_memory(volume))));
+        for (volume, driver_opts) in volumes.into_iter().chain([(termination::VOLUME, None)]) {
+            let mount = self.volume_mount(pod, volume, format!("{VOLUMES}/{volume}"));
+            let labels = Some(self.pod_labels(pod, &[])?);
+            let request = VolumeCreateRequest { name: mount.source.clone(), labels, driver_opts, ..Default::default() };
             engine.api.create_volume(request).await.map_err(plain)?;
             mounts.push(mount);
         }
         let mut host = HostConfig {
             mounts: Some(mounts),
             ipc_mode: Some("shareable".to_owned()),
+            sysctls: Some(isolation::sysctls(manifest)),
             // Something must reap the orphans of a shared process namespace.
             init: Some(manifest.share_process_namespace),
             network_mode: Some(format!("container:{}", Site::proxy(self))),
@@ -78,7 +84,11 @@ impl Shared {
         if !manifest.host_network {
             let (subdomain, namespace) = (&pod.spec.subdomain, &pod.metadata.namespace);
             body = ContainerCreateBody {
-                hostname: Some(hostname(pod)),
+                hostname: Some(hostname(if pod.spec.hostname.is_empty() {
+                    &pod.metadata.name
+                } else {
+                    &pod.spec.hostname
+                })),
                 domainname: (!subdomain.is_empty()).then(|| format!("{subdomain}.{namespace}.svc.{DOMAIN}")),
                 networking_config: Some(network::placed(engine, ip.to_string())),
                 ..body
@@ -112,8 +122,16 @@ fn in_memory(volume: &Volume) -> Option<Labels> {
     Some(settings.map(|(key, value)| (key.to_owned(), value)).into())
 }
 
-fn hostname(pod: &Pod) -> String {
-    let name = if pod.spec.hostname.is_empty() { &pod.metadata.name } else { &pod.spec.hostname };
+/// Leaves a name that fits as it is, so that the volumes of a running pod are found again after an upgrade.
+fn fit_volume_name(mut name: String) -> String {
+    if name.len() > MAX_VOLUME_NAME {
+        let suffix = format!("_{}", short_digest(name.as_bytes()));
+        name.replace_range(name.floor_char_boundary(MAX_VOLUME_NAME - suffix.len()).., &suffix);
+    }
+    name
+}
+
+pub(super) fn hostname(name: &str) -> String {
     name.chars().take(63).collect::<String>().trim_end_matches(['-', '.']).to_owned()
 }
 

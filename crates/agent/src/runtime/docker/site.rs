@@ -21,6 +21,7 @@ use super::Shared;
 use super::engine::{IMAGE, NODE, SUBNET, UID, label};
 use super::network::{self, Plan};
 use super::program::{self, Program};
+use super::sandbox::hostname;
 use crate::proxy::{self, Sources, Table};
 
 /// Changes that come closer together than this reach the proxy as one.
@@ -83,7 +84,7 @@ impl Site {
             ..Default::default()
         };
         let body = ContainerCreateBody {
-            hostname: Some(shared.node.clone()),
+            hostname: Some(hostname(&shared.node)),
             open_stdin: Some(true),
             networking_config: Some(network::placed(engine, node.to_string())),
             ..self.program.container(&task, labels, &["NET_ADMIN", "NET_BIND_SERVICE"], host)

@@ -117,9 +117,11 @@ impl Ward {
         let mut ticks = tokio::time::interval_at(first, Duration::from_secs(probe.period_seconds.max(1)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut last, mut streak) = (false, 0_u32);
+        let timeout = Duration::from_secs(probe.timeout_seconds.max(1));
+        let mut overdue = None;
         loop {
             ticks.tick().await;
-            let outcome = self.act_within(&probe.action, Duration::from_secs(probe.timeout_seconds.max(1))).await;
+            let outcome = self.act_within(&probe.action, timeout, &mut overdue).await;
             let passes =
                 outcome.inspect_err(|error| self.warn("Unhealthy", format!("{kind} probe failed: {error:#}"))).is_ok();
             (last, streak) = (passes, if passes == last { streak.saturating_add(1) } else { 1 });

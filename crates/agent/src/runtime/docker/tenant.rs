@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use coracle_api::{ObjectKey, Time};
 use coracle_objects::pod::{Container, RestartPolicy};
@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Shared;
 use super::downward::Facts;
 use super::manifest::Manifest;
-use super::observe::{self, SCHEME};
+use super::observe::{self, Holder, SCHEME};
 use super::supervisor::{Health, Ward};
 use super::volumes::Furnished;
 use crate::lifecycle::{grace_seconds, members};
@@ -34,21 +34,30 @@ pub(super) struct Guest {
     pub(super) furnished: tokio::sync::Mutex<Furnished>,
     /// Says that the volumes may be out of date.
     pub(super) stale: Arc<Notify>,
+    /// See [`Holder::message_dir`].
+    pub(super) message_dir: Option<String>,
+    /// The termination messages that have been read, by the run's ID.
+    pub(super) messages: Mutex<HashMap<String, String>>,
+    /// Why the pod is being evicted.
+    pub(super) eviction: OnceLock<String>,
     pod: Mutex<Arc<Pod>>,
 }
 
 impl Guest {
-    pub(super) fn new(shared: &Arc<Shared>, pod: &Pod, manifest: Manifest, sandbox: String, ip: IpAddr) -> Self {
+    pub(super) fn new(shared: &Arc<Shared>, pod: &Pod, manifest: Manifest, sandbox: &Holder) -> Self {
         Self {
             shared: shared.clone(),
             key: pod.key(),
             uid: pod.metadata.uid.clone(),
             manifest,
-            sandbox,
-            ip,
+            sandbox: sandbox.id.clone(),
+            ip: sandbox.ip,
             is_adopted: false,
             furnished: Default::default(),
             stale: Arc::default(),
+            message_dir: sandbox.message_dir.clone(),
+            messages: Mutex::default(),
+            eviction: OnceLock::new(),
             pod: Mutex::new(Arc::new(pod.clone())),
         }
     }
@@ -90,6 +99,7 @@ pub(super) struct Tenant {
     wards: HashMap<String, (Arc<Ward>, AbortOnDropHandle<()>)>,
     pulls: HashMap<String, Pulling>,
     _furnishing: AbortOnDropHandle<()>,
+    _size_limits: AbortOnDropHandle<()>,
 }
 
 impl Tenant {
@@ -101,6 +111,7 @@ impl Tenant {
             wards: HashMap::new(),
             pulls: HashMap::new(),
             _furnishing: AbortOnDropHandle::new(tokio::spawn(guest.clone().keep_furnished())),
+            _size_limits: AbortOnDropHandle::new(tokio::spawn(guest.clone().enforce_size_limits())),
             guest,
         }
     }

@@ -46,7 +46,10 @@ impl Guest {
             let contents = self.contents(volume, &mut furnished).await;
             let written = furnished.volumes.iter().flatten().find(|it| it.name == volume.name);
             volumes.push(match (contents, written) {
-                (Ok(contents), _) => inside::Volume { name: volume.name.clone(), group, contents },
+                (Ok(contents), _) => {
+                    let mount_points = self.manifest.nested_mount_points(&volume.name);
+                    inside::Volume { name: volume.name.clone(), group, contents, mount_points }
+                }
                 // A source that is gone leaves its files as they were, and does not hold up the other volumes.
                 (Err(_), Some(written)) => written.clone(),
                 (Err(_), None) if self.is_adopted => continue,
@@ -58,16 +61,17 @@ impl Guest {
         if furnished.volumes.is_none() || !changed.is_empty() {
             let (services, node) = (self.shared.cluster.services.to_string(), site.plan.node.to_string());
             let task = ["furnish", &services, &node];
-            let command = site.program.command(if self.manifest.host_network { &task[..2] } else { &task });
+            let task = if self.manifest.host_network { &task[..2] } else { &task };
             let line = serde_json::to_string(&changed)? + "\n";
-            self.in_sandbox(command, line.as_bytes()).await?;
+            self.in_sandbox(task, line.as_bytes()).await?;
         }
         furnished.volumes = Some(volumes);
         Ok(())
     }
 
     /// Has a deadline, so that a command that Docker loses track of does not hold the pod for ever.
-    pub(super) async fn in_sandbox(&self, command: Vec<String>, input: &[u8]) -> anyhow::Result<String> {
+    pub(super) async fn in_sandbox(&self, task: &[&str], input: &[u8]) -> anyhow::Result<String> {
+        let command = self.shared.site()?.program.command(task);
         let outcome = tokio::time::timeout(TASK_TIMEOUT, self.shared.engine.run(&self.sandbox, command, input)).await;
         outcome.context("the pod's sandbox does not answer")?
     }

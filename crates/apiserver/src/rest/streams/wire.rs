@@ -72,7 +72,7 @@ impl Encoding {
         }
     }
 
-    /// `None` for a message that is malformed, which Kubernetes skips too. No protocol takes plain base64 from a client.
+    /// `None` for a malformed message, which Kubernetes skips too. No protocol takes plain base64 from a client.
     fn decode(self, message: Bytes) -> Option<Bytes> {
         let Self::Base64OnChannel = self else { return Some(message) };
         let (digit, text) = message.split_first()?;
