@@ -1,9 +1,13 @@
 //! A quantity's canonical form has the same value and is its own canonical form, and arithmetic agrees with order.
+//! What is stored for a field is stored unchanged when it is written again.
 #![no_main]
 
 use coracle_api::Quantity;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Ok(stored) = Quantity::stored_form(text) {
+        assert_eq!(Quantity::stored_form(&stored).as_deref(), Ok(&*stored));
+    }
     let quantities = Vec::from_iter(text.split(',').take(2).filter_map(|text| text.parse::<Quantity>().ok()));
     for quantity in &quantities {
         let canonical = quantity.to_string();
@@ -14,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     if let [one, other] = quantities[..] {
         assert_eq!(one + other, other + one);
         assert_eq!((one - other).is_negative(), one < other);
-        assert!(one > other || (one.millis() <= other.millis() && one.approximate() <= other.approximate()));
+        assert!(one > other || one.millis() <= other.millis());
         assert!((one + other).to_string().parse::<Quantity>().is_ok());
     }
 });

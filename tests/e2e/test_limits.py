@@ -100,16 +100,18 @@ def test_a_small_body_cannot_swell(start: Start) -> None:
     assert answer.code == 400 and "objects in its lists" in answer.text, answer.text[:1000]
 
 
-def test_an_expression_is_stopped_at_its_cost_limit(start: Start) -> None:
+# Kubernetes prices the sum of two strings by their length, but that of two untyped values at one unit.
+@pytest.mark.parametrize(("term", "limit"), [("string(s)", "cost limit exceeded"), ("s", "too much memory")])
+def test_an_expression_is_stopped_at_its_limits(start: Start, term: str, limit: str) -> None:
     wire, base = start(), "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
-    doubling = "[object.data.k]" + ".map(s, s + s)" * 40 + ".size() > 0"
+    doubling = "[object.data.k]" + f".map(s, {term} + {term})" * 40 + ".size() > 0"
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}
     spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": doubling}]}
     wire.json("POST", f"{base}ies", {"metadata": {"name": "p"}, "spec": spec})
     binding = {"policyName": "p", "validationActions": ["Deny"]}
     wire.json("POST", f"{base}ybindings", {"metadata": {"name": "p"}, "spec": binding})
     answer = wire.call("POST", MAPS, config_map("b", 1000))
-    assert answer.code == 422 and "cost limit exceeded" in answer.text, answer
+    assert answer.code == 422 and limit in answer.text, answer
 
 
 def test_a_head_has_room_for_a_long_selector_and_no_more(start: Start) -> None:

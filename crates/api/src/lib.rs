@@ -3,6 +3,7 @@
 
 mod cause;
 mod clock;
+mod date_time;
 mod int_or_string;
 mod key;
 pub mod names;
@@ -13,9 +14,10 @@ mod time;
 
 pub use cause::Cause;
 pub use clock::{CLOCK_OFFSET_HEADER, Clock, Jump};
+pub use date_time::DateTime;
 pub use int_or_string::IntOrString;
 pub use key::{ObjectKey, ResourceId, Revision};
-pub use quantity::{Quantity, QuantityError};
+pub use quantity::{Quantity, QuantityError, Scaled};
 pub use status::{Details, Reason, Status};
 pub use time::Time;
 

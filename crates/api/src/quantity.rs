@@ -1,17 +1,20 @@
 //! Amounts of CPU, memory and the like: `500m`, `1.5Gi`, `1e3`.
 
+mod literal;
+
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 use std::str::FromStr;
 
+use literal::Literal;
+pub use literal::Scaled;
+
 const NANO: i128 = 1_000_000_000;
 /// From 10^-9 to 10^18, in steps of a thousand.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-/// Digits beyond these only decide rounding, so that the rest fit in 128 bits.
-const SIGNIFICANT_DIGITS: usize = 39;
-const SIGNIFICANT_DIGITS_BEFORE_BINARY_SUFFIX: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Notation {
@@ -21,7 +24,7 @@ enum Notation {
     Exponent,
 }
 
-/// An exact amount, to a billionth. It displays in canonical form, in the notation that it was written in.
+/// An exact amount, to a billionth, that saturates near 10^29. It displays in canonical form, in the notation that it was written in.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Quantity {
     nanos: i128,
@@ -48,6 +51,14 @@ impl Quantity {
         Self { nanos: bytes as i128 * NANO, notation: Notation::Binary }
     }
 
+    /// The text that Kubernetes stores for a quantity field. That is the canonical form, except that a short number
+    /// which looks canonical stays as it was written: `1.234` and `1E3` do, and `1.5` becomes `1500m`.
+    pub fn stored_form(text: &str) -> Result<Cow<'_, str>, QuantityError> {
+        let trimmed = text.trim();
+        let literal = Literal::parse(trimmed).ok_or_else(|| QuantityError(text.to_owned()))?;
+        Ok(if literal.looks_canonical() { trimmed.into() } else { literal.canonical().into() })
+    }
+
     /// Whole units, rounded away from zero and saturating.
     pub fn units(self) -> i64 {
         saturate(divide_away_from_zero(self.nanos, NANO))
@@ -58,8 +69,9 @@ impl Quantity {
         saturate(divide_away_from_zero(self.nanos, 1_000_000))
     }
 
-    pub fn approximate(self) -> f64 {
-        self.nanos as f64 / NANO as f64
+    /// The amount that the text gives, even if it is too large for a `Quantity`. Zero if the text is no quantity.
+    pub fn approximate_text(text: &str) -> f64 {
+        Literal::parse(text).map_or(0.0, |literal| literal.approximate())
     }
 
     pub fn rounded_to_millis(self) -> Self {
@@ -87,57 +99,11 @@ fn saturate(value: i128) -> i64 {
     value.try_into().unwrap_or(if value < 0 { i64::MIN } else { i64::MAX })
 }
 
-/// The notation of a suffix, with its power of ten and its power of 1024.
-fn parse_suffix(suffix: &str) -> Option<(Notation, i64, u32)> {
-    if let Some((power, _)) = (-9..).step_by(3).zip(DECIMAL_SUFFIXES).find(|(_, each)| *each == suffix) {
-        return Some((Notation::Decimal, power, 0));
-    }
-    if let Some((power, _)) = (0..).zip(BINARY_SUFFIXES).find(|(_, each)| *each == suffix) {
-        return Some((Notation::Binary, 0, power));
-    }
-    let exponent: i32 = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
-    Some((Notation::Exponent, exponent.into(), 0))
-}
-
-/// The digits with which the text begins, and the rest.
-fn leading_digits(text: &str) -> (&str, &str) {
-    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
-}
-
-fn parse(text: &str) -> Option<Quantity> {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let (whole, rest) = leading_digits(unsigned);
-    let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), leading_digits);
-    if text.is_empty() {
-        return None;
-    }
-    let (notation, tens, kibis) = parse_suffix(suffix)?;
-
-    let most = if kibis == 0 { SIGNIFICANT_DIGITS } else { SIGNIFICANT_DIGITS_BEFORE_BINARY_SUFFIX };
-    let (mut kept, mut dropped, mut is_inexact) = (0_i128, 0, false);
-    for (place, digit) in whole.bytes().chain(fraction.bytes()).skip_while(|digit| *digit == b'0').enumerate() {
-        match kept.checked_mul(10).and_then(|tens| tens.checked_add((digit - b'0').into())) {
-            Some(longer) if place < most && dropped == 0 => kept = longer,
-            _ => (dropped, is_inexact) = (dropped + 1, is_inexact || digit != b'0'),
-        }
-    }
-    let mantissa = kept.saturating_add(is_inexact.into());
-    let mantissa = mantissa.saturating_mul(1024_i128.pow(kibis));
-
-    let shift = tens + 9 + dropped - fraction.len() as i64;
-    let scale = 10_i128.saturating_pow(shift.unsigned_abs().min(40) as u32);
-    let mut nanos = if shift < 0 { divide_away_from_zero(mantissa, scale) } else { mantissa.saturating_mul(scale) };
-    if notation == Notation::Binary {
-        nanos = nanos.min(i128::from(i64::MAX) * NANO);
-    }
-    Some(Quantity { nanos: if text.starts_with('-') { -nanos } else { nanos }, notation })
-}
-
 impl FromStr for Quantity {
     type Err = QuantityError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        parse(text.trim()).ok_or_else(|| QuantityError(text.to_owned()))
+        Literal::parse(text.trim()).map(|literal| literal.value()).ok_or_else(|| QuantityError(text.to_owned()))
     }
 }
 
@@ -267,8 +233,29 @@ mod tests {
     }
 
     #[test]
+    fn a_field_is_stored_as_kubernetes_stores_it() {
+        for (given, stored) in [
+            ("1.234", "1.234"),
+            (" +1E3 ", "+1E3"),
+            ("1.5", "1500m"),
+            ("1.500", "1.500"),
+            ("1.000", "1"),
+            ("0.100", "100m"),
+            ("01Ki", "01Ki"),
+            ("2048Mi", "2Gi"),
+            ("1.5Gi", "1536Mi"),
+            ("1e31", "10e30"),
+            ("1e-10", "1e-9"),
+            ("-999999999999999999999999999999.9999999991", "-1"),
+            ("123456789012345678901234567890123456789012345", "123456789012345678901234567890123456789012345"),
+        ] {
+            assert_eq!(Quantity::stored_form(given).unwrap(), stored, "{given}");
+        }
+    }
+
+    #[test]
     fn other_text_is_refused() {
-        for text in ["", "1GB", "1.2.3", "1 Gi", "1e", "--1", "1e99999999999"] {
+        for text in ["", "1GB", "1.2.3", "1 Gi", "1e", "--1", "1e99999999999", "Ei"] {
             assert!(text.parse::<Quantity>().is_err(), "{text}");
         }
     }

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::DateTime;
+
 /// An instant. It displays and serializes in whole seconds; [`Time::micros`] gives the finer form.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub Timestamp);
@@ -64,7 +66,7 @@ impl FromStr for Time {
     type Err = jiff::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(Self)
+        DateTime::parse(text).map_or_else(|| text.parse().map(Self), |time| Ok(time.into()))
     }
 }
 

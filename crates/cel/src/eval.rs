@@ -1,34 +1,96 @@
-//! Evaluates an expression, paying for every step.
+//! Evaluates an expression, and counts its actual cost as Kubernetes does.
 
+mod attribute;
 mod loops;
 
 use std::collections::BTreeMap;
 
+use coracle_json::Value as Json;
+
 use crate::budget::{Outcome, fail};
-use crate::library::{self, Arguments};
+use crate::library::{self, Arguments, LIST_COST, MAP_COST};
+use crate::program::Variable;
 use crate::syntax::{Access, Call, Expr, Node};
-use crate::value::{Map, Text, Value};
+use crate::value::{Map, Value};
 use crate::{Bindings, Budget, EvalError, Program, types};
 
 /// How many of `variables` may be waiting on one another.
 const MAX_COMPOSITION: usize = 100;
 
-pub(crate) fn evaluate<'a>(
-    program: &'a Program,
+/// Bindings, with the values of the `variables` that have been evaluated for them. Expressions that share an
+/// activation pay for each variable once.
+pub struct Activation<'a> {
     bindings: &'a Bindings<'a>,
-    budget: &mut Budget,
-) -> Outcome<Value<'a>> {
-    Evaluator { program, bindings, budget, locals: Vec::new(), composed: BTreeMap::new(), composing: 0 }
-        .node(&program.root)
+    composed: BTreeMap<&'a str, Outcome<Value<'a>>>,
+    composing: usize,
+}
+
+impl<'a> Activation<'a> {
+    pub fn new(bindings: &'a Bindings<'a>) -> Self {
+        Self { bindings, composed: BTreeMap::new(), composing: 0 }
+    }
+
+    pub fn evaluate(&mut self, program: &'a Program, budget: &mut Budget) -> Result<Json, EvalError> {
+        budget.allocated = 0;
+        self.run(program, budget)?.to_json(budget)
+    }
+
+    /// Each expression, and each variable within it, has a cost limit of its own.
+    fn run(&mut self, program: &'a Program, budget: &mut Budget) -> Outcome<Value<'a>> {
+        let outer_cost = std::mem::take(&mut budget.cost);
+        let outcome =
+            Evaluator { activation: self, declared: &program.used, budget, locals: Vec::new() }.node(&program.root);
+        let cost = std::mem::replace(&mut budget.cost, outer_cost);
+        budget.deduct(cost).and(outcome)
+    }
+
+    fn variable(&mut self, name: &'a str, budget: &mut Budget) -> Outcome<Value<'a>> {
+        if let Some(known) = self.composed.get(name) {
+            return known.clone();
+        }
+        budget.step(self.bindings.composed.len())?;
+        let Some((_, program)) = self.bindings.composed.iter().find(|(each, _)| each == name) else {
+            return fail(format_args!("no such key: {name}"));
+        };
+        if self.composing == MAX_COMPOSITION {
+            return fail(format_args!("variables nest more than {MAX_COMPOSITION} deep"));
+        }
+        let allocated = budget.allocated;
+        self.composing += 1;
+        let outcome = match self.run(program, budget) {
+            Err(why @ (EvalError::Failed(_) | EvalError::TooCostly)) => {
+                fail(format_args!("composited variable {name:?} fails to evaluate: {why}"))
+            }
+            other => other,
+        };
+        self.composing -= 1;
+        budget.retained += std::mem::replace(&mut budget.allocated, allocated).saturating_sub(allocated);
+        self.composed.entry(name).or_insert(outcome).clone()
+    }
+}
+
+/// Evaluates a node that reads no variable, to learn whether it fails.
+pub(crate) fn check_constant(node: &Node) -> Outcome<()> {
+    let bindings = Bindings::default();
+    let declared = BTreeMap::new();
+    let activation = &mut Activation::new(&bindings);
+    let budget = &mut Budget::for_validation();
+    Evaluator { activation, declared: &declared, budget, locals: Vec::new() }.node(node).map(drop)
 }
 
 struct Evaluator<'a, 'b> {
-    program: &'a Program,
-    bindings: &'a Bindings<'a>,
+    activation: &'b mut Activation<'a>,
+    declared: &'a BTreeMap<&'static str, Variable>,
     budget: &'b mut Budget,
-    locals: Vec<(&'a str, Value<'a>)>,
-    composed: BTreeMap<&'a str, Outcome<Value<'a>>>,
-    composing: usize,
+    locals: Vec<Local<'a>>,
+}
+
+/// A macro's variable.
+struct Local<'a> {
+    name: &'a str,
+    value: Value<'a>,
+    /// What Kubernetes charges when the variable is first read.
+    deferred_cost: u64,
 }
 
 /// `&&` or `||` over terms that may fail: a deciding term wins over a failure, wherever it stands.
@@ -56,16 +118,31 @@ impl Verdict {
 
 impl<'a> Evaluator<'a, '_> {
     fn node(&mut self, node: &'a Node) -> Outcome<Value<'a>> {
-        self.budget.step(1)?;
+        let own_cost = match &node.expr {
+            _ if node.is_constant => 0,
+            Expr::Name(_) | Expr::Select(..) | Expr::Index(..) => attribute::base_cost(node),
+            Expr::List(_) => LIST_COST,
+            Expr::Map(_) => MAP_COST,
+            _ => 0,
+        };
+        self.budget.spend(own_cost)?;
+        let allocated = self.budget.allocated;
+        let value = self.value(node)?;
+        // Whatever was built on the way to a number or a truth has been dropped.
+        if matches!(value, Value::Bool(_) | Value::Int(_) | Value::Uint(_) | Value::Double(_)) {
+            self.budget.allocated = allocated;
+        }
+        Ok(value)
+    }
+
+    /// Evaluates a node without charging for the node itself.
+    fn value(&mut self, node: &'a Node) -> Outcome<Value<'a>> {
+        self.budget.step(4)?;
         crate::deeper(|| match &node.expr {
             Expr::Literal(literal) => Value::literal(literal, self.budget),
             Expr::Name(name) => self.name(name),
-            Expr::Select(operand, field, access) => self.select(operand, field, *access),
-            Expr::Index(pair, access) => {
-                let (operand, key) = (self.node(&pair[0])?, self.node(&pair[1])?);
-                self.look_up(operand, &key, *access)
-            }
-            Expr::Call(call) => self.call(call),
+            Expr::Select(..) | Expr::Index(..) | Expr::Choice(_) => self.resolve(node)?.into_value(),
+            Expr::Call(call) => self.call(call, node.is_constant),
             Expr::Logic { deciding, terms } => {
                 let mut verdict = Verdict { deciding: *deciding, failure: None };
                 for term in terms {
@@ -75,13 +152,10 @@ impl<'a> Evaluator<'a, '_> {
                 }
                 verdict.undecided()
             }
-            Expr::Choice(parts) => {
-                let chosen = if self.node(&parts[0])?.truth()? { &parts[1] } else { &parts[2] };
-                self.node(chosen)
-            }
             Expr::List(items) => {
                 let items = items.iter().filter_map(|(item, access)| self.element(item, *access).transpose());
-                Value::list(items.collect::<Outcome<_>>()?)
+                let list = Value::list(items.collect::<Outcome<_>>()?)?;
+                self.budget.allocate(list.unshared_bytes()).map(|()| list)
             }
             Expr::Map(entries) => {
                 let mut made = Vec::new();
@@ -91,12 +165,12 @@ impl<'a> Evaluator<'a, '_> {
                 }
                 Map::new(made, self.budget).map(Value::Map)
             }
+            Expr::Loop(each) if each.fold.is_over_optional() => self.map_optional(each),
             Expr::Loop(each) => self.repeat(each),
         })
     }
 
     fn element(&mut self, node: &'a Node, access: Access) -> Outcome<Option<Value<'a>>> {
-        self.budget.step(2)?;
         match (self.node(node)?, access) {
             (Value::Optional(held), Access::Optional) => held.first(self.budget),
             (other, Access::Optional) => fail(format_args!("expected an optional, found {}", other.kind())),
@@ -104,109 +178,74 @@ impl<'a> Evaluator<'a, '_> {
         }
     }
 
-    fn local(&self, name: &str) -> Option<&Value<'a>> {
-        self.locals.iter().rev().find(|(each, _)| *each == name).map(|(_, value)| value)
+    fn local(&mut self, name: &str) -> Option<&mut Local<'a>> {
+        self.locals.iter_mut().rev().find(|local| local.name == name)
     }
 
     fn name(&mut self, name: &str) -> Outcome<Value<'a>> {
-        self.budget.spend(1)?;
-        if let Some(value) = self.local(name) {
-            return Ok(value.clone());
+        if let Some(local) = self.local(name) {
+            let value = local.value.clone();
+            let cost = std::mem::take(&mut local.deferred_cost);
+            return self.budget.spend(cost).map(|()| value);
         }
-        let Some(variable) = self.program.used.get(name) else {
+        let Some(variable) = self.declared.get(name) else {
             return Ok(types::NAMES.into_iter().find(|each| *each == name).map_or(Value::Null, Value::Type));
         };
-        if let types::Type::Simple(kind @ ("Authorizer" | "ResourceCheck")) = variable.known.of {
-            return Ok(library::authorizer(kind, self.bindings.get("request")));
-        }
-        let bound = self.bindings.get(name).map(|json| Value::read(json, variable.shape.as_deref(), self.budget));
-        let bound = bound.transpose()?;
-        if variable.known.of.is("optional") { Value::optional(bound) } else { Ok(bound.unwrap_or(Value::Null)) }
-    }
-
-    fn select(&mut self, operand: &'a Node, field: &'a str, access: Access) -> Outcome<Value<'a>> {
-        if matches!(&operand.expr, Expr::Name(name) if name == "variables" && self.local(name).is_none()) {
-            let value = self.composed(field)?;
-            return found(Some(value), &Value::Null, access);
-        }
-        let operand = self.node(operand)?;
-        self.look_up(operand, &Value::String(Text::Borrowed(field)), access)
-    }
-
-    fn composed(&mut self, name: &'a str) -> Outcome<Value<'a>> {
-        self.budget.spend(2)?;
-        if let Some(known) = self.composed.get(name) {
-            return known.clone();
-        }
-        self.budget.step(self.bindings.composed.len())?;
-        let Some((_, program)) = self.bindings.composed.iter().find(|(each, _)| each == name) else {
-            return fail(format_args!("no such key: {name}"));
-        };
-        if self.composing == MAX_COMPOSITION {
-            return fail(format_args!("variables nest more than {MAX_COMPOSITION} deep"));
-        }
-        let outer = (std::mem::replace(&mut self.program, program), std::mem::take(&mut self.locals));
-        self.composing += 1;
-        let outcome = match self.node(&program.root) {
-            Err(EvalError::Failed(why)) => fail(format_args!("composited variable {name:?} fails to evaluate: {why}")),
-            other => other,
-        };
-        self.composing -= 1;
-        (self.program, self.locals) = outer;
-        self.composed.entry(name).or_insert(outcome).clone()
-    }
-
-    fn look_up(&mut self, operand: Value<'a>, key: &Value<'a>, access: Access) -> Outcome<Value<'a>> {
-        self.budget.spend((access != Access::Test).into())?;
-        let value = match (operand, key.whole()) {
-            (Value::Optional(held), _) => {
-                let access = if access == Access::Test { access } else { Access::Optional };
-                return match held.first(self.budget)? {
-                    Some(held) => self.look_up(held, key, access),
-                    None => found(None, key, access),
-                };
+        let bindings = self.activation.bindings;
+        let kind = variable.of.name();
+        match (bindings.get(name), kind) {
+            (_, "Authorizer" | "ResourceCheck") => Ok(library::authorizer(kind, bindings.get("request"))),
+            (Some(json), _) => {
+                let value = Value::read(json, variable.shape.as_deref(), self.budget)?;
+                if kind == "optional" && !bindings.unwraps_optionals { Value::optional(Some(value)) } else { Ok(value) }
             }
-            (Value::Map(map), _) => map.get(key, self.budget)?,
-            (Value::List(list), Some(index)) => {
-                match list.get(usize::try_from(index).unwrap_or(usize::MAX), self.budget)? {
-                    None if access == Access::Plain => return fail(format_args!("index out of bounds: {index}")),
-                    item => item,
-                }
-            }
-            _ => None,
-        };
-        found(value, key, access)
+            (None, "optional") if !bindings.unwraps_optionals => Value::optional(None),
+            (None, _) if variable.shape.is_some() => fail(format_args!("no such attribute(s): {name}")),
+            (None, _) => Ok(Value::Null),
+        }
     }
 
-    fn call(&mut self, call: &'a Call) -> Outcome<Value<'a>> {
+    fn call(&mut self, call: &'a Call, is_constant: bool) -> Outcome<Value<'a>> {
+        if let ("or" | "orValue", [receiver, alternative]) = (&*call.name, &call.arguments[..]) {
+            return match self.node(receiver)? {
+                Value::Optional(held) if held.len() == 0 => self.node(alternative),
+                Value::Optional(held) if call.name == "orValue" => Ok(held.first(self.budget)?.unwrap_or(Value::Null)),
+                other => Ok(other),
+            };
+        }
         let mut values = Vec::with_capacity(call.arguments.len());
+        let mut failure = None;
         for argument in &call.arguments {
-            // These two do not evaluate their alternative unless they need it.
-            if let ([Value::Optional(held)], "or" | "orValue") = (&values[..], &*call.name)
-                && let Some(value) = held.first(self.budget)?
-            {
-                return Ok(if call.name == "or" { values.remove(0) } else { value });
+            match self.node(argument) {
+                Ok(value) => values.push(value),
+                // Kubernetes goes on to the second of two arguments, and charges for the call, though one has failed.
+                Err(own @ EvalError::Failed(_)) if call.arguments.len() <= 2 => {
+                    failure.get_or_insert(own);
+                    values.push(Value::Null);
+                }
+                Err(error) => return Err(error),
             }
-            values.push(self.node(argument)?);
         }
-        let Some(overload) = call.overloads.iter().find(|overload| overload.takes(&values)) else {
-            let kinds: Vec<&str> = values.iter().map(Value::kind).collect();
-            return fail(format_args!("no such overload: '{}' applied to ({})", call.name, kinds.join(", ")));
+        let overload = call.resolved.iter().chain(&call.overloads).find(|overload| overload.takes(&values));
+        let result = match (failure, overload) {
+            (Some(failure), _) => Err(failure),
+            (None, Some(overload)) => {
+                self.budget.scan(values.iter().map(Value::text_bytes).sum())?;
+                let authorize = self.activation.bindings.authorize;
+                (overload.run)(&mut Arguments { values: &values, budget: self.budget, call, authorize })
+            }
+            (None, None) => {
+                let kinds: Vec<&str> = values.iter().map(Value::kind).collect();
+                fail(format_args!("no such overload: '{}' applied to ({})", call.name, kinds.join(", ")))
+            }
         };
-        overload.price.pay(&values, self.budget)?;
-        let (patterns, authorize) = (&self.program.patterns, self.bindings.authorize);
-        (overload.run)(&mut Arguments { values: &values, budget: self.budget, patterns, authorize })
-    }
-}
-
-fn found<'a>(value: Option<Value<'a>>, key: &Value, access: Access) -> Outcome<Value<'a>> {
-    match (access, value) {
-        (Access::Test, value) => Ok(value.is_some().into()),
-        (Access::Optional, value) => Value::optional(value),
-        (Access::Plain, Some(value)) => Ok(value),
-        (Access::Plain, None) => match key {
-            Value::String(name) => fail(format_args!("no such key: {:.256}", &**name)),
-            _ => fail(format_args!("no such key: {}", key.whole().map_or(key.kind().to_owned(), |n| n.to_string()))),
-        },
+        let value = result.as_ref().unwrap_or(&Value::Null);
+        self.budget.allocate(value.unshared_bytes())?;
+        let priced = call.resolved.as_ref().or(overload).or(call.overloads.first());
+        if let Some(overload) = priced.filter(|_| !is_constant && !call.is_free) {
+            let cost = overload.price.actual(&values, value, call.resolved.is_some(), self.budget)?;
+            self.budget.spend(cost)?;
+        }
+        result
     }
 }

@@ -1,19 +1,34 @@
 //! The string formats that a schema may name.
 
+mod duration;
+mod email;
+
 use std::net::IpAddr;
 
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE};
-use jiff::Timestamp;
+use base64::alphabet::URL_SAFE;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use coracle_api::{DateTime, names};
+pub(crate) use duration::{duration, go_duration};
 
+use crate::Pattern;
 use crate::url::Url;
+
+/// The test for a format that Kubernetes 1.34 applies to a schema's defaults, though not yet to objects.
+pub fn check_for_defaults(format: &str) -> Option<fn(&str) -> bool> {
+    match &*format.replace('-', "") {
+        "k8sshortname" => Some(|text| names::dns_label(text).is_empty()),
+        "k8slongname" => Some(|text| names::dns_subdomain(text).is_empty()),
+        _ => check(format),
+    }
+}
 
 /// The test for a format, unless it is one that Kubernetes ignores.
 pub fn check(format: &str) -> Option<fn(&str) -> bool> {
     Some(match &*format.replace('-', "") {
         "bsonobjectid" => |text| fits("^[0-9a-fA-F]{24}$", text),
-        "uri" => |text| Url::of_request(text).is_some(),
-        "email" => is_email,
+        "uri" => Url::is_request_uri,
+        "email" => email::is_address,
         "hostname" => is_hostname,
         "ipv4" => |text| text.contains('.') && lenient_address(text).is_some(),
         "ipv6" => |text| text.contains(':') && text.parse::<IpAddr>().is_ok(),
@@ -30,135 +45,68 @@ pub fn check(format: &str) -> Option<fn(&str) -> bool> {
         "ssn" => |text| fits(r"^\d{3}[- ]\d{2}[- ]\d{4}$", text),
         "hexcolor" => |text| fits("^#?([0-9a-fA-F]{3}){1,2}$", text),
         "rgbcolor" => is_rgb,
-        "byte" => |text| !text.is_empty() && fits("^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=)?$", text),
+        "byte" => is_base64,
         "password" => |_| true,
-        "date" => |text| date(text).is_some(),
-        "datetime" => |text| date_time(text).is_some(),
+        "date" => |text| DateTime::parse_date(text).is_some(),
+        "datetime" => is_date_time,
         "duration" => |text| duration(text).is_some(),
         _ => return None,
     })
 }
 
 fn fits(pattern: &str, text: &str) -> bool {
-    crate::pattern(pattern).is_ok_and(|pattern| pattern.is_match(text))
+    Pattern::new(pattern).is_ok_and(|pattern| pattern.is_match(text))
 }
 
+fn is_base64(text: &str) -> bool {
+    let digits = text.strip_suffix("==").or(text.strip_suffix('=')).unwrap_or(text);
+    let is_digit = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'+' || byte == b'/';
+    !text.is_empty() && text.len().is_multiple_of(4) && digits.bytes().all(is_digit)
+}
+
+/// A rule's view of a `byte` field. Kubernetes validates the standard alphabet but decodes with the one for URLs, so a
+/// rule fails on a value that has `+` or `/`.
 pub(crate) fn bytes(text: &str) -> Option<Vec<u8>> {
-    STANDARD.decode(text).or_else(|_| URL_SAFE.decode(text)).ok()
+    const DECODER: GeneralPurpose =
+        GeneralPurpose::new(&URL_SAFE, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
+    DECODER.decode(text).ok()
 }
 
-pub(crate) fn date(text: &str) -> Option<Timestamp> {
-    date_time(&format!("{text}T00:00:00Z"))
+/// Kubernetes' test is looser than its parser: any character may begin the fraction, and a second `T` ends the text.
+fn is_date_time(text: &str) -> bool {
+    let mut parts = text.split(['T', 't']);
+    let clock = r"^([01]\d|2[0-3]):[0-5]\d:[0-5]\d(.\d+)?([Zz]|[+-]\d\d:\d\d)$";
+    parts.next().and_then(DateTime::parse_date).is_some() && parts.next().is_some_and(|time| fits(clock, time))
 }
 
-pub(crate) fn date_time(text: &str) -> Option<Timestamp> {
-    let shaped = fits(r"^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:[0-5]\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)$", text);
-    // The library stops a day short of the end of 9999, which objects use to say "never".
-    let never = || text.starts_with("9999-12-3").then_some(Timestamp::MAX);
-    let nanoseconds = crate::pattern(r"(\.\d{9})\d+").ok()?.replace(text, "$1");
-    shaped.then(|| nanoseconds.parse().ok().or_else(never)).flatten()
-}
-
-const SECOND: i64 = 1_000_000_000;
-
-/// `1h30m`, in nanoseconds.
-pub(crate) fn go_duration(text: &str) -> Option<i64> {
-    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
-    if rest == "0" || rest.is_empty() {
-        return rest.parse().ok();
+/// A rule's view of a `date-time` field. Only a value that was ratcheted can be empty or lack its offset.
+pub(crate) fn date_time(text: &str) -> Option<DateTime> {
+    if text.is_empty() {
+        return Some(DateTime::from_unix(0, 0));
     }
-    let (is_numeric, mut total) = (|c: char| c.is_ascii_digit() || c == '.', 0_i64);
-    while !rest.is_empty() {
-        let (number, after) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
-        let unit = match unit {
-            "ns" => 1,
-            "us" | "µs" | "μs" => 1_000,
-            "ms" => 1_000_000,
-            "s" => SECOND,
-            "m" => 60 * SECOND,
-            "h" => 3600 * SECOND,
-            _ => return None,
-        };
-        number.parse::<f64>().ok()?;
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let fraction = (format!("0.{fraction}0").parse::<f64>().ok()? * unit as f64).round() as i64;
-        total =
-            format!("0{whole}").parse::<i64>().ok()?.checked_mul(unit)?.checked_add(fraction)?.checked_add(total)?;
-        rest = after;
-    }
-    Some(if text.starts_with('-') { -total } else { total })
+    DateTime::parse(text).or_else(|| DateTime::parse(&format!("{text}Z")))
 }
 
-/// A schema's `duration` also takes words: `3 days`, `1w`.
-pub(crate) fn duration(text: &str) -> Option<i64> {
-    const UNITS: [(&[&str], &str, i64); 8] = [
-        (&["ns"], "nano", 1),
-        (&["us", "µs"], "micro", 1_000),
-        (&["ms"], "milli", 1_000_000),
-        (&["s"], "sec", SECOND),
-        (&["m"], "min", 60 * SECOND),
-        (&["h", "hr"], "hour", 3600 * SECOND),
-        (&["d"], "day", 86_400 * SECOND),
-        (&["w", "wk"], "week", 604_800 * SECOND),
-    ];
-    go_duration(text).or_else(|| {
-        let mut total = None;
-        for found in crate::pattern(r"(\d+)\s*([A-Za-zµ]+)").ok()?.captures_iter(text) {
-            let (count, unit) = (found[1].parse::<i64>().ok()?, found[2].to_lowercase());
-            if let Some((.., nanos)) =
-                UNITS.iter().find(|(short, long, _)| short.contains(&&*unit) || unit.starts_with(long))
-            {
-                total = Some(count.saturating_mul(*nanos).saturating_add(total.unwrap_or(0)));
-            }
-        }
-        total
-    })
-}
-
-fn is_email(text: &str) -> bool {
-    let address =
-        text.trim().strip_suffix('>').and_then(|text| text.rsplit_once('<')).map_or(text.trim(), |(_, inner)| inner);
-    let is_atoms = |part: &str| {
-        part.split('.')
-            .all(|atom| !atom.is_empty() && !atom.contains(|c: char| c <= ' ' || "()<>[]:;@\\,\"".contains(c)))
-    };
-    address
-        .rsplit_once('@')
-        .is_some_and(|(local, domain)| (is_atoms(local) || fits(r#"^".+"$"#, local)) && is_atoms(domain))
-}
-
+/// A name of one label may have a hyphen only in second place.
 fn is_hostname(text: &str) -> bool {
-    let is_plain = |c: char| c.is_alphanumeric() || "$+<=>^`|~".contains(c);
-    let is_label = |label: &str| {
-        label.len() <= 63
-            && label.starts_with(is_plain)
-            && label.ends_with(is_plain)
-            && label.chars().all(|c| is_plain(c) || c == '-')
-    };
-    match text.rsplit_once('.') {
-        Some((labels, top)) => {
-            let top_fits = (2..=63).contains(&top.len()) && top.chars().all(char::is_alphabetic);
-            text.len() <= 255 && top_fits && labels.split('.').all(is_label)
-        }
-        // A name of one label may have a hyphen only in second place.
-        None => {
-            let hyphen_is_second = text.chars().skip(2).all(is_plain) && text.chars().all(|c| is_plain(c) || c == '-');
-            text.len() <= 63 && text.starts_with(is_plain) && hyphen_is_second
-        }
-    }
+    let shape = r"^([\d\pS\pL]-?[\d\pS\pL]*|([\d\pS\pL]([-\d\pS\pL]*[\d\pS\pL])?\.)+\pL{2,})$";
+    text.len() <= 255 && text.split('.').all(|label| label.len() <= 63) && fits(shape, text)
 }
 
-/// IPv4 parts may have leading zeros.
+/// Any number in the address may have leading zeros.
 fn lenient_address(text: &str) -> Option<IpAddr> {
-    let part = |part: &str| part.parse::<u8>().ok().filter(|_| !part.starts_with('+'));
-    let parts = || <[u8; 4]>::try_from(text.split('.').map(part).collect::<Option<Vec<u8>>>()?).ok();
-    text.parse().ok().or_else(|| parts().map(IpAddr::from))
+    let unpadded = text.split_inclusive(['.', ':']).map(|part| {
+        let digits = part.trim_end_matches(['.', ':']);
+        &part[(digits.len() - digits.trim_start_matches('0').len()).min(digits.len().saturating_sub(1))..]
+    });
+    unpadded.collect::<String>().parse().ok()
 }
 
 fn is_cidr(text: &str) -> bool {
-    let parts = text.split_once('/').and_then(|(address, length)| lenient_address(address).zip(length.parse().ok()));
-    parts.is_some_and(|(address, length)| ipnet::IpNet::new(address, length).is_ok())
+    let Some((address, length)) = text.split_once('/').filter(|(_, length)| !length.starts_with('+')) else {
+        return false;
+    };
+    lenient_address(address).zip(length.parse().ok()).is_some_and(|(ip, length)| ipnet::IpNet::new(ip, length).is_ok())
 }
 
 fn is_mac(text: &str) -> bool {
@@ -179,7 +127,7 @@ fn is_uuid(text: &str, version: &str, variants: &str) -> bool {
 
 /// The sum of the digits, each weighed by its place, if without hyphens and spaces the text has this shape.
 fn weighed(text: &str, shape: &str, weigh: fn(u32, u32) -> u32) -> Option<u32> {
-    let digits = text.replace(['-', ' '], "");
+    let digits = text.replace(|c: char| c == '-' || c.is_ascii_whitespace(), "");
     fits(shape, &digits)
         .then(|| (0..).zip(digits.chars().rev()).map(|(place, c)| weigh(place, c.to_digit(10).unwrap_or(10))).sum())
 }
@@ -195,13 +143,13 @@ fn is_isbn13(text: &str) -> bool {
 fn is_credit_card(text: &str) -> bool {
     let issuers = r"^(4\d{12}(\d{3})?|5[1-5]\d{14}|6(011|5\d\d)\d{12}|3[47]\d{13}|3(0[0-5]|[68]\d)\d{11}|(2131|1800|35\d{3})\d{11})$";
     let luhn = |place, digit| if place % 2 == 1 { digit * 2 % 10 + digit / 5 } else { digit };
-    weighed(text, issuers, luhn).is_some_and(|sum| sum % 10 == 0)
+    weighed(&text.replace(|c: char| !c.is_ascii_digit(), ""), issuers, luhn).is_some_and(|sum| sum % 10 == 0)
 }
 
 fn is_rgb(text: &str) -> bool {
-    let is_level = |level: &str| level.trim().parse::<u8>().is_ok_and(|number| number.to_string() == level.trim());
+    let is_level = |level: &str| level.parse::<u8>().is_ok_and(|number| number.to_string() == level);
     let levels = text.strip_prefix("rgb(").and_then(|text| text.strip_suffix(')'));
-    levels.is_some_and(|levels| levels.split(',').count() == 3 && levels.split(',').all(is_level))
+    levels.is_some_and(|levels| levels.split(',').count() == 3 && levels.split(',').map(str::trim_ascii).all(is_level))
 }
 
 #[cfg(test)]
@@ -213,6 +161,7 @@ mod tests {
         for (format, good, bad) in [
             ("uri", "https://example.com/a b", "example.com"),
             ("email", "Ann <ann@example.com>", "ann"),
+            ("email", "ann@[10.0.0.1] (Ann)", "a..b@example.com"),
             ("hostname", "web-1.example.com", "-web"),
             ("ipv4", "010.0.0.1", "10.0.0.256"),
             ("ipv6", "::1", "10.0.0.1"),

@@ -1,5 +1,7 @@
 //! The Common Expression Language as Kubernetes has it. No I/O. Internal: see `docs/stability.md`.
 //!
+//! It also has the patterns, formats and URLs that schemas share with it, each read as Go reads it.
+//!
 //! An [`Environment`] declares variables and compiles text to a [`Program`], which is evaluated over JSON
 //! [`Bindings`] within a [`Budget`]. The checker and the evaluator are Coracle's own because both have to price every
 //! step, and to see values through a schema.
@@ -22,8 +24,9 @@ mod value;
 mod tests;
 
 pub use budget::{Budget, EvalError};
+pub use eval::Activation;
 pub use library::{AccessCheck, Decision};
-pub use pattern::pattern;
+pub use pattern::Pattern;
 pub use program::{Bindings, CompileError, Environment, Program};
 pub use shape::Shape;
 

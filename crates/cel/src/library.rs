@@ -12,17 +12,18 @@ mod strings;
 mod time;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 pub use authorizer::{AccessCheck, Decision};
 pub(crate) use authorizer::{Authorize, REQUEST_RESOURCE, authorizer};
-pub(crate) use price::Price;
-use regex::Regex;
+pub(crate) use interpolation::check_format;
+pub(crate) use price::{LIST_COST, MAP_COST, Price};
 
 use crate::Budget;
 use crate::budget::{Outcome, fail};
+use crate::syntax::Call;
 use crate::types::Type;
-use crate::value::Value;
+use crate::value::{List, Value};
 
 type Run = for<'c, 'a> fn(&mut Arguments<'c, 'a>) -> Outcome<Value<'a>>;
 
@@ -82,7 +83,7 @@ impl Overload {
 pub(crate) struct Arguments<'c, 'a> {
     pub values: &'c [Value<'a>],
     pub budget: &'c mut Budget,
-    pub patterns: &'c BTreeMap<String, Arc<Regex>>,
+    pub call: &'c Call,
     pub authorize: Option<Authorize<'c>>,
 }
 
@@ -95,16 +96,22 @@ impl<'c, 'a> Arguments<'c, 'a> {
         if let Value::String(text) = self.at(index) { text } else { "" }
     }
 
+    /// The first argument's text, for a function that Kubernetes prices at one unit although it parses all of it.
+    fn text_to_parse(&mut self) -> Outcome<&'c str> {
+        self.budget.parse(self.text(0).len()).map(|()| self.text(0))
+    }
+
     fn int(&self, index: usize) -> Option<i64> {
         if let Value::Int(int) = self.at(index) { Some(*int) } else { None }
     }
 
-    /// The items of a list, or what an optional holds.
+    /// A list, or an optional as a list of at most one.
+    fn list(&self, index: usize) -> Outcome<&'c List<'a>> {
+        if let Value::List(list) | Value::Optional(list) = self.at(index) { Ok(list) } else { no_overload() }
+    }
+
     fn items(&mut self, index: usize) -> Outcome<Vec<Value<'a>>> {
-        match self.at(index) {
-            Value::List(list) | Value::Optional(list) => list.items(self.budget),
-            _ => no_overload(),
-        }
+        self.list(index)?.items(self.budget)
     }
 
     fn order(&mut self) -> Outcome<std::cmp::Ordering> {

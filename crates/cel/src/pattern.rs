@@ -1,143 +1,63 @@
-//! Regular expressions in Go's syntax.
+//! Regular expressions as Go's `regexp` reads and matches them.
+//!
+//! The `regex` crate has another syntax, and it compiles a class to an automaton over bytes once for each repeat, so
+//! that `\p{L}{1,256}` takes megabytes. Here a class is one instruction, as it is in Go.
+
+mod class;
+mod compile;
+mod parse;
+mod search;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use compile::Program;
 use parking_lot::Mutex;
-use regex::{Regex, RegexBuilder};
+use parse::Node;
+pub(crate) use search::Matches;
 
-const MAX_REPEAT: u32 = 1000;
-const REMEMBERED: usize = 512;
+const MAX_CACHED: usize = 512;
+/// Larger patterns are not cached, so that the cache stays small.
+const MAX_CACHED_INSTRUCTIONS: u32 = 4096;
+const MAX_CACHED_SOURCE_BYTES: usize = 1024;
 
-/// Compiles a pattern, or finds it among those compiled lately: definitions repeat a few of them many times.
-pub fn pattern(source: &str) -> Result<Arc<Regex>, String> {
-    static COMPILED: Mutex<BTreeMap<String, Arc<Regex>>> = Mutex::new(BTreeMap::new());
-    if let Some(known) = COMPILED.lock().get(source) {
-        return Ok(known.clone());
-    }
-    let built = RegexBuilder::new(&translate(source)?).octal(true).build();
-    // The last line of the library's error names the problem; those before it quote the translation.
-    let problem = |error: regex::Error| error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-    let built = Arc::new(built.map_err(problem)?);
-    let mut compiled = COMPILED.lock();
-    if compiled.len() == REMEMBERED {
-        compiled.clear();
-    }
-    compiled.insert(source.to_owned(), built.clone());
-    Ok(built)
+pub struct Pattern {
+    root: Node,
+    /// Most patterns of a definition are checked when it is written and never matched.
+    program: OnceLock<Program>,
 }
 
-/// Go's classes are ASCII, and it takes as literals much that the `regex` crate takes as syntax.
-fn translate(source: &str) -> Result<String, String> {
-    let (mut out, mut rest) = (String::new(), source);
-    while let Some(character) = next(&mut rest) {
-        match character {
-            '\\' if rest.starts_with('Q') => {
-                let (literal, after) = rest[1..].split_once("\\E").unwrap_or((&rest[1..], ""));
-                out += &regex::escape(literal);
-                rest = after;
-            }
-            '\\' => out += &escape(&mut rest)?,
-            '[' => out += &class(&mut rest)?,
-            '{' => match rest
-                .get(..rest.len().min(12))
-                .unwrap_or(rest)
-                .split_once('}')
-                .filter(|(counts, _)| is_repeat(counts))
-            {
-                Some((counts, _))
-                    if counts.split(',').any(|count| count.parse().is_ok_and(|n: u32| n > MAX_REPEAT)) =>
-                {
-                    return Err(format!("a repeat count is over {MAX_REPEAT}"));
-                }
-                Some(_) => out.push('{'),
-                None => out += "\\{",
-            },
-            '*' | '+' if rest.starts_with(['*', '+']) => return Err("invalid nested repetition operator".to_owned()),
-            '(' if has_unknown_flag(rest) => return Err("invalid or unsupported Perl syntax".to_owned()),
-            other => out.push(other),
+impl Pattern {
+    /// Parses a pattern, or finds it among those parsed lately: definitions repeat a few of them many times.
+    pub fn new(source: &str) -> Result<Arc<Self>, String> {
+        static CACHE: Mutex<BTreeMap<String, Arc<Pattern>>> = Mutex::new(BTreeMap::new());
+        if let Some(cached) = CACHE.lock().get(source) {
+            return Ok(cached.clone());
         }
-    }
-    Ok(out)
-}
-
-fn next(rest: &mut &str) -> Option<char> {
-    let mut characters = rest.chars();
-    let first = characters.next();
-    *rest = characters.as_str();
-    first
-}
-
-fn has_unknown_flag(group: &str) -> bool {
-    let after_flags = group.strip_prefix('?').map(|flags| flags.trim_start_matches(['i', 'm', 's', 'U', '-']));
-    after_flags.is_some_and(|after| after.starts_with(['x', 'u', 'R']))
-}
-
-fn is_repeat(counts: &str) -> bool {
-    let (least, most) = counts.split_once(',').unwrap_or((counts, ""));
-    !least.is_empty() && [least, most].concat().bytes().all(|digit| digit.is_ascii_digit())
-}
-
-/// What follows a backslash.
-fn escape(rest: &mut &str) -> Result<String, String> {
-    Ok(match next(rest).ok_or("trailing backslash at end of expression")? {
-        'd' => "[0-9]".to_owned(),
-        'D' => "[^0-9]".to_owned(),
-        'w' => "[0-9A-Za-z_]".to_owned(),
-        'W' => "[^0-9A-Za-z_]".to_owned(),
-        's' => r"[\t\n\f\r ]".to_owned(),
-        'S' => r"[^\t\n\f\r ]".to_owned(),
-        edge @ ('b' | 'B') => format!(r"(?-u:\{edge})"),
-        mark @ ('p' | 'P' | 'x') if rest.starts_with('{') => {
-            let (name, after) = rest.split_once('}').ok_or("missing closing }")?;
-            *rest = after;
-            match name.strip_prefix("{^") {
-                Some(name) => format!(r"\{}{{{name}}}", if mark == 'p' { 'P' } else { 'p' }),
-                None => format!(r"\{mark}{name}}}"),
+        let root = parse::parse(source).map_err(|problem| format!("error parsing regexp: {problem}"))?;
+        let pattern = Arc::new(Self { root, program: OnceLock::new() });
+        if pattern.root.size <= MAX_CACHED_INSTRUCTIONS && source.len() <= MAX_CACHED_SOURCE_BYTES {
+            let mut cache = CACHE.lock();
+            if cache.len() == MAX_CACHED {
+                cache.clear();
             }
+            cache.insert(source.to_owned(), pattern.clone());
         }
-        digit @ '1'..='9' if !rest.starts_with(|c: char| c.is_digit(8)) => {
-            return Err(format!(r"invalid escape sequence \{digit}"));
-        }
-        mark @ ('u' | 'U') => return Err(format!(r"invalid escape sequence \{mark}")),
-        letter if letter.is_alphanumeric() => format!(r"\{letter}"),
-        sign => literal(sign),
-    })
-}
-
-fn literal(character: char) -> String {
-    regex::escape(character.encode_utf8(&mut [0; 4]))
-}
-
-/// What follows an opening bracket.
-fn class(rest: &mut &str) -> Result<String, String> {
-    let mut out = String::from("[");
-    if let Some(after) = rest.strip_prefix('^') {
-        (out, *rest) = ("[^".to_owned(), after);
+        Ok(pattern)
     }
-    let (mut first, mut may_begin_range, mut ends_range) = (true, false, false);
-    loop {
-        let character = next(rest).ok_or("missing closing ]")?;
-        let name_length =
-            rest.strip_prefix(':').and_then(|name| name.find(|c: char| !c.is_ascii_lowercase() && c != '^'));
-        let item = match (character, name_length) {
-            (']', _) if !first => return Ok(out + "]"),
-            ('-', _) if may_begin_range && !rest.starts_with(']') => {
-                (may_begin_range, ends_range) = (false, true);
-                out.push('-');
-                continue;
-            }
-            ('[', Some(length)) if rest[1 + length..].starts_with(":]") => {
-                let (name, after) = rest.split_at(length + 3);
-                *rest = after;
-                format!("[{name}")
-            }
-            ('\\', _) => escape(rest)?,
-            _ => literal(character),
-        };
-        let is_set = item.starts_with('[') || item.starts_with(r"\p") || item.starts_with(r"\P");
-        (first, may_begin_range, ends_range) = (false, !is_set && !ends_range, false);
-        out += &item;
+
+    pub fn is_match(&self, text: &str) -> bool {
+        self.matches(text, u64::MAX).has_match()
+    }
+
+    /// A search that gives up after about `max_steps`.
+    pub(crate) fn matches<'a>(&'a self, text: &'a str, max_steps: u64) -> Matches<'a> {
+        Matches::new(self.program.get_or_init(|| Program::new(&self.root)), text, max_steps)
+    }
+
+    /// About how many instructions it compiles to.
+    pub(crate) fn size(&self) -> usize {
+        self.root.size as usize
     }
 }
 
@@ -146,28 +66,46 @@ mod tests {
     use super::*;
 
     #[test]
-    fn patterns_mean_what_they_mean_in_go() {
-        for (source, text, matches) in [
-            (r"^\d+$", "٣", false),
-            (r"^[\w-.]+$", "a-b.c", true),
-            (r"^[a-z0-9-_]+$", "a-_", true),
-            (r"^[+--]$", ",", true),
-            (r"^[[a&&b]+$", "[&", true),
-            (r"^[]a]+$", "]a", true),
-            (r"^[[:alpha:]]{2,3}$", "ab", true),
-            (r"^{{.*}}$", "{{x}}", true),
-            (r"^a{,2}$", "a{,2}", true),
-            (r"^\<\Qa.b\E\>$", "<a.b>", true),
-            (r"^\p{L}\p{^L}\x{41}$", "é1A", true),
+    fn patterns_find_what_they_find_in_go() {
+        for (source, text, found) in [
+            (r"\d+", "٣1", &["1"][..]),
+            (r"[\w-.]+", "a-b.c!", &["a-b.c"]),
+            (r"[+--]", ",", &[","]),
+            (r"[[a&&b]+", "[&", &["[&"]),
+            (r"[]a]+", "]a", &["]a"]),
+            (r"[[:^alpha:]]{2,3}", "a1234", &["123"]),
+            (r"{{.*}}|a{,2}|b{01}", "a{,2}b{01}{{x}}", &["a{,2}", "b{01}", "{{x}}"]),
+            (r"\<\Qa.b\E+\>", "<a.bb>", &["<a.bb>"]),
+            (r"\p{L}\p{^L}\x{41}\101", "é1AA", &["é1AA"]),
+            (r"\p{lowercase letter}\p{Greek}", "aβ", &["aβ"]),
+            (r"(?i)k[^k]", "\u{212a}Kx", &["Kx"]),
+            (r"(?m)^a$", "a\na", &["a", "a"]),
+            (r"a*", "baaé", &["", "aa", ""]),
+            (r"(?U)a+|\bb", "aa b", &["a", "a", "b"]),
+            (r"(|a)*", "a", &["", ""]),
+            // This letter is from Unicode 16, and Go has 15.
+            (r"\pL", "\u{1c89}", &[]),
         ] {
-            assert_eq!(pattern(source).unwrap().is_match(text), matches, "{source}");
+            assert_eq!(Vec::from_iter(Pattern::new(source).unwrap().matches(text, u64::MAX)), found, "{source}");
         }
     }
 
     #[test]
     fn what_go_refuses_is_refused() {
-        for source in ["(", "[a", "a{1001}", "(?=a)", "(?x)a", r"(a)\1", "a++", r"\u0041", "\\"] {
-            assert!(pattern(source).is_err(), "{source}");
+        let too_large = "a{1000}".repeat(3400);
+        let too_deep = format!("{}{}", "(".repeat(1000), ")".repeat(1000));
+        let malformed =
+            r"( ) [a [b-a] [a-\d] (?=a) (?x)a (?-)a (?P<>a) (a)\1 \u0041 \Z \ [[:nope:]] \p{Alpha} \p{Latn}";
+        let repeats = "* a++ a?+ a{2}{3} a{1001} a{2,1} (a{40}){26}";
+        for source in malformed.split(' ').chain(repeats.split(' ')).chain([&*too_large, &too_deep]) {
+            assert!(Pattern::new(source).is_err(), "{source:.40}");
         }
+    }
+
+    #[test]
+    fn a_repeat_of_a_large_class_takes_two_instructions_for_each_count() {
+        let pattern = Pattern::new(r"^[\p{L}\p{N}]{1,1000}$").unwrap();
+        assert!(pattern.is_match(&"é".repeat(1000)) && !pattern.is_match(&"é".repeat(1001)));
+        assert_eq!(pattern.program.get().unwrap().instructions.len(), 2002);
     }
 }

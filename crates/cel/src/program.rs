@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use coracle_json::{Value as Json, json};
-use regex::Regex;
 
-use crate::check::{Known, check};
+use crate::check::check;
 use crate::library::{Authorize, REQUEST_RESOURCE};
 use crate::syntax::{Fault, Node, parse};
 use crate::types::Type;
-use crate::{Budget, EvalError, Shape};
+use crate::{Activation, Budget, EvalError, Shape};
 
 /// Why an expression was refused, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -23,7 +22,7 @@ pub struct CompileError {
 
 #[derive(Clone)]
 pub(crate) struct Variable {
-    pub known: Known,
+    pub of: Type,
     pub shape: Option<Arc<Shape>>,
 }
 
@@ -32,7 +31,7 @@ pub(crate) struct Variable {
 pub struct Environment {
     pub(crate) variables: BTreeMap<&'static str, Variable>,
     /// The fields of `variables`.
-    pub(crate) composed: BTreeMap<String, Known>,
+    pub(crate) composed: BTreeMap<String, Type>,
 }
 
 impl Environment {
@@ -41,39 +40,38 @@ impl Environment {
         let declared = Self::default().untyped("object").untyped("oldObject");
         let typed = [("request", &REQUEST), ("namespaceObject", &NAMESPACE)];
         typed.into_iter().fold(declared, |declared, (name, shape)| {
-            let known = shape.as_ref().map_or(Known::of(Type::Dyn), Known::shaped);
-            declared.declare(name, known, None)
+            declared.declare(name, shape.as_ref().map_or(Type::Dyn, Shape::static_type), None)
         })
     }
 
     /// Declares a variable that holds any JSON, such as `params`.
     pub fn untyped(self, name: &'static str) -> Self {
-        self.declare(name, Known::of(Type::Dyn), None)
+        self.declare(name, Type::Dyn, None)
     }
 
     pub fn typed(self, name: &'static str, shape: &Arc<Shape>) -> Self {
-        self.declare(name, Known::shaped(shape), Some(shape))
+        self.declare(name, shape.static_type(), Some(shape))
     }
 
     /// Declares an optional, which is empty unless the variable is bound.
     pub fn optional(self, name: &'static str, shape: &Arc<Shape>) -> Self {
-        self.declare(name, Known::shaped(shape).optional(), Some(shape))
+        self.declare(name, shape.static_type().optional(), Some(shape))
     }
 
     /// Declares `authorizer` and `authorizer.requestResource`: see [`Bindings::authorizer`].
     pub fn with_authorizer(self) -> Self {
-        let declared = self.declare("authorizer", Known::of(Type::Simple("Authorizer")), None);
-        declared.declare(REQUEST_RESOURCE, Known::of(Type::Simple("ResourceCheck")), None)
+        let declared = self.declare("authorizer", Type::Simple("Authorizer"), None);
+        declared.declare(REQUEST_RESOURCE, Type::Simple("ResourceCheck"), None)
     }
 
     /// Declares `variables.NAME` as the result of a program, or untyped if its expression did not compile:
     /// see [`Bindings::variables`].
     pub fn compose(&mut self, name: &str, program: Option<&Program>) {
-        self.composed.insert(name.to_owned(), Known::of(program.map_or(Type::Dyn, |program| program.result.clone())));
+        self.composed.insert(name.to_owned(), program.map_or(Type::Dyn, |program| program.result.of_variable()));
     }
 
-    fn declare(mut self, name: &'static str, known: Known, shape: Option<&Arc<Shape>>) -> Self {
-        self.variables.insert(name, Variable { known, shape: shape.cloned() });
+    fn declare(mut self, name: &'static str, of: Type, shape: Option<&Arc<Shape>>) -> Self {
+        self.variables.insert(name, Variable { of, shape: shape.cloned() });
         self
     }
 
@@ -92,8 +90,6 @@ pub struct Program {
     pub(crate) result: Type,
     pub(crate) cost: u64,
     pub(crate) used: BTreeMap<&'static str, Variable>,
-    /// The regular expressions that it holds as literals.
-    pub(crate) patterns: BTreeMap<String, Arc<Regex>>,
 }
 
 impl Program {
@@ -103,7 +99,7 @@ impl Program {
         self.result.to_string()
     }
 
-    /// The most that one evaluation can cost, given the sizes that the variables' schemas allow.
+    /// Kubernetes' estimate of the most that one evaluation can cost, given the sizes that the variables' schemas allow.
     pub fn estimated_cost(&self) -> u64 {
         self.cost
     }
@@ -113,17 +109,17 @@ impl Program {
     }
 
     pub fn evaluate(&self, bindings: &Bindings, budget: &mut Budget) -> Result<Json, EvalError> {
-        budget.begin_expression();
-        crate::eval::evaluate(self, bindings, budget)?.to_json(budget)
+        Activation::new(bindings).evaluate(self, budget)
     }
 }
 
-/// The values of variables. One that is declared and not bound is null.
+/// The values of variables. One that is declared and not bound is null, or an error if it has a schema.
 #[derive(Clone, Default)]
 pub struct Bindings<'a> {
     values: Vec<(&'static str, &'a Json)>,
     pub(crate) composed: &'a [(String, Program)],
     pub(crate) authorize: Option<Authorize<'a>>,
+    pub(crate) unwraps_optionals: bool,
 }
 
 impl<'a> Bindings<'a> {
@@ -140,6 +136,16 @@ impl<'a> Bindings<'a> {
     /// Answers the checks that expressions make. `authorizer.requestResource` is read from `request`.
     pub fn authorizer(self, authorize: Authorize<'a>) -> Self {
         Self { authorize: Some(authorize), ..self }
+    }
+
+    /// Makes every check of `authorizer` fail.
+    pub fn without_authorizer(self) -> Self {
+        Self { authorize: None, ..self }
+    }
+
+    /// Gives a variable that was declared optional its bare value, as Kubernetes does in a `messageExpression`.
+    pub fn unwrapping_optionals(self) -> Self {
+        Self { unwraps_optionals: true, ..self }
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&'a Json> {

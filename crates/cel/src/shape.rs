@@ -1,5 +1,6 @@
 //! How an expression sees the values of an OpenAPI schema, and how large they can be.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -37,6 +38,9 @@ pub(crate) enum Order {
 }
 
 impl Shape {
+    /// Kubernetes estimates the keys of a map to be empty.
+    pub(crate) const MAP_KEY: &Self = &Self { form: Form::Simple("string"), max_size: 0, min_json_bytes: 2 };
+
     /// `None` if the schema gives no type, so that expressions cannot see its values. A whole `resource` always shows
     /// its `apiVersion`, `kind` and names.
     pub fn of(schema: &Json, resource: bool) -> Option<Arc<Self>> {
@@ -90,10 +94,9 @@ impl Shape {
                 min_json_bytes += name.len() as u64 + shape.min_json_bytes + 4;
             }
             if RESERVED.contains(&name) {
-                fields.insert(format!("__{name}__"), (name.to_owned(), shape.clone()));
+                fields.insert(name.to_owned(), (name.to_owned(), shape.clone()));
             }
-            let escaped = name.replace("__", "__underscores__").replace('.', "__dot__").replace('-', "__dash__");
-            fields.insert(escaped.replace('/', "__slash__"), (name.to_owned(), shape));
+            fields.insert(escaped(name).into_owned(), (name.to_owned(), shape));
         }
         Arc::new(Self { form: Form::Object(fields), max_size: 0, min_json_bytes })
     }
@@ -121,6 +124,11 @@ impl Shape {
         }
     }
 
+    /// The shape of a field, by its name in JSON.
+    pub(crate) fn property(&self, name: &str) -> Option<&Shape> {
+        self.field(&escaped(name)).map(|(_, shape)| &**shape)
+    }
+
     pub(crate) fn element(&self) -> Option<&Arc<Shape>> {
         match &self.form {
             Form::List(element, _) | Form::Map(element) => Some(element),
@@ -133,10 +141,24 @@ impl Order {
     fn of(schema: &Json) -> Self {
         match schema["x-kubernetes-list-type"].as_str() {
             Some("set") => Self::Value,
-            Some("map") => Self::Keys(texts(&schema["x-kubernetes-list-map-keys"]).map(str::to_owned).collect()),
+            // Kubernetes looks the escaped names up in the JSON, so a key such as `namespace` tells no items apart.
+            Some("map") => {
+                Self::Keys(texts(&schema["x-kubernetes-list-map-keys"]).map(|key| escaped(key).into()).collect())
+            }
             _ => Self::Position,
         }
     }
+}
+
+/// A field's name as an expression writes it.
+pub(crate) fn escaped(name: &str) -> Cow<'_, str> {
+    if RESERVED.contains(&name) {
+        return format!("__{name}__").into();
+    } else if !name.contains(['_', '.', '-', '/']) {
+        return name.into();
+    }
+    let escaped = name.replace("__", "__underscores__").replace('.', "__dot__").replace('-', "__dash__");
+    escaped.replace('/', "__slash__").into()
 }
 
 fn texts(list: &Json) -> impl Iterator<Item = &str> {

@@ -6,6 +6,9 @@ mod token;
 
 pub(crate) use parser::parse;
 
+use std::sync::Arc;
+
+use crate::Pattern;
 use crate::library::Overload;
 
 /// What is wrong with an expression, and at which byte.
@@ -22,6 +25,10 @@ pub(crate) struct Node {
     pub at: usize,
     height: usize,
     pub expr: Expr,
+    /// The name of its type, once it has been checked.
+    pub kind: &'static str,
+    /// The checker found that Kubernetes computes it when it compiles, so that it has no actual cost.
+    pub is_constant: bool,
 }
 
 pub(crate) enum Expr {
@@ -63,10 +70,17 @@ pub(crate) enum Access {
 
 pub(crate) struct Call {
     pub name: String,
+    pub is_method: bool,
     /// Those with this name, call style and number of arguments.
     pub overloads: Vec<&'static Overload>,
     /// The receiver, if there is one, comes first.
     pub arguments: Vec<Node>,
+    /// The overload, if the checker found that only one fits.
+    pub resolved: Option<&'static Overload>,
+    /// Its regular expression, if that is a literal.
+    pub pattern: Option<Arc<Pattern>>,
+    /// Only its arguments have an actual cost.
+    pub is_free: bool,
 }
 
 /// A macro that binds variables to each element of `range`.
@@ -91,6 +105,12 @@ pub(crate) enum Fold {
     OptFlatMap,
 }
 
+impl Fold {
+    pub(crate) fn is_over_optional(self) -> bool {
+        matches!(self, Self::OptMap | Self::OptFlatMap)
+    }
+}
+
 const MAX_DEPTH: usize = 250;
 
 impl Node {
@@ -106,7 +126,7 @@ impl Node {
             Expr::Loop(each) => [&each.range, &each.body].into_iter().chain(&each.filter).collect(),
         };
         let height = children.iter().map(|child| child.height + 1).max().unwrap_or(0);
-        if height > MAX_DEPTH { too_deep(at) } else { Ok(Self { at, height, expr }) }
+        if height > MAX_DEPTH { too_deep(at) } else { Ok(Self { at, height, expr, kind: "dyn", is_constant: false }) }
     }
 
     pub(crate) fn text(&self) -> Option<&str> {

@@ -1,6 +1,6 @@
 use coracle_json::{Value as Json, json};
 
-use crate::{AccessCheck, Bindings, Budget, Decision, Environment, EvalError, Shape};
+use crate::{AccessCheck, Bindings, Budget, Decision, Environment, EvalError, Program, Shape};
 
 fn environment() -> Environment {
     let (text, whole) = (json!({"type": "string"}), json!({"type": "integer"}));
@@ -19,14 +19,18 @@ fn environment() -> Environment {
 }
 
 fn evaluate(source: &str) -> Result<Json, EvalError> {
+    let program = environment().compile(source).unwrap_or_else(|error| panic!("{source}: {error}"));
+    evaluate_within(&program, &mut Budget::for_validation())
+}
+
+fn evaluate_within(program: &Program, budget: &mut Budget) -> Result<Json, EvalError> {
     let new = json!({
         "name": "héllo", "absent": null, "x-y": 1, "namespace": "n", "ratio": 2, "port": "http", "wait": "1d",
         "at": "2026-01-02T03:04:05Z", "tags": ["a", "b"], "rows": [{"id": "a", "n": 1}, {"id": "b"}], "labels": {"k": "v"},
     });
     let old = json!({"tags": ["b", "a"], "rows": [{"id": "b"}, {"id": "a", "n": 1}]});
-    let program = environment().compile(source).unwrap_or_else(|error| panic!("{source}: {error}"));
     let bindings = Bindings::default().with("self", &new).with("oldSelf", &old).with("object", &new);
-    program.evaluate(&bindings, &mut Budget::for_validation())
+    program.evaluate(&bindings, budget)
 }
 
 #[test]
@@ -92,22 +96,54 @@ fn what_cannot_work_does_not_compile() {
 
 #[test]
 fn an_expression_that_would_run_away_is_stopped() {
-    for source in [
-        format!("{}true{} || true", "[1, 2, 3, 4].all(n, ".repeat(20), ")".repeat(20)),
-        format!("['aaaaaaaaaa']{}", ".map(s, s.replace('', s))".repeat(10)),
-        format!("[[1]]{}", ".map(l, l + l)".repeat(60)),
-        format!("[1]{}.all(l, l == l)", ".map(l, [l, l])".repeat(60)),
-    ] {
-        assert_eq!(evaluate(&source), Err(EvalError::TooCostly), "{source}");
+    let stopped = |source: String, steps_left| {
+        let mut budget = Budget::for_validation();
+        budget.steps_left = steps_left;
+        // Filling all the memory that is allowed would take seconds.
+        budget.retained = 250 << 20;
+        environment().compile(&source).unwrap().evaluate(&Bindings::default(), &mut budget).unwrap_err()
+    };
+    let loops = format!("{}true{} || true", "[1, 2, 3, 4].all(n, ".repeat(20), ")".repeat(20));
+    assert_eq!(stopped(loops, u64::MAX), EvalError::TooCostly);
+    for (start, doubling) in [("'aaaaaaaaaa'", "v.replace('', v)"), ("[1]", "v + v"), ("dyn('a')", "v + v")] {
+        let source = format!("[{start}]{}", format!(".map(v, {doubling})").repeat(60));
+        assert_eq!(stopped(source, u64::MAX), EvalError::Runaway("memory"), "{start}");
+    }
+    let comparison = format!("[1]{}.all(l, l == l)", ".map(l, [l, l])".repeat(60));
+    let search = format!("matches('{}', '(a?){{1000}}b')", "a".repeat(1000));
+    for source in [comparison, search] {
+        assert_eq!(stopped(source, 100_000), EvalError::Runaway("time"));
     }
     assert!(evaluate(&format!("[1]{}", ".map(l, [[[l]]])".repeat(100))).unwrap_err().to_string().contains("nests"));
 }
 
+/// The numbers are those that cel-go 0.26 gives with Kubernetes 1.34's libraries, for the same schema and object.
 #[test]
-fn the_estimate_follows_the_bounds_of_the_schema() {
-    let cost = |source| environment().compile(source).unwrap().estimated_cost();
-    assert_eq!(cost("self.rows.all(row, has(row.n))"), 43);
-    assert!(cost("self.tags.all(tag, tag.contains('a'))") > 10_000_000);
+fn costs_are_those_of_kubernetes() {
+    for (source, estimate, actual) in [
+        ("self.rows.all(row, has(row.n))", 43, 11),
+        ("self.tags.exists(tag, tag.contains('a'))", 329_858_626_353, 12),
+        ("self.rows.filter(row, row.id == 'a').map(row, row.id + '!')", 18_446_744_073_709_551_615, 38),
+        ("self.labels.transformMap(k, v, k + v).size()", 123_696_788_304, 10),
+        ("self.rows.exists_one(row, row.id in ['a', 'b'])", 164, 12),
+        ("self.name == 'a' ? self.tags[0] : self.labels['k']", 6, 5),
+        ("self.?absent.orValue('a').startsWith(self.name)", 9, 4),
+        ("self.?name.optMap(name, name.size())", 19, 9),
+        ("self.name.matches('^[a-z]{1,63}$') || self.name.find('l+') == ''", 29, 9),
+        ("self.name.replace('l', 'LL').split('L', 3).join('-')", 1_844_674_407_370_955_290, 7),
+        ("self.tags.isSorted() && sets.equivalent(self.tags, ['b', 'a'])", 329_858_626_365, 13),
+        ("object.name + object.name < 'a'", 11, 6),
+        ("type(self.port) == string && duration('1s') > duration('0s')", 7, 5),
+        ("cidr('10.0.0.0/8').containsCIDR('10.1.0.0/16') && isIP(self.name)", 16, 9),
+        ("format.uri().validate(self.name).hasValue()", 132, 280),
+        ("'%s'.format([{'a': [self.name]}])", 53, 53),
+    ] {
+        let program = environment().compile(source).unwrap();
+        let mut budget = Budget::for_validation();
+        evaluate_within(&program, &mut budget).unwrap();
+        let spent = Budget::for_validation().remaining() - budget.remaining();
+        assert_eq!((program.estimated_cost(), spent), (estimate, actual), "{source}");
+    }
 }
 
 #[test]

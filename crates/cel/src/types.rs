@@ -28,9 +28,11 @@ pub(crate) const NAMES: [&str; 15] = [
 pub(crate) enum Type {
     /// Known only at run time.
     Dyn,
+    /// Whatever its use asks for: the type of the items of `[]`, or of what `optional.none()` holds.
+    Unbound,
     /// A type without parts, by its name in the library's signatures: `int`, `Quantity`.
     Simple(&'static str),
-    /// `list`, `map` or `optional`, with its parameters.
+    /// `list`, `map`, `optional` or `type`, with its parameters.
     Generic(&'static str, Vec<Type>),
     /// Each place in a schema is a type of its own.
     Object(Arc<Shape>),
@@ -58,14 +60,77 @@ impl Type {
         }
     }
 
+    /// Without its parameters.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Dyn | Self::Unbound | Self::Parameter(_) => "dyn",
+            Self::Simple(name) | Self::Generic(name, _) => name,
+            Self::Object(_) => "object",
+        }
+    }
+
     pub(crate) fn is(&self, name: &str) -> bool {
-        matches!(self, Self::Simple(own) | Self::Generic(own, _) if *own == name)
+        self.name() == name
+    }
+
+    /// Whether the estimate gives its values the size 1.
+    pub(crate) fn is_scalar(&self) -> bool {
+        let is_plain = ["bool", "double", "duration", "int", "timestamp", "uint"].contains(&self.name());
+        self.held().map_or(is_plain, Self::is_scalar)
+    }
+
+    pub(crate) fn has_unbound(&self) -> bool {
+        matches!(self, Self::Unbound) || matches!(self, Self::Generic(_, parts) if parts.iter().any(Self::has_unbound))
+    }
+
+    pub(crate) fn optional(self) -> Self {
+        Self::generic("optional", vec![self])
+    }
+
+    /// What it holds, if it is an optional.
+    pub(crate) fn held(&self) -> Option<&Self> {
+        if let Self::Generic("optional", parts) = self { parts.first() } else { None }
+    }
+
+    /// The index or key, and the element, if it may be a collection.
+    pub(crate) fn entry(&self) -> Option<(Self, Self)> {
+        match self {
+            Self::Generic("list", parts) => Some((Self::INT, parts.first()?.clone())),
+            Self::Generic("map", parts) => Some((parts.first()?.clone(), parts.get(1)?.clone())),
+            Self::Dyn | Self::Unbound => Some((Self::Dyn, Self::Dyn)),
+            _ => None,
+        }
+    }
+
+    /// The type of a field of `variables`, which keeps only CEL's plain types, lists and maps.
+    pub(crate) fn of_variable(&self) -> Self {
+        match self {
+            Self::Generic(name @ ("list" | "map"), parts) => {
+                Self::Generic(name, parts.iter().map(Self::of_variable).collect())
+            }
+            Self::Simple(name) if self.is_scalar() || ["string", "bytes", "null"].contains(name) => self.clone(),
+            _ => Self::Dyn,
+        }
+    }
+
+    /// Whether both may be in one literal. Here `dyn` is the same only as `dyn`.
+    pub(crate) fn is_same_as(&self, other: &Type) -> bool {
+        match (self, other) {
+            (Self::Unbound, _) | (_, Self::Unbound) => true,
+            (Self::Object(a), Self::Object(b)) => Arc::ptr_eq(a, b),
+            (Self::Generic(a, ours), Self::Generic(b, theirs)) => {
+                a == b && ours.iter().zip(theirs).all(|(ours, theirs)| ours.is_same_as(theirs))
+            }
+            _ => self.name() == other.name(),
+        }
     }
 
     /// The type that covers both, if one may be used as the other.
     pub(crate) fn join(&self, other: &Type) -> Option<Type> {
         match (self, other) {
+            (Self::Unbound, known) | (known, Self::Unbound) => Some(known.clone()),
             (Self::Dyn, _) | (_, Self::Dyn) => Some(Self::Dyn),
+            (Self::Generic("type", _), Self::Generic("type", _)) => Some(other.clone()),
             (Self::Simple(a), Self::Simple(b)) if a == b => Some(self.clone()),
             (Self::Object(a), Self::Object(b)) if Arc::ptr_eq(a, b) => Some(self.clone()),
             (Self::Generic(a, ours), Self::Generic(b, theirs)) if a == b => {
@@ -73,7 +138,7 @@ impl Type {
             }
             (Self::Simple("null"), held) | (held, Self::Simple("null")) => {
                 let plain = ["bool", "int", "uint", "double", "string", "bytes", "list", "map", "type"];
-                (!plain.iter().any(|name| held.is(name))).then(|| held.clone())
+                (!plain.iter().any(|name| held.is(name))).then(|| self.clone())
             }
             _ => None,
         }
@@ -95,7 +160,7 @@ impl Type {
 
     pub(crate) fn filled(&self, found: &Parameters) -> Type {
         match self {
-            Self::Parameter(index) => found[*index].clone().unwrap_or(Self::Dyn),
+            Self::Parameter(index) => found[*index].clone().unwrap_or(Self::Unbound),
             Self::Generic(name, parts) => Self::generic(name, parts.iter().map(|part| part.filled(found)).collect()),
             _ => self.clone(),
         }
@@ -116,12 +181,10 @@ impl Type {
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Dyn | Self::Parameter(_) => f.write_str("dyn"),
-            Self::Simple(name) => f.write_str(name),
             Self::Generic(name, parts) => {
                 write!(f, "{name}({})", parts.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
             }
-            Self::Object(_) => f.write_str("object"),
+            other => f.write_str(other.name()),
         }
     }
 }

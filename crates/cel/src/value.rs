@@ -2,6 +2,7 @@
 
 mod collections;
 mod compare;
+mod quantity;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -11,10 +12,10 @@ use std::rc::Rc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 pub(crate) use collections::{List, Map};
-use coracle_api::Quantity;
+use coracle_api::DateTime;
 use coracle_json::Value as Json;
 use ipnet::IpNet;
-use jiff::Timestamp;
+pub(crate) use quantity::Quantity;
 
 use crate::budget::{Outcome, fail};
 use crate::shape::Form;
@@ -31,7 +32,7 @@ pub(crate) enum Value<'a> {
     Double(f64),
     String(Text<'a>),
     Bytes(Rc<[u8]>),
-    Timestamp(Timestamp),
+    Timestamp(DateTime),
     /// In nanoseconds.
     Duration(i64),
     Type(&'static str),
@@ -69,18 +70,21 @@ impl<'a> Value<'a> {
     pub(crate) fn read(json: &'a Json, shape: Option<&'a Shape>, budget: &mut Budget) -> Outcome<Self> {
         let read = match (shape.map_or(&Form::Any, |shape| &shape.form), json) {
             (_, Json::Null) => Some(Self::Null),
+            // A schema gives this form only to int-or-string.
+            (Form::Any, _) if shape.is_some() && !json.is_string() && json.as_i64().is_none() => None,
             (Form::Any | Form::Simple("bool"), Json::Bool(set)) => Some(Self::Bool(*set)),
             (Form::Any, Json::Number(number)) => number.as_i64().map(Self::Int).or(number.as_f64().map(Self::Double)),
             (Form::Simple("int"), Json::Number(number)) => number.as_i64().map(Self::Int),
             (Form::Simple("double"), Json::Number(number)) => number.as_f64().map(Self::Double),
             (Form::Any | Form::Simple("string"), Json::String(text)) => Some(Self::String(Text::Borrowed(text))),
             (form, Json::String(text)) => {
-                budget.step(text.len() / 4)?;
+                budget.parse(text.len())?;
+                budget.allocate(text.len())?;
                 match form {
                     Form::Simple("bytes") => formats::bytes(text).map(|bytes| Self::Bytes(bytes.into())),
                     Form::Simple("duration") => formats::duration(text).map(Self::Duration),
                     Form::Simple("timestamp") => formats::date_time(text).map(Self::Timestamp),
-                    Form::Date => formats::date(text).map(Self::Timestamp),
+                    Form::Date => DateTime::parse_date(text).map(Self::Timestamp),
                     _ => None,
                 }
             }
@@ -101,7 +105,7 @@ impl<'a> Value<'a> {
             Literal::Uint(uint) => Self::Uint(*uint),
             Literal::Double(double) => Self::Double(*double),
             Literal::String(text) => Self::String(Text::Borrowed(text)),
-            Literal::Bytes(bytes) => budget.step(bytes.len()).map(|()| Self::Bytes(bytes[..].into()))?,
+            Literal::Bytes(bytes) => budget.allocate(bytes.len()).map(|()| Self::Bytes(bytes[..].into()))?,
         })
     }
 
@@ -110,7 +114,11 @@ impl<'a> Value<'a> {
     }
 
     pub(crate) fn strings<'t>(items: impl Iterator<Item = &'t str>, budget: &mut Budget) -> Outcome<Self> {
-        Self::list(items.map(|item| budget.step(2).map(|()| item.into())).collect::<Outcome<_>>()?)
+        Self::list(
+            items
+                .map(|item| budget.allocate(size_of::<Self>() + item.len()).map(|()| item.into()))
+                .collect::<Outcome<_>>()?,
+        )
     }
 
     pub(crate) fn optional(held: Option<Self>) -> Outcome<Self> {
@@ -142,16 +150,60 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// What prices depend on.
-    pub(crate) fn size(&self) -> usize {
+    /// Its bytes, items or entries.
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::List(list) => list.len(),
+            Self::Map(map) => map.len(),
+            other => other.text_bytes(),
+        }
+    }
+
+    /// How much text an operation on it may have to read.
+    pub(crate) fn text_bytes(&self) -> usize {
         match self {
             Self::String(text) => text.len(),
             Self::Bytes(bytes) => bytes.len(),
-            Self::List(list) => list.len(),
-            Self::Map(map) => map.len(),
-            Self::Url(url) => url.text.len(),
-            Self::Semver(version) => 1 + version.pre.len(),
+            Self::Url(url) => url.len(),
+            Self::Semver(version) => version.pre.len() + version.build.len(),
+            _ => 0,
+        }
+    }
+
+    /// The size that Kubernetes' prices depend on.
+    pub(crate) fn priced_size(&self, budget: &mut Budget) -> Outcome<u64> {
+        Ok(match self {
+            Self::String(text) => text.chars().count() as u64,
+            Self::Bytes(_) | Self::List(_) | Self::Map(_) => self.len() as u64,
+            Self::Optional(held) => held.first(budget)?.map_or(Ok(1), |held| held.priced_size(budget))?,
+            Self::Ip(address) => {
+                if address.is_ipv4() {
+                    4
+                } else {
+                    16
+                }
+            }
+            Self::Cidr(network) => network.prefix_len().div_ceil(8).into(),
             _ => 1,
+        })
+    }
+
+    /// The memory that it alone holds, not counting that of its items.
+    pub(crate) fn unshared_bytes(&self) -> usize {
+        let (owners, bytes) = match self {
+            Self::String(Text::Made(text)) => (Rc::strong_count(text), text.len()),
+            Self::Bytes(bytes) => (Rc::strong_count(bytes), bytes.len()),
+            Self::List(List::Made(items, ..)) => (Rc::strong_count(items), size_of_val(&**items)),
+            _ => (0, 0),
+        };
+        if owners == 1 { bytes } else { 0 }
+    }
+
+    pub(crate) fn without_schema(self) -> Self {
+        match self {
+            Self::List(List::Json(items, _)) => Self::List(List::Json(items, None)),
+            Self::Map(Map::Json(entries, _)) => Self::Map(Map::Json(entries, None)),
+            other => other,
         }
     }
 
@@ -173,19 +225,18 @@ impl<'a> Value<'a> {
             Self::String(text) => text.to_string(),
             Self::Bytes(bytes) => str::from_utf8(bytes).or_else(|_| fail("invalid UTF-8 in bytes"))?.to_owned(),
             Self::Timestamp(instant) => instant.to_string(),
-            Self::Duration(nanos) => format!("{}s", *nanos as f64 / 1e9),
+            Self::Duration(nanos) => {
+                format!("{}s", (nanos / 1_000_000_000) as f64 + (nanos % 1_000_000_000) as f64 / 1e9)
+            }
             Self::Type(name) => (*name).to_owned(),
-            Self::Quantity(quantity) => quantity.to_string(),
             Self::Ip(address) => address.to_string(),
             Self::Cidr(network) => network.to_string(),
-            Self::Url(url) => url.text.clone(),
-            Self::Semver(version) => version.to_string(),
             other => return fail(format_args!("a {} cannot be written as a string", other.kind())),
         })
     }
 
     pub(crate) fn to_json(&self, budget: &mut Budget) -> Outcome<Json> {
-        budget.step(self.size())?;
+        budget.allocate(size_of::<Json>() + self.text_bytes())?;
         Ok(match self {
             Self::Null => Json::Null,
             Self::Bool(set) => (*set).into(),
@@ -216,7 +267,7 @@ fn shortest(double: f64) -> String {
 }
 
 /// `1e6` as `1e+06`.
-pub(crate) fn with_long_exponent(number: &str) -> String {
+fn with_long_exponent(number: &str) -> String {
     let parts = number.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)));
     parts.map_or_else(|| number.to_owned(), |(digits, power)| format!("{digits}e{power:+03}"))
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use coracle_cel::{Environment, Program, Shape};
+use coracle_cel::{Environment, Program, Shape, formats};
 use coracle_json::{Map, Value};
 use coracle_kinds::Json;
-use regex::Regex;
+use coracle_schema::text::whole_as_integer;
 
 pub(crate) const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 pub(crate) const INT_OR_STRING: &str = "x-kubernetes-int-or-string";
@@ -48,7 +48,7 @@ pub(crate) struct Node {
     pub not: Option<Box<Node>>,
 
     pub rules: Vec<Rule>,
-    /// This node or one below it has rules.
+    /// This node or one below it has rules. Kubernetes runs none within a value that has no type in CEL.
     pub leads_to_rules: bool,
 }
 
@@ -74,11 +74,13 @@ type Steps = Vec<(String, bool)>;
 pub(crate) struct Format {
     pub name: String,
     pub fits: fn(&str) -> bool,
+    /// It is checked in the schema's defaults, and not in objects.
+    pub only_in_defaults: bool,
 }
 
 pub(crate) struct Pattern {
     pub source: String,
-    compiled: OnceLock<Option<Arc<Regex>>>,
+    compiled: OnceLock<Option<Arc<coracle_cel::Pattern>>>,
 }
 
 pub(crate) struct Rule {
@@ -125,7 +127,7 @@ impl Node {
             match keyword {
                 "type" => node.r#type = value.text("").to_owned(),
                 "nullable" => node.nullable = value.flag(""),
-                "default" => node.default = Some(value.clone()),
+                "default" => drop_zero_fractions(node.default.insert(value.clone())),
                 "properties" => {
                     node.properties = value.map("").map(|(name, each)| (name.to_owned(), Self::nested(each))).collect()
                 }
@@ -137,9 +139,11 @@ impl Node {
                 "items" => node.items = Some(Self::nested(value).into()),
                 "required" => node.required = texts().collect(),
                 "enum" => node.allowed = value.list("").to_vec(),
-                "format" if matches!(schema.text("type"), "string" | "") => {
+                "format" => {
                     let name = value.text("").to_owned();
-                    node.format = coracle_cel::formats::check(&name).map(|fits| Format { name, fits });
+                    let only_in_defaults = formats::check(&name).is_none();
+                    node.format =
+                        formats::check_for_defaults(&name).map(|fits| Format { name, fits, only_in_defaults });
                 }
                 "pattern" => {
                     node.pattern = Some(Pattern { source: value.text("").to_owned(), compiled: OnceLock::new() })
@@ -170,7 +174,12 @@ impl Node {
         }
         let children = node.properties.values().chain(node.items.as_deref()).chain(node.values());
         let leads_to_rules = !node.rules.is_empty() || { children }.any(|child| child.leads_to_rules);
-        Self { leads_to_rules, ..node }
+        Self { leads_to_rules: leads_to_rules && node.has_type(), ..node }
+    }
+
+    fn has_type(&self) -> bool {
+        self.int_or_string
+            || (!self.r#type.is_empty() && self.items.as_deref().or(self.values()).is_none_or(Self::has_type))
     }
 
     /// The schema of a map's values.
@@ -200,6 +209,24 @@ impl Node {
         items.iter().map(|item| old.get(&key(item)).copied()).collect()
     }
 
+    /// Whether an update leaves a value as it was, which is what lets it stay invalid. The items of a map list may have
+    /// moved. An object with a field that its schema does not describe always counts as changed, and so the whole object
+    /// does, because of its metadata.
+    pub(crate) fn is_unchanged(&self, value: &Value, old: Option<&Value>) -> bool {
+        match (value, old, self.items.as_deref()) {
+            (Value::Object(fields), Some(Value::Object(before)), _) => {
+                let is_kept =
+                    |(name, value)| self.member(name).is_some_and(|node| node.is_unchanged(value, before.get(name)));
+                fields.len() == before.len() && value.map("").all(is_kept)
+            }
+            (Value::Array(items), Some(Value::Array(before)), Some(each)) if matches!(self.list, ListType::Map(_)) => {
+                let mut pairs = items.iter().zip(self.predecessors(items, old));
+                items.len() == before.len() && pairs.all(|(item, old)| each.is_unchanged(item, old))
+            }
+            _ => old == Some(value),
+        }
+    }
+
     /// Follows a path such as `.spec.labels['a.b']`. Gives the schema there, and the way to it.
     pub(crate) fn follow(&self, mut path: &str, brackets: bool) -> Result<(&Node, Steps), &'static str> {
         let (mut node, mut steps) = (self, Vec::new());
@@ -219,9 +246,19 @@ impl Node {
     }
 }
 
+/// Kubernetes validates `2.0` as a double, and then stores it as `2`.
+pub(crate) fn drop_zero_fractions(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_zero_fractions),
+        Value::Object(fields) => fields.values_mut().for_each(drop_zero_fractions),
+        Value::Number(number) if !number.is_i64() => *value = whole_as_integer(number.as_f64().unwrap_or_default()),
+        _ => {}
+    }
+}
+
 impl Pattern {
     pub(crate) fn is_match(&self, text: &str) -> bool {
-        let compiled = self.compiled.get_or_init(|| coracle_cel::pattern(&self.source).ok());
+        let compiled = self.compiled.get_or_init(|| coracle_cel::Pattern::new(&self.source).ok());
         compiled.as_ref().is_some_and(|compiled| compiled.is_match(text))
     }
 }
@@ -233,6 +270,10 @@ impl Rule {
 
     pub(crate) fn has_optional_old_self(&self) -> bool {
         self.written.flag("optionalOldSelf")
+    }
+
+    pub(crate) fn reads_old_self(&self) -> bool {
+        self.compiled().test.as_ref().is_ok_and(|test| test.uses("oldSelf"))
     }
 
     pub(crate) fn compiled(&self) -> &Compiled {

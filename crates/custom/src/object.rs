@@ -15,7 +15,7 @@ use coracle_json::Value;
 use coracle_kinds::{Column, Json, Part, Strategy, Write, validate_metadata};
 use coracle_schema::{Path, Schema, TypeError};
 
-use crate::node::Node;
+use crate::node::{Node, drop_zero_fractions};
 
 /// The field of a cause that is about the whole object.
 const NOWHERE: &str = "<nil>";
@@ -26,6 +26,11 @@ const BLOCKING: [&str; 5] =
 
 fn field(path: &Path) -> String {
     if matches!(path, Path::Root) { NOWHERE.to_owned() } else { path.to_string() }
+}
+
+/// Kubernetes never ratchets an object's own `apiVersion` and `kind`.
+fn may_ratchet(parent: &Path, field: &str) -> bool {
+    !matches!((parent, field), (Path::Root, "apiVersion" | "kind"))
 }
 
 pub(crate) struct Custom {
@@ -116,6 +121,10 @@ impl Strategy for Custom {
     }
 
     fn validate(&self, object: &Value, write: Write) -> Vec<Cause> {
+        self.validate_and_warn(object, write, &|_| {})
+    }
+
+    fn validate_and_warn(&self, object: &Value, write: Write, warn: &dyn Fn(&str)) -> Vec<Cause> {
         let (root, old) = (&self.root, write.old);
         let mut causes = validate_metadata(object, write, self.namespaced, dns_subdomain);
         if write.part != Part::STATUS {
@@ -134,19 +143,24 @@ impl Strategy for Custom {
             let detail = "some validation rules were not checked because the object was invalid";
             causes.push(Cause::invalid(NOWHERE, Value::Null, detail));
         } else {
-            causes.extend(rules::judge(root, object, old, &Path::Root).causes);
+            let verdict = rules::judge(root, object, old, true, &Path::Root);
+            verdict.ratcheted.iter().for_each(|cause| warn(&cause.to_string()));
+            causes.extend(verdict.causes);
         }
         causes
     }
 
+    fn canonicalize(&self, object: &mut Value) {
+        drop_zero_fractions(object);
+    }
+
     fn warnings(&self, object: &Value, write: Write) -> Vec<String> {
-        let excused = write.old.map(|old| rules::judge(&self.root, object, Some(old), &Path::Root).excused);
         let is_new =
             |name: &&str| write.old.is_none_or(|old| old.texts("metadata.finalizers").all(|each| each != *name));
         let is_bare = |name: &&str| !name.contains('/') && !matches!(*name, "orphan" | "foregroundDeletion");
         let bare = object.texts("metadata.finalizers").filter(is_bare).filter(is_new);
         let bare = bare.map(|name| format!("metadata.finalizers: {name:?}: prefer a domain-qualified finalizer name"));
-        excused.iter().flatten().map(Cause::to_string).chain(bare).collect()
+        bare.collect()
     }
 
     fn to_stored(&self, object: &mut Value) {

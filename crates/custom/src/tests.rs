@@ -81,7 +81,8 @@ fn an_object_is_pruned_and_then_defaulted() {
         "free": {"x-kubernetes-preserve-unknown-fields": true},
     }}));
     let given = json!({"size": null, "note": null, "maybe": null, "stray": 1, "free": {"any": [2.0, null]}});
-    let (object, _) = write(&kind, widget(given), None, Part::Main);
+    let (mut object, _) = write(&kind, widget(given), None, Part::Main);
+    kind.strategy.canonicalize(&mut object);
     assert_eq!(object["spec"], json!({"size": 3, "maybe": null, "free": {"any": [2, null]}}));
 }
 

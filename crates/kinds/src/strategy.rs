@@ -65,6 +65,14 @@ pub trait Strategy: Send + Sync {
     /// Everything that is wrong with the object, its metadata included.
     fn validate(&self, object: &Value, write: Write) -> Vec<Cause>;
 
+    /// Like `validate`, and also tells `warn` of each fault that it lets pass, even if others refuse the write.
+    fn validate_and_warn(&self, object: &Value, write: Write, _warn: &dyn Fn(&str)) -> Vec<Cause> {
+        self.validate(object, write)
+    }
+
+    /// Gives a valid object the form in which it is stored.
+    fn canonicalize(&self, _object: &mut Value) {}
+
     /// Advice about a valid object, sent as `Warning` headers.
     fn warnings(&self, _object: &Value, _write: Write) -> Vec<String> {
         Vec::new()

@@ -2,8 +2,8 @@
 
 use base64::Engine;
 use base64::engine::{GeneralPurpose, general_purpose};
-use coracle_api::{Quantity, Time};
-use coracle_json::{Map, Value, format_text, precedes};
+use coracle_api::{DateTime, Quantity};
+use coracle_json::{Map, Value, precedes};
 
 use crate::{Field, Path, Scalar, Schema, Struct};
 
@@ -166,12 +166,16 @@ fn canonicalise(scalar: Scalar, value: &mut Value) -> Result<(), String> {
             let bytes = BASE64.decode(text.replace(['\r', '\n'], ""));
             BASE64.encode(bytes.map_err(|error| format!("illegal base64 data: {error}"))?).into()
         }
-        (Scalar::Time, Value::String(text)) => match time(text)? {
-            // Whole seconds in UTC, and no leap second.
-            Some(_) if matches!(text.as_bytes().get(16..), Some([b':', b'0'..=b'5', _, b'Z'])) => return Ok(()),
-            time => time.map(|time| time.to_string()).into(),
+        (Scalar::Time, Value::String(text)) => match DateTime::parse(text) {
+            // The text is already in whole seconds and UTC.
+            Some(time) if !time.is_zero() && text.get(19..) == Some("Z") => return Ok(()),
+            Some(time) => time.to_time_field().into(),
+            None => return Err(format!("{text:?} is not a time such as \"2026-01-02T03:04:05Z\"")),
         },
-        (Scalar::MicroTime, Value::String(text)) => time(text)?.map(Time::micros).into(),
+        (Scalar::MicroTime, Value::String(text)) => match DateTime::parse_micros(text) {
+            Some(time) => time.to_micro_time_field().into(),
+            None => return Err(format!("{text:?} is not a time such as \"2026-01-02T03:04:05.000000Z\"")),
+        },
         (Scalar::Quantity, Value::String(text)) => quantity(text)?,
         (Scalar::Quantity, Value::Number(number)) => quantity(&number.to_string())?,
         _ => return Err(mismatch(description(scalar), value)),
@@ -180,16 +184,8 @@ fn canonicalise(scalar: Scalar, value: &mut Value) -> Result<(), String> {
     Ok(())
 }
 
-/// The first instant of year 1 is how Go clients write "not set".
-fn time(text: &str) -> Result<Option<Time>, String> {
-    const UNSET: i64 = -62_135_596_800;
-    let time = text.parse::<Time>().ok().filter(|_| !text.bytes().any(|byte| matches!(byte, b't' | b'z' | b' ')));
-    let time = time.ok_or_else(|| format!("{text:?} is not a time such as \"2026-01-02T03:04:05Z\""))?;
-    Ok((time.unix_seconds() != UNSET).then_some(time))
-}
-
 fn quantity(text: &str) -> Result<Value, String> {
-    text.parse::<Quantity>().map(|quantity| format_text!("{quantity}").into()).map_err(|error| error.to_string())
+    Quantity::stored_form(text).map(|stored| (*stored).into()).map_err(|error| error.to_string())
 }
 
 fn description(scalar: Scalar) -> &'static str {

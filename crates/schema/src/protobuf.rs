@@ -5,7 +5,7 @@ mod wire;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use coracle_api::Time;
+use coracle_api::DateTime;
 use coracle_json::{Map, Value};
 use prost::encoding::WireType;
 
@@ -111,8 +111,8 @@ fn scalar(kind: Scalar, wire: Wire) -> Result<Value, Error> {
         Scalar::Double => wire.double()?.into(),
         Scalar::String => wire.text()?.into(),
         Scalar::Bytes => STANDARD.encode(wire.bytes()?).into(),
-        Scalar::Time => time(wire)?.map(|time| time.to_string()).into(),
-        Scalar::MicroTime => time(wire)?.map(Time::micros).into(),
+        Scalar::Time => time(wire)?.and_then(DateTime::to_time_field).into(),
+        Scalar::MicroTime => time(wire)?.and_then(DateTime::to_micro_time_field).into(),
         Scalar::Quantity => {
             let [text] = wire.first_fields()?;
             text.map(Wire::text).transpose()?.into()
@@ -124,14 +124,13 @@ fn scalar(kind: Scalar, wire: Wire) -> Result<Value, Error> {
     })
 }
 
-fn time(wire: Wire) -> Result<Option<Time>, Error> {
+fn time(wire: Wire) -> Result<Option<DateTime>, Error> {
     let [seconds, nanoseconds] = wire.first_fields()?;
     if seconds.is_none() && nanoseconds.is_none() {
         return Ok(None);
     }
-    let fraction = u64::try_from(nanoseconds.unwrap_or(ZERO).integer()?).unwrap_or(0);
-    let whole = Time::default().plus_seconds(seconds.unwrap_or(ZERO).integer()?);
-    Ok(Some(whole + std::time::Duration::from_nanos(fraction)))
+    let nanoseconds = u32::try_from(nanoseconds.unwrap_or(ZERO).integer()?).unwrap_or(0);
+    Ok(Some(DateTime::from_unix(seconds.unwrap_or(ZERO).integer()?, nanoseconds)))
 }
 
 /// The types that JSON shows as free-form: three unions within a JSON schema, and wrappers of raw JSON.

@@ -106,7 +106,7 @@ fn note_duplicate(duplicates: &mut Vec<String>, path: &Path) {
 }
 
 /// YAML reaches Kubernetes by way of Go's JSON, which writes 2.0 as 2.
-fn whole_as_integer(number: f64) -> Value {
+pub fn whole_as_integer(number: f64) -> Value {
     if number.fract() == 0.0 && number.abs() < i64::MAX as f64 { (number as i64).into() } else { number.into() }
 }
 

@@ -226,7 +226,7 @@ impl Registry {
         let is_service = *request.resource() == SERVICES && request.subresource.is_none();
         let reservation =
             is_service.then(|| self.service_addresses.allot(&self.store, object, write.old)).transpose()?;
-        let mut causes = strategy.validate(object, write);
+        let mut causes = strategy.validate_and_warn(object, write, &|warning| request.warn(warning));
         if write.old.is_none() {
             causes.extend(self.unearned_device_access(request, object)?);
         }
@@ -234,6 +234,7 @@ impl Registry {
             return Err(request.invalid(object.name(), causes));
         }
         self.warn_of_unenforced_policy(request);
+        strategy.canonicalize(object);
         strategy.warnings(object, write).iter().for_each(|warning| request.warn(warning));
         Ok(reservation)
     }

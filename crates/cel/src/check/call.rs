@@ -1,83 +1,116 @@
-//! Chooses among a function's overloads.
+//! Chooses among a function's overloads, and does at once what Kubernetes does when it compiles a call.
 
 use super::{Checked, Checker, Known};
-use crate::Budget;
-use crate::budget::Outcome;
-use crate::library::{self, Arguments, Price};
-use crate::syntax::{Call, Expr, Node, fault};
-use crate::types::{NAMES, Parameters, Type};
-use crate::value::Value;
+use crate::Pattern;
+use crate::library::{self, Overload, Price};
+use crate::syntax::{Call, Expr, Literal, Node, fault};
+use crate::types::{Parameters, Type};
 
-/// Compiling one takes far longer than reading it.
-const MAX_PATTERNS: usize = 256;
+const CONVERSIONS: [&str; 10] =
+    ["bool", "bytes", "double", "duration", "dyn", "int", "string", "timestamp", "type", "uint"];
 
 impl Checker<'_> {
-    pub(super) fn call(&mut self, at: usize, call: &Call) -> Checked {
+    pub(super) fn call(&mut self, at: usize, call: &mut Call) -> Checked {
         if library::named(&call.name).is_empty() {
             return fault(at, format!("undeclared reference to '{}'", call.name));
         }
         let outer = self.mixed_literals;
         self.mixed_literals |= call.name == "format";
-        let arguments = call.arguments.iter().map(|argument| self.node(argument)).collect::<Checked<Vec<_>>>()?;
+        // A receiver is measured after the arguments. The order matters: see `Path`.
+        let (receiver, others) = call.arguments.split_at_mut(call.is_method.into());
+        let mut arguments =
+            others.iter_mut().chain(receiver).map(|each| self.measured(each)).collect::<Checked<Vec<_>>>()?;
+        arguments.rotate_right(call.is_method.into());
         self.mixed_literals = outer;
 
-        let (mut result, mut cost) = (None::<Known>, 0);
-        for overload in &call.overloads {
-            let mut found = Parameters::default();
-            if overload.parameters.iter().zip(&arguments).all(|(wanted, given)| wanted.takes(&given.of, &mut found)) {
-                let (own_cost, own) = overload.price.estimate(&arguments, overload.result.filled(&found));
-                cost = cost.max(own_cost);
-                let untyped = |other: Known| Known::sized(Type::Dyn, other.size.max(own.size));
-                result = Some(result.map_or(own.clone(), |other| other.join(&own).unwrap_or_else(|| untyped(other))));
+        let (overloads, of) = resolve(at, &call.name, call.overloads.iter().copied(), &arguments)?;
+        let item_size = arguments.first().map(|first| first.path.item_size(self.schema));
+        let mut result = Known::of(of);
+        let mut cost = 0;
+        for overload in &overloads {
+            let (own_cost, size) = overload.price.estimate(call, &arguments, item_size);
+            cost = cost.max(own_cost);
+            result.size = result.size.into_iter().chain(size).reduce(|a, b| a.union(b));
+            match (overload.price, &arguments[..]) {
+                (Price::Dyn, [only]) => result.entries = only.entries,
+                (Price::Append, [left, right]) => result.entries = left.union_of_entries(right),
+                _ => {}
             }
         }
-        let Some(result) = result else { return no_overload(at, &call.name, &arguments) };
         self.charge(cost);
-        self.literal_arguments(call).or_else(|problem| fault(at, problem))?;
+        if let [only] = overloads[..] {
+            call.resolved = Some(only);
+        }
+        check_literal_arguments(call).or_else(|problem| fault(at, problem))?;
         Ok(result)
     }
+}
 
-    /// Refuses a literal that would make the call fail every time.
-    fn literal_arguments(&mut self, call: &Call) -> Result<(), String> {
-        let text = |index: usize| call.arguments.get(index).and_then(Node::text);
-        let takes_pattern = call.overloads.iter().any(|overload| matches!(overload.price, Price::Match));
-        match (&*call.name, text(0), text(1)) {
-            (name, _, Some(source)) if takes_pattern => {
-                let compiled =
-                    crate::pattern(source).map_err(|problem| format!("invalid {name} argument: {problem}"))?;
-                self.patterns.insert(source.to_owned(), compiled);
-                if self.patterns.len() > MAX_PATTERNS {
-                    return Err(format!("the expression holds more than {MAX_PATTERNS} regular expressions"));
-                }
-            }
-            (name, ..) if NAMES.contains(&name) || matches!(name, "duration" | "timestamp") => {
-                convert_literal(call).map_err(|problem| format!("invalid {name} argument: {problem}"))?;
-            }
-            ("format", Some(text), _) => {
-                if let Some(Expr::List(values)) = call.arguments.get(1).map(|argument| &argument.expr) {
-                    let clauses = text.replace("%%", "").matches('%').count();
-                    if clauses != values.len() {
-                        return Err(format!("format has {clauses} clauses and {} arguments", values.len()));
-                    }
-                }
-            }
-            _ => {}
+/// The overloads that take these arguments, and the type of the result.
+pub(super) fn resolve(
+    at: usize,
+    name: &str,
+    candidates: impl IntoIterator<Item = &'static Overload>,
+    arguments: &[Known],
+) -> Checked<(Vec<&'static Overload>, Type)> {
+    let mut overloads = Vec::new();
+    let mut result = None::<Type>;
+    for overload in candidates {
+        let mut found = Parameters::default();
+        if !overload.parameters.iter().zip(arguments).all(|(wanted, given)| wanted.takes(&given.of, &mut found)) {
+            continue;
         }
-        Ok(())
+        let own = overload.result.filled(&found);
+        result =
+            Some(if result.is_none_or(|other| other.is_same_as(&own) && !own.has_unbound()) { own } else { Type::Dyn });
+        overloads.push(overload);
+        // The first overload that fits binds what was unbound, and then no other fits.
+        if arguments.iter().any(|argument| argument.of.has_unbound()) {
+            break;
+        }
     }
+    result.map_or_else(|| no_overload(at, name, arguments), |result| Ok((overloads, result)))
 }
 
-fn convert_literal(call: &Call) -> Outcome<()> {
-    let [Node { expr: Expr::Literal(literal), .. }] = &call.arguments[..] else { return Ok(()) };
-    let budget = &mut Budget::for_validation();
-    budget.begin_expression();
-    let values = &[Value::literal(literal, budget)?];
-    let mut arguments = Arguments { values, budget, patterns: &Default::default(), authorize: None };
-    let overload = call.overloads.iter().find(|overload| overload.takes(values));
-    overload.map_or(Ok(()), |overload| (overload.run)(&mut arguments).map(drop))
+/// Refuses a literal pattern or format that would make the call fail every time.
+fn check_literal_arguments(call: &mut Call) -> Result<(), String> {
+    match (&*call.name, &call.arguments[..]) {
+        ("matches" | "find" | "findAll", [_, source, ..]) => {
+            let pattern = source.text().map(Pattern::new).transpose();
+            call.pattern = pattern.map_err(|problem| format!("invalid {} argument: {problem}", call.name))?;
+        }
+        ("format", [template, Node { expr: Expr::List(values), .. }]) => {
+            template.text().map_or(Ok(()), |template| library::check_format(template, values))?;
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
-pub(super) fn no_overload(at: usize, name: &str, arguments: &[Known]) -> Checked {
+/// Kubernetes converts constants when it compiles, and turns `in` a constant list into a lookup. Neither then has an
+/// actual cost.
+pub(super) fn fold_constants(node: &mut Node) -> Result<(), String> {
+    let Expr::Call(call) = &mut node.expr else { return Ok(()) };
+    match &call.arguments[..] {
+        [only] if only.is_constant && CONVERSIONS.contains(&&*call.name) => {
+            let name = call.name.clone();
+            node.is_constant = true;
+            crate::eval::check_constant(node).map_err(|problem| format!("invalid {name} argument: {problem}"))?;
+        }
+        [_, Node { expr: Expr::List(items), is_constant: true, .. }] if call.name == "@in" => {
+            let is_key = |item: &Node| ["bool", "double", "int", "string", "uint"].contains(&item.kind);
+            call.is_free = items.iter().all(|(item, _)| is_key(item));
+            if items.is_empty() {
+                node.expr = Expr::Literal(Literal::Bool(false));
+                node.is_constant = true;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+pub(super) fn no_overload<T>(at: usize, name: &str, arguments: &[Known]) -> Checked<T> {
     let types: Vec<String> = arguments.iter().map(|argument| argument.of.to_string()).collect();
     fault(at, format!("found no matching overload for '{name}' applied to '({})'", types.join(", ")))
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use coracle_api::names;
 use coracle_json::Value as Json;
 
-use super::Price::{Fixed, Unit};
+use super::Price::{Fixed, Selector, Unit};
 use super::{Arguments, Row, no_overload, or_fail};
-use crate::budget::Outcome;
+use crate::budget::{Outcome, fail};
 use crate::value::{Text, Value};
 
 pub(crate) const REQUEST_RESOURCE: &str = "authorizer.requestResource";
@@ -38,6 +39,11 @@ const REFINE: &str = "ResourceCheck string -> ResourceCheck";
 
 pub(super) const ROWS: &[Row] = &[
     (".serviceAccount", "Authorizer string string -> Authorizer", Unit, |call| {
+        if !names::dns_subdomain(call.text(2)).is_empty() {
+            return fail("Invalid service account name");
+        } else if !names::dns_label(call.text(1)).is_empty() {
+            return fail("Invalid service account namespace");
+        }
         with(call, "Authorizer", &["accountNamespace", "accountName"])
     }),
     (".path", "Authorizer string -> PathCheck", Unit, |call| with(call, "PathCheck", &["path"])),
@@ -47,8 +53,8 @@ pub(super) const ROWS: &[Row] = &[
     (".namespace", REFINE, Unit, |call| with(call, "ResourceCheck", &["namespace"])),
     (".name", REFINE, Unit, |call| with(call, "ResourceCheck", &["name"])),
     // Roles do not look at selectors.
-    (".fieldSelector", REFINE, Unit, |call| Ok(call.at(0).clone())),
-    (".labelSelector", REFINE, Unit, |call| Ok(call.at(0).clone())),
+    (".fieldSelector", REFINE, Selector, |call| Ok(call.at(0).clone())),
+    (".labelSelector", REFINE, Selector, |call| Ok(call.at(0).clone())),
     (".check", "ResourceCheck string -> Decision | PathCheck string -> Decision", Fixed(350_000), check),
     (".allowed", "Decision -> bool", Unit, |call| Ok(part(call, "allowed").is_some().into())),
     (".reason", "Decision -> string", Unit, |call| Ok(part(call, "reason").unwrap_or_default().into())),
@@ -76,6 +82,9 @@ fn with<'a>(call: &Arguments<'_, 'a>, kind: &'static str, names: &[&'static str]
     let mut parts = (**parts).clone();
     for (name, value) in names.iter().zip(given) {
         let Value::String(text) = value else { return no_overload() };
+        if matches!(*name, "path" | "resource") && text.trim().is_empty() {
+            return fail(format_args!("{name} must not be empty"));
+        }
         parts.insert(name, text.clone());
     }
     Ok(Value::Record(kind, parts.into()))

@@ -3,64 +3,149 @@
 use super::or_fail;
 use crate::Budget;
 use crate::budget::{Outcome, fail};
-use crate::value::{Value, with_long_exponent};
+use crate::syntax::{Access, Expr, Node};
+use crate::value::Value;
 
-const MAX_PRECISION: usize = 100;
+/// Kubernetes keeps a precision in one byte.
+const MAX_PRECISION: usize = 255;
 
-pub(super) fn format(template: &str, values: &[Value], budget: &mut Budget) -> Outcome<String> {
-    let (mut written, mut rest, mut values) = (String::new(), template, values.iter());
-    while let Some((before, clause)) = rest.split_once('%') {
-        written.push_str(before);
-        let (precision, clause) = match clause.strip_prefix('.') {
-            Some(clause) => clause.split_at(clause.find(|c: char| !c.is_ascii_digit()).unwrap_or(clause.len())),
-            None => ("6", clause),
-        };
-        let mut characters = clause.chars();
-        let verb = or_fail(characters.next(), "unexpected end of string in a format")?;
-        rest = characters.as_str();
-        if verb == '%' {
-            written.push('%');
-            continue;
-        }
-        let precision = or_fail(precision.parse().ok().filter(|digits| *digits <= MAX_PRECISION), "invalid precision")?;
-        let value = or_fail(values.next(), "format has more clauses than arguments")?;
-        let text = clause_text(verb, precision, value, budget)?;
-        budget.step(text.len())?;
-        written.push_str(&text);
-    }
-    Ok(written + rest)
+const SHOWN: &[&str] =
+    &["bool", "bytes", "double", "duration", "int", "list", "map", "null", "string", "timestamp", "type", "uint"];
+
+struct Clause {
+    verb: char,
+    precision: usize,
 }
 
-fn clause_text(verb: char, precision: usize, value: &Value, budget: &mut Budget) -> Outcome<String> {
-    let whole = value.whole().filter(|_| !matches!(value, Value::Double(_)));
-    let (sign, magnitude) =
-        (if whole.is_some_and(i128::is_negative) { "-" } else { "" }, whole.map(i128::unsigned_abs));
+impl Clause {
+    /// Whether it can format a value of this type.
+    fn takes(&self, kind: &str) -> Result<(), String> {
+        let kinds: &[&str] = match self.verb {
+            's' => SHOWN,
+            'd' | 'o' => &["int", "uint"],
+            'f' | 'e' => &["double", "string"],
+            'b' => &["int", "uint", "bool"],
+            'x' | 'X' => &["int", "uint", "string", "bytes"],
+            other => {
+                return Err(format!("could not parse formatting clause: unrecognized formatting clause \"{other}\""));
+            }
+        };
+        let fits = kind == "dyn" || kinds.contains(&kind);
+        fits.then_some(()).ok_or_else(|| format!("error during formatting: %{} cannot format a {kind}", self.verb))
+    }
+}
+
+/// Takes the next clause from the template. The text before it goes to `written`.
+fn next_clause(rest: &mut &str, written: &mut String) -> Result<Option<Clause>, String> {
+    while let Some((before, after)) = rest.split_once('%') {
+        written.push_str(before);
+        if let Some(after) = after.strip_prefix('%') {
+            written.push('%');
+            *rest = after;
+            continue;
+        }
+        let (precision, after) = match after.strip_prefix('.') {
+            Some(after) => after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len())),
+            None => ("6", after),
+        };
+        let precision = precision.parse().map_err(|_| "could not parse formatting clause: invalid precision")?;
+        let mut characters = after.chars();
+        let verb = characters.next().ok_or("unexpected end of string in a format")?;
+        *rest = characters.as_str();
+        return Ok(Some(Clause { verb, precision }));
+    }
+    written.push_str(std::mem::take(rest));
+    Ok(None)
+}
+
+/// Checks a literal template against the types in a literal list.
+pub(crate) fn check_format(mut template: &str, arguments: &[(Node, Access)]) -> Result<(), String> {
+    let mut arguments = arguments.iter();
+    while let Some(clause) = next_clause(&mut template, &mut String::new())? {
+        let (argument, _) = arguments.next().ok_or("format has more clauses than arguments")?;
+        let mut pending = vec![argument];
+        while let Some(node) = pending.pop() {
+            clause.takes(node.kind)?;
+            match &node.expr {
+                Expr::List(items) => pending.extend(items.iter().map(|(item, _)| item)),
+                Expr::Map(entries) => pending.extend(entries.iter().flat_map(|(pair, _)| pair)),
+                _ => {}
+            }
+        }
+    }
+    arguments.next().map_or(Ok(()), |_| Err("too many arguments supplied to string.format".to_owned()))
+}
+
+pub(super) fn format(mut template: &str, values: &[Value], budget: &mut Budget) -> Outcome<String> {
+    let mut written = String::new();
+    let mut values = values.iter();
+    while let Some(clause) = next_clause(&mut template, &mut written).or_else(fail)? {
+        let value = or_fail(values.next(), "format has more clauses than arguments")?;
+        clause.takes(value.kind()).or_else(fail)?;
+        let text = clause_text(&clause, value, budget)?;
+        budget.allocate(text.len())?;
+        written.push_str(&text);
+    }
+    Ok(written)
+}
+
+fn clause_text(clause: &Clause, value: &Value, budget: &mut Budget) -> Outcome<String> {
+    let whole = value.whole().unwrap_or_default();
+    let sign = if whole < 0 { "-" } else { "" };
+    let magnitude = whole.unsigned_abs();
     let hexadecimal = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-    Ok(match (verb, value, magnitude) {
-        ('s', Value::List(_) | Value::Map(_), _) => as_source(value, budget)?,
-        ('s', ..) | ('d', _, Some(_)) => value.shown()?,
-        ('f', Value::Double(double), _) => grouped(format!("{double:.precision$}")),
-        ('e', Value::Double(double), _) => with_long_exponent(&format!("{double:.precision$e}")),
-        ('b', Value::Bool(set), _) => u8::from(*set).to_string(),
-        ('b', _, Some(magnitude)) => format!("{sign}{magnitude:b}"),
-        ('o', _, Some(magnitude)) => format!("{sign}{magnitude:o}"),
-        ('x', _, Some(magnitude)) => format!("{sign}{magnitude:x}"),
-        ('x', Value::String(text), _) => hexadecimal(text.as_bytes()),
-        ('x', Value::Bytes(bytes), _) => hexadecimal(bytes),
-        ('X', ..) => clause_text('x', precision, value, budget)?.to_uppercase(),
-        _ => return fail(format_args!("error during formatting: %{verb} cannot format a {}", value.kind())),
+    let precision = clause.precision.min(MAX_PRECISION);
+    Ok(match (clause.verb, value) {
+        ('s', Value::List(_) | Value::Map(_)) => as_source(value, budget)?,
+        ('s' | 'd', _) => value.shown()?,
+        ('f', _) => in_english(value, |magnitude| grouped(format!("{magnitude:.precision$}")))?,
+        // Kubernetes takes the precision of `%e` for a width.
+        ('e', _) => format!("{:>precision$}", in_english(value, scientific)?),
+        ('b', Value::Bool(set)) => u8::from(*set).to_string(),
+        ('b', _) => format!("{sign}{magnitude:b}"),
+        ('o', _) => format!("{sign}{magnitude:o}"),
+        ('x', Value::String(text)) => hexadecimal(text.as_bytes()),
+        ('x', Value::Bytes(bytes)) => hexadecimal(bytes),
+        ('x', _) => format!("{sign}{magnitude:x}"),
+        _ => clause_text(&Clause { verb: 'x', precision }, value, budget)?.to_uppercase(),
+    })
+}
+
+/// Kubernetes writes `%f` and `%e` as the locale en-US does.
+fn in_english(value: &Value, write_magnitude: impl Fn(f64) -> String) -> Outcome<String> {
+    let double = match value {
+        Value::String(text) if ["NaN", "Infinity", "-Infinity"].contains(&&**text) => text.parse().ok(),
+        other => other.double(),
+    };
+    let double: f64 = or_fail(double, "error during formatting: %f and %e cannot format a string")?;
+    let sign = if double < 0.0 { "-" } else { "" };
+    Ok(match double.abs() {
+        magnitude if magnitude.is_nan() => "NaN".to_owned(),
+        f64::INFINITY => format!("{sign}∞"),
+        magnitude => format!("{sign}{}", write_magnitude(magnitude)),
     })
 }
 
 /// `1234.50` as `1,234.50`.
 fn grouped(mut number: String) -> String {
-    let (first, end) = (usize::from(number.starts_with('-')), number.find('.').unwrap_or(number.len()));
-    (first + 1..end.saturating_sub(2)).rev().step_by(3).for_each(|place| number.insert(place, ','));
+    let end = number.find('.').unwrap_or(number.len());
+    (1..end.saturating_sub(2)).rev().step_by(3).for_each(|place| number.insert(place, ','));
     number
+}
+
+/// `1500` as `1.500000×10⁰³`.
+fn scientific(magnitude: f64) -> String {
+    let plain = format!("{magnitude:.6e}");
+    let (digits, power) = plain.split_once('e').unwrap_or_default();
+    let sign = if power.starts_with('-') { "⁻" } else { "" };
+    let power = format!("{:0>2}", power.trim_start_matches('-'));
+    let raised: String = power.bytes().filter_map(|digit| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().nth((digit - b'0').into())).collect();
+    format!("{digits}×10{sign}{raised}")
 }
 
 /// Inside a list or a map, values are written as an expression would write them.
 fn as_source(value: &Value, budget: &mut Budget) -> Outcome<String> {
+    Clause { verb: 's', precision: 0 }.takes(value.kind()).or_else(fail)?;
     let text = match value {
         Value::List(list) => {
             let items = list.items(budget)?.into_iter().map(|item| as_source(&item, budget));
@@ -68,17 +153,32 @@ fn as_source(value: &Value, budget: &mut Budget) -> Outcome<String> {
         }
         Value::Map(map) => {
             let entries = map.entries(budget)?.into_iter();
-            let entries =
-                entries.map(|(key, value)| Ok(format!("{}:{}", as_source(&key, budget)?, as_source(&value, budget)?)));
-            format!("{{{}}}", entries.collect::<Outcome<Vec<_>>>()?.join(", "))
+            let entries = entries.map(|(key, value)| Ok([as_source(&key, budget)?, as_source(&value, budget)?]));
+            let mut entries = entries.collect::<Outcome<Vec<_>>>()?;
+            entries.sort();
+            format!("{{{}}}", Vec::from_iter(entries.iter().map(|entry| entry.join(":"))).join(", "))
         }
-        Value::String(text) => quoted(text),
-        Value::Bytes(_) => format!("b{}", quoted(&value.shown()?)),
-        Value::Double(double) => format!("{double:.6}"),
+        Value::String(text) => go_quoted(text),
+        Value::Bytes(_) => format!("b{}", go_quoted(&value.shown()?)),
+        Value::Double(double) if double.is_finite() => format!("{double:.6}"),
+        Value::Double(_) => quoted(&value.shown()?),
         Value::Timestamp(_) | Value::Duration(_) => format!("{}({})", value.kind(), quoted(&value.shown()?)),
         other => other.shown()?,
     };
-    budget.step(text.len()).map(|()| text)
+    budget.allocate(text.len().max(size_of::<String>())).map(|()| text)
+}
+
+/// Go's `%q`, which also escapes what cannot be printed.
+fn go_quoted(text: &str) -> String {
+    // Rust's test for what can be printed is public only through its escapes, which spare a mark after a letter.
+    let is_printable = |c: char| c.is_ascii_graphic() || String::from_iter(['a', c]).escape_debug().count() == 2;
+    let escaped = |c: char| match u32::from(c) {
+        _ if is_printable(c) => c.to_string(),
+        code @ ..0x80 => format!("\\x{code:02x}"),
+        code @ ..0x1_0000 => format!("\\u{code:04x}"),
+        code => format!("\\U{code:08x}"),
+    };
+    quoted(text).chars().map(escaped).collect()
 }
 
 pub(super) fn quoted(text: &str) -> String {

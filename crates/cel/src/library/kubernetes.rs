@@ -1,15 +1,16 @@
 //! Quantities, semantic versions and named formats.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use coracle_api::{Quantity, names};
+use coracle_api::names;
 use semver::Version;
 
-use super::Price::{Scan, Unit};
+use super::Price::{Parse, Unit, Validate};
 use super::{Arguments, Row, no_overload, or_fail};
 use crate::budget::{Outcome, fail};
 use crate::formats;
-use crate::value::{Text, Value};
+use crate::value::{Quantity, Text, Value};
 
 const COMPARISON: &str = "Quantity Quantity -> bool | Semver Semver -> bool";
 const SUM: &str = "Quantity Quantity -> Quantity | Quantity int -> Quantity";
@@ -21,30 +22,30 @@ macro_rules! named_format {
 }
 
 pub(super) const ROWS: &[Row] = &[
-    ("quantity", "string -> Quantity", Scan(0), |call| Ok(Value::Quantity(quantity(call, 0)?.into()))),
-    ("isQuantity", "string -> bool", Scan(0), |call| Ok(quantity(call, 0).is_ok().into())),
-    ("sign", "Quantity -> int", Unit, |call| Ok(Value::Int(quantity(call, 0)?.cmp(&Quantity::ZERO) as i64))),
-    (".isInteger", "Quantity -> bool", Unit, |call| Ok(integer(quantity(call, 0)?).is_some().into())),
+    ("quantity", "string -> Quantity", Parse(1), |call| Ok(Value::Quantity(quantity(call, 0)?))),
+    ("isQuantity", "string -> bool", Parse(1), |call| Ok(quantity(call, 0).is_ok().into())),
+    ("sign", "Quantity -> int", Unit, |call| Ok(Value::Int(quantity(call, 0)?.compare(&Quantity::from_int(0)) as i64))),
+    (".isInteger", "Quantity -> bool", Unit, |call| Ok(quantity(call, 0)?.as_integer().is_some().into())),
     (".asInteger", "Quantity -> int", Unit, |call| {
-        Ok(or_fail(integer(quantity(call, 0)?), "cannot convert value to integer")?.into())
+        Ok(or_fail(quantity(call, 0)?.as_integer(), "cannot convert value to integer")?.into())
     }),
-    (".asApproximateFloat", "Quantity -> double", Unit, |call| Ok(Value::Double(quantity(call, 0)?.approximate()))),
-    (".add", SUM, Unit, |call| Ok(Value::Quantity((quantity(call, 0)? + quantity(call, 1)?).into()))),
-    (".sub", SUM, Unit, |call| Ok(Value::Quantity((quantity(call, 0)? - quantity(call, 1)?).into()))),
+    (".asApproximateFloat", "Quantity -> double", Unit, |call| Ok(Value::Double(quantity(call, 0)?.approximate))),
+    (".add", SUM, Unit, |call| sum(call, 1)),
+    (".sub", SUM, Unit, |call| sum(call, -1)),
     (".isLessThan", COMPARISON, Unit, |call| Ok(call.order()?.is_lt().into())),
     (".isGreaterThan", COMPARISON, Unit, |call| Ok(call.order()?.is_gt().into())),
     (".compareTo", "Quantity Quantity -> int | Semver Semver -> int", Unit, |call| {
         Ok(Value::Int(call.order()? as i64))
     }),
-    ("semver", "string -> Semver | string bool -> Semver", Scan(0), |call| Ok(Value::Semver(version(call)?.into()))),
-    ("isSemver", "string -> bool | string bool -> bool", Scan(0), |call| Ok(version(call).is_ok().into())),
+    ("semver", "string -> Semver | string bool -> Semver", Parse(1), |call| Ok(Value::Semver(version(call)?.into()))),
+    ("isSemver", "string -> bool | string bool -> bool", Parse(1), |call| Ok(version(call).is_ok().into())),
     (".major", "Semver -> int", Unit, |call| Ok(Value::Int(version(call)?.major.cast_signed()))),
     (".minor", "Semver -> int", Unit, |call| Ok(Value::Int(version(call)?.minor.cast_signed()))),
     (".patch", "Semver -> int", Unit, |call| Ok(Value::Int(version(call)?.patch.cast_signed()))),
     ("format.named", "string -> optional<Format>", Unit, |call| {
         Value::optional(faults(call.text(0), "").map(|_| format(Text::Made(call.text(0).into()))))
     }),
-    (".validate", "Format string -> optional<list<string>>", Scan(1), |call| {
+    (".validate", "Format string -> optional<list<string>>", Validate, |call| {
         let Value::Record(_, format) = call.at(0) else { return no_overload() };
         let faults = format.get("name").and_then(|name| faults(name, call.text(1))).filter(|faults| !faults.is_empty());
         Value::optional(
@@ -66,17 +67,16 @@ pub(super) const ROWS: &[Row] = &[
     named_format!("datetime"),
 ];
 
-fn quantity(call: &Arguments, index: usize) -> Outcome<Quantity> {
+fn quantity(call: &Arguments, index: usize) -> Outcome<Rc<Quantity>> {
     match call.at(index) {
-        Value::Quantity(quantity) => Ok(**quantity),
-        Value::Int(units) => Ok(Quantity::from_units(*units)),
-        Value::String(text) if text.trim() == &**text => text.parse().or_else(fail),
-        _ => fail("a quantity is a number with an optional suffix"),
+        Value::Quantity(quantity) => Ok(quantity.clone()),
+        Value::Int(units) => Ok(Quantity::from_int(*units).into()),
+        _ => Quantity::parse(call.text(index)).map(Rc::new).or_else(fail),
     }
 }
 
-fn integer(quantity: Quantity) -> Option<i64> {
-    Some(quantity.units()).filter(|units| Quantity::from_units(*units) == quantity)
+fn sum<'a>(call: &Arguments, sign: i8) -> Outcome<Value<'a>> {
+    Ok(Value::Quantity(quantity(call, 0)?.add(&*quantity(call, 1)?, sign).into()))
 }
 
 /// With a second argument of true, `v1.02` is read as `1.2.0`.
@@ -85,6 +85,9 @@ fn version(call: &Arguments) -> Outcome<Version> {
         (Value::Semver(version), _) => Ok((**version).clone()),
         (Value::String(text), Value::Bool(true)) => {
             let mut parts: Vec<String> = text.strip_prefix('v').unwrap_or(text).splitn(3, '.').map(unpadded).collect();
+            if parts.len() < 3 && text.contains(['+', '-']) {
+                return fail("a short version can have no pre-release or build part");
+            }
             parts.resize(3, "0".to_owned());
             parts.join(".").parse().or_else(fail)
         }
@@ -94,7 +97,7 @@ fn version(call: &Arguments) -> Outcome<Version> {
 
 fn unpadded(number: &str) -> String {
     let rest = number.trim_start_matches('0');
-    let needs_zero = rest.len() < number.len() && !rest.starts_with(|c: char| c.is_ascii_digit());
+    let needs_zero = (number.len() > 1 || number == "0") && !rest.starts_with(|c: char| c.is_ascii_digit());
     format!("{}{rest}", if needs_zero { "0" } else { "" })
 }
 
@@ -102,10 +105,27 @@ fn format(name: Text<'_>) -> Value<'_> {
     Value::Record("Format", BTreeMap::from([("name", name)]).into())
 }
 
+/// The length of pattern that Kubernetes charges for when it validates text in this format.
+pub(super) fn pattern_size(format: &Value) -> u64 {
+    let Value::Record(_, format) = format else { return 0 };
+    match format.get("name").map_or("", |name| name) {
+        "dns1123Subdomain" | "dns1123SubdomainPrefix" | "qualifiedName" => 60,
+        "labelValue" => 40,
+        "uri" => 1103,
+        "uuid" => 70,
+        "byte" => 84,
+        "date" | "datetime" => 71,
+        _ => 30,
+    }
+}
+
 /// What is wrong with the text, if there is such a format.
 fn faults(format: &str, text: &str) -> Option<Vec<String>> {
-    let completed =
-        text.strip_suffix('-').filter(|start| !start.is_empty()).map_or(text.to_owned(), |start| format!("{start}a"));
+    // In a prefix, Kubernetes replaces a final hyphen and the byte before it with a letter.
+    let completed = match text.strip_suffix('-').filter(|start| !start.is_empty()) {
+        Some(start) => format!("{}a", String::from_utf8_lossy(&start.as_bytes()[..start.len() - 1])),
+        None => text.to_owned(),
+    };
     Some(match format {
         "dns1123Label" => names::dns_label(text),
         "dns1123Subdomain" => names::dns_subdomain(text),

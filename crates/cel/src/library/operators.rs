@@ -1,11 +1,11 @@
 //! Arithmetic, comparison, membership and optionals.
 
-use jiff::SignedDuration;
+use coracle_api::DateTime;
 
-use super::Price::{Append, Compare, Concatenate, Each, Keep, Unit};
+use super::Price::{Append, Compare, Concatenate, Equal, InList, Unit};
 use super::{Arguments, Row, no_overload, or_fail};
 use crate::budget::{Outcome, fail};
-use crate::value::Value;
+use crate::value::{List, Map, Value};
 
 const NUMBERS: &str = "int int -> int | uint uint -> uint | double double -> double";
 const ORDERED_TEXT: &str = "string string -> bool | bytes bytes -> bool";
@@ -16,6 +16,7 @@ const TIME_SUMS: &str =
     "duration duration -> duration | timestamp duration -> timestamp | duration timestamp -> timestamp";
 const TIME_DIFFERENCES: &str =
     "duration duration -> duration | timestamp duration -> timestamp | timestamp timestamp -> duration";
+const INDEX_IN_OPTIONAL: &str = "optional<list<A>> int -> optional<A> | optional<map<A,B>> A -> optional<B>";
 const SIZED: &str = "string -> int | bytes -> int | list<A> -> int | map<A,B> -> int";
 
 pub(super) const ROWS: &[Row] = &[
@@ -35,10 +36,11 @@ pub(super) const ROWS: &[Row] = &[
     }),
     ("_%_", "int int -> int | uint uint -> uint", Unit, |call| match call.at(1) {
         Value::Int(0) | Value::Uint(0) => fail("modulus by zero"),
+        Value::Int(-1) if call.int(0) == Some(i64::MIN) => fail(OVERFLOW),
         divisor => arithmetic(call.at(0), divisor, i128::checked_rem, |a, b| a % b),
     }),
-    ("_==_", "A A -> bool", Compare, |call| Ok(call.at(0).equals(call.at(1), call.budget)?.into())),
-    ("_!=_", "A A -> bool", Compare, |call| Ok((!call.at(0).equals(call.at(1), call.budget)?).into())),
+    ("_==_", "A A -> bool", Equal, |call| Ok(call.at(0).equals(call.at(1), call.budget)?.into())),
+    ("_!=_", "A A -> bool", Compare, |call| Ok((!call.at(0).is_equal(call.at(1), call.budget)?).into())),
     ("_<_", ORDERED, Unit, |call| Ok(call.order()?.is_lt().into())),
     ("_<_", ORDERED_TEXT, Compare, |call| Ok(call.order()?.is_lt().into())),
     ("_<=_", ORDERED, Unit, |call| Ok(call.order()?.is_le().into())),
@@ -47,25 +49,27 @@ pub(super) const ROWS: &[Row] = &[
     ("_>_", ORDERED_TEXT, Compare, |call| Ok(call.order()?.is_gt().into())),
     ("_>=_", ORDERED, Unit, |call| Ok(call.order()?.is_ge().into())),
     ("_>=_", ORDERED_TEXT, Compare, |call| Ok(call.order()?.is_ge().into())),
-    ("@in", "A list<A> -> bool", Each(1), |call| {
-        Ok(call.at(0).position(&call.items(1)?, call.budget)?.is_some().into())
-    }),
+    ("@in", "A list<A> -> bool", InList, |call| Ok(call.list(1)?.contains(call.at(0), call.budget)?.into())),
     ("@in", "A map<A,B> -> bool", Unit, |call| match call.at(1) {
         Value::Map(map) => Ok(map.get(call.at(0), call.budget)?.is_some().into()),
         _ => no_overload(),
     }),
     ("size", SIZED, Unit, size),
     (".size", SIZED, Unit, size),
-    ("optional.of", "A -> optional<A>", Keep, |call| Value::optional(Some(call.at(0).clone()))),
-    ("optional.ofNonZeroValue", "A -> optional<A>", Keep, |call| {
+    ("optional.of", "A -> optional<A>", Unit, |call| Value::optional(Some(call.at(0).clone()))),
+    ("optional.ofNonZeroValue", "A -> optional<A>", Unit, |call| {
         Value::optional(Some(call.at(0).clone()).filter(|value| !is_zero(value)))
     }),
     ("optional.none", "-> optional<A>", Unit, |_| Value::optional(None)),
     (".hasValue", "optional<A> -> bool", Unit, |call| Ok((!call.items(0)?.is_empty()).into())),
-    (".value", "optional<A> -> A", Keep, |call| or_fail(call.items(0)?.pop(), "optional.none() dereference")),
-    // The evaluator calls these only when the receiver is empty.
-    (".or", "optional<A> optional<A> -> optional<A>", Keep, |call| Ok(call.at(1).clone())),
-    (".orValue", "optional<A> A -> A", Keep, |call| Ok(call.at(1).clone())),
+    (".value", "optional<A> -> A", Unit, |call| or_fail(call.items(0)?.pop(), "optional.none() dereference")),
+    // The checker reads only the signatures of these. The evaluator runs them itself, and may skip an argument.
+    (".or", "optional<A> optional<A> -> optional<A>", Unit, |_| no_overload()),
+    (".orValue", "optional<A> A -> A", Unit, |_| no_overload()),
+    ("_[_]", "list<A> int -> A | map<A,B> A -> B", Unit, |_| no_overload()),
+    ("_[_]", INDEX_IN_OPTIONAL, Unit, |_| no_overload()),
+    ("_[?_]", "list<A> int -> optional<A> | map<A,B> A -> optional<B>", Unit, |_| no_overload()),
+    ("_[?_]", INDEX_IN_OPTIONAL, Unit, |_| no_overload()),
 ];
 
 const OVERFLOW: &str = "integer overflow";
@@ -95,30 +99,31 @@ fn narrow<T: TryFrom<i128>>(wide: i128) -> Option<T> {
 pub(super) fn add<'a>(left: &Value, right: &Value) -> Outcome<Value<'a>> {
     match (left, right) {
         (Value::Timestamp(instant), Value::Duration(nanos)) | (Value::Duration(nanos), Value::Timestamp(instant)) => {
-            or_fail(
-                instant.checked_add(SignedDuration::from_nanos(*nanos)).ok().map(Value::Timestamp),
-                "timestamp overflow",
-            )
+            later(*instant, (*nanos).into())
         }
         _ => arithmetic(left, right, i128::checked_add, |a, b| a + b),
     }
 }
 
+fn later<'a>(instant: DateTime, nanos: i128) -> Outcome<Value<'a>> {
+    or_fail(instant.checked_add(nanos).map(Value::Timestamp), "timestamp overflow")
+}
+
 fn subtract<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
     match (call.at(0), call.at(1)) {
         (Value::Timestamp(a), Value::Timestamp(b)) => {
-            or_fail(narrow(a.as_nanosecond() - b.as_nanosecond()).map(Value::Duration), OVERFLOW)
+            or_fail(narrow(a.unix_nanos() - b.unix_nanos()).map(Value::Duration), OVERFLOW)
         }
-        (instant @ Value::Timestamp(_), Value::Duration(nanos)) => {
-            add(instant, &Value::Duration(nanos.saturating_neg()))
-        }
+        (Value::Timestamp(instant), Value::Duration(nanos)) => later(*instant, -i128::from(*nanos)),
         (left, right) => arithmetic(left, right, i128::checked_sub, |a, b| a - b),
     }
 }
 
 fn concatenate<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+    let unit = if call.at(0).kind() == "list" { size_of::<Value>() } else { 1 };
+    call.budget.check_room((call.at(0).len() + call.at(1).len()) * unit)?;
     match (call.at(0), call.at(1)) {
-        (Value::List(a), Value::List(b)) => a.plus(b, call.budget),
+        (Value::List(a), Value::List(b)) => a.plus(b, call.budget).map(Value::List),
         (Value::Bytes(a), Value::Bytes(b)) => Ok(Value::Bytes([&**a, &**b].concat().into())),
         _ => Ok([call.text(0), call.text(1)].concat().into()),
     }
@@ -127,12 +132,17 @@ fn concatenate<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
 fn size<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
     Ok(match call.at(0) {
         Value::String(text) => text.chars().count().into(),
-        other => other.size().into(),
+        other => other.len().into(),
     })
 }
 
 fn is_zero(value: &Value) -> bool {
-    matches!(value, Value::Null | Value::Bool(false) | Value::Duration(0))
-        || value.size() == 0
-        || value.whole() == Some(0)
+    match value {
+        // Kubernetes' view of a list or a map that has a schema is never zero.
+        Value::List(List::Json(_, Some(_))) | Value::Map(Map::Json(_, Some(_))) => false,
+        Value::String(_) | Value::Bytes(_) | Value::List(_) | Value::Map(_) => value.len() == 0,
+        Value::Timestamp(instant) => instant.is_zero(),
+        Value::Null | Value::Bool(false) | Value::Duration(0) => true,
+        number => number.whole() == Some(0),
+    }
 }

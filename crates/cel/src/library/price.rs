@@ -1,97 +1,195 @@
-//! What a call costs, in Kubernetes' units, as a function of the sizes of its arguments.
+//! What a call costs in Kubernetes' units: the estimate, from the most that its arguments can hold, and the actual cost.
+//!
+//! The two do not always follow the same formula. Both are Kubernetes' own, and neither bounds the real work.
 
 use crate::Budget;
 use crate::budget::Outcome;
-use crate::check::Known;
+use crate::check::{Known, Size};
+use crate::syntax::{Call, Expr, Literal};
 use crate::types::Type;
 use crate::value::Value;
+
+/// For building a list or a map.
+pub(crate) const LIST_COST: u64 = 10;
+pub(crate) const MAP_COST: u64 = 30;
+
+/// The types of Kubernetes' own libraries that compare for one unit.
+const COMPARED_AT_ONCE: [&str; 9] =
+    ["IP", "CIDR", "Quantity", "Semver", "Authorizer", "PathCheck", "GroupCheck", "ResourceCheck", "Decision"];
 
 #[derive(Clone, Copy)]
 pub(crate) enum Price {
     Unit,
     Fixed(u64),
-    /// One unit, for a result that is the first argument, a part of it, or a wrapping of it.
-    Keep,
-    /// One unit, for a result of any size.
-    Unbounded,
-    /// Reads the text of this argument, and gives no more than that.
-    Scan(usize),
-    /// Reads as far as the shorter of two.
+    /// `dyn(x)`, whose result has the sizes of `x`.
+    Dyn,
+    Equal,
     Compare,
     Concatenate,
     Append,
-    /// Looks for one text in another.
+    InList,
     Contains,
-    /// Runs a regular expression.
-    Match,
-    /// Visits every item of this argument.
-    Each(usize),
+    /// `startsWith` and `endsWith`.
+    Affix,
+    Matches,
+    Format,
+    Quote,
+    ToBytes,
+    FromBytes,
+    /// Compares each item of one list with each of another, so many times.
+    Pairs(u64),
+    /// Reads its text so many times.
+    Parse(u64),
+    /// Reads its text, and gives no more than that.
+    Transform,
     /// Visits every item of a list, and reads those that are text.
     Traverse,
-    /// Compares each item of the first argument with each of the second.
-    Pairs,
     Split,
     Replace,
     Join,
+    Find,
+    /// `containsIP`, and `containsCIDR`, which also masks. Either may have to parse its argument.
+    Network {
+        masks: bool,
+        parses: bool,
+    },
+    Validate,
+    Selector,
+}
+
+/// Kubernetes multiplies in floating point, and that decides how some multiples of ten round.
+fn times(size: u64, factor: f64) -> u64 {
+    (size as f64 * factor).ceil() as u64
+}
+
+fn scan(size: u64) -> u64 {
+    times(size, 0.1)
+}
+
+fn search(text: u64, pattern: u64) -> u64 {
+    scan(text.saturating_add(1)).saturating_mul(times(pattern, 0.25))
 }
 
 impl Price {
-    fn units(self, size: impl Fn(usize) -> Option<u64>) -> u64 {
-        let (first, second) = (size(0).unwrap_or(0), size(1).unwrap_or(0));
-        let scan = |bytes: u64| bytes.div_ceil(10);
+    /// The cost, for the prices that depend only on the sizes of the first two arguments.
+    fn of_sizes(self, first: u64, second: u64) -> u64 {
         match self {
-            Self::Unit | Self::Keep | Self::Unbounded | Self::Append => 1,
             Self::Fixed(units) => units,
-            Self::Scan(index) => scan(size(index).unwrap_or(0)),
-            Self::Compare => scan(first.min(second)),
+            Self::Equal | Self::Compare => scan(first.min(second)),
             Self::Concatenate => scan(first.saturating_add(second)),
+            Self::InList => second,
             Self::Contains => scan(first).saturating_mul(scan(second)),
-            Self::Match => scan(first.saturating_add(1)).saturating_mul(second.div_ceil(4)),
-            Self::Each(index) => size(index).unwrap_or(0),
-            Self::Traverse => first,
-            Self::Pairs => first.saturating_mul(second).saturating_add(1),
-            Self::Split | Self::Replace => scan(first.saturating_mul(2)),
-            Self::Join => scan(first),
+            Self::Matches | Self::Find => search(first, second),
+            Self::Affix | Self::Format | Self::Quote | Self::ToBytes | Self::FromBytes | Self::Transform => scan(first),
+            Self::Pairs(passes) => times(first.saturating_mul(second), passes as f64).saturating_add(1),
+            Self::Parse(passes) => times(first, 0.1 * passes as f64),
+            Self::Split | Self::Replace => times(first, 0.2),
+            Self::Selector => scan(second).saturating_add(LIST_COST).saturating_add(times(times(second, 0.5), 50.0)),
+            _ => 1,
         }
     }
 
-    pub(crate) fn pay(self, values: &[Value], budget: &mut Budget) -> Outcome<()> {
-        budget.spend(self.units(|index| values.get(index).map(|value| value.size() as u64)))?;
-        if matches!(self, Self::Unit | Self::Unbounded | Self::Contains | Self::Match) {
-            // These can read all of a text for next to nothing.
-            budget
-                .scan(values.iter().filter(|value| !matches!(value.kind(), "list" | "map")).map(Value::size).sum())?;
-        }
-        Ok(())
-    }
-
-    /// The most that the call costs, and what is known of its result.
-    pub(crate) fn estimate(self, arguments: &[Known], of: Type) -> (u64, Known) {
-        let size = |index: usize| arguments.get(index).map(|argument| argument.size);
-        let (units, second) = (self.units(size), size(1).unwrap_or(0));
-        let Some(first) = arguments.first() else { return (units, Known::of(of)) };
-        let item = first.entry().map(|(_, item)| item).filter(|item| item.of.is("string") || item.of.is("bytes"));
-        let item_size = item.map_or(0, |item| item.size);
-        let (units, size) = match self {
-            Self::Keep => return (units, Known { of, ..first.clone() }),
-            Self::Append => (units, first.size.saturating_add(second)),
-            Self::Unbounded if matches!(first.of, Type::Dyn) => (units, first.size),
-            Self::Unbounded => (units, u64::MAX),
-            Self::Concatenate => (units, first.size.saturating_add(second)),
-            Self::Scan(_) | Self::Match | Self::Each(_) | Self::Pairs => (units, first.size),
-            Self::Split => (units, if arguments.len() == 2 { first.size } else { 1 }),
-            Self::Replace => {
-                let grown = (first.size / second.max(1)).saturating_mul(size(2).unwrap_or(0));
-                (units, grown.max(first.size))
-            }
-            Self::Traverse => (units.saturating_mul(1 + item_size.div_ceil(10)), 1),
-            Self::Join => {
-                let size = first.size.saturating_mul(item_size.saturating_add(second)).saturating_sub(second);
-                (size.div_ceil(10), size)
-            }
-            Self::Unit | Self::Fixed(_) | Self::Compare | Self::Contains => (units, 1),
+    /// The most that the call costs, and the size of its result if the price tells it. `item_size` is what the schema
+    /// says of the items of the first argument.
+    pub(crate) fn estimate(self, call: &Call, arguments: &[Known], item_size: Option<Size>) -> (u64, Option<Size>) {
+        let size =
+            |index: usize| arguments.get(index).map_or(Size::up_to(0), |each| each.size.unwrap_or(Size::UNKNOWN));
+        let [first, second] = [size(0), size(1)];
+        let usual = self.of_sizes(first.max, second.max);
+        let item_size = item_size.map_or(0, |size| size.max);
+        let item_type = match arguments.first().map(|first| &first.of) {
+            Some(Type::Generic(_, parts)) => parts.first(),
+            _ => None,
         };
-        let scalar = ["bool", "int", "uint", "double"].iter().any(|name| of.is(name));
-        (units, Known::sized(of, if scalar { 1 } else { size }))
+        match self {
+            Self::Dyn => (usual, arguments.first().and_then(|only| only.size)),
+            Self::Equal => (estimate_equality(arguments).unwrap_or(usual), None),
+            Self::Concatenate | Self::Append => (usual, Some(first.plus(second))),
+            Self::Affix => (scan(second.max), None),
+            // These three sizes wrap around in Kubernetes too.
+            Self::Quote => (usual, Some(Size { min: first.min + 2, max: first.max.wrapping_mul(2).wrapping_add(2) })),
+            Self::ToBytes => (usual, Some(Size { max: first.max.wrapping_mul(4), ..first })),
+            Self::Split => match call.arguments.get(2).map(|limit| &limit.expr) {
+                Some(Expr::Literal(Literal::Int(limit))) => (usual, Some(Size::up_to(limit.cast_unsigned()))),
+                _ => (usual, Some(Size::up_to(first.max))),
+            },
+            Self::FromBytes => (usual, Some(Size { min: first.min / 4, ..first })),
+            Self::Transform => (usual, Some(first)),
+            Self::Find => (usual, Some(Size::up_to(first.max))),
+            Self::Replace => (usual, Some(replaced_size(first, second, size(2)))),
+            Self::Traverse => match item_type {
+                Some(item) if item.is("string") || item.is("bytes") => {
+                    (first.max.saturating_mul(1 + scan(item_size)), None)
+                }
+                Some(_) => (first.max, None),
+                None => (scan(first.max), None),
+            },
+            Self::Join => {
+                let items = item_type.map_or(0, |_| first.max.saturating_mul(item_size));
+                let joined = items.saturating_add(second.max.saturating_mul(first.max.saturating_sub(1)));
+                (scan(joined), Some(Size::up_to(joined)))
+            }
+            Self::Network { masks, parses } => (network_cost(16, masks, second.max, parses), None),
+            Self::Validate => (times(scan(second.max), 32.0), None),
+            _ => (usual, None),
+        }
     }
+
+    /// A call that `is_resolved` had one possible overload when it was checked. For any other, cel-go knows no price
+    /// and charges one unit. Kubernetes' own libraries go by the function's name, and do charge in full.
+    pub(crate) fn actual(
+        self,
+        values: &[Value],
+        result: &Value,
+        is_resolved: bool,
+        budget: &mut Budget,
+    ) -> Outcome<u64> {
+        let first = values.first().unwrap_or(&Value::Null);
+        let second = values.get(1).unwrap_or(&Value::Null);
+        Ok(match self {
+            Self::Unit | Self::Dyn | Self::Append => 1,
+            Self::Compare | Self::Concatenate | Self::InList | Self::ToBytes | Self::FromBytes if !is_resolved => 1,
+            Self::Equal if COMPARED_AT_ONCE.contains(&first.kind()) => 1,
+            Self::Traverse => traversal_cost(first, budget)?,
+            Self::Join => times(result.priced_size(budget)?, 0.2),
+            Self::Network { masks, parses } => {
+                network_cost(first.priced_size(budget)?, masks, second.priced_size(budget)?, parses && is_resolved)
+            }
+            Self::Validate => search(second.priced_size(budget)?, super::kubernetes::pattern_size(first)),
+            _ => self.of_sizes(first.priced_size(budget)?, second.priced_size(budget)?),
+        })
+    }
+}
+
+fn estimate_equality(arguments: &[Known]) -> Option<u64> {
+    let [left, right] = arguments else { return None };
+    match left.of.name() {
+        name if name != right.of.name() => None,
+        "Format" => Some(scan(64)),
+        "URL" => Some(scan(right.size.map_or(1, |size| size.max))),
+        name => COMPARED_AT_ONCE.contains(&name).then_some(1),
+    }
+}
+
+fn replaced_size(text: Size, old: Size, new: Size) -> Size {
+    Size::up_to(match old.min {
+        0 => text.max.saturating_add(1).saturating_mul(new.max).saturating_add(text.max),
+        shortest if new.max <= shortest => text.max,
+        shortest => ((text.max as f64 / shortest as f64).ceil() as u64).saturating_mul(new.max),
+    })
+}
+
+fn network_cost(bytes: u64, masks: bool, text: u64, parses: bool) -> u64 {
+    let masking = if masks { scan(bytes) + 1 } else { 0 };
+    (scan(2 * bytes) + masking).saturating_add(if parses { scan(text) } else { 0 })
+}
+
+fn traversal_cost(value: &Value, budget: &mut Budget) -> Outcome<u64> {
+    let parts = match value {
+        Value::String(_) | Value::Bytes(_) => return Ok((value.len() as f64 * 0.1) as u64),
+        Value::List(list) => list.items(budget)?,
+        Value::Map(map) => map.entries(budget)?.into_iter().flat_map(<[Value; 2]>::from).collect(),
+        _ => return Ok(1),
+    };
+    parts.iter().map(|part| traversal_cost(part, budget)).sum()
 }

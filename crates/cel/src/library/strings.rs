@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use regex::Regex;
-
-use super::Price::{Contains, Join, Match, Replace, Scan, Split, Unit};
+use super::Price::{Affix, Contains, Find, Format, Join, Matches, Quote, Replace, Split, Transform, Traverse, Unit};
 use super::{Arguments, Row, interpolation, no_overload, or_fail};
 use crate::budget::{Outcome, fail};
+use crate::pattern::{self, Pattern};
 use crate::value::Value;
 
 const TEST: &str = "string string -> bool";
@@ -14,64 +13,52 @@ const SEARCH: &str = "string string -> int | string string int -> int";
 const TO_LIST: &str = "string string -> list<string> | string string int -> list<string>";
 const OUT_OF_RANGE: &str = "index out of range";
 
-/// For compiling a regular expression that was not a literal.
-const COMPILATION_UNITS: u64 = 200;
-
 pub(super) const ROWS: &[Row] = &[
     (".contains", TEST, Contains, |call| Ok(call.text(0).contains(call.text(1)).into())),
-    (".startsWith", TEST, Scan(1), |call| Ok(call.text(0).starts_with(call.text(1)).into())),
-    (".endsWith", TEST, Scan(1), |call| Ok(call.text(0).ends_with(call.text(1)).into())),
-    (".lowerAscii", "string -> string", Scan(0), |call| Ok(call.text(0).to_ascii_lowercase().into())),
-    (".upperAscii", "string -> string", Scan(0), |call| Ok(call.text(0).to_ascii_uppercase().into())),
-    (".trim", "string -> string", Scan(0), |call| Ok(call.text(0).trim().into())),
+    (".startsWith", TEST, Affix, |call| Ok(call.text(0).starts_with(call.text(1)).into())),
+    (".endsWith", TEST, Affix, |call| Ok(call.text(0).ends_with(call.text(1)).into())),
+    (".lowerAscii", "string -> string", Transform, |call| Ok(call.text(0).to_ascii_lowercase().into())),
+    (".upperAscii", "string -> string", Transform, |call| Ok(call.text(0).to_ascii_uppercase().into())),
+    (".trim", "string -> string", Transform, |call| Ok(call.text(0).trim().into())),
     (".charAt", "string int -> string", Unit, |call| {
-        call.budget.step(call.text(0).len())?;
+        call.budget.step(call.text(0).len() / 8)?;
         Ok(call.text(0)[offset(call, 1, 0)?..].chars().take(1).collect::<String>().into())
     }),
-    (".substring", "string int -> string | string int int -> string", Scan(0), |call| {
+    (".substring", "string int -> string | string int int -> string", Transform, |call| {
         let range = offset(call, 1, 0)?..offset(call, 2, call.text(0).len())?;
         Ok(or_fail(call.text(0).get(range), "invalid substring range")?.into())
     }),
-    (".indexOf", SEARCH, Scan(0), |call| {
-        if starts_past_the_end(call) {
-            return Ok(Value::Int(-1));
-        }
-        let from = offset(call, 2, 0)?;
-        Ok(position(call.text(0), call.text(0)[from..].find(call.text(1)).map(|found| from + found)))
+    (".indexOf", SEARCH, Traverse, |call| {
+        search(call, 0, |text, sought, from| text[from..].find(sought).map(|found| from + found))
     }),
-    (".lastIndexOf", SEARCH, Scan(0), |call| {
-        if starts_past_the_end(call) {
-            return Ok(Value::Int(-1));
-        }
-        let (text, sought) = (call.text(0), call.text(1));
-        let end = text.floor_char_boundary(offset(call, 2, text.len())? + sought.len());
-        Ok(position(text, text[..end].rfind(sought)))
+    (".lastIndexOf", SEARCH, Traverse, |call| {
+        let length = call.text(0).chars().count() as i64;
+        let last = if call.text(1).is_empty() { length } else { (length - 1).max(0) };
+        search(call, last, |text, sought, from| text[..text.floor_char_boundary(from + sought.len())].rfind(sought))
     }),
     (".replace", "string string string -> string | string string string int -> string", Replace, |call| {
         let (text, old, new, most) = (call.text(0), call.text(1), call.text(2), limit(call, 3));
-        call.budget.step(text.matches(old).take(most).count().saturating_mul(new.len()))?;
+        let count = text.matches(old).take(most).count();
+        call.budget.step(count)?;
+        call.budget.check_room(count.saturating_mul(new.len()))?;
         Ok(text.replacen(old, new, most).into())
     }),
     (".split", TO_LIST, Split, split),
     (".join", "list<string> -> string | list<string> string -> string", Join, join),
-    (".format", "string list<dyn> -> string", Scan(0), |call| {
+    (".format", "string list<dyn> -> string", Format, |call| {
         Ok(interpolation::format(call.text(0), &call.items(1)?, call.budget)?.into())
     }),
-    ("strings.quote", "string -> string", Scan(0), |call| Ok(interpolation::quoted(call.text(0)).into())),
-    ("matches", TEST, Match, |call| Ok(pattern(call)?.is_match(call.text(0)).into())),
-    (".matches", TEST, Match, |call| Ok(pattern(call)?.is_match(call.text(0)).into())),
-    (".find", "string string -> string", Match, |call| {
-        Ok(pattern(call)?.find(call.text(0)).map_or("", |found| found.as_str()).into())
+    ("strings.quote", "string -> string", Quote, |call| Ok(interpolation::quoted(call.text(0)).into())),
+    // Kubernetes has no price for this form of `matches`.
+    ("matches", TEST, Unit, is_match),
+    (".matches", TEST, Matches, is_match),
+    (".find", "string string -> string", Find, |call| {
+        with_matches(call, |matches| matches.next().unwrap_or("").into())
     }),
-    (".findAll", TO_LIST, Match, |call| {
-        let (pattern, text) = (pattern(call)?, call.text(0));
-        let mut found = Vec::new();
-        for each in pattern.find_iter(text).take(limit(call, 2)) {
-            // Finding where one match ends can take reading all that is left.
-            call.budget.step((text.len() - each.start()) / 256 + 2)?;
-            found.push(each.as_str().into());
-        }
-        Value::list(found)
+    (".findAll", TO_LIST, Find, |call| {
+        let most = limit(call, 2);
+        let found = with_matches(call, |matches| Vec::from_iter(matches.take(most).map(str::to_owned)))?;
+        Value::strings(found.iter().map(String::as_str), call.budget)
     }),
 ];
 
@@ -82,12 +69,16 @@ fn offset(call: &Arguments, index: usize, absent: usize) -> Outcome<usize> {
     or_fail(usize::try_from(count).ok().and_then(|count| offsets.nth(count)), OUT_OF_RANGE)
 }
 
-fn starts_past_the_end(call: &Arguments) -> bool {
-    call.int(2).is_some_and(|start| start > call.text(0).chars().count() as i64)
-}
-
-fn position<'a>(text: &str, offset: Option<usize>) -> Value<'a> {
-    offset.map_or(Value::Int(-1), |offset| text[..offset].chars().count().into())
+/// Runs `find` from the character that the third argument counts to, or else from `start`.
+fn search<'a>(call: &Arguments, start: i64, find: fn(&str, &str, usize) -> Option<usize>) -> Outcome<Value<'a>> {
+    let text = call.text(0);
+    let start = call.int(2).unwrap_or(start);
+    if call.text(1).is_empty() {
+        return Ok(start.into());
+    }
+    let from = text.char_indices().nth(or_fail(start.try_into().ok(), OUT_OF_RANGE)?);
+    let found = from.and_then(|(from, _)| find(text, call.text(1), from));
+    Ok(found.map_or(Value::Int(-1), |offset| text[..offset].chars().count().into()))
 }
 
 /// A count that is absent or negative sets no limit.
@@ -109,19 +100,29 @@ fn join<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
     let (items, mut pieces) = (call.items(0)?, Vec::new());
     for item in &items {
         let Value::String(piece) = item else { return no_overload() };
-        call.budget.step(piece.len() + call.text(1).len())?;
+        call.budget.allocate(piece.len() + call.text(1).len())?;
         pieces.push(&**piece);
     }
     Ok(pieces.join(call.text(1)).into())
 }
 
-fn pattern(call: &mut Arguments) -> Outcome<Arc<Regex>> {
-    if let Some(literal) = call.patterns.get(call.text(1)) {
-        return Ok(literal.clone());
-    }
-    let source = call.text(1);
-    // A counted repeat is compiled by copying what it repeats.
-    let repeats = source.matches('{').count() as u64;
-    call.budget.spend((1 + repeats * 10) * COMPILATION_UNITS + source.len() as u64)?;
-    crate::pattern(source).or_else(|problem| fail(format_args!("error parsing regexp: {problem}")))
+fn is_match<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+    with_matches(call, |matches| matches.has_match().into())
+}
+
+/// Lends the matches of the second argument in the first, and counts the work that `read` makes them do.
+fn with_matches<T>(call: &mut Arguments, read: impl FnOnce(&mut pattern::Matches) -> T) -> Outcome<T> {
+    let pattern = match &call.call.pattern {
+        Some(literal) => Arc::clone(literal),
+        None => {
+            // Each character of a pattern may name a class of hundreds of ranges.
+            call.budget.step(call.text(1).len().saturating_mul(64))?;
+            let pattern = Pattern::new(call.text(1)).or_else(fail)?;
+            call.budget.step(pattern.size())?;
+            pattern
+        }
+    };
+    let mut matches = pattern.matches(call.text(0), call.budget.steps_left);
+    let result = read(&mut matches);
+    call.budget.step(matches.steps() as usize).map(|()| result)
 }

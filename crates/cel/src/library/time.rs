@@ -1,7 +1,8 @@
 //! The parts of timestamps and durations.
 
-use jiff::civil::DateTime;
-use jiff::tz::{Offset, TimeZone};
+use coracle_api::{DateTime, Time};
+use jiff::civil;
+use jiff::tz::TimeZone;
 
 use super::Price::Unit;
 use super::{Arguments, Row, no_overload, or_fail};
@@ -12,7 +13,7 @@ const CALENDAR: &str = "timestamp -> int | timestamp string -> int";
 const CLOCK: &str = "timestamp -> int | timestamp string -> int | duration -> int";
 
 pub(super) const ROWS: &[Row] = &[
-    (".getFullYear", CALENDAR, Unit, |call| part(call, 1, |time| time.year())),
+    (".getFullYear", CALENDAR, Unit, |call| Ok(local(call)?.0.into())),
     (".getMonth", CALENDAR, Unit, |call| part(call, 1, |time| i16::from(time.month()) - 1)),
     (".getDayOfYear", CALENDAR, Unit, |call| part(call, 1, |time| time.day_of_year() - 1)),
     (".getDayOfMonth", CALENDAR, Unit, |call| part(call, 1, |time| i16::from(time.day()) - 1)),
@@ -25,22 +26,29 @@ pub(super) const ROWS: &[Row] = &[
 ];
 
 /// A duration in units of so many nanoseconds, or a part of a timestamp.
-fn part<'a>(call: &Arguments, unit: i64, of_time: fn(DateTime) -> i16) -> Outcome<Value<'a>> {
+fn part<'a>(call: &mut Arguments, unit: i64, of_time: fn(civil::DateTime) -> i16) -> Outcome<Value<'a>> {
     match call.at(0) {
         Value::Duration(nanos) => Ok(Value::Int(nanos / unit)),
-        Value::Timestamp(instant) => {
-            Ok(Value::Int(of_time(or_fail(zone(call.text(1)), "unknown time zone")?.to_datetime(*instant)).into()))
-        }
-        _ => no_overload(),
+        _ => Ok(Value::Int(of_time(local(call)?.1).into())),
     }
 }
 
-/// `Europe/Paris` or `+01:00`.
-fn zone(name: &str) -> Option<TimeZone> {
-    let Some((hours, minutes)) = name.split_once(':') else {
-        return if name.is_empty() { Some(TimeZone::UTC) } else { TimeZone::get(name).ok() };
-    };
-    let sign = if hours.starts_with('-') { -1 } else { 1 };
-    let minutes = i32::from(hours.parse::<i8>().ok()?) * 60 + sign * i32::from(minutes.parse::<u8>().ok()?);
-    Offset::from_seconds(minutes * 60).ok().map(TimeZone::fixed)
+fn local(call: &mut Arguments) -> Outcome<(i64, civil::DateTime)> {
+    let Value::Timestamp(instant) = call.at(0) else { return no_overload() };
+    Ok(instant.civil(or_fail(offset_seconds(call.text(1), *instant), "unknown time zone")?))
+}
+
+/// The offset of `Europe/Paris` or `+01:00` at that instant. `Local` is taken to be UTC.
+fn offset_seconds(zone: &str, instant: DateTime) -> Option<i64> {
+    if let Some((hours, minutes)) = zone.split_once(':') {
+        let sign = if hours.starts_with('-') { -1 } else { 1 };
+        return Some(
+            i64::from(hours.parse::<i32>().ok()?) * 3600 + sign * i64::from(minutes.parse::<i32>().ok()?) * 60,
+        );
+    } else if matches!(zone, "" | "Local") {
+        return Some(0);
+    }
+    // `jiff` ignores the case of a name, and Go does not.
+    let zone = TimeZone::get(zone).ok().filter(|found| found.iana_name() == Some(zone))?;
+    Some(zone.to_offset(Time::from(instant).0).seconds().into())
 }

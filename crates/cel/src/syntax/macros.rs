@@ -3,11 +3,14 @@
 use super::{Access, Call, Expr, Fault, Fold, Loop, Node, fault};
 use crate::{library, types};
 
-pub(super) fn function(at: usize, name: String, method: bool, arguments: Vec<Node>) -> Result<Node, Fault> {
+pub(super) fn function(at: usize, name: String, is_method: bool, arguments: Vec<Node>) -> Result<Node, Fault> {
     let fits =
-        |overload: &&library::Overload| overload.method == method && overload.parameters.len() == arguments.len();
+        |overload: &&library::Overload| overload.method == is_method && overload.parameters.len() == arguments.len();
     let overloads = library::named(&name).iter().filter(fits).collect();
-    Node::new(at, Expr::Call(Call { name, overloads, arguments }))
+    Node::new(
+        at,
+        Expr::Call(Call { name, is_method, overloads, arguments, resolved: None, pattern: None, is_free: false }),
+    )
 }
 
 pub(super) fn global(at: usize, name: String, mut arguments: Vec<Node>) -> Result<Node, Fault> {
@@ -49,7 +52,7 @@ pub(super) fn method(at: usize, receiver: Node, name: &str, mut arguments: Vec<N
     let mut variables = Vec::new();
     for argument in arguments.drain(..variable_count) {
         match argument.expr {
-            Expr::Name(name) if !variables.contains(&name) => variables.push(name),
+            Expr::Name(name) if !variables.contains(&name) && name != "__result__" => variables.push(name),
             _ => return fault(argument.at, "argument must be a simple name of its own"),
         }
     }

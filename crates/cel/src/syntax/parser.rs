@@ -112,7 +112,8 @@ impl<'a> Parser<'a> {
         while self.accept(sign) {
             applies = !applies;
         }
-        let signed = applies && sign == "-" && matches!(self.peek(), Token::Whole(_));
+        let signed =
+            applies && sign == "-" && matches!(self.peek(), Token::Whole(_) | Token::Literal(Literal::Double(_)));
         let operand = self.primary(signed)?;
         let operand = self.suffixes(operand)?;
         if applies && !signed { macros::function(at, format!("{sign}_"), false, vec![operand]) } else { Ok(operand) }
@@ -152,6 +153,8 @@ impl<'a> Parser<'a> {
             if !self.accept(",") {
                 self.expect(close)?;
                 break;
+            } else if close == ")" && *self.peek() == Token::Sign(")") {
+                return self.unexpected("an argument");
             }
         }
         Ok(items)
@@ -189,6 +192,7 @@ impl<'a> Parser<'a> {
 
     fn literal(&mut self, negative: bool) -> Parsed<Literal> {
         let literal = match self.peek() {
+            Token::Literal(Literal::Double(double)) if negative => Literal::Double(-double),
             Token::Literal(literal) => literal.clone(),
             Token::Whole(whole) => match i64::try_from(i128::from(*whole) * if negative { -1 } else { 1 }) {
                 Ok(int) => Literal::Int(int),

@@ -97,7 +97,10 @@ fn quoted(rest: &mut &str, raw: bool, binary: bool) -> Result<Literal, String> {
         let next = rest.chars().next().filter(|c| quote.len() == 3 || !matches!(c, '\n' | '\r'));
         let mut next = next.ok_or("a string is not closed")?;
         *rest = &rest[next.len_utf8()..];
-        if next == '\\' && !raw {
+        if next == '\r' {
+            skip(rest, "\n");
+            next = '\n';
+        } else if next == '\\' && !raw {
             next = escaped(rest, binary).ok_or("invalid escape in a string")?;
             if binary {
                 bytes.extend(u8::try_from(next));
@@ -122,7 +125,7 @@ fn escaped(rest: &mut &str, binary: bool) -> Option<char> {
             return "\x07\x08\x0c\n\r\t\x0b\\'\"`?".chars().nth(index);
         }
     };
-    let code = u32::from_str_radix(rest.get(digits.clone())?, radix).ok()?;
+    let code = u32::from_str_radix(rest.get(digits.clone()).filter(|digits| !digits.starts_with('+'))?, radix).ok()?;
     *rest = &rest[digits.end..];
     char::from_u32(code)
 }

@@ -1,5 +1,6 @@
 //! Lists and maps, made by an expression or borrowed from JSON.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -7,7 +8,7 @@ use coracle_json::Value as Json;
 
 use super::{Text, Value};
 use crate::budget::{Outcome, fail};
-use crate::shape::{Form, Order};
+use crate::shape::{Form, Order, escaped};
 use crate::{Budget, Shape};
 
 /// Comparing and dropping a value recurse into it.
@@ -16,9 +17,9 @@ const MAX_NESTING: u8 = 64;
 /// The nesting of a collection that holds these.
 fn nesting<'v, 'a: 'v>(values: impl Iterator<Item = &'v Value<'a>>) -> Outcome<u8> {
     let inner = values.map(|value| match value {
-        Value::List(List::Made(_, depth)) | Value::Optional(List::Made(_, depth)) | Value::Map(Map::Made(_, depth)) => {
-            *depth
-        }
+        Value::List(List::Made(.., depth))
+        | Value::Optional(List::Made(.., depth))
+        | Value::Map(Map::Made(_, depth)) => *depth,
         _ => 0,
     });
     match inner.max().unwrap_or(0) {
@@ -30,18 +31,22 @@ fn nesting<'v, 'a: 'v>(values: impl Iterator<Item = &'v Value<'a>>) -> Outcome<u
 #[derive(Clone)]
 pub(crate) enum List<'a> {
     Json(&'a [Json], Option<&'a Shape>),
-    Made(Rc<[Value<'a>]>, u8),
+    Made(Rc<[Value<'a>]>, &'a Order, u8),
 }
 
 impl<'a> List<'a> {
     pub(crate) fn new(items: Vec<Value<'a>>) -> Outcome<Self> {
-        nesting(items.iter()).map(|depth| Self::Made(items.into(), depth))
+        Self::ordered(items, &Order::Position)
+    }
+
+    pub(super) fn ordered(items: Vec<Value<'a>>, order: &'a Order) -> Outcome<Self> {
+        nesting(items.iter()).map(|depth| Self::Made(items.into(), order, depth))
     }
 
     pub(crate) fn len(&self) -> usize {
         match self {
             Self::Json(items, _) => items.len(),
-            Self::Made(items, _) => items.len(),
+            Self::Made(items, ..) => items.len(),
         }
     }
 
@@ -50,7 +55,7 @@ impl<'a> List<'a> {
             Self::Json(items, shape) => {
                 items.get(index).map(|item| Value::read(item, element(*shape), budget)).transpose()
             }
-            Self::Made(items, _) => Ok(items.get(index).cloned()),
+            Self::Made(items, ..) => Ok(items.get(index).cloned()),
         }
     }
 
@@ -59,13 +64,14 @@ impl<'a> List<'a> {
     }
 
     pub(crate) fn items(&self, budget: &mut Budget) -> Outcome<Vec<Value<'a>>> {
-        budget.step(self.len() * 4)?;
+        budget.step(self.len() * 2)?;
         (0..self.len()).filter_map(|index| self.get(index, budget).transpose()).collect()
     }
 
     pub(crate) fn order(&self) -> &'a Order {
         match self {
             Self::Json(_, Some(Shape { form: Form::List(_, order), .. })) => order,
+            Self::Made(_, order, _) => order,
             _ => &Order::Position,
         }
     }
@@ -80,6 +86,8 @@ fn element(shape: Option<&Shape>) -> Option<&Shape> {
 pub(crate) enum Key {
     Bool(bool),
     Number(i128),
+    /// The bits of a double that is not whole.
+    Fraction(u64),
     String(String),
 }
 
@@ -87,7 +95,8 @@ impl Key {
     pub(crate) fn of(value: &Value, budget: &mut Budget) -> Outcome<Option<Self>> {
         Ok(match value {
             Value::Bool(set) => Some(Self::Bool(*set)),
-            Value::String(text) => budget.step(text.len() / 8).map(|()| Some(Self::String(text.to_string())))?,
+            Value::String(text) => budget.allocate(text.len()).map(|()| Some(Self::String(text.to_string())))?,
+            Value::Double(double) if value.whole().is_none() => Some(Self::Fraction(double.to_bits())),
             number => number.whole().map(Self::Number),
         })
     }
@@ -102,6 +111,7 @@ pub(crate) enum Map<'a> {
 impl<'a> Map<'a> {
     pub(crate) fn new(entries: Vec<(Value<'a>, Value<'a>)>, budget: &mut Budget) -> Outcome<Self> {
         let depth = nesting(entries.iter().map(|(_, value)| value))?;
+        budget.allocate(entries.len() * size_of::<(Key, Value, Value)>())?;
         let mut made = BTreeMap::new();
         for entry in entries {
             let Some(key) = Key::of(&entry.0, budget)? else {
@@ -138,7 +148,7 @@ impl<'a> Map<'a> {
         found.map(|(json, shape)| Value::read(json, shape, budget)).transpose()
     }
 
-    /// An object gives its fields by their names in JSON, those that its schema does not know included.
+    /// An object gives its fields by their escaped names, those that its schema does not know included.
     pub(crate) fn entries(&self, budget: &mut Budget) -> Outcome<Vec<(Value<'a>, Value<'a>)>> {
         budget.step(self.len() * 4)?;
         match self {
@@ -146,8 +156,12 @@ impl<'a> Map<'a> {
             Self::Json(entries, shape) => entries
                 .iter()
                 .map(|(name, json)| {
-                    let field = shape.and_then(|shape| shape.field(name)).map(|(_, shape)| &**shape);
-                    Ok((Value::String(Text::Borrowed(name)), Value::read(json, field.or(element(*shape)), budget)?))
+                    let field = shape.and_then(|shape| shape.property(name));
+                    let key = match field.map(|_| escaped(name)) {
+                        Some(Cow::Owned(escaped)) => escaped.into(),
+                        _ => Value::String(Text::Borrowed(name)),
+                    };
+                    Ok((key, Value::read(json, field.or(element(*shape)), budget)?))
                 })
                 .collect(),
         }

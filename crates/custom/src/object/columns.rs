@@ -1,6 +1,6 @@
 //! The columns of `kubectl get`.
 
-use coracle_api::Time;
+use coracle_api::{DateTime, Time};
 use coracle_json::{Value, json};
 use coracle_kinds::{Column, Json, age};
 
@@ -44,7 +44,9 @@ fn cell(r#type: &str, value: &Value, now: Time) -> Option<Value> {
         ("string", _) => value.to_string().into(),
         ("integer", Value::Number(number)) => number.as_i64().or(number.as_f64().map(|double| double as i64)).into(),
         ("date", Value::String(text)) if text.is_empty() => "<unknown>".into(),
-        ("date", Value::String(text)) => text.parse().map_or("<invalid>".to_owned(), |time| age(time, now)).into(),
+        ("date", Value::String(text)) => {
+            DateTime::parse(text).map_or("<invalid>".to_owned(), |time| age(time.into(), now)).into()
+        }
         _ => return None,
     })
 }

@@ -36,15 +36,6 @@ impl Pruned {
                     );
                 }
             }
-            // Kubernetes holds a number as an int64 or a float64, and writes `2.0` as `2`.
-            Value::Number(number) if !number.is_i64() => {
-                let double = number.as_f64().unwrap_or_default();
-                *value = if double.fract() == 0.0 && double.abs() < i64::MAX as f64 {
-                    (double as i64).into()
-                } else {
-                    double.into()
-                };
-            }
             _ => {}
         }
     }

@@ -21,13 +21,7 @@ fn visit(schema: At, node: &Node, in_resource: Option<&str>) {
         if found.is_empty() {
             found = faults(node, default.value, in_resource.is_some(), &Path::Field(&Path::Root, &place));
         }
-        for cause in found {
-            let below = cause.field.strip_prefix(&place).unwrap_or_default();
-            default.report(Cause {
-                field: format!("{place}{}{below}", if below.starts_with('[') { "." } else { "" }),
-                ..cause
-            });
-        }
+        found.into_iter().for_each(|cause| default.report(cause));
     }
     if let Some(items) = &node.items {
         visit(schema.field("items"), items, None);
@@ -61,12 +55,12 @@ fn faults(node: &Node, default: &Value, in_metadata: bool, path: &Path) -> Vec<C
         found.extend(extensions::embedded(node, default, path));
     }
     if found.is_empty() {
-        found = keywords::check(node, default, None, path);
+        found = keywords::check_default(node, default, path);
     }
     // A default must stand both when an object is created and when it is written again unchanged.
-    for old in [None, Some(default)] {
+    for old in [Some(default), None] {
         if found.is_empty() {
-            found = rules::judge(node, default, old, path).causes;
+            found = rules::judge(node, default, old, false, path).causes;
         }
     }
     faults.extend(found);

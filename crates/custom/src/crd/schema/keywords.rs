@@ -41,42 +41,39 @@ enum Within {
     EmbeddedMetadata,
 }
 
-fn visit(schema: At, node: Option<&Node>, within: Within, place: Place, costs: &mut Costs) {
-    let sound = schema.passes(|schema| {
-        own_keywords(schema, within);
-        let below = if within == Within::Root { Within::Content } else { within };
-        for (name, property) in properties(schema) {
-            let within = match within {
-                Within::Root if RESOURCE_FIELDS.contains(&name) => Within::OwnMetadata,
-                Within::Content if name == "metadata" && schema.has(EMBEDDED) => Within::EmbeddedMetadata,
-                _ => below,
-            };
-            visit(property, node.and_then(|node| node.properties.get(name)), within, place, costs);
+/// Says whether the schema is sound. A rule that does not compile leaves it so, and the rules above it are compiled too.
+fn visit(schema: At, node: Option<&Node>, within: Within, place: Place, costs: &mut Costs) -> bool {
+    let mut sound = schema.passes(|schema| own_keywords(schema, within));
+    let below = if within == Within::Root { Within::Content } else { within };
+    for (name, property) in properties(schema) {
+        let within = match within {
+            Within::Root if RESOURCE_FIELDS.contains(&name) => Within::OwnMetadata,
+            Within::Content if name == "metadata" && schema.has(EMBEDDED) => Within::EmbeddedMetadata,
+            _ => below,
+        };
+        sound &= visit(property, node.and_then(|node| node.properties.get(name)), within, place, costs);
+    }
+    if let Some(items) = schema.given("items").filter(|items| items.value.is_object()) {
+        let place = place.repeated(schema.value.at("maxItems"), schema.value.text(LIST_TYPE) == "map");
+        sound &= visit(items, node.and_then(|node| node.items.as_deref()), below, place, costs);
+    }
+    if let Some(values) = schema.given("additionalProperties").filter(|values| values.value.is_object()) {
+        if within == Within::EmbeddedMetadata {
+            let problem = "must not be set inside additionalProperties applying to object metadata";
+            sound &= values.passes(|values| values.field("default").absent(problem));
         }
-        if let Some(items) = schema.given("items").filter(|items| items.value.is_object()) {
-            let place = place.repeated(schema.value.at("maxItems"), schema.value.text(LIST_TYPE) == "map");
-            visit(items, node.and_then(|node| node.items.as_deref()), below, place, costs);
-        }
-        if let Some(values) = schema.given("additionalProperties").filter(|values| values.value.is_object()) {
-            if within == Within::EmbeddedMetadata {
-                values
-                    .field("default")
-                    .absent("must not be set inside additionalProperties applying to object metadata");
-            }
-            visit(
-                values,
-                node.and_then(Node::values),
-                below,
-                place.repeated(schema.value.at("maxProperties"), true),
-                costs,
-            );
-        }
-        alternatives(schema).for_each(|alternative| visit(alternative, None, below, place, costs));
-        schema.when(RULES, |written| written.items().for_each(|rule| rules::wording(rule, node)));
-    });
+        let place = place.repeated(schema.value.at("maxProperties"), true);
+        sound &= visit(values, node.and_then(Node::values), below, place, costs);
+    }
+    for alternative in alternatives(schema) {
+        sound &= visit(alternative, None, below, place, costs);
+    }
+    sound &= schema
+        .passes(|schema| schema.when(RULES, |written| written.items().for_each(|rule| rules::wording(rule, node))));
     if let Some(node) = node.filter(|_| sound) {
         schema.when(RULES, |written| costs.compile(written, node, place));
     }
+    sound
 }
 
 fn own_keywords(schema: At, within: Within) {

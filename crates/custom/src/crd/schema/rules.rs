@@ -65,7 +65,7 @@ impl Costs {
                 ));
             };
             let (compiled, source) = (rule.compiled(), at.field("rule"));
-            let uses_past = compiled.test.as_ref().is_ok_and(|test| test.uses("oldSelf"));
+            let uses_past = rule.reads_old_self();
             match &compiled.test {
                 Ok(test) => self
                     .add(source, test.estimated_cost().saturating_mul(place.most.unwrap_or(shape.most_in_a_request()))),

@@ -79,7 +79,7 @@ fn resource_fields(schema: At) {
 /// The one place for a type in an alternative is to spell out int-or-string, in `anyOf` or in the first of `allOf`.
 fn constraints(schema: At, outermost: bool) {
     if let Some(pattern) = schema.given("pattern")
-        && let Err(problem) = coracle_cel::pattern(pattern.text())
+        && let Err(problem) = coracle_cel::Pattern::new(pattern.text())
     {
         pattern.invalid(&format!("must be a valid regular expression, but isn't: {problem}"));
     }

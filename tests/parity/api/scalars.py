@@ -1,0 +1,31 @@
+"""Times and quantities in built-in kinds: which text is accepted, and what is stored for it."""
+
+from harness import meta, pod
+
+
+def micro_times(k):
+    for index, text in enumerate(
+        [
+            "2024-01-01T00:00:00Z",
+            "2024-01-01T00:00:00.123Z",
+            "2024-01-01T0:00:00,123456+02:00",
+            "2024-01-01T00:00:00.123456789Z",
+            "9999-12-31T23:59:59.999999Z",
+        ]
+    ):
+        with k.quietly():
+            answer = k.post(
+                k.path("leases", "coordination.k8s.io/v1"), meta(f"l{index}") | {"spec": {"renewTime": text}}
+            )
+        # With slashes, so that the harness does not mask them.
+        k.see(text.replace("-", "/"), str(answer["spec"]).replace("-", "/") if k.code == 201 else k.code)
+
+
+def stored_quantities(k):
+    texts = ["+1", "01", "1.500", "1.000", "1.", ".5", "1.2345", "100u", "1e-3", "1e4", "12Mi", "16Mi", "0.5Ki", "k"]
+    texts += ["1.953125Ki", "9Ei", "1000E", "1e31", "123456789012345678901234567890123", " 1 ", "Ei", "1K", 1.234, 1e21]
+    for index, text in enumerate(texts):
+        new = pod(f"p{index}", requests={"memory": text}, volumes=[{"name": "v", "emptyDir": {"sizeLimit": text}}])
+        with k.quietly():
+            made = k.post(k.path("pods"), new).get("spec")
+        k.see(repr(text), [made["containers"][0]["resources"], made["volumes"][0]] if made else k.code)
