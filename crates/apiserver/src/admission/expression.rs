@@ -1,6 +1,6 @@
 //! The CEL expressions of webhooks and policies.
 
-use coracle_cel::{Bindings, Budget, CompileError, Environment, EvalError, Program};
+use coracle_cel::{Activation, Bindings, Budget, CompileError, Environment, EvalError, Program};
 use coracle_json::Value;
 use coracle_kinds::Json;
 
@@ -15,10 +15,14 @@ impl Expression {
     }
 
     /// Every failure but [`EvalError::OutOfBudget`] is this expression's own, and quotes it.
-    pub(super) fn evaluate(&self, bindings: &Bindings, budget: &mut Budget) -> Result<Value, EvalError> {
+    pub(super) fn evaluate<'a>(
+        &'a self,
+        activation: &mut Activation<'a>,
+        budget: &mut Budget,
+    ) -> Result<Value, EvalError> {
         let program =
             self.program.as_ref().map_err(|error| EvalError::Failed(format!("compilation error: {error}")))?;
-        program.evaluate(bindings, budget).map_err(|error| match error {
+        activation.evaluate(program, budget).map_err(|error| match error {
             EvalError::OutOfBudget => error,
             _ => EvalError::Failed(format!("expression '{}' resulted in error: {error}", self.source)),
         })
@@ -39,14 +43,17 @@ impl Conditions {
         )
     }
 
-    /// One that is false wins over another that fails.
+    /// One that is false wins over another that fails, but not over running out of budget.
     pub(super) fn hold(&self, bindings: &Bindings) -> Result<bool, EvalError> {
-        let (mut budget, mut verdict) = (Budget::for_match_conditions(), Ok(true));
+        let mut budget = Budget::for_match_conditions();
+        let mut activation = Activation::new(bindings);
+        let mut verdict = Ok(true);
         for condition in &self.0 {
-            match condition.evaluate(bindings, &mut budget) {
-                Ok(Value::Bool(false)) => return Ok(false),
-                Ok(_) => {}
-                Err(error) => verdict = verdict.and(Err(error)),
+            match condition.evaluate(&mut activation, &mut budget) {
+                Err(EvalError::OutOfBudget) => return Err(EvalError::OutOfBudget),
+                Ok(Value::Bool(false)) => verdict = Ok(false),
+                Err(error) if verdict == Ok(true) => verdict = Err(error),
+                _ => {}
             }
         }
         verdict

@@ -46,7 +46,8 @@ fn validate(registry: &Registry, review: &Review, object: Option<&Value>) -> Res
     let labels = &namespace.summary.labels;
     let (enforced, warned) = (Standard::enforced(labels), Standard::warned(labels));
     let faults = |standard: &Standard| {
-        let described = checks::run(standard.level, pod).iter().map(ToString::to_string).collect::<Vec<_>>();
+        let described =
+            checks::run(standard.level, standard.minor(), pod).iter().map(ToString::to_string).collect::<Vec<_>>();
         Some(described.join(", ")).filter(|text| !text.is_empty())
     };
     if let Some(faults) = (*request.resource() == PODS).then(|| faults(&enforced)).flatten() {
@@ -83,7 +84,8 @@ fn survey(registry: &Registry, review: &Review, namespace: &str, enforced: &Stan
     let mut pods_by_reasons = BTreeMap::<String, Vec<String>>::new();
     for record in registry.store.all("pods", Some(namespace)).into_iter().take(MAX_SURVEYED_PODS) {
         let pod = crate::object::Object(record).value()?;
-        let reasons: Vec<_> = checks::run(enforced.level, &pod).iter().map(|violation| violation.reason).collect();
+        let reasons: Vec<_> =
+            checks::run(enforced.level, enforced.minor(), &pod).iter().map(|violation| violation.reason).collect();
         if !reasons.is_empty() {
             pods_by_reasons.entry(reasons.join(", ")).or_default().push(pod.name().to_owned());
         }

@@ -1,6 +1,7 @@
 //! What the baseline and restricted standards ask of a pod or a pod template.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use coracle_json::Value;
 use coracle_kinds::Json;
@@ -9,11 +10,17 @@ use super::Level;
 
 const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE SETFCAP SETGID \
                             SETPCAP SETUID SYS_CHROOT";
-const SELINUX_TYPES: &str = "container_t container_init_t container_kvm_t container_engine_t";
-const SYSCTLS: &str = "kernel.shm_rmid_forced net.ipv4.ip_local_port_range net.ipv4.ip_local_reserved_ports \
-                       net.ipv4.ip_unprivileged_port_start net.ipv4.ping_group_range net.ipv4.tcp_fin_timeout \
-                       net.ipv4.tcp_keepalive_intvl net.ipv4.tcp_keepalive_probes net.ipv4.tcp_keepalive_time \
-                       net.ipv4.tcp_rmem net.ipv4.tcp_syncookies net.ipv4.tcp_wmem";
+/// What is allowed, by the minor version from which it is.
+const SELINUX_TYPES: [(u32, &str); 2] =
+    [(0, "container_t container_init_t container_kvm_t"), (31, "container_engine_t")];
+const SYSCTLS: [(u32, &str); 6] = [
+    (0, "kernel.shm_rmid_forced net.ipv4.ip_local_port_range net.ipv4.ip_unprivileged_port_start"),
+    (0, "net.ipv4.ping_group_range net.ipv4.tcp_syncookies"),
+    (27, "net.ipv4.ip_local_reserved_ports"),
+    (29, "net.ipv4.tcp_fin_timeout net.ipv4.tcp_keepalive_intvl"),
+    (29, "net.ipv4.tcp_keepalive_probes net.ipv4.tcp_keepalive_time"),
+    (32, "net.ipv4.tcp_rmem net.ipv4.tcp_wmem"),
+];
 const VOLUME_TYPES: &str = "configMap csi downwardAPI emptyDir ephemeral image persistentVolumeClaim projected secret";
 const PROFILES: &str = "RuntimeDefault Localhost";
 const HANDLERS: &str = "livenessProbe readinessProbe startupProbe lifecycle.postStart lifecycle.preStop";
@@ -27,11 +34,13 @@ enum Test {
     Volumes(fn(&Value) -> bool),
     /// The `securityContext` of the pod and of each container.
     Contexts(fn(&Value) -> bool),
+    /// The same, for a test that depends on the minor version of the standard.
+    ContextsAt(fn(&Value, u32) -> bool),
     /// Containers for which neither they nor the pod set this field of the `securityContext`.
     Unset(&'static str),
 }
 
-use Test::{Containers, Contexts, Pod, Unset, Volumes};
+use Test::{Containers, Contexts, ContextsAt, Pod, Unset, Volumes};
 
 /// Kubernetes' short name for a violation, the demand, and the tests.
 type Check = (&'static str, &'static str, &'static [Test]);
@@ -77,17 +86,21 @@ const PROC_MOUNT: Check = (
 const SELINUX: Check = (
     "seLinuxOptions",
     "securityContext.seLinuxOptions may have no user or role, and only a container type",
-    &[Contexts(|context| {
+    &[ContextsAt(|context, minor| {
         let options = &context["seLinuxOptions"];
-        options.has("user") || options.has("role") || strays(options, "type", SELINUX_TYPES)
+        options.has("user") || options.has("role") || strays_at(options, "type", &SELINUX_TYPES, minor)
     })],
 );
 const SECCOMP_TYPE: Test = Contexts(|context| strays(context, "seccompProfile.type", PROFILES));
 const SECCOMP_DEMAND: &str = "securityContext.seccompProfile.type must be RuntimeDefault or Localhost";
+const SECCOMP_ANNOTATIONS: Check =
+    ("seccompProfile", "a seccomp annotation must name a default or localhost profile", &[Pod(annotates_seccomp)]);
 const SAFE_SYSCTLS: Check = (
     "forbidden sysctls",
     "securityContext.sysctls may hold only the safe ones",
-    &[Contexts(|context| context.list("sysctls").iter().any(|sysctl| strays(sysctl, "name", SYSCTLS)))],
+    &[ContextsAt(|context, minor| {
+        context.list("sysctls").iter().any(|sysctl| strays_at(sysctl, "name", &SYSCTLS, minor))
+    })],
 );
 const HOST_PROCESS: Check = (
     "hostProcess",
@@ -121,33 +134,43 @@ const NON_ROOT_USER: Check =
     ("runAsUser=0", "securityContext.runAsUser may not be 0", &[Contexts(|context| context["runAsUser"] == 0)]);
 const SOME_SECCOMP: Check = ("seccompProfile", SECCOMP_DEMAND, &[SECCOMP_TYPE, Unset("seccompProfile")]);
 
-/// Which pods a check is for. `Baseline` ones give way to a stricter twin.
+/// Which pods a check is for.
 enum For {
     Both,
-    Baseline,
+    /// From this minor version on, `restricted` has a stricter check in its place.
+    BaselineOnlyFrom(u32),
     Restricted,
+    /// From 1.25 on, a Windows pod is exempt.
     RestrictedLinux,
 }
 
-static CHECKS: [(For, Check); 18] = [
-    (For::Both, APP_ARMOR),
-    (For::Baseline, ADDED_CAPABILITIES),
-    (For::Both, HOST_NAMESPACES),
-    (For::Baseline, HOST_PATHS),
-    (For::Both, HOST_PORTS),
-    (For::Both, PROBE_HOSTS),
-    (For::Both, PRIVILEGED),
-    (For::Both, PROC_MOUNT),
-    (For::Both, SELINUX),
-    (For::Baseline, ("seccompProfile", SECCOMP_DEMAND, &[SECCOMP_TYPE])),
-    (For::Both, SAFE_SYSCTLS),
-    (For::Both, HOST_PROCESS),
-    (For::RestrictedLinux, ESCALATION),
-    (For::RestrictedLinux, DROPPED_CAPABILITIES),
-    (For::Restricted, PLAIN_VOLUMES),
-    (For::Restricted, NON_ROOT),
-    (For::Restricted, NON_ROOT_USER),
-    (For::RestrictedLinux, SOME_SECCOMP),
+/// The minor versions of the standard that have a check.
+type Versions = RangeInclusive<u32>;
+
+const fn since(minor: u32) -> Versions {
+    minor..=u32::MAX
+}
+
+static CHECKS: [(For, Versions, Check); 19] = [
+    (For::Both, since(0), APP_ARMOR),
+    (For::BaselineOnlyFrom(22), since(0), ADDED_CAPABILITIES),
+    (For::Both, since(0), HOST_NAMESPACES),
+    (For::BaselineOnlyFrom(0), since(0), HOST_PATHS),
+    (For::Both, since(0), HOST_PORTS),
+    (For::Both, since(34), PROBE_HOSTS),
+    (For::Both, since(0), PRIVILEGED),
+    (For::Both, since(0), PROC_MOUNT),
+    (For::Both, since(0), SELINUX),
+    (For::Both, 0..=18, SECCOMP_ANNOTATIONS),
+    (For::BaselineOnlyFrom(19), since(19), ("seccompProfile", SECCOMP_DEMAND, &[SECCOMP_TYPE])),
+    (For::Both, since(0), SAFE_SYSCTLS),
+    (For::Both, since(0), HOST_PROCESS),
+    (For::RestrictedLinux, since(8), ESCALATION),
+    (For::RestrictedLinux, since(22), DROPPED_CAPABILITIES),
+    (For::Restricted, since(0), PLAIN_VOLUMES),
+    (For::Restricted, since(0), NON_ROOT),
+    (For::Restricted, since(23), NON_ROOT_USER),
+    (For::RestrictedLinux, since(19), SOME_SECCOMP),
 ];
 
 pub(super) struct Violation {
@@ -162,28 +185,35 @@ impl fmt::Display for Violation {
     }
 }
 
-pub(super) fn run(level: Level, pod: &Value) -> Vec<Violation> {
+pub(super) fn run(level: Level, minor: u32, pod: &Value) -> Vec<Violation> {
     let applies = |scope: &For| match scope {
         For::Both => level >= Level::Baseline,
-        For::Baseline => level == Level::Baseline,
+        For::BaselineOnlyFrom(twin) => level == Level::Baseline || (level == Level::Restricted && minor < *twin),
         For::Restricted => level == Level::Restricted,
-        For::RestrictedLinux => level == Level::Restricted && pod.text("spec.os.name") != "windows",
+        For::RestrictedLinux => level == Level::Restricted && (minor < 25 || pod.text("spec.os.name") != "windows"),
     };
-    let violation = |&(_, (reason, demand, tests)): &(For, Check)| {
-        let places: Vec<_> = tests.iter().flat_map(|test| test.places(pod)).collect();
+    let violation = |&(.., (reason, demand, tests)): &(For, Versions, Check)| {
+        let places: Vec<_> = tests.iter().flat_map(|test| test.places(pod, minor)).collect();
         (!places.is_empty()).then_some(Violation { reason, demand, places })
     };
-    CHECKS.iter().filter(|(scope, _)| applies(scope)).filter_map(violation).collect()
+    CHECKS
+        .iter()
+        .filter(|(scope, versions, _)| applies(scope) && versions.contains(&minor))
+        .filter_map(violation)
+        .collect()
 }
 
 impl Test {
-    fn places(self, pod: &Value) -> Vec<String> {
+    fn places(self, pod: &Value, minor: u32) -> Vec<String> {
         let name = |noun: &str, item: &Value| format!("{noun} {:?}", item.text("name"));
         let among = |fails: &dyn Fn(&Value) -> bool| {
             containers(pod).filter(|container| fails(container)).map(|container| name("container", container)).collect()
         };
         let whole = |fails: bool| Vec::from_iter(fails.then(|| "pod".to_owned()));
         let context = pod.at("spec.securityContext");
+        let contexts = |fails: &dyn Fn(&Value) -> bool| {
+            [whole(fails(context)), among(&|container| fails(&container["securityContext"]))].concat()
+        };
         match self {
             Pod(fails) => whole(fails(pod)),
             Containers(fails) => among(&fails),
@@ -193,9 +223,8 @@ impl Test {
                 .filter(|volume| fails(volume))
                 .map(|volume| name("volume", volume))
                 .collect(),
-            Contexts(fails) => {
-                [whole(fails(context)), among(&|container| fails(&container["securityContext"]))].concat()
-            }
+            Contexts(fails) => contexts(&fails),
+            ContextsAt(fails) => contexts(&|context| fails(context, minor)),
             Unset(field) => among(&|container| !context.has(field) && !container["securityContext"].has(field)),
         }
     }
@@ -208,6 +237,18 @@ pub(super) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
 /// Whether a field is set to something other than one of these words.
 fn strays(value: &Value, path: &str, allowed: &str) -> bool {
     value.at(path).as_str().is_some_and(|text| !allowed.split(' ').any(|word| word == text))
+}
+
+fn strays_at(value: &Value, path: &str, allowed: &[(u32, &str)], minor: u32) -> bool {
+    allowed.iter().all(|(since, words)| minor < *since || strays(value, path, words))
+}
+
+fn annotates_seccomp(pod: &Value) -> bool {
+    let of_container = |each: &Value| format!("container.seccomp.security.alpha.kubernetes.io/{}", each.text("name"));
+    let keys = containers(pod).map(of_container).chain(["seccomp.security.alpha.kubernetes.io/pod".to_owned()]);
+    let mut profiles = keys.filter_map(|key| pod.at("metadata.annotations").get(&key)?.as_str());
+    profiles
+        .any(|profile| !matches!(profile, "runtime/default" | "docker/default") && !profile.starts_with("localhost/"))
 }
 
 fn adds_beyond(container: &Value, allowed: &str) -> bool {
@@ -258,7 +299,8 @@ mod tests {
                 "containers": [{"securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}],
             }});
             if path.starts_with("spec.") { &mut pod } else { &mut pod["spec"]["containers"][0] }.put(path, value);
-            let reasons = |level| run(level, &pod).iter().map(|violation| violation.reason).collect::<String>();
+            let reasons =
+                |level| run(level, u32::MAX, &pod).iter().map(|violation| violation.reason).collect::<String>();
             assert_eq!(
                 [Level::Privileged, Level::Baseline, Level::Restricted].map(reasons),
                 [none, baseline, restricted],

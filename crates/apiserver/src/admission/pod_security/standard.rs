@@ -25,14 +25,18 @@ impl Level {
 
 pub(super) struct Standard<'a> {
     pub(super) level: Level,
-    /// Only for messages: the checks are always the latest.
     pub(super) version: &'a str,
 }
 
 impl<'a> Standard<'a> {
     fn read(labels: &'a Labels, [level, version]: [&str; 2], if_unknown: Level) -> Self {
         let level = labels.get(level).map_or(Level::Privileged, |name| Level::named(name).unwrap_or(if_unknown));
-        Self { level, version: labels.get(version).map_or("latest", String::as_str) }
+        Self { level, version: labels.get(version).filter(|text| is_version(text)).map_or("latest", String::as_str) }
+    }
+
+    /// The minor version of Kubernetes whose checks apply. For `latest` it is beyond all of them.
+    pub(super) fn minor(&self) -> u32 {
+        minor(self.version).unwrap_or(u32::MAX)
     }
 
     pub(super) fn enforced(labels: &'a Labels) -> Self {
@@ -68,7 +72,12 @@ pub(super) fn check_labels(labels: &Labels) -> Vec<Cause> {
     [ENFORCE, AUDIT, WARN].into_iter().flat_map(mode).flatten().collect()
 }
 
+fn minor(version: &str) -> Option<u32> {
+    let digits = version.strip_prefix("v1.")?;
+    let number = digits.parse::<i64>().ok().filter(|number| *number >= 0 && number.to_string() == digits)?;
+    Some(number.try_into().unwrap_or(u32::MAX))
+}
+
 fn is_version(text: &str) -> bool {
-    let is_number = |minor: &str| minor.parse::<u32>().is_ok_and(|number| number.to_string() == minor);
-    text == "latest" || text.strip_prefix("v1.").is_some_and(is_number)
+    text == "latest" || minor(text).is_some()
 }

@@ -1,7 +1,7 @@
 //! A policy's expressions, and what they make of one write with one set of parameters.
 
 use coracle_api::Reason;
-use coracle_cel::{Bindings, Budget, Environment, EvalError, Program};
+use coracle_cel::{Activation, Bindings, Budget, Environment, EvalError, Program};
 use coracle_json::Value;
 use coracle_kinds::Json;
 use serde::Deserialize;
@@ -83,19 +83,29 @@ impl Rules {
         verdict.unwrap_or_else(|error| Verdict { failures: Vec::from_iter(self.fault(error)), ..Verdict::default() })
     }
 
+    /// Validations, messages and annotations are three rounds, and each round evaluates the variables that it reads
+    /// anew. Only the first has an authorizer.
     fn validate(&self, bindings: &Bindings) -> Result<Verdict, EvalError> {
-        let (mut verdict, mut budget) = (Verdict::default(), Budget::for_validation());
-        for validation in &self.validations {
-            match validation.check.evaluate(bindings, &mut budget) {
-                Ok(Value::Bool(true)) => {}
-                Ok(_) => verdict.failures.push(validation.failure(bindings, &mut budget)),
-                Err(EvalError::OutOfBudget) => return Err(EvalError::OutOfBudget),
-                Err(error) => verdict.failures.extend(self.fault(error)),
-            }
-        }
         let mut budget = Budget::for_validation();
-        for (key, expression) in &self.annotations {
-            match expression.evaluate(bindings, &mut budget).as_ref().map(|value| value.text("").trim()) {
+        let checks = self.validations.iter().map(|validation| Some(&validation.check));
+        let results = evaluate_all(checks, bindings, &mut budget)?;
+        let bindings = &bindings.clone().without_authorizer();
+        // The messages of validations that hold are evaluated too, and can use up the budget.
+        let expressions = self.validations.iter().map(|validation| validation.message_expression.as_ref());
+        let messages = evaluate_all(expressions, bindings, &mut budget);
+        let mut verdict = Verdict::default();
+        for (index, (validation, result)) in self.validations.iter().zip(results).enumerate() {
+            verdict.failures.extend(match (result, &messages) {
+                (Err(error), _) => self.fault(error),
+                (_, Err(error)) => self.fault(format_args!("failed messageExpression: {error}")),
+                (Ok(Value::Bool(true)), _) => None,
+                (_, Ok(messages)) => Some(validation.failure(messages[index].as_ref().unwrap_or(&Value::Null))),
+            });
+        }
+        let expressions = self.annotations.iter().map(|(_, expression)| Some(expression));
+        let values = evaluate_all(expressions, bindings, &mut Budget::for_validation())?;
+        for ((key, _), value) in self.annotations.iter().zip(values) {
+            match value.as_ref().map(|value| value.text("").trim()) {
                 Ok("") => {}
                 Ok(text) => {
                     verdict
@@ -109,10 +119,22 @@ impl Rules {
     }
 }
 
+/// The result of each expression, or null where there is none. It fails as a whole only when the budget runs out.
+fn evaluate_all<'a>(
+    expressions: impl Iterator<Item = Option<&'a Expression>>,
+    bindings: &'a Bindings<'a>,
+    budget: &mut Budget,
+) -> Result<Vec<Result<Value, EvalError>>, EvalError> {
+    let mut activation = Activation::new(bindings);
+    let results = expressions.map(|each| each.map_or(Ok(Value::Null), |each| each.evaluate(&mut activation, budget)));
+    results
+        .map(|result| if result == Err(EvalError::OutOfBudget) { Err(EvalError::OutOfBudget) } else { Ok(result) })
+        .collect()
+}
+
 impl Validation {
-    fn failure(&self, bindings: &Bindings, budget: &mut Budget) -> Failure {
-        let made = self.message_expression.as_ref().and_then(|expression| expression.evaluate(bindings, budget).ok());
-        let message = match made.as_ref().map_or("", |made| made.text("").trim()) {
+    fn failure(&self, computed_message: &Value) -> Failure {
+        let message = match computed_message.text("").trim() {
             made if !made.is_empty() && made.len() <= MAX_MESSAGE_BYTES && !made.contains('\n') => made.to_owned(),
             _ if !self.message.is_empty() => self.message.clone(),
             _ => format!("failed expression: {}", self.check.source.trim()),
