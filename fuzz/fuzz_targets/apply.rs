@@ -5,29 +5,34 @@
 use coracle_api::Time;
 use coracle_fuzz::{Maker, contains, normal, typed};
 use coracle_json::Value;
-use coracle_merge::{Manager, apply, has_sound_managed_fields, track};
+use coracle_merge::{Manager, OneVersion, apply, has_sound_managed_fields, track};
 use coracle_schema::Schema;
 use coracle_schema::text::from_json;
+use futures::FutureExt;
 
 const NAMES: [&str; 3] = ["kubectl", "one", "other"];
 
 fn manager(name: &str, second: i64) -> Manager<'_> {
-    Manager { name, api_version: "v1", subresource: "", reset_fields: &[], now: Time::default().plus_seconds(second) }
+    let now = Time::default().plus_seconds(second);
+    Manager { name, api_version: "v1", subresource: "", reset_fields: &[], converter: &OneVersion, now }
 }
 
 /// For objects that need not make sense.
 fn try_both_ways(schema: &Schema, live: Option<&Value>, config: &Value) -> Option<Value> {
     if let Some(mut updated) = normal(schema, config.clone()) {
-        track(schema, live, &mut updated, &manager("updater", 50));
+        track(schema, live, &mut updated, &manager("updater", 50)).now_or_never()?;
         assert!(has_sound_managed_fields(&updated), "{updated}");
     }
-    let applied = apply(schema, live, config.clone(), &manager("kubectl", 50), true).ok()?;
+    let applied = apply(schema, live, config.clone(), &manager("kubectl", 50), true).now_or_never()?.ok()?;
     assert!(has_sound_managed_fields(&applied), "{applied}");
     normal(schema, applied)
 }
 
 fn turn(schema: &Schema, live: Option<&Value>, config: &Value, name: &str, second: i64) -> Value {
-    let attempt = |live, second, force| apply(schema, live, config.clone(), &manager(name, second), force);
+    let attempt = |live, second, force| {
+        let manager = manager(name, second);
+        apply(schema, live, config.clone(), &manager, force).now_or_never().expect("one version needs no conversion")
+    };
     let forced = attempt(live, second, true).unwrap_or_else(|error| panic!("{config} on {live:?}: {error}"));
     match attempt(live, second, false) {
         Ok(unforced) => assert_eq!(unforced, forced, "force matters only in a conflict"),

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import signal
 import socket
 import ssl
 import threading
@@ -58,11 +59,11 @@ class Environment:
         files = ("-out", self.dir / f"{name}.crt", "-keyout", self.dir / f"{name}.key")
         run(installed("openssl"), "req", "-x509", *options, *files)
 
-    def launch(self, name: str, *flags: str, extras: str = "") -> Process:
+    def launch(self, name: str, *flags: str, extras: str = "", **env: str) -> Process:
         assert "insecure-port" not in run(self.assets / name, "--help")
-        return self.processes.start(name, self.assets / name, *flags, env={"CORACLE_ENVTEST": extras})
+        return self.processes.start(name, self.assets / name, *flags, env={"CORACLE_ENVTEST": extras, **env})
 
-    def start(self, *flags: str, extras: str = "") -> None:
+    def start(self, *flags: str, extras: str = "", **env: str) -> None:
         url = f"http://127.0.0.1:{(port := free_port())}"
         self.etcd = self.launch(
             "etcd",
@@ -72,7 +73,10 @@ class Environment:
             "--listen-peer-urls=http://localhost:0",
         )
         eventually("etcd is healthy", lambda: exchange(HTTPConnection("127.0.0.1", port), "/health")[0] == 200)
-        self.port = free_port()
+        self.port, self.etcd_url = free_port(), url
+        self.start_apiserver(*flags, extras=extras, **env)
+
+    def start_apiserver(self, *flags: str, extras: str = "", **env: str) -> None:
         self.apiserver = self.launch(
             "kube-apiserver",
             "--allow-privileged=true",
@@ -81,7 +85,7 @@ class Environment:
             f"--cert-dir={self.dir}",
             f"--client-ca-file={self.dir}/client-cert-auth-ca.crt",
             "--disable-admission-plugins=ServiceAccount",
-            f"--etcd-servers={url}",
+            f"--etcd-servers={self.etcd_url}",
             f"--secure-port={self.port}",
             f"--service-account-issuer=https://127.0.0.1:{self.port}/",
             f"--service-account-key-file={self.dir}/sa-signer.crt",
@@ -89,6 +93,7 @@ class Environment:
             "--service-cluster-ip-range=10.0.0.0/24",
             *flags,
             extras=extras,
+            **env,
         )
         eventually("it is healthy", lambda: self.apiserver.check_alive() or self.call("/healthz", user=None)[0] == 200)
 
@@ -122,10 +127,55 @@ def test_by_default_it_is_an_api_server_alone(envtest: Environment) -> None:
     assert "WARN" not in envtest.apiserver.output() + envtest.etcd.output()
 
 
-def test_an_unknown_flag_gets_a_warning(envtest: Environment) -> None:
-    envtest.start("--feature-gates=New=true", "-v", "4", "--disable-admission-plugins=Novel", "--event-ttl=5m")
-    warnings = [line for line in envtest.apiserver.output().splitlines() if "WARN" in line]
-    assert all(name in line for name, line in zip(("--feature-gates", "--v", "Novel"), warnings, strict=True))
+def test_flags_are_honoured_or_change_nothing(envtest: Environment) -> None:
+    (envtest.dir / "tokens.csv").write_text("secret,ada,1,system:masters\n")
+    envtest.start(
+        *("-v", "4", "--feature-gates=SidecarContainers=true", f"--audit-log-path={envtest.dir}/audit"),
+        "--enable-admission-plugins=AlwaysPullImages,MutatingAdmissionPolicy",
+        f"--token-auth-file={envtest.dir}/tokens.csv",
+    )
+    tagged = {**POD, "spec": {"containers": [{"name": "web", "image": "nginx:1"}]}}
+    assert envtest.json(PODS, tagged)["spec"]["containers"][0]["imagePullPolicy"] == "Always"
+    review = envtest.json("/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": "secret"}})
+    assert review["status"]["user"]["username"] == "ada"
+    # With RBAC alone, as envtest asks, a node is a user like any other.
+    envtest.certify("node", "/CN=system:node:n/O=system:nodes", "client-cert-auth-ca")
+    assert envtest.call("/api/v1/services", user="node")[0] == 403
+
+
+@pytest.mark.parametrize(
+    ("flag", "named"),
+    [
+        ("--feature-gates=MutatingAdmissionPolicy=true", "MutatingAdmissionPolicy=false"),
+        ("--oidc-issuer-url=https://127.0.0.1", "CORACLE_ENVTEST_IGNORE=oidc-issuer-url"),
+        ("--enable-admission-plugins=EventRateLimit", "EventRateLimit"),
+        ("--disable-admission-plugins=Novel", "Novel"),
+        ("--service-cluster-ip-range=10.0.0.0/24,fd00::/108", "--service-cluster-ip-range"),
+        ("--token-auth-file=missing.csv", "missing.csv"),
+    ],
+)
+def test_a_flag_that_cannot_be_honoured_is_named_by_the_first_error_that_envtest_shows(envtest, flag, named) -> None:
+    envtest.start(flag)
+    envtest.json("/api/v1/namespaces/default")
+    status, answer = envtest.call("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.example.com")
+    assert status == 400 and named in json.loads(answer)["message"]
+
+
+def test_a_flag_can_be_ignored_on_request(envtest: Environment) -> None:
+    envtest.start("--runtime-config=api/all=true", CORACLE_ENVTEST_IGNORE="feature-gates,runtime-config")
+    envtest.json(PODS, POD)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_objects_survive_a_restart_of_the_api_server_alone(envtest: Environment, how: signal.Signals) -> None:
+    envtest.start()
+    made = envtest.json(PODS, POD)
+    envtest.apiserver.child.send_signal(how)
+    envtest.apiserver.child.wait()
+    envtest.start_apiserver()
+    assert envtest.json(f"{PODS}/web") == made
+    later = envtest.json(MAPS, {"metadata": {"name": "later"}})
+    assert int(later["metadata"]["resourceVersion"]) > int(made["metadata"]["resourceVersion"])
 
 
 @pytest.mark.parametrize("extras", ["gc", "controllers", "nodes"])
@@ -144,7 +194,8 @@ def test_the_variable_adds_components(envtest: Environment, extras: str) -> None
 
 def test_mistakes_are_named(envtest: Environment, tmp_path: Path) -> None:
     apiserver = (envtest.assets / "kube-apiserver", "--secure-port=0")
-    assert "gc, controllers or nodes" in refused(*apiserver, env={"CORACLE_ENVTEST": "all"})
+    envtest.start(extras="all")
+    assert b"gc, controllers or nodes" in envtest.call(PODS)[1]
     assert "apiserver.crt" in refused(*apiserver, f"--cert-dir={tmp_path}/missing")
 
 

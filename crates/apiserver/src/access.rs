@@ -69,6 +69,7 @@ impl Access {
         store: Store,
         cluster_time: Clock,
     ) -> anyhow::Result<Self> {
+        anyhow::ensure!(flags.authorization_mode.iter().any(|mode| mode == "RBAC"), "--authorization-mode needs RBAC");
         Ok(Self {
             flags: flags.clone(),
             token_file: flags.token_auth_file.as_deref().map(TokenFile::read).transpose()?.unwrap_or_default(),
@@ -119,7 +120,8 @@ impl Access {
     }
 
     fn needs_no_role(&self, user: &User, action: &Action) -> bool {
-        user.is_privileged() || user.as_node().is_some_and(|node| self.node_may(node, action))
+        let authorizes_nodes = || self.flags.authorization_mode.iter().any(|mode| mode == "Node");
+        user.is_privileged() || user.as_node().is_some_and(|node| authorizes_nodes() && self.node_may(node, action))
     }
 
     fn allows(&self, user: &User, action: &Action) -> bool {

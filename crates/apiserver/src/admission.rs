@@ -3,11 +3,18 @@
 mod certificates;
 mod criteria;
 mod expression;
+mod extended_resources;
+mod external_ips;
+mod hard_anti_affinity;
+mod image_pulls;
 mod ingress_class;
 mod limit_range;
 pub(crate) mod namespace_lifecycle;
+mod namespace_provision;
 mod node_restriction;
+mod node_selector;
 mod node_taint;
+mod owner_permissions;
 mod pod_security;
 mod policy;
 mod priority;
@@ -16,36 +23,47 @@ mod runtime_class;
 mod service_account;
 mod storage;
 mod subject;
+mod toleration_restriction;
 mod tolerations;
 mod webhooks;
 
 use clap::builder::PossibleValuesParser;
-use coracle_api::{ResourceId, Result, Status};
+use coracle_api::{ObjectKey, ResourceId, Result, Status};
 use coracle_json::Value;
 
 use crate::Config;
 use crate::derived::Derived;
 use crate::metadata::Metadata;
-use crate::registry::{DeleteOptions, Registry, Request, WriteOptions};
+use crate::registry::{DeleteOptions, NAMESPACES, Registry, Request, WriteOptions};
 
 /// In the order in which they run, under the names that Kubernetes gives them.
 const STEPS: &[Step] = &[
+    Step { name: "AlwaysAdmit", ..Step::OPTIONAL },
+    namespace_provision::AUTOMATIC,
     namespace_lifecycle::STEP,
+    namespace_provision::EXISTS,
+    hard_anti_affinity::STEP,
     limit_range::STEP,
     service_account::STEP,
     node_restriction::STEP,
     node_taint::STEP,
+    image_pulls::STEP,
     pod_security::STEP,
+    node_selector::STEP,
     priority::STEP,
     tolerations::STEP,
+    toleration_restriction::STEP,
+    extended_resources::STEP,
     storage::DEFAULT_CLASS,
     storage::PROTECTION,
+    owner_permissions::STEP,
     storage::RESIZE,
     runtime_class::STEP,
     certificates::APPROVAL,
     certificates::SIGNING,
     certificates::SUBJECT,
     ingress_class::STEP,
+    external_ips::STEP,
     // These three wait for others, so `Admission` runs them itself.
     webhooks::MUTATING,
     policy::STEP,
@@ -58,6 +76,8 @@ pub(crate) const RESOURCE_QUOTA: &str = "ResourceQuota";
 
 struct Step {
     name: &'static str,
+    /// False for a step that only `--enable-admission-plugins` turns on.
+    is_default: bool,
     /// Runs before the kind's validation, on creates and updates. It leaves the object normal and defaulted.
     mutate: fn(&Registry, &Review, &mut Value) -> Result<()>,
     /// Runs last, on the object as it will be stored. A deletion has none.
@@ -65,7 +85,8 @@ struct Step {
 }
 
 impl Step {
-    const NOTHING: Self = Self { name: "", mutate: |_, _, _| Ok(()), validate: |_, _, _| Ok(()) };
+    const NOTHING: Self = Self { name: "", is_default: true, mutate: |_, _, _| Ok(()), validate: |_, _, _| Ok(()) };
+    const OPTIONAL: Self = Self { is_default: false, ..Self::NOTHING };
 }
 
 pub(crate) fn names() -> PossibleValuesParser {
@@ -125,6 +146,13 @@ impl<'a> Review<'a> {
         self.request.subresource.is_none() && self.request.resource() == resource
     }
 
+    /// The value of an annotation on the namespace of the request.
+    fn namespace_annotation(&self, registry: &Registry, key: &str) -> Result<Option<String>> {
+        let namespace = registry.peek(&NAMESPACES.plural, &ObjectKey::cluster(self.namespace()))?;
+        let namespace = namespace.ok_or_else(|| Status::not_found(&NAMESPACES, self.namespace()))?;
+        Ok(namespace.meta("annotations")[key].as_str().map(str::to_owned))
+    }
+
     fn creates(&self, resource: &ResourceId) -> bool {
         matches!(self.operation, Operation::Create(_)) && self.is_of(resource)
     }
@@ -145,17 +173,23 @@ pub(crate) struct Admission {
     mutating: Option<webhooks::Hooks>,
     policies: Option<policy::Policies>,
     validating: Option<webhooks::Hooks>,
+    provisions_namespaces: bool,
     default_priority: Derived<Result<Option<Value>>>,
 }
 
 impl Admission {
     pub(crate) fn new(config: &Config) -> Self {
-        let is_on = |step: &&Step| !config.disable_admission_plugins.iter().any(|name| name == step.name);
+        let is_on = |step: &&Step| {
+            let is_among = |names: &[String]| names.iter().any(|name| name == step.name);
+            is_among(&config.enable_admission_plugins)
+                || (step.is_default && !is_among(&config.disable_admission_plugins))
+        };
         Self {
             steps: STEPS.iter().filter(is_on).collect(),
             mutating: is_on(&&webhooks::MUTATING).then(webhooks::Hooks::mutating),
             policies: is_on(&&policy::STEP).then(policy::Policies::default),
             validating: is_on(&&webhooks::VALIDATING).then(webhooks::Hooks::validating),
+            provisions_namespaces: is_on(&&namespace_provision::AUTOMATIC),
             default_priority: Derived::default(),
         }
     }
@@ -167,6 +201,9 @@ impl Admission {
     pub(crate) async fn mutate(&self, registry: &Registry, review: &Review<'_>, object: &mut Value) -> Result<()> {
         let built_in =
             |object: &mut Value| self.steps.iter().try_for_each(|step| (step.mutate)(registry, review, object));
+        if self.provisions_namespaces {
+            namespace_provision::provide(registry, review).await?;
+        }
         built_in(object)?;
         let Some(hooks) = &self.mutating else { return Ok(()) };
         hooks.mutate(registry, review, object, built_in).await

@@ -36,6 +36,8 @@ pub(crate) struct Served {
     pub(crate) definition: Option<Arc<Definition>>,
     /// Its definition is being deleted.
     pub(crate) terminating: bool,
+    /// False while a definition has its names but is not established: it is served, and discovery leaves it out.
+    pub(crate) is_discoverable: bool,
 }
 
 /// What a route takes and gives.
@@ -59,6 +61,7 @@ impl Served {
             published_schema: None,
             definition: None,
             terminating: false,
+            is_discoverable: true,
         }
     }
 
@@ -131,6 +134,10 @@ impl Kinds {
         self.all.iter()
     }
 
+    pub(crate) fn discoverable(&self) -> impl Iterator<Item = &Arc<Served>> {
+        self.all().filter(|served| served.is_discoverable)
+    }
+
     /// Whether this is the first of the resources that show its collection.
     pub(crate) fn is_preferred(&self, served: &Arc<Served>) -> bool {
         self.by_collection.get(&served.collection).is_some_and(|first| Arc::ptr_eq(first, served))
@@ -143,7 +150,7 @@ impl Kinds {
     /// Each group with its versions, the preferred first.
     pub(crate) fn groups(&self) -> Vec<(&str, Vec<&str>)> {
         let mut groups: Vec<(&str, Vec<&str>)> = Vec::new();
-        for ResourceId { group, version, .. } in self.all().map(|served| &served.kind.resource) {
+        for ResourceId { group, version, .. } in self.discoverable().map(|served| &served.kind.resource) {
             match groups.iter_mut().find(|(name, _)| name == group) {
                 None => groups.push((group, vec![version])),
                 Some((_, versions)) if !versions.contains(&&**version) => versions.push(version),
@@ -157,7 +164,7 @@ impl Kinds {
     pub(crate) fn in_version(&self, group: &str, version: &str) -> Vec<&Arc<Served>> {
         let is_in =
             |served: &&Arc<Served>| served.kind.resource.group == group && served.kind.resource.version == version;
-        let mut found: Vec<_> = self.all().filter(is_in).collect();
+        let mut found: Vec<_> = self.discoverable().filter(is_in).collect();
         found.sort_by_key(|served| &served.kind.resource.plural);
         found
     }
@@ -173,12 +180,26 @@ impl Kinds {
 pub(crate) struct Catalog {
     current: RwLock<Arc<Kinds>>,
     changed: Notify,
+    /// Held for writing from when a definition's kinds are served until its status is stored. Reads of definitions wait
+    /// for it, so that no client sees a served kind whose definition has no accepted names.
+    pub(crate) establishing: tokio::sync::RwLock<()>,
+}
+
+static BUILTIN: LazyLock<Vec<Arc<Served>>> = LazyLock::new(Catalog::builtin_kinds);
+
+/// The built-in kind that shows a collection in this version.
+pub(crate) fn builtin_in_version(collection: &str, api_version: &str) -> Option<&'static Kind> {
+    let found = BUILTIN.iter().find(|served| *served.collection == *collection && served.api_version == api_version);
+    found.map(|served| &served.kind)
 }
 
 impl Catalog {
     pub(crate) fn builtin() -> Self {
-        static SERVED: LazyLock<Vec<Arc<Served>>> = LazyLock::new(Catalog::builtin_kinds);
-        Self { changed: Notify::new(), current: RwLock::new(Arc::new(Kinds::new(SERVED.clone()))) }
+        Self {
+            changed: Notify::new(),
+            establishing: Default::default(),
+            current: RwLock::new(Arc::new(Kinds::new(BUILTIN.clone()))),
+        }
     }
 
     fn builtin_kinds() -> Vec<Arc<Served>> {

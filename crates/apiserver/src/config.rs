@@ -60,6 +60,10 @@ pub struct Config {
     /// Answer 429 while this many requests are in flight, not counting watches, leases and components; 0 is no limit
     #[arg(long, default_value_t = 10_000, value_name = "N")]
     pub max_requests_inflight: usize,
+    /// Wait this long before each client's write, as Kubernetes' storage does; envtest's stand-in has 3ms
+    #[arg(long, env = "CORACLE_WRITE_DELAY", default_value = "0", value_name = "DURATION")]
+    #[arg(value_parser = coracle_program::duration)]
+    pub write_delay: Duration,
     /// How long a request's body may take to arrive
     #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = coracle_program::period, hide = true)]
     pub body_timeout: Duration,
@@ -75,6 +79,12 @@ pub struct Config {
     /// A server in memory is not to share its certificate authority with the others of its process.
     #[arg(skip)]
     pub needs_own_authority: bool,
+    /// Why the server cannot act as it was asked to. If set, this is the answer to every client's request for objects.
+    #[arg(skip)]
+    pub refusal: Option<String>,
+    /// Admission steps to run besides the default ones
+    #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
+    pub enable_admission_plugins: Vec<String>,
     /// Admission steps to skip
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
     pub disable_admission_plugins: Vec<String>,

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use conversion::{to_served, to_stored};
+pub(crate) use conversion::{convert_unpruned, to_served, to_stored};
 use coracle_api::{Clock, ObjectKey, Result, Revision, Status};
 use coracle_custom::{DEFINITIONS, Definition, has_condition, settle_status, version_priority};
 use coracle_json::{Value, json};
@@ -135,21 +135,28 @@ impl Definitions {
         let since = if was_served { self.registry.store.revision() } else { revision };
         let built = || Some((Arc::new(Definition::new(&crd).ok()?), since));
         let built = same.map(|same| (same.definition, same.since)).or_else(built);
-        let installed = built.filter(|_| !shadows && has_condition(&crd, "Established")).map(|(definition, since)| {
-            let served =
-                definition.kinds().into_iter().map(|kind| serve(&definition, kind, since, terminating)).collect();
+        let is_established = has_condition(&crd, "Established");
+        let is_served = !shadows && (is_established || has_condition(&crd, "NamesAccepted"));
+        let installed = built.filter(|_| is_served).map(|(definition, since)| {
+            let serve = |kind| {
+                Arc::new(Served { is_discoverable: is_established, ..serve(&definition, kind, since, terminating) })
+            };
+            let served = definition.kinds().into_iter().map(serve).collect();
             Installed { definition, names: names.clone(), since, served }
         });
         if changed || !terminating {
             cleanup = None;
         }
         if terminating && cleanup.is_none() && self.cleans_up {
-            let stored =
-                installed.as_ref().map(|own| serve(&own.definition, own.definition.stored_kind(), own.since, true));
+            let stored = installed
+                .as_ref()
+                .map(|own| Arc::new(serve(&own.definition, own.definition.stored_kind(), own.since, true)));
             let task = cleanup::run(self.registry.clone(), name.clone(), crd.uid().to_owned(), stored);
             cleanup = Some(AbortOnDropHandle::new(tokio::spawn(task)));
         }
-        let differs = changed || terminating != outline.deletion_time().is_some();
+        let differs = changed
+            || terminating != outline.deletion_time().is_some()
+            || is_established != has_condition(&outline, "Established");
         crd["spec"]["versions"].take();
         self.known.insert(name.clone(), Known { revision, outline: crd, installed, cleanup });
         if differs {
@@ -207,8 +214,11 @@ impl Definitions {
         let mut crd = stored.value()?;
         crd["status"] = status;
         // The kind is served first, so that a client which sees it established can use it.
+        let registry = self.registry.clone();
+        let establishing = registry.catalog.establishing.write().await;
         self.adopt(stored.revision(), crd.clone());
-        let written = write_status(&self.registry, crd).await;
+        let written = write_status(&registry, crd).await;
+        drop(establishing);
         if let Some(known) = self.known.get_mut(name) {
             // After a failure, what is known is ahead of the store, and has to be read again.
             known.revision = written.as_ref().map_or(Revision(0), Object::revision);
@@ -217,10 +227,11 @@ impl Definitions {
     }
 }
 
-fn serve(definition: &Arc<Definition>, kind: Kind, current_since: Revision, terminating: bool) -> Arc<Served> {
+fn serve(definition: &Arc<Definition>, kind: Kind, since: Revision, terminating: bool) -> Served {
+    let current_since = if definition.defaults_status() { Revision(u64::MAX) } else { since };
     let published_schema = definition.openapi_schema(&kind.resource.version);
     let plain = Served::new(kind, definition.stored_kind());
-    Arc::new(Served { current_since, published_schema, definition: Some(definition.clone()), terminating, ..plain })
+    Served { current_since, published_schema, definition: Some(definition.clone()), terminating, ..plain }
 }
 
 async fn write_status(registry: &Registry, crd: Value) -> Result<Object> {

@@ -102,7 +102,7 @@ impl hyper::service::Service<Request<Incoming>> for Guarded {
 
 /// Tells who is calling. The cluster's own components are never refused for want of room.
 pub(crate) fn called_by(user: &User) {
-    if user.name.starts_with("system:coracle:") || user.groups.iter().any(|group| group == "system:nodes") {
+    if user.is_component() || user.groups.iter().any(|group| group == "system:nodes") {
         let _ = EXCHANGE.try_with(|exchange| exchange.is_exempt.store(true, Relaxed));
     }
 }

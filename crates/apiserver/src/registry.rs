@@ -14,14 +14,17 @@ mod history;
 mod import;
 mod network_policy;
 mod options;
+mod pacing;
 mod parents;
 mod quota;
 mod read;
 mod request;
 mod scale;
 mod service_addresses;
+mod size;
 mod stored;
 mod update;
+mod versions;
 mod watch;
 
 use std::sync::Arc;
@@ -103,6 +106,13 @@ impl Registry {
     /// The only way to a [`Request`], and so to any object: checks that the user may, and that the route exists.
     pub(crate) fn request(&self, user: Arc<User>, verb: Verb, mut target: Target) -> Result<Request> {
         self.access.authorize(&user, verb, &target)?;
+        // envtest waits for the default namespace and discards any error, but it reports that of its next request.
+        if let Some(refusal) = &self.config.refusal
+            && !user.is_component()
+            && (verb, &target.resource) != (Verb::Get, &NAMESPACES)
+        {
+            return Err(Status::bad_request(refusal));
+        }
         let served = self.catalog.snapshot().find(&target.resource).cloned().ok_or_else(no_such_route)?;
         let subresource = match target.subresource.as_str() {
             "" => None,
@@ -157,4 +167,9 @@ pub(crate) fn method_not_allowed() -> Status {
 
 pub(crate) fn too_large() -> Status {
     Status::new(Reason::RequestEntityTooLarge, format_args!("Request entity too large: limit is {MAX_BODY_BYTES}"))
+}
+
+pub(crate) fn timed_out(limit: std::time::Duration) -> Status {
+    let message = format!("Timeout: request did not complete within the allotted timeout of {limit:?}");
+    Status::new(Reason::Timeout, message).with_details(Details::default())
 }

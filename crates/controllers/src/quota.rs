@@ -63,9 +63,11 @@ impl Accountant<'_> {
                 used.extend(quota.tally(name, &self.list(name, &monitor.resource, &key.namespace).await?, now));
             }
         }
-        let status = QuotaStatus { hard: hard.clone(), used };
+        let amounts = hard.iter().filter_map(|(name, text)| Some((name.clone(), text.parse().ok()?))).collect();
+        let status = QuotaStatus { hard: amounts, used };
         if status != *held {
-            let status = json!({"hard": replacement(&held.hard, hard), "used": replacement(&held.used, &status.used)});
+            let before = held.hard.keys().map(|name| (name.clone(), String::new())).collect();
+            let status = json!({"hard": replacement(&before, hard), "used": replacement(&held.used, &status.used)});
             self.quotas.amend_status(&quota, json!({"status": status})).await?;
         }
         Ok(lapses.first().copied().into())

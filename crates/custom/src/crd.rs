@@ -14,6 +14,8 @@ use coracle_json::{Value, json};
 use coracle_kinds::{Column, Json, Kind, Part, Strategy, Subresource, Write, causes, validate_metadata};
 use coracle_schema::{Held, Schema, TypeError, builtin};
 
+pub use self::conversion::has_invalid_ca_bundle;
+
 pub const DEFINITIONS: ResourceId = ResourceId::of("apiextensions.k8s.io", "v1", "customresourcedefinitions");
 
 fn builtin_type(name: &str) -> &'static Schema {

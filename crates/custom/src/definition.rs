@@ -80,6 +80,18 @@ impl Definition {
         self.kinds.iter().find(|kind| kind.resource.version == version)
     }
 
+    /// Every version, served or not.
+    pub fn all_kinds(&self) -> &[Kind] {
+        &self.kinds
+    }
+
+    /// Whether reading an object can add a `status` to it. A create drops the status, so its default is not stored.
+    pub fn defaults_status(&self) -> bool {
+        let versions = self.spec.list("versions");
+        versions.iter().any(|version| version.has("subresources.status"))
+            && versions[self.storage].has("schema.openAPIV3Schema.properties.status.default")
+    }
+
     fn version(&self, name: &str) -> Option<&Value> {
         self.spec.list("versions").iter().find(|version| version.text("name") == name)
     }

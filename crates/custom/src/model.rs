@@ -7,17 +7,26 @@ use coracle_schema::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schem
 
 use crate::node::{Additional, ListType, Node};
 
-pub(crate) fn model(node: &Node) -> Held<Schema> {
+pub(crate) fn model(root: &Node) -> Held<Schema> {
+    convert(root, false)
+}
+
+/// Below a schema that preserves unknown fields, an apply may name any field. Pruning removes it later.
+fn convert(node: &Node, preserving: bool) -> Held<Schema> {
+    let preserving = preserving || node.preserves_unknown;
+    let inner = |node| convert(node, preserving);
     Held::Shared(Arc::new(match (&*node.r#type, &node.items, node.values()) {
-        _ if node.int_or_string => Schema::Scalar(Scalar::IntOrString),
+        _ if node.int_or_string => Schema::Any(None),
         ("boolean", ..) => Schema::Scalar(Scalar::Bool),
         ("integer", ..) => Schema::Scalar(Scalar::Int64),
         ("number", ..) => Schema::Scalar(Scalar::Double),
+        // Such a string may be applied as any scalar, which validation then refuses.
+        ("string", ..) if node.format.is_some() => Schema::Scalar(Scalar::IntOrString),
         ("string", ..) => Schema::Scalar(Scalar::String),
-        ("array", Some(items), _) => Schema::List(List { items: model(items), identity: identity(&node.list) }),
-        ("object", _, Some(values)) => Schema::Map(Map { values: model(values), atomic: node.atomic }),
-        ("object", ..) => structure(node),
-        _ if node.resource || !node.properties.is_empty() => structure(node),
+        ("array", Some(items), _) => Schema::List(List { items: inner(items), identity: identity(&node.list) }),
+        ("object", _, Some(values)) => Schema::Map(Map { values: inner(values), atomic: node.atomic }),
+        ("object", ..) => structure(node, preserving),
+        _ if node.resource || !node.properties.is_empty() => structure(node, preserving),
         _ => Schema::Any(None),
     }))
 }
@@ -30,8 +39,9 @@ fn identity(list: &ListType) -> Identity {
     }
 }
 
-fn structure(node: &Node) -> Schema {
-    let mut schemas: BTreeMap<&str, _> = node.properties.iter().map(|(name, each)| (&**name, model(each))).collect();
+fn structure(node: &Node, preserving: bool) -> Schema {
+    let mut schemas: BTreeMap<&str, _> =
+        node.properties.iter().map(|(name, each)| (&**name, convert(each, preserving))).collect();
     if node.resource {
         let text = || Held::Static(&Schema::Scalar(Scalar::String));
         schemas.extend([("apiVersion", text()), ("kind", text()), ("metadata", Held::Static(builtin::object_meta()))]);
@@ -52,7 +62,7 @@ fn structure(node: &Node) -> Schema {
             .map(|json| text(&json.to_string())),
         patch: PatchRules::default(),
     });
-    let open = node.preserves_unknown
+    let open = preserving
         || matches!(node.additional, Additional::Allowed(true))
         || (node.properties.is_empty() && !node.resource);
     Schema::Struct(Struct {

@@ -63,14 +63,14 @@ impl Custom {
         let places = ["specReplicasPath", "statusReplicasPath", "labelSelectorPath"];
         let faults = places.into_iter().skip((part == Part::STATUS).into()).filter_map(|place| {
             let path = self.subresources.at("scale").text(place);
-            let mut steps = path.strip_prefix('.')?.split('.');
-            let Some(value) =
-                steps.try_fold(object, |parent, name| (parent.is_object() || parent.is_null()).then(|| &parent[name]))
-            else {
-                return Some(Cause::invalid(path, Value::Null, "lies within something that is not an object"));
-            };
+            let mut value = object;
+            for name in path.strip_prefix('.')?.split('.') {
+                if !value.is_object() && !value.is_null() {
+                    return Some(Cause::invalid(path, Value::Null, "lies within something that is not an object"));
+                }
+                value = value.get(name)?;
+            }
             let problem = match value.as_i64() {
-                _ if value.is_null() => return None,
                 _ if place == "labelSelectorPath" => Some("must be a string").filter(|_| !value.is_string())?,
                 Some(0..=0x7fff_ffff) => return None,
                 Some(1..) => "should be less than or equal to 2147483647",
@@ -114,7 +114,7 @@ impl Strategy for Custom {
 
     fn reset_fields(&self, part: Part) -> &'static [&'static [&'static str]] {
         match part {
-            Part::STATUS => &[&["metadata"], &["spec"]],
+            Part::STATUS => &[&["spec"]],
             _ if self.has_status() => &[&["status"]],
             _ => &[],
         }
@@ -157,7 +157,8 @@ impl Strategy for Custom {
     fn warnings(&self, object: &Value, write: Write) -> Vec<String> {
         let is_new =
             |name: &&str| write.old.is_none_or(|old| old.texts("metadata.finalizers").all(|each| each != *name));
-        let is_bare = |name: &&str| !name.contains('/') && !matches!(*name, "orphan" | "foregroundDeletion");
+        let is_bare =
+            |name: &&str| !name.contains('/') && !matches!(*name, "kubernetes" | "orphan" | "foregroundDeletion");
         let bare = object.texts("metadata.finalizers").filter(is_bare).filter(is_new);
         let bare = bare.map(|name| format!("metadata.finalizers: {name:?}: prefer a domain-qualified finalizer name"));
         bare.collect()

@@ -6,7 +6,7 @@ use coracle_api::Time;
 use coracle_json::{Value, json};
 use coracle_kinds::Json;
 
-use crate::crd::Approval;
+use crate::crd::{Approval, has_invalid_ca_bundle};
 
 const CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
 
@@ -26,6 +26,9 @@ pub fn settle_status(crd: &Value, others_in_group: &[Value], now: Time) -> Value
     // A definition that is served stays so, under the names that it has.
     match (has_condition(crd, "Established"), &conflict) {
         (true, _) => {}
+        (false, None) if has_invalid_ca_bundle(crd) => {
+            set("Established", false, "InvalidCABundle", "the conversion webhook's caBundle holds no certificate");
+        }
         (false, None) => set("Established", true, "InitialNamesAccepted", "the initial names have been accepted"),
         (false, Some(_)) => set("Established", false, "NotAccepted", "not all names are accepted"),
     }

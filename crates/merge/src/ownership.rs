@@ -8,20 +8,27 @@ mod conflict;
 mod last_applied;
 mod ledger;
 mod owned;
+mod prune;
 mod scale;
 mod set;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod versions;
 
-use coracle_api::Time;
+use coracle_api::{Result, Time};
 use coracle_json::{Value, json};
 use coracle_schema::{Schema, normalise};
 
 pub use self::apply::apply;
-use self::compare::{Changes, same_but_for_managers};
+use self::compare::same_but_for_managers;
 use self::ledger::{Entry, Ledger, Operation, managed_fields, remove_managed_fields};
-pub use self::scale::{merge_scale_managed_fields, scale_managed_fields};
+pub use self::scale::{ReplicaPaths, merge_scale_managed_fields, scale_managed_fields};
+use self::versions::Baseline;
+pub use self::versions::{Converted, Converter, OneVersion};
+
+/// The paths that a route cannot change, and that its writers therefore do not come to own.
+pub type ResetFields = &'static [&'static [&'static str]];
 
 /// Who is writing, and by what route.
 pub struct Manager<'a> {
@@ -29,13 +36,17 @@ pub struct Manager<'a> {
     pub api_version: &'a str,
     /// Empty for the object itself.
     pub subresource: &'a str,
-    /// The paths that this route cannot change, and so cannot come to own.
-    pub reset_fields: &'a [&'a [&'a str]],
+    pub reset_fields: ResetFields,
+    /// Reaches the other versions of the kind, in which other managers may have written.
+    pub converter: &'a dyn Converter,
     pub now: Time,
 }
 
 /// Sets the `managedFields` of `new` for a write that is not an apply: the manager takes what it changed.
-pub fn track(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Manager) {
+///
+/// As in Kubernetes, such a write never fails over ownership. If the objects cannot be compared, for example because
+/// an entry names a version that the definition has lost, the object loses its `managedFields`.
+pub async fn track(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Manager<'_>) {
     let stored = old.and_then(managed_fields);
     let mut ledger = match remove_managed_fields(new) {
         Some(given) if Some(&given) == stored => Ledger::from_stored(Some(given)),
@@ -44,13 +55,15 @@ pub fn track(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Ma
             .and_then(Ledger::from_client)
             .unwrap_or_else(|| Ledger::from_stored(stored.cloned())),
     };
-    match old {
+    let recorded = match old {
         // Such an object stays untracked until its first apply.
-        Some(_) if ledger.entries.is_empty() => {}
-        Some(old) => record_update(&mut ledger, schema, old, new, manager),
-        None => record_update(&mut ledger, schema, &blank(schema), new, manager),
+        Some(_) if ledger.entries.is_empty() => Ok(()),
+        Some(old) => record_update(&mut ledger, schema, old, new, manager).await,
+        None => record_update(&mut ledger, schema, &blank(schema), new, manager).await,
+    };
+    if recorded.is_ok() {
+        ledger.write_to(new);
     }
-    ledger.write_to(new);
 }
 
 /// Whether the object's `managedFields` are absent or can be read.
@@ -75,15 +88,22 @@ pub fn keep_times_if_unchanged(old: &Value, new: &mut Value) {
     }
 }
 
-fn record_update(ledger: &mut Ledger, schema: &Schema, old: &Value, new: &Value, manager: &Manager) {
-    let changes = Changes::between(schema, old, new, manager.reset_fields);
+async fn record_update(
+    ledger: &mut Ledger,
+    schema: &Schema,
+    old: &Value,
+    new: &Value,
+    manager: &Manager<'_>,
+) -> Result<()> {
+    let changes = Baseline::new(schema, old, ledger, manager).await?.compare(new, ledger).await?;
     ledger.release(&changes);
-    if !changes.written.is_empty() {
+    if !changes.own.written.is_empty() {
         let entry = ledger.entry(Entry::of(manager, Operation::Update));
-        entry.fields.add(changes.written);
+        entry.fields.add(changes.own.written);
         entry.time = Some(manager.now.to_string().into());
     }
     ledger.cap_updaters();
+    Ok(())
 }
 
 /// What a create starts from. Nobody owns the structs that a built-in kind always has.

@@ -4,8 +4,9 @@ use coracle_api::Time;
 use coracle_json::{Value, json};
 use coracle_schema::{Schema, builtin, normalise};
 use fastrand::Rng;
+use futures::FutureExt;
 
-use crate::{Manager, apply, json_patch, merge_patch, strategic_patch};
+use crate::{Manager, OneVersion, apply, json_patch, merge_patch, strategic_patch};
 
 const SEEDS: std::ops::Range<u64> = 0..150;
 
@@ -34,8 +35,8 @@ fn pod(rng: &mut Rng) -> Value {
 
 fn applied(live: Option<&Value>, config: &Value, name: &str, second: i64, force: bool) -> Option<Value> {
     let now = Time::default().plus_seconds(second);
-    let manager = Manager { name, api_version: "v1", subresource: "", reset_fields: &[], now };
-    let mut object = apply(schema(), live, config.clone(), &manager, force).ok()?;
+    let manager = Manager { name, api_version: "v1", subresource: "", reset_fields: &[], converter: &OneVersion, now };
+    let mut object = apply(schema(), live, config.clone(), &manager, force).now_or_never()?.ok()?;
     normalise(schema(), &mut object).unwrap();
     Some(object)
 }

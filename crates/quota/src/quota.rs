@@ -1,5 +1,7 @@
 //! A quota: what is used of it, and whether a write fits.
 
+use std::collections::BTreeMap;
+
 use coracle_api::{Quantity, Time};
 use coracle_objects::pod::{PodSpec, Resources};
 use coracle_objects::{ObjectMeta, ResourceList, resource};
@@ -21,7 +23,8 @@ resource!(ResourceQuota, "", "v1", "resourcequotas");
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct QuotaSpec {
-    pub hard: ResourceList,
+    /// As text, which the status repeats: `1.5` and `1500m` are the same amount, and clients see the difference.
+    pub hard: BTreeMap<String, String>,
     scopes: Vec<String>,
     scope_selector: ScopeSelector,
 }
@@ -40,7 +43,7 @@ pub struct QuotaStatus {
     pub used: ResourceList,
 }
 
-fn names_of<'a>(limits: &'a ResourceList, resource: &str) -> Vec<&'a String> {
+fn names_of<'a, V>(limits: &'a BTreeMap<String, V>, resource: &str) -> Vec<&'a String> {
     limits.keys().filter(|name| counted_resource(name) == Some(resource)).collect()
 }
 

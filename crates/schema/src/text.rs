@@ -34,9 +34,28 @@ impl Error {
     }
 }
 
-/// Bytes that are not UTF-8 become U+FFFD, as they do in Kubernetes.
+/// Bytes that are not UTF-8 become U+FFFD, as they do in Kubernetes, and so does half of a surrogate pair.
 pub fn from_json(body: &[u8]) -> Result<Parsed, Error> {
-    parse_json(&String::from_utf8_lossy(body), Value::from)
+    let text = String::from_utf8_lossy(body);
+    parse_json(&text, Value::from).or_else(|_| parse_json(&replace_lone_surrogates(&text), Value::from))
+}
+
+/// `serde_json` refuses these, which a JavaScript or Python client sends when it has cut a string short.
+fn replace_lone_surrogates(mut text: &str) -> String {
+    let unit = |escape: &str| u16::from_str_radix(escape.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut replaced = String::with_capacity(text.len());
+    while let Some(start) = text.find('\\') {
+        let (before, escape) = text.split_at(start);
+        let (kept, length) = match (unit(escape), escape.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (&escape[..12], 12),
+            (Some(0xd800..0xe000), _) => ("\\ufffd", 6),
+            _ if escape.starts_with("\\\\") => ("\\\\", 2),
+            _ => ("\\", 1),
+        };
+        replaced.extend([before, kept]);
+        text = &escape[length..];
+    }
+    replaced + text
 }
 
 fn parse_json(text: &str, float: fn(f64) -> Value) -> Result<Parsed, Error> {

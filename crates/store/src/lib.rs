@@ -6,6 +6,7 @@
 
 mod backend;
 mod collection;
+mod delivery;
 mod etcd;
 mod filter;
 mod history;

@@ -5,6 +5,7 @@ mod transfer;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use coracle_api::{ObjectKey, Revision};
 use parking_lot::{RwLock, RwLockUpgradableReadGuard as Upgradable};
@@ -15,6 +16,7 @@ pub(crate) use self::intake::gather;
 pub use self::transfer::Contents;
 use crate::backend::{Memory, Sled, Snapshot, Summarise};
 use crate::collection::Collection;
+use crate::delivery::Deliveries;
 use crate::etcd::{Etcd, EtcdError, Member, Membership, Replica};
 use crate::index::Index;
 use crate::watch::Mailbox;
@@ -40,6 +42,7 @@ impl Default for Config {
 pub struct Store {
     index: Arc<RwLock<Index>>,
     intake: Arc<Intake>,
+    deliveries: Arc<Deliveries>,
 }
 
 impl Store {
@@ -47,7 +50,7 @@ impl Store {
     pub fn memory(config: Config) -> Self {
         let index = Arc::new(RwLock::new(Index::new(Snapshot::EMPTY, config)));
         let intake = Intake::inline(Writer::new(index.clone(), Box::new(Memory)));
-        Self { index, intake: Arc::new(intake) }
+        Self { index, intake: Arc::new(intake), deliveries: Arc::default() }
     }
 
     /// Opens or creates the store in `dir`. Summaries are not kept, so `summarise` makes each from its collection's
@@ -57,13 +60,16 @@ impl Store {
         let index = Arc::new(RwLock::new(Index::new(snapshot, config)));
         let intake = Intake::threaded(Writer::new(index.clone(), Box::new(backend)))
             .map_err(|cause| OpenError { dir: dir.into(), problem: cause.into() })?;
-        Ok(Self { index, intake: Arc::new(intake) })
+        Ok(Self { index, intake: Arc::new(intake), deliveries: Arc::default() })
     }
 
     /// Joins the servers that share the cluster in `etcd`. Commits succeed only while the replica has a term.
     pub async fn join(etcd: Etcd, membership: Membership, config: Config) -> Result<(Self, Replica), EtcdError> {
         let (member, replica) = Member::load(etcd, membership, config).await?;
-        Ok((Self { index: member.index.clone(), intake: Arc::new(Intake::shared(member)) }, replica))
+        Ok((
+            Self { index: member.index.clone(), intake: Arc::new(Intake::shared(member)), deliveries: Arc::default() },
+            replica,
+        ))
     }
 
     /// The newest durable revision. Never 0.
@@ -154,6 +160,17 @@ impl Store {
     /// Why the back end takes no writes, while it does not.
     pub fn failure(&self) -> tokio::sync::watch::Receiver<Option<CommitError>> {
         self.index.read().failure.subscribe()
+    }
+
+    /// Makes [`Self::delivered`] wait for this watch too.
+    pub fn await_delivery_to(&self, watch: &Watch) {
+        watch.mailbox.report_to(self.deliveries.clone());
+    }
+
+    /// Waits until those watches have been read up to now, or for `timeout`. A watch that has been too slow once is
+    /// not waited for until it has caught up.
+    pub async fn delivered(&self, timeout: Duration) {
+        self.deliveries.wait(timeout).await;
     }
 
     /// How many changes each commit held.

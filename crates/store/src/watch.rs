@@ -8,6 +8,7 @@ use std::task::{Poll, Waker};
 use coracle_api::Revision;
 use parking_lot::{Mutex, RwLock};
 
+use crate::delivery::{self, Deliveries, Receipt};
 use crate::history::Transition;
 use crate::index::Index;
 use crate::{Filter, Record};
@@ -53,6 +54,7 @@ impl Watch {
                 (None, Some((end, _))) => Poll::Ready(Err(end)),
                 (None, None) => {
                     queue.reader = Some(context.waker().clone());
+                    queue.receipt.take().into_iter().for_each(delivery::release);
                     Poll::Pending
                 }
             }
@@ -117,6 +119,10 @@ impl Mailbox {
         self.update(|queue| queue.push(Event { kind, record }));
     }
 
+    pub(crate) fn report_to(&self, deliveries: Arc<Deliveries>) {
+        self.queue.lock().deliveries = Some(deliveries);
+    }
+
     pub(crate) fn close(&self, revision: Revision) {
         self.update(|queue| queue.end = Some((WatchEnd::Closed, revision)));
     }
@@ -140,6 +146,10 @@ struct Queue {
     /// Why no more events will come, and the revision up to which none is missing.
     end: Option<(WatchEnd, Revision)>,
     reader: Option<Waker>,
+    /// Present if writers wait for this watcher.
+    deliveries: Option<Arc<Deliveries>>,
+    /// Held from the first event that is queued until the reader has taken the last.
+    receipt: Option<Receipt>,
 }
 
 impl Queue {
@@ -148,6 +158,9 @@ impl Queue {
             self.end = self.before_first().map(|revision| (WatchEnd::Lagged, revision));
             self.events = VecDeque::new();
         } else {
+            if self.receipt.is_none() {
+                self.receipt = self.deliveries.as_deref().map(Deliveries::receipt);
+            }
             self.weight += event.record.weight();
             self.events.push_back(event);
         }

@@ -102,7 +102,7 @@ def test_an_object_too_large_for_etcd_is_kept_in_pieces(start):
     pair = start()
     define_widgets(pair)
     since = revision(pair.call(FOLLOWER, "GET", WIDGETS))
-    pair.call(FOLLOWER, "POST", WIDGETS, widget("large", text="a" * 2_000_000))
+    pair.call(FOLLOWER, "POST", WIDGETS, widget("large", text="a" * 1_500_000))
     text = "".join(f"{number:07}" for number in range(440_000))
     made = pair.call(FOLLOWER, "PATCH", f"{WIDGETS}/large", {"text": text})
     assert made["text"] == text and pair.call(FOLLOWER, "GET", f"{WIDGETS}/large") == made
@@ -116,7 +116,7 @@ def test_an_object_too_large_for_etcd_is_kept_in_pieces(start):
     assert (pair.names(FOLLOWER, WIDGETS), pair.keys("pieces")) == ([], [])
 
     roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles"
-    assert "name is longer" in str(pair.refusal(FOLLOWER, "POST", roles, named("n" * 2_000_000)))
+    assert "name is longer" in str(pair.refusal(FOLLOWER, "POST", roles, named("n" * 1_500_000)))
 
 
 def test_a_new_writer_finishes_what_the_old_one_began(start):

@@ -1,15 +1,32 @@
 """What people reported about the API server. Each case names the public reports that it comes from."""
 
 import base64
-import contextlib
-import http.server
 import json
-import shlex
-import ssl
 import subprocess
 import tempfile
-import threading
 
+from extensions import (
+    CRDS,
+    FLAG,
+    NEW_KEY,
+    TEXT,
+    WHOLE,
+    array,
+    crd_path,
+    crd_version,
+    definition,
+    install,
+    owners,
+    patched,
+    redefine,
+    review_server,
+    spec_and_owners,
+    struct,
+    validations,
+    webhooks,
+    widget,
+    widgets_path,
+)
 from harness import (
     JSON_PATCH,
     STRATEGIC,
@@ -28,200 +45,41 @@ from harness import (
     workload,
 )
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-HOOKS = "/apis/admissionregistration.k8s.io/v1"
-NEW_KEY = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key"
 APPS, BATCH = "apps/v1", "batch/v1"
-TEXT, WHOLE, FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
-
-
-def _object(**properties):
-    return {"type": "object", "properties": properties}
-
-
-def _list(items, *keys, **more):
-    keyed = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": list(keys)} if keys else {}
-    return {"type": "array", "items": items | ({"required": list(keys)} if keys else {}), **keyed, **more}
-
-
-def _rules(*rules):
-    return {"x-kubernetes-validations": [rule if isinstance(rule, dict) else {"rule": rule} for rule in rules]}
-
-
-def _version(name, spec_schema, status=None, storage=True, **more):
-    schema = _object(spec=spec_schema, status=status or _object(ready=WHOLE))
-    return {"name": name, "served": True, "storage": storage, "schema": {"openAPIV3Schema": schema}, **more}
-
-
-def _definition(k, *versions, **more):
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        **meta(f"widgets.{k.id}.example.com"),
-        "spec": {
-            "group": f"{k.id}.example.com",
-            "scope": "Namespaced",
-            "versions": list(versions),
-            "names": {"plural": "widgets", "kind": "Widget"},
-            **more,
-        },
-    }
-
-
-def _crd(k):
-    return f"{CRDS}/widgets.{k.id}.example.com"
-
-
-def _widgets(k, at="v1"):
-    return k.path("widgets", f"{k.id}.example.com/{at}")
-
-
-def _install(k, *versions, **more):
-    k.make(CRDS, _definition(k, *versions, **more))
-    k.wait(lambda: k.read(_widgets(k, versions[0]["name"])))
-    return _widgets(k, versions[0]["name"])
-
-
-def _redefine(k, *versions):
-    k.edit(_crd(k), {"spec": {"versions": list(versions)}})
-    k.wait_for_caches()
-
-
-def _widget(k, spec, name="w", at="v1", **more):
-    return {
-        "apiVersion": f"{k.id}.example.com/{at}",
-        "kind": "Widget",
-        **meta(name),
-        **({} if spec is None else {"spec": spec}),
-        **more,
-    }
-
-
-def _owners(thing):
-    entries = thing["metadata"].get("managedFields", [])
-    return sorted(
-        ([e["manager"], e["operation"], e["apiVersion"], e.get("subresource"), e.get("fieldsV1")] for e in entries),
-        key=str,
-    )
-
-
-def _spec_and_owners(thing):
-    return {"spec": thing.get("spec", "absent"), "owners": _owners(thing)}
 
 
 def _service(name, **spec):
     return {"apiVersion": "v1", "kind": "Service", **meta(name), "spec": {"ports": [{"port": 80}], **spec}}
 
 
-@contextlib.contextmanager
-def _server(answer):
-    """Answers reviews on loopback with `answer(route, request)`. Yields a function from a route to its clientConfig."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            request = review.pop("request")
-            body = json.dumps(
-                review | {"response": {"uid": request["uid"], **answer(self.path.split("?")[0][1:], request)}}
-            ).encode()
-            self.send_response(200)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with tempfile.TemporaryDirectory() as at, http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        subprocess.run(
-            shlex.split(
-                f"openssl req -x509 {NEW_KEY} -subj /CN=hook -out crt "
-                "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-            ),
-            cwd=at,
-            check=True,
-            capture_output=True,
-        )
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(f"{at}/crt", f"{at}/key")
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        with open(f"{at}/crt", "rb") as own:
-            bundle = base64.b64encode(own.read()).decode()
-        try:
-            yield lambda route: {"url": f"https://127.0.0.1:{server.server_port}/{route}", "caBundle": bundle}
-        finally:
-            server.shutdown()
-
-
-@contextlib.contextmanager
-def _hooks(k, kind, answer, resources, routes=("hook",), group="", **more):
-    """One webhook per route, for this case's namespace, removed again on the way out."""
-    with _server(answer) as client:
-        k.make(
-            f"{HOOKS}/{kind}webhookconfigurations",
-            meta(k.id)
-            | {
-                "webhooks": [
-                    {
-                        "name": f"{route}.example.com",
-                        "clientConfig": client(route),
-                        "sideEffects": "None",
-                        "admissionReviewVersions": ["v1"],
-                        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": k.id}},
-                        "rules": [
-                            {"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["*"]}
-                        ],
-                        **more,
-                    }
-                    for route in routes
-                ]
-            },
-        )
-        k.wait_for_caches()
-        try:
-            yield
-        finally:
-            k.drop(f"{HOOKS}/{kind}webhookconfigurations/{k.id}")
-
-
-def _patched(*operations):
-    return {
-        "allowed": True,
-        "patchType": "JSONPatch",
-        "patch": base64.b64encode(json.dumps(operations).encode()).decode(),
-    }
-
-
 def apply_empties_a_struct(k):
     """kubernetes 135841, 104694: a struct that had content is applied as {}."""
-    path = _install(k, _version("v1", _object(sync=_object(auto=_object(heal=FLAG)), note=TEXT))) + "/w"
-    k.apply(path, "one", _widget(k, {"sync": {"auto": {"heal": True}}}), pick=_spec_and_owners)
-    k.apply(path, "one", _widget(k, {"sync": {"auto": {}}}), pick=_spec_and_owners)
+    path = install(k, crd_version("v1", struct(sync=struct(auto=struct(heal=FLAG)), note=TEXT))) + "/w"
+    k.apply(path, "one", widget(k, {"sync": {"auto": {"heal": True}}}), pick=spec_and_owners)
+    k.apply(path, "one", widget(k, {"sync": {"auto": {}}}), pick=spec_and_owners)
     k.get(path, pick=spec)
 
 
 def apply_drops_a_struct(k):
     """kubernetes 103011, 117447: the only field of a struct, or the struct, is left out."""
-    path = _install(k, _version("v1", _object(tls=_object(on=FLAG) | {"required": ["on"]}, note=TEXT)))
+    path = install(k, crd_version("v1", struct(tls=struct(on=FLAG) | {"required": ["on"]}, note=TEXT)))
     for each, later in (("a", {"note": "x"}), ("b", {}), ("c", None)):
-        k.apply(f"{path}/{each}", "one", _widget(k, {"tls": {"on": True}}, each), pick=spec)
-        k.apply(f"{path}/{each}", "one", _widget(k, later, each), pick=_spec_and_owners)
+        k.apply(f"{path}/{each}", "one", widget(k, {"tls": {"on": True}}, each), pick=spec)
+        k.apply(f"{path}/{each}", "one", widget(k, later, each), pick=spec_and_owners)
 
 
 def apply_null_over_a_value(k):
     """structured-merge-diff 330, kubernetes 101036: null is applied to fields that hold something."""
     maybe = {"nullable": True}
     path = (
-        _install(
+        install(
             k,
-            _version(
+            crd_version(
                 "v1",
-                _object(
-                    box=_object(n=WHOLE) | {"required": ["n"]} | maybe,
+                struct(
+                    box=struct(n=WHOLE) | {"required": ["n"]} | maybe,
                     word=TEXT | maybe,
-                    rows=_list(TEXT) | maybe,
+                    rows=array(TEXT) | maybe,
                     strict=TEXT,
                     kept=TEXT,
                 ),
@@ -231,18 +89,18 @@ def apply_null_over_a_value(k):
     )
     full = {"box": {"n": 1}, "word": "a", "rows": ["a"], "strict": "a", "kept": "a"}
     for field in ("box", "word", "rows", "strict"):
-        k.apply(path, "one", _widget(k, full), pick=nothing)
-        k.apply(path, "one", _widget(k, full | {field: None}), pick=_spec_and_owners)
+        k.apply(path, "one", widget(k, full), pick=nothing)
+        k.apply(path, "one", widget(k, full | {field: None}), pick=spec_and_owners)
 
 
 def apply_after_a_version_is_removed(k):
     """kubernetes 111937, cluster-api 10051: a manager's entry names a version that the definition has lost."""
-    schema = _object(a=TEXT, b=TEXT)
-    path = _install(k, _version("v2", schema), _version("v1", schema, storage=False)) + "/w"
-    k.apply(_widgets(k) + "/w", "old", _widget(k, {"a": "1"}), pick=_spec_and_owners)
-    _redefine(k, _version("v2", schema))
-    k.apply(path, "new", _widget(k, {"b": "1"}, at="v2"), pick=_spec_and_owners)
-    k.patch(path, {"spec": {"b": "2"}}, pick=_spec_and_owners)
+    schema = struct(a=TEXT, b=TEXT)
+    path = install(k, crd_version("v2", schema), crd_version("v1", schema, storage=False)) + "/w"
+    k.apply(widgets_path(k) + "/w", "old", widget(k, {"a": "1"}), pick=spec_and_owners)
+    redefine(k, crd_version("v2", schema))
+    k.apply(path, "new", widget(k, {"b": "1"}, at="v2"), pick=spec_and_owners)
+    k.patch(path, {"spec": {"b": "2"}}, pick=spec_and_owners)
 
 
 def apply_through_a_conversion(k):
@@ -262,66 +120,66 @@ def apply_through_a_conversion(k):
         ]
         return {"result": {"status": "Success"}, "convertedObjects": moved}
 
-    with _server(convert) as client:
+    with review_server(convert) as client:
         hook = {
             "strategy": "Webhook",
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client("convert")},
         }
-        _install(
+        install(
             k,
-            _version("v1", _object(size=WHOLE, note=TEXT)),
-            _version("v2", _object(count=WHOLE, note=TEXT), storage=False),
+            crd_version("v1", struct(size=WHOLE, note=TEXT)),
+            crd_version("v2", struct(count=WHOLE, note=TEXT), storage=False),
             conversion=hook,
         )
-        k.apply(_widgets(k) + "/w", "one", _widget(k, {"size": 1, "note": "a"}), pick=_spec_and_owners)
-        k.apply(_widgets(k, "v2") + "/w", "two", _widget(k, {"count": 2}, at="v2"), pick=_spec_and_owners)
-        k.apply(_widgets(k, "v2") + "/w", "one", _widget(k, {"note": "a"}, at="v2"), pick=_spec_and_owners)
-        k.drop(_widgets(k) + "/w")
+        k.apply(widgets_path(k) + "/w", "one", widget(k, {"size": 1, "note": "a"}), pick=spec_and_owners)
+        k.apply(widgets_path(k, "v2") + "/w", "two", widget(k, {"count": 2}, at="v2"), pick=spec_and_owners)
+        k.apply(widgets_path(k, "v2") + "/w", "one", widget(k, {"note": "a"}, at="v2"), pick=spec_and_owners)
+        k.drop(widgets_path(k) + "/w")
 
 
 def apply_after_a_map_becomes_atomic(k):
     """structured-merge-diff 170: the definition changes how a field merges while it has owners."""
     labels = {"type": "object", "additionalProperties": TEXT}
-    path = _install(k, _version("v1", _object(match=labels, note=TEXT))) + "/w"
-    k.apply(path, "one", _widget(k, {"match": {"a": "1"}}), pick=_spec_and_owners)
-    _redefine(k, _version("v1", _object(match=labels | {"x-kubernetes-map-type": "atomic"}, note=TEXT)))
-    k.apply(path, "two", _widget(k, {"note": "x"}), pick=_spec_and_owners)
-    k.apply(path, "two", _widget(k, {"match": {"b": "1"}}), pick=_spec_and_owners)
+    path = install(k, crd_version("v1", struct(match=labels, note=TEXT))) + "/w"
+    k.apply(path, "one", widget(k, {"match": {"a": "1"}}), pick=spec_and_owners)
+    redefine(k, crd_version("v1", struct(match=labels | {"x-kubernetes-map-type": "atomic"}, note=TEXT)))
+    k.apply(path, "two", widget(k, {"note": "x"}), pick=spec_and_owners)
+    k.apply(path, "two", widget(k, {"match": {"b": "1"}}), pick=spec_and_owners)
 
 
 def apply_conditions_from_two_controllers(k):
     """kubernetes 88901: conditions of a custom resource, applied to status by two managers."""
-    status = _object(conditions=_list(_object(type=TEXT, status=TEXT), "type"), phase=TEXT)
-    path = _install(k, _version("v1", _object(size=WHOLE), status, subresources={"status": {}})) + "/w"
-    seen = lambda w: [w["metadata"]["generation"], w["metadata"].get("labels"), w["spec"], w.get("status"), _owners(w)]
+    status = struct(conditions=array(struct(type=TEXT, status=TEXT), "type"), phase=TEXT)
+    path = install(k, crd_version("v1", struct(size=WHOLE), status, subresources={"status": {}})) + "/w"
+    seen = lambda w: [w["metadata"]["generation"], w["metadata"].get("labels"), w["spec"], w.get("status"), owners(w)]
     report = lambda *pairs: (
-        _widget(k, {"size": 9}, status={"conditions": [{"type": a, "status": b} for a, b in pairs]})
+        widget(k, {"size": 9}, status={"conditions": [{"type": a, "status": b} for a, b in pairs]})
         | meta("w", labels={"a": "b"})
     )
-    k.apply(path, "user", _widget(k, {"size": 1}, status={"phase": "Done"}), pick=seen)
+    k.apply(path, "user", widget(k, {"size": 1}, status={"phase": "Done"}), pick=seen)
     k.apply(f"{path}/status", "one", report(("Ready", "False")), pick=seen)
     k.apply(f"{path}/status", "two", report(("Synced", "True")), pick=seen)
     k.apply(f"{path}/status", "two", report(("Ready", "True")), pick=seen)
     k.apply(f"{path}/status", "one", report(), pick=seen)
     k.apply(f"{path}/status", "two", report(), pick=seen)
-    k.apply(f"{path}/status", "two", _widget(k, None), pick=seen)
+    k.apply(f"{path}/status", "two", widget(k, None), pick=seen)
 
 
 def placeholder_conversion_bundle(k):
     """kubernetes 125569, 123835: a definition ships with a newline for its caBundle."""
-    with _server(None) as client:
+    with review_server(None) as client:
         hook = lambda **more: {
             "strategy": "Webhook",
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client("convert") | more},
         }
         conditions = lambda seen: [[c["type"], c["status"], c["reason"]] for c in seen["status"]["conditions"]]
-        k.make(CRDS, _definition(k, _version("v1", _object()), conversion=hook(caBundle="Cg==")))
+        k.make(CRDS, definition(k, crd_version("v1", struct()), conversion=hook(caBundle="Cg==")))
         k.wait_for_caches()
-        k.get(_crd(k), pick=conditions)
-        k.get(_widgets(k), pick=names)
-        k.edit(_crd(k), {"spec": {"conversion": hook()}})
-        k.wait(lambda: k.read(_widgets(k)) and conditions(k.read(_crd(k))), "served once the bundle is real")
-        k.patch(_crd(k), {"spec": {"conversion": hook(caBundle="Cg==")}}, pick=name)
+        k.get(crd_path(k), pick=conditions)
+        k.get(widgets_path(k), pick=names)
+        k.edit(crd_path(k), {"spec": {"conversion": hook()}})
+        k.wait(lambda: k.read(widgets_path(k)) and conditions(k.read(crd_path(k))), "served once the bundle is real")
+        k.patch(crd_path(k), {"spec": {"conversion": hook(caBundle="Cg==")}}, pick=name)
 
 
 def scale_without_a_count(k):
@@ -331,16 +189,16 @@ def scale_without_a_count(k):
         "statusReplicasPath": ".status.ready",
         "labelSelectorPath": ".status.selector",
     }
-    path = _install(
+    path = install(
         k,
-        _version(
+        crd_version(
             "v1",
-            _object(pool=_object(size=WHOLE | {"maximum": 5})),
-            _object(ready=WHOLE, selector=TEXT),
+            struct(pool=struct(size=WHOLE | {"maximum": 5})),
+            struct(ready=WHOLE, selector=TEXT),
             subresources={"status": {}, "scale": scale},
         ),
     )
-    k.make(path, _widget(k, {}))
+    k.make(path, widget(k, {}))
     k.get(f"{path}/w/scale")
     k.patch(f"{path}/w/scale", {"metadata": {"labels": {"a": "b"}}})
     for count in (2, 9, -1, 0):
@@ -354,26 +212,26 @@ def scale_without_a_count(k):
         TABLE,
         pick=lambda seen: [seen["kind"], [c["name"] for c in seen.get("columnDefinitions", [])]],
     )
-    k.get(f"{path}/w", pick=_spec_and_owners)
+    k.get(f"{path}/w", pick=spec_and_owners)
 
 
 def published_schema(k):
     """kubernetes 78784, pulumi-kubernetes 4589: what each OpenAPI document keeps of a custom schema."""
-    _install(
+    install(
         k,
-        _version(
+        crd_version(
             "v1",
-            _object(
-                maybe=_object(n=WHOLE) | {"nullable": True},
+            struct(
+                maybe=struct(n=WHOLE) | {"nullable": True},
                 size=WHOLE | {"default": 1, "minimum": 0},
                 mode=TEXT | {"enum": ["a"], "description": "How."},
                 port={"x-kubernetes-int-or-string": True, "anyOf": [WHOLE, TEXT]},
-                free=_object(n=WHOLE) | {"x-kubernetes-preserve-unknown-fields": True},
-                inner=_object(spec=_object()) | {"x-kubernetes-embedded-resource": True},
-                rows=_list(_object(id=TEXT), "id"),
+                free=struct(n=WHOLE) | {"x-kubernetes-preserve-unknown-fields": True},
+                inner=struct(spec=struct()) | {"x-kubernetes-embedded-resource": True},
+                rows=array(struct(id=TEXT), "id"),
             )
             | {"required": ["maybe", "mode"]}
-            | _rules("has(self.mode)"),
+            | validations("has(self.mode)"),
         ),
     )
     bare = lambda value: (
@@ -419,7 +277,7 @@ def metadata_only_writes_and_watches(k):
 
 def warnings_that_operators_log(k):
     """kubernetes 134040, longhorn 13631, percona-xtradb-cluster-operator 1689: which requests get a warning."""
-    widgets = _install(k, _version("v1", _object()))
+    widgets = install(k, crd_version("v1", struct()))
     k.post(k.path("services"), _service("a", clusterIP="None"), pick=name)
     k.post(
         k.path("services"),
@@ -428,7 +286,7 @@ def warnings_that_operators_log(k):
     )
     k.get(k.path("endpoints"), pick=names)
     k.get(k.path("endpoints/none"))
-    k.post(widgets, _widget(k, {}) | meta("w", finalizers=["cleanup"]), pick=name)
+    k.post(widgets, widget(k, {}) | meta("w", finalizers=["cleanup"]), pick=name)
     k.patch(f"{widgets}/w", {"metadata": {"labels": {"a": "b"}}}, pick=name)
     k.patch(f"{widgets}/w", {"metadata": {"finalizers": ["cleanup", "example.com"]}}, pick=name)
     k.edit(f"{widgets}/w", {"metadata": {"finalizers": None}})
@@ -531,13 +389,13 @@ def signing_request_is_approved_and_signed(k):
 def new_object_shows_its_default_status(k):
     """gateway-api 470: the schema gives status a default, and status is a subresource."""
     waiting = {"conditions": [{"type": "Accepted", "status": "Unknown"}]}
-    status = _object(conditions=_list(_object(type=TEXT, status=TEXT), "type")) | {"default": waiting}
+    status = struct(conditions=array(struct(type=TEXT, status=TEXT), "type")) | {"default": waiting}
     column = {"name": "Accepted", "type": "string", "jsonPath": ".status.conditions[0].status"}
-    path = _install(
-        k, _version("v1", _object(), status, subresources={"status": {}}, additionalPrinterColumns=[column])
+    path = install(
+        k, crd_version("v1", struct(), status, subresources={"status": {}}, additionalPrinterColumns=[column])
     )
     start, status_of = version(k.read(path)), lambda seen: seen.get("status")
-    k.post(path, _widget(k, {}), pick=status_of)
+    k.post(path, widget(k, {}), pick=status_of)
     k.get(f"{path}/w", pick=status_of)
     k.get(path, TABLE, pick=lambda seen: seen["rows"][0]["cells"])
     k.watch(path, f"resourceVersion={start}", status_of)
@@ -557,17 +415,17 @@ def webhook_for_an_equivalent_version(k):
         asked.append(
             [request["kind"], request["requestKind"], request["object"]["apiVersion"], request["object"]["spec"]]
         )
-        return _patched(
+        return patched(
             {"op": "add", "path": "/spec/a", "value": "set"},
             {"op": "add", "path": "/spec/stray", "value": 1},
             {"op": "add", "path": "/spec/rows", "value": [{}]},
         )
 
-    rows = _list(_object(n=WHOLE | {"default": 1}))
-    _install(
+    rows = array(struct(n=WHOLE | {"default": 1}))
+    install(
         k,
-        _version("v1", _object(a=TEXT, rows=rows, old=TEXT | {"default": "o"})),
-        _version("v2", _object(a=TEXT, rows=rows, new=TEXT), storage=False),
+        crd_version("v1", struct(a=TEXT, rows=rows, old=TEXT | {"default": "o"})),
+        crd_version("v2", struct(a=TEXT, rows=rows, new=TEXT), storage=False),
     )
     rules = [
         {
@@ -578,16 +436,16 @@ def webhook_for_an_equivalent_version(k):
         }
     ]
     for policy in ("Equivalent", "Exact"):
-        with _hooks(k, "mutating", answer, [], rules=rules, matchPolicy=policy):
-            k.post(_widgets(k, "v2"), _widget(k, {"new": "n"}, policy.lower(), "v2"), pick=_spec_and_owners)
-            k.get(f"{_widgets(k)}/{policy.lower()}", pick=spec)
+        with webhooks(k, "mutating", answer, [], rules=rules, matchPolicy=policy):
+            k.post(widgets_path(k, "v2"), widget(k, {"new": "n"}, policy.lower(), "v2"), pick=spec_and_owners)
+            k.get(f"{widgets_path(k)}/{policy.lower()}", pick=spec)
             k.see("asked", asked)
 
 
 def apply_after_an_ordinary_create(k):
     """kustomize-controller 486, helm 31516: one manager creates and then applies, and clears the old entry."""
     path = k.path("configmaps/c")
-    seen = lambda c: [c.get("data"), _owners(c)]
+    seen = lambda c: [c.get("data"), owners(c)]
     k.post(k.path("configmaps?fieldManager=tool"), config_map("c", {"a": "1", "b": "1"}), pick=seen)
     k.apply(path, "tool", config_map("c", {"a": "2"}), pick=seen)
     k.apply(path, "tool", config_map("c", {"a": "2"}), force=True, pick=seen)
@@ -657,7 +515,7 @@ def applier_that_owns_only_the_name(k):
             }
         },
     )
-    k.apply(at, "m", config_map("a", {"b": "2"}), pick=lambda thing: [thing["data"], _owners(thing)])
+    k.apply(at, "m", config_map("a", {"b": "2"}), pick=lambda thing: [thing["data"], owners(thing)])
 
 
 def dry_run_goes_through_the_storage_version(k):
@@ -670,14 +528,14 @@ def dry_run_goes_through_the_storage_version(k):
         ]
         return {"result": {"status": "Success"}, "convertedObjects": kept}
 
-    with _server(convert) as client:
+    with review_server(convert) as client:
         hook = {
             "strategy": "Webhook",
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client("convert")},
         }
-        shape = _object(note=TEXT, lost=TEXT)
-        _install(k, _version("v1", shape, storage=False), _version("v2", shape), conversion=hook)
+        shape = struct(note=TEXT, lost=TEXT)
+        install(k, crd_version("v1", shape, storage=False), crd_version("v2", shape), conversion=hook)
         for query in "?dryRun=All", "":
-            k.post(_widgets(k) + query, _widget(k, {"note": "a", "lost": "x"}), pick=spec)
-        k.patch(_widgets(k) + "/w?dryRun=All", {"spec": {"lost": "y"}}, pick=spec)
-        k.drop(_widgets(k) + "/w")
+            k.post(widgets_path(k) + query, widget(k, {"note": "a", "lost": "x"}), pick=spec)
+        k.patch(widgets_path(k) + "/w?dryRun=All", {"spec": {"lost": "y"}}, pick=spec)
+        k.drop(widgets_path(k) + "/w")

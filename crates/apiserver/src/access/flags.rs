@@ -12,6 +12,9 @@ pub struct AuthenticationFlags {
     /// Accept the bearer tokens in this CSV file, whose lines are: token,user,uid,"group,group"
     #[arg(long, value_name = "FILE")]
     pub token_auth_file: Option<PathBuf>,
+    /// RBAC, and Node to let each node reach its own objects without a role
+    #[arg(long, value_delimiter = ',', value_name = "MODE", default_value = "Node,RBAC", value_parser = ["Node", "RBAC"])]
+    pub authorization_mode: Vec<String>,
     /// Treat a request without credentials as the user system:anonymous. If false, it gets 401
     #[arg(long, on_by_default = ())]
     pub anonymous_auth: bool,

@@ -73,6 +73,11 @@ impl User {
         self
     }
 
+    /// Whether this is one of Coracle's own components, or the server itself.
+    pub(crate) fn is_component(&self) -> bool {
+        self.name.starts_with("system:coracle:") || self.name == "system:apiserver"
+    }
+
     pub(crate) fn is_anonymous(&self) -> bool {
         self.name == ANONYMOUS
     }

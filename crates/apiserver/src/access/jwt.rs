@@ -75,7 +75,8 @@ impl Keys {
             // One value in 2^32 is too large to be a key.
             (0..4).find_map(|attempt| {
                 let private_key = hmac::sign(&self.cluster_secret, &[DERIVATION_LABEL, &[attempt]].concat());
-                Signer::ecdsa(Curve::P256, private_key.as_ref(), &Curve::P256.public_point(private_key.as_ref())?).ok()
+                let point = p256::SecretKey::from_slice(private_key.as_ref()).ok()?.public_key().to_sec1_bytes();
+                Signer::ecdsa(Curve::P256, private_key.as_ref(), &point).ok()
             })
         };
         self.signer.get_or_init(derive).as_ref()

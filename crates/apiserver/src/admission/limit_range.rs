@@ -10,7 +10,7 @@ use super::{Review, Step, containers_mut};
 use crate::metadata::Metadata;
 use crate::registry::{CLAIMS, PODS, Registry};
 
-pub(super) const STEP: Step = Step { name: "LimitRanger", mutate: fill_in, validate: enforce };
+pub(super) const STEP: Step = Step { name: "LimitRanger", mutate: fill_in, validate: enforce, ..Step::NOTHING };
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -8,7 +8,8 @@ use crate::metadata::Metadata;
 use crate::registry::{NAMESPACES, Registry};
 
 pub(crate) const NAME: &str = "NamespaceLifecycle";
-pub(super) const STEP: Step = Step { name: NAME, mutate: require_namespace, validate: keep_system_namespaces };
+pub(super) const STEP: Step =
+    Step { name: NAME, mutate: require_namespace, validate: keep_system_namespaces, ..Step::NOTHING };
 
 const PERMANENT: [&str; 3] = ["default", "kube-system", "kube-public"];
 

@@ -9,7 +9,7 @@ use super::{Review, Step};
 use crate::metadata::Metadata;
 use crate::registry::{PODS, PRIORITY_CLASSES, Registry};
 
-pub(super) const STEP: Step = Step { name: "Priority", mutate: resolve, validate: guard_classes };
+pub(super) const STEP: Step = Step { name: "Priority", mutate: resolve, validate: guard_classes, ..Step::NOTHING };
 
 const CLASSES: &str = "priorityclasses.scheduling.k8s.io";
 /// A field of the pod's spec, and the field of the class that it comes from.

@@ -7,7 +7,7 @@ use coracle_kinds::Json;
 use super::{Review, Step};
 use crate::registry::{PODS, Registry};
 
-pub(super) const STEP: Step = Step { name: "RuntimeClass", mutate: inherit, validate: check_overhead };
+pub(super) const STEP: Step = Step { name: "RuntimeClass", mutate: inherit, validate: check_overhead, ..Step::NOTHING };
 
 /// Null if the pod names none.
 fn class(registry: &Registry, review: &Review, pod: &Value) -> Result<Value> {
@@ -59,7 +59,7 @@ fn compare_overhead(review: &Review, pod: &Value, class: &Value) -> Result<()> {
 }
 
 /// Without those that another makes needless.
-fn merge(all: Vec<Value>) -> Vec<Value> {
+pub(super) fn merge(all: Vec<Value>) -> Vec<Value> {
     let mut kept: Vec<Value> = Vec::new();
     for toleration in all {
         if !kept.iter().any(|wider| includes(wider, &toleration)) {
@@ -70,7 +70,7 @@ fn merge(all: Vec<Value>) -> Vec<Value> {
     kept
 }
 
-fn includes(wide: &Value, narrow: &Value) -> bool {
+pub(super) fn includes(wide: &Value, narrow: &Value) -> bool {
     let (exists, same) = (wide["operator"] == "Exists", |field| wide[field] == narrow[field]);
     let seconds = |toleration: &Value| toleration["tolerationSeconds"].as_i64().unwrap_or(i64::MAX);
     wide == narrow

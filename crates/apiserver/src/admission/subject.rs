@@ -58,7 +58,7 @@ async fn shown<'a>(
         Some(object) if served.kind.resource == *request.resource() || !request.carries_object() => {
             Cow::Borrowed(object)
         }
-        Some(object) => Cow::Owned(registry.convert(object, &request.served, served).await?),
+        Some(object) => Cow::Owned(registry.convert(object, served).await?),
     })
 }
 

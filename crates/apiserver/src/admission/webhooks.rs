@@ -132,5 +132,5 @@ async fn patched(subject: &Subject<'_>, patch: Vec<Value>) -> Result<Value> {
     if subject.served.kind.resource == *request.resource() || !request.carries_object() {
         return Ok(object);
     }
-    subject.registry.convert(&object, &subject.served, &request.served).await
+    subject.registry.convert(&object, &request.served).await
 }

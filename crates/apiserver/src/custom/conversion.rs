@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use coracle_api::{Reason, ResourceId, Result, Status};
-use coracle_custom::Definition;
-use coracle_json::{Value, json};
+use coracle_api::{Cause, Reason, ResourceId, Result, Status};
+use coracle_custom::{Definition, normalise_unpruned};
+use coracle_json::{Map, Value, json};
 use coracle_kinds::{Json, Kind, Part, Write, validate_metadata};
 
+use crate::catalog::Served;
 use crate::registry::Registry;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,37 +19,72 @@ pub(crate) async fn to_served(
     kind: &Kind,
     objects: &mut [Value],
 ) -> Result<()> {
-    for object in objects.iter_mut() {
-        let (_, version) = ResourceId::split_api_version(object.text("apiVersion"));
-        definition.kind(version).unwrap_or(kind).strategy.to_served(object);
+    let mut others = Vec::new();
+    for object in objects {
+        let stored = kind_in(definition, object.text("apiVersion"), "from")?;
+        stored.strategy.to_served(object);
+        others.extend((stored.resource != kind.resource).then_some(object));
     }
-    convert(registry, definition, kind, objects).await
+    convert(registry, definition, kind, &mut others).await?;
+    others.into_iter().for_each(|object| kind.strategy.to_stored(object));
+    Ok(())
 }
 
 pub(crate) async fn to_stored(
     registry: &Registry,
     definition: &Definition,
-    stored: &Kind,
+    served: &Served,
     object: &mut Value,
 ) -> Result<()> {
-    convert(registry, definition, stored, std::slice::from_mut(object)).await?;
-    // A read would add these, and what is read in the storage version is not looked at again.
-    stored.strategy.to_served(object);
+    if served.kind.resource == served.stored.resource {
+        // An apply or a webhook may have left fields that the schema does not have.
+        served.stored.strategy.to_stored(object);
+    } else {
+        convert(registry, definition, &served.stored, &mut [object]).await?;
+        // A read would add the defaults, and what is read in the storage version is not looked at again.
+        served.stored.strategy.to_served(object);
+    }
     Ok(())
 }
 
-async fn convert(registry: &Registry, definition: &Definition, kind: &Kind, objects: &mut [Value]) -> Result<()> {
-    let wanted = kind.resource.api_version();
-    let mut others: Vec<&mut Value> = objects.iter_mut().filter(|object| object.text("apiVersion") != wanted).collect();
-    if let (Some(webhook), Some(first)) = (definition.conversion_webhook(), others.first()) {
+/// Converts as Kubernetes does for webhooks and for field ownership: without pruning and without defaults.
+pub(crate) async fn convert_unpruned<'a>(
+    registry: &Registry,
+    definition: &'a Definition,
+    object: &mut Value,
+    api_version: &str,
+) -> Result<&'a Kind> {
+    let kind = kind_in(definition, api_version, "to")?;
+    // What a create starts from has nothing to convert, and a webhook would refuse it for having no name.
+    let is_blank = |name: &str, value: &Value| match name {
+        "metadata" => value.as_object().is_some_and(Map::is_empty),
+        _ => matches!(name, "apiVersion" | "kind"),
+    };
+    if object.fields().all(|(name, value)| is_blank(name, value)) {
+        object["apiVersion"] = api_version.into();
+    } else if object.text("apiVersion") != api_version {
+        convert(registry, definition, kind, &mut [object]).await?;
+    }
+    Ok(kind)
+}
+
+/// Cluster API matches on the wording of the error.
+fn kind_in<'a>(definition: &'a Definition, api_version: &str, direction: &str) -> Result<&'a Kind> {
+    let (group, version) = ResourceId::split_api_version(api_version);
+    definition.kind(version).filter(|kind| kind.resource.group == group).ok_or_else(|| {
+        let message = format!("request to convert CR {direction} an invalid group/version: {api_version}");
+        Status::new(Reason::Unknown, message)
+    })
+}
+
+async fn convert(registry: &Registry, definition: &Definition, kind: &Kind, objects: &mut [&mut Value]) -> Result<()> {
+    if let (Some(webhook), Some(first)) = (definition.conversion_webhook(), objects.first()) {
         let subject = format!("conversion webhook for {}, Kind={}", first.text("apiVersion"), kind.name);
-        let outcome = by_webhook(registry, webhook, kind, &mut others).await;
-        outcome.map_err(|why| Status::new(Reason::Unknown, format_args!("{subject} failed: {why}")))?;
+        let outcome = by_webhook(registry, webhook, kind, objects).await;
+        return outcome.map_err(|why| Status::new(Reason::Unknown, format_args!("{subject} failed: {why}")));
     }
-    for object in others {
-        object["apiVersion"] = wanted.as_str().into();
-        kind.strategy.to_stored(object);
-    }
+    let wanted = kind.resource.api_version();
+    objects.iter_mut().for_each(|object| object["apiVersion"] = wanted.as_str().into());
     Ok(())
 }
 
@@ -98,12 +134,24 @@ fn accepted(registry: &Registry, original: &Value, mut converted: Value, kind: &
     if let Some(changed) = fixed.iter().find(|path| converted.text(path) != original.text(path)) {
         return Err(format!("it must have the same {changed}"));
     }
+    if !converted["metadata"].is_object() {
+        return Err("missing metadata in converted object".to_owned());
+    }
     let given = json!({"metadata": converted.cut("metadata")});
     converted.restore("metadata", original);
     converted.restore("metadata.labels", &given);
     converted.restore("metadata.annotations", &given);
-    kind.strategy.normalise(&kind.schema, &mut converted).map_err(|error| error.to_string())?;
+    normalise_unpruned(&mut converted).map_err(|error| error.to_string())?;
+    kind.strategy.canonicalize(&mut converted);
+    // The rest may still be invalid: validation comes after a conversion for a webhook or for field ownership.
     let write = Write { old: None, part: Part::Main, now: registry.clock.now() };
     let faults = validate_metadata(&converted, write, kind.namespaced, coracle_api::names::path_segment);
-    faults.first().map_or(Ok(converted), |fault| Err(fault.to_string()))
+    let is_new = |fault: &&Cause| {
+        let paths = ["metadata.labels", "metadata.annotations"];
+        paths.iter().any(|path| fault.field.starts_with(path) && converted.differs(path, original))
+    };
+    match faults.iter().find(is_new) {
+        Some(fault) => Err(fault.to_string()),
+        None => Ok(converted),
+    }
 }

@@ -1,5 +1,7 @@
 //! Creating objects, and posting to subresources.
 
+use std::pin::pin;
+
 use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::Value;
 use coracle_kinds::{Part, Subresource, Write};
@@ -46,7 +48,11 @@ impl Registry {
         let name = Some(document.value.name()).filter(|name| !name.is_empty());
         control::named(name.unwrap_or_else(|| document.value.meta_text("generateName"))).await?;
         options.check("CreateOptions", false)?;
-        let mut object = decode::body(request, document, options)?;
+        let object = decode::body(request, document, options)?;
+        self.write(request, pin!(self.create_decoded(request, object, options))).await
+    }
+
+    async fn create_decoded(&self, request: &Request, mut object: Value, options: &WriteOptions) -> Result<Created> {
         match (&request.subresource, request.served.is_stored) {
             (Some(Subresource::Token), _) => {
                 Box::pin(self.request_token(request, object, options)).await.map(Created::Object)
@@ -54,7 +60,7 @@ impl Registry {
             (Some(_), _) => Box::pin(self.post_to_subresource(request, object, options)).await,
             (None, true) => {
                 clear_system_fields(&mut object);
-                self.track(request, None, &mut object, options);
+                self.track(request, None, &mut object, options).await;
                 self.insert(request, object, options).await.map(Created::Object)
             }
             // The older route to a pod's `binding`.

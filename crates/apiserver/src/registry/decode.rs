@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{Cause, ResourceId, Result, Status};
-use coracle_json::Value;
+use coracle_json::{Value, json};
 
 use super::{FieldValidation, Request, WriteOptions};
 use crate::catalog::{BodyType, Served};
@@ -34,12 +34,28 @@ impl From<coracle_schema::text::Parsed> for Document {
     }
 }
 
+/// Whether a custom object loses its unknown fields and nulls now, or only when it is stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pruning {
+    Now,
+    WhenStored,
+}
+
 /// The body of a create or an update.
 pub(super) fn body(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
+    whole_object(request, document, options, Pruning::Now)
+}
+
+/// What an apply made of an object.
+pub(super) fn applied(request: &Request, merged: Value, options: &WriteOptions) -> Result<Value> {
+    whole_object(request, merged.into(), options, Pruning::WhenStored)
+}
+
+fn whole_object(request: &Request, document: Document, options: &WriteOptions, pruning: Pruning) -> Result<Value> {
     check_custom_kind(request, &document.value)?;
     let expected = request.body_type();
     let sent_kind = document.value["kind"].as_str().filter(|kind| !kind.is_empty()).unwrap_or(expected.kind).to_owned();
-    let object = decode(request, document, options).map_err(|problem| {
+    let object = decode(request, document, options, pruning).map_err(|problem| {
         let (_, version) = ResourceId::split_api_version(expected.api_version);
         Status::bad_request(format_args!(
             "{sent_kind} in version {version:?} cannot be handled as a {}: {problem}",
@@ -52,7 +68,7 @@ pub(super) fn body(request: &Request, document: Document, options: &WriteOptions
 /// What a patch made of an object.
 pub(super) fn patched(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
     check_custom_kind(request, &document.value)?;
-    let object = decode(request, document, options).map_err(|problem| {
+    let object = decode(request, document, options, Pruning::Now).map_err(|problem| {
         Status::invalid("", "", "", vec![Cause::new("FieldValueInvalid", "patch", format!("Invalid value: {problem}"))])
     })?;
     at_its_route(request, object)
@@ -62,12 +78,12 @@ impl Request {
     /// What a webhook made of an object that it was shown as `served`. Unknown fields go without a warning.
     pub(crate) fn decode_mutated(&self, served: &Arc<Served>, object: Value) -> Result<Value> {
         let request = Self::new(self.user.clone(), served.clone(), self.key.clone(), self.subresource.clone());
-        let object = decode(&request, object.into(), &WriteOptions::default());
+        let object = decode(&request, object.into(), &WriteOptions::default(), Pruning::WhenStored);
         at_its_route(&request, object.map_err(Status::internal)?)
     }
 }
 
-fn decode(request: &Request, document: Document, options: &WriteOptions) -> Result<Value, String> {
+fn decode(request: &Request, document: Document, options: &WriteOptions, pruning: Pruning) -> Result<Value, String> {
     let expected = request.body_type();
     let Document { value: mut object, duplicates } = document;
     if !object.is_object() {
@@ -76,7 +92,14 @@ fn decode(request: &Request, document: Document, options: &WriteOptions) -> Resu
     check_extent(&object, MAX_DEPTH, &mut 0)?;
     set_type(request, expected, &mut object)?;
     let strategy = request.carries_object().then_some(&request.kind().strategy);
+    if !request.kind().custom && object.meta("managedFields").as_array().is_some_and(Vec::is_empty) {
+        // Normalising would drop the empty list, which clears the record just as this does.
+        object.set_meta("managedFields", json!([{}]));
+    }
     let unknown = match strategy {
+        Some(_) if request.kind().custom && pruning == Pruning::WhenStored => {
+            coracle_custom::normalise_unpruned(&mut object).map(|()| Vec::new())
+        }
         Some(strategy) => strategy.normalise(expected.schema, &mut object),
         None => coracle_schema::normalise(expected.schema, &mut object),
     };
@@ -177,6 +200,10 @@ fn at_its_route(request: &Request, mut object: Value) -> Result<Value> {
     let may_be_nameless = request.subresource_name() == "token" && given.name.is_empty();
     if !route.name.is_empty() && given.name != route.name && !may_be_nameless {
         let (given, route) = (&given.name, &route.name);
+        if request.subresource_name() == "token" {
+            let cause = Cause::invalid("metadata.name", given, "must match the service account name if specified");
+            return Err(Status::invalid("authentication.k8s.io", "TokenRequest", route, vec![cause]));
+        }
         return Err(Status::bad_request(format_args!(
             "the name of the object ({given}) does not match the name on the URL ({route})"
         )));

@@ -1,5 +1,6 @@
 //! Deletion: preconditions, grace periods and finalizers.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use coracle_api::{Details, ObjectKey, ResourceId, Result, Status, Time};
@@ -28,7 +29,7 @@ pub(crate) struct Deleted {
 impl Registry {
     pub(crate) async fn delete(&self, request: &Request, options: &DeleteOptions) -> Result<Deleted> {
         options.check()?;
-        self.delete_admitted(request, &request.key, options).await
+        self.write(request, pin!(self.delete_admitted(request, &request.key, options))).await
     }
 
     /// Returns the objects as they were listed.
@@ -47,7 +48,8 @@ impl Registry {
             _ => Ok(()),
         };
         let deletions: Vec<_> = keys.into_iter().map(delete).collect();
-        futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>().await?;
+        let all = futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>();
+        self.write(request, pin!(all)).await?;
         Ok(listing)
     }
 
@@ -98,6 +100,8 @@ impl Registry {
                 return Ok(Some(Deleted { object, gone }));
             }
             revision = object.revision();
+            // Watchers get as long to see the object terminating as they would in Kubernetes.
+            self.pace(request).await;
         }
         let key = marked.key();
         Ok(match self.remove(&request.served, &key, revision).await? {

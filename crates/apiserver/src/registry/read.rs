@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use coracle_api::selector::FieldSelector;
 use coracle_api::{Cause, ObjectKey, Reason, Result, Revision, Status};
+use coracle_custom::DEFINITIONS;
 use coracle_kinds::Subresource;
 use coracle_store::{Filter, Page, ReadError, Record};
 
@@ -78,7 +79,14 @@ pub(crate) struct Listing {
 }
 
 impl Registry {
+    async fn await_definitions(&self, request: &Request) {
+        if *request.resource() == DEFINITIONS {
+            drop(self.catalog.establishing.read().await);
+        }
+    }
+
     pub(crate) async fn get(&self, request: &Request) -> Result<Object> {
+        self.await_definitions(request).await;
         let record = self.store.get(&request.served.collection, &request.key);
         let record = record.ok_or_else(|| Status::not_found(request.resource(), &request.key.name))?;
         let object = self.serve(&request.served, record).await?;
@@ -102,6 +110,7 @@ impl Registry {
         version: Version,
         limit: Option<usize>,
     ) -> Result<Listing> {
+        self.await_definitions(request).await;
         let filter = selection.filter(request)?;
         let (at, after) = match version {
             Version::Newest => (None, None),

@@ -1,17 +1,31 @@
 //! The `scale` subresource: a small view of a workload that can be read and written.
 
 use coracle_api::selector::LabelSelector;
-use coracle_api::{Result, Status};
+use coracle_api::{Reason, Result, Status};
 use coracle_json::{Value, json};
-use coracle_kinds::Scale;
+use coracle_kinds::{Scale, Subresource};
 use serde::Deserialize;
 
 use super::stored::{Commit, Current};
-use super::update::Edit;
+use super::update::{Edit, PatchType};
 use super::{Registry, Request, WriteOptions};
 use crate::admission::{Operation, Review};
+use crate::catalog::Served;
 use crate::metadata::Metadata;
 use crate::object::Object;
+
+/// What a Scale that is being edited has for a count that its parent lacks. An edit that leaves it is refused.
+const NO_COUNT: i64 = i32::MIN as i64;
+
+/// Where each version of the kind keeps its count.
+fn replica_paths(served: &Served) -> Vec<(String, Option<&str>)> {
+    let kinds = served.definition.as_ref().map_or(std::slice::from_ref(&served.kind), |made| made.all_kinds());
+    let paths = kinds.iter().map(|kind| match kind.subresource("scale") {
+        Some(Subresource::Scale(paths)) => (kind.resource.api_version(), Some(&*paths.spec_replicas)),
+        _ => (kind.resource.api_version(), None),
+    });
+    paths.collect()
+}
 
 pub(super) fn view(parent: &Value, paths: &Scale) -> Value {
     let count = |pointer: &str| parent.pointer(pointer).and_then(Value::as_i64).unwrap_or(0);
@@ -53,6 +67,13 @@ fn set(root: &mut Value, pointer: &str, value: Value) {
     *place = value;
 }
 
+/// Kubernetes fails an apply to the Scale of a custom object, unless the count has an owner and stays as it is.
+fn cannot_apply() -> Status {
+    let why = "request to convert CR to an invalid group/version: autoscaling/v1. Kubernetes 1.34 cannot apply a \
+        change to the scale of a custom object: use an update or a merge patch";
+    Status::new(Reason::Unknown, why)
+}
+
 impl Registry {
     pub(super) async fn edit_scale(
         &self,
@@ -62,12 +83,29 @@ impl Registry {
         edit: &Edit,
         options: &WriteOptions,
     ) -> Result<Option<Object>> {
-        let mut old = view(&current.value, paths);
-        old.set_meta("managedFields", coracle_merge::scale_managed_fields(&current.value, &paths.spec_replicas));
-        let review = Review::new(request, Operation::Update(options), Some(&old));
-        let mut scale = self.propose(request, Some(&old), edit, options)?;
-        self.admission.mutate(self, &review, &mut scale).await?;
-        let causes = coracle_kinds::validate_scale(&scale);
+        let replica_paths = replica_paths(&request.served);
+        let is_custom = request.kind().custom;
+        let before = view(&current.value, paths);
+        let mut old = before.clone();
+        old.set_meta("managedFields", coracle_merge::scale_managed_fields(&current.value, &replica_paths));
+        if is_custom && current.value.pointer(&paths.spec_replicas).is_none() {
+            old["spec"]["replicas"] = NO_COUNT.into();
+        }
+        let is_custom_apply = is_custom && matches!(edit, Edit::Patch(PatchType::Apply, _));
+        if is_custom_apply && old.meta("managedFields").is_null() {
+            return Err(cannot_apply());
+        }
+        let mut scale = self.propose(request, Some(&old), edit, options).await?;
+        if is_custom_apply && scale["spec"] != old["spec"] {
+            return Err(cannot_apply());
+        }
+        self.admission.mutate(self, &Review::new(request, Operation::Update(options), Some(&old)), &mut scale).await?;
+        if is_custom && scale["spec"]["replicas"].as_i64() == Some(NO_COUNT) {
+            let field = paths.spec_replicas.replace('/', ".");
+            return Err(Status::bad_request(format_args!("the spec replicas field {field:?} cannot be empty")));
+        }
+        // A custom kind judges the count as a field of its own.
+        let causes = if is_custom { Vec::new() } else { coracle_kinds::validate_scale(&scale) };
         if !causes.is_empty() {
             return Err(Status::invalid("autoscaling", "Scale", scale.name(), causes));
         }
@@ -77,8 +115,9 @@ impl Registry {
         if !scale.meta_text("resourceVersion").is_empty() {
             parent.set_meta("resourceVersion", scale.meta("resourceVersion").clone());
         }
-        coracle_merge::merge_scale_managed_fields(&mut parent, &scale, &paths.spec_replicas);
+        coracle_merge::merge_scale_managed_fields(&mut parent, &scale, &replica_paths);
         self.succeed(request, current, &mut parent)?;
+        let review = Review::new(request, Operation::Update(options), Some(&before));
         self.admission.validate(self, &review, Some(&view(&parent, paths))).await?;
         let stored = self.put(&request.served, Commit::over(current, &parent, options.dry_run)).await?;
         stored.map(|parent| Ok(Object::of(&view(&parent.value()?, paths)))).transpose()

@@ -46,7 +46,7 @@ pub(super) enum Submitted {
 }
 
 fn is_current(served: &Served, object: &Object) -> bool {
-    object.revision() > served.current_since && object.is_in(&served.api_version)
+    (served.definition.is_none() || object.revision() > served.current_since) && object.is_in(&served.api_version)
 }
 
 impl Registry {
@@ -98,12 +98,11 @@ impl Registry {
 
     pub(super) async fn to_content(&self, served: &Served, object: &Value) -> Result<coracle_store::Content> {
         let mut converted = None;
-        if served.kind.stored_as != served.kind.resource {
+        if let Some(definition) = &served.definition {
+            Box::pin(custom::to_stored(self, definition, served, converted.insert(object.clone()))).await?;
+        } else if served.kind.stored_as != served.kind.resource {
             let stored = converted.insert(object.clone());
-            match &served.definition {
-                Some(definition) => Box::pin(custom::to_stored(self, definition, &served.stored, stored)).await?,
-                None => served.kind.strategy.to_stored(stored),
-            }
+            served.kind.strategy.to_stored(stored);
             stored["apiVersion"] = served.kind.stored_as.api_version().into();
         }
         let stored = converted.as_ref().unwrap_or(object);
@@ -117,15 +116,6 @@ impl Registry {
         Ok(content)
     }
 
-    /// An object of one resource, as another that shows the same collection would serve it.
-    pub(crate) async fn convert(&self, object: &Value, from: &Served, to: &Served) -> Result<Value> {
-        let coracle_store::Content { body, summary } = self.to_content(from, object).await?;
-        let record = Record { key: object.key(), revision: Revision(0), body, summary };
-        let mut converted = self.serve(to, Arc::new(record)).await?.value()?;
-        converted.set_meta("resourceVersion", object.meta("resourceVersion").clone());
-        Ok(converted)
-    }
-
     /// Stores an object and returns it as served, or `None` if another write got there first.
     pub(super) async fn put(&self, served: &Served, commit: Commit<'_>) -> Result<Option<Object>> {
         self.settle(served, self.submit(served, commit).await?).await
@@ -137,9 +127,15 @@ impl Registry {
         debug_assert!(served.kind.custom || coracle_schema::is_normal(&served.kind.schema, object), "{object}");
         let (key, content) = (object.key(), self.to_content(served, object).await?);
         if dry_run {
-            let taken = expect.is_none() && self.store.get(&served.collection, &key).is_some();
-            return Ok(Submitted::Settled((!taken).then(|| Object::of(object))));
+            if expect.is_none() && self.store.get(&served.collection, &key).is_some() {
+                return Ok(Submitted::Settled(None));
+            }
+            // The answer goes through the storage version and back, as that of a real write does.
+            let revision = object.meta_text("resourceVersion").parse().unwrap_or_default();
+            let record = Record { key, revision, body: content.body, summary: content.summary };
+            return Ok(Submitted::Settled(Some(self.serve(served, Arc::new(record)).await?)));
         }
+        let content = self.fit(served, &key, object, content).await?;
         let write = Write { collection: served.collection.clone(), key, expect, change: Change::Put(content) };
         let commit = self.store.commit_under(write, parents);
         let outcome = match reservation {

@@ -1,6 +1,7 @@
 //! Updates and patches: read, propose, admit and commit, again whenever another write got there first.
 
 use std::collections::HashSet;
+use std::pin::pin;
 
 use coracle_api::{Cause, Reason, Result, Status};
 use coracle_json::Value;
@@ -9,6 +10,7 @@ use coracle_merge::Manager;
 
 use super::service_addresses::Reservation;
 use super::stored::{Commit, Current, Submitted};
+use super::versions::Versions;
 use super::{Document, Registry, Request, SERVICES, Target, Verb, WriteOptions, decode, delete};
 use crate::admission::{Operation, Review};
 use crate::control;
@@ -42,7 +44,8 @@ impl Registry {
         options: &WriteOptions,
     ) -> Result<Updated> {
         options.check("UpdateOptions", false)?;
-        self.edit(request, &Edit::Replace(decode::body(request, document, options)?), options).await
+        let edit = Edit::Replace(decode::body(request, document, options)?);
+        self.write(request, pin!(self.edit(request, &edit, options))).await
     }
 
     pub(crate) async fn patch(
@@ -58,7 +61,8 @@ impl Registry {
             return Err(Status::new(Reason::UnsupportedMediaType, message));
         }
         options.check("PatchOptions", how == PatchType::Apply)?;
-        self.edit(request, &Edit::Patch(how, patch), options).await
+        let edit = Edit::Patch(how, patch);
+        self.write(request, pin!(self.edit(request, &edit, options))).await
     }
 
     async fn edit(&self, request: &Request, edit: &Edit, options: &WriteOptions) -> Result<Updated> {
@@ -94,7 +98,7 @@ impl Registry {
         let target = Target::object(request.resource().clone(), request.key.clone());
         control::needs(Verb::Create, &target);
         self.access.authorize(&request.user, Verb::Create, &target)?;
-        let mut object = self.propose(request, None, edit, options)?;
+        let mut object = self.propose(request, None, edit, options).await?;
         if !object.uid().is_empty() {
             let why = format!("uid mismatch: the object that had the uid {} no longer exists", object.uid());
             return Err(Status::conflict(request.resource(), &request.key.name, why));
@@ -111,7 +115,7 @@ impl Registry {
         options: &WriteOptions,
     ) -> Result<Submitted> {
         let review = Review::new(request, Operation::Update(options), Some(&current.value));
-        let mut object = self.propose(request, Some(&current.value), edit, options)?;
+        let mut object = self.propose(request, Some(&current.value), edit, options).await?;
         self.admission.mutate(self, &review, &mut object).await?;
         let reservation = self.succeed(request, current, &mut object)?;
         self.admission.validate(self, &review, Some(&object)).await?;
@@ -127,7 +131,7 @@ impl Registry {
     }
 
     /// What the caller wants `old` to become, with the ownership of its fields brought up to date.
-    pub(super) fn propose(
+    pub(super) async fn propose(
         &self,
         request: &Request,
         old: Option<&Value>,
@@ -144,16 +148,16 @@ impl Registry {
                     PatchType::Json => coracle_merge::json_patch(&mut value, patch)?,
                     PatchType::Merge => coracle_merge::merge_patch(&mut value, patch)?,
                     PatchType::Strategic => coracle_merge::strategic_patch(schema, &mut value, patch)?,
-                    PatchType::Apply => return self.apply(request, old, patch, duplicates, options),
+                    PatchType::Apply => return Box::pin(self.apply(request, old, patch, duplicates, options)).await,
                 }
                 decode::patched(request, Document { value, duplicates: duplicates.clone() }, options)?
             }
         };
-        self.track(request, old, &mut object, options);
+        self.track(request, old, &mut object, options).await;
         Ok(object)
     }
 
-    fn apply(
+    async fn apply(
         &self,
         request: &Request,
         old: Option<&Value>,
@@ -169,21 +173,35 @@ impl Registry {
                 body.kind
             )));
         }
-        let manager = self.manager(request, body.api_version, options);
-        let merged = coracle_merge::apply(body.schema, old, applied, &manager, options.force == Some(true))?;
-        decode::body(request, merged.into(), options)
+        let versions = Versions { registry: self, request };
+        let manager = self.manager(&versions, options);
+        let merged = coracle_merge::apply(body.schema, old, applied, &manager, options.force == Some(true)).await?;
+        decode::applied(request, merged, options)
     }
 
-    pub(super) fn track(&self, request: &Request, old: Option<&Value>, object: &mut Value, options: &WriteOptions) {
-        let body = request.body_type();
-        coracle_merge::track(body.schema, old, object, &self.manager(request, body.api_version, options));
+    pub(super) async fn track(
+        &self,
+        request: &Request,
+        old: Option<&Value>,
+        object: &mut Value,
+        options: &WriteOptions,
+    ) {
+        let versions = Versions { registry: self, request };
+        coracle_merge::track(request.body_type().schema, old, object, &self.manager(&versions, options)).await;
     }
 
-    fn manager<'a>(&self, request: &Request, api_version: &'a str, options: &'a WriteOptions) -> Manager<'a> {
+    fn manager<'a>(&self, versions: &'a Versions, options: &'a WriteOptions) -> Manager<'a> {
+        let request = versions.request;
         let reset_fields =
             if request.carries_object() { request.kind().strategy.reset_fields(request.part()) } else { &[] };
-        let (name, subresource) = (options.manager(), request.subresource_name());
-        Manager { name, api_version, subresource, reset_fields, now: self.clock.now() }
+        Manager {
+            name: options.manager(),
+            api_version: request.body_type().api_version,
+            subresource: request.subresource_name(),
+            reset_fields,
+            converter: versions,
+            now: self.clock.now(),
+        }
     }
 
     /// Makes `object` a valid successor of what is stored.

@@ -79,6 +79,9 @@ impl Registry {
                 (listing.items, Some(listing.revision), changes)
             }
         };
+        if !request.user.is_component() {
+            self.store.await_delivery_to(&changes);
+        }
         let deadline = options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let next_bookmark = options.bookmarks.then(|| next_bookmark(deadline));
         let (registry, served) = (self.clone(), request.served.clone());

@@ -1,10 +1,12 @@
 //! What the server says of itself: its version, its token issuer, and the resources that it serves.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
 use coracle_json::{Value, json};
-use coracle_kinds::Subresource;
+use coracle_kinds::{Kind, Subresource};
 use coracle_program::Metrics;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
+use ring::digest::{SHA256, digest};
 
 use super::accept::{self, Accepted, Encoding, Shape};
 use super::{Call, Reply, health};
@@ -144,6 +146,12 @@ fn entry(served: &Served, subresource: Option<&Subresource>) -> Value {
     entry
 }
 
+/// Changes when the storage version does, which tells a migrator to write the objects again.
+fn storage_version_hash(stored: &Kind) -> String {
+    let name = format!("{}/{}/{}", stored.resource.group, stored.resource.version, stored.name);
+    BASE64_STANDARD.encode(&digest(&SHA256, name.as_bytes()).as_ref()[..8])
+}
+
 fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
     let (found, mut resources) = (kinds.in_version(group, version), Vec::new());
     for served in &found {
@@ -157,6 +165,9 @@ fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
             if body.api_version != served.api_version {
                 let (group, version) = ResourceId::split_api_version(body.api_version);
                 (entry["group"], entry["version"]) = (json!(group), json!(version));
+            }
+            if subresource.is_none() && served.is_stored {
+                entry["storageVersionHash"] = storage_version_hash(&served.stored).into();
             }
             resources.push(entry);
         }

@@ -53,6 +53,17 @@ impl Query {
         self.get(name).map(parse).transpose()
     }
 
+    /// How long the client will wait for the answer. `None` if it sets no limit.
+    pub(super) fn timeout(&self) -> Result<Option<Duration>> {
+        let parse = |text: &str| {
+            // Kubernetes takes a negative timeout as none.
+            let length = coracle_program::duration(text.trim_start_matches('-'));
+            let length = length.map_err(|why| Status::bad_request(format_args!("invalid timeout {text:?}: {why}")))?;
+            Ok(Some(length).filter(|length| !length.is_zero() && !text.starts_with('-')))
+        };
+        self.get("timeout").filter(|text| !text.is_empty()).map_or(Ok(None), parse)
+    }
+
     /// `None` when any revision will do.
     pub(super) fn revision(&self) -> Result<Option<Revision>> {
         match self.text("resourceVersion") {

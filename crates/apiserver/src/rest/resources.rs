@@ -1,5 +1,6 @@
 //! The verbs on resources.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use coracle_api::{Details, Result, Status, names};
@@ -14,7 +15,7 @@ use super::{Call, Reply, body, streams, watch};
 use crate::access::User;
 use crate::control;
 use crate::object::Object;
-use crate::registry::{Created, Request, Selection, Verb, method_not_allowed};
+use crate::registry::{Created, Request, Selection, Verb, method_not_allowed, timed_out};
 
 pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRoute, body: Body) -> Result<Reply> {
     let ResourceRoute { mut target, watch } = route;
@@ -51,7 +52,13 @@ pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRout
         }
         request => request?,
     };
-    let reply = control::finish(perform(call, &request, verb, &selection, body).await).unwrap_or_else(Reply::from);
+    let timeout = if verb == Verb::Watch || request.is_stream() { None } else { call.query.timeout()? };
+    let performed = pin!(perform(call, &request, verb, &selection, body));
+    let outcome = match timeout {
+        None => performed.await,
+        Some(limit) => tokio::time::timeout(limit, performed).await.unwrap_or_else(|_| Err(timed_out(limit))),
+    };
+    let reply = control::finish(outcome).unwrap_or_else(Reply::from);
     Ok(reply.with_warnings(&request.take_warnings()))
 }
 

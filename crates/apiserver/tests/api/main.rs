@@ -23,3 +23,4 @@ mod streams;
 mod watch;
 mod webhook_server;
 mod webhooks;
+mod writes;

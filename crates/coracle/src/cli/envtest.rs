@@ -2,11 +2,12 @@
 
 mod apiserver;
 mod etcd;
+mod support;
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::{env, fs};
+use std::{env, fmt, fs};
 
 use anyhow::{Context, ensure};
 
@@ -59,15 +60,16 @@ pub(crate) fn stand_in() -> Option<ExitCode> {
     }))
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 struct Flag {
     name: String,
     value: Option<String>,
 }
 
-impl Flag {
-    fn ignore(&self) {
-        tracing::warn!("ignoring --{}, which Coracle does not have", self.name);
+impl fmt::Display for Flag {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "--{}", self.name)?;
+        self.value.iter().try_for_each(|value| write!(out, "={value}"))
     }
 }
 
@@ -82,4 +84,9 @@ fn flags(arguments: impl Iterator<Item = String>) -> Vec<Flag> {
         });
     }
     flags
+}
+
+/// As in Go's programs, the last of a repeated flag counts.
+fn last_value<'a>(flags: &'a [Flag], name: &str) -> Option<&'a str> {
+    flags.iter().rfind(|flag| flag.name == name)?.value.as_deref()
 }

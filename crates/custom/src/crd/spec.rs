@@ -36,7 +36,7 @@ pub(super) fn validate(crd: At, old: Option<&Value>) {
     spec.field("names").requires(&["plural", "singular", "kind", "listKind"]);
     names(spec.field("names"));
     versions(spec);
-    conversion::validate(spec.field("conversion"));
+    conversion::validate(spec.field("conversion"), old);
     let (preserves, strategy) = (spec.field("preserveUnknownFields"), spec.field("conversion.strategy"));
     strategy.invalid_if(
         preserves.flag() && strategy.text() != "None",

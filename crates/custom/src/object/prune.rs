@@ -18,6 +18,16 @@ pub(crate) fn prune(node: &Node, value: &mut Value) -> Pruned {
     pruned
 }
 
+/// What stands in for pruning on the outcome of an apply or of a webhook's patch. Kubernetes validates such an object
+/// with its nulls and unknown fields, and prunes it only on the way through storage.
+pub fn normalise_unpruned(object: &mut Value) -> Result<(), TypeError> {
+    let mut pruned = Pruned::default();
+    if let Some(metadata) = object.get_mut("metadata") {
+        pruned.coerce("metadata", metadata, &Path::Field(&Path::Root, "metadata"));
+    }
+    pruned.malformed.map_or(Ok(()), Err)
+}
+
 impl Pruned {
     /// `preserving` passes from a list to its items, and from an object to the fields that it does not know.
     fn visit(&mut self, node: Option<&Node>, preserving: bool, value: &mut Value, path: &Path) {

@@ -1,15 +1,15 @@
-//! Lays an applied configuration over an object, and takes out what its manager has dropped.
+//! Lays an applied configuration over an object.
 
 use std::collections::HashMap;
 
 use coracle_json::{Text, Value};
 use coracle_schema::List;
 
-use super::set::{Set, field_step};
 use super::shape::{Parts, Shape, is_hollow, item_step};
 
 pub(super) fn overlay(shape: Shape, live: &mut Value, applied: Value) {
-    match (shape.parts(&applied), live, applied) {
+    let parts = shape.parts(if applied.is_null() { live } else { &applied });
+    match (parts, live, applied) {
         (Parts::Fields, Value::Object(entries), Value::Object(applied)) => {
             for (name, value) in applied {
                 overlay(shape.field(&name), entries.slot(name), value);
@@ -65,31 +65,4 @@ fn overlay_items(shape: Shape, list: &List, live: Vec<Value>, applied: Vec<Value
 enum Slot {
     Applied(usize),
     Other(Value),
-}
-
-/// Removes from `value` each part that is in `before` and that nobody has `now`. A field that the schema names
-/// counts as held by whoever holds something within it.
-pub(super) fn prune(shape: Shape, value: &mut Value, before: &Set, now: Option<&Set>) {
-    let keep = |shape: Shape, step: &str, part: &mut Value| {
-        let Some(before) = before.children.get(step) else { return true };
-        let now = now.and_then(|now| now.children.get(step));
-        let holds = |set: &Set| set.member || shape.named;
-        if holds(before) && !now.is_some_and(holds) {
-            return false;
-        }
-        let had_content = !is_hollow(part);
-        prune(shape, part, before, now);
-        !(had_content && is_hollow(part)) || now.is_some_and(|now| now.member)
-    };
-    match (shape.parts(value), value) {
-        (Parts::Fields, Value::Object(entries)) => {
-            entries.retain(|name, part| keep(shape.field(name), &field_step(name), part));
-        }
-        (Parts::Items(list), Value::Array(items)) => {
-            items.retain_mut(|item| {
-                item_step(list, item).is_none_or(|step| keep(shape.inner(&list.items), &step, item))
-            });
-        }
-        _ => {}
-    }
 }

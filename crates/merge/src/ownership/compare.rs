@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use coracle_json::{Text, Value};
 use coracle_schema::{List, Schema};
 
+use super::ResetFields;
 use super::set::{Set, field_step};
 use super::shape::{Parts, Shape, is_hollow, item_step};
 
@@ -14,7 +15,7 @@ pub(super) fn claimed(shape: Shape, value: &Value) -> Set {
     match shape.parts(value) {
         Parts::None => set.member = true,
         Parts::Fields => {
-            for (name, held) in shape.ownable(value) {
+            for (name, held) in value.fields() {
                 let shape = shape.field(name);
                 let mut child = claimed(shape, held);
                 child.member |= !shape.named || (is_hollow(held) && !held.is_array());
@@ -35,14 +36,18 @@ pub(super) struct Changes {
     /// Added or altered.
     pub(super) written: Set,
     pub(super) removed: Set,
+    /// A list that changed has an item without a key, so that ownership cannot be tracked.
+    pub(super) met_keyless_item: bool,
 }
 
 impl Changes {
-    pub(super) fn between(schema: &Schema, old: &Value, new: &Value, reset_fields: &[&[&str]]) -> Self {
+    pub(super) fn between(schema: &Schema, old: &Value, new: &Value, reset_fields: ResetFields) -> Self {
         let mut changes = Self::default();
         changes.compare_fields(Shape::root(schema), old, new);
-        changes.written.keep_ownable(reset_fields);
-        changes.removed.keep_ownable(reset_fields);
+        for paths in [&mut changes.written, &mut changes.removed] {
+            paths.disown_containers();
+            paths.remove_reset_fields(reset_fields);
+        }
         changes
     }
 
@@ -83,8 +88,11 @@ impl Changes {
     fn compare_items(&mut self, shape: Shape, list: &List, old: &Value, new: &Value) {
         let mut by_step: BTreeMap<Text, [Vec<&Value>; 2]> = BTreeMap::new();
         for (side, items) in [old, new].into_iter().enumerate() {
-            for (step, item) in items.items().iter().filter_map(|item| Some((item_step(list, item)?, item))) {
-                by_step.entry(step).or_default()[side].push(item);
+            for item in items.items() {
+                match item_step(list, item) {
+                    Some(step) => by_step.entry(step).or_default()[side].push(item),
+                    None => self.met_keyless_item = true,
+                }
             }
         }
         for (step, [old, new]) in by_step.into_iter().filter(|(_, [old, new])| old != new) {
@@ -101,6 +109,7 @@ impl Changes {
     }
 
     fn insert(&mut self, step: impl Fn() -> Text, child: Changes) {
+        self.met_keyless_item |= child.met_keyless_item;
         self.written.insert(&step, child.written);
         self.removed.insert(&step, child.removed);
     }

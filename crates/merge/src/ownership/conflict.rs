@@ -4,13 +4,17 @@ use coracle_api::{Cause, Details, Reason, Result, Status};
 
 use super::ledger::{Entry, Ledger, Operation};
 use super::set::Set;
+use super::versions::Comparison;
 
-pub(super) fn refuse_conflicts(others: &Ledger, written: &Set) -> Result<()> {
+/// The paths in `uncontested` change hands without a conflict.
+pub(super) fn refuse_conflicts(others: &Ledger, changes: &Comparison, uncontested: &Set) -> Result<()> {
     let mut causes = Vec::new();
     let mut summary = Vec::new();
     for entry in &others.entries {
         let (owner, mut paths) = (describe(entry), Vec::new());
-        entry.fields.intersection(written).paths("", &mut paths);
+        let mut taken = entry.fields.intersection(&changes.in_version(&entry.api_version).written);
+        taken.subtract(uncontested);
+        taken.paths("", &mut paths);
         if !paths.is_empty() {
             summary.push(format!("conflicts with {owner}:\n- {}", paths.join("\n- ")));
         }

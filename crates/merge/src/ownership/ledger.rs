@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use coracle_json::{Map, Text, Value};
 
 use super::Manager;
-use super::compare::Changes;
 use super::owned::Owned;
 use super::set::{Set, canonical_step};
-use super::shape::is_hollow;
+use super::shape::{Shape, is_hollow};
+use super::versions::Comparison;
 
 const MAX_UPDATERS: usize = 10;
 const OLDEST_UPDATERS: &str = "ancient-changes";
@@ -88,15 +88,29 @@ pub(super) fn remove_managed_fields(object: &mut Value) -> Option<Value> {
     object.get_mut("metadata")?.as_object_mut()?.remove("managedFields")
 }
 
+fn keep_last_of_each_identity(entries: &mut Vec<Entry>) {
+    entries.reverse();
+    entries.sort_by(|one, other| one.identity().cmp(&other.identity()));
+    entries.dedup_by(|one, other| one.identity() == other.identity());
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) entries: Vec<Entry>,
+    /// A client wrote these entries, so their paths may not fit the schema.
+    pub(super) is_from_client: bool,
 }
 
 impl Ledger {
     pub(super) fn from_stored(list: Option<Value>) -> Self {
         let Some(Value::Array(list)) = list else { return Self::default() };
-        Self { entries: list.into_iter().filter_map(|entry| Entry::from_json(entry, Owned::stored)).collect() }
+        let mut entries: Vec<Entry> =
+            list.into_iter().filter_map(|entry| Entry::from_json(entry, Owned::stored)).collect();
+        // A write through a Scale can leave a manager a second entry, which has no time.
+        if entries.iter().any(|entry| entry.time.is_none()) {
+            keep_last_of_each_identity(&mut entries);
+        }
+        Self { entries, is_from_client: false }
     }
 
     /// A list of one empty entry clears the record. None if the list is unsound, and so to be ignored.
@@ -107,10 +121,9 @@ impl Ledger {
         }
         let read = |fields: Value| Set::from_json(fields.as_object()?, canonical_step).map(Owned::from);
         let mut entries: Vec<Entry> =
-            list.into_iter().rev().map(|entry| Entry::from_json(entry, read)).collect::<Option<_>>()?;
-        entries.sort_by(|one, other| one.identity().cmp(&other.identity()));
-        entries.dedup_by(|one, other| one.identity() == other.identity());
-        Some(Self { entries })
+            list.into_iter().map(|entry| Entry::from_json(entry, read)).collect::<Option<_>>()?;
+        keep_last_of_each_identity(&mut entries);
+        Some(Self { entries, is_from_client: true })
     }
 
     /// Removes and returns the entry with the same identity.
@@ -125,9 +138,24 @@ impl Ledger {
         self.entries.push_mut(entry)
     }
 
+    /// The other versions that entries are in, each once.
+    pub(super) fn versions_besides(&self, own: &str) -> Vec<Text> {
+        let others = self.entries.iter().map(|entry| &entry.api_version).filter(|version| *version != own);
+        let mut versions: Vec<Text> = others.cloned().collect();
+        versions.sort();
+        versions.dedup();
+        versions
+    }
+
+    pub(super) fn collapse_atomic(&mut self, api_version: &str, shape: Shape) {
+        let in_version = self.entries.iter_mut().filter(|entry| entry.api_version == api_version);
+        in_version.for_each(|entry| entry.fields.collapse_atomic(shape));
+    }
+
     /// Takes the changed paths from their owners.
-    pub(super) fn release(&mut self, changes: &Changes) {
+    pub(super) fn release(&mut self, comparison: &Comparison) {
         self.entries.retain_mut(|entry| {
+            let changes = comparison.in_version(&entry.api_version);
             entry.fields.subtract(&changes.written);
             entry.fields.subtract(&changes.removed);
             !entry.fields.is_empty()

@@ -3,6 +3,7 @@
 use coracle_json::{Map, Value};
 
 use super::set::{ITSELF, Set};
+use super::shape::Shape;
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Owned(Map);
@@ -42,6 +43,26 @@ impl Owned {
     pub(super) fn intersection(&self, paths: &Set) -> Set {
         intersection(&self.0, paths)
     }
+
+    /// Replaces the paths within each atomic value by the path of that value.
+    pub(super) fn collapse_atomic(&mut self, shape: Shape) {
+        if let Some(collapsed) = collapsed(&self.0, shape) {
+            self.0 = collapsed;
+        }
+    }
+}
+
+/// `None` if nothing changes, which is nearly always.
+fn collapsed(node: &Map, shape: Shape) -> Option<Map> {
+    let mut changed = None;
+    for (step, child) in node {
+        let Some(child) = child.as_object().filter(|child| !child.is_empty()) else { continue };
+        let shape = shape.step(step);
+        if let Some(child) = if shape.is_atomic() { Some(Map::new()) } else { collapsed(child, shape) } {
+            changed.get_or_insert_with(|| node.clone()).insert(step.clone(), child.into());
+        }
+    }
+    changed
 }
 
 /// A node without children is there only because its own path is owned.

@@ -2,8 +2,15 @@
 
 use coracle_json::{Map, Text, Value, format_text};
 
+use super::ResetFields;
+
 /// The key by which `fieldsV1` says that a path with children is itself owned.
 pub(super) const ITSELF: &str = ".";
+
+/// The fields of an object and of its `metadata` that the server sets, and that nobody owns.
+pub(super) const UNOWNED: [&str; 2] = ["apiVersion", "kind"];
+pub(super) const UNOWNED_METADATA: [&str; 8] =
+    ["name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields"];
 
 /// A tree of steps: `f:name` for a field, `k:{"key":1}` for a list's item by key, `v:1` for one by value.
 /// No child is empty.
@@ -60,6 +67,16 @@ impl Set {
         });
     }
 
+    pub(super) fn intersect(&mut self, other: &Set) {
+        self.member &= other.member;
+        self.children.retain(|step, child| {
+            other.children.get(step).is_some_and(|other| {
+                child.intersect(other);
+                !child.is_empty()
+            })
+        });
+    }
+
     fn field_mut(&mut self, name: &str) -> Option<&mut Set> {
         self.children.get_mut(&field_step(name))
     }
@@ -73,14 +90,25 @@ impl Set {
         }
     }
 
-    /// Removes the object and its `metadata`, which are owned only in parts, and what this route does not write.
-    pub(super) fn keep_ownable(&mut self, reset_fields: &[&[&str]]) {
+    pub(super) fn remove_reset_fields(&mut self, reset_fields: ResetFields) {
+        reset_fields.iter().for_each(|path| self.cut(path));
+    }
+
+    /// Without what the server sets.
+    pub(super) fn into_ownable(mut self) -> Self {
+        UNOWNED.iter().for_each(|name| self.cut(&[name]));
+        UNOWNED_METADATA.iter().for_each(|name| self.cut(&["metadata", name]));
+        self.disown_containers();
+        self
+    }
+
+    /// Removes the object and its `metadata`, which are owned only in parts.
+    pub(super) fn disown_containers(&mut self) {
         self.member = false;
         if let Some(metadata) = self.field_mut("metadata") {
             metadata.member = false;
             self.children.retain(|_, child| !child.is_empty());
         }
-        reset_fields.iter().for_each(|path| self.cut(path));
     }
 
     /// Reads `fieldsV1`, with each step spelt as `spell` says. None if that refuses one, or a node is not an object.

@@ -1,14 +1,12 @@
 //! The schema as ownership sees it: which values have parts with owners of their own.
 
 use coracle_json::{Map, Text, Value, format_text};
-use coracle_schema::{Field, Identity, List, Scalar, Schema, builtin};
+use coracle_schema::{Identity, List, Schema, builtin};
+
+use super::set::{UNOWNED, UNOWNED_METADATA};
 
 /// Anything deeper is owned whole, so that an object can still be parsed with its `managedFields` inside it.
 const MAX_OWNED_DEPTH: usize = 100;
-
-/// What the server sets, and so nobody owns.
-const UNOWNED_METADATA: [&str; 8] =
-    ["name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "selfLink", "managedFields"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Shape<'a> {
@@ -17,7 +15,7 @@ pub(super) struct Shape<'a> {
     pub(super) named: bool,
     atomic: bool,
     /// This is the object's own `metadata`.
-    is_metadata: bool,
+    pub(super) is_metadata: bool,
     depth: usize,
 }
 
@@ -50,13 +48,13 @@ impl<'a> Shape<'a> {
     pub(super) fn declares(self, name: &str) -> bool {
         !matches!(self.schema, Schema::Struct(structure) if !structure.open)
             || self.field(name).named
-            || (self.depth == 0 && matches!(name, "apiVersion" | "kind"))
+            || (self.depth == 0 && UNOWNED.contains(&name))
     }
 
     /// The fields of `value` that a manager can own.
     pub(super) fn ownable<'v>(self, value: &'v Value) -> impl Iterator<Item = (&'v Text, &'v Value)> + use<'v> {
         let unowned: &[&str] = match self.depth {
-            0 => &["apiVersion", "kind"],
+            0 => &UNOWNED,
             _ if self.is_metadata => &UNOWNED_METADATA,
             _ => &[],
         };
@@ -74,6 +72,21 @@ impl<'a> Shape<'a> {
         }
     }
 
+    /// The shape of the field or the item that a step of a path leads to.
+    pub(super) fn step(self, step: &str) -> Self {
+        match (step.strip_prefix("f:"), self.schema) {
+            (Some(name), _) => self.field(name),
+            (None, Schema::List(list)) => self.inner(&list.items),
+            (None, _) => self.inner(&Schema::Any(None)),
+        }
+    }
+
+    /// Whether the schema makes this a map, a struct or a list that is owned as a whole.
+    pub(super) fn is_atomic(self) -> bool {
+        matches!(self.schema, Schema::Struct(_) | Schema::Map(_) | Schema::List(_))
+            && matches!(self.parts(&Value::Null), Parts::None)
+    }
+
     pub(super) fn inner(self, schema: &'a Schema) -> Self {
         Self { depth: self.depth + 1, ..Self::root(schema) }
     }
@@ -81,17 +94,14 @@ impl<'a> Shape<'a> {
 
 /// The step that leads to an item. A key that the item lacks takes its default. None if that leaves no key.
 pub(super) fn item_step(list: &List, item: &Value) -> Option<Text> {
-    let Identity::Keys(names) = &list.identity else { return (!item.is_null()).then(|| format_text!("v:{item}")) };
+    let Identity::Keys(names) = &list.identity else {
+        let is_scalar = !matches!(item, Value::Null | Value::Array(_) | Value::Object(_));
+        return is_scalar.then(|| format_text!("v:{item}"));
+    };
     let entries = item.as_object()?;
-    let key = |name: &str| entries.get(name).cloned().or_else(|| default_key(list.items.field(name)?));
+    let key = |name: &str| entries.get(name).cloned().or_else(|| list.items.field(name)?.default());
     let keys: Map = names.iter().filter_map(|name| Some((&**name, key(name)?))).collect();
     (!keys.is_empty()).then(|| format_text!("k:{}", Value::Object(keys)))
-}
-
-/// A built-in type's string key that is left out is the empty string.
-fn default_key(field: &Field) -> Option<Value> {
-    let is_text = field.protobuf.is_some() && !field.pointer && matches!(*field.schema, Schema::Scalar(Scalar::String));
-    field.default().or(is_text.then(|| "".into()))
 }
 
 /// Null or an empty collection.

@@ -1,11 +1,11 @@
-use coracle_api::Result;
 use coracle_schema::builtin;
+use futures::FutureExt;
 
 use super::*;
 
 fn by(name: &str, second: i64) -> Manager<'_> {
     let now = Time::default().plus_seconds(second);
-    Manager { name, api_version: "apps/v1", subresource: "", reset_fields: &[&["status"]], now }
+    Manager { name, api_version: "apps/v1", subresource: "", reset_fields: &[&["status"]], converter: &OneVersion, now }
 }
 
 fn schema() -> &'static Schema {
@@ -21,7 +21,7 @@ fn with_containers(containers: Value) -> Value {
 }
 
 fn applied(live: Option<&Value>, config: Value, manager: &Manager) -> Result<Value> {
-    let mut object = apply(schema(), live, config, manager, false)?;
+    let mut object = apply(schema(), live, config, manager, false).now_or_never().unwrap()?;
     normalise(schema(), &mut object).unwrap();
     Ok(object)
 }
@@ -30,7 +30,7 @@ fn updated(old: Option<&Value>, change: Value, manager: &Manager) -> Value {
     let mut new = old.cloned().unwrap_or_else(|| deployment(json!({})));
     crate::merge_patch(&mut new, change).unwrap();
     normalise(schema(), &mut new).unwrap();
-    track(schema(), old, &mut new, manager);
+    track(schema(), old, &mut new, manager).now_or_never().unwrap();
     new
 }
 
@@ -132,11 +132,12 @@ fn kubectl_takes_over_what_it_last_applied_from_the_client() {
 #[test]
 fn scaling_takes_the_count_from_its_owner() {
     let mut parent = applied(None, deployment(json!({"replicas": 1, "paused": true})), &by("a", 1)).unwrap();
-    let old = json!({"metadata": {"managedFields": scale_managed_fields(&parent, "/spec/replicas")}, "spec": {"replicas": 1}});
+    let paths = [("apps/v1".to_owned(), Some("/spec/replicas"))];
+    let old = json!({"metadata": {"managedFields": scale_managed_fields(&parent, &paths)}, "spec": {"replicas": 1}});
     let mut new = json!({"metadata": {}, "spec": {"replicas": 2}});
     let scaler = Manager { api_version: "autoscaling/v1", subresource: "scale", ..by("b", 2) };
-    track(builtin::find("api.autoscaling.v1.Scale").unwrap(), Some(&old), &mut new, &scaler);
-    merge_scale_managed_fields(&mut parent, &new, "/spec/replicas");
+    track(builtin::find("api.autoscaling.v1.Scale").unwrap(), Some(&old), &mut new, &scaler).now_or_never().unwrap();
+    merge_scale_managed_fields(&mut parent, &new, &paths);
     assert_eq!(owned(&parent), ["a .spec.paused", "b .spec.replicas"]);
     assert_eq!(parent["metadata"]["managedFields"][1]["apiVersion"], "apps/v1");
 }
@@ -144,6 +145,6 @@ fn scaling_takes_the_count_from_its_owner() {
 #[test]
 fn the_deepest_object_can_still_be_parsed_once_it_is_tracked() {
     let mut object = (0..coracle_schema::text::MAX_DEPTH).fold(json!(1), |inner, _| json!({"a": inner}));
-    track(&Schema::Any(None), None, &mut object, &by("a", 1));
+    track(&Schema::Any(None), None, &mut object, &by("a", 1)).now_or_never().unwrap();
     assert!(managed_fields(&serde_json::from_str(&object.to_string()).unwrap()).is_some());
 }

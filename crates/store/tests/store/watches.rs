@@ -1,7 +1,9 @@
 //! How watches wait, fall behind and end.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use coracle_api::Revision;
 use coracle_store::{Config, Filter, Page, ReadError, Store, WatchEnd, Write};
@@ -94,4 +96,25 @@ async fn a_dropped_watch_is_no_longer_visited() {
     drop(watch);
     write(&store, 1..5).await;
     assert_eq!(visits.load(Ordering::Relaxed), 1);
+}
+
+#[tokio::test]
+async fn a_writer_waits_until_a_watcher_has_read_its_change_but_only_once_for_one_that_has_stalled() {
+    let for_ever = Duration::from_secs(3600);
+    let store = Store::memory(Config::default());
+    let mut watch = store.watch(PODS, Filter::default(), store.revision()).unwrap();
+    let _not_awaited = store.watch(PODS, Filter::default(), store.revision()).unwrap();
+    store.await_delivery_to(&watch);
+
+    write(&store, 0..1).await;
+    let mut delivered = pin!(store.delivered(for_ever));
+    assert_eq!(delivered.as_mut().now_or_never(), None);
+    assert!(watch.next().await.is_ok());
+    assert_eq!(watch.next().now_or_never(), None);
+    delivered.await;
+
+    write(&store, 1..2).await;
+    store.delivered(Duration::ZERO).await;
+    write(&store, 2..3).await;
+    assert_eq!(store.delivered(for_ever).now_or_never(), Some(()));
 }

@@ -1,0 +1,19 @@
+//! A Service may keep its external IPs, and gain none.
+
+use coracle_api::Result;
+use coracle_json::Value;
+use coracle_kinds::Json;
+
+use super::{Review, Step};
+use crate::registry::{Registry, SERVICES};
+
+pub(super) const STEP: Step = Step { name: "DenyServiceExternalIPs", validate, ..Step::OPTIONAL };
+
+fn validate(_: &Registry, review: &Review, service: Option<&Value>) -> Result<()> {
+    let Some(service) = service.filter(|_| review.is_of(&SERVICES)) else { return Ok(()) };
+    let held = review.old.map_or(&[][..], |old| old.list("spec.externalIPs"));
+    if service.list("spec.externalIPs").iter().all(|address| held.contains(address)) {
+        return Ok(());
+    }
+    Err(review.forbid(service, "Use of external IPs is denied by admission control"))
+}
