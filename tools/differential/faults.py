@@ -11,15 +11,19 @@ BAD_NUMBERS = [-1, -1, 0, 101, 70000, 2**31 - 1, 2**31]
 BAD_KEYS = ["", "Not Valid!", "a/b/c", "x" * 64, "kubernetes.io/mine"]
 
 
-def _places(holder: Json) -> Iterator[tuple[Json, str | int]]:
+def _places(holder: Json, start: Json) -> Iterator[tuple[Json, str | int]]:
+    """Every place whose value is not as in `start`."""
     keys = sorted(holder) if isinstance(holder, dict) else range(len(holder)) if isinstance(holder, list) else []
+    before = start if isinstance(start, dict) else dict(enumerate(start)) if isinstance(start, list) else {}
     for key in keys:
-        yield holder, key
-        yield from _places(holder[key])
+        if key not in before or holder[key] != before[key]:
+            yield holder, key
+            yield from _places(holder[key], before.get(key))
 
 
-def break_one(random: Random, body: Json) -> None:
-    places = list(_places(body))
+def break_one(random: Random, body: Json, start: Json) -> None:
+    """Half of the faults are in what was added to `start`."""
+    places = list(_places(body, random.choice([start, None])))
     if not places:
         return
     holder, key = random.choice(places)

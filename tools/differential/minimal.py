@@ -1,5 +1,7 @@
 """The least that is valid, for each kind and for each type whose required fields alone are not."""
 
+import json
+
 from .fields import Json
 
 SIGNING_REQUEST = (
@@ -31,11 +33,11 @@ OPAQUE = {"opaque": {"driver": "gpu.example.com", "parameters": {"mode": "fast"}
 AVERAGE = {"type": "AverageValue", "averageValue": "10"}
 VERSION = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
 
-# A key is a kind, with its version in front if versions differ.
+# A key is a kind, with its version in front if versions differ. NAME stands for the name that `minimal` is given.
 KINDS: dict[str, Json] = {
     "APIService": {
-        "metadata": {"name": "v1.local.example.com"},
-        "spec": {"group": "local.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 10},
+        "metadata": {"name": "v1.NAME.example.com"},
+        "spec": {"group": "NAME.example.com", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 10},
     },
     "CSIDriver": {"spec": {}},
     "CSINode": {"spec": {"drivers": []}},
@@ -49,9 +51,9 @@ KINDS: dict[str, Json] = {
     "ControllerRevision": {"revision": 1, "data": {"replicas": 1}},
     "CronJob": {"spec": {"schedule": "*/5 * * * *", "jobTemplate": {"spec": JOB}}},
     "CustomResourceDefinition": {
-        "metadata": {"name": "gadgets.differential.example.com"},
+        "metadata": {"name": "gadgets.NAME.example.org"},
         "spec": {
-            "group": "differential.example.com",
+            "group": "NAME.example.org",
             "scope": "Namespaced",
             "names": {"plural": "gadgets", "kind": "Gadget"},
             "versions": [VERSION],
@@ -76,7 +78,7 @@ KINDS: dict[str, Json] = {
     "HorizontalPodAutoscaler": {
         "spec": {"maxReplicas": 10, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}
     },
-    "IPAddress": {"metadata": {"name": "192.0.2.7"}, "spec": {"parentRef": {"resource": "gateways", "name": "web"}}},
+    "IPAddress": {"spec": {"parentRef": {"resource": "gateways", "name": "web"}}},
     "Ingress": {"spec": {"defaultBackend": BACKEND}},
     "IngressClass": {"spec": {"controller": "example.com/ingress"}},
     "Job": {"spec": JOB},
@@ -240,3 +242,10 @@ UNIONS: dict[str, list[str]] = {
         "WebhookClientConfig": "url service",
     }.items()
 }
+
+
+def minimal(api_version: str, kind: str, name: str) -> Json:
+    start = {"metadata": {"name": "NAME"}} | (KINDS[kind] if kind in KINDS else KINDS[f"{api_version}/{kind}"])
+    if kind == "IPAddress":
+        name = "192.0.2.7" if name == "sample" else "192.0.2.8"
+    return json.loads(json.dumps(start).replace("NAME", name))

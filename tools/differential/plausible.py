@@ -11,8 +11,8 @@ _ROWS = [line.split("\t") for line in pathlib.Path(__file__).with_suffix(".tsv")
 BY_FIELD = {name: values.split("|") for names, values in _ROWS for name in names.split()}
 BY_TYPE: dict[str, list[Json]] = {
     "string": ["web", "main", "data", "cache", "blue", "edge-1", "v2"],
-    "int32": [0, 1, 1, 2, 5, 30],
-    "int64": [0, 1, 1, 2, 30, 1000],
+    "int32": [0, 1, 1, 1, 2, 2, 5, 30, 200000],
+    "int64": [0, 1, 1, 2, 30, 1000, 200000],
     "double": [0, 1.5, 10],
     "bool": [True, True, False],
     "bytes": ["aGVsbG8=", ""],
@@ -29,11 +29,14 @@ BY_TYPE: dict[str, list[Json]] = {
 }
 RESOURCES = ["cpu", "cpu", "memory", "memory", "storage", "ephemeral-storage", "example.com/gpu", "hugepages-2Mi"]
 QUOTA_RESOURCES = ["pods", "requests.cpu", "limits.memory", "requests.storage", "count/jobs.batch"]
+OLD_LABELS = ["beta.kubernetes.io/os", "node-role.kubernetes.io/master"]
 
 
 def key(random: Random, field: Field) -> str:
     if short(field.holds) == "Quantity":
         return random.choice(RESOURCES + (QUOTA_RESOURCES if "Quota" in field.owner else []))
+    if field.name in ("nodeSelector", "matchLabels") and random.random() < 0.2:
+        return random.choice(OLD_LABELS)
     return random.choice(["app", "tier", "size", "example.com/team" if "ata" not in field.name else "app.conf"])
 
 
@@ -41,7 +44,7 @@ def value(random: Random, field: Field, holds: str) -> Json:
     """A value for `holds`, which is the field's type or that of something in its list or map."""
     if holds.startswith("[]"):
         items = [value(random, field, holds[2:]) for _ in range(random.choice([1, 1, 1, 2]))]
-        return [item for index, item in enumerate(items) if item not in items[:index]]
+        return [item for index, item in enumerate(items) if item not in items[:index] or random.random() < 0.3]
     if holds.startswith("{}"):
         return {key(random, field): value(random, field, holds[2:]) for _ in range(random.choice([1, 2]))}
     if short(holds) not in BY_TYPE:

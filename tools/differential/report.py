@@ -1,58 +1,79 @@
-"""Tallies the results, and prints the differences by kind and field."""
+"""Tallies the results by route, and prints the differences by kind and field."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from . import compare
 from .compare import Difference
-from .fields import Field, Json, reachable, used
-from .server import Answer, Kind
+from .fields import Field, reachable, type_of, used
+from .scenario import Outcome, Step
 
-Groups = dict[tuple[str, str], list[tuple[int, Difference]]]
+HEADINGS = ["route", "requests", "valid", "same code and body", "among the valid", "same causes", "same warnings"]
 
 
 def _share(part: int, whole: int) -> str:
-    return f"{part} of {whole} ({part / max(whole, 1):.2%})"
+    return f"{part / max(whole, 1):.2%}"
 
 
 class Report:
-    def __init__(self) -> None:
-        self.total = self.valid = self.agreed = self.valid_agreed = self.invalid = self.same_causes = 0
-        self._outcomes: Groups = defaultdict(list)
-        self._causes: Groups = defaultdict(list)
-        self._kinds: set[Kind] = set()
+    def __init__(self, with_causes: bool) -> None:
+        self._with_causes = with_causes
+        self._counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self._differences: dict[tuple[str, str, str], list[tuple[int, Difference]]] = defaultdict(list)
+        self._types: set[str] = set()
         self._fields: set[Field] = set()
 
-    def add(self, number: int, kind: Kind, sent: tuple[Json, Json], reference: Answer, candidate: Answer) -> None:
-        self._kinds.add(kind)
-        self._fields |= used(sent[0], kind.type_name)
-        differences, valid = compare.in_outcome(reference, candidate, sent), 200 <= reference.code < 300
-        self.total += 1
-        self.valid += valid
-        self.agreed += not differences
-        self.valid_agreed += valid and not differences
-        groups = self._outcomes
-        if reference.code == candidate.code == 422:
-            differences, groups = compare.in_causes(reference, candidate), self._causes
-            self.invalid += 1
-            self.same_causes += not differences
-        for difference in differences:
-            groups[kind.name, difference.field].append((number, difference))
+    def add(self, number: int, step: Step, candidate: Outcome) -> None:
+        reference = step["outcome"]
+        type_name = type_of(step["request"]["apiVersion"], step["request"]["kind"])
+        self._types.add(type_name)
+        self._fields |= used(step["request"], type_name)
 
-    def lines(self, with_causes: bool) -> list[str]:
+        in_answer = compare.in_code_and_body(reference, candidate)
+        same_code = reference["code"] == candidate["code"]
+        in_causes = compare.in_causes(reference, candidate) if same_code else []
+        in_warnings = compare.in_warnings(reference, candidate) if same_code else []
+        valid = reference["body"] is not None
+        invalid = same_code and reference["code"] == 422
+        route = step["route"] if step["route"] in ("create", "update", "status") else "other"
+        self._counts[route].update(
+            requests=1,
+            valid=valid,
+            agreed=not in_answer,
+            valid_agreed=valid and not in_answer,
+            invalid=invalid,
+            same_causes=invalid and not in_causes,
+            same_code=same_code,
+            same_warnings=same_code and not in_warnings,
+        )
+        for difference in in_answer + in_warnings + (in_causes if self._with_causes else []):
+            self._differences[step["request"]["kind"], step["route"], difference.field].append((number, difference))
+
+    def percent_agreed(self) -> float:
+        total = sum(self._counts.values(), Counter[str]())
+        return 100 * total["agreed"] / total["requests"]
+
+    def lines(self) -> list[str]:
         lines = []
-        for (kind, field), cases in sorted(self._outcomes.items()) + (
-            sorted(self._causes.items()) if with_causes else []
-        ):
+        for group, cases in sorted(self._differences.items()):
             number, first = cases[0]
             sides = " | ".join(json.dumps(side)[:220] for side in (first.reference, first.candidate))
-            lines.append(f"{kind} {field} x{len(cases)}, as in #{number}: {sides}")
-        fields = frozenset().union(*(reachable(kind.type_name) for kind in self._kinds))
-        return lines + [
-            f"kinds and versions:      {len(self._kinds)}",
-            f"fields set:              {_share(len(self._fields), len(fields))}",
-            f"valid to the reference:  {_share(self.valid, self.total)}",
-            f"same code and body:      {_share(self.agreed, self.total)}",
-            f"  among the valid:       {_share(self.valid_agreed, self.valid)}",
-            f"same causes of a 422:    {_share(self.same_causes, self.invalid)}",
+            lines.append(f"{' '.join(group)} x{len(cases)}, as in #{number}: {sides}")
+        rows = [HEADINGS] + [_row(route, counts) for route, counts in sorted(self._counts.items())]
+        lines += [
+            "  ".join(cell.rjust(len(heading) + 1) for cell, heading in zip(row, HEADINGS, strict=True)) for row in rows
         ]
+        fields = frozenset().union(*map(reachable, self._types))
+        return [*lines, f"{len(self._types)} kinds and versions, {len(self._fields)} of {len(fields)} fields set"]
+
+
+def _row(route: str, counts: Counter[str]) -> list[str]:
+    return [
+        route,
+        str(counts["requests"]),
+        _share(counts["valid"], counts["requests"]),
+        _share(counts["agreed"], counts["requests"]),
+        _share(counts["valid_agreed"], counts["valid"]),
+        _share(counts["same_causes"], counts["invalid"]),
+        _share(counts["same_warnings"], counts["same_code"]),
+    ]

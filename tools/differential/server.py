@@ -17,6 +17,11 @@ NAMESPACE = "differential"
 class Answer:
     code: int
     body: Json
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= self.code < 300
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Kind:
     api_version: str
     name: str
     collection: str
-    has_status: bool
+    subresources: tuple[str, ...]  # Those that take the whole object.
 
     @property
     def type_name(self) -> str:
@@ -32,7 +37,7 @@ class Kind:
 
 
 class Server:
-    """Needs a bearer token and a CA in the kubeconfig, and kubectl to read it."""
+    """Needs a bearer token and a CA in the kubeconfig, and kubectl to read it. Creates the namespace."""
 
     def __init__(self, kubeconfig: str) -> None:
         command = [
@@ -55,15 +60,17 @@ class Server:
         )
         self._headers = {
             "Authorization": f"Bearer {user['token']}",
-            "Content-Type": "application/json",
             "Accept": "application/json",
             "User-Agent": "differential",
         }
+        self.send("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
 
     def send(self, method: str, path: str, body: Json = None) -> Answer:
         """A connection that is dropped instead of answered has the code 0."""
+        media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = self._headers | {"Content-Type": media_type}
         try:
-            self._connection.request(method, path, None if body is None else json.dumps(body).encode(), self._headers)
+            self._connection.request(method, path, None if body is None else json.dumps(body).encode(), headers)
             response = self._connection.getresponse()
             text = response.read().decode()
             if response.status in (404, 500):
@@ -71,7 +78,8 @@ class Server:
         except (ConnectionResetError, ssl.SSLEOFError, http.client.HTTPException) as error:
             self._connection.close()
             return Answer(0, {"message": repr(error)})
-        return Answer(response.status, json.loads(text) if text.startswith("{") else {"message": text})
+        warnings = tuple(response.headers.get_all("Warning") or [])
+        return Answer(response.status, json.loads(text) if text.startswith("{") else {"message": text}, warnings)
 
     def kinds(self) -> list[Kind]:
         """Every version of every built-in kind that it stores."""
@@ -83,7 +91,12 @@ class Server:
             for plural, resource in resources.items():
                 if "watch" in resource["verbs"] and fields_of(type_of(api_version, resource["kind"])):
                     scope = f"/namespaces/{NAMESPACE}" if resource["namespaced"] else ""
-                    found.append(
-                        Kind(api_version, resource["kind"], f"{root}{scope}/{plural}", f"{plural}/status" in resources)
+                    parts = tuple(
+                        name.removeprefix(f"{plural}/")
+                        for name, part in sorted(resources.items())
+                        if name.startswith(f"{plural}/")
+                        and part["kind"] == resource["kind"]
+                        and "update" in part["verbs"]
                     )
+                    found.append(Kind(api_version, resource["kind"], f"{root}{scope}/{plural}", parts))
         return sorted(found, key=lambda kind: (kind.name, kind.api_version))

@@ -3,7 +3,9 @@
 
 mod cause;
 mod clock;
+pub mod cron;
 mod date_time;
+mod duration;
 mod int_or_string;
 mod key;
 pub mod names;
@@ -15,6 +17,7 @@ mod time;
 pub use cause::Cause;
 pub use clock::{CLOCK_OFFSET_HEADER, Clock, Jump};
 pub use date_time::DateTime;
+pub use duration::go_duration;
 pub use int_or_string::IntOrString;
 pub use key::{ObjectKey, ResourceId, Revision};
 pub use quantity::{Quantity, QuantityError, Scaled};

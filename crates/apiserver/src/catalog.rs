@@ -26,7 +26,7 @@ pub(crate) struct Served {
     pub(crate) stored: Kind,
     pub(crate) collection: Arc<str>,
     pub(crate) api_version: String,
-    /// False for a kind that is only posted and answered.
+    /// False for a kind that is only posted and answered, or computed when it is read.
     pub(crate) is_stored: bool,
     /// An object written after this, in this apiVersion, is served as it is stored.
     pub(crate) current_since: Revision,
@@ -68,6 +68,7 @@ impl Served {
     pub(crate) fn verbs(&self, subresource: Option<&Subresource>) -> &'static [Verb] {
         use Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
         match subresource {
+            None if !self.is_stored && self.kind.name == "ComponentStatus" => &[Get, List],
             None if !self.is_stored => &[Create],
             None if self.kind.deletes_collection => {
                 &[Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch]
@@ -209,8 +210,9 @@ impl Catalog {
             let stored = kinds.iter().find(|each| each.resource == kind.stored_as).unwrap_or(kind);
             Arc::new(Served::new(kind.clone(), stored.clone()))
         });
-        let posted =
-            posted::kinds().map(|kind| Arc::new(Served { is_stored: false, ..Served::new(kind.clone(), kind) }));
+        let posted = posted::kinds()
+            .chain(coracle_kinds::component_status())
+            .map(|kind| Arc::new(Served { is_stored: false, ..Served::new(kind.clone(), kind) }));
         served.chain(posted).collect()
     }
 

@@ -94,6 +94,7 @@ impl Fences {
     async fn take_over(&self, registry: &Registry, claim: &Claim) -> Result<()> {
         // Whoever may write events can fill the store already.
         registry.access.authorize(&claim.user, Verb::Create, &Target::collection(EVENTS, "default"))?;
+        registry.component_statuses.record_call(&claim.user);
         claim.record(&registry.store).await?;
         let calls = self.calls(claim);
         calls.send_replace(());

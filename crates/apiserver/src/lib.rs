@@ -7,6 +7,7 @@ pub mod backup;
 mod bootstrap;
 mod catalog;
 mod clock;
+mod component_status;
 mod config;
 mod control;
 mod credentials;

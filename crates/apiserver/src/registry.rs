@@ -43,6 +43,7 @@ use crate::Config;
 use crate::access::{Access, User};
 use crate::admission::Admission;
 use crate::catalog::Catalog;
+use crate::component_status::ComponentStatuses;
 use crate::control::Controls;
 use crate::credentials::Credentials;
 use crate::metrics::ServerMetrics;
@@ -71,6 +72,7 @@ pub(crate) struct Registry {
     pub(crate) controls: Option<Arc<Controls>>,
     pub(crate) node_streams: Arc<NodeStreams>,
     pub(crate) admission: Admission,
+    pub(crate) component_statuses: ComponentStatuses,
     quota_turns: quota::Turns,
     service_addresses: service_addresses::Allocator,
 }
@@ -98,6 +100,7 @@ impl Registry {
             webhooks,
             node_streams: Arc::default(),
             admission,
+            component_statuses: ComponentStatuses::default(),
             quota_turns: quota::Turns::default(),
             service_addresses,
         }
@@ -137,6 +140,8 @@ impl Registry {
             served.definition.as_ref().and_then(|made| made.deprecation_warning(&target.resource.version));
         let request = Request::new(user, served, target.key, subresource);
         deprecation.iter().for_each(|warning| request.warn(warning));
+        request.kind().strategy.deprecation_warning().inspect(|warning| request.warn(warning));
+        self.component_statuses.record_call(&request.user);
         Ok(request)
     }
 

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::alphabet::URL_SAFE;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use coracle_api::{DateTime, names};
-pub(crate) use duration::{duration, go_duration};
+pub(crate) use duration::duration;
 
 use crate::Pattern;
 use crate::url::Url;

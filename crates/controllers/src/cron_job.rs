@@ -1,16 +1,15 @@
 //! CronJobs: a Job at each time of a schedule.
 
-mod schedule;
 mod view;
 
 use std::sync::Arc;
 
+use coracle_api::cron::{Schedule, TimeZone, time_zone};
 use coracle_api::{ObjectKey, Result, Time};
 use coracle_client::Next;
 use coracle_objects::Resource;
 use serde_json::json;
 
-use self::schedule::Schedule;
 use self::view::{Active, Concurrency, CronJob, Status};
 use crate::family::Family;
 use crate::job::Job;
@@ -25,6 +24,14 @@ struct Controller(Family<CronJob, Job>);
 pub(crate) async fn run(setup: &Setup) {
     let controller = Controller(Family::new(&setup.context));
     controller.0.run(|cron| controller.reconcile(cron)).await;
+}
+
+/// An error is an event's reason and message.
+fn schedule_of(cron: &CronJob) -> Result<Schedule, (&'static str, String)> {
+    let zone = cron.spec.time_zone.as_deref().map_or(Ok(TimeZone::UTC), time_zone);
+    let text = &cron.spec.schedule;
+    Schedule::parse(text, zone.map_err(|why| ("UnknownTimeZone", why))?)
+        .map_err(|why| ("UnparseableSchedule", format!("Cannot read the schedule {text:?}: {why}")))
 }
 
 impl Controller {
@@ -69,7 +76,7 @@ impl Controller {
         if cron.metadata.is_deleting() || cron.spec.suspend {
             return Ok(Next::OnChange);
         }
-        let schedule = match Schedule::parse(&cron.spec.schedule, cron.spec.time_zone.as_deref()) {
+        let schedule = match schedule_of(cron) {
             Ok(schedule) => schedule,
             Err((reason, message)) => {
                 events.warning(cron.reference(), reason, message);

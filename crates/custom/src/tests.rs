@@ -15,7 +15,7 @@ fn crd(spec: Value) -> Value {
 }
 
 fn write(kind: &Kind, mut object: Value, old: Option<&Value>, part: Part) -> (Value, Vec<Cause>) {
-    let write = Write { old, part, now: Time::default() };
+    let write = Write::new(old, part, Time::default());
     kind.strategy.normalise(&kind.schema, &mut object).unwrap();
     kind.strategy.default(&kind.schema, &mut object);
     kind.strategy.prepare(&mut object, write);

@@ -12,12 +12,14 @@ mod toolkit;
 pub use groups::admission_registration::webhook::{
     client as validate_webhook_client, review_versions as validate_review_versions,
 };
+pub use groups::core::component_status::component_status;
 pub use groups::core::validate_binding;
 pub use kind::{Kind, Scale, Subresource};
 pub use scale::{scale_cells, scale_columns, validate_scale};
 pub use strategy::{Column, Part, Strategy, Write};
 pub use toolkit::column::age;
 pub use toolkit::metadata::validate_metadata;
+pub use toolkit::syntax::parse_ip;
 pub use toolkit::{At, Json, causes};
 
 /// Every built-in kind that is stored, in the order of discovery.

@@ -15,7 +15,7 @@ fn kind_of(object: &Value) -> Kind {
 /// The object as it would be stored, and its faults as `Reason path`.
 fn write(mut object: Value, old: Option<&Value>, part: Part) -> (Value, Vec<String>) {
     let Kind { strategy, schema, .. } = kind_of(&object);
-    let write = Write { old, part, now: Default::default() };
+    let write = Write::new(old, part, Default::default());
     assert_eq!(strategy.normalise(&schema, &mut object), Ok(Vec::new()));
     strategy.default(&schema, &mut object);
     strategy.prepare(&mut object, write);

@@ -13,6 +13,14 @@ pub struct Write<'a> {
     pub old: Option<&'a Value>,
     pub part: Part<'a>,
     pub now: Time,
+    /// The paths of the lists and maps that the request gave as empty. The object no longer shows them.
+    pub empty_fields: &'a [String],
+}
+
+impl<'a> Write<'a> {
+    pub fn new(old: Option<&'a Value>, part: Part<'a>, now: Time) -> Self {
+        Self { old, part, now, empty_fields: &[] }
+    }
 }
 
 /// The route that a write came by: the object itself, or a subresource such as `status`.
@@ -52,12 +60,17 @@ pub trait Strategy: Send + Sync {
     /// For a PUT: restores from `old` the fields that are Coracle's own, which typed clients drop.
     fn keep_extensions(&self, _object: &mut Value, _old: &Value) {}
 
+    /// Warnings about what `prepare` rewrites. They are sent even if the object turns out to be invalid.
+    fn warnings_before_prepare(&self, _object: &Value, _write: Write) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Resets what this write may not set, derives what the server computes, and moves `metadata.generation`.
     /// The registry has already set the name, uid and timestamps, and copied the old generation.
     /// Leaves the object normal.
     fn prepare(&self, object: &mut Value, write: Write);
 
-    /// The paths that `prepare` resets on this route, which a field manager therefore does not come to own.
+    /// The paths that a field manager does not come to own by a write to this route.
     fn reset_fields(&self, _part: Part) -> &'static [&'static [&'static str]] {
         &[]
     }
@@ -78,6 +91,11 @@ pub trait Strategy: Send + Sync {
         Vec::new()
     }
 
+    /// The warning that every request for a deprecated kind gets.
+    fn deprecation_warning(&self) -> Option<&'static str> {
+        None
+    }
+
     /// Turns a served object into the form of `Kind::stored_as`, apart from its `apiVersion`.
     fn to_stored(&self, _object: &mut Value) {}
 
@@ -93,6 +111,11 @@ pub trait Strategy: Send + Sync {
     /// The name and the namespace are the registry's business.
     fn field_label<'a>(&self, _requested: &'a str) -> Option<&'a str> {
         None
+    }
+
+    /// Whether a field selector may name `metadata.namespace`, as it may even for most kinds that have none.
+    fn selects_by_namespace(&self) -> bool {
+        true
     }
 
     /// The selectable fields of a stored object. Empty ones may be left out.

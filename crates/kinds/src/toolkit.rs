@@ -1,5 +1,6 @@
 //! What the rows of the kind table are written with.
 
+mod builtin;
 pub(crate) mod column;
 mod cursor;
 mod defaults;
@@ -9,8 +10,9 @@ pub(crate) mod metadata;
 mod row;
 mod rules;
 pub(crate) mod syntax;
+pub(crate) mod warnings;
 
 pub use cursor::{At, causes};
 pub(crate) use defaults::Defaults;
 pub use json::Json;
-pub(crate) use row::{Group, Rechecks, Row, SPEC_AND_METADATA, STATUS};
+pub(crate) use row::{AlsoChanged, Group, Rechecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS};

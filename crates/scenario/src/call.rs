@@ -45,6 +45,12 @@ impl Call {
         Self { head: self.head.header(name, value), ..self }
     }
 
+    /// Also names the manager of the fields that the request writes.
+    pub fn user_agent(mut self, name: &'static str) -> Self {
+        self.head.headers_mut().unwrap().insert("user-agent", http::HeaderValue::from_static(name));
+        self
+    }
+
     pub fn body(self, content_type: &str, body: impl Into<String>) -> Self {
         Self { body: body.into(), ..self.header("content-type", content_type) }
     }

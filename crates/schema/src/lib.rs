@@ -2,11 +2,13 @@
 #![doc(hidden)]
 
 pub mod builtin;
+mod empty;
 mod model;
 mod normalise;
 pub mod protobuf;
 pub mod text;
 
 pub use coracle_json::Path;
+pub use empty::empty_fields;
 pub use model::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schema, Struct};
 pub use normalise::{TypeError, is_normal, normalise, normalise_changes, renormalise};

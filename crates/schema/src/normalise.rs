@@ -75,6 +75,10 @@ impl Pass {
                 .enumerate()
                 .try_for_each(|(index, item)| self.visit(&list.items, item, &Path::Index(path, index))),
             (Schema::Map(map), Value::Object(entries)) => {
+                // Protobuf, in which Kubernetes stores a Secret, has no null for a key's bytes.
+                if matches!(*map.values, Schema::Scalar(Scalar::Bytes)) {
+                    entries.values_mut().filter(|bytes| bytes.is_null()).for_each(|bytes| *bytes = "".into());
+                }
                 entries.iter_mut().try_for_each(|(key, entry)| self.visit(&map.values, entry, &Path::Key(path, key)))
             }
             (Schema::Struct(structure), Value::Object(entries)) => self.visit_struct(structure, entries, path),

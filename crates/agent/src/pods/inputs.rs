@@ -69,7 +69,9 @@ pub(super) fn of_volume(pod: &Pod, volume: &Volume) -> Vec<Input> {
     let named = volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone());
     let claim = named.or_else(|| volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.metadata.name, volume.name)));
     required(&volume.config_map, &volume.secret)
-        .chain(volume.projected.sources.iter().flat_map(|source| required(&source.config_map, &source.secret)))
+        .chain(
+            volume.projected.sources.iter().flatten().flat_map(|source| required(&source.config_map, &source.secret)),
+        )
         .chain(claim.map(|name| Input { kind: Kind::Claim, name, keys: Vec::new() }))
         .collect()
 }

@@ -41,11 +41,13 @@ fn inherit(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> 
 }
 
 fn check_overhead(registry: &Registry, review: &Review, pod: Option<&Value>) -> Result<()> {
-    let Some(pod) =
-        pod.filter(|pod| review.creates(&PODS) && (pod.has("spec.overhead") || pod.has("spec.runtimeClassName")))
-    else {
+    let Some(pod) = pod.filter(|_| review.creates(&PODS)) else { return Ok(()) };
+    if !pod.has("spec.overhead") && review.request.sent_empty("spec.overhead") {
+        return Err(review.forbid(pod, "pod rejected: spec.overhead is given, as {}, and no RuntimeClass defines one"));
+    }
+    if !pod.has("spec.overhead") && !pod.has("spec.runtimeClassName") {
         return Ok(());
-    };
+    }
     compare_overhead(review, pod, &class(registry, review, pod)?)
 }
 

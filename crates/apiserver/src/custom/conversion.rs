@@ -144,7 +144,7 @@ fn accepted(registry: &Registry, original: &Value, mut converted: Value, kind: &
     normalise_unpruned(&mut converted).map_err(|error| error.to_string())?;
     kind.strategy.canonicalize(&mut converted);
     // The rest may still be invalid: validation comes after a conversion for a webhook or for field ownership.
-    let write = Write { old: None, part: Part::Main, now: registry.clock.now() };
+    let write = Write::new(None, Part::Main, registry.clock.now());
     let faults = validate_metadata(&converted, write, kind.namespaced, coracle_api::names::path_segment);
     let is_new = |fault: &&Cause| {
         let paths = ["metadata.labels", "metadata.annotations"];

@@ -62,7 +62,9 @@ fn whole_object(request: &Request, document: Document, options: &WriteOptions, p
             expected.kind
         ))
     })?;
-    at_its_route(request, object)
+    let mut object = at_its_route(request, object)?;
+    super::update::drop_repeated_owners(request, &mut object);
+    Ok(object)
 }
 
 /// What a patch made of an object.
@@ -79,6 +81,7 @@ impl Request {
     pub(crate) fn decode_mutated(&self, served: &Arc<Served>, object: Value) -> Result<Value> {
         let request = Self::new(self.user.clone(), served.clone(), self.key.clone(), self.subresource.clone());
         let object = decode(&request, object.into(), &WriteOptions::default(), Pruning::WhenStored);
+        std::mem::swap(&mut *self.empty_fields.lock(), &mut *request.empty_fields.lock());
         at_its_route(&request, object.map_err(Status::internal)?)
     }
 }
@@ -92,6 +95,9 @@ fn decode(request: &Request, document: Document, options: &WriteOptions, pruning
     check_extent(&object, MAX_DEPTH, &mut 0)?;
     set_type(request, expected, &mut object)?;
     let strategy = request.carries_object().then_some(&request.kind().strategy);
+    if !request.kind().custom {
+        *request.empty_fields.lock() = coracle_schema::empty_fields(expected.schema, &object);
+    }
     if !request.kind().custom && object.meta("managedFields").as_array().is_some_and(Vec::is_empty) {
         // Normalising would drop the empty list, which clears the record just as this does.
         object.set_meta("managedFields", json!([{}]));

@@ -29,6 +29,7 @@ pub(crate) struct Deleted {
 impl Registry {
     pub(crate) async fn delete(&self, request: &Request, options: &DeleteOptions) -> Result<Deleted> {
         options.check()?;
+        warn_of_orphans(request, options);
         self.write(request, pin!(self.delete_admitted(request, &request.key, options))).await
     }
 
@@ -41,6 +42,7 @@ impl Registry {
         options: &DeleteOptions,
     ) -> Result<Listing> {
         options.check()?;
+        warn_of_orphans(request, options);
         let listing = self.list(request, selection, Version::Newest, limit).await?;
         let keys: Vec<ObjectKey> = listing.objects.iter().map(|object| object.0.key.clone()).collect();
         let delete = async |key: ObjectKey| match self.delete_admitted(request, &key, options).await {
@@ -182,6 +184,12 @@ fn set_deadline(object: &mut Value, deadline: Time, grace: i64) {
     object.set_meta("deletionGracePeriodSeconds", grace);
 }
 
+fn warn_of_orphans(request: &Request, options: &DeleteOptions) {
+    if *request.resource() == ResourceId::of("batch", "v1", "jobs") && options.policy().is_none() {
+        request.warn("child pods are preserved by default: give propagationPolicy=Background to delete them too");
+    }
+}
+
 /// The garbage collector learns the policy from a finalizer.
 fn set_propagation(request: &Request, object: &mut Value, options: &DeleteOptions) {
     const ORPHAN_BY_DEFAULT: [ResourceId; 2] =
@@ -195,12 +203,7 @@ fn set_propagation(request: &Request, object: &mut Value, options: &DeleteOption
         Some("Foreground") => Some(FOREGROUND),
         Some(_) => None,
         None if finalizers.iter().any(|each| each == ORPHAN || each == FOREGROUND) => return,
-        None if ORPHAN_BY_DEFAULT.contains(request.resource()) => {
-            if request.resource().plural == "jobs" {
-                request.warn("the job's pods are kept; delete it with propagationPolicy=Background to remove them too");
-            }
-            Some(ORPHAN)
-        }
+        None if ORPHAN_BY_DEFAULT.contains(request.resource()) => Some(ORPHAN),
         None => None,
     };
     finalizers.retain(|each| Some(each.as_str()) == wanted || (each != ORPHAN && each != FOREGROUND));

@@ -35,7 +35,7 @@ impl Registry {
         mut object: Value,
         is_new: bool,
     ) -> Result<(coracle_store::Write, Option<impl Send + use<>>)> {
-        let creation = Write { old: None, part: Part::Main, now: self.clock.now() };
+        let creation = Write::new(None, Part::Main, self.clock.now());
         if object.meta("creationTimestamp").is_null() {
             object.set_meta("creationTimestamp", creation.now.to_string());
         }

@@ -8,7 +8,7 @@ use coracle_custom::DEFINITIONS;
 use coracle_kinds::Subresource;
 use coracle_store::{Filter, Page, ReadError, Record};
 
-use super::{NAMESPACES, NODES, Registry, Request, scale};
+use super::{Registry, Request, scale};
 use crate::object::Object;
 
 /// Selectors as the caller wrote them.
@@ -40,8 +40,8 @@ impl Selection {
         let strategy = request.kind().strategy.clone();
         let (mut indexed, mut computed) = (FieldSelector::default(), FieldSelector::default());
         for mut term in terms {
-            let has_namespace_field = ![NODES, NAMESPACES].contains(request.resource());
-            if term.field == "metadata.name" || (term.field == "metadata.namespace" && has_namespace_field) {
+            if term.field == "metadata.name" || (term.field == "metadata.namespace" && strategy.selects_by_namespace())
+            {
                 indexed.0.push(term);
                 continue;
             }
@@ -87,7 +87,10 @@ impl Registry {
 
     pub(crate) async fn get(&self, request: &Request) -> Result<Object> {
         self.await_definitions(request).await;
-        let record = self.store.get(&request.served.collection, &request.key);
+        let record = match request.served.is_stored {
+            true => self.store.get(&request.served.collection, &request.key),
+            false => self.component_statuses.all().map(|status| status.0).find(|status| status.key == request.key),
+        };
         let record = record.ok_or_else(|| Status::not_found(request.resource(), &request.key.name))?;
         let object = self.serve(&request.served, record).await?;
         Ok(match &request.subresource {
@@ -112,6 +115,10 @@ impl Registry {
     ) -> Result<Listing> {
         self.await_definitions(request).await;
         let filter = selection.filter(request)?;
+        if !request.served.is_stored {
+            let objects = self.component_statuses.all().filter(|status| filter.matches(&status.0)).collect();
+            return Ok(Listing { revision: self.store.revision(), objects, more: false, remaining: None });
+        }
         let (at, after) = match version {
             Version::Newest => (None, None),
             Version::NotOlderThan(revision) => self.require_reached(revision).map(|()| (None, None))?,

@@ -72,12 +72,14 @@ pub(crate) struct Request {
     /// The name is empty for a collection.
     pub(crate) key: ObjectKey,
     pub(crate) subresource: Option<Subresource>,
+    /// For [`coracle_kinds::Write::empty_fields`]. Decoding sets it.
+    pub(super) empty_fields: Mutex<Vec<String>>,
     warnings: Mutex<Vec<String>>,
 }
 
 impl Request {
     pub(super) fn new(user: Arc<User>, served: Arc<Served>, key: ObjectKey, subresource: Option<Subresource>) -> Self {
-        Self { user, served, key, subresource, warnings: Mutex::default() }
+        Self { user, served, key, subresource, empty_fields: Mutex::default(), warnings: Mutex::default() }
     }
 
     pub(crate) fn kind(&self) -> &Kind {
@@ -114,8 +116,13 @@ impl Request {
         self.served.body_type(self.subresource.as_ref())
     }
 
+    /// Whether the body gave the list or map at this path as `[]` or `{}`.
+    pub(crate) fn sent_empty(&self, path: &str) -> bool {
+        self.empty_fields.lock().iter().any(|field| field == path)
+    }
+
     pub(crate) fn invalid(&self, name: &str, causes: Vec<Cause>) -> Status {
-        Status::invalid(&self.resource().group, &self.kind().name, name, causes)
+        Status::invalid(&self.kind().stored_as.group, &self.kind().name, name, causes)
     }
 
     /// Adds advice to the response, whether the request succeeds or not.

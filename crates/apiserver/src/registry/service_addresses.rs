@@ -1,11 +1,11 @@
 //! Cluster IPs and node ports. The stored Services are the only record of what is taken, so a restart loses nothing.
 
 use std::collections::{HashMap, HashSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use coracle_api::{Cause, Result, Revision, Status};
+use coracle_api::{Cause, Reason, Result, Revision, Status};
 use coracle_json::{Value, json};
 use coracle_store::Store;
 use ipnet::Ipv4Net;
@@ -50,9 +50,17 @@ fn port_of(value: &Value) -> Option<u16> {
     value.as_u64()?.try_into().ok()
 }
 
+/// The cluster IP as validation reads it, so that `10.96.0.010` cannot be had beside `10.96.0.10`.
+fn cluster_ip(spec: &Value) -> Option<Ipv4Addr> {
+    match coracle_kinds::parse_ip(spec["clusterIP"].as_str()?)? {
+        IpAddr::V4(ip) => Some(ip),
+        IpAddr::V6(_) => None,
+    }
+}
+
 fn claims(service: &Value) -> Vec<Claim> {
     let spec = &service["spec"];
-    let ip = spec["clusterIP"].as_str().and_then(|text| text.parse().ok()).map(Claim::Ip);
+    let ip = cluster_ip(spec).map(Claim::Ip);
     let ports = spec["ports"].items().iter().map(|port| &port["nodePort"]).chain([&spec["healthCheckNodePort"]]);
     ports.filter_map(port_of).map(Claim::Port).chain(ip).collect()
 }
@@ -95,7 +103,10 @@ impl Allocator {
         let mut turn = Turn { allocator: self, taken: ledger.taken(store), held, wanted: claims(service) };
         let spec = &mut service["spec"];
         turn.check(spec).map_err(|cause| Status::invalid("", "Service", &name, vec![cause]))?;
-        turn.fill(spec)?;
+        if old.is_some() {
+            refuse_repeated_node_port(spec)?;
+        }
+        turn.fill(spec, old.is_none())?;
         let claims: Vec<Claim> = turn.wanted.into_iter().filter(|claim| !turn.held.contains(claim)).collect();
         ledger.reserved.extend(&claims);
         Ok(Reservation { ledger: self.ledger.clone(), claims })
@@ -122,10 +133,7 @@ impl Turn<'_> {
     fn check(&self, spec: &Value) -> Result<(), Cause> {
         // A changed address is validation's to refuse.
         let has_ip = self.held.iter().any(|claim| matches!(claim, Claim::Ip(_)));
-        let ip = spec["clusterIP"]
-            .as_str()
-            .and_then(|text| text.parse().ok())
-            .filter(|_| !has_ip && spec["type"] != "ExternalName");
+        let ip = cluster_ip(spec).filter(|_| !has_ip && spec["type"] != "ExternalName");
         if let Some(why) = ip.and_then(|ip| self.refusal(Claim::Ip(ip))) {
             return Err(Cause::invalid("spec.clusterIPs", &spec["clusterIPs"], &why));
         }
@@ -144,7 +152,7 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn fill(&mut self, spec: &mut Value) -> Result<()> {
+    fn fill(&mut self, spec: &mut Value, is_new: bool) -> Result<()> {
         // Validation refuses `clusterIPs` alone, and a first family that the cluster lacks.
         let wants_ip = spec["clusterIP"].is_null() && spec["clusterIPs"].is_null() && spec["ipFamilies"][0] != "IPv6";
         if spec["type"] != "ExternalName" && wants_ip {
@@ -156,9 +164,10 @@ impl Turn<'_> {
         }
         if has_node_ports(spec) && spec["allocateLoadBalancerNodePorts"] != false {
             for index in 0..spec["ports"].items().len() {
-                // One port that is served over two protocols has one node port.
-                let is_twin =
-                    |each: &&Value| each["port"] == spec["ports"][index]["port"] && !each["nodePort"].is_null();
+                // In a new Service, one port that is served over two protocols has one node port.
+                let is_twin = |each: &&Value| {
+                    is_new && each["port"] == spec["ports"][index]["port"] && !each["nodePort"].is_null()
+                };
                 if spec["ports"][index]["nodePort"].is_null() {
                     let twin = spec["ports"].items().iter().find(is_twin).map(|twin| twin["nodePort"].clone());
                     spec["ports"][index]["nodePort"] = twin.map_or_else(|| self.pick_port(), Ok)?;
@@ -193,6 +202,16 @@ impl Turn<'_> {
             number.ok_or_else(|| Status::internal(format_args!("failed to allocate a {what}: range is full")))?;
         self.wanted.push(claim(number));
         Ok(number)
+    }
+}
+
+/// Kubernetes answers this with a 500 on an update, where a create gets a 422.
+fn refuse_repeated_node_port(spec: &Value) -> Result<()> {
+    let mut seen = HashSet::new();
+    let mut given = spec["ports"].items().iter().filter(|port| has_node_ports(spec) && !port["nodePort"].is_null());
+    match given.find(|port| !seen.insert((&port["protocol"], &port["nodePort"]))) {
+        Some(port) => Err(Status::new(Reason::Unknown, format_args!("duplicate nodePort: {}", port["nodePort"]))),
+        None => Ok(()),
     }
 }
 

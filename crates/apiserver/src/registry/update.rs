@@ -226,8 +226,7 @@ impl Registry {
                 object.set_meta(field, old.meta(field).clone());
             }
         }
-        let reservation =
-            self.prepare(request, object, Write { old: Some(old), part: request.part(), now: self.clock.now() })?;
+        let reservation = self.prepare(request, object, Write::new(Some(old), request.part(), self.clock.now()))?;
         coracle_merge::keep_times_if_unchanged(old, object);
         Ok(reservation)
     }
@@ -240,14 +239,15 @@ impl Registry {
         }
         drop_repeated_owners(request, object);
         let strategy = &request.kind().strategy;
+        let empty_fields = request.empty_fields.lock().clone();
+        let write = Write { empty_fields: &empty_fields, ..write };
+        strategy.warnings_before_prepare(object, write).iter().for_each(|warning| request.warn(warning));
         strategy.prepare(object, write);
         let is_service = *request.resource() == SERVICES && request.subresource.is_none();
         let reservation =
             is_service.then(|| self.service_addresses.allot(&self.store, object, write.old)).transpose()?;
         let mut causes = strategy.validate_and_warn(object, write, &|warning| request.warn(warning));
-        if write.old.is_none() {
-            causes.extend(self.unearned_device_access(request, object)?);
-        }
+        causes.extend(self.unearned_device_access(request, object, write.old)?);
         if !causes.is_empty() {
             return Err(request.invalid(object.name(), causes));
         }
@@ -266,7 +266,7 @@ fn record_requester(request: &Request, object: &mut Value) {
     }
 }
 
-fn drop_repeated_owners(request: &Request, object: &mut Value) {
+pub(super) fn drop_repeated_owners(request: &Request, object: &mut Value) {
     let Some(Value::Array(owners)) = object.at_mut("metadata.ownerReferences") else { return };
     let (before, mut seen) = (owners.len(), HashSet::new());
     if before > 1 {

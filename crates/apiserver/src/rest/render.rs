@@ -11,7 +11,7 @@ use super::accept::{Accepted, Encoding, Shape};
 use super::{Call, query};
 use crate::catalog::Served;
 use crate::object::{Form, META_V1, Object, PARTIAL_KIND};
-use crate::registry::{Listing, Request};
+use crate::registry::{Listing, Request, Verb};
 
 pub(super) struct Renderer {
     served: Arc<Served>,
@@ -29,7 +29,7 @@ impl Renderer {
         let is_scale = request.subresource_name() == "scale";
         let accepted = call.negotiate(|form| match form.shape {
             Shape::Itself => form.encoding != Encoding::Protobuf || !request.kind().custom,
-            Shape::Table => is_scale || (request.carries_object() && request.served.is_stored),
+            Shape::Table => is_scale || (request.carries_object() && request.served.verbs(None).contains(&Verb::List)),
             Shape::Partial | Shape::PartialList => true,
             Shape::Discovery => false,
         })?;

@@ -5,6 +5,7 @@ mod access;
 mod admission;
 mod authentication;
 mod controls;
+mod corpus;
 mod custom;
 mod election;
 mod events;

@@ -5,7 +5,6 @@ use coracle_api::DateTime;
 use super::Price::{Dyn, FromBytes, ToBytes, Unit};
 use super::{Arguments, Row};
 use crate::budget::{Outcome, fail};
-use crate::formats;
 use crate::value::Value;
 
 const WRITTEN: &str = "int -> string | uint -> string | double -> string | bool -> string \
@@ -45,7 +44,7 @@ pub(super) const ROWS: &[Row] = &[
     // Kubernetes declares the conversion from an int, and it always fails.
     ("duration", "string -> duration | int -> duration", Unit, |call| {
         let text = call.text_to_parse()?;
-        converted(call, "duration", formats::go_duration(text).map(Value::Duration))
+        converted(call, "duration", coracle_api::go_duration(text).map(Value::Duration))
     }),
     ("timestamp", "timestamp -> timestamp", Unit, |call| Ok(call.at(0).clone())),
     ("timestamp", "string -> timestamp | int -> timestamp", Unit, |call| {

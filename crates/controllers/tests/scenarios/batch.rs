@@ -84,3 +84,15 @@ async fn a_cron_job_runs_once_for_all_the_times_it_missed_and_replaces_what_stil
         .await;
     cluster.until_all(&JOBS, <[_]>::is_empty).await;
 }
+
+#[tokio::test]
+async fn every_schedule_that_validation_accepts_runs() {
+    let cluster = Cluster::start().await;
+    let schedules = ["@every .5h", "@every 1h1h", "+5 * * * *"];
+    for (index, schedule) in schedules.iter().enumerate() {
+        let spec = json!({"schedule": schedule, "jobTemplate": job(json!({}))});
+        cluster.create(&CRON_JOBS, json!({"metadata": {"name": format!("c{index}")}, "spec": spec})).await;
+    }
+    cluster.clock.advance(3 * HOUR);
+    cluster.until_all(&CRON_JOBS, |crons| crons.iter().all(|cron| cron["status"]["active"].is_array())).await;
+}

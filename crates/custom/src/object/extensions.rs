@@ -83,7 +83,7 @@ pub(crate) fn resource(object: &Value, path: &Path) -> Vec<Cause> {
     }
     let mut named = json!({"metadata": object.at("metadata")});
     named.fill("metadata.name", "unnamed");
-    let write = Write { old: None, part: Part::Main, now: Time::default() };
+    let write = Write::new(None, Part::Main, Time::default());
     causes.extend(validate_metadata(&named, write, named.has("metadata.namespace"), path_segment));
     causes.into_iter().map(|cause| Cause { field: format!("{path}.{}", cause.field), ..cause }).collect()
 }

@@ -5,7 +5,7 @@ use coracle_json::{Value, json};
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, text};
 use crate::toolkit::syntax::{dns_1035_label, dns_subdomain, path_segment};
-use crate::toolkit::{At, Group, Json, Row, SPEC_AND_METADATA, STATUS};
+use crate::toolkit::{At, Group, Json, Row, SPEC_AND_ALL_METADATA, STATUS};
 
 pub(super) const GROUP: Group = Group {
     name: "apiregistration.k8s.io",
@@ -19,7 +19,14 @@ const API_SERVICE: Row = Row {
     plural: "apiservices",
     categories: &["api-extensions"],
     subresources: &[STATUS],
-    status_keeps: SPEC_AND_METADATA,
+    status_keeps: &[
+        &["spec"],
+        &["metadata", "labels"],
+        &["metadata", "annotations"],
+        &["metadata", "finalizers"],
+        &["metadata", "ownerReferences"],
+    ],
+    status_unowned: Some(SPEC_AND_ALL_METADATA),
     update_needs_version: true,
     defaults: &[("ServiceReference", |service| service.fill("port", 443))],
     prepare,

@@ -1,5 +1,6 @@
 //! `autoscaling`. Version 2 is stored, and version 1 is a second view of it.
 
+mod annotation;
 mod columns;
 mod v1;
 mod validate;
@@ -32,10 +33,13 @@ const ROW: Row = Row {
 };
 
 fn default(scaler: &mut Value) {
-    v1::take_annotations(scaler);
+    annotation::take_all(scaler);
     scaler.fill("spec.minReplicas", 1);
     scaler.fill("spec.metrics", vec![cpu_target(80)]);
-    let Some(behavior) = scaler.at_mut("spec.behavior") else { return };
+    scaler.at_mut("spec.behavior").into_iter().for_each(default_behavior);
+}
+
+fn default_behavior(behavior: &mut Value) {
     let policy = |unit: &str, value: i32| json!({"type": unit, "value": value, "periodSeconds": 15});
     behavior.fill("scaleUp.stabilizationWindowSeconds", 0);
     behavior.fill("scaleUp.selectPolicy", "Max");

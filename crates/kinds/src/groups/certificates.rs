@@ -1,5 +1,6 @@
 //! `certificates.k8s.io`. The registry records who asked.
 
+use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,7 +12,7 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use crate::toolkit::column::{AGE, NAME, age, field, field_or, text};
 use crate::toolkit::syntax::{broken, dns_label, dns_subdomain};
-use crate::toolkit::{At, Group, Json, Row, STATUS};
+use crate::toolkit::{At, Group, Json, Rechecks, Row, STATUS};
 use crate::{Part, Subresource, Write};
 
 pub(super) const GROUP: Group =
@@ -29,10 +30,13 @@ const SIGNING_REQUEST: Row = Row {
     short_names: &["csr"],
     subresources: &[Subresource::Part("approval"), STATUS],
     main_keeps: &[&["spec"], &["status"]],
+    status_unowned: Some(&[&["spec"], &["status", "conditions"]]),
     prepare,
     name_check: |_| Vec::new(),
+    part_rechecks: |_| Rechecks::BOTH,
     validate,
     validate_part: status,
+    selects_by_namespace: false,
     fields: &[("spec.signerName", |request| request.text("spec.signerName").to_owned())],
     columns: &[
         NAME,
@@ -58,10 +62,13 @@ fn prepare(request: &mut Value, write: Write) {
     match write.part {
         Part::Main => return,
         Part::STATUS => {
-            let is_verdict = |condition: &&Value| VERDICTS.contains(&condition.text("type"));
-            let verdicts = old.list("status.conditions").iter().filter(is_verdict);
-            let others = request.list("status.conditions").iter().filter(|condition| !is_verdict(condition));
-            request.put("status.conditions", verdicts.chain(others).cloned().collect::<Vec<_>>());
+            // Verdicts that this write adds or removes are left for validation to refuse.
+            for verdict in VERDICTS {
+                if of_type(request, verdict).count() == of_type(old, verdict).count() {
+                    let sent = request.list_mut("status.conditions").iter_mut().filter(|it| it.text("type") == verdict);
+                    sent.zip(of_type(old, verdict)).for_each(|(sent, stored)| *sent = stored.clone());
+                }
+            }
         }
         Part::Sub(_) => {}
     }
@@ -118,19 +125,26 @@ fn signer_name(name: &str) -> Vec<String> {
     parts.into_iter().flatten().flatten().chain(faults).collect()
 }
 
-fn status(request: At, old: &Value, _: &str) {
+fn status(request: At, old: &Value, part: &str) {
+    let conditions = request.field("status.conditions");
     let mut seen = HashSet::new();
-    for condition in request.each("status.conditions") {
+    for condition in conditions.items() {
         let r#type = condition.field("type");
         r#type.required();
         let states: &[&str] = if FINAL.contains(&r#type.text()) { &["True"] } else { &["False", "True", "Unknown"] };
         condition.field("status").needs_one_of(states);
         r#type.unique(&mut seen);
         let torn = VERDICTS.contains(&r#type.text()) && VERDICTS.iter().all(|verdict| seen.contains(verdict));
-        r#type.invalid_if(torn, "Approved and Denied conditions are mutually exclusive");
+        r#type.reported_at(conditions).invalid_if(torn, "Approved and Denied conditions are mutually exclusive");
     }
-    for kept in FINAL.into_iter().filter(|kept| of_type(old, kept).next().is_some() && !seen.contains(kept)) {
-        request.field("status.conditions").forbidden(&format!("updates may not remove a condition of type {kept:?}"));
+    for r#type in FINAL {
+        match of_type(request.value, r#type).count().cmp(&of_type(old, r#type).count()) {
+            Ordering::Less => conditions.forbidden(&format!("updates may not remove a condition of type {type:?}")),
+            Ordering::Greater if part == "status" && VERDICTS.contains(&r#type) => {
+                conditions.forbidden(&format!("only the approval subresource may add a condition of type {type:?}"));
+            }
+            _ => {}
+        }
     }
     if request.value.differs("status.certificate", old) {
         let certificate = request.field("status.certificate");

@@ -1,6 +1,7 @@
 //! The core group.
 
 pub(crate) mod claim;
+pub(crate) mod component_status;
 mod config_map;
 mod endpoints;
 pub(crate) mod event;
@@ -21,7 +22,7 @@ use coracle_json::Value;
 
 use crate::Subresource;
 use crate::toolkit::column::{AGE, NAME, count};
-use crate::toolkit::{Group, Json, Row, causes};
+use crate::toolkit::{Group, Json, Row, causes, warnings};
 
 pub(super) const GROUP: Group = Group {
     name: "",
@@ -55,6 +56,12 @@ const SERVICE_ACCOUNT: Row = Row {
     prepare: |account, _| {
         for secret in account.list_mut("secrets") {
             *secret = coracle_json::json!({"name": secret.cut("name")});
+        }
+    },
+    warn: |account, write| {
+        const ENFORCE: &str = "kubernetes.io/enforce-mountable-secrets";
+        if write.old.is_none_or(|old| old.at("metadata.annotations").get(ENFORCE).is_none()) {
+            warnings::deprecated_annotation(account, ENFORCE, "separate namespaces");
         }
     },
     columns: &[NAME, count("Secrets", "How many secrets it lists.", "secrets").typed("string"), AGE],

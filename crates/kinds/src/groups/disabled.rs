@@ -33,7 +33,9 @@ pub(crate) fn drop_from(type_name: &str, value: &mut Value) {
         ],
         "resource.v1.DeviceCapacity" => &["requestPolicy"],
         "resource.v1.DeviceClassSpec" => &["extendedResourceName"],
-        "resource.v1.DeviceRequestAllocationResult" => &["shareID", "consumedCapacity"],
+        "resource.v1.DeviceRequestAllocationResult" => {
+            &["bindingConditions", "bindingFailureConditions", "consumedCapacity", "shareID"]
+        }
         "resource.v1.DeviceSubRequest" | "resource.v1.ExactDeviceRequest" => &["capacity"],
         "resource.v1.ResourceSliceSpec" => &["perDeviceNodeSelection", "sharedCounters"],
         "storage.v1.CSIDriverSpec" => &["nodeAllocatableUpdatePeriodSeconds"],
@@ -47,10 +49,10 @@ fn from_pod(spec: &mut Value) {
     spec.cut("hostnameOverride");
     let images = spec.list("volumes").iter().filter(|volume| volume.has("image"));
     let images: HashSet<Value> = images.map(|volume| volume.at("name").clone()).collect();
-    drop_named(spec, "volumes", &images);
+    drop_items(spec, "volumes", |volume| volume.has("image"));
     for list in ["initContainers", "containers", "ephemeralContainers"] {
         for container in spec.list_mut(list) {
-            drop_named(container, "volumeMounts", &images);
+            drop_items(container, "volumeMounts", |mount| images.contains(mount.at("name")));
             if list != "initContainers" || !is_sidecar(container) {
                 container.cut("restartPolicy");
             }
@@ -62,8 +64,9 @@ fn from_pod(spec: &mut Value) {
     }
 }
 
-fn drop_named(holder: &mut Value, list: &str, names: &HashSet<Value>) {
-    if let Some(Value::Array(items)) = holder.at_mut(list) {
-        items.retain(|item| !names.contains(item.at("name")));
+fn drop_items(holder: &mut Value, list: &str, is_dropped: impl Fn(&Value) -> bool) {
+    if holder.list(list).iter().any(&is_dropped) {
+        let kept: Vec<Value> = holder.list(list).iter().filter(|item| !is_dropped(item)).cloned().collect();
+        if kept.is_empty() { holder.drop_fields(&[list]) } else { holder.put(list, kept) }
     }
 }

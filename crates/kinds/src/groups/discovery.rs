@@ -8,9 +8,9 @@ use super::core::pod::PROTOCOLS;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, first_few, text};
 use crate::toolkit::syntax::{
-    dns_label, dns_subdomain, domain, ip, label_value, parse_ip, qualified_name, routable_ip,
+    canonical_ip, dns_label, dns_subdomain, domain, ip, label_value, parse_ip, qualified_name, routable_ip,
 };
-use crate::toolkit::{At, Group, Json, Rechecks, Row};
+use crate::toolkit::{AlsoChanged, At, Group, Json, Rechecks, Row, warnings};
 
 pub(super) const GROUP: Group =
     Group { name: "discovery.k8s.io", version: "v1", package: "api.discovery.v1", rows: &[ENDPOINT_SLICE] };
@@ -23,9 +23,11 @@ const ENDPOINT_SLICE: Row = Row {
         port.fill("protocol", "TCP");
     })],
     generation: &["addressType", "endpoints", "ports", "metadata.labels"],
+    also_changed: AlsoChanged::DisabledField,
     prepare,
     rechecks: Rechecks::WHOLE,
     validate,
+    warn,
     columns: &[
         NAME,
         field("AddressType", "The family of its addresses.", "addressType"),
@@ -52,8 +54,10 @@ fn port(port: &Value) -> String {
 fn validate(slice: At, write: Write) {
     let family = slice.field("addressType");
     family.needs_one_of(&["FQDN", "IPv4", "IPv6"]);
-    slice.field("endpoints").max_items(1000);
-    slice.each("endpoints").for_each(|each| endpoint(each, family.text()));
+    if write.old.is_none_or(|old| slice.value.differs("endpoints", old)) {
+        slice.field("endpoints").max_items(1000);
+        slice.each("endpoints").for_each(|each| endpoint(each, family.text()));
+    }
     slice.field("ports").max_items(20_000);
     let mut names = HashSet::new();
     for port in slice.each("ports") {
@@ -67,13 +71,26 @@ fn validate(slice: At, write: Write) {
     }
 }
 
+fn warn(slice: At, write: Write) {
+    let family = slice.field("addressType");
+    if write.old.is_none() && family.text() == "FQDN" {
+        family.advise("FQDN endpoints are deprecated");
+    }
+    // The controllers copy addresses that have already been warned of.
+    let manager = slice.value.at("metadata.labels")["endpointslice.kubernetes.io/managed-by"].text("");
+    if !matches!(manager, "endpointslice-controller.k8s.io" | "endpointslicemirroring-controller.k8s.io") {
+        slice.each("endpoints").flat_map(|endpoint| endpoint.each("addresses")).for_each(warnings::ip);
+    }
+}
+
 fn endpoint(endpoint: At, family: &str) {
     endpoint.field("addresses").required();
     endpoint.field("addresses").max_items(100);
     for address in endpoint.each("addresses") {
         match (family, parse_ip(address.text())) {
             ("FQDN", _) => address.needs(|name| domain(name.strip_suffix('.').unwrap_or(name), 2)),
-            ("IPv4" | "IPv6", None) => address.syntax(ip),
+            ("IPv4", None) => address.syntax(ip),
+            ("IPv6", _) if !address.passes(|address| address.syntax(canonical_ip)) => {}
             ("IPv4" | "IPv6", Some(parsed)) => {
                 let list = address.reported_at(endpoint.field("addresses"));
                 list.invalid_if(parsed.is_ipv4() != (family == "IPv4"), &format!("must be an {family} address"));

@@ -30,7 +30,11 @@ const EVENT: Row = Row {
     validate,
     to_stored: |event| convert(event, RENAMED, "api.core.v1.Event"),
     to_served: |event| convert(event, RENAMED.map(|(here, core)| (core, here)), "api.events.v1.Event"),
+    // The core group's labels are not this group's, and it is the core group's fields that are stored for selectors.
+    fields: &[],
     field_aliases: &[
+        ("reason", "reason"),
+        ("type", "type"),
         ("regarding.kind", "involvedObject.kind"),
         ("regarding.namespace", "involvedObject.namespace"),
         ("regarding.name", "involvedObject.name"),
@@ -72,7 +76,11 @@ fn validate(event: At, write: Write) {
         }
         return;
     };
-    event.keeps(old, &["reason", "type", "eventTime", "action", "related", "reportingInstance", "reportingController"]);
+    // Kubernetes checks the reason twice.
+    event.keeps(
+        old,
+        &["reason", "reason", "type", "eventTime", "action", "related", "reportingInstance", "reportingController"],
+    );
     for (here, core) in RENAMED.into_iter().filter(|(here, _)| *here != "reportingController") {
         event.field_as(here, core).keeps(old.at(here), &[""]);
     }

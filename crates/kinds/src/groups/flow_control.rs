@@ -7,7 +7,8 @@ use std::collections::HashSet;
 
 use coracle_json::Value;
 
-use crate::toolkit::{At, Group};
+use crate::toolkit::{At, Group, Json, Rechecks, Row, SPEC_AND_ALL_METADATA, STATUS};
+use crate::{Part, Write};
 
 pub(super) const GROUP: Group = Group {
     name: "flowcontrol.apiserver.k8s.io",
@@ -15,6 +16,26 @@ pub(super) const GROUP: Group = Group {
     package: "api.flowcontrol.v1",
     rows: &[schema::ROW, priority_level::ROW],
 };
+
+/// What the two kinds share.
+const ROW: Row = Row {
+    subresources: &[STATUS],
+    status_unowned: Some(SPEC_AND_ALL_METADATA),
+    generation: &["spec"],
+    prepare,
+    rechecks: Rechecks::WHOLE,
+    validate_part: status,
+    ..Row::CLUSTER
+};
+
+/// A write to the status changes nothing in the metadata but the record of that write.
+fn prepare(object: &mut Value, write: Write) {
+    if let (Some(old), Part::STATUS) = (write.old, write.part) {
+        let managers = object.cut("metadata.managedFields");
+        object.restore("metadata", old);
+        object.put("metadata.managedFields", managers);
+    }
+}
 
 fn status(object: At, _: &Value, _: &str) {
     let mut types = HashSet::new();

@@ -8,7 +8,7 @@ use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field};
 use crate::toolkit::labels::labels;
 use crate::toolkit::syntax::dns_label;
-use crate::toolkit::{At, Group, Json, Row};
+use crate::toolkit::{At, Group, Json, Row, warnings};
 
 pub(super) const GROUP: Group =
     Group { name: "node.k8s.io", version: "v1", package: "api.node.v1", rows: &[RUNTIME_CLASS] };
@@ -20,6 +20,7 @@ const RUNTIME_CLASS: Row = Row {
     update_needs_version: true,
     bare_finalizers: true,
     validate,
+    warn: |class, _| class.when("scheduling.nodeSelector", warnings::node_labels),
     columns: &[NAME, field("Handler", "The runtime configuration that it names.", "handler"), AGE],
     ..Row::CLUSTER
 };

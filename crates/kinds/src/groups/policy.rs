@@ -19,7 +19,8 @@ const BUDGET: Row = Row {
     generation: &["spec"],
     name_check: path_segment,
     bare_finalizers: true,
-    rechecks: Rechecks { whole: 0, transition: 0 },
+    rechecks: Rechecks::NONE,
+    part_rechecks: |_| Rechecks::NONE,
     validate,
     validate_part: status,
     columns: &[

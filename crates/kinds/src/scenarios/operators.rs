@@ -179,10 +179,10 @@ fn kubectl_shows_each_kind_in_its_columns() {
 fn only_the_approval_route_gives_a_verdict_and_it_is_final() {
     let pending = created(sample("CertificateSigningRequest"));
     let verdict = |name: &str| with(pending.clone(), "status.conditions", json!([{"type": name, "status": "True"}]));
-    for (part, kept) in [(Part::Main, false), (Part::STATUS, false), (Part::Sub("approval"), true)] {
-        assert_eq!(write(verdict("Approved"), Some(&pending), part).0.has("status.conditions"), kept);
-    }
-    let (approved, _) = write(verdict("Approved"), Some(&pending), Part::Sub("approval"));
+    assert!(!write(verdict("Approved"), Some(&pending), Part::Main).0.has("status.conditions"));
+    assert_eq!(write(verdict("Approved"), Some(&pending), Part::STATUS).1, ["Forbidden status.conditions"]);
+    let (approved, faults) = write(verdict("Approved"), Some(&pending), Part::Sub("approval"));
+    assert_eq!((approved.list("status.conditions").len(), faults), (1, Vec::new()));
     assert_eq!(write(verdict("Denied"), Some(&approved), Part::Sub("approval")).1, ["Forbidden status.conditions"]);
 }
 

@@ -10,8 +10,13 @@ use super::Json;
 
 /// Runs a check on an object, and returns the faults that it reported.
 pub fn causes(object: &Value, check: impl FnOnce(At)) -> Vec<Cause> {
-    let report = Report { steps: RefCell::new(Vec::with_capacity(256)), causes: RefCell::default() };
-    check(At { value: object, step: None, report: &report });
+    causes_at("", object, &[], check)
+}
+
+/// The same for a value that stands at `path`, in a request that had these [`crate::Write::empty_fields`].
+pub(super) fn causes_at(path: &str, value: &Value, empty_fields: &[String], check: impl FnOnce(At)) -> Vec<Cause> {
+    let report = Report { steps: RefCell::new(Vec::with_capacity(256)), causes: RefCell::default(), empty_fields };
+    check(At { value, step: None, report: &report }.field_as("", path));
     report.causes.take()
 }
 
@@ -19,6 +24,7 @@ struct Report<'a> {
     /// Every step taken, with the index of the one before it.
     steps: RefCell<Vec<(Option<usize>, Step<'a>)>>,
     causes: RefCell<Vec<Cause>>,
+    empty_fields: &'a [String],
 }
 
 #[derive(Clone, Copy)]
@@ -96,6 +102,17 @@ impl<'a> At<'a> {
     /// This value, with a path that starts afresh at `shown`.
     pub fn rooted(self, shown: &'a str) -> Self {
         Self { step: None, ..self }.field_as("", shown)
+    }
+
+    /// Checks a value that is derived from this one, as if it stood here.
+    pub fn check_instead(self, value: &Value, check: impl FnOnce(At)) {
+        let found = causes_at(&self.to_string(), value, self.report.empty_fields, check);
+        self.report.causes.borrow_mut().extend(found);
+    }
+
+    /// Whether the request gave this list or map as `[]` or `{}`, which otherwise reads as absent.
+    pub fn was_sent_empty(self) -> bool {
+        !self.report.empty_fields.is_empty() && self.report.empty_fields.contains(&self.to_string())
     }
 
     pub fn report(self, cause: Cause) {

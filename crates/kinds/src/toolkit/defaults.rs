@@ -41,13 +41,22 @@ pub(crate) fn apply(schema: &Schema, object: &mut Value) {
 pub(crate) fn trim(schema: &Schema, object: &mut Value) {
     each_struct(schema, object, |structure, value| {
         groups::disabled::drop_from(structure.name.unwrap_or_default(), value);
-        for (name, child) in value.fields_mut() {
-            let is_list = || structure.field(name).is_some_and(|field| matches!(*field.schema, Schema::List(_)));
-            if child.as_array().is_some_and(Vec::is_empty) && is_list() {
-                *child = Value::Null;
-            }
-        }
+        null_empty_lists(structure, value);
     });
+}
+
+/// The second half of `trim`.
+pub(crate) fn trim_lists(schema: &Schema, object: &mut Value) {
+    each_struct(schema, object, null_empty_lists);
+}
+
+fn null_empty_lists(structure: &Struct, value: &mut Value) {
+    for (name, child) in value.fields_mut() {
+        let is_list = || structure.field(name).is_some_and(|field| matches!(*field.schema, Schema::List(_)));
+        if child.as_array().is_some_and(Vec::is_empty) && is_list() {
+            *child = Value::Null;
+        }
+    }
 }
 
 /// A parent is visited before its children. What is as it was stored has been visited before.

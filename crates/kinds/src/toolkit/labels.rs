@@ -12,6 +12,15 @@ use super::{At, Json};
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 
+/// Each with its stable name.
+pub(crate) const BETA_NODE_LABELS: [(&str, &str); 5] = [
+    ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
+    ("beta.kubernetes.io/instance-type", "node.kubernetes.io/instance-type"),
+    ("beta.kubernetes.io/os", "kubernetes.io/os"),
+    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
+    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
+];
+
 pub(crate) fn labels(labels: At) {
     for (key, value) in labels.value.map("") {
         labels.syntax_of(key, qualified_name);

@@ -108,6 +108,10 @@ pub(crate) fn of_claim_template(metadata: At) {
     labels(metadata.field("labels"));
     annotations(metadata.field("annotations"));
     for (field, _) in metadata.value.map("").filter(|(field, _)| !matches!(*field, "labels" | "annotations")) {
-        metadata.field(field).forbidden("cannot be set");
+        // Kubernetes derives these paths from the names of Go fields.
+        metadata.field(if field == "uid" { "uID" } else { field }).forbidden("cannot be set");
+    }
+    for list in ["finalizers", "managedFields", "ownerReferences"].map(|list| metadata.field(list)) {
+        list.forbidden_if(list.was_sent_empty(), "cannot be set");
     }
 }

@@ -4,12 +4,14 @@
 
 use std::collections::HashSet;
 use std::hash::Hash;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use coracle_api::Cause;
 use coracle_api::names::Check;
 use coracle_json::Value;
 
+use super::syntax::is_dual_stack;
 use super::{At, Json};
 
 impl<'a> At<'a> {
@@ -37,7 +39,7 @@ impl<'a> At<'a> {
         self.report(Cause::not_supported(self, self.text(), supported));
     }
 
-    /// For `Row::warn`.
+    /// A warning, for `Row::warn`.
     pub fn advise(self, advice: impl Into<String>) {
         self.report(Cause::new("", self, advice));
     }
@@ -63,6 +65,11 @@ impl<'a> At<'a> {
     /// Forbidden if present.
     pub fn absent(self, detail: &str) {
         self.forbidden_if(self.is_set(), detail);
+    }
+
+    /// Forbidden if present, even as `[]` or `{}`.
+    pub fn omitted(self, detail: &str) {
+        self.forbidden_if(self.is_set() || self.was_sent_empty(), detail);
     }
 
     /// This place, unless it is absent or empty.
@@ -200,6 +207,42 @@ impl<'a> At<'a> {
         for field in fields.iter().map(|path| (self.field(path), old.at(path))).filter(|(new, old)| new.value != *old) {
             self.report(Cause::immutable(field.0, field.0.value));
         }
+    }
+
+    /// For a list of these addresses. One that does not parse gets a second cause, as in Kubernetes.
+    pub fn one_of_each_family(self, addresses: &[Option<IpAddr>]) {
+        if addresses.len() > 1 {
+            if addresses.contains(&None) {
+                self.report(Cause::new(
+                    "InternalError",
+                    self,
+                    "Internal error: cannot tell the family of each address",
+                ));
+            }
+            self.invalid_if(
+                !is_dual_stack(addresses.iter().copied()),
+                "may specify no more than one for each IP family",
+            );
+        }
+    }
+
+    /// Checks the JSON in this annotation as a list of a built-in type, such as `api.core.v1.Taint`. Returns false if
+    /// it is not one.
+    pub fn check_json_list(self, type_name: &str, check: impl FnOnce(At)) -> bool {
+        let Ok(mut parsed) = self.text().parse::<Value>() else { return false };
+        let fits = |item: &mut Value| {
+            coracle_schema::builtin::find(type_name)
+                .is_some_and(|schema| coracle_schema::normalise(schema, item).is_ok())
+        };
+        let well_typed = match &mut parsed {
+            Value::Null => true,
+            Value::Array(items) => items.iter_mut().all(fits),
+            _ => false,
+        };
+        if well_typed {
+            self.check_instead(&parsed, check);
+        }
+        well_typed
     }
 
     /// The member of a union that is present. Each one after the first is forbidden.

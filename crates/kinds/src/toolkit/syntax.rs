@@ -11,7 +11,7 @@ pub(crate) fn broken<const N: usize>(rules: [(bool, &str); N]) -> Vec<String> {
 }
 
 /// Parses as the older fields do, which allow leading zeros and read a mapped IPv4 address as IPv4.
-pub(crate) fn parse_ip(text: &str) -> Option<IpAddr> {
+pub fn parse_ip(text: &str) -> Option<IpAddr> {
     let padded = || {
         let octets: Option<Vec<u8>> = text.split('.').map(digits).collect();
         Some(Ipv4Addr::from(<[u8; 4]>::try_from(octets?).ok()?).into())
@@ -19,9 +19,16 @@ pub(crate) fn parse_ip(text: &str) -> Option<IpAddr> {
     text.parse().ok().or_else(padded).map(|ip: IpAddr| ip.to_canonical())
 }
 
+/// Parses as the older fields do. The address keeps the bits beyond the prefix.
 pub(crate) fn parse_cidr(text: &str) -> Option<IpNet> {
-    let (address, length) = text.split_once('/')?;
-    IpNet::new(address.parse().ok().or_else(|| parse_ip(address))?, digits(length)?).ok()
+    let (written, length) = text.split_once('/')?;
+    let address = parse_ip(written)?;
+    let length = digits(length)?;
+    match address {
+        IpAddr::V4(v4) if written.contains(':') && length < 96 => IpNet::new(v4.to_ipv6_mapped().into(), length).ok(),
+        IpAddr::V4(_) if written.contains(':') => IpNet::new(address, length - 96).ok(),
+        _ => IpNet::new(address, length).ok(),
+    }
 }
 
 fn digits(text: &str) -> Option<u8> {
@@ -30,6 +37,19 @@ fn digits(text: &str) -> Option<u8> {
 
 pub(crate) fn ip(text: &str) -> Vec<String> {
     broken([(parse_ip(text).is_none(), "must be a valid IP address, such as 10.9.8.7 or 2001:db8::ffff")])
+}
+
+/// An address in the one form that the newer fields take.
+pub(crate) fn canonical_ip(text: &str) -> Vec<String> {
+    let is_canonical = parse_ip(text).is_some_and(|address| address.to_string() == text);
+    broken([(!is_canonical, "must be an IP address in its canonical form, such as 10.9.8.7 or 2001:db8::ffff")])
+}
+
+/// Whether a CIDR has a leading zero or an IPv4-mapped address, which programs read in different ways.
+pub(crate) fn is_ambiguous_cidr(text: &str) -> bool {
+    let Some((address, length)) = text.split_once('/') else { return false };
+    let is_plain = address.parse::<IpAddr>().is_ok_and(|address| address.to_canonical() == address);
+    !is_plain || (length.len() > 1 && length.starts_with('0'))
 }
 
 pub(crate) fn cidr(text: &str) -> Vec<String> {

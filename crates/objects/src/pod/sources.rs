@@ -38,5 +38,6 @@ pub struct EnvVar {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Projected {
-    pub sources: Vec<AnySource>,
+    /// The server writes null for none.
+    pub sources: Option<Vec<AnySource>>,
 }

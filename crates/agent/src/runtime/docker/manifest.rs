@@ -126,7 +126,7 @@ views! {
     }
     EmptyDir { medium: String, size_limit: Option<Quantity> }
     HostPath { path: String, r#type: String }
-    Projected { sources: Vec<Source>, default_mode: Option<u32> }
+    Projected { sources: Option<Vec<Source>>, default_mode: Option<u32> }
     Source {
         config_map: Option<Reference>,
         secret: Option<Reference>,
@@ -224,6 +224,8 @@ impl Volume {
     pub(super) fn sources(&self) -> Option<&[Source]> {
         let Source { config_map, secret, downward_api, .. } = &self.source;
         let single = (config_map.is_some() || secret.is_some() || downward_api.is_some()).then_some(&self.source);
-        single.map(std::slice::from_ref).or(self.projected.as_ref().map(|projected| projected.sources.as_slice()))
+        single
+            .map(std::slice::from_ref)
+            .or(self.projected.as_ref().map(|projected| projected.sources.as_deref().unwrap_or_default()))
     }
 }

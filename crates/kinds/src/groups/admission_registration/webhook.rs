@@ -10,7 +10,7 @@ use super::{expression, matching};
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count};
 use crate::toolkit::syntax::{broken, dns_1035_label, dns_subdomain, domain};
-use crate::toolkit::{At, Json, Rechecks, Row};
+use crate::toolkit::{AlsoChanged, At, Json, Rechecks, Row};
 
 pub(super) const VALIDATING: Row = Row {
     name: "ValidatingWebhookConfiguration",
@@ -22,6 +22,7 @@ pub(super) const VALIDATING: Row = Row {
         ("ServiceReference", |service| service.fill("port", 443)),
     ],
     generation: &["webhooks"],
+    also_changed: AlsoChanged::EmptyField,
     bare_finalizers: true,
     update_needs_version: true,
     rechecks: Rechecks::WHOLE,

@@ -1,9 +1,11 @@
 //! DaemonSet.
 
 use coracle_json::Value;
+use coracle_schema::TypeError;
 
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR, is_zero};
 use crate::Write;
+use crate::groups::core::pod;
 use crate::toolkit::column::{self, AGE, NAME, count, text};
 use crate::toolkit::labels::selector;
 use crate::toolkit::{At, Json, Row, STATUS};
@@ -16,6 +18,7 @@ pub(super) const ROW: Row = Row {
     plural: "daemonsets",
     short_names: &["ds"],
     subresources: &[STATUS],
+    check_types,
     defaults: &[
         ("DaemonSet", |set| set["metadata"]["annotations"][TEMPLATE_GENERATION].fill("", "0")),
         ("DaemonSetSpec", default),
@@ -25,6 +28,11 @@ pub(super) const ROW: Row = Row {
     validate_part: |set, old, _| {
         workload::counts(set.field("status"), &[]);
         workload::collisions_only_grow(set, old);
+    },
+    warn: |set, write| {
+        if write.old.is_none_or(|old| set.value.differs("spec.template", old)) {
+            pod::warnings::template(set.field("spec.template"));
+        }
     },
     columns: &[
         NAME,
@@ -43,6 +51,16 @@ pub(super) const ROW: Row = Row {
     ],
     ..workload::ROW
 };
+
+fn check_types(set: &Value) -> Result<(), TypeError> {
+    match set.at("metadata.annotations")[TEMPLATE_GENERATION].as_str() {
+        Some(count) if count.parse::<i64>().is_err() => Err(TypeError {
+            path: format!("metadata.annotations[{TEMPLATE_GENERATION}]"),
+            problem: format!("expected a whole number, found {count:?}"),
+        }),
+        _ => Ok(()),
+    }
+}
 
 fn default(spec: &mut Value) {
     spec.fill("revisionHistoryLimit", 10);

@@ -18,7 +18,6 @@ pub(crate) const ROW: Row = Row {
     defaults: &[("ReplicaSet", |set| set.fill("spec.replicas", 1))],
     validate,
     validate_part: validate_status,
-    fields: &[("status.replicas", |set| set.int("status.replicas").to_string())],
     columns: &[NAME, DESIRED, CURRENT, READY, AGE, CONTAINERS, IMAGES, SELECTOR],
     ..workload::ROW
 };

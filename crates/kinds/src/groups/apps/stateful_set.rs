@@ -9,9 +9,9 @@ use crate::Write;
 use crate::groups::core::claim;
 use crate::groups::core::pod;
 use crate::toolkit::column::{AGE, NAME, text};
-use crate::toolkit::labels::{annotations, labels, parse_selector, selector};
+use crate::toolkit::labels::{parse_selector, selector};
 use crate::toolkit::syntax::dns_label;
-use crate::toolkit::{At, Json, Row, causes};
+use crate::toolkit::{At, Json, Row};
 
 pub(super) const ROW: Row = Row {
     name: "StatefulSet",
@@ -21,6 +21,13 @@ pub(super) const ROW: Row = Row {
     name_check: dns_label,
     validate,
     validate_part: validate_status,
+    warn: |set, write| {
+        workload::warn(set, write);
+        set.each("spec.volumeClaimTemplates").for_each(|each| claim::warn_of_spec(each.field("spec")));
+        if let Some(limit) = set.given("spec.revisionHistoryLimit").filter(|limit| limit.int() < 0) {
+            limit.advise("is negative, so every revision is kept");
+        }
+    },
     columns: &[NAME, text("Ready", "Ready pods, out of those wanted.", workload::ready), AGE, CONTAINERS, IMAGES],
     ..workload::ROW
 };
@@ -84,20 +91,20 @@ fn selected_template(spec: At) {
     }
     workload::matches_template(spec);
     // Kubernetes checks these here, and again with the rest of the template.
-    labels(template.field_as("metadata.labels", "labels"));
-    annotations(template.field_as("metadata.annotations", "annotations"));
+    pod::spec::template_metadata(template);
 
     // Judge the template as the controller will complete it.
-    let mut completed = json!({"spec": {"template": template.value}});
-    let names: HashSet<&str> =
-        spec.value.list("volumeClaimTemplates").iter().map(|claim| claim.text("metadata.name")).collect();
-    let claims = names.iter().map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
-    let others = template.value.list("spec.volumes").iter().filter(|volume| !names.contains(volume.text("name")));
-    completed.put("spec.template.spec.volumes", claims.chain(others.cloned()).collect::<Value>());
-    completed.drop_fields(&["spec.template.spec.hostname", "spec.template.spec.subdomain"]);
-    causes(&completed, |set| pod::spec::template(set.field("spec.template")))
-        .into_iter()
-        .for_each(|cause| spec.report(cause));
+    let mut completed = template.value.clone();
+    let mut names = HashSet::new();
+    let claimed = spec.value.list("volumeClaimTemplates").iter().map(|claim| claim.text("metadata.name"));
+    let mut volumes: Vec<Value> = claimed
+        .filter(|name| names.insert(*name))
+        .map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}))
+        .collect();
+    volumes.extend(template.value.list("spec.volumes").iter().filter(|it| !names.contains(it.text("name"))).cloned());
+    completed.put("spec.volumes", volumes);
+    completed.drop_fields(&["spec.hostname", "spec.subdomain"]);
+    template.check_instead(&completed, pod::spec::template);
 }
 
 fn validate_status(set: At, old: &Value, _: &str) {

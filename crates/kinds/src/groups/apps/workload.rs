@@ -92,11 +92,16 @@ pub(crate) fn collisions_only_grow(object: At, old: &Value) {
     count.invalid_if(count.value.as_i64() < old.at("status.collisionCount").as_i64(), "cannot be decremented");
 }
 
-fn warn(object: At, write: Write) {
-    if write.old.is_none() && object.value.text("kind") != "DaemonSet" {
+/// Whether this is a create, or an update that moved the generation. Other updates repeat no warning.
+pub(crate) fn has_new_spec(object: At, write: Write) -> bool {
+    write.old.is_none_or(|old| object.value.differs("metadata.generation", old))
+}
+
+pub(crate) fn warn(object: At, write: Write) {
+    if write.old.is_none() {
         pod::warnings::name(object);
     }
-    if write.old.is_none_or(|old| object.value.differs("spec", old)) {
+    if has_new_spec(object, write) {
         pod::warnings::template(object.field("spec.template"));
     }
 }

@@ -78,7 +78,9 @@ fn source(field: &str, source: At) {
 fn rules(rules: At) {
     rules.field("stabilizationWindowSeconds").within(0..=3600);
     rules.field("selectPolicy").maybe_one_of(&["Disabled", "Max", "Min"]);
-    rules.field("policies").required();
+    // The defaults fill in policies that are absent, but in Kubernetes not those that are `[]`.
+    let policies = rules.field("policies");
+    policies.missing_if(policies.is_empty() || policies.was_sent_empty(), "must have at least one policy");
     for policy in rules.each("policies") {
         policy.field("type").one_of(&["Percent", "Pods"]);
         policy.field("value").positive();

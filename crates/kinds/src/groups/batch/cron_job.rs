@@ -1,8 +1,9 @@
 //! CronJob.
 
+use coracle_api::cron::{Schedule, TimeZone, time_zone};
 use coracle_json::Value;
 
-use super::{job, schedule};
+use super::job;
 use crate::Write;
 use crate::groups::apps::workload::{CONTAINERS, IMAGES};
 use crate::groups::core::pod;
@@ -21,8 +22,9 @@ pub(super) const ROW: Row = Row {
     generation: &["spec"],
     keep_extensions: |cron, old| pod::keep_extensions(cron, old, POD_SPEC),
     rechecks: Rechecks::TRANSITION,
+    part_rechecks: |_| Rechecks::NONE,
     validate,
-    warn: |cron, _| pod::warnings::template(cron.field("spec.jobTemplate.spec.template")),
+    warn: |cron, write| job::warn(cron, "spec.jobTemplate.spec", write),
     columns: &[
         NAME,
         field("Schedule", "When it runs.", "spec.schedule"),
@@ -62,19 +64,13 @@ fn validate(cron: At, write: Write) {
     // A job's name is this one and eleven more characters.
     name.invalid_if(write.old.is_none() && name.len() > 52, "must be no more than 52 characters");
     if let Some(schedule) = spec.field("schedule").required() {
-        let zoned = ["TZ=", "CRON_TZ="].iter().any(|prefix| schedule.text().starts_with(prefix));
-        let times = schedule.text().split_once(' ').filter(|_| zoned).map_or(schedule.text(), |(_, rest)| rest.trim());
-        schedule.syntax_of(times, schedule::check);
+        schedule.syntax(|text| Schedule::parse(text, TimeZone::UTC).err().into_iter().collect());
         schedule.invalid_if(
             schedule.text().contains("TZ"),
             "cannot use TZ or CRON_TZ in schedule, use timeZone field instead",
         );
     }
-    spec.when("timeZone", |zone| {
-        // The database ignores case, and Kubernetes does not.
-        let known = jiff::tz::TimeZone::get(zone.text()).is_ok_and(|found| found.iana_name() == Some(zone.text()));
-        zone.invalid_if(!known, "unknown time zone");
-    });
+    spec.when("timeZone", |zone| zone.syntax(|name| time_zone(name).err().into_iter().collect()));
     spec.field("concurrencyPolicy").one_of(&["Allow", "Forbid", "Replace"]);
     for field in ["startingDeadlineSeconds", "successfulJobsHistoryLimit", "failedJobsHistoryLimit"] {
         spec.field(field).non_negative();

@@ -7,9 +7,10 @@ use coracle_api::Time;
 use coracle_json::Value;
 
 use crate::groups::apps::workload::{self, CONTAINERS, IMAGES, SELECTOR};
+use crate::groups::core::pod;
 use crate::toolkit::column::{AGE, NAME, text, timed};
 use crate::toolkit::labels::{parse_labels, parse_selector, selector};
-use crate::toolkit::syntax::dns_label;
+use crate::toolkit::syntax::{dns_label, label_value};
 use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
 use crate::{Write, age};
 
@@ -38,6 +39,7 @@ pub(super) const ROW: Row = Row {
     rechecks: Rechecks::BOTH,
     validate,
     validate_part: status::validate,
+    warn: |job, write| warn(job, "spec", write),
     fields: &[("status.successful", |job| job.int("status.succeeded").to_string())],
     columns: &[
         NAME,
@@ -66,6 +68,8 @@ fn default(spec: &mut Value) {
 }
 
 fn prepare(job: &mut Value, write: Write) {
+    // A name that is no label value fails the create. Kubernetes then blames only labels that the request had.
+    let inherits_labels = job.has("spec.template.metadata.labels") || label_value(job.text("metadata.name")).is_empty();
     if write.old.is_none() && !job.flag("spec.manualSelector") {
         let mut label = |map: &str, key: &str, source: &str| {
             let mut labels = job.at(map).as_object().cloned().unwrap_or_default();
@@ -75,7 +79,20 @@ fn prepare(job: &mut Value, write: Write) {
         GENERATED.into_iter().for_each(|(key, source)| label("spec.template.metadata.labels", key, source));
         label("spec.selector.matchLabels", UID_LABEL, "metadata.uid");
     }
-    job.fill("metadata.labels", job.at("spec.template.metadata.labels").clone());
+    if inherits_labels && !job.has("metadata.labels") {
+        job.put("metadata.labels", job.at("spec.template.metadata.labels").clone());
+        if write.old.is_none() {
+            job.list_mut("metadata.managedFields").iter_mut().for_each(own_inherited_labels);
+        }
+    }
+}
+
+/// Kubernetes copies the template's labels before it records who owns what, so the creator owns the copies too.
+fn own_inherited_labels(manager: &mut Value) {
+    let labels = manager.at("fieldsV1.f:spec.f:template.f:metadata.f:labels").clone();
+    if manager.text("operation") == "Update" && !labels.is_null() {
+        manager.put("fieldsV1.f:metadata.f:labels", labels);
+    }
 }
 
 fn is_indexed(spec: &Value) -> bool {
@@ -149,6 +166,16 @@ fn update(spec: At, old_job: &Value) {
         }
     }
     template.keeps(&allowed, &[""]);
+}
+
+/// For a Job or a CronJob, whose job spec is at `path`.
+pub(super) fn warn(object: At, path: &'static str, write: Write) {
+    if write.old.is_none() {
+        pod::warnings::name(object);
+    }
+    if workload::has_new_spec(object, write) {
+        spec::warn(object.field(path));
+    }
 }
 
 fn summary(job: &Value) -> String {

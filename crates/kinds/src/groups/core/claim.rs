@@ -7,10 +7,10 @@ use super::resources;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, field_or, joined, or, text};
 use crate::toolkit::labels::selector;
-use crate::toolkit::syntax::{dns_label, dns_subdomain};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::syntax::{dns_label, dns_subdomain, qualified_name};
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS, warnings};
 
-const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+pub(super) const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
 pub(super) const ROW: Row = Row {
     name: "PersistentVolumeClaim",
@@ -31,8 +31,11 @@ pub(super) const ROW: Row = Row {
     prepare,
     rechecks: Rechecks::TWICE,
     validate,
-    validates_twice: true,
     validate_part: status,
+    warn: |claim, _| {
+        warnings::deprecated_annotation(claim, CLASS_ANNOTATION, "spec.storageClassName");
+        warn_of_spec(claim.field("spec"));
+    },
     columns: &[
         NAME,
         text("Status", "Its phase.", phase),
@@ -52,7 +55,9 @@ pub(super) const ROW: Row = Row {
 /// The two fields for a data source mirror each other. Alone, the older one knows only claims and snapshots.
 fn prepare(claim: &mut Value, write: Write) {
     claim.fill("status.phase", "Pending");
-    if claim.has("spec.dataSourceRef.namespace") {
+    let had_source = write.old.is_some_and(|old| old.has("spec.dataSourceRef"));
+    // A source in another namespace is behind a feature gate.
+    if !claim.text("spec.dataSourceRef.namespace").is_empty() && !had_source {
         claim.cut("spec.dataSourceRef");
     }
     let source = claim.at("spec.dataSource");
@@ -60,11 +65,12 @@ fn prepare(claim: &mut Value, write: Write) {
         (source.text("apiGroup"), source.text("kind")),
         ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
     );
-    if !known && !claim.has("spec.dataSourceRef") && !write.old.is_some_and(|old| old.has("spec.dataSource")) {
+    if !known && !claim.has("spec.dataSourceRef") && !had_source {
         claim.cut("spec.dataSource");
     }
-    for (from, to) in [("spec.dataSource", "spec.dataSourceRef"), ("spec.dataSourceRef", "spec.dataSource")] {
-        claim.fill(to, claim.at(from).clone());
+    claim.fill("spec.dataSourceRef", claim.at("spec.dataSource").clone());
+    if claim.text("spec.dataSourceRef.namespace").is_empty() {
+        claim.fill("spec.dataSource", claim.at("spec.dataSourceRef").clone());
     }
 }
 
@@ -85,14 +91,25 @@ pub(super) fn storage_class(object: &Value) -> String {
 }
 
 fn validate(claim: At, write: Write) {
-    spec(claim.field("spec"));
-    if let Some(old) = write.old {
-        update(claim, old);
+    let Some(old) = write.old else { return spec(claim.field("spec")) };
+    // Kubernetes judges the spec twice, and takes any group of a source that already had one.
+    (0..2).for_each(|_| spec_with(claim.field("spec"), !old.has("spec.dataSourceRef.apiGroup")));
+    update(claim, old);
+}
+
+/// For the spec of a claim, or of a template for one.
+pub(crate) fn warn_of_spec(spec: At) {
+    for list in ["resources.requests", "resources.limits"] {
+        warnings::whole_bytes(spec.field(list).key("storage"));
     }
 }
 
 /// The spec of a claim, or of a template for one.
 pub(crate) fn spec(spec: At) {
+    spec_with(spec, true);
+}
+
+fn spec_with(spec: At, checks_group: bool) {
     validate_access_modes(spec.field("accessModes"));
     selector(spec.field("selector"));
     let storage = spec.field_as("resources.requests.storage", "resources[storage]");
@@ -106,7 +123,9 @@ pub(crate) fn spec(spec: At) {
         let is_core = source.field("apiGroup").is_empty();
         let foreign = is_core && source.value.text("kind") != "PersistentVolumeClaim";
         source.invalid_if(foreign, "with no apiGroup, the kind must be PersistentVolumeClaim");
-        source.field("apiGroup").may_be(dns_subdomain);
+        if checks_group {
+            source.field("apiGroup").may_be(dns_subdomain);
+        }
         source.field("namespace").may_be(dns_label);
     }
     if let (Some(source), Some(reference)) = (spec.given("dataSource"), spec.given("dataSourceRef")) {
@@ -139,8 +158,9 @@ fn update(claim: At, old: &Value) {
     }
     let moved_to_field =
         !old.has("spec.storageClassName") && old_annotation == *class && annotation(claim.value).is_null();
-    let place = claim.field("metadata.annotations").key(CLASS_ANNOTATION);
-    place.invalid_if(!moved_to_field && *place.value != old_annotation, "field is immutable");
+    let annotations = claim.field("metadata.annotations");
+    let place = annotations.key(CLASS_ANNOTATION).reported_at(annotations.field(CLASS_ANNOTATION));
+    place.invalid_if(!moved_to_field && place.text() != old_annotation.text(""), "field is immutable");
     if claim.value.text("status.phase") == "Bound" {
         allowed.restore(STORAGE, claim.value);
         allowed.restore(ATTRIBUTES, claim.value);
@@ -158,16 +178,16 @@ fn update(claim: At, old: &Value) {
 }
 
 fn status(claim: At, _: &Value, _: &str) {
-    for list in ["status.capacity", "status.allocatedResources"] {
-        claim.field(list).entries().for_each(|(_, amount)| amount.non_negative());
-    }
-    for list in ["status.allocatedResources", "status.allocatedResourceStatuses"].map(|list| claim.field(list)) {
-        for (name, _) in list.entries().filter(|(name, _)| resources::is_native(name) && *name != "storage") {
-            list.report(Cause::not_supported(list, name, &["storage"]));
+    claim.field("status.capacity").entries().for_each(|(_, amount)| amount.non_negative());
+    let allocated = claim.field("status.allocatedResources");
+    for (name, amount) in allocated.entries() {
+        if allocated.passes(|list| resizable(name, list)) {
+            amount.non_negative();
         }
     }
     let progress = claim.field("status.allocatedResourceStatuses");
-    for (_, step) in progress.entries() {
+    for (name, step) in progress.entries() {
+        resizable(name, progress);
         step.reported_at(progress).one_of(&[
             "ControllerResizeInProgress",
             "ControllerResizeInfeasible",
@@ -175,5 +195,12 @@ fn status(claim: At, _: &Value, _: &str) {
             "NodeResizeInProgress",
             "NodeResizeInfeasible",
         ]);
+    }
+}
+
+/// The name of a resource in a list of a claim's status.
+fn resizable(name: &str, list: At) {
+    if list.passes(|list| list.syntax_of(name, qualified_name)) && resources::is_native(name) && name != "storage" {
+        list.report(Cause::not_supported(list, name, &["storage"]));
     }
 }

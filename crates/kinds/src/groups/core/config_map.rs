@@ -24,7 +24,7 @@ pub(super) const ROW: Row = Row {
 };
 
 fn validate(map: At, write: Write) {
-    frozen(map, write, &["data", "binaryData"]);
+    frozen(map, write, &["immutable", "data"], "binaryData");
     let mut bytes = 0;
     for (key, entry) in map.field("data").entries() {
         entry.syntax_of(key, data_key);
@@ -50,12 +50,11 @@ pub(super) fn limit_size(place: At, bytes: usize) {
     }
 }
 
-/// Once `immutable` is set, it and the data stay.
-pub(super) fn frozen(object: At, write: Write, data: &[&'static str]) {
+/// Once `immutable` is set, these fields and the map of `bytes` stay. To Kubernetes, `{}` for that map is a change.
+pub(super) fn frozen(object: At, write: Write, fields: &[&'static str], bytes: &'static str) {
     let Some(old) = write.old.filter(|old| old.flag("immutable")) else { return };
-    for field in ["immutable"].iter().chain(data) {
-        object
-            .field(field)
-            .forbidden_if(object.value.differs(field, old), "field is immutable when `immutable` is set");
+    for field in fields.iter().copied().chain([bytes]) {
+        let changed = object.value.differs(field, old) || (field == bytes && object.field(field).was_sent_empty());
+        object.field(field).forbidden_if(changed, "field is immutable when `immutable` is set");
     }
 }

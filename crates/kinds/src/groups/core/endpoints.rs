@@ -6,15 +6,17 @@ use super::pod::PROTOCOLS;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, first_few, text};
 use crate::toolkit::syntax::{dns_label, dns_subdomain, ip, qualified_name, routable_ip};
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Json, Row, warnings};
 
 pub(super) const ROW: Row = Row {
     name: "Endpoints",
     plural: "endpoints",
     short_names: &["ep"],
     creates_on_update: true,
+    deprecation_warning: Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice"),
     defaults: &[("EndpointPort", |port| port.fill("protocol", "TCP"))],
     validate,
+    warn,
     columns: &[NAME, text("Endpoints", "The addresses that are ready.", addresses), AGE],
     ..Row::NAMESPACED
 };
@@ -54,6 +56,18 @@ fn validate(endpoints: At, write: Write) {
             port.field("port").port();
             port.field("protocol").one_of(PROTOCOLS);
             port.when("appProtocol", |protocol| protocol.syntax(qualified_name));
+        }
+    }
+}
+
+/// The controller copies addresses that have already been warned of.
+fn warn(endpoints: At, _: Write) {
+    if endpoints.value.at("metadata.labels")["endpoints.kubernetes.io/managed-by"] != "endpoint-controller" {
+        for subset in endpoints.each("subsets") {
+            subset
+                .each("addresses")
+                .chain(subset.each("notReadyAddresses"))
+                .for_each(|it| warnings::ip(it.field("ip")));
         }
     }
 }

@@ -14,7 +14,7 @@ pub(crate) const ROW: Row = Row {
     creates_on_update: true,
     name_check: path_segment,
     bare_finalizers: true,
-    rechecks: Rechecks { whole: 0, transition: 0 },
+    rechecks: Rechecks::NONE,
     validate: |event, _| validate(event, "involvedObject", "reportingComponent", "message"),
     fields: &[
         ("involvedObject.kind", |event| event.text("involvedObject.kind").into()),

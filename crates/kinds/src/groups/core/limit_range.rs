@@ -19,6 +19,12 @@ pub(super) const ROW: Row = Row {
     short_names: &["limits"],
     creates_on_update: true,
     defaults: &[("LimitRangeItem", default)],
+    // A LimitRange without a name gets a UUID for one.
+    prepare: |range, _| {
+        if !range.has("metadata.name") {
+            range.put("metadata.name", range.at("metadata.uid").clone());
+        }
+    },
     rechecks: Rechecks::WHOLE,
     validate,
     columns: &[NAME, field("Created At", "When it was created.", "metadata.creationTimestamp").typed("date")],

@@ -23,6 +23,7 @@ pub(super) const ROW: Row = Row {
         finalizers.items().for_each(|each| finalizer(each.reported_at(finalizers)));
     },
     validate_part,
+    selects_by_namespace: false,
     fields: &[("status.phase", |namespace| namespace.text("status.phase").into())],
     columns: &[NAME, field("Status", "Active, or Terminating.", "status.phase"), AGE],
     ..Row::CLUSTER

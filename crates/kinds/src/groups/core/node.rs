@@ -7,8 +7,8 @@ use coracle_json::Value;
 use super::pod::spec::TAINT_EFFECTS;
 use super::resources::{self, round};
 use crate::toolkit::column::{AGE, NAME, field, field_or, joined, text};
-use crate::toolkit::syntax::{cidr, is_dual_stack, label_value, parse_cidr, qualified_name};
-use crate::toolkit::{At, Json, Row, STATUS};
+use crate::toolkit::syntax::{cidr, label_value, parse_cidr, qualified_name};
+use crate::toolkit::{At, Json, Row, STATUS, warnings};
 
 pub(super) const ROW: Row = Row {
     name: "Node",
@@ -23,6 +23,11 @@ pub(super) const ROW: Row = Row {
         write.old.into_iter().for_each(|old| update(node, old));
     },
     validate_part: |node, old, _| update(node, old),
+    warn: |node, _| {
+        node.when("spec.externalID", |id| id.advise("deprecated, and read by nothing"));
+        node.each("spec.podCIDRs").for_each(warnings::cidr);
+    },
+    selects_by_namespace: false,
     fields: &[("spec.unschedulable", |node| node.flag("spec.unschedulable").to_string())],
     columns: &[
         NAME,
@@ -51,28 +56,49 @@ fn default(node: &mut Value) {
 }
 
 fn whole(node: At) {
-    taints(node);
-    amounts(node);
+    shared(node);
     let ranges = node.field("spec.podCIDRs");
     ranges.items().for_each(|range| range.syntax(cidr));
-    if ranges.len() > 1 {
-        let addresses = ranges.items().map(|range| parse_cidr(range.text()).map(|range| range.addr()));
-        ranges.invalid_if(!is_dual_stack(addresses), "may specify no more than one CIDR for each IP family");
-    }
+    ranges.one_of_each_family(&ranges.items().map(|range| Some(parse_cidr(range.text())?.addr())).collect::<Vec<_>>());
     node.when("status.nodeInfo.swap.capacity", |swap| {
-        swap.reported_at(node.field("status.nodeSwapStatus.capacity")).positive()
+        swap.reported_at(node.field("metadata.nodeSwapStatus.capacity")).positive()
     });
 }
 
-fn amounts(node: At) {
+/// The rules that a create and an update both have.
+fn shared(node: At) {
+    taints(node.field_as("spec.taints", "metadata.taints"));
+    annotations(node.field("metadata.annotations"));
     for list in ["status.capacity", "status.allocatable"].map(|list| node.field(list)) {
         list.entries().for_each(|(name, amount)| resources::amount(name, amount.reported_at(list.field(name))));
     }
 }
 
-fn taints(node: At) {
+/// The annotations that came before taints did.
+fn annotations(annotations: At) {
+    const TAINTS: &str = "scheduler.alpha.kubernetes.io/taints";
+    const AVOIDED: &str = "scheduler.alpha.kubernetes.io/preferAvoidPods";
+    if let Some(listed) = annotations.key(TAINTS).reported_at(annotations.field(TAINTS)).nonempty()
+        && !listed.check_json_list("api.core.v1.Taint", taints)
+    {
+        listed.reported_at(annotations).invalid(&format!("{TAINTS} must be a JSON list of taints"));
+    }
+    let Some(avoided) = annotations.key(AVOIDED).nonempty() else { return };
+    let Some(parsed) = avoided.text().parse::<Value>().ok().filter(|it| it.is_object() || it.is_null()) else {
+        return avoided.reported_at(annotations.field("AvoidPods")).invalid("must be a JSON object");
+    };
+    annotations.field(AVOIDED).check_instead(parsed.at("preferAvoidPods"), |entries| {
+        for signature in entries.items().map(|entry| entry.field_as("podSignature", "PodSignature")) {
+            signature.missing_if(!signature.has("podController"), "must have a podController");
+            let controls = signature.field_as("podController.controller", "PodController.Controller");
+            controls.invalid_if(signature.has("podController") && !controls.flag(), "must point to a controller");
+        }
+    });
+}
+
+fn taints(taints: At) {
     let mut seen = HashSet::new();
-    for taint in node.field_as("spec.taints", "metadata.taints").items() {
+    for taint in taints.items() {
         taint.field("key").syntax(qualified_name);
         if let Some(fault) = label_value(taint.value.text("value")).first() {
             taint.field("value").invalid(fault);
@@ -83,8 +109,7 @@ fn taints(node: At) {
 }
 
 fn update(node: At, old: &Value) {
-    taints(node);
-    amounts(node);
+    shared(node);
     let mut seen = HashSet::new();
     node.each("status.addresses").for_each(|address| address.unique_by(address.value, &mut seen));
     let (ranges, before) = (node.field("spec.podCIDRs"), old.list("spec.podCIDRs"));

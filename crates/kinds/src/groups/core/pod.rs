@@ -22,10 +22,13 @@ use coracle_json::Value;
 pub(crate) use self::container::PROTOCOLS;
 use crate::Subresource::{Binding, Eviction, Exec, Log, Part, PortForward};
 use crate::Write;
-use crate::toolkit::{At, Json, Row, STATUS};
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
 
 /// Coracle's own field of a pod spec.
 const REQUIRED_DURING_EXECUTION: &str = "affinity.nodeAffinity.requiredDuringSchedulingRequiredDuringExecution";
+
+/// The lists of containers that a pod is created with.
+const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 
 pub(super) const ROW: Row = Row {
     name: "Pod",
@@ -35,18 +38,23 @@ pub(super) const ROW: Row = Row {
     subresources: &[Binding, Part("ephemeralcontainers"), Eviction, Exec, Log, PortForward, Part("resize"), STATUS],
     returns_deleted: true,
     defaults: defaults::BY_TYPE,
+    // Of a status that a create brings, only the QoS class is kept.
+    creates_status: true,
     status_keeps: &[&["spec"], &["metadata", "deletionTimestamp"], &["metadata", "ownerReferences"]],
     generation: &["spec"],
     prepare: prepare::prepare,
     keep_extensions: |pod, old| keep_extensions(pod, old, "spec"),
+    part_rechecks: |part| if part == "status" { Rechecks::TRANSITION } else { Rechecks::BOTH },
     validate,
     validate_part,
+    warn_before_create: warnings::before_create,
     warn: |pod, write| {
         if write.old.is_none() {
             warnings::name(pod);
-            warnings::template(pod);
+            warnings::pod(pod);
         }
     },
+    warn_status: warnings::status,
     grace_period,
     fields: &[
         ("spec.nodeName", |pod| pod.text("spec.nodeName").into()),
@@ -69,6 +77,7 @@ fn validate(pod: At, write: Write) {
         Some(old) => update::main(pod, old),
         None => {
             let spec = pod.field("spec");
+            annotations::match_fields(pod);
             spec.field("ephemeralContainers")
                 .absent("cannot be set on create; use the ephemeralcontainers subresource");
             let early = spec.has("nodeName") && spec.has("schedulingGates");
@@ -81,6 +90,10 @@ fn validate_part(pod: At, old: &Value, part: &str) {
     if part == "status" {
         return status::validate(pod, old);
     }
+    // Kubernetes gives no other cause for a pod that cannot take such a write at all.
+    if let Some(obstacle) = update::obstacle(pod.value, old, part) {
+        return pod.key("").forbidden(obstacle);
+    }
     whole(pod);
     if part == "resize" { update::resize(pod, old) } else { update::ephemeral_containers(pod, old) }
 }
@@ -89,10 +102,8 @@ fn validate_part(pod: At, old: &Value, part: &str) {
 fn whole(pod: At) {
     let spec = pod.field("spec");
     annotations::validate(pod.field("metadata.annotations"), spec);
-    spec::validate(spec, Some(pod.value.text("metadata.name")));
-    for image in spec.each("containers").chain(spec.each("initContainers")).map(|each| each.field("image")) {
-        image.invalid_if(image.text() != image.text().trim(), "must not have leading or trailing whitespace");
-    }
+    spec::validate(spec, Some(pod.value));
+    spec.each("containers").chain(spec.each("initContainers")).for_each(container::trimmed_image);
     for source in spec.each("volumes").flat_map(|volume| volume.each("projected.sources")) {
         if !spec.has("serviceAccountName") {
             source.field("serviceAccountToken").absent("must not be specified when serviceAccountName is not set");

@@ -1,7 +1,7 @@
 //! PodTemplate.
 
 use super::pod;
-use crate::groups::apps::workload::{CONTAINERS, IMAGES};
+use crate::groups::apps::workload::{CONTAINERS, IMAGES, has_new_spec};
 use crate::toolkit::column::{self, NAME, text};
 use crate::toolkit::{Rechecks, Row};
 
@@ -13,7 +13,11 @@ pub(super) const ROW: Row = Row {
     keep_extensions: |object, old| pod::keep_extensions(object, old, "template.spec"),
     rechecks: Rechecks::TRANSITION,
     validate: |object, _| pod::spec::template(object.field("template")),
-    warn: |object, _| pod::warnings::template(object.field("template")),
+    warn: |object, write| {
+        if has_new_spec(object, write) {
+            pod::warnings::template(object.field("template"));
+        }
+    },
     columns: &[
         NAME,
         CONTAINERS.narrow(),

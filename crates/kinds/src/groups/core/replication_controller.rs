@@ -14,6 +14,15 @@ pub(super) const ROW: Row = Row {
     defaults: &[("ReplicationController", default)],
     rechecks: Rechecks::BOTH,
     validate: |controller, write| workload::twice_on_update(controller.field("spec"), write, spec),
+    // On an update, Kubernetes warns of the template that is being replaced.
+    warn: |controller, write| match write.old {
+        None => workload::warn(controller, write),
+        Some(old) if workload::has_new_spec(controller, write) => {
+            controller.field("spec.template").check_instead(old.at("spec.template"), super::pod::warnings::template);
+        }
+        Some(_) => {}
+    },
+    fields: &[("status.replicas", |controller| controller.int("status.replicas").to_string())],
     columns: &[
         NAME,
         replica_set::DESIRED,

@@ -1,5 +1,7 @@
 //! Secret.
 
+mod key_pair;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::Cause;
 use coracle_json::Value;
@@ -15,6 +17,7 @@ pub(super) const ROW: Row = Row {
     plural: "secrets",
     defaults: &[("Secret", default)],
     validate,
+    warn,
     fields: &[("type", |secret| secret.text("type").into())],
     columns: &[
         NAME,
@@ -36,7 +39,7 @@ fn validate(secret: At, write: Write) {
     if let Some(old) = write.old {
         secret.keeps(old, &["type"]);
     }
-    frozen(secret, write, &["data"]);
+    frozen(secret, write, &["immutable"], "data");
     let data = secret.field("data");
     data.entries().for_each(|(key, entry)| entry.syntax_of(key, data_key));
     limit_size(data, data.value.map("").map(|(_, value)| decoded_length(value)).sum());
@@ -68,5 +71,15 @@ fn json_entry(data: At, key: &'static str) {
     let bytes = BASE64_STANDARD.decode(entry.text()).unwrap_or_default();
     if serde_json::from_slice::<Option<serde_json::Map<_, _>>>(&bytes).is_err() {
         entry.report(Cause::invalid(entry, "<secret contents redacted>", "must be a JSON object"));
+    }
+}
+
+fn warn(secret: At, _: Write) {
+    let data = secret.field("data");
+    let decoded = |key: &str| BASE64_STANDARD.decode(data.value[key].text("")).unwrap_or_default();
+    if secret.value.text("type") == "kubernetes.io/tls"
+        && let Err(fault) = key_pair::check(&decoded("tls.crt"), &decoded("tls.key"))
+    {
+        data.advise(fault);
     }
 }

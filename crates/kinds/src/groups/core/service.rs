@@ -8,8 +8,11 @@ use coracle_json::{Value, json};
 
 use crate::toolkit::column::{self, AGE, NAME, field, field_or, joined, text};
 use crate::toolkit::syntax::dns_1035_label;
-use crate::toolkit::{Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS, warnings};
 use crate::{Part, Write};
+
+const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
+const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
 
 pub(super) const ROW: Row = Row {
     name: "Service",
@@ -23,9 +26,11 @@ pub(super) const ROW: Row = Row {
     prepare,
     name_check: dns_1035_label,
     rechecks: Rechecks::TRANSITION,
+    validate_first: validate::before_allocation,
     validate: validate::service,
     validate_part: validate::status,
-    warn: validate::warn,
+    warn,
+    warn_status: warnings::load_balancer_ips,
     fields: &[
         ("spec.clusterIP", |service| service.text("spec.clusterIP").into()),
         ("spec.type", |service| service.text("spec.type").into()),
@@ -109,6 +114,8 @@ fn prepare(service: &mut Value, write: Write) {
     }
     if has_cluster_ip(spec) {
         fill_families(spec, old);
+    } else if matches!(spec.text("internalTrafficPolicy"), "Cluster" | "Local") {
+        spec.cut("internalTrafficPolicy");
     }
 }
 
@@ -150,7 +157,6 @@ fn drop_void(spec: &mut Value, old: &Value) {
     void(&["clusterIP", "clusterIPs"], has_cluster_ip);
     void(&["ipFamilies"], has_cluster_ip);
     void(&["ipFamilyPolicy"], has_cluster_ip);
-    void(&["internalTrafficPolicy"], has_cluster_ip);
     void(&["healthCheckNodePort"], has_health_check);
     void(&["allocateLoadBalancerNodePorts"], is_balanced);
     void(&["loadBalancerClass"], is_balanced);
@@ -165,10 +171,35 @@ fn fill_families(spec: &mut Value, old: &Value) {
     let unbound = spec.text("clusterIP") == "None" && !spec.has("selector");
     spec.fill("ipFamilyPolicy", old.at("ipFamilyPolicy").clone());
     spec.fill("ipFamilyPolicy", if unbound { "RequireDualStack" } else { "SingleStack" });
+    let is_single = spec.text("ipFamilyPolicy") == "SingleStack";
+    if is_single && !spec.differs("ipFamilies", old) && spec.list("ipFamilies").len() > 1 {
+        spec.put("ipFamilies", json!([spec["ipFamilies"][0]]));
+    }
+    // Validation refuses to release a family without the policy for that, so the list must stay short.
+    let is_reduced = spec.list("ipFamilies").len() == 1 && old.list("ipFamilies").len() > 1;
     spec.fill("ipFamilies", json!(["IPv4"]));
-    if let (true, [only]) = (unbound && spec.text("ipFamilyPolicy") != "SingleStack", spec.list("ipFamilies")) {
+    if let (true, [only]) = (unbound && !is_single && !is_reduced, spec.list("ipFamilies")) {
         spec.append("ipFamilies", if only == "IPv4" { "IPv6" } else { "IPv4" }.into());
     }
+}
+
+fn warn(service: At, _: Write) {
+    warnings::deprecated_annotation(service, TOPOLOGY_HINTS, TOPOLOGY_MODE);
+    let spec = service.field("spec");
+    let ignored = |field, when: &str| spec.when(field, |field| field.advise(format!("is ignored {when}")));
+    if has_cluster_ip(spec.value) {
+        ignored("externalName", "when spec.type is not \"ExternalName\"");
+    } else {
+        ignored("externalIPs", "when spec.type is \"ExternalName\"");
+    }
+    if spec.value.text("clusterIP") == "None" {
+        ["loadBalancerIP", "externalIPs"].into_iter().for_each(|field| ignored(field, "for headless services"));
+        if spec.value.text("sessionAffinity") == "ClientIP" {
+            ignored("sessionAffinity", "for headless services");
+        }
+    }
+    spec.each("clusterIPs").chain(spec.each("externalIPs")).chain(spec.given("loadBalancerIP")).for_each(warnings::ip);
+    spec.each("loadBalancerSourceRanges").for_each(warnings::cidr);
 }
 
 fn external_addresses(service: &Value) -> String {

@@ -5,13 +5,16 @@ mod source;
 use coracle_json::{Value, json};
 
 pub(crate) use self::source::driver_name;
-use super::claim::{access_modes, storage_class, validate_access_modes};
+use super::claim::{CLASS_ANNOTATION, access_modes, storage_class, validate_access_modes};
 use super::pod::affinity::node_selector;
 use super::resources;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, field_or, text};
+use crate::toolkit::labels::BETA_NODE_LABELS;
 use crate::toolkit::syntax::dns_subdomain;
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Json, Rechecks, Row, STATUS, warnings};
+
+const MOUNT_OPTIONS: &str = "volume.beta.kubernetes.io/mount-options";
 
 pub(super) const ROW: Row = Row {
     name: "PersistentVolume",
@@ -28,7 +31,7 @@ pub(super) const ROW: Row = Row {
     prepare,
     rechecks: Rechecks { whole: 2, transition: 0 },
     validate,
-    validates_twice: true,
+    warn,
     columns: &[
         NAME,
         field_or("Capacity", "How much it holds.", "spec.capacity.storage", "0"),
@@ -64,11 +67,46 @@ fn prepare(volume: &mut Value, write: Write) {
 fn validate(volume: At, write: Write) {
     let (spec, name) = (volume.field("spec"), volume.value.text("metadata.name"));
     validate_spec(spec, name);
+    let annotations = volume.field("metadata.annotations");
+    let has_options = annotations.value.get(MOUNT_OPTIONS).is_some();
+    let misplaced = has_options && !source::takes_mount_options(spec.value);
+    annotations.field(MOUNT_OPTIONS).forbidden_if(misplaced, "may not specify mount options for this volume type");
     let Some(old) = write.old.map(|old| old.at("spec")) else { return };
+    // Kubernetes reports these causes twice on an update.
+    validate_spec(spec, name);
     spec.field("persistentvolumesource").forbidden_if(source::changed(spec.value, old), "is immutable after creation");
-    spec.rooted("").keeps(old, if old.has("nodeAffinity") { &["volumeMode", "nodeAffinity"] } else { &["volumeMode"] });
+    spec.rooted("").keeps(old, &["volumeMode"]);
+    if old.has("nodeAffinity") {
+        spec.rooted("").field("nodeAffinity").keeps(&with_renamed_labels(old.at("nodeAffinity"), spec.value), &[""]);
+    }
     let class = spec.field("volumeAttributesClassName");
     class.forbidden_if(old.has("volumeAttributesClassName") && !class.is_set(), "may not be unset");
+}
+
+/// The old node affinity, with each beta label's stable name wherever the new spec has that name instead.
+fn with_renamed_labels(old: &Value, spec: &Value) -> Value {
+    const TERMS: &str = "required.nodeSelectorTerms";
+    let mut renamed = old.clone();
+    for (term, new_term) in renamed.list_mut(TERMS).iter_mut().zip(spec.at("nodeAffinity").list(TERMS)) {
+        for (requirement, new) in term.list_mut("matchExpressions").iter_mut().zip(new_term.list("matchExpressions")) {
+            if BETA_NODE_LABELS.contains(&(requirement.text("key"), new.text("key"))) {
+                requirement.restore("key", new);
+            }
+        }
+    }
+    renamed
+}
+
+fn warn(volume: At, _: Write) {
+    warnings::deprecated_annotation(volume, CLASS_ANNOTATION, "spec.storageClassName");
+    warnings::deprecated_annotation(volume, MOUNT_OPTIONS, "spec.mountOptions");
+    let spec = volume.field("spec");
+    let reclaim = spec.field("persistentVolumeReclaimPolicy");
+    if reclaim.text() == "Recycle" {
+        reclaim.advise("Recycle is deprecated; use dynamic provisioning instead");
+    }
+    spec.each("nodeAffinity.required.nodeSelectorTerms").for_each(warnings::node_selector_term);
+    warnings::deprecated_sources(spec, &["cephfs", "glusterfs", "photonPersistentDisk", "rbd", "scaleIO", "storageos"]);
 }
 
 fn validate_spec(spec: At, name: &str) {
@@ -95,7 +133,12 @@ fn validate_spec(spec: At, name: &str) {
     });
     spec.field("storageClassName").may_be(dns_subdomain);
     spec.field("volumeMode").one_of(&["Block", "Filesystem"]);
-    access(spec, name);
+    spec.when("volumeAttributesClassName", |class| {
+        class.needs(dns_subdomain);
+        spec.field("csi").missing_if(!spec.has("csi"), "only a CSI volume can have an attributes class");
+    });
+    validate_access_modes(spec.field("accessModes"));
+    source::validate(spec, name, spec.has("nodeAffinity"));
 }
 
 /// The spec that a VolumeAttachment carries for a volume that has no object.
@@ -109,14 +152,6 @@ pub(crate) fn inline_spec(spec: At) {
             field.forbidden_if(field.text() != only, &format!("must be {only} for an inline volume"))
         });
     }
-    access(spec, "");
-}
-
-fn access(spec: At, name: &str) {
     validate_access_modes(spec.field("accessModes"));
-    source::validate(spec, name);
-    spec.when("volumeAttributesClassName", |class| {
-        class.needs(dns_subdomain);
-        spec.field("csi").missing_if(!spec.has("csi"), "only a CSI volume can have an attributes class");
-    });
+    source::validate(spec, "", false);
 }

@@ -4,13 +4,11 @@ use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any, field};
-use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_METADATA, STATUS};
+use crate::toolkit::{At, Json, Row};
 
 pub(super) const ROW: Row = Row {
     name: "PriorityLevelConfiguration",
     plural: "prioritylevelconfigurations",
-    subresources: &[STATUS],
-    status_keeps: SPEC_AND_METADATA,
     defaults: &[
         ("ExemptPriorityLevelConfiguration", |exempt| default_shares(exempt, 0)),
         ("LimitedPriorityLevelConfiguration", |limited| default_shares(limited, 30)),
@@ -22,10 +20,7 @@ pub(super) const ROW: Row = Row {
             }
         }),
     ],
-    generation: &["spec"],
-    rechecks: Rechecks::WHOLE,
     validate,
-    validate_part: super::status,
     columns: &[
         NAME,
         field("Type", "Whether its requests are limited.", "spec.type"),
@@ -35,7 +30,7 @@ pub(super) const ROW: Row = Row {
         any("QueueLengthLimit", "How long a queue may be.", |it| limit(it, "limitResponse.queuing.queueLengthLimit")),
         AGE,
     ],
-    ..Row::CLUSTER
+    ..super::ROW
 };
 
 fn default_shares(level: &mut Value, shares: i32) {

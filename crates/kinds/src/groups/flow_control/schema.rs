@@ -3,24 +3,19 @@
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, field, field_or, text};
 use crate::toolkit::syntax::{dns_label, dns_subdomain};
-use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_METADATA, STATUS};
+use crate::toolkit::{At, Json, Row};
 
 const VERBS: &[&str] = &["create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
 
 pub(super) const ROW: Row = Row {
     name: "FlowSchema",
     plural: "flowschemas",
-    subresources: &[STATUS],
-    status_keeps: SPEC_AND_METADATA,
     defaults: &[("FlowSchemaSpec", |spec| {
         if spec.int("matchingPrecedence") == 0 {
             spec.put("matchingPrecedence", 1000);
         }
     })],
-    generation: &["spec"],
-    rechecks: Rechecks::WHOLE,
     validate,
-    validate_part: super::status,
     columns: &[
         NAME,
         field("PriorityLevel", "The level of the requests that it matches.", "spec.priorityLevelConfiguration.name"),
@@ -32,7 +27,7 @@ pub(super) const ROW: Row = Row {
             dangling.map_or("?", |condition| condition.text("status")).to_owned()
         }),
     ],
-    ..Row::CLUSTER
+    ..super::ROW
 };
 
 fn validate(schema: At, _: Write) {

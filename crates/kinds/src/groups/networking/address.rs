@@ -1,23 +1,17 @@
 //! IPAddress and ServiceCIDR.
 
-use std::net::IpAddr;
-
 use coracle_json::Value;
-use ipnet::IpNet;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, joined, text};
-use crate::toolkit::syntax::{broken, dns_subdomain, is_dual_stack, parse_cidr, path_segment};
-use crate::toolkit::{At, Json, Row, SPEC_AND_METADATA, STATUS};
+use crate::toolkit::syntax::{canonical_ip, dns_subdomain, is_dual_stack, parse_cidr, path_segment};
+use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_METADATA, STATUS};
 
 pub(super) const IP_ADDRESS: Row = Row {
     name: "IPAddress",
     plural: "ipaddresses",
     short_names: &["ip"],
-    name_check: |name| {
-        let canonical = name.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().to_string() == name);
-        broken([(!canonical, "must be an IP address in its canonical form")])
-    },
+    name_check: canonical_ip,
     validate: ip_address,
     columns: &[NAME, text("ParentRef", "What has the address.", parent)],
     ..Row::CLUSTER
@@ -28,8 +22,10 @@ pub(super) const SERVICE_CIDR: Row = Row {
     plural: "servicecidrs",
     subresources: &[STATUS],
     status_keeps: SPEC_AND_METADATA,
+    status_unowned: Some(&[]),
     main_keeps: &[],
     creates_status: true,
+    rechecks: Rechecks::TRANSITION,
     validate: service_cidr,
     columns: &[NAME, text("CIDRs", "Its ranges.", |ranges| joined(ranges.texts("spec.cidrs"), "")), AGE],
     ..Row::CLUSTER
@@ -56,18 +52,22 @@ fn service_cidr(ranges: At, write: Write) {
         if cidrs.len() != old.len() && (old.len(), cidrs.len()) != (1, 2) {
             return cidrs.invalid("field is immutable");
         }
-        cidrs.items().zip(old).for_each(|(cidr, old)| cidr.invalid_if(cidr.value != old, "field is immutable"));
+        cidrs.items().zip(old).for_each(|(cidr, old)| cidr.keeps(old, &[""]));
+        if cidrs.len() == old.len() {
+            return;
+        }
     }
     if cidrs.len() > 2 {
         return cidrs.invalid("may only hold up to 2 values");
     }
     cidrs.required();
     for cidr in cidrs.items() {
-        let canonical = cidr.text().parse::<IpNet>().is_ok_and(|range| range.trunc().to_string() == cidr.text());
+        let canonical = parse_cidr(cidr.text()).is_some_and(|range| range.trunc().to_string() == cidr.text());
         cidr.invalid_if(!canonical, "must be a CIDR in its canonical form, such as 10.9.8.0/24");
     }
-    let dual = is_dual_stack(cidrs.items().map(|cidr| Some(parse_cidr(cidr.text())?.addr())));
-    cidrs.invalid_if(cidrs.len() == 2 && !dual, "may have one range of each IP family at most");
+    let addresses = || cidrs.items().map(|cidr| Some(parse_cidr(cidr.text())?.addr()));
+    let same_family = cidrs.len() == 2 && addresses().all(|address| address.is_some()) && !is_dual_stack(addresses());
+    cidrs.invalid_if(same_family, "may have one range of each IP family at most");
 }
 
 fn parent(address: &Value) -> String {

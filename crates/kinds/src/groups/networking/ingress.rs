@@ -9,7 +9,7 @@ use crate::toolkit::column::{AGE, NAME, field, field_or, first_few, joined, name
 use crate::toolkit::syntax::{
     broken, dns_1035_label, dns_label, dns_subdomain, ip, made_of, parse_ip, path_segment, port_name,
 };
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Json, Row, STATUS, warnings};
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 
@@ -19,9 +19,14 @@ pub(super) const ROW: Row = Row {
     short_names: &["ing"],
     subresources: &[STATUS],
     generation: &["spec"],
-    rechecks: Rechecks::TRANSITION,
     validate,
     validate_part: status,
+    warn: |ingress, write| {
+        if write.old.is_none() && !ingress.has("spec.ingressClassName") {
+            warnings::deprecated_annotation(ingress, CLASS_ANNOTATION, "spec.ingressClassName");
+        }
+    },
+    warn_status: warnings::load_balancer_ips,
     columns: &[
         NAME,
         field_or("Class", "Its class.", "spec.ingressClassName", "<none>"),

@@ -5,7 +5,10 @@ use crate::groups::core::pod::PROTOCOLS;
 use crate::toolkit::column::{self, AGE, NAME, text};
 use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::{cidr, parse_cidr};
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{AlsoChanged, At, Json, Row, warnings};
+
+/// Each list of rules, and the list of peers in such a rule.
+const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
 
 pub(super) const ROW: Row = Row {
     name: "NetworkPolicy",
@@ -19,8 +22,10 @@ pub(super) const ROW: Row = Row {
         }),
     ],
     generation: &["spec"],
+    also_changed: AlsoChanged::EmptyField,
     validate,
     validates_twice: true,
+    warn,
     columns: &[
         NAME,
         text("Pod-Selector", "The pods that it is for.", |policy| column::selector(policy.at("spec.podSelector"))),
@@ -32,7 +37,7 @@ pub(super) const ROW: Row = Row {
 fn validate(policy: At, _: Write) {
     let spec = policy.field("spec");
     selector(spec.field("podSelector"));
-    for (rules, peers) in [("ingress", "from"), ("egress", "to")] {
+    for (rules, peers) in DIRECTIONS {
         for rule in spec.each(rules) {
             rule.each("ports").for_each(port);
             rule.each(peers).for_each(peer);
@@ -43,6 +48,14 @@ fn validate(policy: At, _: Write) {
         return types.invalid("may not specify more than two policyTypes");
     }
     types.items().for_each(|each| each.one_of(&["Ingress", "Egress"]));
+}
+
+fn warn(policy: At, _: Write) {
+    for (rules, peers) in DIRECTIONS {
+        for peer in policy.field("spec").each(rules).flat_map(|rule| rule.each(peers)) {
+            peer.given("ipBlock.cidr").into_iter().chain(peer.each("ipBlock.except")).for_each(warnings::cidr);
+        }
+    }
 }
 
 fn port(rule: At) {
@@ -65,9 +78,11 @@ fn peer(peer: At) {
     peer.forbidden_if(peer.len() > 1, "may not specify both ipBlock and another peer");
     block.field("cidr").needs(cidr);
     let Some(range) = parse_cidr(block.value.text("cidr")) else { return };
+    // Kubernetes compares prefixes as they are written, so nothing is inside an IPv4-mapped range.
+    let is_mapped = range.addr().is_ipv4() && block.value.text("cidr").contains(':');
     for except in block.each("except") {
         let inside =
             parse_cidr(except.text()).is_some_and(|it| range.contains(&it) && it.prefix_len() > range.prefix_len());
-        except.invalid_if(!inside, "must be a CIDR that is a strict subset of `cidr`");
+        except.invalid_if(!inside || is_mapped, "must be a CIDR that is a strict subset of `cidr`");
     }
 }

@@ -19,8 +19,10 @@ pub(super) const ROW: Row = Row {
     plural: "resourceclaims",
     subresources: &[STATUS],
     status_keeps: SPEC_AND_METADATA,
+    status_unowned: Some(&[&["spec"]]),
     returns_deleted: true,
     defaults: &[("ExactDeviceRequest", default_request), ("DeviceSubRequest", default_request)],
+    prepare,
     validate: |claim, write| fixed_spec(claim, "spec.devices", write),
     validates_twice: true,
     validate_part: status,
@@ -45,6 +47,19 @@ fn default_request(request: &mut Value) {
     if request.text("allocationMode") == "ExactCount" {
         request.fill("count", 1);
     }
+}
+
+fn is_allocated(device: &Value, claim: &Value) -> bool {
+    let same = |result: &Value| ["driver", "pool", "device"].iter().all(|part| !result.differs(part, device));
+    claim.list("status.allocation.devices.results").iter().any(same)
+}
+
+/// A device's status goes with its allocation, so that the scheduler can deallocate without knowing of it.
+fn prepare(claim: &mut Value, write: Write) {
+    let Some(old) = write.old.filter(|_| claim.has("status.devices")) else { return };
+    let is_released = |device: &Value| is_allocated(device, old) && !is_allocated(device, claim);
+    let kept: Vec<Value> = claim.list("status.devices").iter().filter(|device| !is_released(device)).cloned().collect();
+    claim.put("status.devices", kept);
 }
 
 fn fixed_spec<'a>(object: At<'a>, path: &'a str, write: Write) {
@@ -84,12 +99,11 @@ pub(super) fn named(list: At, most: usize, check: fn(At)) {
 }
 
 fn request(request: At) {
-    match (request.given("exactly"), request.given("firstAvailable")) {
-        (Some(exactly), None) => wanted(exactly),
-        (None, Some(choices)) => named(choices, 8, wanted),
-        (None, None) => request.missing("one of `exactly` and `firstAvailable` is required"),
-        _ => request.invalid("only one of `exactly` and `firstAvailable` may be given"),
-    }
+    request.when("exactly", wanted);
+    request.when("firstAvailable", |choices| named(choices, 8, wanted));
+    let given = request.count(&["exactly", "firstAvailable"]);
+    request.missing_if(given == 0, "one of `exactly` and `firstAvailable` is required");
+    request.invalid_if(given == 2, "only one of `exactly` and `firstAvailable` may be given");
 }
 
 fn wanted(request: At) {
@@ -153,15 +167,15 @@ fn status(claim: At, old: &Value, _: &str) {
     let late = allocation.is_set() && grows && claim.has("metadata.deletionTimestamp");
     consumers.forbidden_if(late, "may not grow while the claim is being deleted");
     let results = allocation.field("devices.results");
+    let mut devices = HashSet::new();
     for reported in claim.each("status.devices") {
-        let same =
-            |result: At| ["driver", "pool", "device"].iter().all(|part| !result.value.differs(part, reported.value));
-        reported.invalid_if(!results.items().any(same), "must be an allocated device in the claim");
+        let identity = ["driver", "pool", "device"].map(|part| reported.value.text(part));
+        reported.field_as("device", "deviceID").unique_by(identity, &mut devices);
+        reported.invalid_if(!is_allocated(reported.value, claim.value), "must be an allocated device in the claim");
         located(reported);
         conditions(reported.field("conditions"));
-        for address in reported.each("networkData.ips") {
-            address.invalid_if(address.text().parse::<IpNet>().is_err(), "must be an address with a prefix length");
-        }
+        reported.field("conditions").max_items(8);
+        reported.when("networkData", network_data);
     }
     if allocation.is_set() && old.has("status.allocation") {
         return claim.keeps(old, &["status.allocation"]);
@@ -177,6 +191,18 @@ fn status(claim: At, old: &Value, _: &str) {
         configuration.field("source").needs_one_of(&["FromClaim", "FromClass"]);
         references(configuration.field("requests"), &known);
         device::configuration(configuration);
+    }
+}
+
+fn network_data(data: At) {
+    data.field("interfaceName").max_bytes(256);
+    data.field("hardwareAddress").max_bytes(128);
+    data.field("ips").max_items(16);
+    let mut seen = HashSet::new();
+    for address in data.each("ips") {
+        let is_canonical = address.text().parse::<IpNet>().is_ok_and(|parsed| parsed.to_string() == address.text());
+        address.invalid_if(!is_canonical, "must be an address with a prefix length, in its canonical form");
+        address.unique(&mut seen);
     }
 }
 

@@ -74,7 +74,7 @@ pub(super) fn property_name(name: &str, place: At) {
         place.report(Cause::too_long(place, 32));
     }
     if !made_of(identifier, "_") || identifier.starts_with(char::is_numeric) {
-        place.report(Cause::type_invalid(place, identifier, "must be a C identifier"));
+        place.report(Cause::invalid(place, identifier, "must be a C identifier"));
     }
 }
 

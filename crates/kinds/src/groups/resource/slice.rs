@@ -7,15 +7,17 @@ use crate::groups::core::pod::affinity::node_selector;
 use crate::groups::core::volume::driver_name;
 use crate::toolkit::column::{AGE, NAME, field};
 use crate::toolkit::syntax::dns_subdomain;
-use crate::toolkit::{At, Json, Rechecks, Row};
+use crate::toolkit::{AlsoChanged, At, Json, Rechecks, Row};
 
 pub(super) const ROW: Row = Row {
     name: "ResourceSlice",
     plural: "resourceslices",
     returns_deleted: true,
     generation: &["spec"],
+    also_changed: AlsoChanged::DisabledField,
     rechecks: Rechecks::TRANSITION,
     validate,
+    selects_by_namespace: false,
     fields: &[
         ("spec.nodeName", |slice| slice.text("spec.nodeName").to_owned()),
         ("spec.driver", |slice| slice.text("spec.driver").to_owned()),

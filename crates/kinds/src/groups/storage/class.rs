@@ -1,6 +1,6 @@
 //! StorageClass and VolumeAttributesClass.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use coracle_api::Cause;
 use coracle_json::Value;
@@ -8,7 +8,10 @@ use coracle_json::Value;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any, field, name_as};
 use crate::toolkit::syntax::qualified_name;
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Json, Rechecks, Row, warnings};
+
+/// Keeps the causes of a long list of equal terms from growing with its square.
+const MAX_REPEATS: usize = 8;
 
 pub(super) const STORAGE: Row = Row {
     name: "StorageClass",
@@ -20,6 +23,10 @@ pub(super) const STORAGE: Row = Row {
         class.fill("volumeBindingMode", "Immediate");
     })],
     validate: storage,
+    warn: |class, _| {
+        let requirements = class.each("allowedTopologies").flat_map(|term| term.each("matchLabelExpressions"));
+        requirements.for_each(|requirement| warnings::node_label(requirement.field("key")));
+    },
     columns: &[
         name_as(marked_name),
         field("Provisioner", "What makes its volumes.", "provisioner"),
@@ -36,6 +43,7 @@ pub(super) const ATTRIBUTES: Row = Row {
     plural: "volumeattributesclasses",
     short_names: &["vac"],
     returns_deleted: true,
+    rechecks: Rechecks::TWICE,
     validate: attributes,
     validates_twice: true,
     columns: &[NAME, field("DriverName", "The driver that reads its parameters.", "driverName"), AGE],
@@ -52,8 +60,9 @@ fn storage(class: At, write: Write) {
     driver_and_parameters(class, "provisioner", write);
     class.field("reclaimPolicy").nonempty().into_iter().for_each(|policy| policy.one_of(&["Delete", "Retain"]));
     class.field("volumeBindingMode").one_of(&["Immediate", "WaitForFirstConsumer"]);
-    let mut terms = HashSet::new();
-    for term in class.each("allowedTopologies") {
+    let terms = class.field("allowedTopologies");
+    let mut counts = HashMap::new();
+    for term in terms.items() {
         let mut values_by_key = BTreeMap::new();
         for requirement in term.each("matchLabelExpressions") {
             let (key, values) = (requirement.field("key"), requirement.field("values"));
@@ -65,10 +74,11 @@ fn storage(class: At, write: Write) {
                 key.duplicate();
             }
         }
-        // Kubernetes calls an empty term a duplicate too.
-        if values_by_key.is_empty() || !terms.insert(values_by_key) {
-            term.field("matchLabelExpressions").duplicate();
-        }
+        // Kubernetes reports a term once for each earlier one that it equals. It takes an empty term to equal all of them.
+        let if_empty = if values_by_key.is_empty() { terms.len() } else { 0 };
+        let earlier = counts.entry(values_by_key).or_insert(0);
+        (0..MAX_REPEATS.min(*earlier + if_empty)).for_each(|_| term.field("matchLabelExpressions").duplicate());
+        *earlier += 1;
     }
     if let Some(old) = write.old {
         class.field("reclaimPolicy").forbidden_if(class.value.differs("reclaimPolicy", old), "field is immutable");
@@ -91,8 +101,9 @@ fn driver_and_parameters<'a>(class: At<'a>, driver: &'a str, write: Write) {
         parameters.report(Cause::too_long(parameters, MOST_BYTES));
     }
     for field in [driver, "parameters"] {
-        class
-            .field(field)
-            .forbidden_if(write.old.is_some_and(|old| class.value.differs(field, old)), "field is immutable");
+        // To Kubernetes, `{}` differs from no parameters.
+        let changed =
+            write.old.is_some_and(|old| class.value.differs(field, old) || class.field(field).was_sent_empty());
+        class.field(field).forbidden_if(changed, "field is immutable");
     }
 }

@@ -2,14 +2,16 @@
 
 use std::collections::HashSet;
 
+use coracle_api::Cause;
 use coracle_json::Value;
 
 use crate::Write;
+use crate::groups::apps::workload::twice_on_update;
 use crate::groups::core::volume;
 use crate::toolkit::column::{AGE, CREATED_AT, NAME, count, field, flag, joined, text};
 use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::{dns_subdomain, qualified_name};
-use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_METADATA, STATUS};
+use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS, warnings};
 
 pub(super) const DRIVER: Row = Row {
     name: "CSIDriver",
@@ -47,7 +49,7 @@ pub(super) const NODE: Row = Row {
     plural: "csinodes",
     returns_deleted: true,
     update_needs_version: true,
-    rechecks: Rechecks::WHOLE,
+    rechecks: Rechecks { whole: 2, transition: 0 },
     validate: node,
     validates_twice: true,
     columns: &[NAME, count("Drivers", "How many drivers the node has.", "spec.drivers"), AGE],
@@ -59,6 +61,10 @@ pub(super) const CAPACITY: Row = Row {
     plural: "csistoragecapacities",
     update_needs_version: true,
     validate: capacity,
+    warn: |capacity, _| {
+        capacity.when("nodeTopology.matchLabels", warnings::node_labels);
+        capacity.each("nodeTopology.matchExpressions").for_each(|each| warnings::node_label(each.field("key")));
+    },
     columns: &[NAME, CREATED_AT],
     ..Row::NAMESPACED
 };
@@ -68,11 +74,13 @@ pub(super) const ATTACHMENT: Row = Row {
     plural: "volumeattachments",
     subresources: &[STATUS],
     status_keeps: SPEC_AND_METADATA,
+    status_unowned: Some(SPEC_AND_ALL_METADATA),
     returns_deleted: true,
     update_needs_version: true,
     rechecks: Rechecks { whole: 2, transition: 0 },
+    part_rechecks: |_| Rechecks { whole: 2, transition: 0 },
     validate: attachment,
-    validates_twice: true,
+    validate_part: |attachment, _, _| (0..2).for_each(|_| attachment_status(attachment.field("status"))),
     columns: &[
         NAME,
         field("Attacher", "The driver that attaches it.", "spec.attacher"),
@@ -128,7 +136,7 @@ fn node(node: At, write: Write) {
             key.syntax(qualified_name);
         }
         let changed = before.iter().any(|old| old.text("name") == name.text() && old != driver.value);
-        driver.rooted("CSINodeDriver").invalid_if(changed, "field is immutable");
+        driver.reported_at(node.field("spec.drivers")).invalid_if(changed, "field is immutable");
     }
 }
 
@@ -142,7 +150,19 @@ fn capacity(capacity: At, write: Write) {
 }
 
 fn attachment(attachment: At, write: Write) {
-    let (spec, source) = (attachment.field("spec"), attachment.field("spec.source"));
+    let spec = attachment.field("spec");
+    twice_on_update(spec, write, attachment_spec);
+    match write.old {
+        Some(old) => attachment.keeps(old, &["spec"]),
+        None => {
+            volume::driver_name(spec.field("attacher"));
+            spec.when("source.persistentVolumeName", |name| name.syntax(dns_subdomain));
+        }
+    }
+}
+
+fn attachment_spec(spec: At) {
+    let source = spec.field("source");
     spec.field("attacher").required();
     match (source.given("persistentVolumeName"), source.given("inlineVolumeSpec")) {
         (Some(name), None) => name.missing_if(name.is_empty(), ""),
@@ -151,11 +171,14 @@ fn attachment(attachment: At, write: Write) {
         _ => source.forbidden("must specify only one of inlineVolumeSpec and persistentVolumeName"),
     }
     spec.field("nodeName").syntax(dns_subdomain);
-    match write.old {
-        Some(old) => attachment.keeps(old, &["spec"]),
-        None => {
-            volume::driver_name(spec.field("attacher"));
-            source.when("persistentVolumeName", |name| name.syntax(dns_subdomain));
-        }
+}
+
+fn attachment_status(status: At) {
+    const MAX_METADATA_BYTES: usize = 256 * 1024;
+    let metadata = status.field("attachmentMetadata");
+    if metadata.entries().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_METADATA_BYTES {
+        metadata.report(Cause::too_long(metadata, MAX_METADATA_BYTES));
     }
+    status.field("attachError.message").max_bytes(1024);
+    status.field("detachError.message").max_bytes(1024);
 }

@@ -44,6 +44,18 @@ pub(in crate::groups::batch) fn validate(spec: At) {
     }
 }
 
+pub(super) fn warn(spec: At) {
+    if is_indexed(spec.value)
+        && spec.value.int("completions") > MOST_INDEXES
+        && spec.value.int("parallelism") > MOST_OF_HUGE_JOB
+    {
+        spec.advise(
+            "with this many completions and this much parallelism, completedIndexes may grow too long to store",
+        );
+    }
+    pod::warnings::template(spec.field("template"));
+}
+
 fn prefixed_path(text: &str) -> Vec<String> {
     match text.split_once('/').filter(|(domain, path)| !domain.is_empty() && !path.is_empty()) {
         Some((domain, path)) => {
@@ -58,7 +70,10 @@ fn indexes(spec: At) {
         ["completions", "parallelism", "backoffLimitPerIndex", "maxFailedIndexes"].map(|field| spec.field(field));
     per_index.missing_if(most_failed.is_set() && !per_index.is_set(), "when maxFailedIndexes is specified");
     if !is_indexed(spec.value) {
-        for field in [per_index, most_failed, spec.field("successPolicy")] {
+        let is_known = matches!(spec.value.text("completionMode"), "" | "NonIndexed");
+        for field in
+            [spec.field("successPolicy"), per_index, most_failed].into_iter().take(if is_known { 3 } else { 1 })
+        {
             field.invalid_if(field.is_set(), "requires indexed completion mode");
         }
         return;

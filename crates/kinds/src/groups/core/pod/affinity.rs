@@ -7,8 +7,8 @@ use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::{dns_label, dns_subdomain, label_value, qualified_name};
 use crate::toolkit::{At, Json};
 
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+pub(super) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub(super) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 pub(super) fn validate(spec: At) {
     let nodes = spec.field("affinity.nodeAffinity");

@@ -4,19 +4,31 @@ use coracle_api::Cause;
 use coracle_json::{Value, json};
 
 use super::containers;
+use super::spec::tolerations;
 use crate::toolkit::syntax::descending_path;
 use crate::toolkit::{At, Json};
 
-pub(super) const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
+const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
+const APP_ARMOR_FIELD: &str = "securityContext.appArmorProfile";
 pub(super) const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";
 pub(super) const CONTAINER_SECCOMP: &str = "container.seccomp.security.alpha.kubernetes.io/";
 const MIRROR: &str = "kubernetes.io/config.mirror";
+const TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerations";
+
+/// Whether the pod stands for a static pod of some node.
+pub(super) fn is_mirror(pod: &Value) -> bool {
+    pod.at("metadata.annotations").get(MIRROR).is_some()
+}
 
 pub(super) fn validate(annotations: At, spec: At) {
     for (key, entry) in annotations.entries() {
         let text = entry.text();
         if key == MIRROR {
             entry.invalid_if(!spec.has("nodeName"), "must set spec.nodeName if mirror pod annotation is set");
+        } else if key == TOLERATIONS && !text.is_empty() {
+            if !entry.reported_at(annotations.field(key)).check_json_list("api.core.v1.Toleration", tolerations) {
+                entry.reported_at(annotations).invalid(&format!("{key} must be a JSON list of tolerations"));
+            }
         } else if key == "controller.kubernetes.io/pod-deletion-cost" {
             let plain = text == "0" || !text.starts_with(['+', '0']);
             entry.invalid_if(!plain || text.parse::<i32>().is_err(), "must be a 32bit integer");
@@ -29,14 +41,50 @@ pub(super) fn validate(annotations: At, spec: At) {
             }
         } else if let Some(name) = key.strip_prefix(APP_ARMOR) {
             entry.invalid_if(containers(spec).all(|each| each.value.text("name") != name), "container not found");
-            entry.invalid_if(!text.is_empty() && app_armor_profile(text).is_none(), "invalid AppArmor profile name");
+            entry.invalid_if(!text.is_empty() && profile_of(text).is_none(), "invalid AppArmor profile name");
         }
+    }
+}
+
+/// In a new pod or a template, a seccomp or AppArmor annotation must say what the field that replaced it says.
+pub(super) fn match_fields(pod: At) {
+    let annotations = pod.value.at("metadata.annotations");
+    if annotations.is_null() {
+        return;
+    }
+    let spec = pod.field("spec");
+    let seccomp = |holder: At, key: &str| {
+        let annotation = annotations[key].as_str().map(|text| text.replace("docker/default", "runtime/default"));
+        let field = holder.field("securityContext.seccompProfile");
+        match_profile(annotation.as_deref(), field.value, field);
+    };
+    seccomp(spec, POD_SECCOMP);
+    for container in containers(spec) {
+        let name = container.value.text("name");
+        seccomp(container, &format!("{CONTAINER_SECCOMP}{name}"));
+        if spec.value.text("os.name") != "windows" {
+            let field = container.field(APP_ARMOR_FIELD);
+            let profile = if field.is_set() { field.value } else { spec.value.at(APP_ARMOR_FIELD) };
+            match_profile(annotations[&format!("{APP_ARMOR}{name}")].as_str(), profile, field);
+        }
+    }
+}
+
+fn match_profile(annotation: Option<&str>, profile: &Value, place: At) {
+    let Some(annotated) = annotation.map(|text| profile_of(text).unwrap_or_default()) else { return };
+    let is_known = matches!(profile.text("type"), "Localhost" | "RuntimeDefault" | "Unconfined");
+    if is_known && annotated.differs("type", profile) {
+        place.field("type").forbidden("must match the annotation");
+    } else if profile.text("type") == "Localhost" && annotated.differs("localhostProfile", profile) {
+        place.field("localhostProfile").forbidden("must match the annotation");
     }
 }
 
 /// Those that decide how a pod was started stay as they are.
 pub(super) fn validate_update(pod: At, old: &Value) {
-    let (new, old) = (pod.field("metadata.annotations"), old.at("metadata.annotations"));
+    let new = pod.field("metadata.annotations");
+    let old = old.at("metadata.annotations");
+    validate(new, pod.field("spec"));
     let is_fixed = |key: &str| key == MIRROR || key.starts_with(APP_ARMOR);
     for (key, entry) in new.entries().filter(|(key, entry)| is_fixed(key) && old[key] != *entry.value) {
         entry.forbidden(if old.get(key).is_some() { "may not be changed" } else { "may not be added" });
@@ -46,7 +94,8 @@ pub(super) fn validate_update(pod: At, old: &Value) {
     }
 }
 
-fn app_armor_profile(annotation: &str) -> Option<Value> {
+/// The seccomp or AppArmor profile that an annotation names.
+fn profile_of(annotation: &str) -> Option<Value> {
     match annotation {
         "runtime/default" => Some(json!({"type": "RuntimeDefault"})),
         "unconfined" => Some(json!({"type": "Unconfined"})),
@@ -54,17 +103,27 @@ fn app_armor_profile(annotation: &str) -> Option<Value> {
     }
 }
 
+/// The key and the profile of a container's AppArmor annotation, if no field says the same or overrides it.
+/// The profile is null if the field could not hold it.
+pub(super) fn app_armor_only_annotated(pod: &Value, container: &Value) -> Option<(String, Value)> {
+    let annotations = pod.at("metadata.annotations").as_object()?;
+    let key = format!("{APP_ARMOR}{}", container.text("name"));
+    let annotation = annotations.get(&key).filter(|_| !container.has(APP_ARMOR_FIELD))?;
+    let is_name = |name: &str| !name.is_empty() && name == name.trim() && name.len() <= 4095;
+    let profile = profile_of(annotation.text("")).filter(|it| it["localhostProfile"].as_str().is_none_or(is_name));
+    (profile.as_ref() != Some(pod.at("spec").at(APP_ARMOR_FIELD))).then(|| (key, profile.unwrap_or_default()))
+}
+
 /// Copies each container's AppArmor annotation to the field that replaced it.
 pub(super) fn adopt_app_armor(pod: &mut Value) {
-    let annotated = pod
-        .map("metadata.annotations")
-        .filter_map(|(key, value)| Some((key.strip_prefix(APP_ARMOR)?.to_owned(), app_armor_profile(value.text(""))?)));
-    let mut profiles: coracle_json::Map =
-        annotated.filter(|(_, profile)| profile != pod.at("spec.securityContext.appArmorProfile")).collect();
-    for list in ["spec.initContainers", "spec.containers"] {
-        for container in pod.list_mut(list) {
-            if let Some(profile) = profiles.remove(container.text("name")) {
-                container.fill("securityContext.appArmorProfile", profile);
+    if pod.text("spec.os.name") == "windows" {
+        return;
+    }
+    for list in ["spec.initContainers", "spec.containers", "spec.ephemeralContainers"] {
+        for index in 0..pod.list(list).len() {
+            let annotated = app_armor_only_annotated(pod, &pod.list(list)[index]);
+            if let Some((_, profile)) = annotated.filter(|(_, profile)| !profile.is_null()) {
+                pod.list_mut(list)[index].put(APP_ARMOR_FIELD, profile);
             }
         }
     }

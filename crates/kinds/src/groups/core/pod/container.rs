@@ -8,6 +8,7 @@ use crate::toolkit::syntax::{descending_path, dns_label, no_backsteps, port_name
 use crate::toolkit::{At, Json};
 
 pub(crate) const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
+const NOT_EPHEMERAL: &str = "cannot be set for an Ephemeral Container";
 const HOOKS: [&str; 4] = ["lifecycle", "livenessProbe", "readinessProbe", "startupProbe"];
 
 pub(super) fn validate_all(spec: At, volumes: &Volumes) {
@@ -39,6 +40,7 @@ pub(super) fn validate_all(spec: At, volumes: &Volumes) {
     let targets = names.clone();
     for container in spec.each("ephemeralContainers") {
         any_sort(container);
+        trimmed_image(container);
         container.field("name").unique(&mut names);
         if let Some(target) = container.given("targetContainerName").filter(|name| !targets.contains(name.text())) {
             target.not_found();
@@ -46,12 +48,17 @@ pub(super) fn validate_all(spec: At, volumes: &Volumes) {
         let mounts =
             container.each("volumeMounts").flat_map(|mount| [mount.field("subPath"), mount.field("subPathExpr")]);
         let fields = HOOKS.into_iter().chain(["ports", "resizePolicy"]).map(|each| container.field(each));
-        let resources = container.field("resources").nonempty();
-        fields
-            .chain(mounts)
-            .chain(resources)
-            .for_each(|field| field.absent("cannot be set for an Ephemeral Container"));
+        fields.chain(mounts).for_each(|field| field.omitted(NOT_EPHEMERAL));
+        let resources = container.field("resources");
+        let has_empty_list = ["limits", "requests", "claims"].iter().any(|list| resources.field(list).was_sent_empty());
+        resources.forbidden_if(!resources.is_empty() || has_empty_list, NOT_EPHEMERAL);
     }
+}
+
+/// A template is spared this rule.
+pub(super) fn trimmed_image(container: At) {
+    let image = container.field("image");
+    image.invalid_if(image.text() != image.text().trim(), "must not have leading or trailing whitespace");
 }
 
 fn validate(container: At, spec: At, volumes: &Volumes, claims: &HashSet<&str>) {

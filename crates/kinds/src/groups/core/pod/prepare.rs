@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use coracle_api::{Quantity, Time};
 use coracle_json::{Value, json};
 
-use super::lasting_containers;
-use crate::toolkit::Json;
+use super::{CONTAINER_LISTS, lasting_containers};
+use crate::toolkit::{Json, SPEC_AND_METADATA};
 use crate::{Part, Write};
 
 pub(super) fn prepare(pod: &mut Value, write: Write) {
@@ -18,38 +18,39 @@ pub(super) fn prepare(pod: &mut Value, write: Write) {
         }
         (Some(old), Part::Sub("ephemeralcontainers")) => {
             let mut given = start_over(pod, old);
-            pod.put("spec.ephemeralContainers", given.cut("spec.ephemeralContainers"));
+            pod.put("spec.ephemeralContainers", given.cut("ephemeralContainers"));
         }
         (Some(old), Part::Sub("resize")) => resize(pod, old),
         _ => {}
     }
 }
 
-/// Makes the pod the old one again, apart from the record of this write, and returns what was sent.
+/// Undoes the write's changes to the spec and the metadata, and returns the spec that was sent.
 fn start_over(pod: &mut Value, old: &Value) -> Value {
-    let given = std::mem::replace(pod, old.clone());
-    pod.restore("metadata.managedFields", &given);
-    pod.restore("metadata.resourceVersion", &given);
+    let given = pod.cut("spec");
+    SPEC_AND_METADATA.iter().for_each(|path| pod.restore(&path.join("."), old));
     given
 }
 
 fn resize(pod: &mut Value, old: &Value) {
+    // Validation refuses a different number of containers, and a container with another name.
+    if CONTAINER_LISTS.iter().any(|list| pod["spec"].list(list).len() != old["spec"].list(list).len()) {
+        return;
+    }
     let given = start_over(pod, old);
-    for list in ["spec.containers", "spec.initContainers"] {
-        let names = |pod| Json::list(pod, list).iter().map(|container| container.text("name"));
-        if !names(&given).eq(names(old)) {
-            // Validation refuses this.
-            pod.restore(list, &given);
+    for list in CONTAINER_LISTS {
+        if pod["spec"].list(list).iter().zip(given.list(list)).any(|(old, new)| old.differs("name", new)) {
+            pod["spec"].restore(list, &given);
         }
-        for (container, wanted) in pod.list_mut(list).iter_mut().zip(given.list(list)) {
-            container.restore("resources", wanted);
-            container.restore("resizePolicy", wanted);
+        for (container, wanted) in pod["spec"].list_mut(list).iter_mut().zip(given.list(list)) {
+            ["resources", "resizePolicy"].iter().for_each(|field| container.restore(field, wanted));
         }
     }
 }
 
 fn create(pod: &mut Value, now: Time) {
-    pod.put("status", json!({"phase": "Pending", "qosClass": qos_class(pod.at("spec"))}));
+    let class = pod.at("status.qosClass").as_str().unwrap_or_else(|| qos_class(pod.at("spec")));
+    pod.put("status", json!({"phase": "Pending", "qosClass": class}));
     if pod.has("spec.schedulingGates") {
         let message = "Scheduling is blocked due to non-empty scheduling gates";
         let gated = json!({
@@ -84,8 +85,8 @@ fn merge_label_keys(term: &mut Value, labels: &Value) {
 }
 
 pub(super) fn qos_class(spec: &Value) -> &'static str {
-    let pod_level = spec.map("resources.requests").chain(spec.map("resources.limits")).next().is_some();
-    let holders: Vec<&Value> = if pod_level { vec![spec] } else { lasting_containers(spec).collect() };
+    // In Kubernetes 1.34 even `resources: {}` on the pod hides what its containers ask for.
+    let holders: Vec<&Value> = if spec.has("resources") { vec![spec] } else { lasting_containers(spec).collect() };
     let mut all_limited = true;
     let [requests, limits] = ["resources.requests", "resources.limits"].map(|list| {
         let mut sums = BTreeMap::<&str, Quantity>::new();

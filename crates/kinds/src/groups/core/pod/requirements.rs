@@ -76,10 +76,14 @@ fn overhead(overhead: At) {
     huge_pages_need_more(overhead, &[""]);
 }
 
-pub(super) fn of_pod(spec: At) {
+pub(super) fn of_pod(spec: At, is_mirror: bool) {
     spec.when("overhead", overhead);
     let mut names = HashSet::new();
     for claim in spec.each("resourceClaims") {
+        if is_mirror {
+            claim.rooted("").key("").forbidden("static pods do not support resourceClaims");
+            continue;
+        }
         if let Some(name) = claim.field("name").required()
             && name.passes(|name| if names.contains(name.text()) { name.duplicate() } else { name.syntax(dns_label) })
         {
@@ -96,7 +100,7 @@ fn pod_level(shared: At, spec: At) {
     if spec.value.text("os.name") == "windows" {
         return shared.forbidden("may not be set for a windows pod");
     }
-    shared.field("claims").absent("claims may not be set for Resources at pod-level");
+    shared.field("claims").omitted("claims may not be set for Resources at pod-level");
     amounts(shared, pod_level_name);
     used_claims(shared, &claim_names(spec));
     for (list, path) in [("requests", "resources.requests"), ("limits", "resources.limits")] {

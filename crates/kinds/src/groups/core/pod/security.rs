@@ -7,16 +7,11 @@ use crate::toolkit::syntax::{broken, descending_path, dns_label, dns_subdomain};
 use crate::toolkit::{At, Json};
 
 const LINUX_ONLY: [&str; 5] = ["appArmorProfile", "seLinuxOptions", "seccompProfile", "runAsUser", "runAsGroup"];
-const LINUX_ONLY_FOR_PODS: [&str; 6] = [
-    "fsGroup",
-    "fsGroupChangePolicy",
-    "sysctls",
-    "supplementalGroups",
-    "supplementalGroupsPolicy",
-    "seLinuxChangePolicy",
-];
+const LINUX_ONLY_FOR_PODS: [&str; 5] =
+    ["fsGroup", "fsGroupChangePolicy", "sysctls", "supplementalGroupsPolicy", "seLinuxChangePolicy"];
 const LINUX_ONLY_FOR_CONTAINERS: [&str; 5] =
     ["capabilities", "readOnlyRootFilesystem", "privileged", "allowPrivilegeEscalation", "procMount"];
+const WRONG_SYSTEM: &str = "cannot be set for this operating system";
 const PROFILE_TYPES: &[&str] = &["Localhost", "RuntimeDefault", "Unconfined"];
 
 fn has_own_users(spec: At) -> bool {
@@ -36,7 +31,7 @@ pub(super) fn of_pod(spec: At) {
     context.field("supplementalGroupsPolicy").maybe_one_of(&["Merge", "Strict"]);
     context.field("seLinuxChangePolicy").maybe_one_of(&["Recursive"]);
     sysctls(context, spec);
-    let sharing = spec.field("shareProcessNamespace");
+    let sharing = spec.field_as("shareProcessNamespace", "securityContext.shareProcessNamespace");
     sharing
         .invalid_if(sharing.flag() && spec.has("hostPID"), "ShareProcessNamespace and HostPID cannot both be enabled");
     if has_own_users(spec) {
@@ -101,6 +96,7 @@ fn windows_user(text: &str) -> Vec<String> {
     }
     let net_bios = domain.len() <= 15 && !domain.starts_with('.') && !domain.contains(|c| "/:*?\"<>|".contains(c));
     broken([
+        (text.starts_with('\\'), "the domain must not be empty"),
         (domain.len() >= 256, "the domain must be shorter than 256 characters"),
         (
             !net_bios && !domain.split('.').all(|part| dns_label(&part.to_lowercase()).is_empty()),
@@ -150,7 +146,7 @@ fn host_processes(spec: At) {
 
 fn operating_system(os: At, spec: At) {
     let forbid = |holder: At, fields: &[&'static str]| {
-        fields.iter().for_each(|field| holder.field(field).absent("cannot be set for this operating system"));
+        fields.iter().for_each(|field| holder.field(field).absent(WRONG_SYSTEM));
     };
     let context = spec.field("securityContext");
     let contexts = || containers(spec).map(|container| container.field("securityContext"));
@@ -159,6 +155,7 @@ fn operating_system(os: At, spec: At) {
         "windows" => {
             forbid(spec, &["hostUsers", "hostPID", "hostIPC", "shareProcessNamespace"]);
             forbid(context, &LINUX_ONLY_FOR_PODS);
+            context.field("supplementalGroups").omitted(WRONG_SYSTEM);
             contexts().chain([context]).for_each(|context| forbid(context, &LINUX_ONLY));
             contexts().for_each(|context| forbid(context, &LINUX_ONLY_FOR_CONTAINERS));
         }

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use coracle_json::Value;
+
 use super::{affinity, annotations, container, requirements, security, volume};
 use crate::toolkit::labels::{self, labels};
 use crate::toolkit::syntax::{dns_label, dns_subdomain, ip, label_value, qualified_name};
@@ -10,22 +12,28 @@ use crate::toolkit::{At, Json};
 pub(crate) const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 pub(crate) fn template(template: At) {
-    let (spec, notes) = (template.field("spec"), template.field_as("metadata.annotations", "annotations"));
-    labels(template.field_as("metadata.labels", "labels"));
-    labels::annotations(notes);
-    annotations::validate(notes, spec);
+    let spec = template.field("spec");
+    template_metadata(template);
+    annotations::match_fields(template);
     validate(spec, None);
     spec.field("ephemeralContainers").absent("ephemeral containers not allowed in pod template");
 }
 
-/// A template has no `pod_name`.
-pub(super) fn validate(spec: At, pod_name: Option<&str>) {
-    let volumes = volume::validate_all(spec, pod_name.unwrap_or_default());
+pub(crate) fn template_metadata(template: At) {
+    let annotations = template.field_as("metadata.annotations", "annotations");
+    labels(template.field_as("metadata.labels", "labels"));
+    labels::annotations(annotations);
+    annotations::validate(annotations, template.field("spec"));
+}
+
+/// A template has no `pod`.
+pub(super) fn validate(spec: At, pod: Option<&Value>) {
+    let volumes = volume::validate_all(spec, pod.map_or("", |pod| pod.text("metadata.name")));
     container::validate_all(spec, &volumes);
-    requirements::of_pod(spec);
+    requirements::of_pod(spec, pod.is_some_and(annotations::is_mirror));
     security::of_pod(spec);
     affinity::validate(spec);
-    host_network(spec, pod_name.is_some());
+    host_network(spec, pod.is_some());
     dns(spec);
     tolerations(spec.field("tolerations"));
     labels(spec.field("nodeSelector"));
@@ -95,7 +103,7 @@ pub(crate) fn tolerations(tolerations: At) {
         let timed = toleration.has("tolerationSeconds");
         effect.invalid_if(timed && effect.text() != "NoExecute", "must be NoExecute when `tolerationSeconds` is set");
         match operator.text() {
-            "" | "Equal" => value.syntax(label_value),
+            "" | "Equal" => value.syntax(|text| label_value(text).into_iter().take(1).collect()),
             "Exists" => value.invalid_if(value.is_set(), "value must be empty when `operator` is 'Exists'"),
             _ => operator.unsupported(&["Equal", "Exists"]),
         }

@@ -1,19 +1,18 @@
 //! The rules for a write to a pod's status.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use coracle_json::Value;
 
 use super::requirements::claim_names;
 use super::security::identifier;
 use super::{annotations, is_sidecar};
-use crate::toolkit::syntax::{dns_subdomain, ip, is_dual_stack, parse_ip, qualified_name};
+use crate::toolkit::syntax::{dns_subdomain, ip, parse_ip, qualified_name};
 use crate::toolkit::{At, Json};
 
 pub(super) fn validate(pod: At, old: &Value) {
     let (spec, status) = (pod.field("spec"), pod.field("status"));
     annotations::validate_update(pod, old);
-    annotations::validate(pod.field("metadata.annotations"), spec);
     for condition in status.each("conditions") {
         condition.field_as("type", "Type").syntax(qualified_name);
         condition.field("observedGeneration").non_negative();
@@ -39,7 +38,11 @@ pub(super) fn validate(pod: At, old: &Value) {
     }
     let lists = ["initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses"];
     for user in lists.into_iter().flat_map(|list| status.each(list)).filter_map(|each| each.given("user.linux")) {
-        user.each("supplementalGroups").chain([user.field("uid"), user.field("gid")]).for_each(identifier);
+        if spec.value.text("os.name") == "windows" {
+            user.forbidden("cannot be set for a windows pod");
+        } else {
+            user.each("supplementalGroups").chain([user.field("uid"), user.field("gid")]).for_each(identifier);
+        }
     }
     addresses(status.field("podIPs"));
     addresses(status.field("hostIPs"));
@@ -50,21 +53,19 @@ pub(super) fn validate(pod: At, old: &Value) {
 }
 
 fn stay_ended(status: At, old: &Value, list: &'static str, may_restart: &dyn Fn(&str, bool) -> bool) {
-    let ended = old.at("status").list(list).iter().filter(|each| each.has("state.terminated"));
-    let failed: HashMap<_, _> =
-        ended.map(|each| (each.text("name"), each.int("state.terminated.exitCode") != 0)).collect();
-    for container in status.each(list).filter(|each| !each.has("state.terminated")) {
-        let name = container.value.text("name");
-        let revived = failed.get(name).is_some_and(|failed| !may_restart(name, *failed));
-        container.field("state").forbidden_if(revived, "may not be transitioned to non-terminated state");
+    let not_ended = status.value.list(list).iter().filter(|each| !each.has("state.terminated"));
+    let not_ended: HashSet<&str> = not_ended.map(|each| each.text("name")).collect();
+    // Kubernetes reports this under the index in the old list.
+    for (index, before) in old.at("status").list(list).iter().enumerate().filter(|(_, it)| it.has("state.terminated")) {
+        let name = before.text("name");
+        let revived = not_ended.contains(name) && !may_restart(name, before.int("state.terminated.exitCode") != 0);
+        let state = status.field(list).index(index).field("state");
+        state.forbidden_if(revived, "may not be transitioned to non-terminated state");
     }
 }
 
 fn addresses(list: At) {
     let addresses = || list.items().map(|each| each.field_as("ip", ""));
     addresses().for_each(|address| address.syntax(ip));
-    if list.len() > 1 {
-        let parsed = || addresses().map(|address| parse_ip(address.text()));
-        list.invalid_if(!is_dual_stack(parsed()), "may specify no more than one IP for each IP family");
-    }
+    list.one_of_each_family(&addresses().map(|address| parse_ip(address.text())).collect::<Vec<_>>());
 }

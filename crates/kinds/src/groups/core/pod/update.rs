@@ -1,14 +1,13 @@
 //! What may change in a pod's spec, on each route.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use coracle_json::Value;
 
 use super::prepare::qos_class;
-use super::{REQUIRED_DURING_EXECUTION, annotations, is_sidecar};
+use super::{CONTAINER_LISTS, REQUIRED_DURING_EXECUTION, annotations, container, is_sidecar};
 use crate::toolkit::{At, Json};
 
-const LISTS: [&str; 2] = ["containers", "initContainers"];
 const REQUIRED_AT_SCHEDULING: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution";
 
 pub(super) fn main(pod: At, old: &Value) {
@@ -17,11 +16,14 @@ pub(super) fn main(pod: At, old: &Value) {
     if spec.value == old {
         return;
     }
-    if let Some(list) = LISTS.into_iter().find(|list| spec.value.list(list).len() != old.list(list).len()) {
-        return spec.field(list).forbidden("pod updates may not add or remove containers");
-    }
-    for image in LISTS.into_iter().flat_map(|list| spec.each(list)).filter_map(|each| each.field("image").required()) {
-        image.invalid_if(image.text() != image.text().trim(), "must not have leading or trailing whitespace");
+    for list in CONTAINER_LISTS {
+        if spec.value.list(list).len() != old.list(list).len() {
+            return spec.field(list).forbidden("pod updates may not add or remove containers");
+        }
+        for container in spec.each(list) {
+            container.field("image").required();
+            container::trimmed_image(container);
+        }
     }
     let (deadline, before) = (spec.field("activeDeadlineSeconds"), old.at("activeDeadlineSeconds").as_i64());
     if !(0..=i32::MAX.into()).contains(&deadline.int()) || before.is_some_and(|before| deadline.int() > before) {
@@ -29,13 +31,14 @@ pub(super) fn main(pod: At, old: &Value) {
     }
     deadline.invalid_if(before.is_some() && !deadline.is_set(), "must not update from a positive integer to nil value");
     only_added_tolerations(spec.field("tolerations"), old);
-    let gates: HashSet<&Value> = old.list("schedulingGates").iter().collect();
-    for gate in spec.each("schedulingGates").filter(|gate| !gates.contains(gate.value)) {
+    let mut known: HashSet<&Value> = old.list("schedulingGates").iter().collect();
+    let gates = spec.field("schedulingGates");
+    for gate in (0..gates.len()).rev().map(|index| gates.index(index)).filter(|gate| known.insert(gate.value)) {
         gate.field("name").forbidden("only deletion is allowed, but found a new scheduling gate");
     }
 
     let mut rest = spec.value.clone();
-    for list in LISTS {
+    for list in CONTAINER_LISTS {
         rest.list_mut(list).iter_mut().zip(old.list(list)).for_each(|(container, old)| container.restore("image", old));
     }
     ["activeDeadlineSeconds", "schedulingGates", "tolerations"].iter().for_each(|field| rest.restore(field, old));
@@ -78,52 +81,76 @@ fn only_narrowed(spec: At, old: &Value) {
         }
         for (term, before) in terms.items().zip(before) {
             let extends = |list: &&str| term.value.list(list).starts_with(before.list(list));
-            term.invalid_if(!["matchExpressions", "matchFields"].iter().all(extends), "only additions are allowed");
+            // An empty term matches no node, so any addition to it would widen the choice.
+            let narrows = ["matchExpressions", "matchFields"].iter().all(extends)
+                && (term.is_empty() || before.map("").next().is_some());
+            term.invalid_if(!narrows, "only additions are allowed");
         }
     }
 }
 
+/// Why the pod cannot be resized or given an ephemeral container at all.
+pub(super) fn obstacle(pod: &Value, old: &Value, part: &str) -> Option<&'static str> {
+    let has_own_resources = |pod: &Value| pod.has("spec.resources.requests") || pod.has("spec.resources.limits");
+    match part {
+        _ if annotations::is_mirror(old) => Some("static pods cannot be resized or given ephemeral containers"),
+        "resize" if has_own_resources(pod) || has_own_resources(old) => {
+            Some("pods with pod-level resources cannot be resized")
+        }
+        "resize" if old.text("spec.os.name") == "windows" => Some("windows pods cannot be resized"),
+        _ => None,
+    }
+}
+
 pub(super) fn ephemeral_containers(pod: At, old: &Value) {
+    annotations::validate_update(pod, old);
     let list = pod.field("spec.ephemeralContainers");
-    let current: HashSet<&Value> = list.value.list("").iter().collect();
-    for lost in old.list("spec.ephemeralContainers").iter().filter(|each| !current.contains(each)) {
+    let current: HashMap<&str, &Value> = list.value.list("").iter().map(|each| (each.text("name"), each)).collect();
+    for lost in old.list("spec.ephemeralContainers").iter().filter(|each| current.get(each.text("name")) != Some(each))
+    {
         list.forbidden(&format!("existing ephemeral container {} may not be changed or removed", lost.at("name")));
     }
 }
 
 pub(super) fn resize(pod: At, old_pod: &Value) {
     let (spec, old) = (pod.field("spec"), old_pod.at("spec"));
-    if old_pod.at("metadata.annotations").get("kubernetes.io/config.mirror").is_some() {
-        return pod.forbidden("static pods cannot be resized");
-    } else if old.text("os.name") == "windows" {
-        return pod.forbidden("windows pods cannot be resized");
-    } else if old.has("resources") {
-        return spec.forbidden("pods with pod-level resources cannot be resized");
-    }
     let class = pod.field_as("status.qosClass", "spec");
     class.invalid_if(class.text() != qos_class(spec.value), "Pod QOS Class may not change as a result of resizing");
     let running = old_pod.list("status.containerStatuses").iter().find(|status| status.has("state.running"));
     spec.forbidden_if(running.is_some_and(|status| !status.has("resources")), "its node does not support resizing");
 
-    let (mut others_changed, mut init_changed) = (false, false);
-    for list in LISTS {
-        others_changed |= spec.value.list(list).len() != old.list(list).len();
-        for (container, old) in spec.each(list).zip(old.list(list)) {
-            if list == "initContainers" && !is_sidecar(old) {
-                init_changed |= container.value != old;
+    let same_containers = spec.passes(|_| {
+        for list in CONTAINER_LISTS {
+            if spec.value.list(list).len() != old.list(list).len() {
+                spec.field(list).forbidden("containers may not be added or removed on resize");
                 continue;
             }
-            others_changed |= container.value.differs("name", old);
-            for amounts in ["resources.requests", "resources.limits"] {
-                let new = container.field(amounts);
-                new.forbidden_if(old.map(amounts).any(|(name, _)| new.value.get(name).is_none()), "cannot be removed");
-                let fixed = |(name, _): &(&str, &Value)| !matches!(*name, "cpu" | "memory");
-                // Kubernetes overlooks what is added to a list that was absent.
-                others_changed |=
-                    old.has(amounts) && !container.value.map(amounts).filter(fixed).eq(old.map(amounts).filter(fixed));
+            for (container, old) in spec.each(list).zip(old.list(list)) {
+                container.field("name").forbidden_if(container.value.differs("name", old), "may not change on resize");
+            }
+        }
+    });
+    for list in CONTAINER_LISTS.into_iter().filter(|_| same_containers) {
+        for (container, old) in spec.each(list).zip(old.list(list)) {
+            if list == "initContainers" && !is_sidecar(old) {
+                spec.forbidden_if(container.value != old, "resources for non-sidecar init containers are immutable");
+            } else {
+                resize_container(container, old, spec);
             }
         }
     }
-    spec.forbidden_if(init_changed, "resources for non-sidecar init containers are immutable");
+}
+
+fn resize_container(container: At, old: &Value, spec: At) {
+    // Kubernetes leaves the claims out when it compares, so a container that has any cannot be resized.
+    let mut others_changed = old.has("resources.claims") || container.value.differs("resizePolicy", old);
+    for amounts in ["resources.requests", "resources.limits"] {
+        let new = container.field(amounts);
+        new.forbidden_if(old.map(amounts).any(|(name, _)| new.value.get(name).is_none()), "cannot be removed");
+        let fixed = |(name, _): &(&str, &Value)| !matches!(*name, "cpu" | "memory");
+        // Kubernetes overlooks what is added to a list that was absent.
+        others_changed |=
+            old.has(amounts) && !container.value.map(amounts).filter(fixed).eq(old.map(amounts).filter(fixed));
+    }
     spec.forbidden_if(others_changed, "only cpu and memory resources are mutable");
 }

@@ -1,20 +1,21 @@
-//! Advice about a pod or a template that is valid but unlikely to do what was meant.
+//! Warnings about a pod or a template that is valid but unlikely to do what was meant.
+
+mod overlaps;
 
 use std::collections::HashSet;
 
-use super::annotations::{APP_ARMOR, CONTAINER_SECCOMP, POD_SECCOMP};
-use super::containers;
-use crate::toolkit::syntax::dns_label;
-use crate::toolkit::{At, Json};
+use coracle_api::Cause;
+use coracle_json::Value;
 
-const OLD_NODE_LABELS: [(&str, &str); 5] = [
-    ("beta.kubernetes.io/arch", "kubernetes.io/arch"),
-    ("beta.kubernetes.io/os", "kubernetes.io/os"),
-    ("beta.kubernetes.io/instance-type", "node.kubernetes.io/instance-type"),
-    ("failure-domain.beta.kubernetes.io/region", "topology.kubernetes.io/region"),
-    ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
-];
-const RETIRED_VOLUMES: [&str; 9] =
+use super::affinity::{PREFERRED, REQUIRED};
+use super::annotations::{CONTAINER_SECCOMP, POD_SECCOMP, app_armor_only_annotated};
+use super::containers;
+use crate::groups::core::claim;
+use crate::toolkit::syntax::dns_label;
+use crate::toolkit::warnings::{self, deprecated_annotation};
+use crate::toolkit::{At, Json, causes};
+
+const DEPRECATED_SOURCES: [&str; 9] =
     ["photonPersistentDisk", "gitRepo", "scaleIO", "flocker", "storageos", "quobyte", "glusterfs", "cephfs", "rbd"];
 
 /// For an object whose name becomes part of a host name.
@@ -25,73 +26,119 @@ pub(crate) fn name(object: At) {
     }
 }
 
-pub(crate) fn template(template: At) {
-    let spec = template.field("spec");
-    for (key, entry) in template.field("metadata.annotations").entries() {
-        if key == POD_SECCOMP || key.starts_with(CONTAINER_SECCOMP) {
-            entry.advise("non-functional in v1.27+; use the \"seccompProfile\" field instead");
-        } else if key.starts_with(APP_ARMOR) {
-            entry.advise("deprecated since v1.30; use the \"appArmorProfile\" field instead");
-        }
-    }
-    placement(spec);
-    for volume in spec.each("volumes") {
-        RETIRED_VOLUMES.into_iter().for_each(|source| volume.when(source, |source| source.advise("deprecated")));
-    }
-    repeats(spec, "imagePullSecrets", "name", "duplicate name");
-    repeats(spec, "hostAliases", "ip", "duplicate ip");
-    for secret in spec.each("imagePullSecrets").filter(|secret| !secret.has("name")) {
-        secret.field("name").advise("invalid empty name \"\"");
-    }
-    let mut ports = HashSet::new();
-    for container in containers(spec) {
-        repeats(container, "env", "name", "hides previous definition of");
-        for (name, amount) in
-            ["resources.limits", "resources.requests"].into_iter().flat_map(|list| container.field(list).entries())
-        {
-            if matches!(name, "memory" | "ephemeral-storage") && !amount.value.quantity("").is_whole() {
-                amount.advise(format!("fractional byte value {} is invalid, must be an integer", amount.value));
-            }
-        }
-        for port in container.each("ports").filter(|port| {
-            !ports.insert(["containerPort", "protocol", "hostPort", "hostIP"].map(|field| port.value.at(field)))
-        }) {
-            port.advise("duplicate port definition");
-        }
-    }
-    if let Some(grace) = spec.given("terminationGracePeriodSeconds").filter(|grace| grace.int() < 0) {
-        grace.advise("must be >= 0; negative values are invalid and will be treated as 1");
+/// A new pod's AppArmor annotations are copied to their fields, after which nothing shows that they stood alone.
+pub(super) fn before_create(pod: &Value) -> Vec<Cause> {
+    if pod.has("metadata.annotations") && pod.text("spec.os.name") != "windows" {
+        causes(pod, app_armor)
+    } else {
+        Vec::new()
     }
 }
 
-fn repeats(holder: At, list: &'static str, field: &str, advice: &str) {
+pub(crate) fn template(template: At) {
+    app_armor(template);
+    pod(template);
+}
+
+pub(super) fn pod(pod: At) {
+    let spec = pod.field("spec");
+    if pod.has("metadata.annotations") {
+        annotations(pod);
+    }
+    placement(spec);
+    for volume in spec.each("volumes") {
+        warnings::deprecated_sources(volume, &DEPRECATED_SOURCES);
+        volume.when("ephemeral.volumeClaimTemplate.spec", claim::warn_of_spec);
+        overlaps::paths(volume);
+    }
+    repeats(spec, "hostAliases", "ip");
+    repeats(spec, "imagePullSecrets", "name");
+    for secret in spec.each("imagePullSecrets").filter(|secret| !secret.has("name")) {
+        secret.field("name").advise("invalid empty name \"\"");
+    }
+    spec.when("overhead", bytes);
+    for container in containers(spec) {
+        container.when("resources.limits", bytes);
+        container.when("resources.requests", bytes);
+        hidden_variables(container);
+    }
+    overlaps::ports(spec);
+    if let Some(grace) = spec.given("terminationGracePeriodSeconds").filter(|grace| grace.int() < 0) {
+        grace.advise("is negative, and will be treated as 1");
+    }
+    spec.each("dnsConfig.nameservers").for_each(warnings::ip);
+    spec.each("hostAliases").for_each(|alias| warnings::ip(alias.field("ip")));
+}
+
+pub(super) fn status(pod: At) {
+    pod.each("status.podIPs").chain(pod.each("status.hostIPs")).for_each(|each| warnings::ip(each.field("ip")));
+}
+
+fn app_armor(pod: At) {
+    for container in containers(pod.field("spec")) {
+        if let Some((key, _)) = app_armor_only_annotated(pod.value, container.value) {
+            deprecated_annotation(pod, &key, "securityContext.appArmorProfile");
+        }
+    }
+}
+
+fn annotations(pod: At) {
+    deprecated_annotation(pod, "scheduler.alpha.kubernetes.io/critical-pod", "priorityClassName");
+    deprecated_annotation(pod, "security.alpha.kubernetes.io/sysctls", "securityContext.sysctls");
+    deprecated_annotation(pod, "security.alpha.kubernetes.io/unsafe-sysctls", "securityContext.sysctls");
+    let seccomp = |holder: At, key: &str| {
+        if !holder.has("securityContext.seccompProfile") {
+            deprecated_annotation(pod, key, "securityContext.seccompProfile");
+        }
+    };
+    let spec = pod.field("spec");
+    seccomp(spec, POD_SECCOMP);
+    containers(spec).for_each(|each| seccomp(each, &format!("{CONTAINER_SECCOMP}{}", each.value.text("name"))));
+}
+
+fn bytes(amounts: At) {
+    for (_, amount) in amounts.entries().filter(|(name, _)| matches!(*name, "memory" | "ephemeral-storage")) {
+        warnings::whole_bytes(amount);
+    }
+}
+
+fn repeats(spec: At, list: &'static str, field: &str) {
     let mut seen = HashSet::new();
-    for item in holder.each(list).filter(|item| !seen.insert(item.value.text(field))) {
-        item.advise(format!("{advice} {}", item.value.at(field)));
+    for item in spec.each(list).filter(|item| !seen.insert(item.value.text(field))) {
+        item.advise(format!("duplicate {field} {}", item.value.at(field)));
+    }
+}
+
+/// A second definition that builds on the first, as in `$(PATH):/bin`, is deliberate.
+fn hidden_variables(container: At) {
+    let mut seen = HashSet::new();
+    for variable in container.each("env").filter(|variable| !seen.insert(variable.value.text("name"))) {
+        let reference = format!("$({})", variable.value.text("name"));
+        let value = variable.value.text("value");
+        if value == reference || !value.contains(&reference) {
+            variable.advise(format!("hides previous definition of {}", variable.value.at("name")));
+        }
     }
 }
 
 fn placement(spec: At) {
-    let old_label = |key: &str, place: At| {
-        if let Some((_, new)) = OLD_NODE_LABELS.iter().find(|(old, _)| *old == key) {
-            place.advise(format!("{key} is deprecated; use {new:?} instead"));
-        }
-    };
-    spec.field("nodeSelector").entries().for_each(|(key, entry)| old_label(key, entry));
-    let nodes = spec.field("affinity.nodeAffinity");
-    let preferred = nodes.each("preferredDuringSchedulingIgnoredDuringExecution").map(|each| each.field("preference"));
-    for term in nodes.each("requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms").chain(preferred) {
-        term.each("matchExpressions").for_each(|each| old_label(each.value.text("key"), each.field("key")));
-    }
-    let spread = || spec.each("topologySpreadConstraints");
-    spread().for_each(|each| old_label(each.value.text("topologyKey"), each.field("topologyKey")));
-    let sides = ["affinity.podAffinity", "affinity.podAntiAffinity"].map(|side| spec.field(side));
-    let terms = sides.into_iter().flat_map(|side| {
-        let preferred = side.each("preferredDuringSchedulingIgnoredDuringExecution");
-        side.each("requiredDuringSchedulingIgnoredDuringExecution")
-            .chain(preferred.map(|each| each.field("podAffinityTerm")))
+    spec.when("nodeSelector", warnings::node_labels);
+    spec.when("affinity.nodeAffinity", |nodes| {
+        let preferred = nodes.each(PREFERRED).map(|each| each.field("preference"));
+        nodes.field(REQUIRED).each("nodeSelectorTerms").chain(preferred).for_each(warnings::node_selector_term);
     });
-    for term in terms.chain(spread()).filter(|term| !term.has("labelSelector")) {
-        term.field("labelSelector").advise("a null labelSelector results in matching no pod");
+    for constraint in spec.each("topologySpreadConstraints") {
+        warnings::node_label(constraint.field("topologyKey"));
+        selects_no_pod(constraint);
+    }
+    for side in ["affinity.podAffinity", "affinity.podAntiAffinity"].into_iter().filter_map(|side| spec.given(side)) {
+        let preferred = side.each(PREFERRED).map(|each| each.field("podAffinityTerm"));
+        side.each(REQUIRED).chain(preferred).for_each(selects_no_pod);
+    }
+}
+
+fn selects_no_pod(term: At) {
+    if !term.has("labelSelector") {
+        term.field("labelSelector").advise("is absent, so it matches no pod");
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use coracle_json::Value;
 
-use super::{has_cluster_ip, has_health_check, is_balanced, is_reached_from_outside};
+use super::{TOPOLOGY_HINTS, TOPOLOGY_MODE, has_cluster_ip, has_health_check, is_balanced, is_reached_from_outside};
 use crate::Write;
 use crate::groups::core::pod::PROTOCOLS;
 use crate::toolkit::labels::labels;
@@ -16,12 +16,24 @@ use crate::toolkit::{At, Json};
 const ONLY_BALANCED: &str = "may only be used when `type` is 'LoadBalancer'";
 const POLICIES: &[&str] = &["Cluster", "Local"];
 
-pub(super) fn service(service: At, write: Write) {
+/// Kubernetes judges the addresses before it allocates, and goes no further if they are wrong.
+pub(super) fn before_allocation(service: At, write: Write) {
     let spec = service.field("spec");
-    // Kubernetes judges the addresses before it allocates, and goes no further if they are wrong.
-    let well_formed = spec.passes(addresses);
-    if !(well_formed && spec.passes(single_stack)) && has_cluster_ip(spec.value) {
-        return;
+    if has_cluster_ip(spec.value) && spec.passes(addresses) {
+        single_stack(spec, write.old.map_or(&Value::Null, |old| old.at("spec")));
+    }
+}
+
+pub(super) fn service(service: At, write: Write) {
+    let annotations = service.field("metadata.annotations");
+    if let (Some(hints), Some(mode)) = (annotations.value.get(TOPOLOGY_HINTS), annotations.value.get(TOPOLOGY_MODE)) {
+        annotations.key(TOPOLOGY_MODE).invalid_if(hints != mode, &format!("must match {TOPOLOGY_HINTS}"));
+    }
+    let spec = service.field("spec");
+    if !has_cluster_ip(spec.value) {
+        external_name(spec);
+    } else if is_headless(spec.value) && super::has_node_ports(spec.value) {
+        spec.field("clusterIPs").index(0).invalid("may not be set to 'None' for NodePort and LoadBalancer services");
     }
     spec.field("type").one_of(&["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
     ports(spec);
@@ -62,19 +74,19 @@ fn ports(spec: At) {
     }
 }
 
+fn external_name(spec: At) {
+    for field in ["clusterIPs", "ipFamilies", "ipFamilyPolicy"] {
+        spec.field(field).absent("may not be set for ExternalName services");
+    }
+    let name = spec.field("externalName");
+    match name.text().strip_suffix('.').unwrap_or(name.text()) {
+        "" => name.missing(""),
+        host => name.syntax_of(host, dns_subdomain),
+    }
+}
+
 fn addresses(spec: At) {
     let [all, families, policy] = ["clusterIPs", "ipFamilies", "ipFamilyPolicy"].map(|field| spec.field(field));
-    if !has_cluster_ip(spec.value) {
-        [all, families, policy].iter().for_each(|field| field.absent("may not be set for ExternalName services"));
-        let name = spec.field("externalName");
-        return match name.text().strip_suffix('.').unwrap_or(name.text()) {
-            "" => name.missing(""),
-            host => name.syntax_of(host, dns_subdomain),
-        };
-    }
-    if is_headless(spec.value) && super::has_node_ports(spec.value) {
-        all.index(0).invalid("may not be set to 'None' for NodePort and LoadBalancer services");
-    }
     if all.is_set() {
         all.invalid_if(all.value[0] != *spec.value.at("clusterIP"), "the first must be `clusterIP`");
     }
@@ -105,11 +117,13 @@ fn addresses(spec: At) {
 }
 
 /// What a cluster with IPv4 alone cannot give.
-fn single_stack(spec: At) {
+fn single_stack(spec: At, old: &Value) {
     let (families, policy) = (spec.field("ipFamilies"), spec.field("ipFamilyPolicy"));
     if policy.text() == "SingleStack" {
         policy.invalid_if(spec.value.list("clusterIPs").len() == 2, "must allow two stacks for two `clusterIPs`");
         policy.invalid_if(families.len() == 2, "must allow two stacks for two `ipFamilies`");
+    } else if families.len() < old.list("ipFamilies").len() {
+        return policy.invalid("must be 'SingleStack' to release the second family");
     }
     let overfull = policy.text() == "SingleStack" && families.len() == 2;
     if !overfull && (!is_headless(spec.value) || spec.has("selector")) {
@@ -194,24 +208,11 @@ pub(super) fn status(service: At, _: &Value, _: &str) {
         let (mode, host) = (point.field("ipMode"), point.field("hostname"));
         point.field("ip").may_be(ip);
         if point.has("ip") {
-            mode.one_of(&["Proxy", "VIP"])
+            mode.needs_one_of(&["Proxy", "VIP"])
         } else {
             mode.absent("may not be specified when `ip` is not set")
         }
         host.may_be(dns_subdomain);
         host.invalid_if(parse_ip(host.text()).is_some(), "must be a DNS name, not an IP address");
-    }
-}
-
-pub(super) fn warn(service: At, _: Write) {
-    let spec = service.field("spec");
-    let ignored = |field, when: &str| spec.when(field, |field| field.advise(format!("is ignored {when}")));
-    if !has_cluster_ip(spec.value) {
-        ignored("externalIPs", "when spec.type is \"ExternalName\"");
-    } else {
-        ignored("externalName", "when spec.type is not \"ExternalName\"");
-    }
-    if is_headless(spec.value) {
-        ["loadBalancerIP", "externalIPs"].into_iter().for_each(|field| ignored(field, "for headless services"));
     }
 }

@@ -10,10 +10,12 @@ use crate::toolkit::{At, Json};
 const SOURCES: &str = "hostPath gcePersistentDisk awsElasticBlockStore glusterfs flocker nfs rbd quobyte cephfs iscsi \
     cinder fc flexVolume azureFile vsphereVolume photonPersistentDisk portworxVolume azureDisk scaleIO local storageos csi";
 
-pub(super) fn validate(spec: At, volume_name: &str) {
+pub(super) fn validate(spec: At, volume_name: &str, has_node_affinity: bool) {
     let mut present = SOURCES.split(' ').filter(|name| spec.has(name));
     let Some(first) = present.next() else { return spec.missing("must specify a volume type") };
     source(first, spec, volume_name);
+    spec.field("nodeAffinity")
+        .missing_if(first == "local" && !has_node_affinity, "Local volume requires node affinity");
     for extra in present {
         match extra {
             // Kubernetes lets this one stand beside another source.
@@ -33,10 +35,7 @@ fn source<'a>(name: &'a str, spec: At<'a>, volume_name: &str) {
     let not_empty = |field| source.when(field, |field| field.missing_if(field.is_empty(), ""));
     match name {
         "hostPath" => volume::host_path(source),
-        "local" => {
-            source.field("path").needs(no_backsteps);
-            spec.field("nodeAffinity").missing_if(!spec.has("nodeAffinity"), "Local volume requires node affinity");
-        }
+        "local" => source.field("path").needs(no_backsteps),
         "glusterfs" => source.when("endpointsNamespace", |namespace| namespace.syntax(dns_label)),
         "azureFile" => not_empty("secretNamespace"),
         "cinder" | "storageos" => source.when("secretRef", |secret| secret.requires(&["namespace"])),
@@ -66,6 +65,13 @@ pub(crate) fn driver_name(name: At) {
     name.max_bytes(63);
     name.required();
     name.syntax(|name| dns_subdomain(&name.to_lowercase()));
+}
+
+/// Whether the source may be given mount options by the annotation.
+pub(super) fn takes_mount_options(spec: &Value) -> bool {
+    let sources = "awsElasticBlockStore azureDisk azureFile cephfs cinder gcePersistentDisk glusterfs iscsi nfs \
+        photonPersistentDisk quobyte rbd vsphereVolume";
+    sources.split(' ').any(|name| spec.has(name))
 }
 
 /// A CSI volume may gain the secret for expanding it.

@@ -1,0 +1,190 @@
+//! The five fields of a schedule, and the search for a time that matches them.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use jiff::civil::{Date, DateTime};
+use jiff::tz::{Offset, TimeZone};
+use jiff::{SignedDuration, Timestamp, ToSpan};
+
+const MONTHS: &[&str] = &["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const WEEKDAYS: &[&str] = &["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+/// A search ends after this many calendar years.
+const MAX_YEARS: i16 = 5;
+
+pub(super) struct Calendar {
+    minutes: Field,
+    hours: Field,
+    days: Field,
+    months: Field,
+    weekdays: Field,
+}
+
+#[derive(Default)]
+struct Field {
+    /// Bit `n` is set if the number `n` matches.
+    numbers: u64,
+    /// It has a `*` or a `?` without a step.
+    is_wildcard: bool,
+}
+
+impl Field {
+    /// `names` stand for the first numbers of `range`.
+    fn parse(text: &str, what: &str, range: RangeInclusive<i64>, names: &[&str]) -> Result<Self, String> {
+        let mut field = Self::default();
+        for term in text.split(',').filter(|term| !term.is_empty()) {
+            field.add(term, &range, names).ok_or_else(|| {
+                format!("{term:?} is not a {what}, or a range of them, from {} to {}", range.start(), range.end())
+            })?;
+        }
+        Ok(field)
+    }
+
+    fn add(&mut self, term: &str, range: &RangeInclusive<i64>, names: &[&str]) -> Option<()> {
+        let number = |text: &str| {
+            let named = names.iter().zip(range.clone()).find(|(name, _)| name.eq_ignore_ascii_case(text));
+            named.map(|(_, number)| number).or(text.parse().ok()).filter(|number| range.contains(number))
+        };
+        let (span, step) = term.split_once('/').map_or((term, None), |(span, step)| (span, Some(step)));
+        let (low, high) = span.split_once('-').map_or((span, None), |(low, high)| (low, Some(high)));
+        let is_wildcard = matches!(low, "*" | "?");
+        let span = match high {
+            _ if is_wildcard => range.clone(),
+            Some(high) => number(low)?..=number(high).filter(|_| !high.starts_with('-'))?,
+            None if step.is_some() => number(low)?..=*range.end(),
+            None => number(low)?..=number(low)?,
+        };
+        let step = usize::try_from(step.unwrap_or("1").parse::<i64>().ok()?).ok()?;
+        (step > 0 && !span.is_empty()).then(|| {
+            span.step_by(step).for_each(|number| self.numbers |= 1 << number);
+            self.is_wildcard |= is_wildcard && step == 1;
+        })
+    }
+
+    fn has(&self, number: i8) -> bool {
+        self.numbers & (1 << number) != 0
+    }
+}
+
+impl FromStr for Calendar {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let [minutes, hours, days, months, weekdays] = text.split_whitespace().collect::<Vec<_>>()[..] else {
+            return Err("expected exactly 5 fields".to_owned());
+        };
+        Ok(Self {
+            minutes: Field::parse(minutes, "minute", 0..=59, &[])?,
+            hours: Field::parse(hours, "hour", 0..=23, &[])?,
+            days: Field::parse(days, "day", 1..=31, &[])?,
+            months: Field::parse(months, "month", 1..=12, MONTHS)?,
+            weekdays: Field::parse(weekdays, "weekday", 0..=6, WEEKDAYS)?,
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Unit {
+    Month,
+    Day,
+    Hour,
+    Minute,
+    Second,
+}
+
+impl Unit {
+    /// The instant at which the month, day, hour or minute around `time` begins.
+    fn start(self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        let local = zone.to_datetime(time);
+        match self {
+            Self::Month => instant(local.first_of_month().start_of_day(), zone),
+            Self::Day => instant(local.start_of_day(), zone),
+            Self::Hour => instant(local.date().at(local.hour(), 0, 0, 0), zone),
+            Self::Minute => time.checked_sub(SignedDuration::from_secs(local.second().into())).ok(),
+            Self::Second => Some(time),
+        }
+    }
+
+    /// Months and days are steps on the calendar. Hours and minutes are steps in elapsed time, so they pass over an
+    /// hour that the clocks skip, and visit twice an hour that the clocks repeat.
+    fn advance(self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        let local = zone.to_datetime(time);
+        let later = |time: Timestamp, seconds: i64| time.checked_add(SignedDuration::from_secs(seconds)).ok();
+        match self {
+            Self::Month => {
+                let month = local.first_of_month().checked_add(1.month()).ok()?;
+                instant(month.checked_add((local.day() - 1).days()).ok()?, zone)
+            }
+            Self::Day => {
+                let next = instant(local.tomorrow().ok()?, zone)?;
+                // Where the clocks change at midnight, this is an hour off.
+                let hour = i64::from(zone.to_datetime(next).hour());
+                later(next, 3600 * if hour > 12 { 24 - hour } else { -hour })
+            }
+            Self::Hour => later(time, 3600),
+            Self::Minute => later(time, 60),
+            Self::Second => later(time, 60 - i64::from(local.second())),
+        }
+    }
+
+    /// Whether a step that arrived here has carried into the next larger unit.
+    fn has_carried(self, local: DateTime) -> bool {
+        match self {
+            Self::Month => local.month() == 1,
+            Self::Day => local.day() == 1,
+            Self::Hour => local.hour() == 0,
+            Self::Minute => local.minute() == 0,
+            Self::Second => true,
+        }
+    }
+}
+
+/// Resolves a local time as Go's `time.Date` does, which matters where the clocks skip or repeat it.
+fn instant(local: DateTime, zone: &TimeZone) -> Option<Timestamp> {
+    let guess = zone.to_offset(Offset::UTC.to_timestamp(local).ok()?).to_timestamp(local).ok()?;
+    zone.to_offset(guess).to_timestamp(local).ok()
+}
+
+impl Calendar {
+    /// If both the day and the weekday are restricted, either one is enough.
+    fn has_date(&self, date: Date) -> bool {
+        let day = self.days.has(date.day());
+        let weekday = self.weekdays.has(date.weekday().to_sunday_zero_offset());
+        if self.days.is_wildcard || self.weekdays.is_wildcard { day && weekday } else { day || weekday }
+    }
+
+    fn matches(&self, unit: Unit, local: DateTime) -> bool {
+        match unit {
+            Unit::Month => self.months.has(local.month()),
+            Unit::Day => self.has_date(local.date()),
+            Unit::Hour => self.hours.has(local.hour()),
+            Unit::Minute => self.minutes.has(local.minute()),
+            Unit::Second => local.second() == 0,
+        }
+    }
+
+    /// Steps each unit until it matches, from the largest down, and starts over whenever a step carries.
+    pub(super) fn first_from(&self, mut time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        // A field of commas alone matches nothing. Searching it minute by minute would take seconds.
+        if self.minutes.numbers == 0 || self.hours.numbers == 0 {
+            return None;
+        }
+        let last_year = zone.to_datetime(time).year() + MAX_YEARS;
+        let mut has_stepped = false;
+        'search: while zone.to_datetime(time).year() <= last_year {
+            for unit in [Unit::Month, Unit::Day, Unit::Hour, Unit::Minute, Unit::Second] {
+                while !self.matches(unit, zone.to_datetime(time)) {
+                    let from = if has_stepped { time } else { unit.start(time, zone)? };
+                    has_stepped = true;
+                    // A day that a zone skipped whole, as Samoa did, cannot be stepped into.
+                    time = unit.advance(from, zone).filter(|next| *next > from)?;
+                    if unit.has_carried(zone.to_datetime(time)) {
+                        continue 'search;
+                    }
+                }
+            }
+            return Some(time);
+        }
+        None
+    }
+}

@@ -1,0 +1,204 @@
+//! Replays generated requests of every built-in kind, and expects the answers that Kubernetes gave.
+//!
+//! `tools/differential/corpus.py` records them, and `scenario.py` and `mask.py` beside it define their form.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+
+use coracle_scenario::{Answer, Scenario, condition, items};
+use flate2::read::GzDecoder;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+const NAMESPACE: &str = "differential";
+/// In a recorded answer: any value that the server chose.
+const CHOSEN: &str = "<chosen>";
+/// In a recorded answer: any value, or none.
+const IGNORED: &str = "<ignored>";
+/// In a request: this and a JSON pointer stand for a value of the stored object.
+const STORED: &str = "<stored>";
+
+/// The objects, by number, about which Coracle is known to answer otherwise. `docs/compatibility.md` lists the reasons.
+const KNOWN_DIFFERENCES: &[u32] = &[
+    184, 590, 880, 1402, 3084, 3432, // the causes of an invalid CustomResourceDefinition
+    2025, // a `fieldRef` that is no JSONPath
+    2592, // `shareID` in a claim that uses `distinctAttribute`
+];
+
+/// The requests about one object.
+#[derive(Deserialize)]
+struct Recording {
+    number: u32,
+    collection: String,
+    name: String,
+    /// If given, this is stored once and for all, and the steps are dry runs.
+    sample: Option<Value>,
+    steps: Vec<Step>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Step {
+    /// `create`, `update` or a subresource.
+    route: String,
+    dry_run: bool,
+    request: Value,
+    outcome: Value,
+}
+
+fn corpus() -> impl Iterator<Item = Recording> {
+    let lines = BufReader::new(GzDecoder::new(&include_bytes!("corpus.jsonl.gz")[..])).lines();
+    lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+}
+
+fn resolve(value: &Value, stored: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(|item| resolve(item, stored)).collect(),
+        Value::Object(fields) => fields.iter().map(|(name, field)| (name.clone(), resolve(field, stored))).collect(),
+        Value::String(text) => {
+            let pointer = text.strip_prefix(STORED).filter(|pointer| pointer.starts_with('/'));
+            pointer.and_then(|pointer| stored.pointer(pointer)).unwrap_or(value).clone()
+        }
+        _ => value.clone(),
+    }
+}
+
+/// An answer in the form of a recorded one.
+fn outcome(answer: &Answer) -> Value {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let (mut body, failure) =
+        if answer.code < 300 { (answer.body.clone(), &Value::Null) } else { (Value::Null, &answer.body) };
+    if let Some(Value::Array(managers)) = body.pointer_mut("/metadata/managedFields") {
+        managers
+            .sort_by_key(|entry| ["manager", "operation", "subresource", "apiVersion"].map(|name| text(&entry[name])));
+    }
+    let details = &failure["details"];
+    let reason: Vec<_> =
+        [&failure["reason"], &details["group"], &details["kind"]].into_iter().filter_map(Value::as_str).collect();
+    let mut causes: Vec<_> = items(&details["causes"])
+        .iter()
+        .map(|cause| format!("{} {}", text(&cause["field"]), text(&cause["reason"])))
+        .collect();
+    causes.sort();
+    let warnings = answer.headers.get_all("warning").iter().count();
+    json!({"code": answer.code, "reason": reason.join(" "), "causes": causes, "warnings": warnings, "body": body})
+}
+
+/// The first place where they differ. `None` is an absent value.
+fn difference(recorded: Option<&Value>, seen: Option<&Value>) -> Option<String> {
+    match (recorded, seen) {
+        (Some(mask), _) if mask == IGNORED || (mask == CHOSEN && seen.is_some_and(|seen| !seen.is_null())) => None,
+        (Some(Value::Object(recorded)), Some(Value::Object(seen))) => {
+            let within = |name: &String| Some(format!(".{name}{}", difference(recorded.get(name), seen.get(name))?));
+            recorded
+                .keys()
+                .find_map(within)
+                .or_else(|| seen.keys().filter(|name| !recorded.contains_key(*name)).find_map(within))
+        }
+        (Some(Value::Array(recorded)), Some(Value::Array(seen))) if recorded.len() == seen.len() => (0..seen.len())
+            .find_map(|index| Some(format!("[{index}]{}", difference(recorded.get(index), seen.get(index))?))),
+        _ if recorded == seen => None,
+        _ => {
+            let [recorded, seen] = [recorded, seen].map(|value| value.map_or("nothing".to_owned(), Value::to_string));
+            Some(format!(": Kubernetes gave {recorded}, and Coracle {seen}"))
+        }
+    }
+}
+
+async fn send(api: &Scenario, method: &str, path: &str, body: &Value) -> Answer {
+    let media_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+    api.call(method, path).user_agent("differential").body(media_type, body.to_string()).send().await
+}
+
+/// Describes the first step whose answer differs.
+async fn replay(api: &Scenario, recording: &Recording) -> Option<String> {
+    let Recording { number, collection, name, sample, steps } = recording;
+    let object = format!("{collection}/{name}");
+    let mut stored = Value::Null;
+    if let Some(sample) = sample {
+        send(api, "POST", collection, sample).await;
+        let is_definition = sample["kind"] == "CustomResourceDefinition";
+        stored = api.until(&object, |seen| !is_definition || condition(seen, "Established")["status"] == "True").await;
+    }
+    let mut failure = None;
+    for Step { route, dry_run, request, outcome: recorded } in steps {
+        let (method, path) = match route.as_str() {
+            "create" => ("POST", collection.clone()),
+            "update" => ("PUT", object.clone()),
+            subresource => ("PUT", format!("{object}/{subresource}")),
+        };
+        let path = path + if *dry_run { "?dryRun=All" } else { "" };
+        let answer = send(api, method, &path, &resolve(request, &stored)).await;
+        let seen = outcome(&answer);
+        if let Some(place) = ["code", "reason", "causes", "warnings", "body"]
+            .into_iter()
+            .find_map(|part| Some(format!("{part}{}", difference(recorded.get(part), seen.get(part))?)))
+        {
+            failure =
+                Some(format!("#{number} {method} {path}\n  {place}\n  sent {request}\n  said {}", answer.message()));
+            break;
+        }
+        if answer.code < 300 && !dry_run {
+            stored = answer.body;
+        }
+    }
+    // A Service must give its address and its ports back.
+    if collection.ends_with("/services") {
+        send(api, "DELETE", &object, &json!({})).await;
+        send(api, "PATCH", &object, &json!({"metadata": {"finalizers": null}})).await;
+    }
+    failure
+}
+
+#[tokio::test]
+async fn every_answer_is_the_one_that_kubernetes_gave() {
+    let api = Scenario::start().await;
+    api.create("/api/v1/namespaces", json!({"metadata": {"name": NAMESPACE}})).await;
+    let mut failures = Vec::new();
+    for recording in corpus() {
+        match (replay(&api, &recording).await, KNOWN_DIFFERENCES.contains(&recording.number)) {
+            (Some(failure), false) => failures.push(failure),
+            (None, true) => failures.push(format!("#{} agrees now: take it off KNOWN_DIFFERENCES", recording.number)),
+            _ => {}
+        }
+    }
+    assert!(failures.is_empty(), "{} objects differ:\n{}", failures.len(), failures.join("\n"));
+}
+
+#[tokio::test]
+async fn every_route_of_every_kind_has_a_valid_and_an_invalid_request() {
+    let mut recorded = BTreeSet::new();
+    for Recording { collection, steps, .. } in corpus() {
+        let collection = collection.replace(&format!("/namespaces/{NAMESPACE}/"), "/");
+        for Step { route, outcome, .. } in steps {
+            let verdict = match outcome["code"].as_u64() {
+                Some(200 | 201) => "valid",
+                Some(422) => "invalid",
+                _ => continue,
+            };
+            recorded.insert(format!("{verdict} {route} of {collection}"));
+        }
+    }
+
+    let api = Scenario::start().await;
+    let groups = api.get("/apis").await;
+    let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
+    let roots = versions.map(|version| format!("/apis/{}", version["groupVersion"].as_str().unwrap()));
+    let mut needed = BTreeSet::new();
+    for root in roots.chain(["/api/v1".to_owned()]) {
+        for resource in items(&api.get(&root).await["resources"]) {
+            let name = resource["name"].as_str().unwrap();
+            let (plural, routes) = match name.split_once('/') {
+                _ if !items(&resource["verbs"]).contains(&json!("update")) || resource["kind"] == "Scale" => continue,
+                Some((plural, subresource)) => (plural, vec![subresource]),
+                None => (name, vec!["create", "update"]),
+            };
+            for route in routes {
+                needed.extend(["valid", "invalid"].map(|verdict| format!("{verdict} {route} of {root}/{plural}")));
+            }
+        }
+    }
+    assert!(needed.contains("invalid status of /apis/apps/v1/deployments"));
+    let missing: Vec<_> = needed.difference(&recorded).collect();
+    assert!(missing.is_empty(), "record the corpus again, as docs/compatibility.md says. It lacks {missing:#?}");
+}

@@ -1,0 +1,103 @@
+"""Records the corpus that `cargo test` replays: a choice of generated requests, with Kubernetes' answers.
+
+    python3 -m tools.differential.corpus KUBERNETES/kubeconfig
+
+Give it a new server that you will throw away. It keeps a request only if the answer shows something that no earlier
+one did, and it never asks Coracle, so the choice cannot favour what Coracle gets right.
+"""
+
+import argparse
+import gzip
+import json
+import pathlib
+import re
+from collections.abc import Hashable, Iterator
+
+from .compare import general
+from .fields import type_of, used
+from .scenario import ROUTES, Scenario, Step, record
+from .server import Answer, Kind, Server
+
+CORPUS = pathlib.Path(__file__).resolve().parents[2] / "crates/apiserver/tests/api/corpus.jsonl.gz"
+SEED = 1
+OBJECTS_OF_EACH_KIND = 60
+# For pods, which have a third of all fields, and at most for a kind whose invalid requests are rare.
+EXTRA_OBJECTS = 600
+# The rules for metadata and for a pod spec are the same wherever they stand, so those paths lose their beginning.
+SHARED_PATH = re.compile(r"^(spec\.jobTemplate\.)?(spec\.)?template\.")
+
+
+def features(step: Step, answer: Answer) -> set[Hashable]:
+    """What a request and its answer show. Warnings are told apart by their wording, which is not stored."""
+    request, outcome = step["request"], step["outcome"]
+    route = (request["apiVersion"], request["kind"], step["route"])
+    found: set[Hashable] = {(route, outcome["code"], outcome["warnings"] > 0)}
+    for cause in map(general, outcome["causes"]):
+        if cause.startswith("metadata.") and not cause.startswith("metadata.annotations"):
+            found |= {cause, (route, "metadata")}
+        elif SHARED_PATH.match(cause) or (request["kind"] == "Pod" and cause.startswith("spec.")):
+            found |= {re.sub(r"^.*?[cC]ontainers\[\]", "", SHARED_PATH.sub("", cause)), (route, "pod spec")}
+        else:
+            found.add((route, ".".join(cause.split(".")[-3:])))
+    if outcome["body"]:
+        found |= used(outcome["body"], type_of(request["apiVersion"], request["kind"]))
+    for warning in answer.warnings:
+        if "unknown field" not in warning:
+            wording = re.sub(r'\\".*?\\"|\d+|\{.*\}', "", general(warning))
+            found.add((request["kind"], step["route"], wording.rpartition(": ")[2]))
+    return found
+
+
+def is_random(step: Step) -> bool:
+    """Kubernetes numbers the volumes of a StatefulSet's claims in the order of a Go map."""
+    blames_volume = any(".volumes[" in cause for cause in step["outcome"]["causes"])
+    return blames_volume and len(step["request"].get("spec", {}).get("volumeClaimTemplates") or []) > 1
+
+
+def keep_what_is_new(scenario: Scenario, answers: list[Answer], seen: set[Hashable]) -> list[Step]:
+    """The steps that show something new, and the writes that lead up to them."""
+    kept: list[Step] = []
+    stored: list[Step] = []
+    for step, answer in zip(scenario["steps"], answers, strict=True):
+        fresh = set() if is_random(step) else features(step, answer) - seen
+        seen |= fresh
+        if fresh:
+            kept += [*stored, step]
+            stored = []
+        elif answer.succeeded and not step["dryRun"]:
+            stored.append(step)
+    return kept
+
+
+def turns(kinds: list[Kind], seen: set[Hashable]) -> Iterator[Kind]:
+    """Every kind equally often, then pods, then any kind that has a route with no invalid request yet."""
+    yield from kinds * OBJECTS_OF_EACH_KIND
+    yield from [kind for kind in kinds if kind.name == "Pod"] * EXTRA_OBJECTS
+    for kind in kinds * EXTRA_OBJECTS:
+        routes = [(kind.api_version, kind.name, route) for route in ("create", "update", *kind.subresources)]
+        if any(seen.isdisjoint({(route, 422, False), (route, 422, True)}) for route in routes):
+            yield kind
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("reference", help="the kubeconfig of Kubernetes")
+    server = Server(parser.parse_args().reference)
+    kinds = server.kinds()
+    seen: set[Hashable] = set()
+    scenarios = []
+    for number, kind in enumerate(turns(kinds, seen)):
+        scenario, answers = record(server, kind, SEED, number, set(ROUTES))
+        scenario["steps"] = keep_what_is_new(scenario, answers, seen)
+        if scenario["steps"]:
+            scenarios.append(scenario)
+    # Like objects side by side compress better.
+    scenarios.sort(key=lambda scenario: scenario["collection"])
+    lines = "".join(json.dumps(scenario, separators=(",", ":"), sort_keys=True) + "\n" for scenario in scenarios)
+    CORPUS.write_bytes(gzip.compress(lines.encode(), mtime=0))
+    requests = sum(len(scenario["steps"]) for scenario in scenarios)
+    print(f"{requests} requests about {len(scenarios)} objects, in {CORPUS.stat().st_size} bytes: {CORPUS}")
+
+
+if __name__ == "__main__":
+    main()
