@@ -110,6 +110,11 @@ fn record_storage_version(crd: &mut Value) {
 impl Strategy for Definitions {
     fn normalise(&self, schema: &Schema, crd: &mut Value) -> Result<Vec<String>, TypeError> {
         let unknown = coracle_schema::normalise(schema, crd)?;
+        if !crd.has("spec.conversion.webhook.clientConfig")
+            && crd.list("spec.conversion.webhook.conversionReviewVersions").is_empty()
+        {
+            crd.cut("spec.conversion.webhook");
+        }
         let mut schemas =
             crd.list_mut("spec.versions").iter_mut().filter_map(|version| version.at_mut("schema.openAPIV3Schema"));
         schemas.try_for_each(|schema| normalise_nested(schema, builtin_type("JSONSchemaProps"))).map(|()| unknown)
@@ -134,7 +139,11 @@ impl Strategy for Definitions {
         let blank = json!({"status": {"acceptedNames": {"plural": "", "kind": ""}, "conditions": null, "storedVersions": null}});
         let old = write.old.unwrap_or(&blank);
         if write.part == Part::STATUS {
-            return crd.restore("spec", old);
+            crd.restore("spec", old);
+            if crd.list("status.storedVersions").is_empty() {
+                record_storage_version(crd);
+            }
+            return;
         }
         crd.restore("status", old);
         record_storage_version(crd);

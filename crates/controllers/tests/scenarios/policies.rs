@@ -110,7 +110,10 @@ async fn a_burst_of_creates_fills_a_quota_exactly_and_finished_pods_give_it_back
     cluster.report(&first, "Succeeded").await;
     until_used("1900m").await;
     let taken = first.trim_start_matches('p').parse().unwrap();
-    assert_eq!([create(taken).await.code, create(50).await.code, create(51).await.code], [409, 201, 403]);
+    // The refused create is charged, as in Kubernetes, until the controller has counted again.
+    assert_eq!(create(taken).await.code, 409);
+    until_used("1900m").await;
+    assert_eq!([create(50).await.code, create(51).await.code], [201, 403]);
 }
 
 #[tokio::test]

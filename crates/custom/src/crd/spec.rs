@@ -13,10 +13,10 @@ use crate::has_condition;
 pub(super) fn validate(crd: At, old: Option<&Value>) {
     let (spec, name) = (crd.field("spec"), crd.field("metadata.name"));
     let expected = format!("{}.{}", spec.value.text("names.plural"), spec.value.text("group"));
-    name.invalid_if(
-        old.is_none() && !name.is_empty() && name.text() != expected,
-        r#"must be spec.names.plural+"."+spec.group"#,
-    );
+    for name in [name, crd.field("metadata.generateName")] {
+        let is_wrong = old.is_none() && !name.is_empty() && name.text() != expected;
+        name.invalid_if(is_wrong, r#"must be spec.names.plural+"."+spec.group"#);
+    }
     stored_versions(crd.field("status.storedVersions"), spec.value.list("versions"));
     if let Some(old) = old {
         if !crd.value.differs("spec", old) {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use coracle_api::names::dns_1035_label;
+use coracle_json::Value;
 use coracle_kinds::{At, Json};
 
 use super::schema;
@@ -40,7 +41,10 @@ pub(super) fn validate_all(spec: At) {
     }
     for (owners, fields) in places("selectableFields", "spec.selectableFields") {
         if let Some(owner) = owners.first().filter(|_| !fields.is_empty()) {
-            selectable_fields(fields, &Node::root(owner.value.at("schema.openAPIV3Schema")));
+            match owner.value.at("schema.openAPIV3Schema") {
+                Value::Null => fields.invalid("may only be set when the version has a schema"),
+                schema => selectable_fields(fields, &Node::root(schema)),
+            }
         }
     }
 }
