@@ -4,6 +4,7 @@ mod changes;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,6 +48,8 @@ pub(crate) struct Planner {
     name: String,
     pub(crate) cluster: Cluster,
     pub(crate) backlog: Backlog,
+    /// No pod in these can be bound, so trying would only keep room from other pods.
+    terminating_namespaces: HashSet<String>,
     cursor: usize,
 }
 
@@ -60,7 +63,11 @@ impl Planner {
         let (ticket, due) = self.backlog.take()?;
         let entry = self.backlog.get(ticket)?;
         let (tenant, since) = (entry.tenant.clone(), std::mem::replace(&mut entry.tried_at, self.cluster.moment()));
-        let step = if due == Due::IfThereIsRoom && !self.may_have_room(&tenant, since) {
+        let step = if self.terminating_namespaces.contains(&tenant.pod.metadata.namespace) {
+            self.hold_room(&tenant, None);
+            self.backlog.park(ticket, []);
+            Step::Nothing
+        } else if due == Due::IfThereIsRoom && !self.may_have_room(&tenant, since) {
             self.backlog.park(ticket, [Cue::Room]);
             Step::Nothing
         } else {

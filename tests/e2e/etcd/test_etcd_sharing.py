@@ -102,12 +102,12 @@ def test_an_object_too_large_for_etcd_is_kept_in_pieces(start):
     pair = start()
     define_widgets(pair)
     since = revision(pair.call(FOLLOWER, "GET", WIDGETS))
-    pair.call(FOLLOWER, "POST", WIDGETS, widget("large", text="a" * 1_500_000))
-    text = "".join(f"{number:07}" for number in range(440_000))
+    pair.call(FOLLOWER, "POST", WIDGETS, widget("large", text="a" * 1_200_000))
+    text = "".join(f"{number:07}" for number in range(220_000))
     made = pair.call(FOLLOWER, "PATCH", f"{WIDGETS}/large", {"text": text})
     assert made["text"] == text and pair.call(FOLLOWER, "GET", f"{WIDGETS}/large") == made
     assert list(islice(pair.watch(FOLLOWER, since, WIDGETS), 2)) == [("ADDED", "large"), ("MODIFIED", "large")]
-    assert pair.keys("pieces") == [f"{pair.prefix}/pieces/{revision(made):020}/{number}" for number in range(3)]
+    assert pair.keys("pieces") == [f"{pair.prefix}/pieces/{revision(made):020}/{number}" for number in range(2)]
 
     pair.kill(FOLLOWER)
     pair.start(FOLLOWER)

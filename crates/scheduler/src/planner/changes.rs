@@ -51,6 +51,11 @@ impl Planner {
 
     pub(crate) fn see_namespace(&mut self, namespace: Arc<Namespace>, exists: bool) {
         let (name, labels) = (&namespace.metadata.name, &namespace.metadata.labels);
+        if exists && namespace.metadata.is_deleting() {
+            self.terminating_namespaces.insert(name.clone());
+        } else if self.terminating_namespaces.remove(name) {
+            self.backlog.cue(None, |pod| pod.metadata.namespace == *name);
+        }
         if !exists {
             self.cluster.namespaces.remove(name);
         } else if self.cluster.namespaces.insert(name.clone(), labels.clone()).as_ref() != Some(labels) {

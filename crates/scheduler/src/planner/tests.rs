@@ -137,3 +137,13 @@ fn a_volume_is_pledged_to_one_pod_which_is_bound_after_its_claim() {
     planner.see_claim(local("c").bound_to("v").build(), true);
     assert_eq!(planner.decisions(), "x to b");
 }
+
+#[test]
+fn a_pod_in_a_terminating_namespace_takes_no_room_from_others() {
+    let namespace = |metadata| Arc::new(serde_json::from_value(json!({"metadata": metadata})).unwrap());
+    let mut planner = planner(&["a"], [pod("x").within("going").cpu("3"), pod("y").cpu("3")]);
+    planner.see_namespace(namespace(json!({"name": "going", "deletionTimestamp": "2026-01-01T00:00:00Z"})), true);
+    assert_eq!(planner.decisions(), "y to a");
+    planner.see_namespace(namespace(json!({"name": "going"})), true);
+    assert_eq!(planner.decisions(), "x waits");
+}
