@@ -2,8 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked -p coracle-apiserver -p coracle-scheduler -p coracle-node-controller \
-    -p coracle-controllers -p coracle-agent && tools/image-root target/release /image
+RUN cargo build --release --locked -p coracle-cli && tools/image-root target/release /image
 
 FROM scratch
 COPY --from=build /image /

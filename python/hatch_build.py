@@ -17,7 +17,8 @@ def program(project: Path) -> Path:
         if not path.is_file():
             raise FileNotFoundError(f"CORACLE_BIN: there is no {path.absolute()}")
         return path.absolute()
-    command = ["cargo", "build", "--release", "--package=coracle", "--message-format=json-render-diagnostics"]
+    command = ["cargo", "build", "--release", "--package=coracle-cli", "--bin=coracle"]
+    command.append("--message-format=json-render-diagnostics")
     messages = map(json.loads, subprocess.check_output(command, cwd=project).splitlines())
     return next(Path(message["executable"]) for message in messages if message.get("executable"))
 

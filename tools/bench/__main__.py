@@ -1,6 +1,6 @@
 """Starts control planes on this machine, measures them with coracle-bench, and prints the figures. Linux only.
 
-cargo build --release -p coracle -p coracle-bench
+cargo build --release -p coracle-cli -p coracle-bench
 python -m tools.bench compare
 python -m tools.bench scale --json scale.json && python -m tools.bench plot scale.json > docs/scale.svg
 """

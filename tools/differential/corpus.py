@@ -18,7 +18,7 @@ from .fields import type_of, used
 from .scenario import ROUTES, Scenario, Step, record
 from .server import Answer, Kind, Server
 
-CORPUS = pathlib.Path(__file__).resolve().parents[2] / "crates/apiserver/tests/api/corpus.jsonl.gz"
+CORPUS = pathlib.Path(__file__).resolve().parents[2] / "crates/server/apiserver/tests/api/corpus.jsonl.gz"
 SEED = 1
 OBJECTS_OF_EACH_KIND = 60
 # For pods, which have a third of all fields, and at most for a kind whose invalid requests are rare.

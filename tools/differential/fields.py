@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 Json = Any
-TABLE = pathlib.Path(__file__).resolve().parents[2] / "crates/schema/kubernetes-fields.tsv"
+TABLE = pathlib.Path(__file__).resolve().parents[2] / "crates/model/schema/kubernetes-fields.tsv"
 PACKAGES = {
     "apiextensions.k8s.io": "apiextensions-apiserver.pkg.apis.apiextensions",
     "apiregistration.k8s.io": "kube-aggregator.pkg.apis.apiregistration",

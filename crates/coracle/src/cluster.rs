@@ -13,8 +13,8 @@ use tempfile::TempDir;
 
 pub use self::builder::Builder;
 use self::thread::{Started, Thread};
-use crate::host::write_kubeconfig;
 use crate::{Controls, Error, Result};
+use coracle_host::write_kubeconfig;
 
 /// An isolated, in-memory cluster on a loopback port, run by one thread of its own.
 ///

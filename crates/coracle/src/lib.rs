@@ -7,9 +7,6 @@
 mod cluster;
 mod controls;
 mod error;
-#[doc(hidden)]
-#[allow(missing_docs)]
-pub mod host;
 
 pub use cluster::{Builder, Cluster};
 pub use controls::{

@@ -6,8 +6,8 @@ use anyhow::Context;
 use clap::Parser;
 
 use super::{Cluster, Thread};
-use crate::host::Config;
 use crate::{Error, Result, Snapshot};
+use coracle_host::Config;
 
 /// The description of a [`Cluster`].
 #[derive(Clone, Debug, Default)]

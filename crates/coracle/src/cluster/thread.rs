@@ -7,8 +7,8 @@ use anyhow::Context;
 use coracle_program::Kubeconfig;
 use tokio::sync::oneshot;
 
-use crate::host::{Config, Host};
 use crate::{Controls, Error, Result};
+use coracle_host::{Config, Host};
 
 /// The user as whom the kit itself calls, which keeps its requests apart from the test's.
 const OWN_USER: &str = "coracle";

@@ -1,6 +1,6 @@
 //! `coracle up`.
 
-use coracle::host::{Config, Host};
+use coracle_host::{Config, Host};
 use coracle_program::Stop;
 
 pub(crate) async fn run(config: Config, mut stop: Stop) -> anyhow::Result<()> {

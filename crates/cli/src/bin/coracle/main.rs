@@ -5,11 +5,11 @@ mod cli;
 use std::process::ExitCode;
 
 use clap::Parser;
-use coracle::host::Config;
+use coracle_host::Config;
 
 /// A miniature Kubernetes control plane. Start with `coracle up`.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "coracle", version)]
 enum Command {
     /// Run a cluster in this process until Ctrl-C
     ///

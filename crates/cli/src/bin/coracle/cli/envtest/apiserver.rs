@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure};
 use clap::{Args, FromArgMatches};
-use coracle::host::{Config, Host};
+use coracle_host::{Config, Host};
 use coracle_program::Stop;
 
 use super::support::{self, INERT_PLUGINS, MISSING_PLUGINS};

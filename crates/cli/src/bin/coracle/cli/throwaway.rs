@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use coracle::Controls;
-use coracle::host::{Config, Host};
+use coracle_host::{Config, Host};
 use coracle_program::Stop;
 use tempfile::TempDir;
 

@@ -12,7 +12,7 @@ use ipnet::Ipv4Net;
 /// component: scheduler.kubeconfig, node-controller.kubeconfig, controllers.kubeconfig and agent.kubeconfig.
 /// With bootstrap.kubeconfig, an agent joins and gets a credential for its own node alone.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "coracle-apiserver", version)]
 struct Arguments {
     #[command(flatten)]
     config: Config,

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, absolute};
 
-use coracle::host::write_kubeconfig;
+use coracle_host::write_kubeconfig;
 use coracle_program::Stop;
 use tokio::sync::oneshot;
 

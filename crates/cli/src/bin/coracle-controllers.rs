@@ -12,7 +12,11 @@ use coracle_controllers::Config;
 /// workloads, give each namespace its service account, empty deleted namespaces, and delete objects whose owners
 /// are gone. `coracle up` already includes them; use this program to run them apart.
 #[derive(Parser)]
-#[command(version, after_help = "Example:\n  coracle-controllers --kubeconfig .coracle/controllers.kubeconfig")]
+#[command(
+    name = "coracle-controllers",
+    version,
+    after_help = "Example:\n  coracle-controllers --kubeconfig .coracle/controllers.kubeconfig"
+)]
 struct Flags {
     #[command(flatten)]
     connection: Connection,

@@ -9,7 +9,11 @@ use coracle_client::Connection;
 /// of lower priority when there is none. `kubectl describe pod` shows why a pod is waiting. `coracle up` already
 /// includes a scheduler; run this program when the components are separate processes.
 #[derive(Parser)]
-#[command(version, after_help = "Example:\n  coracle-scheduler --kubeconfig .coracle/scheduler.kubeconfig")]
+#[command(
+    name = "coracle-scheduler",
+    version,
+    after_help = "Example:\n  coracle-scheduler --kubeconfig .coracle/scheduler.kubeconfig"
+)]
 struct Command {
     #[command(flatten)]
     connection: Connection,
