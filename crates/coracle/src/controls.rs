@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use coracle_client::{Client, Transport};
-use coracle_program::Kubeconfig;
+use coracle_kubeconfig::Kubeconfig;
 use coracle_proto::v1::VerifyRequest;
 use parking_lot::Mutex;
 

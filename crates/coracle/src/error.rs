@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use coracle_program::{escape_line, escape_lines};
+use coracle_escape::{escape_line, escape_lines};
 
 /// Why the kit could not do what it was asked. The text is for people, and may change.
 #[derive(Clone)]

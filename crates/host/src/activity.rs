@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use coracle_apiserver::{Identity, Server};
 use coracle_client::{Client, Transport};
-use coracle_program::Lulls;
+use coracle_idle::IdleNotifier;
 use futures::StreamExt;
 use http::Request;
 use http_body_util::{BodyStream, StreamBody};
@@ -18,7 +18,7 @@ const NODE_STREAM: &str = "/coracle.v1.NodeStream/Serve";
 
 #[derive(Clone)]
 pub(super) struct Activity {
-    lulls: Arc<Lulls>,
+    idle: Arc<IdleNotifier>,
     calls: watch::Sender<Calls>,
 }
 
@@ -69,8 +69,9 @@ impl Cable {
 
 impl Activity {
     pub(super) fn new() -> anyhow::Result<Self> {
-        let lulls = Lulls::of_this_thread().context("a cluster needs a runtime from coracle_program::runtime")?;
-        Ok(Self { lulls, calls: watch::Sender::default() })
+        let idle =
+            IdleNotifier::of_this_thread().context("a cluster needs a runtime from coracle_idle::build_runtime")?;
+        Ok(Self { idle, calls: watch::Sender::default() })
     }
 
     /// A client whose calls count as activity. Only one with a `cable` can be cut off.
@@ -119,7 +120,7 @@ impl Activity {
     pub(super) async fn quiet(&self) {
         loop {
             let before = self.calls.subscribe().wait_for(|calls| calls.open == 0).await.map(|calls| *calls);
-            self.lulls.next().await;
+            self.idle.next().await;
             if !self.has_called_since(before.unwrap_or_default()) {
                 return;
             }

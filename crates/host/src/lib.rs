@@ -21,7 +21,7 @@ use anyhow::{Context as _, anyhow};
 use coracle_api::Clock;
 use coracle_apiserver::{Identity, Server};
 use coracle_client::{Client, Context, Informers};
-use coracle_program::Kubeconfig;
+use coracle_kubeconfig::Kubeconfig;
 use coracle_proto::v1::cluster_control_server::ClusterControlServer;
 use futures::future::{LocalBoxFuture, OptionFuture};
 use tempfile::NamedTempFile;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use coracle_apiserver::{RecentWrite, Server};
-use coracle_program::escape_line;
+use coracle_escape::escape_line;
 
 /// How many kinds of write a description names.
 const NAMED: usize = 5;

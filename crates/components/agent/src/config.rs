@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Quantity, names};
-use coracle_program::period;
+use coracle_flags::period;
 use ipnet::Ipv4Net;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -79,7 +79,7 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        coracle_program::defaults()
+        coracle_flags::defaults()
     }
 }
 

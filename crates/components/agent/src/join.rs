@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use coracle_api::{ObjectKey, Reason, Status};
 use coracle_client::{Backoff, Client, Connection};
+use coracle_kubeconfig::Kubeconfig;
 use coracle_objects::{Node, Resource};
-use coracle_program::{Kubeconfig, Sync, create_private_dir, git_exclude, write_private};
+use coracle_private_files::{Fsync, create_private_dir, git_exclude, write_private};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Joining", about = None, long_about = None)]
@@ -40,7 +41,7 @@ impl Join {
         check_writable(path)?;
         let token = ask(&connection.dial(&offered, "coracle-agent")?, node).await;
         let token = token.with_context(|| format!("cannot join as {node} with {}", bootstrap.display()))?;
-        write_private(path, Kubeconfig { user, token, ..offered }.to_yaml().as_bytes(), Sync::Yes)?;
+        write_private(path, Kubeconfig { user, token, ..offered }.to_yaml().as_bytes(), Fsync::Yes)?;
         tracing::info!(node, kubeconfig = %path.display(), "joined");
         Ok(())
     }

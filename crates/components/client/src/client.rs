@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, ResourceId, Result, Revision, Status};
+use coracle_metrics::Metrics;
 use coracle_objects::{Resource, View};
-use coracle_program::Metrics;
 use coracle_proto::v1::api_client::ApiClient;
 use coracle_proto::v1::membership_client::MembershipClient;
 use coracle_proto::v1::node_stream_client::NodeStreamClient;

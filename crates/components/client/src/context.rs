@@ -5,7 +5,9 @@ use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
 use coracle_api::Clock;
-use coracle_program::{Kubeconfig, MetricsPort, Stop};
+use coracle_kubeconfig::Kubeconfig;
+use coracle_metrics::Metrics;
+use tokio::task::JoinSet;
 
 use crate::{Client, Election, Informers, Queue, Recorder, Transport};
 
@@ -41,8 +43,6 @@ pub struct Connection {
     server: Vec<String>,
     #[command(flatten)]
     election: Election,
-    #[command(flatten)]
-    metrics_port: MetricsPort,
     #[arg(skip)]
     duty: Option<String>,
 }
@@ -77,14 +77,15 @@ impl Connection {
         &self,
         name: &str,
         instance: &str,
-        mut stop: Stop,
+        serve_metrics: impl AsyncFnOnce(&Metrics) -> anyhow::Result<JoinSet<()>>,
+        shutdown: impl Future<Output = ()>,
         component: impl FnOnce(Context) -> F,
     ) -> anyhow::Result<()> {
         let kubeconfig = Kubeconfig::read(&self.kubeconfig)?;
         let (transport, fence) = Transport::dial_any(&kubeconfig, self.servers(&kubeconfig))?.fenced();
         let clock = Clock::system();
         let client = Client::new(transport.setting_clock(clock.clone()), name);
-        let _serving = self.metrics_port.open(client.metrics()).await?;
+        let _serving = serve_metrics(client.metrics()).await?;
         tracing::info!(server = self.servers(&kubeconfig).join(","), "{name} is starting");
         let context = Context { informers: Informers::new(client.clone()), client: client.clone(), clock };
         let lease = if instance.is_empty() { name.to_owned() } else { format!("{name}-{instance}") };
@@ -94,6 +95,6 @@ impl Connection {
                 None => component(context).await,
             }
         };
-        self.election.run(&client, &lease, work, stop.requested()).await
+        self.election.run(&client, &lease, work, shutdown).await
     }
 }

@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use coracle_api::{Clock, ObjectKey, Result, Revision};
+use coracle_flags::period;
 use coracle_objects::{Lease, Resource};
-use coracle_program::period;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use coracle_api::{Clock, ObjectKey, Result, Time};
-use coracle_program::Metrics;
+use coracle_metrics::Metrics;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;

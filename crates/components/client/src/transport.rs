@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use bytes::Bytes;
 use coracle_api::{CLOCK_OFFSET_HEADER, Clock};
-use coracle_program::Kubeconfig;
+use coracle_kubeconfig::Kubeconfig;
 use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{HeaderValue, Request, Response};
 use tonic::body::Body;

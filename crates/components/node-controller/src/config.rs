@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use coracle_program::period;
+use coracle_flags::period;
 use ipnet::Ipv4Net;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -47,7 +47,7 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        coracle_program::defaults()
+        coracle_flags::defaults()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The node controller's metrics.
 
-use coracle_program::Instruments;
+use coracle_metrics::Instruments;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use coracle_program::{Instruments, latency_histogram};
+use coracle_metrics::{Instruments, latency_histogram};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;

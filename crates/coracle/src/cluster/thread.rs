@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 
 use anyhow::Context;
-use coracle_program::Kubeconfig;
+use coracle_kubeconfig::Kubeconfig;
 use tokio::sync::oneshot;
 
 use crate::{Controls, Error, Result};
@@ -32,7 +32,7 @@ impl Thread {
         let ((report, started), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
         let thread = std::thread::Builder::new().name("coracle".to_owned()).stack_size(STACK_BYTES);
         let thread =
-            thread.spawn(move || match coracle_program::runtime(tokio::runtime::Builder::new_current_thread()) {
+            thread.spawn(move || match coracle_idle::build_runtime(tokio::runtime::Builder::new_current_thread()) {
                 Ok(runtime) => runtime.block_on(async {
                     tokio::select! {
                         _ = stopped => {}

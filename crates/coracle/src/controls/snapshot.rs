@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
-use coracle_program::{Sync, escape_line, git_exclude, write_private};
+use coracle_escape::escape_line;
+use coracle_private_files::{Fsync, git_exclude, write_private};
 use coracle_proto::v1::server_control_client::ServerControlClient;
 use coracle_proto::v1::{RestoreSnapshotRequest, TakeSnapshotRequest};
 
@@ -42,7 +43,7 @@ impl Snapshot {
     /// Writes a file that only its owner can read, and that `git add` leaves out unless it is forced.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         git_exclude(path.as_ref());
-        Ok(write_private(path.as_ref(), self.text.as_bytes(), Sync::No)?)
+        Ok(write_private(path.as_ref(), self.text.as_bytes(), Fsync::No)?)
     }
 
     /// The text, with the cluster's Secrets in it.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use coracle_program::escape_line;
+use coracle_escape::escape_line;
 use coracle_proto::v1::{self, ExplainPodRequest};
 
 use super::containers::split_pod;

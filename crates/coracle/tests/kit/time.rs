@@ -134,7 +134,7 @@ async fn only_an_administrator_may_move_the_clock() {
     let stage = Stage::with_nodes(0).await;
     let path = "/api/v1/namespaces/default/serviceaccounts/default/token";
     let issued = stage.create(path, json!({"spec": {}})).await;
-    let mut kubeconfig = coracle_program::Kubeconfig::read(stage.kubeconfig()).unwrap();
+    let mut kubeconfig = coracle_kubeconfig::Kubeconfig::read(stage.kubeconfig()).unwrap();
     kubeconfig.token = issued["status"]["token"].as_str().unwrap().to_owned();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, kubeconfig.to_yaml()).unwrap();

@@ -55,20 +55,20 @@ pub struct Config {
     #[arg(long, default_value_t = 300, value_name = "SECONDS")]
     pub default_unreachable_toleration_seconds: u32,
     /// How long an event is kept after its last write
-    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = coracle_program::period)]
+    #[arg(long, default_value = "1h", value_name = "DURATION", value_parser = coracle_flags::period)]
     pub event_ttl: Duration,
     /// Answer 429 while this many requests are in flight, not counting watches, leases and components; 0 is no limit
     #[arg(long, default_value_t = 10_000, value_name = "N")]
     pub max_requests_inflight: usize,
     /// Wait this long before each client's write, as Kubernetes' storage does; envtest's stand-in has 3ms
     #[arg(long, env = "CORACLE_WRITE_DELAY", default_value = "0", value_name = "DURATION")]
-    #[arg(value_parser = coracle_program::duration)]
+    #[arg(value_parser = coracle_flags::duration)]
     pub write_delay: Duration,
     /// How long a request's body may take to arrive
-    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = coracle_program::period, hide = true)]
+    #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = coracle_flags::period, hide = true)]
     pub body_timeout: Duration,
     /// How long a connection may have no request, or leave a reply unread. Clients close an idle one sooner
-    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = coracle_program::period, hide = true)]
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = coracle_flags::period, hide = true)]
     pub idle_timeout: Duration,
     /// Pods' addresses, which are never dialled. Each program sets it from its `--cluster-cidr`.
     #[arg(skip)]

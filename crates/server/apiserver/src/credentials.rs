@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::{fs, io};
 
 use anyhow::Context;
-pub(crate) use coracle_program::{Sync, create_private_dir, write_private};
+pub(crate) use coracle_private_files::{Fsync, create_private_dir, write_private};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
@@ -65,7 +65,7 @@ impl Credentials {
         match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let made = Self::generate()?;
-                write_private(&path, &made.to_bytes()?, Sync::Yes)?;
+                write_private(&path, &made.to_bytes()?, Fsync::Yes)?;
                 Ok(made)
             }
             read => read
@@ -93,7 +93,7 @@ impl Credentials {
     }
 
     pub(crate) fn save(&self, dir: &Path) -> anyhow::Result<()> {
-        write_private(&dir.join(FILE), &self.to_bytes()?, Sync::Yes)
+        write_private(&dir.join(FILE), &self.to_bytes()?, Fsync::Yes)
     }
 
     pub(crate) fn authority(&self) -> &str {

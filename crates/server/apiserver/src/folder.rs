@@ -4,7 +4,7 @@ use std::fs::{File, TryLockError};
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use coracle_program::{create_private_dir, git_ignore_in, git_work_tree};
+use coracle_private_files::{create_private_dir, git_ignore_in, git_work_tree};
 
 use crate::{Config, credentials};
 

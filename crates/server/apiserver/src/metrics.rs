@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use coracle_api::ResourceId;
-use coracle_program::Metrics;
+use coracle_metrics::Metrics;
 use coracle_store::Store;
 use futures::{Stream, StreamExt};
 use http::Response;

@@ -8,7 +8,8 @@ use std::{fs, io};
 
 use anyhow::Context;
 use coracle_api::{Clock, Jump, Time};
-use coracle_program::{Kubeconfig, Metrics};
+use coracle_kubeconfig::Kubeconfig;
+use coracle_metrics::Metrics;
 use coracle_store::Store;
 use futures::future::BoxFuture;
 use http::{Request, Response};
@@ -228,7 +229,7 @@ impl Server {
 
     fn save(&self, path: PathBuf, kubeconfig: &Kubeconfig) -> anyhow::Result<PathBuf> {
         self.lock_folder()?;
-        credentials::write_private(&path, kubeconfig.to_yaml().as_bytes(), credentials::Sync::No)?;
+        credentials::write_private(&path, kubeconfig.to_yaml().as_bytes(), credentials::Fsync::No)?;
         Ok(path)
     }
 

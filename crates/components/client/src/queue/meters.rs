@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coracle_program::{Instruments, Metrics, latency_histogram};
+use coracle_metrics::{Instruments, Metrics, latency_histogram};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use coracle_api::ResourceId;
 use coracle_client::Client;
+use coracle_escape::escape_line;
 use coracle_objects::Partial;
-use coracle_program::escape_line;
 use coracle_schema::text::to_yaml;
 use serde_json::Value;
 

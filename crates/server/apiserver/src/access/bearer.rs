@@ -124,7 +124,7 @@ mod tests {
 
     fn access() -> Access {
         let key = hmac::Key::new(hmac::HMAC_SHA256, b"key");
-        Access::new(&coracle_program::defaults(), key, Store::memory(Default::default()), Clock::system()).unwrap()
+        Access::new(&coracle_flags::defaults(), key, Store::memory(Default::default()), Clock::system()).unwrap()
     }
 
     #[test]

@@ -59,7 +59,7 @@ impl GoFlag for Arg {
 }
 
 fn max_expiration(text: &str) -> Result<Duration, String> {
-    let limit = coracle_program::duration(text)?;
+    let limit = coracle_flags::duration(text)?;
     let is_allowed = limit.is_zero() || (3600..=1 << 32).contains(&limit.as_secs());
     if is_allowed { Ok(limit) } else { Err("must be from 1 hour to 2^32 seconds".to_owned()) }
 }

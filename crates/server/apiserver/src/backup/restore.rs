@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use coracle_api::{Clock, Revision, Time};
-use coracle_program::GITIGNORE;
+use coracle_private_files::GITIGNORE;
 use coracle_store::{Contents, Etcd};
 
 use super::BackupReader;

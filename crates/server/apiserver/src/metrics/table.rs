@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use coracle_api::ResourceId;
-use coracle_program::latency_histogram;
+use coracle_metrics::latency_histogram;
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};

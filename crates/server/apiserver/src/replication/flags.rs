@@ -43,7 +43,7 @@ pub struct EtcdFlags {
     #[command(flatten)]
     pub(super) connection: EtcdConnection,
     /// How often the server that writes compacts etcd's history; 0 never does
-    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = coracle_program::duration)]
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = coracle_flags::duration)]
     #[arg(requires = "etcd_servers")]
     pub(super) etcd_compaction_interval: Duration,
     /// Where the other API servers reach this one [default: --bind-address and --port]

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
 use coracle_json::{Value, json};
 use coracle_kinds::{Kind, Subresource};
-use coracle_program::Metrics;
+use coracle_metrics::Metrics;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use ring::digest::{SHA256, digest};
 

@@ -57,7 +57,7 @@ impl Query {
     pub(super) fn timeout(&self) -> Result<Option<Duration>> {
         let parse = |text: &str| {
             // Kubernetes takes a negative timeout as none.
-            let length = coracle_program::duration(text.trim_start_matches('-'));
+            let length = coracle_flags::duration(text.trim_start_matches('-'));
             let length = length.map_err(|why| Status::bad_request(format_args!("invalid timeout {text:?}: {why}")))?;
             Ok(Some(length).filter(|length| !length.is_zero() && !text.starts_with('-')))
         };

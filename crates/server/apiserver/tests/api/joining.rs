@@ -1,7 +1,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{Clock, Reason, Result};
 use coracle_client::{Client, Transport};
-use coracle_program::Kubeconfig;
+use coracle_kubeconfig::Kubeconfig;
 use coracle_scenario::{NODES, Scenario};
 use serde_json::{Value, json};
 

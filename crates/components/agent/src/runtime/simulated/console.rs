@@ -35,7 +35,7 @@ fn scripted(script: &str, started_at: Time) -> Vec<Line> {
     let mut delay = Duration::ZERO;
     let line = |line: &str| {
         let timed = line.strip_prefix('+').and_then(|rest| rest.split_once(' '));
-        let timed = timed.and_then(|(after, text)| Some((coracle_program::duration(after).ok()?, text)));
+        let timed = timed.and_then(|(after, text)| Some((coracle_flags::duration(after).ok()?, text)));
         let (after, text) = timed.unwrap_or((delay, line));
         delay = delay.max(after);
         (started_at + delay, text.to_owned())

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use coracle_api::{Quantity, Time};
+use coracle_flags::duration;
 use coracle_objects::Pod;
 use coracle_objects::pod::RestartPolicy;
-use coracle_program::duration;
 
 use crate::runtime::Exit;
 use crate::simulation::{Order, Orders, Rule};

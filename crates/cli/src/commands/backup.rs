@@ -1,0 +1,82 @@
+//! `coracle backup`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Seek, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, ensure};
+use coracle_api::{Revision, Status};
+use coracle_apiserver::backup::{self, BackupReader};
+use coracle_client::Transport;
+use coracle_kubeconfig::Kubeconfig;
+use http::HeaderValue;
+use http_body_util::BodyExt;
+use tonic::body::Body;
+use tower::ServiceExt;
+
+use super::{Target, private_output};
+
+#[derive(clap::Args)]
+pub(crate) struct Backup {
+    /// Where to write it; - for standard output. A file is replaced only by a whole backup
+    file: PathBuf,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Backup {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let kubeconfig = Kubeconfig::read(&self.target.kubeconfig)?;
+        let (objects, revision) = if self.file.as_os_str() == "-" {
+            ensure!(!io::stdout().is_terminal(), "a backup holds keys, and is not written to a terminal");
+            let mut spool = tempfile::tempfile().context("cannot make a temporary file")?;
+            let taken = download(&kubeconfig, &mut spool).await?;
+            spool.rewind()?;
+            io::copy(&mut spool, &mut private_output::open(None)?)?;
+            taken
+        } else {
+            let cannot_write = || format!("cannot write {}", self.file.display());
+            // A link, such as /dev/stdout, would itself be replaced.
+            let is_fit = self.file.symlink_metadata().map_or(true, |there| there.is_file());
+            ensure!(is_fit, "{}: it is not a plain file", cannot_write());
+            let dir = self.file.with_file_name(".");
+            let mut spool =
+                tempfile::Builder::new().prefix(".coracle-backup").tempfile_in(&dir).with_context(cannot_write)?;
+            let taken = download(&kubeconfig, spool.as_file_mut()).await?;
+            private_output::hide_from_git(&self.file);
+            let keep = || -> io::Result<()> {
+                spool.as_file().sync_all()?;
+                spool.persist(&self.file)?;
+                File::open(dir)?.sync_all()
+            };
+            keep().with_context(cannot_write)?;
+            taken
+        };
+        eprintln!("backed up {objects} objects at revision {revision}");
+        Ok(())
+    }
+}
+
+/// Also reads the file back, to see that it is whole.
+async fn download(kubeconfig: &Kubeconfig, file: &mut File) -> anyhow::Result<(u64, Revision)> {
+    let failed = || format!("cannot take a backup from {}", kubeconfig.server);
+    let mut authorization =
+        HeaderValue::try_from(format!("Bearer {}", kubeconfig.token)).context("the token is malformed")?;
+    authorization.set_sensitive(true);
+    let request =
+        http::Request::get(backup::PATH).header(backup::AUTHORIZATION_HEADER, authorization).body(Body::empty())?;
+    let response = Transport::dial(kubeconfig)?.oneshot(request).await;
+    let (head, mut body) = response.map_err(anyhow::Error::from_boxed).with_context(failed)?.into_parts();
+    if !head.status.is_success() {
+        let status = serde_json::from_slice::<Status>(&body.collect().await?.to_bytes());
+        return Err(anyhow!(status.map_or(head.status.to_string(), |status| status.message)).context(failed()));
+    }
+    while let Some(frame) = body.frame().await {
+        let chunk = frame.with_context(failed)?.into_data().unwrap_or_default();
+        file.write_all(&chunk).context("cannot write the backup")?;
+    }
+    file.rewind()?;
+    let mut reader = BackupReader::new(file).with_context(failed)?;
+    while reader.object().with_context(failed)?.is_some() {}
+    Ok((reader.count, reader.revision))
+}

@@ -1,0 +1,170 @@
+//! Which flags of kube-apiserver and etcd Coracle can do without.
+//!
+//! A flag that is not listed here, and that `coracle up` does not have, is refused: it could change an answer.
+
+use super::Flag;
+
+/// These tune, log or secure what Coracle does not have, or what no client sees. A name that ends in `-` is a prefix.
+const WITHOUT_EFFECT: &[&str] = &[
+    "advertise-address",
+    "aggregator-reject-forwarding-redirect",
+    "allow-metric-labels",
+    "allow-metric-labels-manifest",
+    "audit-",
+    "authentication-token-webhook-cache-ttl",
+    "authentication-token-webhook-version",
+    "authorization-webhook-cache-",
+    "authorization-webhook-version",
+    "contention-profiling",
+    "coordinated-leadership-",
+    "debug-socket-path",
+    "delete-collection-workers",
+    "disable-http2-serving",
+    "disabled-metrics",
+    "enable-aggregator-routing",
+    "enable-priority-and-fairness",
+    "encryption-provider-",
+    "endpoint-reconciler-type",
+    "etcd-cafile",
+    "etcd-certfile",
+    "etcd-count-metric-poll-period",
+    "etcd-db-metric-poll-interval",
+    "etcd-healthcheck-timeout",
+    "etcd-keyfile",
+    "etcd-readycheck-timeout",
+    "etcd-servers-overrides",
+    "external-hostname",
+    "goaway-chance",
+    "http2-max-streams-per-connection",
+    "kubelet-",
+    "lease-reuse-duration-seconds",
+    "livez-grace-period",
+    "log-",
+    "logging-format",
+    "max-connection-bytes-per-sec",
+    "max-mutating-requests-inflight",
+    "peer-",
+    "permit-",
+    "profiling",
+    "proxy-client-",
+    "show-hidden-metrics-for-version",
+    "shutdown-",
+    "storage-",
+    "strict-transport-security-directives",
+    "tls-cipher-suites",
+    "tls-min-version",
+    "tracing-config-file",
+    "v",
+    "vmodule",
+    "watch-cache",
+    "watch-cache-sizes",
+];
+
+/// Flags with the values that describe what Coracle does anyway.
+const ALREADY_SO: &[(&str, &[&str])] = &[
+    ("allow-privileged", &["true"]),
+    ("emulated-version", &["1.34", "kube=1.34"]),
+    ("emulation-forward-compatible", &["false"]),
+    ("enable-bootstrap-token-auth", &["true"]),
+    ("enable-garbage-collector", &["true"]),
+    ("enable-logs-handler", &["false"]),
+    ("etcd-compaction-interval", &["0", "0s", "5m", "5m0s"]),
+    ("insecure-port", &["0"]),
+    ("kubernetes-service-node-port", &["0"]),
+    ("min-request-timeout", &["1800"]),
+    ("request-timeout", &["60s", "1m", "1m0s"]),
+    ("runtime-config-emulation-forward-compatible", &["false"]),
+];
+
+/// Admission plugins that do nothing while their feature gates are off.
+pub(super) const INERT_PLUGINS: [&str; 3] =
+    ["ClusterTrustBundleAttest", "MutatingAdmissionPolicy", "PodTopologyLabels"];
+/// Admission plugins that Kubernetes has off by default, and that Coracle does not have.
+pub(super) const MISSING_PLUGINS: [&str; 3] = ["AlwaysDeny", "EventRateLimit", "ImagePolicyWebhook"];
+
+const FEATURE_GATES: &str = include_str!("feature-gates.txt");
+
+/// Why Coracle cannot run with this flag of kube-apiserver, which `coracle up` does not have.
+pub(super) fn check_apiserver_flag(flag: &Flag) -> Result<(), String> {
+    let value = flag.value.as_deref().unwrap_or("true");
+    let mut settings = value.split(',').map(str::trim).filter(|setting| !setting.is_empty());
+    let is_named = |name: &&str| flag.name == *name || (name.ends_with('-') && flag.name.starts_with(name));
+    match flag.name.as_str() {
+        "feature-gates" => settings.try_for_each(check_feature_gate),
+        "runtime-config" => settings.try_for_each(check_api_switch),
+        _ if WITHOUT_EFFECT.iter().any(is_named) => Ok(()),
+        _ if ALREADY_SO.iter().any(|(name, values)| flag.name == *name && values.contains(&value)) => Ok(()),
+        _ => Err("Coracle does not have that setting".to_owned()),
+    }
+}
+
+/// Whether this flag of etcd changes what clients of the API server see.
+pub(super) fn is_visible_etcd_flag(flag: &Flag) -> bool {
+    ["max-request-bytes", "auto-compaction-retention"].contains(&flag.name.as_str())
+}
+
+/// Reads a boolean as Go does.
+fn is_true(text: &str) -> Option<bool> {
+    match text.trim() {
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+        _ => None,
+    }
+}
+
+fn check_feature_gate(setting: &str) -> Result<(), String> {
+    let (name, value) = setting.trim_start_matches("kube:").split_once('=').unwrap_or((setting, ""));
+    let default = FEATURE_GATES.lines().find_map(|line| line.strip_prefix(name.trim())?.strip_prefix('='));
+    match default {
+        None => Err(format!("Kubernetes 1.34 has no feature gate {name}")),
+        Some(default) if is_true(default) == is_true(value) => Ok(()),
+        Some(default) => {
+            Err(format!("Coracle acts as Kubernetes 1.34 does with its default gates, so with {name}={default}"))
+        }
+    }
+}
+
+/// Coracle serves every stable version of a group, and no other.
+fn check_api_switch(setting: &str) -> Result<(), String> {
+    let (api, value) = setting.split_once('=').unwrap_or((setting, "true"));
+    let is_stable = !api.contains("alpha") && !api.contains("beta");
+    if api != "api/all" && is_true(value) == Some(is_stable) {
+        return Ok(());
+    }
+    Err(format!("Coracle serves the stable APIs of Kubernetes 1.34 and no others, and {setting} would change that"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_flags_that_change_no_answer_pass() {
+        let passes = |text: &str| {
+            check_apiserver_flag(&crate::commands::envtest::flags([text.to_owned()].into_iter())[0]).is_ok()
+        };
+        for flag in [
+            "-v=4",
+            "--audit-log-path=-",
+            "--allow-privileged",
+            "--feature-gates=",
+            "--feature-gates=SidecarContainers=true, MutatingAdmissionPolicy=false",
+            "--runtime-config=batch/v1=true,api/alpha=false",
+        ] {
+            assert!(passes(flag), "{flag}");
+        }
+        for flag in [
+            "--allow-privileged=false",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--feature-gates=SidecarContainers=true,Sidecar=true",
+            "--feature-gates=AllAlpha=true",
+            "--runtime-config=api/all=true",
+            "--runtime-config=batch/v1=false",
+            "--runtime-config=resource.k8s.io/v1beta1",
+            "--oidc-issuer-url=https://127.0.0.1",
+            "--verbose",
+        ] {
+            assert!(!passes(flag), "{flag}");
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! An in-memory cluster that lasts as long as one command.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use coracle::Controls;
+use coracle_host::{Config, Host};
+use tempfile::TempDir;
+
+use crate::process::ShutdownSignal;
+
+const TEMPORARY: &str = "a temporary folder";
+
+#[derive(clap::Args)]
+#[command(mut_arg("port", |flag| flag.default_value("0")), mut_arg("memory", |flag| flag.hide(true)))]
+#[command(mut_arg("dir", |flag| flag.default_value(TEMPORARY).help("The folder for the kubeconfig")))]
+pub(super) struct Throwaway {
+    /// Apply this file, or the files in this folder, before the command starts; may be repeated
+    #[arg(long, short = 'f', value_name = "PATH")]
+    manifests: Vec<PathBuf>,
+    #[command(flatten)]
+    config: Config,
+}
+
+impl Throwaway {
+    pub(super) async fn start(self, shutdown: &mut ShutdownSignal) -> anyhow::Result<(TempDir, Host)> {
+        let Self { manifests, mut config } = self;
+        let dir = tempfile::Builder::new().prefix("coracle-").tempdir().context("cannot make a temporary folder")?;
+        config.apiserver.memory = true;
+        if config.apiserver.dir == Path::new(TEMPORARY) {
+            config.apiserver.dir = dir.path().to_owned();
+        }
+        let start = async {
+            let host = Host::start(config).await?;
+            Controls::connect(host.kubeconfig()).await?.apply_paths(&manifests).await?;
+            anyhow::Ok(host)
+        };
+        tokio::select! {
+            host = start => Ok((dir, host?)),
+            () = shutdown.requested() => anyhow::bail!("interrupted"),
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! `coracle up`.
+
+use coracle_host::{Config, Host};
+
+use crate::process::ShutdownSignal;
+
+pub(crate) async fn run(config: Config, mut shutdown: ShutdownSignal) -> anyhow::Result<()> {
+    let mut host = tokio::select! {
+        host = Host::start(config) => host?,
+        () = shutdown.requested() => return Ok(()),
+    };
+    let kubeconfig = std::path::absolute(host.kubeconfig())?;
+    tracing::info!("ready at {}; in another shell: export KUBECONFIG={kubeconfig:?}", host.url());
+    host.announce_page();
+    let outcome = tokio::select! {
+        error = host.failure() => Err(error),
+        () = shutdown.requested() => Ok(()),
+    };
+    host.close().await;
+    outcome
+}

@@ -1,0 +1,17 @@
+//! The `coracle` command and the five separate programs.
+//!
+//! Each file in `src/bin` only calls a `main` of [`programs`], so the code that the executables share is compiled once.
+//! This crate alone chooses the allocator, the logger and the runtime, and handles signals. No library may depend on it.
+//!
+//! This crate is internal: see `docs/stability.md`.
+#![doc(hidden)]
+
+mod commands;
+mod component;
+mod metrics_port;
+mod process;
+pub mod programs;
+
+/// Objects are trees of small allocations, and mimalloc makes those much faster than the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,0 +1,82 @@
+//! The flags and the `main` of `coracle-agent`.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+use coracle_agent::{Cluster, Config, Join, Machine, MachineFlags};
+use coracle_kubeconfig::Kubeconfig;
+use ipnet::Ipv4Net;
+
+use crate::component::ComponentFlags;
+use crate::process;
+
+/// Coracle's node agent.
+///
+/// It registers one node, sends its heartbeats, and runs the pods that are bound to it. Containers are simulated
+/// unless --runtime says otherwise. Run one for each node. `coracle up` has its own.
+#[derive(Parser)]
+#[command(name = "coracle-agent", version)]
+struct Flags {
+    #[command(flatten)]
+    component: ComponentFlags,
+    #[command(flatten)]
+    join: Join,
+    #[command(flatten)]
+    machine: MachineFlags,
+    #[command(flatten)]
+    config: Config,
+    #[command(flatten)]
+    docker: DockerFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Docker runtime", about = None, long_about = None)]
+struct DockerFlags {
+    /// The range of pods' addresses, as the node controller has it
+    #[arg(long, default_value = "10.128.0.0/9", value_name = "CIDR")]
+    cluster_cidr: Ipv4Net,
+    /// The range of Services' cluster IPs, as the API server has it
+    #[arg(long, default_value = "10.96.0.0/16", value_name = "CIDR")]
+    service_cluster_ip_range: Ipv4Net,
+    /// Run no node. Remove the containers, volumes and network that any agent of this cluster made, and exit
+    #[arg(long, value_name = "WHEN", num_args = 0..=1, default_missing_value = "now")]
+    clean_up: Option<When>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum When {
+    Now,
+    /// On SIGTERM or Ctrl-C
+    AtExit,
+}
+
+/// Parses the command line and runs the program.
+pub fn main() -> ExitCode {
+    if let Some(code) = coracle_agent::in_container() {
+        return code;
+    }
+    let Flags { component, join, machine, mut config, docker } = Flags::parse();
+    process::run(async |mut shutdown| {
+        if let Some(when) = docker.clean_up {
+            let authority = component.connection.authority()?;
+            if when == When::AtExit {
+                shutdown.requested().await;
+            }
+            return coracle_agent::clean_up(&authority).await;
+        }
+        let machine = Machine::detect(machine).await?;
+        let node = machine.name.clone();
+        tokio::select! {
+            joined = join.run(&component.connection, &node) => joined?,
+            () = shutdown.requested() => return Ok(()),
+        }
+        let (pods, services) = (docker.cluster_cidr.trunc(), docker.service_cluster_ip_range.trunc());
+        let kubeconfig = Kubeconfig::read(component.connection.kubeconfig_path())?;
+        let (authority, servers) =
+            (component.connection.authority()?, component.connection.servers(&kubeconfig).to_vec());
+        config.cluster = Some(Arc::new(Cluster { authority, servers, pods, services }));
+        let component = component.alone_in(format!("the agent of {node}"));
+        component.run("coracle-agent", &node, shutdown, |context| coracle_agent::run(context, config, machine)).await
+    })
+}

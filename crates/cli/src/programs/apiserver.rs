@@ -1,0 +1,52 @@
+//! The flags and the `main` of `coracle-apiserver`.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use coracle_apiserver::{Config, EtcdFlags, Identity, Server};
+use ipnet::Ipv4Net;
+
+use crate::process;
+
+/// Coracle's API server: keeps the cluster's objects, and serves them over REST and gRPC on one TLS port.
+///
+/// Once it is ready it writes DIR/kubeconfig for an administrator, and beside it a kubeconfig for each other
+/// component: scheduler.kubeconfig, node-controller.kubeconfig, controllers.kubeconfig and agent.kubeconfig.
+/// With bootstrap.kubeconfig, an agent joins and gets a credential for its own node alone.
+#[derive(Parser)]
+#[command(name = "coracle-apiserver", version)]
+struct Flags {
+    #[command(flatten)]
+    config: Config,
+    /// The range of pods' addresses, as the node controller has it. No webhook is called there
+    #[arg(long, value_name = "CIDR", default_value = "10.128.0.0/9")]
+    cluster_cidr: Ipv4Net,
+    #[command(flatten)]
+    etcd: EtcdFlags,
+}
+
+/// Parses the command line and runs the program.
+pub fn main() -> ExitCode {
+    let Flags { mut config, cluster_cidr, etcd } = Flags::parse();
+    config.pod_range = Some(cluster_cidr);
+    process::run(async |mut shutdown| {
+        // A start may be waiting for etcd.
+        let server = tokio::select! {
+            started = Server::start(Config { etcd: Some(etcd), ..config }) => started?,
+            () = shutdown.requested() => return Ok(()),
+        };
+        for identity in Identity::COMPONENTS {
+            server.write_kubeconfig(identity)?;
+        }
+        // The nodes that have joined must not lose their server over this.
+        if let Err(error) = server.write_bootstrap_kubeconfig().await {
+            tracing::warn!("bootstrap.kubeconfig is not renewed: {error:#}");
+        }
+        let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
+        tracing::info!(url = server.url(), kubeconfig = %kubeconfig.display(), "ready");
+        server.announce_page();
+        shutdown.requested().await;
+        server.close().await;
+        Ok(())
+    })
+}

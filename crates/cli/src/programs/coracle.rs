@@ -1,0 +1,89 @@
+//! The flags and the `main` of `coracle`.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use coracle_host::Config;
+
+use crate::{commands, process};
+
+/// A miniature Kubernetes control plane. Start with `coracle up`.
+#[derive(Parser)]
+#[command(name = "coracle", version)]
+enum Command {
+    /// Run a cluster in this process until Ctrl-C
+    ///
+    /// Once the cluster is ready, DIR/kubeconfig is written: point kubectl at it. Pods are scheduled and go through
+    /// their life cycle on simulated nodes; no container is really run unless --runtime says so. Objects are kept
+    /// in DIR across restarts. RUST_LOG=debug logs more.
+    Up(Box<Config>),
+    /// Run a command against a new in-memory cluster, and exit with its status
+    ///
+    /// The command gets KUBECONFIG, and the signals that this program gets. If a signal ends it, the status is 128 plus
+    /// the signal's number. If it succeeds but `coracle verify` would fail, the status is 1.
+    /// For example: coracle run --nodes 1 -f crds -- go test ./...
+    Run(Box<commands::run::Run>),
+    /// Fill a folder for KUBEBUILDER_ASSETS, so that controller-runtime's envtest runs Coracle
+    ///
+    /// It gets links to this program named etcd and kube-apiserver, and its full path is printed. While the tests run,
+    /// CORACLE_ENVTEST=gc adds garbage collection and the deletion of namespaces, =controllers adds every controller,
+    /// and =nodes adds the scheduler and three simulated nodes too.
+    Envtest(commands::envtest::Envtest),
+    #[command(hide = true)]
+    Hold(Box<commands::hold::Hold>),
+    #[command(hide = true)]
+    Object(commands::object::Object),
+    /// Make the API server misbehave towards its clients
+    Fault(commands::fault::Inject),
+    /// Start a seeded mix of faults that any correct controller must survive; `fault clear` stops it
+    Chaos(commands::fault::Chaos),
+    /// Print the requests that a client has made
+    Journal(commands::journal::Journal),
+    /// Print the smallest Role or ClusterRole that allows all that a client has asked for
+    Rbac(commands::journal::Rbac),
+    /// Save the cluster's objects, with their uids and status
+    Snapshot(commands::snapshot::Take),
+    /// Save all of a running cluster at one revision, with its keys
+    Backup(commands::backup::Backup),
+    /// Make a new cluster from a backup, or load a snapshot or the output of `kubectl get -o yaml` into a running one
+    Restore(commands::restore::Restore),
+    /// Show the cluster's time, or advance it
+    Clock(commands::time::Clock),
+    /// Wait until the cluster has nothing to do and nobody is writing, or say who is
+    Settle(commands::time::Settle),
+    /// Add, stop, partition, restore or remove simulated nodes
+    Node(commands::node::Node),
+    /// Crash, finish or script simulated containers
+    Pod(commands::pod::Pod),
+    /// Show what each scheduling rule says about each node, for one pod
+    Why(commands::pod::Why),
+    /// Fail if a fault or a pod rule has not matched anything, or an annotation was malformed
+    Verify(commands::verify::Verify),
+}
+
+/// Parses the command line and runs the program.
+pub fn main() -> ExitCode {
+    if let Some(code) = coracle_agent::in_container().or_else(commands::envtest::stand_in) {
+        return code;
+    }
+    match Command::parse() {
+        Command::Up(config) => process::run(async |shutdown| commands::up::run(*config, shutdown).await),
+        Command::Run(run) => commands::run::main(*run),
+        Command::Envtest(envtest) => commands::once(envtest.run()),
+        Command::Hold(hold) => process::run_quietly(async |shutdown| hold.run(shutdown).await),
+        Command::Object(object) => commands::once(object.run()),
+        Command::Fault(command) => commands::once(command.run()),
+        Command::Chaos(command) => commands::once(command.run()),
+        Command::Journal(command) => commands::once(command.run()),
+        Command::Rbac(command) => commands::once(command.run()),
+        Command::Snapshot(command) => commands::once(command.run()),
+        Command::Backup(command) => commands::once(command.run()),
+        Command::Restore(command) => commands::once(command.run()),
+        Command::Clock(command) => commands::once(command.run()),
+        Command::Settle(command) => commands::once(command.run()),
+        Command::Node(command) => commands::once(command.run()),
+        Command::Pod(command) => commands::once(command.run()),
+        Command::Why(command) => commands::once(command.run()),
+        Command::Verify(command) => commands::once(command.run()),
+    }
+}
