@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use coracle_apiserver::Identity;
 use coracle_client::{Client, Context, Transport};
-use coracle_scenario::{NODES, PODS, Scenario, pod};
+use coracle_scenario::{NODES, PODS, TestCluster, pod};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tower::{BoxError, ServiceExt};
@@ -19,8 +19,8 @@ fn start(context: Context) -> JoinHandle<anyhow::Result<()>> {
 }
 
 /// A cluster whose nodes have four cores each.
-async fn cluster(nodes: &[&str]) -> Scenario {
-    let api = Scenario::with(|config| {
+async fn cluster(nodes: &[&str]) -> TestCluster {
+    let api = TestCluster::start_with(|config| {
         config.disable_admission_plugins = ["ServiceAccount", "TaintNodesByCondition"].map(String::from).into();
     })
     .await;
@@ -31,7 +31,7 @@ async fn cluster(nodes: &[&str]) -> Scenario {
     api
 }
 
-async fn submit(api: &Scenario, name: &str, cpu: &str, spec: Value) -> String {
+async fn submit(api: &TestCluster, name: &str, cpu: &str, spec: Value) -> String {
     let mut pod = pod(name, spec);
     pod["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": cpu}});
     api.create(PODS, pod).await;
@@ -39,9 +39,9 @@ async fn submit(api: &Scenario, name: &str, cpu: &str, spec: Value) -> String {
 }
 
 /// Waits until every pod is bound or refused, and counts them by node. Refused ones are under the empty name.
-async fn outcome(api: &Scenario) -> BTreeMap<String, usize> {
+async fn outcome(api: &TestCluster) -> BTreeMap<String, usize> {
     let is_decided = |pod: &Value| pod["spec"]["nodeName"].is_string() || reason(pod) == "Unschedulable";
-    let pods = api.until(PODS, |pods| pods["items"].as_array().unwrap().iter().all(is_decided)).await;
+    let pods = api.wait_for(PODS, |pods| pods["items"].as_array().unwrap().iter().all(is_decided)).await;
     let mut counts = BTreeMap::new();
     for pod in pods["items"].as_array().unwrap() {
         *counts.entry(pod["spec"]["nodeName"].as_str().unwrap_or_default().to_owned()).or_default() += 1;
@@ -57,9 +57,9 @@ fn reason(pod: &Value) -> &Value {
     &pod["status"]["conditions"][0]["reason"]
 }
 
-async fn event(api: &Scenario, reason: &str) -> Value {
+async fn event(api: &TestCluster, reason: &str) -> Value {
     let events = format!("{EVENTS}?fieldSelector=reason%3D{reason}");
-    api.until(&events, |events| events["items"][0].is_object()).await["items"][0].take()
+    api.wait_for(&events, |events| events["items"][0].is_object()).await["items"][0].take()
 }
 
 #[tokio::test]
@@ -67,13 +67,13 @@ async fn a_pod_says_why_it_waits_and_is_bound_once_a_node_suits_it() {
     let api = cluster(&["a", "b"]).await;
     start(api.context(Identity::Scheduler));
     let path = submit(&api, "p", "1", json!({"nodeSelector": {"size": "large"}})).await;
-    let waiting = api.until(&path, |pod| reason(pod) == "Unschedulable").await;
+    let waiting = api.wait_for(&path, |pod| reason(pod) == "Unschedulable").await;
     let message = waiting["status"]["conditions"][0]["message"].as_str().unwrap();
     assert!(message.starts_with("0/2 nodes are available: 2 node(s) didn't match Pod's node affinity/selector."));
     assert_eq!(event(&api, "FailedScheduling").await["message"], message);
 
     api.patch(&format!("{NODES}/b"), json!({"metadata": {"labels": {"size": "large"}}})).await;
-    api.until(&path, |pod| pod["spec"]["nodeName"] == "b").await;
+    api.wait_for(&path, |pod| pod["spec"]["nodeName"] == "b").await;
     assert_eq!(event(&api, "Scheduled").await["message"], "Successfully assigned default/p to b");
 }
 
@@ -128,15 +128,15 @@ async fn an_urgent_pod_preempts_and_takes_the_room_when_its_victim_has_gone() {
     let urgent = submit(&api, "urgent", "4", json!({"priorityClassName": "high"})).await;
     start(api.context(Identity::Scheduler));
 
-    let leaving = api.until(&victim, |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
+    let leaving = api.wait_for(&victim, |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
     assert_eq!(reason(&leaving), "PreemptionByScheduler");
     assert_eq!(event(&api, "Preempted").await["involvedObject"]["name"], "victim");
     assert_eq!(api.get(&urgent).await["status"]["nominatedNodeName"], "a");
     let small = submit(&api, "small", "1", json!({})).await;
-    api.until(&small, |pod| reason(pod) == "Unschedulable").await;
+    api.wait_for(&small, |pod| reason(pod) == "Unschedulable").await;
 
     api.delete(&format!("{victim}?gracePeriodSeconds=0")).await;
-    api.until(&urgent, |pod| pod["spec"]["nodeName"] == "a").await;
+    api.wait_for(&urgent, |pod| pod["spec"]["nodeName"] == "a").await;
 }
 
 #[tokio::test]
@@ -153,12 +153,12 @@ async fn a_claim_that_waits_for_its_pod_is_told_the_node_before_the_pod_is_bound
     start(api.context(Identity::Scheduler));
 
     let claim = format!("{claims}/c");
-    api.until(&claim, |claim| claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"] == "b").await;
+    api.wait_for(&claim, |claim| claim["metadata"]["annotations"]["volume.kubernetes.io/selected-node"] == "b").await;
     assert!(api.get(&path).await["spec"]["nodeName"].is_null());
 
     let spec = json!({"accessModes": modes, "capacity": size, "hostPath": {"path": "/data"}});
     api.create("/api/v1/persistentvolumes", json!({"metadata": {"name": "v"}, "spec": spec})).await;
     let completed = json!({"pv.kubernetes.io/bind-completed": "yes"});
     api.patch(&claim, json!({"metadata": {"annotations": completed}, "spec": {"volumeName": "v"}})).await;
-    api.until(&path, |pod| pod["spec"]["nodeName"] == "b").await;
+    api.wait_for(&path, |pod| pod["spec"]["nodeName"] == "b").await;
 }

@@ -4,10 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use coracle::{Cluster, Fault, PodRule};
+use coracle_scenario::PODS;
 use serde_json::{Value, json};
 
 use crate::faults::{create, start};
-use crate::stage::{PODS, Stage};
+use crate::fixtures::start_with_nodes;
 
 fn panic_on_drop<T>(cluster: T) -> String {
     *catch_unwind(AssertUnwindSafe(|| drop(cluster))).unwrap_err().downcast().unwrap()
@@ -33,16 +34,16 @@ async fn a_fault_that_never_matched_fails_the_test_and_hides_no_failed_wait() {
 
 #[tokio::test]
 async fn a_rule_that_never_matched_and_a_malformed_annotation_fail_the_test() {
-    let stage = Stage::with_nodes(1).await;
-    stage.add_pod_rule(PodRule::new().image("ap").set("ready", "false")).await.unwrap();
-    stage.add_pod_rule(PodRule::new().image("db").set("ready", "false").allow_unmatched()).await.unwrap();
-    stage.add_pod_rule(PodRule::new().image("app").set("ready", "false")).await.unwrap();
-    stage.run("p", json!({})).await;
-    let error = stage.clear_pod_rules().await.unwrap_err().to_string();
+    let (cluster, api) = start_with_nodes(1).await;
+    cluster.add_pod_rule(PodRule::new().image("ap").set("ready", "false")).await.unwrap();
+    cluster.add_pod_rule(PodRule::new().image("db").set("ready", "false").allow_unmatched()).await.unwrap();
+    cluster.add_pod_rule(PodRule::new().image("app").set("ready", "false")).await.unwrap();
+    api.create_pod("p", json!({})).await;
+    let error = cluster.clear_pod_rules().await.unwrap_err().to_string();
     assert!(error.contains(r#"--image="ap" ready="false""#) && error.lines().count() == 2, "{error}");
 
-    stage.merge(&format!("{PODS}/p"), json!({"metadata": {"annotations": {"sim.coracle.dev/redy": "false"}}})).await;
-    assert!(panic_on_drop(stage).contains("sim.coracle.dev/redy"));
+    api.patch(&format!("{PODS}/p"), json!({"metadata": {"annotations": {"sim.coracle.dev/redy": "false"}}})).await;
+    assert!(panic_on_drop(cluster).contains("sim.coracle.dev/redy"));
 }
 
 #[tokio::test]

@@ -3,96 +3,96 @@
 use std::time::Duration;
 
 use coracle::{Cluster, PodRule};
-use coracle_scenario::{condition, is_ready};
+use coracle_scenario::{NODES, condition, is_ready, is_terminating};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use crate::stage::{NODES, Stage, is_terminating, seconds, tainted_at};
+use crate::fixtures::{advance, start_with, start_with_nodes, tainted_at, unix_now, unix_time};
 
 const DAY: u64 = 86_400;
 
 #[tokio::test]
 async fn a_stopped_node_is_lost_and_its_pods_evicted_on_time_within_one_advance() {
-    let stage = Stage::with_nodes(2).await;
-    stage.run("p", json!({"nodeName": "node01"})).await;
-    stage.run("stays", json!({"nodeName": "node01", "tolerations": [{"operator": "Exists"}]})).await;
-    stage.stop_node("node01").await.unwrap();
-    let lease = stage.read("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node01").await;
-    stage.pass(DAY).await;
+    let (cluster, api) = start_with_nodes(2).await;
+    api.create_pod("p", json!({"nodeName": "node01"})).await;
+    api.create_pod("stays", json!({"nodeName": "node01", "tolerations": [{"operator": "Exists"}]})).await;
+    cluster.stop_node("node01").await.unwrap();
+    let lease = api.get("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node01").await;
+    advance(&cluster, DAY).await;
 
-    let (node, pod) = (stage.node("node01").await, stage.pod("p").await);
+    let (node, pod) = (api.get_node("node01").await, api.get_pod("p").await);
     let (ready, disruption) = (condition(&node, "Ready"), condition(&pod, "DisruptionTarget"));
     assert_eq!([&ready["status"], &disruption["reason"]], ["Unknown", "DeletionByTaintManager"]);
-    let [heard, lost] = [&lease["spec"]["renewTime"], &ready["lastTransitionTime"]].map(seconds);
-    let (tainted, evicted) = (tainted_at(&node).unwrap(), seconds(&disruption["lastTransitionTime"]));
+    let [heard, lost] = [&lease["spec"]["renewTime"], &ready["lastTransitionTime"]].map(unix_time);
+    let (tainted, evicted) = (tainted_at(&node).unwrap(), unix_time(&disruption["lastTransitionTime"]));
     for (waited, due) in [(lost - heard, 50), (tainted - lost, 0), (evicted - tainted, 300)] {
         assert!((due..due + 10).contains(&waited), "{waited} s where {due} were due");
     }
-    assert!(is_terminating(&pod) && !is_ready(&stage.pod("stays").await));
+    assert!(is_terminating(&pod) && !is_ready(&api.get_pod("stays").await));
 
-    stage.restore_node("node01").await.unwrap();
-    stage.pass(10).await;
-    assert!(stage.pod("p").await.is_null() && is_ready(&stage.pod("stays").await));
-    assert!(stage.node("node01").await["spec"]["taints"].is_null());
+    cluster.restore_node("node01").await.unwrap();
+    advance(&cluster, 10).await;
+    assert!(api.get_pod("p").await.is_null() && is_ready(&api.get_pod("stays").await));
+    assert!(api.get_node("node01").await["spec"]["taints"].is_null());
 }
 
 #[tokio::test]
 async fn a_no_execute_taint_evicts_each_pod_when_its_toleration_ends() {
-    let stage = Stage::with_nodes(1).await;
+    let (cluster, api) = start_with_nodes(1).await;
     for (name, seconds) in [("briefly", Some(3600)), ("always", None)] {
         let toleration =
             json!({"key": "app", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds});
-        stage.run(name, json!({"tolerations": [toleration]})).await;
+        api.create_pod(name, json!({"tolerations": [toleration]})).await;
     }
-    stage.run("plain", json!({})).await;
-    stage.merge(&format!("{NODES}/node01"), json!({"spec": {"taints": [{"key": "app", "effect": "NoExecute"}]}})).await;
-    assert!(stage.pod("plain").await.is_null());
-    stage.pass(3500).await;
-    assert!(is_ready(&stage.pod("briefly").await));
-    stage.pass(100).await;
-    assert!(stage.pod("briefly").await.is_null() && is_ready(&stage.pod("always").await));
+    api.create_pod("plain", json!({})).await;
+    api.patch(&format!("{NODES}/node01"), json!({"spec": {"taints": [{"key": "app", "effect": "NoExecute"}]}})).await;
+    assert!(api.get_pod("plain").await.is_null());
+    advance(&cluster, 3500).await;
+    assert!(is_ready(&api.get_pod("briefly").await));
+    advance(&cluster, 100).await;
+    assert!(api.get_pod("briefly").await.is_null() && is_ready(&api.get_pod("always").await));
 }
 
 #[tokio::test]
 async fn healthy_nodes_stay_healthy_for_a_year() {
-    let stage = Stage::with_nodes(3).await;
-    let (before, began) = (stage.list(NODES).await, stage.seconds().await);
-    stage.pass(365 * DAY).await;
-    assert!(stage.seconds().await - began >= 365 * 86_400);
-    for (before, after) in before.iter().zip(stage.list(NODES).await) {
+    let (cluster, api) = start_with_nodes(3).await;
+    let (before, began) = (api.list(NODES).await, unix_now(&cluster).await);
+    advance(&cluster, 365 * DAY).await;
+    assert!(unix_now(&cluster).await - began >= 365 * 86_400);
+    for (before, after) in before.iter().zip(api.list(NODES).await) {
         let [before, after] = [before, &after].map(|node| condition(node, "Ready"));
         assert_eq!(before["lastTransitionTime"], after["lastTransitionTime"]);
     }
-    let error = stage.advance(Duration::MAX).await.unwrap_err().to_string();
+    let error = cluster.advance(Duration::MAX).await.unwrap_err().to_string();
     assert!(error.contains("at most 100 years"), "{error}");
 }
 
 #[tokio::test]
 async fn a_day_of_a_cron_job_runs_each_job_in_its_turn() {
-    let stage = Stage::with_nodes(1).await;
-    stage.add_pod_rule(PodRule::new().image("backup").set("run-for", "10m")).await.unwrap();
+    let (cluster, api) = start_with_nodes(1).await;
+    cluster.add_pod_rule(PodRule::new().image("backup").set("run-for", "10m")).await.unwrap();
     // Half past, so that the day neither begins nor ends during a run.
-    stage.pass((5400 - stage.seconds().await % 3600).unsigned_abs()).await;
+    advance(&cluster, (5400 - unix_now(&cluster).await % 3600).unsigned_abs()).await;
     let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "app", "image": "backup:1"}]}});
     let spec = json!({"schedule": "0 * * * *", "timeZone": "UTC", "successfulJobsHistoryLimit": 30, "jobTemplate": {"spec": {"template": pod}}});
     let batch = "/apis/batch/v1/namespaces/default";
-    stage.create(&format!("{batch}/cronjobs"), json!({"metadata": {"name": "backup"}, "spec": spec})).await;
-    let first = stage.seconds().await / 3600 + 1;
-    stage.pass(DAY).await;
+    api.create(&format!("{batch}/cronjobs"), json!({"metadata": {"name": "backup"}, "spec": spec})).await;
+    let first = unix_now(&cluster).await / 3600 + 1;
+    advance(&cluster, DAY).await;
 
-    let jobs = stage.list(&format!("{batch}/jobs")).await;
-    let minutes = jobs.iter().map(|job| ["startTime", "completionTime"].map(|it| seconds(&job["status"][it]) / 60));
+    let jobs = api.list(&format!("{batch}/jobs")).await;
+    let minutes = jobs.iter().map(|job| ["startTime", "completionTime"].map(|it| unix_time(&job["status"][it]) / 60));
     let expected = (first..first + 24).map(|hour| [hour * 60, hour * 60 + 10]);
     assert_eq!(Vec::from_iter(minutes), Vec::from_iter(expected));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hot_loop_is_named_by_settle_and_does_not_hold_up_the_clock() {
-    let stage = Stage::with_nodes(2).await;
-    stage.create("/api/v1/namespaces/default/configmaps", json!({"metadata": {"name": "counter"}})).await;
-    let maps = Api::<ConfigMap>::default_namespaced(stage.client_as("spinner"));
+    let (cluster, api) = start_with_nodes(2).await;
+    api.create("/api/v1/namespaces/default/configmaps", json!({"metadata": {"name": "counter"}})).await;
+    let maps = Api::<ConfigMap>::default_namespaced(cluster.client_as("spinner"));
     let mut spinners = tokio::task::JoinSet::new();
     for maps in std::iter::repeat_n(maps, 4) {
         spinners.spawn(async move {
@@ -102,39 +102,39 @@ async fn a_hot_loop_is_named_by_settle_and_does_not_hold_up_the_clock() {
             }
         });
     }
-    stage.pass(DAY).await;
-    assert!(stage.list(NODES).await.iter().all(is_ready));
-    let error = stage.settle_with(Duration::from_secs(60), Duration::from_secs(1)).await.unwrap_err().to_string();
+    advance(&cluster, DAY).await;
+    assert!(api.list(NODES).await.iter().all(is_ready));
+    let error = cluster.settle_with(Duration::from_secs(60), Duration::from_secs(1)).await.unwrap_err().to_string();
     assert!(error.contains("by spinner") && error.contains("patch configmaps, last default/counter"), "{error}");
 
     spinners.shutdown().await;
-    stage.settle().await.unwrap();
+    cluster.settle().await.unwrap();
 }
 
 #[tokio::test]
 async fn heartbeats_do_not_keep_a_cluster_from_settling() {
-    let stage = Stage::of(Cluster::builder().nodes(1).flag("--node-status-update-frequency=100ms")).await;
-    stage.run("p", json!({})).await;
-    stage.settle().await.unwrap();
-    assert!(is_ready(&stage.pod("p").await));
+    let (cluster, api) = start_with(Cluster::builder().nodes(1).flag("--node-status-update-frequency=100ms")).await;
+    api.create_pod("p", json!({})).await;
+    cluster.settle().await.unwrap();
+    assert!(is_ready(&api.get_pod("p").await));
 }
 
 #[tokio::test]
 async fn an_api_only_cluster_has_a_clock_but_no_nodes() {
-    let stage = Stage::of(Cluster::builder().api_only()).await;
-    let began = stage.seconds().await;
-    stage.pass(DAY).await;
-    stage.run("p", json!({})).await;
-    assert!(seconds(&stage.pod("p").await["metadata"]["creationTimestamp"]) >= began + 86_400);
-    assert!(stage.stop_node("node01").await.unwrap_err().to_string().contains("no simulated nodes"));
+    let (cluster, api) = start_with(Cluster::builder().api_only()).await;
+    let began = unix_now(&cluster).await;
+    advance(&cluster, DAY).await;
+    api.create_pod("p", json!({})).await;
+    assert!(unix_time(&api.get_pod("p").await["metadata"]["creationTimestamp"]) >= began + 86_400);
+    assert!(cluster.stop_node("node01").await.unwrap_err().to_string().contains("no simulated nodes"));
 }
 
 #[tokio::test]
 async fn only_an_administrator_may_move_the_clock() {
-    let stage = Stage::with_nodes(0).await;
+    let (cluster, api) = start_with_nodes(0).await;
     let path = "/api/v1/namespaces/default/serviceaccounts/default/token";
-    let issued = stage.create(path, json!({"spec": {}})).await;
-    let mut kubeconfig = coracle_kubeconfig::Kubeconfig::read(stage.kubeconfig()).unwrap();
+    let issued = api.create(path, json!({"spec": {}})).await;
+    let mut kubeconfig = coracle_kubeconfig::Kubeconfig::read(cluster.kubeconfig()).unwrap();
     kubeconfig.token = issued["status"]["token"].as_str().unwrap().to_owned();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, kubeconfig.to_yaml()).unwrap();

@@ -1,8 +1,8 @@
 use coracle_node_controller::Config;
-use coracle_scenario::{NODES, PODS, condition, is_ready, items};
+use coracle_scenario::{NODES, PODS, condition, is_ready, items, names};
 use serde_json::{Value, json};
 
-use crate::fleet::Fleet;
+use crate::fixtures::{advance, advance_until, restart_node_controller, run_pod, start_cluster, start_cluster_with};
 
 fn is_lost(node: &Value) -> bool {
     condition(node, "Ready")["status"] == "Unknown"
@@ -10,13 +10,13 @@ fn is_lost(node: &Value) -> bool {
 
 #[tokio::test]
 async fn a_jump_of_the_clock_condemns_only_the_dead() {
-    let mut fleet = Fleet::of(&["a", "b"]).await;
-    let before = fleet.node("b", is_ready).await;
-    fleet.events("b", "RegisteredNode").await;
-    fleet.kill("a").await;
-    fleet.pass(86_400).await;
-    fleet.in_time(&format!("{NODES}/a"), is_lost).await;
-    let after = fleet.node("b", is_ready).await;
+    let cluster = start_cluster(&["a", "b"]).await;
+    let before = cluster.wait_for_node("b", is_ready).await;
+    cluster.wait_for_event("b", "RegisteredNode").await;
+    cluster.kill_component("a").await;
+    advance(&cluster, 86_400).await;
+    advance_until(&cluster, &format!("{NODES}/a"), is_lost).await;
+    let after = cluster.wait_for_node("b", is_ready).await;
     assert_eq!(condition(&after, "Ready")["lastTransitionTime"], condition(&before, "Ready")["lastTransitionTime"]);
 }
 
@@ -25,17 +25,18 @@ async fn a_node_goes_with_its_pods_once_its_machine_has_left_the_inventory() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "gone\r\ndead\r\n").unwrap();
     let config = Config { machine_inventory_file: Some(file.path().to_owned()), ..Config::default() };
-    let mut fleet = Fleet::with(&["gone", "dead", "stranger"], config.clone()).await;
-    fleet.run("p", json!({"nodeName": "gone"})).await;
+    let cluster = start_cluster_with(&["gone", "dead", "stranger"], config.clone()).await;
+    run_pod(&cluster, "p", json!({"nodeName": "gone"})).await;
     let path = format!("{NODES}/gone");
-    fleet.in_time(&path, |node| node["metadata"]["annotations"]["coracle.dev/machine-inventory"] == "file").await;
+    advance_until(&cluster, &path, |node| node["metadata"]["annotations"]["coracle.dev/machine-inventory"] == "file")
+        .await;
     for name in ["gone", "dead", "stranger"] {
-        fleet.kill(name).await;
+        cluster.kill_component(name).await;
     }
-    fleet.in_time(NODES, |nodes| items(&nodes["items"]).iter().all(is_lost)).await;
+    advance_until(&cluster, NODES, |nodes| items(&nodes["items"]).iter().all(is_lost)).await;
 
     std::fs::write(&file, "dead\r\n").unwrap();
-    fleet.restart_controller(config).await;
-    fleet.in_time(&format!("{PODS}/p"), Value::is_null).await;
-    assert_eq!(coracle_scenario::names(&fleet.get(NODES).await), ["dead", "stranger"]);
+    restart_node_controller(&cluster, config).await;
+    advance_until(&cluster, &format!("{PODS}/p"), Value::is_null).await;
+    assert_eq!(names(&cluster.get(NODES).await), ["dead", "stranger"]);
 }

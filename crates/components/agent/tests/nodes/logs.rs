@@ -1,11 +1,11 @@
-use coracle_scenario::{PODS, is_ready};
+use coracle_scenario::{PODS, TestCluster, is_ready};
 use serde_json::{Value, json};
 
-use crate::fleet::Fleet;
+use crate::fixtures::{advance, create_bound_pod, start_cluster};
 
 /// The log, or the code and the message of the refusal.
-async fn log(fleet: &Fleet, pod: &str, query: &str) -> String {
-    let answer = fleet.call("GET", &format!("{PODS}/{pod}/log?{query}")).send().await;
+async fn log(cluster: &TestCluster, pod: &str, query: &str) -> String {
+    let answer = cluster.request("GET", &format!("{PODS}/{pod}/log?{query}")).send().await;
     answer.body.as_str().map_or_else(|| format!("{} {}", answer.code, answer.message()), str::to_owned)
 }
 
@@ -15,11 +15,11 @@ fn app(pod: &Value) -> &Value {
 
 #[tokio::test]
 async fn scripted_lines_come_as_the_clock_moves_and_options_cut_them() {
-    let fleet = Fleet::of(&["a"]).await;
-    fleet.bind("p", json!({}), &[("log", "one\ntwo\n+1h three\n+9h four")]).await;
-    let pod = fleet.pod("p", is_ready).await;
-    assert_eq!(log(&fleet, "p", "").await, "one\ntwo\n");
-    fleet.pass(3600).await;
+    let cluster = start_cluster(&["a"]).await;
+    create_bound_pod(&cluster, "p", json!({}), &[("log", "one\ntwo\n+1h three\n+9h four")]).await;
+    let pod = cluster.wait_for_pod("p", is_ready).await;
+    assert_eq!(log(&cluster, "p", "").await, "one\ntwo\n");
+    advance(&cluster, 3600).await;
     let started = app(&pod)["state"]["running"]["startedAt"].as_str().unwrap();
     let stamped = started.replace('Z', ".000000000Z one");
     for (query, expected) in [
@@ -31,40 +31,43 @@ async fn scripted_lines_come_as_the_clock_moves_and_options_cut_them() {
         ("limitBytes=6&follow=true", "one\ntw"),
         ("timestamps=true&limitBytes=34", &stamped),
     ] {
-        assert_eq!(log(&fleet, "p", query).await, expected, "{query}");
+        assert_eq!(log(&cluster, "p", query).await, expected, "{query}");
     }
 }
 
 #[tokio::test]
 async fn a_followed_log_ends_with_its_run_which_is_then_the_previous_one() {
-    let fleet = Fleet::of(&["a"]).await;
-    fleet.bind("p", json!({}), &[("log", "1\n+30m 2\n+2h 3"), ("run-for", "1h"), ("exit-code", "3")]).await;
-    fleet.pod("p", is_ready).await;
-    let mut lines = fleet.call("GET", &format!("{PODS}/p/log?follow=true")).watch().await;
+    let cluster = start_cluster(&["a"]).await;
+    create_bound_pod(&cluster, "p", json!({}), &[("log", "1\n+30m 2\n+2h 3"), ("run-for", "1h"), ("exit-code", "3")])
+        .await;
+    cluster.wait_for_pod("p", is_ready).await;
+    let mut lines = cluster.request("GET", &format!("{PODS}/p/log?follow=true")).watch().await;
     assert_eq!(lines.next().await, 1);
-    fleet.pass(1800).await;
+    advance(&cluster, 1800).await;
     assert_eq!(lines.next().await, 2);
-    fleet.pass(1801).await;
+    advance(&cluster, 1801).await;
     assert_eq!(lines.next().await, Value::Null);
-    fleet.pod("p", |pod| app(pod)["restartCount"] == 1).await;
-    assert_eq!(log(&fleet, "p", "previous=true").await, "1\n2\n");
+    cluster.wait_for_pod("p", |pod| app(pod)["restartCount"] == 1).await;
+    assert_eq!(log(&cluster, "p", "previous=true").await, "1\n2\n");
 }
 
 #[tokio::test]
 async fn a_finished_pod_tells_what_its_container_did() {
-    let fleet = Fleet::of(&["a"]).await;
-    fleet.bind("p", json!({"restartPolicy": "Never"}), &[("exit-code", "3")]).await;
-    fleet.pod("p", |pod| pod["status"]["phase"] == "Failed").await;
+    let cluster = start_cluster(&["a"]).await;
+    create_bound_pod(&cluster, "p", json!({"restartPolicy": "Never"}), &[("exit-code", "3")]).await;
+    cluster.wait_for_pod("p", |pod| pod["status"]["phase"] == "Failed").await;
     let told = "Simulated container app started\nSimulated container app exited with code 3 (Error)\n";
-    assert_eq!(log(&fleet, "p", "follow=true").await, told);
+    assert_eq!(log(&cluster, "p", "follow=true").await, told);
 }
 
 #[tokio::test]
 async fn a_log_that_cannot_be_read_says_why() {
-    let fleet = Fleet::of(&["a"]).await;
+    let cluster = start_cluster(&["a"]).await;
     let containers = json!([{"name": "x", "image": "x"}, {"name": "y", "image": "y"}]);
-    fleet.bind("p", json!({"containers": containers}), &[("pull-error.x", "gone")]).await;
-    fleet.pod("p", |pod| app(pod)["state"]["waiting"]["reason"].as_str().is_some_and(|it| it.contains("Image"))).await;
+    create_bound_pod(&cluster, "p", json!({"containers": containers}), &[("pull-error.x", "gone")]).await;
+    cluster
+        .wait_for_pod("p", |pod| app(pod)["state"]["waiting"]["reason"].as_str().is_some_and(|it| it.contains("Image")))
+        .await;
     for (query, fault) in [
         ("", "400 a container name must be specified for pod p, choose one of: [x y]"),
         ("container=z", "400 container z is not valid for pod p"),
@@ -73,7 +76,7 @@ async fn a_log_that_cannot_be_read_says_why() {
         ("container=y&tailLines=-1", r#"422 PodLogOptions "p" is invalid: tailLines"#),
         ("container=y&sinceTime=noon", "400 sinceTime must be"),
     ] {
-        let said = log(&fleet, "p", query).await;
+        let said = log(&cluster, "p", query).await;
         assert!(said.starts_with(fault), "{said}");
     }
 }

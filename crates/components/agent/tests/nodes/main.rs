@@ -2,7 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a test may panic anywhere")]
 
 mod eviction;
-mod fleet;
+mod fixtures;
 mod health;
 mod logs;
 mod pods;

@@ -1,14 +1,14 @@
 //! The volume controllers together, against a real API server.
 
 use coracle_apiserver::Identity;
-use coracle_scenario::{NODES, PODS, Scenario, names, pod};
+use coracle_scenario::{NODES, PODS, TestCluster, names, pod};
 use serde_json::{Value, json};
 
 const CLAIMS: &str = "/api/v1/namespaces/default/persistentvolumeclaims";
 const VOLUMES: &str = "/api/v1/persistentvolumes";
 const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 
-fn start(api: &Scenario) {
+fn start(api: &TestCluster) {
     tokio::spawn(crate::run(api.context(Identity::Controllers), crate::Config::default(), String::new()));
 }
 
@@ -16,22 +16,22 @@ fn asking(size: &str, class: Option<&str>) -> Value {
     json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}, "storageClassName": class})
 }
 
-async fn claim(api: &Scenario, name: &str, class: Option<&str>) -> String {
+async fn claim(api: &TestCluster, name: &str, class: Option<&str>) -> String {
     api.create(CLAIMS, json!({"metadata": {"name": name}, "spec": asking("1Gi", class)})).await;
     format!("{CLAIMS}/{name}")
 }
 
-async fn in_phase(api: &Scenario, path: &str, phase: &str) -> Value {
-    api.until(path, |object| object["status"]["phase"] == phase).await
+async fn in_phase(api: &TestCluster, path: &str, phase: &str) -> Value {
+    api.wait_for(path, |object| object["status"]["phase"] == phase).await
 }
 
-async fn volume_of(api: &Scenario, claim: &str) -> String {
+async fn volume_of(api: &TestCluster, claim: &str) -> String {
     format!("{VOLUMES}/{}", in_phase(api, claim, "Bound").await["spec"]["volumeName"].as_str().unwrap())
 }
 
 #[tokio::test]
 async fn a_claim_older_than_the_default_class_is_provisioned_grown_protected_and_cleaned_up() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let claim = claim(&api, "c", None).await;
     let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]);
     api.create(PODS, pod("p", json!({"nodeName": "n", "volumes": volumes}))).await;
@@ -40,20 +40,20 @@ async fn a_claim_older_than_the_default_class_is_provisioned_grown_protected_and
     assert_eq!(api.get(&volume).await["spec"]["storageClassName"], "standard");
 
     api.patch(&claim, json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}})).await;
-    api.until(&claim, |claim| claim["status"]["capacity"]["storage"] == "2Gi").await;
+    api.wait_for(&claim, |claim| claim["status"]["capacity"]["storage"] == "2Gi").await;
 
     api.delete(&claim).await;
     // A later claim is served only after the deletion has been looked at.
     volume_of(&api, &self::claim(&api, "later", None).await).await;
     assert_eq!(api.get(&claim).await["metadata"]["finalizers"], json!(["kubernetes.io/pvc-protection"]));
     api.delete(&format!("{PODS}/p?gracePeriodSeconds=0")).await;
-    api.until(&volume, Value::is_null).await;
+    api.wait_for(&volume, Value::is_null).await;
     assert_eq!(names(&api.get(CLAIMS).await), ["later"]);
 }
 
 #[tokio::test]
 async fn a_static_volume_serves_one_claim_at_a_time_and_cannot_grow() {
-    let (api, volume) = (Scenario::start().await, format!("{VOLUMES}/v"));
+    let (api, volume) = (TestCluster::start().await, format!("{VOLUMES}/v"));
     start(&api);
     let claims = [claim(&api, "a", Some("")).await, claim(&api, "b", Some("")).await];
     let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "5Gi"}, "hostPath": {"path": "/x"}});
@@ -62,7 +62,7 @@ async fn a_static_volume_serves_one_claim_at_a_time_and_cannot_grow() {
     let (winner, loser) = if is_first { (&claims[0], &claims[1]) } else { (&claims[1], &claims[0]) };
     assert_eq!(in_phase(&api, winner, "Bound").await["status"]["capacity"]["storage"], "5Gi");
     let growth = json!({"spec": asking("9Gi", Some(""))}).to_string();
-    assert_eq!(api.call("PATCH", winner).body("application/merge-patch+json", growth).send().await.code, 403);
+    assert_eq!(api.request("PATCH", winner).body("application/merge-patch+json", growth).send().await.code, 403);
 
     api.delete(winner).await;
     in_phase(&api, &volume, "Released").await;
@@ -73,7 +73,7 @@ async fn a_static_volume_serves_one_claim_at_a_time_and_cannot_grow() {
 
 #[tokio::test]
 async fn an_ephemeral_volume_is_made_on_the_selected_node_and_goes_with_its_pod() {
-    let (api, claim) = (Scenario::start().await, format!("{CLAIMS}/p-scratch"));
+    let (api, claim) = (TestCluster::start().await, format!("{CLAIMS}/p-scratch"));
     let mut class = json!({"metadata": {"name": "late"}, "provisioner": "coracle.dev/simulated"});
     class["volumeBindingMode"] = "WaitForFirstConsumer".into();
     api.create(CLASSES, class).await;
@@ -90,12 +90,12 @@ async fn an_ephemeral_volume_is_made_on_the_selected_node_and_goes_with_its_pod(
     assert_eq!(names(&api.get(CLASSES).await), ["late"]);
 
     api.delete(&format!("{PODS}/p")).await;
-    api.until(&volume, Value::is_null).await;
+    api.wait_for(&volume, Value::is_null).await;
 }
 
 #[tokio::test]
 async fn an_attributes_class_outlives_the_claim_that_names_it() {
-    let (api, classes) = (Scenario::start().await, "/apis/storage.k8s.io/v1/volumeattributesclasses");
+    let (api, classes) = (TestCluster::start().await, "/apis/storage.k8s.io/v1/volumeattributesclasses");
     let mut spec = asking("1Gi", Some(""));
     spec["volumeAttributesClassName"] = json!("used");
     api.create(CLAIMS, json!({"metadata": {"name": "c"}, "spec": spec})).await;
@@ -104,8 +104,8 @@ async fn an_attributes_class_outlives_the_claim_that_names_it() {
         api.delete(&format!("{classes}/{name}")).await;
     }
     start(&api);
-    api.until(&format!("{classes}/unused"), Value::is_null).await;
+    api.wait_for(&format!("{classes}/unused"), Value::is_null).await;
     assert_eq!(names(&api.get(classes).await), ["used"]);
     api.delete(&format!("{CLAIMS}/c")).await;
-    api.until(&format!("{classes}/used"), Value::is_null).await;
+    api.wait_for(&format!("{classes}/used"), Value::is_null).await;
 }

@@ -2,11 +2,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use coracle_api::{ResourceId, Revision};
+use coracle_api::Revision;
 use coracle_apiserver::Identity;
 use coracle_client::{Informer, Subscription, Transport};
 use coracle_controllers::Config;
-use coracle_objects::Pod;
+use coracle_objects::{Pod, Resource};
+use coracle_scenario::{PODS, TestCluster, name};
 use futures::TryStreamExt;
 use http_body_util::{BodyStream, StreamBody};
 use parking_lot::Mutex;
@@ -14,7 +15,9 @@ use serde_json::json;
 use tokio::sync::watch;
 use tower::{BoxError, ServiceExt};
 
-use crate::cluster::*;
+use crate::fixtures::{
+    DEPLOYMENTS, REPLICA_SETS, image, restart_controllers, start_api_server, start_cluster, start_controllers, workload,
+};
 
 /// How many pods there were, and how many of them were ready, after each change.
 struct Census {
@@ -24,8 +27,11 @@ struct Census {
 }
 
 impl Census {
-    async fn begin(cluster: &Cluster) -> Self {
-        let (pods, counts) = (cluster.watch::<Pod>(&PODS), Arc::<Mutex<Vec<_>>>::default());
+    async fn begin(cluster: &TestCluster) -> Self {
+        let (pods, counts) = (
+            Informer::<Pod>::start(&cluster.context(Identity::Admin).client, Pod::RESOURCE, Default::default()),
+            Arc::<Mutex<Vec<_>>>::default(),
+        );
         pods.synced().await;
         let (seen, noted) = (pods.clone(), counts.clone());
         let _changes = pods.on_change(move |_, _| {
@@ -36,8 +42,8 @@ impl Census {
     }
 
     /// The most pods that there have been, and the fewest ready ones.
-    async fn extremes(&self, cluster: &Cluster) -> [usize; 2] {
-        let live = cluster.client.list(&PODS, Default::default()).await.unwrap();
+    async fn extremes(&self, cluster: &TestCluster) -> [usize; 2] {
+        let live = cluster.context(Identity::Admin).client.list(&Pod::RESOURCE, Default::default()).await.unwrap();
         self.pods.caught_up(live.iter().map(|pod| pod.revision).max().unwrap_or(Revision(1))).await;
         let counts = self.counts.lock();
         [counts.iter().map(|[all, _]| *all).max().unwrap(), counts.iter().map(|[_, ready]| *ready).min().unwrap()]
@@ -46,23 +52,23 @@ impl Census {
 
 #[tokio::test]
 async fn a_rollout_survives_being_killed_at_every_pod_and_keeps_its_bounds() {
-    let mut cluster = Cluster::start().await;
+    let cluster = start_cluster().await;
     let strategy = json!({"rollingUpdate": {"maxSurge": 2, "maxUnavailable": 1}});
-    cluster.create(&DEPLOYMENTS, workload("d", json!({"replicas": 8, "strategy": strategy}))).await;
+    cluster.create(DEPLOYMENTS, workload("d", json!({"replicas": 8, "strategy": strategy}))).await;
     cluster.start_pods(8).await;
     let census = Census::begin(&cluster).await;
 
-    cluster.patch(&DEPLOYMENTS, "d", image("second")).await;
+    cluster.patch(&format!("{DEPLOYMENTS}/d"), image("second")).await;
     for turns in 0..8 {
         cluster.start_pods(1).await;
         // Each kill comes a little further into the reaction to that pod.
         for _ in 0..turns * turns {
             tokio::task::yield_now().await;
         }
-        cluster.restart_controllers().await;
+        restart_controllers(&cluster).await;
     }
     cluster
-        .until(&DEPLOYMENTS, "d", |d| {
+        .wait_for_object(DEPLOYMENTS, "d", |d| {
             ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| d["status"][count] == 8)
         })
         .await;
@@ -71,8 +77,8 @@ async fn a_rollout_survives_being_killed_at_every_pod_and_keeps_its_bounds() {
 }
 
 /// Loses the reply to the first create, and from then on holds back news of pods until something is listed.
-fn unreliable(cluster: &Cluster, has_lost: Arc<AtomicBool>) -> Transport {
-    let (front, is_held) = (cluster.scenario.server.front(), watch::Sender::new(false));
+fn unreliable(cluster: &TestCluster, has_lost: Arc<AtomicBool>) -> Transport {
+    let (front, is_held) = (cluster.server.front(), watch::Sender::new(false));
     let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
         let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
         let is_lost = method == "Create" && !has_lost.swap(true, Ordering::SeqCst);
@@ -96,41 +102,50 @@ fn unreliable(cluster: &Cluster, has_lost: Arc<AtomicBool>) -> Transport {
             }))
         }
     });
-    Transport::direct(service, &cluster.scenario.server.kubeconfig(Identity::Controllers).token).unwrap()
+    Transport::direct(service, &cluster.server.kubeconfig(Identity::Controllers).token).unwrap()
 }
 
 #[tokio::test]
 async fn a_pod_whose_reply_was_lost_is_not_made_again() {
-    let mut cluster = Cluster::without_controllers().await;
-    cluster.create(&ResourceId::of("", "v1", "serviceaccounts"), json!({"metadata": {"name": "default"}})).await;
+    let cluster = start_api_server().await;
+    cluster.create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "default"}})).await;
     let (census, has_lost) = (Census::begin(&cluster).await, Arc::new(AtomicBool::new(false)));
     let mut config = Config::default();
     config.controllers.splice(.., ["replicaset".to_owned()]);
-    cluster.run_controllers(unreliable(&cluster, has_lost.clone()), config).await;
-    cluster.create(&REPLICA_SETS, workload("r", json!({"replicas": 3}))).await;
-    cluster.until(&REPLICA_SETS, "r", |set| set["status"]["replicas"] == 3).await;
+    start_controllers(&cluster, unreliable(&cluster, has_lost.clone()), config).await;
+    cluster.create(REPLICA_SETS, workload("r", json!({"replicas": 3}))).await;
+    cluster.wait_for_object(REPLICA_SETS, "r", |set| set["status"]["replicas"] == 3).await;
     assert!(has_lost.load(Ordering::SeqCst));
     assert_eq!(census.extremes(&cluster).await[0], 3);
 }
 
 #[tokio::test]
 async fn neither_time_nor_a_restart_makes_settled_workloads_be_written() {
-    let mut cluster = Cluster::start().await;
-    let kinds = ["deployments", "statefulsets", "daemonsets"].map(|plural| ResourceId::new("apps", "v1", plural));
-    let settle = async |cluster: &Cluster, name: &str| {
+    let cluster = start_cluster().await;
+    let kinds = ["deployments", "statefulsets", "daemonsets"]
+        .map(|plural| format!("/apis/apps/v1/namespaces/default/{plural}"));
+    let settle = async |cluster: &TestCluster, name: &str| {
         for kind in &kinds {
             cluster.create(kind, workload(name, json!({}))).await;
         }
         cluster.start_pods(2).await;
         for (kind, field) in kinds.iter().zip(["availableReplicas", "availableReplicas", "observedGeneration"]) {
-            cluster.until(kind, name, |object| object["status"][field] == 1).await;
+            cluster.wait_for_object(kind, name, |object| object["status"][field] == 1).await;
         }
     };
-    let snapshot = async |cluster: &Cluster| {
+    let snapshot = async |cluster: &TestCluster| {
         let mut objects = Vec::new();
-        for kind in kinds.iter().chain(&[REPLICA_SETS, PODS, ResourceId::of("apps", "v1", "controllerrevisions")]) {
+        for kind in kinds.iter().map(String::as_str).chain([
+            REPLICA_SETS,
+            PODS,
+            "/apis/apps/v1/namespaces/default/controllerrevisions",
+        ]) {
             objects.extend(
-                cluster.until_all(kind, |_| true).await.into_iter().filter(|object| name(object).starts_with("idle")),
+                cluster
+                    .wait_for_list(kind, |_| true)
+                    .await
+                    .into_iter()
+                    .filter(|object| name(object).starts_with("idle")),
             );
         }
         objects
@@ -138,7 +153,7 @@ async fn neither_time_nor_a_restart_makes_settled_workloads_be_written() {
     settle(&cluster, "idle").await;
     let before = snapshot(&cluster).await;
     cluster.clock.advance(Duration::from_secs(86_400));
-    cluster.restart_controllers().await;
+    restart_controllers(&cluster).await;
     // Once later work is done, the earlier has been looked at.
     settle(&cluster, "later").await;
     assert_eq!(snapshot(&cluster).await, before);

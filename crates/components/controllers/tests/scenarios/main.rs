@@ -2,7 +2,7 @@
 #![expect(clippy::unwrap_used, reason = "a test may panic anywhere")]
 
 mod batch;
-mod cluster;
+mod fixtures;
 mod interruptions;
 mod ownership;
 mod policies;

@@ -1,50 +1,48 @@
 use std::time::Duration;
 
-use coracle_api::ResourceId;
 use coracle_apiserver::Identity;
-use coracle_client::Propagation;
 use coracle_controllers::Config;
-use coracle_scenario::{Answer, PODS as POD_PATH, eventually, pod};
+use coracle_scenario::{PODS, RestResponse, TestCluster, eventually, name, names, pod};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, DEPLOYMENTS, PODS, name, workload};
+use crate::fixtures::{DEPLOYMENTS, start_api_server, start_cluster, start_controllers, workload};
 
-const BUDGETS: ResourceId = ResourceId::of("policy", "v1", "poddisruptionbudgets");
-const QUOTAS: ResourceId = ResourceId::of("", "v1", "resourcequotas");
+const BUDGETS: &str = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
+const QUOTAS: &str = "/api/v1/namespaces/default/resourcequotas";
 
-async fn evict(cluster: &Cluster, pod: &str, query: &str) -> Answer {
+async fn evict(cluster: &TestCluster, pod: &str, query: &str) -> RestResponse {
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
-    cluster.scenario.call("POST", &format!("{POD_PATH}/{pod}/eviction{query}")).json(&eviction).send().await
+    cluster.request("POST", &format!("{PODS}/{pod}/eviction{query}")).json(&eviction).send().await
 }
 
 /// A budget for every pod of the namespace.
-async fn add_budget(cluster: &Cluster, name: &str, mut spec: Value) {
+async fn add_budget(cluster: &TestCluster, name: &str, mut spec: Value) {
     spec["selector"] = json!({});
-    cluster.create(&BUDGETS, json!({"metadata": {"name": name}, "spec": spec})).await;
+    cluster.create(BUDGETS, json!({"metadata": {"name": name}, "spec": spec})).await;
 }
 
-async fn until_allowed(cluster: &Cluster, disruptions: i32) -> Value {
-    cluster.until(&BUDGETS, "b", |budget| budget["status"]["disruptionsAllowed"] == disruptions).await
+async fn until_allowed(cluster: &TestCluster, disruptions: i32) -> Value {
+    cluster.wait_for_object(BUDGETS, "b", |budget| budget["status"]["disruptionsAllowed"] == disruptions).await
 }
 
 /// Polls, because what is awaited is a timer that may be set only after the clock has moved.
-async fn pass_time_until(cluster: &Cluster, path: &str, holds: impl Fn(&Value) -> bool) {
+async fn pass_time_until(cluster: &TestCluster, path: &str, holds: impl Fn(&Value) -> bool) {
     eventually(path, async || {
         cluster.clock.advance(Duration::from_secs(20));
-        holds(&cluster.scenario.get(path).await).then_some(())
+        holds(&cluster.get(path).await).then_some(())
     })
     .await;
 }
 
-fn count(answers: &[Answer], code: u16) -> usize {
+fn count(answers: &[RestResponse], code: u16) -> usize {
     answers.iter().filter(|answer| answer.code == code).count()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_burst_of_evictions_takes_exactly_what_the_budget_allows() {
-    let cluster = Cluster::start().await;
-    cluster.create(&DEPLOYMENTS, workload("web", json!({"replicas": 10}))).await;
+    let cluster = start_cluster().await;
+    cluster.create(DEPLOYMENTS, workload("web", json!({"replicas": 10}))).await;
     let pods = cluster.start_pods(10).await;
     add_budget(&cluster, "b", json!({"maxUnavailable": "25%"})).await;
     assert_eq!(until_allowed(&cluster, 3).await["status"]["expectedPods"], 10);
@@ -59,55 +57,54 @@ async fn a_burst_of_evictions_takes_exactly_what_the_budget_allows() {
 
 #[tokio::test]
 async fn two_budgets_refuse_a_running_pod_but_not_a_pending_one() {
-    let cluster = Cluster::start().await;
+    let cluster = start_cluster().await;
     for name in ["a", "b"] {
-        cluster.create(&PODS, pod(name, json!({}))).await;
+        cluster.create(PODS, pod(name, json!({}))).await;
         add_budget(&cluster, name, json!({"minAvailable": 0})).await;
     }
-    cluster.report("a", "Running").await;
+    cluster.set_pod_phase("a", "Running").await;
     assert_eq!([evict(&cluster, "a", "").await.code, evict(&cluster, "b", "").await.code], [500, 201]);
 }
 
 #[tokio::test]
 async fn a_disruption_that_never_happens_is_given_back() {
-    let cluster = Cluster::start().await;
-    cluster.create(&PODS, pod("p", json!({}))).await;
+    let cluster = start_cluster().await;
+    cluster.create(PODS, pod("p", json!({}))).await;
     let conditions = ["Ready", "DisruptionTarget"]
         .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": cluster.clock.now()}));
-    cluster.scenario.patch(&format!("{POD_PATH}/p/status"), json!({"status": {"conditions": conditions}})).await;
+    cluster.patch(&format!("{PODS}/p/status"), json!({"status": {"conditions": conditions}})).await;
     add_budget(&cluster, "b", json!({"minAvailable": 0})).await;
     until_allowed(&cluster, 1).await;
     let announced = json!({"status": {"disruptedPods": {"p": cluster.clock.now()}}});
-    cluster.scenario.patch("/apis/policy/v1/namespaces/default/poddisruptionbudgets/b/status", announced).await;
+    cluster.patch("/apis/policy/v1/namespaces/default/poddisruptionbudgets/b/status", announced).await;
     until_allowed(&cluster, 0).await;
 
     cluster.clock.advance(Duration::from_secs(121));
     until_allowed(&cluster, 1).await;
     let is_withdrawn = |each: &Value| each["type"] == "DisruptionTarget" && each["status"] == "False";
-    cluster.until(&PODS, "p", |pod| pod["status"]["conditions"].as_array().unwrap().iter().any(is_withdrawn)).await;
+    cluster
+        .wait_for_object(PODS, "p", |pod| pod["status"]["conditions"].as_array().unwrap().iter().any(is_withdrawn))
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_burst_of_creates_fills_a_quota_exactly_and_finished_pods_give_it_back() {
-    let cluster = Cluster::start().await;
-    cluster.create(&QUOTAS, json!({"metadata": {"name": "q"}, "spec": {"hard": {"requests.cpu": "2"}}})).await;
-    let until_used =
-        async |cpu: &str| cluster.until(&QUOTAS, "q", |quota| quota["status"]["used"]["requests.cpu"] == cpu).await;
+    let cluster = start_cluster().await;
+    cluster.create(QUOTAS, json!({"metadata": {"name": "q"}, "spec": {"hard": {"requests.cpu": "2"}}})).await;
+    let until_used = async |cpu: &str| {
+        cluster.wait_for_object(QUOTAS, "q", |quota| quota["status"]["used"]["requests.cpu"] == cpu).await
+    };
     until_used("0").await;
     let containers = json!([{"name": "app", "image": "app", "resources": {"requests": {"cpu": "100m"}}}]);
     let create = |number: usize| {
-        cluster
-            .scenario
-            .call("POST", POD_PATH)
-            .json(&pod(&format!("p{number}"), json!({"containers": containers})))
-            .send()
+        cluster.request("POST", PODS).json(&pod(&format!("p{number}"), json!({"containers": containers}))).send()
     };
     let answers = join_all((0..50).map(create)).await;
     assert_eq!([count(&answers, 201), count(&answers, 403)], [20, 30]);
 
     until_used("2").await;
-    let first = cluster.pending_pod().await;
-    cluster.report(&first, "Succeeded").await;
+    let first = cluster.wait_for_pending_pod().await;
+    cluster.set_pod_phase(&first, "Succeeded").await;
     until_used("1900m").await;
     let taken = first.trim_start_matches('p').parse().unwrap();
     // The refused create is charged, as in Kubernetes, until the controller has counted again.
@@ -118,57 +115,57 @@ async fn a_burst_of_creates_fills_a_quota_exactly_and_finished_pods_give_it_back
 
 #[tokio::test]
 async fn a_quota_counts_a_kind_that_is_defined_after_it() {
-    const WIDGETS: ResourceId = ResourceId::of("example.com", "v1", "widgets");
+    const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
     const COUNT: &str = "count/widgets.example.com";
-    let cluster = Cluster::start().await;
+    let cluster = start_cluster().await;
     cluster
-        .create(&QUOTAS, json!({"metadata": {"name": "q"}, "spec": {"hard": {COUNT: "1", "count/nodes": "1"}}}))
+        .create(QUOTAS, json!({"metadata": {"name": "q"}, "spec": {"hard": {COUNT: "1", "count/nodes": "1"}}}))
         .await;
-    cluster.until(&QUOTAS, "q", |quota| quota["status"] == json!({"hard": quota["spec"]["hard"]})).await;
+    cluster.wait_for_object(QUOTAS, "q", |quota| quota["status"] == json!({"hard": quota["spec"]["hard"]})).await;
     let version =
         json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let names = json!({"plural": "widgets", "kind": "Widget"});
     let spec = json!({"group": "example.com", "scope": "Namespaced", "names": names, "versions": [version]});
     let definition = json!({"metadata": {"name": "widgets.example.com"}, "spec": spec});
-    cluster.scenario.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).await;
-    cluster.until(&QUOTAS, "q", |quota| quota["status"]["used"][COUNT] == "0").await;
+    cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition).await;
+    cluster.wait_for_object(QUOTAS, "q", |quota| quota["status"]["used"][COUNT] == "0").await;
 
     let widget = json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"generateName": "w-"}});
-    let first = cluster.create(&WIDGETS, widget.clone()).await;
-    let refusal = cluster.client.create(&WIDGETS, "default", &widget).await.unwrap_err();
-    assert!(refusal.message.contains("exceeded quota: q"), "{refusal}");
-    cluster.delete(&WIDGETS, name(&first), Propagation::Background).await;
-    cluster.until(&QUOTAS, "q", |quota| quota["status"]["used"][COUNT] == "0").await;
+    let first = cluster.create(WIDGETS, widget.clone()).await;
+    let refusal = cluster.request("POST", WIDGETS).json(&widget).send().await;
+    assert!(refusal.message().contains("exceeded quota: q"), "{}", refusal.body);
+    cluster.delete(&format!("{WIDGETS}/{}", name(&first))).await;
+    cluster.wait_for_object(QUOTAS, "q", |quota| quota["status"]["used"][COUNT] == "0").await;
 }
 
 #[tokio::test]
 async fn an_aggregated_role_gains_and_loses_the_rules_of_its_parts() {
     const ROLES: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
-    let cluster = Cluster::start().await;
-    let (api, view) = (&cluster.scenario, format!("{ROLES}/view"));
+    let cluster = start_cluster().await;
+    let view = format!("{ROLES}/view");
     let rule = json!({"apiGroups": ["example.com"], "resources": ["widgets"], "verbs": ["get"]});
     let labels = json!({"rbac.authorization.k8s.io/aggregate-to-view": "true"});
-    api.create(ROLES, json!({"metadata": {"name": "part", "labels": labels}, "rules": [rule]})).await;
+    cluster.create(ROLES, json!({"metadata": {"name": "part", "labels": labels}, "rules": [rule]})).await;
     let has_rule = |role: &Value| role["rules"].as_array().is_some_and(|rules| rules.contains(&rule));
-    api.until(&format!("{ROLES}/admin"), has_rule).await;
-    api.delete(&format!("{ROLES}/part")).await;
-    api.until(&view, |role| !has_rule(role)).await;
+    cluster.wait_for(&format!("{ROLES}/admin"), has_rule).await;
+    cluster.delete(&format!("{ROLES}/part")).await;
+    cluster.wait_for(&view, |role| !has_rule(role)).await;
 }
 
 #[tokio::test]
 async fn pods_that_no_node_will_finish_or_remove_are_collected() {
-    let mut cluster = Cluster::without_controllers().await;
+    let cluster = start_api_server().await;
     let config = Config { terminated_pod_gc_threshold: 1, ..Config::default() };
-    cluster.run_controllers(cluster.scenario.transport(Identity::Controllers), config).await;
+    start_controllers(&cluster, cluster.transport(Identity::Controllers), config).await;
     let mut held = pod("held", json!({}));
     held["metadata"]["finalizers"] = json!(["example.com/keep"]);
-    cluster.create(&PODS, held).await;
-    cluster.delete(&PODS, "held", Propagation::Background).await;
-    cluster.until(&PODS, "held", |pod| pod["status"]["phase"] == "Failed").await;
+    cluster.create(PODS, held).await;
+    cluster.delete(&format!("{PODS}/held")).await;
+    cluster.wait_for_object(PODS, "held", |pod| pod["status"]["phase"] == "Failed").await;
 
     for name in ["a", "b", "c"] {
-        cluster.create(&PODS, pod(name, json!({}))).await;
-        cluster.report(name, "Succeeded").await;
+        cluster.create(PODS, pod(name, json!({}))).await;
+        cluster.set_pod_phase(name, "Succeeded").await;
     }
-    pass_time_until(&cluster, POD_PATH, |pods| coracle_scenario::names(pods) == ["c", "held"]).await;
+    pass_time_until(&cluster, PODS, |pods| names(pods) == ["c", "held"]).await;
 }

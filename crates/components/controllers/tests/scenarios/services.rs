@@ -1,34 +1,32 @@
-use coracle_api::ResourceId;
 use coracle_apiserver::Identity;
-use coracle_client::{Patch, Propagation};
 use coracle_controllers::Config;
-use coracle_scenario::{NODES, pod};
+use coracle_scenario::{EVENTS, NODES, PODS, TestCluster, pod};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, PODS};
+use crate::fixtures::{restart_controllers, start_api_server, start_cluster, start_controllers};
 
-const SERVICES: ResourceId = ResourceId::of("", "v1", "services");
-const ENDPOINTS: ResourceId = ResourceId::of("", "v1", "endpoints");
-const SLICES: ResourceId = ResourceId::of("discovery.k8s.io", "v1", "endpointslices");
+const SERVICES: &str = "/api/v1/namespaces/default/services";
+const ENDPOINTS: &str = "/api/v1/namespaces/default/endpoints";
+const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 
 fn service(name: &str, mut spec: Value) -> Value {
     spec["ports"] = json!([{"port": 80}]);
     json!({"metadata": {"name": name}, "spec": spec})
 }
 
-async fn add_backend(cluster: &Cluster, number: u8) {
+async fn add_backend(cluster: &TestCluster, number: u8) {
     let mut backend = pod(&format!("p{number}"), json!({"nodeName": "n"}));
     backend["metadata"]["labels"] = json!({"app": "web"});
-    let key = cluster.client.create(&PODS, "default", &backend).await.unwrap().key;
+    cluster.create(PODS, backend).await;
     let status = json!({"podIP": format!("192.0.2.{number}"), "conditions": [{"type": "Ready", "status": "True"}]});
-    cluster.client.patch(&PODS, &key, Patch::merge(json!({"status": status})).to_status()).await.unwrap();
+    cluster.patch(&format!("{PODS}/p{number}/status"), json!({"status": status})).await;
 }
 
-async fn until_slices(cluster: &Cluster, test: impl Fn(&[&Value]) -> bool) -> Vec<Value> {
+async fn until_slices(cluster: &TestCluster, test: impl Fn(&[&Value]) -> bool) -> Vec<Value> {
     let is_ours = |slice: &Value| slice["metadata"]["labels"]["kubernetes.io/service-name"] == "web";
     let passes = |all: &[Value]| test(&all.iter().filter(|slice| is_ours(slice)).collect::<Vec<_>>());
-    cluster.until_all(&SLICES, passes).await.into_iter().filter(is_ours).collect()
+    cluster.wait_for_list(SLICES, passes).await.into_iter().filter(is_ours).collect()
 }
 
 fn sizes(slices: &[&Value]) -> Vec<usize> {
@@ -39,36 +37,38 @@ fn sizes(slices: &[&Value]) -> Vec<usize> {
 
 #[tokio::test]
 async fn a_service_follows_its_pod_and_the_zone_of_its_node() {
-    let cluster = Cluster::start().await;
-    cluster.create(&SERVICES, service("web", json!({"selector": {"app": "web"}}))).await;
+    let cluster = start_cluster().await;
+    cluster.create(SERVICES, service("web", json!({"selector": {"app": "web"}}))).await;
     until_slices(&cluster, |slices| sizes(slices) == [0]).await;
     add_backend(&cluster, 1).await;
-    cluster.until(&ENDPOINTS, "web", |endpoints| endpoints["subsets"][0]["addresses"][0]["ip"] == "192.0.2.1").await;
+    cluster
+        .wait_for_object(ENDPOINTS, "web", |endpoints| endpoints["subsets"][0]["addresses"][0]["ip"] == "192.0.2.1")
+        .await;
 
     let node = json!({"metadata": {"name": "n", "labels": {"topology.kubernetes.io/zone": "east"}}});
-    cluster.scenario.create(NODES, node).await;
+    cluster.create(NODES, node).await;
     until_slices(&cluster, |slices| slices[0]["endpoints"][0]["zone"] == "east").await;
 
-    cluster.delete(&PODS, "p1", Propagation::Background).await;
+    cluster.delete(&format!("{PODS}/p1")).await;
     let draining = json!({"ready": false, "serving": true, "terminating": true});
     until_slices(&cluster, |slices| slices[0]["endpoints"][0]["conditions"] == draining).await;
-    cluster.until(&ENDPOINTS, "web", |endpoints| endpoints["subsets"].is_null()).await;
+    cluster.wait_for_object(ENDPOINTS, "web", |endpoints| endpoints["subsets"].is_null()).await;
 
-    cluster.delete(&SERVICES, "web", Propagation::Background).await;
-    cluster.until_gone(&ENDPOINTS, "web").await;
+    cluster.delete(&format!("{SERVICES}/web")).await;
+    cluster.wait_for_deletion(ENDPOINTS, "web").await;
     until_slices(&cluster, |slices| slices.is_empty()).await;
 }
 
 #[tokio::test]
 async fn a_slice_holds_a_hundred_and_a_change_touches_only_its_own() {
-    let mut cluster = Cluster::start().await;
-    cluster.scenario.create(NODES, json!({"metadata": {"name": "n"}})).await;
+    let cluster = start_cluster().await;
+    cluster.create(NODES, json!({"metadata": {"name": "n"}})).await;
     join_all((1..=102).map(|number| add_backend(&cluster, number))).await;
-    cluster.restart_controllers().await;
-    cluster.create(&SERVICES, service("web", json!({"selector": {"app": "web"}}))).await;
+    restart_controllers(&cluster).await;
+    cluster.create(SERVICES, service("web", json!({"selector": {"app": "web"}}))).await;
     let before = until_slices(&cluster, |slices| sizes(slices) == [2, 100]).await;
 
-    cluster.restart_controllers().await;
+    restart_controllers(&cluster).await;
     add_backend(&cluster, 103).await;
     let after = until_slices(&cluster, |slices| sizes(slices) == [3, 100]).await;
     assert_eq!(after.iter().filter(|slice| before.contains(slice)).count(), 1);
@@ -76,39 +76,39 @@ async fn a_slice_holds_a_hundred_and_a_change_touches_only_its_own() {
 
 #[tokio::test]
 async fn hand_made_endpoints_are_mirrored_until_the_service_has_a_selector() {
-    let cluster = Cluster::start().await;
+    let cluster = start_cluster().await;
     let subsets = json!([{"addresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 5432}]}]);
-    cluster.create(&ENDPOINTS, json!({"metadata": {"name": "web"}, "subsets": subsets})).await;
-    cluster.create(&SERVICES, service("web", json!({}))).await;
+    cluster.create(ENDPOINTS, json!({"metadata": {"name": "web"}, "subsets": subsets})).await;
+    cluster.create(SERVICES, service("web", json!({}))).await;
     let mirrored = until_slices(&cluster, |slices| sizes(slices) == [1]).await;
     assert_eq!(mirrored[0]["ports"][0]["port"], 5432);
 
-    cluster.patch(&SERVICES, "web", json!({"spec": {"selector": {"app": "web"}}})).await;
+    cluster.patch(&format!("{SERVICES}/web"), json!({"spec": {"selector": {"app": "web"}}})).await;
     until_slices(&cluster, |slices| sizes(slices) == [0]).await;
 }
 
 #[tokio::test]
 async fn load_balancer_addresses_are_unique_across_restarts_and_passed_on_when_freed() {
-    let mut cluster = Cluster::without_controllers().await;
+    let cluster = start_api_server().await;
     let config = Config { load_balancer_range: "198.51.100.0/30".parse().unwrap(), ..Config::default() };
-    cluster.run_controllers(cluster.scenario.transport(Identity::Controllers), config).await;
+    start_controllers(&cluster, cluster.transport(Identity::Controllers), config).await;
     let address = |service: &Value| service["status"]["loadBalancer"]["ingress"][0]["ip"].clone();
     let balanced = |name| service(name, json!({"type": "LoadBalancer"}));
-    cluster.create(&SERVICES, service("theirs", json!({"type": "LoadBalancer", "loadBalancerClass": "a.io/b"}))).await;
+    cluster.create(SERVICES, service("theirs", json!({"type": "LoadBalancer", "loadBalancerClass": "a.io/b"}))).await;
     for (name, expected) in [("a", "198.51.100.1"), ("b", "198.51.100.2")] {
-        cluster.create(&SERVICES, balanced(name)).await;
-        cluster.until(&SERVICES, name, |service| address(service) == expected).await;
+        cluster.create(SERVICES, balanced(name)).await;
+        cluster.wait_for_object(SERVICES, name, |service| address(service) == expected).await;
     }
-    cluster.create(&SERVICES, balanced("c")).await;
+    cluster.create(SERVICES, balanced("c")).await;
     let is_complaint = |event: &Value| event["reason"] == "SyncLoadBalancerFailed";
-    cluster.until_all(&ResourceId::of("", "v1", "events"), |events| events.iter().any(is_complaint)).await;
-    cluster.patch(&SERVICES, "a", json!({"spec": {"type": "ClusterIP"}})).await;
-    cluster.until(&SERVICES, "c", |service| address(service) == "198.51.100.1").await;
+    cluster.wait_for_list(EVENTS, |events| events.iter().any(is_complaint)).await;
+    cluster.patch(&format!("{SERVICES}/a"), json!({"spec": {"type": "ClusterIP"}})).await;
+    cluster.wait_for_object(SERVICES, "c", |service| address(service) == "198.51.100.1").await;
 
-    cluster.restart_controllers().await;
-    cluster.create(&SERVICES, balanced("d")).await;
-    cluster.until(&SERVICES, "d", |service| address(service).is_string()).await;
+    restart_controllers(&cluster).await;
+    cluster.create(SERVICES, balanced("d")).await;
+    cluster.wait_for_object(SERVICES, "d", |service| address(service).is_string()).await;
     for (name, expected) in [("a", Value::Null), ("b", json!("198.51.100.2")), ("theirs", Value::Null)] {
-        assert_eq!(address(&cluster.until(&SERVICES, name, |_| true).await), expected);
+        assert_eq!(address(&cluster.wait_for_object(SERVICES, name, |_| true).await), expected);
     }
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use coracle_apiserver::Identity;
-use coracle_scenario::{Answer, CONFIG_MAPS, PODS, Scenario, pod};
+use coracle_scenario::{CONFIG_MAPS, PODS, RestResponse, TestCluster, pod};
 use serde_json::{Value, json};
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1/namespaces/default";
@@ -15,7 +15,7 @@ fn binding(name: &str, role: Value, kind: &str, subject: &str) -> Value {
     json!({"metadata": {"name": name}, "roleRef": role, "subjects": [{"kind": kind, "name": subject}]})
 }
 
-async fn grant(api: &Scenario, kind: &str, subject: &str, rules: Value) {
+async fn grant(api: &TestCluster, kind: &str, subject: &str, rules: Value) {
     api.create(&format!("{RBAC}/roles"), json!({"metadata": {"name": subject}, "rules": rules})).await;
     api.create(
         &format!("{RBAC}/rolebindings"),
@@ -24,11 +24,11 @@ async fn grant(api: &Scenario, kind: &str, subject: &str, rules: Value) {
     .await;
 }
 
-async fn as_user(api: &Scenario, user: &str, method: &str, path: &str, body: Value) -> Answer {
-    api.call(method, path).header("impersonate-user", user).json(&body).send().await
+async fn as_user(api: &TestCluster, user: &str, method: &str, path: &str, body: Value) -> RestResponse {
+    api.request(method, path).header("impersonate-user", user).json(&body).send().await
 }
 
-async fn token(api: &Scenario, spec: Value) -> String {
+async fn token(api: &TestCluster, spec: Value) -> String {
     api.create(&format!("{ACCOUNTS}/robot/token"), json!({"spec": spec})).await["status"]["token"]
         .as_str()
         .unwrap()
@@ -37,21 +37,21 @@ async fn token(api: &Scenario, spec: Value) -> String {
 
 #[tokio::test]
 async fn strangers_get_health_and_version_only() {
-    let api = Scenario::start().await;
-    let of_another_cluster = Scenario::start().await.server.kubeconfig(Identity::Admin).token;
-    assert_eq!(api.call("GET", PODS).token(&of_another_cluster).send().await.code, 401);
+    let api = TestCluster::start().await;
+    let of_another_cluster = TestCluster::start().await.server.kubeconfig(Identity::Admin).token;
+    assert_eq!(api.request("GET", PODS).token(&of_another_cluster).send().await.code, 401);
     for (path, code) in
         [("/readyz", 200), ("/version", 200), ("/api", 403), ("/openapi/v3", 403), (PODS, 403), ("/nothing", 403)]
     {
-        assert_eq!(api.call("GET", path).token("").send().await.code, code, "{path}");
-        assert_eq!(api.call("GET", path).token("wrong").send().await.code, 401, "{path}");
+        assert_eq!(api.request("GET", path).token("").send().await.code, code, "{path}");
+        assert_eq!(api.request("GET", path).token("wrong").send().await.code, 401, "{path}");
     }
-    assert_eq!(api.call("GET", PODS).token("").header("impersonate-user", "admin").send().await.code, 403);
+    assert_eq!(api.request("GET", PODS).token("").header("impersonate-user", "admin").send().await.code, 403);
 }
 
 #[tokio::test]
 async fn a_role_grants_what_it_names_from_the_moment_it_is_bound_until_it_is_not() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let mut by_name = rule(&["list"], "", "configmaps");
     by_name["resourceNames"] = json!(["mine"]);
     grant(&api, "User", "reader", json!([rule(&["list"], "", "pods"), by_name])).await;
@@ -71,7 +71,7 @@ async fn a_role_grants_what_it_names_from_the_moment_it_is_bound_until_it_is_not
 
 #[tokio::test]
 async fn nobody_grants_more_than_they_hold() {
-    let (api, group) = (Scenario::start().await, "rbac.authorization.k8s.io");
+    let (api, group) = (TestCluster::start().await, "rbac.authorization.k8s.io");
     let rules = json!([
         rule(&["create", "patch"], group, "roles"),
         rule(&["create"], group, "rolebindings"),
@@ -92,13 +92,13 @@ async fn nobody_grants_more_than_they_hold() {
             "{object}"
         );
     }
-    let widen = api.call("PATCH", &format!("{RBAC}/roles/held")).header("impersonate-user", "lead");
+    let widen = api.request("PATCH", &format!("{RBAC}/roles/held")).header("impersonate-user", "lead");
     assert_eq!(widen.body("application/merge-patch+json", role("held", "*").to_string()).send().await.code, 403);
 }
 
 #[tokio::test]
 async fn a_token_holds_for_its_audience_while_its_account_and_bound_pod_exist() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     api.create(ACCOUNTS, json!({"metadata": {"name": "robot"}})).await;
     api.create(PODS, pod("p", json!({"serviceAccountName": "robot"}))).await;
     grant(&api, "ServiceAccount", "robot", json!([rule(&["list"], "", "pods")])).await;
@@ -106,7 +106,7 @@ async fn a_token_holds_for_its_audience_while_its_account_and_bound_pod_exist() 
     let bound = token(&api, json!({"boundObjectRef": {"kind": "Pod", "name": "p"}})).await;
     let foreign = token(&api, json!({"audiences": ["vault"]})).await;
     let codes = async || {
-        let code = async |token| api.call("GET", PODS).token(token).send().await.code;
+        let code = async |token| api.request("GET", PODS).token(token).send().await.code;
         [code(&plain).await, code(&bound).await, code(&foreign).await]
     };
     assert_eq!(codes().await, [200, 200, 401]);
@@ -127,7 +127,7 @@ async fn a_token_holds_for_its_audience_while_its_account_and_bound_pod_exist() 
 
 #[tokio::test]
 async fn reviews_answer_as_requests_would_be_answered() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     grant(&api, "Group", "team", json!([rule(&["get"], "", "pods")])).await;
     for (verb, allowed) in [("get", true), ("delete", false)] {
         let spec = json!({"groups": ["team"], "resourceAttributes": {"verb": verb, "resource": "pods", "namespace": "default"}});
@@ -142,12 +142,12 @@ async fn reviews_answer_as_requests_would_be_answered() {
 
 #[tokio::test]
 async fn components_hold_no_more_than_their_jobs_need() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     for identity in Identity::COMPONENTS {
         let token = api.server.kubeconfig(identity).token;
         let role = json!({"metadata": {"name": "r"}});
-        assert_eq!(api.call("POST", &format!("{RBAC}/roles")).token(&token).json(&role).send().await.code, 403);
-        let reads_secrets = api.call("GET", "/api/v1/secrets").token(&token).send().await.code == 200;
+        assert_eq!(api.request("POST", &format!("{RBAC}/roles")).token(&token).json(&role).send().await.code, 403);
+        let reads_secrets = api.request("GET", "/api/v1/secrets").token(&token).send().await.code == 200;
         assert_eq!(reads_secrets, matches!(identity, Identity::Agent | Identity::Controllers), "{identity:?}");
     }
 }
@@ -166,7 +166,7 @@ async fn a_client_certificate_names_a_user_and_groups_if_the_given_authority_sig
     });
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, trusted.pem()).unwrap();
-    let api = Scenario::with(|config| config.client_ca_file = Some(file.path().to_owned())).await;
+    let api = TestCluster::start_with(|config| config.client_ca_file = Some(file.path().to_owned())).await;
 
     for (issuer, group, answer) in [
         (&trusted, "system:masters", "200 OK"),

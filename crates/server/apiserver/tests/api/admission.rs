@@ -1,9 +1,9 @@
-use coracle_scenario::{NODES, PODS, Scenario, pod};
+use coracle_scenario::{NODES, PODS, TestCluster, pod};
 use serde_json::json;
 
 #[tokio::test]
 async fn default_tolerations_follow_the_flags_and_yield_to_the_pods_own() {
-    let api = Scenario::with(|config| config.default_unreachable_toleration_seconds = 7).await;
+    let api = TestCluster::start_with(|config| config.default_unreachable_toleration_seconds = 7).await;
     api.create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "default"}})).await;
     let own = json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists"});
     let made = api.create(PODS, pod("p", json!({"tolerations": [own]}))).await;
@@ -13,8 +13,8 @@ async fn default_tolerations_follow_the_flags_and_yield_to_the_pods_own() {
 
 #[tokio::test]
 async fn a_pod_needs_its_service_account_and_gets_its_token_unless_it_declines() {
-    let api = Scenario::with(|_| {}).await;
-    let refused = api.call("POST", PODS).json(&pod("p", json!({}))).send().await;
+    let api = TestCluster::start_with(|_| {}).await;
+    let refused = api.request("POST", PODS).json(&pod("p", json!({}))).send().await;
     assert_eq!((refused.code, refused.message().contains("serviceaccount \"default\" not found")), (403, true));
 
     let account = json!({"metadata": {"name": "default"}, "imagePullSecrets": [{"name": "pull"}]});
@@ -28,7 +28,7 @@ async fn a_pod_needs_its_service_account_and_gets_its_token_unless_it_declines()
 
 #[tokio::test]
 async fn a_limit_range_fills_in_and_bounds_containers_and_pods() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let limits = json!([
         {"type": "Container", "default": {"cpu": 1}, "defaultRequest": {"cpu": 0.5}, "min": {"cpu": "100m"}, "maxLimitRequestRatio": {"cpu": 4}},
         {"type": "Pod", "max": {"cpu": 2}},
@@ -53,7 +53,7 @@ async fn a_limit_range_fills_in_and_bounds_containers_and_pods() {
             "maximum cpu usage per Pod is 2, but limit is 3",
         ),
     ] {
-        let refused = api.call("POST", PODS).json(&pod("q", json!({"containers": containers}))).send().await;
+        let refused = api.request("POST", PODS).json(&pod("q", json!({"containers": containers}))).send().await;
         assert!(refused.code == 403 && refused.message().contains(fault), "{}", refused.body);
     }
 }
@@ -61,17 +61,17 @@ async fn a_limit_range_fills_in_and_bounds_containers_and_pods() {
 #[tokio::test]
 async fn priority_comes_from_the_one_default_class() {
     const CLASSES: &str = "/apis/scheduling.k8s.io/v1/priorityclasses";
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let class = |name: &str| json!({"metadata": {"name": name}, "value": 5, "globalDefault": true});
     api.create(CLASSES, class("first")).await;
-    assert_eq!(api.call("POST", CLASSES).json(&class("second")).send().await.code, 403);
+    assert_eq!(api.request("POST", CLASSES).json(&class("second")).send().await.code, 403);
     let spec = &api.create(PODS, pod("p", json!({}))).await["spec"];
     assert_eq!((&spec["priority"], &spec["priorityClassName"]), (&json!(5), &json!("first")));
-    assert_eq!(api.call("POST", PODS).json(&pod("q", json!({"priority": 9}))).send().await.code, 403);
+    assert_eq!(api.request("POST", PODS).json(&pod("q", json!({"priority": 9}))).send().await.code, 403);
 }
 
 #[tokio::test]
 async fn a_new_node_is_tainted_not_ready() {
-    let node = Scenario::start().await.create(NODES, json!({"metadata": {"name": "n"}})).await;
+    let node = TestCluster::start().await.create(NODES, json!({"metadata": {"name": "n"}})).await;
     assert_eq!(node["spec"]["taints"], json!([{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]));
 }

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use clap::Parser;
 use coracle_apiserver::{Config, Server};
-use coracle_scenario::{PODS, Scenario, pod};
+use coracle_scenario::{PODS, TestCluster, pod};
 use rcgen::{CertificateParams, KeyPair, PublicKeyData};
 use ring::signature::{self, EcdsaKeyPair, RsaPublicKeyComponents, UnparsedPublicKey};
 use serde_json::{Value, json};
@@ -28,19 +28,19 @@ fn key_flags(signing: &NamedTempFile, verifying: &NamedTempFile) -> String {
 }
 
 /// With the service account `robot`.
-async fn start(flags: &str) -> Scenario {
-    let api = Scenario::with(|given| *given = config(flags)).await;
+async fn start(flags: &str) -> TestCluster {
+    let api = TestCluster::start_with(|given| *given = config(flags)).await;
     api.create(ACCOUNTS, json!({"metadata": {"name": "robot"}})).await;
     api
 }
 
-async fn token(api: &Scenario, spec: Value) -> String {
+async fn token(api: &TestCluster, spec: Value) -> String {
     let request = api.create(&format!("{ACCOUNTS}/robot/token"), json!({"spec": spec})).await;
     request["status"]["token"].as_str().unwrap().to_owned()
 }
 
-async fn holds(api: &Scenario, token: &str) -> bool {
-    api.call("GET", "/api").token(token).send().await.code == 200
+async fn holds(api: &TestCluster, token: &str) -> bool {
+    api.request("GET", "/api").token(token).send().await.code == 200
 }
 
 fn part(token: &str, index: usize) -> Value {
@@ -48,7 +48,7 @@ fn part(token: &str, index: usize) -> Value {
 }
 
 /// Checks a token as a relying party does, with nothing but the published keys.
-async fn is_signed_by_a_published_key(api: &Scenario, token: &str) -> bool {
+async fn is_signed_by_a_published_key(api: &TestCluster, token: &str) -> bool {
     let keys = api.get("/openid/v1/jwks").await;
     let Some(key) = keys["keys"].as_array().unwrap().iter().find(|key| key["kid"] == part(token, 0)["kid"]) else {
         return false;
@@ -83,10 +83,10 @@ fn p256() -> KeyPair {
 async fn a_token_file_names_users_and_anonymous_callers_can_be_refused() {
     let tokens = file("secret,ann,7,\"dev,ops\"\n");
     let api = start(&format!("--anonymous-auth=false --token-auth-file={}", tokens.path().display())).await;
-    let me = api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews").token("secret").json(&json!({}));
+    let me = api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews").token("secret").json(&json!({}));
     let expected = json!({"username": "ann", "uid": "7", "groups": ["dev", "ops", "system:authenticated"]});
     assert_eq!(me.send().await.success()["status"]["userInfo"], expected);
-    assert_eq!(api.call("GET", "/healthz").token("").send().await.code, 401);
+    assert_eq!(api.request("GET", "/healthz").token("").send().await.code, 401);
 }
 
 #[tokio::test]
@@ -95,7 +95,7 @@ async fn each_cluster_signs_with_a_key_of_its_own_and_publishes_it() {
     let token = token(&api, json!({})).await;
     assert!(is_signed_by_a_published_key(&api, &token).await);
     assert!(!is_signed_by_a_published_key(&other, &token).await);
-    let discovery = api.call("GET", "/.well-known/openid-configuration").header("host", "api:1").token(&token);
+    let discovery = api.request("GET", "/.well-known/openid-configuration").header("host", "api:1").token(&token);
     let discovery = discovery.send().await.success();
     assert_eq!(discovery["issuer"], part(&token, 1)["iss"]);
     assert_eq!(discovery["jwks_uri"], "https://api:1/openid/v1/jwks");
@@ -108,7 +108,7 @@ async fn each_cluster_signs_with_a_key_of_its_own_and_publishes_it() {
 async fn tokens_outlast_a_restart_and_so_do_those_that_were_signed_with_hs256() {
     let dir = tempfile::tempdir().unwrap();
     let on_disk = |config: &mut Config| *config = Config { memory: false, dir: dir.path().into(), ..config.clone() };
-    let api = Scenario::with(on_disk).await;
+    let api = TestCluster::start_with(on_disk).await;
     api.create(ACCOUNTS, json!({"metadata": {"name": "robot"}})).await;
     let token = token(&api, json!({})).await;
     api.server.close().await;
@@ -119,7 +119,7 @@ async fn tokens_outlast_a_restart_and_so_do_those_that_were_signed_with_hs256() 
     let secret = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, credentials["tokenSecret"].as_str().unwrap().as_bytes());
     let signed = format!("{}.{}", BASE64.encode(r#"{"alg":"HS256","typ":"JWT"}"#), token.split('.').nth(1).unwrap());
     let old = format!("{signed}.{}", BASE64.encode(ring::hmac::sign(&secret, signed.as_bytes())));
-    let api = Scenario::with(on_disk).await;
+    let api = TestCluster::start_with(on_disk).await;
     assert!(holds(&api, &token).await && holds(&api, &old).await);
 }
 
@@ -173,7 +173,7 @@ async fn issuers_audiences_and_times_decide_which_tokens_hold() {
         changed[claim] = value;
         assert_eq!(holds(&api, &sign(&key, &changed)).await, expected, "{changed}");
     }
-    assert_eq!(api.call("GET", "/openid/v1/jwks").send().await.code, 404, "the issuer is no https URL");
+    assert_eq!(api.request("GET", "/openid/v1/jwks").send().await.code, 404, "the issuer is no https URL");
 }
 
 #[tokio::test]
@@ -186,7 +186,7 @@ async fn a_lifetime_is_capped_and_that_of_a_mounted_token_is_extended() {
         let api = start(flags).await;
         api.create(PODS, pod("p", json!({"serviceAccountName": "robot"}))).await;
         let spec = json!({"expirationSeconds": asked, "boundObjectRef": {"kind": "Pod", "name": "p"}});
-        let answer = api.call("POST", &format!("{ACCOUNTS}/robot/token")).json(&json!({"spec": spec})).send().await;
+        let answer = api.request("POST", &format!("{ACCOUNTS}/robot/token")).json(&json!({"spec": spec})).send().await;
         let claims = part(answer.body["status"]["token"].as_str().unwrap(), 1);
         assert_eq!(claims["exp"].as_i64().unwrap() - claims["iat"].as_i64().unwrap(), lifetime, "{flags}");
         assert_eq!(answer.warnings().len(), warnings, "{flags}");

@@ -3,12 +3,12 @@ use coracle_client::Transport;
 use coracle_proto::v1::api_client::ApiClient;
 use coracle_proto::v1::server_control_client::ServerControlClient;
 use coracle_proto::v1::{self, FaultEffect};
-use coracle_scenario::{CONFIG_MAPS, Scenario};
+use coracle_scenario::{CONFIG_MAPS, TestCluster};
 use serde_json::json;
 use tonic::Code;
 
-async fn start() -> Scenario {
-    Scenario::with(|config| config.enable_controls = true).await
+async fn start() -> TestCluster {
+    TestCluster::start_with(|config| config.enable_controls = true).await
 }
 
 async fn inject(transport: Transport, effect: FaultEffect, duration_millis: u64) -> Result<(), Code> {
@@ -18,7 +18,7 @@ async fn inject(transport: Transport, effect: FaultEffect, duration_millis: u64)
 
 #[tokio::test]
 async fn the_controls_are_for_administrators_of_a_server_that_has_them_on() {
-    let (on, off) = (start().await, Scenario::start().await);
+    let (on, off) = (start().await, TestCluster::start().await);
     for (api, identity, effect, expected) in [
         (&on, Identity::Admin, FaultEffect::Conflict, Ok(())),
         (&on, Identity::Admin, FaultEffect::Unspecified, Err(Code::InvalidArgument)),
@@ -47,7 +47,7 @@ async fn faults_reach_both_fronts_and_spare_the_kit() {
     api.get(&format!("{CONFIG_MAPS}/b")).await;
 
     inject(admin, FaultEffect::Throttle, 3000).await.unwrap();
-    let answer = api.call("GET", CONFIG_MAPS).send().await;
+    let answer = api.request("GET", CONFIG_MAPS).send().await;
     assert_eq!((answer.code, answer.headers["retry-after"].to_str().unwrap()), (429, "3"));
 }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 
-use coracle_scenario::{Answer, Scenario, condition, items};
+use coracle_scenario::{RestResponse, TestCluster, condition, items};
 use flate2::read::GzDecoder;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -64,7 +64,7 @@ fn resolve(value: &Value, stored: &Value) -> Value {
 }
 
 /// An answer in the form of a recorded one.
-fn outcome(answer: &Answer) -> Value {
+fn outcome(answer: &RestResponse) -> Value {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (mut body, failure) =
         if answer.code < 300 { (answer.body.clone(), &Value::Null) } else { (Value::Null, &answer.body) };
@@ -105,20 +105,21 @@ fn difference(recorded: Option<&Value>, seen: Option<&Value>) -> Option<String> 
     }
 }
 
-async fn send(api: &Scenario, method: &str, path: &str, body: &Value) -> Answer {
+async fn send(api: &TestCluster, method: &str, path: &str, body: &Value) -> RestResponse {
     let media_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-    api.call(method, path).user_agent("differential").body(media_type, body.to_string()).send().await
+    api.request(method, path).user_agent("differential").body(media_type, body.to_string()).send().await
 }
 
 /// Describes the first step whose answer differs.
-async fn replay(api: &Scenario, recording: &Recording) -> Option<String> {
+async fn replay(api: &TestCluster, recording: &Recording) -> Option<String> {
     let Recording { number, collection, name, sample, steps } = recording;
     let object = format!("{collection}/{name}");
     let mut stored = Value::Null;
     if let Some(sample) = sample {
         send(api, "POST", collection, sample).await;
         let is_definition = sample["kind"] == "CustomResourceDefinition";
-        stored = api.until(&object, |seen| !is_definition || condition(seen, "Established")["status"] == "True").await;
+        stored =
+            api.wait_for(&object, |seen| !is_definition || condition(seen, "Established")["status"] == "True").await;
     }
     let mut failure = None;
     for Step { route, dry_run, request, outcome: recorded } in steps {
@@ -152,7 +153,7 @@ async fn replay(api: &Scenario, recording: &Recording) -> Option<String> {
 
 #[tokio::test]
 async fn every_answer_is_the_one_that_kubernetes_gave() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     api.create("/api/v1/namespaces", json!({"metadata": {"name": NAMESPACE}})).await;
     let mut failures = Vec::new();
     for recording in corpus() {
@@ -180,7 +181,7 @@ async fn every_route_of_every_kind_has_a_valid_and_an_invalid_request() {
         }
     }
 
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let groups = api.get("/apis").await;
     let versions = items(&groups["groups"]).iter().flat_map(|group| items(&group["versions"]));
     let roots = versions.map(|version| format!("/apis/{}", version["groupVersion"].as_str().unwrap()));

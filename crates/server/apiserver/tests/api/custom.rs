@@ -3,7 +3,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::ResourceId;
 use coracle_apiserver::Identity;
-use coracle_scenario::{Scenario, names};
+use coracle_scenario::{TestCluster, names};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
@@ -35,9 +35,9 @@ fn is_established(crd: &Value) -> bool {
     crd["status"]["conditions"][1]["status"] == "True"
 }
 
-async fn install(api: &Scenario, crd: Value) {
+async fn install(api: &TestCluster, crd: Value) {
     api.create(DEFINITIONS, crd).await;
-    api.until(DEFINITION, is_established).await;
+    api.wait_for(DEFINITION, is_established).await;
 }
 
 /// Serves conversions between `size` and `count`, and refuses an object named `bad`. Gives its `clientConfig`.
@@ -77,7 +77,8 @@ async fn converter() -> Value {
 #[tokio::test]
 async fn a_kind_is_usable_once_established_and_at_once_after_a_restart() {
     let dir = tempfile::tempdir().unwrap();
-    let start = async || Scenario::with(|config| (config.memory, config.dir) = (false, dir.path().to_owned())).await;
+    let start =
+        async || TestCluster::start_with(|config| (config.memory, config.dir) = (false, dir.path().to_owned())).await;
     let api = start().await;
     install(&api, plain("widgets")).await;
     let made = api.create(V1, widget("w")).await;
@@ -89,45 +90,45 @@ async fn a_kind_is_usable_once_established_and_at_once_after_a_restart() {
 
 #[tokio::test]
 async fn a_new_schema_ends_watches_and_shows_in_objects_already_stored() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     install(&api, plain("widgets")).await;
     api.create(V1, widget("w")).await;
-    let mut watch = api.call("GET", &format!("{V1}?watch=1")).watch().await;
+    let mut watch = api.request("GET", &format!("{V1}?watch=1")).watch().await;
     assert_eq!(watch.next().await["type"], "ADDED");
 
     let mut changed = version("v1", json!({"color": {"type": "string", "default": "red"}}));
     changed["deprecated"] = true.into();
     api.patch(DEFINITION, json!({"spec": {"versions": [changed]}})).await;
     assert_eq!(watch.next().await, Value::Null);
-    let answer = api.call("GET", &format!("{V1}/w")).send().await;
+    let answer = api.request("GET", &format!("{V1}/w")).send().await;
     assert_eq!((&answer.body["color"], &answer.body["size"]), (&json!("red"), &Value::Null));
     assert!(answer.warnings()[0].contains("example.com/v1 Widget is deprecated"));
 }
 
 #[tokio::test]
 async fn a_deleted_definition_waits_for_its_objects_and_then_frees_its_names() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     install(&api, plain("widgets")).await;
     api.create(DEFINITIONS, plain("gadgets")).await;
     let rival = format!("{DEFINITIONS}/gadgets.example.com");
-    api.until(&rival, |crd| crd["status"]["conditions"][0]["status"] == "False").await;
+    api.wait_for(&rival, |crd| crd["status"]["conditions"][0]["status"] == "False").await;
     let mut held = widget("held");
     held["metadata"]["finalizers"] = json!(["example.com/hold"]);
     api.create(V1, held).await;
     api.create(V1, widget("free")).await;
 
     api.delete(DEFINITION).await;
-    api.until(V1, |list| names(list) == ["held"] && list["items"][0]["metadata"]["deletionTimestamp"].is_string())
+    api.wait_for(V1, |list| names(list) == ["held"] && list["items"][0]["metadata"]["deletionTimestamp"].is_string())
         .await;
-    assert_eq!(api.call("POST", V1).json(&widget("late")).send().await.code, 403);
+    assert_eq!(api.request("POST", V1).json(&widget("late")).send().await.code, 403);
     api.patch(&format!("{V1}/held"), json!({"metadata": {"finalizers": null}})).await;
-    api.until(&rival, is_established).await;
+    api.wait_for(&rival, is_established).await;
     assert_eq!((api.get(DEFINITION).await, api.get(V1).await), (Value::Null, Value::Null));
 }
 
 #[tokio::test]
 async fn a_webhook_converts_both_ways_and_its_refusal_stores_nothing() {
-    let (api, whole) = (Scenario::start().await, json!({"type": "integer"}));
+    let (api, whole) = (TestCluster::start().await, json!({"type": "integer"}));
     let mut crd =
         definition("widgets", json!([version("v1", json!({"size": whole})), version("v2", json!({"count": whole}))]));
     let webhook = json!({"clientConfig": converter().await, "conversionReviewVersions": ["v1"]});
@@ -140,7 +141,7 @@ async fn a_webhook_converts_both_ways_and_its_refusal_stores_nothing() {
     assert_eq!(api.create(V2, newer("b")).await["count"], 2);
     assert_eq!(api.get(&format!("{V1}/b")).await["size"], 2);
     assert_eq!(api.get(V2).await["items"][0]["count"], 1);
-    let refused = api.call("POST", V2).json(&newer("bad")).send().await;
+    let refused = api.request("POST", V2).json(&newer("bad")).send().await;
     assert!(refused.code == 500 && refused.message().ends_with("failed: no such luck"), "{}", refused.body);
     assert_eq!(names(&api.get(V1).await), ["a", "b"]);
 }
@@ -148,21 +149,21 @@ async fn a_webhook_converts_both_ways_and_its_refusal_stores_nothing() {
 #[tokio::test]
 async fn a_definition_cannot_take_the_objects_of_a_built_in_kind() {
     const CLASSES: &str = "/apis/scheduling.k8s.io/v1/priorityclasses";
-    let (api, mut crd) = (Scenario::start().await, plain("priorityclasses"));
+    let (api, mut crd) = (TestCluster::start().await, plain("priorityclasses"));
     let name = "priorityclasses.scheduling.k8s.io";
     crd["metadata"] = json!({"name": name, "annotations": {"api-approved.kubernetes.io": "unapproved"}});
     crd["spec"]["group"] = "scheduling.k8s.io".into();
     let (path, before) = (format!("{DEFINITIONS}/{name}"), api.get(CLASSES).await);
     api.create(DEFINITIONS, crd).await;
-    api.until(&path, is_established).await;
+    api.wait_for(&path, is_established).await;
     api.delete(&path).await;
-    api.until(&path, Value::is_null).await;
+    api.wait_for(&path, Value::is_null).await;
     assert_eq!(api.get(CLASSES).await["items"], before["items"]);
 }
 
 #[tokio::test]
 async fn a_custom_kind_is_discovered_judged_and_watched_over_grpc() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     install(&api, plain("widgets")).await;
     let (context, widgets) = (api.context(Identity::Admin), ResourceId::of("example.com", "v1", "widgets"));
     assert!(context.client.discover().await.unwrap().iter().any(|each| each.kind == "Widget"));

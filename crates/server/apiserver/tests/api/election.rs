@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use coracle_apiserver::Identity;
 use coracle_client::Election;
-use coracle_scenario::Scenario;
+use coracle_scenario::TestCluster;
 use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -15,7 +15,7 @@ struct Copy {
     run: JoinHandle<anyhow::Result<()>>,
 }
 
-fn start(api: &Scenario, lease_seconds: u64) -> Copy {
+fn start(api: &TestCluster, lease_seconds: u64) -> Copy {
     let election = Election {
         leader_elect: true,
         leader_elect_lease_duration: Duration::from_secs(lease_seconds),
@@ -36,13 +36,13 @@ fn start(api: &Scenario, lease_seconds: u64) -> Copy {
 
 #[tokio::test]
 async fn a_standby_waits_while_the_leader_renews_and_takes_over_when_it_stops() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let first = start(&api, 3600);
     first.leads.await.unwrap();
     let mut second = start(&api, 3600);
     for _ in 0..3 {
         let before = api.get(LEASE).await;
-        api.until(LEASE, |lease| lease["spec"]["renewTime"] != before["spec"]["renewTime"]).await;
+        api.wait_for(LEASE, |lease| lease["spec"]["renewTime"] != before["spec"]["renewTime"]).await;
     }
     assert!(second.leads.try_recv().is_err());
 
@@ -54,7 +54,7 @@ async fn a_standby_waits_while_the_leader_renews_and_takes_over_when_it_stops() 
 
 #[tokio::test]
 async fn a_dead_leaders_lease_runs_out_and_a_deposed_leader_gives_up() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let held_for = |seconds: i32| json!({"metadata": {"name": "job"}, "spec": {"holderIdentity": "other", "leaseDurationSeconds": seconds}});
     api.create(LEASE.trim_end_matches("/job"), held_for(1)).await;
     let copy = start(&api, 4);

@@ -2,13 +2,13 @@ use std::time::Duration;
 
 use coracle_apiserver::Identity;
 use coracle_objects::ObjectReference;
-use coracle_scenario::{Scenario, names};
+use coracle_scenario::{TestCluster, names};
 
 const EVENTS: &str = "/api/v1/namespaces/default/events";
 
 #[tokio::test]
 async fn a_repeat_is_counted_and_keeps_its_event_from_expiring() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let recorder = api.context(Identity::Controllers).recorder("test", "");
     let about = |name: &str| ObjectReference {
         kind: "Pod".into(),
@@ -18,14 +18,14 @@ async fn a_repeat_is_counted_and_keeps_its_event_from_expiring() {
     };
     recorder.normal(about("again"), "Seen", "hello");
     recorder.normal(about("once"), "Seen", "hello");
-    api.until(EVENTS, |list| names(list).len() == 2).await;
+    api.wait_for(EVENTS, |list| names(list).len() == 2).await;
 
     api.clock.advance(Duration::from_mins(40));
     recorder.normal(about("again"), "Seen", "hello");
-    assert_eq!(names(&api.until(EVENTS, |list| list["items"][0]["count"] == 2).await).len(), 2);
+    assert_eq!(names(&api.wait_for(EVENTS, |list| list["items"][0]["count"] == 2).await).len(), 2);
 
     api.clock.advance(Duration::from_mins(40));
-    assert!(names(&api.until(EVENTS, |list| names(list).len() == 1).await)[0].starts_with("again."));
+    assert!(names(&api.wait_for(EVENTS, |list| names(list).len() == 1).await)[0].starts_with("again."));
     api.clock.advance(Duration::from_mins(40));
-    api.until(EVENTS, |list| names(list).is_empty()).await;
+    api.wait_for(EVENTS, |list| names(list).is_empty()).await;
 }

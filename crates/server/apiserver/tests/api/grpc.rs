@@ -4,13 +4,13 @@ use coracle_client::{Informer, Transport};
 use coracle_objects::Partial;
 use coracle_proto::v1::api_client::ApiClient;
 use coracle_proto::v1::{self, EventType};
-use coracle_scenario::{CONFIG_MAPS, PODS, Scenario, pod};
+use coracle_scenario::{CONFIG_MAPS, PODS, TestCluster, pod};
 use prost::Message;
 use serde_json::{Value, json};
 use tonic::{Code, Streaming};
 
 /// Over TLS, as users connect.
-fn dial(api: &Scenario) -> ApiClient<Transport> {
+fn dial(api: &TestCluster) -> ApiClient<Transport> {
     ApiClient::new(Transport::dial(&api.server.kubeconfig(Identity::Admin)).unwrap())
 }
 
@@ -39,7 +39,7 @@ async fn next(events: &mut Streaming<v1::WatchResponse>) -> (EventType, u64) {
 
 #[tokio::test]
 async fn both_fronts_show_one_store() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let made = dial(&api)
         .create(create("configmaps", json!({"metadata": {"name": "a", "labels": {"x": "y"}}, "odd": 1})))
         .await;
@@ -56,7 +56,7 @@ async fn both_fronts_show_one_store() {
 
 #[tokio::test]
 async fn a_failure_has_a_standard_code_and_the_kubernetes_status() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}})).await;
     for (request, code, reason) in [
         (create("configmaps", json!({"metadata": {"name": "a"}})), Code::AlreadyExists, "AlreadyExists"),
@@ -85,7 +85,7 @@ async fn a_failure_has_a_standard_code_and_the_kubernetes_status() {
 
 #[tokio::test]
 async fn a_list_larger_than_a_message_comes_in_chunks_of_one_revision() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     for n in 0..6 {
         api.create(CONFIG_MAPS, json!({"metadata": {"name": format!("m{n}")}, "data": {"k": "x".repeat(1_000_000)}}))
             .await;
@@ -104,7 +104,7 @@ async fn a_list_larger_than_a_message_comes_in_chunks_of_one_revision() {
 
 #[tokio::test]
 async fn a_watch_syncs_follows_its_selector_and_resumes() {
-    let (api, path) = (Scenario::start().await, format!("{CONFIG_MAPS}/a"));
+    let (api, path) = (TestCluster::start().await, format!("{CONFIG_MAPS}/a"));
     api.create(CONFIG_MAPS, json!({"metadata": {"name": "a", "labels": {"x": "y"}}})).await;
     let mut events = dial(&api).watch(watch("x=y", 0)).await.unwrap().into_inner();
     assert_eq!(next(&mut events).await, (EventType::Added, 0));
@@ -124,7 +124,7 @@ async fn a_watch_syncs_follows_its_selector_and_resumes() {
 
 #[tokio::test]
 async fn a_pod_is_bound_patched_evicted_and_deleted() {
-    let (api, path) = (Scenario::start().await, format!("{PODS}/p"));
+    let (api, path) = (TestCluster::start().await, format!("{PODS}/p"));
     let (mut client, namespace, name) = (dial(&api), || "default".to_owned(), || "p".to_owned());
     client.create(create("pods", pod("p", json!({})))).await.unwrap();
     let bind = |dry_run| v1::BindRequest {
@@ -164,7 +164,7 @@ async fn a_pod_is_bound_patched_evicted_and_deleted() {
 
 #[tokio::test]
 async fn a_watch_can_do_without_managed_fields() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let mut stored = api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}, "data": {"k": "v"}})).await;
     assert!(stored["metadata"].as_object_mut().unwrap().remove("managedFields").is_some());
     for metadata_only in [false, true] {
@@ -177,7 +177,7 @@ async fn a_watch_can_do_without_managed_fields() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_informer_has_all_of_a_long_list_once_it_is_synced() {
-    let (api, text) = (Scenario::start().await, "x".repeat(100_000));
+    let (api, text) = (TestCluster::start().await, "x".repeat(100_000));
     let (context, secrets) = (api.context(Identity::Admin), ResourceId::of("", "v1", "secrets"));
     let mut made = Vec::new();
     for number in 10..50 {

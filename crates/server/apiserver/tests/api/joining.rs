@@ -2,14 +2,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{Clock, Reason, Result};
 use coracle_client::{Client, Transport};
 use coracle_kubeconfig::Kubeconfig;
-use coracle_scenario::{NODES, Scenario};
+use coracle_scenario::{NODES, TestCluster};
 use serde_json::{Value, json};
 
 pub(crate) const SYSTEM_SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 const TOKEN: &str = "abc123.0123456789abcdef";
 const TOKEN_PATH: &str = "/api/v1/namespaces/kube-system/secrets/bootstrap-token-abc123";
 
-async fn make_token(api: &Scenario, changes: Value) {
+async fn make_token(api: &TestCluster, changes: Value) {
     let mut data =
         json!({"token-id": "abc123", "token-secret": "0123456789abcdef", "usage-bootstrap-authentication": "true"});
     data.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
@@ -21,20 +21,20 @@ async fn make_token(api: &Scenario, changes: Value) {
     .await;
 }
 
-pub(crate) async fn join(api: &Scenario, token: &str, node: &str) -> Result<String> {
+pub(crate) async fn join(api: &TestCluster, token: &str, node: &str) -> Result<String> {
     Client::new(Transport::direct(api.server.front(), token).unwrap(), "test").join(node).await
 }
 
 /// Null if the token is refused.
-async fn whoami(api: &Scenario, token: &str) -> Value {
-    let call = api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews").token(token);
+async fn whoami(api: &TestCluster, token: &str) -> Value {
+    let call = api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews").token(token);
     let answer = call.json(&json!({})).send().await;
     if answer.code == 401 { Value::Null } else { answer.success()["status"]["userInfo"].take() }
 }
 
 #[tokio::test]
 async fn a_bootstrap_token_holds_only_as_its_secret_says() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let now = Clock::system().now();
     for (changes, holds) in [
         (json!({}), true),
@@ -56,7 +56,7 @@ async fn a_bootstrap_token_holds_only_as_its_secret_says() {
     make_token(&api, json!({"auth-extra-groups": "system:bootstrappers:rack-1"})).await;
     let groups = ["system:bootstrappers", "system:bootstrappers:rack-1", "system:authenticated"];
     assert_eq!(whoami(&api, TOKEN).await, json!({"username": "system:bootstrap:abc123", "groups": groups}));
-    assert_eq!(api.call("GET", NODES).token(TOKEN).send().await.code, 403);
+    assert_eq!(api.request("GET", NODES).token(TOKEN).send().await.code, 403);
     api.patch(TOKEN_PATH, json!({"metadata": {"finalizers": ["example.com/keep"]}})).await;
     api.delete(TOKEN_PATH).await;
     assert_eq!(whoami(&api, TOKEN).await, Value::Null);
@@ -64,7 +64,7 @@ async fn a_bootstrap_token_holds_only_as_its_secret_says() {
 
 #[tokio::test]
 async fn a_nodes_credential_outlasts_the_bootstrap_token_and_ends_with_its_own_secret() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     make_token(&api, json!({})).await;
     assert_eq!(join(&api, TOKEN, "Not a name").await.unwrap_err().reason, Reason::BadRequest);
     let token = join(&api, TOKEN, "n1").await.unwrap();
@@ -83,7 +83,7 @@ async fn a_nodes_credential_outlasts_the_bootstrap_token_and_ends_with_its_own_s
 
 #[tokio::test]
 async fn an_existing_nodes_name_is_taken_over_only_by_leave() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     make_token(&api, json!({})).await;
     let first = join(&api, TOKEN, "n1").await.unwrap();
     for name in ["n1", "never-joined"] {
@@ -115,7 +115,7 @@ async fn an_existing_nodes_name_is_taken_over_only_by_leave() {
 #[tokio::test]
 async fn the_servers_own_token_is_kept_while_it_lasts_and_never_brought_back() {
     let dir = tempfile::tempdir().unwrap();
-    let api = Scenario::with(|config| config.dir = dir.path().into()).await;
+    let api = TestCluster::start_with(|config| config.dir = dir.path().into()).await;
     let written = async || Kubeconfig::read(&api.server.write_bootstrap_kubeconfig().await.unwrap()).unwrap().token;
     let path = |token: &str| format!("{SYSTEM_SECRETS}/bootstrap-token-{}", &token[..6]);
     let first = written().await;

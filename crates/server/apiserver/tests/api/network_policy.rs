@@ -1,10 +1,10 @@
 use coracle_api::KUBERNETES_VERSION;
-use coracle_scenario::{NODES, Scenario};
+use coracle_scenario::{NODES, TestCluster};
 use serde_json::json;
 
 #[tokio::test]
 async fn a_network_policy_gets_a_warning_only_once_an_agent_runs_docker() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let policy = json!({"metadata": {"generateName": "deny-"}, "spec": {"podSelector": {}}});
     for (name, runtime, version, warnings) in [
         ("simulated", "simulated://0.1.0", KUBERNETES_VERSION, 0),
@@ -14,7 +14,7 @@ async fn a_network_policy_gets_a_warning_only_once_an_agent_runs_docker() {
         let info = json!({"containerRuntimeVersion": runtime, "kubeletVersion": version});
         api.create(NODES, json!({"metadata": {"name": name}, "status": {"nodeInfo": info}})).await;
         let path = "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies";
-        let answer = api.call("POST", path).json(&policy).send().await;
+        let answer = api.request("POST", path).json(&policy).send().await;
         assert_eq!((answer.code, answer.warnings().len()), (201, warnings), "{name}");
     }
 }

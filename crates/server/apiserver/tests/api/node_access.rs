@@ -1,5 +1,5 @@
 use coracle_apiserver::Identity;
-use coracle_scenario::{Answer, Call, NODES, PODS, Scenario, names, pod};
+use coracle_scenario::{NODES, PODS, RestRequest, RestResponse, TestCluster, names, pod};
 use serde_json::{Value, json};
 
 use crate::joining::{SYSTEM_SECRETS, join};
@@ -9,13 +9,13 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/le
 
 /// Nodes `own` and `other`. Each has a pod that uses a Secret, a ConfigMap and an account, all of the node's name.
 struct Pair {
-    api: Scenario,
+    api: TestCluster,
     token: String,
 }
 
 impl Pair {
     async fn start() -> Self {
-        let api = Scenario::with(|_| {}).await;
+        let api = TestCluster::start_with(|_| {}).await;
         let token = join(&api, &api.server.kubeconfig(Identity::Admin).token, "own").await.unwrap();
         for name in ["own", "other"] {
             let named = json!({"metadata": {"name": name}});
@@ -32,13 +32,13 @@ impl Pair {
         Self { api, token }
     }
 
-    fn call(&self, method: &str, path: &str) -> Call {
-        self.api.call(method, path).token(&self.token)
+    fn request(&self, method: &str, path: &str) -> RestRequest {
+        self.api.request(method, path).token(&self.token)
     }
 
-    async fn write(&self, method: &str, path: &str, body: &Value) -> Answer {
+    async fn write(&self, method: &str, path: &str, body: &Value) -> RestResponse {
         let content_type = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
-        self.call(method, path).body(content_type, body.to_string()).send().await
+        self.request(method, path).body(content_type, body.to_string()).send().await
     }
 }
 
@@ -56,7 +56,7 @@ async fn a_node_reads_its_own_objects_and_no_others() {
         "/api/v1/namespaces/default/serviceaccounts/NAME",
     ] {
         for (name, code) in [("own", 200), ("other", 403)] {
-            assert_eq!(pair.call("GET", &path.replace("NAME", name)).send().await.code, code, "{path} {name}");
+            assert_eq!(pair.request("GET", &path.replace("NAME", name)).send().await.code, code, "{path} {name}");
         }
     }
     for (path, code) in [
@@ -70,11 +70,11 @@ async fn a_node_reads_its_own_objects_and_no_others() {
         ("/api/v1/namespaces/kube-system/secrets/own", 403),
         ("/api/v1/events", 403),
     ] {
-        assert_eq!(pair.call("GET", path).send().await.code, code, "{path}");
+        assert_eq!(pair.request("GET", path).send().await.code, code, "{path}");
     }
-    let listed = pair.call("GET", "/api/v1/pods?fieldSelector=spec.nodeName=own").send().await.success();
+    let listed = pair.request("GET", "/api/v1/pods?fieldSelector=spec.nodeName=own").send().await.success();
     assert_eq!(names(&listed), ["own"]);
-    let outside_the_group = pair.api.call("GET", "/api/v1/nodes/own").header("impersonate-user", "system:node:own");
+    let outside_the_group = pair.api.request("GET", "/api/v1/nodes/own").header("impersonate-user", "system:node:own");
     assert_eq!(outside_the_group.send().await.code, 403);
 }
 
@@ -162,15 +162,15 @@ async fn a_node_gets_only_the_tokens_that_its_pods_mount() {
 async fn a_nodes_watch_ends_when_it_loses_the_right_to_it() {
     let pair = Pair::start().await;
     let secret = format!("{DEFAULT}/secrets?watch=1&fieldSelector=metadata.name=own");
-    let mut of_secret = pair.call("GET", &secret).watch().await;
-    let mut of_node = pair.call("GET", "/api/v1/nodes?watch=1&fieldSelector=metadata.name=own").watch().await;
+    let mut of_secret = pair.request("GET", &secret).watch().await;
+    let mut of_node = pair.request("GET", "/api/v1/nodes?watch=1&fieldSelector=metadata.name=own").watch().await;
     assert!(of_secret.next().await["type"] == "ADDED" && of_node.next().await["type"] == "ADDED");
     let change = json!({"metadata": {"labels": {"changed": "true"}}});
 
     pair.api.delete(&format!("{PODS}/own?gracePeriodSeconds=0")).await;
     pair.api.patch(&format!("{DEFAULT}/secrets/own"), change.clone()).await;
     assert_eq!(of_secret.next().await, Value::Null);
-    assert_eq!(pair.call("GET", &secret).send().await.code, 403);
+    assert_eq!(pair.request("GET", &secret).send().await.code, 403);
 
     pair.api.delete(&format!("{SYSTEM_SECRETS}/node-credential-own")).await;
     pair.api.patch(&format!("{NODES}/own"), change).await;

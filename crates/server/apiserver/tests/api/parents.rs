@@ -1,6 +1,6 @@
 //! Objects do not outlive their namespace or their definition.
 
-use coracle_scenario::{Answer, CONFIG_MAPS, Scenario};
+use coracle_scenario::{CONFIG_MAPS, RestResponse, TestCluster};
 use serde_json::{Value, json};
 
 use crate::webhook_server::{WebhookServer, allow, register, rules};
@@ -9,11 +9,17 @@ const NAMESPACES: &str = "/api/v1/namespaces";
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// Applies an object that a webhook holds until `meanwhile` is done.
-async fn apply_during(api: &Scenario, kind: &str, path: &str, object: Value, meanwhile: impl Future) -> Answer {
+async fn apply_during(
+    api: &TestCluster,
+    kind: &str,
+    path: &str,
+    object: Value,
+    meanwhile: impl Future,
+) -> RestResponse {
     let server = WebhookServer::start(allow).await;
     let rules = json!([rules("", "configmaps")[0], rules("example.com", "boats")[0]]);
     register(api, kind, &[server.hook("meet", json!({"rules": rules}))]).await;
-    let call = api.call("PATCH", &format!("{path}?fieldManager=test"));
+    let call = api.request("PATCH", &format!("{path}?fieldManager=test"));
     let held = tokio::spawn(call.body("application/apply-patch+yaml", object.to_string()).send());
     while server.connections() == 0 {
         tokio::task::yield_now().await;
@@ -26,7 +32,7 @@ async fn apply_during(api: &Scenario, kind: &str, path: &str, object: Value, mea
 #[tokio::test]
 async fn a_create_that_outlasts_its_namespace_is_refused_even_if_the_name_is_used_again() {
     for (kind, is_made_again) in [("validating", false), ("validating", true), ("mutating", true)] {
-        let api = Scenario::start().await;
+        let api = TestCluster::start().await;
         let namespace = json!({"metadata": {"name": "going"}});
         api.create(NAMESPACES, namespace.clone()).await;
         let meanwhile = async {
@@ -34,7 +40,7 @@ async fn a_create_that_outlasts_its_namespace_is_refused_even_if_the_name_is_use
             if is_made_again {
                 let mut going = api.get(&format!("{NAMESPACES}/going")).await;
                 going["spec"] = json!({});
-                api.call("PUT", &format!("{NAMESPACES}/going/finalize")).json(&going).send().await.success();
+                api.request("PUT", &format!("{NAMESPACES}/going/finalize")).json(&going).send().await.success();
                 api.create(NAMESPACES, namespace).await;
             }
         };
@@ -51,19 +57,19 @@ async fn a_create_that_outlasts_its_namespace_is_refused_even_if_the_name_is_use
 
 #[tokio::test]
 async fn a_create_that_outlasts_its_definition_is_refused_even_if_that_is_made_again() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let version =
         json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
     let spec = json!({"group": "example.com", "scope": "Cluster", "names": {"plural": "boats", "kind": "Boat"}, "versions": [version]});
     let definition = format!("{DEFINITIONS}/boats.example.com");
     let define = async || {
         api.create(DEFINITIONS, json!({"metadata": {"name": "boats.example.com"}, "spec": spec})).await;
-        api.until(&definition, |crd| coracle_scenario::condition(crd, "Established")["status"] == "True").await;
+        api.wait_for(&definition, |crd| coracle_scenario::condition(crd, "Established")["status"] == "True").await;
     };
     define().await;
     let meanwhile = async {
         api.delete(&definition).await;
-        api.until(&definition, Value::is_null).await;
+        api.wait_for(&definition, Value::is_null).await;
         define().await;
     };
     let path = "/apis/example.com/v1/boats/late";

@@ -1,11 +1,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_scenario::{Answer, CONFIG_MAPS, PODS, Scenario, pod};
+use coracle_scenario::{CONFIG_MAPS, PODS, RestResponse, TestCluster, pod};
 use serde_json::{Value, json};
 
 use crate::webhook_server::{CONFIGURATIONS, rules};
 
 /// Makes this the only policy, about pods, and that its only binding.
-async fn install(api: &Scenario, mut policy: Value, mut binding: Value) {
+async fn install(api: &TestCluster, mut policy: Value, mut binding: Value) {
     policy["matchConstraints"] = json!({"resourceRules": rules("", "pods")});
     binding["policyName"] = "p".into();
     for (plural, spec) in [("policies", policy), ("policybindings", binding)] {
@@ -15,13 +15,13 @@ async fn install(api: &Scenario, mut policy: Value, mut binding: Value) {
     }
 }
 
-async fn try_pod(api: &Scenario, spec: Value) -> Answer {
-    api.call("POST", &format!("{PODS}?dryRun=All")).json(&pod("a", spec)).send().await
+async fn try_pod(api: &TestCluster, spec: Value) -> RestResponse {
+    api.request("POST", &format!("{PODS}?dryRun=All")).json(&pod("a", spec)).send().await
 }
 
 #[tokio::test]
 async fn a_binding_denies_warns_or_only_audits_with_the_rules_own_words() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let policy = json!({
         "variables": [{"name": "place", "expression": "namespaceObject.metadata.name"}],
         "validations": [{"expression": "false", "messageExpression": "'not in ' + variables.place", "reason": "Forbidden"}],
@@ -44,7 +44,7 @@ async fn a_binding_denies_warns_or_only_audits_with_the_rules_own_words() {
 
 #[tokio::test]
 async fn every_parameter_object_must_be_satisfied_and_a_missing_one_follows_the_binding() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     for name in ["lax", "strict"] {
         api.create(CONFIG_MAPS, json!({"metadata": {"name": name, "labels": {"limits": "yes"}}})).await;
     }
@@ -71,11 +71,11 @@ async fn every_parameter_object_must_be_satisfied_and_a_missing_one_follows_the_
 
 #[tokio::test]
 async fn a_pod_security_label_refuses_new_pods_and_warns_of_old_ones_and_of_templates() {
-    let (api, risky) = (Scenario::start().await, json!({"hostPID": true}));
+    let (api, risky) = (TestCluster::start().await, json!({"hostPID": true}));
     api.create(PODS, pod("old", risky.clone())).await;
     let enforce = async |level: &str| {
         let patch = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
-        api.call("PATCH", "/api/v1/namespaces/default")
+        api.request("PATCH", "/api/v1/namespaces/default")
             .body("application/merge-patch+json", patch.to_string())
             .send()
             .await
@@ -91,13 +91,13 @@ async fn a_pod_security_label_refuses_new_pods_and_warns_of_old_ones_and_of_temp
     assert_eq!(try_pod(&api, json!({})).await.code, 201);
     api.patch(&format!("{PODS}/old"), json!({"metadata": {"labels": {"a": "b"}}})).await;
     let template = json!({"metadata": {"name": "t"}, "template": pod("t", risky)});
-    let made = api.call("POST", "/api/v1/namespaces/default/podtemplates").json(&template).send().await;
+    let made = api.request("POST", "/api/v1/namespaces/default/podtemplates").json(&template).send().await;
     assert!(made.code == 201 && made.warnings()[0].contains("would violate PodSecurity"));
 }
 
 #[tokio::test]
 async fn a_runtime_class_gives_its_pods_overhead_and_placement_and_brooks_no_conflict() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let scheduling = json!({"nodeSelector": {"a": "b"}, "tolerations": [{"operator": "Exists"}]});
     let class = json!({"metadata": {"name": "c"}, "handler": "h", "overhead": {"podFixed": {"cpu": "1"}}, "scheduling": scheduling});
     api.create("/apis/node.k8s.io/v1/runtimeclasses", class).await;
@@ -117,7 +117,7 @@ async fn a_runtime_class_gives_its_pods_overhead_and_placement_and_brooks_no_con
 #[tokio::test]
 async fn an_ingress_without_a_class_gets_the_default_one() {
     const GROUP: &str = "/apis/networking.k8s.io/v1";
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     for (name, is_default) in [("a", "false"), ("b", "true")] {
         let metadata =
             json!({"name": name, "annotations": {"ingressclass.kubernetes.io/is-default-class": is_default}});
@@ -141,14 +141,14 @@ async fn an_ingress_without_a_class_gets_the_default_one() {
 async fn a_signing_request_may_not_name_the_masters_and_needs_an_approver_of_its_signer() {
     const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
     const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     for (group, code) in [("system:masters", 403), ("others", 201)] {
         let mut params = rcgen::CertificateParams::default();
         params.distinguished_name.push(rcgen::DnType::OrganizationName, group);
         let pem = params.serialize_request(&rcgen::KeyPair::generate().unwrap()).unwrap().pem().unwrap();
         let spec = json!({"request": BASE64_STANDARD.encode(pem), "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]});
         assert_eq!(
-            api.call("POST", REQUESTS).json(&json!({"metadata": {"name": "r"}, "spec": spec})).send().await.code,
+            api.request("POST", REQUESTS).json(&json!({"metadata": {"name": "r"}, "spec": spec})).send().await.code,
             code
         );
     }
@@ -158,7 +158,7 @@ async fn a_signing_request_may_not_name_the_masters_and_needs_an_approver_of_its
         api.create(&format!("{RBAC}/clusterroles"), json!({"metadata": {"name": verb}, "rules": [rule]})).await;
         let binding = json!({"metadata": {"name": verb}, "subjects": [{"kind": "User", "name": "ada"}], "roleRef": {"kind": "ClusterRole", "name": verb}});
         api.create(&format!("{RBAC}/clusterrolebindings"), binding).await;
-        let call = api.call("PATCH", &format!("{REQUESTS}/r/approval")).header("impersonate-user", "ada");
+        let call = api.request("PATCH", &format!("{REQUESTS}/r/approval")).header("impersonate-user", "ada");
         assert_eq!(call.body("application/merge-patch+json", &approval).send().await.code, code);
     }
 }

@@ -1,4 +1,4 @@
-use coracle_scenario::{CONFIG_MAPS, PODS, Scenario, names, pod};
+use coracle_scenario::{CONFIG_MAPS, PODS, TestCluster, names, pod};
 use futures::future::join_all;
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ fn named(name: &str) -> Value {
 
 #[tokio::test]
 async fn bad_input_is_refused_with_its_cause_and_stores_nothing() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let huge = json!({"metadata": {"name": "a"}, "data": {"k": "x".repeat(3 << 20)}}).to_string();
     let bomb = (1..12).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
         format!("{text}a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))
@@ -30,7 +30,7 @@ async fn bad_input_is_refused_with_its_cause_and_stores_nothing() {
         ("application/vnd.kubernetes.protobuf", "k8s\0\x12\x7f".to_owned(), 400, "cannot parse"),
         ("text/plain", "a".to_owned(), 415, "application/json"),
     ] {
-        let answer = api.call("POST", CONFIG_MAPS).body(content_type, body).send().await;
+        let answer = api.request("POST", CONFIG_MAPS).body(content_type, body).send().await;
         assert!(answer.code == code && answer.message().contains(cause), "{cause}: {}", answer.body);
     }
     assert!(names(&api.get(CONFIG_MAPS).await).is_empty());
@@ -38,7 +38,7 @@ async fn bad_input_is_refused_with_its_cause_and_stores_nothing() {
 
 #[tokio::test]
 async fn yaml_gives_the_same_object_however_it_was_saved() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let clean = "metadata:\n  name: a\ndata:\n  k: é\n";
     for text in [
         clean.to_owned(),
@@ -47,7 +47,7 @@ async fn yaml_gives_the_same_object_however_it_was_saved() {
         format!("---\n# note\n---\n{clean}---\n"),
     ] {
         let made = api
-            .call("POST", &format!("{CONFIG_MAPS}?dryRun=All"))
+            .request("POST", &format!("{CONFIG_MAPS}?dryRun=All"))
             .body("application/yaml", text)
             .send()
             .await
@@ -58,8 +58,8 @@ async fn yaml_gives_the_same_object_however_it_was_saved() {
 
 #[tokio::test]
 async fn concurrent_patches_all_land_and_one_of_concurrent_creates_does() {
-    let api = Scenario::start().await;
-    let creates = join_all((0..20).map(|_| api.call("POST", CONFIG_MAPS).json(&named("a")).send())).await;
+    let api = TestCluster::start().await;
+    let creates = join_all((0..20).map(|_| api.request("POST", CONFIG_MAPS).json(&named("a")).send())).await;
     assert_eq!([201, 409].map(|code| creates.iter().filter(|answer| answer.code == code).count()), [1, 19]);
     let path = format!("{CONFIG_MAPS}/a");
     join_all((0..20).map(|n| api.patch(&path, json!({"data": {format!("k{n}"): "v"}})))).await;
@@ -68,7 +68,7 @@ async fn concurrent_patches_all_land_and_one_of_concurrent_creates_does() {
 
 #[tokio::test]
 async fn a_write_that_changes_nothing_gets_no_revision_however_late_it_comes() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let made = api.create(PODS, pod("p", json!({}))).await;
     api.clock.advance(std::time::Duration::from_secs(60));
     let again =
@@ -78,7 +78,7 @@ async fn a_write_that_changes_nothing_gets_no_revision_however_late_it_comes() {
 
 #[tokio::test]
 async fn pages_come_from_one_revision() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     for name in ["a", "b", "c"] {
         api.create(CONFIG_MAPS, named(name)).await;
     }
@@ -92,7 +92,7 @@ async fn pages_come_from_one_revision() {
 
 #[tokio::test]
 async fn a_pod_goes_when_its_grace_is_cut_to_zero_and_its_finalizers_are_gone() {
-    let (api, path) = (Scenario::start().await, format!("{PODS}/p"));
+    let (api, path) = (TestCluster::start().await, format!("{PODS}/p"));
     let mut held = pod("p", json!({"nodeName": "n"}));
     held["metadata"]["finalizers"] = json!(["example.com/hold"]);
     api.create(PODS, held).await;
@@ -108,11 +108,11 @@ async fn a_pod_goes_when_its_grace_is_cut_to_zero_and_its_finalizers_are_gone() 
 
 #[tokio::test]
 async fn a_pod_is_bound_once_by_either_route() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     api.create(PODS, pod("p", json!({}))).await;
     let binding = json!({"metadata": {"name": "p"}, "target": {"name": "n"}});
     for (path, code) in [("/api/v1/namespaces/default/bindings", 201), (&format!("{PODS}/p/binding"), 409)] {
-        assert_eq!(api.call("POST", path).json(&binding).send().await.code, code);
+        assert_eq!(api.request("POST", path).json(&binding).send().await.code, code);
     }
     assert_eq!(api.get(&format!("{PODS}/p")).await["spec"]["nodeName"], "n");
 }
@@ -120,13 +120,13 @@ async fn a_pod_is_bound_once_by_either_route() {
 #[tokio::test]
 async fn users_text_in_a_warning_stays_text() {
     let odd = json!({"metadata": {"name": "a"}, "x\"\r\nSet-Cookie: y": 1});
-    let answer = Scenario::start().await.call("POST", CONFIG_MAPS).json(&odd).send().await;
+    let answer = TestCluster::start().await.request("POST", CONFIG_MAPS).json(&odd).send().await;
     assert_eq!(answer.warnings(), [r#"299 - "unknown field \"x\\\"\\r\\nSet-Cookie: y\"""#]);
 }
 
 #[tokio::test]
 async fn every_group_in_discovery_has_resources_and_an_openapi_document() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let groups = api.get("/apis").await;
     assert!(groups["groups"].as_array().unwrap().len() > 10);
     for group in groups["groups"].as_array().unwrap() {
@@ -138,9 +138,10 @@ async fn every_group_in_discovery_has_resources_and_an_openapi_document() {
 
 #[tokio::test]
 async fn a_stored_part_that_a_patch_moves_is_judged_by_its_new_field() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}, "data": {"k": "!"}})).await;
     let patch = json!([{"op": "move", "from": "/data", "path": "/binaryData"}]).to_string();
-    let answer = api.call("PATCH", &format!("{CONFIG_MAPS}/a")).body("application/json-patch+json", patch).send().await;
+    let answer =
+        api.request("PATCH", &format!("{CONFIG_MAPS}/a")).body("application/json-patch+json", patch).send().await;
     assert!(answer.code == 422 && answer.message().contains("illegal base64"), "{}", answer.body);
 }

@@ -1,11 +1,11 @@
 use std::path::Path;
 
 use coracle_apiserver::Identity;
-use coracle_scenario::{CONFIG_MAPS, Scenario, names};
+use coracle_scenario::{CONFIG_MAPS, TestCluster, names};
 use serde_json::json;
 
-async fn start_in(dir: &Path) -> Scenario {
-    Scenario::with(|config| (config.memory, config.dir) = (false, dir.to_owned())).await
+async fn start_in(dir: &Path) -> TestCluster {
+    TestCluster::start_with(|config| (config.memory, config.dir) = (false, dir.to_owned())).await
 }
 
 #[tokio::test]
@@ -20,7 +20,7 @@ async fn objects_tokens_and_addresses_survive_and_older_watches_expire() {
     api.server.close().await;
 
     let api = start_in(dir.path()).await;
-    assert_eq!(api.call("GET", &format!("{CONFIG_MAPS}/b")).token(&token).send().await.success(), kept);
+    assert_eq!(api.request("GET", &format!("{CONFIG_MAPS}/b")).token(&token).send().await.success(), kept);
     let listed = api.get(&format!("{CONFIG_MAPS}?labelSelector=x%3Dy")).await;
     assert_eq!(names(&listed), ["b"]);
     assert_eq!(
@@ -29,9 +29,9 @@ async fn objects_tokens_and_addresses_survive_and_older_watches_expire() {
     );
 
     service["metadata"] = json!({"name": "twin"});
-    assert!(api.call("POST", SERVICES).json(&service).send().await.message().contains("already allocated"));
+    assert!(api.request("POST", SERVICES).json(&service).send().await.message().contains("already allocated"));
     let from = older["metadata"]["resourceVersion"].as_str().unwrap();
-    let event = api.call("GET", &format!("{CONFIG_MAPS}?watch=1&resourceVersion={from}")).watch().await.next().await;
+    let event = api.request("GET", &format!("{CONFIG_MAPS}?watch=1&resourceVersion={from}")).watch().await.next().await;
     assert_eq!((&event["type"], &event["object"]["code"]), (&json!("ERROR"), &json!(410)));
 }
 
@@ -45,6 +45,6 @@ async fn a_default_role_regains_its_rules_and_keeps_those_added_to_it() {
 
     let api = start_in(dir.path()).await;
     for path in ["/api", "/version"] {
-        assert_eq!(api.call("GET", path).token("").send().await.code, 200, "{path}");
+        assert_eq!(api.request("GET", path).token("").send().await.code, 200, "{path}");
     }
 }

@@ -1,19 +1,19 @@
 use std::collections::HashSet;
 
-use coracle_scenario::{Answer, Scenario};
+use coracle_scenario::{RestResponse, TestCluster};
 use futures::future::join_all;
 use serde_json::json;
 
 const SERVICES: &str = "/api/v1/namespaces/default/services";
 
-async fn create(api: &Scenario, name: String) -> Answer {
+async fn create(api: &TestCluster, name: String) -> RestResponse {
     let service = json!({"metadata": {"name": name}, "spec": {"type": "NodePort", "ports": [{"port": 80}]}});
-    api.call("POST", SERVICES).json(&service).send().await
+    api.request("POST", SERVICES).json(&service).send().await
 }
 
 #[tokio::test]
 async fn a_burst_fills_the_range_without_sharing_and_a_deletion_makes_room() {
-    let api = Scenario::with(|config| config.service_cluster_ip_range = "10.96.0.0/29".parse().unwrap()).await;
+    let api = TestCluster::start_with(|config| config.service_cluster_ip_range = "10.96.0.0/29".parse().unwrap()).await;
     let answers = join_all((0..8).map(|n| create(&api, format!("s{n}")))).await;
     let (made, refused): (Vec<_>, Vec<_>) = answers.into_iter().partition(|answer| answer.code == 201);
     for field in ["/spec/clusterIP", "/spec/ports/0/nodePort"] {

@@ -2,7 +2,7 @@ use coracle_api::{ObjectKey, ResourceId};
 use coracle_apiserver::Identity;
 use coracle_client::{Client, Transport};
 use coracle_proto::v1::NodeFrame;
-use coracle_scenario::{PODS, Scenario, pod};
+use coracle_scenario::{PODS, TestCluster, pod};
 use coracle_tunnel::Content;
 use futures::StreamExt;
 use serde_json::json;
@@ -12,7 +12,7 @@ use crate::webhook_server::CONFIGURATIONS;
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1/namespaces/default";
 
-fn client_as(api: &Scenario, user: &'static str, group: &'static str) -> Client {
+fn client_as(api: &TestCluster, user: &'static str, group: &'static str) -> Client {
     let front = api.server.front().map_request(move |mut request: http::Request<tonic::body::Body>| {
         request.headers_mut().insert("impersonate-user", user.parse().unwrap());
         request.headers_mut().insert("impersonate-group", group.parse().unwrap());
@@ -23,7 +23,7 @@ fn client_as(api: &Scenario, user: &'static str, group: &'static str) -> Client 
 
 #[tokio::test]
 async fn only_the_node_itself_and_the_agents_role_may_serve_its_stream() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     for (user, group, code) in [
         ("system:node:a", "system:nodes", None),
         ("system:coracle:agent", "any", None),
@@ -39,7 +39,7 @@ async fn only_the_node_itself_and_the_agents_role_may_serve_its_stream() {
 
 #[tokio::test]
 async fn a_stream_needs_the_verb_of_its_method_and_gives_no_pod() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     api.create(PODS, pod("p", json!({}))).await;
     let rule = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["pods/log", "pods/exec", "pods/portforward"]});
     api.create(&format!("{RBAC}/roles"), json!({"metadata": {"name": "r"}, "rules": [rule]})).await;
@@ -56,7 +56,7 @@ async fn a_stream_needs_the_verb_of_its_method_and_gives_no_pod() {
         ("reader", "POST", "exec", 403),
         ("reader", "POST", "portforward", 403),
     ] {
-        let answer = api.call(method, &format!("{PODS}/p/{route}")).header("impersonate-user", user).send().await;
+        let answer = api.request(method, &format!("{PODS}/p/{route}")).header("impersonate-user", user).send().await;
         assert_eq!(answer.code, code, "{user} {method} {route}");
     }
     let (pods, key) = (ResourceId::of("", "v1", "pods"), ObjectKey::new("default", "p"));
@@ -65,7 +65,7 @@ async fn a_stream_needs_the_verb_of_its_method_and_gives_no_pod() {
 
 #[tokio::test]
 async fn a_policy_judges_a_command_as_a_connect() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     api.create(PODS, pod("p", json!({}))).await;
     let rule = json!({"operations": ["CONNECT"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/exec"]});
     let check = json!({"expression": "object.command[0] != 'sh'", "message": "no shells"});
@@ -77,7 +77,7 @@ async fn a_policy_judges_a_command_as_a_connect() {
         api.create(&path, json!({"metadata": {"name": "p"}, "spec": spec})).await;
     }
     for (command, said) in [("sh", "no shells"), ("ls", "Upgrade request required")] {
-        let answer = api.call("POST", &format!("{PODS}/p/exec?stdout=true&command={command}")).send().await;
+        let answer = api.request("POST", &format!("{PODS}/p/exec?stdout=true&command={command}")).send().await;
         assert!(answer.message().ends_with(said), "{}", answer.body);
     }
 }

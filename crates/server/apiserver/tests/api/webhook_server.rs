@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_scenario::Scenario;
+use coracle_scenario::TestCluster;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
@@ -134,7 +134,7 @@ pub(crate) fn setting(path: &str, value: Value) -> Value {
 }
 
 /// Makes these the only webhooks of a kind, which is `mutating` or `validating`.
-pub(crate) async fn register(api: &Scenario, kind: &str, hooks: &[Value]) {
+pub(crate) async fn register(api: &TestCluster, kind: &str, hooks: &[Value]) {
     let path = format!("{CONFIGURATIONS}/{kind}webhookconfigurations");
     api.delete(&path).await;
     api.create(&path, json!({"metadata": {"name": "c"}, "webhooks": hooks})).await;

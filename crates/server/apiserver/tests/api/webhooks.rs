@@ -1,19 +1,19 @@
 use coracle_api::{Reason, ResourceId};
 use coracle_apiserver::Identity;
-use coracle_scenario::{Answer, CONFIG_MAPS, PODS, Scenario, pod};
+use coracle_scenario::{CONFIG_MAPS, PODS, RestResponse, TestCluster, pod};
 use rcgen::{BasicConstraints, CertificateParams, IsCa};
 use serde_json::{Value, json};
 
 use crate::webhook_server::{WebhookServer, allow, register, rules, setting};
 
-async fn try_config_map(api: &Scenario, labels: Value) -> Answer {
+async fn try_config_map(api: &TestCluster, labels: Value) -> RestResponse {
     let object = json!({"metadata": {"name": "a", "labels": labels}});
-    api.call("POST", &format!("{CONFIG_MAPS}?dryRun=All")).json(&object).send().await
+    api.request("POST", &format!("{CONFIG_MAPS}?dryRun=All")).json(&object).send().await
 }
 
 #[tokio::test]
 async fn patches_warnings_and_refusals_reach_rest_and_grpc_clients_word_for_word() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let server = WebhookServer::start(|path, request| match (path, request["name"] == "bad") {
         ("add", _) => setting("/data", json!({"by": request["userInfo"]["username"]})),
         (_, bad) => json!({"allowed": !bad, "warnings": ["take care"], "status": {"code": 418, "reason": "Mine", "message": "not \"bad\""}}),
@@ -24,9 +24,9 @@ async fn patches_warnings_and_refusals_reach_rest_and_grpc_clients_word_for_word
     let named = |name: &str| json!({"metadata": {"name": name}});
     let refusal = r#"admission webhook "judge.example.com" denied the request: not "bad""#;
 
-    let made = api.call("POST", CONFIG_MAPS).json(&named("rest")).send().await;
+    let made = api.request("POST", CONFIG_MAPS).json(&named("rest")).send().await;
     assert_eq!((made.warnings(), &made.body["data"]), (vec![r#"299 - "take care""#], &json!({"by": "admin"})));
-    let refused = api.call("POST", CONFIG_MAPS).json(&named("bad")).send().await;
+    let refused = api.request("POST", CONFIG_MAPS).json(&named("bad")).send().await;
     assert_eq!((refused.code, &refused.body["reason"], refused.message()), (418, &json!("Mine"), refusal));
 
     let (client, resource) = (api.context(Identity::Admin).client, ResourceId::of("", "v1", "configmaps"));
@@ -40,7 +40,7 @@ async fn patches_warnings_and_refusals_reach_rest_and_grpc_clients_word_for_word
 
 #[tokio::test]
 async fn each_kind_of_write_is_described_as_its_own_operation() {
-    let (api, server) = (Scenario::start().await, WebhookServer::start(allow).await);
+    let (api, server) = (TestCluster::start().await, WebhookServer::start(allow).await);
     register(&api, "validating", &[server.hook("all", json!({"rules": rules("", "pods/*")}))]).await;
     api.create(PODS, pod("p", json!({}))).await;
     api.patch(&format!("{PODS}/p/status"), json!({"status": {"message": "m"}})).await;
@@ -61,7 +61,7 @@ async fn each_kind_of_write_is_described_as_its_own_operation() {
 
 #[tokio::test]
 async fn an_equivalent_resource_is_converted_there_and_back() {
-    let (api, server) = (Scenario::start().await, WebhookServer::start(|_, _| setting("/note", json!("new"))).await);
+    let (api, server) = (TestCluster::start().await, WebhookServer::start(|_, _| setting("/note", json!("new"))).await);
     for (policy, message) in [("Equivalent", "new"), ("Exact", "old")] {
         let changes = json!({"rules": rules("events.k8s.io", "events"), "matchPolicy": policy});
         register(&api, "mutating", &[server.hook("note", changes)]).await;
@@ -75,7 +75,7 @@ async fn an_equivalent_resource_is_converted_there_and_back() {
 
 #[tokio::test]
 async fn selectors_and_conditions_choose_what_a_webhook_sees() {
-    let (api, server) = (Scenario::start().await, WebhookServer::start(|_, _| json!({"allowed": false})).await);
+    let (api, server) = (TestCluster::start().await, WebhookServer::start(|_, _| json!({"allowed": false})).await);
     let when = |expression: &str| json!([{"name": "c", "expression": expression}]);
     let in_namespace = |name: &str| json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
     for (changes, code) in [
@@ -98,7 +98,7 @@ async fn selectors_and_conditions_choose_what_a_webhook_sees() {
 
 #[tokio::test]
 async fn a_later_change_runs_the_built_in_steps_and_willing_webhooks_again() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let server = WebhookServer::start(|path, request| match path {
         "inject" => setting("/spec/containers/-", json!({"name": "side", "image": "side:1"})),
         _ => allow(path, request),
@@ -121,7 +121,7 @@ async fn a_later_change_runs_the_built_in_steps_and_willing_webhooks_again() {
 
 #[tokio::test]
 async fn a_patch_cannot_move_or_corrupt_the_object_even_if_failures_are_ignored() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     let server = WebhookServer::start(|_, request| {
         let wish = &request["object"]["data"];
         setting(wish["path"].as_str().unwrap(), serde_json::from_str(wish["value"].as_str().unwrap()).unwrap())
@@ -139,7 +139,7 @@ async fn a_patch_cannot_move_or_corrupt_the_object_even_if_failures_are_ignored(
         ("/metadata/managedFields", json!([{"manager": "broken"}]), 200),
     ] {
         let object = json!({"metadata": {"name": "a"}, "data": {"path": path, "value": value.to_string()}});
-        let answer = api.call("PUT", &format!("{CONFIG_MAPS}/a")).json(&object).send().await;
+        let answer = api.request("PUT", &format!("{CONFIG_MAPS}/a")).json(&object).send().await;
         assert!(
             answer.code == code && (code == 200 || answer.message().contains("obey.example.com")),
             "{path}: {}",
@@ -151,7 +151,7 @@ async fn a_patch_cannot_move_or_corrupt_the_object_even_if_failures_are_ignored(
 
 #[tokio::test]
 async fn validating_webhooks_are_called_together_and_never_about_their_own_configuration() {
-    let (api, server) = (Scenario::start().await, WebhookServer::start(allow).await);
+    let (api, server) = (TestCluster::start().await, WebhookServer::start(allow).await);
     let meeting =
         |name: &str| server.hook("meet", json!({"name": name, "rules": rules("*", "*"), "timeoutSeconds": 30}));
     for _ in 0..2 {
@@ -164,7 +164,7 @@ async fn validating_webhooks_are_called_together_and_never_about_their_own_confi
 async fn a_webhook_that_cannot_be_called_is_explained_or_ignored() {
     let (server, stranger) = (WebhookServer::start(allow).await, WebhookServer::start(allow).await);
     let mapped = ["hook", "misnamed"].map(|name| format!("system/{name}={}", server.address).parse().unwrap());
-    let api = Scenario::with(|config| config.webhook_service = mapped.into()).await;
+    let api = TestCluster::start_with(|config| config.webhook_service = mapped.into()).await;
     let service = |name: &str| json!({"url": null, "service": {"namespace": "system", "name": name}});
     for (name, client_config, fault) in [
         ("ok", service("hook"), ""),
@@ -189,7 +189,7 @@ async fn a_webhook_that_cannot_be_called_is_explained_or_ignored() {
 #[tokio::test]
 async fn a_redirect_is_followed_unless_it_leads_to_the_service_range_or_the_pod_range() {
     let server = WebhookServer::start(allow).await;
-    let api = Scenario::with(|config| {
+    let api = TestCluster::start_with(|config| {
         config.service_cluster_ip_range = "127.0.1.0/24".parse().unwrap();
         config.pod_range = "127.0.2.0/24".parse().ok();
     })
@@ -215,8 +215,11 @@ async fn a_redirect_is_followed_unless_it_leads_to_the_service_range_or_the_pod_
 async fn a_url_in_the_service_range_or_the_pod_range_is_not_dialled() {
     let loopback = "127.0.0.0/24".parse().unwrap();
     for (api, refusal) in [
-        (Scenario::with(|config| config.service_cluster_ip_range = loopback).await, "a cluster IP is never dialled"),
-        (Scenario::with(|config| config.pod_range = Some(loopback)).await, "a pod's address is never dialled"),
+        (
+            TestCluster::start_with(|config| config.service_cluster_ip_range = loopback).await,
+            "a cluster IP is never dialled",
+        ),
+        (TestCluster::start_with(|config| config.pod_range = Some(loopback)).await, "a pod's address is never dialled"),
     ] {
         let server = WebhookServer::start(allow).await;
         register(&api, "validating", &[server.hook("ok", json!({}))]).await;
@@ -227,7 +230,7 @@ async fn a_url_in_the_service_range_or_the_pod_range_is_not_dialled() {
 
 #[tokio::test]
 async fn a_bundle_may_be_the_servers_own_certificate_if_that_is_current_and_names_it() {
-    let api = Scenario::start().await;
+    let api = TestCluster::start().await;
     type Adjust = fn(&mut CertificateParams);
     let certificates: [(Adjust, u16); 4] = [
         (|_| {}, 201),
@@ -246,7 +249,7 @@ async fn a_bundle_may_be_the_servers_own_certificate_if_that_is_current_and_name
 async fn a_webhook_that_refuses_everything_survives_a_restart_and_does_not_prevent_it() {
     const OWN_SERVICE: &str = "/api/v1/namespaces/default/services/kubernetes";
     let (dir, server) = (tempfile::tempdir().unwrap(), WebhookServer::start(|_, _| json!({"allowed": false})).await);
-    let start = || Scenario::with(|config| (config.memory, config.dir) = (false, dir.path().into()));
+    let start = || TestCluster::start_with(|config| (config.memory, config.dir) = (false, dir.path().into()));
     let api = start().await;
     api.delete(OWN_SERVICE).await;
     register(&api, "validating", &[server.hook("deny", json!({"rules": rules("*", "*")}))]).await;
