@@ -5,7 +5,7 @@
 use coracle_api::Time;
 use coracle_fuzz::{Maker, contains, normal, typed};
 use coracle_json::Value;
-use coracle_merge::{Manager, OneVersion, apply, has_sound_managed_fields, track};
+use coracle_merge::{Manager, SingleVersionConverter, apply, has_valid_managed_fields, track_update};
 use coracle_schema::Schema;
 use coracle_schema::text::from_json;
 use futures::FutureExt;
@@ -14,17 +14,17 @@ const NAMES: [&str; 3] = ["kubectl", "one", "other"];
 
 fn manager(name: &str, second: i64) -> Manager<'_> {
     let now = Time::default().plus_seconds(second);
-    Manager { name, api_version: "v1", subresource: "", reset_fields: &[], converter: &OneVersion, now }
+    Manager { name, api_version: "v1", subresource: "", reset_fields: &[], converter: &SingleVersionConverter, now }
 }
 
 /// For objects that need not make sense.
 fn try_both_ways(schema: &Schema, live: Option<&Value>, config: &Value) -> Option<Value> {
     if let Some(mut updated) = normal(schema, config.clone()) {
-        track(schema, live, &mut updated, &manager("updater", 50)).now_or_never()?;
-        assert!(has_sound_managed_fields(&updated), "{updated}");
+        track_update(schema, live, &mut updated, &manager("updater", 50)).now_or_never()?;
+        assert!(has_valid_managed_fields(&updated), "{updated}");
     }
     let applied = apply(schema, live, config.clone(), &manager("kubectl", 50), true).now_or_never()?.ok()?;
-    assert!(has_sound_managed_fields(&applied), "{applied}");
+    assert!(has_valid_managed_fields(&applied), "{applied}");
     normal(schema, applied)
 }
 
@@ -39,7 +39,7 @@ fn turn(schema: &Schema, live: Option<&Value>, config: &Value, name: &str, secon
         Err(error) => assert!(error.is_conflict(), "{error}"),
     }
     assert!(contains(&forced, config), "{config} on {live:?} gave {forced}");
-    assert!(has_sound_managed_fields(&forced), "{forced}");
+    assert!(has_valid_managed_fields(&forced), "{forced}");
     let stored = normal(schema, forced).expect("the types are right");
     let again = attempt(Some(&stored), second, true).ok().and_then(|again| normal(schema, again));
     assert_eq!(again.as_ref(), Some(&stored), "repeating {config} on {live:?}");

@@ -60,7 +60,7 @@ impl Timekeeper {
         let (end, mut reached) = (start + by, start);
         while reached < end {
             let look = self.next_look(start, reached);
-            let stop = self.clock.next_alarm(reached).into_iter().chain(look).fold(end, Ord::min);
+            let stop = self.clock.next_deadline(reached).into_iter().chain(look).fold(end, Ord::min);
             reached = self.step(stop, &mut patience).await?;
         }
         Ok(())

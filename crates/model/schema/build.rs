@@ -68,17 +68,18 @@ impl Output {
             let identity = match (fact("list-type"), fact("list-map-keys").or(fact("patchMergeKey"))) {
                 (Some("atomic"), _) => "Atomic".to_owned(),
                 (_, Some(keys)) => {
-                    let keys: Vec<String> = keys.split(',').map(|key| format!("Held::Static({key:?})")).collect();
-                    format!("Keys(Held::Static(&[{}]))", keys.join(", "))
+                    let keys: Vec<String> =
+                        keys.split(',').map(|key| format!("StaticOrArc::Static({key:?})")).collect();
+                    format!("Keys(StaticOrArc::Static(&[{}]))", keys.join(", "))
                 }
                 (Some("set"), _) => "Value".to_owned(),
                 _ => "Atomic".to_owned(),
             };
             let items = self.schema(item, None);
-            format!("Schema::List(List {{ items: Held::Static(&{items}), identity: Identity::{identity} }})")
+            format!("Schema::List(List {{ items: StaticOrArc::Static(&{items}), identity: Identity::{identity} }})")
         } else if let Some(value) = holds.strip_prefix("{}") {
             let (values, atomic) = (self.schema(value, None), fact("map-type") == Some("atomic"));
-            format!("Schema::Map(Map {{ values: Held::Static(&{values}), atomic: {atomic} }})")
+            format!("Schema::Map(Map {{ values: StaticOrArc::Static(&{values}), atomic: {atomic} }})")
         } else if let Some(expression) = special(holds) {
             expression
         } else if fact("map-type") == Some("granular") {
@@ -91,9 +92,10 @@ impl Output {
     }
 
     fn field(&mut self, row: &Row, protobuf: Option<u32>) -> String {
-        let held = |text: Option<&str>| text.map_or("None".to_owned(), |text| format!("Some(Held::Static({text:?}))"));
+        let held =
+            |text: Option<&str>| text.map_or("None".to_owned(), |text| format!("Some(StaticOrArc::Static({text:?}))"));
         format!(
-            "Field {{ name: Held::Static({:?}), schema: Held::Static(&{}), protobuf: {protobuf:?}, omit_empty: {}, \
+            "Field {{ name: StaticOrArc::Static({:?}), schema: StaticOrArc::Static(&{}), protobuf: {protobuf:?}, omit_empty: {}, \
              omit_zero: {}, pointer: {}, required: {}, atomic: {}, default_json: {}, \
              patch: PatchRules {{ merge: {}, merge_key: {:?}, retain_keys: {}, replace: {} }} }}",
             row.field,
@@ -128,7 +130,7 @@ impl Output {
             writeln!(
                 self.code,
                 "static {prefix}{}: Schema = Schema::Struct(Struct {{ name: Some({name:?}), \
-                 fields: Held::Static(&[{}]), inlined: &[{}], atomic: {atomic}, open: false }});",
+                 fields: StaticOrArc::Static(&[{}]), inlined: &[{}], atomic: {atomic}, open: false }});",
                 identifier(name),
                 fields.join(", "),
                 inlined.join(", "),

@@ -108,7 +108,7 @@ pub(crate) async fn report(agent: &Agent, mut reported: Reported, mut turn: Opti
             persistence.after(error, agent, "report the node's status").await;
         }
         tokio::select! {
-            () = agent.clock.doze_until(rhythm.next(agent.clock.now())) => {}
+            () = agent.clock.sleep_until_coalesced(rhythm.next(agent.clock.now())) => {}
             () = urgent.notified() => {}
         }
     }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use coracle_api::Result;
 use coracle_client::{Index, Next};
-use coracle_objects::workload::Replacement;
+use coracle_objects::workload::UpdateStrategyType;
 use coracle_objects::{Condition, Pod, ReplicaSet, Resource};
 use serde_json::json;
 
@@ -54,7 +54,8 @@ impl Controller {
             return self.roll_back(&sets, revision).await.map(|()| Next::OnChange);
         }
         let has_pods = |set: &Arc<ReplicaSet>| pods_by_set.get(&set.metadata.uid).iter().any(|pod| !pod.is_finished());
-        let old_pods_run = deployment.spec.strategy.r#type == Replacement::Recreate && sets.old.iter().any(has_pods);
+        let old_pods_run =
+            deployment.spec.strategy.r#type == UpdateStrategyType::Recreate && sets.old.iter().any(has_pods);
         let mut report = Report::new(&deployment, family.clock.now());
         let is_rolling_out = sets.is_rolling_out();
         let outcome = self.take(sets.step(old_pods_run), &sets, &mut report).await;

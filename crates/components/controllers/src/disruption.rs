@@ -71,8 +71,8 @@ fn status(budget: &PodDisruptionBudget, pods: &[Arc<Pod>], expected: Result<i32,
         }
     };
     (status.expected_pods, status.desired_healthy) = match (&budget.spec.max_unavailable, &budget.spec.min_available) {
-        (Some(most), _) => (expected, expected.saturating_sub(most.ceil_of(expected)).max(0)),
-        (None, Some(least)) => (expected, least.ceil_of(expected)),
+        (Some(most), _) => (expected, expected.saturating_sub(most.scaled_rounding_up(expected)).max(0)),
+        (None, Some(least)) => (expected, least.scaled_rounding_up(expected)),
         (None, None) => (0, 0),
     };
     let staying = pods

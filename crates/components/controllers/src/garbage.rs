@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use coracle_api::{Clock, ObjectKey, Result};
 use coracle_client::{Client, DeleteOptions, Next, Patch, Queue, Recorder};
-use coracle_objects::{ObjectReference, OwnerReference, Partial};
+use coracle_objects::{ObjectReference, OwnerReference, PartialObjectMetadata};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -103,7 +103,7 @@ impl Collector {
         let key = ObjectKey::new(if kind.namespaced { namespace } else { "" }, &owner.name);
         match self.client.get(&kind.resource, &key).await {
             Ok(live) if live.uid != owner.uid => Ok(Standing::Absent),
-            Ok(live) if is_waiting(&live.parse::<Partial>()?.metadata) => Ok(Standing::Waiting),
+            Ok(live) if is_waiting(&live.parse::<PartialObjectMetadata>()?.metadata) => Ok(Standing::Waiting),
             Ok(_) => Ok(Standing::Present),
             Err(error) if !error.is_not_found() => Err(error),
             Err(error) if error.details.as_ref().is_some_and(|about| about.name == owner.name) => Ok(Standing::Absent),

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use coracle_api::{ObjectKey, ResourceId, Result};
 use coracle_client::{Context, DeleteOptions, Next, Propagation, Queue, ResourceInfo, Selection, Subscription};
-use coracle_objects::{Namespace, Partial, Pod, Resource};
+use coracle_objects::{Namespace, PartialObjectMetadata, Pod, Resource};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -110,7 +110,7 @@ impl Emptier<'_> {
                 let options = DeleteOptions { propagation: Propagation::Background.into(), ..Default::default() };
                 client.delete_collection(resource, selection.clone(), options).await?;
             } else {
-                for Partial { metadata } in &objects {
+                for PartialObjectMetadata { metadata } in &objects {
                     client.delete(resource, &metadata.key(), deletion(metadata, Propagation::Background)).await?;
                 }
             }
@@ -120,7 +120,7 @@ impl Emptier<'_> {
         Ok(())
     }
 
-    async fn list(&self, resource: &ResourceId, selection: &Selection) -> Result<Vec<Partial>> {
+    async fn list(&self, resource: &ResourceId, selection: &Selection) -> Result<Vec<PartialObjectMetadata>> {
         self.context.client.list(resource, selection.clone()).await?.iter().map(|object| object.parse()).collect()
     }
 
@@ -130,7 +130,7 @@ impl Emptier<'_> {
         let watch = || {
             let (namespaces, queue) = (self.namespaces.clone(), self.queue.clone());
             informer.on_change(move |before, after| {
-                let Some(Partial { metadata }) = before.map(|object| &**object) else { return };
+                let Some(PartialObjectMetadata { metadata }) = before.map(|object| &**object) else { return };
                 let key = ObjectKey::cluster(&metadata.namespace);
                 let has_moved = after.is_none_or(|after| after.metadata.finalizers != metadata.finalizers);
                 if has_moved && namespaces.get(&key).is_some_and(|namespace| is_due(&namespace)) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use coracle_api::{ObjectKey, ResourceId, Result};
 use coracle_client::{Context, Informer, Next, Queue, Selection, Subscription};
 use coracle_objects::{PersistentVolumeClaim, Pod, Resource, ResourceList, Service, View};
-use coracle_quota::{QuotaStatus, ResourceQuota, Subject, counted_resource};
+use coracle_quota::{CountedObject, QuotaStatus, ResourceQuota, counted_resource};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -17,7 +17,7 @@ use crate::discovery::{DEFINITIONS, Kind, briefly};
 use crate::objects::{Objects, replacement};
 use crate::{Setup, WORKERS};
 
-type InNamespace = Box<dyn Fn(&str) -> Vec<Subject> + Send + Sync>;
+type InNamespace = Box<dyn Fn(&str) -> Vec<CountedObject> + Send + Sync>;
 
 /// A watch on one resource that some quota counts.
 struct Monitor {
@@ -58,9 +58,13 @@ impl Accountant<'_> {
         for name in hard.keys().filter_map(|name| counted_resource(name)).collect::<BTreeSet<_>>() {
             let Some(monitor) = self.monitor(name).await? else { continue };
             let cached = (monitor.cached)(&key.namespace);
-            lapses.extend(cached.iter().filter_map(Subject::lapses).filter(|time| *time > now));
-            if quota.tally(name, &cached, now).iter().any(|(name, amount)| used.get(name) != Some(amount)) {
-                used.extend(quota.tally(name, &self.list(name, &monitor.resource, &key.namespace).await?, now));
+            lapses.extend(cached.iter().filter_map(CountedObject::lapses).filter(|time| *time > now));
+            if quota.calculate_usage(name, &cached, now).iter().any(|(name, amount)| used.get(name) != Some(amount)) {
+                used.extend(quota.calculate_usage(
+                    name,
+                    &self.list(name, &monitor.resource, &key.namespace).await?,
+                    now,
+                ));
             }
         }
         let amounts = hard.iter().filter_map(|(name, text)| Some((name.clone(), text.parse().ok()?))).collect();
@@ -73,7 +77,7 @@ impl Accountant<'_> {
         Ok(lapses.first().copied().into())
     }
 
-    async fn list(&self, name: &str, resource: &ResourceId, namespace: &str) -> Result<Vec<Subject>> {
+    async fn list(&self, name: &str, resource: &ResourceId, namespace: &str) -> Result<Vec<CountedObject>> {
         let selection = Selection { namespace: namespace.to_owned(), ..Default::default() };
         let objects = match self.context.client.list(resource, selection).await {
             // The kind has gone, or is now served in another version.
@@ -83,7 +87,7 @@ impl Accountant<'_> {
             }
             objects => objects?,
         };
-        let read = |json: &str| Subject::read(name, &mut serde_json::Deserializer::from_str(json));
+        let read = |json: &str| CountedObject::read(name, &mut serde_json::Deserializer::from_str(json));
         objects.iter().map(|object| read(&object.json).map_err(coracle_api::Status::internal)).collect()
     }
 
@@ -99,14 +103,16 @@ impl Accountant<'_> {
                     (one.is_finished(), one.metadata.deletion_timestamp, &one.spec)
                         == (other.is_finished(), other.metadata.deletion_timestamp, &other.spec)
                 };
-                self.follow(Pod::RESOURCE, informers.of(), Subject::Pod, weighs_alike).await
+                self.follow(Pod::RESOURCE, informers.of(), CountedObject::Pod, weighs_alike).await
             }
             "services" => {
-                self.follow(Service::RESOURCE, informers.of(), Subject::Service, |a, b| a.spec == b.spec).await
+                self.follow(Service::RESOURCE, informers.of(), CountedObject::Service, |a, b| a.spec == b.spec).await
             }
             "persistentvolumeclaims" => {
-                self.follow(PersistentVolumeClaim::RESOURCE, informers.of(), Subject::Claim, |a, b| a.spec == b.spec)
-                    .await
+                self.follow(PersistentVolumeClaim::RESOURCE, informers.of(), CountedObject::Claim, |a, b| {
+                    a.spec == b.spec
+                })
+                .await
             }
             _ => {
                 let kinds = self.context.client.discover().await?.into_iter().map(Kind::from);
@@ -114,7 +120,7 @@ impl Accountant<'_> {
                 let Some(Kind { resource, .. }) = kinds.find(|kind| kind.resource.to_string() == name) else {
                     return Ok(None);
                 };
-                let subject = Subject::Other(name.to_owned());
+                let subject = CountedObject::Other(name.to_owned());
                 self.follow(resource.clone(), informers.metadata(resource), move |_| subject.clone(), |_, _| true).await
             }
         };
@@ -127,7 +133,7 @@ impl Accountant<'_> {
         &self,
         resource: ResourceId,
         informer: Informer<T>,
-        subject: impl Fn(Arc<T>) -> Subject + Send + Sync + 'static,
+        subject: impl Fn(Arc<T>) -> CountedObject + Send + Sync + 'static,
         weighs_alike: fn(&T, &T) -> bool,
     ) -> Monitor {
         briefly(informer.synced()).await;

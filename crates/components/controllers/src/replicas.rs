@@ -107,8 +107,8 @@ impl Replicas<'_> {
         match failure {
             None => conditions.retain(|each| each.r#type != REPLICA_FAILURE),
             // Each refusal names another pod, so only the first is written.
-            Some(_) if Condition::holds(&conditions, REPLICA_FAILURE) => {}
-            Some(failure) => conditions.push(failure.following(&[], now)),
+            Some(_) if Condition::is_true(&conditions, REPLICA_FAILURE) => {}
+            Some(failure) => conditions.push(failure.with_transition_time(&[], now)),
         }
         ReplicaStatus {
             observed_generation: generation,

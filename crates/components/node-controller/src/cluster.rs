@@ -90,7 +90,7 @@ impl Cluster {
     pub(crate) fn disruption(&self, pod: &Pod, reason: &str, message: &str) -> Condition {
         let condition = Condition::new("DisruptionTarget", true, reason, message);
         Condition { observed_generation: Some(pod.metadata.generation), ..condition }
-            .following(&pod.status.conditions, self.clock.now())
+            .with_transition_time(&pod.status.conditions, self.clock.now())
     }
 
     /// Deletes a pod for which no agent will ever answer.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use coracle_api::{ObjectKey, Result, Time};
 use coracle_client::Next;
 use coracle_objects::{Node, Pod, Resource, View};
-use coracle_placement::{matches_during_execution, tolerance};
+use coracle_placement::{matches_during_execution, min_toleration_time};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -25,7 +25,7 @@ fn notice(pod: &Pod, node: &Node) -> Option<(Cause, Duration)> {
     } else if !pod.is_finished() && !matches_during_execution(&pod.spec, node) {
         Some((Cause::Affinity, Duration::ZERO))
     } else {
-        tolerance(&pod.spec.tolerations, &node.spec.taints).map(|stay| (Cause::Taint, stay))
+        min_toleration_time(&pod.spec.tolerations, &node.spec.taints).map(|stay| (Cause::Taint, stay))
     }
 }
 

@@ -37,9 +37,9 @@ pub(crate) async fn run(cluster: &Cluster, config: &Config) {
     let mut monitor = Monitor { cluster, config, heartbeats, zones: Zones::default(), last_look: real.now(), real };
     loop {
         // The whole look is judged at this instant, so that a jump before or during it condemns nobody.
-        let now = clock.landed().await;
+        let now = clock.now_after_jump().await;
         let next = now + config.period();
-        if monitor.look(now).await { clock.sleep_until(next).await } else { clock.doze_until(next).await }
+        if monitor.look(now).await { clock.sleep_until(next).await } else { clock.sleep_until_coalesced(next).await }
     }
 }
 
@@ -150,7 +150,7 @@ fn unknown_conditions(node: &Node, now: Time) -> Vec<Condition> {
             }
         };
         Condition { last_heartbeat_time, ..Condition::new(r#type, ConditionStatus::Unknown, reason, message) }
-            .following(present, now)
+            .with_transition_time(present, now)
     };
     REPORTED.into_iter().chain(optional).map(unknown).collect()
 }

@@ -90,7 +90,7 @@ pub(crate) async fn run(cluster: &Cluster, retirement: &Retirement<'_>, upkeep: 
             last_complaint = complaint;
             readings.lock().record(machines.ok());
             cluster.nodes.all().iter().for_each(&consider);
-            cluster.clock.doze_until(next).await;
+            cluster.clock.sleep_until_coalesced(next).await;
         }
     };
     tokio::join!(read, queue.run(WORKERS, |key| reconcile(cluster, readings, key)));

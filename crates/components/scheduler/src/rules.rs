@@ -119,7 +119,7 @@ impl<'a> Site<'a> {
 
     /// Whether the pod's resources and ports are free.
     pub(crate) fn has_room_for(&self, tenant: &Tenant) -> bool {
-        self.usage.shortages(&tenant.usage, &self.host.allocatable).next().is_none()
+        self.usage.insufficient_resources(&tenant.usage, &self.host.allocatable).next().is_none()
             && !self.usage.ports.conflicts_with(&tenant.usage.ports)
     }
 

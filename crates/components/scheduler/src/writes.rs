@@ -111,7 +111,7 @@ impl Writer {
 
     async fn pledge(&self, pledge: &Pledge) -> Result<()> {
         match pledge {
-            Pledge::Volume(claim, volume) => self.amend(&**volume, volume.given_to(claim)).await,
+            Pledge::Volume(claim, volume) => self.amend(&**volume, volume.bind_patch(claim)).await,
             Pledge::Provision(claim, node) => {
                 self.amend(&**claim, json!({"metadata": {"annotations": {SELECTED_NODE: node}}})).await
             }
@@ -120,7 +120,7 @@ impl Writer {
 
     fn condition(&self, pod: &Pod, condition: Condition) -> Condition {
         let condition = Condition { observed_generation: Some(pod.metadata.generation), ..condition };
-        condition.following(&pod.status.conditions, self.context.clock.now())
+        condition.with_transition_time(&pod.status.conditions, self.context.clock.now())
     }
 
     async fn amend<T: Resource>(&self, object: &T, changes: Value) -> Result<()> {

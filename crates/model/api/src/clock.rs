@@ -48,7 +48,7 @@ impl Drop for Alarm<'_> {
     }
 }
 
-/// A jump of the clock that its sleepers are still answering. It holds up [`Clock::landed`] until it is dropped.
+/// A jump of the clock that its sleepers are still answering. It holds up [`Clock::now_after_jump`] until it is dropped.
 pub struct Jump<'a>(&'a Clock);
 
 impl Drop for Jump<'_> {
@@ -101,13 +101,13 @@ impl Clock {
     }
 
     /// The time, once the last jump has been answered. For whoever judges others by their silence.
-    pub async fn landed(&self) -> Time {
+    pub async fn now_after_jump(&self) -> Time {
         let landed = self.shift.subscribe().wait_for(|shift| shift.jumps == 0).await.map(|shift| *shift);
         self.unshifted() + landed.unwrap_or_default().advanced
     }
 
     /// The first deadline later than `after` that someone sleeps until.
-    pub fn next_alarm(&self, after: Time) -> Option<Time> {
+    pub fn next_deadline(&self, after: Time) -> Option<Time> {
         self.alarms().range((Bound::Excluded(after), Bound::Unbounded)).next().map(|(deadline, _)| *deadline)
     }
 
@@ -123,11 +123,11 @@ impl Clock {
     pub async fn sleep_until(&self, deadline: Time) {
         *self.alarms().entry(deadline).or_default() += 1;
         let _alarm = Alarm(self, deadline);
-        self.doze_until(deadline).await;
+        self.sleep_until_coalesced(deadline).await;
     }
 
     /// Sleeps without an alarm, so a stepped advance may overshoot. For routines whose missed turns need no making up.
-    pub async fn doze_until(&self, deadline: Time) {
+    pub async fn sleep_until_coalesced(&self, deadline: Time) {
         let mut jumps = self.shift.subscribe();
         loop {
             let left = deadline.since(self.now());
@@ -156,9 +156,9 @@ mod tests {
         clock.advance(Duration::from_secs(3600));
         due.await.unwrap();
         assert!(!later.is_finished());
-        assert_eq!(clock.next_alarm(Time::default()), Some(Time::default().plus_seconds(7200)));
+        assert_eq!(clock.next_deadline(Time::default()), Some(Time::default().plus_seconds(7200)));
         later.abort();
         later.await.unwrap_err();
-        assert_eq!(clock.next_alarm(Time::default()), None);
+        assert_eq!(clock.next_deadline(Time::default()), None);
     }
 }

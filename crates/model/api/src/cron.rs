@@ -8,7 +8,7 @@ mod calendar;
 pub use jiff::tz::TimeZone;
 
 use self::calendar::Calendar;
-use crate::{Time, go_duration};
+use crate::{Time, parse_go_duration};
 
 pub struct Schedule {
     rule: Rule,
@@ -30,7 +30,7 @@ pub fn time_zone(name: &str) -> Result<TimeZone, String> {
 impl Rule {
     fn parse(text: &str) -> Result<Self, String> {
         if let Some(length) = text.strip_prefix("@every ") {
-            let nanos = go_duration(length).ok_or("@every needs a duration, such as 1h30m")?;
+            let nanos = parse_go_duration(length).ok_or("@every needs a duration, such as 1h30m")?;
             return Ok(Self::Interval((nanos / 1_000_000_000).max(1)));
         }
         let fields = match text {

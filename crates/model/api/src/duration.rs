@@ -3,7 +3,7 @@
 const SECOND: i64 = 1_000_000_000;
 
 /// Reads `1h30m` as Go's `time.ParseDuration` does, in nanoseconds.
-pub fn go_duration(text: &str) -> Option<i64> {
+pub fn parse_go_duration(text: &str) -> Option<i64> {
     let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
     if rest == "0" || rest.is_empty() {
         return rest.parse().ok();

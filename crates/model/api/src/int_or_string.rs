@@ -25,12 +25,12 @@ impl IntOrString {
     }
 
     /// The count itself, or the percentage of `total` rounded up. Other text counts as zero.
-    pub fn ceil_of(&self, total: i32) -> i32 {
+    pub fn scaled_rounding_up(&self, total: i32) -> i32 {
         self.scaled(total, 99)
     }
 
     /// The count itself, or the percentage of `total` rounded down. Other text counts as zero.
-    pub fn floor_of(&self, total: i32) -> i32 {
+    pub fn scaled_rounding_down(&self, total: i32) -> i32 {
         self.scaled(total, 0)
     }
 

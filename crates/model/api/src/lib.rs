@@ -17,7 +17,7 @@ mod time;
 pub use cause::Cause;
 pub use clock::{CLOCK_OFFSET_HEADER, Clock, Jump};
 pub use date_time::DateTime;
-pub use duration::go_duration;
+pub use duration::parse_go_duration;
 pub use int_or_string::IntOrString;
 pub use key::{ObjectKey, ResourceId, Revision};
 pub use quantity::{Quantity, QuantityError, Scaled};

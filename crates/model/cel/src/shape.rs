@@ -102,7 +102,7 @@ impl Shape {
     }
 
     /// How many such values one request can hold.
-    pub fn most_in_a_request(&self) -> u64 {
+    pub fn max_per_request(&self) -> u64 {
         REQUEST_BYTES / (self.min_json_bytes + 1)
     }
 

@@ -11,8 +11,8 @@ use coracle_api::names::dns_subdomain;
 use coracle_api::{Cause, ResourceId, Time};
 use coracle_cel::url::Url;
 use coracle_json::{Value, json};
-use coracle_kinds::{Column, Json, Kind, Part, Strategy, Subresource, Write, causes, validate_metadata};
-use coracle_schema::{Held, Schema, TypeError, builtin};
+use coracle_kinds::{Column, Kind, Strategy, Subresource, ValueExt, Write, WriteTarget, causes, validate_metadata};
+use coracle_schema::{Schema, StaticOrArc, TypeError, builtin};
 
 pub use self::conversion::has_invalid_ca_bundle;
 
@@ -32,8 +32,8 @@ pub fn definition_kind() -> Kind {
         categories: vec!["api-extensions".into()],
         namespaced: false,
         stored_as: DEFINITIONS,
-        schema: Held::Static(builtin_type("CustomResourceDefinition")),
-        subresources: vec![Subresource::Part("status")],
+        schema: StaticOrArc::Static(builtin_type("CustomResourceDefinition")),
+        subresources: vec![Subresource::Fields("status")],
         creates_on_update: false,
         update_needs_version: true,
         returns_deleted: false,
@@ -113,7 +113,7 @@ impl Strategy for Definitions {
         if !crd.has("spec.conversion.webhook.clientConfig")
             && crd.list("spec.conversion.webhook.conversionReviewVersions").is_empty()
         {
-            crd.cut("spec.conversion.webhook");
+            crd.remove_field("spec.conversion.webhook");
         }
         let mut schemas =
             crd.list_mut("spec.versions").iter_mut().filter_map(|version| version.at_mut("schema.openAPIV3Schema"));
@@ -123,12 +123,12 @@ impl Strategy for Definitions {
     fn default(&self, _schema: &Schema, crd: &mut Value) {
         let kind = crd.text("spec.names.kind").to_owned();
         if !kind.is_empty() {
-            crd.fill("spec.names.singular", kind.to_lowercase());
-            crd.fill("spec.names.listKind", kind + "List");
+            crd.set_default("spec.names.singular", kind.to_lowercase());
+            crd.set_default("spec.names.listKind", kind + "List");
         }
-        crd.fill("spec.conversion", json!({"strategy": "None"}));
+        crd.set_default("spec.conversion", json!({"strategy": "None"}));
         if let Some(service) = crd.at_mut("spec.conversion.webhook.clientConfig.service") {
-            service.fill("port", 443);
+            service.set_default("port", 443);
         }
         if crd.list("status.storedVersions").is_empty() {
             record_storage_version(crd);
@@ -138,7 +138,7 @@ impl Strategy for Definitions {
     fn prepare(&self, crd: &mut Value, write: Write) {
         let blank = json!({"status": {"acceptedNames": {"plural": "", "kind": ""}, "conditions": null, "storedVersions": null}});
         let old = write.old.unwrap_or(&blank);
-        if write.part == Part::STATUS {
+        if write.target == WriteTarget::STATUS {
             crd.restore("spec", old);
             if crd.list("status.storedVersions").is_empty() {
                 record_storage_version(crd);
@@ -152,15 +152,15 @@ impl Strategy for Definitions {
         }
     }
 
-    fn reset_fields(&self, part: Part) -> &'static [&'static [&'static str]] {
-        if part == Part::STATUS { &[&["metadata"], &["spec"]] } else { &[&["status"]] }
+    fn reset_fields(&self, part: WriteTarget) -> &'static [&'static [&'static str]] {
+        if part == WriteTarget::STATUS { &[&["metadata"], &["spec"]] } else { &[&["status"]] }
     }
 
     fn validate(&self, crd: &Value, write: Write) -> Vec<Cause> {
         let mut faults = validate_metadata(crd, write, false, dns_subdomain);
         faults.extend(causes(crd, |crd| {
             spec::names(crd.field("status.acceptedNames"));
-            if write.part == Part::Main {
+            if write.target == WriteTarget::Main {
                 spec::validate(crd, write.old);
             }
         }));

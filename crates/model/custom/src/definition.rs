@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coracle_api::{ResourceId, Result, Status};
 use coracle_json::Value;
-use coracle_kinds::{Json, Kind, Scale, Subresource};
+use coracle_kinds::{Kind, Scale, Subresource, ValueExt};
 
 use crate::model::model;
 use crate::object::Custom;
@@ -129,7 +129,7 @@ fn subresources(given: &Value) -> Vec<Subresource> {
             selector,
         })
     });
-    given.has("status").then_some(Subresource::Part("status")).into_iter().chain(scale).collect()
+    given.has("status").then_some(Subresource::Fields("status")).into_iter().chain(scale).collect()
 }
 
 /// A key that sorts the preferred version first: `v2`, `v1`, `v2beta1`, `v1alpha1`, then others by name.

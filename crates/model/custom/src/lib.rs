@@ -15,4 +15,4 @@ mod tests;
 pub use crd::{DEFINITIONS, definition_kind, has_invalid_ca_bundle};
 pub use definition::{Definition, version_priority};
 pub use object::prune::normalise_unpruned;
-pub use status::{begin_deletion, finish_deletion, has_condition, settle_status};
+pub use status::{begin_deletion, compute_status, finish_deletion, has_condition};

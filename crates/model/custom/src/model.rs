@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coracle_schema::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schema, Struct, builtin};
+use coracle_schema::{Field, Identity, List, Map, PatchRules, Scalar, Schema, StaticOrArc, Struct, builtin};
 
 use crate::node::{Additional, ListType, Node};
 
-pub(crate) fn model(root: &Node) -> Held<Schema> {
+pub(crate) fn model(root: &Node) -> StaticOrArc<Schema> {
     convert(root, false)
 }
 
 /// Below a schema that preserves unknown fields, an apply may name any field. Pruning removes it later.
-fn convert(node: &Node, preserving: bool) -> Held<Schema> {
+fn convert(node: &Node, preserving: bool) -> StaticOrArc<Schema> {
     let preserving = preserving || node.preserves_unknown;
     let inner = |node| convert(node, preserving);
-    Held::Shared(Arc::new(match (&*node.r#type, &node.items, node.values()) {
+    StaticOrArc::Shared(Arc::new(match (&*node.r#type, &node.items, node.values()) {
         _ if node.int_or_string => Schema::Any(None),
         ("boolean", ..) => Schema::Scalar(Scalar::Bool),
         ("integer", ..) => Schema::Scalar(Scalar::Int64),
@@ -35,7 +35,7 @@ fn identity(list: &ListType) -> Identity {
     match list {
         ListType::Atomic => Identity::Atomic,
         ListType::Set => Identity::Value,
-        ListType::Map(keys) => Identity::Keys(Held::Shared(keys.iter().map(|key| text(key)).collect())),
+        ListType::Map(keys) => Identity::Keys(StaticOrArc::Shared(keys.iter().map(|key| text(key)).collect())),
     }
 }
 
@@ -43,8 +43,12 @@ fn structure(node: &Node, preserving: bool) -> Schema {
     let mut schemas: BTreeMap<&str, _> =
         node.properties.iter().map(|(name, each)| (&**name, convert(each, preserving))).collect();
     if node.resource {
-        let text = || Held::Static(&Schema::Scalar(Scalar::String));
-        schemas.extend([("apiVersion", text()), ("kind", text()), ("metadata", Held::Static(builtin::object_meta()))]);
+        let text = || StaticOrArc::Static(&Schema::Scalar(Scalar::String));
+        schemas.extend([
+            ("apiVersion", text()),
+            ("kind", text()),
+            ("metadata", StaticOrArc::Static(builtin::object_meta())),
+        ]);
     }
     let fields = schemas.into_iter().map(|(name, schema)| Field {
         name: text(name),
@@ -67,13 +71,13 @@ fn structure(node: &Node, preserving: bool) -> Schema {
         || (node.properties.is_empty() && !node.resource);
     Schema::Struct(Struct {
         name: None,
-        fields: Held::Shared(fields.collect()),
+        fields: StaticOrArc::Shared(fields.collect()),
         inlined: &[],
         atomic: node.atomic,
         open,
     })
 }
 
-fn text(text: &str) -> Held<str> {
-    Held::Shared(text.into())
+fn text(text: &str) -> StaticOrArc<str> {
+    StaticOrArc::Shared(text.into())
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use coracle_cel::{Environment, Program, Shape, formats};
 use coracle_json::{Map, Value};
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use coracle_schema::text::whole_as_integer;
 
 pub(crate) const EMBEDDED: &str = "x-kubernetes-embedded-resource";

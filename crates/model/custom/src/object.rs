@@ -12,7 +12,7 @@ use columns::Columns;
 use coracle_api::names::dns_subdomain;
 use coracle_api::{Cause, Time};
 use coracle_json::Value;
-use coracle_kinds::{Column, Json, Part, Strategy, Write, validate_metadata};
+use coracle_kinds::{Column, Strategy, ValueExt, Write, WriteTarget, validate_metadata};
 use coracle_schema::{Path, Schema, TypeError};
 
 use crate::node::{Node, drop_zero_fractions};
@@ -59,9 +59,9 @@ impl Custom {
         self.subresources.has("status")
     }
 
-    fn scale_faults(&self, object: &Value, part: Part) -> Vec<Cause> {
+    fn scale_faults(&self, object: &Value, part: WriteTarget) -> Vec<Cause> {
         let places = ["specReplicasPath", "statusReplicasPath", "labelSelectorPath"];
-        let faults = places.into_iter().skip((part == Part::STATUS).into()).filter_map(|place| {
+        let faults = places.into_iter().skip((part == WriteTarget::STATUS).into()).filter_map(|place| {
             let path = self.subresources.at("scale").text(place);
             let mut value = object;
             for name in path.strip_prefix('.')?.split('.') {
@@ -99,7 +99,7 @@ impl Strategy for Custom {
     }
 
     fn prepare(&self, object: &mut Value, write: Write) {
-        if let (Some(old), Part::STATUS) = (write.old, write.part) {
+        if let (Some(old), WriteTarget::STATUS) = (write.old, write.target) {
             let given = std::mem::replace(object, old.clone());
             return ["status", "metadata.managedFields"].iter().for_each(|path| object.restore(path, &given));
         }
@@ -112,9 +112,9 @@ impl Strategy for Custom {
         }
     }
 
-    fn reset_fields(&self, part: Part) -> &'static [&'static [&'static str]] {
+    fn reset_fields(&self, part: WriteTarget) -> &'static [&'static [&'static str]] {
         match part {
-            Part::STATUS => &[&["spec"]],
+            WriteTarget::STATUS => &[&["spec"]],
             _ if self.has_status() => &[&["status"]],
             _ => &[],
         }
@@ -127,14 +127,14 @@ impl Strategy for Custom {
     fn validate_and_warn(&self, object: &Value, write: Write, warn: &dyn Fn(&str)) -> Vec<Cause> {
         let (root, old) = (&self.root, write.old);
         let mut causes = validate_metadata(object, write, self.namespaced, dns_subdomain);
-        if write.part != Part::STATUS {
+        if write.target != WriteTarget::STATUS {
             causes.extend(keywords::check(root, object, old, &Path::Root));
             causes.extend(extensions::embedded(root, object, &Path::Root));
         } else if let (Some(node), Some(status)) = (root.properties.get("status"), object.get("status")) {
             let path = Path::Field(&Path::Root, "status");
             causes.extend(keywords::check(node, status, old.and_then(|old| old.get("status")), &path));
         }
-        causes.extend(self.scale_faults(object, write.part));
+        causes.extend(self.scale_faults(object, write.target));
         let duplicates = extensions::duplicates(root, object);
         if !duplicates.is_empty() && old.is_none_or(|old| extensions::duplicates(root, old).is_empty()) {
             causes.extend(duplicates);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use coracle_api::Time;
 use coracle_json::{Value, json};
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use crate::crd::{Approval, has_invalid_ca_bundle};
 
@@ -15,7 +15,7 @@ pub fn has_condition(crd: &Value, name: &str) -> bool {
 }
 
 /// The `status` that a definition should have. Of the others, only `status.acceptedNames` is read.
-pub fn settle_status(crd: &Value, others_in_group: &[Value], now: Time) -> Value {
+pub fn compute_status(crd: &Value, others_in_group: &[Value], now: Time) -> Value {
     let mut status = crd.at("status").clone();
     let conflict = accept_names(crd.at("spec.names"), &mut status, others_in_group);
     let mut set = |name, holds, reason, message: &str| set_condition(&mut status, name, holds, reason, message, now);

@@ -1,8 +1,8 @@
 use coracle_api::{Cause, Time};
 use coracle_json::{Value, json};
-use coracle_kinds::{Json, Kind, Part, Write};
+use coracle_kinds::{Kind, ValueExt, Write, WriteTarget};
 
-use crate::{Definition, definition_kind, has_condition, settle_status, version_priority};
+use crate::{Definition, compute_status, definition_kind, has_condition, version_priority};
 
 fn crd(spec: Value) -> Value {
     let schema = json!({"type": "object", "properties": {"spec": spec, "status": {"type": "string"}}});
@@ -14,7 +14,7 @@ fn crd(spec: Value) -> Value {
     json!({"metadata": {"name": "widgets.example.com"}, "spec": spec})
 }
 
-fn write(kind: &Kind, mut object: Value, old: Option<&Value>, part: Part) -> (Value, Vec<Cause>) {
+fn write(kind: &Kind, mut object: Value, old: Option<&Value>, part: WriteTarget) -> (Value, Vec<Cause>) {
     let write = Write::new(old, part, Time::default());
     kind.strategy.normalise(&kind.schema, &mut object).unwrap();
     kind.strategy.default(&kind.schema, &mut object);
@@ -24,9 +24,9 @@ fn write(kind: &Kind, mut object: Value, old: Option<&Value>, part: Part) -> (Va
 }
 
 fn stored(crd: Value, others: &[Value]) -> Value {
-    let (mut crd, causes) = write(&definition_kind(), crd, None, Part::Main);
+    let (mut crd, causes) = write(&definition_kind(), crd, None, WriteTarget::Main);
     assert_eq!(causes, []);
-    crd["status"] = settle_status(&crd, others, Time::default());
+    crd["status"] = compute_status(&crd, others, Time::default());
     crd
 }
 
@@ -70,7 +70,7 @@ fn a_bad_schema_is_refused_at_the_place_of_its_fault() {
             "Invalid .items.x-kubernetes-validations[0].rule",
         ),
     ] {
-        assert_eq!(brief(&write(&definition_kind(), crd(schema), None, Part::Main).1), [fault]);
+        assert_eq!(brief(&write(&definition_kind(), crd(schema), None, WriteTarget::Main).1), [fault]);
     }
 }
 
@@ -81,7 +81,7 @@ fn an_object_is_pruned_and_then_defaulted() {
         "free": {"x-kubernetes-preserve-unknown-fields": true},
     }}));
     let given = json!({"size": null, "note": null, "maybe": null, "stray": 1, "free": {"any": [2.0, null]}});
-    let (mut object, _) = write(&kind, widget(given), None, Part::Main);
+    let (mut object, _) = write(&kind, widget(given), None, WriteTarget::Main);
     kind.strategy.canonicalize(&mut object);
     assert_eq!(object["spec"], json!({"size": 3, "maybe": null, "free": {"any": [2, null]}}));
 }
@@ -93,7 +93,7 @@ fn a_rule_reports_its_own_message_reason_and_field() {
         "rule": "self.size < 3", "messageExpression": "'%d is too many'.format([self.size])",
         "reason": "FieldValueForbidden", "fieldPath": ".size",
     });
-    let (_, causes) = write(&widgets(ruled(schema, rule)), widget(json!({"size": 5})), None, Part::Main);
+    let (_, causes) = write(&widgets(ruled(schema, rule)), widget(json!({"size": 5})), None, WriteTarget::Main);
     assert_eq!(causes, [Cause::forbidden("spec.size", "5 is too many")]);
 }
 
@@ -105,7 +105,7 @@ fn what_an_update_leaves_alone_may_stay_invalid_unless_a_rule_reads_the_old_valu
         "rising": ruled(json!({"type": "integer"}), json!({"rule": "self > oldSelf"})),
     }}));
     let old = widget(json!({"low": 0, "even": 1, "rising": 1}));
-    let faults = |spec| brief(&write(&kind, widget(spec), Some(&old), Part::Main).1);
+    let faults = |spec| brief(&write(&kind, widget(spec), Some(&old), WriteTarget::Main).1);
     assert_eq!(faults(json!({"low": 0, "even": 1, "rising": 2})), [""; 0]);
     assert_eq!(
         faults(json!({"low": -1, "even": 3, "rising": 1})),
@@ -122,8 +122,8 @@ fn the_status_and_the_rest_are_written_by_different_routes() {
         let (object, _) = write(&kind, new.clone(), Some(&old), part);
         json!([object["spec"], object["status"], object["metadata"]["generation"]])
     };
-    assert_eq!(seen(Part::Main), json!([2, null, 2]));
-    assert_eq!(seen(Part::STATUS), json!([1, "ready", 1]));
+    assert_eq!(seen(WriteTarget::Main), json!([2, null, 2]));
+    assert_eq!(seen(WriteTarget::STATUS), json!([1, "ready", 1]));
 }
 
 #[test]
@@ -136,9 +136,9 @@ fn a_definition_waits_until_its_names_are_free() {
     assert_eq!(second["status"]["conditions"][0]["reason"], "ListKindConflict");
     assert!(!has_condition(&second, "Established") && Definition::new(&second).is_err());
 
-    second["status"] = settle_status(&second, &[], Time::default());
+    second["status"] = compute_status(&second, &[], Time::default());
     assert!(has_condition(&second, "Established"));
-    assert_eq!(settle_status(&second, &[], Time::default().plus_seconds(60)), second["status"]);
+    assert_eq!(compute_status(&second, &[], Time::default().plus_seconds(60)), second["status"]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use coracle_api::ResourceId;
-use coracle_schema::{Held, Schema};
+use coracle_schema::{Schema, StaticOrArc};
 
 use crate::Strategy;
 
@@ -22,7 +22,7 @@ pub struct Kind {
     /// The resource whose collection holds these objects, and whose form they have there. It differs from
     /// `resource` for a second view of one store, such as `events.k8s.io`.
     pub stored_as: ResourceId,
-    pub schema: Held<Schema>,
+    pub schema: StaticOrArc<Schema>,
     pub subresources: Vec<Subresource>,
     /// A PUT to a name that does not exist creates it.
     pub creates_on_update: bool,
@@ -46,7 +46,7 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subresource {
     /// Reads and writes the whole object, but may change only part of it: `status`, `finalize`, `resize`.
-    Part(&'static str),
+    Fields(&'static str),
     Scale(Scale),
     Binding,
     Eviction,
@@ -60,7 +60,7 @@ pub enum Subresource {
 impl Subresource {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Part(name) => name,
+            Self::Fields(name) => name,
             Self::Scale(_) => "scale",
             Self::Binding => "binding",
             Self::Eviction => "eviction",

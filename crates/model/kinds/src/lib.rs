@@ -16,11 +16,11 @@ pub use groups::core::component_status::component_status;
 pub use groups::core::validate_binding;
 pub use kind::{Kind, Scale, Subresource};
 pub use scale::{scale_cells, scale_columns, validate_scale};
-pub use strategy::{Column, Part, Strategy, Write};
+pub use strategy::{Column, Strategy, Write, WriteTarget};
 pub use toolkit::column::age;
 pub use toolkit::metadata::validate_metadata;
 pub use toolkit::syntax::parse_ip;
-pub use toolkit::{At, Json, causes};
+pub use toolkit::{At, ValueExt, causes};
 
 /// Every built-in kind that is stored, in the order of discovery.
 pub fn builtin() -> Vec<Kind> {

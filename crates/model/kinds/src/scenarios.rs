@@ -4,8 +4,8 @@ mod operators;
 
 use coracle_json::{Value, json};
 
-use crate::toolkit::Json;
-use crate::{Kind, Part, Write, builtin};
+use crate::toolkit::ValueExt;
+use crate::{Kind, Write, WriteTarget, builtin};
 
 fn kind_of(object: &Value) -> Kind {
     let is_its = |kind: &Kind| object["kind"] == *kind.name && object["apiVersion"] == kind.resource.api_version();
@@ -13,7 +13,7 @@ fn kind_of(object: &Value) -> Kind {
 }
 
 /// The object as it would be stored, and its faults as `Reason path`.
-fn write(mut object: Value, old: Option<&Value>, part: Part) -> (Value, Vec<String>) {
+fn write(mut object: Value, old: Option<&Value>, part: WriteTarget) -> (Value, Vec<String>) {
     let Kind { strategy, schema, .. } = kind_of(&object);
     let write = Write::new(old, part, Default::default());
     assert_eq!(strategy.normalise(&schema, &mut object), Ok(Vec::new()));
@@ -24,7 +24,7 @@ fn write(mut object: Value, old: Option<&Value>, part: Part) -> (Value, Vec<Stri
 }
 
 fn created(object: Value) -> Value {
-    let (stored, faults) = write(object, None, Part::Main);
+    let (stored, faults) = write(object, None, WriteTarget::Main);
     assert_eq!(faults, [""; 0]);
     stored
 }
@@ -101,7 +101,7 @@ fn a_fault_is_named_by_its_path() {
         (job(), "spec.backoffLimitPerIndex", json!(1), "Invalid spec.backoffLimitPerIndex"),
         (service(), "spec.type", json!("ClusterIP"), "Forbidden spec.ports[0].nodePort"),
     ] {
-        assert_eq!(write(with(object, path, value), None, Part::Main).1.join(", "), fault);
+        assert_eq!(write(with(object, path, value), None, WriteTarget::Main).1.join(", "), fault);
     }
 }
 
@@ -109,7 +109,7 @@ fn a_fault_is_named_by_its_path() {
 fn each_route_changes_only_its_own_part() {
     let old = created(deployment());
     let both = with(with(old.clone(), "spec.replicas", json!(5)), "status.replicas", json!(4));
-    for (part, expected) in [(Part::Main, [5, 0, 2]), (Part::STATUS, [1, 4, 1])] {
+    for (part, expected) in [(WriteTarget::Main, [5, 0, 2]), (WriteTarget::STATUS, [1, 4, 1])] {
         let (stored, _) = write(both.clone(), Some(&old), part);
         assert_eq!(["spec.replicas", "status.replicas", "metadata.generation"].map(|path| stored.int(path)), expected);
     }
@@ -125,7 +125,7 @@ fn an_update_may_not_change_what_is_fixed() {
         (service(), "spec.type", json!("ClusterIP"), ""),
     ] {
         let old = created(object);
-        assert_eq!(write(with(old.clone(), path, value), Some(&old), Part::Main).1.join(", "), fault);
+        assert_eq!(write(with(old.clone(), path, value), Some(&old), WriteTarget::Main).1.join(", "), fault);
     }
 }
 
@@ -133,7 +133,7 @@ fn an_update_may_not_change_what_is_fixed() {
 fn a_typed_client_does_not_lose_our_own_affinity() {
     let old = created(with(deployment(), OURS, json!({"nodeSelectorTerms": [{}]})));
     let mut sent = old.clone();
-    sent.cut(OURS);
+    sent.remove_field(OURS);
     kind_of(&old).strategy.keep_extensions(&mut sent, &old);
     assert_eq!(sent, old);
 }

@@ -11,27 +11,27 @@ use coracle_schema::{Schema, TypeError};
 pub struct Write<'a> {
     /// What is stored now, or `None` for a create.
     pub old: Option<&'a Value>,
-    pub part: Part<'a>,
+    pub target: WriteTarget<'a>,
     pub now: Time,
     /// The paths of the lists and maps that the request gave as empty. The object no longer shows them.
     pub empty_fields: &'a [String],
 }
 
 impl<'a> Write<'a> {
-    pub fn new(old: Option<&'a Value>, part: Part<'a>, now: Time) -> Self {
-        Self { old, part, now, empty_fields: &[] }
+    pub fn new(old: Option<&'a Value>, target: WriteTarget<'a>, now: Time) -> Self {
+        Self { old, target, now, empty_fields: &[] }
     }
 }
 
 /// The route that a write came by: the object itself, or a subresource such as `status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part<'a> {
+pub enum WriteTarget<'a> {
     Main,
-    Sub(&'a str),
+    Subresource(&'a str),
 }
 
-impl Part<'_> {
-    pub const STATUS: Part<'static> = Part::Sub("status");
+impl WriteTarget<'_> {
+    pub const STATUS: WriteTarget<'static> = WriteTarget::Subresource("status");
 }
 
 /// A column of `kubectl get`.
@@ -71,7 +71,7 @@ pub trait Strategy: Send + Sync {
     fn prepare(&self, object: &mut Value, write: Write);
 
     /// The paths that a field manager does not come to own by a write to this route.
-    fn reset_fields(&self, _part: Part) -> &'static [&'static [&'static str]] {
+    fn reset_fields(&self, _target: WriteTarget) -> &'static [&'static [&'static str]] {
         &[]
     }
 

@@ -14,5 +14,5 @@ pub(crate) mod warnings;
 
 pub use cursor::{At, causes};
 pub(crate) use defaults::Defaults;
-pub use json::Json;
+pub use json::ValueExt;
 pub(crate) use row::{AlsoChanged, Group, Rechecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS};

@@ -25,7 +25,7 @@ use self::compare::same_but_for_managers;
 use self::ledger::{Entry, Ledger, Operation, managed_fields, remove_managed_fields};
 pub use self::scale::{ReplicaPaths, merge_scale_managed_fields, scale_managed_fields};
 use self::versions::Baseline;
-pub use self::versions::{Converted, Converter, OneVersion};
+pub use self::versions::{Converted, Converter, SingleVersionConverter};
 
 /// The paths that a route cannot change, and that its writers therefore do not come to own.
 pub type ResetFields = &'static [&'static [&'static str]];
@@ -46,7 +46,7 @@ pub struct Manager<'a> {
 ///
 /// As in Kubernetes, such a write never fails over ownership. If the objects cannot be compared, for example because
 /// an entry names a version that the definition has lost, the object loses its `managedFields`.
-pub async fn track(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Manager<'_>) {
+pub async fn track_update(schema: &Schema, old: Option<&Value>, new: &mut Value, manager: &Manager<'_>) {
     let stored = old.and_then(managed_fields);
     let mut ledger = match remove_managed_fields(new) {
         Some(given) if Some(&given) == stored => Ledger::from_stored(Some(given)),
@@ -67,7 +67,7 @@ pub async fn track(schema: &Schema, old: Option<&Value>, new: &mut Value, manage
 }
 
 /// Whether the object's `managedFields` are absent or can be read.
-pub fn has_sound_managed_fields(object: &Value) -> bool {
+pub fn has_valid_managed_fields(object: &Value) -> bool {
     managed_fields(object)
         .is_none_or(|list| Ledger::from_client(list.clone()).is_some_and(|read| !read.entries.is_empty()))
 }

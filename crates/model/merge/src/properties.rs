@@ -6,7 +6,7 @@ use coracle_schema::{Schema, builtin, normalise};
 use fastrand::Rng;
 use futures::FutureExt;
 
-use crate::{Manager, OneVersion, apply, json_patch, merge_patch, strategic_patch};
+use crate::{Manager, SingleVersionConverter, apply, json_patch, merge_patch, strategic_patch};
 
 const SEEDS: std::ops::Range<u64> = 0..150;
 
@@ -35,7 +35,14 @@ fn pod(rng: &mut Rng) -> Value {
 
 fn applied(live: Option<&Value>, config: &Value, name: &str, second: i64, force: bool) -> Option<Value> {
     let now = Time::default().plus_seconds(second);
-    let manager = Manager { name, api_version: "v1", subresource: "", reset_fields: &[], converter: &OneVersion, now };
+    let manager = Manager {
+        name,
+        api_version: "v1",
+        subresource: "",
+        reset_fields: &[],
+        converter: &SingleVersionConverter,
+        now,
+    };
     let mut object = apply(schema(), live, config.clone(), &manager, force).now_or_never()?.ok()?;
     normalise(schema(), &mut object).unwrap();
     Some(object)

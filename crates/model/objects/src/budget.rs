@@ -71,7 +71,7 @@ impl BudgetStatus {
         self.disruptions_allowed = disruptions;
         let mut condition = Condition::new(DISRUPTION_ALLOWED, disruptions > 0, reason, message);
         condition.observed_generation = Some(self.observed_generation).filter(|generation| *generation != 0);
-        let condition = condition.following(&self.conditions, now);
+        let condition = condition.with_transition_time(&self.conditions, now);
         match self.conditions.iter_mut().find(|each| each.r#type == DISRUPTION_ALLOWED) {
             Some(held) => *held = condition,
             None => self.conditions.push(condition),

@@ -19,7 +19,7 @@ pub mod workload;
 
 pub use budget::PodDisruptionBudget;
 pub use lease::{Lease, LeaseSpec};
-pub use meta::{Condition, ConditionStatus, ObjectMeta, ObjectReference, OwnerReference, Partial};
+pub use meta::{Condition, ConditionStatus, ObjectMeta, ObjectReference, OwnerReference, PartialObjectMetadata};
 pub use namespace::Namespace;
 pub use node::Node;
 pub use pod::Pod;

@@ -121,12 +121,12 @@ impl Condition {
         conditions.iter().find(|each| each.r#type == r#type)
     }
 
-    pub fn holds(conditions: &[Self], r#type: &str) -> bool {
+    pub fn is_true(conditions: &[Self], r#type: &str) -> bool {
         Self::find(conditions, r#type).is_some_and(|each| each.status == ConditionStatus::True)
     }
 
     /// Sets the transition time: that of the same condition in `before` if its status was the same, or else `now`.
-    pub fn following(self, before: &[Self], now: Time) -> Self {
+    pub fn with_transition_time(self, before: &[Self], now: Time) -> Self {
         let unchanged = Self::find(before, &self.r#type).filter(|old| old.status == self.status);
         Self { last_transition_time: unchanged.and_then(|old| old.last_transition_time).or(Some(now)), ..self }
     }
@@ -135,11 +135,11 @@ impl Condition {
 /// The metadata of an object of any kind.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Partial {
+pub struct PartialObjectMetadata {
     pub metadata: ObjectMeta,
 }
 
-impl View for Partial {
+impl View for PartialObjectMetadata {
     fn parse(json: &str) -> serde_json::Result<Self> {
         serde_json::from_str(json)
     }

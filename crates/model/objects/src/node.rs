@@ -27,7 +27,7 @@ resource!(Node, "", "v1", "nodes");
 
 impl Node {
     pub fn is_ready(&self) -> bool {
-        Condition::holds(&self.status.conditions, "Ready")
+        Condition::is_true(&self.status.conditions, "Ready")
     }
 }
 

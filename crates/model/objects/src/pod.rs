@@ -37,7 +37,7 @@ impl Pod {
     }
 
     pub fn is_ready(&self) -> bool {
-        Condition::holds(&self.status.conditions, "Ready")
+        Condition::is_true(&self.status.conditions, "Ready")
     }
 
     /// The claims that its volumes use, each with whether it is made for this pod.

@@ -174,7 +174,7 @@ impl PersistentVolume {
     }
 
     /// The merge patch that gives it to the claim.
-    pub fn given_to(&self, claim: &PersistentVolumeClaim) -> Value {
+    pub fn bind_patch(&self, claim: &PersistentVolumeClaim) -> Value {
         let mut patch = json!({"spec": {"claimRef": claim.reference()}});
         patch["spec"]["claimRef"]["resourceVersion"] = json!(claim.metadata.resource_version);
         if !self.is_for(claim) {

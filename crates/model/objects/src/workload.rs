@@ -77,12 +77,12 @@ pub struct StatefulSetSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UpdateStrategy {
-    pub r#type: Replacement,
+    pub r#type: UpdateStrategyType,
     pub rolling_update: RollingUpdate,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-pub enum Replacement {
+pub enum UpdateStrategyType {
     #[default]
     RollingUpdate,
     Recreate,

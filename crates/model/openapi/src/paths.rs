@@ -92,7 +92,7 @@ pub(crate) fn of_kind(kind: &Kind, types: &KindTypes, definitions: &mut Definiti
     routes.add(format!("{collection}/{{name}}"), "", &[Get, Replace, Patch, Delete], &types.object);
     for subresource in &kind.subresources {
         let (verbs, payload): (&[Verb], _) = match subresource {
-            Subresource::Part(_) => (&[Get, Replace, Patch], None),
+            Subresource::Fields(_) => (&[Get, Replace, Patch], None),
             Subresource::Scale(_) => (&[Get, Replace, Patch], Some(("autoscaling", "Scale"))),
             Subresource::Binding => (&[Create], Some(("", "Binding"))),
             Subresource::Eviction => (&[Create], Some(("policy", "Eviction"))),

@@ -1,6 +1,6 @@
 use coracle_api::ResourceId;
 use coracle_kinds::{Column, Strategy, Subresource, Write};
-use coracle_schema::{Held, builtin};
+use coracle_schema::{StaticOrArc, builtin};
 
 use super::*;
 
@@ -34,8 +34,8 @@ fn kind(group: &'static str, name: &'static str, plural: &'static str) -> Kind {
         short_names: Vec::new(),
         categories: Vec::new(),
         namespaced: true,
-        schema: Held::Static(schema.unwrap_or(&coracle_schema::Schema::Any(None))),
-        subresources: vec![Subresource::Part("status"), Subresource::Eviction],
+        schema: StaticOrArc::Static(schema.unwrap_or(&coracle_schema::Schema::Any(None))),
+        subresources: vec![Subresource::Fields("status"), Subresource::Eviction],
         creates_on_update: false,
         update_needs_version: false,
         returns_deleted: false,

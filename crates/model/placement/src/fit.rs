@@ -10,7 +10,7 @@ use crate::{HostPorts, requests};
 
 /// Resources as numbers: thousandths of a core, and whole units of the rest. Wide enough that no sum overflows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Amounts {
+pub struct ResourceAmounts {
     pub pods: i128,
     pub cpu: i128,
     pub memory: i128,
@@ -18,7 +18,7 @@ pub struct Amounts {
     other: BTreeMap<String, i128>,
 }
 
-impl Amounts {
+impl ResourceAmounts {
     fn get(&self, name: &str) -> i128 {
         self.other.get(name).copied().unwrap_or_default()
     }
@@ -34,7 +34,7 @@ impl Amounts {
     }
 }
 
-impl From<&ResourceList> for Amounts {
+impl From<&ResourceList> for ResourceAmounts {
     fn from(list: &ResourceList) -> Self {
         let mut amounts = Self::default();
         for (name, quantity) in list.iter().filter(|(_, quantity)| !quantity.is_zero()) {
@@ -52,13 +52,13 @@ impl From<&ResourceList> for Amounts {
 /// What one pod takes from its node, or the sum for several.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    pub amounts: Amounts,
+    pub amounts: ResourceAmounts,
     pub ports: HostPorts,
 }
 
-/// A resource of which a node has too little left, in the units of [`Amounts`].
+/// A resource of which a node has too little left, in the units of [`ResourceAmounts`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shortage<'a> {
+pub struct InsufficientResource<'a> {
     pub resource: &'a str,
     pub requested: i128,
     pub used: i128,
@@ -67,11 +67,18 @@ pub struct Shortage<'a> {
 
 impl Usage {
     pub fn of(pod: &PodSpec) -> Self {
-        Self { amounts: Amounts { pods: 1, ..Amounts::from(&requests(pod)) }, ports: HostPorts::of(pod) }
+        Self {
+            amounts: ResourceAmounts { pods: 1, ..ResourceAmounts::from(&requests(pod)) },
+            ports: HostPorts::of(pod),
+        }
     }
 
     /// What a node with this usage lacks for `pod`. A resource that the pod does not request is never short.
-    pub fn shortages<'a>(&'a self, pod: &'a Self, allocatable: &'a Amounts) -> impl Iterator<Item = Shortage<'a>> {
+    pub fn insufficient_resources<'a>(
+        &'a self,
+        pod: &'a Self,
+        allocatable: &'a ResourceAmounts,
+    ) -> impl Iterator<Item = InsufficientResource<'a>> {
         let (used, wanted) = (&self.amounts, &pod.amounts);
         let basic = [
             ("pods", wanted.pods, used.pods, allocatable.pods),
@@ -81,7 +88,12 @@ impl Usage {
         let other = wanted.other.iter().map(|(name, amount)| (&**name, *amount, used.get(name), allocatable.get(name)));
         (basic.into_iter().chain(other))
             .filter(|&(_, requested, used, allocatable)| requested > 0 && used + requested > allocatable)
-            .map(|(resource, requested, used, allocatable)| Shortage { resource, requested, used, allocatable })
+            .map(|(resource, requested, used, allocatable)| InsufficientResource {
+                resource,
+                requested,
+                used,
+                allocatable,
+            })
     }
 }
 
@@ -112,7 +124,8 @@ mod tests {
 
     #[test]
     fn every_short_resource_is_named() {
-        let allocatable = Amounts::from(&parse(json!({"pods": "2", "cpu": "2", "memory": "1Gi", "x.io/gpu": "1"})));
+        let allocatable =
+            ResourceAmounts::from(&parse(json!({"pods": "2", "cpu": "2", "memory": "1Gi", "x.io/gpu": "1"})));
         for (present, wanted, short) in [
             (vec![json!({"cpu": "1500m"})], json!({"cpu": "500m", "x.io/gpu": "1"}), vec![]),
             (vec![json!({"cpu": "1500m"})], json!({"cpu": "501m", "memory": "2Gi"}), vec!["cpu", "memory"]),
@@ -123,7 +136,10 @@ mod tests {
         ] {
             let (mut used, wanted) = (Usage::default(), pod(&wanted));
             present.iter().for_each(|each| used += &pod(each));
-            assert_eq!(used.shortages(&wanted, &allocatable).map(|each| each.resource).collect::<Vec<_>>(), short);
+            assert_eq!(
+                used.insufficient_resources(&wanted, &allocatable).map(|each| each.resource).collect::<Vec<_>>(),
+                short
+            );
             present.iter().for_each(|each| used -= &pod(each));
             assert_eq!(used, Usage::default());
         }

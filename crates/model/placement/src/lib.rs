@@ -8,10 +8,10 @@ mod requests;
 mod taints;
 
 pub use affinity::{matches_affinity, matches_during_execution, matches_node, selector_matches, term_matches};
-pub use fit::{Amounts, Shortage, Usage};
+pub use fit::{InsufficientResource, ResourceAmounts, Usage};
 pub use ports::HostPorts;
-pub use requests::{requests, requests_assuming, totals};
-pub use taints::{tolerance, tolerates, untolerated_taint};
+pub use requests::{requests, requests_with_defaults, totals};
+pub use taints::{min_toleration_time, tolerates, untolerated_taint};
 
 #[cfg(test)]
 fn parse<T: serde::de::DeserializeOwned>(json: serde_json::Value) -> T {

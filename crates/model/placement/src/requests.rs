@@ -6,11 +6,11 @@ use coracle_objects::pod::{Container, PodSpec, Resources};
 
 /// The most that the pod's containers request at any one time, or its pod-level requests, plus its overhead.
 pub fn requests(pod: &PodSpec) -> ResourceList {
-    requests_assuming(pod, &ResourceList::new())
+    requests_with_defaults(pod, &ResourceList::new())
 }
 
 /// As [`requests`], with `assumed` standing in for whatever a container leaves unstated.
-pub fn requests_assuming(pod: &PodSpec, assumed: &ResourceList) -> ResourceList {
+pub fn requests_with_defaults(pod: &PodSpec, assumed: &ResourceList) -> ResourceList {
     let mut total = busiest(pod, &pod.resources.requests, &|total, container| {
         let stated = &container.resources.requests;
         add(total, stated.iter().chain(assumed.iter().filter(|(name, _)| !stated.contains_key(*name))));
@@ -87,6 +87,6 @@ mod tests {
     #[test]
     fn only_unstated_requests_are_assumed() {
         let pod = parse(json!({"containers": [{}, {"resources": {"requests": {"cpu": "0"}}}]}));
-        assert_eq!(requests_assuming(&pod, &parse(json!({"cpu": "100m"})))["cpu"].millis(), 100);
+        assert_eq!(requests_with_defaults(&pod, &parse(json!({"cpu": "100m"})))["cpu"].millis(), 100);
     }
 }

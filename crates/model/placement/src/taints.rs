@@ -16,7 +16,7 @@ pub fn untolerated_taint<'a>(tolerations: &[Toleration], taints: &'a [Taint], ef
 
 /// How long a pod may stay under the `NoExecute` taints among `taints`: `None` for ever, zero if one is not
 /// tolerated. For each taint, the first toleration that covers it counts.
-pub fn tolerance(tolerations: &[Toleration], taints: &[Taint]) -> Option<Duration> {
+pub fn min_toleration_time(tolerations: &[Toleration], taints: &[Taint]) -> Option<Duration> {
     let seconds =
         |taint| tolerations.iter().find(|each| each.tolerates(taint)).map_or(Some(0), |t| t.toleration_seconds);
     let shortest = taints.iter().filter(|taint| taint.effect == Effect::NoExecute).filter_map(seconds).min()?;
@@ -59,7 +59,11 @@ mod tests {
             (json!([of("", Some(-1))]), Some(0)),
         ] {
             let tolerations: Vec<Toleration> = parse(tolerations);
-            assert_eq!(tolerance(&tolerations, &taints()), seconds.map(Duration::from_secs), "{tolerations:?}");
+            assert_eq!(
+                min_toleration_time(&tolerations, &taints()),
+                seconds.map(Duration::from_secs),
+                "{tolerations:?}"
+            );
         }
     }
 }

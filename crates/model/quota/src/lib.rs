@@ -7,4 +7,4 @@ mod scope;
 mod usage;
 
 pub use quota::{QuotaStatus, ResourceQuota};
-pub use usage::{Subject, counted_resource};
+pub use usage::{CountedObject, counted_resource};

@@ -8,7 +8,7 @@ use coracle_objects::{ObjectMeta, ResourceList, resource};
 use serde::Deserialize;
 
 use crate::scope::Scope;
-use crate::{Subject, counted_resource};
+use crate::{CountedObject, counted_resource};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -52,13 +52,13 @@ fn amount(amounts: &ResourceList, name: &str) -> Quantity {
 }
 
 impl ResourceQuota {
-    fn covers(&self, subject: &Subject) -> bool {
+    fn covers(&self, subject: &CountedObject) -> bool {
         self.spec.scopes.iter().all(|name| Scope::named(name).holds(subject))
             && self.spec.scope_selector.match_expressions.iter().all(|scope| scope.holds(subject))
     }
 
     /// The figures of `status.used` that are about `resource`, given all of its objects in the namespace.
-    pub fn tally(&self, resource: &str, subjects: &[Subject], now: Time) -> ResourceList {
+    pub fn calculate_usage(&self, resource: &str, subjects: &[CountedObject], now: Time) -> ResourceList {
         let mut used: ResourceList =
             names_of(&self.spec.hard, resource).into_iter().map(|name| (name.clone(), Quantity::ZERO)).collect();
         for usage in subjects.iter().filter(|subject| self.covers(subject)).map(|subject| subject.usage(now)) {
@@ -68,7 +68,7 @@ impl ResourceQuota {
     }
 
     /// The figures of `status.used` that a write raises, or why it is refused. What it lowers is the controller's.
-    pub fn admit(&self, old: Option<&Subject>, new: &Subject, now: Time) -> Result<ResourceList, String> {
+    pub fn admit(&self, old: Option<&CountedObject>, new: &CountedObject, now: Time) -> Result<ResourceList, String> {
         let (quota, QuotaStatus { hard, used }) = (&self.metadata.name, &self.status);
         let names = names_of(hard, new.resource());
         if names.is_empty() || !self.covers(new) {
@@ -82,7 +82,7 @@ impl ResourceQuota {
         if before.is_some() && growth.is_empty() {
             return Ok(growth);
         }
-        if let Subject::Pod(pod) = new
+        if let CountedObject::Pod(pod) = new
             && let Some(unstated) = unstated(&pod.spec, &names)
         {
             return Err(format!("failed quota: {quota}: must specify {unstated}"));
@@ -128,9 +128,12 @@ mod tests {
 
     use super::*;
 
-    fn pod(requests: Value) -> Subject {
-        Subject::read("pods", &json!({"spec": {"containers": [{"name": "app", "resources": {"requests": requests}}]}}))
-            .unwrap()
+    fn pod(requests: Value) -> CountedObject {
+        CountedObject::read(
+            "pods",
+            &json!({"spec": {"containers": [{"name": "app", "resources": {"requests": requests}}]}}),
+        )
+        .unwrap()
     }
 
     #[test]
@@ -145,8 +148,8 @@ mod tests {
             (Some(cpu("600m")), cpu("900m"), Ok(json!({"cpu": "900m"}))),
             (Some(cpu("600m")), cpu("100m"), Ok(json!({}))),
             (Some(pod(json!({}))), pod(json!({})), Ok(json!({}))),
-            (None, Subject::Other("secrets".to_owned()), Err("status unknown for quota: q, resources: secrets")),
-            (None, Subject::Other("configmaps".to_owned()), Ok(json!({}))),
+            (None, CountedObject::Other("secrets".to_owned()), Err("status unknown for quota: q, resources: secrets")),
+            (None, CountedObject::Other("configmaps".to_owned()), Ok(json!({}))),
         ] {
             let outcome = quota.admit(old.as_ref(), &new, Time::default());
             assert_eq!(outcome.map(|used| json!(used)), expected.map_err(str::to_owned));
@@ -157,7 +160,8 @@ mod tests {
     fn a_tally_has_a_figure_for_each_limit_of_its_resource() {
         let spec = json!({"hard": {"cpu": "9", "memory": "1Gi", "secrets": "1"}, "scopes": ["NotTerminating"]});
         let quota = ResourceQuota::deserialize(json!({"spec": spec})).unwrap();
-        let used = quota.tally("pods", &[pod(json!({"cpu": "1"})), pod(json!({"cpu": "500m"}))], Time::default());
+        let used =
+            quota.calculate_usage("pods", &[pod(json!({"cpu": "1"})), pod(json!({"cpu": "500m"}))], Time::default());
         assert_eq!(json!(used), json!({"cpu": "1500m", "memory": "0"}));
     }
 }

@@ -4,7 +4,7 @@ use coracle_api::selector::{Operator, Requirement};
 use coracle_objects::pod::PodSpec;
 use serde::Deserialize;
 
-use crate::Subject;
+use crate::CountedObject;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -20,15 +20,17 @@ impl Scope {
         Self { scope_name: name.to_owned(), operator: Operator::Exists, values: Vec::new() }
     }
 
-    pub(crate) fn holds(&self, subject: &Subject) -> bool {
+    pub(crate) fn holds(&self, subject: &CountedObject) -> bool {
         match (self.scope_name.as_str(), subject) {
-            ("Terminating", Subject::Pod(pod)) => pod.spec.active_deadline_seconds.is_some(),
-            ("NotTerminating", Subject::Pod(pod)) => pod.spec.active_deadline_seconds.is_none(),
-            ("BestEffort", Subject::Pod(pod)) => pod.status.qos_class == "BestEffort",
-            ("NotBestEffort", Subject::Pod(pod)) => pod.status.qos_class != "BestEffort",
-            ("PriorityClass", Subject::Pod(pod)) => self.accepts(&pod.spec.priority_class_name),
-            ("CrossNamespacePodAffinity", Subject::Pod(pod)) => looks_across_namespaces(&pod.spec),
-            ("VolumeAttributesClass", Subject::Claim(claim)) => self.accepts(&claim.spec.volume_attributes_class_name),
+            ("Terminating", CountedObject::Pod(pod)) => pod.spec.active_deadline_seconds.is_some(),
+            ("NotTerminating", CountedObject::Pod(pod)) => pod.spec.active_deadline_seconds.is_none(),
+            ("BestEffort", CountedObject::Pod(pod)) => pod.status.qos_class == "BestEffort",
+            ("NotBestEffort", CountedObject::Pod(pod)) => pod.status.qos_class != "BestEffort",
+            ("PriorityClass", CountedObject::Pod(pod)) => self.accepts(&pod.spec.priority_class_name),
+            ("CrossNamespacePodAffinity", CountedObject::Pod(pod)) => looks_across_namespaces(&pod.spec),
+            ("VolumeAttributesClass", CountedObject::Claim(claim)) => {
+                self.accepts(&claim.spec.volume_attributes_class_name)
+            }
             _ => false,
         }
     }
@@ -73,9 +75,9 @@ mod tests {
         ] {
             let scope =
                 Scope::deserialize(json!({"scopeName": name, "operator": operator, "values": ["high"]})).unwrap();
-            let holds = [inside, outside].map(|pod| scope.holds(&Subject::read("pods", &pod).unwrap()));
+            let holds = [inside, outside].map(|pod| scope.holds(&CountedObject::read("pods", &pod).unwrap()));
             assert_eq!(holds, [true, false], "{name} {operator}");
-            assert!(!scope.holds(&Subject::Other("secrets".to_owned())));
+            assert!(!scope.holds(&CountedObject::Other("secrets".to_owned())));
         }
     }
 }

@@ -18,7 +18,7 @@ const OF_CLASS: &str = ".storageclass.storage.k8s.io/";
 
 /// An object, as far as quotas look at it.
 #[derive(Clone)]
-pub enum Subject {
+pub enum CountedObject {
     Pod(Arc<Pod>),
     Service(Arc<Service>),
     Claim(Arc<PersistentVolumeClaim>),
@@ -43,7 +43,7 @@ pub fn counted_resource(name: &str) -> Option<&str> {
     }
 }
 
-impl Subject {
+impl CountedObject {
     pub fn read<'de, D: Deserializer<'de>>(resource: &str, object: D) -> Result<Self, D::Error> {
         Ok(match resource {
             PODS => Self::Pod(Deserialize::deserialize(object)?),
@@ -170,7 +170,7 @@ mod tests {
             ("secrets", json!({}), "count/secrets=1 secrets=1"),
             ("jobs.batch", json!({}), "count/jobs.batch=1"),
         ] {
-            let usage = Subject::read(resource, &object).unwrap().usage(Time::default().plus_seconds(31));
+            let usage = CountedObject::read(resource, &object).unwrap().usage(Time::default().plus_seconds(31));
             let usage: Vec<_> = usage.iter().map(|(name, amount)| format!("{name}={amount}")).collect();
             assert_eq!(usage.join(" "), expected);
         }

@@ -1,6 +1,6 @@
 //! The built-in types, generated from the field tables.
 
-use crate::model::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schema, Struct};
+use crate::model::{Field, Identity, List, Map, PatchRules, Scalar, Schema, StaticOrArc, Struct};
 
 include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
 

@@ -10,5 +10,5 @@ pub mod text;
 
 pub use coracle_json::Path;
 pub use empty::empty_fields;
-pub use model::{Field, Held, Identity, List, Map, PatchRules, Scalar, Schema, Struct};
+pub use model::{Field, Identity, List, Map, PatchRules, Scalar, Schema, StaticOrArc, Struct};
 pub use normalise::{TypeError, is_normal, normalise, normalise_changes, renormalise};

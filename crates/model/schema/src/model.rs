@@ -6,12 +6,12 @@ use std::sync::Arc;
 use coracle_json::Value;
 
 /// Part of a schema: compiled in for a built-in type, or allocated for a custom one.
-pub enum Held<T: ?Sized + 'static> {
+pub enum StaticOrArc<T: ?Sized + 'static> {
     Static(&'static T),
     Shared(Arc<T>),
 }
 
-impl<T: ?Sized> Deref for Held<T> {
+impl<T: ?Sized> Deref for StaticOrArc<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -22,7 +22,7 @@ impl<T: ?Sized> Deref for Held<T> {
     }
 }
 
-impl<T: ?Sized> Clone for Held<T> {
+impl<T: ?Sized> Clone for StaticOrArc<T> {
     fn clone(&self) -> Self {
         match self {
             Self::Static(held) => Self::Static(held),
@@ -66,7 +66,7 @@ pub enum Scalar {
 }
 
 pub struct List {
-    pub items: Held<Schema>,
+    pub items: StaticOrArc<Schema>,
     pub identity: Identity,
 }
 
@@ -77,12 +77,12 @@ pub enum Identity {
     /// Each item's whole value: the list is a set.
     Value,
     /// These fields of each item: the list is a map.
-    Keys(Held<[Held<str>]>),
+    Keys(StaticOrArc<[StaticOrArc<str>]>),
 }
 
 /// String keys of the user's choosing.
 pub struct Map {
-    pub values: Held<Schema>,
+    pub values: StaticOrArc<Schema>,
     pub atomic: bool,
 }
 
@@ -90,7 +90,7 @@ pub struct Struct {
     /// The name in the field table. Custom types have none.
     pub name: Option<&'static str>,
     /// Every JSON field, those of inlined types included, ordered by name.
-    pub fields: Held<[Field]>,
+    pub fields: StaticOrArc<[Field]>,
     /// The types whose fields JSON shows here and protobuf nests under a number.
     pub inlined: &'static [(u32, &'static Schema)],
     /// Owned and replaced as a whole.
@@ -108,8 +108,8 @@ impl Struct {
 }
 
 pub struct Field {
-    pub name: Held<str>,
-    pub schema: Held<Schema>,
+    pub name: StaticOrArc<str>,
+    pub schema: StaticOrArc<Schema>,
     /// None for a field that protobuf does not carry at this level.
     pub protobuf: Option<u32>,
     /// A zero scalar or an empty collection is not written. A struct still is.
@@ -122,7 +122,7 @@ pub struct Field {
     /// This use of a map or struct is owned as a whole, whatever its type says.
     pub atomic: bool,
     /// The default that OpenAPI publishes.
-    pub default_json: Option<Held<str>>,
+    pub default_json: Option<StaticOrArc<str>>,
     pub patch: PatchRules,
 }
 

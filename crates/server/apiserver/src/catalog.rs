@@ -74,8 +74,8 @@ impl Served {
                 &[Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch]
             }
             None => &[Create, Delete, Get, List, Patch, Update, Watch],
-            Some(Subresource::Part("finalize")) => &[Update],
-            Some(Subresource::Part(_) | Subresource::Scale(_)) => &[Get, Patch, Update],
+            Some(Subresource::Fields("finalize")) => &[Update],
+            Some(Subresource::Fields(_) | Subresource::Scale(_)) => &[Get, Patch, Update],
             Some(Subresource::Log) => &[Get],
             Some(Subresource::Exec | Subresource::PortForward) => &[Create, Get],
             Some(_) => &[Create],
@@ -102,7 +102,7 @@ impl Served {
             }
             Some(Subresource::Exec) => ("v1", "PodExecOptions", ""),
             Some(Subresource::PortForward) => ("v1", "PodPortForwardOptions", ""),
-            Some(Subresource::Part(_) | Subresource::Log) | None => {
+            Some(Subresource::Fields(_) | Subresource::Log) | None => {
                 return BodyType { api_version: &self.api_version, kind: &self.kind.name, schema: &self.kind.schema };
             }
         };

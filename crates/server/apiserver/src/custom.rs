@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub(crate) use conversion::{convert_unpruned, to_served, to_stored};
 use coracle_api::{Clock, ObjectKey, Result, Revision, Status};
-use coracle_custom::{DEFINITIONS, Definition, has_condition, settle_status, version_priority};
+use coracle_custom::{DEFINITIONS, Definition, compute_status, has_condition, version_priority};
 use coracle_json::{Value, json};
 use coracle_kinds::Kind;
 use coracle_store::{Filter, Watch, WatchEnd};
@@ -204,7 +204,7 @@ impl Definitions {
         let others: Vec<Value> = others
             .map(|other| json!({"status": {"acceptedNames": other.outline["status"]["acceptedNames"]}}))
             .collect();
-        let status = settle_status(&known.outline, &others, self.registry.clock.now());
+        let status = compute_status(&known.outline, &others, self.registry.clock.now());
         if status == known.outline["status"] {
             return Ok(false);
         }

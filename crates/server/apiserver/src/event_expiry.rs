@@ -93,7 +93,7 @@ async fn follow(store: &Store, clock: &Clock, lifetime: Duration) -> WatchEnd {
                 Ok(change) => Some(change),
                 Err(end) => return end,
             },
-            () = clock.doze_until(next.unwrap_or_default()), if next.is_some() => None,
+            () = clock.sleep_until_coalesced(next.unwrap_or_default()), if next.is_some() => None,
         };
         for change in first.into_iter().chain(std::iter::from_fn(|| changes.try_next())) {
             line.set(&change.record.key, (change.kind != EventKind::Deleted).then(|| place(&change.record)));

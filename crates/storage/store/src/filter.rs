@@ -38,14 +38,14 @@ impl Filter {
     }
 
     pub(crate) fn pinned_name(&self) -> Option<&str> {
-        self.fields.pins(NAME)
+        self.fields.requires_exact_match(NAME)
     }
 
     pub(crate) fn pinned_namespace(&self) -> Option<&str> {
-        self.namespace.as_deref().or_else(|| self.fields.pins(NAMESPACE))
+        self.namespace.as_deref().or_else(|| self.fields.requires_exact_match(NAMESPACE))
     }
 
     pub(crate) fn pinned_node(&self) -> Option<&str> {
-        self.fields.pins(NODE_NAME).filter(|node| !node.is_empty())
+        self.fields.requires_exact_match(NODE_NAME).filter(|node| !node.is_empty())
     }
 }

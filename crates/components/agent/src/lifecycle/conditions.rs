@@ -21,7 +21,8 @@ impl Situation<'_, '_> {
             Condition::new("PodScheduled", true, "", ""),
         ];
         let observed_generation = Some(self.pod.metadata.generation);
-        let dated = |it| Condition { observed_generation, ..it }.following(&self.pod.status.conditions, self.now);
+        let dated =
+            |it| Condition { observed_generation, ..it }.with_transition_time(&self.pod.status.conditions, self.now);
         conditions.map(dated).into()
     }
 
@@ -52,7 +53,7 @@ impl Situation<'_, '_> {
 
     fn ready(&self, containers: &Condition) -> Condition {
         let gates = self.pod.spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str());
-        let closed: Vec<_> = gates.filter(|gate| !Condition::holds(&self.pod.status.conditions, gate)).collect();
+        let closed: Vec<_> = gates.filter(|gate| !Condition::is_true(&self.pod.status.conditions, gate)).collect();
         if closed.is_empty() || !containers.reason.is_empty() {
             return Condition { r#type: "Ready".to_owned(), ..containers.clone() };
         }

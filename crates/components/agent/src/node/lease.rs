@@ -19,7 +19,7 @@ pub(crate) async fn renew_lease(agent: &Agent) {
             let wait = persistence.after(error, agent, "renew the lease");
             let _ = tokio::time::timeout(agent.config.heartbeat(), wait).await;
         }
-        agent.clock.doze_until(next).await;
+        agent.clock.sleep_until_coalesced(next).await;
     }
 }
 

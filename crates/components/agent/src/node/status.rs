@@ -72,7 +72,7 @@ impl<'a> Report<'a> {
     pub(super) fn to_json(&self, now: Time) -> Value {
         let conditions = CONDITIONS.map(|(r#type, holds, reason, message)| {
             Condition { last_heartbeat_time: Some(now), ..Condition::new(r#type, holds, reason, message) }
-                .following(&self.node.status.conditions, now)
+                .with_transition_time(&self.node.status.conditions, now)
         });
         let mut allocatable = json!(self.allocatable);
         for withdrawn in self.node.status.allocatable.keys().filter(|name| !self.allocatable.contains_key(*name)) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use coracle_api::{ObjectKey, ResourceId, Result};
 use coracle_client::{Client, Informer, Queue, Selection, Subscription};
 use coracle_objects::pod::{Container, Source, Volume};
-use coracle_objects::{Partial, Pod, View};
+use coracle_objects::{PartialObjectMetadata, Pod, View};
 use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -101,7 +101,8 @@ impl Watches {
             self.0.entry((input.kind, input.name)).or_insert_with(|| {
                 let selection = Selection { namespace: namespace.clone(), field_selector, ..Default::default() };
                 let (queue, key) = (queue.clone(), pod.key());
-                Informer::<Partial>::start(client, resource, selection).on_change(move |_, _| queue.add(key.clone()))
+                Informer::<PartialObjectMetadata>::start(client, resource, selection)
+                    .on_change(move |_, _| queue.add(key.clone()))
             });
             return Ok(Some(lack));
         }

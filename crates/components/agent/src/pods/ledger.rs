@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use coracle_objects::node::Effect;
 use coracle_objects::{Node, Pod};
-use coracle_placement::{Amounts, Usage, matches_node, untolerated_taint};
+use coracle_placement::{ResourceAmounts, Usage, matches_node, untolerated_taint};
 use ipnet::Ipv4Net;
 
 const OS_LABEL: &str = "kubernetes.io/os";
@@ -61,8 +61,8 @@ impl Ledger {
         if let Some((reason, _)) = asked.iter().find(|(_, os)| os.zip(node_os).is_some_and(|(os, has)| os != has)) {
             return Err(((*reason).to_owned(), "the node has another operating system".to_owned()));
         }
-        let (wanted, allocatable) = (Usage::of(&pod.spec), Amounts::from(&node.status.allocatable));
-        if let Some(short) = self.total.shortages(&wanted, &allocatable).next() {
+        let (wanted, allocatable) = (Usage::of(&pod.spec), ResourceAmounts::from(&node.status.allocatable));
+        if let Some(short) = self.total.insufficient_resources(&wanted, &allocatable).next() {
             let message = format!(
                 "Node didn't have enough resource: {}, requested: {}, used: {}, capacity: {}",
                 short.resource, short.requested, short.used, short.allocatable

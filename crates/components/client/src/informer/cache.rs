@@ -206,7 +206,7 @@ impl<T: View> Sink for Cache<T> {
 
 #[cfg(test)]
 mod tests {
-    use coracle_objects::Partial;
+    use coracle_objects::PartialObjectMetadata;
     use serde_json::json;
 
     use super::*;
@@ -218,7 +218,7 @@ mod tests {
 
     #[test]
     fn a_relist_reports_exactly_what_was_missed() {
-        let cache = Cache::<Partial>::new(None);
+        let cache = Cache::<PartialObjectMetadata>::new(None);
         let replace = |objects: Vec<Object>| {
             cache.list(vec![object("of a list that broke off", "b", 1)]);
             cache.start_list();
@@ -234,7 +234,9 @@ mod tests {
         ]);
 
         let (told, heard) = std::sync::mpsc::channel();
-        let uid = |object: Option<&Arc<Partial>>| object.map_or("-".to_owned(), |object| object.metadata.uid.clone());
+        let uid = |object: Option<&Arc<PartialObjectMetadata>>| {
+            object.map_or("-".to_owned(), |object| object.metadata.uid.clone())
+        };
         let tell = move |before: Option<&_>, after: Option<&_>| {
             told.send(format!("{}>{}", uid(before), uid(after))).unwrap();
         };

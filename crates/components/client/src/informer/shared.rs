@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use coracle_api::ResourceId;
-use coracle_objects::{Partial, Resource, View};
+use coracle_objects::{PartialObjectMetadata, Resource, View};
 use coracle_proto::v1::{Selection, WatchRequest};
 use parking_lot::Mutex;
 
@@ -43,7 +43,7 @@ impl Informers {
     }
 
     /// The metadata of any resource's objects.
-    pub fn metadata(&self, resource: ResourceId) -> Informer<Partial> {
+    pub fn metadata(&self, resource: ResourceId) -> Informer<PartialObjectMetadata> {
         self.shared(resource, true, || None)
     }
 

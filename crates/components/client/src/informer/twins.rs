@@ -58,7 +58,7 @@ impl<T: View> State<T> {
 #[cfg(test)]
 mod tests {
     use coracle_api::ObjectKey;
-    use coracle_objects::Partial;
+    use coracle_objects::PartialObjectMetadata;
 
     use super::*;
 
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn only_the_same_version_is_shared_and_forgotten_ones_do_not_pile_up() {
-        let twins = Twins::<Partial>::default();
+        let twins = Twins::<PartialObjectMetadata>::default();
         let parse = |uid, revision| twins.parse(&version(uid, revision)).unwrap();
         let (first, second) = (parse("u", 1), parse("u", 2));
         assert!(!Arc::ptr_eq(&first, &second));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use coracle_api::Time;
-use coracle_objects::workload::Replacement;
+use coracle_objects::workload::UpdateStrategyType;
 use coracle_objects::{Node, Pod};
 
 use super::placing::{Blueprint, Fit, target};
@@ -72,13 +72,13 @@ impl<'a> Survey<'a> {
     }
 
     fn rolls(&self) -> bool {
-        self.set.spec.update_strategy.r#type == Replacement::RollingUpdate
+        self.set.spec.update_strategy.r#type == UpdateStrategyType::RollingUpdate
     }
 
     /// How many nodes may have an old and a new pod at once.
     fn surge(&self) -> usize {
         let surge = &self.set.spec.update_strategy.rolling_update.max_surge;
-        if self.rolls() { length(surge.ceil_of(count(self.wanted()).max(1))) } else { 0 }
+        if self.rolls() { length(surge.scaled_rounding_up(count(self.wanted()).max(1))) } else { 0 }
     }
 
     /// The site's first active pod of an old revision, and of the new one.
@@ -122,7 +122,8 @@ impl<'a> Survey<'a> {
     }
 
     fn remove_then_add(&self, plan: &mut Plan) {
-        let allowed = self.set.spec.update_strategy.rolling_update.max_unavailable.ceil_of(count(self.wanted()));
+        let allowed =
+            self.set.spec.update_strategy.rolling_update.max_unavailable.scaled_rounding_up(count(self.wanted()));
         let (mut budget, mut candidates) = (length(allowed).max(1), Vec::new());
         for site in self.sites.iter().filter(|site| site.fit == Fit::Wanted || !site.pods.is_empty()) {
             match self.old_and_new(site) {

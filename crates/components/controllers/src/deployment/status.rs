@@ -72,7 +72,7 @@ impl<'a> Report<'a> {
     }
 
     fn renew(&mut self, condition: Condition) {
-        let condition = condition.following(&self.conditions, self.now);
+        let condition = condition.with_transition_time(&self.conditions, self.now);
         self.remove(&condition.r#type);
         self.conditions.push(condition);
     }

@@ -96,7 +96,7 @@ fn the_deadline_runs_from_the_last_progress_and_not_while_paused() {
         let sets = sets(&deployment, &[[3, 10, 10, available]]);
         let (status, due) = Report::new(&deployment, at(now)).finish(&sets, sets.is_rolling_out());
         assert_eq!((&*Condition::find(&status.conditions, PROGRESSING).unwrap().reason, due), (reason, next.map(at)));
-        assert_eq!(Condition::holds(&status.conditions, "Available"), available >= 8);
+        assert_eq!(Condition::is_true(&status.conditions, "Available"), available >= 8);
         deployment.status = status;
     }
 }

@@ -2,7 +2,7 @@
 
 use coracle_api::Labels;
 use coracle_api::selector::LabelSelector;
-use coracle_objects::workload::{Replacement, UpdateStrategy};
+use coracle_objects::workload::{UpdateStrategy, UpdateStrategyType};
 use coracle_objects::{Condition, ObjectMeta, resource};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -55,12 +55,13 @@ impl Owner for Deployment {
 
 impl Spec {
     pub(super) fn rolls(&self) -> bool {
-        self.strategy.r#type == Replacement::RollingUpdate
+        self.strategy.r#type == UpdateStrategyType::RollingUpdate
     }
 
     /// The most pods that there may be.
     pub(super) fn ceiling(&self) -> i32 {
-        let surge = if self.rolls() { self.strategy.rolling_update.max_surge.ceil_of(self.replicas) } else { 0 };
+        let surge =
+            if self.rolls() { self.strategy.rolling_update.max_surge.scaled_rounding_up(self.replicas) } else { 0 };
         self.replicas.saturating_add(surge)
     }
 
@@ -71,7 +72,7 @@ impl Spec {
         }
         // If both bounds round to nothing, a rollout could never move.
         let least = i32::from(self.ceiling() == self.replicas);
-        let unavailable = self.strategy.rolling_update.max_unavailable.floor_of(self.replicas).max(least);
+        let unavailable = self.strategy.rolling_update.max_unavailable.scaled_rounding_down(self.replicas).max(least);
         self.replicas.saturating_sub(unavailable).max(0)
     }
 

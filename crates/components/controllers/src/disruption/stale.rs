@@ -29,7 +29,7 @@ pub(super) async fn run(context: &Context) {
         let (Some(pod), now) = (pods.get(&key), context.clock.now()) else { return Ok(Next::OnChange) };
         match lapses(&pod) {
             Some(time) if time <= now => {
-                let condition = Condition::new(DISRUPTION_TARGET, false, "", "").following(&[], now);
+                let condition = Condition::new(DISRUPTION_TARGET, false, "", "").with_transition_time(&[], now);
                 let patch = Patch::strategic(json!({"status": {"conditions": [condition]}})).to_status();
                 pods.patch(&pod, patch.if_revision(pod.metadata.resource_version)).await.map(|_| Next::OnChange)
             }

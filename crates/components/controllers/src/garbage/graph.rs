@@ -164,7 +164,7 @@ mod tests {
         let resource = ResourceId::of("", "v1", "secrets");
         let kind =
             Kind { resource, name: "Secret".into(), namespaced: true, is_collectable: true, deletes_collections: true };
-        let object: coracle_objects::Partial =
+        let object: coracle_objects::PartialObjectMetadata =
             view(json!({"metadata": {"name": name, "uid": name, "namespace": "a"}}), json!({"metadata": metadata}));
         Node { kind: Arc::new(kind), object: Arc::new(object) }
     }

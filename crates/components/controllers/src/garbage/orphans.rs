@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use coracle_api::{Reason, Result};
 use coracle_client::Selection;
-use coracle_objects::{ObjectMeta, Partial};
+use coracle_objects::{ObjectMeta, PartialObjectMetadata};
 use futures::future::try_join_all;
 use serde_json::json;
 
@@ -34,7 +34,8 @@ impl Collector {
         let selection = Selection { namespace: owner.namespace.clone(), ..Selection::default() };
         match self.client.metadata_mentioning(&kind.resource, selection, &owner.uid).await {
             Ok(objects) => {
-                let node = |object: Partial| Node { kind: Arc::new(kind.clone()), object: Arc::new(object) };
+                let node =
+                    |object: PartialObjectMetadata| Node { kind: Arc::new(kind.clone()), object: Arc::new(object) };
                 let mut nodes = objects.iter().map(|each| each.parse().map(node)).collect::<Result<Vec<_>>>()?;
                 nodes.retain(|node| node.meta().owner_references.iter().any(|each| each.uid == owner.uid));
                 Ok(nodes)

@@ -75,8 +75,8 @@ impl Tally {
 
     fn follow_suspension(&mut self, job: &Job, now: Time) {
         let status = &mut self.status;
-        let is_decided = [WILL_COMPLETE, WILL_FAIL].iter().any(|r#type| Condition::holds(&status.conditions, r#type));
-        if !is_decided && job.spec.suspend != Condition::holds(&status.conditions, SUSPENDED) {
+        let is_decided = [WILL_COMPLETE, WILL_FAIL].iter().any(|r#type| Condition::is_true(&status.conditions, r#type));
+        if !is_decided && job.spec.suspend != Condition::is_true(&status.conditions, SUSPENDED) {
             let (reason, message) =
                 if job.spec.suspend { ("JobSuspended", "Job suspended") } else { ("JobResumed", "Job resumed") };
             set(status, Condition::new(SUSPENDED, job.spec.suspend, reason, message), now);
@@ -134,7 +134,7 @@ impl Tally {
     fn verdict(&self, job: &Job, pods: &[Arc<Pod>], failures: i32, now: Time) -> Option<Condition> {
         let (spec, status) = (&job.spec, &self.status);
         let decided =
-            [WILL_COMPLETE, WILL_FAIL].into_iter().find(|r#type| Condition::holds(&status.conditions, r#type));
+            [WILL_COMPLETE, WILL_FAIL].into_iter().find(|r#type| Condition::is_true(&status.conditions, r#type));
         if let Some(r#type) = decided {
             return Condition::find(&status.conditions, r#type).cloned();
         }
@@ -182,7 +182,7 @@ impl Tally {
             }
         }
         let (Some(verdict), status) = (verdict, &mut self.status) else { return };
-        if !Condition::holds(&status.conditions, &verdict.r#type) {
+        if !Condition::is_true(&status.conditions, &verdict.r#type) {
             set(status, verdict.clone(), now);
         }
         // The active pods are deleted as soon as this is stored.

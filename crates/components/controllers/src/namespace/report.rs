@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use coracle_api::{ResourceId, Status, Time};
-use coracle_objects::{Condition, Partial};
+use coracle_objects::{Condition, PartialObjectMetadata};
 
 #[derive(Default)]
 pub(super) struct Report {
@@ -16,7 +16,7 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub(super) fn remain(&mut self, resource: &ResourceId, objects: &[Partial]) {
+    pub(super) fn remain(&mut self, resource: &ResourceId, objects: &[PartialObjectMetadata]) {
         for object in objects {
             *self.remaining.entry(resource.clone()).or_default() += 1;
             object.metadata.finalizers.iter().for_each(|name| *self.finalizers.entry(name.clone()).or_default() += 1);
@@ -64,8 +64,8 @@ impl Report {
                 false => Condition::new(r#type, true, bad_reason, format!("{lead}: {}", troubles.join(", "))),
             };
             match conditions.iter_mut().find(|each| each.r#type == r#type) {
-                Some(old) => *old = condition.following(before, now),
-                None => conditions.push(condition.following(before, now)),
+                Some(old) => *old = condition.with_transition_time(before, now),
+                None => conditions.push(condition.with_transition_time(before, now)),
             }
         }
         conditions
@@ -83,7 +83,7 @@ mod tests {
     fn conditions_name_what_remains_and_stay_put_while_it_does() {
         let mut report = Report::default();
         let held = view(json!({"metadata": {"finalizers": ["example.com/hold"]}}), json!({}));
-        report.remain(&ResourceId::of("apps", "v1", "deployments"), &[held, Partial::default()]);
+        report.remain(&ResourceId::of("apps", "v1", "deployments"), &[held, PartialObjectMetadata::default()]);
         let conditions = report.conditions(&[], at(0));
         let troubles: Vec<_> =
             conditions.iter().filter(|each| each.status == true.into()).map(|each| &each.message).collect();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coracle_api::Time;
 use coracle_objects::pod::Phase;
-use coracle_objects::workload::{Replacement, StatefulSetStatus};
+use coracle_objects::workload::{StatefulSetStatus, UpdateStrategyType};
 use coracle_objects::{Pod, StatefulSet};
 
 use super::identity::{ordinal, ordinals};
@@ -41,7 +41,7 @@ impl<'a> Members<'a> {
     }
 
     fn rolls(&self) -> bool {
-        self.set.spec.update_strategy.r#type == Replacement::RollingUpdate
+        self.set.spec.update_strategy.r#type == UpdateStrategyType::RollingUpdate
     }
 
     /// The rollout has not reached this ordinal, so a new pod there is made from the revision before.

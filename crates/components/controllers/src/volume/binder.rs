@@ -128,7 +128,7 @@ impl Binder {
     async fn bind(&self, claim: &PersistentVolumeClaim, volume: &PersistentVolume) -> Result<()> {
         let (mut claim, mut volume) = (claim.clone(), volume.clone());
         if volume.spec.claim_ref.as_ref().is_none_or(|to| to.uid != claim.metadata.uid) {
-            volume = self.volumes.amend(&volume, volume.given_to(&claim)).await?;
+            volume = self.volumes.amend(&volume, volume.bind_patch(&claim)).await?;
         }
         self.set_phase(&volume, Phase::Bound, "").await?;
         if !claim.is_bound() {

@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use coracle_api::Quantity;
 use coracle_objects::node::Taint;
 use coracle_objects::{Node, Pod, ResourceList};
-use coracle_placement::{Amounts, Usage, requests_assuming};
+use coracle_placement::{ResourceAmounts, Usage, requests_with_defaults};
 
 pub(crate) type HostId = usize;
 
@@ -26,7 +26,7 @@ pub(crate) struct Tenant {
 
 impl Tenant {
     pub(crate) fn new(pod: Arc<Pod>) -> Arc<Self> {
-        let load = Amounts::from(&requests_assuming(&pod.spec, &NOMINAL));
+        let load = ResourceAmounts::from(&requests_with_defaults(&pod.spec, &NOMINAL));
         Arc::new(Self { usage: Usage::of(&pod.spec), load: [load.cpu, load.memory], priority: pod.spec.priority, pod })
     }
 
@@ -44,7 +44,7 @@ pub(crate) struct Host {
     pub(crate) exists: bool,
     pub(crate) is_cordoned: bool,
     is_tainted: bool,
-    pub(crate) allocatable: Amounts,
+    pub(crate) allocatable: ResourceAmounts,
     pub(crate) usage: Usage,
     pub(crate) load: [i128; 2],
     /// Waiting pods for which room is held here.
@@ -64,7 +64,7 @@ impl Host {
     /// Returns the version before.
     pub(super) fn set_node(&mut self, node: Arc<Node>) -> Arc<Node> {
         (self.is_cordoned, self.is_tainted) = (node.spec.unschedulable, !node.spec.taints.is_empty());
-        self.allocatable = Amounts::from(&node.status.allocatable);
+        self.allocatable = ResourceAmounts::from(&node.status.allocatable);
         std::mem::replace(&mut self.node, node)
     }
 

@@ -6,7 +6,7 @@ use crate::cluster::{Cluster, Tenant};
 pub(super) fn filter<'a>(tenant: &'a Tenant, _: &'a Cluster) -> Prepared<'a> {
     check(|site| {
         let mut refusal = Refusal { curable: true, ..Refusal::default() };
-        for shortage in site.usage.shortages(&tenant.usage, &site.host.allocatable) {
+        for shortage in site.usage.insufficient_resources(&tenant.usage, &site.host.allocatable) {
             refusal.curable &= shortage.requested <= shortage.allocatable;
             refusal.reasons.push(match shortage.resource {
                 "pods" => "Too many pods".into(),

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use coracle_api::ResourceId;
 use coracle_client::Client;
 use coracle_escape::escape_line;
-use coracle_objects::Partial;
+use coracle_objects::PartialObjectMetadata;
 use coracle_schema::text::to_yaml;
 use serde_json::Value;
 
@@ -54,7 +54,7 @@ async fn family(client: &Client, namespace: &str, roots: &[Value]) -> Result<Has
         let all = Reference::of(resource_of(&kind), namespace, None);
         // A kind that cannot be listed should not cost the reader the rest.
         for object in client.list(&all.resource, all.selection).await.unwrap_or_default() {
-            for owner in object.parse::<Partial>()?.metadata.owner_references {
+            for owner in object.parse::<PartialObjectMetadata>()?.metadata.owner_references {
                 children.entry(owner.uid).or_default().push(object.uid.clone());
             }
         }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use coracle_client::Informer;
-use coracle_objects::{ObjectMeta, Partial, View};
+use coracle_objects::{ObjectMeta, PartialObjectMetadata, View};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -112,7 +112,7 @@ struct Whole(ObjectMeta, Value);
 impl View for Whole {
     fn parse(json: &str) -> serde_json::Result<Self> {
         let value: Value = serde_json::from_str(json)?;
-        Ok(Self(Partial::deserialize(&value)?.metadata, value))
+        Ok(Self(PartialObjectMetadata::deserialize(&value)?.metadata, value))
     }
 
     fn meta(&self) -> &ObjectMeta {

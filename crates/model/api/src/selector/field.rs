@@ -23,7 +23,7 @@ impl FieldSelector {
     }
 
     /// The one value that this selector allows for `field`, if it pins one.
-    pub fn pins(&self, field: &str) -> Option<&str> {
+    pub fn requires_exact_match(&self, field: &str) -> Option<&str> {
         self.0.iter().find(|term| term.equal && term.field == field).map(|term| term.value.as_str())
     }
 }
@@ -69,7 +69,7 @@ mod tests {
     #[test]
     fn terms_are_split_at_commas_that_are_not_escaped() {
         let selector: FieldSelector = r"a==x\,y,b!=,".parse().unwrap();
-        assert_eq!((selector.pins("a"), selector.pins("b")), (Some("x,y"), None));
+        assert_eq!((selector.requires_exact_match("a"), selector.requires_exact_match("b")), (Some("x,y"), None));
         assert!(selector.matches(|_| "x,y"));
         assert!(!selector.matches(|field| if field == "a" { "x,y" } else { "" }));
     }

@@ -1,6 +1,6 @@
 //! Durations, in nanoseconds.
 
-use coracle_api::go_duration;
+use coracle_api::parse_go_duration;
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -22,7 +22,7 @@ fn split_while(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
 
 /// A schema's `duration` also takes words, as in `3 days`, and skips whatever else stands between them.
 pub(crate) fn duration(text: &str) -> Option<i64> {
-    if let Some(nanos) = go_duration(text) {
+    if let Some(nanos) = parse_go_duration(text) {
         return Some(nanos);
     }
     let mut total = None;

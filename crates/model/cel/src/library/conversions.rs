@@ -44,7 +44,7 @@ pub(super) const ROWS: &[Row] = &[
     // Kubernetes declares the conversion from an int, and it always fails.
     ("duration", "string -> duration | int -> duration", Unit, |call| {
         let text = call.text_to_parse()?;
-        converted(call, "duration", coracle_api::go_duration(text).map(Value::Duration))
+        converted(call, "duration", coracle_api::parse_go_duration(text).map(Value::Duration))
     }),
     ("timestamp", "timestamp -> timestamp", Unit, |call| Ok(call.at(0).clone())),
     ("timestamp", "string -> timestamp | int -> timestamp", Unit, |call| {

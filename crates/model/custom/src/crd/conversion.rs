@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_json::Value;
-use coracle_kinds::{At, Json, validate_review_versions, validate_webhook_client};
+use coracle_kinds::{At, ValueExt, validate_review_versions, validate_webhook_client};
 use x509_parser::pem::Pem;
 
 use crate::has_condition;

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use coracle_api::Cause;
 use coracle_json::Value;
-use coracle_kinds::{At, Json};
+use coracle_kinds::{At, ValueExt};
 
 use crate::node::{Node, PRESERVE, RULES};
 

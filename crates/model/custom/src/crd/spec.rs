@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use coracle_api::Cause;
 use coracle_api::names::{Check, dns_1035_label, dns_subdomain};
 use coracle_json::Value;
-use coracle_kinds::{At, Json};
+use coracle_kinds::{At, ValueExt};
 
 use super::{conversion, version};
 use crate::has_condition;

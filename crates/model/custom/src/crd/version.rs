@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use coracle_api::names::dns_1035_label;
 use coracle_json::Value;
-use coracle_kinds::{At, Json};
+use coracle_kinds::{At, ValueExt};
 
 use super::schema;
 use super::spec::well_formed;

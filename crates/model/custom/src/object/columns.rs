@@ -2,7 +2,7 @@
 
 use coracle_api::{DateTime, Time};
 use coracle_json::{Value, json};
-use coracle_kinds::{Column, Json, age};
+use coracle_kinds::{Column, ValueExt, age};
 
 use crate::json_path::JsonPath;
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use coracle_api::names::{dns_1035_label, path_segment};
 use coracle_api::{Cause, Time};
 use coracle_json::{Value, json};
-use coracle_kinds::{Json, Part, Write, validate_metadata};
+use coracle_kinds::{ValueExt, Write, WriteTarget, validate_metadata};
 use coracle_schema::Path;
 
 use crate::node::{ListType, Node};
@@ -82,8 +82,8 @@ pub(crate) fn resource(object: &Value, path: &Path) -> Vec<Cause> {
         causes.extend((!problem.is_empty()).then(|| Cause::invalid(name, object.at(name), &problem)));
     }
     let mut named = json!({"metadata": object.at("metadata")});
-    named.fill("metadata.name", "unnamed");
-    let write = Write::new(None, Part::Main, Time::default());
+    named.set_default("metadata.name", "unnamed");
+    let write = Write::new(None, WriteTarget::Main, Time::default());
     causes.extend(validate_metadata(&named, write, named.has("metadata.namespace"), path_segment));
     causes.into_iter().map(|cause| Cause { field: format!("{path}.{}", cause.field), ..cause }).collect()
 }

@@ -3,7 +3,7 @@
 use coracle_api::Cause;
 use coracle_cel::{Bindings, Budget, EvalError};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use coracle_schema::Path;
 
 use super::field;

@@ -5,7 +5,7 @@ use coracle_json::{Value, json};
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, text};
 use crate::toolkit::syntax::{dns_1035_label, dns_subdomain, path_segment};
-use crate::toolkit::{At, Group, Json, Row, SPEC_AND_ALL_METADATA, STATUS};
+use crate::toolkit::{At, Group, Row, SPEC_AND_ALL_METADATA, STATUS, ValueExt};
 
 pub(super) const GROUP: Group = Group {
     name: "apiregistration.k8s.io",
@@ -28,7 +28,7 @@ const API_SERVICE: Row = Row {
     ],
     status_unowned: Some(SPEC_AND_ALL_METADATA),
     update_needs_version: true,
-    defaults: &[("ServiceReference", |service| service.fill("port", 443))],
+    defaults: &[("ServiceReference", |service| service.set_default("port", 443))],
     prepare,
     name_check: path_segment,
     bare_finalizers: true,

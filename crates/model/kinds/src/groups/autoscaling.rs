@@ -8,7 +8,7 @@ mod validate;
 use coracle_api::ResourceId;
 use coracle_json::{Value, json};
 
-use crate::toolkit::{Group, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{Group, Rechecks, Row, STATUS, ValueExt};
 
 pub(super) const V2: Group = Group { name: "autoscaling", version: "v2", package: "api.autoscaling.v2", rows: &[ROW] };
 pub(super) const V1: Group = Group { version: "v1", package: "api.autoscaling.v1", rows: &[v1::ROW], ..V2 };
@@ -34,18 +34,18 @@ const ROW: Row = Row {
 
 fn default(scaler: &mut Value) {
     annotation::take_all(scaler);
-    scaler.fill("spec.minReplicas", 1);
-    scaler.fill("spec.metrics", vec![cpu_target(80)]);
+    scaler.set_default("spec.minReplicas", 1);
+    scaler.set_default("spec.metrics", vec![cpu_target(80)]);
     scaler.at_mut("spec.behavior").into_iter().for_each(default_behavior);
 }
 
 fn default_behavior(behavior: &mut Value) {
     let policy = |unit: &str, value: i32| json!({"type": unit, "value": value, "periodSeconds": 15});
-    behavior.fill("scaleUp.stabilizationWindowSeconds", 0);
-    behavior.fill("scaleUp.selectPolicy", "Max");
-    behavior.fill("scaleUp.policies", vec![policy("Pods", 4), policy("Percent", 100)]);
-    behavior.fill("scaleDown.selectPolicy", "Max");
-    behavior.fill("scaleDown.policies", vec![policy("Percent", 100)]);
+    behavior.set_default("scaleUp.stabilizationWindowSeconds", 0);
+    behavior.set_default("scaleUp.selectPolicy", "Max");
+    behavior.set_default("scaleUp.policies", vec![policy("Pods", 4), policy("Percent", 100)]);
+    behavior.set_default("scaleDown.selectPolicy", "Max");
+    behavior.set_default("scaleDown.policies", vec![policy("Percent", 100)]);
 }
 
 fn cpu_target(percent: i64) -> Value {

@@ -12,8 +12,8 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use crate::toolkit::column::{AGE, NAME, age, field, field_or, text};
 use crate::toolkit::syntax::{broken, dns_label, dns_subdomain};
-use crate::toolkit::{At, Group, Json, Rechecks, Row, STATUS};
-use crate::{Part, Subresource, Write};
+use crate::toolkit::{At, Group, Rechecks, Row, STATUS, ValueExt};
+use crate::{Subresource, Write, WriteTarget};
 
 pub(super) const GROUP: Group =
     Group { name: "certificates.k8s.io", version: "v1", package: "api.certificates.v1", rows: &[SIGNING_REQUEST] };
@@ -28,7 +28,7 @@ const SIGNING_REQUEST: Row = Row {
     name: "CertificateSigningRequest",
     plural: "certificatesigningrequests",
     short_names: &["csr"],
-    subresources: &[Subresource::Part("approval"), STATUS],
+    subresources: &[Subresource::Fields("approval"), STATUS],
     main_keeps: &[&["spec"], &["status"]],
     status_unowned: Some(&[&["spec"], &["status", "conditions"]]),
     prepare,
@@ -59,9 +59,9 @@ fn of_type<'a>(request: &'a Value, r#type: &'a str) -> impl Iterator<Item = &'a 
 /// Only `approval` gives a verdict.
 fn prepare(request: &mut Value, write: Write) {
     let Some(old) = write.old else { return };
-    match write.part {
-        Part::Main => return,
-        Part::STATUS => {
+    match write.target {
+        WriteTarget::Main => return,
+        WriteTarget::STATUS => {
             // Verdicts that this write adds or removes are left for validation to refuse.
             for verdict in VERDICTS {
                 if of_type(request, verdict).count() == of_type(old, verdict).count() {
@@ -70,13 +70,13 @@ fn prepare(request: &mut Value, write: Write) {
                 }
             }
         }
-        Part::Sub(_) => {}
+        WriteTarget::Subresource(_) => {}
     }
     for condition in request.list_mut("status.conditions") {
         let same = of_type(old, condition.text("type")).find(|before| !before.differs("status", condition));
         let since = same.and_then(|before| before.time("lastTransitionTime")).unwrap_or(write.now);
-        condition.fill("lastUpdateTime", json!(write.now));
-        condition.fill("lastTransitionTime", json!(since));
+        condition.set_default("lastUpdateTime", json!(write.now));
+        condition.set_default("lastTransitionTime", json!(since));
     }
 }
 

@@ -22,7 +22,7 @@ use coracle_json::Value;
 
 use crate::Subresource;
 use crate::toolkit::column::{AGE, NAME, count};
-use crate::toolkit::{Group, Json, Row, causes, warnings};
+use crate::toolkit::{Group, Row, ValueExt, causes, warnings};
 
 pub(super) const GROUP: Group = Group {
     name: "",
@@ -55,7 +55,7 @@ const SERVICE_ACCOUNT: Row = Row {
     returns_deleted: true,
     prepare: |account, _| {
         for secret in account.list_mut("secrets") {
-            *secret = coracle_json::json!({"name": secret.cut("name")});
+            *secret = coracle_json::json!({"name": secret.remove_field("name")});
         }
     },
     warn: |account, write| {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use coracle_json::Value;
 
 use super::core::pod::is_sidecar;
-use crate::toolkit::Json;
+use crate::toolkit::ValueExt;
 
 pub(crate) fn drop_from(type_name: &str, value: &mut Value) {
     let fields: &[&str] = match type_name.strip_prefix("api.").unwrap_or_default() {
@@ -46,7 +46,7 @@ pub(crate) fn drop_from(type_name: &str, value: &mut Value) {
 }
 
 fn from_pod(spec: &mut Value) {
-    spec.cut("hostnameOverride");
+    spec.remove_field("hostnameOverride");
     let images = spec.list("volumes").iter().filter(|volume| volume.has("image"));
     let images: HashSet<Value> = images.map(|volume| volume.at("name").clone()).collect();
     drop_items(spec, "volumes", |volume| volume.has("image"));
@@ -54,11 +54,12 @@ fn from_pod(spec: &mut Value) {
         for container in spec.list_mut(list) {
             drop_items(container, "volumeMounts", |mount| images.contains(mount.at("name")));
             if list != "initContainers" || !is_sidecar(container) {
-                container.cut("restartPolicy");
+                container.remove_field("restartPolicy");
             }
-            container.cut("restartPolicyRules");
-            if !container.cut("lifecycle.stopSignal").is_null() && container.map("lifecycle").next().is_none() {
-                container.cut("lifecycle");
+            container.remove_field("restartPolicyRules");
+            if !container.remove_field("lifecycle.stopSignal").is_null() && container.map("lifecycle").next().is_none()
+            {
+                container.remove_field("lifecycle");
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::toolkit::column::{AGE, NAME, field, first_few, text};
 use crate::toolkit::syntax::{
     canonical_ip, dns_label, dns_subdomain, domain, ip, label_value, parse_ip, qualified_name, routable_ip,
 };
-use crate::toolkit::{AlsoChanged, At, Group, Json, Rechecks, Row, warnings};
+use crate::toolkit::{AlsoChanged, At, Group, Rechecks, Row, ValueExt, warnings};
 
 pub(super) const GROUP: Group =
     Group { name: "discovery.k8s.io", version: "v1", package: "api.discovery.v1", rows: &[ENDPOINT_SLICE] };
@@ -19,8 +19,8 @@ const ENDPOINT_SLICE: Row = Row {
     name: "EndpointSlice",
     plural: "endpointslices",
     defaults: &[("EndpointPort", |port| {
-        port.fill("name", "");
-        port.fill("protocol", "TCP");
+        port.set_default("name", "");
+        port.set_default("protocol", "TCP");
     })],
     generation: &["addressType", "endpoints", "ports", "metadata.labels"],
     also_changed: AlsoChanged::DisabledField,
@@ -43,7 +43,7 @@ const ENDPOINT_SLICE: Row = Row {
 
 fn prepare(slice: &mut Value, _: Write) {
     for endpoint in slice.list_mut("endpoints") {
-        endpoint.cut("deprecatedTopology");
+        endpoint.remove_field("deprecatedTopology");
     }
 }
 

@@ -6,7 +6,7 @@ use coracle_json::Value;
 use super::core::event;
 use crate::Write;
 use crate::toolkit::syntax::dns_subdomain;
-use crate::toolkit::{At, Group, Json, Rechecks, Row};
+use crate::toolkit::{At, Group, Rechecks, Row, ValueExt};
 
 pub(super) const GROUP: Group =
     Group { name: "events.k8s.io", version: "v1", package: "api.events.v1", rows: &[EVENT] };
@@ -49,7 +49,7 @@ const EVENT: Row = Row {
 
 fn convert(event: &mut Value, names: [(&str, &str); 7], r#type: &str) {
     for (from, to) in names {
-        let value = event.cut(from);
+        let value = event.remove_field(from);
         event.put(to, value);
     }
     // The groups differ in which empty fields they show. Renaming leaves no type wrong.

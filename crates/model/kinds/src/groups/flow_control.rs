@@ -7,8 +7,8 @@ use std::collections::HashSet;
 
 use coracle_json::Value;
 
-use crate::toolkit::{At, Group, Json, Rechecks, Row, SPEC_AND_ALL_METADATA, STATUS};
-use crate::{Part, Write};
+use crate::toolkit::{At, Group, Rechecks, Row, SPEC_AND_ALL_METADATA, STATUS, ValueExt};
+use crate::{Write, WriteTarget};
 
 pub(super) const GROUP: Group = Group {
     name: "flowcontrol.apiserver.k8s.io",
@@ -30,8 +30,8 @@ const ROW: Row = Row {
 
 /// A write to the status changes nothing in the metadata but the record of that write.
 fn prepare(object: &mut Value, write: Write) {
-    if let (Some(old), Part::STATUS) = (write.old, write.part) {
-        let managers = object.cut("metadata.managedFields");
+    if let (Some(old), WriteTarget::STATUS) = (write.old, write.target) {
+        let managers = object.remove_field("metadata.managedFields");
         object.restore("metadata", old);
         object.put("metadata.managedFields", managers);
     }

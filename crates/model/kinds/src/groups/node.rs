@@ -8,7 +8,7 @@ use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field};
 use crate::toolkit::labels::labels;
 use crate::toolkit::syntax::dns_label;
-use crate::toolkit::{At, Group, Json, Row, warnings};
+use crate::toolkit::{At, Group, Row, ValueExt, warnings};
 
 pub(super) const GROUP: Group =
     Group { name: "node.k8s.io", version: "v1", package: "api.node.v1", rows: &[RUNTIME_CLASS] };

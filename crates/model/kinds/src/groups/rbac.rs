@@ -6,7 +6,7 @@ use crate::Write;
 use crate::toolkit::column::{AGE, CREATED_AT, NAME, Printed, text};
 use crate::toolkit::labels::{parse_selector, selector};
 use crate::toolkit::syntax::{dns_subdomain, path_segment};
-use crate::toolkit::{At, Group, Json, Rechecks, Row};
+use crate::toolkit::{At, Group, Rechecks, Row, ValueExt};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -45,7 +45,7 @@ const BINDING: Row = Row {
         }),
         ("Subject", |subject| {
             if matches!(subject.text("kind"), "User" | "Group") {
-                subject.fill("apiGroup", RBAC);
+                subject.set_default("apiGroup", RBAC);
             }
         }),
     ],

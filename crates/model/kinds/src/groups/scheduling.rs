@@ -2,7 +2,7 @@
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any, count, field};
-use crate::toolkit::{At, Group, Json, Rechecks, Row};
+use crate::toolkit::{At, Group, Rechecks, Row, ValueExt};
 
 pub(super) const GROUP: Group =
     Group { name: "scheduling.k8s.io", version: "v1", package: "api.scheduling.v1", rows: &[PRIORITY_CLASS] };
@@ -15,7 +15,7 @@ const PRIORITY_CLASS: Row = Row {
     name: "PriorityClass",
     plural: "priorityclasses",
     short_names: &["pc"],
-    defaults: &[("PriorityClass", |class| class.fill("preemptionPolicy", "PreemptLowerPriority"))],
+    defaults: &[("PriorityClass", |class| class.set_default("preemptionPolicy", "PreemptLowerPriority"))],
     // It starts at one and never moves.
     generation: &["metadata.name"],
     rechecks: Rechecks::TRANSITION,

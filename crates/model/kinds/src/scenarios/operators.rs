@@ -3,8 +3,8 @@
 use coracle_json::{Value, json};
 
 use super::{created, kind_of, with, write};
-use crate::Part;
-use crate::toolkit::Json;
+use crate::WriteTarget;
+use crate::toolkit::ValueExt;
 
 const SIGNING_REQUEST: &str = "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURSBSRVFVRVNULS0tLS0KTUlISk1IQUNBUUF3RGpFTU1Bb0dBMVVFQXd3RFlX\
     UmhNRmt3RXdZSEtvWkl6ajBDQVFZSUtvWkl6ajBEQVFjRApRZ0FFMWZhZGRIcDdQMDd2OEE5eURzWkd0MFZLNmNa\
@@ -135,7 +135,7 @@ fn a_fault_is_named_by_its_path() {
         ValidatingAdmissionPolicy | spec.variables | [{"name": "if", "expression": "1"}] | Invalid spec.variables[0].name
     "#;
     each_case(table, |object, [path, json, fault]| {
-        (write(edited(object, path, json), None, Part::Main).1.join(", "), fault)
+        (write(edited(object, path, json), None, WriteTarget::Main).1.join(", "), fault)
     });
 }
 
@@ -155,7 +155,7 @@ fn an_update_may_not_change_what_is_fixed() {
     "#;
     each_case(table, |object, [path, json, fault]| {
         let old = created(object);
-        (distinct(write(edited(old.clone(), path, json), Some(&old), Part::Main).1), fault)
+        (distinct(write(edited(old.clone(), path, json), Some(&old), WriteTarget::Main).1), fault)
     });
 }
 
@@ -179,11 +179,14 @@ fn kubectl_shows_each_kind_in_its_columns() {
 fn only_the_approval_route_gives_a_verdict_and_it_is_final() {
     let pending = created(sample("CertificateSigningRequest"));
     let verdict = |name: &str| with(pending.clone(), "status.conditions", json!([{"type": name, "status": "True"}]));
-    assert!(!write(verdict("Approved"), Some(&pending), Part::Main).0.has("status.conditions"));
-    assert_eq!(write(verdict("Approved"), Some(&pending), Part::STATUS).1, ["Forbidden status.conditions"]);
-    let (approved, faults) = write(verdict("Approved"), Some(&pending), Part::Sub("approval"));
+    assert!(!write(verdict("Approved"), Some(&pending), WriteTarget::Main).0.has("status.conditions"));
+    assert_eq!(write(verdict("Approved"), Some(&pending), WriteTarget::STATUS).1, ["Forbidden status.conditions"]);
+    let (approved, faults) = write(verdict("Approved"), Some(&pending), WriteTarget::Subresource("approval"));
     assert_eq!((approved.list("status.conditions").len(), faults), (1, Vec::new()));
-    assert_eq!(write(verdict("Denied"), Some(&approved), Part::Sub("approval")).1, ["Forbidden status.conditions"]);
+    assert_eq!(
+        write(verdict("Denied"), Some(&approved), WriteTarget::Subresource("approval")).1,
+        ["Forbidden status.conditions"]
+    );
 }
 
 #[test]
@@ -198,7 +201,7 @@ fn an_autoscaler_loses_nothing_by_a_trip_through_version_1() {
     let strategy = kind_of(&viewed).strategy;
     strategy.to_served(&mut viewed);
     assert_eq!((viewed.int("spec.targetCPUUtilizationPercentage"), viewed.has("spec.metrics")), (50, false));
-    let (mut again, faults) = write(viewed.clone(), Some(&viewed), Part::Main);
+    let (mut again, faults) = write(viewed.clone(), Some(&viewed), WriteTarget::Main);
     strategy.to_stored(&mut again);
     assert_eq!((with(again, "apiVersion", json!("autoscaling/v2")), faults), (stored, Vec::new()));
 }

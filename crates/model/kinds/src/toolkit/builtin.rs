@@ -6,13 +6,13 @@ use std::sync::Arc;
 use coracle_api::names::path_segment;
 use coracle_api::{Cause, ResourceId, Time};
 use coracle_json::Value;
-use coracle_schema::{Held, Schema, TypeError, renormalise};
+use coracle_schema::{Schema, StaticOrArc, TypeError, renormalise};
 
 use super::column::Printed;
 use super::cursor::causes_at;
 use super::row::Paths;
-use super::{AlsoChanged, At, Group, Json, Rechecks, Row, STATUS, causes, defaults, metadata};
-use crate::{Column, Kind, Part, Strategy, Write};
+use super::{AlsoChanged, At, Group, Rechecks, Row, STATUS, ValueExt, causes, defaults, metadata};
+use crate::{Column, Kind, Strategy, Write, WriteTarget};
 
 impl Group {
     pub(crate) fn kinds(&'static self) -> impl Iterator<Item = Kind> {
@@ -29,7 +29,7 @@ impl Group {
                 namespaced: row.namespaced,
                 stored_as: row.stored_as.unwrap_or(&resource).clone(),
                 resource,
-                schema: Held::Static(schema),
+                schema: StaticOrArc::Static(schema),
                 subresources: row.subresources.to_vec(),
                 creates_on_update: row.creates_on_update,
                 update_needs_version: row.update_needs_version,
@@ -53,12 +53,14 @@ impl Builtin {
     }
 
     /// What a write to this route leaves as it was.
-    fn kept_fields(&self, part: Part) -> Paths {
+    fn kept_fields(&self, part: WriteTarget) -> Paths {
         match part {
-            Part::STATUS => self.row.status_keeps,
-            Part::Main if self.has_status() => self.row.main_keeps,
-            Part::Sub("approval") => &[&["spec"], &["status", "certificate"]],
-            Part::Sub("finalize" | "resize" | "ephemeralcontainers") if self.has_status() => &[&["status"]],
+            WriteTarget::STATUS => self.row.status_keeps,
+            WriteTarget::Main if self.has_status() => self.row.main_keeps,
+            WriteTarget::Subresource("approval") => &[&["spec"], &["status", "certificate"]],
+            WriteTarget::Subresource("finalize" | "resize" | "ephemeralcontainers") if self.has_status() => {
+                &[&["status"]]
+            }
             _ => &[],
         }
     }
@@ -69,11 +71,11 @@ impl Builtin {
 
     fn validate_metadata(&self, metadata: At, write: Write) {
         let row = self.row;
-        let rechecks = match (write.old, write.part) {
+        let rechecks = match (write.old, write.target) {
             (None, _) if row.rechecks == Rechecks::NONE => Rechecks::NONE,
             (None, _) => Rechecks::WHOLE,
-            (_, Part::Main) => row.rechecks,
-            (_, Part::Sub(part)) => (row.part_rechecks)(part),
+            (_, WriteTarget::Main) => row.rechecks,
+            (_, WriteTarget::Subresource(part)) => (row.part_rechecks)(part),
         };
         for _ in 0..rechecks.whole {
             metadata::whole(metadata, row.namespaced, row.name_check);
@@ -129,39 +131,39 @@ impl Strategy for Builtin {
         };
         defaults::trim(self.schema, object);
         match write.old {
-            None if self.has_status() && !self.row.creates_status => drop(object.cut("status")),
+            None if self.has_status() && !self.row.creates_status => drop(object.remove_field("status")),
             None => {}
-            Some(old) => self.kept_fields(write.part).iter().for_each(|path| object.restore(&path.join("."), old)),
+            Some(old) => self.kept_fields(write.target).iter().for_each(|path| object.restore(&path.join("."), old)),
         }
         (self.row.prepare)(object, write);
         renormalise(self.schema, object);
-        let has_generation = write.part != Part::STATUS && !self.row.generation.is_empty();
+        let has_generation = write.target != WriteTarget::STATUS && !self.row.generation.is_empty();
         if has_generation && (also_changed || write.old.is_none_or(|old| self.changes_generation(object, old))) {
             let before = write.old.map_or(0, |old| old.int("metadata.generation"));
             object.put("metadata.generation", before.saturating_add(1));
         }
     }
 
-    fn reset_fields(&self, part: Part) -> Paths {
+    fn reset_fields(&self, part: WriteTarget) -> Paths {
         match (part, self.row.status_unowned) {
-            (Part::STATUS, Some(unowned)) => unowned,
+            (WriteTarget::STATUS, Some(unowned)) => unowned,
             // In Kubernetes such a write comes to own whatever it sent, even what is then undone.
-            (Part::Sub("resize" | "ephemeralcontainers"), _) => &[],
+            (WriteTarget::Subresource("resize" | "ephemeralcontainers"), _) => &[],
             _ => self.kept_fields(part),
         }
     }
 
     fn validate(&self, object: &Value, write: Write) -> Vec<Cause> {
         causes_at("", object, write.empty_fields, |object| {
-            if write.part == Part::Main && !object.passes(|_| (self.row.validate_first)(object, write)) {
+            if write.target == WriteTarget::Main && !object.passes(|_| (self.row.validate_first)(object, write)) {
                 return;
             }
             let metadata = object.field("metadata");
             let valid = object.passes(|_| {
                 self.validate_metadata(metadata, write);
-                match (write.old, write.part) {
-                    (Some(old), Part::Sub(part)) => (self.row.validate_part)(object, old, part),
-                    (Some(_), Part::Main) if self.row.validates_twice => {
+                match (write.old, write.target) {
+                    (Some(old), WriteTarget::Subresource(part)) => (self.row.validate_part)(object, old, part),
+                    (Some(_), WriteTarget::Main) if self.row.validates_twice => {
                         (self.row.validate)(object, Write { old: None, ..write });
                         (self.row.validate)(object, write);
                     }
@@ -179,10 +181,10 @@ impl Strategy for Builtin {
     }
 
     fn warnings(&self, object: &Value, write: Write) -> Vec<String> {
-        let warnings = causes(object, |object| match write.part {
-            Part::Main => (self.row.warn)(object, write),
-            Part::STATUS => (self.row.warn_status)(object),
-            Part::Sub(_) => {}
+        let warnings = causes(object, |object| match write.target {
+            WriteTarget::Main => (self.row.warn)(object, write),
+            WriteTarget::STATUS => (self.row.warn_status)(object),
+            WriteTarget::Subresource(_) => {}
         });
         warnings.iter().map(sentence).collect()
     }

@@ -3,7 +3,7 @@
 use coracle_api::Time;
 use coracle_json::Value;
 
-use super::Json;
+use super::ValueExt;
 use super::labels::parse_selector;
 use crate::Column;
 

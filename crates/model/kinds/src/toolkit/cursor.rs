@@ -6,7 +6,7 @@ use std::fmt;
 use coracle_api::Cause;
 use coracle_json::Value;
 
-use super::Json;
+use super::ValueExt;
 
 /// Runs a check on an object, and returns the faults that it reported.
 pub fn causes(object: &Value, check: impl FnOnce(At)) -> Vec<Cause> {

@@ -6,7 +6,7 @@ use coracle_json::Value;
 use coracle_schema::{Schema, Struct};
 use foldhash::HashMap;
 
-use super::Json;
+use super::ValueExt;
 use crate::groups;
 
 /// A type's name within its group's package, and what fills it in.

@@ -3,7 +3,7 @@
 use coracle_api::{Quantity, Time};
 use coracle_json::Value;
 
-pub trait Json {
+pub trait ValueExt {
     /// Null if absent. The empty path is the value itself.
     fn at(&self, path: &str) -> &Value;
 
@@ -13,7 +13,7 @@ pub trait Json {
     fn put(&mut self, path: &str, value: impl Into<Value>);
 
     /// Removes a field and returns it, or null.
-    fn cut(&mut self, path: &str) -> Value;
+    fn remove_field(&mut self, path: &str) -> Value;
 
     fn has(&self, path: &str) -> bool {
         !self.at(path).is_null()
@@ -58,7 +58,7 @@ pub trait Json {
     }
 
     /// Sets a field that is absent.
-    fn fill(&mut self, path: &str, default: impl Into<Value>) {
+    fn set_default(&mut self, path: &str, default: impl Into<Value>) {
         if !self.has(path) {
             self.put(path, default);
         }
@@ -66,7 +66,7 @@ pub trait Json {
 
     fn drop_fields(&mut self, paths: &[&str]) {
         for path in paths {
-            self.cut(path);
+            self.remove_field(path);
         }
     }
 
@@ -81,7 +81,7 @@ pub trait Json {
     /// Makes a field what it is in `source`, present or not.
     fn restore(&mut self, path: &str, source: &Value) {
         match source.at(path) {
-            Value::Null => drop(self.cut(path)),
+            Value::Null => drop(self.remove_field(path)),
             value if value == self.at(path) => {}
             value => self.put(path, value.clone()),
         }
@@ -102,7 +102,7 @@ fn names(mut path: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-impl Json for Value {
+impl ValueExt for Value {
     fn at(&self, path: &str) -> &Value {
         Value::at(self, path)
     }
@@ -115,7 +115,7 @@ impl Json for Value {
         *names(path).fold(self, |parent, name| &mut parent[name]) = value.into();
     }
 
-    fn cut(&mut self, path: &str) -> Value {
+    fn remove_field(&mut self, path: &str) -> Value {
         let (parent, name) = path.rsplit_once('.').unwrap_or(("", path));
         if self.at(parent).get(name).is_none() {
             return Value::Null;

@@ -8,7 +8,7 @@ use coracle_json::Value;
 use serde::Deserialize;
 
 use super::syntax::{label_value, made_of, qualified_name};
-use super::{At, Json};
+use super::{At, ValueExt};
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
 

@@ -6,8 +6,8 @@ use coracle_json::Value;
 
 use super::labels::{annotations, labels};
 use super::syntax::{dns_label, path_segment, qualified_name};
-use super::{At, Json, causes};
-use crate::{Part, Write};
+use super::{At, ValueExt, causes};
+use crate::{Write, WriteTarget};
 
 /// What is wrong with the metadata of a custom resource, or of its definition.
 pub fn validate_metadata(object: &Value, write: Write, namespaced: bool, name_check: Check) -> Vec<Cause> {
@@ -15,7 +15,7 @@ pub fn validate_metadata(object: &Value, write: Write, namespaced: bool, name_ch
         let metadata = object.field("metadata");
         let Some(old) = write.old else { return whole(metadata, namespaced, name_check) };
         of_any_update(metadata, old.at("metadata"), namespaced);
-        if write.part == Part::Main {
+        if write.target == WriteTarget::Main {
             transition(metadata, old.at("metadata"));
         }
     })

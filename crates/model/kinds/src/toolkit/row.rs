@@ -10,7 +10,7 @@ use super::column::{AGE, NAME, Printed};
 use super::defaults::Defaults;
 use crate::{Subresource, Write};
 
-pub(crate) const STATUS: Subresource = Subresource::Part("status");
+pub(crate) const STATUS: Subresource = Subresource::Fields("status");
 
 /// For `Row::status_keeps`, where a write to the status cannot change the metadata either.
 pub(crate) const SPEC_AND_METADATA: Paths = &[

@@ -12,7 +12,7 @@ use coracle_api::names::Check;
 use coracle_json::Value;
 
 use super::syntax::is_dual_stack;
-use super::{At, Json};
+use super::{At, ValueExt};
 
 impl<'a> At<'a> {
     pub fn invalid(self, detail: &str) {

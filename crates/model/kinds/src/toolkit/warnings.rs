@@ -6,7 +6,7 @@ use coracle_api::Cause;
 
 use super::labels::BETA_NODE_LABELS;
 use super::syntax::{is_ambiguous_cidr, label_value, parse_cidr, parse_ip};
-use super::{At, Json};
+use super::{At, ValueExt};
 
 /// Those besides the beta labels, each with what replaces it.
 const DEPRECATED_NODE_LABELS: [(&str, &str); 3] = [

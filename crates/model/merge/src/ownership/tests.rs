@@ -5,7 +5,14 @@ use super::*;
 
 fn by(name: &str, second: i64) -> Manager<'_> {
     let now = Time::default().plus_seconds(second);
-    Manager { name, api_version: "apps/v1", subresource: "", reset_fields: &[&["status"]], converter: &OneVersion, now }
+    Manager {
+        name,
+        api_version: "apps/v1",
+        subresource: "",
+        reset_fields: &[&["status"]],
+        converter: &SingleVersionConverter,
+        now,
+    }
 }
 
 fn schema() -> &'static Schema {
@@ -30,7 +37,7 @@ fn updated(old: Option<&Value>, change: Value, manager: &Manager) -> Value {
     let mut new = old.cloned().unwrap_or_else(|| deployment(json!({})));
     crate::merge_patch(&mut new, change).unwrap();
     normalise(schema(), &mut new).unwrap();
-    track(schema(), old, &mut new, manager).now_or_never().unwrap();
+    track_update(schema(), old, &mut new, manager).now_or_never().unwrap();
     new
 }
 
@@ -136,7 +143,9 @@ fn scaling_takes_the_count_from_its_owner() {
     let old = json!({"metadata": {"managedFields": scale_managed_fields(&parent, &paths)}, "spec": {"replicas": 1}});
     let mut new = json!({"metadata": {}, "spec": {"replicas": 2}});
     let scaler = Manager { api_version: "autoscaling/v1", subresource: "scale", ..by("b", 2) };
-    track(builtin::find("api.autoscaling.v1.Scale").unwrap(), Some(&old), &mut new, &scaler).now_or_never().unwrap();
+    track_update(builtin::find("api.autoscaling.v1.Scale").unwrap(), Some(&old), &mut new, &scaler)
+        .now_or_never()
+        .unwrap();
     merge_scale_managed_fields(&mut parent, &new, &paths);
     assert_eq!(owned(&parent), ["a .spec.paused", "b .spec.replicas"]);
     assert_eq!(parent["metadata"]["managedFields"][1]["apiVersion"], "apps/v1");
@@ -145,6 +154,6 @@ fn scaling_takes_the_count_from_its_owner() {
 #[test]
 fn the_deepest_object_can_still_be_parsed_once_it_is_tracked() {
     let mut object = (0..coracle_schema::text::MAX_DEPTH).fold(json!(1), |inner, _| json!({"a": inner}));
-    track(&Schema::Any(None), None, &mut object, &by("a", 1)).now_or_never().unwrap();
+    track_update(&Schema::Any(None), None, &mut object, &by("a", 1)).now_or_never().unwrap();
     assert!(managed_fields(&serde_json::from_str(&object.to_string()).unwrap()).is_some());
 }

@@ -31,9 +31,9 @@ pub struct Converted<'a> {
 }
 
 /// The converter of a kind that has no other version.
-pub struct OneVersion;
+pub struct SingleVersionConverter;
 
-impl Converter for OneVersion {
+impl Converter for SingleVersionConverter {
     fn convert<'a>(&'a self, _: Value, _: &'a str, _: &'a str) -> BoxFuture<'a, Result<Option<Converted<'a>>>> {
         Box::pin(ready(Ok(None)))
     }

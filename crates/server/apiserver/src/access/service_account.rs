@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::ObjectKey;
 use coracle_json::{Value, json};
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use serde::{Deserialize, Serialize};
 
 use super::bearer::{Ground, Proof};

@@ -2,7 +2,7 @@
 
 use coracle_api::{Cause, ObjectKey, ResourceId, Result, Status};
 use coracle_json::{Value, json};
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::service_account::{Binding, Reference};
 use super::{Access, User};

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{ResourceId, Result};
 use coracle_cel::AccessCheck;
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use coracle_api::selector::LabelSelector;
 use coracle_api::{ObjectKey, ResourceId, Result, Status};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use serde::Deserialize;
 
 use super::Review;

@@ -2,7 +2,7 @@
 
 use coracle_cel::{Activation, Bindings, Budget, CompileError, Environment, EvalError, Program};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 pub(super) struct Expression {
     pub(super) source: String,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use coracle_api::Result;
 use coracle_json::{Value, json};
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::{Review, Step};
 use crate::registry::{PODS, Registry};

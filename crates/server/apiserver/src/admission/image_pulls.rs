@@ -2,7 +2,7 @@
 
 use coracle_api::Result;
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::{Review, Step};
 use crate::registry::{PODS, Registry};

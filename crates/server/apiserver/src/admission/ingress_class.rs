@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use coracle_api::{ResourceId, Result};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::{Review, Step};
 use crate::metadata::Metadata;

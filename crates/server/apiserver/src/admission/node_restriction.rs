@@ -2,7 +2,7 @@
 
 use coracle_api::{ObjectKey, Result};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::{Review, Step};
 use crate::access::{is_lease_of, token_audiences};

@@ -3,7 +3,7 @@
 use coracle_api::{ResourceId, Result};
 use coracle_cel::AccessCheck;
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::{Operation, Review, Step};
 use crate::metadata::Metadata;

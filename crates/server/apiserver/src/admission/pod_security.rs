@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use coracle_api::{ObjectKey, Result};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use standard::{Level, Standard};
 
 use super::{Review, Step};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use coracle_api::{Cause, ObjectKey, Result, Status};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use rules::{Failure, Rules};
 
 use super::criteria::Criteria;

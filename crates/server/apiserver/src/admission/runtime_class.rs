@@ -2,7 +2,7 @@
 
 use coracle_api::{ObjectKey, Result};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::{Review, Step};
 use crate::registry::{PODS, Registry};
@@ -22,7 +22,7 @@ fn inherit(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> 
     }
     let class = class(registry, review, pod)?;
     if class.has("overhead.podFixed") {
-        pod.fill("spec.overhead", class.at("overhead.podFixed").clone());
+        pod.set_default("spec.overhead", class.at("overhead.podFixed").clone());
         compare_overhead(review, pod, &class)?;
     }
     for (key, value) in class.map("scheduling.nodeSelector") {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use coracle_api::{ResourceId, Result};
 use coracle_cel::{AccessCheck, Bindings};
 use coracle_json::{Value, json};
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::{Operation, Review};
 

@@ -2,7 +2,7 @@
 
 use coracle_api::{Reason, Result, Status};
 use coracle_json::{Value, json};
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use coracle_schema::builtin;
 
 use super::runtime_class::{includes, merge};

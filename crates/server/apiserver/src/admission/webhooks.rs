@@ -123,7 +123,7 @@ async fn patched(subject: &Subject<'_>, patch: Vec<Value>) -> Result<Value> {
         return Err(request.invalid(object.name(), vec![Cause::immutable("metadata.name", object.name())]));
     }
     let mut object = request.decode_mutated(&subject.served, object)?;
-    if !coracle_merge::has_sound_managed_fields(&object) {
+    if !coracle_merge::has_valid_managed_fields(&object) {
         request.warn(
             "a mutating webhook left .metadata.managedFields in an invalid state, so its change to them was undone",
         );

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use coracle_api::{Cause, ResourceId, Time};
 use coracle_json::Value;
 use coracle_kinds::{Column, Kind, Strategy, Write};
-use coracle_schema::{Held, builtin};
+use coracle_schema::{StaticOrArc, builtin};
 
 /// The group, the package in the field table, the kind, and whether it is namespaced.
 const POSTED: [(&str, &str, &str, bool); 7] = [
@@ -50,7 +50,7 @@ pub(super) fn kinds() -> impl Iterator<Item = Kind> {
             short_names: Vec::new(),
             categories: Vec::new(),
             namespaced,
-            schema: Held::Static(builtin::find(&format!("api.{package}.v1.{name}"))?),
+            schema: StaticOrArc::Static(builtin::find(&format!("api.{package}.v1.{name}"))?),
             subresources: Vec::new(),
             creates_on_update: false,
             update_needs_version: false,

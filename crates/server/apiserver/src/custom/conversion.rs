@@ -5,7 +5,7 @@ use std::time::Duration;
 use coracle_api::{Cause, Reason, ResourceId, Result, Status};
 use coracle_custom::{Definition, normalise_unpruned};
 use coracle_json::{Map, Value, json};
-use coracle_kinds::{Json, Kind, Part, Write, validate_metadata};
+use coracle_kinds::{Kind, ValueExt, Write, WriteTarget, validate_metadata};
 
 use crate::catalog::Served;
 use crate::registry::Registry;
@@ -137,14 +137,14 @@ fn accepted(registry: &Registry, original: &Value, mut converted: Value, kind: &
     if !converted["metadata"].is_object() {
         return Err("missing metadata in converted object".to_owned());
     }
-    let given = json!({"metadata": converted.cut("metadata")});
+    let given = json!({"metadata": converted.remove_field("metadata")});
     converted.restore("metadata", original);
     converted.restore("metadata.labels", &given);
     converted.restore("metadata.annotations", &given);
     normalise_unpruned(&mut converted).map_err(|error| error.to_string())?;
     kind.strategy.canonicalize(&mut converted);
     // The rest may still be invalid: validation comes after a conversion for a webhook or for field ownership.
-    let write = Write::new(None, Part::Main, registry.clock.now());
+    let write = Write::new(None, WriteTarget::Main, registry.clock.now());
     let faults = validate_metadata(&converted, write, kind.namespaced, coracle_api::names::path_segment);
     let is_new = |fault: &&Cause| {
         let paths = ["metadata.labels", "metadata.annotations"];

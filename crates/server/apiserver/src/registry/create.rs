@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::Value;
-use coracle_kinds::{Part, Subresource, Write};
+use coracle_kinds::{Subresource, Write, WriteTarget};
 use coracle_store::Parent;
 
 use super::stored::Commit;
@@ -119,7 +119,7 @@ impl Registry {
         let (request, now) = (review.request, self.clock.now());
         object.set_meta("uid", uuid::Uuid::new_v4().to_string());
         object.set_meta("creationTimestamp", now.to_string());
-        let reservation = self.prepare(request, &mut object, Write::new(None, Part::Main, now))?;
+        let reservation = self.prepare(request, &mut object, Write::new(None, WriteTarget::Main, now))?;
         self.admission.validate(self, review, Some(&object)).await?;
         if !review.is_dry_run() && object.meta_text("resourceVersion").parse::<u64>().is_ok_and(|revision| revision > 0)
         {

@@ -2,7 +2,7 @@
 
 use coracle_api::{Cause, ObjectKey, Result};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::{Registry, Request};
 use crate::metadata::Metadata;

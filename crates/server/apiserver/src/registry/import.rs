@@ -5,7 +5,7 @@ use std::sync::Arc;
 use coracle_api::{Cause, ObjectKey, Result};
 use coracle_custom::DEFINITIONS;
 use coracle_json::Value;
-use coracle_kinds::{Part, Write};
+use coracle_kinds::{Write, WriteTarget};
 use coracle_store::Change;
 
 use super::service_addresses::Reservation;
@@ -35,7 +35,7 @@ impl Registry {
         mut object: Value,
         is_new: bool,
     ) -> Result<(coracle_store::Write, Option<impl Send + use<>>)> {
-        let creation = Write::new(None, Part::Main, self.clock.now());
+        let creation = Write::new(None, WriteTarget::Main, self.clock.now());
         if object.meta("creationTimestamp").is_null() {
             object.set_meta("creationTimestamp", creation.now.to_string());
         }

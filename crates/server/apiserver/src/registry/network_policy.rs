@@ -1,7 +1,7 @@
 //! The warning for a NetworkPolicy in a cluster whose pods have real traffic, none of which is blocked.
 
 use coracle_api::{KUBERNETES_VERSION, ResourceId};
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use memchr::memmem;
 
 use super::{Registry, Request};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use coracle_api::{ObjectKey, Result, Status};
 use coracle_json::{Value, json};
 use coracle_objects::{Resource, ResourceList, View};
-use coracle_quota::{ResourceQuota, Subject};
+use coracle_quota::{CountedObject, ResourceQuota};
 use coracle_store::{Change, CommitError, Store, Write};
 use futures::FutureExt;
 use serde::Deserialize;
@@ -76,7 +76,7 @@ impl Registry {
         if quotas.is_empty() {
             return Ok(Vec::new());
         }
-        let subject = |object| Subject::read(&request.served.collection, object).map_err(Status::internal);
+        let subject = |object| CountedObject::read(&request.served.collection, object).map_err(Status::internal);
         let (old, new) = (review.old.map(subject).transpose()?, subject(object)?);
         let mut charges = Vec::new();
         for quota in quotas {

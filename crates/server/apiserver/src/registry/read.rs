@@ -31,7 +31,7 @@ impl Selection {
 
     fn pinned(&self, field: &str) -> String {
         let fields = self.fields.parse::<FieldSelector>().unwrap_or_default();
-        fields.pins(field).unwrap_or_default().to_owned()
+        fields.requires_exact_match(field).unwrap_or_default().to_owned()
     }
 
     pub(super) fn filter(&self, request: &Request) -> Result<Filter> {

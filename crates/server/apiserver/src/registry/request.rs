@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{Cause, ObjectKey, ResourceId, Status};
-use coracle_kinds::{Kind, Part, Subresource};
+use coracle_kinds::{Kind, Subresource, WriteTarget};
 use parking_lot::Mutex;
 
 use crate::access::User;
@@ -96,16 +96,16 @@ impl Request {
     }
 
     /// The part of the stored object that this request may change.
-    pub(crate) fn part(&self) -> Part<'static> {
+    pub(crate) fn part(&self) -> WriteTarget<'static> {
         match self.subresource {
-            Some(Subresource::Part(name)) => Part::Sub(name),
-            _ => Part::Main,
+            Some(Subresource::Fields(name)) => WriteTarget::Subresource(name),
+            _ => WriteTarget::Main,
         }
     }
 
     /// Whether the body is the stored kind, and not a Scale, a Binding or the like.
     pub(crate) fn carries_object(&self) -> bool {
-        matches!(self.subresource, None | Some(Subresource::Part(_)))
+        matches!(self.subresource, None | Some(Subresource::Fields(_)))
     }
 
     pub(crate) fn is_stream(&self) -> bool {

@@ -5,7 +5,7 @@ use std::pin::pin;
 
 use coracle_api::{Cause, Reason, Result, Status};
 use coracle_json::Value;
-use coracle_kinds::{Json, Subresource, Write};
+use coracle_kinds::{Subresource, ValueExt, Write};
 use coracle_merge::Manager;
 
 use super::service_addresses::Reservation;
@@ -187,7 +187,7 @@ impl Registry {
         options: &WriteOptions,
     ) {
         let versions = Versions { registry: self, request };
-        coracle_merge::track(request.body_type().schema, old, object, &self.manager(&versions, options)).await;
+        coracle_merge::track_update(request.body_type().schema, old, object, &self.manager(&versions, options)).await;
     }
 
     fn manager<'a>(&self, versions: &'a Versions, options: &'a WriteOptions) -> Manager<'a> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use coracle_api::{Result, Status};
 use coracle_json::{Map, Value, json};
-use coracle_kinds::{Json, Kind};
+use coracle_kinds::{Kind, ValueExt};
 use http::header::ACCEPT;
 
 use super::accept::{self, Accepted, JSON};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use coracle_api::{Result, Status};
 use coracle_json::Value;
-use coracle_kinds::{Json, Subresource};
+use coracle_kinds::{Subresource, ValueExt};
 use coracle_proto::v1::SessionRequest;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_tunnel::Session;

@@ -1,7 +1,7 @@
 use coracle_api::ResourceId;
 use coracle_apiserver::Identity;
 use coracle_client::{Informer, Transport};
-use coracle_objects::Partial;
+use coracle_objects::PartialObjectMetadata;
 use coracle_proto::v1::api_client::ApiClient;
 use coracle_proto::v1::{self, EventType};
 use coracle_scenario::{CONFIG_MAPS, PODS, TestCluster, pod};
@@ -184,7 +184,7 @@ async fn an_informer_has_all_of_a_long_list_once_it_is_synced() {
         let secret = json!({"metadata": {"name": format!("s{number}"), "annotations": {"text": text}}});
         made.push(context.client.create(&secrets, "default", &secret).await.unwrap().uid);
     }
-    let informer = Informer::<Partial>::start(&context.client, secrets, Default::default());
+    let informer = Informer::<PartialObjectMetadata>::start(&context.client, secrets, Default::default());
     informer.synced().await;
     assert_eq!(Vec::from_iter(informer.in_namespace("default").iter().map(|it| it.metadata.uid.clone())), made);
 }

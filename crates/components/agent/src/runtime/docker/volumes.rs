@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use coracle_api::{Clock, ObjectKey, ResourceId};
 use coracle_client::{Backoff, Informer, Selection};
-use coracle_objects::Partial;
+use coracle_objects::PartialObjectMetadata;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -135,7 +135,7 @@ impl Guest {
             let (namespace, field_selector) = (self.key.namespace.clone(), format!("metadata.name={name}"));
             let (selection, stale) =
                 (Selection { namespace, field_selector, ..Default::default() }, self.stale.clone());
-            Informer::<Partial>::start(&self.shared.client, kind.resource(), selection)
+            Informer::<PartialObjectMetadata>::start(&self.shared.client, kind.resource(), selection)
                 .on_change(move |_, _| stale.notify_one())
         };
         let _watches: Vec<_> = BTreeSet::from_iter(named).into_iter().map(watch).collect();

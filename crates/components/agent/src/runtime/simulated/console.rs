@@ -103,7 +103,7 @@ impl Reader<'_> {
                 () = ready(()), if self.is_done => {}
                 _ = self.pod.changed() => {}
                 // An advance need not stop for a line. It may pass the run's end, though, which the status shows first.
-                _ = clock.doze_until(next_at.unwrap_or_default()).then(|()| clock.landed()), if next_at.is_some() => {}
+                _ = clock.sleep_until_coalesced(next_at.unwrap_or_default()).then(|()| clock.now_after_jump()), if next_at.is_some() => {}
             }
         }
         None

@@ -2,7 +2,7 @@
 
 use coracle_api::Cause;
 use coracle_json::{Value, json};
-use coracle_kinds::{At, Json};
+use coracle_kinds::{At, ValueExt};
 use coracle_schema::Path;
 
 use super::properties;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use coracle_kinds::{At, Json};
+use coracle_kinds::{At, ValueExt};
 
 use super::rules::{self, Costs, Place};
 use super::{alternatives, parts, properties};

@@ -68,7 +68,7 @@ impl Costs {
             let uses_past = rule.reads_old_self();
             match &compiled.test {
                 Ok(test) => self
-                    .add(source, test.estimated_cost().saturating_mul(place.most.unwrap_or(shape.most_in_a_request()))),
+                    .add(source, test.estimated_cost().saturating_mul(place.most.unwrap_or(shape.max_per_request()))),
                 Err(problem) => source.invalid(problem),
             }
             match compiled.message.as_ref().filter(|_| compiled.test.is_ok()) {

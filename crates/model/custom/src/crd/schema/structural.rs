@@ -1,7 +1,7 @@
 //! A structural schema gives every value one type, outside `allOf`, `anyOf`, `oneOf` and `not`.
 
 use coracle_json::{Value, json};
-use coracle_kinds::{At, Json};
+use coracle_kinds::{At, ValueExt};
 
 use super::{alternatives, parts, properties};
 use crate::node::{EMBEDDED, INT_OR_STRING, LIST_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE, RULES};

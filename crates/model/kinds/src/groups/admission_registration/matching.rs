@@ -6,12 +6,12 @@ use coracle_json::{Value, json};
 
 use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::path_segment;
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(super) fn default(matching: &mut Value) {
-    matching.fill("matchPolicy", "Equivalent");
-    matching.fill("namespaceSelector", json!({}));
-    matching.fill("objectSelector", json!({}));
+    matching.set_default("matchPolicy", "Equivalent");
+    matching.set_default("namespaceSelector", json!({}));
+    matching.set_default("objectSelector", json!({}));
 }
 
 pub(super) fn selectors(matching: At) {

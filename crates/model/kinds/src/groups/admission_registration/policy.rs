@@ -10,7 +10,7 @@ use crate::Write;
 use crate::toolkit::column::{self, AGE, NAME, count, field, text};
 use crate::toolkit::labels::{conditions, selector};
 use crate::toolkit::syntax::{dns_1035_label, dns_subdomain, made_of, path_segment, qualified_name, split_api_version};
-use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS};
+use crate::toolkit::{At, Rechecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS, ValueExt};
 
 pub(super) const POLICY: Row = Row {
     name: "ValidatingAdmissionPolicy",
@@ -19,9 +19,9 @@ pub(super) const POLICY: Row = Row {
     status_keeps: SPEC_AND_METADATA,
     status_unowned: Some(SPEC_AND_ALL_METADATA),
     defaults: &[
-        ("ValidatingAdmissionPolicySpec", |spec| spec.fill("failurePolicy", "Fail")),
+        ("ValidatingAdmissionPolicySpec", |spec| spec.set_default("failurePolicy", "Fail")),
         ("MatchResources", matching::default),
-        ("NamedRuleWithOperations", |rule| rule.fill("scope", "*")),
+        ("NamedRuleWithOperations", |rule| rule.set_default("scope", "*")),
     ],
     part_rechecks: |_| Rechecks::NONE,
     validate: policy,

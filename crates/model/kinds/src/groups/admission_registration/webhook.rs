@@ -10,7 +10,7 @@ use super::{expression, matching};
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count};
 use crate::toolkit::syntax::{broken, dns_1035_label, dns_subdomain, domain};
-use crate::toolkit::{AlsoChanged, At, Json, Rechecks, Row};
+use crate::toolkit::{AlsoChanged, At, Rechecks, Row, ValueExt};
 
 pub(super) const VALIDATING: Row = Row {
     name: "ValidatingWebhookConfiguration",
@@ -18,8 +18,8 @@ pub(super) const VALIDATING: Row = Row {
     categories: &["api-extensions"],
     defaults: &[
         ("ValidatingWebhook", default_webhook),
-        ("RuleWithOperations", |rule| rule.fill("scope", "*")),
-        ("ServiceReference", |service| service.fill("port", 443)),
+        ("RuleWithOperations", |rule| rule.set_default("scope", "*")),
+        ("ServiceReference", |service| service.set_default("port", 443)),
     ],
     generation: &["webhooks"],
     also_changed: AlsoChanged::EmptyField,
@@ -36,15 +36,15 @@ pub(super) const MUTATING: Row = Row {
     plural: "mutatingwebhookconfigurations",
     defaults: &[("MutatingWebhook", |webhook| {
         default_webhook(webhook);
-        webhook.fill("reinvocationPolicy", "Never");
+        webhook.set_default("reinvocationPolicy", "Never");
     })],
     ..VALIDATING
 };
 
 fn default_webhook(webhook: &mut Value) {
     matching::default(webhook);
-    webhook.fill("failurePolicy", "Fail");
-    webhook.fill("timeoutSeconds", 10);
+    webhook.set_default("failurePolicy", "Fail");
+    webhook.set_default("timeoutSeconds", 10);
 }
 
 fn validate(configuration: At, _: Write) {

@@ -5,7 +5,7 @@ use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, text};
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Row, ValueExt};
 
 pub(super) const ROW: Row = Row {
     name: "ControllerRevision",

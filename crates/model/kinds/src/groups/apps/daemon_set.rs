@@ -8,7 +8,7 @@ use crate::Write;
 use crate::groups::core::pod;
 use crate::toolkit::column::{self, AGE, NAME, count, text};
 use crate::toolkit::labels::selector;
-use crate::toolkit::{At, Json, Row, STATUS};
+use crate::toolkit::{At, Row, STATUS, ValueExt};
 
 /// Counts the changes of the template, as a field of an older version did.
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
@@ -20,7 +20,7 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     check_types,
     defaults: &[
-        ("DaemonSet", |set| set["metadata"]["annotations"][TEMPLATE_GENERATION].fill("", "0")),
+        ("DaemonSet", |set| set["metadata"]["annotations"][TEMPLATE_GENERATION].set_default("", "0")),
         ("DaemonSetSpec", default),
     ],
     prepare,
@@ -63,11 +63,11 @@ fn check_types(set: &Value) -> Result<(), TypeError> {
 }
 
 fn default(spec: &mut Value) {
-    spec.fill("revisionHistoryLimit", 10);
-    spec.fill("updateStrategy.type", "RollingUpdate");
+    spec.set_default("revisionHistoryLimit", 10);
+    spec.set_default("updateStrategy.type", "RollingUpdate");
     if spec.text("updateStrategy.type") == "RollingUpdate" {
-        spec.fill("updateStrategy.rollingUpdate.maxUnavailable", 1);
-        spec.fill("updateStrategy.rollingUpdate.maxSurge", 0);
+        spec.set_default("updateStrategy.rollingUpdate.maxUnavailable", 1);
+        spec.set_default("updateStrategy.rollingUpdate.maxSurge", 0);
     }
 }
 

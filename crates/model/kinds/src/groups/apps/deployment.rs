@@ -5,7 +5,7 @@ use coracle_json::Value;
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR};
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, text};
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Row, ValueExt};
 
 pub(super) const ROW: Row = Row {
     name: "Deployment",
@@ -31,13 +31,13 @@ pub(super) const ROW: Row = Row {
 };
 
 fn default(deployment: &mut Value) {
-    deployment.fill("spec.replicas", 1);
-    deployment.fill("spec.revisionHistoryLimit", 10);
-    deployment.fill("spec.progressDeadlineSeconds", 600);
-    deployment.fill("spec.strategy.type", "RollingUpdate");
+    deployment.set_default("spec.replicas", 1);
+    deployment.set_default("spec.revisionHistoryLimit", 10);
+    deployment.set_default("spec.progressDeadlineSeconds", 600);
+    deployment.set_default("spec.strategy.type", "RollingUpdate");
     if deployment.text("spec.strategy.type") == "RollingUpdate" {
-        deployment.fill("spec.strategy.rollingUpdate.maxUnavailable", "25%");
-        deployment.fill("spec.strategy.rollingUpdate.maxSurge", "25%");
+        deployment.set_default("spec.strategy.rollingUpdate.maxUnavailable", "25%");
+        deployment.set_default("spec.strategy.rollingUpdate.maxSurge", "25%");
     }
 }
 

@@ -5,7 +5,7 @@ use coracle_json::Value;
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR};
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, Printed, count};
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Row, ValueExt};
 
 pub(crate) const DESIRED: Printed = count("Desired", "How many pods are wanted.", "spec.replicas");
 pub(crate) const CURRENT: Printed = count("Current", "How many pods there are.", "status.replicas");
@@ -15,7 +15,7 @@ pub(crate) const ROW: Row = Row {
     name: "ReplicaSet",
     plural: "replicasets",
     short_names: &["rs"],
-    defaults: &[("ReplicaSet", |set| set.fill("spec.replicas", 1))],
+    defaults: &[("ReplicaSet", |set| set.set_default("spec.replicas", 1))],
     validate,
     validate_part: validate_status,
     columns: &[NAME, DESIRED, CURRENT, READY, AGE, CONTAINERS, IMAGES, SELECTOR],

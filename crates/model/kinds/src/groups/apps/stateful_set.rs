@@ -11,7 +11,7 @@ use crate::groups::core::pod;
 use crate::toolkit::column::{AGE, NAME, text};
 use crate::toolkit::labels::{parse_selector, selector};
 use crate::toolkit::syntax::dns_label;
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Row, ValueExt};
 
 pub(super) const ROW: Row = Row {
     name: "StatefulSet",
@@ -33,17 +33,17 @@ pub(super) const ROW: Row = Row {
 };
 
 fn default(spec: &mut Value) {
-    spec.fill("replicas", 1);
-    spec.fill("revisionHistoryLimit", 10);
-    spec.fill("podManagementPolicy", "OrderedReady");
-    spec.fill("persistentVolumeClaimRetentionPolicy.whenDeleted", "Retain");
-    spec.fill("persistentVolumeClaimRetentionPolicy.whenScaled", "Retain");
+    spec.set_default("replicas", 1);
+    spec.set_default("revisionHistoryLimit", 10);
+    spec.set_default("podManagementPolicy", "OrderedReady");
+    spec.set_default("persistentVolumeClaimRetentionPolicy.whenDeleted", "Retain");
+    spec.set_default("persistentVolumeClaimRetentionPolicy.whenScaled", "Retain");
     if !spec.has("updateStrategy.type") {
         spec.put("updateStrategy.type", "RollingUpdate");
-        spec.fill("updateStrategy.rollingUpdate", json!({}));
+        spec.set_default("updateStrategy.rollingUpdate", json!({}));
     }
     if spec.text("updateStrategy.type") == "RollingUpdate" && spec.has("updateStrategy.rollingUpdate") {
-        spec.fill("updateStrategy.rollingUpdate.partition", 0);
+        spec.set_default("updateStrategy.rollingUpdate.partition", 0);
     }
     for claim in spec.list_mut("volumeClaimTemplates") {
         claim.put("apiVersion", "v1");

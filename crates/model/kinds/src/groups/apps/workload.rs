@@ -7,7 +7,7 @@ use coracle_json::Value;
 use crate::groups::core::pod;
 use crate::toolkit::column::{self, Printed, joined, text};
 use crate::toolkit::labels::{parse_labels, parse_selector, selector};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt};
 use crate::{Scale, Subresource, Write};
 
 pub(crate) const ROW: Row = Row {

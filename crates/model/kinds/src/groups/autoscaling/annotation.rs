@@ -5,7 +5,7 @@
 
 use coracle_json::{Value, json};
 
-use crate::toolkit::Json;
+use crate::toolkit::ValueExt;
 
 const PREFIX: &str = "autoscaling.alpha.kubernetes.io/";
 pub(super) const METRICS: &str = "spec.metrics";
@@ -59,7 +59,7 @@ pub(super) fn take_all(scaler: &mut Value) -> Vec<(&'static str, Value)> {
 /// Moves the fields that version 1 lacks into their annotations.
 pub(super) fn put_all(scaler: &mut Value) {
     for (name, path) in CARRIED {
-        let mut carried = scaler.cut(path);
+        let mut carried = scaler.remove_field(path);
         match path {
             _ if carried.is_null() || carried == json!([]) => continue,
             BEHAVIOR => fill_nulls(&mut carried),
@@ -103,7 +103,7 @@ fn moved(mut source: Value, moves: impl Iterator<Item = (&'static str, &'static 
     let mut converted = json!({});
     for (from, to) in moves {
         if source.has(from) {
-            converted.put(to, source.cut(from));
+            converted.put(to, source.remove_field(from));
         }
     }
     converted
@@ -112,11 +112,11 @@ fn moved(mut source: Value, moves: impl Iterator<Item = (&'static str, &'static 
 /// Writes "0" for the amount that version 1 cannot leave out.
 fn fill_zero(name: &str, source: &mut Value, is_target: bool) {
     match (name, is_target) {
-        ("object", true) => source.fill("targetValue", "0"),
-        ("pods", true) => source.fill("targetAverageValue", "0"),
+        ("object", true) => source.set_default("targetValue", "0"),
+        ("pods", true) => source.set_default("targetAverageValue", "0"),
         (_, true) => {}
-        ("object" | "external", false) => source.fill("currentValue", "0"),
-        (_, false) => source.fill("currentAverageValue", "0"),
+        ("object" | "external", false) => source.set_default("currentValue", "0"),
+        (_, false) => source.set_default("currentAverageValue", "0"),
     }
 }
 
@@ -147,7 +147,7 @@ fn fill_nulls(behavior: &mut Value) {
         let rules = &mut behavior[direction];
         if rules.is_object() {
             for field in ["stabilizationWindowSeconds", "selectPolicy", "policies", "tolerance"] {
-                rules.fill(field, Value::Null);
+                rules.set_default(field, Value::Null);
             }
         }
     }

@@ -3,7 +3,7 @@
 use coracle_json::Value;
 
 use super::{source_field, v1};
-use crate::toolkit::Json;
+use crate::toolkit::ValueExt;
 use crate::toolkit::column::{AGE, NAME, Printed, count, or, text};
 
 pub(super) const ALL: &[Printed] = &[

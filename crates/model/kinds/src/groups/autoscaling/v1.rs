@@ -4,13 +4,13 @@ use coracle_json::{Value, json};
 
 use super::annotation::{self, BEHAVIOR, METRICS, READINGS};
 use super::{STORED, cpu_target, default_behavior, validate};
-use crate::toolkit::{Json, Row};
-use crate::{Part, Write};
+use crate::toolkit::{Row, ValueExt};
+use crate::{Write, WriteTarget};
 
 pub(super) const ROW: Row = Row {
     stored_as: Some(&STORED),
     defaults: &[("HorizontalPodAutoscaler", |scaler| {
-        scaler.fill("spec.minReplicas", 1);
+        scaler.set_default("spec.minReplicas", 1);
         to_v2(scaler);
         to_v1(scaler);
     })],
@@ -27,7 +27,7 @@ const CPU_NOW: &str = "status.currentCPUUtilizationPercentage";
 /// What a route may not change is partly in the annotations.
 fn prepare(scaler: &mut Value, write: Write) {
     to_v2(scaler);
-    let kept = if write.part == Part::STATUS { "spec" } else { "status" };
+    let kept = if write.target == WriteTarget::STATUS { "spec" } else { "status" };
     scaler.restore(kept, &write.old.map(as_v2).unwrap_or_default());
     scaler.drop_fields(&["spec.behavior.scaleUp.tolerance", "spec.behavior.scaleDown.tolerance"]);
     // A behaviour from an annotation gets its defaults after validation, which refuses rules without policies.
@@ -53,13 +53,13 @@ fn to_stored(scaler: &mut Value) {
     to_v2(scaler);
     // A write to the status must not leave in the spec a zero that the annotation added, and that is not valid.
     for metric in scaler.list_mut(METRICS).iter_mut().filter(|metric| metric.text("object.target.value") == "0") {
-        metric.cut("object.target.value");
+        metric.remove_field("object.target.value");
     }
 }
 
 fn to_v2(scaler: &mut Value) {
-    let target = scaler.cut(CPU_TARGET);
-    let now = scaler.cut(CPU_NOW);
+    let target = scaler.remove_field(CPU_TARGET);
+    let now = scaler.remove_field(CPU_NOW);
     if !now.is_null() {
         let reading = json!({"type": "Resource", "resource": {"name": "cpu", "current": {"averageUtilization": now}}});
         scaler.append(READINGS, reading);
@@ -75,7 +75,7 @@ fn to_v2(scaler: &mut Value) {
     if let Some(percent) = target.as_i64() {
         scaler.append(METRICS, cpu_target(percent));
     }
-    scaler.fill(METRICS, vec![cpu_target(80)]);
+    scaler.set_default(METRICS, vec![cpu_target(80)]);
     normalise(scaler, "v2");
 }
 

@@ -3,7 +3,7 @@
 use super::{SOURCES, source_field};
 use crate::groups::core::resources;
 use crate::toolkit::syntax::{dns_label, path_segment, split_api_version};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(super) fn spec(spec: At) {
     let (least, most, target) = (spec.field("minReplicas"), spec.field("maxReplicas"), spec.field("scaleTargetRef"));

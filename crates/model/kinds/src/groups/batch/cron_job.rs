@@ -8,7 +8,7 @@ use crate::Write;
 use crate::groups::apps::workload::{CONTAINERS, IMAGES};
 use crate::groups::core::pod;
 use crate::toolkit::column::{self, AGE, NAME, age_of, count, field, field_or, text, timed};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt};
 
 const POD_SPEC: &str = "spec.jobTemplate.spec.template.spec";
 
@@ -53,10 +53,10 @@ pub(super) const ROW: Row = Row {
 };
 
 fn default(spec: &mut Value) {
-    spec.fill("concurrencyPolicy", "Allow");
-    spec.fill("suspend", false);
-    spec.fill("successfulJobsHistoryLimit", 3);
-    spec.fill("failedJobsHistoryLimit", 1);
+    spec.set_default("concurrencyPolicy", "Allow");
+    spec.set_default("suspend", false);
+    spec.set_default("successfulJobsHistoryLimit", 3);
+    spec.set_default("failedJobsHistoryLimit", 1);
 }
 
 fn validate(cron: At, write: Write) {

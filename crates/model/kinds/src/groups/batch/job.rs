@@ -11,7 +11,7 @@ use crate::groups::core::pod;
 use crate::toolkit::column::{AGE, NAME, text, timed};
 use crate::toolkit::labels::{parse_labels, parse_selector, selector};
 use crate::toolkit::syntax::{dns_label, label_value};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt};
 use crate::{Write, age};
 
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
@@ -58,13 +58,16 @@ pub(super) const ROW: Row = Row {
 fn default(spec: &mut Value) {
     if !spec.has("parallelism") {
         spec.put("parallelism", 1);
-        spec.fill("completions", 1);
+        spec.set_default("completions", 1);
     }
-    spec.fill("backoffLimit", if spec.has("backoffLimitPerIndex") { i32::MAX } else { 6 });
-    spec.fill("completionMode", "NonIndexed");
-    spec.fill("suspend", false);
-    spec.fill("manualSelector", false);
-    spec.fill("podReplacementPolicy", if spec.has("podFailurePolicy") { "Failed" } else { "TerminatingOrFailed" });
+    spec.set_default("backoffLimit", if spec.has("backoffLimitPerIndex") { i32::MAX } else { 6 });
+    spec.set_default("completionMode", "NonIndexed");
+    spec.set_default("suspend", false);
+    spec.set_default("manualSelector", false);
+    spec.set_default(
+        "podReplacementPolicy",
+        if spec.has("podFailurePolicy") { "Failed" } else { "TerminatingOrFailed" },
+    );
 }
 
 fn prepare(job: &mut Value, write: Write) {

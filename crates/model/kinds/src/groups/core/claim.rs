@@ -8,7 +8,7 @@ use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, field_or, joined, or, text};
 use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::{dns_label, dns_subdomain, qualified_name};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS, warnings};
+use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt, warnings};
 
 pub(super) const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
@@ -20,11 +20,11 @@ pub(super) const ROW: Row = Row {
     returns_deleted: true,
     defaults: &[
         ("PersistentVolumeClaimSpec", |spec| {
-            spec.fill("volumeMode", "Filesystem");
+            spec.set_default("volumeMode", "Filesystem");
             resources::round(spec, &["resources.limits", "resources.requests"]);
         }),
         ("PersistentVolumeClaim", |claim| {
-            claim.fill("status.phase", "Pending");
+            claim.set_default("status.phase", "Pending");
             resources::round(claim, &["status.capacity", "status.allocatedResources"]);
         }),
     ],
@@ -54,11 +54,11 @@ pub(super) const ROW: Row = Row {
 
 /// The two fields for a data source mirror each other. Alone, the older one knows only claims and snapshots.
 fn prepare(claim: &mut Value, write: Write) {
-    claim.fill("status.phase", "Pending");
+    claim.set_default("status.phase", "Pending");
     let had_source = write.old.is_some_and(|old| old.has("spec.dataSourceRef"));
     // A source in another namespace is behind a feature gate.
     if !claim.text("spec.dataSourceRef.namespace").is_empty() && !had_source {
-        claim.cut("spec.dataSourceRef");
+        claim.remove_field("spec.dataSourceRef");
     }
     let source = claim.at("spec.dataSource");
     let known = matches!(
@@ -66,11 +66,11 @@ fn prepare(claim: &mut Value, write: Write) {
         ("", "PersistentVolumeClaim") | ("snapshot.storage.k8s.io", "VolumeSnapshot")
     );
     if !known && !claim.has("spec.dataSourceRef") && !had_source {
-        claim.cut("spec.dataSource");
+        claim.remove_field("spec.dataSource");
     }
-    claim.fill("spec.dataSourceRef", claim.at("spec.dataSource").clone());
+    claim.set_default("spec.dataSourceRef", claim.at("spec.dataSource").clone());
     if claim.text("spec.dataSourceRef.namespace").is_empty() {
-        claim.fill("spec.dataSource", claim.at("spec.dataSourceRef").clone());
+        claim.set_default("spec.dataSource", claim.at("spec.dataSourceRef").clone());
     }
 }
 

@@ -4,7 +4,7 @@ use coracle_json::Value;
 
 use crate::Kind;
 use crate::toolkit::column::{NAME, text};
-use crate::toolkit::{Group, Json, Row};
+use crate::toolkit::{Group, Row, ValueExt};
 
 const GROUP: Group = Group { rows: &[ROW], ..super::GROUP };
 

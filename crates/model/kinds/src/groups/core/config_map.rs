@@ -6,7 +6,7 @@ use coracle_json::Value;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any};
 use crate::toolkit::syntax::data_key;
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Row, ValueExt};
 
 const MAX_BYTES: usize = 1024 * 1024;
 

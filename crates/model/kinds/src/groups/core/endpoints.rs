@@ -6,7 +6,7 @@ use super::pod::PROTOCOLS;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, first_few, text};
 use crate::toolkit::syntax::{dns_label, dns_subdomain, ip, qualified_name, routable_ip};
-use crate::toolkit::{At, Json, Row, warnings};
+use crate::toolkit::{At, Row, ValueExt, warnings};
 
 pub(super) const ROW: Row = Row {
     name: "Endpoints",
@@ -14,7 +14,7 @@ pub(super) const ROW: Row = Row {
     short_names: &["ep"],
     creates_on_update: true,
     deprecation_warning: Some("v1 Endpoints is deprecated in v1.33+; use discovery.k8s.io/v1 EndpointSlice"),
-    defaults: &[("EndpointPort", |port| port.fill("protocol", "TCP"))],
+    defaults: &[("EndpointPort", |port| port.set_default("protocol", "TCP"))],
     validate,
     warn,
     columns: &[NAME, text("Endpoints", "The addresses that are ready.", addresses), AGE],

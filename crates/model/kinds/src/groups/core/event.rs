@@ -5,7 +5,7 @@ use coracle_json::Value;
 
 use crate::toolkit::column::{NAME, age_of, any, field, or, text, timed};
 use crate::toolkit::syntax::{dns_subdomain, path_segment, qualified_name};
-use crate::toolkit::{At, Json, Rechecks, Row};
+use crate::toolkit::{At, Rechecks, Row, ValueExt};
 
 pub(crate) const ROW: Row = Row {
     name: "Event",

@@ -9,7 +9,7 @@ use super::resources::{self, can_overcommit, inherit, round};
 use crate::Write;
 use crate::toolkit::column::{NAME, field};
 use crate::toolkit::syntax::qualified_name;
-use crate::toolkit::{At, Json, Rechecks, Row};
+use crate::toolkit::{At, Rechecks, Row, ValueExt};
 
 const LISTS: [&str; 5] = ["max", "min", "default", "defaultRequest", "maxLimitRequestRatio"];
 

@@ -5,14 +5,14 @@ use coracle_json::Value;
 use crate::toolkit::column::{AGE, NAME, field};
 use crate::toolkit::metadata::finalizer_domain;
 use crate::toolkit::syntax::{dns_label, qualified_name};
-use crate::toolkit::{At, Json, Row, STATUS};
-use crate::{Part, Subresource, Write};
+use crate::toolkit::{At, Row, STATUS, ValueExt};
+use crate::{Subresource, Write, WriteTarget};
 
 pub(super) const ROW: Row = Row {
     name: "Namespace",
     plural: "namespaces",
     short_names: &["ns"],
-    subresources: &[Subresource::Part("finalize"), STATUS],
+    subresources: &[Subresource::Fields("finalize"), STATUS],
     returns_deleted: true,
     deletes_collection: false,
     defaults: &[("Namespace", default)],
@@ -30,7 +30,7 @@ pub(super) const ROW: Row = Row {
 };
 
 fn default(namespace: &mut Value) {
-    namespace.fill("status.phase", "Active");
+    namespace.set_default("status.phase", "Active");
     if let Some(name) = namespace.at("metadata.name").as_str().map(Value::from) {
         namespace["metadata"]["labels"]["kubernetes.io/metadata.name"] = name;
     }
@@ -41,7 +41,7 @@ fn prepare(namespace: &mut Value, write: Write) {
         None if namespace.texts("spec.finalizers").all(|each| each != "kubernetes") => {
             namespace.append("spec.finalizers", "kubernetes".into());
         }
-        Some(old) if write.part == Part::Main => namespace.restore("spec.finalizers", old),
+        Some(old) if write.target == WriteTarget::Main => namespace.restore("spec.finalizers", old),
         _ => {}
     }
     // By now a generated name is known.

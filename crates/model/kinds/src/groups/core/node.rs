@@ -8,7 +8,7 @@ use super::pod::spec::TAINT_EFFECTS;
 use super::resources::{self, round};
 use crate::toolkit::column::{AGE, NAME, field, field_or, joined, text};
 use crate::toolkit::syntax::{cidr, label_value, parse_cidr, qualified_name};
-use crate::toolkit::{At, Json, Row, STATUS, warnings};
+use crate::toolkit::{At, Row, STATUS, ValueExt, warnings};
 
 pub(super) const ROW: Row = Row {
     name: "Node",
@@ -45,7 +45,7 @@ pub(super) const ROW: Row = Row {
 };
 
 fn default(node: &mut Value) {
-    node.fill("status.allocatable", node.at("status.capacity").clone());
+    node.set_default("status.allocatable", node.at("status.capacity").clone());
     round(node, &["status.capacity", "status.allocatable"]);
     // An older client knows only the singular field, so that one wins.
     match (node.at("spec.podCIDR").clone(), node.at("spec.podCIDRs")[0].clone()) {

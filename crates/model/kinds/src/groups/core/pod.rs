@@ -20,9 +20,9 @@ pub(crate) mod warnings;
 use coracle_json::Value;
 
 pub(crate) use self::container::PROTOCOLS;
-use crate::Subresource::{Binding, Eviction, Exec, Log, Part, PortForward};
+use crate::Subresource::{Binding, Eviction, Exec, Fields, Log, PortForward};
 use crate::Write;
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt};
 
 /// Coracle's own field of a pod spec.
 const REQUIRED_DURING_EXECUTION: &str = "affinity.nodeAffinity.requiredDuringSchedulingRequiredDuringExecution";
@@ -35,7 +35,7 @@ pub(super) const ROW: Row = Row {
     plural: "pods",
     short_names: &["po"],
     categories: &["all"],
-    subresources: &[Binding, Part("ephemeralcontainers"), Eviction, Exec, Log, PortForward, Part("resize"), STATUS],
+    subresources: &[Binding, Fields("ephemeralcontainers"), Eviction, Exec, Log, PortForward, Fields("resize"), STATUS],
     returns_deleted: true,
     defaults: defaults::BY_TYPE,
     // Of a status that a create brings, only the QoS class is kept.
@@ -115,7 +115,7 @@ fn whole(pod: At) {
 pub(crate) fn keep_extensions(object: &mut Value, old: &Value, path: &str) {
     let kept = old.at(path).at(REQUIRED_DURING_EXECUTION);
     if let Some(spec) = object.at_mut(path).filter(|_| !kept.is_null()) {
-        spec.fill(REQUIRED_DURING_EXECUTION, kept.clone());
+        spec.set_default(REQUIRED_DURING_EXECUTION, kept.clone());
     }
 }
 

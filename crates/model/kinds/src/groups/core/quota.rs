@@ -7,7 +7,7 @@ use coracle_json::Value;
 use super::resources;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, text};
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS};
+use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt};
 
 pub(super) const ROW: Row = Row {
     name: "ResourceQuota",

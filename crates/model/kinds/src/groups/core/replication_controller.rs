@@ -5,7 +5,7 @@ use coracle_json::Value;
 use crate::groups::apps::replica_set;
 use crate::groups::apps::workload::{self, CONTAINERS, IMAGES};
 use crate::toolkit::column::{self, AGE, NAME, text};
-use crate::toolkit::{At, Json, Rechecks, Row};
+use crate::toolkit::{At, Rechecks, Row, ValueExt};
 
 pub(super) const ROW: Row = Row {
     name: "ReplicationController",
@@ -37,9 +37,9 @@ pub(super) const ROW: Row = Row {
 };
 
 fn default(controller: &mut Value) {
-    controller.fill("spec.replicas", 1);
+    controller.set_default("spec.replicas", 1);
     for path in ["spec.selector", "metadata.labels"] {
-        controller.fill(path, controller.at("spec.template.metadata.labels").clone());
+        controller.set_default(path, controller.at("spec.template.metadata.labels").clone());
     }
 }
 

@@ -4,7 +4,7 @@ use coracle_api::Quantity;
 use coracle_json::Value;
 
 use crate::toolkit::syntax::{broken, qualified_name};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 /// Rounds each amount in these lists, which are normal, up to a thousandth.
 pub(crate) fn round(holder: &mut Value, lists: &[&str]) {

@@ -10,7 +10,7 @@ use super::config_map::{decoded_length, frozen, limit_size};
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, field};
 use crate::toolkit::syntax::data_key;
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Row, ValueExt};
 
 pub(super) const ROW: Row = Row {
     name: "Secret",
@@ -29,8 +29,8 @@ pub(super) const ROW: Row = Row {
 };
 
 fn default(secret: &mut Value) {
-    secret.fill("type", "Opaque");
-    for (key, text) in secret.cut("stringData").map("") {
+    secret.set_default("type", "Opaque");
+    for (key, text) in secret.remove_field("stringData").map("") {
         secret["data"][key] = BASE64_STANDARD.encode(text.text("")).into();
     }
 }

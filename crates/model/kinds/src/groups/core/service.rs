@@ -8,8 +8,8 @@ use coracle_json::{Value, json};
 
 use crate::toolkit::column::{self, AGE, NAME, field, field_or, joined, text};
 use crate::toolkit::syntax::dns_1035_label;
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS, warnings};
-use crate::{Part, Write};
+use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt, warnings};
+use crate::{Write, WriteTarget};
 
 const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
@@ -69,11 +69,11 @@ fn is_reached_from_outside(spec: &Value) -> bool {
 
 fn default(service: &mut Value) {
     let Some(spec) = service.at_mut("spec") else { return };
-    spec.fill("type", "ClusterIP");
-    spec.fill("sessionAffinity", "None");
+    spec.set_default("type", "ClusterIP");
+    spec.set_default("sessionAffinity", "None");
     match spec.text("sessionAffinity") {
         "None" => spec.drop_fields(&["sessionAffinityConfig"]),
-        "ClientIP" => spec.fill("sessionAffinityConfig.clientIP.timeoutSeconds", 3 * 60 * 60),
+        "ClientIP" => spec.set_default("sessionAffinityConfig.clientIP.timeoutSeconds", 3 * 60 * 60),
         _ => {}
     }
     for port in spec.list_mut("ports") {
@@ -82,25 +82,25 @@ fn default(service: &mut Value) {
         }
     }
     if is_reached_from_outside(spec) {
-        spec.fill("externalTrafficPolicy", "Cluster");
+        spec.set_default("externalTrafficPolicy", "Cluster");
     }
     if has_cluster_ip(spec) {
-        spec.fill("internalTrafficPolicy", "Cluster");
+        spec.set_default("internalTrafficPolicy", "Cluster");
     }
     if is_balanced(spec) {
-        spec.fill("allocateLoadBalancerNodePorts", true);
+        spec.set_default("allocateLoadBalancerNodePorts", true);
         for ingress in service.list_mut("status.loadBalancer.ingress").iter_mut().filter(|each| each.has("ip")) {
-            ingress.fill("ipMode", "VIP");
+            ingress.set_default("ipMode", "VIP");
         }
     }
 }
 
 fn prepare(service: &mut Value, write: Write) {
-    if write.part != Part::Main {
+    if write.target != WriteTarget::Main {
         return;
     }
     if !is_balanced(service.at("spec")) {
-        service.cut("status.loadBalancer");
+        service.remove_field("status.loadBalancer");
     }
     let Some(spec) = service.at_mut("spec") else { return };
     let old = write.old.map_or(&Value::Null, |old| old.at("spec"));
@@ -115,7 +115,7 @@ fn prepare(service: &mut Value, write: Write) {
     if has_cluster_ip(spec) {
         fill_families(spec, old);
     } else if matches!(spec.text("internalTrafficPolicy"), "Cluster" | "Local") {
-        spec.cut("internalTrafficPolicy");
+        spec.remove_field("internalTrafficPolicy");
     }
 }
 
@@ -123,7 +123,7 @@ fn prepare(service: &mut Value, write: Write) {
 fn keep_allocated(spec: &mut Value, old: &Value) {
     let mut keep = |fields: &[&str], applies: fn(&Value) -> bool| {
         if applies(old) && applies(spec) {
-            fields.iter().for_each(|field| spec.fill(field, old.at(field).clone()));
+            fields.iter().for_each(|field| spec.set_default(field, old.at(field).clone()));
         }
     };
     keep(&["clusterIP", "clusterIPs"], has_cluster_ip);
@@ -137,7 +137,7 @@ fn keep_allocated(spec: &mut Value, old: &Value) {
             if let Some(number) =
                 former.get(port.text("name")).filter(|number| **number != 0 && !taken.contains(number))
             {
-                port.fill("nodePort", *number);
+                port.set_default("nodePort", *number);
             }
         }
     }
@@ -169,15 +169,15 @@ fn drop_void(spec: &mut Value, old: &Value) {
 /// The cluster has IPv4 alone, but a headless service without a selector may name any family.
 fn fill_families(spec: &mut Value, old: &Value) {
     let unbound = spec.text("clusterIP") == "None" && !spec.has("selector");
-    spec.fill("ipFamilyPolicy", old.at("ipFamilyPolicy").clone());
-    spec.fill("ipFamilyPolicy", if unbound { "RequireDualStack" } else { "SingleStack" });
+    spec.set_default("ipFamilyPolicy", old.at("ipFamilyPolicy").clone());
+    spec.set_default("ipFamilyPolicy", if unbound { "RequireDualStack" } else { "SingleStack" });
     let is_single = spec.text("ipFamilyPolicy") == "SingleStack";
     if is_single && !spec.differs("ipFamilies", old) && spec.list("ipFamilies").len() > 1 {
         spec.put("ipFamilies", json!([spec["ipFamilies"][0]]));
     }
     // Validation refuses to release a family without the policy for that, so the list must stay short.
     let is_reduced = spec.list("ipFamilies").len() == 1 && old.list("ipFamilies").len() > 1;
-    spec.fill("ipFamilies", json!(["IPv4"]));
+    spec.set_default("ipFamilies", json!(["IPv4"]));
     if let (true, [only]) = (unbound && !is_single && !is_reduced, spec.list("ipFamilies")) {
         spec.append("ipFamilies", if only == "IPv4" { "IPv6" } else { "IPv4" }.into());
     }

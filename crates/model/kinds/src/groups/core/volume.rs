@@ -12,7 +12,7 @@ use crate::Write;
 use crate::toolkit::column::{AGE, NAME, field, field_or, text};
 use crate::toolkit::labels::BETA_NODE_LABELS;
 use crate::toolkit::syntax::dns_subdomain;
-use crate::toolkit::{At, Json, Rechecks, Row, STATUS, warnings};
+use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt, warnings};
 
 const MOUNT_OPTIONS: &str = "volume.beta.kubernetes.io/mount-options";
 
@@ -23,9 +23,9 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     returns_deleted: true,
     defaults: &[("PersistentVolume", |volume| {
-        volume.fill("status.phase", "Pending");
-        volume.fill("spec.persistentVolumeReclaimPolicy", "Retain");
-        volume.fill("spec.volumeMode", "Filesystem");
+        volume.set_default("status.phase", "Pending");
+        volume.set_default("spec.persistentVolumeReclaimPolicy", "Retain");
+        volume.set_default("spec.volumeMode", "Filesystem");
         resources::round(volume, &["spec.capacity"]);
     })],
     prepare,
@@ -60,7 +60,7 @@ fn prepare(volume: &mut Value, write: Write) {
                 volume.put(CHANGED, json!(write.now));
             }
         }
-        Some(old) => volume.fill(CHANGED, old.at(CHANGED).clone()),
+        Some(old) => volume.set_default(CHANGED, old.at(CHANGED).clone()),
     }
 }
 

@@ -4,7 +4,7 @@ use coracle_json::Value;
 
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any, field};
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Row, ValueExt};
 
 pub(super) const ROW: Row = Row {
     name: "PriorityLevelConfiguration",
@@ -34,8 +34,8 @@ pub(super) const ROW: Row = Row {
 };
 
 fn default_shares(level: &mut Value, shares: i32) {
-    level.fill("nominalConcurrencyShares", shares);
-    level.fill("lendablePercent", 0);
+    level.set_default("nominalConcurrencyShares", shares);
+    level.set_default("lendablePercent", 0);
 }
 
 fn limit(level: &Value, path: &str) -> Value {

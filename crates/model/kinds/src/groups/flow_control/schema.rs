@@ -3,7 +3,7 @@
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, count, field, field_or, text};
 use crate::toolkit::syntax::{dns_label, dns_subdomain};
-use crate::toolkit::{At, Json, Row};
+use crate::toolkit::{At, Row, ValueExt};
 
 const VERBS: &[&str] = &["create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
 

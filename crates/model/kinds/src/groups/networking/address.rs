@@ -5,7 +5,7 @@ use coracle_json::Value;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, joined, text};
 use crate::toolkit::syntax::{canonical_ip, dns_subdomain, is_dual_stack, parse_cidr, path_segment};
-use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_METADATA, STATUS};
+use crate::toolkit::{At, Rechecks, Row, SPEC_AND_METADATA, STATUS, ValueExt};
 
 pub(super) const IP_ADDRESS: Row = Row {
     name: "IPAddress",

@@ -9,7 +9,7 @@ use crate::toolkit::column::{AGE, NAME, field, field_or, first_few, joined, name
 use crate::toolkit::syntax::{
     broken, dns_1035_label, dns_label, dns_subdomain, ip, made_of, parse_ip, path_segment, port_name,
 };
-use crate::toolkit::{At, Json, Row, STATUS, warnings};
+use crate::toolkit::{At, Row, STATUS, ValueExt, warnings};
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 
@@ -48,7 +48,7 @@ pub(super) const ROW: Row = Row {
 pub(super) const CLASS: Row = Row {
     name: "IngressClass",
     plural: "ingressclasses",
-    defaults: &[("IngressClassParametersReference", |parameters| parameters.fill("scope", "Cluster"))],
+    defaults: &[("IngressClassParametersReference", |parameters| parameters.set_default("scope", "Cluster"))],
     generation: &["spec"],
     validate: class,
     columns: &[

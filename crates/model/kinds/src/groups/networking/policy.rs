@@ -5,7 +5,7 @@ use crate::groups::core::pod::PROTOCOLS;
 use crate::toolkit::column::{self, AGE, NAME, text};
 use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::{cidr, parse_cidr};
-use crate::toolkit::{AlsoChanged, At, Json, Row, warnings};
+use crate::toolkit::{AlsoChanged, At, Row, ValueExt, warnings};
 
 /// Each list of rules, and the list of peers in such a rule.
 const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
@@ -15,10 +15,10 @@ pub(super) const ROW: Row = Row {
     plural: "networkpolicies",
     short_names: &["netpol"],
     defaults: &[
-        ("NetworkPolicyPort", |port| port.fill("protocol", "TCP")),
+        ("NetworkPolicyPort", |port| port.set_default("protocol", "TCP")),
         ("NetworkPolicy", |policy| {
             let types = if policy.has("spec.egress") { vec!["Ingress", "Egress"] } else { vec!["Ingress"] };
-            policy.fill("spec.policyTypes", types);
+            policy.set_default("spec.policyTypes", types);
         }),
     ],
     generation: &["spec"],

@@ -12,7 +12,7 @@ use crate::groups::core::volume::driver_name;
 use crate::toolkit::column::{AGE, NAME, joined, text};
 use crate::toolkit::labels::conditions;
 use crate::toolkit::syntax::{dns_label, dns_subdomain, label_value, qualified_name};
-use crate::toolkit::{At, Json, Row, SPEC_AND_METADATA, STATUS, metadata};
+use crate::toolkit::{At, Row, SPEC_AND_METADATA, STATUS, ValueExt, metadata};
 
 pub(super) const ROW: Row = Row {
     name: "ResourceClaim",
@@ -43,9 +43,9 @@ pub(super) const TEMPLATE: Row = Row {
 };
 
 fn default_request(request: &mut Value) {
-    request.fill("allocationMode", "ExactCount");
+    request.set_default("allocationMode", "ExactCount");
     if request.text("allocationMode") == "ExactCount" {
-        request.fill("count", 1);
+        request.set_default("count", 1);
     }
 }
 

@@ -7,7 +7,7 @@ use crate::groups::core::pod::affinity::node_selector;
 use crate::groups::core::volume::driver_name;
 use crate::toolkit::column::{AGE, NAME, field};
 use crate::toolkit::syntax::dns_subdomain;
-use crate::toolkit::{AlsoChanged, At, Json, Rechecks, Row};
+use crate::toolkit::{AlsoChanged, At, Rechecks, Row, ValueExt};
 
 pub(super) const ROW: Row = Row {
     name: "ResourceSlice",

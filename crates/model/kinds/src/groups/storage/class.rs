@@ -8,7 +8,7 @@ use coracle_json::Value;
 use crate::Write;
 use crate::toolkit::column::{AGE, NAME, any, field, name_as};
 use crate::toolkit::syntax::qualified_name;
-use crate::toolkit::{At, Json, Rechecks, Row, warnings};
+use crate::toolkit::{At, Rechecks, Row, ValueExt, warnings};
 
 /// Keeps the causes of a long list of equal terms from growing with its square.
 const MAX_REPEATS: usize = 8;
@@ -19,8 +19,8 @@ pub(super) const STORAGE: Row = Row {
     short_names: &["sc"],
     returns_deleted: true,
     defaults: &[("StorageClass", |class| {
-        class.fill("reclaimPolicy", "Delete");
-        class.fill("volumeBindingMode", "Immediate");
+        class.set_default("reclaimPolicy", "Delete");
+        class.set_default("volumeBindingMode", "Immediate");
     })],
     validate: storage,
     warn: |class, _| {

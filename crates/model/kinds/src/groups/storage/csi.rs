@@ -11,7 +11,7 @@ use crate::groups::core::volume;
 use crate::toolkit::column::{AGE, CREATED_AT, NAME, count, field, flag, joined, text};
 use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::{dns_subdomain, qualified_name};
-use crate::toolkit::{At, Json, Rechecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS, warnings};
+use crate::toolkit::{At, Rechecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS, ValueExt, warnings};
 
 pub(super) const DRIVER: Row = Row {
     name: "CSIDriver",
@@ -93,12 +93,12 @@ pub(super) const ATTACHMENT: Row = Row {
 };
 
 fn default_driver(driver: &mut Value) {
-    driver.fill("spec.attachRequired", true);
+    driver.set_default("spec.attachRequired", true);
     for option in ["spec.podInfoOnMount", "spec.storageCapacity", "spec.requiresRepublish", "spec.seLinuxMount"] {
-        driver.fill(option, false);
+        driver.set_default(option, false);
     }
-    driver.fill("spec.fsGroupPolicy", "ReadWriteOnceWithFSType");
-    driver.fill("spec.volumeLifecycleModes", vec!["Persistent"]);
+    driver.set_default("spec.fsGroupPolicy", "ReadWriteOnceWithFSType");
+    driver.set_default("spec.volumeLifecycleModes", vec!["Persistent"]);
 }
 
 fn driver(driver: At, write: Write) {

@@ -2,7 +2,7 @@
 
 use coracle_api::selector::{FieldSelector, FieldTerm};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use coracle_store::{Filter, Page, Store};
 
 use super::NODE_NAME;

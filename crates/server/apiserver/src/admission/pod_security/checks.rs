@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::Level;
 

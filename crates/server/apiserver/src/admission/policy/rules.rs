@@ -3,7 +3,7 @@
 use coracle_api::Reason;
 use coracle_cel::{Activation, Bindings, Budget, Environment, EvalError, Program};
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use serde::Deserialize;
 
 use crate::admission::expression::{Conditions, Expression};

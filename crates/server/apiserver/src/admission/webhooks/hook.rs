@@ -6,7 +6,7 @@ use std::time::Duration;
 use coracle_api::{Result, Status};
 use coracle_cel::Environment;
 use coracle_json::Value;
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 
 use super::exchange::{Answer, Exchange};
 use crate::admission::Review;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result, Status};
-use coracle_custom::{DEFINITIONS, Definition, settle_status};
+use coracle_custom::{DEFINITIONS, Definition, compute_status};
 use coracle_json::{Value, json};
 
 use crate::catalog::Served;
@@ -54,7 +54,7 @@ pub(super) fn arrivals(registry: &Registry, values: Vec<Value>) -> Result<(Vec<A
             continue;
         }
         let mut accepted = object.clone();
-        accepted["status"] = settle_status(object, &[], registry.clock.now());
+        accepted["status"] = compute_status(object, &[], registry.clock.now());
         let definition = Arc::new(Definition::new(&accepted).map_err(|error| refusal(label, &error))?);
         let serve = |kind| {
             Arc::new(Served { definition: Some(definition.clone()), ..Served::new(kind, definition.stored_kind()) })

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use coracle_api::{Result, Status};
 use coracle_json::{Value, json};
-use coracle_kinds::Json;
+use coracle_kinds::ValueExt;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_proto::v1::{ExecSession, SessionEnd, SessionMark, TerminalSize};
 use coracle_tunnel::{Content, Inlet, Outlet, Session};

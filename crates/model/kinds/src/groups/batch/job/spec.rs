@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::is_indexed;
 use crate::groups::core::pod;
 use crate::toolkit::syntax::{broken, dns_subdomain, made_of, qualified_name};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 const MOST_INDEXES: i64 = 100_000;
 /// For a job with more completions than that, and a limit for each index.

@@ -6,7 +6,7 @@ use coracle_json::Value;
 
 use super::spec::{index_list, intervals};
 use super::{holds, is_indexed};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(super) fn validate(job: At, old: &Value, _: &str) {
     let status = job.field("status");

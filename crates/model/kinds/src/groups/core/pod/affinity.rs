@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::REQUIRED_DURING_EXECUTION;
 use crate::toolkit::labels::selector;
 use crate::toolkit::syntax::{dns_label, dns_subdomain, label_value, qualified_name};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(super) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub(super) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";

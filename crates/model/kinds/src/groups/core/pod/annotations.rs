@@ -6,7 +6,7 @@ use coracle_json::{Value, json};
 use super::containers;
 use super::spec::tolerations;
 use crate::toolkit::syntax::descending_path;
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
 const APP_ARMOR_FIELD: &str = "securityContext.appArmorProfile";

@@ -5,7 +5,7 @@ use coracle_json::Value;
 
 use super::{has_ended, is_sidecar};
 use crate::age;
-use crate::toolkit::Json;
+use crate::toolkit::ValueExt;
 use crate::toolkit::column::{AGE, NAME, Printed, field_or, or, text, timed};
 
 pub(super) const ALL: &[Printed] = &[

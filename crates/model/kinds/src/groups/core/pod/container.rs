@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::volume::Volumes;
 use super::{environment, is_sidecar, probe, requirements, security};
 use crate::toolkit::syntax::{descending_path, dns_label, no_backsteps, port_name};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(crate) const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 const NOT_EPHEMERAL: &str = "cannot be set for an Ephemeral Container";

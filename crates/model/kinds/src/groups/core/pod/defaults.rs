@@ -7,7 +7,7 @@ use coracle_json::{Value, json};
 
 use super::is_sidecar;
 use crate::groups::core::resources::{inherit, round};
-use crate::toolkit::{Defaults, Json};
+use crate::toolkit::{Defaults, ValueExt};
 
 pub(super) const BY_TYPE: Defaults = &[
     ("Pod", pod),
@@ -18,20 +18,20 @@ pub(super) const BY_TYPE: Defaults = &[
     ("ResourceRequirements", |resources| round(resources, &["limits", "requests"])),
     ("VolumeResourceRequirements", |resources| round(resources, &["limits", "requests"])),
     ("Probe", probe),
-    ("GRPCAction", |action| action.fill("service", "")),
+    ("GRPCAction", |action| action.set_default("service", "")),
     ("HTTPGetAction", |action| {
-        action.fill("path", "/");
-        action.fill("scheme", "HTTP");
+        action.set_default("path", "/");
+        action.set_default("scheme", "HTTP");
     }),
-    ("ObjectFieldSelector", |selector| selector.fill("apiVersion", "v1")),
+    ("ObjectFieldSelector", |selector| selector.set_default("apiVersion", "v1")),
     ("Volume", volume),
-    ("AzureDiskVolumeSource", |disk| disk.fill("readOnly", false)),
-    ("HostPathVolumeSource", |source| source.fill("type", "")),
+    ("AzureDiskVolumeSource", |disk| disk.set_default("readOnly", false)),
+    ("HostPathVolumeSource", |source| source.set_default("type", "")),
     ("SecretVolumeSource", file_mode),
     ("ConfigMapVolumeSource", file_mode),
     ("DownwardAPIVolumeSource", file_mode),
     ("ProjectedVolumeSource", file_mode),
-    ("ServiceAccountTokenProjection", |token| token.fill("expirationSeconds", 3600)),
+    ("ServiceAccountTokenProjection", |token| token.set_default("expirationSeconds", 3600)),
 ];
 
 /// What a pod gets and a template does not.
@@ -49,13 +49,13 @@ fn pod(pod: &mut Value) {
 }
 
 fn own_spec(pod: &mut Value) {
-    pod.fill("spec.enableServiceLinks", true);
+    pod.set_default("spec.enableServiceLinks", true);
     let host_network = pod.flag("spec.hostNetwork");
     for list in ["spec.initContainers", "spec.containers"] {
         for container in pod.list_mut(list) {
             inherit(container, "resources.limits", "resources.requests");
             for port in container.list_mut("ports").iter_mut().filter(|_| host_network) {
-                port.fill("hostPort", port.int("containerPort"));
+                port.set_default("hostPort", port.int("containerPort"));
             }
         }
     }
@@ -116,20 +116,21 @@ pub(super) fn total(spec: &Value, list: &str) -> BTreeMap<String, Quantity> {
 }
 
 fn spec(spec: &mut Value) {
-    spec.fill("dnsPolicy", "ClusterFirst");
-    spec.fill("restartPolicy", "Always");
-    spec.fill("schedulerName", "default-scheduler");
-    spec.fill("securityContext", json!({}));
-    spec.fill("terminationGracePeriodSeconds", 30);
-    spec.fill("serviceAccountName", spec.at("serviceAccount").clone());
+    spec.set_default("dnsPolicy", "ClusterFirst");
+    spec.set_default("restartPolicy", "Always");
+    spec.set_default("schedulerName", "default-scheduler");
+    spec.set_default("securityContext", json!({}));
+    spec.set_default("terminationGracePeriodSeconds", 30);
+    spec.set_default("serviceAccountName", spec.at("serviceAccount").clone());
     spec.put("serviceAccount", spec.at("serviceAccountName").clone());
     round(spec, &["overhead"]);
 }
 
 fn container(container: &mut Value) {
-    container.fill("imagePullPolicy", if is_latest(container.text("image")) { "Always" } else { "IfNotPresent" });
-    container.fill("terminationMessagePath", "/dev/termination-log");
-    container.fill("terminationMessagePolicy", "File");
+    container
+        .set_default("imagePullPolicy", if is_latest(container.text("image")) { "Always" } else { "IfNotPresent" });
+    container.set_default("terminationMessagePath", "/dev/termination-log");
+    container.set_default("terminationMessagePolicy", "File");
 }
 
 /// Whether this is a well-formed reference whose tag is `latest`, or that has neither tag nor digest.
@@ -155,7 +156,7 @@ fn probe(probe: &mut Value) {
     for (field, default) in
         [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)]
     {
-        probe.fill(field, default);
+        probe.set_default(field, default);
     }
 }
 
@@ -166,5 +167,5 @@ fn volume(volume: &mut Value) {
 }
 
 fn file_mode(source: &mut Value) {
-    source.fill("defaultMode", 0o644);
+    source.set_default("defaultMode", 0o644);
 }

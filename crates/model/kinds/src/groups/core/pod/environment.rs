@@ -2,7 +2,7 @@
 
 use crate::toolkit::metadata::completed;
 use crate::toolkit::syntax::{broken, data_key, dns_subdomain, qualified_name};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 const FOR_VARIABLES: &[&str] = &[
     "metadata.name",

@@ -6,28 +6,28 @@ use coracle_api::{Quantity, Time};
 use coracle_json::{Value, json};
 
 use super::{CONTAINER_LISTS, lasting_containers};
-use crate::toolkit::{Json, SPEC_AND_METADATA};
-use crate::{Part, Write};
+use crate::toolkit::{SPEC_AND_METADATA, ValueExt};
+use crate::{Write, WriteTarget};
 
 pub(super) fn prepare(pod: &mut Value, write: Write) {
-    match (write.old, write.part) {
+    match (write.old, write.target) {
         (None, _) => create(pod, write.now),
-        (Some(old), Part::STATUS) => {
-            pod.fill("status.qosClass", old.at("status.qosClass").clone());
-            pod.fill("status.observedGeneration", old.at("status.observedGeneration").clone());
+        (Some(old), WriteTarget::STATUS) => {
+            pod.set_default("status.qosClass", old.at("status.qosClass").clone());
+            pod.set_default("status.observedGeneration", old.at("status.observedGeneration").clone());
         }
-        (Some(old), Part::Sub("ephemeralcontainers")) => {
+        (Some(old), WriteTarget::Subresource("ephemeralcontainers")) => {
             let mut given = start_over(pod, old);
-            pod.put("spec.ephemeralContainers", given.cut("ephemeralContainers"));
+            pod.put("spec.ephemeralContainers", given.remove_field("ephemeralContainers"));
         }
-        (Some(old), Part::Sub("resize")) => resize(pod, old),
+        (Some(old), WriteTarget::Subresource("resize")) => resize(pod, old),
         _ => {}
     }
 }
 
 /// Undoes the write's changes to the spec and the metadata, and returns the spec that was sent.
 fn start_over(pod: &mut Value, old: &Value) -> Value {
-    let given = pod.cut("spec");
+    let given = pod.remove_field("spec");
     SPEC_AND_METADATA.iter().for_each(|path| pod.restore(&path.join("."), old));
     given
 }

@@ -1,7 +1,7 @@
 //! The rules for probes and life-cycle hooks.
 
 use crate::toolkit::syntax::{broken, made_of};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(super) fn validate_all(container: At, spec: At) {
     let grace = spec.value.int("terminationGracePeriodSeconds");

@@ -7,7 +7,7 @@ use coracle_api::Cause;
 use super::defaults::{is_pod_level, total};
 use crate::groups::core::resources::{self, can_overcommit, huge_pages_need_more, is_huge_pages};
 use crate::toolkit::syntax::{dns_label, dns_subdomain};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(super) fn claim_names(spec: At<'_>) -> HashSet<&str> {
     spec.value.list("resourceClaims").iter().map(|claim| claim.text("name")).collect()

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::containers;
 use crate::toolkit::syntax::{broken, descending_path, dns_label, dns_subdomain};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 const LINUX_ONLY: [&str; 5] = ["appArmorProfile", "seLinuxOptions", "seccompProfile", "runAsUser", "runAsGroup"];
 const LINUX_ONLY_FOR_PODS: [&str; 5] =

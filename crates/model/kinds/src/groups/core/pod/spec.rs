@@ -7,7 +7,7 @@ use coracle_json::Value;
 use super::{affinity, annotations, container, requirements, security, volume};
 use crate::toolkit::labels::{self, labels};
 use crate::toolkit::syntax::{dns_label, dns_subdomain, ip, label_value, qualified_name};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(crate) const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
 

@@ -8,7 +8,7 @@ use super::requirements::claim_names;
 use super::security::identifier;
 use super::{annotations, is_sidecar};
 use crate::toolkit::syntax::{dns_subdomain, ip, parse_ip, qualified_name};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(super) fn validate(pod: At, old: &Value) {
     let (spec, status) = (pod.field("spec"), pod.field("status"));

@@ -1,7 +1,7 @@
 //! The rules for the volume sources that reach a storage system, beyond their required fields.
 
 use crate::toolkit::syntax::{dns_label, dns_subdomain};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 pub(crate) fn validate(name: &str, source: At, volume: At) {
     match name {

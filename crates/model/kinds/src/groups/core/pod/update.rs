@@ -6,7 +6,7 @@ use coracle_json::Value;
 
 use super::prepare::qos_class;
 use super::{CONTAINER_LISTS, REQUIRED_DURING_EXECUTION, annotations, container, is_sidecar};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 const REQUIRED_AT_SCHEDULING: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -47,7 +47,7 @@ pub(super) fn main(pod: At, old: &Value) {
         rest.restore("nodeSelector", old);
         rest.restore("affinity.nodeAffinity", old);
         if !old.has("affinity") && rest.map("affinity").next().is_none() {
-            rest.cut("affinity");
+            rest.remove_field("affinity");
         }
     }
     let detail = "pod updates may not change fields other than `spec.containers[*].image`, \

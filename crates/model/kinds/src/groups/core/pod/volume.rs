@@ -7,7 +7,7 @@ use coracle_json::Value;
 use super::environment::{FOR_FILES, field_reference, resource_reference};
 use crate::groups::core::claim;
 use crate::toolkit::syntax::{broken, descending_path, dns_label, dns_subdomain, no_backsteps};
-use crate::toolkit::{At, Json, metadata};
+use crate::toolkit::{At, ValueExt, metadata};
 
 /// The valid volumes, by name.
 pub(super) type Volumes<'a> = HashMap<&'a str, &'a Value>;

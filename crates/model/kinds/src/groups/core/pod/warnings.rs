@@ -13,7 +13,7 @@ use super::containers;
 use crate::groups::core::claim;
 use crate::toolkit::syntax::dns_label;
 use crate::toolkit::warnings::{self, deprecated_annotation};
-use crate::toolkit::{At, Json, causes};
+use crate::toolkit::{At, ValueExt, causes};
 
 const DEPRECATED_SOURCES: [&str; 9] =
     ["photonPersistentDisk", "gitRepo", "scaleIO", "flocker", "storageos", "quobyte", "glusterfs", "cephfs", "rbd"];

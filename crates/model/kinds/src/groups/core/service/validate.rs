@@ -11,7 +11,7 @@ use crate::toolkit::labels::labels;
 use crate::toolkit::syntax::{
     cidr, dns_label, dns_subdomain, ip, is_dual_stack, parse_ip, qualified_name, routable_ip,
 };
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 const ONLY_BALANCED: &str = "may only be used when `type` is 'LoadBalancer'";
 const POLICIES: &[&str] = &["Cluster", "Local"];

@@ -4,7 +4,7 @@ use coracle_json::Value;
 
 use crate::groups::core::pod::{storage, volume};
 use crate::toolkit::syntax::{dns_label, dns_subdomain, no_backsteps};
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 /// In the order that decides which of two is the one too many.
 const SOURCES: &str = "hostPath gcePersistentDisk awsElasticBlockStore glusterfs flocker nfs rbd quobyte cephfs iscsi \

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use coracle_json::Value;
 
 use crate::groups::core::pod::containers;
-use crate::toolkit::{At, Json};
+use crate::toolkit::{At, ValueExt};
 
 /// Every two items are compared, so a huge list has to be cut short.
 const MAX_COMPARED: usize = 1000;
