@@ -6,6 +6,7 @@
 //! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
+mod backends;
 mod commands;
 mod component;
 mod metrics_port;

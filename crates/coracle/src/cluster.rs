@@ -1,5 +1,6 @@
 //! A cluster that belongs to one test.
 
+mod backends;
 mod builder;
 #[cfg(feature = "kube")]
 mod kube_client;

@@ -4,7 +4,7 @@ mod activity;
 mod config;
 mod containers;
 mod control;
-mod docker;
+mod external_runtime;
 mod machines;
 mod nodes;
 mod saved_machines;
@@ -18,10 +18,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow};
+use coracle_agent::runtime::{ExternalRuntime, RuntimeProvider};
 use coracle_api::Clock;
 use coracle_apiserver::{Identity, Server};
 use coracle_client::{Client, Context, Informers};
 use coracle_kubeconfig::Kubeconfig;
+use coracle_node_controller::Inventory;
 use coracle_proto::v1::cluster_control_server::ClusterControlServer;
 use futures::future::{LocalBoxFuture, OptionFuture};
 use tempfile::NamedTempFile;
@@ -31,7 +33,7 @@ use tokio_util::sync::DropGuard;
 use self::activity::{Activity, Cable};
 pub use self::config::Config;
 use self::control::{Control, Parts};
-use self::docker::Tenancy;
+use self::external_runtime::CleanupGuard;
 use self::machines::Machines;
 use self::saved_machines::SavedMachines;
 use self::timekeeper::Timekeeper;
@@ -40,6 +42,15 @@ use self::timekeeper::Timekeeper;
 const LISTED: usize = 10;
 
 type Components = JoinSet<anyhow::Result<()>>;
+
+/// The implementations that a program hands to the host, which depends on none of them.
+#[derive(Default)]
+pub struct Backends {
+    /// What runs real containers. Without it, containers are simulated.
+    pub runtime: Option<Arc<dyn RuntimeProvider>>,
+    /// Where the node controller learns which machines exist, in place of the host's own list.
+    pub inventory: Option<Arc<dyn Inventory>>,
+}
 
 /// A running cluster. Dropping it stops everything.
 pub struct Host {
@@ -50,7 +61,7 @@ pub struct Host {
     server: Arc<Server>,
     kubeconfig: PathBuf,
     /// Last, so that the agents have stopped before it is dropped.
-    _tenancy: Option<Tenancy>,
+    _cleanup: Option<CleanupGuard>,
 }
 
 /// Connects components to a server in the same process.
@@ -88,11 +99,11 @@ impl Wiring {
 
 impl Host {
     /// Returns once the cluster is ready and its kubeconfig is written.
-    pub fn start(config: Config) -> LocalBoxFuture<'static, anyhow::Result<Self>> {
-        Box::pin(Self::open(config))
+    pub fn start(config: Config, backends: Backends) -> LocalBoxFuture<'static, anyhow::Result<Self>> {
+        Box::pin(Self::open(config, backends))
     }
 
-    async fn open(mut config: Config) -> anyhow::Result<Self> {
+    async fn open(mut config: Config, backends: Backends) -> anyhow::Result<Self> {
         config.validate()?;
         config.apiserver.enable_controls = true;
         config.apiserver.pod_range = Some(config.node_controller.cluster_cidr);
@@ -101,11 +112,17 @@ impl Host {
         if config.api_only {
             config.apiserver.disable_admission_plugins.push("ServiceAccount".to_owned());
         }
-        Tenancy::configure(&mut config);
+        let provider = backends.runtime.filter(|_| !config.api_only);
+        // A container engine tells clusters apart by their CA. Two that shared one would remove each other's containers.
+        config.apiserver.needs_own_authority = provider.is_some();
         let clock = Clock::system();
         let server = Arc::new(Server::start_with_clock(config.apiserver.clone(), clock.clone()).await?);
         server.withdraw_kubeconfig()?;
-        let tenancy = Tenancy::begin(&mut config, &server).await?;
+        let (runtime, cleanup) = match provider {
+            Some(provider) => Some(external_runtime::prepare(provider, &mut config, &server).await?),
+            None => None,
+        }
+        .unzip();
         let activity = Activity::new()?;
         let reader = activity.client(&server, Identity::Informers, None)?;
         let time = Timekeeper::new(clock.clone(), server.clone(), activity.clone(), &config);
@@ -114,7 +131,8 @@ impl Host {
             let wiring = Wiring { server: server.clone(), activity, informers: Informers::new(reader.clone()), clock };
             // Its watch on every kind is a large part of a start, and no pod waits for it.
             let collector = config.controllers.split_off("garbage-collector-controller");
-            machines = spawn_components(&wiring, &config, &reader, &mut components).await?;
+            machines =
+                spawn_components(&wiring, &config, &reader, runtime, backends.inventory, &mut components).await?;
             tokio::select! {
                 error = first_failure(&mut components) => return Err(error),
                 ready = ready(&wiring, &config, machines.as_ref()) => ready?,
@@ -136,7 +154,7 @@ impl Host {
         server.mount(ClusterControlServer::new(Control(Arc::downgrade(&parts))));
         let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
         let stopping = parts.time.stopping.clone().drop_guard();
-        Ok(Self { _stopping: stopping, components, parts, server, kubeconfig, _tenancy: tenancy })
+        Ok(Self { _stopping: stopping, components, parts, server, kubeconfig, _cleanup: cleanup })
     }
 
     /// Makes kubeconfigs for administrators of any name, on any thread.
@@ -189,6 +207,8 @@ async fn spawn_components(
     wiring: &Wiring,
     config: &Config,
     reader: &Client,
+    runtime: Option<ExternalRuntime>,
+    inventory: Option<Arc<dyn Inventory>>,
     components: &mut Components,
 ) -> anyhow::Result<Option<Machines>> {
     wiring.spawn_controllers(config.controllers.clone(), components)?;
@@ -198,8 +218,9 @@ async fn spawn_components(
     components.spawn(coracle_scheduler::run(wiring.context(Identity::Scheduler)?, config.scheduler.clone()));
 
     let saved = SavedMachines::load(&wiring.server, reader, config.nodes).await?;
-    let machines = Machines::start(wiring.clone(), config, saved)?;
-    let (context, inventory) = (wiring.context(Identity::NodeController)?, machines.inventory.clone());
+    let machines = Machines::start(wiring.clone(), config, runtime, saved)?;
+    let context = wiring.context(Identity::NodeController)?;
+    let inventory = inventory.unwrap_or_else(|| machines.inventory.clone());
     components.spawn(coracle_node_controller::run(context, config.node_controller.clone(), Some(inventory)));
     Ok(Some(machines))
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coracle_agent::{Machine, Order, Rule, RuntimeKind, Simulation};
+use coracle_agent::runtime::ExternalRuntime;
+use coracle_agent::{Machine, Order, Rule, Simulation};
 use coracle_api::ObjectKey;
 use coracle_apiserver::Identity;
 use coracle_client::{Context, Informer, Subscription};
@@ -29,6 +30,8 @@ const STAGGERED: u32 = 500;
 pub(super) struct Machines {
     wiring: Wiring,
     agents: coracle_agent::Config,
+    /// `None` if containers are simulated.
+    runtime: Option<ExternalRuntime>,
     pub(super) inventory: Arc<SimulatedInventory>,
     pub(super) pods: Informer<Pod>,
     nodes: Informer<Node>,
@@ -66,6 +69,7 @@ impl State {
 struct Simulated {
     machine: Machine,
     config: coracle_agent::Config,
+    runtime: Option<ExternalRuntime>,
     context: Context,
     cable: Cable,
     /// `None` while the machine is stopped.
@@ -77,10 +81,11 @@ impl Simulated {
     fn start(&mut self, turns: &Arc<Turns>) {
         let (context, config, mut machine) = (self.context.clone(), self.config.clone(), self.machine.clone());
         let (pods, failure) = (context.informers.of::<Pod>(), self.failure.clone());
+        let runtime = self.runtime.clone();
         let turn = turns.take(&machine.name, async move { pods.synced().await });
         self.agent = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             machine.turn = turn.await.map(Arc::new);
-            let agent = coracle_agent::run(context, config, machine);
+            let agent = coracle_agent::run(context, config, machine, runtime);
             failure.send_replace(agent.await.err().map(|error| format!("{error:#}")));
         })));
     }
@@ -101,12 +106,18 @@ impl Simulated {
 }
 
 impl Machines {
-    pub(super) fn start(wiring: Wiring, config: &Config, saved: SavedMachines) -> anyhow::Result<Self> {
+    pub(super) fn start(
+        wiring: Wiring,
+        config: &Config,
+        runtime: Option<ExternalRuntime>,
+        saved: SavedMachines,
+    ) -> anyhow::Result<Self> {
         let grace_period = Some(config.node_controller.node_monitor_grace_period);
         let (pods, turns) = (wiring.informers.of::<Pod>(), Arc::<Turns>::default());
         let all = saved.all();
         let machines = Self {
             agents: coracle_agent::Config { grace_period, ..config.agent.clone() },
+            runtime,
             inventory: Arc::default(),
             _hurrying: pods.on_later_change({
                 let turns = turns.clone();
@@ -150,7 +161,9 @@ impl Machines {
         machine.summons = Some(Arc::default());
         config.capacity.extend(capacity);
         self.inventory.add(&machine.name);
-        let mut simulated = Simulated { machine, config, context, cable, agent: None, failure: Default::default() };
+        let runtime = self.runtime.clone();
+        let mut simulated =
+            Simulated { machine, config, runtime, context, cable, agent: None, failure: Default::default() };
         simulated.start(&self.turns);
         state.by_name.insert(simulated.machine.name.clone(), simulated);
         Ok(())
@@ -179,7 +192,7 @@ impl Machines {
         let failure = self.state.lock().by_name.get(name).map(|it| it.failure.subscribe());
         let failed = async { failure?.wait_for(Option::is_some).await.ok()?.clone() };
         let key = ObjectKey::cluster(name);
-        let is_set_up = |node: &Node| self.agents.runtime == RuntimeKind::Simulated || nodes::is_on_pod_network(node);
+        let is_set_up = |node: &Node| self.runtime.is_none() || nodes::is_on_pod_network(node);
         tokio::select! {
             _ = self.nodes.wait_for(|all| all.get(&key).filter(|it| nodes::takes_pods(it) && is_set_up(it))) => Ok(()),
             why = failed => {
@@ -223,7 +236,7 @@ impl Machines {
     }
 
     fn require_simulated_containers(&self) -> Result<()> {
-        if self.agents.runtime == RuntimeKind::Docker {
+        if self.runtime.is_some() {
             return Err(Status::failed_precondition("the cluster's containers are real, and take no orders"));
         }
         Ok(())

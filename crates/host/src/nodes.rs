@@ -49,11 +49,11 @@ pub(super) fn described(request: AddNodeRequest) -> Result<(Machine, Vec<(String
     let mut machine = Machine::simulated(&name, NETWORK.into());
     machine.region = Some("region-1".to_owned());
     machine.zone = zone;
-    let labels = labels.iter().map(|(key, value)| read("label", &format!("{key}={value}"), coracle_agent::label));
+    let labels = labels.iter().map(|(key, value)| read("label", &format!("{key}={value}"), coracle_agent::parse_label));
     machine.labels = labels.collect::<Result<_, _>>()?;
-    machine.taints = taints.iter().map(|it| read("taint", it, coracle_agent::taint)).collect::<Result<_, _>>()?;
+    machine.taints = taints.iter().map(|it| read("taint", it, coracle_agent::parse_taint)).collect::<Result<_, _>>()?;
     let amounts =
-        capacity.iter().map(|(key, value)| read("capacity", &format!("{key}={value}"), coracle_agent::amount));
+        capacity.iter().map(|(key, value)| read("capacity", &format!("{key}={value}"), coracle_agent::parse_capacity));
     Ok((machine, amounts.collect::<Result<_, _>>()?))
 }
 

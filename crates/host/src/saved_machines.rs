@@ -74,8 +74,8 @@ impl SavedMachines {
                 Some(number) => saved.numbered = saved.numbered.max(number),
                 None => {
                     let capacity = node.status.capacity.iter().map(|(name, amount)| (name.clone(), amount.to_string()));
-                    let capacity =
-                        capacity.filter(|(name, amount)| coracle_agent::amount(&format!("{name}={amount}")).is_ok());
+                    let capacity = capacity
+                        .filter(|(name, amount)| coracle_agent::parse_capacity(&format!("{name}={amount}")).is_ok());
                     let number = address_number.unwrap_or_default();
                     let added = AddedMachine { number, zone, capacity: capacity.collect(), ..AddedMachine::default() };
                     saved.added.insert((*name).to_owned(), added);

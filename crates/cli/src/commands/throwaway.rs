@@ -31,7 +31,7 @@ impl Throwaway {
             config.apiserver.dir = dir.path().to_owned();
         }
         let start = async {
-            let host = Host::start(config).await?;
+            let host = crate::backends::start_host(config).await?;
             Controls::connect(host.kubeconfig()).await?.apply_paths(&manifests).await?;
             anyhow::Ok(host)
         };

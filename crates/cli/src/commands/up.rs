@@ -1,12 +1,12 @@
 //! `coracle up`.
 
-use coracle_host::{Config, Host};
+use coracle_host::Config;
 
 use crate::process::ShutdownSignal;
 
 pub(crate) async fn run(config: Config, mut shutdown: ShutdownSignal) -> anyhow::Result<()> {
     let mut host = tokio::select! {
-        host = Host::start(config) => host?,
+        host = crate::backends::start_host(config) => host?,
         () = shutdown.requested() => return Ok(()),
     };
     let kubeconfig = std::path::absolute(host.kubeconfig())?;

@@ -4,12 +4,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use coracle_agent::{Cluster, Config, Join, Machine, MachineFlags};
+use coracle_agent::runtime::{ClusterInfo, ExternalRuntime, RuntimeProvider};
+use coracle_agent::{Config, JoinFlags, Machine, MachineFlags, SystemInfo};
+use coracle_docker::DockerProvider;
 use coracle_kubeconfig::Kubeconfig;
 use ipnet::Ipv4Net;
 
 use crate::component::ComponentFlags;
-use crate::process;
+use crate::{backends, process};
 
 /// Coracle's node agent.
 ///
@@ -21,7 +23,7 @@ struct Flags {
     #[command(flatten)]
     component: ComponentFlags,
     #[command(flatten)]
-    join: Join,
+    join: JoinFlags,
     #[command(flatten)]
     machine: MachineFlags,
     #[command(flatten)]
@@ -53,30 +55,44 @@ enum When {
 
 /// Parses the command line and runs the program.
 pub fn main() -> ExitCode {
-    if let Some(code) = coracle_agent::in_container() {
+    if let Some(code) = coracle_docker::run_container_task() {
         return code;
     }
-    let Flags { component, join, machine, mut config, docker } = Flags::parse();
+    let Flags { component, join, machine, config, docker } = Flags::parse();
     process::run(async |mut shutdown| {
         if let Some(when) = docker.clean_up {
             let authority = component.connection.authority()?;
             if when == When::AtExit {
                 shutdown.requested().await;
             }
-            return coracle_agent::clean_up(&authority).await;
+            return DockerProvider::new(config.runtime).clean_up(&authority).await;
         }
-        let machine = Machine::detect(machine).await?;
+        let machine = Machine::detect(machine, system_info()?).await?;
         let node = machine.name.clone();
         tokio::select! {
             joined = join.run(&component.connection, &node) => joined?,
             () = shutdown.requested() => return Ok(()),
         }
-        let (pods, services) = (docker.cluster_cidr.trunc(), docker.service_cluster_ip_range.trunc());
+
         let kubeconfig = Kubeconfig::read(component.connection.kubeconfig_path())?;
-        let (authority, servers) =
-            (component.connection.authority()?, component.connection.servers(&kubeconfig).to_vec());
-        config.cluster = Some(Arc::new(Cluster { authority, servers, pods, services }));
+        let cluster = Arc::new(ClusterInfo {
+            authority: component.connection.authority()?,
+            servers: component.connection.servers(&kubeconfig).to_vec(),
+            pod_cidr: docker.cluster_cidr.trunc(),
+            service_cidr: docker.service_cluster_ip_range.trunc(),
+        });
+        let runtime = backends::runtime_provider(&config.runtime).map(|provider| ExternalRuntime { provider, cluster });
         let component = component.alone_in(format!("the agent of {node}"));
-        component.run("coracle-agent", &node, shutdown, |context| coracle_agent::run(context, config, machine)).await
+        component
+            .run("coracle-agent", &node, shutdown, |context| coracle_agent::run(context, config, machine, runtime))
+            .await
     })
+}
+
+/// Asks the operating system for its name and for the computer's memory.
+fn system_info() -> anyhow::Result<SystemInfo> {
+    let mut system = sysinfo::System::new()?;
+    system.refresh_memory();
+    let os_image = sysinfo::System::long_os_version().unwrap_or_else(|_| "Unknown".to_owned());
+    Ok(SystemInfo { memory_bytes: system.total_memory(), os_image })
 }

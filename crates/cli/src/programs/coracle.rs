@@ -63,7 +63,7 @@ enum Command {
 
 /// Parses the command line and runs the program.
 pub fn main() -> ExitCode {
-    if let Some(code) = coracle_agent::in_container().or_else(commands::envtest::stand_in) {
+    if let Some(code) = coracle_docker::run_container_task().or_else(commands::envtest::stand_in) {
         return code;
     }
     match Command::parse() {

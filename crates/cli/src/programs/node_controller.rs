@@ -6,7 +6,7 @@ use clap::Parser;
 use coracle_node_controller::Config;
 
 use crate::component::ComponentFlags;
-use crate::process;
+use crate::{backends, process};
 
 /// Coracle's node controller.
 ///
@@ -27,8 +27,11 @@ pub fn main() -> ExitCode {
     let component = component.alone_in("the node controller".to_owned());
     process::run(async |shutdown| {
         config.validate()?;
+        let inventory = backends::inventory(&config);
         component
-            .run("coracle-node-controller", "", shutdown, |context| coracle_node_controller::run(context, config, None))
+            .run("coracle-node-controller", "", shutdown, |context| {
+                coracle_node_controller::run(context, config, inventory)
+            })
             .await
     })
 }

@@ -1,12 +1,10 @@
 //! The flags that all of a cluster's agents can share.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Quantity, names};
 use coracle_flags::period;
-use ipnet::Ipv4Net;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RuntimeKind {
@@ -16,32 +14,15 @@ pub enum RuntimeKind {
     Docker,
 }
 
-/// What the Docker runtime must know of its cluster.
-#[derive(Debug)]
-pub struct Cluster {
-    /// The certificate authority, in PEM.
-    pub authority: String,
-    /// The API servers' URLs.
-    pub servers: Vec<String>,
-    pub pods: Ipv4Net,
-    pub services: Ipv4Net,
-}
-
-impl Cluster {
-    /// Each as `HOST:PORT`.
-    pub(crate) fn api_addresses(&self) -> Vec<String> {
-        let uris = self.servers.iter().filter_map(|server| server.parse::<http::Uri>().ok());
-        uris.filter_map(|uri| Some(format!("{}:{}", uri.host()?, uri.port_u16().unwrap_or(443)))).collect()
-    }
-}
-
+/// The flags that choose and configure the container runtime. The agent does not read them: the program does, and hands
+/// the chosen runtime to [`run`](crate::run).
 #[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Agent", about = None, long_about = None)]
+#[command(about = None, long_about = None)]
 #[group(skip)]
-pub struct Config {
+pub struct RuntimeConfig {
     /// What runs the containers
-    #[arg(long, value_enum, default_value = "simulated")]
-    pub runtime: RuntimeKind,
+    #[arg(long = "runtime", id = "runtime", value_name = "RUNTIME", value_enum, default_value = "simulated")]
+    pub kind: RuntimeKind,
     /// Let Docker run privileged containers, and give pods host paths, host namespaces, more capabilities and
     /// unconfined profiles
     #[arg(long)]
@@ -52,8 +33,17 @@ pub struct Config {
     /// Where the Docker runtime reads pods' Localhost seccomp profiles
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/seccomp")]
     pub seccomp_profile_root: PathBuf,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Agent", about = None, long_about = None)]
+#[group(skip)]
+pub struct Config {
+    #[command(flatten)]
+    pub runtime: RuntimeConfig,
+
     /// A node's resources, in place of the machine's own: cpu=4,memory=8Gi,example.com/gpu=2
-    #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = amount)]
+    #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = parse_capacity)]
     pub capacity: Vec<(String, Quantity)>,
     /// How many pods a node can run
     #[arg(long, value_name = "PODS", default_value = "110")]
@@ -70,8 +60,7 @@ pub struct Config {
     /// The node controller's grace period, where it is known. Heartbeats quicken to fit five into it.
     #[arg(skip)]
     pub grace_period: Option<Duration>,
-    #[arg(skip)]
-    pub cluster: Option<Arc<Cluster>>,
+
     /// From 0 to 1: by what share of its period each routine starts early, so that agents started together take turns.
     #[arg(skip)]
     pub head_start: f64,
@@ -92,7 +81,7 @@ impl Config {
 }
 
 /// Reads `NAME=AMOUNT`.
-pub fn amount(text: &str) -> Result<(String, Quantity), String> {
+pub fn parse_capacity(text: &str) -> Result<(String, Quantity), String> {
     let (name, amount) = text.split_once('=').ok_or("expected a name and an amount, such as cpu=4")?;
     let standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name) || name.starts_with("hugepages-");
     if !(standard || name.contains('/')) || !names::qualified_name(name).is_empty() {
@@ -116,9 +105,9 @@ mod tests {
 
     #[test]
     fn a_capacity_needs_a_known_name_and_a_sensible_amount() {
-        assert_eq!(amount("example.com/gpu=2"), Ok(("example.com/gpu".to_owned(), Quantity::from_units(2))));
+        assert_eq!(parse_capacity("example.com/gpu=2"), Ok(("example.com/gpu".to_owned(), Quantity::from_units(2))));
         for text in ["cpu", "cpus=4", "cpu=-1", "memory=8GB", "a/b/c=1"] {
-            assert!(amount(text).is_err(), "{text}");
+            assert!(parse_capacity(text).is_err(), "{text}");
         }
     }
 }

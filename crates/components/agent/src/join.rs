@@ -11,13 +11,13 @@ use coracle_private_files::{Fsync, create_private_dir, git_exclude, write_privat
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Joining", about = None, long_about = None)]
-pub struct Join {
+pub struct JoinFlags {
     /// Unless --kubeconfig holds a good credential, join with the token in this file and save the node's own there
     #[arg(long, value_name = "FILE")]
     bootstrap_kubeconfig: Option<PathBuf>,
 }
 
-impl Join {
+impl JoinFlags {
     /// Returns once the connection's kubeconfig is fit for use. It waits for a server that is away.
     pub async fn run(&self, connection: &Connection, node: &str) -> anyhow::Result<()> {
         let Some(bootstrap) = &self.bootstrap_kubeconfig else { return Ok(()) };

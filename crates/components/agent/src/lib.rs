@@ -2,14 +2,12 @@
 #![doc(hidden)]
 
 mod config;
-mod inside;
 mod join;
-mod lifecycle;
+pub mod lifecycle;
 mod machine;
 mod node;
 mod pods;
-mod proxy;
-mod runtime;
+pub mod runtime;
 mod simulation;
 mod streams;
 
@@ -20,12 +18,10 @@ use coracle_client::{Client, Context, Informer, Recorder, Selection};
 use coracle_objects::{Node, Pod};
 use futures::future::BoxFuture;
 
-pub use self::config::{Cluster, Config, RuntimeKind, amount};
-pub use self::inside::in_container;
-pub use self::join::Join;
-pub use self::machine::{Machine, MachineFlags, label, taint};
-use self::runtime::{Docker, Runtime, Simulated};
-pub use self::runtime::{clean_up, find_docker, reserve_network};
+pub use self::config::{Config, RuntimeConfig, RuntimeKind, parse_capacity};
+pub use self::join::JoinFlags;
+pub use self::machine::{Machine, MachineFlags, SystemInfo, parse_label, parse_taint};
+use self::runtime::{ExternalRuntime, NodeContext, Runtime, Simulated};
 pub use self::simulation::{Order, Rule, Simulation};
 
 /// What the agent's parts share.
@@ -53,19 +49,31 @@ impl Agent {
 }
 
 /// Runs until it is dropped. It fails only if the API server finds the node invalid, or the runtime cannot be set up.
-pub fn run(context: Context, config: Config, machine: Machine) -> BoxFuture<'static, anyhow::Result<()>> {
-    Box::pin(work(context, config, machine))
+pub fn run(
+    context: Context,
+    config: Config,
+    machine: Machine,
+    runtime: Option<ExternalRuntime>,
+) -> BoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(work(context, config, machine, runtime))
 }
 
-async fn work(context: Context, config: Config, mut machine: Machine) -> anyhow::Result<()> {
+async fn work(
+    context: Context,
+    config: Config,
+    mut machine: Machine,
+    runtime: Option<ExternalRuntime>,
+) -> anyhow::Result<()> {
     let turn = machine.turn.take();
     let own = |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
     let nodes: Informer<Node> = context.informers.selected(&context.client, own("metadata.name"));
     let pods: Informer<Pod> = context.informers.selected(&context.client, own("spec.nodeName"));
-    let runtime: Box<dyn Runtime> = match config.runtime {
-        RuntimeKind::Simulated => Box::new(Simulated::new(context.clock.clone(), machine.simulation.clone())),
-        RuntimeKind::Docker => {
-            Box::new(Box::pin(Docker::connect(&context, &config, &machine.name, nodes.clone(), pods.clone())).await?)
+    let runtime: Box<dyn Runtime> = match runtime {
+        None => Box::new(Simulated::new(context.clock.clone(), machine.simulation.clone())),
+        Some(ExternalRuntime { provider, cluster }) => {
+            let node =
+                NodeContext { context: &context, node_name: &machine.name, nodes: nodes.clone(), pods: pods.clone() };
+            provider.connect(cluster, node).await?
         }
     };
     let mut agent = Agent {

@@ -26,7 +26,7 @@ pub(crate) enum Step<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
+pub enum Role {
     Init,
     Sidecar,
     Main,
@@ -34,25 +34,25 @@ pub(crate) enum Role {
 
 /// A container, and its part in the pod.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Member<'a> {
-    pub(crate) spec: &'a Container,
-    pub(crate) role: Role,
+pub struct Member<'a> {
+    pub spec: &'a Container,
+    pub role: Role,
 }
 
 impl Member<'_> {
     /// The container, as the subject of an event.
-    pub(crate) fn reference(self, pod: &Pod) -> ObjectReference {
+    pub fn reference(self, pod: &Pod) -> ObjectReference {
         let list = if self.role == Role::Main { "containers" } else { "initContainers" };
         ObjectReference { field_path: format!("spec.{list}{{{}}}", self.spec.name), ..pod.reference() }
     }
 }
 
-pub(crate) fn grace_seconds(pod: &Pod) -> i64 {
+pub fn grace_seconds(pod: &Pod) -> i64 {
     pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)
 }
 
 /// In the order in which they start.
-pub(crate) fn members(pod: &Pod) -> impl DoubleEndedIterator<Item = Member<'_>> {
+pub fn members(pod: &Pod) -> impl DoubleEndedIterator<Item = Member<'_>> {
     let init = |spec| Member { spec, role: if Container::is_sidecar(spec) { Role::Sidecar } else { Role::Init } };
     let main = |spec| Member { spec, role: Role::Main };
     pod.spec.init_containers.iter().map(init).chain(pod.spec.containers.iter().map(main))

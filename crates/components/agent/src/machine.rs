@@ -26,10 +26,10 @@ pub struct MachineFlags {
     #[arg(long, value_name = "IP", value_parser = address)]
     node_external_ip: Option<IpAddr>,
     /// Labels for the node, if this agent creates it: disk=ssd,tier=web
-    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
     node_labels: Vec<(String, String)>,
     /// Taints for the node, if this agent creates it: dedicated=db:NoSchedule
-    #[arg(long, value_name = "KEY[=VALUE]:EFFECT", value_delimiter = ',', value_parser = taint)]
+    #[arg(long, value_name = "KEY[=VALUE]:EFFECT", value_delimiter = ',', value_parser = parse_taint)]
     register_with_taints: Vec<Taint>,
     /// With false, wait for an administrator to create the node
     #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true")]
@@ -68,6 +68,15 @@ pub struct Machine {
     pub(crate) kernel_version: String,
 }
 
+/// What the program has found out about the computer. Asking each operating system takes a library, which a cluster of
+/// simulated machines should not have to compile.
+pub struct SystemInfo {
+    /// The total physical memory.
+    pub memory_bytes: u64,
+    /// The name and version of the operating system, for the Node's `nodeInfo.osImage`.
+    pub os_image: String,
+}
+
 fn capacity(cores: i64, bytes: i64) -> ResourceList {
     [("cpu".to_owned(), Quantity::from_units(cores)), ("memory".to_owned(), Quantity::from_bytes(bytes))].into()
 }
@@ -98,7 +107,7 @@ impl Machine {
     }
 
     /// The host, except where a flag says otherwise.
-    pub async fn detect(flags: MachineFlags) -> anyhow::Result<Self> {
+    pub async fn detect(flags: MachineFlags, system: SystemInfo) -> anyhow::Result<Self> {
         let uname = rustix::system::uname();
         let host = uname.nodename().to_string_lossy();
         let name = flags.hostname_override.as_deref().unwrap_or(&host).trim().to_ascii_lowercase();
@@ -109,10 +118,9 @@ impl Machine {
             Some(ip) => ip,
             None => address_of(&host).await.unwrap_or(Ipv4Addr::LOCALHOST.into()),
         };
-        let mut system = sysinfo::System::new()?;
-        system.refresh_memory();
+
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let mut capacity = capacity(cores.try_into()?, system.total_memory().try_into()?);
+        let mut capacity = capacity(cores.try_into()?, system.memory_bytes.try_into()?);
         if let Ok(disk) = rustix::fs::statvfs("/") {
             let bytes = disk.f_blocks.saturating_mul(disk.f_frsize).try_into().unwrap_or(i64::MAX);
             capacity.insert("ephemeral-storage".to_owned(), Quantity::from_bytes(bytes));
@@ -132,7 +140,7 @@ impl Machine {
             turn: None,
             registers: flags.register_node,
             os: if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS },
-            os_image: sysinfo::System::long_os_version().unwrap_or_else(|_| "Unknown".to_owned()),
+            os_image: system.os_image,
             kernel_version: uname.release().to_string_lossy().into_owned(),
         })
     }
@@ -183,17 +191,17 @@ fn label_value(text: &str) -> Result<String, String> {
 }
 
 /// Reads `KEY=VALUE`.
-pub fn label(text: &str) -> Result<(String, String), String> {
+pub fn parse_label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("expected a key and a value, such as disk=ssd")?;
     Ok((checked("key", key.trim(), names::qualified_name)?, label_value(value.trim())?))
 }
 
 /// Reads `KEY[=VALUE]:EFFECT`.
-pub fn taint(text: &str) -> Result<Taint, String> {
+pub fn parse_taint(text: &str) -> Result<Taint, String> {
     let (pair, effect) = text.rsplit_once(':').unwrap_or((text, ""));
     let effect = serde_json::from_value(json!(effect))
         .map_err(|_| "expected it to end in :NoSchedule, :PreferNoSchedule or :NoExecute")?;
-    let (key, value) = if pair.contains('=') { label(pair)? } else { label(&format!("{pair}="))? };
+    let (key, value) = if pair.contains('=') { parse_label(pair)? } else { parse_label(&format!("{pair}="))? };
     Ok(Taint { key, value, effect, time_added: None })
 }
 
@@ -211,7 +219,7 @@ mod tests {
             ("=b:NoSchedule", None),
             ("a=b c:NoSchedule", None),
         ] {
-            let parsed = taint(text).ok().map(|it| format!("{} {} {:?}", it.key, it.value, it.effect));
+            let parsed = parse_taint(text).ok().map(|it| format!("{} {} {:?}", it.key, it.value, it.effect));
             assert_eq!(parsed.as_deref(), expected, "{text}");
         }
     }

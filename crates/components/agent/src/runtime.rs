@@ -1,6 +1,6 @@
 //! What runs containers. It decides nothing: the pod's life cycle tells it what to do.
 
-mod docker;
+mod provider;
 mod simulated;
 
 use std::net::IpAddr;
@@ -11,19 +11,18 @@ use coracle_objects::Pod;
 use coracle_objects::pod::{Container, ContainerStatus, Terminated};
 use futures::future::BoxFuture;
 
-pub(crate) use self::docker::Docker;
-pub use self::docker::{clean_up, find_docker, reserve_network};
+pub use self::provider::{ClusterInfo, ExternalRuntime, NodeContext, RuntimeProvider};
 pub(crate) use self::simulated::{Simulated, check_setting};
-use crate::streams::Console;
+pub use crate::streams::{Console, Log, Output, Process, Subject};
 
-pub(crate) type Call<'a, T = ()> = BoxFuture<'a, anyhow::Result<T>>;
+pub type RuntimeFuture<'a, T = ()> = BoxFuture<'a, anyhow::Result<T>>;
 
-pub(crate) trait Runtime: Console {
+pub trait Runtime: Console {
     /// As a node reports it: `NAME://VERSION`.
     fn version(&self) -> &str;
 
     /// Sets the node up for its first pod. Returns the node's address, if the runtime gives it one.
-    fn prepare(&self) -> Call<'_, Option<IpAddr>> {
+    fn prepare(&self) -> RuntimeFuture<'_, Option<IpAddr>> {
         Box::pin(async { Ok(None) })
     }
 
@@ -41,39 +40,39 @@ pub(crate) trait Runtime: Console {
     fn complaints(&self, pod: &Pod) -> Vec<String>;
 
     /// The pod's sandbox as it is now, even if an earlier agent made it.
-    fn inspect<'a>(&'a self, pod: &'a Pod) -> Call<'a, Option<Sandbox>>;
+    fn inspect<'a>(&'a self, pod: &'a Pod) -> RuntimeFuture<'a, Option<Sandbox>>;
 
-    fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> Call<'a>;
+    fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> RuntimeFuture<'a>;
 
-    fn has_image<'a>(&'a self, container: &'a Container) -> Call<'a, bool>;
+    fn has_image<'a>(&'a self, container: &'a Container) -> RuntimeFuture<'a, bool>;
 
     /// Does not wait. While the pull is under way, it is asked again at each look.
-    fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a, Pull>;
+    fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a, Pull>;
 
     /// Starts a new run of the container, in place of its last.
-    fn start<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a>;
+    fn start<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a>;
 
     /// Asks the container to stop, and kills it if it still runs at `kill_at`. Does not wait.
-    fn stop<'a>(&'a self, pod: &'a Pod, container: &'a Container, kill_at: Time) -> Call<'a>;
+    fn stop<'a>(&'a self, pod: &'a Pod, container: &'a Container, kill_at: Time) -> RuntimeFuture<'a>;
 
     /// Frees what a finished pod holds, but keeps its logs for as long as the pod exists.
-    fn retire<'a>(&'a self, uid: &'a str) -> Call<'a> {
+    fn retire<'a>(&'a self, uid: &'a str) -> RuntimeFuture<'a> {
         self.remove(uid)
     }
 
     /// Kills and forgets all that there is of the pod with this uid.
-    fn remove<'a>(&'a self, uid: &'a str) -> Call<'a>;
+    fn remove<'a>(&'a self, uid: &'a str) -> RuntimeFuture<'a>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Pull {
+pub enum Pull {
     Underway,
     Done,
 }
 
 /// An error that lies in the pod's spec or in a request, not in the runtime.
 #[derive(Debug)]
-pub(crate) struct Refusal(pub(crate) String);
+pub struct Refusal(pub String);
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -85,52 +84,52 @@ impl std::error::Error for Refusal {}
 
 /// What a pod's containers share, and the latest run of each.
 #[derive(Clone, Debug)]
-pub(crate) struct Sandbox {
-    pub(crate) ip: IpAddr,
-    pub(crate) runs: Vec<Run>,
+pub struct Sandbox {
+    pub ip: IpAddr,
+    pub runs: Vec<Run>,
     /// When it is worth inspecting again, if the runtime can tell.
-    pub(crate) next_change: Option<Time>,
+    pub next_change: Option<Time>,
     /// Why the node is evicting the pod, if it is.
-    pub(crate) eviction: Option<String>,
+    pub eviction: Option<String>,
 }
 
 impl Sandbox {
-    pub(crate) fn run(&self, container: &str) -> Option<&Run> {
+    pub fn run(&self, container: &str) -> Option<&Run> {
         self.runs.iter().find(|run| run.container == container)
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Run {
-    pub(crate) container: String,
-    pub(crate) id: String,
+pub struct Run {
+    pub container: String,
+    pub id: String,
     /// As the pod named it.
-    pub(crate) image: String,
-    pub(crate) image_id: String,
+    pub image: String,
+    pub image_id: String,
     /// How many runs came before.
-    pub(crate) restarts: i32,
-    pub(crate) started_at: Time,
+    pub restarts: i32,
+    pub started_at: Time,
     /// Its postStart hook or its startup probe is still to pass.
-    pub(crate) starting: bool,
-    pub(crate) ready: bool,
+    pub starting: bool,
+    pub ready: bool,
     /// Set once it has been asked to stop.
-    pub(crate) kill_at: Option<Time>,
-    pub(crate) exit: Option<Exit>,
+    pub kill_at: Option<Time>,
+    pub exit: Option<Exit>,
     /// The reason and the message of its exit, where the exit code does not tell all.
-    pub(crate) ending: Option<Box<(&'static str, String)>>,
+    pub ending: Option<Box<(&'static str, String)>>,
     /// How the run before this one ended.
-    pub(crate) previous: Option<Box<Terminated>>,
+    pub previous: Option<Box<Terminated>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Exit {
-    pub(crate) at: Time,
-    pub(crate) code: i32,
-    pub(crate) out_of_memory: bool,
+pub struct Exit {
+    pub at: Time,
+    pub code: i32,
+    pub out_of_memory: bool,
 }
 
 impl Exit {
-    fn reason(self) -> &'static str {
+    pub fn reason(self) -> &'static str {
         match (self.out_of_memory, self.code) {
             (true, _) => "OOMKilled",
             (_, 0) => "Completed",
@@ -141,7 +140,7 @@ impl Exit {
 
 impl Run {
     /// The latest run, as far as a pod's status tells.
-    fn recovered(status: &ContainerStatus) -> Option<Self> {
+    pub fn recovered(status: &ContainerStatus) -> Option<Self> {
         let (state, before) = (&status.state, status.last_state.terminated.as_ref());
         let (ended, previous) = match &state.waiting {
             Some(_) => (Some(before?), None),
@@ -165,7 +164,7 @@ impl Run {
         })
     }
 
-    pub(crate) fn terminated(&self) -> Option<Terminated> {
+    pub fn terminated(&self) -> Option<Terminated> {
         let exit = self.exit?;
         let (reason, message) = self.ending.as_deref().cloned().unwrap_or((exit.reason(), String::new()));
         Some(Terminated {

@@ -10,11 +10,11 @@ use coracle_api::{Clock, ObjectKey, Revision};
 use coracle_client::Backoff;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_proto::v1::{NodeFrame, SessionEnd, SessionMark, SessionRequest};
-use coracle_tunnel::{Content, Inlet, Outlet, Session, Tunnel};
+use coracle_tunnel::{Content, Session, SessionReceiver, SessionSender, Tunnel};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-pub(crate) use self::console::{Console, Log, Output, Process, Subject};
+pub use self::console::{Console, Log, Output, Process, Subject};
 use crate::Agent;
 use crate::runtime::Refusal;
 
@@ -48,7 +48,7 @@ async fn serve(agent: &Agent) -> coracle_api::Result<()> {
     let (tunnel, outgoing) = Tunnel::new();
     let name = NodeFrame { session: 0, content: Some(Content::Node(agent.machine.name.clone())) };
     let mut incoming = agent.client.serve_node(futures::stream::iter([name]).chain(outgoing).boxed()).await?;
-    let (_closing, mut sessions) = (tunnel.closing(), FuturesUnordered::new());
+    let (_closing, mut sessions) = (tunnel.close_on_drop(), FuturesUnordered::new());
     loop {
         tokio::select! {
             frame = incoming.next() => {
@@ -61,9 +61,9 @@ async fn serve(agent: &Agent) -> coracle_api::Result<()> {
     }
 }
 
-async fn attend(agent: &Agent, request: SessionRequest, Session { inlet, outlet }: Session) {
+async fn attend(agent: &Agent, request: SessionRequest, Session { receiver, sender }: Session) {
     let abandoned = async {
-        outlet.ended().await;
+        sender.ended().await;
         if !matches!(request.purpose, Some(Purpose::Log(_))) {
             Clock::system().sleep(LINGER).await;
         }
@@ -71,7 +71,7 @@ async fn attend(agent: &Agent, request: SessionRequest, Session { inlet, outlet 
     tokio::select! {
         biased;
         () = abandoned => {}
-        outcome = carry_out(agent, &request, inlet, &outlet) => outlet.end(match outcome {
+        outcome = carry_out(agent, &request, receiver, &sender) => sender.end(match outcome {
             Ok(exit_code) => SessionEnd { exit_code, ..SessionEnd::default() },
             Err(error) => SessionEnd { error: format!("{error:#}"), is_refusal: error.is::<Refusal>(), exit_code: 0 },
         }),
@@ -79,25 +79,30 @@ async fn attend(agent: &Agent, request: SessionRequest, Session { inlet, outlet 
 }
 
 /// Gives the exit code, if there is a command.
-async fn carry_out(agent: &Agent, request: &SessionRequest, inlet: Inlet, outlet: &Outlet) -> anyhow::Result<i32> {
+async fn carry_out(
+    agent: &Agent,
+    request: &SessionRequest,
+    receiver: SessionReceiver,
+    sender: &SessionSender,
+) -> anyhow::Result<i32> {
     agent.pods.caught_up(Revision(request.pod_revision)).await;
     let pod = agent.pods.get(&ObjectKey::new(&request.namespace, &request.pod));
     let pod = pod.filter(|pod| pod.metadata.uid == request.pod_uid);
     let pod = pod.ok_or_else(|| Refusal(format!("pod {:?} is no longer on this node", request.pod)))?;
     let (console, container): (&dyn Console, _) = (&*agent.runtime, request.container.as_str());
     let subject = |run| Subject { pod: &pod, pods: &agent.pods, container, run };
-    let accept = || outlet.send(Content::Accepted(SessionMark {}));
+    let accept = || sender.send(Content::Accepted(SessionMark {}));
     match &request.purpose {
         Some(Purpose::Log(wanted)) => {
             let log = console.log(subject(subject::logged(&pod, container, wanted.previous)?), wanted).await?;
             accept().await;
-            relay::log(log, outlet).await?;
+            relay::log(log, sender).await?;
         }
         Some(Purpose::Exec(command)) => {
             console.admits("exec")?;
             let process = console.exec(subject(subject::running(&pod, container)?), command).await?;
             accept().await;
-            return relay::process(process, command, inlet, outlet).await;
+            return relay::process(process, command, receiver, sender).await;
         }
         Some(Purpose::Port(0)) => {
             console.admits("port-forward")?;
@@ -106,7 +111,7 @@ async fn carry_out(agent: &Agent, request: &SessionRequest, inlet: Inlet, outlet
         Some(Purpose::Port(port)) => {
             let connection = console.dial(&pod, u16::try_from(*port)?).await?;
             accept().await;
-            relay::connection(connection, inlet, outlet).await?;
+            relay::connection(connection, receiver, sender).await?;
         }
         None => anyhow::bail!(Refusal("the node's agent is too old for this request".to_owned())),
     }

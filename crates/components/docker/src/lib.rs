@@ -1,48 +1,63 @@
-//! Connects to the Docker engine that the environment names. Internal: see `docs/stability.md`.
+//! Runs pods as real containers in a Docker engine, which other nodes and other clusters may share.
+//!
+//! A pod is one sandbox container, which holds the pod's address and volumes, and one Docker container for each
+//! instance of each of its containers. Docker labels record whom each belongs to, so a restarted agent finds them
+//! again. Each node also has a proxy container, which does the work of kube-proxy and CoreDNS. The sandbox and the
+//! proxy run this same program, so they need no image from a registry.
+//!
+//! The entry points are:
+//!
+//! - [`DockerProvider`], which gives each agent its [`Runtime`](coracle_agent::runtime::Runtime).
+//! - [`DockerInventory`], which tells the node controller which machines exist.
+//! - [`run_container_task`], which a program that may run in a sandbox calls first in `main`.
+//!
+//! This crate decides nothing about a pod's life cycle: the agent does. It must not know the API server's internals,
+//! the store or the host. Only the programs, and the kit with its `docker` feature, depend on it.
+//!
+//! The crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
-mod tls;
+mod admission;
+mod cleanup;
+mod config_data;
+mod connection;
+mod container;
+mod container_worker;
+mod downward_api;
+mod engine;
+mod environment;
+mod events;
+mod eviction;
+mod exec;
+mod features;
+mod handler;
+mod image_pull;
+mod inspect;
+mod inventory;
+mod isolation;
+mod logs;
+mod network;
+mod node_setup;
+mod node_state;
+mod pod_spec;
+mod pod_worker;
+mod policy;
+mod provider;
+mod proxy;
+mod runtime;
+mod sandbox_container;
+mod sandbox_image;
+mod streaming;
+mod tasks;
+mod termination_message;
+mod volumes;
 
-use std::path::PathBuf;
+pub use self::inventory::DockerInventory;
+pub use self::provider::DockerProvider;
+pub use self::tasks::run_container_task;
 
-use anyhow::{Context, ensure};
-use bollard::{API_DEFAULT_VERSION, Docker};
-
-use self::tls::TlsTransport;
-
-const SOCKET: &str = "unix:///var/run/docker.sock";
-const TLS_PORT: u16 = 2376;
-/// The same as bollard gives its own transports.
-const TIMEOUT_SECONDS: u64 = 120;
-
-/// As for the `docker` command, a variable that is empty is not set.
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
-}
-
-/// The engine's address.
-pub fn host() -> String {
-    variable("DOCKER_HOST").unwrap_or_else(|| SOCKET.to_owned())
-}
-
-/// Makes a client, and sends nothing yet. If the environment asks for TLS, the client never uses plain TCP.
-pub fn client() -> anyhow::Result<Docker> {
-    let host = host();
-    let wants_tls = host.starts_with("https://") || variable("DOCKER_TLS_VERIFY").or(variable("DOCKER_TLS")).is_some();
-    if host.starts_with("unix://") || !wants_tls {
-        return Ok(Docker::connect_with_host(&host)?);
-    }
-    let uri: http::Uri = host.parse().context("DOCKER_HOST is not a URL")?;
-    ensure!(matches!(uri.scheme_str(), Some("tcp" | "http" | "https")), "TLS needs a tcp:// address in DOCKER_HOST");
-    let name = uri.host().context("DOCKER_HOST names no host")?;
-    let port = uri.port_u16().unwrap_or(TLS_PORT);
-    let transport = TlsTransport::new(name.trim_matches(['[', ']']), port, &certificate_dir()?)?;
-    let send = move |request| transport.clone().send(request);
-    let address = Some(format!("https://{name}:{port}"));
-    Ok(Docker::connect_with_custom_transport(send, address, TIMEOUT_SECONDS, API_DEFAULT_VERSION)?)
-}
-
-fn certificate_dir() -> anyhow::Result<PathBuf> {
-    let named = variable("DOCKER_CERT_PATH").or(variable("DOCKER_CONFIG")).map(PathBuf::from);
-    named.or_else(|| Some(std::env::home_dir()?.join(".docker"))).context("TLS needs DOCKER_CERT_PATH")
+/// Builds a test's input from JSON.
+#[cfg(test)]
+fn parse<T: serde::de::DeserializeOwned>(json: serde_json::Value) -> T {
+    serde_json::from_value(json).unwrap()
 }

@@ -1,6 +1,5 @@
 //! Where the controller learns which machines exist.
 
-mod docker;
 mod file;
 
 use std::collections::HashSet;
@@ -10,7 +9,6 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 
-use self::docker::DockerInventory;
 use self::file::FileInventory;
 use crate::Config;
 
@@ -23,11 +21,7 @@ pub trait Inventory: Send + Sync {
 }
 
 pub(crate) fn named_by(config: &Config) -> Option<Arc<dyn Inventory>> {
-    match (config.machine_inventory_file.clone(), config.machine_inventory_docker.clone()) {
-        (Some(path), _) => Some(Arc::new(FileInventory(path))),
-        (None, Some(cluster)) => Some(Arc::new(DockerInventory { cluster })),
-        (None, None) => None,
-    }
+    Some(Arc::new(FileInventory(config.machine_inventory_file.clone()?)))
 }
 
 /// The machines of a one-process cluster.

@@ -26,7 +26,7 @@ use self::retirement::Retirement;
 use self::subnets::Allocator;
 use self::upkeep::Upkeep;
 
-/// Runs until it is dropped. An inventory that `config` names takes the place of `inventory`.
+/// Runs until it is dropped. An inventory file that `config` names takes the place of `inventory`.
 pub fn run(
     context: Context,
     config: Config,

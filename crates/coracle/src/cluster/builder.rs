@@ -43,6 +43,8 @@ impl Builder {
     }
 
     /// Adds one flag of `coracle up`, such as `--event-ttl=5m`. A later flag overrides an earlier one.
+    ///
+    /// `--runtime=docker` and `--machine-inventory-docker` need this crate's `docker` feature.
     pub fn flag(mut self, flag: impl Into<String>) -> Self {
         self.flags.push(flag.into());
         self

@@ -49,7 +49,11 @@ impl Thread {
 }
 
 async fn run(config: Config, report: oneshot::Sender<Result<Started>>) {
-    let mut host = match Host::start(config).await {
+    let start = async {
+        let backends = super::backends::for_flags(&config)?;
+        Host::start(config, backends).await
+    };
+    let mut host = match start.await {
         Ok(host) => host,
         Err(error) => return drop(report.send(Err(error.into()))),
     };

@@ -43,7 +43,7 @@ impl NodeStreams {
             let why = format!("node {node:?} has {MAX_SESSIONS} logs, commands and forwarded connections open");
             Status::new(Reason::TooManyRequests, why)
         })?;
-        match timeout(ANSWER, session.inlet.next()).await.map_err(|_| away("does not answer"))? {
+        match timeout(ANSWER, session.receiver.next()).await.map_err(|_| away("does not answer"))? {
             Ok(_) => Ok(session),
             Err(SessionEnd { error, is_refusal: true, .. }) => Err(Status::bad_request(error)),
             Err(SessionEnd { error, .. }) => Err(Status::internal(error)),

@@ -20,7 +20,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use self::session::Slot;
-pub use self::session::{Inlet, Outlet, Session};
+pub use self::session::{Session, SessionReceiver, SessionSender};
 
 pub const MAX_SESSIONS: usize = 256;
 pub const CHUNK_BYTES: usize = 32 << 10;
@@ -50,7 +50,7 @@ impl Tunnel {
         let ((outgoing, mut queue), closed) = (mpsc::channel(QUEUED_FRAMES), CancellationToken::new());
         let shared = Shared { outgoing, sessions: Mutex::default(), opened: AtomicU64::new(0), closed: closed.clone() };
         let tunnel = Self(Arc::new(shared));
-        let closing = tunnel.closing();
+        let closing = tunnel.close_on_drop();
         let frames = futures::stream::poll_fn(move |context| {
             let _held = &closing;
             queue.poll_recv(context)
@@ -95,7 +95,7 @@ impl Tunnel {
     }
 
     /// Closes the tunnel when it is dropped.
-    pub fn closing(&self) -> impl Send + use<> {
+    pub fn close_on_drop(&self) -> impl Send + use<> {
         Closing(self.clone())
     }
 

@@ -10,11 +10,11 @@ use crate::{CHUNK_BYTES, CREDITS, Content, Tunnel, failure};
 
 /// Dropping its outlet ends it.
 pub struct Session {
-    pub inlet: Inlet,
-    pub outlet: Outlet,
+    pub receiver: SessionReceiver,
+    pub sender: SessionSender,
 }
 
-pub struct Inlet {
+pub struct SessionReceiver {
     tunnel: Tunnel,
     id: u64,
     inbox: mpsc::Receiver<Option<Content>>,
@@ -22,7 +22,7 @@ pub struct Inlet {
     owed: u32,
 }
 
-pub struct Outlet {
+pub struct SessionSender {
     tunnel: Tunnel,
     id: u64,
     credits: Arc<Semaphore>,
@@ -39,11 +39,11 @@ pub(crate) struct Slot {
 impl Session {
     pub(crate) fn new(tunnel: Tunnel, id: u64) -> (Self, Slot) {
         // The last place is for the end, which costs no credit.
-        let (sender, inbox) = mpsc::channel(CREDITS + 1);
+        let (inbox_sender, inbox) = mpsc::channel(CREDITS + 1);
         let (credits, ended) = (Arc::new(Semaphore::new(CREDITS)), CancellationToken::new());
-        let slot = Slot { inbox: sender, credits: credits.clone(), ended: ended.clone() };
-        let inlet = Inlet { tunnel: tunnel.clone(), id, inbox, owed: 0 };
-        (Self { inlet, outlet: Outlet { tunnel, id, credits, ended } }, slot)
+        let slot = Slot { inbox: inbox_sender, credits: credits.clone(), ended: ended.clone() };
+        let receiver = SessionReceiver { tunnel: tunnel.clone(), id, inbox, owed: 0 };
+        (Self { receiver, sender: SessionSender { tunnel, id, credits, ended } }, slot)
     }
 }
 
@@ -73,7 +73,7 @@ impl Drop for Slot {
     }
 }
 
-impl Inlet {
+impl SessionReceiver {
     /// The next frame, or how the session ended. Safe to cancel.
     pub async fn next(&mut self) -> Result<Content, SessionEnd> {
         loop {
@@ -94,7 +94,7 @@ impl Inlet {
     }
 }
 
-impl Outlet {
+impl SessionSender {
     /// Waits for a credit. Once the session has ended, frames are dropped.
     pub async fn send(&self, content: Content) {
         if let Ok(credit) = self.credits.acquire().await {
@@ -123,7 +123,7 @@ impl Outlet {
     }
 }
 
-impl Drop for Outlet {
+impl Drop for SessionSender {
     fn drop(&mut self) {
         self.end(failure("the session was abandoned"));
     }

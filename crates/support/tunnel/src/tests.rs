@@ -29,11 +29,11 @@ impl Pair {
 }
 
 fn sends(session: &Session, byte: u8) -> bool {
-    session.outlet.send(Content::Data(vec![byte])).now_or_never().is_some()
+    session.sender.send(Content::Data(vec![byte])).now_or_never().is_some()
 }
 
 fn next(session: &mut Session) -> Result<Content, SessionEnd> {
-    session.inlet.next().now_or_never().unwrap()
+    session.receiver.next().now_or_never().unwrap()
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_session_that_is_not_read_stops_its_own_writer_and_no_other() {
     assert_eq!(sent, CREDITS);
 
     let end = SessionEnd { exit_code: 3, ..SessionEnd::default() };
-    slow_node.outlet.end(end.clone());
+    slow_node.sender.end(end.clone());
     pair.deliver();
     (0..CREDITS as u8).for_each(|byte| assert_eq!(next(&mut slow), Ok(Content::Data(vec![byte]))));
     assert_eq!(next(&mut slow), Err(end));

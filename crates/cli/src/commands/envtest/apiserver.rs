@@ -45,7 +45,7 @@ async fn start(mut flags: Vec<Flag>, scratch: &Path) -> anyhow::Result<Host> {
     let mut config = config(&flags, "", None)?;
     config.apiserver.dir = scratch.to_owned();
     config.apiserver.refusal = Some(refusal);
-    Host::start(config).await
+    crate::backends::start_host(config).await
 }
 
 async fn start_as_asked(flags: &[Flag], scratch: &Path) -> anyhow::Result<Host> {
@@ -65,7 +65,7 @@ async fn start_as_asked(flags: &[Flag], scratch: &Path) -> anyhow::Result<Host> 
     let folder = last_value(&etcd_flags, "data-dir").map(|dir| data_folder(dir, &flags));
     let mut config = config(&flags, &env::var("CORACLE_ENVTEST").unwrap_or_default(), folder.as_deref())?;
     config.apiserver.dir = folder.unwrap_or_else(|| scratch.to_owned());
-    Host::start(config).await
+    crate::backends::start_host(config).await
 }
 
 /// Objects last as long as etcd's folder does, so they survive a restart of the API server alone.

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use self::script::Script;
 pub(crate) use self::script::check_setting;
-use super::{Call, Exit, Pull, Run, Runtime, Sandbox};
+use super::{Exit, Pull, Run, Runtime, RuntimeFuture, Sandbox};
 use crate::Simulation;
 
 pub(crate) struct Simulated {
@@ -93,7 +93,7 @@ impl Simulated {
         })
     }
 
-    fn change(&self, pod: &Pod, change: impl FnOnce(&mut Vec<Process>)) -> Call<'_> {
+    fn change(&self, pod: &Pod, change: impl FnOnce(&mut Vec<Process>)) -> RuntimeFuture<'_> {
         let mut sandboxes = self.sandboxes.lock();
         let changed = sandboxes.get_mut(&pod.metadata.uid).map(|(_, processes)| change(processes));
         ready(changed.context("the pod has no sandbox")).boxed()
@@ -121,26 +121,26 @@ impl Runtime for Simulated {
         complaints
     }
 
-    fn inspect<'a>(&'a self, pod: &'a Pod) -> Call<'a, Option<Sandbox>> {
+    fn inspect<'a>(&'a self, pod: &'a Pod) -> RuntimeFuture<'a, Option<Sandbox>> {
         ready(Ok(self.observe(pod))).boxed()
     }
 
-    fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> Call<'a> {
+    fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> RuntimeFuture<'a> {
         self.sandboxes.lock().insert(pod.metadata.uid.clone(), (ip, Vec::new()));
         ready(Ok(())).boxed()
     }
 
     /// No image is kept, so that a pod's events do not depend on the pods before it.
-    fn has_image<'a>(&'a self, container: &'a Container) -> Call<'a, bool> {
+    fn has_image<'a>(&'a self, container: &'a Container) -> RuntimeFuture<'a, bool> {
         ready(Ok(container.image_pull_policy == "Never")).boxed()
     }
 
-    fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a, Pull> {
+    fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a, Pull> {
         let script = Script::of(pod, &container.name, &self.simulation.rules());
         ready(script.pull_error.map_or(Ok(Pull::Done), |error| Err(anyhow::anyhow!(error)))).boxed()
     }
 
-    fn start<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> Call<'a> {
+    fn start<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a> {
         self.change(pod, |processes| {
             let last = processes.iter().position(|it| it.run.container == container.name);
             let last = last.map(|at| processes.swap_remove(at).run);
@@ -158,7 +158,7 @@ impl Runtime for Simulated {
         })
     }
 
-    fn stop<'a>(&'a self, pod: &'a Pod, container: &'a Container, kill_at: Time) -> Call<'a> {
+    fn stop<'a>(&'a self, pod: &'a Pod, container: &'a Container, kill_at: Time) -> RuntimeFuture<'a> {
         self.change(pod, |processes| {
             for process in processes.iter_mut().filter(|it| it.run.container == container.name) {
                 process.asked_to_stop.get_or_insert(self.clock.now());
@@ -167,7 +167,7 @@ impl Runtime for Simulated {
         })
     }
 
-    fn remove<'a>(&'a self, uid: &'a str) -> Call<'a> {
+    fn remove<'a>(&'a self, uid: &'a str) -> RuntimeFuture<'a> {
         self.sandboxes.lock().remove(uid);
         self.simulation.forget(uid);
         ready(Ok(())).boxed()

@@ -10,44 +10,44 @@ use coracle_proto::v1::{ExecSession, LogSession, TerminalSize};
 use futures::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
-use crate::runtime::{Call, Refusal};
+use crate::runtime::{Refusal, RuntimeFuture};
 
-pub(crate) type Log<'a> = BoxStream<'a, anyhow::Result<Bytes>>;
+pub type Log<'a> = BoxStream<'a, anyhow::Result<Bytes>>;
 
-pub(crate) trait Console: Send + Sync {
+pub trait Console: Send + Sync {
     /// A log that is followed ends with its run.
-    fn log<'a>(&'a self, subject: Subject<'a>, wanted: &'a LogSession) -> Call<'a, Log<'a>>;
+    fn log<'a>(&'a self, subject: Subject<'a>, wanted: &'a LogSession) -> RuntimeFuture<'a, Log<'a>>;
 
     /// Refuses `exec` or `port-forward` if the runtime has them for no pod.
     fn admits(&self, what: &str) -> Result<(), Refusal>;
 
-    fn exec<'a>(&'a self, subject: Subject<'a>, command: &'a ExecSession) -> Call<'a, Process<'a>>;
+    fn exec<'a>(&'a self, subject: Subject<'a>, command: &'a ExecSession) -> RuntimeFuture<'a, Process<'a>>;
 
     /// A process that joins its input and output to the port, and fails if it cannot connect.
-    fn dial<'a>(&'a self, pod: &'a Pod, port: u16) -> Call<'a, Process<'a>>;
+    fn dial<'a>(&'a self, pod: &'a Pod, port: u16) -> RuntimeFuture<'a, Process<'a>>;
 }
 
 /// One run of one container.
 #[derive(Clone, Copy)]
-pub(crate) struct Subject<'a> {
-    pub(crate) pod: &'a Arc<Pod>,
+pub struct Subject<'a> {
+    pub pod: &'a Arc<Pod>,
     /// Where the pod's later states show.
-    pub(crate) pods: &'a Informer<Pod>,
-    pub(crate) container: &'a str,
+    pub pods: &'a Informer<Pod>,
+    pub container: &'a str,
     /// Its ID in the pod's status, which others than the agent can write.
-    pub(crate) run: &'a str,
+    pub run: &'a str,
 }
 
 /// A command that has started.
-pub(crate) struct Process<'a> {
-    pub(crate) input: Pin<Box<dyn AsyncWrite + Send>>,
-    pub(crate) output: BoxStream<'a, anyhow::Result<Output>>,
-    pub(crate) resize: Box<dyn Fn(TerminalSize) -> Call<'a> + Send + Sync + 'a>,
+pub struct Process<'a> {
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+    pub output: BoxStream<'a, anyhow::Result<Output>>,
+    pub resize: Box<dyn Fn(TerminalSize) -> RuntimeFuture<'a> + Send + Sync + 'a>,
     /// Awaited once the output has ended.
-    pub(crate) exit_code: Call<'a, i32>,
+    pub exit_code: RuntimeFuture<'a, i32>,
 }
 
-pub(crate) struct Output {
-    pub(crate) is_error: bool,
-    pub(crate) bytes: Bytes,
+pub struct Output {
+    pub is_error: bool,
+    pub bytes: Bytes,
 }

@@ -1,7 +1,7 @@
 //! Moves bytes between a session and what the runtime has opened.
 
 use coracle_proto::v1::ExecSession;
-use coracle_tunnel::{Content, Inlet, Outlet};
+use coracle_tunnel::{Content, SessionReceiver, SessionSender};
 use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
@@ -11,12 +11,12 @@ use super::{Log, Output, Process};
 const BATCH: usize = 64;
 const MAX_COMPLAINT_BYTES: usize = 1024;
 
-pub(super) async fn log(log: Log<'_>, outlet: &Outlet) -> anyhow::Result<()> {
+pub(super) async fn log(log: Log<'_>, sender: &SessionSender) -> anyhow::Result<()> {
     let mut batches = log.ready_chunks(BATCH);
     while let Some(batch) = batches.next().await {
         let mut bytes = Vec::new();
         let whole = batch.into_iter().try_for_each(|line| line.map(|line| bytes.extend_from_slice(&line)));
-        outlet.write(Content::Data, &bytes).await;
+        sender.write(Content::Data, &bytes).await;
         whole?;
     }
     Ok(())
@@ -25,12 +25,12 @@ pub(super) async fn log(log: Log<'_>, outlet: &Outlet) -> anyhow::Result<()> {
 pub(super) async fn process(
     process: Process<'_>,
     command: &ExecSession,
-    mut inlet: Inlet,
-    outlet: &Outlet,
+    mut receiver: SessionReceiver,
+    sender: &SessionSender,
 ) -> anyhow::Result<i32> {
     let Process { mut input, mut output, resize, exit_code } = process;
     let to_process = async {
-        while let Ok(content) = inlet.next().await {
+        while let Ok(content) = receiver.next().await {
             match content {
                 // A command that has just ended has no terminal, which is no reason to lose its output.
                 Content::Resize(size) => drop(resize(size).await),
@@ -43,7 +43,7 @@ pub(super) async fn process(
     };
     let from_process = async {
         while let Some(Output { is_error, bytes }) = output.try_next().await? {
-            outlet.write(if is_error { Content::ErrorData } else { Content::Data }, &bytes).await;
+            sender.write(if is_error { Content::ErrorData } else { Content::Data }, &bytes).await;
         }
         exit_code.await
     };
@@ -53,10 +53,14 @@ pub(super) async fn process(
     }
 }
 
-pub(super) async fn connection(process: Process<'_>, mut inlet: Inlet, outlet: &Outlet) -> anyhow::Result<()> {
+pub(super) async fn connection(
+    process: Process<'_>,
+    mut receiver: SessionReceiver,
+    sender: &SessionSender,
+) -> anyhow::Result<()> {
     let Process { mut input, mut output, .. } = process;
     let to_pod = async {
-        while let Ok(content) = inlet.next().await {
+        while let Ok(content) = receiver.next().await {
             feed(&mut input, content).await;
         }
     };
@@ -67,7 +71,7 @@ pub(super) async fn connection(process: Process<'_>, mut inlet: Inlet, outlet: &
                 complaint.extend(bytes.iter().take(MAX_COMPLAINT_BYTES - complaint.len()));
             } else {
                 has_answered = true;
-                outlet.write(Content::Data, &bytes).await;
+                sender.write(Content::Data, &bytes).await;
             }
         }
         // A reset after an answer counts as a close. As an error, it would make kubectl drop all its connections.

@@ -45,7 +45,7 @@ pub(crate) async fn restart_node_controller(cluster: &TestCluster, config: Confi
 pub(crate) async fn start_agent(cluster: &TestCluster, machine: Machine) {
     let name = machine.name.clone();
     let context = cluster.context(Identity::Agent);
-    cluster.spawn_component(&name, coracle_agent::run(context, Default::default(), machine));
+    cluster.spawn_component(&name, coracle_agent::run(context, Default::default(), machine, None));
     cluster.wait_for_node(&name, |node| is_ready(node) && node["spec"]["podCIDR"].is_string()).await;
     cluster.wait_for_object(LEASES, &name, Value::is_object).await;
 }

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use super::Simulated;
 use super::script::Script;
-use crate::runtime::{Call, Refusal};
+use crate::runtime::{Refusal, RuntimeFuture};
 use crate::streams::{Console, Log, Process, Subject};
 
 type Line = (Time, String);
@@ -115,7 +115,7 @@ fn refusal(what: &str) -> Refusal {
 }
 
 impl Console for Simulated {
-    fn log<'a>(&'a self, subject: Subject<'a>, wanted: &'a LogSession) -> Call<'a, Log<'a>> {
+    fn log<'a>(&'a self, subject: Subject<'a>, wanted: &'a LogSession) -> RuntimeFuture<'a, Log<'a>> {
         let ((states, pod), uid) = (watch::channel((subject.pod.clone(), false)), subject.pod.metadata.uid.clone());
         let _subscription = subject.pods.on_change({
             let states = states.clone();
@@ -140,11 +140,11 @@ impl Console for Simulated {
         Err(refusal(what))
     }
 
-    fn exec<'a>(&'a self, _: Subject<'a>, _: &'a ExecSession) -> Call<'a, Process<'a>> {
+    fn exec<'a>(&'a self, _: Subject<'a>, _: &'a ExecSession) -> RuntimeFuture<'a, Process<'a>> {
         ready(Err(refusal("exec").into())).boxed()
     }
 
-    fn dial<'a>(&'a self, _: &'a Pod, _: u16) -> Call<'a, Process<'a>> {
+    fn dial<'a>(&'a self, _: &'a Pod, _: u16) -> RuntimeFuture<'a, Process<'a>> {
         ready(Err(refusal("port-forward").into())).boxed()
     }
 }

@@ -8,7 +8,7 @@ use coracle_json::{Value, json};
 use coracle_kinds::ValueExt;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_proto::v1::{ExecSession, SessionEnd, SessionMark, TerminalSize};
-use coracle_tunnel::{Content, Inlet, Outlet, Session};
+use coracle_tunnel::{Content, Session, SessionReceiver, SessionSender};
 use futures::StreamExt;
 use serde::Deserialize;
 
@@ -113,8 +113,8 @@ fn options(Call { query, .. }: &Call) -> Value {
 }
 
 async fn over_websocket(mut incoming: Incoming, outgoing: Outgoing, wanted: Wanted, session: Session) {
-    let Session { inlet, outlet } = session;
-    let mut input = Input { outlet, sizes: Vec::new() };
+    let Session { receiver, sender } = session;
+    let mut input = Input { sender, sizes: Vec::new() };
     outgoing.send(greeting(wanted)).await;
     let read = async {
         while let Some(message) = incoming.next().await {
@@ -127,15 +127,15 @@ async fn over_websocket(mut incoming: Incoming, outgoing: Outgoing, wanted: Want
     };
     tokio::select! {
         () = read => {}
-        () = write(inlet, &outgoing, wanted, on_channel) => {}
+        () = write(receiver, &outgoing, wanted, on_channel) => {}
     }
     drop(input);
     outgoing.close(incoming).await;
 }
 
 async fn over_spdy(incoming: Incoming, outgoing: Outgoing, wanted: Wanted, session: Session) {
-    let (Session { inlet, outlet }, mut reader) = (session, spdy::Reader::new(incoming));
-    let mut input = Input { outlet, sizes: Vec::new() };
+    let (Session { receiver, sender }, mut reader) = (session, spdy::Reader::new(incoming));
+    let mut input = Input { sender, sizes: Vec::new() };
     let created = tokio::time::timeout(STREAM_CREATION, streams(&mut reader, &outgoing, wanted)).await;
     let Ok(Some(streams)) = created else { return };
     let read = async {
@@ -154,7 +154,7 @@ async fn over_spdy(incoming: Incoming, outgoing: Outgoing, wanted: Wanted, sessi
     };
     let written = async {
         let frame = |channel, bytes: &[u8]| spdy::data(streams[usize::from(channel)].unwrap_or_default(), bytes);
-        write(inlet, &outgoing, wanted, frame).await;
+        write(receiver, &outgoing, wanted, frame).await;
         outgoing.send(streams.into_iter().flatten().flat_map(spdy::finish).collect()).await;
     };
     tokio::select! {
@@ -178,7 +178,7 @@ async fn streams(reader: &mut spdy::Reader, outgoing: &Outgoing, wanted: Wanted)
 }
 
 struct Input {
-    outlet: Outlet,
+    sender: SessionSender,
     /// What has come of the next size.
     sizes: Vec<u8>,
 }
@@ -194,11 +194,11 @@ struct Size {
 impl Input {
     async fn take(&mut self, channel: u8, bytes: Bytes) {
         if channel == STDIN {
-            self.outlet.write(Content::Data, &bytes).await;
+            self.sender.write(Content::Data, &bytes).await;
         } else if channel == RESIZE
             && let Some(Size { width, height }) = self.last_size(&bytes)
         {
-            self.outlet.send(Content::Resize(TerminalSize { width: width.into(), height: height.into() })).await;
+            self.sender.send(Content::Resize(TerminalSize { width: width.into(), height: height.into() })).await;
         }
     }
 
@@ -217,14 +217,19 @@ impl Input {
     }
 
     async fn end(&self) {
-        self.outlet.send(Content::EndOfData(SessionMark {})).await;
+        self.sender.send(Content::EndOfData(SessionMark {})).await;
     }
 }
 
 /// Passes on the command's output, and then how it ended.
-async fn write(mut inlet: Inlet, outgoing: &Outgoing, wanted: Wanted, frame: impl Fn(u8, &[u8]) -> Vec<u8>) {
+async fn write(
+    mut receiver: SessionReceiver,
+    outgoing: &Outgoing,
+    wanted: Wanted,
+    frame: impl Fn(u8, &[u8]) -> Vec<u8>,
+) {
     let end = loop {
-        let (channel, bytes) = match inlet.next().await {
+        let (channel, bytes) = match receiver.next().await {
             Ok(Content::Data(bytes)) => (STDOUT, bytes),
             Ok(Content::ErrorData(bytes)) => (STDERR, bytes),
             Ok(_) => continue,

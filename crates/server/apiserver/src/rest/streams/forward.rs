@@ -136,18 +136,18 @@ async fn connect(
 ) -> Result<(), String> {
     let blame = |why| format!("error forwarding port {port} to pod {}: {why}", destination.pod.name());
     let session = destination.open(String::new(), Purpose::Port(port.into())).await;
-    let Session { mut inlet, outlet } = session.map_err(|error| blame(error.message))?;
+    let Session { mut receiver, sender } = session.map_err(|error| blame(error.message))?;
     let to_pod = async {
         while let Some(bytes) = input.recv().await {
             match bytes {
-                Some(bytes) => outlet.write(Content::Data, &bytes).await,
-                None => outlet.send(Content::EndOfData(SessionMark {})).await,
+                Some(bytes) => sender.write(Content::Data, &bytes).await,
+                None => sender.send(Content::EndOfData(SessionMark {})).await,
             }
         }
     };
     let from_pod = async {
         loop {
-            match inlet.next().await {
+            match receiver.next().await {
                 Ok(Content::Data(bytes)) if !outgoing.send(frame(&bytes)).await => return Ok(()),
                 Ok(_) => {}
                 Err(end) if end.error.is_empty() => return Ok(()),

@@ -54,7 +54,7 @@ async fn next_chunk((mut session, left): (Session, usize)) -> Result<Option<(Vec
         return Ok(None);
     }
     loop {
-        match session.inlet.next().await {
+        match session.receiver.next().await {
             Ok(Content::Data(mut bytes)) => {
                 bytes.truncate(left);
                 let left = left - bytes.len();

@@ -1,0 +1,29 @@
+//! Chooses the container runtime and the machine inventory that the flags name. The libraries depend on neither.
+
+use std::sync::Arc;
+
+use coracle_agent::runtime::RuntimeProvider;
+use coracle_agent::{RuntimeConfig, RuntimeKind};
+use coracle_docker::{DockerInventory, DockerProvider};
+use coracle_host::{Backends, Host};
+use coracle_node_controller::Inventory;
+
+/// Starts a cluster in this process, with the back ends that its flags name.
+pub(crate) async fn start_host(config: coracle_host::Config) -> anyhow::Result<Host> {
+    let backends =
+        Backends { runtime: runtime_provider(&config.agent.runtime), inventory: inventory(&config.node_controller) };
+    Host::start(config, backends).await
+}
+
+/// Returns the engine that `--runtime` names, or `None` for the agent's own simulated containers.
+pub(crate) fn runtime_provider(config: &RuntimeConfig) -> Option<Arc<dyn RuntimeProvider>> {
+    match config.kind {
+        RuntimeKind::Simulated => None,
+        RuntimeKind::Docker => Some(Arc::new(DockerProvider::new(config.clone()))),
+    }
+}
+
+/// Returns the inventory that `--machine-inventory-docker` names. The node controller reads an inventory file itself.
+pub(crate) fn inventory(config: &coracle_node_controller::Config) -> Option<Arc<dyn Inventory>> {
+    Some(Arc::new(DockerInventory::new(config.machine_inventory_docker.clone()?)))
+}

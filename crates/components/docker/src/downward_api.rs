@@ -1,0 +1,96 @@
+//! The downward API: what a pod can be told about itself. No I/O.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, bail};
+use coracle_api::{Labels, Quantity};
+use coracle_objects::{Pod, ResourceList};
+
+use crate::pod_spec::{Amount, Origin};
+
+pub(crate) struct Facts<'a> {
+    pub(crate) pod: &'a Pod,
+    pub(crate) service_account: &'a str,
+    pub(crate) pod_ip: IpAddr,
+    pub(crate) node_ip: IpAddr,
+    /// The node's, which stands for a limit that is not set.
+    pub(crate) allocatable: ResourceList,
+}
+
+impl Facts<'_> {
+    /// `container` is the one that asks, or empty for a volume.
+    pub(crate) fn value(&self, origin: &Origin, container: &str) -> anyhow::Result<String> {
+        match (&origin.field_ref, &origin.resource_field_ref) {
+            (Some(field), _) => self.field(&field.field_path),
+            (_, Some(amount)) => self.amount(amount, container),
+            _ => bail!("the Docker runtime does not know this source of a value"),
+        }
+    }
+
+    fn field(&self, path: &str) -> anyhow::Result<String> {
+        let Pod { metadata, spec, .. } = self.pod;
+        let (field, key) = path.strip_suffix("']").and_then(|it| it.split_once("['")).unzip();
+        let map = |map: &Labels| match key {
+            Some(key) => map.get(key).cloned().unwrap_or_default(),
+            None => Vec::from_iter(map.iter().map(|(key, value)| format!("{key}={value:?}"))).join("\n"),
+        };
+        Ok(match field.unwrap_or(path) {
+            "metadata.name" => metadata.name.clone(),
+            "metadata.namespace" => metadata.namespace.clone(),
+            "metadata.uid" => metadata.uid.clone(),
+            "metadata.labels" => map(&metadata.labels),
+            "metadata.annotations" => map(&metadata.annotations),
+            "spec.nodeName" | "spec.host" => spec.node_name.clone(),
+            "spec.serviceAccountName" => self.service_account.to_owned(),
+            "status.hostIP" | "status.hostIPs" => self.node_ip.to_string(),
+            "status.podIP" | "status.podIPs" => self.pod_ip.to_string(),
+            _ => bail!("the field {path:?} is not in the downward API"),
+        })
+    }
+
+    fn amount(&self, amount: &Amount, asker: &str) -> anyhow::Result<String> {
+        let name = if amount.container_name.is_empty() { asker } else { &amount.container_name };
+        let mut containers = self.pod.spec.init_containers.iter().chain(&self.pod.spec.containers);
+        let container = containers.find(|it| it.name == name).with_context(|| format!("no container is {name:?}"))?;
+        let (list, resource) = amount.resource.split_once('.').unwrap_or_default();
+        let lists = match list {
+            "limits" => vec![&container.resources.limits, &self.pod.spec.resources.limits, &self.allocatable],
+            _ => vec![&container.resources.requests],
+        };
+        let set = lists.into_iter().find_map(|list| list.get(resource).copied().filter(|it| !it.is_zero()));
+        let count = |it: Quantity| if resource == "cpu" { it.millis() } else { it.units() }.unsigned_abs();
+        let divisor = amount.divisor.filter(|it| !it.is_zero()).unwrap_or(Quantity::from_units(1));
+        Ok(set.map_or(0, count).div_ceil(count(divisor).max(1)).to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::parse;
+
+    #[test]
+    fn fields_are_text_and_amounts_round_up() {
+        let pod = parse(json!({
+            "metadata": {"annotations": {"a": "say \"hi\"\n", "x.io/b": "2"}},
+            "spec": {"containers": [{"name": "app", "resources": {"limits": {"cpu": "1500m"}}}]},
+        }));
+        let (ip, allocatable) = ([10, 0, 0, 2].into(), parse(json!({"memory": "1Gi"})));
+        let facts = Facts { pod: &pod, service_account: "", pod_ip: ip, node_ip: ip, allocatable };
+        let field = |path| json!({"fieldRef": {"fieldPath": path}});
+        let amount = |resource, divisor| json!({"resourceFieldRef": {"resource": resource, "divisor": divisor}});
+        for (origin, expected) in [
+            (field("metadata.annotations"), "a=\"say \\\"hi\\\"\\n\"\nx.io/b=\"2\""),
+            (field("metadata.annotations['x.io/b']"), "2"),
+            (field("metadata.labels['none']"), ""),
+            (amount("limits.cpu", "0"), "2"),
+            (amount("limits.cpu", "1m"), "1500"),
+            (amount("limits.memory", "1Mi"), "1024"),
+            (amount("requests.memory", "1"), "0"),
+        ] {
+            assert_eq!(facts.value(&parse(origin), "app").unwrap(), expected);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What this program does inside the containers that the Docker runtime makes of it.
+
+mod files;
+mod message;
+mod route;
+
+use std::io::{self, Read};
+use std::net::{IpAddr, Ipv4Addr, Shutdown, TcpStream};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use ipnet::Ipv4Net;
+use rustix::process::{Pid, Signal};
+
+pub(crate) use self::files::{Contents, File, Volume};
+use crate::proxy;
+
+/// The first argument of such a run.
+pub(crate) const MARK: &str = "in-container";
+/// Where a sandbox has its pod's volumes, each under its name.
+pub(crate) const VOLUMES: &str = "/volumes";
+
+static IS_THIS_PROGRAM: AtomicBool = AtomicBool::new(false);
+
+/// A sandbox keeps the program of the agent that made it. So an existing task's arguments and input must stay valid for
+/// the earlier releases, and an adopted sandbox may lack a newer task.
+#[derive(Parser)]
+enum Task {
+    /// Holds a pod's namespaces and volumes.
+    Pause,
+    /// Routes Services through the node, then writes the volumes on the first line of the input.
+    Furnish { services: Ipv4Net, node: Option<Ipv4Addr> },
+    /// Makes a volume's sub-path if it is missing, and prints it with its links resolved.
+    Resolve { volume: String, path: String },
+    /// Prints how many bytes of the disk a volume takes.
+    Usage { volume: String },
+    /// Makes an empty file for a termination message.
+    CreateMessage { volume: String, file: String },
+    /// Prints a termination message.
+    ReadMessage { volume: String, file: String },
+    /// Kills a process group, if its leader is in the container with this ID.
+    Kill { pid: i32, container: String },
+    /// Joins the input and the output to a port of the pod.
+    Dial { port: u16 },
+    /// Serves Services and their names, as each line of the input says.
+    Proxy { services: Ipv4Net, node: Ipv4Addr },
+}
+
+/// Whether this program does the tasks. One that only links the agent in, such as a test, does not.
+pub(crate) fn is_this_program() -> bool {
+    IS_THIS_PROGRAM.load(Ordering::Relaxed)
+}
+
+/// Does the task that the arguments name, if they name one.
+pub fn run_container_task() -> Option<ExitCode> {
+    IS_THIS_PROGRAM.store(true, Ordering::Relaxed);
+    let path_of = |volume: &str| Path::new(VOLUMES).join(volume);
+    let arguments = || std::env::args_os().skip(1);
+    let outcome = match arguments().next().filter(|first| first == MARK).map(|_| Task::parse_from(arguments()))? {
+        Task::Pause => loop {
+            std::thread::park();
+        },
+        Task::Furnish { services, node } => furnish(services, node),
+        Task::Resolve { volume, path } => {
+            files::resolve(&path_of(&volume), &path).map(|path| print!("{}", path.display()))
+        }
+        Task::Usage { volume } => files::usage(&path_of(&volume)).map(|bytes| print!("{bytes}")),
+        Task::CreateMessage { volume, file } => message::create(&path_of(&volume).join(file)).map_err(Into::into),
+        Task::ReadMessage { volume, file } => message::print(&path_of(&volume).join(file)).map_err(Into::into),
+        Task::Kill { pid, container } => kill(pid, &container),
+        Task::Dial { port } => dial(port),
+        Task::Proxy { services, node } => route::claim(services).and_then(|()| proxy::main(node)),
+    };
+    Some(outcome.inspect_err(|error| eprintln!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+}
+
+fn furnish(services: Ipv4Net, node: Option<Ipv4Addr>) -> anyhow::Result<()> {
+    if let Some(node) = node {
+        route::send_through(services, node)?;
+    }
+    let line = io::stdin().lines().next().context("no volumes were sent")??;
+    for volume in serde_json::from_str::<Vec<Volume>>(&line)? {
+        let folder = Path::new(VOLUMES).join(&volume.name);
+        volume.write(&folder).with_context(|| format!("cannot write the volume {:?}", volume.name))?;
+    }
+    Ok(())
+}
+
+/// The process may have ended since Docker named it, and its ID passed to a process of the host.
+fn kill(pid: i32, container: &str) -> anyhow::Result<()> {
+    let cgroups = std::fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
+    ensure!(cgroups.contains(container), "process {pid} is not in the container");
+    let leader = Pid::from_raw(pid).context("that is not a process ID")?;
+    Ok(rustix::process::kill_process_group(leader, Signal::KILL)?)
+}
+
+fn dial(port: u16) -> anyhow::Result<()> {
+    let loopbacks = [IpAddr::from(Ipv4Addr::LOCALHOST), std::net::Ipv6Addr::LOCALHOST.into()];
+    let connected = TcpStream::connect((loopbacks[0], port))
+        .or_else(|error| TcpStream::connect((loopbacks[1], port)).map_err(|_| error));
+    let mut stream = connected.with_context(|| format!("cannot connect to port {port} of the pod"))?;
+    stream.set_nodelay(true)?;
+    let mut upstream = stream.try_clone()?;
+    std::thread::spawn(move || {
+        io::copy(&mut io::stdin(), &mut upstream).and_then(|_| upstream.shutdown(Shutdown::Write))
+    });
+    let (mut buffer, mut output) = (vec![0; 64 << 10], io::stdout());
+    loop {
+        let length = stream.read(&mut buffer)?;
+        if length == 0 {
+            return Ok(());
+        }
+        io::Write::write_all(&mut output, &buffer[..length])?;
+        io::Write::flush(&mut output)?;
+    }
+}

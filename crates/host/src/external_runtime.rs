@@ -1,0 +1,52 @@
+//! What a one-process cluster does at its start and at its end when its containers are real.
+
+use std::sync::Arc;
+
+use coracle_agent::runtime::{ClusterInfo, ExternalRuntime, RuntimeProvider};
+use coracle_apiserver::Server;
+
+use crate::config::Config;
+
+/// Removes everything that the cluster created in the container engine when it is dropped, however the cluster ends.
+pub(crate) struct CleanupGuard {
+    provider: Arc<dyn RuntimeProvider>,
+    /// The cluster's CA certificate, which identifies it in the engine.
+    authority: String,
+}
+
+/// Checks that the engine answers, and chooses the range of pod addresses. Returns the runtime for the agents.
+pub(crate) async fn prepare(
+    provider: Arc<dyn RuntimeProvider>,
+    config: &mut Config,
+    server: &Server,
+) -> anyhow::Result<(ExternalRuntime, CleanupGuard)> {
+    provider.check_available().await?;
+    let authority = server.authority().to_owned();
+    let guard = CleanupGuard { provider: provider.clone(), authority: authority.clone() };
+    // Only a cluster in memory may move to a free range. The Nodes of a cluster on disk already have their subnets.
+    if config.apiserver.memory {
+        let range = &mut config.node_controller.cluster_cidr;
+        *range = provider.reserve_pod_network(&authority, *range).await?;
+        config.validate()?;
+    }
+    let cluster = Arc::new(ClusterInfo {
+        authority,
+        servers: vec![server.url().to_owned()],
+        pod_cidr: config.node_controller.cluster_cidr,
+        service_cidr: config.apiserver.service_cluster_ip_range,
+    });
+    Ok((ExternalRuntime { provider, cluster }, guard))
+}
+
+impl Drop for CleanupGuard {
+    fn drop(&mut self) {
+        // `drop` cannot await, and Tokio forbids blocking on a runtime inside another. So this takes a new thread.
+        let clean_up = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(self.provider.clean_up(&self.authority))
+        };
+        if let Ok(Err(error)) = std::thread::scope(|scope| scope.spawn(clean_up).join()) {
+            tracing::warn!("cannot remove the cluster's containers: {error:#}");
+        }
+    }
+}
