@@ -1,4 +1,4 @@
-//! Chooses the container runtime and the machine inventory that the flags name. The libraries depend on neither.
+//! Chooses the storage, the container runtime and the machine inventory. The libraries depend on none of them.
 
 use std::sync::Arc;
 
@@ -7,9 +7,11 @@ use coracle_agent::{RuntimeConfig, RuntimeKind};
 use coracle_docker::{DockerInventory, DockerProvider};
 use coracle_host::{Backends, Host};
 use coracle_node_controller::Inventory;
+use coracle_sled::Sled;
 
 /// Starts a cluster in this process, with the back ends that its flags name.
-pub(crate) async fn start_host(config: coracle_host::Config) -> anyhow::Result<Host> {
+pub(crate) async fn start_host(mut config: coracle_host::Config) -> anyhow::Result<Host> {
+    config.apiserver.local_storage = Some(Arc::new(Sled));
     let backends =
         Backends { runtime: runtime_provider(&config.agent.runtime), inventory: inventory(&config.node_controller) };
     Host::start(config, backends).await

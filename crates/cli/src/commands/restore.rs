@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use coracle::Snapshot;
-use coracle_apiserver::EtcdConnection;
 use coracle_apiserver::backup::{Backup, MAGIC};
+use coracle_etcd::EtcdConnectionFlags;
+use coracle_sled::Sled;
 
 use super::Target;
 
@@ -21,7 +22,7 @@ pub(crate) struct Restore {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    etcd: EtcdConnection,
+    etcd: EtcdConnectionFlags,
 }
 
 enum Input {
@@ -42,8 +43,8 @@ impl Restore {
         };
         let objects = backup.objects();
         let restored = match etcd {
-            Some(etcd) => backup.restore_to_etcd(&etcd).await,
-            None => apart(move || backup.restore_to_folder(&dir.unwrap_or_default())).await,
+            Some(etcd) => backup.restore_to_shared_storage(&etcd).await,
+            None => apart(move || backup.restore_to_folder(&Sled, &dir.unwrap_or_default())).await,
         };
         restored.with_context(|| format!("cannot restore {name}"))?;
         eprintln!("restored {objects} objects");

@@ -1,9 +1,12 @@
 //! The flags and the `main` of `coracle-apiserver`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::Parser;
-use coracle_apiserver::{Config, EtcdFlags, Identity, Server};
+use coracle_apiserver::{AdvertiseAddress, Config, Identity, ReplicationConfig, Server};
+use coracle_etcd::EtcdFlags;
+use coracle_sled::Sled;
 use ipnet::Ipv4Net;
 
 use crate::process;
@@ -15,6 +18,9 @@ use crate::process;
 /// With bootstrap.kubeconfig, an agent joins and gets a credential for its own node alone.
 #[derive(Parser)]
 #[command(name = "coracle-apiserver", version)]
+// Injected faults and the journal of requests belong to one server. And servers verify each other against the cluster's
+// own certificate authority, so none can serve with another certificate.
+#[command(mut_arg("etcd_servers", |flag| flag.conflicts_with_all(["memory", "enable_controls", "tls_cert_file"])))]
 struct Flags {
     #[command(flatten)]
     config: Config,
@@ -23,16 +29,21 @@ struct Flags {
     cluster_cidr: Ipv4Net,
     #[command(flatten)]
     etcd: EtcdFlags,
+    /// Where the other API servers reach this one [default: --bind-address and --port]
+    #[arg(long, value_name = "HOST[:PORT]", requires = "etcd_servers", help_heading = "etcd")]
+    advertise_address: Option<AdvertiseAddress>,
 }
 
 /// Parses the command line and runs the program.
 pub fn main() -> ExitCode {
-    let Flags { mut config, cluster_cidr, etcd } = Flags::parse();
+    let Flags { mut config, cluster_cidr, etcd, advertise_address } = Flags::parse();
     config.pod_range = Some(cluster_cidr);
+    config.local_storage = Some(Arc::new(Sled));
     process::run(async |mut shutdown| {
+        config.replication = etcd.open()?.map(|etcd| ReplicationConfig { storage: Arc::new(etcd), advertise_address });
         // A start may be waiting for etcd.
         let server = tokio::select! {
-            started = Server::start(Config { etcd: Some(etcd), ..config }) => started?,
+            started = Server::start(config) => started?,
             () = shutdown.requested() => return Ok(()),
         };
         for identity in Identity::COMPONENTS {

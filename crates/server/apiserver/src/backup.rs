@@ -35,7 +35,7 @@ pub(crate) fn take(
         return Err(Status::new(Reason::Forbidden, why));
     }
     let credentials = registry.credentials.to_bytes().map_err(Status::internal)?;
-    let mut contents = registry.store.contents();
+    let mut contents = registry.store.dump();
     // These name processes, which will be others by the time of a restore.
     contents.objects.retain(|(collection, _)| &**collection != crate::fence::COLLECTION);
     tracing::info!(user = user.name, revision = %contents.revision, objects = contents.objects.len(), "sending a backup");

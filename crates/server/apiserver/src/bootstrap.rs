@@ -66,7 +66,7 @@ async fn roles(registry: &Registry) -> Result<()> {
     let aggregated = config.memory && config.aggregates_roles;
     let shared = &ROLES[usize::from(aggregated)];
     if let Some(writes) = shared.get().filter(|_| config.memory) {
-        let outcomes = store.commit_together(writes.clone()).await;
+        let outcomes = store.commit_batch(writes.clone()).await;
         return outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(Status::internal);
     }
     let objects = access::default_objects(aggregated);

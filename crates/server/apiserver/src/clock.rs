@@ -42,7 +42,7 @@ pub(crate) fn resume(store: &Store, clock: &Clock) -> anyhow::Result<()> {
     let offset = match state::read::<StoredClock>(store)? {
         Some(stored) => Duration::from_micros(stored.offset_microseconds),
         None => {
-            let objects = store.contents().objects.into_iter().filter_map(|(_, record)| Object(record).value().ok());
+            let objects = store.dump().objects.into_iter().filter_map(|(_, record)| Object(record).value().ok());
             let times = objects.filter_map(|object| time_past(&object, clock.now()));
             times.max().map_or(Duration::ZERO, |time| clock.offset_at(time))
         }

@@ -3,9 +3,11 @@
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use coracle_store::LocalStorage;
 use ipnet::Ipv4Net;
 
 use crate::webhook::ServiceMapping;
@@ -21,9 +23,12 @@ pub struct Config {
     /// Keep objects and credentials in memory only: each start is a new cluster
     #[arg(long)]
     pub memory: bool,
-    /// Only `coracle-apiserver` has these flags.
+    /// The back end that keeps the objects in `dir`. The program sets it, and a server in memory needs none.
     #[arg(skip)]
-    pub etcd: Option<crate::EtcdFlags>,
+    pub local_storage: Option<Arc<dyn LocalStorage>>,
+    /// If the program sets this, the server shares its cluster with others and keeps no objects in `dir`.
+    #[arg(skip)]
+    pub replication: Option<crate::ReplicationConfig>,
     /// The TLS port for REST and gRPC; 0 picks a free one
     #[arg(long, default_value_t = 6443)]
     pub port: u16,

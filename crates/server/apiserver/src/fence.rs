@@ -58,7 +58,7 @@ impl Claim {
             let change = Change::Put(Content { body: self.id.clone().into(), ..Content::default() });
             match store.commit(Write { collection: COLLECTION.into(), key: self.duty.clone(), expect, change }).await {
                 Ok(_) => return Ok(()),
-                Err(CommitError::Exists | CommitError::Conflict) => {}
+                Err(CommitError::AlreadyExists | CommitError::Conflict) => {}
                 Err(error) => return Err(Status::new(Reason::ServiceUnavailable, error)),
             }
         }

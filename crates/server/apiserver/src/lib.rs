@@ -37,7 +37,7 @@ pub use access::{AuthenticationFlags, Identity};
 pub use config::Config;
 pub use control::RecentWrite;
 pub use front::Front;
-pub use replication::{EtcdConnection, EtcdFlags};
+pub use replication::{AdvertiseAddress, ReplicationConfig};
 pub use server::Server;
 pub use state::State;
 pub use webhook::ServiceMapping;

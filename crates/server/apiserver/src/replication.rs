@@ -2,8 +2,8 @@
 //!
 //! Whatever depends on one server's memory, such as the allotting of addresses, runs on the one that writes.
 
+mod config;
 mod cut;
-mod flags;
 mod gate;
 mod relay;
 mod sort;
@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use coracle_api::{Clock, Revision};
-use coracle_store::{Membership, Replica, Store};
+use coracle_store::{Replica, Store};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-pub use self::flags::{EtcdConnection, EtcdFlags};
+pub use self::config::{AdvertiseAddress, ReplicationConfig};
 pub(crate) use self::gate::Gate;
 use crate::catalog::Catalog;
 use crate::credentials::Credentials;
@@ -33,24 +33,22 @@ pub(crate) async fn join(
     config: &mut Config,
     listening: SocketAddr,
     catalog: &Catalog,
-) -> anyhow::Result<Option<(Store, Credentials, Replica)>> {
-    let Some(flags) = config.etcd.clone() else { return Ok(None) };
-    let Some(etcd) = flags.connection.open()? else { return Ok(None) };
-    let (host, address) = flags.advertised(listening)?;
+) -> anyhow::Result<Option<(Store, Credentials, Arc<dyn Replica>)>> {
+    let Some(replication) = config.replication.clone() else { return Ok(None) };
+    let (host, address) = replication.advertised(listening)?;
     config.tls_san.push(host);
-    let stored = etcd.found(Credentials::generate()?.to_bytes()?).await?;
+    let stored = replication.storage.initialize(Credentials::generate()?.to_bytes()?).await?;
     let credentials = Credentials::parse(&stored).context("cannot read the credentials in etcd")?;
     let kinds = catalog.snapshot();
     let summarise = Box::new(move |collection: &str, body: &[u8]| kinds.summarise(collection, body));
-    let membership = Membership { address, compaction_interval: flags.etcd_compaction_interval, summarise };
-    let (store, replica) = Store::join(etcd, membership, Default::default()).await?;
+    let (store, replica) = replication.storage.join(address, Default::default(), summarise).await?;
     Ok(Some((store, credentials, replica)))
 }
 
 /// Returns once the built-in objects exist, whichever server made them.
 pub(crate) async fn start(
     registry: &Arc<Registry>,
-    replica: Replica,
+    replica: Arc<dyn Replica>,
     authority: &str,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<Arc<Gate>> {
@@ -64,7 +62,7 @@ pub(crate) async fn start(
 }
 
 /// What the writer alone does by itself.
-async fn duties(registry: Arc<Registry>, replica: Replica) {
+async fn duties(registry: Arc<Registry>, replica: Arc<dyn Replica>) {
     loop {
         let term = replica.elected().await;
         let bootstrap = async {

@@ -72,12 +72,13 @@ impl Server {
                 if config.needs_own_authority { Credentials::generate() } else { Credentials::ephemeral() };
             (Store::memory(Default::default()), credentials?)
         } else {
+            let storage = config.local_storage.as_ref().context("this program has no storage on disk; use --memory")?;
             folder_lock = Some(FolderLock::take(&config, false)?);
             crate::backup::require_finished(&config.dir)?;
             let kinds = catalog.snapshot();
             let summarise = |collection: &str, body: &[u8]| kinds.summarise(collection, body);
             // The store goes first, so that a folder which it refuses gets no credentials.
-            let store = Store::open(&config.dir.join(folder::DATA), Default::default(), &summarise)?;
+            let store = storage.open(&config.dir.join(folder::DATA), Default::default(), &summarise)?;
             (store, Credentials::open(&config.dir)?)
         };
         crate::clock::resume(&store, &clock)?;

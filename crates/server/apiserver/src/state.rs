@@ -40,7 +40,7 @@ pub(crate) async fn write<T: State>(store: &Store, contents: impl Fn() -> T) -> 
         let body = serde_json::to_vec(&Stamped { format: T::FORMAT, contents: contents() })?.into();
         let change = Change::Put(Content { body, ..Content::default() });
         match store.commit(Write { collection: COLLECTION.into(), key, expect, change }).await {
-            Err(CommitError::Exists | CommitError::Conflict) => {}
+            Err(CommitError::AlreadyExists | CommitError::Conflict) => {}
             outcome => return outcome.map(drop).with_context(|| format!("cannot store the {}", T::NAME)),
         }
     }

@@ -1,71 +1,48 @@
-//! Where commits are kept. A back end loads everything once, and then only commits batches.
-
-mod sled;
+//! The data that passes between the store and a back end. A back end loads one [`Snapshot`] when it opens, and from
+//! then on stores batches of [`Mutation`]s. Reads never reach it.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use coracle_api::Revision;
 
-pub(crate) use self::sled::Sled;
 use crate::history::Transition;
-use crate::{Record, Summary};
+use crate::record::Record;
 
-#[derive(Debug, thiserror::Error)]
-#[error("the data folder {} {problem}", .dir.display())]
-pub struct OpenError {
-    pub dir: PathBuf,
-    pub problem: Problem,
+/// Durable storage for the commits of one server. The store calls it from a thread of its own, so it may block.
+pub trait Backend: Send {
+    /// Stores all of the batch or none of it. The batch is in revision order, and must be durable when this returns
+    /// `Ok`. After an error the store never calls this again.
+    fn commit(&mut self, batch: &[Mutation]) -> io::Result<()>;
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Problem {
-    #[error("is in use by another process")]
-    InUse,
-    #[error("has format {0}, which needs a newer Coracle")]
-    NewerFormat(u32),
-    #[error("is damaged: {0}")]
-    Damaged(String),
-    #[error("cannot be opened: {0}")]
-    Io(#[from] io::Error),
+/// An accepted write that changes an object, with the revision that it was given.
+pub struct Mutation {
+    /// The name of the object's collection, such as `pods`.
+    pub collection: Arc<str>,
+    /// The object before and after the write.
+    pub transition: Transition,
 }
 
-/// Makes a record's summary from its collection's name and its body.
-pub(crate) type Summarise<'a> = dyn Fn(&str, &[u8]) -> Summary + Sync + 'a;
-
-pub(crate) trait Backend: Send {
-    /// Keeps all of the batch or none of it. It is in revision order, and durable once this returns `Ok`.
-    fn commit(&mut self, batch: &[Committed]) -> io::Result<()>;
-}
-
-pub(crate) struct Committed {
-    pub(crate) collection: Arc<str>,
-    pub(crate) transition: Transition,
-}
-
-/// All that a back end holds.
-pub(crate) struct Snapshot {
-    pub(crate) revision: Revision,
-    pub(crate) collections: Vec<StoredCollection>,
+/// Everything that a back end holds at one revision.
+pub struct Snapshot {
+    /// The revision of the last commit.
+    pub revision: Revision,
+    /// Every collection that has ever changed, even if it is empty.
+    pub collections: Vec<CollectionSnapshot>,
 }
 
 impl Snapshot {
-    /// To clients revision 0 means "any", so an empty store is at 1.
-    pub(crate) const EMPTY: Self = Self { revision: Revision(1), collections: Vec::new() };
+    /// The state of a new store. It is at revision 1, because to clients revision 0 means "any revision".
+    pub const EMPTY: Self = Self { revision: Revision(1), collections: Vec::new() };
 }
 
-pub(crate) struct StoredCollection {
-    pub(crate) name: Arc<str>,
-    pub(crate) changed_at: Revision,
-    pub(crate) records: Vec<Arc<Record>>,
-}
-
-/// Keeps nothing beyond the index.
-pub(crate) struct Memory;
-
-impl Backend for Memory {
-    fn commit(&mut self, _: &[Committed]) -> io::Result<()> {
-        Ok(())
-    }
+/// One collection of a [`Snapshot`].
+pub struct CollectionSnapshot {
+    /// The collection's name, such as `pods`.
+    pub name: Arc<str>,
+    /// The revision of its last change, which may be a deletion. A watch from an earlier revision has expired.
+    pub changed_at: Revision,
+    /// The current version of each of its objects, in any order.
+    pub records: Vec<Arc<Record>>,
 }

@@ -1,4 +1,4 @@
-//! The objects of one resource, in order, now and in the recent past.
+//! The objects of one resource, such as `pods`, with their history and their watchers. Lists are answered here.
 
 mod records;
 
@@ -8,102 +8,103 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Revision};
 
-use self::records::{Entry, Position, Records, Span};
+use self::records::{Entry, KeyRange, Records, SortKey};
+use crate::error::ReadError;
+use crate::filter::Filter;
 use crate::history::{History, Transition};
-use crate::watchers::Watchers;
-use crate::{Filter, Record};
+use crate::record::Record;
+use crate::watcher_set::WatcherSet;
 
-/// Which part of a list is wanted.
+/// The part of a list that a request asks for. The default is the whole list at the newest revision.
 #[derive(Clone, Debug, Default)]
 pub struct Page {
-    /// The newest revision if absent.
+    /// The revision to list at, or `None` for the newest.
     pub at: Option<Revision>,
-    /// The last key of the page before.
+    /// The last key of the previous page, or `None` for the first page.
     pub after: Option<ObjectKey>,
+    /// The most records to return, or `None` for all.
     pub limit: Option<usize>,
 }
 
+/// One page of a list.
 #[derive(Clone, Debug)]
 pub struct Listing {
+    /// The revision that the page was read at.
     pub revision: Revision,
-    /// Ordered by `namespace/name`.
+    /// The records, ordered by `namespace/name`.
     pub items: Vec<Arc<Record>>,
     /// Whether a matching record follows this page.
     pub more: bool,
-    /// How many follow, if some do and there is no selector.
+    /// How many records follow this page. It is `None` on the last page, and if the filter has a selector.
     pub remaining: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ReadError {
-    /// `oldest` is the earliest revision that can still be listed or watched from.
-    #[error("too old resource version: the oldest available is {oldest}")]
-    Expired { oldest: Revision },
-    #[error("too large resource version: the current one is {current}")]
-    Future { current: Revision },
-}
-
+/// Everything that the store holds for one resource.
 #[derive(Default)]
 pub(crate) struct Collection {
     pub(crate) records: Records,
     pub(crate) history: History,
-    pub(crate) watchers: Watchers,
+    pub(crate) watchers: WatcherSet,
 }
 
 impl Collection {
-    pub(crate) fn apply(&mut self, transition: Transition, history_bytes: usize) {
+    /// Applies a committed change to the records, sends it to the watchers and adds it to the history.
+    pub(crate) fn apply(&mut self, transition: Transition, max_history_bytes: usize) {
         self.records.replace(transition.before.as_deref(), transition.after());
         self.watchers.notify(&transition);
-        self.history.push(transition, history_bytes);
+        self.history.push(transition, max_history_bytes);
     }
 
     /// Lists at `revision`, by undoing the changes that came after it.
     pub(crate) fn list(&self, filter: &Filter, page: &Page, revision: Revision) -> Result<Listing, ReadError> {
-        let span = Span::new(filter.pinned_namespace(), page.after.as_ref());
-        let mut undone = BTreeMap::new();
+        let range = KeyRange::new(filter.required_namespace(), page.after.as_ref());
+        let mut past_versions = BTreeMap::new();
         for transition in self.history.since(revision)? {
-            let position = Position::of(&transition.record.key);
-            if span.contains(&position) {
-                undone.entry(position).or_insert(transition.before.as_ref());
+            let key = SortKey::of(&transition.record.key);
+            if range.contains(&key) {
+                past_versions.entry(key).or_insert(transition.before.as_ref());
             }
         }
-        let candidates = overlay(self.records.candidates(filter, &span), &undone);
+        let candidates = overlay(self.records.candidates(filter, &range), &past_versions);
         Ok(paginate(candidates, filter, page.limit, revision))
     }
 
-    pub(crate) fn list_now(&self, filter: &Filter, revision: Revision) -> Listing {
-        let span = Span::new(filter.pinned_namespace(), None);
-        paginate(self.records.candidates(filter, &span).map(|(_, record)| record), filter, None, revision)
+    /// Lists all current records that match. `revision` must be the store's current revision.
+    pub(crate) fn list_current(&self, filter: &Filter, revision: Revision) -> Listing {
+        let range = KeyRange::new(filter.required_namespace(), None);
+        paginate(self.records.candidates(filter, &range).map(|(_, record)| record), filter, None, revision)
     }
 }
 
-/// Merges two ordered sequences. Where both hold a position, `past` decides.
+/// Merges the current records with past versions, in key order. Where both have a key, the past version wins, and
+/// a past version of `None` means that the object did not exist yet.
 fn overlay<'a>(
-    present: impl Iterator<Item = Entry<'a>>,
-    past: &'a BTreeMap<Position, Option<&'a Arc<Record>>>,
+    current: impl Iterator<Item = Entry<'a>>,
+    past: &'a BTreeMap<SortKey, Option<&'a Arc<Record>>>,
 ) -> impl Iterator<Item = &'a Arc<Record>> {
-    let (mut present, mut past) = (present.peekable(), past.iter().peekable());
-    iter::from_fn(move || match past.next_if(|(then, _)| present.peek().is_none_or(|(now, _)| then <= now)) {
-        Some((then, record)) => {
-            present.next_if(|(now, _)| *now == then);
+    let mut current = current.peekable();
+    let mut past = past.iter().peekable();
+    iter::from_fn(move || match past.next_if(|(past_key, _)| current.peek().is_none_or(|(key, _)| past_key <= key)) {
+        Some((past_key, record)) => {
+            current.next_if(|(key, _)| *key == past_key);
             Some(*record)
         }
-        None => present.next().map(|(_, record)| Some(record)),
+        None => current.next().map(|(_, record)| Some(record)),
     })
     .flatten()
 }
 
-/// The candidates are already within the filter's namespace.
+/// Takes one page of the matching candidates, which must all be in the filter's namespace already.
 fn paginate<'a>(
     candidates: impl Iterator<Item = &'a Arc<Record>>,
     filter: &Filter,
     limit: Option<usize>,
     revision: Revision,
 ) -> Listing {
-    let selects = filter.has_selector();
-    let mut matching = candidates.filter(|record| !selects || filter.matches(record));
+    let has_selector = filter.has_selector();
+    let mut matching = candidates.filter(|record| !has_selector || filter.matches(record));
     let items = matching.by_ref().take(limit.unwrap_or(usize::MAX)).cloned().collect();
     let more = matching.next().is_some();
-    let remaining = (more && !selects).then(|| 1 + matching.count());
+    let remaining = (more && !has_selector).then(|| 1 + matching.count());
     Listing { revision, items, more, remaining }
 }

@@ -1,72 +1,82 @@
-//! A collection's recent changes, from which watches resume and past lists are rebuilt.
+//! A collection's recent changes. Watches resume from them, and lists at a past revision are rebuilt from them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use coracle_api::Revision;
 
-use crate::{ReadError, Record};
+use crate::error::ReadError;
+use crate::record::Record;
 
 /// What one revision did to one object.
 #[derive(Clone)]
-pub(crate) struct Transition {
-    pub(crate) before: Option<Arc<Record>>,
-    /// The new version or, for a deletion, the last content at the deletion's revision.
-    pub(crate) record: Arc<Record>,
-    pub(crate) deleted: bool,
+pub struct Transition {
+    /// The previous version, or `None` if this revision created the object.
+    pub before: Option<Arc<Record>>,
+    /// The new version. For a deletion, this is the object's last content with the deletion's revision.
+    pub record: Arc<Record>,
+    /// Whether this revision deleted the object.
+    pub deleted: bool,
 }
 
 impl Transition {
-    pub(crate) fn after(&self) -> Option<&Arc<Record>> {
+    /// Returns the new version, or `None` for a deletion.
+    pub fn after(&self) -> Option<&Arc<Record>> {
         (!self.deleted).then_some(&self.record)
     }
 
-    /// What a watcher sees when the object leaves its filter: the earlier content at the new revision.
-    pub(crate) fn departed(&self) -> Arc<Record> {
+    /// Returns the record for the `Deleted` event of a watcher whose filter the object has stopped matching. As in
+    /// Kubernetes, that is the previous content with the new revision.
+    pub(crate) fn deleted_event_record(&self) -> Arc<Record> {
         match &self.before {
-            Some(before) if !self.deleted => before.at(self.record.revision),
+            Some(before) if !self.deleted => before.with_revision(self.record.revision),
             _ => self.record.clone(),
         }
     }
 
-    /// A version is in two transitions, so counting the larger side bounds memory without counting it twice.
-    fn weight(&self) -> usize {
-        self.record.weight().max(self.before.as_ref().map_or(0, |before| before.weight()))
+    /// Each version is shared by two transitions, the one that wrote it and the one that replaced it. Counting only
+    /// the larger of a transition's two versions bounds the memory without counting every version twice.
+    fn estimated_bytes(&self) -> usize {
+        self.record.estimated_bytes().max(self.before.as_ref().map_or(0, |before| before.estimated_bytes()))
     }
 }
 
+/// The newest transitions of one collection, oldest first.
 #[derive(Default)]
 pub(crate) struct History {
     transitions: VecDeque<Transition>,
-    weight: usize,
-    /// Every change after this revision is held.
-    floor: Revision,
+    bytes: usize,
+    /// The history holds every change after this revision, and none up to it.
+    compacted_revision: Revision,
 }
 
 impl History {
-    pub(crate) fn starting_at(floor: Revision) -> Self {
-        Self { floor, ..Self::default() }
+    /// Returns an empty history for a collection that last changed at `revision`.
+    pub(crate) fn starting_at(revision: Revision) -> Self {
+        Self { compacted_revision: revision, ..Self::default() }
     }
 
-    pub(crate) fn newest(&self) -> Revision {
-        self.transitions.back().map_or(self.floor, |newest| newest.record.revision)
+    /// Returns the revision of the collection's last change.
+    pub(crate) fn last_revision(&self) -> Revision {
+        self.transitions.back().map_or(self.compacted_revision, |newest| newest.record.revision)
     }
 
-    pub(crate) fn push(&mut self, transition: Transition, limit: usize) {
-        self.weight += transition.weight();
+    /// Adds a transition, and drops the oldest ones until the history fits in `max_bytes`.
+    pub(crate) fn push(&mut self, transition: Transition, max_bytes: usize) {
+        self.bytes += transition.estimated_bytes();
         self.transitions.push_back(transition);
-        while self.weight > limit
+        while self.bytes > max_bytes
             && let Some(oldest) = self.transitions.pop_front()
         {
-            self.weight -= oldest.weight();
-            self.floor = oldest.record.revision;
+            self.bytes -= oldest.estimated_bytes();
+            self.compacted_revision = oldest.record.revision;
         }
     }
 
-    /// The changes after `revision`, oldest first.
+    /// Returns the changes after `revision`, oldest first, or an error if any of them has been dropped.
     pub(crate) fn since(&self, revision: Revision) -> Result<impl Iterator<Item = &Transition>, ReadError> {
-        if revision < self.floor {
-            return Err(ReadError::Expired { oldest: self.floor });
+        if revision < self.compacted_revision {
+            return Err(ReadError::Expired { oldest: self.compacted_revision });
         }
         let start = self.transitions.partition_point(|transition| transition.record.revision <= revision);
         Ok(self.transitions.range(start..))

@@ -1,27 +1,31 @@
-//! Everything that readers and watchers see: the durable state at one revision.
+//! The in-memory state that readers and watchers see. It holds only changes that are already durable.
 
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Revision};
 use foldhash::HashMap;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tokio::sync::watch;
 
-use crate::backend::{Committed, Snapshot};
+use crate::backend::{Mutation, Snapshot};
 use crate::collection::Collection;
+use crate::config::Config;
+use crate::dump::RESTORE_MARKER_COLLECTION;
+use crate::error::{CommitError, ReadError};
 use crate::history::History;
-use crate::watch::Mailbox;
-use crate::{Config, ReadError, Record};
+use crate::record::Record;
+use crate::watcher::Watcher;
 
-/// A restore is stored as a deletion in this collection: it changed all the others, even those that are empty.
-pub(crate) const EVERY_COLLECTION: &str = "*";
-
+/// Every collection at one revision.
 pub(crate) struct Index {
     pub(crate) revision: Revision,
     pub(crate) config: Config,
+    /// The number of changes in each commit.
     pub(crate) batch_sizes: Histogram,
-    pub(crate) failure: tokio::sync::watch::Sender<Option<crate::CommitError>>,
+    /// The error with which the back end failed, if it has.
+    pub(crate) failure: watch::Sender<Option<CommitError>>,
     collections: HashMap<Arc<str>, Collection>,
-    closed: bool,
+    is_closed: bool,
 }
 
 impl Index {
@@ -31,14 +35,13 @@ impl Index {
             stored.records.iter().for_each(|record| collection.records.replace(None, Some(record)));
             (stored.name, collection)
         });
-        let batch_sizes = Histogram::new(exponential_buckets(1.0, 2.0, 13));
         Self {
             revision: snapshot.revision,
             config,
-            batch_sizes,
+            batch_sizes: Histogram::new(exponential_buckets(1.0, 2.0, 13)),
             failure: Default::default(),
             collections: collections.collect(),
-            closed: false,
+            is_closed: false,
         }
     }
 
@@ -50,35 +53,45 @@ impl Index {
         self.collection(collection)?.records.get(key).cloned()
     }
 
+    /// Returns every object with the name of its collection, in no particular order.
     pub(crate) fn objects(&self) -> Vec<(Arc<str>, Arc<Record>)> {
         let all = self.collections.iter().map(|(name, collection)| (name, collection.records.all(None)));
         all.flat_map(|(name, records)| records.into_iter().map(|record| (name.clone(), record))).collect()
     }
 
-    /// Whoever saw an earlier revision saw another cluster's history.
-    pub(crate) fn require_since_restore(&self, revision: Revision) -> Result<(), ReadError> {
-        self.collection(EVERY_COLLECTION).map_or(Ok(()), |every| every.history.since(revision).map(drop))
+    /// Refuses a revision from before the last restore. A client with such a revision may have seen changes that the
+    /// backup did not contain, so it has to list again.
+    pub(crate) fn check_not_before_restore(&self, revision: Revision) -> Result<(), ReadError> {
+        self.collection(RESTORE_MARKER_COLLECTION).map_or(Ok(()), |marker| marker.history.since(revision).map(drop))
     }
 
-    pub(crate) fn publish(&mut self, batch: Vec<Committed>) {
+    /// Shows a durable batch to readers and watchers.
+    pub(crate) fn apply(&mut self, batch: Vec<Mutation>) {
         self.batch_sizes.observe(batch.len() as f64);
-        for Committed { collection, transition } in batch {
+        for Mutation { collection, transition } in batch {
             self.revision = transition.record.revision;
             self.collections.entry(collection).or_default().apply(transition, self.config.history_bytes);
         }
     }
 
-    pub(crate) fn subscribe(&mut self, collection: &str, mailbox: &Arc<Mailbox>) {
-        if self.closed {
-            mailbox.close(self.revision);
+    /// Ends every watch, and then exchanges the revision and the collections with those of `other`.
+    pub(crate) fn swap_contents(&mut self, other: &mut Self) {
+        self.end_all_watches();
+        std::mem::swap(&mut self.revision, &mut other.revision);
+        std::mem::swap(&mut self.collections, &mut other.collections);
+    }
+
+    pub(crate) fn subscribe(&mut self, collection: &str, watcher: &Arc<Watcher>) {
+        if self.is_closed {
+            watcher.close(self.revision);
         } else {
-            self.collections.entry(collection.into()).or_default().watchers.add(mailbox);
+            self.collections.entry(collection.into()).or_default().watchers.add(watcher);
         }
     }
 
-    pub(crate) fn unsubscribe(&mut self, collection: &str, mailbox: &Arc<Mailbox>) {
+    pub(crate) fn unsubscribe(&mut self, collection: &str, watcher: &Arc<Watcher>) {
         if let Some(collection) = self.collections.get_mut(collection) {
-            collection.watchers.remove(mailbox);
+            collection.watchers.remove(watcher);
         }
     }
 
@@ -88,8 +101,13 @@ impl Index {
         }
     }
 
+    /// Ends every watch, including those that start later.
     pub(crate) fn close(&mut self) {
-        self.closed = true;
+        self.is_closed = true;
+        self.end_all_watches();
+    }
+
+    fn end_all_watches(&mut self) {
         self.collections.values_mut().for_each(|collection| collection.watchers.close(self.revision));
     }
 }

@@ -1,4 +1,4 @@
-//! One version of one object.
+//! One version of one object, as the store holds it.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -6,54 +6,69 @@ use std::sync::Arc;
 use bytes::Bytes;
 use coracle_api::{Labels, ObjectKey, Revision};
 
-/// The field by which records and watchers are indexed.
-pub(crate) const NODE_NAME: &str = "spec.nodeName";
+/// The selectable field by which records and watchers are indexed, because every agent watches its node's pods.
+pub(crate) const NODE_NAME_FIELD: &str = "spec.nodeName";
 
-/// What selectors need to know of an object, so that filtering parses nothing.
+/// The parts of an object that selectors and the writer need, kept beside its body so that they parse nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
+    /// The object's `metadata.uid`.
     pub uid: String,
-    /// It has a `deletionTimestamp`.
+    /// Whether the object has a `deletionTimestamp`.
     pub is_deleting: bool,
+    /// The object's labels.
     pub labels: Labels,
+    /// The name and value of each field that a field selector may test, other than the object's name and namespace.
     pub fields: Vec<(Cow<'static, str>, String)>,
 }
 
 impl Summary {
-    /// Empty if the field is absent.
+    /// Returns the value of a selectable field, or the empty string if the object does not have it.
     pub fn field(&self, name: &str) -> &str {
         self.fields.iter().find(|(field, _)| field == name).map_or("", |(_, value)| value)
     }
 }
 
-/// What a write stores. The body is opaque and does not hold the revision.
+/// Makes an object's summary from its collection's name and its body. Back ends store no summaries, so they call
+/// this for each object that they read.
+pub type SummariseFn<'a> = dyn Fn(&str, &[u8]) -> Summary + Send + Sync + 'a;
+
+/// What a write stores.
 #[derive(Clone, Debug, Default)]
 pub struct Content {
+    /// The serialized object. It does not contain the revision, which is unknown until the commit.
     pub body: Bytes,
+    /// The summary of `body`.
     pub summary: Summary,
 }
 
+/// One stored version of an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
+    /// The object's namespace and name.
     pub key: ObjectKey,
+    /// The revision that wrote this version. Clients see it as the `resourceVersion`.
     pub revision: Revision,
+    /// The serialized object.
     pub body: Bytes,
+    /// The summary of `body`.
     pub summary: Summary,
 }
 
 impl Record {
-    /// The same content, as it is reported when it goes at `revision`.
-    pub(crate) fn at(&self, revision: Revision) -> Arc<Self> {
+    /// Returns the same content at another revision. A deletion is reported with such a record.
+    pub fn with_revision(&self, revision: Revision) -> Arc<Self> {
         Arc::new(Self { revision, ..self.clone() })
     }
 
-    pub(crate) fn node(&self) -> Option<&str> {
-        Some(self.summary.field(NODE_NAME)).filter(|node| !node.is_empty())
+    /// Returns the node that the object is bound to, if any.
+    pub(crate) fn node_name(&self) -> Option<&str> {
+        Some(self.summary.field(NODE_NAME_FIELD)).filter(|node| !node.is_empty())
     }
 
-    /// Roughly the memory that keeping this record costs.
-    pub(crate) fn weight(&self) -> usize {
-        const KEY_AND_SUMMARY: usize = 512;
-        self.body.len() + KEY_AND_SUMMARY
+    /// Estimates how many bytes of memory it costs to keep this record.
+    pub(crate) fn estimated_bytes(&self) -> usize {
+        const KEY_AND_SUMMARY_BYTES: usize = 512;
+        self.body.len() + KEY_AND_SUMMARY_BYTES
     }
 }

@@ -1,195 +1,203 @@
-//! The handle through which everything is read and written.
+//! The handle through which the API server reads, writes and watches objects.
 
-mod intake;
-mod transfer;
-
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, iter};
 
 use coracle_api::{ObjectKey, Revision};
-use parking_lot::{RwLock, RwLockUpgradableReadGuard as Upgradable};
-use tokio::sync::oneshot;
+use parking_lot::{RwLock, RwLockUpgradableReadGuard};
+use prometheus_client::metrics::histogram::Histogram;
 
-use self::intake::Intake;
-pub(crate) use self::intake::gather;
-pub use self::transfer::Contents;
-use crate::backend::{Memory, Sled, Snapshot, Summarise};
-use crate::collection::Collection;
-use crate::delivery::Deliveries;
-use crate::etcd::{Etcd, EtcdError, Member, Membership, Replica};
+use crate::backend::{Backend, Snapshot};
+use crate::collection::{Collection, Listing, Page};
+use crate::config::Config;
+use crate::delivery::DeliveryTracker;
+use crate::dump::Dump;
+use crate::error::{CommitError, ReadError};
+use crate::filter::Filter;
 use crate::index::Index;
-use crate::watch::Mailbox;
-use crate::writer::{Request, Writer};
-use crate::{CommitError, Filter, Listing, OpenError, Page, Parent, ReadError, Record, Watch, Write};
+use crate::local_writer::LocalWriter;
+use crate::record::Record;
+use crate::request::WriteRequest;
+use crate::watch::Watch;
+use crate::watcher::Watcher;
+use crate::write::{Parent, Write};
+use crate::write_queue::{WriteQueue, WriteReceiver};
+use crate::writer::Writer;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Config {
-    /// How much history each collection keeps.
-    pub history_bytes: usize,
-    /// How much a watcher may leave unread before it is closed.
-    pub backlog_bytes: usize,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self { history_bytes: 32 << 20, backlog_bytes: 64 << 20 }
-    }
-}
-
-/// Dropping the last clone does what [`Store::close`] does.
+/// A cluster's objects, grouped into one collection for each resource. Clones share the same store, and dropping the
+/// last clone closes it.
 #[derive(Clone)]
 pub struct Store {
     index: Arc<RwLock<Index>>,
-    intake: Arc<Intake>,
-    deliveries: Arc<Deliveries>,
+    write_queue: Arc<WriteQueue>,
+    delivery_tracker: Arc<DeliveryTracker>,
 }
 
 impl Store {
-    /// A store that keeps nothing on disk and starts no thread.
+    /// Returns an empty store that keeps nothing on disk and starts no thread.
     pub fn memory(config: Config) -> Self {
-        let index = Arc::new(RwLock::new(Index::new(Snapshot::EMPTY, config)));
-        let intake = Intake::inline(Writer::new(index.clone(), Box::new(Memory)));
-        Self { index, intake: Arc::new(intake), deliveries: Arc::default() }
+        let (index, writer) = index_and_writer(Snapshot::EMPTY, config);
+        Self::new(index, WriteQueue::inline(LocalWriter::new(writer, None)))
     }
 
-    /// Opens or creates the store in `dir`. Summaries are not kept, so `summarise` makes each from its collection's
-    /// name and its body.
-    pub fn open(dir: &Path, config: Config, summarise: &Summarise<'_>) -> Result<Self, OpenError> {
-        let (backend, snapshot) = Sled::open(dir, summarise)?;
-        let index = Arc::new(RwLock::new(Index::new(snapshot, config)));
-        let intake = Intake::threaded(Writer::new(index.clone(), Box::new(backend)))
-            .map_err(|cause| OpenError { dir: dir.into(), problem: cause.into() })?;
-        Ok(Self { index, intake: Arc::new(intake), deliveries: Arc::default() })
+    /// Returns a store that starts from `snapshot` and commits to `backend`. Fails if its thread cannot be started.
+    pub fn with_backend(backend: Box<dyn Backend>, snapshot: Snapshot, config: Config) -> io::Result<Self> {
+        let (index, writer) = index_and_writer(snapshot, config);
+        Ok(Self::new(index, WriteQueue::spawn_thread(LocalWriter::new(writer, Some(backend)))?))
     }
 
-    /// Joins the servers that share the cluster in `etcd`. Commits succeed only while the replica has a term.
-    pub async fn join(etcd: Etcd, membership: Membership, config: Config) -> Result<(Self, Replica), EtcdError> {
-        let (member, replica) = Member::load(etcd, membership, config).await?;
-        Ok((
-            Self { index: member.index.clone(), intake: Arc::new(Intake::shared(member)), deliveries: Arc::default() },
-            replica,
-        ))
+    /// Returns a store that starts from `snapshot` and is written by the task that `run` returns. This is for shared
+    /// storage, which commits asynchronously and also applies other servers' commits. The task must end once the
+    /// [`WriteReceiver`] is finished.
+    pub fn with_writer_task<F>(snapshot: Snapshot, config: Config, run: impl FnOnce(Writer, WriteReceiver) -> F) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (index, writer) = index_and_writer(snapshot, config);
+        Self::new(index, WriteQueue::spawn_task(|receiver| run(writer, receiver)))
     }
 
-    /// The newest durable revision. Never 0.
+    fn new(index: Arc<RwLock<Index>>, write_queue: WriteQueue) -> Self {
+        Self { index, write_queue: Arc::new(write_queue), delivery_tracker: Arc::default() }
+    }
+
+    /// Returns the newest durable revision, which is never 0.
     pub fn revision(&self) -> Revision {
         self.index.read().revision
     }
 
-    /// The revision of the collection's last change, or 0 if it never had one.
+    /// Returns the revision of the collection's last change, or 0 if it has never changed.
     pub fn changed_at(&self, collection: &str) -> Revision {
-        self.index.read().collection(collection).map(|found| found.history.newest()).unwrap_or_default()
+        self.index.read().collection(collection).map(|found| found.history.last_revision()).unwrap_or_default()
     }
 
+    /// Returns the current version of an object.
     pub fn get(&self, collection: &str, key: &ObjectKey) -> Option<Arc<Record>> {
         self.index.read().get(collection, key)
     }
 
+    /// Returns the current objects in `namespace`, or in all namespaces, ordered by `namespace/name`.
     pub fn all(&self, collection: &str, namespace: Option<&str>) -> Vec<Arc<Record>> {
         self.index.read().collection(collection).map(|found| found.records.all(namespace)).unwrap_or_default()
     }
 
+    /// Returns one page of the objects that match `filter`.
     pub fn list(&self, collection: &str, filter: &Filter, page: Page) -> Result<Listing, ReadError> {
         let index = self.index.read();
         let revision = page.at.unwrap_or(index.revision);
         if revision > index.revision {
             return Err(ReadError::Future { current: index.revision });
         }
-        index.require_since_restore(revision)?;
+        index.check_not_before_restore(revision)?;
         index.collection(collection).unwrap_or(&Collection::default()).list(filter, &page, revision)
     }
 
-    /// Submits the write at once: dropping the future does not cancel it. By the time it is answered, readers see
-    /// the write, or whichever write caused its refusal.
-    pub fn commit(&self, write: Write) -> impl Future<Output = Result<Arc<Record>, CommitError>> + Send + use<> {
-        self.commit_under(write, Vec::new())
+    /// Returns every object of every collection, all at the same revision.
+    pub fn dump(&self) -> Dump {
+        let index = self.index.read();
+        let revision = index.revision;
+        let mut objects = index.objects();
+        drop(index);
+        objects.sort_unstable_by_key(|(_, record)| record.revision);
+        Dump { revision, objects }
     }
 
-    /// [`Self::commit`], unless the deletion of one of `parents` has begun by then.
-    pub fn commit_under(
+    /// Commits a write. It is submitted before this returns, so dropping the future does not cancel it. When the future
+    /// completes, readers already see the write or, if it was refused, the write that caused the refusal.
+    pub fn commit(&self, write: Write) -> impl Future<Output = Result<Arc<Record>, CommitError>> + Send + use<> {
+        self.commit_with_parents(write, Vec::new())
+    }
+
+    /// Like [`Self::commit`], but refuses the write if any of `parents` is deleted or terminating at the commit.
+    pub fn commit_with_parents(
         &self,
         write: Write,
         parents: Vec<Parent>,
     ) -> impl Future<Output = Result<Arc<Record>, CommitError>> + Send + use<> {
-        let (reply, outcome) = oneshot::channel();
-        self.intake.submit(vec![Request { write, parents, reply }]);
-        async { outcome.await.unwrap_or(Err(CommitError::Closed)) }
+        let (request, receiver) = WriteRequest::new(write, parents);
+        self.write_queue.submit(vec![request]);
+        async { receiver.await.unwrap_or(Err(CommitError::Closed)) }
     }
 
-    /// Commits in one batch, so that readers see all of the accepted writes or none. Each is judged on its own.
-    pub async fn commit_together(&self, writes: Vec<Write>) -> Vec<Result<Arc<Record>, CommitError>> {
-        self.commit_together_under(writes.into_iter().map(|write| (write, Vec::new())).collect()).await
+    /// Commits the writes in one batch, so that readers see all of the accepted writes at once. Each write is accepted
+    /// or refused on its own, and the results are in the order of the writes.
+    pub async fn commit_batch(&self, writes: Vec<Write>) -> Vec<Result<Arc<Record>, CommitError>> {
+        self.commit_batch_with_parents(writes.into_iter().map(|write| (write, Vec::new())).collect()).await
     }
 
-    /// [`Self::commit_together`], with the parents of each write as for [`Self::commit_under`].
-    pub async fn commit_together_under(
+    /// Like [`Self::commit_batch`], but checks each write's parents as [`Self::commit_with_parents`] does.
+    pub async fn commit_batch_with_parents(
         &self,
         writes: Vec<(Write, Vec<Parent>)>,
     ) -> Vec<Result<Arc<Record>, CommitError>> {
-        let ask = |(write, parents)| {
-            let (reply, outcome) = oneshot::channel();
-            (Request { write, parents, reply }, outcome)
-        };
-        let (requests, pending): (Vec<_>, Vec<_>) = writes.into_iter().map(ask).unzip();
-        self.intake.submit(requests);
-        let mut outcomes = Vec::new();
-        for outcome in pending {
-            outcomes.push(outcome.await.unwrap_or(Err(CommitError::Closed)));
+        let (requests, receivers): (Vec<_>, Vec<_>) =
+            writes.into_iter().map(|(write, parents)| WriteRequest::new(write, parents)).unzip();
+        self.write_queue.submit(requests);
+        let mut results = Vec::new();
+        for receiver in receivers {
+            results.push(receiver.await.unwrap_or(Err(CommitError::Closed)));
         }
-        outcomes
+        results
     }
 
-    /// Watches the changes that follow `after`, which may still be in the future.
+    /// Watches the changes after the revision `after`, which the store need not have reached yet.
     pub fn watch(&self, collection: &str, filter: Filter, after: Revision) -> Result<Watch, ReadError> {
         let index = self.index.upgradable_read();
-        index.require_since_restore(after)?;
+        index.check_not_before_restore(after)?;
         let replay = index.collection(collection).map(|found| found.history.since(after)).transpose()?;
-        let mailbox = Mailbox::new(filter, after, replay.into_iter().flatten(), index.config.backlog_bytes);
-        Ok(self.subscribe(index, collection, mailbox))
+        let watcher = Watcher::new(filter, after, replay.into_iter().flatten(), index.config.backlog_bytes);
+        Ok(self.subscribe(index, collection, watcher))
     }
 
-    /// The current records, and a watch of exactly what follows them.
+    /// Returns the current objects that match `filter`, and a watch of exactly the changes that follow them.
     pub fn list_and_watch(&self, collection: &str, filter: Filter) -> (Listing, Watch) {
         let index = self.index.upgradable_read();
-        let listing = index.collection(collection).unwrap_or(&Collection::default()).list_now(&filter, index.revision);
-        let mailbox = Mailbox::new(filter, index.revision, std::iter::empty(), index.config.backlog_bytes);
-        (listing, self.subscribe(index, collection, mailbox))
+        let listing =
+            index.collection(collection).unwrap_or(&Collection::default()).list_current(&filter, index.revision);
+        let watcher = Watcher::new(filter, index.revision, iter::empty(), index.config.backlog_bytes);
+        (listing, self.subscribe(index, collection, watcher))
     }
 
-    /// Why the back end takes no writes, while it does not.
+    /// Returns a channel that holds the back end's error once it has failed and takes no more writes.
     pub fn failure(&self) -> tokio::sync::watch::Receiver<Option<CommitError>> {
         self.index.read().failure.subscribe()
     }
 
-    /// Makes [`Self::delivered`] wait for this watch too.
-    pub fn await_delivery_to(&self, watch: &Watch) {
-        watch.mailbox.report_to(self.deliveries.clone());
+    /// Adds `watch` to those that [`Self::wait_for_delivery`] waits for.
+    pub fn track_delivery(&self, watch: &Watch) {
+        watch.watcher.track_delivery(self.delivery_tracker.clone());
     }
 
-    /// Waits until those watches have been read up to now, or for `timeout`. A watch that has been too slow once is
-    /// not waited for until it has caught up.
-    pub async fn delivered(&self, timeout: Duration) {
-        self.deliveries.wait(timeout).await;
+    /// Waits until the tracked watches have been read up to the current revision, or until `timeout` has passed. A
+    /// watch that has caused a timeout is not waited for again until it has caught up.
+    pub async fn wait_for_delivery(&self, timeout: Duration) {
+        self.delivery_tracker.wait(timeout).await;
     }
 
-    /// How many changes each commit held.
-    pub fn batch_sizes(&self) -> prometheus_client::metrics::histogram::Histogram {
+    /// Returns the histogram of the number of changes in each commit.
+    pub fn batch_sizes(&self) -> Histogram {
         self.index.read().batch_sizes.clone()
     }
 
-    /// Closes the collection's watches, each after the events that it has queued.
+    /// Ends the collection's watches. Each still returns the events that it has queued.
     pub fn end_watches(&self, collection: &str) {
         self.index.write().end_watches(collection);
     }
 
-    /// Finishes pending commits, ends watches and releases the folder. Reads go on working.
+    /// Finishes the queued commits, ends all watches and closes the back end. Reads still work afterwards.
     pub async fn close(&self) {
-        self.intake.close().await;
+        self.write_queue.close().await;
     }
 
-    fn subscribe(&self, index: Upgradable<'_, Index>, collection: &str, mailbox: Arc<Mailbox>) -> Watch {
-        Upgradable::upgrade(index).subscribe(collection, &mailbox);
-        Watch { mailbox, collection: collection.into(), index: Arc::downgrade(&self.index) }
+    /// Registers the watcher by upgrading the lock under which it was created, so that no commit can come in between.
+    fn subscribe(&self, index: RwLockUpgradableReadGuard<'_, Index>, collection: &str, watcher: Arc<Watcher>) -> Watch {
+        RwLockUpgradableReadGuard::upgrade(index).subscribe(collection, &watcher);
+        Watch { watcher, collection: collection.into(), index: Arc::downgrade(&self.index) }
     }
+}
+
+fn index_and_writer(snapshot: Snapshot, config: Config) -> (Arc<RwLock<Index>>, Writer) {
+    let index = Arc::new(RwLock::new(Index::new(snapshot, config)));
+    (index.clone(), Writer::new(index))
 }

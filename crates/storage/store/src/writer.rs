@@ -1,103 +1,103 @@
-//! The one writer: it checks a batch, makes it durable, publishes it, and only then answers.
+//! The one writer, which every back end uses. It decides what a batch of writes does, and performs no I/O.
 
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Revision};
 use foldhash::HashMap;
 use parking_lot::RwLock;
-use tokio::sync::oneshot;
 
-use crate::backend::{Backend, Committed};
+use crate::backend::{Mutation, Snapshot};
+use crate::error::CommitError;
 use crate::history::Transition;
 use crate::index::Index;
-use crate::{Content, Record};
+use crate::record::{Content, Record};
+use crate::request::{CommitResult, Responder, WriteRequest};
+use crate::write::{Change, Parent, Write};
 
-#[derive(Clone, Debug)]
-pub struct Write {
-    pub collection: Arc<str>,
-    pub key: ObjectKey,
-    /// The revision that the object must have. `None` if it must be absent.
-    pub expect: Option<Revision>,
-    pub change: Change,
-}
-
-/// An object without which another must not be created: its namespace, or its definition.
-#[derive(Clone, Debug)]
-pub struct Parent {
-    pub collection: Arc<str>,
-    /// Any version of it. The one at the commit must have the same uid, and must not be being deleted.
-    pub record: Arc<Record>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Change {
-    /// Putting the bytes that are already there gives the existing record: no revision, no event.
-    Put(Content),
-    /// Gives the last body at the deletion's revision.
-    Delete,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum CommitError {
-    #[error("the object already exists")]
-    Exists,
-    #[error("the object was not found")]
-    Missing,
-    #[error("the object has been modified")]
-    Conflict,
-    /// A [`Parent`] in the collection `parent` has gone or is going.
-    #[error("the deletion of what {key} belongs to in {parent} has begun")]
-    ParentDeleted { key: ObjectKey, parent: Arc<str> },
-    /// The back end failed. The write that met the failure may yet be there after a restart.
-    #[error("storage failed and takes no writes until a restart: {0}")]
-    Failed(String),
-    /// etcd failed, or another server writes now. The write may or may not have been stored.
-    #[error("the write may or may not have been stored: {0}")]
-    Interrupted(String),
-    #[error("the store is closed")]
-    Closed,
-}
-
-pub(crate) type Outcome = Result<Arc<Record>, CommitError>;
-
-pub(crate) struct Request {
-    pub(crate) write: Write,
-    pub(crate) parents: Vec<Parent>,
-    pub(crate) reply: oneshot::Sender<Outcome>,
-}
-
-pub(crate) struct Writer {
+/// The only handle through which a store's objects change. Dropping it ends all of the store's watches.
+///
+/// A commit has three steps:
+///
+/// 1. [`Writer::stage`] checks each write and assigns revisions.
+/// 2. The back end makes [`StagedBatch::mutations`] durable.
+/// 3. [`Writer::finish`] shows the changes to readers and watchers, and then answers the callers.
+pub struct Writer {
     index: Arc<RwLock<Index>>,
-    backend: Box<dyn Backend>,
-    /// After a failed write or sync nobody knows what is on disk, so nothing more is built on it.
-    failure: Option<CommitError>,
+}
+
+/// A batch of writes that have been checked, but are neither durable nor visible.
+#[must_use = "the callers get no result until the batch is passed to `Writer::finish`"]
+pub struct StagedBatch {
+    mutations: Vec<Mutation>,
+    results: Vec<(Responder, CommitResult)>,
+}
+
+impl StagedBatch {
+    /// Returns the changes to store, in revision order. A write that was refused or changes nothing has none.
+    pub fn mutations(&self) -> &[Mutation] {
+        &self.mutations
+    }
 }
 
 impl Writer {
-    pub(crate) fn new(index: Arc<RwLock<Index>>, backend: Box<dyn Backend>) -> Self {
-        Self { index, backend, failure: None }
+    pub(crate) fn new(index: Arc<RwLock<Index>>) -> Self {
+        Self { index }
     }
 
-    pub(crate) fn serve(&mut self, requests: Vec<Request>) {
-        let mut batch = Batch::default();
+    /// Returns the revision that readers see.
+    pub fn revision(&self) -> Revision {
+        self.index.read().revision
+    }
+
+    /// Returns the version of an object that readers see.
+    pub fn get(&self, collection: &str, key: &ObjectKey) -> Option<Arc<Record>> {
+        self.index.read().get(collection, key)
+    }
+
+    /// Checks each write against the index and the writes before it, and gives each change the next revision.
+    ///
+    /// Finish the batch before staging another, or both would be given the same revisions.
+    pub fn stage(&mut self, requests: Vec<WriteRequest>) -> StagedBatch {
         let index = self.index.read();
-        let answers: Vec<_> =
-            requests.into_iter().map(|each| (each.reply, batch.stage(&index, each.write, &each.parents))).collect();
-        drop(index);
-        if self.failure.is_none() && !batch.changes.is_empty() {
-            match self.backend.commit(&batch.changes) {
-                Ok(()) => self.index.write().publish(batch.changes),
-                Err(error) => {
-                    tracing::error!(%error, "storage failed; refusing writes until a restart");
-                    self.failure = Some(CommitError::Failed(error.to_string()));
-                    self.index.read().failure.send_replace(self.failure.clone());
-                }
-            }
+        let mut staging = Staging { index: &index, mutations: Vec::new(), staged_versions: HashMap::default() };
+        let stage = |WriteRequest { write, parents, responder }| (responder, staging.stage(write, &parents));
+        let results = requests.into_iter().map(stage).collect();
+        StagedBatch { mutations: staging.mutations, results }
+    }
+
+    /// Completes a commit. `stored` says whether the back end made the batch durable.
+    ///
+    /// If it did, the changes become visible before any caller is answered, so a caller can read its own write. If it
+    /// did not, every caller gets the error, even one whose write was refused: the refusal may have depended on an
+    /// earlier write in the batch.
+    pub fn finish(&mut self, batch: StagedBatch, stored: Result<(), CommitError>) {
+        if stored.is_ok() {
+            self.apply(batch.mutations);
         }
-        for (reply, outcome) in answers {
-            // The caller may have stopped waiting.
-            let _ = reply.send(self.failure.clone().map_or(outcome, Err));
+        for (responder, result) in batch.results {
+            responder.respond(stored.clone().and(result));
         }
+    }
+
+    /// Shows durable changes to readers and watchers, all at once. A follower calls this with the leader's commits.
+    pub fn apply(&mut self, mutations: Vec<Mutation>) {
+        let Some(last) = mutations.last() else { return };
+        tracing::debug!(revision = last.transition.record.revision.0, keys = ?describe_keys(&mutations), "commit");
+        self.index.write().apply(mutations);
+    }
+
+    /// Replaces all objects with those of a newer snapshot. The changes in between are unknown, so every watch ends,
+    /// and a watch that tries to resume across the gap is told that its revision has expired.
+    pub fn reset(&mut self, snapshot: Snapshot) {
+        // The new contents are built, and the old ones dropped, without the lock, because both take long.
+        let config = self.index.read().config;
+        let mut other = Index::new(snapshot, config);
+        self.index.write().swap_contents(&mut other);
+    }
+
+    /// Records that the back end has failed for good, for health checks to report.
+    pub(crate) fn report_failure(&self, error: CommitError) {
+        self.index.read().failure.send_replace(Some(error));
     }
 }
 
@@ -107,42 +107,61 @@ impl Drop for Writer {
     }
 }
 
-/// Accepted writes that are not durable yet.
-#[derive(Default)]
-pub(crate) struct Batch {
-    pub(crate) changes: Vec<Committed>,
-    pending: HashMap<(Arc<str>, ObjectKey), Option<Arc<Record>>>,
+/// Names each changed object for the log, as in `put pods default/web`.
+fn describe_keys(mutations: &[Mutation]) -> Vec<String> {
+    let describe = |Mutation { collection, transition }: &Mutation| {
+        let operation = if transition.deleted { "delete" } else { "put" };
+        format!("{operation} {collection} {}", transition.record.key)
+    };
+    mutations.iter().map(describe).collect()
 }
 
-impl Batch {
-    fn is_live(&self, index: &Index, Parent { collection, record }: &Parent) -> bool {
-        let pending = self.pending.get(&(collection.clone(), record.key.clone())).cloned();
-        let current = pending.unwrap_or_else(|| index.get(collection, &record.key));
+/// An object's collection and key.
+type ObjectId = (Arc<str>, ObjectKey);
+
+/// The index as it will be after the writes that have been staged so far.
+struct Staging<'a> {
+    index: &'a Index,
+    mutations: Vec<Mutation>,
+    /// The newest staged version of each object, or `None` if its deletion is staged.
+    staged_versions: HashMap<ObjectId, Option<Arc<Record>>>,
+}
+
+impl Staging<'_> {
+    fn get(&self, id: &ObjectId) -> Option<Arc<Record>> {
+        let (collection, key) = id;
+        self.staged_versions.get(id).cloned().unwrap_or_else(|| self.index.get(collection, key))
+    }
+
+    /// Returns whether the parent still exists and is not terminating.
+    fn is_active(&self, Parent { collection, record }: &Parent) -> bool {
+        let current = self.get(&(collection.clone(), record.key.clone()));
         current.is_some_and(|current| current.summary.uid == record.summary.uid && !current.summary.is_deleting)
     }
 
-    pub(crate) fn stage(&mut self, index: &Index, write: Write, parents: &[Parent]) -> Outcome {
+    fn stage(&mut self, write: Write, parents: &[Parent]) -> CommitResult {
         let Write { collection, key, expect, change } = write;
-        if let Some(deleted) = parents.iter().find(|parent| !self.is_live(index, parent)) {
+        if let Some(deleted) = parents.iter().find(|parent| !self.is_active(parent)) {
             return Err(CommitError::ParentDeleted { key, parent: deleted.collection.clone() });
         }
-        let place = (collection, key);
-        let before = self.pending.get(&place).cloned().unwrap_or_else(|| index.get(&place.0, &place.1));
-        let revision = Revision(index.revision.0 + self.changes.len() as u64 + 1);
+        let id = (collection, key);
+        let (collection, key) = &id;
+        let before = self.get(&id);
+        let revision = Revision(self.index.revision.0 + self.mutations.len() as u64 + 1);
         let (record, deleted) = match (&before, expect, change) {
-            (Some(_), None, _) => return Err(CommitError::Exists),
-            (None, Some(_), _) | (None, None, Change::Delete) => return Err(CommitError::Missing),
+            (Some(_), None, _) => return Err(CommitError::AlreadyExists),
+            (None, Some(_), _) | (None, None, Change::Delete) => return Err(CommitError::NotFound),
             (Some(before), Some(expected), _) if before.revision != expected => return Err(CommitError::Conflict),
             (Some(before), _, Change::Put(content)) if content.body == before.body => return Ok(before.clone()),
-            (Some(before), _, Change::Delete) => (before.at(revision), true),
+            (Some(before), _, Change::Delete) => (before.with_revision(revision), true),
             (.., Change::Put(Content { body, summary })) => {
-                (Arc::new(Record { key: place.1.clone(), revision, body, summary }), false)
+                (Arc::new(Record { key: key.clone(), revision, body, summary }), false)
             }
         };
         let transition = Transition { before, record: record.clone(), deleted };
         let after = transition.after().cloned();
-        self.changes.push(Committed { collection: place.0.clone(), transition });
-        self.pending.insert(place, after);
+        self.mutations.push(Mutation { collection: collection.clone(), transition });
+        self.staged_versions.insert(id, after);
         Ok(record)
     }
 }

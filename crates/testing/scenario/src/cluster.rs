@@ -47,6 +47,8 @@ impl TestCluster {
     /// Starts a server with the default configuration, as `configure` changes it.
     pub async fn start_with(configure: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config::ephemeral();
+        // The server uses this only if the test turns `memory` off.
+        config.local_storage = Some(std::sync::Arc::new(coracle_sled::Sled));
         configure(&mut config);
         let clock = Clock::system();
         let server = Server::start_with_clock(config, clock.clone()).await.unwrap();

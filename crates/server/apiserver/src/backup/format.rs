@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use coracle_api::{ObjectKey, Revision};
-use coracle_store::{Contents, Record, Summary};
+use coracle_store::{Dump, Record, Summary};
 use crc32fast::Hasher;
 
 /// What a backup of any format begins with.
@@ -55,7 +55,7 @@ fn put_frame(out: &mut Vec<u8>, sum: &mut Hasher, parts: &[&[u8]]) {
     }
 }
 
-pub(super) fn write(credentials: &[u8], contents: Contents) -> impl Iterator<Item = Bytes> + Send + use<> {
+pub(super) fn write(credentials: &[u8], contents: Dump) -> impl Iterator<Item = Bytes> + Send + use<> {
     let (mut opening, mut sum) = (format!("{MAGIC}{FORMAT}\n").into_bytes(), Hasher::new());
     let [revision, count] = [contents.revision.0, contents.objects.len() as u64].map(u64::to_be_bytes);
     put_frame(&mut opening, &mut sum, &[&revision, &count, credentials]);
@@ -170,7 +170,7 @@ mod tests {
 
     fn file(objects: Vec<(String, Arc<Record>)>) -> Vec<u8> {
         let objects = objects.into_iter().map(|(collection, record)| (collection.into(), record)).collect();
-        write(b"keys", Contents { revision: Revision(9), objects }).flatten().collect()
+        write(b"keys", Dump { revision: Revision(9), objects }).flatten().collect()
     }
 
     fn read(bytes: &[u8]) -> Result<Vec<(String, Arc<Record>)>, BackupError> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use coracle_api::{Clock, Revision, Time};
 use coracle_private_files::GITIGNORE;
-use coracle_store::{Contents, Etcd};
+use coracle_store::{Dump, LocalStorage, SharedStorage};
 
 use super::BackupReader;
 use crate::credentials::{self, Credentials};
@@ -24,7 +24,7 @@ const LEAST_JUMP: u64 = 1_000_000_000;
 /// A backup that has been read to its end, and found whole.
 pub struct Backup {
     credentials: Credentials,
-    contents: Contents,
+    contents: Dump,
 }
 
 /// Clients of the old cluster may hold any revision that it reached after the backup, or after an earlier restore of
@@ -50,19 +50,19 @@ impl Backup {
             objects.push((names.entry(collection).or_insert_with_key(|name| name.as_str().into()).clone(), record));
         }
         let revision = past_all_others(reader.revision, Clock::system().now());
-        Ok(Self { credentials, contents: Contents { revision, objects } })
+        Ok(Self { credentials, contents: Dump { revision, objects } })
     }
 
     pub fn objects(&self) -> usize {
         self.contents.objects.len()
     }
 
-    pub async fn restore_to_etcd(self, etcd: &Etcd) -> anyhow::Result<()> {
-        Ok(etcd.import(self.credentials.to_bytes()?, self.contents).await?)
+    pub async fn restore_to_shared_storage(self, storage: &dyn SharedStorage) -> anyhow::Result<()> {
+        storage.restore(self.credentials.to_bytes()?, self.contents).await
     }
 
     /// `dir` is a server's `--dir`. It must be empty or missing, and is left empty by a failure.
-    pub fn restore_to_folder(self, dir: &Path) -> anyhow::Result<()> {
+    pub fn restore_to_folder(self, storage: &dyn LocalStorage, dir: &Path) -> anyhow::Result<()> {
         credentials::create_private_dir(dir)?;
         let mut names = fs::read_dir(dir)?.map(|entry| entry.map(|entry| entry.file_name()));
         if let Some(name) =
@@ -74,7 +74,7 @@ impl Backup {
         let claimed = DirBuilder::new().mode(0o700).create(&unfinished).and_then(|()| sync(dir));
         claimed.with_context(|| format!("cannot make {}", unfinished.display()))?;
         let fill = || -> anyhow::Result<()> {
-            self.contents.write_to_folder(&unfinished)?;
+            storage.restore(&unfinished, self.contents)?;
             folder::hide_from_git(dir)?;
             self.credentials.save(dir)?;
             Ok(fs::rename(&unfinished, dir.join(folder::DATA))?)

@@ -167,11 +167,11 @@ async fn commit(registry: &Registry, mut writes: Vec<(Write, Vec<Parent>)>, warn
         for (write, _) in &mut writes {
             write.expect = registry.store.get(&write.collection, &write.key).map(|record| record.revision);
         }
-        let outcomes = registry.store.commit_together_under(writes.clone()).await;
+        let outcomes = registry.store.commit_batch_with_parents(writes.clone()).await;
         for (write, outcome) in std::mem::take(&mut writes).into_iter().zip(outcomes) {
             match outcome {
                 Ok(_) => {}
-                Err(CommitError::Exists | CommitError::Missing | CommitError::Conflict) => writes.push(write),
+                Err(CommitError::AlreadyExists | CommitError::NotFound | CommitError::Conflict) => writes.push(write),
                 Err(error @ CommitError::ParentDeleted { .. }) => warnings.push(format!("not stored: {error}")),
                 Err(error) => return Err(Status::internal(error)),
             }

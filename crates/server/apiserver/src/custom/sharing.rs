@@ -10,7 +10,7 @@ use super::Definitions;
 use crate::registry::Registry;
 
 /// Tells `reached` the revision up to which every definition is served.
-pub(crate) async fn share(registry: Arc<Registry>, replica: Replica, reached: watch::Sender<Revision>) {
+pub(crate) async fn share(registry: Arc<Registry>, replica: Arc<dyn Replica>, reached: watch::Sender<Revision>) {
     let mut definitions = Definitions::new(registry);
     while !replica.is_closed() {
         let term = replica.term();

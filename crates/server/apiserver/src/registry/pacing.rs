@@ -27,7 +27,7 @@ impl Registry {
         }
         self.pace(request).await;
         let outcome = tokio::time::timeout(WRITE_TIMEOUT, work).await.map_err(|_| timed_out(WRITE_TIMEOUT))?;
-        self.store.delivered(DELIVERY_TIMEOUT).await;
+        self.store.wait_for_delivery(DELIVERY_TIMEOUT).await;
         outcome
     }
 

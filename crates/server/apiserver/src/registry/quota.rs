@@ -54,7 +54,7 @@ impl Registry {
         let task = tokio::spawn(async move {
             let outcome = outcome.await;
             // Kubernetes charges before it writes, so a create whose name is taken costs quota until the next count.
-            for (quota, used) in charges.iter().filter(|_| matches!(outcome, Ok(_) | Err(CommitError::Exists))) {
+            for (quota, used) in charges.iter().filter(|_| matches!(outcome, Ok(_) | Err(CommitError::AlreadyExists))) {
                 if let Err(error) = raise_usage(&store, quota, used).await {
                     tracing::warn!(%quota, %error, "cannot charge a quota; its controller will count the object");
                 }
@@ -100,7 +100,7 @@ async fn raise_usage(store: &Store, key: &ObjectKey, used: &ResourceList) -> Res
         }
         let change = Change::Put(object::encode(&quota));
         match store.commit(Write { collection: collection.clone(), key: key.clone(), expect, change }).await {
-            Err(CommitError::Conflict | CommitError::Missing) => {}
+            Err(CommitError::Conflict | CommitError::NotFound) => {}
             outcome => return outcome.map(drop).map_err(Status::internal),
         }
     }

@@ -137,7 +137,7 @@ impl Registry {
         }
         let content = self.fit(served, &key, object, content).await?;
         let write = Write { collection: served.collection.clone(), key, expect, change: Change::Put(content) };
-        let commit = self.store.commit_under(write, parents);
+        let commit = self.store.commit_with_parents(write, parents);
         let outcome = match reservation {
             None => commit.boxed(),
             // The commit outlives a cancelled request, and so must the reservation.
@@ -180,7 +180,7 @@ impl Registry {
                 }
                 self.serve(served, record).await.map(Some)
             }
-            Err(CommitError::Exists | CommitError::Missing | CommitError::Conflict) => Ok(None),
+            Err(CommitError::AlreadyExists | CommitError::NotFound | CommitError::Conflict) => Ok(None),
             Err(CommitError::ParentDeleted { key, parent }) => Err(super::parents::refusal(served, &key, &parent)),
             Err(CommitError::Failed(why)) => Err(Status::internal(format_args!("the write was not stored: {why}"))),
             Err(unknown @ CommitError::Interrupted(_)) => Err(Status::new(Reason::Timeout, unknown)),

@@ -80,7 +80,7 @@ impl Registry {
             }
         };
         if !request.user.is_component() {
-            self.store.await_delivery_to(&changes);
+            self.store.track_delivery(&changes);
         }
         let deadline = options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let next_bookmark = options.bookmarks.then(|| next_bookmark(deadline));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use coracle_api::{Clock, Details, Reason, Result, Revision, Status};
 use coracle_custom::DEFINITIONS;
-use coracle_store::{Peer, Replica, Term, Writer};
+use coracle_store::{Leader, Peer, Replica, Term};
 use futures::FutureExt;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Request, Response, StatusCode};
@@ -30,7 +30,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Gate {
     registry: Arc<Registry>,
-    replica: Replica,
+    replica: Arc<dyn Replica>,
     /// The catalog has the custom kinds of every definition up to this revision.
     definitions: watch::Receiver<Revision>,
     definitions_collection: String,
@@ -69,7 +69,7 @@ async fn either(one: CancellationToken, other: CancellationToken) {
 impl Gate {
     pub(super) fn new(
         registry: Arc<Registry>,
-        replica: Replica,
+        replica: Arc<dyn Replica>,
         definitions: watch::Receiver<Revision>,
         authority: &str,
     ) -> anyhow::Result<Self> {
@@ -92,7 +92,7 @@ impl Gate {
         if sort == Sort::Liveness {
             return Ok(here(request).await);
         }
-        let contact = self.replica.contact().map_err(unavailable)?;
+        let contact = self.replica.connection().map_err(unavailable)?;
         if sort == Sort::Stream {
             self.catch_up().await?;
             // A stranger is refused here, and gets no connection to the writer.
@@ -135,7 +135,7 @@ impl Gate {
                 (sent.flatten().transpose().map_err(lost)?, peer.ended.clone())
             }
         };
-        let response = response.ok_or_else(|| match self.replica.contact().err().or(self.replica.trouble()) {
+        let response = response.ok_or_else(|| match self.replica.connection().err().or(self.replica.last_error()) {
             Some(trouble) => interrupted(trouble),
             None => interrupted("its writer was replaced"),
         })?;
@@ -157,15 +157,15 @@ impl Gate {
         let mut hindrance = None;
         let search = async {
             loop {
-                self.replica.contact().map_err(unavailable)?;
-                let peer = match self.replica.writer().await {
-                    Writer::Here(term) => match term.ended.run_until_cancelled(self.catch_up()).await {
+                self.replica.connection().map_err(unavailable)?;
+                let peer = match self.replica.leader().await {
+                    Leader::Local(term) => match term.ended.run_until_cancelled(self.catch_up()).await {
                         Some(Err(behind)) => return Err(behind),
                         Some(Ok(())) if !term.ended.is_cancelled() => return Ok(Way::Here(term)),
                         _ => continue,
                     },
-                    Writer::There(_) if is_forwarded => return Err(unavailable("another API server writes now")),
-                    Writer::There(peer) => peer,
+                    Leader::Remote(_) if is_forwarded => return Err(unavailable("another API server writes now")),
+                    Leader::Remote(peer) => peer,
                 };
                 let connect = async {
                     match sort {
@@ -186,7 +186,7 @@ impl Gate {
         };
         let found = timeout(PATIENCE, search).await;
         found.unwrap_or_else(|_| {
-            let why = hindrance.or(self.replica.trouble().map(|trouble| trouble.to_string()));
+            let why = hindrance.or(self.replica.last_error().map(|trouble| trouble.to_string()));
             Err(unavailable(format_args!("no API server takes writes: {}", why.as_deref().unwrap_or("none answers"))))
         })
     }
