@@ -7,7 +7,7 @@ use coracle_agent::Rule;
 use coracle_api::ObjectKey;
 use coracle_api::selector::LabelSelector;
 use coracle_apiserver::Server;
-use coracle_client::{Client, Informers};
+use coracle_client::{Client, InformerFactory};
 use coracle_proto::v1::cluster_control_server::ClusterControl;
 use coracle_proto::v1::*;
 use coracle_scheduler::{Explanation, Verdict};
@@ -149,7 +149,7 @@ impl ClusterControl for Control {
     async fn explain_pod(&self, call: Request<ExplainPodRequest>) -> Result<Response<ExplainPodResponse>> {
         let (parts, key) = (self.parts()?, pod_key(&call.get_ref().namespace, &call.get_ref().pod));
         parts.time.rest().await?;
-        let fresh = Informers::new(parts.reader.clone());
+        let fresh = InformerFactory::new(parts.reader.clone());
         let explanation = coracle_scheduler::explain(&fresh, &parts.scheduler, &key).await;
         let Explanation { node, summary, verdicts } = explanation.ok_or_else(|| no_pod(&key))?;
         let nodes =

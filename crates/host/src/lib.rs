@@ -21,7 +21,7 @@ use anyhow::{Context as _, anyhow};
 use coracle_agent::runtime::{ExternalRuntime, RuntimeProvider};
 use coracle_api::Clock;
 use coracle_apiserver::{Identity, Server};
-use coracle_client::{Client, Context, Informers};
+use coracle_client::{Client, Context, InformerFactory};
 use coracle_kubeconfig::Kubeconfig;
 use coracle_node_controller::Inventory;
 use coracle_proto::v1::cluster_control_server::ClusterControlServer;
@@ -69,7 +69,7 @@ pub struct Host {
 struct Wiring {
     server: Arc<Server>,
     activity: Activity,
-    informers: Informers,
+    informers: InformerFactory,
     clock: Clock,
 }
 
@@ -128,7 +128,8 @@ impl Host {
         let time = Timekeeper::new(clock.clone(), server.clone(), activity.clone(), &config);
         let (mut components, mut machines) = (JoinSet::new(), None);
         if !config.api_only {
-            let wiring = Wiring { server: server.clone(), activity, informers: Informers::new(reader.clone()), clock };
+            let wiring =
+                Wiring { server: server.clone(), activity, informers: InformerFactory::new(reader.clone()), clock };
             // Its watch on every kind is a large part of a start, and no pod waits for it.
             let collector = config.controllers.split_off("garbage-collector-controller");
             machines =

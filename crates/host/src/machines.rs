@@ -82,7 +82,7 @@ impl Simulated {
         let (context, config, mut machine) = (self.context.clone(), self.config.clone(), self.machine.clone());
         let (pods, failure) = (context.informers.of::<Pod>(), self.failure.clone());
         let runtime = self.runtime.clone();
-        let turn = turns.take(&machine.name, async move { pods.synced().await });
+        let turn = turns.take(&machine.name, async move { pods.wait_for_sync().await });
         self.agent = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             machine.turn = turn.await.map(Arc::new);
             let agent = coracle_agent::run(context, config, machine, runtime);
@@ -119,7 +119,7 @@ impl Machines {
             agents: coracle_agent::Config { grace_period, ..config.agent.clone() },
             runtime,
             inventory: Arc::default(),
-            _hurrying: pods.on_later_change({
+            _hurrying: pods.on_change_without_replay({
                 let turns = turns.clone();
                 move |before, after| turns.see_pod(before, after)
             }),
@@ -209,7 +209,7 @@ impl Machines {
 
     /// Waits until the scheduler has the pods, and so have the agents unless they are so many that they take turns.
     pub(super) async fn informed(&self) {
-        self.pods.synced().await;
+        self.pods.wait_for_sync().await;
         if self.state.lock().by_name.len() <= turns::AT_ONCE as usize {
             self.turns.over().await;
         }

@@ -61,7 +61,7 @@ pub fn main() -> ExitCode {
     let Flags { component, join, machine, config, docker } = Flags::parse();
     process::run(async |mut shutdown| {
         if let Some(when) = docker.clean_up {
-            let authority = component.connection.authority()?;
+            let authority = component.authority()?;
             if when == When::AtExit {
                 shutdown.requested().await;
             }
@@ -69,20 +69,21 @@ pub fn main() -> ExitCode {
         }
         let machine = Machine::detect(machine, system_info()?).await?;
         let node = machine.name.clone();
+        let dial = |kubeconfig: &Kubeconfig| component.dial(kubeconfig, "coracle-agent");
         tokio::select! {
-            joined = join.run(&component.connection, &node) => joined?,
+            joined = join.run(component.kubeconfig_path(), &dial, &node) => joined?,
             () = shutdown.requested() => return Ok(()),
         }
 
-        let kubeconfig = Kubeconfig::read(component.connection.kubeconfig_path())?;
+        let kubeconfig = Kubeconfig::read(component.kubeconfig_path())?;
         let cluster = Arc::new(ClusterInfo {
-            authority: component.connection.authority()?,
-            servers: component.connection.servers(&kubeconfig).to_vec(),
+            authority: component.authority()?,
+            servers: component.servers(&kubeconfig).to_vec(),
             pod_cidr: docker.cluster_cidr.trunc(),
             service_cidr: docker.service_cluster_ip_range.trunc(),
         });
         let runtime = backends::runtime_provider(&config.runtime).map(|provider| ExternalRuntime { provider, cluster });
-        let component = component.alone_in(format!("the agent of {node}"));
+        let component = component.fenced_as(format!("the agent of {node}"));
         component
             .run("coracle-agent", &node, shutdown, |context| coracle_agent::run(context, config, machine, runtime))
             .await

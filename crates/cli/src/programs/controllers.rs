@@ -30,7 +30,7 @@ struct Flags {
 pub fn main() -> ExitCode {
     let Flags { component, config } = Flags::parse();
     process::run(async |shutdown| {
-        let authority = component.connection.authority()?;
+        let authority = component.authority()?;
         component
             .run("coracle-controllers", "", shutdown, |context| coracle_controllers::run(context, config, authority))
             .await

@@ -24,7 +24,7 @@ struct Flags {
 /// Parses the command line and runs the program.
 pub fn main() -> ExitCode {
     let Flags { component, config } = Flags::parse();
-    let component = component.alone_in("the node controller".to_owned());
+    let component = component.fenced_as("the node controller".to_owned());
     process::run(async |shutdown| {
         config.validate()?;
         let inventory = backends::inventory(&config);

@@ -28,7 +28,7 @@ struct Flags {
 /// Parses the command line and runs the program.
 pub fn main() -> ExitCode {
     let Flags { component, config } = Flags::parse();
-    let component = component.alone_in(format!("the scheduler {}", config.scheduler_name));
+    let component = component.fenced_as(format!("the scheduler {}", config.scheduler_name));
     process::run(async |shutdown| {
         component.run("coracle-scheduler", "", shutdown, |context| coracle_scheduler::run(context, config)).await
     })

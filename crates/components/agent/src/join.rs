@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use coracle_api::{ObjectKey, Reason, Status};
-use coracle_client::{Backoff, Client, Connection};
+use coracle_client::{Backoff, Client};
 use coracle_kubeconfig::Kubeconfig;
 use coracle_objects::{Node, Resource};
 use coracle_private_files::{Fsync, create_private_dir, git_exclude, write_private};
@@ -18,10 +18,15 @@ pub struct JoinFlags {
 }
 
 impl JoinFlags {
-    /// Returns once the connection's kubeconfig is fit for use. It waits for a server that is away.
-    pub async fn run(&self, connection: &Connection, node: &str) -> anyhow::Result<()> {
+    /// Returns once the kubeconfig at `path` is fit for use. It waits for a server that is away.
+    pub async fn run(
+        &self,
+        path: &Path,
+        dial: &dyn Fn(&Kubeconfig) -> anyhow::Result<Client>,
+        node: &str,
+    ) -> anyhow::Result<()> {
         let Some(bootstrap) = &self.bootstrap_kubeconfig else { return Ok(()) };
-        let (path, user) = (connection.kubeconfig_path(), format!("system:node:{node}"));
+        let user = format!("system:node:{node}");
         if path.exists() {
             let kept = Kubeconfig::read(path)?;
             ensure!(
@@ -32,14 +37,14 @@ impl JoinFlags {
             );
             // Another authority means another cluster, which the kept file could never reach.
             let is_outdated = Kubeconfig::read(bootstrap).is_ok_and(|offered| offered.authority != kept.authority);
-            if !is_outdated && is_accepted(&connection.dial(&kept, "coracle-agent")?, node).await {
+            if !is_outdated && is_accepted(&dial(&kept)?, node).await {
                 return Ok(());
             }
             tracing::warn!(kubeconfig = %path.display(), "the node's credential is void; joining again");
         }
         let offered = Kubeconfig::read(bootstrap)?;
         check_writable(path)?;
-        let token = ask(&connection.dial(&offered, "coracle-agent")?, node).await;
+        let token = ask(&dial(&offered)?, node).await;
         let token = token.with_context(|| format!("cannot join as {node} with {}", bootstrap.display()))?;
         write_private(path, Kubeconfig { user, token, ..offered }.to_yaml().as_bytes(), Fsync::Yes)?;
         tracing::info!(node, kubeconfig = %path.display(), "joined");
@@ -74,7 +79,7 @@ async fn patiently<T, F: Future<Output = Result<T, Status>>>(call: impl Fn() -> 
     loop {
         match call().await {
             Err(error) if error.code >= 500 || error.reason == Reason::TooManyRequests => {
-                if backoff.is_fresh() {
+                if backoff.is_first_failure() {
                     tracing::warn!(%error, "waiting for the API server");
                 }
                 backoff.wait().await;

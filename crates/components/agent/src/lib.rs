@@ -14,7 +14,7 @@ mod streams;
 use std::sync::Arc;
 
 use coracle_api::{Clock, ObjectKey};
-use coracle_client::{Client, Context, Informer, Recorder, Selection};
+use coracle_client::{Client, Context, EventRecorder, Informer, Selection};
 use coracle_objects::{Node, Pod};
 use futures::future::BoxFuture;
 
@@ -28,7 +28,7 @@ pub use self::simulation::{Order, Rule, Simulation};
 struct Agent {
     client: Client,
     clock: Clock,
-    recorder: Recorder,
+    recorder: EventRecorder,
     config: Config,
     machine: Machine,
     runtime: Box<dyn Runtime>,
@@ -88,7 +88,7 @@ async fn work(
     };
     let reported = node::register(&agent).await?;
     if turn.is_some() {
-        agent.pods.synced().await;
+        agent.pods.wait_for_sync().await;
     }
     let prepared = tokio::select! {
         biased;

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result, Status};
-use coracle_client::{DeleteOptions, Next, Patch, Queue};
+use coracle_client::{DeleteOptions, Patch, Requeue, WorkQueue};
 use coracle_objects::pod::Phase;
 use coracle_objects::{Node, Pod, Resource, View};
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ const WORKERS: usize = 8;
 
 struct Pods<'a> {
     agent: &'a Agent,
-    queue: Queue,
+    queue: WorkQueue,
     ledger: Arc<Mutex<Ledger>>,
     /// A pod's entry is taken out while it is worked on.
     admitted: Mutex<HashMap<ObjectKey, Admitted>>,
@@ -39,9 +39,9 @@ struct Admitted {
 }
 
 pub(crate) async fn run(agent: &Agent) {
-    agent.pods.synced().await;
+    agent.pods.wait_for_sync().await;
     let (queue, ledger) =
-        (Queue::new("pods", &agent.clock).measured(agent.client.metrics()), Arc::<Mutex<Ledger>>::default());
+        (WorkQueue::new("pods", &agent.clock).with_metrics(agent.client.metrics()), Arc::<Mutex<Ledger>>::default());
     agent.runtime.reserved_addresses().into_iter().for_each(|ip| ledger.lock().reserve(ip));
     // The ledger follows the watch itself, so that it has seen each departure that the scheduler counted on.
     let _pods = agent.pods.on_change({
@@ -73,7 +73,7 @@ pub(crate) async fn run(agent: &Agent) {
 }
 
 impl Pods<'_> {
-    async fn reconcile(&self, key: ObjectKey) -> Result<Next> {
+    async fn reconcile(&self, key: ObjectKey) -> Result<Requeue> {
         let pod = self.agent.pods.get(&key);
         let known = self.admitted.lock().get(&key).map(|admitted| admitted.uid.clone());
         if let Some(uid) = known
@@ -85,9 +85,9 @@ impl Pods<'_> {
             self.ledger.lock().release(&uid);
             self.admitted.lock().remove(&key);
         }
-        let Some(pod) = pod else { return Ok(Next::OnChange) };
+        let Some(pod) = pod else { return Ok(Requeue::OnChange) };
         if pod.is_finished() {
-            return self.finish_deletion(&pod).await.map(|()| Next::OnChange);
+            return self.finish_deletion(&pod).await.map(|()| Requeue::OnChange);
         }
         let known = self.admitted.lock().remove(&key);
         let mut admitted = match known {
@@ -96,7 +96,7 @@ impl Pods<'_> {
                 let history = History::new(pod.status.start_time.unwrap_or(self.agent.clock.now()));
                 Admitted { uid: pod.metadata.uid.clone(), history, ..Admitted::default() }
             }
-            None => return Ok(Next::OnChange),
+            None => return Ok(Requeue::OnChange),
         };
         let outcome = self.sync(&pod, &mut admitted).await;
         self.admitted.lock().insert(key, admitted);
@@ -113,7 +113,7 @@ impl Pods<'_> {
             return Ok(true);
         }
         // The scheduler may have seen a newer node than the cache has.
-        let Some(node) = agent.client.fetch::<Node>(&agent.key()).await? else { return Ok(false) };
+        let Some(node) = agent.client.get_uncached::<Node>(&agent.key()).await? else { return Ok(false) };
         let Err((reason, why)) = self.ledger.lock().admit(pod, &node) else { return Ok(true) };
         let status = json!({
             "phase": Phase::Failed,
@@ -127,7 +127,7 @@ impl Pods<'_> {
         Ok(false)
     }
 
-    async fn sync(&self, pod: &Pod, admitted: &mut Admitted) -> Result<Next> {
+    async fn sync(&self, pod: &Pod, admitted: &mut Admitted) -> Result<Requeue> {
         let (sandbox, now) = steps::take_all(self, pod, admitted).await?;
         let situation = Situation { pod, sandbox: sandbox.as_ref(), history: &admitted.history, now };
         if let Some(patch) = status_patch(pod, &situation.status(self.agent.machine.internal_ip)) {

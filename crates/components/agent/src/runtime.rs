@@ -6,7 +6,7 @@ mod simulated;
 use std::net::IpAddr;
 
 use coracle_api::Time;
-use coracle_client::Queue;
+use coracle_client::WorkQueue;
 use coracle_objects::Pod;
 use coracle_objects::pod::{Container, ContainerStatus, Terminated};
 use futures::future::BoxFuture;
@@ -32,7 +32,7 @@ pub trait Runtime: Console {
     }
 
     /// The runtime's work between calls. It queues each pod that changes without being asked to.
-    fn attend(&self, _looks: Queue) -> BoxFuture<'_, ()> {
+    fn attend(&self, _looks: WorkQueue) -> BoxFuture<'_, ()> {
         Box::pin(async {})
     }
 

@@ -33,7 +33,7 @@ pub(crate) async fn run(agent: &Agent) {
         // Boxed, so that an agent that is never summoned stays small.
         if let Err(error) = Box::pin(serve(agent)).await
             && matches!(error.code, 401 | 403)
-            && backoff.is_fresh()
+            && backoff.is_first_failure()
         {
             tracing::warn!(%error, "cannot serve logs, exec or port-forward");
         }
@@ -85,7 +85,7 @@ async fn carry_out(
     receiver: SessionReceiver,
     sender: &SessionSender,
 ) -> anyhow::Result<i32> {
-    agent.pods.caught_up(Revision(request.pod_revision)).await;
+    agent.pods.wait_for_revision(Revision(request.pod_revision)).await;
     let pod = agent.pods.get(&ObjectKey::new(&request.namespace, &request.pod));
     let pod = pod.filter(|pod| pod.metadata.uid == request.pod_uid);
     let pod = pod.ok_or_else(|| Refusal(format!("pod {:?} is no longer on this node", request.pod)))?;

@@ -1,4 +1,7 @@
-//! Patches.
+//! Builds the patches with which components write.
+//!
+//! Components read views that hold only some of an object's fields, so an update of the whole object would drop the
+//! others.
 
 use coracle_proto::v1::PatchType;
 use serde_json::Value;
@@ -12,31 +15,32 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// Objects merge, null removes, and lists are replaced.
+    /// Creates a JSON merge patch: objects are merged, null removes a field, and lists are replaced.
     pub fn merge(body: Value) -> Self {
         Self { r#type: PatchType::Merge, body, subresource: "" }
     }
 
-    /// Like `merge`, but lists such as conditions merge by key. For built-in kinds only.
+    /// Creates a strategic merge patch, in which lists such as conditions merge by key. Only built-in kinds accept it.
     pub fn strategic(body: Value) -> Self {
         Self { r#type: PatchType::Strategic, body, subresource: "" }
     }
 
-    /// Sends it to a subresource.
-    pub fn to(self, subresource: &'static str) -> Self {
+    /// Addresses the patch to a subresource.
+    pub fn to_subresource(self, subresource: &'static str) -> Self {
         Self { subresource, ..self }
     }
 
+    /// Addresses the patch to the `status` subresource.
     pub fn to_status(self) -> Self {
-        self.to("status")
+        self.to_subresource("status")
     }
 
-    /// Makes it fail if the object was replaced by another of the same name.
+    /// Makes the patch fail if the object was replaced by another of the same name.
     pub fn if_uid(self, uid: &str) -> Self {
         self.with_metadata("uid", uid.into())
     }
 
-    /// Makes it a conflict if the object has changed since `revision`.
+    /// Makes the patch fail with a conflict if the object has changed since `revision`.
     pub fn if_revision(self, revision: coracle_api::Revision) -> Self {
         self.with_metadata("resourceVersion", revision.to_string().into())
     }

@@ -1,89 +1,100 @@
-//! The work queue, and the loop that reconciles its keys.
+//! The work queue of object keys, and the loop that reconciles them.
 
-mod meters;
+mod metrics;
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
-use std::fmt::Display;
-use std::hash::Hash;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use coracle_api::{Clock, ObjectKey, Result, Time};
+use coracle_api::{Clock, ObjectKey, Reason, Result, Time};
 use coracle_metrics::Metrics;
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tracing::Instrument;
 
-use self::meters::Meters;
-use crate::backoff::doubled;
+use self::metrics::QueueMetrics;
+use crate::backoff::exponential_delay;
 
-const FIRST_RETRY: Duration = Duration::from_millis(5);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(5);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
-/// When a reconciled key needs another look, if nothing changes before.
+/// Says when to reconcile a key again after a reconcile that succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
+pub enum Requeue {
+    /// Only when the key is added again.
     OnChange,
+    /// At this time, or earlier if the key is added again.
     At(Time),
 }
 
-impl From<Option<Time>> for Next {
+impl From<Option<Time>> for Requeue {
     fn from(time: Option<Time>) -> Self {
         time.map_or(Self::OnChange, Self::At)
     }
 }
 
-/// Keys that need reconciling. A key waits at most once, and is never worked on twice at the same time.
+/// The keys that a controller has to reconcile. A key is queued at most once, and is never reconciled twice at the same
+/// time. Clones share the queue.
 #[derive(Clone)]
-pub struct Queue<K = ObjectKey> {
+pub struct WorkQueue {
     name: &'static str,
     clock: Clock,
-    state: Arc<Mutex<State<K>>>,
+    state: Arc<Mutex<State>>,
     added: Arc<Notify>,
 }
 
-struct State<K> {
-    ready: VecDeque<K>,
-    /// Keys that are ready, or will be when their current run ends.
-    wanted: HashSet<K>,
-    running: HashSet<K>,
-    timers: BTreeSet<(Time, K)>,
-    timer_of: HashMap<K, Time>,
-    failures: HashMap<K, u32>,
-    meters: Option<Meters>,
+/// Reconciles one key.
+type Reconciler<'a> = dyn Fn(ObjectKey) -> BoxFuture<'a, Result<Requeue>> + Send + Sync + 'a;
+
+#[derive(Default)]
+struct State {
+    /// The keys that a worker may take, oldest first.
+    ready: VecDeque<ObjectKey>,
+    /// The keys that are ready, or will be when their current reconcile ends.
+    dirty: HashSet<ObjectKey>,
+    processing: HashSet<ObjectKey>,
+    timers: BTreeSet<(Time, ObjectKey)>,
+    timer_by_key: HashMap<ObjectKey, Time>,
+    /// How many times in a row each key's reconcile has failed.
+    failures: HashMap<ObjectKey, u32>,
+    metrics: Option<QueueMetrics>,
 }
 
-impl<K> Drop for State<K> {
+impl Drop for State {
     fn drop(&mut self) {
-        self.meters.iter().for_each(|meters| _ = meters.depth.dec_by(self.wanted.len() as i64));
+        self.metrics.iter().for_each(|metrics| _ = metrics.depth.dec_by(self.dirty.len() as i64));
     }
 }
 
-impl<K: Clone + Ord + Hash> State<K> {
-    fn add(&mut self, key: K) {
-        if !self.wanted.insert(key.clone()) {
+impl State {
+    fn add(&mut self, key: ObjectKey) {
+        if !self.dirty.insert(key.clone()) {
             return;
         }
-        self.meters.iter().for_each(Meters::added);
-        if !self.running.contains(&key) {
+        self.metrics.iter().for_each(QueueMetrics::record_add);
+        if !self.processing.contains(&key) {
             self.ready.push_back(key);
         }
     }
 
-    fn set_timer(&mut self, key: K, time: Time) {
+    /// Sets the key's timer, unless it has an earlier one.
+    fn set_timer(&mut self, key: ObjectKey, time: Time) {
         let time = self.clear_timer(&key).map_or(time, |earlier| earlier.min(time));
-        self.timer_of.insert(key.clone(), time);
+        self.timer_by_key.insert(key.clone(), time);
         self.timers.insert((time, key));
     }
 
-    fn clear_timer(&mut self, key: &K) -> Option<Time> {
-        let time = self.timer_of.remove(key)?;
+    fn clear_timer(&mut self, key: &ObjectKey) -> Option<Time> {
+        let time = self.timer_by_key.remove(key)?;
         self.timers.remove(&(time, key.clone()));
         Some(time)
     }
 
-    /// Readies the keys that are due, and returns when the next will be.
+    /// Queues the keys whose timers are due, and returns the time of the next timer.
     fn fire_timers(&mut self, now: Time) -> Option<Time> {
         while let Some((_, key)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
             self.clear_timer(&key);
@@ -92,102 +103,113 @@ impl<K: Clone + Ord + Hash> State<K> {
         self.timers.first().map(|(time, _)| *time)
     }
 
-    fn take(&mut self) -> Option<K> {
+    fn take(&mut self) -> Option<ObjectKey> {
         let key = self.ready.pop_front()?;
-        self.wanted.remove(&key);
-        self.meters.iter().for_each(|meters| _ = meters.depth.dec());
+        self.dirty.remove(&key);
+        self.metrics.iter().for_each(|metrics| _ = metrics.depth.dec());
         self.clear_timer(&key);
-        self.running.insert(key.clone());
+        self.processing.insert(key.clone());
         Some(key)
     }
 
-    fn finish(&mut self, key: K, outcome: Option<Next>, now: Time) {
-        let next = match outcome {
-            Some(next) => {
+    /// Ends a key's reconcile. `outcome` is `None` if it failed.
+    fn finish(&mut self, key: ObjectKey, outcome: Option<Requeue>, now: Time) {
+        let requeue = match outcome {
+            Some(requeue) => {
                 self.failures.remove(&key);
-                next
+                requeue
             }
             None => {
                 let failures = self.failures.entry(key.clone()).or_default();
                 *failures = failures.saturating_add(1);
-                Next::At(now + doubled(FIRST_RETRY, *failures - 1).min(LONGEST_RETRY))
+                Requeue::At(now + exponential_delay(MIN_RETRY_DELAY, *failures - 1).min(MAX_RETRY_DELAY))
             }
         };
-        self.running.remove(&key);
-        if self.wanted.contains(&key) {
+        self.processing.remove(&key);
+        if self.dirty.contains(&key) {
             self.ready.push_back(key);
-        } else if let Next::At(time) = next {
+        } else if let Requeue::At(time) = requeue {
             self.set_timer(key, time);
         }
     }
 }
 
-impl<K: Clone + Ord + Hash + Display> Queue<K> {
-    /// `name` is the controller's, for logs.
+impl WorkQueue {
+    /// Creates an empty queue whose timers run on `clock`. `name` is the controller's name in logs and metrics.
     pub fn new(name: &'static str, clock: &Clock) -> Self {
-        let state = State {
-            ready: VecDeque::new(),
-            wanted: HashSet::new(),
-            running: HashSet::new(),
-            timers: BTreeSet::new(),
-            timer_of: HashMap::new(),
-            failures: HashMap::new(),
-            meters: None,
-        };
-        Self { name, clock: clock.clone(), state: Arc::new(Mutex::new(state)), added: Arc::default() }
+        Self { name, clock: clock.clone(), state: Arc::default(), added: Arc::default() }
     }
 
-    /// Counts a queue that is still empty among these metrics.
-    pub fn measured(self, metrics: &Metrics) -> Self {
-        self.state.lock().meters = Some(Meters::new(metrics, self.name));
+    /// Records the queue's metrics in `metrics`. Call it while the queue is empty, or the depth will be wrong.
+    pub fn with_metrics(self, metrics: &Metrics) -> Self {
+        self.state.lock().metrics = Some(QueueMetrics::new(metrics, self.name));
         self
     }
 
-    pub fn add(&self, key: K) {
+    /// Queues a key, unless it is already queued.
+    pub fn add(&self, key: ObjectKey) {
         self.state.lock().add(key);
         self.added.notify_one();
     }
 
-    /// Reconciles the key no later than `time`. An earlier run takes the place of this one.
-    pub fn add_at(&self, key: K, time: Time) {
+    /// Queues a key at `time`. If the key is reconciled before then, the timer is cancelled.
+    pub fn add_at(&self, key: ObjectKey, time: Time) {
         self.state.lock().set_timer(key, time);
         self.added.notify_one();
     }
 
-    /// Reconciles up to `workers` keys at a time, for ever. A failure is retried after a growing delay.
-    pub async fn run<F: Future<Output = Result<Next>>>(&self, workers: usize, reconcile: impl Fn(K) -> F) {
-        let mut running = FuturesUnordered::new();
-        loop {
-            let alarm = self.state.lock().fire_timers(self.clock.now());
-            while running.len() < workers {
-                let Some(key) = self.state.lock().take() else { break };
-                let (began, work) = (Instant::now(), Box::pin(reconcile(key.clone())));
-                running.push(async move { (key, work.await, began) });
-            }
-            tokio::select! {
-                Some((key, outcome, began)) = running.next() => self.finish(key, outcome, began),
-                () = self.added.notified() => {}
-                () = self.clock.sleep_until(alarm.unwrap_or_default()), if alarm.is_some() => {}
-            }
-            tokio::task::coop::consume_budget().await;
-        }
+    /// Calls `reconcile` for up to `workers` keys at a time, until the future is dropped. A key whose reconcile fails
+    /// is retried with an exponential back-off. Each call has a debug-level `reconcile` span.
+    pub fn run<'a, F: Future<Output = Result<Requeue>> + Send + 'a>(
+        &'a self,
+        workers: usize,
+        reconcile: impl Fn(ObjectKey) -> F + Send + Sync + 'a,
+    ) -> BoxFuture<'a, ()> {
+        self.run_boxed(workers, Box::new(move |key| Box::pin(reconcile(key))))
     }
 
-    fn finish(&self, key: K, outcome: Result<Next>, began: Instant) {
-        // Strings, because a test's own subscriber quotes those. An error may hold a webhook's text.
-        match &outcome {
-            // These only mean that a cache was behind.
-            Err(error) if error.is_conflict() || error.is_not_found() || error.is_already_exists() => {
-                tracing::debug!(controller = self.name, key = key.to_string(), error = error.to_string(), "will retry");
+    /// The loop is not generic, so it is compiled once and not for each controller.
+    fn run_boxed<'a>(&'a self, workers: usize, reconcile: Box<Reconciler<'a>>) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let mut reconciles = FuturesUnordered::new();
+            loop {
+                let next_timer = self.state.lock().fire_timers(self.clock.now());
+                while reconciles.len() < workers {
+                    let Some(key) = self.state.lock().take() else { break };
+                    let span = tracing::debug_span!("reconcile", controller = self.name, key = key.to_string());
+                    let started = Instant::now();
+                    let work = span.in_scope(|| reconcile(key.clone()));
+                    reconciles.push(async move { self.finish(key, work.await, started) }.instrument(span));
+                }
+                tokio::select! {
+                Some(()) = reconciles.next() => {}
+                () = self.added.notified() => {}
+                () = self.clock.sleep_until(next_timer.unwrap_or_default()), if next_timer.is_some() => {}
+                }
+                // With cached reads and an in-process server, nothing else might make this task yield.
+                tokio::task::coop::consume_budget().await;
             }
-            Err(error) if matches!(&error.reason, coracle_api::Reason::Other(reason) if reason == "Restoring") => {}
+        })
+    }
+
+    /// Logs the outcome of a reconcile, and schedules the key's next one.
+    fn finish(&self, key: ObjectKey, outcome: Result<Requeue>, started: Instant) {
+        // Fields are logged as strings, which any subscriber quotes. An error may hold a webhook's text.
+        match &outcome {
+            // These errors only mean that a cache was behind.
+            Err(error) if error.is_conflict() || error.is_not_found() || error.is_already_exists() => {
+                tracing::debug!(error = error.to_string(), "will retry");
+            }
+            // The server refuses writes while it restores a snapshot, which is no fault of the controller.
+            Err(error) if matches!(&error.reason, Reason::Other(reason) if reason == "Restoring") => {}
             Err(error) => {
                 tracing::warn!(controller = self.name, key = key.to_string(), error = error.to_string(), "will retry")
             }
-            Ok(_) => {}
+            Ok(Requeue::OnChange) => tracing::debug!("reconciled"),
+            Ok(Requeue::At(time)) => tracing::debug!(requeue_at = %time, "reconciled"),
         }
         let mut state = self.state.lock();
-        state.meters.iter().for_each(|meters| meters.worked(began.elapsed(), outcome.is_ok()));
+        state.metrics.iter().for_each(|metrics| metrics.record_reconcile(started.elapsed(), outcome.is_ok()));
         state.finish(key, outcome.ok(), self.clock.now());
     }
 }
@@ -196,8 +218,12 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
 mod tests {
     use super::*;
 
-    fn queue() -> Queue<&'static str> {
-        Queue::new("test", &Clock::frozen(Time::default()))
+    fn queue() -> WorkQueue {
+        WorkQueue::new("test", &Clock::frozen(Time::default()))
+    }
+
+    fn key(name: &str) -> ObjectKey {
+        ObjectKey::cluster(name)
     }
 
     fn at(millis: u64) -> Time {
@@ -208,23 +234,23 @@ mod tests {
     fn a_key_added_while_it_runs_runs_once_more_afterwards() {
         let queue = queue();
         let mut state = queue.state.lock();
-        state.add("a");
-        state.add("a");
-        assert_eq!([state.take(), state.take()], [Some("a"), None]);
-        state.add("a");
+        state.add(key("a"));
+        state.add(key("a"));
+        assert_eq!([state.take(), state.take()], [Some(key("a")), None]);
+        state.add(key("a"));
         assert_eq!(state.take(), None);
-        state.finish("a", Some(Next::OnChange), at(0));
-        assert_eq!([state.take(), state.take()], [Some("a"), None]);
+        state.finish(key("a"), Some(Requeue::OnChange), at(0));
+        assert_eq!([state.take(), state.take()], [Some(key("a")), None]);
     }
 
     #[test]
     fn retries_slow_down_until_one_succeeds() {
         let queue = queue();
         let mut state = queue.state.lock();
-        let delays = [None, None, None, Some(Next::OnChange), None].map(|outcome| {
-            state.add("a");
+        let delays = [None, None, None, Some(Requeue::OnChange), None].map(|outcome| {
+            state.add(key("a"));
             state.take();
-            state.finish("a", outcome, at(0));
+            state.finish(key("a"), outcome, at(0));
             state.fire_timers(at(0))
         });
         assert_eq!(delays, [Some(at(5)), Some(at(10)), Some(at(20)), None, Some(at(5))]);
@@ -234,9 +260,9 @@ mod tests {
     fn queues_of_one_name_share_a_depth_that_a_dropped_one_leaves() {
         let metrics = Metrics::default();
         let depth_is = |depth| metrics.text().contains(&format!("workqueue_depth{{name=\"test\"}} {depth}\n"));
-        let [first, second] = [(); 2].map(|()| queue().measured(&metrics));
-        ["a", "a", "b"].into_iter().for_each(|key| first.add(key));
-        second.add("a");
+        let [first, second] = [(); 2].map(|()| queue().with_metrics(&metrics));
+        ["a", "a", "b"].into_iter().for_each(|name| first.add(key(name)));
+        second.add(key("a"));
         assert!(depth_is(3), "{}", metrics.text());
         second.state.lock().take();
         assert!(depth_is(2));
@@ -247,17 +273,17 @@ mod tests {
     #[tokio::test]
     async fn timers_fire_in_order_when_the_clock_jumps() {
         let queue = queue();
-        queue.add_at("late", at(3_600_000));
-        queue.add_at("early", at(7_200_000));
-        queue.add_at("early", at(60_000));
+        queue.add_at(key("late"), at(3_600_000));
+        queue.add_at(key("early"), at(7_200_000));
+        queue.add_at(key("early"), at(60_000));
         queue.clock.advance(Duration::from_secs(3600));
-        let (told, mut heard) = tokio::sync::mpsc::unbounded_channel();
+        let (sender, mut reconciled) = tokio::sync::mpsc::unbounded_channel();
         let run = queue.run(1, |key| {
-            std::future::ready(told.send(key).map(|()| Next::OnChange).map_err(coracle_api::Status::internal))
+            std::future::ready(sender.send(key).map(|()| Requeue::OnChange).map_err(coracle_api::Status::internal))
         });
         tokio::select! {
             () = run => unreachable!(),
-            order = async { [heard.recv().await, heard.recv().await] } => assert_eq!(order, [Some("early"), Some("late")]),
+            order = async { [reconciled.recv().await, reconciled.recv().await] } => assert_eq!(order, [Some(key("early")), Some(key("late"))]),
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Events, written in the background and counted when they repeat.
+//! Writes Events in the background. An event that repeats raises the count of the stored one.
 
-mod tally;
+mod correlator;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -13,85 +13,93 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use self::tally::{Stored, Tally};
-use crate::client::text;
-use crate::{Backoff, Client, Patch};
+use self::correlator::{Correlator, StoredEvent};
+use crate::backoff::Backoff;
+use crate::client::{Client, to_json};
+use crate::patch::Patch;
 
 const EVENTS: ResourceId = ResourceId::of("", "v1", "events");
-/// Events past this many unwritten ones are dropped: they must never hold up the work that they describe.
-const BACKLOG: usize = 10_000;
-/// Up to this many are written at once. One at a time, they would fall behind the bindings that they tell of.
-const BATCH: usize = 128;
-const ATTEMPTS: usize = 10;
+/// Further events are dropped, because recording must never hold up the work that it describes.
+const MAX_QUEUED_EVENTS: usize = 10_000;
+/// This many events are written at once. Written one at a time, they would fall behind the scheduler's bindings.
+const MAX_BATCH_SIZE: usize = 128;
+const MAX_ATTEMPTS: usize = 10;
 /// Leaves room in an event's name for a dot and 16 digits.
-const LONGEST_SUBJECT: usize = 236;
+const MAX_NAME_PREFIX_BYTES: usize = 236;
 
 #[derive(Hash)]
 struct Event {
-    subject: ObjectReference,
+    involved_object: ObjectReference,
     r#type: &'static str,
     reason: String,
     message: String,
 }
 
 impl Event {
-    fn key(&self, stamp: u64) -> ObjectKey {
-        let ObjectReference { namespace, name, .. } = &self.subject;
-        let stem = name[..name.floor_char_boundary(LONGEST_SUBJECT)].trim_end_matches(['-', '.']);
-        ObjectKey::new(if namespace.is_empty() { "default" } else { namespace }, format!("{stem}.{stamp:x}"))
+    fn key(&self, name_suffix: u64) -> ObjectKey {
+        let ObjectReference { namespace, name, .. } = &self.involved_object;
+        let prefix = name[..name.floor_char_boundary(MAX_NAME_PREFIX_BYTES)].trim_end_matches(['-', '.']);
+        ObjectKey::new(if namespace.is_empty() { "default" } else { namespace }, format!("{prefix}.{name_suffix:x}"))
     }
 }
 
-/// Boxed, because a channel keeps room for dozens.
-type Sighting = Box<(Event, Time)>;
+/// An event and its time. It is boxed, because a channel allocates room for dozens of items at once.
+type Occurrence = Box<(Event, Time)>;
 
+/// Records Events for one component. Recording never waits and never fails, so events can be lost.
 #[derive(Clone)]
-pub struct Recorder {
+pub struct EventRecorder {
     clock: Clock,
-    backlog: mpsc::Sender<Sighting>,
+    queue: mpsc::Sender<Occurrence>,
 }
 
-impl Recorder {
+impl EventRecorder {
     pub(crate) fn start(client: Client, clock: Clock, component: &str, host: &str) -> Self {
-        let (backlog, events) = mpsc::channel(BACKLOG);
-        let (component, host) = (component.to_owned(), host.to_owned());
-        let writer = Writer { client, component, host, tally: Mutex::default() };
+        let (queue, events) = mpsc::channel(MAX_QUEUED_EVENTS);
+        let writer = EventWriter {
+            client,
+            component: component.to_owned(),
+            host: host.to_owned(),
+            correlator: Mutex::default(),
+        };
         tokio::spawn(writer.run(events));
-        Self { clock, backlog }
+        Self { clock, queue }
     }
 
-    pub fn normal(&self, subject: ObjectReference, reason: &str, message: impl Into<String>) {
-        self.record(Event { subject, r#type: "Normal", reason: reason.to_owned(), message: message.into() });
+    /// Records an event of type Normal.
+    pub fn normal(&self, involved_object: ObjectReference, reason: &str, message: impl Into<String>) {
+        self.record(Event { involved_object, r#type: "Normal", reason: reason.to_owned(), message: message.into() });
     }
 
-    pub fn warning(&self, subject: ObjectReference, reason: &str, message: impl Into<String>) {
-        self.record(Event { subject, r#type: "Warning", reason: reason.to_owned(), message: message.into() });
+    /// Records an event of type Warning.
+    pub fn warning(&self, involved_object: ObjectReference, reason: &str, message: impl Into<String>) {
+        self.record(Event { involved_object, r#type: "Warning", reason: reason.to_owned(), message: message.into() });
     }
 
     fn record(&self, event: Event) {
-        if self.backlog.try_send(Box::new((event, self.clock.now()))).is_err() {
+        if self.queue.try_send(Box::new((event, self.clock.now()))).is_err() {
             tracing::debug!("dropped an event: too many are waiting");
         }
     }
 }
 
-struct Writer {
+struct EventWriter {
     client: Client,
     component: String,
     host: String,
-    tally: Mutex<Tally>,
+    correlator: Mutex<Correlator>,
 }
 
-impl Writer {
-    /// The events about one object are written in order.
-    async fn run(self, mut backlog: mpsc::Receiver<Sighting>) {
+impl EventWriter {
+    /// Writes batches of events. Those about one object are written in order, and different objects concurrently.
+    async fn run(self, mut queue: mpsc::Receiver<Occurrence>) {
         let mut batch = Vec::new();
-        while backlog.recv_many(&mut batch, BATCH).await > 0 {
-            let mut by_subject = BTreeMap::<_, Vec<_>>::new();
-            for sighting in &batch {
-                by_subject.entry(&sighting.0.subject.name).or_default().push(&**sighting);
+        while queue.recv_many(&mut batch, MAX_BATCH_SIZE).await > 0 {
+            let mut by_object = BTreeMap::<_, Vec<_>>::new();
+            for occurrence in &batch {
+                by_object.entry(&occurrence.0.involved_object.name).or_default().push(&**occurrence);
             }
-            let writes: Vec<_> = by_subject.values().map(|sightings| self.write_all(sightings, &backlog)).collect();
+            let writes: Vec<_> = by_object.values().map(|occurrences| self.write_all(occurrences, &queue)).collect();
             if join_all(writes).await.iter().any(ControlFlow::is_break) {
                 return;
             }
@@ -99,17 +107,17 @@ impl Writer {
         }
     }
 
-    /// Breaks if the server is away and the component has stopped.
-    async fn write_all(&self, sightings: &[&(Event, Time)], backlog: &mpsc::Receiver<Sighting>) -> ControlFlow<()> {
-        for (event, time) in sightings {
+    /// Writes events in order. Breaks if the server is unavailable and the component has stopped.
+    async fn write_all(&self, occurrences: &[&(Event, Time)], queue: &mpsc::Receiver<Occurrence>) -> ControlFlow<()> {
+        for (event, time) in occurrences {
             let mut backoff = Backoff::default();
-            for _ in 0..ATTEMPTS {
+            for _ in 0..MAX_ATTEMPTS {
                 let Err(error) = self.write(event, *time).await else { break };
                 tracing::debug!(error = error.to_string(), reason = event.reason, "cannot record an event");
                 if error.reason != Reason::ServiceUnavailable {
                     break;
                 }
-                if backlog.is_closed() {
+                if queue.is_closed() {
                     return ControlFlow::Break(());
                 }
                 backoff.wait().await;
@@ -119,33 +127,34 @@ impl Writer {
     }
 
     async fn write(&self, event: &Event, time: Time) -> Result<()> {
-        let stored = match self.count_again(event, time).await? {
+        let stored = match self.increment_count(event, time).await? {
             Some(stored) => stored,
             None => self.create(event, time).await?,
         };
-        self.tally.lock().note(event, stored, time);
+        self.correlator.lock().remember(event, stored, time);
         Ok(())
     }
 
-    /// `None` if the event is new, or its stored copy has expired.
-    async fn count_again(&self, event: &Event, time: Time) -> Result<Option<Stored>> {
-        let Some(Stored { stamp, count }) = self.tally.lock().get(event) else { return Ok(None) };
+    /// Counts a repeated event. Returns `None` if the event is new, or if its stored copy has expired.
+    async fn increment_count(&self, event: &Event, time: Time) -> Result<Option<StoredEvent>> {
+        let Some(StoredEvent { name_suffix, count }) = self.correlator.lock().get(event) else { return Ok(None) };
         let count = count.saturating_add(1);
         let patch = Patch::merge(json!({"count": count, "lastTimestamp": time}));
-        match self.client.patch(&EVENTS, &event.key(stamp), patch).await {
+        match self.client.patch(&EVENTS, &event.key(name_suffix), patch).await {
             Err(error) if error.is_not_found() => Ok(None),
-            patched => patched.map(|_| Some(Stored { stamp, count })),
+            patched => patched.map(|_| Some(StoredEvent { name_suffix, count })),
         }
     }
 
-    async fn create(&self, event: &Event, time: Time) -> Result<Stored> {
-        let stamp = self.tally.lock().stamp(time);
-        let key = event.key(stamp);
-        let (component, host) = (&*self.component, &*self.host);
-        let object = Fresh {
+    async fn create(&self, event: &Event, time: Time) -> Result<StoredEvent> {
+        let name_suffix = self.correlator.lock().next_name_suffix(time);
+        let key = event.key(name_suffix);
+        let component = &*self.component;
+        let host = &*self.host;
+        let object = NewEvent {
             count: 1,
             first_timestamp: time,
-            involved_object: &event.subject,
+            involved_object: &event.involved_object,
             last_timestamp: time,
             message: &event.message,
             metadata: BTreeMap::from([("name", &*key.name)]),
@@ -155,15 +164,15 @@ impl Writer {
             source: BTreeMap::from([("component", component), ("host", host)]),
             r#type: event.r#type,
         };
-        let created = self.client.post(&EVENTS, ObjectKey::new(&key.namespace, ""), "", text(&object));
-        created.await.map(|_| Stored { stamp, count: 1 })
+        let created = self.client.create_from_json(&EVENTS, ObjectKey::new(&key.namespace, ""), "", to_json(&object));
+        created.await.map(|_| StoredEvent { name_suffix, count: 1 })
     }
 }
 
-/// An event as it is first sent. Most writes in a cluster are these, so they go without a tree of JSON.
+/// The body of a new Event. Most writes in a cluster are these, so they are serialized without building a JSON tree.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Fresh<'a> {
+struct NewEvent<'a> {
     count: i32,
     first_timestamp: Time,
     involved_object: &'a ObjectReference,

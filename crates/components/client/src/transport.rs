@@ -1,7 +1,6 @@
 //! How calls reach the API server: over TLS, or directly within one process.
 
 mod failover;
-mod fence;
 
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -21,34 +20,34 @@ use self::failover::Failover;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that a partition left open is noticed after at most twice this.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 
-type Link = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>;
+pub(crate) type BoxedService = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>;
 
-/// A way to the server, and the credentials to show it.
+/// A connection to the API server, with the credentials that are sent on each call.
 #[derive(Clone)]
 pub struct Transport {
-    link: Link,
+    service: BoxedService,
     authorization: HeaderValue,
     program: Option<HeaderValue>,
 }
 
 impl Transport {
-    /// Connects on first use, and again whenever the connection is lost.
+    /// Connects to the kubeconfig's server on first use, and again whenever the connection is lost.
     pub fn dial(kubeconfig: &Kubeconfig) -> anyhow::Result<Self> {
         Self::dial_any(kubeconfig, std::slice::from_ref(&kubeconfig.server))
     }
 
-    /// The same, to the first of `servers` that answers, in place of the kubeconfig's.
-    pub(crate) fn dial_any(kubeconfig: &Kubeconfig, servers: &[String]) -> anyhow::Result<Self> {
+    /// Like [`Self::dial`], but connects to the first of `servers` that answers.
+    pub fn dial_any(kubeconfig: &Kubeconfig, servers: &[String]) -> anyhow::Result<Self> {
         let endpoint = |server: &String| {
             anyhow::ensure!(server.starts_with("https://"), "the server {server:?} must be an https:// URL");
             Ok(Endpoint::from_shared(server.clone())
                 .with_context(|| format!("the server {server:?} is not a URL"))?
                 .tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&kubeconfig.authority)))?
                 .connect_timeout(CONNECT_TIMEOUT)
-                .http2_keep_alive_interval(KEEP_ALIVE)
-                .keep_alive_timeout(KEEP_ALIVE))
+                .http2_keep_alive_interval(KEEP_ALIVE_INTERVAL)
+                .keep_alive_timeout(KEEP_ALIVE_INTERVAL))
         };
         let endpoints: Vec<Endpoint> = servers.iter().map(endpoint).collect::<anyhow::Result<_>>()?;
         if let [only] = &endpoints[..] {
@@ -58,7 +57,7 @@ impl Transport {
         Self::direct(tower::service_fn(move |request| failover.clone().call(request)), &kubeconfig.token)
     }
 
-    /// Hands each call to `service`.
+    /// Hands each call to `service`, such as an API server in the same process.
     pub fn direct<S, B>(service: S, token: &str) -> anyhow::Result<Self>
     where
         S: Service<Request<Body>, Response = Response<B>, Future: Send, Error: Into<BoxError>>,
@@ -67,13 +66,14 @@ impl Transport {
     {
         let mut authorization = HeaderValue::try_from(format!("Bearer {token}")).context("the token is malformed")?;
         authorization.set_sensitive(true);
-        let link = Link::new(service.map_response(|response| response.map(Body::new)).map_err(Into::into));
-        Ok(Self { link, authorization, program: None })
+        let service = BoxedService::new(service.map_response(|response| response.map(Body::new)).map_err(Into::into));
+        Ok(Self { service, authorization, program: None })
     }
 
-    /// Keeps `clock` as far ahead as the server's is. Otherwise a component would find timestamps in its future.
-    pub(crate) fn setting_clock(self, clock: Clock) -> Self {
-        let follow = move |response: Response<Body>| {
+    /// Advances `clock` whenever a response shows that the server's clock was advanced. Otherwise a component in
+    /// another process would find timestamps in its future.
+    pub fn with_clock_sync(self, clock: Clock) -> Self {
+        let sync_clock = move |response: Response<Body>| {
             let micros =
                 response.headers().get(CLOCK_OFFSET_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
             if let Some(offset) = micros.map(Duration::from_micros).filter(|offset| *offset > clock.offset()) {
@@ -81,10 +81,15 @@ impl Transport {
             }
             response
         };
-        Self { link: Link::new(self.link.map_response(follow)), ..self }
+        self.wrap(|service| BoxedService::new(service.map_response(sync_clock)))
     }
 
-    /// Puts this name first in the user agent.
+    /// Replaces the underlying service with one that wraps it.
+    pub(crate) fn wrap(self, wrapper: impl FnOnce(BoxedService) -> BoxedService) -> Self {
+        Self { service: wrapper(self.service), ..self }
+    }
+
+    /// Sends `name` as the user agent, by which the server tells the test kit from the code under test.
     pub fn with_program(self, name: &'static str) -> Self {
         Self { program: Some(HeaderValue::from_static(name)), ..self }
     }
@@ -93,10 +98,10 @@ impl Transport {
 impl Service<Request<Body>> for Transport {
     type Response = Response<Body>;
     type Error = BoxError;
-    type Future = <Link as Service<Request<Body>>>::Future;
+    type Future = <BoxedService as Service<Request<Body>>>::Future;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.link.poll_ready(context)
+        self.service.poll_ready(context)
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
@@ -104,6 +109,6 @@ impl Service<Request<Body>> for Transport {
         if let Some(program) = &self.program {
             request.headers_mut().insert(USER_AGENT, program.clone());
         }
-        self.link.call(request)
+        self.service.call(request)
     }
 }

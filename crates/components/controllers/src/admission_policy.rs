@@ -1,6 +1,6 @@
 //! Marks each ValidatingAdmissionPolicy as seen, which clients wait for. Its expressions are not type-checked.
 
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::{ObjectMeta, resource};
 use serde::Deserialize;
 use serde_json::json;
@@ -34,7 +34,7 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
             let status = json!({"observedGeneration": policy.metadata.generation, "typeChecking": {}});
             unless_gone(policies.amend_status(&policy, json!({"status": status})).await)?;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     };
     queue.run(WORKERS, reconcile).await;
 }

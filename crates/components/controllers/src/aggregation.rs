@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use coracle_api::selector::LabelSelector;
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Client, Next};
+use coracle_client::{Client, Requeue};
 use coracle_objects::{ObjectMeta, Resource, View, resource};
 use serde::Deserialize;
 use serde_json::json;
@@ -43,7 +43,7 @@ pub(crate) async fn run(setup: &Setup) {
     let queue = setup.context.queue("clusterrole-aggregation-controller");
     let woken = queue.clone();
     let _changes = roles.on_change(move |_, _| aggregating.get("").iter().for_each(|role| woken.add(role.key())));
-    roles.synced().await;
+    roles.wait_for_sync().await;
     let reconcile = |key: ObjectKey| async move {
         let all = roles.all();
         if let Some(role) = roles.get(&key)
@@ -52,7 +52,7 @@ pub(crate) async fn run(setup: &Setup) {
         {
             roles.amend(&role, json!({"rules": Some(rules).filter(|rules| !rules.is_empty())})).await?;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     };
     // One at a time, or two roles that select each other could trade orders for ever.
     queue.run(1, reconcile).await;

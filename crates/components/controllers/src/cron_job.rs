@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use coracle_api::cron::{Schedule, TimeZone, time_zone};
 use coracle_api::{ObjectKey, Result, Time};
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::Resource;
 use serde_json::json;
 
@@ -35,7 +35,7 @@ fn schedule_of(cron: &CronJob) -> Result<Schedule, (&'static str, String)> {
 }
 
 impl Controller {
-    async fn reconcile(&self, cron: Arc<CronJob>) -> Result<Next> {
+    async fn reconcile(&self, cron: Arc<CronJob>) -> Result<Requeue> {
         let jobs = self.0.of(&cron);
         let mut status = cron.status_given(&jobs);
         let outcome = self.follow_schedule(&cron, &jobs, &mut status).await;
@@ -71,16 +71,16 @@ impl Controller {
         }
     }
 
-    async fn follow_schedule(&self, cron: &CronJob, jobs: &[Arc<Job>], status: &mut Status) -> Result<Next> {
+    async fn follow_schedule(&self, cron: &CronJob, jobs: &[Arc<Job>], status: &mut Status) -> Result<Requeue> {
         let (events, now) = (&self.0.events, self.0.clock.now());
         if cron.metadata.is_deleting() || cron.spec.suspend {
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         }
         let schedule = match schedule_of(cron) {
             Ok(schedule) => schedule,
             Err((reason, message)) => {
                 events.warning(cron.reference(), reason, message);
-                return Ok(Next::OnChange);
+                return Ok(Requeue::OnChange);
             }
         };
         let after = cron.owed_after(now);
@@ -140,7 +140,7 @@ impl Controller {
             }
             Err(error) if error.is_already_exists() => {
                 let is_ours = |job: &Job| job.metadata.controller().is_some_and(|owner| owner.uid == cron.metadata.uid);
-                Ok(children.client.fetch(&key).await?.filter(is_ours))
+                Ok(children.client.get_uncached(&key).await?.filter(is_ours))
             }
             Err(error) if is_namespace_terminating(&error) => Ok(None),
             Err(error) => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use coracle_api::selector::LabelSelector;
 use coracle_api::{Labels, Result, Time};
-use coracle_client::{Informer, Next};
+use coracle_client::{Informer, Requeue};
 use coracle_objects::pod::Phase;
 use coracle_objects::workload::UpdateStrategy;
 use coracle_objects::{Node, ObjectMeta, Pod, Resource, View, resource};
@@ -87,11 +87,11 @@ pub(crate) async fn run(setup: &Setup) {
 }
 
 impl Controller {
-    async fn reconcile(&self, set: Arc<DaemonSet>) -> Result<Next> {
+    async fn reconcile(&self, set: Arc<DaemonSet>) -> Result<Requeue> {
         if set.metadata.is_deleting() {
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         }
-        self.nodes.synced().await;
+        self.nodes.wait_for_sync().await;
         let (family, now) = (&self.family, self.family.clock.now());
         let history =
             self.revisions.record(&set, &set.spec.template, REVISION_LABEL, set.status.collision_count).await?;

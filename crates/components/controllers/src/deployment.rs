@@ -12,7 +12,7 @@ mod view;
 use std::sync::Arc;
 
 use coracle_api::Result;
-use coracle_client::{Index, Next};
+use coracle_client::{Index, Requeue};
 use coracle_objects::workload::UpdateStrategyType;
 use coracle_objects::{Condition, Pod, ReplicaSet, Resource};
 use serde_json::json;
@@ -46,12 +46,12 @@ pub(crate) async fn run(setup: &Setup) {
 }
 
 impl Controller {
-    async fn reconcile(&self, deployment: Arc<Deployment>) -> Result<Next> {
+    async fn reconcile(&self, deployment: Arc<Deployment>) -> Result<Requeue> {
         let Self { family, pods, pods_by_set } = self;
-        pods.synced().await;
+        pods.wait_for_sync().await;
         let sets = Sets::new(&deployment, family.claim(&deployment).await?);
         if let Some(revision) = rollback::requested(&deployment) {
-            return self.roll_back(&sets, revision).await.map(|()| Next::OnChange);
+            return self.roll_back(&sets, revision).await.map(|()| Requeue::OnChange);
         }
         let has_pods = |set: &Arc<ReplicaSet>| pods_by_set.get(&set.metadata.uid).iter().any(|pod| !pod.is_finished());
         let old_pods_run =
@@ -60,7 +60,7 @@ impl Controller {
         let is_rolling_out = sets.is_rolling_out();
         let outcome = self.take(sets.step(old_pods_run), &sets, &mut report).await;
         if outcome.as_ref().is_err_and(|error| error.is_conflict()) {
-            return outcome.map(|()| Next::OnChange);
+            return outcome.map(|()| Requeue::OnChange);
         }
 
         let sets = Sets::new(&deployment, family.of(&deployment));
@@ -112,7 +112,7 @@ impl Controller {
             Err(error) if error.is_already_exists() => {
                 // Unless it is an orphan to adopt, or already ours, the name belongs to another template.
                 let key = coracle_api::ObjectKey::new(&deployment.metadata.namespace, name);
-                match children.client.fetch::<ReplicaSet>(&key).await? {
+                match children.client.get_uncached::<ReplicaSet>(&key).await? {
                     Some(holder) if !sets.could_be_new(&holder) => report.count_collision(),
                     _ => return Err(error),
                 }

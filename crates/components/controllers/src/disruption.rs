@@ -6,7 +6,7 @@ mod stale;
 use std::sync::Arc;
 
 use coracle_api::{IntOrString, Labels, ObjectKey, Result, Time};
-use coracle_client::{Next, Recorder};
+use coracle_client::{EventRecorder, Requeue};
 use coracle_objects::budget::{BudgetSpec, BudgetStatus};
 use coracle_objects::{Pod, PodDisruptionBudget, Resource};
 use serde_json::json;
@@ -34,7 +34,7 @@ pub(crate) async fn run(setup: &Setup) {
     let budgets = &Selectors::<PodDisruptionBudget>::new(context, "disruption-controller");
     let (scales, events) = (&Scales::new(context), &context.recorder("controllermanager", ""));
     let reconcile = |key: ObjectKey| async move {
-        let Some(budget) = budgets.objects.get(&key) else { return Result::Ok(Next::OnChange) };
+        let Some(budget) = budgets.objects.get(&key) else { return Result::Ok(Requeue::OnChange) };
         let pods = budgets.pods_of(&budget);
         let expected = if needs_scale(&budget.spec) { scales.total(&pods).await? } else { Ok(count(&pods)) };
         let status = status(&budget, &pods, expected, context.clock.now());
@@ -85,7 +85,7 @@ fn status(budget: &PodDisruptionBudget, pods: &[Arc<Pod>], expected: Result<i32,
     status
 }
 
-fn report(events: &Recorder, budget: &PodDisruptionBudget, pods: &[Arc<Pod>], status: &BudgetStatus) {
+fn report(events: &EventRecorder, budget: &PodDisruptionBudget, pods: &[Arc<Pod>], status: &BudgetStatus) {
     if let Some(why) = status.failure() {
         events.warning(budget.reference(), "CalculateExpectedPodCountFailed", why);
     } else if pods.is_empty() {

@@ -7,7 +7,7 @@ mod revisions;
 use std::sync::Arc;
 
 use coracle_api::{Clock, Labels, ObjectKey, ResourceId, Result, Status};
-use coracle_client::{Context, Index, Next, Patch, Queue, Recorder, Subscription};
+use coracle_client::{Context, EventRecorder, Index, Patch, Requeue, Subscription, WorkQueue};
 use coracle_objects::{ObjectMeta, Resource, View};
 use serde_json::json;
 
@@ -32,8 +32,8 @@ pub(crate) trait Owner: Resource {
 pub(crate) struct Family<O, C> {
     pub(crate) owners: Objects<O>,
     pub(crate) children: Objects<C>,
-    pub(crate) queue: Queue,
-    pub(crate) events: Recorder,
+    pub(crate) queue: WorkQueue,
+    pub(crate) events: EventRecorder,
     pub(crate) clock: Clock,
     by_controller: Index<C>,
     _wakes: Subscription,
@@ -88,7 +88,7 @@ impl<O: Owner, C: Resource> Family<O, C> {
         Family::join(context, self.owners.clone(), self.queue.clone(), self.events.clone())
     }
 
-    fn join(context: &Context, owners: Objects<O>, queue: Queue, events: Recorder) -> Self {
+    fn join(context: &Context, owners: Objects<O>, queue: WorkQueue, events: EventRecorder) -> Self {
         let children = Objects::<C>::new(context);
         let (candidates, woken) = (owners.clone(), queue.clone());
         let _wakes = children.on_change(move |before, after| {
@@ -110,16 +110,16 @@ impl<O: Owner, C: Resource> Family<O, C> {
     }
 
     /// Reconciles each owner whenever it or a child changes, from caches that show all earlier writes.
-    pub(crate) async fn run<F: Future<Output = Result<Next>>>(&self, reconcile: impl Fn(Arc<O>) -> F) {
+    pub(crate) async fn run<F: Future<Output = Result<Requeue>> + Send>(&self, reconcile: impl Fn(Arc<O>) -> F + Sync) {
         let _changes = self.owners.feed(&self.queue);
         let reconcile = &reconcile;
         let work = |key| async move {
             self.owners.settle().await?;
-            let Some(owner) = self.owners.get(&key) else { return Ok(Next::OnChange) };
+            let Some(owner) = self.owners.get(&key) else { return Ok(Requeue::OnChange) };
             self.children.settle().await?;
             reconcile(owner)
                 .await
-                .or_else(|error| if is_namespace_terminating(&error) { Ok(Next::OnChange) } else { Err(error) })
+                .or_else(|error| if is_namespace_terminating(&error) { Ok(Requeue::OnChange) } else { Err(error) })
         };
         self.queue.run(WORKERS, work).await;
     }
@@ -168,7 +168,7 @@ impl<O: Owner, C: Resource> Family<O, C> {
 
     /// An owner that was just deleted must not take back the children that its deletion orphaned.
     async fn confirm(&self, owner: &O) -> Result<()> {
-        let live = self.owners.client.fetch::<O>(&owner.key()).await?;
+        let live = self.owners.client.get_uncached::<O>(&owner.key()).await?;
         if live.is_some_and(|live| live.meta().uid == owner.meta().uid && !live.meta().is_deleting()) {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 //! What every namespace has: its `default` service account, and the cluster's certificate authority.
 
 use coracle_api::{Labels, ObjectKey, Result};
-use coracle_client::{Context, Informer, Next, Selection};
+use coracle_client::{Context, Informer, Requeue, Selection};
 use coracle_objects::{Namespace, ObjectMeta, Resource, resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -59,7 +59,12 @@ fn repair_root_ca(found: &ConfigMap, root_ca: &str) -> Option<Value> {
 }
 
 /// Keeps `object` in every live namespace. `repair` gives the patch that one needs, if it was tampered with.
-async fn furnish<T: Resource>(setup: &Setup, name: &str, mut object: Value, repair: impl Fn(&T) -> Option<Value>) {
+async fn furnish<T: Resource>(
+    setup: &Setup,
+    name: &str,
+    mut object: Value,
+    repair: impl Fn(&T) -> Option<Value> + Sync,
+) {
     let context = &setup.context;
     *template::field(&mut object, &["metadata", "name"]) = name.into();
     let selection = Selection { field_selector: format!("metadata.name={name}"), ..Default::default() };
@@ -73,7 +78,7 @@ async fn furnish<T: Resource>(setup: &Setup, name: &str, mut object: Value, repa
             after.or(before).into_iter().for_each(|object| woken.add(ObjectKey::cluster(&object.meta().namespace)));
         }),
     ];
-    objects.synced().await;
+    objects.wait_for_sync().await;
     let (objects, namespaces, object, repair) = (&objects, &namespaces, &object, &repair);
     let reconcile = |namespace: ObjectKey| async move {
         if namespaces.get(&namespace).is_some_and(|namespace| !namespace.metadata.is_deleting()) {
@@ -86,7 +91,7 @@ async fn furnish<T: Resource>(setup: &Setup, name: &str, mut object: Value, repa
                 }
             }
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     };
     queue.run(WORKERS, reconcile).await;
 }

@@ -8,7 +8,7 @@ mod verdict;
 use std::sync::Arc;
 
 use coracle_api::{Clock, ObjectKey, Result};
-use coracle_client::{Client, DeleteOptions, Next, Patch, Queue, Recorder};
+use coracle_client::{Client, DeleteOptions, EventRecorder, Patch, Requeue, WorkQueue};
 use coracle_objects::{ObjectReference, OwnerReference, PartialObjectMetadata};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -23,10 +23,10 @@ use crate::{Setup, WORKERS};
 struct Collector {
     client: Client,
     clock: Clock,
-    events: Recorder,
+    events: EventRecorder,
     graph: Arc<Mutex<Graph>>,
     /// Holds uids.
-    queue: Queue<String>,
+    queue: WorkQueue,
     /// Every served kind, or `None` while the graph is still being filled.
     kinds: watch::Sender<Option<Arc<[Kind]>>>,
 }
@@ -41,13 +41,13 @@ pub(crate) async fn run(setup: &Setup) {
         queue: context.queue("garbage-collector-controller"),
         kinds: watch::Sender::default(),
     };
-    tokio::join!(collector.monitor(context), collector.queue.run(WORKERS, |uid| collector.reconcile(uid)));
+    tokio::join!(collector.monitor(context), collector.queue.run(WORKERS, |key| collector.reconcile(key.name)));
 }
 
 impl Collector {
-    async fn reconcile(&self, uid: String) -> Result<Next> {
+    async fn reconcile(&self, uid: String) -> Result<Requeue> {
         let kinds = self.kinds.subscribe().wait_for(Option::is_some).await.ok().and_then(|kinds| kinds.clone());
-        let Some(node) = self.graph.lock().get(&uid) else { return Ok(Next::OnChange) };
+        let Some(node) = self.graph.lock().get(&uid) else { return Ok(Requeue::OnChange) };
         let meta = node.meta();
         if !meta.is_deleting() {
             self.collect(&node, &kinds.unwrap_or_default()).await?;
@@ -59,7 +59,7 @@ impl Collector {
         } else if is_waiting(meta) && !self.graph.lock().is_blocked(meta) {
             self.release(&node, FOREGROUND).await?;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 
     async fn collect(&self, node: &Node, kinds: &[Kind]) -> Result<()> {

@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use coracle_api::Result;
-use coracle_client::{Next, Patch};
+use coracle_client::{Patch, Requeue};
 use coracle_objects::{Condition, Pod, Resource};
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -54,13 +54,13 @@ pub(crate) async fn run(setup: &Setup) {
 }
 
 impl Controller {
-    async fn reconcile(&self, job: Arc<Job>) -> Result<Next> {
+    async fn reconcile(&self, job: Arc<Job>) -> Result<Requeue> {
         let (family, now) = (&self.family, self.family.clock.now());
         if !job.is_ours() {
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         }
         if job.outcome().is_some() {
-            return self.release(&family.of(&job)).await.map(|()| Next::OnChange);
+            return self.release(&family.of(&job)).await.map(|()| Requeue::OnChange);
         }
         let mut pods = family.claim(&job).await?;
         let mut tally = Tally::new(&job, &pods, now);
@@ -84,7 +84,7 @@ impl Controller {
         }
         if tally.is_ending {
             pods.retain(|pod| pod.is_active());
-            return family.delete_pods(&job, &pods).await.map(|()| Next::OnChange);
+            return family.delete_pods(&job, &pods).await.map(|()| Requeue::OnChange);
         }
         staffed.map(|()| retry.into_iter().chain(job.deadline(&tally.status)).min().into())
     }

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use coracle_api::ObjectKey;
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::service::ServiceType;
 use coracle_objects::{Resource, Service, View};
 use ipnet::Ipv4Net;
@@ -48,7 +48,9 @@ pub(crate) async fn run(setup: &Setup) {
     });
     let reconcile = |key: ObjectKey| async move {
         services.settle().await?;
-        let Some(service) = services.get(&key).filter(|service| is_waiting(service)) else { return Ok(Next::OnChange) };
+        let Some(service) = services.get(&key).filter(|service| is_waiting(service)) else {
+            return Ok(Requeue::OnChange);
+        };
         match choose(range, &service.spec.load_balancer_ip, |ip| by_address.get(&ip.to_string()).is_empty()) {
             Some(ip) => {
                 let status = json!({"loadBalancer": {"ingress": [{"ip": ip, "ipMode": "VIP"}]}});
@@ -64,7 +66,7 @@ pub(crate) async fn run(setup: &Setup) {
                 events.warning(service.reference(), "SyncLoadBalancerFailed", message);
             }
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     };
     // One at a time, so that each choice sees the one before.
     queue.run(1, reconcile).await;

@@ -5,7 +5,7 @@ mod report;
 use std::collections::HashMap;
 
 use coracle_api::{ObjectKey, ResourceId, Result};
-use coracle_client::{Context, DeleteOptions, Next, Propagation, Queue, ResourceInfo, Selection, Subscription};
+use coracle_client::{Context, DeleteOptions, Propagation, Requeue, ResourceInfo, Selection, Subscription, WorkQueue};
 use coracle_objects::{Namespace, PartialObjectMetadata, Pod, Resource};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -22,7 +22,7 @@ const GRACE_SECONDS: i64 = 5;
 struct Emptier<'a> {
     context: &'a Context,
     namespaces: Objects<Namespace>,
-    queue: Queue,
+    queue: WorkQueue,
     /// The resources that hold namespaces up, each with its watch and those namespaces.
     awaited: Mutex<HashMap<ResourceId, (Subscription, Vec<String>)>>,
 }
@@ -40,10 +40,10 @@ fn is_due(namespace: &Namespace) -> bool {
 }
 
 impl Emptier<'_> {
-    async fn reconcile(&self, key: ObjectKey) -> Result<Next> {
+    async fn reconcile(&self, key: ObjectKey) -> Result<Requeue> {
         // The cached one may be the predecessor of a new namespace, whose contents must stay.
         let live = match self.namespaces.get(&key).filter(|cached| is_due(cached)) {
-            Some(_) => self.context.client.fetch::<Namespace>(&key).await?,
+            Some(_) => self.context.client.get_uncached::<Namespace>(&key).await?,
             None => None,
         };
         let Some(mut namespace) = live.filter(is_due) else {
@@ -51,11 +51,11 @@ impl Emptier<'_> {
                 names.retain(|name| *name != key.name);
                 !names.is_empty()
             });
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         };
         let begin = namespace.metadata.deletion_timestamp.unwrap_or_default().plus_seconds(GRACE_SECONDS);
         if self.context.clock.now() < begin {
-            return Ok(Next::At(begin));
+            return Ok(Requeue::At(begin));
         }
         let report = self.empty(&key.name).await;
         let now = self.context.clock.now();
@@ -70,13 +70,13 @@ impl Emptier<'_> {
             for resource in report.remaining.keys() {
                 self.wait_for(resource, &key).await;
             }
-            return Ok(Next::At(now.plus_seconds(RECHECK_SECONDS)));
+            return Ok(Requeue::At(now.plus_seconds(RECHECK_SECONDS)));
         }
         if report.found_any {
             // One more pass catches what was created meanwhile, where no admission step refuses that.
-            return Ok(Next::At(now));
+            return Ok(Requeue::At(now));
         }
-        unless_gone(self.finalize(&namespace).await).map(|()| Next::OnChange)
+        unless_gone(self.finalize(&namespace).await).map(|()| Requeue::OnChange)
     }
 
     async fn empty(&self, namespace: &str) -> Report {
@@ -147,7 +147,7 @@ impl Emptier<'_> {
             names.push(namespace.name.clone());
         }
         // The objects may have gone before the watch began.
-        briefly(informer.synced()).await;
+        briefly(informer.wait_for_sync()).await;
         self.queue.add(namespace.clone());
     }
 

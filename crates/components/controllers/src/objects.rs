@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, Reason, Result, Status};
-use coracle_client::{Client, Context, DeleteOptions, Informer, Object, Patch, Propagation, Queue, Subscription};
+use coracle_client::{
+    Client, Context, DeleteOptions, Informer, Patch, Propagation, RawObject, Subscription, WorkQueue,
+};
 use coracle_objects::{ObjectMeta, Resource};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -48,19 +50,19 @@ impl<T: Resource> Objects<T> {
 
     pub(crate) fn over(context: &Context, informer: Informer<T>) -> Self {
         // A cache that is older than this controller may lag behind the last writes of the one before.
-        let doubts = Doubts { raised: AtomicU64::new(informer.is_synced().into()), settled: 0.into() };
+        let doubts = Doubts { raised: AtomicU64::new(informer.has_synced().into()), settled: 0.into() };
         Self { client: context.client.clone(), informer, doubts: Arc::new(doubts) }
     }
 
     /// Queues each object's key whenever the object changes or goes.
-    pub(crate) fn feed(&self, queue: &Queue) -> Subscription {
+    pub(crate) fn feed(&self, queue: &WorkQueue) -> Subscription {
         let queue = queue.clone();
         self.on_change(move |before, after| after.or(before).into_iter().for_each(|object| queue.add(object.key())))
     }
 
     /// Waits until the cache shows every earlier write, even one whose reply was lost. Call it before counting.
     pub(crate) async fn settle(&self) -> Result<()> {
-        self.synced().await;
+        self.wait_for_sync().await;
         let mut settled = self.doubts.settled.lock().await;
         let raised = self.doubts.raised.load(Ordering::SeqCst);
         if *settled < raised {
@@ -115,9 +117,9 @@ impl<T: Resource> Objects<T> {
         Ok(())
     }
 
-    async fn shown(&self, outcome: Result<Object>) -> Result<Object> {
+    async fn shown(&self, outcome: Result<RawObject>) -> Result<RawObject> {
         match &outcome {
-            Ok(object) => self.patiently(self.caught_up(object.revision)).await?,
+            Ok(object) => self.patiently(self.wait_for_revision(object.revision)).await?,
             Err(error) if matches!(error.reason, Reason::ServiceUnavailable | Reason::Timeout) => self.doubt(),
             Err(_) => {}
         }

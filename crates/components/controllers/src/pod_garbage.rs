@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{DeleteOptions, Next, Propagation};
+use coracle_client::{DeleteOptions, Propagation, Requeue};
 use coracle_objects::{Pod, View};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
@@ -47,7 +47,7 @@ pub(crate) async fn run(setup: &Setup) {
         move |before, after| match after {
             Some(pod) if is_stranded(pod) => stranded.add(pod.key()),
             Some(pod) if is_remnant(pod) && !before.is_some_and(|old| is_remnant(old)) && are_too_many() => {
-                sweeps.add_at(FINISHED, clock.now().plus_seconds(SWEEP_SECONDS));
+                sweeps.add_at(ObjectKey::cluster(FINISHED), clock.now().plus_seconds(SWEEP_SECONDS));
             }
             _ => {}
         }
@@ -57,12 +57,12 @@ pub(crate) async fn run(setup: &Setup) {
             let status = json!({"phase": "Failed", "observedGeneration": pod.metadata.generation});
             pods.amend_status(&pod, json!({"status": status})).await?;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     };
     let sweep = |_| async move {
         let excess = excess(finished.get(FINISHED), setup.config.terminated_pod_gc_threshold);
         let deletions: Vec<_> = excess.iter().map(|pod| delete(pods, pod)).collect();
-        futures::stream::iter(deletions).buffer_unordered(WORKERS).try_collect().await.map(|()| Next::OnChange)
+        futures::stream::iter(deletions).buffer_unordered(WORKERS).try_collect().await.map(|()| Requeue::OnChange)
     };
     tokio::join!(stranded.run(WORKERS, fail), sweeps.run(1, sweep));
 }

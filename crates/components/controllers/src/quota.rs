@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, ResourceId, Result};
-use coracle_client::{Context, Informer, Next, Queue, Selection, Subscription};
+use coracle_client::{Context, Informer, Requeue, Selection, Subscription, WorkQueue};
 use coracle_objects::{PersistentVolumeClaim, Pod, Resource, ResourceList, Service, View};
 use coracle_quota::{CountedObject, QuotaStatus, ResourceQuota, counted_resource};
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ struct Monitor {
 struct Accountant<'a> {
     context: &'a Context,
     quotas: Objects<ResourceQuota>,
-    queue: Queue,
+    queue: WorkQueue,
     monitors: Mutex<HashMap<String, Arc<Monitor>>>,
 }
 
@@ -49,8 +49,8 @@ pub(crate) async fn run(setup: &Setup) {
 }
 
 impl Accountant<'_> {
-    async fn reconcile(&self, key: ObjectKey) -> Result<Next> {
-        let Some(quota) = self.quotas.get(&key) else { return Ok(Next::OnChange) };
+    async fn reconcile(&self, key: ObjectKey) -> Result<Requeue> {
+        let Some(quota) = self.quotas.get(&key) else { return Ok(Requeue::OnChange) };
         let (hard, held) = (&quota.spec.hard, &quota.status);
         let mut used: ResourceList =
             held.used.clone().into_iter().filter(|(name, _)| hard.contains_key(name)).collect();
@@ -136,7 +136,7 @@ impl Accountant<'_> {
         subject: impl Fn(Arc<T>) -> CountedObject + Send + Sync + 'static,
         weighs_alike: fn(&T, &T) -> bool,
     ) -> Monitor {
-        briefly(informer.synced()).await;
+        briefly(informer.wait_for_sync()).await;
         let (quotas, queue) = (self.quotas.clone(), self.queue.clone());
         let _wakes = informer.on_change(move |before, after| {
             let quotas =

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{Labels, Result, Time};
-use coracle_client::{Index, Next};
+use coracle_client::{Index, Requeue};
 use coracle_objects::workload::ReplicaStatus;
 use coracle_objects::{Condition, Pod, ReplicaSet, ReplicationController};
 use serde_json::Value;
@@ -73,7 +73,7 @@ async fn reconcile<O: Replicated>(
     siblings: &Index<O>,
     backoff: &ReplacementBackoff,
     set: Arc<O>,
-) -> Result<Next> {
+) -> Result<Requeue> {
     let pods = family.claim_if(&set, |_, pod| pod.is_active().then_some(true)).await?;
     let (replicas, now) = (set.replicas(), family.clock.now());
     let wanted = if set.meta().is_deleting() { pods.len() } else { length(replicas.wanted) };

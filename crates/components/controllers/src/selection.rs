@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{Labels, ObjectKey, Result};
-use coracle_client::{Context, Index, Informer, Next, Queue};
+use coracle_client::{Context, Index, Informer, Requeue, WorkQueue};
 use coracle_objects::{Pod, Resource};
 
 use crate::WORKERS;
@@ -35,7 +35,7 @@ fn anchors_of(pod: &Pod) -> Vec<String> {
 pub(crate) struct Selectors<S> {
     pub(crate) objects: Objects<S>,
     pub(crate) pods: Informer<Pod>,
-    pub(crate) queue: Queue,
+    pub(crate) queue: WorkQueue,
     by_anchor: Index<S>,
     pods_by_label: Index<Pod>,
 }
@@ -73,9 +73,9 @@ impl<S: Selector> Selectors<S> {
     }
 
     /// Reconciles each queued key, whether or not its object still exists.
-    pub(crate) async fn run<F>(&self, reconcile: impl Fn(ObjectKey) -> F)
+    pub(crate) async fn run<F>(&self, reconcile: impl Fn(ObjectKey) -> F + Send + Sync)
     where
-        F: Future<Output = Result<Next>>,
+        F: Future<Output = Result<Requeue>> + Send,
     {
         let wake = self.waker();
         let _changes = [
@@ -86,8 +86,8 @@ impl<S: Selector> Selectors<S> {
                 relabelled.into_iter().chain(after).for_each(|pod| wake(pod));
             }),
         ];
-        self.objects.synced().await;
-        self.pods.synced().await;
+        self.objects.wait_for_sync().await;
+        self.pods.wait_for_sync().await;
         self.queue.run(WORKERS, reconcile).await;
     }
 }

@@ -7,7 +7,7 @@ mod plan;
 use std::sync::Arc;
 
 use coracle_api::{Labels, Result};
-use coracle_client::{Next, Patch};
+use coracle_client::{Patch, Requeue};
 use coracle_objects::{Pod, StatefulSet, View};
 use serde_json::json;
 
@@ -44,7 +44,7 @@ pub(crate) async fn run(setup: &Setup) {
 }
 
 impl Controller {
-    async fn reconcile(&self, set: Arc<StatefulSet>) -> Result<Next> {
+    async fn reconcile(&self, set: Arc<StatefulSet>) -> Result<Requeue> {
         let (family, now) = (&self.family, self.family.clock.now());
         let pods = family.claim_if(&set, |set, pod| Some(identity::ordinal(set, pod).is_some())).await?;
         let mut status = set.status.clone();

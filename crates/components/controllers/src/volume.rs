@@ -10,7 +10,7 @@ pub(crate) mod simulated;
 mod tests;
 
 use coracle_api::ObjectKey;
-use coracle_client::{Context, Index, Queue, Subscription};
+use coracle_client::{Context, Index, Subscription, WorkQueue};
 use coracle_objects::{Pod, Resource};
 
 use crate::objects::Objects;
@@ -28,7 +28,7 @@ fn pods_by_claim(context: &Context) -> Index<Pod> {
 /// Queues the keys that `related` gives for an object, as it was before each change and as it is after.
 fn relay<T: Resource>(
     objects: &Objects<T>,
-    queue: &Queue,
+    queue: &WorkQueue,
     related: impl Fn(&T) -> Vec<ObjectKey> + Send + 'static,
 ) -> Subscription {
     let queue = queue.clone();

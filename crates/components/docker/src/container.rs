@@ -79,7 +79,7 @@ impl Guest {
 
     async fn links(&self) -> Environment {
         let services = &self.shared.services;
-        services.synced().await;
+        services.wait_for_sync().await;
         let api_server = services.in_namespace("default").into_iter().filter(|service| service.is_api_server());
         let wanted = self.manifest.enable_service_links != Some(false);
         Environment::linking(

@@ -116,7 +116,7 @@ impl Site {
         let (changed, mut backoff) = (Arc::default(), Backoff::default());
         let _following =
             [follow(&shared.services, &changed), follow(&shared.slices, &changed), follow(&shared.pods, &changed)];
-        tokio::join!(shared.services.synced(), shared.slices.synced());
+        tokio::join!(shared.services.wait_for_sync(), shared.slices.wait_for_sync());
         loop {
             if let Err(error) = self.feed(shared, &changed).await {
                 tracing::warn!(node = shared.node, "cannot update the node's proxy; will keep trying: {error:#}");

@@ -6,7 +6,7 @@ use anyhow::{Context as _, ensure};
 use coracle_agent::RuntimeConfig;
 use coracle_agent::runtime::ClusterInfo;
 use coracle_api::{Clock, ObjectKey};
-use coracle_client::{Client, Informer, Queue, Recorder};
+use coracle_client::{Client, EventRecorder, Informer, WorkQueue};
 use coracle_objects::{Node, Pod, Resource, View};
 
 use crate::engine::Engine;
@@ -19,7 +19,7 @@ pub(crate) struct Shared {
     pub(crate) engine: Engine,
     pub(crate) client: Client,
     pub(crate) clock: Clock,
-    pub(crate) recorder: Recorder,
+    pub(crate) recorder: EventRecorder,
     pub(crate) node: String,
     pub(crate) cluster: Arc<ClusterInfo>,
     pub(crate) config: RuntimeConfig,
@@ -28,7 +28,7 @@ pub(crate) struct Shared {
     pub(crate) services: Informer<Service>,
     pub(crate) slices: Informer<EndpointSlice>,
     pub(crate) site: OnceLock<Site>,
-    pub(crate) looks: OnceLock<Queue>,
+    pub(crate) looks: OnceLock<WorkQueue>,
 }
 
 impl Shared {

@@ -11,7 +11,7 @@ use anyhow::{Context as _, ensure};
 use coracle_agent::RuntimeConfig;
 use coracle_agent::runtime::{ClusterInfo, NodeContext, Pull, Runtime, RuntimeFuture, Sandbox};
 use coracle_api::{ObjectKey, Time};
-use coracle_client::Queue;
+use coracle_client::WorkQueue;
 use coracle_objects::Pod;
 use coracle_objects::pod::Container;
 use futures::FutureExt;
@@ -116,7 +116,7 @@ impl Runtime for DockerRuntime {
         self.shared.site.get().iter().flat_map(|site| site.plan.reserved()).map(IpAddr::V4).collect()
     }
 
-    fn attend(&self, looks: Queue) -> BoxFuture<'_, ()> {
+    fn attend(&self, looks: WorkQueue) -> BoxFuture<'_, ()> {
         self.shared.looks.get_or_init(|| looks);
         Box::pin(async {
             if let Ok(site) = self.shared.site() {

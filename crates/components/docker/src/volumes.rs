@@ -122,7 +122,8 @@ impl Guest {
             "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": self.key.name, "uid": self.uid},
         }});
         let account = ObjectKey::new(&self.key.namespace, &self.manifest.service_account_name);
-        let answer = self.shared.client.create_sub(&SERVICE_ACCOUNTS, &account, "token", &request).await?.value()?;
+        let answer =
+            self.shared.client.create_subresource(&SERVICE_ACCOUNTS, &account, "token", &request).await?.value()?;
         let value = answer["status"]["token"].as_str().context("the API server gave no token")?;
         Ok((value.to_owned(), Instant::now() + Duration::from_secs(seconds / 5 * 4).min(LONGEST_TOKEN_USE)))
     }

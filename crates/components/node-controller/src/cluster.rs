@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{Clock, ObjectKey, Result};
-use coracle_client::{Client, Context, DeleteOptions, Index, Informer, Patch, Queue, Recorder};
+use coracle_client::{Client, Context, DeleteOptions, EventRecorder, Index, Informer, Patch, WorkQueue};
 use coracle_objects::pod::Phase;
 use coracle_objects::{Condition, ConditionStatus, Node, Pod, Resource, View};
 use serde_json::{Value, json};
@@ -17,10 +17,10 @@ pub(crate) struct Cluster {
     pub(crate) client: Client,
     pub(crate) clock: Clock,
     pub(crate) meters: Arc<Meters>,
-    pub(crate) recorder: Recorder,
+    pub(crate) recorder: EventRecorder,
     /// Events of evictions and of subnets have the sources that Kubernetes gives them.
-    pub(crate) evictions: Recorder,
-    pub(crate) allocations: Recorder,
+    pub(crate) evictions: EventRecorder,
+    pub(crate) allocations: EventRecorder,
     pub(crate) nodes: Informer<Node>,
     pub(crate) pods: Informer<Pod>,
     pub(crate) pods_by_node: Index<Pod>,
@@ -35,7 +35,7 @@ impl Cluster {
     pub(crate) async fn synced(context: Context) -> Self {
         let (nodes, pods) = (context.informers.of::<Node>(), context.informers.of::<Pod>());
         let pods_by_node = pods.index("node", |pod| pod.node().map(str::to_owned).into_iter().collect());
-        tokio::join!(nodes.synced(), pods.synced());
+        tokio::join!(nodes.wait_for_sync(), pods.wait_for_sync());
         let [recorder, evictions, allocations] = ["node-controller", "taint-eviction-controller", "cidrAllocator"]
             .map(|source| context.recorder(source, ""));
         Self {
@@ -51,8 +51,8 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn queue(&self, name: &'static str) -> Queue {
-        Queue::new(name, &self.clock).measured(self.client.metrics())
+    pub(crate) fn queue(&self, name: &'static str) -> WorkQueue {
+        WorkQueue::new(name, &self.clock).with_metrics(self.client.metrics())
     }
 
     pub(crate) fn node_of(&self, pod: &Pod) -> Option<Arc<Node>> {
@@ -62,7 +62,7 @@ impl Cluster {
     /// A handler that queues the pods of each node that changes in a way that `matters`.
     pub(crate) fn queue_pods(
         &self,
-        queue: &Queue,
+        queue: &WorkQueue,
         matters: fn(Option<&Node>, Option<&Node>) -> bool,
     ) -> impl Fn(Option<&Arc<Node>>, Option<&Arc<Node>>) + Send + use<> {
         let (queue, pods) = (queue.clone(), self.pods_by_node.clone());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, Result, Time};
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::{Node, Pod, Resource, View};
 use coracle_placement::{matches_during_execution, min_toleration_time};
 use parking_lot::Mutex;
@@ -37,10 +37,11 @@ struct Evictor<'a> {
 
 pub(crate) async fn run(cluster: &Cluster) {
     let queue = cluster.queue("eviction");
-    let _nodes = cluster.nodes.on_later_change(cluster.queue_pods(&queue, |before, after| match (before, after) {
-        (Some(old), Some(new)) => old.spec.taints != new.spec.taints || old.metadata.labels != new.metadata.labels,
-        _ => true,
-    }));
+    let _nodes =
+        cluster.nodes.on_change_without_replay(cluster.queue_pods(&queue, |before, after| match (before, after) {
+            (Some(old), Some(new)) => old.spec.taints != new.spec.taints || old.metadata.labels != new.metadata.labels,
+            _ => true,
+        }));
     let _pods = cluster.pods.on_change({
         let (queue, nodes) = (queue.clone(), cluster.nodes.clone());
         move |before, after| {
@@ -58,7 +59,7 @@ pub(crate) async fn run(cluster: &Cluster) {
 }
 
 impl Evictor<'_> {
-    async fn reconcile(&self, key: ObjectKey) -> Result<Next> {
+    async fn reconcile(&self, key: ObjectKey) -> Result<Requeue> {
         let (cluster, now) = (self.cluster, self.cluster.clock.now());
         let pod = cluster.pods.get(&key);
         let stay = pod.as_ref().and_then(|pod| notice(pod, &*cluster.node_of(pod)?));
@@ -67,19 +68,19 @@ impl Evictor<'_> {
                 let message = format!("Cancelling deletion of Pod {key}");
                 cluster.evictions.normal(pod.reference(), "TaintManagerEviction", message);
             }
-            return Ok(Next::OnChange);
+            return Ok(Requeue::OnChange);
         };
         let since = self.since(pod, now);
         if now < since + stay {
-            return Ok(Next::At(since + stay));
+            return Ok(Requeue::At(since + stay));
         }
         // The scheduler may have acted on a newer node than the cache has. If so, the change is on its way here.
-        let node = cluster.client.fetch::<Node>(&ObjectKey::cluster(&pod.spec.node_name)).await?;
+        let node = cluster.client.get_uncached::<Node>(&ObjectKey::cluster(&pod.spec.node_name)).await?;
         if let Some((cause, _)) = node.and_then(|node| notice(pod, &node)).filter(|(_, stay)| now >= since + *stay) {
             self.evict(pod, cause).await?;
             self.noticed.lock().remove(&key);
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 
     fn since(&self, pod: &Pod, now: Time) -> Time {

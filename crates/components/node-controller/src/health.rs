@@ -102,7 +102,7 @@ impl Monitor<'_> {
     }
 
     async fn read_lease(&self, node: &Node) -> Result<Option<Lease>> {
-        self.cluster.client.fetch(&ObjectKey::new(Lease::NODE_NAMESPACE, &node.metadata.name)).await
+        self.cluster.client.get_uncached(&ObjectKey::new(Lease::NODE_NAMESPACE, &node.metadata.name)).await
     }
 
     async fn declare_lost(&self, node: Arc<Node>, now: Time) {
@@ -125,7 +125,7 @@ impl Monitor<'_> {
             let message = format!("Node {} status is now: NodeNotReady", node.metadata.name);
             self.cluster.recorder.normal(node.reference(), "NodeNotReady", message);
         }
-        self.cluster.nodes.caught_up(written.revision).await;
+        self.cluster.nodes.wait_for_revision(written.revision).await;
         Ok(())
     }
 }

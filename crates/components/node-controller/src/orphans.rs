@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::{Node, Pod, View};
 
 use crate::cluster::{Cluster, WORKERS};
@@ -52,10 +52,10 @@ fn is_discarded(pod: &Pod) -> bool {
     pod.is_finished() && pod.metadata.deletion_grace_period_seconds == Some(0)
 }
 
-async fn clear_node(cluster: &Cluster, node: ObjectKey) -> Result<Next> {
+async fn clear_node(cluster: &Cluster, node: ObjectKey) -> Result<Requeue> {
     let pods = cluster.pods_by_node.get(&node.name);
-    if pods.is_empty() || cluster.client.fetch::<Node>(&node).await?.is_some() {
-        return Ok(Next::OnChange);
+    if pods.is_empty() || cluster.client.get_uncached::<Node>(&node).await?.is_some() {
+        return Ok(Requeue::OnChange);
     }
     let mut outcome = Ok(());
     for pod in pods.iter().filter(|pod| !is_discarded(pod)) {
@@ -63,10 +63,10 @@ async fn clear_node(cluster: &Cluster, node: ObjectKey) -> Result<Next> {
         let disruption = cluster.disruption(pod, "DeletionByPodGC", "PodGC: node no longer exists");
         outcome = outcome.and(cluster.discard(pod, &[disruption]).await);
     }
-    outcome.map(|()| Next::OnChange)
+    outcome.map(|()| Requeue::OnChange)
 }
 
-async fn finish_deletion(cluster: &Cluster, key: ObjectKey) -> Result<Next> {
+async fn finish_deletion(cluster: &Cluster, key: ObjectKey) -> Result<Requeue> {
     if let Some(pod) = cluster.pods.get(&key)
         && pod.metadata.is_deleting()
         && !is_discarded(&pod)
@@ -74,5 +74,5 @@ async fn finish_deletion(cluster: &Cluster, key: ObjectKey) -> Result<Next> {
     {
         cluster.discard(&pod, &[]).await?;
     }
-    Ok(Next::OnChange)
+    Ok(Requeue::OnChange)
 }

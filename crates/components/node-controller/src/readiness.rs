@@ -1,7 +1,7 @@
 //! Pods on a lost node are not ready, whatever their agent last said.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::{ConditionStatus, Node, Resource};
 use serde_json::json;
 
@@ -20,7 +20,7 @@ pub(crate) async fn run(cluster: &Cluster) {
     queue.run(WORKERS, |key| reconcile(cluster, key)).await;
 }
 
-async fn reconcile(cluster: &Cluster, key: ObjectKey) -> Result<Next> {
+async fn reconcile(cluster: &Cluster, key: ObjectKey) -> Result<Requeue> {
     if let Some(pod) = cluster.pods.get(&key)
         && pod.is_ready()
         && cluster.node_of(&pod).is_some_and(|node| is_lost(&node))
@@ -29,5 +29,5 @@ async fn reconcile(cluster: &Cluster, key: ObjectKey) -> Result<Next> {
         cluster.patch_pod_status(&pod, json!({"conditions": [unready]})).await?;
         cluster.recorder.warning(pod.reference(), "NodeNotReady", "Node is not ready");
     }
-    Ok(Next::OnChange)
+    Ok(Requeue::OnChange)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{DeleteOptions, Next, Queue};
+use coracle_client::{DeleteOptions, Requeue, WorkQueue};
 use coracle_objects::{Node, Resource, View};
 use parking_lot::Mutex;
 
@@ -63,7 +63,7 @@ impl<'a> Retirement<'a> {
 }
 
 /// Nodes that need the mark go to `upkeep`.
-pub(crate) async fn run(cluster: &Cluster, retirement: &Retirement<'_>, upkeep: &Queue, period: Duration) {
+pub(crate) async fn run(cluster: &Cluster, retirement: &Retirement<'_>, upkeep: &WorkQueue, period: Duration) {
     let Retirement { inventory, readings } = retirement;
     let queue = cluster.queue("retirement");
     let consider = {
@@ -96,8 +96,8 @@ pub(crate) async fn run(cluster: &Cluster, retirement: &Retirement<'_>, upkeep: 
     tokio::join!(read, queue.run(WORKERS, |key| reconcile(cluster, readings, key)));
 }
 
-async fn reconcile(cluster: &Cluster, readings: &Mutex<Readings>, key: ObjectKey) -> Result<Next> {
-    let Some(node) = cluster.nodes.get(&key) else { return Ok(Next::OnChange) };
+async fn reconcile(cluster: &Cluster, readings: &Mutex<Readings>, key: ObjectKey) -> Result<Requeue> {
+    let Some(node) = cluster.nodes.get(&key) else { return Ok(Requeue::OnChange) };
     if readings.lock().action(&node) == Some(Action::Delete) {
         let options = DeleteOptions { if_revision: node.metadata.resource_version.0, ..Default::default() };
         if cluster.client.delete(&Node::RESOURCE, &key, options).await?.is_some() {
@@ -107,7 +107,7 @@ async fn reconcile(cluster: &Cluster, readings: &Mutex<Readings>, key: ObjectKey
             cluster.recorder.normal(node.reference(), "DeletingNode", message);
         }
     }
-    Ok(Next::OnChange)
+    Ok(Requeue::OnChange)
 }
 
 #[cfg(test)]

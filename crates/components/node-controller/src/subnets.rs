@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use coracle_api::ObjectKey;
-use coracle_client::{Queue, Subscription};
+use coracle_client::{Subscription, WorkQueue};
 use coracle_objects::{Node, Resource, View};
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
@@ -81,7 +81,7 @@ pub(crate) struct Allocator {
 
 impl Allocator {
     /// The nodes that wait for a subnet are queued whenever one is released.
-    pub(crate) fn new(cluster: &Cluster, config: &Config, queue: Queue) -> Self {
+    pub(crate) fn new(cluster: &Cluster, config: &Config, queue: WorkQueue) -> Self {
         let subnets = Arc::new(Mutex::new(Subnets::new(config.cluster_cidr, config.node_cidr_mask_size)));
         let followed = subnets.clone();
         let _following = cluster.nodes.on_change(move |before, after| {

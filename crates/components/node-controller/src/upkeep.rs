@@ -1,7 +1,7 @@
 //! Keeps each node's subnet, taints, labels and inventory mark right, in one write: a new node needs several of them.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Next, Patch, Queue};
+use coracle_client::{Patch, Requeue, WorkQueue};
 use coracle_objects::{Node, Resource, View};
 use serde_json::json;
 
@@ -20,7 +20,7 @@ pub(crate) struct Upkeep<'a> {
 }
 
 impl Upkeep<'_> {
-    pub(crate) async fn run(&self, queue: &Queue) {
+    pub(crate) async fn run(&self, queue: &WorkQueue) {
         let _following = self.cluster.nodes.on_change({
             let queue = queue.clone();
             move |_, after| after.into_iter().for_each(|node| queue.add(node.key()))
@@ -28,9 +28,9 @@ impl Upkeep<'_> {
         queue.run(WORKERS, |key| self.reconcile(key)).await;
     }
 
-    async fn reconcile(&self, key: ObjectKey) -> Result<Next> {
+    async fn reconcile(&self, key: ObjectKey) -> Result<Requeue> {
         let cluster = self.cluster;
-        let Some(node) = cluster.nodes.get(&key) else { return Ok(Next::OnChange) };
+        let Some(node) = cluster.nodes.get(&key) else { return Ok(Requeue::OnChange) };
         let mut changes = json!({});
         if let Some(subnet) = self.subnets.owed_to(&node, cluster) {
             changes["spec"] = json!({"podCIDR": subnet, "podCIDRs": [subnet]});
@@ -46,8 +46,8 @@ impl Upkeep<'_> {
         }
         if changes != json!({}) {
             let patch = Patch::merge(changes).if_revision(node.metadata.resource_version);
-            cluster.nodes.caught_up(cluster.client.patch(&Node::RESOURCE, &key, patch).await?.revision).await;
+            cluster.nodes.wait_for_revision(cluster.client.patch(&Node::RESOURCE, &key, patch).await?.revision).await;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 }

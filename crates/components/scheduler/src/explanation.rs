@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use coracle_api::ObjectKey;
-use coracle_client::Informers;
+use coracle_client::InformerFactory;
 use coracle_objects::{Pod, View};
 
 use crate::cluster::{Cluster, Host, Tenant};
@@ -27,7 +27,7 @@ pub struct Verdict {
 }
 
 /// Judges a pod as if it were to be placed now. `None` if there is no such pod.
-pub async fn explain(informers: &Informers, config: &Config, key: &ObjectKey) -> Option<Explanation> {
+pub async fn explain(informers: &InformerFactory, config: &Config, key: &ObjectKey) -> Option<Explanation> {
     let pods = informers.of::<Pod>();
     let mut cluster = shell::picture(informers).await;
     let tenant = Tenant::new(pods.get(key)?);

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use coracle_api::Clock;
 use coracle_api::selector::LabelSelector;
-use coracle_client::{Backoff, Client, Context, Informer, Informers, Subscription};
+use coracle_client::{Backoff, Client, Context, Informer, InformerFactory, Subscription};
 use coracle_objects::{
     Pod, PodDisruptionBudget, ReplicaSet, ReplicationController, Resource, Service, StatefulSet, View,
 };
@@ -49,7 +49,7 @@ pub fn run(context: Context, config: Config) -> BoxFuture<'static, anyhow::Resul
 
 async fn work(context: Context, Config { scheduler_name }: Config) -> anyhow::Result<()> {
     let pods = context.informers.of::<Pod>();
-    if pods.is_synced() {
+    if pods.has_synced() {
         catch_up(&pods, &context.client).await;
     }
     let (news, mut inbox) = mpsc::unbounded_channel();
@@ -74,7 +74,7 @@ async fn work(context: Context, Config { scheduler_name }: Config) -> anyhow::Re
 }
 
 /// The cluster as a scheduler that started now would see it.
-pub(crate) async fn picture(informers: &Informers) -> Cluster {
+pub(crate) async fn picture(informers: &InformerFactory) -> Cluster {
     let (news, mut inbox) = mpsc::unbounded_channel();
     drop(Feeds::start(informers, &news).await);
     let mut planner = Planner::new(crate::DEFAULT_NAME);
@@ -89,7 +89,7 @@ async fn catch_up(pods: &Informer<Pod>, client: &Client) {
     let mut backoff = Backoff::default();
     loop {
         if let Ok(listed) = client.revisions(&Pod::RESOURCE).await {
-            return pods.caught_up(listed.into_values().max().unwrap_or_default()).await;
+            return pods.wait_for_revision(listed.into_values().max().unwrap_or_default()).await;
         }
         backoff.wait().await;
     }
@@ -143,7 +143,7 @@ impl Shell {
 
 /// The kinds that the planner follows.
 struct Feeds<'a> {
-    informers: &'a Informers,
+    informers: &'a InformerFactory,
     news: &'a mpsc::UnboundedSender<News>,
     subscriptions: Vec<Subscription>,
     first_lists: Vec<BoxFuture<'static, ()>>,
@@ -151,7 +151,7 @@ struct Feeds<'a> {
 
 impl<'a> Feeds<'a> {
     /// Returns once all that exists has been sent. A pod that is decided about sooner could overfill a node.
-    async fn start(informers: &'a Informers, news: &'a mpsc::UnboundedSender<News>) -> Vec<Subscription> {
+    async fn start(informers: &'a InformerFactory, news: &'a mpsc::UnboundedSender<News>) -> Vec<Subscription> {
         let mut feeds = Self { informers, news, subscriptions: Vec::new(), first_lists: Vec::new() };
         feeds.follow(Planner::see_node);
         feeds.follow(Planner::see_pod);
@@ -185,7 +185,7 @@ impl<'a> Feeds<'a> {
             let (Some(object), exists) = (after.or(before).cloned(), after.is_some()) else { return };
             _ = news.send(News::Change(Box::new(move |planner| see(planner, object, exists))));
         }));
-        self.first_lists.push(Box::pin(async move { informer.synced().await }));
+        self.first_lists.push(Box::pin(async move { informer.wait_for_sync().await }));
     }
 
     fn follow_controllers<T: Resource>(&mut self, selector: fn(&T) -> LabelSelector) {

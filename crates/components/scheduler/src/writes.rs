@@ -1,7 +1,7 @@
 //! Carries out plans. Each returns once the caches show what it wrote, so that the pod's next try sees that.
 
 use coracle_api::{Reason, Result};
-use coracle_client::{Backoff, Context, DeleteOptions, Patch, Recorder};
+use coracle_client::{Backoff, Context, DeleteOptions, EventRecorder, Patch};
 use coracle_objects::storage::SELECTED_NODE;
 use coracle_objects::{Condition, Pod, Resource, View};
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ const SCHEDULED: &str = "PodScheduled";
 
 pub(crate) struct Writer {
     context: Context,
-    recorder: Recorder,
+    recorder: EventRecorder,
 }
 
 impl Writer {
@@ -52,7 +52,7 @@ impl Writer {
         loop {
             let Err(error) = client.bind(&key, &pod.metadata.uid, node).await else { break };
             if !matches!(error.reason, Reason::ServiceUnavailable | Reason::Timeout)
-                && let Ok(now) = client.fetch::<Pod>(&key).await
+                && let Ok(now) = client.get_uncached::<Pod>(&key).await
             {
                 match now.filter(|now| now.metadata.uid == pod.metadata.uid) {
                     // An earlier try worked, and its answer was lost.
@@ -101,7 +101,7 @@ impl Writer {
         };
         let options = DeleteOptions { if_uid: uid.clone(), ..DeleteOptions::default() };
         if let Some(deleted) = self.context.client.delete(&Pod::RESOURCE, &key, options).await? {
-            self.context.informers.of::<Pod>().caught_up(deleted.revision).await;
+            self.context.informers.of::<Pod>().wait_for_revision(deleted.revision).await;
         }
         let (by, node) = (&preemptor.metadata.uid, &victim.spec.node_name);
         tracing::info!(victim = %key, by = %preemptor.key(), node, "preempted");
@@ -129,7 +129,7 @@ impl Writer {
 
     async fn patch<T: Resource>(&self, object: &T, patch: Patch) -> Result<()> {
         let written = self.context.client.patch(&T::RESOURCE, &object.key(), patch).await?;
-        self.context.informers.of::<T>().caught_up(written.revision).await;
+        self.context.informers.of::<T>().wait_for_revision(written.revision).await;
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use coracle_api::Clock;
 use coracle_apiserver::{Config, Identity, Server};
-use coracle_client::{Client, Context, Informers, Transport};
+use coracle_client::{Client, Context, InformerFactory, Transport};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -22,7 +22,7 @@ pub struct TestCluster {
     /// The cluster's clock, which follows the system's time plus whatever the test advances.
     pub clock: Clock,
     rest: RestClient,
-    informers: Informers,
+    informers: InformerFactory,
     components: Mutex<BTreeMap<String, JoinSet<anyhow::Result<()>>>>,
 }
 
@@ -54,7 +54,7 @@ impl TestCluster {
         let server = Server::start_with_clock(config, clock.clone()).await.unwrap();
         let service = ServiceExt::<http::Request<tonic::body::Body>>::map_err(server.front(), Into::into);
         let rest = RestClient::new(HttpService::new(service), server.kubeconfig(Identity::Admin).token);
-        let informers = Informers::new(Client::new(transport(&server, Identity::Informers), "test"));
+        let informers = InformerFactory::new(Client::new(transport(&server, Identity::Informers), "test"));
         Self { server, clock, rest, informers, components: Mutex::default() }
     }
 

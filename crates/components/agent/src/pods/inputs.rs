@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use coracle_api::{ObjectKey, ResourceId, Result};
-use coracle_client::{Client, Informer, Queue, Selection, Subscription};
+use coracle_client::{Client, Informer, Selection, Subscription, WorkQueue};
 use coracle_objects::pod::{Container, Source, Volume};
 use coracle_objects::{PartialObjectMetadata, Pod, View};
 use serde_json::Value;
@@ -85,7 +85,7 @@ impl Watches {
     pub(super) async fn first_lack(
         &mut self,
         client: &Client,
-        queue: &Queue,
+        queue: &WorkQueue,
         pod: &Pod,
         inputs: Vec<Input>,
     ) -> Result<Option<String>> {

@@ -1,124 +1,167 @@
-//! An informer's objects, indexes and handlers.
+//! An informer's objects, its indexes, and the handlers that are told of changes.
 
 use std::collections::btree_map::Entry::Occupied;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, Revision};
-use coracle_objects::View;
-use foldhash::{HashMap, HashMapExt, HashSet};
+use coracle_api::ObjectKey;
+use foldhash::{HashMap, HashSet};
 use parking_lot::{Mutex, RwLock};
 
+use super::interner::Interner;
+use super::object::{CachedObject, Decoder, SharedObject};
 use super::progress::Progress;
-use super::reflector::Sink;
-use super::twins::Twins;
-use crate::Object;
+use crate::client::RawObject;
 
-type Handler<T> = Box<dyn Fn(Option<&Arc<T>>, Option<&Arc<T>>) + Send>;
-/// An object, or its absence.
-type Entry<T> = (ObjectKey, Option<Arc<T>>);
+/// Is called with an object's state before and after each change. `None` means that the object does not exist.
+pub(super) type Handler = Box<dyn Fn(Option<&SharedObject>, Option<&SharedObject>) + Send>;
+pub(super) type HandlerId = u64;
+/// Returns the values under which an index lists an object.
+type IndexFn = Box<dyn Fn(&dyn CachedObject) -> Vec<String> + Send + Sync>;
+/// A key with its new object, or with `None` to remove it.
+type Update = (ObjectKey, Option<SharedObject>);
 
-/// Whether a new handler is told of the objects that are there already.
+/// Whether a new handler is called for the objects that are already cached.
 #[derive(PartialEq)]
 pub(super) enum Replay {
     Yes,
     No,
 }
 
-pub(super) struct Cache<T> {
-    pub(super) contents: RwLock<Contents<T>>,
-    /// Locked across a change and its handlers, so that a new handler sees each change exactly once.
-    handlers: Mutex<Handlers<T>>,
-    pub(super) progress: Progress,
-    /// A list that is still arriving. It is parsed as it comes, since its JSON is too large to keep.
-    listed: Mutex<Vec<Entry<T>>>,
-    twins: Option<Arc<Twins<T>>>,
+/// Which of the cached objects to visit.
+pub(super) enum Query<'a> {
+    All,
+    Namespace(&'a str),
+    Indexed { index: &'static str, value: &'a str },
 }
 
-struct Handlers<T> {
-    next_id: u64,
-    by_id: BTreeMap<u64, Handler<T>>,
+pub(super) struct Cache {
+    store: RwLock<Store>,
+    /// This lock is held across a change and its handlers, so that a new handler sees each change exactly once.
+    handlers: Mutex<Handlers>,
+    progress: Progress,
+    /// The objects of a list that is still arriving. They are parsed as they come, since their JSON is too large to
+    /// keep.
+    pending_list: Mutex<Vec<Update>>,
+    decoder: Decoder,
+    interner: Option<Arc<Interner>>,
 }
 
-pub(super) struct Contents<T> {
-    pub(super) objects: BTreeMap<ObjectKey, Arc<T>>,
-    indexes: HashMap<&'static str, Filing<T>>,
+#[derive(Default)]
+struct Handlers {
+    next_id: HandlerId,
+    by_id: BTreeMap<HandlerId, Handler>,
 }
 
-struct Filing<T> {
-    values: fn(&T) -> Vec<String>,
-    keys: HashMap<String, BTreeSet<ObjectKey>>,
+#[derive(Default)]
+struct Store {
+    objects: BTreeMap<ObjectKey, SharedObject>,
+    indexes: HashMap<&'static str, Index>,
 }
 
-impl<T> Filing<T> {
-    fn refile(&mut self, key: &ObjectKey, before: Option<&T>, after: Option<&T>) {
-        let [before, after] = [before, after].map(|object| object.map(self.values).unwrap_or_default());
+struct Index {
+    index_values: IndexFn,
+    keys_by_value: HashMap<String, BTreeSet<ObjectKey>>,
+}
+
+impl Index {
+    fn update(&mut self, key: &ObjectKey, before: Option<&dyn CachedObject>, after: Option<&dyn CachedObject>) {
+        let [before, after] = [before, after].map(|object| object.map(&self.index_values).unwrap_or_default());
         if before == after {
             return;
         }
         for value in before {
-            if self.keys.get_mut(&value).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.keys.remove(&value);
+            if self.keys_by_value.get_mut(&value).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.keys_by_value.remove(&value);
             }
         }
         for value in after {
-            self.keys.entry(value).or_default().insert(key.clone());
+            self.keys_by_value.entry(value).or_default().insert(key.clone());
         }
     }
 }
 
-impl<T> Contents<T> {
-    pub(super) fn add_index(&mut self, name: &'static str, values: fn(&T) -> Vec<String>) {
-        self.indexes.entry(name).or_insert_with(|| {
-            let mut filing = Filing { values, keys: HashMap::new() };
-            self.objects.iter().for_each(|(key, object)| filing.refile(key, None, Some(object)));
-            filing
-        });
+impl Store {
+    fn indexed_keys(&self, index: &str, value: &str) -> Option<&BTreeSet<ObjectKey>> {
+        self.indexes.get(index)?.keys_by_value.get(value)
     }
 
-    pub(super) fn filed(&self, index: &str, value: &str) -> Option<&BTreeSet<ObjectKey>> {
-        self.indexes.get(index)?.keys.get(value)
-    }
-
-    pub(super) fn files_nothing(&self, index: &str) -> bool {
-        self.indexes.get(index).is_none_or(|filing| filing.keys.is_empty())
-    }
-
-    pub(super) fn look_up(&self, index: &str, value: &str) -> Vec<Arc<T>> {
-        self.filed(index, value).into_iter().flatten().filter_map(|key| self.objects.get(key).cloned()).collect()
-    }
-
-    fn set(&mut self, key: ObjectKey, after: Option<&Arc<T>>) -> Option<Arc<T>> {
-        let place = self.objects.entry(key);
-        let before = if let Occupied(held) = &place { Some(held.get().clone()) } else { None };
-        for filing in self.indexes.values_mut() {
-            filing.refile(place.key(), before.as_deref(), after.map(|object| &**object));
+    /// Stores or removes one object, updates the indexes, and returns the object that was there.
+    fn set(&mut self, key: ObjectKey, after: Option<&SharedObject>) -> Option<SharedObject> {
+        let entry = self.objects.entry(key);
+        let before = if let Occupied(occupied) = &entry { Some(occupied.get().clone()) } else { None };
+        for index in self.indexes.values_mut() {
+            index.update(entry.key(), before.as_deref(), after.map(|object| &**object));
         }
-        match (place, after) {
-            (place, Some(object)) => _ = place.insert_entry(object.clone()),
-            (Occupied(held), None) => _ = held.remove(),
+        match (entry, after) {
+            (entry, Some(object)) => _ = entry.insert_entry(object.clone()),
+            (Occupied(occupied), None) => _ = occupied.remove(),
             (_, None) => {}
         }
         before
     }
 }
 
-impl<T: View> Cache<T> {
-    pub(super) fn new(twins: Option<Arc<Twins<T>>>) -> Self {
+impl Cache {
+    pub(super) fn new(decoder: Decoder, interner: Option<Arc<Interner>>) -> Self {
         Self {
-            contents: RwLock::new(Contents { objects: BTreeMap::new(), indexes: HashMap::new() }),
-            handlers: Mutex::new(Handlers { next_id: 0, by_id: BTreeMap::new() }),
+            store: RwLock::default(),
+            handlers: Mutex::default(),
             progress: Progress::default(),
-            listed: Mutex::default(),
-            twins,
+            pending_list: Mutex::default(),
+            decoder,
+            interner,
         }
     }
 
-    pub(super) fn subscribe(&self, handler: Handler<T>, replay: Replay) -> u64 {
+    pub(super) fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    pub(super) fn get(&self, key: &ObjectKey) -> Option<SharedObject> {
+        self.store.read().objects.get(key).cloned()
+    }
+
+    /// Visits the matching objects in key order. The cache is locked meanwhile, so `visit` must not use it.
+    pub(super) fn for_each(&self, query: Query<'_>, visit: &mut dyn FnMut(SharedObject)) {
+        let store = self.store.read();
+        match query {
+            Query::All => store.objects.values().cloned().for_each(visit),
+            Query::Namespace(namespace) => store
+                .objects
+                .range(ObjectKey::new(namespace, "")..)
+                .take_while(|(key, _)| key.namespace == namespace)
+                .for_each(|(_, object)| visit(object.clone())),
+            Query::Indexed { index, value } => {
+                let keys = store.indexed_keys(index, value).into_iter().flatten();
+                keys.filter_map(|key| store.objects.get(key).cloned()).for_each(visit);
+            }
+        }
+    }
+
+    /// Adds an index over the present and future objects, unless there is one of this name.
+    pub(super) fn add_index(&self, name: &'static str, index_values: IndexFn) {
+        let Store { objects, indexes } = &mut *self.store.write();
+        indexes.entry(name).or_insert_with(|| {
+            let mut index = Index { index_values, keys_by_value: HashMap::default() };
+            objects.iter().for_each(|(key, object)| index.update(key, None, Some(&**object)));
+            index
+        });
+    }
+
+    pub(super) fn count_indexed(&self, index: &str, value: &str) -> usize {
+        self.store.read().indexed_keys(index, value).map_or(0, BTreeSet::len)
+    }
+
+    pub(super) fn is_index_empty(&self, index: &str) -> bool {
+        self.store.read().indexes.get(index).is_none_or(|index| index.keys_by_value.is_empty())
+    }
+
+    pub(super) fn add_handler(&self, handler: Handler, replay: Replay) -> HandlerId {
         let mut handlers = self.handlers.lock();
         if replay == Replay::Yes {
-            let present: Vec<Arc<T>> = self.contents.read().objects.values().cloned().collect();
-            present.iter().for_each(|object| handler(None, Some(object)));
+            let cached: Vec<SharedObject> = self.store.read().objects.values().cloned().collect();
+            cached.iter().for_each(|object| handler(None, Some(object)));
         }
         let id = handlers.next_id;
         handlers.next_id += 1;
@@ -126,127 +169,132 @@ impl<T: View> Cache<T> {
         id
     }
 
-    pub(super) fn unsubscribe(&self, id: u64) {
-        // Dropped outside the lock, because a handler may own other subscriptions.
+    pub(super) fn remove_handler(&self, id: HandlerId) {
+        // The handler is dropped after the lock is released, because it may own other subscriptions.
         let _handler = self.handlers.lock().by_id.remove(&id);
     }
 
-    /// Makes all the changes at once, so that no reader sees half of a relist, then tells the handlers.
-    fn change(&self, changes: Vec<Entry<T>>) {
+    /// Adds or replaces one object.
+    pub(super) fn put(&self, object: RawObject) {
+        self.apply(vec![self.decode(object)]);
+    }
+
+    pub(super) fn remove(&self, key: ObjectKey) {
+        self.apply(vec![(key, None)]);
+    }
+
+    /// Begins a list, and discards any earlier list that was never finished.
+    pub(super) fn start_list(&self) {
+        *self.pending_list.lock() = Vec::new();
+    }
+
+    /// Parses a part of the list, but for the objects that are cached at the same version. Several threads may call
+    /// this at once.
+    pub(super) fn extend_list(&self, objects: Vec<RawObject>) {
+        let reuse_or_decode = |object: RawObject| {
+            let is_same_version = |cached: &SharedObject| {
+                cached.metadata().resource_version == object.revision && cached.metadata().uid == object.uid
+            };
+            match self.get(&object.key).filter(is_same_version) {
+                Some(cached) => (object.key, Some(cached)),
+                None => self.decode(object),
+            }
+        };
+        let mut updates = objects.into_iter().map(reuse_or_decode).collect();
+        self.pending_list.lock().append(&mut updates);
+    }
+
+    /// Replaces the cached objects with the listed ones. Handlers are told only of the differences.
+    pub(super) fn finish_list(&self) {
+        let listed = std::mem::take(&mut *self.pending_list.lock());
+        let store = self.store.read();
+        if store.objects.is_empty() {
+            drop(store);
+            return self.apply(listed);
+        }
+        let listed_keys: HashSet<&ObjectKey> = listed.iter().map(|(key, _)| key).collect();
+        let mut updates: Vec<Update> =
+            store.objects.keys().filter(|key| !listed_keys.contains(key)).map(|key| (key.clone(), None)).collect();
+        let is_changed = |(key, after): &Update| match (store.objects.get(key), after) {
+            (Some(before), Some(after)) => !Arc::ptr_eq(before, after),
+            (before, after) => before.is_some() != after.is_some(),
+        };
+        updates.extend(listed.into_iter().filter(is_changed));
+        drop(store);
+        self.apply(updates);
+    }
+
+    /// Applies all the updates at once, so that no reader sees half of a relist, and then calls the handlers.
+    fn apply(&self, updates: Vec<Update>) {
         let handlers = self.handlers.lock();
-        let mut contents = self.contents.write();
-        let changes: Vec<_> =
-            changes.into_iter().map(|(key, after)| (contents.set(key, after.as_ref()), after)).collect();
-        drop(contents);
-        let tell = |before, after| handlers.by_id.values().for_each(|handler| handler(before, after));
+        let mut store = self.store.write();
+        let changes: Vec<_> = updates.into_iter().map(|(key, after)| (store.set(key, after.as_ref()), after)).collect();
+        drop(store);
+        let notify = |before, after| handlers.by_id.values().for_each(|handler| handler(before, after));
         for change in &changes {
             match change {
                 (None, None) => {}
-                (Some(before), Some(after)) if before.meta().uid != after.meta().uid => {
-                    tell(Some(before), None);
-                    tell(None, Some(after));
+                (Some(before), Some(after)) if before.metadata().uid != after.metadata().uid => {
+                    notify(Some(before), None);
+                    notify(None, Some(after));
                 }
-                (before, after) => tell(before.as_ref(), after.as_ref()),
+                (before, after) => notify(before.as_ref(), after.as_ref()),
             }
         }
     }
 
-    fn entry(&self, object: Object) -> Entry<T> {
-        let parsed = match &self.twins {
-            Some(twins) => twins.parse(&object),
-            None => object.parse().map(Arc::new),
+    /// An object that cannot be parsed is treated as absent, so that it cannot stop the watch of all the others.
+    fn decode(&self, object: RawObject) -> Update {
+        let decoded = match &self.interner {
+            Some(interner) => interner.get_or_decode(&object, self.decoder),
+            None => (self.decoder)(&object),
         };
-        (object.key, parsed.inspect_err(|error| tracing::error!(error = error.to_string(), "ignoring an object")).ok())
-    }
-}
-
-impl<T: View> Sink for Cache<T> {
-    fn put(&self, object: Object) {
-        self.change(vec![self.entry(object)]);
-    }
-
-    fn remove(&self, object: Object) {
-        self.change(vec![(object.key, None)]);
-    }
-
-    fn start_list(&self) {
-        *self.listed.lock() = Vec::new();
-    }
-
-    fn list(&self, objects: Vec<Object>) {
-        let entry = |object: Object| {
-            let is_same = |old: &Arc<T>| old.meta().resource_version == object.revision && old.meta().uid == object.uid;
-            let cached = self.contents.read().objects.get(&object.key).cloned().filter(is_same);
-            if cached.is_some() { (object.key, cached) } else { self.entry(object) }
-        };
-        let mut entries = objects.into_iter().map(entry).collect();
-        self.listed.lock().append(&mut entries);
-    }
-
-    fn finish_list(&self) {
-        let (listed, contents) = (std::mem::take(&mut *self.listed.lock()), self.contents.read());
-        if contents.objects.is_empty() {
-            drop(contents);
-            return self.change(listed);
-        }
-        let keys: HashSet<&ObjectKey> = listed.iter().map(|(key, _)| key).collect();
-        let mut changes: Vec<_> =
-            contents.objects.keys().filter(|key| !keys.contains(key)).map(|key| (key.clone(), None)).collect();
-        let is_news =
-            |(key, after): &Entry<T>| contents.objects.get(key).map(Arc::as_ptr) != after.as_ref().map(Arc::as_ptr);
-        changes.extend(listed.into_iter().filter(is_news));
-        drop(contents);
-        self.change(changes);
-    }
-
-    fn reached(&self, revision: Revision) {
-        self.progress.set(revision);
+        (object.key, decoded.inspect_err(|error| tracing::error!(error = error.to_string(), "ignoring an object")).ok())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use coracle_api::Revision;
     use coracle_objects::PartialObjectMetadata;
     use serde_json::json;
 
     use super::*;
+    use crate::informer::object::decode;
 
-    fn object(name: &str, uid: &str, revision: u64) -> Object {
+    fn object(name: &str, uid: &str, revision: u64) -> RawObject {
         let json = json!({"metadata": {"name": name, "uid": uid, "resourceVersion": revision.to_string()}}).to_string();
-        Object { key: ObjectKey::cluster(name), uid: uid.to_owned(), revision: Revision(revision), json }
+        RawObject { key: ObjectKey::cluster(name), uid: uid.to_owned(), revision: Revision(revision), json }
     }
 
     #[test]
     fn a_relist_reports_exactly_what_was_missed() {
-        let cache = Cache::<PartialObjectMetadata>::new(None);
-        let replace = |objects: Vec<Object>| {
-            cache.list(vec![object("of a list that broke off", "b", 1)]);
+        let cache = Cache::new(decode::<PartialObjectMetadata>, None);
+        let relist = |objects: Vec<RawObject>| {
+            cache.extend_list(vec![object("of an unfinished list", "b", 1)]);
             cache.start_list();
-            cache.list(objects);
+            cache.extend_list(objects);
             cache.finish_list();
         };
-        cache.contents.write().add_index("uid", |object| vec![object.metadata.uid.clone()]);
-        replace(vec![
+        cache.add_index("uid", Box::new(|object| vec![object.metadata().uid.clone()]));
+        relist(vec![
             object("changed", "c", 1),
             object("gone", "g", 2),
-            object("reborn", "r1", 3),
+            object("recreated", "r1", 3),
             object("same", "s", 4),
         ]);
 
-        let (told, heard) = std::sync::mpsc::channel();
-        let uid = |object: Option<&Arc<PartialObjectMetadata>>| {
-            object.map_or("-".to_owned(), |object| object.metadata.uid.clone())
+        let (sender, changes) = std::sync::mpsc::channel();
+        let uid = |object: Option<&SharedObject>| object.map_or("-".to_owned(), |object| object.metadata().uid.clone());
+        let handler = move |before: Option<&_>, after: Option<&_>| {
+            sender.send(format!("{}>{}", uid(before), uid(after))).unwrap();
         };
-        let tell = move |before: Option<&_>, after: Option<&_>| {
-            told.send(format!("{}>{}", uid(before), uid(after))).unwrap();
-        };
-        cache.unsubscribe(cache.subscribe(Box::new(tell.clone()), Replay::Yes));
-        cache.subscribe(Box::new(tell), Replay::No);
-        assert_eq!(heard.try_iter().collect::<Vec<_>>(), ["->c", "->g", "->r1", "->s"]);
+        cache.remove_handler(cache.add_handler(Box::new(handler.clone()), Replay::Yes));
+        cache.add_handler(Box::new(handler), Replay::No);
+        assert_eq!(changes.try_iter().collect::<Vec<_>>(), ["->c", "->g", "->r1", "->s"]);
 
-        replace(vec![object("changed", "c", 5), object("reborn", "r2", 6), object("same", "s", 4)]);
-        assert_eq!(heard.try_iter().collect::<Vec<_>>(), ["g>-", "c>c", "r1>-", "->r2"]);
-        let filed = ["g", "r1", "r2", "s"].map(|uid| cache.contents.read().look_up("uid", uid).len());
-        assert_eq!(filed, [0, 0, 1, 1]);
+        relist(vec![object("changed", "c", 5), object("recreated", "r2", 6), object("same", "s", 4)]);
+        assert_eq!(changes.try_iter().collect::<Vec<_>>(), ["g>-", "c>c", "r1>-", "->r2"]);
+        assert_eq!(["g", "r1", "r2", "s"].map(|uid| cache.count_indexed("uid", uid)), [0, 0, 1, 1]);
     }
 }

@@ -1,29 +1,53 @@
-//! The revision that a cache has reached, and those who wait for a later one.
+//! Tracks the revision that a cache has reached, and wakes the tasks that wait for a later one.
 
 use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use coracle_api::Revision;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-/// A change wakes only the waiters that it satisfies: a controller may have thousands of writes to wait for.
+/// A cache's revision. A change wakes only the waiters that it satisfies, because a controller may be waiting for
+/// thousands of writes.
 #[derive(Default)]
 pub(super) struct Progress(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     reached: Revision,
-    /// By the revision that they want, and a serial number. Dropping a sender wakes its waiter.
-    waiting: BTreeMap<(Revision, u64), oneshot::Sender<()>>,
-    serial: u64,
+    /// Dropping a sender wakes its waiter.
+    waiters: BTreeMap<WaiterKey, oneshot::Sender<()>>,
+    last_waiter_id: u64,
 }
 
-/// Withdraws a wait that is given up.
-struct Place<'a>(&'a Progress, (Revision, u64));
+/// The revision that a waiter wants, and a number that makes the key unique.
+type WaiterKey = (Revision, u64);
 
-impl Drop for Place<'_> {
+/// A future that completes when a cache has reached a revision. Dropping it removes the waiter.
+#[must_use = "futures do nothing unless they are awaited"]
+pub struct RevisionWait<'a> {
+    progress: &'a Progress,
+    /// `None` if the revision had already been reached.
+    waiter: Option<(WaiterKey, oneshot::Receiver<()>)>,
+}
+
+impl Future for RevisionWait<'_> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        match &mut self.waiter {
+            Some((_, receiver)) => Pin::new(receiver).poll(context).map(drop),
+            None => Poll::Ready(()),
+        }
+    }
+}
+
+impl Drop for RevisionWait<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().waiting.remove(&self.1);
+        if let Some((key, _)) = &self.waiter {
+            self.progress.0.lock().waiters.remove(key);
+        }
     }
 }
 
@@ -35,23 +59,21 @@ impl Progress {
     pub(super) fn set(&self, revision: Revision) {
         let mut state = self.0.lock();
         state.reached = revision;
-        while let Some(waiter) = state.waiting.first_entry().filter(|first| first.key().0 <= revision) {
+        while let Some(waiter) = state.waiters.first_entry().filter(|first| first.key().0 <= revision) {
             waiter.remove();
         }
     }
 
-    pub(super) async fn reach(&self, revision: Revision) {
-        let (_place, woken) = {
-            let mut state = self.0.lock();
-            if state.reached >= revision {
-                return;
-            }
-            state.serial += 1;
-            let (key, (wake, woken)) = ((revision, state.serial), oneshot::channel());
-            state.waiting.insert(key, wake);
-            (Place(self, key), woken)
-        };
-        let _ = woken.await;
+    pub(super) fn wait_for(&self, revision: Revision) -> RevisionWait<'_> {
+        let mut state = self.0.lock();
+        let waiter = (state.reached < revision).then(|| {
+            state.last_waiter_id += 1;
+            let key = (revision, state.last_waiter_id);
+            let (sender, receiver) = oneshot::channel();
+            state.waiters.insert(key, sender);
+            (key, receiver)
+        });
+        RevisionWait { progress: self, waiter }
     }
 }
 
@@ -64,12 +86,12 @@ mod tests {
     #[test]
     fn a_wait_ends_at_its_own_revision_and_leaves_nothing_behind() {
         let progress = Progress::default();
-        let mut waits = [2, 3].map(|revision| progress.reach(Revision(revision)).boxed().fuse());
+        let mut waits = [2, 3].map(|revision| progress.wait_for(Revision(revision)).boxed().fuse());
         let mut ended = || waits.each_mut().map(|wait| wait.now_or_never().is_some());
         assert_eq!(ended(), [false, false]);
         progress.set(Revision(2));
         assert_eq!(ended(), [true, false]);
         drop(waits);
-        assert!(progress.0.lock().waiting.is_empty());
+        assert!(progress.0.lock().waiters.is_empty());
     }
 }

@@ -1,4 +1,4 @@
-//! Lists, watches, resumes and relists, for ever.
+//! Keeps a cache current: lists, watches, resumes a broken watch, and lists again when a watch has expired.
 
 use std::sync::Arc;
 
@@ -7,56 +7,45 @@ use coracle_proto::v1::{EventType, WatchRequest};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::error::status;
-use crate::{Backoff, Client, Object};
+use super::cache::Cache;
+use crate::backoff::Backoff;
+use crate::client::{Client, RawObject};
 
-/// A long list is parsed in parcels of this much JSON, on every core.
-const PARCEL_BYTES: usize = 256 << 10;
-const PARCELS_AHEAD: usize = 8;
-
-/// Where a reflector puts what it learns.
-pub(super) trait Sink: Send + Sync {
-    fn put(&self, object: Object);
-    fn remove(&self, object: Object);
-    /// Forgets a list that was never finished.
-    fn start_list(&self);
-    /// Several threads may call this at once.
-    fn list(&self, objects: Vec<Object>);
-    /// Those listed are all the objects that there are.
-    fn finish_list(&self);
-    /// Everything up to this revision has been delivered.
-    fn reached(&self, revision: Revision);
-}
+/// A long list is split into batches of this much JSON, which are parsed in parallel.
+const BATCH_BYTES: usize = 256 << 10;
+const MAX_PENDING_BATCHES: usize = 8;
 
 struct Reflector {
     client: Client,
     resource: ResourceId,
-    /// Its `after_revision` is where to resume, or zero when a list is needed.
+    /// The request's `after_revision` is where to resume, or zero when a list is needed.
     request: WatchRequest,
-    sink: Arc<dyn Sink>,
+    cache: Arc<Cache>,
     backoff: Backoff,
-    parcels: JoinSet<()>,
+    parse_tasks: JoinSet<()>,
 }
 
+/// Starts a task that fills `cache` until the returned handle is dropped.
 pub(super) fn spawn(
     client: Client,
     resource: ResourceId,
     request: WatchRequest,
-    sink: Arc<dyn Sink>,
+    cache: Arc<Cache>,
 ) -> AbortOnDropHandle<()> {
     let request = WatchRequest { bookmarks: true, omit_managed_fields: true, ..request };
-    let reflector = Reflector { client, resource, request, sink, backoff: Backoff::default(), parcels: JoinSet::new() };
+    let reflector =
+        Reflector { client, resource, request, cache, backoff: Backoff::default(), parse_tasks: JoinSet::new() };
     AbortOnDropHandle::new(tokio::spawn(reflector.run()))
 }
 
 impl Reflector {
     async fn run(mut self) {
-        let mut last_complaint = None;
+        let mut last_logged_error = None;
         loop {
-            let ended = self.follow().await;
-            self.parse_all_but(0).await;
-            if self.backoff.is_fresh() {
-                last_complaint = None;
+            let ended = self.list_and_watch().await;
+            self.wait_for_parse_tasks(0).await;
+            if self.backoff.is_first_failure() {
+                last_logged_error = None;
             }
             match ended {
                 Ok(()) => {}
@@ -64,62 +53,67 @@ impl Reflector {
                     tracing::debug!(resource = %self.resource, "the watch has expired; listing again");
                     self.request.after_revision = 0;
                 }
-                // A custom resource's definition is gone, and with it its objects.
+                // The resource's CustomResourceDefinition was deleted, and its objects with it.
                 Err(error) if error.is_not_found() => {
                     self.request.after_revision = 0;
-                    self.sink.start_list();
-                    self.sink.finish_list();
+                    self.cache.start_list();
+                    self.cache.finish_list();
                 }
-                Err(error) if last_complaint.as_ref() == Some(&error) => {}
+                Err(error) if last_logged_error.as_ref() == Some(&error) => {}
                 Err(error) => {
                     tracing::warn!(resource = %self.resource, error = error.to_string(), "cannot watch; will keep trying");
-                    last_complaint = Some(error);
+                    last_logged_error = Some(error);
                 }
             }
             self.backoff.wait().await;
         }
     }
 
-    async fn follow(&mut self) -> Result<()> {
+    async fn list_and_watch(&mut self) -> Result<()> {
         let mut events = self.client.watch(&self.resource, self.request.clone()).await?;
         self.backoff.reset();
-        self.sink.start_list();
-        let (mut parcel, mut bytes) = (Vec::new(), 0);
-        while let Some(event) = events.message().await.map_err(status)? {
+        self.cache.start_list();
+        let mut batch = Vec::new();
+        let mut batch_bytes = 0;
+        while let Some(event) = events.next().await? {
             match event.r#type() {
+                // The objects of the initial list come as additions without a revision, followed by `Synced`.
                 EventType::Added if event.revision == 0 => {
-                    let object = Object::from(event.object);
-                    bytes += object.json.len();
-                    parcel.push(object);
-                    if bytes >= PARCEL_BYTES {
-                        let (sink, full) = (self.sink.clone(), std::mem::take(&mut parcel));
-                        bytes = 0;
-                        self.parcels.spawn(async move { sink.list(full) });
-                        self.parse_all_but(PARCELS_AHEAD).await;
+                    let object = RawObject::from(event.object);
+                    batch_bytes += object.json.len();
+                    batch.push(object);
+                    if batch_bytes >= BATCH_BYTES {
+                        let cache = self.cache.clone();
+                        let full_batch = std::mem::take(&mut batch);
+                        batch_bytes = 0;
+                        self.parse_tasks.spawn(async move { cache.extend_list(full_batch) });
+                        self.wait_for_parse_tasks(MAX_PENDING_BATCHES).await;
                     }
                     continue;
                 }
                 EventType::Synced => {
-                    self.parse_all_but(0).await;
-                    self.sink.list(std::mem::take(&mut parcel));
-                    self.sink.finish_list();
+                    self.wait_for_parse_tasks(0).await;
+                    self.cache.extend_list(std::mem::take(&mut batch));
+                    self.cache.finish_list();
                 }
-                EventType::Added | EventType::Modified => self.sink.put(event.object.into()),
-                EventType::Deleted => self.sink.remove(event.object.into()),
+                EventType::Added | EventType::Modified => self.cache.put(event.object.into()),
+                EventType::Deleted => self.cache.remove(RawObject::from(event.object).key),
                 EventType::Bookmark => {}
                 EventType::Unspecified => continue,
             }
             self.request.after_revision = event.revision;
-            self.sink.reached(Revision(event.revision));
+            self.cache.progress().set(Revision(event.revision));
             // Within one process the stream never waits on I/O, so nothing else would make this task yield.
             tokio::task::coop::consume_budget().await;
         }
         Ok(())
     }
 
-    async fn parse_all_but(&mut self, left: usize) {
-        while self.parcels.len() > left {
-            if let Some(Err(Ok(panic))) = self.parcels.join_next().await.map(|it| it.map_err(JoinError::try_into_panic))
+    /// Waits until at most `max_pending` batches are being parsed. A panic in a task is raised again here.
+    async fn wait_for_parse_tasks(&mut self, max_pending: usize) {
+        while self.parse_tasks.len() > max_pending {
+            if let Some(Err(Ok(panic))) =
+                self.parse_tasks.join_next().await.map(|it| it.map_err(JoinError::try_into_panic))
             {
                 std::panic::resume_unwind(panic);
             }

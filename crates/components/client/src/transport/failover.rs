@@ -1,6 +1,7 @@
-//! Calls go to one of several API servers, and to the next once that one has failed.
+//! Sends calls to one of several API servers, and moves to the next when that one fails.
 //!
-//! A call that fails is not repeated, since it may have been carried out. Its caller decides.
+//! A call that fails is not repeated here, since the server may have carried it out. The caller decides whether to
+//! retry.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -14,50 +15,59 @@ use tonic::body::Body;
 use tonic::transport::{Channel, Endpoint};
 use tower::{BoxError, ServiceExt};
 
-/// A server that is suspended or cut off is left after the two together.
-const PING_AFTER: Duration = Duration::from_secs(2);
+/// A server that is suspended or partitioned is abandoned after this interval plus [`PING_TIMEOUT`].
+const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Failover {
     servers: Vec<Endpoint>,
-    /// How many times a server has been left.
-    turn: AtomicUsize,
-    /// The connection, and the turn in which it was made.
-    link: Mutex<Option<(usize, Channel)>>,
+    /// Counts the failovers. Modulo the number of servers, it is the index of the current one.
+    generation: AtomicUsize,
+    /// The open connection, and the generation in which it was made.
+    connection: Mutex<Option<(usize, Channel)>>,
 }
 
 impl Failover {
     pub(super) fn new(servers: Vec<Endpoint>) -> Arc<Self> {
-        let hasty = |server: Endpoint| {
+        let with_short_timeouts = |server: Endpoint| {
             server
                 .connect_timeout(CONNECT_TIMEOUT)
-                .http2_keep_alive_interval(PING_AFTER)
+                .http2_keep_alive_interval(PING_INTERVAL)
                 .keep_alive_timeout(PING_TIMEOUT)
         };
-        Arc::new(Self { servers: servers.into_iter().map(hasty).collect(), turn: 0.into(), link: Mutex::default() })
+        Arc::new(Self {
+            servers: servers.into_iter().map(with_short_timeouts).collect(),
+            generation: 0.into(),
+            connection: Mutex::default(),
+        })
     }
 
-    fn leave(&self, turn: usize) {
-        if self.turn.compare_exchange(turn, turn + 1, Relaxed, Relaxed).is_ok() {
-            tracing::debug!(server = %self.servers[(turn + 1) % self.servers.len()].uri(), "moving to another server");
+    /// Moves to the next server, unless another call has already reported the failure of this `generation`.
+    fn fail_over(&self, generation: usize) {
+        if self.generation.compare_exchange(generation, generation + 1, Relaxed, Relaxed).is_ok() {
+            tracing::debug!(server = %self.servers[(generation + 1) % self.servers.len()].uri(), "moving to another server");
         }
     }
 
-    /// Tries each server once. The attempts that others make while this call waits for the lock count as its own.
+    /// Returns the current connection, or tries each server once. The attempts that other calls make while this one
+    /// waits for the lock count as its own.
     async fn connect(&self) -> Result<(usize, Channel), BoxError> {
-        let last_turn = self.turn.load(Relaxed) + self.servers.len();
-        let (mut link, mut failure) = (self.link.lock().await, BoxError::from("none of the servers can be reached"));
+        let last_generation = self.generation.load(Relaxed) + self.servers.len();
+        let mut connection = self.connection.lock().await;
+        let mut failure = BoxError::from("none of the servers can be reached");
         loop {
-            let turn = self.turn.load(Relaxed);
-            match &*link {
-                Some((made_in, channel)) if *made_in == turn => return Ok((turn, channel.clone())),
-                _ if turn >= last_turn => return Err(failure),
-                _ => match self.servers[turn % self.servers.len()].connect().await {
-                    Ok(channel) => *link = Some((turn, channel)),
+            let generation = self.generation.load(Relaxed);
+            match &*connection {
+                Some((connected_in, channel)) if *connected_in == generation => {
+                    return Ok((generation, channel.clone()));
+                }
+                _ if generation >= last_generation => return Err(failure),
+                _ => match self.servers[generation % self.servers.len()].connect().await {
+                    Ok(channel) => *connection = Some((generation, channel)),
                     Err(error) => {
                         failure = error.into();
-                        self.leave(turn);
+                        self.fail_over(generation);
                     }
                 },
             }
@@ -65,16 +75,16 @@ impl Failover {
     }
 
     pub(super) async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        let (turn, channel) = self.connect().await?;
-        let response = channel.oneshot(request).await.inspect_err(|_| self.leave(turn))?;
-        // Such a server is stopping, or has lost etcd or the writer.
+        let (generation, channel) = self.connect().await?;
+        let response = channel.oneshot(request).await.inspect_err(|_| self.fail_over(generation))?;
+        // A server that answers Unavailable is stopping, or has lost etcd or its leader.
         if response
             .headers()
             .get("grpc-status")
             .is_some_and(|code| Code::from_bytes(code.as_bytes()) == Code::Unavailable)
         {
-            self.leave(turn);
+            self.fail_over(generation);
         }
-        Ok(response.map(|body| Body::new(body.inspect_err(move |_| self.leave(turn)))))
+        Ok(response.map(|body| Body::new(body.inspect_err(move |_| self.fail_over(generation)))))
     }
 }

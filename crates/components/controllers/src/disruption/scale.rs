@@ -54,7 +54,7 @@ impl Scales {
         }
         let key = ObjectKey::new(namespace, &owner.name);
         let set = match self.replica_sets.get(&key).filter(|set| set.metadata.uid == owner.uid) {
-            None => self.client.fetch::<ReplicaSet>(&key).await?.map(Arc::new),
+            None => self.client.get_uncached::<ReplicaSet>(&key).await?.map(Arc::new),
             cached => cached,
         };
         let set = set.filter(|set| set.metadata.uid == owner.uid);
@@ -74,7 +74,8 @@ impl Scales {
             }
         };
         let Some(resource) = resources.first() else { return Ok(None) };
-        let scale = match self.client.get_sub(resource, &ObjectKey::new(namespace, &owner.name), "scale").await {
+        let scale = match self.client.get_subresource(resource, &ObjectKey::new(namespace, &owner.name), "scale").await
+        {
             Err(error) if error.is_not_found() => return Ok(None),
             scale => scale?.value()?,
         };

@@ -1,7 +1,7 @@
 //! Takes back the `DisruptionTarget` condition of a pod that was not deleted after all.
 
 use coracle_api::{ObjectKey, Time};
-use coracle_client::{Context, Next, Patch};
+use coracle_client::{Context, Patch, Requeue};
 use coracle_objects::{Condition, ConditionStatus, Pod, View};
 use serde_json::json;
 
@@ -26,12 +26,12 @@ pub(super) async fn run(context: &Context) {
         after.into_iter().filter(|pod| lapses(pod).is_some()).for_each(|pod| woken.add(pod.key()));
     });
     let reconcile = |key: ObjectKey| async move {
-        let (Some(pod), now) = (pods.get(&key), context.clock.now()) else { return Ok(Next::OnChange) };
+        let (Some(pod), now) = (pods.get(&key), context.clock.now()) else { return Ok(Requeue::OnChange) };
         match lapses(&pod) {
             Some(time) if time <= now => {
                 let condition = Condition::new(DISRUPTION_TARGET, false, "", "").with_transition_time(&[], now);
                 let patch = Patch::strategic(json!({"status": {"conditions": [condition]}})).to_status();
-                pods.patch(&pod, patch.if_revision(pod.metadata.resource_version)).await.map(|_| Next::OnChange)
+                pods.patch(&pod, patch.if_revision(pod.metadata.resource_version)).await.map(|_| Requeue::OnChange)
             }
             later => Ok(later.into()),
         }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use coracle_api::{Labels, ObjectKey, Result};
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::{Pod, Service, View};
 use serde_json::json;
 
@@ -28,19 +28,19 @@ pub(crate) async fn run(setup: &Setup) {
         let is_ours = |each: &&Arc<Endpoints>| each.metadata.labels.get(MANAGED_BY).is_some_and(|by| by == MANAGER);
         before.into_iter().chain(after).filter(is_ours).for_each(|each| queue.add(each.key()));
     });
-    endpoints.synced().await;
+    endpoints.wait_for_sync().await;
     let reconcile = |key: ObjectKey| async move {
         match (services.objects.get(&key), endpoints.get(&key)) {
             (Some(service), held) if service.required_labels().is_some() => {
                 publish(endpoints, &service, &services.pods_of(&service), held.as_deref()).await?;
             }
             // The Service may only be newer than the cache.
-            (None, Some(left)) if endpoints.client.fetch::<Service>(&key).await?.is_none() => {
+            (None, Some(left)) if endpoints.client.get_uncached::<Service>(&key).await?.is_none() => {
                 endpoints.delete(&left).await?
             }
             _ => {}
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     };
     services.run(reconcile).await;
 }

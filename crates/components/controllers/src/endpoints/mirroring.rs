@@ -1,7 +1,7 @@
 //! Copies the hand-made Endpoints of a Service without a selector into EndpointSlices.
 
 use coracle_api::ObjectKey;
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::{Resource, Service};
 
 use super::backend::{TRIGGER_TIME, family};
@@ -24,13 +24,13 @@ pub(crate) async fn run(setup: &Setup) {
     let (services, endpoints) = (&Objects::<Service>::new(context), &Objects::<Endpoints>::new(context));
     let slices = &Slices::new(context, MANAGER, CAPACITY, &queue);
     let _changes = [services.feed(&queue), endpoints.feed(&queue)];
-    services.synced().await;
-    endpoints.synced().await;
+    services.wait_for_sync().await;
+    endpoints.wait_for_sync().await;
     let reconcile = |key: ObjectKey| async move {
         let is_manual = services.get(&key).is_some_and(|service| service.spec.selector.is_empty());
         let wanted = endpoints.get(&key).filter(|_| is_manual).and_then(|source| mirror(&source));
         slices.write(&key, &slices.of(&key).await?, wanted.unwrap_or_default()).await?;
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     };
     queue.run(WORKERS, reconcile).await;
 }

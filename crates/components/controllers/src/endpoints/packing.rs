@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_api::{Labels, ObjectKey, Result, Time};
-use coracle_client::{Context, Index, Queue, Subscription};
+use coracle_client::{Context, Index, Subscription, WorkQueue};
 use coracle_objects::OwnerReference;
 use serde_json::json;
 
@@ -144,7 +144,7 @@ fn is_managed_by(slice: &EndpointSlice, manager: &str) -> bool {
 
 impl Slices {
     /// `queue` gets a Service's key whenever one of its slices changes.
-    pub(super) fn new(context: &Context, manager: &'static str, capacity: usize, queue: &Queue) -> Self {
+    pub(super) fn new(context: &Context, manager: &'static str, capacity: usize, queue: &WorkQueue) -> Self {
         let (objects, queue) = (Objects::<EndpointSlice>::new(context), queue.clone());
         let by_service = objects.index("service", |slice| service_of(slice).iter().map(ToString::to_string).collect());
         let _wakes = objects.on_change(move |before, after| {

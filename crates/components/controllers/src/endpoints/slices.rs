@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use coracle_api::ObjectKey;
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::node::ZONE_LABEL;
 use coracle_objects::{Node, Pod, Resource, Service};
 
@@ -24,8 +24,8 @@ pub(crate) async fn run(setup: &Setup) {
     let nodes = &context.informers.of::<Node>();
     let pods_by_node = services.pods.index("node", |pod| pod.node().map(str::to_owned).into_iter().collect());
     let wake = services.waker();
-    nodes.synced().await;
-    let _zones = nodes.on_later_change(move |before, after| {
+    nodes.wait_for_sync().await;
+    let _zones = nodes.on_change_without_replay(move |before, after| {
         let [was, is] = [before, after].map(|node| node.map(|node| zone(node)));
         if let Some(node) = after.or(before).filter(|_| was != is) {
             pods_by_node.get(&node.metadata.name).iter().for_each(|pod| wake(pod));
@@ -38,7 +38,7 @@ pub(crate) async fn run(setup: &Setup) {
             let wanted = wanted(&service, &pods, &held, &|name| nodes.get(&ObjectKey::cluster(name)));
             slices.write(&key, &held, wanted).await?;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     };
     services.run(reconcile).await;
 }

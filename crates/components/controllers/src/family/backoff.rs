@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Clock, ObjectKey, Time};
-use coracle_client::{Context, Queue, Subscription};
+use coracle_client::{Context, Subscription, WorkQueue};
 use coracle_objects::pod::Phase;
 use coracle_objects::{Condition, Node, Pod};
 use parking_lot::Mutex;
@@ -30,7 +30,7 @@ pub(crate) struct ReplacementBackoff {
 #[derive(Clone)]
 struct Streaks {
     by_owner: Arc<Mutex<HashMap<ObjectKey, Streak>>>,
-    queue: Queue,
+    queue: WorkQueue,
     clock: Clock,
 }
 

@@ -103,7 +103,7 @@ impl<O: Owner> Family<O, ControllerRevision> {
                 .await;
             let latest = match created {
                 Err(error) if error.is_already_exists() => {
-                    match self.children.client.fetch::<ControllerRevision>(&key).await? {
+                    match self.children.client.get_uncached::<ControllerRevision>(&key).await? {
                         Some(holder) if holder.data != data || !may_pass_to(owner, &holder.metadata) => None,
                         _ => return Err(error),
                     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use coracle_api::ObjectKey;
 use coracle_api::ResourceId;
 use coracle_client::{Backoff, Context, Informer, Subscription};
 use coracle_objects::{self as objects, Resource, View};
@@ -61,7 +62,9 @@ impl Collector {
         let kinds: Arc<[Kind]> = loop {
             match self.client.discover().await {
                 Ok(served) => break served.into_iter().map(Kind::from).collect(),
-                Err(error) if backoff.is_fresh() => tracing::warn!(%error, "cannot discover kinds; will keep trying"),
+                Err(error) if backoff.is_first_failure() => {
+                    tracing::warn!(%error, "cannot discover kinds; will keep trying")
+                }
                 Err(_) => {}
             }
             backoff.wait().await;
@@ -102,13 +105,13 @@ impl Collector {
                 (Some(object), None) => graph.lock().remove(&object.meta().uid),
                 (None, None) => Vec::new(),
             };
-            affected.into_iter().for_each(|uid| queue.add(uid));
+            affected.into_iter().for_each(|uid| queue.add(ObjectKey::cluster(uid)));
         });
-        (subscription, async move { informer.synced().await }.boxed())
+        (subscription, async move { informer.wait_for_sync().await }.boxed())
     }
 
     fn wake(&self, uids: Vec<String>) {
-        uids.into_iter().for_each(|uid| self.queue.add(uid));
+        uids.into_iter().for_each(|uid| self.queue.add(ObjectKey::cluster(uid)));
     }
 }
 

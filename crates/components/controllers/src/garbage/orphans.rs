@@ -32,7 +32,7 @@ impl Collector {
 
     async fn dependents_of_kind(&self, owner: &ObjectMeta, kind: &Kind) -> Result<Vec<Node>> {
         let selection = Selection { namespace: owner.namespace.clone(), ..Selection::default() };
-        match self.client.metadata_mentioning(&kind.resource, selection, &owner.uid).await {
+        match self.client.list_metadata(&kind.resource, selection).await {
             Ok(objects) => {
                 let node =
                     |object: PartialObjectMetadata| Node { kind: Arc::new(kind.clone()), object: Arc::new(object) };

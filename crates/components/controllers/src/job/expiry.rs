@@ -1,7 +1,7 @@
 //! Deletes a finished Job after its `ttlSecondsAfterFinished`.
 
 use coracle_api::{ObjectKey, Time};
-use coracle_client::{DeleteOptions, Next, Propagation};
+use coracle_client::{DeleteOptions, Propagation, Requeue};
 
 use super::Job;
 use crate::objects::{Objects, deletion};
@@ -21,13 +21,13 @@ pub(crate) async fn expire(setup: &Setup) {
     let queue = setup.context.queue("ttl-after-finished-controller");
     let _changes = jobs.feed(&queue);
     let reconcile = |key: ObjectKey| async move {
-        let Some(job) = jobs.get(&key) else { return Ok(Next::OnChange) };
+        let Some(job) = jobs.get(&key) else { return Ok(Requeue::OnChange) };
         match expiry(&job) {
             Some(time) if time <= clock.now() => {
                 // The revision makes sure that nobody has extended its life meanwhile.
                 let if_revision = job.metadata.resource_version.0;
                 let options = DeleteOptions { if_revision, ..deletion(&job.metadata, Propagation::Foreground) };
-                jobs.delete_with(&key, options).await.map(|()| Next::OnChange)
+                jobs.delete_with(&key, options).await.map(|()| Requeue::OnChange)
             }
             later => Ok(later.into()),
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Next, Queue};
+use coracle_client::{Requeue, WorkQueue};
 use coracle_objects::{Pod, View};
 
 use super::{Controller, Job, is_tracked};
@@ -17,7 +17,7 @@ fn is_controlled_by(pod: &Pod, job: &Job) -> bool {
 impl Controller {
     pub(super) async fn release_strays(&self) {
         let (jobs, pods) = (&self.family.owners, &self.family.children);
-        let queue = Queue::new("job-controller", &self.family.clock).measured(pods.client.metrics());
+        let queue = WorkQueue::new("job-controller", &self.family.clock).with_metrics(pods.client.metrics());
         let (by_job, woken, also_woken) = (by_controller(pods), queue.clone(), queue.clone());
         let _changes = [
             pods.on_change(move |_, after| {
@@ -29,18 +29,18 @@ impl Controller {
                 }
             }),
         ];
-        jobs.synced().await;
+        jobs.wait_for_sync().await;
         queue.run(WORKERS, |key| self.release_if_stray(key)).await;
     }
 
-    async fn release_if_stray(&self, key: ObjectKey) -> Result<Next> {
+    async fn release_if_stray(&self, key: ObjectKey) -> Result<Requeue> {
         let pod = self.family.children.get(&key).filter(|pod| is_tracked(pod));
         if let Some(pod) = pod
             && self.is_stray(&pod).await?
         {
             self.release(&[pod]).await?;
         }
-        Ok(Next::OnChange)
+        Ok(Requeue::OnChange)
     }
 
     async fn is_stray(&self, pod: &Arc<Pod>) -> Result<bool> {
@@ -49,6 +49,6 @@ impl Controller {
         if jobs.get(&key).is_some_and(|job| is_controlled_by(pod, &job)) {
             return Ok(false);
         }
-        Ok(jobs.client.fetch::<Job>(&key).await?.is_none_or(|job| !is_controlled_by(pod, &job)))
+        Ok(jobs.client.get_uncached::<Job>(&key).await?.is_none_or(|job| !is_controlled_by(pod, &job)))
     }
 }

@@ -1,7 +1,7 @@
 //! A StatefulSet's claims: made before their pod, and owned as the retention policy says.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Context, Recorder, Subscription};
+use coracle_client::{Context, EventRecorder, Subscription};
 use coracle_objects::pod::Phase;
 use coracle_objects::{OwnerReference, PersistentVolumeClaim, Pod, Resource, StatefulSet, View};
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use crate::template;
 
 pub(super) struct Claims {
     claims: Objects<PersistentVolumeClaim>,
-    events: Recorder,
+    events: EventRecorder,
     _wakes: Subscription,
 }
 

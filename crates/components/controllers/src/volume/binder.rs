@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Index, Next, Recorder};
+use coracle_client::{EventRecorder, Index, Requeue};
 use coracle_objects::storage::{BIND_COMPLETED, BOUND_BY_CONTROLLER, Phase};
 use coracle_objects::{PersistentVolume, PersistentVolumeClaim, Resource, StorageClass, View};
 use serde_json::json;
@@ -22,7 +22,7 @@ struct Binder {
     classes: Objects<StorageClass>,
     /// By `NAMESPACE/CLAIM`, and free ones by the name of their class.
     volumes_for: Index<PersistentVolume>,
-    recorder: Recorder,
+    recorder: EventRecorder,
 }
 
 pub(super) fn is_complete(claim: &PersistentVolumeClaim) -> bool {
@@ -60,12 +60,12 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
             keys([wanting_class.get(&class.metadata.name), wanting_class.get("")].concat())
         }),
     ];
-    tokio::join!(claims.synced(), volumes.synced(), classes.synced());
+    tokio::join!(claims.wait_for_sync(), volumes.wait_for_sync(), classes.wait_for_sync());
     let recorder = context.recorder("persistentvolume-controller", "");
     let binder = Binder { claims, volumes, classes, volumes_for, recorder };
     tokio::join!(
-        claim_queue.run(WORKERS, async |key| binder.tend_claim(key).await.map(|()| Next::OnChange)),
-        volume_queue.run(WORKERS, async |key| binder.tend_volume(key).await.map(|()| Next::OnChange)),
+        claim_queue.run(WORKERS, async |key| binder.tend_claim(key).await.map(|()| Requeue::OnChange)),
+        volume_queue.run(WORKERS, async |key| binder.tend_volume(key).await.map(|()| Requeue::OnChange)),
     );
 }
 
@@ -162,7 +162,7 @@ impl Binder {
             && let Some(key) = volume.claim()
         {
             // The claim may only be too new for the cache, and a released volume may be deleted.
-            claim = self.claims.client.fetch(&key).await?.map(Arc::new).filter(is_its);
+            claim = self.claims.client.get_uncached(&key).await?.map(Arc::new).filter(is_its);
         }
         match reclaim::fate(&volume, claim.as_deref()) {
             Fate::Become(phase) => self.set_phase(&volume, phase, "").await?,

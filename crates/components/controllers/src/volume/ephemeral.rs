@@ -1,7 +1,7 @@
 //! Makes the claims of pods' generic ephemeral volumes. Each is owned by its pod, and goes with it.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Next, Recorder};
+use coracle_client::{EventRecorder, Requeue};
 use coracle_objects::{PersistentVolumeClaim, Pod, Resource, View};
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
         relay(&pods, &queue, |pod| Vec::from_iter(pod.claims().any(|(_, is_made)| is_made).then(|| pod.key()))),
         relay(&claims, &queue, move |claim| keys(users.get(&claim.key().to_string()))),
     ];
-    claims.synced().await;
+    claims.wait_for_sync().await;
     let recorder = context.recorder("ephemeral_volume", "");
     queue.run(WORKERS, |key| provide(&pods, &claims, &recorder, key)).await;
 }
@@ -25,10 +25,10 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
 async fn provide(
     pods: &Objects<Pod>,
     claims: &Objects<PersistentVolumeClaim>,
-    recorder: &Recorder,
+    recorder: &EventRecorder,
     key: ObjectKey,
-) -> Result<Next> {
-    let Some(pod) = pods.get(&key).filter(|pod| !pod.metadata.is_deleting()) else { return Ok(Next::OnChange) };
+) -> Result<Requeue> {
+    let Some(pod) = pods.get(&key).filter(|pod| !pod.metadata.is_deleting()) else { return Ok(Requeue::OnChange) };
     let templates = pod.spec.volumes.iter().filter_map(|volume| volume.ephemeral.as_ref());
     for ((key, _), source) in pod.claims().filter(|(_, is_made)| *is_made).zip(templates) {
         let complain = |why: &dyn std::fmt::Display| {
@@ -43,7 +43,7 @@ async fn provide(
             },
         }
     }
-    Ok(Next::OnChange)
+    Ok(Requeue::OnChange)
 }
 
 fn claim(pod: &Pod, key: &ObjectKey, template: &Value) -> Value {

@@ -1,7 +1,7 @@
 //! Keeps a deleted claim, volume or attributes class until nothing uses it.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::Next;
+use coracle_client::Requeue;
 use coracle_objects::storage::{
     ATTRIBUTES_PROTECTION, CLAIM_PROTECTION, Phase, VOLUME_PROTECTION, VolumeAttributesClass,
 };
@@ -16,7 +16,7 @@ pub(crate) async fn of_claims(Setup { context, .. }: &Setup) {
     let (claims, pods) = (Objects::<PersistentVolumeClaim>::new(context), Objects::<Pod>::new(context));
     let (queue, users) = (context.queue("pvc-protection"), pods_by_claim(context));
     let _changes = [claims.feed(&queue), relay(&pods, &queue, |pod| pod.claims().map(|(claim, _)| claim).collect())];
-    pods.synced().await;
+    pods.wait_for_sync().await;
     let is_used = |claim: &_| users.get(&View::key(claim).to_string()).iter().any(|pod| holds(pod, claim));
     queue.run(WORKERS, |key| protect(&claims, key, CLAIM_PROTECTION, &is_used)).await;
 }
@@ -39,8 +39,8 @@ pub(crate) async fn of_attributes(Setup { context, .. }: &Setup) {
     };
     let of_volume = move |volume: &PersistentVolume| keys(&[&volume.spec.volume_attributes_class_name]);
     let _changes = [classes.feed(&queue), relay(&claims, &queue, of_claim), relay(&volumes, &queue, of_volume)];
-    claims.synced().await;
-    volumes.synced().await;
+    claims.wait_for_sync().await;
+    volumes.wait_for_sync().await;
     let is_used = |class: &VolumeAttributesClass| {
         claims.all().iter().any(|claim| of_claim(claim).contains(&class.key()))
             || volumes.all().iter().any(|volume| of_volume(volume).contains(&class.key()))
@@ -62,13 +62,13 @@ async fn protect<T: Resource>(
     key: ObjectKey,
     finalizer: &str,
     is_used: &impl Fn(&T) -> bool,
-) -> Result<Next> {
+) -> Result<Requeue> {
     if let Some(object) = objects.get(&key)
         && let Some(finalizers) = due_finalizers(object.meta(), finalizer, || is_used(&object))
     {
         unless_gone(objects.amend(&object, json!({"metadata": {"finalizers": finalizers}})).await)?;
     }
-    Ok(Next::OnChange)
+    Ok(Requeue::OnChange)
 }
 
 /// `None` if they are right as they are.

@@ -1,7 +1,7 @@
 //! A provisioner of volumes that hold no data, and the default class that uses it.
 
 use coracle_api::{ObjectKey, Result};
-use coracle_client::{Backoff, Next, Recorder};
+use coracle_client::{Backoff, EventRecorder, Requeue};
 use coracle_objects::node::HOSTNAME_LABEL;
 use coracle_objects::storage::{Phase, SELECTED_NODE, TopologyTerm, VolumeAttributesClass};
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Resource, StorageClass};
@@ -20,7 +20,7 @@ struct Provisioner {
     volumes: Objects<PersistentVolume>,
     classes: Objects<StorageClass>,
     attributes: Objects<VolumeAttributesClass>,
-    recorder: Recorder,
+    recorder: EventRecorder,
 }
 
 pub(crate) async fn run(Setup { context, .. }: &Setup) {
@@ -38,12 +38,12 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
         relay(&volumes, &claim_queue, |volume: &PersistentVolume| Vec::from_iter(volume.claim())),
         relay(&classes, &claim_queue, move |class: &StorageClass| keys(wanting.get(&class.metadata.name))),
     ];
-    tokio::join!(volumes.synced(), classes.synced(), attributes.synced());
+    tokio::join!(volumes.wait_for_sync(), classes.wait_for_sync(), attributes.wait_for_sync());
     let provisioner = Provisioner { claims, volumes, classes, attributes, recorder: context.recorder(NAME, "") };
     tokio::join!(
         provisioner.offer_default_class(),
-        claim_queue.run(WORKERS, async |key| provisioner.serve(key).await.map(|()| Next::OnChange)),
-        volume_queue.run(WORKERS, async |key| provisioner.reclaim(key).await.map(|()| Next::OnChange)),
+        claim_queue.run(WORKERS, async |key| provisioner.serve(key).await.map(|()| Requeue::OnChange)),
+        volume_queue.run(WORKERS, async |key| provisioner.reclaim(key).await.map(|()| Requeue::OnChange)),
     );
 }
 
@@ -97,7 +97,7 @@ impl Provisioner {
         }
         let mut node = None;
         if let Some(selected) = claim.selected_node() {
-            node = self.claims.client.fetch::<Node>(&ObjectKey::cluster(selected)).await?;
+            node = self.claims.client.get_uncached::<Node>(&ObjectKey::cluster(selected)).await?;
             if node.is_none() {
                 let choose_again = json!({"metadata": {"annotations": {SELECTED_NODE: null}}});
                 return self.claims.amend(claim, choose_again).await.map(drop);

@@ -1,7 +1,7 @@
 //! Starts the controllers on a `TestCluster`, and builds workloads. Objects are in the namespace `default`.
 
 use coracle_apiserver::Identity;
-use coracle_client::{Client, Context, Informers, Transport};
+use coracle_client::{Client, Context, InformerFactory, Transport};
 use coracle_controllers::Config;
 use coracle_scenario::{CONFIG_MAPS, TestCluster};
 use serde_json::{Value, json};
@@ -52,7 +52,7 @@ pub(crate) async fn restart_controllers(cluster: &TestCluster) {
 /// Starts the controllers with informers of their own, and waits until they are ready.
 pub(crate) async fn start_controllers(cluster: &TestCluster, transport: Transport, config: Config) {
     let client = Client::new(transport, CONTROLLERS);
-    let context = Context { informers: Informers::new(client.clone()), client, clock: cluster.clock.clone() };
+    let context = Context { informers: InformerFactory::new(client.clone()), client, clock: cluster.clock.clone() };
     cluster.spawn_component(CONTROLLERS, coracle_controllers::run(context.clone(), config.clone(), "pem".to_owned()));
     coracle_controllers::ready(&context, &config).await;
 }

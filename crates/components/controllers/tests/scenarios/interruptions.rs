@@ -32,7 +32,7 @@ impl Census {
             Informer::<Pod>::start(&cluster.context(Identity::Admin).client, Pod::RESOURCE, Default::default()),
             Arc::<Mutex<Vec<_>>>::default(),
         );
-        pods.synced().await;
+        pods.wait_for_sync().await;
         let (seen, noted) = (pods.clone(), counts.clone());
         let _changes = pods.on_change(move |_, _| {
             let pods = seen.all();
@@ -44,7 +44,7 @@ impl Census {
     /// The most pods that there have been, and the fewest ready ones.
     async fn extremes(&self, cluster: &TestCluster) -> [usize; 2] {
         let live = cluster.context(Identity::Admin).client.list(&Pod::RESOURCE, Default::default()).await.unwrap();
-        self.pods.caught_up(live.iter().map(|pod| pod.revision).max().unwrap_or(Revision(1))).await;
+        self.pods.wait_for_revision(live.iter().map(|pod| pod.revision).max().unwrap_or(Revision(1))).await;
         let counts = self.counts.lock();
         [counts.iter().map(|[all, _]| *all).max().unwrap(), counts.iter().map(|[_, ready]| *ready).min().unwrap()]
     }

@@ -67,7 +67,7 @@ async fn listen(route: watch::Receiver<Route>) {
             Protocol::Udp => datagrams(front, &route).await,
         };
         if let Err(error) = outcome
-            && backoff.is_fresh()
+            && backoff.is_first_failure()
         {
             eprintln!("cannot listen at {front}; will keep trying: {error}");
         }

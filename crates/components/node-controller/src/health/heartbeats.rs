@@ -21,7 +21,7 @@ impl Heartbeats {
     pub(super) async fn follow(cluster: &Cluster) -> Self {
         let selection = Selection { namespace: Lease::NODE_NAMESPACE.to_owned(), ..Default::default() };
         let leases = Informer::<Lease>::start(&cluster.client, Lease::RESOURCE, selection);
-        leases.synced().await;
+        leases.wait_for_sync().await;
         let heard = Arc::new(Mutex::new(HashMap::new()));
 
         let (times, clock, recorder) = (heard.clone(), cluster.clock.clone(), cluster.recorder.clone());

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use coracle_api::{ObjectKey, ResourceId};
-use coracle_client::{Client, Object, ResourceInfo, Selection};
+use coracle_client::{Client, RawObject, ResourceInfo, Selection};
 use coracle_proto::v1::HasExistedRequest;
 use coracle_proto::v1::server_control_client::ServerControlClient;
 use serde_json::{Value, json};
@@ -95,7 +95,7 @@ impl Reference {
 
     pub(super) async fn read(&self, client: &Client) -> Result<Vec<Value>> {
         let objects = client.list(&self.resource, self.selection.clone()).await?;
-        Ok(objects.iter().map(Object::value).collect::<coracle_api::Result<_>>()?)
+        Ok(objects.iter().map(RawObject::value).collect::<coracle_api::Result<_>>()?)
     }
 }
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use coracle_apiserver::Identity;
-use coracle_client::Election;
+use coracle_client::LeaderElection;
 use coracle_scenario::TestCluster;
 use serde_json::json;
 use tokio::sync::oneshot;
@@ -16,13 +16,13 @@ struct Copy {
 }
 
 fn start(api: &TestCluster, lease_seconds: u64) -> Copy {
-    let election = Election {
-        leader_elect: true,
-        leader_elect_lease_duration: Duration::from_secs(lease_seconds),
-        leader_elect_renew_deadline: Duration::from_secs(lease_seconds) * 3 / 4,
-        leader_elect_retry_period: Duration::from_millis(20),
-        leader_elect_resource_name: None,
-        leader_elect_resource_namespace: "kube-system".to_owned(),
+    let election = LeaderElection {
+        candidate: "job".to_owned(),
+        lease_duration: Duration::from_secs(lease_seconds),
+        renew_deadline: Duration::from_secs(lease_seconds) * 3 / 4,
+        retry_period: Duration::from_millis(20),
+        lease_name: "job".to_owned(),
+        lease_namespace: "kube-system".to_owned(),
     };
     let ((began, leads), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
     let client = api.context(Identity::Scheduler).client;
@@ -30,7 +30,10 @@ fn start(api: &TestCluster, lease_seconds: u64) -> Copy {
         began.send(()).unwrap();
         std::future::pending().await
     };
-    let run = tokio::spawn(async move { election.run(&client, "job", work, async { drop(stopped.await) }).await });
+    let run =
+        tokio::spawn(
+            async move { election.run(&client, Box::pin(work), Box::pin(async { drop(stopped.await) })).await },
+        );
     Copy { leads, stop, run }
 }
 

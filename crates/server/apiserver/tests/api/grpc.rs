@@ -185,6 +185,6 @@ async fn an_informer_has_all_of_a_long_list_once_it_is_synced() {
         made.push(context.client.create(&secrets, "default", &secret).await.unwrap().uid);
     }
     let informer = Informer::<PartialObjectMetadata>::start(&context.client, secrets, Default::default());
-    informer.synced().await;
+    informer.wait_for_sync().await;
     assert_eq!(Vec::from_iter(informer.in_namespace("default").iter().map(|it| it.metadata.uid.clone())), made);
 }

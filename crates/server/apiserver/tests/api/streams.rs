@@ -60,7 +60,7 @@ async fn a_stream_needs_the_verb_of_its_method_and_gives_no_pod() {
         assert_eq!(answer.code, code, "{user} {method} {route}");
     }
     let (pods, key) = (ResourceId::of("", "v1", "pods"), ObjectKey::new("default", "p"));
-    assert_eq!(client_as(&api, "reader", "any").get_sub(&pods, &key, "log").await.unwrap_err().code, 400);
+    assert_eq!(client_as(&api, "reader", "any").get_subresource(&pods, &key, "log").await.unwrap_err().code, 400);
 }
 
 #[tokio::test]
