@@ -1,6 +1,6 @@
 //! Checking and carrying out an order to a pod's containers.
 
-use coracle_agent::Order;
+use coracle_agent::ContainerCommand;
 use coracle_objects::{Pod, View};
 use coracle_proto::v1::{ChangeContainerRequest, ContainerChange};
 use tonic::{Result, Status};
@@ -15,7 +15,7 @@ pub(super) fn change(machines: &Machines, pod: &Pod, request: &ChangeContainerRe
     if pod.is_finished() {
         return Err(Status::failed_precondition(format!("the pod {key} has finished")));
     }
-    if !matches!(order, Order::Ready(_)) {
+    if !matches!(order, ContainerCommand::Ready(_)) {
         let statuses = || pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
         let asked = super::listing(names.iter().copied());
         names.retain(|name| statuses().any(|it| it.name == **name && it.state.running.is_some()));
@@ -23,18 +23,18 @@ pub(super) fn change(machines: &Machines, pod: &Pod, request: &ChangeContainerRe
             return Err(Status::failed_precondition(format!("not running in the pod {key}: {asked}")));
         }
     }
-    names.into_iter().for_each(|name| simulation.order(&pod.metadata.uid, name, order));
+    names.into_iter().for_each(|name| simulation.send_command(&pod.metadata.uid, name, order));
     Ok(())
 }
 
-fn order(request: &ChangeContainerRequest) -> Result<Order> {
+fn order(request: &ChangeContainerRequest) -> Result<ContainerCommand> {
     let bad_code = |_| Status::invalid_argument("an exit code is from 0 to 255");
     match request.change() {
         ContainerChange::Unspecified => Err(Status::invalid_argument("change is required")),
-        ContainerChange::Exit => request.exit_code.try_into().map(Order::Exit).map_err(bad_code),
-        ContainerChange::OutOfMemory => Ok(Order::OutOfMemory),
-        ContainerChange::Ready => Ok(Order::Ready(true)),
-        ContainerChange::Unready => Ok(Order::Ready(false)),
+        ContainerChange::Exit => request.exit_code.try_into().map(ContainerCommand::Exit).map_err(bad_code),
+        ContainerChange::OutOfMemory => Ok(ContainerCommand::OutOfMemory),
+        ContainerChange::Ready => Ok(ContainerCommand::Ready(true)),
+        ContainerChange::Unready => Ok(ContainerCommand::Ready(false)),
     }
 }
 

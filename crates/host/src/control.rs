@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use coracle_agent::Rule;
+use coracle_agent::PodRule;
 use coracle_api::ObjectKey;
 use coracle_api::selector::LabelSelector;
 use coracle_apiserver::Server;
@@ -132,7 +132,7 @@ impl ClusterControl for Control {
         let labels = label_selector.parse::<LabelSelector>();
         let labels =
             labels.map_err(|why| Status::invalid_argument(format!("the selector {label_selector:?}: {why}")))?;
-        let rule = Rule::new(image, labels, container, settings).map_err(Status::invalid_argument)?;
+        let rule = PodRule::new(image, labels, container, settings).map_err(Status::invalid_argument)?;
         self.act(|machines| machines.add_rule(rule, description).map(|()| AddPodRuleResponse {})).await
     }
 

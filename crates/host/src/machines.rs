@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_agent::runtime::ExternalRuntime;
-use coracle_agent::{Machine, Order, Rule, Simulation};
+use coracle_agent::{ContainerCommand, Machine, PodRule, Simulation};
 use coracle_api::ObjectKey;
 use coracle_apiserver::Identity;
 use coracle_client::{Context, Informer, Subscription};
@@ -23,7 +23,7 @@ use super::turns::{self, Turns};
 use super::{Config, Wiring, nodes};
 
 /// How a container that was running when its machine lost power is found to have ended.
-const POWER_CUT: Order = Order::Exit(255);
+const POWER_CUT: ContainerCommand = ContainerCommand::Exit(255);
 /// So many machines are spread evenly over the time between two heartbeats.
 const STAGGERED: u32 = 500;
 
@@ -47,11 +47,11 @@ struct State {
     /// The highest number that a machine has had since the start, so that no address is used twice.
     highest_number: u32,
     /// Each with its description, if it has to match.
-    rules: Vec<(Rule, Option<String>)>,
+    rules: Vec<(PodRule, Option<String>)>,
 }
 
 impl State {
-    fn rules(&self) -> Arc<[Rule]> {
+    fn rules(&self) -> Arc<[PodRule]> {
         self.rules.iter().map(|(rule, _)| rule.clone()).collect()
     }
 
@@ -84,7 +84,7 @@ impl Simulated {
         let runtime = self.runtime.clone();
         let turn = turns.take(&machine.name, async move { pods.wait_for_sync().await });
         self.agent = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            machine.turn = turn.await.map(Arc::new);
+            machine.startup_permit = turn.await.map(Arc::new);
             let agent = coracle_agent::run(context, config, machine, runtime);
             failure.send_replace(agent.await.err().map(|error| format!("{error:#}")));
         })));
@@ -94,12 +94,12 @@ impl Simulated {
         let Machine { name, simulation, .. } = &self.machine;
         self.cable.set_cut(false);
         if self.agent.is_some() {
-            return simulation.nudge();
+            return simulation.request_resync();
         }
         for pod in pods.iter().filter(|pod| pod.node() == Some(name)) {
             let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
             let running = containers.filter(|it| it.state.running.is_some());
-            running.for_each(|it| simulation.order(&pod.metadata.uid, &it.name, POWER_CUT));
+            running.for_each(|it| simulation.send_command(&pod.metadata.uid, &it.name, POWER_CUT));
         }
         self.start(turns);
     }
@@ -154,11 +154,11 @@ impl Machines {
         let cable = Cable::default();
         let context = self.wiring.context_through(Identity::Agent, Some(cable.clone())).map_err(super::internal)?;
         let mut config = self.agents.clone();
-        config.head_start = f64::from((number - 1) % STAGGERED) / f64::from(STAGGERED);
+        config.phase_offset = f64::from((number - 1) % STAGGERED) / f64::from(STAGGERED);
         machine.internal_ip = nodes::address(number);
         machine.external_ip = machine.internal_ip;
         machine.simulation.set_rules(state.rules());
-        machine.summons = Some(Arc::default());
+        machine.stream_trigger = Some(Arc::default());
         config.capacity.extend(capacity);
         self.inventory.add(&machine.name);
         let runtime = self.runtime.clone();
@@ -256,13 +256,13 @@ impl Machines {
     pub(super) fn summon(&self, node: &str) -> bool {
         self.turns.hurry(node);
         self.state.lock().by_name.get(node).is_none_or(|it| {
-            it.machine.summons.iter().for_each(|summons| summons.notify_one());
+            it.machine.stream_trigger.iter().for_each(|stream_trigger| stream_trigger.notify_one());
             it.agent.is_some() && !it.cable.is_cut()
         })
     }
 
     /// A rule with a `description` is reported for as long as it has not matched.
-    pub(super) fn add_rule(&self, rule: Rule, description: Option<String>) -> Result<()> {
+    pub(super) fn add_rule(&self, rule: PodRule, description: Option<String>) -> Result<()> {
         self.require_simulated_containers()?;
         let mut state = self.state.lock();
         state.rules.push((rule, description));

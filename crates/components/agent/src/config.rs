@@ -1,4 +1,4 @@
-//! The flags that all of a cluster's agents can share.
+//! The flags that all agents of a cluster can share. Those that describe one node are in `machine`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use coracle_api::{Quantity, names};
 use coracle_flags::period;
 
+/// The values of `--runtime`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RuntimeKind {
     /// Nothing is pulled or executed: annotations say what containers do
@@ -35,6 +36,7 @@ pub struct RuntimeConfig {
     pub seccomp_profile_root: PathBuf,
 }
 
+/// The settings of an agent.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Agent", about = None, long_about = None)]
 #[group(skip)]
@@ -57,13 +59,14 @@ pub struct Config {
     /// How long the node's lease lasts. The heartbeat renews it four times as often
     #[arg(long, value_name = "SECONDS", default_value = "40", value_parser = clap::value_parser!(i32).range(1..))]
     pub node_lease_duration_seconds: i32,
-    /// The node controller's grace period, where it is known. Heartbeats quicken to fit five into it.
+    /// The node controller's grace period, if it is known. Heartbeats become more frequent, so that five fit into it.
     #[arg(skip)]
     pub grace_period: Option<Duration>,
 
-    /// From 0 to 1: by what share of its period each routine starts early, so that agents started together take turns.
+    /// The fraction of its period, from 0 to 1, by which each periodic task first runs early. Agents that start
+    /// together get different values, so that their heartbeats do not all arrive at once.
     #[arg(skip)]
-    pub head_start: f64,
+    pub phase_offset: f64,
 }
 
 impl Default for Config {
@@ -73,18 +76,19 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(crate) fn heartbeat(&self) -> Duration {
-        let asked = Duration::from_secs(self.node_lease_duration_seconds.max(1).unsigned_abs().into()) / 4;
-        let asked = asked.min(self.node_status_update_frequency);
-        self.grace_period.map_or(asked, |grace| asked.min(grace / 5))
+    /// Returns the time between two renewals of the Lease.
+    pub(crate) fn heartbeat_period(&self) -> Duration {
+        let period = Duration::from_secs(self.node_lease_duration_seconds.max(1).unsigned_abs().into()) / 4;
+        let period = period.min(self.node_status_update_frequency);
+        self.grace_period.map_or(period, |grace| period.min(grace / 5))
     }
 }
 
-/// Reads `NAME=AMOUNT`.
+/// Parses one `NAME=AMOUNT` of `--capacity`.
 pub fn parse_capacity(text: &str) -> Result<(String, Quantity), String> {
     let (name, amount) = text.split_once('=').ok_or("expected a name and an amount, such as cpu=4")?;
-    let standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name) || name.starts_with("hugepages-");
-    if !(standard || name.contains('/')) || !names::qualified_name(name).is_empty() {
+    let is_standard = ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name) || name.starts_with("hugepages-");
+    if !(is_standard || name.contains('/')) || !names::qualified_name(name).is_empty() {
         return Err("expected cpu, memory, pods, ephemeral-storage, hugepages-SIZE or DOMAIN/NAME".to_owned());
     }
     let amount = amount.parse::<Quantity>().map_err(|error| error.to_string())?;
@@ -96,10 +100,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn heartbeats_quicken_to_fit_a_short_grace_period() {
+    fn heartbeats_become_more_frequent_to_fit_a_short_grace_period() {
         for (grace, millis) in [(None, 10_000), (Some(600), 10_000), (Some(2), 400)] {
             let config = Config { grace_period: grace.map(Duration::from_secs), ..Config::default() };
-            assert_eq!(config.heartbeat(), Duration::from_millis(millis));
+            assert_eq!(config.heartbeat_period(), Duration::from_millis(millis));
         }
     }
 

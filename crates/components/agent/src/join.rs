@@ -1,4 +1,4 @@
-//! Trading a bootstrap token for the node's own credential.
+//! Exchanges a bootstrap token for the node's own credential, as the kubelet's TLS bootstrapping does.
 
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use coracle_kubeconfig::Kubeconfig;
 use coracle_objects::{Node, Resource};
 use coracle_private_files::{Fsync, create_private_dir, git_exclude, write_private};
 
+/// The flags by which a node joins a cluster.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Joining", about = None, long_about = None)]
 pub struct JoinFlags {
@@ -18,41 +19,45 @@ pub struct JoinFlags {
 }
 
 impl JoinFlags {
-    /// Returns once the kubeconfig at `path` is fit for use. It waits for a server that is away.
+    /// Returns once the kubeconfig at `path` holds a credential that the API server accepts. It waits for a server that
+    /// is unavailable, and does nothing without `--bootstrap-kubeconfig`.
     pub async fn run(
         &self,
         path: &Path,
         dial: &dyn Fn(&Kubeconfig) -> anyhow::Result<Client>,
         node: &str,
     ) -> anyhow::Result<()> {
-        let Some(bootstrap) = &self.bootstrap_kubeconfig else { return Ok(()) };
+        let Some(bootstrap_path) = &self.bootstrap_kubeconfig else { return Ok(()) };
+
         let user = format!("system:node:{node}");
         if path.exists() {
-            let kept = Kubeconfig::read(path)?;
+            let saved = Kubeconfig::read(path)?;
             ensure!(
-                kept.user == user,
+                saved.user == user,
                 "{} is for {:?}, not {user:?}: give --kubeconfig a file of this node's own",
                 path.display(),
-                kept.user
+                saved.user
             );
-            // Another authority means another cluster, which the kept file could never reach.
-            let is_outdated = Kubeconfig::read(bootstrap).is_ok_and(|offered| offered.authority != kept.authority);
-            if !is_outdated && is_accepted(&dial(&kept)?, node).await {
+            // A different CA means a different cluster, which the saved kubeconfig could never reach.
+            let is_outdated =
+                Kubeconfig::read(bootstrap_path).is_ok_and(|bootstrap| bootstrap.authority != saved.authority);
+            if !is_outdated && is_accepted(&dial(&saved)?, node).await {
                 return Ok(());
             }
             tracing::warn!(kubeconfig = %path.display(), "the node's credential is void; joining again");
         }
-        let offered = Kubeconfig::read(bootstrap)?;
+        let bootstrap = Kubeconfig::read(bootstrap_path)?;
         check_writable(path)?;
-        let token = ask(&dial(&offered)?, node).await;
-        let token = token.with_context(|| format!("cannot join as {node} with {}", bootstrap.display()))?;
-        write_private(path, Kubeconfig { user, token, ..offered }.to_yaml().as_bytes(), Fsync::Yes)?;
+        let token = request_node_token(&dial(&bootstrap)?, node).await;
+        let token = token.with_context(|| format!("cannot join as {node} with {}", bootstrap_path.display()))?;
+        write_private(path, Kubeconfig { user, token, ..bootstrap }.to_yaml().as_bytes(), Fsync::Yes)?;
         tracing::info!(node, kubeconfig = %path.display(), "joined");
         Ok(())
     }
 }
 
-/// A join voids the name's earlier credential, so the new one must have somewhere to go.
+/// Fails if the kubeconfig cannot be written. Joining revokes the node's earlier credential, so a node that could not
+/// save the new one would be left with none.
 fn check_writable(path: &Path) -> anyhow::Result<()> {
     let dir = path.with_file_name(".");
     create_private_dir(dir.components().as_path())?;
@@ -60,21 +65,24 @@ fn check_writable(path: &Path) -> anyhow::Result<()> {
     rustix::fs::access(&dir, rustix::fs::Access::WRITE_OK).with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Returns whether the API server accepts the client's credential.
 async fn is_accepted(client: &Client, node: &str) -> bool {
-    let (nodes, key) = (Node::RESOURCE, ObjectKey::cluster(node));
-    let answer = patiently(|| client.get(&nodes, &key)).await;
-    !answer.is_err_and(|error| error.reason == Reason::Unauthorized)
+    let nodes = Node::RESOURCE;
+    let key = ObjectKey::cluster(node);
+    let response = retry_while_unavailable(|| client.get(&nodes, &key)).await;
+    !response.is_err_and(|error| error.reason == Reason::Unauthorized)
 }
 
-async fn ask(client: &Client, node: &str) -> anyhow::Result<String> {
-    match patiently(|| client.join(node)).await {
+/// Asks for the node's own token, with a client that has the bootstrap token.
+async fn request_node_token(client: &Client, node: &str) -> anyhow::Result<String> {
+    match retry_while_unavailable(|| client.join(node)).await {
         Err(error) if error.reason == Reason::Unauthorized => bail!("the token is wrong, has expired or was deleted"),
-        answer => Ok(answer?),
+        response => Ok(response?),
     }
 }
 
-/// Calls until the server gives an answer that another try would not change.
-async fn patiently<T, F: Future<Output = Result<T, Status>>>(call: impl Fn() -> F) -> Result<T, Status> {
+/// Repeats a call until the server gives a response that a retry would not change.
+async fn retry_while_unavailable<T, F: Future<Output = Result<T, Status>>>(call: impl Fn() -> F) -> Result<T, Status> {
     let mut backoff = Backoff::default();
     loop {
         match call().await {
@@ -84,7 +92,7 @@ async fn patiently<T, F: Future<Output = Result<T, Status>>>(call: impl Fn() -> 
                 }
                 backoff.wait().await;
             }
-            answer => return answer,
+            response => return response,
         }
     }
 }

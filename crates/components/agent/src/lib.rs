@@ -1,6 +1,20 @@
-//! A node: its registration, its heartbeats and its pods. Internal: see `docs/stability.md`.
+//! The node agent, which is Coracle's kubelet. It registers one Node, renews its Lease, reports its status, runs the
+//! pods that are bound to it, and serves their logs, `exec` and `port-forward`.
+//!
+//! The entry points are:
+//!
+//! - [`run`], which runs the agent of one [`Machine`].
+//! - [`JoinFlags::run`], which obtains the node's credential before that.
+//! - [`runtime`], the interface to whatever runs containers. The simulated runtime is built in, and a test controls it
+//!   through [`Simulation`].
+//!
+//! The agent reaches the cluster only through `coracle-client`. It must not know the API server's internals, the store,
+//! or any runtime of real containers: the program hands such a runtime in.
+//!
+//! The crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
+mod agent;
 mod config;
 mod join;
 pub mod lifecycle;
@@ -11,65 +25,44 @@ pub mod runtime;
 mod simulation;
 mod streams;
 
-use std::sync::Arc;
-
-use coracle_api::{Clock, ObjectKey};
-use coracle_client::{Client, Context, EventRecorder, Informer, Selection};
+use coracle_client::{Context, Informer, Selection};
 use coracle_objects::{Node, Pod};
 use futures::future::BoxFuture;
 
+use self::agent::Agent;
 pub use self::config::{Config, RuntimeConfig, RuntimeKind, parse_capacity};
 pub use self::join::JoinFlags;
 pub use self::machine::{Machine, MachineFlags, SystemInfo, parse_label, parse_taint};
-use self::runtime::{ExternalRuntime, NodeContext, Runtime, Simulated};
-pub use self::simulation::{Order, Rule, Simulation};
+use self::runtime::{ExternalRuntime, NodeContext, Runtime};
+use self::simulation::SimulatedRuntime;
+pub use self::simulation::{ContainerCommand, PodRule, Simulation};
 
-/// What the agent's parts share.
-struct Agent {
-    client: Client,
-    clock: Clock,
-    recorder: EventRecorder,
-    config: Config,
-    machine: Machine,
-    runtime: Box<dyn Runtime>,
-    /// This node alone.
-    nodes: Informer<Node>,
-    /// This node's pods alone.
-    pods: Informer<Pod>,
-}
-
-impl Agent {
-    fn key(&self) -> ObjectKey {
-        ObjectKey::cluster(&self.machine.name)
-    }
-
-    fn node(&self) -> Option<Arc<Node>> {
-        self.nodes.get(&self.key())
-    }
-}
-
-/// Runs until it is dropped. It fails only if the API server finds the node invalid, or the runtime cannot be set up.
+/// Runs the agent of one node until the future is dropped. Without a `runtime`, its containers are simulated.
+///
+/// It fails only if the API server finds the Node invalid, or if the runtime cannot be set up. It retries any other
+/// error.
 pub fn run(
     context: Context,
     config: Config,
     machine: Machine,
     runtime: Option<ExternalRuntime>,
 ) -> BoxFuture<'static, anyhow::Result<()>> {
-    Box::pin(work(context, config, machine, runtime))
+    Box::pin(run_agent(context, config, machine, runtime))
 }
 
-async fn work(
+async fn run_agent(
     context: Context,
     config: Config,
     mut machine: Machine,
     runtime: Option<ExternalRuntime>,
 ) -> anyhow::Result<()> {
-    let turn = machine.turn.take();
-    let own = |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
-    let nodes: Informer<Node> = context.informers.selected(&context.client, own("metadata.name"));
-    let pods: Informer<Pod> = context.informers.selected(&context.client, own("spec.nodeName"));
+    let startup_permit = machine.startup_permit.take();
+    let selecting_this_node =
+        |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
+    let nodes: Informer<Node> = context.informers.selected(&context.client, selecting_this_node("metadata.name"));
+    let pods: Informer<Pod> = context.informers.selected(&context.client, selecting_this_node("spec.nodeName"));
     let runtime: Box<dyn Runtime> = match runtime {
-        None => Box::new(Simulated::new(context.clock.clone(), machine.simulation.clone())),
+        None => Box::new(SimulatedRuntime::new(context.clock.clone(), machine.simulation.clone())),
         Some(ExternalRuntime { provider, cluster }) => {
             let node =
                 NodeContext { context: &context, node_name: &machine.name, nodes: nodes.clone(), pods: pods.clone() };
@@ -86,23 +79,26 @@ async fn work(
         config,
         machine,
     };
-    let reported = node::register(&agent).await?;
-    if turn.is_some() {
+    let last_report = node::register(&agent).await?;
+    if startup_permit.is_some() {
         agent.pods.wait_for_sync().await;
     }
-    let prepared = tokio::select! {
+    let runtime_address = tokio::select! {
         biased;
         address = agent.runtime.prepare() => address?,
+        // Setting a runtime up can take longer than the node controller's grace period, so heartbeats start now.
         () = Box::pin(node::renew_lease(&agent)) => None,
     };
-    if let Some(address) = prepared {
-        (agent.machine.internal_ip, agent.machine.external_ip) = (address, address);
+    if let Some(address) = runtime_address {
+        agent.machine.internal_ip = address;
+        agent.machine.external_ip = address;
     }
-    let report = node::report(&agent, reported, turn);
-    tokio::join!(report, node::renew_lease(&agent), pods::run(&agent), streams::run(&agent));
+    let status_updates = node::update_status_periodically(&agent, last_report, startup_permit);
+    tokio::join!(status_updates, node::renew_lease(&agent), pods::run(&agent), streams::run(&agent));
     Ok(())
 }
 
+/// Builds a test's input from JSON.
 #[cfg(test)]
 fn parse<T: serde::de::DeserializeOwned>(json: serde_json::Value) -> T {
     serde_json::from_value(json).unwrap()

@@ -1,4 +1,4 @@
-//! What sets one node apart from the others.
+//! What distinguishes one node from the others: its name, addresses, labels and capacity.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -9,10 +9,11 @@ use coracle_objects::ResourceList;
 use coracle_objects::node::{BETA_REGION_LABEL, BETA_ZONE_LABEL, HOSTNAME_LABEL, REGION_LABEL, Taint, ZONE_LABEL};
 use serde_json::json;
 
-use crate::Simulation;
+use crate::simulation::Simulation;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// The flags that describe the node of a separate agent.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "This node", about = None, long_about = None)]
 pub struct MachineFlags {
@@ -20,10 +21,10 @@ pub struct MachineFlags {
     #[arg(long, value_name = "NAME")]
     hostname_override: Option<String>,
     /// The node's InternalIP [default: the address of the host's name]
-    #[arg(long, value_name = "IP", value_parser = address)]
+    #[arg(long, value_name = "IP", value_parser = parse_address)]
     node_ip: Option<IpAddr>,
     /// The node's ExternalIP [default: its InternalIP]
-    #[arg(long, value_name = "IP", value_parser = address)]
+    #[arg(long, value_name = "IP", value_parser = parse_address)]
     node_external_ip: Option<IpAddr>,
     /// Labels for the node, if this agent creates it: disk=ssd,tier=web
     #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = parse_label)]
@@ -35,33 +36,46 @@ pub struct MachineFlags {
     #[arg(long, value_name = "BOOL", default_value = "true", num_args = 0..=1, default_missing_value = "true")]
     register_node: std::primitive::bool,
     /// The value of the node's zone labels
-    #[arg(long, value_parser = label_value)]
+    #[arg(long, value_parser = parse_label_value)]
     zone: Option<String>,
     /// The value of the node's region labels
-    #[arg(long, value_parser = label_value)]
+    #[arg(long, value_parser = parse_label_value)]
     region: Option<String>,
     /// The value of the node's instance-type labels
-    #[arg(long, value_name = "TYPE", value_parser = label_value)]
+    #[arg(long, value_name = "TYPE", value_parser = parse_label_value)]
     instance_type: Option<String>,
 }
 
+/// The computer, real or simulated, that an agent registers as a Node.
 #[derive(Clone, Debug)]
 pub struct Machine {
+    /// The name of the Node.
     pub name: String,
+    /// The Node's InternalIP, which is also the `hostIP` of its pods.
     pub internal_ip: IpAddr,
+    /// The Node's ExternalIP.
     pub external_ip: IpAddr,
+    /// The value of the zone labels.
     pub zone: Option<String>,
+    /// The value of the region labels.
     pub region: Option<String>,
+    /// The value of the instance-type labels.
     pub instance_type: Option<String>,
-    /// Like `taints`, these apply only when the agent creates the node.
+    /// More labels. The agent sets them only if it creates the Node.
     pub labels: Labels,
+    /// Taints. The agent sets them only if it creates the Node.
     pub taints: Vec<Taint>,
+    /// The machine's own resources, which `--capacity` overrides.
     pub capacity: ResourceList,
+    /// The handle by which a test controls the machine's simulated containers.
     pub simulation: Arc<Simulation>,
-    /// With this, the agent dials its stream for logs only once it is told to.
-    pub summons: Option<Arc<tokio::sync::Notify>>,
-    /// Held until the agent has listed its pods and tried to report its node.
-    pub turn: Option<Arc<tokio::sync::OwnedSemaphorePermit>>,
+    /// If this is set, the agent opens its stream for logs and `exec` only once it is notified. That spares a cluster
+    /// of thousands of nodes as many idle streams.
+    pub stream_trigger: Option<Arc<tokio::sync::Notify>>,
+    /// A permit that limits how many agents start at once. The agent holds it until it has listed its pods and tried to
+    /// report its node's status.
+    pub startup_permit: Option<Arc<tokio::sync::OwnedSemaphorePermit>>,
+    /// Whether the agent creates the Node if it is missing.
     pub(crate) registers: bool,
     pub(crate) os: &'static str,
     pub(crate) os_image: String,
@@ -77,14 +91,14 @@ pub struct SystemInfo {
     pub os_image: String,
 }
 
-fn capacity(cores: i64, bytes: i64) -> ResourceList {
+fn cpu_and_memory(cores: i64, bytes: i64) -> ResourceList {
     [("cpu".to_owned(), Quantity::from_units(cores)), ("memory".to_owned(), Quantity::from_bytes(bytes))].into()
 }
 
 impl Machine {
-    /// A Linux machine with 4 cores and 8 GiB, whatever the host is.
+    /// Describes a Linux machine with 4 cores and 8 GiB of memory, whatever computer this runs on.
     pub fn simulated(name: &str, ip: IpAddr) -> Self {
-        let mut capacity = capacity(4, 8 << 30);
+        let mut capacity = cpu_and_memory(4, 8 << 30);
         capacity.insert("ephemeral-storage".to_owned(), Quantity::from_bytes(100 << 30));
         Self {
             name: name.to_owned(),
@@ -97,8 +111,8 @@ impl Machine {
             taints: Vec::new(),
             capacity,
             simulation: Arc::default(),
-            summons: None,
-            turn: None,
+            stream_trigger: None,
+            startup_permit: None,
             registers: true,
             os: "linux",
             os_image: "Coracle simulated machine".to_owned(),
@@ -106,21 +120,21 @@ impl Machine {
         }
     }
 
-    /// The host, except where a flag says otherwise.
+    /// Describes this computer, except where a flag says otherwise.
     pub async fn detect(flags: MachineFlags, system: SystemInfo) -> anyhow::Result<Self> {
         let uname = rustix::system::uname();
         let host = uname.nodename().to_string_lossy();
         let name = flags.hostname_override.as_deref().unwrap_or(&host).trim().to_ascii_lowercase();
-        if let Some(why) = names::dns_subdomain(&name).into_iter().chain(names::label_value(&name)).next() {
-            anyhow::bail!("{name:?} cannot name a node: {why}. Choose a name with --hostname-override");
+        if let Some(problem) = names::dns_subdomain(&name).into_iter().chain(names::label_value(&name)).next() {
+            anyhow::bail!("{name:?} cannot name a node: {problem}. Choose a name with --hostname-override");
         }
         let internal_ip = match flags.node_ip {
             Some(ip) => ip,
-            None => address_of(&host).await.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+            None => resolve_host(&host).await.unwrap_or(Ipv4Addr::LOCALHOST.into()),
         };
 
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let mut capacity = capacity(cores.try_into()?, system.memory_bytes.try_into()?);
+        let mut capacity = cpu_and_memory(cores.try_into()?, system.memory_bytes.try_into()?);
         if let Ok(disk) = rustix::fs::statvfs("/") {
             let bytes = disk.f_blocks.saturating_mul(disk.f_frsize).try_into().unwrap_or(i64::MAX);
             capacity.insert("ephemeral-storage".to_owned(), Quantity::from_bytes(bytes));
@@ -136,8 +150,8 @@ impl Machine {
             taints: flags.register_with_taints,
             capacity,
             simulation: Arc::default(),
-            summons: None,
-            turn: None,
+            stream_trigger: None,
+            startup_permit: None,
             registers: flags.register_node,
             os: if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS },
             os_image: system.os_image,
@@ -145,6 +159,7 @@ impl Machine {
         })
     }
 
+    /// Returns the processor's architecture under the name that Go gives it.
     pub(crate) fn architecture(&self) -> &'static str {
         match std::env::consts::ARCH {
             "x86_64" => "amd64",
@@ -153,7 +168,7 @@ impl Machine {
         }
     }
 
-    /// The labels that the agent sets whenever it starts, under their current and their beta names.
+    /// Returns the labels that the agent sets whenever it starts, under their current and their beta names.
     pub(crate) fn standard_labels(&self) -> Labels {
         let pairs = [
             (["kubernetes.io/os", "beta.kubernetes.io/os"], Some(self.os)),
@@ -172,31 +187,32 @@ impl Machine {
     }
 }
 
-async fn address_of(host: &str) -> Option<IpAddr> {
-    let found = tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((host, 0))).await.ok()?.ok()?;
-    found.map(|socket| socket.ip()).find(|ip| ip.is_ipv4() && !ip.is_loopback())
+/// Resolves a host name to an IPv4 address that other machines can reach.
+async fn resolve_host(host: &str) -> Option<IpAddr> {
+    let addresses = tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((host, 0))).await.ok()?.ok()?;
+    addresses.map(|socket| socket.ip()).find(|ip| ip.is_ipv4() && !ip.is_loopback())
 }
 
-fn address(text: &str) -> Result<IpAddr, &'static str> {
-    let usable = |ip: &IpAddr| !ip.is_unspecified() && !ip.is_multicast();
-    text.parse().ok().filter(usable).ok_or("expected the address of one machine, such as 192.168.1.10")
+fn parse_address(text: &str) -> Result<IpAddr, &'static str> {
+    let is_usable = |ip: &IpAddr| !ip.is_unspecified() && !ip.is_multicast();
+    text.parse().ok().filter(is_usable).ok_or("expected the address of one machine, such as 192.168.1.10")
 }
 
-fn checked(what: &str, text: &str, check: names::Check) -> Result<String, String> {
-    check(text).first().map_or_else(|| Ok(text.to_owned()), |why| Err(format!("the {what} is invalid: {why}")))
+fn validate(what: &str, text: &str, check: names::Check) -> Result<String, String> {
+    check(text).first().map_or_else(|| Ok(text.to_owned()), |problem| Err(format!("the {what} is invalid: {problem}")))
 }
 
-fn label_value(text: &str) -> Result<String, String> {
-    checked("value", text, names::label_value)
+fn parse_label_value(text: &str) -> Result<String, String> {
+    validate("value", text, names::label_value)
 }
 
-/// Reads `KEY=VALUE`.
+/// Parses one `KEY=VALUE` of `--node-labels`.
 pub fn parse_label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("expected a key and a value, such as disk=ssd")?;
-    Ok((checked("key", key.trim(), names::qualified_name)?, label_value(value.trim())?))
+    Ok((validate("key", key.trim(), names::qualified_name)?, parse_label_value(value.trim())?))
 }
 
-/// Reads `KEY[=VALUE]:EFFECT`.
+/// Parses one `KEY[=VALUE]:EFFECT` of `--register-with-taints`.
 pub fn parse_taint(text: &str) -> Result<Taint, String> {
     let (pair, effect) = text.rsplit_once(':').unwrap_or((text, ""));
     let effect = serde_json::from_value(json!(effect))
@@ -219,7 +235,8 @@ mod tests {
             ("=b:NoSchedule", None),
             ("a=b c:NoSchedule", None),
         ] {
-            let parsed = parse_taint(text).ok().map(|it| format!("{} {} {:?}", it.key, it.value, it.effect));
+            let parsed =
+                parse_taint(text).ok().map(|taint| format!("{} {} {:?}", taint.key, taint.value, taint.effect));
             assert_eq!(parsed.as_deref(), expected, "{text}");
         }
     }

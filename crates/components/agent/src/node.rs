@@ -1,150 +1,152 @@
-//! The agent's Node: creating or adopting it, and keeping its status true.
+//! Creates or adopts the agent's Node, and keeps its status up to date.
 
+mod interval;
 mod lease;
-mod rhythm;
+mod retry;
 mod status;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::{Reason, Result, Status, Time};
-use coracle_client::{Backoff, Patch};
+use coracle_api::{Reason, Result, Time};
+use coracle_client::Patch;
 use coracle_objects::{Node, Resource};
 use futures::FutureExt;
 use serde_json::json;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
+use self::interval::Interval;
 pub(crate) use self::lease::renew_lease;
-use self::rhythm::Rhythm;
-use self::status::{REGISTERED_BY, Report};
-use crate::Agent;
+use self::retry::Retry;
+use self::status::{REGISTERED_BY_ANNOTATION, StatusReport};
+use crate::agent::Agent;
 
-/// Retries a call for as long as it takes, and complains once for each new error.
-#[derive(Default)]
-struct Persistence {
-    backoff: Backoff,
-    last: Option<Status>,
-}
-
-impl Persistence {
-    async fn after(&mut self, error: Status, agent: &Agent, task: &str) {
-        if self.last.as_ref() != Some(&error) && !error.is_conflict() && !error.is_not_found() {
-            tracing::warn!(node = agent.machine.name, error = error.to_string(), "cannot {task}; will keep trying");
-        }
-        self.last = Some(error);
-        let mut nudges = agent.machine.simulation.nudges();
-        tokio::select! {
-            () = self.backoff.wait() => {}
-            _ = nudges.changed() => {}
-        }
-    }
-}
-
-/// Creates the node unless it exists. This happens only at the start: a deleted node stays deleted.
-pub(crate) async fn register(agent: &Agent) -> anyhow::Result<Reported> {
-    let mut persistence = Persistence::default();
-    let reported = loop {
-        let error = match create(agent).await {
-            Ok(reported) => break reported,
+/// Creates the Node unless it exists, and waits until the informer has it. The agent does this only when it starts, so
+/// a Node that is deleted later stays deleted, as in Kubernetes.
+pub(crate) async fn register(agent: &Agent) -> anyhow::Result<Option<LastReport>> {
+    let mut retry = Retry::default();
+    let last_report = loop {
+        let error = match create_if_missing(agent).await {
+            Ok(last_report) => break last_report,
             Err(error) => error,
         };
         anyhow::ensure!(error.reason != Reason::Invalid, "cannot register the node: {error}");
-        persistence.after(error, agent, "register").await;
+        retry.wait_after(error, agent, "register").await;
     };
     let node = agent.nodes.wait_for(|_| agent.node()).await;
     agent.recorder.normal(node.reference(), "Starting", "Starting the agent");
-    Ok(reported)
+    Ok(last_report)
 }
 
-async fn create(agent: &Agent) -> Result<Reported> {
+/// Creates the Node if it is missing and the agent may. A new Node carries the first status report.
+async fn create_if_missing(agent: &Agent) -> Result<Option<LastReport>> {
     let machine = &agent.machine;
     if !machine.registers {
         tracing::info!(node = machine.name, "looking for a node that an administrator made");
         return Ok(None);
     }
-    // Far cheaper for the server than a create that it refuses, which counts when thousands restart together.
-    if agent.client.get(&Node::RESOURCE, &agent.key()).await.is_ok() {
+    // A get costs the API server far less than a create that it rejects. That matters when thousands of agents restart
+    // together.
+    if agent.client.get(&Node::RESOURCE, &agent.node_key()).await.is_ok() {
         return Ok(None);
     }
     let mut labels = machine.labels.clone();
     labels.extend(machine.standard_labels());
     let node = json!({
-        "metadata": {"name": machine.name, "labels": labels, "annotations": {REGISTERED_BY: "agent"}},
+        "metadata": {"name": machine.name, "labels": labels, "annotations": {REGISTERED_BY_ANNOTATION: "agent"}},
         "spec": {"taints": machine.taints},
-        "status": report_on(agent, &Node::default(), true).to_json(agent.clock.now()),
+        "status": status_report(agent, &Node::default(), true).to_json(agent.clock.now()),
     });
     match agent.client.create(&Node::RESOURCE, "", &node).await {
         Err(error) if error.is_already_exists() => Ok(None),
-        created => Ok(Some((created?.uid, agent.clock.now()))),
+        created => Ok(Some(LastReport { node_uid: created?.uid, time: agent.clock.now() })),
     }
 }
 
-fn report_on<'a>(agent: &'a Agent, node: &'a Node, starting: bool) -> Report<'a> {
-    Report::new(&agent.machine, &agent.config, agent.runtime.version(), node, starting)
+fn status_report<'a>(agent: &'a Agent, node: &'a Node, is_first_report: bool) -> StatusReport<'a> {
+    StatusReport::new(&agent.machine, &agent.config, agent.runtime.version(), node, is_first_report)
 }
 
-/// The uid of the node that was last reported on, and when.
-type Reported = Option<(String, Time)>;
+/// The last status that the agent wrote.
+pub(crate) struct LastReport {
+    /// The uid of the Node. A Node that was deleted and created again needs a first report of its own.
+    node_uid: String,
+    time: Time,
+}
 
-/// The turn is held over the first write, or the next agents would start faster than their writes are answered.
-pub(crate) async fn report(agent: &Agent, mut reported: Reported, mut turn: Option<Arc<OwnedSemaphorePermit>>) {
-    let urgent = Arc::new(Notify::new());
-    let _following = agent.nodes.on_change({
-        let urgent = urgent.clone();
+/// Keeps the Node's status up to date, and never returns.
+///
+/// The start-up permit is held until the first update has succeeded. Otherwise the next agents would start faster than
+/// the API server answers their writes.
+pub(crate) async fn update_status_periodically(
+    agent: &Agent,
+    mut last_report: Option<LastReport>,
+    mut startup_permit: Option<Arc<OwnedSemaphorePermit>>,
+) {
+    // Do not wait for the next tick if someone has changed the capacity, or the node controller has given the node up.
+    let update_now = Arc::new(Notify::new());
+    let _subscription = agent.nodes.on_change({
+        let update_now = update_now.clone();
         move |before, after| {
-            let same = before.zip(after).is_some_and(|(old, new)| old.status.capacity == new.status.capacity);
-            if !same || after.is_some_and(|node| status::is_thought_lost(node)) {
-                urgent.notify_one();
+            let is_capacity_unchanged =
+                before.zip(after).is_some_and(|(old, new)| old.status.capacity == new.status.capacity);
+            if !is_capacity_unchanged || after.is_some_and(|node| status::is_readiness_unknown(node)) {
+                update_now.notify_one();
             }
         }
     });
     let config = &agent.config;
     let period = config.node_status_update_frequency.min(config.node_status_report_frequency);
-    let mut rhythm = Rhythm::new(period, config.head_start, agent.clock.now());
-    let mut head_start = config.node_status_report_frequency.mul_f64(config.head_start);
+    let mut interval = Interval::new(period, config.phase_offset, agent.clock.now());
+    let mut early_by = config.node_status_report_frequency.mul_f64(config.phase_offset);
     loop {
-        let mut persistence = Persistence::default();
-        while let Err(error) = report_once(agent, &mut reported, &mut head_start).inspect(|_| drop(turn.take())).await {
-            persistence.after(error, agent, "report the node's status").await;
+        let mut retry = Retry::default();
+        while let Err(error) =
+            update_status(agent, &mut last_report, &mut early_by).inspect(|_| drop(startup_permit.take())).await
+        {
+            retry.wait_after(error, agent, "report the node's status").await;
         }
         tokio::select! {
-            () = agent.clock.sleep_until_coalesced(rhythm.next(agent.clock.now())) => {}
-            () = urgent.notified() => {}
+            () = agent.clock.sleep_until_coalesced(interval.next(agent.clock.now())) => {}
+            () = update_now.notified() => {}
         }
     }
 }
 
-/// The second report comes sooner by `head_start`.
-async fn report_once(agent: &Agent, reported: &mut Reported, head_start: &mut Duration) -> Result<()> {
+/// Writes the Node's status if it is wrong, or if the last report is older than `--node-status-report-frequency`.
+///
+/// The second report comes sooner by `early_by`, which spreads out the agents that started together.
+async fn update_status(agent: &Agent, last_report: &mut Option<LastReport>, early_by: &mut Duration) -> Result<()> {
     let Some(node) = agent.node() else {
-        if reported.take().is_some() {
+        if last_report.take().is_some() {
             tracing::warn!(node = agent.machine.name, "the node was deleted; restart the agent to register it again");
         }
         return Ok(());
     };
-    let (now, uid) = (agent.clock.now(), &node.metadata.uid);
-    let last = reported.as_ref().filter(|(of, _)| of == uid).map(|(_, time)| *time);
-    let report = report_on(agent, &node, last.is_none());
-    let is_recent = |last| now.since(last) + *head_start < agent.config.node_status_report_frequency;
-    if last.is_some_and(is_recent) && !report.is_news() {
+    let now = agent.clock.now();
+    let uid = &node.metadata.uid;
+    let last_time = last_report.as_ref().filter(|report| report.node_uid == *uid).map(|report| report.time);
+    let report = status_report(agent, &node, last_time.is_none());
+    let is_recent = |last_time| now.since(last_time) + *early_by < agent.config.node_status_report_frequency;
+    if last_time.is_some_and(is_recent) && !report.differs_from_node() {
         return Ok(());
     }
-    if last.is_none() {
+    if last_time.is_none() {
         let labels = agent.machine.standard_labels();
         if labels.iter().any(|(key, value)| node.metadata.labels.get(key) != Some(value)) {
             let patch = Patch::merge(json!({"metadata": {"labels": labels}})).if_uid(uid);
-            agent.client.patch(&Node::RESOURCE, &agent.key(), patch).await?;
+            agent.client.patch(&Node::RESOURCE, &agent.node_key(), patch).await?;
         }
     }
     let patch = Patch::strategic(json!({"status": report.to_json(now)})).to_status().if_uid(uid);
-    agent.client.patch(&Node::RESOURCE, &agent.key(), patch).await?;
+    agent.client.patch(&Node::RESOURCE, &agent.node_key(), patch).await?;
     if !node.is_ready() {
         let message = format!("Node {} status is now: NodeReady", agent.machine.name);
         agent.recorder.normal(node.reference(), "NodeReady", message);
     }
-    if last.is_some() {
-        *head_start = Duration::ZERO;
+    if last_time.is_some() {
+        *early_by = Duration::ZERO;
     }
-    *reported = Some((uid.clone(), now));
+    *last_report = Some(LastReport { node_uid: uid.clone(), time: now });
     Ok(())
 }

@@ -1,8 +1,9 @@
-//! Brings each of the node's pods to the state that it should be in, and reports on it.
+//! The pod workers. They admit each pod that is bound to the node, sync it whenever something changes, and write its
+//! status.
 
-mod inputs;
-mod ledger;
-mod steps;
+mod allocations;
+mod dependencies;
+mod sync;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,135 +14,145 @@ use coracle_objects::pod::Phase;
 use coracle_objects::{Node, Pod, Resource, View};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tracing::Instrument;
 
-use self::inputs::Watches;
-use self::ledger::Ledger;
-use crate::Agent;
-use crate::lifecycle::{History, Situation, status_patch};
+use self::allocations::NodeAllocations;
+use self::sync::{AdmittedPod, SyncContext};
+use crate::agent::Agent;
+use crate::lifecycle::{PodState, pod_status, status_patch};
 
+/// How many of a node's pods are synced at once.
 const WORKERS: usize = 8;
 
-struct Pods<'a> {
+struct PodManager<'a> {
     agent: &'a Agent,
     queue: WorkQueue,
-    ledger: Arc<Mutex<Ledger>>,
-    /// A pod's entry is taken out while it is worked on.
-    admitted: Mutex<HashMap<ObjectKey, Admitted>>,
+    allocations: Arc<Mutex<NodeAllocations>>,
+    /// The pods that have passed admission. A worker takes a pod's entry out during its sync, so that the lock is not
+    /// held across an await.
+    admitted: Mutex<HashMap<ObjectKey, AdmittedPod>>,
 }
 
-#[derive(Default)]
-struct Admitted {
-    uid: String,
-    history: History,
-    watches: Watches,
-    /// The warnings that held at the last look, which are not repeated while they last.
-    warned: Vec<String>,
-}
-
+/// Runs the pod workers and the runtime's background work, and never returns.
 pub(crate) async fn run(agent: &Agent) {
     agent.pods.wait_for_sync().await;
-    let (queue, ledger) =
-        (WorkQueue::new("pods", &agent.clock).with_metrics(agent.client.metrics()), Arc::<Mutex<Ledger>>::default());
-    agent.runtime.reserved_addresses().into_iter().for_each(|ip| ledger.lock().reserve(ip));
-    // The ledger follows the watch itself, so that it has seen each departure that the scheduler counted on.
-    let _pods = agent.pods.on_change({
-        let (queue, ledger) = (queue.clone(), ledger.clone());
+    let queue = WorkQueue::new("pods", &agent.clock).with_metrics(agent.client.metrics());
+    let allocations = Arc::<Mutex<NodeAllocations>>::default();
+    agent.runtime.reserved_addresses().into_iter().for_each(|ip| allocations.lock().reserve(ip));
+    // The allocations follow the watch directly, not through the queue. Otherwise a new pod could be rejected for lack
+    // of room that the scheduler had already seen another pod give up.
+    let _pod_subscription = agent.pods.on_change({
+        let queue = queue.clone();
+        let allocations = allocations.clone();
         move |before, after| {
             if let Some(pod) = after.or(before) {
-                ledger.lock().observe(pod, after.is_some());
+                allocations.lock().observe(pod, after.is_some());
                 queue.add(pod.key());
             }
         }
     });
-    let _node = agent.nodes.on_change({
-        let (queue, pods) = (queue.clone(), agent.pods.clone());
+    // Pods cannot get addresses until the node has a subnet, so sync them all when that changes.
+    let _node_subscription = agent.nodes.on_change({
+        let queue = queue.clone();
+        let pods = agent.pods.clone();
         move |before, after| {
             if before.map(|node| &node.spec.pod_cidr) != after.map(|node| &node.spec.pod_cidr) {
                 pods.all().iter().for_each(|pod| queue.add(pod.key()));
             }
         }
     });
-    let pods = Pods { agent, queue, ledger, admitted: Mutex::default() };
-    let mut nudges = agent.machine.simulation.nudges();
-    let nudged = async {
-        while nudges.changed().await.is_ok() {
-            agent.pods.all().iter().for_each(|pod| pods.queue.add(pod.key()));
+    let manager = PodManager { agent, queue, allocations, admitted: Mutex::default() };
+    let mut resyncs = agent.machine.simulation.subscribe_to_resyncs();
+    let resyncing = async {
+        while resyncs.changed().await.is_ok() {
+            agent.pods.all().iter().for_each(|pod| manager.queue.add(pod.key()));
         }
     };
-    let attending = agent.runtime.attend(pods.queue.clone());
-    tokio::join!(pods.queue.run(WORKERS, |key| pods.reconcile(key)), nudged, attending);
+    let runtime_tasks = agent.runtime.run_background_tasks(manager.queue.clone());
+    let reconcile = |key: ObjectKey| {
+        let span = tracing::debug_span!("sync_pod", node = agent.machine.name, pod = %key);
+        manager.reconcile(key).instrument(span)
+    };
+    tokio::join!(manager.queue.run(WORKERS, reconcile), resyncing, runtime_tasks);
 }
 
-impl Pods<'_> {
+impl PodManager<'_> {
+    /// Cleans up after a pod that is gone or finished, admits one that is new, and syncs one that is active.
     async fn reconcile(&self, key: ObjectKey) -> Result<Requeue> {
         let pod = self.agent.pods.get(&key);
-        let known = self.admitted.lock().get(&key).map(|admitted| admitted.uid.clone());
-        if let Some(uid) = known
+        let existing = self.admitted.lock().get(&key).map(|admitted| admitted.uid.clone());
+        if let Some(uid) = existing
             && pod.as_ref().is_none_or(|pod| pod.metadata.uid != uid || pod.is_finished())
         {
-            let stays = pod.as_ref().is_some_and(|pod| pod.metadata.uid == uid && !pod.metadata.is_deleting());
+            let keeps_logs = pod.as_ref().is_some_and(|pod| pod.metadata.uid == uid && !pod.metadata.is_deleting());
             let runtime = &self.agent.runtime;
-            if stays { runtime.retire(&uid) } else { runtime.remove(&uid) }.await.map_err(Status::internal)?;
-            self.ledger.lock().release(&uid);
+            let cleanup = if keeps_logs { runtime.stop_sandbox(&uid) } else { runtime.remove_sandbox(&uid) };
+            cleanup.await.map_err(Status::internal)?;
+            self.allocations.lock().release(&uid);
             self.admitted.lock().remove(&key);
         }
         let Some(pod) = pod else { return Ok(Requeue::OnChange) };
         if pod.is_finished() {
             return self.finish_deletion(&pod).await.map(|()| Requeue::OnChange);
         }
-        let known = self.admitted.lock().remove(&key);
-        let mut admitted = match known {
+        let existing = self.admitted.lock().remove(&key);
+        let mut admitted = match existing {
             Some(admitted) => admitted,
             None if self.admit(&pod).await? => {
-                let history = History::new(pod.status.start_time.unwrap_or(self.agent.clock.now()));
-                Admitted { uid: pod.metadata.uid.clone(), history, ..Admitted::default() }
+                AdmittedPod::new(pod.metadata.uid.clone(), pod.status.start_time.unwrap_or(self.agent.clock.now()))
             }
             None => return Ok(Requeue::OnChange),
         };
-        let outcome = self.sync(&pod, &mut admitted).await;
+        let result = self.sync(&pod, &mut admitted).await;
         self.admitted.lock().insert(key, admitted);
-        outcome
+        result
     }
 
-    /// A pod that an earlier agent started is not judged again. One that is refused has failed for good.
+    /// Returns whether the pod may run on this node. A rejected pod is marked Failed, which is final. A pod that an
+    /// earlier agent started is not checked again.
     async fn admit(&self, pod: &Pod) -> Result<bool> {
         if pod.status.start_time.is_some() || pod.metadata.is_deleting() {
             return Ok(true);
         }
         let agent = self.agent;
-        if agent.node().is_some_and(|node| self.ledger.lock().admit(pod, &node).is_ok()) {
+        if agent.node().is_some_and(|node| self.allocations.lock().admit(pod, &node).is_ok()) {
             return Ok(true);
         }
-        // The scheduler may have seen a newer node than the cache has.
-        let Some(node) = agent.client.get_uncached::<Node>(&agent.key()).await? else { return Ok(false) };
-        let Err((reason, why)) = self.ledger.lock().admit(pod, &node) else { return Ok(true) };
+        // The scheduler may have seen a newer Node than the informer has, so read it from the server before rejecting
+        // the pod.
+        let Some(node) = agent.client.get_uncached::<Node>(&agent.node_key()).await? else { return Ok(false) };
+        let Err((reason, detail)) = self.allocations.lock().admit(pod, &node) else { return Ok(true) };
         let status = json!({
             "phase": Phase::Failed,
             "reason": reason,
-            "message": format!("Pod was rejected: {why}"),
+            "message": format!("Pod was rejected: {detail}"),
             "startTime": agent.clock.now(),
             "observedGeneration": pod.metadata.generation,
         });
         self.write_status(pod, json!({"status": status})).await?;
-        agent.recorder.warning(pod.reference(), &reason, why);
+        agent.recorder.warning(pod.reference(), &reason, detail);
         Ok(false)
     }
 
-    async fn sync(&self, pod: &Pod, admitted: &mut Admitted) -> Result<Requeue> {
-        let (sandbox, now) = steps::take_all(self, pod, admitted).await?;
-        let situation = Situation { pod, sandbox: sandbox.as_ref(), history: &admitted.history, now };
-        if let Some(patch) = status_patch(pod, &situation.status(self.agent.machine.internal_ip)) {
+    /// Carries out the actions that are due, writes the status if it has changed, and says when to sync again.
+    async fn sync(&self, pod: &Pod, admitted: &mut AdmittedPod) -> Result<Requeue> {
+        let context = SyncContext { agent: self.agent, queue: &self.queue, allocations: &self.allocations };
+        let (sandbox, now) = sync::run_actions(context, pod, admitted).await?;
+        let state = PodState { pod, sandbox: sandbox.as_ref(), history: &admitted.history, now };
+        if let Some(patch) = status_patch(pod, &pod_status(&state, self.agent.machine.internal_ip)) {
             self.write_status(pod, patch).await?;
         }
-        Ok(situation.next_look().into())
+        Ok(state.next_sync_time().into())
     }
 
     async fn write_status(&self, pod: &Pod, patch: Value) -> Result<()> {
+        tracing::debug!("writing the pod's status");
         let patch = Patch::strategic(patch).to_status().if_revision(pod.metadata.resource_version);
         self.agent.client.patch(&Pod::RESOURCE, &pod.key(), patch).await.map(drop)
     }
 
-    /// The last act, once the pod's final status is stored.
+    /// Removes a terminating pod from the API. It is called only after the pod's final status is stored, so that
+    /// watchers see that status.
     async fn finish_deletion(&self, pod: &Pod) -> Result<()> {
         if pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0) {
             let if_uid = pod.metadata.uid.clone();

@@ -1,8 +1,8 @@
-//! The stream that the agent dials out, on which the API server asks for logs, commands and ports.
+//! Serves logs, `exec` and `port-forward`. The agent listens on no port: it opens one gRPC stream to the API server,
+//! which sends its requests over that stream.
 
-mod console;
+mod instance;
 mod relay;
-mod subject;
 
 use std::time::Duration;
 
@@ -14,46 +14,49 @@ use coracle_tunnel::{Content, Session, SessionReceiver, SessionSender, Tunnel};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-pub use self::console::{Console, Log, Output, Process, Subject};
-use crate::Agent;
-use crate::runtime::Refusal;
+use crate::agent::Agent;
+use crate::runtime::{Rejection, StreamTarget, StreamingRuntime};
 
-/// How long what a departed client sent may take to reach its container.
-const LINGER: Duration = Duration::from_secs(5);
-/// A stream that ends sooner than this counts as a failed try.
-const SETTLED: Duration = Duration::from_secs(10);
+/// How long a session stays open after its client has left, so that the input that it already sent reaches the
+/// container.
+const LINGER_DURATION: Duration = Duration::from_secs(5);
+/// A stream that ends sooner than this counts as a failed attempt, so the back-off keeps growing.
+const MIN_HEALTHY_STREAM_DURATION: Duration = Duration::from_secs(10);
 
+/// Keeps the stream open, and never returns.
 pub(crate) async fn run(agent: &Agent) {
-    if let Some(summons) = &agent.machine.summons {
-        summons.notified().await;
+    if let Some(stream_trigger) = &agent.machine.stream_trigger {
+        stream_trigger.notified().await;
     }
     let mut backoff = Backoff::default();
     loop {
-        let began = std::time::Instant::now();
-        // Boxed, so that an agent that is never summoned stays small.
+        let opened_at = std::time::Instant::now();
+        // The future is large. Boxing it keeps the agents small that never open their stream.
         if let Err(error) = Box::pin(serve(agent)).await
             && matches!(error.code, 401 | 403)
             && backoff.is_first_failure()
         {
             tracing::warn!(%error, "cannot serve logs, exec or port-forward");
         }
-        if began.elapsed() > SETTLED {
+        if opened_at.elapsed() > MIN_HEALTHY_STREAM_DURATION {
             backoff.reset();
         }
         backoff.wait().await;
     }
 }
 
+/// Opens the stream, and serves its sessions until it ends.
 async fn serve(agent: &Agent) -> coracle_api::Result<()> {
     let (tunnel, outgoing) = Tunnel::new();
     let name = NodeFrame { session: 0, content: Some(Content::Node(agent.machine.name.clone())) };
     let mut incoming = agent.client.serve_node(futures::stream::iter([name]).chain(outgoing).boxed()).await?;
-    let (_closing, mut sessions) = (tunnel.close_on_drop(), FuturesUnordered::new());
+    let _close_on_drop = tunnel.close_on_drop();
+    let mut sessions = FuturesUnordered::new();
     loop {
         tokio::select! {
             frame = incoming.next() => {
                 let Some(Ok(frame)) = frame else { return Ok(()) };
-                sessions.extend(tunnel.receive(frame).map(|(request, session)| attend(agent, request, session)));
+                sessions.extend(tunnel.receive(frame).map(|(request, session)| serve_session(agent, request, session)));
             }
             Some(()) = sessions.next() => {}
             () = tunnel.closed() => return Ok(()),
@@ -61,59 +64,64 @@ async fn serve(agent: &Agent) -> coracle_api::Result<()> {
     }
 }
 
-async fn attend(agent: &Agent, request: SessionRequest, Session { receiver, sender }: Session) {
+/// Serves one session, and tells the API server how it ended.
+async fn serve_session(agent: &Agent, request: SessionRequest, Session { receiver, sender }: Session) {
     let abandoned = async {
         sender.ended().await;
         if !matches!(request.purpose, Some(Purpose::Log(_))) {
-            Clock::system().sleep(LINGER).await;
+            Clock::system().sleep(LINGER_DURATION).await;
         }
     };
     tokio::select! {
         biased;
         () = abandoned => {}
-        outcome = carry_out(agent, &request, receiver, &sender) => sender.end(match outcome {
+        result = handle_request(agent, &request, receiver, &sender) => sender.end(match result {
             Ok(exit_code) => SessionEnd { exit_code, ..SessionEnd::default() },
-            Err(error) => SessionEnd { error: format!("{error:#}"), is_refusal: error.is::<Refusal>(), exit_code: 0 },
+            Err(error) => SessionEnd { error: format!("{error:#}"), is_refusal: error.is::<Rejection>(), exit_code: 0 },
         }),
     }
 }
 
-/// Gives the exit code, if there is a command.
-async fn carry_out(
+/// Carries out a request. Returns the exit code of a command, and 0 for any other request.
+async fn handle_request(
     agent: &Agent,
     request: &SessionRequest,
     receiver: SessionReceiver,
     sender: &SessionSender,
 ) -> anyhow::Result<i32> {
+    // The API server may have seen a newer status of the pod than the informer has.
     agent.pods.wait_for_revision(Revision(request.pod_revision)).await;
     let pod = agent.pods.get(&ObjectKey::new(&request.namespace, &request.pod));
     let pod = pod.filter(|pod| pod.metadata.uid == request.pod_uid);
-    let pod = pod.ok_or_else(|| Refusal(format!("pod {:?} is no longer on this node", request.pod)))?;
-    let (console, container): (&dyn Console, _) = (&*agent.runtime, request.container.as_str());
-    let subject = |run| Subject { pod: &pod, pods: &agent.pods, container, run };
+    let pod = pod.ok_or_else(|| Rejection(format!("pod {:?} is no longer on this node", request.pod)))?;
+    let runtime: &dyn StreamingRuntime = &*agent.runtime;
+    let container = request.container.as_str();
+    let target = |instance_id| StreamTarget { pod: &pod, pods: &agent.pods, container, instance_id };
     let accept = || sender.send(Content::Accepted(SessionMark {}));
     match &request.purpose {
-        Some(Purpose::Log(wanted)) => {
-            let log = console.log(subject(subject::logged(&pod, container, wanted.previous)?), wanted).await?;
+        Some(Purpose::Log(options)) => {
+            let log =
+                runtime.container_logs(target(instance::for_logs(&pod, container, options.previous)?), options).await?;
             accept().await;
-            relay::log(log, sender).await?;
+            relay::copy_log(log, sender).await?;
         }
         Some(Purpose::Exec(command)) => {
-            console.admits("exec")?;
-            let process = console.exec(subject(subject::running(&pod, container)?), command).await?;
+            runtime.check_supported("exec")?;
+            let process = runtime.exec(target(instance::for_exec(&pod, container)?), command).await?;
             accept().await;
-            return relay::process(process, command, receiver, sender).await;
+            return relay::copy_exec(process, command, receiver, sender).await;
         }
+        // Port 0 only asks whether the runtime can forward ports.
         Some(Purpose::Port(0)) => {
-            console.admits("port-forward")?;
+            runtime.check_supported("port-forward")?;
             accept().await;
         }
         Some(Purpose::Port(port)) => {
-            let connection = console.dial(&pod, u16::try_from(*port)?).await?;
+            let connection = runtime.port_forward(&pod, u16::try_from(*port)?).await?;
             accept().await;
-            relay::connection(connection, receiver, sender).await?;
+            relay::copy_port_forward(connection, receiver, sender).await?;
         }
-        None => anyhow::bail!(Refusal("the node's agent is too old for this request".to_owned())),
+        None => anyhow::bail!(Rejection("the node's agent is too old for this request".to_owned())),
     }
     Ok(0)
 }

@@ -1,67 +1,83 @@
-//! Reading the ConfigMaps and Secrets that a pod names, one at a time, as a node's identity allows.
+//! Reads the ConfigMaps and Secrets that a pod names. They are read by name, because a node's identity may not list
+//! them.
 
 use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use coracle_agent::runtime::Rejection;
 use coracle_api::{ObjectKey, ResourceId};
 use coracle_client::Client;
 use serde::Deserialize;
 
-use crate::pod_spec::Reference;
-use coracle_agent::runtime::Refusal;
+use crate::pod_spec::ConfigReference;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
+pub(crate) enum ConfigKind {
     ConfigMap,
     Secret,
 }
 
+/// The data fields of a ConfigMap or a Secret, as the API has them.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Stored {
+struct DataFields {
     data: BTreeMap<String, String>,
     binary_data: BTreeMap<String, String>,
 }
 
+/// The decoded values of a ConfigMap or a Secret.
 #[derive(Default)]
-pub(crate) struct Data {
+pub(crate) struct ConfigData {
     pub(crate) values: BTreeMap<String, Vec<u8>>,
-    /// The keys of a ConfigMap's `binaryData`, which files may have and variables may not.
-    pub(crate) binary: Vec<String>,
+    /// The keys of a ConfigMap's `binaryData`. They can become files, but not environment variables.
+    pub(crate) binary_keys: Vec<String>,
 }
 
-impl Kind {
-    /// Whichever of the two is set.
-    pub(crate) fn of<'a>(map: &'a Option<Reference>, secret: &'a Option<Reference>) -> Option<(Self, &'a Reference)> {
-        map.as_ref().map(|it| (Self::ConfigMap, it)).or(secret.as_ref().map(|it| (Self::Secret, it)))
+impl ConfigKind {
+    /// Returns whichever of the two references is set, with its kind.
+    pub(crate) fn of<'a>(
+        config_map: &'a Option<ConfigReference>,
+        secret: &'a Option<ConfigReference>,
+    ) -> Option<(Self, &'a ConfigReference)> {
+        config_map
+            .as_ref()
+            .map(|reference| (Self::ConfigMap, reference))
+            .or(secret.as_ref().map(|reference| (Self::Secret, reference)))
     }
 
     pub(crate) fn resource(self) -> ResourceId {
         ResourceId::of("", "v1", if self == Self::Secret { "secrets" } else { "configmaps" })
     }
 
-    /// An optional one that is missing is empty.
-    pub(crate) async fn read(self, client: &Client, namespace: &str, from: &Reference) -> anyhow::Result<Data> {
-        let stored: Stored = match client.get(&self.resource(), &ObjectKey::new(namespace, &from.name)).await {
-            Err(error) if error.is_not_found() && from.optional => Stored::default(),
+    /// Reads the object. An optional one that is missing counts as empty.
+    pub(crate) async fn read(
+        self,
+        client: &Client,
+        namespace: &str,
+        reference: &ConfigReference,
+    ) -> anyhow::Result<ConfigData> {
+        let fields: DataFields = match client.get(&self.resource(), &ObjectKey::new(namespace, &reference.name)).await {
+            Err(error) if error.is_not_found() && reference.optional => DataFields::default(),
             object => serde_json::from_str(&object?.json)?,
         };
-        let mut data = Data { binary: stored.binary_data.keys().cloned().collect(), ..Data::default() };
-        for (key, value) in stored.data {
+        let mut data =
+            ConfigData { binary_keys: fields.binary_data.keys().cloned().collect(), ..ConfigData::default() };
+        for (key, value) in fields.data {
             data.values.insert(key, if self == Self::Secret { BASE64_STANDARD.decode(value)? } else { value.into() });
         }
-        for (key, value) in stored.binary_data {
+        for (key, value) in fields.binary_data {
             data.values.insert(key, BASE64_STANDARD.decode(value)?);
         }
         Ok(data)
     }
 }
 
-impl Data {
-    pub(crate) fn get(&self, key: &str, from: &Reference) -> Result<Option<&[u8]>, Refusal> {
+impl ConfigData {
+    /// Returns the value of a key. A missing key is an error unless the reference is optional.
+    pub(crate) fn get(&self, key: &str, reference: &ConfigReference) -> Result<Option<&[u8]>, Rejection> {
         match self.values.get(key) {
-            None if !from.optional => Err(Refusal(format!("couldn't find key {key} in {:?}", from.name))),
+            None if !reference.optional => Err(Rejection(format!("couldn't find key {key} in {:?}", reference.name))),
             value => Ok(value.map(Vec::as_slice)),
         }
     }

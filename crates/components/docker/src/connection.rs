@@ -1,4 +1,4 @@
-//! Connects to the Docker engine that the environment names. Internal: see `docs/stability.md`.
+//! Connects to the Docker engine that the environment names, with the same variables as the `docker` command.
 
 mod tls;
 
@@ -9,25 +9,26 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 
 use self::tls::TlsTransport;
 
-const SOCKET: &str = "unix:///var/run/docker.sock";
+const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 const TLS_PORT: u16 = 2376;
-/// The same as bollard gives its own transports.
+/// The timeout that bollard gives its own transports.
 const TIMEOUT_SECONDS: u64 = 120;
 
-/// As for the `docker` command, a variable that is empty is not set.
-fn variable(name: &str) -> Option<String> {
+/// Reads an environment variable. As for the `docker` command, an empty one counts as unset.
+fn environment_variable(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
 }
 
-/// The engine's address.
+/// Returns the engine's address.
 pub(crate) fn host() -> String {
-    variable("DOCKER_HOST").unwrap_or_else(|| SOCKET.to_owned())
+    environment_variable("DOCKER_HOST").unwrap_or_else(|| DEFAULT_HOST.to_owned())
 }
 
-/// Makes a client, and sends nothing yet. If the environment asks for TLS, the client never uses plain TCP.
+/// Creates a client, and sends nothing yet. If the environment asks for TLS, the client never falls back to plain TCP.
 pub(crate) fn client() -> anyhow::Result<Docker> {
     let host = host();
-    let wants_tls = host.starts_with("https://") || variable("DOCKER_TLS_VERIFY").or(variable("DOCKER_TLS")).is_some();
+    let wants_tls = host.starts_with("https://")
+        || environment_variable("DOCKER_TLS_VERIFY").or(environment_variable("DOCKER_TLS")).is_some();
     if host.starts_with("unix://") || !wants_tls {
         return Ok(Docker::connect_with_host(&host)?);
     }
@@ -42,6 +43,6 @@ pub(crate) fn client() -> anyhow::Result<Docker> {
 }
 
 fn certificate_dir() -> anyhow::Result<PathBuf> {
-    let named = variable("DOCKER_CERT_PATH").or(variable("DOCKER_CONFIG")).map(PathBuf::from);
+    let named = environment_variable("DOCKER_CERT_PATH").or(environment_variable("DOCKER_CONFIG")).map(PathBuf::from);
     named.or_else(|| Some(std::env::home_dir()?.join(".docker"))).context("TLS needs DOCKER_CERT_PATH")
 }

@@ -1,158 +1,185 @@
-//! From a container's spec to a run of it in Docker.
+//! Translates a container's spec into Docker's options, and starts an instance of it.
 
 use anyhow::Context;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountBindOptions, MountType};
+use coracle_agent::runtime::Rejection;
 use coracle_objects::pod::Resources;
 use coracle_objects::{Pod, pod};
 
-use crate::engine::{CONTAINER, IMAGE, IMAGE_ID, RESTARTS, plain};
+use crate::engine::error_message;
 use crate::environment::Environment;
-use crate::pod_spec::{self, Security};
-use crate::pod_worker::Guest;
-use coracle_agent::runtime::Refusal;
+use crate::labels::{CONTAINER, IMAGE, IMAGE_ID, RESTARTS};
+use crate::pod_sandbox::PodSandbox;
+use crate::pod_spec::{self, SecurityContext};
+use crate::{admission, logs, sandbox_container, termination_message};
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
-/// The least that Docker accepts.
-const LEAST_MEMORY: i64 = 6 << 20;
+/// The smallest memory limit that Docker accepts.
+const MIN_MEMORY_BYTES: i64 = 6 << 20;
 
-impl Guest {
-    /// Starts the run that comes after `restarts` others, and returns its id.
-    pub(crate) async fn launch(&self, pod: &Pod, slim: &pod::Container, restarts: i32) -> anyhow::Result<String> {
-        let (shared, spec) = (&self.shared, self.manifest.container(&slim.name)?);
-        let image = shared.engine.api.inspect_image(&slim.image).await.map_err(plain)?;
-        let digest = image.repo_digests.and_then(|mut digests| digests.pop()).or(image.id.clone()).unwrap_or_default();
-        let (of_pod, security) = (&self.manifest.security_context, &spec.security_context);
-        let user = user(of_pod, security, &image.config.and_then(|config| config.user).unwrap_or_default())?;
+/// Starts the instance that comes after `restart_count` others, and returns its Docker ID.
+pub(crate) async fn start(
+    sandbox: &PodSandbox,
+    pod: &Pod,
+    container: &pod::Container,
+    restart_count: i32,
+) -> anyhow::Result<String> {
+    let node_state = &sandbox.node_state;
+    let spec = sandbox.pod_spec.container(&container.name)?;
+    let image = node_state.engine.api.inspect_image(&container.image).await.map_err(error_message)?;
+    let digest = image.repo_digests.and_then(|mut digests| digests.pop()).or(image.id.clone()).unwrap_or_default();
+    let pod_security = &sandbox.pod_spec.security_context;
+    let security = &spec.security_context;
+    let user = run_as_user(pod_security, security, &image.config.and_then(|config| config.user).unwrap_or_default())?;
 
-        let environment = self.links().await.with(spec, &self.facts(pod)?, &shared.client).await?;
-        let words =
-            |words: &[String]| (!words.is_empty()).then(|| words.iter().map(|it| environment.expand(it)).collect());
-        let (mut mounts, mut binds) = (Vec::new(), Vec::new());
-        for mount in &spec.volume_mounts {
-            self.mount(pod, mount, &environment, &mut mounts, &mut binds).await?;
-        }
-        mounts.extend(self.message_mount(spec, restarts).await?);
-        let joined = format!("container:{}", self.sandbox);
-        let or_host = |host: bool, otherwise: Option<String>| host.then(|| "host".to_owned()).or(otherwise);
-        let host = HostConfig {
-            mounts: Some(mounts),
-            binds: Some(binds),
-            network_mode: Some(self.network()),
-            ipc_mode: or_host(self.manifest.host_ipc, Some(joined.clone())),
-            pid_mode: or_host(self.manifest.host_pid, self.manifest.share_process_namespace.then_some(joined)),
-            privileged: Some(security.privileged),
-            readonly_rootfs: Some(security.read_only_root_filesystem),
-            cap_add: Some(security.capabilities.add.clone()),
-            cap_drop: Some(security.capabilities.drop.clone()),
-            group_add: Some(of_pod.fs_group.iter().chain(&of_pod.supplemental_groups).map(u32::to_string).collect()),
-            security_opt: Some(shared.security_options(&self.manifest, spec).await?),
-            runtime: shared.runtime_handler(&self.manifest).await?,
-            log_config: Some(shared.engine.log_config(spec.tty)),
-            ..limits(&slim.resources, &pod.spec.resources)
-        };
-        let count = restarts.to_string();
-        let labels = [(CONTAINER, &spec.name), (RESTARTS, &count), (IMAGE, &slim.image), (IMAGE_ID, &digest)];
-        let body = ContainerCreateBody {
-            image: image.id,
-            entrypoint: words(&spec.command),
-            cmd: words(&spec.args),
-            env: Some(environment.assignments()),
-            working_dir: spec.working_dir.clone(),
-            user,
-            open_stdin: Some(spec.stdin),
-            tty: Some(spec.tty),
-            labels: Some(shared.pod_labels(pod, &labels.map(|(key, value)| (key, value.as_str())))?),
-            host_config: Some(host),
-            ..Default::default()
-        };
-        shared.engine.launch(format!("{}_{}_{restarts}", shared.pod_name(pod), spec.name), body).await
+    let environment = service_environment(sandbox)
+        .await
+        .with_container_variables(spec, &sandbox.downward_api(pod)?, &node_state.client)
+        .await?;
+    let expand_all =
+        |words: &[String]| (!words.is_empty()).then(|| words.iter().map(|word| environment.expand(word)).collect());
+    let mut mounts = Vec::new();
+    let mut binds = Vec::new();
+    for mount in &spec.volume_mounts {
+        add_mount(sandbox, pod, mount, &environment, &mut mounts, &mut binds).await?;
     }
-
-    fn network(&self) -> String {
-        let holder = if self.manifest.host_network {
-            crate::node_setup::Site::proxy(&self.shared)
-        } else {
-            self.sandbox.clone()
-        };
-        format!("container:{holder}")
-    }
-
-    async fn links(&self) -> Environment {
-        let services = &self.shared.services;
-        services.wait_for_sync().await;
-        let api_server = services.in_namespace("default").into_iter().filter(|service| service.is_api_server());
-        let wanted = self.manifest.enable_service_links != Some(false);
-        Environment::linking(
-            api_server.chain(services.in_namespace(&self.key.namespace).into_iter().filter(|_| wanted)),
-        )
-    }
-
-    async fn mount(
-        &self,
-        pod: &Pod,
-        mount: &pod_spec::Mount,
-        environment: &Environment,
-        mounts: &mut Vec<Mount>,
-        binds: &mut Vec<String>,
-    ) -> anyhow::Result<()> {
-        let volume = self.manifest.volumes.iter().find(|it| it.name == mount.name).context("no such volume")?;
-        let read_only = mount.read_only || volume.sources().is_some();
-        let target = mount.target();
-        let part =
-            if mount.sub_path.is_empty() { environment.expand(&mount.sub_path_expr) } else { mount.sub_path.clone() };
-        let mut whole = self.shared.volume_mount(pod, &volume.name, target.clone());
-        let mut bind_options = MountBindOptions::default();
-        let source = if let Some(host) = &volume.host_path {
-            let source = if part.is_empty() { host.path.clone() } else { format!("{}/{part}", host.path) };
-            // Only the older form of a mount makes a folder that is missing, and it cannot hold a colon.
-            let creates = ["", "DirectoryOrCreate"].contains(&host.r#type.as_str());
-            if mount.recursive_read_only == "Enabled" {
-                // Every Docker that has the first of these has the second.
-                bind_options.read_only_force_recursive = Some(true);
-                bind_options.create_mountpoint = Some(creates);
-            } else if creates && source.starts_with('/') && !format!("{source}{target}").contains(':') {
-                binds.push(format!("{source}:{target}:{}", if read_only { "ro" } else { "rw" }));
-                return Ok(());
-            }
-            Some(source)
-        } else if part.is_empty() {
-            None
-        } else {
-            let engine = &self.shared.engine;
-            let resolved = self.in_sandbox(&["resolve", "--", &volume.name, &part], &[]).await;
-            let resolved = resolved.map_err(|error| Refusal(format!("cannot mount {:?}: {error:#}", volume.name)))?;
-            let folder = engine.api.inspect_volume(whole.source.as_deref().unwrap_or_default()).await?.mountpoint;
-            Some(format!("{folder}/{resolved}"))
-        };
-        if source.is_some() {
-            let bind_options = Some(bind_options);
-            whole = Mount { typ: Some(MountType::BIND), source, bind_options, volume_options: None, ..whole };
-        }
-        mounts.push(Mount { read_only: Some(read_only), ..whole });
-        Ok(())
-    }
+    mounts.extend(termination_message::create_file(sandbox, spec, restart_count).await?);
+    let sandbox_namespace = format!("container:{}", sandbox.container_id);
+    let or_host = |host: bool, otherwise: Option<String>| host.then(|| "host".to_owned()).or(otherwise);
+    let host = HostConfig {
+        mounts: Some(mounts),
+        binds: Some(binds),
+        network_mode: Some(network_mode(sandbox)),
+        ipc_mode: or_host(sandbox.pod_spec.host_ipc, Some(sandbox_namespace.clone())),
+        pid_mode: or_host(
+            sandbox.pod_spec.host_pid,
+            sandbox.pod_spec.share_process_namespace.then_some(sandbox_namespace),
+        ),
+        privileged: Some(security.privileged),
+        readonly_rootfs: Some(security.read_only_root_filesystem),
+        cap_add: Some(security.capabilities.add.clone()),
+        cap_drop: Some(security.capabilities.drop.clone()),
+        group_add: Some(
+            pod_security.fs_group.iter().chain(&pod_security.supplemental_groups).map(u32::to_string).collect(),
+        ),
+        security_opt: Some(admission::security_options(node_state, &sandbox.pod_spec, spec).await?),
+        runtime: admission::runtime_handler(node_state, &sandbox.pod_spec).await?,
+        log_config: Some(logs::log_config(&node_state.engine.features, spec.tty)),
+        ..resource_limits(&container.resources, &pod.spec.resources)
+    };
+    let count = restart_count.to_string();
+    let labels = [(CONTAINER, &spec.name), (RESTARTS, &count), (IMAGE, &container.image), (IMAGE_ID, &digest)];
+    let labels = labels.map(|(key, value)| (key, value.as_str()));
+    let body = ContainerCreateBody {
+        image: image.id,
+        entrypoint: expand_all(&spec.command),
+        cmd: expand_all(&spec.args),
+        env: Some(environment.assignments()),
+        working_dir: spec.working_dir.clone(),
+        user,
+        open_stdin: Some(spec.stdin),
+        tty: Some(spec.tty),
+        labels: Some(sandbox_container::pod_labels(node_state, pod, &labels)?),
+        host_config: Some(host),
+        ..Default::default()
+    };
+    let name = format!("{}_{}_{restart_count}", sandbox_container::pod_name(node_state, pod), spec.name);
+    node_state.engine.create_and_start(name, body).await
 }
 
-/// `None` leaves it to the image.
-fn user(pod: &Security, container: &Security, of_image: &str) -> Result<Option<String>, Refusal> {
-    let (uid, group) = (container.run_as_user.or(pod.run_as_user), container.run_as_group.or(pod.run_as_group));
-    let of_image = of_image.split(':').next().filter(|name| !name.is_empty()).unwrap_or("0");
-    let user = uid.map_or(of_image.to_owned(), |uid| uid.to_string());
+/// Returns the network namespace to join. A pod with `hostNetwork` shares that of the node's proxy container.
+fn network_mode(sandbox: &PodSandbox) -> String {
+    let owner = if sandbox.pod_spec.host_network {
+        sandbox.node_state.proxy_container_name()
+    } else {
+        sandbox.container_id.clone()
+    };
+    format!("container:{owner}")
+}
+
+/// Returns the variables for the `kubernetes` Service and, unless `enableServiceLinks` is false, for those of the pod's
+/// namespace.
+async fn service_environment(sandbox: &PodSandbox) -> Environment {
+    let services = &sandbox.node_state.services;
+    services.wait_for_sync().await;
+    let api_server = services.in_namespace("default").into_iter().filter(|service| service.is_api_server());
+    let has_service_links = sandbox.pod_spec.enable_service_links != Some(false);
+    Environment::for_services(
+        api_server.chain(services.in_namespace(&sandbox.key.namespace).into_iter().filter(|_| has_service_links)),
+    )
+}
+
+/// Adds one of the container's `volumeMounts` to `mounts` or to `binds`, which are Docker's newer and older form.
+async fn add_mount(
+    sandbox: &PodSandbox,
+    pod: &Pod,
+    mount: &pod_spec::VolumeMount,
+    environment: &Environment,
+    mounts: &mut Vec<Mount>,
+    binds: &mut Vec<String>,
+) -> anyhow::Result<()> {
+    let volume = sandbox.pod_spec.volumes.iter().find(|volume| volume.name == mount.name).context("no such volume")?;
+    let read_only = mount.read_only || volume.sources().is_some();
+    let target = mount.target();
+    let sub_path =
+        if mount.sub_path.is_empty() { environment.expand(&mount.sub_path_expr) } else { mount.sub_path.clone() };
+    let mut docker_mount = sandbox_container::volume_mount(&sandbox.node_state, pod, &volume.name, target.clone());
+    let mut bind_options = MountBindOptions::default();
+    let source = if let Some(host) = &volume.host_path {
+        let source = if sub_path.is_empty() { host.path.clone() } else { format!("{}/{sub_path}", host.path) };
+        // Only a bind in the older form creates a missing folder, and that form cannot hold a colon.
+        let creates_folder = ["", "DirectoryOrCreate"].contains(&host.r#type.as_str());
+        if mount.recursive_read_only == "Enabled" {
+            // Every Docker version that has the first of these options also has the second.
+            bind_options.read_only_force_recursive = Some(true);
+            bind_options.create_mountpoint = Some(creates_folder);
+        } else if creates_folder && source.starts_with('/') && !format!("{source}{target}").contains(':') {
+            binds.push(format!("{source}:{target}:{}", if read_only { "ro" } else { "rw" }));
+            return Ok(());
+        }
+        Some(source)
+    } else if sub_path.is_empty() {
+        None
+    } else {
+        let engine = &sandbox.node_state.engine;
+        let resolved = sandbox.run_task(&["resolve", "--", &volume.name, &sub_path], &[]).await;
+        let resolved = resolved.map_err(|error| Rejection(format!("cannot mount {:?}: {error:#}", volume.name)))?;
+        let folder = engine.api.inspect_volume(docker_mount.source.as_deref().unwrap_or_default()).await?.mountpoint;
+        Some(format!("{folder}/{resolved}"))
+    };
+    if source.is_some() {
+        let bind_options = Some(bind_options);
+        docker_mount = Mount { typ: Some(MountType::BIND), source, bind_options, volume_options: None, ..docker_mount };
+    }
+    mounts.push(Mount { read_only: Some(read_only), ..docker_mount });
+    Ok(())
+}
+
+/// Returns Docker's `User`, or `None` to leave it to the image. It enforces `runAsNonRoot`.
+fn run_as_user(
+    pod: &SecurityContext,
+    container: &SecurityContext,
+    image_user: &str,
+) -> Result<Option<String>, Rejection> {
+    let uid = container.run_as_user.or(pod.run_as_user);
+    let group = container.run_as_group.or(pod.run_as_group);
+    let image_user = image_user.split(':').next().filter(|name| !name.is_empty()).unwrap_or("0");
+    let user = uid.map_or(image_user.to_owned(), |uid| uid.to_string());
     if container.run_as_non_root.or(pod.run_as_non_root) == Some(true) {
         match user.parse::<u32>() {
-            Ok(0) => return Err(Refusal("the container has runAsNonRoot, and would run as root".to_owned())),
-            Err(_) => return Err(Refusal(format!("runAsNonRoot needs a numeric user, and the image has {user:?}"))),
+            Ok(0) => return Err(Rejection("the container has runAsNonRoot, and would run as root".to_owned())),
+            Err(_) => return Err(Rejection(format!("runAsNonRoot needs a numeric user, and the image has {user:?}"))),
             Ok(_) => {}
         }
     }
     Ok(group.map(|group| format!("{user}:{group}")).or(uid.map(|_| user)))
 }
 
-/// A container without a limit of its own has the pod's.
-fn limits(own: &Resources, pod: &Resources) -> HostConfig {
-    let limit = |name| own.limits.get(name).or(pod.limits.get(name)).filter(|limit| !limit.is_zero());
-    let memory = limit("memory").map(|bytes| bytes.units().max(LEAST_MEMORY));
-    let requested = own.requests.get("cpu").map_or(0, |cores| cores.millis());
+/// Converts resources as the kubelet does. A container without a limit of its own gets the pod's.
+fn resource_limits(container: &Resources, pod: &Resources) -> HostConfig {
+    let limit = |name| container.limits.get(name).or(pod.limits.get(name)).filter(|limit| !limit.is_zero());
+    let memory = limit("memory").map(|bytes| bytes.units().max(MIN_MEMORY_BYTES));
+    let requested = container.requests.get("cpu").map_or(0, |cores| cores.millis());
     HostConfig {
         memory,
         memory_swap: memory,
@@ -182,7 +209,7 @@ mod tests {
             (non_root(), json!({}), "web", Err(())),
             (non_root(), json!({"runAsUser": 0}), "5", Err(())),
         ] {
-            let user = user(&parse(pod), &parse(container), image).map_err(drop);
+            let user = run_as_user(&parse(pod), &parse(container), image).map_err(drop);
             assert_eq!(user, expected.map(|user| user.map(str::to_owned)), "{image}");
         }
     }

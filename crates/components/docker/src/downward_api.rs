@@ -1,4 +1,4 @@
-//! The downward API: what a pod can be told about itself. No I/O.
+//! The downward API, by which a pod learns about itself through variables and files. It does no I/O.
 
 use std::net::IpAddr;
 
@@ -6,31 +6,33 @@ use anyhow::{Context, bail};
 use coracle_api::{Labels, Quantity};
 use coracle_objects::{Pod, ResourceList};
 
-use crate::pod_spec::{Amount, Origin};
+use crate::pod_spec::{ResourceFieldSelector, ValueSource};
 
-pub(crate) struct Facts<'a> {
+/// Everything that the downward API can tell one pod.
+pub(crate) struct DownwardApi<'a> {
     pub(crate) pod: &'a Pod,
     pub(crate) service_account: &'a str,
     pub(crate) pod_ip: IpAddr,
     pub(crate) node_ip: IpAddr,
-    /// The node's, which stands for a limit that is not set.
+    /// The node's allocatable resources, which stand in for a limit that is not set.
     pub(crate) allocatable: ResourceList,
 }
 
-impl Facts<'_> {
-    /// `container` is the one that asks, or empty for a volume.
-    pub(crate) fn value(&self, origin: &Origin, container: &str) -> anyhow::Result<String> {
-        match (&origin.field_ref, &origin.resource_field_ref) {
+impl DownwardApi<'_> {
+    /// Returns the value of a `fieldRef` or a `resourceFieldRef`. `container` is the container that asks, and is empty
+    /// for a volume.
+    pub(crate) fn value(&self, source: &ValueSource, container: &str) -> anyhow::Result<String> {
+        match (&source.field_ref, &source.resource_field_ref) {
             (Some(field), _) => self.field(&field.field_path),
-            (_, Some(amount)) => self.amount(amount, container),
+            (_, Some(selector)) => self.resource_value(selector, container),
             _ => bail!("the Docker runtime does not know this source of a value"),
         }
     }
 
     fn field(&self, path: &str) -> anyhow::Result<String> {
         let Pod { metadata, spec, .. } = self.pod;
-        let (field, key) = path.strip_suffix("']").and_then(|it| it.split_once("['")).unzip();
-        let map = |map: &Labels| match key {
+        let (field, key) = path.strip_suffix("']").and_then(|path| path.split_once("['")).unzip();
+        let format_map = |map: &Labels| match key {
             Some(key) => map.get(key).cloned().unwrap_or_default(),
             None => Vec::from_iter(map.iter().map(|(key, value)| format!("{key}={value:?}"))).join("\n"),
         };
@@ -38,8 +40,8 @@ impl Facts<'_> {
             "metadata.name" => metadata.name.clone(),
             "metadata.namespace" => metadata.namespace.clone(),
             "metadata.uid" => metadata.uid.clone(),
-            "metadata.labels" => map(&metadata.labels),
-            "metadata.annotations" => map(&metadata.annotations),
+            "metadata.labels" => format_map(&metadata.labels),
+            "metadata.annotations" => format_map(&metadata.annotations),
             "spec.nodeName" | "spec.host" => spec.node_name.clone(),
             "spec.serviceAccountName" => self.service_account.to_owned(),
             "status.hostIP" | "status.hostIPs" => self.node_ip.to_string(),
@@ -48,19 +50,22 @@ impl Facts<'_> {
         })
     }
 
-    fn amount(&self, amount: &Amount, asker: &str) -> anyhow::Result<String> {
-        let name = if amount.container_name.is_empty() { asker } else { &amount.container_name };
+    fn resource_value(&self, selector: &ResourceFieldSelector, default_container: &str) -> anyhow::Result<String> {
+        let name = if selector.container_name.is_empty() { default_container } else { &selector.container_name };
         let mut containers = self.pod.spec.init_containers.iter().chain(&self.pod.spec.containers);
-        let container = containers.find(|it| it.name == name).with_context(|| format!("no container is {name:?}"))?;
-        let (list, resource) = amount.resource.split_once('.').unwrap_or_default();
+        let container =
+            containers.find(|container| container.name == name).with_context(|| format!("no container is {name:?}"))?;
+        let (list, resource) = selector.resource.split_once('.').unwrap_or_default();
         let lists = match list {
             "limits" => vec![&container.resources.limits, &self.pod.spec.resources.limits, &self.allocatable],
             _ => vec![&container.resources.requests],
         };
-        let set = lists.into_iter().find_map(|list| list.get(resource).copied().filter(|it| !it.is_zero()));
-        let count = |it: Quantity| if resource == "cpu" { it.millis() } else { it.units() }.unsigned_abs();
-        let divisor = amount.divisor.filter(|it| !it.is_zero()).unwrap_or(Quantity::from_units(1));
-        Ok(set.map_or(0, count).div_ceil(count(divisor).max(1)).to_string())
+        let found =
+            lists.into_iter().find_map(|list| list.get(resource).copied().filter(|quantity| !quantity.is_zero()));
+        let count =
+            |quantity: Quantity| if resource == "cpu" { quantity.millis() } else { quantity.units() }.unsigned_abs();
+        let divisor = selector.divisor.filter(|quantity| !quantity.is_zero()).unwrap_or(Quantity::from_units(1));
+        Ok(found.map_or(0, count).div_ceil(count(divisor).max(1)).to_string())
     }
 }
 
@@ -77,11 +82,12 @@ mod tests {
             "metadata": {"annotations": {"a": "say \"hi\"\n", "x.io/b": "2"}},
             "spec": {"containers": [{"name": "app", "resources": {"limits": {"cpu": "1500m"}}}]},
         }));
-        let (ip, allocatable) = ([10, 0, 0, 2].into(), parse(json!({"memory": "1Gi"})));
-        let facts = Facts { pod: &pod, service_account: "", pod_ip: ip, node_ip: ip, allocatable };
+        let ip = [10, 0, 0, 2].into();
+        let allocatable = parse(json!({"memory": "1Gi"}));
+        let downward_api = DownwardApi { pod: &pod, service_account: "", pod_ip: ip, node_ip: ip, allocatable };
         let field = |path| json!({"fieldRef": {"fieldPath": path}});
         let amount = |resource, divisor| json!({"resourceFieldRef": {"resource": resource, "divisor": divisor}});
-        for (origin, expected) in [
+        for (source, expected) in [
             (field("metadata.annotations"), "a=\"say \\\"hi\\\"\\n\"\nx.io/b=\"2\""),
             (field("metadata.annotations['x.io/b']"), "2"),
             (field("metadata.labels['none']"), ""),
@@ -90,7 +96,7 @@ mod tests {
             (amount("limits.memory", "1Mi"), "1024"),
             (amount("requests.memory", "1"), "0"),
         ] {
-            assert_eq!(facts.value(&parse(origin), "app").unwrap(), expected);
+            assert_eq!(downward_api.value(&parse(source), "app").unwrap(), expected);
         }
     }
 }

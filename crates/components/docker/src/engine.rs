@@ -1,4 +1,4 @@
-//! The connection to Docker, and the labels by which a cluster knows what it made there.
+//! A client of the Docker engine that sees only what one cluster has created there.
 
 use std::collections::HashMap;
 
@@ -9,50 +9,39 @@ use bollard::query_parameters::{
 };
 use coracle_client::Backoff;
 
-use crate::features::Features;
+use crate::features::EngineFeatures;
 use crate::isolation;
+use crate::labels::{CLUSTER, FORMAT, Labels};
 
-pub(crate) const CLUSTER: &str = "coracle.dev/cluster";
-pub(crate) const NODE: &str = "coracle.dev/pods-of";
-pub(crate) const SUBNET: &str = "coracle.dev/subnet";
-pub(crate) const NAMESPACE: &str = "coracle.dev/namespace";
-pub(crate) const POD: &str = "coracle.dev/pod";
-pub(crate) const UID: &str = "coracle.dev/uid";
-/// Empty for a sandbox.
-pub(crate) const CONTAINER: &str = "coracle.dev/container";
-pub(crate) const RESTARTS: &str = "coracle.dev/restarts";
-pub(crate) const IMAGE: &str = "coracle.dev/image";
-pub(crate) const IMAGE_ID: &str = "coracle.dev/image-id";
-pub(crate) const IP: &str = "coracle.dev/ip";
-/// The version of these labels, by which a later release adopts what this one made.
-const FORMAT: (&str, &str) = ("coracle.dev/format", "1");
+/// How often a removal is tried while Docker says that another removal of the container is in progress.
+const MAX_REMOVE_ATTEMPTS: usize = 30;
 
-pub(crate) type Labels = HashMap<String, String>;
-
+/// A connection to Docker on behalf of one cluster.
 #[derive(Clone)]
 pub(crate) struct Engine {
     pub(crate) api: bollard::Docker,
-    /// Derived from the cluster's certificate authority, which no other cluster has.
+    /// The cluster's ID. It is derived from the cluster's CA certificate, which no other cluster has.
     pub(crate) cluster: String,
+    /// The Node's `containerRuntimeVersion`.
     pub(crate) version: String,
-    /// As they were when the agent started.
-    pub(crate) features: Features,
+    /// What the engine could do when the agent started.
+    pub(crate) features: EngineFeatures,
 }
 
-pub(crate) fn has_code(error: &Error, code: u16) -> bool {
+pub(crate) fn has_status_code(error: &Error, code: u16) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code, .. } if *status_code == code)
 }
 
-/// Turns "there is no such thing" into `None`.
-pub(crate) fn found<T>(outcome: Result<T, Error>) -> anyhow::Result<Option<T>> {
-    match outcome {
-        Err(error) if has_code(&error, 404) => Ok(None),
-        outcome => outcome.map(Some).map_err(plain),
+/// Turns a 404 response into `None`.
+pub(crate) fn ignore_not_found<T>(result: Result<T, Error>) -> anyhow::Result<Option<T>> {
+    match result {
+        Err(error) if has_status_code(&error, 404) => Ok(None),
+        result => result.map(Some).map_err(error_message),
     }
 }
 
-/// Docker's own words, without the status code.
-pub(crate) fn plain(error: Error) -> anyhow::Error {
+/// Keeps only Docker's own message, because the status code means nothing in a pod's status or events.
+pub(crate) fn error_message(error: Error) -> anyhow::Error {
     match error {
         Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
             anyhow::anyhow!(message)
@@ -61,16 +50,14 @@ pub(crate) fn plain(error: Error) -> anyhow::Error {
     }
 }
 
-pub(crate) fn label<'a>(labels: &'a Option<Labels>, key: &str) -> &'a str {
-    labels.as_ref().and_then(|labels| labels.get(key)).map_or("", String::as_str)
-}
-
+/// Returns the first 12 hexadecimal digits of the SHA-256 digest.
 pub(crate) fn short_digest(bytes: &[u8]) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
     digest.as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl Engine {
+    /// Connects for the cluster whose CA certificate is `authority`. The error says what the user can do.
     pub(crate) async fn connect(authority: &str) -> anyhow::Result<Self> {
         let connected = async {
             let api = crate::connection::client()?.negotiate_version().await?;
@@ -84,62 +71,66 @@ impl Engine {
             )
         })?;
         let version = format!("docker://{}", info.server_version.as_deref().unwrap_or_default());
-        let features = Features::new(info, &api.client_version());
+        let features = EngineFeatures::new(info, &api.client_version());
         Ok(Self { api, cluster: short_digest(authority.trim().as_bytes()), version, features })
     }
 
-    /// The name of the cluster's network, and how the names of its containers and volumes begin.
+    /// Returns the name of the cluster's network, which is also how the names of its containers and volumes begin.
     pub(crate) fn prefix(&self) -> String {
         format!("coracle-{}", self.cluster)
     }
 
-    pub(crate) fn labels(&self, more: &[(&str, &str)]) -> Labels {
-        let all = more.iter().copied().chain([(CLUSTER, self.cluster.as_str()), FORMAT]);
+    /// Returns the labels for a new object: those of the cluster, and `extra`.
+    pub(crate) fn labels(&self, extra: &[(&str, &str)]) -> Labels {
+        let all = extra.iter().copied().chain([(CLUSTER, self.cluster.as_str()), FORMAT]);
         all.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
-    /// Selects what this cluster made, and nothing else.
-    pub(crate) fn filter(&self, more: &[(&str, &str)]) -> Option<HashMap<String, Vec<String>>> {
-        let wanted = self.labels(more).into_iter().filter(|(key, _)| key != FORMAT.0);
-        let labels = wanted.map(|(key, value)| format!("{key}={value}"));
+    /// Returns a filter for this cluster's objects that also have the `extra` labels, in any version of the format.
+    pub(crate) fn filter(&self, extra: &[(&str, &str)]) -> Option<HashMap<String, Vec<String>>> {
+        let required = self.labels(extra).into_iter().filter(|(key, _)| key != FORMAT.0);
+        let labels = required.map(|(key, value)| format!("{key}={value}"));
         Some([("label".to_owned(), labels.collect())].into())
     }
 
-    pub(crate) async fn containers(&self, labels: &[(&str, &str)]) -> anyhow::Result<Vec<ContainerSummary>> {
+    /// Lists this cluster's containers that have these labels, whether they run or not.
+    pub(crate) async fn list_containers(&self, labels: &[(&str, &str)]) -> anyhow::Result<Vec<ContainerSummary>> {
         let options = ListContainersOptions { all: true, filters: self.filter(labels), ..Default::default() };
-        self.api.list_containers(Some(options)).await.map_err(plain)
+        self.api.list_containers(Some(options)).await.map_err(error_message)
     }
 
-    /// Creates a container and starts it. Returns its id.
-    pub(crate) async fn launch(&self, name: String, mut body: ContainerCreateBody) -> anyhow::Result<String> {
+    /// Creates and starts a container, and returns its ID.
+    pub(crate) async fn create_and_start(&self, name: String, mut body: ContainerCreateBody) -> anyhow::Result<String> {
+        // Kubernetes ignores an image's HEALTHCHECK.
         body.healthcheck = Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() });
-        // An image that Compose built would otherwise make its containers look like Compose's.
+        // An image that Compose built has these labels. Compose would treat a container that inherited them as its own.
         let inherited = ["com.docker.compose.project", "com.docker.compose.service"];
         body.labels.get_or_insert_default().extend(inherited.map(|key| (key.to_owned(), String::new())));
         let options = CreateContainerOptions { name: Some(name), ..Default::default() };
-        let id = self.api.create_container(Some(options), body).await.map_err(plain)?.id;
-        self.api.start_container(&id, None).await.map_err(plain).map_err(isolation::with_field)?;
+        let id = self.api.create_container(Some(options), body).await.map_err(error_message)?.id;
+        self.api.start_container(&id, None).await.map_err(error_message).map_err(isolation::name_failed_field)?;
         Ok(id)
     }
 
-    /// Kills the container, and returns once it is gone.
+    /// Kills and removes the container, and returns once it is gone.
     pub(crate) async fn remove(&self, id: &str) -> anyhow::Result<()> {
-        let (options, mut backoff) = (RemoveContainerOptions { v: true, force: true, link: false }, Backoff::default());
-        for _ in 0..30 {
+        let options = RemoveContainerOptions { v: true, force: true, link: false };
+        let mut backoff = Backoff::default();
+        for _ in 0..MAX_REMOVE_ATTEMPTS {
             match self.api.remove_container(id, Some(options.clone())).await {
-                // Another removal is under way.
-                Err(error) if has_code(&error, 409) => backoff.wait().await,
-                outcome => return found(outcome).map(drop),
+                // Another removal is in progress.
+                Err(error) if has_status_code(&error, 409) => backoff.wait().await,
+                result => return ignore_not_found(result).map(drop),
             }
         }
         anyhow::bail!("Docker does not finish removing the container {id}")
     }
 
-    /// A container that has ended meanwhile is no error.
+    /// Sends a signal to the container. It is not an error if the container has already exited.
     pub(crate) async fn signal(&self, id: &str, signal: &str) -> anyhow::Result<()> {
         match self.api.kill_container(id, Some(KillContainerOptions { signal: signal.to_owned() })).await {
-            Err(error) if has_code(&error, 409) => Ok(()),
-            outcome => found(outcome).map(drop),
+            Err(error) if has_status_code(&error, 409) => Ok(()),
+            result => ignore_not_found(result).map(drop),
         }
     }
 }

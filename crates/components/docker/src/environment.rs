@@ -1,79 +1,86 @@
-//! A container's environment, and the `$(NAME)` references to it.
+//! Builds a container's environment, and expands the `$(NAME)` references to it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use coracle_agent::runtime::Rejection;
 use coracle_client::Client;
 
-use crate::config_data::Kind;
-use crate::downward_api::Facts;
+use crate::config_data::ConfigKind;
+use crate::downward_api::DownwardApi;
 use crate::pod_spec::Container;
 use crate::proxy::Service;
 
+/// The environment variables of a container.
 #[derive(Default)]
 pub(crate) struct Environment(BTreeMap<String, String>);
 
 impl Environment {
-    /// The variables that say where these Services are.
-    pub(crate) fn linking(services: impl Iterator<Item = Arc<Service>>) -> Self {
-        let (mut all, shout) = (BTreeMap::new(), |name: &str| name.to_ascii_uppercase().replace('-', "_"));
+    /// Returns the variables that say where these Services are, such as `NAME_SERVICE_HOST`.
+    pub(crate) fn for_services(services: impl Iterator<Item = Arc<Service>>) -> Self {
+        let mut variables = BTreeMap::new();
+        let to_variable_name = |name: &str| name.to_ascii_uppercase().replace('-', "_");
         for service in services {
-            let (Some(ip), name) = (service.address(), shout(&service.metadata.name)) else { continue };
-            all.insert(format!("{name}_SERVICE_HOST"), ip.to_string());
+            let Some(ip) = service.address() else { continue };
+            let name = to_variable_name(&service.metadata.name);
+            variables.insert(format!("{name}_SERVICE_HOST"), ip.to_string());
             for (position, port) in service.spec.ports.iter().enumerate() {
-                let (number, protocol) = (port.port.to_string(), port.protocol.to_ascii_lowercase());
+                let number = port.port.to_string();
+                let protocol = port.protocol.to_ascii_lowercase();
                 let url = format!("{protocol}://{ip}:{number}");
                 if position == 0 {
-                    all.extend([
+                    variables.extend([
                         (format!("{name}_SERVICE_PORT"), number.clone()),
                         (format!("{name}_PORT"), url.clone()),
                     ]);
                 }
                 if !port.name.is_empty() {
-                    all.insert(format!("{name}_SERVICE_PORT_{}", shout(&port.name)), number.clone());
+                    variables.insert(format!("{name}_SERVICE_PORT_{}", to_variable_name(&port.name)), number.clone());
                 }
-                let stem = format!("{name}_PORT_{number}_{}", port.protocol);
+                let prefix = format!("{name}_PORT_{number}_{}", port.protocol);
                 let parts = [("", url), ("_PROTO", protocol), ("_PORT", number), ("_ADDR", ip.to_string())];
-                all.extend(parts.map(|(suffix, value)| (format!("{stem}{suffix}"), value)));
+                variables.extend(parts.map(|(suffix, value)| (format!("{prefix}{suffix}"), value)));
             }
         }
-        Self(all)
+        Self(variables)
     }
 
-    /// Adds the container's own: first `envFrom`, then `env`, with later ones winning.
-    pub(crate) async fn with(
+    /// Adds the container's own variables: first `envFrom`, then `env`. A later one replaces an earlier one.
+    pub(crate) async fn with_container_variables(
         mut self,
         container: &Container,
-        facts: &Facts<'_>,
+        downward_api: &DownwardApi<'_>,
         client: &Client,
     ) -> anyhow::Result<Self> {
-        let (namespace, text) = (&facts.pod.metadata.namespace, |it: &[u8]| String::from_utf8_lossy(it).into_owned());
+        let namespace = &downward_api.pod.metadata.namespace;
+        let to_text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         for source in &container.env_from {
-            let Some((kind, from)) = Kind::of(&source.config_map_ref, &source.secret_ref) else { continue };
-            let data = kind.read(client, namespace, from).await?;
-            let values = data.values.iter().filter(|(key, _)| !data.binary.contains(key));
-            self.0.extend(values.map(|(key, value)| (format!("{}{key}", source.prefix), text(value))));
+            let Some((kind, reference)) = ConfigKind::of(&source.config_map_ref, &source.secret_ref) else { continue };
+            let data = kind.read(client, namespace, reference).await?;
+            let values = data.values.iter().filter(|(key, _)| !data.binary_keys.contains(key));
+            self.0.extend(values.map(|(key, value)| (format!("{}{key}", source.prefix), to_text(value))));
         }
         for variable in &container.env {
             let value = match &variable.value_from {
                 None => Some(self.expand(&variable.value)),
-                Some(origin) => match Kind::of(&origin.config_map_key_ref, &origin.secret_key_ref) {
-                    Some((kind, from)) => kind.read(client, namespace, from).await?.get(&from.key, from)?.map(text),
-                    None => Some(facts.value(origin, &container.name)?),
+                Some(source) => match ConfigKind::of(&source.config_map_key_ref, &source.secret_key_ref) {
+                    Some((kind, reference)) => {
+                        kind.read(client, namespace, reference).await?.get(&reference.key, reference)?.map(to_text)
+                    }
+                    None => Some(downward_api.value(source, &container.name)?),
                 },
             };
             self.0.extend(value.map(|value| (variable.name.clone(), value)));
         }
-        // Docker's own complaint would quote the value, which may be a secret.
+        // Docker's own error message would quote the value, which may be a secret.
         if let Some((name, _)) = self.0.iter().find(|(_, value)| value.contains('\0')) {
-            return Err(
-                coracle_agent::runtime::Refusal(format!("the variable {name} has a zero byte in its value")).into()
-            );
+            return Err(Rejection(format!("the variable {name} has a zero byte in its value")).into());
         }
         Ok(self)
     }
 
-    /// `$$` is one `$`. A reference to a variable that is not set stays as it is.
+    /// Replaces each `$(NAME)` by its value, and each `$$` by `$`. A reference to a variable that is not set stays as
+    /// it is.
     pub(crate) fn expand(&self, mut text: &str) -> String {
         let mut expanded = String::new();
         while let Some((before, after)) = text.split_once('$') {
@@ -92,6 +99,7 @@ impl Environment {
         expanded + text
     }
 
+    /// Returns each variable as `NAME=VALUE`.
     pub(crate) fn assignments(&self) -> Vec<String> {
         self.0.iter().map(|(name, value)| format!("{name}={value}")).collect()
     }
@@ -120,11 +128,11 @@ mod tests {
     }
 
     #[test]
-    fn a_service_with_an_address_is_linked() {
+    fn only_a_service_with_a_cluster_ip_gets_variables() {
         let ports = json!([{"name": "my-dns", "port": 53, "protocol": "UDP"}]);
         let service = |name, ip| parse(json!({"metadata": {"name": name}, "spec": {"clusterIP": ip, "ports": ports}}));
-        let linked = Environment::linking([service("a-b", "10.96.0.9"), service("headless", "None")].into_iter());
-        let asked = "$(A_B_SERVICE_HOST) $(A_B_SERVICE_PORT_MY_DNS) $(A_B_PORT) $(A_B_PORT_53_UDP_PROTO)";
-        assert_eq!((linked.expand(asked).as_str(), linked.0.len()), ("10.96.0.9 53 udp://10.96.0.9:53 udp", 8));
+        let linked = Environment::for_services([service("a-b", "10.96.0.9"), service("headless", "None")].into_iter());
+        let text = "$(A_B_SERVICE_HOST) $(A_B_SERVICE_PORT_MY_DNS) $(A_B_PORT) $(A_B_PORT_53_UDP_PROTO)";
+        assert_eq!((linked.expand(text).as_str(), linked.0.len()), ("10.96.0.9 53 udp://10.96.0.9:53 udp", 8));
     }
 }

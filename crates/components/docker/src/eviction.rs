@@ -1,4 +1,4 @@
-//! Evicting a pod whose `emptyDir` on disk has outgrown its `sizeLimit`.
+//! Evicts a pod whose `emptyDir` on disk has outgrown its `sizeLimit`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,34 +6,34 @@ use std::time::Duration;
 use coracle_api::{Clock, Quantity};
 use coracle_objects::Resource;
 
-use crate::pod_worker::Guest;
+use crate::pod_sandbox::PodSandbox;
 
-/// As often as a kubelet's eviction manager looks.
-const PERIOD: Duration = Duration::from_secs(10);
+/// How often volumes are measured, which is the same as in the kubelet's eviction manager.
+const MONITORING_PERIOD: Duration = Duration::from_secs(10);
 
-impl Guest {
-    /// Returns once the pod is to be evicted, or at once if it has no such limit.
-    pub(crate) async fn enforce_size_limits(self: Arc<Self>) {
-        let limits = Vec::from_iter(self.manifest.mounted_volumes().filter_map(|volume| {
-            let on_disk = volume.empty_dir.as_ref().filter(|dir| dir.medium != "Memory")?;
-            Some((&volume.name, on_disk.size_limit.filter(|limit| !limit.is_zero())?))
-        }));
-        while !limits.is_empty() {
-            Clock::system().sleep(PERIOD).await;
-            for &(volume, limit) in &limits {
-                if self.exceeds(volume, limit).await {
-                    let message = format!("Usage of EmptyDir volume {volume:?} exceeds the limit \"{limit}\". ");
-                    self.shared.recorder.warning(self.pod().reference(), "Evicted", message.clone());
-                    self.eviction.get_or_init(|| message);
-                    return self.shared.wake(&self.key);
-                }
+/// Measures the pod's volumes until one is too large, and then marks the pod as evicted. Returns at once if no volume
+/// has a limit.
+pub(crate) async fn enforce_size_limits(sandbox: Arc<PodSandbox>) {
+    let limits = Vec::from_iter(sandbox.pod_spec.mounted_volumes().filter_map(|volume| {
+        let on_disk = volume.empty_dir.as_ref().filter(|dir| dir.medium != "Memory")?;
+        Some((&volume.name, on_disk.size_limit.filter(|limit| !limit.is_zero())?))
+    }));
+    while !limits.is_empty() {
+        Clock::system().sleep(MONITORING_PERIOD).await;
+        for &(volume, limit) in &limits {
+            if exceeds_limit(&sandbox, volume, limit).await {
+                let message = format!("Usage of EmptyDir volume {volume:?} exceeds the limit \"{limit}\". ");
+                sandbox.node_state.recorder.warning(sandbox.pod().reference(), "Evicted", message.clone());
+                sandbox.eviction.get_or_init(|| message);
+                return sandbox.node_state.request_sync(&sandbox.key);
             }
         }
     }
+}
 
-    async fn exceeds(&self, volume: &str, limit: Quantity) -> bool {
-        let usage = async { anyhow::Ok(self.in_sandbox(&["usage", volume], &[]).await?.parse::<i64>()?) };
-        let log = |error: &_| tracing::debug!(pod = %self.key, "cannot measure the volume {volume:?}: {error:#}");
-        usage.await.inspect_err(log).is_ok_and(|bytes| bytes > limit.units())
-    }
+/// Returns whether the volume is larger than its limit. A volume that cannot be measured is not.
+async fn exceeds_limit(sandbox: &PodSandbox, volume: &str, limit: Quantity) -> bool {
+    let usage = async { anyhow::Ok(sandbox.run_task(&["usage", volume], &[]).await?.parse::<i64>()?) };
+    let log = |error: &_| tracing::debug!(pod = %sandbox.key, "cannot measure the volume {volume:?}: {error:#}");
+    usage.await.inspect_err(log).is_ok_and(|bytes| bytes > limit.units())
 }

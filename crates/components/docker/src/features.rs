@@ -1,26 +1,28 @@
-//! What a Docker engine can do. No I/O.
+//! What a Docker engine can do, read from its `info` and its API version. It does no I/O.
 
 use bollard::ClientVersion;
 use bollard::models::SystemInfo;
 
+/// The features of one engine that decide which pods it can run.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Features {
+pub(crate) struct EngineFeatures {
     pub(crate) seccomp: bool,
-    /// The engine's default seccomp profile is not `unconfined`.
+    /// Whether the engine's default seccomp profile is not `unconfined`.
     pub(crate) default_seccomp: bool,
     pub(crate) app_armor: bool,
     pub(crate) se_linux: bool,
     pub(crate) recursive_read_only: bool,
+    /// The names of the OCI runtimes, which a RuntimeClass can name as its handler.
     pub(crate) runtimes: Vec<String>,
-    /// It has the `local` logging driver.
+    /// Whether the engine has the `local` logging driver.
     pub(crate) local_logs: bool,
-    /// Before Docker 23, that driver drops the end of a line that takes several records.
+    /// Whether that driver drops the newline of a line that takes several records, as it does before Docker 23.
     pub(crate) drops_line_ends: bool,
 }
 
-impl Features {
+impl EngineFeatures {
     pub(crate) fn new(info: SystemInfo, api: &ClientVersion) -> Self {
-        // Each is like `name=seccomp,profile=default`.
+        // Each option looks like `name=seccomp,profile=default`.
         let options = info.security_options.unwrap_or_default();
         let option = |name| options.iter().find(|option| option.split(',').next() == Some(name));
         let seccomp = option("name=seccomp");
@@ -37,7 +39,7 @@ impl Features {
             local_logs: info
                 .plugins
                 .and_then(|plugins| plugins.log)
-                .is_some_and(|all| all.iter().any(|it| it == "local")),
+                .is_some_and(|drivers| drivers.iter().any(|driver| driver == "local")),
             drops_line_ends: api < (1, 42),
         }
     }

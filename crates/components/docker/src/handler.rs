@@ -1,10 +1,12 @@
-//! What a probe or a hook does: a command, a request, a connection or a wait.
+//! Runs the handler of a probe or a lifecycle hook: a command, an HTTP request, a TCP connection, a gRPC check or a
+//! sleep.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use coracle_api::{Clock, IntOrString};
+use coracle_objects::pod::ContainerPort;
 use coracle_proto::v1::ExecSession;
 use http::header::{ACCEPT, CONNECTION, HOST, USER_AGENT};
 use http::{HeaderValue, Request};
@@ -19,88 +21,104 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use crate::container_worker::Ward;
-use crate::pod_spec::{Action, Endpoint};
+use crate::exec;
+use crate::pod_sandbox::PodSandbox;
+use crate::pod_spec::{Endpoint, Handler};
 
 /// How long Docker may take to start a probe's command, or to end one that was killed.
 const DOCKER_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Ward {
-    /// `overdue` is the ID of the probe's last command, for as long as that has timed out and may still be running.
-    pub(crate) async fn act_within(
+/// Runs handlers against one container instance.
+pub(crate) struct HandlerRunner {
+    pub(crate) sandbox: Arc<PodSandbox>,
+    /// The instance's Docker ID.
+    pub(crate) container_id: String,
+    /// The container's ports, for a handler that names one.
+    pub(crate) ports: Vec<ContainerPort>,
+}
+
+impl HandlerRunner {
+    /// Runs a probe's handler once.
+    ///
+    /// `timed_out_exec` holds the ID of the probe's last command for as long as that command has timed out and may
+    /// still be running. The next command does not start before it has ended, so that they cannot pile up.
+    pub(crate) async fn run_probe(
         &self,
-        action: &Action,
+        handler: &Handler,
         timeout: Duration,
-        overdue: &mut Option<String>,
+        timed_out_exec: &mut Option<String>,
     ) -> anyhow::Result<()> {
-        let outcome = match &action.exec {
-            Some(exec) => self.run_within(exec.command.clone(), timeout, overdue).await,
-            None => {
-                tokio::time::timeout(timeout, self.act(action)).await.context(format!("timed out after {timeout:?}"))?
-            }
+        let result = match &handler.exec {
+            Some(exec) => self.run_probe_command(exec.command.clone(), timeout, timed_out_exec).await,
+            None => tokio::time::timeout(timeout, self.run(handler))
+                .await
+                .context(format!("timed out after {timeout:?}"))?,
         };
-        if let Some(exec) = overdue.clone() {
-            let shared = self.guest.shared.clone();
-            let container = self.id.clone();
-            // A task of its own neither holds up the probe's result nor is cancelled half done.
+        if let Some(exec_id) = timed_out_exec.clone() {
+            let node_state = self.sandbox.node_state.clone();
+            let container = self.container_id.clone();
+            // In a task of its own, the kill neither delays the probe's result nor is cancelled halfway.
             tokio::spawn(async move {
-                if let Err(error) = shared.kill_exec(&container, &exec).await {
+                if let Err(error) = exec::kill(&node_state, &container, &exec_id).await {
                     tracing::debug!(container, "cannot kill a probe's command: {error:#}");
                 }
             });
         }
-        outcome
+        result
     }
 
-    /// As under containerd, the timeout runs from when the command has started.
-    async fn run_within(
+    /// Runs a probe's command. As under containerd, the timeout counts from when the command has started.
+    async fn run_probe_command(
         &self,
         command: Vec<String>,
         timeout: Duration,
-        overdue: &mut Option<String>,
+        timed_out_exec: &mut Option<String>,
     ) -> anyhow::Result<()> {
-        let engine = &self.guest.shared.engine;
-        if let Some(last) = overdue
-            && tokio::time::timeout(DOCKER_TIMEOUT, engine.exit_code(last)).await.is_err()
+        let engine = &self.sandbox.node_state.engine;
+        if let Some(last) = timed_out_exec
+            && tokio::time::timeout(DOCKER_TIMEOUT, exec::wait_for_exit(engine, last)).await.is_err()
         {
             bail!("the command that last timed out is still running");
         }
-        *overdue = None;
-        let mut exec = engine.start_exec(&self.id, ExecSession { command, stdin: false, tty: false }).await?;
-        let id = exec.id.clone();
+        *timed_out_exec = None;
+        let mut started =
+            exec::start(engine, &self.container_id, ExecSession { command, stdin: false, tty: false }).await?;
+        let id = started.id.clone();
         let deadline = async {
-            let _ = tokio::time::timeout(DOCKER_TIMEOUT, engine.has_started(&id)).await;
+            let _ = tokio::time::timeout(DOCKER_TIMEOUT, exec::wait_for_start(engine, &id)).await;
             Clock::system().sleep(timeout).await;
         };
         tokio::select! {
             biased;
-            output = exec.read_output() => engine.require_success(&id, output?).await.map(drop),
+            output = started.read_output() => exec::require_success(engine,&id, output?).await.map(drop),
             () = deadline => {
-                *overdue = Some(id.clone());
+                *timed_out_exec = Some(id.clone());
                 Err(anyhow!("command timed out after {timeout:?}"))
             }
         }
     }
 
-    pub(crate) async fn act(&self, action: &Action) -> anyhow::Result<()> {
-        if let Some(exec) = &action.exec {
-            self.guest.shared.engine.run(&self.id, exec.command.clone(), &[]).await?;
-        } else if let Some(endpoint) = &action.http_get {
-            get(endpoint, self.address(endpoint)?).await?;
-        } else if let Some(endpoint) = &action.tcp_socket {
+    /// Runs a handler without a timeout.
+    pub(crate) async fn run(&self, handler: &Handler) -> anyhow::Result<()> {
+        if let Some(action) = &handler.exec {
+            exec::run(&self.sandbox.node_state.engine, &self.container_id, action.command.clone(), &[]).await?;
+        } else if let Some(endpoint) = &handler.http_get {
+            http_get(endpoint, self.address(endpoint)?).await?;
+        } else if let Some(endpoint) = &handler.tcp_socket {
             connect(&self.address(endpoint)?).await?;
-        } else if let Some(endpoint) = &action.grpc {
+        } else if let Some(endpoint) = &handler.grpc {
             let (host, port) = self.address(endpoint)?;
             let channel = tonic::transport::Endpoint::from_shared(format!("http://{host}:{port}"))?.connect().await?;
             let request = HealthCheckRequest { service: endpoint.service.clone() };
             let status = HealthClient::new(channel).check(request).await?.into_inner().status();
             ensure!(status == ServingStatus::Serving, "the service is {}", status.as_str_name());
-        } else if let Some(sleep) = &action.sleep {
+        } else if let Some(sleep) = &handler.sleep {
             Clock::system().sleep(Duration::from_secs(sleep.seconds)).await;
         }
         Ok(())
     }
 
+    /// Returns the host and the port that a handler connects to.
     fn address(&self, endpoint: &Endpoint) -> anyhow::Result<(String, u16)> {
         let port = match &endpoint.port {
             IntOrString::Int(number) => *number,
@@ -109,7 +127,7 @@ impl Ward {
                 port.with_context(|| format!("the container has no port named {name:?}"))?.container_port
             }
         };
-        let host = if endpoint.host.is_empty() { self.guest.ip.to_string() } else { endpoint.host.clone() };
+        let host = if endpoint.host.is_empty() { self.sandbox.ip.to_string() } else { endpoint.host.clone() };
         Ok((host, port.try_into()?))
     }
 }
@@ -118,28 +136,36 @@ async fn connect((host, port): &(String, u16)) -> anyhow::Result<TcpStream> {
     TcpStream::connect((host.as_str(), *port)).await.with_context(|| format!("cannot connect to {host}:{port}"))
 }
 
-async fn get(endpoint: &Endpoint, address: (String, u16)) -> anyhow::Result<()> {
+/// Sends the kubelet's probe request. Any status from 200 to 399 is a success.
+async fn http_get(endpoint: &Endpoint, address: (String, u16)) -> anyhow::Result<()> {
     let path = format!("/{}", endpoint.path.strip_prefix('/').unwrap_or(&endpoint.path)).replace(' ', "%20");
     let headers = endpoint.http_headers.iter();
-    let request =
-        headers.fold(Request::get(path), |it, header| it.header(&header.name, header.value.as_deref().unwrap_or("")));
-    let (mut request, host) = (request.body(String::new())?, format!("{}:{}", address.0, address.1));
+    let request = headers.fold(Request::get(path), |request, header| {
+        request.header(&header.name, header.value.as_deref().unwrap_or(""))
+    });
+    let mut request = request.body(String::new())?;
+    let host = format!("{}:{}", address.0, address.1);
     for (name, value) in [(HOST, &*host), (USER_AGENT, "kube-probe/1.34"), (ACCEPT, "*/*"), (CONNECTION, "close")] {
         request.headers_mut().entry(name).or_insert(HeaderValue::from_str(value)?);
     }
     let stream = connect(&address).await?;
     let code = if endpoint.scheme == "HTTPS" {
         let server = ServerName::try_from(address.0)?;
-        send(tokio_rustls::TlsConnector::from(Arc::new(Trusting::config()?)).connect(server, stream).await?, request)
-            .await?
+        send_http(
+            tokio_rustls::TlsConnector::from(Arc::new(NoCertificateVerification::config()?))
+                .connect(server, stream)
+                .await?,
+            request,
+        )
+        .await?
     } else {
-        send(stream, request).await?
+        send_http(stream, request).await?
     };
     ensure!((200..400).contains(&code), "HTTP probe failed with statuscode: {code}");
     Ok(())
 }
 
-async fn send(
+async fn send_http(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<String>,
 ) -> anyhow::Result<u16> {
@@ -148,11 +174,11 @@ async fn send(
     Ok(sender.send_request(request).await?.status().as_u16())
 }
 
-/// A probe asks whether the server answers, not who it is.
+/// Accepts any certificate, as the kubelet does. A probe asks whether the server responds, not who it is.
 #[derive(Debug)]
-struct Trusting(Vec<SignatureScheme>);
+struct NoCertificateVerification(Vec<SignatureScheme>);
 
-impl Trusting {
+impl NoCertificateVerification {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
     fn config() -> Result<rustls::ClientConfig, rustls::Error> {
         let crypto = rustls::crypto::ring::default_provider();
@@ -163,9 +189,9 @@ impl Trusting {
     }
 }
 
-type Signed = Result<HandshakeSignatureValid, rustls::Error>;
+type SignatureResult = Result<HandshakeSignatureValid, rustls::Error>;
 
-impl ServerCertVerifier for Trusting {
+impl ServerCertVerifier for NoCertificateVerification {
     fn verify_server_cert(
         &self,
         _: &CertificateDer,
@@ -177,11 +203,11 @@ impl ServerCertVerifier for Trusting {
         Ok(ServerCertVerified::assertion())
     }
 
-    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> Signed {
+    fn verify_tls12_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> SignatureResult {
         Ok(HandshakeSignatureValid::assertion())
     }
 
-    fn verify_tls13_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> Signed {
+    fn verify_tls13_signature(&self, _: &[u8], _: &CertificateDer, _: &DigitallySignedStruct) -> SignatureResult {
         Ok(HandshakeSignatureValid::assertion())
     }
 

@@ -1,4 +1,4 @@
-//! Pulling images, with the credentials in a pod's `imagePullSecrets`.
+//! Pulls images, with the credentials in a pod's `imagePullSecrets`.
 
 use std::collections::BTreeMap;
 
@@ -9,64 +9,67 @@ use bollard::query_parameters::CreateImageOptions;
 use futures::TryStreamExt;
 use serde::Deserialize;
 
-use crate::config_data::Kind;
-use crate::engine::plain;
-use crate::pod_spec::Reference;
-use crate::pod_worker::Guest;
+use crate::config_data::ConfigKind;
+use crate::engine::error_message;
+use crate::pod_sandbox::PodSandbox;
+use crate::pod_spec::ConfigReference;
 
-const HUB: &str = "docker.io";
+const DOCKER_HUB: &str = "docker.io";
 
-/// Whether the text can stand in a path of Docker's API. Docker checks the rest of its grammar.
-pub(crate) fn is_name(image: &str) -> bool {
-    image.chars().all(|it| it.is_ascii_alphanumeric() || "._-/:@".contains(it))
+/// Returns whether the image's name is safe in a URL path of Docker's API. Docker checks the rest of its grammar.
+pub(crate) fn is_valid_name(image: &str) -> bool {
+    image.chars().all(|character| character.is_ascii_alphanumeric() || "._-/:@".contains(character))
         && image.split('/').all(|part| part.starts_with(|first: char| first.is_ascii_alphanumeric()))
 }
 
-/// Asked for a name alone, Docker would pull every tag.
-fn tagged(image: &str) -> String {
+/// Adds `:latest` to a name without a tag or a digest. Docker would otherwise pull every tag.
+fn with_default_tag(image: &str) -> String {
     let has_version = image.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
     if has_version { image.to_owned() } else { format!("{image}:latest") }
 }
 
+/// One entry of a Docker configuration file.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Login {
+struct AuthEntry {
     username: Option<String>,
     password: Option<String>,
     auth: String,
 }
 
-/// The logins of a Docker configuration file that are for this image, the most specific first.
-fn logins(file: &[u8], image: &str) -> Vec<DockerCredentials> {
+/// Returns the credentials in a Docker configuration file that apply to this image, the most specific first.
+fn matching_credentials(file: &[u8], image: &str) -> Vec<DockerCredentials> {
     let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
     let mut file: serde_json::Value = serde_json::from_slice(file).unwrap_or_default();
     let entries = file.get_mut("auths").map(serde_json::Value::take).unwrap_or(file);
-    let entries: BTreeMap<String, Login> = serde_json::from_value(entries).unwrap_or_default();
+    let entries: BTreeMap<String, AuthEntry> = serde_json::from_value(entries).unwrap_or_default();
     let first = image.split_once('/').map(|(first, _)| first);
     let names_host = first.is_some_and(|host| host.contains(['.', ':']) || host == "localhost");
-    let image = if names_host { image.to_owned() } else { format!("{HUB}/{image}") };
-    let credentials = |(_, login): (_, Login)| {
-        let pair = BASE64_STANDARD.decode(login.auth).ok().and_then(|pair| String::from_utf8(pair).ok());
-        let (name, word) = pair.as_ref().and_then(|pair| pair.split_once(':')).unzip();
-        let (username, password) = (name.map(Into::into).or(login.username), word.map(Into::into).or(login.password));
+    let image = if names_host { image.to_owned() } else { format!("{DOCKER_HUB}/{image}") };
+    let credentials = |(_, entry): (_, AuthEntry)| {
+        let pair = BASE64_STANDARD.decode(entry.auth).ok().and_then(|pair| String::from_utf8(pair).ok());
+        let (name, secret) = pair.as_ref().and_then(|pair| pair.split_once(':')).unzip();
+        let username = name.map(Into::into).or(entry.username);
+        let password = secret.map(Into::into).or(entry.password);
         DockerCredentials { username, password, ..Default::default() }
     };
-    let entries = entries.into_iter().map(|(key, login)| (location(&key), login));
-    let mut matching: Vec<_> = entries.filter(|(key, _)| covers(key, &location(&image))).collect();
+    let entries = entries.into_iter().map(|(key, entry)| (location(&key), entry));
+    let mut matching: Vec<_> = entries.filter(|(key, _)| key_matches(key, &location(&image))).collect();
     matching.sort_by(|(first, _), (second, _)| second.cmp(first));
     matching.into_iter().map(credentials).collect()
 }
 
-/// The host and the path of an image, or of a key in a Docker configuration file.
+/// Returns the host and the path of an image, or of a key in a Docker configuration file.
 fn location(text: &str) -> (String, String) {
     let text = text.rsplit("://").next().unwrap_or(text);
     let (host, path) = text.split_once('/').unwrap_or((text, ""));
-    let host = if host == "index.docker.io" { HUB } else { host };
+    let host = if host == "index.docker.io" { DOCKER_HUB } else { host };
     (host.to_owned(), path.to_owned())
 }
 
-/// As for a kubelet, a `*` stands for any text within one label of the host, and the key's path is a prefix.
-fn covers((pattern, prefix): &(String, String), (host, path): &(String, String)) -> bool {
+/// Returns whether a key of the file applies to an image. As in the kubelet, a `*` stands for any text within one label
+/// of the host, and the key's path is a prefix.
+fn key_matches((pattern, prefix): &(String, String), (host, path): &(String, String)) -> bool {
     let (pattern, wanted_port) = pattern.split_once(':').unwrap_or((pattern, ""));
     let (host, port) = host.split_once(':').unwrap_or((host, ""));
     let prefix = match prefix.split_once('/').unwrap_or((prefix, "")) {
@@ -86,23 +89,23 @@ fn matches_glob(pattern: &str, text: &str) -> bool {
     between.is_some_and(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1)).is_some())
 }
 
-impl Guest {
-    pub(crate) async fn pull(&self, image: &str) -> anyhow::Result<()> {
-        let mut all = Vec::new();
-        for secret in self.manifest.image_pull_secrets.iter().filter(|secret| !secret.name.is_empty()) {
-            let from = Reference { optional: true, ..secret.clone() };
-            let data = Kind::Secret.read(&self.shared.client, &self.key.namespace, &from).await?.values;
-            let files = [".dockerconfigjson", ".dockercfg"].into_iter().filter_map(|key| data.get(key));
-            all.extend(files.flat_map(|file| logins(file, image)));
-        }
-        let mut all = all.into_iter();
-        loop {
-            let options = CreateImageOptions { from_image: Some(tagged(image)), ..Default::default() };
-            let progress = self.shared.engine.api.create_image(Some(options), None, all.next());
-            let pulled = progress.try_for_each(|_| std::future::ready(Ok(()))).await;
-            if pulled.is_ok() || all.len() == 0 {
-                return pulled.map_err(plain);
-            }
+/// Pulls the image with each matching credential in turn, or anonymously if there is none.
+pub(crate) async fn pull(sandbox: &PodSandbox, image: &str) -> anyhow::Result<()> {
+    let mut credentials = Vec::new();
+    for secret in sandbox.pod_spec.image_pull_secrets.iter().filter(|secret| !secret.name.is_empty()) {
+        let reference = ConfigReference { optional: true, ..secret.clone() };
+        let data =
+            ConfigKind::Secret.read(&sandbox.node_state.client, &sandbox.key.namespace, &reference).await?.values;
+        let files = [".dockerconfigjson", ".dockercfg"].into_iter().filter_map(|key| data.get(key));
+        credentials.extend(files.flat_map(|file| matching_credentials(file, image)));
+    }
+    let mut credentials = credentials.into_iter();
+    loop {
+        let options = CreateImageOptions { from_image: Some(with_default_tag(image)), ..Default::default() };
+        let progress = sandbox.node_state.engine.api.create_image(Some(options), None, credentials.next());
+        let pulled = progress.try_for_each(|_| std::future::ready(Ok(()))).await;
+        if pulled.is_ok() || credentials.len() == 0 {
+            return pulled.map_err(error_message);
         }
     }
 }
@@ -112,7 +115,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_login_goes_only_to_its_own_registry() {
+    fn a_credential_goes_only_to_its_own_registry() {
         let file = br#"{"auths": {
             "https://index.docker.io/v1/": {"auth": "aHViOmE6Yg=="},
             "r.test": {"username": "host"},
@@ -136,15 +139,16 @@ mod tests {
             ("r.test.other.test/web", &[]),
             ("r.test:5000/web", &[]),
         ] {
-            let users: Vec<_> = logins(file, image).into_iter().filter_map(|login| login.username).collect();
+            let users: Vec<_> =
+                matching_credentials(file, image).into_iter().filter_map(|entry| entry.username).collect();
             assert_eq!(users, expected, "{image}");
         }
     }
 
     #[test]
     fn a_name_gets_a_tag_and_cannot_leave_its_path() {
-        assert_eq!(["r.test:5000/web", "web:2"].map(tagged), ["r.test:5000/web:latest", "web:2"]);
-        assert!(is_name("r.test:5000/a_b/web@sha256:00"));
-        assert!(!["../containers/x", "a/../b", "web?all=1", "web 2", ""].into_iter().any(is_name));
+        assert_eq!(["r.test:5000/web", "web:2"].map(with_default_tag), ["r.test:5000/web:latest", "web:2"]);
+        assert!(is_valid_name("r.test:5000/a_b/web@sha256:00"));
+        assert!(!["../containers/x", "a/../b", "web?all=1", "web 2", ""].into_iter().any(is_valid_name));
     }
 }

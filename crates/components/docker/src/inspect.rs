@@ -1,133 +1,155 @@
-//! What Docker shows of a pod.
+//! Reads from Docker the state of a pod's sandbox and of its containers.
 
 use std::net::IpAddr;
 
 use bollard::models::{ContainerInspectResponse, ContainerStateStatusEnum as State};
+use coracle_agent::runtime::{ContainerExit, ContainerInstance};
 use coracle_api::Time;
 use futures::future::try_join_all;
 
-use crate::engine::{CONTAINER, IMAGE, IMAGE_ID, IP, NODE, RESTARTS, UID, found, label};
-use crate::node_state::Shared;
-use crate::tasks::VOLUMES;
-use crate::termination_message;
-use coracle_agent::runtime::{Exit, Run};
+use crate::engine::ignore_not_found;
+use crate::labels::{CONTAINER, IMAGE, IMAGE_ID, IP, NODE, RESTARTS, UID, label};
+use crate::node_state::NodeState;
+use crate::tasks::{TERMINATION_MESSAGE_VOLUME, VOLUMES_DIR};
 
-pub(crate) const SCHEME: &str = "docker://";
+/// How a `containerID` in a pod's status begins. Docker's own ID follows it.
+pub(crate) const CONTAINER_ID_PREFIX: &str = "docker://";
 /// The exit code of a container that could not be started.
-const START_ERROR: i32 = 128;
+const START_ERROR_EXIT_CODE: i32 = 128;
 
-/// A sandbox that runs.
-pub(crate) struct Holder {
+/// A sandbox container that is running.
+pub(crate) struct RunningSandbox {
     pub(crate) id: String,
     pub(crate) ip: IpAddr,
-    pub(crate) since: Time,
-    /// Where the engine's host has the pod's termination messages. A sandbox of the first release has no such volume.
+    pub(crate) started_at: Time,
+    /// The folder on the engine's host that holds the pod's termination messages. A sandbox that the first release
+    /// created has none.
     pub(crate) message_dir: Option<String>,
 }
 
+/// What Docker has of one pod.
 #[derive(Default)]
-pub(crate) struct Observed {
-    pub(crate) sandbox: Option<Holder>,
-    /// Every run that Docker still has, oldest first.
-    pub(crate) runs: Vec<Run>,
+pub(crate) struct InspectedPod {
+    pub(crate) sandbox: Option<RunningSandbox>,
+    /// Every instance that Docker still has, oldest first.
+    pub(crate) instances: Vec<ContainerInstance>,
 }
 
-impl Shared {
-    pub(crate) async fn observe(&self, uid: &str) -> anyhow::Result<Observed> {
-        let listed = self.engine.containers(&[(NODE, &self.node), (UID, uid)]).await?;
-        let ids = listed.iter().filter_map(|container| container.id.as_deref());
-        let inspected = try_join_all(ids.map(async |id| found(self.engine.api.inspect_container(id, None).await)));
-        let mut observed = Observed::default();
-        for mut container in inspected.await?.into_iter().flatten() {
-            let mounts = container.mounts.take().unwrap_or_default();
-            let Some((run, ip)) = read(container) else { continue };
-            if !run.container.is_empty() {
-                observed.runs.push(run);
-            } else if let (None, Some(ip)) = (run.exit, ip) {
-                let id = run.id.trim_start_matches(SCHEME).to_owned();
-                let messages = Some(format!("{VOLUMES}/{}", termination_message::VOLUME));
-                let message_dir = mounts.into_iter().find(|it| it.destination == messages).and_then(|it| it.source);
-                observed.sandbox = Some(Holder { id, ip, since: run.started_at, message_dir });
-            }
+/// Inspects all containers of the pod with this uid.
+pub(crate) async fn inspect_pod(node_state: &NodeState, uid: &str) -> anyhow::Result<InspectedPod> {
+    let listed = node_state.engine.list_containers(&[(NODE, &node_state.node_name), (UID, uid)]).await?;
+    let ids = listed.iter().filter_map(|container| container.id.as_deref());
+    let inspected =
+        try_join_all(ids.map(async |id| ignore_not_found(node_state.engine.api.inspect_container(id, None).await)));
+    let mut inspected_pod = InspectedPod::default();
+    for mut container in inspected.await?.into_iter().flatten() {
+        let mounts = container.mounts.take().unwrap_or_default();
+        let Some((instance, ip)) = parse_container(container) else { continue };
+        if !instance.container.is_empty() {
+            inspected_pod.instances.push(instance);
+        } else if let (None, Some(ip)) = (instance.exit, ip) {
+            let id = instance.id.trim_start_matches(CONTAINER_ID_PREFIX).to_owned();
+            let messages = Some(format!("{VOLUMES_DIR}/{TERMINATION_MESSAGE_VOLUME}"));
+            let message_dir =
+                mounts.into_iter().find(|mount| mount.destination == messages).and_then(|mount| mount.source);
+            inspected_pod.sandbox = Some(RunningSandbox { id, ip, started_at: instance.started_at, message_dir });
         }
-        observed.runs.sort_by_key(|run| run.restarts);
-        Ok(observed)
     }
+    inspected_pod.instances.sort_by_key(|instance| instance.restart_count);
+    Ok(inspected_pod)
 }
 
-/// `None` for a container that nobody has tried to start.
-fn read(container: ContainerInspectResponse) -> Option<(Run, Option<IpAddr>)> {
-    let (state, labels) = (container.state?, container.config?.labels);
+/// Converts Docker's description of a container, and also returns the pod's address if it is a sandbox. Returns `None`
+/// for a container that nobody has tried to start.
+fn parse_container(container: ContainerInspectResponse) -> Option<(ContainerInstance, Option<IpAddr>)> {
+    let state = container.state?;
+    let labels = container.config?.labels;
     let time = |text: &Option<String>| text.as_ref()?.parse::<Time>().ok().filter(|time| *time > Time::default());
     let started_at = time(&state.started_at).or(time(&container.created))?;
-    let exit = |code| Exit {
+    let exit = |code| ContainerExit {
         at: time(&state.finished_at).unwrap_or(started_at).max(started_at),
         code,
         out_of_memory: state.oom_killed == Some(true),
     };
-    let (exit, ending) = match state.status? {
+    let (exit, termination_detail) = match state.status? {
         State::CREATED => {
             let error = state.error.clone().filter(|error| !error.is_empty())?;
-            (Some(exit(START_ERROR)), Some(Box::new(("StartError", error))))
+            (Some(exit(START_ERROR_EXIT_CODE)), Some(Box::new(("StartError", error))))
         }
         _ if state.running == Some(true) => (None, None),
         _ => (Some(exit(state.exit_code?.try_into().ok()?)), None),
     };
-    let run = Run {
+    let instance = ContainerInstance {
         container: label(&labels, CONTAINER).to_owned(),
-        id: format!("{SCHEME}{}", container.id?),
+        id: format!("{CONTAINER_ID_PREFIX}{}", container.id?),
         image: label(&labels, IMAGE).to_owned(),
         image_id: label(&labels, IMAGE_ID).to_owned(),
-        restarts: label(&labels, RESTARTS).parse().unwrap_or(0),
+        restart_count: label(&labels, RESTARTS).parse().unwrap_or(0),
         started_at,
         exit,
-        ending,
-        ..Run::default()
+        termination_detail,
+        ..ContainerInstance::default()
     };
-    Some((run, label(&labels, IP).parse().ok()))
+    Some((instance, label(&labels, IP).parse().ok()))
 }
 
-/// A container's latest run, from those that Docker has and the one that was `known` before.
-pub(crate) fn latest(runs: &[&Run], known: Option<Run>, now: Time) -> Option<Run> {
-    let lost = |run: Run| match run.exit {
-        Some(_) => run,
-        None => Run {
-            exit: Some(Exit { at: now, code: 137, out_of_memory: false }),
-            ending: Some(Box::new(("ContainerStatusUnknown", "The container was removed from Docker".to_owned()))),
-            ..run
+/// Returns a container's latest instance, given those that Docker has and the one that was `known` before.
+///
+/// Someone may have removed an instance from Docker. It then counts as killed, and the restart count does not go back.
+pub(crate) fn latest_instance(
+    instances: &[&ContainerInstance],
+    known: Option<ContainerInstance>,
+    now: Time,
+) -> Option<ContainerInstance> {
+    let as_removed = |instance: ContainerInstance| match instance.exit {
+        Some(_) => instance,
+        None => ContainerInstance {
+            exit: Some(ContainerExit { at: now, code: 137, out_of_memory: false }),
+            termination_detail: Some(Box::new((
+                "ContainerStatusUnknown",
+                "The container was removed from Docker".to_owned(),
+            ))),
+            ..instance
         },
     };
-    let Some((&last, earlier)) = runs.split_last() else { return known.map(lost) };
+    let Some((&last, earlier)) = instances.split_last() else { return known.map(as_removed) };
     let previous = match known {
-        Some(known) if known.restarts > last.restarts => return Some(lost(known)),
+        Some(known) if known.restart_count > last.restart_count => return Some(as_removed(known)),
         Some(known) if known.id == last.id => known.previous,
-        known => {
-            known.filter(|known| known.restarts + 1 == last.restarts).and_then(|it| lost(it).terminated()).map(Box::new)
-        }
+        known => known
+            .filter(|known| known.restart_count + 1 == last.restart_count)
+            .and_then(|known| as_removed(known).terminated())
+            .map(Box::new),
     };
-    let kept = earlier.last().filter(|run| run.restarts + 1 == last.restarts).and_then(|run| run.terminated());
-    Some(Run { previous: kept.map(Box::new).or(previous), ..last.clone() })
+    let previous_in_docker = earlier
+        .last()
+        .filter(|instance| instance.restart_count + 1 == last.restart_count)
+        .and_then(|instance| instance.terminated());
+    Some(ContainerInstance { previous: previous_in_docker.map(Box::new).or(previous), ..last.clone() })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn run(restarts: i32, code: Option<i32>) -> Run {
-        let exit = code.map(|code| Exit { at: Time::default(), code, out_of_memory: false });
-        Run { id: restarts.to_string(), restarts, exit, ..Run::default() }
+    fn instance(restart_count: i32, code: Option<i32>) -> ContainerInstance {
+        let exit = code.map(|code| ContainerExit { at: Time::default(), code, out_of_memory: false });
+        ContainerInstance { id: restart_count.to_string(), restart_count, exit, ..ContainerInstance::default() }
     }
 
     #[test]
-    fn a_run_that_docker_lost_has_ended_and_still_counts() {
+    fn an_instance_that_was_removed_from_docker_has_exited_and_still_counts() {
         for (in_docker, known, expected) in [
-            (vec![run(0, Some(1)), run(1, None)], None, (1, None, Some(1))),
-            (vec![run(0, Some(1))], Some(run(1, None)), (1, Some(137), None)),
-            (vec![], Some(run(4, Some(0))), (4, Some(0), None)),
-            (vec![run(2, None)], Some(run(1, None)), (2, None, Some(137))),
+            (vec![instance(0, Some(1)), instance(1, None)], None, (1, None, Some(1))),
+            (vec![instance(0, Some(1))], Some(instance(1, None)), (1, Some(137), None)),
+            (vec![], Some(instance(4, Some(0))), (4, Some(0), None)),
+            (vec![instance(2, None)], Some(instance(1, None)), (2, None, Some(137))),
         ] {
-            let last = latest(&Vec::from_iter(&in_docker), known, Time::default()).unwrap();
-            assert_eq!((last.restarts, last.exit.map(|it| it.code), last.previous.map(|it| it.exit_code)), expected);
+            let last = latest_instance(&Vec::from_iter(&in_docker), known, Time::default()).unwrap();
+            assert_eq!(
+                (last.restart_count, last.exit.map(|exit| exit.code), last.previous.map(|previous| previous.exit_code)),
+                expected
+            );
         }
     }
 }

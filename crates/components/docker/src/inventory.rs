@@ -1,4 +1,4 @@
-//! An inventory whose machines are Docker containers.
+//! A machine inventory for the node controller, whose machines are Docker containers.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -9,9 +9,9 @@ use coracle_node_controller::Inventory;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-/// Its value is `CLUSTER/NODE`.
-const LABEL: &str = "coracle.dev/machine";
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// The label of a container that is a machine. Its value is `CLUSTER/NODE`.
+const MACHINE_LABEL: &str = "coracle.dev/machine";
+const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Lists the containers that have the label `coracle.dev/machine=CLUSTER/NODE`, whether they run or not.
 pub struct DockerInventory {
@@ -24,14 +24,14 @@ impl DockerInventory {
         Self { cluster }
     }
 
-    /// It connects for each reading, so that an engine which was away at the start is found later.
+    /// Lists the machines. It connects each time, so that it also finds an engine that was down at the start.
     async fn read(&self) -> anyhow::Result<HashSet<String>> {
-        let filters = Some(HashMap::from([("label".to_owned(), vec![LABEL.to_owned()])]));
+        let filters = Some(HashMap::from([("label".to_owned(), vec![MACHINE_LABEL.to_owned()])]));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         let docker = crate::connection::client()?;
-        let containers = tokio::time::timeout(TIMEOUT, docker.list_containers(Some(options))).await??;
-        let labels = containers.iter().filter_map(|container| container.labels.as_ref()?.get(LABEL));
-        names(&self.cluster, labels.map(String::as_str))
+        let containers = tokio::time::timeout(LIST_TIMEOUT, docker.list_containers(Some(options))).await??;
+        let labels = containers.iter().filter_map(|container| container.labels.as_ref()?.get(MACHINE_LABEL));
+        node_names(&self.cluster, labels.map(String::as_str))
     }
 }
 
@@ -45,14 +45,18 @@ impl Inventory for DockerInventory {
     }
 }
 
-/// One label of this cluster that names no node fails the whole reading: skipping it might delete the node it meant.
-fn names<'a>(cluster: &str, labels: impl Iterator<Item = &'a str>) -> anyhow::Result<HashSet<String>> {
+/// Returns the node names in the labels of this cluster. One label that names no node fails the whole list, because
+/// skipping it might get the node that it meant deleted.
+fn node_names<'a>(cluster: &str, labels: impl Iterator<Item = &'a str>) -> anyhow::Result<HashSet<String>> {
     let parts = labels.map(|label| (label, label.split_once('/').unwrap_or((label, ""))));
     parts
-        .filter(|(_, (of, _))| of.trim() == cluster)
+        .filter(|(_, (owner, _))| owner.trim() == cluster)
         .map(|(label, (_, node))| {
             let node = node.trim().to_ascii_lowercase();
-            ensure!(coracle_api::names::dns_subdomain(&node).is_empty(), "{LABEL}={label:?} is not CLUSTER/NODE");
+            ensure!(
+                coracle_api::names::dns_subdomain(&node).is_empty(),
+                "{MACHINE_LABEL}={label:?} is not CLUSTER/NODE"
+            );
             Ok(node)
         })
         .collect()
@@ -65,13 +69,13 @@ mod tests {
     #[test]
     fn only_this_clusters_containers_count() {
         let labels = ["demo/a", "demo/B", "demo2/c", "other/not a name", "d", ""];
-        assert_eq!(names("demo", labels.into_iter()).unwrap(), HashSet::from(["a".into(), "b".into()]));
+        assert_eq!(node_names("demo", labels.into_iter()).unwrap(), HashSet::from(["a".into(), "b".into()]));
     }
 
     #[test]
-    fn a_label_that_names_no_node_fails_the_reading() {
+    fn a_label_that_names_no_node_fails_the_list() {
         for label in ["demo", "demo/", "demo/a,b"] {
-            assert!(names("demo", ["demo/a", label].into_iter()).unwrap_err().to_string().contains(label));
+            assert!(node_names("demo", ["demo/a", label].into_iter()).unwrap_err().to_string().contains(label));
         }
     }
 }

@@ -8,42 +8,63 @@ use coracle_agent::runtime::ClusterInfo;
 use coracle_api::{Clock, ObjectKey};
 use coracle_client::{Client, EventRecorder, Informer, WorkQueue};
 use coracle_objects::{Node, Pod, Resource, View};
+use tokio::net::TcpListener;
 
 use crate::engine::Engine;
-use crate::node_setup::Site;
-use crate::pod_spec::Manifest;
+use crate::network::NetworkPlan;
+use crate::pod_spec::PodSpec;
 use crate::proxy::{EndpointSlice, Service};
+use crate::sandbox_image::SandboxImage;
 
-/// What the runtime's background tasks need too.
-pub(crate) struct Shared {
+/// What exists for a node once Docker has been prepared for its pods.
+pub(crate) struct NodeSetup {
+    pub(crate) plan: NetworkPlan,
+    pub(crate) sandbox_image: SandboxImage,
+    /// Accepts the pods' connections to the API server, which may listen where only the agent can reach it.
+    pub(crate) api_listener: TcpListener,
+}
+
+/// One node's connections, settings and caches.
+pub(crate) struct NodeState {
     pub(crate) engine: Engine,
     pub(crate) client: Client,
     pub(crate) clock: Clock,
     pub(crate) recorder: EventRecorder,
-    pub(crate) node: String,
+    /// The name of the Node.
+    pub(crate) node_name: String,
     pub(crate) cluster: Arc<ClusterInfo>,
     pub(crate) config: RuntimeConfig,
+    /// An informer that holds only this node.
     pub(crate) nodes: Informer<Node>,
+    /// An informer that holds only the pods that are bound to this node.
     pub(crate) pods: Informer<Pod>,
     pub(crate) services: Informer<Service>,
-    pub(crate) slices: Informer<EndpointSlice>,
-    pub(crate) site: OnceLock<Site>,
-    pub(crate) looks: OnceLock<WorkQueue>,
+    pub(crate) endpoint_slices: Informer<EndpointSlice>,
+    /// This is set when the runtime is prepared, once the node has its subnet.
+    pub(crate) setup: OnceLock<NodeSetup>,
+    /// The agent's queue of pods to sync. This is set when the runtime's background tasks start.
+    pub(crate) sync_queue: OnceLock<WorkQueue>,
 }
 
-impl Shared {
-    pub(crate) fn site(&self) -> anyhow::Result<&Site> {
-        self.site.get().context("the node has no network yet")
+impl NodeState {
+    pub(crate) fn setup(&self) -> anyhow::Result<&NodeSetup> {
+        self.setup.get().context("the node has no network yet")
     }
 
-    /// Asks for a look at the pod.
-    pub(crate) fn wake(&self, pod: &ObjectKey) {
-        if let Some(queue) = self.looks.get().filter(|_| !pod.name.is_empty()) {
+    /// Returns the name of the node's proxy container.
+    pub(crate) fn proxy_container_name(&self) -> String {
+        format!("{}_{}", self.engine.prefix(), self.node_name)
+    }
+
+    /// Asks the agent to sync the pod. An empty name, as the proxy container's events have, is ignored.
+    pub(crate) fn request_sync(&self, pod: &ObjectKey) {
+        if let Some(queue) = self.sync_queue.get().filter(|_| !pod.name.is_empty()) {
             queue.add(pod.clone());
         }
     }
 
-    pub(crate) async fn manifest(&self, pod: &Pod) -> anyhow::Result<Manifest> {
+    /// Reads the pod's full spec from the API server, because the informer keeps only a part of it.
+    pub(crate) async fn fetch_pod_spec(&self, pod: &Pod) -> anyhow::Result<PodSpec> {
         let object = self.client.get(&Pod::RESOURCE, &pod.key()).await?;
         ensure!(object.uid == pod.metadata.uid, "the pod was replaced");
         Ok(serde_json::from_value(object.value()?["spec"].take())?)

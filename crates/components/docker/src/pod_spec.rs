@@ -1,9 +1,11 @@
-//! The parts of a pod that only real containers need. The informers' slim view leaves them out.
+//! The parts of a pod's spec that only real containers need. The informers leave them out to save memory, so the
+//! runtime reads them from the API server. Each type has only the fields that are used.
 
 use coracle_api::{IntOrString, Quantity};
 use serde::Deserialize;
 
-macro_rules! views {
+/// Declares structs that are read from the API's JSON, in which any field may be missing.
+macro_rules! api_structs {
     ($($(#[$note:meta])* $name:ident { $($(#[$rule:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
         $(#[$note])*
         #[derive(Clone, Debug, Default, Deserialize)]
@@ -12,10 +14,10 @@ macro_rules! views {
     )*};
 }
 
-views! {
-    Manifest {
+api_structs! {
+    PodSpec {
         service_account_name: String,
-        image_pull_secrets: Vec<Reference>,
+        image_pull_secrets: Vec<ConfigReference>,
         enable_service_links: Option<bool>,
         host_network: bool,
         #[serde(rename = "hostPID")]
@@ -25,22 +27,23 @@ views! {
         share_process_namespace: bool,
         host_users: Option<bool>,
         runtime_class_name: String,
-        os: Os,
+        os: PodOs,
         host_aliases: Vec<HostAlias>,
         dns_policy: String,
         dns_config: DnsConfig,
-        security_context: Security,
+        security_context: SecurityContext,
         init_containers: Vec<Container>,
         containers: Vec<Container>,
         volumes: Vec<Volume>,
     }
-    Os { name: String }
+    PodOs { name: String }
     HostAlias { ip: String, hostnames: Vec<String> }
-    DnsConfig { nameservers: Vec<String>, searches: Vec<String>, options: Vec<Pair> }
-    Pair { name: String, value: Option<String> }
+    DnsConfig { nameservers: Vec<String>, searches: Vec<String>, options: Vec<NameValue> }
+    /// A name with a value: a DNS option, a sysctl or an HTTP header.
+    NameValue { name: String, value: Option<String> }
 
-    /// A pod's or a container's.
-    Security {
+    /// The security context of a pod or of a container.
+    SecurityContext {
         run_as_user: Option<u32>,
         run_as_group: Option<u32>,
         run_as_non_root: Option<bool>,
@@ -50,15 +53,15 @@ views! {
         read_only_root_filesystem: bool,
         allow_privilege_escalation: Option<bool>,
         capabilities: Capabilities,
-        seccomp_profile: Option<Profile>,
-        app_armor_profile: Option<Profile>,
-        se_linux_options: Option<SeLinux>,
-        sysctls: Vec<Pair>,
+        seccomp_profile: Option<SecurityProfile>,
+        app_armor_profile: Option<SecurityProfile>,
+        se_linux_options: Option<SeLinuxOptions>,
+        sysctls: Vec<NameValue>,
         proc_mount: String,
         supplemental_groups_policy: String,
     }
-    Profile { r#type: ProfileType, localhost_profile: String }
-    SeLinux { user: String, role: String, r#type: String, level: String }
+    SecurityProfile { r#type: ProfileType, localhost_profile: String }
+    SeLinuxOptions { user: String, role: String, r#type: String, level: String }
     Capabilities { add: Vec<String>, drop: Vec<String> }
 
     Container {
@@ -66,49 +69,49 @@ views! {
         command: Vec<String>,
         args: Vec<String>,
         working_dir: Option<String>,
-        env: Vec<Variable>,
-        env_from: Vec<Variables>,
-        volume_mounts: Vec<Mount>,
+        env: Vec<EnvVar>,
+        env_from: Vec<EnvFromSource>,
+        volume_mounts: Vec<VolumeMount>,
         restart_policy: String,
-        security_context: Security,
+        security_context: SecurityContext,
         startup_probe: Option<Probe>,
         liveness_probe: Option<Probe>,
         readiness_probe: Option<Probe>,
-        lifecycle: Hooks,
+        lifecycle: Lifecycle,
         termination_message_path: String,
         termination_message_policy: String,
         stdin: bool,
         tty: bool,
     }
-    Variable { name: String, value: String, value_from: Option<Origin> }
-    Variables { prefix: String, config_map_ref: Option<Reference>, secret_ref: Option<Reference> }
-    /// Where a variable's or a file's value comes from.
-    Origin {
-        field_ref: Option<Field>,
-        resource_field_ref: Option<Amount>,
-        config_map_key_ref: Option<Reference>,
-        secret_key_ref: Option<Reference>,
+    EnvVar { name: String, value: String, value_from: Option<ValueSource> }
+    EnvFromSource { prefix: String, config_map_ref: Option<ConfigReference>, secret_ref: Option<ConfigReference> }
+    /// Where the value of a variable or of a file comes from.
+    ValueSource {
+        field_ref: Option<ObjectFieldSelector>,
+        resource_field_ref: Option<ResourceFieldSelector>,
+        config_map_key_ref: Option<ConfigReference>,
+        secret_key_ref: Option<ConfigReference>,
     }
-    Field { field_path: String }
-    Amount { container_name: String, resource: String, divisor: Option<Quantity> }
-    /// A ConfigMap or a Secret, or the downward API's files.
-    Reference {
+    ObjectFieldSelector { field_path: String }
+    ResourceFieldSelector { container_name: String, resource: String, divisor: Option<Quantity> }
+    /// A reference to a ConfigMap or a Secret, or the list of a downward API volume's files.
+    ConfigReference {
         #[serde(alias = "secretName")]
         name: String,
         key: String,
         optional: bool,
-        items: Vec<Item>,
+        items: Vec<KeyToPath>,
         default_mode: Option<u32>,
     }
-    Item {
+    KeyToPath {
         key: String,
         path: String,
         mode: Option<u32>,
         #[serde(flatten)]
-        origin: Origin,
+        origin: ValueSource,
     }
 
-    Mount {
+    VolumeMount {
         name: String,
         mount_path: String,
         read_only: bool,
@@ -120,26 +123,27 @@ views! {
         name: String,
         empty_dir: Option<EmptyDir>,
         host_path: Option<HostPath>,
-        projected: Option<Projected>,
+        projected: Option<ProjectedVolumeSource>,
         #[serde(flatten)]
-        source: Source,
+        source: VolumeProjection,
     }
     EmptyDir { medium: String, size_limit: Option<Quantity> }
     HostPath { path: String, r#type: String }
-    Projected { sources: Option<Vec<Source>>, default_mode: Option<u32> }
-    Source {
-        config_map: Option<Reference>,
-        secret: Option<Reference>,
+    ProjectedVolumeSource { sources: Option<Vec<VolumeProjection>>, default_mode: Option<u32> }
+    /// One source of a volume's files.
+    VolumeProjection {
+        config_map: Option<ConfigReference>,
+        secret: Option<ConfigReference>,
         #[serde(rename = "downwardAPI")]
-        downward_api: Option<Reference>,
-        service_account_token: Option<Token>,
+        downward_api: Option<ConfigReference>,
+        service_account_token: Option<ServiceAccountTokenProjection>,
     }
-    Token { audience: String, expiration_seconds: Option<u64>, path: String }
+    ServiceAccountTokenProjection { audience: String, expiration_seconds: Option<u64>, path: String }
 
-    Hooks { post_start: Option<Action>, pre_stop: Option<Action> }
+    Lifecycle { post_start: Option<Handler>, pre_stop: Option<Handler> }
     Probe {
         #[serde(flatten)]
-        action: Action,
+        handler: Handler,
         initial_delay_seconds: u64,
         timeout_seconds: u64,
         period_seconds: u64,
@@ -147,16 +151,25 @@ views! {
         failure_threshold: u32,
         termination_grace_period_seconds: Option<i64>,
     }
-    Action {
-        exec: Option<Exec>,
+    /// What a probe or a lifecycle hook does.
+    Handler {
+        exec: Option<ExecAction>,
         http_get: Option<Endpoint>,
         tcp_socket: Option<Endpoint>,
         grpc: Option<Endpoint>,
-        sleep: Option<Sleep>,
+        sleep: Option<SleepAction>,
     }
-    Exec { command: Vec<String> }
-    Sleep { seconds: u64 }
-    Endpoint { host: String, port: IntOrString, scheme: String, path: String, http_headers: Vec<Pair>, service: String }
+    ExecAction { command: Vec<String> }
+    SleepAction { seconds: u64 }
+    /// Where an HTTP, TCP or gRPC handler connects.
+    Endpoint {
+        host: String,
+        port: IntOrString,
+        scheme: String,
+        path: String,
+        http_headers: Vec<NameValue>,
+        service: String,
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -167,7 +180,7 @@ pub(crate) enum ProfileType {
     Unconfined,
 }
 
-/// A path in a container, made absolute and without `.`, `..` or repeated slashes.
+/// Returns a path in a container as an absolute one, without `.`, `..` or repeated slashes.
 pub(crate) fn clean_path(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/') {
@@ -180,7 +193,8 @@ pub(crate) fn clean_path(path: &str) -> String {
     format!("/{}", parts.join("/"))
 }
 
-impl Mount {
+impl VolumeMount {
+    /// Returns the cleaned `mountPath`.
     pub(crate) fn target(&self) -> String {
         clean_path(&self.mount_path)
     }
@@ -190,7 +204,7 @@ impl Mount {
     }
 }
 
-impl Manifest {
+impl PodSpec {
     pub(crate) fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)
     }
@@ -200,13 +214,13 @@ impl Manifest {
         found.ok_or_else(|| anyhow::anyhow!("the pod has no container {name:?}"))
     }
 
-    /// The volumes that some container mounts. The others are left alone.
+    /// Returns the volumes that some container mounts. The runtime ignores the others.
     pub(crate) fn mounted_volumes(&self) -> impl Iterator<Item = &Volume> {
         let mounts = || self.all_containers().flat_map(|container| &container.volume_mounts);
         self.volumes.iter().filter(move |volume| mounts().any(|mount| mount.name == volume.name))
     }
 
-    /// The paths within this volume at which some container mounts another.
+    /// Returns the paths within this volume at which some container mounts another volume.
     pub(crate) fn nested_mount_points(&self, volume: &str) -> Vec<String> {
         let mut points = Vec::new();
         for mounts in self.all_containers().map(|container| &container.volume_mounts) {
@@ -220,9 +234,9 @@ impl Manifest {
 }
 
 impl Volume {
-    /// What fills the volume, if the agent does.
-    pub(crate) fn sources(&self) -> Option<&[Source]> {
-        let Source { config_map, secret, downward_api, .. } = &self.source;
+    /// Returns the sources of the volume's files, or `None` if the agent does not fill it.
+    pub(crate) fn sources(&self) -> Option<&[VolumeProjection]> {
+        let VolumeProjection { config_map, secret, downward_api, .. } = &self.source;
         let single = (config_map.is_some() || secret.is_some() || downward_api.is_some()).then_some(&self.source);
         single
             .map(std::slice::from_ref)

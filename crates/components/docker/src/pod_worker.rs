@@ -1,214 +1,189 @@
-//! What the runtime keeps in memory for a pod that has a sandbox. All of it can be rebuilt from Docker and the API.
+//! What the runtime keeps in memory for a pod that has a sandbox: the workers of its containers, and its image pulls.
+//! All of it can be rebuilt from Docker and the API.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use coracle_api::{ObjectKey, Time};
+use coracle_agent::lifecycle::{grace_period_seconds, pod_containers};
+use coracle_agent::runtime::{ContainerInstance, PullStatus};
+use coracle_api::Time;
+use coracle_objects::Pod;
 use coracle_objects::pod::{Container, RestartPolicy};
-use coracle_objects::{Pod, View};
-use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::container_worker::{Health, Ward};
-use crate::downward_api::Facts;
-use crate::inspect::{self, Holder, SCHEME};
-use crate::node_state::Shared;
-use crate::pod_spec::Manifest;
-use crate::volumes::Furnished;
-use coracle_agent::lifecycle::{grace_seconds, members};
-use coracle_agent::runtime::{Pull, Run};
+use crate::container_worker::{ContainerHealth, ContainerWorker};
+use crate::handler::HandlerRunner;
+use crate::inspect::{self, CONTAINER_ID_PREFIX};
+use crate::pod_sandbox::PodSandbox;
+use crate::{eviction, image_pull, volumes};
 
-/// A pod in one sandbox, as its background tasks see it.
-pub(crate) struct Guest {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) key: ObjectKey,
-    pub(crate) uid: String,
-    pub(crate) manifest: Manifest,
-    pub(crate) sandbox: String,
-    pub(crate) ip: IpAddr,
-    /// Its containers ran before this agent did.
-    pub(crate) is_adopted: bool,
-    pub(crate) furnished: tokio::sync::Mutex<Furnished>,
-    /// Says that the volumes may be out of date.
-    pub(crate) stale: Arc<Notify>,
-    /// See [`Holder::message_dir`].
-    pub(crate) message_dir: Option<String>,
-    /// The termination messages that have been read, by the run's ID.
-    pub(crate) messages: Mutex<HashMap<String, String>>,
-    /// Why the pod is being evicted.
-    pub(crate) eviction: OnceLock<String>,
-    pod: Mutex<Arc<Pod>>,
-}
-
-impl Guest {
-    pub(crate) fn new(shared: &Arc<Shared>, pod: &Pod, manifest: Manifest, sandbox: &Holder) -> Self {
-        Self {
-            shared: shared.clone(),
-            key: pod.key(),
-            uid: pod.metadata.uid.clone(),
-            manifest,
-            sandbox: sandbox.id.clone(),
-            ip: sandbox.ip,
-            is_adopted: false,
-            furnished: Default::default(),
-            stale: Arc::default(),
-            message_dir: sandbox.message_dir.clone(),
-            messages: Mutex::default(),
-            eviction: OnceLock::new(),
-            pod: Mutex::new(Arc::new(pod.clone())),
-        }
-    }
-
-    pub(crate) fn pod(&self) -> Arc<Pod> {
-        self.pod.lock().clone()
-    }
-
-    pub(crate) fn facts<'a>(&'a self, pod: &'a Pod) -> anyhow::Result<Facts<'a>> {
-        let node = self.shared.nodes.get(&ObjectKey::cluster(&self.shared.node));
-        Ok(Facts {
-            pod,
-            service_account: &self.manifest.service_account_name,
-            pod_ip: self.ip,
-            node_ip: self.shared.site()?.plan.node.into(),
-            allocatable: node.map(|node| node.status.allocatable.clone()).unwrap_or_default(),
-        })
-    }
-
-    fn follow(&self, pod: &Pod) {
-        let (mut known, now) = (self.pod.lock(), &pod.metadata);
-        if (&known.metadata.labels, &known.metadata.annotations) != (&now.labels, &now.annotations) {
-            *known = Arc::new(pod.clone());
-            self.stale.notify_one();
-        }
-    }
-}
-
-struct Pulling {
+/// An image pull that is in progress, or whose result has not been collected.
+struct ImagePull {
     image: String,
-    outcome: oneshot::Receiver<anyhow::Result<()>>,
+    result: oneshot::Receiver<anyhow::Result<()>>,
     _task: AbortOnDropHandle<()>,
 }
 
-/// The maps are by the container's name.
-pub(crate) struct Tenant {
-    pub(crate) guest: Arc<Guest>,
-    latest: HashMap<String, Run>,
-    wards: HashMap<String, (Arc<Ward>, AbortOnDropHandle<()>)>,
-    pulls: HashMap<String, Pulling>,
-    _furnishing: AbortOnDropHandle<()>,
+/// The tasks of one pod. Dropping it aborts them all, and leaves the containers running.
+pub(crate) struct PodWorker {
+    pub(crate) sandbox: Arc<PodSandbox>,
+    /// The latest known instance of each container, by its name. It outlasts a removal of the instance from Docker.
+    latest: HashMap<String, ContainerInstance>,
+    /// The worker of each container and its task, by the container's name.
+    container_workers: HashMap<String, (Arc<ContainerWorker>, AbortOnDropHandle<()>)>,
+    /// The pull of each container's image, by the container's name.
+    pulls: HashMap<String, ImagePull>,
+    _volume_sync: AbortOnDropHandle<()>,
     _size_limits: AbortOnDropHandle<()>,
 }
 
-impl Tenant {
-    pub(crate) fn new(guest: Guest, pod: &Pod) -> Self {
-        let guest = Arc::new(guest);
+impl PodWorker {
+    pub(crate) fn new(sandbox: PodSandbox, pod: &Pod) -> Self {
+        let sandbox = Arc::new(sandbox);
         let statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
         Self {
-            latest: statuses.filter_map(Run::recovered).map(|run| (run.container.clone(), run)).collect(),
-            wards: HashMap::new(),
+            latest: statuses
+                .filter_map(ContainerInstance::from_status)
+                .map(|instance| (instance.container.clone(), instance))
+                .collect(),
+            container_workers: HashMap::new(),
             pulls: HashMap::new(),
-            _furnishing: AbortOnDropHandle::new(tokio::spawn(guest.clone().keep_furnished())),
-            _size_limits: AbortOnDropHandle::new(tokio::spawn(guest.clone().enforce_size_limits())),
-            guest,
+            _volume_sync: AbortOnDropHandle::new(tokio::spawn(volumes::keep_in_sync(sandbox.clone()))),
+            _size_limits: AbortOnDropHandle::new(tokio::spawn(eviction::enforce_size_limits(sandbox.clone()))),
+            sandbox,
         }
     }
 
-    /// The latest run of each container, with its health. A run that nobody attends is adopted.
-    pub(crate) fn runs(&mut self, pod: &Pod, in_docker: &[Run], sandbox_since: Time) -> anyhow::Result<Vec<Run>> {
-        self.guest.follow(pod);
-        let (mut runs, now) = (Vec::new(), self.guest.shared.clock.now());
-        for container in members(pod).map(|member| member.spec) {
-            let own: Vec<_> = in_docker.iter().filter(|run| run.container == container.name).collect();
-            let Some(mut run) = inspect::latest(&own, self.latest.remove(&container.name), now) else { continue };
-            self.latest.insert(container.name.clone(), run.clone());
-            let id = run.id.trim_start_matches(SCHEME).to_owned();
-            if run.exit.is_none() && self.wards.get(&container.name).is_none_or(|(ward, _)| ward.id != id) {
-                self.attend(pod, container, id.clone(), Some(&run))?;
+    /// Returns the latest instance of each container, with its health. A running instance that has no worker is
+    /// adopted.
+    pub(crate) fn sync_instances(
+        &mut self,
+        pod: &Pod,
+        in_docker: &[ContainerInstance],
+        sandbox_started_at: Time,
+    ) -> anyhow::Result<Vec<ContainerInstance>> {
+        self.sandbox.update_pod(pod);
+        let mut instances = Vec::new();
+        let now = self.sandbox.node_state.clock.now();
+        for container in pod_containers(pod).map(|pod_container| pod_container.spec) {
+            let instances_in_docker: Vec<_> =
+                in_docker.iter().filter(|instance| instance.container == container.name).collect();
+            let Some(mut instance) =
+                inspect::latest_instance(&instances_in_docker, self.latest.remove(&container.name), now)
+            else {
+                continue;
+            };
+            self.latest.insert(container.name.clone(), instance.clone());
+            let id = instance.id.trim_start_matches(CONTAINER_ID_PREFIX).to_owned();
+            if instance.exit.is_none()
+                && self.container_workers.get(&container.name).is_none_or(|(worker, _)| worker.id != id)
+            {
+                self.start_container_worker(pod, container, id.clone(), Some(&instance))?;
             }
-            if let Some((ward, task)) = self.wards.get(&container.name).filter(|(ward, _)| ward.id == id) {
-                let health = *ward.health.borrow();
-                (run.starting, run.ready, run.kill_at) = (!health.started, health.ready, *ward.kill_at.borrow());
-                if run.exit.is_some() {
+            if let Some((worker, task)) =
+                self.container_workers.get(&container.name).filter(|(worker, _)| worker.id == id)
+            {
+                let health = *worker.health.borrow();
+                instance.is_starting = !health.started;
+                instance.ready = health.ready;
+                instance.kill_at = *worker.kill_at.borrow();
+                if instance.exit.is_some() {
                     task.abort();
                 }
             }
-            runs.push(run);
+            instances.push(instance);
         }
-        // In a new sandbox the pod begins again from its init containers, unless that would repeat finished work.
-        let is_old = |run: &Run| run.exit.is_some() && run.started_at < sandbox_since.whole_seconds();
-        let is_final = |run: &Run| match pod.spec.restart_policy {
+        // In a new sandbox the pod starts again from its init containers, so the instances from the old one are hidden.
+        // The exception is a pod with a regular container that has finished for good, which must not run twice.
+        let is_old = |instance: &ContainerInstance| {
+            instance.exit.is_some() && instance.started_at < sandbox_started_at.whole_seconds()
+        };
+        let is_final = |instance: &ContainerInstance| match pod.spec.restart_policy {
             RestartPolicy::Always => false,
-            RestartPolicy::OnFailure => run.exit.is_some_and(|exit| exit.code == 0),
+            RestartPolicy::OnFailure => instance.exit.is_some_and(|exit| exit.code == 0),
             RestartPolicy::Never => true,
         };
-        let is_main = |run: &Run| pod.spec.containers.iter().any(|container| container.name == run.container);
-        if !pod.spec.init_containers.is_empty() && !runs.iter().any(|it| is_old(it) && is_main(it) && is_final(it)) {
-            runs.retain(|run| !is_old(run));
+        let is_regular = |instance: &ContainerInstance| {
+            pod.spec.containers.iter().any(|container| container.name == instance.container)
+        };
+        if !pod.spec.init_containers.is_empty()
+            && !instances.iter().any(|instance| is_old(instance) && is_regular(instance) && is_final(instance))
+        {
+            instances.retain(|instance| !is_old(instance));
         }
-        Ok(runs)
+        Ok(instances)
     }
 
-    pub(crate) fn next_restarts(&self, container: &Container) -> i32 {
-        self.latest.get(&container.name).map_or(0, |run| run.restarts.saturating_add(1))
+    /// Returns the restart count that the container's next instance will have.
+    pub(crate) fn next_restart_count(&self, container: &Container) -> i32 {
+        self.latest.get(&container.name).map_or(0, |instance| instance.restart_count.saturating_add(1))
     }
 
-    /// An `adopted` run keeps the health that the pod's status gives it, until its probes say otherwise.
-    pub(crate) fn attend(
+    /// Starts the worker for an instance. An `adopted` instance keeps the health that the pod's status gives it, until
+    /// its probes say otherwise.
+    pub(crate) fn start_container_worker(
         &mut self,
         pod: &Pod,
         container: &Container,
         id: String,
-        adopted: Option<&Run>,
+        adopted: Option<&ContainerInstance>,
     ) -> anyhow::Result<()> {
-        let spec = self.guest.manifest.container(&container.name)?.clone();
+        let spec = self.sandbox.pod_spec.container(&container.name)?.clone();
         let mut statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
         let started = spec.startup_probe.is_none() && spec.lifecycle.post_start.is_none();
-        let health = match statuses.find(|status| adopted.is_some_and(|run| run.id == status.container_id)) {
-            Some(status) => Health { started: status.started == Some(true), ready: status.ready },
-            None => Health { started, ready: started && spec.readiness_probe.is_none() },
+        let health = match statuses.find(|status| adopted.is_some_and(|instance| instance.id == status.container_id)) {
+            Some(status) => ContainerHealth { started: status.started == Some(true), ready: status.ready },
+            None => ContainerHealth { started, ready: started && spec.readiness_probe.is_none() },
         };
-        let age = adopted.map(|run| self.guest.shared.clock.now().since(run.started_at)).unwrap_or_default();
-        let member = members(pod).find(|member| member.spec.name == container.name);
-        let ward = Arc::new(Ward {
-            guest: self.guest.clone(),
+        let age =
+            adopted.map(|instance| self.sandbox.node_state.clock.now().since(instance.started_at)).unwrap_or_default();
+        let pod_container = pod_containers(pod).find(|pod_container| pod_container.spec.name == container.name);
+        let worker = Arc::new(ContainerWorker {
+            sandbox: self.sandbox.clone(),
+            handlers: HandlerRunner {
+                sandbox: self.sandbox.clone(),
+                container_id: id.clone(),
+                ports: container.ports.clone(),
+            },
             id,
             spec,
-            ports: container.ports.clone(),
-            subject: member.map(|member| member.reference(pod)).unwrap_or_default(),
-            grace_seconds: grace_seconds(pod),
-            since: Instant::now().checked_sub(age).unwrap_or_else(Instant::now),
+            reference: pod_container.map(|pod_container| pod_container.reference(pod)).unwrap_or_default(),
+            grace_period_seconds: grace_period_seconds(pod),
+            started_at: Instant::now().checked_sub(age).unwrap_or_else(Instant::now),
             health: watch::Sender::new(health),
             kill_at: watch::Sender::new(None),
         });
-        let task = AbortOnDropHandle::new(tokio::spawn(ward.clone().attend(adopted.is_none())));
-        self.wards.insert(container.name.clone(), (ward, task));
+        let task = AbortOnDropHandle::new(tokio::spawn(worker.clone().run(adopted.is_none())));
+        self.container_workers.insert(container.name.clone(), (worker, task));
         Ok(())
     }
 
+    /// Tells the container's worker to stop it.
     pub(crate) fn stop(&self, container: &Container, kill_at: Time) {
-        if let Some((ward, _)) = self.wards.get(&container.name) {
-            ward.kill_at.send_replace(Some(kill_at));
+        if let Some((worker, _)) = self.container_workers.get(&container.name) {
+            worker.kill_at.send_replace(Some(kill_at));
         }
     }
 
-    /// Begins a pull, or says how the one that was begun is doing.
-    pub(crate) fn pull(&mut self, container: &Container) -> anyhow::Result<Pull> {
-        let begun = self.pulls.remove(&container.name).filter(|pulling| pulling.image == container.image);
-        let mut pulling = begun.unwrap_or_else(|| {
-            let (guest, image, (done, outcome)) = (self.guest.clone(), container.image.clone(), oneshot::channel());
+    /// Begins to pull the container's image, or returns the progress of the pull that is under way.
+    pub(crate) fn pull(&mut self, container: &Container) -> anyhow::Result<PullStatus> {
+        let existing = self.pulls.remove(&container.name).filter(|pull| pull.image == container.image);
+        let mut pull = existing.unwrap_or_else(|| {
+            let sandbox = self.sandbox.clone();
+            let image = container.image.clone();
+            let (result_sender, result) = oneshot::channel();
             let task = tokio::spawn(async move {
-                let _ = done.send(guest.pull(&image).await);
-                guest.shared.wake(&guest.key);
+                let _ = result_sender.send(image_pull::pull(&sandbox, &image).await);
+                sandbox.node_state.request_sync(&sandbox.key);
             });
-            Pulling { image: container.image.clone(), outcome, _task: AbortOnDropHandle::new(task) }
+            ImagePull { image: container.image.clone(), result, _task: AbortOnDropHandle::new(task) }
         });
-        if let Ok(outcome) = pulling.outcome.try_recv() {
-            return outcome.map(|()| Pull::Done);
+        if let Ok(result) = pull.result.try_recv() {
+            return result.map(|()| PullStatus::Complete);
         }
-        self.pulls.insert(container.name.clone(), pulling);
-        Ok(Pull::Underway)
+        self.pulls.insert(container.name.clone(), pull);
+        Ok(PullStatus::InProgress)
     }
 }

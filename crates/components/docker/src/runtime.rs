@@ -1,7 +1,4 @@
-//! Real containers, in a Docker engine that other nodes and other clusters may share.
-//!
-//! A pod is a sandbox container, which holds its address and its volumes, and a container for each run. Docker's labels
-//! say whose they are, so a new agent finds them again.
+//! The agent's [`Runtime`] for one node, on Docker.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -9,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, ensure};
 use coracle_agent::RuntimeConfig;
-use coracle_agent::runtime::{ClusterInfo, NodeContext, Pull, Runtime, RuntimeFuture, Sandbox};
+use coracle_agent::runtime::{ClusterInfo, NodeContext, PullStatus, Runtime, RuntimeFuture, SandboxStatus};
 use coracle_api::{ObjectKey, Time};
 use coracle_client::WorkQueue;
 use coracle_objects::Pod;
@@ -18,163 +15,192 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 
-use crate::engine::{CONTAINER, Engine, NODE, RESTARTS, UID, found, label};
-use crate::image_pull;
-use crate::node_setup::Site;
-use crate::node_state::Shared;
-use crate::pod_worker::{Guest, Tenant};
+use crate::engine::{Engine, ignore_not_found};
+use crate::labels::{CONTAINER, NODE, RESTARTS, UID, label};
+use crate::node_state::NodeState;
+use crate::pod_sandbox::PodSandbox;
+use crate::pod_worker::PodWorker;
+use crate::{
+    admission, cleanup, container, events, image_pull, inspect, node_setup, proxy_container, sandbox_container,
+    termination_message, volumes,
+};
 
+/// The containers of one node.
 pub(crate) struct DockerRuntime {
-    pub(crate) shared: Arc<Shared>,
-    /// By the pod's uid.
-    tenants: Mutex<HashMap<String, Tenant>>,
+    pub(crate) node_state: Arc<NodeState>,
+    /// The worker of each pod that has a sandbox, by the pod's uid.
+    pod_workers: Mutex<HashMap<String, PodWorker>>,
 }
 
 impl DockerRuntime {
+    /// Connects to Docker. Nothing is created there before [`Runtime::prepare`].
     pub(crate) async fn connect(
         config: RuntimeConfig,
         cluster: Arc<ClusterInfo>,
-        node: NodeContext<'_>,
+        node_context: NodeContext<'_>,
     ) -> anyhow::Result<Self> {
-        let NodeContext { context, node_name: node, nodes, pods } = node;
-        let shared = Shared {
+        let NodeContext { context, node_name, nodes, pods } = node_context;
+        let node_state = NodeState {
             engine: Engine::connect(&cluster.authority).await?,
             client: context.client.clone(),
             clock: context.clock.clone(),
-            recorder: context.recorder("kubelet", node),
-            node: node.to_owned(),
+            recorder: context.recorder("kubelet", node_name),
+            node_name: node_name.to_owned(),
             cluster,
             config,
             nodes,
             pods,
             services: context.informers.of(),
-            slices: context.informers.of(),
-            site: OnceLock::new(),
-            looks: OnceLock::new(),
+            endpoint_slices: context.informers.of(),
+            setup: OnceLock::new(),
+            sync_queue: OnceLock::new(),
         };
-        Ok(Self { shared: Arc::new(shared), tenants: Mutex::default() })
+        Ok(Self { node_state: Arc::new(node_state), pod_workers: Mutex::default() })
     }
 
-    pub(crate) fn with_tenant<T>(
+    /// Calls `update` with the pod's worker, or fails if the pod has no sandbox.
+    pub(crate) fn with_pod_worker<T>(
         &self,
         pod: &Pod,
-        act: impl FnOnce(&mut Tenant) -> anyhow::Result<T>,
+        update: impl FnOnce(&mut PodWorker) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        act(self.tenants.lock().get_mut(&pod.metadata.uid).context("the pod has no sandbox")?)
+        update(self.pod_workers.lock().get_mut(&pod.metadata.uid).context("the pod has no sandbox")?)
     }
 
-    async fn look(&self, pod: &Pod) -> anyhow::Result<Option<Sandbox>> {
+    /// Reads the pod's status from Docker. A sandbox that has no worker yet gets one, which is how a restarted agent
+    /// adopts its pods.
+    async fn sync_status(&self, pod: &Pod) -> anyhow::Result<Option<SandboxStatus>> {
         let uid = &pod.metadata.uid;
-        let mut observed = self.shared.observe(uid).await?;
-        let Some(holder) = observed.sandbox else {
-            self.tenants.lock().remove(uid);
+        let mut inspected_pod = inspect::inspect_pod(&self.node_state, uid).await?;
+        let Some(running_sandbox) = inspected_pod.sandbox else {
+            self.pod_workers.lock().remove(uid);
             return Ok(None);
         };
-        if self.tenants.lock().get(uid).is_none_or(|tenant| tenant.guest.sandbox != holder.id) {
-            let mut guest = Guest::new(&self.shared, pod, self.shared.manifest(pod).await?, &holder);
-            guest.is_adopted = observed.runs.iter().any(|run| run.started_at >= holder.since);
-            self.tenants.lock().insert(uid.clone(), Tenant::new(guest, pod));
+        if self.pod_workers.lock().get(uid).is_none_or(|worker| worker.sandbox.container_id != running_sandbox.id) {
+            let pod_spec = self.node_state.fetch_pod_spec(pod).await?;
+            let mut sandbox = PodSandbox::new(&self.node_state, pod, pod_spec, &running_sandbox);
+            sandbox.is_adopted =
+                inspected_pod.instances.iter().any(|instance| instance.started_at >= running_sandbox.started_at);
+            self.pod_workers.lock().insert(uid.clone(), PodWorker::new(sandbox, pod));
         }
-        let guest = self.with_tenant(pod, |tenant| Ok(tenant.guest.clone()))?;
-        guest.add_messages(&mut observed.runs).await;
-        let runs = self.with_tenant(pod, |tenant| tenant.runs(pod, &observed.runs, holder.since))?;
-        Ok(Some(Sandbox { ip: holder.ip, runs, next_change: None, eviction: guest.eviction.get().cloned() }))
+        let sandbox = self.with_pod_worker(pod, |worker| Ok(worker.sandbox.clone()))?;
+        termination_message::add_messages(&sandbox, &mut inspected_pod.instances).await;
+        let instances = self.with_pod_worker(pod, |worker| {
+            worker.sync_instances(pod, &inspected_pod.instances, running_sandbox.started_at)
+        })?;
+        Ok(Some(SandboxStatus {
+            ip: running_sandbox.ip,
+            instances,
+            next_change: None,
+            eviction: sandbox.eviction.get().cloned(),
+        }))
     }
 
-    /// Keeps the run before the new one, for its logs.
-    async fn run(&self, pod: &Pod, container: &Container) -> anyhow::Result<()> {
-        let (guest, restarts) = self.with_tenant(pod, |it| Ok((it.guest.clone(), it.next_restarts(container))))?;
-        // The sandbox may be from an agent with other flags.
-        self.shared.admit(&guest.manifest).await?;
-        guest.furnish().await?;
-        let Shared { engine, node, .. } = &*self.shared;
-        for old in engine.containers(&[(NODE, node), (UID, &guest.uid), (CONTAINER, &container.name)]).await? {
-            if label(&old.labels, RESTARTS).parse() != Ok(restarts - 1) {
+    /// Starts a container's next instance. The one before it is kept for `kubectl logs --previous`, and older ones are
+    /// removed.
+    async fn start_instance(&self, pod: &Pod, container: &Container) -> anyhow::Result<()> {
+        let (sandbox, restart_count) =
+            self.with_pod_worker(pod, |worker| Ok((worker.sandbox.clone(), worker.next_restart_count(container))))?;
+        // Check again, because an agent with other flags may have created the sandbox.
+        admission::admit(&self.node_state, &sandbox.pod_spec).await?;
+        volumes::sync(&sandbox).await?;
+        let NodeState { engine, node_name, .. } = &*self.node_state;
+        for old in
+            engine.list_containers(&[(NODE, node_name), (UID, &sandbox.uid), (CONTAINER, &container.name)]).await?
+        {
+            if label(&old.labels, RESTARTS).parse() != Ok(restart_count - 1) {
                 engine.remove(&old.id.unwrap_or_default()).await?;
             }
         }
-        let id = guest.launch(pod, container, restarts).await?;
-        self.with_tenant(pod, |tenant| tenant.attend(pod, container, id, None))
+        let id = container::start(&sandbox, pod, container, restart_count).await?;
+        self.with_pod_worker(pod, |worker| worker.start_container_worker(pod, container, id, None))
     }
 }
 
 impl Runtime for DockerRuntime {
     fn version(&self) -> &str {
-        &self.shared.engine.version
+        &self.node_state.engine.version
     }
 
     fn prepare(&self) -> RuntimeFuture<'_, Option<IpAddr>> {
         Box::pin(async {
-            let (shared, key) = (&self.shared, ObjectKey::cluster(&self.shared.node));
-            let subnet = shared.nodes.wait_for(|nodes| nodes.get(&key)?.spec.pod_cidr.parse().ok()).await;
-            let site = Site::build(shared, subnet).await?;
-            Ok(Some(shared.site.get_or_init(|| site).plan.node.into()))
+            let node_state = &self.node_state;
+            let key = ObjectKey::cluster(&self.node_state.node_name);
+            let subnet = node_state.nodes.wait_for(|nodes| nodes.get(&key)?.spec.pod_cidr.parse().ok()).await;
+            let setup = node_setup::set_up(node_state, subnet).await?;
+            Ok(Some(node_state.setup.get_or_init(|| setup).plan.node.into()))
         })
     }
 
     fn reserved_addresses(&self) -> Vec<IpAddr> {
-        self.shared.site.get().iter().flat_map(|site| site.plan.reserved()).map(IpAddr::V4).collect()
+        self.node_state.setup.get().iter().flat_map(|setup| setup.plan.reserved()).map(IpAddr::V4).collect()
     }
 
-    fn attend(&self, looks: WorkQueue) -> BoxFuture<'_, ()> {
-        self.shared.looks.get_or_init(|| looks);
+    fn run_background_tasks(&self, sync_queue: WorkQueue) -> BoxFuture<'_, ()> {
+        self.node_state.sync_queue.get_or_init(|| sync_queue);
         Box::pin(async {
-            if let Ok(site) = self.shared.site() {
-                tokio::join!(site.serve(&self.shared), self.shared.follow_events(), self.shared.sweep());
+            if let Ok(setup) = self.node_state.setup() {
+                tokio::join!(
+                    proxy_container::run(setup, &self.node_state),
+                    events::follow_events(&self.node_state),
+                    events::collect_garbage(&self.node_state)
+                );
             }
         })
     }
 
-    fn complaints(&self, _: &Pod) -> Vec<String> {
+    fn invalid_annotations(&self, _: &Pod) -> Vec<String> {
         Vec::new()
     }
 
-    fn inspect<'a>(&'a self, pod: &'a Pod) -> RuntimeFuture<'a, Option<Sandbox>> {
-        self.look(pod).boxed()
+    fn sandbox_status<'a>(&'a self, pod: &'a Pod) -> RuntimeFuture<'a, Option<SandboxStatus>> {
+        self.sync_status(pod).boxed()
     }
 
     fn create_sandbox<'a>(&'a self, pod: &'a Pod, ip: IpAddr) -> RuntimeFuture<'a> {
         Box::pin(async move {
-            let manifest = self.shared.manifest(pod).await?;
-            self.shared.admit(&manifest).await?;
-            self.shared.create_sandbox(pod, &manifest, ip).await
+            let pod_spec = self.node_state.fetch_pod_spec(pod).await?;
+            admission::admit(&self.node_state, &pod_spec).await?;
+            sandbox_container::create(&self.node_state, pod, &pod_spec, ip).await
         })
     }
 
     fn has_image<'a>(&'a self, container: &'a Container) -> RuntimeFuture<'a, bool> {
         Box::pin(async move {
-            ensure!(image_pull::is_name(&container.image), "that is not the name of an image");
-            Ok(found(self.shared.engine.api.inspect_image(&container.image).await)?.is_some())
+            ensure!(image_pull::is_valid_name(&container.image), "that is not the name of an image");
+            Ok(ignore_not_found(self.node_state.engine.api.inspect_image(&container.image).await)?.is_some())
         })
     }
 
-    fn pull<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a, Pull> {
-        let pull = |tenant: &mut Tenant| {
-            ensure!(image_pull::is_name(&container.image), "that is not the name of an image");
-            tenant.pull(container)
+    fn pull_image<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a, PullStatus> {
+        let pull = |worker: &mut PodWorker| {
+            ensure!(image_pull::is_valid_name(&container.image), "that is not the name of an image");
+            worker.pull(container)
         };
-        ready(self.with_tenant(pod, pull)).boxed()
+        ready(self.with_pod_worker(pod, pull)).boxed()
     }
 
-    fn start<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a> {
-        self.run(pod, container).boxed()
+    fn start_container<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a> {
+        self.start_instance(pod, container).boxed()
     }
 
-    fn stop<'a>(&'a self, pod: &'a Pod, container: &'a Container, kill_at: Time) -> RuntimeFuture<'a> {
-        let stop = |tenant: &mut Tenant| {
-            tenant.stop(container, kill_at);
+    fn stop_container<'a>(&'a self, pod: &'a Pod, container: &'a Container, kill_at: Time) -> RuntimeFuture<'a> {
+        let stop = |worker: &mut PodWorker| {
+            worker.stop(container, kill_at);
             Ok(())
         };
-        ready(self.with_tenant(pod, stop)).boxed()
+        ready(self.with_pod_worker(pod, stop)).boxed()
     }
 
-    fn retire<'a>(&'a self, uid: &'a str) -> RuntimeFuture<'a> {
-        self.tenants.lock().remove(uid);
-        self.shared.halt(uid).boxed()
+    fn stop_sandbox<'a>(&'a self, uid: &'a str) -> RuntimeFuture<'a> {
+        self.pod_workers.lock().remove(uid);
+        sandbox_container::stop_sandbox(&self.node_state, uid).boxed()
     }
 
-    fn remove<'a>(&'a self, uid: &'a str) -> RuntimeFuture<'a> {
-        self.tenants.lock().remove(uid);
-        Box::pin(async move { self.shared.engine.remove_all(&[(NODE, &self.shared.node), (UID, uid)]).await })
+    fn remove_sandbox<'a>(&'a self, uid: &'a str) -> RuntimeFuture<'a> {
+        self.pod_workers.lock().remove(uid);
+        Box::pin(async move {
+            cleanup::remove_all(&self.node_state.engine, &[(NODE, &self.node_state.node_name), (UID, uid)]).await
+        })
     }
 }

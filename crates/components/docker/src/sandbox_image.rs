@@ -1,4 +1,4 @@
-//! This program as an image, which sandboxes and the node's container run. It needs no registry.
+//! Turns this program into the image that sandboxes and the proxy container run, so that no registry is needed.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -9,81 +9,94 @@ use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig}
 use bollard::query_parameters::CreateImageOptions;
 use futures::TryStreamExt;
 
-use crate::engine::{Engine, Labels, found, plain, short_digest};
+use crate::engine::{Engine, error_message, ignore_not_found, short_digest};
+use crate::labels::{Labels, SANDBOX_IMAGE_OF};
 use crate::tasks;
 
-/// Not the cluster's usual label, because containers inherit an image's labels.
-pub(crate) const IMAGE_OF: &str = "coracle.dev/sandbox-image-of";
 const EXECUTABLE: &str = "/proc/self/exe";
 
-/// The agents of one process need one image between them.
-static IMPORTING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+/// The agents of one process share one image, so only one of them imports it.
+static IMPORT_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
-pub(crate) struct Program {
-    /// The image's id.
+/// An image that contains this program, and how to run the program in it.
+pub(crate) struct SandboxImage {
+    /// The image's name or ID.
     pub(crate) image: String,
     command: Vec<String>,
     environment: Vec<String>,
 }
 
-/// The container that this process runs in, if it is one of this engine's.
+/// Returns the container that this process runs in, if it is one of this engine's.
 pub(crate) async fn own_container(engine: &Engine) -> anyhow::Result<Option<ContainerInspectResponse>> {
     let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
     let id = mounts.lines().find_map(|line| line.split_once("/hostname /etc/hostname ")?.0.rsplit('/').next());
     let Some(id) = id.filter(|id| id.len() == 64) else { return Ok(None) };
-    found(engine.api.inspect_container(id, None).await)
+    ignore_not_found(engine.api.inspect_container(id, None).await)
 }
 
-impl Program {
-    pub(crate) async fn find(engine: &Engine, own: Option<&ContainerInspectResponse>) -> anyhow::Result<Self> {
-        if !tasks::is_this_program() {
+impl SandboxImage {
+    /// Uses the image of the agent's own container if the program is part of it. Otherwise it imports one.
+    pub(crate) async fn find(
+        engine: &Engine,
+        agent_container: Option<&ContainerInspectResponse>,
+    ) -> anyhow::Result<Self> {
+        if !tasks::can_run_tasks() {
             return Self::import(engine, installed_program()?).await.context("cannot make the sandbox image");
         }
         let path = std::env::current_exe()?;
-        let is_in_image = |own: &&ContainerInspectResponse| {
-            !own.mounts.iter().flatten().filter_map(|mount| mount.destination.as_ref()).any(|at| path.starts_with(at))
+        let is_in_image = |agent_container: &&ContainerInspectResponse| {
+            !agent_container
+                .mounts
+                .iter()
+                .flatten()
+                .filter_map(|mount| mount.destination.as_ref())
+                .any(|destination| path.starts_with(destination))
         };
-        match own.filter(is_in_image).and_then(|own| own.image.clone()) {
+        match agent_container.filter(is_in_image).and_then(|agent_container| agent_container.image.clone()) {
             Some(image) => Ok(Self { image, command: vec![path.display().to_string()], environment: Vec::new() }),
             None => Self::import(engine, EXECUTABLE.into()).await.context("cannot make the sandbox image"),
         }
     }
 
+    /// Imports the executable and the shared libraries of this process as an image, unless that has been done already.
     async fn import(engine: &Engine, executable: PathBuf) -> anyhow::Result<Self> {
-        let (file, libraries) = (std::fs::metadata(&executable)?, libraries()?);
+        let file = std::fs::metadata(&executable)?;
+        let libraries = loaded_libraries()?;
         let fingerprint = short_digest(format!("{:?}", (file.size(), file.modified()?, &libraries)).as_bytes());
         let name = format!("coracle-sandbox:{}-{fingerprint}", engine.cluster);
         let paths = libraries.iter().map(|path| path.display().to_string());
         let (mut command, preloaded): (Vec<_>, Vec<_>) = paths.partition(|path| is_loader(path));
         command.push("/coracle".to_owned());
 
-        let _turn = IMPORTING.lock().await;
-        if found(engine.api.inspect_image(&name).await)?.is_none() {
-            let archive = tokio::task::spawn_blocking(move || archive(&executable, &libraries)).await??;
+        let _guard = IMPORT_LOCK.lock().await;
+        if ignore_not_found(engine.api.inspect_image(&name).await)?.is_none() {
+            let archive = tokio::task::spawn_blocking(move || build_archive(&executable, &libraries)).await??;
             let options = CreateImageOptions {
                 from_src: Some("-".to_owned()),
                 repo: Some(name.clone()),
-                changes: vec![format!("LABEL {IMAGE_OF}={}", engine.cluster)],
+                changes: vec![format!("LABEL {SANDBOX_IMAGE_OF}={}", engine.cluster)],
                 ..Default::default()
             };
             let progress = engine.api.create_image(Some(options), Some(bollard::body_full(archive.into())), None);
-            progress.try_for_each(|_| std::future::ready(Ok(()))).await.map_err(plain)?;
+            progress.try_for_each(|_| std::future::ready(Ok(()))).await.map_err(error_message)?;
         }
-        // Loading each library by its path spares the image the links and the cache by which names are found.
+        // Preloading each library by its path means that the image needs neither the links nor the cache by which the
+        // loader finds names.
         Ok(Self { image: name, command, environment: vec![format!("LD_PRELOAD={}", preloaded.join(":"))] })
     }
 
+    /// Returns the command line that runs one of the tasks in `tasks`.
     pub(crate) fn command(&self, task: &[&str]) -> Vec<String> {
-        let task = [tasks::MARK].into_iter().chain(task.iter().copied()).map(str::to_owned);
+        let task = [tasks::TASK_ARGUMENT].into_iter().chain(task.iter().copied()).map(str::to_owned);
         self.command.iter().cloned().chain(task).collect()
     }
 
-    /// A container that runs `task` with these capabilities alone.
+    /// Describes a container that runs `task` with only these capabilities.
     pub(crate) fn container(
         &self,
         task: &[&str],
         labels: Labels,
-        may: &[&str],
+        capabilities: &[&str],
         host: HostConfig,
     ) -> ContainerCreateBody {
         ContainerCreateBody {
@@ -95,7 +108,7 @@ impl Program {
             stop_signal: Some("SIGKILL".to_owned()),
             host_config: Some(HostConfig {
                 cap_drop: Some(vec!["ALL".to_owned()]),
-                cap_add: Some(may.iter().map(|&capability| capability.to_owned()).collect()),
+                cap_add: Some(capabilities.iter().map(|&capability| capability.to_owned()).collect()),
                 readonly_rootfs: Some(true),
                 ..host
             }),
@@ -104,25 +117,27 @@ impl Program {
     }
 }
 
-/// The `coracle` program, for a cluster inside a test, whose own program would run its tests in each sandbox.
+/// Finds the `coracle` program. A cluster inside a test needs it, because the test's own executable would run its tests
+/// in each sandbox.
 fn installed_program() -> anyhow::Result<PathBuf> {
     let named = std::env::var_os("CORACLE_BIN").map(PathBuf::from).into_iter();
     let path = std::env::var_os("PATH").unwrap_or_default();
     // Cargo puts tests in `deps`, below the programs.
     let beside_tests = std::env::current_exe()?.ancestors().nth(2).map(Path::to_owned);
     let dirs = beside_tests.into_iter().chain(std::env::split_paths(&path));
-    let mut places = named.flat_map(|it| [it.join("coracle"), it]).chain(dirs.map(|dir| dir.join("coracle")));
-    places.find(|place| place.is_file()).context(
+    let mut candidates = named.flat_map(|path| [path.join("coracle"), path]).chain(dirs.map(|dir| dir.join("coracle")));
+    candidates.find(|candidate| candidate.is_file()).context(
         "the Docker runtime runs the `coracle` program in each sandbox: install it on PATH, or set CORACLE_BIN",
     )
 }
 
+/// Returns whether the path is that of the dynamic loader.
 fn is_loader(path: &str) -> bool {
     path.rsplit('/').next().is_some_and(|name| name.starts_with("ld-"))
 }
 
-/// The shared libraries that this process has loaded.
-fn libraries() -> std::io::Result<BTreeSet<PathBuf>> {
+/// Returns the shared libraries that this process has loaded.
+fn loaded_libraries() -> std::io::Result<BTreeSet<PathBuf>> {
     let maps = std::fs::read_to_string("/proc/self/maps")?;
     let code = maps.lines().filter(|line| line.split(' ').nth(1).is_some_and(|access| access.contains('x')));
     let paths = code.filter_map(|line| Some(Path::new(line[line.find('/')?..].trim_end_matches(" (deleted)"))));
@@ -130,7 +145,7 @@ fn libraries() -> std::io::Result<BTreeSet<PathBuf>> {
     Ok(paths.filter(is_library).map(Path::to_owned).collect())
 }
 
-fn archive(executable: &Path, libraries: &BTreeSet<PathBuf>) -> anyhow::Result<Vec<u8>> {
+fn build_archive(executable: &Path, libraries: &BTreeSet<PathBuf>) -> anyhow::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     archive.mode(tar::HeaderMode::Deterministic);
     archive.sparse(false);

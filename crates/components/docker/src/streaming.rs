@@ -1,72 +1,88 @@
-//! Logs, commands and ports of real containers.
+//! Serves `kubectl logs`, `exec` and `port-forward` for real containers.
 
 use anyhow::anyhow;
 use bollard::container::LogOutput;
 use bollard::exec::ResizeExecOptions;
+use coracle_agent::runtime::{
+    ExecProcess, LogStream, OutputChunk, Rejection, RuntimeFuture, StreamTarget, StreamingRuntime,
+};
 use coracle_objects::Pod;
 use coracle_proto::v1::{ExecSession, LogSession, TerminalSize};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use crate::engine::{CONTAINER, NODE, UID, plain};
-use crate::exec::Exec;
-use crate::inspect::SCHEME;
+use crate::engine::{Engine, error_message};
+use crate::exec::{self, Exec};
+use crate::inspect::CONTAINER_ID_PREFIX;
+use crate::labels::{CONTAINER, NODE, UID};
+use crate::logs;
+use crate::node_state::NodeState;
 use crate::runtime::DockerRuntime;
-use coracle_agent::runtime::{Console, Log, Output, Process, Subject};
-use coracle_agent::runtime::{Refusal, RuntimeFuture};
 
-impl DockerRuntime {
-    /// Docker's ID for the run, if its labels say that it is this pod's.
-    async fn own(&self, Subject { pod, container, run, .. }: Subject<'_>) -> anyhow::Result<String> {
-        let labels = [(NODE, self.shared.node.as_str()), (UID, &pod.metadata.uid), (CONTAINER, container)];
-        let mut ids = self.shared.engine.containers(&labels).await?.into_iter().filter_map(|found| found.id);
-        let gone = || Refusal(format!("Docker no longer has that run of container {container:?}")).into();
-        ids.find(|id| run.strip_prefix(SCHEME) == Some(id)).ok_or_else(gone)
-    }
-
-    async fn spawn(&self, container: &str, command: ExecSession) -> anyhow::Result<Process<'_>> {
-        let engine = &self.shared.engine;
-        let mut exec = engine.start_exec(container, command).await?;
-        if !engine.has_started(&exec.id).await? {
-            // Docker reports this as the command's output and exit code, and Kubernetes as an error.
-            let error = anyhow!("error executing command in container: {}", exec.read_output().await?.trim());
-            exec.output = stream::iter([Err(error)]).boxed();
-        }
-        let Exec { id, input, output } = exec;
-        let output = output.map_ok(|chunk| {
-            let is_error = matches!(chunk, LogOutput::StdErr { .. });
-            Output { is_error, bytes: chunk.into_bytes() }
-        });
-        let awaited = id.clone();
-        let exit_code = async move { engine.exit_code(&awaited).await }.boxed();
-        let resize = Box::new(move |size| self.resize(id.clone(), size).boxed());
-        Ok(Process { input, output: output.boxed(), resize, exit_code })
-    }
-
-    async fn resize(&self, exec: String, size: TerminalSize) -> anyhow::Result<()> {
-        let options = ResizeExecOptions { width: size.width.try_into()?, height: size.height.try_into()? };
-        self.shared.engine.api.resize_exec(&exec, options).await.map_err(plain)
-    }
+/// Returns Docker's ID for the instance, if its labels say that it belongs to this pod. Without that check, whoever can
+/// write a pod's status could reach any container of the engine.
+async fn docker_id(
+    node_state: &NodeState,
+    StreamTarget { pod, container, instance_id, .. }: StreamTarget<'_>,
+) -> anyhow::Result<String> {
+    let labels = [(NODE, node_state.node_name.as_str()), (UID, &pod.metadata.uid), (CONTAINER, container)];
+    let mut ids = node_state.engine.list_containers(&labels).await?.into_iter().filter_map(|found| found.id);
+    let not_found = || Rejection(format!("Docker no longer has that run of container {container:?}")).into();
+    ids.find(|id| instance_id.strip_prefix(CONTAINER_ID_PREFIX) == Some(id)).ok_or_else(not_found)
 }
 
-impl Console for DockerRuntime {
-    fn log<'a>(&'a self, subject: Subject<'a>, wanted: &'a LogSession) -> RuntimeFuture<'a, Log<'a>> {
-        Box::pin(async move { self.shared.engine.log(&self.own(subject).await?, wanted).await })
+/// Starts a command in the container with this Docker ID.
+async fn spawn<'a>(engine: &'a Engine, container: &str, command: ExecSession) -> anyhow::Result<ExecProcess<'a>> {
+    let mut started = exec::start(engine, container, command).await?;
+    if !exec::wait_for_start(engine, &started.id).await? {
+        // Docker reports a command that cannot start through its output and exit code. Kubernetes reports it as an
+        // error.
+        let error = anyhow!("error executing command in container: {}", started.read_output().await?.trim());
+        started.output = stream::iter([Err(error)]).boxed();
+    }
+    let Exec { id, input, output } = started;
+    let output = output.map_ok(|chunk| {
+        let is_error = matches!(chunk, LogOutput::StdErr { .. });
+        OutputChunk { is_error, bytes: chunk.into_bytes() }
+    });
+    let exec_id = id.clone();
+    let exit_code = async move { exec::wait_for_exit(engine, &exec_id).await }.boxed();
+    let resize = Box::new(move |size| resize_terminal(engine, id.clone(), size).boxed());
+    Ok(ExecProcess { input, output: output.boxed(), resize, exit_code })
+}
+
+async fn resize_terminal(engine: &Engine, exec_id: String, size: TerminalSize) -> anyhow::Result<()> {
+    let options = ResizeExecOptions { width: size.width.try_into()?, height: size.height.try_into()? };
+    engine.api.resize_exec(&exec_id, options).await.map_err(error_message)
+}
+
+impl StreamingRuntime for DockerRuntime {
+    fn container_logs<'a>(
+        &'a self,
+        target: StreamTarget<'a>,
+        options: &'a LogSession,
+    ) -> RuntimeFuture<'a, LogStream<'a>> {
+        Box::pin(async move {
+            logs::read(&self.node_state.engine, &docker_id(&self.node_state, target).await?, options).await
+        })
     }
 
-    fn admits(&self, _: &str) -> Result<(), Refusal> {
+    fn check_supported(&self, _: &str) -> Result<(), Rejection> {
         Ok(())
     }
 
-    fn exec<'a>(&'a self, subject: Subject<'a>, command: &'a ExecSession) -> RuntimeFuture<'a, Process<'a>> {
-        Box::pin(async move { self.spawn(&self.own(subject).await?, command.clone()).await })
+    fn exec<'a>(&'a self, target: StreamTarget<'a>, command: &'a ExecSession) -> RuntimeFuture<'a, ExecProcess<'a>> {
+        Box::pin(async move {
+            spawn(&self.node_state.engine, &docker_id(&self.node_state, target).await?, command.clone()).await
+        })
     }
 
-    /// From inside the sandbox, so that a server which listens on the pod's loopback is reached too.
-    fn dial<'a>(&'a self, pod: &'a Pod, port: u16) -> RuntimeFuture<'a, Process<'a>> {
+    /// Connects from inside the sandbox, so that a server which listens only on the pod's loopback address is reached
+    /// too.
+    fn port_forward<'a>(&'a self, pod: &'a Pod, port: u16) -> RuntimeFuture<'a, ExecProcess<'a>> {
         Box::pin(async move {
-            let sandbox = self.with_tenant(pod, |tenant| Ok(tenant.guest.sandbox.clone()))?;
-            let command = self.shared.site()?.program.command(&["dial", &port.to_string()]);
-            self.spawn(&sandbox, ExecSession { command, stdin: true, tty: false }).await
+            let sandbox = self.with_pod_worker(pod, |worker| Ok(worker.sandbox.container_id.clone()))?;
+            let command = self.node_state.setup()?.sandbox_image.command(&["dial", &port.to_string()]);
+            spawn(&self.node_state.engine, &sandbox, ExecSession { command, stdin: true, tty: false }).await
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What this program does inside the containers that the Docker runtime makes of it.
+//! The tasks that this program does when the runtime runs it inside a sandbox, a proxy container or a short-lived one.
 
 mod files;
 mod message;
@@ -18,21 +18,28 @@ use rustix::process::{Pid, Signal};
 pub(crate) use self::files::{Contents, File, Volume};
 use crate::proxy;
 
-/// The first argument of such a run.
-pub(crate) const MARK: &str = "in-container";
-/// Where a sandbox has its pod's volumes, each under its name.
-pub(crate) const VOLUMES: &str = "/volumes";
+/// The first argument of the program when it is to do a task.
+pub(crate) const TASK_ARGUMENT: &str = "in-container";
+/// The folder in which a sandbox has its pod's volumes, each under its name.
+pub(crate) const VOLUMES_DIR: &str = "/volumes";
 
-static IS_THIS_PROGRAM: AtomicBool = AtomicBool::new(false);
+/// The volume in which a sandbox keeps termination messages. The name of a pod's own volume cannot contain a dot.
+pub(crate) const TERMINATION_MESSAGE_VOLUME: &str = "termination.messages";
 
-/// A sandbox keeps the program of the agent that made it. So an existing task's arguments and input must stay valid for
-/// the earlier releases, and an adopted sandbox may lack a newer task.
+/// Whether `main` has called [`run_container_task`].
+static CAN_RUN_TASKS: AtomicBool = AtomicBool::new(false);
+
+/// The tasks and their arguments.
+///
+/// A sandbox keeps running the program of the agent that created it. So the name, the arguments and the input of an
+/// existing task must stay valid for earlier releases, and an adopted sandbox may lack a newer task.
 #[derive(Parser)]
 enum Task {
     /// Holds a pod's namespaces and volumes.
     Pause,
-    /// Routes Services through the node, then writes the volumes on the first line of the input.
-    Furnish { services: Ipv4Net, node: Option<Ipv4Addr> },
+    /// Adds the route to Services through the node, then writes the volumes that the first line of the input describes.
+    #[command(name = "furnish")]
+    SetUpSandbox { services: Ipv4Net, node: Option<Ipv4Addr> },
     /// Makes a volume's sub-path if it is missing, and prints it with its links resolved.
     Resolve { volume: String, path: String },
     /// Prints how many bytes of the disk a volume takes.
@@ -43,27 +50,32 @@ enum Task {
     ReadMessage { volume: String, file: String },
     /// Kills a process group, if its leader is in the container with this ID.
     Kill { pid: i32, container: String },
-    /// Joins the input and the output to a port of the pod.
+    /// Connects the input and the output to a port of the pod.
     Dial { port: u16 },
     /// Serves Services and their names, as each line of the input says.
     Proxy { services: Ipv4Net, node: Ipv4Addr },
 }
 
-/// Whether this program does the tasks. One that only links the agent in, such as a test, does not.
-pub(crate) fn is_this_program() -> bool {
-    IS_THIS_PROGRAM.load(Ordering::Relaxed)
+/// Returns whether this executable can do the tasks. One that only links this crate in, such as a test, cannot.
+pub(crate) fn can_run_tasks() -> bool {
+    CAN_RUN_TASKS.load(Ordering::Relaxed)
 }
 
-/// Does the task that the arguments name, if they name one.
+/// Does the task that the command line names, and returns its exit code. Returns `None` if it names none.
+///
+/// A program calls this first in `main`. The call also tells the runtime that it may run this executable in sandboxes.
 pub fn run_container_task() -> Option<ExitCode> {
-    IS_THIS_PROGRAM.store(true, Ordering::Relaxed);
-    let path_of = |volume: &str| Path::new(VOLUMES).join(volume);
+    CAN_RUN_TASKS.store(true, Ordering::Relaxed);
+    let path_of = |volume: &str| Path::new(VOLUMES_DIR).join(volume);
     let arguments = || std::env::args_os().skip(1);
-    let outcome = match arguments().next().filter(|first| first == MARK).map(|_| Task::parse_from(arguments()))? {
+    if arguments().next()? != TASK_ARGUMENT {
+        return None;
+    }
+    let result = match Task::parse_from(arguments()) {
         Task::Pause => loop {
             std::thread::park();
         },
-        Task::Furnish { services, node } => furnish(services, node),
+        Task::SetUpSandbox { services, node } => set_up_sandbox(services, node),
         Task::Resolve { volume, path } => {
             files::resolve(&path_of(&volume), &path).map(|path| print!("{}", path.display()))
         }
@@ -72,24 +84,25 @@ pub fn run_container_task() -> Option<ExitCode> {
         Task::ReadMessage { volume, file } => message::print(&path_of(&volume).join(file)).map_err(Into::into),
         Task::Kill { pid, container } => kill(pid, &container),
         Task::Dial { port } => dial(port),
-        Task::Proxy { services, node } => route::claim(services).and_then(|()| proxy::main(node)),
+        Task::Proxy { services, node } => route::add_local_route(services).and_then(|()| proxy::main(node)),
     };
-    Some(outcome.inspect_err(|error| eprintln!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+    Some(result.inspect_err(|error| eprintln!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
 }
 
-fn furnish(services: Ipv4Net, node: Option<Ipv4Addr>) -> anyhow::Result<()> {
+fn set_up_sandbox(services: Ipv4Net, node: Option<Ipv4Addr>) -> anyhow::Result<()> {
     if let Some(node) = node {
-        route::send_through(services, node)?;
+        route::add_gateway_route(services, node)?;
     }
     let line = io::stdin().lines().next().context("no volumes were sent")??;
     for volume in serde_json::from_str::<Vec<Volume>>(&line)? {
-        let folder = Path::new(VOLUMES).join(&volume.name);
+        let folder = Path::new(VOLUMES_DIR).join(&volume.name);
         volume.write(&folder).with_context(|| format!("cannot write the volume {:?}", volume.name))?;
     }
     Ok(())
 }
 
-/// The process may have ended since Docker named it, and its ID passed to a process of the host.
+/// Kills a process group after checking its container. The process may have ended since Docker named it, and a process
+/// of the host may have its ID by now.
 fn kill(pid: i32, container: &str) -> anyhow::Result<()> {
     let cgroups = std::fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
     ensure!(cgroups.contains(container), "process {pid} is not in the container");
@@ -107,7 +120,8 @@ fn dial(port: u16) -> anyhow::Result<()> {
     std::thread::spawn(move || {
         io::copy(&mut io::stdin(), &mut upstream).and_then(|_| upstream.shutdown(Shutdown::Write))
     });
-    let (mut buffer, mut output) = (vec![0; 64 << 10], io::stdout());
+    let mut buffer = vec![0; 64 << 10];
+    let mut output = io::stdout();
     loop {
         let length = stream.read(&mut buffer)?;
         if length == 0 {

@@ -1,80 +1,54 @@
-//! One session's two directions.
+//! One session, as a half that receives and a half that sends.
 
 use std::sync::Arc;
 
 use coracle_proto::v1::SessionEnd;
+use coracle_proto::v1::node_frame::Content;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use crate::{CHUNK_BYTES, CREDITS, Content, Tunnel, failure};
+use crate::slot::{CHUNK_BYTES, MAX_CREDITS, SessionSlot};
+use crate::state::TunnelState;
 
-/// Dropping its outlet ends it.
+/// One request's frames in both directions. Dropping the sender ends the session.
 pub struct Session {
+    /// The frames from the other end.
     pub receiver: SessionReceiver,
+    /// The frames to the other end.
     pub sender: SessionSender,
 }
 
+/// The half of a session that reads frames, and returns credits for them.
 pub struct SessionReceiver {
-    tunnel: Tunnel,
+    tunnel: Arc<TunnelState>,
     id: u64,
     inbox: mpsc::Receiver<Option<Content>>,
-    /// Frames that were read, and whose credits have not gone back yet.
-    owed: u32,
+    /// How many frames have been read whose credits have not been returned yet. They are returned in batches.
+    unreturned_credits: u32,
 }
 
+/// The half of a session that sends frames.
 pub struct SessionSender {
-    tunnel: Tunnel,
+    tunnel: Arc<TunnelState>,
     id: u64,
-    credits: Arc<Semaphore>,
-    ended: CancellationToken,
-}
-
-/// What the tunnel keeps of a session for as long as it lasts.
-pub(crate) struct Slot {
-    inbox: mpsc::Sender<Option<Content>>,
     credits: Arc<Semaphore>,
     ended: CancellationToken,
 }
 
 impl Session {
-    pub(crate) fn new(tunnel: Tunnel, id: u64) -> (Self, Slot) {
-        // The last place is for the end, which costs no credit.
-        let (inbox_sender, inbox) = mpsc::channel(CREDITS + 1);
-        let (credits, ended) = (Arc::new(Semaphore::new(CREDITS)), CancellationToken::new());
-        let slot = Slot { inbox: inbox_sender, credits: credits.clone(), ended: ended.clone() };
-        let receiver = SessionReceiver { tunnel: tunnel.clone(), id, inbox, owed: 0 };
+    pub(crate) fn new(tunnel: Arc<TunnelState>, id: u64) -> (Self, SessionSlot) {
+        // One more place is for the end of the session, which costs no credit.
+        let (inbox_sender, inbox) = mpsc::channel(MAX_CREDITS + 1);
+        let credits = Arc::new(Semaphore::new(MAX_CREDITS));
+        let ended = CancellationToken::new();
+        let slot = SessionSlot { inbox: inbox_sender, credits: credits.clone(), ended: ended.clone() };
+        let receiver = SessionReceiver { tunnel: tunnel.clone(), id, inbox, unreturned_credits: 0 };
         (Self { receiver, sender: SessionSender { tunnel, id, credits, ended } }, slot)
     }
 }
 
-impl Slot {
-    /// False if the other end has broken the rules.
-    pub(crate) fn take(&self, content: Option<Content>) -> bool {
-        match content {
-            Some(Content::Credits(count)) => {
-                let is_owed = count as usize <= CREDITS - self.credits.available_permits().min(CREDITS);
-                self.credits.add_permits(if is_owed { count as usize } else { 0 });
-                is_owed
-            }
-            Some(Content::Data(bytes) | Content::ErrorData(bytes)) if bytes.len() > CHUNK_BYTES => false,
-            content => (self.inbox.capacity() > 1 && self.inbox.try_send(content).is_ok()) || self.inbox.is_closed(),
-        }
-    }
-
-    pub(crate) fn end(self, end: SessionEnd) {
-        let _ = self.inbox.try_send(Some(Content::End(end)));
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.credits.close();
-        self.ended.cancel();
-    }
-}
-
 impl SessionReceiver {
-    /// The next frame, or how the session ended. Safe to cancel.
+    /// Returns the next frame, or as the error how the session ended. It is safe to cancel.
     pub async fn next(&mut self) -> Result<Content, SessionEnd> {
         loop {
             let content = match self.inbox.recv().await {
@@ -82,11 +56,11 @@ impl SessionReceiver {
                 Some(Some(Content::End(end))) => return Err(end),
                 Some(content) => content,
             };
-            self.owed += 1;
-            if self.owed as usize >= CREDITS / 2 {
-                self.tunnel.post(self.id, Content::Credits(std::mem::take(&mut self.owed)));
+            self.unreturned_credits += 1;
+            if self.unreturned_credits as usize >= MAX_CREDITS / 2 {
+                self.tunnel.send(self.id, Content::Credits(std::mem::take(&mut self.unreturned_credits)));
             }
-            // A frame of a later release has no content here.
+            // A kind of frame that a later release added has no content here, and is skipped.
             if let Some(content) = content {
                 return Ok(content);
             }
@@ -95,30 +69,31 @@ impl SessionReceiver {
 }
 
 impl SessionSender {
-    /// Waits for a credit. Once the session has ended, frames are dropped.
+    /// Waits for a credit and sends a frame. Once the session has ended, the frame is dropped.
     pub async fn send(&self, content: Content) {
         if let Ok(credit) = self.credits.acquire().await {
             credit.forget();
-            self.tunnel.post(self.id, content);
+            self.tunnel.send(self.id, content);
         }
     }
 
-    /// Sends any amount, as [`Content::Data`] or [`Content::ErrorData`].
+    /// Sends any number of bytes, in frames of [`Content::Data`] or [`Content::ErrorData`].
     pub async fn write(&self, channel: fn(Vec<u8>) -> Content, bytes: &[u8]) {
         for chunk in bytes.chunks(CHUNK_BYTES) {
             self.send(channel(chunk.to_vec())).await;
         }
     }
 
-    /// Waits until the other end is gone, though the inlet may still have frames to read.
+    /// Waits until the session has ended. The receiver may still have frames to read.
     pub async fn ended(&self) {
         self.ended.cancelled().await;
     }
 
+    /// Ends the session with this result, unless it has ended already.
     pub fn end(&self, end: SessionEnd) {
-        let slot = self.tunnel.0.sessions.lock().remove(&self.id);
+        let slot = self.tunnel.sessions.lock().remove(&self.id);
         if slot.is_some() {
-            self.tunnel.post(self.id, Content::End(end));
+            self.tunnel.send(self.id, Content::End(end));
         }
     }
 }
@@ -127,4 +102,9 @@ impl Drop for SessionSender {
     fn drop(&mut self) {
         self.end(failure("the session was abandoned"));
     }
+}
+
+/// Returns the end of a session that has failed.
+pub(crate) fn failure(error: &str) -> SessionEnd {
+    SessionEnd { error: error.to_owned(), ..SessionEnd::default() }
 }

@@ -1,70 +1,74 @@
-//! The five conditions that the agent keeps on a pod.
+//! Computes the five pod conditions that the kubelet owns.
 
 use coracle_objects::Condition;
 use coracle_objects::pod::Phase;
 
-use super::{Member, Role, Situation, members};
+use super::containers::{ContainerKind, PodContainer, pod_containers};
+use super::state::PodState;
 
-fn listed<'a>(members: impl Iterator<Item = Member<'a>>) -> String {
-    members.map(|member| member.spec.name.as_str()).collect::<Vec<_>>().join(" ")
+/// Joins the containers' names for a condition's message.
+fn join_names<'a>(containers: impl Iterator<Item = PodContainer<'a>>) -> String {
+    containers.map(|container| container.spec.name.as_str()).collect::<Vec<_>>().join(" ")
 }
 
-impl Situation<'_, '_> {
-    pub(super) fn conditions(&self, phase: Phase) -> Vec<Condition> {
-        let finished = matches!(phase, Phase::Succeeded | Phase::Failed);
-        let containers_ready = self.containers_ready(phase);
-        let conditions = [
-            Condition::new("PodReadyToStartContainers", self.sandbox.is_some() && !finished, "", ""),
-            self.initialized(phase),
-            self.ready(&containers_ready),
-            containers_ready,
-            Condition::new("PodScheduled", true, "", ""),
-        ];
-        let observed_generation = Some(self.pod.metadata.generation);
-        let dated =
-            |it| Condition { observed_generation, ..it }.with_transition_time(&self.pod.status.conditions, self.now);
-        conditions.map(dated).into()
-    }
+/// Returns the conditions. One whose status is unchanged keeps its `lastTransitionTime`.
+pub(super) fn pod_conditions(state: &PodState, phase: Phase) -> Vec<Condition> {
+    let is_finished = matches!(phase, Phase::Succeeded | Phase::Failed);
+    let containers_ready = containers_ready_condition(state, phase);
+    let conditions = [
+        Condition::new("PodReadyToStartContainers", state.sandbox.is_some() && !is_finished, "", ""),
+        initialized_condition(state, phase),
+        ready_condition(state, &containers_ready),
+        containers_ready,
+        Condition::new("PodScheduled", true, "", ""),
+    ];
+    let observed_generation = Some(state.pod.metadata.generation);
+    let with_times = |condition| {
+        Condition { observed_generation, ..condition }.with_transition_time(&state.pod.status.conditions, state.now)
+    };
+    conditions.map(with_times).into()
+}
 
-    fn initialized(&self, phase: Phase) -> Condition {
-        let Some(awaited) = self.awaited() else {
-            return Condition::new(
-                "Initialized",
-                true,
-                if phase == Phase::Succeeded { "PodCompleted" } else { "" },
-                "",
-            );
-        };
-        let incomplete = listed(members(self.pod).skip(awaited).filter(|member| member.role != Role::Main));
-        let message = format!("containers with incomplete status: [{incomplete}]");
-        Condition::new("Initialized", false, "ContainersNotInitialized", message)
-    }
+fn initialized_condition(state: &PodState, phase: Phase) -> Condition {
+    let Some(blocking) = state.blocking_init_container() else {
+        return Condition::new("Initialized", true, if phase == Phase::Succeeded { "PodCompleted" } else { "" }, "");
+    };
+    let incomplete = join_names(
+        pod_containers(state.pod).skip(blocking).filter(|container| container.kind != ContainerKind::Regular),
+    );
+    let message = format!("containers with incomplete status: [{incomplete}]");
+    Condition::new("Initialized", false, "ContainersNotInitialized", message)
+}
 
-    fn containers_ready(&self, phase: Phase) -> Condition {
-        let unready = listed(members(self.pod).filter(|it| it.role != Role::Init && !self.is_ready(*it)));
-        let (reason, message) = match phase {
-            Phase::Succeeded => ("PodCompleted", String::new()),
-            Phase::Failed => ("PodFailed", String::new()),
-            _ if unready.is_empty() => ("", String::new()),
-            _ => ("ContainersNotReady", format!("containers with unready status: [{unready}]")),
-        };
-        Condition::new("ContainersReady", reason.is_empty(), reason, message)
-    }
+fn containers_ready_condition(state: &PodState, phase: Phase) -> Condition {
+    let unready = join_names(
+        pod_containers(state.pod)
+            .filter(|container| container.kind != ContainerKind::Init && !is_container_ready(state, *container)),
+    );
+    let (reason, message) = match phase {
+        Phase::Succeeded => ("PodCompleted", String::new()),
+        Phase::Failed => ("PodFailed", String::new()),
+        _ if unready.is_empty() => ("", String::new()),
+        _ => ("ContainersNotReady", format!("containers with unready status: [{unready}]")),
+    };
+    Condition::new("ContainersReady", reason.is_empty(), reason, message)
+}
 
-    fn ready(&self, containers: &Condition) -> Condition {
-        let gates = self.pod.spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str());
-        let closed: Vec<_> = gates.filter(|gate| !Condition::is_true(&self.pod.status.conditions, gate)).collect();
-        if closed.is_empty() || !containers.reason.is_empty() {
-            return Condition { r#type: "Ready".to_owned(), ..containers.clone() };
-        }
-        let message = format!("readiness gates that are not True: [{}]", closed.join(" "));
-        Condition::new("Ready", false, "ReadinessGatesNotReady", message)
+/// Returns the Ready condition, which is ContainersReady combined with the readiness gates.
+fn ready_condition(state: &PodState, containers: &Condition) -> Condition {
+    let gates = state.pod.spec.readiness_gates.iter().map(|gate| gate.condition_type.as_str());
+    let unmet: Vec<_> = gates.filter(|gate| !Condition::is_true(&state.pod.status.conditions, gate)).collect();
+    if unmet.is_empty() || !containers.reason.is_empty() {
+        return Condition { r#type: "Ready".to_owned(), ..containers.clone() };
     }
+    let message = format!("readiness gates that are not True: [{}]", unmet.join(" "));
+    Condition::new("Ready", false, "ReadinessGatesNotReady", message)
+}
 
-    pub(super) fn is_ready(&self, member: Member) -> bool {
-        match member.role {
-            Role::Init => self.final_code(member) == Some(0),
-            _ => self.running(member).is_some_and(|run| run.ready),
-        }
+/// Returns whether the container is ready. An init container is ready once it has succeeded.
+pub(super) fn is_container_ready(state: &PodState, container: PodContainer) -> bool {
+    match container.kind {
+        ContainerKind::Init => state.final_exit_code(container) == Some(0),
+        _ => state.running_instance(container).is_some_and(|instance| instance.ready),
     }
 }

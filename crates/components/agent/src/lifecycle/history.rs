@@ -1,4 +1,4 @@
-//! What the agent remembers about a pod beyond what the runtime shows: its failures, and how long to wait after them.
+//! What the agent remembers about a pod beyond what the runtime shows: its failures, and the back-off after them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,106 +6,127 @@ use std::time::Duration;
 use coracle_api::Time;
 use coracle_objects::pod::Container;
 
-use crate::runtime::Run;
+use crate::runtime::ContainerInstance;
 
-const FIRST_DELAY: Duration = Duration::from_secs(10);
-const LONGEST_DELAY: Duration = Duration::from_secs(300);
-/// A run this long wipes out the crashes before it.
-const CLEAN_RUN: Duration = Duration::from_secs(600);
+const INITIAL_BACKOFF: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+/// An instance that runs for longer than this resets the container's back-off, as in the kubelet.
+const BACKOFF_RESET_DURATION: Duration = Duration::from_secs(600);
 
+/// The back-off state of one pod. It is kept only in memory, so a restarted agent begins again without delays.
 #[derive(Debug, Default)]
-pub(crate) struct History {
+pub(crate) struct PodHistory {
+    /// The pod's `startTime`.
     pub(crate) started_at: Time,
-    /// Set while the sandbox cannot be made.
+    /// When to try again to create the sandbox. It is set once an attempt of the current sync has failed.
     pub(crate) sandbox_retry: Option<Time>,
-    /// By container: restarts in a row.
-    streaks: BTreeMap<String, u32>,
-    holds: BTreeMap<String, Hold>,
-    /// The containers whose images are on their way, and whether this look has asked after each.
+    /// How many times in a row each container has restarted, by its name.
+    consecutive_restarts: BTreeMap<String, u32>,
+    /// The last failure to start each container, by its name.
+    start_failures: BTreeMap<String, StartFailure>,
+    /// The containers whose images are being pulled, each with whether the current sync has already checked the pull.
     pulls: BTreeMap<String, bool>,
 }
 
 /// Why a container that is due cannot start.
 #[derive(Debug)]
-pub(crate) struct Hold {
+pub(crate) struct StartFailure {
     pub(super) reason: &'static str,
     pub(super) message: String,
     pub(super) since: Time,
-    /// Without one, the next look tries again.
+    /// When the back-off ends. Without one, the next sync tries again.
     pub(super) retry_at: Option<Time>,
+    /// The image that failed. The failure no longer applies once the pod names another.
     image: String,
-    failures: u32,
-    in_force: bool,
+    count: u32,
+    /// Whether the failure prevents a start in the current sync.
+    is_active: bool,
 }
 
-/// Nothing at first, then 10 s, doubling up to 5 minutes.
-fn delay(failures: u32) -> Duration {
-    let doubled = |times| FIRST_DELAY.saturating_mul(2_u32.saturating_pow(times)).min(LONGEST_DELAY);
-    failures.checked_sub(1).map_or(Duration::ZERO, doubled)
+/// Returns the back-off after this many failures: none at first, then 10 seconds, doubling up to 5 minutes.
+fn backoff_delay(count: u32) -> Duration {
+    let doubled = |times| INITIAL_BACKOFF.saturating_mul(2_u32.saturating_pow(times)).min(MAX_BACKOFF);
+    count.checked_sub(1).map_or(Duration::ZERO, doubled)
 }
 
-impl History {
+impl PodHistory {
     pub(crate) fn new(started_at: Time) -> Self {
         Self { started_at, ..Self::default() }
     }
 
-    fn streak(&self, run: &Run) -> u32 {
-        let clean = run.exit.is_some_and(|exit| exit.at.since(run.started_at) > CLEAN_RUN);
-        self.streaks.get(&run.container).filter(|_| !clean).copied().unwrap_or(0)
+    fn consecutive_restarts_before(&self, instance: &ContainerInstance) -> u32 {
+        let ran_long_enough =
+            instance.exit.is_some_and(|exit| exit.at.since(instance.started_at) > BACKOFF_RESET_DURATION);
+        self.consecutive_restarts.get(&instance.container).filter(|_| !ran_long_enough).copied().unwrap_or(0)
     }
 
-    pub(super) fn restart_delay(&self, run: &Run) -> Duration {
-        delay(self.streak(run))
+    /// Returns how long after this instance's exit the next one may start.
+    pub(super) fn restart_delay(&self, instance: &ContainerInstance) -> Duration {
+        backoff_delay(self.consecutive_restarts_before(instance))
     }
 
-    pub(crate) fn started(&mut self, container: &Container, last: Option<&Run>) {
-        self.holds.remove(&container.name);
+    /// Records that the container has started. `last` is its previous instance.
+    pub(crate) fn record_start(&mut self, container: &Container, last: Option<&ContainerInstance>) {
+        self.start_failures.remove(&container.name);
         match last.filter(|last| last.image == container.image) {
-            Some(last) => self.streaks.insert(container.name.clone(), self.streak(last).saturating_add(1)),
-            None => self.streaks.remove(&container.name),
+            Some(last) => {
+                let count = self.consecutive_restarts_before(last).saturating_add(1);
+                self.consecutive_restarts.insert(container.name.clone(), count)
+            }
+            None => self.consecutive_restarts.remove(&container.name),
         };
     }
 
-    pub(super) fn hold(&self, container: &Container) -> Option<&Hold> {
-        self.holds.get(&container.name).filter(|hold| hold.in_force && hold.image == container.image)
+    /// Returns the failure that currently keeps the container from starting.
+    pub(super) fn start_failure(&self, container: &Container) -> Option<&StartFailure> {
+        self.start_failures.get(&container.name).filter(|failure| failure.is_active && failure.image == container.image)
     }
 
-    /// Whether this look can do no more to start the container.
+    /// Returns whether the current sync can do nothing more to start the container.
     pub(super) fn is_waiting(&self, container: &Container) -> bool {
-        self.hold(container).is_some() || self.pulls.get(&container.name) == Some(&true)
+        self.start_failure(container).is_some() || self.pulls.get(&container.name) == Some(&true)
     }
 
-    pub(crate) fn pulling(&mut self, container: &Container) {
+    /// Records that the container's image is still being pulled.
+    pub(crate) fn record_pull(&mut self, container: &Container) {
         self.pulls.insert(container.name.clone(), true);
     }
 
-    /// Forgets the container's pull, and says if there was one.
+    /// Forgets the container's pull, and returns whether there was one.
     pub(crate) fn take_pull(&mut self, container: &Container) -> bool {
         self.pulls.remove(&container.name).is_some()
     }
 
-    /// Holds the container until the next look, or with `back_off` for a growing delay. Returns whether that is news.
-    pub(crate) fn failed(
+    /// Records a failure to start the container. The next attempt is in the next sync or, with `back_off`, after a
+    /// growing delay. Returns whether the failure deserves an event.
+    pub(crate) fn record_start_failure(
         &mut self,
         container: &Container,
-        (reason, message): (&'static str, &str),
+        reason: &'static str,
+        message: &str,
         back_off: bool,
         now: Time,
     ) -> bool {
-        let before = self.holds.get(&container.name).filter(|it| it.reason == reason && it.image == container.image);
-        let failures = before.map_or(1, |before| before.failures.saturating_add(1));
-        let news = back_off || before.is_none_or(|before| before.message != message);
-        let (message, image) = (message.to_owned(), container.image.clone());
-        let retry_at = back_off.then(|| now + delay(failures));
-        let hold = Hold { reason, message, since: now, retry_at, image, failures, in_force: true };
-        self.holds.insert(container.name.clone(), hold);
-        news
+        let previous = self
+            .start_failures
+            .get(&container.name)
+            .filter(|failure| failure.reason == reason && failure.image == container.image);
+        let count = previous.map_or(1, |previous| previous.count.saturating_add(1));
+        let is_new = back_off || previous.is_none_or(|previous| previous.message != message);
+        let message = message.to_owned();
+        let image = container.image.clone();
+        let retry_at = back_off.then(|| now + backoff_delay(count));
+        let failure = StartFailure { reason, message, since: now, retry_at, image, count, is_active: true };
+        self.start_failures.insert(container.name.clone(), failure);
+        is_new
     }
 
-    /// Begins a new look, in which whatever is due is tried again.
-    pub(crate) fn lift_holds(&mut self, now: Time) {
+    /// Begins a new sync, in which everything whose back-off has ended is tried again.
+    pub(crate) fn begin_sync(&mut self, now: Time) {
         self.sandbox_retry = None;
-        self.pulls.values_mut().for_each(|asked| *asked = false);
-        self.holds.values_mut().for_each(|hold| hold.in_force = hold.retry_at.is_some_and(|at| now < at));
+        self.pulls.values_mut().for_each(|is_checked| *is_checked = false);
+        self.start_failures
+            .values_mut()
+            .for_each(|failure| failure.is_active = failure.retry_at.is_some_and(|at| now < at));
     }
 }

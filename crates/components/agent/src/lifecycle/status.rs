@@ -1,4 +1,4 @@
-//! The status that a pod should have.
+//! Computes the status that a pod should have, and the patch that writes it.
 
 use std::net::IpAddr;
 
@@ -8,102 +8,116 @@ use coracle_objects::{Condition, Pod};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Member, ON_SHOW, Role, Situation, members};
+use super::conditions::{is_container_ready, pod_conditions};
+use super::containers::{ContainerKind, PodContainer, pod_containers};
+use super::state::{FAILURE_DISPLAY_DURATION, PodState};
 
-impl Situation<'_, '_> {
-    /// Only the parts that are the agent's to say.
-    pub(crate) fn status(&self, host_ip: IpAddr) -> PodStatus {
-        let phase = self.phase();
-        let uninitialized = self.awaited().is_some();
-        let finished = matches!(phase, Phase::Succeeded | Phase::Failed);
-        let statuses = |main: bool| {
-            let of_kind = members(self.pod).filter(|member| (member.role == Role::Main) == main);
-            of_kind.map(|member| self.container_status(member, finished, uninitialized)).collect()
-        };
-        let (reason, message) = match (phase, self.eviction()) {
-            (Phase::Failed, Some(why)) => ("Evicted", why),
-            (Phase::Failed, _) if self.is_expired() => ("DeadlineExceeded", Self::EXPIRED),
-            _ => ("", ""),
-        };
-        PodStatus {
-            observed_generation: self.pod.metadata.generation,
-            phase,
-            reason: reason.to_owned(),
-            message: message.to_owned(),
-            conditions: self.conditions(phase),
-            host_ip: host_ip.to_string(),
-            pod_ip: self.sandbox.map(|sandbox| sandbox.ip.to_string()).unwrap_or_default(),
-            start_time: Some(self.history.started_at),
-            init_container_statuses: statuses(false),
-            container_statuses: statuses(true),
-            ..PodStatus::default()
-        }
-    }
+/// The kubelet's message for a pod that has exceeded `activeDeadlineSeconds`.
+pub(crate) const DEADLINE_EXCEEDED_MESSAGE: &str = "Pod was active on the node longer than the specified deadline";
 
-    pub(crate) const EXPIRED: &'static str = "Pod was active on the node longer than the specified deadline";
-
-    fn container_status(&self, member: Member, finished: bool, uninitialized: bool) -> ContainerStatus {
-        let ended = |terminated| ContainerState { terminated, ..ContainerState::default() };
-        let waiting = |waiting| ContainerState { waiting: Some(waiting), ..ContainerState::default() };
-        let mut status = ContainerStatus {
-            name: member.spec.name.clone(),
-            image: member.spec.image.clone(),
-            ready: self.is_ready(member),
-            started: Some(self.running(member).is_some_and(|run| !run.starting)),
-            ..ContainerStatus::default()
-        };
-        let Some(run) = self.run(member) else {
-            let reason = if self.pod.spec.init_containers.is_empty() { "ContainerCreating" } else { "PodInitializing" };
-            status.state = if finished && !uninitialized {
-                let (reason, message) = ("ContainerStatusUnknown".into(), "The pod ended before it started".into());
-                ended(Some(Terminated { exit_code: 137, reason, message, ..Terminated::default() }))
-            } else {
-                waiting(self.obstacle(member).unwrap_or(Waiting { reason: reason.into(), message: String::new() }))
-            };
-            return status;
-        };
-        let previous = ended(run.previous.as_deref().cloned());
-        (status.state, status.last_state) = match run.terminated() {
-            None => {
-                let running = Some(Running { started_at: Some(run.started_at) });
-                (ContainerState { running, ..ContainerState::default() }, previous)
-            }
-            terminated => match self.obstacle(member).filter(|_| !self.is_ending()) {
-                Some(obstacle) => (waiting(obstacle), ended(terminated)),
-                None => (ended(terminated), previous),
-            },
-        };
-        ContainerStatus {
-            image: run.image.clone(),
-            image_id: run.image_id.clone(),
-            container_id: run.id.clone(),
-            restart_count: run.restarts,
-            ..status
-        }
-    }
-
-    /// What keeps the container from starting.
-    fn obstacle(&self, member: Member) -> Option<Waiting> {
-        let (name, image) = (&member.spec.name, &member.spec.image);
-        let (reason, message) = match self.history.hold(member.spec) {
-            Some(hold) if hold.reason == "ErrImagePull" && self.now >= hold.since + ON_SHOW => {
-                ("ImagePullBackOff", format!("Back-off pulling image {image:?}: {}", hold.message))
-            }
-            Some(hold) => (hold.reason, hold.message.clone()),
-            None => {
-                let exit = self.run(member)?.exit.filter(|exit| self.now >= exit.at + ON_SHOW)?;
-                let wait = self.restart_at(member)?.since(exit.at).as_secs();
-                ("CrashLoopBackOff", format!("back-off {wait}s restarting failed container={name}"))
-            }
-        };
-        Some(Waiting { reason: reason.to_owned(), message })
+/// Returns the pod's status. Only the fields that the agent owns are set.
+pub(crate) fn pod_status(state: &PodState, host_ip: IpAddr) -> PodStatus {
+    let phase = state.phase();
+    let is_uninitialized = state.blocking_init_container().is_some();
+    let is_finished = matches!(phase, Phase::Succeeded | Phase::Failed);
+    let statuses = |regular: bool| {
+        let of_kind =
+            pod_containers(state.pod).filter(|container| (container.kind == ContainerKind::Regular) == regular);
+        of_kind.map(|container| container_status(state, container, is_finished, is_uninitialized)).collect()
+    };
+    let (reason, message) = match (phase, state.eviction()) {
+        (Phase::Failed, Some(message)) => ("Evicted", message),
+        (Phase::Failed, _) if state.is_past_deadline() => ("DeadlineExceeded", DEADLINE_EXCEEDED_MESSAGE),
+        _ => ("", ""),
+    };
+    PodStatus {
+        observed_generation: state.pod.metadata.generation,
+        phase,
+        reason: reason.to_owned(),
+        message: message.to_owned(),
+        conditions: pod_conditions(state, phase),
+        host_ip: host_ip.to_string(),
+        pod_ip: state.sandbox.map(|sandbox| sandbox.ip.to_string()).unwrap_or_default(),
+        start_time: Some(state.history.started_at),
+        init_container_statuses: statuses(false),
+        container_statuses: statuses(true),
+        ..PodStatus::default()
     }
 }
 
-/// The agent's parts of a status.
+fn container_status(
+    state: &PodState,
+    container: PodContainer,
+    is_finished: bool,
+    is_uninitialized: bool,
+) -> ContainerStatus {
+    let terminated_state = |terminated| ContainerState { terminated, ..ContainerState::default() };
+    let waiting = |waiting| ContainerState { waiting: Some(waiting), ..ContainerState::default() };
+    let mut status = ContainerStatus {
+        name: container.spec.name.clone(),
+        image: container.spec.image.clone(),
+        ready: is_container_ready(state, container),
+        started: Some(state.running_instance(container).is_some_and(|instance| !instance.is_starting)),
+        ..ContainerStatus::default()
+    };
+    let Some(instance) = state.latest_instance(container) else {
+        let reason = if state.pod.spec.init_containers.is_empty() { "ContainerCreating" } else { "PodInitializing" };
+        status.state = if is_finished && !is_uninitialized {
+            let reason = "ContainerStatusUnknown".into();
+            let message = "The pod ended before it started".into();
+            terminated_state(Some(Terminated { exit_code: 137, reason, message, ..Terminated::default() }))
+        } else {
+            waiting(
+                waiting_state(state, container).unwrap_or(Waiting { reason: reason.into(), message: String::new() }),
+            )
+        };
+        return status;
+    };
+    let previous = terminated_state(instance.previous.as_deref().cloned());
+    (status.state, status.last_state) = match instance.terminated() {
+        None => {
+            let running = Some(Running { started_at: Some(instance.started_at) });
+            (ContainerState { running, ..ContainerState::default() }, previous)
+        }
+        terminated => match waiting_state(state, container).filter(|_| !state.is_terminating()) {
+            Some(reason) => (waiting(reason), terminated_state(terminated)),
+            None => (terminated_state(terminated), previous),
+        },
+    };
+    ContainerStatus {
+        image: instance.image.clone(),
+        image_id: instance.image_id.clone(),
+        container_id: instance.id.clone(),
+        restart_count: instance.restart_count,
+        ..status
+    }
+}
+
+/// Returns what keeps the container from starting, as its `waiting` state.
+fn waiting_state(state: &PodState, container: PodContainer) -> Option<Waiting> {
+    let name = &container.spec.name;
+    let image = &container.spec.image;
+    let (reason, message) = match state.history.start_failure(container.spec) {
+        Some(failure) if failure.reason == "ErrImagePull" && state.now >= failure.since + FAILURE_DISPLAY_DURATION => {
+            ("ImagePullBackOff", format!("Back-off pulling image {image:?}: {}", failure.message))
+        }
+        Some(failure) => (failure.reason, failure.message.clone()),
+        None => {
+            let exit = state
+                .latest_instance(container)?
+                .exit
+                .filter(|exit| state.now >= exit.at + FAILURE_DISPLAY_DURATION)?;
+            let wait = state.restart_at(container)?.since(exit.at).as_secs();
+            ("CrashLoopBackOff", format!("back-off {wait}s restarting failed container={name}"))
+        }
+    };
+    Some(Waiting { reason: reason.to_owned(), message })
+}
+
+/// The fields of a pod's status that the agent owns.
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct OwnParts<'a> {
+struct OwnedStatusFields<'a> {
     observed_generation: i64,
     phase: Phase,
     reason: &'a str,
@@ -127,15 +141,19 @@ struct Address<'a> {
     ip: &'a str,
 }
 
-impl<'a> OwnParts<'a> {
-    fn of(status: &'a PodStatus, own: &[Condition]) -> Self {
+impl<'a> OwnedStatusFields<'a> {
+    /// Borrows those fields from `status`, with only the conditions whose types are in `owned_conditions`.
+    fn of(status: &'a PodStatus, owned_conditions: &[Condition]) -> Self {
         let list = |ip: &'a str| (!ip.is_empty()).then_some([Address { ip }]);
         Self {
             observed_generation: status.observed_generation,
             phase: status.phase,
             reason: &status.reason,
             message: &status.message,
-            conditions: own.iter().filter_map(|it| Condition::find(&status.conditions, &it.r#type)).collect(),
+            conditions: owned_conditions
+                .iter()
+                .filter_map(|condition| Condition::find(&status.conditions, &condition.r#type))
+                .collect(),
             host_ip: &status.host_ip,
             host_ips: list(&status.host_ip),
             pod_ip: &status.pod_ip,
@@ -147,25 +165,27 @@ impl<'a> OwnParts<'a> {
     }
 }
 
-/// The strategic patch that gives the pod this status, unless it has it.
+/// Returns the strategic merge patch that gives the pod this status, or `None` if it has it already.
 pub(crate) fn status_patch(pod: &Pod, status: &PodStatus) -> Option<Value> {
-    let [held, wanted] = [&pod.status, status].map(|each| OwnParts::of(each, &status.conditions));
-    // Text rounds times as the API does.
-    let text = |parts| serde_json::to_vec(parts).ok();
-    if held == wanted || (held.phase == wanted.phase && text(&held) == text(&wanted)) {
+    let current = OwnedStatusFields::of(&pod.status, &status.conditions);
+    let desired = OwnedStatusFields::of(status, &status.conditions);
+    // The API stores times in whole seconds. So statuses that differ in memory are compared again as JSON, which rounds
+    // them in the same way.
+    let to_json = |fields| serde_json::to_vec(fields).ok();
+    if current == desired || (current.phase == desired.phase && to_json(&current) == to_json(&desired)) {
         return None;
     }
-    let mut wanted = json!(wanted);
+    let mut desired = json!(desired);
     let spec = &pod.spec;
     for (list, containers) in
         [("initContainerStatuses", &spec.init_containers), ("containerStatuses", &spec.containers)]
     {
-        for (status, container) in wanted[list].as_array_mut().into_iter().flatten().zip(containers) {
+        for (status, container) in desired[list].as_array_mut().into_iter().flatten().zip(containers) {
             if status["containerID"] != "" {
                 status["resources"] = json!(container.resources);
                 status["allocatedResources"] = json!(container.resources.requests);
             }
         }
     }
-    Some(Value::from_iter([("status", wanted)]))
+    Some(Value::from_iter([("status", desired)]))
 }

@@ -1,46 +1,61 @@
+//! Tests of the life cycle, with pods that are described in a short notation.
+
+use std::time::Duration;
+
+use coracle_api::Time;
+use coracle_objects::{Condition, Pod};
 use serde_json::{Value, json};
 
 use super::*;
 use crate::parse;
-use crate::runtime::Exit;
+use crate::runtime::{ContainerExit, ContainerInstance, SandboxStatus};
 
-/// Containers are named by role: `i` init, `s` sidecar, anything else main. A name may be followed by `+` for a run
-/// that goes on, `!` for one that was asked to stop, or `=CODE` for one that exited.
-fn cast(containers: &str, mut pod: Value) -> (Pod, Sandbox) {
-    let (mut init, mut main, mut runs) = (Vec::new(), Vec::new(), Vec::new());
+/// Builds a pod and its sandbox from a list of container names. A name that begins with `i` is an init container, one
+/// with `s` a sidecar, and any other a regular container.
+///
+/// A name may be followed by `+` if the container runs, by `!` if it was asked to stop, and by `=CODE` if it has
+/// exited.
+fn pod_with_containers(containers: &str, mut pod: Value) -> (Pod, SandboxStatus) {
+    let mut init = Vec::new();
+    let mut regular = Vec::new();
+    let mut instances = Vec::new();
     for word in containers.split(' ') {
         let (name, state) = word.split_at(word.find(['+', '!', '=']).unwrap_or(word.len()));
         match &name[..1] {
             "i" => init.push(json!({"name": name})),
             "s" => init.push(json!({"name": name, "restartPolicy": "Always"})),
-            _ => main.push(json!({"name": name})),
+            _ => regular.push(json!({"name": name})),
         }
         let code = state.split_once('=').map(|(_, code)| code.parse().unwrap());
-        runs.extend((!state.is_empty()).then(|| Run {
+        instances.extend((!state.is_empty()).then(|| ContainerInstance {
             container: name.to_owned(),
             ready: code.is_none(),
             kill_at: state.starts_with('!').then(Time::default),
-            exit: code.map(|code| Exit { at: Time::default(), code, out_of_memory: false }),
-            ..Run::default()
+            exit: code.map(|code| ContainerExit { at: Time::default(), code, out_of_memory: false }),
+            ..ContainerInstance::default()
         }));
     }
-    (pod["spec"]["initContainers"], pod["spec"]["containers"]) = (init.into(), main.into());
-    (parse(pod), Sandbox { ip: [192, 0, 2, 1].into(), runs, next_change: None, eviction: None })
+    pod["spec"]["initContainers"] = init.into();
+    pod["spec"]["containers"] = regular.into();
+    (parse(pod), SandboxStatus { ip: [192, 0, 2, 1].into(), instances, next_change: None, eviction: None })
 }
 
-fn verdict(situation: &Situation) -> String {
-    let steps = situation.steps().into_iter().map(|step| match step {
-        Step::CreateSandbox => " sandbox".to_owned(),
-        Step::Start(member) => format!(" start {}", member.spec.name),
-        Step::Stop { member, .. } => format!(" stop {}", member.spec.name),
+/// Returns the phase and the next actions as text.
+fn describe(state: &PodState) -> String {
+    let actions = state.actions().into_iter().map(|action| match action {
+        PodAction::CreateSandbox => " sandbox".to_owned(),
+        PodAction::StartContainer(container) => format!(" start {}", container.spec.name),
+        PodAction::StopContainer { container, .. } => format!(" stop {}", container.spec.name),
     });
-    format!("{:?}{}", situation.phase(), steps.collect::<String>())
+    format!("{:?}{}", state.phase(), actions.collect::<String>())
 }
 
 #[test]
-fn the_phase_and_the_next_steps_follow_from_what_runs() {
+fn the_phase_and_the_next_actions_follow_from_what_runs() {
     let policy = |policy| json!({"spec": {"restartPolicy": policy}});
-    let (always, on_failure, never) = (policy("Always"), policy("OnFailure"), policy("Never"));
+    let always = policy("Always");
+    let on_failure = policy("OnFailure");
+    let never = policy("Never");
     let deleted = json!({"metadata": {"deletionTimestamp": Time::default()}});
     let expired = json!({"spec": {"activeDeadlineSeconds": 0}});
     for (pod, containers, expected) in [
@@ -67,23 +82,24 @@ fn the_phase_and_the_next_steps_follow_from_what_runs() {
         (&expired, "a+", "Running stop a"),
         (&expired, "a!=0", "Failed"),
     ] {
-        let (cast, sandbox) = cast(containers, pod.clone());
-        let situation =
-            Situation { pod: &cast, sandbox: Some(&sandbox), history: &History::default(), now: Time::default() };
-        assert_eq!(verdict(&situation), expected, "{containers} in {pod}");
+        let (built, sandbox) = pod_with_containers(containers, pod.clone());
+        let state =
+            PodState { pod: &built, sandbox: Some(&sandbox), history: &PodHistory::default(), now: Time::default() };
+        assert_eq!(describe(&state), expected, "{containers} in {pod}");
     }
 }
 
 #[test]
 fn restarts_wait_longer_each_time_until_a_run_is_long_or_the_image_is_new() {
-    let ((pod, mut sandbox), mut history) = (cast("a=1", json!({})), History::default());
-    let wait = |pod: &Pod, sandbox: &Sandbox, history: &History| {
-        let situation = Situation { pod, sandbox: Some(sandbox), history, now: Time::default() };
-        situation.restart_at(members(pod).next().unwrap()).unwrap().unix_seconds()
+    let (pod, mut sandbox) = pod_with_containers("a=1", json!({}));
+    let mut history = PodHistory::default();
+    let wait = |pod: &Pod, sandbox: &SandboxStatus, history: &PodHistory| {
+        let state = PodState { pod, sandbox: Some(sandbox), history, now: Time::default() };
+        state.restart_at(pod_containers(pod).next().unwrap()).unwrap().unix_seconds()
     };
     let waits = [(); 8].map(|()| {
         let seconds = wait(&pod, &sandbox, &history);
-        history.started(&pod.spec.containers[0], sandbox.run("a"));
+        history.record_start(&pod.spec.containers[0], sandbox.latest_instance("a"));
         seconds
     });
     assert_eq!(waits, [0, 10, 20, 40, 80, 160, 300, 300]);
@@ -91,7 +107,7 @@ fn restarts_wait_longer_each_time_until_a_run_is_long_or_the_image_is_new() {
     let mut updated = pod.clone();
     updated.spec.containers[0].image = "new".to_owned();
     assert_eq!(wait(&updated, &sandbox, &history), 0);
-    sandbox.runs[0].started_at = Time::default().plus_seconds(-601);
+    sandbox.instances[0].started_at = Time::default().plus_seconds(-601);
     assert_eq!(wait(&pod, &sandbox, &history), 0);
 }
 
@@ -112,14 +128,21 @@ fn each_false_condition_gives_its_reason() {
         (never.clone(), "a=0", " PodCompleted PodCompleted"),
         (never, "a=1", " PodFailed PodFailed"),
     ] {
-        let (mut pod, sandbox) = cast(containers, pod);
+        let (mut pod, sandbox) = pod_with_containers(containers, pod);
         let now = Time::default() + Duration::from_millis(500);
-        let status =
-            Situation { pod: &pod, sandbox: Some(&sandbox), history: &History::new(now), now }.status(sandbox.ip);
+        let state = PodState { pod: &pod, sandbox: Some(&sandbox), history: &PodHistory::new(now), now };
+        let status = pod_status(&state, sandbox.ip);
         let unmet = status.conditions.iter().filter(|condition| condition.status != true.into());
-        assert_eq!(unmet.map(|it| it.reason.as_str()).collect::<Vec<_>>().join(" "), expected, "{containers}");
+        assert_eq!(
+            unmet.map(|condition| condition.reason.as_str()).collect::<Vec<_>>().join(" "),
+            expected,
+            "{containers}"
+        );
 
         pod.status = parse(status_patch(&pod, &status).unwrap()["status"].take());
         assert_eq!(status_patch(&pod, &status), None, "a status is written once");
+
+        pod.status.conditions.push(Condition::new("x.io/other", true, "", ""));
+        assert_eq!(status_patch(&pod, &status), None, "another writer's condition is no difference");
     }
 }

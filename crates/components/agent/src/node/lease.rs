@@ -1,28 +1,32 @@
-//! The heartbeat.
+//! The node's heartbeat, which is the renewal of its Lease in `kube-node-lease`.
 
 use coracle_api::{ObjectKey, Result};
 use coracle_client::Patch;
 use coracle_objects::{Lease, Resource};
 use serde_json::json;
 
-use super::{Persistence, Rhythm};
-use crate::Agent;
+use super::interval::Interval;
+use super::retry::Retry;
+use crate::agent::Agent;
 
+/// Renews the Lease once in each heartbeat period, and never returns.
 pub(crate) async fn renew_lease(agent: &Agent) {
-    let mut rhythm = Rhythm::new(agent.config.heartbeat(), agent.config.head_start, agent.clock.now());
+    let mut interval = Interval::new(agent.config.heartbeat_period(), agent.config.phase_offset, agent.clock.now());
     loop {
-        // Counted from before the call, so that a jump of the clock during it is answered at once.
-        let next = rhythm.next(agent.clock.now());
-        let mut persistence = Persistence::default();
+        // Compute the next tick before the call. If the clock jumps during the call, the next heartbeat is then sent at
+        // once.
+        let next = interval.next(agent.clock.now());
+        let mut retry = Retry::default();
         while let Err(error) = renew(agent).await {
-            // However long the server has been away, its return is noticed within one heartbeat.
-            let wait = persistence.after(error, agent, "renew the lease");
-            let _ = tokio::time::timeout(agent.config.heartbeat(), wait).await;
+            // Limit the back-off, so that the agent notices the API server's return within one heartbeat period.
+            let wait = retry.wait_after(error, agent, "renew the lease");
+            let _ = tokio::time::timeout(agent.config.heartbeat_period(), wait).await;
         }
         agent.clock.sleep_until_coalesced(next).await;
     }
 }
 
+/// Renews or creates the Lease. The Node owns it, so that it is deleted with the Node.
 async fn renew(agent: &Agent) -> Result<()> {
     let Some(node) = agent.node() else { return Ok(()) };
     let name = &agent.machine.name;

@@ -1,15 +1,17 @@
-//! What the agent says about its node.
+//! Computes the status that the agent reports for its Node. It does no I/O.
 
 use coracle_api::{KUBERNETES_VERSION, Quantity, Time};
 use coracle_objects::node::NodeAddress;
 use coracle_objects::{Condition, ConditionStatus, Node, ResourceList};
 use serde_json::{Value, json};
 
-use crate::{Config, Machine};
+use crate::config::Config;
+use crate::machine::Machine;
 
-/// Marks a node that an agent created, whose capacity is therefore the agent's to set.
-pub(super) const REGISTERED_BY: &str = "coracle.dev/registered-by";
+/// Marks a Node that an agent created. The capacity of such a Node is the agent's to set.
+pub(super) const REGISTERED_BY_ANNOTATION: &str = "coracle.dev/registered-by";
 
+/// The type, status, reason and message of each condition. The agent always reports a healthy node.
 const CONDITIONS: [(&str, bool, &str, &str); 6] = [
     ("NetworkUnavailable", false, "NetworkReady", "the pod network is set up"),
     ("OutOfDisk", false, "KubeletHasSufficientDisk", "the node has enough disk space"),
@@ -19,37 +21,46 @@ const CONDITIONS: [(&str, bool, &str, &str); 6] = [
     ("Ready", true, "KubeletReady", "the agent is ready to run pods"),
 ];
 
-pub(super) fn is_thought_lost(node: &Node) -> bool {
+/// Returns whether the Ready condition is missing or Unknown, which the node controller sets when heartbeats stop.
+pub(super) fn is_readiness_unknown(node: &Node) -> bool {
     Condition::find(&node.status.conditions, "Ready").is_none_or(|ready| ready.status == ConditionStatus::Unknown)
 }
 
-pub(super) struct Report<'a> {
+/// The status that the Node should have, given the one that it has.
+pub(super) struct StatusReport<'a> {
     machine: &'a Machine,
-    runtime: &'a str,
+    runtime_version: &'a str,
     node: &'a Node,
     capacity: ResourceList,
     allocatable: ResourceList,
 }
 
-impl<'a> Report<'a> {
-    /// Amounts that someone else wrote are kept, except that a `starting` agent resets those of its own node.
-    pub(super) fn new(machine: &'a Machine, config: &Config, runtime: &'a str, node: &'a Node, starting: bool) -> Self {
-        let mut own = machine.capacity.clone();
-        own.insert("pods".to_owned(), Quantity::from_units(config.max_pods.into()));
-        own.extend(config.capacity.iter().cloned());
+impl<'a> StatusReport<'a> {
+    /// Keeps the amounts that someone else wrote, such as those of an extended resource. Only the first report of an
+    /// agent resets its own amounts, and only on a Node that an agent created.
+    pub(super) fn new(
+        machine: &'a Machine,
+        config: &Config,
+        runtime_version: &'a str,
+        node: &'a Node,
+        is_first_report: bool,
+    ) -> Self {
+        let mut configured = machine.capacity.clone();
+        configured.insert("pods".to_owned(), Quantity::from_units(config.max_pods.into()));
+        configured.extend(config.capacity.iter().cloned());
 
-        let is_ours = node.metadata.annotations.contains_key(REGISTERED_BY);
-        let mut capacity = own.clone();
+        let is_registered_by_agent = node.metadata.annotations.contains_key(REGISTERED_BY_ANNOTATION);
+        let mut capacity = configured.clone();
         capacity.extend(node.status.capacity.clone());
-        if is_ours && starting {
-            capacity.extend(own);
+        if is_registered_by_agent && is_first_report {
+            capacity.extend(configured);
         }
         let mut allocatable = capacity.clone();
-        if !is_ours {
+        if !is_registered_by_agent {
             let kept = node.status.allocatable.iter().filter(|(name, _)| capacity.contains_key(*name));
             allocatable.extend(kept.map(|(name, amount)| (name.clone(), capacity[name].min(*amount))));
         }
-        Self { machine, runtime, node, capacity, allocatable }
+        Self { machine, runtime_version, node, capacity, allocatable }
     }
 
     fn addresses(&self) -> [NodeAddress; 3] {
@@ -58,25 +69,26 @@ impl<'a> Report<'a> {
             .map(|(r#type, address)| NodeAddress { r#type: r#type.to_owned(), address })
     }
 
-    /// Whether the node says anything else now.
-    pub(super) fn is_news(&self) -> bool {
+    /// Returns whether the Node's stored status needs correcting.
+    pub(super) fn differs_from_node(&self) -> bool {
         let status = &self.node.status;
-        let stands = |&(r#type, holds, ..): &(&str, bool, &str, &str)| {
-            Condition::find(&status.conditions, r#type).is_some_and(|it| it.status == holds.into())
+        let is_unchanged = |&(r#type, is_true, ..): &(&str, bool, &str, &str)| {
+            Condition::find(&status.conditions, r#type).is_some_and(|condition| condition.status == is_true.into())
         };
         (&status.capacity, &status.allocatable) != (&self.capacity, &self.allocatable)
             || !self.addresses().iter().all(|address| status.addresses.contains(address))
-            || !CONDITIONS.iter().all(stands)
+            || !CONDITIONS.iter().all(is_unchanged)
     }
 
+    /// Returns the status, for a create or for a strategic merge patch.
     pub(super) fn to_json(&self, now: Time) -> Value {
-        let conditions = CONDITIONS.map(|(r#type, holds, reason, message)| {
-            Condition { last_heartbeat_time: Some(now), ..Condition::new(r#type, holds, reason, message) }
+        let conditions = CONDITIONS.map(|(r#type, is_true, reason, message)| {
+            Condition { last_heartbeat_time: Some(now), ..Condition::new(r#type, is_true, reason, message) }
                 .with_transition_time(&self.node.status.conditions, now)
         });
         let mut allocatable = json!(self.allocatable);
-        for withdrawn in self.node.status.allocatable.keys().filter(|name| !self.allocatable.contains_key(*name)) {
-            allocatable[withdrawn] = Value::Null;
+        for removed in self.node.status.allocatable.keys().filter(|name| !self.allocatable.contains_key(*name)) {
+            allocatable[removed] = Value::Null;
         }
         json!({
             "capacity": self.capacity,
@@ -90,7 +102,7 @@ impl<'a> Report<'a> {
                 "kernelVersion": self.machine.kernel_version,
                 "kubeletVersion": KUBERNETES_VERSION,
                 "kubeProxyVersion": KUBERNETES_VERSION,
-                "containerRuntimeVersion": self.runtime,
+                "containerRuntimeVersion": self.runtime_version,
             },
         })
     }
@@ -108,23 +120,28 @@ mod tests {
     #[test]
     fn only_a_starting_agent_resets_the_capacity_and_only_of_its_own_node() {
         let status = json!({"capacity": {"cpu": "16", "x.io/gpu": "2"}, "allocatable": {"cpu": "15"}});
-        for (annotations, starting, expected) in [
+        for (annotations, is_first_report, expected) in [
             (json!({}), true, ["16", "15"]),
-            (json!({REGISTERED_BY: "agent"}), true, ["4", "4"]),
-            (json!({REGISTERED_BY: "agent"}), false, ["16", "16"]),
+            (json!({REGISTERED_BY_ANNOTATION: "agent"}), true, ["4", "4"]),
+            (json!({REGISTERED_BY_ANNOTATION: "agent"}), false, ["16", "16"]),
         ] {
             let node = parse(json!({"metadata": {"annotations": annotations}, "status": status}));
-            let said = Report::new(&machine(), &Config::default(), "", &node, starting).to_json(Time::default());
-            assert_eq!([&said["capacity"]["cpu"], &said["allocatable"]["cpu"]], expected);
-            assert_eq!([&said["allocatable"]["x.io/gpu"], &said["allocatable"]["pods"]], ["2", "110"]);
+            let reported =
+                StatusReport::new(&machine(), &Config::default(), "", &node, is_first_report).to_json(Time::default());
+            assert_eq!([&reported["capacity"]["cpu"], &reported["allocatable"]["cpu"]], expected);
+            assert_eq!([&reported["allocatable"]["x.io/gpu"], &reported["allocatable"]["pods"]], ["2", "110"]);
         }
     }
 
     #[test]
-    fn a_report_is_not_news_once_it_is_written() {
-        let (machine, config, blank) = (machine(), Config::default(), Node::default());
-        let first = Report::new(&machine, &config, "", &blank, true);
+    fn a_report_does_not_differ_once_it_is_written() {
+        let machine = machine();
+        let config = Config::default();
+        let blank = Node::default();
+        let first = StatusReport::new(&machine, &config, "", &blank, true);
         let written = parse(json!({"status": first.to_json(Time::default())}));
-        assert!(first.is_news() && !Report::new(&machine, &config, "", &written, false).is_news());
+        assert!(
+            first.differs_from_node() && !StatusReport::new(&machine, &config, "", &written, false).differs_from_node()
+        );
     }
 }

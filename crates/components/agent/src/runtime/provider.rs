@@ -6,7 +6,8 @@ use coracle_client::{Context, Informer};
 use coracle_objects::{Node, Pod};
 use ipnet::Ipv4Net;
 
-use super::{Runtime, RuntimeFuture};
+use super::Runtime;
+use super::error::RuntimeFuture;
 
 /// A container engine, such as Docker, that gives each node of a cluster its [`Runtime`].
 ///

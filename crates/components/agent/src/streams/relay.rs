@@ -1,48 +1,50 @@
-//! Moves bytes between a session and what the runtime has opened.
+//! Copies bytes between a tunnel session and the log, command or connection that the runtime has opened.
 
 use coracle_proto::v1::ExecSession;
 use coracle_tunnel::{Content, SessionReceiver, SessionSender};
 use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::{Log, Output, Process};
+use crate::runtime::{ExecProcess, LogStream, OutputChunk};
 
-/// Lines that are already waiting go out together, up to this many.
-const BATCH: usize = 64;
-const MAX_COMPLAINT_BYTES: usize = 1024;
+/// How many lines that are already waiting are sent together.
+const MAX_BATCH_LINES: usize = 64;
+const MAX_ERROR_BYTES: usize = 1024;
 
-pub(super) async fn log(log: Log<'_>, sender: &SessionSender) -> anyhow::Result<()> {
-    let mut batches = log.ready_chunks(BATCH);
+/// Sends a log to the client. The lines before an error are still sent.
+pub(super) async fn copy_log(log: LogStream<'_>, sender: &SessionSender) -> anyhow::Result<()> {
+    let mut batches = log.ready_chunks(MAX_BATCH_LINES);
     while let Some(batch) = batches.next().await {
         let mut bytes = Vec::new();
-        let whole = batch.into_iter().try_for_each(|line| line.map(|line| bytes.extend_from_slice(&line)));
+        let result = batch.into_iter().try_for_each(|line| line.map(|line| bytes.extend_from_slice(&line)));
         sender.write(Content::Data, &bytes).await;
-        whole?;
+        result?;
     }
     Ok(())
 }
 
-pub(super) async fn process(
-    process: Process<'_>,
+/// Connects the client to a command, and returns the command's exit code.
+pub(super) async fn copy_exec(
+    process: ExecProcess<'_>,
     command: &ExecSession,
     mut receiver: SessionReceiver,
     sender: &SessionSender,
 ) -> anyhow::Result<i32> {
-    let Process { mut input, mut output, resize, exit_code } = process;
+    let ExecProcess { mut input, mut output, resize, exit_code } = process;
     let to_process = async {
         while let Ok(content) = receiver.next().await {
             match content {
-                // A command that has just ended has no terminal, which is no reason to lose its output.
+                // Resizing fails if the command has just ended. Ignore that, so that its last output is not lost.
                 Content::Resize(size) => drop(resize(size).await),
                 _ if !command.stdin => {}
-                // Docker would close a terminal's output too.
+                // Closing a terminal's input would make a runtime such as Docker close its output too.
                 Content::EndOfData(_) if command.tty => {}
-                other => feed(&mut input, other).await,
+                other => write_input(&mut input, other).await,
             }
         }
     };
     let from_process = async {
-        while let Some(Output { is_error, bytes }) = output.try_next().await? {
+        while let Some(OutputChunk { is_error, bytes }) = output.try_next().await? {
             sender.write(if is_error { Content::ErrorData } else { Content::Data }, &bytes).await;
         }
         exit_code.await
@@ -53,29 +55,32 @@ pub(super) async fn process(
     }
 }
 
-pub(super) async fn connection(
-    process: Process<'_>,
+/// Connects the client to a port of the pod. The process's error output says why it could not connect.
+pub(super) async fn copy_port_forward(
+    process: ExecProcess<'_>,
     mut receiver: SessionReceiver,
     sender: &SessionSender,
 ) -> anyhow::Result<()> {
-    let Process { mut input, mut output, .. } = process;
+    let ExecProcess { mut input, mut output, .. } = process;
     let to_pod = async {
         while let Ok(content) = receiver.next().await {
-            feed(&mut input, content).await;
+            write_input(&mut input, content).await;
         }
     };
     let from_pod = async {
-        let (mut complaint, mut has_answered) = (Vec::new(), false);
-        while let Some(Output { is_error, bytes }) = output.try_next().await? {
+        let mut error_output = Vec::new();
+        let mut has_sent_data = false;
+        while let Some(OutputChunk { is_error, bytes }) = output.try_next().await? {
             if is_error {
-                complaint.extend(bytes.iter().take(MAX_COMPLAINT_BYTES - complaint.len()));
+                error_output.extend(bytes.iter().take(MAX_ERROR_BYTES - error_output.len()));
             } else {
-                has_answered = true;
+                has_sent_data = true;
                 sender.write(Content::Data, &bytes).await;
             }
         }
-        // A reset after an answer counts as a close. As an error, it would make kubectl drop all its connections.
-        anyhow::ensure!(has_answered || complaint.is_empty(), "{}", String::from_utf8_lossy(&complaint).trim());
+        // A reset after the pod has sent data counts as a normal close. An error would make kubectl drop all its
+        // connections.
+        anyhow::ensure!(has_sent_data || error_output.is_empty(), "{}", String::from_utf8_lossy(&error_output).trim());
         Ok(())
     };
     tokio::select! {
@@ -84,8 +89,9 @@ pub(super) async fn connection(
     }
 }
 
-/// Input that nobody reads any more is dropped, while the output goes on.
-async fn feed(writer: &mut (impl AsyncWrite + Unpin), content: Content) {
+/// Writes a frame to a process's input. Errors are ignored, because the process may have closed its input and still
+/// have output.
+async fn write_input(writer: &mut (impl AsyncWrite + Unpin), content: Content) {
     let _ = match content {
         Content::Data(bytes) => writer.write_all(&bytes).await.and(writer.flush().await),
         Content::EndOfData(_) => writer.shutdown().await,

@@ -1,3 +1,5 @@
+//! Tests of evicting the pods that may no longer stay on their node.
+
 use coracle_scenario::{NODES, PODS, is_ready};
 use serde_json::json;
 

@@ -1,3 +1,5 @@
+//! Tests of how a node is registered or adopted, and of how it gets its subnet.
+
 use coracle_node_controller::Config;
 use coracle_scenario::NODES;
 use serde_json::{Value, json};
@@ -30,13 +32,14 @@ async fn an_adopted_node_keeps_its_capacity_and_labels() {
     machine.zone = Some("z".to_owned());
     start_agent(&cluster, machine).await;
     let node = cluster.wait_for_node("a", |node| !has_taint(node, "NoSchedule")).await;
-    let (allocatable, labels) = (&node["status"]["allocatable"], &node["metadata"]["labels"]);
+    let allocatable = &node["status"]["allocatable"];
+    let labels = &node["metadata"]["labels"];
     assert_eq!([&allocatable["cpu"], &allocatable["memory"]], ["64", "8Gi"]);
     assert_eq!([&labels["own"], &labels["failure-domain.beta.kubernetes.io/zone"]], ["1", "z"]);
 }
 
 #[tokio::test]
-async fn subnets_outlast_the_controller_run_out_and_are_reused() {
+async fn subnets_survive_a_controller_restart_run_out_and_are_reused() {
     let config = Config { cluster_cidr: "10.1.0.0/23".parse().unwrap(), ..Config::default() };
     let cluster = start_cluster_with(&["a", "b"], config.clone()).await;
     restart_node_controller(&cluster, config).await;

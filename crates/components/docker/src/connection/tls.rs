@@ -19,6 +19,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+/// Sends bollard's requests to one engine.
 #[derive(Clone)]
 pub(crate) struct TlsTransport {
     connector: TlsConnector,
@@ -27,13 +28,13 @@ pub(crate) struct TlsTransport {
 }
 
 impl TlsTransport {
-    /// `dir` holds `ca.pem`, and `cert.pem` and `key.pem` if the client has a certificate.
+    /// Loads the certificates. `dir` holds `ca.pem`, and also `cert.pem` and `key.pem` if the client has a certificate.
     pub(crate) fn new(host: &str, port: u16, dir: &Path) -> anyhow::Result<Self> {
         let name = ServerName::try_from(host.to_owned()).with_context(|| format!("{host:?} is not a host name"))?;
         Ok(Self { connector: Arc::new(client_config(dir)?).into(), name, port })
     }
 
-    /// Each request has a connection of its own, because an exec or an attach takes its connection over.
+    /// Sends one request. Each has a connection of its own, because an exec or an attach takes its connection over.
     pub(crate) async fn send(self, mut request: BollardRequest) -> Result<Response<Incoming>, Error> {
         let stream = TcpStream::connect((&*self.name.to_str(), self.port)).await?;
         stream.set_nodelay(true)?;

@@ -1,6 +1,7 @@
-//! Passing connections and datagrams on to endpoints.
+//! Forwards TCP connections and UDP datagrams to the endpoints of Services.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -16,78 +17,100 @@ use tokio_util::task::AbortOnDropHandle;
 use super::table::{Protocol, Route};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const CONNECT_ATTEMPTS: usize = 3;
-/// A flow of datagrams is forgotten after this much silence.
-const IDLE: Duration = Duration::from_secs(30);
-const LARGEST_DATAGRAM: usize = 64 << 10;
+const MAX_CONNECT_ATTEMPTS: usize = 3;
+/// A UDP flow is forgotten after this long without a datagram.
+const UDP_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_DATAGRAM_BYTES: usize = 64 << 10;
 
+/// The task that listens for each route, and the channel by which its endpoints are updated.
 #[derive(Default)]
 pub(super) struct Listeners(HashMap<(Protocol, SocketAddr), (watch::Sender<Route>, AbortOnDropHandle<()>)>);
 
 impl Listeners {
-    /// Connections that are open stay so.
+    /// Replaces the routes. Connections that are open stay open.
+    ///
+    /// New listeners are bound before this returns, so a client that has resolved a new Service's name can connect to
+    /// it.
     pub(super) async fn serve(&mut self, routes: Vec<Route>) {
-        let mut before = std::mem::take(&mut self.0);
-        for route in routes {
-            let key = (route.protocol, route.front);
-            let (current, task) = before.remove(&key).unwrap_or_else(|| {
-                let (current, seen) = watch::channel(route.clone());
-                (current, AbortOnDropHandle::new(tokio::spawn(listen(seen))))
-            });
-            current.send_replace(route);
-            self.0.insert(key, (current, task));
+        let current: HashSet<_> = routes.iter().map(|route| (route.protocol, route.frontend)).collect();
+        for (_, (_, task)) in self.0.extract_if(|key, _| !current.contains(key)) {
+            // Wait until the socket is closed, in case the next table has its address again.
+            task.abort();
+            let _ = task.await;
         }
-        drop(before);
-        // Lets the new listeners bind before their names are known.
-        tokio::task::yield_now().await;
+        for route in routes {
+            match self.0.entry((route.protocol, route.frontend)) {
+                Entry::Occupied(entry) => drop(entry.get().0.send_replace(route)),
+                Entry::Vacant(entry) => {
+                    let socket = bind(route.protocol, route.frontend).await;
+                    let (sender, receiver) = watch::channel(route);
+                    entry.insert((sender, AbortOnDropHandle::new(tokio::spawn(listen(socket, receiver)))));
+                }
+            }
+        }
     }
 }
 
-/// The endpoints in the order in which a client tries them.
-fn choices(route: &Route, client: IpAddr) -> Vec<SocketAddr> {
-    let mut backs = route.backs.clone();
-    if route.sticky {
-        backs.sort_by_cached_key(|back| {
+/// Returns the endpoints in the order in which a client tries them. Session affinity uses rendezvous hashing, so a
+/// client keeps its endpoint when other endpoints come and go.
+fn ordered_backends(route: &Route, client: IpAddr) -> Vec<SocketAddr> {
+    let mut backends = route.backends.clone();
+    if route.session_affinity {
+        backends.sort_by_cached_key(|backend| {
             let mut hasher = DefaultHasher::new();
-            (client, back).hash(&mut hasher);
+            (client, backend).hash(&mut hasher);
             hasher.finish()
         });
     } else {
-        fastrand::shuffle(&mut backs);
+        fastrand::shuffle(&mut backends);
     }
-    backs
+    backends
 }
 
-async fn listen(route: watch::Receiver<Route>) {
-    let Route { protocol, front, .. } = *route.borrow();
+enum Socket {
+    Tcp(TcpListener),
+    Udp(UdpSocket),
+}
+
+async fn bind(protocol: Protocol, address: SocketAddr) -> io::Result<Socket> {
+    match protocol {
+        Protocol::Tcp => TcpListener::bind(address).await.map(Socket::Tcp),
+        Protocol::Udp => UdpSocket::bind(address).await.map(Socket::Udp),
+    }
+}
+
+/// Serves one route, beginning with `socket`. After any error it binds again.
+async fn listen(mut socket: io::Result<Socket>, route: watch::Receiver<Route>) {
+    let Route { protocol, frontend, .. } = *route.borrow();
     let mut backoff = Backoff::default();
     loop {
-        let outcome = match protocol {
-            Protocol::Tcp => streams(front, &route).await,
-            Protocol::Udp => datagrams(front, &route).await,
+        let result = match socket {
+            Ok(Socket::Tcp(listener)) => forward_tcp(listener, &route).await,
+            Ok(Socket::Udp(socket)) => forward_udp(socket, &route).await,
+            Err(error) => Err(error),
         };
-        if let Err(error) = outcome
+        if let Err(error) = result
             && backoff.is_first_failure()
         {
-            eprintln!("cannot listen at {front}; will keep trying: {error}");
+            eprintln!("cannot listen at {frontend}; will keep trying: {error}");
         }
         backoff.wait().await;
+        socket = bind(protocol, frontend).await;
     }
 }
 
-async fn streams(front: SocketAddr, route: &watch::Receiver<Route>) -> io::Result<()> {
-    let listener = TcpListener::bind(front).await?;
+async fn forward_tcp(listener: TcpListener, route: &watch::Receiver<Route>) -> io::Result<()> {
     loop {
         let (client, from) = listener.accept().await?;
-        let backs = choices(&route.borrow(), from.ip());
-        tokio::spawn(splice(client, backs));
+        let backends = ordered_backends(&route.borrow(), from.ip());
+        tokio::spawn(splice(client, backends));
     }
 }
 
-/// Joins the client to the first of `backs` that answers.
-pub(crate) async fn splice(mut client: TcpStream, backs: Vec<impl tokio::net::ToSocketAddrs>) -> io::Result<()> {
-    for back in backs.into_iter().take(CONNECT_ATTEMPTS) {
-        if let Ok(Ok(mut server)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(back)).await {
+/// Connects the client to the first of `backends` that accepts, and copies bytes both ways.
+pub(crate) async fn splice(mut client: TcpStream, backends: Vec<impl tokio::net::ToSocketAddrs>) -> io::Result<()> {
+    for backend in backends.into_iter().take(MAX_CONNECT_ATTEMPTS) {
+        if let Ok(Ok(mut server)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(backend)).await {
             client.set_nodelay(true)?;
             server.set_nodelay(true)?;
             return tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop);
@@ -96,50 +119,56 @@ pub(crate) async fn splice(mut client: TcpStream, backs: Vec<impl tokio::net::To
     Ok(())
 }
 
+/// The datagrams between one UDP client and the endpoint that was chosen for it.
 struct Flow {
-    back: SocketAddr,
+    backend: SocketAddr,
     socket: Arc<UdpSocket>,
     last_sent: watch::Sender<Instant>,
     replies: AbortOnDropHandle<io::Result<()>>,
 }
 
-async fn datagrams(front: SocketAddr, route: &watch::Receiver<Route>) -> io::Result<()> {
-    let front = Arc::new(UdpSocket::bind(front).await?);
-    let (mut flows, mut buffer) = (HashMap::<SocketAddr, Flow>::new(), vec![0; LARGEST_DATAGRAM]);
+async fn forward_udp(socket: UdpSocket, route: &watch::Receiver<Route>) -> io::Result<()> {
+    let frontend = Arc::new(socket);
+    let mut flows = HashMap::<SocketAddr, Flow>::new();
+    let mut buffer = vec![0; MAX_DATAGRAM_BYTES];
     loop {
-        let (length, client) = front.recv_from(&mut buffer).await?;
-        let stands = |flow: &Flow| !flow.replies.is_finished() && route.borrow().backs.contains(&flow.back);
-        if !flows.get(&client).is_some_and(stands) {
-            flows.retain(|_, flow| stands(flow));
-            let Some(back) = choices(&route.borrow(), client.ip()).first().copied() else { continue };
-            flows.extend(Flow::open(front.clone(), client, back).await.map(|flow| (client, flow)));
+        let (length, client) = frontend.recv_from(&mut buffer).await?;
+        let is_usable = |flow: &Flow| !flow.replies.is_finished() && route.borrow().backends.contains(&flow.backend);
+        if !flows.get(&client).is_some_and(is_usable) {
+            flows.retain(|_, flow| is_usable(flow));
+            let Some(backend) = ordered_backends(&route.borrow(), client.ip()).first().copied() else { continue };
+            flows.extend(Flow::open(frontend.clone(), client, backend).await.map(|flow| (client, flow)));
         }
         if let Some(flow) = flows.get(&client) {
             flow.last_sent.send_replace(Instant::now());
-            // A datagram may be lost.
+            // UDP may lose a datagram, so a failure is not reported.
             let _ = flow.socket.send(&buffer[..length]).await;
         }
     }
 }
 
 impl Flow {
-    async fn open(front: Arc<UdpSocket>, client: SocketAddr, back: SocketAddr) -> io::Result<Self> {
+    async fn open(frontend: Arc<UdpSocket>, client: SocketAddr, backend: SocketAddr) -> io::Result<Self> {
         let socket = Arc::new(UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?);
-        socket.connect(back).await?;
-        let ((last_sent, sent), replying) = (watch::channel(Instant::now()), socket.clone());
+        socket.connect(backend).await?;
+        let (last_sent, sent) = watch::channel(Instant::now());
+        let reply_socket = socket.clone();
         let replies = AbortOnDropHandle::new(tokio::spawn(async move {
-            let (mut buffer, mut active) = (Vec::with_capacity(LARGEST_DATAGRAM), Instant::now());
-            while active.elapsed() < IDLE {
+            let mut buffer = Vec::with_capacity(MAX_DATAGRAM_BYTES);
+            let mut last_active = Instant::now();
+            while last_active.elapsed() < UDP_IDLE_TIMEOUT {
                 buffer.clear();
-                if let Ok(received) = timeout_at(active + IDLE, replying.recv_buf(&mut buffer)).await {
-                    front.send_to(&buffer[..received?], client).await?;
-                    active = Instant::now();
+                if let Ok(received) =
+                    timeout_at(last_active + UDP_IDLE_TIMEOUT, reply_socket.recv_buf(&mut buffer)).await
+                {
+                    frontend.send_to(&buffer[..received?], client).await?;
+                    last_active = Instant::now();
                 }
-                active = active.max(*sent.borrow());
+                last_active = last_active.max(*sent.borrow());
             }
             Ok(())
         }));
-        Ok(Self { back, socket, last_sent, replies })
+        Ok(Self { backend, socket, last_sent, replies })
     }
 }
 
@@ -148,29 +177,32 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sticky_client_keeps_its_endpoint_when_another_leaves() {
-        let backs: Vec<SocketAddr> = (1..=5).map(|port| (Ipv4Addr::LOCALHOST, port).into()).collect();
-        let mut route = Route { protocol: Protocol::Tcp, front: backs[0], backs, sticky: true };
-        let order = choices(&route, [10, 0, 0, 7].into());
-        route.backs.retain(|back| *back != order[1]);
-        assert_eq!(choices(&route, [10, 0, 0, 7].into())[0], order[0]);
+    fn a_client_with_session_affinity_keeps_its_endpoint_when_another_leaves() {
+        let backends: Vec<SocketAddr> = (1..=5).map(|port| (Ipv4Addr::LOCALHOST, port).into()).collect();
+        let mut route = Route { protocol: Protocol::Tcp, frontend: backends[0], backends, session_affinity: true };
+        let order = ordered_backends(&route, [10, 0, 0, 7].into());
+        route.backends.retain(|backend| *backend != order[1]);
+        assert_eq!(ordered_backends(&route, [10, 0, 0, 7].into())[0], order[0]);
     }
 
     #[tokio::test]
     async fn datagrams_leave_an_endpoint_that_is_no_longer_ready() {
         let socket = async || UdpSocket::bind("127.0.0.1:0").await.unwrap();
-        let (client, servers, mut listeners) = (socket().await, [socket().await, socket().await], Listeners::default());
-        let (front, mut buffer) = (socket().await.local_addr().unwrap(), [0; 8]);
+        let client = socket().await;
+        let servers = [socket().await, socket().await];
+        let mut listeners = Listeners::default();
+        let frontend = socket().await.local_addr().unwrap();
+        let mut buffer = [0; 8];
         for server in servers {
-            let backs = vec![server.local_addr().unwrap()];
-            listeners.serve(vec![Route { protocol: Protocol::Udp, front, backs, sticky: false }]).await;
-            client.send_to(b"ping", front).await.unwrap();
+            let backends = vec![server.local_addr().unwrap()];
+            listeners.serve(vec![Route { protocol: Protocol::Udp, frontend, backends, session_affinity: false }]).await;
+            client.send_to(b"ping", frontend).await.unwrap();
             let exchange = async {
                 let (_, proxy) = server.recv_from(&mut buffer).await?;
                 server.send_to(b"pong!", proxy).await?;
                 client.recv_from(&mut buffer).await
             };
-            assert_eq!(timeout(Duration::from_secs(60), exchange).await.unwrap().unwrap(), (5, front));
+            assert_eq!(timeout(Duration::from_secs(60), exchange).await.unwrap().unwrap(), (5, frontend));
         }
     }
 }

@@ -1,4 +1,5 @@
-//! From Services and their endpoints to what a node listens on and the names that it answers. No I/O.
+//! Computes from Services and their EndpointSlices what a node listens on and which DNS names it answers. It does no
+//! I/O.
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -7,18 +8,21 @@ use std::sync::Arc;
 use coracle_objects::Pod;
 use serde::{Deserialize, Serialize};
 
-use super::DOMAIN;
 use super::views::{Endpoint, EndpointSlice, Port, Service};
 
+/// The cluster's DNS domain.
+pub(crate) const CLUSTER_DOMAIN: &str = "cluster.local";
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
+/// Everything that a proxy container serves. The agent sends it as one line of JSON. A proxy that runs another
+/// release's program is replaced, so the two ends always agree on the format.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Table {
+pub(crate) struct ProxyTable {
     pub(super) routes: Vec<Route>,
     pub(super) names: Names,
 }
 
-/// By lower-case name, without the final dot.
+/// DNS records by their name, in lower case and without the final dot.
 pub(super) type Names = BTreeMap<String, Vec<Record>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,15 +31,20 @@ pub(super) enum Protocol {
     Udp,
 }
 
+/// One address that the proxy listens on, and the endpoints behind it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Route {
     pub(super) protocol: Protocol,
-    pub(super) front: SocketAddr,
-    pub(super) backs: Vec<SocketAddr>,
-    /// A client keeps to one of `backs`.
-    pub(super) sticky: bool,
+    #[serde(rename = "front")]
+    pub(super) frontend: SocketAddr,
+    #[serde(rename = "backs")]
+    pub(super) backends: Vec<SocketAddr>,
+    /// Whether each client keeps to one backend.
+    #[serde(rename = "sticky")]
+    pub(super) session_affinity: bool,
 }
 
+/// A DNS record: A, CNAME, SRV or PTR.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Record {
     Address(Ipv4Addr),
@@ -44,38 +53,40 @@ pub(super) enum Record {
     Pointer(String),
 }
 
-pub(crate) struct Sources<'a> {
+/// Everything that a table is computed from.
+pub(crate) struct TableSources<'a> {
     pub(crate) node: &'a str,
     pub(crate) node_ip: Ipv4Addr,
-    /// Where the agent passes connections on to the API server.
+    /// Where the agent accepts connections that it forwards to the API server.
     pub(crate) api_server: SocketAddr,
     pub(crate) services: &'a [Arc<Service>],
-    pub(crate) slices: &'a [Arc<EndpointSlice>],
-    /// The node's own, for their host ports.
+    pub(crate) endpoint_slices: &'a [Arc<EndpointSlice>],
+    /// The node's own pods, for their host ports.
     pub(crate) pods: &'a [Arc<Pod>],
 }
 
 /// A ready endpoint.
-struct Target<'a> {
+struct ReadyEndpoint<'a> {
     ip: Ipv4Addr,
     endpoint: &'a Endpoint,
     slice: &'a EndpointSlice,
 }
 
-impl Target<'_> {
-    fn port(&self, of: &Port) -> Option<u16> {
-        let port = self.slice.ports.iter().flatten().find(|port| port.name == of.name)?;
+impl ReadyEndpoint<'_> {
+    fn port(&self, service_port: &Port) -> Option<u16> {
+        let port = self.slice.ports.iter().flatten().find(|port| port.name == service_port.name)?;
         port.port.try_into().ok().filter(|port| *port > 0)
     }
 }
 
-impl Table {
-    pub(crate) fn of(sources: &Sources) -> Self {
-        let mut ready: HashMap<(&str, &str), Vec<Target>> = HashMap::new();
-        for slice in sources.slices {
+impl ProxyTable {
+    pub(crate) fn of(sources: &TableSources) -> Self {
+        let mut ready: HashMap<(&str, &str), Vec<ReadyEndpoint>> = HashMap::new();
+        for slice in sources.endpoint_slices {
             let Some(service) = slice.metadata.labels.get(SERVICE_LABEL) else { continue };
-            let endpoints = slice.endpoints.iter().flatten().filter(|it| it.conditions.ready != Some(false));
-            let targets = endpoints.filter_map(|endpoint| target_of(endpoint, slice));
+            let endpoints =
+                slice.endpoints.iter().flatten().filter(|endpoint| endpoint.conditions.ready != Some(false));
+            let targets = endpoints.filter_map(|endpoint| ready_endpoint(endpoint, slice));
             ready.entry((&slice.metadata.namespace, service)).or_default().extend(targets);
         }
         let mut table = Self::default();
@@ -89,55 +100,74 @@ impl Table {
             let Ok(ip) = pod.status.pod_ip.parse() else { continue };
             for port in pod.spec.containers.iter().flat_map(|container| &container.ports) {
                 let Some(host) = host_address(&port.host_ip, sources.node_ip) else { continue };
-                if let (Ok(outer), Ok(inner)) = (port.host_port.try_into(), port.container_port.try_into()) {
-                    table.route(&port.protocol, (host, outer), vec![SocketAddr::new(ip, inner)], false);
+                if let (Ok(host_port), Ok(container_port)) = (port.host_port.try_into(), port.container_port.try_into())
+                {
+                    table.add_route(
+                        &port.protocol,
+                        (host, host_port),
+                        vec![SocketAddr::new(ip, container_port)],
+                        false,
+                    );
                 }
             }
         }
         table
     }
 
-    /// With nothing behind it nothing listens, so that a client is refused at once.
-    fn route(&mut self, protocol: &str, front: (Ipv4Addr, u16), mut backs: Vec<SocketAddr>, sticky: bool) {
+    /// Adds a route if it has a backend. Otherwise nothing listens there, so that a client is refused at once.
+    fn add_route(
+        &mut self,
+        protocol: &str,
+        frontend: (Ipv4Addr, u16),
+        mut backends: Vec<SocketAddr>,
+        session_affinity: bool,
+    ) {
         let protocol = match protocol {
             "TCP" => Protocol::Tcp,
             "UDP" => Protocol::Udp,
             _ => return,
         };
-        backs.sort();
-        backs.dedup();
-        if front.1 != 0 && !backs.is_empty() {
-            self.routes.push(Route { protocol, front: front.into(), backs, sticky });
+        backends.sort();
+        backends.dedup();
+        if frontend.1 != 0 && !backends.is_empty() {
+            self.routes.push(Route { protocol, frontend: frontend.into(), backends, session_affinity });
         }
     }
 
-    fn add_routes(&mut self, sources: &Sources, service: &Service, targets: &[Target]) {
-        let (Some(ip), spec) = (service.address(), &service.spec) else { return };
-        let sticky = spec.session_affinity == "ClientIP";
+    fn add_routes(&mut self, sources: &TableSources, service: &Service, targets: &[ReadyEndpoint]) {
+        let Some(ip) = service.address() else { return };
+        let spec = &service.spec;
+        let session_affinity = spec.session_affinity == "ClientIP";
         for port in &spec.ports {
-            let backs = |policy: &str| {
+            let backends = |policy: &str| {
                 if service.is_api_server() {
                     return vec![sources.api_server];
                 }
-                let allowed = targets.iter().filter(|it| policy != "Local" || it.endpoint.node_name == sources.node);
+                let allowed =
+                    targets.iter().filter(|target| policy != "Local" || target.endpoint.node_name == sources.node);
                 allowed.filter_map(|target| Some((target.ip, target.port(port)?).into())).collect()
             };
-            self.route(&port.protocol, (ip, port.port), backs(&spec.internal_traffic_policy), sticky);
-            self.route(&port.protocol, (sources.node_ip, port.node_port), backs(&spec.external_traffic_policy), sticky);
+            self.add_route(&port.protocol, (ip, port.port), backends(&spec.internal_traffic_policy), session_affinity);
+            self.add_route(
+                &port.protocol,
+                (sources.node_ip, port.node_port),
+                backends(&spec.external_traffic_policy),
+                session_affinity,
+            );
         }
     }
 
-    fn record(&mut self, name: &str, record: Record) {
+    fn add_record(&mut self, name: &str, record: Record) {
         let records = self.names.entry(name.to_owned()).or_default();
         if !records.contains(&record) {
             records.push(record);
         }
     }
 
-    fn add_names(&mut self, service: &Service, targets: &[Target]) {
-        let name = format!("{}.{}.svc.{DOMAIN}", service.metadata.name, service.metadata.namespace);
+    fn add_names(&mut self, service: &Service, targets: &[ReadyEndpoint]) {
+        let name = format!("{}.{}.svc.{CLUSTER_DOMAIN}", service.metadata.name, service.metadata.namespace);
         if !service.spec.external_name.is_empty() {
-            return self.record(&name, Record::Alias(service.spec.external_name.trim_end_matches('.').to_owned()));
+            return self.add_record(&name, Record::Alias(service.spec.external_name.trim_end_matches('.').to_owned()));
         }
         if let Some(ip) = service.address() {
             return self.add_host(service, &name, &name, ip, |port| Some(port.port));
@@ -148,23 +178,31 @@ impl Table {
         }
     }
 
-    fn add_host(&mut self, service: &Service, name: &str, host: &str, ip: Ipv4Addr, at: impl Fn(&Port) -> Option<u16>) {
+    /// Adds the A, PTR and SRV records for one address of a Service.
+    fn add_host(
+        &mut self,
+        service: &Service,
+        name: &str,
+        host: &str,
+        ip: Ipv4Addr,
+        port_number: impl Fn(&Port) -> Option<u16>,
+    ) {
         let [a, b, c, d] = ip.octets();
-        self.record(name, Record::Address(ip));
-        self.record(host, Record::Address(ip));
-        self.record(&format!("{d}.{c}.{b}.{a}.in-addr.arpa"), Record::Pointer(host.to_owned()));
-        for (port, number) in service.spec.ports.iter().filter_map(|port| Some((port, at(port)?))) {
-            self.record(name, Record::Port(number, host.to_owned()));
+        self.add_record(name, Record::Address(ip));
+        self.add_record(host, Record::Address(ip));
+        self.add_record(&format!("{d}.{c}.{b}.{a}.in-addr.arpa"), Record::Pointer(host.to_owned()));
+        for (port, number) in service.spec.ports.iter().filter_map(|port| Some((port, port_number(port)?))) {
+            self.add_record(name, Record::Port(number, host.to_owned()));
             if !port.name.is_empty() {
                 let name = format!("_{}._{}.{name}", port.name, port.protocol.to_ascii_lowercase());
-                self.record(&name, Record::Port(number, host.to_owned()));
+                self.add_record(&name, Record::Port(number, host.to_owned()));
             }
         }
     }
 }
 
-/// Where a host port listens. A `hostIP` that is not the node's gets no listener: the node's container could bind any
-/// cluster IP, and the pod would then get a Service's traffic.
+/// Returns the address at which a host port listens. A `hostIP` that is not the node's gets no listener: the proxy
+/// container can bind any cluster IP, and the pod would then receive a Service's traffic.
 fn host_address(host_ip: &str, node: Ipv4Addr) -> Option<Ipv4Addr> {
     match host_ip {
         "" | "0.0.0.0" => Some(node),
@@ -172,8 +210,8 @@ fn host_address(host_ip: &str, node: Ipv4Addr) -> Option<Ipv4Addr> {
     }
 }
 
-fn target_of<'a>(endpoint: &'a Endpoint, slice: &'a EndpointSlice) -> Option<Target<'a>> {
-    Some(Target { ip: endpoint.addresses.first()?.parse().ok()?, endpoint, slice })
+fn ready_endpoint<'a>(endpoint: &'a Endpoint, slice: &'a EndpointSlice) -> Option<ReadyEndpoint<'a>> {
+    Some(ReadyEndpoint { ip: endpoint.addresses.first()?.parse().ok()?, endpoint, slice })
 }
 
 #[cfg(test)]
@@ -183,7 +221,7 @@ mod tests {
     use super::*;
     use crate::parse;
 
-    fn table(mut spec: Value) -> Table {
+    fn table(mut spec: Value) -> ProxyTable {
         spec["ports"] = json!([{"name": "http", "protocol": "TCP", "port": 80, "nodePort": 30080}]);
         let slice = json!({
             "metadata": {"namespace": "shop", "labels": {SERVICE_LABEL: "web"}},
@@ -194,12 +232,12 @@ mod tests {
                 {"addresses": ["10.1.1.2"], "nodeName": "there"},
             ],
         });
-        Table::of(&Sources {
+        ProxyTable::of(&TableSources {
             node: "here",
             node_ip: [10, 1, 0, 1].into(),
             api_server: ([10, 1, 0, 253], 1).into(),
             services: &[parse(json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": spec}))],
-            slices: &[parse(slice)],
+            endpoint_slices: &[parse(slice)],
             pods: &[],
         })
     }
@@ -207,7 +245,8 @@ mod tests {
     #[test]
     fn a_route_leads_to_the_ready_endpoints_that_its_policy_allows() {
         let table = table(json!({"clusterIP": "10.96.0.9", "externalTrafficPolicy": "Local"}));
-        let routes: Vec<_> = table.routes.iter().map(|route| format!("{} {:?}", route.front, route.backs)).collect();
+        let routes: Vec<_> =
+            table.routes.iter().map(|route| format!("{} {:?}", route.frontend, route.backends)).collect();
         assert_eq!(routes, ["10.96.0.9:80 [10.1.0.2:8080, 10.1.1.2:8080]", "10.1.0.1:30080 [10.1.0.2:8080]"]);
     }
 
@@ -220,7 +259,7 @@ mod tests {
 
     #[test]
     fn a_headless_service_names_its_ready_pods() {
-        let Table { routes, names } = table(json!({"clusterIP": "None"}));
+        let ProxyTable { routes, names } = table(json!({"clusterIP": "None"}));
         let hosts = ["web-0", "10-1-1-2"].map(|host| format!("{host}.web.shop.svc.cluster.local"));
         assert_eq!(routes, []);
         assert_eq!(names[&hosts[0]], [Record::Address([10, 1, 0, 2].into())]);

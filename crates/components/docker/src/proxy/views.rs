@@ -1,4 +1,4 @@
-//! What the proxy reads of Services and their endpoints.
+//! The fields of Services and EndpointSlices that the runtime reads.
 
 use std::net::Ipv4Addr;
 
@@ -15,10 +15,12 @@ pub(crate) struct Service {
 resource!(Service, "", "v1", "services");
 
 impl Service {
+    /// Returns the cluster IP, or `None` for a Service without one.
     pub(crate) fn address(&self) -> Option<Ipv4Addr> {
         self.spec.cluster_ip.parse().ok()
     }
 
+    /// Returns whether this is the `kubernetes` Service.
     pub(crate) fn is_api_server(&self) -> bool {
         self.metadata.namespace == "default" && self.metadata.name == "kubernetes"
     }
@@ -59,7 +61,7 @@ resource!(EndpointSlice, "discovery.k8s.io", "v1", "endpointslices");
 #[serde(default)]
 pub(super) struct SlicePort {
     pub(super) name: String,
-    /// Unlike a Service's, it is not checked when it is stored.
+    /// Unlike a Service's port, this one is not validated when it is stored, so it may be out of range.
     pub(super) port: i64,
 }
 

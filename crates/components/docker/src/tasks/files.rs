@@ -1,4 +1,5 @@
-//! Writing a pod's volumes. All of a volume's files change at once, through the `..data` link that programs watch.
+//! Writes a pod's volumes. As with the kubelet's atomic writer, all of a volume's files change at once through the
+//! `..data` link, which programs watch.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, Permissions};
@@ -10,119 +11,126 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
-const DATA: &str = "..data";
+const DATA_LINK: &str = "..data";
 const SET_GROUP_ID: u32 = 0o2000;
 
-/// Files by their relative paths.
+/// The files of a volume, by their relative paths.
 pub(crate) type Contents = BTreeMap<String, File>;
 
+/// One file's contents and permissions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct File {
     pub(crate) base64: String,
     pub(crate) mode: u32,
 }
 
+/// One volume, as the agent sends it to a sandbox. Sandboxes of earlier releases read this JSON too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Volume {
     pub(crate) name: String,
     /// The pod's `fsGroup`.
     pub(crate) group: Option<u32>,
-    /// `None` for a volume that the pod's containers fill.
+    /// This is `None` for a volume that the pod's containers fill.
     pub(crate) contents: Option<Contents>,
     /// Where other volumes are mounted within this one. Docker cannot make those folders in a read-only volume.
     #[serde(default)]
     pub(crate) mount_points: Vec<String>,
 }
 
-fn is_plain(path: &str) -> bool {
+/// Returns whether the path is relative and has no `..`.
+fn is_relative_without_parent(path: &str) -> bool {
     Path::new(path).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
-fn top(path: &str) -> Option<&str> {
+fn first_component(path: &str) -> Option<&str> {
     path.split('/').find(|part| !["", "."].contains(part))
 }
 
-/// Names that begin with two dots are kept for the versions of a volume's files.
-fn is_own_path(path: &str) -> bool {
-    is_plain(path) && top(path).is_some_and(|top| !top.starts_with(".."))
+/// Returns whether a pod may name this path. Names that begin with two dots are reserved for the versions of the files.
+fn is_allowed_path(path: &str) -> bool {
+    is_relative_without_parent(path) && first_component(path).is_some_and(|name| !name.starts_with(".."))
 }
 
 impl Volume {
+    /// Writes a new version of the files into `folder`, switches to it, and removes the old one.
     pub(super) fn write(&self, folder: &Path) -> anyhow::Result<()> {
         let mode = if self.contents.is_some() { 0o755 } else { 0o777 };
-        self.own(folder, mode | self.group.map_or(0, |_| SET_GROUP_ID))?;
+        self.set_group_and_mode(folder, mode | self.group.map_or(0, |_| SET_GROUP_ID))?;
         let Some(contents) = &self.contents else { return Ok(()) };
         for path in &self.mount_points {
-            ensure!(is_own_path(path), "bad mount point {path:?}");
+            ensure!(is_allowed_path(path), "bad mount point {path:?}");
             fs::create_dir_all(folder.join(path))?;
         }
 
         let version = format!("..{:016x}", fastrand::u64(..));
         fs::create_dir(folder.join(&version))?;
         for (path, file) in contents {
-            ensure!(is_own_path(path), "bad path {path:?}");
+            ensure!(is_allowed_path(path), "bad path {path:?}");
             let path = folder.join(&version).join(path);
             path.parent().map(fs::create_dir_all).transpose()?;
             fs::write(&path, BASE64_STANDARD.decode(&file.base64)?)?;
-            self.own(&path, file.mode & 0o777 | self.group.map_or(0, |_| 0o440))?;
+            self.set_group_and_mode(&path, file.mode & 0o777 | self.group.map_or(0, |_| 0o440))?;
         }
         let link = folder.join(format!("{version}.link"));
         symlink(&version, &link)?;
-        fs::rename(link, folder.join(DATA))?;
+        fs::rename(link, folder.join(DATA_LINK))?;
 
-        let tops: Vec<&str> = contents.keys().filter_map(|path| top(path)).collect();
-        for top in tops.iter().filter(|top| folder.join(top).symlink_metadata().is_err()) {
-            symlink(Path::new(DATA).join(top), folder.join(top))?;
+        let top_level_names: Vec<&str> = contents.keys().filter_map(|path| first_component(path)).collect();
+        for name in top_level_names.iter().filter(|name| folder.join(name).symlink_metadata().is_err()) {
+            symlink(Path::new(DATA_LINK).join(name), folder.join(name))?;
         }
         for entry in fs::read_dir(folder)? {
-            let (entry, kept) = (entry?, [DATA, &version]);
+            let entry = entry?;
+            let kept = [DATA_LINK, &version];
             let name = entry.file_name().to_string_lossy().into_owned();
             // Any other folder is a mount point, for a volume within this one.
-            let is_ours = name.starts_with("..") || entry.file_type()?.is_symlink();
-            if is_ours && !kept.contains(&name.as_str()) && !tops.contains(&name.as_str()) {
+            let is_managed = name.starts_with("..") || entry.file_type()?.is_symlink();
+            if is_managed && !kept.contains(&name.as_str()) && !top_level_names.contains(&name.as_str()) {
                 fs::remove_dir_all(entry.path())?;
             }
         }
         Ok(())
     }
 
-    fn own(&self, path: &Path, mode: u32) -> std::io::Result<()> {
+    /// Gives a path the pod's `fsGroup` and this mode.
+    fn set_group_and_mode(&self, path: &Path, mode: u32) -> std::io::Result<()> {
         chown(path, None, self.group)?;
         fs::set_permissions(path, Permissions::from_mode(mode))
     }
 }
 
-/// Makes the missing folders of `path`, and returns it without links. No step of it may leave the volume.
+/// Creates the missing folders of `path`, and returns it with its links resolved. It fails if any step leaves the
+/// volume.
 pub(super) fn resolve(volume: &Path, path: &str) -> anyhow::Result<PathBuf> {
-    ensure!(is_plain(path), "the sub-path {path:?} must be relative, and without \"..\"");
+    ensure!(is_relative_without_parent(path), "the sub-path {path:?} must be relative, and without \"..\"");
     let root = volume.canonicalize()?;
-    let mut reached = root.clone();
+    let mut resolved = root.clone();
     for part in Path::new(path).components() {
-        reached.push(part);
-        if reached.symlink_metadata().is_err() {
-            fs::create_dir(&reached)?;
-            fs::set_permissions(&reached, Permissions::from_mode(root.metadata()?.mode()))?;
+        resolved.push(part);
+        if resolved.symlink_metadata().is_err() {
+            fs::create_dir(&resolved)?;
+            fs::set_permissions(&resolved, Permissions::from_mode(root.metadata()?.mode()))?;
         }
-        reached = reached.canonicalize()?;
-        ensure!(reached.starts_with(&root), "the sub-path {path:?} leads out of its volume");
+        resolved = resolved.canonicalize()?;
+        ensure!(resolved.starts_with(&root), "the sub-path {path:?} leads out of its volume");
     }
-    Ok(reached.strip_prefix(root)?.to_owned())
+    Ok(resolved.strip_prefix(root)?.to_owned())
 }
 
-/// The bytes that `du` would count. Files that the pod removes meanwhile are left out.
+/// Returns the bytes that `du` would count. Files that the pod removes meanwhile are left out.
 pub(super) fn usage(volume: &Path) -> anyhow::Result<u64> {
-    let mut unread = vec![fs::read_dir(volume)?];
-    let mut linked = HashSet::new();
+    let mut open_folders = vec![fs::read_dir(volume)?];
+    let mut counted_inodes = HashSet::new();
     let mut bytes = 0;
-    while let Some(entries) = unread.last_mut() {
+    while let Some(entries) = open_folders.last_mut() {
         let Some(Ok(entry)) = entries.next() else {
-            unread.pop();
+            open_folders.pop();
             continue;
         };
         let Ok(metadata) = entry.metadata() else { continue };
         if metadata.is_dir() {
-            unread.extend(fs::read_dir(entry.path()));
-        } else if metadata.nlink() > 1 && !linked.insert(metadata.ino()) {
+            open_folders.extend(fs::read_dir(entry.path()));
+        } else if metadata.nlink() > 1 && !counted_inodes.insert(metadata.ino()) {
             continue;
         }
         bytes += metadata.blocks() * 512;
@@ -134,7 +142,7 @@ pub(super) fn usage(volume: &Path) -> anyhow::Result<u64> {
 mod tests {
     use super::*;
 
-    fn holding(files: &[(&str, &str)]) -> Volume {
+    fn volume_with(files: &[(&str, &str)]) -> Volume {
         let file = |text| File { base64: BASE64_STANDARD.encode(text), mode: 0o640 };
         let contents = files.iter().map(|(path, text)| ((*path).to_owned(), file(text))).collect();
         Volume { name: String::new(), group: None, contents: Some(contents), mount_points: Vec::new() }
@@ -143,18 +151,19 @@ mod tests {
     #[test]
     fn a_second_version_takes_the_place_of_the_first() {
         let folder = tempfile::tempdir().unwrap();
-        holding(&[("gone", "1"), ("in/kept", "1"), ("in/gone", "1")]).write(folder.path()).unwrap();
-        holding(&[("in/kept", "2"), ("in/new", "2")]).write(folder.path()).unwrap();
+        volume_with(&[("gone", "1"), ("in/kept", "1"), ("in/gone", "1")]).write(folder.path()).unwrap();
+        volume_with(&[("in/kept", "2"), ("in/new", "2")]).write(folder.path()).unwrap();
         let kept = folder.path().join("in/kept");
         assert_eq!(fs::read_to_string(&kept).unwrap(), "2");
         assert_eq!(kept.metadata().unwrap().mode() & 0o777, 0o640);
         assert!(!folder.path().join("in/gone").exists());
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), ["in", DATA, "the version"].len());
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), ["in", DATA_LINK, "the version"].len());
     }
 
     #[test]
     fn a_sub_path_stays_within_its_volume() {
-        let (folder, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let outside = tempfile::tempdir().unwrap();
         assert_eq!(resolve(folder.path(), "a/b").unwrap(), Path::new("a/b"));
         symlink("a", folder.path().join("near")).unwrap();
         symlink(outside.path(), folder.path().join("far")).unwrap();

@@ -7,7 +7,7 @@ use std::path::Path;
 
 const MAX_BYTES: u64 = 4096;
 
-/// Any user may write to it, because the image can choose the container's.
+/// Creates an empty file. Any user may write to it, because the image can choose the container's user.
 pub(super) fn create(path: &Path) -> io::Result<()> {
     File::create(path)?.set_permissions(Permissions::from_mode(0o666))
 }

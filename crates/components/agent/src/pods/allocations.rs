@@ -1,4 +1,5 @@
-//! What the node's pods hold: its resources, its ports and the addresses of its subnet.
+//! Accounts for what the node's pods use: its resources, its host ports and the addresses of its subnet. It does no
+//! I/O.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr};
@@ -10,40 +11,45 @@ use ipnet::Ipv4Net;
 
 const OS_LABEL: &str = "kubernetes.io/os";
 
-/// Both maps are by the pod's uid.
+/// What each pod has been given, and the sum.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct NodeAllocations {
     total: Usage,
+    /// The requests and host ports of each pod, by its uid.
     usage: HashMap<String, Usage>,
+    /// The address of each pod, by its uid. A reserved address is its own key.
     addresses: HashMap<String, IpAddr>,
+    /// The address that was assigned last, after which the next search begins.
     last_address: Option<Ipv4Addr>,
 }
 
-impl Ledger {
+impl NodeAllocations {
     /// Accounts for a change that the API shows, such as a pod that an earlier agent started.
     pub(super) fn observe(&mut self, pod: &Pod, exists: bool) {
         let uid = &pod.metadata.uid;
         if !exists || pod.is_finished() {
             self.release(uid);
         } else if pod.status.start_time.is_some() {
-            self.hold(uid, Usage::of(&pod.spec));
+            self.allocate(uid, Usage::of(&pod.spec));
             if let Ok(ip) = pod.status.pod_ip.parse() {
                 self.addresses.insert(uid.clone(), ip);
             }
         }
     }
 
+    /// Keeps an address that the runtime uses from being given to a pod.
     pub(super) fn reserve(&mut self, ip: IpAddr) {
         self.addresses.insert(ip.to_string(), ip);
     }
 
-    fn hold(&mut self, uid: &str, usage: Usage) {
+    fn allocate(&mut self, uid: &str, usage: Usage) {
         self.total += &usage;
         if let Some(before) = self.usage.insert(uid.to_owned(), usage) {
             self.total -= &before;
         }
     }
 
+    /// Frees everything that the pod was given.
     pub(super) fn release(&mut self, uid: &str) {
         self.addresses.remove(uid);
         if let Some(usage) = self.usage.remove(uid) {
@@ -51,46 +57,51 @@ impl Ledger {
         }
     }
 
-    /// Makes room for the pod, or gives the reason and the message of its rejection.
+    /// Runs the kubelet's admission checks and allocates the pod's resources. The error is the reason and the message
+    /// of a rejection.
     pub(super) fn admit(&mut self, pod: &Pod, node: &Node) -> Result<(), (String, String)> {
         let node_os = node.metadata.labels.get(OS_LABEL);
-        let asked = [
+        let requested_os = [
             ("PodOSSelectorNodeLabelDoesNotMatch", pod.metadata.labels.get(OS_LABEL)),
             ("PodOSNotSupported", pod.spec.os.as_ref().map(|os| &os.name)),
         ];
-        if let Some((reason, _)) = asked.iter().find(|(_, os)| os.zip(node_os).is_some_and(|(os, has)| os != has)) {
+        if let Some((reason, _)) =
+            requested_os.iter().find(|(_, os)| os.zip(node_os).is_some_and(|(os, actual)| os != actual))
+        {
             return Err(((*reason).to_owned(), "the node has another operating system".to_owned()));
         }
-        let (wanted, allocatable) = (Usage::of(&pod.spec), ResourceAmounts::from(&node.status.allocatable));
-        if let Some(short) = self.total.insufficient_resources(&wanted, &allocatable).next() {
+        let requested = Usage::of(&pod.spec);
+        let allocatable = ResourceAmounts::from(&node.status.allocatable);
+        if let Some(shortage) = self.total.insufficient_resources(&requested, &allocatable).next() {
             let message = format!(
                 "Node didn't have enough resource: {}, requested: {}, used: {}, capacity: {}",
-                short.resource, short.requested, short.used, short.allocatable
+                shortage.resource, shortage.requested, shortage.used, shortage.allocatable
             );
-            return Err((format!("OutOf{}", short.resource), message));
+            return Err((format!("OutOf{}", shortage.resource), message));
         }
-        let (reason, why) = if !matches_node(&pod.spec, node) {
+        let (reason, detail) = if !matches_node(&pod.spec, node) {
             ("NodeAffinity", "the node does not match the pod's node selector or affinity")
-        } else if self.total.ports.conflicts_with(&wanted.ports) {
+        } else if self.total.ports.conflicts_with(&requested.ports) {
             ("NodePorts", "a host port that the pod asks for is taken")
         } else if untolerated_taint(&pod.spec.tolerations, &node.spec.taints, &[Effect::NoExecute]).is_some() {
             ("TaintToleration", "the pod does not tolerate a NoExecute taint of the node")
         } else {
-            self.hold(&pod.metadata.uid, wanted);
+            self.allocate(&pod.metadata.uid, requested);
             return Ok(());
         };
-        Err((reason.to_owned(), format!("Predicate {reason} failed: {why}")))
+        Err((reason.to_owned(), format!("Predicate {reason} failed: {detail}")))
     }
 
-    /// Goes round the subnet, so that an address is reused as late as can be. The first is left for a gateway.
+    /// Assigns addresses round-robin, so that each is reused as late as possible. The first address of the subnet is
+    /// left for a gateway.
     pub(super) fn assign_address(&mut self, uid: &str, subnet: Ipv4Net) -> Option<IpAddr> {
         self.addresses.remove(uid);
         let taken: HashSet<&IpAddr> = self.addresses.values().collect();
         let hosts = u64::from(subnet.network().to_bits()) + 2..u64::from(subnet.broadcast().to_bits());
         let next = self.last_address.map(|last| u64::from(last.to_bits()) + 1).filter(|next| hosts.contains(next));
         let next = next.unwrap_or(hosts.start);
-        let round = (next..hosts.end).chain(hosts.start..next).filter_map(|bits| u32::try_from(bits).ok());
-        let free = round.map(Ipv4Addr::from_bits).find(|ip| !taken.contains(&IpAddr::V4(*ip)))?;
+        let candidates = (next..hosts.end).chain(hosts.start..next).filter_map(|bits| u32::try_from(bits).ok());
+        let free = candidates.map(Ipv4Addr::from_bits).find(|ip| !taken.contains(&IpAddr::V4(*ip)))?;
         self.last_address = Some(free);
         self.addresses.insert(uid.to_owned(), free.into());
         Some(free.into())
@@ -111,31 +122,35 @@ mod tests {
             "spec": {"taints": [{"key": "soft", "effect": "NoSchedule"}]},
             "status": {"allocatable": {"cpu": "2", "pods": "9"}},
         }));
-        let asking = |cpu, port| json!({"containers": [{"resources": {"requests": {"cpu": cpu}}, "ports": [{"hostPort": port}]}]});
+        let requesting = |cpu, port| {
+            let container = json!({"resources": {"requests": {"cpu": cpu}}, "ports": [{"hostPort": port}]});
+            json!({"containers": [container]})
+        };
         let status = json!({"startTime": "2026-01-01T00:00:00Z"});
-        let adopted = parse(json!({"metadata": {"uid": "old"}, "spec": asking("1", 80), "status": status}));
+        let adopted = parse(json!({"metadata": {"uid": "old"}, "spec": requesting("1", 80), "status": status}));
         for (spec, reason) in [
-            (asking("1", 81), None),
-            (asking("1001m", 81), Some("OutOfcpu")),
-            (asking("1", 80), Some("NodePorts")),
+            (requesting("1", 81), None),
+            (requesting("1001m", 81), Some("OutOfcpu")),
+            (requesting("1", 80), Some("NodePorts")),
             (json!({"nodeSelector": {"disk": "ssd"}}), Some("NodeAffinity")),
             (json!({"os": {"name": "windows"}}), Some("PodOSNotSupported")),
             (json!({"os": {"name": "linux"}}), None),
         ] {
-            let mut ledger = Ledger::default();
-            ledger.observe(&adopted, true);
-            let refusal = ledger.admit(&parse(json!({"spec": spec})), &node).err();
-            assert_eq!(refusal.map(|(reason, _)| reason).as_deref(), reason);
+            let mut allocations = NodeAllocations::default();
+            allocations.observe(&adopted, true);
+            let rejection = allocations.admit(&parse(json!({"spec": spec})), &node).err();
+            assert_eq!(rejection.map(|(reason, _)| reason).as_deref(), reason);
         }
     }
 
     #[test]
-    fn addresses_go_round_the_subnet_and_run_out() {
-        let (mut ledger, subnet) = (Ledger::default(), "10.0.0.0/29".parse().unwrap());
-        ledger.addresses.insert("adopted".to_owned(), [10, 0, 0, 3].into());
-        ledger.assign_address("brief", subnet);
-        ledger.release("brief");
-        let all: Vec<_> = (0..).map_while(|n| ledger.assign_address(&n.to_string(), subnet)).collect();
+    fn addresses_are_assigned_round_robin_and_run_out() {
+        let mut allocations = NodeAllocations::default();
+        let subnet = "10.0.0.0/29".parse().unwrap();
+        allocations.addresses.insert("adopted".to_owned(), [10, 0, 0, 3].into());
+        allocations.assign_address("brief", subnet);
+        allocations.release("brief");
+        let all: Vec<_> = (0..).map_while(|n| allocations.assign_address(&n.to_string(), subnet)).collect();
         assert_eq!(all, [4, 5, 6, 2].map(|host| IpAddr::from([10, 0, 0, host])));
     }
 }

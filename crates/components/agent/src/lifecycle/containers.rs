@@ -1,0 +1,49 @@
+//! A pod's containers, in the order in which they start.
+
+use coracle_objects::pod::Container;
+use coracle_objects::{ObjectReference, Pod, Resource};
+
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// The part that a container plays in its pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ContainerKind {
+    /// An init container, which must succeed before the next container starts.
+    Init,
+    /// An init container with `restartPolicy: Always`, which keeps running beside the regular ones.
+    Sidecar,
+    /// One of `spec.containers`.
+    Regular,
+}
+
+/// A container's spec, and the part that it plays in its pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PodContainer<'a> {
+    /// The container, from the pod's spec.
+    pub spec: &'a Container,
+    /// Which list it is in, and whether it is a sidecar.
+    pub kind: ContainerKind,
+}
+
+impl PodContainer<'_> {
+    /// Returns a reference to this container, for the `involvedObject` of an event.
+    pub fn reference(self, pod: &Pod) -> ObjectReference {
+        let list = if self.kind == ContainerKind::Regular { "containers" } else { "initContainers" };
+        ObjectReference { field_path: format!("spec.{list}{{{}}}", self.spec.name), ..pod.reference() }
+    }
+}
+
+/// Returns how long the pod's containers have to stop before they are killed.
+pub fn grace_period_seconds(pod: &Pod) -> i64 {
+    pod.spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)
+}
+
+/// Returns the pod's containers in the order in which they start.
+pub fn pod_containers(pod: &Pod) -> impl DoubleEndedIterator<Item = PodContainer<'_>> {
+    let init = |spec| PodContainer {
+        spec,
+        kind: if Container::is_sidecar(spec) { ContainerKind::Sidecar } else { ContainerKind::Init },
+    };
+    let regular = |spec| PodContainer { spec, kind: ContainerKind::Regular };
+    pod.spec.init_containers.iter().map(init).chain(pod.spec.containers.iter().map(regular))
+}

@@ -1,0 +1,125 @@
+//! Finds the ConfigMaps, Secrets and PersistentVolumeClaims that a pod needs before it can start, and waits for them.
+
+use std::collections::BTreeMap;
+
+use coracle_api::{ObjectKey, ResourceId, Result};
+use coracle_client::{Client, Informer, Selection, Subscription, WorkQueue};
+use coracle_objects::pod::{Container, Source, Volume};
+use coracle_objects::{PartialObjectMetadata, Pod, View};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Kind {
+    ConfigMap,
+    Secret,
+    PersistentVolumeClaim,
+}
+
+impl Kind {
+    fn singular(self) -> &'static str {
+        match self {
+            Self::ConfigMap => "configmap",
+            Self::Secret => "secret",
+            Self::PersistentVolumeClaim => "persistentvolumeclaim",
+        }
+    }
+
+    fn resource(self) -> ResourceId {
+        ResourceId::new("", "v1", format!("{}s", self.singular()))
+    }
+}
+
+/// An object that must exist, with the keys that it must have.
+pub(super) struct Dependency {
+    kind: Kind,
+    name: String,
+    keys: Vec<String>,
+}
+
+impl Dependency {
+    /// Returns the kubelet's message for what is missing, or `None` if `object` satisfies the dependency.
+    fn describe_missing(&self, namespace: &str, object: Option<&Value>) -> Option<String> {
+        let Self { kind, name, keys } = self;
+        let Some(object) = object else { return Some(format!("{} {name:?} not found", kind.singular())) };
+        if *kind == Kind::PersistentVolumeClaim {
+            return (object["status"]["phase"] != "Bound")
+                .then(|| format!("{} {name:?} is not bound", kind.singular()));
+        }
+        let key = keys.iter().find(|key| object["data"].get(key).or(object["binaryData"].get(key)).is_none())?;
+        Some(format!("couldn't find key {key} in {kind:?} {namespace}/{name}"))
+    }
+}
+
+/// Returns the dependencies for those of the two references that are set and are not optional.
+fn required<'a>(
+    config_map: &'a Option<Box<Source>>,
+    secret: &'a Option<Box<Source>>,
+) -> impl Iterator<Item = Dependency> {
+    [(Kind::ConfigMap, config_map), (Kind::Secret, secret)].into_iter().filter_map(|(kind, source)| {
+        let source = source.as_ref().filter(|source| !source.optional)?;
+        let keys = source.key.iter().chain(source.items.iter().map(|item| &item.key)).cloned().collect();
+        Some(Dependency { kind, name: source.name.clone(), keys })
+    })
+}
+
+/// Returns the objects from which the container's environment variables come.
+pub(super) fn of_container(container: &Container) -> Vec<Dependency> {
+    let sources = container.env_from.iter().chain(container.env.iter().map(|variable| &variable.value_from));
+    sources.flat_map(|source| required(&source.config_map, &source.secret)).collect()
+}
+
+/// Returns the objects from which the volume's contents come.
+pub(super) fn of_volume(pod: &Pod, volume: &Volume) -> Vec<Dependency> {
+    // Every pod has this volume. Pods should start even where the controller that publishes `kube-root-ca.crt` is
+    // turned off.
+    if volume.name.starts_with("kube-api-access-") {
+        return Vec::new();
+    }
+    let named_claim = volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone());
+    let claim =
+        named_claim.or_else(|| volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.metadata.name, volume.name)));
+    required(&volume.config_map, &volume.secret)
+        .chain(
+            volume.projected.sources.iter().flatten().flat_map(|source| required(&source.config_map, &source.secret)),
+        )
+        .chain(claim.map(|name| Dependency { kind: Kind::PersistentVolumeClaim, name, keys: Vec::new() }))
+        .collect()
+}
+
+/// A watch on each object that a pod is waiting for. Dropping it ends the watches.
+#[derive(Default)]
+pub(super) struct DependencyWatches(BTreeMap<(Kind, String), Subscription>);
+
+impl DependencyWatches {
+    /// Returns the message for the first dependency that is not satisfied, and queues the pod whenever that object
+    /// changes.
+    ///
+    /// Objects are read and watched by name, because a node's identity may not list them.
+    pub(super) async fn first_missing(
+        &mut self,
+        client: &Client,
+        queue: &WorkQueue,
+        pod: &Pod,
+        dependencies: Vec<Dependency>,
+    ) -> Result<Option<String>> {
+        let namespace = &pod.metadata.namespace;
+        for dependency in dependencies {
+            let resource = dependency.kind.resource();
+            let object = match client.get(&resource, &ObjectKey::new(namespace, &dependency.name)).await {
+                Err(error) if error.is_not_found() => None,
+                found => Some(found?.value()?),
+            };
+            let Some(missing) = dependency.describe_missing(namespace, object.as_ref()) else { continue };
+            let field_selector = format!("metadata.name={}", dependency.name);
+            self.0.entry((dependency.kind, dependency.name)).or_insert_with(|| {
+                let selection = Selection { namespace: namespace.clone(), field_selector, ..Default::default() };
+                let queue = queue.clone();
+                let key = pod.key();
+                Informer::<PartialObjectMetadata>::start(client, resource, selection)
+                    .on_change(move |_, _| queue.add(key.clone()))
+            });
+            return Ok(Some(missing));
+        }
+        Ok(None)
+    }
+}

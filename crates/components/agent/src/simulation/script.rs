@@ -1,0 +1,185 @@
+//! Works out from a container's settings when it becomes ready and how it exits.
+
+use std::time::Duration;
+
+use coracle_api::{Quantity, Time};
+use coracle_objects::Pod;
+use coracle_objects::pod::RestartPolicy;
+
+use super::control::{ContainerCommand, ContainerCommands};
+use super::rule::PodRule;
+use super::settings::{Settings, validate_setting};
+use crate::runtime::ContainerExit;
+
+const ANNOTATION_PREFIX: &str = "sim.coracle.dev/";
+/// The exit code of a process that SIGKILL has ended.
+const SIGKILL_EXIT_CODE: i32 = 137;
+/// The exit code of a process that SIGTERM has ended.
+const SIGTERM_EXIT_CODE: i32 = 143;
+
+/// The behaviour of one simulated container.
+#[derive(Debug, Default)]
+pub(super) struct Script {
+    /// Whether the container is expected to finish, like an init container or a Job's. Otherwise it runs like a server.
+    is_task: bool,
+    memory_limit: Option<Quantity>,
+    pub(super) settings: Settings,
+    /// A command to exit now.
+    exit_command: Option<ContainerCommand>,
+}
+
+/// Returns each `sim.coracle.dev/` annotation as its setting, the container that it names if any, and its value.
+fn annotation_settings(pod: &Pod) -> impl Iterator<Item = (&str, Option<&str>, &str)> {
+    pod.metadata.annotations.iter().filter_map(|(key, value)| {
+        let key = key.strip_prefix(ANNOTATION_PREFIX)?;
+        let (setting, container) = key.split_once('.').map_or((key, None), |(setting, name)| (setting, Some(name)));
+        Some((setting, container, value.trim()))
+    })
+}
+
+/// Returns a message for each annotation that is invalid.
+pub(super) fn invalid_annotations(pod: &Pod) -> Vec<String> {
+    let containers = || pod.spec.init_containers.iter().chain(&pod.spec.containers);
+    let describe = |(setting, container, value): (&str, Option<&str>, &str)| {
+        let problem = match container {
+            Some(name) if !containers().any(|container| container.name == name) => {
+                "the pod has no such container".to_owned()
+            }
+            _ => validate_setting(setting, value).err()?,
+        };
+        let suffix = container.map(|name| format!(".{name}")).unwrap_or_default();
+        Some(format!("Ignoring the annotation {ANNOTATION_PREFIX}{setting}{suffix}: {problem}"))
+    };
+    annotation_settings(pod).filter_map(describe).collect()
+}
+
+impl Script {
+    /// Collects the settings for the container with this name. Those that name no container are for the regular
+    /// containers. An invalid setting has no effect.
+    pub(super) fn for_container(pod: &Pod, name: &str, rules: &[PodRule]) -> Self {
+        let spec = &pod.spec;
+        let init = spec.init_containers.iter().find(|container| container.name == name);
+        let container = init.or_else(|| spec.containers.iter().find(|container| container.name == name));
+        let limits = container.map(|container| &container.resources).into_iter().chain([&spec.resources]);
+        let mut script = Self {
+            is_task: init.map_or(spec.restart_policy != RestartPolicy::Always, |init| !init.is_sidecar()),
+            memory_limit: limits
+                .filter_map(|resources| resources.limits.get("memory").copied())
+                .filter(|limit| !limit.is_zero())
+                .min(),
+            ..Self::default()
+        };
+        let matching_rules =
+            rules.iter().filter(|rule| container.is_some_and(|container| rule.matches(pod, container, init.is_none())));
+        for (setting, value) in matching_rules.flat_map(|rule| &rule.settings) {
+            let _ = script.settings.set(setting, value);
+        }
+        // Annotations are sorted, so a container's own setting comes after the pod's.
+        for (setting, _, value) in
+            annotation_settings(pod).filter(|(_, target, _)| target.map_or(init.is_none(), |target| target == name))
+        {
+            let _ = script.settings.set(setting, value);
+        }
+        script
+    }
+
+    /// Applies a test's commands, which override the settings.
+    pub(super) fn with_commands(mut self, ContainerCommands { exit, ready }: ContainerCommands) -> Self {
+        if let Some(ready) = ready {
+            self.settings.unready = !ready;
+            self.settings.ready_after = Duration::ZERO;
+        }
+        Self { exit_command: exit, ..self }
+    }
+
+    /// Returns how the container exits by itself, or `None` if it runs for ever.
+    pub(super) fn exit(&self, started_at: Time) -> Option<ContainerExit> {
+        if let Some(ContainerCommand::Exit(code)) = self.exit_command {
+            return Some(ContainerExit { at: started_at, code: code.into(), out_of_memory: false });
+        }
+        if self.exit_command == Some(ContainerCommand::OutOfMemory)
+            || self.memory_limit.is_some_and(|limit| self.settings.memory > limit)
+        {
+            return Some(ContainerExit { at: started_at, code: SIGKILL_EXIT_CODE, out_of_memory: true });
+        }
+        let length = self
+            .settings
+            .run_for
+            .unwrap_or((self.is_task || self.settings.exit_code.is_some()).then_some(Duration::ZERO))?;
+        Some(ContainerExit {
+            at: started_at + length,
+            code: self.settings.exit_code.unwrap_or(0),
+            out_of_memory: false,
+        })
+    }
+
+    /// Returns how the container exits when it is asked to stop. A server shuts down cleanly, but a task that is
+    /// interrupted has failed.
+    pub(super) fn exit_when_stopped(&self, requested_at: Time, kill_at: Time) -> ContainerExit {
+        let stopped_at = requested_at + self.settings.stop_after;
+        let kill_at = kill_at.max(requested_at);
+        let (at, code) = match (stopped_at > kill_at, self.is_task) {
+            (true, _) => (kill_at, SIGKILL_EXIT_CODE),
+            (false, true) => (stopped_at, SIGTERM_EXIT_CODE),
+            (false, false) => (stopped_at, 0),
+        };
+        ContainerExit { at, code, out_of_memory: false }
+    }
+
+    /// Returns when the container becomes ready, or `None` if it never does.
+    pub(super) fn ready_at(&self, started_at: Time) -> Option<Time> {
+        (!self.settings.unready).then_some(started_at + self.settings.ready_after)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::parse;
+
+    fn pod(policy: &str, settings: &[(&str, &str)]) -> Pod {
+        let mut pod: Pod = parse(json!({"spec": {
+            "restartPolicy": policy,
+            "initContainers": [{"name": "init"}, {"name": "side", "restartPolicy": "Always"}],
+            "containers": [{"name": "a", "resources": {"limits": {"memory": "1Gi"}}}, {"name": "b"}],
+        }}));
+        pod.metadata
+            .annotations
+            .extend(settings.iter().map(|(key, value)| (format!("{ANNOTATION_PREFIX}{key}"), (*value).into())));
+        pod
+    }
+
+    #[test]
+    fn each_container_follows_the_settings_that_are_meant_for_it() {
+        for (policy, settings, expected) in [
+            ("Always", &[][..], "0@0 - - -"),
+            ("OnFailure", &[], "0@0 - 0@0 0@0"),
+            ("Always", &[("exit-code", "3"), ("run-for.b", "1m")], "0@0 - 3@0 3@60"),
+            ("Never", &[("run-for", "5s"), ("run-for.a", "forever"), ("exit-code.init", "1")], "1@0 - - 0@5"),
+            ("Always", &[("memory", "2Gi")], "0@0 - 137@0 -"),
+            ("Always", &[("memory", "1Gi"), ("exit-code", "256")], "0@0 - - -"),
+        ] {
+            let exits = ["init", "side", "a", "b"].map(|name| {
+                let exit = Script::for_container(&pod(policy, settings), name, &[]).exit(Time::default());
+                exit.map_or("-".to_owned(), |exit| format!("{}@{}", exit.code, exit.at.unix_seconds()))
+            });
+            assert_eq!(exits.join(" "), expected, "{settings:?}");
+        }
+    }
+
+    #[test]
+    fn an_invalid_annotation_is_named_with_its_problem() {
+        for (setting, expected) in [
+            (("run-for", "5"), "run-for: expected a duration"),
+            (("ready", "yes"), "ready: expected true or false"),
+            (("memory.a", "-1"), "memory.a: expected an amount"),
+            (("ready.c", "true"), "ready.c: the pod has no such container"),
+            (("runtime", "5s"), "runtime: expected run-for"),
+        ] {
+            let messages = invalid_annotations(&pod("Always", &[setting, ("ready-after.init", "1s")]));
+            assert!(matches!(&messages[..], [only] if only.contains(expected)), "{messages:?}");
+        }
+    }
+}
