@@ -1,16 +1,21 @@
-//! Reads and writes kubeconfig files. The entry point is [`Kubeconfig`].
+//! Reads and writes kubeconfig files.
+//!
+//! [`Kubeconfig`] is the form that Coracle's own programs use: one server and one token. [`CurrentContext`] also gives
+//! what another cluster's kubeconfig may have, such as a client certificate.
 //!
 //! This crate only handles the file. It opens no connection, and knows neither TLS nor command-line flags.
 //!
 //! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
-use std::fs;
-use std::path::{Path, PathBuf};
+mod current_context;
+
+use std::path::Path;
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
+
+pub use crate::current_context::{ClientCertificate, CurrentContext};
 
 /// How to reach one server as one user.
 #[derive(Clone, PartialEq, Eq)]
@@ -25,69 +30,15 @@ pub struct Kubeconfig {
     pub token: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct File {
-    current_context: String,
-    contexts: Vec<Named<ContextEntry>>,
-    clusters: Vec<Named<Cluster>>,
-    users: Vec<Named<User>>,
-}
-
-#[derive(Deserialize)]
-struct Named<T> {
-    name: String,
-    #[serde(alias = "context", alias = "cluster", alias = "user")]
-    value: T,
-}
-
-#[derive(Deserialize)]
-struct ContextEntry {
-    cluster: String,
-    user: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Cluster {
-    server: String,
-    certificate_authority: Option<PathBuf>,
-    certificate_authority_data: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct User {
-    token: Option<String>,
-}
-
-fn find<T>(entries: Vec<Named<T>>, what: &str, name: &str) -> anyhow::Result<T> {
-    let entry = entries.into_iter().find(|entry| entry.name == name);
-    entry.map(|entry| entry.value).with_context(|| format!("it has no {what} named {name:?}"))
-}
-
 impl Kubeconfig {
-    /// Reads the current context of a file.
+    /// Reads the current context of a file. Its user must have a token.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        Self::current_context(path).with_context(|| format!("cannot use the kubeconfig {}", path.display()))
-    }
-
-    fn current_context(path: &Path) -> anyhow::Result<Self> {
-        // Parse errors must not quote the file, because that could put a token in a log.
-        let options = serde_saphyr::options! { with_snippet: false };
-        let file: File = serde_saphyr::from_slice_with_options(&fs::read(path)?, options)?;
-        let context = find(file.contexts, "context", &file.current_context)?;
-        let cluster = find(file.clusters, "cluster", &context.cluster)?;
-        let authority = match (cluster.certificate_authority_data, cluster.certificate_authority) {
-            (Some(data), _) => BASE64_STANDARD.decode(data).context("certificate-authority-data is not base64")?,
-            (None, Some(file)) => {
-                let file = path.with_file_name("").join(file);
-                fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?
-            }
-            (None, None) => anyhow::bail!("cluster {:?} has no certificate authority", context.cluster),
-        };
-        let token = find(file.users, "user", &context.user)?.token;
-        let token = token.with_context(|| format!("user {:?} has no token", context.user))?;
-        Ok(Self { server: cluster.server, authority, user: context.user, token })
+        CurrentContext::read_with(path, |context| {
+            let authority = context.certificate_authority()?;
+            let user = context.user_name().to_owned();
+            let token = context.token()?.with_context(|| format!("user {user:?} has no token"))?;
+            Ok(Self { server: context.server().to_owned(), authority, user, token })
+        })
     }
 
     /// Returns the text of a kubeconfig file with this as its only context.
@@ -121,6 +72,8 @@ contexts:
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     fn sample() -> Kubeconfig {
@@ -139,11 +92,27 @@ mod tests {
     }
 
     #[test]
-    fn a_file_reads_the_same_however_it_was_saved() {
+    fn line_ends_a_byte_order_mark_and_comments_do_not_matter() {
         let clean = sample().to_yaml();
         for text in [clean.clone(), clean.replace('\n', "\r\n"), format!("\u{feff}# mine\n---\n{clean}")] {
             assert!(read(&text).unwrap() == sample());
         }
+    }
+
+    #[test]
+    fn credentials_may_be_in_files_beside_the_kubeconfig() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("config");
+        let user = "tokenFile: token\n    client-certificate: chain\n    client-key-data: a2V5";
+        fs::write(&path, sample().to_yaml().replace(r#"token: "secret""#, user)).unwrap();
+        fs::write(dir.path().join("token"), "secret\n").unwrap();
+        assert!(Kubeconfig::read(&path).unwrap() == sample());
+
+        let read_certificate = || CurrentContext::read_with(&path, CurrentContext::client_certificate);
+        assert!(format!("{:#}", read_certificate().err().unwrap()).contains("cannot read"));
+        fs::write(dir.path().join("chain"), "chain").unwrap();
+        let ClientCertificate { chain, key } = read_certificate().unwrap().unwrap();
+        assert_eq!([chain, key], [&b"chain"[..], b"key"]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! One HTTP/1.1 connection over TLS, on which any answer but success is an error.
+//! One HTTP/1.1 connection over TLS, on which any status other than 2xx is an error.
 
 use std::time::Duration;
 
@@ -15,11 +15,11 @@ use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use crate::kubeconfig::Server;
+use crate::server::Server;
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
-/// The most that a TLS record holds.
+/// The maximum size of a TLS record.
 const READ_BYTES: usize = 16 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -28,33 +28,32 @@ pub(crate) struct Connection {
     headers: HeaderMap,
 }
 
-/// An answer with an error status.
+/// A response with an error status.
 #[derive(Debug)]
-struct Refusal {
+struct StatusError {
     status: StatusCode,
     message: String,
 }
 
-impl std::fmt::Display for Refusal {
+impl std::fmt::Display for StatusError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "the server answered {}: {}", self.status, self.message)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for StatusError {}
 
-/// Turns a refusal with this status into `None`.
-pub(crate) fn allowing<T>(status: StatusCode, outcome: Result<T>) -> Result<Option<T>> {
+/// Turns a response with this error status into `None`.
+pub(crate) fn ignore_status<T>(status: StatusCode, outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
-        Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == status) => Ok(None),
+        Err(error) if error.downcast_ref::<StatusError>().is_some_and(|error| error.status == status) => Ok(None),
         outcome => outcome.map(Some),
     }
 }
 
-/// Fails unless the answer has this text in it.
-pub(crate) fn expect(answer: &[u8], text: &str) -> Result<()> {
-    let is_there = memchr::memmem::find(answer, text.as_bytes()).is_some();
-    anyhow::ensure!(is_there, "an answer lacks {text}: {:.500}", String::from_utf8_lossy(answer));
+/// Fails unless `is_expected`, and then quotes the start of the response.
+pub(crate) fn check_response(response: &[u8], is_expected: bool, expectation: &str) -> Result<()> {
+    anyhow::ensure!(is_expected, "a response lacks {expectation}: {:.500}", String::from_utf8_lossy(response));
     Ok(())
 }
 
@@ -67,7 +66,8 @@ impl Connection {
     async fn handshake(server: &Server) -> Result<Self> {
         let socket = TcpStream::connect(&server.address).await?;
         socket.set_nodelay(true)?;
-        // rustls asks for 4 KiB at a time, and hyper would keep moving to a larger buffer.
+        // Both buffers have a fixed size. By default rustls makes a system call for each 4 KiB, and hyper keeps
+        // reallocating its buffer.
         let socket = BufReader::with_capacity(2 * READ_BYTES, socket);
         let stream = TlsConnector::from(server.tls.clone()).connect(server.name.clone(), socket).await?;
         let (sender, driver) =
@@ -82,14 +82,14 @@ impl Connection {
         Ok(Self { sender, headers })
     }
 
-    /// Returns once the answer's headers have come. `body` is a media type and the content.
-    pub(crate) async fn begin(
+    /// Sends a request, and returns the body as soon as the headers have arrived. `body` is a media type and the content.
+    pub(crate) async fn send(
         &mut self,
         method: Method,
         path: &str,
         body: Option<(&'static str, String)>,
     ) -> Result<Incoming> {
-        let answer = async {
+        let response = async {
             let mut request = Request::builder().method(method.clone()).uri(path).body(Full::default())?;
             request.headers_mut().clone_from(&self.headers);
             if let Some((media_type, content)) = body {
@@ -102,32 +102,32 @@ impl Connection {
                 return Ok(body);
             }
             let message = format!("{:.500}", String::from_utf8_lossy(&body.collect().await?.to_bytes()).trim());
-            Err(anyhow::Error::new(Refusal { status: head.status, message }))
+            Err(anyhow::Error::new(StatusError { status: head.status, message }))
         };
-        answer.await.with_context(|| format!("{method} {path}"))
+        response.await.with_context(|| format!("{method} {path}"))
     }
 
-    async fn call(&mut self, method: Method, path: &str, body: Option<(&'static str, String)>) -> Result<Bytes> {
-        Ok(self.begin(method, path, body).await?.collect().await?.to_bytes())
+    async fn request(&mut self, method: Method, path: &str, body: Option<(&'static str, String)>) -> Result<Bytes> {
+        Ok(self.send(method, path, body).await?.collect().await?.to_bytes())
     }
 
     pub(crate) async fn get(&mut self, path: &str) -> Result<Bytes> {
-        self.call(Method::GET, path, None).await
+        self.request(Method::GET, path, None).await
     }
 
-    pub(crate) async fn read<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
-        serde_json::from_slice(&self.get(path).await?).with_context(|| format!("cannot read the answer to {path}"))
+    pub(crate) async fn get_json<T: DeserializeOwned>(&mut self, path: &str) -> Result<T> {
+        serde_json::from_slice(&self.get(path).await?).with_context(|| format!("cannot read the response to {path}"))
     }
 
     pub(crate) async fn post(&mut self, path: &str, object: String) -> Result<Bytes> {
-        self.call(Method::POST, path, Some((JSON, object))).await
+        self.request(Method::POST, path, Some((JSON, object))).await
     }
 
     pub(crate) async fn patch(&mut self, path: &str, media_type: &'static str, patch: String) -> Result<Bytes> {
-        self.call(Method::PATCH, path, Some((media_type, patch))).await
+        self.request(Method::PATCH, path, Some((media_type, patch))).await
     }
 
     pub(crate) async fn delete(&mut self, path: &str) -> Result<Bytes> {
-        self.call(Method::DELETE, path, None).await
+        self.request(Method::DELETE, path, None).await
     }
 }

@@ -1,13 +1,13 @@
-//! What was measured.
+//! Collects the measured figures, and prints them as a table.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::meter::Lap;
+use crate::meter::Elapsed;
 
-/// In the order of their first run.
+/// The figures, in the order in which each was first measured.
 #[derive(Default, Serialize)]
 pub(crate) struct Figures(Vec<Figure>);
 
@@ -18,10 +18,10 @@ struct Figure {
     runs: Vec<f64>,
 }
 
-/// The least value that this share of the values does not exceed.
-pub(crate) fn percentile<T: Copy + Default + PartialOrd>(values: &mut [T], share: f64) -> T {
+/// Returns the nearest-rank percentile. `quantile` is between 0 and 1.
+pub(crate) fn percentile<T: Copy + Default + PartialOrd>(values: &mut [T], quantile: f64) -> T {
     values.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-    let rank = (values.len() as f64 * share).ceil() as usize;
+    let rank = (values.len() as f64 * quantile).ceil() as usize;
     values.get(rank.saturating_sub(1)).copied().unwrap_or_default()
 }
 
@@ -34,17 +34,17 @@ impl Figures {
         }
     }
 
-    pub(crate) fn delay(&mut self, name: &str, delays: &mut [Duration], share: f64) {
-        self.add(name, "ms", percentile(delays, share).as_secs_f64() * 1e3);
+    pub(crate) fn add_latency(&mut self, name: &str, latencies: &mut [Duration], quantile: f64) {
+        self.add(name, "ms", percentile(latencies, quantile).as_secs_f64() * 1e3);
     }
 
-    pub(crate) fn rate(&mut self, name: &str, operations: usize, lap: Lap) {
-        self.add(name, "/s", operations as f64 / lap.wall.as_secs_f64());
-        self.cpu(name, operations, lap);
+    pub(crate) fn add_rate(&mut self, name: &str, operations: usize, elapsed: Elapsed) {
+        self.add(name, "/s", operations as f64 / elapsed.wall.as_secs_f64());
+        self.add_cpu_time(name, operations, elapsed);
     }
 
-    pub(crate) fn cpu(&mut self, name: &str, operations: usize, lap: Lap) {
-        if let Some(cpu) = lap.cpu {
+    pub(crate) fn add_cpu_time(&mut self, name: &str, operations: usize, elapsed: Elapsed) {
+        if let Some(cpu) = elapsed.cpu {
             self.add(&format!("{name}-cpu"), "us", cpu.as_secs_f64() * 1e6 / operations as f64);
         }
     }
@@ -54,8 +54,8 @@ impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:<26}{:>12}{:>12}{:>12}", "", "median", "least", "most")?;
         for Figure { name, unit, runs } in &self.0 {
-            let [median, least, most] = [0.5, 0.0, 1.0].map(|share| percentile(&mut runs.clone(), share));
-            write!(f, "\n{name:<20}{unit:>6}{median:>12.2}{least:>12.2}{most:>12.2}")?;
+            let [median, min, max] = [0.5, 0.0, 1.0].map(|quantile| percentile(&mut runs.clone(), quantile));
+            write!(f, "\n{name:<20}{unit:>6}{median:>12.2}{min:>12.2}{max:>12.2}")?;
         }
         Ok(())
     }
@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn a_percentile_is_one_of_the_values() {
         let mut values = Vec::from_iter((1..=200).rev());
-        assert_eq!([0.0, 0.5, 0.99, 1.0].map(|share| percentile(&mut values, share)), [1, 100, 198, 200]);
+        assert_eq!([0.0, 0.5, 0.99, 1.0].map(|quantile| percentile(&mut values, quantile)), [1, 100, 198, 200]);
         assert_eq!(percentile(&mut [3, 1, 2], 0.5), 2);
     }
 }

@@ -1,4 +1,4 @@
-//! Numbered operations, shared among connections that each do one at a time.
+//! Runs numbered operations over a pool of connections, one at a time on each.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -9,47 +9,49 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use crate::connection::Connection;
-use crate::kubeconfig::Server;
 use crate::progress::Progress;
+use crate::server::Server;
 
 pub(crate) struct Load {
     connections: Vec<Connection>,
-    gap: Option<Duration>,
+    interval: Option<Duration>,
 }
 
 impl Load {
     pub(crate) async fn connect(server: &Server, connections: usize) -> Result<Self> {
         let connections = try_join_all((0..connections).map(|_| Connection::open(server))).await?;
-        Ok(Self { connections, gap: None })
+        Ok(Self { connections, interval: None })
     }
 
-    /// Starts this many operations a second, in place of as many as it can.
+    /// Starts `rate` operations a second, instead of as many as possible.
     pub(crate) fn paced(self, rate: u32) -> Self {
-        Self { gap: Some(Duration::from_secs(1) / rate), ..self }
+        Self { interval: Some(Duration::from_secs(1) / rate), ..self }
     }
 
-    /// Returns how long each operation took.
+    /// Runs the operation once for each number, and repending how long each took.
     pub(crate) async fn run(
         &mut self,
-        what: &str,
+        description: &str,
         numbers: Range<usize>,
         operation: impl AsyncFn(&mut Connection, usize) -> Result<()>,
     ) -> Result<Vec<Duration>> {
-        let (progress, start, gap) = (Progress::new(what, numbers.len()), Instant::now(), self.gap);
-        let turns = RefCell::new((0..).zip(numbers));
-        let next = || turns.borrow_mut().next();
+        let progress = Progress::new(description, numbers.len());
+        let start = Instant::now();
+        let interval = self.interval;
+        let pending = RefCell::new((0..).zip(numbers));
+        let next = || pending.borrow_mut().next();
         let worker = async |connection: &mut Connection| {
-            let mut delays = Vec::new();
-            while let Some((turn, number)) = next() {
-                if let Some(gap) = gap {
-                    tokio::time::sleep_until(start + gap * turn).await;
+            let mut latencies = Vec::new();
+            while let Some((index, number)) = next() {
+                if let Some(interval) = interval {
+                    tokio::time::sleep_until(start + interval * index).await;
                 }
-                let began = Instant::now();
+                let started = Instant::now();
                 operation(connection, number).await?;
-                delays.push(began.elapsed());
+                latencies.push(started.elapsed());
                 progress.step();
             }
-            Ok(delays)
+            Ok(latencies)
         };
         let workers = try_join_all(self.connections.iter_mut().map(&worker));
         Ok(progress.during(workers).await?.concat())

@@ -1,8 +1,12 @@
-//! The `coracle-bench` command. Internal: see `docs/stability.md`.
+//! `coracle-bench`, a load generator for any Kubernetes API server.
+//!
+//! It has two subcommands: `rows` measures throughput and latency, and `scale` takes one step of a scale run. The scripts
+//! in `tools/bench` start the servers and report the figures. It must use only the public REST API and know nothing of
+//! Coracle's inside, so that a real kube-apiserver gets the same load. It is internal: see `docs/stability.md`.
 
 mod connection;
 mod figures;
-mod kubeconfig;
+mod identity;
 mod load;
 mod meter;
 mod nodes;
@@ -10,6 +14,7 @@ mod pods;
 mod progress;
 mod rows;
 mod scale;
+mod server;
 mod watch;
 
 use std::path::PathBuf;
@@ -19,10 +24,10 @@ use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::figures::Figures;
-use crate::kubeconfig::Server;
 use crate::meter::Meter;
+use crate::server::Server;
 
-/// Measures a Kubernetes API server, and checks every answer. Use a cluster that you can throw away.
+/// Measures a Kubernetes API server, and checks every response. Use a cluster that you can throw away.
 #[derive(Parser)]
 #[command(version)]
 struct Flags {
@@ -41,32 +46,33 @@ struct Flags {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Measure throughput and delay
-    Rows(rows::Plan),
+    /// Measure throughput and latency
+    Rows(rows::RowFlags),
     /// Take one step of a scale run, on a cluster whose nodes run pods
     #[command(subcommand)]
     Scale(scale::Step),
 }
 
 async fn measure(flags: &Flags) -> anyhow::Result<Figures> {
-    let (server, meter) = (Server::read(&flags.kubeconfig)?, Meter::new(flags.pid.clone()));
+    let server = Server::from_kubeconfig(&flags.kubeconfig)?;
+    let meter = Meter::new(flags.pid.clone());
     match &flags.command {
-        Command::Rows(plan) => rows::run(&server, &meter, plan).await,
+        Command::Rows(row_flags) => rows::run(&server, &meter, row_flags).await,
         Command::Scale(step) => scale::run(&server, &meter, step).await,
     }
 }
 
 fn run(flags: &Flags) -> anyhow::Result<()> {
-    // Each watcher takes a descriptor. If the limit cannot rise, connecting says so.
+    // Each watcher needs a file descriptor. If the limit cannot be raised, connecting fails later with a clear error.
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    // One thread, so that the server has the rest of the machine.
+    // The client uses one thread, so that the server has the rest of the machine.
     let figures = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(measure(flags))?;
     println!("{}", if flags.json { serde_json::to_string(&figures)? } else { figures.to_string() });
     Ok(())
 }
 
-/// The system's would hand memory back after each large read, and make the client the limit.
+/// The system's allocator returns memory to the kernel after each large read, which would make the client the bottleneck.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

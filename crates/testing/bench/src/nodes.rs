@@ -1,4 +1,4 @@
-//! Reading nodes.
+//! The fields of a Node that the benchmark reads.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -42,7 +42,7 @@ impl Node {
         self.status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True")
     }
 
-    pub(crate) fn takes_pods(&self) -> bool {
+    pub(crate) fn is_schedulable(&self) -> bool {
         self.is_ready() && self.spec.taints.is_empty()
     }
 }

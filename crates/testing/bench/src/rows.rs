@@ -1,9 +1,9 @@
-//! The measures that are compared with Kubernetes.
+//! The `rows` subcommand. A row is one measurement, and one row of the table that compares Coracle with Kubernetes.
 
 mod apply;
-mod calls;
+mod fake_nodes;
 mod fan_out;
-mod fleet;
+mod requests;
 mod scheduling;
 
 use std::num::NonZeroUsize;
@@ -13,10 +13,10 @@ use clap::ValueEnum;
 
 use crate::connection::Connection;
 use crate::figures::Figures;
-use crate::kubeconfig::Server;
 use crate::load::Load;
 use crate::meter::Meter;
-use crate::pods::Pods;
+use crate::pods::{self, PodNamespace};
+use crate::server::Server;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Row {
@@ -32,14 +32,14 @@ enum Row {
     Apply,
     /// Create a twenty-fifth of the pods while all the watchers watch
     Watch,
-    /// Create the pods and wait until a scheduler has bound them to made-up nodes
+    /// Create the pods and wait until a scheduler has bound them to fake nodes
     Bind,
     /// The same for half as many, with anti-affinity and topology spread
     Spread,
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Plan {
+pub(crate) struct RowFlags {
     /// What to measure; by default everything
     rows: Vec<Row>,
     /// How many times to measure each
@@ -48,13 +48,13 @@ pub(crate) struct Plan {
     /// How many pods, which also sets the length of each run
     #[arg(long, default_value = "5000")]
     pods: NonZeroUsize,
-    /// How many nodes to make up. They send no heartbeats: give the node controller a long grace period
+    /// How many fake nodes to create. They send no heartbeats: give the node controller a long grace period
     #[arg(long, default_value = "1000")]
     nodes: NonZeroUsize,
     /// How many watches to open, each on its own connection
     #[arg(long, default_value = "1000")]
     watchers: NonZeroUsize,
-    /// How many calls to keep under way
+    /// How many requests to keep in flight
     #[arg(long, default_value = "64")]
     connections: NonZeroUsize,
     /// Leave the objects in the cluster
@@ -62,40 +62,40 @@ pub(crate) struct Plan {
     keep: bool,
 }
 
-/// One row's surroundings.
-struct Trial<'a> {
+/// What the measurement of one row works with.
+struct RowContext<'a> {
     server: &'a Server,
     meter: &'a Meter,
-    plan: &'a Plan,
-    /// In a namespace of the row's own, whose name also marks its other objects.
-    pods: Pods,
+    flags: &'a RowFlags,
+    /// The row's own namespace. Its name also labels the row's nodes and names its API group.
+    pods: PodNamespace,
 }
 
-impl Trial<'_> {
+impl RowContext<'_> {
     async fn connection(&self) -> Result<Connection> {
         Connection::open(self.server).await
     }
 
     async fn load(&self) -> Result<Load> {
-        Load::connect(self.server, self.plan.connections.get()).await
+        Load::connect(self.server, self.flags.connections.get()).await
     }
 
-    fn share_of_pods(&self, divisor: usize) -> usize {
-        self.plan.pods.get().div_ceil(divisor)
+    fn pods_divided_by(&self, divisor: usize) -> usize {
+        self.flags.pods.get().div_ceil(divisor)
     }
 
-    /// A range of `count` new numbers for each run.
+    /// Gives each run its own range of `count` numbers, so that no two runs use the same names.
     fn batches(&self, count: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
-        (0..self.plan.runs.get()).map(move |run| run * count..(run + 1) * count)
+        (0..self.flags.runs.get()).map(move |run| run * count..(run + 1) * count)
     }
 
     async fn measure(&self, row: Row, figures: &mut Figures) -> Result<()> {
         self.pods.prepare(&mut self.connection().await?).await?;
         match row {
-            Row::Create => calls::create(self, figures).await,
-            Row::CreateOne => calls::create_one(self, figures).await,
-            Row::Get => calls::get(self, figures).await,
-            Row::List => calls::list(self, figures).await,
+            Row::Create => requests::create(self, figures).await,
+            Row::CreateOne => requests::create_one(self, figures).await,
+            Row::Get => requests::get(self, figures).await,
+            Row::List => requests::list(self, figures).await,
             Row::Apply => apply::measure(self, figures).await,
             Row::Watch => fan_out::measure(self, figures).await,
             Row::Bind => scheduling::bind(self, figures).await,
@@ -103,30 +103,31 @@ impl Trial<'_> {
         }
     }
 
-    async fn clear(&self, row: Row) -> Result<()> {
+    async fn clean_up(&self, row: Row) -> Result<()> {
         let mut connection = self.connection().await?;
-        let left: crate::pods::List = connection.read(&self.pods.path).await?;
-        let numbers = left.items.iter().filter_map(|pod| pod.metadata.name.strip_prefix("p-")?.parse::<usize>().ok());
+        let left: pods::List = connection.get_json(&self.pods.path).await?;
+        let numbers = left.items.iter().filter_map(|pod| pods::number(&pod.metadata.name));
         if let Some((first, last)) = numbers.clone().min().zip(numbers.max()) {
-            self.pods.remove(&mut self.load().await?, first..last + 1).await?;
+            self.pods.delete_all(&mut self.load().await?, first..last + 1).await?;
         }
         match row {
-            Row::Apply => apply::clear(self).await?,
-            Row::Bind | Row::Spread => fleet::clear(self).await?,
+            Row::Apply => apply::clean_up(self).await?,
+            Row::Bind | Row::Spread => fake_nodes::clean_up(self).await?,
             _ => {}
         }
         self.connection().await?.delete(&format!("/api/v1/namespaces/{}", self.pods.namespace)).await.map(drop)
     }
 }
 
-pub(crate) async fn run(server: &Server, meter: &Meter, plan: &Plan) -> Result<Figures> {
+pub(crate) async fn run(server: &Server, meter: &Meter, flags: &RowFlags) -> Result<Figures> {
     let mut figures = Figures::default();
-    for &row in if plan.rows.is_empty() { Row::value_variants() } else { &plan.rows } {
+    for &row in if flags.rows.is_empty() { Row::value_variants() } else { &flags.rows } {
         let name = row.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
         eprintln!("{name}");
-        let trial = Trial { server, meter, plan, pods: Pods::of(format!("bench-{:08x}", fastrand::u32(..))) };
-        let measured = trial.measure(row, &mut figures).await.context(name);
-        let cleared = if plan.keep { Ok(()) } else { trial.clear(row).await.context("cannot clean up") };
+        let context =
+            RowContext { server, meter, flags, pods: PodNamespace::of(format!("bench-{:08x}", fastrand::u32(..))) };
+        let measured = context.measure(row, &mut figures).await.context(name);
+        let cleared = if flags.keep { Ok(()) } else { context.clean_up(row).await.context("cannot clean up") };
         measured.and(cleared)?;
     }
     Ok(figures)

@@ -1,4 +1,6 @@
-//! The steps of a scale run. The pods are numbered, so that each step can be told which there are.
+//! The `scale` subcommand, which takes one step of a scale run.
+//!
+//! The pods are numbered, so that each step can be told which there are.
 
 mod population;
 mod probe;
@@ -12,20 +14,20 @@ use serde::Deserialize;
 use self::population::Population;
 use crate::connection::Connection;
 use crate::figures::Figures;
-use crate::kubeconfig::Server;
 use crate::meter::Meter;
 use crate::nodes::{List, NODES, Node};
+use crate::server::Server;
 use crate::watch::{self, Watch};
 
 /// Each step fails if a node is not ready at any time.
 #[derive(clap::Subcommand)]
 pub(crate) enum Step {
     /// Create these pods, and wait until they are Running
-    Grow(Numbers),
-    /// Time single calls among these pods, and lists of one node's pods
+    Grow(PodRange),
+    /// Time single requests among these pods, and lists of one node's pods
     Probe {
         #[command(flatten)]
-        pods: Numbers,
+        pods: PodRange,
         /// For how long
         #[arg(long, default_value = "10")]
         seconds: NonZeroU32,
@@ -33,7 +35,7 @@ pub(crate) enum Step {
     /// Replace the oldest of these pods with new ones, at a steady rate
     Churn {
         #[command(flatten)]
-        pods: Numbers,
+        pods: PodRange,
         /// For how long
         #[arg(long, default_value = "60")]
         seconds: NonZeroU32,
@@ -44,7 +46,7 @@ pub(crate) enum Step {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Numbers {
+pub(crate) struct PodRange {
     /// The first pod's number
     #[arg(long, default_value_t = 0)]
     from: usize,
@@ -53,7 +55,7 @@ pub(crate) struct Numbers {
     to: usize,
 }
 
-impl Numbers {
+impl PodRange {
     fn range(&self) -> Result<Range<usize>> {
         ensure!(self.from < self.to, "--to must be more than --from");
         Ok(self.from..self.to)
@@ -65,18 +67,19 @@ struct NodeEvent {
     object: Node,
 }
 
-fn check(node: &Node) -> Result<ControlFlow<()>> {
+fn check_ready(node: &Node) -> Result<ControlFlow<()>> {
     ensure!(node.is_ready(), "the node {} is not ready", node.metadata.name);
     Ok(ControlFlow::Continue(()))
 }
 
 pub(crate) async fn run(server: &Server, meter: &Meter, step: &Step) -> Result<Figures> {
     let mut changes = Watch::open(server, NODES, "", watch::revision(server, NODES).await?).await?;
-    let List { items: nodes } = Connection::open(server).await?.read(NODES).await?;
-    nodes.iter().try_for_each(|node| check(node).map(drop))?;
+    let List { items: nodes } = Connection::open(server).await?.get_json(NODES).await?;
+    nodes.iter().try_for_each(|node| check_ready(node).map(drop))?;
     let first_node = nodes.first().context("the cluster has no nodes")?.metadata.name.clone();
 
-    let (population, mut figures) = (Population::new(server, meter, first_node), Figures::default());
+    let population = Population::new(server, meter, first_node);
+    let mut figures = Figures::default();
     figures.add("nodes", "", nodes.len() as f64);
     let work = async {
         match step {
@@ -89,7 +92,7 @@ pub(crate) async fn run(server: &Server, meter: &Meter, step: &Step) -> Result<F
     };
     tokio::select! {
         done = work => done?,
-        ended = changes.follow(|line| check(&serde_json::from_slice::<NodeEvent>(line)?.object)) => {
+        ended = changes.follow(|_, line| check_ready(&serde_json::from_slice::<NodeEvent>(line)?.object)) => {
             ended?;
             bail!("the watch of the nodes ended");
         }

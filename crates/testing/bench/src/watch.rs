@@ -1,20 +1,17 @@
-//! Watches, read without parsing, so that the client costs little for each event.
+//! Follows a watch, and resumes it when the server ends the stream.
 
 use std::ops::{ControlFlow, Range};
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use http::Method;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use memchr::memmem::Finder;
 use serde_json::Value;
 
 use crate::connection::Connection;
-use crate::kubeconfig::Server;
+use crate::identity::Identity;
 use crate::pods;
-
-static REVISION: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""resourceVersion":""#));
+use crate::server::Server;
 
 pub(crate) struct Watch<'a> {
     server: &'a Server,
@@ -24,22 +21,15 @@ pub(crate) struct Watch<'a> {
     stream: (Connection, Incoming),
 }
 
-/// The number that follows the first match.
-pub(crate) fn number_after(finder: &Finder, text: &[u8]) -> Option<u64> {
-    let rest = &text[finder.find(text)? + finder.needle().len()..];
-    let digits = rest.iter().take_while(|byte| byte.is_ascii_digit());
-    digits.map(|digit| u64::from(digit - b'0')).reduce(|number, digit| number.wrapping_mul(10).wrapping_add(digit))
-}
-
 /// The revision that a collection has reached.
 pub(crate) async fn revision(server: &Server, collection: &str) -> Result<u64> {
-    let list: Value = Connection::open(server).await?.read(&format!("{collection}?limit=1")).await?;
+    let list: Value = Connection::open(server).await?.get_json(&format!("{collection}?limit=1")).await?;
     list["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok()).context("a list has no revision")
 }
 
 async fn stream(server: &Server, path: &str, revision: u64) -> Result<(Connection, Incoming)> {
     let mut connection = Connection::open(server).await?;
-    let events = connection.begin(Method::GET, &format!("{path}&resourceVersion={revision}"), None).await?;
+    let events = connection.send(Method::GET, &format!("{path}&resourceVersion={revision}"), None).await?;
     Ok((connection, events))
 }
 
@@ -49,8 +39,11 @@ impl<'a> Watch<'a> {
         Ok(Self { stream: stream(server, &path, revision).await?, server, path, revision })
     }
 
-    /// Hands over each event's line. Where the server ends the stream it resumes, as any client would.
-    pub(crate) async fn follow(&mut self, mut handle: impl FnMut(&[u8]) -> Result<ControlFlow<()>>) -> Result<()> {
+    /// Calls `handle` with each event and its line of JSON, until it breaks. Bookmarks are skipped.
+    pub(crate) async fn follow(
+        &mut self,
+        mut handle: impl FnMut(&Identity, &[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
         let mut partial = Vec::new();
         loop {
             let Some(Ok(frame)) = self.stream.1.frame().await else {
@@ -66,10 +59,14 @@ impl<'a> Watch<'a> {
                     partial.extend_from_slice(&rest[..end]);
                     &partial
                 };
-                let revision = number_after(&REVISION, line).filter(|_| !line.starts_with(br#"{"type":"ERROR""#));
+                let event = Identity::of_event(line).unwrap_or_default();
+                let revision = event
+                    .resource_version
+                    .filter(|_| event.event_type != Some("ERROR"))
+                    .and_then(|text| text.parse().ok());
                 self.revision =
                     revision.with_context(|| format!("{} sent {:.500}", self.path, String::from_utf8_lossy(line)))?;
-                if !line.starts_with(br#"{"type":"BOOKMARK""#) && handle(line)?.is_break() {
+                if event.event_type != Some("BOOKMARK") && handle(&event, line)?.is_break() {
                     return Ok(());
                 }
                 partial.clear();
@@ -79,14 +76,19 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// Waits until each of these pods has been added, which must happen once.
-    pub(crate) async fn arrivals(&mut self, numbers: Range<usize>, mut arrived: impl FnMut(usize)) -> Result<()> {
-        let (mut seen, mut left) = (vec![false; numbers.len()], numbers.len());
-        self.follow(|line| {
-            let number = pods::number(line).filter(|number| numbers.contains(number));
-            if let Some(number) = number.filter(|_| line.starts_with(br#"{"type":"ADDED""#)) {
+    /// Waits until each of these pods has been added, and fails if one is added twice.
+    pub(crate) async fn wait_for_added(
+        &mut self,
+        numbers: Range<usize>,
+        mut on_added: impl FnMut(usize),
+    ) -> Result<()> {
+        let mut seen = vec![false; numbers.len()];
+        let mut left = numbers.len();
+        self.follow(|event, _| {
+            let number = event.name.and_then(pods::number).filter(|number| numbers.contains(number));
+            if let Some(number) = number.filter(|_| event.event_type == Some("ADDED")) {
                 ensure!(!std::mem::replace(&mut seen[number - numbers.start], true), "pod {number} was added twice");
-                arrived(number);
+                on_added(number);
                 left -= 1;
             }
             Ok(if left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

@@ -1,4 +1,4 @@
-//! Pods created and bound, timed from the first create to the last binding's event.
+//! Measures scheduling, as the time from the first create to the last binding's event.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use futures::try_join;
 use serde_json::json;
 
-use super::Trial;
-use super::fleet::{self, LABEL, PODS_ON_A_NODE, ZONES};
+use super::RowContext;
+use super::fake_nodes::{self, LABEL, MAX_PODS_PER_NODE, ZONES};
 use crate::connection::Connection;
 use crate::figures::Figures;
 use crate::pods::List;
@@ -24,23 +24,23 @@ struct Workload {
     name: &'static str,
     pods: usize,
     replicas: usize,
-    /// More of the spec, with `APP` in place of the label's value.
+    /// JSON text of further fields of the spec. `APP` stands for the value of the pod's `app` label.
     rules: String,
     check: fn(&Placement) -> Result<()>,
 }
 
-pub(super) async fn bind(trial: &Trial<'_>, figures: &mut Figures) -> Result<()> {
-    let pods = trial.plan.pods.get();
-    measure(trial, figures, Workload { name: "bind", pods, replicas: REPLICAS, rules: String::new(), check: fits })
+pub(super) async fn bind(context: &RowContext<'_>, figures: &mut Figures) -> Result<()> {
+    let pods = context.flags.pods.get();
+    measure(context, figures, Workload { name: "bind", pods, replicas: REPLICAS, rules: String::new(), check: fits })
         .await
 }
 
-pub(super) async fn spread(trial: &Trial<'_>, figures: &mut Figures) -> Result<()> {
-    ensure!(trial.plan.nodes.get() >= ZONES, "spreading needs at least {ZONES} nodes");
+pub(super) async fn spread(context: &RowContext<'_>, figures: &mut Figures) -> Result<()> {
+    ensure!(context.flags.nodes.get() >= ZONES, "spreading needs at least {ZONES} nodes");
     let peers = json!({"matchLabels": {"app": "APP"}});
-    let apart = json!([{"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"}]);
-    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}});
-    let even = json!([{
+    let anti_affinity = json!([{"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"}]);
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": anti_affinity}});
+    let constraints = json!([{
         "labelSelector": peers,
         "topologyKey": "topology.kubernetes.io/zone",
         "maxSkew": 1,
@@ -48,18 +48,18 @@ pub(super) async fn spread(trial: &Trial<'_>, figures: &mut Figures) -> Result<(
     }]);
     let workload = Workload {
         name: "spread",
-        pods: trial.share_of_pods(2),
-        replicas: REPLICAS.min(trial.plan.nodes.get()),
-        rules: format!(r#""affinity":{affinity},"topologySpreadConstraints":{even},"#),
+        pods: context.pods_divided_by(2),
+        replicas: REPLICAS.min(context.flags.nodes.get()),
+        rules: format!(r#""affinity":{affinity},"topologySpreadConstraints":{constraints},"#),
         check: |placement| fits(placement).and(is_spread(placement)),
     };
-    measure(trial, figures, workload).await
+    measure(context, figures, workload).await
 }
 
 fn fits(placement: &Placement) -> Result<()> {
     let mut nodes = Vec::from_iter(placement.values().flatten());
     nodes.sort_unstable();
-    ensure!(nodes.chunk_by(|a, b| a == b).all(|pods| pods.len() <= PODS_ON_A_NODE), "a node has too many pods");
+    ensure!(nodes.chunk_by(|a, b| a == b).all(|pods| pods.len() <= MAX_PODS_PER_NODE), "a node has too many pods");
     Ok(())
 }
 
@@ -74,37 +74,38 @@ fn is_spread(placement: &Placement) -> Result<()> {
     Ok(())
 }
 
-async fn measure(trial: &Trial<'_>, figures: &mut Figures, workload: Workload) -> Result<()> {
-    let room = trial.plan.nodes.get() * PODS_ON_A_NODE;
+async fn measure(context: &RowContext<'_>, figures: &mut Figures, workload: Workload) -> Result<()> {
+    let room = context.flags.nodes.get() * MAX_PODS_PER_NODE;
     ensure!(workload.pods <= room, "the nodes have room for only {room} pods");
-    fleet::register(trial).await?;
-    let spec = format!(r#""nodeSelector":{{"{LABEL}":"{}"}},{}"#, trial.pods.namespace, workload.rules);
+    fake_nodes::register(context).await?;
+    let spec = format!(r#""nodeSelector":{{"{LABEL}":"{}"}},{}"#, context.pods.namespace, workload.rules);
     let create = async |connection: &mut Connection, number: usize| {
         let app = format!("app-{}", number / workload.replicas);
-        trial.pods.create(connection, number, &app, &spec.replace("APP", &app)).await
+        context.pods.create(connection, number, &app, &spec.replace("APP", &app)).await
     };
-    let mut load = trial.load().await?;
-    for numbers in trial.batches(workload.pods) {
-        trial.pods.remove(&mut load, numbers.start.saturating_sub(workload.pods)..numbers.start).await?;
-        let revision = watch::revision(trial.server, &trial.pods.path).await?;
-        let mut watch = Watch::open(trial.server, &trial.pods.path, "spec.nodeName!%3D", revision).await?;
+    let mut load = context.load().await?;
+    for numbers in context.batches(workload.pods) {
+        context.pods.delete_all(&mut load, numbers.start.saturating_sub(workload.pods)..numbers.start).await?;
+        let revision = watch::revision(context.server, &context.pods.path).await?;
+        let mut watch = Watch::open(context.server, &context.pods.path, "spec.nodeName!%3D", revision).await?;
         let progress = Progress::new("pods bound", numbers.len());
-        let bound = progress.during(watch.arrivals(numbers.clone(), |_| progress.step()));
+        let bound = progress.during(watch.wait_for_added(numbers.clone(), |_| progress.step()));
         let both = async { try_join!(load.run("pods created", numbers.clone(), &create), bound) };
-        let (lap, _) = trial.meter.time(both).await?;
-        (workload.check)(&placement(trial, &workload).await?)?;
-        figures.rate(workload.name, numbers.len(), lap);
+        let (elapsed, _) = context.meter.time(both).await?;
+        (workload.check)(&placement(context, &workload).await?)?;
+        figures.add_rate(workload.name, numbers.len(), elapsed);
     }
     Ok(())
 }
 
-async fn placement(trial: &Trial<'_>, workload: &Workload) -> Result<Placement> {
-    let List { items } = trial.connection().await?.read(&trial.pods.path).await?;
+async fn placement(context: &RowContext<'_>, workload: &Workload) -> Result<Placement> {
+    let List { items } = context.connection().await?.get_json(&context.pods.path).await?;
     ensure!(items.len() == workload.pods, "there are {} pods, not {}", items.len(), workload.pods);
     let mut placement = Placement::new();
     for pod in items {
-        let (name, node) = (pod.metadata.name, pod.spec.node);
-        let node = fleet::number(trial, &node).with_context(|| format!("{name} is on the node {node:?}"))?;
+        let name = pod.metadata.name;
+        let node = pod.spec.node;
+        let node = fake_nodes::number(context, &node).with_context(|| format!("{name} is on the node {node:?}"))?;
         placement.entry(name.trim_start_matches("p-").parse::<usize>()? / workload.replicas).or_default().push(node);
     }
     Ok(placement)
@@ -120,7 +121,7 @@ mod tests {
         assert!(is_spread(&one_app(&[0, 1, 2, 3])).is_ok());
         assert!(is_spread(&one_app(&[0, 1, 2, 0])).is_err());
         assert!(is_spread(&one_app(&[0, 3, 1])).is_err());
-        assert!(fits(&one_app(&[7; PODS_ON_A_NODE])).is_ok());
-        assert!(fits(&one_app(&[7; PODS_ON_A_NODE + 1])).is_err());
+        assert!(fits(&one_app(&[7; MAX_PODS_PER_NODE])).is_ok());
+        assert!(fits(&one_app(&[7; MAX_PODS_PER_NODE + 1])).is_err());
     }
 }
