@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A tour of the Compose cluster, which fails if any step does not hold. It needs Docker, Compose and kubectl.
+# A tour of the Compose cluster, which fails if any step's check fails. It needs Docker, Compose and kubectl.
 #
 #   examples/compose-tour.sh            builds the Dockerfile, and pulls busybox
 #   examples/compose-tour.sh BIN_DIR    makes both images from programs on this machine, and pulls nothing
@@ -25,8 +25,8 @@ fail() { echo "FAILED: $*" >&2; exit 1; }
 # await DESCRIPTION COMMAND...
 await() {
   local deadline=$((SECONDS + 240))
-  until "${@:2}" >"$folder/said" 2>&1; do
-    ((SECONDS < deadline)) || { cat "$folder/said"; fail "never happened: $1"; }
+  until "${@:2}" >"$folder/output" 2>&1; do
+    ((SECONDS < deadline)) || { cat "$folder/output"; fail "timed out waiting until $1"; }
     sleep 2
   done
   echo "ok: $1"
@@ -52,7 +52,7 @@ replicas() {
     {{- if and (eq .type "Ready") (eq .status "True")}}{{$pod.metadata.name}} on {{$pod.spec.nodeName}}{{"\n"}}{{end}}
     {{- end}}{{end}}' | sort
 }
-# Who answers forty requests to the Service's name, made from inside a replica. One failed request fails them all.
+# Prints the replicas that answer forty requests to the Service, sent from inside one replica. Fails if any request fails.
 answers() {
   kubectl exec "$(replicas | head -1 | cut -d' ' -f1)" -- sh -ec 'for _ in $(seq 40); do timeout 9 wget -qO- http://web; done' |
     sort -u

@@ -1,4 +1,4 @@
-"""Puts the `coracle` program in the wheel: the one that CORACLE_BIN names or holds, or else a release build."""
+"""Puts the `coracle` program in the wheel: the one that CORACLE_BIN points to, or else a new release build."""
 
 import json
 import os

@@ -45,8 +45,9 @@ def create(api: Any, body: dict[str, Any]) -> Any:
 
 
 def attached_status(error: Any) -> Any:
-    """The Kubernetes Status of a failed call. An error of the connection has none."""
-    envelope, status = rpc_status.from_call(error), pb.Status()
+    """Returns the Kubernetes Status of a failed call. A connection error has none."""
+    envelope = rpc_status.from_call(error)
+    status = pb.Status()
     return status if envelope and any(detail.Unpack(status) for detail in envelope.details) else None
 
 

@@ -36,16 +36,16 @@ class Cluster(
         options = [f"--nodes={nodes}", *(f"--manifests={os.fspath(path)}" for path in paths)]
         options += ["--api-only"] if api_only else []
         options += [flags] if isinstance(flags, str) else flags
-        # The cluster lasts as long as this command's input: so even a killed test run leaves none behind.
+        # `coracle hold` exits when its standard input closes, so even a killed test run leaves no cluster behind.
         command = [str(program()), "hold", *options]
-        self._asking = threading.Lock()
+        self._stdin_lock = threading.Lock()
         self._log = tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
         self.kubeconfig = self._next_path()
 
     def kubeconfig_as(self, user: str) -> Path:
-        """Writes a kubeconfig for an administrator named `user`, whom faults and the journal can pick out."""
-        with self._asking:
+        """Writes a kubeconfig for an administrator named `user`, so that faults and the journal can select it."""
+        with self._stdin_lock:
             assert self._process.stdin
             if self._process.poll() is not None:
                 raise CoracleError("the cluster has stopped")

@@ -1,4 +1,4 @@
-"""Running the `coracle` program."""
+"""Finds and runs the `coracle` program."""
 
 import json
 import os
@@ -13,7 +13,7 @@ class CoracleError(Exception):
 
 
 def program() -> Path:
-    """The `coracle` program: the one that CORACLE_BIN names or holds, or else the one in this package."""
+    """Returns the `coracle` program. CORACLE_BIN may name it or its folder. The default is the one in this package."""
     path = Path(os.environ.get("CORACLE_BIN") or Path(__file__).parent / "bin")
     path = path / "coracle" if path.is_dir() else path
     if not path.is_file():

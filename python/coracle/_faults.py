@@ -16,7 +16,7 @@ Verb = Literal["get", "list", "watch", "create", "update", "patch", "delete", "d
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class JournalEntry:
-    """One request for a resource. A part that the request did not have is empty."""
+    """One request for a resource. A field that does not apply to the request is empty."""
 
     user: str
     program: str
@@ -31,7 +31,7 @@ class JournalEntry:
 
 
 class Faults(Commands):
-    """What the API server does to its clients, and what it has seen of them."""
+    """The methods that make the API server misbehave, read its journal of requests, and take or restore snapshots."""
 
     def inject(
         self,
@@ -48,7 +48,7 @@ class Faults(Commands):
         always: bool = False,
         allow_unmatched: bool = False,
     ) -> None:
-        """Puts a fault in force. It strikes once, unless it has `times`, a `probability` or `always`.
+        """Injects a fault. It fires once, unless it has `times`, a `probability` or `always`.
 
         `duration` is real time, in seconds if a number, for "throttle", "delay" and "lagging-watch". A fault that
         never matches fails the test, unless it has `allow_unmatched`.
@@ -69,7 +69,7 @@ class Faults(Commands):
         return used
 
     def clear_faults(self) -> None:
-        """Removes every fault, stops chaos, and lets go of delayed requests and lagging events.
+        """Removes every fault, stops chaos, and releases delayed requests and watch events.
 
         It then raises if a fault for some client, verb, kind or name never matched.
         """

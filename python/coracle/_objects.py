@@ -1,4 +1,4 @@
-"""Applying objects, reading them and waiting for them."""
+"""Applies objects, reads them and waits for them."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from coracle._command import Commands, failure, program
 
 
 class _Secret(dict[str, Any]):
-    """A Secret as a condition gets it. pytest prints the arguments of a condition that raises, with `repr`."""
+    """A Secret whose `repr` hides its data. pytest prints the arguments of a condition that raises, using `repr`."""
 
     def __repr__(self) -> str:
         return "<a Secret, whose data is hidden>"
@@ -24,6 +24,8 @@ def _hide_secret(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 class Objects(Commands):
+    """The methods that apply, read, delete and wait for objects."""
+
     def apply(self, manifests: str | os.PathLike[str] | Mapping[str, Any]) -> None:
         """Applies one object, a YAML or JSON file, or each such file directly in a folder."""
         if isinstance(manifests, Mapping):
@@ -54,10 +56,11 @@ class Objects(Commands):
         with Popen(command, env=self._environment(), stdout=PIPE, stderr=STDOUT, encoding="utf-8") as watch:
             assert watch.stdout
             try:
-                complaint, missing = "", None
+                error_output = ""
+                missing = None
                 for line in watch.stdout:
                     if not line.startswith("{"):
-                        complaint += line
+                        error_output += line
                         continue
                     missing = None
                     try:
@@ -65,7 +68,7 @@ class Objects(Commands):
                             return json.loads(line)
                     except LookupError as error:
                         missing = error
-                raise failure(complaint, watch.wait()) from missing
+                raise failure(error_output, watch.wait()) from missing
             finally:
                 watch.kill()
 

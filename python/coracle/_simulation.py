@@ -6,14 +6,14 @@ from typing import Any
 
 from coracle._command import Commands
 
-Length = str | float | timedelta
-"""A length of time: "5m", a number of seconds, or a timedelta."""
+Duration = str | float | timedelta
+"""A duration: "5m", a number of seconds, or a timedelta."""
 
 
-def _length(length: Length) -> str:
-    if isinstance(length, timedelta):
-        length = length.total_seconds()
-    return length if isinstance(length, str) else f"{length:.3f}s"
+def _format_duration(duration: Duration) -> str:
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    return duration if isinstance(duration, str) else f"{duration:.3f}s"
 
 
 def _pairs(flag: str, pairs: Mapping[str, object] | None) -> list[str]:
@@ -21,19 +21,23 @@ def _pairs(flag: str, pairs: Mapping[str, object] | None) -> list[str]:
 
 
 class Simulation(Commands):
-    """A pod is named "NAMESPACE/NAME", or "NAME" in the namespace default. No container means all the main ones."""
+    """The methods that control the clock, the simulated nodes and the simulated containers.
+
+    A pod is named "NAMESPACE/NAME", or "NAME" in the namespace default. Without `container`, a method acts on all of
+    the pod's main containers.
+    """
 
     def now(self) -> datetime:
         """The cluster's time."""
         return datetime.fromisoformat(self._json("clock")["time"].replace("Z", "+00:00"))
 
-    def advance(self, by: Length) -> None:
-        """Lets time pass in the cluster, from one timer to the next. The controller under test keeps its own clock."""
-        self._run("clock", "advance", "--", _length(by))
+    def advance(self, by: Duration) -> None:
+        """Advances the cluster's clock, firing each timer in turn. The controller under test keeps its own clock."""
+        self._run("clock", "advance", "--", _format_duration(by))
 
-    def settle(self, *, quiet: Length = "250ms", timeout: Length = "10s") -> None:
-        """Waits until the cluster has nothing to do and nobody has written for `quiet`, or raises to say who has."""
-        self._run("settle", f"--quiet={_length(quiet)}", f"--timeout={_length(timeout)}")
+    def settle(self, *, quiet: Duration = "250ms", timeout: Duration = "10s") -> None:
+        """Waits until the cluster is idle and nobody has written for `quiet`. A timeout's error names the writers."""
+        self._run("settle", f"--quiet={_format_duration(quiet)}", f"--timeout={_format_duration(timeout)}")
 
     def add_node(
         self,
@@ -49,11 +53,11 @@ class Simulation(Commands):
         self._run("node", "add", f"--zone={zone}", *flags, "--", name)
 
     def stop_node(self, name: str) -> None:
-        """Cuts a node's power. Nothing shows until the grace period has passed."""
+        """Stops a node as a power cut would. Its Node changes only after the node monitor's grace period."""
         self._run("node", "stop", "--", name)
 
     def partition_node(self, name: str) -> None:
-        """Cuts a node off. Its containers run on, but its calls fail and its watches stall."""
+        """Disconnects a node. Its containers keep running, but its calls fail and its watches stall."""
         self._run("node", "partition", "--", name)
 
     def restore_node(self, name: str) -> None:
@@ -93,7 +97,7 @@ class Simulation(Commands):
         self._run("pod", "oom", f"--container={container}", "--", pod)
 
     def set_ready(self, pod: str, ready: bool, *, container: str = "") -> None:
-        """Decides the containers' readiness for this run and later ones."""
+        """Sets the containers' readiness for this run and later ones."""
         self._run("pod", "ready" if ready else "unready", f"--container={container}", "--", pod)
 
     def add_pod_rule(

@@ -29,7 +29,7 @@ def test_a_lost_zones_pod_is_evicted_after_five_minutes(cluster: Cluster, failur
     assert cluster.get("pods")["items"] == []
 
 
-def test_containers_follow_rules_and_orders(cluster: Cluster) -> None:
+def test_containers_follow_rules_and_commands(cluster: Cluster) -> None:
     cluster.add_pod_rule({"ready": False}, image="nginx")
     run(cluster, "web")
     cluster.crash("default/web", exit_code=7)

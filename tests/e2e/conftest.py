@@ -1,3 +1,5 @@
+"""Fixtures that start clusters, and kill every program at the end of the test."""
+
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,14 +20,14 @@ def processes(tmp_path: Path) -> Iterator[Processes]:
 
 
 @pytest.fixture
-def unstarted(processes: Processes, tmp_path: Path) -> Cluster:
+def new_cluster(processes: Processes, tmp_path: Path) -> Cluster:
     return Cluster(processes, tmp_path)
 
 
-@pytest.fixture(params=["up", "apart"])
-def cluster(request: pytest.FixtureRequest, unstarted: Cluster) -> Cluster:
-    """A test that takes this runs against both forms."""
-    return unstarted.up() if request.param == "up" else unstarted.apart()
+@pytest.fixture(params=["up", "separate"])
+def cluster(request: pytest.FixtureRequest, new_cluster: Cluster) -> Cluster:
+    """A test that uses this runs twice: against `coracle up`, and against the separate programs."""
+    return new_cluster.up() if request.param == "up" else new_cluster.start_separately()
 
 
 @pytest.fixture

@@ -6,7 +6,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from harness.cluster import Cluster
-from harness.programs import BIN, ROOT, built, refused, run
+from harness.programs import run, run_failing
+
+from tools.launcher import BIN, ROOT, built
 
 TINY = ("--pods=30", "--nodes=6", "--watchers=4", "--connections=3", "--runs=2")
 
@@ -37,13 +39,13 @@ def test_a_scale_run_is_reported_and_drawn(tmp_path: Path) -> None:
     assert len(ElementTree.fromstring(bench("plot", saved)).findall(".//{*}polyline")) == 7
 
 
-def test_the_program_clears_up_after_itself(unstarted: Cluster) -> None:
-    cluster = unstarted.up("--nodes=0")
+def test_the_program_clears_up_after_itself(new_cluster: Cluster) -> None:
+    cluster = new_cluster.up("--nodes=0")
     run(built("coracle-bench"), f"--kubeconfig={cluster.kubeconfig}", "rows", "create", "spread", *TINY)
     assert run("kubectl", "get", "pods,nodes", "--all-namespaces", "--output=name", env=cluster.kubectl.env) == ""
 
 
-def test_a_refusal_does_not_count_as_speed(unstarted: Cluster) -> None:
-    cluster = unstarted.up("--api-only")
+def test_a_refusal_does_not_count_as_speed(new_cluster: Cluster) -> None:
+    cluster = new_cluster.up("--api-only")
     run(built("coracle"), "fault", "server-error", "--verb=get", "--kind=Pod", env=cluster.kubectl.env)
-    assert "answered 500" in refused(built("coracle-bench"), "rows", "get", *TINY, env=cluster.kubectl.env)
+    assert "answered 500" in run_failing(built("coracle-bench"), "rows", "get", *TINY, env=cluster.kubectl.env)

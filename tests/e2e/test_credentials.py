@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness.bare import Bare
+from harness.api_server import ApiServer
 from harness.programs import Processes, run
 
 from tools.robustness.connection import Credentials
-from tools.robustness.rest import Rest
+from tools.robustness.rest import RestClient
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
@@ -24,14 +24,15 @@ def openssl(command: str) -> None:
 
 @pytest.mark.parametrize("make", ["genrsa -traditional", "genrsa", "ecparam -name prime256v1 -genkey"])
 def test_a_key_signs_tokens_in_each_form(processes: Processes, tmp_path: Path, make: str) -> None:
-    key, public = tmp_path / "sa.key", tmp_path / "sa.pub"
+    key = tmp_path / "sa.key"
+    public = tmp_path / "sa.pub"
     openssl(f"{make} -out {key}")
     openssl(f"pkey -in {key} -pubout -out {public}")
     flags = f"--service-account-signing-key-file={key}", f"--service-account-key-file={public}"
-    server = Bare(processes, tmp_path / "cluster", *flags)
+    server = ApiServer(processes, tmp_path / "cluster", *flags)
     server.rest.call("POST", ACCOUNTS, {"metadata": {"name": "robot"}})
     token = server.rest.call("POST", f"{ACCOUNTS}/robot/token", {})["status"]["token"]
-    robot = Rest(server.credentials.address, replace(server.credentials, token=token))
+    robot = RestClient(server.credentials.address, replace(server.credentials, token=token))
     assert len(robot.call("GET", "/openid/v1/jwks")["keys"]) == 1
 
 
@@ -51,7 +52,7 @@ def test_client_certificates_are_judged_as_kubernetes_judges_them(processes: Pro
         openssl(f"req -x509 {NEW_KEY} -subj /CN=ca -keyout {authority}.key -out {authority}")
     openssl(f"req -new {NEW_KEY} -subj /CN=ada/O=dev -keyout {key} -out {request}")
     extensions.write_text("extendedKeyUsage=serverAuth")
-    server = Bare(processes, tmp_path / "cluster", f"--client-ca-file={ca}")
+    server = ApiServer(processes, tmp_path / "cluster", f"--client-ca-file={ca}")
     certificate = tmp_path / "certificate"
     # Without extensions, this makes a certificate of version 1.
     for authority, flags, alone, with_a_token in [

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 from harness.cluster import NODES, Cluster
-from harness.programs import attempt, run
+from harness.programs import run, try_run
 from harness.waiting import throughout
 
-BRISK = ["--node-monitor-grace-period=2s"]
+SHORT_GRACE_PERIOD = ["--node-monitor-grace-period=2s"]
 AGENT = ["--node-status-update-frequency=300ms"]
 MARK = r"jsonpath={.metadata.annotations.coracle\.dev/machine-inventory}=docker"
 
@@ -31,7 +31,7 @@ class Machines:
 
 @pytest.fixture
 def machines(tmp_path: Path) -> Iterator[Machines]:
-    if not shutil.which("docker") or attempt("docker", "info").returncode != 0:
+    if not shutil.which("docker") or try_run("docker", "info").returncode != 0:
         pytest.skip("there is no Docker daemon to run containers in")
     busybox = shutil.which("busybox") or pytest.skip("busybox-static is not installed")
     machines = Machines()
@@ -39,17 +39,17 @@ def machines(tmp_path: Path) -> Iterator[Machines]:
         image.add(busybox, "busybox")
     run("docker", "import", tmp_path / "image.tar", machines.cluster)
     yield machines
-    attempt("docker", "rm", "--force", *machines.containers)
+    try_run("docker", "rm", "--force", *machines.containers)
     run("docker", "image", "rm", machines.cluster)
 
 
 def test_a_stopped_containers_node_stays_and_a_removed_ones_goes(
-    machines: Machines, unstarted: Cluster, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    machines: Machines, new_cluster: Cluster, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     container = machines.start(f"{machines.cluster}/node01")
     machines.start(f"{machines.cluster}-other/node01")
-    flags = [*BRISK, f"--machine-inventory-docker={machines.cluster}"]
-    cluster = unstarted.apart({"node-controller": flags, "agent": AGENT})
+    flags = [*SHORT_GRACE_PERIOD, f"--machine-inventory-docker={machines.cluster}"]
+    cluster = new_cluster.start_separately({"node-controller": flags, "agent": AGENT})
     kubectl = cluster.kubectl
     kubectl.wait(MARK, "node/node01")
 
@@ -64,7 +64,7 @@ def test_a_stopped_containers_node_stays_and_a_removed_ones_goes(
     with monkeypatch.context() as environment:
         environment.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
         cluster.start("node-controller", *flags)
-    cluster.running["node-controller"].prints("cannot list Docker's containers")
+    cluster.running["node-controller"].wait_for_output("cannot list Docker's containers")
     throughout(2, "no node is deleted", lambda: kubectl.names("nodes") == set(NODES))
 
     assert cluster.running["node-controller"].stop() == 0

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import pytest
 from harness.docker import IDLE, Pods, inspect, one_node
-from harness.programs import attempt, run
+from harness.programs import run, try_run
 from harness.waiting import eventually
 
 
@@ -47,7 +47,7 @@ def test_isolation_that_docker_has_is_applied(pods: Pods) -> None:
     }
     usual = pods.container(name="usual", securityContext={"seccompProfile": {"type": "RuntimeDefault"}})
     pods.create("confined", pods.container(), usual, securityContext=security, runtimeClassName="runc")
-    pods.kubectl.running("confined")
+    pods.kubectl.wait_for_ready_pod("confined")
     shown = pods.sh("confined", "cat /proc/sys/net/ipv4/ip_local_port_range /proc/sys/net/core/somaxconn; id -G")
     assert shown.split() == ["40000", "41000", "77", "5", "7"]
     assert "not permitted" in pods.sh("confined", "mkdir /tmp/d 2>&1 || true")
@@ -80,7 +80,7 @@ def test_a_pod_does_not_start_without_its_isolation_and_an_event_names_the_field
 
 def test_a_network_policy_gets_a_warning(pods: Pods) -> None:
     policy = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}}}"
-    done = attempt(pods.kubectl.program, "create", "-f-", stdin=policy, env=pods.kubectl.env)
+    done = try_run(pods.kubectl.program, "create", "-f-", stdin=policy, env=pods.kubectl.env)
     assert done.returncode == 0 and "does not enforce NetworkPolicies" in done.stderr
 
 
@@ -88,9 +88,9 @@ def test_a_host_port_listens_only_at_its_host_ip(pods: Pods) -> None:
     ports = [{"containerPort": 80, "hostPort": 8081, "hostIP": "127.0.0.1"}, {"containerPort": 81, "hostPort": 8082}]
     serve = f"echo hi >/tmp/index.html; httpd -p 80 -h /tmp; httpd -p 81 -h /tmp; {IDLE}"
     pods.create("ports", pods.container(serve, ports=ports))
-    pods.kubectl.running("ports")
+    pods.kubectl.wait_for_ready_pod("ports")
     node = pods.kubectl.get("pod", "ports")["status"]["hostIP"]
-    pods.says("ports", f"wget -qO- {node}:8082", "hi")
+    pods.wait_for_lines("ports", f"wget -qO- {node}:8082", "hi")
     assert "refused" in pods.sh("ports", f"wget -qO- {node}:8081 2>&1 || true")
     network = f"container:coracle-{inspect(pods.id('ports'))['Config']['Labels']['coracle.dev/cluster']}_node01"
     assert run("docker", "run", "--rm", f"--network={network}", pods.image, "wget", "-qO-", "127.0.0.1:8081") == "hi\n"
@@ -102,9 +102,9 @@ def test_a_pod_with_the_longest_name_has_mounts_within_a_secret_that_outlast_its
     volumes = [{"name": "outer", "secret": {"secretName": "outer"}}, {"name": "inner", "emptyDir": {}}]
     mounts = [{"name": "outer", "mountPath": "/etc/a/"}, {"name": "inner", "mountPath": "/etc/a/b/c"}]
     pods.create(name, pods.container(f"echo inner >/etc/a/b/c/f; {IDLE}", volumeMounts=mounts), volumes=volumes)
-    pods.says(name, "cat /etc/a/b/c/f /etc/a/key", "inner", "old")
+    pods.wait_for_lines(name, "cat /etc/a/b/c/f /etc/a/key", "inner", "old")
     pods.apply("Secret", "outer", stringData={"key": "new"})
-    pods.says(name, "cat /etc/a/b/c/f /etc/a/key", "inner", "new")
+    pods.wait_for_lines(name, "cat /etc/a/b/c/f /etc/a/key", "inner", "new")
 
 
 def test_a_termination_message_comes_from_its_file_or_from_the_log(pods: Pods) -> None:
@@ -124,14 +124,14 @@ def test_a_termination_message_comes_from_its_file_or_from_the_log(pods: Pods) -
     messages = [pods.status("messages", number)["state"]["terminated"].get("message") for number in range(len(cases))]
     assert messages == [message for _, _, message in cases]
     eventually("it has run twice", lambda: "BackOff" in pods.kubectl.event_reasons("again"))
-    assert pods.reaches("again", "terminated", field="lastState")["message"] == "once\n"
+    assert pods.wait_for_state("again", "terminated", field="lastState")["message"] == "once\n"
     pods.kubectl("delete", "pod", "again", "--wait=false")
 
 
 def test_a_probe_that_times_out_is_killed_with_its_children(pods: Pods) -> None:
     command = ["sh", "-c", "pidof tail | wc -w >>/tmp/left; tail -f /dev/null; true"]
     pods.create("slow", pods.container(readinessProbe={"exec": {"command": command}, "periodSeconds": 1}))
-    pods.says("slow", "sed -n 3p /tmp/left | wc -l", "1")
+    pods.wait_for_lines("slow", "sed -n 3p /tmp/left | wc -l", "1")
     assert set(pods.sh("slow", "cat /tmp/left").split()) == {"0"}
     assert "timed out" in warnings(pods, "slow")
     pods.kubectl("delete", "pod", "slow", "--wait=false")

@@ -13,8 +13,10 @@ import pytest
 from harness.cluster import Cluster
 from harness.docker import IDLE, Pods, free_pod_range, inspect, labelled, require_docker
 from harness.kubectl import Object
-from harness.programs import ROOT, Processes, attempt, built, installed, refused, run
+from harness.programs import Processes, installed, run, run_failing, try_run
 from harness.waiting import eventually
+
+from tools.launcher import ROOT, built
 
 SERVE = "hostname >/tmp/index.html; touch /tmp/ready; httpd -p 8080 -h /tmp; " + IDLE
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -48,7 +50,7 @@ def shared(image: str, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Pod
         label = cluster_label(pods.id("client"))
         yield pods
     finally:
-        print(attempt(cluster.kubectl.program, "get", "events", env=cluster.kubectl.env).stdout)
+        print(try_run(cluster.kubectl.program, "get", "events", env=cluster.kubectl.env).stdout)
         status = cluster.server.stop()
         cluster.processes.end()
     assert (status, labelled(label)) == (0, [])
@@ -66,8 +68,8 @@ def pods(shared: Pods) -> Iterator[Pods]:
 
 def test_without_docker_the_error_points_to_the_simulated_runtime(tmp_path: Path) -> None:
     flags = ("--runtime=docker", "--memory", "--port=0", f"--dir={tmp_path}")
-    complaint = refused(built("coracle"), "up", *flags, env={"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"})
-    assert "cannot reach Docker" in complaint and "--runtime simulated" in complaint
+    message = run_failing(built("coracle"), "up", *flags, env={"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"})
+    assert "cannot reach Docker" in message and "--runtime simulated" in message
 
 
 def test_a_pod_gets_its_environment_and_volumes_and_their_updates(pods: Pods) -> None:
@@ -99,8 +101,8 @@ def test_a_pod_gets_its_environment_and_volumes_and_their_updates(pods: Pods) ->
         volumes=[{"name": name, **source} for name, source in volumes.items()],
         securityContext={"runAsUser": 1000, "runAsGroup": 2000, "fsGroup": 3000},
     )
-    node = pods.kubectl.running("files")
-    pods.says("files", "cat /work/argument /work/init", f"red {node} $(NODE)", "first")
+    node = pods.kubectl.wait_for_ready_pod("files")
+    pods.wait_for_lines("files", "cat /work/argument /work/init", f"red {node} $(NODE)", "first")
     assert pods.sh("files", 'echo "$KEY"; cat /keys/key').splitlines() == ["a 'b' $(c)"] * 2
     assert pods.sh("files", "cat /etc/colour /settings/colour; stat -Lc ' %a %g' /keys/key") == "redred 440 3000"
     assert pods.sh("files", "id -u; id -G; grep NoNewPrivs /proc/self/status").split()[::2] == ["1000", "3000", "1"]
@@ -109,7 +111,7 @@ def test_a_pod_gets_its_environment_and_volumes_and_their_updates(pods: Pods) ->
     pods.apply("ConfigMap", "settings", data={"colour": "blue"})
     pods.kubectl("label", "pod", "files", "tier=new")
     shown = "ls /settings; cat /settings/colour; echo; cat /about/labels"
-    pods.says("files", shown, "colour", "blue", 'app="files"', 'tier="new"')
+    pods.wait_for_lines("files", shown, "colour", "blue", 'app="files"', 'tier="new"')
 
 
 def test_a_pod_reaches_the_api_server_as_its_service_account(pods: Pods) -> None:
@@ -124,7 +126,8 @@ def test_a_pod_reaches_the_api_server_as_its_service_account(pods: Pods) -> None
 
 
 def test_a_service_leads_to_ready_pods_on_any_node(pods: Pods) -> None:
-    kubectl, ready = pods.kubectl, probe(httpGet={"path": "/ready", "port": "http"})
+    kubectl = pods.kubectl
+    ready = probe(httpGet={"path": "/ready", "port": "http"})
     server = pods.container(SERVE, ports=[{"name": "http", "containerPort": 8080}], readinessProbe=ready)
     pods.create("web-1", server, pods.container(name="beside"), nodeName="node01")
     pods.create("web-2", server, nodeName="node02", hostname="web-2", subdomain="all")
@@ -133,17 +136,18 @@ def test_a_service_leads_to_ready_pods_on_any_node(pods: Pods) -> None:
     pods.apply("Service", "all", spec={"selector": {"app": "web"}, "clusterIP": "None"})
     kubectl.wait("condition=Ready", "pod/web-1", "pod/web-2")
 
-    ip, node = kubectl.get("pod", "web-2")["status"]["podIP"], kubectl.get("node", "node02")
+    ip = kubectl.get("pod", "web-2")["status"]["podIP"]
+    node = kubectl.get("node", "node02")
     assert ip_address(ip) in ip_network(node["spec"]["podCIDR"])
     assert pods.sh("web-1", "wget -qO- 127.0.0.1:8080", index=1) == "web-1"
     assert pods.sh("client", f"wget -qO- {ip}:8080") == "web-2"
-    # The name that is made last is asked for in full, so that no question leaves the cluster.
-    pods.says("client", "wget -qO- web-2.all.default.svc.cluster.local.:8080", "web-2")
+    # This name is the last to exist. It is fully qualified, so that a query that comes too early stays in the cluster.
+    pods.wait_for_lines("client", "wget -qO- web-2.all.default.svc.cluster.local.:8080", "web-2")
     many = "for _ in $(seq 30); do wget -qO- web || echo failed; done"
-    pods.says("client", many, "web-1", "web-2")
+    pods.wait_for_lines("client", many, "web-1", "web-2")
 
     pods.sh("web-2", "rm /tmp/ready")
-    pods.says("client", many, "web-1")
+    pods.wait_for_lines("client", many, "web-1")
     address = next(each["address"] for each in node["status"]["addresses"] if each["type"] == "InternalIP")
     assert ip_address(address) in ip_network(node["spec"]["podCIDR"])
     fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
@@ -151,7 +155,7 @@ def test_a_service_leads_to_ready_pods_on_any_node(pods: Pods) -> None:
     assert "Unhealthy" in kubectl.event_reasons("web-2")
 
     pods.sh("web-1", "rm /tmp/ready")
-    pods.says("client", "wget -qO- web 2>&1 | grep -o 'Connection refused'", "Connection refused")
+    pods.wait_for_lines("client", "wget -qO- web 2>&1 | grep -o 'Connection refused'", "Connection refused")
 
 
 def test_a_service_carries_datagrams(pods: Pods) -> None:
@@ -161,7 +165,7 @@ def test_a_service_carries_datagrams(pods: Pods) -> None:
     pods.apply("Service", "names", spec={"ports": ports})
     pods.apply("Endpoints", "names", subsets=[{"addresses": [{"ip": address}], "ports": ports}])
     ip = pods.kubectl.get("service", "names")["spec"]["clusterIP"]
-    pods.says(
+    pods.wait_for_lines(
         "client", f"nslookup -type=a kubernetes.default.svc.cluster.local. {ip} | grep -o 10.96.0.1$", "10.96.0.1"
     )
 
@@ -184,16 +188,16 @@ def test_a_tls_server_is_probed_and_reached_at_its_host_port(pods: Pods) -> None
         shareProcessNamespace=True,
         hostAliases=[{"ip": "127.0.0.9", "hostnames": ["nearby"]}],
     )
-    pods.kubectl.running("secure")
+    pods.kubectl.wait_for_ready_pod("secure")
     assert "127.0.0.9" in pods.sh("secure", "pidof openssl; grep nearby /etc/hosts", index=1)
     address = pods.kubectl.get("pod", "secure")["status"]["hostIP"]
-    pods.says("client", f"curl -sk -o /dev/null -w '%{{http_code}}' https://{address}", "200")
+    pods.wait_for_lines("client", f"curl -sk -o /dev/null -w '%{{http_code}}' https://{address}", "200")
 
 
 def test_limits_are_enforced(pods: Pods) -> None:
     resources = {"limits": {"memory": "24Mi", "cpu": "500m"}}
     pods.create("greedy", pods.container("sleep 1; exec tail /dev/zero", resources=resources), restartPolicy="Never")
-    assert pods.reaches("greedy", "terminated").items() >= {"reason": "OOMKilled", "exitCode": 137}.items()
+    assert pods.wait_for_state("greedy", "terminated").items() >= {"reason": "OOMKilled", "exitCode": 137}.items()
     limits = inspect(pods.id("greedy"))["HostConfig"]
     assert (limits["CpuQuota"], limits["CpuPeriod"]) == (50_000, 100_000)
 
@@ -211,7 +215,7 @@ def test_probes_and_hooks_gate_a_container_and_restart_it(pods: Pods) -> None:
     first = pods.id("probed")
     assert (pods.status("probed")["started"], pods.status("probed")["ready"]) == (False, False)
     pods.sh("probed", "touch /tmp/go")
-    pods.kubectl.running("probed")
+    pods.kubectl.wait_for_ready_pod("probed")
     pods.sh("probed", "rm /tmp/alive")
     eventually("it restarts", lambda: pods.status("probed")["restartCount"] == 1)
     assert pods.status("probed")["lastState"]["terminated"]["containerID"] == f"docker://{first}"
@@ -223,26 +227,26 @@ def test_a_deleted_pod_has_its_hook_then_its_signal_and_then_is_killed(pods: Pod
     polite = "trap 'test -f /tmp/hooked && exit 7' TERM; touch /tmp/ready; sleep 3600 & wait"
     pods.create("polite", pods.container(polite, lifecycle=hook), terminationGracePeriodSeconds=600)
     pods.create("deaf", pods.container("exec sleep 3600"), terminationGracePeriodSeconds=1)
-    pods.says("polite", "ls /tmp", "ready")
+    pods.wait_for_lines("polite", "ls /tmp", "ready")
     for name, code in (("polite", 7), ("deaf", 137)):
-        pods.kubectl.running(name)
+        pods.kubectl.wait_for_ready_pod(name)
         pods.kubectl("patch", "pod", name, "-p", '{"metadata": {"finalizers": ["example.com/kept"]}}')
         pods.kubectl("delete", "pod", name, "--wait=false")
-        assert pods.reaches(name, "terminated")["exitCode"] == code
+        assert pods.wait_for_state(name, "terminated")["exitCode"] == code
         uid = pods.kubectl.get("pod", name)["metadata"]["uid"]
-        eventually("nothing is left", lambda uid=uid: not pods.remains(uid))
+        eventually("nothing is left", lambda uid=uid: not pods.leftovers(uid))
 
 
 def test_a_finished_pod_keeps_its_output_until_it_is_deleted(pods: Pods) -> None:
     pods.create("once", pods.container("echo done"), restartPolicy="OnFailure")
     pods.create("typo", {**pods.container(), "command": ["no-such-program"]}, restartPolicy="Never")
-    assert "no-such-program" in pods.reaches("typo", "terminated", "StartError")["message"]
+    assert "no-such-program" in pods.wait_for_state("typo", "terminated", "StartError")["message"]
     pods.kubectl.wait("jsonpath={.status.phase}=Succeeded", "pod/once")
     uid = pods.kubectl.get("pod", "once")["metadata"]["uid"]
     eventually("the sandbox stops", lambda: not run("docker", "ps", "-q", f"--filter=label=coracle.dev/uid={uid}"))
     assert run("docker", "logs", pods.id("once")) == "done\n"
     pods.kubectl("delete", "pod", "once")
-    eventually("nothing is left", lambda: not pods.remains(uid))
+    eventually("nothing is left", lambda: not pods.leftovers(uid))
 
 
 def test_a_pod_that_reaches_for_the_host_or_for_root_is_refused(pods: Pods, tmp_path: Path) -> None:
@@ -251,16 +255,17 @@ def test_a_pod_that_reaches_for_the_host_or_for_root_is_refused(pods: Pods, tmp_
     pods.create("network", hostNetwork=True)
     pods.create("root", securityContext={"runAsNonRoot": True})
     for name in ("privileged", "path", "network"):
-        assert "--allow-privileged" in pods.reaches(name, "waiting", "CreateContainerConfigError")["message"]
-        assert not pods.remains(pods.kubectl.get("pod", name)["metadata"]["uid"])
-    assert "runAsNonRoot" in pods.reaches("root", "waiting", "CreateContainerConfigError")["message"]
+        assert "--allow-privileged" in pods.wait_for_state(name, "waiting", "CreateContainerConfigError")["message"]
+        assert not pods.leftovers(pods.kubectl.get("pod", name)["metadata"]["uid"])
+    assert "runAsNonRoot" in pods.wait_for_state("root", "waiting", "CreateContainerConfigError")["message"]
 
 
 def test_images_are_pulled_by_policy_with_the_pods_credentials(
     pods: Pods, processes: Processes, tmp_path: Path
 ) -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        host, password = f"127.0.0.1:{listener.getsockname()[1]}", secrets.token_hex(8)
+        host = f"127.0.0.1:{listener.getsockname()[1]}"
+        password = secrets.token_hex(8)
     hashed = run("perl", "-e", "print crypt($ARGV[0], '$2y$04$' . '.' x 22)", password)
     (tmp_path / "users").write_text(f"user:{hashed}\n")
     settings = {
@@ -270,7 +275,7 @@ def test_images_are_pulled_by_policy_with_the_pods_credentials(
         "auth": {"htpasswd": {"realm": "test", "path": str(tmp_path / "users")}},
     }
     (tmp_path / "registry.yaml").write_text(json.dumps(settings))
-    processes.start("registry", installed("docker-registry"), "serve", tmp_path / "registry.yaml").prints(
+    processes.start("registry", installed("docker-registry"), "serve", tmp_path / "registry.yaml").wait_for_output(
         "listening on"
     )
     login = json.dumps({"auths": {host: {"auth": base64.b64encode(f"user:{password}".encode()).decode()}}})
@@ -283,25 +288,26 @@ def test_images_are_pulled_by_policy_with_the_pods_credentials(
         run("docker", "image", "rm", name)
         pods.create("never", pods.container(image=name, imagePullPolicy="Never"))
         pods.create("pulled", pods.container(image=name), imagePullSecrets=[{"name": "login"}])
-        pods.reaches("never", "waiting", "ErrImageNeverPull")
-        assert "credentials" in pods.reaches("pulled", "waiting", "ImagePullBackOff")["message"]
+        pods.wait_for_state("never", "waiting", "ErrImageNeverPull")
+        assert "credentials" in pods.wait_for_state("pulled", "waiting", "ImagePullBackOff")["message"]
         pods.apply("Secret", "login", type="kubernetes.io/dockerconfigjson", stringData={".dockerconfigjson": login})
-        pods.kubectl.running("pulled")
+        pods.kubectl.wait_for_ready_pod("pulled")
         assert pods.status("pulled")["imageID"].startswith(f"{host}/web@sha256:")
 
         pods.create("always", pods.container(image=name, imagePullPolicy="Always"))
-        assert "credentials" in pods.reaches("always", "waiting", "ErrImagePull", "ImagePullBackOff")["message"]
+        assert "credentials" in pods.wait_for_state("always", "waiting", "ErrImagePull", "ImagePullBackOff")["message"]
     finally:
-        attempt("docker", "image", "rm", name)
+        try_run("docker", "image", "rm", name)
 
 
 def test_a_new_agent_adopts_its_containers_and_removes_only_its_orphans(
-    pods: Pods, unstarted: Cluster, tmp_path: Path
+    pods: Pods, new_cluster: Cluster, tmp_path: Path
 ) -> None:
     subnets = f"--cluster-cidr={free_pod_range()}"
     flags = ["--runtime=docker", "--allow-privileged", subnets]
-    cluster = unstarted.apart({"node-controller": [subnets]})
-    own, neighbour = Pods(cluster.kubectl, pods.image), pods.id("client")
+    cluster = new_cluster.start_separately({"node-controller": [subnets]})
+    own = Pods(cluster.kubectl, pods.image)
+    neighbour = pods.id("client")
     try:
         cluster.running["node01"].kill()
         cluster.start_agent("node01", *flags)
@@ -314,7 +320,8 @@ def test_a_new_agent_adopts_its_containers_and_removes_only_its_orphans(
         own.create("orphan", nodeName="node01", hostNetwork=True)
         own.create("lost", nodeName="node01")
         cluster.kubectl.wait("condition=Ready", "pods", "--all")
-        before, orphan = own.status("kept"), cluster.kubectl.get("pod", "orphan")["metadata"]["uid"]
+        before = own.status("kept")
+        orphan = cluster.kubectl.get("pod", "orphan")["metadata"]["uid"]
         label = cluster_label(own.id("kept"))
 
         cluster.running["node01"].kill()
@@ -322,8 +329,8 @@ def test_a_new_agent_adopts_its_containers_and_removes_only_its_orphans(
         lost = cluster.kubectl.get("pod", "lost")["metadata"]["uid"]
         run("docker", "rm", "-f", *run("docker", "ps", "-q", f"--filter=label=coracle.dev/uid={lost}").split())
         cluster.start_agent("node01", *flags)
-        eventually("the orphan is removed", lambda: not own.remains(orphan))
-        assert own.reaches("lost", "terminated", field="lastState")["reason"] == "ContainerStatusUnknown"
+        eventually("the orphan is removed", lambda: not own.leftovers(orphan))
+        assert own.wait_for_state("lost", "terminated", field="lastState")["reason"] == "ContainerStatusUnknown"
         eventually("the lost pod runs again", lambda: own.status("lost")["restartCount"] == 1)
         assert own.status("kept") == before
         assert own.sh("kept", "cat /v/file") == "from the host"

@@ -20,13 +20,13 @@ from pathlib import Path
 import aiohttp
 import pytest
 from harness.docker import IDLE, Pods, one_node
-from harness.programs import Processes, attempt
-from harness.waiting import PATIENCE_SECONDS, eventually
+from harness.programs import Processes, try_run
+from harness.waiting import TIMEOUT_SECONDS, eventually
 
 ECHO = f"echo one; echo two; nc -ll -p 7000 -e cat & httpd -p 127.0.0.1:8080 -h /tmp; {IDLE}"
 PODS = "api/v1/namespaces/default/pods"
 V4, V4_BASE64 = "v4.channel.k8s.io", "v4.base64.channel.k8s.io"
-# Several times what a session may have under way.
+# This is several times a session's flow-control window.
 PAYLOAD = random.Random(1).randbytes(1 << 20)
 
 transports = pytest.mark.parametrize("websockets", ["true", "false"], ids=["websocket", "spdy"])
@@ -36,7 +36,7 @@ transports = pytest.mark.parametrize("websockets", ["true", "false"], ids=["webs
 def pods(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Pods]:
     with one_node(tmp_path_factory.mktemp("streams")) as pods:
         pods.create("main", pods.container(ECHO))
-        pods.kubectl.running("main")
+        pods.kubectl.wait_for_ready_pod("main")
         yield pods
 
 
@@ -53,9 +53,9 @@ def test_logs_are_cut_followed_and_kept_for_the_run_before(pods: Pods, processes
     assert kubectl("logs", "main", "--since-time=2037-01-01T00:00:00Z") == ""
 
     pods.create("crash", pods.container("echo waiting; until [ -e /tmp/go ]; do sleep 0.1; done; echo bye >&2; exit 1"))
-    kubectl.running("crash")
+    kubectl.wait_for_ready_pod("crash")
     following = processes.start("logs", kubectl.program, "logs", "--follow", "crash", env=kubectl.env)
-    following.prints("waiting")
+    following.wait_for_output("waiting")
     kubectl.succeeds("exec", "crash", "--", "touch", "/tmp/go")
     assert (following.wait(), following.output()) == (0, "waiting\nbye\n")
     eventually("it runs again", lambda: pods.status("crash")["restartCount"] == 1)
@@ -70,11 +70,11 @@ def test_a_log_has_whole_lines_of_the_bytes_that_were_written(pods: Pods, tty: b
     first, count, unit = (r"\001prompt", 40000, "x") if tty else (r"caf\351", 13000, "€")
     script = rf"printf '{first}\n'; yes {unit} | head -n {count} | tr -d '\n'; echo; {IDLE}"
     pods.create(name, pods.container(script, tty=tty))
-    pods.kubectl.running(name)
+    pods.kubectl.wait_for_ready_pod(name)
 
     def log(*flags: str) -> bytes:
         command = (pods.kubectl.program, "logs", name, *flags)
-        return subprocess.check_output(command, env=os.environ | pods.kubectl.env, timeout=PATIENCE_SECONDS)
+        return subprocess.check_output(command, env=os.environ | pods.kubectl.env, timeout=TIMEOUT_SECONDS)
 
     eventually("both lines are logged", lambda: log() == end.join([*lines, b""]))
     assert log("--tail=1") == lines[1] + end
@@ -85,9 +85,9 @@ def test_a_log_has_whole_lines_of_the_bytes_that_were_written(pods: Pods, tty: b
 @transports
 def test_a_command_that_cannot_run_is_an_error_and_not_output(pods: Pods, websockets: str) -> None:
     pods.create("stuck", pods.container(image="absent", imagePullPolicy="Never"))
-    pods.reaches("stuck", "waiting", "ErrImageNeverPull")
+    pods.wait_for_state("stuck", "waiting", "ErrImageNeverPull")
     for pod, why in (("main", "executable file not found"), ("stuck", "unable to upgrade connection: container not")):
-        done = attempt(pods.kubectl.program, "exec", pod, "--", "absent", env=using(pods, websockets))
+        done = try_run(pods.kubectl.program, "exec", pod, "--", "absent", env=using(pods, websockets))
         assert (done.returncode, done.stdout) == (1, "") and why in done.stderr
 
 
@@ -95,7 +95,7 @@ def test_a_command_that_cannot_run_is_an_error_and_not_output(pods: Pods, websoc
 def test_exec_carries_input_both_outputs_and_the_exit_code(pods: Pods, websockets: str) -> None:
     command = (pods.kubectl.program, "exec", "--stdin", "main", "--", "sh", "-c", "cat; echo oops >&2; exit 7")
     env = os.environ | using(pods, websockets)
-    done = subprocess.run(command, env=env, input=PAYLOAD, capture_output=True, timeout=PATIENCE_SECONDS)
+    done = subprocess.run(command, env=env, input=PAYLOAD, capture_output=True, timeout=TIMEOUT_SECONDS)
     assert (done.returncode, done.stderr) == (7, b"oops\ncommand terminated with exit code 7\n")
     assert done.stdout == PAYLOAD
 
@@ -105,9 +105,10 @@ def test_a_terminal_follows_its_window(pods: Pods, websockets: str) -> None:
     ours, theirs = pty.openpty()
     os.set_blocking(ours, False)
     script = r"""printf '\001'; while stty size; [ "$(stty size)" != '50 132' ]; do sleep 0.2; done"""
-    command, seen = (pods.kubectl.program, "exec", "-it", "main", "--", "sh", "-c", script), bytearray()
+    command = (pods.kubectl.program, "exec", "-it", "main", "--", "sh", "-c", script)
+    seen = bytearray()
 
-    def shows(text: bytes) -> bool:
+    def has_printed(text: bytes) -> bool:
         with contextlib.suppress(BlockingIOError):
             seen.extend(os.read(ours, 4096))
         return text in seen
@@ -116,10 +117,10 @@ def test_a_terminal_follows_its_window(pods: Pods, websockets: str) -> None:
     env = os.environ | using(pods, websockets)
     child = subprocess.Popen(command, env=env, stdin=theirs, stdout=theirs, stderr=theirs)
     try:
-        eventually("the first size arrives", lambda: shows(b"30 100\r\n"))
+        eventually("the first size arrives", lambda: has_printed(b"30 100\r\n"))
         fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 50, 132, 0, 0))
         child.send_signal(signal.SIGWINCH)
-        assert child.wait(PATIENCE_SECONDS) == 0
+        assert child.wait(TIMEOUT_SECONDS) == 0
     finally:
         child.kill()
         os.close(ours)
@@ -146,15 +147,15 @@ def test_ports_are_forwarded_to_the_pods_loopback_until_one_is_closed(
 ) -> None:
     command = (pods.kubectl.program, "port-forward", "--address=127.0.0.1", "main", ":7000", ":8080", ":9")
     forward = processes.start("forward", *command, env=using(pods, websockets))
-    echo, web, closed = (int(forward.prints(rf"127\.0\.0\.1:(\d+) -> {port}$")[1]) for port in (7000, 8080, 9))
-    with socket.create_connection(("127.0.0.1", echo), PATIENCE_SECONDS) as first:
+    echo, web, closed = (int(forward.wait_for_output(rf"127\.0\.0\.1:(\d+) -> {port}$")[1]) for port in (7000, 8080, 9))
+    with socket.create_connection(("127.0.0.1", echo), TIMEOUT_SECONDS) as first:
         first.sendall(b"half")
-        with socket.create_connection(("127.0.0.1", web), PATIENCE_SECONDS) as second:
+        with socket.create_connection(("127.0.0.1", web), TIMEOUT_SECONDS) as second:
             second.sendall(b"GET /absent HTTP/1.0\r\n\r\n")
             assert b"404 Not Found" in second.makefile("rb").read()
         first.shutdown(socket.SHUT_WR)
         assert first.makefile("rb").read() == b"half"
-    with socket.create_connection(("127.0.0.1", closed), PATIENCE_SECONDS):
+    with socket.create_connection(("127.0.0.1", closed), TIMEOUT_SECONDS):
         forward.wait()
     assert "cannot connect to port 9 of the pod" in forward.output()
 
@@ -162,15 +163,16 @@ def test_ports_are_forwarded_to_the_pods_loopback_until_one_is_closed(
 def test_each_websocket_protocol_is_served(pods: Pods, processes: Processes) -> None:
     kubectl = pods.kubectl
     proxy = processes.start("proxy", kubectl.program, "proxy", "--port=0", "--reject-paths=^$", env=kubectl.env)
-    address = proxy.prints(r"127\.0\.0\.1:\d+")[0]
+    address = proxy.wait_for_output(r"127\.0\.0\.1:\d+")[0]
 
     def exchange(route: str, protocol: str, message: bytes | str, count: int | None = None) -> list[bytes | str]:
         """Returns the first `count` messages, or all of them."""
 
         async def talk() -> list[bytes | str]:
-            url, received = f"http://{address}/{PODS}/main/{route}", []
+            url = f"http://{address}/{PODS}/main/{route}"
+            received = []
             async with (
-                asyncio.timeout(PATIENCE_SECONDS),
+                asyncio.timeout(TIMEOUT_SECONDS),
                 aiohttp.ClientSession() as client,
                 client.ws_connect(url, protocols=protocol.split()) as connection,
             ):
@@ -199,7 +201,8 @@ def test_each_websocket_protocol_is_served(pods: Pods, processes: Processes) -> 
     with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
         exchange(head, "v9.channel.k8s.io", b"")
 
-    port, forward = struct.pack("<H", 7000), "portforward?ports=7000"
+    port = struct.pack("<H", 7000)
+    forward = "portforward?ports=7000"
     for protocol in (V4, ""):
         assert exchange(forward, protocol, b"\0hi", 3) == [b"\0" + port, b"\1" + port, b"\0hi"]
     assert exchange(forward, V4_BASE64, text("0", b"hi"), 3) == [text("0", port), text("1", port), text("0", b"hi")]

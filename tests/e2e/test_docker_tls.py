@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 from harness.cluster import Cluster
 from harness.docker import one_node, require_docker
-from harness.programs import ROOT, built, refused, run
+from harness.programs import run, run_failing
+
+from tools.launcher import ROOT, built
 
 TLS_HANDSHAKE = b"\x16"
 
@@ -68,17 +70,17 @@ def relay(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Relay]:
 def test_a_pod_runs_over_tls(relay: Relay, tmp_path: Path) -> None:
     with one_node(tmp_path) as pods:
         pods.create("main")
-        pods.kubectl.running("main")
+        pods.kubectl.wait_for_ready_pod("main")
         assert pods.kubectl("exec", "main", "--", "echo", "hi") == "hi\n"
 
 
-def test_only_the_authority_in_ca_pem_is_trusted(relay: Relay, unstarted: Cluster, tmp_path: Path) -> None:
+def test_only_the_authority_in_ca_pem_is_trusted(relay: Relay, new_cluster: Cluster, tmp_path: Path) -> None:
     # The system trusts the relay's authority here, and that must not count.
     stranger = {"DOCKER_CERT_PATH": str(client_folder(tmp_path / "other")), "SSL_CERT_FILE": f"{tmp_path}/own/ca.pem"}
     up = (built("coracle"), "up", "--runtime=docker", "--memory", "--port=0", f"--dir={tmp_path / 'refused'}")
-    assert "invalid peer certificate" in refused(*up, env=stranger)
-    assert "ca.pem" in refused(*up, env={"DOCKER_CERT_PATH": str(tmp_path / "absent")})
+    assert "invalid peer certificate" in run_failing(*up, env=stranger)
+    assert "ca.pem" in run_failing(*up, env={"DOCKER_CERT_PATH": str(tmp_path / "absent")})
 
-    flags = (f"--kubeconfig={unstarted.up('--api-only', '--memory').kubeconfig}", "--machine-inventory-docker=tls")
-    controller = unstarted.processes.start("node-controller", built("coracle-node-controller"), *flags, env=stranger)
-    controller.prints("cannot list Docker's containers.*invalid peer certificate")
+    flags = (f"--kubeconfig={new_cluster.up('--api-only', '--memory').kubeconfig}", "--machine-inventory-docker=tls")
+    controller = new_cluster.processes.start("node-controller", built("coracle-node-controller"), *flags, env=stranger)
+    controller.wait_for_output("cannot list Docker's containers.*invalid peer certificate")

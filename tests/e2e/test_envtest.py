@@ -3,7 +3,6 @@
 import base64
 import json
 import signal
-import socket
 import ssl
 import threading
 from collections.abc import Iterator
@@ -13,19 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness.programs import Process, Processes, built, installed, refused, run
+from harness.programs import Processes, installed, run, run_failing
 from harness.waiting import eventually, throughout
+
+from tools.launcher import Process, built, free_port
 
 MAPS = "/api/v1/namespaces/default/configmaps"
 PODS = "/api/v1/namespaces/default/pods"
 POD = {"metadata": {"name": "web"}, "spec": {"containers": [{"name": "web", "image": "nginx"}]}}
 GONE_OWNER = {"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"}
 ORPHAN = {"metadata": {"name": "orphan", "ownerReferences": [GONE_OWNER]}}
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
 
 
 def exchange(connection: HTTPConnection, path: str, body: object = None) -> tuple[int, bytes]:
@@ -43,7 +39,8 @@ def exchange(connection: HTTPConnection, path: str, body: object = None) -> tupl
 
 class Environment:
     def __init__(self, processes: Processes, dir: Path) -> None:
-        self.processes, self.dir = processes, dir
+        self.processes = processes
+        self.dir = dir
         self.assets = Path(run(built("coracle"), "envtest", dir / "assets").strip())
         self.certify("serving-ca", "/CN=envtest-environment")
         self.certify("apiserver", "/CN=localhost", "serving-ca")
@@ -73,7 +70,8 @@ class Environment:
             "--listen-peer-urls=http://localhost:0",
         )
         eventually("etcd is healthy", lambda: exchange(HTTPConnection("127.0.0.1", port), "/health")[0] == 200)
-        self.port, self.etcd_url = free_port(), url
+        self.port = free_port()
+        self.etcd_url = url
         self.start_apiserver(*flags, extras=extras, **env)
 
     def start_apiserver(self, *flags: str, extras: str = "", **env: str) -> None:
@@ -196,13 +194,13 @@ def test_mistakes_are_named(envtest: Environment, tmp_path: Path) -> None:
     apiserver = (envtest.assets / "kube-apiserver", "--secure-port=0")
     envtest.start(extras="all")
     assert b"gc, controllers or nodes" in envtest.call(PODS)[1]
-    assert "apiserver.crt" in refused(*apiserver, f"--cert-dir={tmp_path}/missing")
+    assert "apiserver.crt" in run_failing(*apiserver, f"--cert-dir={tmp_path}/missing")
 
 
 def test_a_folder_can_be_filled_again_but_a_real_etcd_is_left_alone(envtest: Environment, tmp_path: Path) -> None:
     run(built("coracle"), "envtest", envtest.assets)
     (tmp_path / "etcd").write_text("real")
-    assert "another program" in refused(built("coracle"), "envtest", tmp_path)
+    assert "another program" in run_failing(built("coracle"), "envtest", tmp_path)
     assert (tmp_path / "etcd").read_text() == "real"
 
 
@@ -211,7 +209,8 @@ class Reviewer(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        spec, path = review["request"]["object"]["spec"], self.requestline.split()[1].partition("?")[0]
+        spec = review["request"]["object"]["spec"]
+        path = self.requestline.split()[1].partition("?")[0]
         response = {"uid": review["request"]["uid"], "allowed": True}
         if path == "/mutate" and "size" not in spec:
             patch = json.dumps([{"op": "add", "path": "/spec/size", "value": 1}])

@@ -1,18 +1,19 @@
 """The gRPC API, through grpcurl and the example clients."""
 
 import json
-import signal
 import sys
 
 import pytest
 from harness.cluster import Cluster
 from harness.grpcurl import CONFIG_MAPS, grpcurl
-from harness.programs import EXAMPLES, ROOT, Argument, built, refused, run
+from harness.programs import EXAMPLES, run, run_failing
+
+from tools.launcher import ROOT, Argument, built
 
 
 @pytest.fixture
-def server(unstarted: Cluster) -> Cluster:
-    return unstarted.up("--api-only")
+def server(new_cluster: Cluster) -> Cluster:
+    return new_cluster.up("--api-only")
 
 
 @pytest.fixture(params=["rust", "python"])
@@ -38,42 +39,44 @@ def test_what_grpc_creates_kubectl_reads(server: Cluster) -> None:
     created = json.loads(json.loads(run(*create))["object"]["json"])
     assert created == server.kubectl.get("configmap", "shared", "--show-managed-fields")
 
-    complaint = refused(*create)
-    assert "Code: AlreadyExists" in complaint and '"code": 409' in complaint
+    message = run_failing(*create)
+    assert "Code: AlreadyExists" in message and '"code": 409' in message
 
 
 def test_a_call_without_a_token_is_refused(server: Cluster) -> None:
     program, *rest = grpcurl(server, "coracle.v1.Api/Discover", anonymous=True)
     definitions = (f"-import-path={ROOT / 'proto'}", "-proto=coracle/v1/api.proto")
-    assert "Code: Unauthenticated" in refused(program, *definitions, *rest)
+    assert "Code: Unauthenticated" in run_failing(program, *definitions, *rest)
 
 
 def test_an_example_creates_lists_watches_resumes_and_lists_again(server: Cluster, example: list[Argument]) -> None:
     kubectl = server.kubectl
     client = server.processes.start("client", *example, env=server.connection())
-    greeting = client.prints(r"^created (greeting-\w+) at revision \d+$")[1]
-    client.prints(rf"^refused with 422 Invalid\n  FieldValueInvalid metadata.name: (?s:.*)^listed {greeting}\n")
-    client.prints("^watching")
+    greeting = client.wait_for_output(r"^created (greeting-\w+) at revision \d+$")[1]
+    client.wait_for_output(
+        rf"^refused with 422 Invalid\n  FieldValueInvalid metadata.name: (?s:.*)^listed {greeting}\n"
+    )
+    client.wait_for_output("^watching")
     kubectl("label", "configmap", greeting, "seen=yes")
     kubectl("delete", "configmap", greeting)
-    client.prints(f"^modified {greeting}\ndeleted {greeting}$")
+    client.wait_for_output(f"^modified {greeting}\ndeleted {greeting}$")
 
     server.server.kill()
     server.start_server()
     kubectl("create", "configmap", "after-a-crash")
-    client.prints("^added after-a-crash$")
+    client.wait_for_output("^added after-a-crash$")
     assert "listing again" not in client.output()
 
     # A change that the client misses, and whose history a restart then drops.
-    client.child.send_signal(signal.SIGSTOP)
+    client.pause()
     server.server.kill()
     server.start_server()
     kubectl("create", "configmap", "missed")
     server.server.kill()
     server.start_server()
-    client.child.send_signal(signal.SIGCONT)
-    client.prints("listing again\nlisted after-a-crash\nlisted missed$")
+    client.resume()
+    client.wait_for_output("listing again\nlisted after-a-crash\nlisted missed$")
 
 
 def test_an_example_reports_a_wrong_token(server: Cluster, example: list[Argument]) -> None:
-    assert "Unauthorized" in refused(*example, env={**server.connection(), "CORACLE_TOKEN": "wrong"})
+    assert "Unauthorized" in run_failing(*example, env={**server.connection(), "CORACLE_TOKEN": "wrong"})

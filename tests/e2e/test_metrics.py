@@ -4,9 +4,11 @@ import re
 from http.client import HTTPConnection
 
 from harness.cluster import CONTROL_PLANE, Cluster
-from harness.programs import ROOT, built, refused
+from harness.programs import run_failing
 from harness.waiting import eventually
 from prometheus_client.parser import text_string_to_metric_families
+
+from tools.launcher import ROOT, built
 
 PORT_FLAG = "--metrics-bind-address=127.0.0.1:0"
 
@@ -18,7 +20,7 @@ def total(text: str, name: str, /, **labels: str) -> float:
 
 
 def port_of(cluster: Cluster, program: str) -> int:
-    return int(cluster.running[program].prints(r"metrics are at http://127\.0\.0\.1:(\d+)")[1])
+    return int(cluster.running[program].wait_for_output(r"metrics are at http://127\.0\.0\.1:(\d+)")[1])
 
 
 def fetch(port: int, path: str) -> tuple[int, str]:
@@ -28,14 +30,14 @@ def fetch(port: int, path: str) -> tuple[int, str]:
         return response.status, response.read().decode()
 
 
-def test_one_process_serves_every_components_metrics_as_documented(unstarted: Cluster) -> None:
-    kubectl = unstarted.up().kubectl
+def test_one_process_serves_every_components_metrics_as_documented(new_cluster: Cluster) -> None:
+    kubectl = new_cluster.up().kubectl
     kubectl("run", "evicted", "--image=app")
-    node = kubectl.running("evicted")
+    node = kubectl.wait_for_ready_pod("evicted")
     kubectl("taint", "node", node, "test=a:NoExecute")
     kubectl.wait("delete", "pod/evicted")
     kubectl("run", "waiting", "--image=app", '--overrides={"spec": {"nodeSelector": {"a": "b"}}}')
-    kubectl.unschedulable("waiting")
+    kubectl.wait_for_unschedulable("waiting")
 
     def scrape() -> str:
         return kubectl("get", "--raw=/metrics")
@@ -58,10 +60,10 @@ def test_one_process_serves_every_components_metrics_as_documented(unstarted: Cl
     assert sorted(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE)) == sorted(documented)
 
 
-def test_separate_programs_serve_theirs_on_the_port_that_they_are_given(unstarted: Cluster) -> None:
-    cluster = unstarted.apart({component: [PORT_FLAG] for component in (*CONTROL_PLANE, "agent")})
+def test_separate_programs_serve_theirs_on_the_port_that_they_are_given(new_cluster: Cluster) -> None:
+    cluster = new_cluster.start_separately({component: [PORT_FLAG] for component in (*CONTROL_PLANE, "agent")})
     cluster.kubectl("run", "private-name", "--image=app")
-    node = cluster.kubectl.running("private-name")
+    node = cluster.kubectl.wait_for_ready_pod("private-name")
     for program, name in [
         ("scheduler", "scheduler_scheduling_algorithm_duration_seconds_count"),
         ("node-controller", "workqueue_adds_total"),
@@ -76,4 +78,4 @@ def test_separate_programs_serve_theirs_on_the_port_that_they_are_given(unstarte
         assert "private-name" not in text and node not in text
 
     taken = (f"--kubeconfig={cluster.dir / 'scheduler.kubeconfig'}", f"--metrics-bind-address=127.0.0.1:{port}")
-    assert "choose another with --metrics-bind-address" in refused(built("coracle-scheduler"), *taken)
+    assert "choose another with --metrics-bind-address" in run_failing(built("coracle-scheduler"), *taken)

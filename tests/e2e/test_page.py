@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from harness.browser import Browser
 from harness.cluster import Cluster
-from harness.programs import ROOT, built, run
+from harness.programs import run
 from harness.waiting import eventually
+
+from tools.launcher import ROOT, built
 
 MARKUP = "<img src=x onerror=\"document.title='taken'\"><script>document.title='taken'</script>"
 
@@ -39,31 +41,31 @@ def deploy(
     cluster.kubectl("create", "--filename=-", stdin=json.dumps(deployment))
 
 
-def test_the_page_follows_a_node_failure_through_kubectl_proxy(unstarted: Cluster, browser: Browser) -> None:
-    cluster = unstarted.up("--memory", "--nodes=0")
-    cluster.server.prints(r"run `kubectl proxy` and open http://127\.0\.0\.1:8001/live")
+def test_the_page_follows_a_node_failure_through_kubectl_proxy(new_cluster: Cluster, browser: Browser) -> None:
+    cluster = new_cluster.up("--memory", "--nodes=0")
+    cluster.server.wait_for_output(r"run `kubectl proxy` and open http://127\.0\.0\.1:8001/live")
     for name in ("a1", "a2", "b1", "b2", "c1"):
         coracle(cluster, "node", "add", f"node-{name}", f"--zone=zone-{name[0]}")
     coracle(cluster, "node", "add", "node-c2", "--zone=zone-c", "--taint=gpu=yes:NoSchedule")
     kubectl = cluster.kubectl
     proxy = cluster.processes.start("proxy", kubectl.program, "proxy", "--port=0", env=kubectl.env)
-    browser.open("http://{}/live".format(proxy.prints(r"127\.0\.0\.1:\d+")[0]))
-    browser.shows("#totals", "6of 6 nodes ready")
+    browser.open("http://{}/live".format(proxy.wait_for_output(r"127\.0\.0\.1:\d+")[0]))
+    browser.wait_for_text("#totals", "6of 6 nodes ready")
 
     deploy(cluster, "db", 5, "2", "3Gi")
-    browser.shows("#totals", "5of 5 pods ready")
+    browser.wait_for_text("#totals", "5of 5 pods ready")
     assert browser.texts(".gauges").count("CPU2 / 4Memory3 / 8 GiBPods1 / 110") == 5
     deploy(cluster, "web", 10, "250m", "512Mi")
     deploy(cluster, "cache", 3, "100m", "1Gi")
     deploy(cluster, "mailer", 1, "100m", "128Mi", {"sim.coracle.dev/pull-error": "manifest unknown"})
-    browser.shows("#totals", "18of 19 pods ready")
-    browser.shows("#waiting li", "manifest unknown")
+    browser.wait_for_text("#totals", "18of 19 pods ready")
+    browser.wait_for_text("#waiting li", "manifest unknown")
 
     coracle(cluster, "node", "stop", "node-b1")
     coracle(cluster, "clock", "advance", "7m")
-    browser.shows(".node.down .taint", "node.kubernetes.io/unreachable:NoExecute")
-    browser.shows(".node.down .pod.leaving", "db-")
-    browser.shows("#waiting li", "Insufficient cpu")
+    browser.wait_for_text(".node.down .taint", "node.kubernetes.io/unreachable:NoExecute")
+    browser.wait_for_text(".node.down .pod.leaving", "db-")
+    browser.wait_for_text("#waiting li", "Insufficient cpu")
     eventually("the web pods have moved", lambda: sum("web-" in it for it in browser.texts(".ready .pod.ready")) == 10)
     assert browser.texts(".zone h2") == ["zone-a2 of 2 ready", "zone-b1 of 2 ready", "zone-c2 of 2 ready"]
     assert browser.texts(".node.down h3") == ["node-b1NotReady"]
@@ -78,24 +80,24 @@ def test_the_page_follows_a_node_failure_through_kubectl_proxy(unstarted: Cluste
 
 
 def test_the_page_needs_a_token_keeps_it_to_itself_and_shows_markup_as_text(
-    unstarted: Cluster, browser: Browser
+    new_cluster: Cluster, browser: Browser
 ) -> None:
-    cluster = unstarted.up("--nodes=1")
+    cluster = new_cluster.up("--nodes=1")
     token = re.findall(r'token: "?([\w.-]+)', cluster.kubeconfig.read_text())[0]
     cluster.kubectl("run", "p", "--image=p", f"--annotations=sim.coracle.dev/pull-error={MARKUP}")
-    url = cluster.server.prints(r"sign in at (https://\S+/live)")[1]
+    url = cluster.server.wait_for_output(r"sign in at (https://\S+/live)")[1]
     browser.open(url)
-    browser.shows("#sign-in", "Sign in")
+    browser.wait_for_text("#sign-in", "Sign in")
     assert {each["response"]["status"] for each in browser.seen("Network.responseReceived")} <= {200, 401, 403}
     assert browser.seen("Network.responseReceived")[0]["response"]["status"] == 401
     assert "node01" not in browser.evaluate("document.documentElement.outerHTML")
 
     browser.type("#token", "wrong")
     browser.evaluate("document.querySelector('button').click()")
-    browser.shows("#refusal", "Unauthorized")
+    browser.wait_for_text("#refusal", "Unauthorized")
     browser.choose_file("#kubeconfig", cluster.kubeconfig)
-    browser.shows("#waiting li", MARKUP)
-    browser.shows("#events li", MARKUP)
+    browser.wait_for_text("#waiting li", MARKUP)
+    browser.wait_for_text("#events li", MARKUP)
     assert browser.evaluate("[document.title, document.images.length, document.scripts.length]") == ["Coracle", 0, 1]
     kept = browser.evaluate("[location.href, document.cookie, localStorage.length, sessionStorage.length]")
     assert kept == [url, "", 0, 0]
@@ -103,8 +105,8 @@ def test_the_page_needs_a_token_keeps_it_to_itself_and_shows_markup_as_text(
     assert token not in cluster.server.output()
 
     cluster.server.stop()
-    browser.shows("#connection", "Reconnecting")
+    browser.wait_for_text("#connection", "Reconnecting")
     cluster.start_server()
     cluster.kubectl("delete", "pod", "p")
-    browser.shows("#totals", "0of 0 pods ready")
-    browser.shows("#connection", "Live")
+    browser.wait_for_text("#totals", "0of 0 pods ready")
+    browser.wait_for_text("#connection", "Live")

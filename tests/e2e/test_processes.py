@@ -7,13 +7,15 @@ import pytest
 from harness.cluster import CONTROL_PLANE, NODES, Cluster
 from harness.grpcurl import watch_config_maps
 from harness.kubectl import Kubectl, is_ready
-from harness.programs import built, refused, run
+from harness.programs import run, run_failing
+
+from tools.launcher import built
 
 PROGRAMS = [["coracle", "up"], ["coracle-apiserver"], *([f"coracle-{each}"] for each in (*CONTROL_PLANE, "agent"))]
 
 
-def test_a_cluster_is_ready_once_its_kubeconfig_exists(unstarted: Cluster) -> None:
-    items = unstarted.up().kubectl.items("nodes,serviceaccounts")
+def test_a_cluster_is_ready_once_its_kubeconfig_exists(new_cluster: Cluster) -> None:
+    items = new_cluster.up().kubectl.items("nodes,serviceaccounts")
     nodes = [each for each in items if each["kind"] == "Node"]
     assert [each["metadata"]["name"] for each in items] == [*NODES, "default"]
     assert all(is_ready(node) and not node["spec"].get("taints") for node in nodes)
@@ -25,8 +27,8 @@ def test_a_signal_closes_open_watches_and_every_program_exits_0(cluster: Cluster
     kubectl = cluster.kubectl
     rest = cluster.processes.start("watch", kubectl.program, "get", "nodes", "--watch", env=kubectl.env)
     grpc = watch_config_maps(cluster)
-    rest.prints("node03")
-    grpc.prints("EVENT_TYPE_SYNCED")
+    rest.wait_for_output("node03")
+    grpc.wait_for_output("EVENT_TYPE_SYNCED")
     assert {name: process.stop(how) for name, process in cluster.running.items()} == dict.fromkeys(cluster.running, 0)
     rest.wait()
     grpc.wait()
@@ -40,7 +42,7 @@ def test_a_restart_keeps_objects_pods_and_credentials(cluster: Cluster, tmp_path
     (tmp_path / "old.kubeconfig").write_text(cluster.kubeconfig.read_text())
     kubectl = Kubectl(tmp_path / "old.kubeconfig", tmp_path / "cache")
     kubectl.apply("web.yaml")
-    kubectl.rolled_out("deployment/web")
+    kubectl.wait_for_rollout("deployment/web")
     before = identities()
 
     assert cluster.server.stop() == 0
@@ -52,24 +54,25 @@ def test_a_restart_keeps_objects_pods_and_credentials(cluster: Cluster, tmp_path
     assert len({ip for _, ip, _ in after}) == 9
 
 
-def test_a_cluster_in_memory_starts_empty(unstarted: Cluster) -> None:
-    kubectl = unstarted.up("--memory").kubectl
+def test_a_cluster_in_memory_starts_empty(new_cluster: Cluster) -> None:
+    kubectl = new_cluster.up("--memory").kubectl
     kubectl("create", "configmap", "fleeting")
-    unstarted.server.stop()
-    unstarted.start_server()
+    new_cluster.server.stop()
+    new_cluster.start_server()
     assert "fleeting" not in kubectl.names("configmaps")
-    assert [path.name for path in unstarted.dir.iterdir()] == ["kubeconfig"]
+    assert [path.name for path in new_cluster.dir.iterdir()] == ["kubeconfig"]
 
 
-def test_every_component_resumes_after_the_server_is_killed(unstarted: Cluster) -> None:
-    cluster, kubectl = unstarted.apart(), unstarted.kubectl
+def test_every_component_resumes_after_the_server_is_killed(new_cluster: Cluster) -> None:
+    cluster = new_cluster.start_separately()
+    kubectl = new_cluster.kubectl
     cluster.server.kill()
     cluster.start_server()
 
     kubectl.apply("8-node-failure/survivor.yaml", "3-taints/plain.yaml")
-    kubectl.rolled_out("deployment/survivor")
+    kubectl.wait_for_rollout("deployment/survivor")
     assert kubectl.nodes_of("survivor") == list(NODES)
-    kubectl.running("plain")
+    kubectl.wait_for_ready_pod("plain")
     kubectl("taint", "node", "node01", "app=myapp:NoExecute")
     kubectl.wait("delete", "pod/plain")
     for process in cluster.running.values():
@@ -78,20 +81,21 @@ def test_every_component_resumes_after_the_server_is_killed(unstarted: Cluster) 
 
 @pytest.mark.parametrize("program", PROGRAMS[:2], ids=" ".join)
 def test_a_port_or_a_folder_in_use_is_named_and_its_owner_is_left_alone(
-    unstarted: Cluster, tmp_path: Path, program: list[str]
+    new_cluster: Cluster, tmp_path: Path, program: list[str]
 ) -> None:
-    owner, command = unstarted.up("--api-only"), (built(program[0]), *program[1:])
+    owner = new_cluster.up("--api-only")
+    command = (built(program[0]), *program[1:])
 
-    complaint = refused(*command, f"--dir={tmp_path / 'other'}", f"--port={owner.port}")
-    assert f"127.0.0.1:{owner.port}" in complaint and "--port" in complaint
-    complaint = refused(*command, f"--dir={owner.dir}", "--port=0")
-    assert str(owner.dir) in complaint and "in use" in complaint
+    message = run_failing(*command, f"--dir={tmp_path / 'other'}", f"--port={owner.port}")
+    assert f"127.0.0.1:{owner.port}" in message and "--port" in message
+    message = run_failing(*command, f"--dir={owner.dir}", "--port=0")
+    assert str(owner.dir) in message and "in use" in message
     owner.kubectl("create", "configmap", "still-served")
 
 
 @pytest.mark.parametrize("program", PROGRAMS[2:], ids=" ".join)
 def test_a_component_names_the_kubeconfig_that_it_cannot_read(program: list[str], tmp_path: Path) -> None:
-    assert str(tmp_path / "absent") in refused(built(program[0]), f"--kubeconfig={tmp_path / 'absent'}")
+    assert str(tmp_path / "absent") in run_failing(built(program[0]), f"--kubeconfig={tmp_path / 'absent'}")
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=" ".join)

@@ -14,9 +14,11 @@ from typing import Any
 import pytest
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from harness.cluster import Cluster
-from harness.programs import EXAMPLES, ROOT
-from harness.rpc import Rpc
-from harness.wire import Wire
+from harness.grpc_client import GrpcClient
+from harness.programs import EXAMPLES
+from harness.raw_client import RawClient
+
+from tools.launcher import ROOT
 
 PUBLIC = ["GET /healthz", "GET /livez", "GET /readyz", "GET /version", "GET /version/", "grpc.health.v1.Health/*"]
 FOR_ANY_USER = [
@@ -45,24 +47,24 @@ def is_among(patterns: list[str], name: str) -> bool:
 
 
 @pytest.fixture
-def wire(unstarted: Cluster) -> Wire:
-    cluster = unstarted.up("--memory", "--nodes=0")
+def raw_client(new_cluster: Cluster) -> RawClient:
+    cluster = new_cluster.up("--memory", "--nodes=0")
     cluster.kubectl("apply", f"--filename={EXAMPLES / 'operator-python/install.yaml'}")
     cluster.kubectl.wait("condition=Established", "crd", "--all")
     cluster.kubectl("create", "serviceaccount", "nobody")
-    return Wire(cluster)
+    return RawClient(cluster)
 
 
 @pytest.fixture
-def without_rights(wire: Wire) -> str:
-    return wire.cluster.kubectl("create", "token", "nobody").strip()
+def without_rights(raw_client: RawClient) -> str:
+    return raw_client.cluster.kubectl("create", "token", "nobody").strip()
 
 
-def resource_routes(wire: Wire) -> Iterator[tuple[str, str]]:
-    groups = wire.json("GET", "/apis")["groups"]
+def resource_routes(raw_client: RawClient) -> Iterator[tuple[str, str]]:
+    groups = raw_client.json("GET", "/apis")["groups"]
     for base in ["/api/v1", *(f"/apis/{each['groupVersion']}" for group in groups for each in group["versions"])]:
         yield "GET", base
-        for resource in wire.json("GET", base)["resources"]:
+        for resource in raw_client.json("GET", base)["resources"]:
             plural, _, subresource = resource["name"].partition("/")
             collection = f"{'namespaces/default/' * resource['namespaced']}{plural}"
             if subresource:
@@ -73,12 +75,12 @@ def resource_routes(wire: Wire) -> Iterator[tuple[str, str]]:
             yield from product(["GET"], [f"{base}/{plural}", f"{base}/{plural}?watch=1", f"{base}/watch/{collection}"])
 
 
-def other_routes(wire: Wire) -> Iterator[tuple[str, str]]:
-    roles = wire.json("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles")["items"]
+def other_routes(raw_client: RawClient) -> Iterator[tuple[str, str]]:
+    roles = raw_client.json("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles")["items"]
     granted = [url for role in roles for rule in role["rules"] or [] for url in rule.get("nonResourceURLs", [])]
     pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     documented = re.findall(r"(?:`|:\d{4})(/(?!apis?/)[a-z][\w/.-]*)", pages)
-    listed = [path for path in wire.json("GET", "/")["paths"] if not path.startswith(("/api/", "/apis/"))]
+    listed = [path for path in raw_client.json("GET", "/")["paths"] if not path.startswith(("/api/", "/apis/"))]
     paths = {"/", "/no/such/page", *listed, *documented, *(url.replace("*", "x") for url in granted if url != "*")}
     return product((*METHODS, "OPTIONS"), paths)
 
@@ -95,18 +97,19 @@ def code(connection: HTTPSConnection, method: str, path: str, token: str) -> int
     return response.status
 
 
-def test_every_rest_route(wire: Wire, without_rights: str) -> None:
-    routes = sorted({*resource_routes(wire), *other_routes(wire)})
+def test_every_rest_route(raw_client: RawClient, without_rights: str) -> None:
+    routes = sorted({*resource_routes(raw_client), *other_routes(raw_client)})
     assert {("POST", "/api/v1/namespaces/default/pods/x/eviction"), ("GET", "/openapi/v2")} <= set(routes)
     assert any("greetings" in path for _, path in routes)
 
     def wrongly_answered(share: list[tuple[str, str]]) -> list[tuple[str, list[int]]]:
-        connection, wrong = wire.http1(), []
+        connection = raw_client.http1()
+        wrong = []
         for method, path in share:
             name = f"{method} {path}"
             is_for_any_user = is_among(FOR_ANY_USER, name) or bool(DISCOVERY.fullmatch(name))
             codes = [code(connection, method, path, token) for token in ("", without_rights, "false")]
-            # A stranger's refusal at the live page is its sign-in form.
+            # The live page answers an anonymous caller with 401 and its sign-in form.
             refusal = 401 if name == "GET /live" else 403
             if [codes[0] != refusal, codes[1] != 403, codes[2]] != [is_among(PUBLIC, name), is_for_any_user, 401]:
                 wrong.append((name, codes))
@@ -118,7 +121,7 @@ def test_every_rest_route(wire: Wire, without_rights: str) -> None:
 
 
 def plausible(message: Descriptor) -> dict[str, Any]:
-    """A request that is complete enough to be judged by its caller's rights."""
+    """A request that is complete enough to reach authorization."""
     filled: dict[str, Any] = {}
     for field in message.fields:
         if field.is_repeated or field.name.endswith(("selector", "subresource")):
@@ -134,8 +137,8 @@ def plausible(message: Descriptor) -> dict[str, Any]:
     return filled
 
 
-def test_every_grpc_method(wire: Wire, without_rights: str) -> None:
-    rpc = Rpc(wire)
+def test_every_grpc_method(raw_client: RawClient, without_rights: str) -> None:
+    rpc = GrpcClient(raw_client)
     protos = "".join(file.read_text() for file in (ROOT / "proto/coracle").rglob("*.proto"))
     assert len([name for name in rpc.methods if name.startswith("coracle.")]) == len(re.findall(r"\n +rpc ", protos))
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 from harness.cluster import Cluster
 from harness.kubectl import is_ready
-from harness.programs import Argument, built, run
+from harness.programs import run
 from harness.waiting import eventually
+
+from tools.launcher import Argument, built
 
 
 def coracle(cluster: Cluster, *arguments: Argument) -> str:
@@ -28,12 +30,13 @@ def nodes(cluster: Cluster) -> dict[str, object]:
 
 
 @pytest.mark.parametrize("how", ["stop", "kill", "backup"])
-def test_the_clock_and_the_nodes_go_on_as_they_were(unstarted: Cluster, tmp_path: Path, how: str) -> None:
-    cluster = unstarted.up("--nodes=5")
+def test_the_clock_and_the_nodes_go_on_as_they_were(new_cluster: Cluster, tmp_path: Path, how: str) -> None:
+    cluster = new_cluster.up("--nodes=5")
     coracle(cluster, "node", "add", "extra", "--zone=zone-z", "--capacity=cpu=16")
     coracle(cluster, "node", "remove", "node02")
     coracle(cluster, "clock", "advance", "240h")
-    reached, before = now(cluster), nodes(cluster)
+    reached = now(cluster)
+    before = nodes(cluster)
     assert list(before) == ["extra", "node01", "node03", "node04", "node05"]
     if how == "backup":
         coracle(cluster, "backup", tmp_path / "backup")
@@ -49,8 +52,8 @@ def test_the_clock_and_the_nodes_go_on_as_they_were(unstarted: Cluster, tmp_path
     coracle(cluster, "node", "stop", "--zone=zone-z")
 
 
-def test_another_number_of_nodes_leaves_the_added_ones(unstarted: Cluster) -> None:
-    cluster = unstarted.up("--nodes=2")
+def test_another_number_of_nodes_leaves_the_added_ones(new_cluster: Cluster) -> None:
+    cluster = new_cluster.up("--nodes=2")
     coracle(cluster, "node", "add", "extra")
     for count in (4, 1):
         cluster.server.stop()
@@ -59,18 +62,18 @@ def test_another_number_of_nodes_leaves_the_added_ones(unstarted: Cluster) -> No
         assert len(addresses) == count + 1 and "extra" in nodes(cluster)
 
 
-def test_separate_programs_take_up_the_advanced_clock(unstarted: Cluster) -> None:
-    cluster = unstarted.up("--api-only")
+def test_separate_programs_take_up_the_advanced_clock(new_cluster: Cluster) -> None:
+    cluster = new_cluster.up("--api-only")
     coracle(cluster, "clock", "advance", "240h")
     reached = now(cluster)
     cluster.server.stop()
-    cluster.apart().kubectl.apply("3-taints/plain.yaml")
-    cluster.kubectl.running("plain")
+    cluster.start_separately().kubectl.apply("3-taints/plain.yaml")
+    cluster.kubectl.wait_for_ready_pod("plain")
     assert datetime.fromisoformat(cluster.kubectl.get("pod", "plain")["status"]["startTime"]) >= reached
 
 
-def test_an_advance_that_a_stop_cuts_short_fails_and_the_clock_stays_where_it_got_to(unstarted: Cluster) -> None:
-    cluster = unstarted.up()
+def test_an_advance_that_a_stop_cuts_short_fails_and_the_clock_stays_where_it_got_to(new_cluster: Cluster) -> None:
+    cluster = new_cluster.up()
     began = now(cluster)
     cluster.kubectl("run", "crashing", "--image=i", "--annotations=sim.coracle.dev/exit-code=1")
     command = (built("coracle"), "clock", "advance", "87600h")

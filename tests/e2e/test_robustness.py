@@ -7,40 +7,41 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from harness.programs import built
 
+from tools.launcher import built, free_port
 from tools.robustness.checks import check
 from tools.robustness.history import PUTS, SHARED, Event, History, Operation, Version, Watch
-from tools.robustness.run import Plan, run
-from tools.robustness.servers import Programs, free_port
+from tools.robustness.run import RunOptions, run
+from tools.robustness.servers import ChildServers
 
 
-def record(plan: Plan, folder: Path, kind: type[Programs] = Programs) -> History:
+def record(plan: RunOptions, folder: Path, kind: type[ChildServers] = ChildServers) -> History:
     command = [built("coracle-apiserver"), f"--dir={folder / 'cluster'}", f"--port={free_port()}"]
     with kind([command], folder) as servers:
         servers.start(0)
-        credentials = servers.await_kubeconfig(folder / "cluster/kubeconfig")
+        credentials = servers.wait_for_kubeconfig(folder / "cluster/kubeconfig")
         return run(plan, [credentials.address], credentials, servers)
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory: pytest.TempPathFactory) -> History:
     folder = tmp_path_factory.mktemp("robustness")
-    record(Plan(seed=1, kills=12, pauses=2), folder).save(folder / "history.json")
+    record(RunOptions(seed=1, kills=12, pauses=2), folder).save(folder / "history.json")
     return History.load(folder / "history.json")
 
 
 def test_nothing_is_lost_or_out_of_order_while_the_server_is_killed(recorded: History) -> None:
     assert check(recorded) == {}
     done = {(each.verb, each.via[:4]) for each in recorded.operations if each.outcome == "ok"}
-    assert done >= {(verb, front) for verb in (*PUTS, "delete", "get", "list") for front in ("REST", "gRPC")}
+    assert done >= {(verb, protocol) for verb in (*PUTS, "delete", "get", "list") for protocol in ("REST", "gRPC")}
     assert {each.outcome for each in recorded.operations} == {"ok", "missing", "exists", "conflict", "unknown"}
 
 
 def test_a_folder_that_is_rolled_back_between_kills_is_caught(tmp_path: Path) -> None:
-    data, saved = tmp_path / "cluster/data", tmp_path / "saved"
+    data = tmp_path / "cluster/data"
+    saved = tmp_path / "saved"
 
-    class Forgetful(Programs):
+    class RolledBackServers(ChildServers):
         def kill(self, index: int) -> None:
             super().kill(index)
             if saved.exists():
@@ -49,7 +50,11 @@ def test_a_folder_that_is_rolled_back_between_kills_is_caught(tmp_path: Path) ->
             else:
                 shutil.copytree(data, saved)
 
-    assert set(check(record(Plan(kills=2, pauses=0), tmp_path, Forgetful))) >= {"durable", "linearizable", "revisions"}
+    assert set(check(record(RunOptions(kills=2, pauses=0), tmp_path, RolledBackServers))) >= {
+        "durable",
+        "linearizable",
+        "revisions",
+    }
 
 
 def answered(history: History, verb: str, outcome: str = "ok") -> list[Operation]:
@@ -100,7 +105,8 @@ def tear_a_list(history: History) -> None:
 
 def list_an_old_revision(history: History) -> None:
     early, *_, late, _ = answered(history, "list")
-    late.versions, late.revision = early.versions, early.revision
+    late.versions = early.versions
+    late.revision = early.revision
 
 
 def give_a_revision_twice(history: History) -> None:
@@ -175,8 +181,10 @@ def after_a_create(*steps: Operation, revision: int, events: tuple[Version, ...]
 
 
 def test_an_unanswered_request_explains_only_what_it_could_have_done() -> None:
-    delete, patch = Operation("delete"), Operation("patch", mark="patched")
-    found, missing = Operation("get", outcome="ok", versions=[CREATED]), Operation("get", outcome="missing")
+    delete = Operation("delete")
+    patch = Operation("patch", mark="patched")
+    found = Operation("get", outcome="ok", versions=[CREATED])
+    missing = Operation("get", outcome="missing")
     patched = replace(CREATED, revision=3, mark="patched")
 
     def last(version: Version) -> Version:

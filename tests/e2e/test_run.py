@@ -4,7 +4,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness.programs import EXAMPLES, Processes, attempt, built, installed, run
+from harness.programs import EXAMPLES, Processes, installed, run, try_run
+
+from tools.launcher import built
 
 
 def test_the_command_gets_a_cluster_that_is_gone_afterwards(tmp_path: Path) -> None:
@@ -17,7 +19,7 @@ def test_the_command_gets_a_cluster_that_is_gone_afterwards(tmp_path: Path) -> N
 
 
 @pytest.mark.parametrize(
-    ("command", "status", "complaint"),
+    ("command", "status", "message"),
     [
         (["sh", "-c", "exit 7"], 7, ""),
         (["sh", "-c", "kill -KILL $$"], 137, ""),
@@ -26,21 +28,21 @@ def test_the_command_gets_a_cluster_that_is_gone_afterwards(tmp_path: Path) -> N
         ([], 2, "<COMMAND>"),
     ],
 )
-def test_the_status_is_the_commands(command: list[str], status: int, complaint: str) -> None:
-    done = attempt(built("coracle"), "run", "--", *command)
+def test_the_status_is_the_commands(command: list[str], status: int, message: str) -> None:
+    done = try_run(built("coracle"), "run", "--", *command)
     assert done.returncode == status
-    assert complaint in done.stderr if complaint else not done.stderr
+    assert message in done.stderr if message else not done.stderr
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_reaches_the_command(processes: Processes, how: signal.Signals) -> None:
     running = processes.start("run", built("coracle"), "run", "--", "sh", "-c", "echo ready; exec sleep 100")
-    running.prints("ready")
+    running.wait_for_output("ready")
     assert running.stop(how) == 128 + how
 
 
 @pytest.mark.parametrize(
-    ("script", "status", "complaint"),
+    ("script", "status", "message"),
     [
         ('"$0" journal operatr', 1, 'no client called "operatr"'),
         ('"$0" fault server-error --client operatr', 1, "never matched a request"),
@@ -50,7 +52,7 @@ def test_a_signal_reaches_the_command(processes: Processes, how: signal.Signals)
         ('"$0" fault server-error --allow-unmatched && "$0" verify', 0, ""),
     ],
 )
-def test_what_never_matched_fails_a_command_that_succeeded(script: str, status: int, complaint: str) -> None:
-    done = attempt(built("coracle"), "run", "--nodes=1", "--", "sh", "-c", script, built("coracle"))
+def test_what_never_matched_fails_a_command_that_succeeded(script: str, status: int, message: str) -> None:
+    done = try_run(built("coracle"), "run", "--nodes=1", "--", "sh", "-c", script, built("coracle"))
     assert done.returncode == status
-    assert complaint in done.stderr if complaint else not done.stderr
+    assert message in done.stderr if message else not done.stderr

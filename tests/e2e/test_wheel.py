@@ -3,7 +3,9 @@
 import sys
 from pathlib import Path
 
-from harness.programs import EXAMPLES, ROOT, attempt, built, run
+from harness.programs import EXAMPLES, run, try_run
+
+from tools.launcher import ROOT, built
 
 KOPF = EXAMPLES / "operator-python"
 INSTALL_SECONDS = 600
@@ -11,10 +13,12 @@ INSTALL_SECONDS = 600
 
 def test_the_wheel_tests_the_kopf_operator_from_a_fresh_environment(tmp_path: Path) -> None:
     def pip(*arguments: str | Path) -> None:
-        done = attempt(sys.executable, "-m", "pip", *arguments, env=reuse, timeout=INSTALL_SECONDS)
+        done = try_run(sys.executable, "-m", "pip", *arguments, env=reuse, timeout=INSTALL_SECONDS)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    reuse, bundled, programs = {"CORACLE_BIN": str(built("coracle"))}, {"CORACLE_BIN": ""}, tmp_path / "venv/bin"
+    reuse = {"CORACLE_BIN": str(built("coracle"))}
+    bundled = {"CORACLE_BIN": ""}
+    programs = tmp_path / "venv/bin"
     pip("wheel", "--wheel-dir", tmp_path, ROOT / "python")
     [wheel] = tmp_path.glob("*.whl")
     assert not wheel.name.endswith("-any.whl")

@@ -4,9 +4,11 @@ import json
 
 import pytest
 from harness.cluster import NODES, Cluster
-from harness.kubectl import TIMEOUT, Kubectl, Object, is_leaving
-from harness.programs import EXAMPLES, Argument, Process, installed, run
+from harness.kubectl import TIMEOUT, Kubectl, Object, is_terminating
+from harness.programs import EXAMPLES, installed, run
 from harness.waiting import eventually
+
+from tools.launcher import Argument, Process
 
 CHART = EXAMPLES / "chart"
 WORKLOADS = {"deployment/shop-web": "web", "statefulset/shop-db": "db", "daemonset/shop-logs": "logs"}
@@ -18,12 +20,12 @@ def helm(cluster: Cluster, *arguments: Argument) -> str:
     return run(installed("helm"), *arguments, env={**cluster.kubectl.env, **homes})
 
 
-def staying(kubectl: Kubectl, *selection: str) -> list[Object]:
-    return [pod for pod in kubectl.items("pods", *selection) if not is_leaving(pod)]
+def live_pods(kubectl: Kubectl, *selection: str) -> list[Object]:
+    return [pod for pod in kubectl.items("pods", *selection) if not is_terminating(pod)]
 
 
 def tags(kubectl: Kubectl, *selection: str) -> list[str]:
-    return [pod["spec"]["containers"][0]["image"].rpartition(":")[2] for pod in staying(kubectl, *selection)]
+    return [pod["spec"]["containers"][0]["image"].rpartition(":")[2] for pod in live_pods(kubectl, *selection)]
 
 
 def everything(kubectl: Kubectl) -> set[str]:
@@ -60,16 +62,17 @@ def test_helm_installs_upgrades_rolls_back_and_leaves_only_the_claims(cluster: C
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
-def test_a_rollout_is_restarted_and_undone(unstarted: Cluster, workload: str) -> None:
-    kubectl, app = unstarted.up().kubectl, WORKLOADS[workload]
-    helm(unstarted, "install", "shop", CHART, *WAIT)
+def test_a_rollout_is_restarted_and_undone(new_cluster: Cluster, workload: str) -> None:
+    kubectl = new_cluster.up().kubectl
+    app = WORKLOADS[workload]
+    helm(new_cluster, "install", "shop", CHART, *WAIT)
 
     def roll(*command: str) -> set[str]:
         """Every pod must be replaced. Returns the new ones' tags."""
-        old = {pod["metadata"]["uid"] for pod in staying(kubectl, f"--selector=app={app}")}
+        old = {pod["metadata"]["uid"] for pod in live_pods(kubectl, f"--selector=app={app}")}
         kubectl(*command)
-        kubectl.rolled_out(workload)
-        new = {pod["metadata"]["uid"] for pod in staying(kubectl, f"--selector=app={app}")}
+        kubectl.wait_for_rollout(workload)
+        new = {pod["metadata"]["uid"] for pod in live_pods(kubectl, f"--selector=app={app}")}
         assert len(new) == len(old) and not new & old
         return set(tags(kubectl, f"--selector=app={app}"))
 
@@ -83,12 +86,12 @@ def test_a_rollout_is_restarted_and_undone(unstarted: Cluster, workload: str) ->
 def test_a_drain_waits_for_a_budget(cluster: Cluster, kubectl: Kubectl) -> None:
     kubectl("cordon", "node02", "node03")
     kubectl.apply("web.yaml")
-    kubectl.rolled_out("deployment/web")
+    kubectl.wait_for_rollout("deployment/web")
     kubectl("create", "poddisruptionbudget", "web", "--selector=app=web", "--min-available=3")
     kubectl.wait("jsonpath={.status.disruptionsAllowed}=3", "poddisruptionbudget/web")
 
     drain = cluster.processes.start("drain", kubectl.program, "drain", "node01", env=kubectl.env)
-    drain.prints("(?s)(will retry.*?disruption budget.*){3}")
+    drain.wait_for_output("(?s)(will retry.*?disruption budget.*){3}")
     assert kubectl.nodes_of("web") == ["node01"] * 3
 
     kubectl("uncordon", "node02")
@@ -96,23 +99,24 @@ def test_a_drain_waits_for_a_budget(cluster: Cluster, kubectl: Kubectl) -> None:
     eventually("every pod has moved", lambda: kubectl.nodes_of("web") == ["node02"] * 6)
 
 
-def test_controllers_killed_in_a_rollout_finish_it_within_the_surge(unstarted: Cluster) -> None:
-    cluster, kubectl = unstarted.apart(), unstarted.kubectl
+def test_controllers_killed_in_a_rollout_finish_it_within_the_surge(new_cluster: Cluster) -> None:
+    cluster = new_cluster.start_separately()
+    kubectl = new_cluster.kubectl
     kubectl.apply("web.yaml")
-    kubectl.rolled_out("deployment/web")
+    kubectl.wait_for_rollout("deployment/web")
     pods = watch(cluster, "{.type} {.object.metadata.name} {.object.metadata.deletionTimestamp}", "pods")
-    pods.prints(r"(ADDED.*\n){6}")
+    pods.wait_for_output(r"(ADDED.*\n){6}")
 
     strategy = {"rollingUpdate": {"maxSurge": 2, "maxUnavailable": 0}}
     template = {"metadata": {"annotations": {"sim.coracle.dev/ready-after": "2s"}}}
     kubectl("patch", "deployment/web", "-p", json.dumps({"spec": {"strategy": strategy, "template": template}}))
     for created in (7, 9):
-        pods.prints(f"(?s)(ADDED.*?){{{created}}}")
+        pods.wait_for_output(f"(?s)(ADDED.*?){{{created}}}")
         cluster.running["controllers"].kill()
-        assert any("annotations" not in pod["metadata"] for pod in staying(kubectl)), "the rollout was already over"
+        assert any("annotations" not in pod["metadata"] for pod in live_pods(kubectl)), "the rollout was already over"
         cluster.start("controllers")
-    kubectl.rolled_out("deployment/web")
-    pods.prints("(?s)(DELETED.*?){6}")
+    kubectl.wait_for_rollout("deployment/web")
+    pods.wait_for_output("(?s)(DELETED.*?){6}")
 
     live: set[str] = set()
     counts = []
@@ -123,16 +127,16 @@ def test_controllers_killed_in_a_rollout_finish_it_within_the_surge(unstarted: C
     assert pods.output().count("ADDED") == 12
 
 
-def test_an_idle_cluster_writes_nothing_but_heartbeats(unstarted: Cluster) -> None:
+def test_an_idle_cluster_writes_nothing_but_heartbeats(new_cluster: Cluster) -> None:
     periods = ("--node-lease-duration-seconds=1", "--node-status-update-frequency=1s", "--node-monitor-period=1s")
-    cluster = unstarted.up(*periods)
+    cluster = new_cluster.up(*periods)
     helm(cluster, "install", "shop", CHART, *WAIT)
     cluster.kubectl("create", "poddisruptionbudget", "web", "--selector=app=web", "--min-available=1")
     cluster.kubectl("create", "quota", "pods", "--hard=pods=20")
     leases = watch(cluster, "{.object.metadata.resourceVersion}", "leases", "--namespace=kube-node-lease")
 
     def only_heartbeats_lately() -> bool:
-        """Every write takes the next revision, so any other leaves a gap. This many span ten seconds."""
+        """Any other write would leave a gap in the Leases' revisions. 120 renewals take ten seconds."""
         revisions = [int(each) for each in leases.output().split("\n")[len(NODES) : -1]][-120:]
         return len(revisions) == 120 and revisions[-1] - revisions[0] == 119
 

@@ -38,13 +38,13 @@ def crd_version(name, spec_schema, status=None, storage=True, **more):
     return {"name": name, "served": True, "storage": storage, "schema": {"openAPIV3Schema": schema}, **more}
 
 
-def definition(k, *versions, **more):
+def definition(case, *versions, **more):
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        **meta(f"widgets.{k.id}.example.com"),
+        **meta(f"widgets.{case.id}.example.com"),
         "spec": {
-            "group": f"{k.id}.example.com",
+            "group": f"{case.id}.example.com",
             "scope": "Namespaced",
             "versions": list(versions),
             "names": {"plural": "widgets", "kind": "Widget"},
@@ -53,28 +53,28 @@ def definition(k, *versions, **more):
     }
 
 
-def crd_path(k):
-    return f"{CRDS}/widgets.{k.id}.example.com"
+def crd_path(case):
+    return f"{CRDS}/widgets.{case.id}.example.com"
 
 
-def widgets_path(k, at="v1"):
-    return k.path("widgets", f"{k.id}.example.com/{at}")
+def widgets_path(case, at="v1"):
+    return case.path("widgets", f"{case.id}.example.com/{at}")
 
 
-def install(k, *versions, **more):
-    k.make(CRDS, definition(k, *versions, **more))
-    k.wait(lambda: k.read(widgets_path(k, versions[0]["name"])))
-    return widgets_path(k, versions[0]["name"])
+def install(case, *versions, **more):
+    case.must_create(CRDS, definition(case, *versions, **more))
+    case.wait(lambda: case.read(widgets_path(case, versions[0]["name"])))
+    return widgets_path(case, versions[0]["name"])
 
 
-def redefine(k, *versions):
-    k.edit(crd_path(k), {"spec": {"versions": list(versions)}})
-    k.wait_for_caches()
+def redefine(case, *versions):
+    case.must_patch(crd_path(case), {"spec": {"versions": list(versions)}})
+    case.wait_for_caches()
 
 
-def widget(k, spec, name="w", at="v1", **more):
+def widget(case, spec, name="w", at="v1", **more):
     return {
-        "apiVersion": f"{k.id}.example.com/{at}",
+        "apiVersion": f"{case.id}.example.com/{at}",
         "kind": "Widget",
         **meta(name),
         **({} if spec is None else {"spec": spec}),
@@ -82,16 +82,16 @@ def widget(k, spec, name="w", at="v1", **more):
     }
 
 
-def owners(thing):
-    entries = thing["metadata"].get("managedFields", [])
+def owners(obj):
+    entries = obj["metadata"].get("managedFields", [])
     return sorted(
         ([e["manager"], e["operation"], e["apiVersion"], e.get("subresource"), e.get("fieldsV1")] for e in entries),
         key=str,
     )
 
 
-def spec_and_owners(thing):
-    return {"spec": thing.get("spec", "absent"), "owners": owners(thing)}
+def spec_and_owners(obj):
+    return {"spec": obj.get("spec", "absent"), "owners": owners(obj)}
 
 
 @contextlib.contextmanager
@@ -137,12 +137,12 @@ def review_server(answer):
 
 
 @contextlib.contextmanager
-def webhooks(k, kind, answer, resources, routes=("hook",), group="", **more):
+def webhooks(case, kind, answer, resources, routes=("hook",), group="", **more):
     """One webhook per route, for this case's namespace, removed again on the way out."""
     with review_server(answer) as client:
-        k.make(
+        case.must_create(
             f"{HOOKS}/{kind}webhookconfigurations",
-            meta(k.id)
+            meta(case.id)
             | {
                 "webhooks": [
                     {
@@ -150,7 +150,7 @@ def webhooks(k, kind, answer, resources, routes=("hook",), group="", **more):
                         "clientConfig": client(route),
                         "sideEffects": "None",
                         "admissionReviewVersions": ["v1"],
-                        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": k.id}},
+                        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": case.id}},
                         "rules": [
                             {"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": ["*"]}
                         ],
@@ -160,11 +160,11 @@ def webhooks(k, kind, answer, resources, routes=("hook",), group="", **more):
                 ]
             },
         )
-        k.wait_for_caches()
+        case.wait_for_caches()
         try:
             yield
         finally:
-            k.drop(f"{HOOKS}/{kind}webhookconfigurations/{k.id}")
+            case.delete_unrecorded(f"{HOOKS}/{kind}webhookconfigurations/{case.id}")
 
 
 def patched(*operations):

@@ -5,7 +5,7 @@
     run.py --kubeconfig FILE -k finalizer -v tests/parity/api  some cases, every difference
 
 Each public function of a case file is a case; NAME.json beside NAME.py holds the recorded answers.
-Text under a "message" key is counted apart, as wording, and fails nothing.
+Text under a "message" key is compared separately, and a difference there does not fail the case.
 """
 
 import argparse
@@ -53,24 +53,25 @@ def run(case, cluster):
 
 
 def compare(recorded, steps):
-    faults, wording = [], []
+    failures = []
+    wording = []
     for number, (want, got) in enumerate(zip(recorded, steps, strict=False), 1):
         for at, wanted, seen in differences(want["saw"], got["saw"]):
             line = f"step {number}, {want['step']}: {at}"
             line += f"\n      real: {json.dumps(wanted)[:300]}\n      here: {json.dumps(seen)[:300]}"
-            (wording if at.endswith(".message") and ABSENT not in (wanted, seen) else faults).append(line)
+            (wording if at.endswith(".message") and ABSENT not in (wanted, seen) else failures).append(line)
     if len(recorded) != len(steps):
-        faults.append(f"{len(steps)} steps ran, {len(recorded)} were recorded")
-    return faults, wording
+        failures.append(f"{len(steps)} steps ran, {len(recorded)} were recorded")
+    return failures, wording
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("paths", nargs="+", type=pathlib.Path)
     parser.add_argument("--kubeconfig", required=True)
-    parser.add_argument("-k", default="", help="only cases whose name holds this")
+    parser.add_argument("-k", default="", help="only cases whose name contains this")
     parser.add_argument("-v", action="store_true", help="show every difference, wording too")
-    parser.add_argument("--record", action="store_true", help="write the answers down: against real Kubernetes only")
+    parser.add_argument("--record", action="store_true", help="record the answers; use it only against real Kubernetes")
     parser.add_argument("--real", action="store_true", help="the server is real Kubernetes: check the recordings")
     args = parser.parse_args()
     cluster = harness.Cluster(args.kubeconfig, is_kubernetes=args.record or args.real)
@@ -85,12 +86,14 @@ def main():
             steps, error = run(case, cluster)
             if args.record and not error:
                 record[name] = steps
-            faults, wording = compare(record.get(name, []), steps)
-            faults += [error] if error else [] if steps else ["nothing was observed"]
-            total, passed, reworded = total + 1, passed + (not faults), reworded + bool(wording)
-            if faults or (wording and args.v):
-                print("FAIL" if faults else "wording", f"{file.stem}.{name}", flush=True)
-                for line in faults + wording if args.v else faults[:2]:
+            failures, wording = compare(record.get(name, []), steps)
+            failures += [error] if error else [] if steps else ["nothing was observed"]
+            total = total + 1
+            passed = passed + (not failures)
+            reworded = reworded + bool(wording)
+            if failures or (wording and args.v):
+                print("FAIL" if failures else "wording", f"{file.stem}.{name}", flush=True)
+                for line in failures + wording if args.v else failures[:2]:
                     print("   ", line)
         if args.record:
             rows = [

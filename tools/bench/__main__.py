@@ -16,10 +16,12 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+from tools.launcher import RunError
+
 from . import compare, plot, scale
+from .control_planes import ControlPlane, Coracle, Kubernetes
 from .figures import Figure, Figures, record
-from .host import reporting_steal
-from .planes import Coracle, Failure, Kubernetes, Plane
+from .steal_time import reporting_steal
 
 SIZES = ("pods", "nodes", "watchers", "connections")
 
@@ -39,21 +41,22 @@ def row(text: str) -> str:
 def run_compare(flags: argparse.Namespace) -> None:
     sizes = [f"--{size}={getattr(flags, size)}" for size in SIZES if getattr(flags, size)]
     plan = compare.Plan(flags.bin / "coracle-bench", flags.rows or list(compare.ROWS), flags.runs, flags.idle, sizes)
-    theirs: Figures = {}
+    kubernetes_figures: Figures = {}
     if flags.against:
         earlier = json.loads(flags.against.read_bytes())
         if earlier["sizes"] != sizes:
-            raise Failure(f"{flags.against} was measured with {' '.join(earlier['sizes']) or 'the default sizes'}")
-        theirs = {name: Figure(**figure) for name, figure in earlier["kubernetes"].items()}
-    sides: dict[str, Callable[[], Plane]] = {"Coracle": lambda: Coracle(flags.dir, flags.bin / "coracle")}
+            raise RunError(f"{flags.against} was measured with {' '.join(earlier['sizes']) or 'the default sizes'}")
+        kubernetes_figures = {name: Figure(**figure) for name, figure in earlier["kubernetes"].items()}
+    sides: dict[str, Callable[[], ControlPlane]] = {"Coracle": lambda: Coracle(flags.dir, flags.bin / "coracle")}
     if not (flags.alone or flags.against):
         sides["Kubernetes"] = lambda: Kubernetes(flags.dir)
     with reporting_steal():
         measured = plan.measure(sides)
-    ours, theirs = measured["Coracle"], measured.get("Kubernetes", theirs)
-    print(compare.report(ours, theirs))
+    coracle_figures = measured["Coracle"]
+    kubernetes_figures = measured.get("Kubernetes", kubernetes_figures)
+    print(compare.report(coracle_figures, kubernetes_figures))
     if flags.json:
-        results = {"sizes": sizes, "coracle": ours, "kubernetes": theirs}
+        results = {"sizes": sizes, "coracle": coracle_figures, "kubernetes": kubernetes_figures}
         flags.json.write_text(json.dumps(results, default=asdict, indent=1))
 
 
@@ -69,7 +72,8 @@ def run_start(flags: argparse.Namespace) -> None:
 
 
 def run_scale(flags: argparse.Namespace) -> None:
-    bench, stages = flags.bin / "coracle-bench", sorted(set(flags.pods))
+    bench = flags.bin / "coracle-bench"
+    stages = sorted(set(flags.pods))
     plan = scale.Plan(bench, flags.nodes, stages, flags.probe, flags.hold, flags.churn, flags.churn_rate)
     results: scale.Results = {}
     try:
@@ -113,9 +117,11 @@ def parser() -> argparse.ArgumentParser:
     command = commands.add_parser("scale", parents=[places, saving], help="Coracle alone, at full size")
     command.set_defaults(run=run_scale)
     command.add_argument("--nodes", type=positive, default=5000, help="simulated nodes (default: 5000)")
-    command.add_argument("--pods", type=positive, nargs="+", default=[1500, 15_000, 150_000], help="sizes to stop at")
-    command.add_argument("--probe", type=positive, default=10, help="seconds of calls at each size (default: 10)")
-    command.add_argument("--hold", type=positive, default=60, help="seconds of calls at full size (default: 60)")
+    command.add_argument(
+        "--pods", type=positive, nargs="+", default=[1500, 15_000, 150_000], help="pod counts to measure at"
+    )
+    command.add_argument("--probe", type=positive, default=10, help="seconds of requests at each size (default: 10)")
+    command.add_argument("--hold", type=positive, default=60, help="seconds of requests at full size (default: 60)")
     command.add_argument("--churn", type=positive, default=0, help="seconds of replacing pods (default: none)")
     command.add_argument("--churn-rate", type=positive, default=100, help="pods replaced a second (default: 100)")
 
@@ -127,13 +133,13 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     flags = parser().parse_args()
-    # An exit, unlike the default action, ends the control planes too.
+    # SIGTERM's default action would skip the `with` blocks, and leave the control planes running.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    _, maximum = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (maximum, maximum))
     try:
         flags.run(flags)
-    except (Failure, OSError, ValueError, subprocess.SubprocessError) as error:
+    except (RunError, OSError, ValueError, subprocess.SubprocessError) as error:
         sys.exit(f"error: {error}")
     except KeyError as error:
         sys.exit(f"error: the results have no {error}")

@@ -1,4 +1,4 @@
-"""The same measures of Coracle and of Kubernetes, and their ratios."""
+"""Takes the same measurements of Coracle and of Kubernetes, and reports their ratios."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from .figures import Figures, measure, record, say, short, table
-from .planes import Plane
+from .control_planes import ControlPlane
+from .figures import Figures, format_number, log, measure, record, table
 
 API_ROWS = ("create", "create-one", "get", "list", "apply", "watch")
 SCHEDULING_ROWS = ("bind", "spread")
@@ -37,21 +37,21 @@ class Plan:
     idle_seconds: float
     sizes: list[str]
 
-    def measure(self, sides: Mapping[str, Callable[[], Plane]]) -> dict[str, Figures]:
-        """The sides take turns, because a shared host changes its speed within minutes.
+    def measure(self, sides: Mapping[str, Callable[[], ControlPlane]]) -> dict[str, Figures]:
+        """Measures Coracle and Kubernetes alternately, because a shared host's speed changes within minutes.
 
-        No row sees what another stored. A run that ends by reading memory has a control plane to itself.
+        Each row gets a new control plane. So does each run of a row that measures memory.
         """
         figures: dict[str, Figures] = {name: {} for name in sides}
         for row in self.rows:
             planes, runs = (1, self.runs) if row in API_ROWS else (self.runs, 1)
             for number, (name, new_plane) in product(range(planes), sides.items()):
-                say(f"== {name}: {row}" + (f", run {number + 1} of {planes}" if planes > 1 else ""))
+                log(f"== {name}: {row}" + (f", run {number + 1} of {planes}" if planes > 1 else ""))
                 with new_plane() as plane:
                     self.measure_row(plane, row, runs, figures[name])
         return figures
 
-    def measure_row(self, plane: Plane, row: str, runs: int, figures: Figures) -> None:
+    def measure_row(self, plane: ControlPlane, row: str, runs: int, figures: Figures) -> None:
         seconds = plane.start(api_only=row not in SCHEDULING_ROWS)
         if row == "start":
             time.sleep(self.idle_seconds)
@@ -64,17 +64,23 @@ class Plan:
             record(figures, "bind-memory", "MB", plane.megabytes())
 
 
-def report(ours: Figures, theirs: Figures) -> str:
+def report(coracle_figures: Figures, kubernetes_figures: Figures) -> str:
     def line(name: str, title: str) -> list[str]:
-        if name not in theirs:
-            return [title, "", str(ours[name]), ""]
-        better, worse = ours[name].median, theirs[name].median
-        if ours[name].unit != "/s":
+        if name not in kubernetes_figures:
+            return [title, "", str(coracle_figures[name]), ""]
+        better = coracle_figures[name].median
+        worse = kubernetes_figures[name].median
+        if coracle_figures[name].unit != "/s":
             better, worse = worse, better
-        return [title, str(theirs[name]), str(ours[name]), f"{short(better / worse)}x" if worse else ""]
+        return [
+            title,
+            str(kubernetes_figures[name]),
+            str(coracle_figures[name]),
+            f"{format_number(better / worse)}x" if worse else "",
+        ]
 
     def section(heading: str, suffix: str) -> str:
-        lines = [line(name + suffix, title) for name, title in TITLES.items() if name + suffix in ours]
+        lines = [line(name + suffix, title) for name, title in TITLES.items() if name + suffix in coracle_figures]
         return table([[heading, "Kubernetes", "Coracle", "Ratio"], *lines]) if lines else ""
 
     return f"{section('Median (least to most)', '')}\n\n{section('CPU time for each', '-cpu')}".strip()

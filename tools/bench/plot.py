@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .figures import short
+from .figures import format_number
 from .scale import Results
 
 WIDTH, HEIGHT, MARGIN, TOP = 360, 220, 56, 40
@@ -14,11 +14,11 @@ OPERATIONS = {"create": "create", "get": "get", "patch": "patch", "node-list": "
 Points = list[tuple[float, float]]
 
 
-def ticks(most: float) -> list[float]:
-    """Round numbers from zero to at least `most`."""
-    power = 10.0 ** math.floor(math.log10(most / 5))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 5 >= most)
-    return [step * count for count in range(math.ceil(most / step) + 1)]
+def ticks(maximum: float) -> list[float]:
+    """Round numbers from zero to at least `maximum`."""
+    power = 10.0 ** math.floor(math.log10(maximum / 5))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 5 >= maximum)
+    return [step * count for count in range(math.ceil(maximum / step) + 1)]
 
 
 def text(x: float, y: float, words: str, anchor: str = "middle", colour: str = "#222") -> str:
@@ -34,7 +34,8 @@ class Panel:
 
     def draw(self) -> Iterator[str]:
         y_ticks = ticks(max(y for points in self.lines.values() for _, y in points))
-        left, right = min(self.x_ticks), max(self.x_ticks)
+        left = min(self.x_ticks)
+        right = max(self.x_ticks)
 
         def place(x: float, y: float) -> tuple[float, float]:
             return (x - left) / (right - left or 1) * WIDTH, HEIGHT * (1 - y / y_ticks[-1])
@@ -43,7 +44,7 @@ class Panel:
         yield text(WIDTH / 2, HEIGHT + 36, self.x_title)
         for tick in y_ticks:
             _, y = place(left, tick)
-            yield f'<path d="M0 {y:.0f}H{WIDTH}" stroke="#ddd"/>' + text(-6, y + 4, short(tick), "end")
+            yield f'<path d="M0 {y:.0f}H{WIDTH}" stroke="#ddd"/>' + text(-6, y + 4, format_number(tick), "end")
         for tick, label in self.x_ticks.items():
             yield text(place(tick, 0)[0], HEIGHT + 18, label)
         for number, ((name, points), colour) in enumerate(zip(self.lines.items(), COLOURS, strict=False)):
@@ -67,12 +68,13 @@ def footprint(results: Results) -> Panel:
         for name, title in (("memory", "resident memory"), ("data", "data folder"))
     }
     churn = f", with churn from {results['churn-began'] / 60:.1f}" if "churn" in results else ""
-    labels = {tick: short(tick) for tick in ticks(samples[-1]["seconds"] / 60)}
+    labels = {tick: format_number(tick) for tick in ticks(samples[-1]["seconds"] / 60)}
     return Panel("Megabytes", f"minutes{churn}", labels, lines)
 
 
 def draw(results: Results) -> str:
-    width, height = 2 * (WIDTH + 2 * MARGIN), TOP + HEIGHT + 90
+    width = 2 * (WIDTH + 2 * MARGIN)
+    height = TOP + HEIGHT + 90
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12">',  # noqa: E501
         f'<rect width="{width}" height="{height}" fill="#fff"/>',

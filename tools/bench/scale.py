@@ -1,4 +1,4 @@
-"""Coracle alone: growing to full size, holding there, churning and restarting."""
+"""The scale run: Coracle grows to full size, stays there, has its pods replaced, and restarts."""
 
 import threading
 import time
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .figures import measure, say, short, table
-from .planes import Coracle
+from .control_planes import Coracle
+from .figures import format_number, log, measure, table
 
 SAMPLE_SECONDS = 2
-# These show that a restarted cluster which says that it is ready is so.
+# Running this many new pods shows that a restarted cluster is really ready.
 NEW_PODS = 10
 STAGE_TITLES = {
     "grow": "Pods brought to Running, a second",
@@ -74,14 +74,16 @@ class Plan:
     churn_rate: int
 
     def step(self, plane: Coracle, step: str, first: int, end: int, *flags: str) -> dict[str, float]:
-        say(f"== {step}: pods {first:,} to {end:,}")
+        log(f"== {step}: pods {first:,} to {end:,}")
         figures = measure(self.bench, plane, "scale", step, f"--from={first}", f"--to={end}", *flags)
         return {name: figure.median for name, figure in figures.items()}
 
     def run(self, plane: Coracle, results: Results) -> None:
-        """Fills in `results` as it goes, so that a failure leaves what came before it."""
-        say(f"== starting {self.nodes:,} nodes")
-        began, pods, first = time.monotonic(), 0, 0
+        """Fills in `results` as it goes, so that the figures from before a failure are kept."""
+        log(f"== starting {self.nodes:,} nodes")
+        began = time.monotonic()
+        pods = 0
+        first = 0
         hold = f"--seconds={self.hold_seconds}"
         results |= {"nodes": self.nodes, "stages": [], "samples": [], "start": plane.up(f"--nodes={self.nodes}")}
         with sampling(plane, results["samples"], began):
@@ -98,7 +100,7 @@ class Plan:
                 results["churn"] = self.step(plane, "churn", 0, pods, *flags)
                 results["churn-peak"] = plane.megabytes("VmHWM")
                 first = self.churn_seconds * self.churn_rate
-        say("== restarting")
+        log("== restarting")
         results["restart-api"], results["restart"] = plane.restart(f"--nodes={self.nodes}")
         ready = time.monotonic()
         self.step(plane, "grow", first + pods, first + pods + NEW_PODS)
@@ -110,29 +112,31 @@ class Plan:
 def report(results: Results) -> str:
     stages = results["stages"]
     costs = [[f"On {results['nodes']:,} nodes", *(f"{stage['pods']:,} pods" for stage in stages)]]
-    costs += [[title, *(short(stage[name]) for stage in stages)] for name, title in STAGE_TITLES.items()]
+    costs += [[title, *(format_number(stage[name]) for stage in stages)] for name, title in STAGE_TITLES.items()]
 
     def worst_p99(step: str) -> str:
-        return ", ".join(f"{call} {short(results[step][f'{call}-p99'])}" for call in SINGLE_CALLS) + " ms"
+        return ", ".join(f"{call} {format_number(results[step][f'{call}-p99'])}" for call in SINGLE_CALLS) + " ms"
 
     whole = [
         ["Measure", "Result"],
-        ["Start, until every node takes pods", f"{short(results['start'])} s"],
-        ["All pods Running, without the probes", f"{short(sum(stage['grow-time'] for stage in stages))} s"],
-        ["Peak memory", f"{short(results['peak'])} MB"],
+        ["Start, until every node takes pods", f"{format_number(results['start'])} s"],
+        ["All pods Running, without the probes", f"{format_number(sum(stage['grow-time'] for stage in stages))} s"],
+        ["Peak memory", f"{format_number(results['peak'])} MB"],
         ["p99 while held", worst_p99("held")],
     ]
     if "churn" in results:
         churn = results["churn"]
         samples = [sample for sample in results["samples"] if sample["seconds"] >= results["churn-began"]]
-        whole.append(["Churn", f"{short(churn['churn'])} pods a second for {short(churn['churn-time'])} s"])
+        whole.append(
+            ["Churn", f"{format_number(churn['churn'])} pods a second for {format_number(churn['churn-time'])} s"]
+        )
         for name, title in (("memory", "Memory"), ("data", "Data folder")):
             thirds = [samples[len(samples) * n // 3 :][: len(samples) // 3 + 1] for n in range(3)]
-            peaks = ", ".join(short(max(sample[name] for sample in third)) for third in thirds)
+            peaks = ", ".join(format_number(max(sample[name] for sample in third)) for third in thirds)
             whole.append([f"{title}: the most in each third of the churn", f"{peaks} MB"])
-    whole.append(["Restart, until the API is ready", f"{short(results['restart-api'])} s"])
-    whole.append(["Restart, until the kubeconfig is written", f"{short(results['restart'])} s"])
-    whole.append([f"Restart, until {NEW_PODS} new pods are Running", f"{short(results['restart-pods'])} s"])
-    whole.append(["Peak memory after the restart", f"{short(results['restart-peak'])} MB"])
+    whole.append(["Restart, until the API is ready", f"{format_number(results['restart-api'])} s"])
+    whole.append(["Restart, until the kubeconfig is written", f"{format_number(results['restart'])} s"])
+    whole.append([f"Restart, until {NEW_PODS} new pods are Running", f"{format_number(results['restart-pods'])} s"])
+    whole.append(["Peak memory after the restart", f"{format_number(results['restart-peak'])} MB"])
     whole.append(["p99 after the restart", worst_p99("restarted")])
     return f"{table(costs)}\n\n{table(whole)}"

@@ -2,7 +2,7 @@
 
     python3 -m tools.differential KUBERNETES/kubeconfig CORACLE/kubeconfig --seed 7
 
-A difference is shown as `reference | candidate`. Both servers gain a namespace, `differential`, and objects of every
+A difference is shown as `reference | candidate`. Both servers get a namespace, `differential`, and objects of every
 kind, so give it servers that you will throw away.
 """
 
@@ -22,7 +22,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("reference", help="the kubeconfig of Kubernetes")
     parser.add_argument("candidate", help="the kubeconfig of `coracle up --api-only`")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--count", type=int, default=5000, help="how many objects; the kinds take turns")
+    parser.add_argument("--count", type=int, default=5000, help="how many objects, spread evenly over the kinds")
     parser.add_argument("--route", choices=ROUTES, action="append", help="only this route; may be repeated")
     parser.add_argument("--kind", action="append", help="only this kind; may be repeated")
     parser.add_argument("--causes", action="store_true", help="also list the differences in the causes of a 422")

@@ -55,7 +55,7 @@ LABELS = {
 
 
 def annotate(random: Random, body: Json, kind: str) -> None:
-    """Adds one to the object, or to its pod template."""
+    """Adds one such annotation or label to the object, or to its pod template."""
     template = body
     for name in ("spec", "jobTemplate", "spec", "template"):
         template = template.get(name) or template

@@ -1,4 +1,4 @@
-"""Where the outcomes of one request on two servers differ."""
+"""Finds the differences between two servers' responses to the same request."""
 
 import re
 from collections import Counter
@@ -18,8 +18,8 @@ class Difference:
     candidate: Json
 
 
-def general(field: str) -> str:
-    """A path without its indexes and keys."""
+def generalize_path(field: str) -> str:
+    """Returns the field path without its list indexes and map keys."""
     return re.sub(r"\[[^]]*\]", "[]", field)
 
 
@@ -39,15 +39,15 @@ def in_code_and_body(reference: Outcome, candidate: Outcome) -> list[Difference]
     if codes[0] == codes[1]:
         return list(in_bodies(reference["body"], candidate["body"]))
     causes = reference["causes"] + candidate["causes"]
-    return [Difference(general(causes[0]) if causes else "code", *codes)]
+    return [Difference(generalize_path(causes[0]) if causes else "code", *codes)]
 
 
 def in_causes(reference: Outcome, candidate: Outcome) -> list[Difference]:
-    """In how often each reason is given for each field."""
+    """Compares how often each reason is given for each field."""
     wanted = Counter(reference["causes"])
     got = Counter(candidate["causes"])
     unequal = sorted(cause for cause in wanted.keys() | got.keys() if wanted[cause] != got[cause])
-    return [Difference(general(cause), wanted[cause], got[cause]) for cause in unequal]
+    return [Difference(generalize_path(cause), wanted[cause], got[cause]) for cause in unequal]
 
 
 def in_warnings(reference: Outcome, candidate: Outcome) -> list[Difference]:

@@ -1,4 +1,4 @@
-"""Records the corpus that `cargo test` replays: a choice of generated requests, with Kubernetes' answers.
+"""Records the corpus that `cargo test` replays: a selection of generated requests, with Kubernetes' answers.
 
     python3 -m tools.differential.corpus KUBERNETES/kubeconfig
 
@@ -13,26 +13,28 @@ import pathlib
 import re
 from collections.abc import Hashable, Iterator
 
-from .compare import general
+from .compare import generalize_path
 from .fields import type_of, used
 from .scenario import ROUTES, Scenario, Step, record
-from .server import Answer, Kind, Server
+from .server import Kind, Response, Server
 
 CORPUS = pathlib.Path(__file__).resolve().parents[2] / "crates/server/apiserver/tests/api/corpus.jsonl.gz"
 SEED = 1
 OBJECTS_OF_EACH_KIND = 60
-# For pods, which have a third of all fields, and at most for a kind whose invalid requests are rare.
+# Pods get this many more, because they have a third of all fields.
+# A kind that is rarely invalid gets up to this many.
 EXTRA_OBJECTS = 600
-# The rules for metadata and for a pod spec are the same wherever they stand, so those paths lose their beginning.
+# The rules for metadata and for a pod spec are the same in every kind, so this prefix is removed from paths.
 SHARED_PATH = re.compile(r"^(spec\.jobTemplate\.)?(spec\.)?template\.")
 
 
-def features(step: Step, answer: Answer) -> set[Hashable]:
-    """What a request and its answer show. Warnings are told apart by their wording, which is not stored."""
-    request, outcome = step["request"], step["outcome"]
+def features(step: Step, answer: Response) -> set[Hashable]:
+    """Returns the behaviours that a request covers. Warnings are told apart by their wording, which is not stored."""
+    request = step["request"]
+    outcome = step["outcome"]
     route = (request["apiVersion"], request["kind"], step["route"])
     found: set[Hashable] = {(route, outcome["code"], outcome["warnings"] > 0)}
-    for cause in map(general, outcome["causes"]):
+    for cause in map(generalize_path, outcome["causes"]):
         if cause.startswith("metadata.") and not cause.startswith("metadata.annotations"):
             found |= {cause, (route, "metadata")}
         elif SHARED_PATH.match(cause) or (request["kind"] == "Pod" and cause.startswith("spec.")):
@@ -43,23 +45,23 @@ def features(step: Step, answer: Answer) -> set[Hashable]:
         found |= used(outcome["body"], type_of(request["apiVersion"], request["kind"]))
     for warning in answer.warnings:
         if "unknown field" not in warning:
-            wording = re.sub(r'\\".*?\\"|\d+|\{.*\}', "", general(warning))
+            wording = re.sub(r'\\".*?\\"|\d+|\{.*\}', "", generalize_path(warning))
             found.add((request["kind"], step["route"], wording.rpartition(": ")[2]))
     return found
 
 
-def is_random(step: Step) -> bool:
-    """Kubernetes numbers the volumes of a StatefulSet's claims in the order of a Go map."""
+def is_nondeterministic(step: Step) -> bool:
+    """Whether the response varies: Kubernetes numbers a StatefulSet's claim volumes in the order of a Go map."""
     blames_volume = any(".volumes[" in cause for cause in step["outcome"]["causes"])
     return blames_volume and len(step["request"].get("spec", {}).get("volumeClaimTemplates") or []) > 1
 
 
-def keep_what_is_new(scenario: Scenario, answers: list[Answer], seen: set[Hashable]) -> list[Step]:
+def keep_what_is_new(scenario: Scenario, answers: list[Response], seen: set[Hashable]) -> list[Step]:
     """The steps that show something new, and the writes that lead up to them."""
     kept: list[Step] = []
     stored: list[Step] = []
     for step, answer in zip(scenario["steps"], answers, strict=True):
-        fresh = set() if is_random(step) else features(step, answer) - seen
+        fresh = set() if is_nondeterministic(step) else features(step, answer) - seen
         seen |= fresh
         if fresh:
             kept += [*stored, step]
@@ -69,7 +71,7 @@ def keep_what_is_new(scenario: Scenario, answers: list[Answer], seen: set[Hashab
     return kept
 
 
-def turns(kinds: list[Kind], seen: set[Hashable]) -> Iterator[Kind]:
+def kinds_in_order(kinds: list[Kind], seen: set[Hashable]) -> Iterator[Kind]:
     """Every kind equally often, then pods, then any kind that has a route with no invalid request yet."""
     yield from kinds * OBJECTS_OF_EACH_KIND
     yield from [kind for kind in kinds if kind.name == "Pod"] * EXTRA_OBJECTS
@@ -86,12 +88,12 @@ def main() -> None:
     kinds = server.kinds()
     seen: set[Hashable] = set()
     scenarios = []
-    for number, kind in enumerate(turns(kinds, seen)):
+    for number, kind in enumerate(kinds_in_order(kinds, seen)):
         scenario, answers = record(server, kind, SEED, number, set(ROUTES))
         scenario["steps"] = keep_what_is_new(scenario, answers, seen)
         if scenario["steps"]:
             scenarios.append(scenario)
-    # Like objects side by side compress better.
+    # Similar objects compress better when they are adjacent.
     scenarios.sort(key=lambda scenario: scenario["collection"])
     lines = "".join(json.dumps(scenario, separators=(",", ":"), sort_keys=True) + "\n" for scenario in scenarios)
     CORPUS.write_bytes(gzip.compress(lines.encode(), mtime=0))

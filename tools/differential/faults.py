@@ -1,4 +1,4 @@
-"""Breaks an object in one place, as a slip of the hand or a bug in a client would."""
+"""Breaks an object in one place, as a typo or a bug in a client would."""
 
 import copy
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ BAD_KEYS = ["", "Not Valid!", "a/b/c", "x" * 64, "kubernetes.io/mine"]
 
 
 def _places(holder: Json, start: Json) -> Iterator[tuple[Json, str | int]]:
-    """Every place whose value is not as in `start`."""
+    """Yields the container and key of every value that differs from `start`."""
     keys = sorted(holder) if isinstance(holder, dict) else range(len(holder)) if isinstance(holder, list) else []
     before = start if isinstance(start, dict) else dict(enumerate(start)) if isinstance(start, list) else {}
     for key in keys:
@@ -22,12 +22,13 @@ def _places(holder: Json, start: Json) -> Iterator[tuple[Json, str | int]]:
 
 
 def break_one(random: Random, body: Json, start: Json) -> None:
-    """Half of the faults are in what was added to `start`."""
+    """Breaks one value. Half of the time it picks among the values that were added to `start`."""
     places = list(_places(body, random.choice([start, None])))
     if not places:
         return
     holder, key = random.choice(places)
-    value, roll = holder[key], random.random()
+    value = holder[key]
+    roll = random.random()
     if roll < 0.22:
         del holder[key]
     elif roll < 0.25:
@@ -35,10 +36,10 @@ def break_one(random: Random, body: Json, start: Json) -> None:
     elif roll < 0.28:
         holder[key] = 7 if isinstance(value, str) else "seven"
     else:
-        holder[key] = _spoiled(random, value)
+        holder[key] = _invalid_value(random, value)
 
 
-def _spoiled(random: Random, value: Json) -> Json:
+def _invalid_value(random: Random, value: Json) -> Json:
     match value:
         case bool():
             return not value

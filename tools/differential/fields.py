@@ -1,4 +1,4 @@
-"""The field table, as types that have fields."""
+"""Reads the table of Kubernetes' fields, and answers which fields each type has."""
 
 import csv
 import functools
@@ -22,12 +22,12 @@ class Field:
     required: bool
 
 
-def short(type_name: str) -> str:
+def short_type_name(type_name: str) -> str:
     return type_name.rpartition(".")[2]
 
 
 def element(holds: str) -> str:
-    """What is inside any lists and maps."""
+    """Returns the type that remains when all list and map wrappers are removed."""
     return holds.lstrip("[]{}")
 
 
@@ -45,7 +45,7 @@ def fields_of(type_name: str) -> tuple[Field, ...]:
     """Inlined types are flattened, and `apiVersion` and `kind` left out. A scalar has no fields."""
     found: list[Field] = []
     for row in _rows().get(type_name, []):
-        if row["field"] == "(inline)" and short(row["holds"]) != "TypeMeta":
+        if row["field"] == "(inline)" and short_type_name(row["holds"]) != "TypeMeta":
             found += fields_of(row["holds"])
         elif not row["field"].startswith("("):
             found.append(Field(type_name, row["field"], row["holds"], "required" in (row["facts"] or "").split()))

@@ -6,34 +6,39 @@ from random import Random
 from . import plausible
 from .annotations import annotate
 from .faults import break_one
-from .fields import Field, Json, element, fields_of, reachable, short
+from .fields import Field, Json, element, fields_of, reachable, short_type_name
 from .minimal import UNIONS
 
-FAULTS = [0, 0, 0, 1, 1, 2]
-DEEPEST = 14
-# What a create ignores, or always refuses.
-SELDOM = {"status", "ephemeralContainers", "definitions", "patternProperties", "dependencies", "additionalItems"}
+FAULT_COUNTS = [0, 0, 0, 1, 1, 2]
+MAX_DEPTH = 14
+# These fields are rarely generated, because a create ignores them or always rejects them.
+RARE_FIELDS = {"status", "ephemeralContainers", "definitions", "patternProperties", "dependencies", "additionalItems"}
 
 
 def generate(
-    random: Random, type_name: str, start: Json, focus: tuple[str, ...] = (), most: int = 5, faults: bool = True
+    random: Random,
+    type_name: str,
+    start: Json,
+    focus: tuple[str, ...] = (),
+    max_additions: int = 5,
+    faults: bool = True,
 ) -> Json:
-    """Makes up to `most` additions. With `focus`, most of them are below that path of fields."""
+    """Makes up to `max_additions` additions. With `focus`, most of them are below that path of fields."""
     body = json.loads(json.dumps(start))
-    for _ in range(random.randint(1, most)):
-        _grow(random, body, type_name, DEEPEST, focus if random.random() < 0.8 else ())
+    for _ in range(random.randint(1, max_additions)):
+        _grow(random, body, type_name, MAX_DEPTH, focus if random.random() < 0.8 else ())
     if random.random() < 0.2:
-        annotate(random, body, short(type_name))
-    for _ in range(random.choice(FAULTS) if faults else 0):
+        annotate(random, body, short_type_name(type_name))
+    for _ in range(random.choice(FAULT_COUNTS) if faults else 0):
         break_one(random, body, start)
     return body
 
 
 def _weight(field: Field) -> float:
     """Large types get more visits. Metadata, which is the same everywhere, gets few."""
-    if short(field.holds) == "ObjectMeta":
+    if short_type_name(field.holds) == "ObjectMeta":
         return 1.5
-    return 0.7 if field.name in SELDOM else (1 + len(reachable(element(field.holds)))) ** 0.6
+    return 0.7 if field.name in RARE_FIELDS else (1 + len(reachable(element(field.holds)))) ** 0.6
 
 
 def _grow(random: Random, struct: Json, type_name: str, depth: int, focus: tuple[str, ...] = ()) -> None:
@@ -42,11 +47,12 @@ def _grow(random: Random, struct: Json, type_name: str, depth: int, focus: tuple
     if not fields or not isinstance(struct, dict):
         return
     field = random.choices(fields, [_weight(each) for each in fields])[0]
-    union = UNIONS.get(short(field.owner), [])
+    union = UNIONS.get(short_type_name(field.owner), [])
     if field.name in union and random.random() < 0.9:
         for other in set(union) - {field.name}:
             struct.pop(other, None)
-    inner, held = element(field.holds), struct.get(field.name)
+    inner = element(field.holds)
+    held = struct.get(field.name)
     if field.holds.startswith(("[]", "{}")) and not focus and random.random() < 0.04:
         struct[field.name] = [] if field.holds.startswith("[]") else {}
         return

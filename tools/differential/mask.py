@@ -1,4 +1,4 @@
-"""Hides what no two servers could agree on: the uid, the revision, the present time, what was allocated, the caller."""
+"""Masks the values that differ between any two servers: uid, revision, current time, allocated addresses and caller."""
 
 import datetime
 import json
@@ -22,7 +22,7 @@ def answer(body: Json, request: Json) -> Json:
     hidden = _replace(body, [request], generated, lambda _: CHOSEN)
     # A dry run may echo these, but neither is stored as it was sent.
     hidden["metadata"] |= {"resourceVersion": IGNORED, "selfLink": IGNORED}
-    # Their order depends on the second in which each was written.
+    # The order of the entries depends on the second in which each was written.
     hidden["metadata"].get("managedFields", []).sort(key=_manager)
     if body.get("kind") == "CertificateSigningRequest":
         hidden["spec"] |= dict.fromkeys(REQUESTER, IGNORED)
@@ -30,7 +30,7 @@ def answer(body: Json, request: Json) -> Json:
 
 
 def request(stored: Json, earlier: list[Json]) -> Json:
-    """A stored object as the start of an update that any server can be sent. `earlier` are the requests so far."""
+    """Turns a stored object into an update that can be sent to any server. `earlier` are the requests so far."""
     hidden = _replace(stored, earlier, "", lambda pointer: STORED + pointer)
     del hidden["apiVersion"], hidden["kind"]
     hidden["metadata"].pop("managedFields", None)
@@ -60,13 +60,13 @@ def _manager(entry: Json) -> list[str]:
     return [entry.get(field, "") for field in ("manager", "operation", "subresource", "apiVersion")]
 
 
-def _is_present(text: str) -> bool:
+def _is_current_time(text: str) -> bool:
     if not TIME.fullmatch(text):
         return False
     return abs(datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(text)) < datetime.timedelta(days=1)
 
 
-def _replace(body: Json, requests: list[Json], generated_name: str, stand_in: Callable[[str], str]) -> Json:
+def _replace(body: Json, requests: list[Json], generated_name: str, placeholder: Callable[[str], str]) -> Json:
     asked = json.dumps(requests)
     unique = [text for text in (body["metadata"].get("uid"), generated_name) if text]
 
@@ -76,7 +76,7 @@ def _replace(body: Json, requests: list[Json], generated_name: str, stand_in: Ca
         if isinstance(value, list):
             return [visit(item, name, f"{pointer}/{index}") for index, item in enumerate(value)]
         allocated = name in ALLOCATED and value != "None" and json.dumps(value) not in asked
-        varies = isinstance(value, str) and (_is_present(value) or any(text in value for text in unique))
-        return stand_in(pointer) if allocated or varies else value
+        varies = isinstance(value, str) and (_is_current_time(value) or any(text in value for text in unique))
+        return placeholder(pointer) if allocated or varies else value
 
     return visit(body, "", "")

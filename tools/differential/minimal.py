@@ -1,4 +1,4 @@
-"""The least that is valid, for each kind and for each type whose required fields alone are not."""
+"""A minimal valid object of each kind, and a minimal value of each type that needs more than its required fields."""
 
 import json
 

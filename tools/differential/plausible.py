@@ -4,7 +4,7 @@ import copy
 import pathlib
 from random import Random
 
-from .fields import Field, Json, fields_of, short
+from .fields import Field, Json, fields_of, short_type_name
 from .minimal import TYPES
 
 _ROWS = [line.split("\t") for line in pathlib.Path(__file__).with_suffix(".tsv").read_text().splitlines()[1:]]
@@ -33,7 +33,7 @@ OLD_LABELS = ["beta.kubernetes.io/os", "node-role.kubernetes.io/master"]
 
 
 def key(random: Random, field: Field) -> str:
-    if short(field.holds) == "Quantity":
+    if short_type_name(field.holds) == "Quantity":
         return random.choice(RESOURCES + (QUOTA_RESOURCES if "Quota" in field.owner else []))
     if field.name in ("nodeSelector", "matchLabels") and random.random() < 0.2:
         return random.choice(OLD_LABELS)
@@ -47,17 +47,17 @@ def value(random: Random, field: Field, holds: str) -> Json:
         return [item for index, item in enumerate(items) if item not in items[:index] or random.random() < 0.3]
     if holds.startswith("{}"):
         return {key(random, field): value(random, field, holds[2:]) for _ in range(random.choice([1, 2]))}
-    if short(holds) not in BY_TYPE:
+    if short_type_name(holds) not in BY_TYPE:
         return _structure(random, holds)
-    listed = BY_FIELD.get(f"{short(field.owner)}.{field.name}") or BY_FIELD.get(field.name, [])
+    listed = BY_FIELD.get(f"{short_type_name(field.owner)}.{field.name}") or BY_FIELD.get(field.name, [])
     if holds == "string":
         return random.choice(listed or BY_TYPE[holds])
-    numbers = [int(text) for text in listed if text.isdigit() and short(holds).lower().startswith("int")]
-    return copy.deepcopy(random.choice(numbers or BY_TYPE[short(holds)]))
+    numbers = [int(text) for text in listed if text.isdigit() and short_type_name(holds).lower().startswith("int")]
+    return copy.deepcopy(random.choice(numbers or BY_TYPE[short_type_name(holds)]))
 
 
 def _structure(random: Random, type_name: str) -> Json:
-    starts = TYPES.get(type_name.removeprefix("api.")) or TYPES.get(short(type_name), [{}])
+    starts = TYPES.get(type_name.removeprefix("api.")) or TYPES.get(short_type_name(type_name), [{}])
     made = copy.deepcopy(random.choice(starts))
     for field in fields_of(type_name):
         if field.required and field.name not in made:

@@ -11,7 +11,7 @@ from .scenario import Outcome, Step
 HEADINGS = ["route", "requests", "valid", "same code and body", "among the valid", "same causes", "same warnings"]
 
 
-def _share(part: int, whole: int) -> str:
+def _percentage(part: int, whole: int) -> str:
     return f"{part / max(whole, 1):.2%}"
 
 
@@ -71,9 +71,9 @@ def _row(route: str, counts: Counter[str]) -> list[str]:
     return [
         route,
         str(counts["requests"]),
-        _share(counts["valid"], counts["requests"]),
-        _share(counts["agreed"], counts["requests"]),
-        _share(counts["valid_agreed"], counts["valid"]),
-        _share(counts["same_causes"], counts["invalid"]),
-        _share(counts["same_warnings"], counts["same_code"]),
+        _percentage(counts["valid"], counts["requests"]),
+        _percentage(counts["agreed"], counts["requests"]),
+        _percentage(counts["valid_agreed"], counts["valid"]),
+        _percentage(counts["same_causes"], counts["invalid"]),
+        _percentage(counts["same_warnings"], counts["same_code"]),
     ]

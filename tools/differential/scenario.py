@@ -12,12 +12,12 @@ from . import mask
 from .fields import Json
 from .generate import generate
 from .minimal import minimal
-from .server import Answer, Kind, Server
+from .server import Kind, Response, Server
 
-WRITES = 3
+WRITES_PER_ROUTE = 3
 # Storing a generated one of these would change later answers, or make the server call out. So one harmless sample of
 # each is kept, and every write to it is a dry run.
-ACTED_ON = {
+KINDS_WITH_SIDE_EFFECTS = {
     "APIService",
     "CustomResourceDefinition",
     "FlowSchema",
@@ -45,7 +45,7 @@ ROUTES = ["create", "update", *FOCUS]
 
 
 class Outcome(TypedDict):
-    """What is compared of an answer. It has no message text."""
+    """The parts of a response that are compared. Message text is not among them."""
 
     code: int
     reason: str  # With the group and the kind that the failure names.
@@ -65,11 +65,11 @@ class Scenario(TypedDict):
     number: int
     collection: str
     name: str
-    sample: Json  # For a kind in ACTED_ON, the object that is kept. Otherwise null.
+    sample: Json  # The object that is kept, for a kind with side effects. Otherwise null.
     steps: list[Step]
 
 
-def outcome(answer: Answer, request: Json) -> Outcome:
+def outcome(answer: Response, request: Json) -> Outcome:
     failure = {} if answer.succeeded else answer.body
     details = failure.get("details") or {}
     causes = details.get("causes", [])
@@ -82,7 +82,7 @@ def outcome(answer: Answer, request: Json) -> Outcome:
     }
 
 
-class Subject:
+class ScenarioObject:
     """A scenario's object on one server. Leaving the `with` block deletes it."""
 
     def __init__(self, server: Server, scenario: Scenario) -> None:
@@ -91,10 +91,10 @@ class Subject:
         self._path = f"{scenario['collection']}/{scenario['name']}"
         self.stored: Json = None
 
-    def __enter__(self) -> "Subject":
+    def __enter__(self) -> "ScenarioObject":
         if self._scenario["sample"]:
             self._server.send("POST", self._scenario["collection"], self._scenario["sample"])
-            self.stored = self._settled()
+            self.stored = self._wait_until_established()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -102,8 +102,8 @@ class Subject:
             self._server.send("DELETE", f"{self._path}?gracePeriodSeconds=0&propagationPolicy=Background")
             self._server.send("PATCH", self._path, {"metadata": {"finalizers": None}})
 
-    def _settled(self) -> Json:
-        """The server writes a definition's status a moment after it is created."""
+    def _wait_until_established(self) -> Json:
+        """Returns the stored object. For a CRD, it waits for the status, which the server writes a moment later."""
         for _ in range(600):
             stored = self._server.send("GET", self._path).body
             if stored.get("kind") != "CustomResourceDefinition" or stored["status"]["acceptedNames"]["kind"]:
@@ -111,9 +111,9 @@ class Subject:
                 if all(condition["status"] == "True" for condition in conditions):
                     return stored
             time.sleep(0.05)
-        raise TimeoutError(f"{self._path} did not settle")
+        raise TimeoutError(f"{self._path} did not become established")
 
-    def send(self, route: str, dry_run: bool, request: Json) -> Answer:
+    def send(self, route: str, dry_run: bool, request: Json) -> Response:
         paths = {"create": self._scenario["collection"], "update": self._path}
         path = paths.get(route, f"{self._path}/{route}") + ("?dryRun=All" if dry_run else "")
         answer = self._server.send("POST" if route == "create" else "PUT", path, mask.resolve(request, self.stored))
@@ -122,21 +122,21 @@ class Subject:
         return answer
 
 
-def record(server: Server, kind: Kind, seed: int, number: int, routes: set[str]) -> tuple[Scenario, list[Answer]]:
+def record(server: Server, kind: Kind, seed: int, number: int, routes: set[str]) -> tuple[Scenario, list[Response]]:
     """Generates a scenario while it runs on the server, since each write starts from what the last one stored."""
     random = Random(f"{seed}/{number}")
     header = {"apiVersion": kind.api_version, "kind": kind.name}
-    is_acted_on = kind.name in ACTED_ON
-    start = minimal(kind.api_version, kind.name, "sample" if is_acted_on else f"stored-{seed}-{number}")
+    has_side_effects = kind.name in KINDS_WITH_SIDE_EFFECTS
+    start = minimal(kind.api_version, kind.name, "sample" if has_side_effects else f"stored-{seed}-{number}")
     scenario: Scenario = {
         "number": number,
         "collection": kind.collection,
         "name": start["metadata"]["name"],
-        "sample": header | start if is_acted_on else None,
+        "sample": header | start if has_side_effects else None,
         "steps": [],
     }
     answers = []
-    with Subject(server, scenario) as subject:
+    with ScenarioObject(server, scenario) as subject:
 
         def send(route: str, dry_run: bool, body: Json) -> None:
             request = header | body
@@ -155,16 +155,20 @@ def record(server: Server, kind: Kind, seed: int, number: int, routes: set[str])
             if later and not subject.stored:
                 body = generate(random, kind.type_name, start, faults=False) if attempt == "generated" else start
                 send("create", False, body | {"metadata": body["metadata"] | {"name": scenario["name"]}})
-        for route in random.sample(later * WRITES, len(later) * WRITES) if subject.stored else []:
+        for route in random.sample(later * WRITES_PER_ROUTE, len(later) * WRITES_PER_ROUTE) if subject.stored else []:
             asked = [step["request"] for step in scenario["steps"] if not step["dryRun"]]
             current = mask.request(subject.stored, asked)
-            send(route, is_acted_on, generate(random, kind.type_name, current, FOCUS.get(route, ()), most=3))
+            send(
+                route,
+                has_side_effects,
+                generate(random, kind.type_name, current, FOCUS.get(route, ()), max_additions=3),
+            )
     return scenario, answers
 
 
-def replay(server: Server, scenario: Scenario) -> Iterator[tuple[Step, Answer]]:
+def replay(server: Server, scenario: Scenario) -> Iterator[tuple[Step, Response]]:
     """Stops after a write that left the two servers with different objects."""
-    with Subject(server, scenario) as subject:
+    with ScenarioObject(server, scenario) as subject:
         for step in scenario["steps"]:
             answer = subject.send(step["route"], step["dryRun"], step["request"])
             yield step, answer

@@ -14,7 +14,7 @@ NAMESPACE = "differential"
 
 
 @dataclass(frozen=True)
-class Answer:
+class Response:
     code: int
     body: Json
     warnings: tuple[str, ...] = ()
@@ -29,7 +29,7 @@ class Kind:
     api_version: str
     name: str
     collection: str
-    subresources: tuple[str, ...]  # Those that take the whole object.
+    subresources: tuple[str, ...]  # Only the subresources that take the whole object.
 
     @property
     def type_name(self) -> str:
@@ -53,7 +53,8 @@ class Server:
             "json",
         ]
         config = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-        cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+        cluster = config["clusters"][0]["cluster"]
+        user = config["users"][0]["user"]
         trust = ssl.create_default_context(cadata=base64.b64decode(cluster["certificate-authority-data"]).decode())
         self._connection = http.client.HTTPSConnection(
             urllib.parse.urlsplit(cluster["server"]).netloc, context=trust, timeout=60
@@ -65,7 +66,7 @@ class Server:
         }
         self.send("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
 
-    def send(self, method: str, path: str, body: Json = None) -> Answer:
+    def send(self, method: str, path: str, body: Json = None) -> Response:
         """A connection that is dropped instead of answered has the code 0."""
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = self._headers | {"Content-Type": media_type}
@@ -77,12 +78,12 @@ class Server:
                 self._connection.close()  # The server may not have read the body, and then hangs up.
         except (ConnectionResetError, ssl.SSLEOFError, http.client.HTTPException) as error:
             self._connection.close()
-            return Answer(0, {"message": repr(error)})
+            return Response(0, {"message": repr(error)})
         warnings = tuple(response.headers.get_all("Warning") or [])
-        return Answer(response.status, json.loads(text) if text.startswith("{") else {"message": text}, warnings)
+        return Response(response.status, json.loads(text) if text.startswith("{") else {"message": text}, warnings)
 
     def kinds(self) -> list[Kind]:
-        """Every version of every built-in kind that it stores."""
+        """Returns every version of every built-in kind that the server stores."""
         groups = self.send("GET", "/apis").body["groups"]
         found = []
         for api_version in ["v1"] + [version["groupVersion"] for group in groups for version in group["versions"]]:

@@ -8,7 +8,7 @@ from .fields import Json, fields_of, reachable, type_of, used
 from .generate import generate
 from .minimal import minimal
 from .scenario import Outcome, outcome
-from .server import Answer
+from .server import Response
 
 POD = type_of("v1", "Pod")
 
@@ -23,12 +23,12 @@ def service(uid: str, **spec: Json) -> Json:
 
 
 def accepted(uid: str, asked: Json = None, warnings: tuple[str, ...] = (), **spec: Json) -> Outcome:
-    return outcome(Answer(201, service(uid, **spec), warnings), {"metadata": {"name": "web"}, "spec": asked})
+    return outcome(Response(201, service(uid, **spec), warnings), {"metadata": {"name": "web"}, "spec": asked})
 
 
 def refused(*fields: str) -> Outcome:
     causes = [{"field": field, "reason": "FieldValueInvalid", "message": "secret wording"} for field in fields]
-    return outcome(Answer(422, {"message": "secret wording", "details": {"causes": causes}}), {})
+    return outcome(Response(422, {"message": "secret wording", "details": {"causes": causes}}), {})
 
 
 def differing(reference: Outcome, candidate: Outcome) -> list[str]:

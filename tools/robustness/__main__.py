@@ -1,4 +1,4 @@
-"""Kills and pauses API servers under concurrent clients, and checks all that the clients saw.
+"""Kills and pauses API servers under concurrent clients, and checks everything that the clients saw.
 
     python3 -m tools.robustness --kills 200 --pauses 20
     python3 -m tools.robustness --etcd
@@ -16,26 +16,35 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from tools.launcher import RunError, built, free_port
+
 from .checks import CHECKS, check
 from .connection import Credentials
 from .history import PUTS, Fault, History
 from .replicated import Etcd, Replicas
-from .run import Plan, run
-from .servers import Hooks, Programs, Stuck, built, free_port
+from .run import RunOptions, run
+from .servers import ChildServers, ExternalServers
 from .timeline import Timeline
 
-SHOWN = 5
+MAX_VIOLATIONS_SHOWN = 5
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("robustness", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    for name, default in vars(Plan()).items():
+    for name, default in vars(RunOptions()).items():
         parser.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"by default {default}")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the history to this file")
     parser.add_argument("--check", type=Path, metavar="FILE", help="only check a history that was saved")
     parser.add_argument("--etcd", action="store_true", help="run two API servers on three etcd members")
-    parser.add_argument("--kubeconfig", type=Path, metavar="FILE", help="an administrator's, for running servers")
-    parser.add_argument("--server", action="append", metavar="HOST:PORT", help="by default the kubeconfig's")
+    parser.add_argument(
+        "--kubeconfig", type=Path, metavar="FILE", help="an administrator's kubeconfig, for servers that already run"
+    )
+    parser.add_argument(
+        "--server",
+        action="append",
+        metavar="HOST:PORT",
+        help="a server's address; by default the one in the kubeconfig",
+    )
     for action in ("kill", "start", "pause", "resume"):
         parser.add_argument(f"--{action}", metavar="COMMAND", help=f"how to {action} server number $1")
     options = parser.parse_args()
@@ -50,27 +59,29 @@ def show(fault: Fault) -> None:
 
 
 def record(options: argparse.Namespace, folder: Path) -> History:
-    plan = Plan(**{name: getattr(options, name) for name in vars(Plan())})
+    run_options = RunOptions(**{name: getattr(options, name) for name in vars(RunOptions())})
     if options.kubeconfig:
         credentials = Credentials.read(options.kubeconfig)
-        hooks = Hooks(options.kill, options.start, options.pause, options.resume)
-        return run(plan, options.server or [credentials.address], credentials, hooks, show)
+        hooks = ExternalServers(options.kill, options.start, options.pause, options.resume)
+        return run(run_options, options.server or [credentials.address], credentials, hooks, show)
     if options.etcd:
         with Etcd(folder / "etcd") as etcd, Replicas(folder, [etcd.flags("/coracle")] * 2) as replicas:
-            return run(plan, replicas.addresses, replicas.credentials, replicas, show)
+            return run(run_options, replicas.addresses, replicas.credentials, replicas, show)
     command = [str(built("coracle-apiserver")), f"--dir={folder / 'cluster'}", f"--port={free_port()}"]
-    with Programs([command], folder) as servers:
+    with ChildServers([command], folder) as servers:
         servers.start(0)
-        credentials = servers.await_kubeconfig(folder / "cluster/kubeconfig")
-        return run(plan, [credentials.address], credentials, servers, show)
+        credentials = servers.wait_for_kubeconfig(folder / "cluster/kubeconfig")
+        return run(run_options, [credentials.address], credentials, servers, show)
 
 
 def summary(history: History) -> str:
-    timeline, faults = Timeline(history), Counter(fault.kind for fault in history.faults)
+    timeline = Timeline(history)
+    faults = Counter(fault.kind for fault in history.faults)
     writes = Counter(each.outcome for each in history.operations if each.verb in (*PUTS, "delete"))
     landed = sum(each.outcome == "unknown" and mark in timeline.written for mark, each in timeline.puts.items())
     longest = max((fault.outage for fault in history.faults), default=0)
-    events, expired = sum(len(each.events) for each in history.watches), Counter(w.end for w in history.watches)
+    events = sum(len(each.events) for each in history.watches)
+    expired = Counter(w.end for w in history.watches)
     return (
         f"{faults['kill']} kills and {faults['pause']} pauses; the longest outage was {longest:.2f} s\n"
         f"{len(history.operations)} operations; {writes['ok']} writes acknowledged, {writes['unknown']} of unknown"
@@ -84,7 +95,7 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="robustness-"))
     try:
         history = History.load(options.check) if options.check else record(options, folder)
-    except (Stuck, OSError, ValueError) as error:
+    except (RunError, OSError, ValueError) as error:
         sys.exit(f"error: {error}")
     if options.save:
         history.save(options.save)
@@ -92,7 +103,7 @@ def main() -> int:
     violations = check(history)
     for name in (each.__name__ for each in CHECKS):
         found = violations.get(name, [])
-        print(f"{name}: {f'{len(found)} violations' if found else 'ok'}", *found[:SHOWN], sep="\n  ")
+        print(f"{name}: {f'{len(found)} violations' if found else 'ok'}", *found[:MAX_VIOLATIONS_SHOWN], sep="\n  ")
     if violations and not options.check:
         history.save(folder / "history.json")
         print(f"the history is in {folder}")

@@ -1,11 +1,11 @@
-"""The promises, each as a function that yields the ways in which a history breaks it."""
+"""The API server's guarantees. Each is a function that yields the ways in which a history violates it."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 
 from .history import PUTS, History, Operation, in_scope
 from .linearizability import linearizable
-from .timeline import Timeline, sightings
+from .timeline import Timeline, observed_versions
 
 
 def durable(timeline: Timeline) -> Iterator[str]:
@@ -37,19 +37,19 @@ def durable(timeline: Timeline) -> Iterator[str]:
 
 
 def revisions(timeline: Timeline) -> Iterator[str]:
-    """No revision is given twice, and no answer has an older one than was told before the request."""
+    """No revision is used twice, and no response has an older revision than any client saw before the request."""
     history = timeline.history
-    for version in set(sightings(history)):
+    for version in set(observed_versions(history)):
         if version != timeline.changes[version.revision]:
             yield f"one revision is both {timeline.changes[version.revision]} and {version}"
     answers = [each for each in history.operations if each.outcome == "ok" and each.revision]
-    told = [(each.ended, each.revision) for each in answers]
-    told += [(event.at, event.revision) for watch in history.watches for event in watch.events]
-    told.sort(reverse=True)
+    observed = [(each.ended, each.revision) for each in answers]
+    observed += [(event.at, event.revision) for watch in history.watches for event in watch.events]
+    observed.sort(reverse=True)
     newest = history.first_revision
     for each in sorted(answers, key=lambda each: each.began):
-        while told and told[-1][0] < each.began:
-            newest = max(newest, told.pop()[1])
+        while observed and observed[-1][0] < each.began:
+            newest = max(newest, observed.pop()[1])
         if each.revision < newest + (each.verb != "list"):
             yield f"{each} went back from revision {newest}"
 
@@ -76,7 +76,7 @@ def watches(timeline: Timeline) -> Iterator[str]:
 
 
 def answers(timeline: Timeline) -> Iterator[str]:
-    """Nothing is refused for a reason that the workload does not give."""
+    """No request fails with an error that the workload cannot have caused."""
     return (str(each) for each in timeline.history.operations if each.outcome == "unexpected")
 
 

@@ -1,4 +1,4 @@
-"""Credentials, and what REST and gRPC have in common."""
+"""Credentials, and the interface and test data that the REST and gRPC clients share."""
 
 import base64
 import hashlib
@@ -37,12 +37,13 @@ class Credentials:
         return Credentials(setting("server").removeprefix("https://"), authority, setting("token"))
 
 
-class Refused(Exception):
-    """An answer other than success. The code is HTTP's, and 0 if the connection failed."""
+class RequestError(Exception):
+    """A request did not succeed. `code` is the HTTP status, or 0 if the connection failed."""
 
     def __init__(self, code: int, reason: str, message: str = "") -> None:
         super().__init__(f"{code} {reason} {message}")
-        self.code, self.reason = code, reason
+        self.code = code
+        self.reason = reason
 
     @property
     def outcome(self) -> Outcome:
@@ -52,22 +53,22 @@ class Refused(Exception):
         return known.get(self.reason, "unexpected")
 
 
-class Front(Protocol):
-    """One connection to one server, for the ConfigMaps of one namespace. Each method may raise `Refused`."""
+class ConfigMapClient(Protocol):
+    """One connection to one server, for the ConfigMaps of one namespace. Each method may raise `RequestError`."""
 
     name: str
 
     def perform(self, operation: Operation, page: int) -> None:
-        """Sends the request once, and fills in the answer. `page` is a list's limit, or 0."""
+        """Sends the request once, and stores the response in `operation`. `page` is a list's page size, or 0."""
 
     def watch(self, after: int, everything: bool) -> Iterator[tuple[str, int, Version | None]]:
-        """After revision 0: ADDED for what exists, then SYNCED, then the changes."""
+        """Yields events. From revision 0 they are ADDED for each existing object, then SYNCED, then the changes."""
 
     def close(self) -> None: ...
 
 
-def filling(mark: str) -> str:
-    """Mostly small, but at times many of the store's pieces, or more than one of sled's pages. It does not compress."""
+def padding(mark: str) -> str:
+    """Returns incompressible data. Some is large enough to be split by the store, or to span sled's pages."""
     draw = zlib.crc32(mark.encode()) % 100
     size = 200_000 if draw == 0 else 10_000 if draw < 10 else 100
     return hashlib.shake_128(mark.encode()).hexdigest(size // 2)
@@ -79,11 +80,12 @@ def body(operation: Operation) -> Json:
     metadata: Json = {"name": operation.key, "labels": {"shared": str(operation.key.startswith(SHARED)).lower()}}
     if operation.expect:
         metadata["resourceVersion"] = str(operation.expect)
-    data = {"mark": operation.mark, "base": operation.mark, "filling": filling(operation.mark)}
+    data = {"mark": operation.mark, "base": operation.mark, "filling": padding(operation.mark)}
     return {"metadata": metadata, "data": data}
 
 
 def version(of: Json, deleted: bool = False) -> Version:
-    metadata, data = of["metadata"], of["data"]
-    base = data["base"] if data["filling"] == filling(data["base"]) else "a damaged filling"
+    metadata = of["metadata"]
+    data = of["data"]
+    base = data["base"] if data["filling"] == padding(data["base"]) else "a damaged filling"
     return Version(metadata["name"], int(metadata["resourceVersion"]), metadata["uid"], data["mark"], base, deleted)

@@ -1,4 +1,4 @@
-"""What the clients asked and what they were told. Times are one process's monotonic clock."""
+"""The record of every request, response and watch event of a run. Times come from one process's monotonic clock."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -13,7 +13,7 @@ SHARED = "shared-"
 
 
 def in_scope(key: str, everything: bool) -> bool:
-    """Clients fight over the shared keys. Each other key is created once, and never touched again."""
+    """Whether a list or watch covers the key. All clients write the shared keys. Any other key is only created."""
     return everything or key.startswith(SHARED)
 
 
@@ -25,9 +25,9 @@ class Version:
     revision: int
     uid: str
     mark: str
-    """Names the request that wrote it."""
+    """The unique ID of the request that wrote this version."""
     base: str
-    """Names the last create or update, since a patch leaves this alone."""
+    """The mark of the last create or update. A patch does not change it."""
     deleted: bool = False
 
 
@@ -46,9 +46,9 @@ class Operation:
     detail: str = ""
     versions: list[Version] = field(default_factory=list)
     revision: int = 0
-    """Of a list, or of a write's change. REST does not tell that of a delete."""
+    """The revision of a list, or of a write. It is 0 for a delete over REST, whose response has none."""
     uid: str = ""
-    """Of the object that a delete removed."""
+    """The uid of the object that a delete removed."""
 
     def __str__(self) -> str:
         shown = f" {self.versions[0]}" if self.versions and self.verb != "list" else ""
@@ -62,7 +62,7 @@ class Event:
     kind: str
     revision: int
     version: Version | None
-    """A bookmark has none."""
+    """None for a bookmark."""
     at: float
 
 
@@ -104,9 +104,9 @@ class History:
 
     @staticmethod
     def load(path: Path) -> "History":
-        def revive(fields: dict[str, Any]) -> object:
+        def from_fields(fields: dict[str, Any]) -> object:
             shapes = {"deleted": Version, "verb": Operation, "version": Event, "events": Watch, "outage": Fault}
             return next((shape for name, shape in shapes.items() if name in fields), History)(**fields)
 
-        history: History = json.loads(path.read_text(), object_hook=revive)
+        history: History = json.loads(path.read_text(), object_hook=from_fields)
         return history

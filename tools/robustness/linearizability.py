@@ -1,8 +1,8 @@
-"""Finds for each answer a moment, between its request and its reply, at which one copy of the data would give it.
+"""Checks linearizability: each response must be correct at some instant between its request and its reply.
 
-Revisions already order the writes, so nothing is searched. Operations are taken as they began, and each gets the
-earliest revision that explains it and is not before that of any operation that had ended by then. The earliest leaves
-the most room for those that follow, so if it fails, every choice does.
+Revisions already order the writes, so no search is needed. The operations are visited in the order in which they began.
+Each is placed at the earliest revision that explains its response, but not before any operation that had already ended.
+The earliest revision leaves the most room for later operations, so if this placement fails, every other one fails too.
 """
 
 import heapq
@@ -83,11 +83,11 @@ def _real_time(timeline: Timeline) -> Iterator[str]:
     operations = sorted(history.operations, key=lambda each: each.began)
     beginnings = [each.began for each in operations]
     made = [timeline.written.get(each.mark) if each.verb in PUTS else None for each in operations]
-    # From each operation on: the last revision that comes before all of their writes.
+    # ceilings[i] is the last revision that precedes the writes of operation i and of all later operations.
     last_before = [change.revision - 1 if change else timeline.newest for change in made]
     ceilings = [*accumulate(reversed(last_before), min, initial=timeline.newest)][::-1]
 
-    # What has ended: when, at which revision, and which version of which key it showed to be gone.
+    # A heap of finished operations: the end time, the revision, and the key and version that it showed to be deleted.
     ended = [(event.at, event.revision, "", 0) for watch in history.watches for event in watch.events]
     heapq.heapify(ended)
     floor = history.first_revision
@@ -95,7 +95,8 @@ def _real_time(timeline: Timeline) -> Iterator[str]:
     for each, change in zip(operations, made, strict=True):
         while ended and ended[0][0] < each.began:
             _, revision, key, version = heapq.heappop(ended)
-            floor, gone[key] = max(floor, revision), max(gone.get(key, 0), version)
+            floor = max(floor, revision)
+            gone[key] = max(gone.get(key, 0), version)
         if each.outcome in ("unknown", "unexpected"):
             if change and change.revision <= floor:
                 yield f"{each} took effect at revision {change.revision}, before it began at {floor}"
@@ -138,7 +139,7 @@ def _deletes(timeline: Timeline, operation: Operation, revision: int) -> bool:
 
 
 def _reads(timeline: Timeline, operation: Operation, revision: int) -> bool:
-    """For a get, and for a write that was refused."""
+    """Whether the state at `revision` explains a get, or a write that was rejected."""
     last = timeline.last(operation.key, revision)
     if operation.outcome == "ok":
         return [last] == operation.versions

@@ -7,28 +7,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tools.launcher import RunError, built, free_ports, wait_for
+
 from .connection import Credentials
-from .servers import Programs, Stuck, built, free_port, wait_for
+from .servers import ChildServers
 
 CERTIFICATES = Path(__file__).resolve().parents[1] / "etcd-certificates"
 
 
-def free_ports(count: int) -> list[int]:
-    ports: set[int] = set()
-    while len(ports) < count:
-        ports.add(free_port())
-    return list(ports)
-
-
-class Etcd(Programs):
+class Etcd(ChildServers):
     """Entering the `with` block starts the members and waits for them."""
 
     def __init__(self, folder: Path, members: int = 3, flags: Sequence[str] = ()) -> None:
         if not (shutil.which("etcd") and shutil.which("etcdctl")):
-            raise Stuck("etcd and etcdctl are not on PATH")
+            raise RunError("etcd and etcdctl are not on PATH")
         subprocess.run([CERTIFICATES, folder, "localhost"], check=True)
         ports = free_ports(2 * members)
-        self.ports, self.client = ports[:members], folder / "client"
+        self.ports = ports[:members]
+        self.client = folder / "client"
         self.urls = [f"https://127.0.0.1:{port}" for port in self.ports]
         peers = [f"https://127.0.0.1:{port}" for port in ports[members:]]
         shared = [*flags, "--initial-cluster=" + ",".join(f"{number}={url}" for number, url in enumerate(peers))]
@@ -48,7 +44,7 @@ class Etcd(Programs):
         try:
             for index in range(len(self.urls)):
                 self.start(index)
-            self.control("endpoint", "health")
+            self.etcdctl("endpoint", "health")
         except BaseException:
             self.__exit__()
             raise
@@ -59,24 +55,24 @@ class Etcd(Programs):
         tls = [f"--etcd-{flag}={self.client / name}" for flag, name in files.items()]
         return [f"--etcd-servers={','.join(urls or self.urls)}", f"--etcd-prefix={prefix}", *tls]
 
-    def attempt(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def try_etcdctl(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         files = {"cacert": "ca.crt", "cert": "tls.crt", "key": "tls.key"}
         tls = [f"--{flag}={self.client / name}" for flag, name in files.items()]
         command = ["etcdctl", f"--endpoints={','.join(self.urls)}", *tls, *arguments]
         return subprocess.run(command, capture_output=True, text=True)
 
-    def control(self, *arguments: str) -> str:
+    def etcdctl(self, *arguments: str) -> str:
         """Runs etcdctl until it succeeds."""
 
         def succeeded() -> list[str]:
             self.check()
-            done = self.attempt(*arguments)
+            done = self.try_etcdctl(*arguments)
             return [] if done.returncode else [done.stdout]
 
         return wait_for(f"etcdctl {' '.join(arguments)} succeeds", succeeded, 0.1)[0]
 
     def statuses(self) -> list[Any]:
-        return [each["Status"] for each in json.loads(self.control("endpoint", "status", "--write-out=json"))]
+        return [each["Status"] for each in json.loads(self.etcdctl("endpoint", "status", "--write-out=json"))]
 
     def leader(self) -> int:
         def leading() -> list[int]:
@@ -85,8 +81,8 @@ class Etcd(Programs):
         return wait_for("etcd has a leader", leading, 0.1)[0]
 
 
-class Replicas(Programs):
-    """API servers, with a list of flags for each. Entering the `with` block starts them: the first one writes."""
+class Replicas(ChildServers):
+    """API servers, with a list of flags for each. Entering the `with` block starts them. The first one leads."""
 
     credentials: Credentials
 
@@ -105,7 +101,7 @@ class Replicas(Programs):
         try:
             for index, own in enumerate(self.dirs):
                 self.start(index)
-                self.credentials = self.await_kubeconfig(own / "kubeconfig")
+                self.credentials = self.wait_for_kubeconfig(own / "kubeconfig")
         except BaseException:
             self.__exit__()
             raise

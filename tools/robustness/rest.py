@@ -1,4 +1,4 @@
-"""The REST front."""
+"""The checker's REST client."""
 
 import http.client
 import json
@@ -8,34 +8,36 @@ from contextlib import contextmanager
 from functools import cache
 from urllib.parse import urlencode
 
-from .connection import SHARED_SELECTOR, TIMEOUT_SECONDS, Credentials, Json, Refused, body, version
+from .connection import SHARED_SELECTOR, TIMEOUT_SECONDS, Credentials, Json, RequestError, body, version
 from .history import Operation, Version
 
 
 @cache
-def _trust(authority: str) -> ssl.SSLContext:
+def _tls_context(authority: str) -> ssl.SSLContext:
     return ssl.create_default_context(cadata=authority)
 
 
 @contextmanager
-def _as_refusal() -> Iterator[None]:
+def _as_request_error() -> Iterator[None]:
     try:
         yield
     except (OSError, http.client.HTTPException) as error:
-        raise Refused(0, type(error).__name__) from error
+        raise RequestError(0, type(error).__name__) from error
 
 
-def _refusal(status: Json) -> Refused:
-    return Refused(status["code"], status.get("reason", ""), status.get("message", ""))
+def _request_error(status: Json) -> RequestError:
+    return RequestError(status["code"], status.get("reason", ""), status.get("message", ""))
 
 
-class Rest:
-    """One connection, for any path."""
+class RestClient:
+    """One HTTPS connection, on which any path can be requested."""
 
     def __init__(self, address: str, credentials: Credentials, timeout: float = TIMEOUT_SECONDS) -> None:
-        self._connection = http.client.HTTPSConnection(address, context=_trust(credentials.authority), timeout=timeout)
+        self._connection = http.client.HTTPSConnection(
+            address, context=_tls_context(credentials.authority), timeout=timeout
+        )
         self._token = credentials.token
-        with _as_refusal():
+        with _as_request_error():
             self._connection.connect()
 
     def _send(self, method: str, path: str, sent: Json = None) -> http.client.HTTPResponse:
@@ -45,27 +47,27 @@ class Rest:
         response = self._connection.getresponse()
         if response.status >= 300:
             text = response.read().decode()
-            raise _refusal(json.loads(text)) if text.startswith("{") else Refused(response.status, "", text)
+            raise _request_error(json.loads(text)) if text.startswith("{") else RequestError(response.status, "", text)
         return response
 
     def call(self, method: str, path: str, sent: Json = None) -> Json:
-        with _as_refusal():
+        with _as_request_error():
             return json.loads(self._send(method, path, sent).read())
 
     def events(self, path: str) -> Iterator[Json]:
-        with _as_refusal():
+        with _as_request_error():
             for line in self._send("GET", path):
                 if not line.endswith(b"\n"):
                     return
                 if (event := json.loads(line))["type"] == "ERROR":
-                    raise _refusal(event["object"])
+                    raise _request_error(event["object"])
                 yield event
 
     def close(self) -> None:
         self._connection.close()
 
 
-class RestFront(Rest):
+class RestConfigMapClient(RestClient):
     def __init__(
         self, address: str, credentials: Credentials, namespace: str, timeout: float = TIMEOUT_SECONDS
     ) -> None:
@@ -86,7 +88,8 @@ class RestFront(Rest):
             case verb:
                 method = {"create": "POST", "update": "PUT", "patch": "PATCH"}[verb]
                 written = version(self.call(method, self._collection if verb == "create" else path, body(operation)))
-                operation.versions, operation.revision = [written], written.revision
+                operation.versions = [written]
+                operation.revision = written.revision
 
     def _list(self, operation: Operation, page: int) -> None:
         query = {"labelSelector": "" if operation.everything else SHARED_SELECTOR, "limit": page}
@@ -95,7 +98,7 @@ class RestFront(Rest):
             pages.append(self.call("GET", f"{self._collection}?{urlencode(query | {'continue': token})}"))
         revisions = {int(each["metadata"]["resourceVersion"]) for each in pages}
         if len(revisions) > 1:
-            raise Refused(200, f"the pages are at the revisions {revisions}")
+            raise RequestError(200, f"the pages are at the revisions {revisions}")
         operation.versions = [version(item) for each in pages for item in each["items"]]
         operation.revision = revisions.pop()
 
@@ -105,7 +108,8 @@ class RestFront(Rest):
         initial = {"sendInitialEvents": "true", "resourceVersionMatch": "NotOlderThan"}
         query |= {"resourceVersion": str(after)} if after else initial
         for event in self.events(f"{self._collection}?{urlencode(query)}"):
-            kind, metadata = event["type"], event["object"]["metadata"]
+            kind = event["type"]
+            metadata = event["object"]["metadata"]
             revision = int(metadata["resourceVersion"])
             if kind == "BOOKMARK":
                 yield (

@@ -1,4 +1,4 @@
-"""The gRPC front."""
+"""The checker's gRPC client."""
 
 import json
 import socket
@@ -11,7 +11,7 @@ from typing import Any
 import grpc
 from grpc_status import rpc_status
 
-from .connection import SHARED_SELECTOR, TIMEOUT_SECONDS, Credentials, Refused, body, version
+from .connection import SHARED_SELECTOR, TIMEOUT_SECONDS, Credentials, RequestError, body, version
 from .history import Operation, Version
 
 # grpcio-tools compiles the definitions as they are imported, and looks for them on the module path.
@@ -22,31 +22,32 @@ pb, services = grpc.protos_and_services("coracle/v1/api.proto")
 
 CONFIG_MAPS = pb.Resource(version="v1", plural="configmaps")
 WATCH_SECONDS = 5
-# A retry would send one request twice, and a shared connection would bring its back-off along.
+# A retry would send one request twice. A connection shared between channels would keep its reconnect back-off.
 OPTIONS = [("grpc.enable_retries", 0), ("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
 
 
 @contextmanager
-def _as_refusal() -> Iterator[None]:
+def _as_request_error() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise Refused(0, type(error).__name__) from error
+        raise RequestError(0, type(error).__name__) from error
     except grpc.RpcError as error:
         call: Any = error
-        envelope, status = rpc_status.from_call(call), pb.Status()
+        envelope = rpc_status.from_call(call)
+        status = pb.Status()
         if envelope and any(detail.Unpack(status) for detail in envelope.details):
-            raise Refused(status.code, status.reason, status.message) from error
-        raise Refused(0, call.code().name) from error
+            raise RequestError(status.code, status.reason, status.message) from error
+        raise RequestError(0, call.code().name) from error
 
 
-class GrpcFront:
+class GrpcConfigMapClient:
     def __init__(self, address: str, credentials: Credentials, namespace: str) -> None:
         self.name = f"gRPC {address}"
         self._namespace = namespace
         host, port = address.rsplit(":", 1)
         # A channel connects lazily, which would turn each call to a dead server into one of unknown outcome.
-        with _as_refusal():
+        with _as_request_error():
             socket.create_connection((host, int(port)), TIMEOUT_SECONDS).close()
         trust = grpc.ssl_channel_credentials(credentials.authority.encode())
         self._channel = grpc.secure_channel(address, trust, OPTIONS)
@@ -63,7 +64,7 @@ class GrpcFront:
     def perform(self, operation: Operation, page: int) -> None:
         fields: dict[str, Any] = {"namespace": self._namespace}
         fields |= {} if operation.verb == "create" else {"name": operation.key}
-        with _as_refusal():
+        with _as_request_error():
             match operation.verb:
                 case "list":
                     chunks = list(self._call("List", selection=self._selection(operation.everything)))
@@ -74,16 +75,19 @@ class GrpcFront:
                 case "delete":
                     answer = self._call("Delete", **fields, options=pb.DeleteOptions(if_revision=operation.expect))
                     last = version(json.loads(answer.object.json), deleted=True)
-                    operation.versions, operation.revision, operation.uid = [last], last.revision, last.uid
+                    operation.versions = [last]
+                    operation.revision = last.revision
+                    operation.uid = last.uid
                 case verb:
                     fields |= {"type": pb.PATCH_TYPE_MERGE} if verb == "patch" else {}
                     answer = self._call(verb.capitalize(), **fields, json=json.dumps(body(operation)))
                     written = version(json.loads(answer.object.json))
-                    operation.versions, operation.revision = [written], written.revision
+                    operation.versions = [written]
+                    operation.revision = written.revision
 
     def watch(self, after: int, everything: bool) -> Iterator[tuple[str, int, Version | None]]:
         selection = self._selection(everything)
-        with _as_refusal():
+        with _as_request_error():
             for event in self._call("Watch", WATCH_SECONDS, selection=selection, after_revision=after, bookmarks=True):
                 kind = pb.EventType.Name(event.type).removeprefix("EVENT_TYPE_")
                 changed = version(json.loads(event.object.json), kind == "DELETED") if event.object.json else None

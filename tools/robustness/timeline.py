@@ -1,7 +1,7 @@
-"""The order of changes that the server claimed, pieced together from all that anybody saw.
+"""The order of changes that the server claimed, reconstructed from everything that the clients saw.
 
 A request of unknown outcome counts as done once its mark has been seen. Otherwise it may or may not fill a hole: a
-revision whose change nobody saw. That is the only doubt that the checks allow for.
+revision whose change nobody saw. That is the only uncertainty that the checks tolerate.
 """
 
 from bisect import bisect_right
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from .history import PUTS, History, Operation, Version
 
 
-def sightings(history: History) -> Iterator[Version]:
+def observed_versions(history: History) -> Iterator[Version]:
     for operation in history.operations:
         yield from operation.versions
     for watch in history.watches:
@@ -22,7 +22,7 @@ class Timeline:
     def __init__(self, history: History) -> None:
         self.history = history
         self.changes: dict[int, Version] = {}
-        for version in sightings(history):
+        for version in observed_versions(history):
             self.changes.setdefault(version.revision, version)
         self.revisions = sorted(self.changes)
         self.by_key: dict[str, list[Version]] = defaultdict(list)
@@ -56,7 +56,7 @@ class Timeline:
         return self.holes[count] if count < len(self.holes) else max(self.newest, revision) + 1
 
     def unseen(self, key: str, revision: int, by: float = float("inf")) -> list[Operation]:
-        """What was asked before `by`, and may have changed the key between its last known change and `revision`."""
+        """The requests sent before `by` that may have changed the key between its last known change and `revision`."""
         last = self.last(key, revision)
         if self.hole_after(last.revision if last else 0) > revision:
             return []

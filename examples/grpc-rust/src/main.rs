@@ -57,17 +57,18 @@ async fn create(api: &mut Api, json: &str) -> tonic::Result<Metadata> {
     Ok(metadata(api.create(request).await?.into_inner().object))
 }
 
-/// The Kubernetes Status of a failed call. An error of the connection has none.
+/// Returns the Kubernetes Status of a failed call. A connection error has none.
 fn attached_status(error: &tonic::Status) -> Option<v1::Status> {
     let details = tonic_types::Status::decode(error.details()).ok()?.details;
-    let ours = details.iter().find(|detail| detail.type_url == v1::STATUS_TYPE_URL)?;
-    v1::Status::decode(&*ours.value).ok()
+    let status = details.iter().find(|detail| detail.type_url == v1::STATUS_TYPE_URL)?;
+    v1::Status::decode(&*status.value).ok()
 }
 
-/// Returns the revision of the list.
+/// Prints every ConfigMap, and returns the revision of the list.
 async fn list(api: &mut Api) -> tonic::Result<u64> {
     let request = ListRequest { resource: config_maps(), selection: selection(), ..Default::default() };
-    let (mut chunks, mut revision) = (api.list(request).await?.into_inner(), 0);
+    let mut chunks = api.list(request).await?.into_inner();
+let mut revision = 0;
     while let Some(chunk) = chunks.message().await? {
         revision = chunk.revision;
         for object in chunk.objects {
@@ -77,7 +78,7 @@ async fn list(api: &mut Api) -> tonic::Result<u64> {
     Ok(revision)
 }
 
-/// Lists if `revision` is zero, then watches, keeping in `revision` the place to resume from.
+/// Lists if `revision` is zero, then watches, and keeps `revision` at the point to resume from.
 async fn watch(api: &mut Api, revision: &mut u64) -> tonic::Result<()> {
     if *revision == 0 {
         *revision = list(api).await?;

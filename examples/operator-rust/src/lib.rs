@@ -1,7 +1,7 @@
 //! An ordinary kube-rs operator, which knows nothing of Coracle.
 //!
 //! A [`Website`] owns a ConfigMap with its page and a Deployment that serves it. It is also listed in its namespace's
-//! [`DIRECTORY`], which no site owns, so a finalizer takes it off again.
+//! [`DIRECTORY`], a shared ConfigMap. Garbage collection cannot remove that entry, so a finalizer does.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 
 /// The name of a ConfigMap with a key for each site.
 pub const DIRECTORY: &str = "websites";
+/// The finalizer that keeps a site until its entry in the directory has been removed.
 pub const FINALIZER: &str = "examples.coracle.dev/directory";
 const MANAGER: &str = "website-operator";
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -35,6 +36,7 @@ pub struct WebsiteSpec {
     pub replicas: i32,
 }
 
+/// What the operator has observed of a [`Website`].
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WebsiteStatus {
@@ -42,14 +44,14 @@ pub struct WebsiteStatus {
     pub ready_replicas: i32,
 }
 
-fn as_operator() -> PatchParams {
+fn apply_params() -> PatchParams {
     PatchParams::apply(MANAGER).force()
 }
 
 /// Defines the Website kind, and returns once it is served.
 pub async fn install(client: Client) -> anyhow::Result<()> {
     let definitions = Api::<CustomResourceDefinition>::all(client);
-    definitions.patch(Website::crd_name(), &as_operator(), &Patch::Apply(Website::crd())).await?;
+    definitions.patch(Website::crd_name(), &apply_params(), &Patch::Apply(Website::crd())).await?;
     await_condition(definitions, Website::crd_name(), conditions::is_crd_established()).await?;
     Ok(())
 }
@@ -77,19 +79,19 @@ async fn reconcile(site: Arc<Website>, client: Arc<Client>) -> Result<Action, fi
     finalizer(&sites, FINALIZER, site, async |event| {
         match event {
             Event::Apply(site) => {
-                config_maps.patch(&child_name(&site), &as_operator(), &Patch::Apply(page(&site))).await?;
-                let servers =
-                    deployments.patch(&child_name(&site), &as_operator(), &Patch::Apply(servers(&site))).await?;
+                config_maps.patch(&child_name(&site), &apply_params(), &Patch::Apply(page_config_map(&site))).await?;
+                let deployment =
+                    deployments.patch(&child_name(&site), &apply_params(), &Patch::Apply(deployment(&site))).await?;
                 set_listed(&config_maps, &site, true).await?;
                 let status = WebsiteStatus {
                     observed_generation: site.metadata.generation.unwrap_or_default(),
-                    ready_replicas: servers.status.and_then(|status| status.ready_replicas).unwrap_or_default(),
+                    ready_replicas: deployment.status.and_then(|status| status.ready_replicas).unwrap_or_default(),
                 };
                 let patch = Patch::Merge(json!({"status": status}));
                 sites.patch_status(&site.name_any(), &PatchParams::default(), &patch).await?;
             }
             Event::Cleanup(site) => match set_listed(&config_maps, &site, false).await {
-                // The directory is gone, and a namespace that is being deleted takes no new one.
+                // The namespace is being deleted and the directory has gone already, so there is no entry to remove.
                 Err(kube::Error::Api(status)) if status.message.contains("being terminated") => {}
                 outcome => outcome?,
             },
@@ -116,11 +118,11 @@ fn owned_by(site: &Website) -> Value {
     json!({"name": child_name(site), "ownerReferences": [site.controller_owner_ref(&())]})
 }
 
-fn page(site: &Website) -> Value {
+fn page_config_map(site: &Website) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": owned_by(site), "data": {"index.html": site.spec.page}})
 }
 
-fn servers(site: &Website) -> Value {
+fn deployment(site: &Website) -> Value {
     let labels = json!({"website": site.name_any()});
     let pod = json!({
         "containers": [{

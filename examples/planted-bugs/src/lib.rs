@@ -17,11 +17,12 @@ use tokio::sync::watch;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
+/// A bug that [`run`] can be told to have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bug {
-    /// Gives the Secret a generated name, and takes a failed create to mean that there is none.
+    /// Gives the Secret a generated name, and assumes that a create which returned an error stored nothing.
     DuplicateChild,
-    /// Counts each pass in the status, which causes the next pass.
+    /// Counts each reconcile in the status, and that write triggers the next reconcile.
     HotLoop,
     /// Closes an account only when it sees the deletion, and not when a new list lacks the tenant.
     MissedDeletion,
@@ -42,10 +43,11 @@ pub struct TenantStatus {
 /// The billing system: the names of the tenants that have an account.
 pub type Accounts = watch::Sender<BTreeSet<String>>;
 
-/// Looks after the tenants of the client's namespace until it is dropped.
+/// Reconciles the tenants of the client's namespace until the future is dropped.
 pub async fn run(client: Client, accounts: Accounts, bug: Option<Bug>) {
     let mut events = watcher(Api::<Tenant>::default_namespaced(client.clone()), watcher::Config::default()).boxed();
-    let (mut listed, mut pause) = (BTreeSet::new(), tokio::time::interval(RETRY_PAUSE));
+    let mut listed = BTreeSet::new();
+let mut pause = tokio::time::interval(RETRY_PAUSE);
     pause.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     while let Some(event) = events.next().await {
         match event {
@@ -81,7 +83,7 @@ async fn reconcile(client: &Client, name: &str, bug: Option<Bug>) -> kube::Resul
     tenants.patch_status(name, &Default::default(), &Patch::Merge(json!({"status": status}))).await.map(drop)
 }
 
-/// Returns its name.
+/// Creates the tenant's Secret, and returns its name.
 async fn create_secret(client: &Client, tenant: &Tenant, bug: Option<Bug>) -> kube::Result<String> {
     let name = format!("{}-key", tenant.name_any());
     let mut metadata = match bug {

@@ -1,4 +1,4 @@
-# A pod that asks for nothing.
+# A pod with no resource requests and no scheduling rules.
 apiVersion: v1
 kind: Pod
 metadata:

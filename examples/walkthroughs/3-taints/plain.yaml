@@ -1,4 +1,4 @@
-# Wants node01, and tolerates no taint of yours.
+# This pod can run only on node01, and has only the default tolerations.
 apiVersion: v1
 kind: Pod
 metadata:

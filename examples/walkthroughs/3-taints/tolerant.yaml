@@ -1,4 +1,4 @@
-# Wants node01, and stays there through the app=myapp taint.
+# This pod can run only on node01, and tolerates the taint app=myapp.
 apiVersion: v1
 kind: Pod
 metadata:

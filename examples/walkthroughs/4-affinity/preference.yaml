@@ -1,4 +1,4 @@
-# Prefers a small node most, but may not have one; so its weaker preference decides.
+# This pod's strongest preference is a small node, which its required affinity forbids. So the weaker one decides.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,4 +1,4 @@
-# What a container gets when it names no resources.
+# The default resources of a container that specifies none.
 apiVersion: v1
 kind: LimitRange
 metadata:

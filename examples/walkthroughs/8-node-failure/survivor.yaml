@@ -1,4 +1,4 @@
-# One replica on each node while there are three, and wherever there is room when there are fewer.
+# The three replicas prefer different nodes, but share a node when fewer than three are available.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,9 +1,11 @@
+"""Fixtures for an etcd cluster, and for pairs of API servers on it."""
+
 import uuid
 from contextlib import ExitStack, closing
 
 import pytest
-from harness.cable import Cable
-from harness.pair import Pair
+from harness.faulty_proxy import FaultyProxy
+from harness.server_pair import ServerPair
 
 from tools.robustness.replicated import Etcd
 
@@ -15,9 +17,9 @@ def etcd(tmp_path_factory):
 
 
 @pytest.fixture
-def cable(etcd):
-    with closing(Cable(etcd.ports[0])) as cable:
-        yield cable
+def etcd_proxy(etcd):
+    with closing(FaultyProxy(etcd.ports[0])) as etcd_proxy:
+        yield etcd_proxy
 
 
 @pytest.fixture
@@ -27,6 +29,6 @@ def start(etcd, tmp_path):
 
         def start(*flags, urls=None, prefix=None, etcd=etcd):
             name = uuid.uuid4().hex[:8]
-            return stack.enter_context(Pair(tmp_path / name, etcd, prefix or f"/{name}", flags, urls or {}))
+            return stack.enter_context(ServerPair(tmp_path / name, etcd, prefix or f"/{name}", flags, urls or {}))
 
         yield start

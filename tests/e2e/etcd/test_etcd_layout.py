@@ -3,10 +3,11 @@
 import json
 
 import pytest
-from harness.pair import CONFIG_MAPS, FOLLOWER, WRITER, revision
-from harness.programs import ROOT, built, refused, run
+from harness.programs import run, run_failing
+from harness.server_pair import CONFIG_MAPS, FOLLOWER, LEADER, revision
 
-from tools.robustness.connection import Refused
+from tools.launcher import ROOT, built
+from tools.robustness.connection import RequestError
 
 
 def server(tmp_path, *flags):
@@ -29,36 +30,36 @@ def test_format_1_is_read_and_written_as_it_is_documented(start, etcd, tmp_path)
         "pieces/00000000000000000010/0": "of an object that was never committed",
     }
     for key, value in sample.items():
-        etcd.control("put", f"/sample/{key}", value)
+        etcd.etcdctl("put", f"/sample/{key}", value)
     pair = start(prefix="/sample")
     items = pair.call(FOLLOWER, "GET", CONFIG_MAPS)["items"]
     assert [(each["metadata"]["name"], revision(each)) for each in items] == [("split", 7), ("whole", 5)]
-    with pytest.raises(Refused, match="410 Expired"):
+    with pytest.raises(RequestError, match="410 Expired"):
         next(pair.watch(FOLLOWER, 7))
     assert len(pair.keys("pieces")) == 2
 
-    made = pair.put(WRITER, "made")
+    made = pair.put(LEADER, "made")
     at, pieces, stored = pair.stored("objects/configmaps/default/made").split(" ", 2)
     assert (at, pieces) == (made["metadata"].pop("resourceVersion"), "0") and json.loads(stored) == made
-    assert (pair.stored("format"), pair.stored("head"), pair.stored("writer")) == ("1", at, pair.addresses[WRITER])
+    assert (pair.stored("format"), pair.stored("head"), pair.stored("writer")) == ("1", at, pair.addresses[LEADER])
 
 
 @pytest.mark.parametrize(
-    ("prefix", "key", "value", "complaint"),
+    ("prefix", "key", "value", "message"),
     [
         ("/newer", "format", "2", "has format 2, which needs a newer Coracle"),
         ("/registry", "pods/default/a", "k8s", "the keys under /registry/ in etcd are not a Coracle cluster's"),
         ("/unfinished", "format", "1", "a restore into /unfinished/ in etcd has not finished"),
     ],
 )
-def test_a_prefix_that_cannot_be_used_is_refused_and_left_alone(etcd, tmp_path, prefix, key, value, complaint):
-    etcd.control("put", f"{prefix}/{key}", value)
-    assert complaint in refused(*server(tmp_path, *etcd.flags(prefix)))
-    assert etcd.control("get", f"{prefix}/", "--prefix").split() == [f"{prefix}/{key}", value]
+def test_a_prefix_that_cannot_be_used_is_refused_and_left_alone(etcd, tmp_path, prefix, key, value, message):
+    etcd.etcdctl("put", f"{prefix}/{key}", value)
+    assert message in run_failing(*server(tmp_path, *etcd.flags(prefix)))
+    assert etcd.etcdctl("get", f"{prefix}/", "--prefix").split() == [f"{prefix}/{key}", value]
 
 
 @pytest.mark.parametrize(
-    ("flags", "complaint"),
+    ("flags", "message"),
     [
         (["--etcd-servers=https://127.0.0.1:{port}"], "needs --etcd-cafile"),
         (["--etcd-servers=127.0.0.1:{port}"], "must be an http:// or https:// URL"),
@@ -69,16 +70,16 @@ def test_a_prefix_that_cannot_be_used_is_refused_and_left_alone(etcd, tmp_path, 
         (["--etcd-cafile={tls}/ca.crt"], "--etcd-servers"),
     ],
 )
-def test_flags_that_cannot_work_are_refused_by_name(etcd, tmp_path, flags, complaint):
+def test_flags_that_cannot_work_are_refused_by_name(etcd, tmp_path, flags, message):
     flags = [flag.format(port=etcd.ports[0], tls=etcd.client) for flag in flags]
-    assert complaint in refused(*server(tmp_path, *flags))
+    assert message in run_failing(*server(tmp_path, *flags))
 
 
 def test_an_etcd_of_another_authority_is_not_trusted(etcd, processes, tmp_path):
     run(ROOT / "tools/etcd-certificates", tmp_path, "localhost")
     flags = (f"--etcd-servers={etcd.urls[0]}", f"--etcd-cafile={tmp_path / 'client/ca.crt'}")
     waiting = processes.start("server", *server(tmp_path, *flags))
-    waiting.prints("waiting for etcd.*invalid peer certificate")
+    waiting.wait_for_output("waiting for etcd.*invalid peer certificate")
     assert waiting.stop() == 0
 
 
@@ -87,6 +88,6 @@ def test_certificates_are_read_however_they_were_saved(etcd, processes, tmp_path
         (tmp_path / file.name).write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
     flags = [flag.replace(str(etcd.client), str(tmp_path)) for flag in etcd.flags("/saved")]
     running = processes.start("server", *server(tmp_path, *flags))
-    running.writes(tmp_path / "cluster/kubeconfig")
+    running.wait_for_file(tmp_path / "cluster/kubeconfig")
     assert running.stop() == 0
-    assert etcd.control("get", "/saved/writer") == ""
+    assert etcd.etcdctl("get", "/saved/writer") == ""

@@ -1,11 +1,12 @@
-"""The cases that were recorded from Kubernetes, through the server that does not write."""
+"""The cases that were recorded from Kubernetes, through the follower."""
 
 import sys
 
 import pytest
 from harness.cluster import CONTROL_PLANE
-from harness.pair import FOLLOWER
-from harness.programs import ROOT, built
+from harness.server_pair import FOLLOWER
+
+from tools.launcher import ROOT, built
 
 PARITY = ROOT / "tests/parity"
 SECONDS = 900
@@ -13,7 +14,7 @@ SECONDS = 900
 
 @pytest.mark.parametrize(("suites", "api_only"), [(("api", "operators"), True), (("cluster", "workloads"), False)])
 def test_the_suites_match_kubernetes(start, processes, suites, api_only):
-    """Two at a time: they mostly wait, but some cases give the controllers only so long."""
+    """Two suites run at a time. They mostly wait, but with more the controllers could miss a case's deadline."""
     runs = []
     for suite in suites:
         own = start(*["--disable-admission-plugins=ServiceAccount"] * api_only).dirs[FOLLOWER]

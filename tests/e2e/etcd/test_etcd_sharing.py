@@ -7,7 +7,7 @@ from contextlib import closing
 from http.client import HTTPSConnection
 from itertools import islice
 
-from harness.pair import CONFIG_MAPS, FOLLOWER, WRITER, named, revision
+from harness.server_pair import CONFIG_MAPS, FOLLOWER, LEADER, named, revision
 from harness.waiting import eventually
 
 from tools.robustness.connection import Credentials
@@ -36,7 +36,7 @@ def define_widgets(pair):
     pair.call(FOLLOWER, "POST", DEFINITIONS, WIDGET)
     eventually(
         "the definition is established",
-        lambda: "Established" in str(pair.call(WRITER, "GET", f"{DEFINITIONS}/widgets.example.com").get("status")),
+        lambda: "Established" in str(pair.call(LEADER, "GET", f"{DEFINITIONS}/widgets.example.com").get("status")),
     )
     assert pair.names(FOLLOWER, WIDGETS) == []
 
@@ -45,7 +45,7 @@ def test_each_server_takes_the_others_credentials_and_shows_its_writes_at_once(s
     pair = start()
     first, second = (Credentials.read(each / "kubeconfig") for each in pair.dirs)
     assert (first.authority, first.token) == (second.authority, second.token)
-    with closing(pair.connect(WRITER)) as writer, closing(pair.connect(FOLLOWER)) as follower:
+    with closing(pair.connect(LEADER)) as writer, closing(pair.connect(FOLLOWER)) as follower:
         for number, (one, other) in enumerate([(writer, follower), (follower, writer)] * 10):
             made = one.call("POST", CONFIG_MAPS, named(f"n{number}", data={"a": "b"}))
             assert other.call("GET", f"{CONFIG_MAPS}/n{number}") == made
@@ -64,7 +64,7 @@ def test_a_forwarded_write_keeps_its_callers_identity(start, etcd):
             with closing(HTTPSConnection(address, context=tls)) as link:
                 link.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **headers})
                 answers.append(json.load(link.getresponse()))
-        assert answers[WRITER]["status"] == answers[FOLLOWER]["status"]
+        assert answers[LEADER]["status"] == answers[FOLLOWER]["status"]
         return answers[FOLLOWER]
 
     def whoami(*arguments, **options):
@@ -119,16 +119,16 @@ def test_an_object_too_large_for_etcd_is_kept_in_pieces(start):
     assert "name is longer" in str(pair.refusal(FOLLOWER, "POST", roles, named("n" * 1_500_000)))
 
 
-def test_a_new_writer_finishes_what_the_old_one_began(start):
+def test_a_new_leader_finishes_what_the_old_one_began(start):
     pair = start("--event-ttl=1s")
     define_widgets(pair)
     pair.call(FOLLOWER, "POST", WIDGETS, widget("held") | {"metadata": {"name": "held", "finalizers": ["a.b/c"]}})
     pair.call(FOLLOWER, "DELETE", f"{DEFINITIONS}/widgets.example.com")
     pair.call(FOLLOWER, "DELETE", f"{SERVICES}/kubernetes")
     pair.call(FOLLOWER, "POST", EVENTS, named("old", involvedObject={"namespace": "default"}))
-    pair.kill(WRITER)
+    pair.kill(LEADER)
 
-    eventually("the other server writes", lambda: pair.writer() == FOLLOWER)
+    eventually("the other server writes", lambda: pair.leader() == FOLLOWER)
     pair.call(FOLLOWER, "PATCH", f"{WIDGETS}/held", {"metadata": {"finalizers": None}})
     eventually("the definition goes", lambda: not pair.names(FOLLOWER, DEFINITIONS))
     eventually("the event expires", lambda: not pair.names(FOLLOWER, EVENTS))

@@ -6,9 +6,11 @@ from contextlib import contextmanager, suppress
 from queue import Queue
 
 import grpc
-from harness.pair import FOLLOWER, WRITER, named
-from harness.programs import ROOT, run
-from harness.waiting import PATIENCE_SECONDS, eventually
+from harness.programs import run
+from harness.server_pair import FOLLOWER, LEADER, named
+from harness.waiting import TIMEOUT_SECONDS, eventually
+
+from tools.launcher import ROOT
 
 sys.path.append(str(ROOT / "proto"))
 pb, services = grpc.protos_and_services("coracle/v1/node_stream.proto")
@@ -16,8 +18,9 @@ pb, services = grpc.protos_and_services("coracle/v1/node_stream.proto")
 
 @contextmanager
 def agent(pair, index):
-    """Stands in for an agent with a runtime: a command shouts its input back. Gives an event for its stream's end."""
-    outgoing, ended = Queue(), threading.Event()
+    """A fake agent, whose commands echo their input in upper case. Yields an event that is set when its stream ends."""
+    outgoing = Queue()
+    ended = threading.Event()
 
     def serve(frames):
         with suppress(grpc.RpcError):
@@ -45,7 +48,7 @@ def agent(pair, index):
             outgoing.put(None)
 
 
-def test_streams_meet_at_the_writer_and_end_with_its_term(start):
+def test_streams_go_through_the_leader_and_end_with_its_term(start):
     pair = start("--disable-admission-plugins=ServiceAccount")
     pair.call(FOLLOWER, "POST", "/api/v1/nodes", named("node01"))
     spec = {"nodeName": "node01", "containers": [{"name": "app", "image": "app"}]}
@@ -61,13 +64,13 @@ def test_streams_meet_at_the_writer_and_end_with_its_term(start):
     with agent(pair, FOLLOWER) as ended:
         check(FOLLOWER, websockets="true")
         check(FOLLOWER, websockets="false")
-        check(WRITER, websockets="true")
-        pair.pause(WRITER)
+        check(LEADER, websockets="true")
+        pair.pause(LEADER)
         try:
-            assert ended.wait(PATIENCE_SECONDS)
-            eventually("the other server writes", lambda: pair.writer() == FOLLOWER)
+            assert ended.wait(TIMEOUT_SECONDS)
+            eventually("the other server writes", lambda: pair.leader() == FOLLOWER)
         finally:
-            pair.resume(WRITER)
-    pair.put(WRITER, "deposed")
+            pair.resume(LEADER)
+    pair.put(LEADER, "deposed")
     with agent(pair, FOLLOWER):
-        check(WRITER, websockets="true")
+        check(LEADER, websockets="true")

@@ -1,1 +1,1 @@
-"""Real programs, started and ended by the tests."""
+"""What the end-to-end tests use to start real programs and to talk to them."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.programs import installed
-from harness.waiting import PATIENCE_SECONDS, eventually
+from harness.waiting import TIMEOUT_SECONDS, eventually
 
 FLAGS = (
     "--headless",
@@ -20,7 +20,7 @@ FLAGS = (
     "--disable-component-update",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    # A cluster's authority is its own.
+    # Each cluster has its own certificate authority.
     "--ignore-certificate-errors",
     # Chromium will not start as root with its sandbox.
     *(["--no-sandbox"] if os.getuid() == 0 else []),
@@ -33,7 +33,9 @@ class Browser:
         self.child = subprocess.Popen(
             (*command, f"--user-data-dir={profile}"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
         )
-        self.unread, self.calls, self.session = b"", 0, ""
+        self.unread = b""
+        self.calls = 0
+        self.session = ""
         self.events: list[dict[str, Any]] = []
         target = self.call("Target.createTarget", url="about:blank")["targetId"]
         self.session = self.call("Target.attachToTarget", targetId=target, flatten=True)["sessionId"]
@@ -49,7 +51,7 @@ class Browser:
         self.child.stdin.write(b"\0")
         while True:
             while b"\0" not in self.unread:
-                assert select.select([self.child.stdout], [], [], PATIENCE_SECONDS)[0], f"no answer to {method}"
+                assert select.select([self.child.stdout], [], [], TIMEOUT_SECONDS)[0], f"no answer to {method}"
                 read = self.child.stdout.read(1 << 20)
                 assert read, "Chromium has ended"
                 self.unread += read
@@ -72,11 +74,11 @@ class Browser:
         return answer["result"].get("value")
 
     def texts(self, selector: str) -> list[str]:
-        """Of the matching elements that are visible."""
+        """Returns the text of each matching element that is visible."""
         found = f"[...document.querySelectorAll({json.dumps(selector)})]"
         return list(self.evaluate(f"{found}.filter(it => it.checkVisibility()).map(it => it.textContent)"))
 
-    def shows(self, selector: str, text: str) -> None:
+    def wait_for_text(self, selector: str, text: str) -> None:
         eventually(f"{selector} shows {text!r}", lambda: any(text in each for each in self.texts(selector)))
 
     def type(self, selector: str, text: str) -> None:
@@ -96,4 +98,4 @@ class Browser:
 
     def close(self) -> None:
         """Chromium exits when its pipe is closed."""
-        self.child.communicate(timeout=PATIENCE_SECONDS)
+        self.child.communicate(timeout=TIMEOUT_SECONDS)

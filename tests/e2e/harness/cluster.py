@@ -1,10 +1,11 @@
-"""A cluster in either form: one process, or a program for each component."""
+"""A cluster that runs as one process, or as a separate program for each component."""
 
 import re
 from pathlib import Path
 
 from harness.kubectl import Kubectl
-from harness.programs import EXAMPLES, Argument, Process, Processes, built, run
+from harness.programs import EXAMPLES, Processes, run
+from tools.launcher import Argument, Process, built
 
 NODES = ("node01", "node02", "node03")
 CONTROL_PLANE = ("scheduler", "node-controller", "controllers")
@@ -29,8 +30,8 @@ class Cluster:
         self.start_server()
         return self
 
-    def apart(self, flags: dict[str, list[str]] | None = None) -> "Cluster":
-        """`flags` is keyed by component."""
+    def start_separately(self, flags: dict[str, list[str]] | None = None) -> "Cluster":
+        """Starts the separate programs. `flags` has further flags for each, by the component's name."""
         flags = flags or {}
         self.server_command = (built("coracle-apiserver"), *flags.get("apiserver", []))
         self.start_server()
@@ -38,19 +39,20 @@ class Cluster:
             self.start(component, *flags.get(component, []))
         for node in NODES:
             self.start_agent(node, *flags.get("agent", []))
-        self.kubectl.await_nodes(len(NODES))
+        self.kubectl.wait_for_nodes(len(NODES))
         return self
 
     def start_server(self) -> None:
-        """On a free port at first, and on the same one after that."""
+        """Starts the API server: the first time on a free port, and afterwards on that same port."""
         self.kubeconfig.unlink(missing_ok=True)
         command = (*self.server_command, f"--dir={self.dir}", f"--port={self.port}")
         self.running["server"] = self.processes.start("server", *command)
-        self.server.writes(self.kubeconfig)
+        self.server.wait_for_file(self.kubeconfig)
         self.port = int(re.findall(r"https://127\.0\.0\.1:(\d+)", self.kubeconfig.read_text())[0])
 
     def start(self, component: str, *flags: str, name: str = "", kubeconfig: Path | None = None) -> None:
-        name, kubeconfig = name or component, kubeconfig or self.dir / f"{component}.kubeconfig"
+        name = name or component
+        kubeconfig = kubeconfig or self.dir / f"{component}.kubeconfig"
         self.running[name] = self.processes.start(
             name, built(f"coracle-{component}"), f"--kubeconfig={kubeconfig}", *flags
         )

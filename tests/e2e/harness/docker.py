@@ -13,19 +13,20 @@ import pytest
 
 from harness.cluster import Cluster
 from harness.kubectl import Kubectl, Object
-from harness.programs import ROOT, Processes, attempt, run
+from harness.programs import Processes, run, try_run
 from harness.waiting import eventually
+from tools.launcher import ROOT
 
 IDLE = "trap exit TERM; sleep 3600 & wait"
 
 
 def require_docker() -> None:
-    if not shutil.which("docker") or attempt("docker", "info").returncode != 0:
+    if not shutil.which("docker") or try_run("docker", "info").returncode != 0:
         pytest.skip("there is no Docker daemon to run containers in")
 
 
 def free_pod_range() -> str:
-    """Four subnets that no other cluster on the engine is likely to have."""
+    """Returns a range of four subnets that no other cluster on the engine is likely to have."""
     return f"10.{random.randrange(160, 224)}.{4 * random.randrange(64)}.0/22"
 
 
@@ -41,10 +42,11 @@ def inspect(container: str) -> Object:
 
 
 class Pods:
-    """Makes pods of one image, and looks into them through Docker itself."""
+    """Creates pods of one image, and inspects their containers through Docker directly."""
 
     def __init__(self, kubectl: Kubectl, image: str) -> None:
-        self.kubectl, self.image = kubectl, image
+        self.kubectl = kubectl
+        self.image = image
 
     def container(self, script: str = IDLE, name: str = "main", **fields: Any) -> Object:
         return {"name": name, "image": self.image, "command": ["sh", "-c", script], **fields}
@@ -61,7 +63,7 @@ class Pods:
         statuses = self.kubectl.get("pod", pod)["status"].get("containerStatuses")
         return dict(statuses[index]) if statuses else {"state": {}, "lastState": {}, "restartCount": 0}
 
-    def reaches(self, pod: str, state: str, *reasons: str, field: str = "state") -> Object:
+    def wait_for_state(self, pod: str, state: str, *reasons: str, field: str = "state") -> Object:
         def probe() -> Object | None:
             found = self.status(pod)[field].get(state)
             return found if found and (not reasons or found.get("reason") in reasons) else None
@@ -71,21 +73,21 @@ class Pods:
     def id(self, pod: str, index: int = 0) -> str:
         return str(eventually(f"{pod} ran", lambda: self.status(pod, index).get("containerID")).split("://")[1])
 
-    def remains(self, uid: str) -> list[str]:
+    def leftovers(self, uid: str) -> list[str]:
         return labelled(f"coracle.dev/uid={uid}")
 
     def sh(self, pod: str, script: str, index: int = 0) -> str:
         return run("docker", "exec", self.id(pod, index), "sh", "-ec", script).strip()
 
-    def says(self, pod: str, script: str, *lines: str) -> None:
+    def wait_for_lines(self, pod: str, script: str, *lines: str) -> None:
         """Waits until the script prints these lines, in any order and however often."""
         command = ("docker", "exec", self.id(pod), "sh", "-c", script)
-        eventually(f"{script} prints {lines}", lambda: set(attempt(*command).stdout.splitlines()) == set(lines))
+        eventually(f"{script} prints {lines}", lambda: set(try_run(*command).stdout.splitlines()) == set(lines))
 
 
 @contextmanager
 def one_node(folder: Path, *flags: str) -> Iterator[Pods]:
-    """A cluster with these flags and a BusyBox image, both removed at the end."""
+    """Starts a one-node Docker cluster with these flags, and builds a BusyBox image. Removes both at the end."""
     require_docker()
     image = f"coracle-test-{secrets.token_hex(4)}:local"
     run(ROOT / "tools/busybox-image", image)

@@ -12,7 +12,7 @@ EVENTS = {"Scheduled", "Pulling", "Pulled", "Created", "Started"}
 
 def apply_describe_and_delete_a_pod(kubectl: Kubectl) -> None:
     kubectl.apply("1-pod/nginx.yaml")
-    node = kubectl.running("nginx")
+    node = kubectl.wait_for_ready_pod("nginx")
 
     name, ready, status, _, _, ip, shown_node, *_ = kubectl("get", "pods", "-o", "wide", "--no-headers").split()
     assert (name, ready, status, shown_node) == ("nginx", "1/1", "Running", node)

@@ -3,14 +3,16 @@
 import json
 
 from harness.cluster import Cluster
-from harness.programs import Process, installed
+from harness.programs import installed
+from tools.launcher import Process
 
 CONFIG_MAPS = {"version": "v1", "plural": "configmaps"}
 
 
 def grpcurl(cluster: Cluster, *words: str, request: object = None, anonymous: bool = False) -> list[str]:
-    """The command line."""
-    connection, authority = cluster.connection(), cluster.dir.parent / "ca.pem"
+    """Returns the command line for one call to the cluster."""
+    connection = cluster.connection()
+    authority = cluster.dir.parent / "ca.pem"
     authority.write_text(connection["CORACLE_CA"])
     token = [] if anonymous else ["-H", f"authorization: Bearer {connection['CORACLE_TOKEN']}"]
     body = [] if request is None else ["-d", json.dumps(request)]

@@ -4,17 +4,18 @@ import json
 from pathlib import Path
 from typing import Any
 
-from harness.programs import EXAMPLES, Argument, attempt, installed, refused, run
-from harness.waiting import PATIENCE_SECONDS, eventually
+from harness.programs import EXAMPLES, installed, run, run_failing, try_run
+from harness.waiting import TIMEOUT_SECONDS, eventually
+from tools.launcher import Argument
 
 WALKTHROUGHS = EXAMPLES / "walkthroughs"
-TIMEOUT = f"--timeout={PATIENCE_SECONDS}s"
+TIMEOUT = f"--timeout={TIMEOUT_SECONDS}s"
 
 Object = dict[str, Any]
 
 
 def condition(of: Object, kind: str) -> Object:
-    """Empty while the object has no such condition."""
+    """Returns the object's condition of this type, or an empty dict."""
     return next((each for each in of.get("status", {}).get("conditions", []) if each["type"] == kind), {})
 
 
@@ -22,7 +23,7 @@ def is_ready(of: Object) -> bool:
     return condition(of, "Ready").get("status") == "True"
 
 
-def is_leaving(of: Object) -> bool:
+def is_terminating(of: Object) -> bool:
     return "deletionTimestamp" in of["metadata"]
 
 
@@ -35,13 +36,13 @@ class Kubectl:
         return run(self.program, *arguments, env=self.env, stdin=stdin)
 
     def succeeds(self, *arguments: Argument) -> bool:
-        return attempt(self.program, *arguments, env=self.env).returncode == 0
+        return try_run(self.program, *arguments, env=self.env).returncode == 0
 
-    def refused(self, *arguments: Argument) -> str:
-        return refused(self.program, *arguments, env=self.env)
+    def run_failing(self, *arguments: Argument) -> str:
+        return run_failing(self.program, *arguments, env=self.env)
 
     def apply(self, *manifests: str) -> None:
-        """Takes paths below examples/walkthroughs."""
+        """Applies manifests, whose paths are relative to examples/walkthroughs."""
         self("apply", *(f"--filename={WALKTHROUGHS / each}" for each in manifests))
 
     def get(self, *arguments: str) -> Object:
@@ -57,29 +58,29 @@ class Kubectl:
     def wait(self, until: str, *arguments: str) -> None:
         self("wait", f"--for={until}", TIMEOUT, *arguments)
 
-    def running(self, pod: str) -> str:
+    def wait_for_ready_pod(self, pod: str) -> str:
         """Waits until the pod is ready, and returns its node."""
         self.wait("condition=Ready", f"pod/{pod}")
         return str(self.get("pod", pod)["spec"]["nodeName"])
 
-    def unschedulable(self, pod: str) -> str:
+    def wait_for_unschedulable(self, pod: str) -> str:
         """Waits until the scheduler gives up on the pod, and returns why."""
         self.wait("condition=PodScheduled=False", f"pod/{pod}")
         return str(condition(self.get("pod", pod), "PodScheduled")["message"])
 
-    def rolled_out(self, workload: str) -> None:
+    def wait_for_rollout(self, workload: str) -> None:
         self("rollout", "status", workload, TIMEOUT)
 
     def nodes_of(self, app: str) -> list[str]:
-        """Where the app's ready pods are, in order, with repeats."""
+        """Returns the node of each of the app's ready pods, sorted."""
         pods = self.items("pods", f"--selector=app={app}")
-        return sorted(pod["spec"]["nodeName"] for pod in pods if is_ready(pod) and not is_leaving(pod))
+        return sorted(pod["spec"]["nodeName"] for pod in pods if is_ready(pod) and not is_terminating(pod))
 
     def event_reasons(self, name: str) -> set[str]:
         return {event["reason"] for event in self.items("events", f"--field-selector=involvedObject.name={name}")}
 
-    def await_nodes(self, count: int) -> None:
-        """Waits until a pod that is applied now could run on any of them."""
+    def wait_for_nodes(self, count: int) -> None:
+        """Waits until there are `count` nodes, and a new pod could run on any of them."""
 
         def all_take_pods() -> bool:
             nodes = self.items("nodes")

@@ -1,4 +1,4 @@
-"""What a power cut would leave of a file, worked out from the system calls that strace saw."""
+"""Computes what a power cut would leave of a file, from the system calls that strace saw."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ class Call:
     arguments: str
     at: float
     began: int
-    """The line of the log, as is `ended`."""
+    """`began` and `ended` are line numbers of strace's log."""
     ended: float = float("inf")
     result: int = -1
 
@@ -29,11 +29,12 @@ def calls(log: Path) -> Iterator[Call]:
             yield under_way[thread]
         if (closing := re.search(r"\) += (-?\d+)[^=]*$", rest[-200:])) and thread in under_way:
             call = under_way.pop(thread)
-            call.ended, call.result = number, int(closing[1])
+            call.ended = number
+            call.result = int(closing[1])
 
 
 def synced(trace: list[Call], file: Path, before: int) -> bytes:
-    """Only the writes that had returned before a sync began, which itself had returned before the line `before`."""
+    """Returns what is on disk at line `before`: the writes that ended before the last finished sync began."""
     name = "<" + "".join(f"\\x{byte:02x}" for byte in bytes(file)) + ">"
     done = [each for each in trace if each.result >= 0 and each.arguments.lstrip("0123456789").startswith(name)]
     sync = max(each.began for each in done if each.name in ("fsync", "fdatasync") and each.ended < before)

@@ -1,27 +1,25 @@
-"""Waiting for conditions."""
+"""Waits for conditions, by polling."""
 
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from tools.launcher import wait_for
+
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 90
-PROBE_SECONDS = 0.1
+TIMEOUT_SECONDS = 90
+POLL_INTERVAL_SECONDS = 0.1
 
 
 def eventually(what: str, probe: Callable[[], T | None]) -> T:
-    """Asks until `probe` gives something true, and returns that."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (found := probe()):
-        assert time.monotonic() < deadline, f"never happened: {what}"
-        time.sleep(PROBE_SECONDS)
-    return found
+    """Calls `probe` until it returns something true, and returns that."""
+    return wait_for(what, probe, POLL_INTERVAL_SECONDS, TIMEOUT_SECONDS)
 
 
 def throughout(seconds: float, what: str, probe: Callable[[], object]) -> None:
-    """For what must not happen within a period that the cluster was given."""
+    """Checks that `probe` stays true. Choose `seconds` longer than the timer that must have no effect."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         assert probe(), f"stopped being true: {what}"
-        time.sleep(PROBE_SECONDS)
+        time.sleep(POLL_INTERVAL_SECONDS)

@@ -1,19 +1,19 @@
-"""The health endpoints, and the other paths that are no resource."""
+"""The health endpoints, and the other paths that are not resources."""
 
 
-def health_checks(k):
+def health_checks(case):
     for probe in ("healthz", "livez", "readyz"):
         for query in ("", "?verbose", "?verbose=false&exclude=etcd&exclude=b&exclude=a", "?exclude=none"):
-            k.get(f"/{probe}{query}")
+            case.get(f"/{probe}{query}")
         for check in ("ping", "log", "etcd", "etcd-readiness", "informer-sync", "shutdown", "none", "poststarthook"):
-            k.get(f"/{probe}/{check}")
-        k.get(f"/{probe}/poststarthook/rbac/bootstrap-roles?verbose")
-        k.get(f"/{probe}/ping", token="")
-        k.get(f"/{probe}", "text/html")
-        k.post(f"/{probe}", None)
+            case.get(f"/{probe}/{check}")
+        case.get(f"/{probe}/poststarthook/rbac/bootstrap-roles?verbose")
+        case.get(f"/{probe}/ping", token="")
+        case.get(f"/{probe}", "text/html")
+        case.post(f"/{probe}", None)
 
 
-def paths_that_the_root_lists(k):
+def paths_that_the_root_lists(case):
     wanted = ("/.well-known", "/apis/apps", "/livez", "/metrics", "/open", "/version")
-    k.get("/", pick=lambda root: [path for path in root["paths"] if path.startswith(wanted) and "slis" not in path])
-    k.get("/version", pick=lambda seen: {name: seen[name] for name in seen if "ajor" in name or "inor" in name})
+    case.get("/", pick=lambda root: [path for path in root["paths"] if path.startswith(wanted) and "slis" not in path])
+    case.get("/version", pick=lambda seen: {name: seen[name] for name in seen if "ajor" in name or "inor" in name})

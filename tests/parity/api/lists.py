@@ -5,19 +5,19 @@ from urllib.parse import quote
 from harness import TABLE, config_map, name, names, pod, version
 
 
-def _three(k):
+def _three(case):
     for each, labels in (("c", {}), ("a", {"tier": "web", "n": "1"}), ("b", {"tier": "db", "n": "5"})):
-        k.make(k.path("configmaps"), config_map(each, labels=labels))
+        case.must_create(case.path("configmaps"), config_map(each, labels=labels))
 
 
-def empty_and_full_list(k):
-    k.get(k.path("configmaps"))
-    _three(k)
-    k.get(k.path("configmaps"))
+def empty_and_full_list(case):
+    case.get(case.path("configmaps"))
+    _three(case)
+    case.get(case.path("configmaps"))
 
 
-def label_selectors(k):
-    _three(k)
+def label_selectors(case):
+    _three(case)
     for selector in (
         "tier=web",
         "tier==web",
@@ -32,12 +32,12 @@ def label_selectors(k):
         "tier in web",
         "a b",
     ):
-        k.get(k.path(f"configmaps?labelSelector={quote(selector)}"), pick=names)
+        case.get(case.path(f"configmaps?labelSelector={quote(selector)}"), pick=names)
 
 
-def field_selectors(k):
-    k.make(k.path("pods"), pod("bound", nodeName="n1"))
-    k.make(k.path("pods"), pod("free"))
+def field_selectors(case):
+    case.must_create(case.path("pods"), pod("bound", nodeName="n1"))
+    case.must_create(case.path("pods"), pod("free"))
     for selector in (
         "spec.nodeName=n1",
         "spec.nodeName=",
@@ -45,38 +45,38 @@ def field_selectors(k):
         "status.phase!=Failed,metadata.name=free",
         "spec.priority=0",
     ):
-        k.get(k.path(f"pods?fieldSelector={quote(selector)}"), pick=names)
-    k.get(f"/api/v1/pods?fieldSelector=metadata.namespace%3D{k.id}", pick=names)
+        case.get(case.path(f"pods?fieldSelector={quote(selector)}"), pick=names)
+    case.get(f"/api/v1/pods?fieldSelector=metadata.namespace%3D{case.id}", pick=names)
 
 
-def pages_come_from_one_snapshot(k):
-    _three(k)
+def pages_come_from_one_snapshot(case):
+    _three(case)
     page = lambda listing: [names(listing), listing["metadata"]]
-    first = k.get(k.path("configmaps?limit=2"), pick=page)
-    k.make(k.path("configmaps"), config_map("d"))
-    k.drop(k.path("configmaps/c"))
-    second = k.get(k.path(f"configmaps?limit=2&continue={quote(first['metadata']['continue'])}"), pick=page)
-    k.see("same version", version(first) == version(second))
-    k.get(k.path("configmaps?limit=2&continue=nonsense"))
+    first = case.get(case.path("configmaps?limit=2"), pick=page)
+    case.must_create(case.path("configmaps"), config_map("d"))
+    case.delete_unrecorded(case.path("configmaps/c"))
+    second = case.get(case.path(f"configmaps?limit=2&continue={quote(first['metadata']['continue'])}"), pick=page)
+    case.record("same version", version(first) == version(second))
+    case.get(case.path("configmaps?limit=2&continue=nonsense"))
 
 
-def list_at_an_exact_version(k):
-    made = k.make(k.path("configmaps"), config_map("a"))
-    k.make(k.path("configmaps"), config_map("b"))
-    k.get(k.path(f"configmaps?resourceVersion={version(made)}&resourceVersionMatch=Exact"), pick=names)
-    k.get(k.path("configmaps?resourceVersionMatch=Exact"))
+def list_at_an_exact_version(case):
+    made = case.must_create(case.path("configmaps"), config_map("a"))
+    case.must_create(case.path("configmaps"), config_map("b"))
+    case.get(case.path(f"configmaps?resourceVersion={version(made)}&resourceVersionMatch=Exact"), pick=names)
+    case.get(case.path("configmaps?resourceVersionMatch=Exact"))
 
 
-def metadata_only(k):
-    k.make(k.path("configmaps"), config_map("a"))
-    k.get(k.path("configmaps"), "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")
-    k.get(k.path("configmaps/a"), "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
+def metadata_only(case):
+    case.must_create(case.path("configmaps"), config_map("a"))
+    case.get(case.path("configmaps"), "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")
+    case.get(case.path("configmaps/a"), "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
 
 
-def pod_table(k):
-    k.make(k.path("pods"), pod("p", nodeName="n1"))
-    k.get(
-        k.path("pods"),
+def pod_table(case):
+    case.must_create(case.path("pods"), pod("p", nodeName="n1"))
+    case.get(
+        case.path("pods"),
         TABLE,
         pick=lambda table: [
             [[c["name"], c["type"], c["priority"]] for c in table["columnDefinitions"]],
@@ -85,39 +85,41 @@ def pod_table(k):
     )
 
 
-def watch_replays_from_a_version(k):
-    start = version(k.read(k.path("configmaps")))
-    k.make(k.path("configmaps"), config_map("a"))
-    k.edit(k.path("configmaps/a"), {"data": {"a": "2"}})
-    k.edit(k.path("configmaps/a"), {"data": {"a": "2"}})
-    k.drop(k.path("configmaps/a"))
-    k.watch(k.path("configmaps"), f"resourceVersion={start}", lambda seen: seen)
+def watch_replays_from_a_version(case):
+    start = version(case.read(case.path("configmaps")))
+    case.must_create(case.path("configmaps"), config_map("a"))
+    case.must_patch(case.path("configmaps/a"), {"data": {"a": "2"}})
+    case.must_patch(case.path("configmaps/a"), {"data": {"a": "2"}})
+    case.delete_unrecorded(case.path("configmaps/a"))
+    case.watch(case.path("configmaps"), f"resourceVersion={start}", lambda seen: seen)
 
 
-def watch_without_a_version_starts_with_what_exists(k):
-    _three(k)
-    k.watch(k.path("configmaps"), "fieldSelector=metadata.name%3Db", name)
+def watch_without_a_version_starts_with_what_exists(case):
+    _three(case)
+    case.watch(case.path("configmaps"), "fieldSelector=metadata.name%3Db", name)
 
 
-def watch_sees_objects_enter_and_leave_a_selector(k):
-    start = version(k.make(k.path("configmaps"), config_map("a")))
+def watch_sees_objects_enter_and_leave_a_selector(case):
+    start = version(case.must_create(case.path("configmaps"), config_map("a")))
     for tier in ("web", "db", "other", "web"):
-        k.edit(k.path("configmaps/a"), {"metadata": {"labels": {"tier": tier}}})
-    k.watch(
-        k.path("configmaps"),
+        case.must_patch(case.path("configmaps/a"), {"metadata": {"labels": {"tier": tier}}})
+    case.watch(
+        case.path("configmaps"),
         f"resourceVersion={start}&labelSelector=tier%3Dweb",
         lambda seen: seen["metadata"]["labels"],
     )
 
 
-def deletion_event_has_a_newer_version(k):
-    start = version(k.make(k.path("configmaps"), config_map("a")))
-    k.drop(k.path("configmaps/a"))
-    k.watch(k.path("configmaps"), f"resourceVersion={start}", lambda seen: int(version(seen)) > int(start))
+def deletion_event_has_a_newer_version(case):
+    start = version(case.must_create(case.path("configmaps"), config_map("a")))
+    case.delete_unrecorded(case.path("configmaps/a"))
+    case.watch(case.path("configmaps"), f"resourceVersion={start}", lambda seen: int(version(seen)) > int(start))
 
 
-def watch_of_a_finalized_deletion(k):
-    start = version(k.make(k.path("configmaps"), config_map("a", finalizers=["example.com/hold"])))
-    k.drop(k.path("configmaps/a"))
-    k.edit(k.path("configmaps/a"), {"metadata": {"finalizers": None}})
-    k.watch(k.path("configmaps"), f"resourceVersion={start}", lambda seen: "deletionTimestamp" in seen["metadata"])
+def watch_of_a_finalized_deletion(case):
+    start = version(case.must_create(case.path("configmaps"), config_map("a", finalizers=["example.com/hold"])))
+    case.delete_unrecorded(case.path("configmaps/a"))
+    case.must_patch(case.path("configmaps/a"), {"metadata": {"finalizers": None}})
+    case.watch(
+        case.path("configmaps"), f"resourceVersion={start}", lambda seen: "deletionTimestamp" in seen["metadata"]
+    )

@@ -19,14 +19,17 @@ def _fields(message):
     def varint():
         nonlocal message
         length = next(index for index, byte in enumerate(message) if byte < 128) + 1
-        digits, message = message[:length], message[length:]
+        digits = message[:length]
+        message = message[length:]
         return sum((byte & 127) << (7 * index) for index, byte in enumerate(digits))
 
     fields = {}
     while message:
-        key, value = varint(), varint()
+        key = varint()
+        value = varint()
         if key & 7 == 2:
-            fields[key >> 3], message = message[:value], message[value:]
+            fields[key >> 3] = message[:value]
+            message = message[value:]
     return fields
 
 
@@ -44,13 +47,15 @@ def _shape(body):
     return [seen.get("apiVersion"), seen.get("kind"), seen.get("reason"), inner, "code" not in seen and b"\n " in body]
 
 
-def _see(k, accept, path, method="GET", body=None, token=None, **headers):
-    response = k.cluster.send(method, path, body, {"Accept": accept} | headers, token)
-    k.see(f"{method} {path} as {accept}", [response.status, response.headers["Content-Type"], _shape(response.read())])
+def _see(case, accept, path, method="GET", body=None, token=None, **headers):
+    response = case.cluster.send(method, path, body, {"Accept": accept} | headers, token)
+    case.record(
+        f"{method} {path} as {accept}", [response.status, response.headers["Content-Type"], _shape(response.read())]
+    )
 
 
-def _widgets(k):
-    group = f"{k.id}.example.com"
+def _widgets(case):
+    group = f"{case.id}.example.com"
     served = {
         "name": "v1",
         "served": True,
@@ -59,20 +64,21 @@ def _widgets(k):
         "subresources": {"scale": {"specReplicasPath": ".spec.n", "statusReplicasPath": ".status.n"}},
     }
     names = {"kind": "Widget", "plural": "widgets"}
-    k.make(
+    case.must_create(
         DEFINITIONS,
         meta(f"widgets.{group}")
         | {"spec": {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}},
     )
-    path = k.path("widgets", f"{group}/v1")
-    k.wait(lambda: k.read(path))
-    k.make(path, {"apiVersion": f"{group}/v1", "kind": "Widget", "spec": {"n": 1}} | meta("a"))
+    path = case.path("widgets", f"{group}/v1")
+    case.wait(lambda: case.read(path))
+    case.must_create(path, {"apiVersion": f"{group}/v1", "kind": "Widget", "spec": {"n": 1}} | meta("a"))
     return path
 
 
-def forms_of_objects_and_lists(k):
-    maps, widgets = k.path("configmaps"), _widgets(k)
-    k.make(maps, config_map("a"))
+def forms_of_objects_and_lists(case):
+    maps = case.path("configmaps")
+    widgets = _widgets(case)
+    case.must_create(maps, config_map("a"))
     for accept in [
         PROTOBUF,
         *(_as(kind, "v1beta1") for kind in ("Table", "PartialObjectMetadata", "PartialObjectMetadataList")),
@@ -83,12 +89,12 @@ def forms_of_objects_and_lists(k):
         for path in (maps, f"{maps}/a", f"{maps}/none", widgets, f"{widgets}/a", f"{widgets}/none"):
             # Kubernetes answers 500 to this one, by accident.
             if not (path == f"{widgets}/a" and "List" in accept):
-                _see(k, accept, path)
+                _see(case, accept, path)
 
 
-def spellings_of_accept(k):
-    path = k.path("configmaps/a")
-    k.make(k.path("configmaps"), config_map("a"))
+def spellings_of_accept(case):
+    path = case.path("configmaps/a")
+    case.must_create(case.path("configmaps"), config_map("a"))
     for accept in [
         "",
         "*/*, application/yaml",
@@ -112,41 +118,44 @@ def spellings_of_accept(k):
         "text/html, */*;q=0.8",
         "text/html,",
     ]:
-        _see(k, accept, path)
+        _see(case, accept, path)
     for query in ("pretty=true", "pretty=1", "pretty=yes", "pretty="):
-        _see(k, "application/json", f"{path}?{query}")
+        _see(case, "application/json", f"{path}?{query}")
 
 
-def forms_of_writes_and_subresources(k):
-    maps, widgets, deployments = k.path("configmaps"), _widgets(k), k.path("deployments", "apps/v1")
-    k.make(deployments, workload("Deployment", "a"))
-    k.make(k.path("serviceaccounts"), meta("a"))
+def forms_of_writes_and_subresources(case):
+    maps = case.path("configmaps")
+    widgets = _widgets(case)
+    deployments = case.path("deployments", "apps/v1")
+    case.must_create(deployments, workload("Deployment", "a"))
+    case.must_create(case.path("serviceaccounts"), meta("a"))
     for accept in (PROTOBUF, _as("Table"), _as("PartialObjectMetadata"), _as("PartialObjectMetadataList"), "text/html"):
-        _see(k, accept, maps, "POST", config_map("a"))
-        _see(k, accept, f"{maps}/a", "PATCH", {}, **{"Content-Type": MERGE})
-        _see(k, accept, f"{maps}/a", "DELETE")
-        _see(k, accept, maps, "DELETE")
-        _see(k, accept, f"{deployments}/a/scale")
-        _see(k, accept, f"{widgets}/a/scale")
-        _see(k, accept, k.path("serviceaccounts/a/token"), "POST", {})
-        _see(k, accept, "/apis/authentication.k8s.io/v1/selfsubjectreviews", "POST", {})
-        _see(k, accept, maps, token="")
-        _see(k, accept, maps, token="wrong")
+        _see(case, accept, maps, "POST", config_map("a"))
+        _see(case, accept, f"{maps}/a", "PATCH", {}, **{"Content-Type": MERGE})
+        _see(case, accept, f"{maps}/a", "DELETE")
+        _see(case, accept, maps, "DELETE")
+        _see(case, accept, f"{deployments}/a/scale")
+        _see(case, accept, f"{widgets}/a/scale")
+        _see(case, accept, case.path("serviceaccounts/a/token"), "POST", {})
+        _see(case, accept, "/apis/authentication.k8s.io/v1/selfsubjectreviews", "POST", {})
+        _see(case, accept, maps, token="")
+        _see(case, accept, maps, token="wrong")
 
 
-def forms_of_discovery(k):
+def forms_of_discovery(case):
     aggregated = ";as=APIGroupDiscoveryList;g=apidiscovery.k8s.io;v=v2"
     for accept in (PROTOBUF, "application/yaml", "text/html", _as("Table"), f"application/json{aggregated}"):
         for path in ("/api", "/api/v1", "/apis", "/apis/apps", "/apis/apps/v1"):
-            _see(k, accept, path)
-    _see(k, PROTOBUF, "/version")
+            _see(case, accept, path)
+    _see(case, PROTOBUF, "/version")
     for accept in (PROTOBUF + aggregated, f"application/yaml{aggregated}", f"application/json{aggregated}beta1"):
-        _see(k, accept, "/apis")
+        _see(case, accept, "/apis")
 
 
-def forms_of_watches(k):
-    maps, widgets = k.path("configmaps"), _widgets(k)
-    k.make(maps, config_map("a"))
+def forms_of_watches(case):
+    maps = case.path("configmaps")
+    widgets = _widgets(case)
+    case.must_create(maps, config_map("a"))
     for accept in [
         PROTOBUF,
         f"{PROTOBUF};stream=watch",
@@ -157,7 +166,7 @@ def forms_of_watches(k):
         _as("PartialObjectMetadata", "v1", PROTOBUF),
     ]:
         for path in (maps, widgets):
-            response = k.cluster.send("GET", f"{path}?watch=true&resourceVersion=0", None, {"Accept": accept})
+            response = case.cluster.send("GET", f"{path}?watch=true&resourceVersion=0", None, {"Accept": accept})
             kind = response.headers["Content-Type"]
             if response.status != 200:
                 first = _shape(response.read())
@@ -168,17 +177,17 @@ def forms_of_watches(k):
                 event = json.loads(response.readline())
                 first = [event["type"], _shape(json.dumps(event["object"]).encode())]
             response.close()
-            k.see(f"{path} as {accept}", [response.status, kind, first])
+            case.record(f"{path} as {accept}", [response.status, kind, first])
 
 
-def watches_over_a_websocket(k):
-    maps = k.path("configmaps")
-    start = version(k.make(maps, config_map("a")))
-    k.edit(f"{maps}/a", {"data": {"a": 200 * "2"}})
-    k.make(k.path("serviceaccounts"), meta("robot"))
-    token = k.make(k.path("serviceaccounts/robot/token"), {})["status"]["token"]
+def watches_over_a_websocket(case):
+    maps = case.path("configmaps")
+    start = version(case.must_create(maps, config_map("a")))
+    case.must_patch(f"{maps}/a", {"data": {"a": 200 * "2"}})
+    case.must_create(case.path("serviceaccounts"), meta("robot"))
+    token = case.must_create(case.path("serviceaccounts/robot/token"), {})["status"]["token"]
     offer = lambda text: "base64url.bearer.authorization.k8s.io." + base64.urlsafe_b64encode(text.encode()).decode()
-    offer_own = offer(k.cluster.token).rstrip("=")
+    offer_own = offer(case.cluster.token).rstrip("=")
 
     def watch(label, query="resourceVersion=0", path=maps, token=None, frames=1, **more):
         headers = {
@@ -189,7 +198,7 @@ def watches_over_a_websocket(k):
             "Sec-WebSocket-Key": "AAAAAAAAAAAAAAAAAAAAAA==",
         } | {name.replace("_", "-"): value for name, value in more.items()}
         headers = {name: value for name, value in headers.items() if value}
-        response = k.cluster.send("GET", f"{path}?watch=true&{query}", None, headers, token)
+        response = case.cluster.send("GET", f"{path}?watch=true&{query}", None, headers, token)
         seen = [response.status, response.headers["Sec-WebSocket-Accept"], response.headers["Sec-WebSocket-Protocol"]]
         for _ in range(frames if response.status == 101 else 0):
             first, length = response.fp.read(2)
@@ -202,10 +211,10 @@ def watches_over_a_websocket(k):
             else:
                 seen.append([first, int.from_bytes(payload)])
         response.close()
-        k.see(label, seen)
+        case.record(label, seen)
 
     watch("until it times out", f"resourceVersion={start}&timeoutSeconds=1", frames=2)
-    watch("one object", path=f"/api/v1/watch/namespaces/{k.id}/configmaps/a")
+    watch("one object", path=f"/api/v1/watch/namespaces/{case.id}/configmaps/a")
     watch("a table", Accept=_as("Table"))
     watch("protobuf", Accept=PROTOBUF)
     watch("a bad selector", "labelSelector=%21")
@@ -226,9 +235,9 @@ def watches_over_a_websocket(k):
         watch(label, token="", Sec_WebSocket_Protocol=protocols)
 
 
-def spellings_of_paths_methods_and_content_types(k):
-    maps = k.path("configmaps")
-    k.make(maps, config_map("a"))
+def spellings_of_paths_methods_and_content_types(case):
+    maps = case.path("configmaps")
+    case.must_create(maps, config_map("a"))
     version_2 = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf"
     for method, path, headers in [
         *(("HEAD", path, {}) for path in (maps, f"{maps}/a", "/api", "/version", "/readyz")),
@@ -238,5 +247,5 @@ def spellings_of_paths_methods_and_content_types(k):
         ("GET", "/openapi/v2", {"Accept": "application/yaml"}),
         ("GET", "/openapi/v3/apis/node.k8s.io/v1", {"Accept": version_2}),
     ]:
-        response = k.cluster.send(method, path, config_map("b") if method == "POST" else None, headers)
-        k.see(f"{method} {path}", response.status)
+        response = case.cluster.send(method, path, config_map("b") if method == "POST" else None, headers)
+        case.record(f"{method} {path}", response.status)

@@ -3,9 +3,9 @@
 from harness import JSON_PATCH, STRATEGIC, config_map, container, pod, workload
 
 
-def _deployment(k, **pod_spec):
-    k.make(k.path("deployments", "apps/v1"), workload("Deployment", "d", pod_spec))
-    return k.path("deployments/d", "apps/v1")
+def _deployment(case, **pod_spec):
+    case.must_create(case.path("deployments", "apps/v1"), workload("Deployment", "d", pod_spec))
+    return case.path("deployments/d", "apps/v1")
 
 
 def _in_pod(**pod_spec):
@@ -19,10 +19,10 @@ def _containers(deployment):
     ]
 
 
-def json_patch(k):
-    k.make(k.path("configmaps"), config_map("a", labels={"x/y": "1"}))
-    path = k.path("configmaps/a")
-    k.patch(
+def json_patch(case):
+    case.must_create(case.path("configmaps"), config_map("a", labels={"x/y": "1"}))
+    path = case.path("configmaps/a")
+    case.patch(
         path,
         [
             {"op": "test", "path": "/data/a", "value": "1"},
@@ -31,53 +31,53 @@ def json_patch(k):
         ],
         JSON_PATCH,
     )
-    k.patch(path, [{"op": "test", "path": "/data/b", "value": "no"}], JSON_PATCH)
-    k.patch(path, [{"op": "remove", "path": "/data/none"}], JSON_PATCH)
-    k.patch(path, {"not": "a list"}, JSON_PATCH)
-    k.patch(path, {"data": {}}, "application/json")
+    case.patch(path, [{"op": "test", "path": "/data/b", "value": "no"}], JSON_PATCH)
+    case.patch(path, [{"op": "remove", "path": "/data/none"}], JSON_PATCH)
+    case.patch(path, {"not": "a list"}, JSON_PATCH)
+    case.patch(path, {"data": {}}, "application/json")
 
 
-def json_patch_tests_a_missing_key_against_null(k):
-    k.make(k.path("configmaps"), config_map("a"))
+def json_patch_tests_a_missing_key_against_null(case):
+    case.must_create(case.path("configmaps"), config_map("a"))
     add_first = [
         {"op": "test", "path": "/metadata/finalizers", "value": None},
         {"op": "add", "path": "/metadata/finalizers", "value": ["example.com/a"]},
     ]
-    k.patch(k.path("configmaps/a"), add_first, JSON_PATCH)
-    k.patch(k.path("configmaps/a"), add_first, JSON_PATCH)
+    case.patch(case.path("configmaps/a"), add_first, JSON_PATCH)
+    case.patch(case.path("configmaps/a"), add_first, JSON_PATCH)
 
 
-def merge_patch_replaces_lists(k):
-    path = _deployment(k, containers=[container("a"), container("b")])
-    k.patch(path, _in_pod(containers=[container("b", image="x:2")]), pick=_containers)
+def merge_patch_replaces_lists(case):
+    path = _deployment(case, containers=[container("a"), container("b")])
+    case.patch(path, _in_pod(containers=[container("b", image="x:2")]), pick=_containers)
 
 
-def patch_cannot_rename(k):
-    k.make(k.path("configmaps"), config_map("a"))
-    k.patch(k.path("configmaps/a"), {"metadata": {"name": "b"}})
+def patch_cannot_rename(case):
+    case.must_create(case.path("configmaps"), config_map("a"))
+    case.patch(case.path("configmaps/a"), {"metadata": {"name": "b"}})
 
 
-def strategic_merges_by_key(k):
+def strategic_merges_by_key(case):
     path = _deployment(
-        k, containers=[container("a", env=[{"name": "X", "value": "1"}], args=["1", "2"]), container("b")]
+        case, containers=[container("a", env=[{"name": "X", "value": "1"}], args=["1", "2"]), container("b")]
     )
-    k.patch(
+    case.patch(
         path,
         _in_pod(containers=[{"name": "a", "env": [{"name": "Y", "value": "2"}], "args": ["3"]}]),
         STRATEGIC,
         pick=_containers,
     )
-    k.patch(path, _in_pod(containers=[container("c")]), STRATEGIC, pick=_containers)
+    case.patch(path, _in_pod(containers=[container("c")]), STRATEGIC, pick=_containers)
 
 
-def strategic_directives(k):
-    path = _deployment(k, containers=[container("a"), container("b"), container("c")])
-    k.patch(path, _in_pod(containers=[{"name": "b", "$patch": "delete"}]), STRATEGIC, pick=_containers)
-    k.patch(
+def strategic_directives(case):
+    path = _deployment(case, containers=[container("a"), container("b"), container("c")])
+    case.patch(path, _in_pod(containers=[{"name": "b", "$patch": "delete"}]), STRATEGIC, pick=_containers)
+    case.patch(
         path, _in_pod(**{"$setElementOrder/containers": [{"name": "c"}, {"name": "a"}]}), STRATEGIC, pick=_containers
     )
-    k.patch(path, _in_pod(containers=[container("z"), {"$patch": "replace"}]), STRATEGIC, pick=_containers)
-    k.patch(
+    case.patch(path, _in_pod(containers=[container("z"), {"$patch": "replace"}]), STRATEGIC, pick=_containers)
+    case.patch(
         path,
         {"spec": {"strategy": {"$retainKeys": ["type"], "type": "Recreate"}}},
         STRATEGIC,
@@ -85,24 +85,24 @@ def strategic_directives(k):
     )
 
 
-def strategic_lists_of_strings(k):
-    k.make(k.path("configmaps"), config_map("a", finalizers=["example.com/a"]))
+def strategic_lists_of_strings(case):
+    case.must_create(case.path("configmaps"), config_map("a", finalizers=["example.com/a"]))
     held = lambda seen: sorted(seen["metadata"]["finalizers"])
-    k.patch(k.path("configmaps/a"), {"metadata": {"finalizers": ["example.com/b"]}}, STRATEGIC, pick=held)
-    k.patch(
-        k.path("configmaps/a"),
+    case.patch(case.path("configmaps/a"), {"metadata": {"finalizers": ["example.com/b"]}}, STRATEGIC, pick=held)
+    case.patch(
+        case.path("configmaps/a"),
         {"metadata": {"$deleteFromPrimitiveList/finalizers": ["example.com/a"]}},
         STRATEGIC,
         pick=held,
     )
 
 
-def strategic_status_conditions(k):
-    k.make(k.path("pods"), pod("p"))
+def strategic_status_conditions(case):
+    case.must_create(case.path("pods"), pod("p"))
     kinds = lambda seen: sorted([c["type"], c["status"]] for c in seen["status"]["conditions"])
     for kind, status in (("Ready", "False"), ("Custom", "True"), ("Ready", "True")):
-        k.patch(
-            k.path("pods/p/status"),
+        case.patch(
+            case.path("pods/p/status"),
             {"status": {"conditions": [{"type": kind, "status": status}]}},
             STRATEGIC,
             pick=kinds,

@@ -11,9 +11,9 @@ def _sized(name, **resources):
     return pod(name, containers=[container(resources=resources)])
 
 
-def defaults(k):
-    k.post(
-        k.path("pods"),
+def defaults(case):
+    case.post(
+        case.path("pods"),
         pod(
             "p",
             containers=[
@@ -31,22 +31,22 @@ def defaults(k):
     )
 
 
-def quantities_are_canonical(k):
+def quantities_are_canonical(case):
     for index, (cpu, memory) in enumerate(
         ((1, "1Gi"), (0.5, "1024Mi"), ("1500m", "1.5Gi"), ("2000m", "1000M"), ("0.1", 1e9), ("1e3", "129e6"))
     ):
-        k.post(k.path("pods"), _sized(f"p{index}", requests={"cpu": cpu, "memory": memory}), pick=_resources)
-    k.post(k.path("pods"), _sized("bad", requests={"memory": "1GB"}))
-    k.post(k.path("pods"), _sized("negative", requests={"cpu": "-1"}))
+        case.post(case.path("pods"), _sized(f"p{index}", requests={"cpu": cpu, "memory": memory}), pick=_resources)
+    case.post(case.path("pods"), _sized("bad", requests={"memory": "1GB"}))
+    case.post(case.path("pods"), _sized("negative", requests={"cpu": "-1"}))
 
 
-def requests_limits_and_qos(k):
-    k.post(k.path("pods"), _sized("guaranteed", limits={"cpu": "1", "memory": "1Gi"}), pick=_resources)
-    k.post(k.path("pods"), _sized("burstable", requests={"cpu": "1"}, limits={"cpu": "2"}), pick=_resources)
-    k.post(k.path("pods"), _sized("over", requests={"cpu": "2"}, limits={"cpu": "1"}))
+def requests_limits_and_qos(case):
+    case.post(case.path("pods"), _sized("guaranteed", limits={"cpu": "1", "memory": "1Gi"}), pick=_resources)
+    case.post(case.path("pods"), _sized("burstable", requests={"cpu": "1"}, limits={"cpu": "2"}), pick=_resources)
+    case.post(case.path("pods"), _sized("over", requests={"cpu": "2"}, limits={"cpu": "1"}))
 
 
-def invalid_pods(k):
+def invalid_pods(case):
     affinity = lambda **expression: {
         "nodeAffinity": {
             "requiredDuringSchedulingIgnoredDuringExecution": {
@@ -66,60 +66,60 @@ def invalid_pods(k):
         {"affinity": affinity(operator="In")},
         {"affinity": affinity(operator="Near", values=["a"])},
     ):
-        k.post(k.path("pods"), pod("p", **wrong))
+        case.post(case.path("pods"), pod("p", **wrong))
 
 
-def spec_is_mostly_immutable(k):
-    k.make(k.path("pods"), pod("p"))
-    k.patch(k.path("pods/p"), {"spec": {"nodeName": "node02"}})
-    k.patch(k.path("pods/p"), {"spec": {"containers": [{"name": "app", "args": ["x"]}]}}, STRATEGIC)
-    k.patch(
-        k.path("pods/p"),
+def spec_is_mostly_immutable(case):
+    case.must_create(case.path("pods"), pod("p"))
+    case.patch(case.path("pods/p"), {"spec": {"nodeName": "node02"}})
+    case.patch(case.path("pods/p"), {"spec": {"containers": [{"name": "app", "args": ["x"]}]}}, STRATEGIC)
+    case.patch(
+        case.path("pods/p"),
         {"spec": {"containers": [{"name": "app", "image": "nginx:2"}]}},
         STRATEGIC,
         pick=lambda seen: seen["metadata"]["generation"],
     )
 
 
-def binding(k):
+def binding(case):
     bind = lambda name, node: {
         "apiVersion": "v1",
         "kind": "Binding",
         **meta(name),
         "target": {"apiVersion": "v1", "kind": "Node", "name": node},
     }
-    k.make(k.path("pods"), pod("p"))
-    k.post(k.path("pods/p/binding/"), bind("p", "node02"))
-    k.get(k.path("pods/p"), pick=lambda seen: [seen["spec"]["nodeName"], seen["status"]])
-    k.post(k.path("pods/p/binding"), bind("p", "node03"))
-    k.post(k.path("pods/none/binding"), bind("none", "node02"))
+    case.must_create(case.path("pods"), pod("p"))
+    case.post(case.path("pods/p/binding/"), bind("p", "node02"))
+    case.get(case.path("pods/p"), pick=lambda seen: [seen["spec"]["nodeName"], seen["status"]])
+    case.post(case.path("pods/p/binding"), bind("p", "node03"))
+    case.post(case.path("pods/none/binding"), bind("none", "node02"))
 
 
-def graceful_deletion(k):
+def graceful_deletion(case):
     going = lambda seen: [seen["metadata"].get("deletionGracePeriodSeconds"), "deletionTimestamp" in seen["metadata"]]
-    k.make(k.path("pods"), pod("free"))
-    k.delete(k.path("pods/free"), pick=going)
-    k.get(k.path("pods/free"))
-    k.make(k.path("pods"), pod("bound", nodeName="n1"))
-    k.delete(k.path("pods/bound"), pick=going)
-    k.delete(k.path("pods/bound?gracePeriodSeconds=60"), pick=going)
-    k.delete(k.path("pods/bound"), {"gracePeriodSeconds": 0}, pick=going)
-    k.get(k.path("pods/bound"))
+    case.must_create(case.path("pods"), pod("free"))
+    case.delete(case.path("pods/free"), pick=going)
+    case.get(case.path("pods/free"))
+    case.must_create(case.path("pods"), pod("bound", nodeName="n1"))
+    case.delete(case.path("pods/bound"), pick=going)
+    case.delete(case.path("pods/bound?gracePeriodSeconds=60"), pick=going)
+    case.delete(case.path("pods/bound"), {"gracePeriodSeconds": 0}, pick=going)
+    case.get(case.path("pods/bound"))
 
 
-def eviction(k):
-    k.make(k.path("pods"), pod("p", nodeName="n1"))
-    k.edit(k.path("pods/p/status"), {"status": {"phase": "Running"}})
-    k.post(k.path("pods/p/eviction"), {"apiVersion": "policy/v1", "kind": "Eviction", **meta("p")})
-    k.get(
-        k.path("pods/p"),
+def eviction(case):
+    case.must_create(case.path("pods"), pod("p", nodeName="n1"))
+    case.must_patch(case.path("pods/p/status"), {"status": {"phase": "Running"}})
+    case.post(case.path("pods/p/eviction"), {"apiVersion": "policy/v1", "kind": "Eviction", **meta("p")})
+    case.get(
+        case.path("pods/p"),
         pick=lambda seen: [seen["metadata"]["deletionGracePeriodSeconds"], seen["status"]["conditions"]],
     )
 
 
-def limit_range(k):
-    k.post(
-        k.path("limitranges"),
+def limit_range(case):
+    case.post(
+        case.path("limitranges"),
         meta("l")
         | {
             "spec": {
@@ -135,24 +135,26 @@ def limit_range(k):
             }
         },
     )
-    k.wait(lambda: k.post(k.path("pods?dryRun=All"), pod("probe"))["spec"]["containers"][0]["resources"])
-    k.post(k.path("pods"), pod("plain"), pick=lambda seen: [_resources(seen), seen["metadata"]["annotations"]])
-    k.post(k.path("pods"), _sized("own-limit", limits={"memory": "1Gi"}), pick=_resources)
-    k.post(k.path("pods"), _sized("too-big", limits={"cpu": "3"}))
-    k.post(k.path("pods"), _sized("over-default", requests={"cpu": "1500m"}))
+    case.wait(lambda: case.post(case.path("pods?dryRun=All"), pod("probe"))["spec"]["containers"][0]["resources"])
+    case.post(case.path("pods"), pod("plain"), pick=lambda seen: [_resources(seen), seen["metadata"]["annotations"]])
+    case.post(case.path("pods"), _sized("own-limit", limits={"memory": "1Gi"}), pick=_resources)
+    case.post(case.path("pods"), _sized("too-big", limits={"cpu": "3"}))
+    case.post(case.path("pods"), _sized("over-default", requests={"cpu": "1500m"}))
 
 
-def priority_class(k):
-    k.make("/apis/scheduling.k8s.io/v1/priorityclasses", meta(k.id) | {"value": 1000})
-    k.wait(lambda: k.post(k.path("pods?dryRun=All"), pod("probe", priorityClassName=k.id)) and k.code == 201)
-    k.post(k.path("pods"), pod("p", priorityClassName=k.id), pick=lambda seen: seen["spec"]["priority"])
-    k.post(k.path("pods"), pod("q", priorityClassName="none"))
+def priority_class(case):
+    case.must_create("/apis/scheduling.k8s.io/v1/priorityclasses", meta(case.id) | {"value": 1000})
+    case.wait(
+        lambda: case.post(case.path("pods?dryRun=All"), pod("probe", priorityClassName=case.id)) and case.code == 201
+    )
+    case.post(case.path("pods"), pod("p", priorityClassName=case.id), pick=lambda seen: seen["spec"]["priority"])
+    case.post(case.path("pods"), pod("q", priorityClassName="none"))
 
 
-def node_registration(k):
-    path = f"/api/v1/nodes/{k.id}"
-    k.leftovers.append(path)
-    k.post("/api/v1/nodes", meta(k.id) | {"status": {"capacity": {"cpu": "4", "memory": "8Gi", "pods": "110"}}})
-    k.patch(path, {"spec": {"podCIDR": "10.1.0.0/24"}}, pick=spec)
-    k.patch(path, {"spec": {"podCIDR": "10.2.0.0/24", "podCIDRs": ["10.2.0.0/24"]}})
-    k.patch(path, {"spec": {"taints": [{"key": "a", "effect": "Never"}]}})
+def node_registration(case):
+    path = f"/api/v1/nodes/{case.id}"
+    case.leftovers.append(path)
+    case.post("/api/v1/nodes", meta(case.id) | {"status": {"capacity": {"cpu": "4", "memory": "8Gi", "pods": "110"}}})
+    case.patch(path, {"spec": {"podCIDR": "10.1.0.0/24"}}, pick=spec)
+    case.patch(path, {"spec": {"podCIDR": "10.2.0.0/24", "podCIDRs": ["10.2.0.0/24"]}})
+    case.patch(path, {"spec": {"taints": [{"key": "a", "effect": "Never"}]}})

@@ -14,9 +14,11 @@ from harness import config_map, meta, name, nothing, workload
 RBAC = "rbac.authorization.k8s.io/v1"
 
 
-def _grant(k, subject, *rules):
-    k.make(k.path("roles", RBAC), meta("r") | {"rules": list(rules)})
-    k.make(k.path("rolebindings", RBAC), meta("r") | {"subjects": [subject], "roleRef": {"kind": "Role", "name": "r"}})
+def _grant(case, subject, *rules):
+    case.must_create(case.path("roles", RBAC), meta("r") | {"rules": list(rules)})
+    case.must_create(
+        case.path("rolebindings", RBAC), meta("r") | {"subjects": [subject], "roleRef": {"kind": "Role", "name": "r"}}
+    )
 
 
 def _rule(resource, *verbs, group="", **more):
@@ -24,7 +26,7 @@ def _rule(resource, *verbs, group="", **more):
 
 
 @contextlib.contextmanager
-def _webhook(k, kind, answer, trust="ca.crt", route="/"):
+def _webhook(case, kind, answer, trust="ca.crt", route="/"):
     """Serves `answer(request)` on loopback as a webhook for this case's config maps."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -63,9 +65,9 @@ def _webhook(k, kind, answer, trust="ca.crt", route="/"):
                 "url": f"https://127.0.0.1:{server.server_port}{route}",
                 "caBundle": base64.b64encode(authority.read()).decode(),
             }
-        k.make(
+        case.must_create(
             f"/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations",
-            meta(k.id)
+            meta(case.id)
             | {
                 "webhooks": [
                     {
@@ -73,7 +75,7 @@ def _webhook(k, kind, answer, trust="ca.crt", route="/"):
                         "clientConfig": client,
                         "sideEffects": "None",
                         "admissionReviewVersions": ["v1"],
-                        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": k.id}},
+                        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": case.id}},
                         "rules": [
                             {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["*"]}
                         ],
@@ -87,45 +89,45 @@ def _webhook(k, kind, answer, trust="ca.crt", route="/"):
             server.shutdown()
 
 
-def strangers_are_refused(k):
-    k.get(k.path("configmaps"), token="wrong")
-    k.get(k.path("configmaps"), token="")
-    k.get("/readyz", token="")
+def strangers_are_refused(case):
+    case.get(case.path("configmaps"), token="wrong")
+    case.get(case.path("configmaps"), token="")
+    case.get("/readyz", token="")
 
 
-def roles_grant_exactly_what_they_name(k):
+def roles_grant_exactly_what_they_name(case):
     _grant(
-        k,
+        case,
         {"kind": "User", "name": "ada"},
         _rule("pods", "get", "list", "patch"),
         _rule("configmaps", "get", resourceNames=["a"]),
     )
     ada = {"Impersonate-User": "ada"}
-    k.wait(lambda: k.get(k.path("pods"), headers=ada) and k.code == 200)
-    k.get("/api/v1/pods", headers=ada)
-    k.patch(k.path("pods/p/status"), {}, headers=ada)
-    k.get(k.path("configmaps/a"), headers=ada)
-    k.get(k.path("configmaps/b"), headers=ada)
-    k.kubectl("auth", "can-i", "list", "pods", "--as=ada")
-    k.kubectl("auth", "can-i", "delete", "pods", "--as=ada")
+    case.wait(lambda: case.get(case.path("pods"), headers=ada) and case.code == 200)
+    case.get("/api/v1/pods", headers=ada)
+    case.patch(case.path("pods/p/status"), {}, headers=ada)
+    case.get(case.path("configmaps/a"), headers=ada)
+    case.get(case.path("configmaps/b"), headers=ada)
+    case.kubectl("auth", "can-i", "list", "pods", "--as=ada")
+    case.kubectl("auth", "can-i", "delete", "pods", "--as=ada")
 
 
-def no_one_grants_more_than_they_hold(k):
-    _grant(k, {"kind": "User", "name": "ada"}, _rule("roles", "create", "list", group="rbac.authorization.k8s.io"))
+def no_one_grants_more_than_they_hold(case):
+    _grant(case, {"kind": "User", "name": "ada"}, _rule("roles", "create", "list", group="rbac.authorization.k8s.io"))
     ada = {"Impersonate-User": "ada"}
-    k.wait(lambda: k.get(k.path("roles", RBAC), headers=ada) and k.code == 200)
-    k.post(k.path("roles", RBAC), meta("more") | {"rules": [_rule("secrets", "get")]}, headers=ada)
+    case.wait(lambda: case.get(case.path("roles", RBAC), headers=ada) and case.code == 200)
+    case.post(case.path("roles", RBAC), meta("more") | {"rules": [_rule("secrets", "get")]}, headers=ada)
 
 
-def service_account_token(k):
-    k.make(k.path("serviceaccounts"), meta("robot"))
-    _grant(k, {"kind": "ServiceAccount", "name": "robot"}, _rule("pods", "list"))
-    token = k.post(k.path("serviceaccounts/robot/token"), {"spec": {}}, pick=lambda seen: seen["status"])["status"][
-        "token"
-    ]
-    k.wait(lambda: k.get(k.path("pods"), token=token) and k.code == 200)
-    k.get(k.path("secrets"), token=token)
-    k.post(
+def service_account_token(case):
+    case.must_create(case.path("serviceaccounts"), meta("robot"))
+    _grant(case, {"kind": "ServiceAccount", "name": "robot"}, _rule("pods", "list"))
+    token = case.post(case.path("serviceaccounts/robot/token"), {"spec": {}}, pick=lambda seen: seen["status"])[
+        "status"
+    ]["token"]
+    case.wait(lambda: case.get(case.path("pods"), token=token) and case.code == 200)
+    case.get(case.path("secrets"), token=token)
+    case.post(
         "/apis/authentication.k8s.io/v1/selfsubjectreviews",
         {},
         token=token,
@@ -133,18 +135,18 @@ def service_account_token(k):
     )
 
 
-def mutating_webhook(k):
+def mutating_webhook(case):
     patch = base64.b64encode(json.dumps([{"op": "add", "path": "/data/added", "value": "yes"}]).encode()).decode()
     answer = lambda request: (
         {"allowed": True, "warnings": ["touched"]}
         | ({"patchType": "JSONPatch", "patch": patch} if request["object"] else {})
     )
-    with _webhook(k, "mutating", answer):
-        k.wait(lambda: "added" in k.post(k.path("configmaps?dryRun=All"), config_map("a"))["data"])
-        k.post(k.path("configmaps"), config_map("a"))
+    with _webhook(case, "mutating", answer):
+        case.wait(lambda: "added" in case.post(case.path("configmaps?dryRun=All"), config_map("a"))["data"])
+        case.post(case.path("configmaps"), config_map("a"))
 
 
-def validating_webhook(k):
+def validating_webhook(case):
     asked = []
 
     def answer(request):
@@ -154,36 +156,36 @@ def validating_webhook(k):
         )
         return {"allowed": "bad" not in (request["object"] or {}).get("data", {}), "status": {"message": "no bad keys"}}
 
-    with _webhook(k, "validating", answer):
-        k.wait(lambda: k.post(k.path("configmaps?dryRun=All"), config_map("a")) and asked)
+    with _webhook(case, "validating", answer):
+        case.wait(lambda: case.post(case.path("configmaps?dryRun=All"), config_map("a")) and asked)
         asked.clear()
-        k.post(k.path("configmaps"), config_map("a"), pick=name)
-        k.patch(k.path("configmaps/a"), {"data": {"bad": "1"}})
-        k.delete(k.path("configmaps/a"), pick=nothing)
-        k.see("asked", [row for index, row in enumerate(asked) if row not in asked[:index]])
-    with k.quietly():
-        k.post(k.path("configmaps"), config_map("b"))
-    k.see("code while the webhook is down", k.code)
+        case.post(case.path("configmaps"), config_map("a"), pick=name)
+        case.patch(case.path("configmaps/a"), {"data": {"bad": "1"}})
+        case.delete(case.path("configmaps/a"), pick=nothing)
+        case.record("asked", [row for index, row in enumerate(asked) if row not in asked[:index]])
+    with case.unrecorded():
+        case.post(case.path("configmaps"), config_map("b"))
+    case.record("code while the webhook is down", case.code)
 
 
-def webhook_as_envtest_registers_it(k):
+def webhook_as_envtest_registers_it(case):
     """The bundle is the server's own certificate, not its issuer's, and the path has a doubled slash."""
     with _webhook(
-        k,
+        case,
         "validating",
         lambda request: {"allowed": False, "status": {"code": 403, "message": "no"}},
         trust="crt",
         route="//deny",
     ):
-        k.wait(lambda: k.post(k.path("configmaps?dryRun=All"), config_map("a")) and k.code != 201)
-        k.post(k.path("configmaps"), config_map("a"))
+        case.wait(lambda: case.post(case.path("configmaps?dryRun=All"), config_map("a")) and case.code != 201)
+        case.post(case.path("configmaps"), config_map("a"))
 
 
-def validating_policy(k):
+def validating_policy(case):
     root = "/apis/admissionregistration.k8s.io/v1/validatingadmission"
-    k.make(
+    case.must_create(
         f"{root}policies",
-        meta(k.id)
+        meta(case.id)
         | {
             "spec": {
                 "matchConstraints": {
@@ -200,18 +202,18 @@ def validating_policy(k):
             }
         },
     )
-    k.make(
+    case.must_create(
         f"{root}policybindings",
-        meta(k.id)
+        meta(case.id)
         | {
             "spec": {
-                "policyName": k.id,
+                "policyName": case.id,
                 "validationActions": ["Deny"],
-                "matchResources": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": k.id}}},
+                "matchResources": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": case.id}}},
             }
         },
     )
-    path = k.path("deployments?dryRun=All", "apps/v1")
-    k.wait(lambda: k.post(path, workload("Deployment", "d", replicas=4)) and k.code != 201)
-    k.post(path, workload("Deployment", "d", replicas=4))
-    k.post(path, workload("Deployment", "d"), pick=name)
+    path = case.path("deployments?dryRun=All", "apps/v1")
+    case.wait(lambda: case.post(path, workload("Deployment", "d", replicas=4)) and case.code != 201)
+    case.post(path, workload("Deployment", "d", replicas=4))
+    case.post(path, workload("Deployment", "d"), pick=name)

@@ -15,56 +15,57 @@ def _version(name, spec_schema, storage=True, **more):
     return {"name": name, "served": True, "storage": storage, "schema": {"openAPIV3Schema": schema}, **more}
 
 
-def _definition(k, *versions, **more):
+def _definition(case, *versions, **more):
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        **meta(f"widgets.{k.id}.example.com"),
+        **meta(f"widgets.{case.id}.example.com"),
         "spec": {
-            "group": f"{k.id}.example.com",
+            "group": f"{case.id}.example.com",
             "scope": "Namespaced",
             "versions": list(versions),
-            "names": {"plural": "widgets", "kind": "Widget", "shortNames": [f"w{k.id}"]},
+            "names": {"plural": "widgets", "kind": "Widget", "shortNames": [f"w{case.id}"]},
             **more,
         },
     }
 
 
-def _install(k, *versions, **more):
-    k.make(CRDS, _definition(k, *versions, **more))
-    path = k.path("widgets", f"{k.id}.example.com/{versions[0]['name']}")
-    k.wait(lambda: k.read(path))
+def _install(case, *versions, **more):
+    case.must_create(CRDS, _definition(case, *versions, **more))
+    path = case.path("widgets", f"{case.id}.example.com/{versions[0]['name']}")
+    case.wait(lambda: case.read(path))
     return path
 
 
-def _widget(k, name, spec, at="v1", **more):
-    return {"apiVersion": f"{k.id}.example.com/{at}", "kind": "Widget", **meta(name), "spec": spec, **more}
+def _widget(case, name, spec, at="v1", **more):
+    return {"apiVersion": f"{case.id}.example.com/{at}", "kind": "Widget", **meta(name), "spec": spec, **more}
 
 
-def establishes_and_appears_in_discovery(k):
-    _install(k, _version("v1", _object(), subresources={"status": {}}))
-    k.get(
-        f"{CRDS}/widgets.{k.id}.example.com",
+def establishes_and_appears_in_discovery(case):
+    _install(case, _version("v1", _object(), subresources={"status": {}}))
+    case.get(
+        f"{CRDS}/widgets.{case.id}.example.com",
         pick=lambda seen: [seen["spec"]["names"], seen["spec"]["conversion"], seen["status"]],
     )
-    k.wait(
+    case.wait(
         lambda: [
-            [r["name"], r["kind"], sorted(r["verbs"])] for r in k.read(f"/apis/{k.id}.example.com/v1")["resources"]
+            [r["name"], r["kind"], sorted(r["verbs"])]
+            for r in case.read(f"/apis/{case.id}.example.com/v1")["resources"]
         ],
         "discovery",
     )
-    k.wait(lambda: f"apis/{k.id}.example.com/v1" in k.read("/openapi/v3")["paths"], "published in OpenAPI")
+    case.wait(lambda: f"apis/{case.id}.example.com/v1" in case.read("/openapi/v3")["paths"], "published in OpenAPI")
 
 
-def invalid_definitions(k):
-    k.post(CRDS, _definition(k, _version("v1", _object())) | meta("other.example.com"))
-    k.post(CRDS, _definition(k, _version("v1", _object(a={"description": "no type"}))))
-    k.post(CRDS, _definition(k, _version("v1", _object(a=WHOLE | {"default": "text"}))))
+def invalid_definitions(case):
+    case.post(CRDS, _definition(case, _version("v1", _object())) | meta("other.example.com"))
+    case.post(CRDS, _definition(case, _version("v1", _object(a={"description": "no type"}))))
+    case.post(CRDS, _definition(case, _version("v1", _object(a=WHOLE | {"default": "text"}))))
 
 
-def pruning_and_defaults(k):
+def pruning_and_defaults(case):
     path = _install(
-        k,
+        case,
         _version(
             "v1",
             _object(
@@ -78,20 +79,20 @@ def pruning_and_defaults(k):
             ),
         ),
     )
-    k.post(
+    case.post(
         path,
         _widget(
-            k,
+            case,
             "w",
             {"stray": 1, "note": None, "maybe": None, "free": {"any": [1, {"b": None}]}, "port": "http", "rows": [{}]},
         ),
     )
-    k.post(f"{path}?fieldValidation=Strict", _widget(k, "x", {"stray": 1}))
+    case.post(f"{path}?fieldValidation=Strict", _widget(case, "x", {"stray": 1}))
 
 
-def schema_validation(k):
+def schema_validation(case):
     path = _install(
-        k,
+        case,
         _version(
             "v1",
             _object(
@@ -113,12 +114,12 @@ def schema_validation(k):
         {"size": 1, "id": "abcd"},
         {"size": 1, "tags": ["a", "a"]},
     ):
-        k.post(path, _widget(k, "w", wrong))
+        case.post(path, _widget(case, "w", wrong))
 
 
-def cel_rules(k):
+def cel_rules(case):
     path = _install(
-        k,
+        case,
         _version(
             "v1",
             _object(
@@ -137,14 +138,14 @@ def cel_rules(k):
             },
         ),
     )
-    k.post(path, _widget(k, "w", {"low": 2, "high": 1}))
-    k.post(path, _widget(k, "w", {"low": 2, "id": "a"}))
-    k.patch(f"{path}/w", {"spec": {"id": "b"}})
+    case.post(path, _widget(case, "w", {"low": 2, "high": 1}))
+    case.post(path, _widget(case, "w", {"low": 2, "id": "a"}))
+    case.patch(f"{path}/w", {"spec": {"id": "b"}})
 
 
-def status_scale_and_generation(k):
+def status_scale_and_generation(case):
     path = _install(
-        k,
+        case,
         _version(
             "v1",
             _object(size=WHOLE),
@@ -155,39 +156,39 @@ def status_scale_and_generation(k):
         ),
     )
     seen = lambda w: [w["metadata"]["generation"], w["spec"], w.get("status")]
-    k.post(path, _widget(k, "w", {"size": 1}, status={"ready": 9}), pick=seen)
-    k.patch(f"{path}/w/status", {"spec": {"size": 7}, "status": {"ready": 1}}, pick=seen)
-    k.patch(f"{path}/w/scale", {"spec": {"replicas": 4}})
-    k.patch(f"{path}/w", {"metadata": {"labels": {"a": "b"}}}, pick=seen)
+    case.post(path, _widget(case, "w", {"size": 1}, status={"ready": 9}), pick=seen)
+    case.patch(f"{path}/w/status", {"spec": {"size": 7}, "status": {"ready": 1}}, pick=seen)
+    case.patch(f"{path}/w/scale", {"spec": {"replicas": 4}})
+    case.patch(f"{path}/w", {"metadata": {"labels": {"a": "b"}}}, pick=seen)
 
 
-def without_a_status_subresource(k):
-    path = _install(k, _version("v1", _object()))
-    k.post(path, _widget(k, "w", {}, status={"ready": 1}))
-    k.patch(f"{path}/w/status", {"status": {"ready": 2}})
-    k.patch(f"{path}/w", {"status": {"ready": 2}}, pick=lambda w: w["metadata"]["generation"])
+def without_a_status_subresource(case):
+    path = _install(case, _version("v1", _object()))
+    case.post(path, _widget(case, "w", {}, status={"ready": 1}))
+    case.patch(f"{path}/w/status", {"status": {"ready": 2}})
+    case.patch(f"{path}/w", {"status": {"ready": 2}}, pick=lambda w: w["metadata"]["generation"])
 
 
-def stricter_than_built_in_kinds(k):
-    path = _install(k, _version("v1", _object(size=WHOLE)))
-    k.make(path, _widget(k, "w", {"size": 1}))
-    k.put(f"{path}/w", _widget(k, "w", {"size": 2}))
-    k.patch(f"{path}/w", {"spec": {"size": 2}}, STRATEGIC)
-    k.get(path)
+def stricter_than_built_in_kinds(case):
+    path = _install(case, _version("v1", _object(size=WHOLE)))
+    case.must_create(path, _widget(case, "w", {"size": 1}))
+    case.put(f"{path}/w", _widget(case, "w", {"size": 2}))
+    case.patch(f"{path}/w", {"spec": {"size": 2}}, STRATEGIC)
+    case.get(path)
 
 
-def two_versions(k):
+def two_versions(case):
     path = _install(
-        k, _version("v1", _object(size=WHOLE)), _version("v2", _object(size=WHOLE), storage=False, deprecated=True)
+        case, _version("v1", _object(size=WHOLE)), _version("v2", _object(size=WHOLE), storage=False, deprecated=True)
     )
-    k.make(path, _widget(k, "w", {"size": 1}))
-    k.get(k.path("widgets/w", f"{k.id}.example.com/v2"))
-    k.wait(lambda: k.read(f"/apis/{k.id}.example.com")["preferredVersion"], "preferred version")
+    case.must_create(path, _widget(case, "w", {"size": 1}))
+    case.get(case.path("widgets/w", f"{case.id}.example.com/v2"))
+    case.wait(lambda: case.read(f"/apis/{case.id}.example.com")["preferredVersion"], "preferred version")
 
 
-def selectable_fields_and_columns(k):
+def selectable_fields_and_columns(case):
     path = _install(
-        k,
+        case,
         _version(
             "v1",
             _object(color=TEXT),
@@ -196,31 +197,31 @@ def selectable_fields_and_columns(k):
         ),
     )
     for color in ("red", "blue"):
-        k.make(path, _widget(k, color, {"color": color}))
-    k.get(f"{path}?fieldSelector=spec.color%3Dred", pick=names)
-    k.wait(lambda: "red" in k.kubectl("get", f"w{k.id}"))
-    k.kubectl("get", f"w{k.id}")
+        case.must_create(path, _widget(case, color, {"color": color}))
+    case.get(f"{path}?fieldSelector=spec.color%3Dred", pick=names)
+    case.wait(lambda: "red" in case.kubectl("get", f"w{case.id}"))
+    case.kubectl("get", f"w{case.id}")
 
 
-def apply_follows_list_types(k):
+def apply_follows_list_types(case):
     rows = {"type": "array", "items": _object(id=TEXT, n=WHOLE) | {"required": ["id"]}}
     path = _install(
-        k,
+        case,
         _version(
             "v1",
             _object(plain=rows, keyed=rows | {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["id"]}),
         ),
     )
-    k.managed_fields = True
-    k.apply(f"{path}/w", "one", _widget(k, "w", {"plain": [{"id": "a"}], "keyed": [{"id": "a", "n": 1}]}))
-    k.apply(f"{path}/w", "two", _widget(k, "w", {"keyed": [{"id": "b"}]}))
-    k.apply(f"{path}/w", "two", _widget(k, "w", {"plain": [{"id": "b"}]}))
+    case.managed_fields = True
+    case.apply(f"{path}/w", "one", _widget(case, "w", {"plain": [{"id": "a"}], "keyed": [{"id": "a", "n": 1}]}))
+    case.apply(f"{path}/w", "two", _widget(case, "w", {"keyed": [{"id": "b"}]}))
+    case.apply(f"{path}/w", "two", _widget(case, "w", {"plain": [{"id": "b"}]}))
 
 
-def deleting_the_definition_waits_for_its_objects(k):
-    path = _install(k, _version("v1", _object()))
-    k.make(path, _widget(k, "w", {}) | meta("w", finalizers=["example.com/hold"]))
-    k.drop(f"{CRDS}/widgets.{k.id}.example.com")
-    k.wait(lambda: "deletionTimestamp" in k.read(f"{path}/w")["metadata"], "the object is being deleted")
-    k.edit(f"{path}/w", {"metadata": {"finalizers": None}})
-    k.wait(lambda: not k.read(f"{CRDS}/widgets.{k.id}.example.com") and not k.read(path), "both are gone")
+def deleting_the_definition_waits_for_its_objects(case):
+    path = _install(case, _version("v1", _object()))
+    case.must_create(path, _widget(case, "w", {}) | meta("w", finalizers=["example.com/hold"]))
+    case.delete_unrecorded(f"{CRDS}/widgets.{case.id}.example.com")
+    case.wait(lambda: "deletionTimestamp" in case.read(f"{path}/w")["metadata"], "the object is being deleted")
+    case.must_patch(f"{path}/w", {"metadata": {"finalizers": None}})
+    case.wait(lambda: not case.read(f"{CRDS}/widgets.{case.id}.example.com") and not case.read(path), "both are gone")

@@ -12,11 +12,14 @@ def _object(**properties):
     return {"type": "object", "properties": properties}
 
 
-def _define(k, kind, schema, scope="Namespaced", **version):
-    group, plural = f"{k.id}.example.com", f"{kind.lower()}s"
+def _define(case, kind, schema, scope="Namespaced", **version):
+    group = f"{case.id}.example.com"
+    plural = f"{kind.lower()}s"
     served = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}} | version
     spec = {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": [served]}
-    k.make("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", meta(f"{plural}.{group}") | {"spec": spec})
+    case.must_create(
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", meta(f"{plural}.{group}") | {"spec": spec}
+    )
 
 
 def _bare(value):
@@ -26,18 +29,18 @@ def _bare(value):
     return [_bare(each) for each in value] if isinstance(value, list) else value
 
 
-def _documents(k, count):
+def _documents(case, count):
     """Both documents, once each has `count` of this case's types."""
-    own = lambda named: {name: _bare(each) for name, each in named.items() if k.id in name}
+    own = lambda named: {name: _bare(each) for name, each in named.items() if case.id in name}
     for path, find in [
         ("/openapi/v2", lambda document: document["definitions"]),
-        (f"/openapi/v3/apis/{k.id}.example.com/v1", lambda document: document["components"]["schemas"]),
+        (f"/openapi/v3/apis/{case.id}.example.com/v1", lambda document: document["components"]["schemas"]),
     ]:
-        document = k.wait(lambda: (seen := k.read(path)) and len(own(find(seen))) == count and seen)  # noqa: B023
+        document = case.wait(lambda: (seen := case.read(path)) and len(own(find(seen))) == count and seen)  # noqa: B023
         yield document, own(find(document)), own(document["paths"])
 
 
-def keywords_of_a_schema(k):
+def keywords_of_a_schema(case):
     spec = _object(
         notes=TEXT | {"title": "T", "description": "Mine.", "example": "e", "externalDocs": {"url": "https://a"}},
         bounded={"type": "number", "minimum": 0.5, "maximum": 9, "exclusiveMaximum": True, "multipleOf": 0.5},
@@ -68,14 +71,14 @@ def keywords_of_a_schema(k):
     root = _object(
         apiVersion=TEXT | {"description": "Mine."}, metadata=_object(name=TEXT | {"maxLength": 9}), spec=spec
     )
-    _define(k, "Widget", root | {"description": "Mine too."}, selectableFields=[{"jsonPath": ".spec.sized"}])
-    _define(k, "Free", _object(spec=_object(a=TEXT)) | OPEN)
-    _define(k, "Empty", {"type": "object"})
-    for _, types, _ in _documents(k, 6):
-        k.see("types", types)
+    _define(case, "Widget", root | {"description": "Mine too."}, selectableFields=[{"jsonPath": ".spec.sized"}])
+    _define(case, "Free", _object(spec=_object(a=TEXT)) | OPEN)
+    _define(case, "Empty", {"type": "object"})
+    for _, types, _ in _documents(case, 6):
+        case.record("types", types)
 
 
-def operations_of_a_kind(k):
+def operations_of_a_kind(case):
     def described(document, item):
         shared = document.get("parameters", {})
         resolved = [
@@ -97,8 +100,8 @@ def operations_of_a_kind(k):
         }
 
     scale = {"specReplicasPath": ".spec.n", "statusReplicasPath": ".status.n"}
-    _define(k, "Widget", {"type": "object"}, "Cluster", subresources={"status": {}, "scale": scale})
-    for document, _, paths in _documents(k, 2):
+    _define(case, "Widget", {"type": "object"}, "Cluster", subresources={"status": {}, "scale": scale})
+    for document, _, paths in _documents(case, 2):
         for path, item in sorted(paths.items()):
             verbs = {verb: operation(document, each) for verb, each in item.items() if verb != "parameters"}
-            k.see(path, [described(document, item), verbs])
+            case.record(path, [described(document, item), verbs])

@@ -1,6 +1,6 @@
 """Seeded walks of applies, updates and patches by several managers, compared after each step.
 
-PARITY_WALKS sets the number of walks in each case. To look for new faults, raise it, record against Kubernetes, and
+PARITY_WALKS sets the number of walks in each case. To look for new bugs, raise it, record against Kubernetes, and
 run against Coracle.
 """
 
@@ -33,7 +33,7 @@ SUBRESOURCES = {"status": {}, "scale": {"specReplicasPath": ".spec.size", "statu
 
 
 def _sample(chance, schema, nulls=0.04):
-    """A value of the schema, from so few that managers often meet."""
+    """Returns a value for the schema. There are few choices, so that managers often write the same field."""
     if chance.random() < nulls:
         return None
     if "enum" in schema:
@@ -50,56 +50,59 @@ def _sample(chance, schema, nulls=0.04):
     return {name: _sample(chance, each) for name, each in fields.items() if chance.random() < 0.4}
 
 
-def _seen(thing):
-    entries = thing["metadata"].get("managedFields", [])
+def _seen(obj):
+    entries = obj["metadata"].get("managedFields", [])
     owners = [[e["manager"], e["operation"], e["apiVersion"], e.get("subresource"), e["fieldsV1"]] for e in entries]
-    kept = {name: thing["metadata"].get(name) for name in ("generation", "labels")}
-    rest = {name: value for name, value in thing.items() if name not in ("apiVersion", "kind", "metadata")}
+    kept = {name: obj["metadata"].get(name) for name in ("generation", "labels")}
+    rest = {name: value for name, value in obj.items() if name not in ("apiVersion", "kind", "metadata")}
     return kept | rest | {"owners": sorted(owners, key=str)}
 
 
-def _record(k, send):
+def _record(case, send):
     """Records a refusal without its text, which keeps the recording small."""
-    with k.quietly():
+    with case.unrecorded():
         answer = send()
-    if k.code < 300:
-        return k.see("ok", _seen(answer))
+    if case.code < 300:
+        return case.record("ok", _seen(answer))
     causes = answer.get("details", {}).get("causes", [])
-    k.see("refused", [k.code, sorted([cause.get("reason"), cause.get("field")] for cause in causes)])
+    case.record("refused", [case.code, sorted([cause.get("reason"), cause.get("field")] for cause in causes)])
 
 
-def _walk(k, chance, routes, subresources):
+def _walk(case, chance, routes, subresources):
     """`routes` has, for each version, the object's path and a function that makes a body."""
     for _ in range(STEPS):
         path, make = chance.choice(routes)
-        body, manager, force = make(), chance.choice(["one", "two"]), chance.random() < 0.6
+        body = make()
+        manager = chance.choice(["one", "two"])
+        force = chance.random() < 0.6
         action = chance.choice(["apply"] * 6 + ["merge", "put", "remove", *subresources])
         query = f"?fieldManager={manager}"
         if action in ("apply", "status"):
-            _record(k, lambda: k.apply(path + "/status" * (action == "status"), manager, body, force))
+            _record(case, lambda: case.apply(path + "/status" * (action == "status"), manager, body, force))
         elif action == "merge":
-            _record(k, lambda: k.patch(path + query, body))
+            _record(case, lambda: case.patch(path + query, body))
         elif action == "put":
-            held = (k.read(path) or body)["metadata"]
-            _record(k, lambda: k.put(path + query, body | {"metadata": held}))
+            held = (case.read(path) or body)["metadata"]
+            _record(case, lambda: case.put(path + query, body | {"metadata": held}))
         elif action == "remove":
-            _record(k, lambda: k.patch(path + query, [{"op": "remove", "path": "/metadata/labels"}], JSON_PATCH))
+            _record(case, lambda: case.patch(path + query, [{"op": "remove", "path": "/metadata/labels"}], JSON_PATCH))
         else:
             scale = {"apiVersion": "autoscaling/v1", "kind": "Scale", **meta(body["metadata"]["name"])}
             scale["spec"] = {"replicas": chance.randrange(1, 4)}
-            with k.quietly():
+            with case.unrecorded():
                 if chance.random() < 0.5:
-                    k.apply(f"{path}/scale", manager, scale, force)
+                    case.apply(f"{path}/scale", manager, scale, force)
                 else:
-                    k.patch(f"{path}/scale{query}", scale)
-            k.see("scaled", k.code)
-            _record(k, lambda: k.get(path))
+                    case.patch(f"{path}/scale{query}", scale)
+            case.record("scaled", case.code)
+            _record(case, lambda: case.get(path))
 
 
-def _walk_widgets(k, versions):
+def _walk_widgets(case, versions):
     """`versions` has the fields of each version's spec."""
     for seed in range(WALKS):
-        chance, name = random.Random(seed), f"w{seed}"
+        chance = random.Random(seed)
+        name = f"w{seed}"
         # A few fields for each walk, so that its writes overlap.
         chosen = chance.sample(range(len(FIELDS)), 3)
 
@@ -109,13 +112,13 @@ def _walk_widgets(k, versions):
             def make():
                 parts = {"spec": schema, "status": STATUS}
                 labels = dict.fromkeys(_sample(chance, LABELS, 0), "x")
-                body = widget(k, None, name, at) | meta(name, labels=labels or None)
+                body = widget(case, None, name, at) | meta(name, labels=labels or None)
                 return body | {part: _sample(chance, each) for part, each in parts.items() if chance.random() < 0.9}
 
-            return f"{widgets_path(k, at)}/{name}", make
+            return f"{widgets_path(case, at)}/{name}", make
 
-        _walk(k, chance, [route(*each) for each in versions.items()], ["status", "scale"])
-        k.drop(f"{widgets_path(k)}/{name}")
+        _walk(case, chance, [route(*each) for each in versions.items()], ["status", "scale"])
+        case.delete_unrecorded(f"{widgets_path(case)}/{name}")
 
 
 def _versions(versions):
@@ -125,21 +128,21 @@ def _versions(versions):
     ]
 
 
-def custom_kind_with_one_version(k):
-    install(k, *_versions({"v1": FIELDS}))
-    _walk_widgets(k, {"v1": FIELDS})
+def custom_kind_with_one_version(case):
+    install(case, *_versions({"v1": FIELDS}))
+    _walk_widgets(case, {"v1": FIELDS})
 
 
 RENAMED = {"word": "text", "rows": "lines", "nested": "deep", "labels": "marks"}
 TWO_VERSIONS = {"v1": FIELDS, "v2": {RENAMED.get(name, name): schema for name, schema in FIELDS.items()}}
 
 
-def custom_kind_whose_versions_differ_without_a_webhook(k):
-    install(k, *_versions(TWO_VERSIONS))
-    _walk_widgets(k, TWO_VERSIONS)
+def custom_kind_whose_versions_differ_without_a_webhook(case):
+    install(case, *_versions(TWO_VERSIONS))
+    _walk_widgets(case, TWO_VERSIONS)
 
 
-def custom_kind_whose_webhook_renames_fields(k):
+def custom_kind_whose_webhook_renames_fields(case):
     def convert(_, request):
         wanted = request["desiredAPIVersion"]
         names = RENAMED if wanted.endswith("v2") else {new: old for old, new in RENAMED.items()}
@@ -151,15 +154,15 @@ def custom_kind_whose_webhook_renames_fields(k):
 
     with review_server(convert) as client:
         hook = {"conversionReviewVersions": ["v1"], "clientConfig": client("convert")}
-        install(k, *_versions(TWO_VERSIONS), conversion={"strategy": "Webhook", "webhook": hook})
-        _walk_widgets(k, TWO_VERSIONS)
+        install(case, *_versions(TWO_VERSIONS), conversion={"strategy": "Webhook", "webhook": hook})
+        _walk_widgets(case, TWO_VERSIONS)
 
 
 def _one_of(*values):
     return {"enum": list(values)}
 
 
-def deployment(k):
+def deployment(case):
     container = struct(
         args=array(TEXT),
         env=array(struct(name=TEXT, value=TEXT), "name"),
@@ -171,7 +174,8 @@ def deployment(k):
     own = struct(replicas=WHOLE, paused=FLAG, strategy=strategy)
     status = struct(replicas=WHOLE, conditions=STATUS["properties"]["conditions"])
     for seed in range(WALKS):
-        chance, name = random.Random(seed), f"d{seed}"
+        chance = random.Random(seed)
+        name = f"d{seed}"
 
         def make():
             words = chance.sample(WORDS[:2], chance.randrange(1, 3))
@@ -184,15 +188,16 @@ def deployment(k):
             parts = {"spec": spec, "status": _sample(chance, status)}
             return {"apiVersion": "apps/v1", "kind": "Deployment", **meta(name), **parts}
 
-        _walk(k, chance, [(k.path(f"deployments/{name}", "apps/v1"), make)], ["status", "scale"])
+        _walk(case, chance, [(case.path(f"deployments/{name}", "apps/v1"), make)], ["status", "scale"])
 
 
-def autoscaler_in_both_versions(k):
+def autoscaler_in_both_versions(case):
     usage = lambda share: {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": share}}
     metrics = _one_of(*([{"type": "Resource", "resource": usage(share)}] for share in (50, 60)))
     own = {"v1": struct(targetCPUUtilizationPercentage=_one_of(50, 60)), "v2": struct(metrics=metrics)}
     for seed in range(WALKS):
-        chance, name = random.Random(seed), f"h{seed}"
+        chance = random.Random(seed)
+        name = f"h{seed}"
 
         def route(at):
             def make():
@@ -206,6 +211,6 @@ def autoscaler_in_both_versions(k):
                     "spec": spec,
                 }
 
-            return k.path(f"horizontalpodautoscalers/{name}", f"autoscaling/{at}"), make
+            return case.path(f"horizontalpodautoscalers/{name}", f"autoscaling/{at}"), make
 
-        _walk(k, chance, [route(at) for at in own], [])
+        _walk(case, chance, [route(at) for at in own], [])

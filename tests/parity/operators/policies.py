@@ -7,7 +7,7 @@ from harness import config_map, meta, nothing, pod
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
-def pod_security_by_version(k):
+def pod_security_by_version(case):
     sysctls = ["net.ipv4.ip_local_reserved_ports", "net.ipv4.tcp_fin_timeout", "net.ipv4.tcp_rmem"]
     pods = [pod("a", securityContext={"sysctls": [{"name": name, "value": "1"}]}) for name in sysctls]
     pods.append(pod("a", os={"name": "windows"}))
@@ -20,17 +20,17 @@ def pod_security_by_version(k):
     pods.append(pod("a") | meta("a", annotations={"seccomp.security.alpha.kubernetes.io/pod": "unconfined"}))
 
     def reasons(new):
-        with k.quietly():
-            answer = k.post(k.path("pods?dryRun=All"), new)
+        with case.unrecorded():
+            answer = case.post(case.path("pods?dryRun=All"), new)
         return re.sub(r" \(.*?\)", "", answer.get("message", "").partition("PodSecurity ")[2])
 
     for level, minors in [("baseline", [18, 19, 34]), ("restricted", [7, 8, 19, 22, 23, 25, 27, 29, 31, 32, 99])]:
         for minor in minors:
             labels = {"enforce": level, "enforce-version": f"v1.{minor}"}
             labels = {f"pod-security.kubernetes.io/{key}": value for key, value in labels.items()}
-            k.edit(f"/api/v1/namespaces/{k.id}", {"metadata": {"labels": labels}})
-            k.wait(lambda named=f"{level}:v1.{minor}": named in reasons(pod("b", hostPID=True)))
-            k.see(f"{level} v1.{minor}", [reasons(each) for each in pods])
+            case.must_patch(f"/api/v1/namespaces/{case.id}", {"metadata": {"labels": labels}})
+            case.wait(lambda named=f"{level}:v1.{minor}": named in reasons(pod("b", hostPID=True)))
+            case.record(f"{level} v1.{minor}", [reasons(each) for each in pods])
 
 
 def _policy(name, **spec):
@@ -43,7 +43,7 @@ def _checks(*expressions):
     return [{"expression": each} for each in expressions]
 
 
-def what_a_policy_evaluates(k):
+def what_a_policy_evaluates(case):
     # One check of the authorizer costs 350,000. An expression may cost 1,000,000, and a binding 10,000,000.
     check = "authorizer.group('').resource('pods').check('get').allowed()"
     two = {"name": "two", "expression": f"{check} && {check}"}
@@ -71,19 +71,19 @@ def what_a_policy_evaluates(k):
         },
     }
     for index, spec in enumerate(policies.values()):
-        name = f"{k.id}-{index}"
-        k.make(f"{ADMISSION}/validatingadmissionpolicies", _policy(name, **spec))
+        name = f"{case.id}-{index}"
+        case.must_create(f"{ADMISSION}/validatingadmissionpolicies", _policy(name, **spec))
         binding = meta(name) | {"spec": {"policyName": name, "validationActions": ["Deny"]}}
-        k.make(f"{ADMISSION}/validatingadmissionpolicybindings", binding)
-    k.wait_for_caches()
+        case.must_create(f"{ADMISSION}/validatingadmissionpolicybindings", binding)
+    case.wait_for_caches()
     for index, label in enumerate(policies):
-        new = config_map("a", {"a": "a" * 8000}, labels={"policy": f"{k.id}-{index}"})
-        with k.quietly():
-            k.post(k.path("configmaps?dryRun=All"), new)
-        k.see(label, k.code)
+        new = config_map("a", {"a": "a" * 8000}, labels={"policy": f"{case.id}-{index}"})
+        with case.unrecorded():
+            case.post(case.path("configmaps?dryRun=All"), new)
+        case.record(label, case.code)
 
 
-def what_a_policy_compiles(k):
+def what_a_policy_compiles(case):
     for expression in [
         "object.?data[?'a'].orValue(false)",
         "object.data[?'a'].orValue(false)",
@@ -92,5 +92,5 @@ def what_a_policy_compiles(k):
         "[object.kind, 'a'].size() == 2",
         "'%d'.format([request.name]) == ''",
     ]:
-        policy = _policy(k.id, validations=_checks(expression))
-        k.post(f"{ADMISSION}/validatingadmissionpolicies?dryRun=All", policy, pick=nothing)
+        policy = _policy(case.id, validations=_checks(expression))
+        case.post(f"{ADMISSION}/validatingadmissionpolicies?dryRun=All", policy, pick=nothing)

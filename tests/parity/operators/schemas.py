@@ -34,48 +34,50 @@ def _versions(root):
     return [{"name": "v1", "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}]
 
 
-def _definition(k, root):
-    group = f"{k.id}.example.com"
+def _definition(case, root):
+    group = f"{case.id}.example.com"
     names = {"plural": "things", "kind": "Thing"}
     return meta(f"things.{group}") | {
         "spec": {"group": group, "scope": "Namespaced", "names": names, "versions": _versions(root)}
     }
 
 
-def _install(k, root):
-    k.make(CRDS, _definition(k, root))
-    things = k.path("things", f"{k.id}.example.com/v1")
-    k.wait(lambda: k.read(things))
+def _install(case, root):
+    case.must_create(CRDS, _definition(case, root))
+    things = case.path("things", f"{case.id}.example.com/v1")
+    case.wait(lambda: case.read(things))
     return things
 
 
-def _thing(k, content):
-    return {"apiVersion": f"{k.id}.example.com/v1", "kind": "Thing", **meta("a"), "spec": content}
+def _thing(case, content):
+    return {"apiVersion": f"{case.id}.example.com/v1", "kind": "Thing", **meta("a"), "spec": content}
 
 
-def _try_definition(k, label, schema):
+def _try_definition(case, label, schema):
     """Records the causes, and the factor by which each rule is over budget."""
-    with k.quietly():
-        answer = k.post(f"{CRDS}?dryRun=All", _definition(k, _object(spec=schema)))
+    with case.unrecorded():
+        answer = case.post(f"{CRDS}?dryRun=All", _definition(case, _object(spec=schema)))
     causes = answer.get("details", {}).get("causes", [])
     seen = [[each["reason"], each["field"], re.findall(r"factor of (.+?x)", each["message"])] for each in causes]
-    k.see(label, [k.code, sorted(seen)])
+    case.record(label, [case.code, sorted(seen)])
 
 
-def _try_values(k, rows):
+def _try_values(case, rows):
     """Each row is a schema and then the values to create with it."""
-    things = _install(k, _object(spec=_object(**{f"f{index}": row[0] for index, row in enumerate(rows)})))
+    things = _install(case, _object(spec=_object(**{f"f{index}": row[0] for index, row in enumerate(rows)})))
     for index, (schema, *values) in enumerate(rows):
         for value in values:
-            with k.quietly():
-                answer = k.post(f"{things}?dryRun=All", _thing(k, {f"f{index}": value}))
+            with case.unrecorded():
+                answer = case.post(f"{things}?dryRun=All", _thing(case, {f"f{index}": value}))
             causes = answer.get("details", {}).get("causes", [])
-            k.see(f"{value!a:.60} for {schema!a:.200}", [k.code, sorted([c["reason"], c["field"]] for c in causes)])
+            case.record(
+                f"{value!a:.60} for {schema!a:.200}", [case.code, sorted([c["reason"], c["field"]] for c in causes)]
+            )
 
 
-def numbers_and_types(k):
+def numbers_and_types(case):
     _try_values(
-        k,
+        case,
         [
             (WHOLE, 1.0, 1.5, 1.0000000000001, 1e17, 1e19),
             (WHOLE | {"format": "int32"}, 2**40, "1"),
@@ -93,21 +95,21 @@ def numbers_and_types(k):
     )
 
 
-def whole_doubles_are_stored_as_integers(k):
+def whole_doubles_are_stored_as_integers(case):
     fields = _object(a=_ruled(WHOLE | {"default": 1}, "self > 0"), b=WHOLE | {"default": 2.0}, c={"type": "number"})
-    things = _install(k, _object(spec=fields))
+    things = _install(case, _object(spec=fields))
 
-    def seen(thing):
-        return [repr(sorted(thing["spec"].items())), thing["metadata"]["generation"]]
+    def seen(obj):
+        return [repr(sorted(obj["spec"].items())), obj["metadata"]["generation"]]
 
-    new = _thing(k, {"c": 3.0})
-    k.post(f"{things}?dryRun=All", new, pick=seen)
-    k.apply(f"{things}/a", "one", new, pick=seen)
-    k.apply(f"{things}/a", "two", new, pick=seen)
-    k.patch(f"{things}/a", {"spec": {"c": 3.0}}, pick=seen)
+    new = _thing(case, {"c": 3.0})
+    case.post(f"{things}?dryRun=All", new, pick=seen)
+    case.apply(f"{things}/a", "one", new, pick=seen)
+    case.apply(f"{things}/a", "two", new, pick=seen)
+    case.patch(f"{things}/a", {"spec": {"c": 3.0}}, pick=seen)
 
 
-def formats_of_objects(k):
+def formats_of_objects(case):
     rows = {
         "k8s-short-name": ["A_"],
         "date-time": ["9999-12-31T23:59:59Z", "2024-01-01t00:00:00,5z", "2024-01-01T00:00:00+99:99", "2024-01-01"],
@@ -121,19 +123,19 @@ def formats_of_objects(k):
         "creditcard": ["4111x1111x1111x1111"],
         "duration": ["1 fortnight", "P1D", "1.5d"],
     }
-    _try_values(k, [(TEXT | {"format": name}, *values) for name, values in rows.items()])
+    _try_values(case, [(TEXT | {"format": name}, *values) for name, values in rows.items()])
 
 
-def warnings_of_unknown_formats(k):
+def warnings_of_unknown_formats(case):
     unknown = TEXT | {"format": "color"}
     fields = _object(a=unknown, b=_list(unknown), c=TEXT | {"format": "k8s-long-name"}, d=WHOLE | {"format": "int8"})
-    k.post(f"{CRDS}?dryRun=All", _definition(k, _object(spec=fields)), pick=nothing)
-    _install(k, _object(spec=unknown))
+    case.post(f"{CRDS}?dryRun=All", _definition(case, _object(spec=fields)), pick=nothing)
+    _install(case, _object(spec=unknown))
     changed = {"spec": {"versions": _versions(_object(spec=fields))}}
-    k.patch(f"{CRDS}/things.{k.id}.example.com", changed, pick=nothing)
+    case.patch(f"{CRDS}/things.{case.id}.example.com", changed, pick=nothing)
 
 
-def defaults_that_break_their_schema(k):
+def defaults_that_break_their_schema(case):
     for label, schema in {
         "an item": _list(WHOLE, default=["a"]),
         "a rule of an item": _list(_ruled(WHOLE, "self > 0"), default=[0]),
@@ -142,10 +144,10 @@ def defaults_that_break_their_schema(k):
         "both kinds of rule": WHOLE | {"default": 1, RULES: [{"rule": "self > 1"}, {"rule": "self > oldSelf"}]},
         "optionalOldSelf without oldSelf": _ruled(WHOLE, "self > 0", optionalOldSelf=False),
     }.items():
-        _try_definition(k, label, schema)
+        _try_definition(case, label, schema)
 
 
-def estimated_costs(k):
+def estimated_costs(case):
     def text(length):
         return TEXT | {"maxLength": length}
 
@@ -168,31 +170,31 @@ def estimated_costs(k):
         "self.__namespace__.contains('a')",
         "('n' + string(self.n)).size() > 0",
     ]:
-        _try_definition(k, rule, _ruled(fields, rule))
-    _try_definition(k, "a bad rule within another", _ruled(_object(n=_ruled(WHOLE, "nope")), "nope"))
+        _try_definition(case, rule, _ruled(fields, rule))
+    _try_definition(case, "a bad rule within another", _ruled(_object(n=_ruled(WHOLE, "nope")), "nope"))
     for message in ["'n is ' + string(self.n)", "'n is %d'.format([self.n])", "'n is %d'.format([self.s])"]:
-        _try_definition(k, message, _ruled(fields, "true", messageExpression=message))
+        _try_definition(case, message, _ruled(fields, "true", messageExpression=message))
 
 
-def actual_costs(k):
+def actual_costs(case):
     numbers = _list(WHOLE, maxItems=2000)
     _try_values(
-        k,
+        case,
         [
-            # Each value is the longest within the limit of one evaluation, and then one longer.
+            # Each pair is the longest value within the cost limit of one evaluation, and a value that is one longer.
             (_ruled(numbers, "self.all(a, a in self)"), list(range(997)), list(range(998))),
             (_ruled(numbers, "self.all(a, self == self)"), list(range(2000))),
         ],
     )
 
 
-def rules_that_go_decides(k):
+def rules_that_go_decides(case):
     short = TEXT | {"maxLength": 40}
     pair = _object(name=short, namespace=short)
     atomic = _object(a=WHOLE) | {"x-kubernetes-map-type": "atomic"}
     twins = [{"name": "a", "namespace": "x"}, {"name": "a", "namespace": "y"}]
     _try_values(
-        k,
+        case,
         [
             (_ruled(short, "quantity(self).isInteger()"), "1k", "1.5k", "1.0", "100Ti", "1Gi"),
             (_ruled(short, "quantity(self).add(1) == quantity('2')"), "1"),
@@ -207,10 +209,10 @@ def rules_that_go_decides(k):
         ],
     )
     for rule in ["[2, 1].sort() == [1, 2]", "type(self) in [int, string]", "size([1],) == 1", "duration(1) != null"]:
-        _try_definition(k, rule, _ruled(short, rule))
+        _try_definition(case, rule, _ruled(short, rule))
 
 
-def ratcheting(k):
+def ratcheting(case):
     def schema(strict):
         low = WHOLE | ({"minimum": 1} if strict else {})
         even = _ruled(WHOLE, "self % 2 == 0") if strict else WHOLE
@@ -227,14 +229,14 @@ def ratcheting(k):
         root = _object(spec=content, status=_object(low=low, even=even, other=WHOLE))
         return _ruled(root, "!has(self.spec.other) || self.spec.other != 7") if strict else root
 
-    things = _install(k, schema(strict=False))
+    things = _install(case, schema(strict=False))
     keyed = [{"id": 1, "low": 0}, {"id": 2}]
-    k.make(things, _thing(k, {"low": 0, "even": 1, "plain": [1], "keyed": keyed}))
-    k.edit(f"{things}/a/status", {"status": {"low": 0, "even": 1}})
-    k.make(things, _thing(k, {"free": {"a": 1, "unknown": 1}}) | meta("free"))
-    k.make(things, _thing(k, {"other": 7}) | meta("root"))
-    k.edit(f"{CRDS}/things.{k.id}.example.com", {"spec": {"versions": _versions(schema(strict=True))}})
-    k.wait_for_caches()
+    case.must_create(things, _thing(case, {"low": 0, "even": 1, "plain": [1], "keyed": keyed}))
+    case.must_patch(f"{things}/a/status", {"status": {"low": 0, "even": 1}})
+    case.must_create(things, _thing(case, {"free": {"a": 1, "unknown": 1}}) | meta("free"))
+    case.must_create(things, _thing(case, {"other": 7}) | meta("root"))
+    case.must_patch(f"{CRDS}/things.{case.id}.example.com", {"spec": {"versions": _versions(schema(strict=True))}})
+    case.wait_for_caches()
     for change in [
         {"other": 1},
         {"keyed": keyed[::-1]},
@@ -242,23 +244,23 @@ def ratcheting(k):
         {"low": -1},
         {"keyed": [*keyed, {"id": 3}]},
     ]:
-        k.patch(f"{things}/a?dryRun=All", {"spec": change}, pick=spec)
+        case.patch(f"{things}/a?dryRun=All", {"spec": change}, pick=spec)
     for change in [{"other": 1}, {"low": -1}]:
-        k.patch(f"{things}/a/status?dryRun=All", {"status": change}, pick=nothing)
-    k.patch(f"{things}/free?dryRun=All", {"spec": {"other": 1}}, pick=nothing)
-    k.patch(f"{things}/root?dryRun=All", {"spec": {"other": 7}}, pick=nothing)
+        case.patch(f"{things}/a/status?dryRun=All", {"status": change}, pick=nothing)
+    case.patch(f"{things}/free?dryRun=All", {"spec": {"other": 1}}, pick=nothing)
+    case.patch(f"{things}/root?dryRun=All", {"spec": {"other": 7}}, pick=nothing)
 
 
-def an_optional_old_self(k):
+def an_optional_old_self(case):
     rule = "self.n > 1 || oldSelf.hasValue() && oldSelf.value().n > 1"
     message = "'was %d'.format([oldSelf.value().n])"
     content = _ruled(_object(n=WHOLE, at=TEXT | {"format": "date-time"}), rule, optionalOldSelf=True)
     content[RULES].append({"rule": "oldSelf.?at.orValue(self.at) == self.at", "optionalOldSelf": True})
     content[RULES].append(content[RULES][0] | {"rule": f"self.n != 0 && ({rule})", "messageExpression": message})
-    things = _install(k, _object(spec=content))
-    k.post(things, _thing(k, {"n": 2, "at": "2024-01-01T00:00:00Z"}), pick=nothing)
-    with k.quietly():
-        answer = k.patch(f"{things}/a", {"spec": {"n": 0}})
-    k.see(
+    things = _install(case, _object(spec=content))
+    case.post(things, _thing(case, {"n": 2, "at": "2024-01-01T00:00:00Z"}), pick=nothing)
+    with case.unrecorded():
+        answer = case.patch(f"{things}/a", {"spec": {"n": 0}})
+    case.record(
         "what each cause says", [cause["message"].partition('"object": ')[2] for cause in answer["details"]["causes"]]
     )

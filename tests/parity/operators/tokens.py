@@ -13,47 +13,47 @@ def _part(token, index):
     return json.loads(base64.urlsafe_b64decode(token.split(".")[index] + "=="))
 
 
-def _review(k, token, *audiences):
-    k.post(
+def _review(case, token, *audiences):
+    case.post(
         "/apis/authentication.k8s.io/v1/tokenreviews",
         {"spec": {"token": token, "audiences": audiences}},
         pick=lambda seen: seen["status"] | {"error": "error" in seen["status"]},
     )
 
 
-def claims_of_bound_tokens(k):
-    path = k.path("serviceaccounts/robot/token")
-    k.make(k.path("serviceaccounts"), meta("robot"))
-    k.make("/api/v1/nodes", meta(k.id))
-    k.make(k.path("secrets"), meta("s"))
-    k.make(k.path("pods"), pod("placed", serviceAccountName="robot", nodeName=k.id))
-    k.make(k.path("pods"), pod("waiting", serviceAccountName="robot"))
+def claims_of_bound_tokens(case):
+    path = case.path("serviceaccounts/robot/token")
+    case.must_create(case.path("serviceaccounts"), meta("robot"))
+    case.must_create("/api/v1/nodes", meta(case.id))
+    case.must_create(case.path("secrets"), meta("s"))
+    case.must_create(case.path("pods"), pod("placed", serviceAccountName="robot", nodeName=case.id))
+    case.must_create(case.path("pods"), pod("waiting", serviceAccountName="robot"))
     tokens = {}
     for kind, name, fields in [
         ("Pod", "placed", {}),
         ("Pod", "waiting", {"expirationSeconds": 3607}),
         ("Pod", "waiting", {"expirationSeconds": 3607, "audiences": ["b", "a"]}),
         ("Secret", "s", {"expirationSeconds": 3607}),
-        ("Node", k.id, {"expirationSeconds": 2**32}),
+        ("Node", case.id, {"expirationSeconds": 2**32}),
     ]:
-        request = k.post(path, {"spec": {"boundObjectRef": {"kind": kind, "name": name}} | fields}, pick=spec)
+        request = case.post(path, {"spec": {"boundObjectRef": {"kind": kind, "name": name}} | fields}, pick=spec)
         tokens[name] = token = request["status"]["token"]
         claims = _part(token, 1)
         about = {
             name: value - claims["iat"] if name == "warnafter" else value
             for name, value in claims["kubernetes.io"].items()
         }
-        k.see("claims", [sorted(_part(token, 0)), claims["iss"], claims["exp"] - claims["iat"], about])
-        _review(k, token, *reversed(fields.get("audiences", [])))
-    k.drop(f"/api/v1/nodes/{k.id}")
+        case.record("claims", [sorted(_part(token, 0)), claims["iss"], claims["exp"] - claims["iat"], about])
+        _review(case, token, *reversed(fields.get("audiences", [])))
+    case.delete_unrecorded(f"/api/v1/nodes/{case.id}")
     # Another audience, because Kubernetes remembers a verdict for ten seconds.
-    for name in ("placed", k.id):
-        _review(k, tokens[name], "other", "https://kubernetes.default.svc")
+    for name in ("placed", case.id):
+        _review(case, tokens[name], "other", "https://kubernetes.default.svc")
 
 
-def requests_for_tokens(k):
-    path = k.path("serviceaccounts/robot/token")
-    account = k.make(k.path("serviceaccounts"), meta("robot"))
+def requests_for_tokens(case):
+    path = case.path("serviceaccounts/robot/token")
+    account = case.must_create(case.path("serviceaccounts"), meta("robot"))
     for body in [
         meta("robot", uid=account["metadata"]["uid"], labels={"a": "b"}),
         meta("robot", uid="wrong"),
@@ -66,28 +66,28 @@ def requests_for_tokens(k):
         {"spec": {"boundObjectRef": {"kind": "Pod", "apiVersion": "apps/v1", "name": "a"}}},
         {"spec": {"boundObjectRef": {"kind": "Node", "name": "none"}}},
     ]:
-        k.post(path, body)
-    k.post(f"{path}?dryRun=All", {})
-    k.post(k.path("serviceaccounts/none/token"), {"spec": {"expirationSeconds": 1}})
+        case.post(path, body)
+    case.post(f"{path}?dryRun=All", {})
+    case.post(case.path("serviceaccounts/none/token"), {"spec": {"expirationSeconds": 1}})
     for token in ("", "wrong"):
-        _review(k, token)
+        _review(case, token)
 
 
-def openid_discovery(k):
-    k.make(k.path("serviceaccounts"), meta("robot"))
-    token = k.make(k.path("serviceaccounts/robot/token"), {})["status"]["token"]
-    own = f"https://{k.cluster.url.netloc}"
+def openid_discovery(case):
+    case.must_create(case.path("serviceaccounts"), meta("robot"))
+    token = case.must_create(case.path("serviceaccounts/robot/token"), {})["status"]["token"]
+    own = f"https://{case.cluster.url.netloc}"
     for path in ("/.well-known/openid-configuration", "/openid/v1/jwks"):
-        response = k.cluster.send("GET", path, None, {"Accept": "*/*"}, token)
+        response = case.cluster.send("GET", path, None, {"Accept": "*/*"}, token)
         document = json.loads(response.read().decode().replace(own, ""))
         for key in document.get("keys", []):
             key |= {"kid": key["kid"] == _part(token, 0)["kid"], "x": len(key["x"]), "y": len(key["y"])}
-        k.see(path, [response.headers["Content-Type"], response.headers["Cache-Control"], document])
-        k.get(path, token="")
-        k.see("as JSON alone", k.cluster.send("GET", path).status)
+        case.record(path, [response.headers["Content-Type"], response.headers["Cache-Control"], document])
+        case.get(path, token="")
+        case.record("as JSON alone", case.cluster.send("GET", path).status)
 
 
-def default_roles_and_bindings(k):
+def default_roles_and_bindings(case):
     """Each is recorded as a digest of what it grants, which is shorter and does not depend on how rules are grouped."""
 
     def grants(rule):
@@ -103,6 +103,6 @@ def default_roles_and_bindings(k):
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:8]
 
     for resource in ("clusterroles", "clusterrolebindings", "roles", "rolebindings"):
-        items = k.read(f"{RBAC}/{resource}?labelSelector=kubernetes.io/bootstrapping")["items"]
+        items = case.read(f"{RBAC}/{resource}?labelSelector=kubernetes.io/bootstrapping")["items"]
         named = {f"{item['metadata'].get('namespace', '')}/{item['metadata']['name']}": item for item in items}
-        k.see(resource, {name: digest(item) for name, item in named.items() if "coracle" not in name})
+        case.record(resource, {name: digest(item) for name, item in named.items() if "coracle" not in name})

@@ -5,17 +5,17 @@ from harness import config_map, meta, pod
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
-def _schema(k, label, schema):
+def _schema(case, label, schema):
     """A dry run of a definition whose one field has this schema. Its default is checked against it, rules and all."""
-    group = f"{k.id}.example.com"
+    group = f"{case.id}.example.com"
     version = {
         "name": "v1",
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": schema}}},
     }
-    with k.quietly():
-        k.post(
+    with case.unrecorded():
+        case.post(
             f"{CRDS}?dryRun=All",
             {
                 **meta(f"things.{group}"),
@@ -27,42 +27,42 @@ def _schema(k, label, schema):
                 },
             },
         )
-    k.see(label, k.code)
+    case.record(label, case.code)
 
 
-def _patterns(k, *rows):
+def _patterns(case, *rows):
     for pattern, text in rows:
-        _schema(k, f"{pattern} on {text!r}", {"type": "string", "pattern": pattern, "default": text})
+        _schema(case, f"{pattern} on {text!r}", {"type": "string", "pattern": pattern, "default": text})
 
 
-def _rules(k, *rules):
+def _rules(case, *rules):
     for rule in rules:
         _schema(
-            k, rule, {"type": "string", "maxLength": 9, "default": "x", "x-kubernetes-validations": [{"rule": rule}]}
+            case, rule, {"type": "string", "maxLength": 9, "default": "x", "x-kubernetes-validations": [{"rule": rule}]}
         )
 
 
-def _code(k, path, headers=None):
-    response = k.cluster.send("GET", path, None, headers)
-    k.see(f"GET {path} {(headers or {}).get('Accept', '')}", response.status)
+def _code(case, path, headers=None):
+    response = case.cluster.send("GET", path, None, headers)
+    case.record(f"GET {path} {(headers or {}).get('Accept', '')}", response.status)
     response.close()
 
 
-def patterns_that_go_accepts(k):
+def patterns_that_go_accepts(case):
     _patterns(
-        k,
+        case,
         (r"^\p{L}{1,256}$", "a"),
         (r"^([\p{L}\p{Z}\p{N}_.:/=+\-@]{0,256})$", "a b"),
         (r"^[^\p{C}]{1,512}$", "a"),
         (r"^[^\x{D800}-\x{DFFF}]*$", "a"),
         (r"^(?P<a>x)|(?P<a>y)$", "y"),
     )
-    _rules(k, r"self.matches(r'^[\p{L}\p{N}]{1,256}$')")
+    _rules(case, r"self.matches(r'^[\p{L}\p{N}]{1,256}$')")
 
 
-def patterns_that_go_refuses(k):
+def patterns_that_go_refuses(case):
     _patterns(
-        k,
+        case,
         (r"^a?+$", "a"),
         (r"^a{2}{3}$", "aaaaaa"),
         (r"^([a-z0-9]{1,63}\.){0,127}[a-z]+$", "a.b"),
@@ -71,9 +71,9 @@ def patterns_that_go_refuses(k):
     )
 
 
-def cel_libraries(k):
+def cel_libraries(case):
     _rules(
-        k,
+        case,
         "quantity('1.5Gi').isInteger()",
         "quantity('0.5Gi').asInteger() == 536870912",
         "quantity('1000m').isInteger()",
@@ -82,21 +82,23 @@ def cel_libraries(k):
     )
 
 
-def formats(k):
+def formats(case):
     for name in ("k8s-short-name", "k8s-long-name"):
         for text in ("a", "A_"):
-            _schema(k, f"{name} {text}", {"type": "string", "format": name, "default": text})
-    _schema(k, "an integer's default of 1.0", {"type": "integer", "default": 1.0})
+            _schema(case, f"{name} {text}", {"type": "string", "format": name, "default": text})
+    _schema(case, "an integer's default of 1.0", {"type": "integer", "default": 1.0})
 
 
-def quantities(k):
+def quantities(case):
     for text in ["1.234", "1.234k", "1.5Gi", "1500m", "1E3", "1e30", "0.5"]:
-        with k.quietly():
-            answer = k.post(k.path("resourcequotas?dryRun=All"), {**meta("q"), "spec": {"hard": {"memory": text}}})
-        k.see(f"quantity {text}", answer["spec"]["hard"] if k.code == 201 else k.code)
+        with case.unrecorded():
+            answer = case.post(
+                case.path("resourcequotas?dryRun=All"), {**meta("q"), "spec": {"hard": {"memory": text}}}
+            )
+        case.record(f"quantity {text}", answer["spec"]["hard"] if case.code == 201 else case.code)
 
 
-def times(k):
+def times(case):
     for text in [
         "9999-12-31T23:59:59Z",
         "2024-01-01T00:00Z",
@@ -104,22 +106,25 @@ def times(k):
         "2024-01-01T00:00:00+0200",
         "2024-01-01T00:00:00.999+02:00",
     ]:
-        with k.quietly():
-            answer = k.post(
-                k.path("events?dryRun=All"),
-                {**meta("e"), "involvedObject": {"namespace": k.id}, "firstTimestamp": text},
+        with case.unrecorded():
+            answer = case.post(
+                case.path("events?dryRun=All"),
+                {**meta("e"), "involvedObject": {"namespace": case.id}, "firstTimestamp": text},
             )
-        # With slashes, so that the harness does not mask them.
-        k.see(f"time {text}".replace("-", "/"), answer["firstTimestamp"].replace("-", "/") if k.code == 201 else k.code)
+        # The times are recorded with slashes, so that the harness does not mask them.
+        case.record(
+            f"time {text}".replace("-", "/"),
+            answer["firstTimestamp"].replace("-", "/") if case.code == 201 else case.code,
+        )
 
 
-def negotiation(k):
-    maps = k.path("configmaps")
-    k.make(maps, config_map("a"))
+def negotiation(case):
+    maps = case.path("configmaps")
+    case.must_create(maps, config_map("a"))
     for accept in ["application/vnd.kubernetes.protobuf", "application/json;as=Table;v=v1beta1;g=meta.k8s.io"]:
-        _code(k, maps, {"Accept": accept})
+        _code(case, maps, {"Accept": accept})
     _code(
-        k,
+        case,
         f"{maps}?watch=true&timeoutSeconds=1",
         {
             "Connection": "Upgrade",
@@ -130,13 +135,13 @@ def negotiation(k):
         },
     )
     for path in ["/readyz/etcd", "/healthz/etcd", "/readyz/informer-sync"]:
-        _code(k, path)
+        _code(case, path)
 
 
-def pod_security_of_an_older_version(k):
+def pod_security_of_an_older_version(case):
     labels = {"pod-security.kubernetes.io/enforce": "baseline", "pod-security.kubernetes.io/enforce-version": "v1.30"}
-    k.edit(f"/api/v1/namespaces/{k.id}", {"metadata": {"labels": labels}})
+    case.must_patch(f"/api/v1/namespaces/{case.id}", {"metadata": {"labels": labels}})
     probed = pod("a")
     probed["spec"]["containers"][0]["livenessProbe"] = {"httpGet": {"host": "127.0.0.1", "port": 80}}
-    k.wait(lambda: k.post(k.path("pods?dryRun=All"), pod("b", hostPID=True))["code"] == 403)
-    k.post(k.path("pods?dryRun=All"), probed, pick=lambda _: None)
+    case.wait(lambda: case.post(case.path("pods?dryRun=All"), pod("b", hostPID=True))["code"] == 403)
+    case.post(case.path("pods?dryRun=All"), probed, pick=lambda _: None)

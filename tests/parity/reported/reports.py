@@ -52,28 +52,28 @@ def _service(name, **spec):
     return {"apiVersion": "v1", "kind": "Service", **meta(name), "spec": {"ports": [{"port": 80}], **spec}}
 
 
-def apply_empties_a_struct(k):
+def apply_empties_a_struct(case):
     """kubernetes 135841, 104694: a struct that had content is applied as {}."""
-    path = install(k, crd_version("v1", struct(sync=struct(auto=struct(heal=FLAG)), note=TEXT))) + "/w"
-    k.apply(path, "one", widget(k, {"sync": {"auto": {"heal": True}}}), pick=spec_and_owners)
-    k.apply(path, "one", widget(k, {"sync": {"auto": {}}}), pick=spec_and_owners)
-    k.get(path, pick=spec)
+    path = install(case, crd_version("v1", struct(sync=struct(auto=struct(heal=FLAG)), note=TEXT))) + "/w"
+    case.apply(path, "one", widget(case, {"sync": {"auto": {"heal": True}}}), pick=spec_and_owners)
+    case.apply(path, "one", widget(case, {"sync": {"auto": {}}}), pick=spec_and_owners)
+    case.get(path, pick=spec)
 
 
-def apply_drops_a_struct(k):
+def apply_drops_a_struct(case):
     """kubernetes 103011, 117447: the only field of a struct, or the struct, is left out."""
-    path = install(k, crd_version("v1", struct(tls=struct(on=FLAG) | {"required": ["on"]}, note=TEXT)))
+    path = install(case, crd_version("v1", struct(tls=struct(on=FLAG) | {"required": ["on"]}, note=TEXT)))
     for each, later in (("a", {"note": "x"}), ("b", {}), ("c", None)):
-        k.apply(f"{path}/{each}", "one", widget(k, {"tls": {"on": True}}, each), pick=spec)
-        k.apply(f"{path}/{each}", "one", widget(k, later, each), pick=spec_and_owners)
+        case.apply(f"{path}/{each}", "one", widget(case, {"tls": {"on": True}}, each), pick=spec)
+        case.apply(f"{path}/{each}", "one", widget(case, later, each), pick=spec_and_owners)
 
 
-def apply_null_over_a_value(k):
+def apply_null_over_a_value(case):
     """structured-merge-diff 330, kubernetes 101036: null is applied to fields that hold something."""
     maybe = {"nullable": True}
     path = (
         install(
-            k,
+            case,
             crd_version(
                 "v1",
                 struct(
@@ -89,21 +89,21 @@ def apply_null_over_a_value(k):
     )
     full = {"box": {"n": 1}, "word": "a", "rows": ["a"], "strict": "a", "kept": "a"}
     for field in ("box", "word", "rows", "strict"):
-        k.apply(path, "one", widget(k, full), pick=nothing)
-        k.apply(path, "one", widget(k, full | {field: None}), pick=spec_and_owners)
+        case.apply(path, "one", widget(case, full), pick=nothing)
+        case.apply(path, "one", widget(case, full | {field: None}), pick=spec_and_owners)
 
 
-def apply_after_a_version_is_removed(k):
+def apply_after_a_version_is_removed(case):
     """kubernetes 111937, cluster-api 10051: a manager's entry names a version that the definition has lost."""
     schema = struct(a=TEXT, b=TEXT)
-    path = install(k, crd_version("v2", schema), crd_version("v1", schema, storage=False)) + "/w"
-    k.apply(widgets_path(k) + "/w", "old", widget(k, {"a": "1"}), pick=spec_and_owners)
-    redefine(k, crd_version("v2", schema))
-    k.apply(path, "new", widget(k, {"b": "1"}, at="v2"), pick=spec_and_owners)
-    k.patch(path, {"spec": {"b": "2"}}, pick=spec_and_owners)
+    path = install(case, crd_version("v2", schema), crd_version("v1", schema, storage=False)) + "/w"
+    case.apply(widgets_path(case) + "/w", "old", widget(case, {"a": "1"}), pick=spec_and_owners)
+    redefine(case, crd_version("v2", schema))
+    case.apply(path, "new", widget(case, {"b": "1"}, at="v2"), pick=spec_and_owners)
+    case.patch(path, {"spec": {"b": "2"}}, pick=spec_and_owners)
 
 
-def apply_through_a_conversion(k):
+def apply_through_a_conversion(case):
     """kubernetes 117260: managers use two versions, and the webhook renames the field."""
 
     def convert(_, request):
@@ -126,46 +126,46 @@ def apply_through_a_conversion(k):
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client("convert")},
         }
         install(
-            k,
+            case,
             crd_version("v1", struct(size=WHOLE, note=TEXT)),
             crd_version("v2", struct(count=WHOLE, note=TEXT), storage=False),
             conversion=hook,
         )
-        k.apply(widgets_path(k) + "/w", "one", widget(k, {"size": 1, "note": "a"}), pick=spec_and_owners)
-        k.apply(widgets_path(k, "v2") + "/w", "two", widget(k, {"count": 2}, at="v2"), pick=spec_and_owners)
-        k.apply(widgets_path(k, "v2") + "/w", "one", widget(k, {"note": "a"}, at="v2"), pick=spec_and_owners)
-        k.drop(widgets_path(k) + "/w")
+        case.apply(widgets_path(case) + "/w", "one", widget(case, {"size": 1, "note": "a"}), pick=spec_and_owners)
+        case.apply(widgets_path(case, "v2") + "/w", "two", widget(case, {"count": 2}, at="v2"), pick=spec_and_owners)
+        case.apply(widgets_path(case, "v2") + "/w", "one", widget(case, {"note": "a"}, at="v2"), pick=spec_and_owners)
+        case.delete_unrecorded(widgets_path(case) + "/w")
 
 
-def apply_after_a_map_becomes_atomic(k):
+def apply_after_a_map_becomes_atomic(case):
     """structured-merge-diff 170: the definition changes how a field merges while it has owners."""
     labels = {"type": "object", "additionalProperties": TEXT}
-    path = install(k, crd_version("v1", struct(match=labels, note=TEXT))) + "/w"
-    k.apply(path, "one", widget(k, {"match": {"a": "1"}}), pick=spec_and_owners)
-    redefine(k, crd_version("v1", struct(match=labels | {"x-kubernetes-map-type": "atomic"}, note=TEXT)))
-    k.apply(path, "two", widget(k, {"note": "x"}), pick=spec_and_owners)
-    k.apply(path, "two", widget(k, {"match": {"b": "1"}}), pick=spec_and_owners)
+    path = install(case, crd_version("v1", struct(match=labels, note=TEXT))) + "/w"
+    case.apply(path, "one", widget(case, {"match": {"a": "1"}}), pick=spec_and_owners)
+    redefine(case, crd_version("v1", struct(match=labels | {"x-kubernetes-map-type": "atomic"}, note=TEXT)))
+    case.apply(path, "two", widget(case, {"note": "x"}), pick=spec_and_owners)
+    case.apply(path, "two", widget(case, {"match": {"b": "1"}}), pick=spec_and_owners)
 
 
-def apply_conditions_from_two_controllers(k):
+def apply_conditions_from_two_controllers(case):
     """kubernetes 88901: conditions of a custom resource, applied to status by two managers."""
     status = struct(conditions=array(struct(type=TEXT, status=TEXT), "type"), phase=TEXT)
-    path = install(k, crd_version("v1", struct(size=WHOLE), status, subresources={"status": {}})) + "/w"
+    path = install(case, crd_version("v1", struct(size=WHOLE), status, subresources={"status": {}})) + "/w"
     seen = lambda w: [w["metadata"]["generation"], w["metadata"].get("labels"), w["spec"], w.get("status"), owners(w)]
     report = lambda *pairs: (
-        widget(k, {"size": 9}, status={"conditions": [{"type": a, "status": b} for a, b in pairs]})
+        widget(case, {"size": 9}, status={"conditions": [{"type": a, "status": b} for a, b in pairs]})
         | meta("w", labels={"a": "b"})
     )
-    k.apply(path, "user", widget(k, {"size": 1}, status={"phase": "Done"}), pick=seen)
-    k.apply(f"{path}/status", "one", report(("Ready", "False")), pick=seen)
-    k.apply(f"{path}/status", "two", report(("Synced", "True")), pick=seen)
-    k.apply(f"{path}/status", "two", report(("Ready", "True")), pick=seen)
-    k.apply(f"{path}/status", "one", report(), pick=seen)
-    k.apply(f"{path}/status", "two", report(), pick=seen)
-    k.apply(f"{path}/status", "two", widget(k, None), pick=seen)
+    case.apply(path, "user", widget(case, {"size": 1}, status={"phase": "Done"}), pick=seen)
+    case.apply(f"{path}/status", "one", report(("Ready", "False")), pick=seen)
+    case.apply(f"{path}/status", "two", report(("Synced", "True")), pick=seen)
+    case.apply(f"{path}/status", "two", report(("Ready", "True")), pick=seen)
+    case.apply(f"{path}/status", "one", report(), pick=seen)
+    case.apply(f"{path}/status", "two", report(), pick=seen)
+    case.apply(f"{path}/status", "two", widget(case, None), pick=seen)
 
 
-def placeholder_conversion_bundle(k):
+def placeholder_conversion_bundle(case):
     """kubernetes 125569, 123835: a definition ships with a newline for its caBundle."""
     with review_server(None) as client:
         hook = lambda **more: {
@@ -173,16 +173,19 @@ def placeholder_conversion_bundle(k):
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client("convert") | more},
         }
         conditions = lambda seen: [[c["type"], c["status"], c["reason"]] for c in seen["status"]["conditions"]]
-        k.make(CRDS, definition(k, crd_version("v1", struct()), conversion=hook(caBundle="Cg==")))
-        k.wait_for_caches()
-        k.get(crd_path(k), pick=conditions)
-        k.get(widgets_path(k), pick=names)
-        k.edit(crd_path(k), {"spec": {"conversion": hook()}})
-        k.wait(lambda: k.read(widgets_path(k)) and conditions(k.read(crd_path(k))), "served once the bundle is real")
-        k.patch(crd_path(k), {"spec": {"conversion": hook(caBundle="Cg==")}}, pick=name)
+        case.must_create(CRDS, definition(case, crd_version("v1", struct()), conversion=hook(caBundle="Cg==")))
+        case.wait_for_caches()
+        case.get(crd_path(case), pick=conditions)
+        case.get(widgets_path(case), pick=names)
+        case.must_patch(crd_path(case), {"spec": {"conversion": hook()}})
+        case.wait(
+            lambda: case.read(widgets_path(case)) and conditions(case.read(crd_path(case))),
+            "served once the bundle is real",
+        )
+        case.patch(crd_path(case), {"spec": {"conversion": hook(caBundle="Cg==")}}, pick=name)
 
 
-def scale_without_a_count(k):
+def scale_without_a_count(case):
     """kubernetes 111781: the field behind the scale subresource is absent."""
     scale = {
         "specReplicasPath": ".spec.pool.size",
@@ -190,7 +193,7 @@ def scale_without_a_count(k):
         "labelSelectorPath": ".status.selector",
     }
     path = install(
-        k,
+        case,
         crd_version(
             "v1",
             struct(pool=struct(size=WHOLE | {"maximum": 5})),
@@ -198,27 +201,27 @@ def scale_without_a_count(k):
             subresources={"status": {}, "scale": scale},
         ),
     )
-    k.make(path, widget(k, {}))
-    k.get(f"{path}/w/scale")
-    k.patch(f"{path}/w/scale", {"metadata": {"labels": {"a": "b"}}})
+    case.must_create(path, widget(case, {}))
+    case.get(f"{path}/w/scale")
+    case.patch(f"{path}/w/scale", {"metadata": {"labels": {"a": "b"}}})
     for count in (2, 9, -1, 0):
-        k.patch(f"{path}/w/scale", {"spec": {"replicas": count}})
-    k.patch(f"{path}/w", {"spec": {"pool": {"size": -1}}}, pick=spec)
-    k.patch(
+        case.patch(f"{path}/w/scale", {"spec": {"replicas": count}})
+    case.patch(f"{path}/w", {"spec": {"pool": {"size": -1}}}, pick=spec)
+    case.patch(
         f"{path}/w/status", {"status": {"ready": 1, "selector": "not a (selector"}}, pick=lambda seen: seen["status"]
     )
-    k.get(
+    case.get(
         f"{path}/w/scale",
         TABLE,
         pick=lambda seen: [seen["kind"], [c["name"] for c in seen.get("columnDefinitions", [])]],
     )
-    k.get(f"{path}/w", pick=spec_and_owners)
+    case.get(f"{path}/w", pick=spec_and_owners)
 
 
-def published_schema(k):
+def published_schema(case):
     """kubernetes 78784, pulumi-kubernetes 4589: what each OpenAPI document keeps of a custom schema."""
     install(
-        k,
+        case,
         crd_version(
             "v1",
             struct(
@@ -239,11 +242,11 @@ def published_schema(k):
         if isinstance(value, dict)
         else value
     )
-    model = f"com.example.{k.id}.v1.Widget"
-    k.wait(lambda: bare(k.read("/openapi/v2")["definitions"][model]), "version 2")
-    document = k.wait(lambda: k.read(f"/openapi/v3/apis/{k.id}.example.com/v1"))
-    k.see("version 3", bare(document["components"]["schemas"][model]))
-    k.see(
+    model = f"com.example.{case.id}.v1.Widget"
+    case.wait(lambda: bare(case.read("/openapi/v2")["definitions"][model]), "version 2")
+    document = case.wait(lambda: case.read(f"/openapi/v3/apis/{case.id}.example.com/v1"))
+    case.record("version 3", bare(document["components"]["schemas"][model]))
+    case.record(
         "operations",
         {
             path: {verb: each["operationId"].lower() for verb, each in verbs.items() if verb != "parameters"}
@@ -252,49 +255,51 @@ def published_schema(k):
     )
 
 
-def metadata_only_writes_and_watches(k):
+def metadata_only_writes_and_watches(case):
     """controller-runtime 1789, kube-rs 1193: each verb when the client asks for metadata alone."""
     one, many = (f"application/json;as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1" for suffix in ("", "List"))
     shape = lambda seen: [seen.get("apiVersion"), seen.get("kind"), sorted(seen)]
-    path = k.path("configmaps")
-    start = version(k.post(path, config_map("a", finalizers=["example.com/hold"]), headers={"Accept": one}, pick=shape))
-    k.patch(f"{path}/a", {"data": {"b": "2"}}, headers={"Accept": one}, pick=shape)
-    k.delete(f"{path}/a", headers={"Accept": one}, pick=shape)
-    k.make(path, config_map("b"))
-    k.delete(f"{path}/b", headers={"Accept": one}, pick=shape)
-    k.get(path, one, pick=shape)
-    k.get(f"{path}/a", many, pick=shape)
-    k.get(f"{path}/a", one.replace("v=v1", "v=v1beta1"), pick=shape)
-    k.delete(path, headers={"Accept": many}, pick=shape)
+    path = case.path("configmaps")
+    start = version(
+        case.post(path, config_map("a", finalizers=["example.com/hold"]), headers={"Accept": one}, pick=shape)
+    )
+    case.patch(f"{path}/a", {"data": {"b": "2"}}, headers={"Accept": one}, pick=shape)
+    case.delete(f"{path}/a", headers={"Accept": one}, pick=shape)
+    case.must_create(path, config_map("b"))
+    case.delete(f"{path}/b", headers={"Accept": one}, pick=shape)
+    case.get(path, one, pick=shape)
+    case.get(f"{path}/a", many, pick=shape)
+    case.get(f"{path}/a", one.replace("v=v1", "v=v1beta1"), pick=shape)
+    case.delete(path, headers={"Accept": many}, pick=shape)
     for query, accept in ((f"resourceVersion={start}", one), ("resourceVersion=0", TABLE)):
         lines = (
-            k.cluster.send("GET", f"{path}?watch=true&timeoutSeconds=1&{query}", None, {"Accept": accept})
+            case.cluster.send("GET", f"{path}?watch=true&timeoutSeconds=1&{query}", None, {"Accept": accept})
             .read()
             .splitlines()
         )
-        k.see("watched", [[event["type"], shape(event["object"])] for event in map(json.loads, lines)])
+        case.record("watched", [[event["type"], shape(event["object"])] for event in map(json.loads, lines)])
 
 
-def warnings_that_operators_log(k):
+def warnings_that_operators_log(case):
     """kubernetes 134040, longhorn 13631, percona-xtradb-cluster-operator 1689: which requests get a warning."""
-    widgets = install(k, crd_version("v1", struct()))
-    k.post(k.path("services"), _service("a", clusterIP="None"), pick=name)
-    k.post(
-        k.path("services"),
+    widgets = install(case, crd_version("v1", struct()))
+    case.post(case.path("services"), _service("a", clusterIP="None"), pick=name)
+    case.post(
+        case.path("services"),
         _service("b", clusterIP="None", sessionAffinity="ClientIP", externalIPs=["192.0.2.1"]),
         pick=name,
     )
-    k.get(k.path("endpoints"), pick=names)
-    k.get(k.path("endpoints/none"))
-    k.post(widgets, widget(k, {}) | meta("w", finalizers=["cleanup"]), pick=name)
-    k.patch(f"{widgets}/w", {"metadata": {"labels": {"a": "b"}}}, pick=name)
-    k.patch(f"{widgets}/w", {"metadata": {"finalizers": ["cleanup", "example.com"]}}, pick=name)
-    k.edit(f"{widgets}/w", {"metadata": {"finalizers": None}})
-    k.post(k.path("configmaps"), config_map("c", finalizers=["cleanup"]), pick=name)
-    twice = config_map("d", ownerReferences=2 * [owner(k.make(k.path("configmaps"), config_map("e")))])
-    k.post(k.path("configmaps"), twice, pick=lambda seen: len(seen["metadata"]["ownerReferences"]))
-    k.post(
-        k.path("deployments", APPS),
+    case.get(case.path("endpoints"), pick=names)
+    case.get(case.path("endpoints/none"))
+    case.post(widgets, widget(case, {}) | meta("w", finalizers=["cleanup"]), pick=name)
+    case.patch(f"{widgets}/w", {"metadata": {"labels": {"a": "b"}}}, pick=name)
+    case.patch(f"{widgets}/w", {"metadata": {"finalizers": ["cleanup", "example.com"]}}, pick=name)
+    case.must_patch(f"{widgets}/w", {"metadata": {"finalizers": None}})
+    case.post(case.path("configmaps"), config_map("c", finalizers=["cleanup"]), pick=name)
+    twice = config_map("d", ownerReferences=2 * [owner(case.must_create(case.path("configmaps"), config_map("e")))])
+    case.post(case.path("configmaps"), twice, pick=lambda seen: len(seen["metadata"]["ownerReferences"]))
+    case.post(
+        case.path("deployments", APPS),
         workload(
             "Deployment",
             "a.b",
@@ -305,17 +310,17 @@ def warnings_that_operators_log(k):
         ),
         pick=name,
     )
-    k.make(k.path("jobs", BATCH), meta("j") | {"spec": {"template": template("j", restartPolicy="Never")}})
-    k.delete(k.path("jobs/j", BATCH), pick=lambda seen: seen["metadata"].get("finalizers"))
+    case.must_create(case.path("jobs", BATCH), meta("j") | {"spec": {"template": template("j", restartPolicy="Never")}})
+    case.delete(case.path("jobs/j", BATCH), pick=lambda seen: seen["metadata"].get("finalizers"))
 
 
-def tokens_for_an_audience_and_a_pod(k):
+def tokens_for_an_audience_and_a_pod(case):
     """kubernaut 1900, spire 5142: a token is asked for with an audience and a binding, and then reviewed."""
-    k.make(k.path("serviceaccounts"), meta("robot"))
-    k.make(k.path("pods"), pod("p", serviceAccountName="robot", nodeName="n"))
-    k.make(k.path("pods"), pod("other"))
-    ask = lambda **fields: k.post(k.path("serviceaccounts/robot/token"), {"spec": fields}, pick=spec)
-    review = lambda token, *audiences: k.post(
+    case.must_create(case.path("serviceaccounts"), meta("robot"))
+    case.must_create(case.path("pods"), pod("p", serviceAccountName="robot", nodeName="n"))
+    case.must_create(case.path("pods"), pod("other"))
+    ask = lambda **fields: case.post(case.path("serviceaccounts/robot/token"), {"spec": fields}, pick=spec)
+    review = lambda token, *audiences: case.post(
         "/apis/authentication.k8s.io/v1/tokenreviews",
         {"spec": {"token": token, "audiences": audiences}},
         pick=lambda seen: seen["status"] | {"error": "error" in seen["status"]},
@@ -323,12 +328,12 @@ def tokens_for_an_audience_and_a_pod(k):
     bound = lambda pod_name, **more: {"apiVersion": "v1", "kind": "Pod", "name": pod_name, **more}
     token = ask(audiences=["vault", "mesh"], boundObjectRef=bound("p"))["status"]["token"]
     claims = json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-    k.see(
+    case.record(
         "claims", [sorted(claims), claims["aud"], claims["sub"], claims["exp"] - claims["iat"], claims["kubernetes.io"]]
     )
     review(token)
     review(token, "mesh", "else")
-    k.get("/api", token=token)
+    case.get("/api", token=token)
     ask(expirationSeconds=60)
     ask(boundObjectRef=bound("other"))
     ask(boundObjectRef=bound("none"))
@@ -336,7 +341,7 @@ def tokens_for_an_audience_and_a_pod(k):
     ask(boundObjectRef=bound("p", kind="ConfigMap"))
 
 
-def signing_request_is_approved_and_signed(k):
+def signing_request_is_approved_and_signed(case):
     """kubernetes 108633: which subresource may write which part of a signing request."""
     with tempfile.TemporaryDirectory() as at:
         run = lambda more: base64.b64encode(
@@ -347,11 +352,12 @@ def signing_request_is_approved_and_signed(k):
                 capture_output=True,
             ).stdout
         ).decode()
-        request, certificate = run("-new"), run("-x509")
+        request = run("-new")
+        certificate = run("-x509")
     root = "/apis/certificates.k8s.io/v1/certificatesigningrequests"
-    k.make(
+    case.must_create(
         root,
-        meta(k.id)
+        meta(case.id)
         | {
             "spec": {
                 "request": request,
@@ -382,24 +388,25 @@ def signing_request_is_approved_and_signed(k):
         ("/status", {"status": {"certificate": certificate}}),
         ("/status", {"status": {"certificate": None}}),
     ):
-        k.patch(f"{root}/{k.id}{part}", change, pick=seen)
-    k.get(f"{root}/{k.id}", TABLE, pick=lambda table: table["rows"][0]["cells"][-2:])
+        case.patch(f"{root}/{case.id}{part}", change, pick=seen)
+    case.get(f"{root}/{case.id}", TABLE, pick=lambda table: table["rows"][0]["cells"][-2:])
 
 
-def new_object_shows_its_default_status(k):
+def new_object_shows_its_default_status(case):
     """gateway-api 470: the schema gives status a default, and status is a subresource."""
     waiting = {"conditions": [{"type": "Accepted", "status": "Unknown"}]}
     status = struct(conditions=array(struct(type=TEXT, status=TEXT), "type")) | {"default": waiting}
     column = {"name": "Accepted", "type": "string", "jsonPath": ".status.conditions[0].status"}
     path = install(
-        k, crd_version("v1", struct(), status, subresources={"status": {}}, additionalPrinterColumns=[column])
+        case, crd_version("v1", struct(), status, subresources={"status": {}}, additionalPrinterColumns=[column])
     )
-    start, status_of = version(k.read(path)), lambda seen: seen.get("status")
-    k.post(path, widget(k, {}), pick=status_of)
-    k.get(f"{path}/w", pick=status_of)
-    k.get(path, TABLE, pick=lambda seen: seen["rows"][0]["cells"])
-    k.watch(path, f"resourceVersion={start}", status_of)
-    k.patch(
+    start = version(case.read(path))
+    status_of = lambda seen: seen.get("status")
+    case.post(path, widget(case, {}), pick=status_of)
+    case.get(f"{path}/w", pick=status_of)
+    case.get(path, TABLE, pick=lambda seen: seen["rows"][0]["cells"])
+    case.watch(path, f"resourceVersion={start}", status_of)
+    case.patch(
         f"{path}/w/status",
         [{"op": "replace", "path": "/status/conditions/0/status", "value": "True"}],
         JSON_PATCH,
@@ -407,7 +414,7 @@ def new_object_shows_its_default_status(k):
     )
 
 
-def webhook_for_an_equivalent_version(k):
+def webhook_for_an_equivalent_version(case):
     """cluster-api 2442, cloud-on-k8s 4271: a webhook names one version and the client uses another."""
     asked = []
 
@@ -423,47 +430,48 @@ def webhook_for_an_equivalent_version(k):
 
     rows = array(struct(n=WHOLE | {"default": 1}))
     install(
-        k,
+        case,
         crd_version("v1", struct(a=TEXT, rows=rows, old=TEXT | {"default": "o"})),
         crd_version("v2", struct(a=TEXT, rows=rows, new=TEXT), storage=False),
     )
     rules = [
         {
-            "apiGroups": [f"{k.id}.example.com"],
+            "apiGroups": [f"{case.id}.example.com"],
             "apiVersions": ["v1"],
             "resources": ["widgets"],
             "operations": ["CREATE"],
         }
     ]
     for policy in ("Equivalent", "Exact"):
-        with webhooks(k, "mutating", answer, [], rules=rules, matchPolicy=policy):
-            k.post(widgets_path(k, "v2"), widget(k, {"new": "n"}, policy.lower(), "v2"), pick=spec_and_owners)
-            k.get(f"{widgets_path(k)}/{policy.lower()}", pick=spec)
-            k.see("asked", asked)
+        with webhooks(case, "mutating", answer, [], rules=rules, matchPolicy=policy):
+            case.post(widgets_path(case, "v2"), widget(case, {"new": "n"}, policy.lower(), "v2"), pick=spec_and_owners)
+            case.get(f"{widgets_path(case)}/{policy.lower()}", pick=spec)
+            case.record("asked", asked)
 
 
-def apply_after_an_ordinary_create(k):
+def apply_after_an_ordinary_create(case):
     """kustomize-controller 486, helm 31516: one manager creates and then applies, and clears the old entry."""
-    path = k.path("configmaps/c")
+    path = case.path("configmaps/c")
     seen = lambda c: [c.get("data"), owners(c)]
-    k.post(k.path("configmaps?fieldManager=tool"), config_map("c", {"a": "1", "b": "1"}), pick=seen)
-    k.apply(path, "tool", config_map("c", {"a": "2"}), pick=seen)
-    k.apply(path, "tool", config_map("c", {"a": "2"}), force=True, pick=seen)
-    k.patch(path, {"metadata": {"managedFields": []}}, pick=seen)
-    k.patch(path, {"metadata": {"managedFields": [{}]}}, pick=seen)
-    k.patch(path, {"data": {"c": "1"}}, pick=seen)
-    k.apply(path, "tool", config_map("c", {"a": "2"}), pick=seen)
-    k.apply(path, "tool", config_map("c", managedFields=[{"manager": "x"}]), pick=seen)
+    case.post(case.path("configmaps?fieldManager=tool"), config_map("c", {"a": "1", "b": "1"}), pick=seen)
+    case.apply(path, "tool", config_map("c", {"a": "2"}), pick=seen)
+    case.apply(path, "tool", config_map("c", {"a": "2"}), force=True, pick=seen)
+    case.patch(path, {"metadata": {"managedFields": []}}, pick=seen)
+    case.patch(path, {"metadata": {"managedFields": [{}]}}, pick=seen)
+    case.patch(path, {"data": {"c": "1"}}, pick=seen)
+    case.apply(path, "tool", config_map("c", {"a": "2"}), pick=seen)
+    case.apply(path, "tool", config_map("c", managedFields=[{"manager": "x"}]), pick=seen)
 
 
-def events_that_recorders_send(k):
+def events_that_recorders_send(case):
     """kube-rs 870, kopf 164, kubernetes 89062: events about cluster-wide objects, their times, and their series."""
-    node, when = {"kind": "Node", "name": "n"}, "2026-01-01T00:00:00.000000Z"
+    node = {"kind": "Node", "name": "n"}
+    when = "2026-01-01T00:00:00.000000Z"
     modern = lambda each, **more: (
         meta(each)
         | {
             "eventTime": when,
-            "regarding": {"kind": "Pod", "name": "p", "namespace": k.id},
+            "regarding": {"kind": "Pod", "name": "p", "namespace": case.id},
             "type": "Normal",
             "reason": "R",
             "action": "A",
@@ -473,11 +481,11 @@ def events_that_recorders_send(k):
             **more,
         }
     )
-    path = k.path("events", "events.k8s.io/v1")
-    k.post(k.path("events"), meta("a") | {"involvedObject": node})
-    k.post(k.path("events"), meta("a") | {"involvedObject": node | {"namespace": k.id}, "eventTime": when})
-    k.post(path, modern("a", regarding=node))
-    k.post("/apis/events.k8s.io/v1/namespaces/default/events?dryRun=All", modern("a", regarding=node), pick=name)
+    path = case.path("events", "events.k8s.io/v1")
+    case.post(case.path("events"), meta("a") | {"involvedObject": node})
+    case.post(case.path("events"), meta("a") | {"involvedObject": node | {"namespace": case.id}, "eventTime": when})
+    case.post(path, modern("a", regarding=node))
+    case.post("/apis/events.k8s.io/v1/namespaces/default/events?dryRun=All", modern("a", regarding=node), pick=name)
     for more in (
         {"eventTime": "2026-01-01T00:00:00Z"},
         {"note": "x" * 1025},
@@ -486,20 +494,20 @@ def events_that_recorders_send(k):
         {"series": {"count": 1, "lastObservedTime": when}},
         {},
     ):
-        k.post(path, modern("b", **more), pick=name)
-    k.patch(
+        case.post(path, modern("b", **more), pick=name)
+    case.patch(
         f"{path}/b", {"series": {"count": 2, "lastObservedTime": when}}, STRATEGIC, pick=lambda seen: seen["series"]
     )
-    k.patch(f"{path}/b", {"note": "other"}, pick=name)
-    k.patch(k.path("events/b"), {"message": "other"})
-    k.get(f"{path}?fieldSelector=regarding.name%3Dp,reportingController%3Dexample.com/c", pick=names)
+    case.patch(f"{path}/b", {"note": "other"}, pick=name)
+    case.patch(case.path("events/b"), {"message": "other"})
+    case.get(f"{path}?fieldSelector=regarding.name%3Dp,reportingController%3Dexample.com/c", pick=names)
 
 
-def applier_that_owns_only_the_name(k):
+def applier_that_owns_only_the_name(case):
     """Cluster API gives a manager an entry with nothing but the object's name, and then applies."""
-    at = k.path("configmaps/a")
-    k.make(k.path("configmaps"), config_map("a"))
-    k.edit(
+    at = case.path("configmaps/a")
+    case.must_create(case.path("configmaps"), config_map("a"))
+    case.must_patch(
         at,
         {
             "metadata": {
@@ -515,10 +523,10 @@ def applier_that_owns_only_the_name(k):
             }
         },
     )
-    k.apply(at, "m", config_map("a", {"b": "2"}), pick=lambda thing: [thing["data"], owners(thing)])
+    case.apply(at, "m", config_map("a", {"b": "2"}), pick=lambda obj: [obj["data"], owners(obj)])
 
 
-def dry_run_goes_through_the_storage_version(k):
+def dry_run_goes_through_the_storage_version(case):
     """Cluster API compares a dry run with what is stored, and loops for ever if the conversion is skipped."""
 
     def convert(_, request):
@@ -534,8 +542,8 @@ def dry_run_goes_through_the_storage_version(k):
             "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client("convert")},
         }
         shape = struct(note=TEXT, lost=TEXT)
-        install(k, crd_version("v1", shape, storage=False), crd_version("v2", shape), conversion=hook)
+        install(case, crd_version("v1", shape, storage=False), crd_version("v2", shape), conversion=hook)
         for query in "?dryRun=All", "":
-            k.post(widgets_path(k) + query, widget(k, {"note": "a", "lost": "x"}), pick=spec)
-        k.patch(widgets_path(k) + "/w?dryRun=All", {"spec": {"lost": "y"}}, pick=spec)
-        k.drop(widgets_path(k) + "/w")
+            case.post(widgets_path(case) + query, widget(case, {"note": "a", "lost": "x"}), pick=spec)
+        case.patch(widgets_path(case) + "/w?dryRun=All", {"spec": {"lost": "y"}}, pick=spec)
+        case.delete_unrecorded(widgets_path(case) + "/w")

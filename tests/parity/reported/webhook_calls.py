@@ -1,4 +1,4 @@
-"""More of which certificates and answers of a webhook are taken, and which requests reach one."""
+"""Further cases on which webhook certificates and responses are accepted, and on which requests reach a webhook."""
 
 import base64
 import contextlib
@@ -26,12 +26,12 @@ def _append(path, *others):
     return path
 
 
-def _ask_with_certificates(k, stack, rows):
+def _ask_with_certificates(case, stack, rows):
     hooks = {label: (_serve(stack, leaf, _allow, *tls), bundle) for label, (leaf, bundle, *tls) in rows.items()}
-    _ask(k, hooks)
+    _ask(case, hooks)
 
 
-def keys_and_signatures(k):
+def keys_and_signatures(case):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
 
         def issue(name, flags, issuer=None):
@@ -43,7 +43,9 @@ def keys_and_signatures(k):
         def own(name, flags):
             return (issue(name, f"{flags} {SAN}"),) * 2
 
-        p256, rsa, small = issue("p256", P256), issue("rsa", "-newkey rsa:2048"), issue("small", "-newkey rsa:1024")
+        p256 = issue("p256", P256)
+        rsa = issue("rsa", "-newkey rsa:2048")
+        small = issue("small", "-newkey rsa:1024")
         pss = "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest"
         rows = {
             "a P-256 key": own("a", P256),
@@ -67,10 +69,10 @@ def keys_and_signatures(k):
         for label, name, flags in [("P-521", "r", P521), ("RSA of 1024 bits", "s", "-newkey rsa:1024")]:
             leaf, authority = signed(name, issue(f"{name}-ca", flags), pss if "RSA" in label else "")
             rows[f"another {label} authority of the same name"] = (leaf, issue(pathlib.Path(authority).name, flags))
-        _ask_with_certificates(k, stack, rows)
+        _ask_with_certificates(case, stack, rows)
 
 
-def chains_and_extensions(k):
+def chains_and_extensions(case):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
 
         def issue(name, extensions="", issuer=None, flags=""):
@@ -97,7 +99,8 @@ def chains_and_extensions(k):
         expired = leaf("expired", ca)
         _openssl(f"x509 -in {expired}.crt -signkey {expired}.key -days -1 -out {expired}.crt")
         pinned = leaf("pinned", ca)
-        loopback, elsewhere = "IP:127.0.0.0/255.0.0.0", "IP:192.0.2.0/255.255.255.0"
+        loopback = "IP:127.0.0.0/255.0.0.0"
+        elsewhere = "IP:192.0.2.0/255.255.255.0"
         named = "IP:127.0.0.1,DNS:a.example.org"
         rows = {
             "self-signed": (ca, ca),
@@ -129,7 +132,7 @@ def chains_and_extensions(k):
             "another name that is permitted": under("x", "nameConstraints=permitted;DNS:example.org", names=named),
             "another name that is not": under("y", "nameConstraints=permitted;DNS:example.com", names=named),
         }
-        _ask_with_certificates(k, stack, rows)
+        _ask_with_certificates(case, stack, rows)
 
 
 def _review(uid, **fields):
@@ -143,7 +146,7 @@ def _without_message(answer):
     return {"status": {field: value for field, value in answer.items() if field != "message"}}
 
 
-def redirects_and_retries(k):
+def redirects_and_retries(case):
     def redirect(code, location, hops=1):
         def answer(handler, uid):
             if handler.path.count("next") >= hops or handler.path.startswith("/done"):
@@ -184,10 +187,10 @@ def redirects_and_retries(k):
             "Retry-After as a date": busy(503, 1, "Wed, 21 Oct 2015 07:28:00 GMT"),
             "a negative Retry-After": busy(429, 1, "-1"),
         }
-        _ask(k, {label: (_serve(stack, own, answer), own) for label, answer in rows.items()})
+        _ask(case, {label: (_serve(stack, own, answer), own) for label, answer in rows.items()})
 
 
-def bodies_of_answers(k):
+def bodies_of_answers(case):
     def raw(write, code=200, kind="application/json"):
         return lambda _, uid: (code, {"Content-Type": kind}, write(uid))
 
@@ -262,13 +265,13 @@ def bodies_of_answers(k):
     }
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         own = _certificate(folder, "own", f"{P256} {SAN}")
-        _ask(k, {label: (_serve(stack, own, answer), own) for label, answer in rows.items()}, _without_message)
+        _ask(case, {label: (_serve(stack, own, answer), own) for label, answer in rows.items()}, _without_message)
 
 
-def reviews_and_connections_reach_webhooks(k):
+def reviews_and_connections_reach_webhooks(case):
     """The webhook notes what it is asked about this case's user, and refuses a review for the verb `refuse`."""
     asked = []
-    user = {"Impersonate-User": k.id, "Impersonate-Group": "system:masters"}
+    user = {"Impersonate-User": case.id, "Impersonate-Group": "system:masters"}
 
     def answer(handler, uid):
         kept = ("kind", "resource", "subResource", "name", "namespace", "operation", "object", "oldObject", "options")
@@ -276,12 +279,12 @@ def reviews_and_connections_reach_webhooks(k):
         return 200, {}, {"uid": uid, "allowed": "refuse" not in json.dumps(handler.asked["object"])}
 
     def post(path, body):
-        k.post(path, body, headers=user, pick=lambda _: None)
-        k.see("asked", asked)
+        case.post(path, body, headers=user, pick=lambda _: None)
+        case.record("asked", asked)
         asked.clear()
 
-    k.make(k.path("pods"), pod("p"))
-    k.make(k.path("serviceaccounts"), meta("robot"))
+    case.must_create(case.path("pods"), pod("p"))
+    case.must_create(case.path("serviceaccounts"), meta("robot"))
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         own = _certificate(folder, "own", f"{P256} {SAN}")
         hook = {
@@ -292,32 +295,34 @@ def reviews_and_connections_reach_webhooks(k):
                 "url": f"https://127.0.0.1:{_serve(stack, own, answer)}",
                 "caBundle": base64.b64encode(pathlib.Path(f"{own}.crt").read_bytes()).decode(),
             },
-            "matchConditions": [{"name": "ours", "expression": f"request.userInfo.username == '{k.id}'"}],
+            "matchConditions": [{"name": "ours", "expression": f"request.userInfo.username == '{case.id}'"}],
             "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*/*"], "operations": ["*"]}],
         }
         for hooks in (HOOKS, HOOKS.replace("mutating", "validating")):
-            k.make(hooks, meta(k.id) | {"webhooks": [hook]})
-        k.wait_for_caches()
+            case.must_create(hooks, meta(case.id) | {"webhooks": [hook]})
+        case.wait_for_caches()
         authorization, authentication = (f"/apis/{group}.k8s.io/v1" for group in ("authorization", "authentication"))
         for verb in ("get", "refuse"):
-            attributes = {"resourceAttributes": {"verb": verb, "namespace": k.id}}
+            attributes = {"resourceAttributes": {"verb": verb, "namespace": case.id}}
             post(f"{authorization}/subjectaccessreviews", {"spec": attributes | {"user": "a"}})
             post(f"{authorization}/selfsubjectaccessreviews", {"spec": attributes})
-            post(f"{authorization}/namespaces/{k.id}/localsubjectaccessreviews", {"spec": attributes | {"user": "a"}})
+            post(
+                f"{authorization}/namespaces/{case.id}/localsubjectaccessreviews", {"spec": attributes | {"user": "a"}}
+            )
         post(f"{authorization}/subjectaccessreviews", {"spec": {}})
         post(f"{authorization}/selfsubjectrulesreviews", {"spec": {"namespace": "a"}})
         post(f"{authentication}/tokenreviews", {"spec": {"token": "a"}})
         post(f"{authentication}/selfsubjectreviews", {})
-        post(k.path("serviceaccounts/robot/token"), {})
-        post(k.path("pods/p/exec?command=refuse&stdout=true&container=app"), None)
-        post(k.path("pods/p/exec?command=ls&stdout=true"), None)
-        post(k.path("pods/none/exec?command=ls&stdout=true"), None)
-        post(k.path("pods/p/portforward?ports=80,81"), None)
-        k.get(k.path("pods/p/log"), headers=user)
-        k.see("asked", asked)
+        post(case.path("serviceaccounts/robot/token"), {})
+        post(case.path("pods/p/exec?command=refuse&stdout=true&container=app"), None)
+        post(case.path("pods/p/exec?command=ls&stdout=true"), None)
+        post(case.path("pods/none/exec?command=ls&stdout=true"), None)
+        post(case.path("pods/p/portforward?ports=80,81"), None)
+        case.get(case.path("pods/p/log"), headers=user)
+        case.record("asked", asked)
 
 
-def warnings_of_a_webhook(k):
+def warnings_of_a_webhook(case):
     rows = [
         ["plain", "v1 \u2014 caf\u00e9", 'a "quote" and a \\', "plain", ""],
         ["two\nlines", "a\ttab", "kept"],
@@ -326,9 +331,11 @@ def warnings_of_a_webhook(k):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         own = _certificate(folder, "own", f"{P256} {SAN}")
         answer = lambda row: lambda _, uid: (200, {}, {"uid": uid, "allowed": True, "warnings": row})
-        with k.quietly():
-            _ask(k, {number: (_serve(stack, own, answer(row)), own) for number, row in enumerate(rows)})
+        with case.unrecorded():
+            _ask(case, {number: (_serve(stack, own, answer(row)), own) for number, row in enumerate(rows)})
         for number in range(1, len(rows) + 1):
-            response = k.cluster.send("POST", k.path("configmaps?dryRun=All"), meta("a", labels={k.id: f"h{number}"}))
+            response = case.cluster.send(
+                "POST", case.path("configmaps?dryRun=All"), meta("a", labels={case.id: f"h{number}"})
+            )
             texts = [text.encode("latin-1").decode() for text in response.headers.get_all("Warning")]
-            k.see("warnings", [[text[:40], len(text)] for text in texts])
+            case.record("warnings", [[text[:40], len(text)] for text in texts])

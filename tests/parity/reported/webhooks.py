@@ -1,4 +1,4 @@
-"""Which certificates and answers of a webhook are taken.
+"""Which webhook certificates and responses the API server accepts.
 
 The webhooks listen on loopback, and the certificates come from `openssl`.
 """
@@ -63,7 +63,7 @@ def _certificate(folder, name, flags, issuer=None):
     return path
 
 
-def _ask(k, hooks, pick=lambda answer: {}):
+def _ask(case, hooks, pick=lambda answer: {}):
     """`hooks` maps a label to a port and a caBundle's file. Each webhook gets one ConfigMap."""
 
     def hook(number, port, bundle):
@@ -76,39 +76,42 @@ def _ask(k, hooks, pick=lambda answer: {}):
                 "url": f"https://127.0.0.1:{port}/admit",
                 "caBundle": base64.b64encode(pathlib.Path(f"{bundle}.crt").read_bytes()).decode(),
             },
-            "objectSelector": {"matchLabels": {k.id: f"h{number}"}},
+            "objectSelector": {"matchLabels": {case.id: f"h{number}"}},
             "rules": [
                 {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}
             ],
         }
 
     def create(number):
-        with k.quietly():
-            return k.post(k.path("configmaps?dryRun=All"), config_map("a", labels={k.id: f"h{number}"}))
+        with case.unrecorded():
+            return case.post(case.path("configmaps?dryRun=All"), config_map("a", labels={case.id: f"h{number}"}))
 
     with contextlib.ExitStack() as stack:
         bundle = next(iter(hooks.values()))[1]
         refusing = _serve(stack, bundle, lambda _, uid: (200, {}, {"uid": uid, "allowed": False}))
-        k.make(
+        case.must_create(
             HOOKS,
             {
-                **meta(k.id),
+                **meta(case.id),
                 "webhooks": [hook(number, *each) for number, each in enumerate([(refusing, bundle), *hooks.values()])],
             },
         )
-        k.wait(lambda: create(0)["kind"] == "Status")
+        case.wait(lambda: create(0)["kind"] == "Status")
     for number, label in enumerate(hooks, 1):
         answer = create(number)
-        k.see(label, {"code": k.code, "reason": answer.get("reason"), "data": answer.get("data")} | pick(answer))
+        case.record(
+            label, {"code": case.code, "reason": answer.get("reason"), "data": answer.get("data")} | pick(answer)
+        )
 
 
-def certificates(k):
+def certificates(case):
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
 
         def issue(name, flags, issuer=None):
             return _certificate(folder, name, flags, issuer)
 
-        ca, plain = issue("ca", P256), issue("plain", f"{P256} {LEAF}")
+        ca = issue("ca", P256)
+        plain = issue("plain", f"{P256} {LEAF}")
         rsa = issue("rsa", "-newkey rsa:2048")
         rows = {
             "self-signed, an authority": (issue("a", f"{P256} {SAN}"), None),
@@ -134,10 +137,10 @@ def certificates(k):
             capture_output=True,
         )
         hooks = {label: (_serve(stack, leaf, _allow), bundle or leaf) for label, (leaf, bundle) in rows.items()}
-        _ask(k, hooks)
+        _ask(case, hooks)
 
 
-def answers(k):
+def answers(case):
     def patch(*operations):
         return {
             "allowed": True,
@@ -181,4 +184,4 @@ def answers(k):
     }
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         own = _certificate(folder, "own", f"{P256} {SAN}")
-        _ask(k, {label: (_serve(stack, own, answer), own) for label, answer in rows.items()})
+        _ask(case, {label: (_serve(stack, own, answer), own) for label, answer in rows.items()})

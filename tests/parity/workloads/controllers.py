@@ -9,30 +9,30 @@ from harness import add_node, container, live_pods, meta, name, names, pod, set_
 APPS, BATCH = "apps/v1", "batch/v1"
 
 
-def _names(k):
-    return [name(each) for each in live_pods(k)]
+def _names(case):
+    return [name(each) for each in live_pods(case)]
 
 
-def _in_phase(k, phase):
-    return [name(each) for each in live_pods(k) if each["status"]["phase"] == phase]
+def _in_phase(case, phase):
+    return [name(each) for each in live_pods(case) if each["status"]["phase"] == phase]
 
 
 def _job(**more):
     return meta("j") | {"spec": {"template": template("j", restartPolicy="Never"), **more}}
 
 
-def stateful_set_starts_in_order(k):
+def stateful_set_starts_in_order(case):
     claim = meta("data") | {"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}}
-    k.make(
-        k.path("statefulsets", APPS),
+    case.must_create(
+        case.path("statefulsets", APPS),
         workload("StatefulSet", "s", replicas=2, serviceName="web", volumeClaimTemplates=[claim]),
     )
-    k.wait(lambda: _names(k))
+    case.wait(lambda: _names(case))
     time.sleep(0.5)
-    k.see("before the first is ready", _names(k))
-    set_phase(k, "s-0", "Running")
-    second = k.wait(lambda: k.read(k.path("pods/s-1")))
-    k.see(
+    case.record("before the first is ready", _names(case))
+    set_phase(case, "s-0", "Running")
+    second = case.wait(lambda: case.read(case.path("pods/s-1")))
+    case.record(
         "identity",
         [
             sorted(second["metadata"]["labels"]),
@@ -41,132 +41,139 @@ def stateful_set_starts_in_order(k):
             second["spec"]["volumes"][0],
         ],
     )
-    k.edit(k.path("statefulsets/s", APPS), {"spec": {"replicas": 1}})
-    k.wait(lambda: _names(k) == ["s-0"], "scaled down")
-    k.get(k.path("persistentvolumeclaims"), pick=names)
+    case.must_patch(case.path("statefulsets/s", APPS), {"spec": {"replicas": 1}})
+    case.wait(lambda: _names(case) == ["s-0"], "scaled down")
+    case.get(case.path("persistentvolumeclaims"), pick=names)
 
 
-def daemon_set_follows_nodes(k):
-    add_node(k, "a")
-    add_node(k, "tainted", taints=[{"key": "x", "effect": "NoSchedule"}])
-    k.make(k.path("daemonsets", APPS), workload("DaemonSet", "d"))
-    add_node(k, "b")
-    k.wait(lambda: len(on := sorted(each["spec"]["nodeName"] for each in live_pods(k))) == 2 and on, "nodes")
-    k.see(
+def daemon_set_follows_nodes(case):
+    add_node(case, "a")
+    add_node(case, "tainted", taints=[{"key": "x", "effect": "NoSchedule"}])
+    case.must_create(case.path("daemonsets", APPS), workload("DaemonSet", "d"))
+    add_node(case, "b")
+    case.wait(lambda: len(on := sorted(each["spec"]["nodeName"] for each in live_pods(case))) == 2 and on, "nodes")
+    case.record(
         "tolerations",
-        sorted([t["key"], t["effect"], t.get("tolerationSeconds")] for t in live_pods(k)[0]["spec"]["tolerations"]),
+        sorted([t["key"], t["effect"], t.get("tolerationSeconds")] for t in live_pods(case)[0]["spec"]["tolerations"]),
     )
-    k.wait(lambda: k.read(k.path("daemonsets/d", APPS))["status"]["currentNumberScheduled"] == 2, "status")
+    case.wait(lambda: case.read(case.path("daemonsets/d", APPS))["status"]["currentNumberScheduled"] == 2, "status")
 
 
-def job_completes(k):
-    k.make(k.path("jobs", BATCH), _job(completions=3, parallelism=2))
+def job_completes(case):
+    case.must_create(case.path("jobs", BATCH), _job(completions=3, parallelism=2))
     for wave in (2, 1):
-        for each in k.wait(lambda: len(pending := _in_phase(k, "Pending")) == wave and pending):
-            set_phase(k, each, "Succeeded")
-    status = k.wait(lambda: "completionTime" in (seen := k.read(k.path("jobs/j", BATCH))["status"]) and seen)
-    k.see("status", [status["succeeded"], [[c["type"], c["status"]] for c in status["conditions"]], len(_names(k))])
-    k.edit(k.path("jobs/j", BATCH), {"spec": {"ttlSecondsAfterFinished": 0}})
-    k.wait(lambda: not k.read(k.path("jobs/j", BATCH)) and not _names(k), "cleaned up")
+        for each in case.wait(lambda: len(pending := _in_phase(case, "Pending")) == wave and pending):
+            set_phase(case, each, "Succeeded")
+    status = case.wait(lambda: "completionTime" in (seen := case.read(case.path("jobs/j", BATCH))["status"]) and seen)
+    case.record(
+        "status", [status["succeeded"], [[c["type"], c["status"]] for c in status["conditions"]], len(_names(case))]
+    )
+    case.must_patch(case.path("jobs/j", BATCH), {"spec": {"ttlSecondsAfterFinished": 0}})
+    case.wait(lambda: not case.read(case.path("jobs/j", BATCH)) and not _names(case), "cleaned up")
 
 
-def job_fails(k):
-    k.make(k.path("jobs", BATCH), _job(backoffLimit=0))
-    set_phase(k, k.wait(lambda: _names(k)[0]), "Failed")
-    k.wait(
+def job_fails(case):
+    case.must_create(case.path("jobs", BATCH), _job(backoffLimit=0))
+    set_phase(case, case.wait(lambda: _names(case)[0]), "Failed")
+    case.wait(
         lambda: (
-            len(seen := k.read(k.path("jobs/j", BATCH))["status"]["conditions"]) == 2
+            len(seen := case.read(case.path("jobs/j", BATCH))["status"]["conditions"]) == 2
             and [[c["type"], c["reason"]] for c in seen]
         ),
         "conditions",
     )
 
 
-def service_tracks_ready_pods(k):
-    node = add_node(k, "a")
-    k.make(
-        k.path("services"),
+def service_tracks_ready_pods(case):
+    node = add_node(case, "a")
+    case.must_create(
+        case.path("services"),
         meta("s") | {"spec": {"selector": {"app": "x"}, "ports": [{"port": 80, "targetPort": "http"}]}},
     )
-    k.make(
-        k.path("pods"),
+    case.must_create(
+        case.path("pods"),
         pod("p", {"app": "x"}, nodeName=node, containers=[container(ports=[{"name": "http", "containerPort": 8080}])]),
     )
-    k.edit(k.path("pods/p/status"), {"status": {"podIP": "192.0.2.7", "podIPs": [{"ip": "192.0.2.7"}]}})
-    only = lambda: k.read(k.path("endpointslices?labelSelector=kubernetes.io/service-name%3Ds", "discovery.k8s.io/v1"))[
-        "items"
-    ][0]
-    k.wait(lambda: [only()["endpoints"][0], only()["ports"]], "not ready")
-    set_phase(k, "p", "Running")
-    k.wait(lambda: only()["endpoints"][0]["conditions"]["ready"], "ready")
-    k.wait(lambda: k.read(k.path("endpoints/s"))["subsets"][0]["addresses"][0]["ip"], "endpoints")
+    case.must_patch(case.path("pods/p/status"), {"status": {"podIP": "192.0.2.7", "podIPs": [{"ip": "192.0.2.7"}]}})
+    only = lambda: case.read(
+        case.path("endpointslices?labelSelector=kubernetes.io/service-name%3Ds", "discovery.k8s.io/v1")
+    )["items"][0]
+    case.wait(lambda: [only()["endpoints"][0], only()["ports"]], "not ready")
+    set_phase(case, "p", "Running")
+    case.wait(lambda: only()["endpoints"][0]["conditions"]["ready"], "ready")
+    case.wait(lambda: case.read(case.path("endpoints/s"))["subsets"][0]["addresses"][0]["ip"], "endpoints")
 
 
-def disruption_budget_blocks_eviction(k):
-    node = add_node(k, "a")
+def disruption_budget_blocks_eviction(case):
+    node = add_node(case, "a")
     for each in "ab":
-        k.make(k.path("pods"), pod(each, {"app": "x"}, nodeName=node))
-        set_phase(k, each, "Running")
-    k.make(
-        k.path("poddisruptionbudgets", "policy/v1"),
+        case.must_create(case.path("pods"), pod(each, {"app": "x"}, nodeName=node))
+        set_phase(case, each, "Running")
+    case.must_create(
+        case.path("poddisruptionbudgets", "policy/v1"),
         meta("b") | {"spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "x"}}}},
     )
-    k.wait(lambda: k.read(k.path("poddisruptionbudgets/b", "policy/v1"))["status"]["disruptionsAllowed"], "allowed")
+    case.wait(
+        lambda: case.read(case.path("poddisruptionbudgets/b", "policy/v1"))["status"]["disruptionsAllowed"], "allowed"
+    )
     for each in "ab":
-        k.post(k.path(f"pods/{each}/eviction"), {"apiVersion": "policy/v1", "kind": "Eviction", **meta(each)})
+        case.post(case.path(f"pods/{each}/eviction"), {"apiVersion": "policy/v1", "kind": "Eviction", **meta(each)})
 
 
-def resource_quota(k):
-    k.make(k.path("resourcequotas"), meta("q") | {"spec": {"hard": {"requests.cpu": "1"}}})
-    k.wait(
-        lambda: k.read(k.path("serviceaccounts/default")) and k.read(k.path("resourcequotas/q"))["status"]["used"],
+def resource_quota(case):
+    case.must_create(case.path("resourcequotas"), meta("q") | {"spec": {"hard": {"requests.cpu": "1"}}})
+    case.wait(
+        lambda: (
+            case.read(case.path("serviceaccounts/default"))
+            and case.read(case.path("resourcequotas/q"))["status"]["used"]
+        ),
         "counted",
     )
     time.sleep(0.3)
     for pod_name, requests in (("a", {"cpu": "600m"}), ("b", {"cpu": "600m"}), ("c", None)):
-        k.post(k.path("pods"), pod(pod_name, requests=requests), pick=name)
+        case.post(case.path("pods"), pod(pod_name, requests=requests), pick=name)
 
 
-def claim_binds_and_is_protected(k):
+def claim_binds_and_is_protected(case):
     size = {"storage": "1Gi"}
-    k.make(
+    case.must_create(
         "/api/v1/persistentvolumes",
-        meta(k.id)
+        meta(case.id)
         | {
             "spec": {
                 "capacity": size,
                 "accessModes": ["ReadWriteOnce"],
-                "storageClassName": k.id,
+                "storageClassName": case.id,
                 "hostPath": {"path": "/tmp/x"},
             }
         },
     )
-    k.wait(lambda: k.read(f"/api/v1/persistentvolumes/{k.id}")["status"]["phase"] == "Available")
-    k.make(
-        k.path("persistentvolumeclaims"),
+    case.wait(lambda: case.read(f"/api/v1/persistentvolumes/{case.id}")["status"]["phase"] == "Available")
+    case.must_create(
+        case.path("persistentvolumeclaims"),
         meta("c")
-        | {"spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": k.id, "resources": {"requests": size}}},
+        | {"spec": {"accessModes": ["ReadWriteOnce"], "storageClassName": case.id, "resources": {"requests": size}}},
     )
-    k.wait(
+    case.wait(
         lambda: (
-            (seen := k.read(k.path("persistentvolumeclaims/c")))["status"]["phase"] == "Bound"
+            (seen := case.read(case.path("persistentvolumeclaims/c")))["status"]["phase"] == "Bound"
             and [seen["spec"]["volumeName"], seen["status"]]
         ),
         "bound",
     )
-    k.drop(k.path("persistentvolumeclaims/c"))
-    k.wait(lambda: not k.read(k.path("persistentvolumeclaims/c")), "an unused claim goes")
+    case.delete_unrecorded(case.path("persistentvolumeclaims/c"))
+    case.wait(lambda: not case.read(case.path("persistentvolumeclaims/c")), "an unused claim goes")
 
 
-def helm_installs_upgrades_and_rolls_back(k):
+def helm_installs_upgrades_and_rolls_back(case):
     with tempfile.TemporaryDirectory(dir="/tmp") as at:
         subprocess.run(["helm", "create", f"{at}/demo"], check=True, capture_output=True)
-        helm = lambda *args: k.kubectl(*args, program="helm", keep=r"^(STATUS|REVISION)|uninstalled")
-        replicas = lambda: k.get(k.path("deployments/demo", APPS), pick=lambda seen: seen["spec"]["replicas"])
+        helm = lambda *args: case.kubectl(*args, program="helm", keep=r"^(STATUS|REVISION)|uninstalled")
+        replicas = lambda: case.get(case.path("deployments/demo", APPS), pick=lambda seen: seen["spec"]["replicas"])
         helm("install", "demo", f"{at}/demo")
         helm("upgrade", "demo", f"{at}/demo", "--set", "replicaCount=2")
         replicas()
         helm("rollback", "demo", "1")
         replicas()
         helm("uninstall", "demo")
-        k.wait(lambda: not _names(k), "its pods are gone")
+        case.wait(lambda: not _names(case), "its pods are gone")

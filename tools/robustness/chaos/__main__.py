@@ -11,8 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ..connection import Refused
-from ..servers import Stuck
+from tools.launcher import RunError
+
+from ..connection import RequestError
 from .invariants import violations
 from .run import run
 
@@ -26,7 +27,7 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="chaos-"))
     try:
         record = run(options.seed, options.faults, options.elect, folder)
-    except (Stuck, Refused) as error:
+    except (RunError, RequestError) as error:
         sys.exit(f"error: {error}\nthe logs are in {folder}")
     binds = len({each.uid for each in record.changes if each.node})
     subnets = len({each.uid for each in record.changes if each.kind == "Node" and each.address})

@@ -1,4 +1,4 @@
-"""What must hold after every single change of a pod or a node."""
+"""The invariants that must hold after every single change of a pod or a node."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ def millicores(quantity: str) -> int:
 
 @dataclass(frozen=True)
 class Change:
-    """The little that matters of one watch event."""
+    """The fields of one watch event that the invariants need."""
 
     revision: int
     kind: str
     name: str
     uid: str
-    holds: bool
-    """False once it is gone, or for a pod, has ended."""
+    is_active: bool
+    """False once the object is deleted, or once a pod has finished. It then holds no CPU and no address."""
     cpu: int = 0
     """What a pod requests, or a node can allocate."""
     node: str = ""
@@ -29,14 +29,15 @@ class Change:
     @staticmethod
     def of(event: Json) -> "Change":
         kind, metadata, spec, status = (event["object"][each] for each in ("kind", "metadata", "spec", "status"))
-        holds = event["type"] != "DELETED" and status.get("phase") not in ("Succeeded", "Failed")
+        is_active = event["type"] != "DELETED" and status.get("phase") not in ("Succeeded", "Failed")
         if kind == "Pod":
             cpu = sum(millicores(each["resources"]["requests"]["cpu"]) for each in spec["containers"])
         else:
             cpu = millicores(status.get("allocatable", {}).get("cpu", "0"))
-        node, address = spec.get("nodeName", ""), status.get("podIP", spec.get("podCIDR", ""))
+        node = spec.get("nodeName", "")
+        address = status.get("podIP", spec.get("podCIDR", ""))
         return Change(
-            int(metadata["resourceVersion"]), kind, metadata["name"], metadata["uid"], holds, cpu, node, address
+            int(metadata["resourceVersion"]), kind, metadata["name"], metadata["uid"], is_active, cpu, node, address
         )
 
 
@@ -50,14 +51,14 @@ def violations(changes: Iterable[Change]) -> Iterator[str]:
             yield f"bound twice: {at} went from {bound[change.uid]} to {change.node!r}"
         if change.node:
             bound[change.uid] = change.node
-        if not change.holds:
+        if not change.is_active:
             continue
         if change.address and not (before and before.address == change.address):
             for other in (each for each in present.values() if each.address == change.address):
                 yield f"given twice: {at} got {change.address}, which {other.name} has"
         present[change.uid] = change
         if change.node and not (before and before.node):
-            room = sum(each.cpu for each in present.values() if (each.kind, each.name) == ("Node", change.node))
+            allocatable = sum(each.cpu for each in present.values() if (each.kind, each.name) == ("Node", change.node))
             taken = sum(each.cpu for each in present.values() if each.node == change.node)
-            if taken > room:
-                yield f"over-committed: {at} brought {change.node} to {taken}m of {room}m"
+            if taken > allocatable:
+                yield f"over-committed: {at} brought {change.node} to {taken}m of {allocatable}m"

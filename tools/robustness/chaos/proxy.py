@@ -1,4 +1,4 @@
-"""A stretch of network between one component and the API server."""
+"""A TCP proxy between one component and the API server, which can delay traffic."""
 
 import socket
 import threading
@@ -10,35 +10,37 @@ LINGER_SECONDS = 1
 
 
 class Proxy:
-    """What is held back arrives later, even if its sender has died by then."""
+    """Data that the proxy holds back is delivered later, even if its sender has been killed by then."""
 
     def __init__(self, server: str) -> None:
         host, port = server.rsplit(":", 1)
         self._server = (host, int(port))
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"https://127.0.0.1:{self._listener.getsockname()[1]}"
-        self._requests, self._answers = threading.Event(), threading.Event()
+        self._requests = threading.Event()
+        self._responses = threading.Event()
         self.held_bytes = 0
-        """Of requests, since the last `hold`."""
+        """How many bytes of requests have been held back since the last `hold`."""
         self.connections = 0
-        """How many still have something to deliver to the server."""
+        """How many connections still have something to deliver to the server."""
         self._counting = threading.Lock()
         self.heal()
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def hold(self, answers_too: bool) -> None:
+    def hold(self, responses_too: bool) -> None:
         self.held_bytes = 0
         self._requests.clear()
-        if answers_too:
-            self._answers.clear()
+        if responses_too:
+            self._responses.clear()
 
     def heal(self) -> None:
         self._requests.set()
-        self._answers.set()
+        self._responses.set()
 
     def heal_for_new_connections(self) -> Callable[[], None]:
-        """Returns the way to deliver what the older ones hold."""
-        held, self._requests = self._requests, threading.Event()
+        """Lets new connections through. Returns a function that delivers what the older connections hold."""
+        held = self._requests
+        self._requests = threading.Event()
         self.heal()
         return held.set
 
@@ -50,9 +52,9 @@ class Proxy:
     def _accept(self) -> None:
         with suppress(OSError):
             while True:
-                threading.Thread(target=self._carry, args=[self._listener.accept()[0]], daemon=True).start()
+                threading.Thread(target=self._relay, args=[self._listener.accept()[0]], daemon=True).start()
 
-    def _carry(self, client: socket.socket) -> None:
+    def _relay(self, client: socket.socket) -> None:
         requests = self._requests
         with self._counting:
             self.connections += 1
@@ -61,13 +63,13 @@ class Proxy:
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             waiting: SimpleQueue[bytes] = SimpleQueue()
             threading.Thread(target=self._read_requests, args=[client, waiting], daemon=True).start()
-            answering = threading.Thread(target=self._pass_answers, args=[server, client], daemon=True)
-            answering.start()
+            responding = threading.Thread(target=self._relay_responses, args=[server, client], daemon=True)
+            responding.start()
             while chunk := waiting.get():
                 requests.wait()
                 server.sendall(chunk)
-            # The news of the sender's death is late too. Otherwise the server would drop what it had just read.
-            answering.join(LINGER_SECONDS)
+            # Close late too. A server that sees the connection close drops the requests that it has just read.
+            responding.join(LINGER_SECONDS)
             server.shutdown(socket.SHUT_RDWR)
         with self._counting:
             self.connections -= 1
@@ -79,10 +81,10 @@ class Proxy:
                 waiting.put(chunk)
         waiting.put(b"")
 
-    def _pass_answers(self, server: socket.socket, client: socket.socket) -> None:
+    def _relay_responses(self, server: socket.socket, client: socket.socket) -> None:
         with suppress(OSError):
             while chunk := server.recv(1 << 16):
-                self._answers.wait()
+                self._responses.wait()
                 with suppress(OSError):
                     client.sendall(chunk)
         with suppress(OSError):

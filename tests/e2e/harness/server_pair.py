@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.kubectl import Kubectl
-from harness.waiting import PATIENCE_SECONDS, eventually
-from tools.robustness.connection import Refused
+from harness.waiting import TIMEOUT_SECONDS, eventually
+from tools.robustness.connection import RequestError
 from tools.robustness.replicated import Etcd, Replicas
-from tools.robustness.rest import Rest
+from tools.robustness.rest import RestClient
 
-WRITER, FOLLOWER = 0, 1
+LEADER, FOLLOWER = 0, 1
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 
 
@@ -24,43 +24,44 @@ def revision(of: Any) -> int:
     return int(of["metadata"]["resourceVersion"])
 
 
-class Pair(Replicas):
+class ServerPair(Replicas):
     def __init__(self, folder: Path, etcd: Etcd, prefix: str, flags: Sequence[str], urls: dict[int, str]) -> None:
-        """`urls` gives a server another way to etcd."""
-        self.etcd, self.prefix = etcd, prefix
-        ways = [[urls[index]] if index in urls else [] for index in (WRITER, FOLLOWER)]
+        """`urls` maps a server's index to the URL by which it reaches etcd, in place of the members' own."""
+        self.etcd = etcd
+        self.prefix = prefix
+        ways = [[urls[index]] if index in urls else [] for index in (LEADER, FOLLOWER)]
         super().__init__(folder, [[*etcd.flags(prefix, way), *flags] for way in ways])
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
-        logs = [self.log(index).read_text() for index in (WRITER, FOLLOWER) if self.log(index).exists()]
+        logs = [self.log(index).read_text() for index in (LEADER, FOLLOWER) if self.log(index).exists()]
         for index, log in enumerate(logs):
             print(f"--- server {index}", *log.splitlines()[-25:], sep="\n")
         assert not any("panicked at" in log for log in logs)
 
-    def connect(self, index: int) -> Rest:
-        return Rest(self.addresses[index], self.credentials, PATIENCE_SECONDS)
+    def connect(self, index: int) -> RestClient:
+        return RestClient(self.addresses[index], self.credentials, TIMEOUT_SECONDS)
 
     def once(self, index: int, method: str, path: str, body: Any = None) -> Any:
         with closing(self.connect(index)) as rest:
             return rest.call(method, path, body)
 
-    def refusal(self, index: int, method: str, path: str, body: Any = None) -> Refused | None:
+    def refusal(self, index: int, method: str, path: str, body: Any = None) -> RequestError | None:
         try:
             self.once(index, method, path, body)
-        except Refused as refused:
-            return refused
+        except RequestError as error:
+            return error
         return None
 
     def call(self, index: int, method: str, path: str, body: Any = None) -> Any:
-        """Asks again while the server is away, or says that it did nothing."""
+        """Sends a request. Retries while the server is down or answers 503, which both mean that nothing was done."""
 
         def answered() -> list[Any]:
             self.check()
             try:
                 return [self.once(index, method, path, body)]
-            except Refused as refused:
-                if refused.code != 503 and refused.reason != "ConnectionRefusedError":
+            except RequestError as error:
+                if error.code != 503 and error.reason != "ConnectionRefusedError":
                     raise
                 return []
 
@@ -71,7 +72,7 @@ class Pair(Replicas):
 
         def created() -> Any:
             self.refusal(index, "POST", CONFIG_MAPS, named(name, data=data))
-            with suppress(Refused):
+            with suppress(RequestError):
                 return self.once(index, "GET", f"{CONFIG_MAPS}/{name}")
 
         return eventually(f"{name} is created", created)
@@ -88,13 +89,13 @@ class Pair(Replicas):
         return Kubectl(self.dirs[index] / "kubeconfig", self.dirs[index] / "cache")
 
     def stored(self, key: str) -> str:
-        return self.etcd.control("get", f"{self.prefix}/{key}", "--print-value-only").removesuffix("\n")
+        return self.etcd.etcdctl("get", f"{self.prefix}/{key}", "--print-value-only").removesuffix("\n")
 
     def keys(self, under: str) -> list[str]:
-        return self.etcd.control("get", f"{self.prefix}/{under}", "--prefix", "--keys-only").split()
+        return self.etcd.etcdctl("get", f"{self.prefix}/{under}", "--prefix", "--keys-only").split()
 
     def etcd_revision(self) -> int:
-        return int(json.loads(self.etcd.control("get", "none", "--write-out=json"))["header"]["revision"])
+        return int(json.loads(self.etcd.etcdctl("get", "none", "--write-out=json"))["header"]["revision"])
 
-    def writer(self) -> int:
+    def leader(self) -> int:
         return self.addresses.index(eventually("a server writes", lambda: self.stored("writer")))

@@ -1,75 +1,69 @@
-"""The two control planes, each on loopback with its data on disk."""
+"""Starts Coracle or Kubernetes on loopback, with its data on disk."""
 
 import json
 import re
 import secrets
 import shutil
-import socket
 import ssl
 import subprocess
 import tempfile
 import time
 import urllib.request
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-PATIENCE_SECONDS = 300
-# The benchmark's made-up nodes send no heartbeats.
+from tools.launcher import Process, ProcessGroup, free_port, free_ports, wait_for
+
+START_TIMEOUT_SECONDS = 300
+# The benchmark's fake nodes send no heartbeats.
 LONG_GRACE = "--node-monitor-grace-period=1h"
 NO_RATE_LIMIT = 100_000
 
 
-class Failure(Exception):
-    pass
-
-
-class Plane:
-    """Processes in a temporary folder. Leaving the `with` ends them and removes it."""
+class ControlPlane:
+    """A control plane's processes, in a temporary folder. Leaving the `with` block kills them and removes it."""
 
     def __init__(self, parent: Path | None) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="coracle-bench-", dir=parent)).resolve()
         self.kubeconfig = self.folder / "kubeconfig"
-        self.processes: list[subprocess.Popen[bytes]] = []
+        self.group = ProcessGroup(self.folder)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in reversed(self.processes):
-            process.kill()
-            process.wait()
+        self.group.kill_all()
         shutil.rmtree(self.folder)
 
     def start(self, api_only: bool) -> float:
         """Returns the seconds that the API took to be ready."""
         raise NotImplementedError
 
-    def spawn(self, *command: str) -> None:
-        with (self.folder / f"{len(self.processes)}.log").open("wb") as log:
-            self.processes.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
+    def spawn(self, *command: str) -> Process:
+        return self.group.start(Path(command[0]).name, *command)
 
     def check_alive(self) -> None:
-        for number, process in enumerate(self.processes):
-            if process.poll() is not None:
-                log = (self.folder / f"{number}.log").read_text(errors="replace")
-                raise Failure(f"{process.args!r} ended with {process.returncode}:\n{log[-2000:]}")
+        for process in self.group.started:
+            process.check_alive()
 
-    def wait(self, is_ready: Callable[[], bool], pause: float) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not is_ready():
+    def wait_until_ready(self, is_ready: Callable[[], bool], interval: float) -> None:
+        def probe() -> bool:
             self.check_alive()
-            if time.monotonic() > deadline:
-                raise Failure(f"{type(self).__name__} was not ready in {PATIENCE_SECONDS} s")
-            time.sleep(pause)
+            return is_ready()
+
+        wait_for(f"{type(self).__name__} is ready", probe, interval, START_TIMEOUT_SECONDS)
+
+    def pids(self) -> list[int]:
+        return [process.child.pid for process in self.group.started]
 
     def megabytes(self, measure: str = "VmRSS") -> float:
-        statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in self.processes)
+        """Sums one memory field of `/proc/PID/status` over the processes."""
+        statuses = (Path(f"/proc/{pid}/status").read_text() for pid in self.pids())
         return sum(int(size) for text in statuses for size in re.findall(rf"{measure}:\s*(\d+)", text)) * 1024 / 1e6
 
 
-class Coracle(Plane):
+class Coracle(ControlPlane):
     def __init__(self, parent: Path | None, program: Path) -> None:
         super().__init__(parent)
         self.program = program
@@ -81,31 +75,32 @@ class Coracle(Plane):
         self.kubeconfig.unlink(missing_ok=True)
         began = time.perf_counter()
         self.spawn(str(self.program), "up", f"--dir={self.folder}", "--port=0", *flags)
-        self.wait(self.kubeconfig.exists, 0.0005)
+        self.wait_until_ready(self.kubeconfig.exists, 0.0005)
         return time.perf_counter() - began
 
     def restart(self, *flags: str) -> tuple[float, float]:
         """Returns the seconds from the new process to the first answer of `/readyz`, and to a ready cluster."""
-        process = self.processes.pop()
-        process.terminate()
-        process.wait()
+        self.group.started.pop().stop(timeout=START_TIMEOUT_SECONDS)
         self.kubeconfig.unlink()
-        authority, (port,) = self.folder / "authority.crt", free_ports(1)
+        authority = self.folder / "authority.crt"
+        port = free_port()
         authority.write_text(json.loads((self.folder / "credentials.json").read_text())["authorityCertificate"])
         began = time.perf_counter()
         self.spawn(str(self.program), "up", f"--dir={self.folder}", f"--port={port}", *flags)
-        self.wait(lambda: answers(f"https://127.0.0.1:{port}/readyz", authority, ""), 0.01)
+        self.wait_until_ready(lambda: responds_ok(f"https://127.0.0.1:{port}/readyz", authority, ""), 0.01)
         answered = time.perf_counter() - began
-        self.wait(self.kubeconfig.exists, 0.01)
+        self.wait_until_ready(self.kubeconfig.exists, 0.01)
         return answered, time.perf_counter() - began
 
 
-class Kubernetes(Plane):
+class Kubernetes(ControlPlane):
     """etcd, kube-apiserver, kube-controller-manager and kube-scheduler, from PATH."""
 
     def start(self, api_only: bool) -> float:
         port, etcd_port, peer_port = free_ports(3)
-        url, etcd, token = f"https://127.0.0.1:{port}", f"http://127.0.0.1:{etcd_port}", secrets.token_hex()
+        url = f"https://127.0.0.1:{port}"
+        etcd = f"http://127.0.0.1:{etcd_port}"
+        token = secrets.token_hex()
         key, tokens, authority = (self.folder / name for name in ("accounts.key", "tokens.csv", "apiserver.crt"))
         subprocess.run(["openssl", "ecparam", "-genkey", "-noout", "-name", "prime256v1", "-out", key], check=True)
         tokens.write_text(f"{token},admin,admin,system:masters\n")
@@ -138,7 +133,7 @@ class Kubernetes(Plane):
             f"--service-account-signing-key-file={key}",
             *(["--disable-admission-plugins=ServiceAccount"] if api_only else []),
         )
-        self.wait(lambda: answers(f"{url}/readyz", authority, token), 0.05)
+        self.wait_until_ready(lambda: responds_ok(f"{url}/readyz", authority, token), 0.05)
         seconds = time.perf_counter() - began
         if not api_only:
             self.start_components(key, authority)
@@ -170,12 +165,7 @@ class Kubernetes(Plane):
         self.kubeconfig.write_text(json.dumps(kubeconfig))
 
 
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
-def answers(url: str, authority: Path, token: str) -> bool:
+def responds_ok(url: str, authority: Path, token: str) -> bool:
     try:
         tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=authority))
         request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"} if token else {})

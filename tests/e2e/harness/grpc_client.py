@@ -9,14 +9,15 @@ from google.protobuf.descriptor import MethodDescriptor
 
 from harness.grpcurl import grpcurl
 from harness.programs import run
-from harness.waiting import PATIENCE_SECONDS
-from harness.wire import Wire
+from harness.raw_client import RawClient
+from harness.waiting import TIMEOUT_SECONDS
 
 
-class Rpc:
-    def __init__(self, wire: Wire) -> None:
-        self.wire, saved = wire, wire.cluster.dir.parent / "descriptors"
-        program, *rest = grpcurl(wire.cluster, "describe")
+class GrpcClient:
+    def __init__(self, raw_client: RawClient) -> None:
+        self.raw_client = raw_client
+        saved = raw_client.cluster.dir.parent / "descriptors"
+        program, *rest = grpcurl(raw_client.cluster, "describe")
         run(program, f"-protoset-out={saved}", *rest)
         pool = descriptor_pool.DescriptorPool()
         files = descriptor_pb2.FileDescriptorSet.FromString(saved.read_bytes()).file
@@ -26,16 +27,18 @@ class Rpc:
             for service in pool.AddSerializedFile(file.SerializeToString()).services_by_name.values()
             for method in service.methods
         }
-        trust = grpc.ssl_channel_credentials(wire.authority.encode())
-        self.channel = grpc.secure_channel(f"127.0.0.1:{wire.cluster.port}", trust, [("grpc.enable_http_proxy", 0)])
+        trust = grpc.ssl_channel_credentials(raw_client.authority.encode())
+        self.channel = grpc.secure_channel(
+            f"127.0.0.1:{raw_client.cluster.port}", trust, [("grpc.enable_http_proxy", 0)]
+        )
 
     def call(self, method: str, request: Mapping[str, Any], token: str | None = None) -> tuple[str, str]:
-        """The code and the message of an error, or OK at the first reply. The empty token is none."""
+        """Returns an error's code and message, or OK after the first reply. An empty token makes an anonymous call."""
         kind = message_factory.GetMessageClass(self.methods[method].input_type)
         message = json_format.ParseDict(request, kind()).SerializeToString()
-        token = self.wire.token if token is None else token
+        token = self.raw_client.token if token is None else token
         metadata = [("authorization", f"Bearer {token}")] if token else []
-        replies = self.channel.stream_stream(f"/{method}")(iter([message]), PATIENCE_SECONDS, metadata)
+        replies = self.channel.stream_stream(f"/{method}")(iter([message]), TIMEOUT_SECONDS, metadata)
         try:
             next(replies, None)
             return "OK", ""

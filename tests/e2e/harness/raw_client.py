@@ -1,4 +1,4 @@
-"""A server's port, for tests that must choose each byte that they send and when they read."""
+"""Low-level HTTP clients, for tests that must choose each byte that they send and when they read."""
 
 import json
 import socket
@@ -10,46 +10,48 @@ import h2.connection
 import h2.events
 
 from harness.cluster import Cluster
-from harness.waiting import PATIENCE_SECONDS
+from harness.waiting import TIMEOUT_SECONDS
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     code: int
     text: str
     retry_after: str | None
 
     @classmethod
-    def of(cls, response: HTTPResponse) -> "Answer":
+    def of(cls, response: HTTPResponse) -> "Response":
         return cls(response.status, response.read().decode(errors="replace"), response.getheader("Retry-After"))
 
 
-class Wire:
+class RawClient:
     def __init__(self, cluster: Cluster) -> None:
-        self.cluster, connection = cluster, cluster.connection()
-        self.authority, self.token = connection["CORACLE_CA"], connection["CORACLE_TOKEN"]
+        self.cluster = cluster
+        connection = cluster.connection()
+        self.authority = connection["CORACLE_CA"]
+        self.token = connection["CORACLE_TOKEN"]
         self.contexts = {name: ssl.create_default_context(cadata=self.authority) for name in ("http/1.1", "h2")}
         for name, context in self.contexts.items():
             context.set_alpn_protocols([name])
 
     def tcp(self) -> socket.socket:
-        return socket.create_connection(("127.0.0.1", self.cluster.port), PATIENCE_SECONDS)
+        return socket.create_connection(("127.0.0.1", self.cluster.port), TIMEOUT_SECONDS)
 
     def tls(self, protocol: str = "http/1.1") -> ssl.SSLSocket:
         return self.contexts[protocol].wrap_socket(self.tcp(), server_hostname="127.0.0.1")
 
     def http1(self) -> HTTPSConnection:
         return HTTPSConnection(
-            "127.0.0.1", self.cluster.port, context=self.contexts["http/1.1"], timeout=PATIENCE_SECONDS
+            "127.0.0.1", self.cluster.port, context=self.contexts["http/1.1"], timeout=TIMEOUT_SECONDS
         )
 
-    def call(self, method: str, path: str, body: Any = None, **headers: str) -> Answer:
-        """As the administrator. A body that is not text is sent as JSON, and `content_type` names a header."""
+    def call(self, method: str, path: str, body: Any = None, **headers: str) -> Response:
+        """Sends a request as the administrator. A body that is not text is sent as JSON. Keywords become headers."""
         connection = self.http1()
         named = {name.replace("_", "-"): value for name, value in headers.items()}
         text = body if isinstance(body, str | bytes | None) else json.dumps(body)
         try:
             connection.request(method, path, text, {"authorization": f"Bearer {self.token}", **named})
-            return Answer.of(connection.getresponse())
+            return Response.of(connection.getresponse())
         finally:
             connection.close()
 
@@ -66,14 +68,14 @@ class Wire:
         return stream
 
 
-def answer_on(stream: socket.socket) -> Answer:
+def read_response(stream: socket.socket) -> Response:
     response = HTTPResponse(stream)
     response.begin()
-    return Answer.of(response)
+    return Response.of(response)
 
 
 def read_to_the_end(stream: socket.socket) -> bytes:
-    """What came before the server hung up."""
+    """Returns everything that the server sent before it closed the connection."""
     received = b""
     try:
         while chunk := stream.recv(1 << 20):
@@ -84,10 +86,12 @@ def read_to_the_end(stream: socket.socket) -> bytes:
 
 
 class Http2:
-    """A connection that answers pings, but gives a stream no more room than it began with."""
+    """A connection that answers pings, but never enlarges a stream's flow-control window."""
 
-    def __init__(self, wire: Wire) -> None:
-        self.wire, self.socket, self.state = wire, wire.tls("h2"), h2.connection.H2Connection()
+    def __init__(self, raw_client: RawClient) -> None:
+        self.raw_client = raw_client
+        self.socket = raw_client.tls("h2")
+        self.state = h2.connection.H2Connection()
         self.events: list[h2.events.Event] = []
         self.state.initiate_connection()
         self.state.increment_flow_control_window(1 << 30)
@@ -96,12 +100,12 @@ class Http2:
     def open(self, method: str, path: str, *headers: tuple[str, str], ends: bool = True) -> int:
         stream = self.state.get_next_available_stream_id()
         head = [(":method", method), (":path", path), (":scheme", "https"), (":authority", "test")]
-        self.state.send_headers(stream, [*head, ("authorization", f"Bearer {self.wire.token}"), *headers], ends)
+        self.state.send_headers(stream, [*head, ("authorization", f"Bearer {self.raw_client.token}"), *headers], ends)
         self.socket.sendall(self.state.data_to_send())
         return stream
 
     def next(self, kind: type[h2.events.Event], stream: int | None = None) -> Any:
-        """Waits for such an event, and takes it."""
+        """Waits for an event of this type on this stream, and removes it from `events`."""
         while True:
             for event in self.events:
                 if isinstance(event, kind) and getattr(event, "stream_id", None) == stream:

@@ -1,10 +1,11 @@
-"""An API server alone, called without kubectl."""
+"""An API server without other components, called without kubectl."""
 
 from pathlib import Path
 
-from harness.programs import Argument, Processes, built
+from harness.programs import Processes
+from tools.launcher import Argument, built
 from tools.robustness.connection import Credentials, Json
-from tools.robustness.rest import Rest
+from tools.robustness.rest import RestClient
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 
@@ -13,16 +14,16 @@ def command(dir: Path, *flags: str) -> list[Argument]:
     return [built("coracle-apiserver"), f"--dir={dir}", "--port=0", *flags]
 
 
-class Bare:
-    """`under` is a program that runs it."""
+class ApiServer:
+    """`under` is a command that runs the server, such as strace with its flags."""
 
     def __init__(self, processes: Processes, dir: Path, *flags: str, under: tuple[Argument, ...] = ()) -> None:
         self.kubeconfig = dir / "kubeconfig"
         self.kubeconfig.unlink(missing_ok=True)
         self.process = processes.start("server", *under, *command(dir, *flags))
-        self.process.writes(self.kubeconfig)
+        self.process.wait_for_file(self.kubeconfig)
         self.credentials = Credentials.read(self.kubeconfig)
-        self.rest = Rest(self.credentials.address, self.credentials, timeout=90)
+        self.rest = RestClient(self.credentials.address, self.credentials, timeout=90)
 
     def put(self, name: str, text: str = "") -> Json:
         return self.rest.call("POST", CONFIG_MAPS, {"metadata": {"name": name}, "data": {"text": text}})

@@ -1,10 +1,10 @@
-"""What a virtual machine's host does to a measurement."""
+"""Reports steal time: how much CPU a virtual machine's host withheld during a measurement."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .figures import say
+from .figures import log
 
 
 def ticks() -> tuple[int, int]:
@@ -18,4 +18,4 @@ def reporting_steal() -> Iterator[None]:
     before = ticks()
     yield
     worked, stolen = (now - then for now, then in zip(ticks(), before, strict=True))
-    say(f"The host withheld {stolen / max(worked + stolen, 1):.0%} of the time in which a core had work.")
+    log(f"The host withheld {stolen / max(worked + stolen, 1):.0%} of the time in which a core had work.")
