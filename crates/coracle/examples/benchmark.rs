@@ -24,14 +24,14 @@ struct Flags {
 async fn main() -> anyhow::Result<()> {
     let flags = Flags::parse();
     println!("first start: {:.1?}", time(Cluster::builder(), false).await?);
-    for (what, builder, calls) in [
+    for (what, builder, makes_request) in [
         ("three nodes", Cluster::builder(), false),
         ("three nodes and a first call", Cluster::builder(), true),
         ("API only", Cluster::builder().api_only(), false),
     ] {
         let mut times = Vec::new();
         for _ in 0..flags.starts.max(1) {
-            times.push(time(builder.clone(), calls).await?);
+            times.push(time(builder.clone(), makes_request).await?);
         }
         times.sort();
         let [least, median, high] = [0, 50, 95].map(|percent| times[times.len() * percent / 100]);
@@ -39,7 +39,7 @@ async fn main() -> anyhow::Result<()> {
     }
 
     for cycle in 1..=flags.cycles {
-        drop(used().await?);
+        drop(start_and_use().await?);
         if cycle == 1 || cycle.is_multiple_of(flags.cycles.div_ceil(5)) {
             println!("after {cycle} starts and stops: {}", usage()?);
         }
@@ -47,23 +47,23 @@ async fn main() -> anyhow::Result<()> {
 
     let mut alive = Vec::new();
     for _ in 0..flags.alive {
-        alive.push(used().await?);
+        alive.push(start_and_use().await?);
     }
     println!("{} clusters alive: {}", alive.len(), usage()?);
     Ok(())
 }
 
-async fn time(builder: Builder, calls: bool) -> coracle::Result<Duration> {
-    let began = Instant::now();
+async fn time(builder: Builder, makes_request: bool) -> coracle::Result<Duration> {
+    let started = Instant::now();
     let cluster = builder.start().await?;
-    if calls {
+    if makes_request {
         cluster.get("namespace/default").await?;
     }
-    Ok(began.elapsed())
+    Ok(started.elapsed())
 }
 
-/// A cluster that has run a pod for a client.
-async fn used() -> coracle::Result<Cluster> {
+/// Starts a cluster, and runs one pod on it.
+async fn start_and_use() -> coracle::Result<Cluster> {
     let cluster = Cluster::start().await?;
     let pod = "{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: web, image: nginx}]}}";
     cluster.apply_text(pod).await?;
@@ -78,7 +78,8 @@ fn usage() -> anyhow::Result<String> {
             status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u32>().ok());
         number.with_context(|| format!("/proc/self/status has no {name}"))
     };
-    let (threads, descriptors) = (field("Threads:")?, fs::read_dir("/proc/self/fd")?.count());
+    let threads = field("Threads:")?;
+    let descriptors = fs::read_dir("/proc/self/fd")?.count();
     Ok(format!(
         "{threads} threads, {descriptors} descriptors, {:.1} MiB resident",
         f64::from(field("VmRSS:")?) / 1024.0

@@ -1,4 +1,6 @@
-//! How long the clock takes to pass an eviction and a day of a CronJob: `cargo run --release --example clock`.
+//! Measures how long it takes to advance the clock through a pod's eviction, and through a day of a CronJob.
+//!
+//! Run it with `cargo run --release --example clock`.
 
 use std::time::{Duration, Instant};
 
@@ -15,10 +17,10 @@ async fn eviction() -> anyhow::Result<Duration> {
     cluster.apply_text(&pod.to_string()).await?;
     cluster.settle().await?;
 
-    let began = Instant::now();
+    let started = Instant::now();
     cluster.stop_node("node01").await?;
     cluster.advance(Duration::from_secs(6 * 60)).await?;
-    let took = began.elapsed();
+    let took = started.elapsed();
     ensure!(cluster.get("pod/web").await?["metadata"]["deletionTimestamp"].is_string(), "the pod was not evicted");
     Ok(took)
 }
@@ -32,9 +34,9 @@ async fn day(every_minutes: u32) -> anyhow::Result<Duration> {
     cluster.apply_text(&cron_job.to_string()).await?;
     cluster.settle().await?;
 
-    let began = Instant::now();
+    let started = Instant::now();
     cluster.advance(Duration::from_secs(86_400)).await?;
-    let took = began.elapsed();
+    let took = started.elapsed();
     let cron_job = cluster.get("cronjob/backup").await?;
     let last: jiff::Timestamp = cron_job["status"]["lastSuccessfulTime"].as_str().context("no job ran")?.parse()?;
     let age = jiff::Timestamp::try_from(cluster.now().await?)?.as_second() - last.as_second();

@@ -1,7 +1,6 @@
-//! A cluster that belongs to one test.
+//! Starts a cluster that belongs to one test, and stops it on drop.
 
 mod backends;
-mod builder;
 #[cfg(feature = "kube")]
 mod kube_client;
 mod thread;
@@ -10,19 +9,37 @@ use std::fmt;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
+use clap::Parser;
+use coracle_host::{Config, write_kubeconfig};
 use tempfile::TempDir;
 
-pub use self::builder::Builder;
 use self::thread::{Started, Thread};
-use crate::{Controls, Error, Result};
-use coracle_host::write_kubeconfig;
+use crate::controls::Controls;
+use crate::error::{Error, Result};
+use crate::snapshot::Snapshot;
 
 /// An isolated, in-memory cluster on a loopback port, run by one thread of its own.
 ///
 /// It has every method of [`Controls`]. Dropping it frees its port, thread, folder and memory.
 ///
 /// # Panics
-/// When it is dropped, if [`verify`](Controls::verify) would fail: a test with a mistyped fault must not pass.
+///
+/// Dropping it panics if [`verify`](Controls::verify) would fail, so that a test with a mistyped fault cannot pass.
+///
+/// # Examples
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> coracle::Result<()> {
+/// let cluster = coracle::Cluster::start().await?;
+/// assert_eq!(cluster.get("nodes").await?["items"][2]["metadata"]["name"], "node03");
+///
+/// // Any Kubernetes client, such as kubectl, can use this file.
+/// assert!(cluster.kubeconfig().exists());
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "the cluster stops when this is dropped"]
 pub struct Cluster {
     started: Started,
@@ -36,19 +53,52 @@ impl Cluster {
         Self::builder().start().await
     }
 
-    /// Describes a cluster other than the default.
+    /// Returns a [`Builder`], for a cluster other than the default.
     pub fn builder() -> Builder {
         Builder::default()
     }
 
-    /// The path of a kubeconfig for the user `admin`.
+    /// Returns the path of a kubeconfig for the user `admin`.
     pub fn kubeconfig(&self) -> &Path {
         &self.started.kubeconfig
     }
 
-    /// Writes a kubeconfig for an administrator named `user`, by which faults and the journal can pick a client out.
+    /// Writes a kubeconfig for an administrator named `user`, and returns its path.
+    ///
+    /// Give it to the controller under test, so that faults and the journal can select that controller by name.
     pub fn kubeconfig_as(&self, user: &str) -> Result<PathBuf> {
         Ok(write_kubeconfig(self.dir.path(), &(self.started.admins)(user))?)
+    }
+
+    /// Returns a kube-rs client for the user `admin`, in the namespace `default`. It needs the feature `kube`.
+    ///
+    /// # Panics
+    ///
+    /// Panics outside a Tokio runtime.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use k8s_openapi::api::core::v1::Namespace;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> coracle::Result<()> {
+    /// let cluster = coracle::Cluster::builder().api_only().start().await?;
+    /// let namespaces = kube::Api::<Namespace>::all(cluster.client());
+    /// assert!(namespaces.get("kube-system").await.is_ok());
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[cfg(feature = "kube")]
+    pub fn client(&self) -> kube::Client {
+        self.client_as("admin")
+    }
+
+    /// Like [`client`](Self::client), for an administrator named `user`. Faults and the journal can select it by that name.
+    #[cfg(feature = "kube")]
+    pub fn client_as(&self, user: &str) -> kube::Client {
+        kube_client::build((self.started.admins)(user))
+            .expect("the cluster's own address and credentials are well formed")
     }
 }
 
@@ -57,7 +107,8 @@ impl Drop for Cluster {
         if let Err(error) = Error::check_mistakes(&(self.started.mistakes)())
             && !std::thread::panicking()
         {
-            let wait = self.last_failed_wait.lock().take().map(|wait| format!("\n\nBefore that, a wait {wait}"));
+            let wait =
+                self.connection.last_failed_wait.lock().take().map(|wait| format!("\n\nBefore that, a wait {wait}"));
             panic!("{error}{}", wait.unwrap_or_default());
         }
     }
@@ -75,4 +126,86 @@ impl fmt::Debug for Cluster {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Cluster").field("kubeconfig", &self.kubeconfig()).finish_non_exhaustive()
     }
+}
+
+/// The options of a [`Cluster`], from [`Cluster::builder`].
+///
+/// # Examples
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> coracle::Result<()> {
+/// let cluster = coracle::Cluster::builder().nodes(1).flag("--service-cluster-ip-range=10.0.0.0/24").start().await?;
+/// assert_eq!(cluster.get("service/kubernetes").await?["spec"]["clusterIP"], "10.0.0.1");
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "nothing runs until `start` is awaited"]
+pub struct Builder {
+    flags: Vec<String>,
+    manifests: Vec<PathBuf>,
+    snapshots: Vec<Snapshot>,
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true, args_override_self = true, disable_help_flag = true)]
+struct Flags {
+    #[command(flatten)]
+    config: Config,
+}
+
+impl Builder {
+    /// Sets how many simulated nodes to run: `node01`, `node02` and so on. The default is three.
+    pub fn nodes(self, count: u16) -> Self {
+        self.flag(format!("--nodes={count}"))
+    }
+
+    /// Runs the API server alone, as envtest does: no controllers, no nodes, no service-account admission.
+    pub fn api_only(self) -> Self {
+        self.flag("--api-only")
+    }
+
+    /// Adds a file or a folder to [apply](crate::Controls::apply) at the start.
+    ///
+    /// The CustomResourceDefinitions of all paths are applied before any other object.
+    pub fn manifests(mut self, path: impl AsRef<Path>) -> Self {
+        self.manifests.push(path.as_ref().to_owned());
+        self
+    }
+
+    /// Adds one flag of `coracle up`, such as `--event-ttl=5m`. A later flag overrides an earlier one.
+    ///
+    /// `--runtime=docker` and `--machine-inventory-docker` need this crate's `docker` feature.
+    pub fn flag(mut self, flag: impl Into<String>) -> Self {
+        self.flags.push(flag.into());
+        self
+    }
+
+    /// [Restores](crate::Controls::restore) a snapshot as the cluster starts, before any manifests.
+    pub fn snapshot(mut self, snapshot: Snapshot) -> Self {
+        self.snapshots.push(snapshot);
+        self
+    }
+
+    /// Starts the cluster, and returns once it is ready.
+    pub async fn start(self) -> Result<Cluster> {
+        let dir = tempfile::Builder::new().prefix("coracle-").tempdir().context("cannot make a temporary folder")?;
+        let fixed_flags = ["--memory".as_ref(), "--port=0".as_ref(), "--dir".as_ref(), dir.path().as_os_str()];
+        let flags = Flags::try_parse_from(fixed_flags.into_iter().chain(self.flags.iter().map(AsRef::as_ref)));
+        let (thread, started) = Thread::start(flags.map_err(flag_error)?.config).await?;
+        for snapshot in &self.snapshots {
+            started.controls.restore(snapshot).await?;
+        }
+        let cluster = Cluster { started, _thread: thread, dir };
+        cluster.apply_paths(&self.manifests).await?;
+        Ok(cluster)
+    }
+}
+
+/// Converts clap's error without its usage text, which describes a command line that the caller never wrote.
+fn flag_error(error: clap::Error) -> Error {
+    let text = error.to_string();
+    let cause = text.split("\n\nUsage:").next().unwrap_or_default();
+    Error::new(cause.trim_start_matches("error: ").trim_end())
 }

@@ -1,10 +1,21 @@
-//! The kit's one error.
+//! The error type of every fallible function of the kit.
 
 use std::fmt;
 
 use coracle_escape::{escape_line, escape_lines};
 
 /// Why the kit could not do what it was asked. The text is for people, and may change.
+///
+/// # Examples
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> coracle::Result<()> {
+/// let error = coracle::Cluster::builder().flag("--no-such-flag").start().await.unwrap_err();
+/// assert!(error.to_string().contains("--no-such-flag"));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Error {
     message: String,
@@ -18,13 +29,14 @@ impl Error {
         Self { message: escape_lines(message) }
     }
 
-    /// For a control whose own message has several lines. Any other message may be a webhook's, and gets one.
-    pub(crate) fn of_control(status: tonic::Status) -> Self {
+    /// Keeps the line breaks of a control's own timeout message. Any other message may come from a webhook, so it is
+    /// escaped to one line.
+    pub(crate) fn from_control_status(status: tonic::Status) -> Self {
         let is_own = status.code() == tonic::Code::DeadlineExceeded;
         if is_own { Self::new(status.message()) } else { status.into() }
     }
 
-    /// Fails unless there are no `mistakes`: sentences about what a test asked for and has had no effect.
+    /// Fails if there are any `mistakes`. Each is a sentence about a fault, a rule or an annotation that had no effect.
     #[doc(hidden)]
     pub fn check_mistakes(mistakes: &[String]) -> Result<()> {
         if mistakes.is_empty() {
@@ -41,7 +53,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// The same as `Display`, because this is the form that a failed test prints.
+/// The same as `Display`, because a test that returns an error prints its `Debug` form.
 impl fmt::Debug for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, out)

@@ -1,15 +1,62 @@
 //! A Kubernetes cluster for each test, inside the test's own process.
 //!
-//! [`Cluster::start`] starts one, and dropping it stops it. [`Controls`] is what a test can do to it.
-//! Every `async` method needs a Tokio runtime, of either flavour, whose time is not paused.
+//! [`Cluster::start`] starts a cluster, and dropping the cluster stops it. The cluster has an API server, a scheduler,
+//! the built-in controllers and simulated nodes. It serves the Kubernetes API on a loopback port, so the controller under
+//! test needs no change. [`Controls`] has everything that a test can do to it: apply and wait for objects, advance the
+//! clock, inject a [`Fault`], stop nodes and crash containers.
+//!
+//! Every `async` method needs a Tokio runtime, of either flavour, whose time is not paused. The crate installs no logger
+//! and no allocator, and keeps objects only in memory.
+//!
+//! # Examples
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> coracle::Result<()> {
+//! let cluster = coracle::Cluster::start().await?;
+//! let deployment = "
+//! apiVersion: apps/v1
+//! kind: Deployment
+//! metadata: {name: web}
+//! spec:
+//!   replicas: 2
+//!   selector: {matchLabels: {app: web}}
+//!   template:
+//!     metadata: {labels: {app: web}}
+//!     spec: {containers: [{name: app, image: nginx}]}";
+//! cluster.apply_text(deployment).await?;
+//! cluster.wait_for("deployment/web", |web| web["status"]["readyReplicas"] == 2).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Features
+//!
+//! | Feature | What it adds |
+//! |---|---|
+//! | `kube` | `Cluster::client` and `Cluster::client_as`, which return kube-rs clients |
+//! | `docker` | The flags `--runtime=docker` and `--machine-inventory-docker` for [`Builder::flag`] |
 #![warn(missing_docs)]
 
 mod cluster;
+mod connection;
+mod containers;
 mod controls;
 mod error;
+mod explanation;
+mod fault;
+mod journal;
+mod node;
+mod objects;
+mod snapshot;
 
 pub use cluster::{Builder, Cluster};
-pub use controls::{
-    Containers, Controls, Explanation, Fault, JournalEntry, NewNode, NodeVerdict, PodRule, Snapshot, Wait,
-};
+pub use containers::{Containers, PodRule};
+pub use controls::Controls;
 pub use error::{Error, Result};
+pub use explanation::{Explanation, NodeVerdict};
+pub use fault::Fault;
+pub use journal::JournalEntry;
+pub use node::NewNode;
+pub use objects::Wait;
+pub use snapshot::Snapshot;

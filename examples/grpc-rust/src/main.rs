@@ -68,7 +68,7 @@ fn attached_status(error: &tonic::Status) -> Option<v1::Status> {
 async fn list(api: &mut Api) -> tonic::Result<u64> {
     let request = ListRequest { resource: config_maps(), selection: selection(), ..Default::default() };
     let mut chunks = api.list(request).await?.into_inner();
-let mut revision = 0;
+    let mut revision = 0;
     while let Some(chunk) = chunks.message().await? {
         revision = chunk.revision;
         for object in chunk.objects {

@@ -48,7 +48,7 @@ async fn a_site_gets_running_servers_that_follow_its_spec_and_come_back_when_del
     let (_cluster, client) = start_cluster().await;
     tokio::spawn(example_operator::run(client.clone()));
     let sites = Api::default_namespaced(client.clone());
-let deployments = Api::<Deployment>::default_namespaced(client);
+    let deployments = Api::<Deployment>::default_namespaced(client);
 
     create(&sites, "blog", 2).await.unwrap();
     let site = wait_for_status(&sites, "blog", 1, 2).await;
@@ -90,7 +90,7 @@ async fn a_namespace_with_a_site_in_it_can_be_deleted() {
     let (_cluster, client) = start_cluster().await;
     tokio::spawn(example_operator::run(client.clone()));
     let namespaces = Api::<Namespace>::all(client.clone());
-let sites = Api::namespaced(client, "team");
+    let sites = Api::namespaced(client, "team");
     let team = serde_json::from_value(json!({"metadata": {"name": "team"}})).unwrap();
     namespaces.create(&Default::default(), &team).await.unwrap();
     create(&sites, "blog", 1).await.unwrap();

@@ -47,7 +47,7 @@ pub type Accounts = watch::Sender<BTreeSet<String>>;
 pub async fn run(client: Client, accounts: Accounts, bug: Option<Bug>) {
     let mut events = watcher(Api::<Tenant>::default_namespaced(client.clone()), watcher::Config::default()).boxed();
     let mut listed = BTreeSet::new();
-let mut pause = tokio::time::interval(RETRY_PAUSE);
+    let mut pause = tokio::time::interval(RETRY_PAUSE);
     pause.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     while let Some(event) = events.next().await {
         match event {

@@ -28,7 +28,7 @@ impl Fixture {
         definitions.create(&Default::default(), &Tenant::crd()).await?;
         await_condition(definitions, Tenant::crd_name(), conditions::is_crd_established()).await?;
         let accounts = Accounts::default();
-let mut controller = JoinSet::new();
+        let mut controller = JoinSet::new();
         controller.spawn(run(cluster.client_as("billing"), accounts.clone(), bug));
         Ok(Self { tenants: Api::default_namespaced(cluster.client()), accounts, _controller: controller, cluster })
     }

@@ -1,4 +1,4 @@
-//! Starting and stopping.
+//! Starting and stopping clusters.
 
 use coracle::Cluster;
 use k8s_openapi::api::core::v1::Node;
@@ -25,7 +25,8 @@ async fn clusters_that_start_together_share_no_objects() {
 #[tokio::test]
 async fn dropping_a_cluster_removes_its_folder_and_ends_its_connections() {
     let cluster = Cluster::start().await.unwrap();
-    let (controls, kubeconfig) = (coracle::Controls::clone(&cluster), cluster.kubeconfig_as("operator").unwrap());
+    let controls = coracle::Controls::clone(&cluster);
+    let kubeconfig = cluster.kubeconfig_as("operator").unwrap();
     controls.get("node/node01").await.unwrap();
     drop(cluster);
     assert!(!kubeconfig.parent().unwrap().exists());

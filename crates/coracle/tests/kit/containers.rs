@@ -1,4 +1,4 @@
-//! Steering containers, one by one and by rule.
+//! Controlling simulated containers, directly and by rule.
 
 use coracle::PodRule;
 use coracle_scenario::{PODS, is_ready, items};
@@ -10,7 +10,8 @@ fn two_containers() -> Value {
     json!({"containers": [{"name": "app", "image": "app:1"}, {"name": "db", "image": "postgres:17"}]})
 }
 
-fn each(pod: &Value, pointer: &str) -> Value {
+/// Collects one field from the status of each of the pod's containers.
+fn container_fields(pod: &Value, pointer: &str) -> Value {
     let statuses = items(&pod["status"]["containerStatuses"]);
     statuses.iter().map(|status| status.pointer(pointer).cloned().unwrap_or_default()).collect()
 }
@@ -23,8 +24,8 @@ async fn a_container_crashes_once_and_its_pod_is_not_written_to() {
     cluster.containers("p").named("db").run_out_of_memory().await.unwrap();
     advance(&cluster, 3600).await;
     let pod = api.get_pod("p").await;
-    assert_eq!(each(&pod, "/restartCount"), json!([1, 1]));
-    assert_eq!(each(&pod, "/lastState/terminated/reason"), json!(["Error", "OOMKilled"]));
+    assert_eq!(container_fields(&pod, "/restartCount"), json!([1, 1]));
+    assert_eq!(container_fields(&pod, "/lastState/terminated/reason"), json!(["Error", "OOMKilled"]));
     assert!(is_ready(&pod) && pod["metadata"]["annotations"].is_null());
 }
 
@@ -58,7 +59,7 @@ async fn a_rule_picks_containers_by_image_and_yields_to_annotations() {
     api.create_pod("ruled", two_containers()).await;
     let metadata = json!({"name": "annotated", "annotations": {"sim.coracle.dev/ready": "true"}});
     api.create(PODS, json!({"metadata": metadata, "spec": two_containers()})).await;
-    assert_eq!(each(&api.get_pod("ruled").await, "/ready"), json!([true, false]));
+    assert_eq!(container_fields(&api.get_pod("ruled").await, "/ready"), json!([true, false]));
     assert!(is_ready(&api.get_pod("annotated").await));
     cluster.clear_pod_rules().await.unwrap();
     assert!(is_ready(&api.get_pod("ruled").await));

@@ -38,8 +38,8 @@ async fn pods_that_are_pinned_to_a_full_node_do_not_stall_the_clock_and_run_once
 
 #[tokio::test]
 async fn pods_that_a_taint_evicts_at_once_do_not_stall_the_clock_and_run_once_it_is_gone() {
-    let impatient = json!([{"operator": "Exists", "tolerationSeconds": 0, "effect": "NoExecute"}]);
-    for pod in [json!({"nodeName": "node01"}), json!({"tolerations": impatient})] {
+    let zero_toleration = json!([{"operator": "Exists", "tolerationSeconds": 0, "effect": "NoExecute"}]);
+    for pod in [json!({"nodeName": "node01"}), json!({"tolerations": zero_toleration})] {
         let (cluster, api) = start_with_nodes(1).await;
         let node = format!("{NODES}/node01");
         api.patch(&node, json!({"spec": {"taints": [{"key": "a", "effect": "NoExecute"}]}})).await;
@@ -94,15 +94,15 @@ async fn an_aggregated_role_keeps_its_own_rules_until_it_selects_others() {
     let (cluster, api) = start_with_nodes(0).await;
     let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
     let rules = |verb| json!([{"apiGroups": [""], "resources": ["pods"], "verbs": [verb]}]);
-    let held = async || json!(items(&api.get(&format!("{roles}/sum")).await["rules"]));
+    let aggregated_rules = async || json!(items(&api.get(&format!("{roles}/sum")).await["rules"]));
     let selectors = json!({"clusterRoleSelectors": [{"matchLabels": {"part": "yes"}}]});
     api.create(roles, json!({"metadata": {"name": "sum"}, "aggregationRule": selectors, "rules": rules("get")})).await;
-    assert_eq!(held().await, rules("get"));
+    assert_eq!(aggregated_rules().await, rules("get"));
     api.create(roles, json!({"metadata": {"name": "part", "labels": {"part": "yes"}}, "rules": rules("list")})).await;
-    assert_eq!(held().await, rules("list"));
+    assert_eq!(aggregated_rules().await, rules("list"));
     cluster.delete("clusterrole/part").await.unwrap();
     advance(&cluster, 0).await;
-    assert_eq!(held().await, json!([]));
+    assert_eq!(aggregated_rules().await, json!([]));
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Clusters of one process in one Docker engine.
+//! Several clusters in one process, which share one Docker engine.
 
 use std::process::Command;
 
@@ -8,7 +8,7 @@ fn succeeds(program: &str, arguments: &[&str]) -> bool {
     Command::new(program).args(arguments).output().is_ok_and(|output| output.status.success())
 }
 
-/// Removed when it is dropped.
+/// A Docker image that is removed when this is dropped.
 struct Image(String);
 
 impl Drop for Image {

@@ -1,43 +1,18 @@
+//! Each kind of fault, and which requests a fault matches.
+
 use std::time::Duration;
 
 use coracle::{Cluster, Fault};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
-use kube::api::{ObjectMeta, Patch, WatchEvent};
-use kube::config::Kubeconfig;
+use kube::api::{Patch, WatchEvent};
 use kube::runtime::wait::await_condition;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 use serde_json::json;
 
+use crate::kube_fixtures::{code, create, start};
+
 const HOUR: Duration = Duration::from_secs(3600);
-
-/// The user `ann`, running the program `tool`, which does not retry.
-pub(crate) async fn config(cluster: &Cluster) -> kube::Config {
-    let kubeconfig = Kubeconfig::read_from(cluster.kubeconfig_as("ann").unwrap()).unwrap();
-    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-    config.default_retry = false;
-    config.headers.push(("user-agent".parse().unwrap(), "tool/1.0 (test)".parse().unwrap()));
-    config
-}
-
-pub(crate) async fn start() -> (Cluster, Api<ConfigMap>) {
-    let cluster = Cluster::builder().api_only().start().await.unwrap();
-    let client = Client::try_from(config(&cluster).await).unwrap();
-    (cluster, Api::default_namespaced(client))
-}
-
-pub(crate) fn code<T>(outcome: kube::Result<T>) -> u16 {
-    match outcome {
-        Ok(_) => 200,
-        Err(kube::Error::Api(status)) => status.code,
-        Err(other) => panic!("{other}"),
-    }
-}
-
-pub(crate) async fn create(maps: &Api<ConfigMap>, name: &str) -> kube::Result<ConfigMap> {
-    let metadata = ObjectMeta { name: Some(name.to_owned()), ..Default::default() };
-    maps.create(&Default::default(), &ConfigMap { metadata, ..Default::default() }).await
-}
 
 async fn set(maps: &Api<ConfigMap>, value: &str) -> u16 {
     code(maps.patch("a", &Default::default(), &Patch::Merge(json!({"data": {"key": value}}))).await)
@@ -46,20 +21,20 @@ async fn set(maps: &Api<ConfigMap>, value: &str) -> u16 {
 /// Each event as an object's name, or an error's code.
 async fn watch(maps: &Api<ConfigMap>, after: &str) -> futures::stream::BoxStream<'static, String> {
     let events = maps.watch(&Default::default(), after).await.unwrap().into_stream();
-    let told = |event| match event {
+    let describe = |event| match event {
         Ok(WatchEvent::<ConfigMap>::Added(map)) => map.name_any(),
         Ok(WatchEvent::Error(status)) => status.code.to_string(),
         other => panic!("{other:?}"),
     };
-    events.map(told).boxed()
+    events.map(describe).boxed()
 }
 
-async fn now(maps: &Api<ConfigMap>) -> String {
+async fn current_revision(maps: &Api<ConfigMap>) -> String {
     maps.list(&Default::default()).await.unwrap().metadata.resource_version.unwrap()
 }
 
 #[tokio::test]
-async fn a_refusal_strikes_as_often_as_asked_and_stores_nothing() {
+async fn an_error_is_injected_as_often_as_asked_and_stores_nothing() {
     let (cluster, maps) = start().await;
     let revision = create(&maps, "a").await.unwrap().resource_version();
     for (fault, expected) in [(Fault::conflict(), 409), (Fault::throttle(HOUR), 429), (Fault::server_error(), 500)] {
@@ -73,7 +48,7 @@ async fn a_refusal_strikes_as_often_as_asked_and_stores_nothing() {
 }
 
 #[tokio::test]
-async fn a_fault_strikes_only_what_it_matches() {
+async fn a_fault_affects_only_what_it_matches() {
     let (cluster, maps) = start().await;
     let fault = || Fault::server_error().always();
     let cases = [
@@ -88,10 +63,10 @@ async fn a_fault_strikes_only_what_it_matches() {
         (fault().name("case-8"), true),
         (fault().name("other"), false),
     ];
-    for (index, (fault, strikes)) in cases.into_iter().enumerate() {
+    for (index, (fault, matches)) in cases.into_iter().enumerate() {
         cluster.inject(fault.clone()).await.unwrap();
-        assert_eq!(create(&maps, &format!("case-{index}")).await.is_err(), strikes, "{fault:?}");
-        assert_eq!(cluster.clear_faults().await.is_ok(), strikes, "{fault:?}");
+        assert_eq!(create(&maps, &format!("case-{index}")).await.is_err(), matches, "{fault:?}");
+        assert_eq!(cluster.clear_faults().await.is_ok(), matches, "{fault:?}");
     }
 }
 
@@ -132,7 +107,7 @@ async fn chaos_repeats_with_its_seed_and_gives_a_read_only_answers_that_a_read_c
 #[tokio::test]
 async fn a_delay_and_a_lag_hold_until_faults_are_cleared() {
     let (cluster, maps) = start().await;
-    let mut events = watch(&maps, &now(&maps).await).await;
+    let mut events = watch(&maps, &current_revision(&maps).await).await;
     cluster.inject(Fault::lagging_watch(HOUR)).await.unwrap();
     cluster.inject(Fault::delay(HOUR).verb("get")).await.unwrap();
     for name in ["a", "b"] {
@@ -149,7 +124,7 @@ async fn a_delay_and_a_lag_hold_until_faults_are_cleared() {
 #[tokio::test]
 async fn a_dropped_watch_ends_and_resumes_without_loss() {
     let (cluster, maps) = start().await;
-    let revision = now(&maps).await;
+    let revision = current_revision(&maps).await;
     let mut events = watch(&maps, &revision).await;
     cluster.inject(Fault::dropped_watch().kind("ConfigMap")).await.unwrap();
     assert_eq!(events.next().await, None);
@@ -160,7 +135,7 @@ async fn a_dropped_watch_ends_and_resumes_without_loss() {
 #[tokio::test]
 async fn an_expired_watch_misses_its_event_for_good() {
     let (cluster, maps) = start().await;
-    let revision = now(&maps).await;
+    let revision = current_revision(&maps).await;
     let events = watch(&maps, &revision).await;
     cluster.inject(Fault::expired_watch().name("b")).await.unwrap();
     for name in ["a", "b"] {
@@ -168,13 +143,13 @@ async fn an_expired_watch_misses_its_event_for_good() {
     }
     assert_eq!(events.collect::<Vec<_>>().await, ["a", "410"]);
     assert_eq!(watch(&maps, &revision).await.collect::<Vec<_>>().await, ["410"]);
-    let mut relisted = watch(&maps, &now(&maps).await).await;
+    let mut relisted = watch(&maps, &current_revision(&maps).await).await;
     create(&maps, "c").await.unwrap();
     assert_eq!(relisted.next().await.unwrap(), "c");
 }
 
 #[tokio::test]
-async fn components_are_spared_unless_named() {
+async fn components_are_exempt_unless_named() {
     let cluster = Cluster::start().await.unwrap();
     let pods = Api::<Pod>::default_namespaced(cluster.client());
     let pod = |name| json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
@@ -193,7 +168,7 @@ async fn components_are_spared_unless_named() {
 }
 
 #[tokio::test]
-async fn a_fault_that_could_never_strike_is_refused() {
+async fn a_fault_that_could_never_match_is_refused() {
     let (cluster, maps) = start().await;
     for (fault, why) in [
         (Fault::conflict().verb("get"), r#"cannot strike the verb "get""#),

@@ -1,3 +1,5 @@
+//! The journal of requests, and the RBAC role that is derived from it.
+
 use coracle::{Cluster, Fault, JournalEntry};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use k8s_openapi::api::rbac::v1::{ClusterRole, Role, RoleBinding};
@@ -5,9 +7,9 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
 
-use crate::faults::{code, config, create, start};
+use crate::kube_fixtures::{code, config, create, start};
 
-/// A user who may do nothing.
+/// Returns a client for the user `bob`, who has no permissions.
 async fn bob(cluster: &Cluster) -> Client {
     let mut config = config(cluster).await;
     config.auth_info.impersonate = Some("bob".to_owned());
@@ -40,8 +42,8 @@ async fn the_journal_has_each_request_with_its_answer() {
     }
 }
 
-/// The codes of an apply that creates, a list and a deletion.
-async fn work(client: Client) -> [u16; 3] {
+/// Creates a ConfigMap by apply, lists Secrets, deletes the ConfigMap, and returns the three status codes.
+async fn send_three_requests(client: Client) -> [u16; 3] {
     let maps = Api::<ConfigMap>::default_namespaced(client.clone());
     let map = Patch::Apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}));
     [
@@ -54,8 +56,9 @@ async fn work(client: Client) -> [u16; 3] {
 #[tokio::test]
 async fn the_derived_role_allows_the_same_requests_and_no_others() {
     let (cluster, maps) = start().await;
-    let (ann, bob) = (maps.into_client(), bob(&cluster).await);
-    assert_eq!([work(ann.clone()).await, work(bob.clone()).await], [[200; 3], [403; 3]]);
+    let ann = maps.into_client();
+    let bob = bob(&cluster).await;
+    assert_eq!([send_three_requests(ann.clone()).await, send_three_requests(bob.clone()).await], [[200; 3], [403; 3]]);
 
     let role: Role = serde_saphyr::from_str(&cluster.rbac("ann").await.unwrap()).unwrap();
     let rules = json!([
@@ -72,7 +75,7 @@ async fn the_derived_role_allows_the_same_requests_and_no_others() {
     Api::default_namespaced(cluster.client()).create(&Default::default(), &role).await.unwrap();
     Api::default_namespaced(cluster.client()).create(&Default::default(), &binding).await.unwrap();
 
-    assert_eq!(work(bob.clone()).await, [200; 3]);
+    assert_eq!(send_three_requests(bob.clone()).await, [200; 3]);
     assert_eq!(code(Api::<ConfigMap>::default_namespaced(bob.clone()).get("a").await), 403);
     assert_eq!(code(Api::<Secret>::namespaced(bob, "kube-system").list(&Default::default()).await), 403);
 

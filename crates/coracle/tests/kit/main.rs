@@ -8,6 +8,7 @@ mod docker;
 mod faults;
 mod fixtures;
 mod journal;
+mod kube_fixtures;
 mod mistakes;
 mod nodes;
 mod objects;

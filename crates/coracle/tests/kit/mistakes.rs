@@ -7,8 +7,8 @@ use coracle::{Cluster, Fault, PodRule};
 use coracle_scenario::PODS;
 use serde_json::{Value, json};
 
-use crate::faults::{create, start};
 use crate::fixtures::start_with_nodes;
+use crate::kube_fixtures::{create, start};
 
 fn panic_on_drop<T>(cluster: T) -> String {
     *catch_unwind(AssertUnwindSafe(|| drop(cluster))).unwrap_err().downcast().unwrap()

@@ -31,8 +31,8 @@ async fn a_zone_outage_taints_its_nodes_in_turn_and_moves_their_pods() {
 #[tokio::test]
 async fn nothing_is_evicted_when_all_nodes_stop_a_heartbeat_apart() {
     let (cluster, api) = start_with_nodes(2).await;
-    let impatient = json!([{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0}]);
-    api.create_pod("p", json!({"nodeName": "node01", "tolerations": impatient})).await;
+    let zero_toleration = json!([{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0}]);
+    api.create_pod("p", json!({"nodeName": "node01", "tolerations": zero_toleration})).await;
     cluster.stop_node("node01").await.unwrap();
     advance(&cluster, 10).await;
     cluster.stop_node("node02").await.unwrap();
@@ -81,7 +81,7 @@ async fn a_removed_node_goes_with_its_pods_once_it_is_lost() {
 }
 
 #[tokio::test]
-async fn why_shows_each_objection_until_an_added_node_takes_the_pod() {
+async fn why_shows_each_refusal_until_an_added_node_takes_the_pod() {
     let (cluster, api) = start_with_nodes(1).await;
     let containers = json!([{"name": "app", "image": "app", "resources": {"requests": {"cpu": "8"}}}]);
     let tolerations = json!([{"key": "dedicated", "operator": "Exists"}]);

@@ -4,7 +4,8 @@ use std::fs;
 use std::time::Duration;
 
 use coracle::Cluster;
-use serde_json::{Value, json};
+use coracle_scenario::names;
+use serde_json::json;
 
 const OPERATOR: &str = "../../examples/operator-python";
 
@@ -12,11 +13,7 @@ fn config_map(name: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n")
 }
 
-fn names(list: &Value) -> Vec<&str> {
-    list["items"].as_array().unwrap().iter().map(|each| each["metadata"]["name"].as_str().unwrap()).collect()
-}
-
-async fn api() -> Cluster {
+async fn start_api_only() -> Cluster {
     Cluster::builder().api_only().start().await.unwrap()
 }
 
@@ -39,7 +36,8 @@ async fn a_pod_can_come_before_its_namespace() {
 
 #[tokio::test]
 async fn manifests_are_read_however_they_were_saved() {
-    let (cluster, file) = (api().await, tempfile::NamedTempFile::new().unwrap());
+    let cluster = start_api_only().await;
+    let file = tempfile::NamedTempFile::new().unwrap();
     let two = format!("---\n# nothing\n---\n{}---\n{}---\n", config_map("a"), config_map("b"));
     let object = |name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
     let saved = |name| json!({"metadata": {"name": name, "uid": "1", "resourceVersion": "9", "managedFields": [{}]}});
@@ -62,7 +60,8 @@ async fn manifests_are_read_however_they_were_saved() {
 
 #[tokio::test]
 async fn what_is_broken_or_refused_is_reported_with_its_file_and_line() {
-    let (cluster, dir) = (api().await, tempfile::tempdir().unwrap());
+    let cluster = start_api_only().await;
+    let dir = tempfile::tempdir().unwrap();
     let good = config_map("good");
     for (text, line, cause) in [
         (format!("{good}data:\n  a: b: c\n"), 6, "mapping"),
@@ -92,7 +91,7 @@ async fn a_path_with_nothing_to_apply_is_an_error() {
 
 #[tokio::test]
 async fn references_are_read_as_kubectl_reads_them() {
-    let cluster = api().await;
+    let cluster = start_api_only().await;
     for reference in ["service/kubernetes", "svc kubernetes", "Services/kubernetes --namespace=default"] {
         assert_eq!(cluster.get(reference).await.unwrap()["kind"], "Service");
     }

@@ -1,3 +1,5 @@
+//! The test that the README shows.
+
 use coracle::Cluster;
 
 #[tokio::test]

@@ -1,3 +1,5 @@
+//! Taking snapshots, and restoring them and kubectl's output.
+
 use std::time::Duration;
 
 use coracle::{Cluster, Snapshot};
@@ -17,7 +19,8 @@ async fn pods(cluster: &Cluster) -> Vec<Value> {
 #[tokio::test]
 async fn a_prepared_cluster_comes_back_without_a_pod_made_or_lost() {
     let prepared = Cluster::start().await.unwrap();
-    let (labels, deployments) = (json!({"app": "web"}), Api::<Deployment>::default_namespaced(prepared.client()));
+    let labels = json!({"app": "web"});
+    let deployments = Api::<Deployment>::default_namespaced(prepared.client());
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
     let spec = json!({"replicas": 60, "selector": {"matchLabels": labels}, "template": template});
     let web = serde_json::from_value(json!({"metadata": {"name": "web"}, "spec": spec})).unwrap();
@@ -110,7 +113,7 @@ async fn the_clock_moves_to_a_snapshots_time_whether_or_not_that_is_stated() {
 }
 
 #[tokio::test]
-async fn restored_objects_go_with_their_namespace_and_none_enters_one_that_is_going() {
+async fn restored_objects_go_with_their_namespace_and_none_enters_a_terminating_one() {
     let cluster = Cluster::builder().nodes(0).start().await.unwrap();
     let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: shop}}";
     let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: shop, uid: u}}";

@@ -22,12 +22,15 @@ async fn a_stopped_node_is_lost_and_its_pods_evicted_on_time_within_one_advance(
     let lease = api.get("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node01").await;
     advance(&cluster, DAY).await;
 
-    let (node, pod) = (api.get_node("node01").await, api.get_pod("p").await);
-    let (ready, disruption) = (condition(&node, "Ready"), condition(&pod, "DisruptionTarget"));
+    let node = api.get_node("node01").await;
+    let pod = api.get_pod("p").await;
+    let ready = condition(&node, "Ready");
+    let disruption = condition(&pod, "DisruptionTarget");
     assert_eq!([&ready["status"], &disruption["reason"]], ["Unknown", "DeletionByTaintManager"]);
-    let [heard, lost] = [&lease["spec"]["renewTime"], &ready["lastTransitionTime"]].map(unix_time);
-    let (tainted, evicted) = (tainted_at(&node).unwrap(), unix_time(&disruption["lastTransitionTime"]));
-    for (waited, due) in [(lost - heard, 50), (tainted - lost, 0), (evicted - tainted, 300)] {
+    let [renewed, lost] = [&lease["spec"]["renewTime"], &ready["lastTransitionTime"]].map(unix_time);
+    let tainted = tainted_at(&node).unwrap();
+    let evicted = unix_time(&disruption["lastTransitionTime"]);
+    for (waited, due) in [(lost - renewed, 50), (tainted - lost, 0), (evicted - tainted, 300)] {
         assert!((due..due + 10).contains(&waited), "{waited} s where {due} were due");
     }
     assert!(is_terminating(&pod) && !is_ready(&api.get_pod("stays").await));
@@ -58,7 +61,8 @@ async fn a_no_execute_taint_evicts_each_pod_when_its_toleration_ends() {
 #[tokio::test]
 async fn healthy_nodes_stay_healthy_for_a_year() {
     let (cluster, api) = start_with_nodes(3).await;
-    let (before, began) = (api.list(NODES).await, unix_now(&cluster).await);
+    let before = api.list(NODES).await;
+    let began = unix_now(&cluster).await;
     advance(&cluster, 365 * DAY).await;
     assert!(unix_now(&cluster).await - began >= 365 * 86_400);
     for (before, after) in before.iter().zip(api.list(NODES).await) {
@@ -73,7 +77,7 @@ async fn healthy_nodes_stay_healthy_for_a_year() {
 async fn a_day_of_a_cron_job_runs_each_job_in_its_turn() {
     let (cluster, api) = start_with_nodes(1).await;
     cluster.add_pod_rule(PodRule::new().image("backup").set("run-for", "10m")).await.unwrap();
-    // Half past, so that the day neither begins nor ends during a run.
+    // Start at half past the hour, so that the day neither begins nor ends during a run.
     advance(&cluster, (5400 - unix_now(&cluster).await % 3600).unsigned_abs()).await;
     let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "app", "image": "backup:1"}]}});
     let spec = json!({"schedule": "0 * * * *", "timeZone": "UTC", "successfulJobsHistoryLimit": 30, "jobTemplate": {"spec": {"template": pod}}});

@@ -75,7 +75,7 @@ pub(super) async fn run(
     }
     figures.add("node-list-pods", "", listed.get() as f64);
     if let Some(cpu) = elapsed.cpu {
-        figures.add("busy", "cores", cpu.as_secs_f64() / elapsed.wpopulation.as_secs_f64());
+        figures.add("busy", "cores", cpu.as_secs_f64() / elapsed.wall.as_secs_f64());
     }
     Ok(())
 }

@@ -1,23 +1,42 @@
-//! Where a pod may go, by the scheduler's own rules.
+//! The scheduler's explanation of which nodes a pod fits on, and its display as a table.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use coracle_escape::escape_line;
-use coracle_proto::v1::{self, ExplainPodRequest};
 
-use super::containers::split_pod;
-use crate::{Controls, Result};
-
-/// What [`Controls::why`] found. It displays as a table.
+/// What the scheduler's rules say about each node for one pod, as [`Controls::why`](crate::Controls::why) returns verdict.
+///
+/// It displays as a table.
+///
+/// # Examples
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> coracle::Result<()> {
+/// let cluster = coracle::Cluster::builder().nodes(1).start().await?;
+/// let pod = "
+/// apiVersion: v1
+/// kind: Pod
+/// metadata: {name: web}
+/// spec: {nodeSelector: {disk: ssd}, containers: [{name: app, image: nginx}]}";
+/// cluster.apply_text(pod).await?;
+///
+/// let explanation = cluster.why("web").await?;
+/// assert_eq!(explanation.nodes[0].score(), None);
+/// assert!(explanation.nodes[0].refusals.contains_key("node-affinity"));
+/// println!("{explanation}");
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// The node that the pod is on.
+    /// The node that the pod is bound to, if any.
     pub node: Option<String>,
-    /// Where the pod stands. The text is for people, and may change.
+    /// A sentence about the pod's scheduling. The text is for people, and may change.
     pub summary: String,
-    /// Every node: those that fit, best first, then the others by name.
+    /// Every node. Those that the pod fits on come first, best first. The others follow by name.
     pub nodes: Vec<NodeVerdict>,
 }
 
@@ -29,7 +48,7 @@ pub struct NodeVerdict {
     pub node: String,
     /// The reason of each rule that refuses the node, by the rule's name. Empty if the pod fits.
     pub refusals: BTreeMap<String, String>,
-    /// The weighted score of each rule that has an opinion, by the rule's name. Empty unless the pod fits.
+    /// The weighted score of each rule that scores the node, by the rule's name. Empty unless the pod fits.
     pub scores: BTreeMap<String, i64>,
 }
 
@@ -40,34 +59,20 @@ impl NodeVerdict {
     }
 }
 
-impl Controls {
-    /// Judges every node for the pod `NAMESPACE/NAME`, or `NAME` in the namespace `default`.
-    ///
-    /// A pod that has a node is judged as if it were taken off it and placed again now.
-    pub async fn why(&self, pod: &str) -> Result<Explanation> {
-        let (namespace, pod) = split_pod(pod);
-        let answer = self.cluster_control().explain_pod(ExplainPodRequest { namespace, pod }).await?.into_inner();
-        let verdict = |v1::NodeVerdict { node, refusals, scores }| NodeVerdict { node, refusals, scores };
-        Ok(Explanation {
-            node: Some(answer.node).filter(|node| !node.is_empty()),
-            summary: answer.summary,
-            nodes: answer.nodes.into_iter().map(verdict).collect(),
-        })
-    }
-}
-
 impl Explanation {
-    /// The heading and a row for each node, with a column for each rule that has something to say.
+    /// The heading and a row for each node, with a column for each rule that refuses or scores some node.
     fn rows(&self) -> Vec<Vec<String>> {
         let rules: BTreeSet<&String> =
-            self.nodes.iter().flat_map(|it| it.refusals.keys().chain(it.scores.keys())).collect();
+            self.nodes.iter().flat_map(|verdict| verdict.refusals.keys().chain(verdict.scores.keys())).collect();
         let heading = ["node", "score"].into_iter().chain(rules.iter().map(|rule| rule.as_str()));
         let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
-        let row = |it: &NodeVerdict| {
-            let mark = if self.node.as_ref() == Some(&it.node) { " *" } else { "" };
-            let cell = |rule: &&String| it.refusals.get(*rule).cloned().or(it.scores.get(*rule).map(i64::to_string));
-            let lead = [format!("{}{mark}", it.node), or_dash(it.score().map(|score| score.to_string()))];
-            lead.into_iter().chain(rules.iter().map(cell).map(or_dash)).collect()
+        let row = |verdict: &NodeVerdict| {
+            let mark = if self.node.as_ref() == Some(&verdict.node) { " *" } else { "" };
+            let cell =
+                |rule: &&String| verdict.refusals.get(*rule).cloned().or(verdict.scores.get(*rule).map(i64::to_string));
+            let first_cells =
+                [format!("{}{mark}", verdict.node), or_dash(verdict.score().map(|score| score.to_string()))];
+            first_cells.into_iter().chain(rules.iter().map(cell).map(or_dash)).collect()
         };
         std::iter::once(heading.map(str::to_uppercase).collect()).chain(self.nodes.iter().map(row)).collect()
     }

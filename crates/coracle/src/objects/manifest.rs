@@ -1,4 +1,4 @@
-//! Reading manifests, and remembering where each object was written.
+//! Reads manifests, and keeps each object's file and line for error messages.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,20 +7,20 @@ use anyhow::{Context, bail, ensure};
 use coracle_schema::text::{Document, documents};
 use serde_json::Value;
 
-use super::text;
+use super::fields::text;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
-/// What a saved object has from the cluster that it was read from.
+/// The server sets these fields. They are dropped, so that the output of `kubectl get` can be applied to another cluster.
 const SERVER_FIELDS: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
 
 pub(super) struct Manifest {
     /// `FILE:LINE`.
-    pub(super) place: String,
+    pub(super) location: String,
     pub(super) object: Value,
 }
 
-/// The objects of these files, and of the files directly in these folders.
+/// Reads the objects of these files, and of the files directly in these folders.
 pub(super) fn read_all(paths: &[impl AsRef<Path>]) -> anyhow::Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
@@ -45,7 +45,8 @@ fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     }
     let mut files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.retain(|file| {
-        let (stem, extension) = (file.file_stem().unwrap_or_default(), file.extension().unwrap_or_default());
+        let stem = file.file_stem().unwrap_or_default();
+        let extension = file.extension().unwrap_or_default();
         EXTENSIONS.iter().any(|each| extension.eq_ignore_ascii_case(each))
             && stem != "kustomization"
             && !stem.as_encoded_bytes().starts_with(b".")
@@ -60,7 +61,7 @@ pub(super) fn parse(file: &str, source: &str) -> anyhow::Result<Vec<Manifest>> {
     let documents = documents(source).map_err(|(line, error)| anyhow::anyhow!("{file}:{line}: {error}"))?;
     for Document { line, item_lines, value } in documents {
         let mut value = serde_json::to_value(value)?;
-        // A custom kind may be called AllowList and have items, but its objects have names.
+        // A custom kind may be called AllowList and have `items`. Unlike a real list, it has a name.
         let is_list = value.get("items").is_some() && text(&value, "/metadata/name").is_empty();
         let of_list = text(&value, "/kind").strip_suffix("List").filter(|_| is_list);
         let Some(kind) = of_list.map(str::to_owned) else {
@@ -82,24 +83,24 @@ pub(super) fn parse(file: &str, source: &str) -> anyhow::Result<Vec<Manifest>> {
 }
 
 impl Manifest {
-    fn new(place: String, mut object: Value) -> anyhow::Result<Self> {
-        ensure!(object.is_object(), "{place}: expected an object with apiVersion, kind and metadata");
+    fn new(location: String, mut object: Value) -> anyhow::Result<Self> {
+        ensure!(object.is_object(), "{location}: expected an object with apiVersion, kind and metadata");
         for field in ["apiVersion", "kind"] {
-            ensure!(object[field].is_string(), "{place}: the object has no {field}");
+            ensure!(object[field].is_string(), "{location}: the object has no {field}");
         }
         for field in ["name", "namespace"] {
             let value = &object["metadata"][field];
             ensure!(
                 value.is_string() || value.is_null(),
-                "{place}: metadata.{field} is {value}, which is not a string"
+                "{location}: metadata.{field} is {value}, which is not a string"
             );
         }
         let is_named = ["/metadata/name", "/metadata/generateName"].iter().any(|name| !text(&object, name).is_empty());
-        ensure!(is_named, "{place}: the object has no metadata.name");
+        ensure!(is_named, "{location}: the object has no metadata.name");
         if let Some(metadata) = object["metadata"].as_object_mut() {
             metadata.retain(|field, _| !SERVER_FIELDS.contains(&field.as_str()));
         }
-        Ok(Self { place, object })
+        Ok(Self { location, object })
     }
 
     pub(super) fn is(&self, api_version: &str, kind: &str) -> bool {

@@ -1,24 +1,37 @@
-//! Making the API server misbehave.
+//! Describes a fault that the API server injects into its clients' requests.
 
 use std::time::Duration;
 
-use coracle_proto::v1::server_control_client::ServerControlClient;
-use coracle_proto::v1::{ClearFaultsRequest, FaultEffect, InjectFaultRequest, StartChaosRequest};
+use coracle_proto::v1::{FaultEffect, InjectFaultRequest};
 
-use crate::{Controls, Error, Result};
-
-/// Something that goes wrong between a client and the API server, for [`Controls::inject`].
+/// Something that goes wrong between a client and the API server, such as a conflict or a lost reply.
 ///
-/// A fault strikes once, at the first match, unless it is given [`times`](Self::times), a
+/// Choose the effect with a constructor, narrow it to certain requests with the other methods, and pass it to
+/// [`Controls::inject`](crate::Controls::inject).
+///
+/// A fault fires once, on the first request that matches, unless it is given [`times`](Self::times), a
 /// [`probability`](Self::probability) or [`always`](Self::always). Its durations are real time, not the cluster's.
-/// One that never matches fails the test: see [`Controls::verify`].
+/// A fault that never matches fails the test: see [`Controls::verify`](crate::Controls::verify).
 ///
-/// ```ignore
+/// # Examples
+///
+/// ```
+/// use coracle::{Cluster, Fault};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> coracle::Result<()> {
+/// let cluster = Cluster::builder().api_only().start().await?;
 /// cluster.inject(Fault::lost_reply().client("operator").verb("create").kind("Pod")).await?;
+///
+/// // No client called `operator` has created a pod, so the fault has not tested anything.
+/// let mistake = cluster.clear_faults().await.unwrap_err();
+/// assert!(mistake.to_string().contains("never matched"));
+/// # Ok(())
+/// # }
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "a fault does nothing until it is injected"]
-pub struct Fault(InjectFaultRequest);
+pub struct Fault(pub(crate) InjectFaultRequest);
 
 impl Fault {
     fn new(effect: FaultEffect, duration: Duration) -> Self {
@@ -26,7 +39,7 @@ impl Fault {
         Self(InjectFaultRequest { effect: effect.into(), duration_millis, ..Default::default() })
     }
 
-    /// An update or a patch gets 409 Conflict and is not made. [`verb`](Self::verb) may name any other write.
+    /// An update or a patch gets 409 Conflict and has no effect. Use [`verb`](Self::verb) to choose another kind of write.
     pub fn conflict() -> Self {
         Self::new(FaultEffect::Conflict, Duration::ZERO)
     }
@@ -51,7 +64,8 @@ impl Fault {
         Self::new(FaultEffect::LostReply, Duration::ZERO)
     }
 
-    /// A watch ends: at once if it is open now, and otherwise in place of an event. It can be resumed without loss.
+    /// A watch ends, and can be resumed without loss. An open watch ends at once. A later one ends instead of sending
+    /// an event.
     pub fn dropped_watch() -> Self {
         Self::new(FaultEffect::DroppedWatch, Duration::ZERO)
     }
@@ -61,43 +75,45 @@ impl Fault {
         Self::new(FaultEffect::ExpiredWatch, Duration::ZERO)
     }
 
-    /// A watch holds an event, and those behind it, for this long.
+    /// A watch delays one event, and all that follow it, by this long.
     pub fn lagging_watch(duration: Duration) -> Self {
         Self::new(FaultEffect::LaggingWatch, duration)
     }
 
-    /// Only this client: a user name, or the program in a user agent. Coracle's components are spared unless named.
+    /// Matches only this client: a user name, or the program in a user agent.
+    ///
+    /// Coracle's own components match only if they are named here.
     pub fn client(self, client: impl Into<String>) -> Self {
         Self(InjectFaultRequest { client: client.into(), ..self.0 })
     }
 
-    /// Only this verb, named as in a role. Call it again to add another.
+    /// Matches only this verb, named as in an RBAC role. Call it again to add another verb.
     pub fn verb(mut self, verb: impl Into<String>) -> Self {
         self.0.verbs.push(verb.into());
         self
     }
 
-    /// Only this kind or resource, which must be served: `Pod`, `deployments.apps`, `pods/status`.
+    /// Matches only this kind or resource, which the cluster must serve: `Pod`, `deployments.apps`, `pods/status`.
     pub fn kind(self, kind: impl Into<String>) -> Self {
         Self(InjectFaultRequest { kind: kind.into(), ..self.0 })
     }
 
-    /// Only objects of this name. A create that has only a `generateName` goes by that prefix.
+    /// Matches only objects of this name. For a create that has no name, its `generateName` is compared.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self(InjectFaultRequest { name: name.into(), ..self.0 })
     }
 
-    /// Strikes this many times and is then spent.
+    /// Fires on this many matching requests, and then stops.
     pub fn times(self, times: u32) -> Self {
         Self(InjectFaultRequest { times: Some(times), ..self.0 })
     }
 
-    /// Strikes each match with this chance, above 0 and at most 1. The same seed picks the same matches.
+    /// Fires on each match with this probability, above 0 and at most 1. The same seed picks the same matches.
     pub fn probability(self, probability: f64, seed: u64) -> Self {
         Self(InjectFaultRequest { probability: Some(probability), seed, ..self.0 })
     }
 
-    /// Strikes every match until faults are cleared.
+    /// Fires on every match until faults are cleared.
     pub fn always(self) -> Self {
         Self(InjectFaultRequest { times: None, probability: Some(1.0), ..self.0 })
     }
@@ -105,30 +121,5 @@ impl Fault {
     /// Lets the test pass even if no request ever matches.
     pub fn allow_unmatched(self) -> Self {
         Self(InjectFaultRequest { allow_unmatched: true, ..self.0 })
-    }
-}
-
-impl Controls {
-    /// Puts a fault in force. The kit's own calls never meet it.
-    pub async fn inject(&self, fault: Fault) -> Result<()> {
-        ServerControlClient::new(self.transport()).inject_fault(fault.0).await?;
-        Ok(())
-    }
-
-    /// Starts a mix of faults that any correct controller must survive, for every client but the kit and Coracle's
-    /// components. With `None` it picks a seed. It returns the seed, and prints it where a failed test shows it.
-    pub async fn chaos(&self, seed: impl Into<Option<u64>>) -> Result<u64> {
-        let request = StartChaosRequest { seed: seed.into() };
-        let seed = ServerControlClient::new(self.transport()).start_chaos(request).await?.into_inner().seed;
-        eprintln!("coracle: chaos with seed {seed}");
-        Ok(seed)
-    }
-
-    /// Removes every fault, stops chaos, and lets go of delayed requests and lagging events.
-    ///
-    /// It then fails if a fault for some client, verb, kind or name never matched.
-    pub async fn clear_faults(&self) -> Result<()> {
-        let cleared = ServerControlClient::new(self.transport()).clear_faults(ClearFaultsRequest {}).await?;
-        Error::check_mistakes(&cleared.into_inner().unmatched)
     }
 }

@@ -1,4 +1,4 @@
-//! What a failed wait says.
+//! Builds the report of a wait that timed out: the objects, their Events, and why their pods are not ready.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,9 +9,9 @@ use coracle_objects::PartialObjectMetadata;
 use coracle_schema::text::to_yaml;
 use serde_json::Value;
 
+use super::fields::{condition, items, text};
 use super::reference::{Reference, resource_of};
-use super::{condition, items, text};
-use crate::Result;
+use crate::error::Result;
 
 const EVENTS: ResourceId = ResourceId::of("", "v1", "events");
 const PODS: ResourceId = ResourceId::of("", "v1", "pods");
@@ -19,40 +19,41 @@ const MAX_OBJECTS: usize = 3;
 const MAX_LINES: usize = 15;
 
 pub(super) async fn explain(client: &Client, reference: &Reference) -> Result<String> {
-    let (objects, namespace) = (reference.read(client).await?, &reference.selection.namespace);
+    let objects = reference.read(client).await?;
+    let namespace = &reference.selection.namespace;
     if objects.is_empty() {
         let others = Reference::of(reference.resource.clone(), "", None).read(client).await?;
         let others = section(&format!("The cluster's {}", reference.resource), others.iter().map(title).collect());
         return Ok(format!("There is no such object.\n\n{others}"));
     }
-    let family = family(client, namespace, &objects).await?;
+    let uids = uids_with_dependents(client, namespace, &objects).await?;
     let mut events = Reference::of(EVENTS, namespace, None).read(client).await?;
-    events.retain(|event| family.contains(text(event, "/involvedObject/uid")));
+    events.retain(|event| uids.contains(text(event, "/involvedObject/uid")));
     events.sort_by_key(|event| std::cmp::Reverse(text(event, "/metadata/resourceVersion").parse::<u64>().ok()));
     let mut pods = Reference::of(PODS, namespace, None).read(client).await?;
-    pods.retain(|pod| family.contains(text(pod, "/metadata/uid")));
+    pods.retain(|pod| uids.contains(text(pod, "/metadata/uid")));
 
-    let mut parts: Vec<String> = objects.iter().take(MAX_OBJECTS).map(shown).collect();
+    let mut parts: Vec<String> = objects.iter().take(MAX_OBJECTS).map(to_redacted_yaml).collect();
     if objects.len() > MAX_OBJECTS {
         parts.push(section("Also selected", objects.iter().skip(MAX_OBJECTS).map(title).collect()));
     }
     parts.push(section("Events, newest first", events.iter().map(event_line).collect()));
     if !pods.is_empty() {
-        let held = pods.iter().filter_map(|pod| Some(format!("{}: {}", title(pod), holdup(pod)?)));
-        parts.push(section("Pods that are not ready", held.collect()));
+        let reasons = pods.iter().filter_map(|pod| Some(format!("{}: {}", title(pod), not_ready_reason(pod)?)));
+        parts.push(section("Pods that are not ready", reasons.collect()));
     }
     Ok(parts.join("\n\n"))
 }
 
-/// The uids of `roots` and of all that they own, at any remove.
-async fn family(client: &Client, namespace: &str, roots: &[Value]) -> Result<HashSet<String>> {
+/// Returns the uids of `roots` and of all their direct and indirect dependents.
+async fn uids_with_dependents(client: &Client, namespace: &str, roots: &[Value]) -> Result<HashSet<String>> {
     let mut children: HashMap<String, Vec<String>> = HashMap::new();
     for kind in client.discover().await? {
         if !kind.preferred || !(kind.namespaced || namespace.is_empty()) {
             continue;
         }
         let all = Reference::of(resource_of(&kind), namespace, None);
-        // A kind that cannot be listed should not cost the reader the rest.
+        // Skip a kind that cannot be listed, so that the rest of the report is still to_redacted_yaml.
         for object in client.list(&all.resource, all.selection).await.unwrap_or_default() {
             for owner in object.parse::<PartialObjectMetadata>()?.metadata.owner_references {
                 children.entry(owner.uid).or_default().push(object.uid.clone());
@@ -60,15 +61,15 @@ async fn family(client: &Client, namespace: &str, roots: &[Value]) -> Result<Has
         }
     }
     let mut unvisited: Vec<String> = roots.iter().map(|root| text(root, "/metadata/uid").to_owned()).collect();
-    let mut family = HashSet::new();
+    let mut uids = HashSet::new();
     while let Some(uid) = unvisited.pop() {
         unvisited.extend(children.remove(&uid).unwrap_or_default());
-        family.insert(uid);
+        uids.insert(uid);
     }
-    Ok(family)
+    Ok(uids)
 }
 
-fn shown(object: &Value) -> String {
+fn to_redacted_yaml(object: &Value) -> String {
     let mut object = object.clone();
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.remove("managedFields");
@@ -105,8 +106,8 @@ fn event_line(event: &Value) -> String {
     format!("{severity} {reason} {}/{name}: {message}", kind.to_lowercase())
 }
 
-/// Why a pod is not ready. `None` if it is, or if it has succeeded.
-fn holdup(pod: &Value) -> Option<String> {
+/// Says why a pod is not ready. Returns `None` if it is ready or has succeeded.
+fn not_ready_reason(pod: &Value) -> Option<String> {
     let phase = text(pod, "/status/phase");
     if phase == "Succeeded" || condition(pod, "Ready")["status"] == "True" {
         return None;
