@@ -64,6 +64,10 @@ pub(crate) struct Rbac {
 impl Rbac {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let yaml = self.target.controls().await?.rbac(&self.client).await?;
-        if self.json { print(serde_saphyr::from_str::<Value>(&yaml)?) } else { print(yaml.trim_end()) }
+        if self.json {
+            print(json!(coracle_schema::text::from_yaml(yaml.as_bytes())?.value))
+        } else {
+            print(yaml.trim_end())
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use coracle_schema::text::{Document, documents};
 use serde_json::Value;
 
@@ -27,16 +27,35 @@ pub(super) fn read_all(paths: &[impl AsRef<Path>]) -> anyhow::Result<Vec<Manifes
         let before = manifests.len();
         for file in files(path).with_context(|| format!("cannot read {}", path.display()))? {
             let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-            let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
-            if damaged {
-                let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
-                bail!("{}:{line}: this is not UTF-8", file.display());
-            }
+            let text = decode(&bytes).map_err(|valid_start| {
+                anyhow!("{}:{}: this is not UTF-8", file.display(), valid_start.matches('\n').count() + 1)
+            })?;
             manifests.extend(parse(&file.display().to_string(), &text)?);
         }
         ensure!(manifests.len() > before, "{} has no objects in YAML or JSON", path.display());
     }
     Ok(manifests)
+}
+
+/// Decodes UTF-8, or UTF-16 with a byte order mark, which Windows PowerShell writes. The error is the text before the
+/// first invalid byte.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let (bytes, to_unit): (_, fn([u8; 2]) -> u16) = match bytes {
+        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
+        _ => {
+            let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+            let valid_start = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid()).to_owned();
+            return if valid_start.len() == bytes.len() { Ok(valid_start) } else { Err(valid_start) };
+        }
+    };
+    let (pairs, odd_byte) = bytes.as_chunks();
+    let mut text = String::new();
+    for character in char::decode_utf16(pairs.iter().copied().map(to_unit)) {
+        let Ok(character) = character else { return Err(text) };
+        text.push(character);
+    }
+    if odd_byte.is_empty() { Ok(text) } else { Err(text) }
 }
 
 fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
@@ -58,7 +77,7 @@ fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
 
 pub(super) fn parse(file: &str, source: &str) -> anyhow::Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
-    let documents = documents(source).map_err(|(line, error)| anyhow::anyhow!("{file}:{line}: {error}"))?;
+    let documents = documents(source).map_err(|(line, error)| anyhow!("{file}:{line}: {error}"))?;
     for Document { line, item_lines, value } in documents {
         let mut value = serde_json::to_value(value)?;
         // A custom kind may be called AllowList and have `items`. Unlike a real list, it has a name.
@@ -109,5 +128,20 @@ impl Manifest {
 
     pub(super) fn name(&self) -> &str {
         text(&self.object, "/metadata/name")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::decode;
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding_and_invalid_bytes_are_located() {
+        for bytes in [&b"a\xc3\xa9"[..], b"\xef\xbb\xbfa\xc3\xa9", b"\xff\xfea\0\xe9\0", b"\xfe\xff\0a\0\xe9"] {
+            assert_eq!(decode(bytes), Ok("aé".to_owned()));
+        }
+        for bytes in [&b"a\xe9b"[..], b"\xff\xfea\0b", b"\xff\xfea\0\0\xd8b\0"] {
+            assert_eq!(decode(bytes), Err("a".to_owned()));
+        }
     }
 }

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use k8s_openapi::api::rbac::v1::{ClusterRole, Role, RoleBinding};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::kube_fixtures::{code, config, create, start};
@@ -42,6 +43,11 @@ async fn the_journal_has_each_request_with_its_answer() {
     }
 }
 
+async fn derived_role<T: DeserializeOwned>(cluster: &Cluster, client: &str) -> T {
+    let parsed = coracle_schema::text::from_yaml(cluster.rbac(client).await.unwrap().as_bytes()).unwrap();
+    serde_json::from_value(json!(parsed.value)).unwrap()
+}
+
 /// Creates a ConfigMap by apply, lists Secrets, deletes the ConfigMap, and returns the three status codes.
 async fn send_three_requests(client: Client) -> [u16; 3] {
     let maps = Api::<ConfigMap>::default_namespaced(client.clone());
@@ -60,7 +66,7 @@ async fn the_derived_role_allows_the_same_requests_and_no_others() {
     let bob = bob(&cluster).await;
     assert_eq!([send_three_requests(ann.clone()).await, send_three_requests(bob.clone()).await], [[200; 3], [403; 3]]);
 
-    let role: Role = serde_saphyr::from_str(&cluster.rbac("ann").await.unwrap()).unwrap();
+    let role: Role = derived_role(&cluster, "ann").await;
     let rules = json!([
         {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["create", "delete", "patch"]},
         {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list"]},
@@ -80,7 +86,7 @@ async fn the_derived_role_allows_the_same_requests_and_no_others() {
     assert_eq!(code(Api::<Secret>::namespaced(bob, "kube-system").list(&Default::default()).await), 403);
 
     Api::<Secret>::all(ann).list(&Default::default()).await.unwrap();
-    let wider: ClusterRole = serde_saphyr::from_str(&cluster.rbac("ann").await.unwrap()).unwrap();
+    let wider: ClusterRole = derived_role(&cluster, "ann").await;
     assert_eq!(json!(wider.rules), rules);
     let error = cluster.rbac("anne").await.unwrap_err().to_string();
     assert!(error.contains(r#"no client called "anne""#) && error.contains(r#""ann""#), "{error}");

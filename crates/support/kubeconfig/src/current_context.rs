@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
@@ -71,6 +71,20 @@ struct User {
     client_key_data: Option<String>,
 }
 
+/// Parses the file's first YAML document. No error may quote a value, because that could put a token in a log.
+fn parse_file(text: &str) -> anyhow::Result<File> {
+    let documents = coracle_schema::text::documents(text.trim_start_matches('\u{feff}'));
+    let documents = documents.map_err(|(line, error)| anyhow!("line {line}: {error}"))?;
+    let value = serde_json::to_value(&documents.first().context("it is empty")?.value)?;
+    serde_json::from_value(value).map_err(|error| match error.to_string() {
+        message if message.starts_with("missing field") => anyhow!(message),
+        // serde's other messages start with the value that it found, and end with what it expected.
+        message => {
+            anyhow!("a field has the wrong type: expected {}", message.rsplit(", expected ").next().unwrap_or_default())
+        }
+    })
+}
+
 fn find<T>(entries: Vec<Named<T>>, noun: &str, name: &str) -> anyhow::Result<T> {
     let entry = entries.into_iter().find(|entry| entry.name == name);
     entry.map(|entry| entry.value).with_context(|| format!("it has no {noun} named {name:?}"))
@@ -84,9 +98,7 @@ impl CurrentContext {
     }
 
     fn parse(path: &Path) -> anyhow::Result<Self> {
-        // Parse errors must not quote the file, because that could put a token in a log.
-        let options = serde_saphyr::options! { with_snippet: false };
-        let file: File = serde_saphyr::from_slice_with_options(&fs::read(path)?, options)?;
+        let file = parse_file(&fs::read_to_string(path)?)?;
         let names = find(file.contexts, "context", &file.current_context)?;
         let cluster = find(file.clusters, "cluster", &names.cluster)?;
         let user = find(file.users, "user", &names.user)?;

@@ -123,5 +123,7 @@ mod tests {
                 .contains("no context named \"x\"")
         );
         assert!(!error(sample().to_yaml().replace("contexts:", "  }")).contains("secret"));
+        let wrong_type = error(sample().to_yaml().replace("    token: ", "    "));
+        assert!(wrong_type.contains("wrong type") && !wrong_type.contains("secret"), "{wrong_type}");
     }
 }

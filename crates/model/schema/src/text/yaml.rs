@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use coracle_json::{Map, Value};
-use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
+use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
 
 use super::{Document, Error, MAX_DEPTH, Parsed, depth, note_duplicate, yaml_scalar};
 use crate::Path;
