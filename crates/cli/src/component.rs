@@ -19,7 +19,7 @@ pub(crate) struct ComponentFlags {
     /// A kubeconfig with the API server's address, its certificate authority and a token
     #[arg(long, env = "KUBECONFIG", value_name = "FILE")]
     kubeconfig: PathBuf,
-    /// The API server's address, in place of the kubeconfig's. Of several, the next is used when one fails
+    /// The API server's address, in place of the kubeconfig's. If you give several, the next is used when one fails
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     server: Vec<String>,
     #[command(flatten)]
@@ -37,7 +37,7 @@ struct LeaderElectionFlags {
     #[arg(long, action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true, value_name = "BOOL")]
     #[arg(default_value_t = false, default_missing_value = "true")]
     leader_elect: bool,
-    /// How long the others wait after the leader's last renewal
+    /// How long the other copies wait after the leader's last renewal before they take over
     #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = period)]
     leader_elect_lease_duration: Duration,
     /// How long the leader goes on without a renewal before it exits
@@ -46,7 +46,7 @@ struct LeaderElectionFlags {
     /// The time between attempts to take or renew the Lease
     #[arg(long, default_value = "2s", value_name = "DURATION", value_parser = period)]
     leader_elect_retry_period: Duration,
-    /// The Lease's name [default: the program's, and for an agent its node's too]
+    /// The Lease's name [default: the program's name, followed for an agent by its node's name]
     #[arg(long, value_name = "NAME")]
     leader_elect_resource_name: Option<String>,
     /// The Lease's namespace

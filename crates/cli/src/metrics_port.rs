@@ -16,11 +16,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-/// Anyone may connect, so a connection gets one short request, and only so many are served at once.
+/// Anyone may connect, so a connection gets one short request, and the number of connections is limited.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_CONNECTIONS: usize = 64;
-const LONGEST_REQUEST_BYTES: usize = 16 << 10;
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Metrics", about = None, long_about = None)]
@@ -31,7 +31,7 @@ pub(crate) struct MetricsPort {
 }
 
 impl MetricsPort {
-    /// Serves until what it returns is dropped.
+    /// Opens the port, if the flag asks for one. It is served until the returned tasks are dropped.
     pub(crate) async fn open(&self, metrics: &Metrics) -> anyhow::Result<JoinSet<()>> {
         let mut serving = JoinSet::new();
         if let Some(address) = self.metrics_bind_address {
@@ -49,11 +49,11 @@ async fn serve(socket: TcpListener, metrics: Metrics) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            accepted = socket.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(connection(stream, metrics.clone()))),
+            accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => drop(connections.spawn(serve_connection(stream, metrics.clone()))),
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection for metrics");
-                    sleep_until(Instant::now() + PAUSE_AFTER_ERROR).await;
+                    sleep_until(Instant::now() + ACCEPT_RETRY_DELAY).await;
                 }
             },
             Some(_) = connections.join_next() => {}
@@ -61,16 +61,16 @@ async fn serve(socket: TcpListener, metrics: Metrics) {
     }
 }
 
-async fn connection(stream: TcpStream, metrics: Metrics) {
+async fn serve_connection(stream: TcpStream, metrics: Metrics) {
     let service =
-        service_fn(|request| ready(Ok::<_, Infallible>(answer(&metrics, request.method(), request.uri().path()))));
+        service_fn(|request| ready(Ok::<_, Infallible>(respond(&metrics, request.method(), request.uri().path()))));
     let mut http = http1::Builder::new();
-    http.keep_alive(false).half_close(true).max_buf_size(LONGEST_REQUEST_BYTES);
-    // A client that is slow or talks nonsense is nobody's concern.
+    http.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_BYTES);
+    // A slow or malformed request only ends its own connection, and is not worth a log line.
     let _ = timeout(CONNECTION_TIMEOUT, http.serve_connection(TokioIo::new(stream), service)).await;
 }
 
-fn answer(metrics: &Metrics, method: &Method, path: &str) -> Response<String> {
+fn respond(metrics: &Metrics, method: &Method, path: &str) -> Response<String> {
     let plain = "text/plain; charset=utf-8";
     let (code, content_type, body) = match (method, path) {
         (&Method::GET | &Method::HEAD, "/metrics") => (StatusCode::OK, Metrics::CONTENT_TYPE, metrics.text()),

@@ -1,9 +1,10 @@
-//! The outermost layer of a program: logs, the runtime, signals and the exit status.
+//! What every program does around its work: sets up logging, the runtime and signal handlers, and reports errors.
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use coracle_escape::{escape_line, escape_lines};
+use futures::future::LocalBoxFuture;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -11,13 +12,14 @@ use tracing_subscriber::field::MakeExt;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::fmt::format::debug_fn;
 
-/// A request to shutdown: SIGTERM or Ctrl-C.
+/// Receives SIGTERM and SIGINT. While it exists, those signals do not kill the process.
 pub(crate) struct ShutdownSignal {
     terminate: Signal,
     interrupt: Signal,
 }
 
 impl ShutdownSignal {
+    /// Waits until either signal arrives.
     pub(crate) async fn requested(&mut self) {
         tokio::select! {
             _ = self.terminate.recv() => {}
@@ -27,18 +29,51 @@ impl ShutdownSignal {
     }
 }
 
-/// Runs a program with logs on standard error, filtered by `RUST_LOG`. An error is printed with its causes.
+/// Runs a program with logs on standard error, filtered by `RUST_LOG`. If it fails, prints the error with its causes.
 pub(crate) fn run(program: impl AsyncFnOnce(ShutdownSignal) -> anyhow::Result<()>) -> ExitCode {
-    run_at_level(LevelFilter::INFO, program)
+    run_at_level(LevelFilter::INFO, Box::new(|shutdown| Box::pin(program(shutdown))))
 }
 
-/// Like [`run`], for a program that shares its terminal: it logs only warnings unless asked.
+/// Like [`run`], but logs only warnings by default. It is for a program that shares its terminal with another.
 pub(crate) fn run_quietly(program: impl AsyncFnOnce(ShutdownSignal) -> anyhow::Result<()>) -> ExitCode {
-    run_at_level(LevelFilter::WARN, program)
+    run_at_level(LevelFilter::WARN, Box::new(|shutdown| Box::pin(program(shutdown))))
 }
 
-fn run_at_level(level: LevelFilter, program: impl AsyncFnOnce(ShutdownSignal) -> anyhow::Result<()>) -> ExitCode {
-    // Any field may hold a client's or a webhook's text, which must not start a line or steer a terminal.
+/// Like [`run`], for a command that does one thing and exits. A signal makes it fail with "interrupted".
+pub(crate) fn run_to_completion(command: LocalBoxFuture<'_, anyhow::Result<()>>) -> ExitCode {
+    run(async |mut shutdown| {
+        tokio::select! {
+            outcome = command => outcome,
+            () = shutdown.requested() => anyhow::bail!("interrupted"),
+        }
+    })
+}
+
+/// A program's work. It is boxed so that the code around it is compiled once, and not once for each program.
+type Program<'a> = Box<dyn FnOnce(ShutdownSignal) -> LocalBoxFuture<'a, anyhow::Result<()>> + 'a>;
+
+fn run_at_level(level: LevelFilter, program: Program<'_>) -> ExitCode {
+    init_logging(level);
+    match block_on(program) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // Further lines are indented, so that no part of an error can be mistaken for a line of the log.
+            eprintln!("error: {}", escape_lines(format_args!("{error:#}")).replace('\n', "\n  "));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn block_on(program: Program<'_>) -> anyhow::Result<()> {
+    coracle_idle::build_runtime(Builder::new_multi_thread())?.block_on(async {
+        let terminate = signal(SignalKind::terminate())?;
+        let interrupt = signal(SignalKind::interrupt())?;
+        program(ShutdownSignal { terminate, interrupt }).await
+    })
+}
+
+fn init_logging(level: LevelFilter) {
+    // Any field may hold a client's or a webhook's text, which must not forge a log line or control the terminal.
     let fields = debug_fn(|out, field, value| match field.name() {
         "message" => out.write_str(&escape_line(format_args!("{value:?}"))),
         name => write!(out, "{name}={}", escape_line(format_args!("{value:?}"))),
@@ -49,22 +84,4 @@ fn run_at_level(level: LevelFilter, program: impl AsyncFnOnce(ShutdownSignal) ->
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
         .init();
-    let outcome =
-        coracle_idle::build_runtime(Builder::new_multi_thread()).map_err(anyhow::Error::from).and_then(|runtime| {
-            runtime.block_on(async {
-                let shutdown = ShutdownSignal {
-                    terminate: signal(SignalKind::terminate())?,
-                    interrupt: signal(SignalKind::interrupt())?,
-                };
-                program(shutdown).await
-            })
-        });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            // Further lines are indented, so that no part of an error can pass for a line of the log.
-            eprintln!("error: {}", escape_lines(format_args!("{error:#}")).replace('\n', "\n  "));
-            ExitCode::FAILURE
-        }
-    }
 }

@@ -1,4 +1,4 @@
-//! `coracle backup`.
+//! `coracle backup`, which downloads a backup of a running cluster.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Seek, Write};
@@ -14,50 +14,51 @@ use http_body_util::BodyExt;
 use tonic::body::Body;
 use tower::ServiceExt;
 
-use super::{Target, private_output};
+use super::flags::ClusterFlags;
+use super::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Backup {
-    /// Where to write it; - for standard output. A file is replaced only by a whole backup
+    /// Where to write it; - for standard output. An existing file is replaced only once the backup is complete
     file: PathBuf,
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
 }
 
 impl Backup {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let kubeconfig = Kubeconfig::read(&self.target.kubeconfig)?;
+        let kubeconfig = Kubeconfig::read(&self.cluster.kubeconfig)?;
         let (objects, revision) = if self.file.as_os_str() == "-" {
             ensure!(!io::stdout().is_terminal(), "a backup holds keys, and is not written to a terminal");
-            let mut spool = tempfile::tempfile().context("cannot make a temporary file")?;
-            let taken = download(&kubeconfig, &mut spool).await?;
-            spool.rewind()?;
-            io::copy(&mut spool, &mut private_output::open(None)?)?;
-            taken
+            let mut temporary = tempfile::tempfile().context("cannot make a temporary file")?;
+            let summary = download(&kubeconfig, &mut temporary).await?;
+            temporary.rewind()?;
+            io::copy(&mut temporary, &mut output::open_private(None)?)?;
+            summary
         } else {
             let cannot_write = || format!("cannot write {}", self.file.display());
-            // A link, such as /dev/stdout, would itself be replaced.
-            let is_fit = self.file.symlink_metadata().map_or(true, |there| there.is_file());
-            ensure!(is_fit, "{}: it is not a plain file", cannot_write());
+            // The backup is renamed into place, which would replace a link such as /dev/stdout instead of writing to it.
+            let is_replaceable = self.file.symlink_metadata().map_or(true, |metadata| metadata.is_file());
+            ensure!(is_replaceable, "{}: it is not a plain file", cannot_write());
             let dir = self.file.with_file_name(".");
-            let mut spool =
+            let mut temporary =
                 tempfile::Builder::new().prefix(".coracle-backup").tempfile_in(&dir).with_context(cannot_write)?;
-            let taken = download(&kubeconfig, spool.as_file_mut()).await?;
-            private_output::hide_from_git(&self.file);
-            let keep = || -> io::Result<()> {
-                spool.as_file().sync_all()?;
-                spool.persist(&self.file)?;
+            let summary = download(&kubeconfig, temporary.as_file_mut()).await?;
+            output::hide_from_git(&self.file);
+            let persist = || -> io::Result<()> {
+                temporary.as_file().sync_all()?;
+                temporary.persist(&self.file)?;
                 File::open(dir)?.sync_all()
             };
-            keep().with_context(cannot_write)?;
-            taken
+            persist().with_context(cannot_write)?;
+            summary
         };
         eprintln!("backed up {objects} objects at revision {revision}");
         Ok(())
     }
 }
 
-/// Also reads the file back, to see that it is whole.
+/// Downloads a backup, and reads it back to check that it is complete. Returns its number of objects and its revision.
 async fn download(kubeconfig: &Kubeconfig, file: &mut File) -> anyhow::Result<(u64, Revision)> {
     let failed = || format!("cannot take a backup from {}", kubeconfig.server);
     let mut authorization =

@@ -1,4 +1,4 @@
-//! `coracle fault` and `coracle chaos`.
+//! `coracle fault` and `coracle chaos`, which make the API server misbehave towards its clients.
 
 use std::io::Write;
 use std::time::Duration;
@@ -6,53 +6,53 @@ use std::time::Duration;
 use coracle::Fault;
 use coracle_flags::period;
 
-use super::Target;
+use super::flags::ClusterFlags;
 
 #[derive(clap::Args)]
-pub(crate) struct Inject {
+pub(crate) struct FaultCommand {
     #[command(subcommand)]
     effect: Effect,
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
 }
 
 #[derive(clap::Subcommand)]
 enum Effect {
-    /// An update or a patch gets 409 and is not made
-    Conflict(Scope),
+    /// An update or a patch gets 409 and has no effect
+    Conflict(MatchFlags),
     /// A request gets 429, with DURATION as its Retry-After
-    Throttle(Timed),
+    Throttle(TimedFault),
     /// A request gets 500 and has no effect
-    ServerError(Scope),
+    ServerError(MatchFlags),
     /// A request waits for DURATION before it is served
-    Delay(Timed),
+    Delay(TimedFault),
     /// A write commits, and its client gets 504
-    LostReply(Scope),
+    LostReply(MatchFlags),
     /// A watch ends, and can be resumed
-    DroppedWatch(Scope),
+    DroppedWatch(MatchFlags),
     /// A watch gets 410 in place of its next event, which the client never sees
-    ExpiredWatch(Scope),
-    /// A watch holds an event, and those behind it, for DURATION
-    LaggingWatch(Timed),
-    /// Remove every fault, stop chaos, and let go of whatever is held back. Fails if a fault never matched
+    ExpiredWatch(MatchFlags),
+    /// A watch delays one event, and all that follow it, by DURATION
+    LaggingWatch(TimedFault),
+    /// Remove every fault, stop chaos, and release delayed requests and events. Fails if a fault never matched
     Clear,
 }
 
 #[derive(clap::Args)]
-struct Timed {
+struct TimedFault {
     /// Real time, such as 200ms or 5s
     #[arg(value_parser = period)]
     duration: Duration,
     #[command(flatten)]
-    scope: Scope,
+    matching: MatchFlags,
 }
 
 #[derive(clap::Args)]
-struct Scope {
-    /// Only this user, or this program in a user agent; Coracle's components are spared unless named
+struct MatchFlags {
+    /// Only this user, or this program in a user agent; Coracle's own components match only if named
     #[arg(long)]
     client: Option<String>,
-    /// Only these verbs, named as in a role
+    /// Only these verbs, named as in an RBAC role
     #[arg(long, value_delimiter = ',')]
     verb: Vec<String>,
     /// Only this kind or resource, such as Pod, deployments.apps or pods/status
@@ -61,16 +61,16 @@ struct Scope {
     /// Only objects of this name
     #[arg(long)]
     name: Option<String>,
-    /// Strike this many times [default: once, or without end given a probability]
+    /// Fire this many times [default: once, or without limit if --probability is given]
     #[arg(long, value_name = "N")]
     times: Option<u32>,
-    /// Strike each match with this chance, above 0 and at most 1
+    /// Fire on each match with this probability, above 0 and at most 1
     #[arg(long, value_name = "P")]
     probability: Option<f64>,
     /// Decides which matches the probability picks
     #[arg(long, default_value_t = 0, requires = "probability")]
     seed: u64,
-    /// Strike every match until faults are cleared
+    /// Fire on every match until faults are cleared
     #[arg(long, conflicts_with_all = ["times", "probability"])]
     always: bool,
     /// Do not count it as a mistake if no request ever matches
@@ -78,8 +78,8 @@ struct Scope {
     allow_unmatched: bool,
 }
 
-impl Scope {
-    fn narrow(self, fault: Fault) -> Fault {
+impl MatchFlags {
+    fn apply_to(self, fault: Fault) -> Fault {
         let mut fault = self.verb.into_iter().fold(fault, Fault::verb).client(self.client.unwrap_or_default());
         fault = fault.kind(self.kind.unwrap_or_default()).name(self.name.unwrap_or_default());
         if let Some(times) = self.times {
@@ -95,18 +95,20 @@ impl Scope {
     }
 }
 
-impl Inject {
+impl FaultCommand {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let controls = self.target.controls().await?;
+        let controls = self.cluster.controls().await?;
         let fault = match self.effect {
-            Effect::Conflict(scope) => scope.narrow(Fault::conflict()),
-            Effect::Throttle(Timed { duration, scope }) => scope.narrow(Fault::throttle(duration)),
-            Effect::ServerError(scope) => scope.narrow(Fault::server_error()),
-            Effect::Delay(Timed { duration, scope }) => scope.narrow(Fault::delay(duration)),
-            Effect::LostReply(scope) => scope.narrow(Fault::lost_reply()),
-            Effect::DroppedWatch(scope) => scope.narrow(Fault::dropped_watch()),
-            Effect::ExpiredWatch(scope) => scope.narrow(Fault::expired_watch()),
-            Effect::LaggingWatch(Timed { duration, scope }) => scope.narrow(Fault::lagging_watch(duration)),
+            Effect::Conflict(matching) => matching.apply_to(Fault::conflict()),
+            Effect::Throttle(TimedFault { duration, matching }) => matching.apply_to(Fault::throttle(duration)),
+            Effect::ServerError(matching) => matching.apply_to(Fault::server_error()),
+            Effect::Delay(TimedFault { duration, matching }) => matching.apply_to(Fault::delay(duration)),
+            Effect::LostReply(matching) => matching.apply_to(Fault::lost_reply()),
+            Effect::DroppedWatch(matching) => matching.apply_to(Fault::dropped_watch()),
+            Effect::ExpiredWatch(matching) => matching.apply_to(Fault::expired_watch()),
+            Effect::LaggingWatch(TimedFault { duration, matching }) => {
+                matching.apply_to(Fault::lagging_watch(duration))
+            }
             Effect::Clear => return Ok(controls.clear_faults().await?),
         };
         Ok(controls.inject(fault).await?)
@@ -122,12 +124,12 @@ pub(crate) struct Chaos {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
 }
 
 impl Chaos {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let seed = self.target.controls().await?.chaos(self.seed).await?;
+        let seed = self.cluster.controls().await?.chaos(self.seed).await?;
         if self.json {
             writeln!(std::io::stdout(), "{}", serde_json::json!({"seed": seed}))?;
         }

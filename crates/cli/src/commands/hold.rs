@@ -1,7 +1,7 @@
-//! The hidden `coracle hold`, by which the Python package keeps a cluster.
+//! The hidden `coracle hold`, through which the Python package runs a cluster for one test.
 //!
 //! It prints the kubeconfig's path. Each line of input is then a user's name in JSON, and is answered with the path of
-//! a kubeconfig for that user. The cluster ends with the input.
+//! a kubeconfig for that user. The cluster stops when the input ends.
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -10,24 +10,26 @@ use std::path::{Path, absolute};
 use coracle_host::write_kubeconfig;
 use tokio::sync::oneshot;
 
-use super::throwaway::Throwaway;
+use super::temporary_cluster::TemporaryCluster;
 use crate::process::ShutdownSignal;
 
 #[derive(clap::Args)]
 pub(crate) struct Hold {
     #[command(flatten)]
-    cluster: Throwaway,
+    cluster: TemporaryCluster,
 }
 
 impl Hold {
     pub(crate) async fn run(self, mut shutdown: ShutdownSignal) -> anyhow::Result<()> {
         let (dir, mut host) = self.cluster.start(&mut shutdown).await?;
         print_path(host.kubeconfig())?;
-        let (admins, folder, (done, input_ended)) = (host.admins(), dir.path().to_owned(), oneshot::channel());
+        let admins = host.admins();
+        let folder = dir.path().to_owned();
+        let (done, input_ended) = oneshot::channel();
         let answer = move |line: io::Result<String>| {
             print_path(&write_kubeconfig(&folder, &admins(&serde_json::from_str::<String>(&line?)?))?)
         };
-        // The runtime would wait for a blocking task, but nothing waits for this thread.
+        // A plain thread, because at exit the runtime would wait for a `spawn_blocking` task that is reading input.
         std::thread::spawn(move || done.send(io::stdin().lines().try_for_each(answer)));
         tokio::select! {
             outcome = input_ended => outcome?,

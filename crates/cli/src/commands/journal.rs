@@ -1,9 +1,10 @@
-//! `coracle journal` and `coracle rbac`.
+//! `coracle journal` and `coracle rbac`, which report the requests that a client has made.
 
 use coracle::JournalEntry;
 use serde_json::{Value, json};
 
-use super::{Target, print};
+use super::flags::ClusterFlags;
+use super::output::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Journal {
@@ -13,12 +14,12 @@ pub(crate) struct Journal {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
 }
 
 impl Journal {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let entries = self.target.controls().await?.journal(&self.client.unwrap_or_default()).await?;
+        let entries = self.cluster.controls().await?.journal(&self.client.unwrap_or_default()).await?;
         if self.json { print(Value::from_iter(entries.iter().map(as_json))) } else { print(table(&entries).trim_end()) }
     }
 }
@@ -35,7 +36,8 @@ fn table(entries: &[JournalEntry]) -> String {
     let cells = |entry: &JournalEntry| {
         let grouped = format!("{}.{}", entry.resource, entry.group);
         let resource = format!("{}/{}", grouped.trim_end_matches('.'), entry.subresource);
-        let (code, fault) = (entry.code.to_string(), entry.fault.as_deref().unwrap_or_default());
+        let code = entry.code.to_string();
+        let fault = entry.fault.as_deref().unwrap_or_default();
         let resource = resource.trim_end_matches('/');
         [&*entry.user, &entry.program, &entry.verb, resource, &entry.namespace, &entry.name, &code, fault]
             .map(|cell| if cell.is_empty() { "-".to_owned() } else { cell.escape_debug().to_string() })
@@ -58,12 +60,12 @@ pub(crate) struct Rbac {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
 }
 
 impl Rbac {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let yaml = self.target.controls().await?.rbac(&self.client).await?;
+        let yaml = self.cluster.controls().await?.rbac(&self.client).await?;
         if self.json {
             print(json!(coracle_schema::text::from_yaml(yaml.as_bytes())?.value))
         } else {

@@ -1,15 +1,18 @@
-//! What the Python package runs for objects. People have kubectl for this, so it is hidden and not promised.
+//! The hidden `coracle object`, through which the Python package applies, reads and waits for objects.
+//!
+//! People have kubectl for this, so the command is not part of the stable interface.
 
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Target, print};
+use super::flags::ClusterFlags;
+use super::output::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Object {
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
     #[command(subcommand)]
     action: Action,
 }
@@ -26,7 +29,7 @@ enum Action {
     Delete {
         reference: String,
     },
-    /// Print each state on a line, and fail as a wait does once the time is up
+    /// Print each state on a line, and fail with a wait's report when the timeout expires
     Watch {
         reference: String,
         #[arg(value_parser = coracle_flags::duration)]
@@ -41,7 +44,7 @@ enum Action {
 
 impl Object {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let controls = self.target.controls().await?;
+        let controls = self.cluster.controls().await?;
         match self.action {
             Action::Apply { paths } if paths.is_empty() => {
                 controls.apply_text(&io::read_to_string(io::stdin())?).await?
@@ -50,8 +53,8 @@ impl Object {
             Action::Get { reference } => print(controls.get(&reference).await?)?,
             Action::Delete { reference } => controls.delete(&reference).await?,
             Action::Watch { reference, timeout } => {
-                let nobody_reads = |state: &_| print(state).is_err();
-                controls.wait_for(&reference, nobody_reads).timeout(timeout).await?;
+                let is_output_closed = |state: &_| print(state).is_err();
+                controls.wait_for(&reference, is_output_closed).timeout(timeout).await?;
             }
             Action::WaitForDeletion { reference, timeout } => {
                 controls.wait_for_deletion(&reference).timeout(timeout).await?;

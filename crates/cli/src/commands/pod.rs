@@ -1,16 +1,17 @@
-//! `coracle pod` and `coracle why`.
+//! `coracle pod`, which controls simulated containers, and `coracle why`, which explains a pod's scheduling.
 
 use coracle::{Containers, Controls, NodeVerdict, PodRule};
 use serde_json::json;
 
-use super::{Target, pair};
+use super::flags::{ClusterFlags, parse_key_value};
+use super::output::print;
 
 #[derive(clap::Args)]
 pub(crate) struct Pod {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
 }
 
 #[derive(clap::Subcommand)]
@@ -18,27 +19,27 @@ enum Action {
     /// End the containers' current run with an error
     Crash {
         #[command(flatten)]
-        which: Which,
-        /// How the run ends
+        selection: ContainerSelection,
+        /// The run's exit code
         #[arg(long, default_value_t = 1, value_name = "CODE")]
         exit_code: u8,
     },
     /// End the containers' current run as OOMKilled
-    Oom(Which),
+    Oom(ContainerSelection),
     /// End the containers' current run with code 0
-    Finish(Which),
+    Finish(ContainerSelection),
     /// Make the containers ready from now on
-    Ready(Which),
+    Ready(ContainerSelection),
     /// Make the containers unready from now on
-    Unready(Which),
+    Unready(ContainerSelection),
     /// Script the containers of every pod that matches, now or later
-    Rule(Script),
+    Rule(RuleFlags),
     /// Remove every rule. Fails if one never matched
     ClearRules,
 }
 
 #[derive(clap::Args)]
-struct Name {
+struct PodName {
     /// NAME or NAMESPACE/NAME
     pod: String,
     /// The pod's namespace [default: default]
@@ -46,31 +47,31 @@ struct Name {
     namespace: Option<String>,
 }
 
-impl Name {
-    fn whole(&self) -> String {
+impl PodName {
+    fn qualified(&self) -> String {
         self.namespace.as_ref().map_or_else(|| self.pod.clone(), |namespace| format!("{namespace}/{}", self.pod))
     }
 }
 
 #[derive(clap::Args)]
-struct Which {
+struct ContainerSelection {
     #[command(flatten)]
-    name: Name,
+    name: PodName,
     /// One container [default: all the main ones]
     #[arg(short, long, value_name = "NAME")]
     container: Option<String>,
 }
 
-impl Which {
-    fn of(self, controls: &Controls) -> Containers {
-        controls.containers(&self.name.whole()).named(self.container.unwrap_or_default())
+impl ContainerSelection {
+    fn containers(self, controls: &Controls) -> Containers {
+        controls.containers(&self.name.qualified()).named(self.container.unwrap_or_default())
     }
 }
 
 #[derive(clap::Args)]
-struct Script {
+struct RuleFlags {
     /// run-for=30s, exit-code=1, ready=false, ready-after=10s, memory=300Mi, stop-after=10s, pull-error=TEXT
-    #[arg(required = true, value_name = "SETTING=VALUE", value_parser = pair)]
+    #[arg(required = true, value_name = "SETTING=VALUE", value_parser = parse_key_value)]
     settings: Vec<(String, String)>,
     /// Only containers with this image. Without a tag, any version of it
     #[arg(long)]
@@ -86,8 +87,8 @@ struct Script {
     allow_unmatched: bool,
 }
 
-impl Script {
-    fn rule(self) -> PodRule {
+impl RuleFlags {
+    fn into_rule(self) -> PodRule {
         let [image, labels, container] = [self.image, self.selector, self.container].map(Option::unwrap_or_default);
         let rule = PodRule::new().image(image).labels(labels).container(container);
         let rule = if self.allow_unmatched { rule.allow_unmatched() } else { rule };
@@ -97,14 +98,14 @@ impl Script {
 
 impl Pod {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let controls = self.target.controls().await?;
+        let controls = self.cluster.controls().await?;
         Ok(match self.action {
-            Action::Crash { which, exit_code } => which.of(&controls).exit(exit_code).await,
-            Action::Oom(which) => which.of(&controls).run_out_of_memory().await,
-            Action::Finish(which) => which.of(&controls).finish().await,
-            Action::Ready(which) => which.of(&controls).set_ready(true).await,
-            Action::Unready(which) => which.of(&controls).set_ready(false).await,
-            Action::Rule(script) => controls.add_pod_rule(script.rule()).await,
+            Action::Crash { selection, exit_code } => selection.containers(&controls).exit(exit_code).await,
+            Action::Oom(selection) => selection.containers(&controls).run_out_of_memory().await,
+            Action::Finish(selection) => selection.containers(&controls).finish().await,
+            Action::Ready(selection) => selection.containers(&controls).set_ready(true).await,
+            Action::Unready(selection) => selection.containers(&controls).set_ready(false).await,
+            Action::Rule(flags) => controls.add_pod_rule(flags.into_rule()).await,
             Action::ClearRules => controls.clear_pod_rules().await,
         }?)
     }
@@ -113,22 +114,22 @@ impl Pod {
 #[derive(clap::Args)]
 pub(crate) struct Why {
     #[command(flatten)]
-    name: Name,
+    name: PodName,
     /// Print JSON in place of the table
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
 }
 
 impl Why {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let why = self.target.controls().await?.why(&self.name.whole()).await?;
+        let why = self.cluster.controls().await?.why(&self.name.qualified()).await?;
         if !self.json {
-            return super::print(why);
+            return print(why);
         }
-        let row = |it: &NodeVerdict| json!({"node": it.node, "score": it.score(), "refusals": it.refusals, "scores": it.scores});
+        let row = |verdict: &NodeVerdict| json!({"node": verdict.node, "score": verdict.score(), "refusals": verdict.refusals, "scores": verdict.scores});
         let nodes: Vec<_> = why.nodes.iter().map(row).collect();
-        super::print(json!({"node": why.node, "summary": why.summary, "nodes": nodes}))
+        print(json!({"node": why.node, "summary": why.summary, "nodes": nodes}))
     }
 }

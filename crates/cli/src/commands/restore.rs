@@ -1,4 +1,4 @@
-//! `coracle restore`, which tells a backup from a snapshot by its first bytes.
+//! `coracle restore`, which restores a backup or a snapshot. It tells them apart by their first bytes.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,7 +10,7 @@ use coracle_apiserver::backup::{Backup, MAGIC};
 use coracle_etcd::EtcdConnectionFlags;
 use coracle_sled::Sled;
 
-use super::Target;
+use super::flags::ClusterFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct Restore {
@@ -20,7 +20,7 @@ pub(crate) struct Restore {
     #[arg(long, conflicts_with = "etcd_servers")]
     dir: Option<PathBuf>,
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
     #[command(flatten)]
     etcd: EtcdConnectionFlags,
 }
@@ -32,19 +32,20 @@ enum Input {
 
 impl Restore {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let Self { file, dir, target, etcd } = self;
+        let Self { file, dir, cluster, etcd } = self;
         let etcd = etcd.open()?;
         let name = if file.as_os_str() == "-" { "standard input".into() } else { file.display().to_string() };
         let wants_backup = dir.is_some() || etcd.is_some();
-        let input = apart(move || read(&file, wants_backup)).await.with_context(|| format!("cannot read {name}"))?;
+        let input =
+            on_own_thread(move || read(&file, wants_backup)).await.with_context(|| format!("cannot read {name}"))?;
         let backup = match input {
-            Input::Text(text) => return Ok(target.controls().await?.restore(&Snapshot::named(text, name)).await?),
+            Input::Text(text) => return Ok(cluster.controls().await?.restore(&Snapshot::named(text, name)).await?),
             Input::Backup(backup) => backup,
         };
         let objects = backup.objects();
         let restored = match etcd {
             Some(etcd) => backup.restore_to_shared_storage(&etcd).await,
-            None => apart(move || backup.restore_to_folder(&Sled, &dir.unwrap_or_default())).await,
+            None => on_own_thread(move || backup.restore_to_folder(&Sled, &dir.unwrap_or_default())).await,
         };
         restored.with_context(|| format!("cannot restore {name}"))?;
         eprintln!("restored {objects} objects");
@@ -68,8 +69,10 @@ fn read(path: &Path, wants_backup: bool) -> anyhow::Result<Input> {
     Ok(Input::Text(io::read_to_string(whole)?))
 }
 
-/// On a thread of its own, so that Ctrl-C still ends the command.
-async fn apart<T: Send + 'static>(work: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> anyhow::Result<T> {
+/// Runs blocking work on a plain thread. The runtime would wait for `spawn_blocking`, so Ctrl-C could not end the command.
+async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
     let (sender, outcome) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || sender.send(work()));
     outcome.await?

@@ -1,4 +1,4 @@
-//! `coracle run`.
+//! `coracle run`, which runs a command against a temporary cluster.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -10,13 +10,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::throwaway::Throwaway;
+use super::temporary_cluster::TemporaryCluster;
 use crate::process::ShutdownSignal;
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
     #[command(flatten)]
-    cluster: Throwaway,
+    cluster: TemporaryCluster,
     /// The command and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -24,11 +24,11 @@ pub(crate) struct Run {
 
 pub(crate) fn main(run: Run) -> ExitCode {
     let mut code = None;
-    let own = crate::process::run_quietly(async |shutdown| {
+    let setup_code = crate::process::run_quietly(async |shutdown| {
         code = Some(run.run(shutdown).await?);
         Ok(())
     });
-    code.map_or(own, ExitCode::from)
+    code.map_or(setup_code, ExitCode::from)
 }
 
 impl Run {
@@ -43,7 +43,7 @@ impl Run {
             Ok(child) => child,
             Err(error) => {
                 eprintln!("error: cannot run {program:?}: {error}");
-                // As in a shell.
+                // These are the statuses that a shell gives for a command that is missing or cannot be run.
                 return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
             }
         };
@@ -54,13 +54,14 @@ impl Run {
         if status.success() {
             coracle::Error::check_mistakes(&host.mistakes()())?;
         }
-        // Closing would make controllers that are still at work complain, and there is nothing to save.
+        // Drop the host without closing it. There is nothing to save, and a close would make busy controllers log errors.
         drop(host);
         let code = status.code().or(status.signal().map(|number| 128 + number));
         Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
     }
 }
 
+/// Listeners for the signals that are forwarded to the command.
 struct Signals(Vec<(Signal, tokio::signal::unix::Signal)>);
 
 impl Signals {
@@ -70,7 +71,7 @@ impl Signals {
         listening.collect::<io::Result<_>>().map(Self)
     }
 
-    /// Passes each on until the child ends.
+    /// Forwards each signal to the child until the child exits.
     async fn forward(mut self, mut child: Child) -> io::Result<ExitStatus> {
         loop {
             let arrivals =
@@ -79,10 +80,11 @@ impl Signals {
                 status = child.wait() => return status,
                 (arrived, ..) = futures::future::select_all(arrivals) => arrived,
             };
-            // A terminal sends these to the child too, and many programs take a second one as "skip the clean-up".
-            let is_new = |each: &Signal| !([Signal::INT, Signal::QUIT].contains(each) && io::stdin().is_terminal());
+            // A terminal sends SIGINT and SIGQUIT to the child too. Many programs skip their clean-up on a second one.
+            let must_forward =
+                |each: &Signal| !([Signal::INT, Signal::QUIT].contains(each) && io::stdin().is_terminal());
             let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-            if let Some((pid, signal)) = pid.zip(arrived.filter(is_new)) {
+            if let Some((pid, signal)) = pid.zip(arrived.filter(must_forward)) {
                 kill_process(pid, signal)?;
             }
         }

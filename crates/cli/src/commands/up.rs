@@ -1,4 +1,4 @@
-//! `coracle up`.
+//! `coracle up`, which runs a whole cluster in this process until it is told to stop.
 
 use coracle_host::Config;
 

@@ -1,15 +1,15 @@
-//! `coracle verify`.
+//! `coracle verify`, which fails if a fault, a pod rule or an annotation has had no effect.
 
-use super::Target;
+use super::flags::ClusterFlags;
 
 #[derive(clap::Args)]
 pub(crate) struct Verify {
     #[command(flatten)]
-    target: Target,
+    cluster: ClusterFlags,
 }
 
 impl Verify {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        Ok(self.target.controls().await?.verify().await?)
+        Ok(self.cluster.controls().await?.verify().await?)
     }
 }

@@ -16,7 +16,7 @@ use crate::{backends, process};
 /// Coracle's node agent.
 ///
 /// It registers one node, sends its heartbeats, and runs the pods that are bound to it. Containers are simulated
-/// unless --runtime says otherwise. Run one for each node. `coracle up` has its own.
+/// unless --runtime says otherwise. Run one for each node. `coracle up` already includes agents.
 #[derive(Parser)]
 #[command(name = "coracle-agent", version)]
 struct Flags {
@@ -35,19 +35,19 @@ struct Flags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Docker runtime", about = None, long_about = None)]
 struct DockerFlags {
-    /// The range of pods' addresses, as the node controller has it
+    /// The range of pods' addresses. It must match the node controller's
     #[arg(long, default_value = "10.128.0.0/9", value_name = "CIDR")]
     cluster_cidr: Ipv4Net,
-    /// The range of Services' cluster IPs, as the API server has it
+    /// The range of Services' cluster IPs. It must match the API server's
     #[arg(long, default_value = "10.96.0.0/16", value_name = "CIDR")]
     service_cluster_ip_range: Ipv4Net,
     /// Run no node. Remove the containers, volumes and network that any agent of this cluster made, and exit
     #[arg(long, value_name = "WHEN", num_args = 0..=1, default_missing_value = "now")]
-    clean_up: Option<When>,
+    clean_up: Option<CleanUpTime>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum When {
+enum CleanUpTime {
     Now,
     /// On SIGTERM or Ctrl-C
     AtExit,
@@ -62,7 +62,7 @@ pub fn main() -> ExitCode {
     process::run(async |mut shutdown| {
         if let Some(when) = docker.clean_up {
             let authority = component.authority()?;
-            if when == When::AtExit {
+            if when == CleanUpTime::AtExit {
                 shutdown.requested().await;
             }
             return DockerProvider::new(config.runtime).clean_up(&authority).await;

@@ -24,7 +24,7 @@ use crate::process;
 struct Flags {
     #[command(flatten)]
     config: Config,
-    /// The range of pods' addresses, as the node controller has it. No webhook is called there
+    /// The range of pods' addresses, which must match the node controller's. Webhooks in this range are not called
     #[arg(long, value_name = "CIDR", default_value = "10.128.0.0/9")]
     cluster_cidr: Ipv4Net,
     #[command(flatten)]
@@ -41,7 +41,7 @@ pub fn main() -> ExitCode {
     config.local_storage = Some(Arc::new(Sled));
     process::run(async |mut shutdown| {
         config.replication = etcd.open()?.map(|etcd| ReplicationConfig { storage: Arc::new(etcd), advertise_address });
-        // A start may be waiting for etcd.
+        // The start may wait for etcd indefinitely, so a signal must be able to end it.
         let server = tokio::select! {
             started = Server::start(config) => started?,
             () = shutdown.requested() => return Ok(()),
@@ -49,7 +49,7 @@ pub fn main() -> ExitCode {
         for identity in Identity::COMPONENTS {
             server.write_kubeconfig(identity)?;
         }
-        // The nodes that have joined must not lose their server over this.
+        // This failure is not fatal, because the nodes that have already joined still need their server.
         if let Err(error) = server.write_bootstrap_kubeconfig().await {
             tracing::warn!("bootstrap.kubeconfig is not renewed: {error:#}");
         }

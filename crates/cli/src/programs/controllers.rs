@@ -12,7 +12,7 @@ use crate::process;
 ///
 /// Controllers turn what you ask for into what exists: they make the pods of Deployments, Jobs and the other
 /// workloads, give each namespace its service account, empty deleted namespaces, and delete objects whose owners
-/// are gone. `coracle up` already includes them; use this program to run them apart.
+/// are gone. `coracle up` already includes them; use this program to run them in their own process.
 #[derive(Parser)]
 #[command(
     name = "coracle-controllers",

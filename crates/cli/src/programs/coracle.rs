@@ -25,7 +25,7 @@ enum Command {
     Run(Box<commands::run::Run>),
     /// Fill a folder for KUBEBUILDER_ASSETS, so that controller-runtime's envtest runs Coracle
     ///
-    /// It gets links to this program named etcd and kube-apiserver, and its full path is printed. While the tests run,
+    /// The folder gets links to this program named etcd and kube-apiserver, and its full path is printed. While the tests run,
     /// CORACLE_ENVTEST=gc adds garbage collection and the deletion of namespaces, =controllers adds every controller,
     /// and =nodes adds the scheduler and three simulated nodes too.
     Envtest(commands::envtest::Envtest),
@@ -34,22 +34,22 @@ enum Command {
     #[command(hide = true)]
     Object(commands::object::Object),
     /// Make the API server misbehave towards its clients
-    Fault(commands::fault::Inject),
+    Fault(commands::fault::FaultCommand),
     /// Start a seeded mix of faults that any correct controller must survive; `fault clear` stops it
     Chaos(commands::fault::Chaos),
     /// Print the requests that a client has made
     Journal(commands::journal::Journal),
-    /// Print the smallest Role or ClusterRole that allows all that a client has asked for
+    /// Print the smallest Role or ClusterRole that allows every request that a client has made
     Rbac(commands::journal::Rbac),
     /// Save the cluster's objects, with their uids and status
-    Snapshot(commands::snapshot::Take),
-    /// Save all of a running cluster at one revision, with its keys
+    Snapshot(commands::snapshot::SnapshotCommand),
+    /// Save a whole running cluster at one revision, including its keys
     Backup(commands::backup::Backup),
     /// Make a new cluster from a backup, or load a snapshot or the output of `kubectl get -o yaml` into a running one
     Restore(commands::restore::Restore),
     /// Show the cluster's time, or advance it
     Clock(commands::time::Clock),
-    /// Wait until the cluster has nothing to do and nobody is writing, or say who is
+    /// Wait until the cluster is idle and no client is writing; on a timeout, name the clients that are
     Settle(commands::time::Settle),
     /// Add, stop, partition, restore or remove simulated nodes
     Node(commands::node::Node),
@@ -63,27 +63,27 @@ enum Command {
 
 /// Parses the command line and runs the program.
 pub fn main() -> ExitCode {
-    if let Some(code) = coracle_docker::run_container_task().or_else(commands::envtest::stand_in) {
+    if let Some(code) = coracle_docker::run_container_task().or_else(commands::envtest::run_as_envtest_program) {
         return code;
     }
     match Command::parse() {
         Command::Up(config) => process::run(async |shutdown| commands::up::run(*config, shutdown).await),
         Command::Run(run) => commands::run::main(*run),
-        Command::Envtest(envtest) => commands::once(envtest.run()),
+        Command::Envtest(envtest) => process::run_to_completion(Box::pin(envtest.run())),
         Command::Hold(hold) => process::run_quietly(async |shutdown| hold.run(shutdown).await),
-        Command::Object(object) => commands::once(object.run()),
-        Command::Fault(command) => commands::once(command.run()),
-        Command::Chaos(command) => commands::once(command.run()),
-        Command::Journal(command) => commands::once(command.run()),
-        Command::Rbac(command) => commands::once(command.run()),
-        Command::Snapshot(command) => commands::once(command.run()),
-        Command::Backup(command) => commands::once(command.run()),
-        Command::Restore(command) => commands::once(command.run()),
-        Command::Clock(command) => commands::once(command.run()),
-        Command::Settle(command) => commands::once(command.run()),
-        Command::Node(command) => commands::once(command.run()),
-        Command::Pod(command) => commands::once(command.run()),
-        Command::Why(command) => commands::once(command.run()),
-        Command::Verify(command) => commands::once(command.run()),
+        Command::Object(object) => process::run_to_completion(Box::pin(object.run())),
+        Command::Fault(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Chaos(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Journal(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Rbac(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Snapshot(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Backup(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Restore(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Clock(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Settle(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Node(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Pod(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Why(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Verify(command) => process::run_to_completion(Box::pin(command.run())),
     }
 }

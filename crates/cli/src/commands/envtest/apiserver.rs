@@ -1,4 +1,4 @@
-//! The stand-in for kube-apiserver: its flags become those of `coracle up`.
+//! The stand-in for kube-apiserver. It translates kube-apiserver's flags into those of `coracle up`, and runs a cluster.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -7,14 +7,16 @@ use anyhow::{anyhow, bail, ensure};
 use clap::{Args, FromArgMatches};
 use coracle_host::{Config, Host};
 
-use super::support::{self, INERT_PLUGINS, MISSING_PLUGINS};
-use super::{Flag, etcd, last_value};
+use super::compatibility::{self, INERT_PLUGINS, MISSING_PLUGINS};
+use super::etcd;
+use super::go_flags::{Flag, last_value};
 use crate::process::ShutdownSignal;
 
+/// The environment variable that lists the flags to drop.
 const IGNORED_VARIABLE: &str = "CORACLE_ENVTEST_IGNORE";
-/// About what a write takes on envtest's own kube-apiserver.
+/// About how long a write takes on envtest's real kube-apiserver. See `docs/testing-go.md` for why it matters.
 const WRITE_DELAY: &str = "3ms";
-/// What envtest needs in order to reach the server and read a refusal.
+/// The flags that envtest needs in order to reach the server and read its error.
 const CONNECTION_FLAGS: [&str; 6] =
     ["secure-port", "bind-address", "cert-dir", "tls-cert-file", "tls-private-key-file", "client-ca-file"];
 
@@ -59,8 +61,8 @@ async fn start_as_asked(flags: &[Flag], scratch: &Path) -> anyhow::Result<Host> 
             Err(error) => tracing::warn!("keeping objects in memory, since {urls} is not Coracle's etcd: {error:#}"),
         }
     }
-    if let Some(flag) = etcd_flags.iter().find(|flag| support::is_visible_etcd_flag(flag)) {
-        return Err(refuse(flag, "Coracle does not have that setting of etcd"));
+    if let Some(flag) = etcd_flags.iter().find(|flag| compatibility::is_visible_etcd_flag(flag)) {
+        return Err(unsupported_flag(flag, "Coracle does not have that setting of etcd"));
     }
     let folder = last_value(&etcd_flags, "data-dir").map(|dir| data_folder(dir, &flags));
     let mut config = config(&flags, &env::var("CORACLE_ENVTEST").unwrap_or_default(), folder.as_deref())?;
@@ -68,13 +70,14 @@ async fn start_as_asked(flags: &[Flag], scratch: &Path) -> anyhow::Result<Host> 
     crate::backends::start_host(config).await
 }
 
-/// Objects last as long as etcd's folder does, so they survive a restart of the API server alone.
+/// Returns a data folder inside etcd's. Objects then last as long as etcd's folder does,
+/// so they survive a restart of the API server alone.
 fn data_folder(etcd_dir: &str, flags: &[Flag]) -> PathBuf {
     let prefix = last_value(flags, "etcd-prefix").unwrap_or("/registry").trim_matches('/');
     Path::new(etcd_dir).join(format!("coracle-{}", prefix.replace('%', "%25").replace('/', "%2F")))
 }
 
-fn refuse(flag: &Flag, why: impl std::fmt::Display) -> anyhow::Error {
+fn unsupported_flag(flag: &Flag, why: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{flag}: {why}. To run without the flag, set {IGNORED_VARIABLE}={}", flag.name)
 }
 
@@ -92,14 +95,14 @@ fn config(flags: &[Flag], extras: &str, folder: Option<&Path>) -> anyhow::Result
                 format!("--tls-private-key-file={dir}/apiserver.key"),
             ]),
             ("etcd-servers" | "etcd-prefix" | "enable-admission-plugins" | "disable-admission-plugins", _) => {}
-            ("dir", _) => return Err(refuse(flag, "objects are kept in etcd's --data-dir")),
+            ("dir", _) => return Err(unsupported_flag(flag, "objects are kept in etcd's --data-dir")),
             // The flag of that name in `coracle up` lets Docker run privileged containers, which is another matter.
             (name, _)
                 if name != "allow-privileged" && up.get_arguments().any(|known| known.get_long() == Some(name)) =>
             {
                 arguments.push(flag.to_string())
             }
-            _ => support::check_apiserver_flag(flag).map_err(|why| refuse(flag, why))?,
+            _ => compatibility::check_apiserver_flag(flag).map_err(|why| unsupported_flag(flag, why))?,
         }
     }
     match extras {
@@ -118,12 +121,12 @@ fn config(flags: &[Flag], extras: &str, folder: Option<&Path>) -> anyhow::Result
     })
 }
 
-/// What is wrong, without clap's usage of a command line that the user never wrote.
+/// Returns what is wrong, without clap's usage of a command line that the user never wrote.
 fn first_paragraph(error: &clap::Error) -> String {
     error.to_string().trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().to_owned()
 }
 
-/// The admission flags for `coracle up`, whose defaults are not kube-apiserver's.
+/// Returns the admission flags for `coracle up`, whose defaults are not kube-apiserver's.
 fn admission_arguments(flags: &[Flag]) -> anyhow::Result<Vec<String>> {
     let plugins = |name: &str| {
         let lists = flags.iter().filter(|flag| flag.name == name).filter_map(|flag| flag.value.as_deref());

@@ -14,7 +14,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpListener;
 
-use super::Flag;
+use super::go_flags::{Flag, last_value};
 use crate::process::ShutdownSignal;
 
 const FLAGS_PATH: &str = "/coracle/flags";
@@ -25,7 +25,7 @@ pub(super) async fn run(mut flags: Vec<Flag>, mut shutdown: ShutdownSignal) -> a
     for dir in flags.iter_mut().filter(|flag| flag.name == "data-dir").filter_map(|flag| flag.value.as_mut()) {
         *dir = std::path::absolute(&dir)?.to_string_lossy().into_owned();
     }
-    let urls = super::last_value(&flags, "listen-client-urls");
+    let urls = last_value(&flags, "listen-client-urls");
     let address = urls.and_then(|urls| urls.strip_prefix("http://")?.split([',', '/']).next());
     let address = address.context("--listen-client-urls must be given, as http://HOST:PORT")?;
     let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
@@ -36,12 +36,12 @@ pub(super) async fn run(mut flags: Vec<Flag>, mut shutdown: ShutdownSignal) -> a
             () = shutdown.requested() => return Ok(()),
         };
         let flags = flags.clone();
-        let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(&request, &flags))));
+        let service = service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(&request, &flags))));
         tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 
-fn answer<B>(request: &Request<B>, flags: &str) -> Response<String> {
+fn respond<B>(request: &Request<B>, flags: &str) -> Response<String> {
     let (status, body) = match request.uri().path() {
         "/health" => (StatusCode::OK, r#"{"health":"true"}"#),
         FLAGS_PATH => (StatusCode::OK, flags),

@@ -1,20 +1,27 @@
-//! Where a command writes keys or Secrets.
+//! A subcommand's output: escaped text for a terminal, or a private file for keys and Secrets.
 
 use std::fs::{File, OpenOptions, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-/// Keeps the file out of `git add`, and says so.
+/// Prints lines, with their control characters escaped. Unlike `println!`, it does not panic on a closed pipe.
+pub(super) fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
+    Ok(writeln!(std::io::stdout(), "{}", coracle_escape::escape_lines(line))?)
+}
+
+/// Keeps the file out of `git add`, and tells the user so.
 pub(super) fn hide_from_git(path: &Path) {
     if coracle_private_files::git_exclude(path) {
         eprintln!("git will ignore {path:?}, which may hold keys or Secrets; `git add --force` takes it anyway");
     }
 }
 
-/// Opens the file for writing, or without one standard output. A plain file becomes private, even one that a shell made.
-pub(super) fn open(path: Option<&Path>) -> io::Result<File> {
+/// Opens `path` for writing, or standard output if there is no path.
+///
+/// A regular file is made private and hidden from git, even if the shell created it by redirection.
+pub(super) fn open_private(path: Option<&Path>) -> io::Result<File> {
     let file = match path {
         Some(path) => OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?,
         None => io::stdout().as_fd().try_clone_to_owned()?.into(),

@@ -9,12 +9,13 @@ use tempfile::TempDir;
 
 use crate::process::ShutdownSignal;
 
-const TEMPORARY: &str = "a temporary folder";
+/// The default of `--dir`. It is what `--help` shows, and is replaced by a real folder at the start.
+const DEFAULT_DIR: &str = "a temporary folder";
 
 #[derive(clap::Args)]
 #[command(mut_arg("port", |flag| flag.default_value("0")), mut_arg("memory", |flag| flag.hide(true)))]
-#[command(mut_arg("dir", |flag| flag.default_value(TEMPORARY).help("The folder for the kubeconfig")))]
-pub(super) struct Throwaway {
+#[command(mut_arg("dir", |flag| flag.default_value(DEFAULT_DIR).help("The folder for the kubeconfig")))]
+pub(super) struct TemporaryCluster {
     /// Apply this file, or the files in this folder, before the command starts; may be repeated
     #[arg(long, short = 'f', value_name = "PATH")]
     manifests: Vec<PathBuf>,
@@ -22,12 +23,12 @@ pub(super) struct Throwaway {
     config: Config,
 }
 
-impl Throwaway {
+impl TemporaryCluster {
     pub(super) async fn start(self, shutdown: &mut ShutdownSignal) -> anyhow::Result<(TempDir, Host)> {
         let Self { manifests, mut config } = self;
         let dir = tempfile::Builder::new().prefix("coracle-").tempdir().context("cannot make a temporary folder")?;
         config.apiserver.memory = true;
-        if config.apiserver.dir == Path::new(TEMPORARY) {
+        if config.apiserver.dir == Path::new(DEFAULT_DIR) {
             config.apiserver.dir = dir.path().to_owned();
         }
         let start = async {

@@ -1,10 +1,12 @@
 //! Which flags of kube-apiserver and etcd Coracle can do without.
 //!
-//! A flag that is not listed here, and that `coracle up` does not have, is refused: it could change an answer.
+//! A flag that is not listed here, and that `coracle up` does not have, is refused: it could change a response.
 
-use super::Flag;
+use super::go_flags::Flag;
 
-/// These tune, log or secure what Coracle does not have, or what no client sees. A name that ends in `-` is a prefix.
+/// These flags configure something that Coracle does not have, or that no client can observe.
+///
+/// A name that ends in `-` is a prefix.
 const WITHOUT_EFFECT: &[&str] = &[
     "advertise-address",
     "aggregator-reject-forwarding-redirect",
@@ -60,8 +62,8 @@ const WITHOUT_EFFECT: &[&str] = &[
     "watch-cache-sizes",
 ];
 
-/// Flags with the values that describe what Coracle does anyway.
-const ALREADY_SO: &[(&str, &[&str])] = &[
+/// These flags are accepted only with the listed values, which describe what Coracle does anyway.
+const FIXED_VALUES: &[(&str, &[&str])] = &[
     ("allow-privileged", &["true"]),
     ("emulated-version", &["1.34", "kube=1.34"]),
     ("emulation-forward-compatible", &["false"]),
@@ -84,7 +86,7 @@ pub(super) const MISSING_PLUGINS: [&str; 3] = ["AlwaysDeny", "EventRateLimit", "
 
 const FEATURE_GATES: &str = include_str!("feature-gates.txt");
 
-/// Why Coracle cannot run with this flag of kube-apiserver, which `coracle up` does not have.
+/// Checks a flag of kube-apiserver that `coracle up` does not have. The error says why Coracle cannot ignore it.
 pub(super) fn check_apiserver_flag(flag: &Flag) -> Result<(), String> {
     let value = flag.value.as_deref().unwrap_or("true");
     let mut settings = value.split(',').map(str::trim).filter(|setting| !setting.is_empty());
@@ -93,7 +95,7 @@ pub(super) fn check_apiserver_flag(flag: &Flag) -> Result<(), String> {
         "feature-gates" => settings.try_for_each(check_feature_gate),
         "runtime-config" => settings.try_for_each(check_api_switch),
         _ if WITHOUT_EFFECT.iter().any(is_named) => Ok(()),
-        _ if ALREADY_SO.iter().any(|(name, values)| flag.name == *name && values.contains(&value)) => Ok(()),
+        _ if FIXED_VALUES.iter().any(|(name, values)| flag.name == *name && values.contains(&value)) => Ok(()),
         _ => Err("Coracle does not have that setting".to_owned()),
     }
 }
@@ -104,7 +106,7 @@ pub(super) fn is_visible_etcd_flag(flag: &Flag) -> bool {
 }
 
 /// Reads a boolean as Go does.
-fn is_true(text: &str) -> Option<bool> {
+fn parse_bool(text: &str) -> Option<bool> {
     match text.trim() {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
         "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
@@ -117,18 +119,18 @@ fn check_feature_gate(setting: &str) -> Result<(), String> {
     let default = FEATURE_GATES.lines().find_map(|line| line.strip_prefix(name.trim())?.strip_prefix('='));
     match default {
         None => Err(format!("Kubernetes 1.34 has no feature gate {name}")),
-        Some(default) if is_true(default) == is_true(value) => Ok(()),
+        Some(default) if parse_bool(default) == parse_bool(value) => Ok(()),
         Some(default) => {
             Err(format!("Coracle acts as Kubernetes 1.34 does with its default gates, so with {name}={default}"))
         }
     }
 }
 
-/// Coracle serves every stable version of a group, and no other.
+/// Checks one entry of `--runtime-config`. Coracle serves every stable version of a group, and no other.
 fn check_api_switch(setting: &str) -> Result<(), String> {
     let (api, value) = setting.split_once('=').unwrap_or((setting, "true"));
     let is_stable = !api.contains("alpha") && !api.contains("beta");
-    if api != "api/all" && is_true(value) == Some(is_stable) {
+    if api != "api/all" && parse_bool(value) == Some(is_stable) {
         return Ok(());
     }
     Err(format!("Coracle serves the stable APIs of Kubernetes 1.34 and no others, and {setting} would change that"))
@@ -137,12 +139,11 @@ fn check_api_switch(setting: &str) -> Result<(), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::commands::envtest::go_flags;
 
     #[test]
     fn only_flags_that_change_no_answer_pass() {
-        let passes = |text: &str| {
-            check_apiserver_flag(&crate::commands::envtest::flags([text.to_owned()].into_iter())[0]).is_ok()
-        };
+        let passes = |text: &str| check_apiserver_flag(&go_flags::parse([text.to_owned()].into_iter())[0]).is_ok();
         for flag in [
             "-v=4",
             "--audit-log-path=-",
