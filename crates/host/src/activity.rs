@@ -76,9 +76,9 @@ impl Activity {
 
     /// A client whose calls count as activity. Only one with a `cable` can be cut off.
     pub(super) fn client(&self, server: &Server, identity: Identity, cable: Option<Cable>) -> anyhow::Result<Client> {
-        let (front, activity) = (server.front(), self.clone());
+        let (router, activity) = (server.router(), self.clone());
         let link = tower::service_fn(move |request: Request<Body>| {
-            let (front, activity, cable) = (front.clone(), activity.clone(), cable.clone());
+            let (router, activity, cable) = (router.clone(), activity.clone(), cable.clone());
             async move {
                 let (is_watch, is_stream) = (request.uri().path() == WATCH, request.uri().path() == NODE_STREAM);
                 match &cable {
@@ -91,7 +91,7 @@ impl Activity {
                     None => request,
                 };
                 let _open = activity.open_call();
-                let Ok(response) = front.oneshot(request).await;
+                let Ok(response) = router.oneshot(request).await;
                 Ok(match cable.filter(|_| is_watch || is_stream) {
                     Some(cable) => response.map(|events| cable.carry(events)),
                     None => response,

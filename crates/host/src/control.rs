@@ -6,11 +6,11 @@ use std::time::Duration;
 use coracle_agent::PodRule;
 use coracle_api::ObjectKey;
 use coracle_api::selector::LabelSelector;
-use coracle_apiserver::Server;
 use coracle_client::{Client, InformerFactory};
 use coracle_proto::v1::cluster_control_server::ClusterControl;
 use coracle_proto::v1::*;
 use coracle_scheduler::{Explanation, Verdict};
+use coracle_server_controls::Controls;
 use tonic::{Request, Response, Result, Status};
 
 use super::machines::Machines;
@@ -23,7 +23,7 @@ const REGISTRATION: Duration = Duration::from_secs(30);
 
 /// What the controls act on.
 pub(super) struct Parts {
-    pub(super) server: Arc<Server>,
+    pub(super) controls: Arc<Controls>,
     pub(super) time: Timekeeper,
     /// `None` where no scheduler and no node controller run.
     pub(super) machines: Option<Machines>,
@@ -54,7 +54,7 @@ impl Control {
 impl Parts {
     /// A sentence for each fault, pod rule and annotation that has had no effect.
     pub(super) fn mistakes(&self) -> Vec<String> {
-        self.server.unmatched_faults().into_iter().chain(self.machines.iter().flat_map(Machines::mistakes)).collect()
+        self.controls.unmatched_faults().into_iter().chain(self.machines.iter().flat_map(Machines::mistakes)).collect()
     }
 
     fn machines(&self) -> Result<&Machines> {

@@ -25,6 +25,7 @@ use coracle_client::{Client, Context, InformerFactory};
 use coracle_kubeconfig::Kubeconfig;
 use coracle_node_controller::Inventory;
 use coracle_proto::v1::cluster_control_server::ClusterControlServer;
+use coracle_server_controls::{Controls, start_server};
 use futures::future::{LocalBoxFuture, OptionFuture};
 use tempfile::NamedTempFile;
 use tokio::task::JoinSet;
@@ -105,7 +106,6 @@ impl Host {
 
     async fn open(mut config: Config, backends: Backends) -> anyhow::Result<Self> {
         config.validate()?;
-        config.apiserver.enable_controls = true;
         config.apiserver.pod_range = Some(config.node_controller.cluster_cidr);
         config.apiserver.aggregates_roles =
             !config.api_only && config.controllers.runs("clusterrole-aggregation-controller");
@@ -116,7 +116,8 @@ impl Host {
         // A container engine tells clusters apart by their CA. Two that shared one would remove each other's containers.
         config.apiserver.needs_own_authority = provider.is_some();
         let clock = Clock::system();
-        let server = Arc::new(Server::start_with_clock(config.apiserver.clone(), clock.clone()).await?);
+        let controls = Arc::<Controls>::default();
+        let server = Arc::new(start_server(config.apiserver.clone(), clock.clone(), Some(controls.clone())).await?);
         server.withdraw_kubeconfig()?;
         let (runtime, cleanup) = match provider {
             Some(provider) => Some(external_runtime::prepare(provider, &mut config, &server).await?),
@@ -125,7 +126,7 @@ impl Host {
         .unzip();
         let activity = Activity::new()?;
         let reader = activity.client(&server, Identity::Informers, None)?;
-        let time = Timekeeper::new(clock.clone(), server.clone(), activity.clone(), &config);
+        let time = Timekeeper::new(clock.clone(), server.clone(), controls.clone(), activity.clone(), &config);
         let (mut components, mut machines) = (JoinSet::new(), None);
         if !config.api_only {
             let wiring =
@@ -142,13 +143,13 @@ impl Host {
                 wiring.spawn_controllers(collector, &mut components)?;
             }
         }
-        let parts = Arc::new(Parts { server: server.clone(), time, machines, reader, scheduler: config.scheduler });
+        let parts = Arc::new(Parts { controls: controls.clone(), time, machines, reader, scheduler: config.scheduler });
         let summoned = Arc::downgrade(&parts);
         server.summon_agents_with(move |node| {
             summoned.upgrade().is_some_and(|parts| parts.machines.as_ref().is_none_or(|all| all.summon(node)))
         });
         let jumping = Arc::downgrade(&parts);
-        server.jump_clock_with(move |time| {
+        controls.jump_clock_with(move |time| {
             let parts = jumping.upgrade().context("the cluster is stopping");
             Box::pin(async move { parts?.time.jump_to(time).await.map_err(|status| anyhow!("{}", status.message())) })
         });

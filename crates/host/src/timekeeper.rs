@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use coracle_api::{Clock, Time};
 use coracle_apiserver::Server;
+use coracle_server_controls::Controls;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -25,6 +26,7 @@ const LONGEST_WORK: Duration = Duration::from_secs(60);
 pub(super) struct Timekeeper {
     pub(super) clock: Clock,
     server: Arc<Server>,
+    controls: Arc<Controls>,
     activity: Activity,
     monitor_period: Duration,
     /// The silence after which the node monitor is sure to have doubts about a node.
@@ -35,13 +37,20 @@ pub(super) struct Timekeeper {
 }
 
 impl Timekeeper {
-    pub(super) fn new(clock: Clock, server: Arc<Server>, activity: Activity, config: &Config) -> Self {
+    pub(super) fn new(
+        clock: Clock,
+        server: Arc<Server>,
+        controls: Arc<Controls>,
+        activity: Activity,
+        config: &Config,
+    ) -> Self {
         let nodes = &config.node_controller;
         let probation = nodes.node_monitor_grace_period / 2 + nodes.period();
         let stopping = CancellationToken::new();
         Self {
             clock,
             server,
+            controls,
             activity,
             monitor_period: nodes.period(),
             probation,
@@ -108,7 +117,7 @@ impl Timekeeper {
             if timeout(*patience, self.activity.quiet()).await.is_ok() {
                 return self.require_running();
             }
-            if !self.activity.has_called_since(calls) || writers::has_client(&self.server, since) {
+            if !self.activity.has_called_since(calls) || writers::has_client(&self.controls, since) {
                 *patience = (*patience / 2).max(LEAST_PATIENCE);
                 for _ in 0..TURNS {
                     tokio::task::yield_now().await;
@@ -126,7 +135,7 @@ impl Timekeeper {
         let settled = async {
             loop {
                 self.activity.quiet().await;
-                let left = writers::last(&self.server).and_then(|last| window.checked_sub(last.elapsed()));
+                let left = writers::last(&self.controls).and_then(|last| window.checked_sub(last.elapsed()));
                 let Some(left) = left else { return };
                 real.sleep(left).await;
             }
@@ -136,7 +145,7 @@ impl Timekeeper {
     }
 
     fn restless(&self, since: Instant) -> Status {
-        let cause = writers::describe(&self.server, since);
+        let cause = writers::describe(&self.controls, since);
         let cause = cause.unwrap_or_else(|| "nothing was written, but the server was never idle".to_owned());
         Status::deadline_exceeded(format!("the cluster did not settle in time: {cause}"))
     }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use coracle_apiserver::{RecentWrite, Server};
 use coracle_escape::escape_line;
+use coracle_server_controls::{Controls, RecentWrite};
 
 /// How many kinds of write a description names.
 const NAMED: usize = 5;
@@ -15,23 +15,23 @@ fn is_heartbeat(write: &RecentWrite) -> bool {
     is_report || write.resource.plural == "leases" && write.resource.group == "coordination.k8s.io"
 }
 
-fn writes(server: &Server) -> impl DoubleEndedIterator<Item = RecentWrite> {
-    server.recent_writes().into_iter().filter(|write| !is_heartbeat(write))
+fn writes(controls: &Controls) -> impl DoubleEndedIterator<Item = RecentWrite> {
+    controls.recent_writes().into_iter().filter(|write| !is_heartbeat(write))
 }
 
-pub(super) fn last(server: &Server) -> Option<Instant> {
-    writes(server).next_back().map(|write| write.at)
+pub(super) fn last(controls: &Controls) -> Option<Instant> {
+    writes(controls).next_back().map(|write| write.at)
 }
 
 /// Whether anyone but the built-in components has written.
-pub(super) fn has_client(server: &Server, since: Instant) -> bool {
-    writes(server).any(|write| write.at >= since && !write.by_component)
+pub(super) fn has_client(controls: &Controls, since: Instant) -> bool {
+    writes(controls).any(|write| write.at >= since && !write.by_component)
 }
 
 /// The most frequent writes, those of clients first, since components mostly answer them.
-pub(super) fn describe(server: &Server, since: Instant) -> Option<String> {
+pub(super) fn describe(controls: &Controls, since: Instant) -> Option<String> {
     let mut counts = BTreeMap::<_, (usize, String)>::new();
-    for write in writes(server).filter(|write| write.at >= since) {
+    for write in writes(controls).filter(|write| write.at >= since) {
         let RecentWrite { by_component, user, program, verb, resource, subresource, key, .. } = write;
         let program = if program.is_empty() { program } else { format!(" ({program})") };
         let subresource = if subresource.is_empty() { subresource } else { format!("/{subresource}") };

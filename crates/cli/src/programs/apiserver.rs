@@ -4,8 +4,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use coracle_apiserver::{AdvertiseAddress, Config, Identity, ReplicationConfig, Server};
+use coracle_api::Clock;
+use coracle_apiserver::{AdvertiseAddress, Config, Identity, ReplicationConfig};
 use coracle_etcd::EtcdFlags;
+use coracle_server_controls::start_server;
 use coracle_sled::Sled;
 use ipnet::Ipv4Net;
 
@@ -41,9 +43,10 @@ pub fn main() -> ExitCode {
     config.local_storage = Some(Arc::new(Sled));
     process::run(async |mut shutdown| {
         config.replication = etcd.open()?.map(|etcd| ReplicationConfig { storage: Arc::new(etcd), advertise_address });
+        let controls = config.enable_controls.then(Arc::default);
         // The start may wait for etcd indefinitely, so a signal must be able to end it.
         let server = tokio::select! {
-            started = Server::start(config) => started?,
+            started = start_server(config, Clock::system(), controls) => started?,
             () = shutdown.requested() => return Ok(()),
         };
         for identity in Identity::COMPONENTS {

@@ -5,14 +5,15 @@ mod restore;
 
 use bytes::Bytes;
 use coracle_api::{Reason, Result, Status};
+use coracle_registry::attributes::User;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
 pub use self::format::{BackupError, BackupReader, MAGIC};
 pub use self::restore::Backup;
 pub(crate) use self::restore::require_finished;
-use crate::access::User;
-use crate::registry::Registry;
+use crate::authentication::authenticate;
+use crate::state::ServerState;
 
 pub const PATH: &str = "/coracle/v1/backup";
 /// Repeats the `Authorization` header. `kubectl proxy` adds that one to any local program's request, and never this one.
@@ -20,7 +21,7 @@ pub const AUTHORIZATION_HEADER: &str = "coracle-backup-authorization";
 
 /// The file, in chunks that are made as they are taken. No role can grant this, since the file lets its reader be anyone.
 pub(crate) fn take(
-    registry: &Registry,
+    state: &ServerState,
     user: &User,
     headers: &HeaderMap,
 ) -> Result<impl Iterator<Item = Bytes> + Send + use<>> {
@@ -29,13 +30,13 @@ pub(crate) fn take(
         return Err(Status::new(Reason::Forbidden, why));
     }
     let repeated = HeaderMap::from_iter(headers.get(AUTHORIZATION_HEADER).map(|value| (AUTHORIZATION, value.clone())));
-    if !registry.access.authenticate(None, &repeated).is_ok_and(|holder| holder.is_privileged()) {
+    if !authenticate(&state.registry, None, &repeated).is_ok_and(|holder| holder.is_privileged()) {
         let why =
             format!("forbidden: use `coracle backup`, or repeat the Authorization header as {AUTHORIZATION_HEADER}");
         return Err(Status::new(Reason::Forbidden, why));
     }
-    let credentials = registry.credentials.to_bytes().map_err(Status::internal)?;
-    let mut contents = registry.store.dump();
+    let credentials = state.credentials.to_bytes().map_err(Status::internal)?;
+    let mut contents = state.registry.reader().dump();
     // These name processes, which will be others by the time of a restore.
     contents.objects.retain(|(collection, _)| &**collection != crate::fence::COLLECTION);
     tracing::info!(user = user.name, revision = %contents.revision, objects = contents.objects.len(), "sending a backup");

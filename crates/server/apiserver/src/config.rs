@@ -1,5 +1,8 @@
 //! The API server's flags.
 
+mod authentication;
+mod replication;
+
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -7,11 +10,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use coracle_api::Result;
+use coracle_registry::RegistryConfig;
+use coracle_registry::admission::{AdmissionConfig, plugin_names};
 use coracle_store::LocalStorage;
 use ipnet::Ipv4Net;
 
+pub use self::authentication::AuthenticationFlags;
+pub use self::replication::{AdvertiseAddress, ReplicationConfig};
 use crate::webhook::ServiceMapping;
-use crate::{AuthenticationFlags, admission};
 
 #[derive(Clone, Debug, Parser)]
 #[command(next_help_heading = "API server", about = None, long_about = None)]
@@ -28,7 +36,7 @@ pub struct Config {
     pub local_storage: Option<Arc<dyn LocalStorage>>,
     /// If the program sets this, the server shares its cluster with others and keeps no objects in `dir`.
     #[arg(skip)]
-    pub replication: Option<crate::ReplicationConfig>,
+    pub replication: Option<ReplicationConfig>,
     /// The TLS port for REST and gRPC; 0 picks a free one
     #[arg(long, default_value_t = 6443)]
     pub port: u16,
@@ -88,10 +96,10 @@ pub struct Config {
     #[arg(skip)]
     pub refusal: Option<String>,
     /// Admission steps to run besides the default ones
-    #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
+    #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = PossibleValuesParser::new(plugin_names()))]
     pub enable_admission_plugins: Vec<String>,
     /// Admission steps to skip
-    #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = admission::names())]
+    #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = PossibleValuesParser::new(plugin_names()))]
     pub disable_admission_plugins: Vec<String>,
     /// Call the webhooks behind a Service at this loopback address; may be repeated
     #[arg(long, value_name = "NAMESPACE/NAME[:PORT]=IP:PORT")]
@@ -107,6 +115,30 @@ impl Config {
     /// The defaults, but in memory and on a free port.
     pub fn ephemeral() -> Self {
         Self::parse_from(["", "--memory", "--port=0"])
+    }
+
+    /// The settings that concern the registry.
+    pub(crate) fn registry(&self) -> anyhow::Result<RegistryConfig> {
+        let has_mode = |wanted: &str| self.authentication.authorization_mode.iter().any(|mode| mode == wanted);
+        anyhow::ensure!(has_mode("RBAC"), "--authorization-mode needs RBAC");
+        Ok(RegistryConfig {
+            authentication: self.authentication.clone().into(),
+            authorizes_nodes: has_mode("Node"),
+            admission: AdmissionConfig {
+                enabled_plugins: self.enable_admission_plugins.clone(),
+                disabled_plugins: self.disable_admission_plugins.clone(),
+                default_not_ready_toleration_seconds: self.default_not_ready_toleration_seconds,
+                default_unreachable_toleration_seconds: self.default_unreachable_toleration_seconds,
+            },
+            service_cluster_ip_range: self.service_cluster_ip_range,
+            service_node_port_range: self.service_node_port_range.clone(),
+            event_ttl: self.event_ttl,
+            write_delay: self.write_delay,
+            client_ca_file: self.client_ca_file.clone(),
+            is_ephemeral: self.memory,
+            aggregates_roles: self.aggregates_roles,
+            refusal: self.refusal.clone(),
+        })
     }
 }
 

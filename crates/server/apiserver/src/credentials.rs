@@ -5,13 +5,15 @@ use std::sync::OnceLock;
 use std::{fs, io};
 
 use anyhow::Context;
-pub(crate) use coracle_private_files::{Fsync, create_private_dir, write_private};
+use coracle_api::Result;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
 use ring::hmac;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::{Deserialize, Serialize};
+
+pub(crate) use coracle_private_files::{Fsync, create_private_dir, write_private};
 
 pub(crate) const FILE: &str = "credentials.json";
 const FORMAT: u32 = 1;

@@ -7,16 +7,16 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Reason, ResourceId, Result, Status};
-use coracle_store::{Change, CommitError, Content, Store, Write};
+use coracle_registry::Registry;
+use coracle_registry::attributes::{Target, User, Verb};
+use coracle_registry::storage::{Reader, Storage};
 use futures::FutureExt;
 use http::{HeaderValue, Request, Response};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tonic::body::Body;
 
-use crate::access::User;
-use crate::grpc::to_grpc;
-use crate::registry::{Registry, Target, Verb};
+use crate::error::to_grpc;
 
 const HEADER: &str = "coracle-fence";
 const REFUSAL_HEADER: &str = "coracle-fenced";
@@ -40,28 +40,21 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    pub(crate) fn of(user: &Result<Arc<User>>, request: &Request<Body>) -> Option<Self> {
+    pub(crate) fn of(user: &Arc<User>, request: &Request<Body>) -> Option<Self> {
         let header = request.headers().get(HEADER).filter(|header| header.len() <= MAX_HEADER_BYTES)?;
-        let (user, (id, duty)) = (user.as_ref().ok()?.clone(), header.to_str().ok()?.split_once(' ')?);
+        let (id, duty) = header.to_str().ok()?.split_once(' ')?;
         let duty = ObjectKey::cluster(format!("{duty:?} of {}", user.name));
-        Some(Self { user, duty, id: id.to_owned(), takes_over: request.uri().path() == TAKE_OVER })
+        Some(Self { user: user.clone(), duty, id: id.to_owned(), takes_over: request.uri().path() == TAKE_OVER })
     }
 
     /// `None` if nobody has the duty.
-    fn is_current(&self, store: &Store) -> Option<bool> {
-        store.get(COLLECTION, &self.duty).map(|record| record.body == self.id)
+    fn is_current(&self, reader: &Reader) -> Option<bool> {
+        reader.get(COLLECTION, &self.duty).map(|record| record.body == self.id)
     }
 
-    async fn record(&self, store: &Store) -> Result<()> {
-        loop {
-            let expect = store.get(COLLECTION, &self.duty).map(|record| record.revision);
-            let change = Change::Put(Content { body: self.id.clone().into(), ..Content::default() });
-            match store.commit(Write { collection: COLLECTION.into(), key: self.duty.clone(), expect, change }).await {
-                Ok(_) => return Ok(()),
-                Err(CommitError::AlreadyExists | CommitError::Conflict) => {}
-                Err(error) => return Err(Status::new(Reason::ServiceUnavailable, error)),
-            }
-        }
+    async fn record(&self, storage: &Storage) -> Result<()> {
+        let stored = storage.set_record(COLLECTION, &self.duty, &|| Ok(self.id.clone().into())).await;
+        stored.map_err(|error| Status::new(Reason::ServiceUnavailable, error))
     }
 }
 
@@ -72,17 +65,17 @@ impl Fences {
         claim: Claim,
         answer: impl Future<Output = Response<Body>>,
     ) -> Response<Body> {
-        let store = &registry.store;
+        let reader = registry.reader();
         if claim.takes_over {
             return self.take_over(registry, &claim).await.map_or_else(to_grpc, |()| tonic::Status::ok("")).into_http();
         }
-        if claim.is_current(store).is_none() {
+        if claim.is_current(reader).is_none() {
             return answer.await;
         }
         let mut takeovers = self.calls(&claim).subscribe();
         tokio::select! {
             biased;
-            _ = takeovers.wait_for(|()| claim.is_current(store) == Some(false)).map(drop) => {}
+            _ = takeovers.wait_for(|()| claim.is_current(reader) == Some(false)).map(drop) => {}
             response = answer => return response,
         }
         let mut refusal = to_grpc(Status::new(Reason::ServiceUnavailable, "another copy has taken over")).into_http();
@@ -93,14 +86,14 @@ impl Fences {
     /// By the time this returns, each of the predecessor's writes is either to be seen, or will never be.
     async fn take_over(&self, registry: &Registry, claim: &Claim) -> Result<()> {
         // Whoever may write events can fill the store already.
-        registry.access.authorize(&claim.user, Verb::Create, &Target::collection(EVENTS, "default"))?;
-        registry.component_statuses.record_call(&claim.user);
-        claim.record(&registry.store).await?;
+        registry.authorizer().authorize(&claim.user, Verb::Create, &Target::collection(EVENTS, "default"))?;
+        registry.record_component_call(&claim.user);
+        claim.record(registry.storage()).await?;
         let calls = self.calls(claim);
         calls.send_replace(());
         calls.closed().await;
         // This changes nothing, and is answered after whatever those calls had submitted.
-        claim.record(&registry.store).await
+        claim.record(registry.storage()).await
     }
 
     fn calls(&self, claim: &Claim) -> watch::Sender<()> {

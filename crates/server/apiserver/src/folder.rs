@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use coracle_private_files::{create_private_dir, git_ignore_in, git_work_tree};
 
-use crate::{Config, credentials};
+use crate::config::Config;
+use crate::credentials;
 
 pub(crate) const DATA: &str = "data";
 /// The last is a file that a kill left half written.

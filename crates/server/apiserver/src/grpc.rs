@@ -1,9 +1,9 @@
 //! The gRPC front: Coracle's API, reflection and health.
 
 mod convert;
-mod error;
 mod health;
 mod membership;
+mod node_stream;
 mod service;
 
 use std::collections::HashMap;
@@ -15,10 +15,9 @@ use coracle_proto::v1;
 use coracle_proto::v1::api_server::{ApiServer, SERVICE_NAME};
 use coracle_proto::v1::membership_server::{self, MembershipServer};
 use coracle_proto::v1::node_stream_server::{self, NodeStreamServer};
-use coracle_proto::v1::server_control_server::{self, ServerControlServer};
+use coracle_registry::errors::unauthorized;
 use futures::FutureExt;
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, Request, Response};
+use http::{Request, Response};
 use parking_lot::RwLock;
 use tonic::body::Body;
 use tonic_health::pb::health_server::{self, HealthServer};
@@ -26,10 +25,9 @@ use tonic_reflection::server::Builder;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
-pub(crate) use self::error::to_grpc;
-use crate::access::{User, unauthorized};
-use crate::control;
-use crate::registry::Registry;
+use crate::context::CallContext;
+use crate::error::to_grpc;
+use crate::state::ServerState;
 
 /// The largest message that a caller without credentials can make the server hold.
 const MAX_PUBLIC_BYTES: usize = 1024;
@@ -43,14 +41,9 @@ static REFLECTION: LazyLock<Option<[Service; 2]>> = LazyLock::new(|| {
     Some([Service::new(builder().build_v1().ok()?), Service::new(builder().build_v1alpha().ok()?)])
 });
 
-pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
-}
-
 pub(crate) struct Grpc {
     clock: Clock,
     api: Service,
-    control: Service,
     membership: Service,
     health: Service,
     node_streams: Service,
@@ -59,15 +52,14 @@ pub(crate) struct Grpc {
 }
 
 impl Grpc {
-    pub(crate) fn new(registry: Arc<Registry>) -> Self {
-        let health = HealthServer::new(health::Health(registry.store.clone()));
-        let control = Service::new(ServerControlServer::new(control::Service(registry.clone())));
+    pub(crate) fn new(state: &Arc<ServerState>) -> Self {
+        let registry = &state.registry;
+        let health = HealthServer::new(health::Health(registry.reader().clone()));
         Self {
-            clock: registry.clock.clone(),
-            control,
+            clock: registry.clock().clone(),
             membership: Service::new(MembershipServer::new(membership::Membership(registry.clone()))),
-            node_streams: Service::new(NodeStreamServer::new(crate::node_streams::Service(registry.clone()))),
-            api: Service::new(ApiServer::new(service::Api(registry))),
+            node_streams: Service::new(NodeStreamServer::new(node_stream::Service(state.clone()))),
+            api: Service::new(ApiServer::new(service::Api(state.clone()))),
             health: Service::new(health.max_decoding_message_size(MAX_PUBLIC_BYTES)),
             mounted: RwLock::default(),
         }
@@ -77,26 +69,30 @@ impl Grpc {
         self.mounted.write().insert(name, service);
     }
 
-    pub(crate) async fn answer(&self, user: Result<Arc<User>>, mut request: Request<Body>) -> Response<Body> {
+    pub(crate) async fn answer(
+        &self,
+        context: &Result<Arc<CallContext>>,
+        mut request: Request<Body>,
+    ) -> Response<Body> {
         let name = request.uri().path().split('/').nth(1).unwrap_or_default();
         let mounted = self.mounted.read().get(name).cloned();
         let is_public = name == health_server::SERVICE_NAME;
         let service = match name {
             SERVICE_NAME => Some(&self.api),
             membership_server::SERVICE_NAME => Some(&self.membership),
-            server_control_server::SERVICE_NAME => Some(&self.control),
             node_stream_server::SERVICE_NAME => Some(&self.node_streams),
             "grpc.reflection.v1.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[0]),
             "grpc.reflection.v1alpha.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[1]),
             _ => is_public.then_some(&self.health).or(mounted.as_ref()),
         };
-        match user.and_then(|user| if user.is_anonymous() && !is_public { Err(unauthorized()) } else { Ok(user) }) {
-            Ok(user) if mounted.is_some() && !user.is_privileged() => {
+        match context {
+            Err(refusal) => return to_grpc(refusal.clone()).into_http(),
+            Ok(context) if context.user().is_anonymous() && !is_public => return to_grpc(unauthorized()).into_http(),
+            Ok(context) if mounted.is_some() && !context.user().is_privileged() => {
                 return tonic::Status::permission_denied("only members of system:masters may use the controls")
                     .into_http();
             }
-            Ok(user) => request.extensions_mut().insert(user),
-            Err(refusal) => return error::to_grpc(refusal).into_http(),
+            Ok(context) => request.extensions_mut().insert(context.clone()),
         };
         let Some(service) = service else { return tonic::Status::unimplemented("no such service").into_http() };
         let Ok(mut response) = service.clone().oneshot(request).boxed().await;

@@ -1,43 +1,43 @@
-//! The API server: one registry behind Kubernetes' REST API and gRPC. Internal: see `docs/stability.md`.
+//! The API server: Kubernetes' REST API and Coracle's gRPC API on one TLS port, in front of one registry. Internal: see
+//! `docs/stability.md`.
+//!
+//! The entry point is [`Server`], which is started from a [`Config`]. The `router` module lists the layers that a request
+//! goes through, in order.
+//!
+//! This crate turns bytes into registry calls and back. The rules for objects are in `coracle-registry`. It does not
+//! know the test controls, which come in as an interceptor and through [`Server::mount`].
 #![doc(hidden)]
 
-mod access;
-mod admission;
+mod advertised_address;
+mod authentication;
 pub mod backup;
-mod bootstrap;
-mod catalog;
-mod clock;
-mod component_status;
+mod bootstrap_token;
 mod config;
-mod control;
+mod context;
 mod credentials;
-mod custom;
-mod derived;
-mod event_expiry;
+mod crypto;
+mod error;
 mod fence;
 mod folder;
-mod front;
 mod grpc;
 mod limits;
 mod listener;
-mod metadata;
 mod metrics;
 mod node_streams;
-mod object;
-mod own_endpoints;
-mod registry;
+mod protocol;
 mod replication;
 mod rest;
+mod router;
 mod server;
 mod state;
+mod tls;
 mod webhook;
-mod x509;
 
-pub use access::{AuthenticationFlags, Identity};
-pub use config::Config;
-pub use control::RecentWrite;
-pub use front::Front;
-pub use replication::{AdvertiseAddress, ReplicationConfig};
-pub use server::Server;
-pub use state::State;
-pub use webhook::ServiceMapping;
+pub use coracle_registry::attributes::Identity;
+pub use coracle_registry::storage::State;
+
+pub use self::config::{AdvertiseAddress, AuthenticationFlags, Config, ReplicationConfig};
+pub use self::error::to_grpc;
+pub use self::router::Router;
+pub use self::server::{Server, ServerOptions};
+pub use self::webhook::ServiceMapping;

@@ -1,27 +1,21 @@
-//! `coracle.v1.NodeStream`: the streams that agents hold open, and sessions on them.
+//! The streams that agents hold open, and the sessions on them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use coracle_api::{ObjectKey, Reason, Result, Status};
-use coracle_proto::v1::{self, NodeFrame, SessionEnd, SessionRequest};
-use coracle_tunnel::{Content, MAX_SESSIONS, Session, Tunnel};
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use coracle_api::{Reason, Result, Status};
+use coracle_proto::v1::{NodeFrame, SessionEnd, SessionRequest};
+use coracle_tunnel::{MAX_SESSIONS, Session, Tunnel};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Streaming};
-
-use crate::access::{User, unauthorized};
-use crate::grpc::to_grpc;
-use crate::registry::{NODES, Registry, Target, Verb};
+use tonic::Streaming;
 
 /// Longer than an agent waits between two tries, so that a restart of the server fails no request.
 const ARRIVAL: Duration = Duration::from_secs(5);
-const ANSWER: Duration = Duration::from_secs(30);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Summons = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -43,7 +37,7 @@ impl NodeStreams {
             let why = format!("node {node:?} has {MAX_SESSIONS} logs, commands and forwarded connections open");
             Status::new(Reason::TooManyRequests, why)
         })?;
-        match timeout(ANSWER, session.receiver.next()).await.map_err(|_| away("does not answer"))? {
+        match timeout(ANSWER_TIMEOUT, session.receiver.next()).await.map_err(|_| away("does not answer"))? {
             Ok(_) => Ok(session),
             Err(SessionEnd { error, is_refusal: true, .. }) => Err(Status::bad_request(error)),
             Err(SessionEnd { error, .. }) => Err(Status::internal(error)),
@@ -66,7 +60,7 @@ impl NodeStreams {
         timeout(ARRIVAL, found).await.ok()
     }
 
-    async fn attend(&self, node: String, tunnel: Tunnel, mut frames: Streaming<NodeFrame>) {
+    pub(crate) async fn attend(&self, node: String, tunnel: Tunnel, mut frames: Streaming<NodeFrame>) {
         if let Some(older) = self.by_node.lock().insert(node.clone(), tunnel.clone()) {
             older.close();
         }
@@ -86,38 +80,5 @@ impl NodeStreams {
         if by_node.get(&node).is_some_and(Tunnel::is_closed) {
             by_node.remove(&node);
         }
-    }
-}
-
-pub(crate) struct Service(pub(crate) Arc<Registry>);
-
-impl Service {
-    fn authorize(&self, user: &User, node: &str) -> Result<()> {
-        match user.as_node() {
-            Some(own) if own == node => Ok(()),
-            Some(own) => Err(Status::forbidden(&NODES, node, format!("node {own:?} may serve only its own stream"))),
-            None => {
-                let target = Target::object(NODES, ObjectKey::cluster(node)).sub("stream");
-                self.0.access.authorize(user, Verb::Create, &target)
-            }
-        }
-    }
-}
-
-#[tonic::async_trait]
-impl v1::node_stream_server::NodeStream for Service {
-    type ServeStream = BoxStream<'static, tonic::Result<NodeFrame>>;
-
-    async fn serve(&self, call: Request<Streaming<NodeFrame>>) -> tonic::Result<Response<Self::ServeStream>> {
-        let user = call.extensions().get::<Arc<User>>().cloned().ok_or_else(|| to_grpc(unauthorized()))?;
-        let mut frames = call.into_inner();
-        let first = timeout(ANSWER, frames.message()).await.unwrap_or(Ok(None))?;
-        let Some(Content::Node(node)) = first.and_then(|frame| frame.content) else {
-            return Err(to_grpc(Status::bad_request("the first frame must name the node")));
-        };
-        self.authorize(&user, &node).map_err(to_grpc)?;
-        let ((tunnel, outgoing), streams) = (Tunnel::new(), self.0.node_streams.clone());
-        tokio::spawn(async move { streams.attend(node, tunnel, frames).await });
-        Ok(Response::new(outgoing.map(Ok).boxed()))
     }
 }

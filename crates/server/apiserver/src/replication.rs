@@ -2,10 +2,9 @@
 //!
 //! Whatever depends on one server's memory, such as the allotting of addresses, runs on the one that writes.
 
-mod config;
 mod cut;
-mod gate;
-mod relay;
+mod forward;
+mod leader_proxy;
 mod sort;
 
 use std::net::SocketAddr;
@@ -14,16 +13,16 @@ use std::time::Duration;
 
 use anyhow::Context;
 use coracle_api::{Clock, Revision};
+use coracle_registry::Registry;
+use coracle_registry::catalog::Catalog;
+use coracle_registry::controllers::{bootstrap, definitions, event_expiry};
 use coracle_store::{Replica, Store};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-pub use self::config::{AdvertiseAddress, ReplicationConfig};
-pub(crate) use self::gate::Gate;
-use crate::catalog::Catalog;
+pub(crate) use self::forward::ForwardLayer;
+use crate::config::Config;
 use crate::credentials::Credentials;
-use crate::registry::Registry;
-use crate::{Config, bootstrap, custom, event_expiry};
 
 const READY_POLL: Duration = Duration::from_millis(50);
 const BOOTSTRAP_RETRY: Duration = Duration::from_secs(5);
@@ -51,14 +50,14 @@ pub(crate) async fn start(
     replica: Arc<dyn Replica>,
     authority: &str,
     tasks: &mut JoinSet<()>,
-) -> anyhow::Result<Arc<Gate>> {
+) -> anyhow::Result<ForwardLayer> {
     let (defined_up_to, definitions) = watch::channel(Revision(0));
-    tasks.spawn(custom::share(registry.clone(), replica.clone(), defined_up_to));
+    tasks.spawn(definitions::share(registry.clone(), replica.clone(), defined_up_to));
     tasks.spawn(duties(registry.clone(), replica.clone()));
-    while !bootstrap::has_run(&registry.store) {
+    while !bootstrap::has_run(registry.reader()) {
         Clock::system().sleep(READY_POLL).await;
     }
-    Gate::new(registry.clone(), replica, definitions, authority).map(Arc::new)
+    ForwardLayer::new(registry.clone(), replica, definitions, authority)
 }
 
 /// What the writer alone does by itself.
@@ -71,7 +70,7 @@ async fn duties(registry: Arc<Registry>, replica: Arc<dyn Replica>) {
                 Clock::system().sleep(BOOTSTRAP_RETRY).await;
             }
         };
-        let expiry = event_expiry::run(registry.store.clone(), registry.clock.clone(), registry.config.event_ttl);
+        let expiry = event_expiry::run(registry.clone());
         term.ended.run_until_cancelled(futures::future::join(bootstrap, expiry)).await;
         term.ended.cancelled().await;
     }

@@ -18,6 +18,8 @@ mod websocket;
 use std::sync::Arc;
 
 use coracle_api::Result;
+use coracle_registry::Registry;
+use coracle_registry::errors::method_not_allowed;
 use http::{Method, Response};
 use tonic::body::Body;
 
@@ -26,13 +28,14 @@ use self::query::Query;
 use self::reply::Reply;
 use self::route::Route;
 pub(crate) use self::route::is_for_a_node;
-use crate::access::User;
-use crate::registry::{Registry, method_not_allowed};
-use crate::{backup, limits};
+use crate::backup;
+use crate::context::CallContext;
+use crate::state::ServerState;
 
 /// One HTTP request, apart from its body.
 struct Call<'a> {
-    registry: &'a Arc<Registry>,
+    state: &'a ServerState,
+    registry: &'a Registry,
     head: &'a http::request::Parts,
     query: Query,
 }
@@ -55,32 +58,42 @@ impl Call<'_> {
 }
 
 pub(crate) async fn answer(
-    registry: &Arc<Registry>,
-    user: Result<Arc<User>>,
+    state: &ServerState,
+    context: &Result<Arc<CallContext>>,
     request: http::Request<Body>,
 ) -> Response<Body> {
     let (head, body) = request.into_parts();
-    let call = Call { registry, head: &head, query: Query::parse(head.uri.query().unwrap_or_default()) };
-    let reply = dispatch(&call, user, body).await.unwrap_or_else(Reply::from);
-    tracing::debug!(method = %head.method, uri = %head.uri, code = reply.code, "answered");
+    let call = Call {
+        state,
+        registry: &state.registry,
+        head: &head,
+        query: Query::parse(head.uri.query().unwrap_or_default()),
+    };
+    let context = match context {
+        Ok(context) => context,
+        Err(refusal) => return Reply::from(refusal.clone()).send(&call),
+    };
+    let reply = dispatch(&call, context, body).await.unwrap_or_else(Reply::from);
     let response = reply.send(&call);
-    match limits::admit_reply(&head.method, response.body()) {
+    match context.exchange.as_ref().map_or(Ok(()), |exchange| exchange.admit_reply(&head.method, response.body())) {
         Ok(()) => response,
         Err(refusal) => Reply::from(refusal).send(&call),
     }
 }
 
-async fn dispatch(call: &Call<'_>, user: Result<Arc<User>>, body: Body) -> Result<Reply> {
-    let (user, method, path) = (user?, &call.head.method, call.head.uri.path());
+async fn dispatch(call: &Call<'_>, context: &CallContext, body: Body) -> Result<Reply> {
+    let user = context.user();
+    let method = &call.head.method;
+    let path = call.head.uri.path();
     let is_read = matches!(*method, Method::GET | Method::HEAD);
     match Route::parse(path) {
-        Route::Resource(route) => resources::answer(call, user, route, body).await,
+        Route::Resource(route) => resources::answer(call, context, route, body).await,
         Route::Other(_) if path == backup::PATH && method == Method::GET => {
-            backup::take(call.registry, &user, &call.head.headers).map(Reply::download)
+            backup::take(call.state, user, &call.head.headers).map(Reply::download)
         }
-        Route::Other(segments) if is_read && segments == [page::PATH] => Ok(page::answer(&user)),
+        Route::Other(segments) if is_read && segments == [page::PATH] => Ok(page::answer(user)),
         Route::Other(segments) => {
-            call.registry.access.authorize_path(&user, &method.as_str().to_lowercase(), path)?;
+            call.registry.authorizer().authorize_path(user, &method.as_str().to_lowercase(), path)?;
             let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
             let found = match segments.as_slice() {
                 [page::PATH] => return Err(method_not_allowed()),

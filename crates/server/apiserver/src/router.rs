@@ -1,102 +1,146 @@
-//! Where every request comes in: it is authenticated, then handed to REST or gRPC.
+//! Where every request comes in. These are the layers that it goes through, from the outside in:
+//!
+//! 1. `listener`: TLS, and the limits on a connection and a body. A caller in this process skips it.
+//! 2. `ForwardLayer`, on one of several servers: catch up, or pass the request on to the leader.
+//! 3. The request's span and its metrics.
+//! 4. Authentication and impersonation, which give the request its context.
+//! 5. The fence, for the gRPC call of a component that may have been replaced.
+//! 6. REST or gRPC: parse the request.
+//! 7. `CallContext::authorize`: the limit on requests in flight, then authorization and the interceptor.
+//! 8. The registry's verb.
+//!
+//! Layers 2 to 6 are put together in this file.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use bytes::Bytes;
+use coracle_api::Result;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::USER_AGENT;
 use http::{Request, Response};
 use tonic::body::Body;
 use tower::{BoxError, Service};
+use tracing::field::Empty;
+use tracing::{Instrument, Span};
 
-use crate::access::ClientCertificate;
+use crate::context::{CallContext, Origin};
 use crate::fence::{Claim, Fences};
-use crate::grpc::{Grpc, is_grpc};
-use crate::registry::Registry;
-use crate::replication::Gate;
-use crate::{control, limits, rest};
+use crate::grpc::Grpc;
+use crate::metrics::response_code;
+use crate::protocol::is_grpc;
+use crate::replication::ForwardLayer;
+use crate::rest;
+use crate::state::ServerState;
 
-/// The whole server as one HTTP service.
+type ResponseFuture = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+
+/// The whole server as one HTTP service, which a client in the same process can call without a socket.
 #[derive(Clone)]
-pub struct Front {
-    fronts: Arc<Fronts>,
-    peer: Option<ClientCertificate>,
-}
+pub struct Router(Arc<Layers>);
 
-struct Fronts {
-    registry: Arc<Registry>,
-    grpc: Grpc,
-    fences: Fences,
+struct Layers {
+    state: Arc<ServerState>,
     /// Present on one of several servers.
-    gate: Option<Arc<Gate>>,
+    forward: Option<ForwardLayer>,
+    fences: Fences,
+    grpc: Grpc,
 }
 
-impl Front {
-    pub(crate) fn new(registry: Arc<Registry>, gate: Option<Arc<Gate>>) -> Self {
-        Self {
-            fronts: Arc::new(Fronts { grpc: Grpc::new(registry.clone()), registry, gate, fences: Fences::default() }),
-            peer: None,
-        }
+impl Router {
+    pub(crate) fn new(state: Arc<ServerState>, forward: Option<ForwardLayer>) -> Self {
+        Self(Arc::new(Layers { grpc: Grpc::new(&state), state, forward, fences: Fences::default() }))
     }
 
     pub(crate) fn grpc(&self) -> &Grpc {
-        &self.fronts.grpc
+        &self.0.grpc
     }
 
-    pub(crate) fn for_peer(self, peer: Option<ClientCertificate>) -> Self {
-        Self { peer, ..self }
-    }
-
-    pub(crate) fn peer(&self) -> Option<&ClientCertificate> {
-        self.peer.as_ref()
-    }
-
-    pub(crate) fn answer_here(&self, request: Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Infallible>> {
-        let fronts = self.fronts.clone();
-        let user = fronts.registry.access.authenticate(self.peer.as_ref(), request.headers());
-        user.iter().for_each(|user| limits::called_by(user));
-        let visit = fronts.registry.controls.as_ref().zip(user.as_ref().ok()).map(|(controls, user)| {
-            let agent = request.headers().get(USER_AGENT).and_then(|value| value.to_str().ok());
-            control::Visit::new(controls, user, agent.unwrap_or_default())
-        });
-        let answer = if is_grpc(request.headers()) {
-            match Claim::of(&user, &request) {
-                None => async move { Ok(fronts.registry.metrics.measure(|| fronts.grpc.answer(user, request)).await) }
-                    .boxed(),
-                Some(claim) => async move {
-                    let answer = fronts.registry.metrics.measure(|| fronts.grpc.answer(user, request));
-                    Ok(fronts.fences.guard(&fronts.registry, claim, answer).await)
-                }
-                .boxed(),
+    /// Answers a request on this server, or has the leader answer it.
+    pub(crate) fn route(&self, request: Request<Body>, origin: Origin) -> ResponseFuture {
+        if self.0.forward.is_none() {
+            return self.answer_locally(request, origin);
+        }
+        let router = self.clone();
+        Box::pin(async move {
+            let answer_locally = |request| router.answer_locally(request, origin.clone());
+            match &router.0.forward {
+                Some(forward) => Ok(forward.answer(request, &origin, &answer_locally).await),
+                None => answer_locally(request).await,
             }
+        })
+    }
+
+    fn answer_locally(&self, request: Request<Body>, origin: Origin) -> ResponseFuture {
+        let layers = self.0.clone();
+        let began = Instant::now();
+        let span = tracing::debug_span!(
+            "request",
+            user = Empty,
+            verb = Empty,
+            resource = Empty,
+            subresource = Empty,
+            namespace = Empty,
+            name = Empty
+        );
+        tracing::debug!(parent: &span, method = %request.method(), uri = %request.uri(), "received");
+        let context = layers.authenticate(&request, origin, &span);
+        // Each branch is boxed by itself, so that a request allocates only the state of its own protocol.
+        if is_grpc(request.headers()) {
+            let answer = async move {
+                let claim = context.as_ref().ok().and_then(|context| Claim::of(context.user(), &request));
+                let answer = layers.grpc.answer(&context, request);
+                let response = match claim {
+                    Some(claim) => layers.fences.guard(&layers.state.registry, claim, answer).await,
+                    None => answer.await,
+                };
+                layers.record_outcome(&context, &response, began);
+                Ok(response)
+            };
+            answer.instrument(span).boxed()
         } else {
-            async move { Ok(fronts.registry.metrics.measure(|| rest::answer(&fronts.registry, user, request)).await) }
-                .boxed()
-        };
-        match visit {
-            Some(visit) => visit.attend(answer),
-            None => answer,
+            let answer = async move {
+                let response = rest::answer(&layers.state, &context, request).await;
+                layers.record_outcome(&context, &response, began);
+                Ok(response)
+            };
+            answer.instrument(span).boxed()
         }
     }
 }
 
-impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> Service<Request<B>> for Front {
+impl Layers {
+    fn authenticate(&self, request: &Request<Body>, origin: Origin, span: &Span) -> Result<Arc<CallContext>> {
+        let registry = &self.state.registry;
+        let user = origin.authenticate(registry, request.headers())?;
+        span.record("user", &user.name);
+        let user_agent = request.headers().get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        Ok(Arc::new(CallContext::new(registry.new_context(user, user_agent, span.clone()), origin.exchange)))
+    }
+
+    /// Counts and logs a request once the head of its response is ready. One that its client abandons is not counted.
+    fn record_outcome(&self, context: &Result<Arc<CallContext>>, response: &Response<Body>, began: Instant) {
+        let code = response_code(response);
+        let elapsed = began.elapsed();
+        let row = context.as_ref().map(|context| context.metrics_row()).unwrap_or_default();
+        self.state.metrics.record(row, code, elapsed);
+        tracing::debug!(code, ?elapsed, "answered");
+    }
+}
+
+impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> Service<Request<B>> for Router {
     type Response = Response<Body>;
     type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Response<Body>, Infallible>>;
+    type Future = ResponseFuture;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let request = request.map(Body::new);
-        match self.fronts.gate.clone() {
-            None => self.answer_here(request),
-            Some(gate) => gate.answer(self.clone(), request).map(Ok).boxed(),
-        }
+        self.route(request.map(Body::new), Origin::default())
     }
 }

@@ -10,6 +10,12 @@ use anyhow::Context;
 use coracle_api::{Clock, Jump, Time};
 use coracle_kubeconfig::Kubeconfig;
 use coracle_metrics::Metrics;
+use coracle_registry::attributes::{Identity, User};
+use coracle_registry::catalog::Catalog;
+use coracle_registry::controllers::{bootstrap, definitions, endpoints, event_expiry};
+use coracle_registry::request::Interceptor;
+use coracle_registry::storage::{self, State};
+use coracle_registry::{Registry, RegistryDependencies};
 use coracle_store::Store;
 use futures::future::BoxFuture;
 use http::{Request, Response};
@@ -21,19 +27,35 @@ use tonic::server::NamedService;
 use tower::Service;
 use tower::util::BoxCloneSyncService;
 
-use crate::access::{Access, Identity, User};
-use crate::catalog::Catalog;
+use crate::config::Config;
 use crate::credentials::{self, Credentials};
 use crate::folder::{self, FolderLock};
 use crate::limits::Limits;
-use crate::registry::Registry;
-use crate::{Config, Front, State, bootstrap, event_expiry, listener, replication, state};
+use crate::metrics::ServerMetrics;
+use crate::router::Router;
+use crate::state::ServerState;
+use crate::webhook::HttpsWebhookClient;
+use crate::{advertised_address, bootstrap_token, listener, replication, tls};
+
+/// What a program gives its server besides the flags.
+pub struct ServerOptions {
+    /// The cluster's clock, which components in the same process share.
+    pub clock: Clock,
+    /// Observes every client's request. The test controls are one.
+    pub interceptor: Option<Arc<dyn Interceptor>>,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self { clock: Clock::system(), interceptor: None }
+    }
+}
 
 /// A running API server. Dropping it closes its port and its connections.
 pub struct Server {
-    registry: Arc<Registry>,
-    credentials: Credentials,
-    front: Front,
+    config: Config,
+    state: Arc<ServerState>,
+    router: Router,
     url: String,
     _tasks: JoinSet<()>,
     /// A server in memory takes it only once it uses its folder, which some never do.
@@ -42,15 +64,12 @@ pub struct Server {
 
 impl Server {
     /// Returns once the server answers and the built-in objects exist.
-    pub async fn start(config: Config) -> anyhow::Result<Self> {
-        Self::start_with_clock(config, Clock::system()).await
+    pub fn start(config: Config, options: ServerOptions) -> BoxFuture<'static, anyhow::Result<Self>> {
+        Box::pin(Self::open(config, options))
     }
 
-    pub fn start_with_clock(config: Config, clock: Clock) -> BoxFuture<'static, anyhow::Result<Self>> {
-        Box::pin(Self::open(config, clock))
-    }
-
-    async fn open(mut config: Config, clock: Clock) -> anyhow::Result<Self> {
+    async fn open(mut config: Config, options: ServerOptions) -> anyhow::Result<Self> {
+        let ServerOptions { clock, interceptor } = options;
         let address = SocketAddr::new(config.bind_address, config.port);
         let socket = TcpListener::bind(address).await;
         let socket = socket.with_context(|| format!("cannot listen on {address}; choose another with --port"))?;
@@ -81,35 +100,55 @@ impl Server {
             let store = storage.open(&config.dir.join(folder::DATA), Default::default(), &summarise)?;
             (store, Credentials::open(&config.dir)?)
         };
-        crate::clock::resume(&store, &clock)?;
+        let webhook_client =
+            HttpsWebhookClient::new(config.webhook_service.clone(), config.service_cluster_ip_range, config.pod_range);
+        let dependencies = RegistryDependencies {
+            store,
+            catalog,
+            clock: clock.clone(),
+            token_key: credentials.token_key(),
+            webhook_client: Arc::new(webhook_client),
+            interceptor,
+        };
+        let registry = Arc::new(Registry::new(config.registry()?, dependencies)?);
         if replica.is_none() && !config.memory {
             // With a stored offset, the next start need not read every object.
-            drop(crate::clock::jump_to(&store, &clock, clock.offset()).await?);
+            drop(storage::clock::jump_to(registry.storage(), &clock, clock.offset()).await?);
         }
-        let tls = listener::tls(&credentials, &config)?;
-        let access = Access::new(&config.authentication, credentials.token_key(), store.clone(), clock.clone())?;
-        let registry = Arc::new(Registry::new(config, store, catalog, access, clock, credentials.clone()));
+        let tls = tls::configure(&credentials, &config)?;
         let mut tasks = JoinSet::new();
-        let gate = if let Some(replica) = replica {
-            Some(replication::start(&registry, replica, credentials.authority(), &mut tasks).await?)
-        } else {
-            bootstrap::run(&registry).await.context("cannot create the built-in objects")?;
-            tasks.spawn(event_expiry::run(registry.store.clone(), registry.clock.clone(), registry.config.event_ttl));
-            tasks.spawn(crate::custom::start(registry.clone()));
-            tasks.spawn(crate::own_endpoints::publish(registry.clone(), socket.local_addr()?));
-            None
+        let forward = match replica {
+            Some(replica) => Some(replication::start(&registry, replica, credentials.authority(), &mut tasks).await?),
+            None => {
+                start_controllers(&registry, socket.local_addr()?, &mut tasks).await?;
+                None
+            }
         };
-        let front = Front::new(registry.clone(), gate);
-        let streams = registry.node_streams.closing.clone().drop_guard();
+        let state = Arc::new(ServerState {
+            metrics: ServerMetrics::new(registry.reader()),
+            registry,
+            node_streams: Arc::default(),
+            credentials,
+            idle_timeout: config.idle_timeout,
+        });
+        let router = Router::new(state.clone(), forward);
+        let streams = state.node_streams.closing.clone().drop_guard();
         tasks.spawn(async move {
             let _closed_with_the_server = streams;
             std::future::pending().await
         });
-        tasks.spawn(listener::serve(socket, tls, front.clone(), Limits::new(&registry.config)));
+        let limits = Limits::new(config.max_requests_inflight, config.body_timeout, config.idle_timeout);
+        tasks.spawn(listener::serve(socket, tls, router.clone(), limits));
         let url = format!("https://{address}");
-        Ok(Self { registry, credentials, front, url, _tasks: tasks, folder_lock: folder_lock.into() })
+        Ok(Self { config, state, router, url, _tasks: tasks, folder_lock: folder_lock.into() })
     }
 
+    /// The registry, for a service that is mounted on this server.
+    pub fn registry(&self) -> &Arc<Registry> {
+        &self.state.registry
+    }
+
+    /// The address of the TLS port, as `https://IP:PORT`.
     pub fn url(&self) -> &str {
         &self.url
     }
@@ -123,67 +162,47 @@ impl Server {
     }
 
     /// The server as a service, for clients in this process. They still show a token.
-    pub fn front(&self) -> Front {
-        self.front.clone()
-    }
-
-    /// The last few hundred writes that changed something, oldest first. None are kept while controls are off.
-    pub fn recent_writes(&self) -> Vec<crate::RecentWrite> {
-        self.registry.controls.as_ref().map(|controls| controls.writes.lock().oldest_first()).unwrap_or_default()
-    }
-
-    /// A sentence for each fault that is in force and has never matched.
-    pub fn unmatched_faults(&self) -> Vec<String> {
-        self.registry.controls.as_ref().map(|controls| controls.unmatched_faults()).unwrap_or_default()
+    pub fn router(&self) -> Router {
+        self.router.clone()
     }
 
     /// Moves the clock ahead to `time`, for later starts too.
     pub async fn jump_to(&self, time: Time) -> anyhow::Result<Jump<'_>> {
-        let Registry { store, clock, .. } = &*self.registry;
-        crate::clock::jump_to(store, clock, clock.offset_at(time)).await
-    }
-
-    /// For components in this process, which need time to answer a jump. A restore then moves the clock through `jump`.
-    pub fn jump_clock_with(
-        &self,
-        jump: impl Fn(Time) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync + 'static,
-    ) {
-        if let Some(controls) = &self.registry.controls {
-            controls.jump_clock.get_or_init(|| Box::new(jump));
-        }
+        let clock = self.registry().clock();
+        storage::clock::jump_to(self.registry().storage(), clock, clock.offset_at(time)).await
     }
 
     pub fn read_state<T: State>(&self) -> anyhow::Result<Option<T>> {
-        state::read(&self.registry.store)
+        storage::state::read(self.registry().reader())
     }
 
     /// Stores what `contents` gives. It is asked again if another write gets there first.
-    pub async fn write_state<T: State>(&self, contents: impl Fn() -> T) -> anyhow::Result<()> {
-        state::write(&self.registry.store, contents).await
+    pub async fn write_state<T: State>(&self, contents: impl Fn() -> T + Sync) -> anyhow::Result<()> {
+        storage::state::write(self.registry().storage(), contents).await
     }
 
     /// What `/metrics` serves. Components in this process add theirs.
     pub fn metrics(&self) -> Metrics {
-        self.registry.metrics.all.clone()
+        self.state.metrics.all.clone()
     }
 
     /// The certificate authority, in PEM.
     pub fn authority(&self) -> &str {
-        self.credentials.authority()
+        self.state.credentials.authority()
     }
 
     pub fn kubeconfig(&self, identity: Identity) -> Kubeconfig {
         let user = identity.user();
-        let token = self.registry.access.token_for(&user);
+        let token = self.registry().authenticator().token_for(&user);
         Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user: user.name, token }
     }
 
     /// Makes kubeconfigs for administrators of any name, on any thread.
     pub fn admins(&self) -> impl Fn(&str) -> Kubeconfig + Send + Sync + use<> {
-        let (registry, own) = (self.registry.clone(), self.kubeconfig(Identity::Admin));
+        let (registry, own) = (self.registry().clone(), self.kubeconfig(Identity::Admin));
         move |name| Kubeconfig {
             user: name.to_owned(),
-            token: registry.access.token_for(&User::admin(name)),
+            token: registry.authenticator().token_for(&User::admin(name)),
             ..own.clone()
         }
     }
@@ -194,17 +213,17 @@ impl Server {
         S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>,
         S: NamedService + Clone + Send + Sync + 'static,
     {
-        self.front.grpc().mount(S::NAME, BoxCloneSyncService::new(service));
+        self.router.grpc().mount(S::NAME, BoxCloneSyncService::new(service));
     }
 
     /// For agents in this process, which dial their stream only once it is needed. `summon` is told each node that
     /// is wanted, and answers false if there is no use in waiting for it.
     pub fn summon_agents_with(&self, summon: impl Fn(&str) -> bool + Send + Sync + 'static) {
-        self.registry.node_streams.summons.get_or_init(|| Box::new(summon));
+        self.state.node_streams.summons.get_or_init(|| Box::new(summon));
     }
 
     fn kubeconfig_path(&self, identity: Identity) -> PathBuf {
-        self.registry.config.dir.join(identity.kubeconfig_name())
+        self.config.dir.join(identity.kubeconfig_name())
     }
 
     /// Writes the identity's kubeconfig into the server's folder, atomically, and returns its path.
@@ -214,16 +233,16 @@ impl Server {
 
     /// The same for the bootstrap token with which agents join. It is made if no earlier one still lasts.
     pub async fn write_bootstrap_kubeconfig(&self) -> anyhow::Result<PathBuf> {
-        let token = self.registry.access.own_bootstrap_token(&self.front).await;
+        let token = bootstrap_token::ensure(self.registry().authenticator(), &self.router).await;
         let (user, token) = ("bootstrap".to_owned(), token.context("cannot make a bootstrap token")?);
         let kubeconfig = Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user, token };
-        self.save(self.registry.config.dir.join("bootstrap.kubeconfig"), &kubeconfig)
+        self.save(self.config.dir.join("bootstrap.kubeconfig"), &kubeconfig)
     }
 
     fn lock_folder(&self) -> anyhow::Result<()> {
         let mut lock = self.folder_lock.lock();
         if lock.is_none() {
-            *lock = Some(FolderLock::take(&self.registry.config, false)?);
+            *lock = Some(FolderLock::take(&self.config, false)?);
         }
         Ok(())
     }
@@ -246,7 +265,25 @@ impl Server {
 
     /// Ends the watches, finishes the writes under way and releases the folder.
     pub async fn close(&self) {
-        self.registry.store.close().await;
+        self.registry().storage().close().await;
         self.folder_lock.lock().take();
     }
+}
+
+/// Creates the built-in objects, and starts the background work of a server that has its store to itself.
+async fn start_controllers(
+    registry: &Arc<Registry>,
+    listening: SocketAddr,
+    tasks: &mut JoinSet<()>,
+) -> anyhow::Result<()> {
+    bootstrap::run(registry).await.context("cannot create the built-in objects")?;
+    tasks.spawn(event_expiry::run(registry.clone()));
+    tasks.spawn(definitions::start(registry.clone()));
+    let registry = registry.clone();
+    tasks.spawn(async move {
+        if let Some(ip) = advertised_address::find(listening.ip()).await {
+            endpoints::publish(&registry, SocketAddr::new(ip, listening.port())).await;
+        }
+    });
+    Ok(())
 }

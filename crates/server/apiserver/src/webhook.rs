@@ -9,38 +9,41 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use address::Route;
-pub use address::ServiceMapping;
 use anyhow::anyhow;
 use bytes::Bytes;
 use connector::{Connector, MadeUp};
+use coracle_api::Result;
 use coracle_json::Value;
+use coracle_registry::webhook::WebhookClient;
+use futures::future::BoxFuture;
 use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 
-use crate::Config;
+pub use address::ServiceMapping;
 
 type Client = hyper_util::client::legacy::Client<Connector, Full<Bytes>>;
 
 /// Test suites make a new certificate and port for each run, so old clients must go.
 const MAX_CLIENTS: usize = 256;
 
-pub(crate) struct Webhooks {
+/// Calls webhooks over HTTPS, and keeps its connections to them open.
+pub(crate) struct HttpsWebhookClient {
     services: Vec<ServiceMapping>,
     made_up: MadeUp,
     /// A pool of connections for each `caBundle` and mapped Service.
     clients: Mutex<HashMap<(Option<Route>, String), Client>>,
 }
 
-impl Webhooks {
-    pub(crate) fn new(config: &Config) -> Self {
-        let services = config.webhook_service.clone();
-        let made_up = MadeUp { services: config.service_cluster_ip_range, pods: config.pod_range };
-        Self { services, made_up, clients: Mutex::default() }
+impl HttpsWebhookClient {
+    /// `services` maps Services to loopback addresses. No webhook is called in `service_range` or `pod_range`.
+    pub(crate) fn new(services: Vec<ServiceMapping>, service_range: Ipv4Net, pod_range: Option<Ipv4Net>) -> Self {
+        Self { services, made_up: MadeUp { services: service_range, pods: pod_range }, clients: Mutex::default() }
     }
 
     /// Posts `body` to where a `clientConfig` points. The error is a whole sentence for the client.
-    pub(crate) async fn call(&self, client_config: &Value, timeout: Duration, body: &Value) -> Result<Value, String> {
+    async fn post(&self, client_config: &Value, timeout: Duration, body: &Value) -> Result<Value, String> {
         let (route, url) = address::locate(client_config, &self.services, timeout)?;
         let exchange = async {
             let client = self.client(route, client_config["caBundle"].as_str().unwrap_or_default())?;
@@ -66,5 +69,16 @@ impl Webhooks {
             clients.clear();
         }
         Ok(clients.entry(key).or_insert(client).clone())
+    }
+}
+
+impl WebhookClient for HttpsWebhookClient {
+    fn call<'a>(
+        &'a self,
+        client_config: &'a Value,
+        timeout: Duration,
+        review: &'a Value,
+    ) -> BoxFuture<'a, Result<Value, String>> {
+        Box::pin(self.post(client_config, timeout, review))
     }
 }

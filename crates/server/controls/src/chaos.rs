@@ -2,9 +2,9 @@
 
 use coracle_api::Result;
 use coracle_proto::v1::{FaultEffect, InjectFaultRequest};
+use coracle_registry::catalog::Kinds;
 
-use super::fault::Fault;
-use crate::catalog::Kinds;
+use crate::fault::Fault;
 
 /// Each effect with its probability, its duration in milliseconds, and its verbs if not the usual ones.
 const MIX: [(FaultEffect, f64, u64, &[&str]); 8] = [
@@ -19,7 +19,7 @@ const MIX: [(FaultEffect, f64, u64, &[&str]); 8] = [
     (FaultEffect::LaggingWatch, 0.1, 100, &[]),
 ];
 
-pub(super) fn mix(seed: u64, kinds: &Kinds) -> Result<Vec<Fault>> {
+pub(crate) fn mix(seed: u64, kinds: &Kinds) -> Result<Vec<Fault>> {
     let mut seeds = fastrand::Rng::with_seed(seed);
     let asked = MIX.map(|(effect, probability, duration_millis, verbs)| InjectFaultRequest {
         effect: effect.into(),

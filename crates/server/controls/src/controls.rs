@@ -1,17 +1,4 @@
-//! The test controls: faults, the journal and snapshots.
-
-mod chaos;
-mod fault;
-mod faults;
-mod journal;
-mod loading;
-mod restore;
-mod role;
-mod service;
-mod snapshot;
-mod visit;
-mod watch;
-mod writes;
+//! The state of one server's controls.
 
 use std::sync::OnceLock;
 
@@ -19,31 +6,44 @@ use coracle_api::Time;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-pub(crate) use self::service::Service;
-pub(crate) use self::visit::{Visit, committed, finish, named, needs};
-pub(crate) use self::watch::disturb;
-pub use self::writes::RecentWrite;
+use crate::faults::Faults;
+use crate::journal::Journal;
+use crate::loading::Loading;
+use crate::writes::{RecentWrite, Writes};
 
 type JumpClock = Box<dyn Fn(Time) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
 
-/// All that the controls remember.
+/// The faults, the journal and the recent writes of one server. It is the server's interceptor.
 #[derive(Default)]
-pub(crate) struct Controls {
-    faults: faults::Faults,
-    journal: Mutex<journal::Journal>,
-    loading: loading::Loading,
-    pub(crate) writes: Mutex<writes::Writes>,
+pub struct Controls {
+    pub(crate) faults: Faults,
+    pub(crate) journal: Mutex<Journal>,
+    pub(crate) loading: Loading,
+    pub(crate) writes: Mutex<Writes>,
     /// Set where components share the server's clock.
     pub(crate) jump_clock: OnceLock<JumpClock>,
 }
 
 impl Controls {
+    /// The last few hundred writes that changed something, oldest first.
+    pub fn recent_writes(&self) -> Vec<RecentWrite> {
+        self.writes.lock().oldest_first()
+    }
+
     /// A sentence for each fault that is in force and has never matched.
-    pub(crate) fn unmatched_faults(&self) -> Vec<String> {
+    pub fn unmatched_faults(&self) -> Vec<String> {
         self.explain_unmatched(self.faults.unmatched())
     }
 
-    fn explain_unmatched(&self, descriptions: Vec<String>) -> Vec<String> {
+    /// Makes a restore move the clock through `jump`. Components in the server's process need time to answer a jump.
+    pub fn jump_clock_with(
+        &self,
+        jump: impl Fn(Time) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync + 'static,
+    ) {
+        self.jump_clock.get_or_init(|| Box::new(jump));
+    }
+
+    pub(crate) fn explain_unmatched(&self, descriptions: Vec<String>) -> Vec<String> {
         let explain =
             |fault| format!("the fault {fault} never matched a request; {}", self.journal.lock().clients_seen());
         descriptions.into_iter().map(explain).collect()

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use coracle_api::{Result, Status};
 use coracle_proto::v1::{FaultEffect, InjectFaultRequest};
+use coracle_registry::attributes::Verb::{self, Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
+use coracle_registry::catalog::{Kinds, ResourceInfo};
 
-use super::visit::{Client, Standing};
-use crate::catalog::{Kinds, Served};
-use crate::registry::Verb::{self, Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
+use crate::client::{Client, Standing};
 
 const LONGEST_MILLIS: u64 = 24 * 60 * 60 * 1000;
 const VERBS: &[Verb] = &[Get, List, Watch, Create, Update, Patch, Delete, DeleteCollection];
@@ -16,7 +16,7 @@ const WRITES: &[Verb] = &[Create, Update, Patch, Delete, DeleteCollection];
 
 /// When a fault can strike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Moment {
+pub(crate) enum Stage {
     /// A request has been authorized, and nothing has been done.
     Arrived,
     /// A write has changed something, and has not been answered.
@@ -27,18 +27,18 @@ pub(super) enum Moment {
     Event { is_late: bool },
 }
 
-pub(super) struct Occasion<'a> {
-    pub(super) moment: Moment,
-    pub(super) client: &'a Client,
-    pub(super) verb: Verb,
-    pub(super) collection: &'a str,
-    pub(super) subresource: &'a str,
-    pub(super) name: &'a str,
+pub(crate) struct FaultTarget<'a> {
+    pub(crate) stage: Stage,
+    pub(crate) client: &'a Client,
+    pub(crate) verb: Verb,
+    pub(crate) collection: &'a str,
+    pub(crate) subresource: &'a str,
+    pub(crate) name: &'a str,
 }
 
-pub(super) struct Fault {
-    pub(super) effect: FaultEffect,
-    pub(super) duration: Duration,
+pub(crate) struct Fault {
+    pub(crate) effect: FaultEffect,
+    pub(crate) duration: Duration,
     client: String,
     verbs: Vec<Verb>,
     /// Empty for any.
@@ -49,11 +49,11 @@ pub(super) struct Fault {
     left: Option<u32>,
     chance: Option<(f64, fastrand::Rng)>,
     /// Its description, until it first matches. `None` from the start if it need not match.
-    pub(super) unmatched: Option<String>,
+    pub(crate) unmatched: Option<String>,
 }
 
 impl Fault {
-    pub(super) fn new(asked: InjectFaultRequest, kinds: &Kinds) -> Result<Self> {
+    pub(crate) fn new(asked: InjectFaultRequest, kinds: &Kinds) -> Result<Self> {
         let effect = asked.effect();
         let lasts = matches!(effect, FaultEffect::Throttle | FaultEffect::Delay | FaultEffect::LaggingWatch);
         let checks = [
@@ -85,8 +85,8 @@ impl Fault {
     }
 
     /// Counts the strike, if it is one.
-    pub(super) fn strikes(&mut self, occasion: &Occasion) -> bool {
-        if !self.matches(occasion) {
+    pub(crate) fn strikes(&mut self, target: &FaultTarget) -> bool {
+        if !self.matches(target) {
             return false;
         }
         self.unmatched = None;
@@ -95,35 +95,35 @@ impl Fault {
         strikes
     }
 
-    pub(super) fn is_spent(&self) -> bool {
+    pub(crate) fn is_spent(&self) -> bool {
         self.left == Some(0)
     }
 
     /// Whether it has a client, a kind, a name or verbs, any of which may be wrong.
-    pub(super) fn is_narrowed(&self) -> bool {
+    pub(crate) fn is_narrowed(&self) -> bool {
         let has_usual_verbs = verbs(self.effect, &[]).is_ok_and(|usual| usual == self.verbs);
         !(self.client.is_empty() && self.collections.is_empty() && self.name.is_empty() && has_usual_verbs)
     }
 
-    fn matches(&self, occasion: &Occasion) -> bool {
+    fn matches(&self, target: &FaultTarget) -> bool {
         let is_due = match self.effect {
-            FaultEffect::LostReply => occasion.moment == Moment::Committed,
-            FaultEffect::DroppedWatch => matches!(occasion.moment, Moment::Open | Moment::Event { .. }),
-            FaultEffect::ExpiredWatch => matches!(occasion.moment, Moment::Event { .. }),
-            FaultEffect::LaggingWatch => occasion.moment == Moment::Event { is_late: false },
-            _ => occasion.moment == Moment::Arrived,
+            FaultEffect::LostReply => target.stage == Stage::Committed,
+            FaultEffect::DroppedWatch => matches!(target.stage, Stage::Open | Stage::Event { .. }),
+            FaultEffect::ExpiredWatch => matches!(target.stage, Stage::Event { .. }),
+            FaultEffect::LaggingWatch => target.stage == Stage::Event { is_late: false },
+            _ => target.stage == Stage::Arrived,
         };
-        let is_meant = match occasion.client.standing {
+        let is_meant = match target.client.standing {
             Standing::Kit => false,
             standing if self.client.is_empty() => standing == Standing::Outsider,
-            _ => occasion.client.is_called(&self.client),
+            _ => target.client.is_called(&self.client),
         };
         is_due
             && is_meant
-            && self.verbs.contains(&occasion.verb)
-            && (self.collections.is_empty() || self.collections.iter().any(|each| **each == *occasion.collection))
-            && self.subresource.as_ref().is_none_or(|subresource| subresource == occasion.subresource)
-            && (self.name.is_empty() || self.name == occasion.name)
+            && self.verbs.contains(&target.verb)
+            && (self.collections.is_empty() || self.collections.iter().any(|each| **each == *target.collection))
+            && self.subresource.as_ref().is_none_or(|subresource| subresource == target.subresource)
+            && (self.name.is_empty() || self.name == target.name)
     }
 }
 
@@ -154,7 +154,7 @@ fn verbs(effect: FaultEffect, asked: &[String]) -> Result<Vec<Verb>> {
 
 fn collections(name: &str, subresource: Option<&str>, kinds: &Kinds) -> Result<Vec<Arc<str>>> {
     let (short, group) = name.split_once('.').map_or((name, None), |(short, group)| (short, Some(group)));
-    let is_named = |served: &&Arc<Served>| {
+    let is_named = |served: &&Arc<ResourceInfo>| {
         let kind = &served.kind;
         let mut names = [&kind.name, &kind.resource.plural, &kind.singular].into_iter().chain(&kind.short_names);
         group.is_none_or(|group| group == kind.resource.group) && names.any(|each| each.eq_ignore_ascii_case(short))

@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::fault::{Fault, Occasion};
-use super::visit::Client;
+use crate::client::Client;
+use crate::fault::{Fault, FaultTarget};
 
-const MOST_FAULTS: usize = 1000;
+const MAX_FAULTS: usize = 1000;
 
 #[derive(Default)]
-pub(super) struct Faults {
+pub(crate) struct Faults {
     /// Spares every request the lock while there is no fault.
     is_armed: AtomicBool,
     state: Mutex<State>,
@@ -33,24 +33,24 @@ struct State {
     cleared: CancellationToken,
 }
 
-pub(super) struct Strike {
-    pub(super) effect: FaultEffect,
-    pub(super) duration: Duration,
+pub(crate) struct InjectedFault {
+    pub(crate) effect: FaultEffect,
+    pub(crate) duration: Duration,
     cleared: CancellationToken,
 }
 
-impl Strike {
+impl InjectedFault {
     /// For the fault's duration in real time, or until faults are cleared.
-    pub(super) async fn wait(&self) {
+    pub(crate) async fn wait(&self) {
         self.cleared.run_until_cancelled(Clock::system().sleep(self.duration)).await;
     }
 }
 
 impl Faults {
-    pub(super) fn inject(&self, fault: Fault) -> Result<()> {
+    pub(crate) fn inject(&self, fault: Fault) -> Result<()> {
         let mut state = self.state.lock();
-        if state.injected.len() == MOST_FAULTS {
-            return Err(Status::bad_request(format_args!("{MOST_FAULTS} faults are in force already: clear them")));
+        if state.injected.len() == MAX_FAULTS {
+            return Err(Status::bad_request(format_args!("{MAX_FAULTS} faults are in force already: clear them")));
         }
         let drops_watches = fault.effect == FaultEffect::DroppedWatch;
         state.injected.push(fault);
@@ -61,14 +61,14 @@ impl Faults {
         Ok(())
     }
 
-    pub(super) fn set_chaos(&self, mix: Vec<Fault>) {
+    pub(crate) fn set_chaos(&self, mix: Vec<Fault>) {
         let mut state = self.state.lock();
         state.chaos = mix;
         self.is_armed.store(true, Ordering::SeqCst);
     }
 
     /// Returns the descriptions of the faults that never matched, if they may have been mistyped.
-    pub(super) fn clear(&self) -> Vec<String> {
+    pub(crate) fn clear(&self) -> Vec<String> {
         let mut state = self.state.lock();
         let State { injected, cleared, .. } = std::mem::take(&mut *state);
         cleared.cancel();
@@ -77,35 +77,35 @@ impl Faults {
     }
 
     /// The descriptions of the faults that have not matched yet.
-    pub(super) fn unmatched(&self) -> Vec<String> {
+    pub(crate) fn unmatched(&self) -> Vec<String> {
         self.state.lock().injected.iter().filter_map(|fault| fault.unmatched.clone()).collect()
     }
 
     /// Tells of each fault that may strike a watch which has nothing to send.
-    pub(super) fn injections(&self) -> watch::Receiver<()> {
+    pub(crate) fn injections(&self) -> watch::Receiver<()> {
         self.injections.subscribe()
     }
 
-    pub(super) fn strike(&self, occasion: &Occasion) -> Option<Strike> {
+    pub(crate) fn strike(&self, target: &FaultTarget) -> Option<InjectedFault> {
         if !self.is_armed.load(Ordering::SeqCst) {
             return None;
         }
         let State { injected, chaos, cleared, .. } = &mut *self.state.lock();
         let mut faults = injected.iter_mut().chain(chaos.iter_mut());
         let (effect, duration) =
-            faults.find_map(|fault| fault.strikes(occasion).then_some((fault.effect, fault.duration)))?;
+            faults.find_map(|fault| fault.strikes(target).then_some((fault.effect, fault.duration)))?;
         injected.retain(|fault| !fault.is_spent());
         self.is_armed.store(!(injected.is_empty() && chaos.is_empty()), Ordering::SeqCst);
-        Some(Strike { effect, duration, cleared: cleared.clone() })
+        Some(InjectedFault { effect, duration, cleared: cleared.clone() })
     }
 
-    pub(super) fn expire(&self, watcher: (Arc<Client>, Arc<str>), missed: Revision) {
+    pub(crate) fn expire(&self, watcher: (Arc<Client>, Arc<str>), missed: Revision) {
         let mut state = self.state.lock();
         let horizon = state.horizons.entry(watcher).or_default();
         *horizon = missed.max(*horizon);
     }
 
-    pub(super) fn horizon(&self, watcher: &(Arc<Client>, Arc<str>)) -> Revision {
+    pub(crate) fn horizon(&self, watcher: &(Arc<Client>, Arc<str>)) -> Revision {
         self.state.lock().horizons.get(watcher).copied().unwrap_or_default()
     }
 }

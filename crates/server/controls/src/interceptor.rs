@@ -1,76 +1,44 @@
-//! One request, followed from the front to its answer.
-//!
-//! The visit is task-local, so the registry's hooks take no argument for it and do nothing when controls are off.
+//! Follows each request for the controls: it applies the faults, and fills in the journal and the recent writes.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use coracle_api::{Details, ObjectKey, Reason, Result, Status};
+use coracle_api::{Details, ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::Text;
 use coracle_proto::v1::FaultEffect;
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use coracle_registry::attributes::{Target, User, Verb};
+use coracle_registry::request::{Delay, Interceptor, Request, RequestInterceptor, WatchStart, WatchStream};
 use parking_lot::Mutex;
 
-use super::fault::{Moment, Occasion};
-use super::journal::Entry;
-use super::{Controls, RecentWrite};
-use crate::access::User;
-use crate::catalog::Served;
-use crate::registry::{Registry, Request, Target, Verb};
+use crate::client::{Client, Standing, clipped};
+use crate::controls::Controls;
+use crate::fault::{FaultTarget, Stage};
+use crate::faults::InjectedFault;
+use crate::journal::Entry;
+use crate::watch::{self, WatchSource};
+use crate::writes::RecentWrite;
 
-const COMPONENT_PREFIX: &str = "system:coracle:";
-/// The user of a test's own cluster handle, and the program of the kit wherever it runs.
-const KIT: (&str, &str) = ("coracle", "coracle-kit");
-/// No valid name is longer, and what the controls keep of a request stays small.
-const MAX_TEXT_BYTES: usize = 253;
-
-tokio::task_local! {
-    static VISIT: Arc<Visit>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Standing {
-    Component,
-    Kit,
-    Outsider,
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Client {
-    pub(super) user: Text,
-    pub(super) program: Text,
-    pub(super) standing: Standing,
-}
-
-impl Client {
-    fn new(user: &User, agent: &str) -> Self {
-        let program = clipped(agent.split(['/', ' ']).next().unwrap_or_default());
-        let standing = if user.name.starts_with(COMPONENT_PREFIX) {
-            Standing::Component
-        } else if user.is_privileged() && (user.name == KIT.0 || program == KIT.1) {
-            Standing::Kit
-        } else {
-            Standing::Outsider
-        };
-        Self { user: clipped(&user.name), program, standing }
-    }
-
-    pub(super) fn is_called(&self, name: &str) -> bool {
-        self.user == name || self.program == name
+impl Interceptor for Controls {
+    fn intercept(self: Arc<Self>, user: &User, user_agent: &str) -> Arc<dyn RequestInterceptor> {
+        let client = Arc::new(Client::new(user, user_agent));
+        Arc::new(TrackedRequest {
+            controls: self,
+            client,
+            attributes: OnceLock::new(),
+            collection: OnceLock::new(),
+            progress: Mutex::default(),
+        })
     }
 }
 
-pub(super) fn clipped(text: &str) -> Text {
-    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].into()
-}
-
-pub(crate) struct Visit {
-    pub(super) controls: Arc<Controls>,
-    pub(super) client: Arc<Client>,
+/// What the controls know of one request.
+struct TrackedRequest {
+    controls: Arc<Controls>,
+    client: Arc<Client>,
     /// Unset for discovery, the control calls and whatever else is not about a resource.
-    asked: OnceLock<(Verb, Target)>,
-    served: OnceLock<Arc<Served>>,
+    attributes: OnceLock<(Verb, Target)>,
+    /// Set once the request is authorized.
+    collection: OnceLock<Arc<str>>,
     progress: Mutex<Progress>,
 }
 
@@ -86,109 +54,91 @@ struct Progress {
     is_recorded: bool,
 }
 
-pub(super) fn current() -> Option<Arc<Visit>> {
-    VISIT.try_with(Arc::clone).ok()
-}
-
-impl Registry {
-    /// [`Self::request`] for a client of either front, which a fault may delay or refuse.
-    pub(crate) async fn receive(&self, user: Arc<User>, verb: Verb, target: Target) -> Result<Request> {
-        crate::metrics::asked(self, verb, &target);
-        crate::limits::admit(verb, &target)?;
-        let Some(visit) = current() else { return self.request(user, verb, target) };
-        let awaits_name = verb == Verb::Create && target.key.name.is_empty();
-        *visit.progress.lock() = Progress { awaits_name, name: target.key.name.as_str().into(), ..Progress::default() };
-        visit.asked.get_or_init(|| (verb, target.clone()));
-        needs(verb, &target);
-        let received = async {
-            let request = self.request(user, verb, target)?;
-            visit.served.get_or_init(|| request.served.clone());
-            if visit.client.standing == Standing::Component {
-                visit.controls.loading.admit(verb, request.resource())?;
-            }
-            if !awaits_name {
-                visit.meet_faults().await?;
-            }
-            Ok(request)
-        };
-        received.await.inspect_err(|refusal: &Status| visit.record(refusal.code))
-    }
-}
-
-/// Tells the name in the body of a create.
-pub(crate) async fn named(name: &str) -> Result<()> {
-    let Some(visit) = current().filter(|visit| std::mem::take(&mut visit.progress.lock().awaits_name)) else {
-        return Ok(());
-    };
-    visit.progress.lock().name = name.into();
-    visit.meet_faults().await
-}
-
-/// Tells of a permission that the client's request takes.
-pub(crate) fn needs(verb: Verb, target: &Target) {
-    if let Some(visit) = current().filter(|visit| visit.client.standing == Standing::Outsider) {
-        visit.controls.journal.lock().need(&visit.client, verb, target);
-    }
-}
-
-/// Tells of a write that changed something.
-pub(crate) fn committed(served: &Served, key: &ObjectKey, is_new: bool) {
-    let Some(visit) = current() else { return };
-    // The server's own writes along the way, such as a quota's usage, are to other collections.
-    let is_asked = visit.served.get().is_some_and(|own| own.collection == served.collection || !own.is_stored);
-    let Some((verb, target)) = visit.asked.get().filter(|_| is_asked) else { return };
-    visit.progress.lock().wrote = Some((key.name.as_str().into(), is_new));
-    visit.controls.writes.lock().push(RecentWrite {
-        at: Instant::now(),
-        user: visit.client.user.as_str().into(),
-        program: visit.client.program.as_str().into(),
-        by_component: visit.client.standing == Standing::Component,
-        verb: verb.name(),
-        resource: target.resource.clone(),
-        subresource: target.subresource.clone(),
-        key: key.clone(),
-    });
-}
-
-/// Takes a request's outcome, and gives what its client is to be told.
-pub(crate) fn finish<T>(outcome: Result<T>) -> Result<T> {
-    let Some(visit) = current() else { return outcome };
-    let is_new = visit.progress.lock().wrote.as_ref().map(|(_, is_new)| *is_new);
-    let outcome = match outcome {
-        Ok(_) if is_new.is_some() && visit.strike(Moment::Committed).is_some() => {
-            let message = "Timeout: the request did not complete in time, and may yet have been carried out";
-            Err(Status::new(Reason::Timeout, message).with_details(Details::default()))
+impl RequestInterceptor for TrackedRequest {
+    fn before_authorization(&self, verb: Verb, target: &Target) {
+        self.attributes.get_or_init(|| {
+            let mut progress = self.progress.lock();
+            progress.awaits_name = verb == Verb::Create && target.key.name.is_empty();
+            progress.name = target.key.name.as_str().into();
+            (verb, target.clone())
+        });
+        if self.client.standing == Standing::Outsider {
+            self.controls.journal.lock().need(&self.client, verb, target);
         }
-        outcome => outcome,
-    };
-    visit.record(match &outcome {
-        Err(error) => error.code,
-        Ok(_) if is_new == Some(true) || matches!(visit.asked.get(), Some((Verb::Create, _))) => 201,
-        Ok(_) => 200,
-    });
-    outcome
+    }
+
+    fn before_request(&self, request: &Request) -> Result<Option<Delay>> {
+        self.collection.get_or_init(|| request.served.collection.clone());
+        if let Some((verb, _)) = self.attributes.get().filter(|_| self.client.standing == Standing::Component) {
+            self.controls.loading.admit(*verb, request.resource())?;
+        }
+        let awaits_name = self.progress.lock().awaits_name;
+        if awaits_name { Ok(None) } else { self.apply_arrival_fault() }
+    }
+
+    fn before_create(&self, name: &str) -> Result<Option<Delay>> {
+        let mut progress = self.progress.lock();
+        if !std::mem::take(&mut progress.awaits_name) {
+            return Ok(None);
+        }
+        progress.name = name.into();
+        drop(progress);
+        self.apply_arrival_fault()
+    }
+
+    fn committed(&self, key: &ObjectKey, is_new: bool) {
+        let Some((verb, target)) = self.attributes.get() else { return };
+        self.progress.lock().wrote = Some((key.name.as_str().into(), is_new));
+        self.controls.writes.lock().push(RecentWrite {
+            at: Instant::now(),
+            user: self.client.user.as_str().into(),
+            program: self.client.program.as_str().into(),
+            by_component: self.client.standing == Standing::Component,
+            verb: verb.name(),
+            resource: target.resource.clone(),
+            subresource: target.subresource.clone(),
+            key: key.clone(),
+        });
+    }
+
+    fn wrap_watch(
+        &self,
+        start: WatchStart,
+        events: WatchStream,
+        store_revision: Box<dyn Fn() -> Revision + Send + Sync>,
+    ) -> Result<WatchStream> {
+        let Some(collection) = self.collection.get().filter(|_| self.client.standing != Standing::Kit) else {
+            return Ok(events);
+        };
+        let pinned_name = self.progress.lock().name.as_str().into();
+        let source = WatchSource { events, store_revision, pinned_name };
+        watch::wrap_watch(self.controls.clone(), (self.client.clone(), collection.clone()), start, source)
+    }
+
+    fn finished(&self, error: Option<&Status>) -> Result<()> {
+        if let Some(error) = error {
+            self.record(error.code);
+            return Ok(());
+        }
+        let is_new = self.progress.lock().wrote.as_ref().map(|(_, is_new)| *is_new);
+        if is_new.is_some() && self.strike(Stage::Committed).is_some() {
+            let message = "Timeout: the request did not complete in time, and may yet have been carried out";
+            let lost_reply = Status::new(Reason::Timeout, message).with_details(Details::default());
+            self.record(lost_reply.code);
+            return Err(lost_reply);
+        }
+        let has_created = is_new == Some(true) || matches!(self.attributes.get(), Some((Verb::Create, _)));
+        self.record(if has_created { 201 } else { 200 });
+        Ok(())
+    }
 }
 
-impl Visit {
-    pub(crate) fn new(controls: &Arc<Controls>, user: &User, agent: &str) -> Self {
-        let (controls, client) = (controls.clone(), Arc::new(Client::new(user, agent)));
-        Self { controls, client, asked: OnceLock::new(), served: OnceLock::new(), progress: Mutex::default() }
-    }
-
-    pub(crate) fn attend<T: 'static>(self, answer: BoxFuture<'static, T>) -> BoxFuture<'static, T> {
-        VISIT.scope(Arc::new(self), answer).boxed()
-    }
-
-    fn strike(&self, moment: Moment) -> Option<super::faults::Strike> {
-        let ((verb, target), collection) = (self.asked.get()?, &self.served.get()?.collection);
-        let mut progress = self.progress.lock();
-        let (client, subresource, name) = (&*self.client, &target.subresource, &progress.name);
-        let occasion = Occasion { moment, client, verb: *verb, collection, subresource, name };
-        self.controls.faults.strike(&occasion).inspect(|strike| progress.fault = strike.effect)
-    }
-
-    async fn meet_faults(&self) -> Result<()> {
-        let (Some(strike), Some((_, target))) = (self.strike(Moment::Arrived), self.asked.get()) else { return Ok(()) };
+impl TrackedRequest {
+    /// Applies the fault, if any, that matches a request for which nothing has been done yet.
+    fn apply_arrival_fault(&self) -> Result<Option<Delay>> {
+        let (Some(strike), Some((_, target))) = (self.strike(Stage::Arrived), self.attributes.get()) else {
+            return Ok(None);
+        };
         match strike.effect {
             FaultEffect::Conflict => {
                 let why = "the object has been modified; an injected fault says so";
@@ -200,21 +150,22 @@ impl Visit {
                     .with_details(Details { retry_after_seconds, ..Details::default() }))
             }
             FaultEffect::ServerError => Err(Status::internal("an injected fault")),
-            _ => {
-                strike.wait().await;
-                Ok(())
-            }
+            _ => Ok(Some(Box::pin(async move { strike.wait().await }))),
         }
     }
 
-    /// The name that the request is about, or that a watch is pinned to.
-    pub(super) fn name(&self) -> String {
-        self.progress.lock().name.as_str().into()
+    fn strike(&self, stage: Stage) -> Option<InjectedFault> {
+        let (verb, target) = self.attributes.get()?;
+        let collection = self.collection.get()?;
+        let mut progress = self.progress.lock();
+        let (client, subresource, name) = (&*self.client, &target.subresource, &progress.name);
+        let target = FaultTarget { stage, client, verb: *verb, collection, subresource, name };
+        self.controls.faults.strike(&target).inspect(|strike| progress.fault = strike.effect)
     }
 
     /// Only the first code counts.
     fn record(&self, code: u16) {
-        let Some((verb, target)) = self.asked.get().filter(|_| self.client.standing == Standing::Outsider) else {
+        let Some((verb, target)) = self.attributes.get().filter(|_| self.client.standing == Standing::Outsider) else {
             return;
         };
         let mut progress = self.progress.lock();
@@ -237,7 +188,7 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for TrackedRequest {
     /// A client that leaves gets no answer, and has still asked.
     fn drop(&mut self) {
         self.record(0);

@@ -6,28 +6,28 @@ use std::sync::Arc;
 use coracle_api::{Result, Status};
 use coracle_json::{Text, Value};
 use coracle_proto::v1::{FaultEffect, JournalEntry};
+use coracle_registry::attributes::{Target, Verb};
 use foldhash::HashMap;
 
-use super::role::Needs;
-use super::visit::Client;
-use crate::registry::{Target, Verb};
+use crate::client::Client;
+use crate::role::Needs;
 
-const MOST_ENTRIES: usize = 20_000;
+const MAX_ENTRIES: usize = 20_000;
 /// Of all clients together.
-const MOST_NEEDS: usize = 100_000;
+const MAX_NEEDS: usize = 100_000;
 
 /// A [`JournalEntry`] whose short names take no allocations.
-pub(super) struct Entry {
-    pub(super) user: Text,
-    pub(super) program: Text,
-    pub(super) verb: Verb,
-    pub(super) group: Text,
-    pub(super) resource: Text,
-    pub(super) subresource: Text,
-    pub(super) namespace: Text,
-    pub(super) name: Text,
-    pub(super) code: u16,
-    pub(super) fault: FaultEffect,
+pub(crate) struct Entry {
+    pub(crate) user: Text,
+    pub(crate) program: Text,
+    pub(crate) verb: Verb,
+    pub(crate) group: Text,
+    pub(crate) resource: Text,
+    pub(crate) subresource: Text,
+    pub(crate) namespace: Text,
+    pub(crate) name: Text,
+    pub(crate) code: u16,
+    pub(crate) fault: FaultEffect,
 }
 
 impl From<&Entry> for JournalEntry {
@@ -48,37 +48,37 @@ impl From<&Entry> for JournalEntry {
 }
 
 #[derive(Default)]
-pub(super) struct Journal {
+pub(crate) struct Journal {
     entries: VecDeque<Entry>,
     needs: HashMap<Arc<Client>, Needs>,
     need_count: usize,
 }
 
 impl Journal {
-    pub(super) fn push(&mut self, entry: Entry) {
-        if self.entries.len() == MOST_ENTRIES {
+    pub(crate) fn push(&mut self, entry: Entry) {
+        if self.entries.len() == MAX_ENTRIES {
             self.entries.pop_front();
         }
         self.entries.push_back(entry);
     }
 
-    pub(super) fn need(&mut self, client: &Arc<Client>, verb: Verb, target: &Target) {
-        if self.need_count < MOST_NEEDS {
+    pub(crate) fn need(&mut self, client: &Arc<Client>, verb: Verb, target: &Target) {
+        if self.need_count < MAX_NEEDS {
             self.need_count += usize::from(self.needs.entry(client.clone()).or_default().add(verb, target));
         }
     }
 
     /// Everyone's if `client` is empty. An unknown client is an error, since any check of no entries would pass.
-    pub(super) fn entries(&self, client: &str) -> Result<Vec<JournalEntry>> {
+    pub(crate) fn entries(&self, client: &str) -> Result<Vec<JournalEntry>> {
         let is_theirs = |entry: &&Entry| client.is_empty() || entry.user == client || entry.program == client;
         let entries: Vec<JournalEntry> = self.entries.iter().filter(is_theirs).map(Into::into).collect();
         let is_known = client.is_empty() || !entries.is_empty() || self.needs.keys().any(|it| it.is_called(client));
         if is_known { Ok(entries) } else { Err(self.unknown(client)) }
     }
 
-    pub(super) fn role(&self, client: &str) -> Result<Value> {
-        if self.need_count == MOST_NEEDS {
-            return Err(Status::bad_request(format_args!("clients have used over {MOST_NEEDS} distinct permissions")));
+    pub(crate) fn role(&self, client: &str) -> Result<Value> {
+        if self.need_count == MAX_NEEDS {
+            return Err(Status::bad_request(format_args!("clients have used over {MAX_NEEDS} distinct permissions")));
         }
         let theirs = self.needs.iter().filter(|(each, _)| !client.is_empty() && each.is_called(client));
         let needs = theirs.map(|(_, needs)| needs.clone()).reduce(Needs::join);
@@ -90,7 +90,7 @@ impl Journal {
     }
 
     /// A clause for an error about a client's name.
-    pub(super) fn clients_seen(&self) -> String {
+    pub(crate) fn clients_seen(&self) -> String {
         let mut seen: Vec<&str> = self.needs.keys().flat_map(|each| [&*each.user, &*each.program]).collect();
         seen.retain(|name| !name.is_empty());
         seen.sort_unstable();
@@ -103,16 +103,16 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use coracle_json::json;
+    use coracle_registry::resources::{PODS, SERVICES};
 
-    use super::super::visit::Standing;
     use super::*;
-    use crate::registry::{PODS, SERVICES};
+    use crate::client::Standing;
 
     #[test]
     fn the_role_is_whole_after_old_entries_have_gone() {
         let client = Arc::new(Client { user: "ann".into(), program: "op".into(), standing: Standing::Outsider });
         let mut journal = Journal::default();
-        for resource in std::iter::once(SERVICES).chain(std::iter::repeat_n(PODS, MOST_ENTRIES)) {
+        for resource in std::iter::once(SERVICES).chain(std::iter::repeat_n(PODS, MAX_ENTRIES)) {
             let [user, program, group, subresource, namespace, name] = Default::default();
             let (verb, code, fault) = (Verb::List, 200, FaultEffect::default());
             let plural = Text::new(&resource.plural);

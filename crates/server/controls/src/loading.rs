@@ -7,19 +7,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use coracle_api::{Clock, Reason, ResourceId, Result, Status};
+use coracle_registry::attributes::Verb;
 use tokio::sync::{Mutex, MutexGuard, broadcast, mpsc};
 
-use crate::registry::Verb;
-
 /// A watch that is not read in this time belongs to a component that is stuck or cut off.
-const PATIENCE: Duration = Duration::from_secs(5);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a write that was decided on just before the last watch was read.
 const GRACE: Duration = Duration::from_millis(2);
 
 /// Dropped by a watch that has nothing more to hand over.
-pub(super) type Receipt = mpsc::Sender<()>;
+pub(crate) type Receipt = mpsc::Sender<()>;
 
-pub(super) struct Loading {
+pub(crate) struct Loading {
     turn: Mutex<()>,
     is_under_way: AtomicBool,
     restores: broadcast::Sender<Receipt>,
@@ -32,20 +31,20 @@ impl Default for Loading {
 }
 
 /// Holds components off until it is dropped.
-pub(super) struct Hold<'a> {
+pub(crate) struct Hold<'a> {
     loading: &'a Loading,
     _turn: MutexGuard<'a, ()>,
 }
 
 impl Loading {
-    pub(super) async fn hold(&self) -> Hold<'_> {
+    pub(crate) async fn hold(&self) -> Hold<'_> {
         let turn = self.turn.lock().await;
         self.is_under_way.store(true, Ordering::SeqCst);
         Hold { loading: self, _turn: turn }
     }
 
     /// Judges a component's request. Heartbeats go on.
-    pub(super) fn admit(&self, verb: Verb, resource: &ResourceId) -> Result<()> {
+    pub(crate) fn admit(&self, verb: Verb, resource: &ResourceId) -> Result<()> {
         let is_harmless = || matches!(verb, Verb::Get | Verb::List | Verb::Watch) || resource.plural == "leases";
         if self.is_under_way.load(Ordering::SeqCst) && !is_harmless() {
             let refusal = Status::new(Reason::Other("Restoring".into()), "a snapshot is being restored");
@@ -54,16 +53,16 @@ impl Loading {
         Ok(())
     }
 
-    pub(super) fn restores(&self) -> broadcast::Receiver<Receipt> {
+    pub(crate) fn restores(&self) -> broadcast::Receiver<Receipt> {
         self.restores.subscribe()
     }
 }
 
 impl Hold<'_> {
-    pub(super) async fn release_once_seen(self) {
+    pub(crate) async fn release_once_seen(self) {
         let (receipt, mut all_dropped) = mpsc::channel(1);
         if self.loading.restores.send(receipt).is_ok() {
-            let _ = tokio::time::timeout(PATIENCE, all_dropped.recv()).await;
+            let _ = tokio::time::timeout(WATCH_TIMEOUT, all_dropped.recv()).await;
             Clock::system().sleep(GRACE).await;
         }
     }

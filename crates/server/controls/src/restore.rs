@@ -8,21 +8,25 @@ use std::time::Duration;
 
 use coracle_api::{Result, Status, Time};
 use coracle_json::Value;
-use coracle_store::{CommitError, Parent, Write};
+use coracle_registry::Registry;
+use coracle_registry::catalog::{Kinds, ResourceInfo};
+use coracle_registry::object::Metadata;
+use coracle_registry::resources::NODES;
+use coracle_registry::storage::CommitGuard;
+use coracle_registry::verbs::StagedImport;
+use coracle_store::{Parent, Write};
 
 use self::arrivals::{Arrival, arrivals};
-use super::{Controls, snapshot};
-use crate::catalog::{Kinds, Served};
-use crate::metadata::Metadata;
-use crate::registry::{NODES, Registry};
+use crate::controls::Controls;
+use crate::snapshot;
 
-const MOST_WARNINGS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 /// Longer than this, and a definition's names are another's.
-const DEFINITION_PATIENCE: Duration = Duration::from_secs(5);
+const DEFINITION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Returns the warnings.
-pub(super) async fn restore(registry: &Registry, controls: &Controls, document: &[u8]) -> Result<Vec<String>> {
-    let snapshot::Contents { objects, later_time } = snapshot::read(document, registry.clock.now())?;
+pub(crate) async fn restore(registry: &Registry, controls: &Controls, document: &[u8]) -> Result<Vec<String>> {
+    let snapshot::Contents { objects, later_time } = snapshot::read(document, registry.clock().now())?;
     let mut warnings = Vec::new();
     if let Some(time) = later_time {
         // The clock cannot go back, so only a file that passes the checks may move it.
@@ -32,27 +36,30 @@ pub(super) async fn restore(registry: &Registry, controls: &Controls, document: 
     }
     let (arrivals, defined) = arrivals(registry, objects)?;
     let hold = controls.loading.hold().await;
-    let (writes, reservations) = stage(registry, arrivals, &mut warnings).await?;
-    commit(registry, writes, &mut warnings).await?;
-    drop(reservations);
+    let (writes, guards) = stage(registry, arrivals, &mut warnings).await?;
+    let skipped = registry.storage().overwrite_together(writes).await?;
+    warnings.extend(skipped.iter().map(|error| format!("not stored: {error}")));
+    drop(guards);
 
-    let all_served = registry.catalog.until(|kinds| defined.iter().all(|served| is_served(kinds, served)));
-    if tokio::time::timeout(DEFINITION_PATIENCE, all_served).await.is_err() {
+    let all_served = registry.catalog().until(|kinds| defined.iter().all(|served| is_served(kinds, served)));
+    if tokio::time::timeout(DEFINITION_TIMEOUT, all_served).await.is_err() {
         warnings.insert(0, "a CustomResourceDefinition is stored but not served: see its status".to_owned());
     }
     hold.release_once_seen().await;
-    if warnings.len() > MOST_WARNINGS {
-        let more = warnings.drain(MOST_WARNINGS..).count();
+    if warnings.len() > MAX_WARNINGS {
+        let more = warnings.drain(MAX_WARNINGS..).count();
         warnings.push(format!("and {more} more warnings"));
     }
     Ok(warnings)
 }
 
 async fn jump_clock(registry: &Registry, controls: &Controls, time: Time) -> anyhow::Result<()> {
-    let Registry { store, clock, .. } = registry;
+    let clock = registry.clock();
     match controls.jump_clock.get() {
         Some(jump) => jump(time).await,
-        None => crate::clock::jump_to(store, clock, clock.offset_at(time)).await.map(drop),
+        None => {
+            coracle_registry::storage::clock::jump_to(registry.storage(), clock, clock.offset_at(time)).await.map(drop)
+        }
     }
 }
 
@@ -61,40 +68,42 @@ async fn stage(
     registry: &Registry,
     mut arrivals: Vec<Arrival>,
     warnings: &mut Vec<String>,
-) -> Result<(Vec<(Write, Vec<Parent>)>, Vec<impl Send + use<>>)> {
-    meet_residents(registry, &mut arrivals, warnings)?;
+) -> Result<(Vec<(Write, Vec<Parent>)>, Vec<Box<dyn CommitGuard>>)> {
+    merge_with_existing(registry, &mut arrivals, warnings)?;
     warn_of_missing_owners(registry, &arrivals, warnings);
     let in_file: HashSet<_> =
         arrivals.iter().map(|it| (it.request.served.collection.clone(), it.object.key())).collect();
     let mut writes = Vec::new();
-    let mut reservations = Vec::new();
+    let mut guards = Vec::new();
     for Arrival { request, object, label, is_new } in arrivals {
         let refuse = |error| arrivals::refusal(&label, &error);
-        let parents = registry.parent_keys(&request.served, &request.key.namespace).filter(|it| !in_file.contains(it));
-        let parents: Vec<Parent> = parents.map(|key| registry.parent(key)).collect::<Result<_>>().map_err(refuse)?;
+        let parents =
+            registry.storage().parent_keys(&request.served, &request.key.namespace).filter(|it| !in_file.contains(it));
+        let parents: Vec<Parent> =
+            parents.map(|key| registry.storage().parent(key)).collect::<Result<_>>().map_err(refuse)?;
         if let Some(Parent { collection, record }) = parents.iter().find(|parent| parent.record.summary.is_deleting) {
             return Err(refuse(Status::bad_request(format_args!("{collection}/{} is being deleted", record.key))));
         }
-        let (write, reservation) = registry.stage_import(&request, object, is_new).await.map_err(refuse)?;
+        let StagedImport { write, guard } = registry.stage_import(&request, object, is_new).await.map_err(refuse)?;
         writes.push((write, parents));
-        reservations.push(reservation);
+        guards.extend(guard);
         warnings.extend(request.take_warnings().iter().map(|warning| format!("{label}: {warning}")));
     }
-    Ok((writes, reservations))
+    Ok((writes, guards))
 }
 
-fn is_served(kinds: &Kinds, wanted: &Arc<Served>) -> bool {
+fn is_served(kinds: &Kinds, wanted: &Arc<ResourceInfo>) -> bool {
     let now = kinds.find(&wanted.kind.resource).and_then(|served| served.definition.as_ref());
     now.map(|definition| definition.spec()) == wanted.definition.as_ref().map(|definition| definition.spec())
 }
 
 /// An object that is here already keeps its uid, and whatever referred to its arriving twin refers to it instead.
-fn meet_residents(registry: &Registry, arrivals: &mut Vec<Arrival>, warnings: &mut Vec<String>) -> Result<()> {
+fn merge_with_existing(registry: &Registry, arrivals: &mut Vec<Arrival>, warnings: &mut Vec<String>) -> Result<()> {
     let mut uids = HashMap::new();
     for mut arrival in std::mem::take(arrivals) {
         let (collection, key) = (&arrival.request.served.collection, arrival.object.key());
         let is_node = *arrival.request.resource() == NODES;
-        match registry.peek(collection, &key)? {
+        match registry.reader().get_value(collection, &key)? {
             Some(resident) => {
                 if resident.uid() != arrival.object.uid() {
                     uids.insert(arrival.object.uid().to_owned(), resident.uid().to_owned());
@@ -104,7 +113,7 @@ fn meet_residents(registry: &Registry, arrivals: &mut Vec<Arrival>, warnings: &m
                     continue;
                 }
                 if is_node {
-                    (arrival.object, arrival.is_new) = (dressed_as(resident, &arrival.object), false);
+                    (arrival.object, arrival.is_new) = (merge_node_settings(resident, &arrival.object), false);
                 }
             }
             None if is_node => warnings.push(format!("{}: no agent runs this node", arrival.label)),
@@ -117,7 +126,7 @@ fn meet_residents(registry: &Registry, arrivals: &mut Vec<Arrival>, warnings: &m
 }
 
 /// A node's status and subnet belong to the machine that runs here. It takes only what people set.
-fn dressed_as(mut node: Value, model: &Value) -> Value {
+fn merge_node_settings(mut node: Value, model: &Value) -> Value {
     for (part, field) in
         [("metadata", "labels"), ("metadata", "annotations"), ("spec", "taints"), ("spec", "unschedulable")]
     {
@@ -148,8 +157,8 @@ fn replace_uids(value: &mut Value, field: &str, uids: &HashMap<String, String>) 
 }
 
 fn warn_of_missing_owners(registry: &Registry, arrivals: &[Arrival], warnings: &mut Vec<String>) {
-    let kinds = registry.catalog.snapshot();
-    let residents = kinds.all().flat_map(|served| registry.store.all(&served.collection, None));
+    let kinds = registry.catalog().snapshot();
+    let residents = kinds.all().flat_map(|served| registry.reader().all(&served.collection, None));
     let mut uids: HashSet<String> = residents.map(|record| record.summary.uid.clone()).collect();
     uids.extend(arrivals.iter().map(|arrival| arrival.object.uid().to_owned()));
     for Arrival { object, label, .. } in arrivals {
@@ -159,23 +168,4 @@ fn warn_of_missing_owners(registry: &Registry, arrivals: &[Arrival], warnings: &
             warnings.push(format!("{label}: its owner {kind} {name} is missing, so it may be collected as garbage"));
         }
     }
-}
-
-/// An object that a client wrote in the meantime is overwritten, so that the rest is not left without it.
-async fn commit(registry: &Registry, mut writes: Vec<(Write, Vec<Parent>)>, warnings: &mut Vec<String>) -> Result<()> {
-    while !writes.is_empty() {
-        for (write, _) in &mut writes {
-            write.expect = registry.store.get(&write.collection, &write.key).map(|record| record.revision);
-        }
-        let outcomes = registry.store.commit_batch_with_parents(writes.clone()).await;
-        for (write, outcome) in std::mem::take(&mut writes).into_iter().zip(outcomes) {
-            match outcome {
-                Ok(_) => {}
-                Err(CommitError::AlreadyExists | CommitError::NotFound | CommitError::Conflict) => writes.push(write),
-                Err(error @ CommitError::ParentDeleted { .. }) => warnings.push(format!("not stored: {error}")),
-                Err(error) => return Err(Status::internal(error)),
-            }
-        }
-    }
-    Ok(())
 }

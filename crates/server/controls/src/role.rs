@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_json::{Text, Value, format_text, json};
+use coracle_registry::attributes::{Target, Verb};
 
-use super::visit::clipped;
-use crate::registry::{Target, Verb};
+use crate::client::clipped;
 
 #[derive(Clone, Default)]
-pub(super) struct Needs {
+pub(crate) struct Needs {
     /// By group and `resource/subresource`.
     verbs: BTreeMap<(Text, Text), BTreeSet<&'static str>>,
     /// Empty stands for the cluster. Two are enough to know that a Role will not do.
@@ -17,7 +17,7 @@ pub(super) struct Needs {
 
 impl Needs {
     /// Whether the permission is new.
-    pub(super) fn add(&mut self, verb: Verb, target: &Target) -> bool {
+    pub(crate) fn add(&mut self, verb: Verb, target: &Target) -> bool {
         let Target { resource, key, subresource, .. } = target;
         // Everyone may ask about themselves.
         if resource.plural.starts_with("selfsubject") && resource.group.ends_with(".k8s.io") {
@@ -33,7 +33,7 @@ impl Needs {
         self.verbs.entry((clipped(&resource.group), name)).or_default().insert(verb.name())
     }
 
-    pub(super) fn join(mut self, other: Self) -> Self {
+    pub(crate) fn join(mut self, other: Self) -> Self {
         self.namespaces.extend(other.namespaces);
         for (resource, verbs) in other.verbs {
             self.verbs.entry(resource).or_default().extend(verbs);
@@ -41,7 +41,7 @@ impl Needs {
         self
     }
 
-    pub(super) fn role(&self, client: &str) -> Value {
+    pub(crate) fn role(&self, client: &str) -> Value {
         let mut alike: BTreeMap<_, Vec<&Text>> = BTreeMap::new();
         for ((group, resource), verbs) in &self.verbs {
             alike.entry((group, verbs)).or_default().push(resource);

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use coracle_api::{ResourceId, Status};
+use coracle_apiserver::to_grpc;
 use coracle_proto::v1;
+use coracle_registry::Registry;
+use coracle_registry::attributes::{Selection, Target, Verb};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Streaming};
 
-use super::fault::Fault;
-use super::{Controls, chaos, restore, snapshot};
-use crate::access::User;
-use crate::grpc::to_grpc;
-use crate::registry::{Registry, Selection, Target, Verb};
+use crate::controls::Controls;
+use crate::fault::Fault;
+use crate::{chaos, restore, snapshot};
 
 const ENTRIES_PER_CHUNK: usize = 1000;
 const CHUNK_BYTES: usize = 1 << 20;
@@ -20,15 +21,18 @@ const MAX_SNAPSHOT_BYTES: usize = 256 << 20;
 
 type Answer<T> = tonic::Result<Response<T>>;
 
-pub(crate) struct Service(pub(crate) Arc<Registry>);
+/// The API server lets only members of `system:masters` call it.
+pub(crate) struct Service {
+    pub(crate) registry: Arc<Registry>,
+    /// `None` if the controls are off.
+    pub(crate) controls: Option<Arc<Controls>>,
+}
 
 impl Service {
-    fn admit<M>(&self, call: Request<M>) -> tonic::Result<(&Arc<Controls>, M)> {
-        if !call.extensions().get::<Arc<User>>().is_some_and(|user| user.is_privileged()) {
-            return Err(tonic::Status::permission_denied("only members of system:masters may use the controls"));
-        }
+    /// Returns the controls and the call's message, unless the controls are off.
+    fn accept<M>(&self, call: Request<M>) -> tonic::Result<(&Arc<Controls>, M)> {
         let off = || tonic::Status::unimplemented("the controls are off: start the server with --enable-controls");
-        Ok((self.0.controls.as_ref().ok_or_else(off)?, call.into_inner()))
+        Ok((self.controls.as_ref().ok_or_else(off)?, call.into_inner()))
     }
 }
 
@@ -42,42 +46,42 @@ impl v1::server_control_server::ServerControl for Service {
     type TakeSnapshotStream = BoxStream<'static, tonic::Result<v1::TakeSnapshotResponse>>;
 
     async fn inject_fault(&self, call: Request<v1::InjectFaultRequest>) -> Answer<v1::InjectFaultResponse> {
-        let (controls, asked) = self.admit(call)?;
-        Fault::new(asked, &self.0.catalog.snapshot())
+        let (controls, asked) = self.accept(call)?;
+        Fault::new(asked, &self.registry.catalog().snapshot())
             .and_then(|fault| controls.faults.inject(fault))
             .map_err(to_grpc)?;
         Ok(Response::new(v1::InjectFaultResponse {}))
     }
 
     async fn start_chaos(&self, call: Request<v1::StartChaosRequest>) -> Answer<v1::StartChaosResponse> {
-        let (controls, asked) = self.admit(call)?;
+        let (controls, asked) = self.accept(call)?;
         let seed = asked.seed.unwrap_or_else(|| fastrand::u32(..).into());
-        controls.faults.set_chaos(chaos::mix(seed, &self.0.catalog.snapshot()).map_err(to_grpc)?);
+        controls.faults.set_chaos(chaos::mix(seed, &self.registry.catalog().snapshot()).map_err(to_grpc)?);
         tracing::info!(seed, "chaos has begun");
         Ok(Response::new(v1::StartChaosResponse { seed }))
     }
 
     async fn clear_faults(&self, call: Request<v1::ClearFaultsRequest>) -> Answer<v1::ClearFaultsResponse> {
-        let (controls, _) = self.admit(call)?;
+        let (controls, _) = self.accept(call)?;
         Ok(Response::new(v1::ClearFaultsResponse { unmatched: controls.explain_unmatched(controls.faults.clear()) }))
     }
 
     async fn read_journal(&self, call: Request<v1::ReadJournalRequest>) -> Answer<Self::ReadJournalStream> {
-        let (controls, asked) = self.admit(call)?;
+        let (controls, asked) = self.accept(call)?;
         let entries = controls.journal.lock().entries(&asked.client).map_err(to_grpc)?;
         let chunks = entries.chunks(ENTRIES_PER_CHUNK).map(|chunk| v1::ReadJournalResponse { entries: chunk.to_vec() });
         Ok(stream(chunks.collect()))
     }
 
     async fn derive_role(&self, call: Request<v1::DeriveRoleRequest>) -> Answer<v1::DeriveRoleResponse> {
-        let (controls, asked) = self.admit(call)?;
+        let (controls, asked) = self.accept(call)?;
         let role = controls.journal.lock().role(&asked.client).map_err(to_grpc)?;
         Ok(Response::new(v1::DeriveRoleResponse { yaml: coracle_schema::text::to_yaml(&role) }))
     }
 
     async fn take_snapshot(&self, call: Request<v1::TakeSnapshotRequest>) -> Answer<Self::TakeSnapshotStream> {
-        self.admit(call)?;
-        let document = snapshot::take(&self.0).map_err(to_grpc)?;
+        self.accept(call)?;
+        let document = snapshot::take(&self.registry).map_err(to_grpc)?;
         Ok(stream(document.chunks(CHUNK_BYTES).map(|chunk| v1::TakeSnapshotResponse { chunk: chunk.into() }).collect()))
     }
 
@@ -85,7 +89,7 @@ impl v1::server_control_server::ServerControl for Service {
         &self,
         call: Request<Streaming<v1::RestoreSnapshotRequest>>,
     ) -> Answer<v1::RestoreSnapshotResponse> {
-        let ((controls, mut chunks), mut document) = (self.admit(call)?, Vec::new());
+        let ((controls, mut chunks), mut document) = (self.accept(call)?, Vec::new());
         while let Some(part) = chunks.message().await? {
             document.extend(part.chunk);
             if document.len() > MAX_SNAPSHOT_BYTES {
@@ -93,18 +97,18 @@ impl v1::server_control_server::ServerControl for Service {
             }
         }
         // A restore that has begun is finished even if its caller leaves.
-        let (registry, controls) = (self.0.clone(), controls.clone());
+        let (registry, controls) = (self.registry.clone(), controls.clone());
         let restored = tokio::spawn(async move { restore::restore(&registry, &controls, &document).await }).await;
         let warnings = restored.map_err(Status::internal).flatten().map_err(to_grpc)?;
         Ok(Response::new(v1::RestoreSnapshotResponse { warnings }))
     }
 
     async fn has_existed(&self, call: Request<v1::HasExistedRequest>) -> Answer<v1::HasExistedResponse> {
-        let (_, asked) = self.admit(call)?;
+        let (_, asked) = self.accept(call)?;
         let target = Target::collection(ResourceId::new(asked.group, asked.version, asked.resource), &asked.namespace);
         let selection = Selection { labels: asked.label_selector, fields: asked.field_selector };
-        let request = self.0.own_request(Verb::List, target).map_err(to_grpc)?;
-        let has_existed = self.0.has_existed(&request, &selection).map_err(to_grpc)?;
+        let request = self.registry.internal_request(Verb::List, target).map_err(to_grpc)?;
+        let has_existed = self.registry.has_existed(&request, &selection).map_err(to_grpc)?;
         Ok(Response::new(v1::HasExistedResponse { has_existed }))
     }
 }

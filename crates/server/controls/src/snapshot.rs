@@ -2,12 +2,11 @@
 
 use coracle_api::{ObjectKey, Result, Status, Time};
 use coracle_json::Value;
+use coracle_registry::Registry;
+use coracle_registry::object::Metadata;
+use coracle_registry::storage::clock::time_past;
 use coracle_schema::text;
 use coracle_store::{Filter, Page};
-
-use crate::clock::time_past;
-use crate::metadata::Metadata;
-use crate::registry::Registry;
 
 const STAMP: &str = "coracleSnapshot";
 const FORMAT: u64 = 1;
@@ -15,7 +14,7 @@ const FORMAT: u64 = 1;
 const TIME: &str = "coracleTime";
 
 /// Whether each cluster makes this object for itself, so that another cluster's copy would be wrong or idle.
-pub(super) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, is_default_rbac: bool) -> bool {
+pub(crate) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, is_default_rbac: bool) -> bool {
     match collection {
         "services" | "endpoints" | "endpointslices.discovery.k8s.io" => {
             key.namespace == "default" && key.name == "kubernetes"
@@ -27,17 +26,17 @@ pub(super) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, is_defa
     }
 }
 
-pub(super) const DEFAULT_RBAC_LABEL: &str = "kubernetes.io/bootstrapping";
+pub(crate) const DEFAULT_RBAC_LABEL: &str = "kubernetes.io/bootstrapping";
 
 /// Every object at one revision, as it is stored, one to a line.
-pub(super) fn take(registry: &Registry) -> Result<Vec<u8>> {
-    let (kinds, at) = (registry.catalog.snapshot(), Some(registry.store.revision()));
-    let is_ahead = !registry.clock.offset().is_zero();
-    let time = if is_ahead { format!(r#""{TIME}":"{}","#, registry.clock.now().micros()) } else { String::new() };
+pub(crate) fn take(registry: &Registry) -> Result<Vec<u8>> {
+    let (kinds, at) = (registry.catalog().snapshot(), Some(registry.reader().revision()));
+    let is_ahead = !registry.clock().offset().is_zero();
+    let time = if is_ahead { format!(r#""{TIME}":"{}","#, registry.clock().now().micros()) } else { String::new() };
     let mut out = format!(r#"{{"apiVersion":"v1","kind":"List","{STAMP}":{FORMAT},{time}"items":["#).into_bytes();
     let mut separator: &[u8] = b"\n";
     for served in kinds.all().filter(|served| served.is_stored && kinds.is_preferred(served)) {
-        let listing = registry.store.list(&served.collection, &Filter::default(), Page { at, ..Page::default() });
+        let listing = registry.reader().list(&served.collection, &Filter::default(), Page { at, ..Page::default() });
         for record in listing.map_err(Status::internal)?.items {
             let is_default_rbac = record.summary.labels.contains_key(DEFAULT_RBAC_LABEL);
             if !is_made_by_each_cluster(&served.collection, &record.key, is_default_rbac) {
@@ -50,14 +49,14 @@ pub(super) fn take(registry: &Registry) -> Result<Vec<u8>> {
     Ok(out)
 }
 
-pub(super) struct Contents {
-    pub(super) objects: Vec<Value>,
+pub(crate) struct Contents {
+    pub(crate) objects: Vec<Value>,
     /// The time that their cluster had reached, if it is later than this cluster's.
-    pub(super) later_time: Option<Time>,
+    pub(crate) later_time: Option<Time>,
 }
 
 /// Reads a snapshot, or any YAML documents that are objects or lists of them.
-pub(super) fn read(bytes: &[u8], now: Time) -> Result<Contents> {
+pub(crate) fn read(bytes: &[u8], now: Time) -> Result<Contents> {
     let whole = str::from_utf8(bytes).map_err(|error| Status::bad_request(format_args!("not UTF-8: {error}")))?;
     let (mut objects, mut is_blank) = (Vec::new(), true);
     let mut later_time = None;

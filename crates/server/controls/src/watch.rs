@@ -5,57 +5,61 @@ use std::sync::Arc;
 
 use coracle_api::{Reason, Result, Revision, Status};
 use coracle_proto::v1::FaultEffect;
-use coracle_store::Store;
+use coracle_registry::attributes::Verb;
+use coracle_registry::request::{WatchEvent, WatchStart, WatchStream};
 use futures::StreamExt;
-use futures::stream::BoxStream;
 use tokio::sync::{broadcast, watch};
 
-use super::Controls;
-use super::fault::{Moment, Occasion};
-use super::faults::Strike;
-use super::loading::Receipt;
-use super::visit::{self, Client, Standing};
-use crate::registry::{Notice, Request, Start, Verb};
+use crate::client::{Client, Standing};
+use crate::controls::Controls;
+use crate::fault::{FaultTarget, Stage};
+use crate::faults::InjectedFault;
+use crate::loading::Receipt;
 
-type Notices = BoxStream<'static, Result<Notice>>;
-
-struct Disturbed {
-    notices: Notices,
+struct FaultyWatch {
+    source: WatchSource,
     controls: Arc<Controls>,
-    store: Store,
     /// The client and the collection.
     watcher: (Arc<Client>, Arc<str>),
-    pinned_name: String,
     injections: watch::Receiver<()>,
     restores: Option<broadcast::Receiver<Receipt>>,
     /// Changes up to this one have waited out a lag, behind the one that it struck.
     lagged_through: Revision,
 }
 
-/// Exposes a new watch to the faults of now and later.
-pub(crate) fn disturb(request: &Request, start: Start, store: &Store, notices: Notices) -> Result<Notices> {
-    let Some(visit) = visit::current().filter(|visit| visit.client.standing != Standing::Kit) else {
-        return Ok(notices);
-    };
-    let (controls, watcher) = (visit.controls.clone(), (visit.client.clone(), request.served.collection.clone()));
-    if matches!(start, Start::After(after) if after < controls.faults.horizon(&watcher)) {
+/// A watch as the registry has opened it.
+pub(crate) struct WatchSource {
+    pub(crate) events: WatchStream,
+    /// Gives the store's newest revision.
+    pub(crate) store_revision: Box<dyn Fn() -> Revision + Send + Sync>,
+    /// The one name that the watch selects, or empty.
+    pub(crate) pinned_name: String,
+}
+
+/// Exposes a new watch to the faults of now and later. `watcher` is its client and its collection.
+pub(crate) fn wrap_watch(
+    controls: Arc<Controls>,
+    watcher: (Arc<Client>, Arc<str>),
+    start: WatchStart,
+    source: WatchSource,
+) -> Result<WatchStream> {
+    let is_component = watcher.0.standing == Standing::Component;
+    if matches!(start, WatchStart::After(after) if after < controls.faults.horizon(&watcher)) {
         return Err(expired());
     }
-    let disturbed = Disturbed {
-        notices,
-        store: store.clone(),
+    let watch = FaultyWatch {
+        source,
         watcher,
-        pinned_name: visit.name(),
         injections: controls.faults.injections(),
-        restores: (visit.client.standing == Standing::Component).then(|| controls.loading.restores()),
+        restores: is_component.then(|| controls.loading.restores()),
         lagged_through: Revision(0),
         controls,
     };
-    Ok(futures::stream::unfold(Some(disturbed), async |disturbed| {
-        let mut disturbed = disturbed?;
-        let notice = disturbed.next().await?;
-        let goes_on = notice.is_ok().then_some(disturbed);
-        Some((notice, goes_on))
+    Ok(futures::stream::unfold(Some(watch), async |watch| {
+        let mut watch = watch?;
+        let event = watch.next().await?;
+        let goes_on = event.is_ok().then_some(watch);
+        Some((event, goes_on))
     })
     .boxed())
 }
@@ -71,24 +75,24 @@ async fn next_restore(restores: &mut Option<broadcast::Receiver<Receipt>>) -> Op
     }
 }
 
-impl Disturbed {
-    async fn next(&mut self) -> Option<Result<Notice>> {
-        let notice = loop {
+impl FaultyWatch {
+    async fn next(&mut self) -> Option<Result<WatchEvent>> {
+        let event = loop {
             tokio::select! {
                 biased;
                 Ok(()) = self.injections.changed() => {
-                    if self.strike(Moment::Open, &self.pinned_name).is_some() {
+                    if self.strike(Stage::Open, &self.source.pinned_name).is_some() {
                         return None;
                     }
                 }
-                notice = self.notices.next() => break notice?,
+                event = self.source.events.next() => break event?,
                 // This comes last, so the reader has taken every change and has come back for more.
                 receipt = next_restore(&mut self.restores) => drop(receipt),
             }
         };
-        let Ok(Notice::Change(_, object)) = &notice else { return Some(notice) };
-        let moment = Moment::Event { is_late: object.revision() <= self.lagged_through };
-        let Some(strike) = self.strike(moment, &object.0.key.name) else { return Some(notice) };
+        let Ok(WatchEvent::Change(_, object)) = &event else { return Some(event) };
+        let stage = Stage::Event { is_late: object.revision() <= self.lagged_through };
+        let Some(strike) = self.strike(stage, &object.0.key.name) else { return Some(event) };
         match strike.effect {
             FaultEffect::DroppedWatch => None,
             FaultEffect::ExpiredWatch => {
@@ -96,15 +100,22 @@ impl Disturbed {
                 Some(Err(expired()))
             }
             _ => {
-                self.lagged_through = self.store.revision();
+                self.lagged_through = (self.source.store_revision)();
                 strike.wait().await;
-                Some(notice)
+                Some(event)
             }
         }
     }
 
-    fn strike(&self, moment: Moment, name: &str) -> Option<Strike> {
+    fn strike(&self, stage: Stage, name: &str) -> Option<InjectedFault> {
         let (client, collection) = &self.watcher;
-        self.controls.faults.strike(&Occasion { moment, client, verb: Verb::Watch, collection, subresource: "", name })
+        self.controls.faults.strike(&FaultTarget {
+            stage,
+            client,
+            verb: Verb::Watch,
+            collection,
+            subresource: "",
+            name,
+        })
     }
 }

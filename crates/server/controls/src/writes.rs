@@ -26,7 +26,7 @@ pub struct RecentWrite {
 pub(crate) struct Writes([VecDeque<RecentWrite>; 2]);
 
 impl Writes {
-    pub(super) fn push(&mut self, write: RecentWrite) {
+    pub(crate) fn push(&mut self, write: RecentWrite) {
         let kept = &mut self.0[usize::from(write.by_component)];
         if kept.len() == KEPT {
             kept.pop_front();

@@ -1,6 +1,9 @@
-//! Admission: the steps that may change or refuse a write, whatever its kind's own rules say.
+//! Admission: the plugins that may change or refuse a write, whatever its kind's own rules say.
+//!
+//! To add a plugin, implement `Plugin` in a new file and add a line to `PLUGINS`.
 
 mod certificates;
+mod containers;
 mod criteria;
 mod expression;
 mod extended_resources;
@@ -9,16 +12,18 @@ mod hard_anti_affinity;
 mod image_pulls;
 mod ingress_class;
 mod limit_range;
-pub(crate) mod namespace_lifecycle;
+mod namespace_lifecycle;
 mod namespace_provision;
 mod node_restriction;
 mod node_selector;
 mod node_taint;
 mod owner_permissions;
+mod plugin;
 mod pod_security;
 mod policy;
 mod priority;
-mod reviews;
+mod resource_quota;
+mod review;
 mod runtime_class;
 mod service_account;
 mod storage;
@@ -27,219 +32,164 @@ mod toleration_restriction;
 mod tolerations;
 mod webhooks;
 
-use clap::builder::PossibleValuesParser;
-use coracle_api::{ObjectKey, ResourceId, Result, Status};
+use std::sync::{Arc, Weak};
+
+use coracle_api::Result;
 use coracle_json::Value;
 
-use crate::Config;
-use crate::derived::Derived;
-use crate::metadata::Metadata;
-use crate::registry::{DeleteOptions, NAMESPACES, Registry, Request, WriteOptions};
+use self::ByDefault::{Off, On};
+pub(crate) use self::namespace_provision::NamespaceCreator;
+pub(crate) use self::plugin::ClusterView;
+use self::plugin::Plugin;
+pub(crate) use self::review::{Operation, Review};
+use crate::storage::Storage;
 
-/// In the order in which they run, under the names that Kubernetes gives them.
-const STEPS: &[Step] = &[
-    Step { name: "AlwaysAdmit", ..Step::OPTIONAL },
-    namespace_provision::AUTOMATIC,
-    namespace_lifecycle::STEP,
-    namespace_provision::EXISTS,
-    hard_anti_affinity::STEP,
-    limit_range::STEP,
-    service_account::STEP,
-    node_restriction::STEP,
-    node_taint::STEP,
-    image_pulls::STEP,
-    pod_security::STEP,
-    node_selector::STEP,
-    priority::STEP,
-    tolerations::STEP,
-    toleration_restriction::STEP,
-    extended_resources::STEP,
-    storage::DEFAULT_CLASS,
-    storage::PROTECTION,
-    owner_permissions::STEP,
-    storage::RESIZE,
-    runtime_class::STEP,
-    certificates::APPROVAL,
-    certificates::SIGNING,
-    certificates::SUBJECT,
-    ingress_class::STEP,
-    external_ips::STEP,
-    // These three wait for others, so `Admission` runs them itself.
-    webhooks::MUTATING,
-    policy::STEP,
-    webhooks::VALIDATING,
-    // The registry runs this one itself, together with the commit.
-    Step { name: RESOURCE_QUOTA, ..Step::NOTHING },
+/// Every plugin, in the order in which they run, under the name that Kubernetes gives it.
+const PLUGINS: &[(&str, ByDefault, Constructor)] = &[
+    ("AlwaysAdmit", Off, |_| Box::new(AlwaysAdmit)),
+    ("NamespaceAutoProvision", Off, |inputs| {
+        Box::new(namespace_provision::NamespaceAutoProvision { creator: inputs.namespace_creator.clone() })
+    }),
+    ("NamespaceLifecycle", On, |_| Box::new(namespace_lifecycle::NamespaceLifecycle)),
+    ("NamespaceExists", Off, |_| Box::new(namespace_provision::NamespaceExists)),
+    ("LimitPodHardAntiAffinityTopology", Off, |_| Box::new(hard_anti_affinity::LimitPodHardAntiAffinityTopology)),
+    ("LimitRanger", On, |_| Box::new(limit_range::LimitRanger)),
+    ("ServiceAccount", On, |_| Box::new(service_account::ServiceAccount)),
+    ("NodeRestriction", On, |inputs| {
+        Box::new(node_restriction::NodeRestriction { audiences: inputs.audiences.to_vec() })
+    }),
+    ("TaintNodesByCondition", On, |_| Box::new(node_taint::TaintNodesByCondition)),
+    ("AlwaysPullImages", Off, |_| Box::new(image_pulls::AlwaysPullImages)),
+    ("PodSecurity", On, |_| Box::new(pod_security::PodSecurity)),
+    ("PodNodeSelector", Off, |_| Box::new(node_selector::PodNodeSelector)),
+    ("Priority", On, |_| Box::new(priority::Priority::default())),
+    ("DefaultTolerationSeconds", On, |inputs| {
+        Box::new(tolerations::DefaultTolerationSeconds {
+            not_ready_seconds: inputs.config.default_not_ready_toleration_seconds,
+            unreachable_seconds: inputs.config.default_unreachable_toleration_seconds,
+        })
+    }),
+    ("PodTolerationRestriction", Off, |_| Box::new(toleration_restriction::PodTolerationRestriction)),
+    ("ExtendedResourceToleration", Off, |_| Box::new(extended_resources::ExtendedResourceToleration)),
+    ("DefaultStorageClass", On, |_| Box::new(storage::DefaultStorageClass)),
+    ("StorageObjectInUseProtection", On, |_| Box::new(storage::StorageObjectInUseProtection)),
+    ("OwnerReferencesPermissionEnforcement", Off, |_| {
+        Box::new(owner_permissions::OwnerReferencesPermissionEnforcement)
+    }),
+    ("PersistentVolumeClaimResize", On, |_| Box::new(storage::PersistentVolumeClaimResize)),
+    ("RuntimeClass", On, |_| Box::new(runtime_class::RuntimeClass)),
+    ("CertificateApproval", On, |_| Box::new(certificates::CertificateApproval)),
+    ("CertificateSigning", On, |_| Box::new(certificates::CertificateSigning)),
+    ("CertificateSubjectRestriction", On, |_| Box::new(certificates::CertificateSubjectRestriction)),
+    ("DefaultIngressClass", On, |_| Box::new(ingress_class::DefaultIngressClass)),
+    ("DenyServiceExternalIPs", Off, |_| Box::new(external_ips::DenyServiceExternalIps)),
+    ("MutatingAdmissionWebhook", On, |_| Box::new(webhooks::MutatingAdmissionWebhook::default())),
+    ("ValidatingAdmissionPolicy", On, |_| Box::new(policy::ValidatingAdmissionPolicy::default())),
+    ("ValidatingAdmissionWebhook", On, |_| Box::new(webhooks::ValidatingAdmissionWebhook::default())),
+    // This is last because it locks the namespace until the commit, which must not wait for a webhook.
+    ("ResourceQuota", On, |inputs| Box::new(resource_quota::ResourceQuotaPlugin::new(inputs.storage.clone()))),
 ];
 
-pub(crate) const RESOURCE_QUOTA: &str = "ResourceQuota";
-
-struct Step {
-    name: &'static str,
-    /// False for a step that only `--enable-admission-plugins` turns on.
-    is_default: bool,
-    /// Runs before the kind's validation, on creates and updates. It leaves the object normal and defaulted.
-    mutate: fn(&Registry, &Review, &mut Value) -> Result<()>,
-    /// Runs last, on the object as it will be stored. A deletion has none.
-    validate: fn(&Registry, &Review, Option<&Value>) -> Result<()>,
+/// Whether a plugin runs when no flag names it.
+#[derive(PartialEq, Eq)]
+enum ByDefault {
+    On,
+    Off,
 }
 
-impl Step {
-    const NOTHING: Self = Self { name: "", is_default: true, mutate: |_, _, _| Ok(()), validate: |_, _, _| Ok(()) };
-    const OPTIONAL: Self = Self { is_default: false, ..Self::NOTHING };
+type Constructor = fn(&PluginInputs) -> Box<dyn Plugin>;
+
+/// What plugins are built from. Each keeps only the part that it needs.
+pub(crate) struct PluginInputs<'a> {
+    pub(crate) config: &'a AdmissionConfig,
+    /// The API server's own token audiences.
+    pub(crate) audiences: &'a [String],
+    pub(crate) storage: &'a Arc<Storage>,
+    pub(crate) namespace_creator: Weak<dyn NamespaceCreator>,
 }
 
-pub(crate) fn names() -> PossibleValuesParser {
-    PossibleValuesParser::new(STEPS.iter().map(|step| step.name))
+/// Admits everything. It exists so that its name is accepted.
+struct AlwaysAdmit;
+
+impl Plugin for AlwaysAdmit {}
+
+/// The names of all plugins, in the order in which they run.
+pub fn plugin_names() -> impl Iterator<Item = &'static str> {
+    PLUGINS.iter().map(|(name, ..)| *name)
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Operation<'a> {
-    Create(&'a WriteOptions),
-    Update(&'a WriteOptions),
-    Delete(&'a DeleteOptions),
-    Connect,
+/// The settings of admission.
+#[derive(Clone, Debug)]
+pub struct AdmissionConfig {
+    /// Plugins to run besides the default ones. This wins over `disabled_plugins`.
+    pub enabled_plugins: Vec<String>,
+    /// Default plugins to skip.
+    pub disabled_plugins: Vec<String>,
+    /// How long a pod that does not say otherwise stays on a node that is not ready.
+    pub default_not_ready_toleration_seconds: u32,
+    /// How long a pod that does not say otherwise stays on a node that is unreachable.
+    pub default_unreachable_toleration_seconds: u32,
 }
 
-impl Operation<'_> {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Create(_) => "CREATE",
-            Self::Update(_) => "UPDATE",
-            Self::Delete(_) => "DELETE",
-            Self::Connect => "CONNECT",
-        }
-    }
-}
-
-/// The write that is being admitted, apart from its object.
-pub(crate) struct Review<'a> {
-    pub(crate) request: &'a Request,
-    pub(crate) operation: Operation<'a>,
-    pub(crate) old: Option<&'a Value>,
-}
-
-impl<'a> Review<'a> {
-    pub(crate) fn new(request: &'a Request, operation: Operation<'a>, old: Option<&'a Value>) -> Self {
-        Self { request, operation, old }
-    }
-
-    pub(crate) fn is_dry_run(&self) -> bool {
-        match self.operation {
-            Operation::Create(options) | Operation::Update(options) => options.dry_run,
-            Operation::Delete(options) => options.is_dry_run(),
-            Operation::Connect => false,
-        }
-    }
-
-    fn namespace(&self) -> &str {
-        &self.request.key.namespace
-    }
-
-    /// Empty in the deletion of a collection, and until a name has been generated.
-    fn name<'o>(&'o self, object: Option<&'o Value>) -> &'o str {
-        object.filter(|_| self.request.key.name.is_empty()).map_or(&self.request.key.name, Metadata::name)
-    }
-
-    /// Whether this is about an object of `resource` itself, and not one of its subresources.
-    fn is_of(&self, resource: &ResourceId) -> bool {
-        self.request.subresource.is_none() && self.request.resource() == resource
-    }
-
-    /// The value of an annotation on the namespace of the request.
-    fn namespace_annotation(&self, registry: &Registry, key: &str) -> Result<Option<String>> {
-        let namespace = registry.peek(&NAMESPACES.plural, &ObjectKey::cluster(self.namespace()))?;
-        let namespace = namespace.ok_or_else(|| Status::not_found(&NAMESPACES, self.namespace()))?;
-        Ok(namespace.meta("annotations")[key].as_str().map(str::to_owned))
-    }
-
-    fn creates(&self, resource: &ResourceId) -> bool {
-        matches!(self.operation, Operation::Create(_)) && self.is_of(resource)
-    }
-
-    /// The object, if this is the deletion of one of `resource`.
-    fn deleted(&self, resource: &ResourceId) -> Option<&Value> {
-        self.old.filter(|_| matches!(self.operation, Operation::Delete(_)) && self.is_of(resource))
-    }
-
-    pub(crate) fn forbid(&self, object: &Value, why: impl std::fmt::Display) -> Status {
-        let name = if object.name().is_empty() { object.meta_text("generateName") } else { object.name() };
-        Status::forbidden(self.request.resource(), name, why)
+impl AdmissionConfig {
+    /// Whether the plugin of this name runs.
+    pub(crate) fn enables(&self, plugin: &str) -> bool {
+        let is_among = |names: &[String]| names.iter().any(|name| name == plugin);
+        let is_default = PLUGINS.iter().any(|(name, by_default, _)| *name == plugin && *by_default == On);
+        is_among(&self.enabled_plugins) || (is_default && !is_among(&self.disabled_plugins))
     }
 }
 
+/// The chain of the plugins that are enabled.
 pub(crate) struct Admission {
-    steps: Vec<&'static Step>,
-    mutating: Option<webhooks::Hooks>,
-    policies: Option<policy::Policies>,
-    validating: Option<webhooks::Hooks>,
-    provisions_namespaces: bool,
-    default_priority: Derived<Result<Option<Value>>>,
+    cluster: ClusterView,
+    plugins: Vec<Box<dyn Plugin>>,
 }
 
 impl Admission {
-    pub(crate) fn new(config: &Config) -> Self {
-        let is_on = |step: &&Step| {
-            let is_among = |names: &[String]| names.iter().any(|name| name == step.name);
-            is_among(&config.enable_admission_plugins)
-                || (step.is_default && !is_among(&config.disable_admission_plugins))
-        };
-        Self {
-            steps: STEPS.iter().filter(is_on).collect(),
-            mutating: is_on(&&webhooks::MUTATING).then(webhooks::Hooks::mutating),
-            policies: is_on(&&policy::STEP).then(policy::Policies::default),
-            validating: is_on(&&webhooks::VALIDATING).then(webhooks::Hooks::validating),
-            provisions_namespaces: is_on(&&namespace_provision::AUTOMATIC),
-            default_priority: Derived::default(),
-        }
+    pub(crate) fn new(cluster: ClusterView, inputs: &PluginInputs) -> Self {
+        let enabled = PLUGINS.iter().filter(|(name, ..)| inputs.config.enables(name));
+        Self { cluster, plugins: enabled.map(|(.., construct)| construct(inputs)).collect() }
     }
 
-    pub(crate) fn runs(&self, name: &str) -> bool {
-        self.steps.iter().any(|step| step.name == name)
+    /// The plugins that are asked about this request.
+    fn plugins_for<'a>(&'a self, review: &Review) -> impl Iterator<Item = &'a Box<dyn Plugin>> + use<'a> {
+        let is_review = !review.request.served.is_stored;
+        self.plugins.iter().filter(move |plugin| !is_review || plugin.handles_reviews())
     }
 
-    pub(crate) async fn mutate(&self, registry: &Registry, review: &Review<'_>, object: &mut Value) -> Result<()> {
-        let built_in =
-            |object: &mut Value| self.steps.iter().try_for_each(|step| (step.mutate)(registry, review, object));
-        if self.provisions_namespaces {
-            namespace_provision::provide(registry, review).await?;
-        }
-        built_in(object)?;
-        let Some(hooks) = &self.mutating else { return Ok(()) };
-        hooks.mutate(registry, review, object, built_in).await
-    }
-
-    pub(crate) async fn validate(
-        &self,
-        registry: &Registry,
-        review: &Review<'_>,
-        object: Option<&Value>,
-    ) -> Result<()> {
-        self.steps.iter().try_for_each(|step| (step.validate)(registry, review, object))?;
-        if let Some(policies) = &self.policies {
-            policies.validate(registry, review, object).await?;
-        }
-        if let Some(hooks) = &self.validating {
-            hooks.validate(registry, review, object).await?;
+    /// Runs the mutating phase on the object of a request.
+    pub(crate) async fn mutate(&self, review: &Review<'_>, object: &mut Value) -> Result<()> {
+        let cluster = &self.cluster;
+        let reinvoke =
+            |object: &mut Value| self.plugins_for(review).try_for_each(|plugin| plugin.mutate(cluster, review, object));
+        for plugin in self.plugins_for(review) {
+            plugin.mutate(cluster, review, object)?;
+            if let Some(deferred) = plugin.mutate_async(cluster, review, object, &reinvoke)? {
+                deferred.await?;
+            }
         }
         Ok(())
     }
 
-    /// Both phases, for a write that has no new object.
-    pub(crate) async fn check_deletion(&self, registry: &Registry, review: &Review<'_>) -> Result<()> {
-        if let Some(hooks) = &self.mutating {
-            hooks.mutate(registry, review, &mut Value::Null, |_| Ok(())).await?;
+    /// Runs the validating phase on the object as it will be stored.
+    pub(crate) async fn validate(&self, review: &Review<'_>, object: Option<&Value>) -> Result<()> {
+        for plugin in self.plugins_for(review) {
+            plugin.validate(&self.cluster, review, object)?;
+            if let Some(deferred) = plugin.validate_async(&self.cluster, review, object)? {
+                deferred.await?;
+            }
         }
-        self.validate(registry, review, None).await
+        Ok(())
     }
-}
 
-/// A pod's main and init containers, each with what messages call it.
-fn containers_mut(pod: &mut Value) -> impl Iterator<Item = (&'static str, &mut Value)> {
-    let lists = pod["spec"].fields_mut().filter_map(|(field, list)| match field.as_str() {
-        "containers" => Some(("container", list.as_array_mut()?)),
-        "initContainers" => Some(("init container", list.as_array_mut()?)),
-        _ => None,
-    });
-    lists.flat_map(|(noun, list)| list.iter_mut().map(move |container| (noun, container)))
+    /// Runs both phases for a deletion, which has no new object.
+    pub(crate) async fn admit_deletion(&self, review: &Review<'_>) -> Result<()> {
+        for plugin in self.plugins_for(review) {
+            if let Some(deferred) = plugin.mutate_async(&self.cluster, review, &mut Value::Null, &|_| Ok(()))? {
+                deferred.await?;
+            }
+        }
+        self.validate(review, None).await
+    }
 }

@@ -1,186 +1,122 @@
-//! Who is calling, and whether they may.
+//! Authentication: which user a bearer token or a client certificate stands for, and the issuing of tokens.
 
-mod bearer;
+pub(crate) mod bearer;
 mod bootstrap_token;
 mod certificate;
-mod default_roles;
-mod escalation;
-mod flags;
-mod identity;
-mod impersonation;
-mod join;
 mod jwt;
-mod node;
-mod policy;
-mod reviews;
-mod rule;
+pub(crate) mod node_credential;
 mod service_account;
 mod system_secret;
 mod token;
 mod token_file;
-mod token_request;
+pub(crate) mod token_request;
 
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use coracle_api::{Clock, Details, Reason, ResourceId, Result, Status};
-use coracle_store::Store;
-use http::HeaderMap;
-use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL, UPGRADE};
-use parking_lot::Mutex;
+use coracle_api::Clock;
+use coracle_json::Value;
 use ring::hmac;
 
 use self::bearer::Remembered;
-pub(crate) use self::certificate::ClientCertificate;
-pub(crate) use self::default_roles::default_objects;
-pub use self::flags::AuthenticationFlags;
-pub use self::identity::Identity;
-pub(crate) use self::identity::User;
-pub(crate) use self::node::{NODE_NAME, is_lease_of, token_audiences};
-use self::policy::{Parsed, Policy};
-use self::rule::Action;
+pub use self::bootstrap_token::own::{NewBootstrapToken, OwnBootstrapTokens};
+pub use self::certificate::ClientCertificate;
 use self::token_file::TokenFile;
-use crate::derived::Derived;
-use crate::registry::{NAMESPACES, Target, Verb};
-
-/// A browser cannot set headers on a WebSocket, so it offers its token as a subprotocol that begins with this.
-pub(crate) const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
+use crate::attributes::User;
+use crate::storage::Reader;
 
 static ANONYMOUS: LazyLock<Arc<User>> = LazyLock::new(|| Arc::new(User::anonymous()));
 
-pub(crate) struct Access {
-    flags: AuthenticationFlags,
+/// The settings of authentication. Each field is the kube-apiserver flag of the same name.
+#[derive(Clone, Debug, Default)]
+pub struct AuthenticationConfig {
+    pub token_auth_file: Option<PathBuf>,
+    pub anonymous_auth: bool,
+    /// The first issues tokens, and all are accepted.
+    pub service_account_issuer: Vec<String>,
+    pub service_account_key_file: Vec<PathBuf>,
+    pub service_account_signing_key_file: Option<PathBuf>,
+    /// If this is empty, the issuers are the audiences.
+    pub api_audiences: Vec<String>,
+    /// Zero is no limit.
+    pub service_account_max_token_expiration: Duration,
+    pub service_account_extend_token_expiration: bool,
+    pub service_account_lookup: bool,
+    pub service_account_jwks_uri: Option<String>,
+}
+
+/// Checks credentials against the cluster's keys and its stored objects.
+pub struct Authenticator {
+    config: AuthenticationConfig,
     token_key: hmac::Key,
     token_file: TokenFile,
     keys: jwt::Keys,
-    store: Store,
+    reader: Reader,
     cluster_time: Clock,
     /// Credentials expire by this, so that advancing the cluster's clock cuts off no client.
     real_time: Clock,
     remembered: Remembered,
-    policy: Derived<Policy>,
-    parsed: Mutex<Parsed>,
 }
 
-impl Access {
+impl Authenticator {
     pub(crate) fn new(
-        flags: &AuthenticationFlags,
+        config: AuthenticationConfig,
         token_key: hmac::Key,
-        store: Store,
+        reader: Reader,
         cluster_time: Clock,
     ) -> anyhow::Result<Self> {
-        anyhow::ensure!(flags.authorization_mode.iter().any(|mode| mode == "RBAC"), "--authorization-mode needs RBAC");
         Ok(Self {
-            flags: flags.clone(),
-            token_file: flags.token_auth_file.as_deref().map(TokenFile::read).transpose()?.unwrap_or_default(),
-            keys: jwt::Keys::new(flags, token_key.clone())?,
+            token_file: config.token_auth_file.as_deref().map(TokenFile::read).transpose()?.unwrap_or_default(),
+            keys: jwt::Keys::new(&config, token_key.clone())?,
+            config,
             token_key,
-            store,
+            reader,
             cluster_time,
             real_time: Clock::system(),
             remembered: Remembered::default(),
-            policy: Derived::default(),
-            parsed: Mutex::default(),
         })
     }
 
     /// The names of this API server. A token needs one of them to be used here.
     pub(crate) fn audiences(&self) -> &[String] {
-        let AuthenticationFlags { api_audiences, service_account_issuer, .. } = &self.flags;
+        let AuthenticationConfig { api_audiences, service_account_issuer, .. } = &self.config;
         if api_audiences.is_empty() { service_account_issuer } else { api_audiences }
     }
 
-    pub(crate) fn token_for(&self, user: &User) -> String {
+    /// Signs a token for this user, which holds for as long as the cluster's credentials do.
+    pub fn token_for(&self, user: &User) -> String {
         token::sign(&self.token_key, token::OWN, user)
     }
 
-    /// The first credential that holds names the caller. One who shows none is anonymous, and one who shows only
-    /// wrong ones is refused.
-    pub(crate) fn authenticate(&self, peer: Option<&ClientCertificate>, headers: &HeaderMap) -> Result<Arc<User>> {
-        let header = header_token(headers);
-        let known = self.certificate_user(peer).cloned().or_else(|| self.bearer(header?));
-        let user = match known {
-            Some(user) => user,
-            None => match protocol_token(headers)? {
-                Some(token) => self.bearer(&token).ok_or_else(unauthorized)?,
-                None if peer.is_none() && header.is_none() && self.flags.anonymous_auth => ANONYMOUS.clone(),
-                None => return Err(unauthorized()),
-            },
-        };
-        Ok(self.impersonated(&user, headers)?.map_or(user, Arc::new))
+    /// The user whom a bearer token stands for, if it is valid and meant for this server.
+    pub fn token_user(&self, token: &str) -> Option<Arc<User>> {
+        bearer::authenticate(self, token)
     }
 
-    pub(crate) fn certificate_user<'a>(&self, peer: Option<&'a ClientCertificate>) -> Option<&'a Arc<User>> {
+    /// The user whom a connection's certificate stands for, if it was verified and has not expired since.
+    pub fn certificate_user<'a>(&self, peer: Option<&'a ClientCertificate>) -> Option<&'a Arc<User>> {
         let ClientCertificate::Verified { user, expiry } = peer? else { return None };
         (self.real_time.now().unix_seconds() <= *expiry).then_some(user)
     }
 
-    fn policy(&self) -> Arc<Policy> {
-        self.policy.get(&self.store, &policy::COLLECTIONS, || Policy::read(&self.store, &mut self.parsed.lock()))
+    /// The user of a request without credentials, unless such requests are refused.
+    pub fn anonymous_user(&self) -> Option<Arc<User>> {
+        self.config.anonymous_auth.then(|| ANONYMOUS.clone())
     }
 
-    fn needs_no_role(&self, user: &User, action: &Action) -> bool {
-        let authorizes_nodes = || self.flags.authorization_mode.iter().any(|mode| mode == "Node");
-        user.is_privileged() || user.as_node().is_some_and(|node| authorizes_nodes() && self.node_may(node, action))
+    /// The OpenID discovery document and the key set. `None` if the issuer is not a URL that OpenID allows.
+    pub fn openid_documents(&self, host: &str) -> Option<(Value, Value)> {
+        service_account::openid_documents(self, host)
     }
 
-    fn allows(&self, user: &User, action: &Action) -> bool {
-        self.needs_no_role(user, action) || self.policy().grant_of(user, action).is_some()
+    /// The bootstrap tokens that earlier starts made for `bootstrap.kubeconfig`.
+    pub fn own_bootstrap_tokens(&self) -> OwnBootstrapTokens {
+        bootstrap_token::own::find(self)
     }
 
-    fn require(&self, user: &User, action: &Action) -> Result<()> {
-        if self.allows(user, action) {
-            return Ok(());
-        }
-        let why = format!("User {:?} cannot {action}", user.name);
-        Err(if action.path.is_empty() {
-            Status::forbidden(&ResourceId::new(action.group, "", action.resource), action.name, why)
-        } else {
-            Status::new(Reason::Forbidden, format_args!("forbidden: {why}")).with_details(Details::default())
-        })
+    /// Generates a token for `bootstrap.kubeconfig`. It is valid once the caller has stored its Secret.
+    pub fn new_bootstrap_token(&self) -> anyhow::Result<NewBootstrapToken> {
+        bootstrap_token::own::generate(self.real_time.now())
     }
-
-    pub(crate) fn authorize(&self, user: &User, verb: Verb, target: &Target) -> Result<()> {
-        let Target { resource, key, subresource, node } = target;
-        // A role in a namespace can grant access to that namespace itself.
-        let namespace = if *resource == NAMESPACES { &key.name } else { &key.namespace };
-        let action = Action::on(verb.name(), &resource.group, &resource.plural);
-        self.require(user, &Action { subresource, namespace, name: &key.name, node, ..action })
-    }
-
-    /// For what is not a resource: discovery, health and the like. `verb` is the HTTP method in lower case.
-    pub(crate) fn authorize_path(&self, user: &User, verb: &str, path: &str) -> Result<()> {
-        self.require(user, &Action { verb, path, ..Action::default() })
-    }
-}
-
-fn header_token(headers: &HeaderMap) -> Option<&str> {
-    let mut words = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split(' ');
-    words.next().filter(|scheme| scheme.eq_ignore_ascii_case("bearer"))?;
-    words.next().filter(|token| !token.is_empty())
-}
-
-pub(crate) fn websocket_protocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
-    let lines = headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().flat_map(|value| value.to_str());
-    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|protocol| !protocol.is_empty())
-}
-
-/// The token among a WebSocket's subprotocols. There must be another for the server to choose.
-fn protocol_token(headers: &HeaderMap) -> Result<Option<String>> {
-    if !headers.get(UPGRADE).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket")) {
-        return Ok(None);
-    }
-    let offered: Vec<&str> = websocket_protocols(headers).collect();
-    match offered.iter().filter_map(|protocol| protocol.strip_prefix(TOKEN_PROTOCOL)).collect::<Vec<_>>()[..] {
-        [] => Ok(None),
-        [encoded] if offered.len() > 1 => {
-            let token = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-            token.map(Some).ok_or_else(unauthorized)
-        }
-        _ => Err(unauthorized()),
-    }
-}
-
-pub(crate) fn unauthorized() -> Status {
-    Status::new(Reason::Unauthorized, "Unauthorized")
 }

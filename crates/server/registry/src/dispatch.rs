@@ -1,180 +1,358 @@
-//! The one pipeline that every request for every kind goes through, from either front.
-//!
-//! A write is authorized, decoded, normalised, defaulted, tracked, admitted, prepared, validated and committed.
+//! The registry's entry point: it assembles the layers, authorizes each request, and picks its verb or handler.
 
-mod binding;
-mod budget;
-mod connect;
-mod create;
-mod decode;
-mod delete;
-mod device_access;
-mod eviction;
-mod history;
-mod import;
-mod network_policy;
-mod options;
-mod pacing;
-mod parents;
-mod quota;
-mod read;
-mod request;
-mod scale;
-mod service_addresses;
-mod size;
-mod stored;
-mod update;
-mod versions;
-mod watch;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
 
-use std::sync::Arc;
-
-use coracle_api::{Clock, Details, Reason, ResourceId, Result, Status};
+use coracle_api::{Clock, ObjectKey, Reason, Result, Revision, Status};
+use coracle_json::{Value, json};
 use coracle_store::Store;
-pub(crate) use create::{Created, generate_name};
-pub(crate) use decode::Document;
-pub(crate) use options::{DeleteOptions, FieldValidation, Preconditions, WriteOptions};
-pub(crate) use read::{Listing, Selection, Version};
-pub(crate) use request::{Request, Target, Verb};
-pub(crate) use update::PatchType;
-pub(crate) use watch::{Notice, Start, WatchOptions};
+use futures::future::BoxFuture;
+use ring::hmac;
+use tracing::Span;
 
-use crate::Config;
-use crate::access::{Access, User};
-use crate::admission::Admission;
-use crate::catalog::Catalog;
-use crate::component_status::ComponentStatuses;
-use crate::control::Controls;
-use crate::credentials::Credentials;
-use crate::metrics::ServerMetrics;
-use crate::node_streams::NodeStreams;
-use crate::webhook::Webhooks;
+use crate::admission::{Admission, ClusterView, NamespaceCreator, PluginInputs};
+use crate::attributes::{DeleteOptions, PatchType, Selection, Target, User, Verb, WriteOptions};
+use crate::authn::Authenticator;
+use crate::authz::Authorizer;
+use crate::catalog::{Catalog, ResourceInfo};
+use crate::config::RegistryConfig;
+use crate::conversion::Converter;
+use crate::hooks::{ComponentStatuses, HookInputs, Hooks};
+use crate::object::{Metadata, Object};
+use crate::request::{Document, Interceptor, Request, RequestContext, WatchStream, decode};
+use crate::resources::NAMESPACES;
+use crate::storage::{Reader, Storage, clock};
+use crate::subresources::{Created, connect, handler_for, join};
+use crate::verbs::{
+    Deleted, Edit, Listing, Pipeline, StagedImport, Updated, Version, WatchOptions, create, delete, import, pacing,
+    read, update, watch,
+};
+use crate::webhook::WebhookClient;
 
-/// The largest request body, and the largest stored object.
-pub(crate) const MAX_BODY_BYTES: usize = 3 << 20;
+/// What a registry takes from the program around it.
+pub struct RegistryDependencies {
+    pub store: Store,
+    /// The catalog by which the store summarised the objects that it loaded.
+    pub catalog: Catalog,
+    /// The cluster's clock.
+    pub clock: Clock,
+    /// The cluster's secret, which signs its tokens.
+    pub token_key: hmac::Key,
+    pub webhook_client: Arc<dyn WebhookClient>,
+    pub interceptor: Option<Arc<dyn Interceptor>>,
+}
 
-pub(crate) const CLAIMS: ResourceId = ResourceId::of("", "v1", "persistentvolumeclaims");
-pub(crate) const NAMESPACES: ResourceId = ResourceId::of("", "v1", "namespaces");
-pub(crate) const NODES: ResourceId = ResourceId::of("", "v1", "nodes");
-pub(crate) const PODS: ResourceId = ResourceId::of("", "v1", "pods");
-pub(crate) const SERVICES: ResourceId = ResourceId::of("", "v1", "services");
-pub(crate) const PRIORITY_CLASSES: ResourceId = ResourceId::of("scheduling.k8s.io", "v1", "priorityclasses");
-
-pub(crate) struct Registry {
-    pub(crate) config: Config,
-    pub(crate) store: Store,
-    pub(crate) catalog: Catalog,
-    pub(crate) access: Access,
-    pub(crate) clock: Clock,
-    pub(crate) metrics: ServerMetrics,
-    pub(crate) credentials: Credentials,
-    pub(crate) webhooks: Webhooks,
-    pub(crate) controls: Option<Arc<Controls>>,
-    pub(crate) node_streams: Arc<NodeStreams>,
-    pub(crate) admission: Admission,
-    pub(crate) component_statuses: ComponentStatuses,
-    quota_turns: quota::Turns,
-    service_addresses: service_addresses::Allocator,
+/// Serves every request for every kind, whether it came by REST or by gRPC.
+///
+/// The methods that write return boxed futures, so that their code is compiled here and not again in each caller.
+pub struct Registry {
+    config: RegistryConfig,
+    pipeline: Arc<Pipeline>,
+    interceptor: Option<Arc<dyn Interceptor>>,
+    component_statuses: Arc<ComponentStatuses>,
 }
 
 impl Registry {
-    pub(crate) fn new(
-        config: Config,
-        store: Store,
-        catalog: Catalog,
-        access: Access,
-        clock: Clock,
-        credentials: Credentials,
-    ) -> Self {
-        let (admission, service_addresses) = (Admission::new(&config), service_addresses::Allocator::new(&config));
-        let webhooks = Webhooks::new(&config);
-        Self {
-            controls: config.enable_controls.then(Arc::default),
-            metrics: ServerMetrics::new(&store),
-            config,
-            store,
-            catalog,
-            access,
-            clock,
-            credentials,
-            webhooks,
-            node_streams: Arc::default(),
-            admission,
-            component_statuses: ComponentStatuses::default(),
-            quota_turns: quota::Turns::default(),
-            service_addresses,
-        }
+    /// Assembles the layers, and sets the clock as far ahead as it was when the store was last written.
+    pub fn new(config: RegistryConfig, dependencies: RegistryDependencies) -> anyhow::Result<Self> {
+        let RegistryDependencies { store, catalog, clock, token_key, webhook_client, interceptor } = dependencies;
+        let catalog = Arc::new(catalog);
+        let converter = Converter::new(webhook_client.clone(), clock.clone());
+        let storage = Arc::new(Storage::new(store, converter.clone(), config.admission.enables("NamespaceLifecycle")));
+        let reader = storage.reader().clone();
+        clock::resume(&reader, &clock)?;
+        let authenticator =
+            Arc::new(Authenticator::new(config.authentication.clone(), token_key, reader.clone(), clock.clone())?);
+        let authorizer = Arc::new(Authorizer::new(reader.clone(), config.authorizes_nodes));
+        let component_statuses = Arc::default();
+        let hooks = Hooks::new(HookInputs {
+            reader: &reader,
+            catalog: &catalog,
+            authorizer: &authorizer,
+            component_statuses: &component_statuses,
+            service_cluster_ip_range: config.service_cluster_ip_range,
+            service_node_port_range: config.service_node_port_range.clone(),
+        });
+        let cluster = ClusterView {
+            reader,
+            catalog: catalog.clone(),
+            authorizer: authorizer.clone(),
+            converter: converter.clone(),
+            webhook_client,
+            clock: clock.clone(),
+        };
+        let pipeline = Arc::new_cyclic(|pipeline: &Weak<Pipeline>| {
+            let inputs = PluginInputs {
+                config: &config.admission,
+                audiences: authenticator.audiences(),
+                storage: &storage,
+                namespace_creator: pipeline.clone(),
+            };
+            let admission = Admission::new(cluster, &inputs);
+            let write_delay = config.write_delay;
+            Pipeline { catalog, converter, storage, authenticator, authorizer, admission, hooks, clock, write_delay }
+        });
+        Ok(Self { config, pipeline, interceptor, component_statuses })
     }
 
-    /// The only way to a [`Request`], and so to any object: checks that the user may, and that the route exists.
-    pub(crate) fn request(&self, user: Arc<User>, verb: Verb, mut target: Target) -> Result<Request> {
-        self.access.authorize(&user, verb, &target)?;
+    pub(crate) fn config(&self) -> &RegistryConfig {
+        &self.config
+    }
+
+    /// The kinds that are served.
+    pub fn catalog(&self) -> &Catalog {
+        &self.pipeline.catalog
+    }
+
+    /// The cluster's clock.
+    pub fn clock(&self) -> &Clock {
+        &self.pipeline.clock
+    }
+
+    /// Reads stored objects, without authorization.
+    pub fn reader(&self) -> &Reader {
+        self.pipeline.storage.reader()
+    }
+
+    /// Writes past authorization and admission: for records that are not objects, and for restoring a snapshot.
+    pub fn storage(&self) -> &Storage {
+        &self.pipeline.storage
+    }
+
+    /// Checks credentials, and issues tokens.
+    pub fn authenticator(&self) -> &Authenticator {
+        &self.pipeline.authenticator
+    }
+
+    /// Authorizes what is not a request for objects, such as a path or an impersonation.
+    pub fn authorizer(&self) -> &Authorizer {
+        &self.pipeline.authorizer
+    }
+
+    /// Makes the context of a client's request, once its user is known.
+    pub fn new_context(&self, user: Arc<User>, user_agent: &str, span: Span) -> RequestContext {
+        let interceptor = self.interceptor.clone().map(|interceptor| interceptor.intercept(&user, user_agent));
+        RequestContext { user, span, interceptor }
+    }
+
+    /// Checks that the user may make this request and that its route exists. The interceptor may delay or refuse it.
+    pub async fn authorize(&self, context: &RequestContext, verb: Verb, target: Target) -> Result<Request> {
+        record_target(&context.span, verb, &target);
+        let Some(interceptor) = &context.interceptor else { return self.authorize_and_resolve(context, verb, target) };
+        interceptor.before_authorization(verb, &target);
+        let accepted = self
+            .authorize_and_resolve(context, verb, target)
+            .and_then(|request| Ok((interceptor.before_request(&request)?, request)));
+        let (delay, request) = accepted.or_else(|refusal| context.finish(Err(refusal)))?;
+        if let Some(delay) = delay {
+            delay.await;
+        }
+        Ok(request)
+    }
+
+    fn authorize_and_resolve(&self, context: &RequestContext, verb: Verb, target: Target) -> Result<Request> {
+        self.authorizer().authorize(&context.user, verb, &target)?;
         // envtest waits for the default namespace and discards any error, but it reports that of its next request.
         if let Some(refusal) = &self.config.refusal
-            && !user.is_component()
+            && !context.user.is_component()
             && (verb, &target.resource) != (Verb::Get, &NAMESPACES)
         {
             return Err(Status::bad_request(refusal));
         }
-        let served = self.catalog.snapshot().find(&target.resource).cloned().ok_or_else(no_such_route)?;
-        let subresource = match target.subresource.as_str() {
-            "" => None,
-            name => {
-                Some(served.kind.subresource(name).ok_or_else(|| no_such_subresource(&served.kind, &target))?.clone())
-            }
-        };
-        let whole_cluster = matches!(verb, Verb::List | Verb::Watch);
-        match (served.kind.namespaced, target.key.namespace.is_empty()) {
-            (true, true) if target.key.name.is_empty() && !whole_cluster => return Err(method_not_allowed()),
-            (true, true) if !whole_cluster => return Err(no_such_route()),
-            (false, false) => return Err(no_such_route()),
-            _ => {}
-        }
-        if !served.verbs(subresource.as_ref()).contains(&verb) {
-            return Err(method_not_allowed());
-        }
-        if whole_cluster {
-            target.key.name.clear();
-        }
-        let deprecation =
-            served.definition.as_ref().and_then(|made| made.deprecation_warning(&target.resource.version));
-        let request = Request::new(user, served, target.key, subresource);
-        deprecation.iter().for_each(|warning| request.warn(warning));
-        request.kind().strategy.deprecation_warning().inspect(|warning| request.warn(warning));
-        self.component_statuses.record_call(&request.user);
+        let request = Request::resolve(self.catalog(), context.clone(), verb, target)?;
+        self.record_component_call(&context.user);
         Ok(request)
     }
 
-    /// A request that the server makes for itself.
-    pub(crate) fn own_request(&self, verb: Verb, target: Target) -> Result<Request> {
-        self.request(Arc::new(User::apiserver()), verb, target)
+    /// Makes a request on the server's own behalf. No webhook and no interceptor sees it.
+    pub fn internal_request(&self, verb: Verb, target: Target) -> Result<Request> {
+        Request::internal(self.catalog(), verb, target)
     }
-}
 
-pub(crate) fn no_such_route() -> Status {
-    Status::new(Reason::NotFound, "the server could not find the requested resource").with_details(Details::default())
-}
+    /// Notes that a user has called. If it is a component, its ComponentStatus is healthy from then on.
+    pub fn record_component_call(&self, user: &User) {
+        self.component_statuses.record_call(user);
+    }
 
-fn no_such_subresource(kind: &coracle_kinds::Kind, target: &Target) -> Status {
-    match target.subresource.as_str() {
-        _ if kind.custom => Status::not_found(&target.resource, &target.key.name),
-        "attach" if target.resource == PODS => {
-            Status::new(Reason::NotFound, "pods/attach is not served: use kubectl logs or kubectl exec")
+    /// Returns the request's object, or its subresource.
+    pub async fn get(&self, request: &Request) -> Result<Object> {
+        let stored = read::get(&self.pipeline, request).await?;
+        match handler_for(request) {
+            Some(handler) => handler.view(request, stored),
+            None => Ok(stored),
         }
-        _ => no_such_route(),
+    }
+
+    /// Returns one page of the objects that `selection` matches.
+    pub fn list<'a>(
+        &'a self,
+        request: &'a Request,
+        selection: &'a Selection,
+        version: Version,
+        limit: Option<usize>,
+    ) -> BoxFuture<'a, Result<Listing>> {
+        Box::pin(read::list(&self.pipeline, request, selection, version, limit))
+    }
+
+    /// Opens a watch. It ends when its time is up, when its reader falls behind, and when the server stops.
+    pub fn watch(&self, request: &Request, selection: &Selection, options: &WatchOptions) -> Result<WatchStream> {
+        watch::watch(&self.pipeline, request, selection, options)
+    }
+
+    /// Refuses a revision that the store has not reached.
+    pub fn require_reached(&self, revision: Revision) -> Result<()> {
+        read::require_reached(&self.pipeline, revision)
+    }
+
+    /// Whether the selection matches an object or ever did. True if the history that would tell has been dropped.
+    pub fn has_existed(&self, request: &Request, selection: &Selection) -> Result<bool> {
+        read::has_existed(&self.pipeline, request, selection)
+    }
+
+    /// Creates an object, or posts to a subresource.
+    pub fn create<'a>(
+        &'a self,
+        request: &'a Request,
+        document: Document,
+        options: &'a WriteOptions,
+    ) -> BoxFuture<'a, Result<Created>> {
+        Box::pin(async move {
+            let name = Some(document.value.name()).filter(|name| !name.is_empty());
+            let name = name.unwrap_or_else(|| document.value.meta_text("generateName"));
+            if request.key.name.is_empty() {
+                request.context.span.record("name", name);
+            }
+            if let Some(interceptor) = &request.context.interceptor
+                && let Some(delay) = interceptor.before_create(name)?
+            {
+                delay.await;
+            }
+            options.check("CreateOptions", false)?;
+            let body = decode::body(request, document, options)?;
+            let write = pin!(async {
+                match handler_for(request) {
+                    Some(handler) => handler.create(&self.pipeline, request, body, options).await,
+                    None => create::create(&self.pipeline, request, body, options).await.map(Created::Object),
+                }
+            });
+            pacing::run_write(&self.pipeline, request, write).await
+        })
+    }
+
+    /// Replaces an object or a subresource.
+    pub fn update<'a>(
+        &'a self,
+        request: &'a Request,
+        document: Document,
+        options: &'a WriteOptions,
+    ) -> BoxFuture<'a, Result<Updated>> {
+        Box::pin(async move {
+            options.check("UpdateOptions", false)?;
+            self.edit(request, &Edit::Replace(decode::body(request, document, options)?), options).await
+        })
+    }
+
+    /// Patches an object or a subresource, or applies to it.
+    pub fn patch<'a>(
+        &'a self,
+        request: &'a Request,
+        patch_type: PatchType,
+        patch: Document,
+        options: &'a WriteOptions,
+    ) -> BoxFuture<'a, Result<Updated>> {
+        Box::pin(async move {
+            if patch_type == PatchType::Strategic && request.kind().custom && request.carries_object() {
+                let message =
+                    "a custom resource takes a JSON patch, a merge patch or an apply, but no strategic merge patch";
+                return Err(Status::new(Reason::UnsupportedMediaType, message));
+            }
+            options.check("PatchOptions", patch_type == PatchType::Apply)?;
+            self.edit(request, &Edit::Patch(patch_type, patch), options).await
+        })
+    }
+
+    async fn edit(&self, request: &Request, edit: &Edit, options: &WriteOptions) -> Result<Updated> {
+        let write = pin!(async {
+            match handler_for(request) {
+                Some(handler) => {
+                    let object = handler.update(&self.pipeline, request, edit, options).await?;
+                    Ok(Updated { object, created: false })
+                }
+                None => update::update(&self.pipeline, request, edit, options).await,
+            }
+        });
+        pacing::run_write(&self.pipeline, request, write).await
+    }
+
+    /// Deletes the request's object, or marks it as being deleted if something keeps it.
+    pub fn delete<'a>(&'a self, request: &'a Request, options: &'a DeleteOptions) -> BoxFuture<'a, Result<Deleted>> {
+        Box::pin(delete::delete(&self.pipeline, request, options))
+    }
+
+    /// Deletes each object that `selection` matches, and returns them as they were listed.
+    pub fn delete_collection<'a>(
+        &'a self,
+        request: &'a Request,
+        selection: &'a Selection,
+        limit: Option<usize>,
+        options: &'a DeleteOptions,
+    ) -> BoxFuture<'a, Result<Listing>> {
+        Box::pin(delete::delete_collection(&self.pipeline, request, selection, limit, options))
+    }
+
+    /// Deletes the objects of a kind that is going away, without admission.
+    pub(crate) async fn purge(&self, served: &Arc<ResourceInfo>, keys: Vec<ObjectKey>) -> Result<()> {
+        delete::purge(&self.pipeline, served, keys).await
+    }
+
+    /// Admits an exec or a port-forward, and returns its options as admission has left them.
+    pub fn admit_connection<'a>(&'a self, request: &'a Request, options: Value) -> BoxFuture<'a, Result<Value>> {
+        Box::pin(connect::admit(&self.pipeline, request, options))
+    }
+
+    /// Returns a new token for a node, which replaces any earlier one.
+    pub fn join<'a>(&'a self, caller: &'a User, node: &'a str) -> BoxFuture<'a, Result<String>> {
+        Box::pin(join::join(&self.pipeline, caller, node))
+    }
+
+    /// Decodes an object of a snapshot, and makes the request under which it is imported.
+    pub fn decode_import(&self, served: &Arc<ResourceInfo>, value: Value) -> Result<(Request, Value)> {
+        import::decode_object(served, value)
+    }
+
+    /// Checks an imported object, without admission. `is_new` says that it has never been in a cluster.
+    pub fn stage_import<'a>(
+        &'a self,
+        request: &'a Request,
+        object: Value,
+        is_new: bool,
+    ) -> BoxFuture<'a, Result<StagedImport>> {
+        Box::pin(import::stage(&self.pipeline, request, object, is_new))
     }
 }
 
-pub(crate) fn method_not_allowed() -> Status {
-    Status::new(Reason::MethodNotAllowed, "the server does not allow this method on the requested resource")
-        .with_details(Details::default())
+impl NamespaceCreator for Pipeline {
+    fn create_namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let request = Request::internal(&self.catalog, Verb::Create, Target::collection(NAMESPACES, ""))?;
+            let options = WriteOptions::own();
+            let namespace = decode::body(&request, json!({"metadata": {"name": name}}).into(), &options)?;
+            create::create(self, &request, namespace, &options).await.map(drop)
+        })
+    }
 }
 
-pub(crate) fn too_large() -> Status {
-    Status::new(Reason::RequestEntityTooLarge, format_args!("Request entity too large: limit is {MAX_BODY_BYTES}"))
-}
-
-pub(crate) fn timed_out(limit: std::time::Duration) -> Status {
-    let message = format!("Timeout: request did not complete within the allotted timeout of {limit:?}");
-    Status::new(Reason::Timeout, message).with_details(Details::default())
+fn record_target(span: &Span, verb: Verb, target: &Target) {
+    if span.is_disabled() {
+        return;
+    }
+    span.record("verb", verb.name());
+    span.record("resource", tracing::field::display(&target.resource));
+    for (field, value) in
+        [("subresource", &target.subresource), ("namespace", &target.key.namespace), ("name", &target.key.name)]
+    {
+        if !value.is_empty() {
+            span.record(field, value);
+        }
+    }
 }

@@ -3,6 +3,9 @@
 //! A stored body is `{"kind":K,"apiVersion":V,"metadata":{...},...}`, in that order and without a resourceVersion.
 //! Each form in which it is sent is then a few copies: nothing is parsed to add the revision or to drop the type.
 
+mod metadata;
+mod name;
+
 use std::borrow::Cow;
 use std::io::Write;
 use std::ops::Range;
@@ -14,17 +17,18 @@ use coracle_json::{Value, write_string};
 use coracle_store::{Content, Record, Summary};
 use serde::de::IgnoredAny;
 
-use crate::metadata::Metadata;
+pub use self::metadata::{Metadata, push};
+pub(crate) use self::name::generate_name;
 
 const METADATA: &[u8] = br#""metadata":{"#;
 /// The most that any form adds to a body.
 const ADDED_BYTES: usize = 96;
-pub(crate) const PARTIAL_KIND: &str = "PartialObjectMetadata";
-pub(crate) const META_V1: &str = "meta.k8s.io/v1";
+pub const PARTIAL_KIND: &str = "PartialObjectMetadata";
+pub const META_V1: &str = "meta.k8s.io/v1";
 
 /// How much of an object is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub enum Form {
     Whole,
     /// Without `kind` and `apiVersion`, as in a list of a built-in kind.
     Bare,
@@ -33,10 +37,10 @@ pub(crate) enum Form {
 }
 
 #[derive(Clone)]
-pub(crate) struct Object(pub(crate) Arc<Record>);
+pub struct Object(pub Arc<Record>);
 
 /// The body and summary of an object. Its selectable fields are the caller's to add.
-pub(crate) fn encode(object: &Value) -> Content {
+pub fn encode(object: &Value) -> Content {
     fn entries<'a>(out: &mut Vec<u8>, of: &'a Value, skipped: &[&str], mut separator: &'a [u8]) {
         for (name, value) in of.fields().filter(|(name, _)| !skipped.contains(&name.as_str())) {
             out.extend_from_slice(std::mem::replace(&mut separator, b","));
@@ -59,7 +63,7 @@ pub(crate) fn encode(object: &Value) -> Content {
     Content { body: Bytes::copy_from_slice(&body), summary: summarise(object) }
 }
 
-pub(crate) fn summarise(object: &Value) -> Summary {
+pub fn summarise(object: &Value) -> Summary {
     let is_deleting = !object.meta("deletionTimestamp").is_null();
     Summary { uid: object.uid().to_owned(), is_deleting, labels: object.labels(), fields: Vec::new() }
 }
@@ -67,7 +71,7 @@ pub(crate) fn summarise(object: &Value) -> Summary {
 /// The bytes before `"metadata":{`, and those from its brace on.
 fn split(body: &[u8]) -> (&[u8], &[u8]) {
     // Neither a kind nor an apiVersion has a brace in it.
-    let brace = memchr::memchr_iter(b'{', body).nth(1).unwrap_or_default();
+    let brace = body.iter().skip(1).position(|byte| *byte == b'{').map_or(0, |index| index + 1);
     (&body[..(brace + 1).saturating_sub(METADATA.len())], &body[brace..])
 }
 
@@ -75,18 +79,6 @@ fn split(body: &[u8]) -> (&[u8], &[u8]) {
 fn value_length(bytes: &[u8]) -> Option<usize> {
     let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
     values.next()?.ok().map(|_| values.byte_offset())
-}
-
-/// [`value_length`] for `managedFields`, which is large and nearly always followed by `name`.
-///
-/// The bracket of `],"name"` cannot be inside a string: the quote would end that string, and JSON has no bare `name`.
-/// So if no other bracket comes before it, it closes the list.
-fn managed_fields_length(bytes: &[u8]) -> Option<usize> {
-    let next_bracket = bytes.strip_prefix(b"[").and_then(|rest| memchr::memchr2(b'[', b']', rest));
-    match next_bracket {
-        Some(at) if bytes[at + 1..].starts_with(br#"],"name""#) => Some(at + "[]".len()),
-        _ => value_length(bytes),
-    }
 }
 
 /// Where `metadata.managedFields` is, with one comma beside it. Only the metadata's own keys are looked at.
@@ -97,7 +89,7 @@ fn managed_fields_range(body: &[u8]) -> Option<Range<usize>> {
         let key = separator + 1;
         let value = key + value_length(body.get(key..)?)? + ":".len();
         if body.get(key..value)? == br#""managedFields":"# {
-            let end = value + managed_fields_length(&body[value..])?;
+            let end = value + value_length(&body[value..])?;
             let is_first = body[separator] == b'{';
             return Some(if is_first { key..end + usize::from(body.get(end) == Some(&b',')) } else { separator..end });
         }
@@ -107,34 +99,34 @@ fn managed_fields_range(body: &[u8]) -> Option<Range<usize>> {
 }
 
 /// Cuts out `metadata.managedFields`, and parses nothing that follows it.
-pub(crate) fn without_managers(body: &[u8]) -> Cow<'_, [u8]> {
+pub fn without_managers(body: &[u8]) -> Cow<'_, [u8]> {
     managed_fields_range(body).map_or(body.into(), |cut| [&body[..cut.start], &body[cut.end..]].concat().into())
 }
 
 impl Object {
     /// An object that is not in the store as it stands: converted, derived, or the result of a dry run.
-    pub(crate) fn of(value: &Value) -> Self {
+    pub fn of(value: &Value) -> Self {
         let Content { body, summary } = encode(value);
         let revision = value.meta_text("resourceVersion").parse().unwrap_or_default();
         Self(Arc::new(Record { key: value.key(), revision, body, summary }))
     }
 
-    pub(crate) fn revision(&self) -> Revision {
+    pub fn revision(&self) -> Revision {
         self.0.revision
     }
 
     /// Room enough for any form.
-    pub(crate) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.0.body.len() + ADDED_BYTES
     }
 
     /// The kind and the apiVersion.
-    pub(crate) fn type_names(&self) -> (&str, &str) {
+    pub fn type_names(&self) -> (&str, &str) {
         let mut quoted = std::str::from_utf8(self.split().0).unwrap_or_default().split('"');
         (quoted.nth(3).unwrap_or_default(), quoted.nth(3).unwrap_or_default())
     }
 
-    pub(crate) fn is_in(&self, api_version: &str) -> bool {
+    pub fn is_in(&self, api_version: &str) -> bool {
         let quoted = self.split().0.strip_suffix(b"\",").and_then(|head| head.strip_suffix(api_version.as_bytes()));
         quoted.is_some_and(|before| before.ends_with(b"\""))
     }
@@ -143,18 +135,23 @@ impl Object {
         split(&self.0.body)
     }
 
-    pub(crate) fn write(&self, form: Form, out: &mut Vec<u8>) {
-        self.write_body(&self.0.body, form, out);
+    pub fn write(&self, form: Form, out: &mut Vec<u8>) {
+        self.write_body(&self.0.body, form, META_V1, out);
     }
 
-    fn write_body(&self, body: &[u8], form: Form, out: &mut Vec<u8>) {
+    /// Like [`Self::write`], but a PartialObjectMetadata gets `meta_version` as its apiVersion.
+    pub fn write_with_meta_version(&self, form: Form, meta_version: &str, out: &mut Vec<u8>) {
+        self.write_body(&self.0.body, form, meta_version, out);
+    }
+
+    fn write_body(&self, body: &[u8], form: Form, meta_version: &str, out: &mut Vec<u8>) {
         let (head, mut rest) = split(body);
         out.reserve(body.len() + ADDED_BYTES);
         match form {
             Form::Whole => out.extend_from_slice(head),
             Form::Bare => out.push(b'{'),
             Form::Partial => {
-                let _ = write!(out, r#"{{"kind":"{PARTIAL_KIND}","apiVersion":"{META_V1}","#);
+                let _ = write!(out, r#"{{"kind":"{PARTIAL_KIND}","apiVersion":"{meta_version}","#);
                 rest = &rest[..value_length(rest).unwrap_or(rest.len())];
             }
         }
@@ -171,19 +168,19 @@ impl Object {
         }
     }
 
-    pub(crate) fn to_bytes(&self, form: Form) -> Vec<u8> {
+    pub fn to_bytes(&self, form: Form) -> Vec<u8> {
         let mut out = Vec::new();
         self.write(form, &mut out);
         out
     }
 
-    pub(crate) fn to_bytes_without_managers(&self, form: Form) -> Vec<u8> {
+    pub fn to_bytes_without_managers(&self, form: Form) -> Vec<u8> {
         let mut out = Vec::new();
-        self.write_body(&without_managers(&self.0.body), form, &mut out);
+        self.write_body(&without_managers(&self.0.body), form, META_V1, &mut out);
         out
     }
 
-    pub(crate) fn value(&self) -> Result<Value> {
+    pub fn value(&self) -> Result<Value> {
         // Checking the whole text at once is quicker than checking each string.
         let text = str::from_utf8(&self.0.body).map_err(|error| self.unreadable(error))?;
         let mut value = Value::from_stored(text).map_err(|error| self.unreadable(error))?;

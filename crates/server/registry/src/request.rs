@@ -1,102 +1,128 @@
-//! What a caller asks for.
+//! One request on its way through the registry: its context, and what it was authorized to do.
+
+pub(crate) mod decode;
+mod interceptor;
+mod watch_event;
 
 use std::sync::Arc;
 
-use coracle_api::{Cause, ObjectKey, ResourceId, Status};
+use coracle_api::{Cause, ObjectKey, Reason, ResourceId, Result, Status};
 use coracle_kinds::{Kind, Subresource, WriteTarget};
 use parking_lot::Mutex;
+use tracing::Span;
 
-use crate::access::User;
-use crate::catalog::{BodyType, Served};
+pub use self::decode::Document;
+pub use self::interceptor::{Delay, Interceptor, RequestInterceptor};
+pub use self::watch_event::{WatchEvent, WatchStart, WatchStream};
+use crate::attributes::{Target, User, Verb};
+use crate::catalog::{BodyType, Catalog, ResourceInfo};
+use crate::errors::{method_not_allowed, no_such_route};
+use crate::resources::PODS;
 
 /// Warnings past this many are dropped, so that they fit in a response's headers.
 const MAX_WARNINGS: usize = 50;
 const MAX_WARNING_CHARS: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verb {
-    Get,
-    List,
-    Watch,
-    Create,
-    Update,
-    Patch,
-    Delete,
-    DeleteCollection,
+/// Who makes a request, and what observes it. It is made once for each request and passed by hand: nothing in the
+/// server keeps request state in a task-local. A clone is cheap and refers to the same request.
+#[derive(Clone)]
+pub struct RequestContext {
+    /// The authenticated user, or the one whom they impersonate.
+    pub user: Arc<User>,
+    /// The request's span. The registry records the `verb`, `resource`, `subresource`, `namespace` and `name` in it.
+    pub span: Span,
+    /// `None` if the server has no [`Interceptor`], and for the server's own requests.
+    pub(crate) interceptor: Option<Arc<dyn RequestInterceptor>>,
 }
 
-impl Verb {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Get => "get",
-            Self::List => "list",
-            Self::Watch => "watch",
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Patch => "patch",
-            Self::Delete => "delete",
-            Self::DeleteCollection => "deletecollection",
+impl RequestContext {
+    /// The context of a request that the server makes for itself.
+    pub(crate) fn internal() -> Self {
+        Self { user: Arc::new(User::apiserver()), span: Span::none(), interceptor: None }
+    }
+
+    /// Reports the request's outcome to the interceptor, and returns what the client is to be told.
+    pub fn finish<T>(&self, outcome: Result<T>) -> Result<T> {
+        if let Some(interceptor) = &self.interceptor {
+            interceptor.finished(outcome.as_ref().err())?;
         }
+        outcome
     }
 }
 
-/// What a request names, which may not exist.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Target {
-    pub(crate) resource: ResourceId,
-    /// For a list or a watch, the name is the one that its field selector pins, if any.
-    pub(crate) key: ObjectKey,
-    pub(crate) subresource: String,
-    /// The node that the field selector of a list or a watch pins, if any.
-    pub(crate) node: String,
-}
-
-impl Target {
-    pub(crate) fn object(resource: ResourceId, key: ObjectKey) -> Self {
-        Self { resource, key, subresource: String::new(), node: String::new() }
-    }
-
-    pub(crate) fn collection(resource: ResourceId, namespace: &str) -> Self {
-        Self::object(resource, ObjectKey::new(namespace, ""))
-    }
-
-    pub(crate) fn sub(self, subresource: impl Into<String>) -> Self {
-        Self { subresource: subresource.into(), ..self }
-    }
-}
-
-/// An authorized request for a route that exists.
-pub(crate) struct Request {
-    pub(crate) user: Arc<User>,
-    pub(crate) served: Arc<Served>,
+/// An authorized request for a route that exists. Outside this crate, only the registry's `authorize` makes one for a
+/// client.
+pub struct Request {
+    pub context: RequestContext,
+    pub served: Arc<ResourceInfo>,
     /// The name is empty for a collection.
-    pub(crate) key: ObjectKey,
-    pub(crate) subresource: Option<Subresource>,
+    pub key: ObjectKey,
+    pub subresource: Option<Subresource>,
     /// For [`coracle_kinds::Write::empty_fields`]. Decoding sets it.
-    pub(super) empty_fields: Mutex<Vec<String>>,
+    pub(crate) empty_fields: Mutex<Vec<String>>,
     warnings: Mutex<Vec<String>>,
 }
 
 impl Request {
-    pub(super) fn new(user: Arc<User>, served: Arc<Served>, key: ObjectKey, subresource: Option<Subresource>) -> Self {
-        Self { user, served, key, subresource, empty_fields: Mutex::default(), warnings: Mutex::default() }
+    pub(crate) fn new(
+        context: RequestContext,
+        served: Arc<ResourceInfo>,
+        key: ObjectKey,
+        subresource: Option<Subresource>,
+    ) -> Self {
+        Self { context, served, key, subresource, empty_fields: Mutex::default(), warnings: Mutex::default() }
     }
 
-    pub(crate) fn kind(&self) -> &Kind {
+    /// Finds the route that `target` names, and checks that it has this verb. The caller has authorized the request.
+    pub(crate) fn resolve(catalog: &Catalog, context: RequestContext, verb: Verb, mut target: Target) -> Result<Self> {
+        let served = catalog.snapshot().find(&target.resource).cloned().ok_or_else(no_such_route)?;
+        let subresource = match target.subresource.as_str() {
+            "" => None,
+            name => {
+                Some(served.kind.subresource(name).ok_or_else(|| no_such_subresource(&served.kind, &target))?.clone())
+            }
+        };
+        let whole_cluster = matches!(verb, Verb::List | Verb::Watch);
+        match (served.kind.namespaced, target.key.namespace.is_empty()) {
+            (true, true) if target.key.name.is_empty() && !whole_cluster => return Err(method_not_allowed()),
+            (true, true) if !whole_cluster => return Err(no_such_route()),
+            (false, false) => return Err(no_such_route()),
+            _ => {}
+        }
+        if !served.verbs(subresource.as_ref()).contains(&verb) {
+            return Err(method_not_allowed());
+        }
+        if whole_cluster {
+            target.key.name.clear();
+        }
+        let deprecation =
+            served.definition.as_ref().and_then(|made| made.deprecation_warning(&target.resource.version));
+        let request = Self::new(context, served, target.key, subresource);
+        deprecation.iter().for_each(|warning| request.warn(warning));
+        request.kind().strategy.deprecation_warning().inspect(|warning| request.warn(warning));
+        Ok(request)
+    }
+
+    /// A request that the server makes for itself, which needs no authorization.
+    pub(crate) fn internal(catalog: &Catalog, verb: Verb, target: Target) -> Result<Self> {
+        Self::resolve(catalog, RequestContext::internal(), verb, target)
+    }
+
+    pub fn kind(&self) -> &Kind {
         &self.served.kind
     }
 
-    pub(crate) fn resource(&self) -> &ResourceId {
+    pub fn resource(&self) -> &ResourceId {
         &self.served.kind.resource
     }
 
     /// Empty for the object itself.
-    pub(crate) fn subresource_name(&self) -> &'static str {
+    pub fn subresource_name(&self) -> &'static str {
         self.subresource.as_ref().map_or("", Subresource::name)
     }
 
     /// The part of the stored object that this request may change.
-    pub(crate) fn part(&self) -> WriteTarget<'static> {
+    pub fn part(&self) -> WriteTarget<'static> {
         match self.subresource {
             Some(Subresource::Fields(name)) => WriteTarget::Subresource(name),
             _ => WriteTarget::Main,
@@ -104,29 +130,29 @@ impl Request {
     }
 
     /// Whether the body is the stored kind, and not a Scale, a Binding or the like.
-    pub(crate) fn carries_object(&self) -> bool {
+    pub fn carries_object(&self) -> bool {
         matches!(self.subresource, None | Some(Subresource::Fields(_)))
     }
 
-    pub(crate) fn is_stream(&self) -> bool {
+    pub fn is_stream(&self) -> bool {
         self.subresource.as_ref().is_some_and(Subresource::is_stream)
     }
 
-    pub(crate) fn body_type(&self) -> BodyType<'_> {
+    pub fn body_type(&self) -> BodyType<'_> {
         self.served.body_type(self.subresource.as_ref())
     }
 
     /// Whether the body gave the list or map at this path as `[]` or `{}`.
-    pub(crate) fn sent_empty(&self, path: &str) -> bool {
+    pub fn sent_empty(&self, path: &str) -> bool {
         self.empty_fields.lock().iter().any(|field| field == path)
     }
 
-    pub(crate) fn invalid(&self, name: &str, causes: Vec<Cause>) -> Status {
+    pub fn invalid(&self, name: &str, causes: Vec<Cause>) -> Status {
         Status::invalid(&self.kind().stored_as.group, &self.kind().name, name, causes)
     }
 
     /// Adds advice to the response, whether the request succeeds or not.
-    pub(crate) fn warn(&self, warning: &str) {
+    pub fn warn(&self, warning: &str) {
         let warning: String =
             warning.chars().take(MAX_WARNING_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
         let mut warnings = self.warnings.lock();
@@ -135,7 +161,17 @@ impl Request {
         }
     }
 
-    pub(crate) fn take_warnings(&self) -> Vec<String> {
+    pub fn take_warnings(&self) -> Vec<String> {
         std::mem::take(&mut self.warnings.lock())
+    }
+}
+
+fn no_such_subresource(kind: &Kind, target: &Target) -> Status {
+    match target.subresource.as_str() {
+        _ if kind.custom => Status::not_found(&target.resource, &target.key.name),
+        "attach" if target.resource == PODS => {
+            Status::new(Reason::NotFound, "pods/attach is not served: use kubectl logs or kubectl exec")
+        }
+        _ => no_such_route(),
     }
 }

@@ -1,190 +1,360 @@
-//! Between the form in which objects are served and the form in which they are stored.
+//! The only module that holds the store. Everything else reads through a [`Reader`] and writes through [`Storage`].
+//!
+//! A write to an existing object names the revision that it was based on, and fails with [`WriteError::Conflict`] if
+//! the object has changed. `Storage::guaranteed_update` is the one loop that retries such a write.
+
+pub mod clock;
+mod derived;
+mod parents;
+mod reader;
+mod size;
+pub mod state;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::Value;
-use coracle_store::{Change, CommitError, Parent, Record, Write};
+use coracle_store::{Change, CommitError, Content, Parent, Record, Store, Watch, Write};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::service_addresses::Reservation;
-use super::{MAX_BODY_BYTES, Registry, Request, too_large};
-use crate::catalog::Served;
-use crate::metadata::Metadata;
-use crate::object::{self, Object};
-use crate::{control, custom};
+pub(crate) use self::derived::Derived;
+pub use self::reader::Reader;
+pub use self::state::State;
+use crate::catalog::ResourceInfo;
+use crate::conversion::Converter;
+use crate::object::{Metadata, Object};
+use crate::request::Request;
+
+/// Why one attempt at a write did not succeed.
+pub(crate) enum WriteError<E = Status> {
+    /// Another write got there first. [`Storage::guaranteed_update`] reads the object again and retries.
+    Conflict,
+    /// Retrying would not help.
+    Failed(E),
+}
+
+impl<E> From<E> for WriteError<E> {
+    fn from(error: E) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl<E> WriteError<E> {
+    /// Tells a lost race from the store's other errors, which `convert` turns into the caller's type.
+    fn from_commit(error: CommitError, convert: impl FnOnce(CommitError) -> E) -> Self {
+        match error {
+            CommitError::AlreadyExists | CommitError::NotFound | CommitError::Conflict => Self::Conflict,
+            other => Self::Failed(convert(other)),
+        }
+    }
+}
 
 /// A stored object in the requested version, and the revision that a write based on it must expect.
-pub(super) struct Current {
-    pub(super) revision: Revision,
-    pub(super) value: Value,
+pub(crate) struct Current {
+    pub(crate) revision: Revision,
+    pub(crate) value: Value,
 }
 
-/// A write that is ready for the store.
-pub(super) struct Commit<'a> {
-    /// `None` for a create.
-    pub(super) expect: Option<Revision>,
-    pub(super) object: &'a Value,
-    pub(super) dry_run: bool,
-    pub(super) reservation: Option<Reservation>,
-    /// Empty except for a create.
-    pub(super) parents: Vec<Parent>,
-}
-
-impl<'a> Commit<'a> {
-    pub(super) fn over(current: &Current, object: &'a Value, dry_run: bool) -> Self {
-        Self { expect: Some(current.revision), object, dry_run, reservation: None, parents: Vec::new() }
+/// Something that a write holds until the store has answered it, such as a reserved cluster IP.
+///
+/// A commit goes on when its client disconnects, so its guards are moved to a task of their own. The guards of a write
+/// that never reaches the store are simply dropped.
+pub trait CommitGuard: Send {
+    /// Returns the work to do once the store has answered, with `error` if it refused. The client's reply waits for it.
+    fn after_commit(self: Box<Self>, _error: Option<&CommitError>) -> Option<BoxFuture<'static, ()>> {
+        None
     }
 }
 
-/// A write that no longer needs its parsed objects. Freeing them before the wait for the disk lets the next request
-/// use the same memory while it is still in the processor's cache.
-pub(super) enum Submitted {
-    Settled(Option<Object>),
-    Waiting { expect: Option<Revision>, outcome: BoxFuture<'static, Result<Arc<Record>, CommitError>> },
+/// How a create or an update is committed.
+#[derive(Default)]
+pub(crate) struct CommitOptions {
+    /// Returns what would be stored, and stores nothing.
+    pub(crate) dry_run: bool,
+    pub(crate) guards: Vec<Box<dyn CommitGuard>>,
 }
 
-fn is_current(served: &Served, object: &Object) -> bool {
-    (served.definition.is_none() || object.revision() > served.current_since) && object.is_in(&served.api_version)
+impl CommitOptions {
+    /// The options of a write that holds nothing.
+    pub(crate) fn unguarded(dry_run: bool) -> Self {
+        Self { dry_run, guards: Vec::new() }
+    }
 }
 
-impl Registry {
-    /// A stored object as it is, for the server's own decisions.
-    pub(crate) fn peek(&self, collection: &str, key: &ObjectKey) -> Result<Option<Value>> {
-        self.store.get(collection, key).map(|record| Object(record).value()).transpose()
+/// Writes to the store, converting each object to its storage version on the way.
+pub struct Storage {
+    store: Store,
+    reader: Reader,
+    converter: Converter,
+    /// Whether a namespaced object needs its namespace, which is so while the NamespaceLifecycle plugin is on.
+    requires_namespace: bool,
+}
+
+impl Storage {
+    pub(crate) fn new(store: Store, converter: Converter, requires_namespace: bool) -> Self {
+        Self { reader: Reader::new(store.clone()), store, converter, requires_namespace }
     }
 
-    pub(crate) fn peek_all(&self, collection: &str, namespace: Option<&str>) -> Result<Vec<Value>> {
-        self.store.all(collection, namespace).into_iter().map(|record| Object(record).value()).collect()
+    /// The read-only view of the same store.
+    pub fn reader(&self) -> &Reader {
+        &self.reader
     }
 
-    pub(super) async fn load(&self, served: &Served, key: &ObjectKey) -> Result<Option<Current>> {
-        let Some(record) = self.store.get(&served.collection, key) else { return Ok(None) };
-        Ok(Some(Current { revision: record.revision, value: self.serve(served, record).await?.value()? }))
-    }
-
-    pub(super) async fn load_existing(&self, request: &Request, key: &ObjectKey) -> Result<Current> {
-        self.load(&request.served, key).await?.ok_or_else(|| Status::not_found(request.resource(), &key.name))
-    }
-
-    pub(crate) async fn serve(&self, served: &Served, record: Arc<Record>) -> Result<Object> {
-        let mut objects = [Object(record)];
-        if !is_current(served, &objects[0]) {
-            // Boxed, to keep conversion out of the state of every request and watch.
-            Box::pin(self.serve_all(served, &mut objects)).await?;
+    /// Calls `try_update` with the newest record at `key`, again and again until it does not report a conflict.
+    ///
+    /// `try_update` makes its writes with [`Self::update`] and [`Self::delete`], and passes their errors on.
+    pub(crate) async fn guaranteed_update<T, E, F: Future<Output = Result<T, WriteError<E>>>>(
+        &self,
+        collection: &str,
+        key: &ObjectKey,
+        mut try_update: impl FnMut(Option<Arc<Record>>) -> F,
+    ) -> Result<T, E> {
+        loop {
+            match try_update(self.store.get(collection, key)).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(WriteError::Failed(error)) => return Err(error),
+                Err(WriteError::Conflict) => tracing::debug!(collection, %key, "retrying a write after a conflict"),
+            }
         }
-        let [object] = objects;
-        Ok(object)
     }
 
-    /// Brings stored objects to the requested version. Most are already in it, and are not even parsed.
-    pub(super) async fn serve_all(&self, served: &Served, objects: &mut [Object]) -> Result<()> {
-        let stale: Vec<&mut Object> = objects.iter_mut().filter(|object| !is_current(served, object)).collect();
-        if let Some(definition) = served.definition.as_ref().filter(|_| !stale.is_empty()) {
-            let mut values = stale.iter().map(|object| object.value()).collect::<Result<Vec<_>>>()?;
-            Box::pin(custom::to_served(self, definition, &served.kind, &mut values)).await?;
-            stale.into_iter().zip(values).for_each(|(object, value)| *object = Object::of(&value));
-            return Ok(());
-        }
-        for object in stale {
-            let mut value = object.value()?;
-            served.kind.strategy.to_served(&mut value);
-            value["apiVersion"] = served.api_version.as_str().into();
-            *object = Object::of(&value);
-        }
-        Ok(())
+    /// Parses the record that [`Self::guaranteed_update`] found at `key`, in the request's version. None is a 404.
+    pub(crate) async fn load(
+        &self,
+        request: &Request,
+        key: &ObjectKey,
+        record: Option<Arc<Record>>,
+    ) -> Result<Current> {
+        let record = record.ok_or_else(|| Status::not_found(request.resource(), &key.name))?;
+        Ok(Current { revision: record.revision, value: self.converter.serve(&request.served, record).await?.value()? })
     }
 
-    pub(super) async fn to_content(&self, served: &Served, object: &Value) -> Result<coracle_store::Content> {
-        let mut converted = None;
-        if let Some(definition) = &served.definition {
-            Box::pin(custom::to_stored(self, definition, served, converted.insert(object.clone()))).await?;
-        } else if served.kind.stored_as != served.kind.resource {
-            let stored = converted.insert(object.clone());
-            served.kind.strategy.to_stored(stored);
-            stored["apiVersion"] = served.kind.stored_as.api_version().into();
-        }
-        let stored = converted.as_ref().unwrap_or(object);
-        let mut content = object::encode(stored);
-        if content.body.len() > MAX_BODY_BYTES {
-            return Err(too_large());
-        }
-        if !served.kind.custom {
-            content.summary.fields = served.stored.strategy.fields(stored);
-        }
-        Ok(content)
+    /// Stores a new object and returns it as served. It fails if the deletion of one of `parents` has begun.
+    pub(crate) async fn create(
+        &self,
+        request: &Request,
+        object: Value,
+        parents: Vec<Parent>,
+        options: CommitOptions,
+    ) -> Result<Object> {
+        let key = object.key();
+        self.put(request, None, object, parents, options).await.map_err(|error| match error {
+            WriteError::Conflict => self.already_exists(request, &key),
+            WriteError::Failed(error) => error,
+        })
     }
 
-    /// Stores an object and returns it as served, or `None` if another write got there first.
-    pub(super) async fn put(&self, served: &Served, commit: Commit<'_>) -> Result<Option<Object>> {
-        self.settle(served, self.submit(served, commit).await?).await
+    /// Replaces the object that has the revision `expect`, and returns the new one as served.
+    pub(crate) fn update<'a>(
+        &'a self,
+        request: &'a Request,
+        expect: Revision,
+        object: Value,
+        options: CommitOptions,
+    ) -> impl Future<Output = Result<Object, WriteError>> + Send + use<'a> {
+        self.put(request, Some(expect), object, Vec::new(), options)
     }
 
-    /// The first half of [`Self::put`].
-    pub(super) async fn submit(&self, served: &Served, commit: Commit<'_>) -> Result<Submitted> {
-        let Commit { expect, object, dry_run, reservation, parents } = commit;
-        debug_assert!(served.kind.custom || coracle_schema::is_normal(&served.kind.schema, object), "{object}");
-        let (key, content) = (object.key(), self.to_content(served, object).await?);
-        if dry_run {
+    /// Removes the object that has the revision `expect`, and returns its last state.
+    pub(crate) async fn delete(
+        &self,
+        request: &Request,
+        key: &ObjectKey,
+        expect: Revision,
+    ) -> Result<Object, WriteError> {
+        let outcome = self.delete_record(request.served.collection.clone(), key.clone(), expect).await;
+        self.finish_write(request, Some(expect), outcome).await
+    }
+
+    async fn put(
+        &self,
+        request: &Request,
+        expect: Option<Revision>,
+        object: Value,
+        parents: Vec<Parent>,
+        options: CommitOptions,
+    ) -> Result<Object, WriteError> {
+        let served = &*request.served;
+        debug_assert!(served.kind.custom || coracle_schema::is_normal(&served.kind.schema, &object), "{object}");
+        let key = object.key();
+        let content = self.converter.to_content(served, &object).await?;
+        if options.dry_run {
             if expect.is_none() && self.store.get(&served.collection, &key).is_some() {
-                return Ok(Submitted::Settled(None));
+                return Err(WriteError::Conflict);
             }
             // The answer goes through the storage version and back, as that of a real write does.
             let revision = object.meta_text("resourceVersion").parse().unwrap_or_default();
             let record = Record { key, revision, body: content.body, summary: content.summary };
-            return Ok(Submitted::Settled(Some(self.serve(served, Arc::new(record)).await?)));
+            return Ok(self.converter.serve(served, Arc::new(record)).await?);
         }
-        let content = self.fit(served, &key, object, content).await?;
+        let content = size::fit(self, served, &key, &object, content).await?;
         let write = Write { collection: served.collection.clone(), key, expect, change: Change::Put(content) };
         let commit = self.store.commit_with_parents(write, parents);
-        let outcome = match reservation {
-            None => commit.boxed(),
-            // The commit outlives a cancelled request, and so must the reservation.
-            Some(reservation) => {
-                let task = tokio::spawn(async move { (commit.await, reservation).0 });
-                task.map(|ended| ended.unwrap_or(Err(CommitError::Closed))).boxed()
-            }
+        // Freeing the parsed object before the wait for the disk lets the next request use the same memory while it is
+        // still in the processor's cache.
+        drop(object);
+        let outcome = if options.guards.is_empty() {
+            commit.await
+        } else {
+            let task = tokio::spawn(commit_with_guards(commit.boxed(), options.guards));
+            task.await.unwrap_or(Err(CommitError::Closed))
         };
-        Ok(Submitted::Waiting { expect, outcome })
+        self.finish_write(request, expect, outcome).await
     }
 
-    pub(super) async fn settle(&self, served: &Served, submitted: Submitted) -> Result<Option<Object>> {
-        match submitted {
-            Submitted::Settled(object) => Ok(object),
-            Submitted::Waiting { expect, outcome } => self.committed(served, expect, outcome.await).await,
-        }
-    }
-
-    /// Removes an object and returns its last state, or `None` if another write got there first.
-    pub(super) async fn remove(&self, served: &Served, key: &ObjectKey, expect: Revision) -> Result<Option<Object>> {
-        let write = Write {
-            collection: served.collection.clone(),
-            key: key.clone(),
-            expect: Some(expect),
-            change: Change::Delete,
-        };
-        self.committed(served, Some(expect), self.store.commit(write).await).await
-    }
-
-    async fn committed(
+    /// Turns the store's answer into the client's, and reports a change to the request's interceptor.
+    async fn finish_write(
         &self,
-        served: &Served,
+        request: &Request,
         expected: Option<Revision>,
         outcome: Result<Arc<Record>, CommitError>,
-    ) -> Result<Option<Object>> {
-        match outcome {
-            Ok(record) => {
-                if expected != Some(record.revision) {
-                    control::committed(served, &record.key, expected.is_none());
-                }
-                self.serve(served, record).await.map(Some)
-            }
-            Err(CommitError::AlreadyExists | CommitError::NotFound | CommitError::Conflict) => Ok(None),
-            Err(CommitError::ParentDeleted { key, parent }) => Err(super::parents::refusal(served, &key, &parent)),
-            Err(CommitError::Failed(why)) => Err(Status::internal(format_args!("the write was not stored: {why}"))),
-            Err(unknown @ CommitError::Interrupted(_)) => Err(Status::new(Reason::Timeout, unknown)),
-            Err(CommitError::Closed) => Err(Status::new(Reason::ServiceUnavailable, "the server is stopping")),
+    ) -> Result<Object, WriteError> {
+        let served = &*request.served;
+        let record = outcome.map_err(|error| WriteError::from_commit(error, |error| commit_failure(served, error)))?;
+        // A write that changes nothing keeps its revision.
+        if expected != Some(record.revision)
+            && let Some(interceptor) = &request.context.interceptor
+        {
+            interceptor.committed(&record.key, expected.is_none());
         }
+        Ok(self.converter.serve(served, record).await?)
+    }
+
+    fn already_exists(&self, request: &Request, key: &ObjectKey) -> Status {
+        let mut error = Status::already_exists(request.resource(), &key.name);
+        if self.store.get(&request.served.collection, key).is_some_and(|record| record.summary.is_deleting) {
+            error.message.insert_str(0, "object is being deleted: ");
+        }
+        error
+    }
+
+    /// The collection and the key of each object without which a new one in `namespace` must not be created.
+    pub fn parent_keys(&self, served: &ResourceInfo, namespace: &str) -> impl Iterator<Item = (Arc<str>, ObjectKey)> {
+        parents::keys(served, Some(namespace).filter(|_| served.kind.namespaced && self.requires_namespace))
+    }
+
+    /// Looks up one of [`Self::parent_keys`]. The error is the answer to a create whose parent is missing.
+    pub fn parent(&self, (collection, key): (Arc<str>, ObjectKey)) -> Result<Parent> {
+        parents::find(&self.reader, collection, &key)
+    }
+
+    /// Stores content as it is, without conversion or the limit on size. `expect` is `None` if the record must be new.
+    pub(crate) async fn put_record<E>(
+        &self,
+        collection: &str,
+        key: &ObjectKey,
+        expect: Option<Revision>,
+        content: Content,
+        convert_error: fn(CommitError) -> E,
+    ) -> Result<(), WriteError<E>> {
+        let write = Write { collection: collection.into(), key: key.clone(), expect, change: Change::Put(content) };
+        self.store.commit(write).await.map(drop).map_err(|error| WriteError::from_commit(error, convert_error))
+    }
+
+    /// Stores a record that is not an object. `body` is called again if another write gets there first.
+    pub async fn set_record(
+        &self,
+        collection: &str,
+        key: &ObjectKey,
+        body: &(dyn Fn() -> anyhow::Result<Bytes> + Sync),
+    ) -> anyhow::Result<()> {
+        self.guaranteed_update(collection, key, |record| async move {
+            let content = Content { body: body()?, ..Content::default() };
+            self.put_record(collection, key, record.map(|record| record.revision), content, anyhow::Error::from).await
+        })
+        .await
+    }
+
+    /// Submits the removal of the record that has the revision `expect`. Dropping the future does not cancel it.
+    pub(crate) fn delete_record(
+        &self,
+        collection: Arc<str>,
+        key: ObjectKey,
+        expect: Revision,
+    ) -> impl Future<Output = Result<Arc<Record>, CommitError>> + Send + use<> {
+        self.store.commit(Write { collection, key, expect: Some(expect), change: Change::Delete })
+    }
+
+    /// Stores records in one commit, in place of any that have their keys. A record that a client writes at the same
+    /// moment is overwritten in a later commit, so that the others are not left without it.
+    ///
+    /// Returns the errors of the writes that were skipped because the deletion of a parent had begun.
+    pub async fn overwrite_together(&self, mut writes: Vec<(Write, Vec<Parent>)>) -> Result<Vec<CommitError>> {
+        for (write, _) in &mut writes {
+            write.expect = self.store.get(&write.collection, &write.key).map(|record| record.revision);
+        }
+        let outcomes = self.store.commit_batch_with_parents(writes.clone()).await;
+        let mut skipped = Vec::new();
+        for ((write, parents), outcome) in writes.iter().zip(outcomes) {
+            let classify = |error| WriteError::from_commit(error, std::convert::identity);
+            let retry = |record: Option<Arc<Record>>| {
+                let write = Write { expect: record.map(|record| record.revision), ..write.clone() };
+                self.store.commit_with_parents(write, parents.clone()).map(move |outcome| outcome.map_err(classify))
+            };
+            let outcome = match outcome.map_err(classify) {
+                Ok(record) => Ok(record),
+                Err(WriteError::Conflict) => self.guaranteed_update(&write.collection, &write.key, retry).await,
+                Err(WriteError::Failed(error)) => Err(error),
+            };
+            match outcome {
+                Ok(_) => {}
+                Err(error @ CommitError::ParentDeleted { .. }) => skipped.push(error),
+                Err(error) => return Err(Status::internal(error)),
+            }
+        }
+        Ok(skipped)
+    }
+
+    /// Stores records that do not exist yet, in one commit.
+    pub(crate) async fn create_together(&self, writes: Vec<Write>) -> Result<()> {
+        let outcomes = self.store.commit_batch(writes).await;
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(Status::internal)
+    }
+
+    /// Makes [`Self::wait_for_delivery`] wait for this watch too.
+    pub(crate) fn track_delivery(&self, watch: &Watch) {
+        self.store.track_delivery(watch);
+    }
+
+    /// Waits, for at most `timeout`, until the tracked watches have taken every change.
+    pub(crate) async fn wait_for_delivery(&self, timeout: Duration) {
+        self.store.wait_for_delivery(timeout).await;
+    }
+
+    /// Ends the watches of a collection, so that their clients list it again.
+    pub(crate) fn end_watches(&self, collection: &str) {
+        self.store.end_watches(collection);
+    }
+
+    /// Ends all watches, finishes the writes under way and releases the back end.
+    pub async fn close(&self) {
+        self.store.close().await;
+    }
+}
+
+async fn commit_with_guards(
+    commit: BoxFuture<'static, Result<Arc<Record>, CommitError>>,
+    guards: Vec<Box<dyn CommitGuard>>,
+) -> Result<Arc<Record>, CommitError> {
+    let outcome = commit.await;
+    for guard in guards {
+        if let Some(work) = guard.after_commit(outcome.as_ref().err()) {
+            work.await;
+        }
+    }
+    outcome
+}
+
+/// The answer to a write that the store refused for another reason than a conflict.
+fn commit_failure(served: &ResourceInfo, error: CommitError) -> Status {
+    match error {
+        CommitError::ParentDeleted { key, parent } => parents::refusal(served, &key, &parent),
+        CommitError::Failed(why) => Status::internal(format_args!("the write was not stored: {why}")),
+        CommitError::Interrupted(_) => Status::new(Reason::Timeout, error),
+        CommitError::Closed => Status::new(Reason::ServiceUnavailable, "the server is stopping"),
+        CommitError::AlreadyExists | CommitError::NotFound | CommitError::Conflict => Status::internal(error),
     }
 }

@@ -16,43 +16,43 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use x509_parser::prelude::{ParsedExtension, X509Certificate, X509Extension, X509Version};
 
-pub(crate) use self::curve::Curve;
-pub(crate) use self::key::{PublicKey, integers_to_der};
-pub(crate) use self::names::verify_host;
-pub(crate) use self::signature::{Hash, Scheme, handshake_schemes, verify_handshake};
+pub use self::curve::Curve;
+pub use self::key::{PublicKey, integers_to_der};
+pub use self::names::verify_host;
+pub use self::signature::{Hash, Scheme, handshake_schemes, verify_handshake};
 
 /// Bounds the work that a peer can cause with a long or circular chain.
 const MAX_SIGNATURE_CHECKS: usize = 32;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Usage {
+pub enum Usage {
     Server,
     Client,
 }
 
 /// The certificates that a chain may end in.
 #[derive(Debug)]
-pub(crate) struct Roots(Vec<CertificateDer<'static>>);
+pub struct Roots(Vec<CertificateDer<'static>>);
 
 impl Roots {
     /// Skips what cannot be parsed, as Go does. `None` if nothing is left.
-    pub(crate) fn new(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Option<Self> {
+    pub fn new(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Option<Self> {
         let parsable: Vec<_> = certificates.into_iter().filter(|der| parse(der).is_ok()).collect();
         (!parsable.is_empty()).then_some(Self(parsable))
     }
 
-    pub(crate) fn from_pem(pem: &[u8]) -> Option<Self> {
+    pub fn from_pem(pem: &[u8]) -> Option<Self> {
         Self::new(CertificateDer::pem_slice_iter(pem).flatten())
     }
 
     /// The subject of each, in DER.
-    pub(crate) fn subjects(&self) -> Vec<Vec<u8>> {
+    pub fn subjects(&self) -> Vec<Vec<u8>> {
         self.0.iter().flat_map(|der| parse(der)).map(|root| root.subject().as_raw().to_vec()).collect()
     }
 
     /// Finds a chain from `leaf` to a root, and returns when the first of its certificates expires. Times are in Unix
     /// seconds.
-    pub(crate) fn verify(
+    pub fn verify(
         &self,
         leaf: &X509Certificate,
         intermediates: &[CertificateDer],
@@ -69,7 +69,7 @@ impl Roots {
     }
 }
 
-pub(crate) fn parse(der: &[u8]) -> anyhow::Result<X509Certificate<'_>> {
+pub fn parse(der: &[u8]) -> anyhow::Result<X509Certificate<'_>> {
     let (_, certificate) = x509_parser::parse_x509_certificate(der).context("x509: malformed certificate")?;
     ensure!(certificate.raw_serial().first().is_none_or(|byte| *byte < 0x80), "x509: negative serial number");
     let mut seen = HashSet::new();

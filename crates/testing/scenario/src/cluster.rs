@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use coracle_api::Clock;
 use coracle_apiserver::{Config, Identity, Server};
 use coracle_client::{Client, Context, InformerFactory, Transport};
+use coracle_server_controls::{Controls, start_server};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -19,6 +21,8 @@ use crate::rest_client::RestClient;
 pub struct TestCluster {
     /// The API server.
     pub server: Server,
+    /// The test controls, if the configuration has `enable_controls`.
+    pub controls: Option<Arc<Controls>>,
     /// The cluster's clock, which follows the system's time plus whatever the test advances.
     pub clock: Clock,
     rest: RestClient,
@@ -35,7 +39,7 @@ impl Deref for TestCluster {
 }
 
 fn transport(server: &Server, identity: Identity) -> Transport {
-    Transport::direct(server.front(), &server.kubeconfig(identity).token).unwrap()
+    Transport::direct(server.router(), &server.kubeconfig(identity).token).unwrap()
 }
 
 impl TestCluster {
@@ -48,14 +52,15 @@ impl TestCluster {
     pub async fn start_with(configure: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config::ephemeral();
         // The server uses this only if the test turns `memory` off.
-        config.local_storage = Some(std::sync::Arc::new(coracle_sled::Sled));
+        config.local_storage = Some(Arc::new(coracle_sled::Sled));
         configure(&mut config);
         let clock = Clock::system();
-        let server = Server::start_with_clock(config, clock.clone()).await.unwrap();
-        let service = ServiceExt::<http::Request<tonic::body::Body>>::map_err(server.front(), Into::into);
+        let controls = config.enable_controls.then(Arc::default);
+        let server = start_server(config, clock.clone(), controls.clone()).await.unwrap();
+        let service = ServiceExt::<http::Request<tonic::body::Body>>::map_err(server.router(), Into::into);
         let rest = RestClient::new(HttpService::new(service), server.kubeconfig(Identity::Admin).token);
         let informers = InformerFactory::new(Client::new(transport(&server, Identity::Informers), "test"));
-        Self { server, clock, rest, informers, components: Mutex::default() }
+        Self { server, controls, clock, rest, informers, components: Mutex::default() }
     }
 
     /// Returns a transport for a gRPC client that calls as `identity`.

@@ -78,7 +78,7 @@ async fn a_rollout_survives_being_killed_at_every_pod_and_keeps_its_bounds() {
 
 /// Loses the reply to the first create, and from then on holds back news of pods until something is listed.
 fn unreliable(cluster: &TestCluster, has_lost: Arc<AtomicBool>) -> Transport {
-    let (front, is_held) = (cluster.server.front(), watch::Sender::new(false));
+    let (front, is_held) = (cluster.server.router(), watch::Sender::new(false));
     let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
         let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
         let is_lost = method == "Create" && !has_lost.swap(true, Ordering::SeqCst);

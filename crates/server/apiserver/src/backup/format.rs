@@ -5,7 +5,7 @@ use std::iter;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
-use coracle_api::{ObjectKey, Revision};
+use coracle_api::{ObjectKey, Result, Revision};
 use coracle_store::{Dump, Record, Summary};
 use crc32fast::Hasher;
 

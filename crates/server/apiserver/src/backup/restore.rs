@@ -19,7 +19,7 @@ use crate::folder;
 /// The data folder's name until it is whole.
 const UNFINISHED: &str = "data.restoring";
 /// How far revisions jump at least, whatever the clock says.
-const LEAST_JUMP: u64 = 1_000_000_000;
+const MIN_JUMP: u64 = 1_000_000_000;
 
 /// A backup that has been read to its end, and found whole.
 pub struct Backup {
@@ -31,7 +31,7 @@ pub struct Backup {
 /// the same file. No cluster makes a million revisions a second, so none of those is past the time in microseconds.
 fn past_all_others(backed_up: Revision, now: Time) -> Revision {
     let now = u64::try_from(now.0.as_microsecond()).unwrap_or(0);
-    Revision(now.max(backed_up.0) + LEAST_JUMP)
+    Revision(now.max(backed_up.0) + MIN_JUMP)
 }
 
 /// Without this, a server would start a new cluster beside what an interrupted restore left.
@@ -104,6 +104,6 @@ mod tests {
         let busy_for_a_day = past_all_others(backed_up, now).0 + 100_000 * 86_400;
         assert!(past_all_others(backed_up, now.plus_seconds(86_400)).0 > busy_for_a_day);
         assert!(past_all_others(backed_up, now + Duration::from_millis(1)) > past_all_others(backed_up, now));
-        assert_eq!(past_all_others(backed_up, Time::default().plus_seconds(-1)), Revision(500 + LEAST_JUMP));
+        assert_eq!(past_all_others(backed_up, Time::default().plus_seconds(-1)), Revision(500 + MIN_JUMP));
     }
 }

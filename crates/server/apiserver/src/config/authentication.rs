@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{Arg, ArgAction, Args};
+use coracle_api::Result;
+use coracle_registry::authn::AuthenticationConfig;
 
 #[derive(Clone, Debug, Args)]
 #[command(about = None, long_about = None)]
@@ -43,6 +45,23 @@ pub struct AuthenticationFlags {
     /// The address of the public keys, as OpenID discovery gives it [default: this server's]
     #[arg(long, value_name = "URL", value_parser = https_url)]
     pub service_account_jwks_uri: Option<String>,
+}
+
+impl From<AuthenticationFlags> for AuthenticationConfig {
+    fn from(flags: AuthenticationFlags) -> Self {
+        Self {
+            token_auth_file: flags.token_auth_file,
+            anonymous_auth: flags.anonymous_auth,
+            service_account_issuer: flags.service_account_issuer,
+            service_account_key_file: flags.service_account_key_file,
+            service_account_signing_key_file: flags.service_account_signing_key_file,
+            api_audiences: flags.api_audiences,
+            service_account_max_token_expiration: flags.service_account_max_token_expiration,
+            service_account_extend_token_expiration: flags.service_account_extend_token_expiration,
+            service_account_lookup: flags.service_account_lookup,
+            service_account_jwks_uri: flags.service_account_jwks_uri,
+        }
+    }
 }
 
 trait GoFlag {

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::ensure;
+use coracle_api::Result;
 use coracle_store::SharedStorage;
 use http::uri::Authority;
 
@@ -19,7 +20,7 @@ pub struct ReplicationConfig {
 
 impl ReplicationConfig {
     /// Returns the host for this server's certificate, and the `HOST:PORT` that the other servers connect to.
-    pub(super) fn advertised(&self, listening: SocketAddr) -> anyhow::Result<(String, String)> {
+    pub(crate) fn advertised(&self, listening: SocketAddr) -> anyhow::Result<(String, String)> {
         let Some(AdvertiseAddress(given)) = &self.advertise_address else {
             let ip = listening.ip();
             ensure!(!ip.is_unspecified(), "with --bind-address {ip}, the other servers need --advertise-address");

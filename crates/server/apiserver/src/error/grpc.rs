@@ -1,5 +1,7 @@
 //! The one place where a Status becomes a gRPC error.
 
+use std::sync::Arc;
+
 use coracle_api::{Reason, Status};
 use coracle_proto::v1;
 use prost::Message;
@@ -53,8 +55,8 @@ fn shorten(text: &mut String) {
     }
 }
 
-pub(crate) fn to_grpc(mut status: Status) -> tonic::Status {
-    crate::metrics::failed(status.code);
+/// Converts an API error to a gRPC status, which carries it in its details and has it as its source.
+pub fn to_grpc(mut status: Status) -> tonic::Status {
     if details(&status).len() > MAX_DETAILS_BYTES {
         shorten(&mut status.message);
         if let Some(about) = &mut status.details {
@@ -66,7 +68,14 @@ pub(crate) fn to_grpc(mut status: Status) -> tonic::Status {
             && status.details.as_mut().is_some_and(|about| about.causes.pop().is_some())
         {}
     }
-    tonic::Status::with_details(code(&status), &status.message, details(&status).into())
+    let mut error = tonic::Status::with_details(code(&status), &status.message, details(&status).into());
+    error.set_source(Arc::new(status));
+    error
+}
+
+/// The API error from which [`to_grpc`] made this error, if it did.
+pub(crate) fn api_status_of<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Status> {
+    error.source()?.downcast_ref()
 }
 
 #[cfg(test)]

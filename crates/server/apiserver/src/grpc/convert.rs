@@ -2,14 +2,14 @@
 
 use coracle_api::{ObjectKey, ResourceId, Result, Status};
 use coracle_proto::v1;
-use coracle_store::EventKind;
-
-use crate::catalog::{Kinds, Served};
-use crate::object::{Form, META_V1, Object, PARTIAL_KIND};
-use crate::registry::{
-    DeleteOptions, Document, FieldValidation, MAX_BODY_BYTES, Notice, PatchType, Preconditions, Request, Selection,
-    Target, WriteOptions, too_large,
+use coracle_registry::attributes::{
+    DeleteOptions, FieldValidation, PatchType, Preconditions, Selection, Target, WriteOptions,
 };
+use coracle_registry::catalog::{Kinds, ResourceInfo};
+use coracle_registry::errors::{MAX_BODY_BYTES, too_large};
+use coracle_registry::object::{Form, META_V1, Object, PARTIAL_KIND};
+use coracle_registry::request::{Document, Request, WatchEvent};
+use coracle_store::EventKind;
 
 fn missing(field: &str) -> Status {
     Status::bad_request(format_args!("{field} is required"))
@@ -118,14 +118,14 @@ fn written(object: &Object, metadata_only: bool, write: fn(&Object, Form) -> Vec
     v1::Object { metadata: Some(metadata), json: String::from_utf8(write(object, form)).unwrap_or_default() }
 }
 
-pub(super) fn event(notice: Notice, metadata_only: bool, omit_managed_fields: bool) -> v1::WatchResponse {
-    let (r#type, revision, about) = match notice {
-        Notice::Existing(about) => (v1::EventType::Added, 0, Some(about)),
-        Notice::Synced(revision) => (v1::EventType::Synced, revision.0, None),
-        Notice::Bookmark(revision) => (v1::EventType::Bookmark, revision.0, None),
-        Notice::Change(EventKind::Added, about) => (v1::EventType::Added, about.revision().0, Some(about)),
-        Notice::Change(EventKind::Modified, about) => (v1::EventType::Modified, about.revision().0, Some(about)),
-        Notice::Change(EventKind::Deleted, about) => (v1::EventType::Deleted, about.revision().0, Some(about)),
+pub(super) fn event(event: WatchEvent, metadata_only: bool, omit_managed_fields: bool) -> v1::WatchResponse {
+    let (r#type, revision, about) = match event {
+        WatchEvent::Existing(about) => (v1::EventType::Added, 0, Some(about)),
+        WatchEvent::Synced(revision) => (v1::EventType::Synced, revision.0, None),
+        WatchEvent::Bookmark(revision) => (v1::EventType::Bookmark, revision.0, None),
+        WatchEvent::Change(EventKind::Added, about) => (v1::EventType::Added, about.revision().0, Some(about)),
+        WatchEvent::Change(EventKind::Modified, about) => (v1::EventType::Modified, about.revision().0, Some(about)),
+        WatchEvent::Change(EventKind::Deleted, about) => (v1::EventType::Deleted, about.revision().0, Some(about)),
     };
     let write = if omit_managed_fields { Object::to_bytes_without_managers } else { Object::to_bytes };
     v1::WatchResponse {
@@ -135,7 +135,7 @@ pub(super) fn event(notice: Notice, metadata_only: bool, omit_managed_fields: bo
     }
 }
 
-pub(super) fn resource_info(kinds: &Kinds, served: &std::sync::Arc<Served>) -> v1::ResourceInfo {
+pub(super) fn resource_info(kinds: &Kinds, served: &std::sync::Arc<ResourceInfo>) -> v1::ResourceInfo {
     let kind = &served.kind;
     let [group, version, plural] =
         [&kind.resource.group, &kind.resource.version, &kind.resource.plural].map(ToString::to_string);

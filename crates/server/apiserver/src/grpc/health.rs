@@ -1,14 +1,14 @@
 //! gRPC's health service, which fails when `/readyz` does.
 
 use coracle_proto::v1::api_server::SERVICE_NAME;
-use coracle_store::Store;
+use coracle_registry::storage::Reader;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_server};
 
-pub(super) struct Health(pub(super) Store);
+pub(super) struct Health(pub(super) Reader);
 
 /// The empty name stands for the whole server.
 fn require_known(request: &Request<HealthCheckRequest>) -> tonic::Result<()> {

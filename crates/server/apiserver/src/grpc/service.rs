@@ -5,16 +5,20 @@ use std::sync::Arc;
 use coracle_api::{KUBERNETES_VERSION, ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::json;
 use coracle_proto::v1;
+use coracle_registry::attributes::{Target, Verb};
+use coracle_registry::object::Metadata;
+use coracle_registry::request::{Request, WatchStart};
+use coracle_registry::resources::PODS;
+use coracle_registry::subresources::Created;
+use coracle_registry::verbs::{Listing, Version, WatchOptions};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use prost::Message;
 
 use super::convert;
-use super::error::to_grpc;
-use crate::access::{User, unauthorized};
-use crate::control;
-use crate::metadata::Metadata;
-use crate::registry::{Created, Listing, PODS, Registry, Request, Start, Target, Verb, Version, WatchOptions};
+use crate::context::CallContext;
+use crate::error::to_grpc;
+use crate::state::ServerState;
 
 /// A chunk of a list is closed at this size. With the largest object added it stays under 4 MiB.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -22,10 +26,10 @@ const CHUNK_BYTES: usize = 256 << 10;
 type Answer<T> = tonic::Result<tonic::Response<T>>;
 type Messages<T> = BoxStream<'static, tonic::Result<T>>;
 
-pub(super) struct Api(pub(super) Arc<Registry>);
+pub(super) struct Api(pub(super) Arc<ServerState>);
 
 struct Caller {
-    user: Arc<User>,
+    context: Arc<CallContext>,
     agent: String,
 }
 
@@ -33,22 +37,23 @@ async fn answer<M, T, F: Future<Output = Result<T>>>(
     call: tonic::Request<M>,
     handle: impl FnOnce(Caller, M) -> F,
 ) -> Answer<T> {
-    let user = call.extensions().get::<Arc<User>>().cloned().ok_or_else(|| to_grpc(unauthorized()))?;
+    let context = CallContext::of_grpc(&call)?;
     let agent = call.metadata().get("user-agent").and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
-    control::finish(handle(Caller { user, agent }, call.into_inner()).await).map(tonic::Response::new).map_err(to_grpc)
+    let outcome = handle(Caller { context: context.clone(), agent }, call.into_inner()).await;
+    context.request.finish(outcome).map(tonic::Response::new).map_err(to_grpc)
 }
 
 impl Api {
     async fn request(&self, caller: &Caller, verb: Verb, target: Target) -> Result<Request> {
         let is_namespaced =
-            || self.0.catalog.snapshot().find(&target.resource).is_some_and(|served| served.kind.namespaced);
+            || self.0.registry.catalog().snapshot().find(&target.resource).is_some_and(|served| served.kind.namespaced);
         if target.key.namespace.is_empty() && !matches!(verb, Verb::List | Verb::Watch) && is_namespaced() {
             return Err(Status::bad_request(format_args!(
                 "namespace is required, because {} are namespaced",
                 target.resource
             )));
         }
-        match self.0.receive(caller.user.clone(), verb, target).await? {
+        match caller.context.authorize(&self.0, verb, target).await? {
             request if request.is_stream() => {
                 Err(Status::bad_request("logs, exec and port-forward are served by REST"))
             }
@@ -67,10 +72,14 @@ impl Api {
     ) -> Result<(Revision, Vec<String>)> {
         body.set_meta("name", pod.name.as_str());
         let request = self
-            .request(&caller, Verb::Create, convert::named(PODS, pod.namespace, pod.name)?.sub(subresource))
+            .request(
+                &caller,
+                Verb::Create,
+                convert::named(PODS, pod.namespace, pod.name)?.with_subresource(subresource),
+            )
             .await?;
         let options = convert::write_options(Some(v1::WriteOptions { dry_run, ..Default::default() }), caller.agent);
-        let revision = match self.0.create(&request, body.into(), &options).await? {
+        let revision = match self.0.registry.create(&request, body.into(), &options).await? {
             Created::Done(revision) => revision,
             Created::Object(object) => object.revision(),
         };
@@ -98,8 +107,8 @@ impl v1::api_server::Api for Api {
 
     async fn discover(&self, call: tonic::Request<v1::DiscoverRequest>) -> Answer<v1::DiscoverResponse> {
         answer(call, |caller, _| async move {
-            self.0.access.authorize_path(&caller.user, "get", "/apis")?;
-            let kinds = self.0.catalog.snapshot();
+            self.0.registry.authorizer().authorize_path(caller.context.user(), "get", "/apis")?;
+            let kinds = self.0.registry.catalog().snapshot();
             let resources = kinds.all().map(|served| convert::resource_info(&kinds, served)).collect();
             Ok(v1::DiscoverResponse { resources, kubernetes_version: KUBERNETES_VERSION.to_owned() })
         })
@@ -108,9 +117,9 @@ impl v1::api_server::Api for Api {
 
     async fn get(&self, call: tonic::Request<v1::GetRequest>) -> Answer<v1::GetResponse> {
         answer(call, |caller, get| async move {
-            let target =
-                convert::named(convert::resource(get.resource)?, get.namespace, get.name)?.sub(get.subresource);
-            let object = self.0.get(&self.request(&caller, Verb::Get, target).await?).await?;
+            let target = convert::named(convert::resource(get.resource)?, get.namespace, get.name)?
+                .with_subresource(get.subresource);
+            let object = self.0.registry.get(&self.request(&caller, Verb::Get, target).await?).await?;
             Ok(v1::GetResponse { object: Some(convert::object(&object, get.metadata_only)) })
         })
         .await
@@ -121,8 +130,11 @@ impl v1::api_server::Api for Api {
             let (target, selection) = convert::selected(list.resource, list.selection)?;
             let version =
                 if list.at_revision == 0 { Version::Newest } else { Version::Exactly(Revision(list.at_revision)) };
-            let listing =
-                self.0.list(&self.request(&caller, Verb::List, target).await?, &selection, version, None).await?;
+            let listing = self
+                .0
+                .registry
+                .list(&self.request(&caller, Verb::List, target).await?, &selection, version, None)
+                .await?;
             Ok(futures::stream::iter(chunks(listing, list.metadata_only).map(Ok)).boxed())
         })
         .await
@@ -133,15 +145,16 @@ impl v1::api_server::Api for Api {
             let (target, selection) = convert::selected(watch.resource, watch.selection)?;
             let (request, after) = (self.request(&caller, Verb::Watch, target).await?, Revision(watch.after_revision));
             // A revision from the future is one of another history, as after a restart without a disk.
-            self.0.require_reached(after).map_err(|error| Status::new(Reason::Expired, error))?;
-            let start = if after == Revision(0) { Start::Existing } else { Start::After(after) };
-            let notices = self.0.watch(
+            self.0.registry.require_reached(after).map_err(|error| Status::new(Reason::Expired, error))?;
+            let start = if after == Revision(0) { WatchStart::Existing } else { WatchStart::After(after) };
+            let events = self.0.registry.watch(
                 &request,
                 &selection,
                 &WatchOptions { start, bookmarks: watch.bookmarks, timeout: None },
             )?;
-            let event = move |notice| convert::event(notice, watch.metadata_only, watch.omit_managed_fields);
-            Ok(notices.map(move |notice| notice.map(event).map_err(to_grpc)).boxed())
+            let events = self.0.metrics.count_watch(request.resource(), events);
+            let encode = move |event| convert::event(event, watch.metadata_only, watch.omit_managed_fields);
+            Ok(events.map(move |event| event.map(encode).map_err(to_grpc)).boxed())
         })
         .await
     }
@@ -153,15 +166,21 @@ impl v1::api_server::Api for Api {
                 if create.namespace.is_empty() { document.value.meta_text("namespace") } else { &create.namespace };
             let target = match create.subresource.as_str() {
                 "" => Target::collection(resource, namespace),
-                subresource => convert::named(resource, namespace.to_owned(), create.name)?.sub(subresource),
+                subresource => {
+                    convert::named(resource, namespace.to_owned(), create.name)?.with_subresource(subresource)
+                }
             };
             let request = self.request(&caller, Verb::Create, target).await?;
             let document = convert::typed(document, &request);
-            let object =
-                match self.0.create(&request, document, &convert::write_options(create.options, caller.agent)).await? {
-                    Created::Object(object) => Some(convert::object(&object, false)),
-                    Created::Done(_) => None,
-                };
+            let object = match self
+                .0
+                .registry
+                .create(&request, document, &convert::write_options(create.options, caller.agent))
+                .await?
+            {
+                Created::Object(object) => Some(convert::object(&object, false)),
+                Created::Done(_) => None,
+            };
             Ok(v1::CreateResponse { object, warnings: request.take_warnings() })
         })
         .await
@@ -170,11 +189,14 @@ impl v1::api_server::Api for Api {
     async fn update(&self, call: tonic::Request<v1::UpdateRequest>) -> Answer<v1::UpdateResponse> {
         answer(call, |caller, update| async move {
             let target = convert::named(convert::resource(update.resource)?, update.namespace, update.name)?
-                .sub(update.subresource);
+                .with_subresource(update.subresource);
             let request = self.request(&caller, Verb::Update, target).await?;
             let options = convert::write_options(update.options, caller.agent);
-            let updated =
-                self.0.update(&request, convert::typed(convert::document(&update.json)?, &request), &options).await?;
+            let updated = self
+                .0
+                .registry
+                .update(&request, convert::typed(convert::document(&update.json)?, &request), &options)
+                .await?;
             let object = Some(convert::object(&updated.object, false));
             Ok(v1::UpdateResponse { object, warnings: request.take_warnings(), created: updated.created })
         })
@@ -184,12 +206,12 @@ impl v1::api_server::Api for Api {
     async fn patch(&self, call: tonic::Request<v1::PatchRequest>) -> Answer<v1::PatchResponse> {
         answer(call, |caller, patch| async move {
             let how = convert::patch_type(patch.r#type())?;
-            let target =
-                convert::named(convert::resource(patch.resource)?, patch.namespace, patch.name)?.sub(patch.subresource);
+            let target = convert::named(convert::resource(patch.resource)?, patch.namespace, patch.name)?
+                .with_subresource(patch.subresource);
             let request = self.request(&caller, Verb::Patch, target).await?;
             let mut options = convert::write_options(patch.options, caller.agent);
             options.force = patch.force.then_some(true);
-            let patched = self.0.patch(&request, how, convert::document(&patch.json)?, &options).await?;
+            let patched = self.0.registry.patch(&request, how, convert::document(&patch.json)?, &options).await?;
             let object = Some(convert::object(&patched.object, false));
             Ok(v1::PatchResponse { object, warnings: request.take_warnings(), created: patched.created })
         })
@@ -200,7 +222,7 @@ impl v1::api_server::Api for Api {
         answer(call, |caller, delete| async move {
             let target = convert::named(convert::resource(delete.resource)?, delete.namespace, delete.name)?;
             let request = self.request(&caller, Verb::Delete, target).await?;
-            let deleted = self.0.delete(&request, &convert::delete_options(delete.options)?).await?;
+            let deleted = self.0.registry.delete(&request, &convert::delete_options(delete.options)?).await?;
             let object = Some(convert::object(&deleted.object, false));
             Ok(v1::DeleteResponse { object, warnings: request.take_warnings(), gone: deleted.gone })
         })
@@ -215,8 +237,11 @@ impl v1::api_server::Api for Api {
             let (mut target, selection) = convert::selected(delete.resource, delete.selection)?;
             target.key.name.clear();
             let request = self.request(&caller, Verb::DeleteCollection, target).await?;
-            let listing =
-                self.0.delete_collection(&request, &selection, None, &convert::delete_options(delete.options)?).await?;
+            let listing = self
+                .0
+                .registry
+                .delete_collection(&request, &selection, None, &convert::delete_options(delete.options)?)
+                .await?;
             Ok(v1::DeleteCollectionResponse {
                 matched: listing.objects.len() as u64,
                 warnings: request.take_warnings(),

@@ -1,14 +1,15 @@
 //! How many requests may be in flight, and how much memory their bodies may take.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use coracle_api::{Details, Reason, Result, Status};
 use parking_lot::Mutex;
 
 /// A body or a reply up to this size is never refused for the memory that it takes.
 pub(super) const SMALL_BYTES: usize = 32 << 10;
-const MOST_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 /// So many are let in whatever their size, because one list can be larger than the whole allowance.
 const ASSURED_LOADS: usize = 100;
 
@@ -47,8 +48,8 @@ impl Capacity {
 
     pub(super) fn load(self: &Arc<Self>, bytes: usize) -> Result<Load> {
         let mut held = self.held.lock();
-        if held.loads >= ASSURED_LOADS && held.bytes >= MOST_BYTES {
-            return Err(busy(format_args!("large bodies and unread replies fill {} MiB", MOST_BYTES >> 20)));
+        if held.loads >= ASSURED_LOADS && held.bytes >= MAX_BYTES {
+            return Err(busy(format_args!("large bodies and unread replies fill {} MiB", MAX_BYTES >> 20)));
         }
         *held = Held { loads: held.loads + 1, bytes: held.bytes + bytes };
         Ok(Load { capacity: self.clone(), bytes })

@@ -1,7 +1,6 @@
 //! A request's body, which has to arrive in time and to fit in the memory that is left.
 
 use std::collections::HashSet;
-use std::error::Error;
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, ready};
@@ -21,7 +20,8 @@ use tonic::body::Body;
 
 use super::Exchange;
 use super::capacity::SMALL_BYTES;
-use crate::grpc::{is_grpc, to_grpc};
+use crate::error::to_grpc;
+use crate::protocol::is_grpc;
 
 const DISCARD_TIME: Duration = Duration::from_secs(5);
 
@@ -49,18 +49,14 @@ struct Bounded {
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-pub(super) fn bound(request: Request<Incoming>, exchange: &Arc<Exchange>) -> Request<Body> {
+/// Wraps a request's body, so that it fails if it is late or takes too much memory.
+pub(crate) fn limit_body(request: Request<Incoming>, exchange: &Arc<Exchange>) -> Request<Body> {
     if request.body().is_end_stream() {
         return request.map(|_| Body::empty());
     }
     let method = is_grpc(request.headers()).then(|| request.uri().clone());
     let exchange = exchange.clone();
     request.map(|body| Body::new(Bounded { body: Some(body), exchange, method, received: 0, timer: None }))
-}
-
-/// The refusal that a body's error stands for, if a limit caused it.
-pub(crate) fn refusal_within(error: &(dyn Error + 'static)) -> Option<Status> {
-    error.source()?.downcast_ref().cloned()
 }
 
 impl Bounded {
@@ -84,12 +80,6 @@ impl Bounded {
     }
 }
 
-fn as_error(refusal: Status) -> tonic::Status {
-    let mut error = to_grpc(refusal.clone());
-    error.set_source(Arc::new(refusal));
-    error
-}
-
 impl http_body::Body for Bounded {
     type Data = Bytes;
     type Error = tonic::Status;
@@ -97,9 +87,9 @@ impl http_body::Body for Bounded {
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<tonic::Result<Frame<Bytes>>>> {
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         Poll::Ready(match Pin::new(body).poll_frame(context) {
-            Poll::Pending => Some(Err(as_error(ready!(self.poll_lateness(context))))),
+            Poll::Pending => Some(Err(to_grpc(ready!(self.poll_lateness(context))))),
             Poll::Ready(Some(Ok(frame))) => {
-                Some(self.count(frame.data_ref().map_or(0, Bytes::len)).map(|()| frame).map_err(as_error))
+                Some(self.count(frame.data_ref().map_or(0, Bytes::len)).map(|()| frame).map_err(to_grpc))
             }
             Poll::Ready(Some(Err(error))) => Some(Err(tonic::Status::from_error(error.into()))),
             Poll::Ready(None) => {

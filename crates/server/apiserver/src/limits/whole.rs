@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use bytes::Bytes;
+use coracle_api::Result;
 use http_body::Body;
 use http_body_util::{BodyExt, Limited};
 use tower::BoxError;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use coracle_api::ResourceId;
 use coracle_metrics::latency_histogram;
+use coracle_registry::attributes::{Target, Verb};
 use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
@@ -13,15 +14,13 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
-use crate::registry::{Target, Verb};
-
 /// Only routes that are served get a row. This bounds them when definitions come and go.
-const MOST_ROWS: usize = 2000;
+const MAX_ROWS: usize = 2000;
 const KUBERNETES_BUCKETS: [f64; 14] = [0.2, 0.4, 0.6, 0.8, 1.25, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 15.0, 20.0, 45.0];
 
 /// The first takes every request that has no row of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Row(usize);
+pub(crate) struct Row(usize);
 
 #[derive(Clone, Debug)]
 struct Route {
@@ -99,7 +98,7 @@ impl Table {
             route.verb == verb && route.scope == scope && route.subresource == target.subresource
         });
         known.unwrap_or_else(|| {
-            if routes.len() >= MOST_ROWS || !is_served() {
+            if routes.len() >= MAX_ROWS || !is_served() {
                 return Row::default();
             }
             let row = Row(routes.len());
@@ -165,8 +164,8 @@ mod tests {
             let target = Target::collection(ResourceId::new("example.com", "v1", format!("r{number}")), "");
             table.row(Verb::List, &target, || true)
         };
-        let rows: Vec<Row> = (1..=MOST_ROWS).map(row).collect();
-        assert_eq!((rows[0], rows[MOST_ROWS - 1], row(1)), (Row(1), Row::default(), Row(1)));
-        assert_eq!(table.0.lock().resources.len(), MOST_ROWS - 1);
+        let rows: Vec<Row> = (1..=MAX_ROWS).map(row).collect();
+        assert_eq!((rows[0], rows[MAX_ROWS - 1], row(1)), (Row(1), Row::default(), Row(1)));
+        assert_eq!(table.0.lock().resources.len(), MAX_ROWS - 1);
     }
 }

@@ -1,40 +1,47 @@
 //! What a request goes through first: it waits until this server has caught up, or is passed on to the writer.
 
+use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Clock, Details, Reason, Result, Revision, Status};
 use coracle_custom::DEFINITIONS;
+use coracle_registry::Registry;
 use coracle_store::{Leader, Peer, Replica, Term};
 use futures::FutureExt;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Request, Response, StatusCode};
+use futures::future::BoxFuture;
+use http::header::AUTHORIZATION;
+use http::{HeaderValue, Request, Response};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
 use super::cut::{Ending, cut};
-use super::relay::{self, Line, Relay};
+use super::leader_proxy::{self, LeaderProxy, Line};
 use super::sort::{self, Sort};
-use crate::grpc::{is_grpc, to_grpc};
-use crate::registry::Registry;
-use crate::{Front, limits};
+use crate::context::Origin;
+use crate::error::{to_grpc, to_http};
+use crate::protocol::is_grpc;
 
 /// Marks a request that has been passed on, so that it never goes round in a circle.
 const FORWARDED: &str = "coracle-forwarded";
 /// Long enough for a dead writer's lease to run out, so that a write which arrives meanwhile is only slow.
-const PATIENCE: Duration = Duration::from_secs(7);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(7);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
-pub(crate) struct Gate {
+/// Answers a request on this server, by the layers inside this one.
+type AnswerLocally<'a> = dyn Fn(Request<Body>) -> BoxFuture<'static, Result<Response<Body>, Infallible>> + Sync + 'a;
+
+/// Decides whether this server or the leader answers a request.
+pub(crate) struct ForwardLayer {
     registry: Arc<Registry>,
     replica: Arc<dyn Replica>,
     /// The catalog has the custom kinds of every definition up to this revision.
     definitions: watch::Receiver<Revision>,
     definitions_collection: String,
-    relay: Relay,
+    proxy: LeaderProxy,
 }
 
 /// Where a request for the writer goes.
@@ -53,41 +60,43 @@ fn interrupted(why: impl Display) -> Status {
     Status::new(Reason::Timeout, format_args!("the request may or may not have been carried out: {why}"))
 }
 
-fn refusal(status: &Status) -> Response<Body> {
-    let mut response = Response::new(Body::new(status.to_json()));
-    *response.status_mut() = StatusCode::from_u16(status.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    let delay = status.details.as_ref().and_then(|details| details.retry_after_seconds);
-    response.headers_mut().extend(delay.map(|seconds| (RETRY_AFTER, HeaderValue::from(seconds))));
-    response
-}
-
 async fn either(one: CancellationToken, other: CancellationToken) {
     one.run_until_cancelled(other.cancelled()).await;
 }
 
-impl Gate {
+impl ForwardLayer {
     pub(super) fn new(
         registry: Arc<Registry>,
         replica: Arc<dyn Replica>,
         definitions: watch::Receiver<Revision>,
         authority: &str,
     ) -> anyhow::Result<Self> {
-        let (definitions_collection, relay) = (DEFINITIONS.to_string(), Relay::new(authority)?);
-        Ok(Self { registry, replica, definitions, definitions_collection, relay })
+        let (definitions_collection, proxy) = (DEFINITIONS.to_string(), LeaderProxy::new(authority)?);
+        Ok(Self { registry, replica, definitions, definitions_collection, proxy })
     }
 
-    pub(crate) async fn answer(self: Arc<Self>, front: Front, request: Request<Body>) -> Response<Body> {
+    pub(crate) async fn answer(
+        &self,
+        request: Request<Body>,
+        origin: &Origin,
+        answer_locally: &AnswerLocally<'_>,
+    ) -> Response<Body> {
         let is_grpc = is_grpc(request.headers());
-        match self.route(&front, request, is_grpc).await {
+        match self.route(request, origin, answer_locally, is_grpc).await {
             Ok(response) => response,
             Err(status) if is_grpc => to_grpc(status).into_http(),
-            Err(status) => refusal(&status),
+            Err(status) => to_http(&status).map(Body::new),
         }
     }
 
-    async fn route(&self, front: &Front, mut request: Request<Body>, is_grpc: bool) -> Result<Response<Body>> {
-        let here = |request| front.answer_here(request).map(|Ok(response)| response);
+    async fn route(
+        &self,
+        mut request: Request<Body>,
+        origin: &Origin,
+        answer_locally: &AnswerLocally<'_>,
+        is_grpc: bool,
+    ) -> Result<Response<Body>> {
+        let here = |request| answer_locally(request).map(|Ok(response)| response);
         let mut sort = sort::of(&request);
         if sort == Sort::Liveness {
             return Ok(here(request).await);
@@ -96,7 +105,7 @@ impl Gate {
         if sort == Sort::Stream {
             self.catch_up().await?;
             // A stranger is refused here, and gets no connection to the writer.
-            let user = self.registry.access.authenticate(front.peer(), request.headers());
+            let user = origin.authenticate(&self.registry, request.headers());
             if !user.is_ok_and(|user| !user.is_anonymous()) {
                 sort = Sort::Read;
             }
@@ -110,22 +119,21 @@ impl Gate {
         }
 
         let is_forwarded = request.headers().contains_key(FORWARDED);
-        let (response, ended) = match self.find_writer(sort, relay::upgrades(&request), is_forwarded).await? {
+        let (response, ended) = match self.find_writer(sort, leader_proxy::upgrades(&request), is_forwarded).await? {
             // The term is held for as long as the request runs, and the request is dropped with it.
             Way::Here(term) => {
                 let answered = contact.run_until_cancelled(term.ended.run_until_cancelled(here(request))).await;
                 (answered.flatten(), term.ended.clone())
             }
             Way::There(peer, line) => {
-                let user = self.registry.access.authenticate(front.peer(), request.headers());
-                user.iter().for_each(|user| limits::called_by(user));
+                let user = origin.authenticate(&self.registry, request.headers());
                 // Tokens and impersonation are the writer's to judge. A certificate cannot be shown to it.
-                if let Some(user) = self.registry.access.certificate_user(front.peer()) {
-                    let token = format!("Bearer {}", self.registry.access.token_for(user));
+                if let Some(user) = self.registry.authenticator().certificate_user(origin.peer.as_ref()) {
+                    let token = format!("Bearer {}", self.registry.authenticator().token_for(user));
                     let mut token = HeaderValue::try_from(token).map_err(Status::internal)?;
                     token.set_sensitive(true);
                     request.headers_mut().insert(AUTHORIZATION, token);
-                } else if front.peer().is_some() && !request.headers().contains_key(AUTHORIZATION) {
+                } else if origin.peer.is_some() && !request.headers().contains_key(AUTHORIZATION) {
                     user?;
                 }
                 request.headers_mut().insert(FORWARDED, HeaderValue::from_static("true"));
@@ -146,7 +154,7 @@ impl Gate {
     /// Writes need it too, since a refusal and a dry run tell of the state without passing etcd's fence.
     async fn catch_up(&self) -> Result<()> {
         self.replica.catch_up().await.map_err(unavailable)?;
-        let changed_at = self.registry.store.changed_at(&self.definitions_collection);
+        let changed_at = self.registry.reader().changed_at(&self.definitions_collection);
         // A writer serves each kind before it says so. Waiting for that could mean waiting for this very request.
         let wanted = self.replica.term().map_or(changed_at, |term| term.began_at.min(changed_at));
         let reached = self.definitions.clone().wait_for(|reached| *reached >= wanted).await.is_ok();
@@ -169,8 +177,8 @@ impl Gate {
                 };
                 let connect = async {
                     match sort {
-                        Sort::Stream => self.relay.apart(&peer, upgrades).await,
-                        _ => self.relay.shared(&peer).await,
+                        Sort::Stream => self.proxy.apart(&peer, upgrades).await,
+                        _ => self.proxy.shared(&peer).await,
                     }
                 };
                 let connected = peer.ended.run_until_cancelled(connect).await;
@@ -184,7 +192,7 @@ impl Gate {
                 }
             }
         };
-        let found = timeout(PATIENCE, search).await;
+        let found = timeout(LEADER_TIMEOUT, search).await;
         found.unwrap_or_else(|_| {
             let why = hindrance.or(self.replica.last_error().map(|trouble| trouble.to_string()));
             Err(unavailable(format_args!("no API server takes writes: {}", why.as_deref().unwrap_or("none answers"))))

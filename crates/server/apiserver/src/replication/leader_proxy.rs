@@ -26,7 +26,7 @@ const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 /// More than all streams' windows together, so that callers who do not read their replies hold up no others.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 
-pub(super) struct Relay {
+pub(super) struct LeaderProxy {
     http1: TlsConnector,
     http2: TlsConnector,
     /// The connection for writes, and the term of the writer at its other end.
@@ -48,11 +48,11 @@ async fn dial(tls: &TlsConnector, peer: &Peer) -> anyhow::Result<TokioIo<TlsStre
     timeout(CONNECT_TIMEOUT, connect).await.unwrap_or_else(|_| Err(anyhow::anyhow!("timed out")))
 }
 
-impl Relay {
+impl LeaderProxy {
     pub(super) fn new(authority: &str) -> anyhow::Result<Self> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
-        let tls = rustls::ClientConfig::builder_with_provider(crate::listener::crypto());
+        let tls = rustls::ClientConfig::builder_with_provider(crate::crypto::provider());
         let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
         let speaking = |protocol: &[u8]| {
             let mut tls = tls.clone();

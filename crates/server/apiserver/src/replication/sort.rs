@@ -3,7 +3,7 @@
 use coracle_proto::v1::api_server::SERVICE_NAME;
 use http::{Method, Request};
 
-use crate::grpc::is_grpc;
+use crate::protocol::is_grpc;
 use crate::rest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,7 @@
 //! Content negotiation.
 
 use coracle_api::{Reason, Result, Status};
-
-use crate::object::META_V1;
+use coracle_registry::object::META_V1;
 
 pub(super) const JSON: &str = "application/json";
 const YAML: &str = "application/yaml";

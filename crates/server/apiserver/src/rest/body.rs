@@ -1,6 +1,9 @@
 //! Request bodies: their size, their media type and their syntax.
 
 use coracle_api::{Reason, Result, Status};
+use coracle_registry::attributes::{DeleteOptions, PatchType};
+use coracle_registry::errors::{MAX_BODY_BYTES, too_large};
+use coracle_registry::request::{Document, Request};
 use coracle_schema::{Schema, builtin, protobuf, text};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http_body_util::LengthLimitError;
@@ -9,8 +12,8 @@ use tonic::body::Body;
 
 use super::Call;
 use super::accept::{MediaType, PROTOBUF};
+use crate::error::api_status_of;
 use crate::limits;
-use crate::registry::{DeleteOptions, Document, MAX_BODY_BYTES, PatchType, Request, too_large};
 
 async fn read(call: &Call<'_>, body: Body) -> Result<Vec<u8>> {
     if call.header(CONTENT_LENGTH).parse().is_ok_and(|length: usize| length > MAX_BODY_BYTES) {
@@ -23,7 +26,8 @@ fn unread(error: tower::BoxError) -> Status {
     if error.is::<LengthLimitError>() {
         return too_large();
     }
-    limits::refusal_within(&*error)
+    api_status_of(&*error)
+        .cloned()
         .unwrap_or_else(|| Status::bad_request(format_args!("cannot read the body: {error}")))
 }
 

@@ -5,13 +5,13 @@ use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
 use coracle_json::{Value, json};
 use coracle_kinds::{Kind, Subresource};
 use coracle_metrics::Metrics;
+use coracle_registry::catalog::{Kinds, ResourceInfo};
+use coracle_registry::errors::no_such_route;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use ring::digest::{SHA256, digest};
 
 use super::accept::{self, Accepted, Encoding, Shape};
 use super::{Call, Reply, health};
-use crate::catalog::{Kinds, Served};
-use crate::registry::no_such_route;
 
 const AGGREGATED: &str = "g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -30,7 +30,7 @@ const FIXED_PATHS: [&str; 10] = [
 
 /// `None` for a path that is not one of these.
 pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
-    let kinds = call.registry.catalog.snapshot();
+    let kinds = call.registry.catalog().snapshot();
     let has_aggregated_form = matches!(path, ["api" | "apis"]);
     let accepted =
         call.negotiate(|form| form.shape == Shape::Itself || (form.shape == Shape::Discovery && has_aggregated_form));
@@ -38,7 +38,7 @@ pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
         _ if accepted.as_ref().is_ok_and(|accepted| accepted.shape == Shape::Discovery) => {
             return Ok(Some(aggregated_reply(&aggregated(&kinds, path == ["api"]), accepted?)));
         }
-        ["metrics"] => return Ok(Some(Reply::raw(Metrics::CONTENT_TYPE, call.registry.metrics.all.text()))),
+        ["metrics"] => return Ok(Some(Reply::raw(Metrics::CONTENT_TYPE, call.state.metrics.all.text()))),
         [".well-known", "openid-configuration"] | ["openid", "v1", "jwks"] => return openid(call, path),
         [] => return Ok(Some(Reply::value(&root(&kinds), Accepted::PLAIN))),
         ["version"] => {
@@ -78,7 +78,9 @@ fn aggregated_reply(document: &Value, accepted: Accepted) -> Reply {
 }
 
 fn openid(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
-    let Some((configuration, keys)) = call.registry.access.openid_documents(call.host()) else { return Ok(None) };
+    let Some((configuration, keys)) = call.registry.authenticator().openid_documents(call.host()) else {
+        return Ok(None);
+    };
     let (content_type, document) = match path {
         [.., "jwks"] => ("application/jwk-set+json", keys),
         _ => (accept::JSON, configuration),
@@ -135,7 +137,7 @@ fn group((name, versions): &(&str, Vec<&str>)) -> Value {
 }
 
 /// The fields that both forms of discovery give a resource or a subresource.
-fn entry(served: &Served, subresource: Option<&Subresource>) -> Value {
+fn entry(served: &ResourceInfo, subresource: Option<&Subresource>) -> Value {
     let verbs: Value = served.advertised_verbs(subresource).iter().map(|verb| verb.name()).collect();
     let mut entry = json!({"verbs": verbs});
     for (field, names) in [("shortNames", &served.kind.short_names), ("categories", &served.kind.categories)] {
@@ -179,7 +181,7 @@ fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
 }
 
 fn aggregated(kinds: &Kinds, core: bool) -> Value {
-    let describe = |served: &Served, subresource: Option<&Subresource>| {
+    let describe = |served: &ResourceInfo, subresource: Option<&Subresource>| {
         let (mut entry, body) = (entry(served, subresource), served.body_type(subresource));
         let is_implied = body.api_version == served.api_version && !served.kind.custom;
         let (group, version) = if is_implied { ("", "") } else { ResourceId::split_api_version(body.api_version) };
@@ -189,7 +191,7 @@ fn aggregated(kinds: &Kinds, core: bool) -> Value {
         }
         entry
     };
-    let resource = |served: &Served| {
+    let resource = |served: &ResourceInfo| {
         let (mut entry, kind) = (describe(served, None), &served.kind);
         (entry["resource"], entry["singularResource"]) = (json!(kind.resource.plural), json!(kind.singular));
         entry["scope"] = json!(if kind.namespaced { "Namespaced" } else { "Cluster" });

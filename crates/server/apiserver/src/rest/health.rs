@@ -53,7 +53,7 @@ pub(super) fn checks(probe: &str) -> impl Iterator<Item = &'static str> {
 /// `check` is empty for all of them. `None` if there is no such check.
 pub(super) fn answer(call: &Call, probe: &str, check: &str) -> Option<Reply> {
     // Liveness ignores the store: a restart on a disk that is still full would end the reads as well.
-    let failure = call.registry.store.failure().borrow().clone().filter(|_| probe != "livez");
+    let failure = call.registry.reader().failure().borrow().clone().filter(|_| probe != "livez");
     let failure_of = |check: &str| failure.as_ref().filter(|_| check.starts_with("etcd"));
     if !check.is_empty() {
         return checks(probe).any(|known| known == check).then(|| match failure_of(check) {

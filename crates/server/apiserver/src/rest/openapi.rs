@@ -6,12 +6,12 @@ use bytes::Bytes;
 use coracle_api::{Result, Status};
 use coracle_json::{Map, Value, json};
 use coracle_kinds::{Kind, ValueExt};
+use coracle_registry::catalog::{Kinds, ResourceInfo};
 use http::header::ACCEPT;
 
 use super::accept::{self, Accepted, JSON};
 use super::discovery::version_path;
 use super::{Call, Reply};
-use crate::catalog::{Kinds, Served};
 
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 /// The name by which client-go asks for it, which is not a valid media type.
@@ -26,7 +26,7 @@ enum Document {
 
 /// `path` follows `/openapi`. `None` if there is no such document.
 pub(super) async fn answer(call: &Call<'_>, path: &[&str]) -> Result<Option<Reply>> {
-    let kinds = call.registry.catalog.snapshot();
+    let kinds = call.registry.catalog().snapshot();
     let v3 = |group: &str, version: &str| {
         let is_served = !kinds.in_version(group, version).is_empty();
         is_served.then(|| Document::V3 { group: group.to_owned(), version: version.to_owned() })
@@ -64,7 +64,7 @@ fn cached(kinds: &Arc<Kinds>, document: &Document) -> Bytes {
     kinds.documents.lock().entry(format!("{document:?}")).or_insert_with(|| build(kinds, document)).clone()
 }
 
-fn custom_schema(served: &Served) -> Option<Value> {
+fn custom_schema(served: &ResourceInfo) -> Option<Value> {
     let mut schema = served.published_schema.clone()?;
     let versions = served.definition.as_ref()?.spec().list("versions");
     let version = versions.iter().find(|version| version.text("name") == served.kind.resource.version)?;

@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_registry::attributes::User;
 use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
 use ring::digest::{SHA256, digest};
 
 use super::Reply;
-use crate::access::User;
 
 pub(super) const PATH: &str = "live";
 

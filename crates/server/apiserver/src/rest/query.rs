@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use coracle_api::{Cause, ObjectKey, Result, Revision, Status};
-
-use crate::registry::{DeleteOptions, FieldValidation, Selection, Start, Version, WatchOptions, WriteOptions};
+use coracle_registry::attributes::{DeleteOptions, FieldValidation, Selection, WriteOptions};
+use coracle_registry::request::WatchStart;
+use coracle_registry::verbs::{Version, WatchOptions};
 
 const MATCH: &str = "resourceVersionMatch";
 
@@ -135,9 +136,9 @@ impl Query {
         }
         WriteOptions::refuse("ListOptions", causes)?;
         let start = match (initial_events, self.revision()?) {
-            (Some(true), _) | (None, None) => Start::Existing,
-            (_, Some(revision)) => Start::After(revision),
-            (Some(false), None) => Start::Now,
+            (Some(true), _) | (None, None) => WatchStart::Existing,
+            (_, Some(revision)) => WatchStart::After(revision),
+            (Some(false), None) => WatchStart::Now,
         };
         let seconds = self.number("timeoutSeconds")?.and_then(|seconds| seconds.try_into().ok());
         let timeout = seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs);

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use coracle_api::{Clock, Reason, Result, Status};
 use coracle_json::{Value, json};
 use coracle_kinds::{scale_cells, scale_columns};
+use coracle_registry::attributes::Verb;
+use coracle_registry::catalog::ResourceInfo;
+use coracle_registry::object::{Form, Object, PARTIAL_KIND};
+use coracle_registry::request::Request;
+use coracle_registry::verbs::Listing;
 
 use super::accept::{Accepted, Encoding, Shape};
 use super::{Call, query};
-use crate::catalog::Served;
-use crate::object::{Form, META_V1, Object, PARTIAL_KIND};
-use crate::registry::{Listing, Request, Verb};
 
 pub(super) struct Renderer {
-    served: Arc<Served>,
+    served: Arc<ResourceInfo>,
     pub(super) accepted: Accepted,
     is_scale: bool,
     /// What each row of a table has of its object.
@@ -49,14 +51,14 @@ impl Renderer {
             is_scale,
             row_object,
             sends_columns: true,
-            clock: call.registry.clock.clone(),
+            clock: call.registry.clock().clone(),
         })
     }
 
     pub(super) fn object(&mut self, object: &Object, out: &mut Vec<u8>) -> Result<()> {
         match self.accepted.shape {
             Shape::Itself | Shape::Discovery => object.write(Form::Whole, out),
-            Shape::Partial => write(object, Form::Partial, self.accepted, out),
+            Shape::Partial => object.write_with_meta_version(Form::Partial, self.accepted.meta_version, out),
             Shape::PartialList => {
                 return Err(Status::new(Reason::NotAcceptable, "a list was asked for, but this is one object"));
             }
@@ -102,7 +104,7 @@ impl Renderer {
         let _ = write!(out, r#"{{"kind":"{name}","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
         for (index, object) in listing.objects.iter().enumerate() {
             out.extend((index > 0).then_some(b','));
-            write(object, form, self.accepted, &mut out);
+            object.write_with_meta_version(form, self.accepted.meta_version, &mut out);
         }
         out.extend_from_slice(b"]}");
         Ok(out)
@@ -135,24 +137,12 @@ impl Renderer {
             Value::Array(cells).write(out);
             out.extend_from_slice(br#","object":"#);
             match self.row_object {
-                Some(form) => write(object, form, self.accepted, out),
+                Some(form) => object.write_with_meta_version(form, self.accepted.meta_version, out),
                 None => out.extend_from_slice(b"null"),
             }
             out.push(b'}');
         }
         out.extend_from_slice(b"]}");
         Ok(())
-    }
-}
-
-fn write(object: &Object, form: Form, accepted: Accepted, out: &mut Vec<u8>) {
-    let start = out.len();
-    object.write(form, out);
-    // Metadata alone is written as `v1`, and its apiVersion comes before anything of the object's own.
-    if form == Form::Partial
-        && accepted.meta_version != META_V1
-        && let Some(offset) = memchr::memmem::find(&out[start..], META_V1.as_bytes())
-    {
-        out.splice(start + offset..start + offset + META_V1.len(), accepted.meta_version.bytes());
     }
 }

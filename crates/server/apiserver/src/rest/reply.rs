@@ -1,11 +1,11 @@
-//! Responses, and the one place where a Status becomes one.
+//! Responses, in the encoding that the client accepts.
 
 use bytes::Bytes;
 use coracle_api::{Result, Status};
 use coracle_json::{Value, json};
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, USER_AGENT, WARNING, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, USER_AGENT, WARNING, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use http_body::Frame;
 use http_body_util::{Full, StreamBody};
@@ -13,6 +13,7 @@ use tonic::body::Body;
 
 use super::Call;
 use super::accept::{self, Accepted, Encoding, JSON, Shape};
+use crate::error::to_http;
 
 /// Kubernetes' limits. Once all of a reply's warnings pass the first, each is cut to the second.
 const MAX_WARNING_CHARS: usize = 4096;
@@ -175,10 +176,9 @@ pub(super) fn to_protobuf(json: &[u8]) -> Result<Vec<u8>> {
 
 impl From<Status> for Reply {
     fn from(status: Status) -> Self {
-        let mut reply = Self::new(Content::Failure(status.to_json().into_bytes())).with_code(status.code);
-        if let Some(seconds) = status.details.and_then(|details| details.retry_after_seconds) {
-            reply.headers.insert(RETRY_AFTER, seconds.into());
-        }
-        reply
+        let (mut head, json) = to_http(&status).into_parts();
+        // The content type depends on what the client accepts, and is set when the reply is sent.
+        head.headers.remove(CONTENT_TYPE);
+        Self { code: head.status.as_u16(), content: Content::Failure(json.into_bytes()), headers: head.headers }
     }
 }

@@ -1,10 +1,14 @@
 //! The verbs on resources.
 
 use std::pin::pin;
-use std::sync::Arc;
 
 use coracle_api::{Details, Result, Status, names};
 use coracle_json::json;
+use coracle_registry::attributes::{Selection, Verb};
+use coracle_registry::errors::{method_not_allowed, timed_out};
+use coracle_registry::object::Object;
+use coracle_registry::request::Request;
+use coracle_registry::subresources::Created;
 use http::Method;
 use http::header::USER_AGENT;
 use tonic::body::Body;
@@ -12,12 +16,9 @@ use tonic::body::Body;
 use super::render::Renderer;
 use super::route::ResourceRoute;
 use super::{Call, Reply, body, streams, watch};
-use crate::access::User;
-use crate::control;
-use crate::object::Object;
-use crate::registry::{Created, Request, Selection, Verb, method_not_allowed, timed_out};
+use crate::context::CallContext;
 
-pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRoute, body: Body) -> Result<Reply> {
+pub(super) async fn answer(call: &Call<'_>, context: &CallContext, route: ResourceRoute, body: Body) -> Result<Reply> {
     let ResourceRoute { mut target, watch } = route;
     let (named, mut selection) = (!target.key.name.is_empty(), call.query.selection());
     let verb = match call.head.method {
@@ -42,10 +43,10 @@ pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRout
     }
 
     let group = target.resource.group.clone();
-    let request = match call.registry.receive(user, verb, target).await {
+    let request = match context.authorize(call.state, verb, target).await {
         Err(error)
             if error.is_not_found()
-                && !call.registry.catalog.snapshot().has_builtin_group(&group)
+                && !call.registry.catalog().snapshot().has_builtin_group(&group)
                 && is_about_no_object(&error) =>
         {
             return Ok(Reply::no_such_page());
@@ -58,7 +59,7 @@ pub(super) async fn answer(call: &Call<'_>, user: Arc<User>, route: ResourceRout
         None => performed.await,
         Some(limit) => tokio::time::timeout(limit, performed).await.unwrap_or_else(|_| Err(timed_out(limit))),
     };
-    let reply = control::finish(outcome).unwrap_or_else(Reply::from);
+    let reply = context.request.finish(outcome).unwrap_or_else(Reply::from);
     Ok(reply.with_warnings(&request.take_warnings()))
 }
 
@@ -66,7 +67,7 @@ fn is_about_no_object(error: &Status) -> bool {
     error.details.as_ref().is_none_or(|details| details.name.is_empty())
 }
 
-/// Writes are boxed, so that a read does not pay to move their large futures.
+/// Carries out an authorized request, and renders its result.
 async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Selection, body: Body) -> Result<Reply> {
     if request.is_stream() {
         return streams::answer(call, request).await;
@@ -83,7 +84,7 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
         }
         Verb::DeleteCollection => {
             let (limit, options) = (query.limit()?, body::delete_options(call, body).await?);
-            let listing = Box::pin(registry.delete_collection(request, selection, limit, &options)).await?;
+            let listing = registry.delete_collection(request, selection, limit, &options).await?;
             return renderer.list(&listing).map(|json| Reply::document(json, accepted));
         }
         Verb::Get => {
@@ -92,7 +93,7 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
         }
         Verb::Create => {
             let document = body::object(call, request, body).await?;
-            match Box::pin(registry.create(request, document, &options("CreateOptions")?)).await? {
+            match registry.create(request, document, &options("CreateOptions")?).await? {
                 Created::Object(object) => (object, 201),
                 Created::Done(_) => return Ok(Reply::success("code", json!(201), accepted).with_code(201)),
             }
@@ -100,16 +101,16 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
         Verb::Update | Verb::Patch => {
             let updated = if verb == Verb::Update {
                 let document = body::object(call, request, body).await?;
-                Box::pin(registry.update(request, document, &options("UpdateOptions")?)).await?
+                registry.update(request, document, &options("UpdateOptions")?).await?
             } else {
                 let (how, patch) = body::patch(call, body).await?;
-                Box::pin(registry.patch(request, how, patch, &options("PatchOptions")?)).await?
+                registry.patch(request, how, patch, &options("PatchOptions")?).await?
             };
             (updated.object, if updated.created { 201 } else { 200 })
         }
         Verb::Delete => {
             let options = body::delete_options(call, body).await?;
-            let deleted = Box::pin(registry.delete(request, &options)).await?;
+            let deleted = registry.delete(request, &options).await?;
             if deleted.gone && !request.kind().returns_deleted {
                 let (resource, uid) = (request.resource(), deleted.object.0.summary.uid.clone());
                 let details = Details { uid, ..Details::about(&resource.group, &resource.plural, &request.key.name) };

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use coracle_api::{ObjectKey, ResourceId};
+use coracle_registry::attributes::Target;
+use coracle_registry::resources::PODS;
 use percent_encoding::percent_decode_str;
-
-use crate::registry::{PODS, Target};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Route {
@@ -60,7 +60,7 @@ fn resource_route(segments: &[&str]) -> Option<ResourceRoute> {
     }
     let key = ObjectKey::new(namespace, rest.get(1).copied().unwrap_or_default());
     let target = Target::object(ResourceId::new(group, version, *rest.first()?), key);
-    Some(ResourceRoute { target: target.sub(rest.get(2..).unwrap_or_default().join("/")), watch })
+    Some(ResourceRoute { target: target.with_subresource(rest.get(2..).unwrap_or_default().join("/")), watch })
 }
 
 #[cfg(test)]

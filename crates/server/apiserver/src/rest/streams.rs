@@ -13,12 +13,12 @@ use coracle_json::Value;
 use coracle_kinds::{Subresource, ValueExt};
 use coracle_proto::v1::SessionRequest;
 use coracle_proto::v1::session_request::Purpose;
+use coracle_registry::object::Metadata;
+use coracle_registry::request::Request;
 use coracle_tunnel::Session;
 
 use super::{Call, Reply};
-use crate::metadata::Metadata;
 use crate::node_streams::NodeStreams;
-use crate::registry::Request;
 
 pub(super) async fn answer(call: &Call<'_>, request: &Request) -> Result<Reply> {
     match request.subresource {
@@ -39,7 +39,7 @@ struct Destination {
 impl Destination {
     async fn find(call: &Call<'_>, request: &Request) -> Result<Self> {
         let object = call.registry.get(request).await?;
-        let streams = call.registry.node_streams.clone();
+        let streams = call.state.node_streams.clone();
         Ok(Self { streams, pod: Arc::new(object.value()?), revision: object.revision().0 })
     }
 

@@ -20,7 +20,8 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use tokio_util::sync::CancellationToken;
 
 use super::{Call, Reply};
-use crate::access::{TOKEN_PROTOCOL, websocket_protocols};
+use crate::authentication::TOKEN_PROTOCOL;
+use crate::protocol::websocket_protocols;
 
 /// A watcher has nothing to say, so what it sends is dropped.
 const MAX_INCOMING_BYTES: usize = 4 << 10;
@@ -55,8 +56,8 @@ pub(super) fn accept(call: &Call, messages: BoxStream<'static, Message>) -> Resu
     // One of several servers cancels this when it loses etcd, so that the client watches elsewhere.
     let etcd_lost = call.head.extensions.get::<CancellationToken>().cloned().unwrap_or_default();
     let messages = messages.take_until(etcd_lost.cancelled_owned()).boxed();
-    let write_timeout = call.registry.config.idle_timeout;
-    tokio::spawn(call.registry.node_streams.closing.clone().run_until_cancelled_owned(async move {
+    let write_timeout = call.state.idle_timeout;
+    tokio::spawn(call.state.node_streams.closing.clone().run_until_cancelled_owned(async move {
         if let Ok(connection) = upgrade.await {
             serve(connection, messages, write_timeout).await;
         }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
+use coracle_api::Result;
 use coracle_json::Value;
 use http::Uri;
 

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use coracle_api::Result;
+use coracle_registry::x509::{self, Roots, Usage};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, ProtocolVersion, SignatureScheme};
-
-use crate::listener::crypto;
-use crate::x509::{self, Roots, Usage};
 
 /// `ca_bundle` is PEM in base64. An empty one stands for the host's authorities.
 pub(super) fn tls(ca_bundle: &str) -> anyhow::Result<ClientConfig> {
@@ -21,7 +20,7 @@ pub(super) fn tls(ca_bundle: &str) -> anyhow::Result<ClientConfig> {
         let pem = BASE64_STANDARD.decode(ca_bundle).context("the caBundle is not base64")?;
         Roots::from_pem(&pem).context("unable to load root certificates: the caBundle holds no certificate in PEM")?
     };
-    let mut tls = ClientConfig::builder_with_provider(crypto())
+    let mut tls = ClientConfig::builder_with_provider(crate::crypto::provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier(roots)))

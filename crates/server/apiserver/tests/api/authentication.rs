@@ -146,7 +146,7 @@ async fn a_file_without_a_usable_key_stops_the_start() {
     for (text, why) in [("nothing", "nothing in PEM"), (&ed25519, "RSA of 2048")] {
         let bad = file(text);
         for flags in [key_flags(&good, &bad), key_flags(&bad, &good)] {
-            let error = format!("{:#}", Server::start(config(&flags)).await.err().unwrap());
+            let error = format!("{:#}", Server::start(config(&flags), Default::default()).await.err().unwrap());
             assert!(error.contains(why) && error.contains(bad.path().to_str().unwrap()), "{error}");
         }
     }

@@ -59,6 +59,6 @@ async fn only_a_write_that_changes_something_is_a_recent_write() {
         api.patch(&format!("{CONFIG_MAPS}/a"), json!({"data": {"k": "v"}})).await;
     }
     api.delete(&format!("{CONFIG_MAPS}/a")).await;
-    let verbs: Vec<_> = api.server.recent_writes().iter().map(|write| write.verb).collect();
+    let verbs: Vec<_> = api.controls.as_ref().unwrap().recent_writes().iter().map(|write| write.verb).collect();
     assert_eq!(verbs, ["create", "patch", "delete"]);
 }

@@ -78,7 +78,7 @@ async fn a_failure_has_a_standard_code_and_the_kubernetes_status() {
         assert_eq!((error.code(), &*v1::Status::decode(&*attached.value).unwrap().reason), (code, reason));
     }
     for token in ["", "wrong"] {
-        let mut stranger = ApiClient::new(Transport::direct(api.server.front(), token).unwrap());
+        let mut stranger = ApiClient::new(Transport::direct(api.server.router(), token).unwrap());
         assert_eq!(stranger.discover(v1::DiscoverRequest {}).await.unwrap_err().code(), Code::Unauthenticated);
     }
 }

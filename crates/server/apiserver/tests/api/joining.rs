@@ -22,7 +22,7 @@ async fn make_token(api: &TestCluster, changes: Value) {
 }
 
 pub(crate) async fn join(api: &TestCluster, token: &str, node: &str) -> Result<String> {
-    Client::new(Transport::direct(api.server.front(), token).unwrap(), "test").join(node).await
+    Client::new(Transport::direct(api.server.router(), token).unwrap(), "test").join(node).await
 }
 
 /// Null if the token is refused.

@@ -13,12 +13,12 @@ use crate::webhook_server::CONFIGURATIONS;
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1/namespaces/default";
 
 fn client_as(api: &TestCluster, user: &'static str, group: &'static str) -> Client {
-    let front = api.server.front().map_request(move |mut request: http::Request<tonic::body::Body>| {
+    let router = api.server.router().map_request(move |mut request: http::Request<tonic::body::Body>| {
         request.headers_mut().insert("impersonate-user", user.parse().unwrap());
         request.headers_mut().insert("impersonate-group", group.parse().unwrap());
         request
     });
-    Client::new(Transport::direct(front, &api.server.kubeconfig(Identity::Admin).token).unwrap(), "test")
+    Client::new(Transport::direct(router, &api.server.kubeconfig(Identity::Admin).token).unwrap(), "test")
 }
 
 #[tokio::test]

@@ -8,29 +8,46 @@ use coracle_kinds::ValueExt;
 use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
-use super::{Review, Step};
-use crate::registry::Registry;
-
-pub(super) const APPROVAL: Step = Step { name: "CertificateApproval", validate: check_approver, ..Step::NOTHING };
-pub(super) const SIGNING: Step = Step { name: "CertificateSigning", validate: check_signer, ..Step::NOTHING };
-pub(super) const SUBJECT: Step =
-    Step { name: "CertificateSubjectRestriction", validate: check_subject, ..Step::NOTHING };
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Review};
 
 const REQUESTS: ResourceId = ResourceId::of("certificates.k8s.io", "v1", "certificatesigningrequests");
 
-fn check_approver(registry: &Registry, review: &Review, _: Option<&Value>) -> Result<()> {
-    require(registry, review, "approval", "approve")
+pub(super) struct CertificateApproval;
+
+impl Plugin for CertificateApproval {
+    fn validate(&self, cluster: &ClusterView, review: &Review, _: Option<&Value>) -> Result<()> {
+        require(cluster, review, "approval", "approve")
+    }
 }
 
-fn check_signer(registry: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
-    let changed = object
-        .zip(review.old)
-        .is_some_and(|(new, old)| *review.request.resource() == REQUESTS && new.differs("status", old));
-    if changed { require(registry, review, "status", "sign") } else { Ok(()) }
+pub(super) struct CertificateSigning;
+
+impl Plugin for CertificateSigning {
+    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
+        let changed = object
+            .zip(review.old)
+            .is_some_and(|(new, old)| *review.request.resource() == REQUESTS && new.differs("status", old));
+        if changed { require(cluster, review, "status", "sign") } else { Ok(()) }
+    }
+}
+
+pub(super) struct CertificateSubjectRestriction;
+
+impl Plugin for CertificateSubjectRestriction {
+    fn validate(&self, _: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
+        let is_for_us = |object: &&Value| {
+            review.creates(&REQUESTS) && object.text("spec.signerName") == "kubernetes.io/kube-apiserver-client"
+        };
+        match object.filter(is_for_us).filter(|object| names_masters(object.text("spec.request")) == Some(true)) {
+            Some(object) => Err(review.forbid(object, "this signer gives no certificate for the system:masters group")),
+            None => Ok(()),
+        }
+    }
 }
 
 /// A write to `subresource` needs `verb` on the request's signer, or on all the signers of its domain.
-fn require(registry: &Registry, review: &Review, subresource: &str, verb: &str) -> Result<()> {
+fn require(cluster: &ClusterView, review: &Review, subresource: &str, verb: &str) -> Result<()> {
     let request = review.request;
     let Some(old) = review.old.filter(|_| *request.resource() == REQUESTS && request.subresource_name() == subresource)
     else {
@@ -40,22 +57,12 @@ fn require(registry: &Registry, review: &Review, subresource: &str, verb: &str) 
     let may = |name: &str| {
         let check =
             AccessCheck { verb, group: &request.resource().group, resource: "signers", name, ..AccessCheck::default() };
-        registry.access.decide(&request.user, &check).allowed
+        cluster.authorizer.decide(&request.context.user, &check).allowed
     };
     if may(signer) || signer.split_once('/').is_some_and(|(domain, _)| may(&format!("{domain}/*"))) {
         return Ok(());
     }
     Err(review.forbid(old, format_args!("user not permitted to {verb} requests with signerName {signer:?}")))
-}
-
-fn check_subject(_: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
-    let is_for_us = |object: &&Value| {
-        review.creates(&REQUESTS) && object.text("spec.signerName") == "kubernetes.io/kube-apiserver-client"
-    };
-    match object.filter(is_for_us).filter(|object| names_masters(object.text("spec.request")) == Some(true)) {
-        Some(object) => Err(review.forbid(object, "this signer gives no certificate for the system:masters group")),
-        None => Ok(()),
-    }
 }
 
 fn names_masters(encoded: &str) -> Option<bool> {

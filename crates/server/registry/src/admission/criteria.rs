@@ -8,11 +8,11 @@ use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use serde::Deserialize;
 
-use super::Review;
-use crate::access::User;
-use crate::catalog::Served;
-use crate::metadata::Metadata;
-use crate::registry::{NAMESPACES, Registry};
+use crate::admission::{ClusterView, Review};
+use crate::attributes::User;
+use crate::catalog::ResourceInfo;
+use crate::object::Metadata;
+use crate::resources::NAMESPACES;
 
 pub(super) struct Criteria {
     /// `None` takes every resource.
@@ -86,32 +86,32 @@ impl Criteria {
     /// The resource as which the write is to be shown, if it matches.
     pub(super) fn select(
         &self,
-        registry: &Registry,
+        cluster: &ClusterView,
         review: &Review,
         object: Option<&Value>,
-    ) -> Result<Option<Arc<Served>>> {
+    ) -> Result<Option<Arc<ResourceInfo>>> {
         // Else a webhook that is down could keep the server from starting, and so from ever being removed.
-        if *review.request.user == User::apiserver() {
+        if *review.request.context.user == User::apiserver() {
             return Ok(None);
         }
-        let find = |rules| self.find(rules, registry, review, object);
+        let find = |rules| self.find(rules, cluster, review, object);
         let Some(served) = self.rules.as_deref().map_or_else(|| Some(review.request.served.clone()), find) else {
             return Ok(None);
         };
         let is_selected = |object: &Value| self.objects.matches(&object.labels());
         let matches = find(&self.exclusions).is_none()
             && (self.objects.is_empty() || object.into_iter().chain(review.old).any(is_selected))
-            && self.selects_namespace(registry, review, object)?;
+            && self.selects_namespace(cluster, review, object)?;
         Ok(matches.then_some(served))
     }
 
     fn find(
         &self,
         rules: &[Rule],
-        registry: &Registry,
+        cluster: &ClusterView,
         review: &Review,
         object: Option<&Value>,
-    ) -> Option<Arc<Served>> {
+    ) -> Option<Arc<ResourceInfo>> {
         let request = review.request;
         let route = Route {
             operation: review.operation.name(),
@@ -126,9 +126,9 @@ impl Criteria {
         if !self.equivalent || rules.is_empty() {
             return None;
         }
-        let kinds = registry.catalog.snapshot();
+        let kinds = cluster.catalog.snapshot();
         let has_route =
-            |other: &Served| route.subresource.is_empty() || other.kind.subresource(route.subresource).is_some();
+            |other: &ResourceInfo| route.subresource.is_empty() || other.kind.subresource(route.subresource).is_some();
         let others = || kinds.all().filter(|other| other.collection == request.served.collection && has_route(other));
         let covered =
             |rule: &Rule| others().find(|other| rule.covers(Route { resource: &other.kind.resource, ..route }));
@@ -136,7 +136,7 @@ impl Criteria {
     }
 
     /// A Namespace is judged by its own labels. Other objects outside namespaces always match.
-    fn selects_namespace(&self, registry: &Registry, review: &Review, object: Option<&Value>) -> Result<bool> {
+    fn selects_namespace(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<bool> {
         if self.namespaces.is_empty() {
             return Ok(true);
         }
@@ -148,7 +148,7 @@ impl Criteria {
         if name.is_empty() {
             return Ok(true);
         }
-        let namespace = registry.store.get("namespaces", &ObjectKey::cluster(name));
+        let namespace = cluster.reader.get("namespaces", &ObjectKey::cluster(name));
         Ok(self.namespaces.matches(&namespace.ok_or_else(|| Status::not_found(&NAMESPACES, name))?.summary.labels))
     }
 }
@@ -158,7 +158,7 @@ mod tests {
     use coracle_json::json;
 
     use super::*;
-    use crate::registry::PODS;
+    use crate::resources::PODS;
 
     #[test]
     fn a_rule_covers_what_each_of_its_lists_names() {

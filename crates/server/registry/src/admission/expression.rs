@@ -1,5 +1,6 @@
 //! The CEL expressions of webhooks and policies.
 
+use coracle_api::Result;
 use coracle_cel::{Activation, Bindings, Budget, CompileError, Environment, EvalError, Program};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;

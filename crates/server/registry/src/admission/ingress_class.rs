@@ -6,27 +6,31 @@ use coracle_api::{ResourceId, Result};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
-use super::{Review, Step};
-use crate::metadata::Metadata;
-use crate::registry::Registry;
-
-pub(super) const STEP: Step = Step { name: "DefaultIngressClass", mutate: choose, ..Step::NOTHING };
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Review};
+use crate::object::Metadata;
 
 const INGRESSES: ResourceId = ResourceId::of("networking.k8s.io", "v1", "ingresses");
 
-fn choose(registry: &Registry, review: &Review, ingress: &mut Value) -> Result<()> {
-    let names_one = || {
-        ingress.has("spec.ingressClassName") || ingress.meta("annotations")["kubernetes.io/ingress.class"].is_string()
-    };
-    if !review.creates(&INGRESSES) || names_one() {
-        return Ok(());
+pub(super) struct DefaultIngressClass;
+
+impl Plugin for DefaultIngressClass {
+    fn mutate(&self, cluster: &ClusterView, review: &Review, ingress: &mut Value) -> Result<()> {
+        let names_one = || {
+            ingress.has("spec.ingressClassName")
+                || ingress.meta("annotations")["kubernetes.io/ingress.class"].is_string()
+        };
+        if !review.creates(&INGRESSES) || names_one() {
+            return Ok(());
+        }
+        let classes = cluster.reader.all_values("ingressclasses.networking.k8s.io", None)?;
+        let defaults = classes
+            .iter()
+            .filter(|class| class.meta("annotations")["ingressclass.kubernetes.io/is-default-class"] == "true");
+        if let Some(newest) = defaults.min_by_key(|class| (Reverse(class.meta_text("creationTimestamp")), class.name()))
+        {
+            ingress.put("spec.ingressClassName", newest.name());
+        }
+        Ok(())
     }
-    let classes = registry.peek_all("ingressclasses.networking.k8s.io", None)?;
-    let defaults = classes
-        .iter()
-        .filter(|class| class.meta("annotations")["ingressclass.kubernetes.io/is-default-class"] == "true");
-    if let Some(newest) = defaults.min_by_key(|class| (Reverse(class.meta_text("creationTimestamp")), class.name())) {
-        ingress.put("spec.ingressClassName", newest.name());
-    }
-    Ok(())
 }

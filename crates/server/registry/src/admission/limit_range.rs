@@ -6,11 +6,11 @@ use coracle_objects::ResourceList;
 use coracle_objects::pod::{PodSpec, Resources};
 use serde::Deserialize;
 
-use super::{Review, Step, containers_mut};
-use crate::metadata::Metadata;
-use crate::registry::{CLAIMS, PODS, Registry};
-
-pub(super) const STEP: Step = Step { name: "LimitRanger", mutate: fill_in, validate: enforce, ..Step::NOTHING };
+use super::containers::containers_mut;
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Review};
+use crate::object::Metadata;
+use crate::resources::{CLAIMS, PODS};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,74 +23,81 @@ struct Limit {
     max_limit_request_ratio: ResourceList,
 }
 
+pub(super) struct LimitRanger;
+
+impl Plugin for LimitRanger {
+    fn mutate(&self, cluster: &ClusterView, review: &Review, pod: &mut Value) -> Result<()> {
+        if !review.creates(&PODS) {
+            return Ok(());
+        }
+        let mut notes = Vec::new();
+        for limit in limits(cluster, review)?.iter().filter(|limit| limit.r#type == "Container") {
+            for (noun, container) in containers_mut(pod) {
+                for (field, word, defaults) in
+                    [("requests", "request", &limit.default_request), ("limits", "limit", &limit.default)]
+                {
+                    let unset = defaults.keys().filter(|name| container["resources"][field][*name].is_null());
+                    let unset: Vec<&str> = unset.map(String::as_str).collect();
+                    unset.iter().for_each(|name| container["resources"][field][name] = json!(defaults[*name]));
+                    if !unset.is_empty() {
+                        notes.push(format!(
+                            "{} {word} for {noun} {}",
+                            unset.join(", "),
+                            container["name"].as_str().unwrap_or_default()
+                        ));
+                    }
+                }
+            }
+        }
+        if !notes.is_empty() {
+            pod["metadata"]["annotations"]["kubernetes.io/limit-ranger"] =
+                format!("LimitRanger plugin set: {}", notes.join("; ")).into();
+        }
+        Ok(())
+    }
+
+    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
+        let is_pod = review.creates(&PODS)
+            || (*review.request.resource() == PODS && review.request.subresource_name() == "resize");
+        let Some(object) =
+            object.filter(|object| (is_pod || review.is_of(&CLAIMS)) && object.deletion_time().is_none())
+        else {
+            return Ok(());
+        };
+        let (spec, mut faults) = (&object["spec"], Vec::new());
+        for limit in limits(cluster, review)? {
+            let subjects: Vec<Resources> = match limit.r#type.as_str() {
+                "Container" if is_pod => {
+                    spec["containers"].items().iter().chain(spec["initContainers"].items()).map(resources).collect()
+                }
+                "Pod" if is_pod => {
+                    vec![coracle_placement::totals(&PodSpec::deserialize(spec).map_err(Status::internal)?)]
+                }
+                // A claim has only a request, so that is held to the maximum too.
+                "PersistentVolumeClaim" if !is_pod => {
+                    vec![Resources { limits: resources(spec).requests, ..resources(spec) }]
+                }
+                _ => Vec::new(),
+            };
+            faults.extend(subjects.iter().flat_map(|subject| limit.faults(subject)));
+        }
+        faults.dedup();
+        match faults.as_slice() {
+            [] => Ok(()),
+            [fault] => Err(review.forbid(object, fault)),
+            several => Err(review.forbid(object, format_args!("[{}]", several.join(", ")))),
+        }
+    }
+}
+
 fn resources(holder: &Value) -> Resources {
     Resources::deserialize(&holder["resources"]).unwrap_or_default()
 }
 
-fn limits(registry: &Registry, review: &Review) -> Result<Vec<Limit>> {
-    let ranges = registry.peek_all("limitranges", Some(review.namespace()))?;
+fn limits(cluster: &ClusterView, review: &Review) -> Result<Vec<Limit>> {
+    let ranges = cluster.reader.all_values("limitranges", Some(review.namespace()))?;
     let limits = ranges.iter().flat_map(|range| range["spec"]["limits"].items());
     limits.map(|limit| Limit::deserialize(limit).map_err(Status::internal)).collect()
-}
-
-fn fill_in(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> {
-    if !review.creates(&PODS) {
-        return Ok(());
-    }
-    let mut notes = Vec::new();
-    for limit in limits(registry, review)?.iter().filter(|limit| limit.r#type == "Container") {
-        for (noun, container) in containers_mut(pod) {
-            for (field, word, defaults) in
-                [("requests", "request", &limit.default_request), ("limits", "limit", &limit.default)]
-            {
-                let unset = defaults.keys().filter(|name| container["resources"][field][*name].is_null());
-                let unset: Vec<&str> = unset.map(String::as_str).collect();
-                unset.iter().for_each(|name| container["resources"][field][name] = json!(defaults[*name]));
-                if !unset.is_empty() {
-                    notes.push(format!(
-                        "{} {word} for {noun} {}",
-                        unset.join(", "),
-                        container["name"].as_str().unwrap_or_default()
-                    ));
-                }
-            }
-        }
-    }
-    if !notes.is_empty() {
-        pod["metadata"]["annotations"]["kubernetes.io/limit-ranger"] =
-            format!("LimitRanger plugin set: {}", notes.join("; ")).into();
-    }
-    Ok(())
-}
-
-fn enforce(registry: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
-    let is_pod =
-        review.creates(&PODS) || (*review.request.resource() == PODS && review.request.subresource_name() == "resize");
-    let Some(object) = object.filter(|object| (is_pod || review.is_of(&CLAIMS)) && object.deletion_time().is_none())
-    else {
-        return Ok(());
-    };
-    let (spec, mut faults) = (&object["spec"], Vec::new());
-    for limit in limits(registry, review)? {
-        let subjects: Vec<Resources> = match limit.r#type.as_str() {
-            "Container" if is_pod => {
-                spec["containers"].items().iter().chain(spec["initContainers"].items()).map(resources).collect()
-            }
-            "Pod" if is_pod => vec![coracle_placement::totals(&PodSpec::deserialize(spec).map_err(Status::internal)?)],
-            // A claim has only a request, so that is held to the maximum too.
-            "PersistentVolumeClaim" if !is_pod => {
-                vec![Resources { limits: resources(spec).requests, ..resources(spec) }]
-            }
-            _ => Vec::new(),
-        };
-        faults.extend(subjects.iter().flat_map(|subject| limit.faults(subject)));
-    }
-    faults.dedup();
-    match faults.as_slice() {
-        [] => Ok(()),
-        [fault] => Err(review.forbid(object, fault)),
-        several => Err(review.forbid(object, format_args!("[{}]", several.join(", ")))),
-    }
 }
 
 impl Limit {

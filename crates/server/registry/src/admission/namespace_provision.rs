@@ -1,36 +1,56 @@
 //! Two older answers to a write in a namespace that does not exist: refuse it, or make the namespace.
 
+use std::sync::Weak;
+
 use coracle_api::{ObjectKey, Result, Status};
-use coracle_json::{Value, json};
+use coracle_json::Value;
 use futures::future::BoxFuture;
 
-use super::{Operation, Review, Step};
-use crate::registry::{NAMESPACES, Registry, Target, Verb, WriteOptions};
+use crate::admission::plugin::{Deferred, Plugin, Reinvoke};
+use crate::admission::{ClusterView, Operation, Review};
+use crate::resources::NAMESPACES;
 
-pub(super) const EXISTS: Step = Step { name: "NamespaceExists", validate: require, ..Step::OPTIONAL };
-/// This one writes, so `Admission` calls [`provide`] itself.
-pub(super) const AUTOMATIC: Step = Step { name: "NamespaceAutoProvision", ..Step::OPTIONAL };
+pub(super) struct NamespaceExists;
 
-fn is_missing(registry: &Registry, review: &Review) -> bool {
+impl Plugin for NamespaceExists {
+    fn validate(&self, cluster: &ClusterView, review: &Review, _: Option<&Value>) -> Result<()> {
+        if is_missing(cluster, review) { Err(Status::not_found(&NAMESPACES, review.namespace())) } else { Ok(()) }
+    }
+}
+
+fn is_missing(cluster: &ClusterView, review: &Review) -> bool {
     let name = review.namespace();
-    !name.is_empty() && registry.store.get(&NAMESPACES.plural, &ObjectKey::cluster(name)).is_none()
+    !name.is_empty() && cluster.reader.get(&NAMESPACES.plural, &ObjectKey::cluster(name)).is_none()
 }
 
-fn require(registry: &Registry, review: &Review, _: Option<&Value>) -> Result<()> {
-    if is_missing(registry, review) { Err(Status::not_found(&NAMESPACES, review.namespace())) } else { Ok(()) }
+/// Creates a namespace through the whole write path. That path comes after admission, so the plugin sees only this.
+pub(crate) trait NamespaceCreator: Send + Sync {
+    /// Creates a namespace that has nothing but this name.
+    fn create_namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<()>>;
 }
 
-/// Boxed, because the namespace's own creation is admitted too.
-pub(super) fn provide<'a>(registry: &'a Registry, review: &'a Review) -> BoxFuture<'a, Result<()>> {
-    Box::pin(async move {
-        if !matches!(review.operation, Operation::Create(_)) || review.is_dry_run() || !is_missing(registry, review) {
-            return Ok(());
+pub(super) struct NamespaceAutoProvision {
+    /// Weak, because the creator owns the admission chain that owns this plugin.
+    pub(super) creator: Weak<dyn NamespaceCreator>,
+}
+
+impl Plugin for NamespaceAutoProvision {
+    fn mutate_async<'a>(
+        &'a self,
+        cluster: &'a ClusterView,
+        review: &'a Review<'a>,
+        _: &'a mut Value,
+        _: Reinvoke<'a>,
+    ) -> Deferred<'a> {
+        if !matches!(review.operation, Operation::Create(_)) || review.is_dry_run() || !is_missing(cluster, review) {
+            return Ok(None);
         }
-        let request = registry.own_request(Verb::Create, Target::collection(NAMESPACES, ""))?;
-        let namespace = json!({"metadata": {"name": review.namespace()}});
-        match registry.create(&request, namespace.into(), &WriteOptions::own()).await {
-            Err(error) if !error.is_already_exists() => Err(review.forbid(&Value::Null, error.message)),
-            _ => Ok(()),
-        }
-    })
+        let creator = self.creator.upgrade().ok_or_else(|| Status::internal("the server is stopping"))?;
+        Ok(Some(Box::pin(async move {
+            match creator.create_namespace(review.namespace()).await {
+                Err(error) if !error.is_already_exists() => Err(review.forbid(&Value::Null, error.message)),
+                _ => Ok(()),
+            }
+        })))
+    }
 }

@@ -4,12 +4,10 @@ use coracle_api::{ObjectKey, Result};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
-use super::{Review, Step};
-use crate::access::{is_lease_of, token_audiences};
-use crate::metadata::Metadata;
-use crate::registry::Registry;
-
-pub(super) const STEP: Step = Step { name: "NodeRestriction", validate: restrict, ..Step::NOTHING };
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Review};
+use crate::authz::{is_lease_of, token_audiences};
+use crate::object::Metadata;
 
 /// The labels in Kubernetes' own domains that describe a machine. Those under `OPEN_DOMAINS` are a node's too.
 const MACHINE_LABELS: [&str; 10] = [
@@ -27,32 +25,39 @@ const MACHINE_LABELS: [&str; 10] = [
 const OPEN_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
 const RESERVED_DOMAINS: [&str; 2] = ["kubernetes.io", "k8s.io"];
 
-fn restrict(registry: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
-    let (request, old) = (review.request, review.old);
-    let (Some(node), Some(subject)) = (request.user.as_node(), old.or(object)) else { return Ok(()) };
-    let resource = request.resource();
-    let refusal = match (&*resource.group, &*resource.plural, request.subresource_name()) {
-        ("", "nodes", _) => of_node(node, subject, old, object),
-        ("", "pods", "eviction") => {
-            let pod = registry.peek("pods", &request.key)?;
-            pod.and_then(|pod| of_pod(node, Some(&pod), None))
-        }
-        ("", "pods", _) => of_pod(node, old, object),
-        ("", "serviceaccounts", "token") => {
-            let pod = ObjectKey::new(review.namespace(), subject.text("spec.boundObjectRef.name"));
-            of_token(node, subject, registry.peek("pods", &pod)?.as_ref(), registry.access.audiences())
-        }
-        ("coordination.k8s.io", "leases", _) => {
-            (!is_lease_of(node, review.namespace(), subject.name())).then(|| "can only access its own lease".to_owned())
-        }
-        ("" | "events.k8s.io", "events", _) => {
-            let is_own = |event: &Value| ["source.host", "reportingInstance"].iter().any(|at| event.text(at) == node);
-            (!old.into_iter().chain(object).all(is_own))
-                .then(|| "can only write events that name it as their source".to_owned())
-        }
-        _ => None,
-    };
-    refusal.map_or(Ok(()), |why| Err(review.forbid(subject, format_args!("node {node:?} {why}"))))
+pub(super) struct NodeRestriction {
+    /// The API server's own audiences.
+    pub(super) audiences: Vec<String>,
+}
+
+impl Plugin for NodeRestriction {
+    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
+        let (request, old) = (review.request, review.old);
+        let (Some(node), Some(subject)) = (request.context.user.as_node(), old.or(object)) else { return Ok(()) };
+        let resource = request.resource();
+        let refusal = match (&*resource.group, &*resource.plural, request.subresource_name()) {
+            ("", "nodes", _) => of_node(node, subject, old, object),
+            ("", "pods", "eviction") => {
+                let pod = cluster.reader.get_value("pods", &request.key)?;
+                pod.and_then(|pod| of_pod(node, Some(&pod), None))
+            }
+            ("", "pods", _) => of_pod(node, old, object),
+            ("", "serviceaccounts", "token") => {
+                let pod = ObjectKey::new(review.namespace(), subject.text("spec.boundObjectRef.name"));
+                of_token(node, subject, cluster.reader.get_value("pods", &pod)?.as_ref(), &self.audiences)
+            }
+            ("coordination.k8s.io", "leases", _) => (!is_lease_of(node, review.namespace(), subject.name()))
+                .then(|| "can only access its own lease".to_owned()),
+            ("" | "events.k8s.io", "events", _) => {
+                let is_own =
+                    |event: &Value| ["source.host", "reportingInstance"].iter().any(|at| event.text(at) == node);
+                (!old.into_iter().chain(object).all(is_own))
+                    .then(|| "can only write events that name it as their source".to_owned())
+            }
+            _ => None,
+        };
+        refusal.map_or(Ok(()), |why| Err(review.forbid(subject, format_args!("node {node:?} {why}"))))
+    }
 }
 
 fn of_node(node: &str, subject: &Value, old: Option<&Value>, new: Option<&Value>) -> Option<String> {

@@ -3,19 +3,33 @@
 use coracle_api::{Reason, Result, Status, names};
 use coracle_json::Value;
 
-use super::{Review, Step};
-use crate::registry::{PODS, Registry};
-
-pub(super) const STEP: Step = Step { name: "PodNodeSelector", mutate, validate, ..Step::OPTIONAL };
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Review};
+use crate::resources::PODS;
 
 const ANNOTATION: &str = "scheduler.alpha.kubernetes.io/node-selector";
 
+pub(super) struct PodNodeSelector;
+
+impl Plugin for PodNodeSelector {
+    fn mutate(&self, cluster: &ClusterView, review: &Review, pod: &mut Value) -> Result<()> {
+        for (key, value) in required_labels(cluster, review, pod)? {
+            pod["spec"]["nodeSelector"][&key] = value.into();
+        }
+        Ok(())
+    }
+
+    fn validate(&self, cluster: &ClusterView, review: &Review, pod: Option<&Value>) -> Result<()> {
+        pod.map_or(Ok(()), |pod| required_labels(cluster, review, pod).map(drop))
+    }
+}
+
 /// The namespace's labels, unless the pod asks for another value of one.
-fn required_labels(registry: &Registry, review: &Review, pod: &Value) -> Result<Vec<(String, String)>> {
+fn required_labels(cluster: &ClusterView, review: &Review, pod: &Value) -> Result<Vec<(String, String)>> {
     if !review.creates(&PODS) {
         return Ok(Vec::new());
     }
-    let selector = review.namespace_annotation(registry, ANNOTATION)?.unwrap_or_default();
+    let selector = review.namespace_annotation(cluster, ANNOTATION)?.unwrap_or_default();
     let label = |pair: &str| {
         let (key, value) = pair.split_once('=').map(|(key, value)| (key.trim(), value.trim()))?;
         let is_valid = names::qualified_name(key).is_empty() && names::label_value(value).is_empty();
@@ -30,15 +44,4 @@ fn required_labels(registry: &Registry, review: &Review, pod: &Value) -> Result<
         return Err(review.forbid(pod, why));
     }
     Ok(labels)
-}
-
-fn mutate(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> {
-    for (key, value) in required_labels(registry, review, pod)? {
-        pod["spec"]["nodeSelector"][&key] = value.into();
-    }
-    Ok(())
-}
-
-fn validate(registry: &Registry, review: &Review, pod: Option<&Value>) -> Result<()> {
-    pod.map_or(Ok(()), |pod| required_labels(registry, review, pod).map(drop))
 }

@@ -3,17 +3,20 @@
 use coracle_api::Result;
 use coracle_json::{Value, json};
 
-use super::{Review, Step};
-use crate::metadata::push;
-use crate::registry::{NODES, Registry};
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Review};
+use crate::object::push;
+use crate::resources::NODES;
 
-pub(super) const STEP: Step = Step { name: "TaintNodesByCondition", mutate: taint, ..Step::NOTHING };
+pub(super) struct TaintNodesByCondition;
 
-fn taint(_: &Registry, review: &Review, node: &mut Value) -> Result<()> {
-    let is_not_ready =
-        |taint: &Value| taint["key"] == "node.kubernetes.io/not-ready" && taint["effect"] == "NoSchedule";
-    if review.creates(&NODES) && !node["spec"]["taints"].items().iter().any(is_not_ready) {
-        push(&mut node["spec"]["taints"], json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}));
+impl Plugin for TaintNodesByCondition {
+    fn mutate(&self, _: &ClusterView, review: &Review, node: &mut Value) -> Result<()> {
+        let is_not_ready =
+            |taint: &Value| taint["key"] == "node.kubernetes.io/not-ready" && taint["effect"] == "NoSchedule";
+        if review.creates(&NODES) && !node["spec"]["taints"].items().iter().any(is_not_ready) {
+            push(&mut node["spec"]["taints"], json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}));
+        }
+        Ok(())
     }
-    Ok(())
 }

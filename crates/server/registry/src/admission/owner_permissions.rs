@@ -5,57 +5,60 @@ use coracle_cel::AccessCheck;
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
-use super::{Operation, Review, Step};
-use crate::metadata::Metadata;
-use crate::registry::{PODS, Registry};
-
-pub(super) const STEP: Step = Step { name: "OwnerReferencesPermissionEnforcement", validate, ..Step::OPTIONAL };
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Operation, Review};
+use crate::object::Metadata;
+use crate::resources::PODS;
 
 const OWNERS: &str = "metadata.ownerReferences";
 
-fn validate(registry: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
-    let request = review.request;
-    let old_owners = review.old.map_or(&[][..], |old| old.list(OWNERS));
-    let Some(object) = object.filter(|object| object.list(OWNERS) != old_owners) else { return Ok(()) };
-    if *request.resource() == PODS && request.subresource_name() == "status" {
-        return Ok(());
-    }
-    let may = |verb, group: &str, resource: &str, subresource, namespace: &str, name: &str| {
-        let check = AccessCheck { verb, group, resource, subresource, namespace, name, ..AccessCheck::default() };
-        registry.access.decide(&request.user, &check).allowed
-    };
-    let ResourceId { group, plural, .. } = request.resource();
-    if !matches!(review.operation, Operation::Create(_))
-        && !may("delete", group, plural, request.subresource_name(), review.namespace(), object.name())
-    {
-        return Err(review.forbid(object, "cannot set an ownerRef on a resource you can't delete"));
-    }
+pub(super) struct OwnerReferencesPermissionEnforcement;
 
-    let blocks = |owner: &&Value| owner.flag("blockOwnerDeletion");
-    let is_new = |owner: &&Value| !old_owners.iter().filter(blocks).any(|old| old["uid"] == owner["uid"]);
-    let mut blocked = object.list(OWNERS).iter().filter(blocks).filter(is_new).peekable();
-    if blocked.peek().is_none() || may("update", "*", "*", "finalizers", "", "*") {
-        return Ok(());
-    }
-    let kinds = registry.catalog.snapshot();
-    for owner in blocked {
-        let (api_version, name) = (owner.text("apiVersion"), owner.text("kind"));
-        let Some(served) = kinds.all().find(|served| served.api_version == api_version && served.kind.name == name)
-        else {
-            let why = format!(
-                "cannot set blockOwnerDeletion: cannot find RESTMapping for APIVersion {api_version} Kind {name}"
-            );
-            return Err(review.forbid(object, why));
-        };
-        let ResourceId { group, plural, .. } = &served.kind.resource;
-        let namespace = if served.kind.namespaced { review.namespace() } else { "" };
-        if !may("update", group, plural, "finalizers", namespace, owner.text("name")) {
-            let why = format!(
-                "cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on: \
-                 that needs the verb update on {plural}/finalizers"
-            );
-            return Err(review.forbid(object, why));
+impl Plugin for OwnerReferencesPermissionEnforcement {
+    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
+        let request = review.request;
+        let old_owners = review.old.map_or(&[][..], |old| old.list(OWNERS));
+        let Some(object) = object.filter(|object| object.list(OWNERS) != old_owners) else { return Ok(()) };
+        if *request.resource() == PODS && request.subresource_name() == "status" {
+            return Ok(());
         }
+        let may = |verb, group: &str, resource: &str, subresource, namespace: &str, name: &str| {
+            let check = AccessCheck { verb, group, resource, subresource, namespace, name, ..AccessCheck::default() };
+            cluster.authorizer.decide(&request.context.user, &check).allowed
+        };
+        let ResourceId { group, plural, .. } = request.resource();
+        if !matches!(review.operation, Operation::Create(_))
+            && !may("delete", group, plural, request.subresource_name(), review.namespace(), object.name())
+        {
+            return Err(review.forbid(object, "cannot set an ownerRef on a resource you can't delete"));
+        }
+
+        let blocks = |owner: &&Value| owner.flag("blockOwnerDeletion");
+        let is_new = |owner: &&Value| !old_owners.iter().filter(blocks).any(|old| old["uid"] == owner["uid"]);
+        let mut blocked = object.list(OWNERS).iter().filter(blocks).filter(is_new).peekable();
+        if blocked.peek().is_none() || may("update", "*", "*", "finalizers", "", "*") {
+            return Ok(());
+        }
+        let kinds = cluster.catalog.snapshot();
+        for owner in blocked {
+            let (api_version, name) = (owner.text("apiVersion"), owner.text("kind"));
+            let Some(served) = kinds.all().find(|served| served.api_version == api_version && served.kind.name == name)
+            else {
+                let why = format!(
+                    "cannot set blockOwnerDeletion: cannot find RESTMapping for APIVersion {api_version} Kind {name}"
+                );
+                return Err(review.forbid(object, why));
+            };
+            let ResourceId { group, plural, .. } = &served.kind.resource;
+            let namespace = if served.kind.namespaced { review.namespace() } else { "" };
+            if !may("update", group, plural, "finalizers", namespace, owner.text("name")) {
+                let why = format!(
+                    "cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on: \
+                     that needs the verb update on {plural}/finalizers"
+                );
+                return Err(review.forbid(object, why));
+            }
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -10,53 +10,58 @@ use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use standard::{Level, Standard};
 
-use super::{Review, Step};
-use crate::metadata::Metadata;
-use crate::registry::{NAMESPACES, PODS, Registry};
-
-pub(super) const STEP: Step = Step { name: "PodSecurity", validate, ..Step::NOTHING };
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Review};
+use crate::object::{Metadata, Object};
+use crate::resources::{NAMESPACES, PODS};
 
 /// How many of a namespace's pods are looked at when its standard is raised.
 const MAX_SURVEYED_PODS: usize = 3000;
 
-fn validate(registry: &Registry, review: &Review, object: Option<&Value>) -> Result<()> {
-    let Some(object) = object else { return Ok(()) };
-    if review.is_of(&NAMESPACES) {
-        return check_namespace(registry, review, object);
+pub(super) struct PodSecurity;
+
+impl Plugin for PodSecurity {
+    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
+        let Some(object) = object else { return Ok(()) };
+        if review.is_of(&NAMESPACES) {
+            return check_namespace(cluster, review, object);
+        }
+        let request = review.request;
+        let pod = match (&*request.served.collection, request.subresource_name()) {
+            ("pods", "" | "ephemeralcontainers") if review.old.is_none_or(|old| runs_other_images(object, old)) => {
+                object
+            }
+            ("podtemplates", "") => &object["template"],
+            ("cronjobs.batch", "") => object.at("spec.jobTemplate.spec.template"),
+            (
+                "replicationcontrollers"
+                | "replicasets.apps"
+                | "deployments.apps"
+                | "statefulsets.apps"
+                | "daemonsets.apps"
+                | "jobs.batch",
+                "",
+            ) => object.at("spec.template"),
+            _ => return Ok(()),
+        };
+        let Some(namespace) = cluster.reader.get("namespaces", &ObjectKey::cluster(review.namespace())) else {
+            return Ok(());
+        };
+        let labels = &namespace.summary.labels;
+        let (enforced, warned) = (Standard::enforced(labels), Standard::warned(labels));
+        let faults = |standard: &Standard| {
+            let described =
+                checks::run(standard.level, standard.minor(), pod).iter().map(ToString::to_string).collect::<Vec<_>>();
+            Some(described.join(", ")).filter(|text| !text.is_empty())
+        };
+        if let Some(faults) = (*request.resource() == PODS).then(|| faults(&enforced)).flatten() {
+            return Err(review.forbid(object, format_args!("violates PodSecurity \"{enforced}\": {faults}")));
+        }
+        if let Some(faults) = faults(&warned) {
+            request.warn(&format!("would violate PodSecurity \"{warned}\": {faults}"));
+        }
+        Ok(())
     }
-    let request = review.request;
-    let pod = match (&*request.served.collection, request.subresource_name()) {
-        ("pods", "" | "ephemeralcontainers") if review.old.is_none_or(|old| runs_other_images(object, old)) => object,
-        ("podtemplates", "") => &object["template"],
-        ("cronjobs.batch", "") => object.at("spec.jobTemplate.spec.template"),
-        (
-            "replicationcontrollers"
-            | "replicasets.apps"
-            | "deployments.apps"
-            | "statefulsets.apps"
-            | "daemonsets.apps"
-            | "jobs.batch",
-            "",
-        ) => object.at("spec.template"),
-        _ => return Ok(()),
-    };
-    let Some(namespace) = registry.store.get("namespaces", &ObjectKey::cluster(review.namespace())) else {
-        return Ok(());
-    };
-    let labels = &namespace.summary.labels;
-    let (enforced, warned) = (Standard::enforced(labels), Standard::warned(labels));
-    let faults = |standard: &Standard| {
-        let described =
-            checks::run(standard.level, standard.minor(), pod).iter().map(ToString::to_string).collect::<Vec<_>>();
-        Some(described.join(", ")).filter(|text| !text.is_empty())
-    };
-    if let Some(faults) = (*request.resource() == PODS).then(|| faults(&enforced)).flatten() {
-        return Err(review.forbid(object, format_args!("violates PodSecurity \"{enforced}\": {faults}")));
-    }
-    if let Some(faults) = faults(&warned) {
-        request.warn(&format!("would violate PodSecurity \"{warned}\": {faults}"));
-    }
-    Ok(())
 }
 
 /// Other updates leave a pod alone, so that one from before the labels can still be relabelled or finalized.
@@ -65,7 +70,7 @@ fn runs_other_images(pod: &Value, old: &Value) -> bool {
     !checks::containers(pod).map(image).eq(checks::containers(old).map(image))
 }
 
-fn check_namespace(registry: &Registry, review: &Review, namespace: &Value) -> Result<()> {
+fn check_namespace(cluster: &ClusterView, review: &Review, namespace: &Value) -> Result<()> {
     let (labels, old_labels) = (namespace.labels(), review.old.map(Metadata::labels));
     let causes = standard::check_labels(&labels);
     if !causes.is_empty() && old_labels.as_ref().is_none_or(|old| standard::check_labels(old) != causes) {
@@ -74,16 +79,16 @@ fn check_namespace(registry: &Registry, review: &Review, namespace: &Value) -> R
     let (enforced, Some(old_labels)) = (Standard::enforced(&labels), old_labels) else { return Ok(()) };
     let before = Standard::enforced(&old_labels);
     if enforced.level > Level::Privileged && (enforced.level > before.level || enforced.version != before.version) {
-        survey(registry, review, namespace.name(), &enforced)?;
+        survey(cluster, review, namespace.name(), &enforced)?;
     }
     Ok(())
 }
 
 /// Warns of the pods that a new standard would not have let in, once for each set of reasons.
-fn survey(registry: &Registry, review: &Review, namespace: &str, enforced: &Standard) -> Result<()> {
+fn survey(cluster: &ClusterView, review: &Review, namespace: &str, enforced: &Standard) -> Result<()> {
     let mut pods_by_reasons = BTreeMap::<String, Vec<String>>::new();
-    for record in registry.store.all("pods", Some(namespace)).into_iter().take(MAX_SURVEYED_PODS) {
-        let pod = crate::object::Object(record).value()?;
+    for record in cluster.reader.all("pods", Some(namespace)).into_iter().take(MAX_SURVEYED_PODS) {
+        let pod = Object(record).value()?;
         let reasons: Vec<_> =
             checks::run(enforced.level, enforced.minor(), &pod).iter().map(|violation| violation.reason).collect();
         if !reasons.is_empty() {

@@ -8,23 +8,22 @@ use std::sync::Arc;
 use coracle_api::{Cause, ObjectKey, Result, Status};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
+use futures::FutureExt;
 use rules::{Failure, Rules};
 
 use super::criteria::Criteria;
 use super::subject::Subject;
-use super::{Review, Step};
-use crate::derived::Derived;
-use crate::metadata::Metadata;
-use crate::registry::Registry;
-
-pub(super) const STEP: Step = Step { name: "ValidatingAdmissionPolicy", ..Step::NOTHING };
+use crate::admission::plugin::{Deferred, Plugin};
+use crate::admission::{ClusterView, Review};
+use crate::object::Metadata;
+use crate::storage::Derived;
 
 const POLICIES: &str = "validatingadmissionpolicies.admissionregistration.k8s.io";
 const BINDINGS: &str = "validatingadmissionpolicybindings.admissionregistration.k8s.io";
 
 /// The policies that have a binding.
 #[derive(Default)]
-pub(super) struct Policies(Derived<Result<Arc<[Policy]>>>);
+pub(super) struct ValidatingAdmissionPolicy(Derived<Result<Arc<[Policy]>>>);
 
 struct Policy {
     name: String,
@@ -41,35 +40,44 @@ struct Binding {
     actions: Vec<String>,
 }
 
-impl Policies {
-    pub(super) async fn validate(
-        &self,
-        registry: &Registry,
-        review: &Review<'_>,
-        object: Option<&Value>,
-    ) -> Result<()> {
+impl Plugin for ValidatingAdmissionPolicy {
+    fn validate_async<'a>(
+        &'a self,
+        cluster: &'a ClusterView,
+        review: &'a Review<'a>,
+        object: Option<&'a Value>,
+    ) -> Deferred<'a> {
         if [POLICIES, BINDINGS].contains(&&*review.request.served.collection) {
-            return Ok(());
+            return Ok(None);
         }
-        let policies = Result::clone(&self.0.get(&registry.store, &[POLICIES, BINDINGS], || load(registry)))?;
-        // All are evaluated even after a denial, for their warnings.
-        let mut denials = Vec::new();
-        for policy in policies.iter() {
-            denials.extend(Box::pin(policy.judge(registry, review, object)).await?);
-        }
-        let Some(Failure { message, reason }) = denials.into_iter().next() else { return Ok(()) };
-        let refusal = match object {
-            Some(object) => review.forbid(object, &message),
-            None if review.name(None).is_empty() => Status::forbidden(review.request.resource(), "Unknown", &message),
-            None => Status::forbidden(review.request.resource(), review.name(None), &message),
-        };
-        let refusal = Status { message: refusal.message, details: refusal.details, ..Status::new(reason, "") };
-        Err(refusal.with_cause(Cause::new("", "", message)))
+        let policies = Result::clone(&self.0.get(&cluster.reader, &[POLICIES, BINDINGS], || load(cluster)))?;
+        Ok((!policies.is_empty()).then(|| async move { validate(&policies, cluster, review, object).await }.boxed()))
     }
 }
 
-fn load(registry: &Registry) -> Result<Arc<[Policy]>> {
-    let (policies, bindings) = (registry.peek_all(POLICIES, None)?, registry.peek_all(BINDINGS, None)?);
+async fn validate(
+    policies: &[Policy],
+    cluster: &ClusterView,
+    review: &Review<'_>,
+    object: Option<&Value>,
+) -> Result<()> {
+    // All are evaluated even after a denial, for their warnings.
+    let mut denials = Vec::new();
+    for policy in policies {
+        denials.extend(policy.judge(cluster, review, object).await?);
+    }
+    let Some(Failure { message, reason }) = denials.into_iter().next() else { return Ok(()) };
+    let refusal = match object {
+        Some(object) => review.forbid(object, &message),
+        None if review.name(None).is_empty() => Status::forbidden(review.request.resource(), "Unknown", &message),
+        None => Status::forbidden(review.request.resource(), review.name(None), &message),
+    };
+    let refusal = Status { message: refusal.message, details: refusal.details, ..Status::new(reason, "") };
+    Err(refusal.with_cause(Cause::new("", "", message)))
+}
+
+fn load(cluster: &ClusterView) -> Result<Arc<[Policy]>> {
+    let (policies, bindings) = (cluster.reader.all_values(POLICIES, None)?, cluster.reader.all_values(BINDINGS, None)?);
     let read = |policy: &Value| {
         let own = bindings.iter().filter(|binding| binding.text("spec.policyName") == policy.name());
         let bindings: Vec<_> = own.map(Binding::of).collect();
@@ -86,9 +94,9 @@ fn load(registry: &Registry) -> Result<Arc<[Policy]>> {
 
 impl Policy {
     /// Sends its warnings, and returns its denials.
-    async fn judge(&self, registry: &Registry, review: &Review<'_>, object: Option<&Value>) -> Result<Vec<Failure>> {
-        let Some(served) = self.criteria.select(registry, review, object)? else { return Ok(Vec::new()) };
-        let source = match params::source(registry, &self.param_kind) {
+    async fn judge(&self, cluster: &ClusterView, review: &Review<'_>, object: Option<&Value>) -> Result<Vec<Failure>> {
+        let Some(served) = self.criteria.select(cluster, review, object)? else { return Ok(Vec::new()) };
+        let source = match params::source(cluster, &self.param_kind) {
             Ok(source) => source,
             Err(why) => {
                 let fault = self.rules.fault(format!("failed to configure policy: {why}"));
@@ -97,17 +105,18 @@ impl Policy {
         };
         let mut applying = Vec::new();
         for binding in &self.bindings {
-            applying.extend(binding.criteria.select(registry, review, object)?.map(|_| binding));
+            applying.extend(binding.criteria.select(cluster, review, object)?.map(|_| binding));
         }
         if applying.is_empty() {
             return Ok(Vec::new());
         }
-        let subject = Subject::new(registry, review, served, object).await?;
-        let namespace = registry.peek("namespaces", &ObjectKey::cluster(review.namespace()))?.unwrap_or_default();
+        let subject = Subject::new(cluster, review, served, object).await?;
+        let namespace =
+            cluster.reader.get_value("namespaces", &ObjectKey::cluster(review.namespace()))?.unwrap_or_default();
         let mut denials = Vec::new();
         for binding in applying {
             let failures = match params::collect(
-                registry,
+                cluster,
                 source.as_deref(),
                 &binding.param_ref,
                 subject.request.text("namespace"),

@@ -4,51 +4,57 @@ use coracle_api::{ObjectKey, Result};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
-use super::{Review, Step};
-use crate::registry::{PODS, Registry};
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Review};
+use crate::resources::PODS;
 
-pub(super) const STEP: Step = Step { name: "RuntimeClass", mutate: inherit, validate: check_overhead, ..Step::NOTHING };
+pub(super) struct RuntimeClass;
+
+impl Plugin for RuntimeClass {
+    fn mutate(&self, cluster: &ClusterView, review: &Review, pod: &mut Value) -> Result<()> {
+        if !review.creates(&PODS) || !pod.has("spec.runtimeClassName") {
+            return Ok(());
+        }
+        let class = class(cluster, review, pod)?;
+        if class.has("overhead.podFixed") {
+            pod.set_default("spec.overhead", class.at("overhead.podFixed").clone());
+            compare_overhead(review, pod, &class)?;
+        }
+        for (key, value) in class.map("scheduling.nodeSelector") {
+            let own = &pod.at("spec.nodeSelector")[key];
+            if !own.is_null() && own != value {
+                let why =
+                    format!("conflict: spec.nodeSelector[{key}] is {own}, but the pod's RuntimeClass gives {value}");
+                return Err(review.forbid(pod, why));
+            }
+            pod["spec"]["nodeSelector"][key] = value.clone();
+        }
+        let tolerations = merge([pod.list("spec.tolerations"), class.list("scheduling.tolerations")].concat());
+        if class.has("scheduling") && !tolerations.is_empty() {
+            pod.put("spec.tolerations", tolerations);
+        }
+        Ok(())
+    }
+
+    fn validate(&self, cluster: &ClusterView, review: &Review, pod: Option<&Value>) -> Result<()> {
+        let Some(pod) = pod.filter(|_| review.creates(&PODS)) else { return Ok(()) };
+        if !pod.has("spec.overhead") && review.request.sent_empty("spec.overhead") {
+            return Err(
+                review.forbid(pod, "pod rejected: spec.overhead is given, as {}, and no RuntimeClass defines one")
+            );
+        }
+        if !pod.has("spec.overhead") && !pod.has("spec.runtimeClassName") {
+            return Ok(());
+        }
+        compare_overhead(review, pod, &class(cluster, review, pod)?)
+    }
+}
 
 /// Null if the pod names none.
-fn class(registry: &Registry, review: &Review, pod: &Value) -> Result<Value> {
+fn class(cluster: &ClusterView, review: &Review, pod: &Value) -> Result<Value> {
     let Some(name) = pod.at("spec.runtimeClassName").as_str() else { return Ok(Value::Null) };
     let missing = || review.forbid(pod, format_args!("pod rejected: RuntimeClass {name:?} not found"));
-    registry.peek("runtimeclasses.node.k8s.io", &ObjectKey::cluster(name))?.ok_or_else(missing)
-}
-
-fn inherit(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> {
-    if !review.creates(&PODS) || !pod.has("spec.runtimeClassName") {
-        return Ok(());
-    }
-    let class = class(registry, review, pod)?;
-    if class.has("overhead.podFixed") {
-        pod.set_default("spec.overhead", class.at("overhead.podFixed").clone());
-        compare_overhead(review, pod, &class)?;
-    }
-    for (key, value) in class.map("scheduling.nodeSelector") {
-        let own = &pod.at("spec.nodeSelector")[key];
-        if !own.is_null() && own != value {
-            let why = format!("conflict: spec.nodeSelector[{key}] is {own}, but the pod's RuntimeClass gives {value}");
-            return Err(review.forbid(pod, why));
-        }
-        pod["spec"]["nodeSelector"][key] = value.clone();
-    }
-    let tolerations = merge([pod.list("spec.tolerations"), class.list("scheduling.tolerations")].concat());
-    if class.has("scheduling") && !tolerations.is_empty() {
-        pod.put("spec.tolerations", tolerations);
-    }
-    Ok(())
-}
-
-fn check_overhead(registry: &Registry, review: &Review, pod: Option<&Value>) -> Result<()> {
-    let Some(pod) = pod.filter(|_| review.creates(&PODS)) else { return Ok(()) };
-    if !pod.has("spec.overhead") && review.request.sent_empty("spec.overhead") {
-        return Err(review.forbid(pod, "pod rejected: spec.overhead is given, as {}, and no RuntimeClass defines one"));
-    }
-    if !pod.has("spec.overhead") && !pod.has("spec.runtimeClassName") {
-        return Ok(());
-    }
-    compare_overhead(review, pod, &class(registry, review, pod)?)
+    cluster.reader.get_value("runtimeclasses.node.k8s.io", &ObjectKey::cluster(name))?.ok_or_else(missing)
 }
 
 fn compare_overhead(review: &Review, pod: &Value, class: &Value) -> Result<()> {

@@ -3,35 +3,39 @@
 use coracle_api::{ObjectKey, Result};
 use coracle_json::{Value, json};
 
-use super::{Review, Step, containers_mut};
-use crate::metadata::{Metadata, push};
-use crate::registry::{PODS, Registry, generate_name};
-
-pub(super) const STEP: Step = Step { name: "ServiceAccount", mutate: furnish, ..Step::NOTHING };
+use super::containers::containers_mut;
+use crate::admission::plugin::Plugin;
+use crate::admission::{ClusterView, Review};
+use crate::object::{Metadata, generate_name, push};
+use crate::resources::PODS;
 
 const VOLUME_PREFIX: &str = "kube-api-access-";
 const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-fn furnish(registry: &Registry, review: &Review, pod: &mut Value) -> Result<()> {
-    if !review.creates(&PODS) || !pod.meta("annotations")["kubernetes.io/config.mirror"].is_null() {
-        return Ok(());
+pub(super) struct ServiceAccount;
+
+impl Plugin for ServiceAccount {
+    fn mutate(&self, cluster: &ClusterView, review: &Review, pod: &mut Value) -> Result<()> {
+        if !review.creates(&PODS) || !pod.meta("annotations")["kubernetes.io/config.mirror"].is_null() {
+            return Ok(());
+        }
+        let key = ObjectKey::new(review.namespace(), pod["spec"]["serviceAccountName"].as_str().unwrap_or("default"));
+        let account = cluster.reader.get_value("serviceaccounts", &key)?.ok_or_else(|| {
+            review.forbid(
+                pod,
+                format_args!("error looking up service account {key}: serviceaccount {:?} not found", key.name),
+            )
+        })?;
+        let spec = &mut pod["spec"];
+        (spec["serviceAccountName"], spec["serviceAccount"]) = (json!(key.name), json!(key.name));
+        if spec["imagePullSecrets"].is_null() && !account["imagePullSecrets"].is_null() {
+            spec["imagePullSecrets"] = account["imagePullSecrets"].clone();
+        }
+        if [&*spec, &account].iter().find_map(|each| each["automountServiceAccountToken"].as_bool()).unwrap_or(true) {
+            mount_token(pod);
+        }
+        Ok(())
     }
-    let key = ObjectKey::new(review.namespace(), pod["spec"]["serviceAccountName"].as_str().unwrap_or("default"));
-    let account = registry.peek("serviceaccounts", &key)?.ok_or_else(|| {
-        review.forbid(
-            pod,
-            format_args!("error looking up service account {key}: serviceaccount {:?} not found", key.name),
-        )
-    })?;
-    let spec = &mut pod["spec"];
-    (spec["serviceAccountName"], spec["serviceAccount"]) = (json!(key.name), json!(key.name));
-    if spec["imagePullSecrets"].is_null() && !account["imagePullSecrets"].is_null() {
-        spec["imagePullSecrets"] = account["imagePullSecrets"].clone();
-    }
-    if [&*spec, &account].iter().find_map(|each| each["automountServiceAccountToken"].as_bool()).unwrap_or(true) {
-        mount_token(pod);
-    }
-    Ok(())
 }
 
 fn mount_token(pod: &mut Value) {

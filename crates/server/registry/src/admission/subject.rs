@@ -8,16 +8,16 @@ use coracle_cel::{AccessCheck, Bindings};
 use coracle_json::{Value, json};
 use coracle_kinds::ValueExt;
 
-use super::{Operation, Review};
-
-use crate::catalog::Served;
+use crate::admission::{ClusterView, Operation, Review};
+use crate::attributes::{FieldValidation, WriteOptions};
+use crate::catalog::ResourceInfo;
 use crate::object::META_V1;
-use crate::registry::{FieldValidation, NAMESPACES, Registry, WriteOptions};
+use crate::resources::NAMESPACES;
 
 pub(super) struct Subject<'a> {
-    pub(super) registry: &'a Registry,
+    pub(super) cluster: &'a ClusterView,
     pub(super) review: &'a Review<'a>,
-    pub(super) served: Arc<Served>,
+    pub(super) served: Arc<ResourceInfo>,
     /// The AdmissionRequest, but for its uid and its objects.
     pub(super) request: Value,
     /// Null where there is none.
@@ -27,29 +27,29 @@ pub(super) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub(super) async fn new(
-        registry: &'a Registry,
+        cluster: &'a ClusterView,
         review: &'a Review<'a>,
-        served: Arc<Served>,
+        served: Arc<ResourceInfo>,
         object: Option<&'a Value>,
     ) -> Result<Self> {
         let request = describe(review, &served, object);
-        let object = shown(registry, review, &served, object).await?;
-        let old = shown(registry, review, &served, review.old).await?;
-        Ok(Self { registry, review, served, request, object, old })
+        let object = shown(cluster, review, &served, object).await?;
+        let old = shown(cluster, review, &served, review.old).await?;
+        Ok(Self { cluster, review, served, request, object, old })
     }
 
     /// Lends the variables that every expression has.
     pub(super) fn with_bindings<T>(&self, evaluate: impl FnOnce(Bindings) -> T) -> T {
-        let authorize = |check: &AccessCheck| self.registry.access.decide(&self.review.request.user, check);
+        let authorize = |check: &AccessCheck| self.cluster.authorizer.decide(&self.review.request.context.user, check);
         let objects = Bindings::default().with("object", &self.object).with("oldObject", &self.old);
         evaluate(objects.with("request", &self.request).authorizer(&authorize))
     }
 }
 
 async fn shown<'a>(
-    registry: &Registry,
+    cluster: &ClusterView,
     review: &Review<'_>,
-    served: &Served,
+    served: &ResourceInfo,
     object: Option<&'a Value>,
 ) -> Result<Cow<'a, Value>> {
     let request = review.request;
@@ -58,13 +58,13 @@ async fn shown<'a>(
         Some(object) if served.kind.resource == *request.resource() || !request.carries_object() => {
             Cow::Borrowed(object)
         }
-        Some(object) => Cow::Owned(registry.convert(object, served).await?),
+        Some(object) => Cow::Owned(cluster.converter.convert(object, served).await?),
     })
 }
 
-fn describe(review: &Review, served: &Served, object: Option<&Value>) -> Value {
+fn describe(review: &Review, served: &ResourceInfo, object: Option<&Value>) -> Value {
     let request = review.request;
-    let kind = |served: &Served| {
+    let kind = |served: &ResourceInfo| {
         let body = served.body_type(request.subresource.as_ref());
         let (group, version) = ResourceId::split_api_version(body.api_version);
         json!({"group": group, "version": version, "kind": body.kind})
@@ -76,7 +76,7 @@ fn describe(review: &Review, served: &Served, object: Option<&Value>) -> Value {
         "requestKind": kind(&request.served),
         "requestResource": resource(request.resource()),
         "operation": review.operation.name(),
-        "userInfo": *request.user,
+        "userInfo": *request.context.user,
         "dryRun": review.is_dry_run(),
         "options": options(review.operation),
     });

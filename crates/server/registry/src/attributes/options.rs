@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 const MAX_MANAGER_BYTES: usize = 128;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum FieldValidation {
+pub enum FieldValidation {
     Ignore,
     /// The caller did not say, which is taken as `Warn`.
     #[default]
@@ -16,24 +16,24 @@ pub(crate) enum FieldValidation {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct WriteOptions {
-    pub(crate) dry_run: bool,
+pub struct WriteOptions {
+    pub dry_run: bool,
     /// As the caller gave it, which may be not at all.
-    pub(crate) field_manager: String,
-    pub(crate) user_agent: String,
-    pub(crate) field_validation: FieldValidation,
+    pub field_manager: String,
+    pub user_agent: String,
+    pub field_validation: FieldValidation,
     /// For an apply only.
-    pub(crate) force: Option<bool>,
+    pub force: Option<bool>,
 }
 
 impl WriteOptions {
     /// For what the server writes for itself.
-    pub(crate) fn own() -> Self {
+    pub fn own() -> Self {
         Self { field_manager: "kube-apiserver".to_owned(), ..Self::default() }
     }
 
     /// Who comes to own the fields that this write sets.
-    pub(crate) fn manager(&self) -> &str {
+    pub fn manager(&self) -> &str {
         if !self.field_manager.is_empty() {
             return &self.field_manager;
         }
@@ -42,7 +42,7 @@ impl WriteOptions {
     }
 
     /// `name` is what Kubernetes calls these options, such as `CreateOptions`.
-    pub(super) fn check(&self, name: &str, applies: bool) -> Result<()> {
+    pub(crate) fn check(&self, name: &str, applies: bool) -> Result<()> {
         let mut causes = Vec::new();
         if applies && self.field_manager.is_empty() {
             causes.push(Cause::required("fieldManager", "is required for apply patch"));
@@ -60,12 +60,12 @@ impl WriteOptions {
     }
 
     /// The error, if there are causes, for options of the named type.
-    pub(crate) fn refuse(name: &str, causes: Vec<Cause>) -> Result<()> {
+    pub fn refuse(name: &str, causes: Vec<Cause>) -> Result<()> {
         if causes.is_empty() { Ok(()) } else { Err(Status::invalid("meta.k8s.io", name, "", causes)) }
     }
 
     /// Reads a `dryRun` list.
-    pub(crate) fn dry_run_from(values: &[impl AsRef<str> + Serialize], causes: &mut Vec<Cause>) -> bool {
+    pub fn dry_run_from(values: &[impl AsRef<str> + Serialize], causes: &mut Vec<Cause>) -> bool {
         if values.iter().any(|value| value.as_ref() != "All") {
             causes.push(Cause::not_supported("dryRun", values, &["All"]));
         }
@@ -75,41 +75,41 @@ impl WriteOptions {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct DeleteOptions {
+pub struct DeleteOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) grace_period_seconds: Option<i64>,
+    pub grace_period_seconds: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) preconditions: Option<Preconditions>,
+    pub preconditions: Option<Preconditions>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) orphan_dependents: Option<bool>,
+    pub orphan_dependents: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) propagation_policy: Option<String>,
+    pub propagation_policy: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) dry_run: Vec<String>,
+    pub dry_run: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Preconditions {
+pub struct Preconditions {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) uid: Option<String>,
+    pub uid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) resource_version: Option<String>,
+    pub resource_version: Option<String>,
 }
 
 impl DeleteOptions {
-    pub(crate) fn is_dry_run(&self) -> bool {
+    pub fn is_dry_run(&self) -> bool {
         !self.dry_run.is_empty()
     }
 
     /// The policy asked for, in either of its spellings.
-    pub(super) fn policy(&self) -> Option<&str> {
+    pub(crate) fn policy(&self) -> Option<&str> {
         self.orphan_dependents
             .map(|orphan| if orphan { "Orphan" } else { "Background" })
             .or(self.propagation_policy.as_deref())
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         const POLICIES: [&str; 3] = ["Foreground", "Background", "Orphan"];
         let mut causes = Vec::new();
         if let Some(policy) = &self.propagation_policy {
@@ -127,4 +127,13 @@ impl DeleteOptions {
         WriteOptions::dry_run_from(&self.dry_run, &mut causes);
         WriteOptions::refuse("DeleteOptions", causes)
     }
+}
+
+/// The format of a patch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PatchType {
+    Json,
+    Merge,
+    Strategic,
+    Apply,
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 /// The key in a user's `extra` that tells one of their credentials from another.
-pub(super) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
+pub(crate) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
 const MASTERS: &str = "system:masters";
 const ANONYMOUS: &str = "system:anonymous";
 const AUTHENTICATED: &str = "system:authenticated";
@@ -17,56 +17,56 @@ const SERVICE_ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 /// It serializes as Kubernetes' UserInfo.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct User {
+pub struct User {
     #[serde(rename = "username", alias = "user")]
-    pub(crate) name: String,
+    pub name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
-    pub(crate) uid: String,
+    pub uid: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) groups: Vec<String>,
+    pub groups: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) extra: BTreeMap<String, Vec<String>>,
+    pub extra: BTreeMap<String, Vec<String>>,
 }
 
 impl User {
-    pub(super) fn new(name: &str, groups: &[&str]) -> Self {
+    pub(crate) fn new(name: &str, groups: &[&str]) -> Self {
         Self { name: name.to_owned(), groups: groups.iter().map(ToString::to_string).collect(), ..Self::default() }
     }
 
-    pub(crate) fn anonymous() -> Self {
+    pub fn anonymous() -> Self {
         Self::new(ANONYMOUS, &[UNAUTHENTICATED])
     }
 
     /// The server itself, when it writes on nobody's behalf.
-    pub(crate) fn apiserver() -> Self {
+    pub fn apiserver() -> Self {
         Self::new("system:apiserver", &[MASTERS])
     }
 
-    pub(crate) fn admin(name: &str) -> Self {
+    pub fn admin(name: &str) -> Self {
         Self::new(name, &[MASTERS])
     }
 
-    pub(super) fn service_account(namespace: &str, name: &str) -> Self {
+    pub(crate) fn service_account(namespace: &str, name: &str) -> Self {
         let groups = ["system:serviceaccounts", &format!("system:serviceaccounts:{namespace}")];
         Self::new(&format!("{SERVICE_ACCOUNT_PREFIX}{namespace}:{name}"), &groups)
     }
 
     /// The namespace and the name, if this is a service account.
-    pub(super) fn as_service_account(&self) -> Option<(&str, &str)> {
+    pub(crate) fn as_service_account(&self) -> Option<(&str, &str)> {
         self.name.strip_prefix(SERVICE_ACCOUNT_PREFIX)?.split_once(':')
     }
 
-    pub(super) fn node(name: &str) -> Self {
+    pub(crate) fn node(name: &str) -> Self {
         Self::new(&format!("{NODE_PREFIX}{name}"), &[NODES])
     }
 
     /// The node's name, if this is a node.
-    pub(crate) fn as_node(&self) -> Option<&str> {
+    pub fn as_node(&self) -> Option<&str> {
         self.name.strip_prefix(NODE_PREFIX).filter(|_| self.groups.iter().any(|group| group == NODES))
     }
 
     /// Joins the group of all who have shown who they are, or of all who have not.
-    pub(super) fn authenticated(mut self) -> Self {
+    pub(crate) fn authenticated(mut self) -> Self {
         if !self.groups.iter().any(|group| group == AUTHENTICATED || group == UNAUTHENTICATED) {
             self.groups.push(if self.is_anonymous() { UNAUTHENTICATED } else { AUTHENTICATED }.to_owned());
         }
@@ -74,15 +74,15 @@ impl User {
     }
 
     /// Whether this is one of Coracle's own components, or the server itself.
-    pub(crate) fn is_component(&self) -> bool {
+    pub fn is_component(&self) -> bool {
         self.name.starts_with("system:coracle:") || self.name == "system:apiserver"
     }
 
-    pub(crate) fn is_anonymous(&self) -> bool {
+    pub fn is_anonymous(&self) -> bool {
         self.name == ANONYMOUS
     }
 
-    pub(crate) fn is_privileged(&self) -> bool {
+    pub fn is_privileged(&self) -> bool {
         self.groups.iter().any(|group| group == MASTERS)
     }
 }
@@ -114,11 +114,11 @@ impl Identity {
         }
     }
 
-    pub(crate) fn kubeconfig_name(self) -> String {
+    pub fn kubeconfig_name(self) -> String {
         if self == Self::Admin { "kubeconfig".to_owned() } else { format!("{}.kubeconfig", self.name()) }
     }
 
-    pub(crate) fn user(self) -> User {
+    pub fn user(self) -> User {
         match self {
             Self::Admin => User::admin(self.name()),
             component => User::new(&format!("system:coracle:{}", component.name()), &[]),

@@ -4,16 +4,20 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, Revision, Time};
+use coracle_api::{ObjectKey, Result, Revision, Status, Time};
+use coracle_json::{Value, json};
 use coracle_store::Record;
 use foldhash::fast::RandomState;
 use parking_lot::RwLock;
+use serde::Deserialize;
 
-use super::service_account::invalidated;
-use super::{Access, User, token};
+use super::service_account::{self, invalidated};
+use super::{bootstrap_token, node_credential, token};
+use crate::attributes::User;
+use crate::authn::Authenticator;
 
 /// Room for a token from each node of the largest cluster. Past it, all are forgotten and checked afresh.
-const MOST_REMEMBERED: usize = 8192;
+const MAX_CACHED_TOKENS: usize = 8192;
 
 /// Whom a token names, and everything that the verdict rests on.
 pub(super) struct Proof {
@@ -55,61 +59,78 @@ pub(super) struct Remembered {
     proofs: RwLock<HashMap<u64, (String, Proof), RandomState>>,
 }
 
-impl Access {
-    /// Whom a token that is meant for this server names.
-    pub(super) fn bearer(&self, token: &str) -> Option<Arc<User>> {
-        let Remembered { hasher, proofs } = &self.remembered;
-        let hash = hasher.hash_one(token);
-        if let Some((known, proof)) = proofs.read().get(&hash)
-            && known == token
-            && self.still_holds(proof)
-        {
-            return Some(proof.user.clone());
-        }
-        let proof = self.prove(token, self.audiences()).ok()?;
-        let (user, mut proofs) = (proof.user.clone(), proofs.write());
-        if proofs.len() >= MOST_REMEMBERED {
-            proofs.clear();
-        }
-        proofs.insert(hash, (token.to_owned(), proof));
-        Some(user)
+/// Whom a token that is meant for this server names.
+pub(super) fn authenticate(authenticator: &Authenticator, token: &str) -> Option<Arc<User>> {
+    let Remembered { hasher, proofs } = &authenticator.remembered;
+    let hash = hasher.hash_one(token);
+    if let Some((known, proof)) = proofs.read().get(&hash)
+        && known == token
+        && still_holds(authenticator, proof)
+    {
+        return Some(proof.user.clone());
     }
+    let proof = prove(authenticator, token, authenticator.audiences()).ok()?;
+    let (user, mut proofs) = (proof.user.clone(), proofs.write());
+    if proofs.len() >= MAX_CACHED_TOKENS {
+        proofs.clear();
+    }
+    proofs.insert(hash, (token.to_owned(), proof));
+    Some(user)
+}
 
-    /// Checks in full that a token holds for one of `audiences`. The error is for a TokenReview's status.
-    pub(super) fn prove(&self, token: &str, audiences: &[String]) -> Result<Proof, String> {
-        let proof = token::verify(&self.token_key, token::OWN, token)
-            .or_else(|| self.token_file.user(token))
-            .map(Proof::of)
-            .or_else(|| self.node_credential(token))
-            .or_else(|| self.bootstrap_token(token))
-            .map(Ok)
-            .or_else(|| self.service_account(token))
-            .ok_or("it is unknown, or its signature or issuer is not accepted")??;
-        let held = self.audiences_of(&proof);
-        if !held.iter().any(|audience| audiences.contains(audience)) {
-            return Err(format!("token audiences {held:?} is invalid for the target audiences {audiences:?}"));
+/// Checks in full that a token holds for one of `audiences`. The error is for a TokenReview's status.
+pub(super) fn prove(authenticator: &Authenticator, token: &str, audiences: &[String]) -> Result<Proof, String> {
+    let proof = token::verify(&authenticator.token_key, token::OWN, token)
+        .or_else(|| authenticator.token_file.user(token))
+        .map(Proof::of)
+        .or_else(|| node_credential::verify(authenticator, token))
+        .or_else(|| bootstrap_token::verify(authenticator, token))
+        .map(Ok)
+        .or_else(|| service_account::verify(authenticator, token))
+        .ok_or("it is unknown, or its signature or issuer is not accepted")??;
+    let held = audiences_of(authenticator, &proof);
+    if !held.iter().any(|audience| audiences.contains(audience)) {
+        return Err(format!("token audiences {held:?} is invalid for the target audiences {audiences:?}"));
+    }
+    check_times(authenticator, &proof).map(|()| proof)
+}
+
+pub(super) fn audiences_of<'a>(authenticator: &'a Authenticator, proof: &'a Proof) -> &'a [String] {
+    proof.audiences.as_deref().unwrap_or(authenticator.audiences())
+}
+
+fn check_times(authenticator: &Authenticator, proof: &Proof) -> Result<(), String> {
+    if proof.expiry.is_some_and(|expiry| expiry <= authenticator.real_time.now().unix_seconds()) {
+        return Err("token has expired".to_owned());
+    }
+    let void =
+        proof.grounds.iter().find(|ground| ground.void_at.is_some_and(|at| at < authenticator.cluster_time.now()));
+    void.map_or(Ok(()), |ground| Err(invalidated(ground.collection, &ground.key.name, "is being deleted")))
+}
+
+fn still_holds(authenticator: &Authenticator, proof: &Proof) -> bool {
+    let is_unchanged = |ground: &Ground| {
+        authenticator
+            .reader
+            .get(ground.collection, &ground.key)
+            .is_some_and(|record| record.revision == ground.revision)
+    };
+    check_times(authenticator, proof).is_ok() && proof.grounds.iter().all(is_unchanged)
+}
+
+/// The status of the TokenReview that has this spec.
+pub(crate) fn review_token(authenticator: &Authenticator, spec: &Value) -> Result<Value> {
+    let token = spec["token"].as_str().ok_or_else(|| Status::bad_request("spec.token is required"))?;
+    let asked = Vec::deserialize(&spec["audiences"]).ok().filter(|all: &Vec<String>| !all.is_empty());
+    let asked = asked.as_deref().unwrap_or(authenticator.audiences());
+    Ok(match prove(authenticator, token, asked) {
+        Ok(proof) => {
+            let shared: Vec<_> =
+                asked.iter().filter(|asked| audiences_of(authenticator, &proof).contains(asked)).collect();
+            json!({"authenticated": true, "user": proof.user, "audiences": shared})
         }
-        self.check_times(&proof).map(|()| proof)
-    }
-
-    pub(super) fn audiences_of<'a>(&'a self, proof: &'a Proof) -> &'a [String] {
-        proof.audiences.as_deref().unwrap_or(self.audiences())
-    }
-
-    fn check_times(&self, proof: &Proof) -> Result<(), String> {
-        if proof.expiry.is_some_and(|expiry| expiry <= self.real_time.now().unix_seconds()) {
-            return Err("token has expired".to_owned());
-        }
-        let void = proof.grounds.iter().find(|ground| ground.void_at.is_some_and(|at| at < self.cluster_time.now()));
-        void.map_or(Ok(()), |ground| Err(invalidated(ground.collection, &ground.key.name, "is being deleted")))
-    }
-
-    fn still_holds(&self, proof: &Proof) -> bool {
-        let is_unchanged = |ground: &Ground| {
-            self.store.get(ground.collection, &ground.key).is_some_and(|record| record.revision == ground.revision)
-        };
-        self.check_times(proof).is_ok() && proof.grounds.iter().all(is_unchanged)
-    }
+        Err(why) => json!({"user": {}, "error": format!("[invalid bearer token, {why}]")}),
+    })
 }
 
 #[cfg(test)]
@@ -121,29 +142,32 @@ mod tests {
     use ring::hmac;
 
     use super::*;
+    use crate::authn::AuthenticationConfig;
+    use crate::storage::Reader;
 
-    fn access() -> Access {
+    fn authenticator() -> Authenticator {
         let key = hmac::Key::new(hmac::HMAC_SHA256, b"key");
-        Access::new(&coracle_flags::defaults(), key, Store::memory(Default::default()), Clock::system()).unwrap()
+        let config = AuthenticationConfig { api_audiences: vec!["test".to_owned()], ..Default::default() };
+        Authenticator::new(config, key, Reader::new(Store::memory(Default::default())), Clock::system()).unwrap()
     }
 
     #[test]
     fn a_remembered_token_still_expires() {
-        let access = access();
-        let expiry = Some(access.real_time.now().unix_seconds() + 600);
+        let authenticator = authenticator();
+        let expiry = Some(authenticator.real_time.now().unix_seconds() + 600);
         let entry = ("token".to_owned(), Proof { expiry, ..Proof::of(User::admin("a")) });
-        access.remembered.proofs.write().insert(access.remembered.hasher.hash_one("token"), entry);
-        assert!(access.bearer("token").is_some());
-        access.real_time.advance(Duration::from_secs(600));
-        assert!(access.bearer("token").is_none());
+        authenticator.remembered.proofs.write().insert(authenticator.remembered.hasher.hash_one("token"), entry);
+        assert!(authenticator.token_user("token").is_some());
+        authenticator.real_time.advance(Duration::from_secs(600));
+        assert!(authenticator.token_user("token").is_none());
     }
 
     #[test]
     fn only_good_tokens_are_remembered_and_they_are_not_checked_twice() {
-        let access = access();
-        let token = access.token_for(&User::admin("a"));
-        assert!(Arc::ptr_eq(&access.bearer(&token).unwrap(), &access.bearer(&token).unwrap()));
-        assert!(access.bearer(&format!("{token}A")).is_none());
-        assert_eq!(access.remembered.proofs.read().len(), 1);
+        let authenticator = authenticator();
+        let token = authenticator.token_for(&User::admin("a"));
+        assert!(Arc::ptr_eq(&authenticator.token_user(&token).unwrap(), &authenticator.token_user(&token).unwrap()));
+        assert!(authenticator.token_user(&format!("{token}A")).is_none());
+        assert_eq!(authenticator.remembered.proofs.read().len(), 1);
     }
 }

@@ -1,13 +1,14 @@
 //! Kubernetes' bootstrap tokens: `ID.SECRET`, good while the Secret `bootstrap-token-ID` says so.
 
-mod own;
+pub(super) mod own;
 
 use coracle_api::Time;
 use ring::digest::{SHA256, digest};
 
 use super::bearer::Proof;
 use super::system_secret::SystemSecret;
-use super::{Access, User};
+use crate::attributes::User;
+use crate::authn::Authenticator;
 
 const TYPE: &str = "bootstrap.kubernetes.io/token";
 const NAME_PREFIX: &str = "bootstrap-token-";
@@ -35,23 +36,20 @@ fn expiry(stored: &SystemSecret) -> Option<Option<i64>> {
     }
 }
 
-impl Access {
-    pub(super) fn bootstrap_token(&self, token: &str) -> Option<Proof> {
-        let (id, secret) =
-            token.split_once('.').filter(|(id, it)| is_part(id, ID_LENGTH) && is_part(it, SECRET_LENGTH))?;
-        let stored = SystemSecret::find(&self.store, &format!("{NAME_PREFIX}{id}"), TYPE)?;
-        // Digests are compared, so that the time taken says nothing of the secret.
-        let [shown, held] = [secret, &stored.text("token-secret")].map(|text| digest(&SHA256, text.as_bytes()));
-        let extra_groups = stored.text("auth-extra-groups");
-        let mut groups: Vec<&str> = extra_groups.split(',').filter(|_| !extra_groups.is_empty()).collect();
-        let is_good = shown.as_ref() == held.as_ref()
-            && stored.text("token-id") == id
-            && stored.text("usage-bootstrap-authentication") == "true"
-            && groups.iter().all(|group| is_extra_group(group));
-        groups.push(GROUP);
-        groups.sort_unstable();
-        groups.dedup();
-        let user = User::new(&format!("system:bootstrap:{id}"), &groups);
-        is_good.then_some(Proof { expiry: expiry(&stored)?, grounds: vec![stored.ground], ..Proof::of(user) })
-    }
+pub(super) fn verify(authenticator: &Authenticator, token: &str) -> Option<Proof> {
+    let (id, secret) = token.split_once('.').filter(|(id, it)| is_part(id, ID_LENGTH) && is_part(it, SECRET_LENGTH))?;
+    let stored = SystemSecret::find(&authenticator.reader, &format!("{NAME_PREFIX}{id}"), TYPE)?;
+    // Digests are compared, so that the time taken says nothing of the secret.
+    let [shown, held] = [secret, &stored.text("token-secret")].map(|text| digest(&SHA256, text.as_bytes()));
+    let extra_groups = stored.text("auth-extra-groups");
+    let mut groups: Vec<&str> = extra_groups.split(',').filter(|_| !extra_groups.is_empty()).collect();
+    let is_good = shown.as_ref() == held.as_ref()
+        && stored.text("token-id") == id
+        && stored.text("usage-bootstrap-authentication") == "true"
+        && groups.iter().all(|group| is_extra_group(group));
+    groups.push(GROUP);
+    groups.sort_unstable();
+    groups.dedup();
+    let user = User::new(&format!("system:bootstrap:{id}"), &groups);
+    is_good.then_some(Proof { expiry: expiry(&stored)?, grounds: vec![stored.ground], ..Proof::of(user) })
 }

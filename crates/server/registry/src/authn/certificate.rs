@@ -8,13 +8,12 @@ use rustls::pki_types::CertificateDer;
 use x509_parser::der_parser::oid;
 use x509_parser::prelude::{AttributeTypeAndValue, X509Certificate};
 
-use super::User;
-use super::identity::CREDENTIAL_ID;
+use crate::attributes::{CREDENTIAL_ID, User};
 use crate::x509::{self, Roots, Usage};
 
 /// What the certificate of a connection proves.
 #[derive(Clone)]
-pub(crate) enum ClientCertificate {
+pub enum ClientCertificate {
     /// The expiry is in Unix seconds. A connection can outlast it.
     Verified { user: Arc<User>, expiry: i64 },
     /// The handshake still succeeds, so that the caller can show a token or be told 401.
@@ -23,7 +22,7 @@ pub(crate) enum ClientCertificate {
 
 impl ClientCertificate {
     /// `None` if there is no certificate, or it is good and names nobody.
-    pub(crate) fn verify(chain: &[CertificateDer], roots: &Roots, now: i64) -> Option<Self> {
+    pub fn verify(chain: &[CertificateDer], roots: &Roots, now: i64) -> Option<Self> {
         let (leaf, intermediates) = chain.split_first()?;
         let verify = || {
             let leaf = x509::parse(leaf)?;

@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use x509_parser::der_parser::parse_der;
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
-use super::{AuthenticationFlags, token};
+use super::token;
+use crate::authn::AuthenticationConfig;
 use crate::x509::{self, Curve, Hash, PublicKey, Scheme};
 
 /// The cluster's own private key is the MAC of this text. No token's signed part is the same, since it has no dot.
@@ -55,13 +56,13 @@ struct Header {
 }
 
 impl Keys {
-    pub(super) fn new(flags: &AuthenticationFlags, cluster_secret: hmac::Key) -> anyhow::Result<Self> {
+    pub(super) fn new(config: &AuthenticationConfig, cluster_secret: hmac::Key) -> anyhow::Result<Self> {
         let mut from_files = Vec::new();
-        for path in &flags.service_account_key_file {
+        for path in &config.service_account_key_file {
             let keys = read_pem(path, "--service-account-key-file", |der| public_key(der).map(Verifier::new))?;
             from_files.extend(keys);
         }
-        let signer = match &flags.service_account_signing_key_file {
+        let signer = match &config.service_account_signing_key_file {
             Some(path) => read_pem(path, "--service-account-signing-key-file", Signer::parse)?.into_iter().next(),
             None => None,
         };

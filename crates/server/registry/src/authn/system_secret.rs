@@ -1,15 +1,13 @@
 //! The Secrets in `kube-system` on which credentials rest.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_api::{ObjectKey, ResourceId};
+use coracle_api::ObjectKey;
 use coracle_json::Value;
-use coracle_store::Store;
 
 use super::bearer::Ground;
-use crate::metadata::Metadata;
-use crate::object::Object;
+use crate::object::{Metadata, Object};
+use crate::storage::Reader;
 
-pub(super) const SECRETS: ResourceId = ResourceId::of("", "v1", COLLECTION);
 pub(super) const COLLECTION: &str = "secrets";
 pub(super) const NAMESPACE: &str = "kube-system";
 
@@ -20,8 +18,8 @@ pub(super) struct SystemSecret {
 
 impl SystemSecret {
     /// One that is of another type, or is being deleted, does not count.
-    pub(super) fn find(store: &Store, name: &str, r#type: &str) -> Option<Self> {
-        let record = store.get(COLLECTION, &ObjectKey::new(NAMESPACE, name))?;
+    pub(super) fn find(reader: &Reader, name: &str, r#type: &str) -> Option<Self> {
+        let record = reader.get(COLLECTION, &ObjectKey::new(NAMESPACE, name))?;
         let (ground, object) = (Ground::new(COLLECTION, &record), Object(record).value().ok()?);
         (object["type"] == r#type && object.deletion_time().is_none()).then_some(Self { ground, object })
     }

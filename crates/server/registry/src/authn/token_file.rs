@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, bail, ensure};
 use ring::digest::{SHA256, digest};
 
-use super::User;
+use crate::attributes::User;
 
 /// Keyed by each token's digest, so that the time a lookup takes says nothing of a token.
 #[derive(Default)]

@@ -1,144 +1,118 @@
-//! Answers a TokenRequest with a new service-account token.
+//! Issues the service-account token that a TokenRequest asks for.
 
 use coracle_api::{Cause, ObjectKey, ResourceId, Result, Status};
 use coracle_json::{Value, json};
 use coracle_kinds::ValueExt;
 
 use super::service_account::{Binding, Reference};
-use super::{Access, User};
-use crate::admission::{Operation, Review};
-use crate::metadata::Metadata;
-use crate::object::Object;
-use crate::registry::{Registry, Request, WriteOptions};
+use crate::attributes::User;
+use crate::authn::Authenticator;
+use crate::object::{Metadata, Object};
+use crate::request::Request;
 
 const GROUP: &str = "authentication.k8s.io";
-const DEFAULT_LIFETIME: i64 = 3600;
+
 const LIFETIMES: std::ops::RangeInclusive<i64> = 600..=1 << 32;
 /// What the `ServiceAccount` admission step asks for. The odd seconds mark a token that may be extended.
 const MOUNTED_LIFETIME: i64 = 3607;
 const EXTENDED_LIFETIME: i64 = 365 * 24 * 3600;
 
-impl Registry {
-    /// Returns the TokenRequest with a token for the account that `request` names.
-    pub(crate) async fn request_token(
-        &self,
-        request: &Request,
-        mut body: Value,
-        options: &WriteOptions,
-    ) -> Result<Object> {
-        let admission = Review::new(request, Operation::Create(options), None);
-        if body["spec"]["expirationSeconds"].is_null() {
-            body["spec"]["expirationSeconds"] = DEFAULT_LIFETIME.into();
-        }
-        self.admission.mutate(self, &admission, &mut body).await?;
-        self.access.prepare_token_request(&request.key, &mut body)?;
-        self.admission.validate(self, &admission, Some(&body)).await?;
-        self.access.issue_token(request, &mut body)?;
-        Ok(Object::of(&body))
+/// Checks the request, and fills in the account's name and uid and the audiences.
+pub(crate) fn prepare(authenticator: &Authenticator, key: &ObjectKey, body: &mut Value) -> Result<()> {
+    let account = referenced(authenticator, "serviceaccounts", key)?;
+    if !body.uid().is_empty() && body.uid() != account.uid() {
+        let resource = ResourceId::new(GROUP, "v1", "TokenRequest");
+        return Err(Status::conflict(&resource, &key.name, "the service account does not have the uid in metadata"));
     }
+    let lifetime = body.int("spec.expirationSeconds");
+    if !LIFETIMES.contains(&lifetime) {
+        let why = "may not specify a duration less than 10 minutes or larger than 2^32 seconds";
+        let cause = Cause::invalid("spec.expirationSeconds", lifetime, why);
+        return Err(Status::invalid(GROUP, "TokenRequest", "", vec![cause]));
+    }
+    if body.list("spec.audiences").is_empty() {
+        body["spec"]["audiences"] = json!(authenticator.audiences());
+    }
+    body.set_meta("name", key.name.as_str());
+    body.set_meta("uid", account.uid());
+    body.set_meta("creationTimestamp", authenticator.real_time.now().to_string());
+    Ok(())
 }
 
-impl Access {
-    /// Checks the request, and fills in the account's name and uid and the audiences.
-    fn prepare_token_request(&self, key: &ObjectKey, body: &mut Value) -> Result<()> {
-        let account = self.referenced("serviceaccounts", key)?;
-        if !body.uid().is_empty() && body.uid() != account.uid() {
-            let resource = ResourceId::new(GROUP, "v1", "TokenRequest");
-            return Err(Status::conflict(
-                &resource,
-                &key.name,
-                "the service account does not have the uid in metadata",
-            ));
-        }
-        let lifetime = body.int("spec.expirationSeconds");
-        if !LIFETIMES.contains(&lifetime) {
-            let why = "may not specify a duration less than 10 minutes or larger than 2^32 seconds";
-            let cause = Cause::invalid("spec.expirationSeconds", lifetime, why);
-            return Err(Status::invalid(GROUP, "TokenRequest", "", vec![cause]));
-        }
-        if body.list("spec.audiences").is_empty() {
-            body["spec"]["audiences"] = json!(self.audiences());
-        }
-        body.set_meta("name", key.name.as_str());
-        body.set_meta("uid", account.uid());
-        body.set_meta("creationTimestamp", self.real_time.now().to_string());
-        Ok(())
+/// Signs the token, and puts it in the status of `body`.
+pub(crate) fn issue(authenticator: &Authenticator, request: &Request, body: &mut Value) -> Result<()> {
+    let key = &request.key;
+    let mut binding = Binding::of(&key.namespace, Reference::to(body));
+    let spec = &mut body["spec"];
+    if spec["boundObjectRef"].is_object() {
+        bind_token(authenticator, &mut binding, &spec["boundObjectRef"])?;
     }
 
-    fn issue_token(&self, request: &Request, body: &mut Value) -> Result<()> {
-        let key = &request.key;
-        let mut binding = Binding::of(&key.namespace, Reference::to(body));
-        let spec = &mut body["spec"];
-        if spec["boundObjectRef"].is_object() {
-            self.bind_token(&mut binding, &spec["boundObjectRef"])?;
-        }
-
-        let asked_lifetime = spec.int("expirationSeconds");
-        let limit = self.flags.service_account_max_token_expiration.as_secs().cast_signed();
-        let lifetime = if limit > 0 { asked_lifetime.min(limit) } else { asked_lifetime };
-        if lifetime < asked_lifetime {
-            request.warn(&format!("requested expiration of {asked_lifetime} seconds shortened to {lifetime} seconds"));
-        }
-        spec["expirationSeconds"] = lifetime.into();
-        let now = self.real_time.now();
-        let issued_at = now.unix_seconds();
-        let is_extended = self.flags.service_account_extend_token_expiration
-            && binding.pod.is_some()
-            && lifetime == MOUNTED_LIFETIME
-            && spec.texts("audiences").all(|audience| self.audiences().iter().any(|own| own == audience));
-        binding.warnafter = is_extended.then_some(issued_at + lifetime);
-        let claims = json!({
-            "aud": spec["audiences"],
-            "exp": issued_at + if is_extended { EXTENDED_LIFETIME } else { lifetime },
-            "iat": issued_at,
-            "iss": self.flags.service_account_issuer.first(),
-            "jti": uuid::Uuid::new_v4().to_string(),
-            "kubernetes.io": binding,
-            "nbf": issued_at,
-            "sub": User::service_account(&key.namespace, &key.name).name,
-        });
-        let token = self.keys.sign(&claims).ok_or_else(|| Status::internal("cannot sign the token"))?;
-        body["status"] = json!({"token": token, "expirationTimestamp": now.plus_seconds(lifetime)});
-        Ok(())
+    let asked_lifetime = spec.int("expirationSeconds");
+    let limit = authenticator.config.service_account_max_token_expiration.as_secs().cast_signed();
+    let lifetime = if limit > 0 { asked_lifetime.min(limit) } else { asked_lifetime };
+    if lifetime < asked_lifetime {
+        request.warn(&format!("requested expiration of {asked_lifetime} seconds shortened to {lifetime} seconds"));
     }
+    spec["expirationSeconds"] = lifetime.into();
+    let now = authenticator.real_time.now();
+    let issued_at = now.unix_seconds();
+    let is_extended = authenticator.config.service_account_extend_token_expiration
+        && binding.pod.is_some()
+        && lifetime == MOUNTED_LIFETIME
+        && spec.texts("audiences").all(|audience| authenticator.audiences().iter().any(|own| own == audience));
+    binding.warnafter = is_extended.then_some(issued_at + lifetime);
+    let claims = json!({
+        "aud": spec["audiences"],
+        "exp": issued_at + if is_extended { EXTENDED_LIFETIME } else { lifetime },
+        "iat": issued_at,
+        "iss": authenticator.config.service_account_issuer.first(),
+        "jti": uuid::Uuid::new_v4().to_string(),
+        "kubernetes.io": binding,
+        "nbf": issued_at,
+        "sub": User::service_account(&key.namespace, &key.name).name,
+    });
+    let token = authenticator.keys.sign(&claims).ok_or_else(|| Status::internal("cannot sign the token"))?;
+    body["status"] = json!({"token": token, "expirationTimestamp": now.plus_seconds(lifetime)});
+    Ok(())
+}
 
-    fn referenced(&self, collection: &'static str, key: &ObjectKey) -> Result<Value> {
-        let record = self.store.get(collection, key);
-        Object(record.ok_or_else(|| Status::not_found(&ResourceId::of("", "v1", collection), &key.name))?).value()
-    }
+fn referenced(authenticator: &Authenticator, collection: &'static str, key: &ObjectKey) -> Result<Value> {
+    let record = authenticator.reader.get(collection, key);
+    Object(record.ok_or_else(|| Status::not_found(&ResourceId::of("", "v1", collection), &key.name))?).value()
+}
 
-    fn bind_token(&self, binding: &mut Binding, wanted: &Value) -> Result<()> {
-        let kind = wanted.text("kind");
-        let name = wanted.text("name");
-        let (group, _) = ResourceId::split_api_version(wanted.text("apiVersion"));
-        let (collection, namespace, claim) = match (group, kind) {
-            ("", "Pod") => ("pods", binding.namespace.as_str(), &mut binding.pod),
-            ("", "Secret") => ("secrets", binding.namespace.as_str(), &mut binding.secret),
-            ("", "Node") => ("nodes", "", &mut binding.node),
-            _ => {
-                return Err(Status::bad_request(format_args!(
-                    "cannot bind token to object of type {kind:?}: only to a Pod, a Secret or a Node of the core group"
-                )));
-            }
-        };
-        if name.is_empty() {
-            return Err(Status::bad_request("spec.boundObjectRef.name is required"));
+fn bind_token(authenticator: &Authenticator, binding: &mut Binding, wanted: &Value) -> Result<()> {
+    let kind = wanted.text("kind");
+    let name = wanted.text("name");
+    let (group, _) = ResourceId::split_api_version(wanted.text("apiVersion"));
+    let (collection, namespace, claim) = match (group, kind) {
+        ("", "Pod") => ("pods", binding.namespace.as_str(), &mut binding.pod),
+        ("", "Secret") => ("secrets", binding.namespace.as_str(), &mut binding.secret),
+        ("", "Node") => ("nodes", "", &mut binding.node),
+        _ => {
+            return Err(Status::bad_request(format_args!(
+                "cannot bind token to object of type {kind:?}: only to a Pod, a Secret or a Node of the core group"
+            )));
         }
-        let object = self.referenced(collection, &ObjectKey::new(namespace, name))?;
-        let account = &binding.serviceaccount.name;
-        if kind == "Pod" && object.text("spec.serviceAccountName") != account {
-            return Err(Status::bad_request(format_args!("pod {name:?} does not run as service account {account:?}")));
-        }
-        if wanted["uid"].as_str().is_some_and(|uid| uid != object.uid()) {
-            let resource = ResourceId::new("", "v1", kind);
-            return Err(Status::conflict(&resource, name, "it does not have the uid in boundObjectRef"));
-        }
-        *claim = Some(Reference::to(&object));
-        let node = object.text("spec.nodeName");
-        if !node.is_empty() {
-            let uid = self.store.get("nodes", &ObjectKey::cluster(node)).map(|record| record.summary.uid.clone());
-            binding.node = Some(Reference { name: node.to_owned(), uid: uid.unwrap_or_default() });
-        }
-        Ok(())
+    };
+    if name.is_empty() {
+        return Err(Status::bad_request("spec.boundObjectRef.name is required"));
     }
+    let object = referenced(authenticator, collection, &ObjectKey::new(namespace, name))?;
+    let account = &binding.serviceaccount.name;
+    if kind == "Pod" && object.text("spec.serviceAccountName") != account {
+        return Err(Status::bad_request(format_args!("pod {name:?} does not run as service account {account:?}")));
+    }
+    if wanted["uid"].as_str().is_some_and(|uid| uid != object.uid()) {
+        let resource = ResourceId::new("", "v1", kind);
+        return Err(Status::conflict(&resource, name, "it does not have the uid in boundObjectRef"));
+    }
+    *claim = Some(Reference::to(&object));
+    let node = object.text("spec.nodeName");
+    if !node.is_empty() {
+        let uid = authenticator.reader.get("nodes", &ObjectKey::cluster(node)).map(|record| record.summary.uid.clone());
+        binding.node = Some(Reference { name: node.to_owned(), uid: uid.unwrap_or_default() });
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use coracle_json::{Value, json};
 
 use super::policy::RBAC;
 use super::rule::Rule;
-use crate::metadata::{Metadata, push};
+use crate::object::{Metadata, push};
 
 const TABLE: &str = include_str!("default_roles.txt");
 

@@ -1,7 +1,6 @@
 //! The node authorizer: what a node may do without any role. `NodeRestriction` judges what it writes.
 
 mod usage;
-mod watch;
 
 use std::sync::Arc;
 
@@ -10,10 +9,10 @@ use coracle_objects::Lease;
 use coracle_store::Record;
 
 pub(crate) use self::usage::token_audiences;
-use super::{Access, Action};
+use crate::attributes::NODE_NAME;
+use crate::authz::Action;
 use crate::object::Object;
-
-pub(crate) const NODE_NAME: &str = "spec.nodeName";
+use crate::storage::Reader;
 
 /// The heartbeat, and the Lease by which copies of the node's agent elect a leader.
 pub(crate) fn is_lease_of(node: &str, namespace: &str, name: &str) -> bool {
@@ -24,52 +23,47 @@ pub(crate) fn is_lease_of(node: &str, namespace: &str, name: &str) -> bool {
     }
 }
 
-impl Access {
-    pub(super) fn node_may(&self, node: &str, action: &Action) -> bool {
-        let Action { verb, group, resource, subresource, namespace, name, .. } = *action;
-        if node.is_empty() {
-            return false;
-        }
-        let pod = || self.store.get("pods", &ObjectKey::new(namespace, name));
-        let is_own = |pod: Arc<Record>| pod.summary.field(NODE_NAME) == node;
-        match (group, resource, subresource, verb) {
-            // The name of a new object is in its body, which only admission sees.
-            ("", "nodes", "", "create") => name.is_empty() || name == node,
-            ("", "nodes", "" | "status", "get" | "list" | "watch" | "update" | "patch") => name == node,
-            ("coordination.k8s.io", "leases", "", "create") if name.is_empty() => {
-                [Lease::NODE_NAMESPACE, "kube-system"].contains(&namespace)
-            }
-            ("coordination.k8s.io", "leases", "", "get" | "create" | "update" | "patch" | "delete") => {
-                is_lease_of(node, namespace, name)
-            }
-
-            ("", "pods", "", "list" | "watch") => action.node == node,
-            ("", "pods", "", "get") | ("", "pods", "eviction", "create") => pod().is_some_and(is_own),
-            // A node that writes to a pod which has just gone is told that, and not that it may not.
-            ("", "pods", "", "delete") | ("", "pods", "status", "update" | "patch") => {
-                !name.is_empty() && pod().is_none_or(is_own)
-            }
-
-            ("", "secrets" | "configmaps" | "persistentvolumeclaims", "", "get" | "list" | "watch")
-            | ("", "serviceaccounts", "", "get")
-            | ("", "serviceaccounts", "token", "create") => {
-                usage::is_used(&self.store, node, resource, namespace, name)
-            }
-            ("", "persistentvolumes", "", "get") => self.claim_of(name).is_some_and(|claim| {
-                usage::is_used(&self.store, node, "persistentvolumeclaims", &claim.namespace, &claim.name)
-            }),
-
-            ("", "services", "", "get" | "list" | "watch")
-            | ("node.k8s.io", "runtimeclasses", "", "get" | "list" | "watch")
-            | ("discovery.k8s.io", "endpointslices", "", "get" | "list" | "watch")
-            | ("" | "events.k8s.io", "events", "", "create" | "update" | "patch") => true,
-            _ => false,
-        }
+pub(super) fn allows(reader: &Reader, node: &str, action: &Action) -> bool {
+    let Action { verb, group, resource, subresource, namespace, name, .. } = *action;
+    if node.is_empty() {
+        return false;
     }
+    let pod = || reader.get("pods", &ObjectKey::new(namespace, name));
+    let is_own = |pod: Arc<Record>| pod.summary.field(NODE_NAME) == node;
+    match (group, resource, subresource, verb) {
+        // The name of a new object is in its body, which only admission sees.
+        ("", "nodes", "", "create") => name.is_empty() || name == node,
+        ("", "nodes", "" | "status", "get" | "list" | "watch" | "update" | "patch") => name == node,
+        ("coordination.k8s.io", "leases", "", "create") if name.is_empty() => {
+            [Lease::NODE_NAMESPACE, "kube-system"].contains(&namespace)
+        }
+        ("coordination.k8s.io", "leases", "", "get" | "create" | "update" | "patch" | "delete") => {
+            is_lease_of(node, namespace, name)
+        }
 
-    fn claim_of(&self, volume: &str) -> Option<ObjectKey> {
-        let volume = Object(self.store.get("persistentvolumes", &ObjectKey::cluster(volume))?).value().ok()?;
-        let claim = &volume["spec"]["claimRef"];
-        Some(ObjectKey::new(claim["namespace"].as_str()?, claim["name"].as_str()?))
+        ("", "pods", "", "list" | "watch") => action.node == node,
+        ("", "pods", "", "get") | ("", "pods", "eviction", "create") => pod().is_some_and(is_own),
+        // A node that writes to a pod which has just gone is told that, and not that it may not.
+        ("", "pods", "", "delete") | ("", "pods", "status", "update" | "patch") => {
+            !name.is_empty() && pod().is_none_or(is_own)
+        }
+
+        ("", "secrets" | "configmaps" | "persistentvolumeclaims", "", "get" | "list" | "watch")
+        | ("", "serviceaccounts", "", "get")
+        | ("", "serviceaccounts", "token", "create") => usage::is_used(reader, node, resource, namespace, name),
+        ("", "persistentvolumes", "", "get") => claim_of(reader, name)
+            .is_some_and(|claim| usage::is_used(reader, node, "persistentvolumeclaims", &claim.namespace, &claim.name)),
+
+        ("", "services", "", "get" | "list" | "watch")
+        | ("node.k8s.io", "runtimeclasses", "", "get" | "list" | "watch")
+        | ("discovery.k8s.io", "endpointslices", "", "get" | "list" | "watch")
+        | ("" | "events.k8s.io", "events", "", "create" | "update" | "patch") => true,
+        _ => false,
     }
+}
+
+fn claim_of(reader: &Reader, volume: &str) -> Option<ObjectKey> {
+    let volume = Object(reader.get("persistentvolumes", &ObjectKey::cluster(volume))?).value().ok()?;
+    let claim = &volume["spec"]["claimRef"];
+    Some(ObjectKey::new(claim["namespace"].as_str()?, claim["name"].as_str()?))
 }

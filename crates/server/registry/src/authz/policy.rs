@@ -6,16 +6,18 @@ use std::fmt;
 use std::sync::Arc;
 
 use coracle_api::ObjectKey;
-use coracle_store::{Record, Store};
+use coracle_store::Record;
 use foldhash::HashMap;
 use serde::Deserialize;
 
 pub(super) use self::parsed::Parsed;
-use super::User;
-use super::rule::{Action, Rule};
+use super::rule::Rule;
+use crate::attributes::User;
+use crate::authz::Action;
+use crate::storage::Reader;
 
-pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
-pub(super) const COLLECTIONS: [&str; 4] = [
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+pub(crate) const COLLECTIONS: [&str; 4] = [
     "clusterroles.rbac.authorization.k8s.io",
     "roles.rbac.authorization.k8s.io",
     "clusterrolebindings.rbac.authorization.k8s.io",
@@ -25,23 +27,23 @@ pub(super) const COLLECTIONS: [&str; 4] = [
 /// A role or a binding, of either scope.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Stored {
-    pub(super) rules: Option<Vec<Rule>>,
-    pub(super) role_ref: Named,
+pub(crate) struct Stored {
+    pub(crate) rules: Option<Vec<Rule>>,
+    pub(crate) role_ref: Named,
     subjects: Vec<Named>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Named {
-    pub(super) kind: String,
-    pub(super) name: String,
+pub(crate) struct Named {
+    pub(crate) kind: String,
+    pub(crate) name: String,
     namespace: String,
 }
 
 impl Named {
     /// The role that a binding in `namespace` means by this reference.
-    pub(super) fn role_key(&self, namespace: &str) -> ObjectKey {
+    pub(crate) fn role_key(&self, namespace: &str) -> ObjectKey {
         ObjectKey::new(if self.kind == "ClusterRole" { "" } else { namespace }, &self.name)
     }
 
@@ -58,7 +60,7 @@ impl Stored {
 }
 
 /// One subject's share of one binding whose role exists.
-pub(super) struct Grant {
+pub(crate) struct Grant {
     /// Where the binding is.
     record: Arc<Record>,
     binding: Arc<Stored>,
@@ -79,16 +81,16 @@ impl fmt::Display for Grant {
 }
 
 #[derive(Default)]
-pub(super) struct Policy {
+pub(crate) struct Policy {
     roles: HashMap<ObjectKey, Arc<Stored>>,
     of_user: HashMap<String, Vec<Grant>>,
     of_group: HashMap<String, Vec<Grant>>,
 }
 
 impl Policy {
-    pub(super) fn read(store: &Store, parsed: &mut Parsed) -> Self {
+    pub(crate) fn read(reader: &Reader, parsed: &mut Parsed) -> Self {
         let mut policy = Self::default();
-        let records: Vec<_> = COLLECTIONS.iter().flat_map(|collection| store.all(collection, None)).collect();
+        let records: Vec<_> = COLLECTIONS.iter().flat_map(|collection| reader.all(collection, None)).collect();
         // Roles come first, so each binding finds its own.
         for (record, stored) in records.iter().zip(parsed.all(&records)) {
             if stored.role_ref.name.is_empty() {
@@ -110,7 +112,7 @@ impl Policy {
         policy
     }
 
-    pub(super) fn role(&self, key: &ObjectKey) -> Option<&[Rule]> {
+    pub(crate) fn role(&self, key: &ObjectKey) -> Option<&[Rule]> {
         self.roles.get(key).map(|role| role.rules())
     }
 
@@ -121,11 +123,11 @@ impl Policy {
     }
 
     /// What the user holds in a namespace, or across the cluster if that is empty.
-    pub(super) fn rules_of<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Rule> {
+    pub(crate) fn rules_of<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Rule> {
         self.grants(user, namespace).flat_map(|grant| grant.role.rules())
     }
 
-    pub(super) fn grant_of<'a>(&'a self, user: &'a User, action: &Action<'a>) -> Option<&'a Grant> {
+    pub(crate) fn grant_of<'a>(&'a self, user: &'a User, action: &Action<'a>) -> Option<&'a Grant> {
         self.grants(user, action.namespace).find(|grant| grant.role.rules().iter().any(|rule| rule.allows(action)))
     }
 }

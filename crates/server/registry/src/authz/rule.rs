@@ -6,20 +6,20 @@ use serde::{Deserialize, Serialize};
 
 /// It has either a resource or a path.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Action<'a> {
-    pub(super) verb: &'a str,
-    pub(super) group: &'a str,
-    pub(super) resource: &'a str,
-    pub(super) subresource: &'a str,
-    pub(super) namespace: &'a str,
-    pub(super) name: &'a str,
-    pub(super) path: &'a str,
+pub(crate) struct Action<'a> {
+    pub(crate) verb: &'a str,
+    pub(crate) group: &'a str,
+    pub(crate) resource: &'a str,
+    pub(crate) subresource: &'a str,
+    pub(crate) namespace: &'a str,
+    pub(crate) name: &'a str,
+    pub(crate) path: &'a str,
     /// The node to whose pods a list or a watch is confined.
-    pub(super) node: &'a str,
+    pub(crate) node: &'a str,
 }
 
 impl<'a> Action<'a> {
-    pub(super) fn on(verb: &'a str, group: &'a str, resource: &'a str) -> Self {
+    pub(crate) fn on(verb: &'a str, group: &'a str, resource: &'a str) -> Self {
         Self { verb, group, resource, ..Self::default() }
     }
 }
@@ -43,16 +43,16 @@ impl fmt::Display for Action<'_> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Rule {
-    pub(super) verbs: Vec<String>,
+pub(crate) struct Rule {
+    pub(crate) verbs: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) api_groups: Vec<String>,
+    pub(crate) api_groups: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) resources: Vec<String>,
+    pub(crate) resources: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) resource_names: Vec<String>,
+    pub(crate) resource_names: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty", rename = "nonResourceURLs")]
-    pub(super) non_resource_urls: Vec<String>,
+    pub(crate) non_resource_urls: Vec<String>,
 }
 
 fn lists(entries: &[String], wanted: &str) -> bool {
@@ -60,7 +60,7 @@ fn lists(entries: &[String], wanted: &str) -> bool {
 }
 
 impl Rule {
-    pub(super) fn allows(&self, action: &Action) -> bool {
+    pub(crate) fn allows(&self, action: &Action) -> bool {
         if !lists(&self.verbs, action.verb) {
             return false;
         }
@@ -82,7 +82,7 @@ impl Rule {
     }
 
     /// Each thing that this rule grants. A wildcard stands for itself, so only a wildcard allows it.
-    pub(super) fn actions(&self) -> impl Iterator<Item = Action<'_>> {
+    pub(crate) fn actions(&self) -> impl Iterator<Item = Action<'_>> {
         self.verbs.iter().flat_map(move |verb| {
             let paths = self.non_resource_urls.iter().map(move |path| Action { verb, path, ..Action::default() });
             let pairs =
@@ -97,7 +97,7 @@ impl Rule {
     }
 
     /// `VERBS GROUPS RESOURCES [NAMES]` or `VERBS /PATHS`, each a list with commas. The core group is `core`.
-    pub(super) fn from_line(line: &str) -> Self {
+    pub(crate) fn from_line(line: &str) -> Self {
         let expand = |word: &str| -> Vec<String> {
             let words = match word {
                 "READ" => vec!["get", "list", "watch"],

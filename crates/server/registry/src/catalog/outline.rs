@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use coracle_api::Result;
 use coracle_json::{Map, Text, Value};
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 

@@ -4,34 +4,38 @@ use std::sync::{Arc, OnceLock};
 
 use coracle_api::{ResourceId, Result, Status};
 use coracle_json::{Value, json};
-use coracle_store::{Change, Content, Store, Write};
+use coracle_store::{Change, Content, Write};
 use futures::future::try_join_all;
 
-use crate::access;
-use crate::metadata::{Metadata, push};
-use crate::registry::{NAMESPACES, PRIORITY_CLASSES, Registry, SERVICES, Target, Verb, WriteOptions};
+use crate::attributes::{Target, Verb, WriteOptions};
+use crate::authz;
+use crate::dispatch::Registry;
+use crate::object::{Metadata, push};
+use crate::resources::{NAMESPACES, PRIORITY_CLASSES, SERVICES};
+use crate::storage::Reader;
 
 /// The default roles and bindings as this process's first in-memory server stored them, plain and aggregated. They are
 /// most of the work of a start, so later in-memory servers share these bytes, uids and times included.
 static ROLES: [OnceLock<Vec<Write>>; 2] = [const { OnceLock::new() }; 2];
 
 /// Creates those that are missing. The writes of each round share one commit.
-pub(crate) async fn run(registry: &Registry) -> Result<()> {
+pub async fn run(registry: &Registry) -> Result<()> {
     namespaces_and_classes(registry).await?;
     client_authorities(registry).await?;
     futures::future::try_join(roles(registry), ensure(registry, SERVICES, own_service(registry))).await.map(drop)
 }
 
 /// The same with the Service last, so that another server can tell by [`has_run`].
-pub(crate) async fn run_in_order(registry: &Registry) -> Result<()> {
+pub async fn run_in_order(registry: &Registry) -> Result<()> {
     namespaces_and_classes(registry).await?;
     client_authorities(registry).await?;
     roles(registry).await?;
     ensure(registry, SERVICES, own_service(registry)).await
 }
 
-pub(crate) fn has_run(store: &Store) -> bool {
-    store.changed_at(&SERVICES.to_string()).0 > 0
+/// Whether any server has finished [`run_in_order`] on this store.
+pub fn has_run(reader: &Reader) -> bool {
+    reader.changed_at(&SERVICES.to_string()).0 > 0
 }
 
 async fn namespaces_and_classes(registry: &Registry) -> Result<()> {
@@ -51,7 +55,7 @@ async fn namespaces_and_classes(registry: &Registry) -> Result<()> {
 
 /// Publishes `--client-ca-file` for other servers that accept the cluster's users, such as a metrics endpoint.
 async fn client_authorities(registry: &Registry) -> Result<()> {
-    let Some(file) = &registry.config.client_ca_file else { return Ok(()) };
+    let Some(file) = &registry.config().client_ca_file else { return Ok(()) };
     let blocks = pem::parse_many(std::fs::read(file).map_err(Status::internal)?).map_err(Status::internal)?;
     // The file may hold a private key too.
     let certificates: Vec<_> = blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").collect();
@@ -62,20 +66,19 @@ async fn client_authorities(registry: &Registry) -> Result<()> {
 }
 
 async fn roles(registry: &Registry) -> Result<()> {
-    let Registry { store, config, .. } = registry;
-    let aggregated = config.memory && config.aggregates_roles;
+    let config = registry.config();
+    let aggregated = config.is_ephemeral && config.aggregates_roles;
     let shared = &ROLES[usize::from(aggregated)];
-    if let Some(writes) = shared.get().filter(|_| config.memory) {
-        let outcomes = store.commit_batch(writes.clone()).await;
-        return outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map_err(Status::internal);
+    if let Some(writes) = shared.get().filter(|_| config.is_ephemeral) {
+        return registry.storage().create_together(writes.clone()).await;
     }
-    let objects = access::default_objects(aggregated);
+    let objects = authz::default_objects(aggregated);
     let keys: Vec<_> =
         objects.iter().map(|(resource, object)| (Arc::from(resource.to_string()), object.key())).collect();
     try_join_all(objects.into_iter().map(|(resource, object)| ensure(registry, resource, object))).await?;
-    if config.memory {
+    if config.is_ephemeral {
         let writes = keys.into_iter().filter_map(|(collection, key): (Arc<str>, _)| {
-            let record = store.get(&collection, &key)?;
+            let record = registry.reader().get(&collection, &key)?;
             let change = Change::Put(Content { body: record.body.clone(), summary: record.summary.clone() });
             Some(Write { collection, key, expect: None, change })
         });
@@ -85,7 +88,7 @@ async fn roles(registry: &Registry) -> Result<()> {
 }
 
 fn own_service(registry: &Registry) -> Value {
-    let address = registry.config.service_cluster_ip_range.hosts().next().map(|address| address.to_string());
+    let address = registry.config().service_cluster_ip_range.hosts().next().map(|address| address.to_string());
     json!({
         "metadata": {"name": "kubernetes", "namespace": "default", "labels": {"component": "apiserver", "provider": "kubernetes"}},
         "spec": {"clusterIP": address, "ports": [{"name": "https", "port": 443, "targetPort": 6443}]},
@@ -94,16 +97,16 @@ fn own_service(registry: &Registry) -> Value {
 
 async fn ensure(registry: &Registry, resource: ResourceId, object: Value) -> Result<()> {
     let (key, options) = (object.key(), WriteOptions::own());
-    match registry.peek(&resource.to_string(), &key)? {
+    match registry.reader().get_value(&resource.to_string(), &key)? {
         None => {
-            let request = registry.own_request(Verb::Create, Target::collection(resource, &key.namespace))?;
+            let request = registry.internal_request(Verb::Create, Target::collection(resource, &key.namespace))?;
             registry.create(&request, object.into(), &options).await?;
         }
         Some(mut stored) => {
             if restore_grants(&mut stored, &object) | restore_data(&mut stored, &object) {
                 registry
                     .update(
-                        &registry.own_request(Verb::Update, Target::object(resource, key))?,
+                        &registry.internal_request(Verb::Update, Target::object(resource, key))?,
                         stored.into(),
                         &options,
                     )

@@ -1,45 +1,32 @@
 //! Serves the kinds that CustomResourceDefinitions make, and keeps the definitions' status.
 
 mod cleanup;
-mod conversion;
 mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use conversion::{convert_unpruned, to_served, to_stored};
-use coracle_api::{Clock, ObjectKey, Result, Revision, Status};
+use coracle_api::{Clock, ObjectKey, Result, Revision};
 use coracle_custom::{DEFINITIONS, Definition, compute_status, has_condition, version_priority};
 use coracle_json::{Value, json};
 use coracle_kinds::Kind;
 use coracle_store::{Filter, Watch, WatchEnd};
-pub(crate) use sharing::share;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::catalog::Served;
-use crate::metadata::Metadata;
-use crate::object::Object;
-use crate::registry::{Registry, Request, Target, Verb, WriteOptions, no_such_route};
+pub use self::sharing::share;
+use crate::attributes::{Target, Verb, WriteOptions};
+use crate::catalog::ResourceInfo;
+use crate::dispatch::Registry;
+use crate::object::{Metadata, Object};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// Serves the stored definitions before it returns, and gives the task that follows their changes.
-pub(crate) fn start(registry: Arc<Registry>) -> impl Future<Output = ()> + Send {
+pub fn start(registry: Arc<Registry>) -> impl Future<Output = ()> + Send {
     let mut definitions = Definitions::new(registry);
     let changes = definitions.read_all();
     async move { definitions.run(changes).await }
-}
-
-/// Refuses an object that would outlive its definition, which may have changed since the request began.
-pub(crate) fn check_create(registry: &Registry, request: &Request, name: &str) -> Result<()> {
-    if request.kind().custom
-        && registry.catalog.snapshot().find(request.resource()).ok_or_else(no_such_route)?.terminating
-    {
-        let why = "create not allowed while custom resource definition is terminating";
-        return Err(Status::forbidden(request.resource(), name, why));
-    }
-    Ok(())
 }
 
 struct Definitions {
@@ -64,7 +51,7 @@ struct Installed {
     definition: Arc<Definition>,
     names: Value,
     since: Revision,
-    served: Vec<Arc<Served>>,
+    served: Vec<Arc<ResourceInfo>>,
 }
 
 fn group_of(name: &str) -> &str {
@@ -92,7 +79,7 @@ impl Definitions {
     }
 
     fn read_all(&mut self) -> Watch {
-        let (listing, changes) = self.registry.store.list_and_watch(&DEFINITIONS.to_string(), Filter::default());
+        let (listing, changes) = self.registry.reader().list_and_watch(&DEFINITIONS.to_string(), Filter::default());
         let names: BTreeSet<String> =
             listing.items.iter().map(|record| record.key.name.clone()).chain(self.known.keys().cloned()).collect();
         names.iter().for_each(|name| self.read(name));
@@ -100,7 +87,7 @@ impl Definitions {
     }
 
     fn stored(&self, name: &str) -> Option<Object> {
-        self.registry.store.get(&DEFINITIONS.to_string(), &ObjectKey::cluster(name)).map(Object)
+        self.registry.reader().get(&DEFINITIONS.to_string(), &ObjectKey::cluster(name)).map(Object)
     }
 
     /// Catches up with the newest state of one definition.
@@ -115,7 +102,7 @@ impl Definitions {
             None => {
                 if self.known.remove(name).is_some_and(|gone| gone.installed.is_some()) {
                     self.publish();
-                    self.registry.store.end_watches(name);
+                    self.registry.storage().end_watches(name);
                 }
             }
         }
@@ -125,21 +112,25 @@ impl Definitions {
         let (name, terminating) = (crd.name().to_owned(), crd.deletion_time().is_some());
         let Known { mut cleanup, installed: before, outline, .. } = self.known.remove(&name).unwrap_or_default();
         // A definition's name is its collection's, and must never give it a built-in kind's objects.
-        let shadows = self.registry.catalog.snapshot().all().any(|each| !each.kind.custom && *each.collection == name);
+        let shadows =
+            self.registry.catalog().snapshot().all().any(|each| !each.kind.custom && *each.collection == name);
         let (names, was_served) = (&crd["status"]["acceptedNames"], before.is_some());
         let same = before.filter(|before| {
             *before.definition.spec() == crd["spec"] && before.names == *names && outline.uid() == crd.uid()
         });
         let changed = same.is_none();
         // Until this moment, writes have been defaulted by the schema that this one replaces.
-        let since = if was_served { self.registry.store.revision() } else { revision };
+        let since = if was_served { self.registry.reader().revision() } else { revision };
         let built = || Some((Arc::new(Definition::new(&crd).ok()?), since));
         let built = same.map(|same| (same.definition, same.since)).or_else(built);
         let is_established = has_condition(&crd, "Established");
         let is_served = !shadows && (is_established || has_condition(&crd, "NamesAccepted"));
         let installed = built.filter(|_| is_served).map(|(definition, since)| {
             let serve = |kind| {
-                Arc::new(Served { is_discoverable: is_established, ..serve(&definition, kind, since, terminating) })
+                Arc::new(ResourceInfo {
+                    is_discoverable: is_established,
+                    ..serve(&definition, kind, since, terminating)
+                })
             };
             let served = definition.kinds().into_iter().map(serve).collect();
             Installed { definition, names: names.clone(), since, served }
@@ -163,17 +154,18 @@ impl Definitions {
             self.publish();
         }
         if changed && was_served {
-            self.registry.store.end_watches(&name);
+            self.registry.storage().end_watches(&name);
         }
     }
 
     fn publish(&self) {
         let installed = self.known.values().filter_map(|known| known.installed.as_ref());
-        let mut all: Vec<Arc<Served>> = installed.flat_map(|installed| installed.served.iter().cloned()).collect();
+        let mut all: Vec<Arc<ResourceInfo>> =
+            installed.flat_map(|installed| installed.served.iter().cloned()).collect();
         all.sort_by_cached_key(|each| {
             (each.kind.resource.group.clone(), version_priority(&each.kind.resource.version))
         });
-        self.registry.catalog.set_custom(all);
+        self.registry.catalog().set_custom(all);
     }
 
     async fn settle(&mut self) {
@@ -204,7 +196,7 @@ impl Definitions {
         let others: Vec<Value> = others
             .map(|other| json!({"status": {"acceptedNames": other.outline["status"]["acceptedNames"]}}))
             .collect();
-        let status = compute_status(&known.outline, &others, self.registry.clock.now());
+        let status = compute_status(&known.outline, &others, self.registry.clock().now());
         if status == known.outline["status"] {
             return Ok(false);
         }
@@ -215,7 +207,7 @@ impl Definitions {
         crd["status"] = status;
         // The kind is served first, so that a client which sees it established can use it.
         let registry = self.registry.clone();
-        let establishing = registry.catalog.establishing.write().await;
+        let establishing = registry.catalog().establishing.write().await;
         self.adopt(stored.revision(), crd.clone());
         let written = write_status(&registry, crd).await;
         drop(establishing);
@@ -227,14 +219,15 @@ impl Definitions {
     }
 }
 
-fn serve(definition: &Arc<Definition>, kind: Kind, since: Revision, terminating: bool) -> Served {
+fn serve(definition: &Arc<Definition>, kind: Kind, since: Revision, terminating: bool) -> ResourceInfo {
     let current_since = if definition.defaults_status() { Revision(u64::MAX) } else { since };
     let published_schema = definition.openapi_schema(&kind.resource.version);
-    let plain = Served::new(kind, definition.stored_kind());
-    Served { current_since, published_schema, definition: Some(definition.clone()), terminating, ..plain }
+    let plain = ResourceInfo::new(kind, definition.stored_kind());
+    ResourceInfo { current_since, published_schema, definition: Some(definition.clone()), terminating, ..plain }
 }
 
 async fn write_status(registry: &Registry, crd: Value) -> Result<Object> {
-    let request = registry.own_request(Verb::Update, Target::object(DEFINITIONS, crd.key()).sub("status"))?;
+    let request =
+        registry.internal_request(Verb::Update, Target::object(DEFINITIONS, crd.key()).with_subresource("status"))?;
     Ok(registry.update(&request, crd.into(), &WriteOptions::own()).await?.object)
 }

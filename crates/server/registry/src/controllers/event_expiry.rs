@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Clock, ObjectKey, Revision, Time};
-use coracle_store::{Change, EventKind, Filter, Record, Store, WatchEnd, Write};
+use coracle_store::{EventKind, Filter, Record, WatchEnd};
 use futures::future::join_all;
 use serde::Deserialize;
+
+use crate::dispatch::Registry;
+use crate::storage::Storage;
 
 const EVENTS: &str = "events";
 /// The most expired ones that are removed in one commit, so that other writes are not kept waiting.
 const BATCH: usize = 256;
 /// A pod's start takes five, so without a cap they would outweigh everything else in a large cluster.
-const MOST_KEPT: usize = 50_000;
+const MAX_EVENTS: usize = 50_000;
 
 #[derive(Default, Deserialize)]
 struct Event {
@@ -39,8 +42,8 @@ fn last_write(record: &Record) -> Time {
 }
 
 /// Runs until the store closes.
-pub(crate) async fn run(store: Store, clock: Clock, lifetime: Duration) {
-    while follow(&store, &clock, lifetime).await == WatchEnd::Lagged {}
+pub async fn run(registry: Arc<Registry>) {
+    while follow(registry.storage(), registry.clock(), registry.config().event_ttl).await == WatchEnd::Lagged {}
 }
 
 /// The stored events, in the order in which they go.
@@ -73,18 +76,16 @@ impl Line {
     }
 }
 
-async fn follow(store: &Store, clock: &Clock, lifetime: Duration) -> WatchEnd {
-    let (existing, mut changes) = store.list_and_watch(EVENTS, Filter::default());
+async fn follow(storage: &Storage, clock: &Clock, lifetime: Duration) -> WatchEnd {
+    let (existing, mut changes) = storage.reader().list_and_watch(EVENTS, Filter::default());
     let place = |record: &Record| (last_write(record) + lifetime, record.revision);
     let mut line = Line::default();
     existing.items.into_iter().for_each(|record| line.set(&record.key, Some(place(&record))));
     loop {
-        let (now, batch) = (clock.now(), BATCH.max(line.due.len().saturating_sub(MOST_KEPT)));
+        let (now, batch) = (clock.now(), BATCH.max(line.due.len().saturating_sub(MAX_EVENTS)));
         // The removal of an event that has been written again is refused, and the watch brings its new place.
-        let remove = |(key, revision)| {
-            store.commit(Write { collection: EVENTS.into(), key, expect: Some(revision), change: Change::Delete })
-        };
-        let removals: Vec<_> = std::iter::from_fn(|| line.pop(now, MOST_KEPT)).take(batch).map(remove).collect();
+        let remove = |(key, revision)| storage.delete_record(EVENTS.into(), key, revision);
+        let removals: Vec<_> = std::iter::from_fn(|| line.pop(now, MAX_EVENTS)).take(batch).map(remove).collect();
         let next = if removals.is_empty() { line.due.keys().next().map(|(time, _)| *time) } else { Some(now) };
         join_all(removals).await;
         let first = tokio::select! {

@@ -7,14 +7,14 @@ use coracle_custom::{Definition, normalise_unpruned};
 use coracle_json::{Map, Value, json};
 use coracle_kinds::{Kind, ValueExt, Write, WriteTarget, validate_metadata};
 
-use crate::catalog::Served;
-use crate::registry::Registry;
+use crate::catalog::ResourceInfo;
+use crate::conversion::Converter;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Stored objects get the defaults of the version that they are stored in, and then take the form of `kind`.
-pub(crate) async fn to_served(
-    registry: &Registry,
+pub(super) async fn to_served(
+    converter: &Converter,
     definition: &Definition,
     kind: &Kind,
     objects: &mut [Value],
@@ -25,22 +25,22 @@ pub(crate) async fn to_served(
         stored.strategy.to_served(object);
         others.extend((stored.resource != kind.resource).then_some(object));
     }
-    convert(registry, definition, kind, &mut others).await?;
+    convert(converter, definition, kind, &mut others).await?;
     others.into_iter().for_each(|object| kind.strategy.to_stored(object));
     Ok(())
 }
 
-pub(crate) async fn to_stored(
-    registry: &Registry,
+pub(super) async fn to_stored(
+    converter: &Converter,
     definition: &Definition,
-    served: &Served,
+    served: &ResourceInfo,
     object: &mut Value,
 ) -> Result<()> {
     if served.kind.resource == served.stored.resource {
         // An apply or a webhook may have left fields that the schema does not have.
         served.stored.strategy.to_stored(object);
     } else {
-        convert(registry, definition, &served.stored, &mut [object]).await?;
+        convert(converter, definition, &served.stored, &mut [object]).await?;
         // A read would add the defaults, and what is read in the storage version is not looked at again.
         served.stored.strategy.to_served(object);
     }
@@ -48,8 +48,8 @@ pub(crate) async fn to_stored(
 }
 
 /// Converts as Kubernetes does for webhooks and for field ownership: without pruning and without defaults.
-pub(crate) async fn convert_unpruned<'a>(
-    registry: &Registry,
+pub(super) async fn convert_unpruned<'a>(
+    converter: &Converter,
     definition: &'a Definition,
     object: &mut Value,
     api_version: &str,
@@ -63,7 +63,7 @@ pub(crate) async fn convert_unpruned<'a>(
     if object.fields().all(|(name, value)| is_blank(name, value)) {
         object["apiVersion"] = api_version.into();
     } else if object.text("apiVersion") != api_version {
-        convert(registry, definition, kind, &mut [object]).await?;
+        convert(converter, definition, kind, &mut [object]).await?;
     }
     Ok(kind)
 }
@@ -77,10 +77,15 @@ fn kind_in<'a>(definition: &'a Definition, api_version: &str, direction: &str) -
     })
 }
 
-async fn convert(registry: &Registry, definition: &Definition, kind: &Kind, objects: &mut [&mut Value]) -> Result<()> {
+async fn convert(
+    converter: &Converter,
+    definition: &Definition,
+    kind: &Kind,
+    objects: &mut [&mut Value],
+) -> Result<()> {
     if let (Some(webhook), Some(first)) = (definition.conversion_webhook(), objects.first()) {
         let subject = format!("conversion webhook for {}, Kind={}", first.text("apiVersion"), kind.name);
-        let outcome = by_webhook(registry, webhook, kind, objects).await;
+        let outcome = by_webhook(converter, webhook, kind, objects).await;
         return outcome.map_err(|why| Status::new(Reason::Unknown, format_args!("{subject} failed: {why}")));
     }
     let wanted = kind.resource.api_version();
@@ -89,7 +94,7 @@ async fn convert(registry: &Registry, definition: &Definition, kind: &Kind, obje
 }
 
 async fn by_webhook(
-    registry: &Registry,
+    converter: &Converter,
     webhook: &Value,
     kind: &Kind,
     objects: &mut [&mut Value],
@@ -102,7 +107,7 @@ async fn by_webhook(
         "kind": "ConversionReview",
         "request": {"uid": uid, "desiredAPIVersion": wanted, "objects": objects},
     });
-    let mut answer = registry.webhooks.call(&webhook["clientConfig"], TIMEOUT, &review).await?;
+    let mut answer = converter.webhook_client.call(&webhook["clientConfig"], TIMEOUT, &review).await?;
     let is_ours = !answer.differs("apiVersion", &review)
         && !answer.differs("kind", &review)
         && answer.text("response.uid") == uid;
@@ -119,14 +124,14 @@ async fn by_webhook(
         return Err(format!("it returned {} objects, expected {}", converted.len(), objects.len()));
     }
     for (index, (object, converted)) in objects.iter_mut().zip(converted).enumerate() {
-        **object = accepted(registry, object, converted.take(), kind)
+        **object = accepted(converter, object, converted.take(), kind)
             .map_err(|why| format!("invalid object at index {index}: {why}"))?;
     }
     Ok(())
 }
 
 /// Of the metadata, a webhook may change only labels and annotations.
-fn accepted(registry: &Registry, original: &Value, mut converted: Value, kind: &Kind) -> Result<Value, String> {
+fn accepted(converter: &Converter, original: &Value, mut converted: Value, kind: &Kind) -> Result<Value, String> {
     if converted.text("apiVersion") != kind.resource.api_version() {
         return Err(format!("its apiVersion is not {}", kind.resource.api_version()));
     }
@@ -144,7 +149,7 @@ fn accepted(registry: &Registry, original: &Value, mut converted: Value, kind: &
     normalise_unpruned(&mut converted).map_err(|error| error.to_string())?;
     kind.strategy.canonicalize(&mut converted);
     // The rest may still be invalid: validation comes after a conversion for a webhook or for field ownership.
-    let write = Write::new(None, WriteTarget::Main, registry.clock.now());
+    let write = Write::new(None, WriteTarget::Main, converter.clock.now());
     let faults = validate_metadata(&converted, write, kind.namespaced, coracle_api::names::path_segment);
     let is_new = |fault: &&Cause| {
         let paths = ["metadata.labels", "metadata.annotations"];

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use coracle_json::json;
 
-use crate::Identity;
-use crate::access::User;
+use crate::attributes::{Identity, User};
+use crate::hooks::KindHooks;
 use crate::object::Object;
 
 pub(crate) struct ComponentStatuses([Component; 2]);
@@ -36,17 +36,20 @@ impl ComponentStatuses {
             component.has_called.store(true, Ordering::Relaxed);
         }
     }
+}
 
+impl KindHooks for ComponentStatuses {
     /// `etcd-0` stands for the store, whatever its back end.
-    pub(crate) fn all(&self) -> impl Iterator<Item = Object> {
+    fn computed_objects(&self) -> Option<Vec<Object>> {
         let components = self.0.iter().map(|component| (component.name, component.has_called.load(Ordering::Relaxed)));
-        components.chain([("etcd-0", true)]).map(|(name, is_healthy)| {
+        let statuses = components.chain([("etcd-0", true)]).map(|(name, is_healthy)| {
             let (status, message) =
                 if is_healthy { ("True", "ok") } else { ("False", "it has not called this server") };
             Object::of(&json!({
                 "apiVersion": "v1", "kind": "ComponentStatus", "metadata": {"name": name},
                 "conditions": [{"type": "Healthy", "status": status, "message": message}],
             }))
-        })
+        });
+        Some(statuses.collect())
     }
 }

@@ -1,32 +1,52 @@
 //! The warning for a NetworkPolicy in a cluster whose pods have real traffic, none of which is blocked.
 
-use coracle_api::{KUBERNETES_VERSION, ResourceId};
+use std::sync::Arc;
+
+use coracle_api::{KUBERNETES_VERSION, Revision};
+use coracle_json::Value;
 use coracle_kinds::ValueExt;
-use memchr::memmem;
+use coracle_store::Record;
+use foldhash::HashMap;
+use parking_lot::Mutex;
 
-use super::{Registry, Request};
+use crate::hooks::KindHooks;
 use crate::object::Object;
+use crate::request::Request;
+use crate::storage::Reader;
 
-const NETWORK_POLICIES: ResourceId = ResourceId::of("networking.k8s.io", "v1", "networkpolicies");
-const DOCKER: &str = "docker://";
+pub(super) struct NetworkPolicyHooks {
+    reader: Reader,
+    /// Whether each Node runs on Docker, by its revision. This saves parsing thousands of simulated nodes each time.
+    is_docker_node: Mutex<HashMap<Revision, bool>>,
+}
 
-impl Registry {
-    /// Kubernetes gives no such warning, so neither does a cluster with only simulated nodes or none.
-    pub(super) fn warn_of_unenforced_policy(&self, request: &Request) {
-        if *request.resource() == NETWORK_POLICIES && self.has_docker_node() {
-            request.warn("the Docker runtime does not enforce NetworkPolicies: this one will block no traffic");
-        }
+impl NetworkPolicyHooks {
+    pub(super) fn new(reader: Reader) -> Self {
+        Self { reader, is_docker_node: Mutex::default() }
     }
 
     fn has_docker_node(&self) -> bool {
-        // Searching the bytes first saves parsing thousands of simulated nodes.
-        let finder = memmem::Finder::new(DOCKER);
-        let candidates = self.store.all("nodes", None).into_iter().filter(|node| finder.find(&node.body).is_some());
-        candidates.filter_map(|node| Object(node).value().ok()).any(|node| {
-            let info = node.at("status.nodeInfo");
-            // A test may make up a node with any runtime, but it seldom has the version of Coracle's agent.
-            info.text("containerRuntimeVersion").starts_with(DOCKER)
-                && info.text("kubeletVersion") == KUBERNETES_VERSION
-        })
+        let mut known = self.is_docker_node.lock();
+        let classify = |node: Arc<Record>| {
+            let cached = known.get(&node.revision).copied();
+            (node.revision, cached.unwrap_or_else(|| Object(node).value().is_ok_and(|node| runs_on_docker(&node))))
+        };
+        *known = self.reader.all("nodes", None).into_iter().map(classify).collect();
+        known.values().any(|is_docker| *is_docker)
     }
+}
+
+impl KindHooks for NetworkPolicyHooks {
+    /// Kubernetes gives no such warning, so neither does a cluster with only simulated nodes or none.
+    fn warn_on_write(&self, request: &Request) {
+        if self.has_docker_node() {
+            request.warn("the Docker runtime does not enforce NetworkPolicies: this one will block no traffic");
+        }
+    }
+}
+
+fn runs_on_docker(node: &Value) -> bool {
+    let info = node.at("status.nodeInfo");
+    // A test may make up a node with any runtime, but it seldom has the version of Coracle's agent.
+    info.text("containerRuntimeVersion").starts_with("docker://") && info.text("kubeletVersion") == KUBERNETES_VERSION
 }

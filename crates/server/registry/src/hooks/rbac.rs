@@ -1,29 +1,39 @@
 //! Nobody grants more than they hold, unless they may `escalate` or `bind` the role.
 
+use std::sync::Arc;
+
 use coracle_api::{ResourceId, Result, Status};
 use coracle_json::Value;
 use serde::Deserialize;
 
-use super::Access;
-use super::policy::{RBAC, Stored};
-use super::rule::{Action, Rule};
-use crate::metadata::Metadata;
-use crate::registry::Request;
+use crate::authz::policy::{RBAC, Stored};
+use crate::authz::{Action, Authorizer, Rule};
+use crate::hooks::KindHooks;
+use crate::object::Metadata;
+use crate::request::Request;
 
 /// The most single permissions that are compared for one role.
 const MAX_ACTIONS: usize = 100_000;
-const MOST_NAMED: usize = 10;
+const MAX_LISTED: usize = 10;
 
-impl Access {
-    /// Judges a write of a role or a binding. Any other write passes.
-    pub(crate) fn check_escalation(&self, request: &Request, object: &Value, old: Option<&Value>) -> Result<()> {
-        let (user, resource, namespace) = (&request.user, request.resource(), request.key.namespace.as_str());
-        if resource.group != RBAC || user.is_privileged() || old.is_some_and(|old| grants_the_same(old, object)) {
+pub(super) struct RbacHooks {
+    pub(super) authorizer: Arc<Authorizer>,
+}
+
+impl KindHooks for RbacHooks {
+    fn before_prepare(&self, request: &Request, object: &mut Value, old: Option<&Value>) -> Result<()> {
+        let object = &*object;
+        let user = &request.context.user;
+        let resource = request.resource();
+        let namespace = request.key.namespace.as_str();
+        if user.is_privileged() || old.is_some_and(|old| grants_the_same(old, object)) {
             return Ok(());
         }
-        let (policy, written) = (self.policy(), Stored::deserialize(object).map_err(Status::bad_request)?);
-        let may =
-            |verb, resource, name| self.allows(user, &Action { namespace, name, ..Action::on(verb, RBAC, resource) });
+        let policy = self.authorizer.policy();
+        let written = Stored::deserialize(object).map_err(Status::bad_request)?;
+        let may = |verb, resource, name| {
+            self.authorizer.allows(user, &Action { namespace, name, ..Action::on(verb, RBAC, resource) })
+        };
         let granted = if resource.plural.ends_with("bindings") {
             let role = written.role_ref.role_key(namespace);
             let roles = ResourceId::of(
@@ -60,7 +70,7 @@ impl Access {
         let held: Vec<&Rule> = policy.rules_of(user, namespace).collect();
         let lacking = actions.into_iter().filter(|action| !held.iter().any(|rule| rule.allows(action)));
         let lacking: Vec<String> =
-            lacking.take(MOST_NAMED).map(|action| Action { namespace, ..action }.to_string()).collect();
+            lacking.take(MAX_LISTED).map(|action| Action { namespace, ..action }.to_string()).collect();
         if lacking.is_empty() {
             return Ok(());
         }

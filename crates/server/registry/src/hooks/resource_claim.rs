@@ -4,29 +4,25 @@ use coracle_api::{Cause, ObjectKey, Result};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
-use super::{Registry, Request};
-use crate::metadata::Metadata;
+use crate::hooks::KindHooks;
+use crate::object::Metadata;
+use crate::storage::Reader;
 
 const LABEL: &str = "resource.kubernetes.io/admin-access";
 
-impl Registry {
-    /// The fault of a ResourceClaim or a ResourceClaimTemplate that gains such access, by its requests or by its
-    /// allocation. Any other object has none.
-    pub(super) fn unearned_device_access(
-        &self,
-        request: &Request,
-        object: &Value,
-        old: Option<&Value>,
-    ) -> Result<Option<Cause>> {
-        if request.resource().group != "resource.k8s.io" {
-            return Ok(None);
-        }
+pub(super) struct ResourceClaimHooks {
+    pub(super) reader: Reader,
+}
+
+impl KindHooks for ResourceClaimHooks {
+    /// Judges a ResourceClaim or a ResourceClaimTemplate that gains such access, by its requests or its allocation.
+    fn validate(&self, object: &Value, old: Option<&Value>) -> Result<Option<Cause>> {
         let field = match old {
             None => requested(object),
             Some(old) => allocated(object).filter(|_| allocated(old).is_none()),
         };
         let Some(field) = field else { return Ok(None) };
-        let namespace = self.peek("namespaces", &ObjectKey::cluster(object.meta_text("namespace")))?;
+        let namespace = self.reader.get_value("namespaces", &ObjectKey::cluster(object.meta_text("namespace")))?;
         let allowed = namespace.is_some_and(|namespace| namespace.meta("labels")[LABEL] == "true");
         let why = format!("admin access to devices requires the label `{LABEL}: true` on the namespace");
         Ok((!allowed).then(|| Cause::forbidden(field, &why)))

@@ -3,7 +3,7 @@
 use coracle_api::{Labels, ObjectKey, Time};
 use coracle_json::Value;
 
-pub(crate) trait Metadata {
+pub trait Metadata {
     fn meta(&self, field: &str) -> &Value;
 
     /// Null removes the field.
@@ -62,7 +62,7 @@ impl Metadata for Value {
 }
 
 /// Appends to a list that may be absent.
-pub(crate) fn push(list: &mut Value, item: Value) {
+pub fn push(list: &mut Value, item: Value) {
     match list {
         Value::Array(items) => items.push(item),
         absent => *absent = Value::Array(vec![item]),

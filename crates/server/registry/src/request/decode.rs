@@ -1,13 +1,16 @@
 //! From what a caller sent to a normal, defaulted object of the route's type.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use coracle_api::{Cause, ResourceId, Result, Status};
 use coracle_json::{Value, json};
+use coracle_kinds::ValueExt;
 
-use super::{FieldValidation, Request, WriteOptions};
-use crate::catalog::{BodyType, Served};
-use crate::metadata::Metadata;
+use crate::attributes::{FieldValidation, WriteOptions};
+use crate::catalog::{BodyType, ResourceInfo};
+use crate::object::Metadata;
+use crate::request::Request;
 
 /// Leaves room, within the 128 levels that parsers allow, for the lists, events and managed fields around a value.
 const MAX_DEPTH: usize = 100;
@@ -16,10 +19,10 @@ const MAX_LISTED_OBJECTS: usize = 100_000;
 
 /// A parsed body.
 #[derive(Clone)]
-pub(crate) struct Document {
-    pub(crate) value: Value,
+pub struct Document {
+    pub value: Value,
     /// The paths of keys that it had twice.
-    pub(crate) duplicates: Vec<String>,
+    pub duplicates: Vec<String>,
 }
 
 impl From<Value> for Document {
@@ -42,12 +45,12 @@ enum Pruning {
 }
 
 /// The body of a create or an update.
-pub(super) fn body(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
+pub(crate) fn body(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
     whole_object(request, document, options, Pruning::Now)
 }
 
 /// What an apply made of an object.
-pub(super) fn applied(request: &Request, merged: Value, options: &WriteOptions) -> Result<Value> {
+pub(crate) fn applied(request: &Request, merged: Value, options: &WriteOptions) -> Result<Value> {
     whole_object(request, merged.into(), options, Pruning::WhenStored)
 }
 
@@ -63,12 +66,12 @@ fn whole_object(request: &Request, document: Document, options: &WriteOptions, p
         ))
     })?;
     let mut object = at_its_route(request, object)?;
-    super::update::drop_repeated_owners(request, &mut object);
+    drop_repeated_owners(request, &mut object);
     Ok(object)
 }
 
 /// What a patch made of an object.
-pub(super) fn patched(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
+pub(crate) fn patched(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
     check_custom_kind(request, &document.value)?;
     let object = decode(request, document, options, Pruning::Now).map_err(|problem| {
         Status::invalid("", "", "", vec![Cause::new("FieldValueInvalid", "patch", format!("Invalid value: {problem}"))])
@@ -76,14 +79,13 @@ pub(super) fn patched(request: &Request, document: Document, options: &WriteOpti
     at_its_route(request, object)
 }
 
-impl Request {
-    /// What a webhook made of an object that it was shown as `served`. Unknown fields go without a warning.
-    pub(crate) fn decode_mutated(&self, served: &Arc<Served>, object: Value) -> Result<Value> {
-        let request = Self::new(self.user.clone(), served.clone(), self.key.clone(), self.subresource.clone());
-        let object = decode(&request, object.into(), &WriteOptions::default(), Pruning::WhenStored);
-        std::mem::swap(&mut *self.empty_fields.lock(), &mut *request.empty_fields.lock());
-        at_its_route(&request, object.map_err(Status::internal)?)
-    }
+/// What a webhook made of an object that it was shown as `served`. Unknown fields go without a warning.
+pub(crate) fn mutated(original: &Request, served: &Arc<ResourceInfo>, object: Value) -> Result<Value> {
+    let request =
+        Request::new(original.context.clone(), served.clone(), original.key.clone(), original.subresource.clone());
+    let object = decode(&request, object.into(), &WriteOptions::default(), Pruning::WhenStored);
+    std::mem::swap(&mut *original.empty_fields.lock(), &mut *request.empty_fields.lock());
+    at_its_route(&request, object.map_err(Status::internal)?)
 }
 
 fn decode(request: &Request, document: Document, options: &WriteOptions, pruning: Pruning) -> Result<Value, String> {
@@ -175,16 +177,16 @@ fn set_type(request: &Request, expected: BodyType, object: &mut Value) -> Result
 }
 
 /// Deals with repeated and unknown fields as the caller asked.
-pub(super) fn report_strays(
+pub(crate) fn report_strays(
     request: &Request,
     options: &WriteOptions,
     duplicates: &[String],
     unknown: &[String],
 ) -> Result<(), String> {
-    const MOST_NAMED: usize = 100;
+    const MAX_LISTED: usize = 100;
     let duplicates = duplicates.iter().map(|path| format!("duplicate field {path:?}"));
     let strays: Vec<_> =
-        duplicates.chain(unknown.iter().map(|path| format!("unknown field {path:?}"))).take(MOST_NAMED).collect();
+        duplicates.chain(unknown.iter().map(|path| format!("unknown field {path:?}"))).take(MAX_LISTED).collect();
     match options.field_validation {
         FieldValidation::Strict if !strays.is_empty() => {
             return Err(format!("strict decoding error: {}", strays.join(", ")));
@@ -216,4 +218,16 @@ fn at_its_route(request: &Request, mut object: Value) -> Result<Value> {
     }
     object.set_meta("namespace", Some(route.namespace.as_str()).filter(|namespace| !namespace.is_empty()));
     Ok(object)
+}
+
+/// Kubernetes keeps the first of several equal owner references, and warns.
+pub(crate) fn drop_repeated_owners(request: &Request, object: &mut Value) {
+    let Some(Value::Array(owners)) = object.at_mut("metadata.ownerReferences") else { return };
+    let (before, mut seen) = (owners.len(), HashSet::new());
+    if before > 1 {
+        owners.retain(|owner| seen.insert(owner.clone()));
+    }
+    if owners.len() < before {
+        request.warn(".metadata.ownerReferences contains duplicate entries, which were dropped");
+    }
 }

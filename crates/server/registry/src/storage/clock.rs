@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use coracle_api::{Clock, Jump, Time};
 use coracle_json::Value;
-use coracle_store::Store;
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::Metadata;
-use crate::object::Object;
-use crate::state::{self, State};
+use super::state;
+use crate::object::{Metadata, Object};
+use crate::storage::{Reader, State, Storage};
 
 /// One advance goes no further, so a later timestamp is taken to be made up.
 const MAX_INFERRED_OFFSET: Duration = Duration::from_secs(100 * 366 * 86_400);
@@ -38,11 +37,11 @@ impl State for StoredClock {
 }
 
 /// Sets a starting server's clock as far ahead as it was. A store from before offsets were kept shows it in its objects.
-pub(crate) fn resume(store: &Store, clock: &Clock) -> anyhow::Result<()> {
-    let offset = match state::read::<StoredClock>(store)? {
+pub(crate) fn resume(reader: &Reader, clock: &Clock) -> anyhow::Result<()> {
+    let offset = match state::read::<StoredClock>(reader)? {
         Some(stored) => Duration::from_micros(stored.offset_microseconds),
         None => {
-            let objects = store.dump().objects.into_iter().filter_map(|(_, record)| Object(record).value().ok());
+            let objects = reader.dump().objects.into_iter().filter_map(|(_, record)| Object(record).value().ok());
             let times = objects.filter_map(|object| time_past(&object, clock.now()));
             times.max().map_or(Duration::ZERO, |time| clock.offset_at(time))
         }
@@ -55,17 +54,17 @@ pub(crate) fn resume(store: &Store, clock: &Clock) -> anyhow::Result<()> {
 }
 
 /// Raises the clock's offset. The offset is stored first, so that no stored timestamp is ever ahead of it.
-pub(crate) async fn jump_to<'a>(store: &Store, clock: &'a Clock, offset: Duration) -> anyhow::Result<Jump<'a>> {
+pub async fn jump_to<'a>(storage: &Storage, clock: &'a Clock, offset: Duration) -> anyhow::Result<Jump<'a>> {
     let micros = u64::try_from(offset.as_nanos().div_ceil(1000))?;
-    let stored = || state::read::<StoredClock>(store).ok().flatten().unwrap_or_default().offset_microseconds;
-    state::write(store, || StoredClock { offset_microseconds: micros.max(stored()) }).await?;
+    let stored = || state::read::<StoredClock>(storage.reader()).ok().flatten().unwrap_or_default().offset_microseconds;
+    state::write(storage, || StoredClock { offset_microseconds: micros.max(stored()) }).await?;
     Ok(clock.jump_to(Duration::from_micros(micros)))
 }
 
 /// A time just past the object's last write, if that write was later than `now`.
 ///
 /// It reads only what a server or a controller stamps, since a user's own fields may hold any time.
-pub(crate) fn time_past(object: &Value, now: Time) -> Option<Time> {
+pub fn time_past(object: &Value, now: Time) -> Option<Time> {
     let managers = object.meta("managedFields").items();
     let mut stamps = Vec::from_iter(managers.iter().map(|entry| &entry["time"]));
     stamps.push(object.meta("creationTimestamp"));
@@ -87,10 +86,23 @@ fn collect_status_times<'a>(value: &'a Value, stamps: &mut Vec<&'a Value>) {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use coracle_json::json;
-    use coracle_store::{Change, Write};
+    use coracle_store::{Change, Store, Write};
+    use futures::future::BoxFuture;
 
     use super::*;
+    use crate::conversion::Converter;
+    use crate::webhook::WebhookClient;
+
+    struct NoWebhooks;
+
+    impl WebhookClient for NoWebhooks {
+        fn call<'a>(&'a self, _: &'a Value, _: Duration, _: &'a Value) -> BoxFuture<'a, Result<Value, String>> {
+            unreachable!("the clock calls no webhook")
+        }
+    }
 
     const DAY: &str = "1970-01-02T00:00:00Z";
 
@@ -117,14 +129,15 @@ mod tests {
         let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "creationTimestamp": DAY}});
         let change = Change::Put(crate::object::encode(&object));
         store.commit(Write { collection: "pods".into(), key: object.key(), expect: None, change }).await.unwrap();
+        let storage = Storage::new(store, Converter::new(Arc::new(NoWebhooks), Clock::system()), true);
         let resumed = || {
             let clock = Clock::frozen(Time::default());
-            resume(&store, &clock).unwrap();
+            resume(storage.reader(), &clock).unwrap();
             clock.offset().as_secs()
         };
         assert_eq!(resumed(), 86_401);
         for seconds in [90_000, 5] {
-            drop(jump_to(&store, &Clock::frozen(Time::default()), Duration::from_secs(seconds)).await.unwrap());
+            drop(jump_to(&storage, &Clock::frozen(Time::default()), Duration::from_secs(seconds)).await.unwrap());
             assert_eq!(resumed(), 90_000);
         }
     }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use coracle_api::Revision;
-use coracle_store::Store;
 use parking_lot::Mutex;
+
+use crate::storage::Reader;
 
 pub(crate) struct Derived<T>(Mutex<Option<(Revision, Arc<T>)>>);
 
@@ -16,8 +17,8 @@ impl<T> Default for Derived<T> {
 
 impl<T> Derived<T> {
     /// Calls `derive` only if one of the collections has changed since it was last called.
-    pub(crate) fn get(&self, store: &Store, collections: &[&str], derive: impl FnOnce() -> T) -> Arc<T> {
-        let changed = collections.iter().map(|collection| store.changed_at(collection)).max().unwrap_or_default();
+    pub(crate) fn get(&self, reader: &Reader, collections: &[&str], derive: impl FnOnce() -> T) -> Arc<T> {
+        let changed = collections.iter().map(|collection| reader.changed_at(collection)).max().unwrap_or_default();
         match &mut *self.0.lock() {
             Some((seen, value)) if *seen >= changed => value.clone(),
             stale => stale.insert((changed, Arc::new(derive()))).1.clone(),

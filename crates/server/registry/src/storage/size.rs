@@ -4,47 +4,44 @@ use coracle_api::{ObjectKey, Reason, Result, Status};
 use coracle_json::Value;
 use coracle_store::Content;
 
-use super::Registry;
-use crate::catalog::Served;
-use crate::metadata::Metadata;
-use crate::object::Object;
+use crate::catalog::ResourceInfo;
+use crate::object::{Metadata, Object};
+use crate::storage::Storage;
 
 /// etcd's default limit of 1.5 MiB on a request, less about what the request holds besides the object.
 const MAX_STORED_BYTES: usize = (3 << 19) - 256;
 
 /// Kubernetes stores a custom object as JSON, and a built-in one as protobuf, which is smaller.
-fn is_too_large(served: &Served, body: &[u8], object: &Value) -> bool {
+fn is_too_large(served: &ResourceInfo, body: &[u8], object: &Value) -> bool {
     let as_protobuf = || coracle_schema::protobuf::encode(object).filter(|_| !served.kind.custom);
     body.len() > MAX_STORED_BYTES && as_protobuf().is_none_or(|bytes| bytes.len() > MAX_STORED_BYTES)
 }
 
-impl Registry {
-    /// What to store in place of `content`, which is that of `object`. As in Kubernetes, an object that does not fit
-    /// loses its `managedFields` before it is refused, unless it has an applier, who relies on them.
-    pub(super) async fn fit(
-        &self,
-        served: &Served,
-        key: &ObjectKey,
-        object: &Value,
-        content: Content,
-    ) -> Result<Content> {
-        if !is_too_large(served, &content.body, object) || self.is_stored_too_large(served, key)? {
+/// What to store in place of `content`, which is that of `object`. As in Kubernetes, an object that does not fit
+/// loses its `managedFields` before it is refused, unless it has an applier, who relies on them.
+pub(super) async fn fit(
+    storage: &Storage,
+    served: &ResourceInfo,
+    key: &ObjectKey,
+    object: &Value,
+    content: Content,
+) -> Result<Content> {
+    if !is_too_large(served, &content.body, object) || is_stored_too_large(storage, served, key)? {
+        return Ok(content);
+    }
+    if object.meta("managedFields").items().iter().all(|entry| entry["operation"] != "Apply") {
+        let mut untracked = object.clone();
+        untracked.set_meta("managedFields", Value::Null);
+        let content = Box::pin(storage.converter.to_content(served, &untracked)).await?;
+        if !is_too_large(served, &content.body, &untracked) {
             return Ok(content);
         }
-        if object.meta("managedFields").items().iter().all(|entry| entry["operation"] != "Apply") {
-            let mut untracked = object.clone();
-            untracked.set_meta("managedFields", Value::Null);
-            let content = Box::pin(self.to_content(served, &untracked)).await?;
-            if !is_too_large(served, &content.body, &untracked) {
-                return Ok(content);
-            }
-        }
-        Err(Status::new(Reason::Unknown, "etcdserver: request is too large: a stored object may have 1.5 MiB"))
     }
+    Err(Status::new(Reason::Unknown, "etcdserver: request is too large: a stored object may have 1.5 MiB"))
+}
 
-    /// A restored object may be over the limit. It can still be changed, or its finalizers could never be removed.
-    fn is_stored_too_large(&self, served: &Served, key: &ObjectKey) -> Result<bool> {
-        let Some(stored) = self.store.get(&served.collection, key).map(Object) else { return Ok(false) };
-        Ok(is_too_large(served, &stored.0.body, &stored.value()?))
-    }
+/// A restored object may be over the limit. It can still be changed, or its finalizers could never be removed.
+fn is_stored_too_large(storage: &Storage, served: &ResourceInfo, key: &ObjectKey) -> Result<bool> {
+    let Some(stored) = storage.reader.get(&served.collection, key).map(Object) else { return Ok(false) };
+    Ok(is_too_large(served, &stored.0.body, &stored.value()?))
 }

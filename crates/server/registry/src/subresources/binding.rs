@@ -1,43 +1,94 @@
 //! The `binding` subresource: the one way in which an existing pod gets a node.
 
-use coracle_api::{Reason, ResourceId, Result, Revision, Status, Time};
-use coracle_json::{Value, json};
+use std::sync::Arc;
 
-use super::stored::{Commit, Current};
-use super::{Registry, Request};
-use crate::metadata::{Metadata, push};
+use coracle_api::{Reason, ResourceId, Result, Revision, Status};
+use coracle_json::{Value, json};
+use coracle_kinds::Subresource;
+use coracle_store::Record;
+use futures::future::BoxFuture;
+
+use super::handler::admit_body;
+use super::pod_condition::set_condition;
+use crate::admission::{Operation, Review};
+use crate::attributes::WriteOptions;
+use crate::errors::method_not_allowed;
+use crate::object::Metadata;
+use crate::request::Request;
+use crate::resources::PODS;
+use crate::storage::{CommitOptions, Current, WriteError};
+use crate::subresources::{Created, Handler};
+use crate::verbs::Pipeline;
 
 const BINDING: ResourceId = ResourceId::of("", "v1", "pods/binding");
 
-impl Registry {
-    pub(super) async fn bind(&self, request: &Request, binding: &Value, dry_run: bool) -> Result<Revision> {
-        if let Some(cause) = coracle_kinds::validate_binding(binding).first() {
-            return Err(Status::new(Reason::Unknown, cause));
-        }
-        loop {
-            let Current { revision, value: mut pod } = self.load_existing(request, &request.key).await?;
-            let differs = |field: &&str| !binding.meta_text(field).is_empty() && binding.meta(field) != pod.meta(field);
-            if let Some(field) = ["uid", "resourceVersion"].into_iter().find(differs) {
-                let why = format!("Precondition failed: the pod does not have the binding's {field}");
-                return Err(Status::conflict(request.resource(), pod.name(), why));
+/// Serves `pods/NAME/binding`.
+pub(super) struct BindingHandler;
+
+impl Handler for BindingHandler {
+    fn create<'a>(
+        &self,
+        pipeline: &'a Pipeline,
+        request: &'a Request,
+        mut body: Value,
+        options: &'a WriteOptions,
+    ) -> BoxFuture<'a, Result<Created>> {
+        Box::pin(async move {
+            admit_body(pipeline, &Review::new(request, Operation::Create(options), None), &mut body).await?;
+            if let Some(cause) = coracle_kinds::validate_binding(&body).first() {
+                return Err(Status::new(Reason::Unknown, cause));
             }
-            if let Some(why) = obstacle(&pod) {
-                return Err(Status::conflict(&BINDING, pod.name(), why));
-            }
-            pod["spec"]["nodeName"] = binding["target"]["name"].clone();
-            for (key, value) in binding.meta("annotations").fields() {
-                pod["metadata"]["annotations"][key] = value.clone();
-            }
-            set_condition(&mut pod, json!({"type": "PodScheduled", "status": "True"}), self.clock.now());
-            let commit =
-                Commit { expect: Some(revision), object: &pod, dry_run, reservation: None, parents: Vec::new() };
-            let submitted = self.submit(&request.served, commit).await?;
-            drop(pod);
-            if let Some(bound) = self.settle(&request.served, submitted).await? {
-                return Ok(bound.revision());
-            }
-        }
+            let attempt = |record| try_bind(pipeline, request, record, &body, options.dry_run);
+            pipeline
+                .storage
+                .guaranteed_update(&request.served.collection, &request.key, attempt)
+                .await
+                .map(Created::Done)
+        })
     }
+}
+
+/// Serves the `bindings` resource, which is the older route to the same thing.
+pub(super) struct LegacyBindingHandler;
+
+impl Handler for LegacyBindingHandler {
+    fn create<'a>(
+        &self,
+        pipeline: &'a Pipeline,
+        request: &'a Request,
+        body: Value,
+        options: &'a WriteOptions,
+    ) -> BoxFuture<'a, Result<Created>> {
+        Box::pin(async move {
+            let pods = pipeline.catalog.snapshot().find(&PODS).cloned().ok_or_else(method_not_allowed)?;
+            let request = Request::new(request.context.clone(), pods, body.key(), Some(Subresource::Binding));
+            BindingHandler.create(pipeline, &request, body, options).await
+        })
+    }
+}
+
+async fn try_bind(
+    pipeline: &Pipeline,
+    request: &Request,
+    record: Option<Arc<Record>>,
+    binding: &Value,
+    dry_run: bool,
+) -> Result<Revision, WriteError> {
+    let Current { revision, value: mut pod } = pipeline.storage.load(request, &request.key, record).await?;
+    let differs = |field: &&str| !binding.meta_text(field).is_empty() && binding.meta(field) != pod.meta(field);
+    if let Some(field) = ["uid", "resourceVersion"].into_iter().find(differs) {
+        let why = format!("Precondition failed: the pod does not have the binding's {field}");
+        return Err(Status::conflict(request.resource(), pod.name(), why).into());
+    }
+    if let Some(why) = obstacle(&pod) {
+        return Err(Status::conflict(&BINDING, pod.name(), why).into());
+    }
+    pod["spec"]["nodeName"] = binding["target"]["name"].clone();
+    for (key, value) in binding.meta("annotations").fields() {
+        pod["metadata"]["annotations"][key] = value.clone();
+    }
+    set_condition(&mut pod, json!({"type": "PodScheduled", "status": "True"}), pipeline.clock.now());
+    Ok(pipeline.storage.update(request, revision, pod, CommitOptions::unguarded(dry_run)).await?.revision())
 }
 
 fn obstacle(pod: &Value) -> Option<String> {
@@ -49,21 +100,5 @@ fn obstacle(pod: &Value) -> Option<String> {
     } else {
         (!pod["spec"]["schedulingGates"].items().is_empty())
             .then(|| format!("pod {name} has non-empty .spec.schedulingGates"))
-    }
-}
-
-/// Puts a condition in place of the pod's own of that type, keeping its transition time if the status is the same.
-pub(super) fn set_condition(pod: &mut Value, mut condition: Value, now: Time) {
-    condition["lastProbeTime"] = Value::Null;
-    condition["lastTransitionTime"] = now.to_string().into();
-    let conditions = &mut pod["status"]["conditions"];
-    match conditions.items().iter().position(|each| each["type"] == condition["type"]) {
-        None => push(conditions, condition),
-        Some(index) => {
-            if conditions[index]["status"] == condition["status"] {
-                condition["lastTransitionTime"] = conditions[index]["lastTransitionTime"].take();
-            }
-            conditions[index] = condition;
-        }
     }
 }

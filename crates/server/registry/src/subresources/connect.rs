@@ -3,16 +3,16 @@
 use coracle_api::Result;
 use coracle_json::Value;
 
-use super::{Registry, Request};
+use super::handler::admit_body;
 use crate::admission::{Operation, Review};
+use crate::request::Request;
+use crate::verbs::Pipeline;
 
-impl Registry {
-    /// Shows the options to webhooks and policies as a CONNECT, and returns them as those leave them.
-    pub(crate) async fn admit_connection(&self, request: &Request, mut options: Value) -> Result<Value> {
-        let (body, review) = (request.body_type(), Review::new(request, Operation::Connect, None));
-        (options["kind"], options["apiVersion"]) = (body.kind.into(), body.api_version.into());
-        self.admission.mutate(self, &review, &mut options).await?;
-        self.admission.validate(self, &review, Some(&options)).await?;
-        Ok(options)
-    }
+/// Shows the options to webhooks and policies as a CONNECT, and returns them as those leave them.
+pub(crate) async fn admit(pipeline: &Pipeline, request: &Request, mut options: Value) -> Result<Value> {
+    let body = request.body_type();
+    options["kind"] = body.kind.into();
+    options["apiVersion"] = body.api_version.into();
+    admit_body(pipeline, &Review::new(request, Operation::Connect, None), &mut options).await?;
+    Ok(options)
 }

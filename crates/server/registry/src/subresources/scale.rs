@@ -1,24 +1,65 @@
 //! The `scale` subresource: a small view of a workload that can be read and written.
 
+use std::sync::Arc;
+
 use coracle_api::selector::LabelSelector;
 use coracle_api::{Reason, Result, Status};
 use coracle_json::{Value, json};
 use coracle_kinds::{Scale, Subresource};
+use coracle_store::Record;
+use futures::future::BoxFuture;
 use serde::Deserialize;
 
-use super::stored::{Commit, Current};
-use super::update::{Edit, PatchType};
-use super::{Registry, Request, WriteOptions};
 use crate::admission::{Operation, Review};
-use crate::catalog::Served;
-use crate::metadata::Metadata;
-use crate::object::Object;
+use crate::attributes::{PatchType, WriteOptions};
+use crate::catalog::ResourceInfo;
+use crate::errors::no_such_route;
+use crate::object::{Metadata, Object};
+use crate::request::Request;
+use crate::storage::{CommitOptions, WriteError};
+use crate::subresources::Handler;
+use crate::verbs::update::{before_update, propose};
+use crate::verbs::{Edit, Pipeline};
 
 /// What a Scale that is being edited has for a count that its parent lacks. An edit that leaves it is refused.
 const NO_COUNT: i64 = i32::MIN as i64;
 
+/// Serves the `scale` of any kind that has one.
+pub(crate) struct ScaleHandler;
+
+impl Handler for ScaleHandler {
+    fn view(&self, request: &Request, stored: Object) -> Result<Object> {
+        let paths = scale_paths(request)?;
+        let parent = stored.value()?;
+        if request.kind().custom && parent.pointer(&paths.spec_replicas).is_none() {
+            let field = paths.spec_replicas.replace('/', ".");
+            return Err(Status::internal(format_args!("the spec replicas field {field:?} does not exist")));
+        }
+        Ok(Object::of(&view(&parent, paths)))
+    }
+
+    fn update<'a>(
+        &self,
+        pipeline: &'a Pipeline,
+        request: &'a Request,
+        edit: &'a Edit,
+        options: &'a WriteOptions,
+    ) -> BoxFuture<'a, Result<Object>> {
+        let attempt = |record| try_update(pipeline, request, record, edit, options);
+        Box::pin(pipeline.storage.guaranteed_update(&request.served.collection, &request.key, attempt))
+    }
+}
+
+/// Where the request's version of the kind keeps what its Scale shows.
+fn scale_paths(request: &Request) -> Result<&Scale> {
+    match &request.subresource {
+        Some(Subresource::Scale(paths)) => Ok(paths),
+        _ => Err(no_such_route()),
+    }
+}
+
 /// Where each version of the kind keeps its count.
-fn replica_paths(served: &Served) -> Vec<(String, Option<&str>)> {
+fn replica_paths(served: &ResourceInfo) -> Vec<(String, Option<&str>)> {
     let kinds = served.definition.as_ref().map_or(std::slice::from_ref(&served.kind), |made| made.all_kinds());
     let paths = kinds.iter().map(|kind| match kind.subresource("scale") {
         Some(Subresource::Scale(paths)) => (kind.resource.api_version(), Some(&*paths.spec_replicas)),
@@ -27,7 +68,7 @@ fn replica_paths(served: &Served) -> Vec<(String, Option<&str>)> {
     paths.collect()
 }
 
-pub(super) fn view(parent: &Value, paths: &Scale) -> Value {
+fn view(parent: &Value, paths: &Scale) -> Value {
     let count = |pointer: &str| parent.pointer(pointer).and_then(Value::as_i64).unwrap_or(0);
     let mut scale = json!({
         "kind": "Scale",
@@ -74,52 +115,52 @@ fn cannot_apply() -> Status {
     Status::new(Reason::Unknown, why)
 }
 
-impl Registry {
-    pub(super) async fn edit_scale(
-        &self,
-        request: &Request,
-        paths: &Scale,
-        current: &Current,
-        edit: &Edit,
-        options: &WriteOptions,
-    ) -> Result<Option<Object>> {
-        let replica_paths = replica_paths(&request.served);
-        let is_custom = request.kind().custom;
-        let before = view(&current.value, paths);
-        let mut old = before.clone();
-        old.set_meta("managedFields", coracle_merge::scale_managed_fields(&current.value, &replica_paths));
-        if is_custom && current.value.pointer(&paths.spec_replicas).is_none() {
-            old["spec"]["replicas"] = NO_COUNT.into();
-        }
-        let is_custom_apply = is_custom && matches!(edit, Edit::Patch(PatchType::Apply, _));
-        if is_custom_apply && old.meta("managedFields").is_null() {
-            return Err(cannot_apply());
-        }
-        let mut scale = self.propose(request, Some(&old), edit, options).await?;
-        if is_custom_apply && scale["spec"] != old["spec"] {
-            return Err(cannot_apply());
-        }
-        self.admission.mutate(self, &Review::new(request, Operation::Update(options), Some(&old)), &mut scale).await?;
-        if is_custom && scale["spec"]["replicas"].as_i64() == Some(NO_COUNT) {
-            let field = paths.spec_replicas.replace('/', ".");
-            return Err(Status::bad_request(format_args!("the spec replicas field {field:?} cannot be empty")));
-        }
-        // A custom kind judges the count as a field of its own.
-        let causes = if is_custom { Vec::new() } else { coracle_kinds::validate_scale(&scale) };
-        if !causes.is_empty() {
-            return Err(Status::invalid("autoscaling", "Scale", scale.name(), causes));
-        }
-
-        let mut parent = current.value.clone();
-        set(&mut parent, &paths.spec_replicas, scale["spec"]["replicas"].as_i64().unwrap_or(0).into());
-        if !scale.meta_text("resourceVersion").is_empty() {
-            parent.set_meta("resourceVersion", scale.meta("resourceVersion").clone());
-        }
-        coracle_merge::merge_scale_managed_fields(&mut parent, &scale, &replica_paths);
-        self.succeed(request, current, &mut parent)?;
-        let review = Review::new(request, Operation::Update(options), Some(&before));
-        self.admission.validate(self, &review, Some(&view(&parent, paths))).await?;
-        let stored = self.put(&request.served, Commit::over(current, &parent, options.dry_run)).await?;
-        stored.map(|parent| Ok(Object::of(&view(&parent.value()?, paths)))).transpose()
+async fn try_update(
+    pipeline: &Pipeline,
+    request: &Request,
+    record: Option<Arc<Record>>,
+    edit: &Edit,
+    options: &WriteOptions,
+) -> Result<Object, WriteError> {
+    let paths = scale_paths(request)?;
+    let current = &pipeline.storage.load(request, &request.key, record).await?;
+    let replica_paths = replica_paths(&request.served);
+    let is_custom = request.kind().custom;
+    let before = view(&current.value, paths);
+    let mut old = before.clone();
+    old.set_meta("managedFields", coracle_merge::scale_managed_fields(&current.value, &replica_paths));
+    if is_custom && current.value.pointer(&paths.spec_replicas).is_none() {
+        old["spec"]["replicas"] = NO_COUNT.into();
     }
+    let is_custom_apply = is_custom && matches!(edit, Edit::Patch(PatchType::Apply, _));
+    if is_custom_apply && old.meta("managedFields").is_null() {
+        return Err(cannot_apply().into());
+    }
+    let mut scale = propose(pipeline, request, Some(&old), edit, options).await?;
+    if is_custom_apply && scale["spec"] != old["spec"] {
+        return Err(cannot_apply().into());
+    }
+    pipeline.admission.mutate(&Review::new(request, Operation::Update(options), Some(&old)), &mut scale).await?;
+    if is_custom && scale["spec"]["replicas"].as_i64() == Some(NO_COUNT) {
+        let field = paths.spec_replicas.replace('/', ".");
+        return Err(Status::bad_request(format_args!("the spec replicas field {field:?} cannot be empty")).into());
+    }
+    // A custom kind judges the count as a field of its own.
+    let causes = if is_custom { Vec::new() } else { coracle_kinds::validate_scale(&scale) };
+    if !causes.is_empty() {
+        return Err(Status::invalid("autoscaling", "Scale", scale.name(), causes).into());
+    }
+
+    let mut parent = current.value.clone();
+    set(&mut parent, &paths.spec_replicas, scale["spec"]["replicas"].as_i64().unwrap_or(0).into());
+    if !scale.meta_text("resourceVersion").is_empty() {
+        parent.set_meta("resourceVersion", scale.meta("resourceVersion").clone());
+    }
+    coracle_merge::merge_scale_managed_fields(&mut parent, &scale, &replica_paths);
+    before_update(pipeline, request, current, &mut parent)?;
+    let review = Review::new(request, Operation::Update(options), Some(&before));
+    pipeline.admission.validate(&review, Some(&view(&parent, paths))).await?;
+    let commit = CommitOptions::unguarded(options.dry_run);
+    let stored = pipeline.storage.update(request, current.revision, parent, commit).await?;
+    Ok(Object::of(&view(&stored.value()?, paths)))
 }

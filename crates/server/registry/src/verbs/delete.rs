@@ -3,122 +3,134 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use coracle_api::{Details, ObjectKey, ResourceId, Result, Status, Time};
+use coracle_api::{Details, ObjectKey, Result, Status, Time};
 use coracle_json::Value;
+use coracle_store::Record;
 use futures::{StreamExt, TryStreamExt};
 
-use super::stored::{Commit, Current};
-use super::{DeleteOptions, Listing, NAMESPACES, Registry, Request, Selection, Version};
-use crate::access::User;
+use super::{pacing, read};
 use crate::admission::{Operation, Review};
-use crate::catalog::Served;
-use crate::metadata::Metadata;
-use crate::object::Object;
+use crate::attributes::{DeleteOptions, Selection};
+use crate::catalog::ResourceInfo;
+use crate::hooks::{KindHooks, Propagation};
+use crate::object::{Metadata, Object};
+use crate::request::{Request, RequestContext};
+use crate::storage::{CommitOptions, Current, WriteError};
+use crate::verbs::{Listing, Pipeline, Version};
 
 const ORPHAN: &str = "orphan";
 const FOREGROUND: &str = "foregroundDeletion";
 /// Deletions of one collection that are under way together, and so share commits.
 const CONCURRENT_DELETES: usize = 64;
 
-pub(crate) struct Deleted {
-    pub(crate) object: Object,
-    /// False while something keeps the object.
-    pub(crate) gone: bool,
+/// The outcome of a deletion.
+pub struct Deleted {
+    pub object: Object,
+    /// False while a finalizer or a grace period keeps the object.
+    pub gone: bool,
 }
 
-impl Registry {
-    pub(crate) async fn delete(&self, request: &Request, options: &DeleteOptions) -> Result<Deleted> {
-        options.check()?;
-        warn_of_orphans(request, options);
-        self.write(request, pin!(self.delete_admitted(request, &request.key, options))).await
-    }
-
-    /// Returns the objects as they were listed.
-    pub(crate) async fn delete_collection(
-        &self,
-        request: &Request,
-        selection: &Selection,
-        limit: Option<usize>,
-        options: &DeleteOptions,
-    ) -> Result<Listing> {
-        options.check()?;
-        warn_of_orphans(request, options);
-        let listing = self.list(request, selection, Version::Newest, limit).await?;
-        let keys: Vec<ObjectKey> = listing.objects.iter().map(|object| object.0.key.clone()).collect();
-        let delete = async |key: ObjectKey| match self.delete_admitted(request, &key, options).await {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => Ok(()),
-        };
-        let deletions: Vec<_> = keys.into_iter().map(delete).collect();
-        let all = futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>();
-        self.write(request, pin!(all)).await?;
-        Ok(listing)
-    }
-
-    /// Deletes without admission, which must not be able to keep objects whose kind is going away.
-    pub(crate) async fn purge(&self, served: &Arc<Served>, keys: Vec<ObjectKey>) -> Result<()> {
-        let request = Request::new(Arc::new(User::apiserver()), served.clone(), ObjectKey::cluster(""), None);
-        let delete = async |key: ObjectKey| {
-            while let Some(current) = self.load(served, &key).await? {
-                if self.delete_current(&request, &current, &DeleteOptions::default()).await?.is_some() {
-                    break;
-                }
-            }
-            Ok(())
-        };
-        let deletions: Vec<_> = keys.into_iter().map(delete).collect();
-        futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect().await
-    }
-
-    async fn delete_admitted(&self, request: &Request, key: &ObjectKey, options: &DeleteOptions) -> Result<Deleted> {
-        loop {
-            let current = self.load_existing(request, key).await?;
-            check_preconditions(request, &current, options)?;
-            let review = Review::new(request, Operation::Delete(options), Some(&current.value));
-            self.admission.check_deletion(self, &review).await?;
-            if let Some(deleted) = self.delete_current(request, &current, options).await? {
-                return Ok(deleted);
-            }
-        }
-    }
-
-    /// `None` if another write got there first.
-    pub(super) async fn delete_current(
-        &self,
-        request: &Request,
-        current: &Current,
-        options: &DeleteOptions,
-    ) -> Result<Option<Deleted>> {
-        let mut marked = current.value.clone();
-        mark(request, &mut marked, options, self.clock.now());
-        let gone = !is_held(request, &marked);
-        let mut revision = current.revision;
-        if options.is_dry_run() || !gone || marked != current.value {
-            let Some(object) = self.put(&request.served, Commit::over(current, &marked, options.is_dry_run())).await?
-            else {
-                return Ok(None);
-            };
-            if options.is_dry_run() || !gone {
-                return Ok(Some(Deleted { object, gone }));
-            }
-            revision = object.revision();
-            // Watchers get as long to see the object terminating as they would in Kubernetes.
-            self.pace(request).await;
-        }
-        let key = marked.key();
-        Ok(match self.remove(&request.served, &key, revision).await? {
-            Some(object) => Some(Deleted { object, gone }),
-            // Someone saw the mark and finished the job.
-            None if revision != current.revision && self.store.get(&request.served.collection, &key).is_none() => {
-                marked.set_meta("resourceVersion", revision.to_string());
-                Some(Deleted { object: Object::of(&marked), gone })
-            }
-            None => None,
-        })
-    }
+/// Deletes the request's object, or marks it as being deleted if something keeps it.
+pub(crate) async fn delete(pipeline: &Pipeline, request: &Request, options: &DeleteOptions) -> Result<Deleted> {
+    options.check()?;
+    pipeline.hooks.of(request).warn_on_delete(request, options);
+    pacing::run_write(pipeline, request, pin!(admit_and_delete(pipeline, request, &request.key, options))).await
 }
 
-pub(super) fn check_preconditions(request: &Request, current: &Current, options: &DeleteOptions) -> Result<()> {
+/// Deletes each object that `selection` matches, and returns them as they were listed.
+pub(crate) async fn delete_collection(
+    pipeline: &Pipeline,
+    request: &Request,
+    selection: &Selection,
+    limit: Option<usize>,
+    options: &DeleteOptions,
+) -> Result<Listing> {
+    options.check()?;
+    pipeline.hooks.of(request).warn_on_delete(request, options);
+    let listing = read::list(pipeline, request, selection, Version::Newest, limit).await?;
+    let keys: Vec<ObjectKey> = listing.objects.iter().map(|object| object.0.key.clone()).collect();
+    let delete = async |key: ObjectKey| match admit_and_delete(pipeline, request, &key, options).await {
+        Err(error) if !error.is_not_found() => Err(error),
+        _ => Ok(()),
+    };
+    let deletions: Vec<_> = keys.into_iter().map(delete).collect();
+    let all = futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>();
+    pacing::run_write(pipeline, request, pin!(all)).await?;
+    Ok(listing)
+}
+
+/// Deletes without admission, which must not be able to keep objects whose kind is going away.
+pub(crate) async fn purge(pipeline: &Pipeline, served: &Arc<ResourceInfo>, keys: Vec<ObjectKey>) -> Result<()> {
+    let request = Request::new(RequestContext::internal(), served.clone(), ObjectKey::cluster(""), None);
+    let deletions: Vec<_> = keys.iter().map(|key| purge_one(pipeline, &request, key)).collect();
+    futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect().await
+}
+
+async fn purge_one(pipeline: &Pipeline, request: &Request, key: &ObjectKey) -> Result<()> {
+    let try_delete = |record: Option<Arc<Record>>| async move {
+        if record.is_some() {
+            let current = pipeline.storage.load(request, key, record).await?;
+            delete_current(pipeline, request, &current, &DeleteOptions::default()).await?;
+        }
+        Ok(())
+    };
+    pipeline.storage.guaranteed_update(&request.served.collection, key, try_delete).await
+}
+
+async fn admit_and_delete(
+    pipeline: &Pipeline,
+    request: &Request,
+    key: &ObjectKey,
+    options: &DeleteOptions,
+) -> Result<Deleted> {
+    let try_delete = |record| async move {
+        let current = pipeline.storage.load(request, key, record).await?;
+        check_preconditions(pipeline, request, &current, options)?;
+        let review = Review::new(request, Operation::Delete(options), Some(&current.value));
+        pipeline.admission.admit_deletion(&review).await?;
+        delete_current(pipeline, request, &current, options).await
+    };
+    pipeline.storage.guaranteed_update(&request.served.collection, key, try_delete).await
+}
+
+/// One attempt at a deletion that has been admitted: it marks the object, and removes it if nothing keeps it.
+pub(crate) async fn delete_current(
+    pipeline: &Pipeline,
+    request: &Request,
+    current: &Current,
+    options: &DeleteOptions,
+) -> Result<Deleted, WriteError> {
+    let storage = &pipeline.storage;
+    let hooks = pipeline.hooks.of(request);
+    let dry_run = options.is_dry_run();
+    let key = current.value.key();
+    let mut marked = current.value.clone();
+    mark(hooks, request, &mut marked, options, pipeline.clock.now());
+    let gone = !is_held(hooks, &marked);
+    if gone && !dry_run && marked == current.value {
+        return Ok(Deleted { object: storage.delete(request, &key, current.revision).await?, gone });
+    }
+    let marked = storage.update(request, current.revision, marked, CommitOptions::unguarded(dry_run)).await?;
+    if dry_run || !gone {
+        return Ok(Deleted { object: marked, gone });
+    }
+    // Watchers get as long to see the object terminating as they would in Kubernetes.
+    pacing::wait_before_write(pipeline, request).await;
+    let object = match storage.delete(request, &key, marked.revision()).await {
+        // Another client saw the mark and has removed the object already.
+        Err(WriteError::Conflict) if storage.reader().get(&request.served.collection, &key).is_none() => marked,
+        removed => removed?,
+    };
+    Ok(Deleted { object, gone })
+}
+
+/// Refuses a deletion whose preconditions name another uid or resourceVersion.
+pub(crate) fn check_preconditions(
+    pipeline: &Pipeline,
+    request: &Request,
+    current: &Current,
+    options: &DeleteOptions,
+) -> Result<()> {
     let Some(wanted) = &options.preconditions else { return Ok(()) };
     for (label, field, wanted) in
         [("UID", "uid", &wanted.uid), ("ResourceVersion", "resourceVersion", &wanted.resource_version)]
@@ -128,7 +140,7 @@ pub(super) fn check_preconditions(request: &Request, current: &Current, options:
             let (resource, name) = (request.resource(), current.value.name());
             let why =
                 format!("the {label} in the precondition ({wanted}) does not match the {label} in record ({held})");
-            let kind = if *resource == NAMESPACES { &resource.plural } else { &request.kind().name };
+            let kind = pipeline.hooks.of(request).kind_in_conflict(request.kind());
             return Err(Status::conflict(resource, name, why).with_details(Details::about(
                 &resource.group,
                 kind,
@@ -140,17 +152,18 @@ pub(super) fn check_preconditions(request: &Request, current: &Current, options:
 }
 
 /// Whether an update takes away the last thing that kept a deleted object.
-pub(super) fn is_released(request: &Request, old: &Value, updated: &Value) -> bool {
-    old.deletion_time().is_some() && !is_held(request, updated)
+pub(super) fn is_released(hooks: &dyn KindHooks, old: &Value, updated: &Value) -> bool {
+    old.deletion_time().is_some() && !is_held(hooks, updated)
 }
 
-fn is_held(request: &Request, object: &Value) -> bool {
-    let emptying = *request.resource() == NAMESPACES && !object["spec"]["finalizers"].items().is_empty();
-    emptying || !object.finalizers().is_empty() || object.deletion_grace().is_some_and(|grace| grace > 0)
+fn is_held(hooks: &dyn KindHooks, object: &Value) -> bool {
+    hooks.blocks_removal(object)
+        || !object.finalizers().is_empty()
+        || object.deletion_grace().is_some_and(|grace| grace > 0)
 }
 
 /// Records on the object that its deletion has begun, unless it can simply go.
-fn mark(request: &Request, object: &mut Value, options: &DeleteOptions, now: Time) {
+fn mark(hooks: &dyn KindHooks, request: &Request, object: &mut Value, options: &DeleteOptions, now: Time) {
     let requested = options.grace_period_seconds.map(|grace| if grace < 0 { 1 } else { grace });
     if let (Some(deadline), Some(grace @ 1..)) = (object.deletion_time(), object.deletion_grace()) {
         // A grace period that is running can only be shortened.
@@ -158,17 +171,9 @@ fn mark(request: &Request, object: &mut Value, options: &DeleteOptions, now: Tim
         let deadline = deadline.plus_seconds(shorter - grace);
         set_deadline(object, deadline.max(now), if deadline < now { shorter.min(1) } else { shorter });
     }
-    set_propagation(request, object, options);
-    if object.deletion_time().is_some() {
+    set_propagation(hooks.default_propagation(), object, options);
+    if object.deletion_time().is_some() || hooks.begin_deletion(object, now) {
         return;
-    }
-    if *request.resource() == NAMESPACES {
-        object.set_meta("deletionTimestamp", now.to_string());
-        object["status"]["phase"] = "Terminating".into();
-        return;
-    }
-    if *request.resource() == coracle_custom::DEFINITIONS {
-        return coracle_custom::begin_deletion(object, now);
     }
     let finalized = (!object.finalizers().is_empty()).then_some(0);
     if let Some(grace) = request.kind().strategy.grace_period(object, requested).or(finalized) {
@@ -184,17 +189,9 @@ fn set_deadline(object: &mut Value, deadline: Time, grace: i64) {
     object.set_meta("deletionGracePeriodSeconds", grace);
 }
 
-fn warn_of_orphans(request: &Request, options: &DeleteOptions) {
-    if *request.resource() == ResourceId::of("batch", "v1", "jobs") && options.policy().is_none() {
-        request.warn("child pods are preserved by default: give propagationPolicy=Background to delete them too");
-    }
-}
-
 /// The garbage collector learns the policy from a finalizer.
-fn set_propagation(request: &Request, object: &mut Value, options: &DeleteOptions) {
-    const ORPHAN_BY_DEFAULT: [ResourceId; 2] =
-        [ResourceId::of("", "v1", "replicationcontrollers"), ResourceId::of("batch", "v1", "jobs")];
-    if &*request.served.collection == "events" {
+fn set_propagation(default: Propagation, object: &mut Value, options: &DeleteOptions) {
+    if default == Propagation::Unsupported {
         return;
     }
     let mut finalizers = object.finalizers();
@@ -203,7 +200,7 @@ fn set_propagation(request: &Request, object: &mut Value, options: &DeleteOption
         Some("Foreground") => Some(FOREGROUND),
         Some(_) => None,
         None if finalizers.iter().any(|each| each == ORPHAN || each == FOREGROUND) => return,
-        None if ORPHAN_BY_DEFAULT.contains(request.resource()) => Some(ORPHAN),
+        None if default == Propagation::Orphan => Some(ORPHAN),
         None => None,
     };
     finalizers.retain(|each| Some(each.as_str()) == wanted || (each != ORPHAN && each != FOREGROUND));

@@ -1,22 +1,21 @@
-//! Moves an object between the versions of its kind, for field ownership and for admission.
+//! Records which manager owns which fields of an object.
 
 use coracle_api::Result;
 use coracle_json::Value;
-use coracle_kinds::Kind;
-use coracle_merge::{Converted, Converter};
+use coracle_merge::{Converted, Manager};
 use futures::future::BoxFuture;
 
-use super::{Registry, Request};
-use crate::catalog::{Served, builtin_in_version};
-use crate::custom;
+use crate::attributes::WriteOptions;
+use crate::request::Request;
+use crate::verbs::Pipeline;
 
 /// The versions of the kind that a request is about.
 pub(super) struct Versions<'a> {
-    pub(super) registry: &'a Registry,
+    pub(super) pipeline: &'a Pipeline,
     pub(super) request: &'a Request,
 }
 
-impl Converter for Versions<'_> {
+impl coracle_merge::Converter for Versions<'_> {
     fn convert<'a>(
         &'a self,
         mut object: Value,
@@ -24,14 +23,14 @@ impl Converter for Versions<'_> {
         to: &'a str,
     ) -> BoxFuture<'a, Result<Option<Converted<'a>>>> {
         Box::pin(async move {
-            let Self { registry, request } = *self;
+            let Self { pipeline, request } = *self;
             if !request.carries_object() {
                 return Ok(None);
             }
             // The object from which a create starts has no type.
             object["apiVersion"] = from.into();
             object["kind"] = (&*request.kind().name).into();
-            let Some(kind) = registry.convert_in_place(&request.served, &mut object, to).await? else {
+            let Some(kind) = pipeline.converter.convert_in_place(&request.served, &mut object, to).await? else {
                 return Ok(None);
             };
             // Kubernetes knows what a custom kind resets only in the version of the request.
@@ -42,29 +41,29 @@ impl Converter for Versions<'_> {
     }
 }
 
-impl Registry {
-    /// An object of one resource, in the version of another that shows the same collection.
-    pub(crate) async fn convert(&self, object: &Value, to: &Served) -> Result<Value> {
-        let mut converted = object.clone();
-        self.convert_in_place(to, &mut converted, &to.api_version).await?;
-        Ok(converted)
-    }
+/// Gives the caller the fields in which `object` differs from `old`, in its `managedFields`.
+pub(super) async fn track(
+    pipeline: &Pipeline,
+    request: &Request,
+    old: Option<&Value>,
+    object: &mut Value,
+    options: &WriteOptions,
+) {
+    let versions = Versions { pipeline, request };
+    coracle_merge::track_update(request.body_type().schema, old, object, &manager(&versions, options)).await;
+}
 
-    /// `served` is any version of the object's kind. Gives `None` if a built-in kind has no such version.
-    async fn convert_in_place<'a>(
-        &self,
-        served: &'a Served,
-        object: &mut Value,
-        api_version: &str,
-    ) -> Result<Option<&'a Kind>> {
-        if let Some(definition) = &served.definition {
-            return custom::convert_unpruned(self, definition, object, api_version).await.map(Some);
-        }
-        let from = builtin_in_version(&served.collection, object["apiVersion"].as_str().unwrap_or_default());
-        let Some((from, to)) = from.zip(builtin_in_version(&served.collection, api_version)) else { return Ok(None) };
-        from.strategy.to_stored(object);
-        to.strategy.to_served(object);
-        object["apiVersion"] = api_version.into();
-        Ok(Some(to))
+/// The caller of a write, as field ownership sees them.
+pub(super) fn manager<'a>(versions: &'a Versions, options: &'a WriteOptions) -> Manager<'a> {
+    let request = versions.request;
+    let reset_fields =
+        if request.carries_object() { request.kind().strategy.reset_fields(request.part()) } else { &[] };
+    Manager {
+        name: options.manager(),
+        api_version: request.body_type().api_version,
+        subresource: request.subresource_name(),
+        reset_fields,
+        converter: versions,
+        now: versions.pipeline.clock.now(),
     }
 }

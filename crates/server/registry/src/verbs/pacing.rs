@@ -8,34 +8,34 @@ use std::time::Duration;
 
 use coracle_api::{Clock, Result};
 
-use super::{Registry, Request, timed_out};
+use crate::errors::timed_out;
+use crate::request::Request;
+use crate::verbs::Pipeline;
 
 /// Kubernetes gives up on a write after this long, whatever timeout the client asked for.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(34);
 /// The longest that a reply waits for watchers, so that one which has stalled cannot hold up a writer.
 const DELIVERY_TIMEOUT: Duration = Duration::from_millis(2);
 
-impl Registry {
-    /// Runs one write request. `work` is pinned by the caller, so that its large state is not copied.
-    pub(super) async fn write<T>(
-        &self,
-        request: &Request,
-        work: Pin<&mut impl Future<Output = Result<T>>>,
-    ) -> Result<T> {
-        if request.user.is_component() {
-            return work.await;
-        }
-        self.pace(request).await;
-        let outcome = tokio::time::timeout(WRITE_TIMEOUT, work).await.map_err(|_| timed_out(WRITE_TIMEOUT))?;
-        self.store.wait_for_delivery(DELIVERY_TIMEOUT).await;
-        outcome
+/// Runs one write request. `work` is pinned by the caller, so that its large state is not copied.
+pub(crate) async fn run_write<T>(
+    pipeline: &Pipeline,
+    request: &Request,
+    work: Pin<&mut impl Future<Output = Result<T>>>,
+) -> Result<T> {
+    if request.context.user.is_component() {
+        return work.await;
     }
+    wait_before_write(pipeline, request).await;
+    let outcome = tokio::time::timeout(WRITE_TIMEOUT, work).await.map_err(|_| timed_out(WRITE_TIMEOUT))?;
+    pipeline.storage.wait_for_delivery(DELIVERY_TIMEOUT).await;
+    outcome
+}
 
-    /// Waits for `--write-delay`. The wait comes before a commit and not after it, where it would give a controller
-    /// that watches a head start on the client that wrote.
-    pub(super) async fn pace(&self, request: &Request) {
-        if !self.config.write_delay.is_zero() && !request.user.is_component() {
-            Clock::system().sleep(self.config.write_delay).await;
-        }
+/// Waits for `--write-delay`. The wait comes before a commit and not after it, where it would give a controller
+/// that watches a head start on the client that wrote.
+pub(crate) async fn wait_before_write(pipeline: &Pipeline, request: &Request) {
+    if !pipeline.write_delay.is_zero() && !request.context.user.is_component() {
+        Clock::system().sleep(pipeline.write_delay).await;
     }
 }

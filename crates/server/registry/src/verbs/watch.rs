@@ -1,50 +1,37 @@
 //! Watches, as a stream that both fronts send in their own way.
 
+use std::future::ready;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Result, Revision};
-use coracle_store::{EventKind, Record, Watch};
+use coracle_store::{Record, Watch};
 use futures::StreamExt;
-use futures::stream::BoxStream;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::read::unreadable;
-use super::{Registry, Request, Selection};
-use crate::catalog::Served;
-use crate::control;
-use crate::object::Object;
+use super::read::{filter, unreadable};
+use crate::attributes::{Selection, Target, Verb};
+use crate::authn::node_credential;
+use crate::catalog::ResourceInfo;
+use crate::conversion::Converter;
+use crate::request::{Request, WatchEvent, WatchStart, WatchStream};
+use crate::verbs::Pipeline;
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 /// A last bookmark goes out this long before a watch times out.
 const LAST_BOOKMARK_LEAD: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Start {
-    /// With what exists now.
-    Existing,
-    Now,
-    After(Revision),
+/// How a watch begins and ends.
+pub struct WatchOptions {
+    pub start: WatchStart,
+    pub bookmarks: bool,
+    pub timeout: Option<Duration>,
 }
 
-pub(crate) struct WatchOptions {
-    pub(crate) start: Start,
-    pub(crate) bookmarks: bool,
-    pub(crate) timeout: Option<Duration>,
-}
-
-pub(crate) enum Notice {
-    Existing(Object),
-    /// Every object that existed at this revision has been sent.
-    Synced(Revision),
-    Change(EventKind, Object),
-    Bookmark(Revision),
-}
-
-struct Feed {
-    registry: Arc<Registry>,
-    served: Arc<Served>,
+struct Watcher {
+    converter: Converter,
+    served: Arc<ResourceInfo>,
     existing: std::vec::IntoIter<Arc<Record>>,
     synced_at: Option<Revision>,
     changes: Watch,
@@ -54,49 +41,74 @@ struct Feed {
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl Registry {
-    /// The stream ends when its time is up, when its reader falls behind, and when the server stops.
-    pub(crate) fn watch(
-        self: &Arc<Self>,
-        request: &Request,
-        selection: &Selection,
-        options: &WatchOptions,
-    ) -> Result<BoxStream<'static, Result<Notice>>> {
-        let (collection, filter) = (&request.served.collection, selection.filter(request)?);
-        let after = match options.start {
-            Start::Existing => None,
-            Start::Now => Some(self.store.revision()),
-            Start::After(revision) => Some(revision),
-        };
-        let (existing, synced_at, changes) = match after {
-            Some(after) => (
-                Vec::new(),
-                None,
-                self.store.watch(collection, filter, after).map_err(|error| unreadable(after, &error))?,
-            ),
-            None => {
-                let (listing, changes) = self.store.list_and_watch(collection, filter);
-                (listing.items, Some(listing.revision), changes)
-            }
-        };
-        if !request.user.is_component() {
-            self.store.track_delivery(&changes);
+/// The stream ends when its time is up, when its reader falls behind, and when the server stops.
+pub(crate) fn watch(
+    pipeline: &Pipeline,
+    request: &Request,
+    selection: &Selection,
+    options: &WatchOptions,
+) -> Result<WatchStream> {
+    let (collection, filter) = (&request.served.collection, filter(selection, request)?);
+    let after = match options.start {
+        WatchStart::Existing => None,
+        WatchStart::Now => Some(pipeline.storage.reader().revision()),
+        WatchStart::After(revision) => Some(revision),
+    };
+    let (existing, synced_at, changes) = match after {
+        Some(after) => (
+            Vec::new(),
+            None,
+            pipeline.storage.reader().watch(collection, filter, after).map_err(|error| unreadable(after, &error))?,
+        ),
+        None => {
+            let (listing, changes) = pipeline.storage.reader().list_and_watch(collection, filter);
+            (listing.items, Some(listing.revision), changes)
         }
-        let deadline = options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let next_bookmark = options.bookmarks.then(|| next_bookmark(deadline));
-        let (registry, served) = (self.clone(), request.served.clone());
-        let existing = existing.into_iter();
-        let feed =
-            Box::new(Feed { registry, served, existing, synced_at, changes, next_bookmark, deadline, timer: None });
-        let notices = futures::stream::unfold(Some(feed), async |feed| {
-            let mut feed = feed?;
-            let notice = feed.next().await?;
-            let goes_on = notice.is_ok().then_some(feed);
-            Some((notice, goes_on))
-        });
-        let notices = self.metrics.while_open(request.resource(), notices).boxed();
-        control::disturb(request, options.start, &self.store, self.while_allowed(request, selection, notices))
+    };
+    if !request.context.user.is_component() {
+        pipeline.storage.track_delivery(&changes);
     }
+    let deadline = options.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let next_bookmark = options.bookmarks.then(|| next_bookmark(deadline));
+    let converter = pipeline.converter.clone();
+    let served = request.served.clone();
+    let existing = existing.into_iter();
+    let watcher =
+        Box::new(Watcher { converter, served, existing, synced_at, changes, next_bookmark, deadline, timer: None });
+    let events = futures::stream::unfold(Some(watcher), async |watcher| {
+        let mut watcher = watcher?;
+        let event = watcher.next().await?;
+        let goes_on = event.is_ok().then_some(watcher);
+        Some((event, goes_on))
+    });
+    let events = end_when_node_is_denied(pipeline, request, selection, events.boxed());
+    let Some(interceptor) = &request.context.interceptor else { return Ok(events) };
+    let reader = pipeline.storage.reader().clone();
+    interceptor.wrap_watch(options.start, events, Box::new(move || reader.revision()))
+}
+
+/// A node's watch can stay open for ever, so it is authorized again before each event. It ends once the node's
+/// credential is revoked, or its pods no longer use the object. Other users' watches are left alone.
+fn end_when_node_is_denied(
+    pipeline: &Pipeline,
+    request: &Request,
+    selection: &Selection,
+    events: WatchStream,
+) -> WatchStream {
+    if request.context.user.as_node().is_none() {
+        return events;
+    }
+    let authenticator = pipeline.authenticator.clone();
+    let authorizer = pipeline.authorizer.clone();
+    let user = request.context.user.clone();
+    let mut target = Target::collection(request.resource().clone(), &request.key.namespace);
+    target.key.name = selection.pinned_name();
+    target.node = selection.pinned_node();
+    let is_allowed = move |_: &_| {
+        let is_revoked = node_credential::is_revoked_node(&authenticator, &user);
+        ready(!is_revoked && authorizer.authorize(&user, Verb::Watch, &target).is_ok())
+    };
+    events.take_while(is_allowed).boxed()
 }
 
 fn next_bookmark(deadline: Option<Instant>) -> Instant {
@@ -104,13 +116,13 @@ fn next_bookmark(deadline: Option<Instant>) -> Instant {
     last.filter(|last| *last > now).map_or(now + BOOKMARK_PERIOD, |last| last.min(now + BOOKMARK_PERIOD))
 }
 
-impl Feed {
-    async fn next(&mut self) -> Option<Result<Notice>> {
+impl Watcher {
+    async fn next(&mut self) -> Option<Result<WatchEvent>> {
         if let Some(record) = self.existing.next() {
-            return Some(self.registry.serve(&self.served, record).await.map(Notice::Existing));
+            return Some(self.converter.serve(&self.served, record).await.map(WatchEvent::Existing));
         }
         if let Some(revision) = self.synced_at.take() {
-            return Some(Ok(Notice::Synced(revision)));
+            return Some(Ok(WatchEvent::Synced(revision)));
         }
         let alarm = self.next_bookmark.into_iter().chain(self.deadline).min();
         let event = match alarm {
@@ -128,16 +140,16 @@ impl Feed {
             Some(event) => {
                 let event = event.ok()?;
                 Some(
-                    self.registry
+                    self.converter
                         .serve(&self.served, event.record)
                         .await
-                        .map(|object| Notice::Change(event.kind, object)),
+                        .map(|object| WatchEvent::Change(event.kind, object)),
                 )
             }
             None if alarm == self.deadline => None,
             None => {
                 (self.next_bookmark, self.timer) = (Some(next_bookmark(self.deadline)), None);
-                Some(Ok(Notice::Bookmark(self.changes.progress())))
+                Some(Ok(WatchEvent::Bookmark(self.changes.progress())))
             }
         }
     }

@@ -4,14 +4,14 @@ use p256::ecdsa::signature::hazmat::PrehashVerifier;
 use x509_parser::oid_registry::{OID_EC_P256, OID_NIST_EC_P384, OID_NIST_EC_P521, Oid};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Curve {
+pub enum Curve {
     P256,
     P384,
     P521,
 }
 
 impl Curve {
-    pub(crate) const ALL: [Self; 3] = [Self::P256, Self::P384, Self::P521];
+    pub const ALL: [Self; 3] = [Self::P256, Self::P384, Self::P521];
 
     pub(super) fn oid(self) -> Oid<'static> {
         match self {
@@ -21,7 +21,7 @@ impl Curve {
         }
     }
 
-    pub(crate) fn bits(self) -> usize {
+    pub fn bits(self) -> usize {
         match self {
             Self::P256 => 256,
             Self::P384 => 384,
@@ -30,7 +30,7 @@ impl Curve {
     }
 
     /// The length of a private key, and of each coordinate.
-    pub(crate) fn bytes(self) -> usize {
+    pub fn bytes(self) -> usize {
         self.bits().div_ceil(8)
     }
 

@@ -10,7 +10,7 @@ use yasna::models::ObjectIdentifier;
 use super::Curve;
 
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) enum PublicKey {
+pub enum PublicKey {
     /// Big-endian, without leading zeros.
     Rsa {
         modulus: Vec<u8>,
@@ -25,7 +25,7 @@ pub(crate) enum PublicKey {
 }
 
 impl PublicKey {
-    pub(crate) fn from_info(info: &SubjectPublicKeyInfo) -> anyhow::Result<Self> {
+    pub fn from_info(info: &SubjectPublicKeyInfo) -> anyhow::Result<Self> {
         let algorithm = &info.algorithm.algorithm;
         let bytes = &*info.subject_public_key.data;
         if *algorithm == OID_PKCS1_RSAENCRYPTION {
@@ -44,13 +44,13 @@ impl PublicKey {
         }
     }
 
-    pub(crate) fn from_pkcs1(der: &[u8]) -> anyhow::Result<Self> {
+    pub fn from_pkcs1(der: &[u8]) -> anyhow::Result<Self> {
         let (_, key) = RSAPublicKey::from_der(der).ok().context("the RSA key is malformed")?;
         let trimmed = |bytes| BigUint::from_bytes_be(bytes).to_bytes_be();
         Ok(Self::Rsa { modulus: trimmed(key.modulus), exponent: trimmed(key.exponent) })
     }
 
-    pub(crate) fn to_info(&self) -> Vec<u8> {
+    pub fn to_info(&self) -> Vec<u8> {
         let (algorithm, bytes) = match self {
             Self::Rsa { modulus, exponent } => (OID_PKCS1_RSAENCRYPTION, &integers_to_der([modulus, exponent])),
             Self::Ecdsa { point, .. } => (OID_KEY_TYPE_EC_PUBLIC_KEY, point),
@@ -75,7 +75,7 @@ impl PublicKey {
 }
 
 /// A sequence of two unsigned integers, which is the form of both an RSA key and an ECDSA signature.
-pub(crate) fn integers_to_der(integers: [&[u8]; 2]) -> Vec<u8> {
+pub fn integers_to_der(integers: [&[u8]; 2]) -> Vec<u8> {
     yasna::construct_der(|writer| {
         writer
             .write_sequence(|sequence| integers.iter().for_each(|each| sequence.next().write_bigint_bytes(each, true)));

@@ -15,7 +15,7 @@ fn address(bytes: &[u8]) -> Option<IpAddr> {
 }
 
 /// `host` is a DNS name or an address. The common name never counts.
-pub(crate) fn verify_host(leaf: &X509Certificate, host: &str) -> anyhow::Result<()> {
+pub fn verify_host(leaf: &X509Certificate, host: &str) -> anyhow::Result<()> {
     let names = alternative_names(leaf);
     let wanted_address = host.parse().ok().map(|address: IpAddr| address.to_canonical());
     let mut others = Vec::new();

@@ -1,6 +1,7 @@
 //! Verifies the signatures of certificates, of TLS handshakes and of tokens, with every key that Go takes.
 
 use anyhow::{Context, bail, ensure};
+use coracle_api::Result;
 use ring::digest::{self, Digest};
 use ring::signature::{self as algorithms, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm};
 use rustls::client::danger::HandshakeSignatureValid;
@@ -16,7 +17,7 @@ use super::{Curve, PublicKey};
 const SMALL_RSA_BYTES: std::ops::Range<usize> = 128..256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Hash {
+pub enum Hash {
     Sha256,
     Sha384,
     Sha512,
@@ -34,7 +35,7 @@ impl Hash {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scheme {
+pub enum Scheme {
     Pkcs1(Hash),
     Pss(Hash),
     /// The signature is in DER.
@@ -80,7 +81,7 @@ impl Scheme {
 }
 
 impl PublicKey {
-    pub(crate) fn verify(&self, scheme: Scheme, message: &[u8], signature: &[u8]) -> anyhow::Result<()> {
+    pub fn verify(&self, scheme: Scheme, message: &[u8], signature: &[u8]) -> anyhow::Result<()> {
         use Hash::{Sha256, Sha384, Sha512};
         let by_ring = |algorithm: &'static dyn VerificationAlgorithm, key: &[u8]| {
             UnparsedPublicKey::new(algorithm, key).verify(message, signature).is_ok()
@@ -137,12 +138,12 @@ fn verify_pss(modulus: &[u8], exponent: &[u8], hash: Hash, message: &[u8], signa
     (encoded.bits() <= bits && is_padded && hash.of(&[&[0; 8], digest, salt].concat()).as_ref() == seed).then_some(())
 }
 
-pub(crate) fn handshake_schemes() -> Vec<SignatureScheme> {
+pub fn handshake_schemes() -> Vec<SignatureScheme> {
     HANDSHAKE_SCHEMES.iter().map(|(name, _)| *name).collect()
 }
 
 /// Checks that the peer of a TLS handshake holds the key of its certificate.
-pub(crate) fn verify_handshake(
+pub fn verify_handshake(
     version: ProtocolVersion,
     message: &[u8],
     leaf: &[u8],

@@ -8,6 +8,7 @@ use coracle_json::{Value, json};
 use coracle_kinds::ValueExt;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_proto::v1::{ExecSession, SessionEnd, SessionMark, TerminalSize};
+use coracle_registry::request::Request;
 use coracle_tunnel::{Content, Session, SessionReceiver, SessionSender};
 use futures::StreamExt;
 use serde::Deserialize;
@@ -15,7 +16,6 @@ use serde::Deserialize;
 use super::spdy::{self, Event};
 use super::wire::{Handshake, Incoming, Outgoing, on_channel};
 use super::{Call, Destination, Reply};
-use crate::registry::Request;
 
 const V1: &str = "channel.k8s.io";
 const V2: &str = "v2.channel.k8s.io";

@@ -8,6 +8,8 @@ use coracle_api::{Result, Status};
 use coracle_json::json;
 use coracle_proto::v1::SessionMark;
 use coracle_proto::v1::session_request::Purpose;
+use coracle_registry::object::Metadata;
+use coracle_registry::request::Request;
 use coracle_tunnel::{Content, MAX_SESSIONS, Session};
 use futures::StreamExt;
 use tokio::sync::mpsc;
@@ -16,8 +18,6 @@ use tokio::task::JoinSet;
 use super::spdy::{self, Event};
 use super::wire::{Handshake, Incoming, Outgoing, on_channel};
 use super::{Call, Destination, Reply};
-use crate::metadata::Metadata;
-use crate::registry::Request;
 
 const SPDY: &str = "portforward.k8s.io";
 const TUNNELLED: &str = "SPDY/3.1+portforward.k8s.io";

@@ -3,6 +3,7 @@
 use coracle_api::{Cause, Result, Status, Time};
 use coracle_proto::v1::LogSession;
 use coracle_proto::v1::session_request::Purpose;
+use coracle_registry::request::Request;
 use coracle_tunnel::{Content, Session};
 use futures::{Stream, StreamExt, TryStreamExt};
 use http_body::Frame;
@@ -11,7 +12,6 @@ use tonic::body::Body;
 
 use super::wire::{Handshake, Incoming, Outgoing, asks_for_websocket};
 use super::{Call, Destination, Reply};
-use crate::registry::Request;
 
 const WEBSOCKET_PROTOCOLS: &[&str] = &["binary.k8s.io", "base64.binary.k8s.io", ""];
 
@@ -91,7 +91,7 @@ fn options(Call { query, registry, .. }: &Call, pod: &str) -> Result<(LogSession
     }
     let [follow, previous, timestamps] =
         ["follow", "previous", "timestamps"].map(|name| query.flag(name) == Some(true));
-    let since = time.or(seconds.map(|seconds| registry.clock.now().plus_seconds(-seconds)));
+    let since = time.or(seconds.map(|seconds| registry.clock().now().plus_seconds(-seconds)));
     let (tail_lines, since_unix_seconds) = (tail.map(i64::unsigned_abs), since.map(Time::unix_seconds));
     let limit = limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
     Ok((LogSession { follow, previous, timestamps, tail_lines, since_unix_seconds }, limit))

@@ -138,7 +138,7 @@ impl Handshake {
             }
             None => reply.with_header(UPGRADE, SPDY).with_header(SPDY_PROTOCOL, self.protocol),
         };
-        let closing = call.registry.node_streams.closing.clone();
+        let closing = call.state.node_streams.closing.clone();
         tokio::spawn(closing.run_until_cancelled_owned(async move {
             let is_websocket = self.is_websocket();
             let Ok(io) = self.upgrade.await.map(TokioIo::new) else { return };

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use Test::{Containers, Contexts, ContextsAt, Pod, Unset, Volumes};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
@@ -39,8 +40,6 @@ enum Test {
     /// Containers for which neither they nor the pod set this field of the `securityContext`.
     Unset(&'static str),
 }
-
-use Test::{Containers, Contexts, ContextsAt, Pod, Unset, Volumes};
 
 /// Kubernetes' short name for a violation, the demand, and the tests.
 type Check = (&'static str, &'static str, &'static [Test]);

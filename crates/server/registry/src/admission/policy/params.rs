@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use coracle_api::ObjectKey;
 use coracle_api::selector::LabelSelector;
+use coracle_api::{ObjectKey, Result};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use serde::Deserialize;
 
-use crate::catalog::Served;
-use crate::registry::Registry;
+use crate::admission::ClusterView;
+use crate::catalog::ResourceInfo;
 
 /// The resource that a `paramKind` names, if there is a `paramKind`.
-pub(super) fn source(registry: &Registry, param_kind: &Value) -> Result<Option<Arc<Served>>, String> {
+pub(super) fn source(cluster: &ClusterView, param_kind: &Value) -> Result<Option<Arc<ResourceInfo>>, String> {
     if param_kind.is_null() {
         return Ok(None);
     }
     let (api_version, kind) = (param_kind.text("apiVersion"), param_kind.text("kind"));
-    let kinds = registry.catalog.snapshot();
+    let kinds = cluster.catalog.snapshot();
     let found = kinds.all().find(|served| served.api_version == api_version && served.kind.name == kind).cloned();
     found
         .map(Some)
@@ -26,8 +26,8 @@ pub(super) fn source(registry: &Registry, param_kind: &Value) -> Result<Option<A
 
 /// The policy is evaluated once for each. Without a source or a reference, that is once, with null.
 pub(super) async fn collect(
-    registry: &Registry,
-    source: Option<&Served>,
+    cluster: &ClusterView,
+    source: Option<&ResourceInfo>,
     reference: &Value,
     request_namespace: &str,
 ) -> Result<Vec<Value>, String> {
@@ -41,11 +41,11 @@ pub(super) async fn collect(
     let records = match reference.text("name") {
         "" => {
             let selector = LabelSelector::deserialize(&reference["selector"]).unwrap_or_default();
-            let mut all = registry.store.all(&served.collection, namespace);
+            let mut all = cluster.reader.all(&served.collection, namespace);
             all.retain(|record| selector.matches(&record.summary.labels));
             all
         }
-        name => Vec::from_iter(registry.store.get(&served.collection, &ObjectKey::new(namespace.unwrap_or(""), name))),
+        name => Vec::from_iter(cluster.reader.get(&served.collection, &ObjectKey::new(namespace.unwrap_or(""), name))),
     };
     if records.is_empty() && reference["parameterNotFoundAction"] == "Deny" {
         return Err("no params found for policy binding with `Deny` parameterNotFoundAction".into());
@@ -53,7 +53,12 @@ pub(super) async fn collect(
     let mut all = Vec::new();
     for record in records {
         all.push(
-            registry.serve(served, record).await.and_then(|object| object.value()).map_err(|error| error.message)?,
+            cluster
+                .converter
+                .serve(served, record)
+                .await
+                .and_then(|object| object.value())
+                .map_err(|error| error.message)?,
         );
     }
     Ok(all)

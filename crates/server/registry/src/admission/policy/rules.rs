@@ -1,6 +1,6 @@
 //! A policy's expressions, and what they make of one write with one set of parameters.
 
-use coracle_api::Reason;
+use coracle_api::{Reason, Result};
 use coracle_cel::{Activation, Bindings, Budget, Environment, EvalError, Program};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_api::{Details, Reason, Status};
+use coracle_api::{Details, Reason, Result, Status};
 use coracle_json::{Value, json};
 use serde::Deserialize;
 

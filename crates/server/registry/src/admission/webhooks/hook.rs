@@ -9,11 +9,10 @@ use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
 use super::exchange::{Answer, Exchange};
-use crate::admission::Review;
 use crate::admission::criteria::Criteria;
 use crate::admission::expression::Conditions;
 use crate::admission::subject::Subject;
-use crate::registry::Registry;
+use crate::admission::{ClusterView, Review};
 
 pub(super) struct Hook {
     name: String,
@@ -53,12 +52,12 @@ impl Hook {
     /// The write as this webhook would see it, if it is to be asked.
     pub(super) async fn subject<'a>(
         &self,
-        registry: &'a Registry,
+        cluster: &'a ClusterView,
         review: &'a Review<'a>,
         object: Option<&'a Value>,
     ) -> Result<Option<Subject<'a>>> {
-        let Some(served) = self.criteria.select(registry, review, object)? else { return Ok(None) };
-        let subject = Subject::new(registry, review, served, object).await?;
+        let Some(served) = self.criteria.select(cluster, review, object)? else { return Ok(None) };
+        let subject = Subject::new(cluster, review, served, object).await?;
         match subject.with_bindings(|bindings| self.conditions.hold(&bindings)) {
             Ok(hold) => Ok(hold.then_some(subject)),
             Err(_) if self.ignore_failure => Ok(None),
@@ -89,7 +88,7 @@ impl Hook {
         let version = self.version.as_deref().ok_or("its admissionReviewVersions have neither v1 nor v1beta1")?;
         let exchange = Exchange::new(version, self.mutating);
         let reply =
-            subject.registry.webhooks.call(&self.client_config, self.timeout, &exchange.question(subject)).await;
+            subject.cluster.webhook_client.call(&self.client_config, self.timeout, &exchange.question(subject)).await;
         let reply = reply.map_err(|problem| format!("failed to call webhook: {problem}"))?;
         exchange.answer(reply).map_err(|problem| format!("received invalid webhook response: {problem}"))
     }

@@ -3,28 +3,24 @@
 use coracle_api::selector::{FieldSelector, FieldTerm};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
-use coracle_store::{Filter, Page, Store};
+use coracle_store::{Filter, Page};
 
-use super::NODE_NAME;
-use crate::metadata::Metadata;
-use crate::object::Object;
+use crate::attributes::NODE_NAME;
+use crate::object::{Metadata, Object};
+use crate::storage::Reader;
 
 const CLAIMS: &str = "persistentvolumeclaims";
 
 /// It reads only the node's own pods, through the store's index.
-pub(super) fn is_used(store: &Store, node: &str, resource: &str, namespace: &str, name: &str) -> bool {
+pub(super) fn is_used(reader: &Reader, node: &str, resource: &str, namespace: &str, name: &str) -> bool {
     if namespace.is_empty() || name.is_empty() {
         return false;
     }
     let on_node = FieldTerm { field: NODE_NAME.to_owned(), value: node.to_owned(), equal: true };
     let filter =
         Filter { namespace: Some(namespace.to_owned()), fields: FieldSelector(vec![on_node]), ..Filter::default() };
-    let pods = store.list("pods", &filter, Page::default()).map(|listing| listing.items).unwrap_or_default();
-    // A pod that does not spell the name is not parsed. Only an ephemeral volume's claim is used without that.
-    let mention = memchr::memmem::Finder::new(name);
-    pods.into_iter()
-        .filter(|pod| resource == CLAIMS || mention.find(&pod.body).is_some())
-        .any(|pod| Object(pod).value().is_ok_and(|pod| uses(&pod, resource, name)))
+    let pods = reader.list("pods", &filter, Page::default()).map(|listing| listing.items).unwrap_or_default();
+    pods.into_iter().any(|pod| Object(pod).value().is_ok_and(|pod| uses(&pod, resource, name)))
 }
 
 fn uses(pod: &Value, resource: &str, name: &str) -> bool {

@@ -8,26 +8,26 @@ use coracle_custom::{DEFINITIONS, finish_deletion};
 use coracle_store::{EventKind, Filter, WatchEnd};
 
 use super::{RETRY_DELAY, write_status};
-use crate::catalog::Served;
-use crate::metadata::Metadata;
-use crate::registry::Registry;
+use crate::catalog::ResourceInfo;
+use crate::dispatch::Registry;
+use crate::object::Metadata;
 
 /// `stored` is absent for a definition that was never served.
-pub(super) async fn run(registry: Arc<Registry>, name: String, uid: String, stored: Option<Arc<Served>>) {
+pub(super) async fn run(registry: Arc<Registry>, name: String, uid: String, stored: Option<Arc<ResourceInfo>>) {
     while let Err(error) = attempt(&registry, &name, &uid, stored.as_ref()).await {
         tracing::warn!(%name, error = error.to_string(), "cannot finish deleting a definition yet");
         Clock::system().sleep(RETRY_DELAY).await;
     }
 }
 
-async fn attempt(registry: &Registry, name: &str, uid: &str, stored: Option<&Arc<Served>>) -> Result<()> {
+async fn attempt(registry: &Registry, name: &str, uid: &str, stored: Option<&Arc<ResourceInfo>>) -> Result<()> {
     if let Some(stored) = stored {
         empty(registry, stored).await?;
     }
     while let Some(mut crd) =
-        registry.peek(&DEFINITIONS.to_string(), &ObjectKey::cluster(name))?.filter(|crd| crd.uid() == uid)
+        registry.reader().get_value(&DEFINITIONS.to_string(), &ObjectKey::cluster(name))?.filter(|crd| crd.uid() == uid)
     {
-        if !finish_deletion(&mut crd, registry.clock.now()) {
+        if !finish_deletion(&mut crd, registry.clock().now()) {
             break;
         }
         match write_status(registry, crd).await {
@@ -38,9 +38,9 @@ async fn attempt(registry: &Registry, name: &str, uid: &str, stored: Option<&Arc
     Ok(())
 }
 
-async fn empty(registry: &Registry, stored: &Arc<Served>) -> Result<()> {
+async fn empty(registry: &Registry, stored: &Arc<ResourceInfo>) -> Result<()> {
     loop {
-        let (listing, mut changes) = registry.store.list_and_watch(&stored.collection, Filter::default());
+        let (listing, mut changes) = registry.reader().list_and_watch(&stored.collection, Filter::default());
         let mut left: HashSet<ObjectKey> = listing.items.iter().map(|record| record.key.clone()).collect();
         if left.is_empty() {
             return Ok(());

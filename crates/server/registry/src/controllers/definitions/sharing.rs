@@ -7,10 +7,10 @@ use coracle_store::{Replica, Watch};
 use tokio::sync::watch;
 
 use super::Definitions;
-use crate::registry::Registry;
+use crate::dispatch::Registry;
 
 /// Tells `reached` the revision up to which every definition is served.
-pub(crate) async fn share(registry: Arc<Registry>, replica: Arc<dyn Replica>, reached: watch::Sender<Revision>) {
+pub async fn share(registry: Arc<Registry>, replica: Arc<dyn Replica>, reached: watch::Sender<Revision>) {
     let mut definitions = Definitions::new(registry);
     while !replica.is_closed() {
         let term = replica.term();
@@ -20,7 +20,7 @@ pub(crate) async fn share(registry: Arc<Registry>, replica: Arc<dyn Replica>, re
         match &term {
             Some(term) => drop(term.ended.run_until_cancelled(definitions.run(changes)).await),
             None => tokio::select! {
-                () = definitions.follow(changes, &reached) => {}
+                () = follow(&mut definitions, changes, &reached) => {}
                 _ = replica.elected() => {}
             },
         }
@@ -31,11 +31,9 @@ pub(crate) async fn share(registry: Arc<Registry>, replica: Arc<dyn Replica>, re
     }
 }
 
-impl Definitions {
-    async fn follow(&mut self, mut changes: Watch, reached: &watch::Sender<Revision>) {
-        while let Ok(event) = changes.next().await {
-            self.read(&event.record.key.name);
-            reached.send_replace(changes.progress());
-        }
+async fn follow(definitions: &mut Definitions, mut changes: Watch, reached: &watch::Sender<Revision>) {
+    while let Ok(event) = changes.next().await {
+        definitions.read(&event.record.key.name);
+        reached.send_replace(changes.progress());
     }
 }

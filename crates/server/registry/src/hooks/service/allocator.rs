@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use coracle_api::{Cause, Reason, Result, Revision, Status};
 use coracle_json::{Value, json};
-use coracle_store::Store;
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 
-use crate::Config;
-use crate::metadata::Metadata;
+use crate::object::Metadata;
+use crate::storage::{CommitGuard, Reader};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Claim {
@@ -21,7 +20,7 @@ enum Claim {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct AllocatedSet {
     /// What each stored Service holds, by its revision, so that each is parsed once.
     stored: HashMap<Revision, Vec<Claim>>,
     /// Held by writes that are under way.
@@ -31,18 +30,20 @@ struct Ledger {
 pub(super) struct Allocator {
     ips: Ipv4Net,
     ports: RangeInclusive<u16>,
-    ledger: Arc<Mutex<Ledger>>,
+    allocated: Arc<Mutex<AllocatedSet>>,
 }
 
-/// Keeps what a write was allotted from any other, until the write is stored or has failed.
+/// Keeps what a write was allocated from any other, until the write is stored or has failed.
 pub(super) struct Reservation {
-    ledger: Arc<Mutex<Ledger>>,
+    allocated: Arc<Mutex<AllocatedSet>>,
     claims: Vec<Claim>,
 }
 
+impl CommitGuard for Reservation {}
+
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.ledger.lock().reserved.retain(|claim| !self.claims.contains(claim));
+        self.allocated.lock().reserved.retain(|claim| !self.claims.contains(claim));
     }
 }
 
@@ -65,10 +66,10 @@ fn claims(service: &Value) -> Vec<Claim> {
     ports.filter_map(port_of).map(Claim::Port).chain(ip).collect()
 }
 
-impl Ledger {
-    fn taken(&mut self, store: &Store) -> HashSet<Claim> {
+impl AllocatedSet {
+    fn taken(&mut self, reader: &Reader) -> HashSet<Claim> {
         let mut known = std::mem::take(&mut self.stored);
-        for record in store.all("services", None) {
+        for record in reader.all("services", None) {
             let parse = || claims(&serde_json::from_slice(&record.body).unwrap_or_default());
             self.stored.insert(record.revision, known.remove(&record.revision).unwrap_or_else(parse));
         }
@@ -76,8 +77,8 @@ impl Ledger {
     }
 }
 
-/// One Service's turn at the ranges.
-struct Turn<'a> {
+/// One Service's allocation, while it is being made.
+struct Allocation<'a> {
     allocator: &'a Allocator,
     /// By others.
     taken: HashSet<Claim>,
@@ -88,32 +89,30 @@ struct Turn<'a> {
 }
 
 impl Allocator {
-    pub(super) fn new(config: &Config) -> Self {
-        Self {
-            ips: config.service_cluster_ip_range,
-            ports: config.service_node_port_range.clone(),
-            ledger: Arc::default(),
-        }
+    pub(super) fn new(ips: Ipv4Net, ports: RangeInclusive<u16>) -> Self {
+        Self { ips, ports, allocated: Arc::default() }
     }
 
     /// Checks the addresses that a Service asks for, and fills in those that it needs and lacks.
-    pub(super) fn allot(&self, store: &Store, service: &mut Value, old: Option<&Value>) -> Result<Reservation> {
-        let mut ledger = self.ledger.lock();
+    pub(super) fn allocate(&self, reader: &Reader, service: &mut Value, old: Option<&Value>) -> Result<Reservation> {
+        let mut allocated = self.allocated.lock();
         let (name, held) = (service.name().to_owned(), old.map(claims).unwrap_or_default());
-        let mut turn = Turn { allocator: self, taken: ledger.taken(store), held, wanted: claims(service) };
+        let mut allocation =
+            Allocation { allocator: self, taken: allocated.taken(reader), held, wanted: claims(service) };
         let spec = &mut service["spec"];
-        turn.check(spec).map_err(|cause| Status::invalid("", "Service", &name, vec![cause]))?;
+        allocation.check(spec).map_err(|cause| Status::invalid("", "Service", &name, vec![cause]))?;
         if old.is_some() {
             refuse_repeated_node_port(spec)?;
         }
-        turn.fill(spec, old.is_none())?;
-        let claims: Vec<Claim> = turn.wanted.into_iter().filter(|claim| !turn.held.contains(claim)).collect();
-        ledger.reserved.extend(&claims);
-        Ok(Reservation { ledger: self.ledger.clone(), claims })
+        allocation.fill(spec, old.is_none())?;
+        let claims: Vec<Claim> =
+            allocation.wanted.into_iter().filter(|claim| !allocation.held.contains(claim)).collect();
+        allocated.reserved.extend(&claims);
+        Ok(Reservation { allocated: self.allocated.clone(), claims })
     }
 }
 
-impl Turn<'_> {
+impl Allocation<'_> {
     fn refusal(&self, claim: Claim) -> Option<String> {
         let Allocator { ips, ports, .. } = self.allocator;
         match claim {

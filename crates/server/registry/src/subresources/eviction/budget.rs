@@ -1,53 +1,64 @@
 //! What a pod's disruption budget says to its eviction.
 
-use coracle_api::{Cause, Reason, ResourceId, Result, Status, Time};
+use std::sync::Arc;
+
+use coracle_api::{Cause, ObjectKey, Reason, ResourceId, Result, Status, Time};
 use coracle_json::Value;
 use coracle_objects::budget::BudgetStatus;
 use coracle_objects::pod::Phase;
 use coracle_objects::{Pod, PodDisruptionBudget, Resource};
+use coracle_store::Record;
 use serde::Deserialize;
 
-use super::stored::Commit;
-use super::{Registry, Target, Verb};
+use crate::attributes::{Target, Verb};
+use crate::object::{Metadata as _, Object};
+use crate::request::Request;
+use crate::storage::{CommitOptions, Reader};
+use crate::verbs::Pipeline;
 
 /// The most evictions that may wait for the controller to see them, which bounds a budget's size.
 const MAX_DISRUPTED_PODS: usize = 2000;
 const STALE_RETRY_SECONDS: u32 = 10;
 
-impl Registry {
-    /// Takes one disruption from the pod's budget, and says whether that was needed. The write expects the
-    /// revision that was judged, so two evictions never spend the same one.
-    pub(super) async fn spend_budget(&self, pod: &Value, dry_run: bool) -> Result<bool> {
-        let pod = Pod::deserialize(pod).map_err(Status::internal)?;
-        if !pod.is_active() || pod.status.phase == Phase::Pending {
+/// Takes one disruption from the pod's budget, and returns whether that was needed. The write expects the revision
+/// that was judged, so two evictions never take the same disruption.
+pub(super) async fn charge(pipeline: &Pipeline, pod: &Value, dry_run: bool) -> Result<bool> {
+    let pod = &Pod::deserialize(pod).map_err(Status::internal)?;
+    if !pod.is_active() || pod.status.phase == Phase::Pending {
+        return Ok(false);
+    }
+    let target = Target::collection(PodDisruptionBudget::RESOURCE, &pod.metadata.namespace);
+    let request = &Request::internal(&pipeline.catalog, Verb::List, target)?;
+    let collection = &request.served.collection;
+    let Some(key) = find_budget(pipeline.storage.reader(), collection, pod)? else { return Ok(false) };
+    let try_charge = |record: Option<Arc<Record>>| async move {
+        let Some(record) = record else { return Ok(false) };
+        let revision = record.revision;
+        let mut stored = Object(record).value()?;
+        let budget = PodDisruptionBudget::deserialize(&stored).map_err(Status::internal)?;
+        if !budget.spec.selects(&pod.metadata.labels) {
             return Ok(false);
         }
-        let namespace = &pod.metadata.namespace;
-        let served = self.own_request(Verb::List, Target::collection(PodDisruptionBudget::RESOURCE, namespace))?.served;
-        loop {
-            let mut covering = Vec::new();
-            for stored in self.peek_all(&served.collection, Some(namespace))? {
-                let budget = PodDisruptionBudget::deserialize(&stored).map_err(Status::internal)?;
-                covering.extend(budget.spec.selects(&pod.metadata.labels).then_some((budget, stored)));
-            }
-            let Some((budget, mut stored)) = covering.pop() else { return Ok(false) };
-            if !covering.is_empty() {
-                let message = "This pod has more than one PodDisruptionBudget, so it cannot be evicted.";
-                return Err(Status::new(Reason::Unknown, message));
-            }
-            let Some(status) = spend(&budget, &pod, self.clock.now())? else { return Ok(false) };
-            stored["status"] = Value::of(&status);
-            coracle_schema::renormalise(&served.kind.schema, &mut stored);
-            let expect = Some(budget.metadata.resource_version);
-            if self
-                .put(&served, Commit { expect, object: &stored, dry_run, reservation: None, parents: Vec::new() })
-                .await?
-                .is_some()
-            {
-                return Ok(true);
-            }
+        let Some(status) = spend(&budget, pod, pipeline.clock.now())? else { return Ok(false) };
+        stored["status"] = Value::of(&status);
+        coracle_schema::renormalise(&request.kind().schema, &mut stored);
+        pipeline.storage.update(request, revision, stored, CommitOptions::unguarded(dry_run)).await?;
+        Ok(true)
+    };
+    pipeline.storage.guaranteed_update(collection, &key, try_charge).await
+}
+
+/// The key of the one budget that selects the pod, if there is one.
+fn find_budget(reader: &Reader, collection: &str, pod: &Pod) -> Result<Option<ObjectKey>> {
+    let mut found = None;
+    for stored in reader.all_values(collection, Some(&pod.metadata.namespace))? {
+        let budget = PodDisruptionBudget::deserialize(&stored).map_err(Status::internal)?;
+        if budget.spec.selects(&pod.metadata.labels) && found.replace(stored.key()).is_some() {
+            let message = "This pod has more than one PodDisruptionBudget, so it cannot be evicted.";
+            return Err(Status::new(Reason::Unknown, message));
         }
     }
+    Ok(found)
 }
 
 /// The budget's status once the pod is evicted, or `None` if its going costs nothing.

@@ -1,0 +1,83 @@
+//! Finds the credentials in a request, and has the registry say whom they stand for.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use coracle_api::Result;
+use coracle_registry::Registry;
+use coracle_registry::attributes::User;
+use coracle_registry::authn::ClientCertificate;
+use coracle_registry::errors::unauthorized;
+use http::HeaderMap;
+use http::header::{AUTHORIZATION, UPGRADE};
+use percent_encoding::percent_decode_str;
+
+use crate::protocol::websocket_protocols;
+
+/// A browser cannot set headers on a WebSocket, so it offers its token as a subprotocol that begins with this.
+pub(crate) const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
+
+/// The first valid credential names the caller. One who shows none is anonymous, and one who shows only invalid ones is
+/// refused. If the caller impersonates another user, and may, that user is returned.
+pub(crate) fn authenticate(
+    registry: &Registry,
+    peer: Option<&ClientCertificate>,
+    headers: &HeaderMap,
+) -> Result<Arc<User>> {
+    let authenticator = registry.authenticator();
+    let header = header_token(headers);
+    let known = authenticator.certificate_user(peer).cloned().or_else(|| authenticator.token_user(header?));
+    let user = match known {
+        Some(user) => Some(user),
+        None => match protocol_token(headers)? {
+            Some(token) => authenticator.token_user(&token),
+            None => authenticator.anonymous_user().filter(|_| peer.is_none() && header.is_none()),
+        },
+    };
+    let user = user.ok_or_else(unauthorized)?;
+    match impersonated_user(headers) {
+        Some(requested) => registry.authorizer().impersonate(&user, requested).map(Arc::new),
+        None => Ok(user),
+    }
+}
+
+/// The user that the `Impersonate-*` headers describe, if there are any.
+fn impersonated_user(headers: &HeaderMap) -> Option<User> {
+    let mut user = User::default();
+    for (name, value) in headers {
+        let Some(part) = name.as_str().strip_prefix("impersonate-") else { continue };
+        let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
+        match (part, part.strip_prefix("extra-")) {
+            ("user", _) => user.name = value,
+            ("uid", _) => user.uid = value,
+            ("group", _) => user.groups.push(value),
+            (_, Some(key)) => {
+                user.extra.entry(percent_decode_str(key).decode_utf8_lossy().into()).or_default().push(value)
+            }
+            _ => {}
+        }
+    }
+    (user != User::default()).then_some(user)
+}
+
+fn header_token(headers: &HeaderMap) -> Option<&str> {
+    let mut words = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split(' ');
+    words.next().filter(|scheme| scheme.eq_ignore_ascii_case("bearer"))?;
+    words.next().filter(|token| !token.is_empty())
+}
+
+/// The token among a WebSocket's subprotocols. There must be another for the server to choose.
+fn protocol_token(headers: &HeaderMap) -> Result<Option<String>> {
+    if !headers.get(UPGRADE).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+        return Ok(None);
+    }
+    let offered: Vec<&str> = websocket_protocols(headers).collect();
+    match offered.iter().filter_map(|protocol| protocol.strip_prefix(TOKEN_PROTOCOL)).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [encoded] if offered.len() > 1 => {
+            let token = BASE64_URL_SAFE_NO_PAD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            token.map(Some).ok_or_else(unauthorized)
+        }
+        _ => Err(unauthorized()),
+    }
+}

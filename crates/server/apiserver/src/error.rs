@@ -1,0 +1,9 @@
+//! The API's one error type is [`coracle_api::Status`]. This module is the only place where it becomes an HTTP response
+//! or a gRPC status.
+
+mod grpc;
+mod http;
+
+pub(crate) use self::grpc::api_status_of;
+pub use self::grpc::to_grpc;
+pub(crate) use self::http::to_http;

@@ -1,0 +1,51 @@
+//! `coracle.v1.NodeStream`, by which an agent opens the stream for its logs, commands and forwarded ports.
+
+use std::sync::Arc;
+
+use coracle_api::{ObjectKey, Result, Status};
+use coracle_proto::v1::{self, NodeFrame};
+use coracle_registry::attributes::{Target, User, Verb};
+use coracle_registry::resources::NODES;
+use coracle_tunnel::{Content, Tunnel};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::time::timeout;
+use tonic::{Request, Response, Streaming};
+
+use crate::context::CallContext;
+use crate::error::to_grpc;
+use crate::node_streams::ANSWER_TIMEOUT;
+use crate::state::ServerState;
+
+pub(super) struct Service(pub(super) Arc<ServerState>);
+
+impl Service {
+    fn authorize(&self, user: &User, node: &str) -> Result<()> {
+        match user.as_node() {
+            Some(own) if own == node => Ok(()),
+            Some(own) => Err(Status::forbidden(&NODES, node, format!("node {own:?} may serve only its own stream"))),
+            None => {
+                let target = Target::object(NODES, ObjectKey::cluster(node)).with_subresource("stream");
+                self.0.registry.authorizer().authorize(user, Verb::Create, &target)
+            }
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl v1::node_stream_server::NodeStream for Service {
+    type ServeStream = BoxStream<'static, tonic::Result<NodeFrame>>;
+
+    async fn serve(&self, call: Request<Streaming<NodeFrame>>) -> tonic::Result<Response<Self::ServeStream>> {
+        let context = CallContext::of_grpc(&call)?;
+        let mut frames = call.into_inner();
+        let first = timeout(ANSWER_TIMEOUT, frames.message()).await.unwrap_or(Ok(None))?;
+        let Some(Content::Node(node)) = first.and_then(|frame| frame.content) else {
+            return Err(to_grpc(Status::bad_request("the first frame must name the node")));
+        };
+        self.authorize(context.user(), &node).map_err(to_grpc)?;
+        let ((tunnel, outgoing), streams) = (Tunnel::new(), self.0.node_streams.clone());
+        tokio::spawn(async move { streams.attend(node, tunnel, frames).await });
+        Ok(Response::new(outgoing.map(Ok).boxed()))
+    }
+}

@@ -1,0 +1,20 @@
+//! What REST and gRPC share for as long as the server runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use coracle_registry::Registry;
+
+use crate::credentials::Credentials;
+use crate::metrics::ServerMetrics;
+use crate::node_streams::NodeStreams;
+
+/// The registry, and the parts of the server that belong to its network side.
+pub(crate) struct ServerState {
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) metrics: ServerMetrics,
+    pub(crate) node_streams: Arc<NodeStreams>,
+    pub(crate) credentials: Credentials,
+    /// How long a client may leave a WebSocket unread.
+    pub(crate) idle_timeout: Duration,
+}

@@ -1,0 +1,165 @@
+//! The server's side of TLS: its certificate, and the certificates of its clients.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use coracle_api::{Clock, Result};
+use coracle_registry::authn::ClientCertificate;
+use coracle_registry::x509::{self, Roots};
+use parking_lot::Mutex;
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::NoClientAuth;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CipherSuite, DigitallySignedStruct, DistinguishedName, ProtocolVersion, SignatureScheme};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tower::BoxError;
+
+use crate::config::Config;
+use crate::credentials::Credentials;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const OWN_NAMES: [&str; 7] = [
+    "localhost",
+    "127.0.0.1",
+    "::1",
+    "kubernetes",
+    "kubernetes.default",
+    "kubernetes.default.svc",
+    "kubernetes.default.svc.cluster.local",
+];
+
+/// An authority, some names, and a certificate for them.
+type Issued = (String, Vec<String>, Arc<CertifiedKey>);
+
+/// The latest that this process issued, which the next server in memory can most often use too.
+static ISSUED: Mutex<Option<Issued>> = Mutex::new(None);
+
+fn certificate(credentials: &Credentials, config: &Config) -> anyhow::Result<Arc<CertifiedKey>> {
+    let paired = |chain, key| {
+        CertifiedKey::from_der(chain, key, &crate::crypto::provider())
+            .map(Arc::new)
+            .context("cannot serve with this certificate and key")
+    };
+    if let (Some(chain), Some(key)) = (&config.tls_cert_file, &config.tls_private_key_file) {
+        let unreadable = |file: &Path| format!("cannot read {}", file.display());
+        return paired(
+            CertificateDer::pem_file_iter(chain).and_then(Iterator::collect).with_context(|| unreadable(chain))?,
+            PrivateKeyDer::from_pem_file(key).with_context(|| unreadable(key))?,
+        );
+    }
+    let mut names: Vec<String> = OWN_NAMES.map(String::from).into();
+    names.push(config.bind_address.to_string());
+    names.extend(config.service_cluster_ip_range.hosts().next().map(|address| address.to_string()));
+    names.extend(config.tls_san.iter().cloned());
+    match &mut *ISSUED.lock() {
+        Some((by, of, issued)) if by == credentials.authority() && *of == names => Ok(issued.clone()),
+        other => {
+            let (leaf, key) = credentials.issue(names.clone()).context("cannot make the server's certificate")?;
+            Ok(other.insert((credentials.authority().to_owned(), names, paired(vec![leaf], key)?)).2.clone())
+        }
+    }
+}
+
+/// Accepts TLS connections.
+#[derive(Clone)]
+pub(crate) struct Tls {
+    acceptor: TlsAcceptor,
+    /// The authorities in `--client-ca-file`.
+    client_roots: Option<Arc<Roots>>,
+}
+
+impl Tls {
+    /// Completes the handshake, and judges the client's certificate if it showed one.
+    pub(crate) async fn accept(
+        &self,
+        stream: TcpStream,
+    ) -> Result<(TlsStream<TcpStream>, Option<ClientCertificate>), BoxError> {
+        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await??;
+        let shown = stream.get_ref().1.peer_certificates().zip(self.client_roots.as_deref());
+        let now = Clock::system().now().unix_seconds();
+        let peer = shown.and_then(|(chain, roots)| ClientCertificate::verify(chain, roots, now));
+        Ok((stream, peer))
+    }
+}
+
+/// Builds the TLS settings from the flags, issuing a certificate unless they name one.
+pub(crate) fn configure(credentials: &Credentials, config: &Config) -> anyhow::Result<Tls> {
+    let client_roots = config.client_ca_file.as_deref().map(client_roots).transpose()?;
+    let client_verifier: Arc<dyn ClientCertVerifier> = match &client_roots {
+        Some(roots) => Arc::new(AnyClientCertificate { hints: roots.subjects().into_iter().map(Into::into).collect() }),
+        None => Arc::new(NoClientAuth),
+    };
+    // Clients built on rustls offer P-384 first, which takes them and us milliseconds. Every client has one of these.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+    let mut provider = CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(crate::crypto::provider()) };
+    // The quickest, and the one that Kubernetes picks.
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    let mut tls = rustls::ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(client_verifier)
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(certificate(credentials, config)?)));
+    tls.ignore_client_order = true;
+    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Tls { acceptor: Arc::new(tls).into(), client_roots })
+}
+
+fn client_roots(file: &Path) -> anyhow::Result<Arc<Roots>> {
+    let read = || Roots::from_pem(&std::fs::read(file)?).map(Arc::new).context("it holds no certificate in PEM");
+    read().with_context(|| format!("cannot use the client authorities in {}", file.display()))
+}
+
+/// Asks for a certificate, and checks only that the client holds its key. [`ClientCertificate`] judges the chain.
+#[derive(Debug)]
+struct AnyClientCertificate {
+    hints: Vec<DistinguishedName>,
+}
+
+impl ClientCertVerifier for AnyClientCertificate {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.hints
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        x509::verify_handshake(ProtocolVersion::TLSv1_2, message, leaf, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        x509::verify_handshake(ProtocolVersion::TLSv1_3, message, leaf, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        x509::handshake_schemes()
+    }
+}

@@ -1,0 +1,99 @@
+//! The request as admission plugins see it.
+
+use coracle_api::{ObjectKey, ResourceId, Result, Status};
+use coracle_json::Value;
+use parking_lot::Mutex;
+
+use crate::admission::ClusterView;
+use crate::attributes::{DeleteOptions, WriteOptions};
+use crate::object::Metadata;
+use crate::request::Request;
+use crate::resources::NAMESPACES;
+use crate::storage::{CommitGuard, CommitOptions};
+
+/// What a request does to its object, with its options.
+#[derive(Clone, Copy)]
+pub(crate) enum Operation<'a> {
+    Create(&'a WriteOptions),
+    Update(&'a WriteOptions),
+    Delete(&'a DeleteOptions),
+    Connect,
+}
+
+impl Operation<'_> {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Create(_) => "CREATE",
+            Self::Update(_) => "UPDATE",
+            Self::Delete(_) => "DELETE",
+            Self::Connect => "CONNECT",
+        }
+    }
+}
+
+/// The write that is being admitted, apart from its object.
+pub(crate) struct Review<'a> {
+    pub(crate) request: &'a Request,
+    pub(crate) operation: Operation<'a>,
+    pub(crate) old: Option<&'a Value>,
+    guards: Mutex<Vec<Box<dyn CommitGuard>>>,
+}
+
+impl<'a> Review<'a> {
+    pub(crate) fn new(request: &'a Request, operation: Operation<'a>, old: Option<&'a Value>) -> Self {
+        Self { request, operation, old, guards: Mutex::default() }
+    }
+
+    /// Keeps `guard` until the store has answered this write, or the write has been refused.
+    pub(crate) fn hold_until_commit(&self, guard: Box<dyn CommitGuard>) {
+        self.guards.lock().push(guard);
+    }
+
+    /// How the admitted write is to be committed. This takes the guards out of the review.
+    pub(crate) fn take_commit_options(&self) -> CommitOptions {
+        CommitOptions { dry_run: self.is_dry_run(), guards: std::mem::take(&mut self.guards.lock()) }
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        match self.operation {
+            Operation::Create(options) | Operation::Update(options) => options.dry_run,
+            Operation::Delete(options) => options.is_dry_run(),
+            Operation::Connect => false,
+        }
+    }
+
+    pub(super) fn namespace(&self) -> &str {
+        &self.request.key.namespace
+    }
+
+    /// Empty in the deletion of a collection, and until a name has been generated.
+    pub(super) fn name<'o>(&'o self, object: Option<&'o Value>) -> &'o str {
+        object.filter(|_| self.request.key.name.is_empty()).map_or(&self.request.key.name, Metadata::name)
+    }
+
+    /// Whether this is about an object of `resource` itself, and not one of its subresources.
+    pub(super) fn is_of(&self, resource: &ResourceId) -> bool {
+        self.request.subresource.is_none() && self.request.resource() == resource
+    }
+
+    /// The value of an annotation on the namespace of the request.
+    pub(super) fn namespace_annotation(&self, cluster: &ClusterView, key: &str) -> Result<Option<String>> {
+        let namespace = cluster.reader.get_value(&NAMESPACES.plural, &ObjectKey::cluster(self.namespace()))?;
+        let namespace = namespace.ok_or_else(|| Status::not_found(&NAMESPACES, self.namespace()))?;
+        Ok(namespace.meta("annotations")[key].as_str().map(str::to_owned))
+    }
+
+    pub(super) fn creates(&self, resource: &ResourceId) -> bool {
+        matches!(self.operation, Operation::Create(_)) && self.is_of(resource)
+    }
+
+    /// The object, if this is the deletion of one of `resource`.
+    pub(super) fn deleted(&self, resource: &ResourceId) -> Option<&Value> {
+        self.old.filter(|_| matches!(self.operation, Operation::Delete(_)) && self.is_of(resource))
+    }
+
+    pub(crate) fn forbid(&self, object: &Value, why: impl std::fmt::Display) -> Status {
+        let name = if object.name().is_empty() { object.meta_text("generateName") } else { object.name() };
+        Status::forbidden(self.request.resource(), name, why)
+    }
+}

@@ -1,0 +1,35 @@
+//! The registry's settings. The API server fills them in from its flags.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+
+use crate::admission::AdmissionConfig;
+use crate::authn::AuthenticationConfig;
+
+/// The settings of a registry.
+#[derive(Clone, Debug)]
+pub struct RegistryConfig {
+    pub authentication: AuthenticationConfig,
+    /// Whether each node may reach its own objects without a role.
+    pub authorizes_nodes: bool,
+    pub admission: AdmissionConfig,
+    /// The range of Services' cluster IPs. Its first address is the API server's own.
+    pub service_cluster_ip_range: Ipv4Net,
+    /// The range of Services' node ports.
+    pub service_node_port_range: RangeInclusive<u16>,
+    /// How long an event is kept after its last write.
+    pub event_ttl: Duration,
+    /// How long each client's write waits before it begins.
+    pub write_delay: Duration,
+    /// The PEM file of the client authorities, which are published in a ConfigMap.
+    pub client_ca_file: Option<PathBuf>,
+    /// The store is in memory and begins empty, so it may share the default roles of this process's first such store.
+    pub is_ephemeral: bool,
+    /// The aggregation controller will run, so an ephemeral store may begin with what that would write.
+    pub aggregates_roles: bool,
+    /// If set, this is the answer to every client's request for objects.
+    pub refusal: Option<String>,
+}
