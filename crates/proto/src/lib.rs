@@ -1,4 +1,4 @@
-//! The types and stubs of Coracle's gRPC API, generated from `proto/`.
+//! The types and stubs of Coracle's gRPC API, generated from `proto/` by `cargo xtask codegen`.
 //!
 //! Messages gain fields over time. Build them with `..Default::default()`.
 

@@ -19,7 +19,7 @@ pub struct Object {
     #[prost(string, tag = "2")]
     pub json: ::prost::alloc::string::String,
 }
-/// What a client needs to file an object without parsing its JSON.
+/// What a client needs to index an object in a cache without parsing its JSON.
 #[derive(Clone, PartialEq, ::prost::Message)]
 pub struct Metadata {
     #[prost(string, tag = "1")]
@@ -42,7 +42,7 @@ pub struct Metadata {
         ::prost::alloc::string::String,
     >,
 }
-/// Which objects of a resource a call is about. The empty selection has them all.
+/// Which objects of a resource a call is about. An empty selection matches all of them.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct Selection {
     /// Empty for every namespace.
@@ -73,7 +73,7 @@ pub struct DeleteOptions {
     /// Do everything but store the result.
     #[prost(bool, tag = "1")]
     pub dry_run: bool,
-    /// How long a pod has to stop. Zero removes it at once; when unset, the pod's own period holds.
+    /// How long a pod has to stop. Zero removes it at once; when unset, the pod's own grace period applies.
     #[prost(int64, optional, tag = "2")]
     pub grace_period_seconds: ::core::option::Option<i64>,
     #[prost(enumeration = "Propagation", tag = "3")]
@@ -765,7 +765,7 @@ pub mod api_client {
             req.extensions_mut().insert(GrpcMethod::new("coracle.v1.Api", "Patch"));
             self.inner.unary(req, path, codec).await
         }
-        /// Deletes an object, or begins to if it has finalizers or a grace period.
+        /// Deletes an object. One with finalizers or a grace period is only marked for deletion.
         pub async fn delete(
             &mut self,
             request: impl tonic::IntoRequest<super::DeleteRequest>,
@@ -915,7 +915,7 @@ pub mod api_server {
             &self,
             request: tonic::Request<super::PatchRequest>,
         ) -> std::result::Result<tonic::Response<super::PatchResponse>, tonic::Status>;
-        /// Deletes an object, or begins to if it has finalizers or a grace period.
+        /// Deletes an object. One with finalizers or a grace period is only marked for deletion.
         async fn delete(
             &self,
             request: tonic::Request<super::DeleteRequest>,
@@ -1592,7 +1592,7 @@ pub struct AddNodeRequest {
     /// Each as `KEY\[=VALUE\]:EFFECT`.
     #[prost(string, repeated, tag = "4")]
     pub taints: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
-    /// Amounts in place of the usual ones, or beside them: {"cpu": "16", "example.com/gpu": "2"}.
+    /// Resources that replace or add to the default capacity: {"cpu": "16", "example.com/gpu": "2"}.
     #[prost(btree_map = "string, string", tag = "5")]
     pub capacity: ::prost::alloc::collections::BTreeMap<
         ::prost::alloc::string::String,
@@ -1702,7 +1702,7 @@ pub struct ExplainPodResponse {
     /// The node that the pod is on. Empty if it has none.
     #[prost(string, tag = "1")]
     pub node: ::prost::alloc::string::String,
-    /// Where the pod stands, in a sentence.
+    /// One sentence that says whether the pod is bound, can be scheduled, or fits nowhere.
     #[prost(string, tag = "2")]
     pub summary: ::prost::alloc::string::String,
     /// Every node: those that fit, best first, then the others by name.
@@ -1721,7 +1721,7 @@ pub struct NodeVerdict {
         ::prost::alloc::string::String,
         ::prost::alloc::string::String,
     >,
-    /// The weighted score of each rule that has an opinion, by the rule's name. Empty unless the pod fits.
+    /// The weighted score from each rule that scores this pod, by the rule's name. Empty unless the pod fits.
     #[prost(btree_map = "string, int64", tag = "3")]
     pub scores: ::prost::alloc::collections::BTreeMap<
         ::prost::alloc::string::String,
@@ -1744,7 +1744,7 @@ pub struct VerifyResponse {
 pub enum NodeChange {
     /// Refused.
     Unspecified = 0,
-    /// It loses power: its agent and its containers end without a word.
+    /// It loses power: its agent and its containers end without telling the API server.
     Stop = 1,
     /// It is cut off: its containers run on, its calls fail and its watches stall.
     Partition = 2,
@@ -1927,7 +1927,7 @@ pub mod cluster_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ClusterControl", "GetClock"));
             self.inner.unary(req, path, codec).await
         }
-        /// Moves the clock ahead from one timer to the next, and lets the built-in components finish at each.
+        /// Moves the clock ahead. It pauses at each timer that falls due, until the built-in components have acted on it.
         pub async fn advance_clock(
             &mut self,
             request: impl tonic::IntoRequest<super::AdvanceClockRequest>,
@@ -2100,7 +2100,7 @@ pub mod cluster_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ClusterControl", "ClearPodRules"));
             self.inner.unary(req, path, codec).await
         }
-        /// Judges every node for a pod by the scheduler's rules, as if the pod were to be placed now.
+        /// Filters and scores every node for a pod, as the scheduler would if it placed the pod now.
         pub async fn explain_pod(
             &mut self,
             request: impl tonic::IntoRequest<super::ExplainPodRequest>,
@@ -2171,7 +2171,7 @@ pub mod cluster_control_server {
             tonic::Response<super::GetClockResponse>,
             tonic::Status,
         >;
-        /// Moves the clock ahead from one timer to the next, and lets the built-in components finish at each.
+        /// Moves the clock ahead. It pauses at each timer that falls due, until the built-in components have acted on it.
         async fn advance_clock(
             &self,
             request: tonic::Request<super::AdvanceClockRequest>,
@@ -2222,7 +2222,7 @@ pub mod cluster_control_server {
             tonic::Response<super::ClearPodRulesResponse>,
             tonic::Status,
         >;
-        /// Judges every node for a pod by the scheduler's rules, as if the pod were to be placed now.
+        /// Filters and scores every node for a pod, as the scheduler would if it placed the pod now.
         async fn explain_pod(
             &self,
             request: tonic::Request<super::ExplainPodRequest>,
@@ -2813,7 +2813,7 @@ pub struct JoinRequest {
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct JoinResponse {
-    /// Holds until the Secret `kube-system/node-credential-NAME` is deleted, or another join takes the name.
+    /// The token is valid until the Secret `kube-system/node-credential-NAME` is deleted, or another machine joins as NAME.
     #[prost(string, tag = "1")]
     pub token: ::prost::alloc::string::String,
 }
@@ -2899,7 +2899,7 @@ pub mod membership_client {
             self.inner = self.inner.max_encoding_message_size(limit);
             self
         }
-        /// Returns a token for the user `system:node:NAME` in the group `system:nodes`, and voids the name's earlier one.
+        /// Returns a token for the user `system:node:NAME` in the group `system:nodes`, and revokes any earlier token for NAME.
         ///
         /// The caller needs the verb `create` on `nodes/join`, which bootstrap tokens have. If a Node of that name exists,
         /// the caller also needs `update` on it, or the call is ALREADY_EXISTS.
@@ -2940,7 +2940,7 @@ pub mod membership_server {
     /// Generated trait containing gRPC methods that should be implemented for use with MembershipServer.
     #[async_trait]
     pub trait Membership: std::marker::Send + std::marker::Sync + 'static {
-        /// Returns a token for the user `system:node:NAME` in the group `system:nodes`, and voids the name's earlier one.
+        /// Returns a token for the user `system:node:NAME` in the group `system:nodes`, and revokes any earlier token for NAME.
         ///
         /// The caller needs the verb `create` on `nodes/join`, which bootstrap tokens have. If a Node of that name exists,
         /// the caller also needs `update` on it, or the call is ALREADY_EXISTS.
@@ -3162,7 +3162,7 @@ pub struct SessionRequest {
     pub pod: ::prost::alloc::string::String,
     #[prost(string, tag = "3")]
     pub pod_uid: ::prost::alloc::string::String,
-    /// The pod's revision, which the agent waits to have seen.
+    /// The pod's revision. The agent answers only once its cache has reached this revision.
     #[prost(uint64, tag = "4")]
     pub pod_revision: u64,
     /// Empty for a port.
@@ -3237,7 +3237,8 @@ pub mod node_stream_client {
     )]
     use tonic::codegen::*;
     use tonic::codegen::http::Uri;
-    /// For agents. A node's own identity may serve that node, and whoever may `create` `nodes/stream` may serve any.
+    /// The service that agents call. A node's own user may open the stream for that node. A user with the verb `create`
+    /// on `nodes/stream` may open it for any node.
     #[derive(Debug, Clone)]
     pub struct NodeStreamClient<T> {
         inner: tonic::client::Grpc<T>,
@@ -3360,7 +3361,8 @@ pub mod node_stream_server {
             request: tonic::Request<tonic::Streaming<super::NodeFrame>>,
         ) -> std::result::Result<tonic::Response<Self::ServeStream>, tonic::Status>;
     }
-    /// For agents. A node's own identity may serve that node, and whoever may `create` `nodes/stream` may serve any.
+    /// The service that agents call. A node's own user may open the stream for that node. A user with the verb `create`
+    /// on `nodes/stream` may open it for any node.
     #[derive(Debug)]
     pub struct NodeStreamServer<T> {
         inner: Arc<T>,
@@ -3527,10 +3529,10 @@ pub struct InjectFaultRequest {
     /// Required.
     #[prost(enumeration = "FaultEffect", tag = "1")]
     pub effect: i32,
-    /// Real time, at most a day. Only for the effects that mention it.
+    /// The length of a throttle, a delay or a watch's lag. It is in real time, and at most a day.
     #[prost(uint64, tag = "2")]
     pub duration_millis: u64,
-    /// Coracle's own components are matched only if this names them.
+    /// The client whose requests match. Coracle's own components match only if this names one of them.
     #[prost(string, tag = "3")]
     pub client: ::prost::alloc::string::String,
     /// As in a role: get, list, watch, create, update, patch, delete, deletecollection.
@@ -3542,10 +3544,10 @@ pub struct InjectFaultRequest {
     /// The object's name. For a create that has only a `generateName`, that prefix.
     #[prost(string, tag = "6")]
     pub name: ::prost::alloc::string::String,
-    /// How often it strikes. If absent: once, or without end if there is a `probability`.
+    /// How many times the fault is injected. If absent: once, or without limit if there is a `probability`.
     #[prost(uint32, optional, tag = "7")]
     pub times: ::core::option::Option<u32>,
-    /// The chance that it strikes each match: above 0, and at most 1.
+    /// The chance that the fault is injected into each matching request: above 0, and at most 1.
     #[prost(double, optional, tag = "8")]
     pub probability: ::core::option::Option<f64>,
     /// Decides which matches `probability` picks.
@@ -3613,7 +3615,7 @@ pub struct JournalEntry {
     /// The HTTP status code, for gRPC calls too. 0 if the client left before the answer.
     #[prost(uint32, tag = "9")]
     pub code: u32,
-    /// The fault that struck it, if any.
+    /// The fault that was injected into this request, if any.
     #[prost(enumeration = "FaultEffect", tag = "10")]
     pub fault: i32,
 }
@@ -3670,7 +3672,7 @@ pub struct HasExistedRequest {
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct HasExistedResponse {
-    /// Also true if the server has dropped the history that would tell.
+    /// True if an object matches or did match. Also true if the server's history is too short to tell.
     #[prost(bool, tag = "1")]
     pub has_existed: bool,
 }
@@ -3742,7 +3744,7 @@ pub mod server_control_client {
     )]
     use tonic::codegen::*;
     use tonic::codegen::http::Uri;
-    /// Disturbs and records what clients ask of the API server, and saves and loads its objects.
+    /// Injects faults into clients' requests, records those requests, and saves and loads the cluster's objects.
     #[derive(Debug, Clone)]
     pub struct ServerControlClient<T> {
         inner: tonic::client::Grpc<T>,
@@ -3837,7 +3839,7 @@ pub mod server_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ServerControl", "InjectFault"));
             self.inner.unary(req, path, codec).await
         }
-        /// Starts a mix of faults that any correct controller must survive, in place of an earlier mix.
+        /// Starts a mix of faults that any correct controller must survive, and replaces any earlier mix.
         pub async fn start_chaos(
             &mut self,
             request: impl tonic::IntoRequest<super::StartChaosRequest>,
@@ -3862,7 +3864,7 @@ pub mod server_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ServerControl", "StartChaos"));
             self.inner.unary(req, path, codec).await
         }
-        /// Removes every fault, stops chaos, and lets go of delayed requests and lagging events.
+        /// Removes every fault, stops chaos, and releases delayed requests and watch events.
         pub async fn clear_faults(
             &mut self,
             request: impl tonic::IntoRequest<super::ClearFaultsRequest>,
@@ -4038,7 +4040,7 @@ pub mod server_control_server {
             tonic::Response<super::InjectFaultResponse>,
             tonic::Status,
         >;
-        /// Starts a mix of faults that any correct controller must survive, in place of an earlier mix.
+        /// Starts a mix of faults that any correct controller must survive, and replaces any earlier mix.
         async fn start_chaos(
             &self,
             request: tonic::Request<super::StartChaosRequest>,
@@ -4046,7 +4048,7 @@ pub mod server_control_server {
             tonic::Response<super::StartChaosResponse>,
             tonic::Status,
         >;
-        /// Removes every fault, stops chaos, and lets go of delayed requests and lagging events.
+        /// Removes every fault, stops chaos, and releases delayed requests and watch events.
         async fn clear_faults(
             &self,
             request: tonic::Request<super::ClearFaultsRequest>,
@@ -4107,7 +4109,7 @@ pub mod server_control_server {
             tonic::Status,
         >;
     }
-    /// Disturbs and records what clients ask of the API server, and saves and loads its objects.
+    /// Injects faults into clients' requests, records those requests, and saves and loads the cluster's objects.
     #[derive(Debug)]
     pub struct ServerControlServer<T> {
         inner: Arc<T>,
