@@ -29,7 +29,10 @@ const LAYERS: [Layer; 7] = [
         ],
         allows_siblings: true,
     },
-    Layer { crates: &["kubeconfig", "metrics", "proto", "store", "tunnel"], allows_siblings: true },
+    Layer {
+        crates: &["escape", "flags", "idle", "kubeconfig", "metrics", "private-files", "proto", "store", "tunnel"],
+        allows_siblings: true,
+    },
     Layer { crates: &["client", "registry"], allows_siblings: false },
     Layer { crates: &["agent", "apiserver", "controllers", "node-controller", "scheduler"], allows_siblings: false },
     Layer { crates: &["docker", "etcd", "server-controls", "sled"], allows_siblings: false },
