@@ -10,10 +10,18 @@ use coracle_node_controller::Inventory;
 use coracle_sled::Sled;
 
 /// Starts a cluster in this process, with the back ends that its flags name.
-pub(crate) async fn start_host(mut config: coracle_host::Config) -> anyhow::Result<Host> {
+pub(crate) async fn start_host(config: coracle_host::Config) -> anyhow::Result<Host> {
+    start_host_with(config, Backends::default()).await
+}
+
+/// Like [`start_host`], and keeps whatever else `others` has.
+pub(crate) async fn start_host_with(mut config: coracle_host::Config, others: Backends) -> anyhow::Result<Host> {
     config.apiserver.local_storage = Some(Arc::new(Sled));
-    let backends =
-        Backends { runtime: runtime_provider(&config.agent.runtime), inventory: inventory(&config.node_controller) };
+    let backends = Backends {
+        runtime: runtime_provider(&config.agent.runtime),
+        inventory: inventory(&config.node_controller),
+        ..others
+    };
     Host::start(config, backends).await
 }
 

@@ -82,6 +82,11 @@ impl Controls {
         objects::apply_paths(&self.connection, paths).await
     }
 
+    #[doc(hidden)]
+    pub async fn apply_manifests(&self, manifests: Vec<objects::manifest::Manifest>) -> Result<()> {
+        objects::apply_all(&self.connection, manifests).await
+    }
+
     /// Like [`apply`](Self::apply), for YAML or JSON in a string.
     pub async fn apply_text(&self, manifests: &str) -> Result<()> {
         objects::apply_text(&self.connection, manifests).await

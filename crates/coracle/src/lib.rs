@@ -59,4 +59,6 @@ pub use fault::Fault;
 pub use journal::JournalEntry;
 pub use node::NewNode;
 pub use objects::Wait;
+#[doc(hidden)]
+pub use objects::manifest;
 pub use snapshot::Snapshot;

@@ -3,13 +3,13 @@
 mod apply;
 mod diagnosis;
 mod fields;
-mod manifest;
+pub mod manifest;
 mod reference;
 mod wait;
 
 use serde_json::Value;
 
-pub(crate) use self::apply::{apply_paths, apply_text};
+pub(crate) use self::apply::{apply_all, apply_paths, apply_text};
 use self::reference::{Reference, list_of, never_matched};
 pub use self::wait::Wait;
 use crate::connection::Connection;

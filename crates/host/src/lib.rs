@@ -25,6 +25,8 @@ use coracle_client::{Client, Context, InformerFactory};
 use coracle_kubeconfig::Kubeconfig;
 use coracle_node_controller::Inventory;
 use coracle_proto::v1::cluster_control_server::ClusterControlServer;
+use coracle_registry::Registry;
+use coracle_registry::request::InterceptorLayer;
 use coracle_server_controls::{Controls, start_server};
 use futures::future::{LocalBoxFuture, OptionFuture};
 use tempfile::NamedTempFile;
@@ -51,6 +53,8 @@ pub struct Backends {
     pub runtime: Option<Arc<dyn RuntimeProvider>>,
     /// Where the node controller learns which machines exist, in place of the host's own list.
     pub inventory: Option<Arc<dyn Inventory>>,
+    /// Sees each request before the test controls do.
+    pub interceptor_layer: Option<InterceptorLayer>,
 }
 
 /// A running cluster. Dropping it stops everything.
@@ -117,7 +121,10 @@ impl Host {
         config.apiserver.needs_own_authority = provider.is_some();
         let clock = Clock::system();
         let controls = Arc::<Controls>::default();
-        let server = Arc::new(start_server(config.apiserver.clone(), clock.clone(), Some(controls.clone())).await?);
+        let server = Arc::new(
+            start_server(config.apiserver.clone(), clock.clone(), Some(controls.clone()), backends.interceptor_layer)
+                .await?,
+        );
         server.withdraw_kubeconfig()?;
         let (runtime, cleanup) = match provider {
             Some(provider) => Some(external_runtime::prepare(provider, &mut config, &server).await?),
@@ -168,6 +175,11 @@ impl Host {
     pub fn mistakes(&self) -> impl Fn() -> Vec<String> + Send + Sync + use<> {
         let parts = Arc::downgrade(&self.parts);
         move || parts.upgrade().map(|parts| parts.mistakes()).unwrap_or_default()
+    }
+
+    /// The API server's registry, for reading objects without a request.
+    pub fn registry(&self) -> &Registry {
+        self.server.registry()
     }
 
     pub fn url(&self) -> &str {

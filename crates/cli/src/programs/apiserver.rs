@@ -46,7 +46,7 @@ pub fn main() -> ExitCode {
         let controls = config.enable_controls.then(Arc::default);
         // The start may wait for etcd indefinitely, so a signal must be able to end it.
         let server = tokio::select! {
-            started = start_server(config, Clock::system(), controls) => started?,
+            started = start_server(config, Clock::system(), controls, None) => started?,
             () = shutdown.requested() => return Ok(()),
         };
         for identity in Identity::COMPONENTS {

@@ -29,7 +29,7 @@ pub(crate) async fn apply_text(connection: &Connection, manifests: &str) -> Resu
     apply_all(connection, manifests).await
 }
 
-async fn apply_all(connection: &Connection, manifests: Vec<Manifest>) -> Result<()> {
+pub(crate) async fn apply_all(connection: &Connection, manifests: Vec<Manifest>) -> Result<()> {
     let (first, rest): (Vec<_>, Vec<_>) =
         manifests.into_iter().partition(|each| is_namespace(each) || is_definition(each));
     send_all(connection, &first).await?;
@@ -54,11 +54,7 @@ async fn send(connection: &Connection, manifest: &Manifest, served: &[ResourceIn
     let kind = served.iter().find(|each| manifest.is(&resource_of(each).api_version(), &each.kind));
     let kind =
         kind.with_context(|| format!("the cluster has no kind {} in {}", object["kind"], object["apiVersion"]))?;
-    let namespace = match text(object, "/metadata/namespace") {
-        _ if !kind.namespaced => "",
-        "" => "default",
-        namespace => namespace,
-    };
+    let namespace = if kind.namespaced { manifest.namespace() } else { "" };
     let resource = kind.resource.clone();
     let namespace = namespace.to_owned();
     let json = object.to_string();

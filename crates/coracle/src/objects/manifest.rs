@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use coracle_schema::text::{Document, documents};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::fields::text;
@@ -14,14 +15,17 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 const SERVER_FIELDS: [&str; 6] =
     ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
 
-pub(super) struct Manifest {
+/// One object of a file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
     /// `FILE:LINE`.
-    pub(super) location: String,
-    pub(super) object: Value,
+    pub location: String,
+    /// The object, without the fields that a server sets.
+    pub object: Value,
 }
 
 /// Reads the objects of these files, and of the files directly in these folders.
-pub(super) fn read_all(paths: &[impl AsRef<Path>]) -> anyhow::Result<Vec<Manifest>> {
+pub fn read_all(paths: &[impl AsRef<Path>]) -> anyhow::Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
         let before = manifests.len();
@@ -58,7 +62,8 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     if odd_byte.is_empty() { Ok(text) } else { Err(text) }
 }
 
-fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
+/// The file itself, or the YAML and JSON files directly in a folder, by name.
+pub fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -122,11 +127,18 @@ impl Manifest {
         Ok(Self { location, object })
     }
 
-    pub(super) fn is(&self, api_version: &str, kind: &str) -> bool {
+    /// Whether the object has this type.
+    pub fn is(&self, api_version: &str, kind: &str) -> bool {
         self.object["apiVersion"] == api_version && self.object["kind"] == kind
     }
 
-    pub(super) fn name(&self) -> &str {
+    /// The namespace that the object goes to, if its kind is namespaced.
+    pub fn namespace(&self) -> &str {
+        Some(text(&self.object, "/metadata/namespace")).filter(|name| !name.is_empty()).unwrap_or("default")
+    }
+
+    /// Empty if the object has only a `generateName`.
+    pub fn name(&self) -> &str {
         text(&self.object, "/metadata/name")
     }
 }

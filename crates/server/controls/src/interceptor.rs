@@ -76,7 +76,7 @@ impl RequestInterceptor for TrackedRequest {
         if awaits_name { Ok(None) } else { self.apply_arrival_fault() }
     }
 
-    fn before_create(&self, name: &str) -> Result<Option<Delay>> {
+    fn before_create(&self, name: &str, _is_generated: bool) -> Result<Option<Delay>> {
         let mut progress = self.progress.lock();
         if !std::mem::take(&mut progress.awaits_name) {
             return Ok(None);

@@ -223,7 +223,7 @@ impl Registry {
                 request.context.span.record("name", name);
             }
             if let Some(interceptor) = &request.context.interceptor
-                && let Some(delay) = interceptor.before_create(name)?
+                && let Some(delay) = interceptor.before_create(name, document.value.name().is_empty())?
             {
                 delay.await;
             }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tracing::Span;
 
 pub use self::decode::Document;
-pub use self::interceptor::{Delay, Interceptor, RequestInterceptor};
+pub use self::interceptor::{Delay, Interceptor, InterceptorLayer, RequestInterceptor};
 pub use self::watch_event::{WatchEvent, WatchStart, WatchStream};
 use crate::attributes::{Target, User, Verb};
 use crate::catalog::{BodyType, Catalog, ResourceInfo};

@@ -56,7 +56,7 @@ impl TestCluster {
         configure(&mut config);
         let clock = Clock::system();
         let controls = config.enable_controls.then(Arc::default);
-        let server = start_server(config, clock.clone(), controls.clone()).await.unwrap();
+        let server = start_server(config, clock.clone(), controls.clone(), None).await.unwrap();
         let service = ServiceExt::<http::Request<tonic::body::Body>>::map_err(server.router(), Into::into);
         let rest = RestClient::new(HttpService::new(service), server.kubeconfig(Identity::Admin).token);
         let informers = InformerFactory::new(Client::new(transport(&server, Identity::Informers), "test"));

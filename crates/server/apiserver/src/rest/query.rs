@@ -107,6 +107,7 @@ impl Query {
             None if !token.is_empty() => {
                 continuing(token).ok_or_else(|| Status::bad_request("invalid continue token"))?
             }
+            None if self.text("resourceVersion") == "0" => Version::Any,
             None => Version::Newest,
             Some(revision) if matching == "Exact" || (matching.is_empty() && self.limit()?.is_some()) => {
                 Version::Exactly(revision)

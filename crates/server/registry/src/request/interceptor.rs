@@ -13,6 +13,9 @@ use crate::request::{Request, WatchStart, WatchStream};
 /// A wait that an interceptor imposes on a request before the registry goes on with it.
 pub type Delay = BoxFuture<'static, ()>;
 
+/// Puts another interceptor around the one that a server would otherwise have.
+pub type InterceptorLayer = Box<dyn FnOnce(Arc<dyn Interceptor>) -> Arc<dyn Interceptor> + Send>;
+
 /// Observes every request that a client makes. It does not see those that the server makes for itself.
 pub trait Interceptor: Send + Sync {
     /// Called once the user is authenticated. The result follows this one request, and is dropped when it ends.
@@ -30,7 +33,13 @@ pub trait RequestInterceptor: Send + Sync {
     fn before_request(&self, request: &Request) -> Result<Option<Delay>>;
 
     /// The body of a create has given the object's name, or its `generateName`. An error refuses the request.
-    fn before_create(&self, name: &str) -> Result<Option<Delay>>;
+    fn before_create(&self, name: &str, is_generated: bool) -> Result<Option<Delay>>;
+
+    /// A list has `resourceVersion=0`, which allows any state however old. Returns the revision to serve it from, or
+    /// `None` for the newest.
+    fn stale_list_revision(&self) -> Option<Revision> {
+        None
+    }
 
     /// The store has committed a write that changed the object at `key`.
     fn committed(&self, key: &ObjectKey, is_new: bool);

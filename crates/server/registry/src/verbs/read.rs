@@ -15,6 +15,8 @@ use crate::verbs::Pipeline;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Version {
     Newest,
+    /// The client accepts any state. It gets the newest, unless an interceptor chooses an older one.
+    Any,
     NotOlderThan(Revision),
     Exactly(Revision),
     /// The rest of a paged list.
@@ -63,6 +65,7 @@ pub(crate) async fn list(
     }
     let (at, after) = match version {
         Version::Newest => (None, None),
+        Version::Any => (request.context.interceptor.as_ref().and_then(|each| each.stale_list_revision()), None),
         Version::NotOlderThan(revision) => require_reached(pipeline, revision).map(|()| (None, None))?,
         Version::Exactly(revision) => (Some(revision), None),
         Version::Continuing(revision, after) => (Some(revision), Some(after)),
