@@ -42,11 +42,11 @@ impl Control {
     /// Acts on caches that are current, and returns once the components have reacted.
     async fn act<T>(&self, act: impl FnOnce(&Machines) -> Result<T>) -> Result<Response<T>> {
         let parts = self.parts()?;
-        parts.time.rest().await?;
+        parts.time.wait_for_idle().await?;
         let machines = parts.machines()?;
         let answer = act(machines)?;
         machines.save().await.map_err(internal)?;
-        parts.time.rest().await?;
+        parts.time.wait_for_idle().await?;
         Ok(Response::new(answer))
     }
 }
@@ -142,13 +142,13 @@ impl ClusterControl for Control {
 
     async fn verify(&self, _: Request<VerifyRequest>) -> Result<Response<VerifyResponse>> {
         let parts = self.parts()?;
-        parts.time.rest().await?;
+        parts.time.wait_for_idle().await?;
         Ok(Response::new(VerifyResponse { mistakes: parts.mistakes() }))
     }
 
     async fn explain_pod(&self, call: Request<ExplainPodRequest>) -> Result<Response<ExplainPodResponse>> {
         let (parts, key) = (self.parts()?, pod_key(&call.get_ref().namespace, &call.get_ref().pod));
-        parts.time.rest().await?;
+        parts.time.wait_for_idle().await?;
         let fresh = InformerFactory::new(parts.reader.clone());
         let explanation = coracle_scheduler::explain(&fresh, &parts.scheduler, &key).await;
         let Explanation { node, summary, verdicts } = explanation.ok_or_else(|| no_pod(&key))?;

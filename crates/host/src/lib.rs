@@ -133,7 +133,7 @@ impl Host {
         .unzip();
         let activity = Activity::new()?;
         let reader = activity.client(&server, Identity::Informers, None)?;
-        let time = Timekeeper::new(clock.clone(), server.clone(), controls.clone(), activity.clone(), &config);
+        let time = Timekeeper::new(clock.clone(), server.clone(), controls.clone(), activity.clone());
         let (mut components, mut machines) = (JoinSet::new(), None);
         if !config.api_only {
             let wiring =

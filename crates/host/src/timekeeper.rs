@@ -1,4 +1,7 @@
-//! Moving the clock from one timer to the next, and waiting for the cluster to come to rest.
+//! Advances the cluster's clock from one alarm to the next, and waits for the components to become idle.
+//!
+//! The timekeeper knows nothing of what the components do. Each sets an alarm on the clock for any time that an advance
+//! must not skip.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,139 +15,132 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status};
 
 use super::activity::Activity;
-use super::{Config, internal, writers};
+use super::{internal, writers};
 
-const LONGEST_ADVANCE: Duration = Duration::from_secs(100 * 366 * 86_400);
-/// How long to wait for quiet while a client keeps the server busy. It halves each time that it runs out.
-const PATIENCE: Duration = Duration::from_secs(1);
-const LEAST_PATIENCE: Duration = Duration::from_millis(10);
-/// Without quiet, every runnable task still gets this many turns: far more than a heartbeat takes to arrive.
-const TURNS: usize = 64;
-/// Components that work for this long with no client to prompt them are taken to be in a loop.
-const LONGEST_WORK: Duration = Duration::from_secs(60);
+const MAX_ADVANCE: Duration = Duration::from_secs(100 * 366 * 86_400);
+/// How long to wait for the runtime to become idle while a client keeps the server busy. The timeout halves each time
+/// that it expires, so that an advance with many stops still ends.
+const INITIAL_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+const MIN_IDLE_TIMEOUT: Duration = Duration::from_millis(10);
+/// When a client keeps the server busy, the components get at most this much more time to finish their calls.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
+/// Components that stay busy for this long, with no client writing, are assumed to be in a loop.
+const MAX_BUSY_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct Timekeeper {
     pub(super) clock: Clock,
     server: Arc<Server>,
     controls: Arc<Controls>,
     activity: Activity,
-    monitor_period: Duration,
-    /// The silence after which the node monitor is sure to have doubts about a node.
-    probation: Duration,
+    /// Allows only one advance at a time.
     advancing: Mutex<()>,
-    /// Cancelled before the components stop. Their timers go with them, so what is left looks like a cluster at rest.
+    /// This is cancelled before the components stop. Their alarms go with them, so an advance would otherwise take what
+    /// is left for an idle cluster and report success.
     pub(super) stopping: CancellationToken,
 }
 
 impl Timekeeper {
-    pub(super) fn new(
-        clock: Clock,
-        server: Arc<Server>,
-        controls: Arc<Controls>,
-        activity: Activity,
-        config: &Config,
-    ) -> Self {
-        let nodes = &config.node_controller;
-        let probation = nodes.node_monitor_grace_period / 2 + nodes.period();
-        let stopping = CancellationToken::new();
-        Self {
-            clock,
-            server,
-            controls,
-            activity,
-            monitor_period: nodes.period(),
-            probation,
-            advancing: Mutex::default(),
-            stopping,
-        }
+    pub(super) fn new(clock: Clock, server: Arc<Server>, controls: Arc<Controls>, activity: Activity) -> Self {
+        Self { clock, server, controls, activity, advancing: Mutex::default(), stopping: CancellationToken::new() }
     }
 
+    /// Moves the clock forward by `by`. It stops at each alarm on the way, and waits there until the components are
+    /// idle.
     pub(super) async fn advance(&self, by: Duration) -> Result<()> {
-        if by > LONGEST_ADVANCE {
+        if by > MAX_ADVANCE {
             return Err(Status::invalid_argument("the clock moves by at most 100 years at a time"));
         }
-        let (_alone, mut patience) = (self.advancing.lock().await, PATIENCE);
-        self.rest_within(&mut patience).await?;
-        let start = self.clock.now();
-        let (end, mut reached) = (start + by, start);
+        let _guard = self.advancing.lock().await;
+        let mut idle_timeout = INITIAL_IDLE_TIMEOUT;
+        self.clock.announce_advance();
+        self.wait_for_idle_within(&mut idle_timeout).await?;
+        let mut reached = self.clock.now();
+        let end = reached + by;
         while reached < end {
-            let look = self.next_look(start, reached);
-            let stop = self.clock.next_deadline(reached).into_iter().chain(look).fold(end, Ord::min);
-            reached = self.step(stop, &mut patience).await?;
+            let stop = self.clock.next_deadline(reached).map_or(end, |alarm| alarm.min(end));
+            reached = self.step(stop, &mut idle_timeout).await?;
         }
         Ok(())
     }
 
     /// Moves the clock to `time` in one step, so that every timer before it fires at once.
     pub(super) async fn jump_to(&self, time: Time) -> Result<()> {
-        let _alone = self.advancing.lock().await;
-        self.rest().await?;
-        self.step(time, &mut { PATIENCE }).await.map(drop)
+        let _guard = self.advancing.lock().await;
+        self.wait_for_idle().await?;
+        self.step(time, &mut { INITIAL_IDLE_TIMEOUT }).await.map(drop)
     }
 
     /// Jumps to `stop` and lets the components react. Returns the time just after the jump.
-    async fn step(&self, stop: Time, patience: &mut Duration) -> Result<Time> {
+    async fn step(&self, stop: Time, idle_timeout: &mut Duration) -> Result<Time> {
         self.require_running()?;
         let jump = self.server.jump_to(stop).await.map_err(internal)?;
         let reached = self.clock.now();
-        self.rest_within(patience).await?;
+        self.wait_for_idle_within(idle_timeout).await?;
+        // Tasks that judge others by their silence, such as the node monitor, run only once the jump is dropped.
         drop(jump);
-        self.rest_within(patience).await.map(|()| reached)
+        self.wait_for_idle_within(idle_timeout).await.map(|()| reached)
     }
 
     fn require_running(&self) -> Result<()> {
         if self.stopping.is_cancelled() { Err(Status::unavailable("the cluster is stopping")) } else { Ok(()) }
     }
 
-    /// The node controller sets no alarm while all seems well. So each advance gives it the two looks that show which
-    /// machines have left the inventory, and then one that shows which nodes are silent.
-    fn next_look(&self, start: Time, reached: Time) -> Option<Time> {
-        if reached.since(start) < self.monitor_period * 2 {
-            return Some(self.clock.now() + self.monitor_period);
-        }
-        Some(start + self.probation).filter(|look| *look > reached)
+    /// Waits until the components are idle, or for a limited time if a client keeps the server busy.
+    pub(super) async fn wait_for_idle(&self) -> Result<()> {
+        self.wait_for_idle_within(&mut { INITIAL_IDLE_TIMEOUT }).await
     }
 
-    /// Lets the components finish reacting, unless a client gives them no rest.
-    pub(super) async fn rest(&self) -> Result<()> {
-        self.rest_within(&mut { PATIENCE }).await
-    }
-
-    async fn rest_within(&self, patience: &mut Duration) -> Result<()> {
-        let began = Instant::now();
+    async fn wait_for_idle_within(&self, idle_timeout: &mut Duration) -> Result<()> {
+        let started = Instant::now();
         loop {
-            let (since, calls) = (Instant::now(), self.activity.calls());
-            if timeout(*patience, self.activity.quiet()).await.is_ok() {
+            let since = Instant::now();
+            let calls = self.activity.calls();
+            if timeout(*idle_timeout, self.activity.quiet()).await.is_ok() {
                 return self.require_running();
             }
             if !self.activity.has_called_since(calls) || writers::has_client(&self.controls, since) {
-                *patience = (*patience / 2).max(LEAST_PATIENCE);
-                for _ in 0..TURNS {
-                    tokio::task::yield_now().await;
-                }
+                *idle_timeout = (*idle_timeout / 2).max(MIN_IDLE_TIMEOUT);
+                self.drain_component_calls().await;
                 return self.require_running();
             }
-            if began.elapsed() > LONGEST_WORK {
-                return Err(self.restless(began));
+            if started.elapsed() > MAX_BUSY_TIME {
+                return Err(self.not_settled_error(started));
             }
         }
     }
 
+    /// Lets other tasks run until the components make no call during a turn. The idle timeout counts real time, so on
+    /// a loaded machine it can expire before a component that the last jump woke has run at all.
+    async fn drain_component_calls(&self) {
+        let started = Instant::now();
+        loop {
+            let calls = self.activity.calls();
+            tokio::task::yield_now().await;
+            if !self.activity.has_called_since(calls) || started.elapsed() > DRAIN_TIMEOUT {
+                return;
+            }
+        }
+    }
+
+    /// Waits until the components are idle and nothing but heartbeats has been written for `window`.
     pub(super) async fn settle(&self, window: Duration, limit: Duration) -> Result<()> {
-        let (began, real) = (Instant::now(), Clock::system());
+        let started = Instant::now();
+        let real_clock = Clock::system();
         let settled = async {
             loop {
                 self.activity.quiet().await;
                 let left = writers::last(&self.controls).and_then(|last| window.checked_sub(last.elapsed()));
                 let Some(left) = left else { return };
-                real.sleep(left).await;
+                real_clock.sleep(left).await;
             }
         };
-        timeout(limit, settled).await.map_err(|_| self.restless(began.checked_sub(window).unwrap_or(began)))?;
+        timeout(limit, settled)
+            .await
+            .map_err(|_| self.not_settled_error(started.checked_sub(window).unwrap_or(started)))?;
         self.require_running()
     }
 
-    fn restless(&self, since: Instant) -> Status {
+    fn not_settled_error(&self, since: Instant) -> Status {
         let cause = writers::describe(&self.controls, since);
         let cause = cause.unwrap_or_else(|| "nothing was written, but the server was never idle".to_owned());
         Status::deadline_exceeded(format!("the cluster did not settle in time: {cause}"))

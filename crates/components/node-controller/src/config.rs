@@ -1,4 +1,4 @@
-//! The flags.
+//! The node controller's flags.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use coracle_flags::period;
 use ipnet::Ipv4Net;
 
+/// The node controller's settings.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Node controller", about = None, long_about = None)]
 #[group(skip)]
@@ -20,19 +21,19 @@ pub struct Config {
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = period)]
     pub node_startup_grace_period: Duration,
     /// How many unhealthy nodes a second, in each zone, get the taint that evicts their pods
-    #[arg(long, value_name = "RATE", default_value = "0.1", value_parser = rate)]
+    #[arg(long, value_name = "RATE", default_value = "0.1", value_parser = parse_rate)]
     pub node_eviction_rate: f64,
     /// The same, in a large zone that is unhealthy. In a small one, eviction stops
-    #[arg(long, value_name = "RATE", default_value = "0.01", value_parser = rate)]
+    #[arg(long, value_name = "RATE", default_value = "0.01", value_parser = parse_rate)]
     pub secondary_node_eviction_rate: f64,
     /// A zone with more nodes than this is large
     #[arg(long, value_name = "NODES", default_value = "50")]
     pub large_cluster_size_threshold: usize,
     /// A zone is unhealthy when this share of its nodes, and at least three, are not ready
-    #[arg(long, value_name = "FRACTION", default_value = "0.55", value_parser = fraction)]
+    #[arg(long, value_name = "FRACTION", default_value = "0.55", value_parser = parse_fraction)]
     pub unhealthy_zone_threshold: f64,
     /// The IPv4 range from which each node gets a subnet for its pods
-    #[arg(long, value_name = "CIDR", default_value = "10.128.0.0/9", value_parser = range)]
+    #[arg(long, value_name = "CIDR", default_value = "10.128.0.0/9", value_parser = parse_range)]
     pub cluster_cidr: Ipv4Net,
     /// The prefix length of each node's subnet
     #[arg(long, value_name = "BITS", default_value = "24", value_parser = clap::value_parser!(u8).range(1..=30))]
@@ -41,7 +42,7 @@ pub struct Config {
     #[arg(long, value_name = "FILE")]
     pub machine_inventory_file: Option<PathBuf>,
     /// The machines are Docker's containers with the label coracle.dev/machine=CLUSTER/NODE, running or not
-    #[arg(long, value_name = "CLUSTER", value_parser = cluster_name, conflicts_with = "machine_inventory_file")]
+    #[arg(long, value_name = "CLUSTER", value_parser = parse_cluster_name, conflicts_with = "machine_inventory_file")]
     pub machine_inventory_docker: Option<String>,
 }
 
@@ -54,7 +55,8 @@ impl Default for Config {
 impl Config {
     /// Checks the flags against each other.
     pub fn validate(&self) -> anyhow::Result<()> {
-        let (range, size) = (self.cluster_cidr, self.node_cidr_mask_size);
+        let range = self.cluster_cidr;
+        let size = self.node_cidr_mask_size;
         anyhow::ensure!(
             (range.prefix_len()..=30).contains(&size),
             "--node-cidr-mask-size {size} must be between the prefix length of --cluster-cidr {range} and 30"
@@ -66,26 +68,27 @@ impl Config {
         Ok(())
     }
 
-    /// Several looks within one grace period are what tell a silent node from an absent API server.
-    pub fn period(&self) -> Duration {
+    /// Returns the time between health checks. There must be several within one grace period, or the monitor could not
+    /// tell a silent node from an unreachable API server.
+    pub(crate) fn monitor_period(&self) -> Duration {
         self.node_monitor_period.min(self.node_monitor_grace_period / 5)
     }
 }
 
-fn rate(text: &str) -> Result<f64, &'static str> {
+fn parse_rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| (0.0..f64::INFINITY).contains(rate)).ok_or("expected a number, zero or more")
 }
 
-fn fraction(text: &str) -> Result<f64, &'static str> {
+fn parse_fraction(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
 }
 
-fn cluster_name(text: &str) -> Result<String, &'static str> {
+fn parse_cluster_name(text: &str) -> Result<String, &'static str> {
     let is_name = !text.is_empty() && !text.contains(|c: char| c == '/' || c.is_whitespace());
     is_name.then(|| text.to_owned()).ok_or("expected a name without slashes or spaces")
 }
 
-fn range(text: &str) -> Result<Ipv4Net, &'static str> {
+fn parse_range(text: &str) -> Result<Ipv4Net, &'static str> {
     text.parse().map(|range: Ipv4Net| range.trunc()).map_err(|_| "expected an IPv4 range such as 10.128.0.0/9")
 }
 
@@ -94,11 +97,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn numbers_that_mean_nothing_are_refused() {
+    fn invalid_rates_and_fractions_are_rejected() {
         for text in ["NaN", "inf", "-1", "fast"] {
-            assert!(rate(text).is_err() && fraction(text).is_err(), "{text}");
+            assert!(parse_rate(text).is_err() && parse_fraction(text).is_err(), "{text}");
         }
-        assert_eq!((rate("55"), fraction("55").is_err()), (Ok(55.0), true));
+        assert_eq!((parse_rate("55"), parse_fraction("55").is_err()), (Ok(55.0), true));
     }
 
     #[test]

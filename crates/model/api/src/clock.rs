@@ -22,6 +22,8 @@ pub struct Clock {
     frozen_at: Option<Time>,
     shift: watch::Sender<Shift>,
     alarms: Arc<Mutex<Alarms>>,
+    /// When the latest stepped advance began.
+    advance_start: watch::Sender<Option<Time>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -109,6 +111,23 @@ impl Clock {
     /// The first deadline later than `after` that someone sleeps until.
     pub fn next_deadline(&self, after: Time) -> Option<Time> {
         self.alarms().range((Bound::Excluded(after), Bound::Unbounded)).next().map(|(deadline, _)| *deadline)
+    }
+
+    /// Tells the subscribers that a stepped advance begins now. The caller should let them run before its first step.
+    pub fn announce_advance(&self) {
+        self.advance_start.send_replace(Some(self.now()));
+    }
+
+    /// Returns a receiver of the time at which the latest stepped advance began. An advance that began earlier counts
+    /// as a change, because it may still be running.
+    ///
+    /// A periodic task that normally sets no alarms can use this to set a few at the start of each advance.
+    pub fn subscribe_to_advances(&self) -> watch::Receiver<Option<Time>> {
+        let mut advances = self.advance_start.subscribe();
+        if advances.borrow().is_some() {
+            advances.mark_changed();
+        }
+        advances
     }
 
     fn alarms(&self) -> MutexGuard<'_, Alarms> {

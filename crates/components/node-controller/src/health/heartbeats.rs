@@ -1,31 +1,38 @@
-//! When each node was last heard from, on this controller's clock. The times that nodes write are never trusted.
+//! Records when each node last sent a heartbeat, which is a renewal of its Lease or a report of its status.
+//!
+//! The times are taken from this controller's clock. Those that nodes write are never trusted, since their clocks may
+//! be wrong.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use coracle_api::Time;
 use coracle_client::{Informer, Selection, Subscription};
 use coracle_objects::{Condition, ConditionStatus, Lease, Node, Resource, View};
 use parking_lot::Mutex;
 
-use crate::cluster::Cluster;
+use crate::context::ControllerContext;
 
 pub(super) struct Heartbeats {
-    heard: Arc<Mutex<HashMap<String, Time>>>,
+    last_seen: Arc<Mutex<HashMap<String, Time>>>,
     leases: Informer<Lease>,
-    _following: [Subscription; 2],
+    _subscriptions: [Subscription; 2],
 }
 
 impl Heartbeats {
-    /// Every node counts as heard from when it is first seen, so a restart of the controller condemns none.
-    pub(super) async fn follow(cluster: &Cluster) -> Self {
+    /// Starts watching nodes and their Leases. A node counts as alive when it is first seen, so that a restart of the
+    /// controller gives every node a full grace period.
+    pub(super) async fn watch(context: &ControllerContext) -> Self {
         let selection = Selection { namespace: Lease::NODE_NAMESPACE.to_owned(), ..Default::default() };
-        let leases = Informer::<Lease>::start(&cluster.client, Lease::RESOURCE, selection);
+        let leases = Informer::<Lease>::start(&context.client, Lease::RESOURCE, selection);
         leases.wait_for_sync().await;
-        let heard = Arc::new(Mutex::new(HashMap::new()));
+        let last_seen = Arc::new(Mutex::new(HashMap::new()));
 
-        let (times, clock, recorder) = (heard.clone(), cluster.clock.clone(), cluster.recorder.clone());
-        let statuses = cluster.nodes.on_change(move |before, after| {
+        let times = last_seen.clone();
+        let clock = context.clock.clone();
+        let recorder = context.recorder.clone();
+        let statuses = context.nodes.on_change(move |before, after| {
             let Some(node) = after.or(before) else { return };
             let name = &node.metadata.name;
             if after.is_none() {
@@ -39,26 +46,35 @@ impl Heartbeats {
             }
         });
 
-        let (times, clock) = (heard.clone(), cluster.clock.clone());
+        let times = last_seen.clone();
+        let clock = context.clock.clone();
         let renewals = leases.on_change(move |before, after| {
             if let Some(lease) = after.filter(|lease| is_renewal(before, lease)) {
                 let name = &lease.metadata.name;
                 times.lock().get_mut(name).into_iter().for_each(|time| *time = clock.now());
             }
         });
-        Self { heard, leases, _following: [statuses, renewals] }
+        Self { last_seen, leases, _subscriptions: [statuses, renewals] }
     }
 
     pub(super) fn last(&self, node: &str) -> Option<Time> {
-        self.heard.lock().get(node).copied()
+        self.last_seen.lock().get(node).copied()
     }
 
-    pub(super) fn forgive(&self, now: Time) {
-        self.heard.lock().values_mut().for_each(|time| *time = now);
+    /// Gives every node a new grace period.
+    pub(super) fn reset_all(&self, now: Time) {
+        self.last_seen.lock().values_mut().for_each(|time| *time = now);
     }
 
-    /// Whether this is a renewal that the watch has yet to bring.
-    pub(super) fn is_news(&self, lease: &Lease) -> bool {
+    /// Moves each node's last heartbeat forward, if necessary, so that it is at most `max_silence` before `now`.
+    pub(super) fn limit_silence(&self, now: Time, max_silence: Duration) {
+        for time in self.last_seen.lock().values_mut() {
+            *time = *time + now.since(*time).saturating_sub(max_silence);
+        }
+    }
+
+    /// Returns whether `lease` has a renewal that the watch has not delivered yet.
+    pub(super) fn is_unseen_renewal(&self, lease: &Lease) -> bool {
         is_renewal(self.leases.get(&lease.key()).as_ref(), lease)
     }
 }
@@ -67,7 +83,7 @@ fn is_renewal(before: Option<&Arc<Lease>>, after: &Lease) -> bool {
     before.is_none_or(|before| before.spec.renew_time != after.spec.renew_time)
 }
 
-/// The controller's own verdict of Unknown is no sign of life.
+/// Returns whether the agent has reported. A change to Unknown is the controller's own write, and so no sign of life.
 fn has_reported(before: &Node, after: &Node) -> bool {
     let [before, after] = [before, after].map(|node| Condition::find(&node.status.conditions, "Ready"));
     before != after && after.is_some_and(|ready| ready.status != ConditionStatus::Unknown)

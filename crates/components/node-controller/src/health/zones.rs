@@ -1,4 +1,5 @@
-//! Which unhealthy nodes get the NoExecute taint, and how fast, given the state of their zone and of the cluster.
+//! Decides which unhealthy nodes get the NoExecute taint, and how fast, from the health of their zone and of the
+//! cluster.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -8,58 +9,61 @@ use coracle_objects::node::{
 };
 use coracle_objects::{Condition, ConditionStatus, Node};
 
-use crate::Config;
-use crate::cluster::readiness;
-use crate::taints::adjusted;
+use crate::config::Config;
+use crate::context::ready_status;
+use crate::taints::updated_taints;
 
 const EXCLUDED_LABEL: &str = "node.kubernetes.io/exclude-disruption";
 
-pub(super) struct Patient<'a> {
+pub(super) struct NodeHealth<'a> {
     pub(super) node: &'a Node,
-    /// It has missed heartbeats, and may be about to be declared lost.
-    pub(super) late: bool,
+    /// The node has missed heartbeats, and may be about to be marked unreachable.
+    pub(super) is_late: bool,
 }
 
-/// Region and zone.
+/// A region and a zone.
 type Zone = (String, String);
 
+/// The state that the rate limits need between health checks.
 #[derive(Default)]
 pub(super) struct Zones {
     last_tainted: HashMap<Zone, Time>,
     /// The last time at which no node was ready.
-    last_outage: Option<Time>,
-    /// At the last weighing, a node was waiting for a turn that time alone will bring.
-    pub(super) has_queue: bool,
+    last_full_outage: Option<Time>,
+    /// At the last check, a node was waiting for a taint that only the rate limit or the recovery period held back.
+    pub(super) has_waiting_nodes: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Census {
+struct ZoneHealth {
     nodes: usize,
-    down: usize,
-    /// Down or late.
-    doubtful: usize,
+    not_ready: usize,
+    /// The nodes that are not ready, and those that may be about to become so.
+    not_ready_or_late: usize,
 }
 
-impl Census {
-    fn count(&mut self, patient: &Patient) {
-        let down = !patient.node.is_ready();
+impl ZoneHealth {
+    fn add(&mut self, health: &NodeHealth) {
+        let not_ready = !health.node.is_ready();
         self.nodes += 1;
-        self.down += usize::from(down);
-        self.doubtful += usize::from(down || patient.late);
+        self.not_ready += usize::from(not_ready);
+        self.not_ready_or_late += usize::from(not_ready || health.is_late);
     }
 
-    /// Nodes a second. Agents that died together are declared lost one by one, so the late may count as down.
-    fn rate(self, config: &Config) -> f64 {
-        let given = |down: usize| {
-            let unhealthy =
-                down > 2 && down < self.nodes && down as f64 / self.nodes as f64 >= config.unhealthy_zone_threshold;
+    /// Returns how many nodes a second may be tainted. Agents that died together are marked unreachable one by one, so
+    /// the rate is the lower of those with and without the late nodes counted as not ready.
+    fn eviction_rate(self, config: &Config) -> f64 {
+        let rate_for = |not_ready: usize| {
+            let unhealthy = not_ready > 2
+                && not_ready < self.nodes
+                && not_ready as f64 / self.nodes as f64 >= config.unhealthy_zone_threshold;
             match (unhealthy, self.nodes > config.large_cluster_size_threshold) {
                 (false, _) => config.node_eviction_rate,
                 (true, true) => config.secondary_node_eviction_rate,
                 (true, false) => 0.0,
             }
         };
-        given(self.down).min(given(self.doubtful))
+        rate_for(self.not_ready).min(rate_for(self.not_ready_or_late))
     }
 }
 
@@ -71,71 +75,87 @@ fn zone_of(node: &Node) -> Zone {
     )
 }
 
+/// Returns whether the node has one of the NoExecute taints that this controller manages.
 pub(super) fn is_tainted(node: &Node) -> bool {
     let ours = |key: &str| [NOT_READY_TAINT, UNREACHABLE_TAINT].contains(&key);
     node.spec.taints.iter().any(|taint| taint.effect == Effect::NoExecute && ours(&taint.key))
 }
 
-fn retainted(node: &Node, status: ConditionStatus, now: Time) -> Option<(&Node, Vec<Taint>)> {
+/// Returns the taints that a node with this Ready status should have, if they differ from those that it has.
+fn taint_change(node: &Node, status: ConditionStatus, now: Time) -> Option<(&Node, Vec<Taint>)> {
     let keys =
         [(NOT_READY_TAINT, status == ConditionStatus::False), (UNREACHABLE_TAINT, status == ConditionStatus::Unknown)];
-    Some((node, adjusted(node, Effect::NoExecute, &keys, now)?))
+    Some((node, updated_taints(node, Effect::NoExecute, &keys, now)?))
 }
 
 impl Zones {
-    /// The nodes whose taints must change, each with its new list.
-    pub(super) fn weigh<'a>(&mut self, all: &[Patient<'a>], config: &Config, now: Time) -> Vec<(&'a Node, Vec<Taint>)> {
-        let (mut cluster, mut zones) = (Census::default(), HashMap::<Zone, Census>::new());
-        for patient in all.iter().filter(|patient| !patient.node.metadata.labels.contains_key(EXCLUDED_LABEL)) {
-            cluster.count(patient);
-            zones.entry(zone_of(patient.node)).or_default().count(patient);
+    /// Returns the nodes whose taints must change, each with its new list.
+    pub(super) fn plan_taint_changes<'a>(
+        &mut self,
+        all: &[NodeHealth<'a>],
+        config: &Config,
+        now: Time,
+    ) -> Vec<(&'a Node, Vec<Taint>)> {
+        let mut cluster = ZoneHealth::default();
+        let mut zones = HashMap::<Zone, ZoneHealth>::new();
+        for health in all.iter().filter(|health| !health.node.metadata.labels.contains_key(EXCLUDED_LABEL)) {
+            cluster.add(health);
+            zones.entry(zone_of(health.node)).or_default().add(health);
         }
         self.last_tainted.retain(|zone, _| zones.contains_key(zone));
-        self.has_queue = false;
+        self.has_waiting_nodes = false;
 
-        // With every node down, the fault is more likely on this side, and pods would have nowhere to go.
-        if cluster.nodes > 0 && cluster.down == cluster.nodes {
-            self.last_outage = Some(now);
-            return all.iter().filter_map(|patient| retainted(patient.node, ConditionStatus::True, now)).collect();
+        // If no node is ready, the fault is more likely in the control plane, and evicted pods would have nowhere to
+        // go. So all the NoExecute taints are removed.
+        if cluster.nodes > 0 && cluster.not_ready == cluster.nodes {
+            self.last_full_outage = Some(now);
+            return all.iter().filter_map(|health| taint_change(health.node, ConditionStatus::True, now)).collect();
         }
-        let outage_looms = cluster.nodes > 0 && cluster.doubtful == cluster.nodes;
-        // After an outage, agents come back one by one.
-        let recovering = self.last_outage.is_some_and(|then| now.since(then) <= config.node_monitor_grace_period);
+        let outage_is_imminent = cluster.nodes > 0 && cluster.not_ready_or_late == cluster.nodes;
+        // After a full outage agents come back one by one, so those that are still unreachable get a grace period.
+        let recovering = self.last_full_outage.is_some_and(|then| now.since(then) <= config.node_monitor_grace_period);
 
-        self.has_queue = recovering;
+        self.has_waiting_nodes = recovering;
 
-        let (mut changes, mut waiting) = (Vec::new(), BTreeMap::<Zone, Vec<_>>::new());
-        for &Patient { node, .. } in all {
-            let Some(status) = readiness(node) else { continue };
+        let mut changes = Vec::new();
+        let mut waiting = BTreeMap::<Zone, Vec<_>>::new();
+        for &NodeHealth { node, .. } in all {
+            let Some(status) = ready_status(node) else { continue };
             if status == ConditionStatus::True || is_tainted(node) {
-                changes.extend(retainted(node, status, now));
-            } else if !(outage_looms || recovering && status == ConditionStatus::Unknown) {
+                changes.extend(taint_change(node, status, now));
+            } else if !(outage_is_imminent || recovering && status == ConditionStatus::Unknown) {
                 waiting.entry(zone_of(node)).or_default().push((node, status));
             }
         }
         for (zone, mut nodes) in waiting {
-            let rate = zones.get(&zone).copied().unwrap_or_default().rate(config);
-            let allowed = self.allowance(&zone, rate, config, now);
-            self.has_queue |= rate > 0.0;
+            let rate = zones.get(&zone).copied().unwrap_or_default().eviction_rate(config);
+            let allowed = self.taint_budget(&zone, rate, config, now);
+            self.has_waiting_nodes |= rate > 0.0;
             if allowed > 0 {
                 self.last_tainted.insert(zone, now);
             }
             nodes.sort_by_key(|(node, _)| {
                 Condition::find(&node.status.conditions, "Ready").map(|ready| ready.last_transition_time)
             });
-            changes.extend(nodes.into_iter().take(allowed).filter_map(|(node, status)| retainted(node, status, now)));
+            changes
+                .extend(nodes.into_iter().take(allowed).filter_map(|(node, status)| taint_change(node, status, now)));
         }
         changes
     }
 
-    /// How many nodes may be tainted in this look. Quiet time saves up no more than one look's worth.
-    fn allowance(&self, zone: &Zone, rate: f64, config: &Config, now: Time) -> usize {
-        let rested = self.last_tainted.get(zone).is_none_or(|last| now.since(*last).as_secs_f64() * rate >= 0.99);
-        if rate > 0.0 && rested { ((rate * config.period().as_secs_f64()) as usize).max(1) } else { 0 }
+    /// Returns how many nodes may be tainted in this check. A quiet period saves up no more than one check's budget.
+    fn taint_budget(&self, zone: &Zone, rate: f64, config: &Config, now: Time) -> usize {
+        let interval_has_passed =
+            self.last_tainted.get(zone).is_none_or(|last| now.since(*last).as_secs_f64() * rate >= 0.99);
+        if rate > 0.0 && interval_has_passed {
+            ((rate * config.monitor_period().as_secs_f64()) as usize).max(1)
+        } else {
+            0
+        }
     }
 
-    /// Gives back the turn of a node whose taint could not be written.
-    pub(super) fn refund(&mut self, node: &Node) {
+    /// Returns to its zone the budget of a node whose taint could not be written.
+    pub(super) fn release_budget(&mut self, node: &Node) {
         if !is_tainted(node) {
             self.last_tainted.remove(&zone_of(node));
         }
@@ -147,11 +167,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::parse;
+    use crate::fixtures::parse;
 
     /// Zones are separated by spaces. A node is `.` ready, `?` late, `f` not ready, `u` unreachable, or, with the
     /// taint of that state, `F` or `U`. `R` is ready but still tainted, and `S` unreachable but tainted not-ready.
-    fn look(zones: &mut Zones, picture: &str, second: i64) -> String {
+    fn check(zones: &mut Zones, diagram: &str, second: i64) -> String {
         let node = |zone: usize, at: usize, mark: char| -> Node {
             let (status, taint) = match mark {
                 'f' => ("False", None),
@@ -168,13 +188,13 @@ mod tests {
                 "status": {"conditions": [{"type": "Ready", "status": status}]},
             }))
         };
-        let mut marks: Vec<char> = picture.chars().collect();
-        let nodes: Vec<_> = (picture.char_indices().filter(|(_, mark)| *mark != ' '))
-            .map(|(at, mark)| (node(picture[..at].matches(' ').count(), at, mark), mark == '?'))
+        let mut marks: Vec<char> = diagram.chars().collect();
+        let nodes: Vec<_> = (diagram.char_indices().filter(|(_, mark)| *mark != ' '))
+            .map(|(at, mark)| (node(diagram[..at].matches(' ').count(), at, mark), mark == '?'))
             .collect();
-        let patients: Vec<_> = nodes.iter().map(|(node, late)| Patient { node, late: *late }).collect();
+        let node_health: Vec<_> = nodes.iter().map(|(node, is_late)| NodeHealth { node, is_late: *is_late }).collect();
         let config = Config { large_cluster_size_threshold: 5, ..Config::default() };
-        for (node, taints) in zones.weigh(&patients, &config, Time::default().plus_seconds(second)) {
+        for (node, taints) in zones.plan_taint_changes(&node_health, &config, Time::default().plus_seconds(second)) {
             let mark = &mut marks[node.metadata.name.parse::<usize>().unwrap()];
             *mark = match &taints[..] {
                 [] if node.is_ready() => '.',
@@ -188,7 +208,7 @@ mod tests {
     }
 
     #[test]
-    fn the_whole_cluster_is_weighed_before_any_node_is_tainted() {
+    fn tainting_depends_on_the_health_of_the_zone_and_the_cluster() {
         for (why, before, after) in [
             ("one at a time in each zone", "uu... f..", "Uu... F.."),
             ("a recovered node is cleared, and a taint follows the state", "RS.", ".U."),
@@ -199,7 +219,7 @@ mod tests {
             ("a cluster that is wholly lost is not", "UF u", "uf u"),
             ("nor one that is about to be", "u ? ?", "u ? ?"),
         ] {
-            assert_eq!(look(&mut Zones::default(), before, 0), after, "{why}");
+            assert_eq!(check(&mut Zones::default(), before, 0), after, "{why}");
         }
     }
 
@@ -212,7 +232,7 @@ mod tests {
         ] {
             let mut zones = Zones::default();
             for (second, before, after) in timeline {
-                assert_eq!(look(&mut zones, before, second), after, "at {second}s of {timeline:?}");
+                assert_eq!(check(&mut zones, before, second), after, "at {second}s of {timeline:?}");
             }
         }
     }

@@ -1,4 +1,4 @@
-//! An inventory that is a file of names.
+//! An inventory that is read from a file with one node name on each line.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -11,14 +11,14 @@ use super::Inventory;
 
 const MAX_BYTES: u64 = 16 << 20;
 
-/// It is opened anew for each reading, because editors save by replacing a file.
+/// The file is opened again for each reading, because editors save a file by replacing it.
 pub(crate) struct FileInventory(pub(crate) PathBuf);
 
 impl FileInventory {
     async fn read(&self) -> anyhow::Result<HashSet<String>> {
-        let about = tokio::fs::metadata(&self.0).await?;
-        ensure!(about.is_file(), "it is not a regular file");
-        ensure!(about.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
+        let metadata = tokio::fs::metadata(&self.0).await?;
+        ensure!(metadata.is_file(), "it is not a regular file");
+        ensure!(metadata.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
         names(&tokio::fs::read(&self.0).await?)
     }
 }
@@ -33,6 +33,7 @@ impl Inventory for FileInventory {
     }
 }
 
+/// Decodes UTF-8, or UTF-16 with a byte order mark, which is what Windows PowerShell writes.
 fn decode(bytes: &[u8]) -> Option<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = bytes.as_chunks() else { return None };
@@ -41,12 +42,12 @@ fn decode(bytes: &[u8]) -> Option<String> {
     match bytes {
         [0xff, 0xfe, text @ ..] => utf16(text, u16::from_le_bytes),
         [0xfe, 0xff, text @ ..] => utf16(text, u16::from_be_bytes),
-        // What is not UTF-8 can only be in a comment, or in a name that is refused anyway.
+        // Invalid UTF-8 is either in a comment or in a name that will be rejected anyway.
         [0xef, 0xbb, 0xbf, text @ ..] | text => Some(String::from_utf8_lossy(text).into_owned()),
     }
 }
 
-/// One line that is not a name fails the whole reading: skipping it might delete the node that it meant.
+/// Parses the file. One invalid line fails the whole reading, because skipping it could delete the node that it meant.
 fn names(bytes: &[u8]) -> anyhow::Result<HashSet<String>> {
     let text = decode(bytes).context("it is not valid UTF-16")?;
     let lines = text.lines().flat_map(|line| line.split('\r')).zip(1..);

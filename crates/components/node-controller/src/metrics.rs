@@ -1,17 +1,17 @@
-//! The node controller's metrics.
+//! The node controller's Prometheus metrics.
 
 use coracle_metrics::Instruments;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 
-pub(crate) struct Meters {
+pub(crate) struct NodeMetrics {
     pub(crate) nodes_tainted: Counter,
     pub(crate) nodes_deleted: Counter,
     pub(crate) evicted_by_taint: Counter,
     pub(crate) evicted_by_affinity: Counter,
 }
 
-impl Instruments for Meters {
+impl Instruments for NodeMetrics {
     fn register(registry: &mut Registry) -> Self {
         let mut counter = |name, help| {
             let counter = Counter::default();

@@ -1,4 +1,4 @@
-//! The caches and writes that the controller's parts share.
+//! The caches, recorders and writes that the controller's loops share.
 
 use std::sync::Arc;
 
@@ -8,43 +8,46 @@ use coracle_objects::pod::Phase;
 use coracle_objects::{Condition, ConditionStatus, Node, Pod, Resource, View};
 use serde_json::{Value, json};
 
-use crate::meters::Meters;
+use crate::metrics::NodeMetrics;
 
-/// How many writes each part has under way at once.
+/// How many keys each loop reconciles at once.
 pub(crate) const WORKERS: usize = 16;
 
-pub(crate) struct Cluster {
+pub(crate) struct ControllerContext {
     pub(crate) client: Client,
     pub(crate) clock: Clock,
-    pub(crate) meters: Arc<Meters>,
+    pub(crate) metrics: Arc<NodeMetrics>,
     pub(crate) recorder: EventRecorder,
-    /// Events of evictions and of subnets have the sources that Kubernetes gives them.
-    pub(crate) evictions: EventRecorder,
-    pub(crate) allocations: EventRecorder,
+    /// Kubernetes runs eviction and subnet allocation as other controllers, so their events name other sources.
+    pub(crate) eviction_recorder: EventRecorder,
+    pub(crate) cidr_recorder: EventRecorder,
     pub(crate) nodes: Informer<Node>,
     pub(crate) pods: Informer<Pod>,
     pub(crate) pods_by_node: Index<Pod>,
 }
 
-/// The status of a node's Ready condition, if it has ever had one.
-pub(crate) fn readiness(node: &Node) -> Option<ConditionStatus> {
+/// Returns the status of a node's Ready condition, or `None` if the node has never reported one.
+pub(crate) fn ready_status(node: &Node) -> Option<ConditionStatus> {
     Condition::find(&node.status.conditions, "Ready").map(|ready| ready.status)
 }
 
-impl Cluster {
-    pub(crate) async fn synced(context: Context) -> Self {
-        let (nodes, pods) = (context.informers.of::<Node>(), context.informers.of::<Pod>());
+impl ControllerContext {
+    /// Starts the informers, and waits until they have synced.
+    pub(crate) async fn start(context: Context) -> Self {
+        let nodes = context.informers.of::<Node>();
+        let pods = context.informers.of::<Pod>();
         let pods_by_node = pods.index("node", |pod| pod.node().map(str::to_owned).into_iter().collect());
         tokio::join!(nodes.wait_for_sync(), pods.wait_for_sync());
-        let [recorder, evictions, allocations] = ["node-controller", "taint-eviction-controller", "cidrAllocator"]
-            .map(|source| context.recorder(source, ""));
+        let [recorder, eviction_recorder, cidr_recorder] =
+            ["node-controller", "taint-eviction-controller", "cidrAllocator"]
+                .map(|source| context.recorder(source, ""));
         Self {
-            meters: context.client.metrics().of(),
+            metrics: context.client.metrics().of(),
             client: context.client,
             clock: context.clock,
             recorder,
-            evictions,
-            allocations,
+            eviction_recorder,
+            cidr_recorder,
             nodes,
             pods,
             pods_by_node,
@@ -59,23 +62,25 @@ impl Cluster {
         self.nodes.get(&ObjectKey::cluster(pod.node()?))
     }
 
-    /// A handler that queues the pods of each node that changes in a way that `matters`.
-    pub(crate) fn queue_pods(
+    /// Returns a handler for node changes. When `is_relevant` accepts a change, it queues the pods of that node.
+    pub(crate) fn enqueue_pods_of_node(
         &self,
         queue: &WorkQueue,
-        matters: fn(Option<&Node>, Option<&Node>) -> bool,
+        is_relevant: fn(Option<&Node>, Option<&Node>) -> bool,
     ) -> impl Fn(Option<&Arc<Node>>, Option<&Arc<Node>>) + Send + use<> {
-        let (queue, pods) = (queue.clone(), self.pods_by_node.clone());
+        let queue = queue.clone();
+        let pods = self.pods_by_node.clone();
         move |before, after| {
             if let Some(node) = after.or(before)
-                && matters(before.map(Arc::as_ref), after.map(Arc::as_ref))
+                && is_relevant(before.map(Arc::as_ref), after.map(Arc::as_ref))
             {
                 pods.get(&node.metadata.name).iter().for_each(|pod| queue.add(pod.key()));
             }
         }
     }
 
-    /// Patches the node unless it has changed since it was read, as a write of the whole list of taints must.
+    /// Patches a node unless it has changed since it was read. A patch replaces the whole list of taints, so it could
+    /// otherwise drop a taint that someone has just added.
     pub(crate) async fn patch_node(&self, node: &Node, patch: Patch) -> Result<()> {
         let patch = patch.if_revision(node.metadata.resource_version);
         self.client.patch(&Node::RESOURCE, &node.key(), patch).await.map(drop)
@@ -86,15 +91,15 @@ impl Cluster {
         self.client.patch(&Pod::RESOURCE, &pod.key(), patch).await.map(drop)
     }
 
-    /// The condition that tells a pod's owner that the pod's end is not its own fault.
-    pub(crate) fn disruption(&self, pod: &Pod, reason: &str, message: &str) -> Condition {
+    /// Builds the `DisruptionTarget` condition, which tells a pod's owner that the pod did not fail by itself.
+    pub(crate) fn disruption_condition(&self, pod: &Pod, reason: &str, message: &str) -> Condition {
         let condition = Condition::new("DisruptionTarget", true, reason, message);
         Condition { observed_generation: Some(pod.metadata.generation), ..condition }
             .with_transition_time(&pod.status.conditions, self.clock.now())
     }
 
-    /// Deletes a pod for which no agent will ever answer.
-    pub(crate) async fn discard(&self, pod: &Pod, conditions: &[Condition]) -> Result<()> {
+    /// Marks a pod as failed and deletes it without a grace period, because no agent will ever confirm that it stopped.
+    pub(crate) async fn force_delete_pod(&self, pod: &Pod, conditions: &[Condition]) -> Result<()> {
         if !pod.is_finished() {
             self.patch_pod_status(pod, json!({"phase": Phase::Failed, "conditions": conditions})).await?;
         }
