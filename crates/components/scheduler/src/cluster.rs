@@ -1,8 +1,8 @@
-//! The cluster as the scheduler sees it, with the totals that spare a decision from visiting every pod.
+//! The scheduler's copy of the cluster. It keeps running totals, so that a decision need not visit every pod.
 
-mod cohorts;
 mod groups;
-mod host;
+mod node_info;
+mod pod_classes;
 mod storage;
 mod topology;
 
@@ -15,37 +15,38 @@ use coracle_api::{Labels, ObjectKey};
 use coracle_objects::{Node, View};
 use foldhash::HashMap;
 
-pub(crate) use self::cohorts::Cohorts;
 pub(crate) use self::groups::Groups;
-pub(crate) use self::host::{Host, HostId, Tenant};
-pub(crate) use self::storage::{Pledge, Storage};
-pub(crate) use self::topology::Tally;
+pub(crate) use self::node_info::{NodeId, NodeInfo, PodInfo};
+pub(crate) use self::pod_classes::PodClasses;
+pub(crate) use self::storage::{AssumedBinding, Storage};
+pub(crate) use self::topology::DomainCounts;
 use self::topology::Topology;
 
-/// Bounds the memory that pods can tie up by naming many topology keys.
-const REMEMBERED_TOPOLOGIES: usize = 64;
+/// This bounds the memory that pods can tie up by naming many different topology keys.
+const MAX_CACHED_TOPOLOGIES: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Cluster {
-    /// By id. Includes nodes that do not exist but that pods still name.
-    hosts: Vec<Host>,
-    ids: HashMap<String, HostId>,
-    spare_ids: Vec<HostId>,
-    /// The nodes that exist, shuffled by a hash of the name so that any stretch of them mixes the zones.
-    order: Vec<(u64, HostId)>,
-    placed: HashMap<ObjectKey, (HostId, Arc<Tenant>)>,
-    nominated: HashMap<ObjectKey, HostId>,
-    /// Each host, under the moment when it last gained room.
-    vacated: BTreeMap<u64, HostId>,
-    moment: u64,
+    /// The nodes by id. This includes nodes that do not exist but that pods still name.
+    node_infos: Vec<NodeInfo>,
+    ids: HashMap<String, NodeId>,
+    free_ids: Vec<NodeId>,
+    /// The nodes that exist, shuffled by a hash of the name, so that a search which stops early still sees every zone.
+    order: Vec<(u64, NodeId)>,
+    /// The pods that are bound to a node, or assumed to be.
+    placed: HashMap<ObjectKey, (NodeId, Arc<PodInfo>)>,
+    nominated: HashMap<ObjectKey, NodeId>,
+    /// Each node, under the generation at which it last gained room.
+    freed_room: BTreeMap<u64, NodeId>,
+    generation: u64,
     topologies: RefCell<HashMap<String, Arc<Topology>>>,
-    pub(crate) cohorts: Cohorts,
+    pub(crate) pod_classes: PodClasses,
     pub(crate) groups: Groups,
     pub(crate) storage: Storage,
     pub(crate) namespaces: HashMap<String, Labels>,
 }
 
-/// The same in every run.
+/// Returns a hash that is the same in every run, so that scheduling is repeatable.
 fn stable_hash(value: impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
@@ -55,34 +56,35 @@ impl Cluster {
         self.order.len()
     }
 
-    pub(crate) fn host(&self, id: HostId) -> &Host {
-        &self.hosts[id]
+    pub(crate) fn node_info(&self, id: NodeId) -> &NodeInfo {
+        &self.node_infos[id]
     }
 
-    pub(crate) fn named(&self, name: &str) -> Option<&Host> {
-        self.ids.get(name).map(|id| self.host(*id)).filter(|host| host.exists)
+    /// Returns the node with this name, if it exists.
+    pub(crate) fn named(&self, name: &str) -> Option<&NodeInfo> {
+        self.ids.get(name).map(|id| self.node_info(*id)).filter(|node_info| node_info.exists)
     }
 
-    /// Every node once, beginning `start` places in.
-    pub(crate) fn hosts_from(&self, start: usize) -> impl Iterator<Item = &Host> {
+    /// Returns every node once, beginning at position `start` and wrapping around.
+    pub(crate) fn nodes_from(&self, start: usize) -> impl Iterator<Item = &NodeInfo> {
         let (before, after) = self.order.split_at(start % self.order.len().max(1));
-        after.iter().chain(before).map(|(_, id)| self.host(*id))
+        after.iter().chain(before).map(|(_, id)| self.node_info(*id))
     }
 
-    /// A count of zero for each value of a node label.
-    pub(crate) fn tally(&self, key: &str) -> Tally {
-        Tally::new(self.topology(key))
+    /// Returns a count of zero for each value of the node label `key`.
+    pub(crate) fn empty_domain_counts(&self, key: &str) -> DomainCounts {
+        DomainCounts::new(self.topology(key))
     }
 
-    /// Tells whether a node has all of these labels.
-    pub(crate) fn labelled(&self, labels: &Labels) -> impl Fn(&Host) -> bool + use<> {
+    /// Returns a predicate that tells whether a node has all these labels.
+    pub(crate) fn labelled(&self, labels: &Labels) -> impl Fn(&NodeInfo) -> bool + use<> {
         let domain = |(key, value): (&String, &String)| {
             let topology = self.topology(key);
             Some((topology.number(value)?, topology))
         };
         let wanted: Option<Vec<_>> = labels.iter().map(domain).collect();
-        move |host| {
-            wanted.as_ref().is_some_and(|all| all.iter().all(|(number, of)| of.domain(host.id) == Some(*number)))
+        move |node_info| {
+            wanted.as_ref().is_some_and(|all| all.iter().all(|(number, of)| of.domain(node_info.id) == Some(*number)))
         }
     }
 
@@ -91,25 +93,26 @@ impl Cluster {
         if let Some(topology) = known.get(key) {
             return topology.clone();
         }
-        if known.len() >= REMEMBERED_TOPOLOGIES {
+        if known.len() >= MAX_CACHED_TOPOLOGIES {
             known.clear();
         }
-        known.entry(key.to_owned()).or_insert(Arc::new(Topology::of(key, &self.hosts))).clone()
+        known.entry(key.to_owned()).or_insert(Arc::new(Topology::of(key, &self.node_infos))).clone()
     }
 
-    /// Returns whether anything that a rule reads has changed.
+    /// Adds, updates or removes a node. Returns whether anything that a rule reads has changed.
     pub(crate) fn set_node(&mut self, name: &str, node: Option<Arc<Node>>) -> bool {
         let id = self.id_for(name);
-        let (host, place) = (&mut self.hosts[id], (stable_hash(name), id));
+        let node_info = &mut self.node_infos[id];
+        let place = (stable_hash(name), id);
         match (self.order.binary_search(&place), &node) {
             (Err(at), Some(_)) => self.order.insert(at, place),
             (Ok(at), None) => _ = self.order.remove(at),
             _ => {}
         }
-        let existed = std::mem::replace(&mut host.exists, node.is_some());
-        let node = node.unwrap_or_else(|| host.node.clone());
-        let old = host.set_node(node.clone());
-        let relabelled = existed != host.exists || old.metadata.labels != node.metadata.labels;
+        let existed = std::mem::replace(&mut node_info.exists, node.is_some());
+        let node = node.unwrap_or_else(|| node_info.node.clone());
+        let old = node_info.set_node(node.clone());
+        let relabelled = existed != node_info.exists || old.metadata.labels != node.metadata.labels;
         if relabelled {
             self.topologies.get_mut().clear();
         }
@@ -119,94 +122,94 @@ impl Cluster {
             || old.status.allocatable != node.status.allocatable
     }
 
-    /// Counts a pod against a node, in place of what was counted for it before, which is returned with its node.
-    pub(crate) fn place(&mut self, tenant: Arc<Tenant>, node: &str) -> Option<(HostId, Arc<Tenant>)> {
+    /// Counts a pod on a node. Returns the earlier version of the pod that this replaces, with its node.
+    pub(crate) fn place(&mut self, pod_info: Arc<PodInfo>, node: &str) -> Option<(NodeId, Arc<PodInfo>)> {
         let id = self.id_for(node);
-        self.hosts[id].add(tenant.clone());
-        self.cohorts.add(&tenant.pod, id);
-        self.storage.count_user(&tenant.pod, 1);
-        let before = self.placed.insert(tenant.pod.key(), (id, tenant.clone()))?;
-        self.discount(before.0, &before.1);
-        if before.0 != id || before.1.usage != tenant.usage {
-            self.note_room(before.0);
+        self.node_infos[id].add(pod_info.clone());
+        self.pod_classes.add(&pod_info.pod, id);
+        self.storage.count_user(&pod_info.pod, 1);
+        let before = self.placed.insert(pod_info.pod.key(), (id, pod_info.clone()))?;
+        self.subtract_pod(before.0, &before.1);
+        if before.0 != id || before.1.usage != pod_info.usage {
+            self.record_freed_room(before.0);
         }
         self.forget_if_unused(before.0);
         Some(before)
     }
 
-    pub(crate) fn remove(&mut self, pod: &ObjectKey) -> Option<Arc<Tenant>> {
-        let (id, tenant) = self.placed.remove(pod)?;
-        self.discount(id, &tenant);
-        self.note_room(id);
+    pub(crate) fn remove(&mut self, pod: &ObjectKey) -> Option<Arc<PodInfo>> {
+        let (id, pod_info) = self.placed.remove(pod)?;
+        self.subtract_pod(id, &pod_info);
+        self.record_freed_room(id);
         self.forget_if_unused(id);
-        Some(tenant)
+        Some(pod_info)
     }
 
-    /// Holds room on a node for a pod that cannot be bound yet.
-    pub(crate) fn nominate(&mut self, tenant: Arc<Tenant>, node: &str) {
+    /// Reserves room on a node for a pod that cannot be bound yet.
+    pub(crate) fn nominate(&mut self, pod_info: Arc<PodInfo>, node: &str) {
         let id = self.id_for(node);
-        self.nominated.insert(tenant.pod.key(), id);
-        self.hosts[id].nominees.push(tenant);
+        self.nominated.insert(pod_info.pod.key(), id);
+        self.node_infos[id].nominated_pods.push(pod_info);
     }
 
-    pub(crate) fn has_nominees(&self) -> bool {
+    pub(crate) fn has_nominated_pods(&self) -> bool {
         !self.nominated.is_empty()
     }
 
-    pub(crate) fn nomination(&self, pod: &ObjectKey) -> Option<&Host> {
-        self.nominated.get(pod).map(|id| self.host(*id))
+    pub(crate) fn nomination(&self, pod: &ObjectKey) -> Option<&NodeInfo> {
+        self.nominated.get(pod).map(|id| self.node_info(*id))
     }
 
-    /// Gives up the room held for a pod, and returns the name of the node.
-    pub(crate) fn withdraw(&mut self, pod: &ObjectKey) -> Option<String> {
+    /// Gives up the room that is reserved for a pod, and returns the name of that node.
+    pub(crate) fn clear_nomination(&mut self, pod: &ObjectKey) -> Option<String> {
         let id = self.nominated.remove(pod)?;
-        self.hosts[id].nominees.retain(|each| each.pod.key() != *pod);
-        let name = self.host(id).name().to_owned();
-        self.note_room(id);
+        self.node_infos[id].nominated_pods.retain(|each| each.pod.key() != *pod);
+        let name = self.node_info(id).name().to_owned();
+        self.record_freed_room(id);
         self.forget_if_unused(id);
         Some(name)
     }
 
-    /// Rises whenever a node gains room.
-    pub(crate) fn moment(&self) -> u64 {
-        self.moment
+    /// Returns a number that rises whenever a node gains room.
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation
     }
 
-    pub(crate) fn vacated_after(&self, moment: u64) -> impl Iterator<Item = &Host> {
-        self.vacated.range(moment + 1..).map(|(_, id)| self.host(*id))
+    pub(crate) fn nodes_with_room_freed_after(&self, generation: u64) -> impl Iterator<Item = &NodeInfo> {
+        self.freed_room.range(generation + 1..).map(|(_, id)| self.node_info(*id))
     }
 
-    fn discount(&mut self, id: HostId, tenant: &Arc<Tenant>) {
-        self.hosts[id].remove(tenant);
-        self.cohorts.remove(&tenant.pod, id);
-        self.storage.count_user(&tenant.pod, -1);
+    fn subtract_pod(&mut self, id: NodeId, pod_info: &Arc<PodInfo>) {
+        self.node_infos[id].remove(pod_info);
+        self.pod_classes.remove(&pod_info.pod, id);
+        self.storage.count_user(&pod_info.pod, -1);
     }
 
-    fn note_room(&mut self, id: HostId) {
-        self.moment += 1;
-        self.vacated.remove(&std::mem::replace(&mut self.hosts[id].vacated_at, self.moment));
-        self.vacated.insert(self.moment, id);
+    fn record_freed_room(&mut self, id: NodeId) {
+        self.generation += 1;
+        self.freed_room.remove(&std::mem::replace(&mut self.node_infos[id].freed_room_at, self.generation));
+        self.freed_room.insert(self.generation, id);
     }
 
-    fn id_for(&mut self, name: &str) -> HostId {
+    fn id_for(&mut self, name: &str) -> NodeId {
         if let Some(id) = self.ids.get(name) {
             return *id;
         }
-        let id = self.spare_ids.pop().unwrap_or(self.hosts.len());
-        match self.hosts.get_mut(id) {
-            Some(spare) => *spare = Host::absent(id, name),
-            None => self.hosts.push(Host::absent(id, name)),
+        let id = self.free_ids.pop().unwrap_or(self.node_infos.len());
+        match self.node_infos.get_mut(id) {
+            Some(spare) => *spare = NodeInfo::placeholder(id, name),
+            None => self.node_infos.push(NodeInfo::placeholder(id, name)),
         }
         self.ids.insert(name.to_owned(), id);
         id
     }
 
-    fn forget_if_unused(&mut self, id: HostId) {
-        let host = &self.hosts[id];
-        if !host.exists && host.usage.amounts.pods == 0 && host.nominees.is_empty() {
-            self.vacated.remove(&host.vacated_at);
-            self.ids.remove(host.name());
-            self.spare_ids.push(id);
+    fn forget_if_unused(&mut self, id: NodeId) {
+        let node_info = &self.node_infos[id];
+        if !node_info.exists && node_info.usage.amounts.pods == 0 && node_info.nominated_pods.is_empty() {
+            self.freed_room.remove(&node_info.freed_room_at);
+            self.ids.remove(node_info.name());
+            self.free_ids.push(id);
         }
     }
 }
@@ -214,21 +217,21 @@ impl Cluster {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::scene::{node, pod};
+    use crate::fixtures::{node, pod};
 
     #[test]
     fn pods_count_against_a_node_that_comes_goes_and_returns() {
         let mut cluster = Cluster::default();
-        cluster.place(pod("p").cpu("1").tenant(), "a");
+        cluster.place(pod("p").cpu("1").pod_info(), "a");
         assert_eq!(cluster.node_count(), 0);
         for present in [true, false, true] {
             assert!(cluster.set_node("a", present.then(|| node("a").build())));
-            assert_eq!(cluster.named("a").map(|host| host.usage.amounts.cpu), present.then_some(1000));
+            assert_eq!(cluster.named("a").map(|node_info| node_info.usage.amounts.cpu), present.then_some(1000));
         }
         assert!(!cluster.set_node("a", Some(node("a").build())), "a heartbeat changes nothing");
 
         cluster.set_node("a", None);
         cluster.remove(&ObjectKey::new("default", "p"));
-        assert!(cluster.ids.is_empty() && cluster.vacated.is_empty());
+        assert!(cluster.ids.is_empty() && cluster.freed_room.is_empty());
     }
 }

@@ -1,38 +1,31 @@
-//! Chooses a node for each pod. Internal: see `docs/stability.md`.
+//! The scheduler: chooses a node for each pod that has none.
 //!
-//! The `planner` holds all state and decides without I/O: it takes a pod from the `backlog`, asks the `rules`
-//! about the `cluster`, and returns a write. The `shell` feeds it changes and carries out its `writes`.
+//! [`run`] schedules pods, and [`explain`] says what every rule thinks of every node for one pod.
+//!
+//! The `planner` holds all state and decides without I/O. It takes a pod from the `queue`, runs the `algorithm` with
+//! the `rules` against its copy of the `cluster`, and returns a plan. The `event_loop` feeds it watch events and hands
+//! its plans to the `writer`.
+//!
+//! The scheduler is an ordinary API client: it must not know the registry or the store. This crate is internal: see
+//! `docs/stability.md`.
 #![doc(hidden)]
 
-mod backlog;
-mod choice;
+mod algorithm;
 mod cluster;
+mod config;
+mod diagnosis;
+mod event_loop;
 mod explanation;
-mod meters;
+#[cfg(test)]
+mod fixtures;
+mod framework;
+mod metrics;
 mod planner;
 mod preemption;
+mod queue;
 mod rules;
-#[cfg(test)]
-mod scene;
-mod shell;
-mod writes;
+mod writer;
 
+pub use config::Config;
+pub use event_loop::run;
 pub use explanation::{Explanation, Verdict, explain};
-pub use shell::run;
-
-const DEFAULT_NAME: &str = "default-scheduler";
-
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Scheduler", about = None, long_about = None)]
-#[group(id = "scheduler")]
-pub struct Config {
-    /// Place only the pods whose spec.schedulerName is this
-    #[arg(long, default_value = DEFAULT_NAME, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub scheduler_name: String,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self { scheduler_name: DEFAULT_NAME.to_owned() }
-    }
-}

@@ -1,6 +1,5 @@
-//! Turns the state of the cluster into the next thing to write.
+//! The scheduler's state and decisions. It turns watch events into plans, and does no I/O.
 
-mod changes;
 #[cfg(test)]
 mod tests;
 
@@ -9,47 +8,53 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::ObjectKey;
-use coracle_objects::{Pod, View};
+use coracle_objects::csi::{CSIDriver, CSINode, CSIStorageCapacity};
+use coracle_objects::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 
-use crate::backlog::{Backlog, Due, Ticket};
-use crate::choice::{NoNode, choose};
-use crate::cluster::{Cluster, Host, Pledge, Tenant};
+use crate::algorithm::{FitError, select_node};
+use crate::cluster::{AssumedBinding, Cluster, NodeInfo, PodInfo};
+use crate::framework::{ClusterEvent, NodeState};
 use crate::preemption::Preemption;
-use crate::rules::volume_binding::Needs;
-use crate::rules::{self, Cue, Site};
+use crate::queue::{QueueId, RetryReason, SchedulingQueue};
+use crate::rules;
+use crate::rules::volume_binding::VolumeNeeds;
 
-const FIRST_RETRY: Duration = Duration::from_millis(10);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(10);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 
-/// What was decided about one pod. The pod is not tried again before [`Planner::finish`] gets this back.
+/// The decision about one pod. The pod is not tried again until the plan is passed to [`Planner::finish`].
 pub(crate) struct Plan {
-    pub(crate) ticket: Ticket,
+    pub(crate) queue_id: QueueId,
     pub(crate) pod: Arc<Pod>,
     pub(crate) step: Step,
 }
 
+/// The write that a plan calls for.
 pub(crate) enum Step {
-    Bind {
-        node: String,
-    },
-    /// The pod has a node in view, and is bound once its claims are.
-    Pledge(Vec<Pledge>),
-    Wait {
+    /// Bind the pod to this node.
+    Bind { node: String },
+    /// Bind the pod's claims for the node that was chosen. The pod itself is bound in a later attempt, once they are.
+    BindVolumes(Vec<AssumedBinding>),
+    /// Report that no node fits, and delete the victims of preemption.
+    Unschedulable {
         message: String,
-        /// Empty if no room is held for the pod.
+        /// The pod's nominated node, or empty if it has none.
         nominated: String,
         victims: Vec<Arc<Pod>>,
     },
-    Nothing,
+    /// Write nothing, because an attempt could not succeed.
+    Skip,
 }
 
 #[derive(Default)]
 pub(crate) struct Planner {
+    /// Only pods with this `spec.schedulerName` are scheduled.
     name: String,
     pub(crate) cluster: Cluster,
-    pub(crate) backlog: Backlog,
-    /// No pod in these can be bound, so trying would only keep room from other pods.
+    pub(crate) queue: SchedulingQueue,
+    /// The server refuses to bind a pod in these namespaces, so an attempt would only keep room from other pods.
     terminating_namespaces: HashSet<String>,
+    /// Where the next search of the nodes starts.
     cursor: usize,
 }
 
@@ -58,145 +63,262 @@ impl Planner {
         Self { name: name.to_owned(), ..Self::default() }
     }
 
-    /// Decides about the next pod that is due. A pod that is given a node counts there from now on.
+    /// Plans the next active pod. A pod that is given a node is counted there at once, before the bind is written, so
+    /// that later decisions cannot overfill the node.
     pub(crate) fn next(&mut self) -> Option<Plan> {
-        let (ticket, due) = self.backlog.take()?;
-        let entry = self.backlog.get(ticket)?;
-        let (tenant, since) = (entry.tenant.clone(), std::mem::replace(&mut entry.tried_at, self.cluster.moment()));
-        let step = if self.terminating_namespaces.contains(&tenant.pod.metadata.namespace) {
-            self.hold_room(&tenant, None);
-            self.backlog.park(ticket, []);
-            Step::Nothing
-        } else if due == Due::IfThereIsRoom && !self.may_have_room(&tenant, since) {
-            self.backlog.park(ticket, [Cue::Room]);
-            Step::Nothing
+        let (queue_id, retry_reason) = self.queue.take()?;
+        let entry = self.queue.get(queue_id)?;
+        let pod_info = entry.pod_info.clone();
+        let since = std::mem::replace(&mut entry.tried_at_generation, self.cluster.generation());
+        let step = if self.terminating_namespaces.contains(&pod_info.pod.metadata.namespace) {
+            self.set_nomination(&pod_info, None);
+            self.queue.mark_unschedulable(queue_id, []);
+            Step::Skip
+        } else if retry_reason == RetryReason::RoomFreed && !self.may_have_room(&pod_info, since) {
+            self.queue.mark_unschedulable(queue_id, [ClusterEvent::RoomFreed]);
+            Step::Skip
         } else {
-            self.backlog.unpark(ticket);
-            match choose(&tenant, &self.cluster, &mut self.cursor).map(|host| host.node.clone()) {
-                Ok(node) => self.accept(ticket, &tenant, &node),
-                Err(no_node) => self.refuse(ticket, &tenant, no_node),
+            self.queue.clear_unschedulable(queue_id);
+            match select_node(&pod_info, &self.cluster, &mut self.cursor).map(|node_info| node_info.node.clone()) {
+                Ok(node) => self.assume(queue_id, &pod_info, &node),
+                Err(fit_error) => self.handle_fit_error(queue_id, &pod_info, fit_error),
             }
         };
-        Some(Plan { ticket, pod: tenant.pod.clone(), step })
+        Some(Plan { queue_id, pod: pod_info.pod.clone(), step })
     }
 
-    /// Takes back a plan that was carried out, or that certainly failed. After a failure, returns how long to wait
+    /// Records that a plan was carried out, or has certainly failed. After a failure, it returns how long to wait
     /// before calling [`Planner::retry`].
-    pub(crate) fn finish(&mut self, Plan { ticket, pod, step }: &Plan, succeeded: bool) -> Option<Duration> {
-        if let Step::Pledge(pledges) = step {
-            pledges.iter().for_each(|pledge| self.cluster.storage.settle(pledge));
+    pub(crate) fn finish(&mut self, Plan { queue_id, pod, step }: &Plan, succeeded: bool) -> Option<Duration> {
+        if let Step::BindVolumes(bindings) = step {
+            bindings.iter().for_each(|binding| self.cluster.storage.forget_binding(binding));
             if !succeeded {
-                self.backlog.cue(Some(Cue::Storage), |_| true);
+                self.queue.requeue_on(Some(ClusterEvent::StorageChanged), |_| true);
             }
         }
-        let (entry, is_bind) = (self.backlog.get(*ticket)?, matches!(step, Step::Bind { .. }));
+        let entry = self.queue.get(*queue_id)?;
+        let is_bind = matches!(step, Step::Bind { .. });
         if succeeded {
             entry.failures = 0;
-            // A bound pod leaves the backlog when the watch shows it on its node.
+            // A bound pod stays in flight until the watch shows it on its node, which removes it from the queue.
             if !is_bind {
-                self.backlog.release(*ticket);
+                self.queue.release(*queue_id);
             }
             return None;
         }
-        let pause = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(entry.failures)).min(LONGEST_RETRY);
+        let delay = MIN_RETRY_DELAY.saturating_mul(2_u32.saturating_pow(entry.failures)).min(MAX_RETRY_DELAY);
         entry.failures = entry.failures.saturating_add(1);
-        self.vacate(&pod.key());
-        Some(pause)
+        self.remove_from_node(&pod.key());
+        Some(delay)
     }
 
-    pub(crate) fn retry(&mut self, ticket: Ticket) {
-        self.backlog.wake(ticket, Due::Anyway);
-        self.backlog.release(ticket);
+    /// Queues a pod again after the delay that [`Planner::finish`] returned.
+    pub(crate) fn retry(&mut self, queue_id: QueueId) {
+        self.queue.activate(queue_id, RetryReason::Other);
+        self.queue.release(queue_id);
     }
 
-    /// Spares a full search for each waiting pod each time that one pod leaves.
-    fn may_have_room(&self, tenant: &Tenant, since: u64) -> bool {
-        let could_fit = |host: &Host| {
-            let mut site = Site::of(host);
-            host.tenants_below(tenant.priority()).iter().for_each(|lower| site.depart(lower));
-            site.has_room_for(tenant)
+    /// Checks only the nodes that have gained room after generation `since`. Otherwise each deleted pod would cost a
+    /// search of the whole cluster for every unschedulable pod.
+    fn may_have_room(&self, pod_info: &PodInfo, since: u64) -> bool {
+        let could_fit = |node_info: &NodeInfo| {
+            let mut state = NodeState::of(node_info);
+            node_info.pods_below_priority(pod_info.priority()).iter().for_each(|lower| state.remove_pod(lower));
+            state.has_room_for(pod_info)
         };
-        self.cluster.nomination(&tenant.pod.key()).is_some() || self.cluster.vacated_after(since).any(could_fit)
+        self.cluster.nomination(&pod_info.pod.key()).is_some()
+            || self.cluster.nodes_with_room_freed_after(since).any(could_fit)
     }
 
-    fn accept(&mut self, ticket: Ticket, tenant: &Arc<Tenant>, node: &coracle_objects::Node) -> Step {
-        let needs = Needs::of(&tenant.pod, &self.cluster.storage).ok().filter(|needs| !needs.are_all_bound());
-        let Some(pledges) = needs.and_then(|needs| needs.pledges(node)) else {
-            self.occupy(tenant.clone(), &node.metadata.name);
+    /// Counts a pod on the node that was chosen. If its claims must be bound first, it is only nominated there.
+    fn assume(&mut self, queue_id: QueueId, pod_info: &Arc<PodInfo>, node: &Node) -> Step {
+        let needs = VolumeNeeds::of(&pod_info.pod, &self.cluster.storage).ok().filter(|needs| !needs.are_all_bound());
+        let Some(bindings) = needs.and_then(|needs| needs.bindings(node)) else {
+            self.add_to_node(pod_info.clone(), &node.metadata.name);
             return Step::Bind { node: node.metadata.name.clone() };
         };
-        self.hold_room(tenant, Some(&node.metadata.name));
-        self.backlog.park(ticket, [Cue::Storage]);
-        pledges.iter().for_each(|pledge| self.cluster.storage.pledge(pledge));
-        Step::Pledge(pledges)
+        self.set_nomination(pod_info, Some(&node.metadata.name));
+        self.queue.mark_unschedulable(queue_id, [ClusterEvent::StorageChanged]);
+        bindings.iter().for_each(|binding| self.cluster.storage.assume_binding(binding));
+        Step::BindVolumes(bindings)
     }
 
-    fn refuse(&mut self, ticket: Ticket, tenant: &Arc<Tenant>, NoNode { message, cues, preemption }: NoNode) -> Step {
+    fn handle_fit_error(
+        &mut self,
+        queue_id: QueueId,
+        pod_info: &Arc<PodInfo>,
+        FitError { message, events, preemption }: FitError,
+    ) -> Step {
         let victims = match preemption {
-            Preemption::NotNow => Vec::new(),
-            Preemption::Useless => {
-                self.hold_room(tenant, None);
+            Preemption::NotEligible => Vec::new(),
+            Preemption::NotHelpful => {
+                self.set_nomination(pod_info, None);
                 Vec::new()
             }
-            Preemption::On { node, victims } => {
-                self.displace_nominees(&node, tenant.priority());
-                self.hold_room(tenant, Some(&node));
+            Preemption::Planned { node, victims } => {
+                self.clear_lower_nominations(&node, pod_info.priority());
+                self.set_nomination(pod_info, Some(&node));
                 victims
             }
         };
-        self.backlog.park(ticket, cues);
-        let nominated = self.cluster.nomination(&tenant.pod.key()).map_or("", Host::name).to_owned();
-        Step::Wait { message, nominated, victims }
+        self.queue.mark_unschedulable(queue_id, events);
+        let nominated = self.cluster.nomination(&pod_info.pod.key()).map_or("", NodeInfo::name).to_owned();
+        Step::Unschedulable { message, nominated, victims }
     }
 
-    fn displace_nominees(&mut self, node: &str, priority: i32) {
-        let nominees = self.cluster.named(node).map(|host| host.nominees.clone()).unwrap_or_default();
-        for nominee in nominees.iter().filter(|nominee| nominee.priority() < priority) {
-            self.hold_room(nominee, None);
-            if let Some(ticket) = self.backlog.ticket(&nominee.pod.key()) {
-                self.backlog.wake(ticket, Due::Anyway);
+    /// Takes their nominations on `node` from the pods of lower priority, and queues them to look for another.
+    fn clear_lower_nominations(&mut self, node: &str, priority: i32) {
+        let nominated_pods =
+            self.cluster.named(node).map(|node_info| node_info.nominated_pods.clone()).unwrap_or_default();
+        for nominated in nominated_pods.iter().filter(|nominated| nominated.priority() < priority) {
+            self.set_nomination(nominated, None);
+            if let Some(queue_id) = self.queue.queue_id(&nominated.pod.key()) {
+                self.queue.activate(queue_id, RetryReason::Other);
             }
         }
     }
 
-    /// Holds room for a waiting pod on `node` and nowhere else.
-    fn hold_room(&mut self, tenant: &Arc<Tenant>, node: Option<&str>) {
-        let before = self.cluster.withdraw(&tenant.pod.key());
+    /// Reserves room for a pending pod on `node`, and gives up any room that it had elsewhere.
+    fn set_nomination(&mut self, pod_info: &Arc<PodInfo>, node: Option<&str>) {
+        let before = self.cluster.clear_nomination(&pod_info.pod.key());
         if let Some(node) = node {
-            self.cluster.nominate(tenant.clone(), node);
+            self.cluster.nominate(pod_info.clone(), node);
         }
         if before.is_some() && before.as_deref() != node {
-            self.note_departure(&tenant.pod);
+            self.requeue_after_departure(&pod_info.pod);
         }
     }
 
-    fn occupy(&mut self, tenant: Arc<Tenant>, node: &str) {
-        self.hold_room(&tenant, None);
-        let before = self.cluster.place(tenant.clone(), node);
-        if let Some((host, old)) = before {
-            let (was, is) = (&old.pod.metadata, &tenant.pod.metadata);
-            if self.cluster.host(host).name() == node
-                && (&old.usage, &was.labels, was.is_deleting()) == (&tenant.usage, &is.labels, is.is_deleting())
+    fn add_to_node(&mut self, pod_info: Arc<PodInfo>, node: &str) {
+        self.set_nomination(&pod_info, None);
+        let before = self.cluster.place(pod_info.clone(), node);
+        if let Some((node_info, old)) = before {
+            let old_metadata = &old.pod.metadata;
+            let new_metadata = &pod_info.pod.metadata;
+            if self.cluster.node_info(node_info).name() == node
+                && (&old.usage, &old_metadata.labels, old_metadata.is_deleting())
+                    == (&pod_info.usage, &new_metadata.labels, new_metadata.is_deleting())
             {
                 return;
             }
-            self.note_departure(&old.pod);
+            self.requeue_after_departure(&old.pod);
         }
-        self.note_neighbour(&tenant.pod);
+        self.requeue_affected_by(&pod_info.pod);
     }
 
-    fn vacate(&mut self, pod: &ObjectKey) {
-        if let Some(tenant) = self.cluster.remove(pod) {
-            self.note_departure(&tenant.pod);
+    fn remove_from_node(&mut self, pod: &ObjectKey) {
+        if let Some(pod_info) = self.cluster.remove(pod) {
+            self.requeue_after_departure(&pod_info.pod);
         }
     }
 
-    fn note_departure(&mut self, pod: &Pod) {
-        self.backlog.cue(Some(Cue::Room), |_| true);
-        self.note_neighbour(pod);
+    fn requeue_after_departure(&mut self, pod: &Pod) {
+        self.queue.requeue_on(Some(ClusterEvent::RoomFreed), |_| true);
+        self.requeue_affected_by(pod);
     }
 
-    fn note_neighbour(&mut self, other: &Pod) {
-        self.backlog.cue(Some(Cue::Neighbour), |pod| rules::concerns(pod, other, &self.cluster));
+    fn requeue_affected_by(&mut self, other: &Pod) {
+        self.queue
+            .requeue_on(Some(ClusterEvent::RelatedPodChanged), |pod| rules::is_affected_by(pod, other, &self.cluster));
+    }
+}
+
+/// The handlers of watch events. Each takes an object's latest state and whether it still exists, updates the planner's
+/// copy of the cluster, and requeues the pods that the change may help.
+impl Planner {
+    pub(crate) fn on_pod(&mut self, pod: Arc<Pod>, exists: bool) {
+        let key = pod.key();
+        let is_ours = pod.spec.scheduler_name == self.name && pod.spec.scheduling_gates.is_empty();
+        match pod.node() {
+            Some(node) if exists && !pod.is_finished() => {
+                self.queue.remove(&key);
+                self.add_to_node(PodInfo::new(pod.clone()), node);
+            }
+            None if exists && is_ours && pod.is_active() => self.on_pending_pod(PodInfo::new(pod)),
+            _ => {
+                if let Some(entry) = self.queue.remove(&key) {
+                    self.set_nomination(&entry.pod_info, None);
+                }
+                self.remove_from_node(&key);
+            }
+        }
+    }
+
+    fn on_pending_pod(&mut self, pod_info: Arc<PodInfo>) {
+        let pod = &pod_info.pod;
+        let Some(queue_id) = self.queue.queue_id(&pod.key()) else {
+            self.set_nomination(
+                &pod_info,
+                Some(pod.status.nominated_node_name.as_str()).filter(|name| !name.is_empty()),
+            );
+            return self.queue.add(pod_info);
+        };
+        let old = self.queue.get(queue_id).map(|entry| std::mem::replace(&mut entry.pod_info, pod_info.clone()));
+        if old.is_some_and(|old| (&old.pod.spec, &old.pod.metadata.labels) != (&pod.spec, &pod.metadata.labels)) {
+            self.queue.activate(queue_id, RetryReason::Other);
+        }
+    }
+
+    pub(crate) fn on_node(&mut self, node: Arc<Node>, exists: bool) {
+        if self.cluster.set_node(&node.metadata.name, exists.then(|| node.clone())) {
+            self.queue.requeue_on(None, |_| true);
+        }
+    }
+
+    pub(crate) fn on_namespace(&mut self, namespace: Arc<Namespace>, exists: bool) {
+        let name = &namespace.metadata.name;
+        let labels = &namespace.metadata.labels;
+        if exists && namespace.metadata.is_deleting() {
+            self.terminating_namespaces.insert(name.clone());
+        } else if self.terminating_namespaces.remove(name) {
+            self.queue.requeue_on(None, |pod| pod.metadata.namespace == *name);
+        }
+        if !exists {
+            self.cluster.namespaces.remove(name);
+        } else if self.cluster.namespaces.insert(name.clone(), labels.clone()).as_ref() != Some(labels) {
+            self.queue.requeue_on(Some(ClusterEvent::RelatedPodChanged), |_| true);
+        }
+    }
+
+    pub(crate) fn on_claim(&mut self, claim: Arc<PersistentVolumeClaim>, exists: bool) {
+        let key = claim.key();
+        let claims = &mut self.cluster.storage.claims;
+        _ = if exists { claims.insert(key.clone(), claim) } else { claims.remove(&key) };
+        self.queue.requeue_on(Some(ClusterEvent::StorageChanged), |pod| pod.claims().any(|(each, _)| each == key));
+    }
+
+    pub(crate) fn on_volume(&mut self, volume: Arc<PersistentVolume>, exists: bool) {
+        self.cluster.storage.set_volume(&volume.metadata.name, exists.then(|| volume.clone()));
+        let claim = volume.claim();
+        let is_relevant = |pod: &Pod| claim.as_ref().is_none_or(|claim| pod.claims().any(|(each, _)| each == *claim));
+        self.queue.requeue_on(Some(ClusterEvent::StorageChanged), is_relevant);
+    }
+
+    pub(crate) fn on_csi_node(&mut self, node: Arc<CSINode>, exists: bool) {
+        let name = node.metadata.name.clone();
+        let nodes = &mut self.cluster.storage.csi_nodes;
+        _ = if exists { nodes.insert(name, node) } else { nodes.remove(&name) };
+        self.queue.requeue_on(None, |pod| pod.claims().next().is_some());
+    }
+
+    pub(crate) fn on_csi_driver(&mut self, driver: Arc<CSIDriver>, exists: bool) {
+        let name = &driver.metadata.name;
+        let drivers = &mut self.cluster.storage.drivers_with_capacity;
+        _ = if exists && driver.spec.storage_capacity { drivers.insert(name.clone()) } else { drivers.remove(name) };
+        self.queue.requeue_on(Some(ClusterEvent::StorageChanged), |_| true);
+    }
+
+    pub(crate) fn on_storage_capacity(&mut self, capacity: Arc<CSIStorageCapacity>, exists: bool) {
+        let key = capacity.key();
+        let capacities = &mut self.cluster.storage.capacities;
+        _ = if exists { capacities.insert(key, capacity) } else { capacities.remove(&key) };
+        self.queue.requeue_on(Some(ClusterEvent::StorageChanged), |_| true);
+    }
+
+    pub(crate) fn on_storage_class(&mut self, class: Arc<StorageClass>, exists: bool) {
+        let name = class.metadata.name.clone();
+        let classes = &mut self.cluster.storage.classes;
+        _ = if exists { classes.insert(name, class) } else { classes.remove(&name) };
+        self.queue.requeue_on(Some(ClusterEvent::StorageChanged), |_| true);
     }
 }

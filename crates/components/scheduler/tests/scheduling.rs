@@ -1,4 +1,4 @@
-//! The scheduler against a real API server.
+//! Tests of the scheduler against a real API server.
 #![expect(clippy::unwrap_used, reason = "a test may panic anywhere")]
 
 use std::collections::BTreeMap;
@@ -97,7 +97,8 @@ async fn a_burst_fills_the_nodes_exactly_however_often_the_scheduler_restarts() 
 #[tokio::test]
 async fn a_bind_whose_answer_is_lost_keeps_its_room() {
     let api = cluster(&["a"]).await;
-    let (binds, real) = (Arc::new(AtomicUsize::new(0)), api.transport(Identity::Scheduler));
+    let binds = Arc::new(AtomicUsize::new(0));
+    let real = api.transport(Identity::Scheduler);
     // The first bind never arrives. The second does, and its answer does not.
     let lossy = tower::service_fn(move |request: http::Request<_>| {
         let attempt = request.uri().path().ends_with("/Bind").then(|| binds.fetch_add(1, Ordering::SeqCst));
@@ -141,11 +142,13 @@ async fn an_urgent_pod_preempts_and_takes_the_room_when_its_victim_has_gone() {
 
 #[tokio::test]
 async fn a_claim_that_waits_for_its_pod_is_told_the_node_before_the_pod_is_bound() {
-    let (api, claims) = (cluster(&["a", "b"]).await, "/api/v1/namespaces/default/persistentvolumeclaims");
+    let api = cluster(&["a", "b"]).await;
+    let claims = "/api/v1/namespaces/default/persistentvolumeclaims";
     let class =
         json!({"metadata": {"name": "late"}, "provisioner": "x.io/y", "volumeBindingMode": "WaitForFirstConsumer"});
     api.create("/apis/storage.k8s.io/v1/storageclasses", class).await;
-    let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
+    let modes = ["ReadWriteOnce"];
+    let size = json!({"storage": "1Gi"});
     let spec = json!({"storageClassName": "late", "accessModes": modes, "resources": {"requests": size}});
     api.create(claims, json!({"metadata": {"name": "c"}, "spec": spec})).await;
     let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}]);

@@ -1,4 +1,4 @@
-//! Claims and volumes, with what the scheduler has decided about them and not yet seen written.
+//! The scheduler's copy of claims and volumes, with the bindings that it has decided on and not yet seen written.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -7,11 +7,12 @@ use coracle_api::{ObjectKey, Quantity};
 use coracle_objects::csi::{CSINode, CSIStorageCapacity};
 use coracle_objects::{PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 
-/// What an unbound claim gets, now that its pod has a node.
+/// How an unbound claim will get its volume, once a node has been chosen for its pod.
 #[derive(Clone)]
-pub(crate) enum Pledge {
+pub(crate) enum AssumedBinding {
+    /// The claim is bound to this existing volume.
     Volume(Arc<PersistentVolumeClaim>, Arc<PersistentVolume>),
-    /// A new volume that this node can reach.
+    /// A new volume is provisioned for the node of this name.
     Provision(Arc<PersistentVolumeClaim>, String),
 }
 
@@ -24,12 +25,12 @@ pub(crate) struct Storage {
     /// The CSI drivers that publish `capacities`.
     pub(crate) drivers_with_capacity: BTreeSet<String>,
     volumes: HashMap<String, Arc<PersistentVolume>>,
-    /// Each volume's claim if it has one, its size and its name.
+    /// Each volume's claim, if it has one, its size and its name. The order makes a search find the smallest first.
     by_claim: BTreeSet<(Option<ObjectKey>, Quantity, String)>,
     /// How many placed pods use each claim.
     users: HashMap<ObjectKey, i64>,
-    pledges: HashMap<ObjectKey, Pledge>,
-    pledged_volumes: BTreeSet<String>,
+    bindings: HashMap<ObjectKey, AssumedBinding>,
+    assumed_volumes: BTreeSet<String>,
 }
 
 impl Storage {
@@ -47,23 +48,23 @@ impl Storage {
         self.volumes.get(name)
     }
 
-    /// The volume that is set aside for an unbound claim.
+    /// Returns the volume that is reserved for an unbound claim.
     pub(crate) fn reserved_for(&self, claim: &PersistentVolumeClaim) -> Option<&Arc<PersistentVolume>> {
-        if let Some(Pledge::Volume(_, volume)) = self.pledges.get(&claim.key()) {
+        if let Some(AssumedBinding::Volume(_, volume)) = self.bindings.get(&claim.key()) {
             return Some(volume);
         }
-        self.naming(Some(claim.key())).find(|volume| volume.is_for(claim) && volume.can_hold(claim))
+        self.with_claim_ref(Some(claim.key())).find(|volume| volume.is_for(claim) && volume.can_hold(claim))
     }
 
-    /// The free volumes that would do for a claim, smallest first.
+    /// Returns the free volumes that could satisfy a claim, smallest first.
     pub(crate) fn available_to(&self, claim: &PersistentVolumeClaim) -> Vec<&Arc<PersistentVolume>> {
-        let suitable = self.naming(None).filter(|volume| volume.is_available_to(claim));
-        suitable.filter(|volume| !self.pledged_volumes.contains(&volume.metadata.name)).collect()
+        let suitable = self.with_claim_ref(None).filter(|volume| volume.is_available_to(claim));
+        suitable.filter(|volume| !self.assumed_volumes.contains(&volume.metadata.name)).collect()
     }
 
     pub(crate) fn selected_node<'a>(&'a self, claim: &'a PersistentVolumeClaim) -> Option<&'a str> {
-        match self.pledges.get(&claim.key()) {
-            Some(Pledge::Provision(_, node)) => Some(node),
+        match self.bindings.get(&claim.key()) {
+            Some(AssumedBinding::Provision(_, node)) => Some(node),
             _ => claim.selected_node(),
         }
     }
@@ -72,19 +73,20 @@ impl Storage {
         self.users.get(claim).copied().unwrap_or_default()
     }
 
-    pub(crate) fn pledge(&mut self, pledge: &Pledge) {
-        let (Pledge::Volume(claim, _) | Pledge::Provision(claim, _)) = pledge;
-        self.pledges.insert(claim.key(), pledge.clone());
-        if let Pledge::Volume(_, volume) = pledge {
-            self.pledged_volumes.insert(volume.metadata.name.clone());
+    /// Treats a binding as made, so that no other claim is given the same volume before the write is seen.
+    pub(crate) fn assume_binding(&mut self, binding: &AssumedBinding) {
+        let (AssumedBinding::Volume(claim, _) | AssumedBinding::Provision(claim, _)) = binding;
+        self.bindings.insert(claim.key(), binding.clone());
+        if let AssumedBinding::Volume(_, volume) = binding {
+            self.assumed_volumes.insert(volume.metadata.name.clone());
         }
     }
 
-    /// Forgets a pledge that was refused, or that the caches now show.
-    pub(crate) fn settle(&mut self, pledge: &Pledge) {
-        let (Pledge::Volume(claim, _) | Pledge::Provision(claim, _)) = pledge;
-        if let Some(Pledge::Volume(_, volume)) = self.pledges.remove(&claim.key()) {
-            self.pledged_volumes.remove(&volume.metadata.name);
+    /// Forgets an assumed binding whose write has failed, or that the caches show.
+    pub(crate) fn forget_binding(&mut self, binding: &AssumedBinding) {
+        let (AssumedBinding::Volume(claim, _) | AssumedBinding::Provision(claim, _)) = binding;
+        if let Some(AssumedBinding::Volume(_, volume)) = self.bindings.remove(&claim.key()) {
+            self.assumed_volumes.remove(&volume.metadata.name);
         }
     }
 
@@ -97,7 +99,7 @@ impl Storage {
         }
     }
 
-    fn naming(&self, claim: Option<ObjectKey>) -> impl Iterator<Item = &Arc<PersistentVolume>> {
+    fn with_claim_ref(&self, claim: Option<ObjectKey>) -> impl Iterator<Item = &Arc<PersistentVolume>> {
         (self.by_claim.range((claim.clone(), Quantity::ZERO, String::new())..))
             .take_while(move |(named, ..)| *named == claim)
             .filter_map(|(.., name)| self.volumes.get(name))

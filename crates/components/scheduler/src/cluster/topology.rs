@@ -1,75 +1,76 @@
-//! Counts by zone, by host name, or by any other node label.
+//! Counts pods by topology domain. A domain is the set of nodes that share a value of a label, such as a zone.
 
 use std::sync::Arc;
 
 use compact_str::CompactString;
 use foldhash::HashMap;
 
-use super::{Host, HostId};
+use super::{NodeId, NodeInfo};
 
-/// The values of one node label, numbered.
+/// Gives each value of one node label a number, and records each node's.
 pub(super) struct Topology {
     domain_of: Vec<Option<usize>>,
     numbers: HashMap<CompactString, usize>,
 }
 
 impl Topology {
-    pub(super) fn of(key: &str, hosts: &[Host]) -> Self {
+    pub(super) fn of(key: &str, node_infos: &[NodeInfo]) -> Self {
         let mut numbers = HashMap::default();
-        let domain_of = hosts.iter().map(|host| {
-            let (value, next) = (host.node.metadata.labels.get(key).filter(|_| host.exists)?, numbers.len());
+        let domain_of = node_infos.iter().map(|node_info| {
+            let value = node_info.node.metadata.labels.get(key).filter(|_| node_info.exists)?;
+            let next = numbers.len();
             Some(*numbers.entry(value.into()).or_insert(next))
         });
         Self { domain_of: domain_of.collect(), numbers }
     }
 
-    /// `None` if no node has this value.
+    /// Returns the number of the domain with this label value, or `None` if no node has it.
     pub(super) fn number(&self, value: &str) -> Option<usize> {
         self.numbers.get(value).copied()
     }
 
-    pub(super) fn domain(&self, host: HostId) -> Option<usize> {
-        self.domain_of.get(host).copied().flatten()
+    pub(super) fn domain(&self, node_info: NodeId) -> Option<usize> {
+        self.domain_of.get(node_info).copied().flatten()
     }
 }
 
-/// A number for each domain: the nodes that share a value of the label.
-pub(crate) struct Tally {
+/// A count for each domain of one label.
+pub(crate) struct DomainCounts {
     topology: Arc<Topology>,
     counts: Vec<i64>,
     total: i64,
 }
 
-impl Tally {
+impl DomainCounts {
     pub(super) fn new(topology: Arc<Topology>) -> Self {
         Self { counts: vec![0; topology.numbers.len()], total: 0, topology }
     }
 
-    /// `None` for a node without the label.
-    pub(crate) fn domain(&self, host: HostId) -> Option<usize> {
-        self.topology.domain(host)
+    /// Returns the number of the node's domain, or `None` if the node lacks the label.
+    pub(crate) fn domain(&self, node_info: NodeId) -> Option<usize> {
+        self.topology.domain(node_info)
     }
 
-    /// The number for the host's domain.
-    pub(crate) fn at(&self, host: HostId) -> Option<i64> {
-        self.domain(host).map(|domain| self.counts[domain])
+    /// Returns the count of the node's domain.
+    pub(crate) fn at(&self, node_info: NodeId) -> Option<i64> {
+        self.domain(node_info).map(|domain| self.counts[domain])
     }
 
     pub(crate) fn total(&self) -> i64 {
         self.total
     }
 
-    pub(crate) fn add(&mut self, host: HostId, amount: i64) {
-        if let Some(domain) = self.domain(host) {
+    pub(crate) fn add(&mut self, node_info: NodeId, amount: i64) {
+        if let Some(domain) = self.domain(node_info) {
             self.counts[domain] += amount;
             self.total += amount;
         }
     }
 
-    /// Each domain that one of the hosts is in, once, with its number.
-    pub(crate) fn over(&self, hosts: impl Iterator<Item = HostId>) -> impl Iterator<Item = (usize, i64)> {
+    /// Returns each domain that one of the nodes is in, once, with its count.
+    pub(crate) fn over(&self, node_infos: impl Iterator<Item = NodeId>) -> impl Iterator<Item = (usize, i64)> {
         let mut seen = vec![false; self.counts.len()];
-        (hosts.filter_map(|host| self.domain(host)))
+        (node_infos.filter_map(|node_info| self.domain(node_info)))
             .filter(move |domain| !std::mem::replace(&mut seen[*domain], true))
             .map(|domain| (domain, self.counts[domain]))
     }

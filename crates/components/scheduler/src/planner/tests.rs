@@ -1,149 +1,152 @@
+//! Tests of the planner, which feed it watch events and check its plans.
+
 use coracle_objects::node::HOSTNAME_LABEL;
 use serde_json::json;
 
 use super::*;
-use crate::scene::{Draft, claim, classes, node, pod, term, volume};
+use crate::fixtures::{ObjectBuilder, claim, classes, node, pod, term, volume};
 
-fn planner(nodes: &[&str], pods: impl IntoIterator<Item = Draft<Pod>>) -> Planner {
+fn planner(nodes: &[&str], pods: impl IntoIterator<Item = ObjectBuilder<Pod>>) -> Planner {
     let mut planner = Planner::new("");
-    nodes.iter().for_each(|name| planner.see_node(node(name).build(), true));
-    pods.into_iter().for_each(|pod| planner.see_pod(pod.build(), true));
+    nodes.iter().for_each(|name| planner.on_node(node(name).build(), true));
+    pods.into_iter().for_each(|pod| planner.on_pod(pod.build(), true));
     planner
 }
 
 fn describe(Plan { pod, step, .. }: &Plan) -> Option<String> {
     let step = match step {
         Step::Bind { node } => format!("to {node}"),
-        Step::Pledge(pledges) => format!("pledges {}", pledges.len()),
-        Step::Wait { nominated, .. } if nominated.is_empty() => "waits".to_owned(),
-        Step::Wait { nominated, victims, .. } => format!("waits for {nominated} and preempts {}", victims.len()),
-        Step::Nothing => return None,
+        Step::BindVolumes(bindings) => format!("assumes {}", bindings.len()),
+        Step::Unschedulable { nominated, .. } if nominated.is_empty() => "waits".to_owned(),
+        Step::Unschedulable { nominated, victims, .. } => {
+            format!("waits for {nominated} and preempts {}", victims.len())
+        }
+        Step::Skip => return None,
     };
     Some(format!("{} {step}", pod.metadata.name))
 }
 
-impl Planner {
-    /// Decides all that is due before any write is answered, as in a burst. Then every write succeeds.
-    fn decisions(&mut self) -> String {
-        let plans: Vec<_> = std::iter::from_fn(|| self.next()).collect();
-        plans.iter().for_each(|plan| _ = self.finish(plan, true));
-        plans.iter().filter_map(describe).collect::<Vec<_>>().join(", ")
-    }
+/// Plans every active pod before any write is answered, as in a burst. Then lets every write succeed.
+fn decisions(planner: &mut Planner) -> String {
+    let plans: Vec<_> = std::iter::from_fn(|| planner.next()).collect();
+    plans.iter().for_each(|plan| _ = planner.finish(plan, true));
+    plans.iter().filter_map(describe).collect::<Vec<_>>().join(", ")
 }
 
 #[test]
 fn a_burst_is_served_by_priority_and_counts_pods_that_are_not_yet_bound() {
     let mut planner = planner(&["a", "b"], [pod("x").cpu("3"), pod("y").cpu("3"), pod("z").cpu("3").priority(1)]);
-    assert_eq!(planner.decisions(), "z to a, x to b, y waits");
+    assert_eq!(decisions(&mut planner), "z to a, x to b, y waits");
 }
 
 #[test]
 fn gated_leaving_and_foreign_pods_are_left_alone() {
     let gated = pod("gated").spec("schedulingGates", json!([{"name": "x"}]));
     let mut planner = planner(&["a"], [gated, pod("leaving").deleting(), pod("x").spec("schedulerName", json!("x"))]);
-    assert_eq!(planner.decisions(), "");
-    planner.see_pod(pod("gated").build(), true);
-    assert_eq!(planner.decisions(), "gated to a");
+    assert_eq!(decisions(&mut planner), "");
+    planner.on_pod(pod("gated").build(), true);
+    assert_eq!(decisions(&mut planner), "gated to a");
 }
 
 #[test]
 fn a_waiting_pod_is_tried_again_only_when_that_could_help() {
-    let (big, small) = (pod("big").cpu("3").on("a"), pod("small").cpu("1").on("a"));
+    let big = pod("big").cpu("3").on("a");
+    let small = pod("small").cpu("1").on("a");
     let friendly = pod("friendly").requires("podAffinity", json!([term("db", HOSTNAME_LABEL)]));
     let mut planner = planner(&["a"], [big.clone(), small.clone(), pod("p").cpu("2"), friendly]);
-    assert_eq!(planner.decisions(), "p waits, friendly waits");
+    assert_eq!(decisions(&mut planner), "p waits, friendly waits");
 
-    planner.see_node(node("a").build(), true);
-    planner.see_pod(big.clone().set(&["status", "phase"], json!("Running")).build(), true);
-    planner.see_pod(small.build(), false);
-    assert_eq!(planner.decisions(), "");
+    planner.on_node(node("a").build(), true);
+    planner.on_pod(big.clone().set(&["status", "phase"], json!("Running")).build(), true);
+    planner.on_pod(small.build(), false);
+    assert_eq!(decisions(&mut planner), "");
 
-    planner.see_pod(big.set(&["status", "phase"], json!("Succeeded")).build(), true);
-    assert_eq!(planner.decisions(), "p to a");
-    planner.see_pod(pod("db").label("app", "db").on("a").build(), true);
-    assert_eq!(planner.decisions(), "friendly to a");
+    planner.on_pod(big.set(&["status", "phase"], json!("Succeeded")).build(), true);
+    assert_eq!(decisions(&mut planner), "p to a");
+    planner.on_pod(pod("db").label("app", "db").on("a").build(), true);
+    assert_eq!(decisions(&mut planner), "friendly to a");
 }
 
 #[test]
 fn a_change_during_a_write_is_acted_on_after_it() {
     let mut planner = planner(&[], [pod("p")]);
     let waiting = planner.next().unwrap();
-    planner.see_node(node("a").build(), true);
-    assert_eq!(planner.decisions(), "");
+    planner.on_node(node("a").build(), true);
+    assert_eq!(decisions(&mut planner), "");
     planner.finish(&waiting, true);
-    assert_eq!(planner.decisions(), "p to a");
+    assert_eq!(decisions(&mut planner), "p to a");
 }
 
 #[test]
 fn room_stays_taken_until_a_bind_is_known_to_have_failed() {
     let mut planner = planner(&["a"], [pod("x").cpu("3"), pod("y").cpu("3")]);
     let bind = planner.next().unwrap();
-    planner.see_pod(pod("x").cpu("3").label("edited", "yes").build(), true);
-    assert_eq!(planner.decisions(), "y waits");
+    planner.on_pod(pod("x").cpu("3").label("edited", "yes").build(), true);
+    assert_eq!(decisions(&mut planner), "y waits");
 
-    assert_eq!(planner.finish(&bind, false), Some(FIRST_RETRY));
-    assert_eq!(planner.decisions(), "y to a");
-    planner.retry(bind.ticket);
-    assert_eq!(planner.decisions(), "x waits");
+    assert_eq!(planner.finish(&bind, false), Some(MIN_RETRY_DELAY));
+    assert_eq!(decisions(&mut planner), "y to a");
+    planner.retry(bind.queue_id);
+    assert_eq!(decisions(&mut planner), "x waits");
 }
 
 #[test]
 fn a_pod_that_someone_else_bound_first_counts_where_it_is() {
     let mut planner = planner(&["a", "b"], [pod("x").cpu("3")]);
     let bind = planner.next().unwrap();
-    planner.see_pod(pod("x").cpu("3").on("b").build(), true);
+    planner.on_pod(pod("x").cpu("3").on("b").build(), true);
     planner.finish(&bind, false);
-    ["y", "z"].into_iter().for_each(|name| planner.see_pod(pod(name).cpu("3").build(), true));
-    assert_eq!(planner.decisions(), "y to a, z waits");
+    ["y", "z"].into_iter().for_each(|name| planner.on_pod(pod(name).cpu("3").build(), true));
+    assert_eq!(decisions(&mut planner), "y to a, z waits");
 }
 
 #[test]
 fn room_is_held_for_a_preemptor_while_its_victim_leaves() {
     let victim = pod("victim").cpu("2").on("a");
     let mut planner = planner(&["a"], [victim.clone(), pod("urgent").cpu("4").priority(10)]);
-    assert_eq!(planner.decisions(), "urgent waits for a and preempts 1");
+    assert_eq!(decisions(&mut planner), "urgent waits for a and preempts 1");
 
-    let told = json!([{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]);
-    planner.see_pod(victim.clone().deleting().set(&["status", "conditions"], told).build(), true);
-    planner.see_pod(pod("small").cpu("1").build(), true);
-    assert_eq!(planner.decisions(), "urgent waits for a and preempts 0, small waits");
+    let conditions = json!([{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]);
+    planner.on_pod(victim.clone().deleting().set(&["status", "conditions"], conditions).build(), true);
+    planner.on_pod(pod("small").cpu("1").build(), true);
+    assert_eq!(decisions(&mut planner), "urgent waits for a and preempts 0, small waits");
 
-    planner.see_pod(victim.build(), false);
-    assert_eq!(planner.decisions(), "urgent to a");
+    planner.on_pod(victim.build(), false);
+    assert_eq!(decisions(&mut planner), "urgent to a");
 }
 
 #[test]
 fn a_nomination_survives_a_restart_and_yields_to_a_higher_priority() {
     let nominee = pod("nominee").cpu("4").priority(5).set(&["status", "nominatedNodeName"], json!("a"));
     let mut restarted = planner(&["a"], [pod("peer").cpu("4").priority(5), nominee.clone()]);
-    assert_eq!(restarted.decisions(), "peer waits, nominee to a");
+    assert_eq!(decisions(&mut restarted), "peer waits, nominee to a");
 
     let mut planner = planner(&["a"], [pod("victim").cpu("4").on("a"), nominee, pod("top").cpu("4").priority(9)]);
-    assert_eq!(planner.decisions(), "top waits for a and preempts 1, nominee waits");
+    assert_eq!(decisions(&mut planner), "top waits for a and preempts 1, nominee waits");
 }
 
 #[test]
-fn a_volume_is_pledged_to_one_pod_which_is_bound_after_its_claim() {
+fn a_volume_is_assumed_for_one_pod_which_is_bound_after_its_claim() {
     let local = |name| claim(name).spec("storageClassName", json!("local"));
     let disk = volume("v").spec("storageClassName", json!("local")).reachable_from("b");
     let mut planner = planner(&["a", "b"], [pod("x").using("c"), pod("y").using("d")]);
-    classes().for_each(|class| planner.see_class(class, true));
-    ["c", "d"].into_iter().for_each(|name| planner.see_claim(local(name).build(), true));
-    planner.see_volume(disk.clone().build(), true);
-    assert_eq!(planner.decisions(), "x pledges 1, y waits");
+    classes().for_each(|class| planner.on_storage_class(class, true));
+    ["c", "d"].into_iter().for_each(|name| planner.on_claim(local(name).build(), true));
+    planner.on_volume(disk.clone().build(), true);
+    assert_eq!(decisions(&mut planner), "x assumes 1, y waits");
 
-    planner.see_volume(disk.spec("claimRef", json!({"namespace": "default", "name": "c"})).build(), true);
-    assert_eq!(planner.decisions(), "x pledges 0");
-    planner.see_claim(local("c").bound_to("v").build(), true);
-    assert_eq!(planner.decisions(), "x to b");
+    planner.on_volume(disk.spec("claimRef", json!({"namespace": "default", "name": "c"})).build(), true);
+    assert_eq!(decisions(&mut planner), "x assumes 0");
+    planner.on_claim(local("c").bound_to("v").build(), true);
+    assert_eq!(decisions(&mut planner), "x to b");
 }
 
 #[test]
 fn a_pod_in_a_terminating_namespace_takes_no_room_from_others() {
     let namespace = |metadata| Arc::new(serde_json::from_value(json!({"metadata": metadata})).unwrap());
     let mut planner = planner(&["a"], [pod("x").within("going").cpu("3"), pod("y").cpu("3")]);
-    planner.see_namespace(namespace(json!({"name": "going", "deletionTimestamp": "2026-01-01T00:00:00Z"})), true);
-    assert_eq!(planner.decisions(), "y to a");
-    planner.see_namespace(namespace(json!({"name": "going"})), true);
-    assert_eq!(planner.decisions(), "x waits");
+    planner.on_namespace(namespace(json!({"name": "going", "deletionTimestamp": "2026-01-01T00:00:00Z"})), true);
+    assert_eq!(decisions(&mut planner), "y to a");
+    planner.on_namespace(namespace(json!({"name": "going"})), true);
+    assert_eq!(decisions(&mut planner), "x waits");
 }

@@ -1,28 +1,28 @@
-//! A cordoned node takes only pods that tolerate being there.
+//! Rejects a cordoned node, unless the pod tolerates the `unschedulable` taint.
 
 use coracle_objects::node::{Taint, UNSCHEDULABLE_TAINT};
 use coracle_placement::tolerates;
 
-use super::{Prepared, Refusal, check};
-use crate::cluster::{Cluster, Tenant};
+use crate::cluster::{Cluster, PodInfo};
+use crate::framework::{FilterFailure, PreFilterResult, node_filter};
 
-pub(super) fn filter<'a>(tenant: &'a Tenant, _: &'a Cluster) -> Prepared<'a> {
-    if tolerates(&tenant.pod.spec.tolerations, &Taint { key: UNSCHEDULABLE_TAINT.to_owned(), ..Taint::default() }) {
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, _: &'a Cluster) -> PreFilterResult<'a> {
+    if tolerates(&pod_info.pod.spec.tolerations, &Taint { key: UNSCHEDULABLE_TAINT.to_owned(), ..Taint::default() }) {
         return Ok(None);
     }
-    check(|site| site.host.is_cordoned.then(|| Refusal::firm("node(s) were unschedulable")))
+    node_filter(|state| state.node_info.is_cordoned.then(|| FilterFailure::unresolvable("node(s) were unschedulable")))
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use crate::scene::{Scene, node, pod};
+    use crate::fixtures::{TestCluster, node, pod};
 
     #[test]
     fn a_cordon_stops_all_but_tolerating_pods() {
-        let scene = Scene::of([node("a").spec("unschedulable", json!(true)), node("b")], []);
-        assert_eq!(scene.allowed(pod("p")), "b");
-        assert_eq!(scene.allowed(pod("p").tolerating("node.kubernetes.io/unschedulable")), "a b");
+        let cluster = TestCluster::of([node("a").spec("unschedulable", json!(true)), node("b")], []);
+        assert_eq!(cluster.allowed(pod("p")), "b");
+        assert_eq!(cluster.allowed(pod("p").tolerating("node.kubernetes.io/unschedulable")), "a b");
     }
 }

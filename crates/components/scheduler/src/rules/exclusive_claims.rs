@@ -1,10 +1,10 @@
-//! A `ReadWriteOncePod` claim serves one pod at a time.
+//! Rejects every node while another pod uses one of the pod's `ReadWriteOncePod` claims.
 
 use coracle_api::ObjectKey;
 use coracle_objects::Pod;
 
-use super::{Prepared, Refusal, check};
-use crate::cluster::{Cluster, Tenant};
+use crate::cluster::{Cluster, PodInfo};
+use crate::framework::{FilterFailure, PreFilterResult, node_filter};
 
 const IN_USE: &str = "node(s) unavailable because another pod uses a claim with ReadWriteOncePod access mode";
 
@@ -12,18 +12,18 @@ pub(super) fn uses(pod: &Pod, claim: &ObjectKey) -> bool {
     pod.claims().any(|(each, _)| each == *claim)
 }
 
-pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'a> {
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
     let is_exclusive = |key: &ObjectKey| {
         let claim = cluster.storage.claims.get(key);
         claim.is_some_and(|claim| claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"))
     };
-    let exclusive: Vec<_> = tenant.pod.claims().map(|(key, _)| key).filter(is_exclusive).collect();
+    let exclusive: Vec<_> = pod_info.pod.claims().map(|(key, _)| key).filter(is_exclusive).collect();
     if exclusive.is_empty() {
         return Ok(None);
     }
-    check(move |site| {
-        let in_use = |claim| cluster.storage.users(claim) + site.shift(|pod| uses(pod, claim)) > 0;
-        exclusive.iter().any(in_use).then(|| Refusal::curable(IN_USE))
+    node_filter(move |state| {
+        let in_use = |claim| cluster.storage.users(claim) + state.count_change(|pod| uses(pod, claim)) > 0;
+        exclusive.iter().any(in_use).then(|| FilterFailure::unschedulable(IN_USE))
     })
 }
 
@@ -31,14 +31,14 @@ pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'
 mod tests {
     use serde_json::json;
 
-    use crate::scene::{Scene, claim, node, pod, volume};
+    use crate::fixtures::{TestCluster, claim, node, pod, volume};
 
     #[test]
     fn a_second_pod_is_refused_everywhere() {
         for (mode, allowed) in [("ReadWriteOncePod", ""), ("ReadWriteOnce", "a b")] {
-            let scene = Scene::of([node("a"), node("b")], [pod("first").using("c").on("a")])
+            let cluster = TestCluster::of([node("a"), node("b")], [pod("first").using("c").on("a")])
                 .with_storage([claim("c").bound_to("v").spec("accessModes", json!([mode]))], [volume("v")]);
-            assert_eq!(scene.allowed(pod("second").using("c")), allowed);
+            assert_eq!(cluster.allowed(pod("second").using("c")), allowed);
         }
     }
 }

@@ -1,24 +1,26 @@
-//! Two pods on a node cannot share a host port.
+//! Rejects a node on which another pod uses one of the pod's host ports.
 
-use super::{Prepared, Refusal, check};
-use crate::cluster::{Cluster, Tenant};
+use crate::cluster::{Cluster, PodInfo};
+use crate::framework::{FilterFailure, PreFilterResult, node_filter};
 
 const TAKEN: &str = "node(s) didn't have free ports for the requested pod ports";
 
-pub(super) fn filter<'a>(tenant: &'a Tenant, _: &'a Cluster) -> Prepared<'a> {
-    check(|site| site.usage.ports.conflicts_with(&tenant.usage.ports).then(|| Refusal::curable(TAKEN)))
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, _: &'a Cluster) -> PreFilterResult<'a> {
+    node_filter(|state| {
+        state.usage.ports.conflicts_with(&pod_info.usage.ports).then(|| FilterFailure::unschedulable(TAKEN))
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use crate::scene::{Scene, node, pod};
+    use crate::fixtures::{TestCluster, node, pod};
 
     #[test]
     fn a_taken_port_refuses_the_node() {
         let on_port = |port: i32| pod("p").spec("containers", json!([{"ports": [{"hostPort": port}]}]));
-        let scene = Scene::of([node("a"), node("b")], [on_port(80).on("a")]);
-        assert_eq!([80, 81].map(|port| scene.allowed(on_port(port))), ["b", "a b"]);
+        let cluster = TestCluster::of([node("a"), node("b")], [on_port(80).on("a")]);
+        assert_eq!([80, 81].map(|port| cluster.allowed(on_port(port))), ["b", "a b"]);
     }
 }

@@ -1,4 +1,5 @@
-//! `nodeSelector` and node affinity.
+//! Rejects a node that does not match the pod's `nodeSelector` and required node affinity, and scores the preferred
+//! terms.
 
 use std::collections::BTreeSet;
 
@@ -6,23 +7,26 @@ use coracle_api::selector::Operator;
 use coracle_objects::Pod;
 use coracle_placement::{matches_affinity, term_matches};
 
-use super::{Prepared, Refusal, check, scaled};
-use crate::cluster::{Cluster, Host, Tenant};
+use crate::cluster::{Cluster, NodeInfo, PodInfo};
+use crate::framework::{FilterFailure, PreFilterResult, node_filter, normalize_scores};
 
 pub(crate) const MISMATCH: &str = "node(s) didn't match Pod's node affinity/selector";
 
-/// Tells whether a node is one that the pod asked for.
-pub(super) fn asked_for<'a>(pod: &'a Pod, cluster: &Cluster) -> impl Fn(&Host) -> bool + use<'a> {
+/// Returns a predicate that tells whether a node matches the pod's `nodeSelector` and required node affinity.
+pub(super) fn selector_and_affinity_matcher<'a>(
+    pod: &'a Pod,
+    cluster: &Cluster,
+) -> impl Fn(&NodeInfo) -> bool + use<'a> {
     let is_selected = cluster.labelled(&pod.spec.node_selector);
-    move |host| is_selected(host) && matches_affinity(&pod.spec, &host.node)
+    move |node_info| is_selected(node_info) && matches_affinity(&pod.spec, &node_info.node)
 }
 
-pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'a> {
-    let is_asked_for = asked_for(&tenant.pod, cluster);
-    check(move |site| (!is_asked_for(site.host)).then(|| Refusal::firm(MISMATCH)))
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
+    let matches_node = selector_and_affinity_matcher(&pod_info.pod, cluster);
+    node_filter(move |state| (!matches_node(state.node_info)).then(|| FilterFailure::unresolvable(MISMATCH)))
 }
 
-/// The only nodes worth looking at, if every required term names its nodes, as those of a DaemonSet's pods do.
+/// Returns the only nodes that can match, if every required term lists node names, as those of a DaemonSet's pods do.
 pub(crate) fn named_nodes(pod: &Pod) -> Option<BTreeSet<&str>> {
     let mut names = BTreeSet::new();
     for term in &pod.spec.affinity.as_ref()?.node_affinity.required.as_ref()?.node_selector_terms {
@@ -32,12 +36,16 @@ pub(crate) fn named_nodes(pod: &Pod) -> Option<BTreeSet<&str>> {
     Some(names)
 }
 
-pub(super) fn score(tenant: &Tenant, _: &Cluster, hosts: &[&Host]) -> Option<Vec<i64>> {
-    let wishes = &tenant.pod.spec.affinity.as_ref()?.node_affinity.preferred;
-    let granted = |host: &&Host| {
-        wishes.iter().filter(|wish| term_matches(&wish.preference, &host.node)).map(|wish| i64::from(wish.weight)).sum()
+pub(super) fn score(pod_info: &PodInfo, _: &Cluster, node_infos: &[&NodeInfo]) -> Option<Vec<i64>> {
+    let preferred_terms = &pod_info.pod.spec.affinity.as_ref()?.node_affinity.preferred;
+    let matching_weight = |node_info: &&NodeInfo| {
+        preferred_terms
+            .iter()
+            .filter(|term| term_matches(&term.preference, &node_info.node))
+            .map(|term| i64::from(term.weight))
+            .sum()
     };
-    scaled(hosts.iter().map(granted).collect())
+    normalize_scores(node_infos.iter().map(matching_weight).collect())
 }
 
 #[cfg(test)]
@@ -45,18 +53,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::scene::{Scene, node, pod};
+    use crate::fixtures::{TestCluster, node, pod};
 
     #[test]
     fn selectors_refuse_and_preferences_add_up() {
-        let scene =
-            Scene::of([node("a"), node("b").label("ssd", "y"), node("c").label("ssd", "y").label("gpu", "y")], []);
+        let cluster = TestCluster::of(
+            [node("a"), node("b").label("ssd", "y"), node("c").label("ssd", "y").label("gpu", "y")],
+            [],
+        );
         let selectors = [json!({"ssd": "y"}), json!({"ssd": "y", "gpu": "y"}), json!({"ssd": "y", "gpu": "n"})];
-        assert_eq!(selectors.map(|each| scene.allowed(pod("p").spec("nodeSelector", each))), ["b c", "c", ""]);
+        assert_eq!(selectors.map(|each| cluster.allowed(pod("p").spec("nodeSelector", each))), ["b c", "c", ""]);
 
-        let wish = |weight, key| json!({"weight": weight, "preference": {"matchExpressions": [{"key": key, "operator": "Exists"}]}});
-        let wishes = json!([wish(10, "ssd"), wish(30, "gpu")]);
-        assert_eq!(scene.scores(score, pod("p").prefers("nodeAffinity", wishes)), [0, 25, 100]);
+        let term = |weight, key| json!({"weight": weight, "preference": {"matchExpressions": [{"key": key, "operator": "Exists"}]}});
+        let preferred_terms = json!([term(10, "ssd"), term(30, "gpu")]);
+        assert_eq!(cluster.scores(score, pod("p").prefers("nodeAffinity", preferred_terms)), [0, 25, 100]);
     }
 
     #[test]

@@ -1,29 +1,31 @@
-//! The requests on a node never add up to more than it has.
+//! Rejects a node that has too little left of a resource that the pod requests.
 
-use super::{Prepared, Refusal, check};
-use crate::cluster::{Cluster, Tenant};
+use crate::cluster::{Cluster, PodInfo};
+use crate::framework::{FailureCode, FilterFailure, PreFilterResult, node_filter};
 
-pub(super) fn filter<'a>(tenant: &'a Tenant, _: &'a Cluster) -> Prepared<'a> {
-    check(|site| {
-        let mut refusal = Refusal { curable: true, ..Refusal::default() };
-        for shortage in site.usage.insufficient_resources(&tenant.usage, &site.host.allocatable) {
-            refusal.curable &= shortage.requested <= shortage.allocatable;
-            refusal.reasons.push(match shortage.resource {
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, _: &'a Cluster) -> PreFilterResult<'a> {
+    node_filter(|state| {
+        let mut failure = FilterFailure::new(FailureCode::Unschedulable, Vec::new());
+        for shortage in state.usage.insufficient_resources(&pod_info.usage, &state.node_info.allocatable) {
+            if shortage.requested > shortage.allocatable {
+                failure.code = FailureCode::UnschedulableAndUnresolvable;
+            }
+            failure.reasons.push(match shortage.resource {
                 "pods" => "Too many pods".into(),
                 resource => format!("Insufficient {resource}").into(),
             });
         }
-        (!refusal.reasons.is_empty()).then_some(refusal)
+        (!failure.reasons.is_empty()).then_some(failure)
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use crate::scene::{Scene, node, pod};
+    use crate::fixtures::{TestCluster, node, pod};
 
     #[test]
     fn a_pod_needs_what_it_requests_to_be_free() {
-        let scene = Scene::of([node("a"), node("b")], [pod("busy").cpu("3").on("a")]);
-        assert_eq!(["1", "1001m", "5"].map(|cpu| scene.allowed(pod("p").cpu(cpu))), ["a b", "b", ""]);
+        let cluster = TestCluster::of([node("a"), node("b")], [pod("busy").cpu("3").on("a")]);
+        assert_eq!(["1", "1001m", "5"].map(|cpu| cluster.allowed(pod("p").cpu(cpu))), ["a b", "b", ""]);
     }
 }

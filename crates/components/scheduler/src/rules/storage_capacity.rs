@@ -1,10 +1,10 @@
-//! A CSI driver that publishes its capacity provisions a volume only where that shows room.
+//! Rejects a node for which a CSI driver's published capacity is too small for a volume that must be provisioned.
 
 use coracle_objects::{Node, PersistentVolumeClaim};
 
-use super::volume_binding::Needs;
-use super::{Prepared, Refusal, check};
-use crate::cluster::{Cluster, Pledge, Storage, Tenant};
+use super::volume_binding::VolumeNeeds;
+use crate::cluster::{AssumedBinding, Cluster, PodInfo, Storage};
+use crate::framework::{FilterFailure, PreFilterResult, node_filter};
 
 const NO_ROOM: &str = "node(s) did not have enough free storage";
 
@@ -18,15 +18,15 @@ fn has_room(storage: &Storage, claim: &PersistentVolumeClaim, node: &Node) -> bo
         })
 }
 
-pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'a> {
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
     let storage = &cluster.storage;
-    let needs = (!storage.drivers_with_capacity.is_empty()).then(|| Needs::of(&tenant.pod, storage).ok()).flatten();
+    let needs =
+        (!storage.drivers_with_capacity.is_empty()).then(|| VolumeNeeds::of(&pod_info.pod, storage).ok()).flatten();
     let Some(needs) = needs.filter(|needs| !needs.are_all_bound()) else { return Ok(None) };
-    check(move |site| {
-        let node = &site.host.node;
-        let lacks_room =
-            |pledge: &Pledge| matches!(pledge, Pledge::Provision(claim, _) if !has_room(storage, claim, node));
-        needs.pledges(node)?.iter().any(lacks_room).then(|| Refusal::firm(NO_ROOM))
+    node_filter(move |state| {
+        let node = &state.node_info.node;
+        let lacks_room = |binding: &AssumedBinding| matches!(binding, AssumedBinding::Provision(claim, _) if !has_room(storage, claim, node));
+        needs.bindings(node)?.iter().any(lacks_room).then(|| FilterFailure::unresolvable(NO_ROOM))
     })
 }
 
@@ -36,7 +36,7 @@ mod tests {
     use coracle_objects::node::HOSTNAME_LABEL;
     use serde_json::json;
 
-    use crate::scene::{Draft, Scene, claim, node, pod};
+    use crate::fixtures::{ObjectBuilder, TestCluster, claim, node, pod};
 
     #[test]
     fn a_volume_is_provisioned_only_where_it_fits() {
@@ -44,16 +44,17 @@ mod tests {
             let claim = claim("c")
                 .spec("storageClassName", json!("dynamic"))
                 .spec("resources", json!({"requests": {"storage": size}}));
-            let mut scene = Scene::of([node("a"), node("b"), node("c")], []).with_storage([claim], []);
-            let storage = &mut scene.0.storage;
+            let mut cluster = TestCluster::of([node("a"), node("b"), node("c")], []).with_storage([claim], []);
+            let storage = &mut cluster.0.storage;
             storage.drivers_with_capacity.insert(storage.classes["dynamic"].provisioner.clone());
             for (node, free) in [("a", "1Gi"), ("b", "2Gi")] {
-                let capacity =
-                    Draft::new(node).set(&["storageClassName"], json!("dynamic")).set(&["capacity"], json!(free));
+                let capacity = ObjectBuilder::new(node)
+                    .set(&["storageClassName"], json!("dynamic"))
+                    .set(&["capacity"], json!(free));
                 let capacity = capacity.set(&["nodeTopology", "matchLabels", HOSTNAME_LABEL], json!(node));
                 storage.capacities.insert(ObjectKey::cluster(node), capacity.build());
             }
-            assert_eq!(scene.allowed(pod("p").using("c")), allowed, "{size}");
+            assert_eq!(cluster.allowed(pod("p").using("c")), allowed, "{size}");
         }
     }
 }

@@ -1,34 +1,36 @@
-//! Keeps the pods of a group evenly spread over zones, hosts or other domains.
+//! Topology spread constraints, which keep the pods of a group evenly spread over zones, nodes or other domains.
 
 use coracle_api::selector::{LabelSelector, Operator, Requirement};
 use coracle_objects::Pod;
 use coracle_objects::node::{HOSTNAME_LABEL, ZONE_LABEL};
 use coracle_objects::pod::TopologySpreadConstraint;
 
-use super::{BEST, Prepared, Refusal, Site, check, node_affinity, taints};
-use crate::cluster::{Cluster, Host, Tally, Tenant};
+use super::{node_affinity, taints};
+use crate::cluster::{Cluster, DomainCounts, NodeInfo, PodInfo};
+use crate::framework::{FilterFailure, MAX_SCORE, NodeState, PreFilterResult, node_filter};
 
 const SKEWED: &str = "node(s) didn't match pod topology spread constraints";
 const UNLABELLED: &str = "node(s) didn't match pod topology spread constraints (missing required label)";
-/// The keys and skews by which a pod without constraints is spread among its siblings.
+/// The topology keys and skews by which a pod without constraints is spread among the pods of its controller and
+/// Services.
 const DEFAULTS: [(&str, i32); 2] = [(HOSTNAME_LABEL, 3), (ZONE_LABEL, 5)];
 
 /// One constraint of one pod, with the pods that it counts in each domain.
-struct Spread<'a> {
+struct ConstraintCounts<'a> {
     pod: &'a Pod,
     constraint: &'a TopologySpreadConstraint,
     selector: Option<LabelSelector>,
-    tally: Tally,
-    is_asked_for: Box<dyn Fn(&Host) -> bool + 'a>,
+    counts_by_domain: DomainCounts,
+    matches_node: Box<dyn Fn(&NodeInfo) -> bool + 'a>,
 }
 
-impl<'a> Spread<'a> {
-    /// Counts only on the nodes that `counts_on` accepts, and the constraint's own policies too.
+impl<'a> ConstraintCounts<'a> {
+    /// Counts the matching pods on the nodes that both `counts_on` and the constraint's inclusion policies accept.
     fn new(
         pod: &'a Pod,
         constraint: &'a TopologySpreadConstraint,
         cluster: &Cluster,
-        counts_on: impl Fn(&Host) -> bool,
+        counts_on: impl Fn(&NodeInfo) -> bool,
     ) -> Self {
         let same_value = |key: &String| {
             let values = vec![pod.metadata.labels.get(key)?.clone()];
@@ -38,14 +40,16 @@ impl<'a> Spread<'a> {
         if let Some(selector) = &mut selector {
             selector.match_expressions.extend(constraint.match_label_keys.iter().filter_map(same_value));
         }
-        let cohorts = selector.as_ref().map(|each| cluster.cohorts.maybe_matching(each, Some(&pod.metadata.namespace)));
-        let (tally, is_asked_for) = (cluster.tally(&constraint.topology_key), node_affinity::asked_for(pod, cluster));
-        let mut spread = Self { pod, constraint, selector, tally, is_asked_for: Box::new(is_asked_for) };
-        for cohort in cohorts.into_iter().flatten() {
-            if spread.counts(&cohort.example) {
-                for (host, count) in cohort.hosts() {
-                    if counts_on(cluster.host(host)) && spread.includes(cluster.host(host)) {
-                        spread.tally.add(host, count);
+        let pod_classes =
+            selector.as_ref().map(|each| cluster.pod_classes.maybe_matching(each, Some(&pod.metadata.namespace)));
+        let counts_by_domain = cluster.empty_domain_counts(&constraint.topology_key);
+        let matches_node = node_affinity::selector_and_affinity_matcher(pod, cluster);
+        let mut spread = Self { pod, constraint, selector, counts_by_domain, matches_node: Box::new(matches_node) };
+        for class in pod_classes.into_iter().flatten() {
+            if spread.counts(&class.example) {
+                for (node_info, count) in class.counts_by_node() {
+                    if counts_on(cluster.node_info(node_info)) && spread.includes(cluster.node_info(node_info)) {
+                        spread.counts_by_domain.add(node_info, count);
                     }
                 }
             }
@@ -59,43 +63,47 @@ impl<'a> Spread<'a> {
             && self.selector.as_ref().is_some_and(|each| !each.is_empty() && each.matches(&other.metadata.labels))
     }
 
-    fn includes(&self, host: &Host) -> bool {
+    fn includes(&self, node_info: &NodeInfo) -> bool {
         let TopologySpreadConstraint { node_affinity_policy, node_taints_policy, .. } = self.constraint;
-        (node_affinity_policy.as_deref() == Some("Ignore") || (self.is_asked_for)(host))
-            && (node_taints_policy.as_deref() != Some("Honor") || !taints::repel(self.pod, host))
+        (node_affinity_policy.as_deref() == Some("Ignore") || (self.matches_node)(node_info))
+            && (node_taints_policy.as_deref() != Some("Honor") || !taints::has_untolerated_taint(self.pod, node_info))
     }
 }
 
 /// A `DoNotSchedule` constraint.
-struct Limit<'a> {
-    spread: Spread<'a>,
+struct HardConstraint<'a> {
+    spread: ConstraintCounts<'a>,
     /// The count and number of the two emptiest domains. Empty if there are fewer domains than `minDomains`.
     emptiest: Vec<(i64, usize)>,
-    /// One if the pod adds to its own count.
-    own: i64,
+    /// This is 1 if the pod matches its own selector, and otherwise 0.
+    self_match: i64,
 }
 
-impl<'a> Limit<'a> {
-    fn new(spread: Spread<'a>, hosts: &[&Host]) -> Self {
-        let included = hosts.iter().filter(|host| spread.includes(host)).map(|host| host.id);
-        let mut emptiest: Vec<_> = spread.tally.over(included).map(|(domain, count)| (count, domain)).collect();
+impl<'a> HardConstraint<'a> {
+    fn new(spread: ConstraintCounts<'a>, node_infos: &[&NodeInfo]) -> Self {
+        let included = node_infos.iter().filter(|node_info| spread.includes(node_info)).map(|node_info| node_info.id);
+        let mut emptiest: Vec<_> =
+            spread.counts_by_domain.over(included).map(|(domain, count)| (count, domain)).collect();
         if emptiest.len() < spread.constraint.min_domains.and_then(|least| least.try_into().ok()).unwrap_or(1) {
             emptiest.clear();
         } else if emptiest.len() > 2 {
             emptiest.select_nth_unstable(1);
             emptiest.truncate(2);
         }
-        let own = spread.selector.as_ref().is_some_and(|selector| selector.matches(&spread.pod.metadata.labels));
-        Self { spread, emptiest, own: own.into() }
+        let self_match = spread.selector.as_ref().is_some_and(|selector| selector.matches(&spread.pod.metadata.labels));
+        Self { spread, emptiest, self_match: self_match.into() }
     }
 
-    fn refusal(&self, site: &Site) -> Option<Refusal> {
-        let Spread { tally, constraint, .. } = &self.spread;
-        let Some(count) = tally.at(site.host.id) else { return Some(Refusal::firm(UNLABELLED)) };
-        let count = count + site.shift(|other| self.spread.counts(other));
-        let others = self.emptiest.iter().filter(|(_, domain)| Some(*domain) != tally.domain(site.host.id));
+    fn failure(&self, state: &NodeState) -> Option<FilterFailure> {
+        let ConstraintCounts { counts_by_domain, constraint, .. } = &self.spread;
+        let Some(count) = counts_by_domain.at(state.node_info.id) else {
+            return Some(FilterFailure::unresolvable(UNLABELLED));
+        };
+        let count = count + state.count_change(|other| self.spread.counts(other));
+        let others =
+            self.emptiest.iter().filter(|(_, domain)| Some(*domain) != counts_by_domain.domain(state.node_info.id));
         let least = if self.emptiest.is_empty() { 0 } else { others.fold(count, |least, other| least.min(other.0)) };
-        (count + self.own - least > constraint.max_skew.into()).then(|| Refusal::curable(SKEWED))
+        (count + self.self_match - least > constraint.max_skew.into()).then(|| FilterFailure::unschedulable(SKEWED))
     }
 }
 
@@ -103,28 +111,29 @@ fn is_hard(constraint: &&TopologySpreadConstraint) -> bool {
     constraint.when_unsatisfiable == "DoNotSchedule"
 }
 
-/// Tells whether a node has the labels of all the constraints.
-fn labelled(constraints: &[&TopologySpreadConstraint], cluster: &Cluster) -> impl Fn(&Host) -> bool + use<> {
-    let tallies: Vec<_> = constraints.iter().map(|each| cluster.tally(&each.topology_key)).collect();
-    move |host| tallies.iter().all(|tally| tally.domain(host.id).is_some())
+/// Returns a predicate that tells whether a node has the topology keys of all the constraints.
+fn labelled(constraints: &[&TopologySpreadConstraint], cluster: &Cluster) -> impl Fn(&NodeInfo) -> bool + use<> {
+    let all_counts: Vec<_> = constraints.iter().map(|each| cluster.empty_domain_counts(&each.topology_key)).collect();
+    move |node_info| all_counts.iter().all(|counts_by_domain| counts_by_domain.domain(node_info.id).is_some())
 }
 
-pub(super) fn concerns(pod: &Pod, other: &Pod) -> bool {
+pub(super) fn is_affected_by(pod: &Pod, other: &Pod) -> bool {
     let selectors = pod.spec.topology_spread_constraints.iter().filter(is_hard).flat_map(|each| &each.label_selector);
     pod.metadata.namespace == other.metadata.namespace
         && selectors.into_iter().any(|selector| selector.matches(&other.metadata.labels))
 }
 
-pub(super) fn filter<'a>(Tenant { pod, .. }: &'a Tenant, cluster: &'a Cluster) -> Prepared<'a> {
+pub(super) fn filter<'a>(PodInfo { pod, .. }: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
     let constraints: Vec<_> = pod.spec.topology_spread_constraints.iter().filter(is_hard).collect();
     if constraints.is_empty() {
         return Ok(None);
     }
     let is_labelled = labelled(&constraints, cluster);
-    let hosts: Vec<_> = cluster.hosts_from(0).filter(|host| is_labelled(host)).collect();
-    let limit = |constraint| Limit::new(Spread::new(pod, constraint, cluster, &is_labelled), &hosts);
+    let node_infos: Vec<_> = cluster.nodes_from(0).filter(|node_info| is_labelled(node_info)).collect();
+    let limit =
+        |constraint| HardConstraint::new(ConstraintCounts::new(pod, constraint, cluster, &is_labelled), &node_infos);
     let limits: Vec<_> = constraints.into_iter().map(limit).collect();
-    check(move |site| limits.iter().find_map(|limit| limit.refusal(site)))
+    node_filter(move |state| limits.iter().find_map(|limit| limit.failure(state)))
 }
 
 fn defaults(pod: &Pod, cluster: &Cluster) -> Vec<TopologySpreadConstraint> {
@@ -138,7 +147,7 @@ fn defaults(pod: &Pod, cluster: &Cluster) -> Vec<TopologySpreadConstraint> {
     if siblings.is_empty() { Vec::new() } else { DEFAULTS.map(constraint).into() }
 }
 
-pub(super) fn score(Tenant { pod, .. }: &Tenant, cluster: &Cluster, hosts: &[&Host]) -> Option<Vec<i64>> {
+pub(super) fn score(PodInfo { pod, .. }: &PodInfo, cluster: &Cluster, node_infos: &[&NodeInfo]) -> Option<Vec<i64>> {
     let stated = &pod.spec.topology_spread_constraints;
     let implied = if stated.is_empty() { defaults(pod, cluster) } else { Vec::new() };
     let soft: Vec<_> = stated.iter().filter(|each| !is_hard(each)).collect();
@@ -147,23 +156,25 @@ pub(super) fn score(Tenant { pod, .. }: &Tenant, cluster: &Cluster, hosts: &[&Ho
     }
     // A node that lacks the label of a stated constraint scores zero. The defaults use what labels it has.
     let is_labelled = labelled(&soft, cluster);
-    let mut crowding: Vec<_> = hosts.iter().map(|host| is_labelled(host).then_some(0.0)).collect();
+    let mut raw_scores: Vec<_> = node_infos.iter().map(|node_info| is_labelled(node_info).then_some(0.0)).collect();
     for constraint in soft.into_iter().chain(&implied) {
-        let Spread { tally, .. } = Spread::new(pod, constraint, cluster, &is_labelled);
-        let ranked = || hosts.iter().filter(|host| is_labelled(host)).map(|host| host.id);
-        let domains = tally.over(ranked()).count() + usize::from(ranked().any(|host| tally.domain(host).is_none()));
+        let ConstraintCounts { counts_by_domain, .. } = ConstraintCounts::new(pod, constraint, cluster, &is_labelled);
+        let ranked = || node_infos.iter().filter(|node_info| is_labelled(node_info)).map(|node_info| node_info.id);
+        let domains = counts_by_domain.over(ranked()).count()
+            + usize::from(ranked().any(|node_info| counts_by_domain.domain(node_info).is_none()));
         // One pod more or less matters more among many small domains than among a few large ones.
         let weight = (domains as f64 + 2.0).ln();
-        for (sum, host) in crowding.iter_mut().zip(hosts) {
-            if let (Some(sum), Some(count)) = (sum, tally.at(host.id)) {
+        for (sum, node_info) in raw_scores.iter_mut().zip(node_infos) {
+            if let (Some(sum), Some(count)) = (sum, counts_by_domain.at(node_info.id)) {
                 *sum += count as f64 * weight + f64::from(constraint.max_skew) - 1.0;
             }
         }
     }
-    let crowding: Vec<_> = crowding.into_iter().map(|sum| sum.map(|sum| sum.round() as i64)).collect();
-    let (least, most) = (*crowding.iter().flatten().min()?, *crowding.iter().flatten().max()?);
-    let score = |sum: i64| (BEST * (most + least - sum)).checked_div(most).unwrap_or(BEST);
-    Some(crowding.into_iter().map(|sum| sum.map_or(0, score)).collect())
+    let raw_scores: Vec<_> = raw_scores.into_iter().map(|sum| sum.map(|sum| sum.round() as i64)).collect();
+    let least = *raw_scores.iter().flatten().min()?;
+    let most = *raw_scores.iter().flatten().max()?;
+    let score = |sum: i64| (MAX_SCORE * (most + least - sum)).checked_div(most).unwrap_or(MAX_SCORE);
+    Some(raw_scores.into_iter().map(|sum| sum.map_or(0, score)).collect())
 }
 
 #[cfg(test)]
@@ -171,22 +182,22 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::scene::{Draft, Scene, node, pod};
+    use crate::fixtures::{ObjectBuilder, TestCluster, node, pod};
 
-    fn web(name: &str) -> Draft<Pod> {
+    fn web(name: &str) -> ObjectBuilder<Pod> {
         pod(name).label("app", "web")
     }
 
     /// Zones with two, one and no pods, the last of them tainted, and a node in no zone.
-    fn zones() -> Scene {
+    fn zones() -> TestCluster {
         let zoned = |name| node(name).label(ZONE_LABEL, name);
         let nodes = [zoned("a").label("ssd", "y"), zoned("b").label("ssd", "y"), zoned("c").taint("x", "NoSchedule")];
         let uncounted = [web("4").deleting().on("c"), web("5").within("other").on("c")];
         let pods = [web("1").on("a"), web("2").on("a"), web("3").on("b")].into_iter().chain(uncounted);
-        Scene::of(nodes.into_iter().chain([node("x")]), pods)
+        TestCluster::of(nodes.into_iter().chain([node("x")]), pods)
     }
 
-    fn spread(pod: Draft<Pod>, changes: &Value) -> Draft<Pod> {
+    fn spread(pod: ObjectBuilder<Pod>, changes: &Value) -> ObjectBuilder<Pod> {
         let mut constraint = json!({
             "maxSkew": 1, "topologyKey": ZONE_LABEL, "whenUnsatisfiable": "DoNotSchedule",
             "labelSelector": {"matchLabels": {"app": "web"}},
@@ -221,8 +232,9 @@ mod tests {
     }
 
     #[test]
-    fn pods_of_a_service_or_a_controller_spread_unasked() {
-        let (mut served, mut owned) = (zones(), zones());
+    fn pods_of_a_service_or_a_controller_spread_by_default() {
+        let mut served = zones();
+        let mut owned = zones();
         assert_eq!(served.scores(score, web("p")), [0; 0]);
 
         let selector = web("p").build().metadata.labels.clone();

@@ -1,4 +1,4 @@
-//! A pod goes where each of its claims has a volume, or can get one.
+//! Rejects a node on which one of the pod's claims neither has a volume nor can get one.
 
 use std::sync::Arc;
 
@@ -6,37 +6,43 @@ use coracle_objects::storage::{Phase, TopologyTerm};
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Pod, StorageClass};
 use coracle_placement::selector_matches;
 
-use super::{Prepared, Refusal, check};
-use crate::cluster::{Cluster, Pledge, Storage, Tenant};
+use crate::cluster::{AssumedBinding, Cluster, PodInfo, Storage};
+use crate::framework::{FailureCode, FilterFailure, PreFilterResult, node_filter};
 
-const OUT_OF_REACH: &str = "node(s) didn't match PersistentVolume's node affinity";
+const NODE_AFFINITY_CONFLICT: &str = "node(s) didn't match PersistentVolume's node affinity";
 const NO_VOLUME: &str = "node(s) didn't find available persistent volumes to bind";
 
-/// What a pod's claims ask of a node.
-pub(crate) struct Needs<'a> {
+/// What a pod's claims require of a node.
+pub(crate) struct VolumeNeeds<'a> {
     bound: Vec<&'a PersistentVolume>,
-    /// Smallest first.
-    waiting: Vec<Waiting<'a>>,
+    /// The claims that wait for the first consumer, smallest first.
+    unbound: Vec<UnboundClaim<'a>>,
 }
 
 /// A claim that is bound only once a pod that uses it has a node.
-struct Waiting<'a> {
+struct UnboundClaim<'a> {
     claim: &'a Arc<PersistentVolumeClaim>,
-    supply: Supply<'a>,
+    source: VolumeSource<'a>,
 }
 
-enum Supply<'a> {
+/// Where an unbound claim's volume will come from.
+enum VolumeSource<'a> {
+    /// This volume is already reserved for the claim.
     Reserved(&'a PersistentVolume),
+    /// A volume is already being provisioned for the node of this name.
     ProvisioningFor(&'a str),
-    Open(Vec<&'a Arc<PersistentVolume>>, &'a StorageClass),
+    /// Any of these free volumes would do, or else a new one of this class.
+    Candidates(Vec<&'a Arc<PersistentVolume>>, &'a StorageClass),
 }
 
-impl<'a> Needs<'a> {
-    /// Fails if a claim is not ready to be used on any node.
+impl<'a> VolumeNeeds<'a> {
+    /// Collects a pod's needs. Fails if one of its claims cannot be used on any node yet.
     pub(crate) fn of(pod: &Pod, storage: &'a Storage) -> Result<Self, String> {
-        let (mut bound, mut waiting) = (Vec::new(), Vec::new());
+        let mut bound = Vec::new();
+        let mut unbound = Vec::new();
         for claim in usable_claims(pod, storage)? {
-            let (name, volume) = (&claim.metadata.name, &claim.spec.volume_name);
+            let name = &claim.metadata.name;
+            let volume = &claim.spec.volume_name;
             if claim.is_bound() {
                 let missing = || format!("persistentvolume {volume:?} of persistentvolumeclaim {name:?} not found");
                 bound.push(&**storage.volume(volume).ok_or_else(missing)?);
@@ -45,37 +51,39 @@ impl<'a> Needs<'a> {
             let class = claim.class().and_then(|class| storage.classes.get(class));
             let class = class.filter(|class| class.waits_for_consumer() && volume.is_empty());
             let class = class.ok_or("pod has unbound immediate PersistentVolumeClaims")?;
-            let supply = match (storage.selected_node(claim), storage.reserved_for(claim)) {
-                (Some(node), _) => Supply::ProvisioningFor(node),
-                (_, Some(volume)) => Supply::Reserved(volume),
-                _ => Supply::Open(storage.available_to(claim), class),
+            let source = match (storage.selected_node(claim), storage.reserved_for(claim)) {
+                (Some(node), _) => VolumeSource::ProvisioningFor(node),
+                (_, Some(volume)) => VolumeSource::Reserved(volume),
+                _ => VolumeSource::Candidates(storage.available_to(claim), class),
             };
-            waiting.push(Waiting { claim, supply });
+            unbound.push(UnboundClaim { claim, source });
         }
-        waiting.sort_by_key(|each| (each.claim.size(), &each.claim.metadata.name));
-        waiting.dedup_by_key(|each| &each.claim.metadata.name);
-        Ok(Self { bound, waiting })
+        unbound.sort_by_key(|each| (each.claim.size(), &each.claim.metadata.name));
+        unbound.dedup_by_key(|each| &each.claim.metadata.name);
+        Ok(Self { bound, unbound })
     }
 
     pub(crate) fn are_all_bound(&self) -> bool {
-        self.waiting.is_empty()
+        self.unbound.is_empty()
     }
 
-    /// What remains to be written for the waiting claims to be bound on this node, or `None` if they cannot be.
-    pub(crate) fn pledges(&self, node: &Node) -> Option<Vec<Pledge>> {
-        let (mut pledges, mut taken) = (Vec::new(), Vec::new());
-        for Waiting { claim, supply } in &self.waiting {
-            match supply {
-                Supply::Reserved(volume) if reaches(node, volume) => {}
-                Supply::ProvisioningFor(name) if *name == node.metadata.name => {}
-                Supply::Open(volumes, class) => {
-                    match volumes.iter().find(|each| reaches(node, each) && !taken.contains(&&each.metadata.name)) {
+    /// Returns the bindings that the unbound claims need on this node, or `None` if one of them cannot get a volume
+    /// there.
+    pub(crate) fn bindings(&self, node: &Node) -> Option<Vec<AssumedBinding>> {
+        let mut bindings = Vec::new();
+        let mut taken = Vec::new();
+        for UnboundClaim { claim, source } in &self.unbound {
+            match source {
+                VolumeSource::Reserved(volume) if can_access(node, volume) => {}
+                VolumeSource::ProvisioningFor(name) if *name == node.metadata.name => {}
+                VolumeSource::Candidates(volumes, class) => {
+                    match volumes.iter().find(|each| can_access(node, each) && !taken.contains(&&each.metadata.name)) {
                         Some(&volume) => {
                             taken.push(&volume.metadata.name);
-                            pledges.push(Pledge::Volume(Arc::clone(claim), volume.clone()));
+                            bindings.push(AssumedBinding::Volume(Arc::clone(claim), volume.clone()));
                         }
                         None if provisions_for(node, class) => {
-                            pledges.push(Pledge::Provision(Arc::clone(claim), node.metadata.name.clone()));
+                            bindings.push(AssumedBinding::Provision(Arc::clone(claim), node.metadata.name.clone()));
                         }
                         None => return None,
                     }
@@ -83,7 +91,7 @@ impl<'a> Needs<'a> {
                 _ => return None,
             }
         }
-        Some(pledges)
+        Some(bindings)
     }
 }
 
@@ -92,7 +100,7 @@ fn usable_claims<'a>(pod: &Pod, storage: &'a Storage) -> Result<Vec<&'a Arc<Pers
         let is_ours = |claim: &PersistentVolumeClaim| {
             claim.metadata.controller().is_some_and(|owner| owner.uid == pod.metadata.uid)
         };
-        let fault = match storage.claims.get(&key) {
+        let problem = match storage.claims.get(&key) {
             None if is_ephemeral => "has yet to be created for its ephemeral volume",
             None => "not found",
             Some(claim) if claim.status.phase == Phase::Lost => "has lost its volume",
@@ -100,34 +108,36 @@ fn usable_claims<'a>(pod: &Pod, storage: &'a Storage) -> Result<Vec<&'a Arc<Pers
             Some(claim) if is_ephemeral && !is_ours(claim) => "was not created for this pod",
             Some(claim) => return Ok(claim),
         };
-        Err(format!("persistentvolumeclaim {:?} {fault}", key.name))
+        Err(format!("persistentvolumeclaim {:?} {problem}", key.name))
     });
     claims.collect()
 }
 
-fn reaches(node: &Node, volume: &PersistentVolume) -> bool {
+fn can_access(node: &Node, volume: &PersistentVolume) -> bool {
     volume.spec.node_affinity.required.as_ref().is_none_or(|selector| selector_matches(selector, node))
 }
 
 fn provisions_for(node: &Node, class: &StorageClass) -> bool {
     let admits = |term: &TopologyTerm| {
-        let (labels, wanted) = (&node.metadata.labels, &term.match_label_expressions);
+        let labels = &node.metadata.labels;
+        let wanted = &term.match_label_expressions;
         !wanted.is_empty() && wanted.iter().all(|each| labels.get(&each.key).is_some_and(|v| each.values.contains(v)))
     };
     class.provisions() && (class.allowed_topologies.is_empty() || class.allowed_topologies.iter().any(admits))
 }
 
-pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'a> {
-    let needs = Needs::of(&tenant.pod, &cluster.storage)?;
-    if needs.bound.is_empty() && needs.waiting.is_empty() {
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
+    let needs = VolumeNeeds::of(&pod_info.pod, &cluster.storage)?;
+    if needs.bound.is_empty() && needs.unbound.is_empty() {
         return Ok(None);
     }
-    check(move |site| {
-        let node = &site.host.node;
-        let out_of_reach = needs.bound.iter().any(|volume| !reaches(node, volume)).then_some(OUT_OF_REACH);
-        let no_volume = needs.pledges(node).is_none().then_some(NO_VOLUME);
-        let reasons: Vec<_> = out_of_reach.into_iter().chain(no_volume).map(Into::into).collect();
-        (!reasons.is_empty()).then(|| Refusal { reasons, ..Refusal::default() })
+    node_filter(move |state| {
+        let node = &state.node_info.node;
+        let affinity_conflict =
+            needs.bound.iter().any(|volume| !can_access(node, volume)).then_some(NODE_AFFINITY_CONFLICT);
+        let no_volume = needs.bindings(node).is_none().then_some(NO_VOLUME);
+        let reasons: Vec<_> = affinity_conflict.into_iter().chain(no_volume).map(Into::into).collect();
+        (!reasons.is_empty()).then(|| FilterFailure::new(FailureCode::UnschedulableAndUnresolvable, reasons))
     })
 }
 
@@ -136,7 +146,7 @@ mod tests {
     use coracle_objects::storage::SELECTED_NODE;
     use serde_json::json;
 
-    use crate::scene::{Scene, claim, node, pod, volume};
+    use crate::fixtures::{TestCluster, claim, node, pod, volume};
 
     #[test]
     fn a_pod_goes_where_its_claims_can_be_served() {
@@ -157,8 +167,8 @@ mod tests {
             (of_class("only-on-a"), vec![], "a"),
             (of_class("dynamic").set(&["metadata", "annotations", SELECTED_NODE], json!("b")), vec![], "b"),
         ] {
-            let scene = Scene::of([node("a"), node("b")], []).with_storage([claim], volumes);
-            assert_eq!(scene.allowed(pod("p").using("c")), allowed);
+            let cluster = TestCluster::of([node("a"), node("b")], []).with_storage([claim], volumes);
+            assert_eq!(cluster.allowed(pod("p").using("c")), allowed);
         }
     }
 
@@ -167,7 +177,7 @@ mod tests {
         let claims = ["c", "d"].map(|name| claim(name).spec("storageClassName", json!("local")));
         let volumes = [("u", "a"), ("v", "b"), ("w", "b")]
             .map(|(name, node)| volume(name).spec("storageClassName", json!("local")).reachable_from(node));
-        let scene = Scene::of([node("a"), node("b")], []).with_storage(claims, volumes);
-        assert_eq!(scene.allowed(pod("p").using("c").using("d")), "b");
+        let cluster = TestCluster::of([node("a"), node("b")], []).with_storage(claims, volumes);
+        assert_eq!(cluster.allowed(pod("p").using("c").using("d")), "b");
     }
 }

@@ -1,15 +1,16 @@
-//! A node uses no more volumes of a CSI driver than its CSINode allows.
+//! Rejects a node on which the pod would exceed the number of volumes that its CSINode allows for a driver.
 
 use std::collections::HashSet;
 
 use coracle_objects::Pod;
 
-use super::{Prepared, Refusal, check};
-use crate::cluster::{Cluster, Storage, Tenant};
+use crate::cluster::{Cluster, PodInfo, Storage};
+use crate::framework::{FilterFailure, PreFilterResult, node_filter};
 
 const TOO_MANY: &str = "node(s) exceed max volume count";
 
-/// The driver and the identity of the volume of each of the pod's claims. An unbound claim will get a new volume.
+/// Returns the driver and the identity of the volume of each of the pod's claims. An unbound claim counts as a new
+/// volume.
 fn volumes<'a>(pod: &Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a str, &'a str)> {
     pod.claims().filter_map(|(key, _)| {
         let claim = storage.claims.get(&key)?;
@@ -21,27 +22,27 @@ fn volumes<'a>(pod: &Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a str
     })
 }
 
-/// Whether `other` may take a place that `pod` needs.
-pub(super) fn concerns(pod: &Pod, other: &Pod, storage: &Storage) -> bool {
+/// Returns whether `other` may use up a volume attachment that `pod` needs.
+pub(super) fn is_affected_by(pod: &Pod, other: &Pod, storage: &Storage) -> bool {
     !storage.csi_nodes.is_empty() && pod.claims().next().is_some() && other.claims().next().is_some()
 }
 
-pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'a> {
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
     let storage = &cluster.storage;
-    let wanted: HashSet<_> = volumes(&tenant.pod, storage).collect();
+    let wanted: HashSet<_> = volumes(&pod_info.pod, storage).collect();
     if wanted.is_empty() || storage.csi_nodes.is_empty() {
         return Ok(None);
     }
-    check(move |site| {
-        let drivers = storage.csi_nodes.get(site.host.name())?.spec.drivers.as_ref()?;
-        let used: HashSet<_> = site.pods().flat_map(|pod| volumes(pod, storage)).collect();
+    node_filter(move |state| {
+        let drivers = storage.csi_nodes.get(state.node_info.name())?.spec.drivers.as_ref()?;
+        let used: HashSet<_> = state.pods().flat_map(|pod| volumes(pod, storage)).collect();
         let exceeds = |driver: &str, limit| {
-            let is_its = |(of, _): &&(&str, &str)| *of == driver;
-            let new = wanted.difference(&used).filter(is_its).count();
-            new > 0 && used.iter().filter(is_its).count() + new > limit
+            let is_of_driver = |(of, _): &&(&str, &str)| *of == driver;
+            let new = wanted.difference(&used).filter(is_of_driver).count();
+            new > 0 && used.iter().filter(is_of_driver).count() + new > limit
         };
         let is_full = drivers.iter().any(|it| it.allocatable.count.is_some_and(|limit| exceeds(&it.name, limit)));
-        is_full.then(|| Refusal::curable(TOO_MANY))
+        is_full.then(|| FilterFailure::unschedulable(TOO_MANY))
     })
 }
 
@@ -49,7 +50,7 @@ pub(super) fn filter<'a>(tenant: &'a Tenant, cluster: &'a Cluster) -> Prepared<'
 mod tests {
     use serde_json::json;
 
-    use crate::scene::{Draft, Scene, claim, node, pod, volume};
+    use crate::fixtures::{ObjectBuilder, TestCluster, claim, node, pod, volume};
 
     #[test]
     fn each_volume_counts_once_against_its_own_drivers_limit() {
@@ -57,14 +58,14 @@ mod tests {
         let claims = all.map(|(name, _)| claim(name).bound_to(name));
         let volumes =
             all.map(|(name, driver)| volume(name).spec("csi", json!({"driver": driver, "volumeHandle": name})));
-        let mut scene =
-            Scene::of([node("a"), node("b")], [pod("first").using("used").on("a")]).with_storage(claims, volumes);
+        let mut cluster =
+            TestCluster::of([node("a"), node("b")], [pod("first").using("used").on("a")]).with_storage(claims, volumes);
         for name in ["a", "b"] {
-            let limited = Draft::new(name).spec("drivers", json!([{"name": "d", "allocatable": {"count": 1}}]));
-            scene.0.storage.csi_nodes.insert(name.to_owned(), limited.build());
+            let limited = ObjectBuilder::new(name).spec("drivers", json!([{"name": "d", "allocatable": {"count": 1}}]));
+            cluster.0.storage.csi_nodes.insert(name.to_owned(), limited.build());
         }
         for (claim, allowed) in [("used", "a b"), ("new", "b"), ("foreign", "a b")] {
-            assert_eq!(scene.allowed(pod("second").using(claim)), allowed, "{claim}");
+            assert_eq!(cluster.allowed(pod("second").using(claim)), allowed, "{claim}");
         }
     }
 }

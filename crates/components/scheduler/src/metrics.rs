@@ -1,4 +1,4 @@
-//! The scheduler's metrics. Durations are in real time, whatever the cluster's clock does.
+//! The scheduler's Prometheus metrics. Durations are in real time, whatever the cluster's clock does.
 
 use std::time::Instant;
 
@@ -11,17 +11,17 @@ use prometheus_client::registry::Registry;
 
 use crate::planner::{Plan, Step};
 
-type By<M> = Family<[(&'static str, &'static str); 1], M>;
+type ByLabel<M> = Family<[(&'static str, &'static str); 1], M>;
 
-pub(crate) struct Meters {
+pub(crate) struct SchedulerMetrics {
     pub(crate) algorithm: Histogram,
     scheduled: Attempts,
     unschedulable: Attempts,
     failed: Attempts,
     arrival_to_bound: Histogram,
     victims: Histogram,
-    active: Gauge,
-    refused: Gauge,
+    active_pods: Gauge,
+    unschedulable_pods: Gauge,
 }
 
 struct Attempts {
@@ -29,16 +29,17 @@ struct Attempts {
     duration: Histogram,
 }
 
-impl Instruments for Meters {
+impl Instruments for SchedulerMetrics {
     fn register(registry: &mut Registry) -> Self {
-        let (counts, pending) = (By::<Counter>::default(), By::<Gauge>::default());
+        let counts = ByLabel::<Counter>::default();
+        let pending = ByLabel::<Gauge>::default();
         let attempt_histogram = || latency_histogram(exponential_buckets(0.001, 2.0, 15));
-        let durations = By::<Histogram>::new_with_constructor(attempt_histogram);
+        let durations = ByLabel::<Histogram>::new_with_constructor(attempt_histogram);
         let [scheduled, unschedulable, failed] = ["scheduled", "unschedulable", "error"].map(|result| Attempts {
             count: counts.get_or_create_owned(&[("result", result)]),
             duration: durations.get_or_create_owned(&[("result", result)]),
         });
-        let [active, refused] =
+        let [active_pods, unschedulable_pods] =
             ["active", "unschedulable"].map(|queue| pending.get_or_create_owned(&[("queue", queue)]));
         let algorithm = attempt_histogram();
         let arrival_to_bound = latency_histogram(exponential_buckets(0.01, 2.0, 20));
@@ -52,33 +53,33 @@ impl Instruments for Meters {
         registry.register("pod_scheduling_sli_duration_seconds", help, arrival_to_bound.clone());
         registry.register("preemption_victims", "Pods that one preemption evicted", victims.clone());
         registry.register("pending_pods", "Pods that wait for a try, or for the cluster to change", pending);
-        Self { algorithm, scheduled, unschedulable, failed, arrival_to_bound, victims, active, refused }
+        Self { algorithm, scheduled, unschedulable, failed, arrival_to_bound, victims, active_pods, unschedulable_pods }
     }
 }
 
-impl Meters {
-    pub(crate) fn attempted(&self, plan: &Plan, succeeded: bool, began: Instant) {
+impl SchedulerMetrics {
+    pub(crate) fn record_attempt(&self, plan: &Plan, succeeded: bool, started: Instant) {
         let attempts = match &plan.step {
             _ if !succeeded => &self.failed,
             Step::Bind { .. } => {
-                self.arrival_to_bound.observe(plan.ticket.age().as_secs_f64());
+                self.arrival_to_bound.observe(plan.queue_id.age().as_secs_f64());
                 &self.scheduled
             }
-            Step::Wait { victims, .. } => {
+            Step::Unschedulable { victims, .. } => {
                 if !victims.is_empty() {
                     self.victims.observe(victims.len() as f64);
                 }
                 &self.unschedulable
             }
-            // The try that binds the pod comes later.
-            Step::Pledge(_) | Step::Nothing => return,
+            // The attempt that binds the pod comes later, and is counted then.
+            Step::BindVolumes(_) | Step::Skip => return,
         };
         attempts.count.inc();
-        attempts.duration.observe(began.elapsed().as_secs_f64());
+        attempts.duration.observe(started.elapsed().as_secs_f64());
     }
 
-    pub(crate) fn pending(&self, (active, refused): (usize, usize)) {
-        self.active.set(active as i64);
-        self.refused.set(refused as i64);
+    pub(crate) fn set_pending_pods(&self, (active_pods, unschedulable_pods): (usize, usize)) {
+        self.active_pods.set(active_pods as i64);
+        self.unschedulable_pods.set(unschedulable_pods as i64);
     }
 }

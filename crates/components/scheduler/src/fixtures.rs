@@ -1,4 +1,4 @@
-//! Builders with which tests describe a cluster.
+//! Builders with which unit tests describe a cluster.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -8,47 +8,48 @@ use coracle_objects::storage::BIND_COMPLETED;
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Host, Tenant};
-use crate::rules::{Filters, Site};
+use crate::cluster::{Cluster, NodeInfo, PodInfo};
+use crate::framework::NodeState;
+use crate::rules::Filters;
 
 #[derive(Clone)]
-pub(crate) struct Draft<T>(Value, PhantomData<T>);
+pub(crate) struct ObjectBuilder<T>(Value, PhantomData<T>);
 
-/// With 4 cores and 8 GiB.
-pub(crate) fn node(name: &str) -> Draft<Node> {
+/// Returns a node with 4 cores and 8 GiB.
+pub(crate) fn node(name: &str) -> ObjectBuilder<Node> {
     let allocatable = json!({"cpu": "4", "memory": "8Gi", "pods": "110"});
-    Draft::new(name).label(HOSTNAME_LABEL, name).set(&["status", "allocatable"], allocatable)
+    ObjectBuilder::new(name).label(HOSTNAME_LABEL, name).set(&["status", "allocatable"], allocatable)
 }
 
-pub(crate) fn pod(name: &str) -> Draft<Pod> {
-    Draft::new(name).within("default").spec("containers", json!([{}]))
+pub(crate) fn pod(name: &str) -> ObjectBuilder<Pod> {
+    ObjectBuilder::new(name).within("default").spec("containers", json!([{}]))
 }
 
-pub(crate) fn claim(name: &str) -> Draft<PersistentVolumeClaim> {
-    Draft::new(name).within("default")
+pub(crate) fn claim(name: &str) -> ObjectBuilder<PersistentVolumeClaim> {
+    ObjectBuilder::new(name).within("default")
 }
 
-pub(crate) fn volume(name: &str) -> Draft<PersistentVolume> {
-    Draft::new(name).spec("capacity", json!({"storage": "1Gi"})).set(&["status", "phase"], json!("Available"))
+pub(crate) fn volume(name: &str) -> ObjectBuilder<PersistentVolume> {
+    ObjectBuilder::new(name).spec("capacity", json!({"storage": "1Gi"})).set(&["status", "phase"], json!("Available"))
 }
 
-/// `local`, `dynamic` and `only-on-a`, which all wait for a consumer.
+/// Returns the storage classes `local`, `dynamic` and `only-on-a`, which all wait for the first consumer.
 pub(crate) fn classes() -> impl Iterator<Item = Arc<StorageClass>> {
     let on_a = json!([{"matchLabelExpressions": [{"key": HOSTNAME_LABEL, "values": ["a"]}]}]);
-    let drafts = [
-        Draft::new("local").set(&["provisioner"], json!("kubernetes.io/no-provisioner")),
-        Draft::new("dynamic"),
-        Draft::new("only-on-a").set(&["allowedTopologies"], on_a),
+    let builders = [
+        ObjectBuilder::new("local").set(&["provisioner"], json!("kubernetes.io/no-provisioner")),
+        ObjectBuilder::new("dynamic"),
+        ObjectBuilder::new("only-on-a").set(&["allowedTopologies"], on_a),
     ];
-    drafts.into_iter().map(|class| class.set(&["volumeBindingMode"], json!("WaitForFirstConsumer")).build())
+    builders.into_iter().map(|class| class.set(&["volumeBindingMode"], json!("WaitForFirstConsumer")).build())
 }
 
-/// A pod affinity term about the pods with this `app` label.
+/// Returns a pod affinity term that selects the pods with this `app` label.
 pub(crate) fn term(app: &str, key: &str) -> Value {
     json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key})
 }
 
-impl<T: View> Draft<T> {
+impl<T: View> ObjectBuilder<T> {
     pub(crate) fn new(name: &str) -> Self {
         Self(json!({}), PhantomData).named(name)
     }
@@ -88,13 +89,13 @@ impl<T: View> Draft<T> {
     }
 }
 
-impl Draft<Node> {
+impl ObjectBuilder<Node> {
     pub(crate) fn taint(self, key: &str, effect: &str) -> Self {
         self.push("taints", json!({"key": key, "effect": effect}))
     }
 }
 
-impl Draft<Pod> {
+impl ObjectBuilder<Pod> {
     pub(crate) fn on(self, node: &str) -> Self {
         self.spec("nodeName", json!(node))
     }
@@ -131,71 +132,77 @@ impl Draft<Pod> {
         self.push("volumes", json!({"persistentVolumeClaim": {"claimName": claim}}))
     }
 
-    pub(crate) fn tenant(self) -> Arc<Tenant> {
-        Tenant::new(self.build())
+    pub(crate) fn pod_info(self) -> Arc<PodInfo> {
+        PodInfo::new(self.build())
     }
 }
 
-impl Draft<PersistentVolumeClaim> {
+impl ObjectBuilder<PersistentVolumeClaim> {
     pub(crate) fn bound_to(self, volume: &str) -> Self {
         self.spec("volumeName", json!(volume)).set(&["metadata", "annotations", BIND_COMPLETED], json!("yes"))
     }
 }
 
-impl Draft<PersistentVolume> {
+impl ObjectBuilder<PersistentVolume> {
     pub(crate) fn reachable_from(self, node: &str) -> Self {
         let terms = json!([{"matchExpressions": [{"key": HOSTNAME_LABEL, "operator": "In", "values": [node]}]}]);
         self.spec("nodeAffinity", json!({"required": {"nodeSelectorTerms": terms}}))
     }
 }
 
-pub(crate) struct Scene(pub(crate) Cluster);
+pub(crate) struct TestCluster(pub(crate) Cluster);
 
-impl Scene {
-    pub(crate) fn of(nodes: impl IntoIterator<Item = Draft<Node>>, pods: impl IntoIterator<Item = Draft<Pod>>) -> Self {
+impl TestCluster {
+    pub(crate) fn of(
+        nodes: impl IntoIterator<Item = ObjectBuilder<Node>>,
+        pods: impl IntoIterator<Item = ObjectBuilder<Pod>>,
+    ) -> Self {
         let mut cluster = Cluster::default();
-        for node in nodes.into_iter().map(Draft::build) {
+        for node in nodes.into_iter().map(ObjectBuilder::build) {
             cluster.set_node(&node.metadata.name, Some(node.clone()));
         }
-        for tenant in pods.into_iter().map(Draft::tenant) {
-            cluster.place(tenant.clone(), &tenant.pod.spec.node_name);
+        for pod_info in pods.into_iter().map(ObjectBuilder::pod_info) {
+            cluster.place(pod_info.clone(), &pod_info.pod.spec.node_name);
         }
         Self(cluster)
     }
 
     pub(crate) fn with_storage(
         mut self,
-        claims: impl IntoIterator<Item = Draft<PersistentVolumeClaim>>,
-        volumes: impl IntoIterator<Item = Draft<PersistentVolume>>,
+        claims: impl IntoIterator<Item = ObjectBuilder<PersistentVolumeClaim>>,
+        volumes: impl IntoIterator<Item = ObjectBuilder<PersistentVolume>>,
     ) -> Self {
         let storage = &mut self.0.storage;
         storage.classes.extend(classes().map(|class| (class.metadata.name.clone(), class)));
-        storage.claims.extend(claims.into_iter().map(Draft::build).map(|claim| (claim.key(), claim)));
-        for volume in volumes.into_iter().map(Draft::build) {
+        storage.claims.extend(claims.into_iter().map(ObjectBuilder::build).map(|claim| (claim.key(), claim)));
+        for volume in volumes.into_iter().map(ObjectBuilder::build) {
             storage.set_volume(&volume.metadata.name, Some(volume.clone()));
         }
         self
     }
 
-    fn hosts(&self) -> Vec<&Host> {
-        let mut hosts: Vec<_> = self.0.hosts_from(0).collect();
-        hosts.sort_by_key(|host| host.name());
-        hosts
+    fn node_infos(&self) -> Vec<&NodeInfo> {
+        let mut node_infos: Vec<_> = self.0.nodes_from(0).collect();
+        node_infos.sort_by_key(|node_info| node_info.name());
+        node_infos
     }
 
-    /// The names of the nodes that pass every filter, or the reason why none could.
-    pub(crate) fn allowed(&self, pod: Draft<Pod>) -> String {
-        match Filters::prepare(&pod.tenant(), &self.0) {
+    /// Returns the names of the nodes that pass every filter, or the reason why none could.
+    pub(crate) fn allowed(&self, pod: ObjectBuilder<Pod>) -> String {
+        match Filters::prepare(&pod.pod_info(), &self.0) {
             Ok(filters) => {
-                let passing = self.hosts().into_iter().filter(|host| filters.refusal(&Site::of(host)).is_none());
-                passing.map(Host::name).collect::<Vec<_>>().join(" ")
+                let passing = self
+                    .node_infos()
+                    .into_iter()
+                    .filter(|node_info| filters.failure(&NodeState::of(node_info)).is_none());
+                passing.map(NodeInfo::name).collect::<Vec<_>>().join(" ")
             }
-            Err(refusal) => refusal.reasons.concat(),
+            Err(failure) => failure.reasons.concat(),
         }
     }
 
-    /// One rule's scores, in order of node name. Empty if it has no opinion.
-    pub(crate) fn scores(&self, score: crate::rules::Score, pod: Draft<Pod>) -> Vec<i64> {
-        score(&pod.tenant(), &self.0, &self.hosts()).unwrap_or_default()
+    /// Returns one rule's scores, in order of node name. They are empty if the rule has no preference.
+    pub(crate) fn scores(&self, score: crate::framework::Score, pod: ObjectBuilder<Pod>) -> Vec<i64> {
+        score(&pod.pod_info(), &self.0, &self.node_infos()).unwrap_or_default()
     }
 }

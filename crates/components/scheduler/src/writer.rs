@@ -1,4 +1,6 @@
-//! Carries out plans. Each returns once the caches show what it wrote, so that the pod's next try sees that.
+//! Executes the planner's plans against the API server.
+//!
+//! Every write but a bind returns only once the caches show it, so that the pod's next attempt starts from that state.
 
 use coracle_api::{Reason, Result};
 use coracle_client::{Backoff, Context, DeleteOptions, EventRecorder, Patch};
@@ -6,7 +8,7 @@ use coracle_objects::storage::SELECTED_NODE;
 use coracle_objects::{Condition, Pod, Resource, View};
 use serde_json::{Value, json};
 
-use crate::cluster::Pledge;
+use crate::cluster::AssumedBinding;
 use crate::planner::{Plan, Step};
 use crate::preemption;
 
@@ -22,71 +24,77 @@ impl Writer {
         Self { recorder: context.recorder(name, ""), context }
     }
 
-    pub(crate) async fn carry_out(&self, Plan { pod, step, .. }: &Plan) -> Result<()> {
+    pub(crate) async fn execute(&self, Plan { pod, step, .. }: &Plan) -> Result<()> {
         match step {
             Step::Bind { node } => {
                 let Err(error) = self.bind(pod, node).await else { return Ok(()) };
                 tracing::warn!(pod = %pod.key(), node, error = error.to_string(), "cannot bind");
-                self.report(pod, "SchedulerError", &format!("cannot bind to {node}: {error}"), "").await?;
+                self.report_unschedulable(pod, "SchedulerError", &format!("cannot bind to {node}: {error}"), "")
+                    .await?;
                 return Err(error);
             }
-            Step::Pledge(pledges) => {
-                for pledge in pledges {
-                    self.pledge(pledge).await?;
+            Step::BindVolumes(bindings) => {
+                for binding in bindings {
+                    self.bind_volume(binding).await?;
                 }
             }
-            Step::Wait { message, nominated, victims } => {
-                self.report(pod, "Unschedulable", message, nominated).await?;
+            Step::Unschedulable { message, nominated, victims } => {
+                self.report_unschedulable(pod, "Unschedulable", message, nominated).await?;
                 for victim in victims {
                     self.preempt(victim, pod).await?;
                 }
             }
-            Step::Nothing => {}
+            Step::Skip => {}
         }
         Ok(())
     }
 
-    /// Fails only once it is certain that the pod has no node: until then, its room must stay taken.
+    /// Binds a pod, and retries while the outcome is unknown. It fails only once the pod certainly has no node, because
+    /// the caller then gives the pod's room to others.
     async fn bind(&self, pod: &Pod, node: &str) -> Result<()> {
-        let (client, key, mut backoff) = (&self.context.client, pod.key(), Backoff::default());
+        let client = &self.context.client;
+        let key = pod.key();
+        let mut backoff = Backoff::default();
         loop {
             let Err(error) = client.bind(&key, &pod.metadata.uid, node).await else { break };
             if !matches!(error.reason, Reason::ServiceUnavailable | Reason::Timeout)
-                && let Ok(now) = client.get_uncached::<Pod>(&key).await
+                && let Ok(live) = client.get_uncached::<Pod>(&key).await
             {
-                match now.filter(|now| now.metadata.uid == pod.metadata.uid) {
-                    // An earlier try worked, and its answer was lost.
-                    Some(now) if now.node() == Some(node) => break,
-                    Some(now) if now.node().is_none() && now.is_active() => return Err(error),
-                    // The watch will show what became of it.
+                match live.filter(|live| live.metadata.uid == pod.metadata.uid) {
+                    // An earlier attempt succeeded, but its response was lost.
+                    Some(live) if live.node() == Some(node) => break,
+                    Some(live) if live.node().is_none() && live.is_active() => return Err(error),
+                    // The pod was deleted or bound by someone else. The watch will report that to the planner.
                     _ => return Ok(()),
                 }
             }
             backoff.wait().await;
         }
-        tracing::debug!(pod = %key, node, "bound");
+
         self.recorder.normal(pod.reference(), "Scheduled", format!("Successfully assigned {key} to {node}"));
         Ok(())
     }
 
-    /// Says why the pod waits, unless it says so already.
-    async fn report(&self, pod: &Pod, reason: &str, message: &str, nominated: &str) -> Result<()> {
-        let said = Condition::find(&pod.status.conditions, SCHEDULED);
-        let is_news = said.is_none_or(|said| (&*said.reason, &*said.message) != (reason, message));
-        if is_news || pod.status.nominated_node_name != nominated {
+    /// Sets the pod's `PodScheduled` condition and nominated node, and records an event, unless nothing has changed.
+    async fn report_unschedulable(&self, pod: &Pod, reason: &str, message: &str, nominated: &str) -> Result<()> {
+        let current = Condition::find(&pod.status.conditions, SCHEDULED);
+        let is_changed = current.is_none_or(|current| (&*current.reason, &*current.message) != (reason, message));
+        if is_changed || pod.status.nominated_node_name != nominated {
             let condition = self.condition(pod, Condition::new(SCHEDULED, false, reason, message));
             let status = json!({"status": {"conditions": [condition], "nominatedNodeName": nominated}});
-            // The revision keeps this from landing on a pod that someone else has bound meanwhile.
+            // The revision keeps this patch from applying to a pod that someone else has bound meanwhile.
             self.patch(pod, Patch::strategic(status).to_status().if_revision(pod.metadata.resource_version)).await?;
         }
-        if is_news {
+        if is_changed {
             self.recorder.warning(pod.reference(), "FailedScheduling", message);
         }
         Ok(())
     }
 
+    /// Gives a victim the `DisruptionTarget` condition, and deletes it.
     async fn preempt(&self, victim: &Pod, preemptor: &Pod) -> Result<()> {
-        let (key, uid) = (victim.key(), &victim.metadata.uid);
+        let key = victim.key();
+        let uid = &victim.metadata.uid;
         let message = format!("{}: preempting to accommodate a higher priority pod", preemptor.spec.scheduler_name);
         let condition =
             self.condition(victim, Condition::new(preemption::CONDITION, true, preemption::REASON, message));
@@ -103,17 +111,18 @@ impl Writer {
         if let Some(deleted) = self.context.client.delete(&Pod::RESOURCE, &key, options).await? {
             self.context.informers.of::<Pod>().wait_for_revision(deleted.revision).await;
         }
-        let (by, node) = (&preemptor.metadata.uid, &victim.spec.node_name);
+        let by = &preemptor.metadata.uid;
+        let node = &victim.spec.node_name;
         tracing::info!(victim = %key, by = %preemptor.key(), node, "preempted");
         self.recorder.normal(victim.reference(), "Preempted", format!("Preempted by pod {by} on node {node}"));
         Ok(())
     }
 
-    async fn pledge(&self, pledge: &Pledge) -> Result<()> {
-        match pledge {
-            Pledge::Volume(claim, volume) => self.amend(&**volume, volume.bind_patch(claim)).await,
-            Pledge::Provision(claim, node) => {
-                self.amend(&**claim, json!({"metadata": {"annotations": {SELECTED_NODE: node}}})).await
+    async fn bind_volume(&self, binding: &AssumedBinding) -> Result<()> {
+        match binding {
+            AssumedBinding::Volume(claim, volume) => self.merge_patch(&**volume, volume.bind_patch(claim)).await,
+            AssumedBinding::Provision(claim, node) => {
+                self.merge_patch(&**claim, json!({"metadata": {"annotations": {SELECTED_NODE: node}}})).await
             }
         }
     }
@@ -123,7 +132,7 @@ impl Writer {
         condition.with_transition_time(&pod.status.conditions, self.context.clock.now())
     }
 
-    async fn amend<T: Resource>(&self, object: &T, changes: Value) -> Result<()> {
+    async fn merge_patch<T: Resource>(&self, object: &T, changes: Value) -> Result<()> {
         self.patch(object, Patch::merge(changes).if_revision(object.meta().resource_version)).await
     }
 
