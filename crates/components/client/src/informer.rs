@@ -7,7 +7,7 @@
 mod cache;
 pub(crate) mod factory;
 mod interner;
-mod object;
+pub(crate) mod object;
 mod progress;
 mod reflector;
 pub(crate) mod typed;

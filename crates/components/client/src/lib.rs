@@ -26,6 +26,7 @@ pub use context::Context;
 pub use coracle_proto::v1::{DeleteOptions, Propagation, ResourceInfo, Selection};
 pub use fence::Fence;
 pub use informer::factory::InformerFactory;
+pub use informer::object::{CachedObject, SharedObject};
 pub use informer::typed::{Index, Informer};
 pub use informer::untyped::{Subscription, UntypedInformer};
 pub use leader_election::LeaderElection;

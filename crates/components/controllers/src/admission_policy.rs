@@ -1,12 +1,14 @@
-//! Marks each ValidatingAdmissionPolicy as seen, which clients wait for. Its expressions are not type-checked.
+//! Sets `status.observedGeneration` on each ValidatingAdmissionPolicy, because clients wait for it. The policy's
+//! expressions are not type-checked.
 
 use coracle_client::Requeue;
 use coracle_objects::{ObjectMeta, resource};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::objects::{Objects, unless_gone};
-use crate::{Setup, WORKERS};
+use crate::cached_client::CachedClient;
+use crate::requests::ignore_not_found;
+use crate::setup::{Setup, WORKERS};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -24,15 +26,15 @@ struct PolicyStatus {
 resource!(ValidatingAdmissionPolicy, "admissionregistration.k8s.io", "v1", "validatingadmissionpolicies");
 
 pub(crate) async fn run(Setup { context, .. }: &Setup) {
-    let policies = &Objects::<ValidatingAdmissionPolicy>::new(context);
+    let policies = &CachedClient::<ValidatingAdmissionPolicy>::new(context);
     let queue = context.queue("validatingadmissionpolicy-status");
-    let _changes = policies.feed(&queue);
+    let _subscription = policies.enqueue_changes(&queue);
     let reconcile = |key| async move {
         if let Some(policy) = policies.get(&key)
             && policy.status.observed_generation < policy.metadata.generation
         {
             let status = json!({"observedGeneration": policy.metadata.generation, "typeChecking": {}});
-            unless_gone(policies.amend_status(&policy, json!({"status": status})).await)?;
+            ignore_not_found(policies.merge_patch_status(&policy, json!({"status": status})).await)?;
         }
         Ok(Requeue::OnChange)
     };

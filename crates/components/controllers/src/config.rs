@@ -5,21 +5,22 @@ use ipnet::Ipv4Net;
 use crate::load_balancer::DEFAULT_RANGE;
 use crate::table::CONTROLLERS;
 
-const FINISHED_PODS: usize = 12_500;
+const DEFAULT_TERMINATED_POD_GC_THRESHOLD: usize = 12_500;
 
+/// The controllers' settings.
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Controllers", about = None, long_about = None)]
 #[group(id = "controller-flags")]
 pub struct Config {
     /// Which controllers run: `*` is all, `NAME` turns one on, `-NAME` turns one off
-    #[arg(long, value_name = "LIST", default_value = "*", value_delimiter = ',', value_parser = choice)]
+    #[arg(long, value_name = "LIST", default_value = "*", value_delimiter = ',', value_parser = parse_choice)]
     #[arg(allow_hyphen_values = true, long_help = long_help())]
     pub controllers: Vec<String>,
     /// Where the simulated addresses of LoadBalancer Services come from
     #[arg(long, value_name = "CIDR", default_value_t = DEFAULT_RANGE)]
     pub load_balancer_range: Ipv4Net,
     /// How many finished pods are kept; 0 keeps all
-    #[arg(long, value_name = "N", default_value_t = FINISHED_PODS)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_TERMINATED_POD_GC_THRESHOLD)]
     pub terminated_pod_gc_threshold: usize,
 }
 
@@ -28,19 +29,20 @@ impl Default for Config {
         Self {
             controllers: vec!["*".to_owned()],
             load_balancer_range: DEFAULT_RANGE,
-            terminated_pod_gc_threshold: FINISHED_PODS,
+            terminated_pod_gc_threshold: DEFAULT_TERMINATED_POD_GC_THRESHOLD,
         }
     }
 }
 
 impl Config {
-    /// Whether the controller of this name is on. The first choice that names it decides.
+    /// Returns whether the controller with this full name is enabled. The first entry of the list that names it
+    /// decides.
     pub fn runs(&self, name: &str) -> bool {
         let named = self.controllers.iter().find(|choice| full_name(choice) == Some(name));
         named.map_or_else(|| self.controllers.iter().any(|choice| choice == "*"), |choice| !choice.starts_with('-'))
     }
 
-    /// Turns a controller off. If it was on, gives the config that runs it alone.
+    /// Disables a controller. If it was enabled, returns a config that runs only that controller.
     pub fn split_off(&mut self, name: &str) -> Option<Self> {
         let alone = self.runs(name).then(|| Self { controllers: vec![name.to_owned()], ..self.clone() });
         self.controllers.insert(0, format!("-{name}"));
@@ -53,22 +55,22 @@ fn full_name(choice: &str) -> Option<&'static str> {
     CONTROLLERS.iter().find(|each| each.name == name || each.short_name == name).map(|each| each.name)
 }
 
-fn names() -> Vec<&'static str> {
+fn controller_names() -> Vec<&'static str> {
     CONTROLLERS.iter().map(|each| each.name).collect()
 }
 
-fn choice(text: &str) -> Result<String, String> {
+fn parse_choice(text: &str) -> Result<String, String> {
     if text.is_empty() || text == "*" || full_name(text).is_some() {
         return Ok(text.to_owned());
     }
-    Err(format!("no controller has this name; there are {}", names().join(", ")))
+    Err(format!("no controller has this name; there are {}", controller_names().join(", ")))
 }
 
 fn long_help() -> String {
     format!(
         "Which controllers run, separated by commas: `*` is all, `NAME` turns one on, `-NAME` turns one off. \
          For all but one, write '*,-job-controller'.\n\nThe names:\n  {}",
-        names().join("\n  ")
+        controller_names().join("\n  ")
     )
 }
 
@@ -107,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_controller_that_is_split_off_runs_once_if_it_was_on() {
-        let (mut rest, name) = (parse("job,deployment").unwrap(), "job-controller");
+        let mut rest = parse("job,deployment").unwrap();
+        let name = "job-controller";
         let alone = rest.split_off(name).unwrap();
         let runs = |config: &Config| [name, "deployment-controller"].map(|each| config.runs(each));
         assert_eq!([runs(&alone), runs(&rest)], [[true, false], [false, true]]);

@@ -1,4 +1,4 @@
-//! CronJobs: a Job at each time of a schedule.
+//! The CronJob controller, which creates a Job at each time of a schedule.
 
 mod view;
 
@@ -10,23 +10,26 @@ use coracle_client::Requeue;
 use coracle_objects::Resource;
 use serde_json::json;
 
-use self::view::{Active, Concurrency, CronJob, Status};
-use crate::family::Family;
+use self::view::{ActiveJob, Concurrency, CronJob, Status};
 use crate::job::Job;
-use crate::objects::is_namespace_terminating;
-use crate::{Setup, template};
+use crate::requests::is_namespace_terminating;
+use crate::setup::Setup;
+use crate::template;
+use crate::workload::ControllerBase;
 
-/// More missed times than this suggest a wrong clock, and earn a warning.
-const MANY_MISSED: usize = 100;
+/// More missed start times than this suggest a wrong clock, so a warning is recorded.
+const MAX_MISSED_STARTS: usize = 100;
 
-struct Controller(Family<CronJob, Job>);
-
-pub(crate) async fn run(setup: &Setup) {
-    let controller = Controller(Family::new(&setup.context));
-    controller.0.run(|cron| controller.reconcile(cron)).await;
+struct Controller {
+    base: ControllerBase<CronJob, Job>,
 }
 
-/// An error is an event's reason and message.
+pub(crate) async fn run(setup: &Setup) {
+    let controller = Controller { base: ControllerBase::new(&setup.context) };
+    controller.base.run(|cron| controller.reconcile(cron)).await;
+}
+
+/// Parses the CronJob's schedule in its time zone. An error is the reason and the message of an event.
 fn schedule_of(cron: &CronJob) -> Result<Schedule, (&'static str, String)> {
     let zone = cron.spec.time_zone.as_deref().map_or(Ok(TimeZone::UTC), time_zone);
     let text = &cron.spec.schedule;
@@ -36,22 +39,22 @@ fn schedule_of(cron: &CronJob) -> Result<Schedule, (&'static str, String)> {
 
 impl Controller {
     async fn reconcile(&self, cron: Arc<CronJob>) -> Result<Requeue> {
-        let jobs = self.0.of(&cron);
-        let mut status = cron.status_given(&jobs);
+        let jobs = self.base.children_of(&cron);
+        let mut status = cron.status_with(&jobs);
         let outcome = self.follow_schedule(&cron, &jobs, &mut status).await;
-        self.0.owners.set_status(&cron, &cron.status, &status).await?;
-        self.announce(&cron, &jobs, &status);
+        self.base.owners.set_status(&cron, &cron.status, &status).await?;
+        self.record_events(&cron, &jobs, &status);
         for job in cron.expired(&jobs) {
             self.delete(&cron, &job).await?;
         }
         outcome
     }
 
-    fn announce(&self, cron: &CronJob, jobs: &[Arc<Job>], status: &Status) {
-        let events = &self.0.events;
+    fn record_events(&self, cron: &CronJob, jobs: &[Arc<Job>], status: &Status) {
+        let events = &self.base.events;
         for active in &cron.status.active {
             let name = &active.job.name;
-            match jobs.iter().find(|job| active.is(job)).map(|job| job.outcome()) {
+            match jobs.iter().find(|job| active.refers_to(job)).map(|job| job.outcome()) {
                 None => events.normal(cron.reference(), "MissingJob", format!("The active job {name} is gone")),
                 Some(Some(outcome)) => events.normal(
                     cron.reference(),
@@ -61,7 +64,7 @@ impl Controller {
                 Some(None) => {}
             }
         }
-        let is_listed = |job: &Job| cron.status.active.iter().chain(&status.active).any(|active| active.is(job));
+        let is_listed = |job: &Job| cron.status.active.iter().chain(&status.active).any(|active| active.refers_to(job));
         for job in jobs.iter().filter(|job| job.outcome().is_none() && !job.metadata.is_deleting() && !is_listed(job)) {
             events.warning(
                 cron.reference(),
@@ -72,7 +75,8 @@ impl Controller {
     }
 
     async fn follow_schedule(&self, cron: &CronJob, jobs: &[Arc<Job>], status: &mut Status) -> Result<Requeue> {
-        let (events, now) = (&self.0.events, self.0.clock.now());
+        let events = &self.base.events;
+        let now = self.base.clock.now();
         if cron.metadata.is_deleting() || cron.spec.suspend {
             return Ok(Requeue::OnChange);
         }
@@ -83,10 +87,10 @@ impl Controller {
                 return Ok(Requeue::OnChange);
             }
         };
-        let after = cron.owed_after(now);
+        let after = cron.earliest_start(now);
         let Some(due) = schedule.latest(after, now) else { return Ok(schedule.next(after).into()) };
         if std::iter::successors(schedule.next(after), |time| schedule.next(*time))
-            .nth(MANY_MISSED)
+            .nth(MAX_MISSED_STARTS)
             .is_some_and(|time| time <= now)
         {
             events.warning(
@@ -102,25 +106,26 @@ impl Controller {
             }
             Concurrency::Replace => {
                 for job in jobs {
-                    if status.active.iter().any(|active| active.is(job)) {
+                    if status.active.iter().any(|active| active.refers_to(job)) {
                         self.delete(cron, job).await?;
-                        status.active.retain(|active| !active.is(job));
+                        status.active.retain(|active| !active.refers_to(job));
                     }
                 }
             }
             Concurrency::Forbid | Concurrency::Allow => {}
         }
         if let Some(job) = self.start(cron, &schedule, due).await? {
-            status.active.retain(|active| !active.is(&job));
-            status.active.push(Active::from(&job));
+            status.active.retain(|active| !active.refers_to(&job));
+            status.active.push(ActiveJob::from(&job));
             status.last_schedule_time = Some(due);
         }
         Ok(schedule.next(due).into())
     }
 
-    /// The Job is named after its time, so that it is made once even if the status that records it was lost.
+    /// Creates the Job for the time `due`. It is named after that time, so that it is created only once even if the
+    /// status that records it is never written.
     async fn start(&self, cron: &CronJob, schedule: &Schedule, due: Time) -> Result<Option<Job>> {
-        let Family { children, events, .. } = &self.0;
+        let ControllerBase { children, events, .. } = &self.base;
         let key =
             ObjectKey::new(&cron.metadata.namespace, format!("{}-{}", cron.metadata.name, due.unix_seconds() / 60));
         let template = &cron.spec.job_template;
@@ -136,7 +141,7 @@ impl Controller {
         match children.create(&key.namespace, &job).await {
             Ok(job) => {
                 events.normal(cron.reference(), "SuccessfulCreate", format!("Created job {}", key.name));
-                Ok(Some(job))
+                job.parse().map(Some)
             }
             Err(error) if error.is_already_exists() => {
                 let is_ours = |job: &Job| job.metadata.controller().is_some_and(|owner| owner.uid == cron.metadata.uid);
@@ -151,8 +156,9 @@ impl Controller {
     }
 
     async fn delete(&self, cron: &CronJob, job: &Job) -> Result<()> {
-        let (events, name) = (&self.0.events, &job.metadata.name);
-        let deleted = self.0.children.delete(job).await;
+        let events = &self.base.events;
+        let name = &job.metadata.name;
+        let deleted = self.base.children.delete(job).await;
         match &deleted {
             Ok(()) => events.normal(cron.reference(), "SuccessfulDelete", format!("Deleted job {name}")),
             Err(error) => {

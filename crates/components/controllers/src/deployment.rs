@@ -1,9 +1,10 @@
-//! Deployments: one ReplicaSet for each template, resized until the newest has all the pods.
+//! The Deployment controller. It keeps one ReplicaSet for each version of the template, and resizes them until the
+//! newest has all the pods.
 
+mod replica_sets;
 mod rollback;
 mod rollout;
 mod scaling;
-mod sets;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -17,78 +18,81 @@ use coracle_objects::workload::UpdateStrategyType;
 use coracle_objects::{Condition, Pod, ReplicaSet, Resource};
 use serde_json::json;
 
+use self::replica_sets::{REVISION, ReplicaSets};
 use self::rollout::Step;
-use self::sets::{REVISION, Sets};
-use self::status::{PROGRESSING, Report};
+use self::status::{PROGRESSING, StatusBuilder};
 pub(crate) use self::view::Deployment;
-use crate::Setup;
-use crate::family::{Family, by_controller, controller_key};
-use crate::objects::{Objects, is_namespace_terminating};
+use crate::cached_client::CachedClient;
+use crate::requests::is_namespace_terminating;
+use crate::setup::Setup;
+use crate::workload::{ControllerBase, controller_key, index_by_controller};
 
 struct Controller {
-    family: Family<Deployment, ReplicaSet>,
-    pods: Objects<Pod>,
+    base: ControllerBase<Deployment, ReplicaSet>,
+    pods: CachedClient<Pod>,
     pods_by_set: Index<Pod>,
 }
 
 pub(crate) async fn run(setup: &Setup) {
-    let family = Family::<Deployment, ReplicaSet>::new(&setup.context);
-    let pods = Objects::<Pod>::new(&setup.context);
-    let (sets, queue) = (family.children.clone(), family.queue.clone());
-    // A recreation waits for pods that are stopping, which no ReplicaSet's status counts.
-    let _stops = pods.on_change(move |before, after| {
+    let base = ControllerBase::<Deployment, ReplicaSet>::new(&setup.context);
+    let pods = CachedClient::<Pod>::new(&setup.context);
+    let sets = base.children.clone();
+    let queue = base.queue.clone();
+    // The Recreate strategy waits for terminating pods. No ReplicaSet's status counts those, so the pods are watched
+    // too.
+    let _pod_subscription = pods.on_change(move |before, after| {
         let stopped = before.filter(|pod| !pod.is_finished() && after.is_none_or(|pod| pod.is_finished()));
         let set = stopped.and_then(|pod| sets.get(&controller_key::<ReplicaSet>(&pod.metadata)?));
         set.and_then(|set| controller_key::<Deployment>(&set.metadata)).into_iter().for_each(|key| queue.add(key));
     });
-    let controller = Controller { family, pods_by_set: by_controller(&pods), pods };
-    controller.family.run(|deployment| controller.reconcile(deployment)).await;
+    let controller = Controller { base, pods_by_set: index_by_controller(&pods), pods };
+    controller.base.run(|deployment| controller.reconcile(deployment)).await;
 }
 
 impl Controller {
     async fn reconcile(&self, deployment: Arc<Deployment>) -> Result<Requeue> {
-        let Self { family, pods, pods_by_set } = self;
+        let Self { base, pods, pods_by_set } = self;
         pods.wait_for_sync().await;
-        let sets = Sets::new(&deployment, family.claim(&deployment).await?);
+        let sets = ReplicaSets::new(&deployment, base.claim(&deployment).await?);
         if let Some(revision) = rollback::requested(&deployment) {
-            return self.roll_back(&sets, revision).await.map(|()| Requeue::OnChange);
+            return rollback::roll_back(base, &sets, revision).await.map(|()| Requeue::OnChange);
         }
         let has_pods = |set: &Arc<ReplicaSet>| pods_by_set.get(&set.metadata.uid).iter().any(|pod| !pod.is_finished());
         let old_pods_run =
             deployment.spec.strategy.r#type == UpdateStrategyType::Recreate && sets.old.iter().any(has_pods);
-        let mut report = Report::new(&deployment, family.clock.now());
-        let is_rolling_out = sets.is_rolling_out();
-        let outcome = self.take(sets.step(old_pods_run), &sets, &mut report).await;
+        let mut status_builder = StatusBuilder::new(&deployment, base.clock.now());
+        let is_rolling_out = rollout::is_rolling_out(&sets);
+        let outcome = self.execute(rollout::step(&sets, old_pods_run), &sets, &mut status_builder).await;
         if outcome.as_ref().is_err_and(|error| error.is_conflict()) {
             return outcome.map(|()| Requeue::OnChange);
         }
 
-        let sets = Sets::new(&deployment, family.of(&deployment));
-        let (status, next) = report.finish(&sets, is_rolling_out);
+        let sets = ReplicaSets::new(&deployment, base.children_of(&deployment));
+        let (status, next) = status_builder.finish(&sets, is_rolling_out);
         let revision = sets.new.as_ref().and_then(|set| set.metadata.annotations.get(REVISION));
         let revision = revision.filter(|revision| deployment.metadata.annotations.get(REVISION) != Some(revision));
         match revision {
-            // Through the status, where an annotation does not count as a new generation.
+            // This goes through the status subresource, where a changed annotation does not raise the generation.
             Some(revision) => {
                 let body = json!({"metadata": {"annotations": {REVISION: revision}}, "status": status});
-                family.owners.amend_status(&deployment, body).await.map(drop)?;
+                base.owners.merge_patch_status(&deployment, body).await.map(drop)?;
             }
-            None => family.owners.set_status(&deployment, &deployment.status, &status).await?,
+            None => base.owners.set_status(&deployment, &deployment.status, &status).await?,
         }
         outcome.map(|()| next.into())
     }
 
-    async fn take(&self, step: Step, sets: &Sets<'_>, report: &mut Report<'_>) -> Result<()> {
-        let children = &self.family.children;
+    async fn execute(&self, step: Step, sets: &ReplicaSets<'_>, status_builder: &mut StatusBuilder<'_>) -> Result<()> {
+        let children = &self.base.children;
         match step {
-            Step::Create(replicas) => self.create(sets, replicas, report).await?,
-            Step::Revise(set, patch) => drop(children.amend(&set, patch).await?),
+            Step::Create(replicas) => self.create(sets, replicas, status_builder).await?,
+            Step::UpdateRevision(set, patch) => drop(children.merge_patch(&set, patch).await?),
             Step::Resize(sizes) => {
                 for (set, replicas) in sizes {
                     let annotations = sets.size_annotations();
                     let patch = json!({"metadata": {"annotations": annotations}, "spec": {"replicas": replicas}});
-                    children.amend(&set, patch).await?;
-                    self.announce(sets.deployment, &set.metadata.name, set.spec.replicas, replicas);
+                    children.merge_patch(&set, patch).await?;
+                    self.record_events(sets.deployment, &set.metadata.name, set.spec.replicas, replicas);
                 }
             }
             Step::Prune(old) => {
@@ -100,20 +104,27 @@ impl Controller {
         Ok(())
     }
 
-    async fn create(&self, sets: &Sets<'_>, replicas: i32, report: &mut Report<'_>) -> Result<()> {
-        let (deployment, (name, manifest)) = (sets.deployment, sets.manifest(replicas));
-        let Family { children, events, .. } = &self.family;
+    async fn create(
+        &self,
+        sets: &ReplicaSets<'_>,
+        replicas: i32,
+        status_builder: &mut StatusBuilder<'_>,
+    ) -> Result<()> {
+        let deployment = sets.deployment;
+        let (name, manifest) = sets.manifest(replicas);
+        let ControllerBase { children, events, .. } = &self.base;
         match children.create(&deployment.metadata.namespace, &manifest).await {
             Ok(_) => {
-                self.announce(deployment, &name, 0, replicas);
+                self.record_events(deployment, &name, 0, replicas);
                 let message = format!("Created new replica set {name:?}");
-                report.set(Condition::new(PROGRESSING, true, "NewReplicaSetCreated", message));
+                status_builder.set(Condition::new(PROGRESSING, true, "NewReplicaSetCreated", message));
             }
             Err(error) if error.is_already_exists() => {
-                // Unless it is an orphan to adopt, or already ours, the name belongs to another template.
+                // If the existing ReplicaSet is this Deployment's, or an orphan that it will adopt, a retry finds it.
+                // Otherwise two templates have the same hash.
                 let key = coracle_api::ObjectKey::new(&deployment.metadata.namespace, name);
                 match children.client.get_uncached::<ReplicaSet>(&key).await? {
-                    Some(holder) if !sets.could_be_new(&holder) => report.count_collision(),
+                    Some(existing) if !sets.could_be_new(&existing) => status_builder.count_collision(),
                     _ => return Err(error),
                 }
             }
@@ -121,18 +132,18 @@ impl Controller {
             Err(error) => {
                 let message = format!("Failed to create new replica set {name:?}: {error}");
                 events.warning(deployment.reference(), "ReplicaSetCreateError", &message);
-                report.set(Condition::new(PROGRESSING, false, "ReplicaSetCreateError", message));
+                status_builder.set(Condition::new(PROGRESSING, false, "ReplicaSetCreateError", message));
                 return Err(error);
             }
         }
         Ok(())
     }
 
-    fn announce(&self, deployment: &Deployment, set: &str, from: i32, to: i32) {
+    fn record_events(&self, deployment: &Deployment, set: &str, from: i32, to: i32) {
         if from != to {
             let message =
                 format!("Scaled {} replica set {set} from {from} to {to}", if to > from { "up" } else { "down" });
-            self.family.events.normal(deployment.reference(), "ScalingReplicaSet", message);
+            self.base.events.normal(deployment.reference(), "ScalingReplicaSet", message);
         }
     }
 }

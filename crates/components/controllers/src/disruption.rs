@@ -1,7 +1,7 @@
-//! Keeps each PodDisruptionBudget's count of the pods that may be evicted.
+//! The disruption controller, which keeps each PodDisruptionBudget's count of the pods that may be evicted.
 
 mod scale;
-mod stale;
+mod stale_conditions;
 
 use std::sync::Arc;
 
@@ -11,15 +11,16 @@ use coracle_objects::budget::{BudgetSpec, BudgetStatus};
 use coracle_objects::{Pod, PodDisruptionBudget, Resource};
 use serde_json::json;
 
-use self::scale::Scales;
-use crate::Setup;
-use crate::objects::{count, replacement};
-use crate::selection::{Selector, Selectors};
+use self::scale::ScaleFinder;
+use crate::counts::count;
+use crate::pod_selector::{PodSelector, SelectorController};
+use crate::requests::map_merge_patch;
+use crate::setup::Setup;
 
-/// How long a pod counts as disrupted after a deletion was announced and did not come.
-const PATIENCE_SECONDS: i64 = 120;
+/// How long a pod counts as disrupted if its eviction was granted but the pod is never deleted.
+const DELETION_TIMEOUT_SECONDS: i64 = 120;
 
-impl Selector for PodDisruptionBudget {
+impl PodSelector for PodDisruptionBudget {
     fn required_labels(&self) -> Option<&Labels> {
         self.spec.selector.as_ref().map(|selector| &selector.match_labels)
     }
@@ -31,8 +32,9 @@ impl Selector for PodDisruptionBudget {
 
 pub(crate) async fn run(setup: &Setup) {
     let context = &setup.context;
-    let budgets = &Selectors::<PodDisruptionBudget>::new(context, "disruption-controller");
-    let (scales, events) = (&Scales::new(context), &context.recorder("controllermanager", ""));
+    let budgets = &SelectorController::<PodDisruptionBudget>::new(context, "disruption-controller");
+    let scales = &ScaleFinder::new(context);
+    let events = &context.recorder("controllermanager", "");
     let reconcile = |key: ObjectKey| async move {
         let Some(budget) = budgets.objects.get(&key) else { return Result::Ok(Requeue::OnChange) };
         let pods = budgets.pods_of(&budget);
@@ -40,27 +42,28 @@ pub(crate) async fn run(setup: &Setup) {
         let status = status(&budget, &pods, expected, context.clock.now());
         if status != budget.status {
             let mut patch = json!({"status": status});
-            patch["status"]["disruptedPods"] = replacement(&budget.status.disrupted_pods, &status.disrupted_pods);
-            budgets.objects.amend_status(&budget, patch).await?;
-            report(events, &budget, &pods, &status);
+            patch["status"]["disruptedPods"] = map_merge_patch(&budget.status.disrupted_pods, &status.disrupted_pods);
+            budgets.objects.merge_patch_status(&budget, patch).await?;
+            record_events(events, &budget, &pods, &status);
         }
-        let deadlines = status.disrupted_pods.values().map(|time| time.plus_seconds(PATIENCE_SECONDS));
+        let deadlines = status.disrupted_pods.values().map(|time| time.plus_seconds(DELETION_TIMEOUT_SECONDS));
         Ok(deadlines.min().into())
     };
-    tokio::join!(budgets.run(reconcile), stale::run(context));
+    tokio::join!(budgets.run(reconcile), stale_conditions::run(context));
 }
 
-/// A plain `minAvailable` is the only kind that does not depend on how many pods there should be.
+/// Returns whether the budget depends on how many pods there should be. Only an integer `minAvailable` does not.
 fn needs_scale(spec: &BudgetSpec) -> bool {
     spec.max_unavailable.is_some() || matches!(spec.min_available, Some(IntOrString::String(_)))
 }
 
 fn status(budget: &PodDisruptionBudget, pods: &[Arc<Pod>], expected: Result<i32, String>, now: Time) -> BudgetStatus {
     let mut status = budget.status.clone();
-    // An evicted pod is set aside until it is seen to go. One that was made since only has the same name.
+    // An evicted pod stays in this list until the cache shows its deletion. A pod that was created after the eviction
+    // is a different one with the same name.
     status.disrupted_pods.retain(|name, evicted| {
         let pod = pods.binary_search_by(|pod| pod.metadata.name.cmp(name)).ok().map(|index| &pods[index].metadata);
-        now < evicted.plus_seconds(PATIENCE_SECONDS)
+        now < evicted.plus_seconds(DELETION_TIMEOUT_SECONDS)
             && pod.is_some_and(|pod| !pod.is_deleting() && pod.creation_timestamp <= *evicted)
     });
     let expected = match expected {
@@ -85,7 +88,7 @@ fn status(budget: &PodDisruptionBudget, pods: &[Arc<Pod>], expected: Result<i32,
     status
 }
 
-fn report(events: &EventRecorder, budget: &PodDisruptionBudget, pods: &[Arc<Pod>], status: &BudgetStatus) {
+fn record_events(events: &EventRecorder, budget: &PodDisruptionBudget, pods: &[Arc<Pod>], status: &BudgetStatus) {
     if let Some(why) = status.failure() {
         events.warning(budget.reference(), "CalculateExpectedPodCountFailed", why);
     } else if pods.is_empty() {
@@ -100,12 +103,12 @@ fn report(events: &EventRecorder, budget: &PodDisruptionBudget, pods: &[Arc<Pod>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixture::{at, pod, view};
+    use crate::fixtures::{at, pod, view};
 
     #[test]
     fn what_is_healthy_beyond_the_desired_number_may_go() {
-        let reborn = pod("c").ready(0).with(json!({"metadata": {"creationTimestamp": at(150)}}));
-        let pods = [pod("a").ready(0), pod("b").ready(0), reborn, pod("d"), pod("e").ready(0).deleting()];
+        let recreated = pod("c").ready(0).with(json!({"metadata": {"creationTimestamp": at(150)}}));
+        let pods = [pod("a").ready(0), pod("b").ready(0), recreated, pod("d"), pod("e").ready(0).deleting()];
         let pods = pods.map(|pod| pod.build());
         for (spec, disrupted, expected, outcome) in [
             (json!({"minAvailable": 1}), json!({}), Ok(5), [1, 3, 2, 0]),
@@ -125,9 +128,14 @@ mod tests {
             ),
         ] {
             let budget = json!({"spec": spec, "status": {"disruptedPods": disrupted, "disruptionsAllowed": 7}});
-            let is = status(&view(budget.clone(), json!({})), &pods, expected, at(200));
+            let computed = status(&view(budget.clone(), json!({})), &pods, expected, at(200));
             assert_eq!(
-                [is.desired_healthy, is.current_healthy, is.disruptions_allowed, count(is.disrupted_pods)],
+                [
+                    computed.desired_healthy,
+                    computed.current_healthy,
+                    computed.disruptions_allowed,
+                    count(computed.disrupted_pods)
+                ],
                 outcome,
                 "{budget}"
             );

@@ -1,98 +1,102 @@
-//! Jobs: pods that run to completion. A finalizer keeps each pod until the Job's status has counted it.
+//! The Job controller, which runs pods to completion.
+//!
+//! A finalizer keeps each pod until the Job's status has counted it, so that no pod is counted twice or missed, even if
+//! the controller restarts between two writes.
 
+mod accounting;
 mod backoff;
-mod expiry;
 mod indexes;
+mod orphan_pods;
+mod plan;
 mod policy;
-mod staffing;
-mod strays;
-mod tally;
 #[cfg(test)]
 mod tests;
+mod tracking;
+pub(crate) mod ttl;
 mod view;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use coracle_api::Result;
-use coracle_client::{Patch, Requeue};
+use coracle_client::Requeue;
 use coracle_objects::{Condition, Pod, Resource};
-use futures::future::join_all;
-use parking_lot::Mutex;
-use serde_json::json;
 
-use self::backoff::Streak;
-pub(crate) use self::expiry::expire;
-use self::tally::Tally;
+use parking_lot::Mutex;
+
+use self::accounting::Accounting;
+use self::backoff::FailureStreak;
+use self::tracking::remove_finalizers;
 pub(crate) use self::view::{COMPLETE, Job};
 use self::view::{SUSPENDED, Status};
-use crate::Setup;
-use crate::family::Family;
-use crate::objects::unless_gone;
-
-const TRACKING: &str = "batch.kubernetes.io/job-tracking";
-
-fn is_tracked(pod: &Pod) -> bool {
-    pod.metadata.has_finalizer(TRACKING)
-}
+use crate::setup::Setup;
+use crate::workload::ControllerBase;
 
 struct Controller {
-    family: Family<Job, Pod>,
-    /// By the Job's uid. A restart forgets them, and so ends every back-off early.
-    streaks: Arc<Mutex<HashMap<String, Streak>>>,
+    base: ControllerBase<Job, Pod>,
+    /// The recent failures of each Job, by its uid. They are not stored, so a restart ends every back-off early.
+    streaks: Arc<Mutex<HashMap<String, FailureStreak>>>,
 }
 
 pub(crate) async fn run(setup: &Setup) {
-    let controller = Controller { family: Family::new(&setup.context), streaks: Arc::default() };
+    let controller = Controller { base: ControllerBase::new(&setup.context), streaks: Arc::default() };
     let streaks = controller.streaks.clone();
-    let _deletions = controller.family.owners.on_change(move |before, after| {
+    let _deletions = controller.base.owners.on_change(move |before, after| {
         if let (Some(job), None) = (before, after) {
             streaks.lock().remove(&job.metadata.uid);
         }
     });
-    tokio::join!(controller.family.run(|job| controller.reconcile(job)), controller.release_strays());
+    tokio::join!(controller.base.run(|job| controller.reconcile(job)), orphan_pods::run(&controller.base));
 }
 
 impl Controller {
     async fn reconcile(&self, job: Arc<Job>) -> Result<Requeue> {
-        let (family, now) = (&self.family, self.family.clock.now());
-        if !job.is_ours() {
+        let base = &self.base;
+        let now = self.base.clock.now();
+        if !job.is_managed_by_this_controller() {
             return Ok(Requeue::OnChange);
         }
         if job.outcome().is_some() {
-            return self.release(&family.of(&job)).await.map(|()| Requeue::OnChange);
+            return remove_finalizers(&base.children, &base.children_of(&job)).await.map(|()| Requeue::OnChange);
         }
-        let mut pods = family.claim(&job).await?;
-        let mut tally = Tally::new(&job, &pods, now);
+        let mut pods = base.claim(&job).await?;
+        let mut accounting = Accounting::new(&job, &pods, now);
         let streak = self.streaks.lock().get(&job.metadata.uid).copied().unwrap_or_default();
-        let (mut staffed, mut retry) = (Ok(()), None);
-        if !tally.is_ending && !job.metadata.is_deleting() {
-            let plan = staffing::plan(&job, &pods, &tally, streak.after(&job, &pods), now);
-            // Released first, so that these deletions do not count as failures.
-            self.release(&plan.delete).await?;
-            staffed = family.delete_pods(&job, &plan.delete).await.and(family.create_pods(&job, &plan.create).await);
+        let mut scaled = Ok(());
+        let mut retry = None;
+        if !accounting.is_finishing && !job.metadata.is_deleting() {
+            let plan = plan::plan(&job, &pods, &accounting, streak.after(&job, &pods), now);
+            // The finalizers are removed first, so that these deletions do not count as failures.
+            remove_finalizers(&base.children, &plan.delete).await?;
+            scaled = base
+                .pod_control(&job)
+                .delete_pods(&plan.delete)
+                .await
+                .and(base.pod_control(&job).create_pods(&plan.create).await);
             retry = plan.retry;
-            pods = family.of(&job);
-            tally = Tally::new(&job, &pods, now);
+            pods = base.children_of(&job);
+            accounting = Accounting::new(&job, &pods, now);
         }
 
-        family.owners.set_status(&job, &job.status, &tally.status).await?;
-        self.announce(&job, &tally.status);
-        self.release(&tally.counted).await?;
-        if !tally.counted.is_empty() && family.owners.get(&job.metadata.key()).is_some() {
-            self.streaks.lock().insert(job.metadata.uid.clone(), streak.after(&job, &tally.counted));
+        base.owners.set_status(&job, &job.status, &accounting.status).await?;
+        self.record_events(&job, &accounting.status);
+        remove_finalizers(&base.children, &accounting.counted).await?;
+        if !accounting.counted.is_empty() && base.owners.get(&job.metadata.key()).is_some() {
+            self.streaks.lock().insert(job.metadata.uid.clone(), streak.after(&job, &accounting.counted));
         }
-        if tally.is_ending {
+        if accounting.is_finishing {
             pods.retain(|pod| pod.is_active());
-            return family.delete_pods(&job, &pods).await.map(|()| Requeue::OnChange);
+            return base.pod_control(&job).delete_pods(&pods).await.map(|()| Requeue::OnChange);
         }
-        staffed.map(|()| retry.into_iter().chain(job.deadline(&tally.status)).min().into())
+        scaled.map(|()| retry.into_iter().chain(job.deadline(&accounting.status)).min().into())
     }
 
-    fn announce(&self, job: &Job, after: &Status) {
-        let is_news = |condition: &&Condition| !job.status.conditions.contains(condition);
-        for condition in after.conditions.iter().filter(is_news) {
-            let (events, subject, message) = (&self.family.events, job.reference(), &condition.message);
+    fn record_events(&self, job: &Job, after: &Status) {
+        let is_changed = |condition: &&Condition| !job.status.conditions.contains(condition);
+        for condition in after.conditions.iter().filter(is_changed) {
+            let events = &self.base.events;
+            let subject = job.reference();
+            let message = &condition.message;
             match &*condition.r#type {
                 COMPLETE => events.normal(subject, "Completed", "Job completed"),
                 view::FAILED => events.warning(subject, &condition.reason, message),
@@ -100,19 +104,5 @@ impl Controller {
                 _ => {}
             }
         }
-    }
-
-    /// Takes the tracking finalizer off those of the pods that have it.
-    async fn release(&self, pods: &[Arc<Pod>]) -> Result<()> {
-        let patch = Patch::strategic(json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [TRACKING]}}));
-        for batch in pods.chunks(crate::family::BURST) {
-            let patches: Vec<_> = batch
-                .iter()
-                .filter(|pod| is_tracked(pod))
-                .map(|pod| self.family.children.patch(pod, patch.clone()))
-                .collect();
-            join_all(patches).await.into_iter().try_for_each(unless_gone)?;
-        }
-        Ok(())
     }
 }

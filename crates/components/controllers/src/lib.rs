@@ -1,63 +1,80 @@
-//! The built-in controllers: ownership, namespaces and workloads. Internal: see `docs/stability.md`.
+//! The built-in controllers, like `kube-controller-manager`: workloads, endpoints, volumes, namespaces and garbage
+//! collection.
+//!
+//! [`run`] starts the controllers that a [`Config`] selects, and `table` lists them all. Each is a module with a `run`
+//! function, which puts the keys of changed objects in a work queue and reconciles them. Its decisions are pure
+//! functions of cached objects and the time, and it writes through a `CachedClient`.
+//!
+//! The controllers are ordinary API clients: they must not know the registry or the store. This crate is internal: see
+//! `docs/stability.md`.
 #![doc(hidden)]
 
 mod admission_policy;
-mod aggregation;
+mod availability;
+mod cached_client;
+mod cluster_role_aggregation;
 mod config;
+mod counts;
 mod cron_job;
 mod daemon_set;
 mod deployment;
 mod discovery;
 mod disruption;
 mod endpoints;
-mod family;
+mod expectations;
 #[cfg(test)]
-mod fixture;
-mod furnishing;
-mod garbage;
+mod fixtures;
+mod garbage_collector;
 mod job;
 mod load_balancer;
 mod namespace;
-mod objects;
-mod pod_garbage;
-mod quota;
-mod readiness;
-mod replicas;
-mod selection;
+mod namespace_defaults;
+mod pod_gc;
+mod pod_selector;
+mod replica_set;
+mod requests;
+mod resource_quota;
+mod root_ca_publisher;
+mod service_account;
+mod setup;
 mod stateful_set;
 mod table;
 mod template;
 mod volume;
+mod workload;
 
 use std::sync::Arc;
 
-pub use config::Config;
 use coracle_client::Context;
-pub use furnishing::ready;
 use futures::future::BoxFuture;
 use tokio::task::JoinSet;
 
-/// How many objects each controller works on at a time.
-const WORKERS: usize = 16;
+pub use self::config::Config;
+use self::setup::Setup;
 
-/// What each controller is started with.
-struct Setup {
-    context: Context,
-    config: Config,
-    root_ca: String,
-}
-
-/// Runs the controllers that `config` selects until it is dropped. `root_ca` is the PEM that each namespace gets.
+/// Runs the controllers that `config` selects until the future is dropped. `root_ca` is the certificate authority, in
+/// PEM, that is published in each namespace.
 pub fn run(context: Context, config: Config, root_ca: String) -> BoxFuture<'static, anyhow::Result<()>> {
-    Box::pin(work(Arc::new(Setup { context, config, root_ca })))
+    Box::pin(run_controllers(context, config, root_ca))
 }
 
-async fn work(setup: Arc<Setup>) -> anyhow::Result<()> {
+/// Waits until a pod can be created in the `default` namespace, which needs its service account. Returns at once if
+/// `config` does not run the controller that makes it.
+pub async fn ready(context: &Context, config: &Config) {
+    if config.runs("serviceaccount-controller") {
+        service_account::wait_for_default_account(context).await;
+    }
+}
+
+async fn run_controllers(context: Context, config: Config, root_ca: String) -> anyhow::Result<()> {
+    let Config { load_balancer_range, terminated_pod_gc_threshold, .. } = config;
+    let setup = Arc::new(Setup { context, load_balancer_range, terminated_pod_gc_threshold, root_ca });
     let mut running = JoinSet::new();
-    for controller in table::CONTROLLERS.iter().filter(|controller| setup.config.runs(controller.name)) {
+    for controller in table::CONTROLLERS.iter().filter(|controller| config.runs(controller.name)) {
         tracing::debug!(controller = controller.name, "starting");
         running.spawn((controller.run)(setup.clone()));
     }
+    // A controller ends only by panicking, which stops them all.
     while let Some(ended) = running.join_next().await {
         ended?;
     }

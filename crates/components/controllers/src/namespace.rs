@@ -1,4 +1,5 @@
-//! Empties a deleted namespace, then lets it go.
+//! The namespace controller. It deletes the contents of a deleted namespace, and then removes the namespace's
+//! finalizer.
 
 mod report;
 
@@ -10,87 +11,97 @@ use coracle_objects::{Namespace, PartialObjectMetadata, Pod, Resource};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use self::report::Report;
-use crate::discovery::{Kind, RECHECK_SECONDS, briefly};
-use crate::objects::{Objects, deletion, unless_gone};
-use crate::{Setup, WORKERS, template};
+use self::report::DeletionReport;
+use crate::cached_client::CachedClient;
+use crate::discovery::{RECHECK_SECONDS, ServedKind, wait_for_sync_with_timeout};
+use crate::requests::{delete_options, ignore_not_found};
+use crate::setup::{Setup, WORKERS};
+use crate::template;
 
 const FINALIZER: &str = "kubernetes";
-/// As in Kubernetes, where a client can count on seeing a deleted namespace terminate.
-const GRACE_SECONDS: i64 = 5;
+/// Kubernetes waits this long too, and clients rely on seeing a deleted namespace in the phase Terminating.
+const DELETION_DELAY_SECONDS: i64 = 5;
 
-struct Emptier<'a> {
+struct NamespaceController<'a> {
     context: &'a Context,
-    namespaces: Objects<Namespace>,
+    namespaces: CachedClient<Namespace>,
     queue: WorkQueue,
-    /// The resources that hold namespaces up, each with its watch and those namespaces.
+    /// For each resource whose objects keep a namespace from being finalized, its watch and the names of those
+    /// namespaces.
     awaited: Mutex<HashMap<ResourceId, (Subscription, Vec<String>)>>,
 }
 
 pub(crate) async fn run(setup: &Setup) {
     let context = &setup.context;
     let queue = context.queue("namespace-controller");
-    let emptier = Emptier { context, namespaces: Objects::new(context), queue, awaited: Mutex::default() };
-    let _changes = emptier.namespaces.feed(&emptier.queue);
-    emptier.queue.run(WORKERS, |key| emptier.reconcile(key)).await;
+    let controller =
+        NamespaceController { context, namespaces: CachedClient::new(context), queue, awaited: Mutex::default() };
+    let _subscription = controller.namespaces.enqueue_changes(&controller.queue);
+    controller.queue.run(WORKERS, |key| controller.reconcile(key)).await;
 }
 
-fn is_due(namespace: &Namespace) -> bool {
+fn needs_finalizing(namespace: &Namespace) -> bool {
     namespace.metadata.is_deleting() && namespace.spec.finalizers.iter().any(|each| each == FINALIZER)
 }
 
-impl Emptier<'_> {
+impl NamespaceController<'_> {
     async fn reconcile(&self, key: ObjectKey) -> Result<Requeue> {
-        // The cached one may be the predecessor of a new namespace, whose contents must stay.
-        let live = match self.namespaces.get(&key).filter(|cached| is_due(cached)) {
+        // The namespace is read from the server. The cached one may have been replaced by a new namespace of the same
+        // name, whose contents must stay.
+        let live = match self.namespaces.get(&key).filter(|cached| needs_finalizing(cached)) {
             Some(_) => self.context.client.get_uncached::<Namespace>(&key).await?,
             None => None,
         };
-        let Some(mut namespace) = live.filter(is_due) else {
+        let Some(mut namespace) = live.filter(needs_finalizing) else {
             self.awaited.lock().retain(|_, (_, names)| {
                 names.retain(|name| *name != key.name);
                 !names.is_empty()
             });
             return Ok(Requeue::OnChange);
         };
-        let begin = namespace.metadata.deletion_timestamp.unwrap_or_default().plus_seconds(GRACE_SECONDS);
+        let begin = namespace.metadata.deletion_timestamp.unwrap_or_default().plus_seconds(DELETION_DELAY_SECONDS);
         if self.context.clock.now() < begin {
             return Ok(Requeue::At(begin));
         }
-        let report = self.empty(&key.name).await;
+        let report = self.delete_contents(&key.name).await;
         let now = self.context.clock.now();
         let conditions = report.conditions(&namespace.status.conditions, now);
         if conditions != namespace.status.conditions {
-            namespace = self.namespaces.amend_status(&namespace, json!({"status": {"conditions": conditions}})).await?;
+            namespace = self
+                .namespaces
+                .merge_patch_status(&namespace, json!({"status": {"conditions": conditions}}))
+                .await?
+                .parse()?;
         }
         if let Some(error) = report.discovery_failure.as_ref().or(report.failures.first()) {
             return Err(error.clone());
         }
         if !report.remaining.is_empty() {
             for resource in report.remaining.keys() {
-                self.wait_for(resource, &key).await;
+                self.watch_remaining(resource, &key).await;
             }
             return Ok(Requeue::At(now.plus_seconds(RECHECK_SECONDS)));
         }
         if report.found_any {
-            // One more pass catches what was created meanwhile, where no admission step refuses that.
+            // One more pass finds what was created meanwhile, which is possible if the NamespaceLifecycle plugin is
+            // off.
             return Ok(Requeue::At(now));
         }
-        unless_gone(self.finalize(&namespace).await).map(|()| Requeue::OnChange)
+        ignore_not_found(self.finalize(&namespace).await).map(|()| Requeue::OnChange)
     }
 
-    async fn empty(&self, namespace: &str) -> Report {
+    async fn delete_contents(&self, namespace: &str) -> DeletionReport {
         let served: Vec<ResourceInfo> = match self.context.client.discover().await {
             Ok(served) => served,
-            Err(error) => return Report { discovery_failure: Some(error), ..Report::default() },
+            Err(error) => return DeletionReport { discovery_failure: Some(error), ..DeletionReport::default() },
         };
-        let mut kinds: Vec<Kind> = served.into_iter().map(Kind::from).collect();
+        let mut kinds: Vec<ServedKind> = served.into_iter().map(ServedKind::from).collect();
         kinds.retain(|kind| kind.namespaced && kind.is_collectable);
         // Pods go first, so that none runs on without its network policies or its secrets.
         kinds.sort_by_key(|kind| kind.resource != Pod::RESOURCE);
-        let mut report = Report::default();
+        let mut report = DeletionReport::default();
         for kind in &kinds {
-            if let Err(error) = unless_gone(self.clear(kind, namespace, &mut report).await) {
+            if let Err(error) = ignore_not_found(self.delete_all_of_kind(kind, namespace, &mut report).await) {
                 report.failures.push(error);
             }
             if kind.resource == Pod::RESOURCE && !(report.remaining.is_empty() && report.failures.is_empty()) {
@@ -100,8 +111,9 @@ impl Emptier<'_> {
         report
     }
 
-    async fn clear(&self, kind: &Kind, namespace: &str, report: &mut Report) -> Result<()> {
-        let (client, resource) = (&self.context.client, &kind.resource);
+    async fn delete_all_of_kind(&self, kind: &ServedKind, namespace: &str, report: &mut DeletionReport) -> Result<()> {
+        let client = &self.context.client;
+        let resource = &kind.resource;
         let selection = Selection { namespace: namespace.to_owned(), ..Default::default() };
         let mut objects = self.list(resource, &selection).await?;
         if objects.iter().any(|object| !object.metadata.is_deleting()) {
@@ -111,12 +123,12 @@ impl Emptier<'_> {
                 client.delete_collection(resource, selection.clone(), options).await?;
             } else {
                 for PartialObjectMetadata { metadata } in &objects {
-                    client.delete(resource, &metadata.key(), deletion(metadata, Propagation::Background)).await?;
+                    client.delete(resource, &metadata.key(), delete_options(metadata, Propagation::Background)).await?;
                 }
             }
             objects = self.list(resource, &selection).await?;
         }
-        report.remain(resource, &objects);
+        report.add_remaining(resource, &objects);
         Ok(())
     }
 
@@ -124,16 +136,17 @@ impl Emptier<'_> {
         self.context.client.list(resource, selection.clone()).await?.iter().map(|object| object.parse()).collect()
     }
 
-    /// Wakes the namespace when one of the resource's objects goes or loses a finalizer.
-    async fn wait_for(&self, resource: &ResourceId, namespace: &ObjectKey) {
+    /// Queues the namespace whenever one of the resource's objects in it is deleted or loses a finalizer.
+    async fn watch_remaining(&self, resource: &ResourceId, namespace: &ObjectKey) {
         let informer = self.context.informers.metadata(resource.clone());
         let watch = || {
-            let (namespaces, queue) = (self.namespaces.clone(), self.queue.clone());
+            let namespaces = self.namespaces.clone();
+            let queue = self.queue.clone();
             informer.on_change(move |before, after| {
                 let Some(PartialObjectMetadata { metadata }) = before.map(|object| &**object) else { return };
                 let key = ObjectKey::cluster(&metadata.namespace);
-                let has_moved = after.is_none_or(|after| after.metadata.finalizers != metadata.finalizers);
-                if has_moved && namespaces.get(&key).is_some_and(|namespace| is_due(&namespace)) {
+                let has_progressed = after.is_none_or(|after| after.metadata.finalizers != metadata.finalizers);
+                if has_progressed && namespaces.get(&key).is_some_and(|namespace| needs_finalizing(&namespace)) {
                     queue.add(key);
                 }
             })
@@ -147,14 +160,15 @@ impl Emptier<'_> {
             names.push(namespace.name.clone());
         }
         // The objects may have gone before the watch began.
-        briefly(informer.wait_for_sync()).await;
+        wait_for_sync_with_timeout(std::slice::from_ref(&informer)).await;
         self.queue.add(namespace.clone());
     }
 
     async fn finalize(&self, namespace: &Namespace) -> Result<()> {
-        let (client, key) = (&self.context.client, namespace.metadata.key());
+        let client = &self.context.client;
+        let key = namespace.metadata.key();
         let stored = client.get(&Namespace::RESOURCE, &key).await?;
-        // A restore may have brought it back with its contents. Any change queues it again.
+        // A snapshot's restore may have brought the namespace back with its contents. Any change queues it again.
         if stored.revision == namespace.metadata.resource_version {
             let mut finalizers = stored.parse::<Namespace>()?.spec.finalizers;
             finalizers.retain(|each| each != FINALIZER);

@@ -1,4 +1,4 @@
-//! StatefulSets: numbered pods, each with claims of its own.
+//! The StatefulSet controller, which keeps numbered pods that each have their own claims.
 
 mod claims;
 mod identity;
@@ -12,9 +12,9 @@ use coracle_objects::{Pod, StatefulSet, View};
 use serde_json::json;
 
 use self::claims::Claims;
-use self::plan::{Members, Plan};
-use crate::Setup;
-use crate::family::{ControllerRevision, Family, Owner, ReplacementBackoff};
+use self::plan::{Plan, PodsByOrdinal};
+use crate::setup::Setup;
+use crate::workload::{ControllerBase, ControllerRevision, Owner, ReplacementBackoff, RevisionControl};
 
 impl Owner for StatefulSet {
     const COMPONENT: &'static str = "statefulset-controller";
@@ -25,35 +25,36 @@ impl Owner for StatefulSet {
 }
 
 struct Controller {
-    family: Family<StatefulSet, Pod>,
-    revisions: Family<StatefulSet, ControllerRevision>,
+    base: ControllerBase<StatefulSet, Pod>,
+    revisions: RevisionControl,
     claims: Claims,
     backoff: ReplacementBackoff,
 }
 
 pub(crate) async fn run(setup: &Setup) {
-    let family = Family::<StatefulSet, Pod>::new(&setup.context);
-    let backoff = ReplacementBackoff::new(&setup.context, &family);
+    let base = ControllerBase::<StatefulSet, Pod>::new(&setup.context);
+    let backoff = base.replacement_backoff(&setup.context);
     let controller = Controller {
-        revisions: family.with(&setup.context),
-        claims: Claims::new(&setup.context, &family),
+        revisions: base.revision_control(&setup.context),
+        claims: Claims::new(&setup.context, &base),
         backoff,
-        family,
+        base,
     };
-    controller.family.run(|set| controller.reconcile(set)).await;
+    controller.base.run(|set| controller.reconcile(set)).await;
 }
 
 impl Controller {
     async fn reconcile(&self, set: Arc<StatefulSet>) -> Result<Requeue> {
-        let (family, now) = (&self.family, self.family.clock.now());
-        let pods = family.claim_if(&set, |set, pod| Some(identity::ordinal(set, pod).is_some())).await?;
+        let base = &self.base;
+        let now = self.base.clock.now();
+        let pods = base.children.claim(&*set, &|pod| Some(identity::ordinal(&set, pod).is_some())).await?;
         let mut status = set.status.clone();
         let mut outcome = Ok(());
         let mut retry_at = None;
         if !set.metadata.is_deleting() {
             let history = self
                 .revisions
-                .record(&set, &set.spec.template, "controller.kubernetes.io/hash", status.collision_count)
+                .record(&*set, &set.spec.template, "controller.kubernetes.io/hash", status.collision_count)
                 .await?;
             let update = &history.latest;
             let current =
@@ -62,43 +63,44 @@ impl Controller {
             status.update_revision.clone_from(&update.metadata.name);
             status.collision_count = history.collisions.or(Some(0));
 
-            let members = Members::new(&set, &pods, now);
-            let mut plan = members.plan(&status.update_revision);
-            retry_at = plan.create.first().and_then(|_| self.backoff.wait_until(&set.key(), now));
+            let by_ordinal = PodsByOrdinal::new(&set, &pods, now);
+            let mut plan = by_ordinal.plan(&status.update_revision);
+            retry_at = plan.create.first().and_then(|_| self.backoff.retry_time(&set.key(), now));
             plan.create.retain(|_| retry_at.is_none());
-            outcome = self.carry_out(&set, &members, plan, [current, update]).await;
+            outcome = self.execute(&set, &by_ordinal, plan, [current, update]).await;
             self.revisions.prune(&history, &pods, &status.current_revision, set.spec.revision_history_limit).await?;
         }
-        let pods = family.of(&set);
-        let members = Members::new(&set, &pods, now);
-        family.owners.set_status(&set, &set.status, &members.count_into(status)).await?;
-        outcome.map(|()| members.availability.next_change(&pods).into_iter().chain(retry_at).min().into())
+        let pods = base.children_of(&set);
+        let by_ordinal = PodsByOrdinal::new(&set, &pods, now);
+        base.owners.set_status(&set, &set.status, &by_ordinal.update_status(status)).await?;
+        outcome.map(|()| by_ordinal.availability.next_change(&pods).into_iter().chain(retry_at).min().into())
     }
 
-    async fn carry_out(
+    async fn execute(
         &self,
         set: &StatefulSet,
-        members: &Members<'_>,
+        by_ordinal: &PodsByOrdinal<'_>,
         plan: Plan,
         [current, update]: [&ControllerRevision; 2],
     ) -> Result<()> {
-        let family = &self.family;
-        // Before any pod is deleted, so that a claim which is to go with it already names it as its owner.
-        for (ordinal, pod) in &members.pods {
-            self.claims.maintain(set, *ordinal, pod).await?;
+        let base = &self.base;
+        // This comes before any deletion, so that a claim which must go with its pod already names the pod as its
+        // owner.
+        for (ordinal, pod) in &by_ordinal.pods {
+            self.claims.sync_for_pod(set, *ordinal, pod).await?;
             let labels = identity::labels(set, *ordinal);
             if labels.iter().any(|(name, value)| pod.metadata.labels.get(name) != Some(value)) {
-                family.children.patch(pod, Patch::merge(json!({"metadata": {"labels": labels}}))).await?;
+                base.children.patch(pod, Patch::merge(json!({"metadata": {"labels": labels}}))).await?;
             }
         }
-        family.delete_pods(set, &plan.delete).await?;
+        base.pod_control(set).delete_pods(&plan.delete).await?;
         let mut new = Vec::new();
         for ordinal in plan.create {
-            if self.claims.prepare(set, ordinal).await? {
-                let revision = if members.is_held_back(ordinal) { current } else { update };
+            if self.claims.create_missing(set, ordinal).await? {
+                let revision = if by_ordinal.uses_current_revision(ordinal) { current } else { update };
                 new.push(identity::pod(set, ordinal, revision));
             }
         }
-        family.create_pods(set, &new).await
+        base.pod_control(set).create_pods(&new).await
     }
 }

@@ -1,14 +1,14 @@
-//! Making objects from templates. Templates stay JSON, so that no field is lost.
+//! Builds objects from templates. A template stays JSON, so that no field is lost that the views do not know.
 
 use coracle_api::Labels;
 use coracle_objects::Resource;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// No vowels, so that a hash spells no word.
+/// The characters of a hash. There are no vowels, so that a hash cannot spell a word.
 const DIGITS: &[u8; 10] = b"456789bcdf";
 
-/// A pod that `owner` controls and is named after.
+/// Builds a pod from `template`. It is controlled by `owner`, and its name is generated from the owner's.
 pub(crate) fn pod<O: Resource>(owner: &O, template: &Value) -> Value {
     let metadata = &template["metadata"];
     json!({
@@ -27,7 +27,7 @@ pub(crate) fn labels(template: &Value) -> Labels {
     Labels::deserialize(&template["metadata"]["labels"]).unwrap_or_default()
 }
 
-/// The place at `path`, with an object made for each step that is not one.
+/// Returns the value at `path`. Any step on the way that is not an object is replaced by one.
 pub(crate) fn field<'a>(object: &'a mut Value, path: &[&str]) -> &'a mut Value {
     path.iter().fold(object, |parent, name| {
         if !parent.is_object() {
@@ -49,7 +49,7 @@ pub(crate) fn set_label(object: &mut Value, name: &str, value: &str) {
     *field(object, &["metadata", "labels", name]) = value.into();
 }
 
-/// A short name for a template. Another count of collisions gives another name.
+/// Returns a short hash of a template, for names and labels. A different count of collisions gives a different hash.
 pub(crate) fn hash(template: &Value, collisions: Option<i32>) -> String {
     let mut sorted = template.clone();
     sorted.sort_all_objects();
@@ -57,10 +57,10 @@ pub(crate) fn hash(template: &Value, collisions: Option<i32>) -> String {
     sum.to_string().bytes().map(|digit| char::from(DIGITS[usize::from(digit - b'0')])).collect()
 }
 
-/// `STEM-SUFFIX`, with the stem cut to keep the whole within `limit` bytes.
-pub(crate) fn name(stem: &str, suffix: &str, limit: usize) -> String {
-    let stem: String = stem.chars().take(limit.saturating_sub(suffix.len() + 1)).collect();
-    format!("{}-{suffix}", stem.trim_end_matches('.'))
+/// Returns `PREFIX-SUFFIX`, with the prefix shortened to keep the whole within `limit` bytes.
+pub(crate) fn name(prefix: &str, suffix: &str, limit: usize) -> String {
+    let prefix: String = prefix.chars().take(limit.saturating_sub(suffix.len() + 1)).collect();
+    format!("{}-{suffix}", prefix.trim_end_matches('.'))
 }
 
 #[cfg(test)]
@@ -77,7 +77,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_name_gives_way_to_its_suffix() {
+    fn a_long_prefix_is_shortened_to_keep_the_suffix() {
         assert_eq!(
             [name("web", "45", 8), name("webserver", "45", 8), name("webs.example", "45", 8)],
             ["web-45", "webse-45", "webs-45"]

@@ -47,10 +47,10 @@ struct EventLoop {
 
 /// Schedules pods until the future is dropped.
 pub fn run(context: Context, config: Config) -> BoxFuture<'static, anyhow::Result<()>> {
-    Box::pin(work(context, config))
+    Box::pin(run_event_loop(context, config))
 }
 
-async fn work(context: Context, Config { scheduler_name }: Config) -> anyhow::Result<()> {
+async fn run_event_loop(context: Context, Config { scheduler_name }: Config) -> anyhow::Result<()> {
     let pods = context.informers.of::<Pod>();
     if pods.has_synced() {
         wait_for_fresh_cache(&pods, &context.client).await;
@@ -157,9 +157,9 @@ impl EventLoop {
         true
     }
 
-    fn spawn(&mut self, work: impl Future<Output = Message> + Send + 'static) {
+    fn spawn(&mut self, task: impl Future<Output = Message> + Send + 'static) {
         let sender = self.sender.clone();
-        self.tasks.spawn(async move { _ = sender.send(work.await) });
+        self.tasks.spawn(async move { _ = sender.send(task.await) });
     }
 }
 
@@ -208,7 +208,8 @@ impl<'a> Watches<'a> {
         let informer = self.informers.of::<T>();
         let sender = self.sender.clone();
         self.subscriptions.push(informer.on_change(move |before, after| {
-            let (Some(object), exists) = (after.or(before).cloned(), after.is_some()) else { return };
+            let Some(object) = after.or(before).cloned() else { return };
+            let exists = after.is_some();
             _ = sender.send(Message::WatchEvent(Box::new(move |planner| handler(planner, object, exists))));
         }));
         self.informers_to_sync.push(UntypedInformer::clone(&informer));

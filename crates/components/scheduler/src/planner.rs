@@ -192,10 +192,10 @@ impl Planner {
     fn add_to_node(&mut self, pod_info: Arc<PodInfo>, node: &str) {
         self.set_nomination(&pod_info, None);
         let before = self.cluster.place(pod_info.clone(), node);
-        if let Some((node_info, old)) = before {
+        if let Some((node_id, old)) = before {
             let old_metadata = &old.pod.metadata;
             let new_metadata = &pod_info.pod.metadata;
-            if self.cluster.node_info(node_info).name() == node
+            if self.cluster.node_info(node_id).name() == node
                 && (&old.usage, &old_metadata.labels, old_metadata.is_deleting())
                     == (&pod_info.usage, &new_metadata.labels, new_metadata.is_deleting())
             {

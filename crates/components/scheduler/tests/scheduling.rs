@@ -99,7 +99,7 @@ async fn a_bind_whose_answer_is_lost_keeps_its_room() {
     let api = cluster(&["a"]).await;
     let binds = Arc::new(AtomicUsize::new(0));
     let real = api.transport(Identity::Scheduler);
-    // The first bind never arrives. The second does, and its answer does not.
+    // The first bind never reaches the server. The second does, but its response is lost.
     let lossy = tower::service_fn(move |request: http::Request<_>| {
         let attempt = request.uri().path().ends_with("/Bind").then(|| binds.fetch_add(1, Ordering::SeqCst));
         let answer = real.clone().oneshot(request);

@@ -9,7 +9,8 @@ use coracle_objects::{ObjectMeta, View};
 use crate::client::RawObject;
 
 /// A parsed object of any kind.
-pub(super) trait CachedObject: Any + Send + Sync {
+pub trait CachedObject: Any + Send + Sync {
+    /// Returns the object's metadata.
     fn metadata(&self) -> &ObjectMeta;
 }
 
@@ -19,7 +20,8 @@ impl<T: View> CachedObject for T {
     }
 }
 
-pub(super) type SharedObject = Arc<dyn CachedObject>;
+/// An object as a cache holds it.
+pub type SharedObject = Arc<dyn CachedObject>;
 
 /// Parses an object. A cache has one decoder, so all its objects have the same type.
 pub(super) type Decoder = fn(&RawObject) -> Result<SharedObject>;

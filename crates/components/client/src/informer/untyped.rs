@@ -2,21 +2,21 @@
 
 use std::sync::{Arc, Weak};
 
-use coracle_api::{ResourceId, Revision};
+use coracle_api::{ObjectKey, ResourceId, Revision};
 use coracle_proto::v1::WatchRequest;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::cache::{Cache, Handler, HandlerId, Replay};
+use super::cache::{Cache, Handler, HandlerId, Query, Replay};
 use super::interner::Interner;
-use super::object::Decoder;
+use super::object::{Decoder, SharedObject};
 use super::progress::RevisionWait;
 use super::reflector;
 use crate::client::Client;
 
 /// A cache and the watch that fills it. The watch runs until the last clone is dropped.
 ///
-/// Every [`Informer`](crate::Informer) dereferences to this. Code that only waits for a cache should take this type,
-/// so that it is not compiled again for each kind.
+/// Every [`Informer`](crate::Informer) dereferences to this. Code that only waits for a cache or reads metadata should
+/// take this type, so that it is not compiled again for each kind.
 #[derive(Clone)]
 pub struct UntypedInformer(Arc<Running>);
 
@@ -57,6 +57,26 @@ impl UntypedInformer {
     /// informer watches, because nothing else is sure to move the cache that far.
     pub fn wait_for_revision(&self, revision: Revision) -> RevisionWait<'_> {
         self.0.cache.progress().wait_for(revision)
+    }
+
+    /// Returns the cached object with this key.
+    pub fn get_untyped(&self, key: &ObjectKey) -> Option<SharedObject> {
+        self.cache().get(key)
+    }
+
+    /// Returns every cached object, ordered by key.
+    pub fn all_untyped(&self) -> Vec<SharedObject> {
+        let mut objects = Vec::new();
+        self.cache().for_each(Query::All, &mut |object| objects.push(object));
+        objects
+    }
+
+    /// Like [`Informer::on_change`](crate::Informer::on_change), for a handler that reads only metadata.
+    pub fn on_untyped_change(
+        &self,
+        handler: impl Fn(Option<&SharedObject>, Option<&SharedObject>) + Send + 'static,
+    ) -> Subscription {
+        self.subscribe(Box::new(handler), Replay::Yes)
     }
 
     pub(super) fn cache(&self) -> &Cache {

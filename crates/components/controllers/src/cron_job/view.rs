@@ -1,4 +1,4 @@
-//! A CronJob, and what it makes of its Jobs.
+//! The fields of a CronJob that its controller reads, and the decisions that depend only on them and on its Jobs.
 
 use std::sync::Arc;
 
@@ -7,9 +7,9 @@ use coracle_objects::{ObjectMeta, ObjectReference, Resource, resource};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::family::Owner;
+use crate::counts::to_length;
 use crate::job::{COMPLETE, Job};
-use crate::objects::length;
+use crate::workload::Owner;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -45,26 +45,26 @@ pub(super) enum Concurrency {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
-    pub(super) active: Vec<Active>,
+    pub(super) active: Vec<ActiveJob>,
     pub(super) last_schedule_time: Option<Time>,
     last_successful_time: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Active {
+pub(super) struct ActiveJob {
     #[serde(flatten)]
     pub(super) job: ObjectReference,
     resource_version: String,
 }
 
-impl Active {
-    pub(super) fn is(&self, job: &Job) -> bool {
+impl ActiveJob {
+    pub(super) fn refers_to(&self, job: &Job) -> bool {
         self.job.uid == job.metadata.uid
     }
 }
 
-impl From<&Job> for Active {
+impl From<&Job> for ActiveJob {
     fn from(job: &Job) -> Self {
         Self { job: job.reference(), resource_version: job.metadata.resource_version.to_string() }
     }
@@ -73,7 +73,7 @@ impl From<&Job> for Active {
 impl Owner for CronJob {
     const COMPONENT: &'static str = "cronjob-controller";
 
-    /// It has no selector, and adopts nothing.
+    /// A CronJob has no selector, and adopts nothing.
     fn selects(&self, _: &Labels) -> bool {
         false
     }
@@ -84,23 +84,24 @@ fn has_succeeded(job: &Job) -> Option<bool> {
 }
 
 impl CronJob {
-    /// Scheduled times up to this one have run, or are too late to.
-    pub(super) fn owed_after(&self, now: Time) -> Time {
+    /// Returns the time after which scheduled starts are still due. Earlier ones have run, or have missed their
+    /// deadline.
+    pub(super) fn earliest_start(&self, now: Time) -> Time {
         let last = self.status.last_schedule_time.unwrap_or(self.metadata.creation_timestamp);
         self.spec.starting_deadline_seconds.map_or(last, |seconds| last.max(now.plus_seconds(seconds.saturating_neg())))
     }
 
-    /// The status without the Jobs that have finished or gone.
-    pub(super) fn status_given(&self, jobs: &[Arc<Job>]) -> Status {
+    /// Returns the status brought up to date with `jobs`: finished and deleted Jobs are not active any more.
+    pub(super) fn status_with(&self, jobs: &[Arc<Job>]) -> Status {
         let mut status = self.status.clone();
-        status.active.retain(|active| jobs.iter().any(|job| active.is(job) && job.outcome().is_none()));
+        status.active.retain(|active| jobs.iter().any(|job| active.refers_to(job) && job.outcome().is_none()));
         let successes =
             jobs.iter().filter(|job| has_succeeded(job) == Some(true)).map(|job| job.status.completion_time);
         status.last_successful_time = successes.fold(status.last_successful_time, Option::max);
         status
     }
 
-    /// The finished Jobs past the history limits.
+    /// Returns the finished Jobs that exceed the history limits.
     pub(super) fn expired(&self, jobs: &[Arc<Job>]) -> Vec<Arc<Job>> {
         let past_limit = |(succeeded, limit): (bool, Option<i32>)| {
             let mut jobs: Vec<_> = jobs
@@ -109,7 +110,7 @@ impl CronJob {
                 .cloned()
                 .collect();
             jobs.sort_by_key(|job| (job.status.start_time.is_none(), job.status.start_time));
-            jobs.truncate(jobs.len().saturating_sub(limit.map_or(usize::MAX, length)));
+            jobs.truncate(jobs.len().saturating_sub(limit.map_or(usize::MAX, to_length)));
             jobs
         };
         [(true, self.spec.successful_jobs_history_limit), (false, self.spec.failed_jobs_history_limit)]
@@ -124,7 +125,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixture::{at, names, view};
+    use crate::fixtures::{at, names, view};
 
     #[test]
     fn finished_jobs_leave_the_active_list_and_the_oldest_expire() {
@@ -137,7 +138,7 @@ mod tests {
         let spec = json!({"successfulJobsHistoryLimit": 1, "failedJobsHistoryLimit": 0});
         let cron: CronJob =
             view(json!({"spec": spec, "status": {"active": [{"uid": "a"}, {"uid": "d"}, {"uid": "gone"}]}}), json!({}));
-        let status = cron.status_given(&jobs);
+        let status = cron.status_with(&jobs);
         assert_eq!(status.active.iter().map(|active| &active.job.uid).collect::<Vec<_>>(), ["d"]);
         assert_eq!(status.last_successful_time, Some(at(21)));
         assert_eq!(names(&cron.expired(&jobs)), ["b", "c"]);

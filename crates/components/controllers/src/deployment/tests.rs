@@ -1,17 +1,19 @@
-use super::sets::{DESIRED_REPLICAS, MAX_REPLICAS};
+//! Tests of the Deployment controller's decisions.
+
+use super::replica_sets::{DESIRED_REPLICAS, MAX_REPLICAS};
 use super::*;
-use crate::fixture::{at, names, view};
+use crate::fixtures::{at, names, view};
 use serde_json::Value;
 
-/// Ten replicas of revision 3's template, of which there may be 13 and must be 8.
+/// Returns a Deployment of ten replicas with revision 3's template. At most 13 pods may exist, and 8 must be available.
 fn deployment(changes: Value) -> Deployment {
     let strategy = json!({"rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}});
     let spec = json!({"replicas": 10, "template": {"spec": 3}, "strategy": strategy, "progressDeadlineSeconds": 60});
     view(json!({"metadata": {"name": "d"}, "spec": spec}), json!({"spec": changes}))
 }
 
-/// Each is a revision, then how many pods it wants, has, and has available.
-fn sets<'a>(deployment: &'a Deployment, rows: &[[i32; 4]]) -> Sets<'a> {
+/// Builds ReplicaSets. Each row is a revision, and how many pods it wants, has, and has available.
+fn sets<'a>(deployment: &'a Deployment, rows: &[[i32; 4]]) -> ReplicaSets<'a> {
     let set = |&[revision, wanted, existing, available]: &[i32; 4]| {
         let annotations = json!({REVISION: revision.to_string(), DESIRED_REPLICAS: "10", MAX_REPLICAS: "13"});
         let set = json!({
@@ -21,13 +23,13 @@ fn sets<'a>(deployment: &'a Deployment, rows: &[[i32; 4]]) -> Sets<'a> {
         });
         Arc::new(view(set, json!({})))
     };
-    Sets::new(deployment, rows.iter().map(set).collect())
+    ReplicaSets::new(deployment, rows.iter().map(set).collect())
 }
 
 fn describe(step: Step) -> String {
     match step {
         Step::Create(replicas) => format!("create {replicas}"),
-        Step::Revise(set, patch) => {
+        Step::UpdateRevision(set, patch) => {
             format!("{} becomes {}", set.metadata.name, patch["metadata"]["annotations"][REVISION])
         }
         Step::Resize(sizes) => {
@@ -70,14 +72,14 @@ fn each_state_has_its_next_step() {
         ("but not during a rollout", json!({"revisionHistoryLimit": 0}), &[[2, 0, 0, 0], [3, 10, 10, 9]], "wait"),
     ];
     for (case, changes, rows, expected) in cases {
-        assert_eq!(describe(sets(&deployment(changes.clone()), rows).step(false)), *expected, "{case}");
+        assert_eq!(describe(rollout::step(&sets(&deployment(changes.clone()), rows), false)), *expected, "{case}");
     }
 }
 
 #[test]
 fn a_recreation_waits_for_pods_that_are_still_stopping() {
     let deployment = deployment(json!({"strategy": {"type": "Recreate"}}));
-    assert_eq!(describe(sets(&deployment, &[[2, 0, 0, 0]]).step(true)), "wait");
+    assert_eq!(describe(rollout::step(&sets(&deployment, &[[2, 0, 0, 0]]), true)), "wait");
 }
 
 #[test]
@@ -94,7 +96,7 @@ fn the_deadline_runs_from_the_last_progress_and_not_while_paused() {
     ] {
         deployment.spec.paused = paused;
         let sets = sets(&deployment, &[[3, 10, 10, available]]);
-        let (status, due) = Report::new(&deployment, at(now)).finish(&sets, sets.is_rolling_out());
+        let (status, due) = StatusBuilder::new(&deployment, at(now)).finish(&sets, rollout::is_rolling_out(&sets));
         assert_eq!((&*Condition::find(&status.conditions, PROGRESSING).unwrap().reason, due), (reason, next.map(at)));
         assert_eq!(Condition::is_true(&status.conditions, "Available"), available >= 8);
         deployment.status = status;

@@ -1,4 +1,4 @@
-//! A Deployment, and the bounds that it sets.
+//! The fields of a Deployment that its controller reads, and the bounds that its strategy sets.
 
 use coracle_api::Labels;
 use coracle_api::selector::LabelSelector;
@@ -7,7 +7,7 @@ use coracle_objects::{Condition, ObjectMeta, resource};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::family::Owner;
+use crate::workload::Owner;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -54,34 +54,37 @@ impl Owner for Deployment {
 }
 
 impl Spec {
-    pub(super) fn rolls(&self) -> bool {
+    pub(super) fn is_rolling_update(&self) -> bool {
         self.strategy.r#type == UpdateStrategyType::RollingUpdate
     }
 
-    /// The most pods that there may be.
-    pub(super) fn ceiling(&self) -> i32 {
-        let surge =
-            if self.rolls() { self.strategy.rolling_update.max_surge.scaled_rounding_up(self.replicas) } else { 0 };
+    /// Returns the most pods that may exist, which is `replicas` plus `maxSurge`.
+    pub(super) fn max_total(&self) -> i32 {
+        let surge = if self.is_rolling_update() {
+            self.strategy.rolling_update.max_surge.scaled_rounding_up(self.replicas)
+        } else {
+            0
+        };
         self.replicas.saturating_add(surge)
     }
 
-    /// The fewest pods that must be available.
-    pub(super) fn floor(&self) -> i32 {
-        if !self.rolls() {
+    /// Returns the fewest pods that must be available, which is `replicas` less `maxUnavailable`.
+    pub(super) fn min_available(&self) -> i32 {
+        if !self.is_rolling_update() {
             return self.replicas;
         }
-        // If both bounds round to nothing, a rollout could never move.
-        let least = i32::from(self.ceiling() == self.replicas);
+        // If both bounds round to zero, one pod may be unavailable. Otherwise the rollout could never move.
+        let least = i32::from(self.max_total() == self.replicas);
         let unavailable = self.strategy.rolling_update.max_unavailable.scaled_rounding_down(self.replicas).max(least);
         self.replicas.saturating_sub(unavailable).max(0)
     }
 
-    /// The largest value means that there is none.
+    /// Returns the progress deadline. The largest `i32` means that there is none.
     pub(super) fn deadline_seconds(&self) -> Option<i32> {
         self.progress_deadline_seconds.filter(|seconds| *seconds < i32::MAX)
     }
 
-    pub(super) fn is_met_by(&self, status: &Status) -> bool {
+    pub(super) fn is_complete(&self, status: &Status) -> bool {
         [status.replicas, status.updated_replicas, status.available_replicas] == [self.replicas; 3]
     }
 }

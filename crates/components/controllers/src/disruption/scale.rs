@@ -1,4 +1,4 @@
-//! How many pods their controllers want.
+//! Finds how many pods the controllers of a set of pods want.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use coracle_api::{ObjectKey, ResourceId, Result};
 use coracle_client::{Client, Context, Informer};
 use coracle_objects::{OwnerReference, Pod, ReplicaSet, ReplicationController, Resource, StatefulSet};
 
-use crate::discovery::Kind;
+use crate::discovery::ServedKind;
 
 const BUILT_IN: [(&str, ResourceId); 4] = [
     ("Deployment", ResourceId::of("apps", "v1", "deployments")),
@@ -16,17 +16,17 @@ const BUILT_IN: [(&str, ResourceId); 4] = [
     (StatefulSet::KIND, StatefulSet::RESOURCE),
 ];
 
-pub(super) struct Scales {
+pub(super) struct ScaleFinder {
     client: Client,
     replica_sets: Informer<ReplicaSet>,
 }
 
-impl Scales {
+impl ScaleFinder {
     pub(super) fn new(context: &Context) -> Self {
         Self { client: context.client.clone(), replica_sets: context.informers.of() }
     }
 
-    /// The sum over the pods' controllers, each once, or why there is none.
+    /// Returns the sum of the scales of the pods' controllers. The inner error says why a controller has no scale.
     pub(super) async fn total(&self, pods: &[Arc<Pod>]) -> Result<Result<i32, String>> {
         let controlled = pods.iter().filter_map(|pod| Some((pod.metadata.controller()?, &pod.metadata.namespace)));
         let controllers: BTreeMap<_, _> =
@@ -47,7 +47,8 @@ impl Scales {
         Ok(Ok(scales.into_values().fold(0, i32::saturating_add)))
     }
 
-    /// A Deployment answers for all of its ReplicaSets.
+    /// Returns the Deployment that controls `owner`, if that is a ReplicaSet. Its scale then counts once for all its
+    /// ReplicaSets.
     async fn deployment_of(&self, owner: &OwnerReference, namespace: &str) -> Result<Option<OwnerReference>> {
         if owner.kind != ReplicaSet::KIND {
             return Ok(None);
@@ -63,14 +64,17 @@ impl Scales {
 
     async fn scale(&self, owner: &OwnerReference, namespace: &str) -> Result<Option<i32>> {
         let group = ResourceId::split_api_version(&owner.api_version).0;
-        let is_it = |kind: &str, resource: &ResourceId| kind == owner.kind && resource.group == group;
-        let resources: Vec<ResourceId> = match BUILT_IN.into_iter().find(|(kind, resource)| is_it(kind, resource)) {
+        let is_owner_kind = |kind: &str, resource: &ResourceId| kind == owner.kind && resource.group == group;
+        let resources: Vec<ResourceId> = match BUILT_IN
+            .into_iter()
+            .find(|(kind, resource)| is_owner_kind(kind, resource))
+        {
             Some((_, resource)) => vec![resource],
             None => {
                 let served = self.client.discover().await?.into_iter();
                 let scalable =
-                    served.filter(|info| info.subresources.iter().any(|name| name == "scale")).map(Kind::from);
-                scalable.filter(|kind| is_it(&kind.name, &kind.resource)).map(|kind| kind.resource).collect()
+                    served.filter(|info| info.subresources.iter().any(|name| name == "scale")).map(ServedKind::from);
+                scalable.filter(|kind| is_owner_kind(&kind.name, &kind.resource)).map(|kind| kind.resource).collect()
             }
         };
         let Some(resource) = resources.first() else { return Ok(None) };

@@ -1,4 +1,4 @@
-//! What a pod is to a Service that selects it.
+//! Derives the address, ports and labels that the endpoint controllers publish for a Service's pods.
 
 use std::sync::Arc;
 
@@ -7,23 +7,24 @@ use coracle_objects::service::{ServicePort, ServiceType};
 use coracle_objects::{Condition, ObjectReference, Pod, Service};
 
 use super::view::{Address, Port};
-use crate::selection::Selector;
+use crate::pod_selector::PodSelector;
 
 const HEADLESS: &str = "service.kubernetes.io/headless";
 pub(super) const TRIGGER_TIME: &str = "endpoints.kubernetes.io/last-change-trigger-time";
 
-impl Selector for Service {
+impl PodSelector for Service {
     fn required_labels(&self) -> Option<&Labels> {
         Some(&self.spec.selector)
             .filter(|selector| !selector.is_empty() && self.spec.r#type != ServiceType::ExternalName)
     }
 
     fn selects(&self, labels: &Labels) -> bool {
-        self.required_labels().is_some_and(|wanted| wanted.iter().all(|(name, value)| labels.get(name) == Some(value)))
+        self.required_labels()
+            .is_some_and(|desired| desired.iter().all(|(name, value)| labels.get(name) == Some(value)))
     }
 }
 
-pub(super) fn family(ip: &str) -> &'static str {
+pub(super) fn ip_family(ip: &str) -> &'static str {
     if ip.contains(':') { "IPv6" } else { "IPv4" }
 }
 
@@ -31,10 +32,11 @@ pub(super) fn service_family(service: &Service) -> &str {
     service.spec.ip_families.first().map_or("IPv4", String::as_str)
 }
 
-/// `None` for a pod that cannot be reached: it has finished, or has no address of the Service's family.
+/// Returns the pod's address, or `None` if the pod has finished or has no address of the Service's IP family.
 pub(super) fn address(service: &Service, pod: &Pod) -> Option<Address> {
-    let (ip, spec) = (&pod.status.pod_ip, &pod.spec);
-    (!pod.is_finished() && !ip.is_empty() && family(ip) == service_family(service)).then(|| Address {
+    let ip = &pod.status.pod_ip;
+    let spec = &pod.spec;
+    (!pod.is_finished() && !ip.is_empty() && ip_family(ip) == service_family(service)).then(|| Address {
         ip: ip.clone(),
         hostname: Some(spec.hostname.clone())
             .filter(|name| !name.is_empty() && spec.subdomain == service.metadata.name),
@@ -43,7 +45,8 @@ pub(super) fn address(service: &Service, pod: &Pod) -> Option<Address> {
     })
 }
 
-/// The Service's ports, with the numbers that they have on this pod. One whose name the pod lacks is left out.
+/// Returns the Service's ports with the numbers that they have on this pod. A named port that the pod lacks is left
+/// out.
 pub(super) fn ports(service: &Service, pod: &Pod) -> Vec<Port> {
     let resolve = |port: &ServicePort| {
         let ServicePort { name, protocol, app_protocol, .. } = port.clone();
@@ -62,7 +65,7 @@ fn number(port: &ServicePort, pod: &Pod) -> Option<i32> {
     found.map(|found| found.container_port)
 }
 
-/// The labels that a Service hands down.
+/// Returns the labels that a Service's Endpoints and EndpointSlices inherit.
 pub(super) fn labels(service: &Service) -> Labels {
     let mut labels = service.metadata.labels.clone();
     labels.remove(HEADLESS);
@@ -70,17 +73,18 @@ pub(super) fn labels(service: &Service) -> Labels {
     labels
 }
 
-/// When the oldest thing happened that a write publishes: the Service's creation, or a change in readiness.
+/// Returns the time of the oldest change that a write publishes: the Service's creation, or a change in a pod's
+/// readiness.
 pub(super) fn trigger_time(
     service: &Service,
     is_first: bool,
     pods: &[Arc<Pod>],
-    is_news: impl Fn(&Pod) -> bool,
+    is_changed: impl Fn(&Pod) -> bool,
 ) -> Option<Time> {
     if is_first {
         return Some(service.metadata.creation_timestamp);
     }
-    let changed = pods.iter().filter(|pod| is_news(pod));
+    let changed = pods.iter().filter(|pod| is_changed(pod));
     changed.filter_map(|pod| Condition::find(&pod.status.conditions, "Ready")?.last_transition_time).min()
 }
 
@@ -89,7 +93,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixture::{pod, view};
+    use crate::fixtures::{pod, view};
 
     #[test]
     fn a_named_port_is_found_on_a_container_or_a_sidecar_with_the_same_protocol() {

@@ -1,4 +1,4 @@
-//! Keeps the Endpoints of each Service that has a selector.
+//! The Endpoints controller, which keeps the Endpoints of each Service that has a selector.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,31 +10,33 @@ use serde_json::json;
 
 use super::backend::{self, TRIGGER_TIME};
 use super::view::{Endpoints, Subset, uid};
-use crate::Setup;
-use crate::objects::{Objects, is_namespace_terminating, replacement};
-use crate::selection::{Selector, Selectors};
+use crate::cached_client::CachedClient;
+use crate::pod_selector::{PodSelector, SelectorController};
+use crate::requests::{is_namespace_terminating, map_merge_patch};
+use crate::setup::Setup;
 
 const MANAGED_BY: &str = "endpoints.kubernetes.io/managed-by";
 const MANAGER: &str = "endpoint-controller";
 const OVER_CAPACITY: &str = "endpoints.kubernetes.io/over-capacity";
-const CAPACITY: usize = 1000;
+const MAX_ENDPOINTS: usize = 1000;
 
 pub(crate) async fn run(setup: &Setup) {
-    let services = &Selectors::<Service>::new(&setup.context, "endpoints-controller");
-    let endpoints = &Objects::<Endpoints>::new(&setup.context);
+    let services = &SelectorController::<Service>::new(&setup.context, "endpoints-controller");
+    let endpoints = &CachedClient::<Endpoints>::new(&setup.context);
     let queue = services.queue.clone();
-    // Other Endpoints are never queued by themselves, so they can be made before their Service.
-    let _changes = endpoints.on_change(move |before, after| {
+    // Only Endpoints that this controller wrote are queued. Otherwise it would delete those that a user creates before
+    // their Service.
+    let _subscription = endpoints.on_change(move |before, after| {
         let is_ours = |each: &&Arc<Endpoints>| each.metadata.labels.get(MANAGED_BY).is_some_and(|by| by == MANAGER);
         before.into_iter().chain(after).filter(is_ours).for_each(|each| queue.add(each.key()));
     });
     endpoints.wait_for_sync().await;
     let reconcile = |key: ObjectKey| async move {
         match (services.objects.get(&key), endpoints.get(&key)) {
-            (Some(service), held) if service.required_labels().is_some() => {
-                publish(endpoints, &service, &services.pods_of(&service), held.as_deref()).await?;
+            (Some(service), existing) if service.required_labels().is_some() => {
+                publish(endpoints, &service, &services.pods_of(&service), existing.as_deref()).await?;
             }
-            // The Service may only be newer than the cache.
+            // The server is asked, because the Service may just be missing from the cache.
             (None, Some(left)) if endpoints.client.get_uncached::<Service>(&key).await?.is_none() => {
                 endpoints.delete(&left).await?
             }
@@ -46,37 +48,37 @@ pub(crate) async fn run(setup: &Setup) {
 }
 
 async fn publish(
-    endpoints: &Objects<Endpoints>,
+    endpoints: &CachedClient<Endpoints>,
     service: &Service,
     pods: &[Arc<Pod>],
-    held: Option<&Endpoints>,
+    existing: Option<&Endpoints>,
 ) -> Result<()> {
-    let (subsets, is_truncated) = subsets(service, pods, CAPACITY);
+    let (subsets, is_truncated) = subsets(service, pods, MAX_ENDPOINTS);
     let mut labels = backend::labels(service);
     labels.insert(MANAGED_BY.to_owned(), MANAGER.to_owned());
-    let is_current = |held: &Endpoints| {
-        held.metadata.labels == labels
-            && Subset::repack(&held.subsets) == subsets
-            && held.metadata.annotations.contains_key(OVER_CAPACITY) == is_truncated
+    let is_current = |existing: &Endpoints| {
+        existing.metadata.labels == labels
+            && Subset::repack(&existing.subsets) == subsets
+            && existing.metadata.annotations.contains_key(OVER_CAPACITY) == is_truncated
     };
-    if held.is_some_and(is_current) {
+    if existing.is_some_and(is_current) {
         return Ok(());
     }
-    let published = held.iter().flat_map(|held| &held.subsets).flat_map(Subset::members);
+    let published = existing.iter().flat_map(|existing| &existing.subsets).flat_map(Subset::members);
     let published: HashSet<_> = published.map(|(address, ready)| (uid(&address.target_ref), ready)).collect();
-    let is_news = |pod: &Pod| pod.is_active() && !published.contains(&(&pod.metadata.uid, is_ready(service, pod)));
+    let is_changed = |pod: &Pod| pod.is_active() && !published.contains(&(&pod.metadata.uid, is_ready(service, pod)));
     let mut metadata = json!({
         "name": service.metadata.name,
-        "labels": replacement(held.map_or(&Labels::new(), |held| &held.metadata.labels), &labels),
+        "labels": map_merge_patch(existing.map_or(&Labels::new(), |existing| &existing.metadata.labels), &labels),
     });
-    let trigger_time = backend::trigger_time(service, held.is_none(), pods, is_news);
-    if held.is_some() || is_truncated {
+    let trigger_time = backend::trigger_time(service, existing.is_none(), pods, is_changed);
+    if existing.is_some() || is_truncated {
         metadata["annotations"][OVER_CAPACITY] = is_truncated.then_some("truncated").into();
     }
     metadata["annotations"][TRIGGER_TIME] = json!(trigger_time);
     let object = json!({"metadata": metadata, "subsets": subsets});
-    let written = match held {
-        Some(held) => endpoints.amend(held, object).await,
+    let written = match existing {
+        Some(existing) => endpoints.merge_patch(existing, object).await,
         None => endpoints.create(&service.metadata.namespace, &object).await,
     };
     match written {
@@ -89,7 +91,7 @@ fn is_ready(service: &Service, pod: &Pod) -> bool {
     service.spec.publish_not_ready_addresses || pod.is_ready()
 }
 
-/// The subsets, and whether addresses were left out to fit. Ready ones are left out last.
+/// Returns the subsets, and whether addresses were left out to stay within `capacity`. Unready ones are left out first.
 fn subsets(service: &Service, pods: &[Arc<Pod>], capacity: usize) -> (Vec<Subset>, bool) {
     let listed = pods.iter().filter(|pod| service.spec.publish_not_ready_addresses || !pod.metadata.is_deleting());
     let subset = |pod: &Arc<Pod>| {
@@ -105,7 +107,7 @@ fn subsets(service: &Service, pods: &[Arc<Pod>], capacity: usize) -> (Vec<Subset
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixture::{pod, view};
+    use crate::fixtures::{pod, view};
 
     #[test]
     fn ports_with_the_same_addresses_share_a_subset() {

@@ -1,4 +1,4 @@
-//! Keeps the EndpointSlices of each Service that has a selector.
+//! The EndpointSlice controller, which keeps the EndpointSlices of each Service that has a selector.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,34 +9,35 @@ use coracle_objects::node::ZONE_LABEL;
 use coracle_objects::{Node, Pod, Resource, Service};
 
 use super::backend;
-use super::packing::{Shape, Slices, Wanted};
-use super::view::{Conditions, Endpoint, EndpointSlice, Hints, Named, uid};
-use crate::Setup;
-use crate::selection::{Selector, Selectors};
+use super::slice_reconciler::{DesiredSlices, SliceGroup, SliceReconciler};
+use super::view::{Conditions, Endpoint, EndpointSlice, HintTarget, Hints, uid};
+use crate::pod_selector::{PodSelector, SelectorController};
+use crate::setup::Setup;
 
 const MANAGER: &str = "endpointslice-controller.k8s.io";
-const CAPACITY: usize = 100;
+const MAX_ENDPOINTS: usize = 100;
 
 pub(crate) async fn run(setup: &Setup) {
     let context = &setup.context;
-    let services = &Selectors::<Service>::new(context, "endpointslice-controller");
-    let slices = &Slices::new(context, MANAGER, CAPACITY, &services.queue);
+    let services = &SelectorController::<Service>::new(context, "endpointslice-controller");
+    let slices = &SliceReconciler::new(context, MANAGER, MAX_ENDPOINTS, &services.queue);
     let nodes = &context.informers.of::<Node>();
     let pods_by_node = services.pods.index("node", |pod| pod.node().map(str::to_owned).into_iter().collect());
-    let wake = services.waker();
+    let enqueue = services.enqueuer();
     nodes.wait_for_sync().await;
     let _zones = nodes.on_change_without_replay(move |before, after| {
-        let [was, is] = [before, after].map(|node| node.map(|node| zone(node)));
-        if let Some(node) = after.or(before).filter(|_| was != is) {
-            pods_by_node.get(&node.metadata.name).iter().for_each(|pod| wake(pod));
+        let [old_zone, new_zone] = [before, after].map(|node| node.map(|node| zone(node)));
+        if let Some(node) = after.or(before).filter(|_| old_zone != new_zone) {
+            pods_by_node.get(&node.metadata.name).iter().for_each(|pod| enqueue(pod));
         }
     });
     let reconcile = |key: ObjectKey| async move {
         let live = |service: &Arc<Service>| service.required_labels().is_some() && !service.metadata.is_deleting();
         if let Some(service) = services.objects.get(&key).filter(live) {
-            let (held, pods) = (slices.of(&key).await?, services.pods_of(&service));
-            let wanted = wanted(&service, &pods, &held, &|name| nodes.get(&ObjectKey::cluster(name)));
-            slices.write(&key, &held, wanted).await?;
+            let existing = slices.of(&key).await?;
+            let pods = services.pods_of(&service);
+            let desired = desired(&service, &pods, &existing, &|name| nodes.get(&ObjectKey::cluster(name)));
+            slices.write(&key, &existing, desired).await?;
         }
         Ok(Requeue::OnChange)
     };
@@ -47,35 +48,38 @@ fn zone(node: &Node) -> Option<&String> {
     node.metadata.labels.get(ZONE_LABEL).filter(|zone| !zone.is_empty())
 }
 
-fn wanted(
+fn desired(
     service: &Service,
     pods: &[Arc<Pod>],
-    held: &[Arc<EndpointSlice>],
+    existing: &[Arc<EndpointSlice>],
     node: &dyn Fn(&str) -> Option<Arc<Node>>,
-) -> Wanted {
-    let mut wanted = Wanted { owner: service.as_controller(), labels: backend::labels(service), ..Default::default() };
-    let shape = |ports| Shape { address_type: backend::service_family(service).to_owned(), ports };
+) -> DesiredSlices {
+    let mut desired =
+        DesiredSlices { owner: service.as_controller(), labels: backend::labels(service), ..Default::default() };
+    let group = |ports| SliceGroup { address_type: backend::service_family(service).to_owned(), ports };
     for pod in pods {
         if let Some(endpoint) = endpoint(service, pod, node(&pod.spec.node_name).as_deref()) {
-            wanted.endpoints.entry(shape(backend::ports(service, pod))).or_default().push(endpoint);
+            desired.endpoints.entry(group(backend::ports(service, pod))).or_default().push(endpoint);
         }
     }
-    if wanted.endpoints.is_empty() {
-        wanted.endpoints.insert(shape(Vec::new()), Vec::new());
+    if desired.endpoints.is_empty() {
+        desired.endpoints.insert(group(Vec::new()), Vec::new());
     }
-    let published = held.iter().flat_map(|slice| slice.endpoints.iter().flatten());
+    let published = existing.iter().flat_map(|slice| slice.endpoints.iter().flatten());
     let published: HashSet<_> = published.map(|each| (uid(&each.target_ref), each.conditions.serving)).collect();
-    let is_news = |pod: &Pod| pod.is_active() && !published.contains(&(&pod.metadata.uid, Some(pod.is_ready())));
-    wanted.trigger_time = backend::trigger_time(service, held.is_empty(), pods, is_news);
-    wanted
+    let is_changed = |pod: &Pod| pod.is_active() && !published.contains(&(&pod.metadata.uid, Some(pod.is_ready())));
+    desired.trigger_time = backend::trigger_time(service, existing.is_empty(), pods, is_changed);
+    desired
 }
 
 fn endpoint(service: &Service, pod: &Pod, node: Option<&Node>) -> Option<Endpoint> {
     let publishes_all = service.spec.publish_not_ready_addresses;
     let address = backend::address(service, pod).filter(|_| node.is_some() || publishes_all)?;
-    let (serving, terminating) = (pod.is_ready(), pod.metadata.is_deleting());
+    let serving = pod.is_ready();
+    let terminating = pod.metadata.is_deleting();
     let ready = publishes_all || (serving && !terminating);
-    let (node_name, zone) = (pod.node().map(str::to_owned), node.and_then(zone).cloned());
+    let node_name = pod.node().map(str::to_owned);
+    let zone = node.and_then(zone).cloned();
     Some(Endpoint {
         addresses: vec![address.ip],
         conditions: Conditions { ready: Some(ready), serving: Some(serving), terminating: Some(terminating) },
@@ -88,7 +92,7 @@ fn endpoint(service: &Service, pod: &Pod, node: Option<&Node>) -> Option<Endpoin
 }
 
 fn hints(distribution: &str, zone: &Option<String>, node: &Option<String>) -> Option<Hints> {
-    let named = |name: &Option<String>| name.iter().map(|name| Named { name: name.clone() }).collect();
+    let named = |name: &Option<String>| name.iter().map(|name| HintTarget { name: name.clone() }).collect();
     let hints = match distribution {
         "PreferClose" | "PreferSameZone" => Hints { for_zones: named(zone), for_nodes: Vec::new() },
         "PreferSameNode" => Hints { for_zones: named(zone), for_nodes: named(node) },
@@ -102,7 +106,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixture::{pod, view};
+    use crate::fixtures::{pod, view};
 
     #[test]
     fn conditions_say_whether_a_pod_is_ready_serving_and_terminating() {

@@ -1,4 +1,4 @@
-//! EndpointSlices and Endpoints.
+//! The fields of EndpointSlices and Endpoints that the controllers read and write.
 
 use std::collections::BTreeMap;
 
@@ -48,13 +48,13 @@ pub(super) struct Conditions {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Hints {
-    pub(super) for_zones: Vec<Named>,
-    pub(super) for_nodes: Vec<Named>,
+    pub(super) for_zones: Vec<HintTarget>,
+    pub(super) for_nodes: Vec<HintTarget>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Named {
+pub(super) struct HintTarget {
     pub(super) name: String,
 }
 
@@ -84,7 +84,7 @@ pub(super) struct Address {
     pub(super) target_ref: Option<ObjectReference>,
 }
 
-/// The uid of what an address stands for, or nothing.
+/// Returns the uid of an address's target, or an empty string if it has none.
 pub(super) fn uid(target: &Option<ObjectReference>) -> &str {
     target.as_ref().map_or("", |target| &target.uid)
 }
@@ -98,13 +98,14 @@ impl Subset {
         subset
     }
 
-    /// Each address with whether it is ready, the ready ones first.
+    /// Returns each address with whether it is ready, the ready ones first.
     pub(super) fn members(&self) -> impl Iterator<Item = (&Address, bool)> {
         let ready = self.addresses.iter().map(|address| (address, true));
         ready.chain(self.not_ready_addresses.iter().map(|address| (address, false)))
     }
 
-    /// The canonical form: one subset for the ports that have the same addresses, and everything in order.
+    /// Returns the canonical form of `subsets`, in which ports that have the same addresses share a subset and
+    /// everything is sorted. Two lists mean the same exactly if their canonical forms are equal.
     pub(super) fn repack(subsets: &[Self]) -> Vec<Self> {
         let mut by_port = BTreeMap::<Option<&Port>, BTreeMap<_, (&Address, bool)>>::new();
         for subset in subsets {

@@ -1,4 +1,4 @@
-//! How long a Job waits after failures.
+//! Computes how long a Job waits after failures before it creates more pods.
 
 use std::sync::Arc;
 
@@ -7,22 +7,23 @@ use coracle_objects::pod::Phase;
 use coracle_objects::{Condition, Pod};
 
 use super::policy::Action;
-use super::{Job, is_tracked};
+use super::tracking::is_tracked;
+use super::view::Job;
 
 pub(super) const FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 pub(super) const IGNORED_FAILURES: &str = "batch.kubernetes.io/job-index-ignored-failure-count";
-const FIRST_DELAY_SECONDS: i64 = 10;
-const LONGEST_DELAY_SECONDS: i64 = 600;
+const MIN_DELAY_SECONDS: i64 = 10;
+const MAX_DELAY_SECONDS: i64 = 600;
 
-/// Failures in a row, and when the last one was.
+/// How many pods have failed in a row, and when the last one did.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Streak {
+pub(super) struct FailureStreak {
     failures: u32,
     last: Time,
 }
 
-impl Streak {
-    /// Takes in the tracked pods that have ended. A success ends the streak.
+impl FailureStreak {
+    /// Returns the streak with the tracked pods that have finished added to it. A success resets the count.
     pub(super) fn after(self, job: &Job, pods: &[Arc<Pod>]) -> Self {
         let has_ended = |pod: &&Arc<Pod>| is_tracked(pod) && (pod.is_finished() || job.has_failed(pod));
         let mut endings: Vec<_> =
@@ -34,27 +35,27 @@ impl Streak {
         })
     }
 
-    /// The streak of an index, from its last failed pod.
+    /// Returns the streak of one index, given its last failed pod.
     pub(super) fn of_index(failed: &Pod) -> Self {
-        let Failures { counted, ignored } = Failures::before(failed);
+        let IndexFailures { counted, ignored } = IndexFailures::before(failed);
         Self { failures: counted.saturating_add(ignored).saturating_add(1), last: ended_at(failed) }
     }
 
-    /// When the next pod may be made, if that is after `now`.
-    pub(super) fn blocks_until(self, now: Time) -> Option<Time> {
-        let delay = FIRST_DELAY_SECONDS << self.failures.checked_sub(1)?.min(16);
-        Some(self.last.plus_seconds(delay.min(LONGEST_DELAY_SECONDS))).filter(|time| *time > now)
+    /// Returns when the next pod may be created, if that is after `now`.
+    pub(super) fn retry_time(self, now: Time) -> Option<Time> {
+        let delay = MIN_DELAY_SECONDS << self.failures.checked_sub(1)?.min(16);
+        Some(self.last.plus_seconds(delay.min(MAX_DELAY_SECONDS))).filter(|time| *time > now)
     }
 }
 
-/// How often one index has failed. Each pod carries the counts of those before it.
+/// How often one index has failed. Each pod carries the counts of its predecessors in annotations.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Failures {
+pub(super) struct IndexFailures {
     pub(super) counted: u32,
     pub(super) ignored: u32,
 }
 
-impl Failures {
+impl IndexFailures {
     pub(super) fn before(pod: &Pod) -> Self {
         let [counted, ignored] = [FAILURES, IGNORED_FAILURES]
             .map(|name| pod.metadata.annotations.get(name).and_then(|text| text.parse().ok()).unwrap_or(0));
@@ -73,7 +74,7 @@ impl Failures {
     }
 }
 
-/// When the pod ended, by the best evidence that it has.
+/// Returns when the pod finished, from the most exact timestamp that it has.
 fn ended_at(pod: &Pod) -> Time {
     let ends = pod.status.container_statuses.iter().map(|container| container.state.terminated.as_ref()?.finished_at);
     let stopped = ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max());

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-/// Ascending runs, each a first and a last index, with gaps between them.
+/// A set of indexes. It holds ascending ranges that do not touch, each as its first and last index.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Indexes(Vec<(i32, i32)>);
 
 impl Indexes {
-    /// Leaves out what is unreadable, or not below `limit`.
+    /// Parses the written form. It skips what is malformed, and any index that is not below `limit`.
     pub(super) fn parse(text: &str, limit: i32) -> Self {
         let run = |run: &str| {
             let (first, last) = run.split_once('-').unwrap_or((run, run));
@@ -48,7 +48,7 @@ impl Indexes {
         self.count() - (self.union(other).count() - other.count())
     }
 
-    /// The indexes below `limit` that it lacks, ascending.
+    /// Returns the indexes below `limit` that are not in the set, in ascending order.
     pub(super) fn gaps(&self, limit: i32) -> impl Iterator<Item = i32> {
         let starts = [0].into_iter().chain(self.0.iter().map(|(_, last)| last + 1));
         starts.zip(self.0.iter().map(|(first, _)| *first).chain([limit])).flat_map(|(start, end)| start..end)

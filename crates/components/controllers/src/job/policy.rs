@@ -1,4 +1,4 @@
-//! A Job's own rules for what counts as failure and as success.
+//! A Job's `podFailurePolicy` and `successPolicy`.
 
 use coracle_objects::pod::ContainerStatus;
 use coracle_objects::{Condition, Pod};
@@ -47,7 +47,7 @@ impl ExitCodes {
 }
 
 impl FailurePolicy {
-    /// What the first rule that matches a failed pod says.
+    /// Returns the action of the first rule that matches a failed pod.
     pub(super) fn action(&self, pod: &Pod) -> Action {
         let status = &pod.status;
         let matches = |rule: &&FailureRule| match &rule.on_exit_codes {
@@ -76,7 +76,7 @@ struct SuccessRule {
 }
 
 impl SuccessPolicy {
-    /// The position of the first rule that is met.
+    /// Returns the position of the first rule that is met.
     pub(super) fn met_rule(&self, succeeded: &Indexes, completions: i32) -> Option<usize> {
         self.rules.iter().position(|rule| {
             let named = rule.succeeded_indexes.as_ref().map(|text| Indexes::parse(text, completions));

@@ -1,18 +1,23 @@
-use serde_json::Value;
+//! Tests of the Job controller's decisions.
+
+use serde_json::{Value, json};
 
 use super::backoff::FAILURES;
+use super::tracking::TRACKING_FINALIZER;
 use super::view::INDEX;
 use super::*;
-use crate::fixture::{PodBuilder, at, names, pod, view};
+use crate::fixtures::{PodBuilder, at, names, pod, view};
 
-/// Three completions, two at a time, started at time zero.
+/// Returns a Job that needs three completions, runs two pods at a time, and started at time zero.
 fn job(changes: Value) -> Job {
     let spec = json!({"completions": 3, "parallelism": 2, "backoffLimit": 2});
     view(json!({"metadata": {"name": "j"}, "spec": spec, "status": {"startTime": at(0)}}), json!({"spec": changes}))
 }
 
 fn tracked(name: &str, phase: &str) -> PodBuilder {
-    pod(name).phase(phase).with(json!({"metadata": {"finalizers": [TRACKING], "annotations": {INDEX: &name[..1]}}}))
+    pod(name)
+        .phase(phase)
+        .with(json!({"metadata": {"finalizers": [TRACKING_FINALIZER], "annotations": {INDEX: &name[..1]}}}))
 }
 
 fn exited(name: &str, code: i32) -> PodBuilder {
@@ -29,19 +34,23 @@ fn build(pods: Vec<PodBuilder>) -> Vec<Arc<Pod>> {
 }
 
 #[test]
-fn each_way_of_ending_has_its_reason() {
-    let won = |name| tracked(name, "Succeeded");
+fn each_way_of_finishing_has_its_reason() {
+    let succeeded_pod = |name| tracked(name, "Succeeded");
     let thrice = || vec![exited("0", 42), exited("1", 42), exited("2", 42)];
     let restarted = tracked("0", "Running").with(json!({"status": {"containerStatuses": [{"restartCount": 2}]}}));
     let per_index = json!({"completionMode": "Indexed", "backoffLimitPerIndex": 0});
     let succeeds_with = |rule| json!({"completionMode": "Indexed", "successPolicy": {"rules": [rule]}});
     for (changes, pods, expected) in [
-        (json!({}), vec![won("0"), won("1"), exited("2", 1), exited("3", 1)], ""),
-        (json!({}), vec![won("0"), won("1"), won("2")], "CompletionsReached"),
+        (json!({}), vec![succeeded_pod("0"), succeeded_pod("1"), exited("2", 1), exited("3", 1)], ""),
+        (json!({}), vec![succeeded_pod("0"), succeeded_pod("1"), succeeded_pod("2")], "CompletionsReached"),
         (json!({"completions": 0}), vec![], "CompletionsReached"),
-        (json!({"completions": null}), vec![won("0"), tracked("1", "Running")], ""),
-        (json!({"completions": null}), vec![won("0")], "CompletionsReached"),
-        (json!({"completionMode": "Indexed"}), vec![won("0"), won("0b"), won("1"), won("7")], ""),
+        (json!({"completions": null}), vec![succeeded_pod("0"), tracked("1", "Running")], ""),
+        (json!({"completions": null}), vec![succeeded_pod("0")], "CompletionsReached"),
+        (
+            json!({"completionMode": "Indexed"}),
+            vec![succeeded_pod("0"), succeeded_pod("0b"), succeeded_pod("1"), succeeded_pod("7")],
+            "",
+        ),
         (json!({}), thrice(), "BackoffLimitExceeded"),
         (json!({"backoffLimit": 0}), vec![tracked("0", "Running").deleting()], "BackoffLimitExceeded"),
         (json!({"backoffLimit": 0, "podReplacementPolicy": "Failed"}), vec![tracked("0", "Running").deleting()], ""),
@@ -51,18 +60,22 @@ fn each_way_of_ending_has_its_reason() {
         (json!({"podFailurePolicy": on_exit("In", "Ignore")}), thrice(), ""),
         (json!({"podFailurePolicy": on_exit("In", "FailJob")}), vec![exited("0", 42)], "PodFailurePolicy"),
         (json!({"podFailurePolicy": on_exit("NotIn", "FailJob")}), vec![exited("0", 42), exited("1", 0)], ""),
-        (per_index.clone(), vec![exited("0", 1), won("1")], ""),
-        (per_index, vec![exited("0", 1), won("1"), won("2")], "FailedIndexes"),
+        (per_index.clone(), vec![exited("0", 1), succeeded_pod("1")], ""),
+        (per_index, vec![exited("0", 1), succeeded_pod("1"), succeeded_pod("2")], "FailedIndexes"),
         (
             json!({"completionMode": "Indexed", "backoffLimitPerIndex": 5, "maxFailedIndexes": 0, "podFailurePolicy": on_exit("In", "FailIndex")}),
             vec![exited("0", 42)],
             "MaxFailedIndexesExceeded",
         ),
-        (succeeds_with(json!({"succeededIndexes": "0,2"})), vec![won("0"), won("1")], ""),
-        (succeeds_with(json!({"succeededIndexes": "0,2", "succeededCount": 1})), vec![won("2")], "SuccessPolicy"),
-        (succeeds_with(json!({"succeededCount": 2})), vec![won("0"), won("1")], "SuccessPolicy"),
+        (succeeds_with(json!({"succeededIndexes": "0,2"})), vec![succeeded_pod("0"), succeeded_pod("1")], ""),
+        (
+            succeeds_with(json!({"succeededIndexes": "0,2", "succeededCount": 1})),
+            vec![succeeded_pod("2")],
+            "SuccessPolicy",
+        ),
+        (succeeds_with(json!({"succeededCount": 2})), vec![succeeded_pod("0"), succeeded_pod("1")], "SuccessPolicy"),
     ] {
-        let status = Tally::new(&job(changes.clone()), &build(pods), at(100)).status;
+        let status = Accounting::new(&job(changes.clone()), &build(pods), at(100)).status;
         assert_eq!(status.conditions.first().map_or("", |first| &first.reason), expected, "{changes}");
     }
 }
@@ -72,15 +85,18 @@ fn a_pod_is_counted_once_wherever_the_controller_is_interrupted() {
     let mut job = job(json!({"completions": 1}));
     let pods = build(vec![tracked("0", "Succeeded")]);
     for _ in 0..2 {
-        let tally = Tally::new(&job, &pods, at(1));
-        assert_eq!((tally.succeeded, tally.status.succeeded, names(&tally.counted)), (1, 0, vec!["0".to_owned()]));
-        job.status = tally.status;
+        let accounting = Accounting::new(&job, &pods, at(1));
+        assert_eq!(
+            (accounting.succeeded, accounting.status.succeeded, names(&accounting.counted)),
+            (1, 0, vec!["0".to_owned()])
+        );
+        job.status = accounting.status;
         assert!(job.outcome().is_none());
     }
-    job.status = Tally::new(&job, &[], at(2)).status;
+    job.status = Accounting::new(&job, &[], at(2)).status;
     assert_eq!((job.status.succeeded, job.status.completion_time), (1, Some(at(2))));
     job.spec.ttl_seconds_after_finished = Some(5);
-    assert_eq!(expiry::expiry(&job), Some(at(7)));
+    assert_eq!(ttl::expiry(&job), Some(at(7)));
 }
 
 #[test]
@@ -88,10 +104,10 @@ fn many_endings_at_once_are_counted_in_batches() {
     let mut job = job(json!({"completions": 600}));
     let mut pods = build((0..600).map(|number| tracked(&number.to_string(), "Succeeded")).collect());
     for batch in [500, 100, 0] {
-        let tally = Tally::new(&job, &pods, at(1));
-        assert_eq!((tally.counted.len(), tally.succeeded), (batch, 600));
+        let accounting = Accounting::new(&job, &pods, at(1));
+        assert_eq!((accounting.counted.len(), accounting.succeeded), (batch, 600));
         pods.drain(..batch);
-        job.status = tally.status;
+        job.status = accounting.status;
         assert_eq!(job.outcome().is_some(), batch == 0);
     }
 }
@@ -116,12 +132,13 @@ fn pods_are_made_up_to_the_parallelism_and_after_the_back_off() {
         (per_index.clone(), vec![exited("0", 1)], 100, "j-1-", "", Some(105)),
         (per_index, vec![exited("0", 1), running("1")], 105, "j-0-1", "", None),
     ] {
-        let (job, pods) = (job(changes.clone()), build(pods));
-        let plan = staffing::plan(
+        let job = job(changes.clone());
+        let pods = build(pods);
+        let plan = plan::plan(
             &job,
             &pods,
-            &Tally::new(&job, &pods, at(now)),
-            Streak::default().after(&job, &pods),
+            &Accounting::new(&job, &pods, at(now)),
+            FailureStreak::default().after(&job, &pods),
             at(now),
         );
         let describe = |pod: &Value| {

@@ -1,4 +1,4 @@
-//! A Job, and how it reads its pods.
+//! The fields of a Job that its controller reads, and how the Job classifies its pods.
 
 use coracle_api::selector::LabelSelector;
 use coracle_api::{Labels, Time};
@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::policy::{FailurePolicy, SuccessPolicy};
-use crate::family::Owner;
+use super::tracking::TRACKING_FINALIZER;
+use crate::workload::Owner;
 
 pub(crate) const COMPLETE: &str = "Complete";
 pub(super) const FAILED: &str = "Failed";
@@ -58,18 +59,19 @@ pub(crate) struct Status {
     pub(super) failed: i32,
     pub(super) completed_indexes: String,
     pub(super) failed_indexes: Option<String>,
-    pub(super) uncounted_terminated_pods: Uncounted,
+    pub(super) uncounted_terminated_pods: UncountedPods,
 }
 
-/// The uids of pods that have ended and still have the finalizer. Each joins its counter once that is off.
+/// The uids of the pods that have finished and still have the finalizer. Each is added to its counter in the status
+/// once the finalizer has been removed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Uncounted {
+pub(super) struct UncountedPods {
     pub(super) succeeded: Vec<String>,
     pub(super) failed: Vec<String>,
 }
 
-impl Uncounted {
+impl UncountedPods {
     pub(super) fn has(&self, pod: &Pod) -> bool {
         self.succeeded.iter().chain(&self.failed).any(|uid| *uid == pod.metadata.uid)
     }
@@ -77,7 +79,7 @@ impl Uncounted {
 
 impl Owner for Job {
     const COMPONENT: &'static str = "job-controller";
-    const FINALIZERS: &'static [&'static str] = &[super::TRACKING];
+    const FINALIZERS: &'static [&'static str] = &[TRACKING_FINALIZER];
 
     fn selects(&self, labels: &Labels) -> bool {
         self.spec.selector.matches(labels)
@@ -85,7 +87,7 @@ impl Owner for Job {
 }
 
 impl Job {
-    /// The condition with which it finished.
+    /// Returns the Complete or Failed condition, if the Job has finished.
     pub(crate) fn outcome(&self) -> Option<&Condition> {
         self.status
             .conditions
@@ -93,8 +95,8 @@ impl Job {
             .find(|each| [COMPLETE, FAILED].contains(&&*each.r#type) && each.status == true.into())
     }
 
-    /// No other controller was named to run it.
-    pub(super) fn is_ours(&self) -> bool {
+    /// Returns `false` if `spec.managedBy` names another controller.
+    pub(super) fn is_managed_by_this_controller(&self) -> bool {
         self.spec.managed_by.as_ref().is_none_or(|name| name == "kubernetes.io/job-controller")
     }
 
@@ -106,18 +108,18 @@ impl Job {
         self.spec.completions.unwrap_or(0)
     }
 
-    /// The pod's index, if it has one that is in range.
+    /// Returns the pod's completion index, if it has one that is in range.
     pub(super) fn index_of(&self, pod: &Pod) -> Option<i32> {
         pod.metadata.annotations.get(INDEX)?.parse().ok().filter(|index| (0..self.completions()).contains(index))
     }
 
-    /// A pod that is stopping keeps its place until it has stopped.
-    pub(super) fn awaits_stopping_pods(&self) -> bool {
+    /// Returns whether a terminating pod is replaced only once it has finished.
+    pub(super) fn waits_for_terminating_pods(&self) -> bool {
         self.spec.pod_replacement_policy == "Failed" || !self.spec.pod_failure_policy.rules.is_empty()
     }
 
     pub(super) fn has_failed(&self, pod: &Pod) -> bool {
-        pod.status.phase == Phase::Failed || (is_stopping(pod) && !self.awaits_stopping_pods())
+        pod.status.phase == Phase::Failed || (is_terminating(pod) && !self.waits_for_terminating_pods())
     }
 
     pub(super) fn deadline(&self, status: &Status) -> Option<Time> {
@@ -125,6 +127,6 @@ impl Job {
     }
 }
 
-pub(super) fn is_stopping(pod: &Pod) -> bool {
+pub(super) fn is_terminating(pod: &Pod) -> bool {
     pod.metadata.is_deleting() && !pod.is_finished()
 }

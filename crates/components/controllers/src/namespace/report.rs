@@ -1,4 +1,4 @@
-//! What one pass over a deleted namespace found, as conditions.
+//! Records what one pass over a deleted namespace found, and turns that into the namespace's conditions.
 
 use std::collections::BTreeMap;
 
@@ -6,24 +6,24 @@ use coracle_api::{ResourceId, Status, Time};
 use coracle_objects::{Condition, PartialObjectMetadata};
 
 #[derive(Default)]
-pub(super) struct Report {
+pub(super) struct DeletionReport {
     pub(super) discovery_failure: Option<Status>,
     pub(super) failures: Vec<Status>,
-    /// Something still had to be deleted.
+    /// Whether the pass found any object that still had to be deleted.
     pub(super) found_any: bool,
     pub(super) remaining: BTreeMap<ResourceId, usize>,
     pub(super) finalizers: BTreeMap<String, usize>,
 }
 
-impl Report {
-    pub(super) fn remain(&mut self, resource: &ResourceId, objects: &[PartialObjectMetadata]) {
+impl DeletionReport {
+    pub(super) fn add_remaining(&mut self, resource: &ResourceId, objects: &[PartialObjectMetadata]) {
         for object in objects {
             *self.remaining.entry(resource.clone()).or_default() += 1;
             object.metadata.finalizers.iter().for_each(|name| *self.finalizers.entry(name.clone()).or_default() += 1);
         }
     }
 
-    /// `before`, with the five conditions of a deletion brought up to date.
+    /// Returns `before` with the five conditions of a deletion brought up to date.
     pub(super) fn conditions(&self, before: &[Condition], now: Time) -> Vec<Condition> {
         let rows: [(_, Vec<String>, _, _); 5] = [
             (
@@ -58,10 +58,10 @@ impl Report {
             ),
         ];
         let mut conditions = before.to_vec();
-        for (r#type, troubles, [bad_reason, lead], [good_reason, all_clear]) in rows {
-            let condition = match troubles.is_empty() {
-                true => Condition::new(r#type, false, good_reason, all_clear),
-                false => Condition::new(r#type, true, bad_reason, format!("{lead}: {}", troubles.join(", "))),
+        for (r#type, problems, [bad_reason, problem_prefix], [good_reason, good_message]) in rows {
+            let condition = match problems.is_empty() {
+                true => Condition::new(r#type, false, good_reason, good_message),
+                false => Condition::new(r#type, true, bad_reason, format!("{problem_prefix}: {}", problems.join(", "))),
             };
             match conditions.iter_mut().find(|each| each.r#type == r#type) {
                 Some(old) => *old = condition.with_transition_time(before, now),
@@ -77,17 +77,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixture::{at, view};
+    use crate::fixtures::{at, view};
 
     #[test]
     fn conditions_name_what_remains_and_stay_put_while_it_does() {
-        let mut report = Report::default();
+        let mut report = DeletionReport::default();
         let held = view(json!({"metadata": {"finalizers": ["example.com/hold"]}}), json!({}));
-        report.remain(&ResourceId::of("apps", "v1", "deployments"), &[held, PartialObjectMetadata::default()]);
+        report.add_remaining(&ResourceId::of("apps", "v1", "deployments"), &[held, PartialObjectMetadata::default()]);
         let conditions = report.conditions(&[], at(0));
-        let troubles: Vec<_> =
+        let problems: Vec<_> =
             conditions.iter().filter(|each| each.status == true.into()).map(|each| &each.message).collect();
-        assert_eq!(troubles, ["Objects remain: deployments.apps (2)", "Finalizers hold objects: example.com/hold (1)"]);
+        assert_eq!(problems, ["Objects remain: deployments.apps (2)", "Finalizers hold objects: example.com/hold (1)"]);
         assert_eq!(report.conditions(&conditions, at(9)), conditions);
     }
 }

@@ -1,4 +1,5 @@
-//! A StatefulSet's claims: made before their pod, and owned as the retention policy says.
+//! Manages a StatefulSet's claims. They are created before their pod, and get the owners that the retention policy
+//! calls for.
 
 use coracle_api::{ObjectKey, Result};
 use coracle_client::{Context, EventRecorder, Subscription};
@@ -7,36 +8,38 @@ use coracle_objects::{OwnerReference, PersistentVolumeClaim, Pod, Resource, Stat
 use serde_json::{Value, json};
 
 use super::identity::{claim_name, ordinals, pod_name};
-use crate::family::Family;
-use crate::objects::{Objects, is_namespace_terminating};
+use crate::cached_client::CachedClient;
+use crate::requests::is_namespace_terminating;
 use crate::template;
+use crate::workload::ControllerBase;
 
 pub(super) struct Claims {
-    claims: Objects<PersistentVolumeClaim>,
+    claims: CachedClient<PersistentVolumeClaim>,
     events: EventRecorder,
-    _wakes: Subscription,
+    _subscription: Subscription,
 }
 
 impl Claims {
-    pub(super) fn new(context: &Context, family: &Family<StatefulSet, Pod>) -> Self {
-        let claims = Objects::<PersistentVolumeClaim>::new(context);
-        let (sets, queue) = (family.owners.clone(), family.queue.clone());
-        let _wakes = claims.on_change(move |before, after| {
+    pub(super) fn new(context: &Context, base: &ControllerBase<StatefulSet, Pod>) -> Self {
+        let claims = CachedClient::<PersistentVolumeClaim>::new(context);
+        let sets = base.owners.clone();
+        let queue = base.queue.clone();
+        let _subscription = claims.on_change(move |before, after| {
             let Some(claim) = before.or(after).map(|claim| &claim.metadata) else { return };
-            let stem = claim.name.rsplit_once('-').map_or("", |(stem, _)| stem);
+            let prefix = claim.name.rsplit_once('-').map_or("", |(prefix, _)| prefix);
             sets.in_namespace(&claim.namespace)
                 .iter()
-                .filter(|set| stem.ends_with(&set.metadata.name))
+                .filter(|set| prefix.ends_with(&set.metadata.name))
                 .for_each(|set| queue.add(set.key()));
         });
-        Self { claims, events: family.events.clone(), _wakes }
+        Self { claims, events: base.events.clone(), _subscription }
     }
 
-    /// Creates an ordinal's missing claims. False if its pod must wait for an old one to go.
-    pub(super) async fn prepare(&self, set: &StatefulSet, ordinal: i64) -> Result<bool> {
+    /// Creates the claims that an ordinal lacks. Returns `false` if its pod must wait for an old claim to be deleted.
+    pub(super) async fn create_missing(&self, set: &StatefulSet, ordinal: i64) -> Result<bool> {
         let pod = pod_name(set, ordinal);
         for template in &set.spec.volume_claim_templates {
-            self.claims.settle().await?;
+            self.claims.wait_for_own_writes().await?;
             let name = claim_name(set, template, ordinal);
             match self.claims.get(&ObjectKey::new(&set.metadata.namespace, &name)) {
                 None => self.create(set, template, &name).await?,
@@ -50,7 +53,7 @@ impl Claims {
                 }
                 Some(claim)
                     if deletes_on_scaling(set)
-                        && claim.metadata.owner_references.iter().any(|owner| is(owner, "Pod", &pod)) =>
+                        && claim.metadata.owner_references.iter().any(|owner| refers_to(owner, "Pod", &pod)) =>
                 {
                     return Ok(false);
                 }
@@ -60,11 +63,11 @@ impl Claims {
         Ok(true)
     }
 
-    /// Gives an existing pod's claims their owners, and replaces those that a pending pod has lost.
-    pub(super) async fn maintain(&self, set: &StatefulSet, ordinal: i64, pod: &Pod) -> Result<()> {
+    /// Sets the owners of an existing pod's claims, and creates again those that a pending pod has lost.
+    pub(super) async fn sync_for_pod(&self, set: &StatefulSet, ordinal: i64, pod: &Pod) -> Result<()> {
         let is_wanted = ordinals(set).contains(&ordinal);
         for template in &set.spec.volume_claim_templates {
-            self.claims.settle().await?;
+            self.claims.wait_for_own_writes().await?;
             let name = claim_name(set, template, ordinal);
             match self.claims.get(&ObjectKey::new(&set.metadata.namespace, &name)) {
                 None if is_wanted && pod.is_active() && pod.status.phase == Phase::Pending => {
@@ -74,7 +77,7 @@ impl Claims {
                 Some(claim) => {
                     let owners = owners(set, pod, is_wanted, &claim.metadata.owner_references);
                     if owners != claim.metadata.owner_references {
-                        self.claims.amend(&claim, json!({"metadata": {"ownerReferences": owners}})).await?;
+                        self.claims.merge_patch(&claim, json!({"metadata": {"ownerReferences": owners}})).await?;
                     }
                 }
             }
@@ -103,15 +106,18 @@ fn deletes_on_scaling(set: &StatefulSet) -> bool {
     set.spec.persistent_volume_claim_retention_policy.when_scaled == "Delete"
 }
 
-fn is(owner: &OwnerReference, kind: &str, name: &str) -> bool {
+fn refers_to(owner: &OwnerReference, kind: &str, name: &str) -> bool {
     owner.kind == kind && owner.name == name
 }
 
-/// The owners that a claim of `pod` should have, so that garbage collection carries out the retention policy.
+/// Returns the owners that a claim of `pod` should have, so that the garbage collector carries out the retention
+/// policy.
 fn owners(set: &StatefulSet, pod: &Pod, is_wanted: bool, before: &[OwnerReference]) -> Vec<OwnerReference> {
-    let is_ours =
-        |owner: &OwnerReference| is(owner, "StatefulSet", &set.metadata.name) || is(owner, "Pod", &pod.metadata.name);
-    // A claim that an earlier namesake owns is already on its way out.
+    let is_ours = |owner: &OwnerReference| {
+        refers_to(owner, "StatefulSet", &set.metadata.name) || refers_to(owner, "Pod", &pod.metadata.name)
+    };
+    // A claim that belongs to an earlier set or pod of the same name is about to be collected, and must not be taken
+    // over.
     if before.iter().any(|owner| is_ours(owner) && ![&set.metadata.uid, &pod.metadata.uid].contains(&&owner.uid)) {
         return before.to_vec();
     }
@@ -129,7 +135,7 @@ fn owners(set: &StatefulSet, pod: &Pod, is_wanted: bool, before: &[OwnerReferenc
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixture::{pod, view};
+    use crate::fixtures::{pod, view};
 
     #[test]
     fn the_retention_policy_picks_a_claims_owner() {

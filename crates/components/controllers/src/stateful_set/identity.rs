@@ -1,4 +1,4 @@
-//! What an ordinal gives a pod: its name, labels, host name and volumes.
+//! Derives a pod's identity from its ordinal: its name, labels, host name and volumes.
 
 use std::ops::Range;
 
@@ -6,15 +6,16 @@ use coracle_api::Labels;
 use coracle_objects::{Pod, StatefulSet};
 use serde_json::{Value, json};
 
-use crate::family::{ControllerRevision, REVISION_LABEL};
 use crate::template;
+use crate::workload::{ControllerRevision, REVISION_LABEL};
 
-/// The ordinals that should have a pod.
+/// Returns the ordinals that should have a pod.
 pub(super) fn ordinals(set: &StatefulSet) -> Range<i64> {
     let start = i64::from(set.spec.ordinals.start);
     start..start + i64::from(set.spec.replicas)
 }
 
+/// Returns the pod's ordinal, or `None` if its name is not one that this set gives out.
 pub(super) fn ordinal(set: &StatefulSet, pod: &Pod) -> Option<i64> {
     let ordinal = pod.metadata.name.rsplit_once('-')?.1.parse().ok()?;
     (pod.metadata.name == pod_name(set, ordinal)).then_some(ordinal)

@@ -1,4 +1,4 @@
-//! Which of a StatefulSet's pods to create or delete next, and its counts.
+//! Decides which of a StatefulSet's pods to create or delete next, and computes its status.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,9 +9,9 @@ use coracle_objects::workload::{StatefulSetStatus, UpdateStrategyType};
 use coracle_objects::{Pod, StatefulSet};
 
 use super::identity::{ordinal, ordinals};
-use crate::family::{BURST, revision_of};
-use crate::objects::count;
-use crate::readiness::Availability;
+use crate::availability::Availability;
+use crate::counts::count;
+use crate::workload::{BURST_REPLICAS, revision_of};
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -20,34 +20,35 @@ pub(super) struct Plan {
 }
 
 /// A StatefulSet's pods, by ordinal.
-pub(super) struct Members<'a> {
+pub(super) struct PodsByOrdinal<'a> {
     set: &'a StatefulSet,
     pub(super) pods: BTreeMap<i64, Arc<Pod>>,
     pub(super) availability: Availability,
 }
 
-fn is_up(pod: &Pod) -> bool {
+fn is_running_and_ready(pod: &Pod) -> bool {
     pod.status.phase == Phase::Running && pod.is_ready()
 }
 
-impl<'a> Members<'a> {
+impl<'a> PodsByOrdinal<'a> {
     pub(super) fn new(set: &'a StatefulSet, pods: &[Arc<Pod>], now: Time) -> Self {
         let pods = pods.iter().filter_map(|pod| Some((ordinal(set, pod)?, pod.clone()))).collect();
         Self { set, pods, availability: Availability { min_ready_seconds: set.spec.min_ready_seconds, now } }
     }
 
     fn is_healthy(&self, pod: &Pod) -> bool {
-        is_up(pod) && self.availability.holds(pod) && !pod.metadata.is_deleting()
+        is_running_and_ready(pod) && self.availability.is_available(pod) && !pod.metadata.is_deleting()
     }
 
-    fn rolls(&self) -> bool {
+    fn is_rolling_update(&self) -> bool {
         self.set.spec.update_strategy.r#type == UpdateStrategyType::RollingUpdate
     }
 
-    /// The rollout has not reached this ordinal, so a new pod there is made from the revision before.
-    pub(super) fn is_held_back(&self, ordinal: i64) -> bool {
-        let held = self.set.spec.update_strategy.rolling_update.partition.unwrap_or(self.set.status.current_replicas);
-        self.rolls() && ordinal < ordinals(self.set).start + i64::from(held)
+    /// Returns whether the rollout has not reached this ordinal yet, so that a new pod there gets the old template.
+    pub(super) fn uses_current_revision(&self, ordinal: i64) -> bool {
+        let partition =
+            self.set.spec.update_strategy.rolling_update.partition.unwrap_or(self.set.status.current_replicas);
+        self.is_rolling_update() && ordinal < ordinals(self.set).start + i64::from(partition)
     }
 
     pub(super) fn plan(&self, update_revision: &str) -> Plan {
@@ -61,7 +62,7 @@ impl<'a> Members<'a> {
                 Some(pod) if self.is_healthy(pod) => continue,
                 Some(_) => {}
             }
-            if in_order || plan.create.len() >= BURST {
+            if in_order || plan.create.len() >= BURST_REPLICAS {
                 return plan;
             }
         }
@@ -69,7 +70,7 @@ impl<'a> Members<'a> {
         let condemned = self.pods.iter().filter(|(ordinal, _)| !wanted.contains(ordinal)).map(|(_, pod)| pod);
         let first_unhealthy = condemned.clone().find(|pod| !self.is_healthy(pod));
         for pod in condemned.rev() {
-            // In order, an unhealthy pod goes only once all those before it are healthy.
+            // With `OrderedReady`, an unhealthy pod is deleted only once all those before it are healthy.
             let may_go =
                 !in_order || self.is_healthy(pod) || first_unhealthy.is_some_and(|first| Arc::ptr_eq(first, pod));
             plan.delete.extend((may_go && !pod.metadata.is_deleting()).then(|| pod.clone()));
@@ -78,34 +79,31 @@ impl<'a> Members<'a> {
             }
         }
 
-        if self.rolls() {
+        if self.is_rolling_update() {
             let partition = self.set.spec.update_strategy.rolling_update.partition.unwrap_or(0);
             let downwards =
                 (wanted.start + i64::from(partition)..wanted.end).rev().map(|ordinal| self.pods.get(&ordinal));
-            let mut unsettled = downwards
+            let mut not_done = downwards
                 .filter(|pod| pod.is_none_or(|pod| revision_of(pod) != update_revision || !self.is_healthy(pod)));
             plan.delete.extend(
-                unsettled
-                    .next()
-                    .flatten()
-                    .filter(|pod| pod.is_active() && revision_of(pod) != update_revision)
-                    .cloned(),
+                not_done.next().flatten().filter(|pod| pod.is_active() && revision_of(pod) != update_revision).cloned(),
             );
         }
         plan
     }
 
     /// Fills in the counts of a status whose revisions are set, and ends a rollout that is complete.
-    pub(super) fn count_into(&self, mut status: StatefulSetStatus) -> StatefulSetStatus {
+    pub(super) fn update_status(&self, mut status: StatefulSetStatus) -> StatefulSetStatus {
         let pods = || self.pods.values();
         let made_from =
             |revision: &str| count(pods().filter(|pod| !pod.metadata.is_deleting() && revision_of(pod) == revision));
         status.observed_generation = self.set.metadata.generation;
         status.replicas = count(pods());
-        status.ready_replicas = count(pods().filter(|pod| is_up(pod)));
-        status.available_replicas = count(pods().filter(|pod| is_up(pod) && self.availability.holds(pod)));
+        status.ready_replicas = count(pods().filter(|pod| is_running_and_ready(pod)));
+        status.available_replicas =
+            count(pods().filter(|pod| is_running_and_ready(pod) && self.availability.is_available(pod)));
         status.updated_replicas = made_from(&status.update_revision);
-        if self.rolls() && status.updated_replicas.min(status.ready_replicas) >= self.set.spec.replicas {
+        if self.is_rolling_update() && status.updated_replicas.min(status.ready_replicas) >= self.set.spec.replicas {
             status.current_revision.clone_from(&status.update_revision);
         }
         status.current_replicas = made_from(&status.current_revision);
@@ -118,8 +116,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::family::REVISION_LABEL;
-    use crate::fixture::{at, names, pod, view};
+    use crate::fixtures::{at, names, pod, view};
+    use crate::workload::REVISION_LABEL;
 
     fn set(changes: Value) -> StatefulSet {
         view(json!({"metadata": {"name": "s"}, "spec": {"replicas": 3}}), json!({"spec": changes}))
@@ -166,7 +164,7 @@ mod tests {
             (json!({"updateStrategy": {"type": "OnDelete"}}), "OOO", &[], &[]),
         ];
         for (changes, states, create, delete) in cases {
-            let plan = Members::new(&set(changes.clone()), &pods(states), at(1)).plan("new");
+            let plan = PodsByOrdinal::new(&set(changes.clone()), &pods(states), at(1)).plan("new");
             assert_eq!(plan.create, *create, "{changes} {states}");
             assert_eq!(names(&plan.delete), *delete, "{changes} {states}");
         }
@@ -176,7 +174,7 @@ mod tests {
     fn a_huge_set_is_filled_a_burst_at_a_time() {
         let set =
             set(json!({"podManagementPolicy": "Parallel", "replicas": i32::MAX, "ordinals": {"start": i32::MAX}}));
-        assert_eq!(Members::new(&set, &[], at(0)).plan("new").create.len(), BURST);
+        assert_eq!(PodsByOrdinal::new(&set, &[], at(0)).plan("new").create.len(), BURST_REPLICAS);
     }
 
     #[test]
@@ -187,7 +185,7 @@ mod tests {
                 update_revision: "new".into(),
                 ..Default::default()
             };
-            let status = Members::new(&set(json!({})), &pods(states), at(1)).count_into(status);
+            let status = PodsByOrdinal::new(&set(json!({})), &pods(states), at(1)).update_status(status);
             assert_eq!((&*status.current_revision, status.current_replicas, status.updated_replicas), expected);
         }
     }

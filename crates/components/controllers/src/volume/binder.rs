@@ -1,4 +1,5 @@
-//! Binds claims to volumes, asks provisioners for more, and releases the volumes of deleted claims.
+//! The persistent volume binder. It binds claims to volumes, asks provisioners for new ones, and releases the volumes
+//! of deleted claims.
 
 use std::sync::Arc;
 
@@ -8,29 +9,25 @@ use coracle_objects::storage::{BIND_COMPLETED, BOUND_BY_CONTROLLER, Phase};
 use coracle_objects::{PersistentVolume, PersistentVolumeClaim, Resource, StorageClass, View};
 use serde_json::json;
 
-use super::matching::{self, Verdict};
-use super::reclaim::{self, Fate};
-use super::{PROVISIONER, relay};
-use crate::objects::Objects;
-use crate::{Setup, WORKERS};
+use super::matching::{self, BindDecision, is_bind_completed};
+use super::reclaim::{self, VolumeAction};
+use super::{PROVISIONER, enqueue_related};
+use crate::cached_client::CachedClient;
+use crate::setup::{Setup, WORKERS};
 
 const BETA_PROVISIONER: &str = "volume.beta.kubernetes.io/storage-provisioner";
 
 struct Binder {
-    claims: Objects<PersistentVolumeClaim>,
-    volumes: Objects<PersistentVolume>,
-    classes: Objects<StorageClass>,
-    /// By `NAMESPACE/CLAIM`, and free ones by the name of their class.
+    claims: CachedClient<PersistentVolumeClaim>,
+    volumes: CachedClient<PersistentVolume>,
+    classes: CachedClient<StorageClass>,
+    /// The volumes by their claim's `NAMESPACE/NAME`, and the free ones by the name of their class.
     volumes_for: Index<PersistentVolume>,
     recorder: EventRecorder,
 }
 
-pub(super) fn is_complete(claim: &PersistentVolumeClaim) -> bool {
-    claim.metadata.annotations.contains_key(BIND_COMPLETED)
-}
-
-/// The claims that name no volume, by the name of their class.
-pub(super) fn unmatched(claims: &Objects<PersistentVolumeClaim>) -> Index<PersistentVolumeClaim> {
+/// Indexes the claims that name no volume by the name of their class.
+pub(super) fn index_unbound_by_class(claims: &CachedClient<PersistentVolumeClaim>) -> Index<PersistentVolumeClaim> {
     claims.index("unmatched", |claim| {
         Vec::from_iter(claim.spec.volume_name.is_empty().then(|| claim.class().unwrap_or_default().to_owned()))
     })
@@ -41,49 +38,54 @@ pub(super) fn keys<T: View>(objects: Vec<Arc<T>>) -> Vec<ObjectKey> {
 }
 
 pub(crate) async fn run(Setup { context, .. }: &Setup) {
-    let (claims, volumes, classes) = (Objects::new(context), Objects::new(context), Objects::new(context));
+    let claims = CachedClient::new(context);
+    let volumes = CachedClient::new(context);
+    let classes = CachedClient::new(context);
     let volumes_for = volumes.index("for", |volume: &PersistentVolume| {
         vec![volume.claim().map_or_else(|| volume.class().to_owned(), |claim| claim.to_string())]
     });
-    let naming = claims.index("volume", |claim: &PersistentVolumeClaim| vec![claim.spec.volume_name.clone()]);
-    let (wanting, wanting_class, held) = (unmatched(&claims), unmatched(&claims), volumes_for.clone());
+    let by_volume_name = claims.index("volume", |claim: &PersistentVolumeClaim| vec![claim.spec.volume_name.clone()]);
+    let unbound_by_class = index_unbound_by_class(&claims);
+    let unbound_for_class_changes = index_unbound_by_class(&claims);
+    let volumes_by_claim = volumes_for.clone();
     let [claim_queue, volume_queue] = ["claim-binder", "volume-binder"].map(|name| context.queue(name));
-    let _changes = [
-        claims.feed(&claim_queue),
-        volumes.feed(&volume_queue),
-        relay(&claims, &volume_queue, move |claim| keys(held.get(&claim.key().to_string()))),
-        relay(&volumes, &claim_queue, move |volume| {
-            let suitors = volume.claim().map_or_else(|| keys(wanting.get(volume.class())), |claim| vec![claim]);
-            [suitors, keys(naming.get(&volume.metadata.name))].concat()
+    let _subscriptions = [
+        claims.enqueue_changes(&claim_queue),
+        volumes.enqueue_changes(&volume_queue),
+        enqueue_related(&claims, &volume_queue, move |claim| keys(volumes_by_claim.get(&claim.key().to_string()))),
+        enqueue_related(&volumes, &claim_queue, move |volume| {
+            let candidates =
+                volume.claim().map_or_else(|| keys(unbound_by_class.get(volume.class())), |claim| vec![claim]);
+            [candidates, keys(by_volume_name.get(&volume.metadata.name))].concat()
         }),
-        relay(&classes, &claim_queue, move |class: &StorageClass| {
-            keys([wanting_class.get(&class.metadata.name), wanting_class.get("")].concat())
+        enqueue_related(&classes, &claim_queue, move |class: &StorageClass| {
+            keys([unbound_for_class_changes.get(&class.metadata.name), unbound_for_class_changes.get("")].concat())
         }),
     ];
     tokio::join!(claims.wait_for_sync(), volumes.wait_for_sync(), classes.wait_for_sync());
     let recorder = context.recorder("persistentvolume-controller", "");
     let binder = Binder { claims, volumes, classes, volumes_for, recorder };
     tokio::join!(
-        claim_queue.run(WORKERS, async |key| binder.tend_claim(key).await.map(|()| Requeue::OnChange)),
-        volume_queue.run(WORKERS, async |key| binder.tend_volume(key).await.map(|()| Requeue::OnChange)),
+        claim_queue.run(WORKERS, async |key| binder.sync_claim(key).await.map(|()| Requeue::OnChange)),
+        volume_queue.run(WORKERS, async |key| binder.sync_volume(key).await.map(|()| Requeue::OnChange)),
     );
 }
 
 impl Binder {
-    async fn tend_claim(&self, key: ObjectKey) -> Result<()> {
+    async fn sync_claim(&self, key: ObjectKey) -> Result<()> {
         let Some(claim) = self.claims.get(&key) else { return Ok(()) };
-        if claim.spec.volume_name.is_empty() && !is_complete(&claim) {
+        if claim.spec.volume_name.is_empty() && !is_bind_completed(&claim) {
             return self.find_volume(&claim).await;
         }
-        match matching::judge(&claim, self.volumes.get(&ObjectKey::cluster(&claim.spec.volume_name))) {
-            Verdict::Bind(volume) => return self.bind(&claim, &volume).await,
-            Verdict::Refused(reason, message) => self.recorder.warning(claim.reference(), reason, message),
-            Verdict::Lost(reason, message) if claim.status.phase != Phase::Lost => {
+        match matching::decide_binding(&claim, self.volumes.get(&ObjectKey::cluster(&claim.spec.volume_name))) {
+            BindDecision::Bind(volume) => return self.bind(&claim, &volume).await,
+            BindDecision::Refused(reason, message) => self.recorder.warning(claim.reference(), reason, message),
+            BindDecision::Lost(reason, message) if claim.status.phase != Phase::Lost => {
                 let status = json!({"status": {"phase": Phase::Lost, "accessModes": null, "capacity": null}});
-                self.claims.amend_status(&claim, status).await?;
+                self.claims.merge_patch_status(&claim, status).await?;
                 self.recorder.warning(claim.reference(), reason, message);
             }
-            Verdict::Lost(..) | Verdict::Wait => {}
+            BindDecision::Lost(..) | BindDecision::Wait => {}
         }
         Ok(())
     }
@@ -93,17 +95,20 @@ impl Binder {
         let class = self.classes.get(&ObjectKey::cluster(name));
         let is_delayed = class.as_ref().is_some_and(|class| class.waits_for_consumer());
         let free = if is_delayed { Vec::new() } else { self.volumes_for.get(name) };
-        if let Some(volume) = matching::best(claim, [self.volumes_for.get(&claim.key().to_string()), free].concat()) {
+        if let Some(volume) =
+            matching::best_match(claim, [self.volumes_for.get(&claim.key().to_string()), free].concat())
+        {
             return self.bind(claim, &volume).await;
         }
         if claim.class().is_none()
             && let Some(default) = StorageClass::default_among(self.classes.all().iter().map(|class| &**class))
         {
             let assigned = json!({"spec": {"storageClassName": default.metadata.name}});
-            return self.claims.amend(claim, assigned).await.map(drop);
+            return self.claims.merge_patch(claim, assigned).await.map(drop);
         }
 
-        let (recorder, subject) = (&self.recorder, claim.reference());
+        let recorder = &self.recorder;
+        let subject = claim.reference();
         let Some(class) = class else {
             match name {
                 "" => recorder.normal(subject, "FailedBinding", "no volume suits this claim, and it has no class"),
@@ -118,17 +123,19 @@ impl Binder {
             recorder.warning(subject, "ProvisioningFailed", "no volume suits this claim, and its class makes none");
         } else if claim.metadata.annotations.get(PROVISIONER) != Some(provisioner) {
             let annotations = json!({PROVISIONER: provisioner, BETA_PROVISIONER: provisioner});
-            self.claims.amend(claim, json!({"metadata": {"annotations": annotations}})).await?;
+            self.claims.merge_patch(claim, json!({"metadata": {"annotations": annotations}})).await?;
             recorder.normal(subject, "ExternalProvisioning", format!("waiting for {provisioner} to make a volume"));
         }
         Ok(())
     }
 
-    /// Makes whichever of the four writes are missing. The volume's comes first, and settles a race between claims.
+    /// Binds a claim to a volume, with whichever of the four writes are still missing. The volume is written first, so
+    /// that of two claims that race for it only one succeeds.
     async fn bind(&self, claim: &PersistentVolumeClaim, volume: &PersistentVolume) -> Result<()> {
-        let (mut claim, mut volume) = (claim.clone(), volume.clone());
+        let mut claim = claim.clone();
+        let mut volume = volume.clone();
         if volume.spec.claim_ref.as_ref().is_none_or(|to| to.uid != claim.metadata.uid) {
-            volume = self.volumes.amend(&volume, volume.bind_patch(&claim)).await?;
+            volume = self.volumes.merge_patch(&volume, volume.bind_patch(&claim)).await?.parse()?;
         }
         self.set_phase(&volume, Phase::Bound, "").await?;
         if !claim.is_bound() {
@@ -139,48 +146,49 @@ impl Binder {
             if claim.spec.volume_name.is_empty() {
                 bound["metadata"]["annotations"][BOUND_BY_CONTROLLER] = "yes".into();
             }
-            claim = self.claims.amend(&claim, bound).await?;
+            claim = self.claims.merge_patch(&claim, bound).await?.parse()?;
         }
         let mut status = json!({"phase": Phase::Bound, "accessModes": volume.spec.access_modes});
         if claim.status.phase != Phase::Bound {
-            // Later changes of size are for whoever resizes the volume to report.
+            // The capacity is copied only once. Whoever resizes the volume reports any later change.
             status["capacity"] = json!(volume.spec.capacity);
             let attributes = Some(&volume.spec.volume_attributes_class_name).filter(|name| !name.is_empty());
             status["currentVolumeAttributesClassName"] = json!(attributes);
         } else if claim.status.access_modes == volume.spec.access_modes {
             return Ok(());
         }
-        self.claims.amend_status(&claim, json!({"status": status})).await.map(drop)
+        self.claims.merge_patch_status(&claim, json!({"status": status})).await.map(drop)
     }
 
-    async fn tend_volume(&self, key: ObjectKey) -> Result<()> {
+    async fn sync_volume(&self, key: ObjectKey) -> Result<()> {
         let Some(volume) = self.volumes.get(&key) else { return Ok(()) };
-        let is_its = |claim: &Arc<PersistentVolumeClaim>| volume.is_for(claim);
-        let mut claim = volume.claim().and_then(|key| self.claims.get(&key)).filter(is_its);
+        let is_its_claim = |claim: &Arc<PersistentVolumeClaim>| volume.is_for(claim);
+        let mut claim = volume.claim().and_then(|key| self.claims.get(&key)).filter(is_its_claim);
         if claim.is_none()
-            && reclaim::fate(&volume, None) == Fate::Become(Phase::Released)
+            && reclaim::next_action(&volume, None) == VolumeAction::SetPhase(Phase::Released)
             && let Some(key) = volume.claim()
         {
-            // The claim may only be too new for the cache, and a released volume may be deleted.
-            claim = self.claims.client.get_uncached(&key).await?.map(Arc::new).filter(is_its);
+            // The server is asked, because the claim may just be missing from the cache, and a released volume may be
+            // deleted.
+            claim = self.claims.client.get_uncached(&key).await?.map(Arc::new).filter(is_its_claim);
         }
-        match reclaim::fate(&volume, claim.as_deref()) {
-            Fate::Become(phase) => self.set_phase(&volume, phase, "").await?,
-            Fate::Unbind => _ = self.volumes.amend(&volume, reclaim::unbound(&volume)).await?,
-            Fate::Delete if !volume.metadata.is_deleting() => self.volumes.delete(&volume).await?,
-            Fate::Fail if volume.status.phase != Phase::Failed => {
+        match reclaim::next_action(&volume, claim.as_deref()) {
+            VolumeAction::SetPhase(phase) => self.set_phase(&volume, phase, "").await?,
+            VolumeAction::Unbind => _ = self.volumes.merge_patch(&volume, reclaim::unbind_patch(&volume)).await?,
+            VolumeAction::Delete if !volume.metadata.is_deleting() => self.volumes.delete(&volume).await?,
+            VolumeAction::Fail if volume.status.phase != Phase::Failed => {
                 let message = "its reclaim policy is Delete, but no provisioner can delete it";
                 self.set_phase(&volume, Phase::Failed, message).await?;
                 self.recorder.warning(volume.reference(), "VolumeFailedDelete", message);
             }
-            Fate::Stay | Fate::Delete | Fate::Fail => {}
+            VolumeAction::Keep | VolumeAction::Delete | VolumeAction::Fail => {}
         }
         Ok(())
     }
 
     async fn set_phase(&self, volume: &PersistentVolume, phase: Phase, message: &str) -> Result<()> {
         if volume.status.phase != phase {
-            self.volumes.amend_status(volume, json!({"status": {"phase": phase, "message": message}})).await?;
+            self.volumes.merge_patch_status(volume, json!({"status": {"phase": phase, "message": message}})).await?;
         }
         Ok(())
     }

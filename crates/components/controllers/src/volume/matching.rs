@@ -1,23 +1,29 @@
-//! Which volume a claim should have.
+//! Decides which volume a claim should be bound to.
 
 use std::sync::Arc;
 
+use coracle_objects::storage::BIND_COMPLETED;
 use coracle_objects::{PersistentVolume, PersistentVolumeClaim};
 
-use super::binder::is_complete;
+/// Returns whether the claim has ever been bound.
+pub(super) fn is_bind_completed(claim: &PersistentVolumeClaim) -> bool {
+    claim.metadata.annotations.contains_key(BIND_COMPLETED)
+}
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum BindDecision {
     Bind(Arc<PersistentVolume>),
-    /// The volume that it names does not exist yet.
+    /// The volume that the claim names does not exist yet.
     Wait,
-    /// The volume that it names will not do. With an event's reason and message, as is `Lost`.
+    /// The volume that the claim names cannot be bound to it. The fields are an event's reason and message.
     Refused(&'static str, &'static str),
+    /// The claim was bound, and has lost its volume. The fields are an event's reason and message.
     Lost(&'static str, &'static str),
 }
 
-/// For a claim that names no volume: one that is reserved for it, or else the plainest and smallest free one.
-pub(super) fn best(
+/// Chooses a volume for a claim that names none: one that is reserved for it, or else the free one with the fewest
+/// access modes and the smallest size.
+pub(super) fn best_match(
     claim: &PersistentVolumeClaim,
     volumes: impl IntoIterator<Item = Arc<PersistentVolume>>,
 ) -> Option<Arc<PersistentVolume>> {
@@ -27,29 +33,34 @@ pub(super) fn best(
     suitable.min_by_key(|volume| (!volume.is_for(claim), volume.spec.access_modes.len(), volume.size()))
 }
 
-/// For a claim that names a volume, or was once bound to one.
-pub(super) fn judge(claim: &PersistentVolumeClaim, named: Option<Arc<PersistentVolume>>) -> Verdict {
-    let was_bound = is_complete(claim);
+/// Decides about a claim that names a volume, or was once bound to one.
+pub(super) fn decide_binding(claim: &PersistentVolumeClaim, named: Option<Arc<PersistentVolume>>) -> BindDecision {
+    let was_bound = is_bind_completed(claim);
     let Some(volume) = named else {
-        return if was_bound { Verdict::Lost("ClaimLost", "its volume no longer exists") } else { Verdict::Wait };
+        return if was_bound {
+            BindDecision::Lost("ClaimLost", "its volume no longer exists")
+        } else {
+            BindDecision::Wait
+        };
     };
     let suits = volume.can_hold(claim) && volume.class() == claim.class().unwrap_or_default();
     match &volume.spec.claim_ref {
-        None if was_bound || suits => Verdict::Bind(volume),
-        None => Verdict::Refused("VolumeMismatch", "the volume that it names differs in size, class or modes"),
-        Some(_) if volume.is_for(claim) => Verdict::Bind(volume),
-        Some(_) if was_bound => Verdict::Lost("ClaimMisbound", "its volume now belongs to another claim"),
-        Some(_) => Verdict::Refused("FailedBinding", "the volume that it names is already bound to a different claim"),
+        None if was_bound || suits => BindDecision::Bind(volume),
+        None => BindDecision::Refused("VolumeMismatch", "the volume that it names differs in size, class or modes"),
+        Some(_) if volume.is_for(claim) => BindDecision::Bind(volume),
+        Some(_) if was_bound => BindDecision::Lost("ClaimMisbound", "its volume now belongs to another claim"),
+        Some(_) => {
+            BindDecision::Refused("FailedBinding", "the volume that it names is already bound to a different claim")
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use coracle_objects::storage::BIND_COMPLETED;
     use serde_json::json;
 
     use super::*;
-    use crate::volume::fixture::{claim, naming, volume};
+    use crate::volume::fixtures::{claim, naming, volume};
 
     #[test]
     fn a_claim_gets_its_reserved_volume_or_the_closest_fit() {
@@ -63,7 +74,7 @@ mod tests {
             (naming("other", ""), naming("c", "earlier"), None),
             (json!({"spec": {"volumeMode": "Block"}}), json!({"status": {"phase": "Failed"}}), None),
         ] {
-            let found = best(&claim(json!({})), [volume("a", a), volume("b", b)]);
+            let found = best_match(&claim(json!({})), [volume("a", a), volume("b", b)]);
             assert_eq!(found.as_ref().map(|volume| volume.metadata.name.as_str()), expected);
         }
     }
@@ -78,10 +89,11 @@ mod tests {
             (Some(naming("c", "u")), "Bind", "Bind"),
             (Some(naming("other", "x")), "FailedBinding", "ClaimMisbound"),
         ] {
-            let outcome = |changes| match judge(&claim(changes), named.clone().map(|named| volume("v", named))) {
-                Verdict::Bind(_) => "Bind",
-                Verdict::Wait => "Wait",
-                Verdict::Refused(reason, _) | Verdict::Lost(reason, _) => reason,
+            let outcome = |changes| match decide_binding(&claim(changes), named.clone().map(|named| volume("v", named)))
+            {
+                BindDecision::Bind(_) => "Bind",
+                BindDecision::Wait => "Wait",
+                BindDecision::Refused(reason, _) | BindDecision::Lost(reason, _) => reason,
             };
             let bound = json!({"metadata": {"annotations": {BIND_COMPLETED: "yes"}}});
             assert_eq!((outcome(json!({})), outcome(bound)), (when_new, when_bound));

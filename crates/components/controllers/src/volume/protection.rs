@@ -1,4 +1,4 @@
-//! Keeps a deleted claim, volume or attributes class until nothing uses it.
+//! The protection controllers, whose finalizers keep a deleted claim, volume or attributes class until nothing uses it.
 
 use coracle_api::{ObjectKey, Result};
 use coracle_client::Requeue;
@@ -8,29 +8,38 @@ use coracle_objects::storage::{
 use coracle_objects::{ObjectMeta, PersistentVolume, PersistentVolumeClaim, Pod, Resource, View};
 use serde_json::json;
 
-use super::{pods_by_claim, relay};
-use crate::objects::{Objects, unless_gone};
-use crate::{Setup, WORKERS};
+use super::{enqueue_related, pods_by_claim};
+use crate::cached_client::CachedClient;
+use crate::requests::ignore_not_found;
+use crate::setup::{Setup, WORKERS};
 
-pub(crate) async fn of_claims(Setup { context, .. }: &Setup) {
-    let (claims, pods) = (Objects::<PersistentVolumeClaim>::new(context), Objects::<Pod>::new(context));
-    let (queue, users) = (context.queue("pvc-protection"), pods_by_claim(context));
-    let _changes = [claims.feed(&queue), relay(&pods, &queue, |pod| pod.claims().map(|(claim, _)| claim).collect())];
+pub(crate) async fn run_for_claims(Setup { context, .. }: &Setup) {
+    let claims = CachedClient::<PersistentVolumeClaim>::new(context);
+    let pods = CachedClient::<Pod>::new(context);
+    let queue = context.queue("pvc-protection");
+    let users = pods_by_claim(context);
+    let _subscriptions = [
+        claims.enqueue_changes(&queue),
+        enqueue_related(&pods, &queue, |pod| pod.claims().map(|(claim, _)| claim).collect()),
+    ];
     pods.wait_for_sync().await;
-    let is_used = |claim: &_| users.get(&View::key(claim).to_string()).iter().any(|pod| holds(pod, claim));
+    let is_used = |claim: &_| users.get(&View::key(claim).to_string()).iter().any(|pod| uses_claim(pod, claim));
     queue.run(WORKERS, |key| protect(&claims, key, CLAIM_PROTECTION, &is_used)).await;
 }
 
-pub(crate) async fn of_volumes(Setup { context, .. }: &Setup) {
-    let (volumes, queue) = (Objects::<PersistentVolume>::new(context), context.queue("pv-protection"));
-    let _changes = volumes.feed(&queue);
+pub(crate) async fn run_for_volumes(Setup { context, .. }: &Setup) {
+    let volumes = CachedClient::<PersistentVolume>::new(context);
+    let queue = context.queue("pv-protection");
+    let _subscription = volumes.enqueue_changes(&queue);
     let is_used = |volume: &PersistentVolume| volume.status.phase == Phase::Bound;
     queue.run(WORKERS, |key| protect(&volumes, key, VOLUME_PROTECTION, &is_used)).await;
 }
 
-pub(crate) async fn of_attributes(Setup { context, .. }: &Setup) {
-    let (claims, volumes) = (Objects::<PersistentVolumeClaim>::new(context), Objects::<PersistentVolume>::new(context));
-    let (classes, queue) = (Objects::<VolumeAttributesClass>::new(context), context.queue("vac-protection"));
+pub(crate) async fn run_for_attributes_classes(Setup { context, .. }: &Setup) {
+    let claims = CachedClient::<PersistentVolumeClaim>::new(context);
+    let volumes = CachedClient::<PersistentVolume>::new(context);
+    let classes = CachedClient::<VolumeAttributesClass>::new(context);
+    let queue = context.queue("vac-protection");
     let keys = |names: &[&String]| {
         names.iter().filter(|name| !name.is_empty()).map(|name| ObjectKey::cluster(*name)).collect()
     };
@@ -38,7 +47,11 @@ pub(crate) async fn of_attributes(Setup { context, .. }: &Setup) {
         keys(&[&claim.spec.volume_attributes_class_name, &claim.status.current_volume_attributes_class_name])
     };
     let of_volume = move |volume: &PersistentVolume| keys(&[&volume.spec.volume_attributes_class_name]);
-    let _changes = [classes.feed(&queue), relay(&claims, &queue, of_claim), relay(&volumes, &queue, of_volume)];
+    let _subscriptions = [
+        classes.enqueue_changes(&queue),
+        enqueue_related(&claims, &queue, of_claim),
+        enqueue_related(&volumes, &queue, of_volume),
+    ];
     claims.wait_for_sync().await;
     volumes.wait_for_sync().await;
     let is_used = |class: &VolumeAttributesClass| {
@@ -48,9 +61,9 @@ pub(crate) async fn of_attributes(Setup { context, .. }: &Setup) {
     queue.run(WORKERS, |key| protect(&classes, key, ATTRIBUTES_PROTECTION, &is_used)).await;
 }
 
-/// A pod holds its claims from when it has a node. One that has shut down lets go of those that were made for it,
-/// since a foreground deletion waits for them.
-fn holds(pod: &Pod, claim: &PersistentVolumeClaim) -> bool {
+/// A pod uses its claims from when it has a node. Once it has shut down, it stops using its ephemeral ones: a
+/// foreground deletion of the pod waits for them, so they would otherwise wait for each other.
+fn uses_claim(pod: &Pod, claim: &PersistentVolumeClaim) -> bool {
     let has_shut_down = pod.metadata.is_deleting() && pod.metadata.deletion_grace_period_seconds == Some(0);
     let owns = claim.metadata.controller().is_some_and(|owner| owner.uid == pod.metadata.uid);
     pod.node().is_some()
@@ -58,21 +71,21 @@ fn holds(pod: &Pod, claim: &PersistentVolumeClaim) -> bool {
 }
 
 async fn protect<T: Resource>(
-    objects: &Objects<T>,
+    objects: &CachedClient<T>,
     key: ObjectKey,
     finalizer: &str,
     is_used: &impl Fn(&T) -> bool,
 ) -> Result<Requeue> {
     if let Some(object) = objects.get(&key)
-        && let Some(finalizers) = due_finalizers(object.meta(), finalizer, || is_used(&object))
+        && let Some(finalizers) = updated_finalizers(object.meta(), finalizer, || is_used(&object))
     {
-        unless_gone(objects.amend(&object, json!({"metadata": {"finalizers": finalizers}})).await)?;
+        ignore_not_found(objects.merge_patch(&object, json!({"metadata": {"finalizers": finalizers}})).await)?;
     }
     Ok(Requeue::OnChange)
 }
 
-/// `None` if they are right as they are.
-fn due_finalizers<'a>(meta: &'a ObjectMeta, ours: &'a str, is_used: impl Fn() -> bool) -> Option<Vec<&'a str>> {
+/// Returns the finalizers that the object should have, or `None` if it already has them.
+fn updated_finalizers<'a>(meta: &'a ObjectMeta, ours: &'a str, is_used: impl Fn() -> bool) -> Option<Vec<&'a str>> {
     let others = meta.finalizers.iter().map(String::as_str).filter(|each| *each != ours);
     match (meta.is_deleting(), meta.has_finalizer(ours)) {
         (false, false) => Some(others.chain([ours]).collect()),
@@ -84,8 +97,8 @@ fn due_finalizers<'a>(meta: &'a ObjectMeta, ours: &'a str, is_used: impl Fn() ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixture::{at, pod};
-    use crate::volume::fixture::claim;
+    use crate::fixtures::{at, pod};
+    use crate::volume::fixtures::claim;
 
     #[test]
     fn only_a_pod_with_a_node_holds_a_claim() {
@@ -103,7 +116,7 @@ mod tests {
             (made.clone().with(shut_down), false),
             (made.with(json!({"metadata": {"uid": "successor"}})), false),
         ] {
-            assert_eq!(holds(&pod.build(), &claim), held);
+            assert_eq!(uses_claim(&pod.build(), &claim), held);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A provisioner of volumes that hold no data, and the default class that uses it.
+//! A provisioner of volumes that hold no data, and the default StorageClass that uses it.
 
 use coracle_api::{ObjectKey, Result};
 use coracle_client::{Backoff, EventRecorder, Requeue};
@@ -7,42 +7,48 @@ use coracle_objects::storage::{Phase, SELECTED_NODE, TopologyTerm, VolumeAttribu
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Resource, StorageClass};
 use serde_json::{Value, json};
 
-use super::binder::{keys, unmatched};
-use super::{PROVISIONED_BY, PROVISIONER, relay};
-use crate::objects::Objects;
-use crate::{Setup, WORKERS};
+use super::binder::{index_unbound_by_class, keys};
+use super::{PROVISIONED_BY, PROVISIONER, enqueue_related};
+use crate::cached_client::CachedClient;
+use crate::setup::{Setup, WORKERS};
 
 const NAME: &str = "coracle.dev/simulated";
 const DRIVER: &str = "simulated.coracle.dev";
 
 struct Provisioner {
-    claims: Objects<PersistentVolumeClaim>,
-    volumes: Objects<PersistentVolume>,
-    classes: Objects<StorageClass>,
-    attributes: Objects<VolumeAttributesClass>,
+    claims: CachedClient<PersistentVolumeClaim>,
+    volumes: CachedClient<PersistentVolume>,
+    classes: CachedClient<StorageClass>,
+    attributes: CachedClient<VolumeAttributesClass>,
     recorder: EventRecorder,
 }
 
 pub(crate) async fn run(Setup { context, .. }: &Setup) {
-    let (claims, volumes, classes) = (Objects::new(context), Objects::new(context), Objects::new(context));
+    let claims = CachedClient::new(context);
+    let volumes = CachedClient::new(context);
+    let classes = CachedClient::new(context);
     let [claim_queue, volume_queue] = ["provisioning", "deprovisioning"].map(|name| context.queue(name));
-    let wanting = unmatched(&claims);
-    let attributes = Objects::new(context);
-    let naming = claims.index("wanted attributes class", |claim: &PersistentVolumeClaim| {
+    let unbound_by_class = index_unbound_by_class(&claims);
+    let attributes = CachedClient::new(context);
+    let by_attributes_class = claims.index("wanted attributes class", |claim: &PersistentVolumeClaim| {
         Vec::from_iter(Some(claim.spec.volume_attributes_class_name.clone()).filter(|name| !name.is_empty()))
     });
-    let _changes = [
-        relay(&attributes, &claim_queue, move |class: &VolumeAttributesClass| keys(naming.get(&class.metadata.name))),
-        claims.feed(&claim_queue),
-        volumes.feed(&volume_queue),
-        relay(&volumes, &claim_queue, |volume: &PersistentVolume| Vec::from_iter(volume.claim())),
-        relay(&classes, &claim_queue, move |class: &StorageClass| keys(wanting.get(&class.metadata.name))),
+    let _subscriptions = [
+        enqueue_related(&attributes, &claim_queue, move |class: &VolumeAttributesClass| {
+            keys(by_attributes_class.get(&class.metadata.name))
+        }),
+        claims.enqueue_changes(&claim_queue),
+        volumes.enqueue_changes(&volume_queue),
+        enqueue_related(&volumes, &claim_queue, |volume: &PersistentVolume| Vec::from_iter(volume.claim())),
+        enqueue_related(&classes, &claim_queue, move |class: &StorageClass| {
+            keys(unbound_by_class.get(&class.metadata.name))
+        }),
     ];
     tokio::join!(volumes.wait_for_sync(), classes.wait_for_sync(), attributes.wait_for_sync());
     let provisioner = Provisioner { claims, volumes, classes, attributes, recorder: context.recorder(NAME, "") };
     tokio::join!(
-        provisioner.offer_default_class(),
-        claim_queue.run(WORKERS, async |key| provisioner.serve(key).await.map(|()| Requeue::OnChange)),
+        provisioner.create_default_class(),
+        claim_queue.run(WORKERS, async |key| provisioner.sync_claim(key).await.map(|()| Requeue::OnChange)),
         volume_queue.run(WORKERS, async |key| provisioner.reclaim(key).await.map(|()| Requeue::OnChange)),
     );
 }
@@ -52,8 +58,8 @@ fn is_ours(volume: &PersistentVolume) -> bool {
 }
 
 impl Provisioner {
-    /// Only at the start, and only in a cluster without classes, so that users can replace it.
-    async fn offer_default_class(&self) {
+    /// Creates the class only at the start, and only in a cluster without classes, so that users can replace it.
+    async fn create_default_class(&self) {
         let standard = json!({
             "metadata": {"name": "standard", "annotations": {StorageClass::DEFAULT_ANNOTATION: "true"}},
             "provisioner": NAME,
@@ -68,7 +74,7 @@ impl Provisioner {
         }
     }
 
-    async fn serve(&self, key: ObjectKey) -> Result<()> {
+    async fn sync_claim(&self, key: ObjectKey) -> Result<()> {
         let Some(claim) = self.claims.get(&key).filter(|claim| !claim.metadata.is_deleting()) else { return Ok(()) };
         let changes_class =
             claim.spec.volume_attributes_class_name != claim.status.current_volume_attributes_class_name;
@@ -100,7 +106,7 @@ impl Provisioner {
             node = self.claims.client.get_uncached::<Node>(&ObjectKey::cluster(selected)).await?;
             if node.is_none() {
                 let choose_again = json!({"metadata": {"annotations": {SELECTED_NODE: null}}});
-                return self.claims.amend(claim, choose_again).await.map(drop);
+                return self.claims.merge_patch(claim, choose_again).await.map(drop);
             }
         }
         self.volumes.create("", &volume(&name, claim, &class, node.as_ref())).await?;
@@ -116,8 +122,8 @@ impl Provisioner {
             && is_ours(&volume)
         {
             let capacity = json!({"storage": claim.size().max(volume.size())});
-            self.volumes.amend(&volume, json!({"spec": {"capacity": capacity}})).await?;
-            self.claims.amend_status(claim, json!({"status": {"capacity": capacity}})).await?;
+            self.volumes.merge_patch(&volume, json!({"spec": {"capacity": capacity}})).await?;
+            self.claims.merge_patch_status(claim, json!({"status": {"capacity": capacity}})).await?;
             self.recorder.normal(claim.reference(), "VolumeResizeSuccessful", format!("grew to {}", claim.size()));
         }
         Ok(())
@@ -131,12 +137,12 @@ impl Provisioner {
         let Some(volume) = volume.filter(|volume| is_due && is_ours(volume)) else { return Ok(false) };
         if self.attributes.get(&ObjectKey::cluster(name)).is_none() {
             let pending = json!({"status": "Pending", "targetVolumeAttributesClassName": name});
-            self.claims.amend_status(claim, json!({"status": {"modifyVolumeStatus": pending}})).await?;
+            self.claims.merge_patch_status(claim, json!({"status": {"modifyVolumeStatus": pending}})).await?;
             return Ok(false);
         }
-        self.volumes.amend(&volume, json!({"spec": {"volumeAttributesClassName": name}})).await?;
+        self.volumes.merge_patch(&volume, json!({"spec": {"volumeAttributesClassName": name}})).await?;
         let status = json!({"currentVolumeAttributesClassName": name, "modifyVolumeStatus": null});
-        self.claims.amend_status(claim, json!({"status": status})).await.map(|_| true)
+        self.claims.merge_patch_status(claim, json!({"status": status})).await.map(|_| true)
     }
 
     async fn reclaim(&self, key: ObjectKey) -> Result<()> {
@@ -150,7 +156,7 @@ impl Provisioner {
     }
 }
 
-/// One that was made for a node can be used only there.
+/// Builds the volume for a claim. One that is provisioned for a node can be used only on that node.
 fn volume(name: &str, claim: &PersistentVolumeClaim, class: &StorageClass, node: Option<&Node>) -> Value {
     let one_of = |key: &str, values: Value| json!({"key": key, "operator": "In", "values": values});
     let allowed = |term: &TopologyTerm| {

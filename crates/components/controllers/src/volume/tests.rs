@@ -1,4 +1,4 @@
-//! The volume controllers together, against a real API server.
+//! Tests of the volume controllers together, against a real API server.
 
 use coracle_apiserver::Identity;
 use coracle_scenario::{NODES, PODS, TestCluster, names, pod};
@@ -43,7 +43,7 @@ async fn a_claim_older_than_the_default_class_is_provisioned_grown_protected_and
     api.wait_for(&claim, |claim| claim["status"]["capacity"]["storage"] == "2Gi").await;
 
     api.delete(&claim).await;
-    // A later claim is served only after the deletion has been looked at.
+    // By the time that a later claim is bound, the controllers have seen the deletion.
     volume_of(&api, &self::claim(&api, "later", None).await).await;
     assert_eq!(api.get(&claim).await["metadata"]["finalizers"], json!(["kubernetes.io/pvc-protection"]));
     api.delete(&format!("{PODS}/p?gracePeriodSeconds=0")).await;
@@ -53,7 +53,8 @@ async fn a_claim_older_than_the_default_class_is_provisioned_grown_protected_and
 
 #[tokio::test]
 async fn a_static_volume_serves_one_claim_at_a_time_and_cannot_grow() {
-    let (api, volume) = (TestCluster::start().await, format!("{VOLUMES}/v"));
+    let api = TestCluster::start().await;
+    let volume = format!("{VOLUMES}/v");
     start(&api);
     let claims = [claim(&api, "a", Some("")).await, claim(&api, "b", Some("")).await];
     let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "5Gi"}, "hostPath": {"path": "/x"}});
@@ -73,7 +74,8 @@ async fn a_static_volume_serves_one_claim_at_a_time_and_cannot_grow() {
 
 #[tokio::test]
 async fn an_ephemeral_volume_is_made_on_the_selected_node_and_goes_with_its_pod() {
-    let (api, claim) = (TestCluster::start().await, format!("{CLAIMS}/p-scratch"));
+    let api = TestCluster::start().await;
+    let claim = format!("{CLAIMS}/p-scratch");
     let mut class = json!({"metadata": {"name": "late"}, "provisioner": "coracle.dev/simulated"});
     class["volumeBindingMode"] = "WaitForFirstConsumer".into();
     api.create(CLASSES, class).await;
@@ -95,7 +97,8 @@ async fn an_ephemeral_volume_is_made_on_the_selected_node_and_goes_with_its_pod(
 
 #[tokio::test]
 async fn an_attributes_class_outlives_the_claim_that_names_it() {
-    let (api, classes) = (TestCluster::start().await, "/apis/storage.k8s.io/v1/volumeattributesclasses");
+    let api = TestCluster::start().await;
+    let classes = "/apis/storage.k8s.io/v1/volumeattributesclasses";
     let mut spec = asking("1Gi", Some(""));
     spec["volumeAttributesClassName"] = json!("used");
     api.create(CLAIMS, json!({"metadata": {"name": "c"}, "spec": spec})).await;

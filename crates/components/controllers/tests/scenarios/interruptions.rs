@@ -28,12 +28,11 @@ struct Census {
 
 impl Census {
     async fn begin(cluster: &TestCluster) -> Self {
-        let (pods, counts) = (
-            Informer::<Pod>::start(&cluster.context(Identity::Admin).client, Pod::RESOURCE, Default::default()),
-            Arc::<Mutex<Vec<_>>>::default(),
-        );
+        let pods = Informer::<Pod>::start(&cluster.context(Identity::Admin).client, Pod::RESOURCE, Default::default());
+        let counts = Arc::<Mutex<Vec<_>>>::default();
         pods.wait_for_sync().await;
-        let (seen, noted) = (pods.clone(), counts.clone());
+        let seen = pods.clone();
+        let noted = counts.clone();
         let _changes = pods.on_change(move |_, _| {
             let pods = seen.all();
             noted.lock().push([pods.len(), pods.iter().filter(|pod| pod.is_ready()).count()]);
@@ -78,12 +77,14 @@ async fn a_rollout_survives_being_killed_at_every_pod_and_keeps_its_bounds() {
 
 /// Loses the reply to the first create, and from then on holds back news of pods until something is listed.
 fn unreliable(cluster: &TestCluster, has_lost: Arc<AtomicBool>) -> Transport {
-    let (front, is_held) = (cluster.server.router(), watch::Sender::new(false));
+    let router = cluster.server.router();
+    let is_held = watch::Sender::new(false);
     let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
         let method = request.uri().path().rsplit('/').next().unwrap().to_owned();
         let is_lost = method == "Create" && !has_lost.swap(true, Ordering::SeqCst);
         is_held.send_modify(|is_held| *is_held = (*is_held || is_lost) && method != "List");
-        let (call, is_held) = (front.clone().oneshot(request), is_held.subscribe());
+        let call = router.clone().oneshot(request);
+        let is_held = is_held.subscribe();
         async move {
             let response = call.await?;
             if is_lost {
@@ -93,7 +94,8 @@ fn unreliable(cluster: &TestCluster, has_lost: Arc<AtomicBool>) -> Transport {
                 StreamBody::new(BodyStream::new(body).and_then(move |frame| {
                     let is_pod =
                         frame.data_ref().is_some_and(|data| String::from_utf8_lossy(data).contains(r#""kind":"Pod""#));
-                    let (must_wait, mut is_held) = (is_pod && method == "Watch", is_held.clone());
+                    let must_wait = is_pod && method == "Watch";
+                    let mut is_held = is_held.clone();
                     async move {
                         let _ = is_held.wait_for(|is_held| !(*is_held && must_wait)).await;
                         Ok(frame)
@@ -109,7 +111,8 @@ fn unreliable(cluster: &TestCluster, has_lost: Arc<AtomicBool>) -> Transport {
 async fn a_pod_whose_reply_was_lost_is_not_made_again() {
     let cluster = start_api_server().await;
     cluster.create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "default"}})).await;
-    let (census, has_lost) = (Census::begin(&cluster).await, Arc::new(AtomicBool::new(false)));
+    let census = Census::begin(&cluster).await;
+    let has_lost = Arc::new(AtomicBool::new(false));
     let mut config = Config::default();
     config.controllers.splice(.., ["replicaset".to_owned()]);
     start_controllers(&cluster, unreliable(&cluster, has_lost.clone()), config).await;

@@ -21,7 +21,7 @@ pub(crate) struct PodClass {
 impl PodClass {
     /// Returns each node that has some of these pods, and how many it has.
     pub(crate) fn counts_by_node(&self) -> impl Iterator<Item = (NodeId, i64)> {
-        self.counts.iter().map(|(node_info, count)| (*node_info, *count))
+        self.counts.iter().map(|(node_id, count)| (*node_id, *count))
     }
 }
 
@@ -106,7 +106,7 @@ impl PodClasses {
         ids.into_iter().filter_map(|id| self.by_id.get(id)).collect()
     }
 
-    pub(super) fn add(&mut self, pod: &Arc<Pod>, node_info: NodeId) {
+    pub(super) fn add(&mut self, pod: &Arc<Pod>, node_id: NodeId) {
         let id = *self.ids.entry(ClassKey(pod.clone())).or_insert_with(|| {
             self.next_id += 1;
             self.by_pod.add(keys_of_pod(pod), self.next_id);
@@ -114,15 +114,15 @@ impl PodClasses {
             self.next_id
         });
         let class = self.by_id.entry(id).or_insert_with(|| PodClass { example: pod.clone(), counts: BTreeMap::new() });
-        *class.counts.entry(node_info).or_default() += 1;
+        *class.counts.entry(node_id).or_default() += 1;
     }
 
-    pub(super) fn remove(&mut self, pod: &Arc<Pod>, node_info: NodeId) {
+    pub(super) fn remove(&mut self, pod: &Arc<Pod>, node_id: NodeId) {
         let key = ClassKey(pod.clone());
         let Some(&id) = self.ids.get(&key) else { return };
         let Some(class) = self.by_id.get_mut(&id) else { return };
-        if *class.counts.entry(node_info).and_modify(|count| *count -= 1).or_default() == 0 {
-            class.counts.remove(&node_info);
+        if *class.counts.entry(node_id).and_modify(|count| *count -= 1).or_default() == 0 {
+            class.counts.remove(&node_id);
         }
         if class.counts.is_empty() {
             self.ids.remove(&key);

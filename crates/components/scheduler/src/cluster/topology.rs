@@ -29,8 +29,8 @@ impl Topology {
         self.numbers.get(value).copied()
     }
 
-    pub(super) fn domain(&self, node_info: NodeId) -> Option<usize> {
-        self.domain_of.get(node_info).copied().flatten()
+    pub(super) fn domain(&self, node_id: NodeId) -> Option<usize> {
+        self.domain_of.get(node_id).copied().flatten()
     }
 }
 
@@ -47,30 +47,30 @@ impl DomainCounts {
     }
 
     /// Returns the number of the node's domain, or `None` if the node lacks the label.
-    pub(crate) fn domain(&self, node_info: NodeId) -> Option<usize> {
-        self.topology.domain(node_info)
+    pub(crate) fn domain(&self, node_id: NodeId) -> Option<usize> {
+        self.topology.domain(node_id)
     }
 
     /// Returns the count of the node's domain.
-    pub(crate) fn at(&self, node_info: NodeId) -> Option<i64> {
-        self.domain(node_info).map(|domain| self.counts[domain])
+    pub(crate) fn at(&self, node_id: NodeId) -> Option<i64> {
+        self.domain(node_id).map(|domain| self.counts[domain])
     }
 
     pub(crate) fn total(&self) -> i64 {
         self.total
     }
 
-    pub(crate) fn add(&mut self, node_info: NodeId, amount: i64) {
-        if let Some(domain) = self.domain(node_info) {
+    pub(crate) fn add(&mut self, node_id: NodeId, amount: i64) {
+        if let Some(domain) = self.domain(node_id) {
             self.counts[domain] += amount;
             self.total += amount;
         }
     }
 
     /// Returns each domain that one of the nodes is in, once, with its count.
-    pub(crate) fn over(&self, node_infos: impl Iterator<Item = NodeId>) -> impl Iterator<Item = (usize, i64)> {
+    pub(crate) fn over(&self, node_ids: impl Iterator<Item = NodeId>) -> impl Iterator<Item = (usize, i64)> {
         let mut seen = vec![false; self.counts.len()];
-        (node_infos.filter_map(|node_info| self.domain(node_info)))
+        (node_ids.filter_map(|node_id| self.domain(node_id)))
             .filter(move |domain| !std::mem::replace(&mut seen[*domain], true))
             .map(|domain| (domain, self.counts[domain]))
     }

@@ -55,7 +55,7 @@ fn count_selected_pods(
         .flat_map(|each| cluster.pod_classes.maybe_matching(each, default_namespace(term, owner)))
     {
         if selects(term, owner, &class.example, cluster) && also(&class.example) {
-            class.counts_by_node().for_each(|(node_info, count)| counts_by_domain.add(node_info, count));
+            class.counts_by_node().for_each(|(node_id, count)| counts_by_domain.add(node_id, count));
         }
     }
     counts_by_domain
@@ -72,14 +72,14 @@ fn count_terms_selecting<'a, Terms: Iterator<Item = (&'a PodAffinityTerm, i64)>>
         for (term, weight) in terms(&class.example).filter(|(term, _)| selects(term, &class.example, pod, cluster)) {
             let counts_by_domain =
                 all_counts.entry(&term.topology_key).or_insert_with(|| cluster.empty_domain_counts(&term.topology_key));
-            class.counts_by_node().for_each(|(node_info, count)| counts_by_domain.add(node_info, weight * count));
+            class.counts_by_node().for_each(|(node_id, count)| counts_by_domain.add(node_id, weight * count));
         }
     }
     all_counts.into_values().collect()
 }
 
-fn sum_at(all_counts: &[DomainCounts], node_info: NodeId) -> i64 {
-    all_counts.iter().filter_map(|counts_by_domain| counts_by_domain.at(node_info)).sum()
+fn sum_at(all_counts: &[DomainCounts], node_id: NodeId) -> i64 {
+    all_counts.iter().filter_map(|counts_by_domain| counts_by_domain.at(node_id)).sum()
 }
 
 pub(super) fn is_affected_by(pod: &Pod, other: &Pod, cluster: &Cluster) -> bool {
@@ -105,7 +105,7 @@ impl AffinityCounts<'_> {
     }
 
     fn satisfies_affinity(&self, state: &NodeState) -> bool {
-        let node_info = state.node_info.id;
+        let node_id = state.node_info.id;
         let count_change = state.count_change(|other| self.matches_all_affinity_terms(other));
         // If no pod matches yet and this one matches its own terms, it may go anywhere. Otherwise a group of pods with
         // affinity for each other could never start.
@@ -114,7 +114,7 @@ impl AffinityCounts<'_> {
                 && self.matches_all_affinity_terms(self.pod)
         };
         self.affinity.iter().all(|counts_by_domain| {
-            counts_by_domain.at(node_info).is_some_and(|count| count + count_change > 0 || is_first())
+            counts_by_domain.at(node_id).is_some_and(|count| count + count_change > 0 || is_first())
         })
     }
 

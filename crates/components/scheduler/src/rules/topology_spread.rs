@@ -47,9 +47,9 @@ impl<'a> ConstraintCounts<'a> {
         let mut spread = Self { pod, constraint, selector, counts_by_domain, matches_node: Box::new(matches_node) };
         for class in pod_classes.into_iter().flatten() {
             if spread.counts(&class.example) {
-                for (node_info, count) in class.counts_by_node() {
-                    if counts_on(cluster.node_info(node_info)) && spread.includes(cluster.node_info(node_info)) {
-                        spread.counts_by_domain.add(node_info, count);
+                for (node_id, count) in class.counts_by_node() {
+                    if counts_on(cluster.node_info(node_id)) && spread.includes(cluster.node_info(node_id)) {
+                        spread.counts_by_domain.add(node_id, count);
                     }
                 }
             }
