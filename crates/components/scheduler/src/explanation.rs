@@ -1,4 +1,4 @@
-//! Explains what every rule says about every node for one pod, for `coracle pod explain`.
+//! Explains what every rule says about every node for one pod, for `coracle why`.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -1,3 +1,5 @@
+//! Tests of Jobs and CronJobs.
+
 use std::time::Duration;
 
 use coracle_scenario::PODS;

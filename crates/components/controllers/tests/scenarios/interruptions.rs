@@ -1,3 +1,5 @@
+//! Tests that the controllers stay correct when they are killed, or when a response is lost.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -19,28 +21,28 @@ use crate::fixtures::{
     DEPLOYMENTS, REPLICA_SETS, image, restart_controllers, start_api_server, start_cluster, start_controllers, workload,
 };
 
-/// How many pods there were, and how many of them were ready, after each change.
-struct Census {
+/// Records how many pods there were, and how many of them were ready, after each change.
+struct PodCounts {
     pods: Informer<Pod>,
     counts: Arc<Mutex<Vec<[usize; 2]>>>,
-    _changes: Subscription,
+    _subscription: Subscription,
 }
 
-impl Census {
-    async fn begin(cluster: &TestCluster) -> Self {
+impl PodCounts {
+    async fn start(cluster: &TestCluster) -> Self {
         let pods = Informer::<Pod>::start(&cluster.context(Identity::Admin).client, Pod::RESOURCE, Default::default());
         let counts = Arc::<Mutex<Vec<_>>>::default();
         pods.wait_for_sync().await;
-        let seen = pods.clone();
-        let noted = counts.clone();
-        let _changes = pods.on_change(move |_, _| {
-            let pods = seen.all();
-            noted.lock().push([pods.len(), pods.iter().filter(|pod| pod.is_ready()).count()]);
+        let informer = pods.clone();
+        let recorded = counts.clone();
+        let _subscription = pods.on_change(move |_, _| {
+            let pods = informer.all();
+            recorded.lock().push([pods.len(), pods.iter().filter(|pod| pod.is_ready()).count()]);
         });
-        Self { pods, counts, _changes }
+        Self { pods, counts, _subscription }
     }
 
-    /// The most pods that there have been, and the fewest ready ones.
+    /// Returns the most pods that there have been, and the fewest ready ones.
     async fn extremes(&self, cluster: &TestCluster) -> [usize; 2] {
         let live = cluster.context(Identity::Admin).client.list(&Pod::RESOURCE, Default::default()).await.unwrap();
         self.pods.wait_for_revision(live.iter().map(|pod| pod.revision).max().unwrap_or(Revision(1))).await;
@@ -55,12 +57,12 @@ async fn a_rollout_survives_being_killed_at_every_pod_and_keeps_its_bounds() {
     let strategy = json!({"rollingUpdate": {"maxSurge": 2, "maxUnavailable": 1}});
     cluster.create(DEPLOYMENTS, workload("d", json!({"replicas": 8, "strategy": strategy}))).await;
     cluster.start_pods(8).await;
-    let census = Census::begin(&cluster).await;
+    let pod_counts = PodCounts::start(&cluster).await;
 
     cluster.patch(&format!("{DEPLOYMENTS}/d"), image("second")).await;
     for turns in 0..8 {
         cluster.start_pods(1).await;
-        // Each kill comes a little further into the reaction to that pod.
+        // The yields wait for nothing. They make each kill come a little later in the controllers' reaction to the pod.
         for _ in 0..turns * turns {
             tokio::task::yield_now().await;
         }
@@ -71,12 +73,12 @@ async fn a_rollout_survives_being_killed_at_every_pod_and_keeps_its_bounds() {
             ["replicas", "updatedReplicas", "availableReplicas"].iter().all(|count| d["status"][count] == 8)
         })
         .await;
-    let [most, fewest_ready] = census.extremes(&cluster).await;
+    let [most, fewest_ready] = pod_counts.extremes(&cluster).await;
     assert!(most == 10 && fewest_ready >= 7, "up to {most} pods, down to {fewest_ready} ready");
 }
 
-/// Loses the reply to the first create, and from then on holds back news of pods until something is listed.
-fn unreliable(cluster: &TestCluster, has_lost: Arc<AtomicBool>) -> Transport {
+/// Loses the response to the first create. From then on it holds back watch events of pods until something is listed.
+fn lossy_transport(cluster: &TestCluster, has_lost: Arc<AtomicBool>) -> Transport {
     let router = cluster.server.router();
     let is_held = watch::Sender::new(false);
     let service = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
@@ -111,23 +113,23 @@ fn unreliable(cluster: &TestCluster, has_lost: Arc<AtomicBool>) -> Transport {
 async fn a_pod_whose_reply_was_lost_is_not_made_again() {
     let cluster = start_api_server().await;
     cluster.create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "default"}})).await;
-    let census = Census::begin(&cluster).await;
+    let pod_counts = PodCounts::start(&cluster).await;
     let has_lost = Arc::new(AtomicBool::new(false));
     let mut config = Config::default();
     config.controllers.splice(.., ["replicaset".to_owned()]);
-    start_controllers(&cluster, unreliable(&cluster, has_lost.clone()), config).await;
+    start_controllers(&cluster, lossy_transport(&cluster, has_lost.clone()), config).await;
     cluster.create(REPLICA_SETS, workload("r", json!({"replicas": 3}))).await;
     cluster.wait_for_object(REPLICA_SETS, "r", |set| set["status"]["replicas"] == 3).await;
     assert!(has_lost.load(Ordering::SeqCst));
-    assert_eq!(census.extremes(&cluster).await[0], 3);
+    assert_eq!(pod_counts.extremes(&cluster).await[0], 3);
 }
 
 #[tokio::test]
-async fn neither_time_nor_a_restart_makes_settled_workloads_be_written() {
+async fn neither_time_nor_a_restart_causes_a_write_to_a_stable_workload() {
     let cluster = start_cluster().await;
     let kinds = ["deployments", "statefulsets", "daemonsets"]
         .map(|plural| format!("/apis/apps/v1/namespaces/default/{plural}"));
-    let settle = async |cluster: &TestCluster, name: &str| {
+    let create_and_wait = async |cluster: &TestCluster, name: &str| {
         for kind in &kinds {
             cluster.create(kind, workload(name, json!({}))).await;
         }
@@ -153,11 +155,11 @@ async fn neither_time_nor_a_restart_makes_settled_workloads_be_written() {
         }
         objects
     };
-    settle(&cluster, "idle").await;
+    create_and_wait(&cluster, "idle").await;
     let before = snapshot(&cluster).await;
     cluster.clock.advance(Duration::from_secs(86_400));
     restart_controllers(&cluster).await;
-    // Once later work is done, the earlier has been looked at.
-    settle(&cluster, "later").await;
+    // By the time that later workloads are done, the controllers have reconciled the earlier ones too.
+    create_and_wait(&cluster, "later").await;
     assert_eq!(snapshot(&cluster).await, before);
 }

@@ -1,3 +1,5 @@
+//! Tests of garbage collection, adoption and the deletion of namespaces.
+
 use std::time::Duration;
 
 use coracle_scenario::{CONFIG_MAPS, PODS};

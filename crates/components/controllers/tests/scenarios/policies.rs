@@ -1,3 +1,5 @@
+//! Tests of disruption budgets, quotas, aggregated roles and the pod garbage collector.
+
 use std::time::Duration;
 
 use coracle_apiserver::Identity;
@@ -16,7 +18,7 @@ async fn evict(cluster: &TestCluster, pod: &str, query: &str) -> RestResponse {
     cluster.request("POST", &format!("{PODS}/{pod}/eviction{query}")).json(&eviction).send().await
 }
 
-/// A budget for every pod of the namespace.
+/// Creates a budget that selects every pod of the namespace.
 async fn add_budget(cluster: &TestCluster, name: &str, mut spec: Value) {
     spec["selector"] = json!({});
     cluster.create(BUDGETS, json!({"metadata": {"name": name}, "spec": spec})).await;
@@ -26,7 +28,7 @@ async fn until_allowed(cluster: &TestCluster, disruptions: i32) -> Value {
     cluster.wait_for_object(BUDGETS, "b", |budget| budget["status"]["disruptionsAllowed"] == disruptions).await
 }
 
-/// Polls, because what is awaited is a timer that may be set only after the clock has moved.
+/// Advances the clock repeatedly, because the controller may set its timer only after an advance.
 async fn pass_time_until(cluster: &TestCluster, path: &str, holds: impl Fn(&Value) -> bool) {
     eventually(path, async || {
         cluster.clock.advance(Duration::from_secs(20));

@@ -1,3 +1,5 @@
+//! Tests of Endpoints, EndpointSlices and load balancer addresses.
+
 use coracle_apiserver::Identity;
 use coracle_controllers::Config;
 use coracle_scenario::{EVENTS, NODES, PODS, TestCluster, pod};

@@ -1,3 +1,5 @@
+//! Tests of Deployments, StatefulSets and DaemonSets.
+
 use std::time::Duration;
 
 use coracle_scenario::{NODES, PODS, name};
