@@ -1,4 +1,4 @@
-//! The way from the built-in components to the server, which tells when they have nothing to do.
+//! Tracks the built-in components' calls to the API server, in order to tell when the cluster is idle.
 
 use std::sync::Arc;
 
@@ -6,120 +6,109 @@ use anyhow::Context;
 use coracle_apiserver::{Identity, Server};
 use coracle_client::{Client, Transport};
 use coracle_idle::IdleNotifier;
-use futures::StreamExt;
 use http::Request;
-use http_body_util::{BodyStream, StreamBody};
 use tokio::sync::watch;
 use tonic::body::Body;
 use tower::{BoxError, ServiceExt};
 
-const WATCH: &str = "/coracle.v1.Api/Watch";
-const NODE_STREAM: &str = "/coracle.v1.NodeStream/Serve";
+use crate::partition::PartitionSwitch;
 
+const WATCH_PATH: &str = "/coracle.v1.Api/Watch";
+const NODE_STREAM_PATH: &str = "/coracle.v1.NodeStream/Serve";
+
+/// Counts the calls of the clients that it creates. Clones share the counts.
 #[derive(Clone)]
-pub(super) struct Activity {
+pub(crate) struct ActivityTracker {
     idle: Arc<IdleNotifier>,
-    calls: watch::Sender<Calls>,
+    calls: watch::Sender<CallCounts>,
 }
 
+/// A snapshot of the counts.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Calls {
-    begun: u64,
-    open: usize,
+pub(crate) struct CallCounts {
+    /// How many calls have ever started.
+    started: u64,
+    /// How many calls are waiting for their response.
+    in_flight: usize,
 }
 
-struct OpenCall(watch::Sender<Calls>);
+/// Counts one call as in flight until it is dropped, so that a cancelled call ends too.
+struct InFlightCall(watch::Sender<CallCounts>);
 
-impl Drop for OpenCall {
+impl Drop for InFlightCall {
     fn drop(&mut self) {
-        self.0.send_modify(|calls| calls.open -= 1);
+        self.0.send_modify(|calls| calls.in_flight -= 1);
     }
 }
 
-/// A client's connection. While it is cut, calls fail and watches stall.
-#[derive(Clone, Default)]
-pub(super) struct Cable {
-    is_cut: watch::Sender<bool>,
-}
-
-impl Cable {
-    pub(super) fn set_cut(&self, is_cut: bool) {
-        self.is_cut.send_replace(is_cut);
-    }
-
-    pub(super) fn is_cut(&self) -> bool {
-        *self.is_cut.borrow()
-    }
-
-    async fn whole(&self) {
-        // The sender is `self`, so the wait cannot fail.
-        let _ = self.is_cut.subscribe().wait_for(|is_cut| !is_cut).await;
-    }
-
-    fn carry(self, events: Body) -> Body {
-        Body::new(StreamBody::new(BodyStream::new(events).then(move |frame| {
-            let cable = self.clone();
-            async move {
-                cable.whole().await;
-                frame
-            }
-        })))
-    }
-}
-
-impl Activity {
-    pub(super) fn new() -> anyhow::Result<Self> {
+impl ActivityTracker {
+    /// Fails unless this thread's runtime can report when it is idle.
+    pub(crate) fn new() -> anyhow::Result<Self> {
         let idle =
             IdleNotifier::of_this_thread().context("a cluster needs a runtime from coracle_idle::build_runtime")?;
         Ok(Self { idle, calls: watch::Sender::default() })
     }
 
-    /// A client whose calls count as activity. Only one with a `cable` can be cut off.
-    pub(super) fn client(&self, server: &Server, identity: Identity, cable: Option<Cable>) -> anyhow::Result<Client> {
-        let (router, activity) = (server.router(), self.clone());
-        let link = tower::service_fn(move |request: Request<Body>| {
-            let (router, activity, cable) = (router.clone(), activity.clone(), cable.clone());
+    /// Creates a client that calls the server directly, and whose calls are counted. Only a client with a `switch` can
+    /// be partitioned.
+    pub(crate) fn client(
+        &self,
+        server: &Server,
+        identity: Identity,
+        switch: Option<PartitionSwitch>,
+    ) -> anyhow::Result<Client> {
+        let router = server.router();
+        let activity = self.clone();
+        let service = tower::service_fn(move |request: Request<Body>| {
+            let router = router.clone();
+            let activity = activity.clone();
+            let switch = switch.clone();
             async move {
-                let (is_watch, is_stream) = (request.uri().path() == WATCH, request.uri().path() == NODE_STREAM);
-                match &cable {
-                    Some(cable) if is_watch => cable.whole().await,
-                    Some(cable) if cable.is_cut() => return Err(BoxError::from("the node is partitioned")),
+                let is_watch = request.uri().path() == WATCH_PATH;
+                let is_node_stream = request.uri().path() == NODE_STREAM_PATH;
+                // During a partition a new watch waits. If it failed, its informer would back off and be slow to
+                // recover afterwards.
+                match &switch {
+                    Some(switch) if is_watch => switch.wait_until_connected().await,
+                    Some(switch) if switch.is_partitioned() => return Err(BoxError::from("the node is partitioned")),
                     _ => {}
                 }
-                let request = match cable.clone().filter(|_| is_stream) {
-                    Some(cable) => request.map(|frames| cable.carry(frames)),
+                let request = match switch.clone().filter(|_| is_node_stream) {
+                    Some(switch) => request.map(|frames| switch.wrap_stream(frames)),
                     None => request,
                 };
-                let _open = activity.open_call();
+                let _in_flight = activity.start_call();
                 let Ok(response) = router.oneshot(request).await;
-                Ok(match cable.filter(|_| is_watch || is_stream) {
-                    Some(cable) => response.map(|events| cable.carry(events)),
+                Ok(match switch.filter(|_| is_watch || is_node_stream) {
+                    Some(switch) => response.map(|events| switch.wrap_stream(events)),
                     None => response,
                 })
             }
         });
-        let transport = Transport::direct(link, &server.kubeconfig(identity).token)?;
+        let transport = Transport::direct(service, &server.kubeconfig(identity).token)?;
         Ok(Client::new(transport, &format!("coracle-{}", identity.name())).with_metrics(server.metrics()))
     }
 
-    fn open_call(&self) -> OpenCall {
-        self.calls.send_modify(|calls| *calls = Calls { begun: calls.begun + 1, open: calls.open + 1 });
-        OpenCall(self.calls.clone())
+    fn start_call(&self) -> InFlightCall {
+        self.calls
+            .send_modify(|calls| *calls = CallCounts { started: calls.started + 1, in_flight: calls.in_flight + 1 });
+        InFlightCall(self.calls.clone())
     }
 
-    pub(super) fn calls(&self) -> Calls {
+    pub(crate) fn calls(&self) -> CallCounts {
         *self.calls.borrow()
     }
 
-    /// Whether a component has had a call under way at any time since `before`.
-    pub(super) fn has_called_since(&self, before: Calls) -> bool {
-        before.open > 0 || self.calls() != before
+    /// Returns whether a component has had a call in flight at any time since `before` was taken.
+    pub(crate) fn has_called_since(&self, before: CallCounts) -> bool {
+        before.in_flight > 0 || self.calls() != before
     }
 
-    /// Waits until no task can run, and no component is waiting for a disk or a webhook.
-    pub(super) async fn quiet(&self) {
+    /// Waits until no task can run and no call is in flight. A call may be waiting for a disk or a webhook while the
+    /// runtime is idle, so neither condition is enough alone.
+    pub(crate) async fn wait_until_idle(&self) {
         loop {
-            let before = self.calls.subscribe().wait_for(|calls| calls.open == 0).await.map(|calls| *calls);
+            let before = self.calls.subscribe().wait_for(|calls| calls.in_flight == 0).await.map(|calls| *calls);
             self.idle.next().await;
             if !self.has_called_since(before.unwrap_or_default()) {
                 return;

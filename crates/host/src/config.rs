@@ -1,7 +1,9 @@
 //! The flags of `coracle up`.
 
-pub(super) const DEFAULT_NODES: u16 = 3;
+/// How many nodes a new cluster has without `--nodes`.
+pub(crate) const DEFAULT_NODES: u16 = 3;
 
+/// The settings of a one-process cluster and of each of its components.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 #[group(id = "cluster")]
@@ -12,7 +14,7 @@ pub struct Config {
     /// Run the API server alone, as envtest does: no controllers, no nodes, no service-account admission
     #[arg(long)]
     pub api_only: bool,
-    /// No scheduler, node controller or nodes, so that tests can make up their own nodes and pod statuses
+    /// Runs no scheduler, node controller or nodes, so that a test can create its own Nodes and pod statuses.
     #[arg(skip)]
     pub controllers_only: bool,
     #[command(flatten)]
@@ -32,7 +34,8 @@ impl Config {
     pub(crate) fn validate(&self) -> anyhow::Result<()> {
         self.node_controller.validate()?;
         let nodes = self.nodes.unwrap_or(DEFAULT_NODES);
-        let (range, size) = (self.node_controller.cluster_cidr, self.node_controller.node_cidr_mask_size);
+        let range = self.node_controller.cluster_cidr;
+        let size = self.node_controller.node_cidr_mask_size;
         let subnets = 1_u64 << (size - range.prefix_len());
         anyhow::ensure!(
             self.api_only || u64::from(nodes) <= subnets,

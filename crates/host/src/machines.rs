@@ -1,4 +1,5 @@
-//! The simulated machines of a one-process cluster, and what can happen to them.
+//! The simulated machines of a one-process cluster. Each runs an agent, and a test can add, stop, partition, restore
+//! and remove it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,47 +18,55 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Result, Status};
 
-use super::activity::Cable;
-use super::saved_machines::SavedMachines;
-use super::turns::{self, Turns};
-use super::{Config, Wiring, nodes};
+use crate::config::Config;
+use crate::context_factory::ContextFactory;
+use crate::errors::{internal, list_names};
+use crate::nodes;
+use crate::partition::PartitionSwitch;
+use crate::saved_machines::SavedMachines;
+use crate::startup_queue::{MAX_CONCURRENT_STARTS, StartupQueue};
 
-/// How a container that was running when its machine lost power is found to have ended.
-const POWER_CUT: ContainerCommand = ContainerCommand::Exit(255);
-/// So many machines are spread evenly over the time between two heartbeats.
-const STAGGERED: u32 = 500;
+/// The exit that a container is found to have had if it was running when its machine stopped.
+const POWER_LOSS_EXIT: ContainerCommand = ContainerCommand::Exit(255);
+/// The heartbeats of this many machines are spread evenly over one heartbeat period.
+const HEARTBEAT_SLOTS: u32 = 500;
 
-pub(super) struct Machines {
-    wiring: Wiring,
-    agents: coracle_agent::Config,
+/// All machines of a cluster.
+pub(crate) struct Machines {
+    contexts: ContextFactory,
+    /// The configuration that each agent starts from.
+    agent_config: coracle_agent::Config,
     /// `None` if containers are simulated.
     runtime: Option<ExternalRuntime>,
-    pub(super) inventory: Arc<SimulatedInventory>,
-    pub(super) pods: Informer<Pod>,
+    /// The list of machines that the node controller reads.
+    pub(crate) inventory: Arc<SimulatedInventory>,
+    pub(crate) pods: Informer<Pod>,
     nodes: Informer<Node>,
-    turns: Arc<Turns>,
-    _hurrying: Subscription,
-    state: Mutex<State>,
+    startup_queue: Arc<StartupQueue>,
+    /// Starts a waiting agent as soon as one of its pods needs it.
+    _pod_subscription: Subscription,
+    state: Mutex<MachinesState>,
 }
 
 #[derive(Default)]
-struct State {
-    by_name: BTreeMap<String, Simulated>,
+struct MachinesState {
+    by_name: BTreeMap<String, MachineEntry>,
     saved: SavedMachines,
-    /// The highest number that a machine has had since the start, so that no address is used twice.
+    /// The highest number that a machine has had since the start. Numbers are not reused, so that addresses are not.
     highest_number: u32,
-    /// Each with its description, if it has to match.
+    /// The pod rules. One with a description is reported as a mistake until it matches a container.
     rules: Vec<(PodRule, Option<String>)>,
 }
 
-impl State {
+impl MachinesState {
     fn rules(&self) -> Arc<[PodRule]> {
         self.rules.iter().map(|(rule, _)| rule.clone()).collect()
     }
 
+    /// Gives the current rules to every machine.
     fn publish_rules(&self) {
         let rules = self.rules();
-        self.by_name.values().for_each(|it| it.machine.simulation.set_rules(rules.clone()));
+        self.by_name.values().for_each(|entry| entry.machine.simulation.set_rules(rules.clone()));
     }
 
     fn unmatched_rules(&self) -> Vec<String> {
@@ -66,68 +75,81 @@ impl State {
     }
 }
 
-struct Simulated {
+/// One machine, with everything that is needed to start its agent again.
+struct MachineEntry {
     machine: Machine,
     config: coracle_agent::Config,
     runtime: Option<ExternalRuntime>,
     context: Context,
-    cable: Cable,
-    /// `None` while the machine is stopped.
+    switch: PartitionSwitch,
+    /// The agent's task, or `None` while the machine is stopped.
     agent: Option<AbortOnDropHandle<()>>,
+    /// The error with which the agent has failed, if it has.
     failure: watch::Sender<Option<String>>,
 }
 
-impl Simulated {
-    fn start(&mut self, turns: &Arc<Turns>) {
-        let (context, config, mut machine) = (self.context.clone(), self.config.clone(), self.machine.clone());
-        let (pods, failure) = (context.informers.of::<Pod>(), self.failure.clone());
+impl MachineEntry {
+    /// Spawns the agent, which first waits for a start-up permit.
+    fn start(&mut self, startup_queue: &Arc<StartupQueue>) {
+        let context = self.context.clone();
+        let config = self.config.clone();
+        let mut machine = self.machine.clone();
+        let pods = context.informers.of::<Pod>();
+        let failure = self.failure.clone();
         let runtime = self.runtime.clone();
-        let turn = turns.take(&machine.name, async move { pods.wait_for_sync().await });
+        let permit = startup_queue.enqueue(&machine.name, async move { pods.wait_for_sync().await });
         self.agent = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            machine.startup_permit = turn.await.map(Arc::new);
+            machine.startup_permit = permit.await.map(Arc::new);
             let agent = coracle_agent::run(context, config, machine, runtime);
             failure.send_replace(agent.await.err().map(|error| format!("{error:#}")));
         })));
     }
 
-    fn restore(&mut self, pods: &[Arc<Pod>], turns: &Arc<Turns>) {
+    /// Ends a partition and, if the machine was stopped, starts it again. Its containers did not survive the stop.
+    fn restore(&mut self, pods: &[Arc<Pod>], startup_queue: &Arc<StartupQueue>) {
         let Machine { name, simulation, .. } = &self.machine;
-        self.cable.set_cut(false);
+        self.switch.set_partitioned(false);
         if self.agent.is_some() {
             return simulation.request_resync();
         }
         for pod in pods.iter().filter(|pod| pod.node() == Some(name)) {
             let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-            let running = containers.filter(|it| it.state.running.is_some());
-            running.for_each(|it| simulation.send_command(&pod.metadata.uid, &it.name, POWER_CUT));
+            let running = containers.filter(|status| status.state.running.is_some());
+            running.for_each(|status| simulation.send_command(&pod.metadata.uid, &status.name, POWER_LOSS_EXIT));
         }
-        self.start(turns);
+        self.start(startup_queue);
     }
 }
 
 impl Machines {
-    pub(super) fn start(
-        wiring: Wiring,
+    /// Starts the saved machines. It does not wait for their nodes.
+    pub(crate) fn start(
+        contexts: ContextFactory,
         config: &Config,
         runtime: Option<ExternalRuntime>,
         saved: SavedMachines,
     ) -> anyhow::Result<Self> {
         let grace_period = Some(config.node_controller.node_monitor_grace_period);
-        let (pods, turns) = (wiring.informers.of::<Pod>(), Arc::<Turns>::default());
+        let pods = contexts.informers.of::<Pod>();
+        let startup_queue = Arc::<StartupQueue>::default();
         let all = saved.all();
         let machines = Self {
-            agents: coracle_agent::Config { grace_period, ..config.agent.clone() },
+            agent_config: coracle_agent::Config { grace_period, ..config.agent.clone() },
             runtime,
             inventory: Arc::default(),
-            _hurrying: pods.on_change_without_replay({
-                let turns = turns.clone();
-                move |before, after| turns.see_pod(before, after)
+            _pod_subscription: pods.on_change_without_replay({
+                let startup_queue = startup_queue.clone();
+                move |before, after| startup_queue.on_pod_change(before, after)
             }),
             pods,
-            nodes: wiring.informers.of(),
-            turns,
-            state: Mutex::new(State { highest_number: saved.highest_number(), saved, ..State::default() }),
-            wiring,
+            nodes: contexts.informers.of(),
+            startup_queue,
+            state: Mutex::new(MachinesState {
+                highest_number: saved.highest_number(),
+                saved,
+                ..MachinesState::default()
+            }),
+            contexts,
         };
         for (number, description) in all {
             machines.launch(&mut machines.state.lock(), number, description)?;
@@ -135,8 +157,8 @@ impl Machines {
         Ok(machines)
     }
 
-    /// Starts a machine at the next address.
-    pub(super) fn add(&self, description: AddNodeRequest) -> Result<()> {
+    /// Starts a new machine, at the next address.
+    pub(crate) fn add(&self, description: AddNodeRequest) -> Result<()> {
         let name = &description.name;
         let mut state = self.state.lock();
         if state.by_name.contains_key(name) || self.nodes.get(&ObjectKey::cluster(name)).is_some() {
@@ -149,12 +171,12 @@ impl Machines {
         Ok(())
     }
 
-    fn launch(&self, state: &mut State, number: u32, description: AddNodeRequest) -> Result<()> {
-        let (mut machine, capacity) = nodes::described(description).map_err(Status::invalid_argument)?;
-        let cable = Cable::default();
-        let context = self.wiring.context_through(Identity::Agent, Some(cable.clone())).map_err(super::internal)?;
-        let mut config = self.agents.clone();
-        config.phase_offset = f64::from((number - 1) % STAGGERED) / f64::from(STAGGERED);
+    fn launch(&self, state: &mut MachinesState, number: u32, description: AddNodeRequest) -> Result<()> {
+        let (mut machine, capacity) = nodes::machine_from_request(description).map_err(Status::invalid_argument)?;
+        let switch = PartitionSwitch::default();
+        let context = self.contexts.context_with_switch(Identity::Agent, Some(switch.clone())).map_err(internal)?;
+        let mut config = self.agent_config.clone();
+        config.phase_offset = f64::from((number - 1) % HEARTBEAT_SLOTS) / f64::from(HEARTBEAT_SLOTS);
         machine.internal_ip = nodes::address(number);
         machine.external_ip = machine.internal_ip;
         machine.simulation.set_rules(state.rules());
@@ -162,69 +184,74 @@ impl Machines {
         config.capacity.extend(capacity);
         self.inventory.add(&machine.name);
         let runtime = self.runtime.clone();
-        let mut simulated =
-            Simulated { machine, config, runtime, context, cable, agent: None, failure: Default::default() };
-        simulated.start(&self.turns);
-        state.by_name.insert(simulated.machine.name.clone(), simulated);
+        let mut entry =
+            MachineEntry { machine, config, runtime, context, switch, agent: None, failure: Default::default() };
+        entry.start(&self.startup_queue);
+        state.by_name.insert(entry.machine.name.clone(), entry);
         Ok(())
     }
 
-    /// Stores which machines there are, for the next start.
-    pub(super) async fn save(&self) -> anyhow::Result<()> {
-        self.wiring.server.write_state(|| self.state.lock().saved.clone()).await
+    /// Stores which machines exist, for the next start of the cluster.
+    pub(crate) async fn save(&self) -> anyhow::Result<()> {
+        self.contexts.server.write_state(|| self.state.lock().saved.clone()).await
     }
 
-    /// Waits until every node can take pods.
-    pub(super) async fn all_ready(&self) -> anyhow::Result<()> {
+    /// Waits until every node can run pods.
+    pub(crate) async fn wait_until_all_ready(&self) -> anyhow::Result<()> {
         self.save().await?;
         let all = self.state.lock().saved.all();
         for (_, description) in all {
-            if let Err(why) = self.ready(&description.name).await {
+            if let Err(message) = self.wait_until_ready(&description.name).await {
                 self.save().await?;
-                anyhow::bail!(why);
+                anyhow::bail!(message);
             }
         }
         Ok(())
     }
 
-    /// Waits until the node can take pods. A machine that cannot register is removed.
-    pub(super) async fn ready(&self, name: &str) -> Result<(), String> {
-        let failure = self.state.lock().by_name.get(name).map(|it| it.failure.subscribe());
+    /// Waits until the node can run pods. If its agent fails first, the machine is removed and the agent's error is
+    /// returned.
+    pub(crate) async fn wait_until_ready(&self, name: &str) -> Result<(), String> {
+        let failure = self.state.lock().by_name.get(name).map(|entry| entry.failure.subscribe());
         let failed = async { failure?.wait_for(Option::is_some).await.ok()?.clone() };
         let key = ObjectKey::cluster(name);
         let is_set_up = |node: &Node| self.runtime.is_none() || nodes::is_on_pod_network(node);
+        let ready =
+            self.nodes.wait_for(|all| all.get(&key).filter(|node| nodes::can_run_pods(node) && is_set_up(node)));
         tokio::select! {
-            _ = self.nodes.wait_for(|all| all.get(&key).filter(|it| nodes::takes_pods(it) && is_set_up(it))) => Ok(()),
-            why = failed => {
+            _ = ready => Ok(()),
+            message = failed => {
                 let mut state = self.state.lock();
                 state.by_name.remove(name);
                 if self.nodes.get(&key).is_none() {
                     state.saved.forget(name);
                 }
                 self.inventory.remove(name);
-                Err(why.unwrap_or_else(|| format!("the node {name:?} was removed")))
+                Err(message.unwrap_or_else(|| format!("the node {name:?} was removed")))
             }
         }
     }
 
-    /// Waits until the scheduler has the pods, and so have the agents unless they are so many that they take turns.
-    pub(super) async fn informed(&self) {
+    /// Waits until the shared informer has all pods. In a cluster that is small enough for all agents to start at once,
+    /// it also waits until each has listed its own.
+    pub(crate) async fn wait_for_pods_listed(&self) {
         self.pods.wait_for_sync().await;
-        if self.state.lock().by_name.len() <= turns::AT_ONCE as usize {
-            self.turns.over().await;
+        if self.state.lock().by_name.len() <= MAX_CONCURRENT_STARTS as usize {
+            self.startup_queue.wait_until_drained().await;
         }
     }
 
-    pub(super) fn change(&self, target: &Target, change: NodeChange) -> Result<()> {
-        let State { by_name: machines, saved, .. } = &mut *self.state.lock();
+    /// Stops, partitions, restores or removes one machine, or all machines of a zone.
+    pub(crate) fn change(&self, target: &Target, change: NodeChange) -> Result<()> {
+        let MachinesState { by_name: machines, saved, .. } = &mut *self.state.lock();
         let pods = self.pods.all();
-        for name in select(machines, target)? {
-            let Some(simulated) = machines.get_mut(&name) else { continue };
+        for name in select_machines(machines, target)? {
+            let Some(entry) = machines.get_mut(&name) else { continue };
             match change {
                 NodeChange::Unspecified => return Err(Status::invalid_argument("change is required")),
-                NodeChange::Stop => simulated.agent = None,
-                NodeChange::Partition => simulated.cable.set_cut(true),
-                NodeChange::Restore => simulated.restore(&pods, &self.turns),
+                NodeChange::Stop => entry.agent = None,
+                NodeChange::Partition => entry.switch.set_partitioned(true),
+                NodeChange::Restore => entry.restore(&pods, &self.startup_queue),
                 NodeChange::Remove => {
                     machines.remove(&name);
                     saved.remove(&name);
@@ -242,27 +269,28 @@ impl Machines {
         Ok(())
     }
 
-    /// What steers the containers of a machine that runs.
-    pub(super) fn simulation(&self, node: &str) -> Result<Arc<Simulation>> {
+    /// Returns the handle that controls the containers of a running machine.
+    pub(crate) fn simulation(&self, node: &str) -> Result<Arc<Simulation>> {
         self.require_simulated_containers()?;
         let state = self.state.lock();
-        let running = state.by_name.get(node).filter(|it| it.agent.is_some());
-        running.map(|it| it.machine.simulation.clone()).ok_or_else(|| {
+        let running = state.by_name.get(node).filter(|entry| entry.agent.is_some());
+        running.map(|entry| entry.machine.simulation.clone()).ok_or_else(|| {
             Status::failed_precondition(format!("the pod's node {node:?} is stopped, or is not a simulated machine"))
         })
     }
 
-    /// Has a machine's agent dial its stream. False if it is stopped or cut off.
-    pub(super) fn summon(&self, node: &str) -> bool {
-        self.turns.hurry(node);
-        self.state.lock().by_name.get(node).is_none_or(|it| {
-            it.machine.stream_trigger.iter().for_each(|stream_trigger| stream_trigger.notify_one());
-            it.agent.is_some() && !it.cable.is_cut()
+    /// Tells a machine's agent to open its stream for logs and `exec`. Returns false if the machine is stopped or
+    /// partitioned, so that the API server need not wait for it.
+    pub(crate) fn request_stream(&self, node: &str) -> bool {
+        self.startup_queue.start_now(node);
+        self.state.lock().by_name.get(node).is_none_or(|entry| {
+            entry.machine.stream_trigger.iter().for_each(|stream_trigger| stream_trigger.notify_one());
+            entry.agent.is_some() && !entry.switch.is_partitioned()
         })
     }
 
-    /// A rule with a `description` is reported for as long as it has not matched.
-    pub(super) fn add_rule(&self, rule: PodRule, description: Option<String>) -> Result<()> {
+    /// Adds a pod rule. One with a `description` is reported by [`Self::mistakes`] for as long as it has not matched.
+    pub(crate) fn add_rule(&self, rule: PodRule, description: Option<String>) -> Result<()> {
         self.require_simulated_containers()?;
         let mut state = self.state.lock();
         state.rules.push((rule, description));
@@ -270,8 +298,8 @@ impl Machines {
         Ok(())
     }
 
-    /// Returns a sentence for each rule that never matched.
-    pub(super) fn clear_rules(&self) -> Vec<String> {
+    /// Removes all pod rules, and returns a message for each that never matched.
+    pub(crate) fn clear_rules(&self) -> Vec<String> {
         let mut state = self.state.lock();
         let unmatched = state.unmatched_rules();
         state.rules.clear();
@@ -279,27 +307,30 @@ impl Machines {
         unmatched
     }
 
-    /// A sentence for each rule that has not matched, and for each malformed annotation.
-    pub(super) fn mistakes(&self) -> Vec<String> {
+    /// Returns a message for each rule that has not matched, and for each invalid annotation.
+    pub(crate) fn mistakes(&self) -> Vec<String> {
         let state = self.state.lock();
-        let annotations = state.by_name.values().flat_map(|it| it.machine.simulation.ignored_annotations());
+        let annotations = state.by_name.values().flat_map(|entry| entry.machine.simulation.ignored_annotations());
         state.unmatched_rules().into_iter().chain(annotations).collect()
     }
 
-    pub(super) fn stop_all(&self) {
+    /// Aborts all agents.
+    pub(crate) fn stop_all(&self) {
         self.state.lock().by_name.clear();
     }
 }
 
-fn select(machines: &BTreeMap<String, Simulated>, target: &Target) -> Result<Vec<String>> {
+/// Returns the names of the machines that `target` means. If there are none, the error lists what exists.
+fn select_machines(machines: &BTreeMap<String, MachineEntry>, target: &Target) -> Result<Vec<String>> {
     let (noun, wanted, label): (_, _, fn(&Machine) -> Option<&String>) = match target {
         Target::Node(name) => ("node", name, |machine| Some(&machine.name)),
         Target::Zone(zone) => ("zone", zone, |machine| machine.zone.as_ref()),
     };
-    let all = || machines.values().map(|it| &it.machine);
-    let names: Vec<String> = all().filter(|it| label(it) == Some(wanted)).map(|it| it.name.clone()).collect();
+    let all = || machines.values().map(|entry| &entry.machine);
+    let names: Vec<String> =
+        all().filter(|machine| label(machine) == Some(wanted)).map(|machine| machine.name.clone()).collect();
     if names.is_empty() {
-        let known = super::listing(all().filter_map(label));
+        let known = list_names(all().filter_map(label));
         return Err(Status::not_found(format!("there is no simulated {noun} {wanted:?}; the cluster has {known}")));
     }
     Ok(names)

@@ -1,4 +1,5 @@
-//! Which simulated machines a cluster has. It is stored, or a restart would delete the nodes that it forgot.
+//! The record of which simulated machines a cluster has. It is stored in the data folder, because the node controller
+//! would delete the Nodes of any machine that a restart had forgotten.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,22 +10,23 @@ use coracle_objects::{Node, Resource};
 use coracle_proto::v1::AddNodeRequest;
 use serde::{Deserialize, Serialize};
 
-use super::config::DEFAULT_NODES;
-use super::nodes;
+use crate::config::DEFAULT_NODES;
+use crate::nodes;
 
+/// The machines of a cluster. This is a released format, so the names of the fields must not change.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct SavedMachines {
+pub(crate) struct SavedMachines {
     /// The value of `--nodes`.
     numbered: u16,
-    /// The numbered machines that were removed.
+    /// The names of the numbered machines that were removed.
     removed: BTreeSet<String>,
-    /// By name. One may have the name of a numbered machine, which it then replaces.
+    /// The machines that were added, by name. One with the name of a numbered machine replaces that machine.
     added: BTreeMap<String, AddedMachine>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct AddedMachine {
-    /// Decides its address.
+    /// The machine's number, which determines its address.
     number: u32,
     zone: String,
     labels: BTreeMap<String, String>,
@@ -38,8 +40,9 @@ impl State for SavedMachines {
 }
 
 impl SavedMachines {
-    /// Those of the last start, with `numbered` in place of that start's `--nodes`.
-    pub(super) async fn load(server: &Server, reader: &Client, numbered: Option<u16>) -> anyhow::Result<Self> {
+    /// Loads the machines of the last start. `numbered` is this start's `--nodes`, if it was given. A different value
+    /// also brings back the numbered machines that were removed.
+    pub(crate) async fn load(server: &Server, reader: &Client, numbered: Option<u16>) -> anyhow::Result<Self> {
         let mut saved = match server.read_state()? {
             Some(saved) => saved,
             None => {
@@ -55,7 +58,7 @@ impl SavedMachines {
         Ok(saved)
     }
 
-    /// A new cluster has no record, and nor has one that an older release ran. That one's Nodes tell what it had.
+    /// Works the record out from the Nodes. A new cluster has no record, and neither has one that an older release ran.
     fn infer(all: &[Node]) -> Self {
         let simulated: BTreeMap<&str, &Node> =
             all.iter().filter(|node| nodes::is_simulated(node)).map(|node| (&*node.metadata.name, node)).collect();
@@ -65,10 +68,12 @@ impl SavedMachines {
         let mut saved = Self::default();
         for (name, node) in &simulated {
             let zone = node.metadata.labels.get(ZONE_LABEL).cloned().unwrap_or_default();
-            let address_number = nodes::number_of(node);
+            let address_number = nodes::machine_number(node);
             let number = name.strip_prefix("node").and_then(|digits| digits.parse::<u16>().ok()).filter(|number| {
-                let usual = nodes::numbered(*number);
-                usual.name == *name && usual.zone == zone && address_number.is_none_or(|it| it == u32::from(*number))
+                let expected = nodes::numbered_machine(*number);
+                expected.name == *name
+                    && expected.zone == zone
+                    && address_number.is_none_or(|from_address| from_address == u32::from(*number))
             });
             match number {
                 Some(number) => saved.numbered = saved.numbered.max(number),
@@ -82,12 +87,12 @@ impl SavedMachines {
                 }
             }
         }
-        let names = (1..=saved.numbered).map(|number| nodes::numbered(number).name);
+        let names = (1..=saved.numbered).map(|number| nodes::numbered_machine(number).name);
         saved.removed = names.filter(|name| !simulated.contains_key(name.as_str())).collect();
         saved
     }
 
-    /// Moves the added machines whose addresses the numbered ones now have.
+    /// Gives new numbers to the added machines whose numbers a larger `--nodes` has taken.
     fn renumber(&mut self) {
         let mut added = Vec::from_iter(self.added.values_mut());
         added.sort_by_key(|machine| machine.number);
@@ -98,11 +103,11 @@ impl SavedMachines {
         }
     }
 
-    /// Each machine's number and description.
-    pub(super) fn all(&self) -> Vec<(u32, AddNodeRequest)> {
-        let numbered = (1..=self.numbered).map(|number| (number.into(), nodes::numbered(number)));
-        let numbered =
-            numbered.filter(|(_, it)| !self.removed.contains(&it.name) && !self.added.contains_key(&it.name));
+    /// Returns each machine's number and description.
+    pub(crate) fn all(&self) -> Vec<(u32, AddNodeRequest)> {
+        let numbered = (1..=self.numbered).map(|number| (number.into(), nodes::numbered_machine(number)));
+        let numbered = numbered
+            .filter(|(_, request)| !self.removed.contains(&request.name) && !self.added.contains_key(&request.name));
         let added =
             self.added.clone().into_iter().map(|(name, AddedMachine { number, zone, labels, taints, capacity })| {
                 (number, AddNodeRequest { name, zone, labels, taints, capacity })
@@ -110,22 +115,23 @@ impl SavedMachines {
         numbered.chain(added).collect()
     }
 
-    pub(super) fn add(&mut self, number: u32, AddNodeRequest { name, zone, labels, taints, capacity }: AddNodeRequest) {
+    pub(crate) fn add(&mut self, number: u32, AddNodeRequest { name, zone, labels, taints, capacity }: AddNodeRequest) {
         self.added.insert(name, AddedMachine { number, zone, labels, taints, capacity });
     }
 
-    /// Takes back an [`add`](Self::add).
-    pub(super) fn forget(&mut self, name: &str) {
+    /// Undoes an [`add`](Self::add), for a machine that could not register.
+    pub(crate) fn forget(&mut self, name: &str) {
         self.added.remove(name);
     }
 
-    pub(super) fn remove(&mut self, name: &str) {
+    /// Records that a machine was removed, so that it stays removed even if it is a numbered one.
+    pub(crate) fn remove(&mut self, name: &str) {
         self.forget(name);
         self.removed.insert(name.to_owned());
     }
 
-    /// No machine has a higher number.
-    pub(super) fn highest_number(&self) -> u32 {
+    /// Returns the highest number that a machine has.
+    pub(crate) fn highest_number(&self) -> u32 {
         self.added.values().map(|machine| machine.number).fold(self.numbered.into(), u32::max)
     }
 }
@@ -150,7 +156,8 @@ mod tests {
         let mut nodes = Vec::from(simulated.map(node));
         nodes.push(serde_json::from_value(json!({"metadata": {"name": "node02"}})).unwrap());
         let machines = SavedMachines::infer(&nodes).all();
-        let found = Vec::from_iter(machines.iter().map(|(number, it)| (*number, &*it.name, it.capacity.len())));
+        let found =
+            Vec::from_iter(machines.iter().map(|(number, request)| (*number, &*request.name, request.capacity.len())));
         assert_eq!(found, [(1, "node01", 0), (4, "node04", 0), (6, "node07", 1)]);
     }
 }

@@ -14,8 +14,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::{Result, Status};
 
-use super::activity::Activity;
-use super::{internal, writers};
+use crate::activity::ActivityTracker;
+use crate::errors::internal;
+use crate::recent_writes;
 
 const MAX_ADVANCE: Duration = Duration::from_secs(100 * 366 * 86_400);
 /// How long to wait for the runtime to become idle while a client keeps the server busy. The timeout halves each time
@@ -27,26 +28,26 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 /// Components that stay busy for this long, with no client writing, are assumed to be in a loop.
 const MAX_BUSY_TIME: Duration = Duration::from_secs(60);
 
-pub(super) struct Timekeeper {
-    pub(super) clock: Clock,
+pub(crate) struct Timekeeper {
+    pub(crate) clock: Clock,
     server: Arc<Server>,
     controls: Arc<Controls>,
-    activity: Activity,
+    activity: ActivityTracker,
     /// Allows only one advance at a time.
     advancing: Mutex<()>,
     /// This is cancelled before the components stop. Their alarms go with them, so an advance would otherwise take what
     /// is left for an idle cluster and report success.
-    pub(super) stopping: CancellationToken,
+    pub(crate) stopping: CancellationToken,
 }
 
 impl Timekeeper {
-    pub(super) fn new(clock: Clock, server: Arc<Server>, controls: Arc<Controls>, activity: Activity) -> Self {
+    pub(crate) fn new(clock: Clock, server: Arc<Server>, controls: Arc<Controls>, activity: ActivityTracker) -> Self {
         Self { clock, server, controls, activity, advancing: Mutex::default(), stopping: CancellationToken::new() }
     }
 
     /// Moves the clock forward by `by`. It stops at each alarm on the way, and waits there until the components are
     /// idle.
-    pub(super) async fn advance(&self, by: Duration) -> Result<()> {
+    pub(crate) async fn advance(&self, by: Duration) -> Result<()> {
         if by > MAX_ADVANCE {
             return Err(Status::invalid_argument("the clock moves by at most 100 years at a time"));
         }
@@ -64,7 +65,7 @@ impl Timekeeper {
     }
 
     /// Moves the clock to `time` in one step, so that every timer before it fires at once.
-    pub(super) async fn jump_to(&self, time: Time) -> Result<()> {
+    pub(crate) async fn jump_to(&self, time: Time) -> Result<()> {
         let _guard = self.advancing.lock().await;
         self.wait_for_idle().await?;
         self.step(time, &mut { INITIAL_IDLE_TIMEOUT }).await.map(drop)
@@ -86,7 +87,7 @@ impl Timekeeper {
     }
 
     /// Waits until the components are idle, or for a limited time if a client keeps the server busy.
-    pub(super) async fn wait_for_idle(&self) -> Result<()> {
+    pub(crate) async fn wait_for_idle(&self) -> Result<()> {
         self.wait_for_idle_within(&mut { INITIAL_IDLE_TIMEOUT }).await
     }
 
@@ -95,10 +96,10 @@ impl Timekeeper {
         loop {
             let since = Instant::now();
             let calls = self.activity.calls();
-            if timeout(*idle_timeout, self.activity.quiet()).await.is_ok() {
+            if timeout(*idle_timeout, self.activity.wait_until_idle()).await.is_ok() {
                 return self.require_running();
             }
-            if !self.activity.has_called_since(calls) || writers::has_client(&self.controls, since) {
+            if !self.activity.has_called_since(calls) || recent_writes::has_client(&self.controls, since) {
                 *idle_timeout = (*idle_timeout / 2).max(MIN_IDLE_TIMEOUT);
                 self.drain_component_calls().await;
                 return self.require_running();
@@ -123,13 +124,13 @@ impl Timekeeper {
     }
 
     /// Waits until the components are idle and nothing but heartbeats has been written for `window`.
-    pub(super) async fn settle(&self, window: Duration, limit: Duration) -> Result<()> {
+    pub(crate) async fn settle(&self, window: Duration, limit: Duration) -> Result<()> {
         let started = Instant::now();
         let real_clock = Clock::system();
         let settled = async {
             loop {
-                self.activity.quiet().await;
-                let left = writers::last(&self.controls).and_then(|last| window.checked_sub(last.elapsed()));
+                self.activity.wait_until_idle().await;
+                let left = recent_writes::last(&self.controls).and_then(|last| window.checked_sub(last.elapsed()));
                 let Some(left) = left else { return };
                 real_clock.sleep(left).await;
             }
@@ -141,7 +142,7 @@ impl Timekeeper {
     }
 
     fn not_settled_error(&self, since: Instant) -> Status {
-        let cause = writers::describe(&self.controls, since);
+        let cause = recent_writes::describe(&self.controls, since);
         let cause = cause.unwrap_or_else(|| "nothing was written, but the server was never idle".to_owned());
         Status::deadline_exceeded(format!("the cluster did not settle in time: {cause}"))
     }
