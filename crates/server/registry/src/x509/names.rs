@@ -80,9 +80,7 @@ fn is_within(name: &GeneralName, base: &GeneralName) -> Option<bool> {
         (DNSName(name), DNSName(domain)) => is_in_domain(name, domain),
         (RFC822Name(name), RFC822Name(mailbox)) if mailbox.contains('@') => name.eq_ignore_ascii_case(mailbox),
         (RFC822Name(name), RFC822Name(domain)) => is_in_domain(name.rsplit('@').next()?, domain),
-        (URI(name), URI(domain)) => {
-            name.parse().is_ok_and(|uri: http::Uri| is_in_domain(uri.host().unwrap_or_default(), domain))
-        }
+        (URI(name), URI(domain)) => uri_host(name).is_some_and(|host| is_in_domain(host, domain)),
         (IPAddress(address), IPAddress(range)) => {
             let (network, mask) = range.split_at(range.len() / 2);
             let mut bytes = address.iter().zip(network).zip(mask);
@@ -90,6 +88,15 @@ fn is_within(name: &GeneralName, base: &GeneralName) -> Option<bool> {
         }
         _ => return None,
     })
+}
+
+/// The host of a URI, without its user and port. `None` if it has none, or one that is not a DNS name.
+fn uri_host(uri: &str) -> Option<&str> {
+    let (_, rest) = uri.split_once(':')?;
+    let authority = rest.strip_prefix("//")?.split(['/', '?', '#']).next()?;
+    let host = authority.rsplit('@').next()?.split(':').next()?;
+    let is_name = !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    is_name.then_some(host)
 }
 
 /// A domain that begins with a dot holds only its subdomains.
@@ -121,6 +128,19 @@ mod tests {
             [("svc", true), (".ns.svc", true), ("a.ns.svc", true), (".a.ns.svc", false), ("s.svc", false)]
         {
             assert_eq!(is_in_domain("a.NS.svc", domain), holds, "{domain}");
+        }
+    }
+
+    #[test]
+    fn a_uri_is_constrained_by_its_host_alone() {
+        for (uri, host) in [
+            ("spiffe://a.svc/ns/b.svc", Some("a.svc")),
+            ("https://b.svc:secret@a.svc:443?c@d", Some("a.svc")),
+            ("https://[::1]/", None),
+            ("file:///a.svc", None),
+            ("urn:a://b.svc", None),
+        ] {
+            assert_eq!(uri_host(uri), host, "{uri}");
         }
     }
 }
