@@ -1,7 +1,7 @@
 //! Builds objects from templates. A template stays JSON, so that no field is lost that the views do not know.
 
 use coracle_api::Labels;
-use coracle_objects::Resource;
+use coracle_objects::{OwnerReference, Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -10,14 +10,18 @@ const DIGITS: &[u8; 10] = b"456789bcdf";
 
 /// Builds a pod from `template`. It is controlled by `owner`, and its name is generated from the owner's.
 pub(crate) fn pod<O: Resource>(owner: &O, template: &Value) -> Value {
+    pod_controlled_by(&owner.as_controller(), template)
+}
+
+fn pod_controlled_by(owner: &OwnerReference, template: &Value) -> Value {
     let metadata = &template["metadata"];
     json!({
         "metadata": {
-            "generateName": format!("{}-", owner.meta().name),
+            "generateName": format!("{}-", owner.name),
             "labels": metadata["labels"],
             "annotations": metadata["annotations"],
             "finalizers": metadata["finalizers"],
-            "ownerReferences": [owner.as_controller()],
+            "ownerReferences": [owner],
         },
         "spec": template["spec"],
     })
