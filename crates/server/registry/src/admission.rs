@@ -1,10 +1,10 @@
-//! Admission: the plugins that may change or refuse a write, whatever its kind's own rules say.
+//! Admission control: the plugins that may change or reject a write, in addition to the validation of its kind.
 //!
 //! To add a plugin, implement `Plugin` in a new file and add a line to `PLUGINS`.
 
+mod attributes;
 mod certificates;
 mod containers;
-mod criteria;
 mod expression;
 mod extended_resources;
 mod external_ips;
@@ -12,6 +12,7 @@ mod hard_anti_affinity;
 mod image_pulls;
 mod ingress_class;
 mod limit_range;
+mod match_resources;
 mod namespace_lifecycle;
 mod namespace_provision;
 mod node_restriction;
@@ -23,13 +24,12 @@ mod pod_security;
 mod policy;
 mod priority;
 mod resource_quota;
-mod review;
 mod runtime_class;
 mod service_account;
 mod storage;
-mod subject;
 mod toleration_restriction;
 mod tolerations;
+mod versioned_attributes;
 mod webhooks;
 
 use std::sync::{Arc, Weak};
@@ -37,15 +37,15 @@ use std::sync::{Arc, Weak};
 use coracle_api::Result;
 use coracle_json::Value;
 
-use self::ByDefault::{Off, On};
+use self::DefaultState::{Off, On};
+pub(crate) use self::attributes::{Attributes, Operation};
 pub(crate) use self::namespace_provision::NamespaceCreator;
 pub(crate) use self::plugin::ClusterView;
 use self::plugin::Plugin;
-pub(crate) use self::review::{Operation, Review};
 use crate::storage::Storage;
 
-/// Every plugin, in the order in which they run, under the name that Kubernetes gives it.
-const PLUGINS: &[(&str, ByDefault, Constructor)] = &[
+/// Every plugin under its Kubernetes name, in the order in which the plugins run.
+const PLUGINS: &[(&str, DefaultState, Constructor)] = &[
     ("AlwaysAdmit", Off, |_| Box::new(AlwaysAdmit)),
     ("NamespaceAutoProvision", Off, |inputs| {
         Box::new(namespace_provision::NamespaceAutoProvision { creator: inputs.namespace_creator.clone() })
@@ -92,14 +92,14 @@ const PLUGINS: &[(&str, ByDefault, Constructor)] = &[
 
 /// Whether a plugin runs when no flag names it.
 #[derive(PartialEq, Eq)]
-enum ByDefault {
+enum DefaultState {
     On,
     Off,
 }
 
 type Constructor = fn(&PluginInputs) -> Box<dyn Plugin>;
 
-/// What plugins are built from. Each keeps only the part that it needs.
+/// The dependencies from which plugins are built. Each plugin keeps only the ones that it needs.
 pub(crate) struct PluginInputs<'a> {
     pub(crate) config: &'a AdmissionConfig,
     /// The API server's own token audiences.
@@ -108,7 +108,7 @@ pub(crate) struct PluginInputs<'a> {
     pub(crate) namespace_creator: Weak<dyn NamespaceCreator>,
 }
 
-/// Admits everything. It exists so that its name is accepted.
+/// A plugin that admits everything. It exists so that the admission flags accept its name.
 struct AlwaysAdmit;
 
 impl Plugin for AlwaysAdmit {}
@@ -121,22 +121,22 @@ pub fn plugin_names() -> impl Iterator<Item = &'static str> {
 /// The settings of admission.
 #[derive(Clone, Debug)]
 pub struct AdmissionConfig {
-    /// Plugins to run besides the default ones. This wins over `disabled_plugins`.
+    /// Plugins to run in addition to the default ones. A plugin that is also in `disabled_plugins` still runs.
     pub enabled_plugins: Vec<String>,
     /// Default plugins to skip.
     pub disabled_plugins: Vec<String>,
-    /// How long a pod that does not say otherwise stays on a node that is not ready.
+    /// The `tolerationSeconds` for the not-ready taint that a pod gets if it does not tolerate that taint itself.
     pub default_not_ready_toleration_seconds: u32,
-    /// How long a pod that does not say otherwise stays on a node that is unreachable.
+    /// The `tolerationSeconds` for the unreachable taint that a pod gets if it does not tolerate that taint itself.
     pub default_unreachable_toleration_seconds: u32,
 }
 
 impl AdmissionConfig {
     /// Whether the plugin of this name runs.
     pub(crate) fn enables(&self, plugin: &str) -> bool {
-        let is_among = |names: &[String]| names.iter().any(|name| name == plugin);
-        let is_default = PLUGINS.iter().any(|(name, by_default, _)| *name == plugin && *by_default == On);
-        is_among(&self.enabled_plugins) || (is_default && !is_among(&self.disabled_plugins))
+        let is_listed_in = |names: &[String]| names.iter().any(|name| name == plugin);
+        let is_default = PLUGINS.iter().any(|(name, default_state, _)| *name == plugin && *default_state == On);
+        is_listed_in(&self.enabled_plugins) || (is_default && !is_listed_in(&self.disabled_plugins))
     }
 }
 
@@ -152,44 +152,45 @@ impl Admission {
         Self { cluster, plugins: enabled.map(|(.., construct)| construct(inputs)).collect() }
     }
 
-    /// The plugins that are asked about this request.
-    fn plugins_for<'a>(&'a self, review: &Review) -> impl Iterator<Item = &'a Box<dyn Plugin>> + use<'a> {
-        let is_review = !review.request.served.is_stored;
+    /// Returns the plugins that handle this request.
+    fn plugins_for<'a>(&'a self, attributes: &Attributes) -> impl Iterator<Item = &'a Box<dyn Plugin>> + use<'a> {
+        let is_review = !attributes.request.served.is_stored;
         self.plugins.iter().filter(move |plugin| !is_review || plugin.handles_reviews())
     }
 
     /// Runs the mutating phase on the object of a request.
-    pub(crate) async fn mutate(&self, review: &Review<'_>, object: &mut Value) -> Result<()> {
+    pub(crate) async fn mutate(&self, attributes: &Attributes<'_>, object: &mut Value) -> Result<()> {
         let cluster = &self.cluster;
-        let reinvoke =
-            |object: &mut Value| self.plugins_for(review).try_for_each(|plugin| plugin.mutate(cluster, review, object));
-        for plugin in self.plugins_for(review) {
-            plugin.mutate(cluster, review, object)?;
-            if let Some(deferred) = plugin.mutate_async(cluster, review, object, &reinvoke)? {
-                deferred.await?;
+        let reinvoke = |object: &mut Value| {
+            self.plugins_for(attributes).try_for_each(|plugin| plugin.mutate(cluster, attributes, object))
+        };
+        for plugin in self.plugins_for(attributes) {
+            plugin.mutate(cluster, attributes, object)?;
+            if let Some(future) = plugin.mutate_async(cluster, attributes, object, &reinvoke)? {
+                future.await?;
             }
         }
         Ok(())
     }
 
     /// Runs the validating phase on the object as it will be stored.
-    pub(crate) async fn validate(&self, review: &Review<'_>, object: Option<&Value>) -> Result<()> {
-        for plugin in self.plugins_for(review) {
-            plugin.validate(&self.cluster, review, object)?;
-            if let Some(deferred) = plugin.validate_async(&self.cluster, review, object)? {
-                deferred.await?;
+    pub(crate) async fn validate(&self, attributes: &Attributes<'_>, object: Option<&Value>) -> Result<()> {
+        for plugin in self.plugins_for(attributes) {
+            plugin.validate(&self.cluster, attributes, object)?;
+            if let Some(future) = plugin.validate_async(&self.cluster, attributes, object)? {
+                future.await?;
             }
         }
         Ok(())
     }
 
     /// Runs both phases for a deletion, which has no new object.
-    pub(crate) async fn admit_deletion(&self, review: &Review<'_>) -> Result<()> {
-        for plugin in self.plugins_for(review) {
-            if let Some(deferred) = plugin.mutate_async(&self.cluster, review, &mut Value::Null, &|_| Ok(()))? {
-                deferred.await?;
+    pub(crate) async fn admit_deletion(&self, attributes: &Attributes<'_>) -> Result<()> {
+        for plugin in self.plugins_for(attributes) {
+            if let Some(future) = plugin.mutate_async(&self.cluster, attributes, &mut Value::Null, &|_| Ok(()))? {
+                future.await?;
             }
         }
-        self.validate(review, None).await
+        self.validate(attributes, None).await
     }
 }

@@ -1,4 +1,4 @@
-//! What a request says about itself: the user, the verb, the target and the options.
+//! The attributes of a request: its user, verb, target and options.
 
 mod options;
 mod user;
@@ -16,17 +16,26 @@ pub(crate) const NODE_NAME: &str = "spec.nodeName";
 /// What a request does, as RBAC names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
+    /// Reads one object.
     Get,
+    /// Reads a collection.
     List,
+    /// Streams the changes to a collection.
     Watch,
+    /// Creates an object, or posts to a subresource.
     Create,
+    /// Replaces an object.
     Update,
+    /// Patches an object, or applies to it.
     Patch,
+    /// Deletes one object.
     Delete,
+    /// Deletes the objects that match a selector.
     DeleteCollection,
 }
 
 impl Verb {
+    /// Returns the verb as it is written in an RBAC rule.
     pub fn name(self) -> &'static str {
         match self {
             Self::Get => "get",
@@ -41,45 +50,54 @@ impl Verb {
     }
 }
 
-/// What a request names, which may not exist.
+/// The resource and the object that a request names. Neither has been checked to exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
+    /// The group, version and plural name of the resource.
     pub resource: ResourceId,
-    /// For a list or a watch, the name is the one that its field selector pins, if any.
+    /// The namespace and the name. For a list or a watch, the name is the one that the field selector requires, if any.
     pub key: ObjectKey,
+    /// The name of the subresource, which is empty for the object itself.
     pub subresource: String,
-    /// The node that the field selector of a list or a watch pins, if any.
+    /// The `spec.nodeName` that the field selector of a list or a watch requires, if any.
     pub node: String,
 }
 
 impl Target {
+    /// Returns the target for one object.
     pub fn object(resource: ResourceId, key: ObjectKey) -> Self {
         Self { resource, key, subresource: String::new(), node: String::new() }
     }
 
+    /// Returns the target for all objects in a namespace, or in the whole cluster if `namespace` is empty.
     pub fn collection(resource: ResourceId, namespace: &str) -> Self {
         Self::object(resource, ObjectKey::new(namespace, ""))
     }
 
+    /// Returns the target for a subresource of the same object.
     pub fn with_subresource(self, subresource: impl Into<String>) -> Self {
         Self { subresource: subresource.into(), ..self }
     }
 }
 
-/// Selectors as the caller wrote them.
+/// The selectors of a request, before they are parsed.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
+    /// The `labelSelector` parameter.
     pub labels: String,
+    /// The `fieldSelector` parameter.
     pub fields: String,
 }
 
 impl Selection {
-    /// The one name that the field selector allows, or nothing. A role may grant a list of just that name.
+    /// Returns the name that the field selector requires, or an empty string. A role with `resourceNames` can allow
+    /// such a list.
     pub fn pinned_name(&self) -> String {
         self.pinned("metadata.name")
     }
 
-    /// The same for the node, of whose pods a node may read its own.
+    /// Returns the `spec.nodeName` that the field selector requires, or an empty string. A node may list the pods that
+    /// are bound to it.
     pub fn pinned_node(&self) -> String {
         self.pinned(NODE_NAME)
     }

@@ -19,7 +19,7 @@ use coracle_api::Clock;
 use coracle_json::Value;
 use ring::hmac;
 
-use self::bearer::Remembered;
+use self::bearer::TokenCache;
 pub use self::bootstrap_token::own::{NewBootstrapToken, OwnBootstrapTokens};
 pub use self::certificate::ClientCertificate;
 use self::token_file::TokenFile;
@@ -31,18 +31,26 @@ static ANONYMOUS: LazyLock<Arc<User>> = LazyLock::new(|| Arc::new(User::anonymou
 /// The settings of authentication. Each field is the kube-apiserver flag of the same name.
 #[derive(Clone, Debug, Default)]
 pub struct AuthenticationConfig {
+    /// A CSV file of static bearer tokens.
     pub token_auth_file: Option<PathBuf>,
+    /// Whether a request without credentials is served as `system:anonymous`.
     pub anonymous_auth: bool,
-    /// The first issues tokens, and all are accepted.
+    /// The accepted issuers of service account tokens. New tokens name the first one.
     pub service_account_issuer: Vec<String>,
+    /// PEM files of keys that verify service account tokens.
     pub service_account_key_file: Vec<PathBuf>,
+    /// The PEM file of the key that signs service account tokens. By default, a key is derived from the cluster's
+    /// secret.
     pub service_account_signing_key_file: Option<PathBuf>,
-    /// If this is empty, the issuers are the audiences.
+    /// The audiences of this API server. If the list is empty, the issuers are used.
     pub api_audiences: Vec<String>,
-    /// Zero is no limit.
+    /// The longest lifetime of a requested token. Zero means that there is no limit.
     pub service_account_max_token_expiration: Duration,
+    /// Whether the token that the ServiceAccount plugin mounts stays valid for a year.
     pub service_account_extend_token_expiration: bool,
+    /// Whether a legacy token is valid only while its Secret and its ServiceAccount exist.
     pub service_account_lookup: bool,
+    /// Overrides the `jwks_uri` in the OpenID discovery document.
     pub service_account_jwks_uri: Option<String>,
 }
 
@@ -53,10 +61,10 @@ pub struct Authenticator {
     token_file: TokenFile,
     keys: jwt::Keys,
     reader: Reader,
-    cluster_time: Clock,
-    /// Credentials expire by this, so that advancing the cluster's clock cuts off no client.
-    real_time: Clock,
-    remembered: Remembered,
+    cluster_clock: Clock,
+    /// Credentials expire by the system clock, so that advancing the cluster's clock does not lock clients out.
+    system_clock: Clock,
+    token_cache: TokenCache,
 }
 
 impl Authenticator {
@@ -64,7 +72,7 @@ impl Authenticator {
         config: AuthenticationConfig,
         token_key: hmac::Key,
         reader: Reader,
-        cluster_time: Clock,
+        cluster_clock: Clock,
     ) -> anyhow::Result<Self> {
         Ok(Self {
             token_file: config.token_auth_file.as_deref().map(TokenFile::read).transpose()?.unwrap_or_default(),
@@ -72,32 +80,32 @@ impl Authenticator {
             config,
             token_key,
             reader,
-            cluster_time,
-            real_time: Clock::system(),
-            remembered: Remembered::default(),
+            cluster_clock,
+            system_clock: Clock::system(),
+            token_cache: TokenCache::default(),
         })
     }
 
-    /// The names of this API server. A token needs one of them to be used here.
+    /// Returns the audiences of this API server. A token must have one of them to be accepted.
     pub(crate) fn audiences(&self) -> &[String] {
         let AuthenticationConfig { api_audiences, service_account_issuer, .. } = &self.config;
         if api_audiences.is_empty() { service_account_issuer } else { api_audiences }
     }
 
-    /// Signs a token for this user, which holds for as long as the cluster's credentials do.
+    /// Signs a token for this user. It stays valid until the cluster's secret changes.
     pub fn token_for(&self, user: &User) -> String {
-        token::sign(&self.token_key, token::OWN, user)
+        token::sign(&self.token_key, token::KUBECONFIG, user)
     }
 
-    /// The user whom a bearer token stands for, if it is valid and meant for this server.
+    /// Authenticates a bearer token. Returns `None` if it is invalid or is not meant for this server.
     pub fn token_user(&self, token: &str) -> Option<Arc<User>> {
         bearer::authenticate(self, token)
     }
 
-    /// The user whom a connection's certificate stands for, if it was verified and has not expired since.
+    /// Returns the user of a connection's client certificate, if it was verified and has not expired since.
     pub fn certificate_user<'a>(&self, peer: Option<&'a ClientCertificate>) -> Option<&'a Arc<User>> {
         let ClientCertificate::Verified { user, expiry } = peer? else { return None };
-        (self.real_time.now().unix_seconds() <= *expiry).then_some(user)
+        (self.system_clock.now().unix_seconds() <= *expiry).then_some(user)
     }
 
     /// The user of a request without credentials, unless such requests are refused.
@@ -117,6 +125,6 @@ impl Authenticator {
 
     /// Generates a token for `bootstrap.kubeconfig`. It is valid once the caller has stored its Secret.
     pub fn new_bootstrap_token(&self) -> anyhow::Result<NewBootstrapToken> {
-        bootstrap_token::own::generate(self.real_time.now())
+        bootstrap_token::own::generate(self.system_clock.now())
     }
 }

@@ -13,52 +13,55 @@ use coracle_cel::{AccessCheck, Decision};
 use parking_lot::Mutex;
 
 pub(crate) use self::default_roles::default_objects;
-pub(crate) use self::node::{is_lease_of, token_audiences};
-use self::policy::{Parsed, Policy};
-pub(crate) use self::rule::{Action, Rule};
+pub(crate) use self::node::{is_node_lease, token_audiences};
+use self::policy::{ParseCache, Policy};
+pub(crate) use self::rule::{AuthorizerAttributes, PolicyRule};
 use crate::attributes::{Target, User, Verb};
 use crate::resources::NAMESPACES;
-use crate::storage::{Derived, Reader};
+use crate::storage::{Reader, RevisionCache};
 
 /// Decides what each user may do, from the roles and bindings that are stored at that moment.
 pub struct Authorizer {
     reader: Reader,
     /// Whether `--authorization-mode` has `Node`, which lets each node reach its own objects without a role.
     authorizes_nodes: bool,
-    policy: Derived<Policy>,
-    parsed: Mutex<Parsed>,
+    policy: RevisionCache<Policy>,
+    parsed: Mutex<ParseCache>,
 }
 
 impl Authorizer {
     pub(crate) fn new(reader: Reader, authorizes_nodes: bool) -> Self {
-        Self { reader, authorizes_nodes, policy: Derived::default(), parsed: Mutex::default() }
+        Self { reader, authorizes_nodes, policy: RevisionCache::default(), parsed: Mutex::default() }
     }
 
-    /// Returns the user whom `caller` asks to be, once it is known that they may impersonate each part of that user.
+    /// Checks that `caller` may impersonate the name, groups, uid and extras of `requested`, and returns the
+    /// impersonated user.
     pub fn impersonate(&self, caller: &User, requested: User) -> Result<User> {
         impersonation::authorize(self, caller, requested)
     }
 
+    /// Returns the RBAC policy, which is rebuilt if a role or a binding has changed.
     pub(crate) fn policy(&self) -> Arc<Policy> {
         self.policy.get(&self.reader, &policy::COLLECTIONS, || Policy::read(&self.reader, &mut self.parsed.lock()))
     }
 
-    fn needs_no_role(&self, user: &User, action: &Action) -> bool {
+    fn allows_without_rbac(&self, user: &User, attributes: &AuthorizerAttributes) -> bool {
         user.is_privileged()
-            || user.as_node().is_some_and(|node| self.authorizes_nodes && node::allows(&self.reader, node, action))
+            || user.as_node().is_some_and(|node| self.authorizes_nodes && node::allows(&self.reader, node, attributes))
     }
 
-    pub(crate) fn allows(&self, user: &User, action: &Action) -> bool {
-        self.needs_no_role(user, action) || self.policy().grant_of(user, action).is_some()
+    pub(crate) fn allows(&self, user: &User, attributes: &AuthorizerAttributes) -> bool {
+        self.allows_without_rbac(user, attributes) || self.policy().find_grant(user, attributes).is_some()
     }
 
-    pub(crate) fn require(&self, user: &User, action: &Action) -> Result<()> {
-        if self.allows(user, action) {
+    /// Fails with 403 unless the user is allowed to do this.
+    pub(crate) fn require(&self, user: &User, attributes: &AuthorizerAttributes) -> Result<()> {
+        if self.allows(user, attributes) {
             return Ok(());
         }
-        let why = format!("User {:?} cannot {action}", user.name);
-        Err(if action.path.is_empty() {
-            Status::forbidden(&ResourceId::new(action.group, "", action.resource), action.name, why)
+        let why = format!("User {:?} cannot {attributes}", user.name);
+        Err(if attributes.path.is_empty() {
+            Status::forbidden(&ResourceId::new(attributes.group, "", attributes.resource), attributes.name, why)
         } else {
             Status::new(Reason::Forbidden, format_args!("forbidden: {why}")).with_details(Details::default())
         })
@@ -69,29 +72,31 @@ impl Authorizer {
         let Target { resource, key, subresource, node } = target;
         // A role in a namespace can grant access to that namespace itself.
         let namespace = if *resource == NAMESPACES { &key.name } else { &key.namespace };
-        let action = Action::on(verb.name(), &resource.group, &resource.plural);
-        self.require(user, &Action { subresource, namespace, name: &key.name, node, ..action })
+        let attributes = AuthorizerAttributes::new(verb.name(), &resource.group, &resource.plural);
+        self.require(user, &AuthorizerAttributes { subresource, namespace, name: &key.name, node, ..attributes })
     }
 
-    /// For what is not a resource: discovery, health and the like. `verb` is the HTTP method in lower case.
+    /// Authorizes a non-resource request, such as discovery or a health check. `verb` is the HTTP method in lower case.
     pub fn authorize_path(&self, user: &User, verb: &str, path: &str) -> Result<()> {
-        self.require(user, &Action { verb, path, ..Action::default() })
+        self.require(user, &AuthorizerAttributes { verb, path, ..AuthorizerAttributes::default() })
     }
 
-    /// A question that admission asks, about the caller or about a service account.
+    /// Answers an access check from admission, which is about either the caller or a service account.
     pub(crate) fn decide(&self, caller: &User, check: &AccessCheck) -> Decision {
         let AccessCheck { service_account, verb, path, group, resource, subresource, namespace, name } = *check;
         let account = service_account.map(|(namespace, name)| User::service_account(namespace, name));
-        let (path, node) = (path.unwrap_or_default(), "");
-        let action = Action { verb, group, resource, subresource, namespace, name, path, node };
-        self.decision(account.as_ref().unwrap_or(caller), &action)
+        let path = path.unwrap_or_default();
+        let node = "";
+        let attributes = AuthorizerAttributes { verb, group, resource, subresource, namespace, name, path, node };
+        self.decision(account.as_ref().unwrap_or(caller), &attributes)
     }
 
-    pub(crate) fn decision(&self, user: &User, action: &Action) -> Decision {
-        if self.needs_no_role(user, action) {
+    /// Returns whether the user is allowed to do this, and names the binding if RBAC allows it.
+    pub(crate) fn decision(&self, user: &User, attributes: &AuthorizerAttributes) -> Decision {
+        if self.allows_without_rbac(user, attributes) {
             return Decision { allowed: true, reason: String::new() };
         }
-        let reason = self.policy().grant_of(user, action).map(|grant| format!("RBAC: allowed by {grant}"));
+        let reason = self.policy().find_grant(user, attributes).map(|grant| format!("RBAC: allowed by {grant}"));
         Decision { allowed: reason.is_some(), reason: reason.unwrap_or_default() }
     }
 }

@@ -1,7 +1,7 @@
-//! The kinds that are served now.
+//! The catalog of the built-in and custom resources that the server serves.
 
-mod outline;
-mod posted;
+mod create_only;
+mod without_lists;
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,38 +19,47 @@ use tokio::sync::Notify;
 use crate::attributes::Verb;
 use crate::object;
 
-/// A kind, with what the registry needs to store it.
+/// One version of a resource that is served, with what the registry needs to store its objects.
 pub struct ResourceInfo {
+    /// The kind in the version that is served.
     pub kind: Kind,
-    /// The kind in whose form its objects are stored.
+    /// The same kind in its storage version.
     pub stored: Kind,
+    /// The name of the store's collection, which all versions of the kind share.
     pub collection: Arc<str>,
+    /// The `apiVersion` of the objects that are served.
     pub api_version: String,
-    /// False for a kind that is only posted and answered, or computed when it is read.
+    /// False for a create-only kind such as TokenReview, and for a kind that is computed when it is read.
     pub is_stored: bool,
-    /// An object written after this, in this apiVersion, is served as it is stored.
+    /// A custom object that was written after this revision, in this `apiVersion`, needs no defaulting when it is read.
     pub current_since: Revision,
     /// The `openAPIV3Schema` of a custom kind.
     pub published_schema: Option<Value>,
-    /// What made a custom kind.
+    /// The CustomResourceDefinition of a custom kind.
     pub definition: Option<Arc<Definition>>,
-    /// Its definition is being deleted.
+    /// Whether the CustomResourceDefinition is being deleted.
     pub terminating: bool,
-    /// False while a definition has its names but is not established: it is served, and discovery leaves it out.
+    /// False while a definition's names are accepted but it is not established. The resource is then served but not
+    /// listed in discovery.
     pub is_discoverable: bool,
 }
 
-/// What a route takes and gives.
+/// The type of the request and response bodies of a resource or a subresource.
 #[derive(Clone, Copy)]
 pub struct BodyType<'a> {
+    /// The `apiVersion` of the body.
     pub api_version: &'a str,
+    /// The `kind` of the body.
     pub kind: &'a str,
+    /// The schema with which the body is decoded.
     pub schema: &'a Schema,
 }
 
 impl ResourceInfo {
+    /// Describes a stored, discoverable resource. `stored` is the kind in its storage version.
     pub fn new(kind: Kind, stored: Kind) -> Self {
-        let (collection, api_version) = (kind.stored_as.to_string().into(), kind.resource.api_version());
+        let collection = kind.stored_as.to_string().into();
+        let api_version = kind.resource.api_version();
         Self {
             kind,
             stored,
@@ -65,6 +74,7 @@ impl ResourceInfo {
         }
     }
 
+    /// Returns the verbs that the resource, or one of its subresources, supports.
     pub fn verbs(&self, subresource: Option<&Subresource>) -> &'static [Verb] {
         use Verb::{Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
         match subresource {
@@ -92,6 +102,7 @@ impl ResourceInfo {
         }
     }
 
+    /// Returns the type of the bodies of the resource, or of one of its subresources.
     pub fn body_type(&self, subresource: Option<&Subresource>) -> BodyType<'_> {
         let (api_version, kind, type_name) = match subresource {
             Some(Subresource::Scale(_)) => ("autoscaling/v1", "Scale", "api.autoscaling.v1.Scale"),
@@ -110,13 +121,13 @@ impl ResourceInfo {
     }
 }
 
-/// One state of the catalog.
+/// An immutable snapshot of the catalog.
 pub struct Kinds {
     /// In the order of discovery: within a group, the preferred version comes first.
     all: Vec<Arc<ResourceInfo>>,
     by_resource: HashMap<ResourceId, Arc<ResourceInfo>>,
     by_collection: HashMap<Arc<str>, Arc<ResourceInfo>>,
-    /// Documents that describe this state, each built when it is first asked for.
+    /// A cache of the documents that describe this snapshot. Each is built when it is first requested.
     pub documents: Mutex<HashMap<String, Bytes>>,
 }
 
@@ -127,23 +138,27 @@ impl Kinds {
         Self { all, by_resource, by_collection, documents: Mutex::default() }
     }
 
+    /// Looks up a resource by its group, version and plural name.
     pub fn find(&self, resource: &ResourceId) -> Option<&Arc<ResourceInfo>> {
         self.by_resource.get(resource)
     }
 
+    /// Returns every resource, in discovery order.
     pub fn all(&self) -> impl Iterator<Item = &Arc<ResourceInfo>> {
         self.all.iter()
     }
 
+    /// Returns the resources that discovery lists.
     pub fn discoverable(&self) -> impl Iterator<Item = &Arc<ResourceInfo>> {
         self.all().filter(|served| served.is_discoverable)
     }
 
-    /// Whether this is the first of the resources that show its collection.
+    /// Whether this is the preferred version among the resources that share its collection.
     pub fn is_preferred(&self, served: &Arc<ResourceInfo>) -> bool {
         self.by_collection.get(&served.collection).is_some_and(|first| Arc::ptr_eq(first, served))
     }
 
+    /// Whether a built-in kind belongs to this API group.
     pub fn has_builtin_group(&self, group: &str) -> bool {
         self.all().any(|served| !served.kind.custom && served.kind.resource.group == group)
     }
@@ -171,14 +186,15 @@ impl Kinds {
         found
     }
 
-    /// What the store indexes of a body that it has loaded.
+    /// Computes the summary that the store keeps for an object that it has loaded.
     pub fn summarise(&self, collection: &str, body: &[u8]) -> Summary {
-        let object = outline::outline(&object::without_managers(body));
+        let object = without_lists::parse_without_lists(&object::without_managers(body));
         let fields = self.by_collection.get(collection).map(|served| served.stored.strategy.fields(&object));
         Summary { fields: fields.unwrap_or_default(), ..object::summarise(&object) }
     }
 }
 
+/// Holds the current snapshot of the resources, which changes with the CustomResourceDefinitions.
 pub struct Catalog {
     current: RwLock<Arc<Kinds>>,
     changed: Notify,
@@ -189,13 +205,14 @@ pub struct Catalog {
 
 static BUILTIN: LazyLock<Vec<Arc<ResourceInfo>>> = LazyLock::new(Catalog::builtin_kinds);
 
-/// The built-in kind that shows a collection in this version.
+/// Returns the built-in kind that serves a collection in this `apiVersion`.
 pub fn builtin_in_version(collection: &str, api_version: &str) -> Option<&'static Kind> {
     let found = BUILTIN.iter().find(|served| *served.collection == *collection && served.api_version == api_version);
     found.map(|served| &served.kind)
 }
 
 impl Catalog {
+    /// Returns a catalog that has only the built-in kinds.
     pub fn builtin() -> Self {
         Self {
             changed: Notify::new(),
@@ -211,7 +228,7 @@ impl Catalog {
             let stored = kinds.iter().find(|each| each.resource == kind.stored_as).unwrap_or(kind);
             Arc::new(ResourceInfo::new(kind.clone(), stored.clone()))
         });
-        let posted = posted::kinds()
+        let posted = create_only::kinds()
             .chain(coracle_kinds::component_status())
             .map(|kind| Arc::new(ResourceInfo { is_stored: false, ..ResourceInfo::new(kind.clone(), kind) }));
         served.chain(posted).collect()
@@ -225,16 +242,18 @@ impl Catalog {
         self.changed.notify_waiters();
     }
 
-    pub async fn until(&self, holds: impl Fn(&Kinds) -> bool) {
+    /// Waits until the current snapshot satisfies `condition`.
+    pub async fn until(&self, condition: impl Fn(&Kinds) -> bool) {
         loop {
             let changed = self.changed.notified();
-            if holds(&self.snapshot()) {
+            if condition(&self.snapshot()) {
                 return;
             }
             changed.await;
         }
     }
 
+    /// Returns the resources that are served at this moment.
     pub fn snapshot(&self) -> Arc<Kinds> {
         self.current.read().clone()
     }

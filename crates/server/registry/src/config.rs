@@ -12,9 +12,11 @@ use crate::authn::AuthenticationConfig;
 /// The settings of a registry.
 #[derive(Clone, Debug)]
 pub struct RegistryConfig {
+    /// The settings of authentication.
     pub authentication: AuthenticationConfig,
     /// Whether each node may reach its own objects without a role.
     pub authorizes_nodes: bool,
+    /// The settings of admission.
     pub admission: AdmissionConfig,
     /// The range of Services' cluster IPs. Its first address is the API server's own.
     pub service_cluster_ip_range: Ipv4Net,
@@ -26,10 +28,13 @@ pub struct RegistryConfig {
     pub write_delay: Duration,
     /// The PEM file of the client authorities, which are published in a ConfigMap.
     pub client_ca_file: Option<PathBuf>,
-    /// The store is in memory and begins empty, so it may share the default roles of this process's first such store.
+    /// Whether the store is in memory and starts empty. If so, it can reuse the default roles of the first such store
+    /// in this process.
     pub is_ephemeral: bool,
-    /// The aggregation controller will run, so an ephemeral store may begin with what that would write.
+    /// Whether the ClusterRole aggregation controller will run. If so, an ephemeral store starts with its roles already
+    /// aggregated.
     pub aggregates_roles: bool,
-    /// If set, this is the answer to every client's request for objects.
+    /// If set, clients' resource requests fail with 400 and this message. Components and gets of a Namespace are
+    /// exempt.
     pub refusal: Option<String>,
 }

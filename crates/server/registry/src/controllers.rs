@@ -1,4 +1,5 @@
-//! The work that the API server does by itself. Of several servers on one store, only the leader writes for these.
+//! The controllers that run inside the API server. If several servers share a store, only the leader's controllers
+//! write.
 
 pub mod bootstrap;
 pub mod definitions;

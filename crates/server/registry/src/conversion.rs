@@ -26,18 +26,19 @@ impl Converter {
         Self { webhook_client, clock }
     }
 
-    /// Brings one stored object to the requested version.
+    /// Converts one stored object to the requested version.
     pub(crate) async fn serve(&self, served: &ResourceInfo, record: Arc<Record>) -> Result<Object> {
         let mut objects = [Object(record)];
         if !is_current(served, &objects[0]) {
-            // Boxed, to keep conversion out of the state of every request and watch.
+            // The future is boxed, so that the state of a conversion does not enlarge the future of every request and
+            // watch.
             Box::pin(self.serve_all(served, &mut objects)).await?;
         }
         let [object] = objects;
         Ok(object)
     }
 
-    /// Brings stored objects to the requested version. Most are already in it, and are not even parsed.
+    /// Converts stored objects to the requested version. Objects that are already in that version are not parsed.
     pub(crate) async fn serve_all(&self, served: &ResourceInfo, objects: &mut [Object]) -> Result<()> {
         let stale: Vec<&mut Object> = objects.iter_mut().filter(|object| !is_current(served, object)).collect();
         if let Some(definition) = served.definition.as_ref().filter(|_| !stale.is_empty()) {
@@ -76,14 +77,15 @@ impl Converter {
         Ok(content)
     }
 
-    /// An object of one resource, in the version of another that shows the same collection.
+    /// Returns a copy of an object in the version of `to`, which must be a resource of the same collection.
     pub(crate) async fn convert(&self, object: &Value, to: &ResourceInfo) -> Result<Value> {
         let mut converted = object.clone();
         self.convert_in_place(to, &mut converted, &to.api_version).await?;
         Ok(converted)
     }
 
-    /// `served` is any version of the object's kind. Gives `None` if a built-in kind has no such version.
+    /// Converts an object to `api_version`, and returns the kind of that version. `served` may be any version of the
+    /// object's kind. Returns `None` if a built-in kind has no such version.
     pub(crate) async fn convert_in_place<'a>(
         &self,
         served: &'a ResourceInfo,

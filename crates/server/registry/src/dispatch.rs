@@ -24,13 +24,14 @@ use crate::resources::NAMESPACES;
 use crate::storage::{Reader, Storage, clock};
 use crate::subresources::{Created, connect, handler_for, join};
 use crate::verbs::{
-    Deleted, Edit, Listing, Pipeline, StagedImport, Updated, Version, WatchOptions, create, delete, import, pacing,
-    read, update, watch,
+    Deleted, Listing, Pipeline, StagedImport, UpdateInput, Updated, Version, WatchOptions, create, delete, import,
+    pacing, read, update, watch,
 };
 use crate::webhook::WebhookClient;
 
 /// What a registry takes from the program around it.
 pub struct RegistryDependencies {
+    /// The store of the cluster's objects.
     pub store: Store,
     /// The catalog by which the store summarised the objects that it loaded.
     pub catalog: Catalog,
@@ -38,7 +39,9 @@ pub struct RegistryDependencies {
     pub clock: Clock,
     /// The cluster's secret, which signs its tokens.
     pub token_key: hmac::Key,
+    /// The client for admission and conversion webhooks.
     pub webhook_client: Arc<dyn WebhookClient>,
+    /// An observer of clients' requests, which may delay or fail them.
     pub interceptor: Option<Arc<dyn Interceptor>>,
 }
 
@@ -114,7 +117,8 @@ impl Registry {
         self.pipeline.storage.reader()
     }
 
-    /// Writes past authorization and admission: for records that are not objects, and for restoring a snapshot.
+    /// Returns the storage layer, which bypasses authorization and admission. It is meant for records that are not
+    /// objects, and for restoring a snapshot.
     pub fn storage(&self) -> &Storage {
         &self.pipeline.storage
     }
@@ -152,7 +156,8 @@ impl Registry {
 
     fn authorize_and_resolve(&self, context: &RequestContext, verb: Verb, target: Target) -> Result<Request> {
         self.authorizer().authorize(&context.user, verb, &target)?;
-        // envtest waits for the default namespace and discards any error, but it reports that of its next request.
+        // Gets of a Namespace are exempt. envtest polls for the default namespace and discards any error, but it
+        // reports the error of its next request.
         if let Some(refusal) = &self.config.refusal
             && !context.user.is_component()
             && (verb, &target.resource) != (Verb::Get, &NAMESPACES)
@@ -169,7 +174,7 @@ impl Registry {
         Request::internal(self.catalog(), verb, target)
     }
 
-    /// Notes that a user has called. If it is a component, its ComponentStatus is healthy from then on.
+    /// Records a request by this user. If the user is a component, its ComponentStatus is healthy from then on.
     pub fn record_component_call(&self, user: &User) {
         self.component_statuses.record_call(user);
     }
@@ -248,7 +253,7 @@ impl Registry {
     ) -> BoxFuture<'a, Result<Updated>> {
         Box::pin(async move {
             options.check("UpdateOptions", false)?;
-            self.edit(request, &Edit::Replace(decode::body(request, document, options)?), options).await
+            self.edit(request, &UpdateInput::Replace(decode::body(request, document, options)?), options).await
         })
     }
 
@@ -267,11 +272,11 @@ impl Registry {
                 return Err(Status::new(Reason::UnsupportedMediaType, message));
             }
             options.check("PatchOptions", patch_type == PatchType::Apply)?;
-            self.edit(request, &Edit::Patch(patch_type, patch), options).await
+            self.edit(request, &UpdateInput::Patch(patch_type, patch), options).await
         })
     }
 
-    async fn edit(&self, request: &Request, edit: &Edit, options: &WriteOptions) -> Result<Updated> {
+    async fn edit(&self, request: &Request, edit: &UpdateInput, options: &WriteOptions) -> Result<Updated> {
         let write = pin!(async {
             match handler_for(request) {
                 Some(handler) => {
@@ -284,7 +289,7 @@ impl Registry {
         pacing::run_write(&self.pipeline, request, write).await
     }
 
-    /// Deletes the request's object, or marks it as being deleted if something keeps it.
+    /// Deletes the request's object, or marks it as terminating if it has a finalizer or a grace period.
     pub fn delete<'a>(&'a self, request: &'a Request, options: &'a DeleteOptions) -> BoxFuture<'a, Result<Deleted>> {
         Box::pin(delete::delete(&self.pipeline, request, options))
     }
@@ -300,7 +305,7 @@ impl Registry {
         Box::pin(delete::delete_collection(&self.pipeline, request, selection, limit, options))
     }
 
-    /// Deletes the objects of a kind that is going away, without admission.
+    /// Deletes the objects of a terminating CustomResourceDefinition, without admission.
     pub(crate) async fn purge(&self, served: &Arc<ResourceInfo>, keys: Vec<ObjectKey>) -> Result<()> {
         delete::purge(&self.pipeline, served, keys).await
     }

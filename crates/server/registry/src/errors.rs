@@ -32,7 +32,7 @@ pub fn unauthorized() -> Status {
     Status::new(Reason::Unauthorized, "Unauthorized")
 }
 
-/// The refusal of a create in a namespace that is being deleted. `forbid` makes a 403 from its reason.
+/// The error for a create in a terminating namespace. `forbid` builds the 403 from the message.
 pub(crate) fn namespace_terminating(name: &str, forbid: impl FnOnce(String) -> Status) -> Status {
     let why = format!("unable to create new content in namespace {name} because it is being terminated");
     let cause =

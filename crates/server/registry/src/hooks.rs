@@ -1,7 +1,7 @@
-//! What is particular to one kind and needs more than the object itself, such as a Service's addresses.
+//! Kind-specific behaviour that needs more than the object itself, such as the allocation of a Service's addresses.
 //!
-//! The verbs name no kind: they look up its [`KindHooks`] here. A rule that needs only the object belongs in the kind's
-//! strategy, in `coracle-kinds`.
+//! The verbs do not refer to any kind. They look up its [`KindHooks`] here. A rule that needs only the object belongs
+//! in the kind's strategy, in `coracle-kinds`.
 
 mod certificate_request;
 mod component_status;
@@ -35,7 +35,7 @@ use crate::catalog::Catalog;
 use crate::request::Request;
 use crate::storage::Reader;
 
-/// What hooks are built from. Each keeps only the part that it needs.
+/// The dependencies from which hooks are built. Each hook keeps only the ones that it needs.
 pub(crate) struct HookInputs<'a> {
     pub(crate) reader: &'a Reader,
     pub(crate) catalog: &'a Arc<Catalog>,
@@ -84,7 +84,7 @@ impl Hooks {
     }
 
     /// The hooks of the kind that a request is about.
-    pub(crate) fn of(&self, request: &Request) -> &dyn KindHooks {
+    pub(crate) fn for_request(&self, request: &Request) -> &dyn KindHooks {
         if request.kind().custom {
             return &self.custom_resources;
         }

@@ -21,14 +21,17 @@ pub use self::metadata::{Metadata, push};
 pub(crate) use self::name::generate_name;
 
 const METADATA: &[u8] = br#""metadata":{"#;
-/// The most that any form adds to a body.
-const ADDED_BYTES: usize = 96;
+/// The maximum number of bytes that any [`Form`] adds to a stored body.
+const MAX_ADDED_BYTES: usize = 96;
+/// The kind of an object that is reduced to its metadata.
 pub const PARTIAL_KIND: &str = "PartialObjectMetadata";
+/// The `apiVersion` of PartialObjectMetadata and of the options types.
 pub const META_V1: &str = "meta.k8s.io/v1";
 
 /// How much of an object is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
+    /// The complete object.
     Whole,
     /// Without `kind` and `apiVersion`, as in a list of a built-in kind.
     Bare,
@@ -36,10 +39,11 @@ pub enum Form {
     Partial,
 }
 
+/// A stored or computed object, which stays serialized until [`Object::value`] parses it.
 #[derive(Clone)]
 pub struct Object(pub Arc<Record>);
 
-/// The body and summary of an object. Its selectable fields are the caller's to add.
+/// Serializes an object and computes its summary. The caller adds the selectable fields to the summary.
 pub fn encode(object: &Value) -> Content {
     fn entries<'a>(out: &mut Vec<u8>, of: &'a Value, skipped: &[&str], mut separator: &'a [u8]) {
         for (name, value) in of.fields().filter(|(name, _)| !skipped.contains(&name.as_str())) {
@@ -59,16 +63,17 @@ pub fn encode(object: &Value) -> Content {
     body.extend_from_slice(METADATA);
     entries(&mut body, &object["metadata"], &["resourceVersion"], b"");
     entries(&mut body, object, &["kind", "apiVersion", "metadata"], b",");
-    // A copy, because shrinking can leave the allocation as large as it was.
+    // The bytes are copied, because shrinking the buffer might not release its spare capacity.
     Content { body: Bytes::copy_from_slice(&body), summary: summarise(object) }
 }
 
+/// Returns the metadata that the store keeps beside an object's bytes, without the selectable fields.
 pub fn summarise(object: &Value) -> Summary {
     let is_deleting = !object.meta("deletionTimestamp").is_null();
     Summary { uid: object.uid().to_owned(), is_deleting, labels: object.labels(), fields: Vec::new() }
 }
 
-/// The bytes before `"metadata":{`, and those from its brace on.
+/// Splits a body into the bytes before `"metadata":{` and the bytes from that opening brace on.
 fn split(body: &[u8]) -> (&[u8], &[u8]) {
     // Neither a kind nor an apiVersion has a brace in it.
     let brace = body.iter().skip(1).position(|byte| *byte == b'{').map_or(0, |index| index + 1);
@@ -81,7 +86,8 @@ fn value_length(bytes: &[u8]) -> Option<usize> {
     values.next()?.ok().map(|_| values.byte_offset())
 }
 
-/// Where `metadata.managedFields` is, with one comma beside it. Only the metadata's own keys are looked at.
+/// Returns the byte range of `metadata.managedFields`, including one adjacent comma. Only the top-level keys of the
+/// metadata are compared.
 fn managed_fields_range(body: &[u8]) -> Option<Range<usize>> {
     // `separator` is the position of the brace or the comma before a key.
     let mut separator = body.len() - split(body).1.len();
@@ -98,26 +104,27 @@ fn managed_fields_range(body: &[u8]) -> Option<Range<usize>> {
     None
 }
 
-/// Cuts out `metadata.managedFields`, and parses nothing that follows it.
+/// Returns the body without `metadata.managedFields`. Nothing after that field is parsed.
 pub fn without_managers(body: &[u8]) -> Cow<'_, [u8]> {
     managed_fields_range(body).map_or(body.into(), |cut| [&body[..cut.start], &body[cut.end..]].concat().into())
 }
 
 impl Object {
-    /// An object that is not in the store as it stands: converted, derived, or the result of a dry run.
+    /// Wraps a value that does not come straight from the store, such as a converted or computed object.
     pub fn of(value: &Value) -> Self {
         let Content { body, summary } = encode(value);
         let revision = value.meta_text("resourceVersion").parse().unwrap_or_default();
         Self(Arc::new(Record { key: value.key(), revision, body, summary }))
     }
 
+    /// Returns the object's resource version, which is 0 if it has none.
     pub fn revision(&self) -> Revision {
         self.0.revision
     }
 
-    /// Room enough for any form.
+    /// Returns an upper bound on the object's size in bytes, in any form.
     pub fn size(&self) -> usize {
-        self.0.body.len() + ADDED_BYTES
+        self.0.body.len() + MAX_ADDED_BYTES
     }
 
     /// The kind and the apiVersion.
@@ -126,6 +133,7 @@ impl Object {
         (quoted.nth(3).unwrap_or_default(), quoted.nth(3).unwrap_or_default())
     }
 
+    /// Whether the object has this `apiVersion`.
     pub fn is_in(&self, api_version: &str) -> bool {
         let quoted = self.split().0.strip_suffix(b"\",").and_then(|head| head.strip_suffix(api_version.as_bytes()));
         quoted.is_some_and(|before| before.ends_with(b"\""))
@@ -135,6 +143,7 @@ impl Object {
         split(&self.0.body)
     }
 
+    /// Appends the object to `out` as JSON, with its `resourceVersion`.
     pub fn write(&self, form: Form, out: &mut Vec<u8>) {
         self.write_body(&self.0.body, form, META_V1, out);
     }
@@ -146,7 +155,7 @@ impl Object {
 
     fn write_body(&self, body: &[u8], form: Form, meta_version: &str, out: &mut Vec<u8>) {
         let (head, mut rest) = split(body);
-        out.reserve(body.len() + ADDED_BYTES);
+        out.reserve(body.len() + MAX_ADDED_BYTES);
         match form {
             Form::Whole => out.extend_from_slice(head),
             Form::Bare => out.push(b'{'),
@@ -168,27 +177,30 @@ impl Object {
         }
     }
 
+    /// Returns the object as JSON, with its `resourceVersion`.
     pub fn to_bytes(&self, form: Form) -> Vec<u8> {
         let mut out = Vec::new();
         self.write(form, &mut out);
         out
     }
 
+    /// Like [`Self::to_bytes`], but without `metadata.managedFields`.
     pub fn to_bytes_without_managers(&self, form: Form) -> Vec<u8> {
         let mut out = Vec::new();
         self.write_body(&without_managers(&self.0.body), form, META_V1, &mut out);
         out
     }
 
+    /// Parses the object, and sets its `resourceVersion`.
     pub fn value(&self) -> Result<Value> {
-        // Checking the whole text at once is quicker than checking each string.
-        let text = str::from_utf8(&self.0.body).map_err(|error| self.unreadable(error))?;
-        let mut value = Value::from_stored(text).map_err(|error| self.unreadable(error))?;
+        // Validating the UTF-8 once for the whole text is faster than validating each string.
+        let text = str::from_utf8(&self.0.body).map_err(|error| self.decode_error(error))?;
+        let mut value = Value::from_stored(text).map_err(|error| self.decode_error(error))?;
         value.set_meta("resourceVersion", (self.revision() > Revision(0)).then(|| self.revision().to_string()));
         Ok(value)
     }
 
-    fn unreadable(&self, error: impl std::fmt::Display) -> Status {
+    fn decode_error(&self, error: impl std::fmt::Display) -> Status {
         Status::internal(format_args!("cannot read the stored {}: {error}", self.0.key))
     }
 }
@@ -200,7 +212,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_objects_own_managers_are_cut_out() {
+    fn only_the_top_level_managed_fields_are_removed() {
         let managers = json!([{"manager": "}],\"name\":\"", "fieldsV1": {"k:{\"name\":\"a\"}": {}}}]);
         let inner = json!({"managedFields": managers, "name": "b", "uid": "v"});
         let notes = json!({"last": inner.to_string(), "managedFields": "[{", "name": "c"});
@@ -214,7 +226,7 @@ mod tests {
     }
 
     #[test]
-    fn odd_keys_and_values_do_not_mislead_the_cut() {
+    fn unusual_keys_and_values_do_not_confuse_managed_fields_removal() {
         let odd_managers = [json!([{"fieldsV1": {"a": [{}], "name": "x"}}]), json!([{"manager": "],"}]), json!([])];
         let odd_metadata = [
             json!({"name": "a", "labels": {"uid": "u", "x\"managedFields": "["}}),
@@ -235,7 +247,7 @@ mod tests {
     }
 
     #[test]
-    fn each_form_is_cut_from_the_same_bytes() {
+    fn each_form_is_written_from_the_same_bytes() {
         let metadata = json!({"name": "a", "resourceVersion": "7", "annotations": {"x": "\"metadata\":{}"}});
         let whole = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"metadata": "}"}, "metadata": metadata});
         let object = Object::of(&whole);

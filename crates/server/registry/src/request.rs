@@ -53,12 +53,15 @@ impl RequestContext {
 /// An authorized request for a route that exists. Outside this crate, only the registry's `authorize` makes one for a
 /// client.
 pub struct Request {
+    /// The user, the span and the interceptor of the request.
     pub context: RequestContext,
+    /// The resource, in the version that the request names.
     pub served: Arc<ResourceInfo>,
-    /// The name is empty for a collection.
+    /// The namespace and the name of the object. The name is empty for a collection.
     pub key: ObjectKey,
+    /// The subresource, or `None` for the object itself.
     pub subresource: Option<Subresource>,
-    /// For [`coracle_kinds::Write::empty_fields`]. Decoding sets it.
+    /// The paths that the body gave as `[]` or `{}`. Decoding sets them for [`coracle_kinds::Write::empty_fields`].
     pub(crate) empty_fields: Mutex<Vec<String>>,
     warnings: Mutex<Vec<String>>,
 }
@@ -82,21 +85,21 @@ impl Request {
                 Some(served.kind.subresource(name).ok_or_else(|| no_such_subresource(&served.kind, &target))?.clone())
             }
         };
-        let whole_cluster = matches!(verb, Verb::List | Verb::Watch);
+        let is_list_or_watch = matches!(verb, Verb::List | Verb::Watch);
         match (served.kind.namespaced, target.key.namespace.is_empty()) {
-            (true, true) if target.key.name.is_empty() && !whole_cluster => return Err(method_not_allowed()),
-            (true, true) if !whole_cluster => return Err(no_such_route()),
+            (true, true) if target.key.name.is_empty() && !is_list_or_watch => return Err(method_not_allowed()),
+            (true, true) if !is_list_or_watch => return Err(no_such_route()),
             (false, false) => return Err(no_such_route()),
             _ => {}
         }
         if !served.verbs(subresource.as_ref()).contains(&verb) {
             return Err(method_not_allowed());
         }
-        if whole_cluster {
+        if is_list_or_watch {
             target.key.name.clear();
         }
         let deprecation =
-            served.definition.as_ref().and_then(|made| made.deprecation_warning(&target.resource.version));
+            served.definition.as_ref().and_then(|definition| definition.deprecation_warning(&target.resource.version));
         let request = Self::new(context, served, target.key, subresource);
         deprecation.iter().for_each(|warning| request.warn(warning));
         request.kind().strategy.deprecation_warning().inspect(|warning| request.warn(warning));
@@ -108,15 +111,17 @@ impl Request {
         Self::resolve(catalog, RequestContext::internal(), verb, target)
     }
 
+    /// Returns the kind in the version that the request names.
     pub fn kind(&self) -> &Kind {
         &self.served.kind
     }
 
+    /// Returns the group, version and plural name of the resource.
     pub fn resource(&self) -> &ResourceId {
         &self.served.kind.resource
     }
 
-    /// Empty for the object itself.
+    /// Returns the name of the subresource, or an empty string for the object itself.
     pub fn subresource_name(&self) -> &'static str {
         self.subresource.as_ref().map_or("", Subresource::name)
     }
@@ -134,10 +139,12 @@ impl Request {
         matches!(self.subresource, None | Some(Subresource::Fields(_)))
     }
 
+    /// Whether the request is for a streaming subresource, such as `exec`.
     pub fn is_stream(&self) -> bool {
         self.subresource.as_ref().is_some_and(Subresource::is_stream)
     }
 
+    /// Returns the type of the request and response bodies.
     pub fn body_type(&self) -> BodyType<'_> {
         self.served.body_type(self.subresource.as_ref())
     }
@@ -147,11 +154,12 @@ impl Request {
         self.empty_fields.lock().iter().any(|field| field == path)
     }
 
+    /// Builds the 422 error for an object of the request's kind.
     pub fn invalid(&self, name: &str, causes: Vec<Cause>) -> Status {
         Status::invalid(&self.kind().stored_as.group, &self.kind().name, name, causes)
     }
 
-    /// Adds advice to the response, whether the request succeeds or not.
+    /// Adds a warning to the response, whether the request succeeds or not.
     pub fn warn(&self, warning: &str) {
         let warning: String =
             warning.chars().take(MAX_WARNING_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
@@ -161,6 +169,7 @@ impl Request {
         }
     }
 
+    /// Removes and returns the warnings that have been added so far.
     pub fn take_warnings(&self) -> Vec<String> {
         std::mem::take(&mut self.warnings.lock())
     }

@@ -4,9 +4,9 @@
 //! the object has changed. `Storage::guaranteed_update` is the one loop that retries such a write.
 
 pub mod clock;
-mod derived;
 mod parents;
 mod reader;
+mod revision_cache;
 mod size;
 pub mod state;
 
@@ -20,8 +20,8 @@ use coracle_store::{Change, CommitError, Content, Parent, Record, Store, Watch, 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-pub(crate) use self::derived::Derived;
 pub use self::reader::Reader;
+pub(crate) use self::revision_cache::RevisionCache;
 pub use self::state::State;
 use crate::catalog::ResourceInfo;
 use crate::conversion::Converter;
@@ -30,7 +30,7 @@ use crate::request::Request;
 
 /// Why one attempt at a write did not succeed.
 pub(crate) enum WriteError<E = Status> {
-    /// Another write got there first. [`Storage::guaranteed_update`] reads the object again and retries.
+    /// Another write changed the object first. [`Storage::guaranteed_update`] reads the object again and retries.
     Conflict,
     /// Retrying would not help.
     Failed(E),
@@ -43,7 +43,7 @@ impl<E> From<E> for WriteError<E> {
 }
 
 impl<E> WriteError<E> {
-    /// Tells a lost race from the store's other errors, which `convert` turns into the caller's type.
+    /// Classifies a store error as a conflict or a failure. `convert` turns a failure into the caller's error type.
     fn from_commit(error: CommitError, convert: impl FnOnce(CommitError) -> E) -> Self {
         match error {
             CommitError::AlreadyExists | CommitError::NotFound | CommitError::Conflict => Self::Conflict,
@@ -53,7 +53,7 @@ impl<E> WriteError<E> {
 }
 
 /// A stored object in the requested version, and the revision that a write based on it must expect.
-pub(crate) struct Current {
+pub(crate) struct CurrentObject {
     pub(crate) revision: Revision,
     pub(crate) value: Value,
 }
@@ -78,8 +78,8 @@ pub(crate) struct CommitOptions {
 }
 
 impl CommitOptions {
-    /// The options of a write that holds nothing.
-    pub(crate) fn unguarded(dry_run: bool) -> Self {
+    /// Returns the options for a write that has no commit guards.
+    pub(crate) fn without_guards(dry_run: bool) -> Self {
         Self { dry_run, guards: Vec::new() }
     }
 }
@@ -121,15 +121,19 @@ impl Storage {
         }
     }
 
-    /// Parses the record that [`Self::guaranteed_update`] found at `key`, in the request's version. None is a 404.
+    /// Parses the record that [`Self::guaranteed_update`] found at `key`, in the request's version. It fails with 404
+    /// if there is no record.
     pub(crate) async fn load(
         &self,
         request: &Request,
         key: &ObjectKey,
         record: Option<Arc<Record>>,
-    ) -> Result<Current> {
+    ) -> Result<CurrentObject> {
         let record = record.ok_or_else(|| Status::not_found(request.resource(), &key.name))?;
-        Ok(Current { revision: record.revision, value: self.converter.serve(&request.served, record).await?.value()? })
+        Ok(CurrentObject {
+            revision: record.revision,
+            value: self.converter.serve(&request.served, record).await?.value()?,
+        })
     }
 
     /// Stores a new object and returns it as served. It fails if the deletion of one of `parents` has begun.
@@ -190,7 +194,7 @@ impl Storage {
             let record = Record { key, revision, body: content.body, summary: content.summary };
             return Ok(self.converter.serve(served, Arc::new(record)).await?);
         }
-        let content = size::fit(self, served, &key, &object, content).await?;
+        let content = size::enforce_limit(self, served, &key, &object, content).await?;
         let write = Write { collection: served.collection.clone(), key, expect, change: Change::Put(content) };
         let commit = self.store.commit_with_parents(write, parents);
         // Freeing the parsed object before the wait for the disk lets the next request use the same memory while it is
@@ -213,7 +217,8 @@ impl Storage {
         outcome: Result<Arc<Record>, CommitError>,
     ) -> Result<Object, WriteError> {
         let served = &*request.served;
-        let record = outcome.map_err(|error| WriteError::from_commit(error, |error| commit_failure(served, error)))?;
+        let record =
+            outcome.map_err(|error| WriteError::from_commit(error, |error| commit_error_to_status(served, error)))?;
         // A write that changes nothing keeps its revision.
         if expected != Some(record.revision)
             && let Some(interceptor) = &request.context.interceptor
@@ -254,7 +259,7 @@ impl Storage {
         self.store.commit(write).await.map(drop).map_err(|error| WriteError::from_commit(error, convert_error))
     }
 
-    /// Stores a record that is not an object. `body` is called again if another write gets there first.
+    /// Stores a record that is not an object. `body` is called again after a conflict.
     pub async fn set_record(
         &self,
         collection: &str,
@@ -348,10 +353,10 @@ async fn commit_with_guards(
     outcome
 }
 
-/// The answer to a write that the store refused for another reason than a conflict.
-fn commit_failure(served: &ResourceInfo, error: CommitError) -> Status {
+/// Converts a store error other than a conflict into the error for the client.
+fn commit_error_to_status(served: &ResourceInfo, error: CommitError) -> Status {
     match error {
-        CommitError::ParentDeleted { key, parent } => parents::refusal(served, &key, &parent),
+        CommitError::ParentDeleted { key, parent } => parents::parent_deleted_error(served, &key, &parent),
         CommitError::Failed(why) => Status::internal(format_args!("the write was not stored: {why}")),
         CommitError::Interrupted(_) => Status::new(Reason::Timeout, error),
         CommitError::Closed => Status::new(Reason::ServiceUnavailable, "the server is stopping"),

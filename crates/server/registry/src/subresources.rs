@@ -1,4 +1,4 @@
-//! The routes that do more than a verb on the stored object: a handler each, in one table.
+//! Maps each route that needs more than a plain verb to its handler.
 //!
 //! A subresource such as `status` reads and writes the whole object, so the verbs serve it and it has no handler.
 

@@ -18,6 +18,6 @@ pub use self::delete::Deleted;
 pub use self::import::StagedImport;
 pub(crate) use self::pipeline::Pipeline;
 pub use self::read::{Listing, Version};
-pub(crate) use self::update::Edit;
+pub(crate) use self::update::UpdateInput;
 pub use self::update::Updated;
 pub use self::watch::WatchOptions;

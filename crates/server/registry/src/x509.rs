@@ -19,14 +19,18 @@ use x509_parser::prelude::{ParsedExtension, X509Certificate, X509Extension, X509
 pub use self::curve::Curve;
 pub use self::key::{PublicKey, integers_to_der};
 pub use self::names::verify_host;
+pub(crate) use self::signature::verify_signature;
 pub use self::signature::{Hash, Scheme, handshake_schemes, verify_handshake};
 
 /// Bounds the work that a peer can cause with a long or circular chain.
 const MAX_SIGNATURE_CHECKS: usize = 32;
 
+/// The extended key usage that a certificate chain must allow.
 #[derive(Clone, Copy)]
 pub enum Usage {
+    /// TLS server authentication.
     Server,
+    /// TLS client authentication.
     Client,
 }
 
@@ -35,17 +39,18 @@ pub enum Usage {
 pub struct Roots(Vec<CertificateDer<'static>>);
 
 impl Roots {
-    /// Skips what cannot be parsed, as Go does. `None` if nothing is left.
+    /// Builds a pool, skipping the certificates that cannot be parsed, as Go does. Returns `None` if none is left.
     pub fn new(certificates: impl IntoIterator<Item = CertificateDer<'static>>) -> Option<Self> {
         let parsable: Vec<_> = certificates.into_iter().filter(|der| parse(der).is_ok()).collect();
         (!parsable.is_empty()).then_some(Self(parsable))
     }
 
+    /// Like [`Self::new`], for the certificates in PEM text.
     pub fn from_pem(pem: &[u8]) -> Option<Self> {
         Self::new(CertificateDer::pem_slice_iter(pem).flatten())
     }
 
-    /// The subject of each, in DER.
+    /// Returns the subject of each root, in DER.
     pub fn subjects(&self) -> Vec<Vec<u8>> {
         self.0.iter().flat_map(|der| parse(der)).map(|root| root.subject().as_raw().to_vec()).collect()
     }
@@ -65,10 +70,11 @@ impl Roots {
             return check_chain(&[leaf], usage);
         }
         let roots: Vec<_> = self.0.iter().flat_map(|der| parse(der)).collect();
-        Search { roots: &roots, intermediates: &intermediates, usage, now, signature_checks: 0 }.extend(&[leaf])
+        ChainBuilder { roots: &roots, intermediates: &intermediates, usage, now, signature_checks: 0 }.extend(&[leaf])
     }
 }
 
+/// Parses a DER certificate. Like Go, it rejects a negative serial number and duplicate or malformed extensions.
 pub fn parse(der: &[u8]) -> anyhow::Result<X509Certificate<'_>> {
     let (_, certificate) = x509_parser::parse_x509_certificate(der).context("x509: malformed certificate")?;
     ensure!(certificate.raw_serial().first().is_none_or(|byte| *byte < 0x80), "x509: negative serial number");
@@ -76,7 +82,7 @@ pub fn parse(der: &[u8]) -> anyhow::Result<X509Certificate<'_>> {
     for extension in certificate.extensions() {
         ensure!(seen.insert(&extension.oid), "x509: certificate contains duplicate extension {}", extension.oid);
     }
-    // The accessors are used with `ok()` from here on, so a malformed restriction must not pass as an absent one.
+    // Later code treats an accessor's error as an absent extension, so a malformed restriction has to be rejected here.
     let restrictions = [
         certificate.basic_constraints().err(),
         certificate.key_usage().err(),
@@ -88,7 +94,7 @@ pub fn parse(der: &[u8]) -> anyhow::Result<X509Certificate<'_>> {
 }
 
 /// A depth-first search for the issuers of a chain.
-struct Search<'a> {
+struct ChainBuilder<'a> {
     roots: &'a [X509Certificate<'a>],
     intermediates: &'a [X509Certificate<'a>],
     usage: Usage,
@@ -96,8 +102,9 @@ struct Search<'a> {
     signature_checks: usize,
 }
 
-impl<'a> Search<'a> {
-    /// `chain` begins with the leaf.
+impl<'a> ChainBuilder<'a> {
+    /// Tries to extend `chain`, which begins with the leaf, to a root. Returns the earliest expiry in the completed
+    /// chain.
     fn extend(&mut self, chain: &[&'a X509Certificate<'a>]) -> anyhow::Result<i64> {
         let child = chain[chain.len() - 1];
         let roots = self.roots.iter().map(|root| (root, true));
@@ -130,12 +137,9 @@ fn check_signed_by(child: &X509Certificate, issuer: &X509Certificate, is_root: b
     let key_usage = issuer.key_usage().ok().flatten();
     let may_sign = key_usage.is_none_or(|usage| usage.value.flags == 0 || usage.value.key_cert_sign());
     ensure!(is_authority && may_sign, "parent certificate cannot sign this kind of certificate");
-    let scheme = Scheme::of_certificate(&child.signature_algorithm)?;
-    PublicKey::from_info(issuer.public_key())?.verify(
-        scheme,
-        child.tbs_certificate.as_ref(),
-        &child.signature_value.data,
-    )
+    let scheme = Scheme::from_certificate_algorithm(&child.signature_algorithm)?;
+    let key = PublicKey::from_info(issuer.public_key())?;
+    verify_signature(&key, scheme, child.tbs_certificate.as_ref(), &child.signature_value.data)
 }
 
 fn check_validity(certificate: &X509Certificate, now: i64) -> anyhow::Result<()> {
@@ -155,7 +159,7 @@ fn check_validity(certificate: &X509Certificate, now: i64) -> anyhow::Result<()>
 
 fn is_handled(extension: &X509Extension) -> bool {
     match extension.parsed_extension() {
-        ParsedExtension::NameConstraints(constraints) => names::are_all_known(constraints),
+        ParsedExtension::NameConstraints(constraints) => names::are_all_supported(constraints),
         ParsedExtension::BasicConstraints(_)
         | ParsedExtension::CertificatePolicies(_)
         | ParsedExtension::CRLDistributionPoints(_)

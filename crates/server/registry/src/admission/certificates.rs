@@ -1,4 +1,4 @@
-//! Who may approve and sign a CertificateSigningRequest, and whom it may name.
+//! The plugins that control who may approve and sign a CertificateSigningRequest, and which subject it may have.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{ResourceId, Result};
@@ -9,63 +9,76 @@ use x509_parser::pem::parse_x509_pem;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
+use crate::admission::{Attributes, ClusterView};
 
-const REQUESTS: ResourceId = ResourceId::of("certificates.k8s.io", "v1", "certificatesigningrequests");
+const CERTIFICATE_SIGNING_REQUESTS: ResourceId =
+    ResourceId::of("certificates.k8s.io", "v1", "certificatesigningrequests");
 
+/// Requires the `approve` verb on the signer for a write to the `approval` subresource.
 pub(super) struct CertificateApproval;
 
 impl Plugin for CertificateApproval {
-    fn validate(&self, cluster: &ClusterView, review: &Review, _: Option<&Value>) -> Result<()> {
-        require(cluster, review, "approval", "approve")
+    fn validate(&self, cluster: &ClusterView, attributes: &Attributes, _: Option<&Value>) -> Result<()> {
+        authorize_signer(cluster, attributes, "approval", "approve")
     }
 }
 
+/// Requires the `sign` verb on the signer for a change to the status.
 pub(super) struct CertificateSigning;
 
 impl Plugin for CertificateSigning {
-    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
-        let changed = object
-            .zip(review.old)
-            .is_some_and(|(new, old)| *review.request.resource() == REQUESTS && new.differs("status", old));
-        if changed { require(cluster, review, "status", "sign") } else { Ok(()) }
+    fn validate(&self, cluster: &ClusterView, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
+        let changed = object.zip(attributes.old).is_some_and(|(new, old)| {
+            *attributes.request.resource() == CERTIFICATE_SIGNING_REQUESTS && new.differs("status", old)
+        });
+        if changed { authorize_signer(cluster, attributes, "status", "sign") } else { Ok(()) }
     }
 }
 
+/// Rejects a request for an API server client certificate in the `system:masters` group.
 pub(super) struct CertificateSubjectRestriction;
 
 impl Plugin for CertificateSubjectRestriction {
-    fn validate(&self, _: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
-        let is_for_us = |object: &&Value| {
-            review.creates(&REQUESTS) && object.text("spec.signerName") == "kubernetes.io/kube-apiserver-client"
+    fn validate(&self, _: &ClusterView, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
+        let is_apiserver_client_request = |object: &&Value| {
+            attributes.is_create_of(&CERTIFICATE_SIGNING_REQUESTS)
+                && object.text("spec.signerName") == "kubernetes.io/kube-apiserver-client"
         };
-        match object.filter(is_for_us).filter(|object| names_masters(object.text("spec.request")) == Some(true)) {
-            Some(object) => Err(review.forbid(object, "this signer gives no certificate for the system:masters group")),
+        match object
+            .filter(is_apiserver_client_request)
+            .filter(|object| requests_masters_group(object.text("spec.request")) == Some(true))
+        {
+            Some(object) => {
+                Err(attributes.forbidden(object, "this signer gives no certificate for the system:masters group"))
+            }
             None => Ok(()),
         }
     }
 }
 
-/// A write to `subresource` needs `verb` on the request's signer, or on all the signers of its domain.
-fn require(cluster: &ClusterView, review: &Review, subresource: &str, verb: &str) -> Result<()> {
-    let request = review.request;
-    let Some(old) = review.old.filter(|_| *request.resource() == REQUESTS && request.subresource_name() == subresource)
+/// Checks that a user who writes to `subresource` has `verb` on the signer, or on all the signers of its domain.
+fn authorize_signer(cluster: &ClusterView, attributes: &Attributes, subresource: &str, verb: &str) -> Result<()> {
+    let request = attributes.request;
+    let Some(old) = attributes
+        .old
+        .filter(|_| *request.resource() == CERTIFICATE_SIGNING_REQUESTS && request.subresource_name() == subresource)
     else {
         return Ok(());
     };
     let signer = old.text("spec.signerName");
-    let may = |name: &str| {
+    let is_allowed = |name: &str| {
         let check =
             AccessCheck { verb, group: &request.resource().group, resource: "signers", name, ..AccessCheck::default() };
         cluster.authorizer.decide(&request.context.user, &check).allowed
     };
-    if may(signer) || signer.split_once('/').is_some_and(|(domain, _)| may(&format!("{domain}/*"))) {
+    if is_allowed(signer) || signer.split_once('/').is_some_and(|(domain, _)| is_allowed(&format!("{domain}/*"))) {
         return Ok(());
     }
-    Err(review.forbid(old, format_args!("user not permitted to {verb} requests with signerName {signer:?}")))
+    Err(attributes.forbidden(old, format_args!("user not permitted to {verb} requests with signerName {signer:?}")))
 }
 
-fn names_masters(encoded: &str) -> Option<bool> {
+/// Whether a base64-encoded PEM request names the `system:masters` group. Returns `None` if it cannot be parsed.
+fn requests_masters_group(encoded: &str) -> Option<bool> {
     let (_, pem) = parse_x509_pem(&BASE64_STANDARD.decode(encoded).ok()?).ok()?;
     let (_, request) = X509CertificationRequest::from_der(&pem.contents).ok()?;
     let mut groups = request.certification_request_info.subject.iter_organization();

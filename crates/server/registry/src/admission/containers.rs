@@ -1,8 +1,8 @@
-//! The containers of a pod, for the plugins that change them.
+//! Iteration over the containers of a pod, for the plugins that change them.
 
 use coracle_json::Value;
 
-/// A pod's main and init containers, each with what messages call it.
+/// Returns a pod's regular and init containers, each with the noun that messages use for it.
 pub(super) fn containers_mut(pod: &mut Value) -> impl Iterator<Item = (&'static str, &mut Value)> {
     let lists = pod["spec"].fields_mut().filter_map(|(field, list)| match field.as_str() {
         "containers" => Some(("container", list.as_array_mut()?)),

@@ -5,6 +5,7 @@ use coracle_cel::{Activation, Bindings, Budget, CompileError, Environment, EvalE
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
+/// A compiled expression with its source. A compilation error is reported when the expression is evaluated.
 pub(super) struct Expression {
     pub(super) source: String,
     program: Result<Program, CompileError>,
@@ -15,7 +16,8 @@ impl Expression {
         Self { source: source.to_owned(), program: environment.compile(source) }
     }
 
-    /// Every failure but [`EvalError::OutOfBudget`] is this expression's own, and quotes it.
+    /// Evaluates the expression. A runtime error quotes the source, except for [`EvalError::OutOfBudget`], which all
+    /// the expressions that share the budget have caused together.
     pub(super) fn evaluate<'a>(
         &'a self,
         activation: &mut Activation<'a>,
@@ -31,10 +33,10 @@ impl Expression {
 }
 
 /// A list of `matchConditions`.
-pub(super) struct Conditions(Vec<Expression>);
+pub(super) struct MatchConditions(Vec<Expression>);
 
-impl Conditions {
-    pub(super) fn of(owner: &Value, environment: &Environment) -> Self {
+impl MatchConditions {
+    pub(super) fn compile(owner: &Value, environment: &Environment) -> Self {
         Self(
             owner
                 .list("matchConditions")
@@ -44,19 +46,20 @@ impl Conditions {
         )
     }
 
-    /// One that is false wins over another that fails, but not over running out of budget.
-    pub(super) fn hold(&self, bindings: &Bindings) -> Result<bool, EvalError> {
+    /// Returns whether all conditions are true. A false condition takes precedence over an error in another one, unless
+    /// that error is an exhausted cost budget.
+    pub(super) fn evaluate(&self, bindings: &Bindings) -> Result<bool, EvalError> {
         let mut budget = Budget::for_match_conditions();
         let mut activation = Activation::new(bindings);
-        let mut verdict = Ok(true);
+        let mut result = Ok(true);
         for condition in &self.0 {
             match condition.evaluate(&mut activation, &mut budget) {
                 Err(EvalError::OutOfBudget) => return Err(EvalError::OutOfBudget),
-                Ok(Value::Bool(false)) => verdict = Ok(false),
-                Err(error) if verdict == Ok(true) => verdict = Err(error),
+                Ok(Value::Bool(false)) => result = Ok(false),
+                Err(error) if result == Ok(true) => result = Err(error),
                 _ => {}
             }
         }
-        verdict
+        result
     }
 }

@@ -1,22 +1,22 @@
-//! A Service may keep its external IPs, and gain none.
+//! The DenyServiceExternalIPs plugin. A Service may keep the external IPs that it has, but may not add any.
 
 use coracle_api::Result;
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
+use crate::admission::{Attributes, ClusterView};
 use crate::resources::SERVICES;
 
 pub(super) struct DenyServiceExternalIps;
 
 impl Plugin for DenyServiceExternalIps {
-    fn validate(&self, _: &ClusterView, review: &Review, service: Option<&Value>) -> Result<()> {
-        let Some(service) = service.filter(|_| review.is_of(&SERVICES)) else { return Ok(()) };
-        let held = review.old.map_or(&[][..], |old| old.list("spec.externalIPs"));
-        if service.list("spec.externalIPs").iter().all(|address| held.contains(address)) {
+    fn validate(&self, _: &ClusterView, attributes: &Attributes, service: Option<&Value>) -> Result<()> {
+        let Some(service) = service.filter(|_| attributes.is_for_resource(&SERVICES)) else { return Ok(()) };
+        let old_addresses = attributes.old.map_or(&[][..], |old| old.list("spec.externalIPs"));
+        if service.list("spec.externalIPs").iter().all(|address| old_addresses.contains(address)) {
             return Ok(());
         }
-        Err(review.forbid(service, "Use of external IPs is denied by admission control"))
+        Err(attributes.forbidden(service, "Use of external IPs is denied by admission control"))
     }
 }

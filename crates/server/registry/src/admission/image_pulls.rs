@@ -1,33 +1,34 @@
-//! Every container pulls its image each time, so that a pod cannot use an image that it has no credentials for.
+//! The AlwaysPullImages plugin. It sets every container's pull policy to `Always`, so that a pod cannot use a cached
+//! image for which it has no credentials.
 
 use coracle_api::Result;
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
+use crate::admission::{Attributes, ClusterView};
 use crate::resources::PODS;
 
-const LISTS: [&str; 3] = ["spec.initContainers", "spec.containers", "spec.ephemeralContainers"];
+const CONTAINER_LISTS: [&str; 3] = ["spec.initContainers", "spec.containers", "spec.ephemeralContainers"];
 
 pub(super) struct AlwaysPullImages;
 
 impl Plugin for AlwaysPullImages {
-    fn mutate(&self, _: &ClusterView, review: &Review, pod: &mut Value) -> Result<()> {
-        if applies(review, pod) {
-            for list in LISTS {
+    fn mutate(&self, _: &ClusterView, attributes: &Attributes, pod: &mut Value) -> Result<()> {
+        if should_handle(attributes, pod) {
+            for list in CONTAINER_LISTS {
                 pod.list_mut(list).iter_mut().for_each(|container| container["imagePullPolicy"] = "Always".into());
             }
         }
         Ok(())
     }
 
-    fn validate(&self, _: &ClusterView, review: &Review, pod: Option<&Value>) -> Result<()> {
-        let Some(pod) = pod.filter(|pod| applies(review, pod)) else { return Ok(()) };
+    fn validate(&self, _: &ClusterView, attributes: &Attributes, pod: Option<&Value>) -> Result<()> {
+        let Some(pod) = pod.filter(|pod| should_handle(attributes, pod)) else { return Ok(()) };
         match containers(pod).find(|container| container["imagePullPolicy"] != "Always") {
             Some(container) => {
                 let why = format!("the imagePullPolicy of the container {:?} must be Always", container.text("name"));
-                Err(review.forbid(pod, why))
+                Err(attributes.forbidden(pod, why))
             }
             None => Ok(()),
         }
@@ -35,11 +36,12 @@ impl Plugin for AlwaysPullImages {
 }
 
 fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    LISTS.into_iter().flat_map(|list| pod.list(list))
+    CONTAINER_LISTS.into_iter().flat_map(|list| pod.list(list))
 }
 
-/// An update that brings no new image is left alone, so that older pods can still be changed.
-fn applies(review: &Review, pod: &Value) -> bool {
+/// Whether the request creates a pod or adds an image to one. Other updates are skipped, so that pods which are older
+/// than the plugin can still be changed.
+fn should_handle(attributes: &Attributes, pod: &Value) -> bool {
     let has_new_image = |old| containers(pod).any(|new| containers(old).all(|old| old["image"] != new["image"]));
-    review.is_of(&PODS) && review.old.is_none_or(has_new_image)
+    attributes.is_for_resource(&PODS) && attributes.old.is_none_or(has_new_image)
 }

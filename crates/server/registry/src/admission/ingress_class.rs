@@ -1,4 +1,5 @@
-//! A new Ingress that names no class gets the default one.
+//! The DefaultIngressClass plugin. A new Ingress without a class gets the newest IngressClass that is marked as
+//! default.
 
 use std::cmp::Reverse;
 
@@ -7,7 +8,7 @@ use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
+use crate::admission::{Attributes, ClusterView};
 use crate::object::Metadata;
 
 const INGRESSES: ResourceId = ResourceId::of("networking.k8s.io", "v1", "ingresses");
@@ -15,12 +16,12 @@ const INGRESSES: ResourceId = ResourceId::of("networking.k8s.io", "v1", "ingress
 pub(super) struct DefaultIngressClass;
 
 impl Plugin for DefaultIngressClass {
-    fn mutate(&self, cluster: &ClusterView, review: &Review, ingress: &mut Value) -> Result<()> {
-        let names_one = || {
+    fn mutate(&self, cluster: &ClusterView, attributes: &Attributes, ingress: &mut Value) -> Result<()> {
+        let has_class = || {
             ingress.has("spec.ingressClassName")
                 || ingress.meta("annotations")["kubernetes.io/ingress.class"].is_string()
         };
-        if !review.creates(&INGRESSES) || names_one() {
+        if !attributes.is_create_of(&INGRESSES) || has_class() {
             return Ok(());
         }
         let classes = cluster.reader.all_values("ingressclasses.networking.k8s.io", None)?;

@@ -1,4 +1,5 @@
-//! A namespace's LimitRanges fill in containers' resources, and bound containers, pods and claims.
+//! The LimitRanger plugin. It sets default requests and limits from a namespace's LimitRanges, and enforces their
+//! bounds on containers, pods and PersistentVolumeClaims.
 
 use coracle_api::{Result, Status};
 use coracle_json::{Value, json};
@@ -8,13 +9,13 @@ use serde::Deserialize;
 
 use super::containers::containers_mut;
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
+use crate::admission::{Attributes, ClusterView};
 use crate::object::Metadata;
 use crate::resources::{CLAIMS, PODS};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Limit {
+struct LimitRangeItem {
     r#type: String,
     min: ResourceList,
     max: ResourceList,
@@ -26,12 +27,12 @@ struct Limit {
 pub(super) struct LimitRanger;
 
 impl Plugin for LimitRanger {
-    fn mutate(&self, cluster: &ClusterView, review: &Review, pod: &mut Value) -> Result<()> {
-        if !review.creates(&PODS) {
+    fn mutate(&self, cluster: &ClusterView, attributes: &Attributes, pod: &mut Value) -> Result<()> {
+        if !attributes.is_create_of(&PODS) {
             return Ok(());
         }
-        let mut notes = Vec::new();
-        for limit in limits(cluster, review)?.iter().filter(|limit| limit.r#type == "Container") {
+        let mut changes = Vec::new();
+        for limit in limits(cluster, attributes)?.iter().filter(|limit| limit.r#type == "Container") {
             for (noun, container) in containers_mut(pod) {
                 for (field, word, defaults) in
                     [("requests", "request", &limit.default_request), ("limits", "limit", &limit.default)]
@@ -40,7 +41,7 @@ impl Plugin for LimitRanger {
                     let unset: Vec<&str> = unset.map(String::as_str).collect();
                     unset.iter().for_each(|name| container["resources"][field][name] = json!(defaults[*name]));
                     if !unset.is_empty() {
-                        notes.push(format!(
+                        changes.push(format!(
                             "{} {word} for {noun} {}",
                             unset.join(", "),
                             container["name"].as_str().unwrap_or_default()
@@ -49,90 +50,95 @@ impl Plugin for LimitRanger {
                 }
             }
         }
-        if !notes.is_empty() {
+        if !changes.is_empty() {
             pod["metadata"]["annotations"]["kubernetes.io/limit-ranger"] =
-                format!("LimitRanger plugin set: {}", notes.join("; ")).into();
+                format!("LimitRanger plugin set: {}", changes.join("; ")).into();
         }
         Ok(())
     }
 
-    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
-        let is_pod = review.creates(&PODS)
-            || (*review.request.resource() == PODS && review.request.subresource_name() == "resize");
+    fn validate(&self, cluster: &ClusterView, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
+        let is_pod = attributes.is_create_of(&PODS)
+            || (*attributes.request.resource() == PODS && attributes.request.subresource_name() == "resize");
         let Some(object) =
-            object.filter(|object| (is_pod || review.is_of(&CLAIMS)) && object.deletion_time().is_none())
+            object.filter(|object| (is_pod || attributes.is_for_resource(&CLAIMS)) && object.deletion_time().is_none())
         else {
             return Ok(());
         };
-        let (spec, mut faults) = (&object["spec"], Vec::new());
-        for limit in limits(cluster, review)? {
-            let subjects: Vec<Resources> = match limit.r#type.as_str() {
+        let spec = &object["spec"];
+        let mut violations = Vec::new();
+        for limit in limits(cluster, attributes)? {
+            let requirements: Vec<Resources> = match limit.r#type.as_str() {
                 "Container" if is_pod => {
                     spec["containers"].items().iter().chain(spec["initContainers"].items()).map(resources).collect()
                 }
                 "Pod" if is_pod => {
                     vec![coracle_placement::totals(&PodSpec::deserialize(spec).map_err(Status::internal)?)]
                 }
-                // A claim has only a request, so that is held to the maximum too.
+                // A claim has only a request, so the request is also checked against the maximum.
                 "PersistentVolumeClaim" if !is_pod => {
                     vec![Resources { limits: resources(spec).requests, ..resources(spec) }]
                 }
                 _ => Vec::new(),
             };
-            faults.extend(subjects.iter().flat_map(|subject| limit.faults(subject)));
+            violations.extend(requirements.iter().flat_map(|resources_in_use| limit.check(resources_in_use)));
         }
-        faults.dedup();
-        match faults.as_slice() {
+        violations.dedup();
+        match violations.as_slice() {
             [] => Ok(()),
-            [fault] => Err(review.forbid(object, fault)),
-            several => Err(review.forbid(object, format_args!("[{}]", several.join(", ")))),
+            [violation] => Err(attributes.forbidden(object, violation)),
+            several => Err(attributes.forbidden(object, format_args!("[{}]", several.join(", ")))),
         }
     }
 }
 
-fn resources(holder: &Value) -> Resources {
-    Resources::deserialize(&holder["resources"]).unwrap_or_default()
+fn resources(owner: &Value) -> Resources {
+    Resources::deserialize(&owner["resources"]).unwrap_or_default()
 }
 
-fn limits(cluster: &ClusterView, review: &Review) -> Result<Vec<Limit>> {
-    let ranges = cluster.reader.all_values("limitranges", Some(review.namespace()))?;
+/// Returns the items of every LimitRange in the request's namespace.
+fn limits(cluster: &ClusterView, attributes: &Attributes) -> Result<Vec<LimitRangeItem>> {
+    let ranges = cluster.reader.all_values("limitranges", Some(attributes.namespace()))?;
     let limits = ranges.iter().flat_map(|range| range["spec"]["limits"].items());
-    limits.map(|limit| Limit::deserialize(limit).map_err(Status::internal)).collect()
+    limits.map(|limit| LimitRangeItem::deserialize(limit).map_err(Status::internal)).collect()
 }
 
-impl Limit {
-    fn faults(&self, subject: &Resources) -> Vec<String> {
-        let (per, mut faults) = (&self.r#type, Vec::new());
-        let (request, limit) = (("request", &subject.requests), ("limit", &subject.limits));
-        for (extreme, bounds, wrong_side, [needed, other]) in [
+impl LimitRangeItem {
+    /// Returns a message for each minimum, maximum and ratio that the resources violate.
+    fn check(&self, resources_in_use: &Resources) -> Vec<String> {
+        let limit_type = &self.r#type;
+        let mut violations = Vec::new();
+        let request = ("request", &resources_in_use.requests);
+        let limit = ("limit", &resources_in_use.limits);
+        for (bound_name, bounds, violating_order, [needed, other]) in [
             ("minimum", &self.min, std::cmp::Ordering::Less, [request, limit]),
             ("maximum", &self.max, std::cmp::Ordering::Greater, [limit, request]),
         ] {
             for (name, bound) in bounds {
-                let rule = format!("{extreme} {name} usage per {per} is {bound}");
-                let beyond = [needed, other].into_iter().find_map(|(word, amounts)| {
+                let rule = format!("{bound_name} {name} usage per {limit_type} is {bound}");
+                let violation = [needed, other].into_iter().find_map(|(word, amounts)| {
                     amounts
                         .get(name)
-                        .filter(|amount| (*amount).cmp(bound) == wrong_side)
+                        .filter(|amount| (*amount).cmp(bound) == violating_order)
                         .map(|amount| format!("{rule}, but {word} is {amount}"))
                 });
-                faults.extend(if needed.1.contains_key(name) {
-                    beyond
+                violations.extend(if needed.1.contains_key(name) {
+                    violation
                 } else {
                     Some(format!("{rule}.  No {} is specified", needed.0))
                 });
             }
         }
-        for (name, most) in &self.max_limit_request_ratio {
+        for (name, max_ratio) in &self.max_limit_request_ratio {
             let [request, limit] =
                 [request, limit].map(|(_, amounts)| amounts.get(name).map_or(0, |amount| amount.millis()) as f64);
-            let rule = format!("{name} max limit to request ratio per {per} is {most}");
+            let rule = format!("{name} max limit to request ratio per {limit_type} is {max_ratio}");
             if request == 0.0 || limit == 0.0 {
-                faults.push(format!("{rule}, so a request and a limit above zero are needed"));
-            } else if limit * 1000.0 / request > most.millis() as f64 {
-                faults.push(format!("{rule}, but provided ratio is {:.6}", limit / request));
+                violations.push(format!("{rule}, so a request and a limit above zero are needed"));
+            } else if limit * 1000.0 / request > max_ratio.millis() as f64 {
+                violations.push(format!("{rule}, but provided ratio is {:.6}", limit / request));
             }
         }
-        faults
+        violations
     }
 }

@@ -1,16 +1,18 @@
-//! A node writes only its own objects, and nothing in them that would draw other pods to it.
+//! The NodeRestriction plugin. A node may write only its own objects, and may not change the labels and taints that
+//! would attract other pods to it.
 
 use coracle_api::{ObjectKey, Result};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
-use crate::authz::{is_lease_of, token_audiences};
+use crate::admission::{Attributes, ClusterView};
+use crate::authz::{is_node_lease, token_audiences};
 use crate::object::Metadata;
 
-/// The labels in Kubernetes' own domains that describe a machine. Those under `OPEN_DOMAINS` are a node's too.
-const MACHINE_LABELS: [&str; 10] = [
+/// The labels in Kubernetes' reserved domains that a node may set. It may also set any label in
+/// `KUBELET_LABEL_DOMAINS`.
+const KUBELET_LABELS: [&str; 10] = [
     "kubernetes.io/hostname",
     "kubernetes.io/arch",
     "kubernetes.io/os",
@@ -22,7 +24,7 @@ const MACHINE_LABELS: [&str; 10] = [
     "failure-domain.beta.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/region",
 ];
-const OPEN_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
+const KUBELET_LABEL_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
 const RESERVED_DOMAINS: [&str; 2] = ["kubernetes.io", "k8s.io"];
 
 pub(super) struct NodeRestriction {
@@ -31,22 +33,24 @@ pub(super) struct NodeRestriction {
 }
 
 impl Plugin for NodeRestriction {
-    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
-        let (request, old) = (review.request, review.old);
-        let (Some(node), Some(subject)) = (request.context.user.as_node(), old.or(object)) else { return Ok(()) };
+    fn validate(&self, cluster: &ClusterView, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
+        let request = attributes.request;
+        let old = attributes.old;
+        let Some(node) = request.context.user.as_node() else { return Ok(()) };
+        let Some(target) = old.or(object) else { return Ok(()) };
         let resource = request.resource();
-        let refusal = match (&*resource.group, &*resource.plural, request.subresource_name()) {
-            ("", "nodes", _) => of_node(node, subject, old, object),
+        let error = match (&*resource.group, &*resource.plural, request.subresource_name()) {
+            ("", "nodes", _) => admit_node(node, target, old, object),
             ("", "pods", "eviction") => {
                 let pod = cluster.reader.get_value("pods", &request.key)?;
-                pod.and_then(|pod| of_pod(node, Some(&pod), None))
+                pod.and_then(|pod| admit_pod(node, Some(&pod), None))
             }
-            ("", "pods", _) => of_pod(node, old, object),
+            ("", "pods", _) => admit_pod(node, old, object),
             ("", "serviceaccounts", "token") => {
-                let pod = ObjectKey::new(review.namespace(), subject.text("spec.boundObjectRef.name"));
-                of_token(node, subject, cluster.reader.get_value("pods", &pod)?.as_ref(), &self.audiences)
+                let pod = ObjectKey::new(attributes.namespace(), target.text("spec.boundObjectRef.name"));
+                admit_token_request(node, target, cluster.reader.get_value("pods", &pod)?.as_ref(), &self.audiences)
             }
-            ("coordination.k8s.io", "leases", _) => (!is_lease_of(node, review.namespace(), subject.name()))
+            ("coordination.k8s.io", "leases", _) => (!is_node_lease(node, attributes.namespace(), target.name()))
                 .then(|| "can only access its own lease".to_owned()),
             ("" | "events.k8s.io", "events", _) => {
                 let is_own =
@@ -56,23 +60,25 @@ impl Plugin for NodeRestriction {
             }
             _ => None,
         };
-        refusal.map_or(Ok(()), |why| Err(review.forbid(subject, format_args!("node {node:?} {why}"))))
+        error.map_or(Ok(()), |why| Err(attributes.forbidden(target, format_args!("node {node:?} {why}"))))
     }
 }
 
-fn of_node(node: &str, subject: &Value, old: Option<&Value>, new: Option<&Value>) -> Option<String> {
-    if subject.name() != node {
-        return Some(format!("is not allowed to modify node {:?}", subject.name()));
+/// Returns the reason why the node may not make this write to a Node, if there is one.
+fn admit_node(node: &str, target: &Value, old: Option<&Value>, new: Option<&Value>) -> Option<String> {
+    if target.name() != node {
+        return Some(format!("is not allowed to modify node {:?}", target.name()));
     }
     let new = new?;
-    // An owner that is gone would have the garbage collector delete the node, and its taints with it.
-    let fixed: &[&str] =
+    // A reference to a missing owner would make the garbage collector delete the Node, which would remove its taints.
+    let immutable: &[&str] =
         if old.is_some() { &["spec.taints", "metadata.ownerReferences"] } else { &["metadata.ownerReferences"] };
     let old = old.unwrap_or(&Value::Null);
-    if let Some(field) = fixed.iter().find(|field| old.list(field) != new.list(field)) {
+    if let Some(field) = immutable.iter().find(|field| old.list(field) != new.list(field)) {
         return Some(format!("is not allowed to modify {field}"));
     }
-    let (before, after) = (old.labels(), new.labels());
+    let before = old.labels();
+    let after = new.labels();
     let mut changed = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
     changed.find(|key| is_reserved(key)).map(|key| format!("is not allowed to modify the label {key}"))
 }
@@ -81,21 +87,25 @@ fn is_reserved(label: &str) -> bool {
     let domain = label.split_once('/').map_or("", |(domain, _)| domain);
     let is_under =
         |parent: &&str| domain.strip_suffix(parent).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-    RESERVED_DOMAINS.iter().any(is_under) && !OPEN_DOMAINS.iter().any(is_under) && !MACHINE_LABELS.contains(&label)
+    RESERVED_DOMAINS.iter().any(is_under)
+        && !KUBELET_LABEL_DOMAINS.iter().any(is_under)
+        && !KUBELET_LABELS.contains(&label)
 }
 
-fn of_pod(node: &str, old: Option<&Value>, new: Option<&Value>) -> Option<String> {
+/// Returns the reason why the node may not make this write to a pod, if there is one.
+fn admit_pod(node: &str, old: Option<&Value>, new: Option<&Value>) -> Option<String> {
     let Some(old) = old else { return Some("is not allowed to create pods".to_owned()) };
     if old.text("spec.nodeName") != node {
         return Some("can only change pods with spec.nodeName set to itself".to_owned());
     }
-    // Labels would put a pod behind any Service, and the others would widen what the node may read.
-    let fixed = ["metadata.labels", "metadata.ownerReferences", "spec", "status.resourceClaimStatuses"];
+    // Labels could put the pod behind any Service, and the other fields could extend what the node is allowed to read.
+    let immutable = ["metadata.labels", "metadata.ownerReferences", "spec", "status.resourceClaimStatuses"];
     let new = new?;
-    fixed.iter().find(|field| old.at(field) != new.at(field)).map(|field| format!("cannot update {field} of a pod"))
+    immutable.iter().find(|field| old.at(field) != new.at(field)).map(|field| format!("cannot update {field} of a pod"))
 }
 
-fn of_token(node: &str, request: &Value, pod: Option<&Value>, own_audiences: &[String]) -> Option<String> {
+/// Returns the reason why the node may not request this token, if there is one.
+fn admit_token_request(node: &str, request: &Value, pod: Option<&Value>, api_audiences: &[String]) -> Option<String> {
     let bound = request.at("spec.boundObjectRef");
     let is_bound = |pod: &&Value| {
         bound.text("kind") == "Pod" && bound.text("uid") == pod.uid() && pod.text("spec.nodeName") == node
@@ -103,12 +113,14 @@ fn of_token(node: &str, request: &Value, pod: Option<&Value>, own_audiences: &[S
     let Some(pod) = pod.filter(is_bound) else {
         return Some("can only request a token that is bound to one of its pods, by name and uid".to_owned());
     };
-    // A request without audiences is for the API server's, which a mount names by leaving its audience empty.
-    let asked = request.list("spec.audiences");
-    let mut asked = asked.iter().map(|audience| audience.text("")).chain(asked.is_empty().then_some(""));
-    let is_own = |audience: &str| audience.is_empty() || own_audiences.iter().any(|own| own == audience);
-    let unused = asked
-        .find(|asked| !token_audiences(pod).any(|mounted| mounted == *asked || (is_own(mounted) && is_own(asked))));
+    // A request without audiences is for the API server. A projected volume expresses that with an empty audience.
+    let requested = request.list("spec.audiences");
+    let mut requested = requested.iter().map(|audience| audience.text("")).chain(requested.is_empty().then_some(""));
+    let is_own =
+        |audience: &str| audience.is_empty() || api_audiences.iter().any(|api_audience| api_audience == audience);
+    let unused = requested.find(|requested| {
+        !token_audiences(pod).any(|mounted| mounted == *requested || (is_own(mounted) && is_own(requested)))
+    });
     unused.map(|audience| format!("cannot request a token for the audience {audience:?}, because the pod mounts none"))
 }
 

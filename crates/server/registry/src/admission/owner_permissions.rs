@@ -1,4 +1,8 @@
-//! Setting an owner reference can delete an object, and blocking on it can keep the owner. Both need permission.
+//! The OwnerReferencesPermissionEnforcement plugin.
+//!
+//! An owner reference can get an object deleted, so changing one requires permission to delete the object.
+//! `blockOwnerDeletion` can keep the owner from being deleted, so it requires permission to update the owner's
+//! finalizers.
 
 use coracle_api::{ResourceId, Result};
 use coracle_cel::AccessCheck;
@@ -6,7 +10,7 @@ use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Operation, Review};
+use crate::admission::{Attributes, ClusterView, Operation};
 use crate::object::Metadata;
 use crate::resources::PODS;
 
@@ -15,48 +19,49 @@ const OWNERS: &str = "metadata.ownerReferences";
 pub(super) struct OwnerReferencesPermissionEnforcement;
 
 impl Plugin for OwnerReferencesPermissionEnforcement {
-    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
-        let request = review.request;
-        let old_owners = review.old.map_or(&[][..], |old| old.list(OWNERS));
+    fn validate(&self, cluster: &ClusterView, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
+        let request = attributes.request;
+        let old_owners = attributes.old.map_or(&[][..], |old| old.list(OWNERS));
         let Some(object) = object.filter(|object| object.list(OWNERS) != old_owners) else { return Ok(()) };
         if *request.resource() == PODS && request.subresource_name() == "status" {
             return Ok(());
         }
-        let may = |verb, group: &str, resource: &str, subresource, namespace: &str, name: &str| {
+        let is_allowed = |verb, group: &str, resource: &str, subresource, namespace: &str, name: &str| {
             let check = AccessCheck { verb, group, resource, subresource, namespace, name, ..AccessCheck::default() };
             cluster.authorizer.decide(&request.context.user, &check).allowed
         };
         let ResourceId { group, plural, .. } = request.resource();
-        if !matches!(review.operation, Operation::Create(_))
-            && !may("delete", group, plural, request.subresource_name(), review.namespace(), object.name())
+        if !matches!(attributes.operation, Operation::Create(_))
+            && !is_allowed("delete", group, plural, request.subresource_name(), attributes.namespace(), object.name())
         {
-            return Err(review.forbid(object, "cannot set an ownerRef on a resource you can't delete"));
+            return Err(attributes.forbidden(object, "cannot set an ownerRef on a resource you can't delete"));
         }
 
         let blocks = |owner: &&Value| owner.flag("blockOwnerDeletion");
         let is_new = |owner: &&Value| !old_owners.iter().filter(blocks).any(|old| old["uid"] == owner["uid"]);
         let mut blocked = object.list(OWNERS).iter().filter(blocks).filter(is_new).peekable();
-        if blocked.peek().is_none() || may("update", "*", "*", "finalizers", "", "*") {
+        if blocked.peek().is_none() || is_allowed("update", "*", "*", "finalizers", "", "*") {
             return Ok(());
         }
         let kinds = cluster.catalog.snapshot();
         for owner in blocked {
-            let (api_version, name) = (owner.text("apiVersion"), owner.text("kind"));
+            let api_version = owner.text("apiVersion");
+            let name = owner.text("kind");
             let Some(served) = kinds.all().find(|served| served.api_version == api_version && served.kind.name == name)
             else {
                 let why = format!(
                     "cannot set blockOwnerDeletion: cannot find RESTMapping for APIVersion {api_version} Kind {name}"
                 );
-                return Err(review.forbid(object, why));
+                return Err(attributes.forbidden(object, why));
             };
             let ResourceId { group, plural, .. } = &served.kind.resource;
-            let namespace = if served.kind.namespaced { review.namespace() } else { "" };
-            if !may("update", group, plural, "finalizers", namespace, owner.text("name")) {
+            let namespace = if served.kind.namespaced { attributes.namespace() } else { "" };
+            if !is_allowed("update", group, plural, "finalizers", namespace, owner.text("name")) {
                 let why = format!(
                     "cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on: \
                      that needs the verb update on {plural}/finalizers"
                 );
-                return Err(review.forbid(object, why));
+                return Err(attributes.forbidden(object, why));
             }
         }
         Ok(())

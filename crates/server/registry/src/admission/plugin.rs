@@ -1,4 +1,4 @@
-//! What an admission plugin implements, and what it may look at.
+//! The trait that admission plugins implement, and the view of the cluster that they are given.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use coracle_api::{Clock, Result};
 use coracle_json::Value;
 use futures::future::BoxFuture;
 
-use crate::admission::Review;
+use crate::admission::Attributes;
 use crate::authz::Authorizer;
 use crate::catalog::Catalog;
 use crate::conversion::Converter;
@@ -23,8 +23,9 @@ pub(crate) struct ClusterView {
     pub(crate) clock: Clock,
 }
 
-/// The part of a plugin's work that has to wait. It is `Ok(None)` if this request needs none, which allocates nothing.
-pub(super) type Deferred<'a> = Result<Option<BoxFuture<'a, Result<()>>>>;
+/// The asynchronous part of a plugin's work. It is `Ok(None)` if the request needs none, so that no future is
+/// allocated.
+pub(super) type AsyncResult<'a> = Result<Option<BoxFuture<'a, Result<()>>>>;
 
 /// Runs every plugin's [`Plugin::mutate`] again, as Kubernetes does after a webhook has changed the object.
 pub(super) type Reinvoke<'a> = &'a (dyn Fn(&mut Value) -> Result<()> + Sync);
@@ -34,25 +35,26 @@ pub(super) type Reinvoke<'a> = &'a (dyn Fn(&mut Value) -> Result<()> + Sync);
 /// Each phase has a synchronous method and one that may wait. The chain calls both, in that order, before it goes on to
 /// the next plugin. An error refuses the request.
 pub(super) trait Plugin: Send + Sync {
-    /// Changes the object of a create or an update, before the kind's validation. It must leave the object normal and
-    /// defaulted, and may be called twice for one request.
-    fn mutate(&self, _cluster: &ClusterView, _review: &Review, _object: &mut Value) -> Result<()> {
+    /// Changes the object of a create or an update, before the kind's validation. It must leave the object normalised
+    /// and defaulted, and may be called twice for one request.
+    fn mutate(&self, _cluster: &ClusterView, _review: &Attributes, _object: &mut Value) -> Result<()> {
         Ok(())
     }
 
-    /// Like [`Self::mutate`], but it is called once, and for deletions too. Their object is null.
+    /// Like [`Self::mutate`], but asynchronous. It is called once for each request, including a deletion, whose object
+    /// is null.
     fn mutate_async<'a>(
         &'a self,
         _cluster: &'a ClusterView,
-        _review: &'a Review<'a>,
+        _review: &'a Attributes<'a>,
         _object: &'a mut Value,
         _reinvoke: Reinvoke<'a>,
-    ) -> Deferred<'a> {
+    ) -> AsyncResult<'a> {
         Ok(None)
     }
 
-    /// Judges the object as it will be stored. A deletion has none.
-    fn validate(&self, _cluster: &ClusterView, _review: &Review, _object: Option<&Value>) -> Result<()> {
+    /// Validates the object as it will be stored. The object is `None` for a deletion.
+    fn validate(&self, _cluster: &ClusterView, _review: &Attributes, _object: Option<&Value>) -> Result<()> {
         Ok(())
     }
 
@@ -60,14 +62,14 @@ pub(super) trait Plugin: Send + Sync {
     fn validate_async<'a>(
         &'a self,
         _cluster: &'a ClusterView,
-        _review: &'a Review<'a>,
+        _review: &'a Attributes<'a>,
         _object: Option<&'a Value>,
-    ) -> Deferred<'a> {
+    ) -> AsyncResult<'a> {
         Ok(None)
     }
 
-    /// Whether the plugin is asked about reviews such as SubjectAccessReview, which store nothing. In Kubernetes only
-    /// webhooks are.
+    /// Whether the plugin is called for kinds that are never stored, such as SubjectAccessReview. In Kubernetes, only
+    /// the webhook plugins are.
     fn handles_reviews(&self) -> bool {
         false
     }

@@ -1,7 +1,7 @@
-//! ValidatingAdmissionPolicy: CEL rules that judge a write wherever a binding applies them.
+//! The ValidatingAdmissionPolicy plugin, which evaluates a policy's CEL rules on the requests that its bindings match.
 
 mod params;
-mod rules;
+mod validator;
 
 use std::sync::Arc;
 
@@ -9,33 +9,33 @@ use coracle_api::{Cause, ObjectKey, Result, Status};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use futures::FutureExt;
-use rules::{Failure, Rules};
+use validator::{Failure, Validator};
 
-use super::criteria::Criteria;
-use super::subject::Subject;
-use crate::admission::plugin::{Deferred, Plugin};
-use crate::admission::{ClusterView, Review};
+use super::match_resources::MatchResources;
+use super::versioned_attributes::VersionedAttributes;
+use crate::admission::plugin::{AsyncResult, Plugin};
+use crate::admission::{Attributes, ClusterView};
 use crate::object::Metadata;
-use crate::storage::Derived;
+use crate::storage::RevisionCache;
 
 const POLICIES: &str = "validatingadmissionpolicies.admissionregistration.k8s.io";
 const BINDINGS: &str = "validatingadmissionpolicybindings.admissionregistration.k8s.io";
 
-/// The policies that have a binding.
+/// The plugin, with a cache of the compiled policies that have at least one binding.
 #[derive(Default)]
-pub(super) struct ValidatingAdmissionPolicy(Derived<Result<Arc<[Policy]>>>);
+pub(super) struct ValidatingAdmissionPolicy(RevisionCache<Result<Arc<[Policy]>>>);
 
 struct Policy {
     name: String,
-    criteria: Criteria,
+    match_resources: MatchResources,
     param_kind: Value,
-    rules: Rules,
+    validator: Validator,
     bindings: Vec<Binding>,
 }
 
 struct Binding {
     name: String,
-    criteria: Criteria,
+    match_resources: MatchResources,
     param_ref: Value,
     actions: Vec<String>,
 }
@@ -44,48 +44,52 @@ impl Plugin for ValidatingAdmissionPolicy {
     fn validate_async<'a>(
         &'a self,
         cluster: &'a ClusterView,
-        review: &'a Review<'a>,
+        attributes: &'a Attributes<'a>,
         object: Option<&'a Value>,
-    ) -> Deferred<'a> {
-        if [POLICIES, BINDINGS].contains(&&*review.request.served.collection) {
+    ) -> AsyncResult<'a> {
+        if [POLICIES, BINDINGS].contains(&&*attributes.request.served.collection) {
             return Ok(None);
         }
         let policies = Result::clone(&self.0.get(&cluster.reader, &[POLICIES, BINDINGS], || load(cluster)))?;
-        Ok((!policies.is_empty()).then(|| async move { validate(&policies, cluster, review, object).await }.boxed()))
+        Ok((!policies.is_empty())
+            .then(|| async move { validate(&policies, cluster, attributes, object).await }.boxed()))
     }
 }
 
 async fn validate(
     policies: &[Policy],
     cluster: &ClusterView,
-    review: &Review<'_>,
+    attributes: &Attributes<'_>,
     object: Option<&Value>,
 ) -> Result<()> {
-    // All are evaluated even after a denial, for their warnings.
+    // Every policy is evaluated even after a denial, because later ones may add warnings.
     let mut denials = Vec::new();
     for policy in policies {
-        denials.extend(policy.judge(cluster, review, object).await?);
+        denials.extend(policy.evaluate(cluster, attributes, object).await?);
     }
     let Some(Failure { message, reason }) = denials.into_iter().next() else { return Ok(()) };
-    let refusal = match object {
-        Some(object) => review.forbid(object, &message),
-        None if review.name(None).is_empty() => Status::forbidden(review.request.resource(), "Unknown", &message),
-        None => Status::forbidden(review.request.resource(), review.name(None), &message),
+    let error = match object {
+        Some(object) => attributes.forbidden(object, &message),
+        None if attributes.name(None).is_empty() => {
+            Status::forbidden(attributes.request.resource(), "Unknown", &message)
+        }
+        None => Status::forbidden(attributes.request.resource(), attributes.name(None), &message),
     };
-    let refusal = Status { message: refusal.message, details: refusal.details, ..Status::new(reason, "") };
-    Err(refusal.with_cause(Cause::new("", "", message)))
+    let error = Status { message: error.message, details: error.details, ..Status::new(reason, "") };
+    Err(error.with_cause(Cause::new("", "", message)))
 }
 
 fn load(cluster: &ClusterView) -> Result<Arc<[Policy]>> {
-    let (policies, bindings) = (cluster.reader.all_values(POLICIES, None)?, cluster.reader.all_values(BINDINGS, None)?);
+    let policies = cluster.reader.all_values(POLICIES, None)?;
+    let bindings = cluster.reader.all_values(BINDINGS, None)?;
     let read = |policy: &Value| {
-        let own = bindings.iter().filter(|binding| binding.text("spec.policyName") == policy.name());
-        let bindings: Vec<_> = own.map(Binding::of).collect();
+        let policy_bindings = bindings.iter().filter(|binding| binding.text("spec.policyName") == policy.name());
+        let bindings: Vec<_> = policy_bindings.map(Binding::parse).collect();
         (!bindings.is_empty()).then(|| Policy {
             name: policy.name().to_owned(),
-            criteria: Criteria::of(policy.at("spec.matchConstraints")),
+            match_resources: MatchResources::parse(policy.at("spec.matchConstraints")),
             param_kind: policy.at("spec.paramKind").clone(),
-            rules: Rules::of(&policy["spec"]),
+            validator: Validator::compile(&policy["spec"]),
             bindings,
         })
     };
@@ -93,68 +97,84 @@ fn load(cluster: &ClusterView) -> Result<Arc<[Policy]>> {
 }
 
 impl Policy {
-    /// Sends its warnings, and returns its denials.
-    async fn judge(&self, cluster: &ClusterView, review: &Review<'_>, object: Option<&Value>) -> Result<Vec<Failure>> {
-        let Some(served) = self.criteria.select(cluster, review, object)? else { return Ok(Vec::new()) };
-        let source = match params::source(cluster, &self.param_kind) {
+    /// Evaluates the policy for each matching binding. It adds the warnings to the request and returns the denials.
+    async fn evaluate(
+        &self,
+        cluster: &ClusterView,
+        attributes: &Attributes<'_>,
+        object: Option<&Value>,
+    ) -> Result<Vec<Failure>> {
+        let Some(served) = self.match_resources.select(cluster, attributes, object)? else { return Ok(Vec::new()) };
+        let source = match params::find_resource(cluster, &self.param_kind) {
             Ok(source) => source,
             Err(why) => {
-                let fault = self.rules.fault(format!("failed to configure policy: {why}"));
-                return Ok(fault.map(|fault| self.denial(None, fault)).into_iter().collect());
+                let failure = self.validator.apply_failure_policy(format!("failed to configure policy: {why}"));
+                return Ok(failure.map(|failure| self.denial(None, failure)).into_iter().collect());
             }
         };
-        let mut applying = Vec::new();
+        let mut matching_bindings = Vec::new();
         for binding in &self.bindings {
-            applying.extend(binding.criteria.select(cluster, review, object)?.map(|_| binding));
+            matching_bindings.extend(binding.match_resources.select(cluster, attributes, object)?.map(|_| binding));
         }
-        if applying.is_empty() {
+        if matching_bindings.is_empty() {
             return Ok(Vec::new());
         }
-        let subject = Subject::new(cluster, review, served, object).await?;
+        let versioned = VersionedAttributes::new(cluster, attributes, served, object).await?;
         let namespace =
-            cluster.reader.get_value("namespaces", &ObjectKey::cluster(review.namespace()))?.unwrap_or_default();
+            cluster.reader.get_value("namespaces", &ObjectKey::cluster(attributes.namespace()))?.unwrap_or_default();
         let mut denials = Vec::new();
-        for binding in applying {
+        for binding in matching_bindings {
             let failures = match params::collect(
                 cluster,
                 source.as_deref(),
                 &binding.param_ref,
-                subject.request.text("namespace"),
+                versioned.request.text("namespace"),
             )
             .await
             {
-                Ok(all) => all.iter().flat_map(|params| self.apply(binding, &subject, &namespace, params)).collect(),
-                Err(why) => Vec::from_iter(self.rules.fault(format!("failed to configure binding: {why}"))),
+                Ok(all) => all.iter().flat_map(|params| self.apply(binding, &versioned, &namespace, params)).collect(),
+                Err(why) => {
+                    Vec::from_iter(self.validator.apply_failure_policy(format!("failed to configure binding: {why}")))
+                }
             };
             denials.extend(failures.into_iter().map(|failure| self.denial(Some(binding), failure)));
         }
         Ok(denials)
     }
 
-    /// Takes the binding's other actions, and returns the failures that deny.
-    fn apply(&self, binding: &Binding, subject: &Subject, namespace: &Value, params: &Value) -> Vec<Failure> {
-        let mut verdict =
-            subject.with_bindings(|bindings| self.rules.evaluate(bindings.with("params", params), namespace));
-        let takes = |action: &str| binding.actions.iter().any(|each| each == action);
-        let (policy, binding) = (&self.name, &binding.name);
-        let (resource, name) = (subject.review.request.resource(), subject.request.text("name"));
-        let namespace = subject.review.namespace();
-        for Failure { message, .. } in &verdict.failures {
-            if takes("Warn") {
-                subject.review.request.warn(&format!(
+    /// Evaluates the policy with one set of parameters. It performs the binding's `Warn` and `Audit` actions, and
+    /// returns the failures that deny the request.
+    fn apply(
+        &self,
+        binding: &Binding,
+        versioned: &VersionedAttributes,
+        namespace: &Value,
+        params: &Value,
+    ) -> Vec<Failure> {
+        let mut result =
+            versioned.with_bindings(|bindings| self.validator.evaluate(bindings.with("params", params), namespace));
+        let has_action = |action: &str| binding.actions.iter().any(|each| each == action);
+        let policy = &self.name;
+        let binding = &binding.name;
+        let resource = versioned.attributes.request.resource();
+        let name = versioned.request.text("name");
+        let namespace = versioned.attributes.namespace();
+        for Failure { message, .. } in &result.failures {
+            if has_action("Warn") {
+                versioned.attributes.request.warn(&format!(
                     "Validation failed for ValidatingAdmissionPolicy '{policy}' with binding '{binding}': {message}"
                 ));
             }
-            if takes("Audit") {
+            if has_action("Audit") {
                 tracing::info!(policy, binding, %resource, namespace, name, failure = message, "audit");
             }
         }
-        for (key, value) in &verdict.annotations {
+        for (key, value) in &result.annotations {
             tracing::info!(policy, binding, %resource, namespace, name, key, value, "audit");
         }
-        verdict.failures.retain(|_| takes("Deny"));
-        verdict.failures.extend(verdict.annotation_fault);
-        verdict.failures
+        result.failures.retain(|_| has_action("Deny"));
+        result.failures.extend(result.annotation_failure);
+        result.failures
     }
 
     fn denial(&self, binding: Option<&Binding>, failure: Failure) -> Failure {
@@ -165,10 +185,10 @@ impl Policy {
 }
 
 impl Binding {
-    fn of(binding: &Value) -> Self {
+    fn parse(binding: &Value) -> Self {
         Self {
             name: binding.name().to_owned(),
-            criteria: Criteria::of(binding.at("spec.matchResources")),
+            match_resources: MatchResources::parse(binding.at("spec.matchResources")),
             param_ref: binding.at("spec.paramRef").clone(),
             actions: binding.texts("spec.validationActions").map(str::to_owned).collect(),
         }

@@ -1,4 +1,5 @@
-//! A pod's priority comes from its PriorityClass, at most one class is the default, and the system's stay.
+//! The Priority plugin. It sets a pod's priority from its PriorityClass, allows at most one default class, and keeps
+//! the system classes from being deleted.
 
 use std::sync::LazyLock;
 
@@ -6,29 +7,29 @@ use coracle_api::{ObjectKey, Result};
 use coracle_json::{Value, json};
 
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
+use crate::admission::{Attributes, ClusterView};
 use crate::object::Metadata;
 use crate::resources::{PODS, PRIORITY_CLASSES};
-use crate::storage::Derived;
+use crate::storage::RevisionCache;
 
 const CLASSES: &str = "priorityclasses.scheduling.k8s.io";
-/// A field of the pod's spec, and the field of the class that it comes from.
-const DERIVED: [(&str, &str); 2] = [("priority", "value"), ("preemptionPolicy", "preemptionPolicy")];
+/// Each pair is a field of the pod's spec and the field of the PriorityClass from which it is copied.
+const FIELDS_FROM_CLASS: [(&str, &str); 2] = [("priority", "value"), ("preemptionPolicy", "preemptionPolicy")];
 
 static NO_CLASS: LazyLock<Value> = LazyLock::new(|| json!({"value": 0, "preemptionPolicy": "PreemptLowerPriority"}));
 
 #[derive(Default)]
 pub(super) struct Priority {
-    default_class: Derived<Result<Option<Value>>>,
+    default_class: RevisionCache<Result<Option<Value>>>,
 }
 
 impl Plugin for Priority {
-    fn mutate(&self, cluster: &ClusterView, review: &Review, pod: &mut Value) -> Result<()> {
-        if !review.is_of(&PODS) {
+    fn mutate(&self, cluster: &ClusterView, attributes: &Attributes, pod: &mut Value) -> Result<()> {
+        if !attributes.is_for_resource(&PODS) {
             return Ok(());
         }
-        if let Some(old) = review.old {
-            for (field, _) in DERIVED {
+        if let Some(old) = attributes.old {
+            for (field, _) in FIELDS_FROM_CLASS {
                 if pod["spec"][field].is_null() && !old["spec"][field].is_null() {
                     pod["spec"][field] = old["spec"][field].clone();
                 }
@@ -37,7 +38,7 @@ impl Plugin for Priority {
         }
         let class = match pod["spec"]["priorityClassName"].as_str() {
             Some(name) => {
-                let missing = || review.forbid(pod, format_args!("no PriorityClass with name {name} was found"));
+                let missing = || attributes.forbidden(pod, format_args!("no PriorityClass with name {name} was found"));
                 cluster.reader.get_value(CLASSES, &ObjectKey::cluster(name))?.ok_or_else(missing)?
             }
             None => self.default_class(cluster)?.unwrap_or_else(|| NO_CLASS.clone()),
@@ -45,10 +46,11 @@ impl Plugin for Priority {
         if !class.name().is_empty() {
             pod["spec"]["priorityClassName"] = class.name().into();
         }
-        for (field, source) in DERIVED {
-            let (given, derived) = (&pod["spec"][field], &class[source]);
+        for (field, source) in FIELDS_FROM_CLASS {
+            let given = &pod["spec"][field];
+            let derived = &class[source];
             if !given.is_null() && given != derived {
-                return Err(review.forbid(
+                return Err(attributes.forbidden(
                     pod,
                     format_args!("spec.{field} is {given}, but the pod's priority class gives {derived}"),
                 ));
@@ -58,18 +60,21 @@ impl Plugin for Priority {
         Ok(())
     }
 
-    fn validate(&self, cluster: &ClusterView, review: &Review, object: Option<&Value>) -> Result<()> {
-        if let Some(class) = review.deleted(&PRIORITY_CLASSES).filter(|class| class.name().starts_with("system-")) {
-            return Err(review.forbid(class, "a system priority class may not be deleted"));
+    fn validate(&self, cluster: &ClusterView, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
+        if let Some(class) =
+            attributes.deleted_object(&PRIORITY_CLASSES).filter(|class| class.name().starts_with("system-"))
+        {
+            return Err(attributes.forbidden(class, "a system priority class may not be deleted"));
         }
-        let Some(class) = object.filter(|class| review.is_of(&PRIORITY_CLASSES) && class["globalDefault"] == true)
+        let Some(class) =
+            object.filter(|class| attributes.is_for_resource(&PRIORITY_CLASSES) && class["globalDefault"] == true)
         else {
             return Ok(());
         };
-        match self.default_class(cluster)?.filter(|default| review.old.is_none() || default.name() != class.name()) {
-            Some(default) => {
-                Err(review.forbid(class, format_args!("PriorityClass {} is already marked as default", default.name())))
-            }
+        match self.default_class(cluster)?.filter(|default| attributes.old.is_none() || default.name() != class.name())
+        {
+            Some(default) => Err(attributes
+                .forbidden(class, format_args!("PriorityClass {} is already marked as default", default.name()))),
             None => Ok(()),
         }
     }

@@ -1,8 +1,8 @@
-//! Holds writes to their namespace's resource quotas.
+//! The ResourceQuota plugin, which rejects writes that would exceed a quota and records the usage of the others.
 //!
-//! A write that uses a quota holds its namespace's lock while it is checked, committed and charged. The charge comes
-//! after the commit so that whoever sees a charge can also list the object that it is for. It runs in the commit's own
-//! task, so a client that disconnects cannot leave an object uncharged.
+//! A write that uses a quota holds its namespace's lock while it is checked, committed and charged. The usage is
+//! charged after the commit, so that a client which sees the usage can also list the object. Charging runs in the
+//! commit's own task, so a client that disconnects cannot leave an object uncharged.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -16,16 +16,16 @@ use futures::future::BoxFuture;
 use serde::Deserialize;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::admission::plugin::{Deferred, Plugin};
-use crate::admission::{ClusterView, Review};
+use crate::admission::plugin::{AsyncResult, Plugin};
+use crate::admission::{Attributes, ClusterView};
 use crate::object::{self, Object};
 use crate::storage::{CommitGuard, Storage};
 
 pub(super) struct ResourceQuotaPlugin {
-    /// For raising a quota's usage, which no other plugin does.
+    /// Used to update a quota's status. The other plugins only read from the store.
     storage: Arc<Storage>,
     hasher: RandomState,
-    /// A few namespaces share each lock, so that there is nothing to clean up.
+    /// Namespaces are hashed onto a fixed set of locks, so that no lock has to be removed with its namespace.
     namespace_locks: [Arc<Mutex<()>>; 32],
 }
 
@@ -39,19 +39,19 @@ impl Plugin for ResourceQuotaPlugin {
     fn validate_async<'a>(
         &'a self,
         cluster: &'a ClusterView,
-        review: &'a Review<'a>,
+        attributes: &'a Attributes<'a>,
         object: Option<&'a Value>,
-    ) -> Deferred<'a> {
+    ) -> AsyncResult<'a> {
         let Some(object) = object else { return Ok(None) };
-        if charges(cluster, review, object)?.is_empty() || review.is_dry_run() {
+        if compute_charges(cluster, attributes, object)?.is_empty() || attributes.is_dry_run() {
             return Ok(None);
         }
         Ok(Some(Box::pin(async move {
-            let index = self.hasher.hash_one(review.namespace()) as usize % self.namespace_locks.len();
+            let index = self.hasher.hash_one(attributes.namespace()) as usize % self.namespace_locks.len();
             let namespace_lock = self.namespace_locks[index].clone().lock_owned().await;
             // Another write may have been charged during the wait for the lock.
-            let charges = charges(cluster, review, object)?;
-            review.hold_until_commit(Box::new(PendingCharges {
+            let charges = compute_charges(cluster, attributes, object)?;
+            attributes.hold_until_commit(Box::new(PendingCharges {
                 storage: self.storage.clone(),
                 charges,
                 namespace_lock,
@@ -70,7 +70,8 @@ struct PendingCharges {
 
 impl CommitGuard for PendingCharges {
     fn after_commit(self: Box<Self>, error: Option<&CommitError>) -> Option<BoxFuture<'static, ()>> {
-        // Kubernetes charges before it writes, so a create whose name is taken costs quota until the next count.
+        // Kubernetes charges before it writes, so a create whose name is taken also uses quota until the controller
+        // recalculates it.
         if !matches!(error, None | Some(CommitError::AlreadyExists)) {
             return None;
         }
@@ -86,9 +87,13 @@ impl CommitGuard for PendingCharges {
     }
 }
 
-/// Each quota that the write uses, with the figures that it raises.
-fn charges(cluster: &ClusterView, review: &Review, object: &Value) -> Result<Vec<(ObjectKey, ResourceList)>> {
-    let request = review.request;
+/// Returns each quota that the write uses, with the new values for its `status.used`.
+fn compute_charges(
+    cluster: &ClusterView,
+    attributes: &Attributes,
+    object: &Value,
+) -> Result<Vec<(ObjectKey, ResourceList)>> {
+    let request = attributes.request;
     let may_use = request.kind().namespaced && matches!(request.subresource_name(), "" | "resize");
     if !may_use {
         return Ok(Vec::new());
@@ -97,26 +102,31 @@ fn charges(cluster: &ClusterView, review: &Review, object: &Value) -> Result<Vec
     if quotas.is_empty() {
         return Ok(Vec::new());
     }
-    let subject = |object| CountedObject::read(&request.served.collection, object).map_err(Status::internal);
-    let (old, new) = (review.old.map(subject).transpose()?, subject(object)?);
+    let to_counted = |object| CountedObject::read(&request.served.collection, object).map_err(Status::internal);
+    let old = attributes.old.map(to_counted).transpose()?;
+    let new = to_counted(object)?;
     let mut charges = Vec::new();
     for quota in quotas {
         let quota = ResourceQuota::deserialize(&quota).map_err(Status::internal)?;
-        let used = quota.admit(old.as_ref(), &new, cluster.clock.now()).map_err(|why| review.forbid(object, why))?;
+        let used =
+            quota.admit(old.as_ref(), &new, cluster.clock.now()).map_err(|why| attributes.forbidden(object, why))?;
         charges.extend((!used.is_empty()).then(|| (quota.key(), used)));
     }
     Ok(charges)
 }
 
-/// Raises figures to these, and does not add, because the controller may have counted the object already.
+/// Raises the quota's usage to at least `used`. It does not add, because the controller may already have counted the
+/// object.
 async fn raise_usage(storage: &Storage, key: &ObjectKey, used: &ResourceList) -> Result<()> {
     let collection = &ResourceQuota::RESOURCE.to_string();
     let try_update = |record: Option<Arc<Record>>| async move {
         let Some(record) = record else { return Ok(()) };
         let expect = Some(record.revision);
         let mut quota = Object(record).value()?;
-        let held = ResourceQuota::deserialize(&quota).map_err(Status::internal)?.status.used;
-        for (name, amount) in used.iter().filter(|(name, amount)| held.get(*name).is_some_and(|held| held < amount)) {
+        let recorded = ResourceQuota::deserialize(&quota).map_err(Status::internal)?.status.used;
+        for (name, amount) in
+            used.iter().filter(|(name, amount)| recorded.get(*name).is_some_and(|recorded| recorded < amount))
+        {
             quota["status"]["used"][name] = json!(amount);
         }
         storage.put_record(collection, key, expect, object::encode(&quota), Status::internal).await

@@ -1,11 +1,12 @@
-//! A pod runs as a service account that exists, and gets its token and its pull secrets.
+//! The ServiceAccount plugin. It checks that a new pod's service account exists, and adds the account's token volume
+//! and image pull secrets to the pod.
 
 use coracle_api::{ObjectKey, Result};
 use coracle_json::{Value, json};
 
 use super::containers::containers_mut;
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
+use crate::admission::{Attributes, ClusterView};
 use crate::object::{Metadata, generate_name, push};
 use crate::resources::PODS;
 
@@ -15,19 +16,21 @@ const MOUNT_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 pub(super) struct ServiceAccount;
 
 impl Plugin for ServiceAccount {
-    fn mutate(&self, cluster: &ClusterView, review: &Review, pod: &mut Value) -> Result<()> {
-        if !review.creates(&PODS) || !pod.meta("annotations")["kubernetes.io/config.mirror"].is_null() {
+    fn mutate(&self, cluster: &ClusterView, attributes: &Attributes, pod: &mut Value) -> Result<()> {
+        if !attributes.is_create_of(&PODS) || !pod.meta("annotations")["kubernetes.io/config.mirror"].is_null() {
             return Ok(());
         }
-        let key = ObjectKey::new(review.namespace(), pod["spec"]["serviceAccountName"].as_str().unwrap_or("default"));
+        let key =
+            ObjectKey::new(attributes.namespace(), pod["spec"]["serviceAccountName"].as_str().unwrap_or("default"));
         let account = cluster.reader.get_value("serviceaccounts", &key)?.ok_or_else(|| {
-            review.forbid(
+            attributes.forbidden(
                 pod,
                 format_args!("error looking up service account {key}: serviceaccount {:?} not found", key.name),
             )
         })?;
         let spec = &mut pod["spec"];
-        (spec["serviceAccountName"], spec["serviceAccount"]) = (json!(key.name), json!(key.name));
+        spec["serviceAccountName"] = json!(key.name);
+        spec["serviceAccount"] = json!(key.name);
         if spec["imagePullSecrets"].is_null() && !account["imagePullSecrets"].is_null() {
             spec["imagePullSecrets"] = account["imagePullSecrets"].clone();
         }
@@ -38,6 +41,7 @@ impl Plugin for ServiceAccount {
     }
 }
 
+/// Mounts the token in each container that has nothing at the standard path, and adds the projected volume if needed.
 fn mount_token(pod: &mut Value) {
     let names = pod["spec"]["volumes"].items().iter().filter_map(|volume| volume["name"].as_str());
     let existing = names.map(str::to_owned).find(|name| name.starts_with(VOLUME_PREFIX));

@@ -1,5 +1,4 @@
-//! Claims get the default storage class and grow only if their class allows it. Claims and volumes are protected
-//! from deletion while they are in use.
+//! The admission plugins for PersistentVolumeClaims, PersistentVolumes and VolumeAttributesClasses.
 
 use coracle_api::{ObjectKey, Quantity, ResourceId, Result};
 use coracle_json::Value;
@@ -8,19 +7,20 @@ use coracle_objects::storage::{ATTRIBUTES_PROTECTION, BETA_CLASS, CLAIM_PROTECTI
 use serde::Deserialize;
 
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
+use crate::admission::{Attributes, ClusterView};
 use crate::object::Metadata;
 use crate::resources::CLAIMS;
 
 const VOLUMES: ResourceId = ResourceId::of("", "v1", "persistentvolumes");
-const ATTRIBUTES: ResourceId = ResourceId::of("storage.k8s.io", "v1", "volumeattributesclasses");
+const VOLUME_ATTRIBUTES_CLASSES: ResourceId = ResourceId::of("storage.k8s.io", "v1", "volumeattributesclasses");
 const CLASSES: &str = "storageclasses.storage.k8s.io";
 
+/// Gives a new claim without a storage class the default one.
 pub(super) struct DefaultStorageClass;
 
 impl Plugin for DefaultStorageClass {
-    fn mutate(&self, cluster: &ClusterView, review: &Review, claim: &mut Value) -> Result<()> {
-        if review.creates(&CLAIMS) && class_of(claim).is_none() {
+    fn mutate(&self, cluster: &ClusterView, attributes: &Attributes, claim: &mut Value) -> Result<()> {
+        if attributes.is_create_of(&CLAIMS) && class_of(claim).is_none() {
             let classes: Vec<_> =
                 cluster.reader.all_values(CLASSES, None)?.iter().flat_map(StorageClass::deserialize).collect();
             if let Some(class) = StorageClass::default_among(&classes) {
@@ -31,13 +31,18 @@ impl Plugin for DefaultStorageClass {
     }
 }
 
+/// Adds the finalizer that keeps a storage object from being removed while it is in use.
 pub(super) struct StorageObjectInUseProtection;
 
 impl Plugin for StorageObjectInUseProtection {
-    fn mutate(&self, _: &ClusterView, review: &Review, object: &mut Value) -> Result<()> {
-        let protected = [(CLAIMS, CLAIM_PROTECTION), (VOLUMES, VOLUME_PROTECTION), (ATTRIBUTES, ATTRIBUTES_PROTECTION)];
+    fn mutate(&self, _: &ClusterView, attributes: &Attributes, object: &mut Value) -> Result<()> {
+        let protected = [
+            (CLAIMS, CLAIM_PROTECTION),
+            (VOLUMES, VOLUME_PROTECTION),
+            (VOLUME_ATTRIBUTES_CLASSES, ATTRIBUTES_PROTECTION),
+        ];
         for (resource, finalizer) in protected {
-            if review.creates(&resource) && !object.finalizers().iter().any(|each| each == finalizer) {
+            if attributes.is_create_of(&resource) && !object.finalizers().iter().any(|each| each == finalizer) {
                 object.set_finalizers([object.finalizers(), vec![finalizer.to_owned()]].concat());
             }
         }
@@ -45,19 +50,21 @@ impl Plugin for StorageObjectInUseProtection {
     }
 }
 
+/// Lets a claim grow only if its storage class allows volume expansion.
 pub(super) struct PersistentVolumeClaimResize;
 
 impl Plugin for PersistentVolumeClaimResize {
-    fn validate(&self, cluster: &ClusterView, review: &Review, claim: Option<&Value>) -> Result<()> {
+    fn validate(&self, cluster: &ClusterView, attributes: &Attributes, claim: Option<&Value>) -> Result<()> {
         let size = |claim: &Value| Quantity::deserialize(&claim["spec"]["resources"]["requests"]["storage"]).ok();
         let Some((claim, old)) =
-            claim.zip(review.old).filter(|(new, old)| review.is_of(&CLAIMS) && size(new) > size(old))
+            claim.zip(attributes.old).filter(|(new, old)| attributes.is_for_resource(&CLAIMS) && size(new) > size(old))
         else {
             return Ok(());
         };
         match cluster.reader.get_value(CLASSES, &ObjectKey::cluster(class_of(old).unwrap_or_default()))? {
             Some(class) if class["allowVolumeExpansion"] == true => Ok(()),
-            _ => Err(review.forbid(claim, "a claim can be resized only if its storage class has allowVolumeExpansion")),
+            _ => Err(attributes
+                .forbidden(claim, "a claim can be resized only if its storage class has allowVolumeExpansion")),
         }
     }
 }

@@ -1,10 +1,11 @@
-//! A pod that does not say how long to stay on a failed node stays for the configured time.
+//! The DefaultTolerationSeconds plugin. A pod that does not tolerate the not-ready and unreachable taints gets
+//! tolerations for them that last for the configured time.
 
 use coracle_api::Result;
 use coracle_json::{Value, json};
 
 use crate::admission::plugin::Plugin;
-use crate::admission::{ClusterView, Review};
+use crate::admission::{Attributes, ClusterView};
 use crate::object::push;
 use crate::resources::PODS;
 
@@ -14,8 +15,8 @@ pub(super) struct DefaultTolerationSeconds {
 }
 
 impl Plugin for DefaultTolerationSeconds {
-    fn mutate(&self, _: &ClusterView, review: &Review, pod: &mut Value) -> Result<()> {
-        if !review.is_of(&PODS) {
+    fn mutate(&self, _: &ClusterView, attributes: &Attributes, pod: &mut Value) -> Result<()> {
+        if !attributes.is_for_resource(&PODS) {
             return Ok(());
         }
         for (key, seconds) in [

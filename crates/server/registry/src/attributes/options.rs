@@ -5,34 +5,42 @@ use serde::{Deserialize, Serialize};
 
 const MAX_MANAGER_BYTES: usize = 128;
 
+/// The `fieldValidation` parameter, which says how unknown and duplicate fields are treated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FieldValidation {
+    /// Such fields are dropped silently.
     Ignore,
-    /// The caller did not say, which is taken as `Warn`.
+    /// The client gave no value, which is treated as `Warn`.
     #[default]
     Unstated,
+    /// Such fields are dropped with a warning.
     Warn,
+    /// Such fields fail the request.
     Strict,
 }
 
+/// The options of a create, an update or a patch.
 #[derive(Clone, Debug, Default)]
 pub struct WriteOptions {
+    /// Whether the request is processed without being stored.
     pub dry_run: bool,
-    /// As the caller gave it, which may be not at all.
+    /// The `fieldManager` parameter, which is empty if the client gave none.
     pub field_manager: String,
+    /// The client's user agent, from which the default field manager is derived.
     pub user_agent: String,
+    /// How unknown and duplicate fields are treated.
     pub field_validation: FieldValidation,
-    /// For an apply only.
+    /// Whether a server-side apply takes over conflicting fields. Other writes must leave it unset.
     pub force: Option<bool>,
 }
 
 impl WriteOptions {
-    /// For what the server writes for itself.
+    /// Returns the options for a write that the API server makes on its own behalf.
     pub fn own() -> Self {
         Self { field_manager: "kube-apiserver".to_owned(), ..Self::default() }
     }
 
-    /// Who comes to own the fields that this write sets.
+    /// Returns the field manager of this write, which defaults to the program name in the user agent.
     pub fn manager(&self) -> &str {
         if !self.field_manager.is_empty() {
             return &self.field_manager;
@@ -41,7 +49,8 @@ impl WriteOptions {
         &program[..program.floor_char_boundary(MAX_MANAGER_BYTES)]
     }
 
-    /// `name` is what Kubernetes calls these options, such as `CreateOptions`.
+    /// Validates the options. `name` is their Kubernetes type, such as `CreateOptions`, and `applies` is true for a
+    /// server-side apply.
     pub(crate) fn check(&self, name: &str, applies: bool) -> Result<()> {
         let mut causes = Vec::new();
         if applies && self.field_manager.is_empty() {
@@ -59,12 +68,12 @@ impl WriteOptions {
         Self::refuse(name, causes)
     }
 
-    /// The error, if there are causes, for options of the named type.
+    /// Returns an `Invalid` error for the options type `name`, unless `causes` is empty.
     pub fn refuse(name: &str, causes: Vec<Cause>) -> Result<()> {
         if causes.is_empty() { Ok(()) } else { Err(Status::invalid("meta.k8s.io", name, "", causes)) }
     }
 
-    /// Reads a `dryRun` list.
+    /// Returns whether a `dryRun` list asks for a dry run, and adds a cause if it has a value other than `All`.
     pub fn dry_run_from(values: &[impl AsRef<str> + Serialize], causes: &mut Vec<Cause>) -> bool {
         if values.iter().any(|value| value.as_ref() != "All") {
             causes.push(Cause::not_supported("dryRun", values, &["All"]));
@@ -73,36 +82,46 @@ impl WriteOptions {
     }
 }
 
+/// The options of a deletion, as in `meta.k8s.io/v1`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DeleteOptions {
+    /// How long the object has to terminate. `None` selects the default of its kind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grace_period_seconds: Option<i64>,
+    /// What the stored object must match to be deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preconditions: Option<Preconditions>,
+    /// The deprecated form of `propagation_policy`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orphan_dependents: Option<bool>,
+    /// `Foreground`, `Background` or `Orphan`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub propagation_policy: Option<String>,
+    /// `["All"]` for a dry run, and otherwise empty.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub dry_run: Vec<String>,
 }
 
+/// The metadata that an object must have for a deletion to proceed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Preconditions {
+    /// The required `metadata.uid`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
+    /// The required `metadata.resourceVersion`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_version: Option<String>,
 }
 
 impl DeleteOptions {
+    /// Whether the deletion is processed without being stored.
     pub fn is_dry_run(&self) -> bool {
         !self.dry_run.is_empty()
     }
 
-    /// The policy asked for, in either of its spellings.
+    /// Returns the requested propagation policy, from either `orphanDependents` or `propagationPolicy`.
     pub(crate) fn policy(&self) -> Option<&str> {
         self.orphan_dependents
             .map(|orphan| if orphan { "Orphan" } else { "Background" })
@@ -132,8 +151,12 @@ impl DeleteOptions {
 /// The format of a patch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PatchType {
+    /// A JSON patch, as in RFC 6902.
     Json,
+    /// A JSON merge patch, as in RFC 7386.
     Merge,
+    /// A strategic merge patch.
     Strategic,
+    /// A server-side apply.
     Apply,
 }

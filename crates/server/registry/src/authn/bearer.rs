@@ -1,4 +1,4 @@
-//! Bearer tokens of every sort, and a memory of those that were found good.
+//! Authenticates bearer tokens of every type, and caches the valid ones.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -11,123 +11,137 @@ use foldhash::fast::RandomState;
 use parking_lot::RwLock;
 use serde::Deserialize;
 
-use super::service_account::{self, invalidated};
+use super::service_account::{self, invalidated_error};
 use super::{bootstrap_token, node_credential, token};
 use crate::attributes::User;
 use crate::authn::Authenticator;
 
-/// Room for a token from each node of the largest cluster. Past it, all are forgotten and checked afresh.
+/// The cache has room for a token from each node of the largest supported cluster. It is cleared when it is full.
 const MAX_CACHED_TOKENS: usize = 8192;
 
-/// Whom a token names, and everything that the verdict rests on.
-pub(super) struct Proof {
+/// The user of a valid token, and the conditions under which the token stays valid.
+pub(super) struct VerifiedToken {
     pub(super) user: Arc<User>,
-    /// `None` stands for the API server's own.
+    /// The token's audiences. `None` means those of the API server.
     pub(super) audiences: Option<Vec<String>>,
-    /// In Unix seconds.
+    /// When the token expires, in Unix seconds.
     pub(super) expiry: Option<i64>,
-    pub(super) grounds: Vec<Ground>,
+    pub(super) dependencies: Vec<ObjectDependency>,
 }
 
-/// A stored object, as it was when a token was checked against it.
-pub(super) struct Ground {
+/// A stored object that a token's validity depends on. If its revision changes, the token is verified again.
+pub(super) struct ObjectDependency {
     collection: &'static str,
     key: ObjectKey,
     revision: Revision,
-    /// Set while the object is being deleted. It is in cluster time, as the deletion time is.
-    pub(super) void_at: Option<Time>,
+    /// When the token becomes invalid because the object is being deleted. It is in cluster time, like the deletion
+    /// timestamp.
+    pub(super) invalid_after: Option<Time>,
 }
 
-impl Ground {
+impl ObjectDependency {
     pub(super) fn new(collection: &'static str, record: &Record) -> Self {
-        Self { collection, key: record.key.clone(), revision: record.revision, void_at: None }
+        Self { collection, key: record.key.clone(), revision: record.revision, invalid_after: None }
     }
 }
 
-impl Proof {
-    /// For this server alone, and for ever.
-    pub(super) fn of(user: User) -> Self {
+impl VerifiedToken {
+    /// Returns a token that is meant for this API server only, never expires and depends on no object.
+    pub(super) fn new(user: User) -> Self {
         let user = Arc::new(user.authenticated());
-        Self { user, audiences: None, expiry: None, grounds: Vec::new() }
+        Self { user, audiences: None, expiry: None, dependencies: Vec::new() }
     }
 }
 
-/// Keyed by a seeded hash, so that a guess is never compared with a real token and its timing tells nothing.
+/// The cache of valid tokens. Its keys are seeded hashes, so that a guess is not compared with a real token and the
+/// time that a lookup takes reveals nothing.
 #[derive(Default)]
-pub(super) struct Remembered {
+pub(super) struct TokenCache {
     hasher: RandomState,
-    proofs: RwLock<HashMap<u64, (String, Proof), RandomState>>,
+    tokens: RwLock<HashMap<u64, (String, VerifiedToken), RandomState>>,
 }
 
-/// Whom a token that is meant for this server names.
+/// Returns the user of a token that is meant for this server, from the cache if possible.
 pub(super) fn authenticate(authenticator: &Authenticator, token: &str) -> Option<Arc<User>> {
-    let Remembered { hasher, proofs } = &authenticator.remembered;
+    let TokenCache { hasher, tokens } = &authenticator.token_cache;
     let hash = hasher.hash_one(token);
-    if let Some((known, proof)) = proofs.read().get(&hash)
-        && known == token
-        && still_holds(authenticator, proof)
+    if let Some((cached_token, verified)) = tokens.read().get(&hash)
+        && cached_token == token
+        && is_still_valid(authenticator, verified)
     {
-        return Some(proof.user.clone());
+        return Some(verified.user.clone());
     }
-    let proof = prove(authenticator, token, authenticator.audiences()).ok()?;
-    let (user, mut proofs) = (proof.user.clone(), proofs.write());
-    if proofs.len() >= MAX_CACHED_TOKENS {
-        proofs.clear();
+    let verified = verify(authenticator, token, authenticator.audiences()).ok()?;
+    let user = verified.user.clone();
+    let mut tokens = tokens.write();
+    if tokens.len() >= MAX_CACHED_TOKENS {
+        tokens.clear();
     }
-    proofs.insert(hash, (token.to_owned(), proof));
+    tokens.insert(hash, (token.to_owned(), verified));
     Some(user)
 }
 
-/// Checks in full that a token holds for one of `audiences`. The error is for a TokenReview's status.
-pub(super) fn prove(authenticator: &Authenticator, token: &str, audiences: &[String]) -> Result<Proof, String> {
-    let proof = token::verify(&authenticator.token_key, token::OWN, token)
+/// Verifies a token for one of `audiences`, without the cache. The error is the text for a TokenReview's status.
+pub(super) fn verify(
+    authenticator: &Authenticator,
+    token: &str,
+    audiences: &[String],
+) -> Result<VerifiedToken, String> {
+    let verified = token::verify(&authenticator.token_key, token::KUBECONFIG, token)
         .or_else(|| authenticator.token_file.user(token))
-        .map(Proof::of)
+        .map(VerifiedToken::new)
         .or_else(|| node_credential::verify(authenticator, token))
         .or_else(|| bootstrap_token::verify(authenticator, token))
         .map(Ok)
         .or_else(|| service_account::verify(authenticator, token))
         .ok_or("it is unknown, or its signature or issuer is not accepted")??;
-    let held = audiences_of(authenticator, &proof);
-    if !held.iter().any(|audience| audiences.contains(audience)) {
-        return Err(format!("token audiences {held:?} is invalid for the target audiences {audiences:?}"));
+    let token_audiences = audiences_of(authenticator, &verified);
+    if !token_audiences.iter().any(|audience| audiences.contains(audience)) {
+        return Err(format!("token audiences {token_audiences:?} is invalid for the target audiences {audiences:?}"));
     }
-    check_times(authenticator, &proof).map(|()| proof)
+    check_times(authenticator, &verified).map(|()| verified)
 }
 
-pub(super) fn audiences_of<'a>(authenticator: &'a Authenticator, proof: &'a Proof) -> &'a [String] {
-    proof.audiences.as_deref().unwrap_or(authenticator.audiences())
+pub(super) fn audiences_of<'a>(authenticator: &'a Authenticator, verified: &'a VerifiedToken) -> &'a [String] {
+    verified.audiences.as_deref().unwrap_or(authenticator.audiences())
 }
 
-fn check_times(authenticator: &Authenticator, proof: &Proof) -> Result<(), String> {
-    if proof.expiry.is_some_and(|expiry| expiry <= authenticator.real_time.now().unix_seconds()) {
+fn check_times(authenticator: &Authenticator, verified: &VerifiedToken) -> Result<(), String> {
+    if verified.expiry.is_some_and(|expiry| expiry <= authenticator.system_clock.now().unix_seconds()) {
         return Err("token has expired".to_owned());
     }
-    let void =
-        proof.grounds.iter().find(|ground| ground.void_at.is_some_and(|at| at < authenticator.cluster_time.now()));
-    void.map_or(Ok(()), |ground| Err(invalidated(ground.collection, &ground.key.name, "is being deleted")))
+    let deleted = verified
+        .dependencies
+        .iter()
+        .find(|dependency| dependency.invalid_after.is_some_and(|at| at < authenticator.cluster_clock.now()));
+    deleted.map_or(Ok(()), |dependency| {
+        Err(invalidated_error(dependency.collection, &dependency.key.name, "is being deleted"))
+    })
 }
 
-fn still_holds(authenticator: &Authenticator, proof: &Proof) -> bool {
-    let is_unchanged = |ground: &Ground| {
+/// Whether a cached token has not expired and none of the objects that it depends on has changed.
+fn is_still_valid(authenticator: &Authenticator, verified: &VerifiedToken) -> bool {
+    let is_unchanged = |dependency: &ObjectDependency| {
         authenticator
             .reader
-            .get(ground.collection, &ground.key)
-            .is_some_and(|record| record.revision == ground.revision)
+            .get(dependency.collection, &dependency.key)
+            .is_some_and(|record| record.revision == dependency.revision)
     };
-    check_times(authenticator, proof).is_ok() && proof.grounds.iter().all(is_unchanged)
+    check_times(authenticator, verified).is_ok() && verified.dependencies.iter().all(is_unchanged)
 }
 
-/// The status of the TokenReview that has this spec.
+/// Returns the status for a TokenReview with this spec.
 pub(crate) fn review_token(authenticator: &Authenticator, spec: &Value) -> Result<Value> {
     let token = spec["token"].as_str().ok_or_else(|| Status::bad_request("spec.token is required"))?;
-    let asked = Vec::deserialize(&spec["audiences"]).ok().filter(|all: &Vec<String>| !all.is_empty());
-    let asked = asked.as_deref().unwrap_or(authenticator.audiences());
-    Ok(match prove(authenticator, token, asked) {
-        Ok(proof) => {
-            let shared: Vec<_> =
-                asked.iter().filter(|asked| audiences_of(authenticator, &proof).contains(asked)).collect();
-            json!({"authenticated": true, "user": proof.user, "audiences": shared})
+    let requested = Vec::deserialize(&spec["audiences"]).ok().filter(|all: &Vec<String>| !all.is_empty());
+    let requested = requested.as_deref().unwrap_or(authenticator.audiences());
+    Ok(match verify(authenticator, token, requested) {
+        Ok(verified) => {
+            let shared: Vec<_> = requested
+                .iter()
+                .filter(|requested| audiences_of(authenticator, &verified).contains(requested))
+                .collect();
+            json!({"authenticated": true, "user": verified.user, "audiences": shared})
         }
         Err(why) => json!({"user": {}, "error": format!("[invalid bearer token, {why}]")}),
     })
@@ -152,22 +166,22 @@ mod tests {
     }
 
     #[test]
-    fn a_remembered_token_still_expires() {
+    fn a_cached_token_still_expires() {
         let authenticator = authenticator();
-        let expiry = Some(authenticator.real_time.now().unix_seconds() + 600);
-        let entry = ("token".to_owned(), Proof { expiry, ..Proof::of(User::admin("a")) });
-        authenticator.remembered.proofs.write().insert(authenticator.remembered.hasher.hash_one("token"), entry);
+        let expiry = Some(authenticator.system_clock.now().unix_seconds() + 600);
+        let entry = ("token".to_owned(), VerifiedToken { expiry, ..VerifiedToken::new(User::admin("a")) });
+        authenticator.token_cache.tokens.write().insert(authenticator.token_cache.hasher.hash_one("token"), entry);
         assert!(authenticator.token_user("token").is_some());
-        authenticator.real_time.advance(Duration::from_secs(600));
+        authenticator.system_clock.advance(Duration::from_secs(600));
         assert!(authenticator.token_user("token").is_none());
     }
 
     #[test]
-    fn only_good_tokens_are_remembered_and_they_are_not_checked_twice() {
+    fn only_valid_tokens_are_cached_and_they_are_verified_once() {
         let authenticator = authenticator();
         let token = authenticator.token_for(&User::admin("a"));
         assert!(Arc::ptr_eq(&authenticator.token_user(&token).unwrap(), &authenticator.token_user(&token).unwrap()));
         assert!(authenticator.token_user(&format!("{token}A")).is_none());
-        assert_eq!(authenticator.remembered.proofs.read().len(), 1);
+        assert_eq!(authenticator.token_cache.tokens.read().len(), 1);
     }
 }

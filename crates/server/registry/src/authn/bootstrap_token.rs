@@ -1,11 +1,12 @@
-//! Kubernetes' bootstrap tokens: `ID.SECRET`, good while the Secret `bootstrap-token-ID` says so.
+//! Kubernetes' bootstrap tokens. A token has the form `ID.SECRET`, and is valid while it matches the Secret
+//! `bootstrap-token-ID`.
 
 pub(super) mod own;
 
 use coracle_api::Time;
 use ring::digest::{SHA256, digest};
 
-use super::bearer::Proof;
+use super::bearer::VerifiedToken;
 use super::system_secret::SystemSecret;
 use crate::attributes::User;
 use crate::authn::Authenticator;
@@ -17,7 +18,7 @@ const ID_LENGTH: usize = 6;
 const SECRET_LENGTH: usize = 16;
 const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
 
-fn is_part(text: &str, length: usize) -> bool {
+fn is_valid_part(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| ALPHABET.contains(&byte))
 }
 
@@ -28,7 +29,8 @@ fn is_extra_group(group: &str) -> bool {
         && rest.bytes().last().is_some_and(|byte| ALPHABET.contains(&byte))
 }
 
-/// `None` if the Secret has an expiration that cannot be read, which makes its token void.
+/// Returns the token's optional expiry in Unix seconds. The outer `None` means that the expiration cannot be parsed,
+/// which makes the token invalid.
 fn expiry(stored: &SystemSecret) -> Option<Option<i64>> {
     match stored.text("expiration").as_str() {
         "" => Some(None),
@@ -36,14 +38,17 @@ fn expiry(stored: &SystemSecret) -> Option<Option<i64>> {
     }
 }
 
-pub(super) fn verify(authenticator: &Authenticator, token: &str) -> Option<Proof> {
-    let (id, secret) = token.split_once('.').filter(|(id, it)| is_part(id, ID_LENGTH) && is_part(it, SECRET_LENGTH))?;
+/// Checks a token against its Secret. The caller checks the expiry.
+pub(super) fn verify(authenticator: &Authenticator, token: &str) -> Option<VerifiedToken> {
+    let (id, secret) = token
+        .split_once('.')
+        .filter(|(id, secret)| is_valid_part(id, ID_LENGTH) && is_valid_part(secret, SECRET_LENGTH))?;
     let stored = SystemSecret::find(&authenticator.reader, &format!("{NAME_PREFIX}{id}"), TYPE)?;
-    // Digests are compared, so that the time taken says nothing of the secret.
-    let [shown, held] = [secret, &stored.text("token-secret")].map(|text| digest(&SHA256, text.as_bytes()));
+    // Comparing digests keeps the time taken from revealing anything about the secret.
+    let [presented, expected] = [secret, &stored.text("token-secret")].map(|text| digest(&SHA256, text.as_bytes()));
     let extra_groups = stored.text("auth-extra-groups");
     let mut groups: Vec<&str> = extra_groups.split(',').filter(|_| !extra_groups.is_empty()).collect();
-    let is_good = shown.as_ref() == held.as_ref()
+    let is_valid = presented.as_ref() == expected.as_ref()
         && stored.text("token-id") == id
         && stored.text("usage-bootstrap-authentication") == "true"
         && groups.iter().all(|group| is_extra_group(group));
@@ -51,5 +56,9 @@ pub(super) fn verify(authenticator: &Authenticator, token: &str) -> Option<Proof
     groups.sort_unstable();
     groups.dedup();
     let user = User::new(&format!("system:bootstrap:{id}"), &groups);
-    is_good.then_some(Proof { expiry: expiry(&stored)?, grounds: vec![stored.ground], ..Proof::of(user) })
+    is_valid.then_some(VerifiedToken {
+        expiry: expiry(&stored)?,
+        dependencies: vec![stored.dependency],
+        ..VerifiedToken::new(user)
+    })
 }

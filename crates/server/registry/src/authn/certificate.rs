@@ -1,4 +1,4 @@
-//! Client certificates.
+//! Authenticates users by their X.509 client certificates.
 
 use std::sync::Arc;
 
@@ -11,17 +11,20 @@ use x509_parser::prelude::{AttributeTypeAndValue, X509Certificate};
 use crate::attributes::{CREDENTIAL_ID, User};
 use crate::x509::{self, Roots, Usage};
 
-/// What the certificate of a connection proves.
+/// The result of verifying a connection's client certificate.
 #[derive(Clone)]
 pub enum ClientCertificate {
-    /// The expiry is in Unix seconds. A connection can outlast it.
+    /// The certificate is valid until `expiry`, in Unix seconds. A connection can stay open for longer, so each request
+    /// checks it.
     Verified { user: Arc<User>, expiry: i64 },
-    /// The handshake still succeeds, so that the caller can show a token or be told 401.
+    /// The certificate is invalid. The handshake still succeeds, so that the client can present a token or receive a
+    /// 401.
     Rejected,
 }
 
 impl ClientCertificate {
-    /// `None` if there is no certificate, or it is good and names nobody.
+    /// Verifies a chain at the Unix time `now`. Returns `None` if the chain is empty, or is valid but has no common
+    /// name.
     pub fn verify(chain: &[CertificateDer], roots: &Roots, now: i64) -> Option<Self> {
         let (leaf, intermediates) = chain.split_first()?;
         let verify = || {
@@ -36,14 +39,14 @@ impl ClientCertificate {
     }
 }
 
-/// The common name is the user, and the organizations are the groups.
+/// Reads the user from a certificate's subject. The common name is the user name, and the organizations are the groups.
 fn user(certificate: &X509Certificate) -> anyhow::Result<Option<User>> {
     let subject = certificate.subject();
     let name = subject.iter_common_name().flat_map(AttributeTypeAndValue::as_str).last();
     let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(None) };
     let groups: Vec<&str> = subject.iter_organization().flat_map(AttributeTypeAndValue::as_str).collect();
     let mut user = User::new(name, &groups);
-    // Kubernetes' own attribute for a user's uid.
+    // Kubernetes defines this attribute for a user's uid.
     match subject.iter_by_oid(&oid!(1.3.6.1.4.1.57683.2)).collect::<Vec<_>>()[..] {
         [] => {}
         [uid] => user.uid = uid.as_str().ok().filter(|uid| !uid.is_empty()).context("its uid is not text")?.to_owned(),

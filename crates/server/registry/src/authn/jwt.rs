@@ -21,12 +21,14 @@ use super::token;
 use crate::authn::AuthenticationConfig;
 use crate::x509::{self, Curve, Hash, PublicKey, Scheme};
 
-/// The cluster's own private key is the MAC of this text. No token's signed part is the same, since it has no dot.
+/// The default signing key is the HMAC of this text under the cluster's secret. The text has no dot, so it differs from
+/// the signed part of every token, and no token's signature can reveal the key.
 const DERIVATION_LABEL: &[u8] = b"service-account signing key 1";
 
+/// The signing key and the verification keys of service account tokens.
 pub(super) struct Keys {
     cluster_secret: hmac::Key,
-    /// Without `--service-account-signing-key-file`, it is derived when first needed, which keeps a start quick.
+    /// Without `--service-account-signing-key-file`, the signer is derived on first use, which keeps start-up fast.
     signer: OnceLock<Option<Signer>>,
     signs_with_own_key: bool,
     from_files: Vec<Verifier>,
@@ -43,7 +45,7 @@ enum PrivateKey {
 }
 
 struct Verifier {
-    /// The digest of the key, as Kubernetes makes it, so that tokens pass between it and Coracle.
+    /// The key ID. It is computed as in Kubernetes, so that each can verify the other's tokens.
     id: String,
     key: PublicKey,
 }
@@ -73,7 +75,7 @@ impl Keys {
 
     fn signer(&self) -> Option<&Signer> {
         let derive = || {
-            // One value in 2^32 is too large to be a key.
+            // About one value in 2^32 is too large to be a P-256 key, so a few are tried.
             (0..4).find_map(|attempt| {
                 let private_key = hmac::sign(&self.cluster_secret, &[DERIVATION_LABEL, &[attempt]].concat());
                 let point = p256::SecretKey::from_slice(private_key.as_ref()).ok()?.public_key().to_sec1_bytes();
@@ -88,6 +90,7 @@ impl Keys {
         own.map(|signer| &signer.verifier).into_iter().chain(&self.from_files)
     }
 
+    /// Returns a signed token with these claims, or `None` if signing fails.
     pub(super) fn sign(&self, claims: &impl Serialize) -> Option<String> {
         let Signer { private_key, verifier } = self.signer()?;
         let header = Header { alg: verifier.algorithm(), kid: verifier.id.clone() };
@@ -104,7 +107,7 @@ impl Keys {
         Some(format!("{signed}.{}", BASE64.encode(signature)))
     }
 
-    /// The claims of a token that one of the keys signed.
+    /// Returns the claims of a token, if one of the keys has signed it.
     pub(super) fn verify(&self, token: &str) -> Option<Value> {
         if token.starts_with(token::HS256) {
             return token::verify(&self.cluster_secret, token::HS256, token);
@@ -115,17 +118,17 @@ impl Keys {
         let signature = BASE64.decode(signature).ok()?;
         let mut candidates =
             self.verifiers().filter(|each| each.algorithm() == alg && (kid.is_empty() || each.id == kid));
-        candidates.find(|each| each.has_signed(signed.as_bytes(), &signature))?;
+        candidates.find(|each| each.verify(signed.as_bytes(), &signature))?;
         serde_json::from_slice(&BASE64.decode(claims).ok()?).ok()
     }
 
     /// Each public key as a JSON Web Key.
-    pub(super) fn published(&self) -> Vec<Value> {
+    pub(super) fn to_jwks(&self) -> Vec<Value> {
         self.verifiers().map(Verifier::to_jwk).collect()
     }
 }
 
-/// What `parse` makes of each block of a PEM file. It is an error if it makes nothing of any.
+/// Parses each block of a PEM file, and skips the blocks that `parse` rejects. It fails if no block can be parsed.
 fn read_pem<T>(path: &Path, flag: &str, parse: impl Fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<Vec<T>> {
     let read = || {
         let blocks = pem::parse_many(std::fs::read(path)?)?;
@@ -138,7 +141,7 @@ fn read_pem<T>(path: &Path, flag: &str, parse: impl Fn(&[u8]) -> anyhow::Result<
     read().with_context(|| format!("cannot use {flag} {}", path.display()))
 }
 
-/// The public key in a certificate, in a private key, or by itself.
+/// Reads a public key from a certificate, a SubjectPublicKeyInfo or a private key.
 fn public_key(der: &[u8]) -> anyhow::Result<PublicKey> {
     let key = if let Ok(certificate) = x509::parse(der) {
         PublicKey::from_info(certificate.public_key())?
@@ -151,7 +154,7 @@ fn public_key(der: &[u8]) -> anyhow::Result<PublicKey> {
     Ok(key)
 }
 
-/// The secret number of an ECDSA key in SEC 1, or in PKCS #8 around that.
+/// Returns the private scalar of an ECDSA key in SEC 1 or PKCS #8 form.
 fn ecdsa_secret(der: &[u8]) -> Option<&[u8]> {
     let (_, key) = parse_der(der).ok()?;
     let fields = key.as_sequence().ok()?;
@@ -202,14 +205,16 @@ impl Verifier {
         }
     }
 
-    fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+    fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
         let (_, scheme) = self.algorithm_and_scheme();
         let PublicKey::Ecdsa { curve, .. } = self.key else {
-            return self.key.verify(scheme, message, signature).is_ok();
+            return x509::verify_signature(&self.key, scheme, message, signature).is_ok();
         };
-        // A token has the two integers side by side.
+        // A JWT signature is the two integers concatenated, whereas verification expects them in DER.
         let halves = signature.split_at_checked(curve.bytes()).filter(|(r, s)| r.len() == s.len());
-        halves.is_some_and(|(r, s)| self.key.verify(scheme, message, &x509::integers_to_der([r, s])).is_ok())
+        halves.is_some_and(|(r, s)| {
+            x509::verify_signature(&self.key, scheme, message, &x509::integers_to_der([r, s])).is_ok()
+        })
     }
 
     fn to_jwk(&self) -> Value {

@@ -1,10 +1,10 @@
-//! The credentials of nodes: given by a join, and good while the Secret `node-credential-NAME` has their id.
+//! The credentials that nodes get when they join. One is valid while the Secret `node-credential-NAME` holds its id.
 
 use coracle_api::ObjectKey;
 use coracle_json::{Value, json};
 use serde::{Deserialize, Serialize};
 
-use super::bearer::Proof;
+use super::bearer::VerifiedToken;
 use super::system_secret::{NAMESPACE, SystemSecret};
 use super::token;
 use crate::attributes::{CREDENTIAL_ID, User};
@@ -23,20 +23,21 @@ fn secret_name(node: &str) -> String {
     format!("node-credential-{node}")
 }
 
-pub(super) fn verify(authenticator: &Authenticator, token: &str) -> Option<Proof> {
+/// Checks a node token's signature, and that its id is the one in the node's Secret.
+pub(super) fn verify(authenticator: &Authenticator, token: &str) -> Option<VerifiedToken> {
     let Claims { node, id } = token::verify(&authenticator.token_key, token::NODE, token)?;
     let stored = node_secret(authenticator, &node, &id)?;
     let user = User { extra: [(CREDENTIAL_ID.to_owned(), vec![id])].into(), ..User::node(&node) };
-    Some(Proof { grounds: vec![stored.ground], ..Proof::of(user) })
+    Some(VerifiedToken { dependencies: vec![stored.dependency], ..VerifiedToken::new(user) })
 }
 
 fn node_secret(authenticator: &Authenticator, node: &str, id: &str) -> Option<SystemSecret> {
     SystemSecret::find(&authenticator.reader, &secret_name(node), TYPE).filter(|stored| stored.text("id") == id)
 }
 
-/// Whether the user is a node whose credential has become void since it was shown.
+/// Whether the user is a node whose credential has been revoked since it authenticated.
 pub(crate) fn is_revoked_node(authenticator: &Authenticator, user: &User) -> bool {
-    // A node that shows a client certificate has an id too, which is no UUID and has no Secret.
+    // A node that uses a client certificate also has a credential id, but that id is not a UUID and has no Secret.
     let id = user.extra.get(CREDENTIAL_ID).and_then(|ids| ids.first()).filter(|id| uuid::Uuid::try_parse(id).is_ok());
     user.as_node().zip(id).is_some_and(|(node, id)| node_secret(authenticator, node, id).is_none())
 }

@@ -8,7 +8,7 @@ use ring::digest::{SHA256, digest};
 
 use crate::attributes::User;
 
-/// Keyed by each token's digest, so that the time a lookup takes says nothing of a token.
+/// The users by the digest of their token, so that the time that a lookup takes reveals nothing about a token.
 #[derive(Default)]
 pub(super) struct TokenFile(HashMap<Vec<u8>, User>);
 
@@ -39,7 +39,7 @@ impl TokenFile {
     }
 }
 
-/// One line of CSV. A quoted column may hold commas, and a doubled quote stands for one.
+/// Splits one line of CSV into columns. A quoted column may contain commas, and a doubled quote stands for one quote.
 fn columns(line: &str) -> anyhow::Result<Vec<String>> {
     let mut is_quoted = false;
     let split = line.split(|character| {

@@ -6,39 +6,40 @@ use coracle_api::ResourceId;
 use coracle_json::{Value, json};
 
 use super::policy::RBAC;
-use super::rule::Rule;
+use super::rule::PolicyRule;
 use crate::object::{Metadata, push};
 
 const TABLE: &str = include_str!("default_roles.txt");
 
-/// Those that gather, each after its sources.
-const AGGREGATES: [&str; 3] = ["view", "edit", "admin"];
+/// The aggregated roles. Each comes after the roles whose rules it includes.
+const AGGREGATED_ROLES: [&str; 3] = ["view", "edit", "admin"];
 
-/// Unless they are `aggregated`, the roles that gather have no rules.
+/// Returns the default roles and bindings. If `aggregated` is false, the aggregated roles have no rules yet.
 pub(crate) fn default_objects(aggregated: bool) -> Vec<(ResourceId, Value)> {
     let sections = TABLE.split("\n[").skip(1).filter_map(|section| section.split_once(']'));
-    let mut all: Vec<_> = sections.flat_map(|(title, body)| objects(title, body)).collect();
-    for name in AGGREGATES.into_iter().filter(|_| aggregated) {
-        let rules = gathered(name, all.iter().map(|(_, role)| role));
+    let mut all: Vec<_> = sections.flat_map(|(title, body)| parse_section(title, body)).collect();
+    for name in AGGREGATED_ROLES.into_iter().filter(|_| aggregated) {
+        let rules = aggregated_rules(name, all.iter().map(|(_, role)| role));
         all.iter_mut().filter(|(_, role)| role.name() == name).for_each(|(_, role)| role["rules"] = rules.clone());
     }
     all
 }
 
-/// In the aggregation controller's order, so that it finds nothing to write.
-fn gathered<'a>(aggregate: &str, all: impl Iterator<Item = &'a Value>) -> Value {
-    let mut sources: Vec<_> = all.filter(|role| role.meta("labels")[&label(aggregate)] == "true").collect();
+/// Collects an aggregated role's rules in the order that the aggregation controller uses, so that the controller has
+/// nothing to update.
+fn aggregated_rules<'a>(aggregate: &str, all: impl Iterator<Item = &'a Value>) -> Value {
+    let mut sources: Vec<_> = all.filter(|role| role.meta("labels")[&aggregation_label(aggregate)] == "true").collect();
     sources.sort_by_key(|role| role.name());
     let mut seen = HashSet::new();
     sources.iter().flat_map(|role| role["rules"].items()).filter(|rule| seen.insert(*rule)).collect()
 }
 
-fn label(aggregate: &str) -> String {
+fn aggregation_label(aggregate: &str) -> String {
     format!("{RBAC}/aggregate-to-{aggregate}")
 }
 
-/// A role, and its binding if it has one.
-fn objects(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
+/// Parses one section of the table into a role, and its binding if it has one.
+fn parse_section(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
     let (namespace, name) = title.split_once('/').unwrap_or(("", title));
     let metadata = json!({
         "name": name,
@@ -67,11 +68,12 @@ fn objects(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
             ["for", kind, name] => {
                 push(&mut binding["subjects"], json!({"apiGroup": RBAC, "kind": kind, "name": name}))
             }
-            ["into", aggregate] => role["metadata"]["labels"][&label(aggregate)] = json!("true"),
+            ["into", aggregate] => role["metadata"]["labels"][&aggregation_label(aggregate)] = json!("true"),
             ["gathers"] => {
-                role["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {(label(name)): "true"}}]})
+                role["aggregationRule"] =
+                    json!({"clusterRoleSelectors": [{"matchLabels": {(aggregation_label(name)): "true"}}]})
             }
-            _ => push(&mut role["rules"], json!(Rule::from_line(line))),
+            _ => push(&mut role["rules"], json!(PolicyRule::from_line(line))),
         }
     }
     let binding =

@@ -3,7 +3,7 @@
 use coracle_api::{Result, Status};
 
 use crate::attributes::User;
-use crate::authz::{Action, Authorizer};
+use crate::authz::{Authorizer, AuthorizerAttributes};
 
 const GROUP: &str = "authentication.k8s.io";
 
@@ -13,17 +13,22 @@ pub(super) fn authorize(authorizer: &Authorizer, caller: &User, mut user: User) 
         return Err(Status::bad_request("to impersonate groups, a uid or extras, also send Impersonate-User"));
     }
 
-    let of = |group, resource, name| Action { name, ..Action::on("impersonate", group, resource) };
-    let mut actions = vec![match user.as_service_account() {
-        Some((namespace, name)) => Action { namespace, ..of("", "serviceaccounts", name) },
-        None => of("", "users", &user.name),
+    let impersonate = |group, resource, name| AuthorizerAttributes {
+        name,
+        ..AuthorizerAttributes::new("impersonate", group, resource)
+    };
+    let mut checks = vec![match user.as_service_account() {
+        Some((namespace, name)) => AuthorizerAttributes { namespace, ..impersonate("", "serviceaccounts", name) },
+        None => impersonate("", "users", &user.name),
     }];
-    actions.extend(user.groups.iter().map(|group| of("", "groups", group)));
-    actions.extend((!user.uid.is_empty()).then(|| of(GROUP, "uids", &user.uid)));
+    checks.extend(user.groups.iter().map(|group| impersonate("", "groups", group)));
+    checks.extend((!user.uid.is_empty()).then(|| impersonate(GROUP, "uids", &user.uid)));
     for (subresource, values) in &user.extra {
-        actions.extend(values.iter().map(|value| Action { subresource, ..of(GROUP, "userextras", value) }));
+        checks.extend(
+            values.iter().map(|value| AuthorizerAttributes { subresource, ..impersonate(GROUP, "userextras", value) }),
+        );
     }
-    actions.iter().try_for_each(|action| authorizer.require(caller, action))?;
+    checks.iter().try_for_each(|attributes| authorizer.require(caller, attributes))?;
 
     if let Some((namespace, name)) = user.as_service_account().filter(|_| user.groups.is_empty()) {
         user.groups = User::service_account(namespace, name).groups;

@@ -1,4 +1,5 @@
-//! The node authorizer: what a node may do without any role. `NodeRestriction` judges what it writes.
+//! The node authorizer, which decides what a node may do without a role. The NodeRestriction admission plugin checks
+//! the contents of the node's writes.
 
 mod usage;
 
@@ -10,12 +11,13 @@ use coracle_store::Record;
 
 pub(crate) use self::usage::token_audiences;
 use crate::attributes::NODE_NAME;
-use crate::authz::Action;
+use crate::authz::AuthorizerAttributes;
 use crate::object::Object;
 use crate::storage::Reader;
 
-/// The heartbeat, and the Lease by which copies of the node's agent elect a leader.
-pub(crate) fn is_lease_of(node: &str, namespace: &str, name: &str) -> bool {
+/// Whether a Lease belongs to the node. That is true of its heartbeat Lease, and of the Lease with which its agents
+/// elect a leader.
+pub(crate) fn is_node_lease(node: &str, namespace: &str, name: &str) -> bool {
     match namespace {
         Lease::NODE_NAMESPACE => name == node,
         "kube-system" => name.strip_prefix("coracle-agent-") == Some(node),
@@ -23,8 +25,9 @@ pub(crate) fn is_lease_of(node: &str, namespace: &str, name: &str) -> bool {
     }
 }
 
-pub(super) fn allows(reader: &Reader, node: &str, action: &Action) -> bool {
-    let Action { verb, group, resource, subresource, namespace, name, .. } = *action;
+/// Whether the node authorizer allows `node` to do this.
+pub(super) fn allows(reader: &Reader, node: &str, attributes: &AuthorizerAttributes) -> bool {
+    let AuthorizerAttributes { verb, group, resource, subresource, namespace, name, .. } = *attributes;
     if node.is_empty() {
         return false;
     }
@@ -38,12 +41,12 @@ pub(super) fn allows(reader: &Reader, node: &str, action: &Action) -> bool {
             [Lease::NODE_NAMESPACE, "kube-system"].contains(&namespace)
         }
         ("coordination.k8s.io", "leases", "", "get" | "create" | "update" | "patch" | "delete") => {
-            is_lease_of(node, namespace, name)
+            is_node_lease(node, namespace, name)
         }
 
-        ("", "pods", "", "list" | "watch") => action.node == node,
+        ("", "pods", "", "list" | "watch") => attributes.node == node,
         ("", "pods", "", "get") | ("", "pods", "eviction", "create") => pod().is_some_and(is_own),
-        // A node that writes to a pod which has just gone is told that, and not that it may not.
+        // A write to a pod that has just been deleted is allowed, so that the node gets a 404 instead of a 403.
         ("", "pods", "", "delete") | ("", "pods", "status", "update" | "patch") => {
             !name.is_empty() && pod().is_none_or(is_own)
         }

@@ -1,12 +1,12 @@
-//! One thing that a caller wants to do, and one rule of a role.
+//! The attributes of a request that authorization looks at, and the RBAC rules that are matched against them.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// It has either a resource or a path.
+/// What a user wants to do, like Kubernetes' `authorizer.Attributes`. Either `resource` or `path` is set.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Action<'a> {
+pub(crate) struct AuthorizerAttributes<'a> {
     pub(crate) verb: &'a str,
     pub(crate) group: &'a str,
     pub(crate) resource: &'a str,
@@ -14,18 +14,18 @@ pub(crate) struct Action<'a> {
     pub(crate) namespace: &'a str,
     pub(crate) name: &'a str,
     pub(crate) path: &'a str,
-    /// The node to whose pods a list or a watch is confined.
+    /// The `spec.nodeName` that the field selector of a list or a watch requires.
     pub(crate) node: &'a str,
 }
 
-impl<'a> Action<'a> {
-    pub(crate) fn on(verb: &'a str, group: &'a str, resource: &'a str) -> Self {
+impl<'a> AuthorizerAttributes<'a> {
+    pub(crate) fn new(verb: &'a str, group: &'a str, resource: &'a str) -> Self {
         Self { verb, group, resource, ..Self::default() }
     }
 }
 
-/// Follows "cannot".
-impl fmt::Display for Action<'_> {
+/// Formats the part of a 403 message that follows "cannot".
+impl fmt::Display for AuthorizerAttributes<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { verb, group, resource, subresource, namespace, path, .. } = self;
         if !path.is_empty() {
@@ -41,9 +41,10 @@ impl fmt::Display for Action<'_> {
     }
 }
 
+/// One rule of a Role or a ClusterRole.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Rule {
+pub(crate) struct PolicyRule {
     pub(crate) verbs: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) api_groups: Vec<String>,
@@ -55,48 +56,58 @@ pub(crate) struct Rule {
     pub(crate) non_resource_urls: Vec<String>,
 }
 
-fn lists(entries: &[String], wanted: &str) -> bool {
+fn contains_or_wildcard(entries: &[String], wanted: &str) -> bool {
     entries.iter().any(|entry| entry == "*" || entry == wanted)
 }
 
-impl Rule {
-    pub(crate) fn allows(&self, action: &Action) -> bool {
-        if !lists(&self.verbs, action.verb) {
+impl PolicyRule {
+    pub(crate) fn allows(&self, attributes: &AuthorizerAttributes) -> bool {
+        if !contains_or_wildcard(&self.verbs, attributes.verb) {
             return false;
         }
-        if !action.path.is_empty() {
-            let covers = |url: &String| {
-                url == action.path || (url.ends_with('*') && action.path.starts_with(url.trim_end_matches('*')))
+        if !attributes.path.is_empty() {
+            let matches = |url: &String| {
+                url == attributes.path || (url.ends_with('*') && attributes.path.starts_with(url.trim_end_matches('*')))
             };
-            return self.non_resource_urls.iter().any(covers);
+            return self.non_resource_urls.iter().any(matches);
         }
-        let covers = |entry: &String| match entry.split_once('/') {
-            None => entry == "*" || (entry == action.resource && action.subresource.is_empty()),
+        let matches = |entry: &String| match entry.split_once('/') {
+            None => entry == "*" || (entry == attributes.resource && attributes.subresource.is_empty()),
             Some((resource, sub)) => {
-                !sub.is_empty() && sub == action.subresource && (resource == "*" || resource == action.resource)
+                !sub.is_empty() && sub == attributes.subresource && (resource == "*" || resource == attributes.resource)
             }
         };
-        lists(&self.api_groups, action.group)
-            && self.resources.iter().any(covers)
-            && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == action.name))
+        contains_or_wildcard(&self.api_groups, attributes.group)
+            && self.resources.iter().any(matches)
+            && (self.resource_names.is_empty() || self.resource_names.iter().any(|name| name == attributes.name))
     }
 
-    /// Each thing that this rule grants. A wildcard stands for itself, so only a wildcard allows it.
-    pub(crate) fn actions(&self) -> impl Iterator<Item = Action<'_>> {
+    /// Breaks the rule down into single permissions. A wildcard is kept as a literal `*`, so only a rule with a
+    /// wildcard covers it.
+    pub(crate) fn permissions(&self) -> impl Iterator<Item = AuthorizerAttributes<'_>> {
         self.verbs.iter().flat_map(move |verb| {
-            let paths = self.non_resource_urls.iter().map(move |path| Action { verb, path, ..Action::default() });
+            let paths = self.non_resource_urls.iter().map(move |path| AuthorizerAttributes {
+                verb,
+                path,
+                ..AuthorizerAttributes::default()
+            });
             let pairs =
                 self.api_groups.iter().flat_map(|group| self.resources.iter().map(move |resource| (group, resource)));
             paths.chain(pairs.flat_map(move |(group, resource)| {
                 let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
                 let names =
                     self.resource_names.iter().map(String::as_str).chain(self.resource_names.is_empty().then_some(""));
-                names.map(move |name| Action { subresource, name, ..Action::on(verb, group, resource) })
+                names.map(move |name| AuthorizerAttributes {
+                    subresource,
+                    name,
+                    ..AuthorizerAttributes::new(verb, group, resource)
+                })
             }))
         })
     }
 
-    /// `VERBS GROUPS RESOURCES [NAMES]` or `VERBS /PATHS`, each a list with commas. The core group is `core`.
+    /// Parses `VERBS GROUPS RESOURCES [NAMES]` or `VERBS /PATHS`, where each column is a comma-separated list. The core
+    /// group is written as `core`.
     pub(crate) fn from_line(line: &str) -> Self {
         let expand = |word: &str| -> Vec<String> {
             let words = match word {
@@ -139,9 +150,9 @@ mod tests {
             ("get /api/*", "get /apis", false),
             ("* * *", "get /version", false),
         ] {
-            let held_rule = Rule::from_line(held);
+            let held_rule = PolicyRule::from_line(held);
             assert_eq!(
-                Rule::from_line(wanted).actions().all(|action| held_rule.allows(&action)),
+                PolicyRule::from_line(wanted).permissions().all(|attributes| held_rule.allows(&attributes)),
                 allowed,
                 "{held} / {wanted}"
             );

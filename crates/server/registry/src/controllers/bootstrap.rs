@@ -1,4 +1,5 @@
-//! The objects that every cluster has.
+//! Creates the objects that every cluster has: the system namespaces, the system PriorityClasses, the default RBAC
+//! policy and the `kubernetes` Service.
 
 use std::sync::{Arc, OnceLock};
 
@@ -16,21 +17,23 @@ use crate::storage::Reader;
 
 /// The default roles and bindings as this process's first in-memory server stored them, plain and aggregated. They are
 /// most of the work of a start, so later in-memory servers share these bytes, uids and times included.
-static ROLES: [OnceLock<Vec<Write>>; 2] = [const { OnceLock::new() }; 2];
+static SHARED_DEFAULT_ROLES: [OnceLock<Vec<Write>>; 2] = [const { OnceLock::new() }; 2];
 
-/// Creates those that are missing. The writes of each round share one commit.
+/// Creates the objects that are missing. Independent writes run concurrently, so that they share a commit.
 pub async fn run(registry: &Registry) -> Result<()> {
-    namespaces_and_classes(registry).await?;
-    client_authorities(registry).await?;
-    futures::future::try_join(roles(registry), ensure(registry, SERVICES, own_service(registry))).await.map(drop)
+    ensure_namespaces_and_priority_classes(registry).await?;
+    publish_client_ca(registry).await?;
+    futures::future::try_join(ensure_default_roles(registry), ensure(registry, SERVICES, kubernetes_service(registry)))
+        .await
+        .map(drop)
 }
 
-/// The same with the Service last, so that another server can tell by [`has_run`].
+/// Like [`run`], but creates the Service last, so that another server can detect completion with [`has_run`].
 pub async fn run_in_order(registry: &Registry) -> Result<()> {
-    namespaces_and_classes(registry).await?;
-    client_authorities(registry).await?;
-    roles(registry).await?;
-    ensure(registry, SERVICES, own_service(registry)).await
+    ensure_namespaces_and_priority_classes(registry).await?;
+    publish_client_ca(registry).await?;
+    ensure_default_roles(registry).await?;
+    ensure(registry, SERVICES, kubernetes_service(registry)).await
 }
 
 /// Whether any server has finished [`run_in_order`] on this store.
@@ -38,7 +41,7 @@ pub fn has_run(reader: &Reader) -> bool {
     reader.changed_at(&SERVICES.to_string()).0 > 0
 }
 
-async fn namespaces_and_classes(registry: &Registry) -> Result<()> {
+async fn ensure_namespaces_and_priority_classes(registry: &Registry) -> Result<()> {
     let namespaces = ["default", "kube-system", "kube-public", "kube-node-lease"];
     let namespaces = namespaces.map(|name| (NAMESPACES, json!({"metadata": {"name": name}})));
     let classes = [
@@ -54,7 +57,7 @@ async fn namespaces_and_classes(registry: &Registry) -> Result<()> {
 }
 
 /// Publishes `--client-ca-file` for other servers that accept the cluster's users, such as a metrics endpoint.
-async fn client_authorities(registry: &Registry) -> Result<()> {
+async fn publish_client_ca(registry: &Registry) -> Result<()> {
     let Some(file) = &registry.config().client_ca_file else { return Ok(()) };
     let blocks = pem::parse_many(std::fs::read(file).map_err(Status::internal)?).map_err(Status::internal)?;
     // The file may hold a private key too.
@@ -65,10 +68,10 @@ async fn client_authorities(registry: &Registry) -> Result<()> {
     ensure(registry, ResourceId::of("", "v1", "configmaps"), config_map).await
 }
 
-async fn roles(registry: &Registry) -> Result<()> {
+async fn ensure_default_roles(registry: &Registry) -> Result<()> {
     let config = registry.config();
     let aggregated = config.is_ephemeral && config.aggregates_roles;
-    let shared = &ROLES[usize::from(aggregated)];
+    let shared = &SHARED_DEFAULT_ROLES[usize::from(aggregated)];
     if let Some(writes) = shared.get().filter(|_| config.is_ephemeral) {
         return registry.storage().create_together(writes.clone()).await;
     }
@@ -87,7 +90,7 @@ async fn roles(registry: &Registry) -> Result<()> {
     Ok(())
 }
 
-fn own_service(registry: &Registry) -> Value {
+fn kubernetes_service(registry: &Registry) -> Value {
     let address = registry.config().service_cluster_ip_range.hosts().next().map(|address| address.to_string());
     json!({
         "metadata": {"name": "kubernetes", "namespace": "default", "labels": {"component": "apiserver", "provider": "kubernetes"}},
@@ -95,15 +98,17 @@ fn own_service(registry: &Registry) -> Value {
     })
 }
 
+/// Creates the object if it is missing, and otherwise adds the rules, subjects and data that it lacks.
 async fn ensure(registry: &Registry, resource: ResourceId, object: Value) -> Result<()> {
-    let (key, options) = (object.key(), WriteOptions::own());
+    let key = object.key();
+    let options = WriteOptions::own();
     match registry.reader().get_value(&resource.to_string(), &key)? {
         None => {
             let request = registry.internal_request(Verb::Create, Target::collection(resource, &key.namespace))?;
             registry.create(&request, object.into(), &options).await?;
         }
         Some(mut stored) => {
-            if restore_grants(&mut stored, &object) | restore_data(&mut stored, &object) {
+            if reconcile_rbac(&mut stored, &object) | reconcile_data(&mut stored, &object) {
                 registry
                     .update(
                         &registry.internal_request(Verb::Update, Target::object(resource, key))?,
@@ -117,27 +122,28 @@ async fn ensure(registry: &Registry, resource: ResourceId, object: Value) -> Res
     Ok(())
 }
 
-/// Gives a ConfigMap the values of this start, and keeps its other keys. Says if that changed anything.
-fn restore_data(stored: &mut Value, wanted: &Value) -> bool {
+/// Copies the desired data into a stored ConfigMap and keeps its other keys. Returns whether anything changed.
+fn reconcile_data(stored: &mut Value, desired: &Value) -> bool {
     let mut changed = false;
-    for (key, value) in wanted["data"].fields() {
+    for (key, value) in desired["data"].fields() {
         changed |= std::mem::replace(&mut stored["data"][key.as_str()], value.clone()) != *value;
     }
     changed
 }
 
-/// Gives a default role or binding what it lacks, as after an upgrade, unless it opted out. Says if it lacked anything.
-fn restore_grants(stored: &mut Value, wanted: &Value) -> bool {
-    let mut lacked = false;
+/// Adds the rules and subjects that a default role or binding lacks, for example after an upgrade, unless its
+/// `autoupdate` annotation is `false`. Returns whether anything changed.
+fn reconcile_rbac(stored: &mut Value, desired: &Value) -> bool {
+    let mut changed = false;
     if stored.meta("annotations")["rbac.authorization.kubernetes.io/autoupdate"] != "false" {
         for field in ["rules", "subjects"] {
-            for item in wanted[field].items() {
+            for item in desired[field].items() {
                 if !stored[field].items().contains(item) {
                     push(&mut stored[field], item.clone());
-                    lacked = true;
+                    changed = true;
                 }
             }
         }
     }
-    lacked
+    changed
 }

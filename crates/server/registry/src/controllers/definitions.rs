@@ -1,6 +1,7 @@
-//! Serves the kinds that CustomResourceDefinitions make, and keeps the definitions' status.
+//! The CustomResourceDefinition controller. It adds custom kinds to the catalog, and maintains the status of each
+//! definition.
 
-mod cleanup;
+mod finalizer;
 mod sharing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,32 +23,33 @@ use crate::object::{Metadata, Object};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// Serves the stored definitions before it returns, and gives the task that follows their changes.
+/// Installs the stored definitions in the catalog, and returns the future that watches them for changes.
 pub fn start(registry: Arc<Registry>) -> impl Future<Output = ()> + Send {
-    let mut definitions = Definitions::new(registry);
-    let changes = definitions.read_all();
-    async move { definitions.run(changes).await }
+    let mut controller = DefinitionController::new(registry);
+    let changes = controller.relist();
+    async move { controller.run(changes).await }
 }
 
-struct Definitions {
+struct DefinitionController {
     registry: Arc<Registry>,
-    known: BTreeMap<String, Known>,
-    /// The groups in which some status may be out of date.
-    unsettled: BTreeSet<String>,
-    /// False on a server that does not write.
-    cleans_up: bool,
+    known: BTreeMap<String, DefinitionState>,
+    /// The API groups in which the status of a definition may be out of date.
+    dirty_groups: BTreeSet<String>,
+    /// Whether this server deletes the objects of terminating definitions. Only the leader does.
+    runs_finalizer: bool,
 }
 
 #[derive(Default)]
-struct Known {
+struct DefinitionState {
     revision: Revision,
     /// The definition without its versions, which are nearly all of its size.
-    outline: Value,
-    installed: Option<Installed>,
+    without_versions: Value,
+    installed: Option<InstalledDefinition>,
     cleanup: Option<AbortOnDropHandle<()>>,
 }
 
-struct Installed {
+/// The compiled form of a definition whose resources are in the catalog.
+struct InstalledDefinition {
     definition: Arc<Definition>,
     names: Value,
     since: Revision,
@@ -58,31 +60,32 @@ fn group_of(name: &str) -> &str {
     name.split_once('.').map_or("", |(_, group)| group)
 }
 
-impl Definitions {
+impl DefinitionController {
     fn new(registry: Arc<Registry>) -> Self {
-        Self { registry, known: BTreeMap::new(), unsettled: BTreeSet::new(), cleans_up: true }
+        Self { registry, known: BTreeMap::new(), dirty_groups: BTreeSet::new(), runs_finalizer: true }
     }
 
     async fn run(&mut self, mut changes: Watch) {
         loop {
-            self.settle().await;
+            self.sync_dirty_groups().await;
             let clock = Clock::system();
             tokio::select! {
                 change = changes.next() => match change {
-                    Ok(event) => self.read(&event.record.key.name),
-                    Err(WatchEnd::Lagged) => changes = self.read_all(),
+                    Ok(event) => self.refresh(&event.record.key.name),
+                    Err(WatchEnd::Lagged) => changes = self.relist(),
                     Err(WatchEnd::Closed) => return,
                 },
-                () = clock.sleep(RETRY_DELAY), if !self.unsettled.is_empty() => {}
+                () = clock.sleep(RETRY_DELAY), if !self.dirty_groups.is_empty() => {}
             }
         }
     }
 
-    fn read_all(&mut self) -> Watch {
+    /// Refreshes every stored or known definition, and returns a watch of later changes.
+    fn relist(&mut self) -> Watch {
         let (listing, changes) = self.registry.reader().list_and_watch(&DEFINITIONS.to_string(), Filter::default());
         let names: BTreeSet<String> =
             listing.items.iter().map(|record| record.key.name.clone()).chain(self.known.keys().cloned()).collect();
-        names.iter().for_each(|name| self.read(name));
+        names.iter().for_each(|name| self.refresh(name));
         changes
     }
 
@@ -90,75 +93,80 @@ impl Definitions {
         self.registry.reader().get(&DEFINITIONS.to_string(), &ObjectKey::cluster(name)).map(Object)
     }
 
-    /// Catches up with the newest state of one definition.
-    fn read(&mut self, name: &str) {
+    /// Reads one definition from the store, and installs or removes it if it has changed.
+    fn refresh(&mut self, name: &str) {
         let stored = self.stored(name);
         if stored.as_ref().map(Object::revision) == self.known.get(name).map(|known| known.revision) {
             return;
         }
-        self.unsettled.insert(group_of(name).to_owned());
+        self.dirty_groups.insert(group_of(name).to_owned());
         match stored.and_then(|stored| Some((stored.revision(), stored.value().ok()?))) {
-            Some((revision, crd)) => self.adopt(revision, crd),
+            Some((revision, crd)) => self.install(revision, crd),
             None => {
                 if self.known.remove(name).is_some_and(|gone| gone.installed.is_some()) {
-                    self.publish();
+                    self.update_catalog();
                     self.registry.storage().end_watches(name);
                 }
             }
         }
     }
 
-    fn adopt(&mut self, revision: Revision, mut crd: Value) {
-        let (name, terminating) = (crd.name().to_owned(), crd.deletion_time().is_some());
-        let Known { mut cleanup, installed: before, outline, .. } = self.known.remove(&name).unwrap_or_default();
-        // A definition's name is its collection's, and must never give it a built-in kind's objects.
-        let shadows =
+    /// Updates the catalog for a new state of a definition, and starts its finalizer if it is terminating.
+    fn install(&mut self, revision: Revision, mut crd: Value) {
+        let name = crd.name().to_owned();
+        let terminating = crd.deletion_time().is_some();
+        let DefinitionState { mut cleanup, installed: before, without_versions, .. } =
+            self.known.remove(&name).unwrap_or_default();
+        // A definition's name is also the name of its collection. If a built-in kind has that collection, serving the
+        // definition would expose the built-in objects.
+        let shadows_builtin =
             self.registry.catalog().snapshot().all().any(|each| !each.kind.custom && *each.collection == name);
-        let (names, was_served) = (&crd["status"]["acceptedNames"], before.is_some());
+        let names = &crd["status"]["acceptedNames"];
+        let was_served = before.is_some();
         let same = before.filter(|before| {
-            *before.definition.spec() == crd["spec"] && before.names == *names && outline.uid() == crd.uid()
+            *before.definition.spec() == crd["spec"] && before.names == *names && without_versions.uid() == crd.uid()
         });
         let changed = same.is_none();
-        // Until this moment, writes have been defaulted by the schema that this one replaces.
+        // Objects that were written up to this revision were defaulted with the previous schema.
         let since = if was_served { self.registry.reader().revision() } else { revision };
         let built = || Some((Arc::new(Definition::new(&crd).ok()?), since));
         let built = same.map(|same| (same.definition, same.since)).or_else(built);
         let is_established = has_condition(&crd, "Established");
-        let is_served = !shadows && (is_established || has_condition(&crd, "NamesAccepted"));
+        let is_served = !shadows_builtin && (is_established || has_condition(&crd, "NamesAccepted"));
         let installed = built.filter(|_| is_served).map(|(definition, since)| {
             let serve = |kind| {
                 Arc::new(ResourceInfo {
                     is_discoverable: is_established,
-                    ..serve(&definition, kind, since, terminating)
+                    ..resource_info(&definition, kind, since, terminating)
                 })
             };
             let served = definition.kinds().into_iter().map(serve).collect();
-            Installed { definition, names: names.clone(), since, served }
+            InstalledDefinition { definition, names: names.clone(), since, served }
         });
         if changed || !terminating {
             cleanup = None;
         }
-        if terminating && cleanup.is_none() && self.cleans_up {
+        if terminating && cleanup.is_none() && self.runs_finalizer {
             let stored = installed
                 .as_ref()
-                .map(|own| Arc::new(serve(&own.definition, own.definition.stored_kind(), own.since, true)));
-            let task = cleanup::run(self.registry.clone(), name.clone(), crd.uid().to_owned(), stored);
+                .map(|own| Arc::new(resource_info(&own.definition, own.definition.stored_kind(), own.since, true)));
+            let task = finalizer::run(self.registry.clone(), name.clone(), crd.uid().to_owned(), stored);
             cleanup = Some(AbortOnDropHandle::new(tokio::spawn(task)));
         }
         let differs = changed
-            || terminating != outline.deletion_time().is_some()
-            || is_established != has_condition(&outline, "Established");
+            || terminating != without_versions.deletion_time().is_some()
+            || is_established != has_condition(&without_versions, "Established");
         crd["spec"]["versions"].take();
-        self.known.insert(name.clone(), Known { revision, outline: crd, installed, cleanup });
+        self.known.insert(name.clone(), DefinitionState { revision, without_versions: crd, installed, cleanup });
         if differs {
-            self.publish();
+            self.update_catalog();
         }
         if changed && was_served {
             self.registry.storage().end_watches(&name);
         }
     }
 
-    fn publish(&self) {
+    fn update_catalog(&self) {
         let installed = self.known.values().filter_map(|known| known.installed.as_ref());
         let mut all: Vec<Arc<ResourceInfo>> =
             installed.flat_map(|installed| installed.served.iter().cloned()).collect();
@@ -168,36 +176,38 @@ impl Definitions {
         self.registry.catalog().set_custom(all);
     }
 
-    async fn settle(&mut self) {
-        for group in std::mem::take(&mut self.unsettled) {
+    async fn sync_dirty_groups(&mut self) {
+        for group in std::mem::take(&mut self.dirty_groups) {
             let members: Vec<String> = self.known.keys().filter(|name| group_of(name) == group).cloned().collect();
-            // One definition's new names can free those that another is waiting for.
-            while self.settle_each(&members).await {}
+            // When one definition's accepted names change, names that another is waiting for can become free, so this
+            // repeats until nothing changes.
+            while self.sync_group(&members).await {}
         }
     }
 
-    /// Whether it wrote.
-    async fn settle_each(&mut self, group: &[String]) -> bool {
+    /// Updates the status of each definition in a group, and returns whether any status was written.
+    async fn sync_group(&mut self, group: &[String]) -> bool {
         let mut wrote = false;
         for name in group {
-            wrote |= self.settle_one(name, group).await.unwrap_or_else(|error| {
+            wrote |= self.sync_status(name, group).await.unwrap_or_else(|error| {
                 tracing::debug!(%name, %error, "cannot write a definition's status yet");
-                self.unsettled.insert(group_of(name).to_owned());
+                self.dirty_groups.insert(group_of(name).to_owned());
                 false
             });
         }
         wrote
     }
 
-    async fn settle_one(&mut self, name: &str, group: &[String]) -> Result<bool> {
-        self.read(name);
+    /// Writes one definition's status if it is out of date, and returns whether it did.
+    async fn sync_status(&mut self, name: &str, group: &[String]) -> Result<bool> {
+        self.refresh(name);
         let Some(known) = self.known.get(name) else { return Ok(false) };
         let others = group.iter().filter(|other| *other != name).filter_map(|other| self.known.get(other));
         let others: Vec<Value> = others
-            .map(|other| json!({"status": {"acceptedNames": other.outline["status"]["acceptedNames"]}}))
+            .map(|other| json!({"status": {"acceptedNames": other.without_versions["status"]["acceptedNames"]}}))
             .collect();
-        let status = compute_status(&known.outline, &others, self.registry.clock().now());
-        if status == known.outline["status"] {
+        let status = compute_status(&known.without_versions, &others, self.registry.clock().now());
+        if status == known.without_versions["status"] {
             return Ok(false);
         }
         let Some(stored) = self.stored(name).filter(|stored| stored.revision() == known.revision) else {
@@ -205,21 +215,21 @@ impl Definitions {
         };
         let mut crd = stored.value()?;
         crd["status"] = status;
-        // The kind is served first, so that a client which sees it established can use it.
+        // The kind is installed before the status is written, so that a client which sees it established can use it.
         let registry = self.registry.clone();
         let establishing = registry.catalog().establishing.write().await;
-        self.adopt(stored.revision(), crd.clone());
+        self.install(stored.revision(), crd.clone());
         let written = write_status(&registry, crd).await;
         drop(establishing);
         if let Some(known) = self.known.get_mut(name) {
-            // After a failure, what is known is ahead of the store, and has to be read again.
+            // After a failed write, the cached state is ahead of the store. Revision 0 forces it to be read again.
             known.revision = written.as_ref().map_or(Revision(0), Object::revision);
         }
         written.map(|_| true)
     }
 }
 
-fn serve(definition: &Arc<Definition>, kind: Kind, since: Revision, terminating: bool) -> ResourceInfo {
+fn resource_info(definition: &Arc<Definition>, kind: Kind, since: Revision, terminating: bool) -> ResourceInfo {
     let current_since = if definition.defaults_status() { Revision(u64::MAX) } else { since };
     let published_schema = definition.openapi_schema(&kind.resource.version);
     let plain = ResourceInfo::new(kind, definition.stored_kind());

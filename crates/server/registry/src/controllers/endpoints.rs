@@ -16,25 +16,28 @@ const SLICES: ResourceId = ResourceId::of("discovery.k8s.io", "v1", "endpointsli
 pub async fn publish(registry: &Registry, listening: SocketAddr) {
     let ip = listening.ip();
     let ports = json!([{"name": "https", "port": listening.port(), "protocol": "TCP"}]);
-    let named =
+    let metadata =
         |label: &str, value: &str| json!({"name": "kubernetes", "namespace": "default", "labels": {label: value}});
     let endpoints = json!({
-        "metadata": named("endpointslice.kubernetes.io/skip-mirror", "true"),
+        "metadata": metadata("endpointslice.kubernetes.io/skip-mirror", "true"),
         "subsets": [{"addresses": [{"ip": ip}], "ports": ports}],
     });
     let slice = json!({
-        "metadata": named("kubernetes.io/service-name", "kubernetes"),
+        "metadata": metadata("kubernetes.io/service-name", "kubernetes"),
         "addressType": "IPv4",
         "endpoints": [{"addresses": [ip], "conditions": {"ready": true}}],
         "ports": ports,
     });
-    if let Err(error) = tokio::try_join!(put(registry, ENDPOINTS, endpoints), put(registry, SLICES, slice)) {
+    if let Err(error) =
+        tokio::try_join!(create_or_update(registry, ENDPOINTS, endpoints), create_or_update(registry, SLICES, slice))
+    {
         tracing::warn!(error = error.to_string(), "cannot publish the endpoints of the kubernetes Service");
     }
 }
 
-async fn put(registry: &Registry, resource: ResourceId, object: Value) -> Result<()> {
-    let (key, options) = (object.key(), WriteOptions::own());
+async fn create_or_update(registry: &Registry, resource: ResourceId, object: Value) -> Result<()> {
+    let key = object.key();
+    let options = WriteOptions::own();
     if registry.reader().get_value(&resource.to_string(), &key)?.is_some() {
         let request = registry.internal_request(Verb::Update, Target::object(resource, key))?;
         registry.update(&request, object.into(), &options).await.map(drop)

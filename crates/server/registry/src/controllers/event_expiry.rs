@@ -1,4 +1,4 @@
-//! Events go by themselves, a fixed time after their last write, or sooner if there are too many.
+//! Deletes each Event a fixed time after its last write, or sooner if there are too many Events.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,9 +13,10 @@ use crate::dispatch::Registry;
 use crate::storage::Storage;
 
 const EVENTS: &str = "events";
-/// The most expired ones that are removed in one commit, so that other writes are not kept waiting.
-const BATCH: usize = 256;
-/// A pod's start takes five, so without a cap they would outweigh everything else in a large cluster.
+/// The maximum number of expired Events that one commit removes, so that other writes do not wait for long.
+const MAX_BATCH_SIZE: usize = 256;
+/// The maximum number of stored Events. Starting a pod creates five, so without a limit they would take more space than
+/// all other objects in a large cluster.
 const MAX_EVENTS: usize = 50_000;
 
 #[derive(Default, Deserialize)]
@@ -27,15 +28,16 @@ struct Event {
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
     creation_timestamp: Time,
-    managed_fields: Vec<Manager>,
+    managed_fields: Vec<ManagedFieldsEntry>,
 }
 
 #[derive(Deserialize)]
-struct Manager {
+struct ManagedFieldsEntry {
     time: Option<Time>,
 }
 
-/// The object itself says when it was last written, so a restart does not lengthen its life.
+/// Returns the time of an Event's last write. It is read from the object, so that a restart does not extend the Event's
+/// life.
 fn last_write(record: &Record) -> Time {
     let Event { metadata } = serde_json::from_slice(&record.body).unwrap_or_default();
     metadata.managed_fields.iter().filter_map(|entry| entry.time).fold(metadata.creation_timestamp, Time::max)
@@ -43,50 +45,51 @@ fn last_write(record: &Record) -> Time {
 
 /// Runs until the store closes.
 pub async fn run(registry: Arc<Registry>) {
-    while follow(registry.storage(), registry.clock(), registry.config().event_ttl).await == WatchEnd::Lagged {}
+    while expire_events(registry.storage(), registry.clock(), registry.config().event_ttl).await == WatchEnd::Lagged {}
 }
 
-/// The stored events, in the order in which they go.
+/// The stored Events, ordered by their expiry time.
 #[derive(Default)]
-struct Line {
-    due: BTreeMap<(Time, Revision), Arc<ObjectKey>>,
-    places: HashMap<Arc<ObjectKey>, (Time, Revision)>,
+struct ExpiryQueue {
+    by_expiry: BTreeMap<(Time, Revision), Arc<ObjectKey>>,
+    positions: HashMap<Arc<ObjectKey>, (Time, Revision)>,
 }
 
-impl Line {
-    /// `place` is `None` for an event that is gone.
-    fn set(&mut self, key: &ObjectKey, place: Option<(Time, Revision)>) {
-        if let Some(before) = self.places.remove(key) {
-            self.due.remove(&before);
+impl ExpiryQueue {
+    /// Inserts or moves an Event, or removes it if `position` is `None`.
+    fn set(&mut self, key: &ObjectKey, position: Option<(Time, Revision)>) {
+        if let Some(before) = self.positions.remove(key) {
+            self.by_expiry.remove(&before);
         }
-        if let Some(place) = place {
+        if let Some(position) = position {
             let key = Arc::new(key.clone());
-            self.places.insert(key.clone(), place);
-            self.due.insert(place, key);
+            self.positions.insert(key.clone(), position);
+            self.by_expiry.insert(position, key);
         }
     }
 
-    /// The first event, if its time has come or there are more than `most`.
-    fn pop(&mut self, now: Time, most: usize) -> Option<(ObjectKey, Revision)> {
-        let is_crowded = self.due.len() > most;
-        let first = self.due.first_entry().filter(|first| is_crowded || first.key().0 <= now)?;
+    /// Removes and returns the first Event if it has expired, or if the queue has more than `max_events` entries.
+    fn pop(&mut self, now: Time, max_events: usize) -> Option<(ObjectKey, Revision)> {
+        let is_over_limit = self.by_expiry.len() > max_events;
+        let first = self.by_expiry.first_entry().filter(|first| is_over_limit || first.key().0 <= now)?;
         let ((_, revision), key) = first.remove_entry();
-        self.places.remove(&key);
+        self.positions.remove(&key);
         Some((Arc::unwrap_or_clone(key), revision))
     }
 }
 
-async fn follow(storage: &Storage, clock: &Clock, lifetime: Duration) -> WatchEnd {
+async fn expire_events(storage: &Storage, clock: &Clock, lifetime: Duration) -> WatchEnd {
     let (existing, mut changes) = storage.reader().list_and_watch(EVENTS, Filter::default());
-    let place = |record: &Record| (last_write(record) + lifetime, record.revision);
-    let mut line = Line::default();
-    existing.items.into_iter().for_each(|record| line.set(&record.key, Some(place(&record))));
+    let position = |record: &Record| (last_write(record) + lifetime, record.revision);
+    let mut queue = ExpiryQueue::default();
+    existing.items.into_iter().for_each(|record| queue.set(&record.key, Some(position(&record))));
     loop {
-        let (now, batch) = (clock.now(), BATCH.max(line.due.len().saturating_sub(MAX_EVENTS)));
-        // The removal of an event that has been written again is refused, and the watch brings its new place.
+        let now = clock.now();
+        let batch = MAX_BATCH_SIZE.max(queue.by_expiry.len().saturating_sub(MAX_EVENTS));
+        // Deleting an Event that has been updated fails with a conflict. The watch then puts it back in the queue.
         let remove = |(key, revision)| storage.delete_record(EVENTS.into(), key, revision);
-        let removals: Vec<_> = std::iter::from_fn(|| line.pop(now, MAX_EVENTS)).take(batch).map(remove).collect();
-        let next = if removals.is_empty() { line.due.keys().next().map(|(time, _)| *time) } else { Some(now) };
+        let removals: Vec<_> = std::iter::from_fn(|| queue.pop(now, MAX_EVENTS)).take(batch).map(remove).collect();
+        let next = if removals.is_empty() { queue.by_expiry.keys().next().map(|(time, _)| *time) } else { Some(now) };
         join_all(removals).await;
         let first = tokio::select! {
             biased;
@@ -97,7 +100,7 @@ async fn follow(storage: &Storage, clock: &Clock, lifetime: Duration) -> WatchEn
             () = clock.sleep_until_coalesced(next.unwrap_or_default()), if next.is_some() => None,
         };
         for change in first.into_iter().chain(std::iter::from_fn(|| changes.try_next())) {
-            line.set(&change.record.key, (change.kind != EventKind::Deleted).then(|| place(&change.record)));
+            queue.set(&change.record.key, (change.kind != EventKind::Deleted).then(|| position(&change.record)));
         }
     }
 }
@@ -107,14 +110,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn beyond_the_cap_the_longest_unwritten_go_first() {
-        let (mut line, now) = (Line::default(), Time::default());
+    fn the_least_recently_written_events_are_removed_first_over_the_limit() {
+        let mut queue = ExpiryQueue::default();
+        let now = Time::default();
         for (revision, name) in (1..).zip(["again", "old", "deleted", "newer", "again", "newest"]) {
-            line.set(&ObjectKey::cluster(name), Some((now.plus_seconds(60), Revision(revision))));
+            queue.set(&ObjectKey::cluster(name), Some((now.plus_seconds(60), Revision(revision))));
         }
-        line.set(&ObjectKey::cluster("deleted"), None);
-        let mut gone = |now| Vec::from_iter(std::iter::from_fn(|| line.pop(now, 2)).map(|(key, _)| key.name));
-        assert_eq!(gone(now), ["old", "newer"]);
-        assert_eq!(gone(now.plus_seconds(60)), ["again", "newest"]);
+        queue.set(&ObjectKey::cluster("deleted"), None);
+        let mut pop_names = |now| Vec::from_iter(std::iter::from_fn(|| queue.pop(now, 2)).map(|(key, _)| key.name));
+        assert_eq!(pop_names(now), ["old", "newer"]);
+        assert_eq!(pop_names(now.plus_seconds(60)), ["again", "newest"]);
     }
 }

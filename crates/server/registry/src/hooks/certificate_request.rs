@@ -1,4 +1,4 @@
-//! A new CertificateSigningRequest names its caller, whatever it claimed.
+//! Records the requesting user in a new CertificateSigningRequest, overwriting any values that the client sent.
 
 use coracle_api::Result;
 use coracle_json::Value;

@@ -1,7 +1,7 @@
 //! The objects behind `kubectl get componentstatuses`.
 //!
-//! Kubernetes probes fixed ports on its own host for these. Coracle's components need not listen anywhere, so one counts
-//! as healthy once it has called this server.
+//! Kubernetes probes fixed ports on its own host for these. Coracle's components need not listen anywhere,
+//! so one counts as healthy once it has called this server.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -39,7 +39,7 @@ impl ComponentStatuses {
 }
 
 impl KindHooks for ComponentStatuses {
-    /// `etcd-0` stands for the store, whatever its back end.
+    /// Returns a status for each component. `etcd-0` represents the store, whichever back end it has.
     fn computed_objects(&self) -> Option<Vec<Object>> {
         let components = self.0.iter().map(|component| (component.name, component.has_called.load(Ordering::Relaxed)));
         let statuses = components.chain([("etcd-0", true)]).map(|(name, is_healthy)| {

@@ -1,4 +1,4 @@
-//! CustomResourceDefinitions, and the objects of the kinds that they make.
+//! The hooks for CustomResourceDefinitions and for custom resources.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ pub(super) struct DefinitionHooks {
 }
 
 impl KindHooks for DefinitionHooks {
-    /// Waits while a definition's kinds are served and its status does not say so yet.
+    /// Waits while the controller has installed a definition's kinds but has not yet stored its status.
     fn before_read(&self) -> Option<BoxFuture<'_, ()>> {
         Some(Box::pin(async { drop(self.catalog.establishing.read().await) }))
     }
@@ -36,7 +36,7 @@ pub(super) struct CustomResourceHooks {
 }
 
 impl KindHooks for CustomResourceHooks {
-    /// Refuses an object that would outlive its definition, which may have changed since the request began.
+    /// Rejects a new object if its definition has become terminating since the request began.
     fn before_insert(&self, request: &Request, name: &str) -> Result<()> {
         if self.catalog.snapshot().find(request.resource()).ok_or_else(no_such_route)?.terminating {
             let why = "create not allowed while custom resource definition is terminating";

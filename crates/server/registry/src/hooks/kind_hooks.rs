@@ -1,4 +1,4 @@
-//! The points at which the verbs let a kind take part.
+//! The trait through which a kind adds behaviour to the verbs.
 
 use coracle_api::{Cause, Result, Time};
 use coracle_json::Value;
@@ -19,14 +19,16 @@ pub(crate) enum Propagation {
     Unsupported,
 }
 
-/// What one kind adds to the verbs, beyond the pure rules of its strategy. Every method has a default that adds nothing.
+/// What one kind adds to the verbs, beyond the pure rules of its strategy.
+/// Every method has a default that adds nothing.
 pub(crate) trait KindHooks: Send + Sync {
     /// Runs in a create or an update, after mutating admission and before the strategy prepares the object.
     fn before_prepare(&self, _request: &Request, _object: &mut Value, _old: Option<&Value>) -> Result<()> {
         Ok(())
     }
 
-    /// Gives a prepared object its share of something that the cluster hands out. The guard reserves it until the commit.
+    /// Allocates cluster-wide resources, such as a cluster IP, to a prepared object. The guard reserves them until the
+    /// commit.
     fn allocate(
         &self,
         _request: &Request,
@@ -36,7 +38,7 @@ pub(crate) trait KindHooks: Send + Sync {
         Ok(None)
     }
 
-    /// Finds an invalid field that only other objects can reveal.
+    /// Performs validation that has to read other objects, and returns the invalid field if there is one.
     fn validate(&self, _object: &Value, _old: Option<&Value>) -> Result<Option<Cause>> {
         Ok(None)
     }
@@ -49,7 +51,7 @@ pub(crate) trait KindHooks: Send + Sync {
         Ok(())
     }
 
-    /// Returns what a get or a list must wait for.
+    /// Returns a future that a get or a list must await before it reads.
     fn before_read(&self) -> Option<BoxFuture<'_, ()>> {
         None
     }
@@ -82,7 +84,7 @@ pub(crate) trait KindHooks: Send + Sync {
         &kind.name
     }
 
-    /// Fits an object from a snapshot to this cluster. The guard is as for [`Self::allocate`].
+    /// Adapts an object from a snapshot to this cluster. The guard has the same purpose as in [`Self::allocate`].
     fn prepare_import(&self, _request: &Request, _object: &mut Value) -> Result<Option<Box<dyn CommitGuard>>> {
         Ok(None)
     }

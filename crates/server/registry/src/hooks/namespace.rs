@@ -22,7 +22,7 @@ impl KindHooks for NamespaceHooks {
         !namespace["spec"]["finalizers"].items().is_empty()
     }
 
-    /// Kubernetes gives the plural for this kind alone.
+    /// Kubernetes reports the plural resource name here for namespaces, and the kind for everything else.
     fn kind_in_conflict<'a>(&self, kind: &'a Kind) -> &'a str {
         &kind.resource.plural
     }

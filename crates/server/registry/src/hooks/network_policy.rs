@@ -1,4 +1,4 @@
-//! The warning for a NetworkPolicy in a cluster whose pods have real traffic, none of which is blocked.
+//! Warns that a NetworkPolicy is not enforced, in a cluster whose pods run on Docker and so have real traffic.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ impl NetworkPolicyHooks {
 }
 
 impl KindHooks for NetworkPolicyHooks {
-    /// Kubernetes gives no such warning, so neither does a cluster with only simulated nodes or none.
+    /// Warns only if a Node runs on Docker. Kubernetes has no such warning, so a simulated cluster must not give one.
     fn warn_on_write(&self, request: &Request) {
         if self.has_docker_node() {
             request.warn("the Docker runtime does not enforce NetworkPolicies: this one will block no traffic");
@@ -47,6 +47,7 @@ impl KindHooks for NetworkPolicyHooks {
 
 fn runs_on_docker(node: &Value) -> bool {
     let info = node.at("status.nodeInfo");
-    // A test may make up a node with any runtime, but it seldom has the version of Coracle's agent.
+    // A test can create a Node with any runtime version, so the kubelet version is checked too, to recognize Coracle's
+    // agent.
     info.text("containerRuntimeVersion").starts_with("docker://") && info.text("kubeletVersion") == KUBERNETES_VERSION
 }

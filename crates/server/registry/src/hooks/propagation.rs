@@ -1,4 +1,4 @@
-//! The kinds whose deletion does not take their dependents with it by default.
+//! The hooks of the kinds whose default propagation policy is not `Background`.
 
 use crate::attributes::DeleteOptions;
 use crate::hooks::{KindHooks, Propagation};

@@ -1,4 +1,5 @@
-//! Nobody grants more than they hold, unless they may `escalate` or `bind` the role.
+//! Prevents privilege escalation. A user may grant only permissions that they have, unless they have the `escalate` or
+//! `bind` verb on the role.
 
 use std::sync::Arc;
 
@@ -6,14 +7,14 @@ use coracle_api::{ResourceId, Result, Status};
 use coracle_json::Value;
 use serde::Deserialize;
 
-use crate::authz::policy::{RBAC, Stored};
-use crate::authz::{Action, Authorizer, Rule};
+use crate::authz::policy::{RBAC, RbacObject};
+use crate::authz::{Authorizer, AuthorizerAttributes, PolicyRule};
 use crate::hooks::KindHooks;
 use crate::object::Metadata;
 use crate::request::Request;
 
-/// The most single permissions that are compared for one role.
-const MAX_ACTIONS: usize = 100_000;
+/// The maximum number of single permissions that are compared for one role.
+const MAX_PERMISSIONS: usize = 100_000;
 const MAX_LISTED: usize = 10;
 
 pub(super) struct RbacHooks {
@@ -26,13 +27,16 @@ impl KindHooks for RbacHooks {
         let user = &request.context.user;
         let resource = request.resource();
         let namespace = request.key.namespace.as_str();
-        if user.is_privileged() || old.is_some_and(|old| grants_the_same(old, object)) {
+        if user.is_privileged() || old.is_some_and(|old| grants_same_permissions(old, object)) {
             return Ok(());
         }
         let policy = self.authorizer.policy();
-        let written = Stored::deserialize(object).map_err(Status::bad_request)?;
-        let may = |verb, resource, name| {
-            self.authorizer.allows(user, &Action { namespace, name, ..Action::on(verb, RBAC, resource) })
+        let written = RbacObject::deserialize(object).map_err(Status::bad_request)?;
+        let is_allowed = |verb, resource, name| {
+            self.authorizer.allows(
+                user,
+                &AuthorizerAttributes { namespace, name, ..AuthorizerAttributes::new(verb, RBAC, resource) },
+            )
         };
         let granted = if resource.plural.ends_with("bindings") {
             let role = written.role_ref.role_key(namespace);
@@ -41,7 +45,7 @@ impl KindHooks for RbacHooks {
                 "v1",
                 if written.role_ref.kind == "ClusterRole" { "clusterroles" } else { "roles" },
             );
-            if may("bind", &roles.plural, &role.name) {
+            if is_allowed("bind", &roles.plural, &role.name) {
                 return Ok(());
             }
             policy
@@ -51,38 +55,44 @@ impl KindHooks for RbacHooks {
                     ..Status::not_found(resource, &role.name)
                 })?
                 .to_vec()
-        } else if may("escalate", &resource.plural, &request.key.name) {
+        } else if is_allowed("escalate", &resource.plural, &request.key.name) {
             return Ok(());
         } else if [Some(object), old].into_iter().flatten().any(|role| !role["aggregationRule"].is_null()) {
-            // An aggregated role can gather anything.
-            ["* * *", "* *"].map(Rule::from_line).into()
+            // An aggregated role can come to include any rule, so writing one requires every permission.
+            ["* * *", "* *"].map(PolicyRule::from_line).into()
         } else {
             written.rules.unwrap_or_default()
         };
 
         let forbid = |why| Status::forbidden(resource, object.name(), why);
-        let actions: Vec<Action> = granted.iter().flat_map(Rule::actions).take(MAX_ACTIONS + 1).collect();
-        if actions.len() > MAX_ACTIONS {
+        let permissions: Vec<AuthorizerAttributes> =
+            granted.iter().flat_map(PolicyRule::permissions).take(MAX_PERMISSIONS + 1).collect();
+        if permissions.len() > MAX_PERMISSIONS {
             return Err(forbid(format!(
-                "granting more than {MAX_ACTIONS} permissions needs the escalate or bind verb"
+                "granting more than {MAX_PERMISSIONS} permissions needs the escalate or bind verb"
             )));
         }
-        let held: Vec<&Rule> = policy.rules_of(user, namespace).collect();
-        let lacking = actions.into_iter().filter(|action| !held.iter().any(|rule| rule.allows(action)));
-        let lacking: Vec<String> =
-            lacking.take(MAX_LISTED).map(|action| Action { namespace, ..action }.to_string()).collect();
-        if lacking.is_empty() {
+        let held: Vec<&PolicyRule> = policy.rules_for(user, namespace).collect();
+        let missing = permissions.into_iter().filter(|permission| !held.iter().any(|rule| rule.allows(permission)));
+        let missing: Vec<String> = missing
+            .take(MAX_LISTED)
+            .map(|permission| AuthorizerAttributes { namespace, ..permission }.to_string())
+            .collect();
+        if missing.is_empty() {
             return Ok(());
         }
-        let (name, groups, lacking) = (&user.name, &user.groups, lacking.join("\n"));
+        let name = &user.name;
+        let groups = &user.groups;
+        let missing = missing.join("\n");
         Err(forbid(format!(
-            "user {name:?} (groups={groups:?}) is attempting to grant RBAC permissions not currently held:\n{lacking}"
+            "user {name:?} (groups={groups:?}) is attempting to grant RBAC permissions not currently held:\n{missing}"
         )))
     }
 }
 
-/// Labels count, because they decide which aggregated roles take a role's rules.
-fn grants_the_same(old: &Value, new: &Value) -> bool {
+/// Whether an update cannot change what is granted. Labels are compared too, because they decide which aggregated roles
+/// include a role's rules.
+fn grants_same_permissions(old: &Value, new: &Value) -> bool {
     ["rules", "aggregationRule", "roleRef", "subjects"].iter().all(|field| old[field] == new[field])
         && ["labels", "annotations"].iter().all(|field| old.meta(field) == new.meta(field))
 }

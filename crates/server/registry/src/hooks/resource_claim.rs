@@ -15,11 +15,12 @@ pub(super) struct ResourceClaimHooks {
 }
 
 impl KindHooks for ResourceClaimHooks {
-    /// Judges a ResourceClaim or a ResourceClaimTemplate that gains such access, by its requests or its allocation.
+    /// Checks the namespace's label if a ResourceClaim or a ResourceClaimTemplate gains admin access through its
+    /// requests or its allocation.
     fn validate(&self, object: &Value, old: Option<&Value>) -> Result<Option<Cause>> {
         let field = match old {
-            None => requested(object),
-            Some(old) => allocated(object).filter(|_| allocated(old).is_none()),
+            None => requested_admin_access_field(object),
+            Some(old) => allocated_admin_access_field(object).filter(|_| allocated_admin_access_field(old).is_none()),
         };
         let Some(field) = field else { return Ok(None) };
         let namespace = self.reader.get_value("namespaces", &ObjectKey::cluster(object.meta_text("namespace")))?;
@@ -30,14 +31,14 @@ impl KindHooks for ResourceClaimHooks {
 }
 
 /// The field of the first request for admin access.
-fn requested(object: &Value) -> Option<String> {
+fn requested_admin_access_field(object: &Value) -> Option<String> {
     let mut requests = object.list("spec.devices.requests").iter().chain(object.list("spec.spec.devices.requests"));
     let index = requests.position(|request| request.flag("exactly.adminAccess"))?;
     Some(format!("spec.devices.requests[{index}].adminAccess"))
 }
 
 /// The field of the first device that is allocated with admin access.
-fn allocated(claim: &Value) -> Option<String> {
+fn allocated_admin_access_field(claim: &Value) -> Option<String> {
     const RESULTS: &str = "status.allocation.devices.results";
     let index = claim.list(RESULTS).iter().position(|result| result.flag("adminAccess"))?;
     Some(format!("{RESULTS}[{index}].adminAccess"))

@@ -38,23 +38,26 @@ impl KindHooks for ServiceHooks {
         Ok(Some(Box::new(self.allocator.allocate(&self.reader, service, old)?)))
     }
 
-    /// A Service keeps its cluster IP and its node ports, unless they are taken or out of range here.
+    /// Keeps an imported Service's cluster IP and node ports, and allocates new ones if they are taken or out of range
+    /// in this cluster.
     fn prepare_import(&self, request: &Request, service: &mut Value) -> Result<Option<Box<dyn CommitGuard>>> {
         let existing = self.reader.get_value(&request.served.collection, &service.key())?;
-        let forget = |holder: &mut Value, field: &str| drop(holder.as_object_mut().map(|fields| fields.remove(field)));
+        let remove_field =
+            |parent: &mut Value, field: &str| drop(parent.as_object_mut().map(|fields| fields.remove(field)));
         loop {
             let error = match self.allocator.allocate(&self.reader, service, existing.as_ref()) {
                 Ok(reservation) => return Ok(Some(Box::new(reservation))),
                 Err(error) => error,
             };
-            let (Some(cause), before) = (error.causes().first(), service.clone()) else { return Err(error) };
+            let Some(cause) = error.causes().first() else { return Err(error) };
+            let before = service.clone();
             let spec = &mut service["spec"];
             if cause.field == "spec.clusterIPs" {
-                ["clusterIP", "clusterIPs"].into_iter().for_each(|field| forget(spec, field));
+                ["clusterIP", "clusterIPs"].into_iter().for_each(|field| remove_field(spec, field));
             } else {
-                forget(spec, "healthCheckNodePort");
+                remove_field(spec, "healthCheckNodePort");
                 let ports = spec.get_mut("ports").and_then(Value::as_array_mut);
-                ports.into_iter().flatten().for_each(|port| forget(port, "nodePort"));
+                ports.into_iter().flatten().for_each(|port| remove_field(port, "nodePort"));
             }
             if *service == before {
                 return Err(error);

@@ -1,6 +1,6 @@
 //! Names that the server generates from a prefix.
 
-/// No vowels and nothing that looks like one, so that a generated name spells no word.
+/// The alphabet has no vowels and no digits that resemble them, so that a suffix cannot spell a word.
 const SUFFIX_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX_LENGTH: usize = 5;
 const MAX_NAME_LENGTH: usize = 63;

@@ -1,4 +1,4 @@
-//! From what a caller sent to a normal, defaulted object of the route's type.
+//! Decodes a request body into a normalised, defaulted object of the type that the route expects.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,16 +12,19 @@ use crate::catalog::{BodyType, ResourceInfo};
 use crate::object::Metadata;
 use crate::request::Request;
 
-/// Leaves room, within the 128 levels that parsers allow, for the lists, events and managed fields around a value.
+/// The maximum nesting of an object. Parsers allow 128 levels, and lists, watch events and managed fields add some
+/// around it.
 const MAX_DEPTH: usize = 100;
-/// An empty object or a null takes a few bytes to send, and a kilobyte once it has its defaults.
+/// The maximum number of objects in a body's lists. An empty object or a null takes a few bytes to send, but can take a
+/// kilobyte after defaulting.
 const MAX_LISTED_OBJECTS: usize = 100_000;
 
 /// A parsed body.
 #[derive(Clone)]
 pub struct Document {
+    /// The body as JSON.
     pub value: Value,
-    /// The paths of keys that it had twice.
+    /// The paths of the keys that appeared more than once.
     pub duplicates: Vec<String>,
 }
 
@@ -44,17 +47,17 @@ enum Pruning {
     WhenStored,
 }
 
-/// The body of a create or an update.
+/// Decodes the body of a create or an update.
 pub(crate) fn body(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
-    whole_object(request, document, options, Pruning::Now)
+    decode_object(request, document, options, Pruning::Now)
 }
 
-/// What an apply made of an object.
+/// Decodes the result of a server-side apply.
 pub(crate) fn applied(request: &Request, merged: Value, options: &WriteOptions) -> Result<Value> {
-    whole_object(request, merged.into(), options, Pruning::WhenStored)
+    decode_object(request, merged.into(), options, Pruning::WhenStored)
 }
 
-fn whole_object(request: &Request, document: Document, options: &WriteOptions, pruning: Pruning) -> Result<Value> {
+fn decode_object(request: &Request, document: Document, options: &WriteOptions, pruning: Pruning) -> Result<Value> {
     check_custom_kind(request, &document.value)?;
     let expected = request.body_type();
     let sent_kind = document.value["kind"].as_str().filter(|kind| !kind.is_empty()).unwrap_or(expected.kind).to_owned();
@@ -65,27 +68,28 @@ fn whole_object(request: &Request, document: Document, options: &WriteOptions, p
             expected.kind
         ))
     })?;
-    let mut object = at_its_route(request, object)?;
-    drop_repeated_owners(request, &mut object);
+    let mut object = ensure_key_matches_request(request, object)?;
+    dedup_owner_references(request, &mut object);
     Ok(object)
 }
 
-/// What a patch made of an object.
+/// Decodes the result of a patch.
 pub(crate) fn patched(request: &Request, document: Document, options: &WriteOptions) -> Result<Value> {
     check_custom_kind(request, &document.value)?;
     let object = decode(request, document, options, Pruning::Now).map_err(|problem| {
         Status::invalid("", "", "", vec![Cause::new("FieldValueInvalid", "patch", format!("Invalid value: {problem}"))])
     })?;
-    at_its_route(request, object)
+    ensure_key_matches_request(request, object)
 }
 
-/// What a webhook made of an object that it was shown as `served`. Unknown fields go without a warning.
+/// Decodes an object that a mutating webhook has patched in the version of `served`. Unknown fields are dropped without
+/// a warning.
 pub(crate) fn mutated(original: &Request, served: &Arc<ResourceInfo>, object: Value) -> Result<Value> {
     let request =
         Request::new(original.context.clone(), served.clone(), original.key.clone(), original.subresource.clone());
     let object = decode(&request, object.into(), &WriteOptions::default(), Pruning::WhenStored);
     std::mem::swap(&mut *original.empty_fields.lock(), &mut *request.empty_fields.lock());
-    at_its_route(&request, object.map_err(Status::internal)?)
+    ensure_key_matches_request(&request, object.map_err(Status::internal)?)
 }
 
 fn decode(request: &Request, document: Document, options: &WriteOptions, pruning: Pruning) -> Result<Value, String> {
@@ -94,14 +98,15 @@ fn decode(request: &Request, document: Document, options: &WriteOptions, pruning
     if !object.is_object() {
         return Err("the body is not an object".to_owned());
     }
-    check_extent(&object, MAX_DEPTH, &mut 0)?;
+    check_size_limits(&object, MAX_DEPTH, &mut 0)?;
     set_type(request, expected, &mut object)?;
     let strategy = request.carries_object().then_some(&request.kind().strategy);
     if !request.kind().custom {
         *request.empty_fields.lock() = coracle_schema::empty_fields(expected.schema, &object);
     }
     if !request.kind().custom && object.meta("managedFields").as_array().is_some_and(Vec::is_empty) {
-        // Normalising would drop the empty list, which clears the record just as this does.
+        // An empty list clears the managed fields, but normalising would drop it. `[{}]` has the same meaning and is
+        // kept.
         object.set_meta("managedFields", json!([{}]));
     }
     let unknown = match strategy {
@@ -111,29 +116,30 @@ fn decode(request: &Request, document: Document, options: &WriteOptions, pruning
         Some(strategy) => strategy.normalise(expected.schema, &mut object),
         None => coracle_schema::normalise(expected.schema, &mut object),
     };
-    report_strays(request, options, &duplicates, &unknown.map_err(|error| error.to_string())?)?;
+    apply_field_validation(request, options, &duplicates, &unknown.map_err(|error| error.to_string())?)?;
     if let Some(strategy) = strategy {
         strategy.default(expected.schema, &mut object);
     }
     Ok(object)
 }
 
-/// A custom resource has to name its own type, and the wrong kind counts as an invalid field.
+/// Checks that a custom object has an `apiVersion` and the right `kind`. A wrong kind is reported as an invalid field.
 fn check_custom_kind(request: &Request, object: &Value) -> Result<()> {
     if !request.kind().custom || !request.carries_object() || !object.is_object() {
         return Ok(());
     }
-    let (kind, wanted) = (&object["kind"], &*request.kind().name);
+    let kind = &object["kind"];
+    let expected_value = &*request.kind().name;
     if [kind, &object["apiVersion"]].iter().any(|sent| sent.as_str().is_none_or(str::is_empty)) {
         return Err(Status::bad_request(format_args!(
-            "Object 'Kind' is missing: a {wanted} must give its apiVersion and kind"
+            "Object 'Kind' is missing: a {expected_value} must give its apiVersion and kind"
         )));
     }
-    if kind != wanted {
-        let cause = Cause::invalid("kind", kind, &format!("must be {wanted}"));
+    if kind != expected_value {
+        let cause = Cause::invalid("kind", kind, &format!("must be {expected_value}"));
         return Err(Status::invalid(
             &request.resource().group,
-            kind.as_str().unwrap_or(wanted),
+            kind.as_str().unwrap_or(expected_value),
             object.name(),
             vec![cause],
         ));
@@ -141,16 +147,17 @@ fn check_custom_kind(request: &Request, object: &Value) -> Result<()> {
     Ok(())
 }
 
-/// `levels` is how many more may open, and `listed` counts the objects met in lists.
-fn check_extent(value: &Value, levels: usize, listed: &mut usize) -> Result<(), String> {
+/// Enforces `MAX_DEPTH` and `MAX_LISTED_OBJECTS`. `listed_objects` counts the objects that have been found in lists so
+/// far.
+fn check_size_limits(value: &Value, remaining_depth: usize, listed_objects: &mut usize) -> Result<(), String> {
     if let Value::Array(items) = value {
-        *listed += items.iter().filter(|item| item.is_object() || item.is_null()).count();
-        if *listed > MAX_LISTED_OBJECTS {
+        *listed_objects += items.iter().filter(|item| item.is_object() || item.is_null()).count();
+        if *listed_objects > MAX_LISTED_OBJECTS {
             return Err(format!("it has more than {MAX_LISTED_OBJECTS} objects in its lists"));
         }
     }
-    let check = |inner| match levels.checked_sub(1) {
-        Some(levels) => check_extent(inner, levels, listed),
+    let check = |inner| match remaining_depth.checked_sub(1) {
+        Some(remaining_depth) => check_size_limits(inner, remaining_depth, listed_objects),
         None => Err(format!("it is nested more than {MAX_DEPTH} levels deep")),
     };
     match value {
@@ -160,24 +167,24 @@ fn check_extent(value: &Value, levels: usize, listed: &mut usize) -> Result<(), 
     }
 }
 
-/// Fills in `apiVersion` and `kind`, and refuses other ones.
+/// Fills in a missing `apiVersion` and `kind`, and rejects values other than the expected ones.
 fn set_type(request: &Request, expected: BodyType, object: &mut Value) -> Result<(), String> {
-    for (field, wanted) in [("kind", expected.kind), ("apiVersion", expected.api_version)] {
+    for (field, expected_value) in [("kind", expected.kind), ("apiVersion", expected.api_version)] {
         let sent = &object[field];
-        if sent == wanted {
+        if sent == expected_value {
             continue;
         }
         let older_eviction = request.subresource_name() == "eviction" && sent == "policy/v1beta1";
         if !(sent.is_null() || sent == "" || older_eviction) {
-            return Err(format!("its {field} is {sent}, and this route takes {wanted:?}"));
+            return Err(format!("its {field} is {sent}, and this route takes {expected_value:?}"));
         }
-        object[field] = wanted.into();
+        object[field] = expected_value.into();
     }
     Ok(())
 }
 
-/// Deals with repeated and unknown fields as the caller asked.
-pub(crate) fn report_strays(
+/// Ignores, warns about or rejects duplicate and unknown fields, according to the `fieldValidation` option.
+pub(crate) fn apply_field_validation(
     request: &Request,
     options: &WriteOptions,
     duplicates: &[String],
@@ -185,21 +192,25 @@ pub(crate) fn report_strays(
 ) -> Result<(), String> {
     const MAX_LISTED: usize = 100;
     let duplicates = duplicates.iter().map(|path| format!("duplicate field {path:?}"));
-    let strays: Vec<_> =
+    let field_errors: Vec<_> =
         duplicates.chain(unknown.iter().map(|path| format!("unknown field {path:?}"))).take(MAX_LISTED).collect();
     match options.field_validation {
-        FieldValidation::Strict if !strays.is_empty() => {
-            return Err(format!("strict decoding error: {}", strays.join(", ")));
+        FieldValidation::Strict if !field_errors.is_empty() => {
+            return Err(format!("strict decoding error: {}", field_errors.join(", ")));
         }
-        FieldValidation::Warn | FieldValidation::Unstated => strays.iter().for_each(|stray| request.warn(stray)),
+        FieldValidation::Warn | FieldValidation::Unstated => {
+            field_errors.iter().for_each(|field_error| request.warn(field_error))
+        }
         _ => {}
     }
     Ok(())
 }
 
-/// Gives the object its route's namespace, and refuses one that names another place.
-fn at_its_route(request: &Request, mut object: Value) -> Result<Value> {
-    let (route, given) = (&request.key, object.key());
+/// Sets the object's namespace from the request, and rejects an object whose namespace or name differs from the
+/// request's.
+fn ensure_key_matches_request(request: &Request, mut object: Value) -> Result<Value> {
+    let route = &request.key;
+    let given = object.key();
     if !route.namespace.is_empty() && !given.namespace.is_empty() && given.namespace != route.namespace {
         return Err(Status::bad_request(
             "the namespace of the provided object does not match the namespace sent on the request",
@@ -207,7 +218,8 @@ fn at_its_route(request: &Request, mut object: Value) -> Result<Value> {
     }
     let may_be_nameless = request.subresource_name() == "token" && given.name.is_empty();
     if !route.name.is_empty() && given.name != route.name && !may_be_nameless {
-        let (given, route) = (&given.name, &route.name);
+        let given = &given.name;
+        let route = &route.name;
         if request.subresource_name() == "token" {
             let cause = Cause::invalid("metadata.name", given, "must match the service account name if specified");
             return Err(Status::invalid("authentication.k8s.io", "TokenRequest", route, vec![cause]));
@@ -220,10 +232,11 @@ fn at_its_route(request: &Request, mut object: Value) -> Result<Value> {
     Ok(object)
 }
 
-/// Kubernetes keeps the first of several equal owner references, and warns.
-pub(crate) fn drop_repeated_owners(request: &Request, object: &mut Value) {
+/// Removes duplicate owner references with a warning. Like Kubernetes, it keeps the first of each.
+pub(crate) fn dedup_owner_references(request: &Request, object: &mut Value) {
     let Some(Value::Array(owners)) = object.at_mut("metadata.ownerReferences") else { return };
-    let (before, mut seen) = (owners.len(), HashSet::new());
+    let before = owners.len();
+    let mut seen = HashSet::new();
     if before > 1 {
         owners.retain(|owner| seen.insert(owner.clone()));
     }

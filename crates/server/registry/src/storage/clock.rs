@@ -1,4 +1,5 @@
-//! Keeps the cluster's clock from going back. Controllers would wait for the timestamps that lie in its future.
+//! Persists the offset of the cluster's clock, so that the clock does not go back after a restart. Otherwise stored
+//! timestamps would lie in the future, and controllers would wait for them.
 
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use super::state;
 use crate::object::{Metadata, Object};
 use crate::storage::{Reader, State, Storage};
 
-/// One advance goes no further, so a later timestamp is taken to be made up.
+/// A single advance of the clock cannot go further than this, so a timestamp that is further ahead is ignored as
+/// artificial.
 const MAX_INFERRED_OFFSET: Duration = Duration::from_secs(100 * 366 * 86_400);
 /// The fields of built-in kinds' statuses that say when something happened.
 const STATUS_TIMES: [&str; 9] = [
@@ -36,7 +38,8 @@ impl State for StoredClock {
     const FORMAT: u32 = 1;
 }
 
-/// Sets a starting server's clock as far ahead as it was. A store from before offsets were kept shows it in its objects.
+/// Restores the clock's offset when the server starts. If the store has no offset, it is inferred from the objects'
+/// timestamps.
 pub(crate) fn resume(reader: &Reader, clock: &Clock) -> anyhow::Result<()> {
     let offset = match state::read::<StoredClock>(reader)? {
         Some(stored) => Duration::from_micros(stored.offset_microseconds),
@@ -61,26 +64,31 @@ pub async fn jump_to<'a>(storage: &Storage, clock: &'a Clock, offset: Duration) 
     Ok(clock.jump_to(Duration::from_micros(micros)))
 }
 
-/// A time just past the object's last write, if that write was later than `now`.
+/// Returns a time just after the object's last write, if that write was later than `now`.
 ///
-/// It reads only what a server or a controller stamps, since a user's own fields may hold any time.
+/// It reads only the timestamps that a server or a controller sets, because a user's own fields may hold any time.
 pub fn time_past(object: &Value, now: Time) -> Option<Time> {
     let managers = object.meta("managedFields").items();
-    let mut stamps = Vec::from_iter(managers.iter().map(|entry| &entry["time"]));
-    stamps.push(object.meta("creationTimestamp"));
-    // kubectl leaves out `managedFields`. The groups of workloads and nodes have no dot, and a custom group has one.
+    let mut timestamps = Vec::from_iter(managers.iter().map(|entry| &entry["time"]));
+    timestamps.push(object.meta("creationTimestamp"));
+    // kubectl omits `managedFields`, so the status times are used instead, but only for built-in workloads and nodes.
+    // Their API groups have no dot, whereas a custom group always has one.
     if managers.is_empty() && object["apiVersion"].as_str().is_some_and(|version| !version.contains('.')) {
-        collect_status_times(&object["status"], &mut stamps);
+        collect_status_times(&object["status"], &mut timestamps);
     }
-    let times = stamps.into_iter().filter_map(|stamp| stamp.as_str()?.parse::<Time>().ok());
-    // A timestamp has lost its fraction of a second.
+    let times = timestamps.into_iter().filter_map(|timestamp| timestamp.as_str()?.parse::<Time>().ok());
+    // Timestamps are truncated to whole seconds, so one second is added.
     times.filter(|time| *time > now && time.since(now) <= MAX_INFERRED_OFFSET).max().map(|time| time.plus_seconds(1))
 }
 
-fn collect_status_times<'a>(value: &'a Value, stamps: &mut Vec<&'a Value>) {
-    value.items().iter().for_each(|item| collect_status_times(item, stamps));
+fn collect_status_times<'a>(value: &'a Value, timestamps: &mut Vec<&'a Value>) {
+    value.items().iter().for_each(|item| collect_status_times(item, timestamps));
     for (name, field) in value.fields() {
-        if STATUS_TIMES.contains(&name.as_str()) { stamps.push(field) } else { collect_status_times(field, stamps) }
+        if STATUS_TIMES.contains(&name.as_str()) {
+            timestamps.push(field)
+        } else {
+            collect_status_times(field, timestamps)
+        }
     }
 }
 
@@ -107,9 +115,9 @@ mod tests {
     const DAY: &str = "1970-01-02T00:00:00Z";
 
     #[test]
-    fn only_stamps_of_writes_tell_the_time() {
+    fn only_timestamps_of_writes_are_considered() {
         let status = json!({"conditions": [{"lastTransitionTime": DAY}]});
-        for (object, tells) in [
+        for (object, is_counted) in [
             (json!({"metadata": {"creationTimestamp": DAY}}), true),
             (json!({"metadata": {"managedFields": [{}, {"time": DAY}]}}), true),
             (json!({"apiVersion": "apps/v1", "status": status}), true),
@@ -119,12 +127,12 @@ mod tests {
             (json!({"metadata": {"creationTimestamp": "2999-01-01T00:00:00Z"}}), false),
         ] {
             let seconds = time_past(&object, Time::default()).map(Time::unix_seconds);
-            assert_eq!(seconds, tells.then_some(86_401), "{object}");
+            assert_eq!(seconds, is_counted.then_some(86_401), "{object}");
         }
     }
 
     #[tokio::test]
-    async fn a_store_without_an_offset_resumes_after_its_last_write_and_one_with_an_offset_by_that() {
+    async fn the_clock_resumes_from_the_stored_offset_or_else_the_last_write() {
         let store = Store::memory(Default::default());
         let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "creationTimestamp": DAY}});
         let change = Change::Put(crate::object::encode(&object));

@@ -28,6 +28,7 @@ pub(super) fn keys(
     definition.into_iter().chain(namespace)
 }
 
+/// Looks up a parent, and fails with 404 if it does not exist.
 pub(super) fn find(reader: &Reader, collection: Arc<str>, key: &ObjectKey) -> Result<Parent> {
     match reader.get(&collection, key) {
         Some(record) => Ok(Parent { collection, record }),
@@ -36,8 +37,8 @@ pub(super) fn find(reader: &Reader, collection: Arc<str>, key: &ObjectKey) -> Re
     }
 }
 
-/// The answer to a create whose parent in the collection `parent` was deleted before it was stored.
-pub(super) fn refusal(served: &ResourceInfo, key: &ObjectKey, parent: &str) -> Status {
+/// Builds the error for a create whose parent, in the collection `parent`, was deleted before the commit.
+pub(super) fn parent_deleted_error(served: &ResourceInfo, key: &ObjectKey, parent: &str) -> Status {
     let forbid = |why: String| Status::forbidden(&served.kind.resource, &key.name, why);
     if parent == &**NAMESPACE_COLLECTION {
         return namespace_terminating(&key.namespace, forbid);

@@ -11,15 +11,16 @@ use crate::storage::Storage;
 /// etcd's default limit of 1.5 MiB on a request, less about what the request holds besides the object.
 const MAX_STORED_BYTES: usize = (3 << 19) - 256;
 
-/// Kubernetes stores a custom object as JSON, and a built-in one as protobuf, which is smaller.
+/// Whether the object would exceed etcd's limit. Kubernetes stores a custom object as JSON, and a built-in one as
+/// protobuf, which is smaller.
 fn is_too_large(served: &ResourceInfo, body: &[u8], object: &Value) -> bool {
     let as_protobuf = || coracle_schema::protobuf::encode(object).filter(|_| !served.kind.custom);
     body.len() > MAX_STORED_BYTES && as_protobuf().is_none_or(|bytes| bytes.len() > MAX_STORED_BYTES)
 }
 
-/// What to store in place of `content`, which is that of `object`. As in Kubernetes, an object that does not fit
-/// loses its `managedFields` before it is refused, unless it has an applier, who relies on them.
-pub(super) async fn fit(
+/// Returns the content to store for `object`, or fails if it is too large. As in Kubernetes, an oversized object is
+/// first tried without its `managedFields`, unless a manager uses server-side apply and so depends on them.
+pub(super) async fn enforce_limit(
     storage: &Storage,
     served: &ResourceInfo,
     key: &ObjectKey,
@@ -40,7 +41,8 @@ pub(super) async fn fit(
     Err(Status::new(Reason::Unknown, "etcdserver: request is too large: a stored object may have 1.5 MiB"))
 }
 
-/// A restored object may be over the limit. It can still be changed, or its finalizers could never be removed.
+/// Whether the stored object is already over the limit, as a restored one can be. Such an object may still be updated,
+/// because otherwise its finalizers could never be removed.
 fn is_stored_too_large(storage: &Storage, served: &ResourceInfo, key: &ObjectKey) -> Result<bool> {
     let Some(stored) = storage.reader.get(&served.collection, key).map(Object) else { return Ok(false) };
     Ok(is_too_large(served, &stored.0.body, &stored.value()?))

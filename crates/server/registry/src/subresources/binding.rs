@@ -1,4 +1,4 @@
-//! The `binding` subresource: the one way in which an existing pod gets a node.
+//! The `binding` subresource, which is the only way to assign an existing pod to a node.
 
 use std::sync::Arc;
 
@@ -10,13 +10,13 @@ use futures::future::BoxFuture;
 
 use super::handler::admit_body;
 use super::pod_condition::set_condition;
-use crate::admission::{Operation, Review};
+use crate::admission::{Attributes, Operation};
 use crate::attributes::WriteOptions;
 use crate::errors::method_not_allowed;
 use crate::object::Metadata;
 use crate::request::Request;
 use crate::resources::PODS;
-use crate::storage::{CommitOptions, Current, WriteError};
+use crate::storage::{CommitOptions, CurrentObject, WriteError};
 use crate::subresources::{Created, Handler};
 use crate::verbs::Pipeline;
 
@@ -34,7 +34,7 @@ impl Handler for BindingHandler {
         options: &'a WriteOptions,
     ) -> BoxFuture<'a, Result<Created>> {
         Box::pin(async move {
-            admit_body(pipeline, &Review::new(request, Operation::Create(options), None), &mut body).await?;
+            admit_body(pipeline, &Attributes::new(request, Operation::Create(options), None), &mut body).await?;
             if let Some(cause) = coracle_kinds::validate_binding(&body).first() {
                 return Err(Status::new(Reason::Unknown, cause));
             }
@@ -48,7 +48,7 @@ impl Handler for BindingHandler {
     }
 }
 
-/// Serves the `bindings` resource, which is the older route to the same thing.
+/// Serves the older `bindings` resource, which has the same effect as the subresource.
 pub(super) struct LegacyBindingHandler;
 
 impl Handler for LegacyBindingHandler {
@@ -74,13 +74,13 @@ async fn try_bind(
     binding: &Value,
     dry_run: bool,
 ) -> Result<Revision, WriteError> {
-    let Current { revision, value: mut pod } = pipeline.storage.load(request, &request.key, record).await?;
+    let CurrentObject { revision, value: mut pod } = pipeline.storage.load(request, &request.key, record).await?;
     let differs = |field: &&str| !binding.meta_text(field).is_empty() && binding.meta(field) != pod.meta(field);
     if let Some(field) = ["uid", "resourceVersion"].into_iter().find(differs) {
         let why = format!("Precondition failed: the pod does not have the binding's {field}");
         return Err(Status::conflict(request.resource(), pod.name(), why).into());
     }
-    if let Some(why) = obstacle(&pod) {
+    if let Some(why) = unbindable_reason(&pod) {
         return Err(Status::conflict(&BINDING, pod.name(), why).into());
     }
     pod["spec"]["nodeName"] = binding["target"]["name"].clone();
@@ -88,10 +88,10 @@ async fn try_bind(
         pod["metadata"]["annotations"][key] = value.clone();
     }
     set_condition(&mut pod, json!({"type": "PodScheduled", "status": "True"}), pipeline.clock.now());
-    Ok(pipeline.storage.update(request, revision, pod, CommitOptions::unguarded(dry_run)).await?.revision())
+    Ok(pipeline.storage.update(request, revision, pod, CommitOptions::without_guards(dry_run)).await?.revision())
 }
 
-fn obstacle(pod: &Value) -> Option<String> {
+fn unbindable_reason(pod: &Value) -> Option<String> {
     let name = pod.name();
     if pod.deletion_time().is_some() {
         Some(format!("pod {name} is being deleted, cannot be assigned to a host"))

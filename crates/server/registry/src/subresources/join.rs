@@ -4,20 +4,21 @@ use coracle_api::{ObjectKey, Result, Status, names};
 
 use crate::attributes::{Target, User, Verb, WriteOptions};
 use crate::authn::node_credential;
-use crate::authz::Action;
+use crate::authz::AuthorizerAttributes;
 use crate::object::Metadata;
 use crate::request::{Request, decode};
 use crate::resources::{NODES, SECRETS};
-use crate::verbs::{Edit, Pipeline, create, update};
+use crate::verbs::{Pipeline, UpdateInput, create, update};
 
 /// Returns a new token for the node, which replaces any earlier one.
 pub(crate) async fn join(pipeline: &Pipeline, caller: &User, node: &str) -> Result<String> {
-    let action = |verb| Action { subresource: "join", name: node, ..Action::on(verb, "", "nodes") };
+    let action =
+        |verb| AuthorizerAttributes { subresource: "join", name: node, ..AuthorizerAttributes::new(verb, "", "nodes") };
     pipeline.authorizer.require(caller, &action("create"))?;
     if let Some(why) = names::dns_subdomain(node).into_iter().chain(names::label_value(node)).next() {
         return Err(Status::bad_request(format_args!("{node:?} cannot name a node: {why}")));
     }
-    // The Secret is read before the Node is, so that of two joins at once only one succeeds.
+    // The Secret is read before the Node, so that only one of two concurrent joins succeeds.
     let reader = pipeline.storage.reader();
     let key = node_credential::secret_key(node);
     let earlier = reader.get(&SECRETS.plural, &key);
@@ -33,7 +34,7 @@ pub(crate) async fn join(pipeline: &Pipeline, caller: &User, node: &str) -> Resu
     if let Some(earlier) = earlier {
         secret.set_meta("resourceVersion", earlier.revision.to_string());
         let request = Request::internal(&pipeline.catalog, Verb::Update, Target::object(SECRETS, key))?;
-        let edit = Edit::Replace(decode::body(&request, secret.into(), &options)?);
+        let edit = UpdateInput::Replace(decode::body(&request, secret.into(), &options)?);
         update::update(pipeline, &request, &edit, &options).await?;
     } else {
         let request = Request::internal(&pipeline.catalog, Verb::Create, Target::collection(SECRETS, &key.namespace))?;

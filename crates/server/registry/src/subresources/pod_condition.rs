@@ -5,7 +5,8 @@ use coracle_json::Value;
 
 use crate::object::push;
 
-/// Puts a condition in place of the pod's own of that type, keeping its transition time if the status is the same.
+/// Adds a condition to a pod, or replaces the one of the same type. The transition time is kept if the status is
+/// unchanged.
 pub(super) fn set_condition(pod: &mut Value, mut condition: Value, now: Time) {
     condition["lastProbeTime"] = Value::Null;
     condition["lastTransitionTime"] = now.to_string().into();

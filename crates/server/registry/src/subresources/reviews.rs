@@ -1,4 +1,4 @@
-//! The questions that are posted as objects: who is this, and may they do that?
+//! The authentication and authorization reviews, such as TokenReview and SubjectAccessReview.
 
 use coracle_api::{Cause, Result, Status};
 use coracle_cel::Decision;
@@ -6,10 +6,10 @@ use coracle_json::{Value, json};
 use futures::future::BoxFuture;
 use serde::Deserialize;
 
-use crate::admission::{Operation, Review};
+use crate::admission::{Attributes, Operation};
 use crate::attributes::{NODE_NAME, Selection, User, WriteOptions};
 use crate::authn::bearer;
-use crate::authz::Action;
+use crate::authz::AuthorizerAttributes;
 use crate::object::{Metadata, Object};
 use crate::request::Request;
 use crate::subresources::{Created, Handler};
@@ -27,7 +27,7 @@ impl Handler for ReviewHandler {
         options: &'a WriteOptions,
     ) -> BoxFuture<'a, Result<Created>> {
         Box::pin(async move {
-            let admission = Review::new(request, Operation::Create(options), None);
+            let admission = Attributes::new(request, Operation::Create(options), None);
             pipeline.admission.mutate(&admission, &mut body).await?;
             let status = status(pipeline, request, &body)?;
             pipeline.admission.validate(&admission, Some(&body)).await?;
@@ -56,13 +56,15 @@ fn status(pipeline: &Pipeline, request: &Request, review: &Value) -> Result<Valu
 fn list_rules(pipeline: &Pipeline, user: &User, spec: &Value) -> Result<Value> {
     let namespace = spec["namespace"].as_str().ok_or_else(|| Status::bad_request("spec.namespace is required"))?;
     let policy = pipeline.authorizer.policy();
-    let (of_resources, of_paths): (Vec<_>, Vec<_>) =
-        policy.rules_of(user, namespace).partition(|rule| rule.non_resource_urls.is_empty());
-    Ok(json!({"resourceRules": of_resources, "nonResourceRules": of_paths, "incomplete": user.as_node().is_some()}))
+    let (resource_rules, non_resource_rules): (Vec<_>, Vec<_>) =
+        policy.rules_for(user, namespace).partition(|rule| rule.non_resource_urls.is_empty());
+    Ok(
+        json!({"resourceRules": resource_rules, "nonResourceRules": non_resource_rules, "incomplete": user.as_node().is_some()}),
+    )
 }
 
 fn review_access(pipeline: &Pipeline, request: &Request, review: &Value, user: &User) -> Result<Value> {
-    let causes = faults(request, review, user);
+    let causes = validate_access_review(request, review, user);
     if !causes.is_empty() {
         return Err(Status::invalid(&request.resource().group, "", "", causes));
     }
@@ -72,12 +74,13 @@ fn review_access(pipeline: &Pipeline, request: &Request, review: &Value, user: &
         ["verb", "group", "resource", "subresource", "namespace", "name", "path"]
             .map(|field| attributes[field].as_str().unwrap_or_default());
     let node = &pinned_node(&attributes["fieldSelector"]);
-    let action = Action { verb, group, resource, subresource, namespace, name, path, node };
+    let action = AuthorizerAttributes { verb, group, resource, subresource, namespace, name, path, node };
     let Decision { allowed, reason } = pipeline.authorizer.decision(user, &action);
     Ok(if reason.is_empty() { json!({"allowed": allowed}) } else { json!({"allowed": allowed, "reason": reason}) })
 }
 
-/// A review gives its field selector as text, or as requirements.
+/// Returns the node name that a review's field selector requires. The selector is either raw text or a list of
+/// requirements.
 fn pinned_node(selector: &Value) -> String {
     let required = selector["requirements"].items().iter().find_map(|each| match each["values"].items() {
         [node] if each["key"] == NODE_NAME && each["operator"] == "In" => node.as_str(),
@@ -87,12 +90,18 @@ fn pinned_node(selector: &Value) -> String {
     required.map_or_else(|| Selection { fields, ..Selection::default() }.pinned_node(), str::to_owned)
 }
 
-fn faults(request: &Request, review: &Value, user: &User) -> Vec<Cause> {
-    let (of_resource, of_path) = (&review["spec"]["resourceAttributes"], &review["spec"]["nonResourceAttributes"]);
+fn validate_access_review(request: &Request, review: &Value, user: &User) -> Vec<Cause> {
+    let resource_attributes = &review["spec"]["resourceAttributes"];
+    let non_resource_attributes = &review["spec"]["nonResourceAttributes"];
     let mut causes = Vec::new();
-    if of_resource.is_null() == of_path.is_null() {
-        let field = if of_path.is_null() { "spec.resourceAttributes" } else { "spec.nonResourceAttributes" };
-        causes.push(Cause::invalid(field, of_path, "give exactly one of resourceAttributes and nonResourceAttributes"));
+    if resource_attributes.is_null() == non_resource_attributes.is_null() {
+        let field =
+            if non_resource_attributes.is_null() { "spec.resourceAttributes" } else { "spec.nonResourceAttributes" };
+        causes.push(Cause::invalid(
+            field,
+            non_resource_attributes,
+            "give exactly one of resourceAttributes and nonResourceAttributes",
+        ));
     }
     if user.name.is_empty() && user.groups.is_empty() {
         causes.push(Cause::invalid("spec.user", "", "give a user or a group"));
@@ -101,13 +110,20 @@ fn faults(request: &Request, review: &Value, user: &User) -> Vec<Cause> {
     if fields.any(|(field, _)| field != "namespace" && field != "managedFields") {
         causes.push(Cause::invalid("metadata", &review["metadata"], "must be empty"));
     }
-    if request.kind().namespaced && !of_path.is_null() {
-        causes.push(Cause::invalid("spec.nonResourceAttributes", of_path, "a local review is about resources only"));
+    if request.kind().namespaced && !non_resource_attributes.is_null() {
+        causes.push(Cause::invalid(
+            "spec.nonResourceAttributes",
+            non_resource_attributes,
+            "a local review is about resources only",
+        ));
     }
-    if request.kind().namespaced && !of_resource.is_null() && of_resource["namespace"] != *review.meta("namespace") {
+    if request.kind().namespaced
+        && !resource_attributes.is_null()
+        && resource_attributes["namespace"] != *review.meta("namespace")
+    {
         causes.push(Cause::invalid(
             "spec.resourceAttributes.namespace",
-            &of_resource["namespace"],
+            &resource_attributes["namespace"],
             "must match metadata.namespace",
         ));
     }

@@ -10,7 +10,7 @@ use coracle_store::Record;
 use futures::future::BoxFuture;
 use serde::Deserialize;
 
-use crate::admission::{Operation, Review};
+use crate::admission::{Attributes, Operation};
 use crate::attributes::{PatchType, WriteOptions};
 use crate::catalog::ResourceInfo;
 use crate::errors::no_such_route;
@@ -18,11 +18,11 @@ use crate::object::{Metadata, Object};
 use crate::request::Request;
 use crate::storage::{CommitOptions, WriteError};
 use crate::subresources::Handler;
-use crate::verbs::update::{before_update, propose};
-use crate::verbs::{Edit, Pipeline};
+use crate::verbs::update::{before_update, updated_object};
+use crate::verbs::{Pipeline, UpdateInput};
 
-/// What a Scale that is being edited has for a count that its parent lacks. An edit that leaves it is refused.
-const NO_COUNT: i64 = i32::MIN as i64;
+/// The placeholder for a replica count that a custom object lacks. An update that leaves it in the Scale is rejected.
+const UNSET_REPLICAS: i64 = i32::MIN as i64;
 
 /// Serves the `scale` of any kind that has one.
 pub(crate) struct ScaleHandler;
@@ -35,14 +35,14 @@ impl Handler for ScaleHandler {
             let field = paths.spec_replicas.replace('/', ".");
             return Err(Status::internal(format_args!("the spec replicas field {field:?} does not exist")));
         }
-        Ok(Object::of(&view(&parent, paths)))
+        Ok(Object::of(&to_scale(&parent, paths)))
     }
 
     fn update<'a>(
         &self,
         pipeline: &'a Pipeline,
         request: &'a Request,
-        edit: &'a Edit,
+        edit: &'a UpdateInput,
         options: &'a WriteOptions,
     ) -> BoxFuture<'a, Result<Object>> {
         let attempt = |record| try_update(pipeline, request, record, edit, options);
@@ -50,7 +50,7 @@ impl Handler for ScaleHandler {
     }
 }
 
-/// Where the request's version of the kind keeps what its Scale shows.
+/// Returns the paths of the replica counts and the selector in the request's version of the kind.
 fn scale_paths(request: &Request) -> Result<&Scale> {
     match &request.subresource {
         Some(Subresource::Scale(paths)) => Ok(paths),
@@ -58,9 +58,10 @@ fn scale_paths(request: &Request) -> Result<&Scale> {
     }
 }
 
-/// Where each version of the kind keeps its count.
+/// Returns the path of the desired replica count in each version of the kind.
 fn replica_paths(served: &ResourceInfo) -> Vec<(String, Option<&str>)> {
-    let kinds = served.definition.as_ref().map_or(std::slice::from_ref(&served.kind), |made| made.all_kinds());
+    let kinds =
+        served.definition.as_ref().map_or(std::slice::from_ref(&served.kind), |definition| definition.all_kinds());
     let paths = kinds.iter().map(|kind| match kind.subresource("scale") {
         Some(Subresource::Scale(paths)) => (kind.resource.api_version(), Some(&*paths.spec_replicas)),
         _ => (kind.resource.api_version(), None),
@@ -68,7 +69,7 @@ fn replica_paths(served: &ResourceInfo) -> Vec<(String, Option<&str>)> {
     paths.collect()
 }
 
-fn view(parent: &Value, paths: &Scale) -> Value {
+fn to_scale(parent: &Value, paths: &Scale) -> Value {
     let count = |pointer: &str| parent.pointer(pointer).and_then(Value::as_i64).unwrap_or(0);
     let mut scale = json!({
         "kind": "Scale",
@@ -82,14 +83,14 @@ fn view(parent: &Value, paths: &Scale) -> Value {
     if let replicas @ 1.. = count(&paths.spec_replicas) {
         scale["spec"]["replicas"] = replicas.into();
     }
-    let selector = paths.selector.as_ref().and_then(|pointer| query_form(parent.pointer(pointer)?));
+    let selector = paths.selector.as_ref().and_then(|pointer| selector_to_string(parent.pointer(pointer)?));
     if let Some(selector) = selector.filter(|text| !text.is_empty()) {
         scale["status"]["selector"] = selector.into();
     }
     scale
 }
 
-fn query_form(selector: &Value) -> Option<String> {
+fn selector_to_string(selector: &Value) -> Option<String> {
     if let Some(text) = selector.as_str() {
         return Some(text.to_owned());
     }
@@ -97,8 +98,8 @@ fn query_form(selector: &Value) -> Option<String> {
     labels.or_else(|_| LabelSelector::deserialize(selector)).ok().map(|selector| selector.to_string())
 }
 
-/// Sets the value at a pointer, making the objects on the way.
-fn set(root: &mut Value, pointer: &str, value: Value) {
+/// Sets the value at a JSON pointer, and creates any missing parent objects.
+fn set_at_pointer(root: &mut Value, pointer: &str, value: Value) {
     let place = pointer.split('/').skip(1).fold(root, |parent, step| {
         if !parent.is_object() {
             *parent = json!({});
@@ -108,8 +109,9 @@ fn set(root: &mut Value, pointer: &str, value: Value) {
     *place = value;
 }
 
-/// Kubernetes fails an apply to the Scale of a custom object, unless the count has an owner and stays as it is.
-fn cannot_apply() -> Status {
+/// The error for a server-side apply to the Scale of a custom object. Kubernetes fails such an apply, unless the
+/// replica count has a field manager and does not change.
+fn unsupported_apply_error() -> Status {
     let why = "request to convert CR to an invalid group/version: autoscaling/v1. Kubernetes 1.34 cannot apply a \
         change to the scale of a custom object: use an update or a merge patch";
     Status::new(Reason::Unknown, why)
@@ -119,48 +121,48 @@ async fn try_update(
     pipeline: &Pipeline,
     request: &Request,
     record: Option<Arc<Record>>,
-    edit: &Edit,
+    edit: &UpdateInput,
     options: &WriteOptions,
 ) -> Result<Object, WriteError> {
     let paths = scale_paths(request)?;
     let current = &pipeline.storage.load(request, &request.key, record).await?;
     let replica_paths = replica_paths(&request.served);
     let is_custom = request.kind().custom;
-    let before = view(&current.value, paths);
+    let before = to_scale(&current.value, paths);
     let mut old = before.clone();
     old.set_meta("managedFields", coracle_merge::scale_managed_fields(&current.value, &replica_paths));
     if is_custom && current.value.pointer(&paths.spec_replicas).is_none() {
-        old["spec"]["replicas"] = NO_COUNT.into();
+        old["spec"]["replicas"] = UNSET_REPLICAS.into();
     }
-    let is_custom_apply = is_custom && matches!(edit, Edit::Patch(PatchType::Apply, _));
+    let is_custom_apply = is_custom && matches!(edit, UpdateInput::Patch(PatchType::Apply, _));
     if is_custom_apply && old.meta("managedFields").is_null() {
-        return Err(cannot_apply().into());
+        return Err(unsupported_apply_error().into());
     }
-    let mut scale = propose(pipeline, request, Some(&old), edit, options).await?;
+    let mut scale = updated_object(pipeline, request, Some(&old), edit, options).await?;
     if is_custom_apply && scale["spec"] != old["spec"] {
-        return Err(cannot_apply().into());
+        return Err(unsupported_apply_error().into());
     }
-    pipeline.admission.mutate(&Review::new(request, Operation::Update(options), Some(&old)), &mut scale).await?;
-    if is_custom && scale["spec"]["replicas"].as_i64() == Some(NO_COUNT) {
+    pipeline.admission.mutate(&Attributes::new(request, Operation::Update(options), Some(&old)), &mut scale).await?;
+    if is_custom && scale["spec"]["replicas"].as_i64() == Some(UNSET_REPLICAS) {
         let field = paths.spec_replicas.replace('/', ".");
         return Err(Status::bad_request(format_args!("the spec replicas field {field:?} cannot be empty")).into());
     }
-    // A custom kind judges the count as a field of its own.
+    // For a custom kind, the replica count is validated later as a field of the parent object.
     let causes = if is_custom { Vec::new() } else { coracle_kinds::validate_scale(&scale) };
     if !causes.is_empty() {
         return Err(Status::invalid("autoscaling", "Scale", scale.name(), causes).into());
     }
 
     let mut parent = current.value.clone();
-    set(&mut parent, &paths.spec_replicas, scale["spec"]["replicas"].as_i64().unwrap_or(0).into());
+    set_at_pointer(&mut parent, &paths.spec_replicas, scale["spec"]["replicas"].as_i64().unwrap_or(0).into());
     if !scale.meta_text("resourceVersion").is_empty() {
         parent.set_meta("resourceVersion", scale.meta("resourceVersion").clone());
     }
     coracle_merge::merge_scale_managed_fields(&mut parent, &scale, &replica_paths);
     before_update(pipeline, request, current, &mut parent)?;
-    let review = Review::new(request, Operation::Update(options), Some(&before));
-    pipeline.admission.validate(&review, Some(&view(&parent, paths))).await?;
-    let commit = CommitOptions::unguarded(options.dry_run);
+    let attributes = Attributes::new(request, Operation::Update(options), Some(&before));
+    pipeline.admission.validate(&attributes, Some(&to_scale(&parent, paths))).await?;
+    let commit = CommitOptions::without_guards(options.dry_run);
     let stored = pipeline.storage.update(request, current.revision, parent, commit).await?;
-    Ok(Object::of(&view(&stored.value()?, paths)))
+    Ok(Object::of(&to_scale(&stored.value()?, paths)))
 }

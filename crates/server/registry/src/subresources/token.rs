@@ -4,7 +4,7 @@ use coracle_api::Result;
 use coracle_json::Value;
 use futures::future::BoxFuture;
 
-use crate::admission::{Operation, Review};
+use crate::admission::{Attributes, Operation};
 use crate::attributes::WriteOptions;
 use crate::authn::token_request;
 use crate::object::Object;
@@ -26,13 +26,13 @@ impl Handler for TokenHandler {
         options: &'a WriteOptions,
     ) -> BoxFuture<'a, Result<Created>> {
         Box::pin(async move {
-            let review = Review::new(request, Operation::Create(options), None);
+            let attributes = Attributes::new(request, Operation::Create(options), None);
             if body["spec"]["expirationSeconds"].is_null() {
                 body["spec"]["expirationSeconds"] = DEFAULT_LIFETIME_SECONDS.into();
             }
-            pipeline.admission.mutate(&review, &mut body).await?;
+            pipeline.admission.mutate(&attributes, &mut body).await?;
             token_request::prepare(&pipeline.authenticator, &request.key, &mut body)?;
-            pipeline.admission.validate(&review, Some(&body)).await?;
+            pipeline.admission.validate(&attributes, Some(&body)).await?;
             token_request::issue(&pipeline.authenticator, request, &mut body)?;
             Ok(Created::Object(Object::of(&body)))
         })

@@ -9,31 +9,32 @@ use coracle_store::Record;
 use futures::{StreamExt, TryStreamExt};
 
 use super::{pacing, read};
-use crate::admission::{Operation, Review};
+use crate::admission::{Attributes, Operation};
 use crate::attributes::{DeleteOptions, Selection};
 use crate::catalog::ResourceInfo;
 use crate::hooks::{KindHooks, Propagation};
 use crate::object::{Metadata, Object};
 use crate::request::{Request, RequestContext};
-use crate::storage::{CommitOptions, Current, WriteError};
+use crate::storage::{CommitOptions, CurrentObject, WriteError};
 use crate::verbs::{Listing, Pipeline, Version};
 
-const ORPHAN: &str = "orphan";
-const FOREGROUND: &str = "foregroundDeletion";
-/// Deletions of one collection that are under way together, and so share commits.
-const CONCURRENT_DELETES: usize = 64;
+const ORPHAN_FINALIZER: &str = "orphan";
+const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
+/// The number of deletions of one collection that run concurrently, and so can share a commit.
+const MAX_CONCURRENT_DELETES: usize = 64;
 
 /// The outcome of a deletion.
 pub struct Deleted {
+    /// The last state of the object.
     pub object: Object,
-    /// False while a finalizer or a grace period keeps the object.
+    /// Whether the object has been removed. It is false while a finalizer or a grace period delays the removal.
     pub gone: bool,
 }
 
-/// Deletes the request's object, or marks it as being deleted if something keeps it.
+/// Deletes the request's object, or marks it as terminating if it has a finalizer or a grace period.
 pub(crate) async fn delete(pipeline: &Pipeline, request: &Request, options: &DeleteOptions) -> Result<Deleted> {
     options.check()?;
-    pipeline.hooks.of(request).warn_on_delete(request, options);
+    pipeline.hooks.for_request(request).warn_on_delete(request, options);
     pacing::run_write(pipeline, request, pin!(admit_and_delete(pipeline, request, &request.key, options))).await
 }
 
@@ -46,7 +47,7 @@ pub(crate) async fn delete_collection(
     options: &DeleteOptions,
 ) -> Result<Listing> {
     options.check()?;
-    pipeline.hooks.of(request).warn_on_delete(request, options);
+    pipeline.hooks.for_request(request).warn_on_delete(request, options);
     let listing = read::list(pipeline, request, selection, Version::Newest, limit).await?;
     let keys: Vec<ObjectKey> = listing.objects.iter().map(|object| object.0.key.clone()).collect();
     let delete = async |key: ObjectKey| match admit_and_delete(pipeline, request, &key, options).await {
@@ -54,16 +55,16 @@ pub(crate) async fn delete_collection(
         _ => Ok(()),
     };
     let deletions: Vec<_> = keys.into_iter().map(delete).collect();
-    let all = futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect::<()>();
+    let all = futures::stream::iter(deletions).buffer_unordered(MAX_CONCURRENT_DELETES).try_collect::<()>();
     pacing::run_write(pipeline, request, pin!(all)).await?;
     Ok(listing)
 }
 
-/// Deletes without admission, which must not be able to keep objects whose kind is going away.
+/// Deletes objects without admission, so that a webhook cannot block the deletion of their CustomResourceDefinition.
 pub(crate) async fn purge(pipeline: &Pipeline, served: &Arc<ResourceInfo>, keys: Vec<ObjectKey>) -> Result<()> {
     let request = Request::new(RequestContext::internal(), served.clone(), ObjectKey::cluster(""), None);
     let deletions: Vec<_> = keys.iter().map(|key| purge_one(pipeline, &request, key)).collect();
-    futures::stream::iter(deletions).buffer_unordered(CONCURRENT_DELETES).try_collect().await
+    futures::stream::iter(deletions).buffer_unordered(MAX_CONCURRENT_DELETES).try_collect().await
 }
 
 async fn purge_one(pipeline: &Pipeline, request: &Request, key: &ObjectKey) -> Result<()> {
@@ -86,38 +87,40 @@ async fn admit_and_delete(
     let try_delete = |record| async move {
         let current = pipeline.storage.load(request, key, record).await?;
         check_preconditions(pipeline, request, &current, options)?;
-        let review = Review::new(request, Operation::Delete(options), Some(&current.value));
-        pipeline.admission.admit_deletion(&review).await?;
+        let attributes = Attributes::new(request, Operation::Delete(options), Some(&current.value));
+        pipeline.admission.admit_deletion(&attributes).await?;
         delete_current(pipeline, request, &current, options).await
     };
     pipeline.storage.guaranteed_update(&request.served.collection, key, try_delete).await
 }
 
-/// One attempt at a deletion that has been admitted: it marks the object, and removes it if nothing keeps it.
+/// Makes one attempt at an admitted deletion. It marks the object as terminating, and removes it if nothing blocks the
+/// removal.
 pub(crate) async fn delete_current(
     pipeline: &Pipeline,
     request: &Request,
-    current: &Current,
+    current: &CurrentObject,
     options: &DeleteOptions,
 ) -> Result<Deleted, WriteError> {
     let storage = &pipeline.storage;
-    let hooks = pipeline.hooks.of(request);
+    let hooks = pipeline.hooks.for_request(request);
     let dry_run = options.is_dry_run();
     let key = current.value.key();
     let mut marked = current.value.clone();
-    mark(hooks, request, &mut marked, options, pipeline.clock.now());
-    let gone = !is_held(hooks, &marked);
+    mark_for_deletion(hooks, request, &mut marked, options, pipeline.clock.now());
+    let gone = !is_removal_blocked(hooks, &marked);
     if gone && !dry_run && marked == current.value {
         return Ok(Deleted { object: storage.delete(request, &key, current.revision).await?, gone });
     }
-    let marked = storage.update(request, current.revision, marked, CommitOptions::unguarded(dry_run)).await?;
+    let marked = storage.update(request, current.revision, marked, CommitOptions::without_guards(dry_run)).await?;
     if dry_run || !gone {
         return Ok(Deleted { object: marked, gone });
     }
-    // Watchers get as long to see the object terminating as they would in Kubernetes.
+    // The write delay applies again, so that watchers have as long to see the terminating object as they would in
+    // Kubernetes.
     pacing::wait_before_write(pipeline, request).await;
     let object = match storage.delete(request, &key, marked.revision()).await {
-        // Another client saw the mark and has removed the object already.
+        // Another client saw that the object was terminating, and has already removed it.
         Err(WriteError::Conflict) if storage.reader().get(&request.served.collection, &key).is_none() => marked,
         removed => removed?,
     };
@@ -128,19 +131,20 @@ pub(crate) async fn delete_current(
 pub(crate) fn check_preconditions(
     pipeline: &Pipeline,
     request: &Request,
-    current: &Current,
+    current: &CurrentObject,
     options: &DeleteOptions,
 ) -> Result<()> {
     let Some(wanted) = &options.preconditions else { return Ok(()) };
     for (label, field, wanted) in
         [("UID", "uid", &wanted.uid), ("ResourceVersion", "resourceVersion", &wanted.resource_version)]
     {
-        let held = current.value.meta_text(field);
-        if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != held) {
-            let (resource, name) = (request.resource(), current.value.name());
+        let actual = current.value.meta_text(field);
+        if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != actual) {
+            let resource = request.resource();
+            let name = current.value.name();
             let why =
-                format!("the {label} in the precondition ({wanted}) does not match the {label} in record ({held})");
-            let kind = pipeline.hooks.of(request).kind_in_conflict(request.kind());
+                format!("the {label} in the precondition ({wanted}) does not match the {label} in record ({actual})");
+            let kind = pipeline.hooks.for_request(request).kind_in_conflict(request.kind());
             return Err(Status::conflict(resource, name, why).with_details(Details::about(
                 &resource.group,
                 kind,
@@ -151,25 +155,26 @@ pub(crate) fn check_preconditions(
     Ok(())
 }
 
-/// Whether an update takes away the last thing that kept a deleted object.
-pub(super) fn is_released(hooks: &dyn KindHooks, old: &Value, updated: &Value) -> bool {
-    old.deletion_time().is_some() && !is_held(hooks, updated)
+/// Whether an update removes the last finalizer or other obstacle to the removal of a terminating object.
+pub(super) fn should_delete_during_update(hooks: &dyn KindHooks, old: &Value, updated: &Value) -> bool {
+    old.deletion_time().is_some() && !is_removal_blocked(hooks, updated)
 }
 
-fn is_held(hooks: &dyn KindHooks, object: &Value) -> bool {
+fn is_removal_blocked(hooks: &dyn KindHooks, object: &Value) -> bool {
     hooks.blocks_removal(object)
         || !object.finalizers().is_empty()
         || object.deletion_grace().is_some_and(|grace| grace > 0)
 }
 
-/// Records on the object that its deletion has begun, unless it can simply go.
-fn mark(hooks: &dyn KindHooks, request: &Request, object: &mut Value, options: &DeleteOptions, now: Time) {
+/// Sets the deletion timestamp, the grace period and the propagation finalizer, unless the object can be removed at
+/// once.
+fn mark_for_deletion(hooks: &dyn KindHooks, request: &Request, object: &mut Value, options: &DeleteOptions, now: Time) {
     let requested = options.grace_period_seconds.map(|grace| if grace < 0 { 1 } else { grace });
     if let (Some(deadline), Some(grace @ 1..)) = (object.deletion_time(), object.deletion_grace()) {
         // A grace period that is running can only be shortened.
         let Some(shorter) = requested.filter(|requested| *requested < grace) else { return };
         let deadline = deadline.plus_seconds(shorter - grace);
-        set_deadline(object, deadline.max(now), if deadline < now { shorter.min(1) } else { shorter });
+        set_deletion_timestamp(object, deadline.max(now), if deadline < now { shorter.min(1) } else { shorter });
     }
     set_propagation(hooks.default_propagation(), object, options);
     if object.deletion_time().is_some() || hooks.begin_deletion(object, now) {
@@ -177,33 +182,34 @@ fn mark(hooks: &dyn KindHooks, request: &Request, object: &mut Value, options: &
     }
     let finalized = (!object.finalizers().is_empty()).then_some(0);
     if let Some(grace) = request.kind().strategy.grace_period(object, requested).or(finalized) {
-        set_deadline(object, now.plus_seconds(grace), grace);
+        set_deletion_timestamp(object, now.plus_seconds(grace), grace);
         if let Some(generation @ 1..) = object.meta("generation").as_i64() {
             object.set_meta("generation", generation.saturating_add(1));
         }
     }
 }
 
-fn set_deadline(object: &mut Value, deadline: Time, grace: i64) {
+fn set_deletion_timestamp(object: &mut Value, deadline: Time, grace: i64) {
     object.set_meta("deletionTimestamp", deadline.to_string());
     object.set_meta("deletionGracePeriodSeconds", grace);
 }
 
-/// The garbage collector learns the policy from a finalizer.
+/// Records the propagation policy as a finalizer, which is where the garbage collector reads it.
 fn set_propagation(default: Propagation, object: &mut Value, options: &DeleteOptions) {
     if default == Propagation::Unsupported {
         return;
     }
     let mut finalizers = object.finalizers();
     let wanted = match options.policy() {
-        Some("Orphan") => Some(ORPHAN),
-        Some("Foreground") => Some(FOREGROUND),
+        Some("Orphan") => Some(ORPHAN_FINALIZER),
+        Some("Foreground") => Some(FOREGROUND_FINALIZER),
         Some(_) => None,
-        None if finalizers.iter().any(|each| each == ORPHAN || each == FOREGROUND) => return,
-        None if default == Propagation::Orphan => Some(ORPHAN),
+        None if finalizers.iter().any(|each| each == ORPHAN_FINALIZER || each == FOREGROUND_FINALIZER) => return,
+        None if default == Propagation::Orphan => Some(ORPHAN_FINALIZER),
         None => None,
     };
-    finalizers.retain(|each| Some(each.as_str()) == wanted || (each != ORPHAN && each != FOREGROUND));
+    finalizers
+        .retain(|each| Some(each.as_str()) == wanted || (each != ORPHAN_FINALIZER && each != FOREGROUND_FINALIZER));
     if let Some(wanted) = wanted.filter(|wanted| !finalizers.iter().any(|each| each == wanted)) {
         finalizers.push(wanted.to_owned());
     }

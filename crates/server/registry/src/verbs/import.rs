@@ -1,4 +1,4 @@
-//! Objects that come in as they were elsewhere, with their uid, times and status, and without admission.
+//! Imports objects from a snapshot. They keep their uid, timestamps and status, and do not go through admission.
 
 use std::sync::Arc;
 
@@ -43,7 +43,7 @@ pub(crate) async fn stage(
     mut object: Value,
     is_new: bool,
 ) -> Result<StagedImport> {
-    let hooks = pipeline.hooks.of(request);
+    let hooks = pipeline.hooks.for_request(request);
     let creation = Write::new(None, WriteTarget::Main, pipeline.clock.now());
     if object.meta("creationTimestamp").is_null() {
         object.set_meta("creationTimestamp", creation.now.to_string());
@@ -68,20 +68,21 @@ pub(crate) async fn stage(
     if content.body.len() > MAX_BODY_BYTES {
         return Err(too_large());
     }
-    let (collection, key) = (request.served.collection.clone(), object.key());
+    let collection = request.served.collection.clone();
+    let key = object.key();
     Ok(StagedImport {
         write: coracle_store::Write { collection, key, expect: None, change: Change::Put(content) },
         guard,
     })
 }
 
-/// An object that has lived may hold what no new one could, such as an ephemeral container, or a value from before
-/// its schema was tightened. It is enough that it could be updated.
+/// Validates an imported object. An object from a running cluster may have what a new one cannot, such as an ephemeral
+/// container or a value that an older schema allowed. Unless `is_strict` is set, it only has to be valid as an update.
 fn validate(request: &Request, object: &Value, creation: Write, is_strict: bool) -> Result<()> {
     let strategy = &request.kind().strategy;
     let mut causes = strategy.validate(object, creation);
-    let is_grave = |cause: &Cause| cause.field.starts_with("metadata");
-    if !is_strict && !causes.is_empty() && !causes.iter().any(is_grave) {
+    let is_metadata_error = |cause: &Cause| cause.field.starts_with("metadata");
+    if !is_strict && !causes.is_empty() && !causes.iter().any(is_metadata_error) {
         causes.iter().for_each(|cause| request.warn(&cause.to_string()));
         let mut stored = object.clone();
         stored.set_meta("resourceVersion", "1");

@@ -9,13 +9,13 @@ use crate::attributes::WriteOptions;
 use crate::request::Request;
 use crate::verbs::Pipeline;
 
-/// The versions of the kind that a request is about.
-pub(super) struct Versions<'a> {
+/// Converts objects between the versions of the request's kind, for field managers that used different versions.
+pub(super) struct VersionConverter<'a> {
     pub(super) pipeline: &'a Pipeline,
     pub(super) request: &'a Request,
 }
 
-impl coracle_merge::Converter for Versions<'_> {
+impl coracle_merge::Converter for VersionConverter<'_> {
     fn convert<'a>(
         &'a self,
         mut object: Value,
@@ -27,13 +27,13 @@ impl coracle_merge::Converter for Versions<'_> {
             if !request.carries_object() {
                 return Ok(None);
             }
-            // The object from which a create starts has no type.
+            // The empty object from which a create starts has no `apiVersion` or `kind`.
             object["apiVersion"] = from.into();
             object["kind"] = (&*request.kind().name).into();
             let Some(kind) = pipeline.converter.convert_in_place(&request.served, &mut object, to).await? else {
                 return Ok(None);
             };
-            // Kubernetes knows what a custom kind resets only in the version of the request.
+            // For a custom kind, Kubernetes knows the reset fields only for the version of the request.
             let knows_reset_fields = !kind.custom || kind.resource == *request.resource();
             let reset_fields = if knows_reset_fields { kind.strategy.reset_fields(request.part()) } else { &[] };
             Ok(Some(Converted { object, api_version: to, schema: &kind.schema, reset_fields }))
@@ -41,7 +41,7 @@ impl coracle_merge::Converter for Versions<'_> {
     }
 }
 
-/// Gives the caller the fields in which `object` differs from `old`, in its `managedFields`.
+/// Updates `managedFields`, so that the request's manager owns the fields in which `object` differs from `old`.
 pub(super) async fn track(
     pipeline: &Pipeline,
     request: &Request,
@@ -49,12 +49,12 @@ pub(super) async fn track(
     object: &mut Value,
     options: &WriteOptions,
 ) {
-    let versions = Versions { pipeline, request };
+    let versions = VersionConverter { pipeline, request };
     coracle_merge::track_update(request.body_type().schema, old, object, &manager(&versions, options)).await;
 }
 
-/// The caller of a write, as field ownership sees them.
-pub(super) fn manager<'a>(versions: &'a Versions, options: &'a WriteOptions) -> Manager<'a> {
+/// Returns the field manager of a write.
+pub(super) fn manager<'a>(versions: &'a VersionConverter, options: &'a WriteOptions) -> Manager<'a> {
     let request = versions.request;
     let reset_fields =
         if request.carries_object() { request.kind().strategy.reset_fields(request.part()) } else { &[] };

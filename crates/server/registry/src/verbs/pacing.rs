@@ -1,7 +1,7 @@
-//! When a write begins, how long it may take, and when it is answered.
+//! The timing of writes: the delay before one, its timeout, and the wait for watchers before the response.
 //!
-//! A controller's test often reads, through a cache, what it has just written. That is a race, which Kubernetes'
-//! slowness usually hides. Coracle must not lose it more often.
+//! A controller's test often reads from a cache what it has just written. That is a race, which Kubernetes' latency
+//! usually hides. Such a test must not fail more often against Coracle.
 
 use std::pin::Pin;
 use std::time::Duration;

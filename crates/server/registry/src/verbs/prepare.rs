@@ -17,10 +17,10 @@ pub(super) fn prepare(
     object: &mut Value,
     write: Write,
 ) -> Result<Option<Box<dyn CommitGuard>>> {
-    let hooks = pipeline.hooks.of(request);
+    let hooks = pipeline.hooks.for_request(request);
     let strategy = &request.kind().strategy;
     hooks.before_prepare(request, object, write.old)?;
-    decode::drop_repeated_owners(request, object);
+    decode::dedup_owner_references(request, object);
     let empty_fields = request.empty_fields.lock().clone();
     let write = Write { empty_fields: &empty_fields, ..write };
     strategy.warnings_before_prepare(object, write).iter().for_each(|warning| request.warn(warning));

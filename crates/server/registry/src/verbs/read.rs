@@ -14,27 +14,33 @@ use crate::verbs::Pipeline;
 /// Which state of a collection to list.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Version {
+    /// The latest state.
     Newest,
     /// The client accepts any state. It gets the newest, unless an interceptor chooses an older one.
     Any,
+    /// The latest state, provided that the store has reached this revision.
     NotOlderThan(Revision),
+    /// The state at this revision.
     Exactly(Revision),
-    /// The rest of a paged list.
+    /// The next page of a list at this revision, starting after this key.
     Continuing(Revision, ObjectKey),
 }
 
 /// One page of a list.
 pub struct Listing {
+    /// The revision at which the objects were read.
     pub revision: Revision,
+    /// The objects, in the requested version.
     pub objects: Vec<Object>,
-    /// There is another page.
+    /// Whether there is another page.
     pub more: bool,
+    /// The number of objects after this page, if it is known.
     pub remaining: Option<usize>,
 }
 
 /// Returns the request's object, in the requested version.
 pub(crate) async fn get(pipeline: &Pipeline, request: &Request) -> Result<Object> {
-    let hooks = pipeline.hooks.of(request);
+    let hooks = pipeline.hooks.for_request(request);
     if let Some(ready) = hooks.before_read() {
         ready.await;
     }
@@ -54,7 +60,7 @@ pub(crate) async fn list(
     version: Version,
     limit: Option<usize>,
 ) -> Result<Listing> {
-    let hooks = pipeline.hooks.of(request);
+    let hooks = pipeline.hooks.for_request(request);
     if let Some(ready) = hooks.before_read() {
         ready.await;
     }
@@ -71,7 +77,7 @@ pub(crate) async fn list(
         Version::Continuing(revision, after) => (Some(revision), Some(after)),
     };
     let listing = pipeline.storage.reader().list(&request.served.collection, &filter, Page { at, after, limit });
-    let listing = listing.map_err(|error| unreadable(at.unwrap_or_default(), &error))?;
+    let listing = listing.map_err(|error| read_error_to_status(at.unwrap_or_default(), &error))?;
     let mut objects: Vec<Object> = listing.items.into_iter().map(Object).collect();
     pipeline.converter.serve_all(&request.served, &mut objects).await?;
     Ok(Listing { revision: listing.revision, objects, more: listing.more, remaining: listing.remaining })
@@ -80,17 +86,17 @@ pub(crate) async fn list(
 /// Refuses a revision that the store has not reached.
 pub(crate) fn require_reached(pipeline: &Pipeline, revision: Revision) -> Result<()> {
     let current = pipeline.storage.reader().revision();
-    if revision > current { Err(unreadable(revision, &ReadError::Future { current })) } else { Ok(()) }
+    if revision > current { Err(read_error_to_status(revision, &ReadError::Future { current })) } else { Ok(()) }
 }
 
-pub(crate) fn unreadable(asked: Revision, error: &ReadError) -> Status {
+pub(crate) fn read_error_to_status(requested: Revision, error: &ReadError) -> Status {
     match error {
         ReadError::Expired { oldest } => {
-            Status::new(Reason::Expired, format_args!("too old resource version: {asked} ({oldest})"))
+            Status::new(Reason::Expired, format_args!("too old resource version: {requested} ({oldest})"))
         }
         ReadError::Future { current } => Status::new(
             Reason::Timeout,
-            format_args!("Timeout: Too large resource version: {asked}, current: {current}"),
+            format_args!("Timeout: Too large resource version: {requested}, current: {current}"),
         )
         .with_details(coracle_api::Details { retry_after_seconds: Some(1), ..Default::default() })
         .with_cause(Cause::new("ResourceVersionTooLarge", "", "Too large resource version")),
@@ -108,7 +114,8 @@ pub(crate) fn filter(selection: &Selection, request: &Request) -> Result<Filter>
     let labels = selection.labels.parse().map_err(Status::bad_request)?;
     let FieldSelector(terms) = selection.fields.parse().map_err(Status::bad_request)?;
     let strategy = request.kind().strategy.clone();
-    let (mut indexed, mut computed) = (FieldSelector::default(), FieldSelector::default());
+    let mut indexed = FieldSelector::default();
+    let mut computed = FieldSelector::default();
     for mut term in terms {
         if term.field == "metadata.name" || (term.field == "metadata.namespace" && strategy.selects_by_namespace()) {
             indexed.0.push(term);
@@ -116,7 +123,8 @@ pub(crate) fn filter(selection: &Selection, request: &Request) -> Result<Filter>
         }
         let unsupported = || Status::bad_request(format_args!("field label not supported: {}", term.field));
         term.field = strategy.field_label(&term.field).ok_or_else(unsupported)?.to_owned();
-        // A definition can change its selectable fields at any time, so theirs are not kept beside the objects.
+        // A definition's selectable fields can change at any time, so they are computed from each object instead of
+        // being indexed.
         if request.kind().custom { &mut computed } else { &mut indexed }.0.push(term);
     }
     let needs_parsing = !computed.0.is_empty();

@@ -1,4 +1,5 @@
-//! Updates and patches: read, propose, admit and commit, again whenever another write got there first.
+//! Updates and patches. Each attempt reads the object, computes the new one, admits it and commits it. A conflict
+//! starts another attempt.
 
 use std::sync::Arc;
 
@@ -7,27 +8,28 @@ use coracle_json::Value;
 use coracle_kinds::Write;
 use coracle_store::Record;
 
-use super::managed_fields::{self, Versions};
+use super::managed_fields::{self, VersionConverter};
 use super::prepare::prepare;
 use super::{create, delete};
-use crate::admission::{Operation, Review};
+use crate::admission::{Attributes, Operation};
 use crate::attributes::{PatchType, Target, Verb, WriteOptions};
 use crate::object::{Metadata, Object};
 use crate::request::{Document, Request, decode};
-use crate::storage::{CommitGuard, Current, WriteError};
+use crate::storage::{CommitGuard, CurrentObject, WriteError};
 use crate::verbs::Pipeline;
 
 /// The change that an update or a patch asks for.
-pub(crate) enum Edit {
-    /// With a decoded object.
+pub(crate) enum UpdateInput {
+    /// Replaces the object with this decoded one.
     Replace(Value),
     Patch(PatchType, Document),
 }
 
 /// The outcome of an update or a patch.
 pub struct Updated {
+    /// The object after the write.
     pub object: Object,
-    /// The object did not exist, and this request has created it.
+    /// Whether the object did not exist, and this request has created it.
     pub created: bool,
 }
 
@@ -35,7 +37,7 @@ pub struct Updated {
 pub(crate) async fn update(
     pipeline: &Pipeline,
     request: &Request,
-    edit: &Edit,
+    edit: &UpdateInput,
     options: &WriteOptions,
 ) -> Result<Updated> {
     let attempt = |record| try_update(pipeline, request, record, edit, options);
@@ -46,7 +48,7 @@ async fn try_update(
     pipeline: &Pipeline,
     request: &Request,
     record: Option<Arc<Record>>,
-    edit: &Edit,
+    edit: &UpdateInput,
     options: &WriteOptions,
 ) -> Result<Updated, WriteError> {
     if record.is_none() {
@@ -57,31 +59,39 @@ async fn try_update(
         };
     }
     let current = pipeline.storage.load(request, &request.key, record).await?;
-    let review = Review::new(request, Operation::Update(options), Some(&current.value));
-    let mut object = propose(pipeline, request, Some(&current.value), edit, options).await?;
-    pipeline.admission.mutate(&review, &mut object).await?;
+    let attributes = Attributes::new(request, Operation::Update(options), Some(&current.value));
+    let mut object = updated_object(pipeline, request, Some(&current.value), edit, options).await?;
+    pipeline.admission.mutate(&attributes, &mut object).await?;
     let allocation = before_update(pipeline, request, &current, &mut object)?;
-    pipeline.admission.validate(&review, Some(&object)).await?;
-    if delete::is_released(pipeline.hooks.of(request), &current.value, &object) && !options.dry_run {
+    pipeline.admission.validate(&attributes, Some(&object)).await?;
+    if delete::should_delete_during_update(pipeline.hooks.for_request(request), &current.value, &object)
+        && !options.dry_run
+    {
         let last = pipeline.storage.delete(request, &request.key, current.revision).await?;
         object.set_meta("resourceVersion", last.revision().to_string());
         return Ok(Updated { object: Object::of(&object), created: false });
     }
-    let mut commit = review.take_commit_options();
+    let mut commit = attributes.take_commit_options();
     commit.guards.extend(allocation);
     // The old object is freed before the wait for the disk, as `Storage` frees the new one.
-    drop(review);
+    drop(attributes);
     let revision = current.revision;
     drop(current);
     let object = pipeline.storage.update(request, revision, object, commit).await?;
     Ok(Updated { object, created: false })
 }
 
-/// An apply creates what is missing, and for a few kinds so does an update.
-async fn create_missing(pipeline: &Pipeline, request: &Request, edit: &Edit, options: &WriteOptions) -> Result<Object> {
+/// Creates an object that does not exist. A server-side apply does this for any kind, and an update for the kinds that
+/// allow it.
+async fn create_missing(
+    pipeline: &Pipeline,
+    request: &Request,
+    edit: &UpdateInput,
+    options: &WriteOptions,
+) -> Result<Object> {
     let creates = match edit {
-        Edit::Replace(_) => request.kind().creates_on_update,
-        Edit::Patch(how, _) => *how == PatchType::Apply,
+        UpdateInput::Replace(_) => request.kind().creates_on_update,
+        UpdateInput::Patch(patch_type, _) => *patch_type == PatchType::Apply,
     };
     if !creates || request.subresource.is_some() {
         return Err(Status::not_found(request.resource(), &request.key.name));
@@ -91,7 +101,7 @@ async fn create_missing(pipeline: &Pipeline, request: &Request, edit: &Edit, opt
         interceptor.before_authorization(Verb::Create, &target);
     }
     pipeline.authorizer.authorize(&request.context.user, Verb::Create, &target)?;
-    let mut object = propose(pipeline, request, None, edit, options).await?;
+    let mut object = updated_object(pipeline, request, None, edit, options).await?;
     if !object.uid().is_empty() {
         let why = format!("uid mismatch: the object that had the uid {} no longer exists", object.uid());
         return Err(Status::conflict(request.resource(), &request.key.name, why));
@@ -100,21 +110,21 @@ async fn create_missing(pipeline: &Pipeline, request: &Request, edit: &Edit, opt
     create::insert(pipeline, request, object, options).await
 }
 
-/// What the caller wants `old` to become, with the ownership of its fields brought up to date.
-pub(crate) async fn propose(
+/// Returns the object that results from applying `edit` to `old`, with its managed fields updated.
+pub(crate) async fn updated_object(
     pipeline: &Pipeline,
     request: &Request,
     old: Option<&Value>,
-    edit: &Edit,
+    edit: &UpdateInput,
     options: &WriteOptions,
 ) -> Result<Value> {
     let schema = request.body_type().schema;
     let mut object = match edit {
-        Edit::Replace(given) => replacement(request, old, given.clone())?,
-        Edit::Patch(how, Document { value: patch, duplicates }) => {
-            let mut value = old.filter(|_| *how != PatchType::Apply).cloned().unwrap_or_default();
+        UpdateInput::Replace(given) => replacement(request, old, given.clone())?,
+        UpdateInput::Patch(patch_type, Document { value: patch, duplicates }) => {
+            let mut value = old.filter(|_| *patch_type != PatchType::Apply).cloned().unwrap_or_default();
             let patch = patch.clone();
-            match how {
+            match patch_type {
                 PatchType::Json => coracle_merge::json_patch(&mut value, patch)?,
                 PatchType::Merge => coracle_merge::merge_patch(&mut value, patch)?,
                 PatchType::Strategic => coracle_merge::strategic_patch(schema, &mut value, patch)?,
@@ -135,7 +145,7 @@ async fn apply(
     duplicates: &[String],
     options: &WriteOptions,
 ) -> Result<Value> {
-    decode::report_strays(request, options, duplicates, &[]).map_err(Status::bad_request)?;
+    decode::apply_field_validation(request, options, duplicates, &[]).map_err(Status::bad_request)?;
     let body = request.body_type();
     if let Some(kind) = applied["kind"].as_str().filter(|kind| *kind != body.kind) {
         return Err(Status::bad_request(format_args!(
@@ -143,17 +153,18 @@ async fn apply(
             body.kind
         )));
     }
-    let versions = Versions { pipeline, request };
+    let versions = VersionConverter { pipeline, request };
     let manager = managed_fields::manager(&versions, options);
     let merged = coracle_merge::apply(body.schema, old, applied, &manager, options.force == Some(true)).await?;
     decode::applied(request, merged, options)
 }
 
-/// Makes `object` a valid successor of what is stored.
+/// Checks the resource version, copies the system metadata from the stored object, and prepares and validates the
+/// update.
 pub(crate) fn before_update(
     pipeline: &Pipeline,
     request: &Request,
-    current: &Current,
+    current: &CurrentObject,
     object: &mut Value,
 ) -> Result<Option<Box<dyn CommitGuard>>> {
     check_version(request, current, object)?;
@@ -176,7 +187,7 @@ pub(crate) fn before_update(
     Ok(allocation)
 }
 
-/// A PUT's uid is a precondition.
+/// Returns the object with which a PUT replaces `old`. A uid in the body acts as a precondition.
 fn replacement(request: &Request, old: Option<&Value>, mut given: Value) -> Result<Value> {
     let Some(old) = old else { return Ok(given) };
     if !given.uid().is_empty() && given.uid() != old.uid() {
@@ -190,8 +201,9 @@ fn replacement(request: &Request, old: Option<&Value>, mut given: Value) -> Resu
     Ok(given)
 }
 
-fn check_version(request: &Request, current: &Current, object: &Value) -> Result<()> {
-    let (resource, name) = (request.resource(), &request.key.name);
+fn check_version(request: &Request, current: &CurrentObject, object: &Value) -> Result<()> {
+    let resource = request.resource();
+    let name = &request.key.name;
     match object.meta_text("resourceVersion") {
         "" | "0" if request.kind().update_needs_version => {
             let cause = Cause::invalid("metadata.resourceVersion", 0, "must be specified for an update");

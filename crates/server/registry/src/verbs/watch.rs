@@ -1,4 +1,4 @@
-//! Watches, as a stream that both fronts send in their own way.
+//! Watches, as a stream of events that the REST and gRPC servers each encode.
 
 use std::future::ready;
 use std::pin::Pin;
@@ -10,7 +10,7 @@ use coracle_store::{Record, Watch};
 use futures::StreamExt;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::read::{filter, unreadable};
+use super::read::{filter, read_error_to_status};
 use crate::attributes::{Selection, Target, Verb};
 use crate::authn::node_credential;
 use crate::catalog::ResourceInfo;
@@ -24,8 +24,11 @@ const LAST_BOOKMARK_LEAD: Duration = Duration::from_secs(2);
 
 /// How a watch begins and ends.
 pub struct WatchOptions {
+    /// The point from which events are sent.
     pub start: WatchStart,
+    /// Whether the client accepts bookmark events.
     pub bookmarks: bool,
+    /// How long the watch stays open. `None` means that there is no limit.
     pub timeout: Option<Duration>,
 }
 
@@ -37,18 +40,19 @@ struct Watcher {
     changes: Watch,
     next_bookmark: Option<Instant>,
     deadline: Option<Instant>,
-    /// Set for the earlier of those two.
+    /// The timer for the earlier of `next_bookmark` and `deadline`.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-/// The stream ends when its time is up, when its reader falls behind, and when the server stops.
+/// Opens a watch. The stream ends at its timeout, when the client falls behind, or when the server stops.
 pub(crate) fn watch(
     pipeline: &Pipeline,
     request: &Request,
     selection: &Selection,
     options: &WatchOptions,
 ) -> Result<WatchStream> {
-    let (collection, filter) = (&request.served.collection, filter(selection, request)?);
+    let collection = &request.served.collection;
+    let filter = filter(selection, request)?;
     let after = match options.start {
         WatchStart::Existing => None,
         WatchStart::Now => Some(pipeline.storage.reader().revision()),
@@ -58,7 +62,11 @@ pub(crate) fn watch(
         Some(after) => (
             Vec::new(),
             None,
-            pipeline.storage.reader().watch(collection, filter, after).map_err(|error| unreadable(after, &error))?,
+            pipeline
+                .storage
+                .reader()
+                .watch(collection, filter, after)
+                .map_err(|error| read_error_to_status(after, &error))?,
         ),
         None => {
             let (listing, changes) = pipeline.storage.reader().list_and_watch(collection, filter);
@@ -78,8 +86,8 @@ pub(crate) fn watch(
     let events = futures::stream::unfold(Some(watcher), async |watcher| {
         let mut watcher = watcher?;
         let event = watcher.next().await?;
-        let goes_on = event.is_ok().then_some(watcher);
-        Some((event, goes_on))
+        let next_state = event.is_ok().then_some(watcher);
+        Some((event, next_state))
     });
     let events = end_when_node_is_denied(pipeline, request, selection, events.boxed());
     let Some(interceptor) = &request.context.interceptor else { return Ok(events) };
@@ -112,7 +120,8 @@ fn end_when_node_is_denied(
 }
 
 fn next_bookmark(deadline: Option<Instant>) -> Instant {
-    let (now, last) = (Instant::now(), deadline.and_then(|deadline| deadline.checked_sub(LAST_BOOKMARK_LEAD)));
+    let now = Instant::now();
+    let last = deadline.and_then(|deadline| deadline.checked_sub(LAST_BOOKMARK_LEAD));
     last.filter(|last| *last > now).map_or(now + BOOKMARK_PERIOD, |last| last.min(now + BOOKMARK_PERIOD))
 }
 
@@ -124,11 +133,11 @@ impl Watcher {
         if let Some(revision) = self.synced_at.take() {
             return Some(Ok(WatchEvent::Synced(revision)));
         }
-        let alarm = self.next_bookmark.into_iter().chain(self.deadline).min();
-        let event = match alarm {
+        let wake_at = self.next_bookmark.into_iter().chain(self.deadline).min();
+        let event = match wake_at {
             None => Some(self.changes.next().await),
-            Some(alarm) => {
-                let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(alarm)));
+            Some(wake_at) => {
+                let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(wake_at)));
                 tokio::select! {
                     biased;
                     () = timer => None,
@@ -146,9 +155,10 @@ impl Watcher {
                         .map(|object| WatchEvent::Change(event.kind, object)),
                 )
             }
-            None if alarm == self.deadline => None,
+            None if wake_at == self.deadline => None,
             None => {
-                (self.next_bookmark, self.timer) = (Some(next_bookmark(self.deadline)), None);
+                self.next_bookmark = Some(next_bookmark(self.deadline));
+                self.timer = None;
                 Some(Ok(WatchEvent::Bookmark(self.changes.progress())))
             }
         }

@@ -9,22 +9,19 @@ use yasna::models::ObjectIdentifier;
 
 use super::Curve;
 
+/// A public key of one of the types that Go accepts in a certificate.
 #[derive(Clone, PartialEq, Eq)]
 pub enum PublicKey {
-    /// Big-endian, without leading zeros.
-    Rsa {
-        modulus: Vec<u8>,
-        exponent: Vec<u8>,
-    },
-    /// The point is uncompressed: 4, then both coordinates.
-    Ecdsa {
-        curve: Curve,
-        point: Vec<u8>,
-    },
+    /// An RSA key. Both integers are big-endian, without leading zeros.
+    Rsa { modulus: Vec<u8>, exponent: Vec<u8> },
+    /// An ECDSA key. The point is uncompressed: the byte 4, followed by both coordinates.
+    Ecdsa { curve: Curve, point: Vec<u8> },
+    /// An Ed25519 key.
     Ed25519(Vec<u8>),
 }
 
 impl PublicKey {
+    /// Reads the key from a SubjectPublicKeyInfo.
     pub fn from_info(info: &SubjectPublicKeyInfo) -> anyhow::Result<Self> {
         let algorithm = &info.algorithm.algorithm;
         let bytes = &*info.subject_public_key.data;
@@ -44,12 +41,14 @@ impl PublicKey {
         }
     }
 
+    /// Reads an RSA key in PKCS #1 form.
     pub fn from_pkcs1(der: &[u8]) -> anyhow::Result<Self> {
         let (_, key) = RSAPublicKey::from_der(der).ok().context("the RSA key is malformed")?;
         let trimmed = |bytes| BigUint::from_bytes_be(bytes).to_bytes_be();
         Ok(Self::Rsa { modulus: trimmed(key.modulus), exponent: trimmed(key.exponent) })
     }
 
+    /// Encodes the key as a SubjectPublicKeyInfo in DER.
     pub fn to_info(&self) -> Vec<u8> {
         let (algorithm, bytes) = match self {
             Self::Rsa { modulus, exponent } => (OID_PKCS1_RSAENCRYPTION, &integers_to_der([modulus, exponent])),

@@ -1,4 +1,4 @@
-//! The names in a certificate: whether one is the host's, and whether its authorities may vouch for them.
+//! Checks the subject alternative names of a certificate against a host name and against name constraints.
 
 use std::net::IpAddr;
 
@@ -14,7 +14,8 @@ fn address(bytes: &[u8]) -> Option<IpAddr> {
     v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(|address| address.to_canonical())
 }
 
-/// `host` is a DNS name or an address. The common name never counts.
+/// Checks that the certificate is valid for `host`, which is a DNS name or an IP address. The common name is never
+/// accepted as a match.
 pub fn verify_host(leaf: &X509Certificate, host: &str) -> anyhow::Result<()> {
     let names = alternative_names(leaf);
     let wanted_address = host.parse().ok().map(|address: IpAddr| address.to_canonical());
@@ -39,7 +40,7 @@ pub fn verify_host(leaf: &X509Certificate, host: &str) -> anyhow::Result<()> {
     bail!("x509: certificate is not valid for any names, but wanted to match {host}")
 }
 
-/// A leading `*` stands for exactly one label.
+/// Whether a DNS name in a certificate matches the host. A leading `*` matches exactly one label.
 fn matches_host(pattern: &str, host: &str) -> bool {
     let host = host.strip_suffix('.').unwrap_or(host);
     match (pattern.strip_prefix("*."), host.split_once('.')) {
@@ -52,19 +53,19 @@ fn bases<'a>(subtrees: &'a Option<Vec<GeneralSubtree<'a>>>) -> impl Iterator<Ite
     subtrees.iter().flatten().map(|subtree| &subtree.base)
 }
 
-/// Whether [`check_constraints`] enforces every one of them.
-pub(super) fn are_all_known(constraints: &NameConstraints) -> bool {
+/// Whether [`check_constraints`] supports every type of name in these constraints.
+pub(super) fn are_all_supported(constraints: &NameConstraints) -> bool {
     use GeneralName::{DNSName, IPAddress, RFC822Name, URI};
     let mut all = bases(&constraints.permitted_subtrees).chain(bases(&constraints.excluded_subtrees));
     all.all(|base| matches!(base, DNSName(_) | IPAddress(_) | RFC822Name(_) | URI(_)))
 }
 
-/// Every name of the certificate must pass, and not only the one that was dialled.
+/// Checks every name of the certificate against the constraints, and not only the name that was dialled.
 pub(super) fn check_constraints(constraints: &NameConstraints, certificate: &X509Certificate) -> anyhow::Result<()> {
     for name in alternative_names(certificate) {
-        let verdicts = |subtrees| bases(subtrees).filter_map(|base| is_within(name, base)).collect::<Vec<_>>();
-        let permitted = verdicts(&constraints.permitted_subtrees);
-        let excluded = verdicts(&constraints.excluded_subtrees);
+        let matches = |subtrees| bases(subtrees).filter_map(|base| is_within(name, base)).collect::<Vec<_>>();
+        let permitted = matches(&constraints.permitted_subtrees);
+        let excluded = matches(&constraints.excluded_subtrees);
         ensure!(
             (permitted.is_empty() || permitted.contains(&true)) && !excluded.contains(&true),
             "x509: a root or intermediate certificate is not authorized to sign for this name: {name}"
@@ -73,7 +74,7 @@ pub(super) fn check_constraints(constraints: &NameConstraints, certificate: &X50
     Ok(())
 }
 
-/// `None` if the constraint is about another type of name.
+/// Whether a name is within a constraint's subtree. Returns `None` if the constraint is for another type of name.
 fn is_within(name: &GeneralName, base: &GeneralName) -> Option<bool> {
     use GeneralName::{DNSName, IPAddress, RFC822Name, URI};
     Some(match (name, base) {
@@ -99,7 +100,7 @@ fn uri_host(uri: &str) -> Option<&str> {
     is_name.then_some(host)
 }
 
-/// A domain that begins with a dot holds only its subdomains.
+/// Whether a name is in a domain. A domain that begins with a dot matches only its subdomains.
 fn is_in_domain(name: &str, domain: &str) -> bool {
     let name = name.to_ascii_lowercase();
     name.strip_suffix(&domain.to_ascii_lowercase()).is_some_and(|rest| {
@@ -124,10 +125,10 @@ mod tests {
         ] {
             assert_eq!(matches_host(pattern, host), matches, "{pattern}");
         }
-        for (domain, holds) in
+        for (domain, is_inside) in
             [("svc", true), (".ns.svc", true), ("a.ns.svc", true), (".a.ns.svc", false), ("s.svc", false)]
         {
-            assert_eq!(is_in_domain("a.NS.svc", domain), holds, "{domain}");
+            assert_eq!(is_in_domain("a.NS.svc", domain), is_inside, "{domain}");
         }
     }
 

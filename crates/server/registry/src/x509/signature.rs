@@ -1,4 +1,4 @@
-//! Verifies the signatures of certificates, of TLS handshakes and of tokens, with every key that Go takes.
+//! Verifies the signatures of certificates, TLS handshakes and tokens, for every type of key that Go accepts.
 
 use anyhow::{Context, bail, ensure};
 use coracle_api::Result;
@@ -13,13 +13,18 @@ use x509_parser::signature_algorithm::RsaSsaPssParams;
 
 use super::{Curve, PublicKey};
 
-/// Go takes RSA keys from 1024 bits. ring checks PSS only from 2048.
+/// The sizes of RSA modulus for which PSS is verified here. Go accepts keys from 1024 bits, but ring verifies PSS only
+/// from 2048.
 const SMALL_RSA_BYTES: std::ops::Range<usize> = 128..256;
 
+/// The hash function of a signature scheme.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Hash {
+    /// SHA-256.
     Sha256,
+    /// SHA-384.
     Sha384,
+    /// SHA-512.
     Sha512,
 }
 
@@ -34,16 +39,20 @@ impl Hash {
     }
 }
 
+/// A signature algorithm with its hash function.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scheme {
+    /// RSA with PKCS #1 v1.5 padding.
     Pkcs1(Hash),
+    /// RSA with PSS padding.
     Pss(Hash),
-    /// The signature is in DER.
+    /// ECDSA, with the signature in DER.
     Ecdsa(Hash),
+    /// Ed25519, which has a fixed hash function.
     Ed25519,
 }
 
-/// In order of preference.
+/// The supported TLS signature schemes, in order of preference.
 const HANDSHAKE_SCHEMES: [(SignatureScheme, Scheme); 10] = [
     (SignatureScheme::ECDSA_NISTP256_SHA256, Scheme::Ecdsa(Hash::Sha256)),
     (SignatureScheme::ECDSA_NISTP384_SHA384, Scheme::Ecdsa(Hash::Sha384)),
@@ -58,7 +67,7 @@ const HANDSHAKE_SCHEMES: [(SignatureScheme, Scheme); 10] = [
 ];
 
 impl Scheme {
-    pub(super) fn of_certificate(identifier: &AlgorithmIdentifier) -> anyhow::Result<Self> {
+    pub(super) fn from_certificate_algorithm(identifier: &AlgorithmIdentifier) -> anyhow::Result<Self> {
         let known = [
             (oids::OID_PKCS1_SHA256WITHRSA, Self::Pkcs1(Hash::Sha256)),
             (oids::OID_PKCS1_SHA384WITHRSA, Self::Pkcs1(Hash::Sha384)),
@@ -80,44 +89,48 @@ impl Scheme {
     }
 }
 
-impl PublicKey {
-    pub fn verify(&self, scheme: Scheme, message: &[u8], signature: &[u8]) -> anyhow::Result<()> {
-        use Hash::{Sha256, Sha384, Sha512};
-        let by_ring = |algorithm: &'static dyn VerificationAlgorithm, key: &[u8]| {
-            UnparsedPublicKey::new(algorithm, key).verify(message, signature).is_ok()
-        };
-        let holds = match (self, scheme) {
-            (Self::Rsa { modulus, exponent }, Scheme::Pss(hash)) if SMALL_RSA_BYTES.contains(&modulus.len()) => {
-                verify_pss(modulus, exponent, hash, message, signature).is_some()
-            }
-            (Self::Rsa { modulus, exponent }, _) => {
-                let algorithm = match scheme {
-                    Scheme::Pkcs1(Sha256) => &algorithms::RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY,
-                    Scheme::Pkcs1(Sha384) => &algorithms::RSA_PKCS1_2048_8192_SHA384,
-                    Scheme::Pkcs1(Sha512) => &algorithms::RSA_PKCS1_1024_8192_SHA512_FOR_LEGACY_USE_ONLY,
-                    Scheme::Pss(Sha256) => &algorithms::RSA_PSS_2048_8192_SHA256,
-                    Scheme::Pss(Sha384) => &algorithms::RSA_PSS_2048_8192_SHA384,
-                    Scheme::Pss(Sha512) => &algorithms::RSA_PSS_2048_8192_SHA512,
-                    Scheme::Ecdsa(_) | Scheme::Ed25519 => bail!("the signature is not of an RSA key"),
-                };
-                RsaPublicKeyComponents { n: modulus, e: exponent }.verify(algorithm, message, signature).is_ok()
-            }
-            (Self::Ecdsa { curve, point }, Scheme::Ecdsa(hash)) => match (curve, hash) {
-                (Curve::P256, Sha256) => by_ring(&algorithms::ECDSA_P256_SHA256_ASN1, point),
-                (Curve::P256, Sha384) => by_ring(&algorithms::ECDSA_P256_SHA384_ASN1, point),
-                (Curve::P384, Sha256) => by_ring(&algorithms::ECDSA_P384_SHA256_ASN1, point),
-                (Curve::P384, Sha384) => by_ring(&algorithms::ECDSA_P384_SHA384_ASN1, point),
-                (Curve::P521, _) | (_, Sha512) => curve.verify(point, hash.of(message).as_ref(), signature),
-            },
-            (Self::Ed25519(key), Scheme::Ed25519) => by_ring(&algorithms::ED25519, key),
-            _ => false,
-        };
-        ensure!(holds, "the signature does not match the key");
-        Ok(())
-    }
+/// Checks that `signature` was made over `message` by the private half of `key`.
+pub(crate) fn verify_signature(
+    key: &PublicKey,
+    scheme: Scheme,
+    message: &[u8],
+    signature: &[u8],
+) -> anyhow::Result<()> {
+    use Hash::{Sha256, Sha384, Sha512};
+    let verify_with_ring = |algorithm: &'static dyn VerificationAlgorithm, key: &[u8]| {
+        UnparsedPublicKey::new(algorithm, key).verify(message, signature).is_ok()
+    };
+    let is_valid = match (key, scheme) {
+        (PublicKey::Rsa { modulus, exponent }, Scheme::Pss(hash)) if SMALL_RSA_BYTES.contains(&modulus.len()) => {
+            verify_pss(modulus, exponent, hash, message, signature).is_some()
+        }
+        (PublicKey::Rsa { modulus, exponent }, _) => {
+            let algorithm = match scheme {
+                Scheme::Pkcs1(Sha256) => &algorithms::RSA_PKCS1_1024_8192_SHA256_FOR_LEGACY_USE_ONLY,
+                Scheme::Pkcs1(Sha384) => &algorithms::RSA_PKCS1_2048_8192_SHA384,
+                Scheme::Pkcs1(Sha512) => &algorithms::RSA_PKCS1_1024_8192_SHA512_FOR_LEGACY_USE_ONLY,
+                Scheme::Pss(Sha256) => &algorithms::RSA_PSS_2048_8192_SHA256,
+                Scheme::Pss(Sha384) => &algorithms::RSA_PSS_2048_8192_SHA384,
+                Scheme::Pss(Sha512) => &algorithms::RSA_PSS_2048_8192_SHA512,
+                Scheme::Ecdsa(_) | Scheme::Ed25519 => bail!("the signature is not of an RSA key"),
+            };
+            RsaPublicKeyComponents { n: modulus, e: exponent }.verify(algorithm, message, signature).is_ok()
+        }
+        (PublicKey::Ecdsa { curve, point }, Scheme::Ecdsa(hash)) => match (curve, hash) {
+            (Curve::P256, Sha256) => verify_with_ring(&algorithms::ECDSA_P256_SHA256_ASN1, point),
+            (Curve::P256, Sha384) => verify_with_ring(&algorithms::ECDSA_P256_SHA384_ASN1, point),
+            (Curve::P384, Sha256) => verify_with_ring(&algorithms::ECDSA_P384_SHA256_ASN1, point),
+            (Curve::P384, Sha384) => verify_with_ring(&algorithms::ECDSA_P384_SHA384_ASN1, point),
+            (Curve::P521, _) | (_, Sha512) => curve.verify(point, hash.of(message).as_ref(), signature),
+        },
+        (PublicKey::Ed25519(key), Scheme::Ed25519) => verify_with_ring(&algorithms::ED25519, key),
+        _ => false,
+    };
+    ensure!(is_valid, "the signature does not match the key");
+    Ok(())
 }
 
-/// RFC 8017, section 8.1.2, with a salt as long as the hash.
+/// Verifies an RSA-PSS signature as in RFC 8017, section 8.1.2, with a salt that is as long as the hash.
 fn verify_pss(modulus: &[u8], exponent: &[u8], hash: Hash, message: &[u8], signature: &[u8]) -> Option<()> {
     let [modulus, exponent, signature] = [modulus, exponent, signature].map(BigUint::from_bytes_be);
     let is_in_range = signature < modulus && (2..=32).contains(&exponent.bits());
@@ -138,6 +151,7 @@ fn verify_pss(modulus: &[u8], exponent: &[u8], hash: Hash, message: &[u8], signa
     (encoded.bits() <= bits && is_padded && hash.of(&[&[0; 8], digest, salt].concat()).as_ref() == seed).then_some(())
 }
 
+/// Returns the signature schemes that [`verify_handshake`] supports, in order of preference.
 pub fn handshake_schemes() -> Vec<SignatureScheme> {
     HANDSHAKE_SCHEMES.iter().map(|(name, _)| *name).collect()
 }
@@ -154,6 +168,6 @@ pub fn verify_handshake(
     let scheme = scheme.ok_or(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme)?;
     let key = super::parse(leaf).and_then(|leaf| PublicKey::from_info(leaf.public_key()));
     let key = key.map_err(|_| CertificateError::BadEncoding)?;
-    key.verify(scheme, message, signed.signature()).map_err(|_| CertificateError::BadSignature)?;
+    verify_signature(&key, scheme, message, signed.signature()).map_err(|_| CertificateError::BadSignature)?;
     Ok(HandshakeSignatureValid::assertion())
 }

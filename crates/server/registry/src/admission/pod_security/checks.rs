@@ -1,9 +1,9 @@
-//! What the baseline and restricted standards ask of a pod or a pod template.
+//! The checks of the baseline and restricted Pod Security Standards, for a pod or a pod template.
 
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use Test::{Containers, Contexts, ContextsAt, Pod, Unset, Volumes};
+use Predicate::{Containers, Contexts, Pod, Unset, VersionedContexts, Volumes};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
@@ -11,7 +11,7 @@ use super::Level;
 
 const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE SETFCAP SETGID \
                             SETPCAP SETUID SYS_CHROOT";
-/// What is allowed, by the minor version from which it is.
+/// The allowed values, each with the minor version of Kubernetes from which it is allowed.
 const SELINUX_TYPES: [(u32, &str); 2] =
     [(0, "container_t container_init_t container_kvm_t"), (31, "container_engine_t")];
 const SYSCTLS: [(u32, &str); 6] = [
@@ -27,32 +27,35 @@ const PROFILES: &str = "RuntimeDefault Localhost";
 const HANDLERS: &str = "livenessProbe readinessProbe startupProbe lifecycle.postStart lifecycle.preStop";
 const APP_ARMOR_PREFIX: &str = "container.apparmor.security.beta.kubernetes.io/";
 
-/// The places of a pod that a check looks at, each with how it tells that the place is at fault.
+/// A part of a pod that a check inspects, with a function that returns true if that part violates the check.
 #[derive(Clone, Copy)]
-enum Test {
+enum Predicate {
     Pod(fn(&Value) -> bool),
     Containers(fn(&Value) -> bool),
     Volumes(fn(&Value) -> bool),
     /// The `securityContext` of the pod and of each container.
     Contexts(fn(&Value) -> bool),
-    /// The same, for a test that depends on the minor version of the standard.
-    ContextsAt(fn(&Value, u32) -> bool),
+    /// Like `Contexts`, for a predicate that depends on the minor version of the standard.
+    VersionedContexts(fn(&Value, u32) -> bool),
     /// Containers for which neither they nor the pod set this field of the `securityContext`.
     Unset(&'static str),
 }
 
-/// Kubernetes' short name for a violation, the demand, and the tests.
-type Check = (&'static str, &'static str, &'static [Test]);
+/// A check: Kubernetes' short name for the violation, the requirement in words, and the predicates that detect it.
+type Check = (&'static str, &'static str, &'static [Predicate]);
 
 const APP_ARMOR: Check = (
     "forbidden AppArmor profile",
     "an AppArmor profile must be RuntimeDefault or Localhost",
-    &[Contexts(|context| strays(context, "appArmorProfile.type", PROFILES)), Pod(annotates_app_armor)],
+    &[
+        Contexts(|context| has_disallowed_value(context, "appArmorProfile.type", PROFILES)),
+        Pod(has_forbidden_app_armor_annotation),
+    ],
 );
 const ADDED_CAPABILITIES: Check = (
     "non-default capabilities",
     "securityContext.capabilities.add may hold only a runtime's default capabilities",
-    &[Containers(|container| adds_beyond(container, CAPABILITIES))],
+    &[Containers(|container| adds_disallowed_capability(container, CAPABILITIES))],
 );
 const HOST_NAMESPACES: Check = (
     "host namespaces",
@@ -80,25 +83,30 @@ const PRIVILEGED: Check =
 const PROC_MOUNT: Check = (
     "procMount",
     "securityContext.procMount must be Default",
-    &[Contexts(|context| strays(context, "procMount", "Default"))],
+    &[Contexts(|context| has_disallowed_value(context, "procMount", "Default"))],
 );
 const SELINUX: Check = (
     "seLinuxOptions",
     "securityContext.seLinuxOptions may have no user or role, and only a container type",
-    &[ContextsAt(|context, minor| {
+    &[VersionedContexts(|context, minor| {
         let options = &context["seLinuxOptions"];
-        options.has("user") || options.has("role") || strays_at(options, "type", &SELINUX_TYPES, minor)
+        options.has("user")
+            || options.has("role")
+            || has_disallowed_value_in_version(options, "type", &SELINUX_TYPES, minor)
     })],
 );
-const SECCOMP_TYPE: Test = Contexts(|context| strays(context, "seccompProfile.type", PROFILES));
-const SECCOMP_DEMAND: &str = "securityContext.seccompProfile.type must be RuntimeDefault or Localhost";
-const SECCOMP_ANNOTATIONS: Check =
-    ("seccompProfile", "a seccomp annotation must name a default or localhost profile", &[Pod(annotates_seccomp)]);
+const SECCOMP_TYPE: Predicate = Contexts(|context| has_disallowed_value(context, "seccompProfile.type", PROFILES));
+const SECCOMP_REQUIREMENT: &str = "securityContext.seccompProfile.type must be RuntimeDefault or Localhost";
+const SECCOMP_ANNOTATIONS: Check = (
+    "seccompProfile",
+    "a seccomp annotation must name a default or localhost profile",
+    &[Pod(has_forbidden_seccomp_annotation)],
+);
 const SAFE_SYSCTLS: Check = (
     "forbidden sysctls",
     "securityContext.sysctls may hold only the safe ones",
-    &[ContextsAt(|context, minor| {
-        context.list("sysctls").iter().any(|sysctl| strays_at(sysctl, "name", &SYSCTLS, minor))
+    &[VersionedContexts(|context, minor| {
+        context.list("sysctls").iter().any(|sysctl| has_disallowed_value_in_version(sysctl, "name", &SYSCTLS, minor))
     })],
 );
 const HOST_PROCESS: Check = (
@@ -116,10 +124,10 @@ const DROPPED_CAPABILITIES: Check = (
     "securityContext.capabilities must drop ALL and may add only NET_BIND_SERVICE",
     &[Containers(|container| {
         !container.texts("securityContext.capabilities.drop").any(|name| name == "ALL")
-            || adds_beyond(container, "NET_BIND_SERVICE")
+            || adds_disallowed_capability(container, "NET_BIND_SERVICE")
     })],
 );
-const PLAIN_VOLUMES: Check = (
+const RESTRICTED_VOLUMES: Check = (
     "restricted volume types",
     "a volume must be a configMap, csi, downwardAPI, emptyDir, ephemeral, image, claim, projected or secret",
     &[Volumes(|volume| !VOLUME_TYPES.split(' ').any(|source| volume.has(source)))],
@@ -131,15 +139,15 @@ const NON_ROOT: Check = (
 );
 const NON_ROOT_USER: Check =
     ("runAsUser=0", "securityContext.runAsUser may not be 0", &[Contexts(|context| context["runAsUser"] == 0)]);
-const SOME_SECCOMP: Check = ("seccompProfile", SECCOMP_DEMAND, &[SECCOMP_TYPE, Unset("seccompProfile")]);
+const SECCOMP_REQUIRED: Check = ("seccompProfile", SECCOMP_REQUIREMENT, &[SECCOMP_TYPE, Unset("seccompProfile")]);
 
-/// Which pods a check is for.
-enum For {
+/// The levels at which a check applies.
+enum Scope {
     Both,
-    /// From this minor version on, `restricted` has a stricter check in its place.
+    /// A baseline check that the restricted level replaces with a stricter one from this minor version on.
     BaselineOnlyFrom(u32),
     Restricted,
-    /// From 1.25 on, a Windows pod is exempt.
+    /// A restricted check from which Windows pods are exempt since version 1.25.
     RestrictedLinux,
 }
 
@@ -150,50 +158,54 @@ const fn since(minor: u32) -> Versions {
     minor..=u32::MAX
 }
 
-static CHECKS: [(For, Versions, Check); 19] = [
-    (For::Both, since(0), APP_ARMOR),
-    (For::BaselineOnlyFrom(22), since(0), ADDED_CAPABILITIES),
-    (For::Both, since(0), HOST_NAMESPACES),
-    (For::BaselineOnlyFrom(0), since(0), HOST_PATHS),
-    (For::Both, since(0), HOST_PORTS),
-    (For::Both, since(34), PROBE_HOSTS),
-    (For::Both, since(0), PRIVILEGED),
-    (For::Both, since(0), PROC_MOUNT),
-    (For::Both, since(0), SELINUX),
-    (For::Both, 0..=18, SECCOMP_ANNOTATIONS),
-    (For::BaselineOnlyFrom(19), since(19), ("seccompProfile", SECCOMP_DEMAND, &[SECCOMP_TYPE])),
-    (For::Both, since(0), SAFE_SYSCTLS),
-    (For::Both, since(0), HOST_PROCESS),
-    (For::RestrictedLinux, since(8), ESCALATION),
-    (For::RestrictedLinux, since(22), DROPPED_CAPABILITIES),
-    (For::Restricted, since(0), PLAIN_VOLUMES),
-    (For::Restricted, since(0), NON_ROOT),
-    (For::Restricted, since(23), NON_ROOT_USER),
-    (For::RestrictedLinux, since(19), SOME_SECCOMP),
+static CHECKS: [(Scope, Versions, Check); 19] = [
+    (Scope::Both, since(0), APP_ARMOR),
+    (Scope::BaselineOnlyFrom(22), since(0), ADDED_CAPABILITIES),
+    (Scope::Both, since(0), HOST_NAMESPACES),
+    (Scope::BaselineOnlyFrom(0), since(0), HOST_PATHS),
+    (Scope::Both, since(0), HOST_PORTS),
+    (Scope::Both, since(34), PROBE_HOSTS),
+    (Scope::Both, since(0), PRIVILEGED),
+    (Scope::Both, since(0), PROC_MOUNT),
+    (Scope::Both, since(0), SELINUX),
+    (Scope::Both, 0..=18, SECCOMP_ANNOTATIONS),
+    (Scope::BaselineOnlyFrom(19), since(19), ("seccompProfile", SECCOMP_REQUIREMENT, &[SECCOMP_TYPE])),
+    (Scope::Both, since(0), SAFE_SYSCTLS),
+    (Scope::Both, since(0), HOST_PROCESS),
+    (Scope::RestrictedLinux, since(8), ESCALATION),
+    (Scope::RestrictedLinux, since(22), DROPPED_CAPABILITIES),
+    (Scope::Restricted, since(0), RESTRICTED_VOLUMES),
+    (Scope::Restricted, since(0), NON_ROOT),
+    (Scope::Restricted, since(23), NON_ROOT_USER),
+    (Scope::RestrictedLinux, since(19), SECCOMP_REQUIRED),
 ];
 
+/// A failed check, with the parts of the pod that failed it.
 pub(super) struct Violation {
     pub(super) reason: &'static str,
-    demand: &'static str,
-    places: Vec<String>,
+    requirement: &'static str,
+    locations: Vec<String>,
 }
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} ({}: {})", self.reason, self.places.join(", "), self.demand)
+        write!(f, "{} ({}: {})", self.reason, self.locations.join(", "), self.requirement)
     }
 }
 
-pub(super) fn run(level: Level, minor: u32, pod: &Value) -> Vec<Violation> {
-    let applies = |scope: &For| match scope {
-        For::Both => level >= Level::Baseline,
-        For::BaselineOnlyFrom(twin) => level == Level::Baseline || (level == Level::Restricted && minor < *twin),
-        For::Restricted => level == Level::Restricted,
-        For::RestrictedLinux => level == Level::Restricted && (minor < 25 || pod.text("spec.os.name") != "windows"),
+/// Runs the checks of a level and a minor version on a pod, and returns those that fail.
+pub(super) fn evaluate(level: Level, minor: u32, pod: &Value) -> Vec<Violation> {
+    let applies = |scope: &Scope| match scope {
+        Scope::Both => level >= Level::Baseline,
+        Scope::BaselineOnlyFrom(replaced_in) => {
+            level == Level::Baseline || (level == Level::Restricted && minor < *replaced_in)
+        }
+        Scope::Restricted => level == Level::Restricted,
+        Scope::RestrictedLinux => level == Level::Restricted && (minor < 25 || pod.text("spec.os.name") != "windows"),
     };
-    let violation = |&(.., (reason, demand, tests)): &(For, Versions, Check)| {
-        let places: Vec<_> = tests.iter().flat_map(|test| test.places(pod, minor)).collect();
-        (!places.is_empty()).then_some(Violation { reason, demand, places })
+    let violation = |&(.., (reason, requirement, tests)): &(Scope, Versions, Check)| {
+        let locations: Vec<_> = tests.iter().flat_map(|predicate| predicate.locations(pod, minor)).collect();
+        (!locations.is_empty()).then_some(Violation { reason, requirement, locations })
     };
     CHECKS
         .iter()
@@ -202,59 +214,69 @@ pub(super) fn run(level: Level, minor: u32, pod: &Value) -> Vec<Violation> {
         .collect()
 }
 
-impl Test {
-    fn places(self, pod: &Value, minor: u32) -> Vec<String> {
+impl Predicate {
+    fn locations(self, pod: &Value, minor: u32) -> Vec<String> {
         let name = |noun: &str, item: &Value| format!("{noun} {:?}", item.text("name"));
-        let among = |fails: &dyn Fn(&Value) -> bool| {
-            containers(pod).filter(|container| fails(container)).map(|container| name("container", container)).collect()
+        let violating_containers = |violates: &dyn Fn(&Value) -> bool| {
+            containers(pod)
+                .filter(|container| violates(container))
+                .map(|container| name("container", container))
+                .collect()
         };
-        let whole = |fails: bool| Vec::from_iter(fails.then(|| "pod".to_owned()));
+        let violating_pod = |violates: bool| Vec::from_iter(violates.then(|| "pod".to_owned()));
         let context = pod.at("spec.securityContext");
-        let contexts = |fails: &dyn Fn(&Value) -> bool| {
-            [whole(fails(context)), among(&|container| fails(&container["securityContext"]))].concat()
+        let contexts = |violates: &dyn Fn(&Value) -> bool| {
+            [
+                violating_pod(violates(context)),
+                violating_containers(&|container| violates(&container["securityContext"])),
+            ]
+            .concat()
         };
         match self {
-            Pod(fails) => whole(fails(pod)),
-            Containers(fails) => among(&fails),
-            Volumes(fails) => pod
+            Pod(violates) => violating_pod(violates(pod)),
+            Containers(violates) => violating_containers(&violates),
+            Volumes(violates) => pod
                 .list("spec.volumes")
                 .iter()
-                .filter(|volume| fails(volume))
+                .filter(|volume| violates(volume))
                 .map(|volume| name("volume", volume))
                 .collect(),
-            Contexts(fails) => contexts(&fails),
-            ContextsAt(fails) => contexts(&|context| fails(context, minor)),
-            Unset(field) => among(&|container| !context.has(field) && !container["securityContext"].has(field)),
+            Contexts(violates) => contexts(&violates),
+            VersionedContexts(violates) => contexts(&|context| violates(context, minor)),
+            Unset(field) => {
+                violating_containers(&|container| !context.has(field) && !container["securityContext"].has(field))
+            }
         }
     }
 }
 
+/// Returns a pod's init, regular and ephemeral containers.
 pub(super) fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     ["initContainers", "containers", "ephemeralContainers"].into_iter().flat_map(|list| pod["spec"].list(list))
 }
 
-/// Whether a field is set to something other than one of these words.
-fn strays(value: &Value, path: &str, allowed: &str) -> bool {
+/// Whether the field at `path` is set to a value that is not among the space-separated `allowed` values.
+fn has_disallowed_value(value: &Value, path: &str, allowed: &str) -> bool {
     value.at(path).as_str().is_some_and(|text| !allowed.split(' ').any(|word| word == text))
 }
 
-fn strays_at(value: &Value, path: &str, allowed: &[(u32, &str)], minor: u32) -> bool {
-    allowed.iter().all(|(since, words)| minor < *since || strays(value, path, words))
+fn has_disallowed_value_in_version(value: &Value, path: &str, allowed: &[(u32, &str)], minor: u32) -> bool {
+    allowed.iter().all(|(since, words)| minor < *since || has_disallowed_value(value, path, words))
 }
 
-fn annotates_seccomp(pod: &Value) -> bool {
-    let of_container = |each: &Value| format!("container.seccomp.security.alpha.kubernetes.io/{}", each.text("name"));
-    let keys = containers(pod).map(of_container).chain(["seccomp.security.alpha.kubernetes.io/pod".to_owned()]);
+fn has_forbidden_seccomp_annotation(pod: &Value) -> bool {
+    let container_key = |each: &Value| format!("container.seccomp.security.alpha.kubernetes.io/{}", each.text("name"));
+    let keys = containers(pod).map(container_key).chain(["seccomp.security.alpha.kubernetes.io/pod".to_owned()]);
     let mut profiles = keys.filter_map(|key| pod.at("metadata.annotations").get(&key)?.as_str());
     profiles
         .any(|profile| !matches!(profile, "runtime/default" | "docker/default") && !profile.starts_with("localhost/"))
 }
 
-fn adds_beyond(container: &Value, allowed: &str) -> bool {
-    container.list("securityContext.capabilities.add").iter().any(|name| strays(name, "", allowed))
+fn adds_disallowed_capability(container: &Value, allowed: &str) -> bool {
+    container.list("securityContext.capabilities.add").iter().any(|name| has_disallowed_value(name, "", allowed))
 }
 
-fn annotates_app_armor(pod: &Value) -> bool {
+fn has_forbidden_app_armor_annotation(pod: &Value) -> bool {
     let is_confined = |profile: &str| matches!(profile, "" | "runtime/default") || profile.starts_with("localhost/");
     pod.map("metadata.annotations")
         .any(|(key, profile)| key.starts_with(APP_ARMOR_PREFIX) && !is_confined(profile.text("")))
@@ -267,8 +289,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_departure_from_a_restricted_pod_is_named_at_the_levels_that_forbid_it() {
-        let (none, root) = ("", "runAsNonRoot != true");
+    fn each_violation_is_reported_at_the_levels_that_forbid_it() {
+        let none = "";
+        let root = "runAsNonRoot != true";
         for (path, value, baseline, restricted) in [
             ("image", json!("any"), none, none),
             ("securityContext.privileged", json!(true), "privileged", "privileged"),
@@ -299,7 +322,7 @@ mod tests {
             }});
             if path.starts_with("spec.") { &mut pod } else { &mut pod["spec"]["containers"][0] }.put(path, value);
             let reasons =
-                |level| run(level, u32::MAX, &pod).iter().map(|violation| violation.reason).collect::<String>();
+                |level| evaluate(level, u32::MAX, &pod).iter().map(|violation| violation.reason).collect::<String>();
             assert_eq!(
                 [Level::Privileged, Level::Baseline, Level::Restricted].map(reasons),
                 [none, baseline, restricted],

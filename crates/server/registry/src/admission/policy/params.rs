@@ -1,4 +1,4 @@
-//! Finding the objects that a binding gives its policy as `params`.
+//! Finds the objects that a binding passes to its policy as `params`.
 
 use std::sync::Arc;
 
@@ -11,12 +11,13 @@ use serde::Deserialize;
 use crate::admission::ClusterView;
 use crate::catalog::ResourceInfo;
 
-/// The resource that a `paramKind` names, if there is a `paramKind`.
-pub(super) fn source(cluster: &ClusterView, param_kind: &Value) -> Result<Option<Arc<ResourceInfo>>, String> {
+/// Returns the resource that a `paramKind` names, or `None` if the policy has no `paramKind`.
+pub(super) fn find_resource(cluster: &ClusterView, param_kind: &Value) -> Result<Option<Arc<ResourceInfo>>, String> {
     if param_kind.is_null() {
         return Ok(None);
     }
-    let (api_version, kind) = (param_kind.text("apiVersion"), param_kind.text("kind"));
+    let api_version = param_kind.text("apiVersion");
+    let kind = param_kind.text("kind");
     let kinds = cluster.catalog.snapshot();
     let found = kinds.all().find(|served| served.api_version == api_version && served.kind.name == kind).cloned();
     found
@@ -24,7 +25,8 @@ pub(super) fn source(cluster: &ClusterView, param_kind: &Value) -> Result<Option
         .ok_or_else(|| format!("failed to find resource referenced by paramKind: '{api_version}, Kind={kind}'"))
 }
 
-/// The policy is evaluated once for each. Without a source or a reference, that is once, with null.
+/// Returns the parameter objects, for each of which the policy is evaluated once. Without a `paramKind` or a
+/// `paramRef`, the result is a single null.
 pub(super) async fn collect(
     cluster: &ClusterView,
     source: Option<&ResourceInfo>,

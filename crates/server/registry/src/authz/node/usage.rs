@@ -11,7 +11,7 @@ use crate::storage::Reader;
 
 const CLAIMS: &str = "persistentvolumeclaims";
 
-/// It reads only the node's own pods, through the store's index.
+/// Whether a pod on the node refers to the named object. It reads only that node's pods, through the store's index.
 pub(super) fn is_used(reader: &Reader, node: &str, resource: &str, namespace: &str, name: &str) -> bool {
     if namespace.is_empty() || name.is_empty() {
         return false;
@@ -28,8 +28,9 @@ fn uses(pod: &Value, resource: &str, name: &str) -> bool {
     let containers = || {
         ["spec.initContainers", "spec.containers", "spec.ephemeralContainers"].into_iter().flat_map(|at| pod.list(at))
     };
-    let in_containers =
-        |list: &str, path: &str| containers().flat_map(|it| it.list(list)).any(|item| item.text(path) == name);
+    let in_containers = |list: &str, path: &str| {
+        containers().flat_map(|reference| reference.list(list)).any(|item| item.text(path) == name)
+    };
     let in_volumes = |path: &str| volumes().any(|volume| volume.text(path) == name);
     let in_projections = |path: &str| projections(pod).any(|source| source.text(path) == name);
     match resource {
@@ -47,9 +48,9 @@ fn uses(pod: &Value, resource: &str, name: &str) -> bool {
                 || in_projections("configMap.name")
         }
         CLAIMS => {
-            let of_pod = name.strip_prefix(pod.name()).and_then(|rest| rest.strip_prefix('-'));
+            let volume_name = name.strip_prefix(pod.name()).and_then(|rest| rest.strip_prefix('-'));
             in_volumes("persistentVolumeClaim.claimName")
-                || volumes().any(|volume| volume.has("ephemeral") && of_pod == Some(volume.text("name")))
+                || volumes().any(|volume| volume.has("ephemeral") && volume_name == Some(volume.text("name")))
         }
         "serviceaccounts" => pod.text("spec.serviceAccountName") == name,
         _ => false,
@@ -60,7 +61,7 @@ fn projections(pod: &Value) -> impl Iterator<Item = &Value> {
     pod.list("spec.volumes").iter().flat_map(|volume| volume.list("projected.sources"))
 }
 
-/// The audience of each service-account token that the pod mounts. Empty stands for the API server.
+/// Returns the audience of each service account token that the pod mounts. An empty audience means the API server.
 pub(crate) fn token_audiences(pod: &Value) -> impl Iterator<Item = &str> {
     projections(pod).filter_map(|source| source.get("serviceAccountToken")).map(|token| token.text("audience"))
 }
@@ -73,18 +74,18 @@ mod tests {
 
     #[test]
     fn a_pod_uses_what_it_names_as_that_kind_and_no_other() {
-        let it = json!({"name": "p-x"});
+        let reference = json!({"name": "p-x"});
         let volume = |volume: Value| json!({"volumes": [volume]});
         for (spec, used) in [
-            (json!({"imagePullSecrets": [it]}), "secrets"),
-            (json!({"containers": [{"env": [{"valueFrom": {"secretKeyRef": it}}]}]}), "secrets"),
-            (json!({"ephemeralContainers": [{"envFrom": [{"secretRef": it}]}]}), "secrets"),
+            (json!({"imagePullSecrets": [reference]}), "secrets"),
+            (json!({"containers": [{"env": [{"valueFrom": {"secretKeyRef": reference}}]}]}), "secrets"),
+            (json!({"ephemeralContainers": [{"envFrom": [{"secretRef": reference}]}]}), "secrets"),
             (volume(json!({"secret": {"secretName": "p-x"}})), "secrets"),
-            (volume(json!({"projected": {"sources": [{"secret": it}]}})), "secrets"),
-            (json!({"initContainers": [{"env": [{"valueFrom": {"configMapKeyRef": it}}]}]}), "configmaps"),
-            (json!({"containers": [{"envFrom": [{"configMapRef": it}]}]}), "configmaps"),
-            (volume(json!({"configMap": it})), "configmaps"),
-            (volume(json!({"projected": {"sources": [{"configMap": it}]}})), "configmaps"),
+            (volume(json!({"projected": {"sources": [{"secret": reference}]}})), "secrets"),
+            (json!({"initContainers": [{"env": [{"valueFrom": {"configMapKeyRef": reference}}]}]}), "configmaps"),
+            (json!({"containers": [{"envFrom": [{"configMapRef": reference}]}]}), "configmaps"),
+            (volume(json!({"configMap": reference})), "configmaps"),
+            (volume(json!({"projected": {"sources": [{"configMap": reference}]}})), "configmaps"),
             (volume(json!({"persistentVolumeClaim": {"claimName": "p-x"}})), CLAIMS),
             (volume(json!({"name": "x", "ephemeral": {}})), CLAIMS),
             (json!({"serviceAccountName": "p-x"}), "serviceaccounts"),

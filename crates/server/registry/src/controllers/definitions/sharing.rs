@@ -1,4 +1,5 @@
-//! With several servers, each serves the custom kinds, and the writer alone keeps status and cleans up.
+//! Runs the CustomResourceDefinition controller on several servers that share a store. Every server serves the custom
+//! kinds, but only the leader writes statuses and finalizes definitions.
 
 use std::sync::Arc;
 
@@ -6,34 +7,37 @@ use coracle_api::Revision;
 use coracle_store::{Replica, Watch};
 use tokio::sync::watch;
 
-use super::Definitions;
+use super::DefinitionController;
 use crate::dispatch::Registry;
 
-/// Tells `reached` the revision up to which every definition is served.
-pub async fn share(registry: Arc<Registry>, replica: Arc<dyn Replica>, reached: watch::Sender<Revision>) {
-    let mut definitions = Definitions::new(registry);
+/// Runs the controller until the replica closes. It publishes in `served_revision` the revision up to which every
+/// definition is served.
+pub async fn share(registry: Arc<Registry>, replica: Arc<dyn Replica>, served_revision: watch::Sender<Revision>) {
+    let mut controller = DefinitionController::new(registry);
     while !replica.is_closed() {
         let term = replica.term();
-        definitions.cleans_up = term.is_some();
-        let changes = definitions.read_all();
-        reached.send_replace(changes.progress());
+        controller.runs_finalizer = term.is_some();
+        let changes = controller.relist();
+        served_revision.send_replace(changes.progress());
         match &term {
-            Some(term) => drop(term.ended.run_until_cancelled(definitions.run(changes)).await),
+            Some(term) => drop(term.ended.run_until_cancelled(controller.run(changes)).await),
             None => tokio::select! {
-                () = follow(&mut definitions, changes, &reached) => {}
+                () = follow(&mut controller, changes, &served_revision) => {}
                 _ = replica.elected() => {}
             },
         }
-        // What is known may be ahead of the store, and the last writer may have left work undone.
-        for known in definitions.known.values_mut() {
-            (known.revision, known.cleanup) = (Revision(0), None);
+        // After a change of leader, the cached state may be ahead of the store and the previous leader may have left
+        // work unfinished, so every definition is read again.
+        for known in controller.known.values_mut() {
+            known.revision = Revision(0);
+            known.cleanup = None;
         }
     }
 }
 
-async fn follow(definitions: &mut Definitions, mut changes: Watch, reached: &watch::Sender<Revision>) {
+async fn follow(controller: &mut DefinitionController, mut changes: Watch, served_revision: &watch::Sender<Revision>) {
     while let Ok(event) = changes.next().await {
-        definitions.read(&event.record.key.name);
-        reached.send_replace(changes.progress());
+        controller.refresh(&event.record.key.name);
+        served_revision.send_replace(changes.progress());
     }
 }

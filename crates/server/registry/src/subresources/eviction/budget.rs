@@ -1,4 +1,4 @@
-//! What a pod's disruption budget says to its eviction.
+//! Checks an eviction against the pod's PodDisruptionBudget.
 
 use std::sync::Arc;
 
@@ -16,13 +16,14 @@ use crate::request::Request;
 use crate::storage::{CommitOptions, Reader};
 use crate::verbs::Pipeline;
 
-/// The most evictions that may wait for the controller to see them, which bounds a budget's size.
+/// The maximum number of evictions that the disruption controller has yet to observe. It bounds the size of a budget's
+/// status.
 const MAX_DISRUPTED_PODS: usize = 2000;
 const STALE_RETRY_SECONDS: u32 = 10;
 
-/// Takes one disruption from the pod's budget, and returns whether that was needed. The write expects the revision
-/// that was judged, so two evictions never take the same disruption.
-pub(super) async fn charge(pipeline: &Pipeline, pod: &Value, dry_run: bool) -> Result<bool> {
+/// Takes one disruption from the pod's budget, and returns whether that was necessary. The update is conditional on the
+/// revision that was checked, so two evictions never take the same disruption.
+pub(super) async fn check_and_decrement(pipeline: &Pipeline, pod: &Value, dry_run: bool) -> Result<bool> {
     let pod = &Pod::deserialize(pod).map_err(Status::internal)?;
     if !pod.is_active() || pod.status.phase == Phase::Pending {
         return Ok(false);
@@ -31,7 +32,7 @@ pub(super) async fn charge(pipeline: &Pipeline, pod: &Value, dry_run: bool) -> R
     let request = &Request::internal(&pipeline.catalog, Verb::List, target)?;
     let collection = &request.served.collection;
     let Some(key) = find_budget(pipeline.storage.reader(), collection, pod)? else { return Ok(false) };
-    let try_charge = |record: Option<Arc<Record>>| async move {
+    let try_decrement = |record: Option<Arc<Record>>| async move {
         let Some(record) = record else { return Ok(false) };
         let revision = record.revision;
         let mut stored = Object(record).value()?;
@@ -39,13 +40,13 @@ pub(super) async fn charge(pipeline: &Pipeline, pod: &Value, dry_run: bool) -> R
         if !budget.spec.selects(&pod.metadata.labels) {
             return Ok(false);
         }
-        let Some(status) = spend(&budget, pod, pipeline.clock.now())? else { return Ok(false) };
+        let Some(status) = status_after_eviction(&budget, pod, pipeline.clock.now())? else { return Ok(false) };
         stored["status"] = Value::of(&status);
         coracle_schema::renormalise(&request.kind().schema, &mut stored);
-        pipeline.storage.update(request, revision, stored, CommitOptions::unguarded(dry_run)).await?;
+        pipeline.storage.update(request, revision, stored, CommitOptions::without_guards(dry_run)).await?;
         Ok(true)
     };
-    pipeline.storage.guaranteed_update(collection, &key, try_charge).await
+    pipeline.storage.guaranteed_update(collection, &key, try_decrement).await
 }
 
 /// The key of the one budget that selects the pod, if there is one.
@@ -61,19 +62,22 @@ fn find_budget(reader: &Reader, collection: &str, pod: &Pod) -> Result<Option<Ob
     Ok(found)
 }
 
-/// The budget's status once the pod is evicted, or `None` if its going costs nothing.
-fn spend(budget: &PodDisruptionBudget, pod: &Pod, now: Time) -> Result<Option<BudgetStatus>> {
-    let (name, mut status) = (&budget.metadata.name, budget.status.clone());
-    let (desired, current) = (status.desired_healthy, status.current_healthy);
-    let spares_unhealthy =
+/// Returns the budget's status after the eviction, or `None` if the eviction uses no disruption. It fails if the budget
+/// forbids the eviction.
+fn status_after_eviction(budget: &PodDisruptionBudget, pod: &Pod, now: Time) -> Result<Option<BudgetStatus>> {
+    let name = &budget.metadata.name;
+    let mut status = budget.status.clone();
+    let desired = status.desired_healthy;
+    let current = status.current_healthy;
+    let can_evict_unhealthy =
         budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow" || (1..=current).contains(&desired);
-    if !pod.is_ready() && spares_unhealthy {
+    if !pod.is_ready() && can_evict_unhealthy {
         return Ok(None);
     }
     if status.observed_generation < budget.metadata.generation {
-        let mut refusal = refusal(name, "is still being processed by the server.");
-        refusal.details.get_or_insert_default().retry_after_seconds = Some(STALE_RETRY_SECONDS);
-        return Err(refusal);
+        let mut error = budget_violation(name, "is still being processed by the server.");
+        error.details.get_or_insert_default().retry_after_seconds = Some(STALE_RETRY_SECONDS);
+        return Err(error);
     }
     if status.disrupted_pods.len() > MAX_DISRUPTED_PODS {
         let resource = ResourceId::of("policy", "v1", "poddisruptionbudget");
@@ -85,14 +89,14 @@ fn spend(budget: &PodDisruptionBudget, pod: &Pod, now: Time) -> Result<Option<Bu
             None if current <= desired => format!("needs {desired} healthy pods and has {current} currently"),
             None => "allows no more evictions for now".to_owned(),
         };
-        return Err(refusal(name, &why));
+        return Err(budget_violation(name, &why));
     }
     status.allow(status.disruptions_allowed - 1, now);
     status.disrupted_pods.insert(pod.metadata.name.clone(), now);
     Ok(Some(status))
 }
 
-fn refusal(budget: &str, why: &str) -> Status {
+fn budget_violation(budget: &str, why: &str) -> Status {
     Status::new(Reason::TooManyRequests, "Cannot evict pod as it would violate the pod's disruption budget.")
         .with_cause(Cause::new("DisruptionBudget", "", format!("The disruption budget {budget} {why}")))
 }
@@ -123,9 +127,9 @@ mod tests {
             });
             let pod =
                 Pod::deserialize(&json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}})).unwrap();
-            let outcome = spend(&Deserialize::deserialize(&budget).unwrap(), &pod, Time::default())
+            let outcome = status_after_eviction(&Deserialize::deserialize(&budget).unwrap(), &pod, Time::default())
                 .map(|status| status.map(|status| status.disruptions_allowed))
-                .map_err(|refusal| refusal.details.unwrap().retry_after_seconds);
+                .map_err(|error| error.details.unwrap().retry_after_seconds);
             assert_eq!(outcome, expected, "ready: {ready}, {budget}");
         }
     }

@@ -1,4 +1,4 @@
-//! A write as a webhook or a policy sees it: an AdmissionRequest, in the version that its rule names.
+//! Builds the AdmissionRequest that a webhook or a policy sees, in the API version that its rule matched.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,51 +8,53 @@ use coracle_cel::{AccessCheck, Bindings};
 use coracle_json::{Value, json};
 use coracle_kinds::ValueExt;
 
-use crate::admission::{ClusterView, Operation, Review};
+use crate::admission::{Attributes, ClusterView, Operation};
 use crate::attributes::{FieldValidation, WriteOptions};
 use crate::catalog::ResourceInfo;
 use crate::object::META_V1;
 use crate::resources::NAMESPACES;
 
-pub(super) struct Subject<'a> {
+/// A request's attributes, with its objects converted to the version of `served`.
+pub(super) struct VersionedAttributes<'a> {
     pub(super) cluster: &'a ClusterView,
-    pub(super) review: &'a Review<'a>,
+    pub(super) attributes: &'a Attributes<'a>,
     pub(super) served: Arc<ResourceInfo>,
-    /// The AdmissionRequest, but for its uid and its objects.
+    /// The AdmissionRequest without its `uid`, `object` and `oldObject`.
     pub(super) request: Value,
-    /// Null where there is none.
+    /// The new object, which is null for a deletion. Likewise, `old` is null for a create.
     pub(super) object: Cow<'a, Value>,
     pub(super) old: Cow<'a, Value>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> VersionedAttributes<'a> {
     pub(super) async fn new(
         cluster: &'a ClusterView,
-        review: &'a Review<'a>,
+        attributes: &'a Attributes<'a>,
         served: Arc<ResourceInfo>,
         object: Option<&'a Value>,
     ) -> Result<Self> {
-        let request = describe(review, &served, object);
-        let object = shown(cluster, review, &served, object).await?;
-        let old = shown(cluster, review, &served, review.old).await?;
-        Ok(Self { cluster, review, served, request, object, old })
+        let request = build_admission_request(attributes, &served, object);
+        let object = convert_object(cluster, attributes, &served, object).await?;
+        let old = convert_object(cluster, attributes, &served, attributes.old).await?;
+        Ok(Self { cluster, attributes, served, request, object, old })
     }
 
-    /// Lends the variables that every expression has.
+    /// Calls `evaluate` with the CEL variables that every admission expression can use.
     pub(super) fn with_bindings<T>(&self, evaluate: impl FnOnce(Bindings) -> T) -> T {
-        let authorize = |check: &AccessCheck| self.cluster.authorizer.decide(&self.review.request.context.user, check);
+        let authorize =
+            |check: &AccessCheck| self.cluster.authorizer.decide(&self.attributes.request.context.user, check);
         let objects = Bindings::default().with("object", &self.object).with("oldObject", &self.old);
         evaluate(objects.with("request", &self.request).authorizer(&authorize))
     }
 }
 
-async fn shown<'a>(
+async fn convert_object<'a>(
     cluster: &ClusterView,
-    review: &Review<'_>,
+    attributes: &Attributes<'_>,
     served: &ResourceInfo,
     object: Option<&'a Value>,
 ) -> Result<Cow<'a, Value>> {
-    let request = review.request;
+    let request = attributes.request;
     Ok(match object {
         None => Cow::Owned(Value::Null),
         Some(object) if served.kind.resource == *request.resource() || !request.carries_object() => {
@@ -62,34 +64,35 @@ async fn shown<'a>(
     })
 }
 
-fn describe(review: &Review, served: &ResourceInfo, object: Option<&Value>) -> Value {
-    let request = review.request;
+fn build_admission_request(attributes: &Attributes, served: &ResourceInfo, object: Option<&Value>) -> Value {
+    let request = attributes.request;
     let kind = |served: &ResourceInfo| {
         let body = served.body_type(request.subresource.as_ref());
         let (group, version) = ResourceId::split_api_version(body.api_version);
         json!({"group": group, "version": version, "kind": body.kind})
     };
     let resource = |id: &ResourceId| json!({"group": id.group, "version": id.version, "resource": id.plural});
-    let mut described = json!({
+    let mut admission_request = json!({
         "kind": kind(served),
         "resource": resource(&served.kind.resource),
         "requestKind": kind(&request.served),
         "requestResource": resource(request.resource()),
-        "operation": review.operation.name(),
+        "operation": attributes.operation.name(),
         "userInfo": *request.context.user,
-        "dryRun": review.is_dry_run(),
-        "options": options(review.operation),
+        "dryRun": attributes.is_dry_run(),
+        "options": operation_options(attributes.operation),
     });
-    let (name, subresource) = (review.name(object), request.subresource_name());
-    let namespace = if *request.resource() == NAMESPACES { name } else { review.namespace() };
+    let name = attributes.name(object);
+    let subresource = request.subresource_name();
+    let namespace = if *request.resource() == NAMESPACES { name } else { attributes.namespace() };
     let texts =
         [("name", name), ("namespace", namespace), ("subResource", subresource), ("requestSubResource", subresource)];
-    texts.into_iter().filter(|(_, text)| !text.is_empty()).for_each(|(field, text)| described.put(field, text));
-    described
+    texts.into_iter().filter(|(_, text)| !text.is_empty()).for_each(|(field, text)| admission_request.put(field, text));
+    admission_request
 }
 
-/// A patch shows as the create or the update that it comes to.
-fn options(operation: Operation) -> Value {
+/// Builds the `options` of an AdmissionRequest. A patch appears as the create or the update that it results in.
+fn operation_options(operation: Operation) -> Value {
     let (kind, mut options) = match operation {
         Operation::Create(options) => ("CreateOptions", write_options(options)),
         Operation::Update(options) => ("UpdateOptions", write_options(options)),
@@ -102,18 +105,18 @@ fn options(operation: Operation) -> Value {
 }
 
 fn write_options(options: &WriteOptions) -> Value {
-    let mut shown = json!({});
+    let mut encoded = json!({});
     if options.dry_run {
-        shown.put("dryRun", vec!["All"]);
+        encoded.put("dryRun", vec!["All"]);
     }
     if !options.field_manager.is_empty() {
-        shown.put("fieldManager", &*options.field_manager);
+        encoded.put("fieldManager", &*options.field_manager);
     }
     match options.field_validation {
-        FieldValidation::Ignore => shown.put("fieldValidation", "Ignore"),
-        FieldValidation::Strict => shown.put("fieldValidation", "Strict"),
-        FieldValidation::Warn => shown.put("fieldValidation", "Warn"),
+        FieldValidation::Ignore => encoded.put("fieldValidation", "Ignore"),
+        FieldValidation::Strict => encoded.put("fieldValidation", "Strict"),
+        FieldValidation::Warn => encoded.put("fieldValidation", "Warn"),
         FieldValidation::Unstated => {}
     }
-    shown
+    encoded
 }

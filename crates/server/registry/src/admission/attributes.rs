@@ -1,4 +1,4 @@
-//! The request as admission plugins see it.
+//! The attributes of a request that admission plugins see.
 
 use coracle_api::{ObjectKey, ResourceId, Result, Status};
 use coracle_json::Value;
@@ -21,6 +21,7 @@ pub(crate) enum Operation<'a> {
 }
 
 impl Operation<'_> {
+    /// Returns the name of the operation in an AdmissionRequest.
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Create(_) => "CREATE",
@@ -31,15 +32,16 @@ impl Operation<'_> {
     }
 }
 
-/// The write that is being admitted, apart from its object.
-pub(crate) struct Review<'a> {
+/// The request that is being admitted, like Kubernetes' `admission.Attributes`. The new object is passed separately,
+/// because mutating plugins change it.
+pub(crate) struct Attributes<'a> {
     pub(crate) request: &'a Request,
     pub(crate) operation: Operation<'a>,
     pub(crate) old: Option<&'a Value>,
     guards: Mutex<Vec<Box<dyn CommitGuard>>>,
 }
 
-impl<'a> Review<'a> {
+impl<'a> Attributes<'a> {
     pub(crate) fn new(request: &'a Request, operation: Operation<'a>, old: Option<&'a Value>) -> Self {
         Self { request, operation, old, guards: Mutex::default() }
     }
@@ -49,7 +51,7 @@ impl<'a> Review<'a> {
         self.guards.lock().push(guard);
     }
 
-    /// How the admitted write is to be committed. This takes the guards out of the review.
+    /// Returns the options for committing the admitted write, and moves the guards into them.
     pub(crate) fn take_commit_options(&self) -> CommitOptions {
         CommitOptions { dry_run: self.is_dry_run(), guards: std::mem::take(&mut self.guards.lock()) }
     }
@@ -66,13 +68,13 @@ impl<'a> Review<'a> {
         &self.request.key.namespace
     }
 
-    /// Empty in the deletion of a collection, and until a name has been generated.
+    /// Returns the object's name. It is empty for the deletion of a collection, and before a name has been generated.
     pub(super) fn name<'o>(&'o self, object: Option<&'o Value>) -> &'o str {
         object.filter(|_| self.request.key.name.is_empty()).map_or(&self.request.key.name, Metadata::name)
     }
 
     /// Whether this is about an object of `resource` itself, and not one of its subresources.
-    pub(super) fn is_of(&self, resource: &ResourceId) -> bool {
+    pub(super) fn is_for_resource(&self, resource: &ResourceId) -> bool {
         self.request.subresource.is_none() && self.request.resource() == resource
     }
 
@@ -83,16 +85,18 @@ impl<'a> Review<'a> {
         Ok(namespace.meta("annotations")[key].as_str().map(str::to_owned))
     }
 
-    pub(super) fn creates(&self, resource: &ResourceId) -> bool {
-        matches!(self.operation, Operation::Create(_)) && self.is_of(resource)
+    /// Whether the request creates an object of `resource`.
+    pub(super) fn is_create_of(&self, resource: &ResourceId) -> bool {
+        matches!(self.operation, Operation::Create(_)) && self.is_for_resource(resource)
     }
 
-    /// The object, if this is the deletion of one of `resource`.
-    pub(super) fn deleted(&self, resource: &ResourceId) -> Option<&Value> {
-        self.old.filter(|_| matches!(self.operation, Operation::Delete(_)) && self.is_of(resource))
+    /// Returns the object that is being deleted, if the request deletes an object of `resource`.
+    pub(super) fn deleted_object(&self, resource: &ResourceId) -> Option<&Value> {
+        self.old.filter(|_| matches!(self.operation, Operation::Delete(_)) && self.is_for_resource(resource))
     }
 
-    pub(crate) fn forbid(&self, object: &Value, why: impl std::fmt::Display) -> Status {
+    /// Builds the 403 error with which a plugin rejects `object`.
+    pub(crate) fn forbidden(&self, object: &Value, why: impl std::fmt::Display) -> Status {
         let name = if object.name().is_empty() { object.meta_text("generateName") } else { object.name() };
         Status::forbidden(self.request.resource(), name, why)
     }

@@ -1,4 +1,4 @@
-//! The AdmissionReview that a webhook is sent, and the one that it sends back.
+//! Builds the AdmissionReview that is sent to a webhook, and verifies the one that comes back.
 
 use std::collections::HashMap;
 
@@ -7,22 +7,25 @@ use coracle_api::{Details, Reason, Result, Status};
 use coracle_json::{Value, json};
 use serde::Deserialize;
 
-use crate::admission::subject::Subject;
+use crate::admission::versioned_attributes::VersionedAttributes;
 
-pub(super) struct Exchange {
+/// One call to a webhook. It keeps the uid and the version that the response must repeat.
+pub(super) struct AdmissionReviewCall {
     api_version: String,
     uid: String,
     mutating: bool,
 }
 
+/// A well-formed response of a webhook.
 #[derive(Debug)]
-pub(super) struct Answer {
+pub(super) struct WebhookResponse {
     pub(super) warnings: Vec<String>,
-    /// The operations of a patch, or the webhook's own refusal.
-    pub(super) verdict: Result<Vec<Value>, Status>,
+    /// The operations of the JSON patch if the webhook allowed the request, and otherwise its denial.
+    pub(super) result: Result<Vec<Value>, Status>,
 }
 
-/// Fields that are not used are still listed, because Go refuses an answer in which one has the wrong type.
+/// An AdmissionResponse. Unused fields are declared too, because Kubernetes rejects a response in which one has the
+/// wrong type.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Response {
@@ -46,7 +49,7 @@ struct WebhookStatus {
     code: i32,
 }
 
-/// What Go reads into a `[]byte`.
+/// The two JSON forms that Go accepts for a `[]byte`.
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "response.patch must be a JSON patch in base64")]
 enum GoBytes {
@@ -66,7 +69,7 @@ impl GoBytes {
 }
 
 impl WebhookStatus {
-    fn into_refusal(self) -> Status {
+    fn into_status(self) -> Status {
         let Self { status, message, reason, mut details, code } = self;
         if let Some(details) = &mut details {
             details.retry_after_seconds.take_if(|seconds| *seconds == 0);
@@ -77,32 +80,34 @@ impl WebhookStatus {
     }
 }
 
-impl Exchange {
+impl AdmissionReviewCall {
     pub(super) fn new(version: &str, mutating: bool) -> Self {
         Self { api_version: format!("admission.k8s.io/{version}"), uid: uuid::Uuid::new_v4().to_string(), mutating }
     }
 
-    pub(super) fn question(&self, subject: &Subject) -> Value {
-        let mut review = json!({"kind": "AdmissionReview", "apiVersion": self.api_version, "request": subject.request});
+    pub(super) fn build_request(&self, versioned: &VersionedAttributes) -> Value {
+        let mut review =
+            json!({"kind": "AdmissionReview", "apiVersion": self.api_version, "request": versioned.request});
         let request = &mut review["request"];
         request["uid"] = self.uid.as_str().into();
-        request["object"] = subject.object.as_ref().clone();
-        request["oldObject"] = subject.old.as_ref().clone();
+        request["object"] = versioned.object.as_ref().clone();
+        request["oldObject"] = versioned.old.as_ref().clone();
         review
     }
 
-    pub(super) fn answer(&self, mut reply: Value) -> Result<Answer, String> {
-        // Many libraries write null for what is not set.
+    /// Parses the webhook's reply. An error means that the reply is malformed, and not that the request was denied.
+    pub(super) fn parse_response(&self, mut reply: Value) -> Result<WebhookResponse, String> {
+        // Many webhook libraries write null for a field that is not set.
         reply.drop_null_fields();
         let response = reply.get("response").ok_or("it has no response")?;
         let mut response = Response::deserialize(response).map_err(|error| error.to_string())?;
         let patch = response.patch.take().map(GoBytes::decode).transpose()?.unwrap_or_default();
         let is_v1 = !self.api_version.ends_with("beta1");
         if is_v1 {
-            self.check(&reply, &response, !patch.is_empty())?;
+            self.verify_v1_response(&reply, &response, !patch.is_empty())?;
         }
-        let verdict = if !response.allowed {
-            Err(response.status.into_refusal())
+        let result = if !response.allowed {
+            Err(response.status.into_status())
         } else if patch.is_empty() || !self.mutating {
             Ok(Vec::new())
         } else {
@@ -116,13 +121,13 @@ impl Exchange {
             }
             Ok(operations.into_iter().map(|operation| Value::from_iter(operation.unwrap_or_default())).collect())
         };
-        // Kubernetes drops a warning that a header cannot carry.
+        // Kubernetes drops a warning that is not valid in an HTTP header.
         let warnings = response.warnings.into_iter().flatten().filter(|text| !text.contains(char::is_control));
-        Ok(Answer { warnings: warnings.collect(), verdict })
+        Ok(WebhookResponse { warnings: warnings.collect(), result })
     }
 
-    /// What v1 demands, and v1beta1 does not.
-    fn check(&self, reply: &Value, response: &Response, has_patch: bool) -> Result<(), String> {
+    /// Checks the requirements that `admission.k8s.io/v1` has and `v1beta1` does not.
+    fn verify_v1_response(&self, reply: &Value, response: &Response, has_patch: bool) -> Result<(), String> {
         if response.uid != self.uid {
             return Err(format!("expected response.uid={:?}, got {:?}", self.uid, response.uid));
         }
@@ -145,16 +150,18 @@ impl Exchange {
 mod tests {
     use super::*;
 
-    fn answer(version: &str, mutating: bool, mut response: Value) -> Result<Answer, String> {
-        let exchange = Exchange::new(version, mutating);
+    fn parse(version: &str, mutating: bool, mut response: Value) -> Result<WebhookResponse, String> {
+        let exchange = AdmissionReviewCall::new(version, mutating);
         response.as_object_mut().unwrap().fill("uid", || json!(exchange.uid));
-        exchange.answer(json!({"kind": "AdmissionReview", "apiVersion": exchange.api_version, "response": response}))
+        exchange.parse_response(
+            json!({"kind": "AdmissionReview", "apiVersion": exchange.api_version, "response": response}),
+        )
     }
 
     #[test]
-    fn a_v1_answer_must_be_whole_and_consistent() {
+    fn a_v1_response_must_be_complete_and_consistent() {
         let empty = BASE64_STANDARD.encode("[]");
-        for (mutating, response, fault) in [
+        for (mutating, response, expected) in [
             (true, json!({"uid": "other"}), "expected response.uid"),
             (true, json!({"allowed": "yes"}), "expected a boolean"),
             (true, json!({"patch": empty}), "must be \"JSONPatch\""),
@@ -163,17 +170,17 @@ mod tests {
             (true, json!({"allowed": true, "patchType": "JSONPatch", "patch": "e30="}), "not a JSON patch"),
             (false, json!({"patchType": "JSONPatch", "patch": empty}), "may not return"),
         ] {
-            let problem = answer("v1", mutating, response).unwrap_err();
-            assert!(problem.contains(fault), "{problem}");
+            let problem = parse("v1", mutating, response).unwrap_err();
+            assert!(problem.contains(expected), "{problem}");
         }
     }
 
     #[test]
-    fn a_v1beta1_answer_needs_no_uid_or_patch_type_and_nulls_are_absent() {
+    fn a_v1beta1_response_needs_no_uid_or_patch_type_and_may_have_nulls() {
         let patch = BASE64_STANDARD.encode(r#"[{"op": "add", "path": "/a", "value": null}]"#);
         let response =
             json!({"uid": null, "allowed": true, "patch": patch, "status": {"code": null}, "warnings": null});
-        let operations = answer("v1beta1", true, response).unwrap().verdict.unwrap();
+        let operations = parse("v1beta1", true, response).unwrap().result.unwrap();
         assert_eq!(operations, [json!({"op": "add", "path": "/a", "value": null})]);
     }
 }

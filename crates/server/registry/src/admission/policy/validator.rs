@@ -1,4 +1,4 @@
-//! A policy's expressions, and what they make of one write with one set of parameters.
+//! Compiles a policy's expressions, and evaluates them for one request with one set of parameters.
 
 use coracle_api::{Reason, Result};
 use coracle_cel::{Activation, Bindings, Budget, Environment, EvalError, Program};
@@ -6,15 +6,16 @@ use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use serde::Deserialize;
 
-use crate::admission::expression::{Conditions, Expression};
+use crate::admission::expression::{Expression, MatchConditions};
 
-/// A longer result of a `messageExpression` is not used.
+/// The result of a `messageExpression` is ignored if it is longer than this.
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
 const MAX_ANNOTATION_BYTES: usize = 10 << 10;
 
-pub(super) struct Rules {
+/// The compiled expressions of one policy.
+pub(super) struct Validator {
     ignore_failure: bool,
-    conditions: Conditions,
+    conditions: MatchConditions,
     variables: Vec<(String, Program)>,
     validations: Vec<Validation>,
     annotations: Vec<(String, Expression)>,
@@ -27,29 +28,32 @@ struct Validation {
     reason: Reason,
 }
 
+/// A validation that was false, or an error that the failure policy does not ignore.
 pub(super) struct Failure {
     pub(super) message: String,
     pub(super) reason: Reason,
 }
 
+/// The outcome of one evaluation of a policy.
 #[derive(Default)]
-pub(super) struct Verdict {
+pub(super) struct PolicyResult {
     pub(super) failures: Vec<Failure>,
     pub(super) annotations: Vec<(String, String)>,
-    /// This denies the write whatever the binding's actions are.
-    pub(super) annotation_fault: Option<Failure>,
+    /// An error in an audit annotation. It denies the request regardless of the binding's actions.
+    pub(super) annotation_failure: Option<Failure>,
 }
 
-impl Rules {
-    pub(super) fn of(spec: &Value) -> Self {
+impl Validator {
+    pub(super) fn compile(spec: &Value) -> Self {
         let mut environment = Environment::admission().with_authorizer();
         if spec.has("paramKind") {
             environment = environment.untyped("params");
         }
-        let conditions = Conditions::of(spec, &environment);
+        let conditions = MatchConditions::compile(spec, &environment);
         let mut variables = Vec::new();
         for variable in spec.list("variables") {
-            let (name, program) = (variable.text("name"), environment.compile(variable.text("expression")).ok());
+            let name = variable.text("name");
+            let program = environment.compile(variable.text("expression")).ok();
             environment.compose(name, program.as_ref());
             variables.extend(program.map(|program| (name.to_owned(), program)));
         }
@@ -70,34 +74,37 @@ impl Rules {
         }
     }
 
-    /// What the failure policy makes of something that went wrong.
-    pub(super) fn fault(&self, why: impl ToString) -> Option<Failure> {
+    /// Turns an error into a failure, unless the `failurePolicy` is `Ignore`.
+    pub(super) fn apply_failure_policy(&self, why: impl ToString) -> Option<Failure> {
         (!self.ignore_failure).then(|| Failure { message: why.to_string(), reason: Reason::Invalid })
     }
 
-    pub(super) fn evaluate<'a>(&'a self, bindings: Bindings<'a>, namespace: &'a Value) -> Verdict {
-        let verdict = self.conditions.hold(&bindings).and_then(|hold| {
+    pub(super) fn evaluate<'a>(&'a self, bindings: Bindings<'a>, namespace: &'a Value) -> PolicyResult {
+        let result = self.conditions.evaluate(&bindings).and_then(|is_match| {
             let bindings = bindings.with("namespaceObject", namespace).variables(&self.variables);
-            if hold { self.validate(&bindings) } else { Ok(Verdict::default()) }
+            if is_match { self.validate(&bindings) } else { Ok(PolicyResult::default()) }
         });
-        verdict.unwrap_or_else(|error| Verdict { failures: Vec::from_iter(self.fault(error)), ..Verdict::default() })
+        result.unwrap_or_else(|error| PolicyResult {
+            failures: Vec::from_iter(self.apply_failure_policy(error)),
+            ..PolicyResult::default()
+        })
     }
 
-    /// Validations, messages and annotations are three rounds, and each round evaluates the variables that it reads
-    /// anew. Only the first has an authorizer.
-    fn validate(&self, bindings: &Bindings) -> Result<Verdict, EvalError> {
+    /// Evaluates the validations, the messages and the audit annotations in three passes. Each pass evaluates the
+    /// variables that it reads again, and only the first pass can use the authorizer.
+    fn validate(&self, bindings: &Bindings) -> Result<PolicyResult, EvalError> {
         let mut budget = Budget::for_validation();
         let checks = self.validations.iter().map(|validation| Some(&validation.check));
         let results = evaluate_all(checks, bindings, &mut budget)?;
         let bindings = &bindings.clone().without_authorizer();
-        // The messages of validations that hold are evaluated too, and can use up the budget.
+        // The messages of successful validations are evaluated too, and count against the budget.
         let expressions = self.validations.iter().map(|validation| validation.message_expression.as_ref());
         let messages = evaluate_all(expressions, bindings, &mut budget);
-        let mut verdict = Verdict::default();
-        for (index, (validation, result)) in self.validations.iter().zip(results).enumerate() {
-            verdict.failures.extend(match (result, &messages) {
-                (Err(error), _) => self.fault(error),
-                (_, Err(error)) => self.fault(format_args!("failed messageExpression: {error}")),
+        let mut result = PolicyResult::default();
+        for (index, (validation, outcome)) in self.validations.iter().zip(results).enumerate() {
+            result.failures.extend(match (outcome, &messages) {
+                (Err(error), _) => self.apply_failure_policy(error),
+                (_, Err(error)) => self.apply_failure_policy(format_args!("failed messageExpression: {error}")),
                 (Ok(Value::Bool(true)), _) => None,
                 (_, Ok(messages)) => Some(validation.failure(messages[index].as_ref().unwrap_or(&Value::Null))),
             });
@@ -108,18 +115,20 @@ impl Rules {
             match value.as_ref().map(|value| value.text("").trim()) {
                 Ok("") => {}
                 Ok(text) => {
-                    verdict
+                    result
                         .annotations
                         .push((key.clone(), text[..text.floor_char_boundary(MAX_ANNOTATION_BYTES)].into()));
                 }
-                Err(error) => verdict.annotation_fault = verdict.annotation_fault.or(self.fault(error)),
+                Err(error) => {
+                    result.annotation_failure = result.annotation_failure.or(self.apply_failure_policy(error))
+                }
             }
         }
-        Ok(verdict)
+        Ok(result)
     }
 }
 
-/// The result of each expression, or null where there is none. It fails as a whole only when the budget runs out.
+/// Returns the result of each expression, or null for an absent one. The whole call fails only if the budget runs out.
 fn evaluate_all<'a>(
     expressions: impl Iterator<Item = Option<&'a Expression>>,
     bindings: &'a Bindings<'a>,
@@ -135,7 +144,9 @@ fn evaluate_all<'a>(
 impl Validation {
     fn failure(&self, computed_message: &Value) -> Failure {
         let message = match computed_message.text("").trim() {
-            made if !made.is_empty() && made.len() <= MAX_MESSAGE_BYTES && !made.contains('\n') => made.to_owned(),
+            computed if !computed.is_empty() && computed.len() <= MAX_MESSAGE_BYTES && !computed.contains('\n') => {
+                computed.to_owned()
+            }
             _ if !self.message.is_empty() => self.message.clone(),
             _ => format!("failed expression: {}", self.check.source.trim()),
         };
@@ -150,9 +161,10 @@ mod tests {
     use super::*;
 
     fn messages(spec: &Value) -> Vec<String> {
-        let (rules, object) = (Rules::of(spec), json!({"size": 4}));
-        let verdict = rules.evaluate(Bindings::default().with("object", &object), &Value::Null);
-        verdict.failures.into_iter().map(|failure| failure.message).collect()
+        let validator = Validator::compile(spec);
+        let object = json!({"size": 4});
+        let result = validator.evaluate(Bindings::default().with("object", &object), &Value::Null);
+        result.failures.into_iter().map(|failure| failure.message).collect()
     }
 
     #[test]
@@ -174,7 +186,8 @@ mod tests {
 
     #[test]
     fn the_failure_policy_decides_about_errors_but_not_about_false_rules() {
-        let (broken, no) = (json!({"expression": "object.missing == 1"}), json!({"expression": "false"}));
+        let broken = json!({"expression": "object.missing == 1"});
+        let no = json!({"expression": "false"});
         for (policy, conditions, failures) in [
             ("Fail", json!([]), 2),
             ("Ignore", json!([]), 1),

@@ -1,4 +1,4 @@
-//! The `pod-security.kubernetes.io` labels of a namespace.
+//! Parses and validates the `pod-security.kubernetes.io` labels of a namespace.
 
 use std::fmt;
 
@@ -10,6 +10,7 @@ const WARN: [&str; 2] = ["pod-security.kubernetes.io/warn", "pod-security.kubern
 const LEVELS: [(&str, Level); 3] =
     [("privileged", Level::Privileged), ("baseline", Level::Baseline), ("restricted", Level::Restricted)];
 
+/// A level of the Pod Security Standards, from the most permissive to the strictest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
     Privileged,
@@ -18,32 +19,35 @@ pub(super) enum Level {
 }
 
 impl Level {
-    fn named(name: &str) -> Option<Self> {
+    fn parse(name: &str) -> Option<Self> {
         LEVELS.into_iter().find(|(each, _)| *each == name).map(|(_, level)| level)
     }
 }
 
-pub(super) struct Standard<'a> {
+/// A level, and the version of Kubernetes whose definition of that level applies.
+pub(super) struct LevelVersion<'a> {
     pub(super) level: Level,
     pub(super) version: &'a str,
 }
 
-impl<'a> Standard<'a> {
+impl<'a> LevelVersion<'a> {
     fn read(labels: &'a Labels, [level, version]: [&str; 2], if_unknown: Level) -> Self {
-        let level = labels.get(level).map_or(Level::Privileged, |name| Level::named(name).unwrap_or(if_unknown));
+        let level = labels.get(level).map_or(Level::Privileged, |name| Level::parse(name).unwrap_or(if_unknown));
         Self { level, version: labels.get(version).filter(|text| is_version(text)).map_or("latest", String::as_str) }
     }
 
-    /// The minor version of Kubernetes whose checks apply. For `latest` it is beyond all of them.
+    /// Returns the minor version of Kubernetes whose checks apply, or `u32::MAX` for `latest`.
     pub(super) fn minor(&self) -> u32 {
         minor(self.version).unwrap_or(u32::MAX)
     }
 
+    /// Reads the enforce labels. An unknown level counts as restricted.
     pub(super) fn enforced(labels: &'a Labels) -> Self {
         Self::read(labels, ENFORCE, Level::Restricted)
     }
 
-    /// Without a label of its own it is what is enforced, so that a workload whose pods will be refused is told so.
+    /// Reads the warn labels. They default to the enforce labels, so that the author of a workload is warned if its
+    /// pods will be rejected.
     pub(super) fn warned(labels: &'a Labels) -> Self {
         let labelled = |index: usize| {
             if labels.contains_key(WARN[0]) || labels.contains_key(WARN[index]) { WARN[index] } else { ENFORCE[index] }
@@ -52,12 +56,13 @@ impl<'a> Standard<'a> {
     }
 }
 
-impl fmt::Display for Standard<'_> {
+impl fmt::Display for LevelVersion<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}:{}", LEVELS[self.level as usize].0, self.version)
     }
 }
 
+/// Returns a cause for each level or version label that has an invalid value.
 pub(super) fn check_labels(labels: &Labels) -> Vec<Cause> {
     let check = |key: &str, is_valid: fn(&str) -> bool, expected| {
         let value = labels.get(key).filter(|value| !is_valid(value))?;
@@ -65,7 +70,7 @@ pub(super) fn check_labels(labels: &Labels) -> Vec<Cause> {
     };
     let mode = |[level, version]: [&str; 2]| {
         [
-            check(level, |name| Level::named(name).is_some(), "must be one of privileged, baseline, restricted"),
+            check(level, |name| Level::parse(name).is_some(), "must be one of privileged, baseline, restricted"),
             check(version, is_version, r#"must be "latest" or "v1.x""#),
         ]
     };

@@ -1,4 +1,5 @@
-//! An object without its lists. They are most of its bytes, and hold no label or selectable field.
+//! Parses an object while skipping its lists. Lists make up most of an object's bytes, and contain no label or
+//! selectable field.
 
 use std::fmt;
 
@@ -6,24 +7,24 @@ use coracle_api::Result;
 use coracle_json::{Map, Text, Value};
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-/// Null if `body` is not JSON.
-pub(super) fn outline(body: &[u8]) -> Value {
-    // One check of the whole text spares the parser one for each string.
+/// Parses `body` without its lists and nulls. Returns null if it is not JSON.
+pub(super) fn parse_without_lists(body: &[u8]) -> Value {
+    // Validating the UTF-8 once for the whole text is faster than letting the parser validate each string.
     let parsed = str::from_utf8(body).ok().and_then(|text| serde_json::from_str(text).ok());
-    parsed.map_or(Value::Null, |Outline(value)| value)
+    parsed.map_or(Value::Null, |ValueWithoutLists(value)| value)
 }
 
-struct Outline(Value);
+struct ValueWithoutLists(Value);
 
-impl<'de> Deserialize<'de> for Outline {
+impl<'de> Deserialize<'de> for ValueWithoutLists {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(WithoutLists).map(Self)
+        deserializer.deserialize_any(SkipListsVisitor).map(Self)
     }
 }
 
-struct WithoutLists;
+struct SkipListsVisitor;
 
-impl<'de> Visitor<'de> for WithoutLists {
+impl<'de> Visitor<'de> for SkipListsVisitor {
     type Value = Value;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -32,7 +33,7 @@ impl<'de> Visitor<'de> for WithoutLists {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut map = Map::new();
-        while let Some((name, Outline(value))) = entries.next_entry::<Text, _>()? {
+        while let Some((name, ValueWithoutLists(value))) = entries.next_entry::<Text, _>()? {
             if !value.is_null() {
                 map.insert(name, value);
             }
@@ -80,6 +81,6 @@ mod tests {
         let kept = json!({"text": "a\"b", "flag": true, "numbers": {"small": -1, "large": u64::MAX, "part": 0.5}});
         let mut whole = kept.clone();
         whole["numbers"]["list"] = json!([{"a": [1]}, "]"]);
-        assert_eq!(outline(whole.to_string().as_bytes()), kept);
+        assert_eq!(parse_without_lists(whole.to_string().as_bytes()), kept);
     }
 }

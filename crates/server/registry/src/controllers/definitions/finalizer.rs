@@ -1,4 +1,4 @@
-//! Deletes the objects of a definition that is being deleted, and then lets it go.
+//! Deletes the custom objects of a terminating CustomResourceDefinition, and then removes its finalizer.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,17 +12,17 @@ use crate::catalog::ResourceInfo;
 use crate::dispatch::Registry;
 use crate::object::Metadata;
 
-/// `stored` is absent for a definition that was never served.
+/// Finalizes a definition, and retries until it succeeds. `stored` is `None` for a definition that was never served.
 pub(super) async fn run(registry: Arc<Registry>, name: String, uid: String, stored: Option<Arc<ResourceInfo>>) {
-    while let Err(error) = attempt(&registry, &name, &uid, stored.as_ref()).await {
+    while let Err(error) = try_finalize(&registry, &name, &uid, stored.as_ref()).await {
         tracing::warn!(%name, error = error.to_string(), "cannot finish deleting a definition yet");
         Clock::system().sleep(RETRY_DELAY).await;
     }
 }
 
-async fn attempt(registry: &Registry, name: &str, uid: &str, stored: Option<&Arc<ResourceInfo>>) -> Result<()> {
+async fn try_finalize(registry: &Registry, name: &str, uid: &str, stored: Option<&Arc<ResourceInfo>>) -> Result<()> {
     if let Some(stored) = stored {
-        empty(registry, stored).await?;
+        delete_instances(registry, stored).await?;
     }
     while let Some(mut crd) =
         registry.reader().get_value(&DEFINITIONS.to_string(), &ObjectKey::cluster(name))?.filter(|crd| crd.uid() == uid)
@@ -38,17 +38,18 @@ async fn attempt(registry: &Registry, name: &str, uid: &str, stored: Option<&Arc
     Ok(())
 }
 
-async fn empty(registry: &Registry, stored: &Arc<ResourceInfo>) -> Result<()> {
+/// Deletes every object of the resource, and waits until all of them have been removed.
+async fn delete_instances(registry: &Registry, stored: &Arc<ResourceInfo>) -> Result<()> {
     loop {
         let (listing, mut changes) = registry.reader().list_and_watch(&stored.collection, Filter::default());
-        let mut left: HashSet<ObjectKey> = listing.items.iter().map(|record| record.key.clone()).collect();
-        if left.is_empty() {
+        let mut remaining: HashSet<ObjectKey> = listing.items.iter().map(|record| record.key.clone()).collect();
+        if remaining.is_empty() {
             return Ok(());
         }
-        registry.purge(stored, left.iter().cloned().collect()).await?;
-        while !left.is_empty() {
+        registry.purge(stored, remaining.iter().cloned().collect()).await?;
+        while !remaining.is_empty() {
             match changes.next().await {
-                Ok(event) if event.kind == EventKind::Deleted => drop(left.remove(&event.record.key)),
+                Ok(event) if event.kind == EventKind::Deleted => drop(remaining.remove(&event.record.key)),
                 Ok(_) => {}
                 Err(WatchEnd::Lagged) => break,
                 Err(closed) => return Err(Status::internal(closed)),

@@ -1,4 +1,4 @@
-//! The kinds that are posted and answered, but never stored.
+//! The create-only kinds, such as TokenReview. The server answers a create and stores nothing.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use coracle_kinds::{Column, Kind, Strategy, Write};
 use coracle_schema::{StaticOrArc, builtin};
 
 /// The group, the package in the field table, the kind, and whether it is namespaced.
-const POSTED: [(&str, &str, &str, bool); 7] = [
+const CREATE_ONLY_KINDS: [(&str, &str, &str, bool); 7] = [
     ("", "core", "Binding", true),
     ("authentication.k8s.io", "authentication", "SelfSubjectReview", false),
     ("authentication.k8s.io", "authentication", "TokenReview", false),
@@ -18,10 +18,10 @@ const POSTED: [(&str, &str, &str, bool); 7] = [
     ("authorization.k8s.io", "authorization", "SubjectAccessReview", false),
 ];
 
-/// Only decoding applies to what is not stored.
-struct Unstored;
+/// A strategy that does nothing, because a create-only object is only decoded.
+struct CreateOnlyStrategy;
 
-impl Strategy for Unstored {
+impl Strategy for CreateOnlyStrategy {
     fn prepare(&self, _: &mut Value, _: Write) {}
 
     fn validate(&self, _: &Value, _: Write) -> Vec<Cause> {
@@ -38,7 +38,7 @@ impl Strategy for Unstored {
 }
 
 pub(super) fn kinds() -> impl Iterator<Item = Kind> {
-    POSTED.into_iter().filter_map(|(group, package, name, namespaced)| {
+    CREATE_ONLY_KINDS.into_iter().filter_map(|(group, package, name, namespaced)| {
         let singular = name.to_lowercase();
         let resource = ResourceId::new(group, "v1", format!("{singular}s"));
         Some(Kind {
@@ -57,7 +57,7 @@ pub(super) fn kinds() -> impl Iterator<Item = Kind> {
             returns_deleted: false,
             deletes_collection: false,
             custom: false,
-            strategy: Arc::new(Unstored),
+            strategy: Arc::new(CreateOnlyStrategy),
         })
     })
 }
