@@ -1,9 +1,9 @@
-//! Managers take turns at one object. An apply takes effect, repeating it changes nothing, force always wins, and
-//! the managed fields stay readable.
+//! Fuzzes server-side apply with several managers writing one object. An apply must take effect, repeating it must
+//! change nothing, a forced apply must always succeed, and `managedFields` must stay valid.
 #![no_main]
 
 use coracle_api::Time;
-use coracle_fuzz::{Maker, contains, normal, typed};
+use coracle_fuzz::{Generator, contains, normal, typed};
 use coracle_json::Value;
 use coracle_merge::{Manager, SingleVersionConverter, apply, has_valid_managed_fields, track_update};
 use coracle_schema::Schema;
@@ -17,8 +17,8 @@ fn manager(name: &str, second: i64) -> Manager<'_> {
     Manager { name, api_version: "v1", subresource: "", reset_fields: &[], converter: &SingleVersionConverter, now }
 }
 
-/// For objects that need not make sense.
-fn try_both_ways(schema: &Schema, live: Option<&Value>, config: &Value) -> Option<Value> {
+/// Writes `config` both as an update and as an apply. It may be malformed, so either write is allowed to fail.
+fn update_and_apply(schema: &Schema, live: Option<&Value>, config: &Value) -> Option<Value> {
     if let Some(mut updated) = normal(schema, config.clone()) {
         track_update(schema, live, &mut updated, &manager("updater", 50)).now_or_never()?;
         assert!(has_valid_managed_fields(&updated), "{updated}");
@@ -28,7 +28,7 @@ fn try_both_ways(schema: &Schema, live: Option<&Value>, config: &Value) -> Optio
     normal(schema, applied)
 }
 
-fn turn(schema: &Schema, live: Option<&Value>, config: &Value, name: &str, second: i64) -> Value {
+fn apply_and_check(schema: &Schema, live: Option<&Value>, config: &Value, name: &str, second: i64) -> Value {
     let attempt = |live, second, force| {
         let manager = manager(name, second);
         apply(schema, live, config.clone(), &manager, force).now_or_never().expect("one version needs no conversion")
@@ -50,14 +50,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((schema, rest)) = typed(input) else { return };
     let mut live = None;
     if let Ok(Value::Array(configs)) = from_json(rest).map(|written| written.value) {
-        configs.iter().for_each(|config| live = try_both_ways(schema, live.as_ref(), config).or(live.take()));
+        configs.iter().for_each(|config| live = update_and_apply(schema, live.as_ref(), config).or(live.take()));
         return;
     }
-    let (mut maker, mut config) = (Maker::new(rest), Value::Null);
+    let mut generator = Generator::new(rest);
+    let mut config = Value::Null;
     for second in 0..3 {
-        config = maker.object(schema, &config);
-        live = Some(turn(schema, live.as_ref(), &config, NAMES[maker.below(NAMES.len())], second));
+        config = generator.object(schema, &config);
+        live = Some(apply_and_check(schema, live.as_ref(), &config, NAMES[generator.below(NAMES.len())], second));
     }
-    maker.spoil(&mut config);
-    try_both_ways(schema, live.as_ref(), &config);
+    generator.corrupt(&mut config);
+    update_and_apply(schema, live.as_ref(), &config);
 });

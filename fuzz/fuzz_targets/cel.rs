@@ -1,4 +1,5 @@
-//! An expression ends within its budget, gives the same answer twice, and gives a value of the type that was inferred.
+//! Fuzzes CEL. An expression must end within its budget, give the same result twice, and give a value of its checked
+//! type.
 #![no_main]
 
 use coracle_cel::{Bindings, Budget, Environment};

@@ -1,8 +1,8 @@
-//! A strategic merge patch takes effect, and repeating it changes nothing. No patch of any format makes an object
-//! that cannot be stored.
+//! Fuzzes the patch formats. A strategic merge patch must take effect, and repeating it must change nothing. No patch
+//! may produce an object that is too deep to store.
 #![no_main]
 
-use coracle_fuzz::{Maker, contains, normal, typed};
+use coracle_fuzz::{Generator, contains, normal, typed};
 use coracle_json::Value;
 use coracle_merge::{json_patch, merge_patch, strategic_patch};
 use coracle_schema::Schema;
@@ -30,13 +30,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Ok(written) = from_json(rest) {
         return try_each_format(schema, &written.value[0], &written.value[1]);
     }
-    let mut maker = Maker::new(rest);
-    let object = maker.object(schema, &Value::Null);
-    let mut patch = maker.object(schema, &object);
+    let mut generator = Generator::new(rest);
+    let object = generator.object(schema, &Value::Null);
+    let mut patch = generator.object(schema, &object);
     assert_eq!(merged(schema, &object, &object), object, "patching an object with itself");
     let once = merged(schema, &object, &patch);
     assert!(contains(&once, &patch), "{patch} on {object} gave {once}");
     assert_eq!(merged(schema, &once, &patch), once, "repeating {patch} on {object}");
-    maker.spoil(&mut patch);
+    generator.corrupt(&mut patch);
     try_each_format(schema, &object, &patch);
 });

@@ -1,7 +1,8 @@
-//! Whatever protobuf decodes to can be stored as JSON, and survives being encoded and decoded again.
+//! Fuzzes the protobuf decoder. Whatever it decodes must be storable as JSON, and must survive being encoded and
+//! decoded again.
 #![no_main]
 
-use coracle_fuzz::{Maker, contains, encode, normal, typed};
+use coracle_fuzz::{Generator, contains, encode, normal, typed};
 use coracle_json::Value;
 use coracle_schema::text::{MAX_DEPTH, depth, from_json};
 use coracle_schema::{Schema, protobuf};
@@ -20,8 +21,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             assert_eq!(decoded(schema, &again), Some(object));
         }
     }
-    let made = Maker::new(body).object(schema, &Value::Null);
-    // This field is Coracle's own, and protobuf has no number for it.
+    let made = Generator::new(body).object(schema, &Value::Null);
+    // This field is a Coracle extension, so it has no protobuf field number.
     let has_own_field = made.to_string().contains("RequiredDuringExecution");
     if let Some(body) = encode(schema, &made).filter(|_| !has_own_field) {
         let read = protobuf::decode(schema, &body).expect("a sound message decodes");

@@ -1,5 +1,5 @@
-//! A quantity's canonical form has the same value and is its own canonical form, and arithmetic agrees with order.
-//! What is stored for a field is stored unchanged when it is written again.
+//! Fuzzes quantities. The canonical form must keep the value and be stable, the stored form must be stable, and
+//! arithmetic must agree with ordering.
 #![no_main]
 
 use coracle_api::Quantity;

@@ -1,4 +1,4 @@
-//! A selector that is written out and read again means the same.
+//! Fuzzes selectors. A selector that is displayed and parsed again must match the same objects.
 #![no_main]
 
 use coracle_api::Labels;

@@ -1,4 +1,4 @@
-//! Kubernetes' protobuf encoding, which the server itself only reads.
+//! A protobuf encoder for any built-in type, written separately from the server's so that it can check the decoder.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::Time;
@@ -6,9 +6,10 @@ use coracle_json::Value;
 use coracle_schema::{Scalar, Schema, Struct};
 use prost::encoding::{bytes, double, int64};
 
-/// None for an object that holds one of the unions of a JSON schema.
+/// Encodes an object in the `k8s\0` envelope. Returns `None` if it contains one of the unions in `JSONSchemaProps`.
 pub fn encode(schema: &Schema, object: &Value) -> Option<Vec<u8>> {
-    let (mut type_meta, mut out) = (Vec::new(), b"k8s\0".to_vec());
+    let mut type_meta = Vec::new();
+    let mut out = b"k8s\0".to_vec();
     for (number, name) in [(1, "apiVersion"), (2, "kind")] {
         scalar(number, Scalar::String, &object.get(name).cloned().unwrap_or("".into()), &mut type_meta)?;
     }
@@ -30,12 +31,12 @@ fn field(number: u32, schema: &Schema, value: &Value, out: &mut Vec<u8>) -> Opti
         Schema::Any(_) => message(number, out, |out| scalar(1, Scalar::String, &value.to_string().into(), out)),
         Schema::Scalar(kind) => scalar(number, *kind, value, out),
         Schema::List(list) => value.as_array()?.iter().try_for_each(|item| field(number, &list.items, item, out)),
-        Schema::Map(map) => value.as_object()?.iter().try_for_each(|(key, held)| {
+        Schema::Map(map) => value.as_object()?.iter().try_for_each(|(key, entry_value)| {
             message(number, out, |out| {
                 bytes::encode(1, &key.as_bytes().to_vec(), out);
                 match *map.values {
-                    Schema::List(_) => message(2, out, |out| field(1, &map.values, held, out)),
-                    _ => field(2, &map.values, held, out),
+                    Schema::List(_) => message(2, out, |out| field(1, &map.values, entry_value, out)),
+                    _ => field(2, &map.values, entry_value, out),
                 }
             })
         }),

@@ -1,15 +1,15 @@
-//! What several fuzz targets need: objects made from the fuzzer's bytes, and their protobuf form.
+//! Support for the fuzz targets: an object generator, a protobuf encoder and the assertions that they share.
 
 mod encoder;
-mod maker;
+mod generator;
 
 use coracle_json::Value;
 use coracle_schema::{Schema, builtin, normalise};
 
 pub use self::encoder::encode;
-pub use self::maker::Maker;
+pub use self::generator::Generator;
 
-/// Between them these have every sort of field, list and map.
+/// Together these types cover every sort of field, list and map.
 const TYPES: [&str; 9] = [
     "api.core.v1.Pod",
     "api.core.v1.Service",
@@ -22,15 +22,16 @@ const TYPES: [&str; 9] = [
     "apiextensions-apiserver.pkg.apis.apiextensions.v1.CustomResourceDefinition",
 ];
 
-/// The type that an input's first byte picks, and the rest of the input. The digits `0` to `8` pick them in order.
-pub fn typed(input: &[u8]) -> Option<(&'static Schema, &[u8])> {
+/// Returns the schema that the first byte of the input selects, and the rest of the input. The digits `0` to `8` select
+/// the types in order.
+pub fn select_schema(input: &[u8]) -> Option<(&'static Schema, &[u8])> {
     let (first, rest) = input.split_first()?;
     let name = TYPES[usize::from(first.wrapping_sub(b'0')) % TYPES.len()];
     Some((builtin::find(name).expect("the type is built in"), rest))
 }
 
-/// The stored form, if the types are right. Checks on the way that the stored form is its own stored form.
-pub fn normal(schema: &Schema, mut object: Value) -> Option<Value> {
+/// Normalises the object, or returns `None` if it has a type error. Asserts that normalising again changes nothing.
+pub fn normalised(schema: &Schema, mut object: Value) -> Option<Value> {
     normalise(schema, &mut object).ok()?;
     let mut again = object.clone();
     assert_eq!(normalise(schema, &mut again), Ok(Vec::new()), "{object}");
@@ -38,7 +39,7 @@ pub fn normal(schema: &Schema, mut object: Value) -> Option<Value> {
     Some(object)
 }
 
-/// Whether everything that `part` says is in `whole`. An empty list or map says nothing.
+/// Returns whether `whole` contains every value in `part`. Empty lists and maps in `part` are ignored.
 pub fn contains(whole: &Value, part: &Value) -> bool {
     let held = whole.as_array().map_or(&[][..], Vec::as_slice);
     match part {

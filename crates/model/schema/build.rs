@@ -1,4 +1,4 @@
-//! Turns the field tables into statics, so that start-up parses nothing.
+//! Generates a static `Schema` for each type in the field tables, so that nothing is parsed at start-up.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -11,21 +11,21 @@ const TABLES: [&str; 3] = ["kubernetes-fields.tsv", "coracle-fields.tsv", "reply
 struct Row<'a> {
     field: &'a str,
     protobuf: Option<u32>,
-    holds: &'a str,
-    facts: &'a str,
+    field_type: &'a str,
+    markers: &'a str,
 }
 
 impl<'a> Row<'a> {
-    fn has(&self, fact: &str) -> bool {
-        self.facts.split(' ').any(|each| each == fact)
+    fn has(&self, marker: &str) -> bool {
+        self.markers.split(' ').any(|each| each == marker)
     }
 
-    fn fact(&self, name: &str) -> Option<&'a str> {
-        self.facts.split(' ').find_map(|each| each.strip_prefix(name)?.strip_prefix('='))
+    fn marker(&self, name: &str) -> Option<&'a str> {
+        self.markers.split(' ').find_map(|each| each.strip_prefix(name)?.strip_prefix('='))
     }
 
     fn patch_strategy_has(&self, strategy: &str) -> bool {
-        self.fact("patchStrategy").is_some_and(|all| all.split(',').any(|each| each == strategy))
+        self.marker("patchStrategy").is_some_and(|all| all.split(',').any(|each| each == strategy))
     }
 }
 
@@ -35,9 +35,10 @@ fn identifier(type_name: &str) -> String {
     type_name.replace(['.', '-'], "_").to_uppercase()
 }
 
-/// The expression for a type with an encoding of its own.
-fn special(holds: &str) -> Option<String> {
-    let short = holds.rsplit('.').next()?;
+/// Returns the `Schema` expression for a scalar or another type with a custom encoding, or `None` for an ordinary
+/// struct.
+fn special(field_type: &str) -> Option<String> {
+    let short = field_type.rsplit('.').next()?;
     let scalar = match short {
         "bool" => "Bool",
         "int32" => "Int32",
@@ -46,8 +47,8 @@ fn special(holds: &str) -> Option<String> {
         "string" => "String",
         "bytes" => "Bytes",
         "Time" | "MicroTime" | "Quantity" | "IntOrString" => short,
-        "RawExtension" | "FieldsV1" | "JSON" => return Some(format!("Schema::Any(Some({holds:?}))")),
-        _ if short.starts_with("JSONSchemaPropsOr") => return Some(format!("Schema::Any(Some({holds:?}))")),
+        "RawExtension" | "FieldsV1" | "JSON" => return Some(format!("Schema::Any(Some({field_type:?}))")),
+        _ if short.starts_with("JSONSchemaPropsOr") => return Some(format!("Schema::Any(Some({field_type:?}))")),
         _ => return None,
     };
     Some(format!("Schema::Scalar(Scalar::{scalar})"))
@@ -56,16 +57,16 @@ fn special(holds: &str) -> Option<String> {
 #[derive(Default)]
 struct Output {
     code: String,
-    /// The expression of each unnamed schema, and the static that holds it.
+    /// Maps the expression of each list, map or scalar schema to the name of the static that holds it.
     unnamed: BTreeMap<String, String>,
 }
 
 impl Output {
-    /// The static for what a field holds. `row` has the facts about the outermost list or map.
-    fn schema(&mut self, holds: &str, row: Option<&Row>) -> String {
-        let fact = |name| row.and_then(|row| row.fact(name));
-        let expression = if let Some(item) = holds.strip_prefix("[]") {
-            let identity = match (fact("list-type"), fact("list-map-keys").or(fact("patchMergeKey"))) {
+    /// Returns the name of the static for a field's type. The markers in `row` apply to the outermost list or map.
+    fn schema(&mut self, field_type: &str, row: Option<&Row>) -> String {
+        let marker = |name| row.and_then(|row| row.marker(name));
+        let expression = if let Some(item) = field_type.strip_prefix("[]") {
+            let identity = match (marker("list-type"), marker("list-map-keys").or(marker("patchMergeKey"))) {
                 (Some("atomic"), _) => "Atomic".to_owned(),
                 (_, Some(keys)) => {
                     let keys: Vec<String> =
@@ -77,37 +78,38 @@ impl Output {
             };
             let items = self.schema(item, None);
             format!("Schema::List(List {{ items: StaticOrArc::Static(&{items}), identity: Identity::{identity} }})")
-        } else if let Some(value) = holds.strip_prefix("{}") {
-            let (values, atomic) = (self.schema(value, None), fact("map-type") == Some("atomic"));
+        } else if let Some(value) = field_type.strip_prefix("{}") {
+            let values = self.schema(value, None);
+            let atomic = marker("map-type") == Some("atomic");
             format!("Schema::Map(Map {{ values: StaticOrArc::Static(&{values}), atomic: {atomic} }})")
-        } else if let Some(expression) = special(holds) {
+        } else if let Some(expression) = special(field_type) {
             expression
-        } else if fact("map-type") == Some("granular") {
-            return format!("GRANULAR_{}", identifier(holds));
+        } else if marker("map-type") == Some("granular") {
+            return format!("GRANULAR_{}", identifier(field_type));
         } else {
-            return identifier(holds);
+            return identifier(field_type);
         };
         let next = format!("UNNAMED_{}", self.unnamed.len());
         self.unnamed.entry(expression).or_insert(next).clone()
     }
 
     fn field(&mut self, row: &Row, protobuf: Option<u32>) -> String {
-        let held =
+        let inner =
             |text: Option<&str>| text.map_or("None".to_owned(), |text| format!("Some(StaticOrArc::Static({text:?}))"));
         format!(
             "Field {{ name: StaticOrArc::Static({:?}), schema: StaticOrArc::Static(&{}), protobuf: {protobuf:?}, omit_empty: {}, \
              omit_zero: {}, pointer: {}, required: {}, atomic: {}, default_json: {}, \
              patch: PatchRules {{ merge: {}, merge_key: {:?}, retain_keys: {}, replace: {} }} }}",
             row.field,
-            self.schema(row.holds, Some(row)),
+            self.schema(row.field_type, Some(row)),
             row.has("omitempty"),
             row.has("omitzero"),
             row.has("pointer"),
             row.has("required"),
             row.has("map-type=atomic"),
-            held(row.fact("default")),
+            inner(row.marker("default")),
             row.patch_strategy_has("merge"),
-            row.fact("patchMergeKey"),
+            row.marker("patchMergeKey"),
             row.patch_strategy_has("retainKeys"),
             row.patch_strategy_has("replace"),
         )
@@ -122,10 +124,11 @@ impl Output {
             fields.iter().map(|(row, own)| self.field(row, row.protobuf.filter(|_| *own))).collect();
         let inlined = rows.iter().filter(|row| row.field == "(inline)");
         let inlined: Vec<String> =
-            inlined.filter_map(|row| Some(format!("({}, &{})", row.protobuf?, identifier(row.holds)))).collect();
+            inlined.filter_map(|row| Some(format!("({}, &{})", row.protobuf?, identifier(row.field_type)))).collect();
         let atomic = rows.iter().any(|row| row.field == "(self)" && row.has("map-type=atomic"));
-        // A field may say that its parts have owners of their own, although its type is atomic elsewhere.
-        let overridden = table.values().flatten().any(|row| row.holds == name && row.has("map-type=granular"));
+        // A field can be marked `granular` although its type is atomic. That needs a second, non-atomic copy of the
+        // type.
+        let overridden = table.values().flatten().any(|row| row.field_type == name && row.has("map-type=granular"));
         for (prefix, atomic) in [("", atomic)].into_iter().chain(overridden.then_some(("GRANULAR_", false))) {
             writeln!(
                 self.code,
@@ -145,7 +148,7 @@ fn flatten<'a>(table: &'a Table<'a>, name: &str, own: bool, fields: &mut Vec<(&'
     for row in &table[name] {
         match row.field {
             "(self)" => {}
-            "(inline)" => flatten(table, row.holds, false, fields),
+            "(inline)" => flatten(table, row.field_type, false, fields),
             _ => fields.push((row, own)),
         }
     }
@@ -156,11 +159,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut table = Table::new();
     for line in texts.iter().flat_map(|text| text.lines().skip(1)) {
         let mut columns = line.split('\t');
-        let [owner, field, number, holds, facts] = std::array::from_fn(|_| columns.next().unwrap_or_default());
-        table.entry(owner).or_default().push(Row { field, protobuf: number.parse().ok(), holds, facts });
-        let held = holds.trim_start_matches(['[', ']', '{', '}']);
-        if held != "-" && special(held).is_none() {
-            table.entry(held).or_default();
+        let [owner, field, number, field_type, markers] = std::array::from_fn(|_| columns.next().unwrap_or_default());
+        table.entry(owner).or_default().push(Row { field, protobuf: number.parse().ok(), field_type, markers });
+        let inner = field_type.trim_start_matches(['[', ']', '{', '}']);
+        if inner != "-" && special(inner).is_none() {
+            table.entry(inner).or_default();
         }
     }
 

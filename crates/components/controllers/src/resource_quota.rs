@@ -68,7 +68,7 @@ impl ResourceQuotaController<'_> {
         for name in hard.keys().filter_map(|name| counted_resource(name)).collect::<BTreeSet<_>>() {
             let Some(monitor) = self.monitor(name).await? else { continue };
             let cached = (monitor.cached)(&key.namespace);
-            expiries.extend(cached.iter().filter_map(CountedObject::lapses).filter(|time| *time > now));
+            expiries.extend(cached.iter().filter_map(CountedObject::stops_counting_at).filter(|time| *time > now));
             if quota.calculate_usage(name, &cached, now).iter().any(|(name, amount)| used.get(name) != Some(amount)) {
                 used.extend(quota.calculate_usage(
                     name,
@@ -98,7 +98,7 @@ impl ResourceQuotaController<'_> {
             }
             objects => objects?,
         };
-        let read = |json: &str| CountedObject::read(name, &mut serde_json::Deserializer::from_str(json));
+        let read = |json: &str| CountedObject::read(name, json);
         objects.iter().map(|object| read(&object.json).map_err(coracle_api::Status::internal)).collect()
     }
 

@@ -1,4 +1,4 @@
-//! The one source of cluster time.
+//! The injected clock. Every component reads the time from it, so that tests can freeze or advance cluster time.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -10,38 +10,39 @@ use tokio::sync::watch;
 
 use crate::Time;
 
-/// The longest real sleep between looks at the time, which bounds the error after the host's clock steps.
-const LONGEST_NAP: Duration = Duration::from_secs(60);
+/// A sleeper reads the clock again at least this often. That bounds how late it wakes if the system clock is stepped.
+const MAX_REAL_SLEEP: Duration = Duration::from_secs(60);
 
 /// The gRPC response header in which a server gives its clock's offset in microseconds, if it has one.
 pub const CLOCK_OFFSET_HEADER: &str = "coracle-clock-offset";
 
-/// Cluster time: the system's or a fixed instant, plus however far the clock was advanced. Clones share it.
+/// The source of cluster time: the system time or a frozen instant, plus the offset by which it has been advanced.
+/// Clones share the same offset and sleepers.
 #[derive(Clone, Debug, Default)]
 pub struct Clock {
     frozen_at: Option<Time>,
-    shift: watch::Sender<Shift>,
-    alarms: Arc<Mutex<Alarms>>,
+    shift: watch::Sender<OffsetState>,
+    deadlines: Arc<Mutex<Deadlines>>,
     /// When the latest stepped advance began.
     advance_start: watch::Sender<Option<Time>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Shift {
+struct OffsetState {
     advanced: Duration,
-    /// How many [`Jump`]s there are.
+    /// The number of [`Jump`] guards that are alive.
     jumps: usize,
 }
 
-/// How many sleepers have each deadline.
-type Alarms = BTreeMap<Time, usize>;
+/// The number of sleepers that wait for each deadline.
+type Deadlines = BTreeMap<Time, usize>;
 
-/// Keeps a deadline among the alarms for as long as its sleeper waits.
-struct Alarm<'a>(&'a Clock, Time);
+/// Keeps a deadline registered with the clock until its sleeper wakes or is cancelled.
+struct DeadlineGuard<'a>(&'a Clock, Time);
 
-impl Drop for Alarm<'_> {
+impl Drop for DeadlineGuard<'_> {
     fn drop(&mut self) {
-        if let Entry::Occupied(mut sleepers) = self.0.alarms().entry(self.1) {
+        if let Entry::Occupied(mut sleepers) = self.0.deadlines().entry(self.1) {
             *sleepers.get_mut() -= 1;
             if *sleepers.get() == 0 {
                 sleepers.remove();
@@ -50,7 +51,8 @@ impl Drop for Alarm<'_> {
     }
 }
 
-/// A jump of the clock that its sleepers are still answering. It holds up [`Clock::now_after_jump`] until it is dropped.
+/// A guard for a clock advance that the woken tasks are still reacting to. [`Clock::now_after_jump`] waits until it is
+/// dropped.
 pub struct Jump<'a>(&'a Clock);
 
 impl Drop for Jump<'_> {
@@ -60,57 +62,60 @@ impl Drop for Jump<'_> {
 }
 
 impl Clock {
-    /// Follows the system's time. Network delays and credentials use one of these that nobody advances.
+    /// Returns a clock that follows the system time. Network timeouts and credentials use one that is never advanced.
     pub fn system() -> Self {
         Self::default()
     }
 
-    /// Moves only by [`Clock::advance`].
+    /// Returns a clock that stays at `at` until [`Clock::advance`] moves it.
     pub fn frozen(at: Time) -> Self {
         Self { frozen_at: Some(at), ..Self::default() }
     }
 
+    /// Returns the current cluster time.
     pub fn now(&self) -> Time {
-        self.unshifted() + self.shift.borrow().advanced
+        self.base_time() + self.shift.borrow().advanced
     }
 
     #[expect(clippy::disallowed_methods, reason = "this is the injected clock")]
-    fn unshifted(&self) -> Time {
+    fn base_time(&self) -> Time {
         self.frozen_at.unwrap_or_else(|| Time(jiff::Timestamp::now()))
     }
 
-    /// Jumps ahead, and wakes every sleeper whose time has come.
+    /// Moves the clock forward and wakes every sleeper whose deadline has passed.
     pub fn advance(&self, by: Duration) {
         drop(self.jump_to(self.offset().saturating_add(by)));
     }
 
-    /// How far the clock has been advanced in all.
+    /// Returns the total amount by which the clock has been advanced.
     pub fn offset(&self) -> Duration {
         self.shift.borrow().advanced
     }
 
-    /// The offset that would make it `time` now. It is the present offset if `time` has passed.
+    /// Returns the offset at which the clock would read `time`, or the current offset if `time` has already passed.
     pub fn offset_at(&self, time: Time) -> Duration {
-        time.since(self.unshifted()).max(self.offset())
+        time.since(self.base_time()).max(self.offset())
     }
 
-    /// Raises the offset, for a caller that can tell when the sleepers have done what they woke for.
+    /// Raises the offset to `offset`. The caller drops the returned guard once the woken tasks have finished their
+    /// work.
     pub fn jump_to(&self, offset: Duration) -> Jump<'_> {
         self.shift.send_modify(|shift| {
-            *shift = Shift { advanced: shift.advanced.max(offset), jumps: shift.jumps + 1 };
+            *shift = OffsetState { advanced: shift.advanced.max(offset), jumps: shift.jumps + 1 };
         });
         Jump(self)
     }
 
-    /// The time, once the last jump has been answered. For whoever judges others by their silence.
+    /// Waits until no [`Jump`] is in progress, and returns the time. Code that detects missed heartbeats uses this.
+    /// Otherwise it could see the new time before the senders have had a chance to renew.
     pub async fn now_after_jump(&self) -> Time {
-        let landed = self.shift.subscribe().wait_for(|shift| shift.jumps == 0).await.map(|shift| *shift);
-        self.unshifted() + landed.unwrap_or_default().advanced
+        let state = self.shift.subscribe().wait_for(|shift| shift.jumps == 0).await.map(|shift| *shift);
+        self.base_time() + state.unwrap_or_default().advanced
     }
 
-    /// The first deadline later than `after` that someone sleeps until.
+    /// Returns the earliest deadline after `after` that a caller of [`Clock::sleep_until`] is waiting for.
     pub fn next_deadline(&self, after: Time) -> Option<Time> {
-        self.alarms().range((Bound::Excluded(after), Bound::Unbounded)).next().map(|(deadline, _)| *deadline)
+        self.deadlines().range((Bound::Excluded(after), Bound::Unbounded)).next().map(|(deadline, _)| *deadline)
     }
 
     /// Tells the subscribers that a stepped advance begins now. The caller should let them run before its first step.
@@ -121,7 +126,7 @@ impl Clock {
     /// Returns a receiver of the time at which the latest stepped advance began. An advance that began earlier counts
     /// as a change, because it may still be running.
     ///
-    /// A periodic task that normally sets no alarms can use this to set a few at the start of each advance.
+    /// A periodic task that normally registers no deadlines can use this to register a few when an advance starts.
     pub fn subscribe_to_advances(&self) -> watch::Receiver<Option<Time>> {
         let mut advances = self.advance_start.subscribe();
         if advances.borrow().is_some() {
@@ -130,22 +135,24 @@ impl Clock {
         advances
     }
 
-    fn alarms(&self) -> MutexGuard<'_, Alarms> {
-        self.alarms.lock().unwrap_or_else(PoisonError::into_inner)
+    fn deadlines(&self) -> MutexGuard<'_, Deadlines> {
+        self.deadlines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Sleeps for `length` of cluster time. See [`Clock::sleep_until`].
     pub async fn sleep(&self, length: Duration) {
         self.sleep_until(self.now() + length).await;
     }
 
-    /// Sets an alarm, at which a stepped advance stops.
+    /// Sleeps until `deadline` and registers it, so that an advance in steps pauses there.
     pub async fn sleep_until(&self, deadline: Time) {
-        *self.alarms().entry(deadline).or_default() += 1;
-        let _alarm = Alarm(self, deadline);
+        *self.deadlines().entry(deadline).or_default() += 1;
+        let _guard = DeadlineGuard(self, deadline);
         self.sleep_until_coalesced(deadline).await;
     }
 
-    /// Sleeps without an alarm, so a stepped advance may overshoot. For routines whose missed turns need no making up.
+    /// Sleeps until `deadline` without registering it, so an advance in steps may skip past it. Periodic work such as
+    /// heartbeats uses this: skipping an hour then runs the work once, and not once for each missed period.
     pub async fn sleep_until_coalesced(&self, deadline: Time) {
         let mut jumps = self.shift.subscribe();
         loop {
@@ -153,8 +160,8 @@ impl Clock {
             if left.is_zero() {
                 return;
             }
-            // A jump and a timeout both mean only that it is worth looking again.
-            let _ = tokio::time::timeout(left.min(LONGEST_NAP), jumps.changed()).await;
+            // Both an advance and the timeout only mean that the clock must be read again.
+            let _ = tokio::time::timeout(left.min(MAX_REAL_SLEEP), jumps.changed()).await;
         }
     }
 }
@@ -170,7 +177,8 @@ mod tests {
             let clock = clock.clone();
             tokio::spawn(async move { clock.sleep_until(Time::default().plus_seconds(hours * 3600)).await })
         };
-        let (due, later) = (sleeper(1), sleeper(2));
+        let due = sleeper(1);
+        let later = sleeper(2);
         tokio::task::yield_now().await;
         clock.advance(Duration::from_secs(3600));
         due.await.unwrap();

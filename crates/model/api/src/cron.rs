@@ -1,7 +1,8 @@
-//! A CronJob's schedule. Validation and the controller both read it here, so whatever is accepted also runs.
+//! Parses a CronJob's schedule and computes its run times. Validation and the CronJob controller both use this parser,
+//! so every schedule that is accepted can also run.
 //!
-//! The syntax and the times are those of `robfig/cron`, which Kubernetes uses. The cron crates differ from it in both:
-//! they take `L`, `W`, `#` and weekday 7, and they move a run that a change of clocks skips.
+//! The syntax and the times are those of `robfig/cron`, which Kubernetes uses. The Rust cron crates differ in both:
+//! they accept `L`, `W`, `#` and weekday 7, and they move a run that a daylight saving change skips.
 
 mod calendar;
 
@@ -10,6 +11,7 @@ pub use jiff::tz::TimeZone;
 use self::calendar::Calendar;
 use crate::{Time, parse_go_duration};
 
+/// A parsed cron schedule together with its time zone.
 pub struct Schedule {
     rule: Rule,
     zone: TimeZone,
@@ -17,11 +19,11 @@ pub struct Schedule {
 
 enum Rule {
     Calendar(Calendar),
-    /// `@every`: this many seconds after the last time.
+    /// An `@every` schedule, which runs this many seconds after the previous run.
     Interval(i64),
 }
 
-/// The zone with exactly this name. The database ignores case, and Kubernetes does not.
+/// Looks up a time zone by its exact IANA name. The time zone database ignores case, but Kubernetes does not.
 pub fn time_zone(name: &str) -> Result<TimeZone, String> {
     let zone = TimeZone::get(name).ok().filter(|zone| zone.iana_name() == Some(name));
     zone.ok_or_else(|| format!("unknown time zone {name:?}"))
@@ -47,7 +49,7 @@ impl Rule {
 }
 
 impl Schedule {
-    /// The times are those of `zone`, unless the text names its own after `TZ=` or `CRON_TZ=`.
+    /// Parses a schedule whose times are in `zone`, unless the text names its own zone with `TZ=` or `CRON_TZ=`.
     pub fn parse(text: &str, zone: TimeZone) -> Result<Self, String> {
         let Some(zoned) = text.strip_prefix("TZ=").or(text.strip_prefix("CRON_TZ=")) else {
             return Ok(Self { rule: Rule::parse(text)?, zone });
@@ -57,7 +59,7 @@ impl Schedule {
         Ok(Self { rule: Rule::parse(times.trim())?, zone })
     }
 
-    /// The first time that is later than `after`, if there is one within about five years.
+    /// Returns the first run time after `after`, or `None` if there is none within about five years.
     pub fn next(&self, after: Time) -> Option<Time> {
         let after = after.whole_seconds();
         match &self.rule {
@@ -66,13 +68,13 @@ impl Schedule {
         }
     }
 
-    /// The last time that is later than `after` and not later than `now`.
+    /// Returns the last run time that is after `after` and not after `now`.
     pub fn latest(&self, after: Time, now: Time) -> Option<Time> {
         let mut latest = self.next(after).filter(|first| *first <= now)?;
         if let Rule::Interval(seconds) = self.rule {
             return Some(latest.plus_seconds((now.unix_seconds() - latest.unix_seconds()) / seconds * seconds));
         }
-        // Halving keeps this quick after years of missed times, and in step with `next` around a change of clocks.
+        // A binary search stays fast after years of missed runs, and agrees with `next` around daylight saving changes.
         let mut bound = now.unix_seconds();
         while latest.unix_seconds() < bound {
             let middle = latest.unix_seconds().midpoint(bound - 1);
@@ -84,7 +86,7 @@ impl Schedule {
         Some(latest)
     }
 
-    /// RFC 3339, in the schedule's zone.
+    /// Formats `time` as RFC 3339 in the schedule's time zone.
     pub fn local(&self, time: Time) -> String {
         let offset = self.zone.to_offset(time.0);
         if offset.is_zero() { time.to_string() } else { time.0.display_with_offset(offset).to_string() }
@@ -135,7 +137,7 @@ mod tests {
             // 02:30 does not occur on 8 March, and 01:30 occurs twice on 1 November.
             ("30 2 * * *", "America/New_York", "2026-03-07T00:00:00Z", "03-07T02:30:00-05:00 03-09T02:30:00-04:00"),
             ("30 1 * * *", "America/New_York", "2026-11-01T00:00:00Z", "11-01T01:30:00-04:00 11-01T01:30:00-05:00"),
-            // 6 September has no midnight.
+            // In this zone, 6 September has no midnight.
             ("@daily", "America/Santiago", "2026-09-05T00:00:00Z", "09-05T00:00:00-04:00 09-07T00:00:00-03:00"),
         ] {
             let schedule = schedule(text, zone);

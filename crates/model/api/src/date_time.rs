@@ -1,15 +1,13 @@
-//! RFC 3339 times as Go reads and writes them.
+//! Parses and formats RFC 3339 times exactly as Go does.
 //!
-//! `jiff` reads more forms than Go does, and its `Timestamp` ends a day before 9999 does. Objects use that last day to
-//! say "never".
+//! `jiff` accepts more forms than Go, and its `Timestamp` cannot hold the last day of the year 9999. Objects use that
+//! day to mean "never", so it has to survive a write.
 
 use std::fmt;
 
 use jiff::civil::{self, Date};
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
-
-use crate::Time;
 
 const NANOS_PER_SECOND: i128 = 1_000_000_000;
 /// The Gregorian calendar repeats after 400 years, weekdays included.
@@ -27,7 +25,8 @@ pub struct DateTime {
 }
 
 impl DateTime {
-    /// An instant in UTC. `seconds` is held to the years 0 to 9999, which are those that RFC 3339 can write.
+    /// Builds an instant in UTC. `seconds` is clamped to the years 0 to 9999, which are the years that RFC 3339 can
+    /// express.
     pub fn from_unix(seconds: i64, nanos: u32) -> Self {
         let seconds = seconds.clamp(START_OF_YEAR_0, END_OF_YEAR_9999);
         Self { seconds, nanos: nanos.min(999_999_999), offset_seconds: 0 }
@@ -38,7 +37,7 @@ impl DateTime {
         let (date, time) = text.split_once('T')?;
         let midnight = Self::parse_date(date)?;
         let (hour, rest) = time.split_once(':')?;
-        // Go lets the hour alone have one digit.
+        // Go accepts a single digit for the hour, but not for the other parts.
         let hour = number(hour, hour.len().clamp(1, 2), 23)?;
         let (minute, rest) = rest.split_once(':')?;
         let (second, rest) = rest.split_at_checked(2)?;
@@ -67,20 +66,27 @@ impl DateTime {
         Some(Self::from_unix(date.ok()?.duration_since(civil::date(1970, 1, 1)).as_secs(), 0))
     }
 
+    /// Returns the whole seconds since the Unix epoch.
     pub fn unix_seconds(self) -> i64 {
         self.seconds
     }
 
+    /// Returns the fraction of the second, in nanoseconds.
+    pub(crate) fn subsec_nanos(self) -> u32 {
+        self.nanos
+    }
+
+    /// Returns the nanoseconds since the Unix epoch.
     pub fn unix_nanos(self) -> i128 {
         i128::from(self.seconds) * NANOS_PER_SECOND + i128::from(self.nanos)
     }
 
-    /// Whether it is the first instant of year 1, which is how Go clients write "not set".
+    /// Returns whether this is Go's zero time, the first instant of year 1, which Go clients send for an unset field.
     pub fn is_zero(self) -> bool {
         self.seconds == START_OF_YEAR_1 && self.nanos == 0
     }
 
-    /// The instant so many nanoseconds later, unless that is outside the years 1 to 9999.
+    /// Adds `nanos`, or returns `None` if the result is outside the years 1 to 9999.
     pub fn checked_add(self, nanos: i128) -> Option<Self> {
         let sum = self.unix_nanos().checked_add(nanos)?;
         let seconds = i64::try_from(sum.div_euclid(NANOS_PER_SECOND)).ok()?;
@@ -88,8 +94,8 @@ impl DateTime {
         (START_OF_YEAR_1..=END_OF_YEAR_9999).contains(&seconds).then_some(Self { seconds, nanos, ..self })
     }
 
-    /// The year at this offset from UTC, and the rest of the date and time. The second value's own year is only one
-    /// with the same calendar.
+    /// Returns the year and the civil date and time at the given offset from UTC. Ignore the year inside the second
+    /// value: it is a stand-in that has the same calendar, because `jiff` cannot represent every year.
     pub fn civil(self, offset_seconds: i64) -> (i64, civil::DateTime) {
         let local = self.seconds.saturating_add(offset_seconds);
         let within_cycle = SignedDuration::new(local.rem_euclid(SECONDS_PER_400_YEARS), self.nanos as i32);
@@ -97,13 +103,13 @@ impl DateTime {
         (i64::from(civil.year()) + 400 * local.div_euclid(SECONDS_PER_400_YEARS), civil)
     }
 
-    /// The stored form of a Time field: UTC and whole seconds, or `None` if it means "not set".
+    /// Returns the stored form of a `metav1.Time` field, in UTC and whole seconds, or `None` for the zero time.
     pub fn to_time_field(self) -> Option<String> {
         let whole = Self::from_unix(self.seconds, 0);
         (!whole.is_zero()).then(|| whole.to_string())
     }
 
-    /// The stored form of a MicroTime field.
+    /// Returns the stored form of a `metav1.MicroTime` field, or `None` for the zero time.
     pub fn to_micro_time_field(self) -> Option<String> {
         let mut text = Self::from_unix(self.seconds, 0).to_string();
         text.pop();
@@ -111,7 +117,7 @@ impl DateTime {
     }
 }
 
-/// A number of exactly `width` digits that is at most `max`.
+/// Parses a number that has exactly `width` digits and is at most `max`.
 fn number(text: &str, width: usize, max: i64) -> Option<i64> {
     let is_digits = text.len() == width && text.bytes().all(|digit| digit.is_ascii_digit());
     text.parse().ok().filter(|number| is_digits && *number <= max)
@@ -138,16 +144,10 @@ impl fmt::Display for DateTime {
     }
 }
 
-/// The last day of 9999 becomes the latest [`Time`].
-impl From<DateTime> for Time {
-    fn from(time: DateTime) -> Self {
-        Self(Timestamp::new(time.seconds, time.nanos as i32).unwrap_or(Timestamp::MAX))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Time;
 
     #[test]
     fn a_time_keeps_its_offset_until_it_is_stored() {

@@ -1,4 +1,4 @@
-//! Durations as Go writes them.
+//! Parses durations in Go's syntax.
 
 const SECOND: i64 = 1_000_000_000;
 

@@ -1,7 +1,8 @@
-//! Fields that hold a count, a percentage or a port's name.
+//! The `IntOrString` type of Kubernetes.
 
 use serde::{Deserialize, Serialize};
 
+/// A field that holds either a number or a string, such as a percentage or a port name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum IntOrString {
@@ -16,7 +17,7 @@ impl Default for IntOrString {
 }
 
 impl IntOrString {
-    /// The number in a text such as `25%`.
+    /// Returns the number in a percentage such as `25%`.
     pub fn percent(&self) -> Option<i32> {
         match self {
             Self::Int(_) => None,
@@ -24,12 +25,12 @@ impl IntOrString {
         }
     }
 
-    /// The count itself, or the percentage of `total` rounded up. Other text counts as zero.
+    /// Returns the number itself, or the percentage of `total` rounded up. Any other string counts as zero.
     pub fn scaled_rounding_up(&self, total: i32) -> i32 {
         self.scaled(total, 99)
     }
 
-    /// The count itself, or the percentage of `total` rounded down. Other text counts as zero.
+    /// Returns the number itself, or the percentage of `total` rounded down. Any other string counts as zero.
     pub fn scaled_rounding_down(&self, total: i32) -> i32 {
         self.scaled(total, 0)
     }

@@ -1,4 +1,4 @@
-//! How resources, objects and points in history are named.
+//! Identifiers for resources, objects and revisions.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,22 +8,24 @@ use std::str::FromStr;
 /// One version of a resource, such as `apps/v1` `deployments`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ResourceId {
-    /// Empty for the core group.
+    /// The API group, which is empty for the core group.
     pub group: Cow<'static, str>,
     pub version: Cow<'static, str>,
     pub plural: Cow<'static, str>,
 }
 
 impl ResourceId {
+    /// Builds an identifier from constants, without allocating.
     pub const fn of(group: &'static str, version: &'static str, plural: &'static str) -> Self {
         Self { group: Cow::Borrowed(group), version: Cow::Borrowed(version), plural: Cow::Borrowed(plural) }
     }
 
+    /// Builds an identifier from strings that are known only at run time.
     pub fn new(group: impl Into<String>, version: impl Into<String>, plural: impl Into<String>) -> Self {
         Self { group: Cow::Owned(group.into()), version: Cow::Owned(version.into()), plural: Cow::Owned(plural.into()) }
     }
 
-    /// `v1` or `apps/v1`.
+    /// Returns the `apiVersion`, such as `v1` or `apps/v1`.
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.to_string() } else { format!("{}/{}", self.group, self.version) }
     }
@@ -34,14 +36,14 @@ impl ResourceId {
     }
 }
 
-/// `pods` or `deployments.apps`: the name that all versions share.
+/// Displays the group and resource without the version, such as `pods` or `deployments.apps`.
 impl fmt::Display for ResourceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.group.is_empty() { f.write_str(&self.plural) } else { write!(f, "{}.{}", self.plural, self.group) }
     }
 }
 
-/// An object's place within its resource. The namespace of a cluster-scoped object is empty.
+/// The namespace and name of an object. The namespace is empty for a cluster-scoped object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
     pub namespace: String,
@@ -49,10 +51,12 @@ pub struct ObjectKey {
 }
 
 impl ObjectKey {
+    /// Builds the key of a namespaced object.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
+    /// Builds the key of a cluster-scoped object.
     pub fn cluster(name: impl Into<String>) -> Self {
         Self::new("", name)
     }
@@ -64,7 +68,7 @@ impl fmt::Display for ObjectKey {
     }
 }
 
-/// A position in the cluster's one history of writes. Objects show it as `resourceVersion`.
+/// A position in the cluster's history of writes. Objects show it as their `resourceVersion`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Revision(pub u64);
 

@@ -1,4 +1,10 @@
-//! The vocabulary that every part of Coracle shares. Internal: see `docs/stability.md`.
+//! The basic API types that every part of Coracle shares, corresponding to parts of Kubernetes' apimachinery.
+//!
+//! [`Status`] is the one API error, [`Clock`] the one source of time, and [`ResourceId`] and [`ObjectKey`] name
+//! resources and objects. The crate also parses [`Quantity`] values, [`selector`]s, [`names`] and [`cron`] schedules.
+//! It knows no kind, no schema and no transport.
+//!
+//! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
 mod cause;
@@ -24,10 +30,10 @@ pub use quantity::{Quantity, QuantityError, Scaled};
 pub use status::{Details, Reason, Status};
 pub use time::Time;
 
-/// Labels or annotations.
+/// A map of labels or annotations.
 pub type Labels = std::collections::BTreeMap<String, String>;
 
-/// The outcome of an API call.
+/// The result of an API call.
 pub type Result<T, E = Status> = std::result::Result<T, E>;
 
 /// The Kubernetes release whose behaviour Coracle follows.

@@ -1,34 +1,34 @@
-//! The syntax of names and labels. Each check returns every rule that the text breaks.
+//! Syntax checks for names and labels, like those in apimachinery's `util/validation`.
 
-/// A syntax check: empty when the text is well formed.
+/// A syntax check. It returns one message for each rule that the text breaks, and none if the text is valid.
 pub type Check = fn(&str) -> Vec<String>;
 
-/// One part of a host name: `web-1`.
+/// Checks an RFC 1123 label, which is one part of a host name, such as `web-1`.
 pub fn dns_label(text: &str) -> Vec<String> {
-    let shape = if is_dns_label(text) {
+    let syntax_error = if is_dns_label(text) {
         None
     } else if text.split('.').all(is_dns_label) {
         Some("must not contain dots")
     } else {
         Some("a lowercase RFC 1123 label has only a-z, 0-9 and '-', with a letter or digit at each end")
     };
-    faults(text, 63, shape)
+    errors(text, 63, syntax_error)
 }
 
-/// A DNS label that begins with a letter.
+/// Checks an RFC 1035 label, which is a DNS label that begins with a letter.
 pub fn dns_1035_label(text: &str) -> Vec<String> {
-    let fits = is_dns_label(text) && text.starts_with(|c: char| c.is_ascii_lowercase());
+    let is_valid = is_dns_label(text) && text.starts_with(|c: char| c.is_ascii_lowercase());
     let rule = "a DNS-1035 label has only a-z, 0-9 and '-', begins with a letter and ends with a letter or digit";
-    faults(text, 63, (!fits).then_some(rule))
+    errors(text, 63, (!is_valid).then_some(rule))
 }
 
-/// DNS labels joined by dots: `example.com`.
+/// Checks an RFC 1123 subdomain, which is DNS labels joined by dots, such as `example.com`.
 pub fn dns_subdomain(text: &str) -> Vec<String> {
     let rule = "a lowercase RFC 1123 subdomain has only a-z, 0-9, '-' and '.', with a letter or digit at each end of each part";
-    faults(text, 253, (!text.split('.').all(is_dns_label)).then_some(rule))
+    errors(text, 253, (!text.split('.').all(is_dns_label)).then_some(rule))
 }
 
-/// Anything that can stand as one segment of a URL path.
+/// Checks that the text can be used as one segment of a URL path.
 pub fn path_segment(text: &str) -> Vec<String> {
     if matches!(text, "." | "..") {
         return vec![format!("may not be '{text}'")];
@@ -36,32 +36,33 @@ pub fn path_segment(text: &str) -> Vec<String> {
     ['/', '%'].into_iter().filter(|c| text.contains(*c)).map(|c| format!("may not contain '{c}'")).collect()
 }
 
-/// A label key: a name, with an optional subdomain and slash before it.
+/// Checks a qualified name such as a label key: a name, optionally preceded by a subdomain and a slash.
 pub fn qualified_name(text: &str) -> Vec<String> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
     if name.contains('/') {
         return vec!["a qualified name has at most one '/', between a DNS subdomain and a name".to_owned()];
     }
-    let of_prefix = match prefix {
+    let prefix_errors = match prefix {
         None => Vec::new(),
         Some("") => vec!["must be non-empty".to_owned()],
         Some(prefix) => dns_subdomain(prefix),
     };
     let empty = name.is_empty().then(|| "must be non-empty".to_owned());
-    let of_name = empty.into_iter().chain(label_text(name)).map(|fault| format!("name part {fault}"));
-    of_prefix.into_iter().map(|fault| format!("prefix part {fault}")).chain(of_name).collect()
+    let name_errors = empty.into_iter().chain(label_text(name)).map(|error| format!("name part {error}"));
+    prefix_errors.into_iter().map(|error| format!("prefix part {error}")).chain(name_errors).collect()
 }
 
+/// Checks a label value, which may be empty.
 pub fn label_value(text: &str) -> Vec<String> {
     if text.is_empty() { Vec::new() } else { label_text(text) }
 }
 
 fn label_text(text: &str) -> Vec<String> {
-    let fits = is_word(text, |b| b.is_ascii_alphanumeric(), b"-_.");
-    faults(
+    let is_valid = is_word(text, |b| b.is_ascii_alphanumeric(), b"-_.");
+    errors(
         text,
         63,
-        (!fits).then_some("must have only letters, digits, '-', '_' and '.', with a letter or digit at each end"),
+        (!is_valid).then_some("must have only letters, digits, '-', '_' and '.', with a letter or digit at each end"),
     )
 }
 
@@ -74,9 +75,9 @@ fn is_word(text: &str, plain: fn(u8) -> bool, inside: &[u8]) -> bool {
     ends.iter().all(|end| end.is_some_and(plain)) && text.bytes().all(|b| plain(b) || inside.contains(&b))
 }
 
-fn faults(text: &str, longest: usize, shape: Option<&str>) -> Vec<String> {
-    let length = (text.len() > longest).then(|| format!("must be no more than {longest} characters"));
-    length.into_iter().chain(shape.map(str::to_owned)).collect()
+fn errors(text: &str, max_length: usize, syntax_error: Option<&str>) -> Vec<String> {
+    let length = (text.len() > max_length).then(|| format!("must be no more than {max_length} characters"));
+    length.into_iter().chain(syntax_error.map(str::to_owned)).collect()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Amounts of CPU, memory and the like: `500m`, `1.5Gi`, `1e3`.
+//! Kubernetes quantities, which are amounts of CPU, memory and other resources, such as `500m`, `1.5Gi` or `1e3`.
 
 mod literal;
 
@@ -12,7 +12,7 @@ use literal::Literal;
 pub use literal::Scaled;
 
 const NANO: i128 = 1_000_000_000;
-/// From 10^-9 to 10^18, in steps of a thousand.
+/// The suffixes for 10^-9 to 10^18, in steps of a thousand.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
@@ -24,68 +24,77 @@ enum Notation {
     Exponent,
 }
 
-/// An exact amount, to a billionth, that saturates near 10^29. It displays in canonical form, in the notation that it was written in.
+/// An amount that is exact to a billionth and saturates near 10^29. It displays in canonical form, in the notation
+/// (decimal, binary or exponent) in which it was written.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Quantity {
     nanos: i128,
     notation: Notation,
 }
 
+/// The error for text that is not a quantity.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a quantity: write a number with an optional suffix, such as 500m, 2, 1.5Gi or 129e6")]
 pub struct QuantityError(String);
 
 impl Quantity {
+    /// The quantity zero.
     pub const ZERO: Self = Self::from_units(0);
 
+    /// Builds a quantity of whole units that displays with decimal suffixes.
     pub const fn from_units(units: i64) -> Self {
         Self { nanos: units as i128 * NANO, notation: Notation::Decimal }
     }
 
+    /// Builds a quantity of thousandths that displays with decimal suffixes.
     pub const fn from_millis(millis: i64) -> Self {
         Self { nanos: millis as i128 * 1_000_000, notation: Notation::Decimal }
     }
 
-    /// Whole units that display with binary suffixes.
+    /// Builds a quantity of whole units that displays with binary suffixes.
     pub const fn from_bytes(bytes: i64) -> Self {
         Self { nanos: bytes as i128 * NANO, notation: Notation::Binary }
     }
 
-    /// The text that Kubernetes stores for a quantity field. That is the canonical form, except that a short number
-    /// which looks canonical stays as it was written: `1.234` and `1E3` do, and `1.5` becomes `1500m`.
+    /// Returns the text that Kubernetes stores for a quantity field. That is the canonical form, except that a short
+    /// number which looks canonical is kept as written: `1.234` and `1E3` are kept, while `1.5` becomes `1500m`.
     pub fn stored_form(text: &str) -> Result<Cow<'_, str>, QuantityError> {
         let trimmed = text.trim();
         let literal = Literal::parse(trimmed).ok_or_else(|| QuantityError(text.to_owned()))?;
         Ok(if literal.looks_canonical() { trimmed.into() } else { literal.canonical().into() })
     }
 
-    /// Whole units, rounded away from zero and saturating.
+    /// Returns the amount in whole units, rounded away from zero and saturating.
     pub fn units(self) -> i64 {
         saturate(divide_away_from_zero(self.nanos, NANO))
     }
 
-    /// Thousandths, rounded away from zero and saturating.
+    /// Returns the amount in thousandths, rounded away from zero and saturating.
     pub fn millis(self) -> i64 {
         saturate(divide_away_from_zero(self.nanos, 1_000_000))
     }
 
-    /// The amount that the text gives, even if it is too large for a `Quantity`. Zero if the text is no quantity.
+    /// Parses the text as a float, even if the amount is too large for a `Quantity`. Invalid text gives zero.
     pub fn approximate_text(text: &str) -> f64 {
         Literal::parse(text).map_or(0.0, |literal| literal.approximate())
     }
 
+    /// Rounds away from zero to a thousandth, as Kubernetes does for resource lists.
     pub fn rounded_to_millis(self) -> Self {
         Self { nanos: divide_away_from_zero(self.nanos, 1_000_000).saturating_mul(1_000_000), ..self }
     }
 
+    /// Returns whether the amount is zero.
     pub fn is_zero(self) -> bool {
         self.nanos == 0
     }
 
+    /// Returns whether the amount is below zero.
     pub fn is_negative(self) -> bool {
         self.nanos < 0
     }
 
+    /// Returns whether the amount has no fractional part.
     pub fn is_whole(self) -> bool {
         self.nanos % NANO == 0
     }
@@ -107,11 +116,13 @@ impl FromStr for Quantity {
     }
 }
 
-/// Divides by `base` while that is exact, at most `most` times. Returns what is left and the count.
-fn factor_out(mut value: i128, base: i128, most: usize) -> (i128, usize) {
+/// Divides `value` by `base` while the division is exact, at most `max_count` times. Returns the quotient and the
+/// count.
+fn factor_out(mut value: i128, base: i128, max_count: usize) -> (i128, usize) {
     let mut count = 0;
-    while count < most && value % base == 0 {
-        (value, count) = (value / base, count + 1);
+    while count < max_count && value % base == 0 {
+        value /= base;
+        count += 1;
     }
     (value, count)
 }

@@ -1,4 +1,4 @@
-//! Choosing objects by their labels or fields.
+//! Label selectors and field selectors.
 
 mod field;
 mod label;
@@ -7,9 +7,10 @@ mod parse;
 pub use field::{FieldSelector, FieldTerm};
 pub use label::{LabelSelector, Operator, Requirement};
 
-/// The longest selector text that is parsed.
+/// Longer selectors are rejected without being parsed.
 const MAX_LENGTH: usize = 64 * 1024;
 
+/// The error for a selector that cannot be parsed.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);

@@ -1,4 +1,4 @@
-//! The one API error.
+//! The API error type, which corresponds to `metav1.Status`.
 
 use std::fmt;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cause, ResourceId};
 
-/// Why a request failed, in the words that clients switch on.
+/// The machine-readable reason for a failure, which corresponds to `metav1.StatusReason`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     BadRequest,
@@ -29,7 +29,7 @@ pub enum Reason {
     #[default]
     #[serde(rename = "")]
     Unknown,
-    /// A reason of someone else's choosing, such as a webhook's.
+    /// A reason that is not a standard one, such as one that a webhook returned.
     #[serde(untagged)]
     Other(String),
 }
@@ -79,6 +79,7 @@ pub struct Details {
 }
 
 impl Details {
+    /// Builds details that name an object and have no causes.
     pub fn about(group: &str, kind: &str, name: &str) -> Self {
         Self { name: name.to_owned(), group: group.to_owned(), kind: kind.to_owned(), ..Self::default() }
     }
@@ -96,20 +97,30 @@ pub struct Status {
     pub details: Option<Box<Details>>,
     /// The HTTP status code.
     pub code: u16,
-    /// What a webhook put in `status` in place of `Failure`. client-go then hides the message, here as in Kubernetes.
+    /// The value that a webhook gave for `status` in place of `Failure`. It is passed on as in Kubernetes, which makes
+    /// client-go hide the message.
     #[serde(skip)]
     pub foreign_status: Option<Box<str>>,
 }
 
 impl Status {
+    /// Builds a failure with the HTTP code that belongs to `reason`.
     pub fn new(reason: Reason, message: impl fmt::Display) -> Self {
-        Self { code: reason.code(), message: message.to_string(), reason, ..Self::default() }
+        Self::with_message(reason, message.to_string())
     }
 
+    /// The part of [`Self::new`] that is not generic, and so is compiled once.
+    #[inline(never)]
+    fn with_message(reason: Reason, message: String) -> Self {
+        Self { code: reason.code(), message, reason, ..Self::default() }
+    }
+
+    /// Builds a 400 for a request that cannot be understood.
     pub fn bad_request(message: impl fmt::Display) -> Self {
         Self::new(Reason::BadRequest, message)
     }
 
+    /// Builds a 500 for an error inside the server.
     pub fn internal(error: impl fmt::Display) -> Self {
         Self::new(Reason::InternalError, format_args!("Internal error occurred: {error}")).with_cause(Cause::new(
             "",
@@ -118,32 +129,37 @@ impl Status {
         ))
     }
 
+    /// Builds a 404 for an object that does not exist.
     pub fn not_found(resource: &ResourceId, name: &str) -> Self {
         Self::new(Reason::NotFound, format_args!("{resource} {name:?} not found")).about(resource, name)
     }
 
+    /// Builds a 409 for a create whose name is taken.
     pub fn already_exists(resource: &ResourceId, name: &str) -> Self {
         Self::new(Reason::AlreadyExists, format_args!("{resource} {name:?} already exists")).about(resource, name)
     }
 
+    /// Builds a 409 for a write whose precondition does not hold.
     pub fn conflict(resource: &ResourceId, name: &str, why: impl fmt::Display) -> Self {
         Self::new(Reason::Conflict, format_args!("Operation cannot be fulfilled on {resource} {name:?}: {why}"))
             .about(resource, name)
     }
 
+    /// Builds a 403. `name` is empty for a request on a collection.
     pub fn forbidden(resource: &ResourceId, name: &str, why: impl fmt::Display) -> Self {
         let subject = if name.is_empty() { resource.to_string() } else { format!("{resource} {name:?}") };
         Self::new(Reason::Forbidden, format_args!("{subject} is forbidden: {why}")).about(resource, name)
     }
 
-    /// An object that fails validation. Unlike the others, this names the kind and not the resource.
+    /// Builds a 422 for an object that fails validation. Unlike the other errors, it names the kind and not the
+    /// resource.
     pub fn invalid(group: &str, kind: &str, name: &str, causes: Vec<Cause>) -> Self {
         let mut seen = std::collections::HashSet::new();
-        let faults: Vec<String> =
+        let errors: Vec<String> =
             causes.iter().map(Cause::to_string).filter(|text| seen.insert(text.clone())).collect();
-        let faults = if faults.len() == 1 { faults.concat() } else { format!("[{}]", faults.join(", ")) };
+        let errors = if errors.len() == 1 { errors.concat() } else { format!("[{}]", errors.join(", ")) };
         let dot = if group.is_empty() { "" } else { "." };
-        Self::new(Reason::Invalid, format_args!("{kind}{dot}{group} {name:?} is invalid: {faults}"))
+        Self::new(Reason::Invalid, format_args!("{kind}{dot}{group} {name:?} is invalid: {errors}"))
             .with_details(Details { causes, ..Details::about(group, kind, name) })
     }
 
@@ -151,31 +167,40 @@ impl Status {
         self.with_details(Details::about(&resource.group, &resource.plural, name))
     }
 
+    /// Replaces the details.
+    #[inline(never)]
     pub fn with_details(self, details: Details) -> Self {
         Self { details: Some(Box::new(details)), ..self }
     }
 
+    /// Appends a cause to the details.
+    #[inline(never)]
     pub fn with_cause(mut self, cause: Cause) -> Self {
         self.details.get_or_insert_default().causes.push(cause);
         self
     }
 
+    /// Returns the causes in the details, if there are any.
     pub fn causes(&self) -> &[Cause] {
         self.details.as_ref().map_or(&[], |details| &details.causes)
     }
 
+    /// Returns whether the reason is `NotFound`.
     pub fn is_not_found(&self) -> bool {
         self.reason == Reason::NotFound
     }
 
+    /// Returns whether the reason is `Conflict`.
     pub fn is_conflict(&self) -> bool {
         self.reason == Reason::Conflict
     }
 
+    /// Returns whether the reason is `AlreadyExists`.
     pub fn is_already_exists(&self) -> bool {
         self.reason == Reason::AlreadyExists
     }
 
+    /// Serializes the error as a Kubernetes `Status` object.
     pub fn to_json(&self) -> String {
         let fields = serde_json::to_string(self).unwrap_or_default();
         let fields = fields.strip_prefix('{').unwrap_or("}");

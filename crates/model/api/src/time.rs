@@ -1,4 +1,4 @@
-//! Instants, written as the API writes them.
+//! The instant type that components compute with, and its API formats.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -9,31 +9,32 @@ use jiff::Timestamp;
 
 use crate::DateTime;
 
-/// An instant. It displays and serializes in whole seconds; [`Time::micros`] gives the finer form.
+/// An instant. It displays and serializes in whole seconds, like `metav1.Time`. [`Time::micros`] gives microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub Timestamp);
 
 impl Time {
-    /// The form of a MicroTime field, such as a lease's `renewTime`.
+    /// Formats the instant for a `metav1.MicroTime` field, such as a Lease's `renewTime`.
     pub fn micros(self) -> String {
         format!("{:.6}", self.0)
     }
 
-    /// The time from `earlier` to this instant; zero if `earlier` is in fact later.
+    /// Returns the time from `earlier` to this instant, or zero if `earlier` is later.
     pub fn since(self, earlier: Time) -> Duration {
         self.0.duration_since(earlier.0).try_into().unwrap_or_default()
     }
 
-    /// The instant as it reads once stored.
+    /// Drops the fraction of a second, as storing the instant in an object does.
     pub fn whole_seconds(self) -> Time {
         Time::default().plus_seconds(self.unix_seconds())
     }
 
+    /// Returns the whole seconds since the Unix epoch.
     pub fn unix_seconds(self) -> i64 {
         self.0.as_second()
     }
 
-    /// Moves by a count of seconds from an API field, stopping at the ends of the calendar.
+    /// Adds a number of seconds. It saturates, because the number often comes from an API field that a user chose.
     pub fn plus_seconds(self, seconds: i64) -> Time {
         let length = Duration::from_secs(seconds.unsigned_abs());
         if seconds < 0 { self - length } else { self + length }
@@ -79,6 +80,13 @@ impl serde::Serialize for Time {
 impl<'de> serde::Deserialize<'de> for Time {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+/// A time on the last day of 9999 is clamped to the latest [`Time`].
+impl From<DateTime> for Time {
+    fn from(time: DateTime) -> Self {
+        Self(Timestamp::new(time.unix_seconds(), time.subsec_nanos() as i32).unwrap_or(Timestamp::MAX))
     }
 }
 

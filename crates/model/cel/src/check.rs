@@ -1,47 +1,48 @@
-//! Finds the type of an expression, and Kubernetes' estimate of the most that it can cost.
+//! The type checker. It also computes Kubernetes' estimate of an expression's maximum cost.
 
-mod call;
-mod known;
-mod loops;
+use std::collections::{BTreeMap, HashMap};
 
-use std::collections::BTreeMap;
+use crate::eval::Variable;
+use crate::library::{self, CostModel, LIST_COST, MAP_COST, Overload};
+use crate::syntax::{Access, Call, Comprehension, Expr, Issue, Literal, Macro, Node, issue};
+use crate::type_info::{Entries, Path, Size, TypeInfo};
+use crate::types::{self, Parameters, Type};
+use crate::{Pattern, Program, Shape};
 
-use known::Path;
-pub(crate) use known::{Entries, Known, Size};
+type Checked<T = TypeInfo> = Result<T, Issue>;
 
-use crate::library::{LIST_COST, MAP_COST};
-use crate::program::Variable;
-use crate::syntax::{Access, Expr, Fault, Literal, Node, fault};
-use crate::types::{self, Type};
-use crate::{Environment, Program, Shape};
-
-type Checked<T = Known> = Result<T, Fault>;
-
-pub(crate) fn check(environment: &Environment, mut root: Node) -> Checked<Program> {
+/// Checks a parsed expression, given the declared `variables` and the types of the fields of the variable `variables`.
+pub(crate) fn check(
+    variables: &BTreeMap<&'static str, Variable>,
+    composed: &HashMap<String, Type>,
+    mut root: Node,
+) -> Checked<Program> {
     let mut checker = Checker {
-        environment,
-        schema: environment.variables.values().find_map(|variable| variable.shape.as_deref()),
+        variables,
+        composed,
+        schema: variables.values().find_map(|variable| variable.shape.as_deref()),
         locals: Vec::new(),
         used: BTreeMap::new(),
         cost: 0,
         mixed_literals: false,
     };
-    let result = checker.node(&mut root)?.of;
+    let result = checker.node(&mut root)?.ty;
     Ok(Program { root, result, cost: checker.cost, used: checker.used })
 }
 
 struct Checker<'a> {
-    environment: &'a Environment,
-    /// Where sizes are looked up. `self` and `oldSelf` have the same one.
+    variables: &'a BTreeMap<&'static str, Variable>,
+    composed: &'a HashMap<String, Type>,
+    /// The schema in which sizes are looked up. `self` and `oldSelf` share it.
     schema: Option<&'a Shape>,
-    locals: Vec<(String, Known)>,
+    locals: Vec<(String, TypeInfo)>,
     used: BTreeMap<&'static str, Variable>,
     cost: u64,
-    /// Only the arguments of `format` may mix types in one list.
+    /// Whether a list literal may mix types, which is allowed only in the arguments of `format`.
     mixed_literals: bool,
 }
 
-/// What the elements of a literal have in common so far.
+/// The common type and size of the elements of a literal that have been checked so far.
 #[derive(Default)]
 struct Elements(Option<(Type, Size)>);
 
@@ -56,17 +57,17 @@ impl Checker<'_> {
         self.cost = self.cost.saturating_add(cost);
     }
 
-    /// Checks a part that does not run exactly once, and gives its cost instead of adding it.
-    fn apart<T>(&mut self, part: impl FnOnce(&mut Self) -> Checked<T>) -> Checked<(T, u64)> {
+    /// Checks a subexpression that does not run exactly once, and returns its cost instead of adding it to the total.
+    fn with_separate_cost<T>(&mut self, part: impl FnOnce(&mut Self) -> Checked<T>) -> Checked<(T, u64)> {
         let before = std::mem::take(&mut self.cost);
         let checked = part(self)?;
         Ok((checked, std::mem::replace(&mut self.cost, before)))
     }
 
-    /// Also marks the node if it is constant, and notes its type.
+    /// Checks a node. It also records the node's type and whether it is constant.
     fn node(&mut self, node: &mut Node) -> Checked {
         let at = node.at;
-        let known = crate::deeper(|| match &mut node.expr {
+        let known = crate::with_stack_growth(|| match &mut node.expr {
             Expr::Literal(literal) => {
                 node.is_constant = true;
                 Ok(literal_type(literal))
@@ -79,13 +80,13 @@ impl Checker<'_> {
             Expr::Index(pair, access) => self.index(at, pair, *access),
             Expr::Call(call) => {
                 let known = self.call(at, call)?;
-                call::fold_constants(node).or_else(|problem| fault(at, problem))?;
+                fold_constants(node).or_else(|problem| issue(at, problem))?;
                 Ok(known)
             }
             Expr::Logic { terms, .. } => {
-                terms.iter_mut().try_for_each(|term| self.condition(term)).map(|()| Known::of(Type::BOOL))
+                terms.iter_mut().try_for_each(|term| self.condition(term)).map(|()| TypeInfo::of(Type::BOOL))
             }
-            Expr::Choice(parts) => self.choice(at, parts),
+            Expr::Conditional(parts) => self.conditional(at, parts),
             Expr::List(items) => {
                 let known = self.list(items)?;
                 node.is_constant = items.iter().all(|(item, _)| item.is_constant);
@@ -96,99 +97,99 @@ impl Checker<'_> {
                 node.is_constant = entries.iter().flat_map(|(pair, _)| pair).all(|part| part.is_constant);
                 Ok(known)
             }
-            Expr::Loop(each) => self.repeat(at, each),
+            Expr::Comprehension(comprehension) => self.comprehension(at, comprehension),
         })?;
-        node.kind = known.of.name();
+        node.kind = known.ty.name();
         Ok(known)
     }
 
-    fn measured(&mut self, node: &mut Node) -> Checked {
+    fn check_and_size(&mut self, node: &mut Node) -> Checked {
         let mut known = self.node(node)?;
-        known.measure(self.schema);
+        known.resolve_size(self.schema);
         Ok(known)
     }
 
     fn condition(&mut self, node: &mut Node) -> Checked<()> {
-        let found = self.node(node)?.of;
+        let found = self.node(node)?.ty;
         if found.join(&Type::BOOL).is_some() { Ok(()) } else { mismatch(node.at, "bool", &found) }
     }
 
-    fn local(&self, name: &str) -> Option<&Known> {
-        self.locals.iter().rev().find(|(each, _)| each == name).map(|(_, known)| known)
+    fn local(&self, name: &str) -> Option<&TypeInfo> {
+        self.locals.iter().rev().find(|(bound, _)| bound == name).map(|(_, known)| known)
     }
 
     fn name(&mut self, at: usize, name: &str) -> Checked {
         self.charge(1);
-        let of = if let Some(known) = self.local(name) {
+        let ty = if let Some(known) = self.local(name) {
             return Ok(known.clone());
-        } else if let Some((name, variable)) = self.environment.variables.get_key_value(name) {
-            self.used.entry(name).or_insert_with(|| variable.clone()).of.clone()
-        } else if let Some(name) = types::NAMES.into_iter().find(|each| *each == name) {
+        } else if let Some((name, variable)) = self.variables.get_key_value(name) {
+            self.used.entry(name).or_insert_with(|| variable.clone()).ty.clone()
+        } else if let Some(name) = types::NAMES.into_iter().find(|item| *item == name) {
             Type::generic("type", vec![Type::Simple(name)])
         } else {
-            return fault(at, format!("undeclared reference to '{name}'"));
+            return issue(at, format!("undeclared reference to '{name}'"));
         };
-        Ok(Known { path: Path::default().append(name), ..Known::of(of) })
+        Ok(TypeInfo { path: Path::default().append(name), ..TypeInfo::of(ty) })
     }
 
     fn select(&mut self, at: usize, operand: &mut Node, field: &str, access: Access) -> Checked {
-        let undefined = || Fault { at, problem: format!("undefined field '{field}'") };
+        let undefined = || Issue { at, problem: format!("undefined field '{field}'") };
         if matches!(&operand.expr, Expr::Name(name) if name == "variables" && self.local(name).is_none()) {
-            let of = self.environment.composed.get(field).ok_or_else(undefined)?.clone();
-            return Ok(Known::of(accessed(of, access, false)));
+            let ty = self.composed.get(field).ok_or_else(undefined)?.clone();
+            return Ok(TypeInfo::of(accessed(ty, access, false)));
         }
         let operand = self.node(operand)?;
-        let held = operand.of.held();
-        let selected = match held.unwrap_or(&operand.of) {
-            Type::Object(shape) => shape.field(field).ok_or_else(undefined)?.1.static_type(),
-            of => match of.entry().filter(|_| !of.is("list")) {
+        let inner = operand.ty.optional_inner();
+        let selected = match inner.unwrap_or(&operand.ty) {
+            Type::Object(shape) => Type::of_shape(&shape.field(field).ok_or_else(undefined)?.1),
+            ty => match ty.entry().filter(|_| !ty.is("list")) {
                 Some((_, value)) => value,
-                None => return fault(at, format!("type '{of}' does not support field selection")),
+                None => return issue(at, format!("type '{ty}' does not support field selection")),
             },
         };
         let (cost, path) = match access {
-            Access::Plain => (operand.of.is("object") || operand.of.is("map"), operand.path.append(field)),
+            Access::Plain => (operand.ty.is("object") || operand.ty.is("map"), operand.path.append(field)),
             Access::Optional => (true, Path::default()),
             Access::Test => (false, Path::default()),
         };
         self.charge(cost.into());
-        Ok(Known { path, ..Known::of(accessed(selected, access, held.is_some())) })
+        Ok(TypeInfo { path, ..TypeInfo::of(accessed(selected, access, inner.is_some())) })
     }
 
     fn index(&mut self, at: usize, [operand, key]: &mut [Node; 2], access: Access) -> Checked {
-        let arguments = [self.measured(operand)?, self.measured(key)?];
+        let arguments = [self.check_and_size(operand)?, self.check_and_size(key)?];
         let name = if access == Access::Optional { "_[?_]" } else { "_[_]" };
-        let (_, of) = call::resolve(at, name, crate::library::named(name), &arguments)?;
+        let (_, ty) = resolve_overloads(at, name, library::overloads_of(name), &arguments)?;
         let [operand, _] = arguments;
-        let mut known = Known::of(of);
-        if access == Access::Plain && operand.of.held().is_none() {
+        let mut known = TypeInfo::of(ty);
+        if access == Access::Plain && operand.ty.optional_inner().is_none() {
             known.size = operand.entries.map(|entries| entries.value);
             known.path = operand.path.append(Path::ELEMENT);
         }
-        known.measure(self.schema);
+        known.resolve_size(self.schema);
         self.charge(1);
         Ok(known)
     }
 
-    fn choice(&mut self, at: usize, [condition, then, otherwise]: &mut [Node; 3]) -> Checked {
+    fn conditional(&mut self, at: usize, [condition, then, otherwise]: &mut [Node; 3]) -> Checked {
         self.condition(condition)?;
-        let (mut then, then_cost) = self.apart(|checker| checker.measured(then))?;
-        let (mut otherwise, otherwise_cost) = self.apart(|checker| checker.node(otherwise))?;
+        let (mut then, then_cost) = self.with_separate_cost(|checker| checker.check_and_size(then))?;
+        let (mut otherwise, otherwise_cost) = self.with_separate_cost(|checker| checker.node(otherwise))?;
         self.charge(then_cost.max(otherwise_cost));
-        let Some(of) = then.of.join(&otherwise.of) else {
-            return call::no_overload(at, "_?_:_", &[Known::of(Type::BOOL), then, otherwise]);
+        let Some(ty) = then.ty.join(&otherwise.ty) else {
+            return no_overload(at, "_?_:_", &[TypeInfo::of(Type::BOOL), then, otherwise]);
         };
-        let size = then.measure(self.schema).union(otherwise.measure(self.schema));
-        Ok(Known { entries: then.union_of_entries(&otherwise), ..Known::sized(of, size) })
+        let size = then.resolve_size(self.schema).union(otherwise.resolve_size(self.schema));
+        Ok(TypeInfo { entries: then.union_of_entries(&otherwise), ..TypeInfo::sized(ty, size) })
     }
 
     fn list(&mut self, items: &mut [(Node, Access)]) -> Checked {
         self.charge(LIST_COST);
         let mut all = Elements::default();
         items.iter_mut().try_for_each(|(item, access)| self.element(&mut all, item, *access))?;
-        let (of, size) = all.finish();
-        let known = Known::sized(Type::generic("list", vec![of]), Size::exactly(items.len()));
-        Ok(Known { entries: Some(Entries::of_list(size)), ..known })
+        let (ty, size) = all.finish();
+        let known = TypeInfo::sized(Type::generic("list", vec![ty]), Size::exactly(items.len()));
+        Ok(TypeInfo { entries: Some(Entries::of_list(size)), ..known })
     }
 
     fn map(&mut self, entries: &mut [([Node; 2], Access)]) -> Checked {
@@ -201,25 +202,142 @@ impl Checker<'_> {
         }
         let (key_type, key) = keys.finish();
         let (value_type, value) = values.finish();
-        let known = Known::sized(Type::generic("map", vec![key_type, value_type]), Size::exactly(entries.len()));
-        Ok(Known { entries: Some(Entries { is_list: false, key, value }), ..known })
+        let known = TypeInfo::sized(Type::generic("map", vec![key_type, value_type]), Size::exactly(entries.len()));
+        Ok(TypeInfo { entries: Some(Entries { is_list: false, key, value }), ..known })
     }
 
     fn element(&mut self, all: &mut Elements, node: &mut Node, access: Access) -> Checked<()> {
         let mut element = self.node(node)?;
-        let size = element.measure(self.schema);
-        let of = match element.of {
-            of if access == Access::Plain || (self.mixed_literals && of.is("dyn")) => of,
-            of => of.held().cloned().map_or_else(|| mismatch(node.at, "optional", &of), Ok)?,
+        let size = element.resolve_size(self.schema);
+        let ty = match element.ty {
+            ty if access == Access::Plain || (self.mixed_literals && ty.is("dyn")) => ty,
+            ty => ty.optional_inner().cloned().map_or_else(|| mismatch(node.at, "optional", &ty), Ok)?,
         };
         all.0 = Some(match all.0.take() {
-            None => (of, size),
-            Some((before, sizes)) if self.mixed_literals || before.is_same_as(&of) => {
-                (before.join(&of).unwrap_or(Type::Dyn), sizes.union(size))
+            None => (ty, size),
+            Some((before, sizes)) if self.mixed_literals || before.is_same_as(&ty) => {
+                (before.join(&ty).unwrap_or(Type::Dyn), sizes.union(size))
             }
-            Some((before, _)) => return mismatch(node.at, &before.to_string(), &of),
+            Some((before, _)) => return mismatch(node.at, &before.to_string(), &ty),
         });
         Ok(())
+    }
+
+    fn call(&mut self, at: usize, call: &mut Call) -> Checked {
+        if library::overloads_of(&call.name).is_empty() {
+            return issue(at, format!("undeclared reference to '{}'", call.name));
+        }
+        let outer = self.mixed_literals;
+        self.mixed_literals |= call.name == "format";
+        // The receiver's size is looked up after the arguments', as in cel-go. The order affects the estimate: see
+        // `Path`.
+        let (receiver, others) = call.arguments.split_at_mut(call.is_method.into());
+        let mut arguments =
+            others.iter_mut().chain(receiver).map(|item| self.check_and_size(item)).collect::<Checked<Vec<_>>>()?;
+        arguments.rotate_right(call.is_method.into());
+        self.mixed_literals = outer;
+
+        let (overloads, ty) = resolve_overloads(at, &call.name, call.overloads.iter().copied(), &arguments)?;
+        let item_size = arguments.first().map(|first| first.path.item_size(self.schema));
+        let third_argument = match call.arguments.get(2).map(|argument| &argument.expr) {
+            Some(Expr::Literal(Literal::Int(literal))) => Some(*literal),
+            _ => None,
+        };
+        let mut result = TypeInfo::of(ty);
+        let mut cost = 0;
+        for overload in &overloads {
+            let (own_cost, size) = overload.cost_model.estimate(&arguments, item_size, third_argument);
+            cost = cost.max(own_cost);
+            result.size = result.size.into_iter().chain(size).reduce(|a, b| a.union(b));
+            match (overload.cost_model, &arguments[..]) {
+                (CostModel::Dyn, [only]) => result.entries = only.entries,
+                (CostModel::Append, [left, right]) => result.entries = left.union_of_entries(right),
+                _ => {}
+            }
+        }
+        self.charge(cost);
+        if let [only] = overloads[..] {
+            call.resolved = Some(only);
+        }
+        check_literal_arguments(call).or_else(|problem| issue(at, problem))?;
+        Ok(result)
+    }
+
+    /// Checks a macro. Kubernetes expands it to a loop over an accumulator, and the costs here are those of that
+    /// expansion.
+    fn comprehension(&mut self, at: usize, comprehension: &mut Comprehension) -> Checked {
+        if comprehension.macro_kind.is_over_optional() {
+            return self.map_optional(at, comprehension);
+        }
+        let mut range = self.node(&mut comprehension.range)?;
+        let Some(variables) = comprehension_variables(&range, comprehension.variables.len()) else {
+            return not_a_range(at, &range.ty);
+        };
+        let first = variables[0].clone();
+        let (mut body, body_cost) = self.body(comprehension, variables)?;
+        let list = |mut item: TypeInfo| {
+            let entries = Entries::of_list(Size::up_to(item.resolve_size(self.schema).max));
+            TypeInfo { entries: Some(entries), ..TypeInfo::of(Type::generic("list", vec![item.ty])) }
+        };
+        let (once, per_element, mut result) = match comprehension.macro_kind {
+            Macro::All => (1, 3, body),
+            Macro::Exists => (1, 4, body),
+            Macro::ExistsOne => (2, 2, body),
+            Macro::Filter => (LIST_COST + 1, LIST_COST + 3, list(first)),
+            Macro::ToList => (LIST_COST + 1, LIST_COST + 2, list(body)),
+            Macro::ToMap => (MAP_COST + 1, 3, TypeInfo::of(Type::generic("map", vec![first.ty, body.ty]))),
+            Macro::ToEntries | Macro::OptMap | Macro::OptFlatMap => {
+                let empty = Type::generic("map", vec![Type::Unbound, Type::Unbound]);
+                if body.ty.is("dyn") {
+                    body.ty = Type::Unbound;
+                }
+                let Some(ty) = empty.join(&body.ty) else { return mismatch(comprehension.body.at, "map", &body.ty) };
+                (MAP_COST + 1, 2, TypeInfo::of(ty))
+            }
+        };
+        let count = range.resolve_size(self.schema);
+        if !result.ty.is("bool") {
+            result.size = Some(count);
+        }
+        self.charge(body_cost.saturating_add(per_element).saturating_mul(count.max).saturating_add(once));
+        Ok(result)
+    }
+
+    /// Checks `optMap` or `optFlatMap`. Their expansion has the target twice, for `hasValue()` and for `value()`, so it
+    /// costs double.
+    fn map_optional(&mut self, at: usize, comprehension: &mut Comprehension) -> Checked {
+        let (target, target_cost) = self.with_separate_cost(|checker| checker.node(&mut comprehension.range))?;
+        let inner = match target.ty {
+            Type::Dyn | Type::Unbound => Type::Unbound,
+            ty => ty.optional_inner().cloned().map_or_else(|| not_a_range(at, &ty), Ok)?,
+        };
+        let (body, body_cost) = self.body(comprehension, vec![TypeInfo::of(inner)])?;
+        let wraps = comprehension.macro_kind == Macro::OptMap;
+        let Some(ty) = (if wraps { Some(body.ty.clone().optional()) } else { body.ty.join(&Type::Unbound.optional()) })
+        else {
+            return mismatch(comprehension.body.at, "optional", &body.ty);
+        };
+        self.charge(target_cost.saturating_mul(2).saturating_add(body_cost));
+        self.charge(LIST_COST + 2 + u64::from(wraps));
+        Ok(TypeInfo::of(ty))
+    }
+
+    /// Checks the filter and the body with the variables in scope. Returns the body's type and the cost for one
+    /// element.
+    fn body(&mut self, comprehension: &mut Comprehension, variables: Vec<TypeInfo>) -> Checked<(TypeInfo, u64)> {
+        let outer = self.locals.len();
+        self.locals.extend(comprehension.variables.iter().cloned().zip(variables));
+        let checked = self.with_separate_cost(|checker| {
+            comprehension.filter.iter_mut().try_for_each(|filter| checker.condition(filter))?;
+            match comprehension.macro_kind {
+                Macro::All | Macro::Exists | Macro::ExistsOne | Macro::Filter => {
+                    checker.condition(&mut comprehension.body).map(|()| TypeInfo::of(Type::BOOL))
+                }
+                _ => checker.node(&mut comprehension.body),
+            }
+        });
+        self.locals.truncate(outer);
+        checked
     }
 }
 
@@ -232,10 +350,10 @@ fn accessed(value: Type, access: Access, through_optional: bool) -> Type {
 }
 
 fn mismatch<T>(at: usize, expected: &str, found: &Type) -> Checked<T> {
-    fault(at, format!("expected type '{expected}' but found '{found}'"))
+    issue(at, format!("expected type '{expected}' but found '{found}'"))
 }
 
-fn literal_type(literal: &Literal) -> Known {
+fn literal_type(literal: &Literal) -> TypeInfo {
     let (name, size) = match literal {
         Literal::Null => ("null", 1),
         Literal::Bool(_) => ("bool", 1),
@@ -245,5 +363,114 @@ fn literal_type(literal: &Literal) -> Known {
         Literal::String(text) => ("string", text.chars().count()),
         Literal::Bytes(bytes) => ("bytes", bytes.len()),
     };
-    Known::sized(Type::Simple(name), Size::exactly(size))
+    TypeInfo::sized(Type::Simple(name), Size::exactly(size))
+}
+
+const CONVERSIONS: [&str; 10] =
+    ["bool", "bytes", "double", "duration", "dyn", "int", "string", "timestamp", "type", "uint"];
+
+/// Returns the overloads that accept these arguments, and the type of the result.
+fn resolve_overloads(
+    at: usize,
+    name: &str,
+    candidates: impl IntoIterator<Item = &'static Overload>,
+    arguments: &[TypeInfo],
+) -> Checked<(Vec<&'static Overload>, Type)> {
+    let mut overloads = Vec::new();
+    let mut result = None::<Type>;
+    for overload in candidates {
+        let mut found = Parameters::default();
+        if !overload.parameters.iter().zip(arguments).all(|(wanted, given)| wanted.accepts(&given.ty, &mut found)) {
+            continue;
+        }
+        let own = overload.result.substitute(&found);
+        result =
+            Some(if result.is_none_or(|other| other.is_same_as(&own) && !own.has_unbound()) { own } else { Type::Dyn });
+        overloads.push(overload);
+        // In cel-go the first matching overload binds the unbound type, after which no other overload matches.
+        if arguments.iter().any(|argument| argument.ty.has_unbound()) {
+            break;
+        }
+    }
+    result.map_or_else(|| no_overload(at, name, arguments), |result| Ok((overloads, result)))
+}
+
+/// Rejects a literal regular expression or format string that would make the call fail on every evaluation.
+fn check_literal_arguments(call: &mut Call) -> Result<(), String> {
+    match (&*call.name, &call.arguments[..]) {
+        ("matches" | "find" | "findAll", [_, source, ..]) => {
+            let pattern = source.text().map(Pattern::new).transpose();
+            call.pattern = pattern.map_err(|problem| format!("invalid {} argument: {problem}", call.name))?;
+        }
+        ("format", [template, Node { expr: Expr::List(values), .. }]) => {
+            if let Some(template) = template.text() {
+                let types: Vec<_> = values.iter().map(|(value, _)| types_within(value)).collect();
+                library::check_format(template, &types)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Folds constants as Kubernetes does at compile time: it evaluates conversions of constants, and turns `in` on a
+/// constant list into a set lookup. Neither has a cost at run time.
+fn fold_constants(node: &mut Node) -> Result<(), String> {
+    let Expr::Call(call) = &mut node.expr else { return Ok(()) };
+    match &call.arguments[..] {
+        [only] if only.is_constant && CONVERSIONS.contains(&&*call.name) => {
+            let name = call.name.clone();
+            node.is_constant = true;
+            crate::eval::check_constant(node).map_err(|problem| format!("invalid {name} argument: {problem}"))?;
+        }
+        [_, Node { expr: Expr::List(items), is_constant: true, .. }] if call.name == "@in" => {
+            let is_key = |item: &Node| ["bool", "double", "int", "string", "uint"].contains(&item.kind);
+            call.is_free = items.iter().all(|(item, _)| is_key(item));
+            if items.is_empty() {
+                node.expr = Expr::Literal(Literal::Bool(false));
+                node.is_constant = true;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn no_overload<T>(at: usize, name: &str, arguments: &[TypeInfo]) -> Checked<T> {
+    let types: Vec<String> = arguments.iter().map(|argument| argument.ty.to_string()).collect();
+    issue(at, format!("found no matching overload for '{name}' applied to '({})'", types.join(", ")))
+}
+
+/// Returns the types of a comprehension's variables. Two variables are the index or key and the value. A single one is
+/// a list's item or a map's key.
+fn comprehension_variables(range: &TypeInfo, count: usize) -> Option<Vec<TypeInfo>> {
+    let (key_type, value_type) = range.ty.entry()?;
+    let is_list = range.entries.map_or(range.ty.is("list"), |entries| entries.is_list);
+    let variable = |ty, step, bound_size| TypeInfo { path: range.path.append(step), bound_size, ..TypeInfo::of(ty) };
+    let key_size = range.entries.map(|entries| entries.key);
+    let value_size = range.entries.map(|entries| entries.value);
+    Some(match count {
+        2 => vec![variable(key_type, Path::KEY, key_size), variable(value_type, Path::ELEMENT, value_size)],
+        _ if is_list => vec![variable(value_type, Path::ELEMENT, value_size)],
+        _ => vec![variable(key_type, Path::KEY, key_size)],
+    })
+}
+
+fn not_a_range<T>(at: usize, ty: &Type) -> Checked<T> {
+    issue(at, format!("expression of type '{ty}' cannot be the range of this macro"))
+}
+
+/// Returns the type names of a checked node and, if it is a list or map literal, of everything nested in it.
+fn types_within(root: &Node) -> Vec<&'static str> {
+    let mut names = Vec::new();
+    let mut pending = vec![root];
+    while let Some(node) = pending.pop() {
+        names.push(node.kind);
+        match &node.expr {
+            Expr::List(items) => pending.extend(items.iter().map(|(item, _)| item)),
+            Expr::Map(entries) => pending.extend(entries.iter().flat_map(|(pair, _)| pair)),
+            _ => {}
+        }
+    }
+    names
 }

@@ -1,42 +1,44 @@
-//! Evaluates an expression, and counts its actual cost as Kubernetes does.
+//! The interpreter. It evaluates an expression and counts its actual cost as Kubernetes does.
 
-mod attribute;
-mod loops;
+mod program;
 
 use std::collections::BTreeMap;
 
 use coracle_json::Value as Json;
 
-use crate::budget::{Outcome, fail};
+pub(crate) use self::program::Variable;
+pub use self::program::{Bindings, Program};
+use crate::budget::{EvalResult, fail};
 use crate::library::{self, Arguments, LIST_COST, MAP_COST};
-use crate::program::Variable;
-use crate::syntax::{Access, Call, Expr, Node};
-use crate::value::{Map, Value};
-use crate::{Bindings, Budget, EvalError, Program, types};
+use crate::syntax::{Access, Call, Comprehension, Expr, Literal, Macro, Node};
+use crate::value::{Map, Text, Value};
+use crate::{Budget, EvalError, types};
 
-/// How many of `variables` may be waiting on one another.
+/// The maximum depth to which the entries of `variables` may refer to one another.
 const MAX_COMPOSITION: usize = 100;
 
-/// Bindings, with the values of the `variables` that have been evaluated for them. Expressions that share an
-/// activation pay for each variable once.
+/// A set of bindings, with a cache of the `variables` that have been evaluated for them. Expressions that share an
+/// activation pay for each variable only once.
 pub struct Activation<'a> {
     bindings: &'a Bindings<'a>,
-    composed: BTreeMap<&'a str, Outcome<Value<'a>>>,
+    composed: BTreeMap<&'a str, EvalResult<Value<'a>>>,
     composing: usize,
 }
 
 impl<'a> Activation<'a> {
+    /// Creates an activation in which no variable has been evaluated.
     pub fn new(bindings: &'a Bindings<'a>) -> Self {
         Self { bindings, composed: BTreeMap::new(), composing: 0 }
     }
 
+    /// Evaluates a program, and deducts its cost from `budget`.
     pub fn evaluate(&mut self, program: &'a Program, budget: &mut Budget) -> Result<Json, EvalError> {
         budget.allocated = 0;
         self.run(program, budget)?.to_json(budget)
     }
 
-    /// Each expression, and each variable within it, has a cost limit of its own.
-    fn run(&mut self, program: &'a Program, budget: &mut Budget) -> Outcome<Value<'a>> {
+    /// Evaluates one expression or variable. Each has its own cost limit.
+    fn run(&mut self, program: &'a Program, budget: &mut Budget) -> EvalResult<Value<'a>> {
         let outer_cost = std::mem::take(&mut budget.cost);
         let outcome =
             Evaluator { activation: self, declared: &program.used, budget, locals: Vec::new() }.node(&program.root);
@@ -44,12 +46,12 @@ impl<'a> Activation<'a> {
         budget.deduct(cost).and(outcome)
     }
 
-    fn variable(&mut self, name: &'a str, budget: &mut Budget) -> Outcome<Value<'a>> {
+    fn variable(&mut self, name: &'a str, budget: &mut Budget) -> EvalResult<Value<'a>> {
         if let Some(known) = self.composed.get(name) {
             return known.clone();
         }
         budget.step(self.bindings.composed.len())?;
-        let Some((_, program)) = self.bindings.composed.iter().find(|(each, _)| each == name) else {
+        let Some((_, program)) = self.bindings.composed.iter().find(|(bound, _)| bound == name) else {
             return fail(format_args!("no such key: {name}"));
         };
         if self.composing == MAX_COMPOSITION {
@@ -69,8 +71,8 @@ impl<'a> Activation<'a> {
     }
 }
 
-/// Evaluates a node that reads no variable, to learn whether it fails.
-pub(crate) fn check_constant(node: &Node) -> Outcome<()> {
+/// Evaluates a node that reads no variable, to find out at compile time whether it fails.
+pub(crate) fn check_constant(node: &Node) -> EvalResult<()> {
     let bindings = Bindings::default();
     let declared = BTreeMap::new();
     let activation = &mut Activation::new(&bindings);
@@ -85,24 +87,25 @@ struct Evaluator<'a, 'b> {
     locals: Vec<Local<'a>>,
 }
 
-/// A macro's variable.
+/// A comprehension variable.
 struct Local<'a> {
     name: &'a str,
     value: Value<'a>,
-    /// What Kubernetes charges when the variable is first read.
+    /// The cost that Kubernetes charges when the variable is first read.
     deferred_cost: u64,
 }
 
-/// `&&` or `||` over terms that may fail: a deciding term wins over a failure, wherever it stands.
-struct Verdict {
-    deciding: bool,
+/// The state of `&&` or `||` over terms that may fail. A term that short-circuits wins over an error, whichever comes
+/// first.
+struct LogicalResult {
+    short_circuit: bool,
     failure: Option<EvalError>,
 }
 
-impl Verdict {
-    fn is_decided_by(&mut self, term: Outcome<Value>) -> Outcome<bool> {
-        match term.and_then(|term| term.truth()) {
-            Ok(truth) => Ok(truth == self.deciding),
+impl LogicalResult {
+    fn is_decided_by(&mut self, term: EvalResult<Value>) -> EvalResult<bool> {
+        match term.and_then(|term| term.as_bool()) {
+            Ok(truth) => Ok(truth == self.short_circuit),
             Err(failure @ EvalError::Failed(_)) => {
                 self.failure.get_or_insert(failure);
                 Ok(false)
@@ -111,16 +114,16 @@ impl Verdict {
         }
     }
 
-    fn undecided<'a>(self) -> Outcome<Value<'a>> {
-        self.failure.map_or(Ok(Value::Bool(!self.deciding)), Err)
+    fn undecided<'a>(self) -> EvalResult<Value<'a>> {
+        self.failure.map_or(Ok(Value::Bool(!self.short_circuit)), Err)
     }
 }
 
 impl<'a> Evaluator<'a, '_> {
-    fn node(&mut self, node: &'a Node) -> Outcome<Value<'a>> {
+    fn node(&mut self, node: &'a Node) -> EvalResult<Value<'a>> {
         let own_cost = match &node.expr {
             _ if node.is_constant => 0,
-            Expr::Name(_) | Expr::Select(..) | Expr::Index(..) => attribute::base_cost(node),
+            Expr::Name(_) | Expr::Select(..) | Expr::Index(..) => attribute_base_cost(node),
             Expr::List(_) => LIST_COST,
             Expr::Map(_) => MAP_COST,
             _ => 0,
@@ -128,7 +131,7 @@ impl<'a> Evaluator<'a, '_> {
         self.budget.spend(own_cost)?;
         let allocated = self.budget.allocated;
         let value = self.value(node)?;
-        // Whatever was built on the way to a number or a truth has been dropped.
+        // A scalar result holds none of the memory that was allocated to compute it.
         if matches!(value, Value::Bool(_) | Value::Int(_) | Value::Uint(_) | Value::Double(_)) {
             self.budget.allocated = allocated;
         }
@@ -136,25 +139,25 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     /// Evaluates a node without charging for the node itself.
-    fn value(&mut self, node: &'a Node) -> Outcome<Value<'a>> {
+    fn value(&mut self, node: &'a Node) -> EvalResult<Value<'a>> {
         self.budget.step(4)?;
-        crate::deeper(|| match &node.expr {
-            Expr::Literal(literal) => Value::literal(literal, self.budget),
+        crate::with_stack_growth(|| match &node.expr {
+            Expr::Literal(literal) => literal_value(literal, self.budget),
             Expr::Name(name) => self.name(name),
-            Expr::Select(..) | Expr::Index(..) | Expr::Choice(_) => self.resolve(node)?.into_value(),
+            Expr::Select(..) | Expr::Index(..) | Expr::Conditional(_) => self.resolve(node)?.into_value(),
             Expr::Call(call) => self.call(call, node.is_constant),
-            Expr::Logic { deciding, terms } => {
-                let mut verdict = Verdict { deciding: *deciding, failure: None };
+            Expr::Logic { short_circuit, terms } => {
+                let mut logical = LogicalResult { short_circuit: *short_circuit, failure: None };
                 for term in terms {
-                    if verdict.is_decided_by(self.node(term))? {
-                        return Ok(Value::Bool(*deciding));
+                    if logical.is_decided_by(self.node(term))? {
+                        return Ok(Value::Bool(*short_circuit));
                     }
                 }
-                verdict.undecided()
+                logical.undecided()
             }
             Expr::List(items) => {
                 let items = items.iter().filter_map(|(item, access)| self.element(item, *access).transpose());
-                let list = Value::list(items.collect::<Outcome<_>>()?)?;
+                let list = Value::list(items.collect::<EvalResult<_>>()?)?;
                 self.budget.allocate(list.unshared_bytes()).map(|()| list)
             }
             Expr::Map(entries) => {
@@ -165,14 +168,16 @@ impl<'a> Evaluator<'a, '_> {
                 }
                 Map::new(made, self.budget).map(Value::Map)
             }
-            Expr::Loop(each) if each.fold.is_over_optional() => self.map_optional(each),
-            Expr::Loop(each) => self.repeat(each),
+            Expr::Comprehension(comprehension) if comprehension.macro_kind.is_over_optional() => {
+                self.map_optional(comprehension)
+            }
+            Expr::Comprehension(comprehension) => self.comprehension(comprehension),
         })
     }
 
-    fn element(&mut self, node: &'a Node, access: Access) -> Outcome<Option<Value<'a>>> {
+    fn element(&mut self, node: &'a Node, access: Access) -> EvalResult<Option<Value<'a>>> {
         match (self.node(node)?, access) {
-            (Value::Optional(held), Access::Optional) => held.first(self.budget),
+            (Value::Optional(inner), Access::Optional) => inner.first(self.budget),
             (other, Access::Optional) => fail(format_args!("expected an optional, found {}", other.kind())),
             (value, _) => Ok(Some(value)),
         }
@@ -182,17 +187,17 @@ impl<'a> Evaluator<'a, '_> {
         self.locals.iter_mut().rev().find(|local| local.name == name)
     }
 
-    fn name(&mut self, name: &str) -> Outcome<Value<'a>> {
+    fn name(&mut self, name: &str) -> EvalResult<Value<'a>> {
         if let Some(local) = self.local(name) {
             let value = local.value.clone();
             let cost = std::mem::take(&mut local.deferred_cost);
             return self.budget.spend(cost).map(|()| value);
         }
         let Some(variable) = self.declared.get(name) else {
-            return Ok(types::NAMES.into_iter().find(|each| *each == name).map_or(Value::Null, Value::Type));
+            return Ok(types::NAMES.into_iter().find(|item| *item == name).map_or(Value::Null, Value::Type));
         };
         let bindings = self.activation.bindings;
-        let kind = variable.of.name();
+        let kind = variable.ty.name();
         match (bindings.get(name), kind) {
             (_, "Authorizer" | "ResourceCheck") => Ok(library::authorizer(kind, bindings.get("request"))),
             (Some(json), _) => {
@@ -205,11 +210,13 @@ impl<'a> Evaluator<'a, '_> {
         }
     }
 
-    fn call(&mut self, call: &'a Call, is_constant: bool) -> Outcome<Value<'a>> {
+    fn call(&mut self, call: &'a Call, is_constant: bool) -> EvalResult<Value<'a>> {
         if let ("or" | "orValue", [receiver, alternative]) = (&*call.name, &call.arguments[..]) {
             return match self.node(receiver)? {
-                Value::Optional(held) if held.len() == 0 => self.node(alternative),
-                Value::Optional(held) if call.name == "orValue" => Ok(held.first(self.budget)?.unwrap_or(Value::Null)),
+                Value::Optional(inner) if inner.len() == 0 => self.node(alternative),
+                Value::Optional(inner) if call.name == "orValue" => {
+                    Ok(inner.first(self.budget)?.unwrap_or(Value::Null))
+                }
                 other => Ok(other),
             };
         }
@@ -218,7 +225,7 @@ impl<'a> Evaluator<'a, '_> {
         for argument in &call.arguments {
             match self.node(argument) {
                 Ok(value) => values.push(value),
-                // Kubernetes goes on to the second of two arguments, and charges for the call, though one has failed.
+                // If the first of two arguments fails, Kubernetes still evaluates the second and charges for the call.
                 Err(own @ EvalError::Failed(_)) if call.arguments.len() <= 2 => {
                     failure.get_or_insert(own);
                     values.push(Value::Null);
@@ -226,13 +233,20 @@ impl<'a> Evaluator<'a, '_> {
                 Err(error) => return Err(error),
             }
         }
-        let overload = call.resolved.iter().chain(&call.overloads).find(|overload| overload.takes(&values));
+        let overload = call.resolved.iter().chain(&call.overloads).find(|overload| overload.accepts(&values));
         let result = match (failure, overload) {
             (Some(failure), _) => Err(failure),
             (None, Some(overload)) => {
                 self.budget.scan(values.iter().map(Value::text_bytes).sum())?;
                 let authorize = self.activation.bindings.authorize;
-                (overload.run)(&mut Arguments { values: &values, budget: self.budget, call, authorize })
+                (overload.run)(&mut Arguments {
+                    values: &values,
+                    budget: self.budget,
+                    overloads: &call.overloads,
+                    resolved: call.resolved,
+                    pattern: call.pattern.as_ref(),
+                    authorize,
+                })
             }
             (None, None) => {
                 let kinds: Vec<&str> = values.iter().map(Value::kind).collect();
@@ -241,11 +255,249 @@ impl<'a> Evaluator<'a, '_> {
         };
         let value = result.as_ref().unwrap_or(&Value::Null);
         self.budget.allocate(value.unshared_bytes())?;
-        let priced = call.resolved.as_ref().or(overload).or(call.overloads.first());
-        if let Some(overload) = priced.filter(|_| !is_constant && !call.is_free) {
-            let cost = overload.price.actual(&values, value, call.resolved.is_some(), self.budget)?;
+        let charged_overload = call.resolved.as_ref().or(overload).or(call.overloads.first());
+        if let Some(overload) = charged_overload.filter(|_| !is_constant && !call.is_free) {
+            let cost = overload.cost_model.actual(&values, value, call.resolved.is_some(), self.budget)?;
             self.budget.spend(cost)?;
         }
         result
     }
+
+    /// Evaluates an attribute, which is an operand followed by a chain of qualifiers: field selections and indexes.
+    ///
+    /// Kubernetes charges one unit for the attribute and one for each qualifier. A conditional is an attribute too. An
+    /// attribute that is a branch of a conditional, or an index, costs only its qualifiers.
+    fn resolve(&mut self, node: &'a Node) -> EvalResult<Resolved<'a>> {
+        self.budget.step(4)?;
+        crate::with_stack_growth(|| match &node.expr {
+            Expr::Select(operand, field, access) => {
+                let operand = match &operand.expr {
+                    Expr::Name(name) if name == "variables" && self.local(name).is_none() => {
+                        self.budget.spend(1)?;
+                        return Ok(found(Some(self.activation.variable(field, self.budget)?), *access, false));
+                    }
+                    _ => self.resolve(operand)?,
+                };
+                self.qualify(operand, *access, |_| Ok(Value::String(Text::Borrowed(field))))
+            }
+            Expr::Index(pair, access) => {
+                let operand = self.resolve(&pair[0])?;
+                self.qualify(operand, *access, |evaluator| evaluator.resolve(&pair[1])?.into_value())
+            }
+            Expr::Conditional(parts) => {
+                let chosen = if self.node(&parts[0])?.as_bool()? { &parts[1] } else { &parts[2] };
+                self.resolve(chosen)
+            }
+            Expr::Name(_) => self.value(node).map(Resolved::Operand),
+            _ => self.node(node).map(Resolved::Operand),
+        })
+    }
+
+    fn qualify(
+        &mut self,
+        operand: Resolved<'a>,
+        access: Access,
+        key: impl FnOnce(&mut Self) -> EvalResult<Value<'a>>,
+    ) -> EvalResult<Resolved<'a>> {
+        let (operand, in_optional) = match operand {
+            // Kubernetes unwraps an optional operand to its raw JSON, so formats and escaped names do not apply to it.
+            Resolved::Operand(Value::Optional(inner)) => (inner.first(self.budget)?.map(Value::without_schema), true),
+            Resolved::Operand(value) | Resolved::Plain(value) => (Some(value), false),
+            Resolved::Optional(inner) => (inner, true),
+        };
+        let Some(operand) = operand else { return Ok(found(None, access, true)) };
+        let may_be_absent = in_optional || access == Access::Optional;
+        let looked_up = key(self).and_then(|key| match self.look_up(&operand, &key)? {
+            None if access == Access::Plain && !in_optional => missing(&operand, &key),
+            value => Ok(value),
+        });
+        self.budget.spend((!may_be_absent || matches!(looked_up, Ok(Some(_)))).into())?;
+        Ok(found(looked_up?, access, in_optional))
+    }
+
+    fn look_up(&mut self, operand: &Value<'a>, key: &Value<'a>) -> EvalResult<Option<Value<'a>>> {
+        match (operand, key.as_integer()) {
+            _ if !["bool", "double", "int", "string", "uint"].contains(&key.kind()) => {
+                fail(format_args!("invalid qualifier type: {}", key.kind()))
+            }
+            (Value::Map(map), _) => map.get(key, self.budget),
+            (Value::List(list), Some(index)) => list.get(usize::try_from(index).unwrap_or(usize::MAX), self.budget),
+            (Value::List(_), None) => fail(format_args!("unsupported index type '{}' in list", key.kind())),
+            _ => Ok(None),
+        }
+    }
+
+    /// Evaluates a macro, at the cost of the loop over an accumulator that Kubernetes expands it to.
+    fn comprehension(&mut self, comprehension: &'a Comprehension) -> EvalResult<Value<'a>> {
+        let range = self.node(&comprehension.range)?;
+        let mut entries = match &range {
+            Value::List(_) => Vec::new().into_iter(),
+            Value::Map(map) => map.entries(self.budget)?.into_iter(),
+            _ => return not_a_range(&range),
+        };
+        let condition_cost = match comprehension.macro_kind {
+            Macro::All => 2,
+            Macro::Exists => 3,
+            _ => 0,
+        };
+        self.budget.spend(if comprehension.macro_kind == Macro::ExistsOne { 2 } else { 1 })?;
+        let mut logical = LogicalResult { short_circuit: comprehension.macro_kind == Macro::Exists, failure: None };
+        let mut results = Vec::new();
+        for index in 0..range.len() {
+            let (key, value) = match &range {
+                Value::List(list) => (index.into(), list.get(index, self.budget)?.unwrap_or(Value::Null)),
+                _ => entries.next().unwrap_or((Value::Null, Value::Null)),
+            };
+            let element = if matches!(range, Value::Map(_)) { &key } else { &value }.clone();
+            let bound =
+                if comprehension.variables.len() == 2 { [key.clone(), value] } else { [element.clone(), value] };
+            let Some(result) = self.iterate(comprehension, bound, 0).transpose() else { continue };
+            match comprehension.macro_kind {
+                Macro::All | Macro::Exists => {
+                    self.budget.spend(condition_cost + 1)?;
+                    if logical.is_decided_by(result)? {
+                        // The expanded loop ends only when its condition is tested for the next element, which has a
+                        // cost.
+                        self.budget.spend(if index + 1 < range.len() { condition_cost } else { 0 })?;
+                        return Ok(logical.short_circuit.into());
+                    }
+                }
+                Macro::Filter | Macro::ExistsOne => {
+                    if result?.as_bool()? {
+                        self.budget.spend(if comprehension.macro_kind == Macro::Filter { LIST_COST + 3 } else { 2 })?;
+                        results.push((key, element));
+                    }
+                }
+                macro_kind => {
+                    let list_cost =
+                        if macro_kind == Macro::ToList && !comprehension.body.is_constant { LIST_COST } else { 0 };
+                    self.budget.spend(list_cost + if macro_kind == Macro::ToMap { 3 } else { 2 })?;
+                    results.push((key, result?));
+                }
+            }
+        }
+        self.collect_results(comprehension.macro_kind, results, logical)
+    }
+
+    fn map_optional(&mut self, comprehension: &'a Comprehension) -> EvalResult<Value<'a>> {
+        let before = self.budget.cost;
+        let target = self.node(&comprehension.range);
+        self.budget.spend(1)?;
+        let inner = match target? {
+            Value::Optional(inner) => inner.first(self.budget)?,
+            other => return not_a_range(&other),
+        };
+        let Some(inner) = inner else { return self.budget.spend(1).and_then(|()| Value::optional(None)) };
+        // The expansion evaluates the target again, to call `value()` on it.
+        let result = self.iterate(comprehension, [inner, Value::Null], self.budget.cost - before);
+        let wraps = comprehension.macro_kind == Macro::OptMap;
+        self.budget.spend(wraps.into())?;
+        let result = result?;
+        if wraps { Value::optional(result) } else { Ok(result.unwrap_or(Value::Null)) }
+    }
+
+    /// Evaluates the body for one element, or returns `None` if the filter excludes the element.
+    fn iterate(
+        &mut self,
+        comprehension: &'a Comprehension,
+        bound: [Value<'a>; 2],
+        deferred_cost: u64,
+    ) -> EvalResult<Option<Value<'a>>> {
+        let outer = self.locals.len();
+        self.locals.extend(comprehension.variables.iter().zip(bound).map(|(name, value)| Local {
+            name,
+            value,
+            deferred_cost,
+        }));
+        let passes = comprehension.filter.as_ref().map_or(Ok(true), |filter| self.node(filter)?.as_bool());
+        let result = passes.and_then(|passes| passes.then(|| self.node(&comprehension.body)).transpose());
+        self.locals.truncate(outer);
+        result
+    }
+
+    fn collect_results(
+        &mut self,
+        macro_kind: Macro,
+        results: Vec<(Value<'a>, Value<'a>)>,
+        logical: LogicalResult,
+    ) -> EvalResult<Value<'a>> {
+        match macro_kind {
+            Macro::All | Macro::Exists => logical.undecided(),
+            Macro::ExistsOne => Ok((results.len() == 1).into()),
+            Macro::ToMap => Map::new(results, self.budget).map(Value::Map),
+            Macro::ToEntries => {
+                let mut entries = Vec::new();
+                for (_, result) in results {
+                    let Value::Map(map) = result else { return fail("no such overload: expected a map") };
+                    self.budget.allocate(map.len() * 2 * size_of::<Value>())?;
+                    entries.extend(map.entries(self.budget)?);
+                }
+                Map::distinct(entries, self.budget).map(Value::Map)
+            }
+            _ => Value::list(results.into_iter().map(|(_, value)| value).collect()),
+        }
+    }
+}
+
+/// The intermediate result of resolving an attribute.
+enum Resolved<'a> {
+    /// The operand, before any qualifier is applied.
+    Operand(Value<'a>),
+    Plain(Value<'a>),
+    /// The result after a qualifier with `?`, which makes the rest of the chain optional too.
+    Optional(Option<Value<'a>>),
+}
+
+impl<'a> Resolved<'a> {
+    fn into_value(self) -> EvalResult<Value<'a>> {
+        match self {
+            Self::Operand(value) | Self::Plain(value) => Ok(value),
+            Self::Optional(inner) => Value::optional(inner),
+        }
+    }
+}
+
+/// Returns the cost of an attribute apart from its qualifiers.
+fn attribute_base_cost(mut node: &Node) -> u64 {
+    loop {
+        node = match &node.expr {
+            Expr::Select(_, _, Access::Test) | Expr::Conditional(_) => return 0,
+            Expr::Comprehension(comprehension) if comprehension.macro_kind.is_over_optional() => return 0,
+            Expr::Select(operand, ..) => operand,
+            Expr::Index(pair, _) => &pair[0],
+            _ => return 1,
+        };
+    }
+}
+
+fn found(value: Option<Value<'_>>, access: Access, in_optional: bool) -> Resolved<'_> {
+    match (access, value) {
+        (Access::Test, value) => Resolved::Plain(value.is_some().into()),
+        (Access::Plain, Some(value)) if !in_optional => Resolved::Plain(value),
+        (_, value) => Resolved::Optional(value),
+    }
+}
+
+fn missing<T>(operand: &Value, key: &Value) -> EvalResult<T> {
+    let problem = if matches!(operand, Value::List(_)) { "index out of bounds" } else { "no such key" };
+    match key {
+        Value::String(name) => fail(format_args!("{problem}: {:.256}", &**name)),
+        other => fail(format_args!("{problem}: {}", other.to_cel_string()?)),
+    }
+}
+
+fn not_a_range<T>(range: &Value) -> EvalResult<T> {
+    fail(format_args!("no such overload: {} cannot be the range of this macro", range.kind()))
+}
+
+fn literal_value<'a>(literal: &'a Literal, budget: &mut Budget) -> EvalResult<Value<'a>> {
+    Ok(match literal {
+        Literal::Null => Value::Null,
+        Literal::Bool(set) => Value::Bool(*set),
+        Literal::Int(int) => Value::Int(*int),
+        Literal::Uint(uint) => Value::Uint(*uint),
+        Literal::Double(double) => Value::Double(*double),
+        Literal::String(text) => Value::String(Text::Borrowed(text)),
+        Literal::Bytes(bytes) => budget.allocate(bytes.len()).map(|()| Value::Bytes(bytes[..].into()))?,
+    })
 }

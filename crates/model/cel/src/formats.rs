@@ -1,4 +1,4 @@
-//! The string formats that a schema may name.
+//! The string formats that a schema's `format` may name, checked as kube-openapi's `strfmt` checks them.
 
 mod duration;
 mod email;
@@ -14,7 +14,7 @@ pub(crate) use duration::duration;
 use crate::Pattern;
 use crate::url::Url;
 
-/// The test for a format that Kubernetes 1.34 applies to a schema's defaults, though not yet to objects.
+/// Like [`check`], but also knows the formats that Kubernetes 1.34 applies to a schema's defaults and not to objects.
 pub fn check_for_defaults(format: &str) -> Option<fn(&str) -> bool> {
     match &*format.replace('-', "") {
         "k8sshortname" => Some(|text| names::dns_label(text).is_empty()),
@@ -23,10 +23,10 @@ pub fn check_for_defaults(format: &str) -> Option<fn(&str) -> bool> {
     }
 }
 
-/// The test for a format, unless it is one that Kubernetes ignores.
+/// Returns the check for a format, or `None` if Kubernetes ignores that format.
 pub fn check(format: &str) -> Option<fn(&str) -> bool> {
     Some(match &*format.replace('-', "") {
-        "bsonobjectid" => |text| fits("^[0-9a-fA-F]{24}$", text),
+        "bsonobjectid" => |text| matches_pattern("^[0-9a-fA-F]{24}$", text),
         "uri" => Url::is_request_uri,
         "email" => email::is_address,
         "hostname" => is_hostname,
@@ -34,7 +34,7 @@ pub fn check(format: &str) -> Option<fn(&str) -> bool> {
         "ipv6" => |text| text.contains(':') && text.parse::<IpAddr>().is_ok(),
         "cidr" => is_cidr,
         "mac" => is_mac,
-        "uuid" => |text| fits("(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$", text),
+        "uuid" => |text| matches_pattern("(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$", text),
         "uuid3" => |text| is_uuid(text, "3", "0123456789abcdef"),
         "uuid4" => |text| is_uuid(text, "4", "89ab"),
         "uuid5" => |text| is_uuid(text, "5", "89ab"),
@@ -42,8 +42,8 @@ pub fn check(format: &str) -> Option<fn(&str) -> bool> {
         "isbn10" => is_isbn10,
         "isbn13" => is_isbn13,
         "creditcard" => is_credit_card,
-        "ssn" => |text| fits(r"^\d{3}[- ]\d{2}[- ]\d{4}$", text),
-        "hexcolor" => |text| fits("^#?([0-9a-fA-F]{3}){1,2}$", text),
+        "ssn" => |text| matches_pattern(r"^\d{3}[- ]\d{2}[- ]\d{4}$", text),
+        "hexcolor" => |text| matches_pattern("^#?([0-9a-fA-F]{3}){1,2}$", text),
         "rgbcolor" => is_rgb,
         "byte" => is_base64,
         "password" => |_| true,
@@ -54,7 +54,7 @@ pub fn check(format: &str) -> Option<fn(&str) -> bool> {
     })
 }
 
-fn fits(pattern: &str, text: &str) -> bool {
+fn matches_pattern(pattern: &str, text: &str) -> bool {
     Pattern::new(pattern).is_ok_and(|pattern| pattern.is_match(text))
 }
 
@@ -64,22 +64,24 @@ fn is_base64(text: &str) -> bool {
     !text.is_empty() && text.len().is_multiple_of(4) && digits.bytes().all(is_digit)
 }
 
-/// A rule's view of a `byte` field. Kubernetes validates the standard alphabet but decodes with the one for URLs, so a
-/// rule fails on a value that has `+` or `/`.
+/// Decodes a `byte` field for CEL. Kubernetes validates the standard base64 alphabet but decodes with the URL one, so a
+/// rule fails on a value that contains `+` or `/`.
 pub(crate) fn bytes(text: &str) -> Option<Vec<u8>> {
     const DECODER: GeneralPurpose =
         GeneralPurpose::new(&URL_SAFE, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
     DECODER.decode(text).ok()
 }
 
-/// Kubernetes' test is looser than its parser: any character may begin the fraction, and a second `T` ends the text.
+/// Kubernetes' check is looser than its parser: any character may start the fraction, and text after a second `T` is
+/// ignored.
 fn is_date_time(text: &str) -> bool {
     let mut parts = text.split(['T', 't']);
     let clock = r"^([01]\d|2[0-3]):[0-5]\d:[0-5]\d(.\d+)?([Zz]|[+-]\d\d:\d\d)$";
-    parts.next().and_then(DateTime::parse_date).is_some() && parts.next().is_some_and(|time| fits(clock, time))
+    parts.next().and_then(DateTime::parse_date).is_some()
+        && parts.next().is_some_and(|time| matches_pattern(clock, time))
 }
 
-/// A rule's view of a `date-time` field. Only a value that was ratcheted can be empty or lack its offset.
+/// Parses a `date-time` field for CEL. The text can be empty or lack its offset only if validation was ratcheted.
 pub(crate) fn date_time(text: &str) -> Option<DateTime> {
     if text.is_empty() {
         return Some(DateTime::from_unix(0, 0));
@@ -87,13 +89,13 @@ pub(crate) fn date_time(text: &str) -> Option<DateTime> {
     DateTime::parse(text).or_else(|| DateTime::parse(&format!("{text}Z")))
 }
 
-/// A name of one label may have a hyphen only in second place.
+/// As in Kubernetes, a name with a single label may have a hyphen only as its second character.
 fn is_hostname(text: &str) -> bool {
     let shape = r"^([\d\pS\pL]-?[\d\pS\pL]*|([\d\pS\pL]([-\d\pS\pL]*[\d\pS\pL])?\.)+\pL{2,})$";
-    text.len() <= 255 && text.split('.').all(|label| label.len() <= 63) && fits(shape, text)
+    text.len() <= 255 && text.split('.').all(|label| label.len() <= 63) && matches_pattern(shape, text)
 }
 
-/// Any number in the address may have leading zeros.
+/// Parses an IP address whose numbers may have leading zeros.
 fn lenient_address(text: &str) -> Option<IpAddr> {
     let unpadded = text.split_inclusive(['.', ':']).map(|part| {
         let digits = part.trim_end_matches(['.', ':']);
@@ -117,7 +119,7 @@ fn is_mac(text: &str) -> bool {
 }
 
 fn is_uuid(text: &str, version: &str, variants: &str) -> bool {
-    fits(
+    matches_pattern(
         &format!(
             "(?i)^[0-9a-f]{{8}}-?[0-9a-f]{{4}}-?{version}[0-9a-f]{{3}}-?[{variants}][0-9a-f]{{3}}-?[0-9a-f]{{12}}$"
         ),
@@ -125,25 +127,26 @@ fn is_uuid(text: &str, version: &str, variants: &str) -> bool {
     )
 }
 
-/// The sum of the digits, each weighed by its place, if without hyphens and spaces the text has this shape.
-fn weighed(text: &str, shape: &str, weigh: fn(u32, u32) -> u32) -> Option<u32> {
+/// Returns the weighted sum of the digits, if the text matches `shape` once hyphens and spaces are removed.
+fn checksum(text: &str, shape: &str, weight: fn(u32, u32) -> u32) -> Option<u32> {
     let digits = text.replace(|c: char| c == '-' || c.is_ascii_whitespace(), "");
-    fits(shape, &digits)
-        .then(|| (0..).zip(digits.chars().rev()).map(|(place, c)| weigh(place, c.to_digit(10).unwrap_or(10))).sum())
+    matches_pattern(shape, &digits).then(|| {
+        (0..).zip(digits.chars().rev()).map(|(position, c)| weight(position, c.to_digit(10).unwrap_or(10))).sum()
+    })
 }
 
 fn is_isbn10(text: &str) -> bool {
-    weighed(text, r"^\d{9}[\dX]$", |place, digit| (place + 1) * digit).is_some_and(|sum| sum % 11 == 0)
+    checksum(text, r"^\d{9}[\dX]$", |position, digit| (position + 1) * digit).is_some_and(|sum| sum % 11 == 0)
 }
 
 fn is_isbn13(text: &str) -> bool {
-    weighed(text, r"^\d{13}$", |place, digit| (1 + place % 2 * 2) * digit).is_some_and(|sum| sum % 10 == 0)
+    checksum(text, r"^\d{13}$", |position, digit| (1 + position % 2 * 2) * digit).is_some_and(|sum| sum % 10 == 0)
 }
 
 fn is_credit_card(text: &str) -> bool {
     let issuers = r"^(4\d{12}(\d{3})?|5[1-5]\d{14}|6(011|5\d\d)\d{12}|3[47]\d{13}|3(0[0-5]|[68]\d)\d{11}|(2131|1800|35\d{3})\d{11})$";
-    let luhn = |place, digit| if place % 2 == 1 { digit * 2 % 10 + digit / 5 } else { digit };
-    weighed(&text.replace(|c: char| !c.is_ascii_digit(), ""), issuers, luhn).is_some_and(|sum| sum % 10 == 0)
+    let luhn = |position, digit| if position % 2 == 1 { digit * 2 % 10 + digit / 5 } else { digit };
+    checksum(&text.replace(|c: char| !c.is_ascii_digit(), ""), issuers, luhn).is_some_and(|sum| sum % 10 == 0)
 }
 
 fn is_rgb(text: &str) -> bool {
@@ -176,8 +179,8 @@ mod tests {
             ("date-time", "2026-01-02T03:04:05.5+01:00", "2026-01-02 03:04:05Z"),
             ("duration", "3 days", "soon"),
         ] {
-            let fits = check(format).unwrap();
-            assert!(fits(good) && !fits(bad), "{format}");
+            let matches_pattern = check(format).unwrap();
+            assert!(matches_pattern(good) && !matches_pattern(bad), "{format}");
         }
     }
 }

@@ -1,66 +1,70 @@
-//! Every function and operator: one row each, which the checker, the cost estimate and the evaluator all read.
+//! The declarations of all functions and operators. The checker, the cost estimate and the interpreter read the same
+//! table.
 
 mod authorizer;
 mod conversions;
+mod cost_model;
 mod interpolation;
 mod kubernetes;
 mod lists;
 mod network;
 mod operators;
-mod price;
 mod strings;
 mod time;
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 
 pub use authorizer::{AccessCheck, Decision};
 pub(crate) use authorizer::{Authorize, REQUEST_RESOURCE, authorizer};
+pub(crate) use cost_model::{CostModel, LIST_COST, MAP_COST};
 pub(crate) use interpolation::check_format;
-pub(crate) use price::{LIST_COST, MAP_COST, Price};
 
-use crate::Budget;
-use crate::budget::{Outcome, fail};
-use crate::syntax::Call;
+use crate::budget::{EvalResult, fail};
+
 use crate::types::Type;
 use crate::value::{List, Value};
+use crate::{Budget, Pattern};
 
-type Run = for<'c, 'a> fn(&mut Arguments<'c, 'a>) -> Outcome<Value<'a>>;
+type Implementation = for<'c, 'a> fn(&mut Arguments<'c, 'a>) -> EvalResult<Value<'a>>;
 
-/// The name, with a dot before it for a method; the signatures, as `receiver argument -> result`, parted by `|`;
-/// the price; and the function.
-type Row = (&'static str, &'static str, Price, Run);
+/// Declares a function. The parts are its name, with a leading dot for a method; its signatures, written as `receiver
+/// argument -> result` and separated by `|`; its cost model; and its implementation.
+type FunctionDecl = (&'static str, &'static str, CostModel, Implementation);
 
+/// One signature of a function.
 pub(crate) struct Overload {
     pub method: bool,
     pub parameters: Vec<Type>,
     pub result: Type,
-    pub price: Price,
-    pub run: Run,
+    pub cost_model: CostModel,
+    pub run: Implementation,
 }
 
-pub(crate) fn named(name: &str) -> &'static [Overload] {
-    static ALL: LazyLock<BTreeMap<&str, Vec<Overload>>> = LazyLock::new(|| {
+/// Returns all overloads of the function or method `name`.
+pub(crate) fn overloads_of(name: &str) -> &'static [Overload] {
+    static ALL: LazyLock<HashMap<&str, Vec<Overload>>> = LazyLock::new(|| {
         let tables = [
-            operators::ROWS,
-            conversions::ROWS,
-            strings::ROWS,
-            lists::ROWS,
-            time::ROWS,
-            network::ROWS,
-            kubernetes::ROWS,
-            authorizer::ROWS,
+            operators::FUNCTIONS,
+            conversions::FUNCTIONS,
+            strings::FUNCTIONS,
+            lists::FUNCTIONS,
+            time::FUNCTIONS,
+            network::FUNCTIONS,
+            kubernetes::FUNCTIONS,
+            authorizer::FUNCTIONS,
         ];
-        let mut all = BTreeMap::<_, Vec<_>>::new();
-        for &(name, signatures, price, run) in tables.into_iter().flatten() {
+        let mut all = HashMap::<_, Vec<_>>::new();
+        for &(name, signatures, cost_model, run) in tables.into_iter().flatten() {
             for (parameters, result) in signatures.split('|').filter_map(|signature| signature.split_once("->")) {
                 let parameters = parameters.split_whitespace().map(Type::parse).collect();
-                let (method, result) = (name.starts_with('.'), Type::parse(result.trim()));
+                let method = name.starts_with('.');
+                let result = Type::parse(result.trim());
                 all.entry(name.trim_start_matches('.')).or_default().push(Overload {
                     method,
                     parameters,
                     result,
-                    price,
+                    cost_model,
                     run,
                 });
             }
@@ -71,7 +75,7 @@ pub(crate) fn named(name: &str) -> &'static [Overload] {
 }
 
 impl Overload {
-    pub(crate) fn takes(&self, values: &[Value]) -> bool {
+    pub(crate) fn accepts(&self, values: &[Value]) -> bool {
         self.parameters.iter().zip(values).all(|(wanted, value)| match wanted {
             Type::Simple(kind) | Type::Generic(kind, _) => *kind == value.kind(),
             _ => true,
@@ -79,11 +83,16 @@ impl Overload {
     }
 }
 
-/// One call. Its values have the types of one of the function's signatures.
+/// The arguments and context of one call. The values have the types of one of the function's signatures.
 pub(crate) struct Arguments<'c, 'a> {
     pub values: &'c [Value<'a>],
     pub budget: &'c mut Budget,
-    pub call: &'c Call,
+    /// The overloads that have this name, call style and number of arguments.
+    pub overloads: &'c [&'static Overload],
+    /// The overload, if the checker found that only one matches.
+    pub resolved: Option<&'static Overload>,
+    /// The compiled regular expression, if the call has a literal one.
+    pub pattern: Option<&'c Arc<Pattern>>,
     pub authorize: Option<Authorize<'c>>,
 }
 
@@ -96,8 +105,9 @@ impl<'c, 'a> Arguments<'c, 'a> {
         if let Value::String(text) = self.at(index) { text } else { "" }
     }
 
-    /// The first argument's text, for a function that Kubernetes prices at one unit although it parses all of it.
-    fn text_to_parse(&mut self) -> Outcome<&'c str> {
+    /// Returns the first argument and counts the work of parsing it, for functions that cost only one unit in
+    /// Kubernetes.
+    fn text_to_parse(&mut self) -> EvalResult<&'c str> {
         self.budget.parse(self.text(0).len()).map(|()| self.text(0))
     }
 
@@ -105,25 +115,25 @@ impl<'c, 'a> Arguments<'c, 'a> {
         if let Value::Int(int) = self.at(index) { Some(*int) } else { None }
     }
 
-    /// A list, or an optional as a list of at most one.
-    fn list(&self, index: usize) -> Outcome<&'c List<'a>> {
+    /// Returns a list argument. An optional counts as a list of at most one item.
+    fn list(&self, index: usize) -> EvalResult<&'c List<'a>> {
         if let Value::List(list) | Value::Optional(list) = self.at(index) { Ok(list) } else { no_overload() }
     }
 
-    fn items(&mut self, index: usize) -> Outcome<Vec<Value<'a>>> {
+    fn items(&mut self, index: usize) -> EvalResult<Vec<Value<'a>>> {
         self.list(index)?.items(self.budget)
     }
 
-    fn order(&mut self) -> Outcome<std::cmp::Ordering> {
+    fn order(&mut self) -> EvalResult<std::cmp::Ordering> {
         self.at(0).order(self.at(1), self.budget)
     }
 }
 
-fn no_overload<T>() -> Outcome<T> {
+fn no_overload<T>() -> EvalResult<T> {
     fail("no such overload")
 }
 
-/// The value, or a failure that says why there is none.
-fn or_fail<T>(value: Option<T>, problem: &str) -> Outcome<T> {
+/// Returns the value, or fails with `problem` if there is none.
+fn or_fail<T>(value: Option<T>, problem: &str) -> EvalResult<T> {
     value.map_or_else(|| fail(problem), Ok)
 }

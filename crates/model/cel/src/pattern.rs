@@ -1,15 +1,15 @@
-//! Regular expressions as Go's `regexp` reads and matches them.
+//! Regular expressions with the syntax and semantics of Go's `regexp`.
 //!
-//! The `regex` crate has another syntax, and it compiles a class to an automaton over bytes once for each repeat, so
-//! that `\p{L}{1,256}` takes megabytes. Here a class is one instruction, as it is in Go.
+//! The `regex` crate has a different syntax, and it compiles a character class to a byte automaton once for each
+//! repetition, so that `\p{L}{1,256}` takes megabytes. Here a class is one instruction, as it is in Go.
 
 mod class;
 mod compile;
 mod parse;
 mod search;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use compile::Program;
 use parking_lot::Mutex;
@@ -21,16 +21,18 @@ const MAX_CACHED: usize = 512;
 const MAX_CACHED_INSTRUCTIONS: u32 = 4096;
 const MAX_CACHED_SOURCE_BYTES: usize = 1024;
 
+/// A parsed regular expression.
 pub struct Pattern {
     root: Node,
-    /// Most patterns of a definition are checked when it is written and never matched.
+    /// The program is compiled on first use, because most patterns in a CRD are only checked for syntax and never
+    /// matched.
     program: OnceLock<Program>,
 }
 
 impl Pattern {
-    /// Parses a pattern, or finds it among those parsed lately: definitions repeat a few of them many times.
+    /// Parses a pattern, or takes it from a cache, because CRDs repeat a few patterns many times.
     pub fn new(source: &str) -> Result<Arc<Self>, String> {
-        static CACHE: Mutex<BTreeMap<String, Arc<Pattern>>> = Mutex::new(BTreeMap::new());
+        static CACHE: LazyLock<Mutex<HashMap<String, Arc<Pattern>>>> = LazyLock::new(Mutex::default);
         if let Some(cached) = CACHE.lock().get(source) {
             return Ok(cached.clone());
         }
@@ -46,16 +48,17 @@ impl Pattern {
         Ok(pattern)
     }
 
+    /// Returns whether the pattern matches anywhere in the text.
     pub fn is_match(&self, text: &str) -> bool {
         self.matches(text, u64::MAX).has_match()
     }
 
-    /// A search that gives up after about `max_steps`.
+    /// Starts a search that gives up after about `max_steps`.
     pub(crate) fn matches<'a>(&'a self, text: &'a str, max_steps: u64) -> Matches<'a> {
         Matches::new(self.program.get_or_init(|| Program::new(&self.root)), text, max_steps)
     }
 
-    /// About how many instructions it compiles to.
+    /// Returns the approximate number of instructions that the pattern compiles to.
     pub(crate) fn size(&self) -> usize {
         self.root.size as usize
     }

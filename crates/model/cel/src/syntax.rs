@@ -1,4 +1,4 @@
-//! The tree of an expression.
+//! The abstract syntax tree of an expression.
 
 mod macros;
 mod parser;
@@ -11,23 +11,24 @@ use std::sync::Arc;
 use crate::Pattern;
 use crate::library::Overload;
 
-/// What is wrong with an expression, and at which byte.
-pub(crate) struct Fault {
+/// A parse or type error, with its byte offset in the source.
+pub(crate) struct Issue {
     pub at: usize,
     pub problem: String,
 }
 
-pub(crate) fn fault<T>(at: usize, problem: impl Into<String>) -> Result<T, Fault> {
-    Err(Fault { at, problem: problem.into() })
+pub(crate) fn issue<T>(at: usize, problem: impl Into<String>) -> Result<T, Issue> {
+    Err(Issue { at, problem: problem.into() })
 }
 
 pub(crate) struct Node {
     pub at: usize,
     height: usize,
     pub expr: Expr,
-    /// The name of its type, once it has been checked.
+    /// The name of the node's type, which the checker fills in.
     pub kind: &'static str,
-    /// The checker found that Kubernetes computes it when it compiles, so that it has no actual cost.
+    /// Whether Kubernetes evaluates the node at compile time, so that it has no cost at run time. The checker fills
+    /// this in.
     pub is_constant: bool,
 }
 
@@ -37,15 +38,15 @@ pub(crate) enum Expr {
     Select(Box<Node>, String, Access),
     Index(Box<[Node; 2]>, Access),
     Call(Call),
-    /// `||` when the deciding value is true, `&&` when it is false.
+    /// The operator `||` if `short_circuit` is true, and `&&` if it is false.
     Logic {
-        deciding: bool,
+        short_circuit: bool,
         terms: Vec<Node>,
     },
-    Choice(Box<[Node; 3]>),
+    Conditional(Box<[Node; 3]>),
     List(Vec<(Node, Access)>),
     Map(Vec<([Node; 2], Access)>),
-    Loop(Box<Loop>),
+    Comprehension(Box<Comprehension>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,30 +63,30 @@ pub(crate) enum Literal {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     Plain,
-    /// Written with `?`.
+    /// The access is written with `?`.
     Optional,
-    /// Inside `has()`.
+    /// The access is the argument of `has()`.
     Test,
 }
 
 pub(crate) struct Call {
     pub name: String,
     pub is_method: bool,
-    /// Those with this name, call style and number of arguments.
+    /// The overloads that have this name, call style and number of arguments.
     pub overloads: Vec<&'static Overload>,
-    /// The receiver, if there is one, comes first.
+    /// The arguments, starting with the receiver if there is one.
     pub arguments: Vec<Node>,
-    /// The overload, if the checker found that only one fits.
+    /// The overload, if the checker found that only one matches.
     pub resolved: Option<&'static Overload>,
-    /// Its regular expression, if that is a literal.
+    /// The compiled regular expression, if the call has a literal one.
     pub pattern: Option<Arc<Pattern>>,
-    /// Only its arguments have an actual cost.
+    /// Whether the call itself has no cost at run time, so that only its arguments count.
     pub is_free: bool,
 }
 
-/// A macro that binds variables to each element of `range`.
-pub(crate) struct Loop {
-    pub fold: Fold,
+/// A macro that evaluates `body` with `variables` bound to each element of `range`.
+pub(crate) struct Comprehension {
+    pub macro_kind: Macro,
     pub range: Node,
     pub variables: Vec<String>,
     pub filter: Option<Node>,
@@ -93,7 +94,7 @@ pub(crate) struct Loop {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fold {
+pub(crate) enum Macro {
     All,
     Exists,
     ExistsOne,
@@ -105,7 +106,7 @@ pub(crate) enum Fold {
     OptFlatMap,
 }
 
-impl Fold {
+impl Macro {
     pub(crate) fn is_over_optional(self) -> bool {
         matches!(self, Self::OptMap | Self::OptFlatMap)
     }
@@ -114,16 +115,18 @@ impl Fold {
 const MAX_DEPTH: usize = 250;
 
 impl Node {
-    fn new(at: usize, expr: Expr) -> Result<Self, Fault> {
+    fn new(at: usize, expr: Expr) -> Result<Self, Issue> {
         let children: Vec<&Node> = match &expr {
             Expr::Literal(_) | Expr::Name(_) => Vec::new(),
             Expr::Select(operand, ..) => vec![operand],
             Expr::Index(pair, _) => pair.iter().collect(),
             Expr::Call(Call { arguments: nodes, .. }) | Expr::Logic { terms: nodes, .. } => nodes.iter().collect(),
-            Expr::Choice(parts) => parts.iter().collect(),
+            Expr::Conditional(parts) => parts.iter().collect(),
             Expr::List(items) => items.iter().map(|(item, _)| item).collect(),
             Expr::Map(entries) => entries.iter().flat_map(|(pair, _)| pair).collect(),
-            Expr::Loop(each) => [&each.range, &each.body].into_iter().chain(&each.filter).collect(),
+            Expr::Comprehension(comprehension) => {
+                [&comprehension.range, &comprehension.body].into_iter().chain(&comprehension.filter).collect()
+            }
         };
         let height = children.iter().map(|child| child.height + 1).max().unwrap_or(0);
         if height > MAX_DEPTH { too_deep(at) } else { Ok(Self { at, height, expr, kind: "dyn", is_constant: false }) }
@@ -137,31 +140,6 @@ impl Node {
     }
 }
 
-fn too_deep<T>(at: usize) -> Result<T, Fault> {
-    fault(at, format!("the expression nests more than {MAX_DEPTH} deep"))
+fn too_deep<T>(at: usize) -> Result<T, Issue> {
+    issue(at, format!("the expression nests more than {MAX_DEPTH} deep"))
 }
-
-/// Words that cannot name a variable.
-pub(crate) const RESERVED: [&str; 21] = [
-    "true",
-    "false",
-    "null",
-    "in",
-    "as",
-    "break",
-    "const",
-    "continue",
-    "else",
-    "for",
-    "function",
-    "if",
-    "import",
-    "let",
-    "loop",
-    "package",
-    "namespace",
-    "return",
-    "var",
-    "void",
-    "while",
-];

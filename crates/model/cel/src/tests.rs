@@ -1,9 +1,12 @@
+//! Tests that compile and evaluate whole expressions.
+
 use coracle_json::{Value as Json, json};
 
 use crate::{AccessCheck, Bindings, Budget, Decision, Environment, EvalError, Program, Shape};
 
 fn environment() -> Environment {
-    let (text, whole) = (json!({"type": "string"}), json!({"type": "integer"}));
+    let text = json!({"type": "string"});
+    let whole = json!({"type": "integer"});
     let row = json!({"type": "object", "properties": {"id": text, "n": whole}});
     let schema = json!({"type": "object", "properties": {
         "name": {"type": "string", "maxLength": 10}, "absent": text, "x-y": whole, "namespace": text,
@@ -34,7 +37,7 @@ fn evaluate_within(program: &Program, budget: &mut Budget) -> Result<Json, EvalE
 }
 
 #[test]
-fn these_hold() {
+fn expressions_evaluate_as_in_kubernetes() {
     for source in [
         "1 + 2 * 3 == 7 && -9223372036854775808 < 0x10 && 7u % 4u == 3u && 1 < 1.5 && 1e3 == 1000.0",
         r#"'a\n' == "a\x0a" && r'\d' == '\\d' && b'\xff'.size() == 1 && '''a'b''' == "a'b" // comment"#,
@@ -76,7 +79,7 @@ fn a_failure_names_its_cause() {
 }
 
 #[test]
-fn what_cannot_work_does_not_compile() {
+fn invalid_expressions_do_not_compile() {
     for (source, problem) in [
         ("self.nope", "1:5: undefined field 'nope'"),
         ("nope(1)", "undeclared reference to 'nope'"),
@@ -95,11 +98,11 @@ fn what_cannot_work_does_not_compile() {
 }
 
 #[test]
-fn an_expression_that_would_run_away_is_stopped() {
+fn an_expression_that_exceeds_a_limit_is_stopped() {
     let stopped = |source: String, steps_left| {
         let mut budget = Budget::for_validation();
         budget.steps_left = steps_left;
-        // Filling all the memory that is allowed would take seconds.
+        // Start with most of the memory limit used, because filling all of it would take seconds.
         budget.retained = 250 << 20;
         environment().compile(&source).unwrap().evaluate(&Bindings::default(), &mut budget).unwrap_err()
     };
@@ -107,12 +110,12 @@ fn an_expression_that_would_run_away_is_stopped() {
     assert_eq!(stopped(loops, u64::MAX), EvalError::TooCostly);
     for (start, doubling) in [("'aaaaaaaaaa'", "v.replace('', v)"), ("[1]", "v + v"), ("dyn('a')", "v + v")] {
         let source = format!("[{start}]{}", format!(".map(v, {doubling})").repeat(60));
-        assert_eq!(stopped(source, u64::MAX), EvalError::Runaway("memory"), "{start}");
+        assert_eq!(stopped(source, u64::MAX), EvalError::LimitExceeded("memory"), "{start}");
     }
     let comparison = format!("[1]{}.all(l, l == l)", ".map(l, [l, l])".repeat(60));
     let search = format!("matches('{}', '(a?){{1000}}b')", "a".repeat(1000));
     for source in [comparison, search] {
-        assert_eq!(stopped(source, 100_000), EvalError::Runaway("time"));
+        assert_eq!(stopped(source, 100_000), EvalError::LimitExceeded("time"));
     }
     assert!(evaluate(&format!("[1]{}", ".map(l, [[[l]]])".repeat(100))).unwrap_err().to_string().contains("nests"));
 }
@@ -167,7 +170,8 @@ fn a_policy_sees_its_variables_and_the_authorizer() {
 fn random_text_is_refused_or_evaluated_without_a_panic() {
     let pieces =
         "self . name tags ( ) [ ] { } ? : , ' \" \\ é 1 0x .5 e u - + ! && == in has all x size b r // 'é' .substring(";
-    let (pieces, mut random): (Vec<&str>, _) = (pieces.split(' ').collect(), fastrand::Rng::with_seed(1));
+    let pieces: Vec<&str> = pieces.split(' ').collect();
+    let mut random = fastrand::Rng::with_seed(1);
     let environment = environment();
     let sources =
         (0..20_000).map(|_| (0..random.usize(1..8)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>());

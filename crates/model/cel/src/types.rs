@@ -1,11 +1,11 @@
-//! Static types.
+//! The static types of expressions.
 
 use std::fmt;
 use std::sync::Arc;
 
-use crate::Shape;
+use crate::shape::{Shape, ShapeKind};
 
-/// The names that stand for a type in an expression.
+/// The identifiers that denote a type in an expression.
 pub(crate) const NAMES: [&str; 15] = [
     "bool",
     "int",
@@ -26,21 +26,21 @@ pub(crate) const NAMES: [&str; 15] = [
 
 #[derive(Clone)]
 pub(crate) enum Type {
-    /// Known only at run time.
+    /// A type that is known only at run time.
     Dyn,
-    /// Whatever its use asks for: the type of the items of `[]`, or of what `optional.none()` holds.
+    /// A type variable that takes whatever type its use needs, such as the item type of `[]` or of `optional.none()`.
     Unbound,
-    /// A type without parts, by its name in the library's signatures: `int`, `Quantity`.
+    /// A type without parameters, by its name in the library's signatures, such as `int` or `Quantity`.
     Simple(&'static str),
     /// `list`, `map`, `optional` or `type`, with its parameters.
     Generic(&'static str, Vec<Type>),
-    /// Each place in a schema is a type of its own.
+    /// An object with a schema. Each position in a schema is a distinct type.
     Object(Arc<Shape>),
-    /// `A` or `B` in a signature.
+    /// The type parameter `A` or `B` in a signature.
     Parameter(usize),
 }
 
-/// What a signature's `A` and `B` have turned out to be.
+/// The types that a signature's `A` and `B` have been bound to.
 pub(crate) type Parameters = [Option<Type>; 2];
 
 impl Type {
@@ -48,9 +48,22 @@ impl Type {
     pub(crate) const INT: Self = Self::Simple("int");
     pub(crate) const STRING: Self = Self::Simple("string");
 
-    /// An expression can double a type at every step, so one that grows absurd is left to run time.
+    /// Builds a parameterised type. An expression can double the size of a type at every step, so very large parameters
+    /// become `dyn`.
     pub(crate) fn generic(name: &'static str, parts: Vec<Type>) -> Self {
         Self::Generic(name, parts.into_iter().map(|part| if part.weight() > 64 { Self::Dyn } else { part }).collect())
+    }
+
+    /// Returns the type that expressions see for the values of a schema.
+    pub(crate) fn of_shape(shape: &Arc<Shape>) -> Self {
+        match &shape.kind {
+            ShapeKind::Any => Self::Dyn,
+            ShapeKind::Simple(name) => Self::Simple(name),
+            ShapeKind::Date => Self::Simple("timestamp"),
+            ShapeKind::List(items, _) => Self::generic("list", vec![Self::of_shape(items)]),
+            ShapeKind::Map(values) => Self::generic("map", vec![Self::STRING, Self::of_shape(values)]),
+            ShapeKind::Object(_) => Self::Object(shape.clone()),
+        }
     }
 
     fn weight(&self) -> usize {
@@ -60,7 +73,7 @@ impl Type {
         }
     }
 
-    /// Without its parameters.
+    /// Returns the name of the type without its parameters.
     pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Dyn | Self::Unbound | Self::Parameter(_) => "dyn",
@@ -73,10 +86,10 @@ impl Type {
         self.name() == name
     }
 
-    /// Whether the estimate gives its values the size 1.
+    /// Returns whether the cost estimate gives values of this type the size 1.
     pub(crate) fn is_scalar(&self) -> bool {
         let is_plain = ["bool", "double", "duration", "int", "timestamp", "uint"].contains(&self.name());
-        self.held().map_or(is_plain, Self::is_scalar)
+        self.optional_inner().map_or(is_plain, Self::is_scalar)
     }
 
     pub(crate) fn has_unbound(&self) -> bool {
@@ -87,12 +100,12 @@ impl Type {
         Self::generic("optional", vec![self])
     }
 
-    /// What it holds, if it is an optional.
-    pub(crate) fn held(&self) -> Option<&Self> {
+    /// Returns the inner type, if this is an optional.
+    pub(crate) fn optional_inner(&self) -> Option<&Self> {
         if let Self::Generic("optional", parts) = self { parts.first() } else { None }
     }
 
-    /// The index or key, and the element, if it may be a collection.
+    /// Returns the index or key type and the element type, if this may be a list or a map.
     pub(crate) fn entry(&self) -> Option<(Self, Self)> {
         match self {
             Self::Generic("list", parts) => Some((Self::INT, parts.first()?.clone())),
@@ -102,7 +115,8 @@ impl Type {
         }
     }
 
-    /// The type of a field of `variables`, which keeps only CEL's plain types, lists and maps.
+    /// Returns the type that a field of `variables` gets. Kubernetes keeps only primitive types, lists and maps, and
+    /// makes the rest `dyn`.
     pub(crate) fn of_variable(&self) -> Self {
         match self {
             Self::Generic(name @ ("list" | "map"), parts) => {
@@ -113,7 +127,7 @@ impl Type {
         }
     }
 
-    /// Whether both may be in one literal. Here `dyn` is the same only as `dyn`.
+    /// Returns whether both types may occur in one literal. Here `dyn` matches only `dyn`.
     pub(crate) fn is_same_as(&self, other: &Type) -> bool {
         match (self, other) {
             (Self::Unbound, _) | (_, Self::Unbound) => true,
@@ -125,7 +139,7 @@ impl Type {
         }
     }
 
-    /// The type that covers both, if one may be used as the other.
+    /// Returns the type that covers both, if one is assignable to the other.
     pub(crate) fn join(&self, other: &Type) -> Option<Type> {
         match (self, other) {
             (Self::Unbound, known) | (known, Self::Unbound) => Some(known.clone()),
@@ -136,37 +150,39 @@ impl Type {
             (Self::Generic(a, ours), Self::Generic(b, theirs)) if a == b => {
                 Some(Self::Generic(a, ours.iter().zip(theirs).map(|(a, b)| a.join(b)).collect::<Option<_>>()?))
             }
-            (Self::Simple("null"), held) | (held, Self::Simple("null")) => {
+            (Self::Simple("null"), inner) | (inner, Self::Simple("null")) => {
                 let plain = ["bool", "int", "uint", "double", "string", "bytes", "list", "map", "type"];
-                (!plain.iter().any(|name| held.is(name))).then(|| self.clone())
+                (!plain.iter().any(|name| inner.is(name))).then(|| self.clone())
             }
             _ => None,
         }
     }
 
-    /// Whether this parameter of a signature takes the argument.
-    pub(crate) fn takes(&self, argument: &Type, found: &mut Parameters) -> bool {
+    /// Returns whether this parameter of a signature accepts the argument, and binds type parameters in `found`.
+    pub(crate) fn accepts(&self, argument: &Type, found: &mut Parameters) -> bool {
         match (self, argument) {
             (Self::Parameter(index), _) => {
                 found[*index] = found[*index].as_ref().unwrap_or(argument).join(argument);
                 found[*index].is_some()
             }
             (Self::Generic(a, ours), Self::Generic(b, theirs)) => {
-                a == b && ours.iter().zip(theirs).all(|(ours, theirs)| ours.takes(theirs, found))
+                a == b && ours.iter().zip(theirs).all(|(ours, theirs)| ours.accepts(theirs, found))
             }
             _ => self.join(argument).is_some(),
         }
     }
 
-    pub(crate) fn filled(&self, found: &Parameters) -> Type {
+    pub(crate) fn substitute(&self, found: &Parameters) -> Type {
         match self {
             Self::Parameter(index) => found[*index].clone().unwrap_or(Self::Unbound),
-            Self::Generic(name, parts) => Self::generic(name, parts.iter().map(|part| part.filled(found)).collect()),
+            Self::Generic(name, parts) => {
+                Self::generic(name, parts.iter().map(|part| part.substitute(found)).collect())
+            }
             _ => self.clone(),
         }
     }
 
-    /// Reads a type as signatures write it: `map<string,list<A>>`.
+    /// Parses a type in the notation of signatures, such as `map<string,list<A>>`.
     pub(crate) fn parse(text: &'static str) -> Type {
         match text.strip_suffix('>').and_then(|text| text.split_once('<')) {
             Some((name, parts)) => {

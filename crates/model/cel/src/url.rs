@@ -1,27 +1,28 @@
-//! URLs as Go reads them, which is far more leniently than browsers or `http::Uri` do, and without rewriting them.
+//! Parses URLs as Go's `net/url` does. It is far more lenient than browsers or `http::Uri`, and does not normalise.
 
 use std::collections::BTreeMap;
 use std::net::Ipv6Addr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
+/// The parts of a URL.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Url {
     pub scheme: String,
     pub has_user: bool,
-    /// With any password.
+    /// The user name, including any password.
     user: String,
-    /// With its port, and an IPv6 address with its brackets.
+    /// The host, including its port and the brackets of an IPv6 address.
     pub host: String,
-    /// With its escapes.
+    /// The path, still percent-encoded.
     pub path: String,
-    /// What follows a scheme without a slash, as in `mailto:ann`.
+    /// The text after a scheme that is not followed by a slash, as in `mailto:ann`.
     opaque: String,
     pub query: String,
     pub fragment: String,
 }
 
-/// Besides letters and digits, what needs no escape in any part but the query.
+/// The characters besides letters and digits that need no escaping in any part but the query.
 const PLAIN: &str = "-_.~!$&'()*+,;=:%";
 
 const ESCAPED_IN_PATH: &AsciiSet = &{
@@ -35,14 +36,15 @@ const ESCAPED_IN_PATH: &AsciiSet = &{
 };
 
 impl Url {
-    /// Any URL, relative ones included.
+    /// Parses an absolute or relative URL, like Go's `url.Parse`.
     pub fn parse(text: &str) -> Option<Self> {
         let (rest, fragment) = text.split_once('#').unwrap_or((text, ""));
         let url = Self::parse_without_fragment(rest, false).filter(|_| escapes(fragment).all(|byte| byte.is_some()))?;
         Some(Self { fragment: fragment.to_owned(), ..url })
     }
 
-    /// Whether it is an absolute URL or an absolute path, as in an HTTP request, where `#` has no meaning.
+    /// Returns whether the text is an absolute URL or an absolute path, like Go's `url.ParseRequestURI`. A `#` has no
+    /// special meaning there.
     pub(crate) fn is_request_uri(text: &str) -> bool {
         Self::parse_without_fragment(text, true).is_some()
     }
@@ -85,7 +87,7 @@ impl Url {
         (host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host), port)
     }
 
-    /// The path as it was written, unless that lacks an escape. Then all of it is escaped anew.
+    /// Returns the path as it was written if that is fully escaped. Otherwise the whole path is escaped again.
     pub(crate) fn escaped_path(&self) -> String {
         if is_made_of(&self.path, "/@[]") {
             return self.path.clone();
@@ -93,20 +95,20 @@ impl Url {
         percent_encode(&Vec::from_iter(percent_decode_str(&self.path)), ESCAPED_IN_PATH).to_string()
     }
 
-    /// The values of each parameter. A pair with a semicolon or a broken escape is left out.
+    /// Returns the values of each query parameter. A pair that has a semicolon or an invalid escape is skipped.
     pub(crate) fn parameters(&self) -> BTreeMap<String, Vec<String>> {
         let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
-        let is_sound =
+        let is_valid =
             |pair: &&str| !pair.is_empty() && !pair.contains(';') && escapes(pair).all(|byte| byte.is_some());
         let mut parameters = BTreeMap::<_, Vec<_>>::new();
-        for pair in self.query.split('&').filter(is_sound) {
+        for pair in self.query.split('&').filter(is_valid) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             parameters.entry(decode(name)).or_default().push(decode(value));
         }
         parameters
     }
 
-    /// About how many bytes it holds.
+    /// Returns the approximate number of bytes that the URL holds.
     pub(crate) fn len(&self) -> usize {
         let parts = [&self.scheme, &self.user, &self.host, &self.path, &self.opaque, &self.query, &self.fragment];
         parts.into_iter().map(String::len).sum()
@@ -121,7 +123,7 @@ fn is_port(text: &str) -> bool {
     text.bytes().all(|digit| digit.is_ascii_digit())
 }
 
-/// The byte that each `%` stands for, or `None` where two hexadecimal digits do not follow it.
+/// Yields the byte that each `%` escape stands for, or `None` where it is not followed by two hexadecimal digits.
 fn escapes(text: &str) -> impl Iterator<Item = Option<u8>> {
     let byte = |after: &str| u8::from_str_radix(after.get(..2).filter(|digits| !digits.starts_with('+'))?, 16).ok();
     text.split('%').skip(1).map(byte)
@@ -142,10 +144,10 @@ fn parse_host(mut host: &str) -> Option<String> {
         return None;
     }
     let is_host_byte = |byte: u8| is_made_of(char::from(byte).encode_utf8(&mut [0; 4]), "[]<>\"");
-    // A name may escape only what is not ASCII, and a zone only what is.
+    // A host name may escape only non-ASCII bytes, and an IPv6 zone only ASCII ones.
     let may_be_escaped =
         |byte: u8| if zone.is_empty() { byte >= 0x80 || byte == b'%' } else { byte == b' ' || is_host_byte(byte) };
-    let is_sound = host.bytes().all(|byte| byte >= 0x80 || is_host_byte(byte))
+    let is_valid = host.bytes().all(|byte| byte >= 0x80 || is_host_byte(byte))
         && escapes(host).all(|byte| byte.is_some_and(may_be_escaped));
-    is_sound.then(|| percent_decode_str(host).decode_utf8_lossy().into_owned())
+    is_valid.then(|| percent_decode_str(host).decode_utf8_lossy().into_owned())
 }

@@ -1,27 +1,37 @@
-//! The kind CustomResourceDefinition itself.
+//! The kind CustomResourceDefinition: its entry in the catalog and its strategy.
 
+mod approval;
+mod conditions;
 mod conversion;
 mod schema;
 mod spec;
+mod status;
 mod version;
 
 use std::sync::Arc;
 
 use coracle_api::names::dns_subdomain;
 use coracle_api::{Cause, ResourceId, Time};
-use coracle_cel::url::Url;
+
 use coracle_json::{Value, json};
-use coracle_kinds::{Column, Kind, Strategy, Subresource, ValueExt, Write, WriteTarget, causes, validate_metadata};
+use coracle_kinds::{
+    Column, Kind, Strategy, Subresource, ValueExt, Write, WriteTarget, causes, validate_metadata, with_path_checks,
+};
 use coracle_schema::{Schema, StaticOrArc, TypeError, builtin};
 
+use self::approval::Approval;
+pub use self::conditions::has_condition;
 pub use self::conversion::has_invalid_ca_bundle;
+pub use self::status::{begin_deletion, compute_status, finish_deletion};
 
+/// The resource of CustomResourceDefinitions.
 pub const DEFINITIONS: ResourceId = ResourceId::of("apiextensions.k8s.io", "v1", "customresourcedefinitions");
 
 fn builtin_type(name: &str) -> &'static Schema {
     builtin::find(&format!("apiextensions-apiserver.pkg.apis.apiextensions.v1.{name}")).unwrap_or(&Schema::Any(None))
 }
 
+/// Returns the kind CustomResourceDefinition.
 pub fn definition_kind() -> Kind {
     Kind {
         resource: DEFINITIONS,
@@ -39,42 +49,14 @@ pub fn definition_kind() -> Kind {
         returns_deleted: false,
         deletes_collection: true,
         custom: false,
-        strategy: Arc::new(Definitions),
+        strategy: with_path_checks(builtin_type("CustomResourceDefinition"), Arc::new(CrdStrategy)),
     }
 }
 
-/// What a definition in one of Kubernetes' own groups says of its review.
-#[derive(PartialEq, Eq)]
-pub(crate) enum Approval<'a> {
-    Given(&'a str),
-    Waived(&'a str),
-    Missing,
-    Malformed,
-}
+struct CrdStrategy;
 
-impl<'a> Approval<'a> {
-    const ANNOTATION: &'static str = "api-approved.kubernetes.io";
-    pub(crate) const NEEDED: &'static str = "protected groups must have approval annotation \"api-approved.kubernetes.io\", \
-        holding a URL or a reason that starts with \"unapproved\"";
-
-    /// `None` if its group needs none.
-    pub(crate) fn of(crd: &'a Value) -> Option<Self> {
-        let group = format!(".{}", crd.text("spec.group"));
-        let protected = group.ends_with(".k8s.io") || group.ends_with(".kubernetes.io");
-        protected.then(|| match crd.at("metadata.annotations")[Self::ANNOTATION].text("") {
-            "" => Self::Missing,
-            why if why.starts_with("unapproved") => Self::Waived(why),
-            link if Url::parse(link).is_some_and(|url| !url.scheme.is_empty() && !url.host.is_empty()) => {
-                Self::Given(link)
-            }
-            _ => Self::Malformed,
-        })
-    }
-}
-
-struct Definitions;
-
-/// The field table cannot say "a schema or a list of them", so it leaves such fields as they were sent.
+/// Normalises the schemas under `items` and `additionalProperties`. Those fields are unions, which the field table
+/// treats as free-form JSON, so ordinary normalisation skips them.
 fn normalise_nested(schema: &mut Value, model: &Schema) -> Result<(), TypeError> {
     for (keyword, value) in schema.fields_mut() {
         match (keyword.as_str(), value) {
@@ -107,7 +89,7 @@ fn record_storage_version(crd: &mut Value) {
     }
 }
 
-impl Strategy for Definitions {
+impl Strategy for CrdStrategy {
     fn normalise(&self, schema: &Schema, crd: &mut Value) -> Result<Vec<String>, TypeError> {
         let unknown = coracle_schema::normalise(schema, crd)?;
         if !crd.has("spec.conversion.webhook.clientConfig")
@@ -136,8 +118,8 @@ impl Strategy for Definitions {
     }
 
     fn prepare(&self, crd: &mut Value, write: Write) {
-        let blank = json!({"status": {"acceptedNames": {"plural": "", "kind": ""}, "conditions": null, "storedVersions": null}});
-        let old = write.old.unwrap_or(&blank);
+        let initial = json!({"status": {"acceptedNames": {"plural": "", "kind": ""}, "conditions": null, "storedVersions": null}});
+        let old = write.old.unwrap_or(&initial);
         if write.target == WriteTarget::STATUS {
             crd.restore("spec", old);
             if crd.list("status.storedVersions").is_empty() {
@@ -152,14 +134,14 @@ impl Strategy for Definitions {
         }
     }
 
-    fn reset_fields(&self, part: WriteTarget) -> &'static [&'static [&'static str]] {
-        if part == WriteTarget::STATUS { &[&["metadata"], &["spec"]] } else { &[&["status"]] }
+    fn reset_fields(&self, target: WriteTarget) -> &'static [&'static [&'static str]] {
+        if target == WriteTarget::STATUS { &[&["metadata"], &["spec"]] } else { &[&["status"]] }
     }
 
     fn validate(&self, crd: &Value, write: Write) -> Vec<Cause> {
-        let mut faults = validate_metadata(crd, write, false, dns_subdomain);
-        faults.extend(causes(crd, |crd| {
-            spec::names(crd.field("status.acceptedNames"));
+        let mut errors = validate_metadata(crd, write, false, dns_subdomain);
+        errors.extend(causes(crd, |crd| {
+            spec::validate_names(crd.field("status.acceptedNames"));
             if write.target == WriteTarget::Main {
                 spec::validate(crd, write.old);
             }
@@ -168,17 +150,17 @@ impl Strategy for Definitions {
             Approval::of(crd).filter(|now| write.old.is_none_or(|old| Approval::of(old).as_ref() != Some(now)));
         let place = format!("metadata.annotations[{}]", Approval::ANNOTATION);
         match approval {
-            Some(Approval::Missing) => faults.push(Cause::required(place, Approval::NEEDED)),
+            Some(Approval::Missing) => errors.push(Cause::required(place, Approval::REQUIRED_MESSAGE)),
             Some(Approval::Malformed) => {
-                faults.push(Cause::invalid(
+                errors.push(Cause::invalid(
                     place,
                     &crd.at("metadata.annotations")[Approval::ANNOTATION],
-                    Approval::NEEDED,
+                    Approval::REQUIRED_MESSAGE,
                 ));
             }
             _ => {}
         }
-        faults
+        errors
     }
 
     fn warnings(&self, crd: &Value, write: Write) -> Vec<String> {

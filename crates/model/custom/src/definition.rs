@@ -1,4 +1,4 @@
-//! A stored definition, as the kinds that it makes.
+//! Turns a stored CRD into the kinds that it defines.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -8,19 +8,21 @@ use coracle_json::Value;
 use coracle_kinds::{Kind, Scale, Subresource, ValueExt};
 
 use crate::model::model;
-use crate::object::Custom;
+use crate::object::CustomResourceStrategy;
 
+/// A CRD whose names have been accepted, with a [`Kind`] for each of its versions.
 pub struct Definition {
     spec: Value,
-    /// One for each of `spec.versions`.
+    /// One kind for each entry of `spec.versions`, in the same order.
     kinds: Vec<Kind>,
     storage: usize,
 }
 
 impl Definition {
-    /// Rules and patterns are compiled when an object first meets them.
+    /// Reads a stored CRD. Its CEL rules and patterns are compiled later, when an object first needs them.
     pub fn new(crd: &Value) -> Result<Self> {
-        let (spec, names) = (crd.at("spec"), crd.at("status.acceptedNames"));
+        let spec = crd.at("spec");
+        let names = crd.at("status.acceptedNames");
         let versions = spec.list("versions");
         let unusable = |why| Status::internal(format_args!("the definition {:?} {why}", crd.text("metadata.name")));
         let storage = versions
@@ -36,7 +38,7 @@ impl Definition {
         let texts = |name| names.texts(name).map(|each| each.to_owned().into()).collect();
         let namespaced = spec.text("scope") == "Namespaced";
         let kinds = versions.iter().map(|version| {
-            let strategy = Custom::new(version, namespaced);
+            let strategy = CustomResourceStrategy::new(version, namespaced);
             Kind {
                 resource: resource(version),
                 name: text("kind"),
@@ -59,33 +61,34 @@ impl Definition {
         Ok(Self { spec: spec.clone(), kinds: kinds.collect(), storage })
     }
 
-    /// The `spec` that it was made from.
+    /// Returns the CRD's `spec`.
     pub fn spec(&self) -> &Value {
         &self.spec
     }
 
-    /// One for each served version.
+    /// Returns the kind of each served version.
     pub fn kinds(&self) -> Vec<Kind> {
         let all = self.kinds.iter().zip(self.spec.list("versions"));
         all.filter(|(_, version)| version.flag("served")).map(|(kind, _)| kind.clone()).collect()
     }
 
-    /// The storage version, served or not.
+    /// Returns the kind of the storage version, even if that is not served.
     pub fn stored_kind(&self) -> Kind {
         self.kinds[self.storage].clone()
     }
 
-    /// Any version, served or not.
+    /// Returns the kind of a version, even if that is not served.
     pub fn kind(&self, version: &str) -> Option<&Kind> {
         self.kinds.iter().find(|kind| kind.resource.version == version)
     }
 
-    /// Every version, served or not.
+    /// Returns the kinds of all versions, including those that are not served.
     pub fn all_kinds(&self) -> &[Kind] {
         &self.kinds
     }
 
-    /// Whether reading an object can add a `status` to it. A create drops the status, so its default is not stored.
+    /// Returns whether reading an object can add a default `status` to it. A create drops the status, so that default
+    /// is never stored.
     pub fn defaults_status(&self) -> bool {
         let versions = self.spec.list("versions");
         versions.iter().any(|version| version.has("subresources.status"))
@@ -96,10 +99,12 @@ impl Definition {
         self.spec.list("versions").iter().find(|version| version.text("name") == name)
     }
 
+    /// Returns the `openAPIV3Schema` of a version.
     pub fn openapi_schema(&self, version: &str) -> Option<Value> {
         self.version(version)?.pointer("/schema/openAPIV3Schema").cloned()
     }
 
+    /// Returns the warning for requests to a version, if that version is deprecated.
     pub fn deprecation_warning(&self, name: &str) -> Option<String> {
         let version = self.version(name).filter(|version| version.flag("deprecated"))?;
         if let Some(own) = version.at("deprecationWarning").as_str() {
@@ -107,13 +112,14 @@ impl Definition {
         }
         let current = self.spec.list("versions").iter().filter(|each| each.flag("served") && !each.flag("deprecated"));
         let newest = current.map(|each| each.text("name")).min_by_key(|each| version_priority(each));
-        let (group, kind) = (self.spec.text("group"), self.spec.text("names.kind"));
+        let group = self.spec.text("group");
+        let kind = self.spec.text("names.kind");
         let advice = newest.filter(|newest| version_priority(newest) < version_priority(name));
         let advice = advice.map(|newest| format!("; use {group}/{newest} {kind}")).unwrap_or_default();
         Some(format!("{group}/{name} {kind} is deprecated{advice}"))
     }
 
-    /// `spec.conversion.webhook`.
+    /// Returns `spec.conversion.webhook`, if the conversion strategy is `Webhook`.
     pub fn conversion_webhook(&self) -> Option<&Value> {
         self.spec.pointer("/conversion/webhook").filter(|_| self.spec.text("conversion.strategy") == "Webhook")
     }
@@ -132,7 +138,8 @@ fn subresources(given: &Value) -> Vec<Subresource> {
     given.has("status").then_some(Subresource::Fields("status")).into_iter().chain(scale).collect()
 }
 
-/// A key that sorts the preferred version first: `v2`, `v1`, `v2beta1`, `v1alpha1`, then others by name.
+/// Returns a sort key that puts the preferred version first: `v2`, `v1`, `v2beta1`, `v1alpha1`, and then other names
+/// alphabetically.
 pub fn version_priority(name: &str) -> impl Ord + use<> {
     let parsed = name.strip_prefix('v').and_then(|rest| {
         let (major, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));

@@ -1,11 +1,12 @@
-//! Kubernetes' dialect of JSONPath, which differs from the standard one in its names, escapes and filters.
+//! Kubernetes' dialect of JSONPath, which printer columns use. It differs from the standard in its names, escapes and
+//! filters.
 
 use std::cmp::Ordering;
 
 use coracle_json::Value;
 
-/// A path can multiply what it has found at every step.
-const MOST_FOUND: usize = 100_000;
+/// Limits the intermediate results, because every step of a path can multiply their number.
+const MAX_RESULTS: usize = 100_000;
 
 pub(crate) struct JsonPath(Vec<Step>);
 
@@ -13,9 +14,9 @@ enum Step {
     Field(String),
     Children,
     Descendants,
-    /// A negative end counts from the back.
+    /// A range of list items. A negative bound counts from the end.
     Slice(i64, Option<i64>),
-    /// The items for which a path finds something, and it compares as wanted.
+    /// The items in which the path finds a value that passes the comparison, if there is one.
     Filter(JsonPath, Option<(&'static [Ordering], Value)>),
 }
 
@@ -33,7 +34,8 @@ const COMPARISONS: [(&str, &[Ordering]); 6] = {
 
 impl JsonPath {
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let (mut steps, mut rest) = (Vec::new(), text.trim().trim_start_matches(['@', '$']));
+        let mut steps = Vec::new();
+        let mut rest = text.trim().trim_start_matches(['@', '$']);
         while !rest.is_empty() {
             let (step, after) = if let Some(filter) = rest.strip_prefix("[?(") {
                 let (test, after) = filter.split_once(")]")?;
@@ -62,7 +64,7 @@ impl JsonPath {
 
     pub(crate) fn first<'a>(&self, root: &'a Value) -> Option<&'a Value> {
         let found = self.0.iter().fold(vec![root], |found, step| {
-            found.into_iter().flat_map(|value| step.take(value)).take(MOST_FOUND).collect()
+            found.into_iter().flat_map(|value| step.take(value)).take(MAX_RESULTS).collect()
         });
         found.first().copied()
     }
@@ -72,7 +74,7 @@ fn single_quoted(text: &str) -> Option<&str> {
     text.strip_prefix('\'')?.strip_suffix('\'')
 }
 
-/// A backslash makes the next character part of the name.
+/// Parses a field name and returns the remaining text. A backslash escapes the next character.
 fn field(text: &str) -> (Step, &str) {
     let mut escaped = false;
     let end = text.find(|c: char| !std::mem::replace(&mut escaped, c == '\\') && ".[ ".contains(c));

@@ -1,18 +1,19 @@
-//! A custom kind in the schema model, which is what server-side apply reads.
+//! Converts a structural schema to the [`Schema`] model, which server-side apply reads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_schema::{Field, Identity, List, Map, PatchRules, Scalar, Schema, StaticOrArc, Struct, builtin};
 
-use crate::node::{Additional, ListType, Node};
+use crate::structural::{Additional, ListType, Structural};
 
-pub(crate) fn model(root: &Node) -> StaticOrArc<Schema> {
+pub(crate) fn model(root: &Structural) -> StaticOrArc<Schema> {
     convert(root, false)
 }
 
-/// Below a schema that preserves unknown fields, an apply may name any field. Pruning removes it later.
-fn convert(node: &Node, preserving: bool) -> StaticOrArc<Schema> {
+/// Converts one node. Below `x-kubernetes-preserve-unknown-fields`, an apply may name any field, and pruning removes
+/// unknown ones later.
+fn convert(node: &Structural, preserving: bool) -> StaticOrArc<Schema> {
     let preserving = preserving || node.preserves_unknown;
     let inner = |node| convert(node, preserving);
     StaticOrArc::Shared(Arc::new(match (&*node.r#type, &node.items, node.values()) {
@@ -20,7 +21,7 @@ fn convert(node: &Node, preserving: bool) -> StaticOrArc<Schema> {
         ("boolean", ..) => Schema::Scalar(Scalar::Bool),
         ("integer", ..) => Schema::Scalar(Scalar::Int64),
         ("number", ..) => Schema::Scalar(Scalar::Double),
-        // Such a string may be applied as any scalar, which validation then refuses.
+        // Apply accepts any scalar for a string that has a format. Validation rejects the wrong type afterwards.
         ("string", ..) if node.format.is_some() => Schema::Scalar(Scalar::IntOrString),
         ("string", ..) => Schema::Scalar(Scalar::String),
         ("array", Some(items), _) => Schema::List(List { items: inner(items), identity: identity(&node.list) }),
@@ -39,9 +40,9 @@ fn identity(list: &ListType) -> Identity {
     }
 }
 
-fn structure(node: &Node, preserving: bool) -> Schema {
-    let mut schemas: BTreeMap<&str, _> =
-        node.properties.iter().map(|(name, each)| (&**name, convert(each, preserving))).collect();
+fn structure(node: &Structural, preserving: bool) -> Schema {
+    let mut schemas = BTreeMap::new();
+    schemas.extend(node.properties.iter().map(|(name, each)| (&**name, convert(each, preserving))));
     if node.resource {
         let text = || StaticOrArc::Static(&Schema::Scalar(Scalar::String));
         schemas.extend([

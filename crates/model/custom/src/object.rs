@@ -1,4 +1,4 @@
-//! The strategy of one version of a custom kind.
+//! The strategy for custom resources. There is one instance for each version of a CRD.
 
 mod columns;
 pub(crate) mod extensions;
@@ -15,17 +15,18 @@ use coracle_json::Value;
 use coracle_kinds::{Column, Strategy, ValueExt, Write, WriteTarget, validate_metadata};
 use coracle_schema::{Path, Schema, TypeError};
 
-use crate::node::{Node, drop_zero_fractions};
+use crate::structural::{Structural, drop_zero_fractions};
 
-/// The field of a cause that is about the whole object.
-const NOWHERE: &str = "<nil>";
+/// The field name that Kubernetes gives to a cause about the whole object.
+const ROOT_FIELD: &str = "<nil>";
 
-/// Rules assume the types and sizes that the schema promises, so they do not run after one of these.
-const BLOCKING: [&str; 5] =
+/// CEL rules assume the types and sizes that the schema declares, so they are skipped after an error with one of these
+/// reasons.
+const BLOCKING_REASONS: [&str; 5] =
     ["FieldValueNotSupported", "FieldValueRequired", "FieldValueTooLong", "FieldValueTooMany", "FieldValueTypeInvalid"];
 
-fn field(path: &Path) -> String {
-    if matches!(path, Path::Root) { NOWHERE.to_owned() } else { path.to_string() }
+fn cause_field(path: &Path) -> String {
+    if matches!(path, Path::Root) { ROOT_FIELD.to_owned() } else { path.to_string() }
 }
 
 /// Kubernetes never ratchets an object's own `apiVersion` and `kind`.
@@ -33,21 +34,21 @@ fn may_ratchet(parent: &Path, field: &str) -> bool {
     !matches!((parent, field), (Path::Root, "apiVersion" | "kind"))
 }
 
-pub(crate) struct Custom {
-    pub root: Node,
+pub(crate) struct CustomResourceStrategy {
+    pub root: Structural,
     namespaced: bool,
     subresources: Value,
-    /// Without their leading dots.
+    /// The paths of the selectable fields, without their leading dots.
     selectable: Vec<String>,
     columns: Columns,
 }
 
-impl Custom {
+impl CustomResourceStrategy {
     pub(crate) fn new(version: &Value, namespaced: bool) -> Self {
         let selectable =
             version.list("selectableFields").iter().map(|field| field.text("jsonPath").trim_start_matches('.'));
         Self {
-            root: Node::root(version.at("schema.openAPIV3Schema")),
+            root: Structural::root(version.at("schema.openAPIV3Schema")),
             namespaced,
             subresources: version.at("subresources").clone(),
             selectable: selectable.map(str::to_owned).collect(),
@@ -59,10 +60,10 @@ impl Custom {
         self.subresources.has("status")
     }
 
-    fn scale_faults(&self, object: &Value, part: WriteTarget) -> Vec<Cause> {
-        let places = ["specReplicasPath", "statusReplicasPath", "labelSelectorPath"];
-        let faults = places.into_iter().skip((part == WriteTarget::STATUS).into()).filter_map(|place| {
-            let path = self.subresources.at("scale").text(place);
+    fn validate_scale_fields(&self, object: &Value, target: WriteTarget) -> Vec<Cause> {
+        let path_fields = ["specReplicasPath", "statusReplicasPath", "labelSelectorPath"];
+        let errors = path_fields.into_iter().skip((target == WriteTarget::STATUS).into()).filter_map(|path_field| {
+            let path = self.subresources.at("scale").text(path_field);
             let mut value = object;
             for name in path.strip_prefix('.')?.split('.') {
                 if !value.is_object() && !value.is_null() {
@@ -71,24 +72,24 @@ impl Custom {
                 value = value.get(name)?;
             }
             let problem = match value.as_i64() {
-                _ if place == "labelSelectorPath" => Some("must be a string").filter(|_| !value.is_string())?,
+                _ if path_field == "labelSelectorPath" => Some("must be a string").filter(|_| !value.is_string())?,
                 Some(0..=0x7fff_ffff) => return None,
                 Some(1..) => "should be less than or equal to 2147483647",
                 _ => "should be a non-negative integer",
             };
             Some(Cause::invalid(path, value, problem))
         });
-        faults.collect()
+        errors.collect()
     }
 }
 
-/// Whether two objects differ outside their metadata.
+/// Returns whether two objects differ outside their metadata.
 fn differ_in_content(a: &Value, b: &Value) -> bool {
     let is_content = |(name, _): &(&str, &Value)| *name != "metadata";
     a.map("").filter(is_content).ne(b.map("").filter(is_content))
 }
 
-impl Strategy for Custom {
+impl Strategy for CustomResourceStrategy {
     fn normalise(&self, _schema: &Schema, object: &mut Value) -> Result<Vec<String>, TypeError> {
         let pruned = prune::prune(&self.root, object);
         pruned.malformed.map_or(Ok(pruned.unknown), Err)
@@ -112,8 +113,8 @@ impl Strategy for Custom {
         }
     }
 
-    fn reset_fields(&self, part: WriteTarget) -> &'static [&'static [&'static str]] {
-        match part {
+    fn reset_fields(&self, target: WriteTarget) -> &'static [&'static [&'static str]] {
+        match target {
             WriteTarget::STATUS => &[&["spec"]],
             _ if self.has_status() => &[&["status"]],
             _ => &[],
@@ -125,27 +126,28 @@ impl Strategy for Custom {
     }
 
     fn validate_and_warn(&self, object: &Value, write: Write, warn: &dyn Fn(&str)) -> Vec<Cause> {
-        let (root, old) = (&self.root, write.old);
+        let root = &self.root;
+        let old = write.old;
         let mut causes = validate_metadata(object, write, self.namespaced, dns_subdomain);
         if write.target != WriteTarget::STATUS {
             causes.extend(keywords::check(root, object, old, &Path::Root));
-            causes.extend(extensions::embedded(root, object, &Path::Root));
+            causes.extend(extensions::validate_embedded_resources(root, object, &Path::Root));
         } else if let (Some(node), Some(status)) = (root.properties.get("status"), object.get("status")) {
             let path = Path::Field(&Path::Root, "status");
             causes.extend(keywords::check(node, status, old.and_then(|old| old.get("status")), &path));
         }
-        causes.extend(self.scale_faults(object, write.target));
-        let duplicates = extensions::duplicates(root, object);
-        if !duplicates.is_empty() && old.is_none_or(|old| extensions::duplicates(root, old).is_empty()) {
+        causes.extend(self.validate_scale_fields(object, write.target));
+        let duplicates = extensions::validate_list_uniqueness(root, object);
+        if !duplicates.is_empty() && old.is_none_or(|old| extensions::validate_list_uniqueness(root, old).is_empty()) {
             causes.extend(duplicates);
         }
-        if root.leads_to_rules && causes.iter().any(|cause| BLOCKING.contains(&&*cause.reason)) {
+        if root.has_rules_in_subtree && causes.iter().any(|cause| BLOCKING_REASONS.contains(&&*cause.reason)) {
             let detail = "some validation rules were not checked because the object was invalid";
-            causes.push(Cause::invalid(NOWHERE, Value::Null, detail));
+            causes.push(Cause::invalid(ROOT_FIELD, Value::Null, detail));
         } else {
-            let verdict = rules::judge(root, object, old, true, &Path::Root);
-            verdict.ratcheted.iter().for_each(|cause| warn(&cause.to_string()));
-            causes.extend(verdict.causes);
+            let results = rules::evaluate_rules(root, object, old, true, &Path::Root);
+            results.ratcheted.iter().for_each(|cause| warn(&cause.to_string()));
+            causes.extend(results.causes);
         }
         causes
     }

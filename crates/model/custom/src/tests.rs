@@ -1,3 +1,5 @@
+//! Tests that take CRDs and custom resources through their strategies, as the API server does.
+
 use coracle_api::{Cause, Time};
 use coracle_json::{Value, json};
 use coracle_kinds::{Kind, ValueExt, Write, WriteTarget};
@@ -14,8 +16,8 @@ fn crd(spec: Value) -> Value {
     json!({"metadata": {"name": "widgets.example.com"}, "spec": spec})
 }
 
-fn write(kind: &Kind, mut object: Value, old: Option<&Value>, part: WriteTarget) -> (Value, Vec<Cause>) {
-    let write = Write::new(old, part, Time::default());
+fn write(kind: &Kind, mut object: Value, old: Option<&Value>, target: WriteTarget) -> (Value, Vec<Cause>) {
+    let write = Write::new(old, target, Time::default());
     kind.strategy.normalise(&kind.schema, &mut object).unwrap();
     kind.strategy.default(&kind.schema, &mut object);
     kind.strategy.prepare(&mut object, write);
@@ -38,39 +40,40 @@ fn widget(spec: Value) -> Value {
     json!({"metadata": {"name": "w", "generation": 1}, "spec": spec})
 }
 
-fn brief(causes: &[Cause]) -> Vec<String> {
+fn summarise(causes: &[Cause]) -> Vec<String> {
     let place = |cause: &Cause| cause.field.replace("spec.validation.openAPIV3Schema.properties[spec]", "");
     causes.iter().map(|cause| format!("{} {}", cause.reason.trim_start_matches("FieldValue"), place(cause))).collect()
 }
 
-fn ruled(mut schema: Value, rule: Value) -> Value {
+fn with_rule(mut schema: Value, rule: Value) -> Value {
     schema["x-kubernetes-validations"] = json!([rule]);
     schema
 }
 
 #[test]
-fn a_bad_schema_is_refused_at_the_place_of_its_fault() {
-    let (whole, texts) = (json!({"type": "integer"}), json!({"type": "array", "items": {"type": "string"}}));
+fn an_invalid_schema_is_rejected_with_the_path_of_the_error() {
+    let whole = json!({"type": "integer"});
+    let texts = json!({"type": "array", "items": {"type": "string"}});
     let bad_rule = "Invalid .x-kubernetes-validations[0].rule";
-    for (schema, fault) in [
+    for (schema, error) in [
         (json!({"description": "no type"}), "Required .type"),
         (json!({"type": "array"}), "Required .items"),
         (json!({"type": "string", "pattern": "("}), "Invalid .pattern"),
         (json!({"type": "string", "anyOf": [{"type": "string"}]}), "Forbidden .anyOf[0].type"),
         (json!({"type": "integer", "default": "text"}), "TypeInvalid .default"),
         (json!({"type": "object", "default": {"stray": 1}}), "Invalid .default"),
-        (ruled(whole.clone(), json!({"rule": "self + 1"})), bad_rule),
-        (ruled(whole.clone(), json!({"rule": "self.nope"})), bad_rule),
+        (with_rule(whole.clone(), json!({"rule": "self + 1"})), bad_rule),
+        (with_rule(whole.clone(), json!({"rule": "self.nope"})), bad_rule),
         (
-            ruled(texts, json!({"rule": "self.all(a, a.startsWith('aaaaaaaaaaa') && a in ['b'])"})),
+            with_rule(texts, json!({"rule": "self.all(a, a.startsWith('aaaaaaaaaaa') && a in ['b'])"})),
             "Forbidden .x-kubernetes-validations[0].rule",
         ),
         (
-            json!({"type": "array", "items": ruled(whole, json!({"rule": "self == oldSelf"}))}),
+            json!({"type": "array", "items": with_rule(whole, json!({"rule": "self == oldSelf"}))}),
             "Invalid .items.x-kubernetes-validations[0].rule",
         ),
     ] {
-        assert_eq!(brief(&write(&definition_kind(), crd(schema), None, WriteTarget::Main).1), [fault]);
+        assert_eq!(summarise(&write(&definition_kind(), crd(schema), None, WriteTarget::Main).1), [error]);
     }
 }
 
@@ -93,7 +96,7 @@ fn a_rule_reports_its_own_message_reason_and_field() {
         "rule": "self.size < 3", "messageExpression": "'%d is too many'.format([self.size])",
         "reason": "FieldValueForbidden", "fieldPath": ".size",
     });
-    let (_, causes) = write(&widgets(ruled(schema, rule)), widget(json!({"size": 5})), None, WriteTarget::Main);
+    let (_, causes) = write(&widgets(with_rule(schema, rule)), widget(json!({"size": 5})), None, WriteTarget::Main);
     assert_eq!(causes, [Cause::forbidden("spec.size", "5 is too many")]);
 }
 
@@ -101,25 +104,26 @@ fn a_rule_reports_its_own_message_reason_and_field() {
 fn what_an_update_leaves_alone_may_stay_invalid_unless_a_rule_reads_the_old_value() {
     let kind = widgets(json!({"type": "object", "properties": {
         "low": {"type": "integer", "minimum": 1},
-        "even": ruled(json!({"type": "integer"}), json!({"rule": "self % 2 == 0"})),
-        "rising": ruled(json!({"type": "integer"}), json!({"rule": "self > oldSelf"})),
+        "even": with_rule(json!({"type": "integer"}), json!({"rule": "self % 2 == 0"})),
+        "rising": with_rule(json!({"type": "integer"}), json!({"rule": "self > oldSelf"})),
     }}));
     let old = widget(json!({"low": 0, "even": 1, "rising": 1}));
-    let faults = |spec| brief(&write(&kind, widget(spec), Some(&old), WriteTarget::Main).1);
-    assert_eq!(faults(json!({"low": 0, "even": 1, "rising": 2})), [""; 0]);
+    let errors = |spec| summarise(&write(&kind, widget(spec), Some(&old), WriteTarget::Main).1);
+    assert_eq!(errors(json!({"low": 0, "even": 1, "rising": 2})), [""; 0]);
     assert_eq!(
-        faults(json!({"low": -1, "even": 3, "rising": 1})),
+        errors(json!({"low": -1, "even": 3, "rising": 1})),
         ["Invalid spec.low", "Invalid spec.even", "Invalid spec.rising"]
     );
 }
 
 #[test]
-fn the_status_and_the_rest_are_written_by_different_routes() {
+fn only_the_status_subresource_writes_the_status() {
     let kind = widgets(json!({"type": "integer"}));
-    let (old, mut new) = (widget(json!(1)), widget(json!(2)));
+    let old = widget(json!(1));
+    let mut new = widget(json!(2));
     new["status"] = "ready".into();
-    let seen = |part| {
-        let (object, _) = write(&kind, new.clone(), Some(&old), part);
+    let seen = |target| {
+        let (object, _) = write(&kind, new.clone(), Some(&old), target);
         json!([object["spec"], object["status"], object["metadata"]["generation"]])
     };
     assert_eq!(seen(WriteTarget::Main), json!([2, null, 2]));

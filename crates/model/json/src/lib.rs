@@ -1,23 +1,21 @@
-//! The parsed form of an object inside the API server. Internal: see `docs/stability.md`.
+//! The JSON tree in which the API server holds objects.
 //!
-//! It reads like `serde_json::Value`, and differs where a write spends its time: short strings and small objects take
-//! little memory, a clone shares its objects until one of them is changed, and an object knows whether it is still as
-//! it was stored.
+//! [`Value`] has much the same interface as `serde_json::Value`, but is tuned for the write path. Short strings and
+//! small objects take little memory, a clone shares its objects until one of them is changed, and each object records
+//! whether it is unchanged since it was read from storage, so that later steps can skip it. The crate knows nothing of
+//! Kubernetes kinds or schemas.
+//!
+//! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
-mod convert;
-mod literal;
 mod map;
-mod parse;
 mod path;
-mod read;
+mod path_check;
 mod value;
-mod write;
 
 pub use compact_str::{CompactString as Text, format_compact as format_text};
-pub use literal::{Expression, Serialized};
-pub use map::{Map, precedes};
+pub use map::{OrderedMap, precedes};
 pub use path::Path;
+pub use path_check::PathCheck;
 pub use serde_json::Number;
-pub use value::Value;
-pub use write::write_string;
+pub use value::{Expression, Map, Serialized, Value, write_string};

@@ -1,4 +1,4 @@
-//! An ordered map by name, whose clones share their entries until one of them is changed.
+//! A copy-on-write map with string keys, ordered by key.
 
 use std::collections::{BTreeMap, btree_map};
 use std::hash::{Hash, Hasher};
@@ -8,31 +8,36 @@ use std::{fmt, mem, slice};
 use ecow::EcoVec;
 use either::Either::{self, Left, Right};
 
-use crate::{Text, Value};
+use crate::{PathCheck, Text};
 
-/// Past this many entries a map becomes a tree, so that no order of insertions takes quadratic time.
-const FEW: usize = 48;
-/// A map that is added to mostly gets several entries more.
-const LEAST_GROWTH: usize = 6;
+/// A map with more entries than this switches from a sorted vector to a tree, so that inserting never takes quadratic
+/// time.
+const MAX_VECTOR_LEN: usize = 48;
+/// A full vector grows by at least this many entries, because one insertion is usually followed by several more.
+const MIN_GROWTH: usize = 6;
 
+/// A map ordered by key. Clones share their entries until one of them is changed.
 #[derive(Clone)]
-pub struct Map<V = Value> {
+pub struct OrderedMap<V> {
     entries: Entries<V>,
-    /// The [`hint`] of every key, and of some that have gone. Most lookups miss, and this tells most misses.
-    hints: u32,
+    /// A Bloom filter: the union of [`filter_bit`] over all keys, including removed ones. Most lookups are for absent
+    /// fields, and the filter answers most of those without a search.
+    key_filter: u32,
     is_as_stored: bool,
+    #[cfg(debug_assertions)]
+    path_check: Option<&'static PathCheck>,
 }
 
 #[derive(Clone)]
 enum Entries<V> {
-    /// Ordered by key.
-    Few(EcoVec<(Text, V)>),
-    Many(Arc<BTreeMap<Text, V>>),
+    /// The entries, sorted by key.
+    Vector(EcoVec<(Text, V)>),
+    Tree(Arc<BTreeMap<Text, V>>),
 }
 
-/// One bit, by the first two bytes. A dotted path has the bit of its first name.
+/// Hashes the first two bytes of a key to one bit. A dotted path has the same bit as its first segment.
 #[inline]
-fn hint(key: &str) -> u32 {
+fn filter_bit(key: &str) -> u32 {
     let (first, second) = match *key.as_bytes() {
         [] => (0, 0),
         [first] | [first, b'.', ..] => (first, 0),
@@ -41,142 +46,183 @@ fn hint(key: &str) -> u32 {
     1 << (first.wrapping_mul(5).wrapping_add(second) % 32)
 }
 
-impl<V> Map<V> {
+impl<V> OrderedMap<V> {
+    /// Returns an empty map, without allocating.
     pub const fn new() -> Self {
-        Self { entries: Entries::Few(EcoVec::new()), hints: 0, is_as_stored: false }
+        Self::from_parts(Entries::Vector(EcoVec::new()), 0)
     }
 
-    pub fn len(&self) -> usize {
-        match &self.entries {
-            Entries::Few(few) => few.len(),
-            Entries::Many(many) => many.len(),
+    const fn from_parts(entries: Entries<V>, key_filter: u32) -> Self {
+        Self {
+            entries,
+            key_filter,
+            is_as_stored: false,
+            #[cfg(debug_assertions)]
+            path_check: None,
         }
     }
 
+    /// Attaches or removes the check for dotted paths that start at this map. It does not count as a change, and it
+    /// does nothing in a release build.
+    pub fn set_path_check(&mut self, _check: Option<&'static PathCheck>) {
+        #[cfg(debug_assertions)]
+        {
+            self.path_check = _check;
+        }
+    }
+
+    /// Runs the attached check, if any. A path that is itself a key of the map is data and not a misspelling, so it is
+    /// not checked.
+    #[inline]
+    pub(crate) fn check_path(&self, _path: &str) {
+        #[cfg(debug_assertions)]
+        if let Some(check) = self.path_check.filter(|_| !self.contains_key(_path)) {
+            check.run(_path);
+        }
+    }
+
+    /// Returns the number of entries.
+    pub fn len(&self) -> usize {
+        match &self.entries {
+            Entries::Vector(vector) => vector.len(),
+            Entries::Tree(tree) => tree.len(),
+        }
+    }
+
+    /// Returns whether the map has no entries.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// Whether this came from [`Value::from_stored`], and nothing in it has been open to change since.
+    /// Returns whether the map was read from storage and nothing inside it has been borrowed mutably since.
     pub fn is_as_stored(&self) -> bool {
         self.is_as_stored
     }
 
-    pub(crate) fn stored(self, is_as_stored: bool) -> Self {
+    pub(crate) fn with_stored_flag(self, is_as_stored: bool) -> Self {
         Self { is_as_stored, ..self }
     }
 
-    /// Whether the two are clones that neither has changed. Equal maps need not be.
+    /// Returns whether the two maps share their entries, which implies that they are equal. Equal maps need not share.
     pub fn is_shared_with(&self, other: &Self) -> bool {
         match (&self.entries, &other.entries) {
-            (Entries::Few(one), Entries::Few(other)) => std::ptr::eq(one.as_slice(), other.as_slice()),
-            (Entries::Many(one), Entries::Many(other)) => Arc::ptr_eq(one, other),
+            (Entries::Vector(one), Entries::Vector(other)) => std::ptr::eq(one.as_slice(), other.as_slice()),
+            (Entries::Tree(one), Entries::Tree(other)) => Arc::ptr_eq(one, other),
             _ => false,
         }
     }
 
     #[inline]
     pub(crate) fn may_have(&self, path: &str) -> bool {
-        self.hints & hint(path) != 0
+        self.key_filter & filter_bit(path) != 0
     }
 
     #[inline]
-    fn place(&self, few: &[(Text, V)], key: &str) -> Option<usize> {
-        self.may_have(key).then(|| few.iter().position(|(each, _)| each.len() == key.len() && each == key))?
+    fn position(&self, vector: &[(Text, V)], key: &str) -> Option<usize> {
+        self.may_have(key).then(|| vector.iter().position(|(each, _)| each.len() == key.len() && each == key))?
     }
 
+    /// Returns the value at `key`.
     pub fn get(&self, key: &str) -> Option<&V> {
         match &self.entries {
-            Entries::Few(few) => self.place(few, key).map(|index| &few[index].1),
-            Entries::Many(many) => rarely(|| many.get(key)),
+            Entries::Vector(vector) => self.position(vector, key).map(|index| &vector[index].1),
+            Entries::Tree(tree) => cold_path(|| tree.get(key)),
         }
     }
 
+    /// Returns whether the map has `key`.
     pub fn contains_key(&self, key: &str) -> bool {
         self.get(key).is_some()
     }
 
+    /// Iterates over the entries in key order.
     pub fn iter(&self) -> Iter<'_, V> {
         match &self.entries {
-            Entries::Few(few) => Iter(Left(few.iter())),
-            Entries::Many(many) => Iter(Right(many.iter())),
+            Entries::Vector(vector) => Iter(Left(vector.iter())),
+            Entries::Tree(tree) => Iter(Right(tree.iter())),
         }
     }
 
+    /// Iterates over the keys in order.
     pub fn keys(&self) -> impl DoubleEndedIterator<Item = &Text> + Clone {
         self.iter().map(|(key, _)| key)
     }
 
+    /// Iterates over the values in key order.
     pub fn values(&self) -> impl DoubleEndedIterator<Item = &V> + Clone {
         self.iter().map(|(_, value)| value)
     }
 }
 
-impl<V: Clone> Map<V> {
-    /// From entries with distinct keys, in order.
+impl<V: Clone> OrderedMap<V> {
+    /// Builds a map from entries that are sorted and have distinct keys.
     pub(crate) fn from_ordered(entries: impl ExactSizeIterator<Item = (Text, V)>) -> Self {
-        let mut hints = 0;
-        let (length, entries) = (entries.len(), entries.inspect(|(key, _)| hints |= hint(key)));
+        let mut key_filter = 0;
+        let length = entries.len();
+        let entries = entries.inspect(|(key, _)| key_filter |= filter_bit(key));
         let entries = match length {
-            ..=FEW => Entries::Few(entries.collect()),
-            _ => rarely(|| Entries::Many(Arc::new(entries.collect()))),
+            ..=MAX_VECTOR_LEN => Entries::Vector(entries.collect()),
+            _ => cold_path(|| Entries::Tree(Arc::new(entries.collect()))),
         };
-        Self { entries, hints, is_as_stored: false }
+        Self::from_parts(entries, key_filter)
     }
 
-    /// The same keys, with what `change` makes of each value.
-    pub fn map_values<W: Clone>(self, mut change: impl FnMut(V) -> W) -> Map<W> {
-        Map::from_ordered(self.into_iter().map(|(key, value)| (key, change(value))))
+    /// Returns a map with the same keys and with `change` applied to each value.
+    pub fn map_values<W: Clone>(self, mut change: impl FnMut(V) -> W) -> OrderedMap<W> {
+        OrderedMap::from_ordered(self.into_iter().map(|(key, value)| (key, change(value))))
     }
 
-    fn open(&mut self) -> &mut Entries<V> {
+    /// Gives mutable access to the entries. Every mutation goes through here, so that it clears `is_as_stored`.
+    fn entries_mut(&mut self) -> &mut Entries<V> {
         self.is_as_stored = false;
         &mut self.entries
     }
 
-    /// A miss is no change.
+    /// Returns the value at `key` for changing. If the key is absent, the map is neither copied nor marked as changed.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut V> {
         let index = match &self.entries {
-            Entries::Few(few) => self.place(few, key)?,
-            Entries::Many(many) => rarely(|| many.contains_key(key)).then_some(0)?,
+            Entries::Vector(vector) => self.position(vector, key)?,
+            Entries::Tree(tree) => cold_path(|| tree.contains_key(key)).then_some(0)?,
         };
-        match self.open() {
-            Entries::Few(few) => Some(&mut few.make_mut()[index].1),
-            Entries::Many(many) => rarely(|| Arc::make_mut(many).get_mut(key)),
+        match self.entries_mut() {
+            Entries::Vector(vector) => Some(&mut vector.make_mut()[index].1),
+            Entries::Tree(tree) => cold_path(|| Arc::make_mut(tree).get_mut(key)),
         }
     }
 
-    /// The value at `key`, which is the default if there was none.
+    /// Returns the value at `key` for changing, after inserting the default value if the key was absent.
     pub fn slot(&mut self, key: impl AsRef<str> + Into<Text>) -> &mut V
     where
         V: Default,
     {
-        if let Entries::Few(few) = &mut self.entries
-            && few.len() == FEW
+        if let Entries::Vector(vector) = &mut self.entries
+            && vector.len() == MAX_VECTOR_LEN
         {
-            self.entries = rarely(|| Entries::Many(Arc::new(mem::take(few).into_iter().collect())));
+            self.entries = cold_path(|| Entries::Tree(Arc::new(mem::take(vector).into_iter().collect())));
         }
-        let found = if let Entries::Few(few) = &self.entries { self.place(few, key.as_ref()) } else { None };
-        self.hints |= hint(key.as_ref());
-        match self.open() {
-            Entries::Few(few) => {
+        let found =
+            if let Entries::Vector(vector) = &self.entries { self.position(vector, key.as_ref()) } else { None };
+        self.key_filter |= filter_bit(key.as_ref());
+        match self.entries_mut() {
+            Entries::Vector(vector) => {
                 let index = found.unwrap_or_else(|| {
-                    let index = match few.last() {
-                        Some((last, _)) if precedes(last, key.as_ref()) => few.len(),
-                        _ => few.partition_point(|(each, _)| precedes(each, key.as_ref())),
+                    let index = match vector.last() {
+                        Some((last, _)) if precedes(last, key.as_ref()) => vector.len(),
+                        _ => vector.partition_point(|(each, _)| precedes(each, key.as_ref())),
                     };
-                    if few.len() == few.capacity() {
-                        few.reserve(LEAST_GROWTH);
+                    if vector.len() == vector.capacity() {
+                        vector.reserve(MIN_GROWTH);
                     }
-                    few.insert(index, (key.into(), V::default()));
+                    vector.insert(index, (key.into(), V::default()));
                     index
                 });
-                &mut few.make_mut()[index].1
+                &mut vector.make_mut()[index].1
             }
-            Entries::Many(many) => rarely(|| Arc::make_mut(many).entry(key.into()).or_default()),
+            Entries::Tree(tree) => cold_path(|| Arc::make_mut(tree).entry(key.into()).or_default()),
         }
     }
 
+    /// Sets the value at `key`.
     pub fn insert(&mut self, key: impl AsRef<str> + Into<Text>, value: V)
     where
         V: Default,
@@ -184,7 +230,7 @@ impl<V: Clone> Map<V> {
         *self.slot(key) = value;
     }
 
-    /// Inserts unless the key is there.
+    /// Inserts the result of `value` if the key is absent.
     pub fn fill(&mut self, key: &str, value: impl FnOnce() -> V)
     where
         V: Default,
@@ -194,38 +240,42 @@ impl<V: Clone> Map<V> {
         }
     }
 
-    /// A miss is no change.
+    /// Removes the value at `key`. If the key is absent, the map is neither copied nor marked as changed.
     pub fn remove(&mut self, key: &str) -> Option<V> {
         let index = match &self.entries {
-            Entries::Few(few) => self.place(few, key)?,
-            Entries::Many(many) => rarely(|| many.contains_key(key)).then_some(0)?,
+            Entries::Vector(vector) => self.position(vector, key)?,
+            Entries::Tree(tree) => cold_path(|| tree.contains_key(key)).then_some(0)?,
         };
-        match self.open() {
-            Entries::Few(few) => Some(few.remove(index).1),
-            Entries::Many(many) => rarely(|| Arc::make_mut(many).remove(key)),
+        match self.entries_mut() {
+            Entries::Vector(vector) => Some(vector.remove(index).1),
+            Entries::Tree(tree) => cold_path(|| Arc::make_mut(tree).remove(key)),
         }
     }
 
+    /// Keeps only the entries for which `keep` returns true.
     pub fn retain(&mut self, mut keep: impl FnMut(&Text, &mut V) -> bool) {
-        match self.open() {
-            Entries::Few(few) => few.retain(|(key, value)| keep(key, value)),
-            Entries::Many(many) => rarely(|| Arc::make_mut(many).retain(keep)),
+        match self.entries_mut() {
+            Entries::Vector(vector) => vector.retain(|(key, value)| keep(key, value)),
+            Entries::Tree(tree) => cold_path(|| Arc::make_mut(tree).retain(keep)),
         }
     }
 
+    /// Iterates mutably over the entries in key order.
     pub fn iter_mut(&mut self) -> IterMut<'_, V> {
-        match self.open() {
-            Entries::Few(few) => IterMut(Left(few.make_mut().iter_mut())),
-            Entries::Many(many) => IterMut(Right(rarely(|| Arc::make_mut(many).iter_mut()))),
+        match self.entries_mut() {
+            Entries::Vector(vector) => IterMut(Left(vector.make_mut().iter_mut())),
+            Entries::Tree(tree) => IterMut(Right(cold_path(|| Arc::make_mut(tree).iter_mut()))),
         }
     }
 
+    /// Iterates mutably over the values in key order.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.iter_mut().map(|(_, value)| value)
     }
 }
 
-/// The order of keys. Names mostly differ in their first byte, which spares a call to `memcmp`.
+/// Returns whether `one` sorts before `other`. Field names usually differ in their first byte, so comparing that first
+/// saves a call to `memcmp`.
 #[inline]
 pub fn precedes(one: &str, other: &str) -> bool {
     match (one.as_bytes().first(), other.as_bytes().first()) {
@@ -234,45 +284,45 @@ pub fn precedes(one: &str, other: &str) -> bool {
     }
 }
 
-impl<V> Default for Map<V> {
+impl<V> Default for OrderedMap<V> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<V: PartialEq> PartialEq for Map<V> {
+impl<V: PartialEq> PartialEq for OrderedMap<V> {
     fn eq(&self, other: &Self) -> bool {
         self.is_shared_with(other) || (self.len() == other.len() && self.iter().eq(other))
     }
 }
 
-impl<V: Eq> Eq for Map<V> {}
+impl<V: Eq> Eq for OrderedMap<V> {}
 
-impl<V: Hash> Hash for Map<V> {
+impl<V: Hash> Hash for OrderedMap<V> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write_usize(self.len());
         self.iter().for_each(|entry| entry.hash(state));
     }
 }
 
-impl<V: fmt::Debug> fmt::Debug for Map<V> {
+impl<V: fmt::Debug> fmt::Debug for OrderedMap<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self).finish()
     }
 }
 
 /// The last of a repeated key wins.
-impl<K: AsRef<str> + Into<Text>, V: Clone + Default> Extend<(K, V)> for Map<V> {
+impl<K: AsRef<str> + Into<Text>, V: Clone + Default> Extend<(K, V)> for OrderedMap<V> {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
         let entries = entries.into_iter();
-        if let Entries::Few(few) = &mut self.entries {
-            few.reserve(entries.size_hint().0.min(FEW));
+        if let Entries::Vector(vector) = &mut self.entries {
+            vector.reserve(entries.size_hint().0.min(MAX_VECTOR_LEN));
         }
         entries.for_each(|(key, value)| self.insert(key, value));
     }
 }
 
-impl<K: AsRef<str> + Into<Text>, V: Clone + Default> FromIterator<(K, V)> for Map<V> {
+impl<K: AsRef<str> + Into<Text>, V: Clone + Default> FromIterator<(K, V)> for OrderedMap<V> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
         let mut map = Self::new();
         map.extend(entries);
@@ -280,6 +330,7 @@ impl<K: AsRef<str> + Into<Text>, V: Clone + Default> FromIterator<(K, V)> for Ma
     }
 }
 
+/// An iterator over the entries of a map.
 pub struct Iter<'a, V>(Either<slice::Iter<'a, (Text, V)>, btree_map::Iter<'a, Text, V>>);
 
 impl<V> Clone for Iter<'_, V> {
@@ -293,7 +344,9 @@ impl<'a, V> Iterator for Iter<'a, V> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.as_mut().either(|few| few.next().map(|(key, value)| (key, value)), |many| rarely(|| many.next()))
+        self.0
+            .as_mut()
+            .either(|vector| vector.next().map(|(key, value)| (key, value)), |tree| cold_path(|| tree.next()))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -303,10 +356,13 @@ impl<'a, V> Iterator for Iter<'a, V> {
 
 impl<V> DoubleEndedIterator for Iter<'_, V> {
     fn next_back(&mut self) -> Option<Self::Item> {
-        self.0.as_mut().either(|few| few.next_back().map(|(key, value)| (key, value)), DoubleEndedIterator::next_back)
+        self.0
+            .as_mut()
+            .either(|vector| vector.next_back().map(|(key, value)| (key, value)), DoubleEndedIterator::next_back)
     }
 }
 
+/// A mutable iterator over the entries of a map.
 pub struct IterMut<'a, V>(Either<slice::IterMut<'a, (Text, V)>, btree_map::IterMut<'a, Text, V>>);
 
 impl<'a, V> Iterator for IterMut<'a, V> {
@@ -314,18 +370,20 @@ impl<'a, V> Iterator for IterMut<'a, V> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.as_mut().either(|few| few.next().map(|(key, value)| (&*key, value)), |many| rarely(|| many.next()))
+        self.0
+            .as_mut()
+            .either(|vector| vector.next().map(|(key, value)| (&*key, value)), |tree| cold_path(|| tree.next()))
     }
 }
 
-/// Keeps the code for trees out of every lookup and loop.
+/// Runs `work` out of line, so that the code for trees is not inlined into every lookup and loop.
 #[cold]
 #[inline(never)]
-fn rarely<T>(work: impl FnOnce() -> T) -> T {
+fn cold_path<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Of no entries.
+/// The default iterator is empty.
 impl<V> Default for Iter<'_, V> {
     fn default() -> Self {
         Self(Left(slice::Iter::default()))
@@ -338,7 +396,7 @@ impl<V> Default for IterMut<'_, V> {
     }
 }
 
-impl<'a, V> IntoIterator for &'a Map<V> {
+impl<'a, V> IntoIterator for &'a OrderedMap<V> {
     type Item = (&'a Text, &'a V);
     type IntoIter = Iter<'a, V>;
 
@@ -347,7 +405,7 @@ impl<'a, V> IntoIterator for &'a Map<V> {
     }
 }
 
-impl<'a, V: Clone> IntoIterator for &'a mut Map<V> {
+impl<'a, V: Clone> IntoIterator for &'a mut OrderedMap<V> {
     type Item = (&'a Text, &'a mut V);
     type IntoIter = IterMut<'a, V>;
 
@@ -356,14 +414,14 @@ impl<'a, V: Clone> IntoIterator for &'a mut Map<V> {
     }
 }
 
-impl<V: Clone> IntoIterator for Map<V> {
+impl<V: Clone> IntoIterator for OrderedMap<V> {
     type Item = (Text, V);
     type IntoIter = ecow::vec::IntoIter<(Text, V)>;
 
     fn into_iter(self) -> Self::IntoIter {
         match self.entries {
-            Entries::Few(few) => few.into_iter(),
-            Entries::Many(many) => EcoVec::from_iter(Arc::unwrap_or_clone(many)).into_iter(),
+            Entries::Vector(vector) => vector.into_iter(),
+            Entries::Tree(tree) => EcoVec::from_iter(Arc::unwrap_or_clone(tree)).into_iter(),
         }
     }
 }
@@ -375,8 +433,9 @@ mod tests {
     #[test]
     fn it_acts_as_an_ordered_map_at_any_size_and_a_clone_never_changes() {
         let mut random = fastrand::Rng::with_seed(5);
-        for keys in [4, FEW, 4 * FEW] {
-            let (mut map, mut model) = (Map::<usize>::new(), BTreeMap::<Text, usize>::new());
+        for keys in [4, MAX_VECTOR_LEN, 4 * MAX_VECTOR_LEN] {
+            let mut map = OrderedMap::<usize>::new();
+            let mut model = BTreeMap::<Text, usize>::new();
             for step in 0..2000 {
                 let key = match random.usize(..keys) {
                     0 => Text::default(),
@@ -384,7 +443,8 @@ mod tests {
                         format!("{}{}", ["", "a.", "a key that is too long to be inline "][number % 3], number).into()
                     }
                 };
-                let (clone, before) = (map.clone(), model.clone());
+                let clone = map.clone();
+                let before = model.clone();
                 match random.u8(..20) {
                     0 => {
                         map.retain(|_, value| *value % 50 > 0);

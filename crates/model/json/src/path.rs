@@ -1,8 +1,9 @@
-//! Where a value is within an object.
+//! Field paths for error messages.
 
 use std::fmt;
 
-/// A chain of steps on the stack: walking an object allocates nothing until a path is shown.
+/// The path from the root of an object to a value. It is a linked list on the stack, so walking an object allocates
+/// nothing unless a path is displayed.
 #[derive(Clone, Copy, Debug)]
 pub enum Path<'a> {
     Root,
@@ -11,7 +12,7 @@ pub enum Path<'a> {
     Key(&'a Path<'a>, &'a str),
 }
 
-/// `spec.containers[0].resources.limits[cpu]`.
+/// Displays the path as Kubernetes does, such as `spec.containers[0].resources.limits[cpu]`.
 impl fmt::Display for Path<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,4 +1,4 @@
-//! The kind table: a module for each API group, and in it a row for each kind.
+//! The table of built-in kinds. Each API group has a module, and each kind has a [`Row`](crate::row::Row) in it.
 
 pub(crate) mod admission_registration;
 mod api_registration;
@@ -20,11 +20,11 @@ mod resource;
 mod scheduling;
 mod storage;
 
-use crate::toolkit::Group;
+use crate::row::Group;
 
-/// In the order of discovery.
+/// All groups, in the order in which discovery lists them.
 pub(crate) const ALL: &[Group] = &[
-    core::GROUP, //
+    core::GROUP,
     api_registration::GROUP,
     apps::GROUP,
     events::GROUP,

@@ -1,4 +1,4 @@
-//! One row of the kind table.
+//! The description of a served kind, which the API server's catalog holds.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,49 +8,52 @@ use coracle_schema::{Schema, StaticOrArc};
 
 use crate::Strategy;
 
-/// One served version of a kind, built in or custom.
+/// One version of a built-in or custom kind.
 #[derive(Clone)]
 pub struct Kind {
     pub resource: ResourceId,
-    /// `Pod`.
+    /// The name of the kind, such as `Pod`.
     pub name: Cow<'static, str>,
     pub list_name: Cow<'static, str>,
     pub singular: Cow<'static, str>,
     pub short_names: Vec<Cow<'static, str>>,
     pub categories: Vec<Cow<'static, str>>,
     pub namespaced: bool,
-    /// The resource whose collection holds these objects, and whose form they have there. It differs from
-    /// `resource` for a second view of one store, such as `events.k8s.io`.
+    /// The resource under which the objects are stored, and whose form they have there. It differs from `resource` if
+    /// the kind is another view of the same objects, as `events.k8s.io` is of core events.
     pub stored_as: ResourceId,
     pub schema: StaticOrArc<Schema>,
     pub subresources: Vec<Subresource>,
-    /// A PUT to a name that does not exist creates it.
+    /// Whether a PUT to a name that does not exist creates the object.
     pub creates_on_update: bool,
-    /// A PUT must give a resourceVersion.
+    /// Whether a PUT must specify a `resourceVersion`.
     pub update_needs_version: bool,
-    /// A completed delete answers with the object instead of a Status.
+    /// Whether a completed delete returns the object instead of a Status.
     pub returns_deleted: bool,
-    /// `deletecollection` is served.
+    /// Whether `deletecollection` is served.
     pub deletes_collection: bool,
-    /// Made by a CustomResourceDefinition.
+    /// Whether a CustomResourceDefinition defines the kind.
     pub custom: bool,
     pub strategy: Arc<dyn Strategy>,
 }
 
 impl Kind {
+    /// Returns the subresource with this name, if the kind has it.
     pub fn subresource(&self, name: &str) -> Option<&Subresource> {
         self.subresources.iter().find(|each| each.name() == name)
     }
 }
 
+/// A subresource of a kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subresource {
-    /// Reads and writes the whole object, but may change only part of it: `status`, `finalize`, `resize`.
+    /// A subresource that reads and writes the whole object but can change only some fields, such as `status`,
+    /// `finalize` or `resize`.
     Fields(&'static str),
     Scale(Scale),
     Binding,
     Eviction,
-    /// A service account's TokenRequest.
+    /// The `token` subresource of a ServiceAccount, which takes a TokenRequest.
     Token,
     Log,
     Exec,
@@ -58,6 +61,7 @@ pub enum Subresource {
 }
 
 impl Subresource {
+    /// Returns the subresource's name, which is the last segment of its URL.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Fields(name) => name,
@@ -71,17 +75,18 @@ impl Subresource {
         }
     }
 
-    /// Whether a pod's node answers it, with bytes in place of an object.
+    /// Returns whether the pod's node serves this subresource as a byte stream, instead of the server returning an
+    /// object.
     pub fn is_stream(&self) -> bool {
         matches!(self, Self::Log | Self::Exec | Self::PortForward)
     }
 }
 
-/// Where an object keeps what its Scale shows, as JSON pointers.
+/// The JSON pointers to the fields of an object that its Scale exposes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scale {
     pub spec_replicas: Cow<'static, str>,
     pub status_replicas: Cow<'static, str>,
-    /// Points at a LabelSelector, a map of labels or the query form.
+    /// The pointer to the selector, which may be a LabelSelector, a map of labels or a string.
     pub selector: Option<Cow<'static, str>>,
 }

@@ -1,28 +1,38 @@
-//! The table of built-in kinds, and what is particular to each. No I/O. Internal: see `docs/stability.md`.
+//! The built-in kinds, with the defaulting, validation, warnings and printer columns of each.
+//!
+//! [`builtin()`] returns every [`Kind`]. Each has a [`Strategy`], which is the only way in which the API server's write
+//! path differs from kind to kind. To add a kind, add a row to its module under `groups`. Rules are written with
+//! [`Cursor`] and [`ValueExt`], and debug builds check their field paths against the schema: see [`with_path_checks`].
+//!
+//! A strategy sees only the object and its old version. The crate does no I/O and knows nothing of storage, users or
+//! other objects.
+//!
+//! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
+mod builtin;
+mod column;
+mod defaulting;
 mod groups;
 mod kind;
+mod path_check;
+mod row;
 mod scale;
 #[cfg(test)]
 mod scenarios;
 mod strategy;
-mod toolkit;
+mod validation;
+mod value_ext;
 
-pub use groups::admission_registration::webhook::{
-    client as validate_webhook_client, review_versions as validate_review_versions,
-};
-pub use groups::core::component_status::component_status;
+pub use builtin::{builtin, component_status};
+pub use column::age;
+pub use groups::admission_registration::webhook::{validate_review_versions, validate_webhook_client};
 pub use groups::core::validate_binding;
 pub use kind::{Kind, Scale, Subresource};
+pub use path_check::with_path_checks;
 pub use scale::{scale_cells, scale_columns, validate_scale};
 pub use strategy::{Column, Strategy, Write, WriteTarget};
-pub use toolkit::column::age;
-pub use toolkit::metadata::validate_metadata;
-pub use toolkit::syntax::parse_ip;
-pub use toolkit::{At, ValueExt, causes};
-
-/// Every built-in kind that is stored, in the order of discovery.
-pub fn builtin() -> Vec<Kind> {
-    groups::ALL.iter().flat_map(|group| group.kinds()).collect()
-}
+pub use validation::metadata::validate_metadata;
+pub use validation::syntax::parse_ip;
+pub use validation::{Cursor, causes};
+pub use value_ext::ValueExt;

@@ -1,21 +1,20 @@
-//! Writes taken through a kind's whole strategy, as the API server takes them.
+//! Tests that take writes through a kind's whole strategy, as the API server does.
 
 mod operators;
 
 use coracle_json::{Value, json};
 
-use crate::toolkit::ValueExt;
-use crate::{Kind, Write, WriteTarget, builtin};
+use crate::{Kind, ValueExt, Write, WriteTarget, builtin};
 
 fn kind_of(object: &Value) -> Kind {
     let is_its = |kind: &Kind| object["kind"] == *kind.name && object["apiVersion"] == kind.resource.api_version();
     builtin().into_iter().find(is_its).unwrap()
 }
 
-/// The object as it would be stored, and its faults as `Reason path`.
-fn write(mut object: Value, old: Option<&Value>, part: WriteTarget) -> (Value, Vec<String>) {
+/// Returns the object as it would be stored, and its errors as `Reason path`.
+fn write(mut object: Value, old: Option<&Value>, target: WriteTarget) -> (Value, Vec<String>) {
     let Kind { strategy, schema, .. } = kind_of(&object);
-    let write = Write::new(old, part, Default::default());
+    let write = Write::new(old, target, Default::default());
     assert_eq!(strategy.normalise(&schema, &mut object), Ok(Vec::new()));
     strategy.default(&schema, &mut object);
     strategy.prepare(&mut object, write);
@@ -24,8 +23,8 @@ fn write(mut object: Value, old: Option<&Value>, part: WriteTarget) -> (Value, V
 }
 
 fn created(object: Value) -> Value {
-    let (stored, faults) = write(object, None, WriteTarget::Main);
-    assert_eq!(faults, [""; 0]);
+    let (stored, errors) = write(object, None, WriteTarget::Main);
+    assert_eq!(errors, [""; 0]);
     stored
 }
 
@@ -62,7 +61,8 @@ fn service() -> Value {
     )
 }
 
-const OURS: &str = "spec.template.spec.affinity.nodeAffinity.requiredDuringSchedulingRequiredDuringExecution";
+const EXTENSION_FIELD: &str =
+    "spec.template.spec.affinity.nodeAffinity.requiredDuringSchedulingRequiredDuringExecution";
 
 #[test]
 fn every_row_is_served() {
@@ -90,34 +90,34 @@ fn a_create_fills_in_what_the_server_owns() {
 }
 
 #[test]
-fn a_fault_is_named_by_its_path() {
-    for (object, path, value, fault) in [
+fn an_error_is_reported_with_its_path() {
+    for (object, path, value, error) in [
         (pod(), "spec.containers", json!([]), "Required spec.containers"),
         (pod(), "spec.volumes", json!([{"name": "v", "secret": {}}]), "Required spec.volumes[0].secret.secretName"),
         (pod(), "spec.dnsPolicy", json!("None"), "Required spec.dnsConfig"),
         (pod(), "metadata.labels", json!({"a b": ""}), "Invalid metadata.labels"),
         (deployment(), "spec.selector.matchLabels.app", json!("b"), "Invalid spec.template.metadata.labels"),
-        (deployment(), OURS, json!({}), &format!("Required {OURS}.nodeSelectorTerms")),
+        (deployment(), EXTENSION_FIELD, json!({}), &format!("Required {EXTENSION_FIELD}.nodeSelectorTerms")),
         (job(), "spec.backoffLimitPerIndex", json!(1), "Invalid spec.backoffLimitPerIndex"),
         (service(), "spec.type", json!("ClusterIP"), "Forbidden spec.ports[0].nodePort"),
     ] {
-        assert_eq!(write(with(object, path, value), None, WriteTarget::Main).1.join(", "), fault);
+        assert_eq!(write(with(object, path, value), None, WriteTarget::Main).1.join(", "), error);
     }
 }
 
 #[test]
-fn each_route_changes_only_its_own_part() {
+fn the_spec_and_the_status_are_written_separately() {
     let old = created(deployment());
     let both = with(with(old.clone(), "spec.replicas", json!(5)), "status.replicas", json!(4));
-    for (part, expected) in [(WriteTarget::Main, [5, 0, 2]), (WriteTarget::STATUS, [1, 4, 1])] {
-        let (stored, _) = write(both.clone(), Some(&old), part);
+    for (target, expected) in [(WriteTarget::Main, [5, 0, 2]), (WriteTarget::STATUS, [1, 4, 1])] {
+        let (stored, _) = write(both.clone(), Some(&old), target);
         assert_eq!(["spec.replicas", "status.replicas", "metadata.generation"].map(|path| stored.int(path)), expected);
     }
 }
 
 #[test]
-fn an_update_may_not_change_what_is_fixed() {
-    for (object, path, value, fault) in [
+fn an_update_may_not_change_immutable_fields() {
+    for (object, path, value, error) in [
         (pod(), "spec.nodeName", json!("n"), "Forbidden spec"),
         (pod(), "spec.activeDeadlineSeconds", json!(5), ""),
         (job(), "spec.completions", json!(2), "Invalid spec.completions"),
@@ -125,21 +125,21 @@ fn an_update_may_not_change_what_is_fixed() {
         (service(), "spec.type", json!("ClusterIP"), ""),
     ] {
         let old = created(object);
-        assert_eq!(write(with(old.clone(), path, value), Some(&old), WriteTarget::Main).1.join(", "), fault);
+        assert_eq!(write(with(old.clone(), path, value), Some(&old), WriteTarget::Main).1.join(", "), error);
     }
 }
 
 #[test]
-fn a_typed_client_does_not_lose_our_own_affinity() {
-    let old = created(with(deployment(), OURS, json!({"nodeSelectorTerms": [{}]})));
+fn a_typed_client_does_not_lose_the_affinity_extension() {
+    let old = created(with(deployment(), EXTENSION_FIELD, json!({"nodeSelectorTerms": [{}]})));
     let mut sent = old.clone();
-    sent.remove_field(OURS);
+    sent.remove_field(EXTENSION_FIELD);
     kind_of(&old).strategy.keep_extensions(&mut sent, &old);
     assert_eq!(sent, old);
 }
 
 #[test]
-fn a_pod_is_summed_up_by_its_first_trouble() {
+fn a_pods_status_column_shows_its_first_problem() {
     let crashing = json!([{"name": "c", "restartCount": 2, "state": {"waiting": {"reason": "CrashLoopBackOff"}}}]);
     for (path, value, expected) in [
         ("status.containerStatuses", crashing.clone(), ["0/1", "CrashLoopBackOff", "2"]),

@@ -1,4 +1,4 @@
-//! What differs from kind to kind in the one write pipeline.
+//! The [`Strategy`] trait, through which the API server's write path calls the code that is specific to a kind.
 
 use std::borrow::Cow;
 
@@ -6,24 +6,25 @@ use coracle_api::{Cause, Time};
 use coracle_json::Value;
 use coracle_schema::{Schema, TypeError};
 
-/// The write that an object is going through.
+/// The context of a create or an update.
 #[derive(Clone, Copy, Debug)]
 pub struct Write<'a> {
-    /// What is stored now, or `None` for a create.
+    /// The stored object, or `None` for a create.
     pub old: Option<&'a Value>,
     pub target: WriteTarget<'a>,
     pub now: Time,
-    /// The paths of the lists and maps that the request gave as empty. The object no longer shows them.
+    /// The paths of the lists and maps that the request sent as empty. Normalising has removed them from the object.
     pub empty_fields: &'a [String],
 }
 
 impl<'a> Write<'a> {
+    /// Describes a write in which no field was sent empty.
     pub fn new(old: Option<&'a Value>, target: WriteTarget<'a>, now: Time) -> Self {
         Self { old, target, now, empty_fields: &[] }
     }
 }
 
-/// The route that a write came by: the object itself, or a subresource such as `status`.
+/// What a write is addressed to: the main resource, or a subresource such as `status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WriteTarget<'a> {
     Main,
@@ -31,100 +32,106 @@ pub enum WriteTarget<'a> {
 }
 
 impl WriteTarget<'_> {
+    /// The `status` subresource.
     pub const STATUS: WriteTarget<'static> = WriteTarget::Subresource("status");
 }
 
-/// A column of `kubectl get`.
+/// The definition of a column that `kubectl get` shows.
 #[derive(Clone, Debug, PartialEq, Eq, Default)]
 pub struct Column {
     pub name: Cow<'static, str>,
-    /// `string`, `integer`, `number`, `boolean` or `date`.
+    /// One of `string`, `integer`, `number`, `boolean` and `date`.
     pub r#type: Cow<'static, str>,
     pub format: Cow<'static, str>,
     pub description: Cow<'static, str>,
-    /// Above zero, the column shows only with `-o wide`.
+    /// A column with a priority above zero is shown only with `-o wide`.
     pub priority: i32,
 }
 
-/// The registry calls these in the order in which they stand. Objects carry `apiVersion` and `kind`.
+/// The behaviour of one kind, corresponding to the REST strategies of Kubernetes. On a write, the registry calls the
+/// methods in the order in which they are declared. Objects always have `apiVersion` and `kind`.
 pub trait Strategy: Send + Sync {
-    /// Checks types and removes unknown fields, whose paths it returns.
+    /// Checks types and removes unknown fields, and returns the paths of those fields.
     fn normalise(&self, schema: &Schema, object: &mut Value) -> Result<Vec<String>, TypeError> {
         coracle_schema::normalise_changes(schema, object)
     }
 
-    /// Fills in defaults, and leaves the object normal. Runs after decoding and again after any admission
-    /// that changed the object, so it is idempotent.
+    /// Fills in defaults, and leaves the object normalised. It must be idempotent, because it runs after decoding and
+    /// again after each admission step that changes the object.
     fn default(&self, _schema: &Schema, _object: &mut Value) {}
 
-    /// For a PUT: restores from `old` the fields that are Coracle's own, which typed clients drop.
+    /// On a PUT, restores from `old` the fields that are Coracle extensions, because typed clients drop them.
     fn keep_extensions(&self, _object: &mut Value, _old: &Value) {}
 
-    /// Warnings about what `prepare` rewrites. They are sent even if the object turns out to be invalid.
+    /// Returns warnings about fields that `prepare` will rewrite. They are sent even if the object turns out to be
+    /// invalid.
     fn warnings_before_prepare(&self, _object: &Value, _write: Write) -> Vec<String> {
         Vec::new()
     }
 
-    /// Resets what this write may not set, derives what the server computes, and moves `metadata.generation`.
-    /// The registry has already set the name, uid and timestamps, and copied the old generation.
-    /// Leaves the object normal.
+    /// Resets the fields that this write may not set, computes the fields that the server owns, and updates
+    /// `metadata.generation`. The registry has already set the name, UID and timestamps, and copied the old generation.
+    /// The object must be left normalised.
     fn prepare(&self, object: &mut Value, write: Write);
 
-    /// The paths that a field manager does not come to own by a write to this route.
+    /// Returns the paths that a field manager cannot gain ownership of by writing to `target`.
     fn reset_fields(&self, _target: WriteTarget) -> &'static [&'static [&'static str]] {
         &[]
     }
 
-    /// Everything that is wrong with the object, its metadata included.
+    /// Returns all validation errors of the object, including those in its metadata.
     fn validate(&self, object: &Value, write: Write) -> Vec<Cause>;
 
-    /// Like `validate`, and also tells `warn` of each fault that it lets pass, even if others refuse the write.
+    /// Like `validate`, but also calls `warn` for each error that ratcheting lets pass, even if other errors reject the
+    /// write.
     fn validate_and_warn(&self, object: &Value, write: Write, _warn: &dyn Fn(&str)) -> Vec<Cause> {
         self.validate(object, write)
     }
 
-    /// Gives a valid object the form in which it is stored.
+    /// Converts a valid object to the canonical form in which it is stored.
     fn canonicalize(&self, _object: &mut Value) {}
 
-    /// Advice about a valid object, sent as `Warning` headers.
+    /// Returns the warnings about a valid object, which are sent as `Warning` headers.
     fn warnings(&self, _object: &Value, _write: Write) -> Vec<String> {
         Vec::new()
     }
 
-    /// The warning that every request for a deprecated kind gets.
+    /// Returns the warning that every request gets if the kind is deprecated.
     fn deprecation_warning(&self) -> Option<&'static str> {
         None
     }
 
-    /// Turns a served object into the form of `Kind::stored_as`, apart from its `apiVersion`.
+    /// Converts a served object to the form of `Kind::stored_as`. The caller sets the `apiVersion`.
     fn to_stored(&self, _object: &mut Value) {}
 
-    /// The reverse of `to_stored`.
+    /// Converts a stored object to the served form, which reverses `to_stored`.
     fn to_served(&self, _object: &mut Value) {}
 
-    /// The seconds that a deletion waits, or `None` for a kind that is not deleted gracefully.
+    /// Returns the grace period of a deletion in seconds, or `None` if the kind is not deleted gracefully.
     fn grace_period(&self, _object: &Value, _requested: Option<i64>) -> Option<i64> {
         None
     }
 
-    /// The label under which `fields` gives a field that selectors may name, or `None` if they may not.
-    /// The name and the namespace are the registry's business.
+    /// Maps a field that a selector names to its label in `fields`, or returns `None` if it is not selectable. The
+    /// registry handles `metadata.name` and `metadata.namespace` itself.
     fn field_label<'a>(&self, _requested: &'a str) -> Option<&'a str> {
         None
     }
 
-    /// Whether a field selector may name `metadata.namespace`, as it may even for most kinds that have none.
+    /// Returns whether a field selector may name `metadata.namespace`. Kubernetes allows that even for most
+    /// cluster-scoped kinds.
     fn selects_by_namespace(&self) -> bool {
         true
     }
 
-    /// The selectable fields of a stored object. Empty ones may be left out.
+    /// Returns the selectable fields of a stored object. Empty ones may be left out.
     fn fields(&self, _object: &Value) -> Vec<(Cow<'static, str>, String)> {
         Vec::new()
     }
 
+    /// Returns the columns that `kubectl get` shows.
     fn columns(&self) -> Vec<Column>;
 
-    /// One cell for each column.
+    /// Returns the object's cell for each of the columns.
     fn cells(&self, object: &Value, now: Time) -> Vec<Value>;
 }

@@ -1,4 +1,4 @@
-//! JSON patch (RFC 6902), as leniently as Kubernetes reads it.
+//! JSON patch (RFC 6902), with the same leniency as Kubernetes.
 
 use coracle_api::{Details, Reason, Result, Status};
 use coracle_schema::text::MAX_DEPTH;
@@ -9,9 +9,10 @@ use serde_json::Value;
 
 const MAX_OPERATIONS: usize = 10_000;
 const MAX_COPIED_BYTES: usize = 3 << 20;
-const MAX_SUNK_BYTES: usize = 12 << 20;
+const MAX_BYTES_MOVED_DEEPER: usize = 12 << 20;
 
-/// No part of the result counts as stored, since a patch may have moved it to a field of another type.
+/// Applies a JSON patch. No part of the result is marked as stored, because the patch may have moved a part to a field
+/// of another type, where it has to be normalised again.
 pub fn json_patch(object: &mut coracle_json::Value, patch: coracle_json::Value) -> Result<()> {
     let operations = Option::<Vec<Operation>>::deserialize(&patch)
         .map_err(|error| Status::bad_request(format_args!("error decoding patch: {error}")))?
@@ -21,7 +22,7 @@ pub fn json_patch(object: &mut coracle_json::Value, patch: coracle_json::Value) 
         return Err(Status::new(Reason::RequestEntityTooLarge, format_args!("Request entity too large: {message}")));
     }
     let mut plain = Value::deserialize(&*object).map_err(Status::internal)?;
-    let mut patcher = Patcher { object: &mut plain, copied_bytes: 0, sunk_bytes: 0 };
+    let mut patcher = Patcher { object: &mut plain, copied_bytes: 0, bytes_moved_deeper: 0 };
     for (index, operation) in operations.into_iter().enumerate() {
         let subject = format!("operation {index} of the patch ({} {})", operation.op, operation.path);
         patcher.run(operation).map_err(|problem| rejected(format_args!("{subject} failed: {problem}")))?;
@@ -30,7 +31,7 @@ pub fn json_patch(object: &mut coracle_json::Value, patch: coracle_json::Value) 
     Ok(())
 }
 
-/// The answer to a patch that is well formed and cannot be carried out.
+/// Builds the 422 for a patch that is well formed but cannot be applied.
 pub(crate) fn rejected(message: impl std::fmt::Display) -> Status {
     Status::new(Reason::Invalid, message).with_details(Details::default())
 }
@@ -39,16 +40,16 @@ pub(crate) fn rejected(message: impl std::fmt::Display) -> Status {
 #[serde(default, expecting = "an operation")]
 struct Operation {
     op: String,
-    path: Text,
-    from: Text,
+    path: RawPointer,
+    from: RawPointer,
     value: Value,
 }
 
-/// A pointer as it was given, if it was.
+/// A JSON pointer as the client sent it, or `None` if the operation has none.
 #[derive(Default, Deserialize)]
-struct Text(Option<String>);
+struct RawPointer(Option<String>);
 
-impl Text {
+impl RawPointer {
     fn steps(&self) -> usize {
         self.0.as_deref().map_or(0, |text| text.matches('/').count())
     }
@@ -61,21 +62,22 @@ impl Text {
     }
 }
 
-impl std::fmt::Display for Text {
+impl std::fmt::Display for RawPointer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.0.as_deref().unwrap_or("without a path"))
     }
 }
 
-/// A strict pointer whose parent exists, and what is there now.
-struct Place<'a> {
+/// The target of an operation: an RFC 6901 pointer whose parent exists, and the current value there.
+struct Location<'a> {
     path: PointerBuf,
     value: Option<&'a Value>,
     in_list: bool,
 }
 
-impl<'a> Place<'a> {
-    /// A key that an object lacks reads as null.
+impl<'a> Location<'a> {
+    /// Returns the current value. As in Kubernetes, a missing key reads as null, while a missing list index is an
+    /// error.
     fn read(&self) -> Result<&'a Value, String> {
         self.value.or((!self.in_list).then_some(&Value::Null)).ok_or_else(|| "the index is out of range".to_owned())
     }
@@ -84,7 +86,7 @@ impl<'a> Place<'a> {
 struct Patcher<'a> {
     object: &'a mut Value,
     copied_bytes: usize,
-    sunk_bytes: usize,
+    bytes_moved_deeper: usize,
 }
 
 impl Patcher<'_> {
@@ -95,10 +97,11 @@ impl Patcher<'_> {
             "move" if path.steps() <= from.steps() => self.remove(&from).and_then(|moved| self.insert(&path, moved)),
             "move" => {
                 let moved = self.remove(&from)?;
-                // Measuring the depth of a large value again and again must not take for ever.
-                self.sunk_bytes += moved.to_string().len();
-                if self.sunk_bytes > MAX_SUNK_BYTES {
-                    return Err(format!("moves may take {MAX_SUNK_BYTES} bytes deeper in all"));
+                // Each move to a deeper path measures the depth of the moved value. Limit the total, or a patch could
+                // take minutes.
+                self.bytes_moved_deeper += moved.to_string().len();
+                if self.bytes_moved_deeper > MAX_BYTES_MOVED_DEEPER {
+                    return Err(format!("moves may take {MAX_BYTES_MOVED_DEEPER} bytes deeper in all"));
                 }
                 self.add(&path, moved)
             }
@@ -111,69 +114,72 @@ impl Patcher<'_> {
                 self.add(&path, copy)
             }
             "replace" => match self.locate(&path, false)? {
-                Place { value: None, in_list: false, .. } => self.add(&path, value),
-                Place { path: strict, .. } => {
+                Location { value: None, in_list: false, .. } => self.add(&path, value),
+                Location { path: strict, .. } => {
                     path.check_depth(&value)?;
-                    self.strictly(PatchOperation::Replace(ReplaceOperation { path: strict, value }))
+                    self.apply_strict(PatchOperation::Replace(ReplaceOperation { path: strict, value }))
                 }
             },
             "test" => match self.locate(&path, false)? {
-                place if place.read()?.is_null() && value.is_null() => Ok(()),
-                Place { path, .. } => self.strictly(PatchOperation::Test(TestOperation { path, value })),
+                location if location.read()?.is_null() && value.is_null() => Ok(()),
+                Location { path, .. } => self.apply_strict(PatchOperation::Test(TestOperation { path, value })),
             },
             _ => Err("there is no such operation".to_owned()),
         }
     }
 
-    fn add(&mut self, path: &Text, value: Value) -> Result<(), String> {
+    fn add(&mut self, path: &RawPointer, value: Value) -> Result<(), String> {
         path.check_depth(&value)?;
         self.insert(path, value)
     }
 
-    fn insert(&mut self, path: &Text, value: Value) -> Result<(), String> {
+    fn insert(&mut self, path: &RawPointer, value: Value) -> Result<(), String> {
         let path = self.locate(path, true)?.path;
         if path.is_root() {
             return Err("the whole object can only be replaced".to_owned());
         }
-        self.strictly(PatchOperation::Add(AddOperation { path, value }))
+        self.apply_strict(PatchOperation::Add(AddOperation { path, value }))
     }
 
-    fn remove(&mut self, path: &Text) -> Result<Value, String> {
+    fn remove(&mut self, path: &RawPointer) -> Result<Value, String> {
         let path = self.locate(path, false)?.path;
         let removed = self.object.pointer_mut(path.as_str()).map(Value::take).unwrap_or_default();
-        self.strictly(PatchOperation::Remove(RemoveOperation { path })).map(|()| removed)
+        self.apply_strict(PatchOperation::Remove(RemoveOperation { path })).map(|()| removed)
     }
 
-    fn strictly(&mut self, operation: PatchOperation) -> Result<(), String> {
+    fn apply_strict(&mut self, operation: PatchOperation) -> Result<(), String> {
         json_patch::patch_unsafe(self.object, &[operation]).map_err(|error| error.kind.to_string())
     }
 
-    /// Negative indexes count from the end, which for an insertion is one further on.
-    fn locate(&self, text: &Text, inserting: bool) -> Result<Place<'_>, String> {
+    /// Resolves a pointer. A negative index counts from the end of the list, and for an insertion `-1` means after the
+    /// last item.
+    fn locate(&self, text: &RawPointer, inserting: bool) -> Result<Location<'_>, String> {
         let text = text.0.as_deref().filter(|text| text.is_empty() || text.contains('/')).ok_or("a path is missing")?;
-        let mut place = Place { path: PointerBuf::new(), value: Some(self.object), in_list: false };
+        let mut location = Location { path: PointerBuf::new(), value: Some(self.object), in_list: false };
         let mut steps = text.split('/').skip(1).peekable();
-        while let Some(step) = steps.next() {
-            let step = step.replace("~1", "/").replace("~0", "~");
-            match place.value {
+        while let Some(element) = steps.next() {
+            let element = element.replace("~1", "/").replace("~0", "~");
+            match location.value {
                 Some(Value::Object(entries)) => {
-                    (place.value, place.in_list) = (entries.get(&step), false);
-                    place.path.push_back(Token::new(step));
+                    location.value = entries.get(&element);
+                    location.in_list = false;
+                    location.path.push_back(Token::new(element));
                 }
                 Some(Value::Array(items)) => {
                     let end = items.len() + usize::from(inserting && steps.peek().is_none());
-                    let index = match step.parse::<isize>() {
+                    let index = match element.parse::<isize>() {
                         Ok(index) => usize::try_from(index).ok().or(end.checked_add_signed(index)),
-                        Err(_) => (step == "-").then_some(items.len()),
+                        Err(_) => (element == "-").then_some(items.len()),
                     };
-                    let index = index.ok_or_else(|| format!("{step:?} is not an index of the list"))?;
-                    (place.value, place.in_list) = (items.get(index), true);
-                    place.path.push_back(index);
+                    let index = index.ok_or_else(|| format!("{element:?} is not an index of the list"))?;
+                    location.value = items.get(index);
+                    location.in_list = true;
+                    location.path.push_back(index);
                 }
-                _ => return Err(format!("there is no object or list at {}", place.path)),
+                _ => return Err(format!("there is no object or list at {}", location.path)),
             }
         }
-        Ok(place)
+        Ok(location)
     }
 }
 

@@ -1,4 +1,11 @@
-//! The patch formats and field ownership. No I/O. Internal: see `docs/stability.md`.
+//! The patch formats, and the field ownership that server-side apply is built on.
+//!
+//! [`json_patch()`], [`merge_patch()`] and [`strategic_patch`] apply patches. [`apply`] performs a server-side apply,
+//! and [`track_update`] maintains `managedFields` for every other write. They follow structured-merge-diff and
+//! apimachinery's field manager. The crate works from a schema, names no kind and does no I/O: version conversion comes
+//! in through [`Converter`].
+//!
+//! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
 mod json_patch;

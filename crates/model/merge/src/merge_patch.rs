@@ -1,8 +1,9 @@
-//! JSON merge patch (RFC 7386), as Kubernetes reads it.
+//! JSON merge patch (RFC 7386), as Kubernetes applies it.
 
 use coracle_api::{Result, Status};
 use coracle_json::{Map, Value};
 
+/// Applies a JSON merge patch, which must be an object.
 pub fn merge_patch(object: &mut Value, patch: Value) -> Result<()> {
     if !patch.is_object() {
         return Err(Status::bad_request("error decoding patch: a merge patch must be an object"));
@@ -11,16 +12,16 @@ pub fn merge_patch(object: &mut Value, patch: Value) -> Result<()> {
     Ok(())
 }
 
-fn merge(held: &mut Value, mut patch: Value) {
+fn merge(current: &mut Value, mut patch: Value) {
     let Value::Object(changes) = patch else {
         patch.drop_null_fields();
-        return *held = patch;
+        return *current = patch;
     };
-    let mut entries = if let Value::Object(entries) = held.take() { entries } else { Map::new() };
+    let mut entries = if let Value::Object(entries) = current.take() { entries } else { Map::new() };
     for (name, change) in changes {
         if change.is_null() { drop(entries.remove(&name)) } else { merge(entries.slot(name), change) }
     }
-    *held = entries.into();
+    *current = entries.into();
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Laws that hold for any patch, tried on seeded random pods.
+//! Property tests of the patch formats and of apply, on seeded random pods.
 
 use coracle_api::Time;
 use coracle_json::{Value, json};
@@ -71,7 +71,8 @@ fn a_patch_takes_effect_and_repeating_it_changes_nothing() {
     ];
     for (seed, format) in SEEDS.flat_map(|seed| formats.map(|format| (seed, format))) {
         let rng = &mut Rng::with_seed(seed);
-        let (mut once, patch) = (pod(rng), pod(rng));
+        let mut once = pod(rng);
+        let patch = pod(rng);
         format(&mut once, patch.clone()).unwrap();
         let mut twice = once.clone();
         format(&mut twice, patch.clone()).unwrap();
@@ -83,9 +84,11 @@ fn a_patch_takes_effect_and_repeating_it_changes_nothing() {
 #[test]
 fn repeating_an_apply_changes_nothing() {
     for seed in SEEDS {
-        let (rng, mut live) = (&mut Rng::with_seed(seed), None);
+        let rng = &mut Rng::with_seed(seed);
+        let mut live = None;
         for second in 0..4 {
-            let (config, name) = (pod(rng), some_names(rng)[0]);
+            let config = pod(rng);
+            let name = some_names(rng)[0];
             live = applied(live.as_ref(), &config, name, second, true);
             assert!(live.as_ref().is_some_and(|live| contains(live, &config)), "seed {seed}");
             assert_eq!(applied(live.as_ref(), &config, name, 99, false), live, "seed {seed}");
@@ -97,9 +100,12 @@ fn repeating_an_apply_changes_nothing() {
 fn without_force_no_manager_loses_a_field_that_it_owns() {
     let mut shared = 0;
     for seed in SEEDS {
-        let (rng, mut live, mut intents) = (&mut Rng::with_seed(seed), None, std::collections::BTreeMap::new());
+        let rng = &mut Rng::with_seed(seed);
+        let mut live = None;
+        let mut intents = std::collections::BTreeMap::new();
         for second in 0..10 {
-            let (config, name) = (pod(rng), some_names(rng)[0]);
+            let config = pod(rng);
+            let name = some_names(rng)[0];
             let Some(object) = applied(live.as_ref(), &config, name, second, false) else { continue };
             intents.insert(name, config);
             assert!(intents.values().all(|intent| contains(&object, intent)), "seed {seed}");

@@ -1,4 +1,4 @@
-//! Strategic merge patch: a merge patch in which the schema says which lists merge, and by what key.
+//! Strategic merge patch: a merge patch in which the schema says which lists are merged, and by which key.
 
 mod list;
 
@@ -15,7 +15,7 @@ const RETAIN_KEYS: &str = "$retainKeys";
 const SET_ORDER: &str = "$setElementOrder";
 const DELETE_VALUES: &str = "$deleteFromPrimitiveList";
 
-/// After an error the object is partly patched.
+/// Applies a strategic merge patch. If it fails, the object is left partly patched.
 pub fn strategic_patch(schema: &Schema, object: &mut Value, patch: Value) -> Result<()> {
     match (object, patch) {
         (Value::Object(object), Value::Object(patch)) => merge_object(schema, object, patch),
@@ -24,13 +24,13 @@ pub fn strategic_patch(schema: &Schema, object: &mut Value, patch: Value) -> Res
     }
 }
 
-/// Kubernetes answers most faults in a patch with a 500 that has no reason.
-fn unusable(message: impl std::fmt::Display) -> Status {
+/// Builds the error for a malformed patch. Kubernetes answers most of those with a 500 that has no reason.
+fn malformed_patch(message: impl std::fmt::Display) -> Status {
     Status::new(Reason::Unknown, message)
 }
 
 fn unknown_directive(directive: &Value) -> Status {
-    unusable(format_args!("unknown patch type: {DIRECTIVE} cannot be {directive} here"))
+    malformed_patch(format_args!("unknown patch type: {DIRECTIVE} cannot be {directive} here"))
 }
 
 fn child<'a>(schema: &'a Schema, name: &str) -> (&'a Schema, PatchRules) {
@@ -60,11 +60,13 @@ fn merge_object(schema: &Schema, object: &mut Map, mut patch: Map) -> Result<()>
     for (name, change) in patch {
         let (schema, rules) = child(schema, &name);
         match (object.get_mut(&name), change) {
-            (Some(Value::Object(held)), Value::Object(change)) if rules.replace => *held = change,
-            (Some(Value::Object(held)), Value::Object(change)) => merge_object(schema, held, change)?,
-            (Some(Value::Array(held)), Value::Array(change)) => ListPatch::new(schema, rules).merge(held, change)?,
+            (Some(Value::Object(current)), Value::Object(change)) if rules.replace => *current = change,
+            (Some(Value::Object(current)), Value::Object(change)) => merge_object(schema, current, change)?,
+            (Some(Value::Array(current)), Value::Array(change)) => {
+                ListPatch::new(schema, rules).merge(current, change)?
+            }
             (_, mut change) => {
-                if !change.is_null() && keep_literal(&mut change) {
+                if !change.is_null() && strip_directives(&mut change) {
                     object.insert(name, change);
                 } else {
                     object.remove(&name);
@@ -75,9 +77,9 @@ fn merge_object(schema: &Schema, object: &mut Map, mut patch: Map) -> Result<()>
     for (name, unwanted) in deletions {
         if unwanted.is_null() {
             object.remove(&name);
-        } else if let (Some(Value::Array(held)), Value::Array(unwanted)) = (object.get_mut(&name), unwanted) {
+        } else if let (Some(Value::Array(current)), Value::Array(unwanted)) = (object.get_mut(&name), unwanted) {
             let unwanted: HashSet<Value> = unwanted.into_iter().collect();
-            held.retain(|item| !unwanted.contains(item));
+            current.retain(|item| !unwanted.contains(item));
         }
     }
     Ok(())
@@ -111,22 +113,24 @@ fn retain_keys(object: &mut Map, patch: &Map, kept: &Value) -> Result<()> {
 fn merge_in_order(schema: &Schema, name: &str, object: &mut Map, change: Option<Value>, order: Value) -> Result<()> {
     let as_list = |value| match value {
         Value::Array(items) => Ok(items),
-        _ => Err(unusable(format_args!("{name} and {SET_ORDER}/{name} must be lists"))),
+        _ => Err(malformed_patch(format_args!("{name} and {SET_ORDER}/{name} must be lists"))),
     };
     let (schema, rules) = child(schema, name);
-    let (held, change) = (object.remove(name).map(as_list).transpose()?, change.map(as_list).transpose()?);
-    if let Some(merged) = ListPatch::new(schema, rules).merge_in_order(held, change, &as_list(order)?)? {
+    let current = object.remove(name).map(as_list).transpose()?;
+    let change = change.map(as_list).transpose()?;
+    if let Some(merged) = ListPatch::new(schema, rules).merge_in_order(current, change, &as_list(order)?)? {
         object.insert(name, merged.into());
     }
     Ok(())
 }
 
-/// Readies part of a patch that has nothing to merge with: nulls go, and so does whatever carries `$patch`.
-fn keep_literal(value: &mut Value) -> bool {
+/// Prepares a part of the patch that has nothing to merge with, by removing nulls and objects that carry `$patch`.
+/// Returns false if the value itself must be removed.
+fn strip_directives(value: &mut Value) -> bool {
     match value {
         Value::Object(entries) if entries.contains_key(DIRECTIVE) => return false,
-        Value::Object(entries) => entries.retain(|_, entry| !entry.is_null() && keep_literal(entry)),
-        Value::Array(items) => items.retain_mut(keep_literal),
+        Value::Object(entries) => entries.retain(|_, entry| !entry.is_null() && strip_directives(entry)),
+        Value::Array(items) => items.retain_mut(strip_directives),
         _ => {}
     }
     true
@@ -144,7 +148,7 @@ mod tests {
         strategic_patch(schema, &mut object, patch).map(|()| object).map_err(|status| status.code)
     }
 
-    /// One container for each letter. A capital is a deletion.
+    /// Builds one container for each letter. A capital letter stands for a deletion.
     fn containers(names: &str) -> Value {
         let container = |name: char| match name.is_uppercase() {
             true => json!({"name": name.to_ascii_lowercase(), "$patch": "delete"}),
@@ -155,7 +159,7 @@ mod tests {
 
     #[test]
     fn merged_lists_come_out_in_the_order_that_kubernetes_gives() {
-        for (held, change, order, expected) in [
+        for (current, change, order, expected) in [
             ("ab", "c", None, "cab"),
             ("abc", "cb", None, "acb"),
             ("abc", "bd", None, "abdc"),
@@ -168,14 +172,14 @@ mod tests {
             if let Some(order) = order {
                 patch["$setElementOrder/containers"] = containers(order);
             }
-            let spec = patched("api.core.v1.PodSpec", json!({"containers": containers(held)}), patch);
-            assert_eq!(spec, Ok(json!({"containers": containers(expected)})), "{held} {change}");
+            let spec = patched("api.core.v1.PodSpec", json!({"containers": containers(current)}), patch);
+            assert_eq!(spec, Ok(json!({"containers": containers(expected)})), "{current} {change}");
         }
     }
 
     #[test]
     fn directives_replace_delete_and_retain() {
-        let held = json!({"finalizers": ["a", "b"], "labels": {"x": "1", "y": "1"}});
+        let current = json!({"finalizers": ["a", "b"], "labels": {"x": "1", "y": "1"}});
         for (patch, field, expected) in [
             (json!({"finalizers": ["c", "a"]}), "finalizers", json!(["c", "a", "b"])),
             (json!({"$deleteFromPrimitiveList/finalizers": ["a"]}), "finalizers", json!(["b"])),
@@ -185,13 +189,13 @@ mod tests {
             (json!({"labels": {"$retainKeys": ["y", "z"], "z": "1"}}), "labels", json!({"y": "1", "z": "1"})),
             (json!({"ownerReferences": [{"uid": "u", "$patch": "delete"}]}), "ownerReferences", json!([])),
         ] {
-            let metadata = patched("apimachinery.pkg.apis.meta.v1.ObjectMeta", held.clone(), patch).unwrap();
+            let metadata = patched("apimachinery.pkg.apis.meta.v1.ObjectMeta", current.clone(), patch).unwrap();
             assert_eq!(metadata[field], expected);
         }
     }
 
     #[test]
-    fn a_faulty_patch_gets_the_code_that_kubernetes_gives() {
+    fn a_malformed_patch_gets_the_code_that_kubernetes_gives() {
         for (patch, code) in [
             (json!([]), 400),
             (json!({"$retainKeys": ["a"], "b": 1}), 400),

@@ -1,4 +1,4 @@
-//! Pod disruption budgets.
+//! The view of PodDisruptionBudget.
 
 use std::collections::BTreeMap;
 
@@ -11,6 +11,7 @@ use crate::{Condition, ObjectMeta, resource};
 const DISRUPTION_ALLOWED: &str = "DisruptionAllowed";
 const SYNC_FAILED: &str = "SyncFailed";
 
+/// A limit on how many of a set of pods may be evicted at the same time.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodDisruptionBudget {
@@ -21,6 +22,7 @@ pub struct PodDisruptionBudget {
 
 resource!(PodDisruptionBudget, "policy", "v1", "poddisruptionbudgets");
 
+/// The spec of a PodDisruptionBudget.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BudgetSpec {
@@ -31,12 +33,14 @@ pub struct BudgetSpec {
 }
 
 impl BudgetSpec {
-    /// An empty selector selects every pod, and an absent one none.
+    /// Returns whether the budget covers a pod with these labels. An empty selector matches every pod, and an absent
+    /// one matches none.
     pub fn selects(&self, labels: &Labels) -> bool {
         self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
 }
 
+/// The status of a PodDisruptionBudget, which both the controller and the eviction subresource write.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BudgetStatus {
@@ -45,23 +49,23 @@ pub struct BudgetStatus {
     pub desired_healthy: i32,
     pub current_healthy: i32,
     pub disruptions_allowed: i32,
-    /// Pods whose eviction was granted and is already counted, by name.
+    /// The pods whose eviction has been granted and counted, with the time of each eviction.
     pub disrupted_pods: BTreeMap<String, Time>,
     pub conditions: Vec<Condition>,
 }
 
 impl BudgetStatus {
-    /// Sets how many pods may go, and the condition that says whether any may.
+    /// Sets `disruptionsAllowed` and the `DisruptionAllowed` condition.
     pub fn allow(&mut self, disruptions: i32, now: Time) {
         self.set(disruptions, if disruptions > 0 { "SufficientPods" } else { "InsufficientPods" }, "", now);
     }
 
-    /// Lets no pod go, because the number that there should be is unknown.
+    /// Allows no disruptions and records why, for when the expected number of pods cannot be determined.
     pub fn fail(&mut self, why: &str, now: Time) {
         self.set(0, SYNC_FAILED, why, now);
     }
 
-    /// What was given to [`Self::fail`].
+    /// Returns the message that [`Self::fail`] recorded, if the last sync failed.
     pub fn failure(&self) -> Option<&str> {
         let condition = Condition::find(&self.conditions, DISRUPTION_ALLOWED)?;
         (condition.reason == SYNC_FAILED).then_some(&condition.message)
@@ -73,7 +77,7 @@ impl BudgetStatus {
         condition.observed_generation = Some(self.observed_generation).filter(|generation| *generation != 0);
         let condition = condition.with_transition_time(&self.conditions, now);
         match self.conditions.iter_mut().find(|each| each.r#type == DISRUPTION_ALLOWED) {
-            Some(held) => *held = condition,
+            Some(existing) => *existing = condition,
             None => self.conditions.push(condition),
         }
     }

@@ -1,4 +1,4 @@
-//! What CSI drivers tell the scheduler.
+//! The views of the CSI objects that the scheduler reads.
 
 use coracle_api::Quantity;
 use coracle_api::selector::LabelSelector;
@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::{ObjectMeta, resource};
 
+/// The CSI drivers that are installed on the node of the same name.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct CSINode {
@@ -15,13 +16,15 @@ pub struct CSINode {
 
 resource!(CSINode, "storage.k8s.io", "v1", "csinodes");
 
+/// The spec of a CSINode.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct CSINodeSpec {
-    /// Null for a node without drivers.
+    /// The server writes null for a node without drivers.
     pub drivers: Option<Vec<CSINodeDriver>>,
 }
 
+/// One driver on a node.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct CSINodeDriver {
@@ -29,13 +32,15 @@ pub struct CSINodeDriver {
     pub allocatable: VolumeNodeResources,
 }
 
+/// The limits of a driver on a node.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct VolumeNodeResources {
-    /// How many of the driver's volumes the node can use. `None` for no limit.
+    /// The number of the driver's volumes that the node can attach, or `None` if there is no limit.
     pub count: Option<usize>,
 }
 
+/// The cluster-wide settings of a CSI driver.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct CSIDriver {
@@ -45,19 +50,21 @@ pub struct CSIDriver {
 
 resource!(CSIDriver, "storage.k8s.io", "v1", "csidrivers");
 
+/// The spec of a CSIDriver.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CSIDriverSpec {
-    /// The driver provisions only where a [`CSIStorageCapacity`] shows room.
+    /// Whether the driver can provision only where a [`CSIStorageCapacity`] shows enough space.
     pub storage_capacity: bool,
 }
 
+/// The free space that a storage class has for a set of nodes.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CSIStorageCapacity {
     pub metadata: ObjectMeta,
     pub storage_class_name: String,
-    /// `None` if no node can reach the storage.
+    /// The nodes that can reach the storage, or `None` if no node can.
     pub node_topology: Option<LabelSelector>,
     pub capacity: Option<Quantity>,
     pub maximum_volume_size: Option<Quantity>,

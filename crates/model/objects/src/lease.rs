@@ -1,10 +1,11 @@
-//! Leases: node heartbeats and leadership.
+//! The view of Lease, which node heartbeats and leader election use.
 
 use coracle_api::Time;
 use serde::Deserialize;
 
 use crate::{ObjectMeta, resource};
 
+/// A lock that expires unless its holder renews it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Lease {
@@ -15,10 +16,11 @@ pub struct Lease {
 resource!(Lease, "coordination.k8s.io", "v1", "leases");
 
 impl Lease {
-    /// Where each node has a lease of its own name.
+    /// The namespace of the node heartbeat leases. Each lease is named after its node.
     pub const NODE_NAMESPACE: &str = "kube-node-lease";
 }
 
+/// The spec of a Lease.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LeaseSpec {

@@ -1,12 +1,18 @@
-//! Typed views of the objects that components read. Internal: see `docs/stability.md`.
+//! Typed views of the API objects that components read.
 //!
-//! A view has only the fields that some component needs, so it is never written back whole: components write
-//! by patch, and copy pod templates as JSON. The server drops nulls and empty values, so the parts that do
-//! serialize need not skip them.
+//! Each view implements [`View`], and [`Resource`] if it belongs to one kind. The [`resource!`] macro declares both.
+//! Fields have the names and meanings that they have in the Kubernetes API.
+//!
+//! A view has only the fields that some component needs, so it must never be written back whole: components write
+//! patches, and copy pod templates as JSON. The server drops nulls and empty values, so the types that serialize need
+//! not skip them. The crate knows nothing of the server or of any transport.
+//!
+//! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
 pub mod budget;
 pub mod csi;
+mod decode;
 mod lease;
 mod meta;
 mod namespace;
@@ -18,15 +24,16 @@ mod view;
 pub mod workload;
 
 pub use budget::PodDisruptionBudget;
+pub use decode::from_json;
 pub use lease::{Lease, LeaseSpec};
-pub use meta::{Condition, ConditionStatus, ObjectMeta, ObjectReference, OwnerReference, PartialObjectMetadata};
+pub use meta::{Condition, ConditionStatus, ObjectMeta, ObjectReference, OwnerReference};
 pub use namespace::Namespace;
 pub use node::Node;
 pub use pod::Pod;
 pub use service::Service;
 pub use storage::{PersistentVolume, PersistentVolumeClaim, StorageClass};
-pub use view::{Resource, View};
+pub use view::{PartialObjectMetadata, Resource, View};
 pub use workload::{ReplicaSet, ReplicationController, StatefulSet};
 
-/// Amounts by resource name: `cpu`, `memory`, `example.com/gpu`.
+/// Quantities by resource name, such as `cpu`, `memory` or `example.com/gpu`.
 pub type ResourceList = std::collections::BTreeMap<String, coracle_api::Quantity>;

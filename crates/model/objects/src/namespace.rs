@@ -1,9 +1,10 @@
-//! Namespaces.
+//! The view of Namespace.
 
 use serde::Deserialize;
 
 use crate::{Condition, ObjectMeta, resource};
 
+/// A scope for the names of objects.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Namespace {
@@ -14,12 +15,14 @@ pub struct Namespace {
 
 resource!(Namespace, "", "v1", "namespaces");
 
+/// The spec of a Namespace.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NamespaceSpec {
     pub finalizers: Vec<String>,
 }
 
+/// The status of a Namespace.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NamespaceStatus {

@@ -1,20 +1,29 @@
-//! Nodes.
+//! The view of Node, and the well-known node labels and taints.
 
 use coracle_api::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{Condition, ObjectMeta, ResourceList, resource};
 
+/// The label that holds a node's host name.
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+/// The label that holds a node's zone.
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// The label that holds a node's region.
 pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
+/// The deprecated form of [`ZONE_LABEL`].
 pub const BETA_ZONE_LABEL: &str = "failure-domain.beta.kubernetes.io/zone";
+/// The deprecated form of [`REGION_LABEL`].
 pub const BETA_REGION_LABEL: &str = "failure-domain.beta.kubernetes.io/region";
 
+/// The taint of a node whose `Ready` condition is `False`.
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
+/// The taint of a node whose `Ready` condition is `Unknown`.
 pub const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
+/// The taint of a cordoned node.
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 
+/// A machine that runs pods.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Node {
@@ -26,11 +35,13 @@ pub struct Node {
 resource!(Node, "", "v1", "nodes");
 
 impl Node {
+    /// Returns whether the `Ready` condition is `True`.
     pub fn is_ready(&self) -> bool {
         Condition::is_true(&self.status.conditions, "Ready")
     }
 }
 
+/// The spec of a Node.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSpec {
@@ -42,6 +53,7 @@ pub struct NodeSpec {
     pub taints: Vec<Taint>,
 }
 
+/// A mark on a node that repels the pods which do not tolerate it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Taint {
@@ -51,6 +63,7 @@ pub struct Taint {
     pub time_added: Option<Time>,
 }
 
+/// The effect of a taint on pods that do not tolerate it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Effect {
     #[default]
@@ -59,6 +72,7 @@ pub enum Effect {
     NoExecute,
 }
 
+/// The status of a Node.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeStatus {
@@ -68,6 +82,7 @@ pub struct NodeStatus {
     pub addresses: Vec<NodeAddress>,
 }
 
+/// One address of a node, such as its `InternalIP`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeAddress {

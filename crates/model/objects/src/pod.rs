@@ -1,4 +1,4 @@
-//! Pods.
+//! The view of Pod.
 
 mod affinity;
 mod sources;
@@ -14,6 +14,7 @@ pub use status::*;
 
 use crate::{Condition, ObjectMeta, resource};
 
+/// A group of containers that run together on one node.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Pod {
@@ -22,34 +23,36 @@ pub struct Pod {
     pub status: PodStatus,
 }
 
-// Parsing leaves room for four items in a list of one. A clone has none to spare, and takes half the memory.
-resource!(Pod, "", "v1", "pods", |roomy: Self| roomy.clone());
+// Parsing allocates room for four items in each list of one. A clone has no spare capacity, which halves a cached pod's
+// memory.
+resource!(Pod, "", "v1", "pods", |parsed: Self| parsed.clone());
 
 impl Pod {
-    /// It has succeeded or failed, and holds no resources.
+    /// Returns whether the pod has succeeded or failed, and so holds no resources.
     pub fn is_finished(&self) -> bool {
         matches!(self.status.phase, Phase::Succeeded | Phase::Failed)
     }
 
-    /// Neither finished nor being deleted.
+    /// Returns whether the pod is neither finished nor being deleted.
     pub fn is_active(&self) -> bool {
         !self.is_finished() && !self.metadata.is_deleting()
     }
 
+    /// Returns whether the `Ready` condition is `True`.
     pub fn is_ready(&self) -> bool {
         Condition::is_true(&self.status.conditions, "Ready")
     }
 
-    /// The claims that its volumes use, each with whether it is made for this pod.
+    /// Returns the claims that the pod's volumes use. The flag is true for the claim of an ephemeral volume.
     pub fn claims(&self) -> impl Iterator<Item = (ObjectKey, bool)> {
         self.spec.volumes.iter().filter_map(|volume| {
             let named = volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
-            let made = || volume.ephemeral.as_ref().map(|_| format!("{}-{}", self.metadata.name, volume.name));
-            Some((ObjectKey::new(&self.metadata.namespace, named.or_else(made)?), volume.ephemeral.is_some()))
+            let generated = || volume.ephemeral.as_ref().map(|_| format!("{}-{}", self.metadata.name, volume.name));
+            Some((ObjectKey::new(&self.metadata.namespace, named.or_else(generated)?), volume.ephemeral.is_some()))
         })
     }
 
-    /// The node that it is bound to.
+    /// Returns the name of the node that the pod is bound to.
     pub fn node(&self) -> Option<&str> {
         Some(self.spec.node_name.as_str()).filter(|name| !name.is_empty())
     }

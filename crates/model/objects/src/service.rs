@@ -1,10 +1,11 @@
-//! Services.
+//! The view of Service.
 
 use coracle_api::{IntOrString, Labels};
 use serde::Deserialize;
 
 use crate::{ObjectMeta, resource};
 
+/// A stable address for a set of pods.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Service {
@@ -15,6 +16,7 @@ pub struct Service {
 
 resource!(Service, "", "v1", "services");
 
+/// The spec of a Service.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceSpec {
@@ -33,11 +35,13 @@ pub struct ServiceSpec {
 }
 
 impl ServiceSpec {
+    /// Returns whether the Service has `clusterIP: None`.
     pub fn is_headless(&self) -> bool {
         self.cluster_ip == "None"
     }
 }
 
+/// How a Service is exposed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum ServiceType {
     #[default]
@@ -47,6 +51,7 @@ pub enum ServiceType {
     ExternalName,
 }
 
+/// One port of a Service.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServicePort {
@@ -57,18 +62,21 @@ pub struct ServicePort {
     pub node_port: i32,
 }
 
+/// The status of a Service.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceStatus {
     pub load_balancer: LoadBalancerStatus,
 }
 
+/// The addresses of a Service's load balancer.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LoadBalancerStatus {
     pub ingress: Vec<Ingress>,
 }
 
+/// A `LoadBalancerIngress`: one address of a load balancer.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ingress {

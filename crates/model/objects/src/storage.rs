@@ -1,4 +1,5 @@
-//! Persistent volumes, their claims and their classes.
+//! The views of PersistentVolume, PersistentVolumeClaim and their classes, and the rules for matching volumes to
+//! claims.
 
 use coracle_api::selector::LabelSelector;
 use coracle_api::{ObjectKey, Quantity};
@@ -8,19 +9,22 @@ use serde_json::{Value, json};
 use crate::pod::{NodeSelector, Resources};
 use crate::{ObjectMeta, ObjectReference, Resource, ResourceList, resource};
 
-/// On a claim, once it and its volume name each other.
+/// The annotation that a claim gets once it and its volume refer to each other.
 pub const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
-/// On a claim or a volume whose partner the control plane chose.
+/// The annotation on a claim or a volume whose binding the control plane chose, as opposed to the user.
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
-/// On a claim, the node for which the scheduler wants it provisioned.
+/// The annotation on a claim that names the node for which the scheduler wants it provisioned.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-/// The finalizers that keep a claim, a volume or an attributes class while it is in use.
+/// The finalizer that keeps a claim while a pod uses it.
 pub const CLAIM_PROTECTION: &str = "kubernetes.io/pvc-protection";
+/// The finalizer that keeps a volume while it is bound.
 pub const VOLUME_PROTECTION: &str = "kubernetes.io/pv-protection";
+/// The finalizer that keeps a VolumeAttributesClass while it is in use.
 pub const ATTRIBUTES_PROTECTION: &str = "kubernetes.io/vac-protection";
-/// On a claim or a volume, an older way to name its class, which wins over the field.
+/// The deprecated annotation for the storage class of a claim or a volume. It takes precedence over `storageClassName`.
 pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
+/// A request for storage.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PersistentVolumeClaim {
@@ -31,6 +35,7 @@ pub struct PersistentVolumeClaim {
 
 resource!(PersistentVolumeClaim, "", "v1", "persistentvolumeclaims");
 
+/// The spec of a PersistentVolumeClaim.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimSpec {
@@ -43,6 +48,7 @@ pub struct ClaimSpec {
     pub volume_name: String,
 }
 
+/// The status of a PersistentVolumeClaim.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimStatus {
@@ -52,7 +58,7 @@ pub struct ClaimStatus {
     pub current_volume_attributes_class_name: String,
 }
 
-/// Of a claim or of a volume.
+/// The phase of a claim or of a volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub enum Phase {
     Available,
@@ -65,6 +71,7 @@ pub enum Phase {
     Pending,
 }
 
+/// Whether a volume is mounted as a file system or attached as a block device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub enum VolumeMode {
     #[default]
@@ -73,24 +80,28 @@ pub enum VolumeMode {
 }
 
 impl PersistentVolumeClaim {
-    /// `None` if it leaves the class to the default, and empty if it wants a volume without one.
+    /// Returns the storage class. `None` asks for the default class, and the empty string for a volume without a class.
     pub fn class(&self) -> Option<&str> {
         self.metadata.annotations.get(BETA_CLASS).or(self.spec.storage_class_name.as_ref()).map(String::as_str)
     }
 
+    /// Returns the requested storage.
     pub fn size(&self) -> Quantity {
         self.spec.resources.requests.get("storage").copied().unwrap_or_default()
     }
 
+    /// Returns whether the claim names a volume and the binding is complete.
     pub fn is_bound(&self) -> bool {
         !self.spec.volume_name.is_empty() && self.metadata.annotations.contains_key(BIND_COMPLETED)
     }
 
+    /// Returns the node for which the scheduler wants the claim provisioned.
     pub fn selected_node(&self) -> Option<&str> {
         self.metadata.annotations.get(SELECTED_NODE).map(String::as_str)
     }
 }
 
+/// A piece of storage that a claim can be bound to.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PersistentVolume {
@@ -101,6 +112,7 @@ pub struct PersistentVolume {
 
 resource!(PersistentVolume, "", "v1", "persistentvolumes");
 
+/// The spec of a PersistentVolume.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct VolumeSpec {
@@ -116,18 +128,21 @@ pub struct VolumeSpec {
     pub volume_mode: VolumeMode,
 }
 
+/// A `HostPathVolumeSource`: a directory on the node.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct HostPath {
     pub path: String,
 }
 
+/// A `VolumeNodeAffinity`: the nodes that can reach a volume.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct VolumeAffinity {
     pub required: Option<NodeSelector>,
 }
 
+/// The status of a PersistentVolume.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct VolumeStatus {
@@ -135,27 +150,30 @@ pub struct VolumeStatus {
 }
 
 impl PersistentVolume {
+    /// Returns the storage class, which is empty if the volume has none.
     pub fn class(&self) -> &str {
         self.metadata.annotations.get(BETA_CLASS).unwrap_or(&self.spec.storage_class_name)
     }
 
+    /// Returns the storage capacity.
     pub fn size(&self) -> Quantity {
         self.spec.capacity.get("storage").copied().unwrap_or_default()
     }
 
-    /// The claim that it is bound to or reserved for.
+    /// Returns the claim that the volume is bound to or reserved for.
     pub fn claim(&self) -> Option<ObjectKey> {
         self.spec.claim_ref.as_ref().map(|claim| ObjectKey::new(&claim.namespace, &claim.name))
     }
 
-    /// Whether it is bound to this very claim, or reserved for any claim of that name.
+    /// Returns whether the volume is bound to this claim, or is reserved by name without a UID.
     pub fn is_for(&self, claim: &PersistentVolumeClaim) -> bool {
         let ObjectMeta { namespace, name, uid, .. } = &claim.metadata;
         (self.spec.claim_ref.as_ref())
             .is_some_and(|to| (&to.namespace, &to.name) == (namespace, name) && (to.uid.is_empty() || to.uid == *uid))
     }
 
-    /// Whether its size and modes would do for the claim.
+    /// Returns whether the volume is not being deleted and has the size, modes and attributes class that the claim
+    /// needs.
     pub fn can_hold(&self, claim: &PersistentVolumeClaim) -> bool {
         !self.metadata.is_deleting()
             && self.size() >= claim.size()
@@ -164,7 +182,7 @@ impl PersistentVolume {
             && claim.spec.access_modes.iter().all(|mode| self.spec.access_modes.contains(mode))
     }
 
-    /// Whether it is free, and all that the claim asks for.
+    /// Returns whether the volume is unbound and meets every requirement of the claim.
     pub fn is_available_to(&self, claim: &PersistentVolumeClaim) -> bool {
         self.spec.claim_ref.is_none()
             && self.status.phase == Phase::Available
@@ -173,7 +191,7 @@ impl PersistentVolume {
             && claim.spec.selector.as_ref().is_none_or(|selector| selector.matches(&self.metadata.labels))
     }
 
-    /// The merge patch that gives it to the claim.
+    /// Returns the merge patch that binds the volume to the claim.
     pub fn bind_patch(&self, claim: &PersistentVolumeClaim) -> Value {
         let mut patch = json!({"spec": {"claimRef": claim.reference()}});
         patch["spec"]["claimRef"]["resourceVersion"] = json!(claim.metadata.resource_version);
@@ -184,6 +202,7 @@ impl PersistentVolume {
     }
 }
 
+/// A type of storage, and how its volumes are provisioned and bound.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StorageClass {
@@ -198,12 +217,14 @@ pub struct StorageClass {
 
 resource!(StorageClass, "storage.k8s.io", "v1", "storageclasses");
 
+/// A `TopologySelectorTerm`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TopologyTerm {
     pub match_label_expressions: Vec<TopologyRequirement>,
 }
 
+/// A `TopologySelectorLabelRequirement`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct TopologyRequirement {
@@ -212,9 +233,10 @@ pub struct TopologyRequirement {
 }
 
 impl StorageClass {
+    /// The annotation that marks a class as the default.
     pub const DEFAULT_ANNOTATION: &str = "storageclass.kubernetes.io/is-default-class";
 
-    /// The class for claims that name none: the newest of those marked as the default.
+    /// Returns the class for claims that name none, which is the newest of those marked as the default.
     pub fn default_among<'a>(classes: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
         let marks = [Self::DEFAULT_ANNOTATION, "storageclass.beta.kubernetes.io/is-default-class"];
         let is_marked = |class: &&Self| {
@@ -224,15 +246,18 @@ impl StorageClass {
         marked.min_by_key(|class| (std::cmp::Reverse(class.metadata.creation_timestamp), &class.metadata.name))
     }
 
+    /// Returns whether binding is delayed until a pod uses the claim.
     pub fn waits_for_consumer(&self) -> bool {
         self.volume_binding_mode == "WaitForFirstConsumer"
     }
 
+    /// Returns whether the class has a provisioner that creates volumes.
     pub fn provisions(&self) -> bool {
         self.provisioner != "kubernetes.io/no-provisioner"
     }
 }
 
+/// A named set of mutable volume parameters. Components need only its metadata.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct VolumeAttributesClass {

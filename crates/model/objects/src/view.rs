@@ -1,15 +1,20 @@
-//! What a typed view of an object can do.
+//! The traits that typed views implement, and the macro that implements them.
 
 use coracle_api::{ObjectKey, ResourceId};
 
+use serde::Deserialize;
+
 use crate::{ObjectMeta, ObjectReference, OwnerReference};
 
+/// A typed view of an API object, which informers can cache.
 pub trait View: Sized + Send + Sync + 'static {
-    /// Not generic over a deserializer, so that each view's parser is compiled once.
+    /// Parses an object. This is not generic over a deserializer, so that each view's parser is compiled only once.
     fn parse(json: &str) -> serde_json::Result<Self>;
 
+    /// Returns the object's metadata.
     fn meta(&self) -> &ObjectMeta;
 
+    /// Returns the object's namespace and name.
     fn key(&self) -> ObjectKey {
         self.meta().key()
     }
@@ -20,12 +25,12 @@ pub trait Resource: View {
     const RESOURCE: ResourceId;
     const KIND: &'static str;
 
-    /// This object, as the subject of an event.
+    /// Returns a reference to this object, such as an event's `involvedObject` needs.
     fn reference(&self) -> ObjectReference {
         ObjectReference::to(Self::RESOURCE.api_version(), Self::KIND, self.meta())
     }
 
-    /// This object, as the controlling owner of another.
+    /// Returns an owner reference that makes this object the controller of another.
     fn as_controller(&self) -> OwnerReference {
         OwnerReference {
             api_version: Self::RESOURCE.api_version(),
@@ -38,7 +43,8 @@ pub trait Resource: View {
     }
 }
 
-/// Makes a struct with a `metadata` field the view of the kind that it is named after.
+/// Implements [`View`] and [`Resource`] for a struct that has a `metadata` field and is named after its kind. An
+/// optional last argument is a function that is applied to each parsed object.
 #[macro_export]
 macro_rules! resource {
     ($kind:ident, $group:literal, $version:literal, $plural:literal) => {
@@ -47,7 +53,7 @@ macro_rules! resource {
     ($kind:ident, $group:literal, $version:literal, $plural:literal, $finish:expr) => {
         impl $crate::View for $kind {
             fn parse(json: &str) -> serde_json::Result<Self> {
-                serde_json::from_str(json).map($finish)
+                $crate::from_json(json).map($finish)
             }
 
             fn meta(&self) -> &$crate::ObjectMeta {
@@ -60,4 +66,21 @@ macro_rules! resource {
             const KIND: &'static str = stringify!($kind);
         }
     };
+}
+
+/// A view of any kind that has only the metadata.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PartialObjectMetadata {
+    pub metadata: ObjectMeta,
+}
+
+impl View for PartialObjectMetadata {
+    fn parse(json: &str) -> serde_json::Result<Self> {
+        crate::from_json(json)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
 }

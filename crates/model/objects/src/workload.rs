@@ -1,4 +1,5 @@
-//! The kinds that keep a number of like pods running. Their templates stay JSON, so that no field is lost.
+//! The views of ReplicaSet, ReplicationController and StatefulSet. Their pod templates stay JSON, so that no field is
+//! lost when a pod is created from one.
 
 use coracle_api::selector::LabelSelector;
 use coracle_api::{IntOrString, Labels};
@@ -7,6 +8,7 @@ use serde_json::Value;
 
 use crate::{Condition, ObjectMeta, resource};
 
+/// A set of identical pods that is kept at a given size.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReplicaSet {
@@ -17,6 +19,7 @@ pub struct ReplicaSet {
 
 resource!(ReplicaSet, "apps", "v1", "replicasets");
 
+/// The predecessor of ReplicaSet, whose selector is a map of labels.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReplicationController {
@@ -27,6 +30,7 @@ pub struct ReplicationController {
 
 resource!(ReplicationController, "", "v1", "replicationcontrollers");
 
+/// The spec of a ReplicaSet or a ReplicationController, which differ only in the type of their selector.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReplicaSpec<Selector: Default> {
@@ -36,6 +40,7 @@ pub struct ReplicaSpec<Selector: Default> {
     pub template: Value,
 }
 
+/// The status of a ReplicaSet or a ReplicationController.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReplicaStatus {
@@ -47,6 +52,7 @@ pub struct ReplicaStatus {
     pub conditions: Vec<Condition>,
 }
 
+/// A set of pods that have stable names and their own claims.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StatefulSet {
@@ -57,6 +63,7 @@ pub struct StatefulSet {
 
 resource!(StatefulSet, "apps", "v1", "statefulsets");
 
+/// The spec of a StatefulSet.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StatefulSetSpec {
@@ -81,6 +88,7 @@ pub struct UpdateStrategy {
     pub rolling_update: RollingUpdate,
 }
 
+/// The `type` of an [`UpdateStrategy`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum UpdateStrategyType {
     #[default]
@@ -89,6 +97,7 @@ pub enum UpdateStrategyType {
     OnDelete,
 }
 
+/// The parameters of a rolling update.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RollingUpdate {
@@ -97,7 +106,7 @@ pub struct RollingUpdate {
     pub partition: Option<i32>,
 }
 
-/// Each is `Retain` or `Delete`.
+/// A StatefulSet's `persistentVolumeClaimRetentionPolicy`. Each field is `Retain` or `Delete`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimRetention {
@@ -105,12 +114,14 @@ pub struct ClaimRetention {
     pub when_scaled: String,
 }
 
+/// The number of a StatefulSet's first pod.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ordinals {
     pub start: i32,
 }
 
+/// The status of a StatefulSet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct StatefulSetStatus {

@@ -1,4 +1,4 @@
-//! A custom kind's own schema, made fit to publish.
+//! Adapts the schema of a custom resource for publishing in an OpenAPI document.
 
 use coracle_json::{Map, Value, json};
 
@@ -26,8 +26,8 @@ fn publish(node: &mut Map, metadata: &Value, dialect: Dialect) {
     } else if is_set(node, "x-kubernetes-int-or-string") {
         spell_out_int_or_string(node);
     }
-    for (keyword, held) in node.iter_mut() {
-        match (keyword.as_str(), held) {
+    for (keyword, value) in node.iter_mut() {
+        match (keyword.as_str(), value) {
             ("items" | "additionalProperties", Value::Object(child)) => publish(child, metadata, dialect),
             ("properties", Value::Object(children)) => {
                 children
@@ -38,7 +38,7 @@ fn publish(node: &mut Map, metadata: &Value, dialect: Dialect) {
             _ => {}
         }
     }
-    // In version 2, any property would make kubectl refuse all the unknown ones.
+    // In OpenAPI v2, declaring any property would make kubectl reject all unknown ones.
     if is_set(node, "x-kubernetes-embedded-resource") && !(dialect == Dialect::V2 && keeps_unknown(node)) {
         add_object_fields(node, metadata);
         let required = node.slot("required");
@@ -48,7 +48,7 @@ fn publish(node: &mut Map, metadata: &Value, dialect: Dialect) {
     }
 }
 
-/// These replace whatever the schema says of them.
+/// Declares `apiVersion`, `kind` and `metadata`, replacing whatever the schema says about them.
 fn add_object_fields(node: &mut Map, metadata: &Value) {
     let properties = node.slot("properties");
     properties["apiVersion"] = json!({"type": "string"});
@@ -56,7 +56,7 @@ fn add_object_fields(node: &mut Map, metadata: &Value) {
     properties["metadata"] = metadata.clone();
 }
 
-/// For clients that do not know the extension.
+/// Adds an `anyOf` of integer and string, for clients that do not know `x-kubernetes-int-or-string`.
 fn spell_out_int_or_string(node: &mut Map) {
     let either = json!([{"type": "integer"}, {"type": "string"}]);
     let all_of = node.get("allOf").map_or(&[][..], Value::items);
@@ -71,7 +71,7 @@ fn spell_out_int_or_string(node: &mut Map) {
     }
 }
 
-/// Drops what version 2 cannot say, and whatever would then make a client refuse a valid object.
+/// Drops the keywords that OpenAPI v2 lacks, and any others that would then make a client reject a valid object.
 fn loosen_for_v2(node: &mut Map) {
     let nullable = is_set(node, "nullable");
     if nullable || keeps_unknown(node) {

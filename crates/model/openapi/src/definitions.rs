@@ -1,4 +1,4 @@
-//! The named types of a document, written from the schema model.
+//! Builds the type definitions of an OpenAPI document from the schema model.
 
 use coracle_json::{Map, Value, json};
 use coracle_kinds::Kind;
@@ -9,15 +9,15 @@ use crate::{Dialect, custom};
 pub(crate) const GVK: &str = "x-kubernetes-group-version-kind";
 pub(crate) const META: &str = "apimachinery.pkg.apis.meta.v1";
 
-/// A type that is a kind.
-pub(crate) struct Typed {
+/// The `$ref` and the group, version and kind of a defined kind.
+pub(crate) struct KindReference {
     pub(crate) reference: Value,
     pub(crate) gvk: Value,
 }
 
 pub(crate) struct KindTypes {
-    pub(crate) object: Typed,
-    pub(crate) list: Typed,
+    pub(crate) object: KindReference,
+    pub(crate) list: KindReference,
 }
 
 pub(crate) struct Definitions {
@@ -35,7 +35,8 @@ impl Definitions {
     }
 
     pub(crate) fn kind(&mut self, kind: &Kind, custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> KindTypes {
-        let (group, version) = (&*kind.resource.group, &*kind.resource.version);
+        let group = &*kind.resource.group;
+        let version = &*kind.resource.version;
         let (package, definition) = match &*kind.schema {
             Schema::Struct(structure @ Struct { name: Some(name), .. }) if !kind.custom => {
                 let package = name.rsplit_once('.').map_or(*name, |(package, _)| package);
@@ -63,8 +64,9 @@ impl Definitions {
         KindTypes { object, list }
     }
 
-    /// A built-in kind that a subresource takes, from a group whose name is that of its package.
-    pub(crate) fn payload(&mut self, group: &str, kind: &str) -> Typed {
+    /// Defines a built-in kind that is the body of a subresource, such as Scale. Its package must be named after its
+    /// group.
+    pub(crate) fn payload(&mut self, group: &str, kind: &str) -> KindReference {
         let package = group.split('.').next().filter(|first| !first.is_empty()).unwrap_or("core");
         let name = format!("api.{package}.v1.{kind}");
         let definition = match builtin::find(&name) {
@@ -74,7 +76,8 @@ impl Definitions {
         self.define_kind(format!("io.k8s.{name}"), definition, json!({"group": group, "version": "v1", "kind": kind}))
     }
 
-    /// Refers to a type of the field table. One that has no fields there is a free-form object.
+    /// Defines a type of the field table and returns a reference to it. A type that is not in the table is a free-form
+    /// object.
     pub(crate) fn builtin(&mut self, name: &str) -> Value {
         match builtin::find(name) {
             Some(schema) => self.schema(schema),
@@ -82,17 +85,17 @@ impl Definitions {
         }
     }
 
-    fn define_kind(&mut self, name: String, mut definition: Value, gvk: Value) -> Typed {
+    fn define_kind(&mut self, name: String, mut definition: Value, gvk: Value) -> KindReference {
         definition[GVK] = json!([gvk]);
         let reference = self.dialect.reference(&name);
         self.named.insert(name, definition);
-        Typed { reference, gvk }
+        KindReference { reference, gvk }
     }
 
     fn define(&mut self, name: &str, write: impl FnOnce(&mut Self) -> Value) -> Value {
         let name = format!("io.k8s.{name}");
         if !self.named.contains_key(&name) {
-            // The name is taken first, since a type may hold itself.
+            // Reserve the name first, because a type may contain itself.
             self.named.insert(name.clone(), Value::Null);
             let definition = write(self);
             self.named.insert(name.clone(), definition);

@@ -1,42 +1,46 @@
-//! A version 2 document in the protobuf form that Go clients ask for: gnostic's `openapi.v2.Document`.
+//! Encodes an OpenAPI v2 document as gnostic's `openapi.v2.Document`, the protobuf form that Go clients request.
 
 use coracle_json::Value;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-/// How a JSON value is written as a field.
+/// How a JSON value is encoded as a protobuf field.
 #[derive(Clone, Copy)]
-enum Form {
-    /// A string, boolean or whole number. A list repeats the field, as it does for a message.
+enum Encoding {
+    /// A string, boolean or integer. As with messages, a list is encoded as a repeated field.
     Plain,
     Double,
     /// An `Any`, which holds its value as YAML.
     Yaml,
     Message(&'static Message),
-    /// A message with this one field, which holds the value.
-    Wrapped(u32, &'static Form),
-    /// An object, as one name and value pair for each entry.
-    Named(&'static Form),
-    /// `additionalProperties`.
+    /// A message with a single field of this number, which holds the value.
+    Wrapped(u32, &'static Encoding),
+    /// An object, encoded as one name and value pair for each entry.
+    Named(&'static Encoding),
+    /// The value of `additionalProperties`.
     SchemaOrBool,
     Parameter,
 }
 
 struct Message {
-    fields: &'static [(&'static str, u32, Form)],
-    /// The field for keys that start with `x-`.
+    fields: &'static [(&'static str, u32, Encoding)],
+    /// The number of the field that holds the keys which start with `x-`.
     extensions: u32,
 }
 
-use Form::{Double, Named, Plain, Wrapped, Yaml};
+use Encoding::{Double, Named, Plain, Wrapped, Yaml};
 
-static A_SCHEMA: Form = Form::Message(&SCHEMA);
-static SCHEMAS: Form = Named(&A_SCHEMA);
+static A_SCHEMA: Encoding = Encoding::Message(&SCHEMA);
+static SCHEMAS: Encoding = Named(&A_SCHEMA);
 
 static DOCUMENT: Message = Message {
     fields: &[
         ("swagger", 1, Plain),
-        ("info", 2, Form::Message(&Message { fields: &[("title", 1, Plain), ("version", 2, Plain)], extensions: 7 })),
-        ("paths", 8, Wrapped(2, &Named(&Form::Message(&PATH_ITEM)))),
+        (
+            "info",
+            2,
+            Encoding::Message(&Message { fields: &[("title", 1, Plain), ("version", 2, Plain)], extensions: 7 }),
+        ),
+        ("paths", 8, Wrapped(2, &Named(&Encoding::Message(&PATH_ITEM)))),
         ("definitions", 9, Wrapped(1, &SCHEMAS)),
     ],
     extensions: 16,
@@ -44,12 +48,12 @@ static DOCUMENT: Message = Message {
 
 static PATH_ITEM: Message = Message {
     fields: &[
-        ("get", 2, Form::Message(&OPERATION)),
-        ("put", 3, Form::Message(&OPERATION)),
-        ("post", 4, Form::Message(&OPERATION)),
-        ("delete", 5, Form::Message(&OPERATION)),
-        ("patch", 8, Form::Message(&OPERATION)),
-        ("parameters", 9, Form::Parameter),
+        ("get", 2, Encoding::Message(&OPERATION)),
+        ("put", 3, Encoding::Message(&OPERATION)),
+        ("post", 4, Encoding::Message(&OPERATION)),
+        ("delete", 5, Encoding::Message(&OPERATION)),
+        ("patch", 8, Encoding::Message(&OPERATION)),
+        ("parameters", 9, Encoding::Parameter),
     ],
     extensions: 10,
 };
@@ -60,8 +64,8 @@ static OPERATION: Message = Message {
         ("operationId", 5, Plain),
         ("produces", 6, Plain),
         ("consumes", 7, Plain),
-        ("parameters", 8, Form::Parameter),
-        ("responses", 9, Wrapped(1, &Named(&Wrapped(1, &Form::Message(&RESPONSE))))),
+        ("parameters", 8, Encoding::Parameter),
+        ("responses", 9, Wrapped(1, &Named(&Wrapped(1, &Encoding::Message(&RESPONSE))))),
     ],
     extensions: 13,
 };
@@ -70,7 +74,7 @@ static RESPONSE: Message =
     Message { fields: &[("description", 1, Plain), ("schema", 2, Wrapped(1, &A_SCHEMA))], extensions: 5 };
 
 static BODY_PARAMETER: Message = Message {
-    fields: &[("name", 2, Plain), ("in", 3, Plain), ("required", 4, Plain), ("schema", 5, Form::Message(&SCHEMA))],
+    fields: &[("name", 2, Plain), ("in", 3, Plain), ("required", 4, Plain), ("schema", 5, Encoding::Message(&SCHEMA))],
     extensions: 6,
 };
 
@@ -105,7 +109,7 @@ static SCHEMA: Message = Message {
         ("minProperties", 18, Plain),
         ("required", 19, Plain),
         ("enum", 20, Yaml),
-        ("additionalProperties", 21, Form::SchemaOrBool),
+        ("additionalProperties", 21, Encoding::SchemaOrBool),
         ("type", 22, Wrapped(1, &Plain)),
         ("items", 23, Wrapped(1, &A_SCHEMA)),
         ("properties", 25, Wrapped(1, &SCHEMAS)),
@@ -113,7 +117,7 @@ static SCHEMA: Message = Message {
     extensions: 31,
 };
 
-/// Encodes what [`v2`](crate::v2) returns.
+/// Encodes a document that [`v2`](crate::v2) returned.
 pub fn v2_protobuf(document: &Value) -> Vec<u8> {
     let mut encoded = Vec::new();
     write_fields(&DOCUMENT, document, &mut encoded);
@@ -121,18 +125,18 @@ pub fn v2_protobuf(document: &Value) -> Vec<u8> {
 }
 
 fn write_fields(message: &Message, value: &Value, out: &mut Vec<u8>) {
-    for (key, held) in value.fields() {
-        if let Some((_, number, form)) = message.fields.iter().find(|(name, ..)| name == key) {
-            let repeats = held.as_array().map_or(std::slice::from_ref(held), Vec::as_slice);
-            repeats.iter().for_each(|each| write(*number, *form, each, out));
+    for (key, field_value) in value.fields() {
+        if let Some((_, number, encoding)) = message.fields.iter().find(|(name, ..)| name == key) {
+            let repeats = field_value.as_array().map_or(std::slice::from_ref(field_value), Vec::as_slice);
+            repeats.iter().for_each(|each| write(*number, *encoding, each, out));
         } else if key.starts_with("x-") {
-            write_pair(message.extensions, key, Yaml, held, out);
+            write_pair(message.extensions, key, Yaml, field_value, out);
         }
     }
 }
 
-fn write(number: u32, form: Form, value: &Value, out: &mut Vec<u8>) {
-    match (form, value) {
+fn write(number: u32, encoding: Encoding, value: &Value, out: &mut Vec<u8>) {
+    match (encoding, value) {
         (Plain, Value::String(text)) => delimited(number, out, |inner| inner.extend(text.bytes())),
         (Plain, _) => {
             encode_key(number, WireType::Varint, out);
@@ -140,31 +144,31 @@ fn write(number: u32, form: Form, value: &Value, out: &mut Vec<u8>) {
         }
         (Double, _) => prost::encoding::double::encode(number, &value.as_f64().unwrap_or_default(), out),
         (Yaml, _) => write(number, Wrapped(2, &Plain), &value.to_string().into(), out),
-        (Form::Message(message), _) => delimited(number, out, |inner| write_fields(message, value, inner)),
-        (Wrapped(field, form), _) => delimited(number, out, |inner| write(field, *form, value, inner)),
-        (Named(form), _) => {
-            value.fields().for_each(|(name, held)| write_pair(number, name, *form, held, out));
+        (Encoding::Message(message), _) => delimited(number, out, |inner| write_fields(message, value, inner)),
+        (Wrapped(field, encoding), _) => delimited(number, out, |inner| write(field, *encoding, value, inner)),
+        (Named(encoding), _) => {
+            value.fields().for_each(|(name, field_value)| write_pair(number, name, *encoding, field_value, out));
         }
-        (Form::SchemaOrBool, Value::Bool(_)) => write(number, Wrapped(2, &Plain), value, out),
-        (Form::SchemaOrBool, _) => write(number, Wrapped(1, &A_SCHEMA), value, out),
-        (Form::Parameter, _) => {
-            static BODY: Form = Wrapped(1, &Form::Message(&BODY_PARAMETER));
-            static QUERY: Form = Wrapped(2, &Wrapped(3, &Form::Message(&QUERY_PARAMETER)));
-            static PATH: Form = Wrapped(2, &Wrapped(4, &Form::Message(&PATH_PARAMETER)));
-            let form = match value["in"].as_str() {
+        (Encoding::SchemaOrBool, Value::Bool(_)) => write(number, Wrapped(2, &Plain), value, out),
+        (Encoding::SchemaOrBool, _) => write(number, Wrapped(1, &A_SCHEMA), value, out),
+        (Encoding::Parameter, _) => {
+            static BODY: Encoding = Wrapped(1, &Encoding::Message(&BODY_PARAMETER));
+            static QUERY: Encoding = Wrapped(2, &Wrapped(3, &Encoding::Message(&QUERY_PARAMETER)));
+            static PATH: Encoding = Wrapped(2, &Wrapped(4, &Encoding::Message(&PATH_PARAMETER)));
+            let encoding = match value["in"].as_str() {
                 Some("body") => &BODY,
                 Some("path") => &PATH,
                 _ => &QUERY,
             };
-            write(number, Wrapped(1, form), value, out);
+            write(number, Wrapped(1, encoding), value, out);
         }
     }
 }
 
-fn write_pair(number: u32, name: &str, form: Form, value: &Value, out: &mut Vec<u8>) {
+fn write_pair(number: u32, name: &str, encoding: Encoding, value: &Value, out: &mut Vec<u8>) {
     delimited(number, out, |pair| {
         write(1, Plain, &name.into(), pair);
-        write(2, form, value, pair);
+        write(2, encoding, value, pair);
     });
 }
 

@@ -1,4 +1,9 @@
-//! The OpenAPI documents that describe the served kinds. No I/O. Internal: see `docs/stability.md`.
+//! Builds the OpenAPI documents that describe the served kinds.
+//!
+//! The entry points are [`v2`], [`v2_protobuf`] and [`group_version_v3`]. The crate does no I/O, and leaves caching and
+//! content negotiation to the API server.
+//!
+//! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
 mod custom;
@@ -28,20 +33,22 @@ impl Dialect {
         json!({"$ref": format!("#/{section}/{name}")})
     }
 
-    /// A schema as a property. Version 3 ignores whatever stands beside a reference, so there one is wrapped.
+    /// Prepares a schema for use as a property. OpenAPI v3 ignores the siblings of a `$ref`, so a reference is wrapped
+    /// in `allOf`.
     fn property(self, schema: Value) -> Value {
         if self == Self::V3 && schema.get("$ref").is_some() { json!({"allOf": [schema]}) } else { schema }
     }
 }
 
-/// The document for the kinds of one group and version. `custom_schema` gives a custom kind's `openAPIV3Schema`.
+/// Builds the OpenAPI v3 document for the kinds of one group and version. `custom_schema` must return a custom kind's
+/// `openAPIV3Schema`.
 pub fn group_version_v3(kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> Value {
     let mut document = json!({"openapi": "3.0.0", "info": info()});
     (document["paths"], document["components"]["schemas"]) = describe(Dialect::V3, kinds, custom_schema);
     document
 }
 
-/// The one document for every kind.
+/// Builds the OpenAPI v2 document, which covers all kinds.
 pub fn v2(kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> Value {
     let mut document = json!({"swagger": "2.0", "info": info()});
     (document["paths"], document["definitions"]) = describe(Dialect::V2, kinds, custom_schema);
@@ -53,7 +60,8 @@ fn info() -> Value {
 }
 
 fn describe(dialect: Dialect, kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> (Value, Value) {
-    let (mut paths, mut definitions) = (Map::new(), Definitions::new(dialect));
+    let mut paths = Map::new();
+    let mut definitions = Definitions::new(dialect);
     for kind in kinds {
         let types = definitions.kind(kind, custom_schema);
         paths.extend(paths::of_kind(kind, &types, &mut definitions));

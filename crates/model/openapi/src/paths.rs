@@ -1,10 +1,11 @@
-//! The routes of a kind. kubectl reads them to learn which patch types and options the server takes.
+//! Builds the `paths` of an OpenAPI document. kubectl reads them to learn which patch types and options the server
+//! accepts.
 
 use coracle_json::{Value, json};
 use coracle_kinds::{Kind, Subresource};
 
 use crate::Dialect;
-use crate::definitions::{Definitions, GVK, KindTypes, META, Typed};
+use crate::definitions::{Definitions, GVK, KindReference, KindTypes, META};
 
 const WRITE_OPTIONS: &[&str] = &["dryRun", "fieldManager", "fieldValidation"];
 const DELETE_OPTIONS: &[&str] =
@@ -20,7 +21,7 @@ const SELECTION: &[&str] = &[
     "timeoutSeconds",
 ];
 const WATCH_OPTIONS: &[&str] = &["allowWatchBookmarks", "sendInitialEvents", "watch"];
-/// In both of these lists, the last is for built-in kinds alone.
+/// In this list and in `PATCH_TYPES`, the last entry is served only for built-in kinds.
 const ENCODINGS: &[&str] = &["application/json", "application/yaml", "application/vnd.kubernetes.protobuf"];
 const PATCH_TYPES: &[&str] = &[
     "application/json-patch+json",
@@ -41,7 +42,7 @@ enum Verb {
 }
 
 impl Verb {
-    /// The HTTP method, Kubernetes' name for the action, and the word that starts the operation's ID.
+    /// Returns the HTTP method, the `x-kubernetes-action`, and the prefix of the operation's ID.
     fn names(self) -> [&'static str; 3] {
         match self {
             Self::Get => ["get", "get", "read"],
@@ -79,7 +80,9 @@ impl Verb {
 
 pub(crate) fn of_kind(kind: &Kind, types: &KindTypes, definitions: &mut Definitions) -> Vec<(String, Value)> {
     use Verb::*;
-    let (group, version, plural) = (&kind.resource.group, &kind.resource.version, &kind.resource.plural);
+    let group = &kind.resource.group;
+    let version = &kind.resource.version;
+    let plural = &kind.resource.plural;
     let root = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
     let collection = format!("{root}{}/{plural}", if kind.namespaced { "/namespaces/{namespace}" } else { "" });
     let mut routes = Routes { kind, types, definitions, written: Vec::new() };
@@ -100,7 +103,8 @@ pub(crate) fn of_kind(kind: &Kind, types: &KindTypes, definitions: &mut Definiti
             Subresource::Log | Subresource::Exec | Subresource::PortForward => continue,
         };
         let payload = payload.map(|(group, kind)| routes.definitions.payload(group, kind));
-        let (name, object) = (subresource.name(), payload.as_ref().unwrap_or(&types.object));
+        let name = subresource.name();
+        let object = payload.as_ref().unwrap_or(&types.object);
         routes.add(format!("{collection}/{{name}}/{name}"), &camel_case(name), verbs, object);
     }
     routes.written
@@ -114,7 +118,7 @@ struct Routes<'a> {
 }
 
 impl Routes<'_> {
-    fn add(&mut self, path: String, id_suffix: &str, verbs: &[Verb], object: &Typed) {
+    fn add(&mut self, path: String, id_suffix: &str, verbs: &[Verb], object: &KindReference) {
         let variables = ["name", "namespace"].into_iter().filter(|name| path.contains(&format!("{{{name}}}")));
         let shared = variables.map(|name| self.parameter(name, "path")).chain([self.parameter("pretty", "query")]);
         let mut item = json!({"parameters": shared.collect::<Value>()});
@@ -123,7 +127,7 @@ impl Routes<'_> {
         let api = camel_case(&format!("{group}.{}", resource.version));
         let mut tag = format!("{}_{}", camel_case(group), resource.version);
         tag.get_mut(..1).into_iter().for_each(str::make_ascii_lowercase);
-        // A custom kind's `scale` is filed under the kind itself.
+        // Kubernetes lists the `scale` subresource of a custom kind under that kind, and not under Scale.
         let gvk = if self.kind.custom { &self.types.object.gvk } else { &object.gvk };
         let scope = if path.contains("{namespace}") { "Namespaced" } else { "" };
         for &verb in verbs {
@@ -139,7 +143,7 @@ impl Routes<'_> {
         self.written.push((path, item));
     }
 
-    fn operation(&mut self, verb: Verb, object: &Typed) -> Value {
+    fn operation(&mut self, verb: Verb, object: &KindReference) -> Value {
         let mut meta = |name: &str| self.definitions.builtin(&format!("{META}.{name}"));
         let (body, answer) = match verb {
             Verb::Get => (None, object.reference.clone()),

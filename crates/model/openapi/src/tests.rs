@@ -1,12 +1,14 @@
+//! Tests of whole OpenAPI documents, for one built-in kind and one custom kind.
+
 use coracle_api::ResourceId;
 use coracle_kinds::{Column, Strategy, Subresource, Write};
 use coracle_schema::{StaticOrArc, builtin};
 
 use super::*;
 
-struct Inert;
+struct NoopStrategy;
 
-impl Strategy for Inert {
+impl Strategy for NoopStrategy {
     fn prepare(&self, _: &mut Value, _: Write) {}
 
     fn validate(&self, _: &Value, _: Write) -> Vec<coracle_api::Cause> {
@@ -41,7 +43,7 @@ fn kind(group: &'static str, name: &'static str, plural: &'static str) -> Kind {
         returns_deleted: false,
         deletes_collection: true,
         custom: schema.is_none(),
-        strategy: std::sync::Arc::new(Inert),
+        strategy: std::sync::Arc::new(NoopStrategy),
     }
 }
 

@@ -1,32 +1,32 @@
-//! Whether a node is one that a pod asked for.
+//! Matches a node against a pod's `nodeSelector` and required node affinity.
 
 use coracle_objects::Node;
 use coracle_objects::pod::{NodeSelector, NodeSelectorTerm, PodSpec};
 
-/// Whether the node meets the pod's `nodeSelector` and both kinds of required node affinity.
+/// Returns whether the node meets the pod's `nodeSelector` and both kinds of required node affinity.
 pub fn matches_node(pod: &PodSpec, node: &Node) -> bool {
     pod.node_selector.iter().all(|(key, value)| node.metadata.labels.get(key) == Some(value))
         && matches_affinity(pod, node)
 }
 
-/// The same, without the `nodeSelector`.
+/// Returns whether the node meets both kinds of required node affinity. It ignores the `nodeSelector`.
 pub fn matches_affinity(pod: &PodSpec, node: &Node) -> bool {
     let required = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.required.as_ref());
     required.is_none_or(|selector| selector_matches(selector, node)) && matches_during_execution(pod, node)
 }
 
-/// Whether the node meets the pod's `requiredDuringSchedulingRequiredDuringExecution`, if it has one.
+/// Returns whether the node meets the pod's `requiredDuringSchedulingRequiredDuringExecution`, if the pod has one.
 pub fn matches_during_execution(pod: &PodSpec, node: &Node) -> bool {
     let required = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.required_during_execution.as_ref());
     required.is_none_or(|selector| selector_matches(selector, node))
 }
 
-/// Whether any of the terms matches.
+/// Returns whether any term of the selector matches the node.
 pub fn selector_matches(selector: &NodeSelector, node: &Node) -> bool {
     selector.node_selector_terms.iter().any(|term| term_matches(term, node))
 }
 
-/// Whether all of the term's requirements hold. An empty term matches no node.
+/// Returns whether the node meets all of the term's requirements. An empty term matches no node.
 pub fn term_matches(term: &NodeSelectorTerm, node: &Node) -> bool {
     let field = |key: &str| (key == "metadata.name").then_some(node.metadata.name.as_str());
     !(term.match_expressions.is_empty() && term.match_fields.is_empty())

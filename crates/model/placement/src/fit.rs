@@ -1,4 +1,4 @@
-//! Whether a node has room for a pod.
+//! Checks whether a node has enough resources left for a pod.
 
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, SubAssign};
@@ -8,13 +8,14 @@ use coracle_objects::pod::PodSpec;
 
 use crate::{HostPorts, requests};
 
-/// Resources as numbers: thousandths of a core, and whole units of the rest. Wide enough that no sum overflows.
+/// Resource amounts as integers: millicores for CPU, and whole units for the rest. They are wide enough that no sum
+/// overflows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ResourceAmounts {
     pub pods: i128,
     pub cpu: i128,
     pub memory: i128,
-    /// Ephemeral storage, huge pages and extended resources. None is zero.
+    /// Ephemeral storage, huge pages and extended resources. Entries that are zero are removed.
     other: BTreeMap<String, i128>,
 }
 
@@ -23,7 +24,7 @@ impl ResourceAmounts {
         self.other.get(name).copied().unwrap_or_default()
     }
 
-    fn shift(&mut self, by: &Self, sign: i128) {
+    fn add_scaled(&mut self, by: &Self, sign: i128) {
         self.pods += sign * by.pods;
         self.cpu += sign * by.cpu;
         self.memory += sign * by.memory;
@@ -49,7 +50,7 @@ impl From<&ResourceList> for ResourceAmounts {
     }
 }
 
-/// What one pod takes from its node, or the sum for several.
+/// The resources and host ports that one pod uses, or the sum over several pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub amounts: ResourceAmounts,
@@ -66,6 +67,7 @@ pub struct InsufficientResource<'a> {
 }
 
 impl Usage {
+    /// Returns what a pod with this spec uses.
     pub fn of(pod: &PodSpec) -> Self {
         Self {
             amounts: ResourceAmounts { pods: 1, ..ResourceAmounts::from(&requests(pod)) },
@@ -73,13 +75,15 @@ impl Usage {
         }
     }
 
-    /// What a node with this usage lacks for `pod`. A resource that the pod does not request is never short.
+    /// Returns the resources that a node with this usage lacks for `pod`. A resource that the pod does not request is
+    /// never reported, even if the node is overcommitted.
     pub fn insufficient_resources<'a>(
         &'a self,
         pod: &'a Self,
         allocatable: &'a ResourceAmounts,
     ) -> impl Iterator<Item = InsufficientResource<'a>> {
-        let (used, wanted) = (&self.amounts, &pod.amounts);
+        let used = &self.amounts;
+        let wanted = &pod.amounts;
         let basic = [
             ("pods", wanted.pods, used.pods, allocatable.pods),
             ("cpu", wanted.cpu, used.cpu, allocatable.cpu),
@@ -99,14 +103,14 @@ impl Usage {
 
 impl AddAssign<&Self> for Usage {
     fn add_assign(&mut self, pod: &Self) {
-        self.amounts.shift(&pod.amounts, 1);
+        self.amounts.add_scaled(&pod.amounts, 1);
         self.ports.add(&pod.ports);
     }
 }
 
 impl SubAssign<&Self> for Usage {
     fn sub_assign(&mut self, pod: &Self) {
-        self.amounts.shift(&pod.amounts, -1);
+        self.amounts.add_scaled(&pod.amounts, -1);
         self.ports.remove(&pod.ports);
     }
 }
@@ -134,7 +138,8 @@ mod tests {
             (vec![json!({"x.io/gpu": "1"})], json!({"x.io/gpu": "1", "y.io/z": "1"}), vec!["x.io/gpu", "y.io/z"]),
             (vec![json!({"memory": "7Ei"})], json!({"memory": "7Ei"}), vec!["memory"]),
         ] {
-            let (mut used, wanted) = (Usage::default(), pod(&wanted));
+            let mut used = Usage::default();
+            let wanted = pod(&wanted);
             present.iter().for_each(|each| used += &pod(each));
             assert_eq!(
                 used.insufficient_resources(&wanted, &allocatable).map(|each| each.resource).collect::<Vec<_>>(),

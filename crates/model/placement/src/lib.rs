@@ -1,4 +1,9 @@
-//! Whether a pod may be on a node. No I/O. Internal: see `docs/stability.md`.
+//! The rules for whether a pod may run on a node: affinity, taints, resources and host ports.
+//!
+//! The scheduler, the agent and the node controller share these functions, so that they cannot disagree. The entry
+//! points are [`matches_node`], [`untolerated_taint`] and [`Usage`]. The crate does no I/O and keeps no cluster state.
+//!
+//! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
 mod affinity;

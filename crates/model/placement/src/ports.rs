@@ -1,4 +1,4 @@
-//! Ports that pods open on their node.
+//! Detects conflicts between the host ports of pods.
 
 use coracle_objects::pod::PodSpec;
 
@@ -10,14 +10,14 @@ pub struct HostPorts(Vec<HostPort>);
 struct HostPort {
     number: i32,
     protocol: String,
-    /// `None` for every address.
+    /// The host IP, or `None` if the port is opened on every address.
     address: Option<String>,
 }
 
 impl HostPorts {
     pub(crate) fn of(pod: &PodSpec) -> Self {
-        let lasting = pod.init_containers.iter().filter(|each| each.is_sidecar()).chain(&pod.containers);
-        let ports = lasting.flat_map(|each| &each.ports).filter(|port| port.host_port > 0).map(|port| HostPort {
+        let long_running = pod.init_containers.iter().filter(|each| each.is_sidecar()).chain(&pod.containers);
+        let ports = long_running.flat_map(|each| &each.ports).filter(|port| port.host_port > 0).map(|port| HostPort {
             number: port.host_port,
             protocol: if port.protocol.is_empty() { "TCP".to_owned() } else { port.protocol.clone() },
             address: Some(port.host_ip.clone()).filter(|address| !matches!(address.as_str(), "" | "0.0.0.0")),
@@ -25,12 +25,13 @@ impl HostPorts {
         Self(ports.collect())
     }
 
+    /// Returns whether both use the same port and protocol on overlapping addresses.
     pub fn conflicts_with(&self, other: &Self) -> bool {
-        let clash = |a: &HostPort, b: &HostPort| {
+        let conflicts = |a: &HostPort, b: &HostPort| {
             (a.number, &a.protocol) == (b.number, &b.protocol)
                 && (a.address.is_none() || b.address.is_none() || a.address == b.address)
         };
-        other.0.iter().any(|theirs| self.0.iter().any(|ours| clash(ours, theirs)))
+        other.0.iter().any(|theirs| self.0.iter().any(|ours| conflicts(ours, theirs)))
     }
 
     pub(crate) fn add(&mut self, other: &Self) {

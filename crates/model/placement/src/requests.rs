@@ -1,35 +1,37 @@
-//! What a pod as a whole asks of its node.
+//! Computes the effective resource requests and limits of a pod.
 
 use coracle_api::Quantity;
 use coracle_objects::ResourceList;
 use coracle_objects::pod::{Container, PodSpec, Resources};
 
-/// The most that the pod's containers request at any one time, or its pod-level requests, plus its overhead.
+/// Returns the pod's effective requests, including its overhead. For each resource that is the pod-level request if
+/// there is one, and otherwise the peak of what its containers request at the same time.
 pub fn requests(pod: &PodSpec) -> ResourceList {
     requests_with_defaults(pod, &ResourceList::new())
 }
 
-/// As [`requests`], with `assumed` standing in for whatever a container leaves unstated.
-pub fn requests_with_defaults(pod: &PodSpec, assumed: &ResourceList) -> ResourceList {
-    let mut total = busiest(pod, &pod.resources.requests, &|total, container| {
+/// Like [`requests`], but uses `defaults` for each resource that a container does not request.
+pub fn requests_with_defaults(pod: &PodSpec, defaults: &ResourceList) -> ResourceList {
+    let mut total = peak_usage(pod, &pod.resources.requests, &|total, container| {
         let stated = &container.resources.requests;
-        add(total, stated.iter().chain(assumed.iter().filter(|(name, _)| !stated.contains_key(*name))));
+        add(total, stated.iter().chain(defaults.iter().filter(|(name, _)| !stated.contains_key(*name))));
     });
     add(&mut total, &pod.overhead);
     total
 }
 
-/// The requests and the limits of the pod as a whole, without its overhead.
+/// Returns the effective requests and limits of the pod, without its overhead.
 pub fn totals(pod: &PodSpec) -> Resources {
     Resources {
-        requests: busiest(pod, &pod.resources.requests, &|total, each| add(total, &each.resources.requests)),
-        limits: busiest(pod, &pod.resources.limits, &|total, each| add(total, &each.resources.limits)),
+        requests: peak_usage(pod, &pod.resources.requests, &|total, each| add(total, &each.resources.requests)),
+        limits: peak_usage(pod, &pod.resources.limits, &|total, each| add(total, &each.resources.limits)),
     }
 }
 
-fn busiest(pod: &PodSpec, pod_level: &ResourceList, count: &dyn Fn(&mut ResourceList, &Container)) -> ResourceList {
-    // Each init container runs alone, but for the sidecars that started before it.
-    let (mut running, mut peak) = (ResourceList::new(), ResourceList::new());
+fn peak_usage(pod: &PodSpec, pod_level: &ResourceList, count: &dyn Fn(&mut ResourceList, &Container)) -> ResourceList {
+    // Each init container runs alone, apart from the sidecars that started before it.
+    let mut running = ResourceList::new();
+    let mut peak = ResourceList::new();
     for container in &pod.init_containers {
         if container.is_sidecar() {
             count(&mut running, container);
@@ -37,13 +39,13 @@ fn busiest(pod: &PodSpec, pod_level: &ResourceList, count: &dyn Fn(&mut Resource
             let mut stage = ResourceList::new();
             count(&mut stage, container);
             add(&mut stage, &running);
-            raise(&mut peak, stage);
+            max_in_place(&mut peak, stage);
         }
     }
     for container in &pod.containers {
         count(&mut running, container);
     }
-    raise(&mut running, peak);
+    max_in_place(&mut running, peak);
     running.extend(pod_level.clone());
     running
 }
@@ -54,7 +56,7 @@ fn add<'a>(total: &mut ResourceList, more: impl IntoIterator<Item = (&'a String,
     }
 }
 
-fn raise(total: &mut ResourceList, floor: ResourceList) {
+fn max_in_place(total: &mut ResourceList, floor: ResourceList) {
     for (name, amount) in floor {
         total.entry(name).and_modify(|total| *total = amount.max(*total)).or_insert(amount);
     }
@@ -68,7 +70,7 @@ mod tests {
     use crate::parse;
 
     #[test]
-    fn a_pod_requests_its_busiest_moment() {
+    fn a_pod_requests_the_peak_of_its_containers() {
         let cpu = |amount| json!({"resources": {"requests": {"cpu": amount}}});
         let sidecar = |amount| json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": amount}}});
         for (pod, expected) in [
@@ -85,7 +87,7 @@ mod tests {
     }
 
     #[test]
-    fn only_unstated_requests_are_assumed() {
+    fn defaults_apply_only_to_missing_requests() {
         let pod = parse(json!({"containers": [{}, {"resources": {"requests": {"cpu": "0"}}}]}));
         assert_eq!(requests_with_defaults(&pod, &parse(json!({"cpu": "100m"})))["cpu"].millis(), 100);
     }

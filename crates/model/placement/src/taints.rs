@@ -1,21 +1,22 @@
-//! Whether a pod puts up with a node's taints.
+//! Matches a pod's tolerations against a node's taints.
 
 use std::time::Duration;
 
 use coracle_objects::node::{Effect, Taint};
 use coracle_objects::pod::Toleration;
 
+/// Returns whether any of the tolerations matches the taint.
 pub fn tolerates(tolerations: &[Toleration], taint: &Taint) -> bool {
     tolerations.iter().any(|each| each.tolerates(taint))
 }
 
-/// The first taint with one of these effects that no toleration covers.
+/// Returns the first taint that has one of these effects and is not tolerated.
 pub fn untolerated_taint<'a>(tolerations: &[Toleration], taints: &'a [Taint], effects: &[Effect]) -> Option<&'a Taint> {
     taints.iter().find(|taint| effects.contains(&taint.effect) && !tolerates(tolerations, taint))
 }
 
-/// How long a pod may stay under the `NoExecute` taints among `taints`: `None` for ever, zero if one is not
-/// tolerated. For each taint, the first toleration that covers it counts.
+/// Returns how long a pod may stay on a node with these taints, counting only `NoExecute` ones. `None` means for ever,
+/// and zero means that a taint is not tolerated. For each taint, the first matching toleration counts.
 pub fn min_toleration_time(tolerations: &[Toleration], taints: &[Taint]) -> Option<Duration> {
     let seconds =
         |taint| tolerations.iter().find(|each| each.tolerates(taint)).map_or(Some(0), |t| t.toleration_seconds);

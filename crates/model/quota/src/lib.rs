@@ -1,10 +1,14 @@
-//! What objects use of a resource quota, and whether one more fits. The API server and the controller share this
-//! arithmetic. Internal: see `docs/stability.md`.
+//! The arithmetic of resource quotas, which admission in the API server and the quota controller share.
+//!
+//! A [`CountedObject`] knows its usage. [`ResourceQuota::admit`] decides whether a write fits, and
+//! [`ResourceQuota::calculate_usage`] recomputes `status.used`. The crate does no I/O: callers supply the objects.
+//!
+//! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
-mod quota;
+mod resource_quota;
 mod scope;
 mod usage;
 
-pub use quota::{QuotaStatus, ResourceQuota};
+pub use resource_quota::{QuotaStatus, ResourceQuota};
 pub use usage::{CountedObject, counted_resource};

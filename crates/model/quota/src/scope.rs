@@ -1,4 +1,4 @@
-//! Which objects a quota is about.
+//! Quota scopes, which restrict the objects that a quota counts.
 
 use coracle_api::selector::{Operator, Requirement};
 use coracle_objects::pod::PodSpec;
@@ -15,19 +15,19 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    /// An entry of `spec.scopes`.
+    /// Builds the scope for an entry of `spec.scopes`.
     pub(crate) fn named(name: &str) -> Self {
         Self { scope_name: name.to_owned(), operator: Operator::Exists, values: Vec::new() }
     }
 
-    pub(crate) fn holds(&self, subject: &CountedObject) -> bool {
-        match (self.scope_name.as_str(), subject) {
+    pub(crate) fn matches(&self, object: &CountedObject) -> bool {
+        match (self.scope_name.as_str(), object) {
             ("Terminating", CountedObject::Pod(pod)) => pod.spec.active_deadline_seconds.is_some(),
             ("NotTerminating", CountedObject::Pod(pod)) => pod.spec.active_deadline_seconds.is_none(),
             ("BestEffort", CountedObject::Pod(pod)) => pod.status.qos_class == "BestEffort",
             ("NotBestEffort", CountedObject::Pod(pod)) => pod.status.qos_class != "BestEffort",
             ("PriorityClass", CountedObject::Pod(pod)) => self.accepts(&pod.spec.priority_class_name),
-            ("CrossNamespacePodAffinity", CountedObject::Pod(pod)) => looks_across_namespaces(&pod.spec),
+            ("CrossNamespacePodAffinity", CountedObject::Pod(pod)) => uses_cross_namespace_affinity(&pod.spec),
             ("VolumeAttributesClass", CountedObject::Claim(claim)) => {
                 self.accepts(&claim.spec.volume_attributes_class_name)
             }
@@ -42,7 +42,7 @@ impl Scope {
     }
 }
 
-fn looks_across_namespaces(pod: &PodSpec) -> bool {
+fn uses_cross_namespace_affinity(pod: &PodSpec) -> bool {
     let sides = pod.affinity.iter().flat_map(|affinity| [&affinity.pod_affinity, &affinity.pod_anti_affinity]);
     sides
         .flat_map(|side| side.required.iter().chain(side.preferred.iter().map(|term| &term.pod_affinity_term)))
@@ -75,9 +75,9 @@ mod tests {
         ] {
             let scope =
                 Scope::deserialize(json!({"scopeName": name, "operator": operator, "values": ["high"]})).unwrap();
-            let holds = [inside, outside].map(|pod| scope.holds(&CountedObject::read("pods", &pod).unwrap()));
+            let holds = [inside, outside].map(|pod| scope.matches(&CountedObject::read("pods", &pod).unwrap()));
             assert_eq!(holds, [true, false], "{name} {operator}");
-            assert!(!scope.holds(&CountedObject::Other("secrets".to_owned())));
+            assert!(!scope.matches(&CountedObject::Other("secrets".to_owned())));
         }
     }
 }

@@ -1,32 +1,32 @@
-//! What one object uses.
+//! Computes how much quota one object uses.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use coracle_api::{Quantity, Time};
 use coracle_objects::service::{ServiceSpec, ServiceType};
-use coracle_objects::{PersistentVolumeClaim, Pod, ResourceList, Service};
-use serde::{Deserialize, Deserializer};
+use coracle_objects::{PersistentVolumeClaim, Pod, ResourceList, Service, View};
 
 const PODS: &str = "pods";
 const SERVICES: &str = "services";
 const CLAIMS: &str = "persistentvolumeclaims";
-/// The resources whose number also goes by their bare name.
+/// The resources whose object count can be limited by their plain name, as well as by `count/NAME`.
 const COUNTED_BY_NAME: [&str; 7] =
     [PODS, SERVICES, CLAIMS, "configmaps", "replicationcontrollers", "resourcequotas", "secrets"];
 const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
-const OF_CLASS: &str = ".storageclass.storage.k8s.io/";
+const STORAGE_CLASS_SUFFIX: &str = ".storageclass.storage.k8s.io/";
 
-/// An object, as far as quotas look at it.
+/// An object that counts against quotas.
 #[derive(Clone)]
 pub enum CountedObject {
     Pod(Arc<Pod>),
     Service(Arc<Service>),
     Claim(Arc<PersistentVolumeClaim>),
-    /// Of this resource, such as `deployments.apps`.
+    /// An object of any other resource, such as `deployments.apps`. Only its existence counts.
     Other(String),
 }
 
-/// The resource whose objects use what a quota calls `name`: `pods` for `limits.cpu`.
+/// Returns the resource whose objects count against the quota entry `name`, such as `pods` for `limits.cpu`.
 pub fn counted_resource(name: &str) -> Option<&str> {
     if let Some(resource) = name.strip_prefix("count/") {
         return Some(resource).filter(|resource| !["events", "events.events.k8s.io"].contains(resource));
@@ -35,7 +35,7 @@ pub fn counted_resource(name: &str) -> Option<&str> {
     let is_of_pods = COMPUTE.contains(&requested.or(name.strip_prefix("limits.")).unwrap_or(name))
         || requested.unwrap_or(name).starts_with("hugepages-")
         || requested.is_some_and(|name| name.contains('/') && !name.contains("kubernetes.io/"));
-    match name.split_once(OF_CLASS).map_or(name, |(_, of_class)| of_class) {
+    match name.split_once(STORAGE_CLASS_SUFFIX).map_or(name, |(_, of_class)| of_class) {
         "requests.storage" | CLAIMS => Some(CLAIMS),
         "services.nodeports" | "services.loadbalancers" => Some(SERVICES),
         _ if is_of_pods => Some(PODS),
@@ -44,11 +44,18 @@ pub fn counted_resource(name: &str) -> Option<&str> {
 }
 
 impl CountedObject {
-    pub fn read<'de, D: Deserializer<'de>>(resource: &str, object: D) -> Result<Self, D::Error> {
+    /// Parses the JSON of an object of `resource`. The JSON is only formatted for the resources whose content matters.
+    ///
+    /// This takes text, and not any deserializer, so that callers do not compile their own copies of the parsers.
+    pub fn read(resource: &str, json: impl Display) -> serde_json::Result<Self> {
+        Self::parse(resource, &json)
+    }
+
+    fn parse(resource: &str, json: &dyn Display) -> serde_json::Result<Self> {
         Ok(match resource {
-            PODS => Self::Pod(Deserialize::deserialize(object)?),
-            SERVICES => Self::Service(Deserialize::deserialize(object)?),
-            CLAIMS => Self::Claim(Deserialize::deserialize(object)?),
+            PODS => Self::Pod(Pod::parse(&json.to_string())?.into()),
+            SERVICES => Self::Service(Service::parse(&json.to_string())?.into()),
+            CLAIMS => Self::Claim(PersistentVolumeClaim::parse(&json.to_string())?.into()),
             other => Self::Other(other.to_owned()),
         })
     }
@@ -62,20 +69,24 @@ impl CountedObject {
         }
     }
 
-    /// When a pod that is stuck terminating stops counting: a second grace period after its first ran out.
-    pub fn lapses(&self) -> Option<Time> {
+    /// Returns when a pod that is stuck terminating stops counting, which is one grace period after its deletion
+    /// timestamp.
+    pub fn stops_counting_at(&self) -> Option<Time> {
         let Self::Pod(pod) = self else { return None };
         Some(pod.metadata.deletion_timestamp?.plus_seconds(pod.metadata.deletion_grace_period_seconds?))
     }
 
     pub(crate) fn usage(&self, now: Time) -> ResourceList {
-        let (resource, one) = (self.resource(), Quantity::from_units(1));
+        let resource = self.resource();
+        let one = Quantity::from_units(1);
         let mut usage = ResourceList::from([(format!("count/{resource}"), one)]);
         match self {
-            Self::Pod(pod) if pod.is_finished() || self.lapses().is_some_and(|time| time <= now) => return usage,
-            Self::Pod(pod) => usage.extend(compute(pod)),
-            Self::Service(service) => usage.extend(exposure(&service.spec)),
-            Self::Claim(claim) => usage.extend(storage(claim)),
+            Self::Pod(pod) if pod.is_finished() || self.stops_counting_at().is_some_and(|time| time <= now) => {
+                return usage;
+            }
+            Self::Pod(pod) => usage.extend(pod_usage(pod)),
+            Self::Service(service) => usage.extend(service_usage(&service.spec)),
+            Self::Claim(claim) => usage.extend(claim_usage(claim)),
             Self::Other(_) => {}
         }
         usage.extend(COUNTED_BY_NAME.contains(&resource).then(|| (resource.to_owned(), one)));
@@ -83,7 +94,7 @@ impl CountedObject {
     }
 }
 
-fn compute(pod: &Pod) -> ResourceList {
+fn pod_usage(pod: &Pod) -> ResourceList {
     let mut usage = ResourceList::new();
     for (name, amount) in coracle_placement::requests(&pod.spec) {
         usage.extend([(format!("requests.{name}"), amount), (name, amount)]);
@@ -96,7 +107,7 @@ fn compute(pod: &Pod) -> ResourceList {
     usage
 }
 
-fn exposure(service: &ServiceSpec) -> [(String, Quantity); 2] {
+fn service_usage(service: &ServiceSpec) -> [(String, Quantity); 2] {
     let node_ports = service.ports.iter().filter(|port| match service.r#type {
         ServiceType::NodePort => true,
         ServiceType::LoadBalancer => service.allocate_load_balancer_node_ports != Some(false) || port.node_port != 0,
@@ -107,14 +118,14 @@ fn exposure(service: &ServiceSpec) -> [(String, Quantity); 2] {
         .map(|(name, count)| (name.to_owned(), Quantity::from_units(count)))
 }
 
-fn storage(claim: &PersistentVolumeClaim) -> ResourceList {
+fn claim_usage(claim: &PersistentVolumeClaim) -> ResourceList {
     let asked = claim.size();
     let bytes = if asked.is_whole() { asked } else { Quantity::from_units(asked.units()) };
     let mut usage = ResourceList::from([("requests.storage".to_owned(), bytes)]);
     let class = claim.class().unwrap_or_default();
     if !class.is_empty() {
-        usage.insert(format!("{class}{OF_CLASS}requests.storage"), bytes);
-        usage.insert(format!("{class}{OF_CLASS}{CLAIMS}"), Quantity::from_units(1));
+        usage.insert(format!("{class}{STORAGE_CLASS_SUFFIX}requests.storage"), bytes);
+        usage.insert(format!("{class}{STORAGE_CLASS_SUFFIX}{CLAIMS}"), Quantity::from_units(1));
     }
     usage
 }

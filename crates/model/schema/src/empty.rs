@@ -1,11 +1,12 @@
-//! Finds the lists and maps that a request gives as empty. Normalising makes them the same as absent ones, but a few
-//! of Kubernetes' rules tell the two apart.
+//! Finds the lists and maps that a request sent as empty. Normalising removes them, but a few of Kubernetes' validation
+//! rules treat an empty field differently from an absent one.
 
 use coracle_json::Value;
 
 use crate::{Path, Scalar, Schema};
 
-/// The paths of the fields that are `[]`, `{}` for a map, or `""` for bytes, in an object that is not yet normal.
+/// Returns the paths of the lists that are `[]`, the maps that are `{}` and the byte fields that are `""`. Call it
+/// before the object is normalised.
 pub fn empty_fields(schema: &Schema, object: &Value) -> Vec<String> {
     let mut found = Vec::new();
     visit(schema, object, &Path::Root, &mut found);

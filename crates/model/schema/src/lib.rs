@@ -1,4 +1,10 @@
-//! One model of every type's fields, and the decoding that it drives. Internal: see `docs/stability.md`.
+//! The fields of every API type, and the decoding and encoding that depend on them.
+//!
+//! [`Schema`] describes a type, and [`builtin`] has one for each Kubernetes type. [`text`] and [`protobuf`] decode
+//! request bodies, and [`normalise`] brings a decoded object into the form in which it is stored. The crate knows the
+//! shape of each type, but none of its defaulting or validation rules, which are in `coracle-kinds`.
+//!
+//! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
 pub mod builtin;

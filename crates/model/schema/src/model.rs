@@ -1,11 +1,11 @@
-//! What is known about a type, whether it is built in or comes from a custom resource definition.
+//! The description of a type, which is the same for built-in types and for custom resources.
 
 use std::ops::Deref;
 use std::sync::Arc;
 
 use coracle_json::Value;
 
-/// Part of a schema: compiled in for a built-in type, or allocated for a custom one.
+/// A reference to part of a schema, which is static for a built-in type and reference-counted for a custom one.
 pub enum StaticOrArc<T: ?Sized + 'static> {
     Static(&'static T),
     Shared(Arc<T>),
@@ -31,8 +31,9 @@ impl<T: ?Sized> Clone for StaticOrArc<T> {
     }
 }
 
+/// The type of a value.
 pub enum Schema {
-    /// Any JSON, kept as it is. A built-in type such as RawExtension gives its name.
+    /// Arbitrary JSON that is kept as it is. It has a name if it is a built-in type such as `RawExtension`.
     Any(Option<&'static str>),
     Scalar(Scalar),
     List(List),
@@ -41,7 +42,7 @@ pub enum Schema {
 }
 
 impl Schema {
-    /// The named field, if this is a struct that has it.
+    /// Returns the field `name`, if this is a struct that has it.
     pub fn field(&self, name: &str) -> Option<&Field> {
         match self {
             Self::Struct(structure) => structure.field(name),
@@ -50,6 +51,7 @@ impl Schema {
     }
 }
 
+/// A type that has no fields or items in JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scalar {
     Bool,
@@ -57,7 +59,7 @@ pub enum Scalar {
     Int64,
     Double,
     String,
-    /// Base64 in JSON.
+    /// A byte string, which is base64 in JSON.
     Bytes,
     Time,
     MicroTime,
@@ -65,69 +67,74 @@ pub enum Scalar {
     IntOrString,
 }
 
+/// A list type.
 pub struct List {
     pub items: StaticOrArc<Schema>,
     pub identity: Identity,
 }
 
-/// What tells a list's items apart: `x-kubernetes-list-type`.
+/// How the items of a list are identified when lists are merged. It corresponds to `x-kubernetes-list-type`.
 pub enum Identity {
-    /// Nothing. The list is one value.
+    /// The items have no identity, and the list is replaced as a whole.
     Atomic,
-    /// Each item's whole value: the list is a set.
+    /// The list is a set, so an item is identified by its value.
     Value,
-    /// These fields of each item: the list is a map.
+    /// The list is a map, so an item is identified by these key fields.
     Keys(StaticOrArc<[StaticOrArc<str>]>),
 }
 
-/// String keys of the user's choosing.
+/// A map type, whose keys are strings that the user chooses.
 pub struct Map {
     pub values: StaticOrArc<Schema>,
     pub atomic: bool,
 }
 
+/// An object type with named fields.
 pub struct Struct {
-    /// The name in the field table. Custom types have none.
+    /// The type's name in the field table, or `None` for a custom type.
     pub name: Option<&'static str>,
-    /// Every JSON field, those of inlined types included, ordered by name.
+    /// All JSON fields, including those of inlined types, ordered by name.
     pub fields: StaticOrArc<[Field]>,
-    /// The types whose fields JSON shows here and protobuf nests under a number.
+    /// The embedded types, with their protobuf field numbers. JSON shows their fields inline, while protobuf nests
+    /// them.
     pub inlined: &'static [(u32, &'static Schema)],
-    /// Owned and replaced as a whole.
+    /// Whether server-side apply owns and replaces the struct as a whole.
     pub atomic: bool,
-    /// Fields that are not listed are kept.
+    /// Whether fields that the schema does not list are preserved.
     pub open: bool,
 }
 
 impl Struct {
+    /// Returns the field `name`.
     pub fn field(&self, name: &str) -> Option<&Field> {
-        // Names are short and mostly differ in their first byte, so this beats a call to `memcmp`.
+        // Names are short and usually differ in their first byte, so comparing bytes is faster than calling `memcmp`.
         let found = self.fields.binary_search_by(|field| field.name.bytes().cmp(name.bytes()));
         found.ok().map(|index| &self.fields[index])
     }
 }
 
+/// One field of a [`Struct`].
 pub struct Field {
     pub name: StaticOrArc<str>,
     pub schema: StaticOrArc<Schema>,
-    /// None for a field that protobuf does not carry at this level.
+    /// The protobuf field number, or `None` if the field belongs to an inlined type or has no protobuf form.
     pub protobuf: Option<u32>,
-    /// A zero scalar or an empty collection is not written. A struct still is.
+    /// Go's `omitempty`: a zero scalar or an empty collection is left out, but a struct is not.
     pub omit_empty: bool,
-    /// An unset time is not written.
+    /// Go's `omitzero`: an unset time is left out.
     pub omit_zero: bool,
-    /// Absent differs from zero, so a zero is kept.
+    /// Whether the Go field is a pointer. A zero value then differs from an absent one and is kept.
     pub pointer: bool,
     pub required: bool,
-    /// This use of a map or struct is owned as a whole, whatever its type says.
+    /// Whether server-side apply owns this field as a whole, even if its type is not atomic.
     pub atomic: bool,
-    /// The default that OpenAPI publishes.
+    /// The default that OpenAPI publishes, as JSON text.
     pub default_json: Option<StaticOrArc<str>>,
     pub patch: PatchRules,
 }
 
 impl Field {
-    /// The declared default, or else the zero that a built-in type always writes.
+    /// Returns the declared default, or else the zero value that Go always writes for this field.
     pub fn default(&self) -> Option<Value> {
         if let Some(declared) = &self.default_json {
             return serde_json::from_str(declared).ok();

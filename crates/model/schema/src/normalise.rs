@@ -1,4 +1,5 @@
-//! Brings an object of a built-in type to the one form in which it is stored and served.
+//! Normalises objects of built-in types. The normal form is the JSON that Kubernetes would write after decoding the
+//! object into its Go struct. Objects are stored and served in that form.
 
 use base64::Engine;
 use base64::engine::{GeneralPurpose, general_purpose};
@@ -7,11 +8,11 @@ use coracle_json::{Map, Value, precedes};
 
 use crate::{Field, Path, Scalar, Schema, Struct};
 
-/// Like Kubernetes, this ignores the unused bits of the last character.
+/// Like Kubernetes, this decoder ignores the unused bits of the last character.
 const BASE64: GeneralPurpose =
     GeneralPurpose::new(&base64::alphabet::STANDARD, general_purpose::PAD.with_decode_allow_trailing_bits(true));
 
-/// A value that its field cannot hold.
+/// The error for a value that has the wrong type for its field.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {problem}", if path.is_empty() { "the object" } else { path })]
 pub struct TypeError {
@@ -19,81 +20,85 @@ pub struct TypeError {
     pub problem: String,
 }
 
-/// Checks types, drops nulls and empty values, writes the zeros that are always shown, and makes quantities and
-/// times canonical. Removes unknown fields and returns their paths.
+/// Brings `value` into normal form. It checks types, drops nulls and empty values, adds the zero values that Go always
+/// writes, and canonicalises quantities and times. It removes unknown fields and returns their paths.
 pub fn normalise(schema: &Schema, value: &mut Value) -> Result<Vec<String>, TypeError> {
-    Pass::run(Trust::Nothing, schema, value)
+    Normaliser::run(Skip::Nothing, schema, value)
 }
 
-/// The same, passing over the parts that are as they were stored under this schema.
+/// Like [`normalise`], but skips the parts that are unchanged since they were stored, which are already normal.
 pub fn normalise_changes(schema: &Schema, value: &mut Value) -> Result<Vec<String>, TypeError> {
-    Pass::run(Trust::Stored, schema, value)
+    Normaliser::run(Skip::Stored, schema, value)
 }
 
-/// The same for a normal object that the server has edited, whose scalars need no second look.
+/// Restores the normal form after the server has edited a normal object. Scalars are not checked again.
 pub fn renormalise(schema: &Schema, value: &mut Value) {
-    let _ = Pass::run(Trust::StoredAndScalars, schema, value);
+    let _ = Normaliser::run(Skip::StoredAndScalars, schema, value);
     debug_assert!(is_normal(schema, value), "{value}");
 }
 
-/// Whether all that has changed since it was stored is normal. Later writes count on that.
+/// Returns whether every part that has changed since it was stored is normal. Later writes skip stored parts, so
+/// storing an object that is not normal would leave it that way.
 pub fn is_normal(schema: &Schema, value: &Value) -> bool {
     let mut checked = value.clone();
     normalise_changes(schema, &mut checked) == Ok(Vec::new()) && checked == *value
 }
 
+/// Which parts of a value are assumed to be normal already, and are skipped.
 #[derive(Clone, Copy, PartialEq)]
-enum Trust {
+enum Skip {
     Nothing,
     Stored,
     StoredAndScalars,
 }
 
-struct Pass {
-    trust: Trust,
+struct Normaliser {
+    skip: Skip,
     unknown: Vec<String>,
 }
 
-impl Pass {
-    fn run(trust: Trust, schema: &Schema, value: &mut Value) -> Result<Vec<String>, TypeError> {
-        let mut pass = Self { trust, unknown: Vec::new() };
-        pass.visit(schema, value, &Path::Root).map(|()| pass.unknown)
+impl Normaliser {
+    fn run(skip: Skip, schema: &Schema, value: &mut Value) -> Result<Vec<String>, TypeError> {
+        let mut normaliser = Self { skip, unknown: Vec::new() };
+        normaliser.visit(schema, value, &Path::Root).map(|()| normaliser.unknown)
     }
 
     fn visit(&mut self, schema: &Schema, value: &mut Value, path: &Path) -> Result<(), TypeError> {
         if value.is_null() {
             *value = zero(schema);
         }
-        let fault = |problem| TypeError { path: path.to_string(), problem };
+        let type_error = |problem| TypeError { path: path.to_string(), problem };
         match (schema, value) {
             (Schema::Any(_), _) | (_, Value::Null) => Ok(()),
-            (Schema::Scalar(_), _) if self.trust == Trust::StoredAndScalars => Ok(()),
-            (_, value) if self.trust != Trust::Nothing && value.is_as_stored() => Ok(()),
-            (Schema::Scalar(scalar), value) => canonicalise(*scalar, value).map_err(fault),
+            (Schema::Scalar(_), _) if self.skip == Skip::StoredAndScalars => Ok(()),
+            (_, value) if self.skip != Skip::Nothing && value.is_as_stored() => Ok(()),
+            (Schema::Scalar(scalar), value) => canonicalise(*scalar, value).map_err(type_error),
             (Schema::List(list), Value::Array(items)) => items
                 .iter_mut()
                 .enumerate()
                 .try_for_each(|(index, item)| self.visit(&list.items, item, &Path::Index(path, index))),
             (Schema::Map(map), Value::Object(entries)) => {
-                // Protobuf, in which Kubernetes stores a Secret, has no null for a key's bytes.
+                // Kubernetes stores a Secret as protobuf, which has no null, so a null entry reads back as empty bytes.
                 if matches!(*map.values, Schema::Scalar(Scalar::Bytes)) {
                     entries.values_mut().filter(|bytes| bytes.is_null()).for_each(|bytes| *bytes = "".into());
                 }
                 entries.iter_mut().try_for_each(|(key, entry)| self.visit(&map.values, entry, &Path::Key(path, key)))
             }
             (Schema::Struct(structure), Value::Object(entries)) => self.visit_struct(structure, entries, path),
-            (Schema::List(_), other) => Err(fault(mismatch("a list", other))),
-            (Schema::Map(_) | Schema::Struct(_), other) => Err(fault(mismatch("an object", other))),
+            (Schema::List(_), other) => Err(type_error(mismatch("a list", other))),
+            (Schema::Map(_) | Schema::Struct(_), other) => Err(type_error(mismatch("an object", other))),
         }
     }
 
     fn visit_struct(&mut self, structure: &Struct, entries: &mut Map, path: &Path) -> Result<(), TypeError> {
-        // The fields and the entries are in the same order, so one walk pairs them.
-        let (mut fields, mut lacking, mut outcome) = (structure.fields.iter().peekable(), Vec::new(), Ok(()));
+        // The schema's fields and the object's entries are both sorted by name, so one pass pairs them up.
+        let mut fields = structure.fields.iter().peekable();
+        let mut missing = Vec::new();
+        let mut outcome = Ok(());
         entries.retain(|name, value| {
             while let Some(absent) = fields.next_if(|field| precedes(&field.name, name)) {
                 if is_always_written(absent) {
-                    lacking.push(absent);
+                    missing.push(absent);
                 }
             }
             let Some(field) = fields.next_if(|field| name.as_str() == &*field.name) else {
@@ -106,8 +111,8 @@ impl Pass {
             !is_empty(field, value) || is_always_written(field)
         });
         outcome?;
-        let mut lacking = lacking.into_iter().chain(fields.filter(|field| is_always_written(field)));
-        lacking.try_for_each(|field| self.visit_field(field, entries.slot(&*field.name), path))
+        let mut missing = missing.into_iter().chain(fields.filter(|field| is_always_written(field)));
+        missing.try_for_each(|field| self.visit_field(field, entries.slot(&*field.name), path))
     }
 
     fn visit_field(&mut self, field: &Field, value: &mut Value, parent: &Path) -> Result<(), TypeError> {
@@ -118,7 +123,7 @@ impl Pass {
     }
 }
 
-/// Go omits only what it calls empty, and a struct held by value never is.
+/// Returns whether Go writes the field even when it is zero. `omitempty` never omits a struct that is held by value.
 fn is_always_written(field: &Field) -> bool {
     let is_struct = || match *field.schema {
         Schema::Struct(_) | Schema::Any(_) => true,

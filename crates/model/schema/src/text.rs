@@ -1,4 +1,4 @@
-//! Request bodies in JSON and YAML.
+//! Parses request bodies and manifest files in JSON and YAML.
 
 mod yaml;
 mod yaml_scalar;
@@ -7,11 +7,12 @@ use coracle_json::Value;
 
 use crate::Path;
 
-/// The most lists and objects that may stand inside each other. `serde_json` reads no deeper.
+/// The maximum nesting depth of lists and objects. `serde_json` cannot parse anything deeper.
 pub const MAX_DEPTH: usize = 127;
 
 const MAX_DUPLICATES: usize = 100;
 
+/// A parsed request body.
 #[derive(Debug, PartialEq)]
 pub struct Parsed {
     pub value: Value,
@@ -19,7 +20,7 @@ pub struct Parsed {
     pub duplicates: Vec<String>,
 }
 
-/// Why a body cannot be read.
+/// The error for a body that cannot be parsed.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(pub(crate) String);
@@ -34,13 +35,14 @@ impl Error {
     }
 }
 
-/// Bytes that are not UTF-8 become U+FFFD, as they do in Kubernetes, and so does half of a surrogate pair.
+/// Parses a JSON body. As in Kubernetes, invalid UTF-8 and unpaired surrogates become U+FFFD.
 pub fn from_json(body: &[u8]) -> Result<Parsed, Error> {
     let text = String::from_utf8_lossy(body);
     parse_json(&text, Value::from).or_else(|_| parse_json(&replace_lone_surrogates(&text), Value::from))
 }
 
-/// `serde_json` refuses these, which a JavaScript or Python client sends when it has cut a string short.
+/// Replaces escapes of unpaired surrogates, which `serde_json` rejects. JavaScript and Python clients send them when
+/// they have truncated a string.
 fn replace_lone_surrogates(mut text: &str) -> String {
     let unit = |escape: &str| u16::from_str_radix(escape.strip_prefix("\\u")?.get(..4)?, 16).ok();
     let mut replaced = String::with_capacity(text.len());
@@ -71,23 +73,26 @@ pub fn from_yaml(body: &[u8]) -> Result<Parsed, Error> {
     parse_json(text, whole_as_integer).or_else(|_| yaml::parse(text))
 }
 
-/// One document of a file.
+/// One document of a manifest file, with the line on which it starts.
 #[derive(Debug)]
 pub struct Document {
     pub line: usize,
-    /// Where each of a List's items begins, if that is known.
+    /// The line on which each item of a List starts, if known.
     pub item_lines: Vec<usize>,
     pub value: Value,
 }
 
-/// Reads the documents that are not empty from a YAML or JSON file. A repeated key is an error, and an error has a line.
+/// Parses the non-empty documents of a YAML or JSON file. A repeated key is an error. Errors come with their line
+/// number.
 pub fn documents(text: &str) -> Result<Vec<Document>, (usize, Error)> {
     yaml::documents(text).or_else(|error| json_documents(text).ok_or(error))
 }
 
-/// JSON objects one after another, as `jq` prints them, are not YAML.
+/// Parses a stream of concatenated JSON objects, such as `jq` prints, which is not valid YAML.
 fn json_documents(text: &str) -> Option<Vec<Document>> {
-    let (mut documents, mut rest, mut line) = (Vec::new(), text, 1);
+    let mut documents = Vec::new();
+    let mut rest = text;
+    let mut line = 1;
     while !rest.trim_start().is_empty() {
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
         values.next()?.ok()?;
@@ -101,12 +106,13 @@ fn json_documents(text: &str) -> Option<Vec<Document>> {
     Some(documents)
 }
 
+/// Serializes the value as YAML.
 pub fn to_yaml(value: &Value) -> String {
-    // JSON is YAML too.
+    // JSON is valid YAML, so it serves as a fallback.
     serde_saphyr::to_string(value).unwrap_or_else(|_| value.to_string())
 }
 
-/// How many lists and objects stand inside each other. A scalar has depth 0.
+/// Returns the nesting depth of lists and objects. A scalar has depth 0.
 pub fn depth(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
@@ -124,7 +130,8 @@ fn note_duplicate(duplicates: &mut Vec<String>, path: &Path) {
     }
 }
 
-/// YAML reaches Kubernetes by way of Go's JSON, which writes 2.0 as 2.
+/// Converts a float without a fraction to an integer. Kubernetes converts YAML through Go's JSON, which writes 2.0 as
+/// 2.
 pub fn whole_as_integer(number: f64) -> Value {
     if number.fract() == 0.0 && number.abs() < i64::MAX as f64 { (number as i64).into() } else { number.into() }
 }

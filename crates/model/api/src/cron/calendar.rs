@@ -1,4 +1,4 @@
-//! The five fields of a schedule, and the search for a time that matches them.
+//! Parses the five fields of a cron schedule, and searches for the next time that matches them.
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp, ToSpan};
 
 const MONTHS: &[&str] = &["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 const WEEKDAYS: &[&str] = &["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
-/// A search ends after this many calendar years.
+/// The search gives up after this many calendar years, as `robfig/cron` does.
 const MAX_YEARS: i16 = 5;
 
 pub(super) struct Calendar {
@@ -24,12 +24,12 @@ pub(super) struct Calendar {
 struct Field {
     /// Bit `n` is set if the number `n` matches.
     numbers: u64,
-    /// It has a `*` or a `?` without a step.
+    /// Whether the field contains a `*` or a `?` without a step.
     is_wildcard: bool,
 }
 
 impl Field {
-    /// `names` stand for the first numbers of `range`.
+    /// Parses one field. `names` are alternative spellings of the first numbers in `range`, such as `jan` for 1.
     fn parse(text: &str, what: &str, range: RangeInclusive<i64>, names: &[&str]) -> Result<Self, String> {
         let mut field = Self::default();
         for term in text.split(',').filter(|term| !term.is_empty()) {
@@ -93,7 +93,7 @@ enum Unit {
 }
 
 impl Unit {
-    /// The instant at which the month, day, hour or minute around `time` begins.
+    /// Returns the start of the month, day, hour or minute that contains `time`.
     fn start(self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let local = zone.to_datetime(time);
         match self {
@@ -105,8 +105,8 @@ impl Unit {
         }
     }
 
-    /// Months and days are steps on the calendar. Hours and minutes are steps in elapsed time, so they pass over an
-    /// hour that the clocks skip, and visit twice an hour that the clocks repeat.
+    /// Moves `time` forward by one unit. Months and days follow the calendar. Hours and minutes follow elapsed time, so
+    /// they skip the hour that a daylight saving change removes and visit a repeated hour twice.
     fn advance(self, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let local = zone.to_datetime(time);
         let later = |time: Timestamp, seconds: i64| time.checked_add(SignedDuration::from_secs(seconds)).ok();
@@ -117,7 +117,7 @@ impl Unit {
             }
             Self::Day => {
                 let next = instant(local.tomorrow().ok()?, zone)?;
-                // Where the clocks change at midnight, this is an hour off.
+                // In zones where daylight saving changes at midnight, `next` is an hour off, so correct it.
                 let hour = i64::from(zone.to_datetime(next).hour());
                 later(next, 3600 * if hour > 12 { 24 - hour } else { -hour })
             }
@@ -127,7 +127,7 @@ impl Unit {
         }
     }
 
-    /// Whether a step that arrived here has carried into the next larger unit.
+    /// Returns whether the step that reached `local` carried into the next larger unit.
     fn has_carried(self, local: DateTime) -> bool {
         match self {
             Self::Month => local.month() == 1,
@@ -139,14 +139,14 @@ impl Unit {
     }
 }
 
-/// Resolves a local time as Go's `time.Date` does, which matters where the clocks skip or repeat it.
+/// Resolves a local time to an instant as Go's `time.Date` does. That matters for times that are skipped or repeated.
 fn instant(local: DateTime, zone: &TimeZone) -> Option<Timestamp> {
     let guess = zone.to_offset(Offset::UTC.to_timestamp(local).ok()?).to_timestamp(local).ok()?;
     zone.to_offset(guess).to_timestamp(local).ok()
 }
 
 impl Calendar {
-    /// If both the day and the weekday are restricted, either one is enough.
+    /// As in cron, a date matches either field if both the day of the month and the weekday are restricted.
     fn has_date(&self, date: Date) -> bool {
         let day = self.days.has(date.day());
         let weekday = self.weekdays.has(date.weekday().to_sunday_zero_offset());
@@ -163,9 +163,10 @@ impl Calendar {
         }
     }
 
-    /// Steps each unit until it matches, from the largest down, and starts over whenever a step carries.
+    /// Returns the first matching time at or after `time`. It advances each unit until it matches, starting with the
+    /// month, and starts over whenever a step carries into a larger unit.
     pub(super) fn first_from(&self, mut time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
-        // A field of commas alone matches nothing. Searching it minute by minute would take seconds.
+        // A field that has only commas matches nothing. Finding that out minute by minute would take seconds.
         if self.minutes.numbers == 0 || self.hours.numbers == 0 {
             return None;
         }
@@ -176,7 +177,8 @@ impl Calendar {
                 while !self.matches(unit, zone.to_datetime(time)) {
                     let from = if has_stepped { time } else { unit.start(time, zone)? };
                     has_stepped = true;
-                    // A day that a zone skipped whole, as Samoa did, cannot be stepped into.
+                    // Give up if the step makes no progress, which happens where a zone skipped a whole day, as Samoa
+                    // did.
                     time = unit.advance(from, zone).filter(|next| *next > from)?;
                     if unit.has_carried(zone.to_datetime(time)) {
                         continue 'search;

@@ -1,4 +1,4 @@
-//! A quantity as it was written, and what Kubernetes makes of that text.
+//! Splits the text of a quantity into its parts, and reproduces how Kubernetes rounds and rewrites that text.
 
 use super::{BINARY_SUFFIXES, DECIMAL_SUFFIXES, NANO, Notation, Quantity};
 
@@ -9,13 +9,13 @@ pub(super) struct Literal<'a> {
     fraction: &'a str,
     notation: Notation,
     /// The power of ten of the suffix.
-    tens: i64,
+    decimal_exponent: i64,
     /// The power of 1024 of the suffix.
-    kibis: u32,
+    binary_exponent: u32,
 }
 
-/// `value` times ten to the power `scale`: how Kubernetes holds a quantity that has few digits. CEL's `isInteger`
-/// depends on this form, and not on the amount.
+/// The amount `value` × 10^`scale`, which is how Kubernetes represents a quantity with few digits (`int64Amount`). The
+/// result of CEL's `isInteger` depends on this representation, and not only on the amount.
 #[derive(Clone, Copy, Debug)]
 pub struct Scaled {
     pub value: i64,
@@ -23,7 +23,7 @@ pub struct Scaled {
 }
 
 impl Scaled {
-    /// `None` if the text is no quantity, or one that Kubernetes holds as a big decimal.
+    /// Returns `None` if the text is not a quantity, or if Kubernetes would represent it as a big decimal.
     pub fn parse(text: &str) -> Option<Self> {
         Literal::parse(text)?.scaled()
     }
@@ -33,11 +33,13 @@ impl<'a> Literal<'a> {
     pub(super) fn parse(text: &'a str) -> Option<Self> {
         let (whole, rest) = leading_digits(text.strip_prefix(['+', '-']).unwrap_or(text));
         let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), leading_digits);
-        let (notation, tens, kibis) = parse_suffix(suffix)?;
+        let (notation, decimal_exponent, binary_exponent) = parse_suffix(suffix)?;
         let has_digits = !whole.is_empty() || !fraction.is_empty();
         let whole = whole.trim_start_matches('0');
-        let literal = Self { negative: text.starts_with('-'), whole, fraction, notation, tens, kibis };
-        // Kubernetes reads `k` or `.` as zero, but only by the path that it takes for short numbers.
+        let literal =
+            Self { negative: text.starts_with('-'), whole, fraction, notation, decimal_exponent, binary_exponent };
+        // Kubernetes reads text without digits, such as `k` or `.`, as zero, but only in its fast path for short
+        // numbers.
         (has_digits || (!text.is_empty() && literal.scaled().is_some())).then_some(literal)
     }
 
@@ -47,31 +49,33 @@ impl<'a> Literal<'a> {
 
     fn scaled(&self) -> Option<Scaled> {
         let width = self.whole.len().max(1) + self.fraction.len();
-        let scale = i32::try_from(self.tens - self.fraction.len() as i64).ok()?;
+        let scale = i32::try_from(self.decimal_exponent - self.fraction.len() as i64).ok()?;
         let is_short = match self.notation {
-            Notation::Binary => self.fraction.is_empty() && width + 3 * self.kibis as usize <= 14,
+            Notation::Binary => self.fraction.is_empty() && width + 3 * self.binary_exponent as usize <= 14,
             Notation::Decimal | Notation::Exponent => width <= 18 && scale >= -9,
         };
         is_short.then(|| {
-            let magnitude = self.digits().fold(0, |value, digit| value * 10 + i64::from(digit)) << (10 * self.kibis);
+            let magnitude =
+                self.digits().fold(0, |value, digit| value * 10 + i64::from(digit)) << (10 * self.binary_exponent);
             Scaled { value: if self.negative { -magnitude } else { magnitude }, scale }
         })
     }
 
-    /// Kubernetes' quick test for text that needs no rewriting. It passes some text that is not canonical.
+    /// Reproduces Kubernetes' quick test for text that needs no rewriting. The test accepts some text that is not
+    /// canonical.
     pub(super) fn looks_canonical(&self) -> bool {
         self.scaled().is_some_and(|Scaled { value, scale }| match self.notation {
-            Notation::Binary => (value >> (10 * self.kibis)) % 8 != 0,
+            Notation::Binary => (value >> (10 * self.binary_exponent)) % 8 != 0,
             Notation::Decimal | Notation::Exponent => scale % 3 == 0 && value % 1000 != 0 && !self.whole.is_empty(),
         })
     }
 
-    /// The magnitude, rounded up to a billionth: its digits, lowest first and with no zero at either end, and the
-    /// power of ten of the lowest.
+    /// Rounds the magnitude up to a billionth. Returns its digits, least significant first and without zeros at either
+    /// end, and the power of ten of the first digit.
     fn rounded(&self) -> (Vec<u8>, i64) {
         let mut digits: Vec<u8> = self.digits().rev().collect();
-        multiply_and_add(&mut digits, 1 << (10 * self.kibis), 0);
-        let mut power = self.tens - self.fraction.len() as i64;
+        multiply_and_add(&mut digits, 1 << (10 * self.binary_exponent), 0);
+        let mut power = self.decimal_exponent - self.fraction.len() as i64;
         if let Ok(excess @ 1..) = usize::try_from(-9 - power) {
             let dropped = digits.drain(..excess.min(digits.len())).any(|digit| digit != 0);
             multiply_and_add(&mut digits, 1, dropped.into());
@@ -104,17 +108,18 @@ impl<'a> Literal<'a> {
         if nanos.abs() < i128::MAX {
             return nanos as f64 * 1e-9;
         }
-        let magnitude = format!("0{}.{}e{}", self.whole, self.fraction, self.tens).parse().unwrap_or(f64::INFINITY);
+        let magnitude =
+            format!("0{}.{}e{}", self.whole, self.fraction, self.decimal_exponent).parse().unwrap_or(f64::INFINITY);
         if self.negative { -magnitude } else { magnitude }
     }
 
-    /// The canonical form, also of an amount that is too large for a [`Quantity`].
+    /// Returns the canonical form, even if the amount is too large for a [`Quantity`].
     pub(super) fn canonical(&self) -> String {
         let value = self.value();
         if self.notation == Notation::Binary && (value.nanos / NANO) % 1024 == 0 {
             return value.to_string();
         } else if self.notation == Notation::Binary {
-            // Written without a binary suffix, it is decimal when it is next read.
+            // This amount has no binary suffix, so it would parse as decimal. Format it that way now to keep it stable.
             return Quantity { notation: Notation::Decimal, ..value }.to_string();
         } else if value.nanos.abs() < i128::from(i64::MAX) * NANO {
             return value.to_string();
@@ -132,7 +137,7 @@ impl<'a> Literal<'a> {
     }
 }
 
-/// Long multiplication of decimal digits, lowest first.
+/// Multiplies decimal digits, least significant first, by `factor` and adds `carry`.
 fn multiply_and_add(digits: &mut Vec<u8>, factor: u128, mut carry: u128) {
     for digit in digits.iter_mut() {
         carry += u128::from(*digit) * factor;
@@ -145,7 +150,7 @@ fn multiply_and_add(digits: &mut Vec<u8>, factor: u128, mut carry: u128) {
     }
 }
 
-/// The notation of a suffix, with its power of ten and its power of 1024.
+/// Returns the notation of a suffix, its power of ten and its power of 1024.
 fn parse_suffix(suffix: &str) -> Option<(Notation, i64, u32)> {
     if let Some((power, _)) = (-9..).step_by(3).zip(DECIMAL_SUFFIXES).find(|(_, each)| *each == suffix) {
         return Some((Notation::Decimal, power, 0));
@@ -157,7 +162,7 @@ fn parse_suffix(suffix: &str) -> Option<(Notation, i64, u32)> {
     Some((Notation::Exponent, exponent.into(), 0))
 }
 
-/// The digits with which the text begins, and the rest.
+/// Splits the text into its leading digits and the rest.
 fn leading_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }

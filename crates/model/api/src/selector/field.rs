@@ -1,28 +1,29 @@
-//! Field selectors: `spec.nodeName=node01,status.phase!=Failed`.
+//! Field selectors, such as `spec.nodeName=node01,status.phase!=Failed`.
 
 use std::str::FromStr;
 
 use super::{Error, check_length};
 
+/// One comparison in a field selector.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldTerm {
     pub field: String,
     pub value: String,
-    /// False for `!=`.
+    /// Whether the operator is `=` or `==`, as opposed to `!=`.
     pub equal: bool,
 }
 
-/// Terms that must all hold.
+/// A field selector. It matches an object if all of its terms do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldSelector(pub Vec<FieldTerm>);
 
 impl FieldSelector {
-    /// `value_of` gives a field's value, which is empty when the field is not set.
+    /// Returns whether all terms match. `value_of` must return a field's value, or the empty string if it is not set.
     pub fn matches<'a>(&self, value_of: impl Fn(&str) -> &'a str) -> bool {
         self.0.iter().all(|term| (value_of(&term.field) == term.value) == term.equal)
     }
 
-    /// The one value that this selector allows for `field`, if it pins one.
+    /// Returns the value that `field` must have for this selector to match, if the selector requires one.
     pub fn requires_exact_match(&self, field: &str) -> Option<&str> {
         self.0.iter().find(|term| term.equal && term.field == field).map(|term| term.value.as_str())
     }
@@ -51,7 +52,8 @@ fn parse_term(term: &str) -> Option<FieldTerm> {
         Some(field) => (field, right, false),
         None => (left, right.strip_prefix('=').unwrap_or(right), true),
     };
-    let (mut value, mut chars) = (String::new(), written.chars());
+    let mut value = String::new();
+    let mut chars = written.chars();
     while let Some(c) = chars.next() {
         value.push(match c {
             '\\' => chars.next().filter(|next| matches!(next, '\\' | ',' | '='))?,

@@ -1,4 +1,4 @@
-//! Label selectors, as objects hold them.
+//! Label selectors in the structured form that objects contain.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Labels;
 
+/// The operator of a [`Requirement`]. `Gt` and `Lt` compare integers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Operator {
     #[default]
@@ -15,12 +16,12 @@ pub enum Operator {
     DoesNotExist,
     Gt,
     Lt,
-    /// An operator in a field that validation does not check. It matches nothing.
+    /// An unrecognised operator, which can occur in fields that validation does not check. It matches nothing.
     #[serde(untagged)]
     Unknown(String),
 }
 
-/// One condition on one label. Node selector terms use it too.
+/// A requirement on one label. Node selector terms use the same type.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Requirement {
@@ -31,11 +32,12 @@ pub struct Requirement {
 }
 
 impl Requirement {
+    /// Returns whether the labels meet this requirement.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.accepts(labels.get(&self.key).map(String::as_str))
     }
 
-    /// Whether the label's value, or its absence, meets this condition.
+    /// Returns whether a label with this value meets the requirement. `None` means that the label is absent.
     pub fn accepts(&self, value: Option<&str>) -> bool {
         let listed = || value.is_some_and(|value| self.values.iter().any(|each| each == value));
         let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
@@ -55,7 +57,8 @@ impl fmt::Display for Requirement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut values = self.values.clone();
         values.sort();
-        let (key, values) = (&self.key, values.join(","));
+        let key = &self.key;
+        let values = values.join(",");
         match &self.operator {
             Operator::In => write!(f, "{key} in ({values})"),
             Operator::NotIn => write!(f, "{key} notin ({values})"),
@@ -68,7 +71,7 @@ impl fmt::Display for Requirement {
     }
 }
 
-/// Conditions that must all hold. An empty selector matches everything.
+/// A label selector. It matches if all of its requirements do, so an empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LabelSelector {
@@ -79,10 +82,12 @@ pub struct LabelSelector {
 }
 
 impl LabelSelector {
+    /// Returns whether the selector has no requirements.
     pub fn is_empty(&self) -> bool {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
     }
 
+    /// Returns whether the labels meet every requirement.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
@@ -95,7 +100,7 @@ impl From<Labels> for LabelSelector {
     }
 }
 
-/// The query form, ordered by key.
+/// Displays the selector in the syntax of the `labelSelector` query parameter, ordered by key.
 impl fmt::Display for LabelSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let labels = self.match_labels.iter().map(|(key, value)| (key, format!("{key}={value}")));

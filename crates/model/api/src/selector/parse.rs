@@ -1,4 +1,4 @@
-//! The query form of a label selector: `tier in (web, db),!canary`.
+//! Parses the `labelSelector` query parameter, such as `tier in (web, db),!canary`.
 
 use std::str::FromStr;
 
@@ -7,11 +7,11 @@ use crate::names;
 
 const SYMBOLS: [char; 7] = ['=', '!', '<', '>', '(', ')', ','];
 
-/// The text that is still to be read.
+/// A parser that holds the text that it has not consumed yet.
 struct Parser<'a>(&'a str);
 
 impl<'a> Parser<'a> {
-    /// The next run of characters up to a symbol or a space. It may be empty.
+    /// Consumes the characters up to the next symbol or space. The result may be empty.
     fn word(&mut self) -> &'a str {
         let rest = self.0.trim_start();
         let word;
@@ -20,7 +20,7 @@ impl<'a> Parser<'a> {
         word
     }
 
-    fn takes(&mut self, symbol: &str) -> bool {
+    fn consume(&mut self, symbol: &str) -> bool {
         self.0.trim_start().strip_prefix(symbol).map(|rest| self.0 = rest).is_some()
     }
 
@@ -33,14 +33,14 @@ impl<'a> Parser<'a> {
     }
 
     fn set(&mut self) -> Result<Vec<&'a str>, Error> {
-        if !self.takes("(") {
+        if !self.consume("(") {
             return Err(self.expected("'('"));
         }
         let mut values = vec![self.word()];
-        while self.takes(",") {
+        while self.consume(",") {
             values.push(self.word());
         }
-        if self.takes(")") { Ok(values) } else { Err(self.expected("',' or ')'")) }
+        if self.consume(")") { Ok(values) } else { Err(self.expected("',' or ')'")) }
     }
 
     fn condition(&mut self) -> Result<(Operator, Vec<&'a str>), Error> {
@@ -49,7 +49,7 @@ impl<'a> Parser<'a> {
             return Ok((Exists, Vec::new()));
         }
         for (symbol, operator) in [("==", In), ("=", In), ("!=", NotIn), (">", Gt), ("<", Lt)] {
-            if self.takes(symbol) {
+            if self.consume(symbol) {
                 return Ok((operator, vec![self.word()]));
             }
         }
@@ -62,15 +62,15 @@ impl<'a> Parser<'a> {
     }
 
     fn requirement(&mut self) -> Result<Requirement, Error> {
-        let negated = self.takes("!");
+        let negated = self.consume("!");
         let key = self.word();
         if key.is_empty() {
             return Err(self.expected("a label key"));
         }
         let (operator, values) = if negated { (Operator::DoesNotExist, Vec::new()) } else { self.condition()? };
-        well_formed(key, names::qualified_name)?;
+        check_syntax(key, names::qualified_name)?;
         for value in &values {
-            well_formed(value, names::label_value)?;
+            check_syntax(value, names::label_value)?;
             if matches!(operator, Operator::Gt | Operator::Lt) && value.parse::<i64>().is_err() {
                 return Err(Error(format!("unable to parse requirement: {value:?} must be an integer after > or <")));
             }
@@ -79,8 +79,8 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn well_formed(text: &str, check: names::Check) -> Result<(), Error> {
-    check(text).first().map_or(Ok(()), |fault| Err(Error(format!("unable to parse requirement: {text:?}: {fault}"))))
+fn check_syntax(text: &str, check: names::Check) -> Result<(), Error> {
+    check(text).first().map_or(Ok(()), |error| Err(Error(format!("unable to parse requirement: {text:?}: {error}"))))
 }
 
 impl FromStr for LabelSelector {
@@ -88,9 +88,10 @@ impl FromStr for LabelSelector {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         check_length(text)?;
-        let (mut parser, mut selector) = (Parser(text), Self::default());
+        let mut parser = Parser(text);
+        let mut selector = Self::default();
         while !parser.0.trim().is_empty() {
-            if !selector.is_empty() && !parser.takes(",") {
+            if !selector.is_empty() && !parser.consume(",") {
                 return Err(parser.expected("',' or the end"));
             }
             selector.match_expressions.push(parser.requirement()?);

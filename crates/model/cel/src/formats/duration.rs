@@ -1,10 +1,10 @@
-//! Durations, in nanoseconds.
+//! Parses the `duration` format.
 
 use coracle_api::parse_go_duration;
 
 const SECOND: i64 = 1_000_000_000;
 
-/// Each unit's short names, the beginning of its long names, and its length.
+/// For each unit: its short names, the prefix of its long names, and its length in nanoseconds.
 const UNITS: [(&[&str], &str, i64); 8] = [
     (&["ns"], "nano", 1),
     (&["us", "µs"], "micro", 1_000),
@@ -20,7 +20,8 @@ fn split_while(text: &str, belongs: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.find(|c| !belongs(c)).unwrap_or(text.len()))
 }
 
-/// A schema's `duration` also takes words, as in `3 days`, and skips whatever else stands between them.
+/// Parses a duration to nanoseconds. Besides Go's syntax, the format accepts words, as in `3 days`, and ignores any
+/// other text between them.
 pub(crate) fn duration(text: &str) -> Option<i64> {
     if let Some(nanos) = parse_go_duration(text) {
         return Some(nanos);

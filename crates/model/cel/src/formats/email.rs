@@ -1,6 +1,7 @@
-//! An address of RFC 5322, as Go's `net/mail` reads it: `ann@example.com`, `Ann <ann@example.com>` or a group of one.
+//! Checks an RFC 5322 address as Go's `net/mail` does: `ann@example.com`, `Ann <ann@example.com>` or a group with one
+//! member.
 //!
-//! Each function takes the text that is left, and returns what is left after its part.
+//! Each function consumes one production from the start of the text, and returns the remaining text.
 
 use std::net::IpAddr;
 
@@ -32,7 +33,7 @@ fn addr_spec(text: &str) -> Option<&str> {
     }
 }
 
-/// A display name: words, with comments after any of them.
+/// Consumes a display name, which is one or more words, each optionally followed by comments.
 fn phrase(text: &str) -> Option<&str> {
     let word = |text| quoted(text).or_else(|| atom(text));
     let mut rest = comments(word(text.trim_start_matches(BLANKS))?)?;

@@ -1,21 +1,21 @@
-//! From one type to another.
+//! The type conversion functions.
 
 use coracle_api::DateTime;
 
-use super::Price::{Dyn, FromBytes, ToBytes, Unit};
-use super::{Arguments, Row};
-use crate::budget::{Outcome, fail};
+use super::CostModel::{Dyn, FromBytes, ToBytes, Unit};
+use super::{Arguments, FunctionDecl};
+use crate::budget::{EvalResult, fail};
 use crate::value::Value;
 
-const WRITTEN: &str = "int -> string | uint -> string | double -> string | bool -> string \
+const TO_STRING: &str = "int -> string | uint -> string | double -> string | bool -> string \
     | timestamp -> string | duration -> string | IP -> string | CIDR -> string";
 
-pub(super) const ROWS: &[Row] = &[
+pub(super) const FUNCTIONS: &[FunctionDecl] = &[
     ("dyn", "A -> dyn", Dyn, |call| Ok(call.at(0).clone())),
     ("type", "A -> type<A>", Unit, |call| Ok(Value::Type(type_name(call.at(0))))),
     ("string", "string -> string", Unit, |call| Ok(call.at(0).clone())),
-    ("string", WRITTEN, Unit, |call| Ok(call.at(0).shown()?.into())),
-    ("string", "bytes -> string", FromBytes, |call| Ok(call.at(0).shown()?.into())),
+    ("string", TO_STRING, Unit, |call| Ok(call.at(0).to_cel_string()?.into())),
+    ("string", "bytes -> string", FromBytes, |call| Ok(call.at(0).to_cel_string()?.into())),
     ("bytes", "bytes -> bytes", Unit, |call| Ok(call.at(0).clone())),
     ("bytes", "string -> bytes", ToBytes, |call| Ok(Value::Bytes(call.text(0).as_bytes().into()))),
     (
@@ -38,10 +38,10 @@ pub(super) const ROWS: &[Row] = &[
     ("bool", "bool -> bool | string -> bool", Unit, |call| match call.text(0) {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true.into()),
         "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false.into()),
-        _ => converted(call, "bool", call.at(0).truth().ok().map(Value::Bool)),
+        _ => converted(call, "bool", call.at(0).as_bool().ok().map(Value::Bool)),
     }),
     ("duration", "duration -> duration", Unit, |call| Ok(call.at(0).clone())),
-    // Kubernetes declares the conversion from an int, and it always fails.
+    // Kubernetes declares the conversion from an int, although it always fails.
     ("duration", "string -> duration | int -> duration", Unit, |call| {
         let text = call.text_to_parse()?;
         converted(call, "duration", coracle_api::parse_go_duration(text).map(Value::Duration))
@@ -56,22 +56,22 @@ pub(super) const ROWS: &[Row] = &[
     }),
 ];
 
-fn converted<'a>(call: &Arguments, to: &str, value: Option<Value<'a>>) -> Outcome<Value<'a>> {
+fn converted<'a>(call: &Arguments, to: &str, value: Option<Value<'a>>) -> EvalResult<Value<'a>> {
     value.map_or_else(|| fail(format_args!("type conversion error from '{}' to '{to}'", call.at(0).kind())), Ok)
 }
 
 fn whole<T: TryFrom<i128>>(value: &Value) -> Option<T> {
     let wide = match value {
         Value::String(text) => text.parse().ok()?,
-        Value::Double(double) => Value::Double(double.trunc()).whole()?,
+        Value::Double(double) => Value::Double(double.trunc()).as_integer()?,
         Value::Timestamp(instant) => instant.unix_seconds().into(),
         Value::Duration(nanos) => (*nanos).into(),
-        number => number.whole()?,
+        number => number.as_integer()?,
     };
     wide.try_into().ok()
 }
 
-/// Unlike Rust, Go refuses a number that overflows and a NaN with a sign, and it reads `1_000` and `0x1.8p3`.
+/// Parses a double as Go does. Unlike Rust, Go rejects overflow and a signed NaN, and accepts `1_000` and `0x1.8p3`.
 fn parse_double(text: &str) -> Option<f64> {
     let is_digit = |c: char| c.is_ascii_digit();
     let mut sides = text.split('_').zip(text.split('_').skip(1));

@@ -1,15 +1,15 @@
-//! `'%s has %d'.format([name, count])`.
+//! The `format` function of the strings library, as in `'%s has %d'.format([name, count])`.
 
 use super::or_fail;
 use crate::Budget;
-use crate::budget::{Outcome, fail};
-use crate::syntax::{Access, Expr, Node};
+use crate::budget::{EvalResult, fail};
+
 use crate::value::Value;
 
-/// Kubernetes keeps a precision in one byte.
+/// Kubernetes stores the precision in one byte.
 const MAX_PRECISION: usize = 255;
 
-const SHOWN: &[&str] =
+const STRING_VERB_TYPES: &[&str] =
     &["bool", "bytes", "double", "duration", "int", "list", "map", "null", "string", "timestamp", "type", "uint"];
 
 struct Clause {
@@ -18,10 +18,10 @@ struct Clause {
 }
 
 impl Clause {
-    /// Whether it can format a value of this type.
-    fn takes(&self, kind: &str) -> Result<(), String> {
+    /// Checks that this clause can format a value of the given type.
+    fn accepts(&self, kind: &str) -> Result<(), String> {
         let kinds: &[&str] = match self.verb {
-            's' => SHOWN,
+            's' => STRING_VERB_TYPES,
             'd' | 'o' => &["int", "uint"],
             'f' | 'e' => &["double", "string"],
             'b' => &["int", "uint", "bool"],
@@ -35,7 +35,7 @@ impl Clause {
     }
 }
 
-/// Takes the next clause from the template. The text before it goes to `written`.
+/// Consumes the next clause from the template, and appends the text before it to `written`.
 fn next_clause(rest: &mut &str, written: &mut String) -> Result<Option<Clause>, String> {
     while let Some((before, after)) = rest.split_once('%') {
         written.push_str(before);
@@ -58,30 +58,22 @@ fn next_clause(rest: &mut &str, written: &mut String) -> Result<Option<Clause>, 
     Ok(None)
 }
 
-/// Checks a literal template against the types in a literal list.
-pub(crate) fn check_format(mut template: &str, arguments: &[(Node, Access)]) -> Result<(), String> {
+/// Checks a literal template against a literal list. Each argument is given as the names of all types within it.
+pub(crate) fn check_format(mut template: &str, arguments: &[Vec<&str>]) -> Result<(), String> {
     let mut arguments = arguments.iter();
     while let Some(clause) = next_clause(&mut template, &mut String::new())? {
-        let (argument, _) = arguments.next().ok_or("format has more clauses than arguments")?;
-        let mut pending = vec![argument];
-        while let Some(node) = pending.pop() {
-            clause.takes(node.kind)?;
-            match &node.expr {
-                Expr::List(items) => pending.extend(items.iter().map(|(item, _)| item)),
-                Expr::Map(entries) => pending.extend(entries.iter().flat_map(|(pair, _)| pair)),
-                _ => {}
-            }
-        }
+        let types = arguments.next().ok_or("format has more clauses than arguments")?;
+        types.iter().try_for_each(|name| clause.accepts(name))?;
     }
     arguments.next().map_or(Ok(()), |_| Err("too many arguments supplied to string.format".to_owned()))
 }
 
-pub(super) fn format(mut template: &str, values: &[Value], budget: &mut Budget) -> Outcome<String> {
+pub(super) fn format(mut template: &str, values: &[Value], budget: &mut Budget) -> EvalResult<String> {
     let mut written = String::new();
     let mut values = values.iter();
     while let Some(clause) = next_clause(&mut template, &mut written).or_else(fail)? {
         let value = or_fail(values.next(), "format has more clauses than arguments")?;
-        clause.takes(value.kind()).or_else(fail)?;
+        clause.accepts(value.kind()).or_else(fail)?;
         let text = clause_text(&clause, value, budget)?;
         budget.allocate(text.len())?;
         written.push_str(&text);
@@ -89,18 +81,18 @@ pub(super) fn format(mut template: &str, values: &[Value], budget: &mut Budget) 
     Ok(written)
 }
 
-fn clause_text(clause: &Clause, value: &Value, budget: &mut Budget) -> Outcome<String> {
-    let whole = value.whole().unwrap_or_default();
+fn clause_text(clause: &Clause, value: &Value, budget: &mut Budget) -> EvalResult<String> {
+    let whole = value.as_integer().unwrap_or_default();
     let sign = if whole < 0 { "-" } else { "" };
     let magnitude = whole.unsigned_abs();
     let hexadecimal = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     let precision = clause.precision.min(MAX_PRECISION);
     Ok(match (clause.verb, value) {
         ('s', Value::List(_) | Value::Map(_)) => as_source(value, budget)?,
-        ('s' | 'd', _) => value.shown()?,
-        ('f', _) => in_english(value, |magnitude| grouped(format!("{magnitude:.precision$}")))?,
+        ('s' | 'd', _) => value.to_cel_string()?,
+        ('f', _) => format_en_us(value, |magnitude| grouped(format!("{magnitude:.precision$}")))?,
         // Kubernetes takes the precision of `%e` for a width.
-        ('e', _) => format!("{:>precision$}", in_english(value, scientific)?),
+        ('e', _) => format!("{:>precision$}", format_en_us(value, scientific)?),
         ('b', Value::Bool(set)) => u8::from(*set).to_string(),
         ('b', _) => format!("{sign}{magnitude:b}"),
         ('o', _) => format!("{sign}{magnitude:o}"),
@@ -111,8 +103,8 @@ fn clause_text(clause: &Clause, value: &Value, budget: &mut Budget) -> Outcome<S
     })
 }
 
-/// Kubernetes writes `%f` and `%e` as the locale en-US does.
-fn in_english(value: &Value, write_magnitude: impl Fn(f64) -> String) -> Outcome<String> {
+/// Formats a number for `%f` or `%e`, which Kubernetes does in the locale en-US.
+fn format_en_us(value: &Value, write_magnitude: impl Fn(f64) -> String) -> EvalResult<String> {
     let double = match value {
         Value::String(text) if ["NaN", "Infinity", "-Infinity"].contains(&&**text) => text.parse().ok(),
         other => other.double(),
@@ -126,14 +118,14 @@ fn in_english(value: &Value, write_magnitude: impl Fn(f64) -> String) -> Outcome
     })
 }
 
-/// `1234.50` as `1,234.50`.
+/// Adds thousands separators, so that `1234.50` becomes `1,234.50`.
 fn grouped(mut number: String) -> String {
     let end = number.find('.').unwrap_or(number.len());
     (1..end.saturating_sub(2)).rev().step_by(3).for_each(|place| number.insert(place, ','));
     number
 }
 
-/// `1500` as `1.500000×10⁰³`.
+/// Formats `1500` as `1.500000×10⁰³`.
 fn scientific(magnitude: f64) -> String {
     let plain = format!("{magnitude:.6e}");
     let (digits, power) = plain.split_once('e').unwrap_or_default();
@@ -143,34 +135,35 @@ fn scientific(magnitude: f64) -> String {
     format!("{digits}×10{sign}{raised}")
 }
 
-/// Inside a list or a map, values are written as an expression would write them.
-fn as_source(value: &Value, budget: &mut Budget) -> Outcome<String> {
-    Clause { verb: 's', precision: 0 }.takes(value.kind()).or_else(fail)?;
+/// Formats a value inside a list or a map, which uses CEL's literal syntax.
+fn as_source(value: &Value, budget: &mut Budget) -> EvalResult<String> {
+    Clause { verb: 's', precision: 0 }.accepts(value.kind()).or_else(fail)?;
     let text = match value {
         Value::List(list) => {
             let items = list.items(budget)?.into_iter().map(|item| as_source(&item, budget));
-            format!("[{}]", items.collect::<Outcome<Vec<_>>>()?.join(", "))
+            format!("[{}]", items.collect::<EvalResult<Vec<_>>>()?.join(", "))
         }
         Value::Map(map) => {
             let entries = map.entries(budget)?.into_iter();
             let entries = entries.map(|(key, value)| Ok([as_source(&key, budget)?, as_source(&value, budget)?]));
-            let mut entries = entries.collect::<Outcome<Vec<_>>>()?;
-            entries.sort();
+            let mut entries = entries.collect::<EvalResult<Vec<_>>>()?;
+            entries.sort_unstable();
             format!("{{{}}}", Vec::from_iter(entries.iter().map(|entry| entry.join(":"))).join(", "))
         }
         Value::String(text) => go_quoted(text),
-        Value::Bytes(_) => format!("b{}", go_quoted(&value.shown()?)),
+        Value::Bytes(_) => format!("b{}", go_quoted(&value.to_cel_string()?)),
         Value::Double(double) if double.is_finite() => format!("{double:.6}"),
-        Value::Double(_) => quoted(&value.shown()?),
-        Value::Timestamp(_) | Value::Duration(_) => format!("{}({})", value.kind(), quoted(&value.shown()?)),
-        other => other.shown()?,
+        Value::Double(_) => quoted(&value.to_cel_string()?),
+        Value::Timestamp(_) | Value::Duration(_) => format!("{}({})", value.kind(), quoted(&value.to_cel_string()?)),
+        other => other.to_cel_string()?,
     };
     budget.allocate(text.len().max(size_of::<String>())).map(|()| text)
 }
 
-/// Go's `%q`, which also escapes what cannot be printed.
+/// Quotes the text like Go's `%q`, which also escapes unprintable characters.
 fn go_quoted(text: &str) -> String {
-    // Rust's test for what can be printed is public only through its escapes, which spare a mark after a letter.
+    // Rust exposes its test for printable characters only through `escape_debug`. The leading letter stops it from
+    // escaping combining marks.
     let is_printable = |c: char| c.is_ascii_graphic() || String::from_iter(['a', c]).escape_debug().count() == 2;
     let escaped = |c: char| match u32::from(c) {
         _ if is_printable(c) => c.to_string(),

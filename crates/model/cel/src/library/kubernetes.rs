@@ -1,4 +1,4 @@
-//! Quantities, semantic versions and named formats.
+//! The Kubernetes libraries for quantities, semantic versions and named formats.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -6,9 +6,9 @@ use std::rc::Rc;
 use coracle_api::names;
 use semver::Version;
 
-use super::Price::{Parse, Unit, Validate};
-use super::{Arguments, Row, no_overload, or_fail};
-use crate::budget::{Outcome, fail};
+use super::CostModel::{Parse, Unit, Validate};
+use super::{Arguments, FunctionDecl, no_overload, or_fail};
+use crate::budget::{EvalResult, fail};
 use crate::formats;
 use crate::value::{Quantity, Text, Value};
 
@@ -21,7 +21,7 @@ macro_rules! named_format {
     };
 }
 
-pub(super) const ROWS: &[Row] = &[
+pub(super) const FUNCTIONS: &[FunctionDecl] = &[
     ("quantity", "string -> Quantity", Parse(1), |call| Ok(Value::Quantity(quantity(call, 0)?))),
     ("isQuantity", "string -> bool", Parse(1), |call| Ok(quantity(call, 0).is_ok().into())),
     ("sign", "Quantity -> int", Unit, |call| Ok(Value::Int(quantity(call, 0)?.compare(&Quantity::from_int(0)) as i64))),
@@ -43,13 +43,18 @@ pub(super) const ROWS: &[Row] = &[
     (".minor", "Semver -> int", Unit, |call| Ok(Value::Int(version(call)?.minor.cast_signed()))),
     (".patch", "Semver -> int", Unit, |call| Ok(Value::Int(version(call)?.patch.cast_signed()))),
     ("format.named", "string -> optional<Format>", Unit, |call| {
-        Value::optional(faults(call.text(0), "").map(|_| format(Text::Made(call.text(0).into()))))
+        Value::optional(format_errors(call.text(0), "").map(|_| format(Text::Owned(call.text(0).into()))))
     }),
     (".validate", "Format string -> optional<list<string>>", Validate, |call| {
         let Value::Record(_, format) = call.at(0) else { return no_overload() };
-        let faults = format.get("name").and_then(|name| faults(name, call.text(1))).filter(|faults| !faults.is_empty());
+        let format_errors = format
+            .get("name")
+            .and_then(|name| format_errors(name, call.text(1)))
+            .filter(|format_errors| !format_errors.is_empty());
         Value::optional(
-            faults.map(|faults| Value::strings(faults.iter().map(String::as_str), call.budget)).transpose()?,
+            format_errors
+                .map(|format_errors| Value::strings(format_errors.iter().map(String::as_str), call.budget))
+                .transpose()?,
         )
     }),
     named_format!("dns1123Label"),
@@ -67,7 +72,7 @@ pub(super) const ROWS: &[Row] = &[
     named_format!("datetime"),
 ];
 
-fn quantity(call: &Arguments, index: usize) -> Outcome<Rc<Quantity>> {
+fn quantity(call: &Arguments, index: usize) -> EvalResult<Rc<Quantity>> {
     match call.at(index) {
         Value::Quantity(quantity) => Ok(quantity.clone()),
         Value::Int(units) => Ok(Quantity::from_int(*units).into()),
@@ -75,12 +80,12 @@ fn quantity(call: &Arguments, index: usize) -> Outcome<Rc<Quantity>> {
     }
 }
 
-fn sum<'a>(call: &Arguments, sign: i8) -> Outcome<Value<'a>> {
+fn sum<'a>(call: &Arguments, sign: i8) -> EvalResult<Value<'a>> {
     Ok(Value::Quantity(quantity(call, 0)?.add(&*quantity(call, 1)?, sign).into()))
 }
 
-/// With a second argument of true, `v1.02` is read as `1.2.0`.
-fn version(call: &Arguments) -> Outcome<Version> {
+/// Parses a semantic version. If the second argument is true, it normalises first, so that `v1.02` becomes `1.2.0`.
+fn version(call: &Arguments) -> EvalResult<Version> {
     match (call.at(0), call.at(1)) {
         (Value::Semver(version), _) => Ok((**version).clone()),
         (Value::String(text), Value::Bool(true)) => {
@@ -102,10 +107,12 @@ fn unpadded(number: &str) -> String {
 }
 
 fn format(name: Text<'_>) -> Value<'_> {
-    Value::Record("Format", BTreeMap::from([("name", name)]).into())
+    let mut attributes = BTreeMap::new();
+    attributes.insert("name", name);
+    Value::Record("Format", attributes.into())
 }
 
-/// The length of pattern that Kubernetes charges for when it validates text in this format.
+/// Returns the length of the regular expression that Kubernetes charges for when it validates this format.
 pub(super) fn pattern_size(format: &Value) -> u64 {
     let Value::Record(_, format) = format else { return 0 };
     match format.get("name").map_or("", |name| name) {
@@ -119,8 +126,8 @@ pub(super) fn pattern_size(format: &Value) -> u64 {
     }
 }
 
-/// What is wrong with the text, if there is such a format.
-fn faults(format: &str, text: &str) -> Option<Vec<String>> {
+/// Returns the errors for `text` in the named format, or `None` if there is no such format.
+fn format_errors(format: &str, text: &str) -> Option<Vec<String>> {
     // In a prefix, Kubernetes replaces a final hyphen and the byte before it with a letter.
     let completed = match text.strip_suffix('-').filter(|start| !start.is_empty()) {
         Some(start) => format!("{}a", String::from_utf8_lossy(&start.as_bytes()[..start.len() - 1])),

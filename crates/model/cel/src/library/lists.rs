@@ -1,14 +1,14 @@
-//! Lists, and lists taken as sets.
+//! The list and set libraries.
 
 use std::cmp::Ordering;
 
-use super::Price::{Pairs, Traverse, Unit};
-use super::{Arguments, Row, no_overload, operators, or_fail};
-use crate::budget::Outcome;
+use super::CostModel::{Pairs, Traverse, Unit};
+use super::{Arguments, FunctionDecl, no_overload, operators, or_fail};
+use crate::budget::EvalResult;
 use crate::types::Type;
 use crate::value::Value;
 
-/// A signature for a list of each type that has an order. It gives an `item` or a `bool`.
+/// Expands to one signature for a list of each ordered type. The result is either the `item` type or `bool`.
 macro_rules! of_ordered {
     ($result:tt) => { of_ordered!($result: "int" "uint" "double" "bool" "duration" "timestamp" "string" "bytes") };
     (item: $($item:literal)*) => { concat!($("list<", $item, "> -> ", $item, "|"),*) };
@@ -17,17 +17,17 @@ macro_rules! of_ordered {
 
 const TWO_SETS: &str = "list<A> list<A> -> bool";
 
-pub(super) const ROWS: &[Row] = &[
+pub(super) const FUNCTIONS: &[FunctionDecl] = &[
     (".isSorted", of_ordered!(bool), Traverse, |call| {
         let items = checked_items(call)?;
         let orders = items.windows(2).map(|pair| order(&pair[0], &pair[1], call));
-        Ok(orders.collect::<Outcome<Vec<_>>>()?.into_iter().all(Ordering::is_le).into())
+        Ok(orders.collect::<EvalResult<Vec<_>>>()?.into_iter().all(Ordering::is_le).into())
     }),
     (".min", of_ordered!(item), Traverse, |call| extreme(call, Ordering::Less, "min called on empty list")),
     (".max", of_ordered!(item), Traverse, |call| extreme(call, Ordering::Greater, "max called on empty list")),
     (".sum", of_ordered!(item: "int" "uint" "double" "duration"), Traverse, |call| {
         let mut items = checked_items(call)?.into_iter();
-        let first = items.next().unwrap_or(match call.call.resolved.map(|overload| overload.result.name()) {
+        let first = items.next().unwrap_or(match call.resolved.map(|overload| overload.result.name()) {
             Some("uint") => Value::Uint(0),
             Some("double") => Value::Double(0.0),
             Some("duration") => Value::Duration(0),
@@ -48,52 +48,52 @@ pub(super) const ROWS: &[Row] = &[
     }),
 ];
 
-/// The receiver's items, if the first of them has a type that the function has a signature for.
-fn checked_items<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Vec<Value<'a>>> {
+/// Returns the receiver's items, if the function has a signature for the type of the first item.
+fn checked_items<'a>(call: &mut Arguments<'_, 'a>) -> EvalResult<Vec<Value<'a>>> {
     let items = call.items(0)?;
-    let mut signatures =
-        call.call.overloads.iter().filter_map(|overload| overload.parameters.first().and_then(Type::entry));
+    let mut signatures = call.overloads.iter().filter_map(|overload| overload.parameters.first().and_then(Type::entry));
     let fits = items.first().is_none_or(|first| signatures.any(|(_, item)| item.is(first.kind())));
     if fits { Ok(items) } else { no_overload() }
 }
 
-/// Kubernetes passes over two items that have no order, such as a number and NaN.
-fn order<'a>(left: &Value<'a>, right: &Value<'a>, call: &mut Arguments) -> Outcome<Ordering> {
+/// Compares two items. Kubernetes treats a pair without an order, such as a number and NaN, as equal.
+fn order<'a>(left: &Value<'a>, right: &Value<'a>, call: &mut Arguments) -> EvalResult<Ordering> {
     match left.order(right, call.budget) {
         Err(crate::EvalError::Failed(_)) if !["list", "map", "null"].contains(&right.kind()) => Ok(Ordering::Equal),
         other => other,
     }
 }
 
-fn extreme<'a>(call: &mut Arguments<'_, 'a>, wanted: Ordering, if_empty: &str) -> Outcome<Value<'a>> {
+fn extreme<'a>(call: &mut Arguments<'_, 'a>, wanted: Ordering, if_empty: &str) -> EvalResult<Value<'a>> {
     let mut items = checked_items(call)?.into_iter();
     let first = or_fail(items.next(), if_empty)?;
     items.try_fold(first, |best, item| Ok(if order(&best, &item, call)?.reverse() == wanted { item } else { best }))
 }
 
-fn index<'a>(call: &mut Arguments<'_, 'a>, indexes: impl Iterator<Item = usize>) -> Outcome<Value<'a>> {
+fn index<'a>(call: &mut Arguments<'_, 'a>, indexes: impl Iterator<Item = usize>) -> EvalResult<Value<'a>> {
     Ok(call.list(0)?.position(call.at(1), indexes, call.budget)?.map_or(Value::Int(-1), Value::from))
 }
 
-fn end<'a>(call: &mut Arguments<'_, 'a>, index: usize) -> Outcome<Value<'a>> {
+fn end<'a>(call: &mut Arguments<'_, 'a>, index: usize) -> EvalResult<Value<'a>> {
     Value::optional(call.list(0)?.get(index, call.budget)?)
 }
 
-fn unwrap<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
-    let mut held = Vec::new();
+fn unwrap<'a>(call: &mut Arguments<'_, 'a>) -> EvalResult<Value<'a>> {
+    let mut inner = Vec::new();
     for item in call.items(0)? {
         let Value::Optional(optional) = item else { return no_overload() };
-        held.extend(optional.first(call.budget)?);
+        inner.extend(optional.first(call.budget)?);
     }
-    Value::list(held)
+    Value::list(inner)
 }
 
-/// Whether some item of the argument `of` is in the other argument, or with `is_in` false whether some item is not.
-fn any_item(call: &mut Arguments, of: usize, is_in: bool) -> Outcome<bool> {
-    let items = call.list(of)?;
+/// Returns whether any item of the argument at `index_of_list` is in the other argument, or, if `is_in` is false, is
+/// missing from it.
+fn any_item(call: &mut Arguments, ty: usize, is_in: bool) -> EvalResult<bool> {
+    let items = call.list(ty)?;
     for index in 0..items.len() {
         let item = items.get(index, call.budget)?.unwrap_or(Value::Null);
-        if call.list(1 - of)?.contains(&item, call.budget)? == is_in {
+        if call.list(1 - ty)?.contains(&item, call.budget)? == is_in {
             return Ok(true);
         }
     }

@@ -1,18 +1,18 @@
-//! URLs, addresses and networks.
+//! The Kubernetes libraries for URLs, IP addresses and CIDRs.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Price::{Network, Parse, Transform, Unit};
-use super::{Arguments, Row, no_overload, or_fail};
-use crate::budget::Outcome;
+use super::CostModel::{Network, Parse, Transform, Unit};
+use super::{Arguments, FunctionDecl, no_overload, or_fail};
+use crate::budget::EvalResult;
 use crate::url::Url;
 use crate::value::{Map, Value};
 
 const IP_TEST: &str = "IP -> bool";
 
-pub(super) const ROWS: &[Row] =
+pub(super) const FUNCTIONS: &[FunctionDecl] =
     &[
         ("url", "string -> URL", Transform, |call| {
             let url = Url::parse(call.text(0)).filter(|_| Url::is_request_uri(call.text(0)));
@@ -54,12 +54,12 @@ pub(super) const ROWS: &[Row] =
         (".prefixLength", "CIDR -> int", Unit, |call| Ok(Value::Int(network(call.at(0))?.prefix_len().into()))),
     ];
 
-fn url<'c>(call: &mut Arguments<'c, '_>) -> Outcome<&'c Url> {
+fn url<'c>(call: &mut Arguments<'c, '_>) -> EvalResult<&'c Url> {
     let Value::Url(url) = call.at(0) else { return no_overload() };
     call.budget.parse(url.len()).map(|()| &**url)
 }
 
-fn query<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+fn query<'a>(call: &mut Arguments<'_, 'a>) -> EvalResult<Value<'a>> {
     let mut entries = Vec::new();
     for (name, values) in url(call)?.parameters() {
         entries.push((name.into(), Value::strings(values.iter().map(String::as_str), call.budget)?));
@@ -67,20 +67,20 @@ fn query<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
     Map::new(entries, call.budget).map(Value::Map)
 }
 
-fn contains_address<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+fn contains_address<'a>(call: &mut Arguments<'_, 'a>) -> EvalResult<Value<'a>> {
     Ok(network(call.at(0))?.contains(&address(call.at(1))?).into())
 }
 
-fn contains_network<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+fn contains_network<'a>(call: &mut Arguments<'_, 'a>) -> EvalResult<Value<'a>> {
     Ok(network(call.at(0))?.contains(&network(call.at(1))?).into())
 }
 
-/// An IPv4 address written as an IPv6 one is refused.
+/// Parses an IP address, but rejects an IPv4-mapped IPv6 address, as Kubernetes does.
 fn plain_address(text: &str) -> Option<IpAddr> {
     text.parse().ok().filter(|address: &IpAddr| address.to_canonical() == *address)
 }
 
-fn address(value: &Value) -> Outcome<IpAddr> {
+fn address(value: &Value) -> EvalResult<IpAddr> {
     match value {
         Value::Ip(address) => Ok(*address),
         Value::String(text) => or_fail(plain_address(text), "IP Address parse error during conversion from string"),
@@ -88,7 +88,7 @@ fn address(value: &Value) -> Outcome<IpAddr> {
     }
 }
 
-fn network(value: &Value) -> Outcome<IpNet> {
+fn network(value: &Value) -> EvalResult<IpNet> {
     let parse = |text: &str| {
         let (address, length) = text.split_once('/')?;
         IpNet::new(plain_address(address)?, length.parse().ok().filter(|bits: &u8| bits.to_string() == length)?).ok()

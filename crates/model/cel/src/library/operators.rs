@@ -1,10 +1,10 @@
-//! Arithmetic, comparison, membership and optionals.
+//! The operators for arithmetic, comparison and membership, and the functions on optionals.
 
 use coracle_api::DateTime;
 
-use super::Price::{Append, Compare, Concatenate, Equal, InList, Unit};
-use super::{Arguments, Row, no_overload, or_fail};
-use crate::budget::{Outcome, fail};
+use super::CostModel::{Append, Compare, Concatenate, Equal, InList, Unit};
+use super::{Arguments, FunctionDecl, no_overload, or_fail};
+use crate::budget::{EvalResult, fail};
 use crate::value::{List, Map, Value};
 
 const NUMBERS: &str = "int int -> int | uint uint -> uint | double double -> double";
@@ -19,8 +19,8 @@ const TIME_DIFFERENCES: &str =
 const INDEX_IN_OPTIONAL: &str = "optional<list<A>> int -> optional<A> | optional<map<A,B>> A -> optional<B>";
 const SIZED: &str = "string -> int | bytes -> int | list<A> -> int | map<A,B> -> int";
 
-pub(super) const ROWS: &[Row] = &[
-    ("!_", "bool -> bool", Unit, |call| Ok((!call.at(0).truth()?).into())),
+pub(super) const FUNCTIONS: &[FunctionDecl] = &[
+    ("!_", "bool -> bool", Unit, |call| Ok((!call.at(0).as_bool()?).into())),
     ("-_", "int -> int", Unit, |call| Ok(or_fail(call.int(0).and_then(i64::checked_neg), OVERFLOW)?.into())),
     ("-_", "double -> double", Unit, |call| Ok(Value::Double(-call.at(0).double().unwrap_or_default()))),
     ("_+_", NUMBERS, Unit, |call| add(call.at(0), call.at(1))),
@@ -63,7 +63,7 @@ pub(super) const ROWS: &[Row] = &[
     ("optional.none", "-> optional<A>", Unit, |_| Value::optional(None)),
     (".hasValue", "optional<A> -> bool", Unit, |call| Ok((!call.items(0)?.is_empty()).into())),
     (".value", "optional<A> -> A", Unit, |call| or_fail(call.items(0)?.pop(), "optional.none() dereference")),
-    // The checker reads only the signatures of these. The evaluator runs them itself, and may skip an argument.
+    // These are declared only for the checker. The interpreter evaluates them itself, because it may skip an argument.
     (".or", "optional<A> optional<A> -> optional<A>", Unit, |_| no_overload()),
     (".orValue", "optional<A> A -> A", Unit, |_| no_overload()),
     ("_[_]", "list<A> int -> A | map<A,B> A -> B", Unit, |_| no_overload()),
@@ -79,7 +79,7 @@ fn arithmetic<'a>(
     right: &Value,
     whole: fn(i128, i128) -> Option<i128>,
     double: fn(f64, f64) -> f64,
-) -> Outcome<Value<'a>> {
+) -> EvalResult<Value<'a>> {
     let result = match (left, right) {
         (Value::Double(a), Value::Double(b)) => Some(Value::Double(double(*a, *b))),
         (Value::Int(a), Value::Int(b)) => whole((*a).into(), (*b).into()).and_then(narrow).map(Value::Int),
@@ -96,7 +96,7 @@ fn narrow<T: TryFrom<i128>>(wide: i128) -> Option<T> {
     wide.try_into().ok()
 }
 
-pub(super) fn add<'a>(left: &Value, right: &Value) -> Outcome<Value<'a>> {
+pub(super) fn add<'a>(left: &Value, right: &Value) -> EvalResult<Value<'a>> {
     match (left, right) {
         (Value::Timestamp(instant), Value::Duration(nanos)) | (Value::Duration(nanos), Value::Timestamp(instant)) => {
             later(*instant, (*nanos).into())
@@ -105,11 +105,11 @@ pub(super) fn add<'a>(left: &Value, right: &Value) -> Outcome<Value<'a>> {
     }
 }
 
-fn later<'a>(instant: DateTime, nanos: i128) -> Outcome<Value<'a>> {
+fn later<'a>(instant: DateTime, nanos: i128) -> EvalResult<Value<'a>> {
     or_fail(instant.checked_add(nanos).map(Value::Timestamp), "timestamp overflow")
 }
 
-fn subtract<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+fn subtract<'a>(call: &mut Arguments<'_, 'a>) -> EvalResult<Value<'a>> {
     match (call.at(0), call.at(1)) {
         (Value::Timestamp(a), Value::Timestamp(b)) => {
             or_fail(narrow(a.unix_nanos() - b.unix_nanos()).map(Value::Duration), OVERFLOW)
@@ -119,7 +119,7 @@ fn subtract<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
     }
 }
 
-fn concatenate<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+fn concatenate<'a>(call: &mut Arguments<'_, 'a>) -> EvalResult<Value<'a>> {
     let unit = if call.at(0).kind() == "list" { size_of::<Value>() } else { 1 };
     call.budget.check_room((call.at(0).len() + call.at(1).len()) * unit)?;
     match (call.at(0), call.at(1)) {
@@ -129,7 +129,7 @@ fn concatenate<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
     }
 }
 
-fn size<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
+fn size<'a>(call: &mut Arguments<'_, 'a>) -> EvalResult<Value<'a>> {
     Ok(match call.at(0) {
         Value::String(text) => text.chars().count().into(),
         other => other.len().into(),
@@ -138,11 +138,11 @@ fn size<'a>(call: &mut Arguments<'_, 'a>) -> Outcome<Value<'a>> {
 
 fn is_zero(value: &Value) -> bool {
     match value {
-        // Kubernetes' view of a list or a map that has a schema is never zero.
+        // In Kubernetes, a list or a map that has a schema is never a zero value.
         Value::List(List::Json(_, Some(_))) | Value::Map(Map::Json(_, Some(_))) => false,
         Value::String(_) | Value::Bytes(_) | Value::List(_) | Value::Map(_) => value.len() == 0,
         Value::Timestamp(instant) => instant.is_zero(),
         Value::Null | Value::Bool(false) | Value::Duration(0) => true,
-        number => number.whole() == Some(0),
+        number => number.as_integer() == Some(0),
     }
 }

@@ -1,19 +1,20 @@
-//! Sets of characters, and the names that Go has for them.
+//! Character classes, and the names that Go accepts for them.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use regex_syntax::hir::{self, ClassUnicode, ClassUnicodeRange, HirKind};
 
-/// The general categories, by their short and long names in the form to which Go reduces a name.
+/// The short and long names of the Unicode general categories, lowercased and without separators, as Go normalises
+/// them.
 const CATEGORIES: &str = "c cc cf cn co l lc ll lm lo lt lu m mc me mn n nd nl no p pc pd pe pf pi po ps s sc sk sm so \
     z zl zp zs casedletter closepunctuation cntrl combiningmark connectorpunctuation control currencysymbol \
     dashpunctuation decimalnumber digit enclosingmark finalpunctuation format initialpunctuation letter letternumber \
     lineseparator lowercaseletter mark mathsymbol modifierletter modifiersymbol nonspacingmark number openpunctuation \
     other otherletter othernumber otherpunctuation othersymbol paragraphseparator privateuse punct punctuation \
     separator spaceseparator spacingmark symbol titlecaseletter unassigned uppercaseletter";
-/// Go 1.25 finds only the scripts whose name is one word.
+/// The Unicode scripts. Go 1.25 finds only those whose name is one word.
 const SCRIPTS: &str = "adlam ahom arabic armenian avestan balinese bamum batak bengali bhaiksuki bopomofo brahmi \
     braille buginese buhid carian chakma cham cherokee chorasmian common coptic cuneiform cypriot cyrillic deseret \
     devanagari dogra duployan elbasan elymaic ethiopic georgian glagolitic gothic grantha greek gujarati gurmukhi han \
@@ -25,7 +26,7 @@ const SCRIPTS: &str = "adlam ahom arabic armenian avestan balinese bamum batak b
     vithkuqi wancho yezidi yi";
 const POSIX: &str = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
 
-/// Go's tables are those of Unicode 15, and `regex_syntax` has newer ones.
+/// Restricts a class to Unicode 15, which Go's tables follow. `regex_syntax` has newer tables.
 const KNOWN_TO_GO: &str = r"\p{Age=15.0}";
 
 pub(super) struct Class {
@@ -35,7 +36,8 @@ pub(super) struct Class {
 }
 
 impl Class {
-    /// With `fold`, it also has the other cases of each character. Negation comes after that.
+    /// Builds a class. With `fold`, it also contains the other cases of each character. Negation is applied after
+    /// folding.
     pub(super) fn new(mut ranges: ClassUnicode, fold: bool, negated: bool) -> Arc<Self> {
         if fold {
             add_other_cases(&mut ranges);
@@ -49,7 +51,7 @@ impl Class {
         Arc::new(Self { ranges, ascii })
     }
 
-    /// `\d`, `\s` or `\w`, which are ASCII, or in upper case their negations.
+    /// Returns the ASCII class `\d`, `\s` or `\w`, or its negation if the letter is upper case.
     pub(super) fn perl(letter: char, fold: bool) -> Option<Arc<Self>> {
         let source = match letter.to_ascii_lowercase() {
             'd' => "[0-9]",
@@ -60,18 +62,18 @@ impl Class {
         Some(Self::cached(source, fold, letter.is_ascii_uppercase()))
     }
 
-    /// The class `[:name:]`.
+    /// Returns the class `[:name:]`.
     pub(super) fn posix(name: &str, fold: bool, negated: bool) -> Option<Arc<Self>> {
         is_listed(POSIX, name).then(|| Self::cached(&format!("[[:{name}:]]"), fold, negated))
     }
 
-    /// The class `\p{name}`.
+    /// Returns the class `\p{name}`.
     pub(super) fn unicode(name: &str, fold: bool, negated: bool) -> Option<Arc<Self>> {
         let name = name.replace(['_', '-', ' '], "").to_ascii_lowercase();
         let source = match &*name {
             "any" | "ascii" => format!(r"\p{{{name}}}"),
             "assigned" => return Self::unicode("cn", fold, !negated),
-            // No text holds a surrogate.
+            // A Rust string cannot contain a surrogate, so this class is empty.
             "cs" | "surrogate" => "[a&&b]".to_owned(),
             "c" | "other" | "cn" | "unassigned" => format!(r"[\p{{gc={name}}}[^{KNOWN_TO_GO}]]"),
             _ if is_listed(CATEGORIES, &name) => format!(r"[\p{{gc={name}}}&&{KNOWN_TO_GO}]"),
@@ -81,15 +83,15 @@ impl Class {
         Some(Self::cached(&source, fold, negated))
     }
 
-    /// `.`, which takes a line break only under the flag `s`.
+    /// Returns the class `.`, which matches a line break only with the flag `s`.
     pub(super) fn dot(takes_newline: bool) -> Arc<Self> {
         Self::cached(if takes_newline { "(?s)." } else { "." }, false, false)
     }
 
-    /// Only the fixed set of named classes comes here, so the cache is bounded.
+    /// Builds a named class once. The set of names is fixed, so the cache is bounded.
     fn cached(source: &str, fold: bool, negated: bool) -> Arc<Self> {
-        type Cache = BTreeMap<(String, bool, bool), Arc<Class>>;
-        static CACHE: Mutex<Cache> = Mutex::new(BTreeMap::new());
+        type Cache = HashMap<(String, bool, bool), Arc<Class>>;
+        static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
         let mut cache = CACHE.lock();
         let entry = cache.entry((source.to_owned(), fold, negated));
         entry.or_insert_with(|| Self::new(look_up(source), fold, negated)).clone()
@@ -108,7 +110,7 @@ impl Class {
     }
 }
 
-/// The characters between two code points. Go lets either be a surrogate, which is no character.
+/// Returns the characters between two code points. Go allows either end to be a surrogate, which is not a `char`.
 pub(super) fn range(first: u32, last: u32) -> Option<ClassUnicodeRange> {
     let first = char::from_u32(first).unwrap_or('\u{e000}');
     let last = char::from_u32(last).unwrap_or('\u{d7ff}');
@@ -116,10 +118,10 @@ pub(super) fn range(first: u32, last: u32) -> Option<ClassUnicodeRange> {
 }
 
 fn is_listed(list: &str, name: &str) -> bool {
-    list.split_whitespace().any(|each| each == name)
+    list.split_whitespace().any(|item| item == name)
 }
 
-/// The characters of a class that is written in the syntax of `regex_syntax`.
+/// Returns the characters of a class that is written in the syntax of `regex_syntax`.
 fn look_up(source: &str) -> ClassUnicode {
     match regex_syntax::parse(source).map(hir::Hir::into_kind) {
         Ok(HirKind::Class(hir::Class::Unicode(ranges))) => ranges,
@@ -131,7 +133,7 @@ fn look_up(source: &str) -> ClassUnicode {
 }
 
 fn add_other_cases(ranges: &mut ClassUnicode) {
-    // Folding visits each character, so it is given only the few thousand that have a case.
+    // Case folding visits every character, so restrict it to the few thousand that have a case.
     static CASED: LazyLock<ClassUnicode> =
         LazyLock::new(|| look_up(&format!(r"[\p{{Changes_When_Casemapped}}&&{KNOWN_TO_GO}]")));
     let mut cased = ranges.clone();

@@ -1,4 +1,4 @@
-//! Turns the tree of a pattern into the instructions of a Thompson automaton.
+//! Compiles the syntax tree of a pattern to the instructions of a Thompson automaton.
 
 use super::parse::{Kind, Node, Test};
 
@@ -7,11 +7,11 @@ pub(super) struct Program {
     pub start: usize,
 }
 
-/// Each number is the index of an instruction to go on with.
+/// One instruction. Each `usize` is the index of an instruction to continue with.
 pub(super) enum Instruction {
     Match,
     Test(Test, usize),
-    /// Goes both ways, and prefers the first.
+    /// Continues with both instructions, preferring the first.
     Split(usize, usize),
 }
 
@@ -29,7 +29,7 @@ impl Program {
 
     /// Adds the instructions that match `node` and then go to `next`. Returns the first of them.
     fn compile(&mut self, node: &Node, next: usize) -> usize {
-        crate::deeper(|| match &node.kind {
+        crate::with_stack_growth(|| match &node.kind {
             Kind::Test(test) => self.push(Instruction::Test(test.clone(), next)),
             Kind::Concat(parts) => parts.iter().rev().fold(next, |next, part| self.compile(part, next)),
             Kind::Alternate(parts) => {
@@ -57,7 +57,7 @@ impl Program {
             let split = self.push(Instruction::Match);
             let start = self.compile(node, split);
             self.instructions[split] = again_or_on(start);
-            // `x*` is `(x+)?`, which keeps the order of preference when `x` can match nothing.
+            // `x*` is compiled as `(x+)?`, which keeps the order of preference when `x` can match the empty string.
             if min == 0 { (0, self.push(again_or_on(start))) } else { (min - 1, start) }
         };
         (0..required).fold(tail, |later, _| self.compile(node, later))

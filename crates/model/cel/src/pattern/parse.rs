@@ -1,4 +1,4 @@
-//! The syntax of Go's regular expressions, and its limits.
+//! Parses Go's regular expression syntax, and enforces Go's limits.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use regex_syntax::hir::ClassUnicode;
 
 use super::class::{Class, range};
 
-/// The largest count of a repeat, and the largest product of the counts of nested repeats.
+/// The maximum count of a repetition, which also limits the product of nested counts.
 const MAX_REPEAT: u32 = 1000;
 const MAX_HEIGHT: u16 = 1000;
 /// Go allows 128 MiB for instructions of 40 bytes, and as much again for ranges of 8 bytes.
@@ -20,7 +20,7 @@ pub(super) struct Node {
     /// The number of instructions, as Go counts them.
     pub size: u32,
     height: u16,
-    /// The largest product of nested repeat counts within it.
+    /// The largest product of nested repetition counts within this node.
     repeats: u16,
 }
 
@@ -31,7 +31,7 @@ pub(super) enum Kind {
     Repeat { node: Box<Node>, min: u32, max: Option<u32>, greedy: bool },
 }
 
-/// A demand on the next character, or on the position before it.
+/// A test of the next character, or an assertion about the current position.
 #[derive(Clone)]
 pub(super) enum Test {
     CodePoint(u32),
@@ -60,7 +60,7 @@ impl Node {
         }
     }
 
-    /// A concatenation or an alternation, which needs `joints` instructions besides those of its parts.
+    /// Builds a concatenation or an alternation, which needs `joints` instructions besides those of its parts.
     fn joined(mut parts: Vec<Self>, joints: usize, kind: fn(Vec<Self>) -> Kind) -> Parsed<Self> {
         if parts.len() == 1 {
             return Ok(parts.remove(0));
@@ -92,7 +92,7 @@ struct Flags {
     ungreedy: bool,
 }
 
-/// A pair of parentheses that is being read, or the whole pattern.
+/// A parenthesised group that is being parsed, or the whole pattern.
 #[derive(Default)]
 struct Group {
     alternatives: Vec<Node>,
@@ -111,7 +111,7 @@ impl Group {
         self.end_alternative()?;
         let splits = self.alternatives.len() - 1;
         let node = Node::joined(self.alternatives, splits, Kind::Alternate)?;
-        // Nothing reads what a group captures, but Go counts it towards the limits.
+        // Captures are never read, but Go counts them towards the limits.
         let capture = u16::from(self.captures);
         Node::checked(
             node.kind,
@@ -127,7 +127,7 @@ struct Parser<'a> {
     group: Group,
     outer: Vec<Group>,
     ranges: usize,
-    /// Whether a `:]` may still come. Searching for one at each `[:` would take quadratic time.
+    /// Whether a `:]` may still follow. Searching for one at every `[:` would take quadratic time.
     may_close_posix_class: bool,
 }
 
@@ -157,14 +157,14 @@ impl<'a> Parser<'a> {
         self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
     }
 
-    /// The text before `end`. Both are consumed.
+    /// Consumes the text up to and including `end`, and returns the part before `end`.
     fn until(&mut self, end: &str) -> Option<&'a str> {
         let (before, rest) = self.rest.split_once(end)?;
         self.rest = rest;
         Some(before)
     }
 
-    /// Reads one item or operator, and says whether it was a repeat.
+    /// Parses one item or operator, and returns whether it was a repetition.
     fn step(&mut self, follows_repeat: bool) -> Parsed<bool> {
         if let Some((min, max)) = self.repeat_counts() {
             let greedy = self.accept("?") == self.group.flags.ungreedy;
@@ -196,7 +196,7 @@ impl<'a> Parser<'a> {
         Ok(false)
     }
 
-    /// A brace that does not begin well-formed counts is a literal.
+    /// Parses a repetition operator. A brace that does not start well-formed counts is a literal.
     fn repeat_counts(&mut self) -> Option<(u32, Option<u32>)> {
         if let Some((_, counts)) =
             [("*", (0, None)), ("+", (1, None)), ("?", (0, Some(1)))].into_iter().find(|(sign, _)| self.accept(sign))
@@ -218,7 +218,8 @@ impl<'a> Parser<'a> {
         Some(counts)
     }
 
-    /// Reads what follows an opening parenthesis. `(?i)` opens nothing, and sets flags to the end of its group.
+    /// Parses what follows an opening parenthesis. `(?i)` opens no group, but sets flags until the end of the current
+    /// one.
     fn open_group(&mut self) -> Parsed<()> {
         let mut group = Group { captures: true, flags: self.group.flags, ..Group::default() };
         if self.accept("?P<") || self.accept("?<") {
@@ -294,7 +295,8 @@ impl<'a> Parser<'a> {
                 written.extend(range(first, last));
             }
         }
-        // The named classes are folded already, each before its own negation.
+        // The named classes are already case-folded, each before its own negation, so only the literal ranges are
+        // folded here.
         named.extend(Class::new(ClassUnicode::new(written), self.group.flags.fold_case, false).ranges());
         Ok(Class::new(ClassUnicode::new(named), false, negated))
     }
@@ -325,13 +327,13 @@ impl<'a> Parser<'a> {
         self.counted(Class::unicode(name.strip_prefix('^').unwrap_or(&name), fold, negated))
     }
 
-    /// Refuses a class whose name is unknown, or that takes the pattern over its limit of ranges.
+    /// Rejects a class whose name is unknown, or that takes the pattern over the limit on ranges.
     fn counted(&mut self, class: Option<Arc<Class>>) -> Parsed<Option<Arc<Class>>> {
         self.ranges += class.as_ref().ok_or("invalid character class range")?.ranges().len();
         if self.ranges > MAX_RANGES { Err("expression too large".to_owned()) } else { Ok(class) }
     }
 
-    /// One character, which may be escaped. Only within brackets can the pattern end before it.
+    /// Parses one character, which may be escaped. The pattern can end here only inside brackets.
     fn code_point(&mut self) -> Parsed<u32> {
         match self.next().ok_or("missing closing ]")? {
             '\\' if self.rest.is_empty() => Err("trailing backslash at end of expression".to_owned()),
@@ -342,7 +344,7 @@ impl<'a> Parser<'a> {
 
     fn escape(&mut self) -> Option<u32> {
         let octal_digits = self.rest.chars().take(3).take_while(|digit| digit.is_digit(8)).count();
-        // One digit from 1 to 9 would be a back reference.
+        // A single digit from 1 to 9 would be a back reference, which Go does not support.
         let (digits, radix) = if octal_digits > 1 || self.rest.starts_with('0') {
             (self.take(octal_digits)?, 8)
         } else if self.accept("x{") {

@@ -1,4 +1,4 @@
-//! Runs a pattern over text with Pike's algorithm: all ways to match advance together, in their order of preference.
+//! Matches a pattern with Pike's algorithm: all threads advance through the text together, in order of preference.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use super::parse::Test;
 pub(crate) struct Matches<'a> {
     program: &'a Program,
     text: &'a str,
-    /// Where the next search begins.
+    /// The byte offset at which the next search starts.
     position: usize,
     previous_end: Option<usize>,
     /// For each instruction, the last round in which a thread reached it. There is a round for each character read.
@@ -20,7 +20,7 @@ pub(crate) struct Matches<'a> {
     max_steps: u64,
 }
 
-/// One way to match, by its next instruction and the offset at which it began.
+/// One candidate match: its next instruction, and the offset at which it started.
 #[derive(Clone, Copy)]
 struct Thread {
     instruction: usize,
@@ -44,12 +44,12 @@ impl<'a> Matches<'a> {
         }
     }
 
-    /// The work done so far. Past the maximum, the search has given up and its result means nothing.
+    /// Returns the work done so far. If that exceeds the maximum, the search gave up and its result is meaningless.
     pub(crate) fn steps(&self) -> u64 {
         self.steps
     }
 
-    /// Whether there is a match, which is quicker to tell than where it ends.
+    /// Returns whether there is a match, which is faster than finding where it ends.
     pub(crate) fn has_match(&mut self) -> bool {
         self.search(true).is_some()
     }
@@ -71,7 +71,7 @@ impl<'a> Matches<'a> {
             }
             let character = self.text[position..].chars().next();
             self.round = self.round.wrapping_add(1);
-            // A thread that matches ends those that are less preferred.
+            // A thread that matches discards all less preferred threads.
             if let Some(matched) = threads.drain(..).find(|thread| self.run(*thread, before, character, &mut advanced))
             {
                 found = Some(matched.start..position);
@@ -83,8 +83,8 @@ impl<'a> Matches<'a> {
         }
     }
 
-    /// Follows a thread as far as `character`. Its branches that take the character go to `advanced`. Says whether a
-    /// branch matched before it.
+    /// Runs a thread up to `character`, and adds its branches that consume the character to `advanced`. Returns whether
+    /// a branch matched without consuming it.
     fn run(
         &mut self,
         thread: Thread,
@@ -129,7 +129,7 @@ fn passes(test: &Test, before: Option<char>, after: Option<char>) -> bool {
 impl<'a> Iterator for Matches<'a> {
     type Item = &'a str;
 
-    /// An empty match directly after another match does not count.
+    /// As in Go, an empty match directly after another match is skipped.
     fn next(&mut self) -> Option<&'a str> {
         loop {
             let found = self.search(false)?;

@@ -1,29 +1,29 @@
-//! Tells apart what is written alike: macros, methods, and functions and names that have a dot in them.
+//! Distinguishes constructs that share one syntax: macros, method calls, and functions and names that contain a dot.
 
-use super::{Access, Call, Expr, Fault, Fold, Loop, Node, fault};
+use super::{Access, Call, Comprehension, Expr, Issue, Macro, Node, issue};
 use crate::{library, types};
 
-pub(super) fn function(at: usize, name: String, is_method: bool, arguments: Vec<Node>) -> Result<Node, Fault> {
+pub(super) fn function(at: usize, name: String, is_method: bool, arguments: Vec<Node>) -> Result<Node, Issue> {
     let fits =
         |overload: &&library::Overload| overload.method == is_method && overload.parameters.len() == arguments.len();
-    let overloads = library::named(&name).iter().filter(fits).collect();
+    let overloads = library::overloads_of(&name).iter().filter(fits).collect();
     Node::new(
         at,
         Expr::Call(Call { name, is_method, overloads, arguments, resolved: None, pattern: None, is_free: false }),
     )
 }
 
-pub(super) fn global(at: usize, name: String, mut arguments: Vec<Node>) -> Result<Node, Fault> {
+pub(super) fn global(at: usize, name: String, mut arguments: Vec<Node>) -> Result<Node, Issue> {
     if name != "has" || arguments.len() != 1 {
         return function(at, name, false, arguments);
     }
     match arguments.remove(0).expr {
         Expr::Select(operand, field, Access::Plain) => Node::new(at, Expr::Select(operand, field, Access::Test)),
-        _ => fault(at, "invalid argument to has() macro: write has(object.field)"),
+        _ => issue(at, "invalid argument to has() macro: write has(object.field)"),
     }
 }
 
-pub(super) fn select(at: usize, operand: Node, field: &str, access: Access) -> Result<Node, Fault> {
+pub(super) fn select(at: usize, operand: Node, field: &str, access: Access) -> Result<Node, Issue> {
     let prefix = match &operand.expr {
         Expr::Name(name) => name.clone(),
         Expr::Select(inner, middle, _) if matches!(&inner.expr, Expr::Name(name) if name == "google") => {
@@ -38,14 +38,14 @@ pub(super) fn select(at: usize, operand: Node, field: &str, access: Access) -> R
     Node::new(at, Expr::Select(Box::new(operand), field.to_owned(), access))
 }
 
-pub(super) fn method(at: usize, receiver: Node, name: &str, mut arguments: Vec<Node>) -> Result<Node, Fault> {
+pub(super) fn method(at: usize, receiver: Node, name: &str, mut arguments: Vec<Node>) -> Result<Node, Issue> {
     if let Expr::Name(prefix) = &receiver.expr {
         let dotted = format!("{prefix}.{name}");
-        if !library::named(&dotted).is_empty() {
+        if !library::overloads_of(&dotted).is_empty() {
             return function(at, dotted, false, arguments);
         }
     }
-    let Some((fold, variable_count)) = fold(name, arguments.len()) else {
+    let Some((macro_kind, variable_count)) = find_macro(name, arguments.len()) else {
         arguments.insert(0, receiver);
         return function(at, name.to_owned(), true, arguments);
     };
@@ -53,26 +53,35 @@ pub(super) fn method(at: usize, receiver: Node, name: &str, mut arguments: Vec<N
     for argument in arguments.drain(..variable_count) {
         match argument.expr {
             Expr::Name(name) if !variables.contains(&name) && name != "__result__" => variables.push(name),
-            _ => return fault(argument.at, "argument must be a simple name of its own"),
+            _ => return issue(argument.at, "argument must be a simple name of its own"),
         }
     }
     let body = arguments.remove(arguments.len() - 1);
-    Node::new(at, Expr::Loop(Box::new(Loop { fold, range: receiver, variables, filter: arguments.pop(), body })))
+    Node::new(
+        at,
+        Expr::Comprehension(Box::new(Comprehension {
+            macro_kind,
+            range: receiver,
+            variables,
+            filter: arguments.pop(),
+            body,
+        })),
+    )
 }
 
-/// The macro, and how many of its arguments name variables.
-fn fold(name: &str, arguments: usize) -> Option<(Fold, usize)> {
+/// Returns the macro with this name and number of arguments, and how many of its arguments are variable names.
+fn find_macro(name: &str, arguments: usize) -> Option<(Macro, usize)> {
     Some(match (name, arguments) {
-        ("all", 2 | 3) => (Fold::All, arguments - 1),
-        ("exists", 2 | 3) => (Fold::Exists, arguments - 1),
-        ("exists_one", 2 | 3) | ("existsOne", 3) => (Fold::ExistsOne, arguments - 1),
-        ("filter", 2) => (Fold::Filter, 1),
-        ("map", 2 | 3) => (Fold::ToList, 1),
-        ("transformList", 3 | 4) => (Fold::ToList, 2),
-        ("transformMap", 3 | 4) => (Fold::ToMap, 2),
-        ("transformMapEntry", 3 | 4) => (Fold::ToEntries, 2),
-        ("optMap", 2) => (Fold::OptMap, 1),
-        ("optFlatMap", 2) => (Fold::OptFlatMap, 1),
+        ("all", 2 | 3) => (Macro::All, arguments - 1),
+        ("exists", 2 | 3) => (Macro::Exists, arguments - 1),
+        ("exists_one", 2 | 3) | ("existsOne", 3) => (Macro::ExistsOne, arguments - 1),
+        ("filter", 2) => (Macro::Filter, 1),
+        ("map", 2 | 3) => (Macro::ToList, 1),
+        ("transformList", 3 | 4) => (Macro::ToList, 2),
+        ("transformMap", 3 | 4) => (Macro::ToMap, 2),
+        ("transformMapEntry", 3 | 4) => (Macro::ToEntries, 2),
+        ("optMap", 2) => (Macro::OptMap, 1),
+        ("optFlatMap", 2) => (Macro::OptFlatMap, 1),
         _ => return None,
     })
 }

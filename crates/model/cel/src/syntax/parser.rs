@@ -1,16 +1,17 @@
-//! The grammar, by recursive descent.
+//! A recursive descent parser for CEL.
 
 use super::token::{Token, tokens};
-use super::{Access, Expr, Fault, Literal, MAX_DEPTH, Node, RESERVED, fault, macros, too_deep};
+use super::{Access, Expr, Issue, Literal, MAX_DEPTH, Node, issue, macros, too_deep};
+use crate::identifier::RESERVED;
 
 const MAX_CHARACTERS: usize = 100_000;
 
-/// From the loosest to the tightest.
+/// The binary operators, from the lowest precedence to the highest.
 const BINARY: [&[&str]; 3] = [&["==", "!=", "<", "<=", ">", ">=", "in"], &["+", "-"], &["*", "/", "%"]];
 
 pub(crate) fn parse(source: &str) -> Parsed {
     if source.chars().nth(MAX_CHARACTERS).is_some() {
-        return fault(0, format!("the expression is longer than {MAX_CHARACTERS} characters"));
+        return issue(0, format!("the expression is longer than {MAX_CHARACTERS} characters"));
     }
     let mut ahead = tokens(source)?;
     ahead.reverse();
@@ -19,10 +20,10 @@ pub(crate) fn parse(source: &str) -> Parsed {
     if parser.ahead.is_empty() { Ok(root) } else { parser.unexpected("an operator") }
 }
 
-type Parsed<T = Node> = Result<T, Fault>;
+type Parsed<T = Node> = Result<T, Issue>;
 
 struct Parser<'a> {
-    /// The next token is last.
+    /// The remaining tokens in reverse order, so that the next one is last.
     ahead: Vec<(usize, Token<'a>)>,
     end: usize,
     depth: usize,
@@ -38,7 +39,7 @@ impl<'a> Parser<'a> {
     }
 
     fn accept(&mut self, sign: &'static str) -> bool {
-        self.ahead.pop_if(|(_, token)| *token == Token::Sign(sign)).is_some()
+        self.ahead.pop_if(|(_, token)| *token == Token::Symbol(sign)).is_some()
     }
 
     fn expect(&mut self, sign: &'static str) -> Parsed<()> {
@@ -47,11 +48,11 @@ impl<'a> Parser<'a> {
 
     fn unexpected<T>(&self, expected: &str) -> Parsed<T> {
         let found = match self.peek() {
-            Token::Word(text) | Token::Sign(text) => format!("'{text}'"),
-            Token::Whole(_) | Token::Literal(_) => "a literal".to_owned(),
+            Token::Identifier(text) | Token::Symbol(text) => format!("'{text}'"),
+            Token::Integer(_) | Token::Literal(_) => "a literal".to_owned(),
             Token::End => "the end".to_owned(),
         };
-        fault(self.at(), format!("Syntax error: expected {expected}, found {found}"))
+        issue(self.at(), format!("Syntax error: expected {expected}, found {found}"))
     }
 
     fn access(&mut self) -> Access {
@@ -63,12 +64,12 @@ impl<'a> Parser<'a> {
             return too_deep(self.at());
         }
         self.depth += 1;
-        let parsed = crate::deeper(|| self.choice());
+        let parsed = crate::with_stack_growth(|| self.conditional());
         self.depth -= 1;
         parsed
     }
 
-    fn choice(&mut self) -> Parsed {
+    fn conditional(&mut self) -> Parsed {
         let condition = self.logic(true)?;
         let at = self.at();
         if !self.accept("?") {
@@ -76,20 +77,21 @@ impl<'a> Parser<'a> {
         }
         let then = self.logic(true)?;
         self.expect(":")?;
-        Node::new(at, Expr::Choice(Box::new([condition, then, self.expression()?])))
+        Node::new(at, Expr::Conditional(Box::new([condition, then, self.expression()?])))
     }
 
-    fn logic(&mut self, deciding: bool) -> Parsed {
-        let (at, mut terms) = (self.at(), Vec::new());
+    fn logic(&mut self, short_circuit: bool) -> Parsed {
+        let at = self.at();
+        let mut terms = Vec::new();
         loop {
-            let term = if deciding { self.logic(false) } else { self.binary(0) }?;
-            let more = self.accept(if deciding { "||" } else { "&&" });
+            let term = if short_circuit { self.logic(false) } else { self.binary(0) }?;
+            let more = self.accept(if short_circuit { "||" } else { "&&" });
             if !more && terms.is_empty() {
                 return Ok(term);
             }
             terms.push(term);
             if !more {
-                return Node::new(at, Expr::Logic { deciding, terms });
+                return Node::new(at, Expr::Logic { short_circuit, terms });
             }
         }
     }
@@ -107,13 +109,13 @@ impl<'a> Parser<'a> {
 
     fn unary(&mut self) -> Parsed {
         let at = self.at();
-        let sign = if *self.peek() == Token::Sign("!") { "!" } else { "-" };
+        let sign = if *self.peek() == Token::Symbol("!") { "!" } else { "-" };
         let mut applies = false;
         while self.accept(sign) {
             applies = !applies;
         }
         let signed =
-            applies && sign == "-" && matches!(self.peek(), Token::Whole(_) | Token::Literal(Literal::Double(_)));
+            applies && sign == "-" && matches!(self.peek(), Token::Integer(_) | Token::Literal(Literal::Double(_)));
         let operand = self.primary(signed)?;
         let operand = self.suffixes(operand)?;
         if applies && !signed { macros::function(at, format!("{sign}_"), false, vec![operand]) } else { Ok(operand) }
@@ -131,7 +133,8 @@ impl<'a> Parser<'a> {
                     macros::select(at, operand, name, access)?
                 }
             } else if self.accept("[") {
-                let (access, key) = (self.access(), self.expression()?);
+                let access = self.access();
+                let key = self.expression()?;
                 self.expect("]")?;
                 Node::new(at, Expr::Index(Box::new([operand, key]), access))?
             } else {
@@ -141,7 +144,7 @@ impl<'a> Parser<'a> {
     }
 
     fn word(&mut self) -> Parsed<&'a str> {
-        let Token::Word(word) = *self.peek() else { return self.unexpected("a name") };
+        let Token::Identifier(word) = *self.peek() else { return self.unexpected("a name") };
         self.ahead.pop();
         Ok(word)
     }
@@ -153,7 +156,7 @@ impl<'a> Parser<'a> {
             if !self.accept(",") {
                 self.expect(close)?;
                 break;
-            } else if close == ")" && *self.peek() == Token::Sign(")") {
+            } else if close == ")" && *self.peek() == Token::Symbol(")") {
                 return self.unexpected("an argument");
             }
         }
@@ -172,14 +175,15 @@ impl<'a> Parser<'a> {
             })?)
         } else if self.accept("{") {
             Expr::Map(self.sequence("}", |parser| {
-                let (access, key) = (parser.access(), parser.expression()?);
+                let access = parser.access();
+                let key = parser.expression()?;
                 parser.expect(":")?;
                 Ok(([key, parser.expression()?], access))
             })?)
-        } else if self.accept(".") || matches!(self.peek(), Token::Word(_)) {
+        } else if self.accept(".") || matches!(self.peek(), Token::Identifier(_)) {
             let name = self.word()?.to_owned();
             if RESERVED.contains(&&*name) {
-                return fault(at, format!("reserved identifier: {name}"));
+                return issue(at, format!("reserved identifier: {name}"));
             } else if self.accept("(") {
                 return macros::global(at, name, self.sequence(")", Self::expression)?);
             }
@@ -194,9 +198,9 @@ impl<'a> Parser<'a> {
         let literal = match self.peek() {
             Token::Literal(Literal::Double(double)) if negative => Literal::Double(-double),
             Token::Literal(literal) => literal.clone(),
-            Token::Whole(whole) => match i64::try_from(i128::from(*whole) * if negative { -1 } else { 1 }) {
+            Token::Integer(whole) => match i64::try_from(i128::from(*whole) * if negative { -1 } else { 1 }) {
                 Ok(int) => Literal::Int(int),
-                Err(_) => return fault(self.at(), "invalid int literal"),
+                Err(_) => return issue(self.at(), "invalid int literal"),
             },
             _ => return self.unexpected("a value"),
         };

@@ -1,25 +1,26 @@
 //! Splits an expression into tokens.
 
-use super::{Fault, Literal, fault};
+use super::{Issue, Literal, issue};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token<'a> {
-    Word(&'a str),
-    Sign(&'static str),
-    /// Without its sign, which decides whether it is in range.
-    Whole(u64),
+    Identifier(&'a str),
+    Symbol(&'static str),
+    /// An integer without its sign. The parser checks the range, because that depends on the sign.
+    Integer(u64),
     Literal(Literal),
     End,
 }
 
-const SIGNS: [&str; 24] = [
+const SYMBOLS: [&str; 24] = [
     "&&", "||", "==", "!=", "<=", ">=", "<", ">", "!", "+", "-", "*", "/", "%", "?", ":", ".", ",", "(", ")", "[", "]",
     "{", "}",
 ];
 
-/// Each token with its offset.
-pub(super) fn tokens(source: &str) -> Result<Vec<(usize, Token<'_>)>, Fault> {
-    let (mut found, mut rest) = (Vec::new(), source);
+/// Returns the tokens, each with its byte offset.
+pub(super) fn tokens(source: &str) -> Result<Vec<(usize, Token<'_>)>, Issue> {
+    let mut found = Vec::new();
+    let mut rest = source;
     loop {
         rest = rest.trim_start_matches([' ', '\t', '\r', '\n', '\x0c']);
         let at = source.len() - rest.len();
@@ -28,7 +29,7 @@ pub(super) fn tokens(source: &str) -> Result<Vec<(usize, Token<'_>)>, Fault> {
         } else if rest.starts_with("//") {
             rest = rest.split_once('\n').map_or("", |(_, after)| after);
         } else {
-            found.push((at, token(&mut rest).or_else(|problem| fault(at, format!("Syntax error: {problem}")))?));
+            found.push((at, token(&mut rest).or_else(|problem| issue(at, format!("Syntax error: {problem}")))?));
         }
     }
 }
@@ -59,14 +60,14 @@ fn token<'a>(rest: &mut &'a str) -> Result<Token<'a>, String> {
         }
     }
     Ok(match word {
-        "" => match SIGNS.into_iter().find(|sign| skip(rest, sign)) {
-            Some(sign) => Token::Sign(sign),
+        "" => match SYMBOLS.into_iter().find(|sign| skip(rest, sign)) {
+            Some(sign) => Token::Symbol(sign),
             None => return Err(format!("unexpected {:?}", rest.chars().next().unwrap_or_default())),
         },
         "true" | "false" => Token::Literal(Literal::Bool(word == "true")),
         "null" => Token::Literal(Literal::Null),
-        "in" => Token::Sign("in"),
-        _ => Token::Word(word),
+        "in" => Token::Symbol("in"),
+        _ => Token::Identifier(word),
     })
 }
 
@@ -87,7 +88,7 @@ fn number<'a>(rest: &mut &'a str) -> Option<Token<'a>> {
         return double.is_finite().then_some(Token::Literal(Literal::Double(double)));
     }
     let whole = u64::from_str_radix(digits, radix).ok()?;
-    Some(if skip(rest, "u") || skip(rest, "U") { Token::Literal(Literal::Uint(whole)) } else { Token::Whole(whole) })
+    Some(if skip(rest, "u") || skip(rest, "U") { Token::Literal(Literal::Uint(whole)) } else { Token::Integer(whole) })
 }
 
 fn quoted(rest: &mut &str, raw: bool, binary: bool) -> Result<Literal, String> {

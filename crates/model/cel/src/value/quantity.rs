@@ -1,4 +1,4 @@
-//! A quantity, with what expressions can observe of how Kubernetes holds it.
+//! A quantity, with the details of Kubernetes' representation that expressions can observe.
 
 use std::cmp::Ordering;
 
@@ -6,11 +6,12 @@ use coracle_api::Scaled;
 
 pub(crate) struct Quantity {
     amount: coracle_api::Quantity,
-    /// `None` if Kubernetes holds it as a big decimal, which is never an integer to `isInteger`.
+    /// `None` if Kubernetes represents the amount as a big decimal, for which `isInteger` is always false.
     scaled: Option<Scaled>,
-    /// Kubernetes' approximation. It also orders the amounts that are too large for `amount`.
+    /// Kubernetes' approximation as a float. It is also used to order amounts that are too large for `amount`.
     pub approximate: f64,
-    /// It came from `add` or `sub`, whose results have a Go type that `==` does not expect on its right.
+    /// Whether this is the result of `add` or `sub`. In Kubernetes those have a Go type that `==` rejects as its right
+    /// operand.
     pub is_sum: bool,
 }
 
@@ -47,7 +48,7 @@ impl Quantity {
         Self::new(amount, scaled, self.approximate + f64::from(sign) * other.approximate, true)
     }
 
-    /// `1000m` and `1.5Gi` are whole numbers, but not to Kubernetes.
+    /// Returns the integer that Kubernetes would. It has none for `1000m` or `1.5Gi`, although both are whole numbers.
     pub(crate) fn as_integer(&self) -> Option<i64> {
         at_scale(self.scaled?, 0)
     }
@@ -61,7 +62,7 @@ impl Quantity {
     }
 }
 
-/// Its value at a scale that is no coarser than its own.
+/// Returns the value at `scale`, or `None` if that scale is coarser than its own or the result overflows.
 fn at_scale(scaled: Scaled, scale: i32) -> Option<i64> {
     let factor = 10_i64.checked_pow(scaled.scale.checked_sub(scale)?.try_into().ok()?);
     if scaled.value == 0 { Some(0) } else { scaled.value.checked_mul(factor?) }

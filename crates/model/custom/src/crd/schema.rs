@@ -1,4 +1,4 @@
-//! The rules for a version's OpenAPI schema.
+//! Validates the OpenAPI schema of a CRD version.
 
 mod defaults;
 mod keywords;
@@ -9,12 +9,13 @@ use std::collections::BTreeSet;
 
 use coracle_api::Cause;
 use coracle_json::Value;
-use coracle_kinds::{At, ValueExt};
+use coracle_kinds::{Cursor, ValueExt};
 
-use crate::node::{Node, PRESERVE, RULES};
+use crate::structural::{PRESERVE_UNKNOWN_FIELDS, Structural, VALIDATIONS};
 
-/// With these alone at the root, the schema of `status` can be checked apart from the rest.
-const BESIDE_STATUS: [&str; 22] = [
+/// The keywords that the root may have if the status subresource is enabled. Others would prevent validating `status`
+/// on its own.
+const ALLOWED_AT_ROOT_WITH_STATUS: [&str; 22] = [
     "description",
     "type",
     "format",
@@ -35,17 +36,19 @@ const BESIDE_STATUS: [&str; 22] = [
     "properties",
     "externalDocs",
     "example",
-    PRESERVE,
-    RULES,
+    PRESERVE_UNKNOWN_FIELDS,
+    VALIDATIONS,
 ];
 
-pub(super) fn validate(root: At, has_status: bool) {
+pub(super) fn validate(root: Cursor, has_status: bool) {
     if has_status {
-        if let Some(other) = root.given("type").filter(|given| given.text() != "object") {
+        if let Some(other) = root.field_if_set("type").filter(|given| given.text() != "object") {
             other.invalid(
                 "only \"object\" is allowed as the type at the root of the schema if the status subresource is enabled",
             );
-        } else if let Some((keyword, _)) = root.value.map("").find(|(keyword, _)| !BESIDE_STATUS.contains(keyword)) {
+        } else if let Some((keyword, _)) =
+            root.value.map("").find(|(keyword, _)| !ALLOWED_AT_ROOT_WITH_STATUS.contains(keyword))
+        {
             root.report(Cause::invalid(
                 root,
                 keyword,
@@ -53,32 +56,33 @@ pub(super) fn validate(root: At, has_status: bool) {
             ));
         }
     }
-    root.field("nullable").absent("nullable cannot be true at the root");
-    let node = Node::root(root.value);
-    let supported = root.passes(keywords::unsupported);
-    let sound = supported && root.passes(structural::validate) && root.passes(|root| defaults::validate(root, &node));
+    root.field("nullable").forbid_if_set("nullable cannot be true at the root");
+    let node = Structural::root(root.value);
+    let supported = root.passes(keywords::reject_unsupported);
+    let is_valid =
+        supported && root.passes(structural::validate) && root.passes(|root| defaults::validate(root, &node));
     let mut costs = rules::Costs::default();
-    keywords::validate(root, sound.then_some(&node), &mut costs);
+    keywords::validate(root, is_valid.then_some(&node), &mut costs);
     costs.check_total(root);
 }
 
-/// The fields, items and map values that a schema describes.
-fn parts(schema: At<'_>) -> impl Iterator<Item = At<'_>> {
+/// Iterates over the schemas of a value's children: its properties, items and map values.
+fn child_schemas(schema: Cursor<'_>) -> impl Iterator<Item = Cursor<'_>> {
     let single = ["items", "additionalProperties"].into_iter().filter(move |keyword| schema.value[keyword].is_object());
     properties(schema).map(|(_, each)| each).chain(single.map(move |keyword| schema.field(keyword)))
 }
 
-fn properties(schema: At<'_>) -> impl Iterator<Item = (&str, At<'_>)> {
-    schema.given("properties").into_iter().flat_map(At::entries)
+fn properties(schema: Cursor<'_>) -> impl Iterator<Item = (&str, Cursor<'_>)> {
+    schema.field_if_set("properties").into_iter().flat_map(Cursor::entries)
 }
 
-/// The schemas that say more about the same value.
-fn alternatives(schema: At<'_>) -> impl Iterator<Item = At<'_>> {
+/// Iterates over the schemas under the logical junctors `allOf`, `anyOf`, `oneOf` and `not`.
+fn junctors(schema: Cursor<'_>) -> impl Iterator<Item = Cursor<'_>> {
     ["allOf", "anyOf", "oneOf"]
         .into_iter()
-        .filter_map(move |keyword| schema.given(keyword))
-        .flat_map(At::items)
-        .chain(schema.given("not"))
+        .filter_map(move |keyword| schema.field_if_set(keyword))
+        .flat_map(Cursor::items)
+        .chain(schema.field_if_set("not"))
 }
 
 pub(super) fn unrecognized_formats(crd: &Value) -> BTreeSet<&str> {

@@ -1,43 +1,45 @@
-//! The rules for a definition as a whole.
+//! Validates a CRD's name, spec and stored versions.
 
 use std::collections::HashSet;
 
 use coracle_api::Cause;
 use coracle_api::names::{Check, dns_1035_label, dns_subdomain};
 use coracle_json::Value;
-use coracle_kinds::{At, ValueExt};
+use coracle_kinds::{Cursor, ValueExt};
 
+use super::conditions::has_condition;
 use super::{conversion, version};
-use crate::has_condition;
 
-pub(super) fn validate(crd: At, old: Option<&Value>) {
-    let (spec, name) = (crd.field("spec"), crd.field("metadata.name"));
+pub(super) fn validate(crd: Cursor, old: Option<&Value>) {
+    let spec = crd.field("spec");
+    let name = crd.field("metadata.name");
     let expected = format!("{}.{}", spec.value.text("names.plural"), spec.value.text("group"));
     for name in [name, crd.field("metadata.generateName")] {
         let is_wrong = old.is_none() && !name.is_empty() && name.text() != expected;
         name.invalid_if(is_wrong, r#"must be spec.names.plural+"."+spec.group"#);
     }
-    stored_versions(crd.field("status.storedVersions"), spec.value.list("versions"));
+    validate_stored_versions(crd.field("status.storedVersions"), spec.value.list("versions"));
     if let Some(old) = old {
         if !crd.value.differs("spec", old) {
             return;
         }
-        spec.keeps(old.at("spec"), &["group", "names.plural"]);
+        spec.check_immutable(old.at("spec"), &["group", "names.plural"]);
         if has_condition(old, "Established") {
-            spec.keeps(old.at("spec"), &["scope", "names.kind"]);
+            spec.check_immutable(old.at("spec"), &["scope", "names.kind"]);
         }
     }
     if let Some(group) =
-        spec.field("group").required().filter(|group| group.passes(|group| well_formed(group, dns_subdomain)))
+        spec.field("group").required().filter(|group| group.passes(|group| validate_name_syntax(group, dns_subdomain)))
     {
         group.invalid_if(!group.text().contains('.'), "should be a domain with at least one dot");
     }
-    spec.field("scope").needs_one_of(&["Cluster", "Namespaced"]);
-    spec.field("names").requires(&["plural", "singular", "kind", "listKind"]);
-    names(spec.field("names"));
-    versions(spec);
+    spec.field("scope").require_one_of(&["Cluster", "Namespaced"]);
+    spec.field("names").require_fields(&["plural", "singular", "kind", "listKind"]);
+    validate_names(spec.field("names"));
+    validate_versions(spec);
     conversion::validate(spec.field("conversion"), old);
-    let (preserves, strategy) = (spec.field("preserveUnknownFields"), spec.field("conversion.strategy"));
+    let preserves = spec.field("preserveUnknownFields");
+    let strategy = spec.field("conversion.strategy");
     strategy.invalid_if(
         preserves.flag() && strategy.text() != "None",
         "must be None if spec.preserveUnknownFields is true",
@@ -48,29 +50,29 @@ pub(super) fn validate(crd: At, old: Option<&Value>) {
     );
 }
 
-/// One cause, however many rules the text breaks.
-pub(super) fn well_formed(place: At, check: Check) {
-    let faults = check(place.text());
-    place.invalid_if(!faults.is_empty(), &faults.join(", "));
+/// Checks the syntax of a name, and reports all broken rules in a single cause, as Kubernetes does for CRDs.
+pub(super) fn validate_name_syntax(place: Cursor, check: Check) {
+    let errors = check(place.text());
+    place.invalid_if(!errors.is_empty(), &errors.join(", "));
 }
 
-pub(super) fn names(names: At) {
+pub(super) fn validate_names(names: Cursor) {
     let given = |field| names.field(field).nonempty();
     let lowercase = ["plural", "singular"]
         .into_iter()
         .filter_map(given)
-        .chain(names.each("shortNames"))
-        .chain(names.each("categories"));
-    lowercase.for_each(|name| well_formed(name, dns_1035_label));
+        .chain(names.items_at("shortNames"))
+        .chain(names.items_at("categories"));
+    lowercase.for_each(|name| validate_name_syntax(name, dns_1035_label));
     for kind in ["kind", "listKind"].into_iter().filter_map(given) {
-        well_formed(kind, |kind| dns_1035_label(&kind.to_lowercase()));
+        validate_name_syntax(kind, |kind| dns_1035_label(&kind.to_lowercase()));
     }
     if let Some(list_kind) = given("listKind") {
         list_kind.invalid_if(list_kind.text() == names.value.text("kind"), "kind and listKind may not be the same");
     }
 }
 
-fn versions(spec: At) {
+fn validate_versions(spec: Cursor) {
     let all = spec.value.list("versions");
     let names: Vec<&str> = all.iter().map(|version| version.text("name")).collect();
     let report = |problem| spec.report(Cause::invalid("spec.versions", &names, problem));
@@ -80,13 +82,13 @@ fn versions(spec: At) {
     if all.iter().filter(|version| version.flag("storage")).count() != 1 {
         report("must have exactly one version marked as storage version");
     }
-    if let Some(first) = spec.each("versions").next().and_then(|first| first.field("name").nonempty()) {
-        well_formed(first.rooted("spec.version"), dns_1035_label);
+    if let Some(first) = spec.items_at("versions").next().and_then(|first| first.field("name").nonempty()) {
+        validate_name_syntax(first.with_root_path("spec.version"), dns_1035_label);
     }
     version::validate_all(spec);
 }
 
-fn stored_versions(stored: At, versions: &[Value]) {
+fn validate_stored_versions(stored: Cursor, versions: &[Value]) {
     if stored.is_empty() {
         return stored.invalid("must have at least one stored version");
     }

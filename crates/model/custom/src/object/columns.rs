@@ -1,4 +1,4 @@
-//! The columns of `kubectl get`.
+//! The printer columns of a custom resource, which `kubectl get` shows.
 
 use coracle_api::{DateTime, Time};
 use coracle_json::{Value, json};
@@ -9,7 +9,7 @@ use crate::json_path::JsonPath;
 pub(crate) struct Columns(Vec<(Column, Option<JsonPath>)>);
 
 impl Columns {
-    /// The name, and then these, or the age if there are none.
+    /// Builds the Name column followed by `additional`, or by an Age column if there are no additional ones.
     pub(crate) fn new(additional: &[Value]) -> Self {
         let name = json!({"name": "Name", "type": "string", "format": "name", "description": "The object's name.", "jsonPath": ".metadata.name"});
         let age = [

@@ -1,4 +1,4 @@
-//! Checks that Kubernetes adds to OpenAPI: unique list items, and objects embedded in others.
+//! Validates the Kubernetes extensions to OpenAPI: the uniqueness of list items, and embedded resources.
 
 use std::collections::HashMap;
 
@@ -8,17 +8,17 @@ use coracle_json::{Value, json};
 use coracle_kinds::{ValueExt, Write, WriteTarget, validate_metadata};
 use coracle_schema::Path;
 
-use crate::node::{ListType, Node};
+use crate::structural::{ListType, Structural};
 
-/// Shows `visit` every value below this one that the schema describes.
-fn descend(node: &Node, value: &Value, path: &Path, visit: &mut dyn FnMut(&Node, &Value, &Path)) {
+/// Calls `visit` for every descendant of `value` that the schema declares.
+fn descend(node: &Structural, value: &Value, path: &Path, visit: &mut dyn FnMut(&Structural, &Value, &Path)) {
     let mut enter = |node, value, path: Path| {
         visit(node, value, &path);
         descend(node, value, &path, visit);
     };
     for (name, value) in value.map("") {
         if let Some(member) = node.member(name) {
-            enter(member, value, node.step(path, name));
+            enter(member, value, node.child_path(path, name));
         }
     }
     if let Some(each) = &node.items {
@@ -26,18 +26,12 @@ fn descend(node: &Node, value: &Value, path: &Path, visit: &mut dyn FnMut(&Node,
     }
 }
 
-impl Node {
-    pub(super) fn step<'a>(&self, path: &'a Path<'a>, name: &'a str) -> Path<'a> {
-        if self.values().is_some() { Path::Key(path, name) } else { Path::Field(path, name) }
-    }
-}
-
-pub(super) fn duplicates(root: &Node, object: &Value) -> Vec<Cause> {
+pub(super) fn validate_list_uniqueness(root: &Structural, object: &Value) -> Vec<Cause> {
     let mut causes = Vec::new();
     descend(root, object, &Path::Root, &mut |node, value, path| {
         let items = value.list("").iter().enumerate();
-        let mut misfits = items.clone().filter(|(_, item)| !item.is_object() && !item.is_null());
-        if let (ListType::Map(_), Some((index, item))) = (&node.list, misfits.next()) {
+        let mut non_objects = items.clone().filter(|(_, item)| !item.is_object() && !item.is_null());
+        if let (ListType::Map(_), Some((index, item))) = (&node.list, non_objects.next()) {
             return causes.push(Cause::invalid(
                 Path::Index(path, index),
                 item,
@@ -54,17 +48,17 @@ pub(super) fn duplicates(root: &Node, object: &Value) -> Vec<Cause> {
     causes
 }
 
-pub(crate) fn embedded(root: &Node, value: &Value, path: &Path) -> Vec<Cause> {
+pub(crate) fn validate_embedded_resources(root: &Structural, value: &Value, path: &Path) -> Vec<Cause> {
     let mut causes = Vec::new();
     descend(root, value, path, &mut |node, value, path| {
         if node.resource && value.is_object() {
-            causes.extend(resource(value, path));
+            causes.extend(validate_resource(value, path));
         }
     });
     causes
 }
 
-pub(crate) fn resource(object: &Value, path: &Path) -> Vec<Cause> {
+pub(crate) fn validate_resource(object: &Value, path: &Path) -> Vec<Cause> {
     let mut causes = Vec::new();
     for name in ["apiVersion", "kind"] {
         let problem = match (name, object.text(name)) {

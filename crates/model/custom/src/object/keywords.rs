@@ -1,4 +1,4 @@
-//! Checks a value against OpenAPI's keywords.
+//! Validates a value against the OpenAPI keywords of its schema.
 
 use std::cmp::Ordering;
 
@@ -6,60 +6,62 @@ use coracle_api::Cause;
 use coracle_json::{Map, Number, Value};
 use coracle_schema::Path;
 
-use super::{NOWHERE, field, may_ratchet};
-use crate::node::{Additional, Format, Node};
+use super::{ROOT_FIELD, cause_field, may_ratchet};
+use crate::structural::{Additional, Format, Structural};
 
-/// The integers that a double holds exactly.
+/// The largest integer up to which a double is exact.
 const MAX_SAFE_INTEGER: f64 = ((1_u64 << 53) - 1) as f64;
 
-/// Whatever is as it was in `old` passes without a warning, so that a schema can be tightened without freezing the
-/// objects it has.
-pub(crate) fn check(node: &Node, value: &Value, old: Option<&Value>, path: &Path) -> Vec<Cause> {
-    Checker::default().run(node, value, old, path)
+/// Validates `value`. Errors in values that are unchanged from `old` are dropped without a warning. This ratcheting
+/// lets a schema be tightened without blocking updates to existing objects.
+pub(crate) fn check(node: &Structural, value: &Value, old: Option<&Value>, path: &Path) -> Vec<Cause> {
+    Validator::default().run(node, value, old, path)
 }
 
-pub(crate) fn check_default(node: &Node, value: &Value, path: &Path) -> Vec<Cause> {
-    Checker { in_default: true, ..Checker::default() }.run(node, value, None, path)
+pub(crate) fn check_default(node: &Structural, value: &Value, path: &Path) -> Vec<Cause> {
+    Validator { in_default: true, ..Validator::default() }.run(node, value, None, path)
 }
 
 #[derive(Default)]
-struct Checker {
+struct Validator {
     causes: Vec<Cause>,
-    /// Kubernetes' count of the checks made. Of alternatives that all fail, the one that got furthest explains why.
+    /// The number of checks made, counted as Kubernetes does. If all options of a junctor fail, the errors of the one
+    /// with the most checks are reported.
     checks: usize,
     in_default: bool,
 }
 
-impl Checker {
-    /// Messages name a value by its path from the one that is checked, and causes by the path from `base` on.
-    fn run(mut self, node: &Node, value: &Value, old: Option<&Value>, base: &Path) -> Vec<Cause> {
+impl Validator {
+    /// Runs the checks. Messages name a value by its path from `value`, while each cause's field is prefixed with
+    /// `base`.
+    fn run(mut self, node: &Structural, value: &Value, old: Option<&Value>, base: &Path) -> Vec<Cause> {
         self.visit(node, value, old, &Path::Root);
         let mut seen = std::collections::HashSet::new();
         self.causes.retain(|cause| seen.insert(cause.to_string()));
         for cause in &mut self.causes {
             cause.field =
-                if cause.field == NOWHERE { field(base) } else { Path::Field(base, &cause.field).to_string() };
+                if cause.field == ROOT_FIELD { cause_field(base) } else { Path::Field(base, &cause.field).to_string() };
         }
         self.causes
     }
 
-    fn format<'a>(&self, node: &'a Node) -> Option<&'a Format> {
+    fn format<'a>(&self, node: &'a Structural) -> Option<&'a Format> {
         node.format.as_ref().filter(|format| self.in_default || !format.only_in_defaults)
     }
 
     fn invalid(&mut self, path: &Path, value: impl Into<Value>, should: std::fmt::Arguments) {
-        self.causes.push(Cause::invalid(field(path), value.into(), &format!("{path} in body should {should}")));
+        self.causes.push(Cause::invalid(cause_field(path), value.into(), &format!("{path} in body should {should}")));
     }
 
     fn wrong_type(&mut self, path: &Path, wanted: &str, found: &str) {
         self.causes.push(Cause::type_invalid(
-            field(path),
+            cause_field(path),
             found,
             &format!("{path} in body must be of type {wanted}: {found:?}"),
         ));
     }
 
-    fn visit(&mut self, node: &Node, value: &Value, old: Option<&Value>, path: &Path) {
+    fn visit(&mut self, node: &Structural, value: &Value, old: Option<&Value>, path: &Path) {
         let before = self.causes.len();
         self.checks += match value {
             Value::Null => 0,
@@ -67,27 +69,27 @@ impl Checker {
             Value::String(_) | Value::Object(_) => 5,
             Value::Number(_) | Value::Array(_) => 6,
         };
-        self.of_type(node, value, path);
+        self.check_type(node, value, path);
         match value {
             Value::Null | Value::Bool(_) => {}
-            Value::String(text) => self.text(node, text, path),
-            Value::Number(number) => self.number(node, number, path),
-            Value::Array(items) => self.list(node, items, old, path),
-            Value::Object(entries) => self.object(node, entries, old, path),
+            Value::String(text) => self.check_string(node, text, path),
+            Value::Number(number) => self.check_number(node, number, path),
+            Value::Array(items) => self.check_array(node, items, old, path),
+            Value::Object(entries) => self.check_object(node, entries, old, path),
         }
         if !value.is_null() {
-            self.alternatives(node, value, path);
+            self.junctors(node, value, path);
         }
-        // Kubernetes converts a number to the type of each choice, which drops a fraction.
-        let is_it = |allowed: &Value| match (allowed.as_i64(), value.as_f64()) {
+        // Kubernetes converts a number to the type of each `enum` entry before it compares, which can drop a fraction.
+        let matches_entry = |allowed: &Value| match (allowed.as_i64(), value.as_f64()) {
             (Some(whole), Some(given)) if value.as_i64().is_none() => given as i64 == whole,
             (None, Some(given)) => allowed.as_f64() == Some(given),
             _ => allowed == value,
         };
-        if !node.allowed.is_empty() && (value.is_null() || !node.allowed.iter().any(is_it)) {
+        if !node.allowed.is_empty() && (value.is_null() || !node.allowed.iter().any(matches_entry)) {
             let text = |allowed: &Value| allowed.as_str().map_or_else(|| allowed.to_string(), str::to_owned);
             self.causes.push(Cause::not_supported(
-                field(path),
+                cause_field(path),
                 value,
                 &node.allowed.iter().map(text).collect::<Vec<_>>(),
             ));
@@ -97,7 +99,7 @@ impl Checker {
         }
     }
 
-    fn of_type(&mut self, node: &Node, value: &Value, path: &Path) {
+    fn check_type(&mut self, node: &Structural, value: &Value, path: &Path) {
         let found = match value {
             Value::Null if node.nullable => return,
             Value::Null => "null",
@@ -110,41 +112,41 @@ impl Checker {
         };
         let wanted = if node.int_or_string { "integer,string" } else { &node.r#type };
         let wants = |name| wanted.split(',').any(|each| each == name);
-        let fits = match value {
-            // A default is checked against a schema that has lost the types of int-or-string.
+        let is_valid = match value {
+            // Kubernetes checks defaults against a schema in which int-or-string has no type.
             _ if wanted.is_empty() || (node.int_or_string && self.in_default) || wants(found) => true,
             Value::Number(number) => wants("number") || (wants("integer") && number.as_f64().is_some_and(is_integer)),
-            // With a format, Kubernetes does not look at the type of a string or a list.
+            // If there is a format, Kubernetes does not check the type of a string or a list.
             Value::String(_) | Value::Array(_) => self.format(node).is_some() && !wants("integer") && !wants("number"),
             _ => false,
         };
         match self.format(node) {
-            // And it refuses any other value for a format that has no type beside it.
+            // If there is a format but no type, Kubernetes rejects anything but a string or a list.
             Some(format) if wanted.is_empty() && !matches!(value, Value::Null | Value::String(_) | Value::Array(_)) => {
                 self.wrong_type(path, &format.name, found);
             }
-            _ if !fits => self.wrong_type(path, wanted, found),
+            _ if !is_valid => self.wrong_type(path, wanted, found),
             None if wanted.is_empty() && !value.is_null() => return,
             _ => self.checks += 1,
         }
         self.checks += usize::from(!value.is_null()) + usize::from(value.is_string() && self.format(node).is_some());
     }
 
-    fn text(&mut self, node: &Node, text: &str, path: &Path) {
+    fn check_string(&mut self, node: &Structural, text: &str, path: &Path) {
         let length = || text.chars().count();
-        if let Some(most) = count(node, "maxLength").filter(|most| length() > *most) {
-            self.causes.push(Cause::too_long(field(path), most));
-        } else if let Some(least) = count(node, "minLength").filter(|least| length() < *least) {
-            self.invalid(path, text, format_args!("be at least {least} chars long"));
+        if let Some(max) = count(node, "maxLength").filter(|max| length() > *max) {
+            self.causes.push(Cause::too_long(cause_field(path), max));
+        } else if let Some(min) = count(node, "minLength").filter(|min| length() < *min) {
+            self.invalid(path, text, format_args!("be at least {min} chars long"));
         } else if let Some(pattern) = node.pattern.as_ref().filter(|pattern| !pattern.is_match(text)) {
             self.invalid(path, text, format_args!("match '{}'", pattern.source));
         }
-        if let Some(format) = self.format(node).filter(|format| !(format.fits)(text)) {
+        if let Some(format) = self.format(node).filter(|format| !(format.is_valid)(text)) {
             self.wrong_type(path, &format.name, text);
         }
     }
 
-    fn number(&mut self, node: &Node, number: &Number, path: &Path) {
+    fn check_number(&mut self, node: &Structural, number: &Number, path: &Path) {
         let bound = |name| node.bounds.get(name)?.as_f64();
         let given = number.as_f64().unwrap_or_default();
         if let Some(factor) = bound("multipleOf") {
@@ -175,32 +177,33 @@ impl Checker {
         }
     }
 
-    fn size(&mut self, node: &Node, size: usize, [least, most, unit]: [&str; 3], path: &Path) {
-        if let Some(least) = count(node, least).filter(|least| size < *least) {
-            self.invalid(path, size, format_args!("have at least {least} {unit}"));
+    fn check_size(&mut self, node: &Structural, size: usize, [min, max, unit]: [&str; 3], path: &Path) {
+        if let Some(min) = count(node, min).filter(|min| size < *min) {
+            self.invalid(path, size, format_args!("have at least {min} {unit}"));
         }
-        self.causes
-            .extend(count(node, most).filter(|most| size > *most).map(|most| Cause::too_many(field(path), size, most)));
+        self.causes.extend(
+            count(node, max).filter(|max| size > *max).map(|max| Cause::too_many(cause_field(path), size, max)),
+        );
     }
 
-    fn list(&mut self, node: &Node, items: &[Value], old: Option<&Value>, path: &Path) {
+    fn check_array(&mut self, node: &Structural, items: &[Value], old: Option<&Value>, path: &Path) {
         if let Some(each) = &node.items {
-            for (index, (item, old)) in items.iter().zip(node.predecessors(items, old)).enumerate() {
+            for (index, (item, old)) in items.iter().zip(node.correlate_items(items, old)).enumerate() {
                 self.visit(each, item, old, &Path::Index(path, index));
             }
         }
-        self.size(node, items.len(), ["minItems", "maxItems", "items"], path);
+        self.check_size(node, items.len(), ["minItems", "maxItems", "items"], path);
     }
 
-    fn object(&mut self, node: &Node, entries: &Map, old: Option<&Value>, path: &Path) {
-        self.size(node, entries.len(), ["minProperties", "maxProperties", "properties"], path);
+    fn check_object(&mut self, node: &Structural, entries: &Map, old: Option<&Value>, path: &Path) {
+        self.check_size(node, entries.len(), ["minProperties", "maxProperties", "properties"], path);
         for (name, value) in entries {
             if let Some(member) = node.member(name) {
                 let old = old.filter(|_| may_ratchet(path, name)).and_then(|old| old.get(name));
                 self.visit(member, value, old, &Path::Field(path, name));
             } else if matches!(node.additional, Additional::Allowed(false)) {
                 self.causes.push(Cause::invalid(
-                    field(path),
+                    cause_field(path),
                     name,
                     &format!("{path}.{name} in body is a forbidden property"),
                 ));
@@ -210,7 +213,7 @@ impl Checker {
         self.causes.extend(missing.map(|name| Cause::required(Path::Field(path, name), "")));
     }
 
-    fn alternatives(&mut self, node: &Node, value: &Value, path: &Path) {
+    fn junctors(&mut self, node: &Structural, value: &Value, path: &Path) {
         let not = node.not.as_deref().map(std::slice::from_ref).unwrap_or_default();
         for (keyword, options) in
             [("anyOf", &*node.any_of), ("oneOf", &node.one_of), ("allOf", &node.all_of), ("not", not)]
@@ -219,15 +222,15 @@ impl Checker {
                 continue;
             }
             let tried = options.iter().map(|option| {
-                let mut checker = Checker { in_default: self.in_default, ..Checker::default() };
-                checker.visit(option, value, None, path);
-                checker
+                let mut validator = Validator { in_default: self.in_default, ..Validator::default() };
+                validator.visit(option, value, None, path);
+                validator
             });
-            let (valid, mut failed): (Vec<Checker>, Vec<Checker>) =
-                tried.partition(|checker| checker.causes.is_empty());
+            let (valid, mut failed): (Vec<Validator>, Vec<Validator>) =
+                tried.partition(|validator| validator.causes.is_empty());
             let passed = valid.len();
             if keyword != "allOf" {
-                failed.sort_by_key(|checker| std::cmp::Reverse(checker.checks));
+                failed.sort_by_key(|validator| std::cmp::Reverse(validator.checks));
                 failed.truncate((passed == 0 && keyword != "not").into());
             }
             let counted = match (keyword, passed) {
@@ -235,7 +238,7 @@ impl Checker {
                 ("anyOf", _) | ("oneOf", 1) => 1,
                 _ => 0,
             };
-            self.checks += valid.iter().take(counted).chain(&failed).map(|checker| checker.checks).sum::<usize>();
+            self.checks += valid.iter().take(counted).chain(&failed).map(|validator| validator.checks).sum::<usize>();
             let (must, finding) = match (keyword, passed) {
                 ("anyOf", 0) => ("validate at least one schema", String::new()),
                 ("oneOf", 0) => ("validate one and only one schema", ". Found none valid".to_owned()),
@@ -245,23 +248,23 @@ impl Checker {
                 ("not", 1) => ("not validate the schema", String::new()),
                 _ => continue,
             };
-            self.causes.push(Cause::invalid(NOWHERE, "", &format!("\"{path}\" must {must} ({keyword}){finding}")));
-            self.causes.extend(failed.into_iter().flat_map(|checker| checker.causes));
+            self.causes.push(Cause::invalid(ROOT_FIELD, "", &format!("\"{path}\" must {must} ({keyword}){finding}")));
+            self.causes.extend(failed.into_iter().flat_map(|validator| validator.causes));
         }
     }
 }
 
-/// Kubernetes takes a double to be an integer if it is within a billionth of one.
+/// Returns whether Kubernetes counts the double as an integer, which it does within a relative error of a billionth.
 fn is_integer(double: f64) -> bool {
     double.abs() <= MAX_SAFE_INTEGER
         && (double.fract() == 0.0 || (double - double.round()).abs() < 1e-9 * double.round().abs())
 }
 
-/// What Go makes of a bound that it compares with an integer. On amd64, one that is out of range becomes the least.
+/// Converts a bound to an integer as Go does. On amd64, a bound that is out of range becomes `i64::MIN`.
 fn whole_part(bound: f64) -> i64 {
     if bound.abs() < i64::MAX as f64 { bound as i64 } else { i64::MIN }
 }
 
-fn count(node: &Node, bound: &str) -> Option<usize> {
+fn count(node: &Structural, bound: &str) -> Option<usize> {
     node.bounds.get(bound)?.as_i64().map(|count| count.try_into().unwrap_or(0))
 }

@@ -1,25 +1,25 @@
-//! Removes what a schema does not know, and adds what it defaults.
+//! Prunes the fields that a schema does not declare, and fills in its defaults.
 
 use coracle_json::Value;
 use coracle_schema::{Path, TypeError, builtin};
 
-use crate::node::{Additional, Node, RESOURCE_FIELDS};
+use crate::structural::{Additional, RESOURCE_FIELDS, Structural};
 
 #[derive(Default)]
 pub(crate) struct Pruned {
     pub unknown: Vec<String>,
-    /// The first `metadata`, `apiVersion` or `kind` that has the wrong type. Such a one is left as it is.
+    /// The first `metadata`, `apiVersion` or `kind` that has the wrong type. Its value is left unchanged.
     pub malformed: Option<TypeError>,
 }
 
-pub(crate) fn prune(node: &Node, value: &mut Value) -> Pruned {
+pub(crate) fn prune(node: &Structural, value: &mut Value) -> Pruned {
     let mut pruned = Pruned::default();
     pruned.visit(Some(node), false, value, &Path::Root);
     pruned
 }
 
-/// What stands in for pruning on the outcome of an apply or of a webhook's patch. Kubernetes validates such an object
-/// with its nulls and unknown fields, and prunes it only on the way through storage.
+/// Normalises only the metadata, for the result of an apply or of a webhook's patch. Kubernetes validates such an
+/// object with its nulls and unknown fields, and prunes it only when it is stored.
 pub fn normalise_unpruned(object: &mut Value) -> Result<(), TypeError> {
     let mut pruned = Pruned::default();
     if let Some(metadata) = object.get_mut("metadata") {
@@ -29,12 +29,12 @@ pub fn normalise_unpruned(object: &mut Value) -> Result<(), TypeError> {
 }
 
 impl Pruned {
-    /// `preserving` passes from a list to its items, and from an object to the fields that it does not know.
-    fn visit(&mut self, node: Option<&Node>, preserving: bool, value: &mut Value, path: &Path) {
+    /// Prunes one value. `preserving` is inherited by the items of a list and by the undeclared fields of an object.
+    fn visit(&mut self, node: Option<&Structural>, preserving: bool, value: &mut Value, path: &Path) {
         let preserving = preserving || node.is_some_and(|node| node.preserves_unknown);
         match value {
             Value::Object(entries) => {
-                entries.retain(|name, value| self.keeps(node, preserving, name, value, &Path::Field(path, name)))
+                entries.retain(|name, value| self.prune_field(node, preserving, name, value, &Path::Field(path, name)))
             }
             Value::Array(items) => {
                 for (index, item) in items.iter_mut().enumerate() {
@@ -50,7 +50,14 @@ impl Pruned {
         }
     }
 
-    fn keeps(&mut self, parent: Option<&Node>, preserving: bool, name: &str, value: &mut Value, path: &Path) -> bool {
+    fn prune_field(
+        &mut self,
+        parent: Option<&Structural>,
+        preserving: bool,
+        name: &str,
+        value: &mut Value,
+        path: &Path,
+    ) -> bool {
         if parent.is_some_and(|parent| parent.resource) && RESOURCE_FIELDS.contains(&name) {
             self.coerce(name, value, path);
             return true;
@@ -79,7 +86,7 @@ impl Pruned {
     }
 }
 
-pub(crate) fn fill_defaults(node: &Node, value: &mut Value) {
+pub(crate) fn fill_defaults(node: &Structural, value: &mut Value) {
     if let Some(default) = node.default.as_ref().filter(|_| value.is_null() && !node.nullable) {
         *value = default.clone();
     }

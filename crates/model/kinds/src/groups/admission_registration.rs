@@ -1,11 +1,11 @@
-//! `admissionregistration.k8s.io`.
+//! The API group `admissionregistration.k8s.io`.
 
 mod expression;
 mod matching;
 mod policy;
 pub(crate) mod webhook;
 
-use crate::toolkit::Group;
+use crate::row::Group;
 
 pub(super) const GROUP: Group = Group {
     name: "admissionregistration.k8s.io",

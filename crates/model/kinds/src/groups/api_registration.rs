@@ -1,11 +1,12 @@
-//! `apiregistration.k8s.io`.
+//! The API group `apiregistration.k8s.io`, whose only kind is APIService.
 
 use coracle_json::{Value, json};
 
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, text};
-use crate::toolkit::syntax::{dns_1035_label, dns_subdomain, path_segment};
-use crate::toolkit::{At, Group, Row, SPEC_AND_ALL_METADATA, STATUS, ValueExt};
+use crate::column::{AGE, NAME, text};
+use crate::row::{Group, Row, SPEC_AND_ALL_METADATA, STATUS};
+use crate::validation::Cursor;
+use crate::validation::syntax::{dns_1035_label, dns_subdomain, path_segment};
+use crate::{ValueExt, Write};
 
 pub(super) const GROUP: Group = Group {
     name: "apiregistration.k8s.io",
@@ -19,22 +20,22 @@ const API_SERVICE: Row = Row {
     plural: "apiservices",
     categories: &["api-extensions"],
     subresources: &[STATUS],
-    status_keeps: &[
+    kept_on_status_update: &[
         &["spec"],
         &["metadata", "labels"],
         &["metadata", "annotations"],
         &["metadata", "finalizers"],
         &["metadata", "ownerReferences"],
     ],
-    status_unowned: Some(SPEC_AND_ALL_METADATA),
+    status_reset_fields: Some(SPEC_AND_ALL_METADATA),
     update_needs_version: true,
     defaults: &[("ServiceReference", |service| service.set_default("port", 443))],
     prepare,
     name_check: path_segment,
-    bare_finalizers: true,
+    allows_unqualified_finalizers: true,
     validate,
-    validate_part: |service, _, _| {
-        service.each("status.conditions").for_each(|it| it.field("status").one_of(&["True", "False", "Unknown"]));
+    validate_subresource: |service, _, _| {
+        service.items_at("status.conditions").for_each(|it| it.field("status").one_of(&["True", "False", "Unknown"]));
     },
     columns: &[
         NAME,
@@ -58,24 +59,27 @@ fn prepare(service: &mut Value, write: Write) {
     }
 }
 
-fn validate(service: At, _: Write) {
-    let (name, spec) = (service.field("metadata.name"), service.field("spec"));
-    let (group, version) = (spec.field("group"), spec.field("version"));
+fn validate(service: Cursor, _: Write) {
+    let name = service.field("metadata.name");
+    let spec = service.field("spec");
+    let group = spec.field("group");
+    let version = spec.field("version");
     let expected = format!("{}.{}", version.text(), group.text());
     let misnamed = |name: &str| !name.is_empty() && path_segment(name).is_empty() && name != expected;
     for name in [name, service.field("metadata.generateName")] {
         name.invalid_if(misnamed(name.text()), &format!("must be `spec.version+\".\"+spec.group`: {expected:?}"));
     }
     group.missing_if(group.is_empty() && version.text() != "v1", "only v1 may have an empty group");
-    group.may_be(dns_subdomain);
-    version.syntax(dns_1035_label);
+    group.check_syntax_if_set(dns_subdomain);
+    version.check_syntax(dns_1035_label);
     spec.field("groupPriorityMinimum").within(1..=20_000);
     spec.field("versionPriority").within(1..=1000);
-    let (bundle, skips) = (spec.field("caBundle"), spec.field("insecureSkipTLSVerify"));
-    let Some(target) = spec.given("service") else {
+    let bundle = spec.field("caBundle");
+    let skips = spec.field("insecureSkipTLSVerify");
+    let Some(target) = spec.field_if_set("service") else {
         return [bundle, skips].into_iter().for_each(|it| it.invalid_if(it.is_set(), "not for a local APIService"));
     };
-    target.requires(&["namespace", "name"]);
+    target.require_fields(&["namespace", "name"]);
     target.field("port").port();
     skips.invalid_if(skips.flag() && bundle.is_set(), "may not be true if caBundle is present");
 }

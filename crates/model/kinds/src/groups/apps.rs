@@ -1,4 +1,4 @@
-//! `apps`.
+//! The API group `apps`.
 
 mod controller_revision;
 mod daemon_set;
@@ -7,7 +7,7 @@ pub(crate) mod replica_set;
 mod stateful_set;
 pub(crate) mod workload;
 
-use crate::toolkit::Group;
+use crate::row::Group;
 
 pub(super) const GROUP: Group = Group {
     name: "apps",

@@ -1,4 +1,4 @@
-//! `autoscaling`. Version 2 is stored, and version 1 is a second view of it.
+//! The API group `autoscaling`. HorizontalPodAutoscalers are stored as v2, and converted when they are served as v1.
 
 mod annotation;
 mod columns;
@@ -8,7 +8,8 @@ mod validate;
 use coracle_api::ResourceId;
 use coracle_json::{Value, json};
 
-use crate::toolkit::{Group, Rechecks, Row, STATUS, ValueExt};
+use crate::ValueExt;
+use crate::row::{Group, MetadataChecks, Row, STATUS};
 
 pub(super) const V2: Group = Group { name: "autoscaling", version: "v2", package: "api.autoscaling.v2", rows: &[ROW] };
 pub(super) const V1: Group = Group { version: "v1", package: "api.autoscaling.v1", rows: &[v1::ROW], ..V2 };
@@ -21,10 +22,10 @@ const ROW: Row = Row {
     short_names: &["hpa"],
     categories: &["all"],
     subresources: &[STATUS],
-    defaults: &[("HorizontalPodAutoscaler", default)],
-    rechecks: Rechecks::TRANSITION,
-    validate: |scaler, _| validate::spec(scaler.field("spec")),
-    validate_part: |scaler, _, _| {
+    defaults: &[("HorizontalPodAutoscaler", set_defaults)],
+    metadata_checks: MetadataChecks::UPDATE,
+    validate: |scaler, _| validate::validate_spec(scaler.field("spec")),
+    validate_subresource: |scaler, _, _| {
         scaler.field("status.currentReplicas").non_negative();
         scaler.field("status.desiredReplicas").non_negative();
     },
@@ -32,7 +33,7 @@ const ROW: Row = Row {
     ..Row::NAMESPACED
 };
 
-fn default(scaler: &mut Value) {
+fn set_defaults(scaler: &mut Value) {
     annotation::take_all(scaler);
     scaler.set_default("spec.minReplicas", 1);
     scaler.set_default("spec.metrics", vec![cpu_target(80)]);
@@ -52,7 +53,7 @@ fn cpu_target(percent: i64) -> Value {
     json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": percent}}})
 }
 
-/// Each type of metric, with the field that describes it.
+/// Each metric type, with the field that holds its source.
 const SOURCES: [(&str, &str); 5] = [
     ("Object", "object"),
     ("External", "external"),

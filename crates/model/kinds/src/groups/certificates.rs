@@ -1,4 +1,4 @@
-//! `certificates.k8s.io`. The registry records who asked.
+//! The API group `certificates.k8s.io`. The requester's identity is set by the registry, which knows the user.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -10,16 +10,17 @@ use x509_parser::error::X509Error;
 use x509_parser::pem::Pem;
 use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
-use crate::toolkit::column::{AGE, NAME, age, field, field_or, text};
-use crate::toolkit::syntax::{broken, dns_label, dns_subdomain};
-use crate::toolkit::{At, Group, Rechecks, Row, STATUS, ValueExt};
-use crate::{Subresource, Write, WriteTarget};
+use crate::column::{AGE, NAME, age, field, field_or, text};
+use crate::row::{Group, MetadataChecks, Row, STATUS};
+use crate::validation::Cursor;
+use crate::validation::syntax::{dns_label, dns_subdomain, failed_rules};
+use crate::{Subresource, ValueExt, Write, WriteTarget};
 
 pub(super) const GROUP: Group =
     Group { name: "certificates.k8s.io", version: "v1", package: "api.certificates.v1", rows: &[SIGNING_REQUEST] };
 
-const VERDICTS: [&str; 2] = ["Approved", "Denied"];
-const FINAL: [&str; 3] = ["Approved", "Denied", "Failed"];
+const APPROVAL_CONDITIONS: [&str; 2] = ["Approved", "Denied"];
+const TERMINAL_CONDITIONS: [&str; 3] = ["Approved", "Denied", "Failed"];
 const USAGES: &str = "signing,digital signature,content commitment,key encipherment,key agreement,data encipherment,\
     cert sign,crl sign,encipher only,decipher only,any,server auth,client auth,code signing,email protection,s/mime,\
     ipsec end system,ipsec tunnel,ipsec user,timestamping,ocsp signing,microsoft sgc,netscape sgc";
@@ -29,13 +30,13 @@ const SIGNING_REQUEST: Row = Row {
     plural: "certificatesigningrequests",
     short_names: &["csr"],
     subresources: &[Subresource::Fields("approval"), STATUS],
-    main_keeps: &[&["spec"], &["status"]],
-    status_unowned: Some(&[&["spec"], &["status", "conditions"]]),
+    kept_on_update: &[&["spec"], &["status"]],
+    status_reset_fields: Some(&[&["spec"], &["status", "conditions"]]),
     prepare,
     name_check: |_| Vec::new(),
-    part_rechecks: |_| Rechecks::BOTH,
+    subresource_metadata_checks: |_| MetadataChecks::BOTH,
     validate,
-    validate_part: status,
+    validate_subresource: validate_status,
     selects_by_namespace: false,
     fields: &[("spec.signerName", |request| request.text("spec.signerName").to_owned())],
     columns: &[
@@ -47,7 +48,7 @@ const SIGNING_REQUEST: Row = Row {
             0 => "<none>".to_owned(),
             seconds => age(Time::default(), Time::default().plus_seconds(seconds)),
         }),
-        text("Condition", "How far it has come.", progress),
+        text("Condition", "How far it has come.", condition_column),
     ],
     ..Row::CLUSTER
 };
@@ -56,17 +57,18 @@ fn of_type<'a>(request: &'a Value, r#type: &'a str) -> impl Iterator<Item = &'a 
     request.list("status.conditions").iter().filter(move |condition| condition.text("type") == r#type)
 }
 
-/// Only `approval` gives a verdict.
+/// Prepares the conditions. Only the `approval` subresource may approve or deny a request.
 fn prepare(request: &mut Value, write: Write) {
     let Some(old) = write.old else { return };
     match write.target {
         WriteTarget::Main => return,
         WriteTarget::STATUS => {
-            // Verdicts that this write adds or removes are left for validation to refuse.
-            for verdict in VERDICTS {
-                if of_type(request, verdict).count() == of_type(old, verdict).count() {
-                    let sent = request.list_mut("status.conditions").iter_mut().filter(|it| it.text("type") == verdict);
-                    sent.zip(of_type(old, verdict)).for_each(|(sent, stored)| *sent = stored.clone());
+            // If this write adds or removes such a condition, leave it for validation to reject.
+            for approval in APPROVAL_CONDITIONS {
+                if of_type(request, approval).count() == of_type(old, approval).count() {
+                    let sent =
+                        request.list_mut("status.conditions").iter_mut().filter(|it| it.text("type") == approval);
+                    sent.zip(of_type(old, approval)).for_each(|(sent, stored)| *sent = stored.clone());
                 }
             }
         }
@@ -80,28 +82,29 @@ fn prepare(request: &mut Value, write: Write) {
     }
 }
 
-fn validate(request: At, write: Write) {
+fn validate(request: Cursor, write: Write) {
     if write.old.is_some() {
         return;
     }
     let spec = request.field("spec");
-    let signed = blocks(spec.field("request")).first().is_some_and(is_signed_request);
+    let signed = pem_blocks(spec.field("request")).first().is_some_and(is_signed_request);
     spec.field("request").invalid_if(!signed, "must be a PEM block of type CERTIFICATE REQUEST, signed by its own key");
     spec.field("usages").required();
-    let (supported, mut seen): (Vec<_>, _) = (USAGES.split(',').collect(), HashSet::new());
-    for usage in spec.each("usages") {
+    let supported: Vec<_> = USAGES.split(',').collect();
+    let mut seen = HashSet::new();
+    for usage in spec.items_at("usages") {
         usage.one_of(&supported);
         usage.unique(&mut seen);
     }
     let signer = spec.field("signerName");
-    signer.needs(signer_name);
+    signer.require_syntax(signer_name);
     if signer.len() > 571 {
         signer.report(Cause::too_long(signer, 571));
     }
-    spec.when("expirationSeconds", |seconds| seconds.invalid_if(seconds.int() < 600, "may not be less than 600"));
+    spec.if_set("expirationSeconds", |seconds| seconds.invalid_if(seconds.int() < 600, "may not be less than 600"));
 }
 
-fn blocks(field: At) -> Vec<Pem> {
+fn pem_blocks(field: Cursor) -> Vec<Pem> {
     let bytes = BASE64_STANDARD.decode(field.text()).unwrap_or_default();
     Pem::iter_from_buffer(&bytes).map_while(Result::ok).collect()
 }
@@ -116,31 +119,35 @@ fn signer_name(name: &str) -> Vec<String> {
     let Some((domain, path)) = name.split_once('/').filter(|(_, path)| !path.contains('/')) else {
         return vec!["must be a domain and a path, such as example.com/signer-name".to_owned()];
     };
-    let first_fault = |text: &str, check: fn(&str) -> Vec<String>| text.split('.').map(check).find(|it| !it.is_empty());
-    let faults = broken([
+    let first_error = |text: &str, check: fn(&str) -> Vec<String>| text.split('.').map(check).find(|it| !it.is_empty());
+    let errors = failed_rules(&[
         (!domain.contains('.'), "should be a domain with at least two segments separated by dots"),
         (name == "kubernetes.io/legacy-unknown", "the legacy signerName is not allowed in this version"),
     ]);
-    let parts = [first_fault(domain, dns_label), first_fault(path, dns_subdomain)];
-    parts.into_iter().flatten().flatten().chain(faults).collect()
+    let parts = [first_error(domain, dns_label), first_error(path, dns_subdomain)];
+    parts.into_iter().flatten().flatten().chain(errors).collect()
 }
 
-fn status(request: At, old: &Value, part: &str) {
+fn validate_status(request: Cursor, old: &Value, subresource: &str) {
     let conditions = request.field("status.conditions");
     let mut seen = HashSet::new();
     for condition in conditions.items() {
         let r#type = condition.field("type");
         r#type.required();
-        let states: &[&str] = if FINAL.contains(&r#type.text()) { &["True"] } else { &["False", "True", "Unknown"] };
-        condition.field("status").needs_one_of(states);
+        let states: &[&str] =
+            if TERMINAL_CONDITIONS.contains(&r#type.text()) { &["True"] } else { &["False", "True", "Unknown"] };
+        condition.field("status").require_one_of(states);
         r#type.unique(&mut seen);
-        let torn = VERDICTS.contains(&r#type.text()) && VERDICTS.iter().all(|verdict| seen.contains(verdict));
-        r#type.reported_at(conditions).invalid_if(torn, "Approved and Denied conditions are mutually exclusive");
+        let is_inconsistent = APPROVAL_CONDITIONS.contains(&r#type.text())
+            && APPROVAL_CONDITIONS.iter().all(|approval| seen.contains(approval));
+        r#type
+            .reported_at(conditions)
+            .invalid_if(is_inconsistent, "Approved and Denied conditions are mutually exclusive");
     }
-    for r#type in FINAL {
+    for r#type in TERMINAL_CONDITIONS {
         match of_type(request.value, r#type).count().cmp(&of_type(old, r#type).count()) {
             Ordering::Less => conditions.forbidden(&format!("updates may not remove a condition of type {type:?}")),
-            Ordering::Greater if part == "status" && VERDICTS.contains(&r#type) => {
+            Ordering::Greater if subresource == "status" && APPROVAL_CONDITIONS.contains(&r#type) => {
                 conditions.forbidden(&format!("only the approval subresource may add a condition of type {type:?}"));
             }
             _ => {}
@@ -149,15 +156,15 @@ fn status(request: At, old: &Value, part: &str) {
     if request.value.differs("status.certificate", old) {
         let certificate = request.field("status.certificate");
         certificate.forbidden_if(old.has("status.certificate"), "updates may not modify existing certificate content");
-        let chain = blocks(certificate);
-        let sound = !chain.is_empty() && chain.iter().all(|it| it.label == "CERTIFICATE" && it.parse_x509().is_ok());
-        certificate.invalid_if(certificate.is_set() && !sound, "must be PEM blocks of type CERTIFICATE");
+        let chain = pem_blocks(certificate);
+        let is_valid = !chain.is_empty() && chain.iter().all(|it| it.label == "CERTIFICATE" && it.parse_x509().is_ok());
+        certificate.invalid_if(certificate.is_set() && !is_valid, "must be PEM blocks of type CERTIFICATE");
     }
 }
 
-fn progress(request: &Value) -> String {
+fn condition_column(request: &Value) -> String {
     let has = |r#type: &&str| of_type(request, r#type).next().is_some();
-    let verdict = ["Denied", "Approved"].into_iter().find(has).unwrap_or("Pending");
+    let approval = ["Denied", "Approved"].into_iter().find(has).unwrap_or("Pending");
     let failed = if has(&"Failed") { ",Failed" } else { "" };
-    format!("{verdict}{failed}{}", if request.has("status.certificate") { ",Issued" } else { "" })
+    format!("{approval}{failed}{}", if request.has("status.certificate") { ",Issued" } else { "" })
 }

@@ -1,8 +1,9 @@
-//! `coordination.k8s.io`.
+//! The API group `coordination.k8s.io`, whose only kind is Lease.
 
 use crate::Write;
-use crate::toolkit::column::{AGE, NAME, field};
-use crate::toolkit::{At, Group, Rechecks, Row};
+use crate::column::{AGE, NAME, field};
+use crate::row::{Group, MetadataChecks, Row};
+use crate::validation::Cursor;
 
 pub(super) const GROUP: Group =
     Group { name: "coordination.k8s.io", version: "v1", package: "api.coordination.v1", rows: &[LEASE] };
@@ -12,14 +13,14 @@ const LEASE: Row = Row {
     plural: "leases",
     creates_on_update: true,
     update_needs_version: true,
-    bare_finalizers: true,
-    rechecks: Rechecks::TRANSITION,
+    allows_unqualified_finalizers: true,
+    metadata_checks: MetadataChecks::UPDATE,
     validate,
     columns: &[NAME, field("Holder", "Who holds the lease.", "spec.holderIdentity"), AGE],
     ..Row::NAMESPACED
 };
 
-fn validate(lease: At, _: Write) {
-    lease.when("spec.leaseDurationSeconds", At::positive);
+fn validate(lease: Cursor, _: Write) {
+    lease.if_set("spec.leaseDurationSeconds", Cursor::positive);
     lease.field("spec.leaseTransitions").non_negative();
 }

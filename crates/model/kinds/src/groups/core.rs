@@ -1,4 +1,4 @@
-//! The core group.
+//! The core API group.
 
 pub(crate) mod claim;
 pub(crate) mod component_status;
@@ -20,9 +20,10 @@ pub(crate) mod volume;
 use coracle_api::Cause;
 use coracle_json::Value;
 
-use crate::Subresource;
-use crate::toolkit::column::{AGE, NAME, count};
-use crate::toolkit::{Group, Row, ValueExt, causes, warnings};
+use crate::column::{AGE, NAME, count};
+use crate::row::{Group, Row};
+use crate::validation::{causes, warnings};
+use crate::{Subresource, ValueExt};
 
 pub(super) const GROUP: Group = Group {
     name: "",
@@ -68,10 +69,10 @@ const SERVICE_ACCOUNT: Row = Row {
     ..Row::NAMESPACED
 };
 
-/// What is wrong with a Binding.
+/// Validates the Binding that is posted to a pod's `binding` subresource.
 pub fn validate_binding(binding: &Value) -> Vec<Cause> {
     causes(binding, |binding| {
-        binding.field("target.kind").maybe_one_of(&["Node"]);
+        binding.field("target.kind").one_of_if_set(&["Node"]);
         binding.field("target.name").required();
     })
 }

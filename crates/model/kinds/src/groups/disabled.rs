@@ -1,11 +1,12 @@
-//! The fields behind feature gates that Kubernetes leaves off. A write may carry them, and they are not stored.
+//! Drops the fields whose feature gates are off by default in Kubernetes. A write may contain them, but they are not
+//! stored.
 
 use std::collections::HashSet;
 
 use coracle_json::Value;
 
 use super::core::pod::is_sidecar;
-use crate::toolkit::ValueExt;
+use crate::ValueExt;
 
 pub(crate) fn drop_from(type_name: &str, value: &mut Value) {
     let fields: &[&str] = match type_name.strip_prefix("api.").unwrap_or_default() {
@@ -15,7 +16,7 @@ pub(crate) fn drop_from(type_name: &str, value: &mut Value) {
         "coordination.v1.LeaseSpec" => &["strategy", "preferredHolder"],
         "core.v1.ContainerStatus" => &["allocatedResourcesStatus"],
         "core.v1.EnvVarSource" => &["fileKeyRef"],
-        "core.v1.PodSpec" => return from_pod(value),
+        "core.v1.PodSpec" => return drop_from_pod_spec(value),
         "core.v1.PodStatus" => &["extendedResourceClaimStatus"],
         "core.v1.VolumeProjection" => &["clusterTrustBundle", "podCertificate"],
         "resource.v1.AllocatedDeviceStatus" => &["shareID"],
@@ -45,7 +46,7 @@ pub(crate) fn drop_from(type_name: &str, value: &mut Value) {
     value.drop_fields(fields);
 }
 
-fn from_pod(spec: &mut Value) {
+fn drop_from_pod_spec(spec: &mut Value) {
     spec.remove_field("hostnameOverride");
     let images = spec.list("volumes").iter().filter(|volume| volume.has("image"));
     let images: HashSet<Value> = images.map(|volume| volume.at("name").clone()).collect();

@@ -1,16 +1,17 @@
-//! `discovery.k8s.io`.
+//! The API group `discovery.k8s.io`, whose only kind is EndpointSlice.
 
 use std::collections::HashSet;
 
 use coracle_json::Value;
 
 use super::core::pod::PROTOCOLS;
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, field, first_few, text};
-use crate::toolkit::syntax::{
+use crate::column::{AGE, NAME, field, first_few, text};
+use crate::row::{GenerationTrigger, Group, MetadataChecks, Row};
+use crate::validation::syntax::{
     canonical_ip, dns_label, dns_subdomain, domain, ip, label_value, parse_ip, qualified_name, routable_ip,
 };
-use crate::toolkit::{AlsoChanged, At, Group, Rechecks, Row, ValueExt, warnings};
+use crate::validation::{Cursor, warnings};
+use crate::{ValueExt, Write};
 
 pub(super) const GROUP: Group =
     Group { name: "discovery.k8s.io", version: "v1", package: "api.discovery.v1", rows: &[ENDPOINT_SLICE] };
@@ -23,9 +24,9 @@ const ENDPOINT_SLICE: Row = Row {
         port.set_default("protocol", "TCP");
     })],
     generation: &["addressType", "endpoints", "ports", "metadata.labels"],
-    also_changed: AlsoChanged::DisabledField,
+    generation_trigger: GenerationTrigger::DisabledField,
     prepare,
-    rechecks: Rechecks::WHOLE,
+    metadata_checks: MetadataChecks::OBJECT_META,
     validate,
     warn,
     columns: &[
@@ -51,62 +52,62 @@ fn port(port: &Value) -> String {
     if port.has("port") { port.int("port").to_string() } else { port.text("name").to_owned() }
 }
 
-fn validate(slice: At, write: Write) {
+fn validate(slice: Cursor, write: Write) {
     let family = slice.field("addressType");
-    family.needs_one_of(&["FQDN", "IPv4", "IPv6"]);
+    family.require_one_of(&["FQDN", "IPv4", "IPv6"]);
     if write.old.is_none_or(|old| slice.value.differs("endpoints", old)) {
         slice.field("endpoints").max_items(1000);
-        slice.each("endpoints").for_each(|each| endpoint(each, family.text()));
+        slice.items_at("endpoints").for_each(|each| validate_endpoint(each, family.text()));
     }
     slice.field("ports").max_items(20_000);
     let mut names = HashSet::new();
-    for port in slice.each("ports") {
-        port.field("name").may_be(dns_label);
+    for port in slice.items_at("ports") {
+        port.field("name").check_syntax_if_set(dns_label);
         port.field("name").unique(&mut names);
         port.field("protocol").one_of(PROTOCOLS);
-        port.when("appProtocol", |protocol| protocol.syntax(qualified_name));
+        port.if_set("appProtocol", |protocol| protocol.check_syntax(qualified_name));
     }
     if let Some(old) = write.old {
-        slice.keeps(old, &["addressType"]);
+        slice.check_immutable(old, &["addressType"]);
     }
 }
 
-fn warn(slice: At, write: Write) {
+fn warn(slice: Cursor, write: Write) {
     let family = slice.field("addressType");
     if write.old.is_none() && family.text() == "FQDN" {
-        family.advise("FQDN endpoints are deprecated");
+        family.warn("FQDN endpoints are deprecated");
     }
-    // The controllers copy addresses that have already been warned of.
+    // Skip the slices of the built-in controllers, which copy addresses that have already caused a warning.
     let manager = slice.value.at("metadata.labels")["endpointslice.kubernetes.io/managed-by"].text("");
     if !matches!(manager, "endpointslice-controller.k8s.io" | "endpointslicemirroring-controller.k8s.io") {
-        slice.each("endpoints").flat_map(|endpoint| endpoint.each("addresses")).for_each(warnings::ip);
+        slice.items_at("endpoints").flat_map(|endpoint| endpoint.items_at("addresses")).for_each(warnings::ip);
     }
 }
 
-fn endpoint(endpoint: At, family: &str) {
+fn validate_endpoint(endpoint: Cursor, family: &str) {
     endpoint.field("addresses").required();
     endpoint.field("addresses").max_items(100);
-    for address in endpoint.each("addresses") {
+    for address in endpoint.items_at("addresses") {
         match (family, parse_ip(address.text())) {
-            ("FQDN", _) => address.needs(|name| domain(name.strip_suffix('.').unwrap_or(name), 2)),
-            ("IPv4", None) => address.syntax(ip),
-            ("IPv6", _) if !address.passes(|address| address.syntax(canonical_ip)) => {}
+            ("FQDN", _) => address.require_syntax(|name| domain(name.strip_suffix('.').unwrap_or(name), 2)),
+            ("IPv4", None) => address.check_syntax(ip),
+            ("IPv6", _) if !address.passes(|address| address.check_syntax(canonical_ip)) => {}
             ("IPv4" | "IPv6", Some(parsed)) => {
                 let list = address.reported_at(endpoint.field("addresses"));
                 list.invalid_if(parsed.is_ipv4() != (family == "IPv4"), &format!("must be an {family} address"));
-                address.syntax(routable_ip);
+                address.check_syntax(routable_ip);
             }
             _ => {}
         }
     }
-    endpoint.when("nodeName", |name| name.syntax(dns_subdomain));
-    endpoint.when("hostname", |name| name.syntax(dns_label));
+    endpoint.if_set("nodeName", |name| name.check_syntax(dns_subdomain));
+    endpoint.if_set("hostname", |name| name.check_syntax(dns_label));
     for (hints, check) in [("hints.forZones", label_value as fn(&str) -> _), ("hints.forNodes", dns_subdomain)] {
         endpoint.field(hints).max_items(8);
         let mut seen = HashSet::new();
-        for name in endpoint.each(hints).map(|hint| hint.field("name")) {
+        for name in endpoint.items_at(hints).map(|hint| hint.field("name")) {
             name.unique(&mut seen);
-            name.syntax(check);
+            name.check_syntax(check);
         }
     }
 }

@@ -1,17 +1,18 @@
-//! `events.k8s.io`: a second view of the core group's events, with stricter rules.
+//! The API group `events.k8s.io`. It serves the core group's events under other field names, with stricter validation.
 
 use coracle_api::ResourceId;
 use coracle_json::Value;
 
 use super::core::event;
-use crate::Write;
-use crate::toolkit::syntax::dns_subdomain;
-use crate::toolkit::{At, Group, Rechecks, Row, ValueExt};
+use crate::row::{Group, MetadataChecks, Row};
+use crate::validation::Cursor;
+use crate::validation::syntax::dns_subdomain;
+use crate::{ValueExt, Write};
 
 pub(super) const GROUP: Group =
     Group { name: "events.k8s.io", version: "v1", package: "api.events.v1", rows: &[EVENT] };
 
-/// Each field's name here, and in the core group.
+/// The name of each renamed field in this group and in the core group.
 const RENAMED: [(&str, &str); 7] = [
     ("regarding", "involvedObject"),
     ("note", "message"),
@@ -25,12 +26,13 @@ const RENAMED: [(&str, &str); 7] = [
 const EVENT: Row = Row {
     stored_as: Some(&ResourceId::of("", "v1", "events")),
     name_check: dns_subdomain,
-    bare_finalizers: false,
-    rechecks: Rechecks::TRANSITION,
+    allows_unqualified_finalizers: false,
+    metadata_checks: MetadataChecks::UPDATE,
     validate,
     to_stored: |event| convert(event, RENAMED, "api.core.v1.Event"),
     to_served: |event| convert(event, RENAMED.map(|(here, core)| (core, here)), "api.events.v1.Event"),
-    // The core group's labels are not this group's, and it is the core group's fields that are stored for selectors.
+    // Selectable fields are computed from the stored core form, so this group's field labels are aliases of the core
+    // ones.
     fields: &[],
     field_aliases: &[
         ("reason", "reason"),
@@ -52,16 +54,16 @@ fn convert(event: &mut Value, names: [(&str, &str); 7], r#type: &str) {
         let value = event.remove_field(from);
         event.put(to, value);
     }
-    // The groups differ in which empty fields they show. Renaming leaves no type wrong.
+    // The groups differ in which empty fields they write. Renaming cannot cause a type error, so the result is ignored.
     if let Some(schema) = coracle_schema::builtin::find(r#type) {
         coracle_schema::normalise(schema, event).ok();
     }
 }
 
-fn validate(event: At, write: Write) {
+fn validate(event: Cursor, write: Write) {
     event::validate(event, "regarding", "reportingController", "note");
     if let Some(series) =
-        event.given("series").filter(|_| write.old.is_none_or(|old| event.value.differs("series", old)))
+        event.field_if_set("series").filter(|_| write.old.is_none_or(|old| event.value.differs("series", old)))
     {
         series.field("count").invalid_if(series.value.int("count") < 2, "should be at least 2");
         series.field("lastObservedTime").required();
@@ -76,12 +78,12 @@ fn validate(event: At, write: Write) {
         }
         return;
     };
-    // Kubernetes checks the reason twice.
-    event.keeps(
+    // Kubernetes checks `reason` twice.
+    event.check_immutable(
         old,
         &["reason", "reason", "type", "eventTime", "action", "related", "reportingInstance", "reportingController"],
     );
     for (here, core) in RENAMED.into_iter().filter(|(here, _)| *here != "reportingController") {
-        event.field_as(here, core).keeps(old.at(here), &[""]);
+        event.field_as(here, core).check_immutable(old.at(here), &[""]);
     }
 }

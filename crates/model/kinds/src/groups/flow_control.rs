@@ -1,4 +1,4 @@
-//! `flowcontrol.apiserver.k8s.io`.
+//! The API group `flowcontrol.apiserver.k8s.io`.
 
 mod priority_level;
 mod schema;
@@ -7,8 +7,9 @@ use std::collections::HashSet;
 
 use coracle_json::Value;
 
-use crate::toolkit::{At, Group, Rechecks, Row, SPEC_AND_ALL_METADATA, STATUS, ValueExt};
-use crate::{Write, WriteTarget};
+use crate::row::{Group, MetadataChecks, Row, SPEC_AND_ALL_METADATA, STATUS};
+use crate::validation::Cursor;
+use crate::{ValueExt, Write, WriteTarget};
 
 pub(super) const GROUP: Group = Group {
     name: "flowcontrol.apiserver.k8s.io",
@@ -17,18 +18,18 @@ pub(super) const GROUP: Group = Group {
     rows: &[schema::ROW, priority_level::ROW],
 };
 
-/// What the two kinds share.
+/// The settings that both kinds share.
 const ROW: Row = Row {
     subresources: &[STATUS],
-    status_unowned: Some(SPEC_AND_ALL_METADATA),
+    status_reset_fields: Some(SPEC_AND_ALL_METADATA),
     generation: &["spec"],
     prepare,
-    rechecks: Rechecks::WHOLE,
-    validate_part: status,
+    metadata_checks: MetadataChecks::OBJECT_META,
+    validate_subresource: validate_status,
     ..Row::CLUSTER
 };
 
-/// A write to the status changes nothing in the metadata but the record of that write.
+/// A status update changes nothing in the metadata except `managedFields`.
 fn prepare(object: &mut Value, write: Write) {
     if let (Some(old), WriteTarget::STATUS) = (write.old, write.target) {
         let managers = object.remove_field("metadata.managedFields");
@@ -37,9 +38,9 @@ fn prepare(object: &mut Value, write: Write) {
     }
 }
 
-fn status(object: At, _: &Value, _: &str) {
+fn validate_status(object: Cursor, _: &Value, _: &str) {
     let mut types = HashSet::new();
-    for r#type in object.each("status.conditions").map(|condition| condition.field("type")) {
+    for r#type in object.items_at("status.conditions").map(|condition| condition.field("type")) {
         r#type.unique(&mut types);
         r#type.required();
     }

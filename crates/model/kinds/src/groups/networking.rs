@@ -1,10 +1,10 @@
-//! `networking.k8s.io`.
+//! The API group `networking.k8s.io`.
 
 mod address;
 mod ingress;
 mod policy;
 
-use crate::toolkit::Group;
+use crate::row::Group;
 
 pub(super) const GROUP: Group = Group {
     name: "networking.k8s.io",

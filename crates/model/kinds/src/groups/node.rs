@@ -1,14 +1,15 @@
-//! `node.k8s.io`.
+//! The API group `node.k8s.io`, whose only kind is RuntimeClass.
 
 use std::collections::HashSet;
 
-use super::core::pod::spec::tolerations;
+use super::core::pod::spec::validate_tolerations;
 use super::core::resources;
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, field};
-use crate::toolkit::labels::labels;
-use crate::toolkit::syntax::dns_label;
-use crate::toolkit::{At, Group, Row, ValueExt, warnings};
+use crate::column::{AGE, NAME, field};
+use crate::row::{Group, Row};
+use crate::validation::labels::validate_labels;
+use crate::validation::syntax::dns_label;
+use crate::validation::{Cursor, warnings};
+use crate::{ValueExt, Write};
 
 pub(super) const GROUP: Group =
     Group { name: "node.k8s.io", version: "v1", package: "api.node.v1", rows: &[RUNTIME_CLASS] };
@@ -18,26 +19,28 @@ const RUNTIME_CLASS: Row = Row {
     plural: "runtimeclasses",
     creates_on_update: true,
     update_needs_version: true,
-    bare_finalizers: true,
+    allows_unqualified_finalizers: true,
     validate,
-    warn: |class, _| class.when("scheduling.nodeSelector", warnings::node_labels),
+    warn: |class, _| class.if_set("scheduling.nodeSelector", warnings::node_labels),
     columns: &[NAME, field("Handler", "The runtime configuration that it names.", "handler"), AGE],
     ..Row::CLUSTER
 };
 
-fn validate(class: At, write: Write) {
-    class.field("handler").syntax(dns_label);
+fn validate(class: Cursor, write: Write) {
+    class.field("handler").check_syntax(dns_label);
     let overhead = class.field("overhead");
-    resources::list(overhead.field_as("podFixed", "limits"), |name, at| at.syntax_of(name, resources::container_name));
-    resources::huge_pages_need_more(overhead, &["podFixed"]);
-    labels(class.field("scheduling.nodeSelector"));
-    tolerations(class.field_as("scheduling.tolerations", "scheduling.tolerations.tolerations"));
+    resources::validate_list(overhead.field_as("podFixed", "limits"), |name, at| {
+        at.check_syntax_of(name, resources::container_name)
+    });
+    resources::validate_huge_pages(overhead, &["podFixed"]);
+    validate_labels(class.field("scheduling.nodeSelector"));
+    validate_tolerations(class.field_as("scheduling.tolerations", "scheduling.tolerations.tolerations"));
     let mut seen = HashSet::new();
-    for toleration in class.each("scheduling.tolerations") {
+    for toleration in class.items_at("scheduling.tolerations") {
         let identity = ["key", "operator", "value", "effect"].map(|field| toleration.value.text(field));
         toleration.unique_by(identity, &mut seen);
     }
     if let Some(old) = write.old {
-        class.keeps(old, &["handler"]);
+        class.check_immutable(old, &["handler"]);
     }
 }

@@ -1,12 +1,13 @@
-//! `policy`.
+//! The API group `policy`, whose only stored kind is PodDisruptionBudget.
 
 use coracle_json::Value;
 
 use crate::Write;
-use crate::toolkit::column::{AGE, NAME, count, text};
-use crate::toolkit::labels::{conditions, selector};
-use crate::toolkit::syntax::path_segment;
-use crate::toolkit::{At, Group, Rechecks, Row, STATUS};
+use crate::column::{AGE, NAME, count, text};
+use crate::row::{Group, MetadataChecks, Row, STATUS};
+use crate::validation::Cursor;
+use crate::validation::labels::{validate_conditions, validate_selector};
+use crate::validation::syntax::path_segment;
 
 pub(super) const GROUP: Group = Group { name: "policy", version: "v1", package: "api.policy.v1", rows: &[BUDGET] };
 
@@ -18,22 +19,22 @@ const BUDGET: Row = Row {
     update_needs_version: true,
     generation: &["spec"],
     name_check: path_segment,
-    bare_finalizers: true,
-    rechecks: Rechecks::NONE,
-    part_rechecks: |_| Rechecks::NONE,
+    allows_unqualified_finalizers: true,
+    metadata_checks: MetadataChecks::NONE,
+    subresource_metadata_checks: |_| MetadataChecks::NONE,
     validate,
-    validate_part: status,
+    validate_subresource: validate_status,
     columns: &[
         NAME,
-        text("Min Available", "How many pods must stay.", |budget| amount(budget.at("spec.minAvailable"))),
-        text("Max Unavailable", "How many pods may go.", |budget| amount(budget.at("spec.maxUnavailable"))),
+        text("Min Available", "How many pods must stay.", |budget| amount_column(budget.at("spec.minAvailable"))),
+        text("Max Unavailable", "How many pods may go.", |budget| amount_column(budget.at("spec.maxUnavailable"))),
         count("Allowed Disruptions", "How many pods may go now.", "status.disruptionsAllowed"),
         AGE,
     ],
     ..Row::NAMESPACED
 };
 
-fn amount(amount: &Value) -> String {
+fn amount_column(amount: &Value) -> String {
     match amount {
         Value::Null => "N/A".to_owned(),
         Value::String(percent) => percent.to_string(),
@@ -41,20 +42,21 @@ fn amount(amount: &Value) -> String {
     }
 }
 
-fn validate(budget: At, _: Write) {
-    let (spec, bounds) = (budget.field("spec"), ["minAvailable", "maxUnavailable"]);
+fn validate(budget: Cursor, _: Write) {
+    let spec = budget.field("spec");
+    let bounds = ["minAvailable", "maxUnavailable"];
     spec.invalid_if(spec.count(&bounds) == 2, "minAvailable and maxUnavailable cannot be both set");
     for bound in bounds.map(|bound| spec.field(bound)) {
         bound.count_or_percent();
         bound.at_most_100_percent();
     }
-    selector(spec.field("selector"));
-    spec.field("unhealthyPodEvictionPolicy").maybe_one_of(&["AlwaysAllow", "IfHealthyBudget"]);
+    validate_selector(spec.field("selector"));
+    spec.field("unhealthyPodEvictionPolicy").one_of_if_set(&["AlwaysAllow", "IfHealthyBudget"]);
 }
 
-fn status(budget: At, _: &Value, _: &str) {
+fn validate_status(budget: Cursor, _: &Value, _: &str) {
     let status = budget.field("status");
-    conditions(status.field("conditions"));
+    validate_conditions(status.field("conditions"));
     for count in ["disruptionsAllowed", "currentHealthy", "desiredHealthy", "expectedPods"] {
         status.field(count).non_negative();
     }

@@ -1,12 +1,13 @@
-//! `rbac.authorization.k8s.io`.
+//! The API group `rbac.authorization.k8s.io`.
 
 use coracle_json::Value;
 
-use crate::Write;
-use crate::toolkit::column::{AGE, CREATED_AT, NAME, Printed, text};
-use crate::toolkit::labels::{parse_selector, selector};
-use crate::toolkit::syntax::{dns_subdomain, path_segment};
-use crate::toolkit::{At, Group, Rechecks, Row, ValueExt};
+use crate::column::{AGE, CREATED_AT, NAME, PrinterColumn, text};
+use crate::row::{Group, MetadataChecks, Row};
+use crate::validation::Cursor;
+use crate::validation::labels::{parse_selector, validate_selector};
+use crate::validation::syntax::{dns_subdomain, path_segment};
+use crate::{ValueExt, Write};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -27,8 +28,8 @@ const ROLE: Row = Row {
     plural: "roles",
     creates_on_update: true,
     name_check: path_segment,
-    rechecks: Rechecks::TWICE,
-    validate: role,
+    metadata_checks: MetadataChecks::OBJECT_META_TWICE,
+    validate: validate_role,
     validates_twice: true,
     columns: &[NAME, CREATED_AT],
     ..Row::NAMESPACED
@@ -49,12 +50,12 @@ const BINDING: Row = Row {
             }
         }),
     ],
-    validate: binding,
+    validate: validate_binding,
     columns: BINDING_COLUMNS,
     ..ROLE
 };
 
-const BINDING_COLUMNS: &[Printed] = &[
+const BINDING_COLUMNS: &[PrinterColumn] = &[
     NAME,
     text("Role", "The role that it grants.", |it| format!("{}/{}", it.text("roleRef.kind"), it.text("roleRef.name"))),
     AGE,
@@ -72,36 +73,37 @@ fn subjects(binding: &Value, kind: &str) -> String {
     of_kind.map(shown).collect::<Vec<_>>().join(", ")
 }
 
-fn role(role: At, _: Write) {
-    for rule in role.each("rules") {
+fn validate_role(role: Cursor, _: Write) {
+    for rule in role.items_at("rules") {
         rule.field("verbs").required();
-        let Some(urls) = rule.given("nonResourceURLs") else {
-            rule.requires(&["apiGroups", "resources"]);
+        let Some(urls) = rule.field_if_set("nonResourceURLs") else {
+            rule.require_fields(&["apiGroups", "resources"]);
             continue;
         };
         urls.invalid_if(role.has("metadata.namespace"), "namespaced rules cannot apply to non-resource URLs");
         let mixed = rule.count(&["apiGroups", "resources", "resourceNames"]) > 0;
         urls.invalid_if(mixed, "one rule cannot have both resources and non-resource URLs");
     }
-    role.when("aggregationRule", |rule| {
+    role.if_set("aggregationRule", |rule| {
         rule.field("clusterRoleSelectors").required();
-        for each in rule.each("clusterRoleSelectors") {
-            selector(each);
+        for each in rule.items_at("clusterRoleSelectors") {
+            validate_selector(each);
             each.invalid_if(parse_selector(each.value).is_none(), "invalid label selector");
         }
     });
 }
 
-fn binding(binding: At, write: Write) {
-    let (role, namespaced) = (binding.field("roleRef"), binding.has("metadata.namespace"));
+fn validate_binding(binding: Cursor, write: Write) {
+    let role = binding.field("roleRef");
+    let namespaced = binding.has("metadata.namespace");
     role.field("apiGroup").one_of(&[RBAC]);
     role.field("kind").one_of(if namespaced { &["Role", "ClusterRole"] } else { &["ClusterRole"] });
-    role.field("name").needs(path_segment);
-    for subject in binding.each("subjects") {
+    role.field("name").require_syntax(path_segment);
+    for subject in binding.items_at("subjects") {
         subject.field("name").required();
         match subject.value.text("kind") {
             "ServiceAccount" => {
-                subject.field("name").may_be(dns_subdomain);
+                subject.field("name").check_syntax_if_set(dns_subdomain);
                 subject.field("apiGroup").one_of(&[""]);
                 subject.field("namespace").missing_if(!namespaced && !subject.has("namespace"), "");
             }

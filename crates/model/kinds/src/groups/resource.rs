@@ -1,10 +1,10 @@
-//! `resource.k8s.io`: dynamic allocation of devices.
+//! The API group `resource.k8s.io`, for dynamic resource allocation.
 
 mod claim;
 mod device;
 mod slice;
 
-use crate::toolkit::{Group, Row};
+use crate::row::{Group, Row};
 
 pub(super) const GROUP: Group = Group {
     name: "resource.k8s.io",
@@ -20,9 +20,9 @@ const CLASS: Row = Row {
     generation: &["spec"],
     validates_twice: true,
     validate: |class, _| {
-        device::selectors(class.field("spec.selectors"));
+        device::validate_selectors(class.field("spec.selectors"));
         class.field("spec.config").max_items(32);
-        class.each("spec.config").for_each(device::configuration);
+        class.items_at("spec.config").for_each(device::validate_configuration);
     },
     ..Row::CLUSTER
 };

@@ -1,9 +1,9 @@
-//! `storage.k8s.io`.
+//! The API group `storage.k8s.io`.
 
 mod class;
 mod csi;
 
-use crate::toolkit::Group;
+use crate::row::Group;
 
 pub(super) const GROUP: Group = Group {
     name: "storage.k8s.io",

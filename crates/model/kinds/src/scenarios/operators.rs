@@ -1,10 +1,9 @@
-//! The kinds that operators create: access, admission, storage, networking and the rest.
+//! Tests of the kinds that cluster operators create, such as those for RBAC, admission, storage and networking.
 
 use coracle_json::{Value, json};
 
 use super::{created, kind_of, with, write};
-use crate::WriteTarget;
-use crate::toolkit::ValueExt;
+use crate::{ValueExt, WriteTarget};
 
 const SIGNING_REQUEST: &str = "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURSBSRVFVRVNULS0tLS0KTUlISk1IQUNBUUF3RGpFTU1Bb0dBMVVFQXd3RFlX\
     UmhNRmt3RXdZSEtvWkl6ajBDQVFZSUtvWkl6ajBEQVFjRApRZ0FFMWZhZGRIcDdQMDd2OEE5eURzWkd0MFZLNmNa\
@@ -13,7 +12,7 @@ const SIGNING_REQUEST: &str = "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURSBSRVFVRVNULS0tLS0KT
     d0loQU9YVzRkVFh6RnhyKzZmZ25IT085YmNmS0N4dwppUGFtV3FjUWlDUExSNG1XCi0tLS0tRU5EIENFUlRJRklD\
     QVRFIFJFUVVFU1QtLS0tLQo=";
 
-/// A valid object of the kind, in its preferred version.
+/// Returns a valid object of the kind, in its preferred version.
 fn sample(name: &str) -> Value {
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let rule = json!({"operations": ["*"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]});
@@ -57,7 +56,8 @@ fn sample(name: &str) -> Value {
     object
 }
 
-/// Each line has cells between bars. The first is a kind, and the others go to `check`.
+/// Runs one case for each line of `table`, whose cells are separated by `|`. The first cell names a kind, and the
+/// others are passed to `check`.
 fn each_case<'a, const N: usize>(table: &'a str, check: impl Fn(Value, [&'a str; N]) -> (String, &'a str)) {
     for line in table.trim().lines() {
         let cells: Vec<&str> = line.split('|').map(str::trim).collect();
@@ -70,11 +70,11 @@ fn edited(object: Value, path: &str, json: &str) -> Value {
     with(object, path, json.parse().unwrap())
 }
 
-/// Kubernetes repeats many causes on an update.
-fn distinct(mut faults: Vec<String>) -> String {
-    faults.sort();
-    faults.dedup();
-    faults.join(", ")
+/// Removes repeated errors, because Kubernetes reports many of them several times on an update.
+fn distinct(mut errors: Vec<String>) -> String {
+    errors.sort();
+    errors.dedup();
+    errors.join(", ")
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn what_is_not_stored_is_dropped() {
 }
 
 #[test]
-fn a_fault_is_named_by_its_path() {
+fn an_error_is_reported_with_its_path() {
     let table = r#"
         CertificateSigningRequest | spec.request | "aGk=" | Invalid spec.request
         CertificateSigningRequest | spec.signerName | "nodomain" | Invalid spec.signerName
@@ -134,13 +134,13 @@ fn a_fault_is_named_by_its_path() {
         ValidatingAdmissionPolicy | spec.validations | [{"expression": "1"}] | Invalid spec.validations[0].expression
         ValidatingAdmissionPolicy | spec.variables | [{"name": "if", "expression": "1"}] | Invalid spec.variables[0].name
     "#;
-    each_case(table, |object, [path, json, fault]| {
-        (write(edited(object, path, json), None, WriteTarget::Main).1.join(", "), fault)
+    each_case(table, |object, [path, json, error]| {
+        (write(edited(object, path, json), None, WriteTarget::Main).1.join(", "), error)
     });
 }
 
 #[test]
-fn an_update_may_not_change_what_is_fixed() {
+fn an_update_may_not_change_immutable_fields() {
     let table = r#"
         EndpointSlice | ports | [{"port": 80}] |
         PersistentVolume | spec.hostPath.path | "/other" | Forbidden spec.persistentvolumesource
@@ -153,9 +153,9 @@ fn an_update_may_not_change_what_is_fixed() {
         ServiceCIDR | spec.cidrs | ["10.0.1.0/24"] | Invalid spec.cidrs[0]
         StorageClass | parameters | {"a": "b"} | Forbidden parameters
     "#;
-    each_case(table, |object, [path, json, fault]| {
+    each_case(table, |object, [path, json, error]| {
         let old = created(object);
-        (distinct(write(edited(old.clone(), path, json), Some(&old), WriteTarget::Main).1), fault)
+        (distinct(write(edited(old.clone(), path, json), Some(&old), WriteTarget::Main).1), error)
     });
 }
 
@@ -176,15 +176,19 @@ fn kubectl_shows_each_kind_in_its_columns() {
 }
 
 #[test]
-fn only_the_approval_route_gives_a_verdict_and_it_is_final() {
+fn only_the_approval_subresource_approves_and_that_is_final() {
     let pending = created(sample("CertificateSigningRequest"));
-    let verdict = |name: &str| with(pending.clone(), "status.conditions", json!([{"type": name, "status": "True"}]));
-    assert!(!write(verdict("Approved"), Some(&pending), WriteTarget::Main).0.has("status.conditions"));
-    assert_eq!(write(verdict("Approved"), Some(&pending), WriteTarget::STATUS).1, ["Forbidden status.conditions"]);
-    let (approved, faults) = write(verdict("Approved"), Some(&pending), WriteTarget::Subresource("approval"));
-    assert_eq!((approved.list("status.conditions").len(), faults), (1, Vec::new()));
+    let with_condition =
+        |name: &str| with(pending.clone(), "status.conditions", json!([{"type": name, "status": "True"}]));
+    assert!(!write(with_condition("Approved"), Some(&pending), WriteTarget::Main).0.has("status.conditions"));
     assert_eq!(
-        write(verdict("Denied"), Some(&approved), WriteTarget::Subresource("approval")).1,
+        write(with_condition("Approved"), Some(&pending), WriteTarget::STATUS).1,
+        ["Forbidden status.conditions"]
+    );
+    let (approved, errors) = write(with_condition("Approved"), Some(&pending), WriteTarget::Subresource("approval"));
+    assert_eq!((approved.list("status.conditions").len(), errors), (1, Vec::new()));
+    assert_eq!(
+        write(with_condition("Denied"), Some(&approved), WriteTarget::Subresource("approval")).1,
         ["Forbidden status.conditions"]
     );
 }
@@ -201,7 +205,7 @@ fn an_autoscaler_loses_nothing_by_a_trip_through_version_1() {
     let strategy = kind_of(&viewed).strategy;
     strategy.to_served(&mut viewed);
     assert_eq!((viewed.int("spec.targetCPUUtilizationPercentage"), viewed.has("spec.metrics")), (50, false));
-    let (mut again, faults) = write(viewed.clone(), Some(&viewed), WriteTarget::Main);
+    let (mut again, errors) = write(viewed.clone(), Some(&viewed), WriteTarget::Main);
     strategy.to_stored(&mut again);
-    assert_eq!((with(again, "apiVersion", json!("autoscaling/v2")), faults), (stored, Vec::new()));
+    assert_eq!((with(again, "apiVersion", json!("autoscaling/v2")), errors), (stored, Vec::new()));
 }

@@ -6,21 +6,21 @@ use coracle_api::{Result, Status};
 use coracle_json::Value;
 use coracle_schema::{Path, Schema};
 
-use super::check::{Duplicates, check};
-use super::combine::overlay;
-use super::compare::{claimed, same, same_but_for_managers};
-use super::conflict::refuse_conflicts;
-use super::ledger::{Entry, Ledger, Operation, managed_fields, remove_managed_fields};
+use super::compare::{equal_ignoring_managed_fields, semantically_equal, to_field_set};
+use super::conflict::check_conflicts;
+use super::conformance::{Duplicates, check};
+use super::managed_fields::{Entry, ManagedFields, Operation, managed_fields, remove_managed_fields};
+use super::merge_config::merge_config;
 use super::prune::prune;
-use super::shape::Shape;
-use super::versions::{Baseline, Converted, untyped};
-use super::{Manager, blank, is_builtin, last_applied, normalised, record_update};
+use super::type_ref::TypeRef;
+use super::versions::{Baseline, Converted, typed_object_error};
+use super::{Manager, empty_object, is_builtin, last_applied, normalised, record_update};
 
-/// Who owns the fields of an untracked object once someone applies to it.
+/// The manager that is given the existing fields of an untracked object when it is first applied to.
 const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 
-/// Merges a manager's whole intent into the object. The result has its `managedFields`, and still needs
-/// normalising and defaults.
+/// Merges a manager's applied configuration into the live object, or creates the object if `live` is `None`. The result
+/// has its `managedFields`, but still needs normalising and defaulting.
 pub async fn apply(
     schema: &Schema,
     live: Option<&Value>,
@@ -28,52 +28,56 @@ pub async fn apply(
     manager: &Manager<'_>,
     force: bool,
 ) -> Result<Value> {
-    admit(schema, live, &applied, manager)?;
-    let shape = Shape::root(schema);
-    let old = &*live.map_or_else(|| Cow::Owned(blank(schema)), Cow::Borrowed);
+    validate_config(schema, live, &applied, manager)?;
+    let type_ref = TypeRef::root(schema);
+    let old = &*live.map_or_else(|| Cow::Owned(empty_object(schema)), Cow::Borrowed);
     let mut new = old.clone();
-    let mut ledger = Ledger::from_stored(remove_managed_fields(&mut new));
-    if ledger.entries.is_empty() && live.is_some() {
+    let mut managed = ManagedFields::from_stored(remove_managed_fields(&mut new));
+    if managed.entries.is_empty() && live.is_some() {
         let first = Manager { name: BEFORE_FIRST_APPLY, ..*manager };
-        record_update(&mut ledger, schema, &blank(schema), old, &first).await?;
+        record_update(&mut managed, schema, &empty_object(schema), old, &first).await?;
     }
-    let baseline = Baseline::new(schema, old, &mut ledger, manager).await?;
+    let baseline = Baseline::new(schema, old, &mut managed, manager).await?;
     let by_kubectl = manager.name == last_applied::KUBECTL;
     let to_record = (by_kubectl && last_applied::annotation(old).is_some()).then(|| applied.clone());
 
-    let mut claim = claimed(shape, &applied);
-    claim.remove_reset_fields(manager.reset_fields);
-    let mut entry = Entry { fields: claim.clone().into_ownable().into(), ..Entry::of(manager, Operation::Apply) };
-    let previous = ledger.take(&entry);
-    let repeats =
+    let mut applied_fields = to_field_set(type_ref, &applied);
+    applied_fields.remove_reset_fields(manager.reset_fields);
+    let mut entry =
+        Entry { fields: applied_fields.clone().into_ownable().into(), ..Entry::of(manager, Operation::Apply) };
+    let previous = managed.take(&entry);
+    let is_same_field_set =
         previous.as_ref().is_some_and(|last| last.api_version == entry.api_version && last.fields == entry.fields);
-    overlay(shape, &mut new, applied);
-    if let Some(previous) = previous.as_ref().filter(|_| !repeats) {
+    merge_config(type_ref, &mut new, applied);
+    if let Some(previous) = previous.as_ref().filter(|_| !is_same_field_set) {
         let merged = Converted::own(new, schema, manager);
-        new = Box::pin(prune(merged, claim, previous, &ledger, manager.converter)).await?;
+        new = Box::pin(prune(merged, applied_fields, previous, &managed, manager.converter)).await?;
     }
 
-    let changes = baseline.compare(&new, &ledger).await?;
-    if !force && !ledger.entries.is_empty() {
-        let uncontested = if by_kubectl { last_applied::unchanged_fields(schema, old) } else { Default::default() };
-        refuse_conflicts(&ledger, &changes, &uncontested)?;
+    let changes = baseline.compare(&new, &managed).await?;
+    if !force && !managed.entries.is_empty() {
+        let exempt = if by_kubectl { last_applied::unchanged_fields(schema, old) } else { Default::default() };
+        check_conflicts(&managed, &changes, &exempt)?;
     }
-    ledger.release(&changes);
+    managed.release(&changes);
 
-    entry.time = match same_but_for_managers(old, &new, same) || (repeats && same_once_normal(schema, old, &new)) {
+    entry.time = match equal_ignoring_managed_fields(old, &new, semantically_equal)
+        || (is_same_field_set && equal_after_normalising(schema, old, &new))
+    {
         true => previous.and_then(|previous| previous.time),
         false => Some(manager.now.to_string().into()),
     };
-    ledger.entries.push(entry);
-    ledger.write_to(&mut new);
+    managed.entries.push(entry);
+    managed.write_to(&mut new);
     if let Some(applied) = to_record {
         last_applied::record(&mut new, applied);
     }
     Ok(new)
 }
 
-fn admit(schema: &Schema, live: Option<&Value>, applied: &Value, manager: &Manager) -> Result<()> {
-    let (version, kind) = (&applied["apiVersion"], &applied["kind"]);
+fn validate_config(schema: &Schema, live: Option<&Value>, applied: &Value, manager: &Manager) -> Result<()> {
+    let version = &applied["apiVersion"];
+    let kind = &applied["kind"];
     let kind_fits = kind.is_string() && live.and_then(|live| live.get("kind")).is_none_or(|live| live == kind);
     if version != manager.api_version || !kind_fits {
         let expected = manager.api_version;
@@ -84,9 +88,9 @@ fn admit(schema: &Schema, live: Option<&Value>, applied: &Value, manager: &Manag
     if managed_fields(applied).is_some() {
         return Err(Status::bad_request("metadata.managedFields must be nil"));
     }
-    check(Shape::root(schema), applied, &Path::Root, Duplicates::Refused).map_err(untyped("patch"))
+    check(TypeRef::root(schema), applied, &Path::Root, Duplicates::Rejected).map_err(typed_object_error("patch"))
 }
 
-fn same_once_normal(schema: &Schema, old: &Value, new: &Value) -> bool {
-    is_builtin(schema) && same_but_for_managers(old, &normalised(schema, new.clone()), same)
+fn equal_after_normalising(schema: &Schema, old: &Value, new: &Value) -> bool {
+    is_builtin(schema) && equal_ignoring_managed_fields(old, &normalised(schema, new.clone()), semantically_equal)
 }

@@ -1,4 +1,4 @@
-//! The paths that an object mentions, and those on which two objects differ.
+//! Computes the field set of an object, and the fields in which two objects differ.
 
 use std::collections::BTreeMap;
 
@@ -6,25 +6,25 @@ use coracle_json::{Text, Value};
 use coracle_schema::{List, Schema};
 
 use super::ResetFields;
-use super::set::{Set, field_step};
-use super::shape::{Parts, Shape, is_hollow, item_step};
+use super::field_set::{FieldSet, field_element};
+use super::type_ref::{Children, TypeRef, is_null_or_empty, item_element};
 
-/// What applying this value claims. A struct that has content is claimed only through that content.
-pub(super) fn claimed(shape: Shape, value: &Value) -> Set {
-    let mut set = Set::default();
-    match shape.parts(value) {
-        Parts::None => set.member = true,
-        Parts::Fields => {
-            for (name, held) in value.fields() {
-                let shape = shape.field(name);
-                let mut child = claimed(shape, held);
-                child.member |= !shape.named || (is_hollow(held) && !held.is_array());
-                set.insert(|| field_step(name), child);
+/// Returns the fields that a manager owns by applying `value`. A non-empty struct is owned only through its fields.
+pub(super) fn to_field_set(type_ref: TypeRef, value: &Value) -> FieldSet {
+    let mut set = FieldSet::default();
+    match type_ref.children(value) {
+        Children::None => set.member = true,
+        Children::Fields => {
+            for (name, current) in value.fields() {
+                let type_ref = type_ref.field(name);
+                let mut child = to_field_set(type_ref, current);
+                child.member |= !type_ref.named || (is_null_or_empty(current) && !current.is_array());
+                set.insert(|| field_element(name), child);
             }
         }
-        Parts::Items(list) => {
-            for (step, item) in value.items().iter().filter_map(|item| Some((item_step(list, item)?, item))) {
-                set.insert(|| step, Set { member: true, ..claimed(shape.inner(&list.items), item) });
+        Children::Items(list) => {
+            for (element, item) in value.items().iter().filter_map(|item| Some((item_element(list, item)?, item))) {
+                set.insert(|| element, FieldSet { member: true, ..to_field_set(type_ref.inner(&list.items), item) });
             }
         }
     }
@@ -33,17 +33,17 @@ pub(super) fn claimed(shape: Shape, value: &Value) -> Set {
 
 #[derive(Default)]
 pub(super) struct Changes {
-    /// Added or altered.
-    pub(super) written: Set,
-    pub(super) removed: Set,
-    /// A list that changed has an item without a key, so that ownership cannot be tracked.
-    pub(super) met_keyless_item: bool,
+    /// The fields that were added or modified.
+    pub(super) written: FieldSet,
+    pub(super) removed: FieldSet,
+    /// Whether a changed list has an item without a key, in which case ownership cannot be tracked.
+    pub(super) has_item_without_key: bool,
 }
 
 impl Changes {
     pub(super) fn between(schema: &Schema, old: &Value, new: &Value, reset_fields: ResetFields) -> Self {
         let mut changes = Self::default();
-        changes.compare_fields(Shape::root(schema), old, new);
+        changes.compare_fields(TypeRef::root(schema), old, new);
         for paths in [&mut changes.written, &mut changes.removed] {
             paths.disown_containers();
             paths.remove_reset_fields(reset_fields);
@@ -51,88 +51,102 @@ impl Changes {
         changes
     }
 
-    /// Most values are unchanged or have no parts, and then nothing is looked up in the schema.
-    fn of<'a>(shape: &dyn Fn() -> Shape<'a>, old: Option<&Value>, new: Option<&Value>) -> Self {
+    /// Compares one value. `type_ref` is lazy because most values are unchanged or scalar, and then need no schema
+    /// lookup.
+    fn of<'a>(type_ref: &dyn Fn() -> TypeRef<'a>, old: Option<&Value>, new: Option<&Value>) -> Self {
         let mut changes = Self::default();
-        if old.zip(new).is_some_and(|(old, new)| same(old, new)) {
+        if old.zip(new).is_some_and(|(old, new)| semantically_equal(old, new)) {
             return changes;
         }
-        (changes.written.member, changes.removed.member) = (old.is_none(), new.is_none());
+        changes.written.member = old.is_none();
+        changes.removed.member = new.is_none();
         let is_scalar = |value: &Value| !matches!(value, Value::Null | Value::Array(_) | Value::Object(_));
         if old.is_none_or(is_scalar) && new.is_none_or(is_scalar) {
             changes.written.member = new.is_some();
             return changes;
         }
-        let (shape, before, after) = (shape(), old.unwrap_or(&Value::Null), new.unwrap_or(&Value::Null));
-        match (shape.parts(before), shape.parts(after)) {
-            (Parts::Fields, _) | (_, Parts::Fields) => changes.compare_fields(shape, before, after),
-            (Parts::Items(list), _) | (_, Parts::Items(list)) => changes.compare_items(shape, list, before, after),
+        let type_ref = type_ref();
+        let before = old.unwrap_or(&Value::Null);
+        let after = new.unwrap_or(&Value::Null);
+        match (type_ref.children(before), type_ref.children(after)) {
+            (Children::Fields, _) | (_, Children::Fields) => changes.compare_fields(type_ref, before, after),
+            (Children::Items(list), _) | (_, Children::Items(list)) => {
+                changes.compare_items(type_ref, list, before, after)
+            }
             _ => {}
         }
-        let is_whole = |value| matches!(shape.parts(value), Parts::None);
+        let is_whole = |value| matches!(type_ref.children(value), Children::None);
         if old.is_some() && new.is_some() {
-            changes.written.member = is_whole(before) || is_whole(after) || (is_hollow(before) && is_hollow(after));
+            changes.written.member =
+                is_whole(before) || is_whole(after) || (is_null_or_empty(before) && is_null_or_empty(after));
         }
         changes
     }
 
-    fn compare_fields(&mut self, shape: Shape, old: &Value, new: &Value) {
-        for (name, held) in shape.ownable(new) {
-            self.insert(|| field_step(name), Self::of(&|| shape.field(name), old.get(name), Some(held)));
+    fn compare_fields(&mut self, type_ref: TypeRef, old: &Value, new: &Value) {
+        for (name, current) in type_ref.ownable(new) {
+            self.insert(|| field_element(name), Self::of(&|| type_ref.field(name), old.get(name), Some(current)));
         }
-        for (name, held) in shape.ownable(old).filter(|(name, _)| new.get(name).is_none()) {
-            self.insert(|| field_step(name), Self::of(&|| shape.field(name), Some(held), None));
+        for (name, current) in type_ref.ownable(old).filter(|(name, _)| new.get(name).is_none()) {
+            self.insert(|| field_element(name), Self::of(&|| type_ref.field(name), Some(current), None));
         }
     }
 
-    fn compare_items(&mut self, shape: Shape, list: &List, old: &Value, new: &Value) {
-        let mut by_step: BTreeMap<Text, [Vec<&Value>; 2]> = BTreeMap::new();
+    fn compare_items(&mut self, type_ref: TypeRef, list: &List, old: &Value, new: &Value) {
+        let mut by_element: BTreeMap<Text, [Vec<&Value>; 2]> = BTreeMap::new();
         for (side, items) in [old, new].into_iter().enumerate() {
             for item in items.items() {
-                match item_step(list, item) {
-                    Some(step) => by_step.entry(step).or_default()[side].push(item),
-                    None => self.met_keyless_item = true,
+                match item_element(list, item) {
+                    Some(element) => by_element.entry(element).or_default()[side].push(item),
+                    None => self.has_item_without_key = true,
                 }
             }
         }
-        for (step, [old, new]) in by_step.into_iter().filter(|(_, [old, new])| old != new) {
-            // Items that share a key have no parts, and are owned together.
+        for (element, [old, new]) in by_element.into_iter().filter(|(_, [old, new])| old != new) {
+            // Items that share a key are not compared field by field. They are owned together, as one value.
             let [only_old, only_new] = [&old, &new].map(|items| if let [only] = items[..] { Some(only) } else { None });
             let mut changes = match (only_old, only_new) {
                 (None, None) => Self::default(),
-                _ => Self::of(&|| shape.inner(&list.items), only_old, only_new),
+                _ => Self::of(&|| type_ref.inner(&list.items), only_old, only_new),
             };
             changes.written.member |= new.len() > 1;
             changes.removed.member |= old.len() > 1;
-            self.insert(|| step.clone(), changes);
+            self.insert(|| element.clone(), changes);
         }
     }
 
-    fn insert(&mut self, step: impl Fn() -> Text, child: Changes) {
-        self.met_keyless_item |= child.met_keyless_item;
-        self.written.insert(&step, child.written);
-        self.removed.insert(&step, child.removed);
+    fn insert(&mut self, element: impl Fn() -> Text, child: Changes) {
+        self.has_item_without_key |= child.has_item_without_key;
+        self.written.insert(&element, child.written);
+        self.removed.insert(&element, child.removed);
     }
 }
 
-/// Whether two objects agree in all but their `managedFields`.
-pub(super) fn same_but_for_managers<'a>(one: &'a Value, other: &'a Value, same: fn(&Value, &Value) -> bool) -> bool {
-    // From the end, because it is most often `status` that differs.
+/// Returns whether two objects are equal apart from their `managedFields`, comparing values with the given function.
+pub(super) fn equal_ignoring_managed_fields<'a>(
+    one: &'a Value,
+    other: &'a Value,
+    semantically_equal: fn(&Value, &Value) -> bool,
+) -> bool {
+    // Compare the last fields first, because `status` is the one that most often differs.
     let agree = |one: &'a Value, other: &'a Value, skipped: &'a str| {
         let rest = |value: &'a Value| value.fields().filter(move |(name, _)| *name != skipped);
         rest(one).count() == rest(other).count()
-            && rest(one).rev().zip(rest(other).rev()).all(|(a, b)| a.0 == b.0 && same(a.1, b.1))
+            && rest(one).rev().zip(rest(other).rev()).all(|(a, b)| a.0 == b.0 && semantically_equal(a.1, b.1))
     };
     agree(one, other, "metadata") && agree(&one["metadata"], &other["metadata"], "managedFields")
 }
 
-/// Equality under which 1 is 1.0.
-pub(super) fn same(one: &Value, other: &Value) -> bool {
+/// Compares two values, treating 1 and 1.0 as equal.
+pub(super) fn semantically_equal(one: &Value, other: &Value) -> bool {
     match (one, other) {
         (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
-        (Value::Array(a), Value::Array(b)) => a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b)),
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| semantically_equal(a, b))
+        }
         (Value::Object(a), Value::Object(b)) => {
-            a.is_shared_with(b) || (a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && same(a.1, b.1)))
+            a.is_shared_with(b)
+                || (a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && semantically_equal(a.1, b.1)))
         }
         _ => one == other,
     }

@@ -1,19 +1,20 @@
-//! The refusal of an apply that would change what others own.
+//! Detects conflicts: an apply that would change fields that other managers own.
 
 use coracle_api::{Cause, Details, Reason, Result, Status};
 
-use super::ledger::{Entry, Ledger, Operation};
-use super::set::Set;
+use super::field_set::FieldSet;
+use super::managed_fields::{Entry, ManagedFields, Operation};
 use super::versions::Comparison;
 
-/// The paths in `uncontested` change hands without a conflict.
-pub(super) fn refuse_conflicts(others: &Ledger, changes: &Comparison, uncontested: &Set) -> Result<()> {
+/// Returns a 409 that lists the conflicts, if there are any. The fields in `exempt` change owner without a conflict.
+pub(super) fn check_conflicts(others: &ManagedFields, changes: &Comparison, exempt: &FieldSet) -> Result<()> {
     let mut causes = Vec::new();
     let mut summary = Vec::new();
     for entry in &others.entries {
-        let (owner, mut paths) = (describe(entry), Vec::new());
+        let owner = describe(entry);
+        let mut paths = Vec::new();
         let mut taken = entry.fields.intersection(&changes.in_version(&entry.api_version).written);
-        taken.subtract(uncontested);
+        taken.subtract(exempt);
         taken.paths("", &mut paths);
         if !paths.is_empty() {
             summary.push(format!("conflicts with {owner}:\n- {}", paths.join("\n- ")));

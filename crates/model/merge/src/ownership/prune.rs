@@ -1,34 +1,35 @@
-//! Removes what an applier has stopped applying, unless someone else owns it.
+//! Removes the fields that a manager has stopped applying, unless another manager owns them.
 //!
-//! A map or a list that loses its last part becomes null, and not empty. That is how Kubernetes 1.34 does it, and
-//! why a custom resource can fail validation when its `spec` is applied as `{}`.
+//! A map or a list that loses its last child becomes null, and not empty. Kubernetes 1.34 does the same, which is why a
+//! custom resource can fail validation when its `spec` is applied as `{}`.
 
 use std::collections::BTreeMap;
 
 use coracle_api::{Reason, Result, Status};
 use coracle_json::Value;
 
-use super::compare::claimed;
-use super::ledger::{Entry, Ledger};
-use super::set::{Set, field_step};
-use super::shape::{Parts, Shape, is_hollow, item_step};
+use super::compare::to_field_set;
+use super::field_set::{FieldSet, field_element};
+use super::managed_fields::{Entry, ManagedFields};
+use super::type_ref::{Children, TypeRef, is_null_or_empty, item_element};
 use super::versions::{Converted, Converter};
 
-/// `merged` has the new configuration laid over it, `claim` is all that the configuration mentions, and `previous` is
-/// what the same manager applied last time.
+/// Prunes `merged`, which is the live object merged with the new configuration. `claim` is the field set of that
+/// configuration, and `previous` is the entry from the same manager's last apply.
 pub(super) async fn prune<'a>(
     merged: Converted<'a>,
-    claim: Set,
+    claim: FieldSet,
     previous: &'a Entry,
-    others: &'a Ledger,
+    others: &'a ManagedFields,
     converter: &'a dyn Converter,
 ) -> Result<Value> {
     let own_version = merged.api_version;
-    let mut owned = BTreeMap::from([(own_version, claim)]);
+    let mut owned = BTreeMap::new();
+    owned.insert(own_version, claim);
     for entry in &others.entries {
         owned.entry(&entry.api_version).or_default().add(entry.fields.to_set());
     }
-    // The previous version goes first, because a conversion may need the fields that it puts back.
+    // The previous entry's version goes first, because converting to the others may need the fields that it restores.
     let first = owned.remove_entry(&*previous.api_version);
 
     let convert = async |object: &Converted<'a>, version| {
@@ -36,62 +37,63 @@ pub(super) async fn prune<'a>(
         object.to(version, converter).await?.ok_or_else(obsolete)
     };
     let whole = convert(&merged, &previous.api_version).await?;
-    let last = with_named_fields(whole.shape(), previous.fields.to_set());
+    let last = with_named_fields(whole.type_ref(), previous.fields.to_set());
     let mut pruned = without(&whole, &last);
     let mut merged = whole.clone();
     for (version, owned) in first.into_iter().chain(owned) {
         merged = convert(&merged, version).await?;
         let mut unowned = missing_from(&convert(&pruned, version).await?, &merged);
-        unowned.subtract(&with_named_fields(merged.shape(), owned));
+        unowned.subtract(&with_named_fields(merged.type_ref(), owned));
         pruned = without(&merged, &unowned);
     }
-    // What nobody owns stays, unless this manager used to.
+    // A field that nobody owns is kept, unless this manager owned it before.
     let mut dropped = missing_from(&convert(&pruned, &previous.api_version).await?, &whole);
     dropped.intersect(&last);
     Ok(convert(&without(&whole, &dropped), own_version).await?.object)
 }
 
-/// The paths that `whole` has and `part` lacks.
-fn missing_from(part: &Converted, whole: &Converted) -> Set {
-    let paths = |of: &Converted| with_named_fields(of.shape(), claimed(of.shape(), &of.object));
+/// Returns the paths that `whole` has and `part` lacks.
+fn missing_from(part: &Converted, whole: &Converted) -> FieldSet {
+    let paths = |of: &Converted| with_named_fields(of.type_ref(), to_field_set(of.type_ref(), &of.object));
     let mut missing = paths(whole);
     missing.subtract(&paths(part));
     missing
 }
 
-/// A field that the schema names counts as held by whoever holds something within it.
-fn with_named_fields(shape: Shape, set: Set) -> Set {
-    let children = set.children.into_iter().map(|(step, child)| {
-        let child = with_named_fields(shape.step(&step), child);
-        (step, child)
+/// Adds each struct field that has an owned descendant to the set, like structured-merge-diff's
+/// `EnsureNamedFieldsAreMembers`.
+fn with_named_fields(type_ref: TypeRef, set: FieldSet) -> FieldSet {
+    let children = set.children.into_iter().map(|(element, child)| {
+        let child = with_named_fields(type_ref.element(&element), child);
+        (element, child)
     });
-    Set { member: set.member || shape.named, children: children.collect() }
+    FieldSet { member: set.member || type_ref.named, children: children.collect() }
 }
 
-fn without<'a>(whole: &Converted<'a>, paths: &Set) -> Converted<'a> {
+fn without<'a>(whole: &Converted<'a>, paths: &FieldSet) -> Converted<'a> {
     let mut rest = whole.clone();
-    remove(whole.shape(), &mut rest.object, paths);
+    remove(whole.type_ref(), &mut rest.object, paths);
     rest
 }
 
-fn remove(shape: Shape, value: &mut Value, paths: &Set) {
-    let keep = |step: &str, part: &mut Value| match paths.children.get(step) {
+fn remove(type_ref: TypeRef, value: &mut Value, paths: &FieldSet) {
+    let keep = |element: &str, part: &mut Value| match paths.children.get(element) {
         Some(below) if below.member => false,
         Some(below) => {
-            remove(shape.step(step), part, below);
+            remove(type_ref.element(element), part, below);
             true
         }
         None => true,
     };
-    match (shape.parts(value), &mut *value) {
-        (Parts::Fields, Value::Object(entries)) => entries.retain(|name, part| keep(&field_step(name), part)),
-        (Parts::Items(list), Value::Array(items)) => {
-            items.retain_mut(|item| item_step(list, item).is_none_or(|step| keep(&step, item)));
+    match (type_ref.children(value), &mut *value) {
+        (Children::Fields, Value::Object(entries)) => entries.retain(|name, part| keep(&field_element(name), part)),
+        (Children::Items(list), Value::Array(items)) => {
+            items.retain_mut(|item| item_element(list, item).is_none_or(|element| keep(&element, item)));
         }
-        (Parts::None, Value::Object(_) | Value::Array(_)) => *value = Value::Null,
+        (Children::None, Value::Object(_) | Value::Array(_)) => *value = Value::Null,
         _ => {}
     }
-    if is_hollow(value) {
+    if is_null_or_empty(value) {
         *value = Value::Null;
     }
 }

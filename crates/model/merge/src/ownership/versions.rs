@@ -1,27 +1,28 @@
-//! Compares two states of an object in each version that a manager has used.
+//! Compares the old and new object in each API version that a manager has used.
 //!
-//! An entry's paths are those of the version in which its manager wrote. A conversion may rename a field, so finding
-//! what a write takes from that manager needs both states in that version.
+//! The paths of an entry belong to the version in which its manager wrote. A conversion may rename a field, so both
+//! objects must be converted to that version to find out which of the manager's fields a write changes.
 
 use coracle_api::{Reason, Result, Status};
 use coracle_json::{Text, Value};
 use coracle_schema::{Path, Schema};
 use futures::future::{BoxFuture, ready};
 
-use super::check::{Duplicates, check};
 use super::compare::Changes;
-use super::ledger::Ledger;
-use super::shape::Shape;
+use super::conformance::{Duplicates, check};
+use super::managed_fields::ManagedFields;
+use super::type_ref::TypeRef;
 use super::{Manager, ResetFields, is_builtin};
 
 /// Converts the objects of one kind between its versions.
 pub trait Converter: Sync {
-    /// `object` is in the version `from`. Gives `None` if entries in the version `to` are obsolete and should go.
+    /// Converts `object` from the version `from` to `to`. Returns `None` if `to` is obsolete, so that its entries are
+    /// dropped.
     fn convert<'a>(&'a self, object: Value, from: &'a str, to: &'a str)
     -> BoxFuture<'a, Result<Option<Converted<'a>>>>;
 }
 
-/// An object in some version, with what ownership needs to know of that version.
+/// An object in one API version, with the schema and the reset fields of that version.
 #[derive(Clone)]
 pub struct Converted<'a> {
     pub object: Value,
@@ -30,7 +31,7 @@ pub struct Converted<'a> {
     pub reset_fields: ResetFields,
 }
 
-/// The converter of a kind that has no other version.
+/// The converter for a kind that has only one version.
 pub struct SingleVersionConverter;
 
 impl Converter for SingleVersionConverter {
@@ -40,30 +41,30 @@ impl Converter for SingleVersionConverter {
 }
 
 impl<'a> Converted<'a> {
-    /// An object that is in the manager's own version.
+    /// Wraps an object that is already in the manager's version.
     pub(super) fn own(object: Value, schema: &'a Schema, manager: &Manager<'a>) -> Self {
         Self { object, api_version: manager.api_version, schema, reset_fields: manager.reset_fields }
     }
 
-    pub(super) fn shape(&self) -> Shape<'a> {
-        Shape::root(self.schema)
+    pub(super) fn type_ref(&self) -> TypeRef<'a> {
+        TypeRef::root(self.schema)
     }
 
-    /// The same object in another version, whose schema it has to fit.
+    /// Converts the object to another version, and checks the result against that version's schema.
     pub(super) async fn to(&self, api_version: &'a str, converter: &'a dyn Converter) -> Result<Option<Self>> {
         if api_version == self.api_version {
             return Ok(Some(self.clone()));
         }
         let converted = converter.convert(self.object.clone(), self.api_version, api_version).await?;
         if let Some(converted) = &converted {
-            check(converted.shape(), &converted.object, &Path::Root, Duplicates::Refused)
-                .map_err(|fault| Status::new(Reason::Unknown, fault))?;
+            check(converted.type_ref(), &converted.object, &Path::Root, Duplicates::Rejected)
+                .map_err(|error| Status::new(Reason::Unknown, error))?;
         }
         Ok(converted)
     }
 }
 
-/// The object before a write, in the writer's version and in those of the other managers.
+/// The object before a write, in the writer's version and in the versions of the other managers.
 pub(super) struct Baseline<'a> {
     schema: &'a Schema,
     object: &'a Value,
@@ -71,7 +72,7 @@ pub(super) struct Baseline<'a> {
     others: Vec<(Text, Value)>,
 }
 
-/// What a write changes, in each of those versions.
+/// The changes that a write makes, in each version of a [`Baseline`].
 pub(super) struct Comparison {
     pub(super) own: Changes,
     others: Vec<(Text, Changes)>,
@@ -84,47 +85,50 @@ impl Comparison {
 }
 
 impl<'a> Baseline<'a> {
-    /// Also brings the entries up to date with the schemas: those of obsolete versions go, and the owner of a part of
-    /// a value that is now atomic comes to own the value.
+    /// Converts the old object to each version in use, and reconciles the entries with the current schemas. Entries of
+    /// obsolete versions are dropped, and a manager that owns part of a value that has become atomic gets the whole
+    /// value.
     pub(super) async fn new(
         schema: &'a Schema,
         object: &'a Value,
-        ledger: &mut Ledger,
+        managed: &mut ManagedFields,
         manager: &'a Manager<'a>,
     ) -> Result<Self> {
-        // Decoding has checked the types of a built-in kind, whose schema never changes.
+        // A built-in kind needs no check, because decoding has checked its types and its schema never changes.
         if !is_builtin(schema) {
-            check(Shape::root(schema), object, &Path::Root, Duplicates::Allowed).map_err(untyped("live"))?;
+            check(TypeRef::root(schema), object, &Path::Root, Duplicates::Allowed)
+                .map_err(typed_object_error("live"))?;
         }
-        if !is_builtin(schema) || ledger.is_from_client {
-            ledger.collapse_atomic(manager.api_version, Shape::root(schema));
+        if !is_builtin(schema) || managed.is_from_client {
+            managed.collapse_atomic(manager.api_version, TypeRef::root(schema));
         }
         let mut others = Vec::new();
-        for version in ledger.versions_besides(manager.api_version) {
+        for version in managed.versions_besides(manager.api_version) {
             let own = Converted::own(object.clone(), schema, manager);
             match Box::pin(own.to(&version, manager.converter)).await? {
                 Some(converted) => {
-                    ledger.collapse_atomic(&version, converted.shape());
+                    managed.collapse_atomic(&version, converted.type_ref());
                     others.push((version.clone(), converted.object));
                 }
-                None => ledger.entries.retain(|entry| entry.api_version != version),
+                None => managed.entries.retain(|entry| entry.api_version != version),
             }
         }
         Ok(Self { schema, object, manager, others })
     }
 
-    /// Converts `new` only to the versions that `ledger` still has entries in.
-    pub(super) async fn compare(&self, new: &Value, ledger: &Ledger) -> Result<Comparison> {
+    /// Compares `new` with the old object. It is converted only to the versions that still have entries in `managed`.
+    pub(super) async fn compare(&self, new: &Value, managed: &ManagedFields) -> Result<Comparison> {
         let Self { schema, object, manager, .. } = *self;
         let own = Changes::between(schema, object, new, manager.reset_fields);
-        if !is_builtin(schema) || own.met_keyless_item {
+        if !is_builtin(schema) || own.has_item_without_key {
             for state in [object, new] {
-                check(Shape::root(schema), state, &Path::Root, Duplicates::Allowed).map_err(untyped("new"))?;
+                check(TypeRef::root(schema), state, &Path::Root, Duplicates::Allowed)
+                    .map_err(typed_object_error("new"))?;
             }
         }
         let mut others = Vec::new();
         for (version, old) in &self.others {
-            if !ledger.entries.iter().any(|entry| entry.api_version == *version) {
+            if !managed.entries.iter().any(|entry| entry.api_version == *version) {
                 continue;
             }
             let new = Converted::own(new.clone(), schema, manager);
@@ -136,7 +140,7 @@ impl<'a> Baseline<'a> {
     }
 }
 
-/// The error for an object that does not fit its schema. `which` says which object of the write that is.
-pub(super) fn untyped(which: &str) -> impl Fn(String) -> Status {
-    move |fault| Status::new(Reason::Unknown, format_args!("failed to create typed {which} object: {fault}"))
+/// Builds the error for an object that does not fit its schema. `which` names the object, such as `live` or `patch`.
+pub(super) fn typed_object_error(which: &str) -> impl Fn(String) -> Status {
+    move |error| Status::new(Reason::Unknown, format_args!("failed to create typed {which} object: {error}"))
 }

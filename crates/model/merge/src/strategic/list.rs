@@ -1,4 +1,4 @@
-//! How a strategic merge patch merges a list, and the order that it leaves.
+//! Merges a list in a strategic merge patch, and orders the result as Kubernetes does.
 
 use std::collections::{HashMap, HashSet};
 use std::mem::{discriminant, take};
@@ -7,10 +7,10 @@ use coracle_api::Result;
 use coracle_json::Value;
 use coracle_schema::{PatchRules, Schema};
 
-use super::{DIRECTIVE, SET_ORDER, keep_literal, merge_object, unknown_directive, unusable};
+use super::{DIRECTIVE, SET_ORDER, malformed_patch, merge_object, strip_directives, unknown_directive};
 use crate::json_patch::rejected;
 
-/// Where each key first stands in a list.
+/// The index at which each key first occurs in a list.
 type Ranks = HashMap<Value, usize>;
 
 pub(super) struct ListPatch<'a> {
@@ -23,76 +23,79 @@ impl<'a> ListPatch<'a> {
         Self { items: if let Schema::List(list) = schema { &list.items } else { &Schema::Any(None) }, rules }
     }
 
-    pub(super) fn merge(&self, held: &mut Vec<Value>, change: Vec<Value>) -> Result<()> {
+    pub(super) fn merge(&self, current: &mut Vec<Value>, change: Vec<Value>) -> Result<()> {
         if self.rules.merge {
-            return self.merge_and_rank(held, change).map(drop);
+            return self.merge_and_rank(current, change).map(drop);
         }
-        *held = change;
+        *current = change;
         Ok(())
     }
 
-    /// A merge under `$setElementOrder`. There is no result if there is neither a list nor a change.
+    /// Merges under a `$setElementOrder` directive. Returns `None` if neither the object nor the patch has the list.
     pub(super) fn merge_in_order(
         &self,
-        held: Option<Vec<Value>>,
+        current: Option<Vec<Value>>,
         change: Option<Vec<Value>>,
         order: &[Value],
     ) -> Result<Option<Vec<Value>>> {
         self.check_order(change.as_deref().unwrap_or_default(), order)?;
-        let (merged, before) = match (held, change) {
+        let (merged, before) = match (current, change) {
             (None, None) => return Ok(None),
             (None, Some(mut change)) => {
-                change.retain_mut(keep_literal);
+                change.retain_mut(strip_directives);
                 (change, Ranks::new())
             }
-            (Some(held), None) => {
-                let before = self.ranks(&held)?;
-                (held, before)
+            (Some(current), None) => {
+                let before = self.ranks(&current)?;
+                (current, before)
             }
-            (Some(mut held), Some(change)) => {
-                let before = self.merge_and_rank(&mut held, change)?;
-                (held, before)
+            (Some(mut current), Some(change)) => {
+                let before = self.merge_and_rank(&mut current, change)?;
+                (current, before)
             }
         };
         self.arrange(merged, &self.ranks(order)?, &before).map(Some)
     }
 
-    /// Returns the order that the list counts as having had.
-    fn merge_and_rank(&self, held: &mut Vec<Value>, mut change: Vec<Value>) -> Result<Ranks> {
+    /// Merges `change` into `current`, and returns the ranks that count as the original order for `$setElementOrder`.
+    fn merge_and_rank(&self, current: &mut Vec<Value>, mut change: Vec<Value>) -> Result<Ranks> {
         if !self.rules.merge {
-            return self.ranks(&std::mem::replace(held, change));
+            return self.ranks(&std::mem::replace(current, change));
         }
-        check_uniform(held, &change)?;
-        let old_length = held.len();
-        if self.obey_directives(held, &mut change)? {
-            let before = self.ranks(held)?;
+        check_uniform(current, &change)?;
+        let old_length = current.len();
+        if self.apply_directives(current, &mut change)? {
+            let before = self.ranks(current)?;
             let given = self.ranks(&change)?;
-            *held = self.arrange(change, &given, &given)?;
+            *current = self.arrange(change, &given, &given)?;
             return Ok(before);
         }
-        let (before, wanted) = (self.ranks(held)?, self.ranks(&change)?);
-        let mut places = before.clone();
+        let before = self.ranks(current)?;
+        let wanted = self.ranks(&change)?;
+        let mut positions = before.clone();
         for item in change {
-            let place = *places.entry(self.key(&item)?.clone()).or_insert(held.len());
-            match (held.get_mut(place), item) {
-                (None, item) => held.push(item),
+            let position = *positions.entry(self.key(&item)?.clone()).or_insert(current.len());
+            match (current.get_mut(position), item) {
+                (None, item) => current.push(item),
                 (Some(Value::Object(found)), Value::Object(item)) => merge_object(self.items, found, item)?,
                 _ => {}
             }
         }
         if self.rules.merge_key.is_none() {
             let mut seen = HashSet::new();
-            held.retain(|item| seen.insert(item.clone()));
+            current.retain(|item| seen.insert(item.clone()));
         }
-        *held = self.arrange(take(held), &wanted, &before)?;
-        // In Kubernetes, as many new items as were deleted count as having stood at the end.
-        places.retain(|_, place| *place < old_length);
-        Ok(places)
+        *current = self.arrange(take(current), &wanted, &before)?;
+        // In Kubernetes, as many new items as there were deletions count as having been at the end of the original
+        // list.
+        positions.retain(|_, position| *position < old_length);
+        Ok(positions)
     }
 
-    /// Carries out and removes the items that have `$patch`. Says whether the rest replace the list.
-    fn obey_directives(&self, held: &mut Vec<Value>, change: &mut Vec<Value>) -> Result<bool> {
-        let (mut deleted, mut replaces) = (HashSet::new(), false);
+    /// Applies and removes the items that have `$patch`. Returns whether the remaining items replace the list.
+    fn apply_directives(&self, current: &mut Vec<Value>, change: &mut Vec<Value>) -> Result<bool> {
+        let mut deleted = HashSet::new();
+        let mut replaces = false;
         for item in change.extract_if(.., |item| item.get(DIRECTIVE).is_some()) {
             match item[DIRECTIVE].as_str() {
                 Some("delete") => drop(deleted.insert(self.key(&item)?.clone())),
@@ -100,15 +103,16 @@ impl<'a> ListPatch<'a> {
                 _ => return Err(unknown_directive(&item[DIRECTIVE])),
             }
         }
-        held.retain(|item| !self.key(item).is_ok_and(|key| deleted.contains(key)));
+        current.retain(|item| !self.key(item).is_ok_and(|key| deleted.contains(key)));
         Ok(replaces)
     }
 
-    /// Puts the items that `wanted` names in its order. Each of the others goes ahead of the first of those that
-    /// it used to precede.
+    /// Sorts the items that `wanted` names into its order. Every other item goes ahead of the first of those that it
+    /// preceded in `before`.
     fn arrange(&self, items: Vec<Value>, wanted: &Ranks, before: &Ranks) -> Result<Vec<Value>> {
         let mut arranged = Vec::with_capacity(items.len());
-        let (mut named, mut others) = (Vec::new(), Vec::new());
+        let mut named = Vec::new();
+        let mut others = Vec::new();
         for item in items {
             let key = self.key(&item)?;
             match (wanted.get(key), before.get(key)) {
@@ -134,7 +138,7 @@ impl<'a> ListPatch<'a> {
         for item in change.iter().filter(|item| !order.is_empty() && item.get(DIRECTIVE).is_none()) {
             let key = self.key(item)?;
             if !rest.any(|each| self.key(each).is_ok_and(|each| each == key)) {
-                return Err(unusable(format_args!("the patch has {key} where its {SET_ORDER} list does not")));
+                return Err(malformed_patch(format_args!("the patch has {key} where its {SET_ORDER} list does not")));
             }
         }
         Ok(())
@@ -146,16 +150,17 @@ impl<'a> ListPatch<'a> {
 
     fn key<'v>(&self, item: &'v Value) -> Result<&'v Value> {
         let Some(name) = self.rules.merge_key else { return Ok(item) };
-        item.get(name).ok_or_else(|| unusable(format_args!("{item} does not contain declared merge key: {name}")))
+        item.get(name)
+            .ok_or_else(|| malformed_patch(format_args!("{item} does not contain declared merge key: {name}")))
     }
 }
 
-fn check_uniform(held: &[Value], change: &[Value]) -> Result<()> {
-    let mut items = held.iter().chain(change);
+fn check_uniform(current: &[Value], change: &[Value]) -> Result<()> {
+    let mut items = current.iter().chain(change);
     match items.next() {
         Some(Value::Array(_)) => Err(rejected("lists of lists cannot be merged")),
         Some(first) if items.any(|item| discriminant(item) != discriminant(first)) => {
-            Err(unusable("the items of a merged list must all have one type"))
+            Err(malformed_patch("the items of a merged list must all have one type"))
         }
         _ => Ok(()),
     }

@@ -1,8 +1,9 @@
-//! Where a pod wants to be.
+//! A pod's affinity rules and topology spread constraints.
 
 use coracle_api::selector::{LabelSelector, Requirement};
 use serde::Deserialize;
 
+/// A pod's scheduling constraints on nodes and on other pods.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Affinity {
@@ -11,24 +12,27 @@ pub struct Affinity {
     pub pod_anti_affinity: PodAffinity,
 }
 
+/// The nodes that a pod requires or prefers.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: Option<NodeSelector>,
-    /// Coracle's own: the pod is also evicted once its node stops matching.
+    /// A Coracle extension: the pod is also evicted when its node stops matching.
     #[serde(rename = "requiredDuringSchedulingRequiredDuringExecution")]
     pub required_during_execution: Option<NodeSelector>,
     #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
     pub preferred: Vec<PreferredNodeTerm>,
 }
 
+/// A selector that matches a node if any of its terms does.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelector {
     pub node_selector_terms: Vec<NodeSelectorTerm>,
 }
 
+/// Requirements on a node's labels and fields, all of which must hold.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelectorTerm {
@@ -36,6 +40,7 @@ pub struct NodeSelectorTerm {
     pub match_fields: Vec<Requirement>,
 }
 
+/// A `PreferredSchedulingTerm`: a node selector term with a weight.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PreferredNodeTerm {
@@ -43,6 +48,7 @@ pub struct PreferredNodeTerm {
     pub preference: NodeSelectorTerm,
 }
 
+/// The pods that a pod must or should be near, or, as anti-affinity, away from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct PodAffinity {
@@ -52,7 +58,8 @@ pub struct PodAffinity {
     pub preferred: Vec<WeightedPodAffinityTerm>,
 }
 
-/// The server has already merged `matchLabelKeys` into the selector. An absent selector matches nothing.
+/// A set of pods and a topology domain. The server has already merged `matchLabelKeys` into the selector. An absent
+/// selector matches no pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodAffinityTerm {
@@ -62,6 +69,7 @@ pub struct PodAffinityTerm {
     pub topology_key: String,
 }
 
+/// A preferred pod affinity term with its weight.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WeightedPodAffinityTerm {
@@ -69,6 +77,7 @@ pub struct WeightedPodAffinityTerm {
     pub pod_affinity_term: PodAffinityTerm,
 }
 
+/// A limit on how unevenly matching pods may be spread over topology domains.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TopologySpreadConstraint {

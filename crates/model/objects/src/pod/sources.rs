@@ -1,8 +1,8 @@
-//! The ConfigMaps and Secrets that a pod draws on.
+//! A pod's references to ConfigMaps and Secrets.
 
 use serde::Deserialize;
 
-/// A ConfigMap or a Secret: one key of it, the keys in `items`, or else all of it.
+/// A reference to a ConfigMap or a Secret. It selects `key`, or the keys in `items`, or else the whole object.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Source {
@@ -13,6 +13,7 @@ pub struct Source {
     pub optional: bool,
 }
 
+/// A `KeyToPath`: one key that a volume selects.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SourceItem {
@@ -29,15 +30,17 @@ pub struct AnySource {
     pub secret: Option<Box<Source>>,
 }
 
+/// An environment variable, reduced to the ConfigMap or Secret that it may refer to.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EnvVar {
     pub value_from: AnySource,
 }
 
+/// A `ProjectedVolumeSource`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Projected {
-    /// The server writes null for none.
+    /// The server writes null if there are no sources.
     pub sources: Option<Vec<AnySource>>,
 }

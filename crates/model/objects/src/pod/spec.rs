@@ -1,4 +1,4 @@
-//! What a pod asks for.
+//! The view of a pod's spec.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,6 +6,7 @@ use super::{Affinity, AnySource, EnvVar, Projected, Source, TopologySpreadConstr
 use crate::ResourceList;
 use crate::node::{Effect, Taint};
 
+/// The spec of a Pod.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
@@ -21,7 +22,7 @@ pub struct PodSpec {
     pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
-    /// Set for the pod as a whole, in place of its containers' sum.
+    /// The pod-level resources, which take the place of the sum over the containers.
     pub resources: Resources,
     pub overhead: ResourceList,
     pub host_network: bool,
@@ -35,12 +36,14 @@ pub struct PodSpec {
     pub os: Option<Box<PodOs>>,
 }
 
+/// The operating system that a pod needs.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct PodOs {
     pub name: String,
 }
 
+/// When a container is restarted after it exits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum RestartPolicy {
     #[default]
@@ -49,18 +52,21 @@ pub enum RestartPolicy {
     Never,
 }
 
+/// A gate that keeps a pod from being scheduled until it is removed.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SchedulingGate {
     pub name: String,
 }
 
+/// An extra condition that must be `True` for a pod to be ready.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ReadinessGate {
     pub condition_type: String,
 }
 
+/// A regular or init container.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
@@ -76,12 +82,13 @@ pub struct Container {
 }
 
 impl Container {
-    /// For an init container: it keeps running beside the main ones.
+    /// Returns whether this init container is a sidecar, which keeps running beside the main containers.
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy == Some(RestartPolicy::Always)
     }
 }
 
+/// The `ResourceRequirements` of a container, a pod or a claim.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Resources {
@@ -89,6 +96,7 @@ pub struct Resources {
     pub limits: ResourceList,
 }
 
+/// A port that a container exposes.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerPort {
@@ -100,11 +108,12 @@ pub struct ContainerPort {
     pub protocol: String,
 }
 
+/// A pod's permission to run on nodes that have matching taints.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
     pub key: String,
-    /// `Exists`, or `Equal` when empty.
+    /// Either `Exists` or `Equal`. The empty string means `Equal`.
     pub operator: String,
     pub value: String,
     pub effect: Option<Effect>,
@@ -112,6 +121,7 @@ pub struct Toleration {
 }
 
 impl Toleration {
+    /// Returns whether this toleration matches the taint.
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.effect.is_none_or(|effect| effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
@@ -119,6 +129,7 @@ impl Toleration {
     }
 }
 
+/// A volume of a pod, reduced to the sources that refer to other objects.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
@@ -127,16 +138,18 @@ pub struct Volume {
     pub secret: Option<Box<Source>>,
     pub projected: Projected,
     pub persistent_volume_claim: Option<ClaimSource>,
-    /// Set for a volume whose claim is made for the pod, and named `POD-VOLUME`.
+    /// Set if the volume's claim is created for the pod. The claim is named `POD-VOLUME`.
     pub ephemeral: Option<EphemeralSource>,
 }
 
+/// A `PersistentVolumeClaimVolumeSource`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClaimSource {
     pub claim_name: String,
 }
 
+/// An `EphemeralVolumeSource`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EphemeralSource {

@@ -1,10 +1,11 @@
-//! How a pod is doing.
+//! The view of a pod's status.
 
 use coracle_api::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::Condition;
 
+/// The status of a Pod.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
@@ -24,6 +25,7 @@ pub struct PodStatus {
     pub container_statuses: Vec<ContainerStatus>,
 }
 
+/// The phase of a pod.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Phase {
     #[default]
@@ -35,6 +37,7 @@ pub enum Phase {
     Unknown,
 }
 
+/// The status of one container.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
@@ -51,7 +54,7 @@ pub struct ContainerStatus {
     pub last_state: ContainerState,
 }
 
-/// At most one is set.
+/// The state of a container. At most one field is set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerState {
@@ -60,6 +63,7 @@ pub struct ContainerState {
     pub terminated: Option<Terminated>,
 }
 
+/// The details of a container that is waiting to start.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Waiting {
@@ -67,12 +71,14 @@ pub struct Waiting {
     pub message: String,
 }
 
+/// The details of a running container.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Running {
     pub started_at: Option<Time>,
 }
 
+/// The details of a container that has exited.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Terminated {

@@ -1,4 +1,4 @@
-//! Replies in Kubernetes' protobuf encoding.
+//! Encodes responses in Kubernetes' protobuf encoding.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,31 +9,31 @@ use prost::encoding::{WireType, double, encode_key, encode_varint, int64};
 use super::{JSON_SCHEMA, MAGIC};
 use crate::{Scalar, Schema, Struct, builtin};
 
-/// The one type whose list is wrapped in a message although it is no map's value: its `verbs`.
+/// The `verbs` of this type are the only list that is wrapped in a message without being a map's value.
 const API_RESOURCE: &str = "apimachinery.pkg.apis.meta.v1.APIResource";
 
-/// The enveloped message for a normal object of a built-in kind. `None` for any other kind.
+/// Encodes a normalised object of a built-in kind in the `k8s\0` envelope. Returns `None` for any other kind.
 pub fn encode(object: &Value) -> Option<Vec<u8>> {
     let api_version = object["apiVersion"].as_str().unwrap_or_default();
     let kind = object["kind"].as_str()?;
     let schema = schema_of(api_version, kind)?;
     let mut out = MAGIC.to_vec();
-    nested(1, &mut out, |type_meta| {
-        bytes(1, api_version.as_bytes(), type_meta);
-        bytes(2, kind.as_bytes(), type_meta);
+    write_message(1, &mut out, |type_meta| {
+        write_bytes(1, api_version.as_bytes(), type_meta);
+        write_bytes(2, kind.as_bytes(), type_meta);
     });
-    field(2, schema, object, &mut out);
+    write_field(2, schema, object, &mut out);
     Some(out)
 }
 
-/// A WatchEvent, which has no envelope, around an object that [`encode`] made.
+/// Appends a WatchEvent around an object that [`encode`] produced. The event itself has no envelope.
 pub fn encode_event(event_type: &str, object: &[u8], out: &mut Vec<u8>) {
-    bytes(1, event_type.as_bytes(), out);
-    nested(2, out, |raw| bytes(1, object, raw));
+    write_bytes(1, event_type.as_bytes(), out);
+    write_message(2, out, |raw| write_bytes(1, object, raw));
 }
 
-/// A type's package is named after the first label of its group. Status and discovery say `v1`, or nothing, but
-/// are in `meta`.
+/// Finds the schema for a kind. A type's package is named after the first label of its group. Status and the discovery
+/// types have the `apiVersion` `v1`, or none, but are in the `meta` package.
 fn schema_of(api_version: &str, kind: &str) -> Option<&'static Schema> {
     let (group, version) = ResourceId::split_api_version(api_version);
     let package = group.split('.').next().filter(|label| !label.is_empty()).unwrap_or("core");
@@ -42,36 +42,36 @@ fn schema_of(api_version: &str, kind: &str) -> Option<&'static Schema> {
     found.or_else(|| builtin::find(&format!("apimachinery.pkg.apis.meta.v1.{kind}")).filter(|_| group.is_empty()))
 }
 
-fn fields(structure: &Struct, object: &Value, out: &mut Vec<u8>) {
+fn write_fields(structure: &Struct, object: &Value, out: &mut Vec<u8>) {
     for (name, value) in object.fields().filter(|(_, value)| !value.is_null()) {
         let Some((number, schema)) = structure.field(name).and_then(|each| Some((each.protobuf?, &*each.schema)))
         else {
             continue;
         };
         if structure.name == Some(API_RESOURCE) && name == "verbs" {
-            wrapped_list(number, schema, value, out);
+            write_wrapped_list(number, schema, value, out);
         } else {
-            field(number, schema, value, out);
+            write_field(number, schema, value, out);
         }
     }
     for (number, inlined) in structure.inlined {
-        field(*number, inlined, object, out);
+        write_field(*number, inlined, object, out);
     }
 }
 
-fn field(number: u32, schema: &Schema, value: &Value, out: &mut Vec<u8>) {
+fn write_field(number: u32, schema: &Schema, value: &Value, out: &mut Vec<u8>) {
     match schema {
-        Schema::Scalar(kind) => scalar(number, *kind, value, out),
-        Schema::Any(name) => nested(number, out, |inner| any(name.unwrap_or_default(), value, inner)),
-        Schema::Struct(structure) => nested(number, out, |inner| fields(structure, value, inner)),
-        Schema::List(list) => value.items().iter().for_each(|item| field(number, &list.items, item, out)),
+        Schema::Scalar(kind) => write_scalar(number, *kind, value, out),
+        Schema::Any(name) => write_message(number, out, |inner| write_any(name.unwrap_or_default(), value, inner)),
+        Schema::Struct(structure) => write_message(number, out, |inner| write_fields(structure, value, inner)),
+        Schema::List(list) => value.items().iter().for_each(|item| write_field(number, &list.items, item, out)),
         Schema::Map(map) => {
-            for (key, held) in value.fields() {
-                nested(number, out, |entry| {
-                    bytes(1, key.as_bytes(), entry);
+            for (key, entry_value) in value.fields() {
+                write_message(number, out, |entry| {
+                    write_bytes(1, key.as_bytes(), entry);
                     match &*map.values {
-                        list @ Schema::List(_) => wrapped_list(2, list, held, entry),
-                        other => field(2, other, held, entry),
+                        list @ Schema::List(_) => write_wrapped_list(2, list, entry_value, entry),
+                        other => write_field(2, other, entry_value, entry),
                     }
                 });
             }
@@ -79,63 +79,63 @@ fn field(number: u32, schema: &Schema, value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-fn wrapped_list(number: u32, list: &Schema, items: &Value, out: &mut Vec<u8>) {
-    nested(number, out, |inner| field(1, list, items, inner));
+fn write_wrapped_list(number: u32, list: &Schema, items: &Value, out: &mut Vec<u8>) {
+    write_message(number, out, |inner| write_field(1, list, items, inner));
 }
 
-fn scalar(number: u32, kind: Scalar, value: &Value, out: &mut Vec<u8>) {
+fn write_scalar(number: u32, kind: Scalar, value: &Value, out: &mut Vec<u8>) {
     let text = value.as_str().unwrap_or_default();
     match kind {
         Scalar::Bool => int64::encode(number, &i64::from(*value == true), out),
         Scalar::Int32 | Scalar::Int64 => int64::encode(number, &value.as_i64().unwrap_or_default(), out),
         Scalar::Double => double::encode(number, &value.as_f64().unwrap_or_default(), out),
-        Scalar::String => bytes(number, text.as_bytes(), out),
-        Scalar::Bytes => bytes(number, &STANDARD.decode(text).unwrap_or_default(), out),
-        Scalar::Time | Scalar::MicroTime => nested(number, out, |inner| {
+        Scalar::String => write_bytes(number, text.as_bytes(), out),
+        Scalar::Bytes => write_bytes(number, &STANDARD.decode(text).unwrap_or_default(), out),
+        Scalar::Time | Scalar::MicroTime => write_message(number, out, |inner| {
             if let Ok(time) = text.parse::<Time>() {
                 int64::encode(1, &time.whole_seconds().unix_seconds(), inner);
                 int64::encode(2, &time.since(time.whole_seconds()).subsec_nanos().into(), inner);
             }
         }),
-        Scalar::Quantity => nested(number, out, |inner| bytes(1, text.as_bytes(), inner)),
-        Scalar::IntOrString => nested(number, out, |inner| {
+        Scalar::Quantity => write_message(number, out, |inner| write_bytes(1, text.as_bytes(), inner)),
+        Scalar::IntOrString => write_message(number, out, |inner| {
             int64::encode(1, &value.is_string().into(), inner);
-            scalar(2, Scalar::Int32, value, inner);
-            bytes(3, text.as_bytes(), inner);
+            write_scalar(2, Scalar::Int32, value, inner);
+            write_bytes(3, text.as_bytes(), inner);
         }),
     }
 }
 
-/// The fields of a type that JSON shows as free-form: a union within a JSON schema, or a wrapper of raw JSON.
-fn any(name: &str, value: &Value, out: &mut Vec<u8>) {
+/// Encodes a type that is free-form in JSON: a union in `JSONSchemaProps`, or a wrapper of raw JSON.
+fn write_any(name: &str, value: &Value, out: &mut Vec<u8>) {
     let Some((union, json_schema)) = name.strip_prefix(JSON_SCHEMA).zip(builtin::find(JSON_SCHEMA)) else {
         if !value.is_null() {
-            bytes(1, value.to_string().as_bytes(), out);
+            write_bytes(1, value.to_string().as_bytes(), out);
         }
         return;
     };
     match (union, value) {
         ("OrBool", Value::Object(_)) => {
             int64::encode(1, &1, out);
-            field(2, json_schema, value, out);
+            write_field(2, json_schema, value, out);
         }
-        ("OrBool", _) => scalar(1, Scalar::Bool, value, out),
-        (_, Value::Object(_)) => field(1, json_schema, value, out),
-        ("OrArray", _) => value.items().iter().for_each(|item| field(2, json_schema, item, out)),
-        _ => value.items().iter().for_each(|item| scalar(2, Scalar::String, item, out)),
+        ("OrBool", _) => write_scalar(1, Scalar::Bool, value, out),
+        (_, Value::Object(_)) => write_field(1, json_schema, value, out),
+        ("OrArray", _) => value.items().iter().for_each(|item| write_field(2, json_schema, item, out)),
+        _ => value.items().iter().for_each(|item| write_scalar(2, Scalar::String, item, out)),
     }
 }
 
-fn bytes(number: u32, content: &[u8], out: &mut Vec<u8>) {
+fn write_bytes(number: u32, content: &[u8], out: &mut Vec<u8>) {
     encode_key(number, WireType::LengthDelimited, out);
     encode_varint(content.len() as u64, out);
     out.extend_from_slice(content);
 }
 
-fn nested(number: u32, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
+fn write_message(number: u32, out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
     let mut inner = Vec::new();
     fill(&mut inner);
-    bytes(number, &inner, out);
+    write_bytes(number, &inner, out);
 }
 
 #[cfg(test)]
@@ -145,7 +145,7 @@ mod tests {
     use super::*;
     use crate::protobuf::decode;
 
-    /// A value in which every field that protobuf carries is set, down to `depth` levels.
+    /// Builds a value in which every field that protobuf carries is set, down to `depth` levels.
     fn filled(schema: &Schema, depth: usize) -> Value {
         match schema {
             Schema::Scalar(Scalar::Bool) => false.into(),

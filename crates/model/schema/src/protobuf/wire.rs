@@ -1,15 +1,16 @@
-//! The fields of one message, before a schema gives them meaning.
+//! Reads the fields of a protobuf message without a schema.
 
 use prost::encoding::{WireType, decode_key, decode_varint};
 
 use super::Error;
 
+/// The value of one field, by its wire type.
 #[derive(Clone, Copy)]
 pub(super) enum Wire<'a> {
     Varint(u64),
     Fixed64(u64),
     Bytes(&'a [u8]),
-    /// No Kubernetes type has one, but an unknown field may.
+    /// No Kubernetes type uses this wire type, but an unknown field may.
     Fixed32,
 }
 
@@ -40,7 +41,7 @@ impl<'a> Wire<'a> {
         Ok(())
     }
 
-    /// The last value of each of this message's fields 1 to `N`.
+    /// Returns the last value of each of the fields numbered 1 to `N`.
     pub(super) fn first_fields<const N: usize>(self) -> Result<[Option<Wire<'a>>; N], Error> {
         let mut fields = [None; N];
         self.each_field(|number, wire| {

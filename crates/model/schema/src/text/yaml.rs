@@ -8,8 +8,8 @@ use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
 use super::{Document, Error, MAX_DEPTH, Parsed, depth, note_duplicate, yaml_scalar};
 use crate::Path;
 
-/// About how many bytes of memory anchors and aliases may copy in all.
-const COPY_BUDGET: usize = 32 << 20;
+/// The approximate number of bytes that anchors and aliases may copy in one text. It stops alias bombs.
+const MAX_COPIED_BYTES: usize = 32 << 20;
 
 pub(super) fn parse(text: &str) -> Result<Parsed, Error> {
     let mut reader = Reader::new(text);
@@ -18,7 +18,8 @@ pub(super) fn parse(text: &str) -> Result<Parsed, Error> {
 }
 
 pub(super) fn documents(text: &str) -> Result<Vec<Document>, (usize, Error)> {
-    let (mut reader, mut documents) = (Reader::new(text), Vec::new());
+    let mut reader = Reader::new(text);
+    let mut documents = Vec::new();
     while let Some(document) = reader.document().map_err(|error| (reader.line, error))? {
         if let Some((line, path)) = reader.first_duplicate_line.zip(reader.duplicates.first()) {
             return Err((line, Error(format!("{path} is given twice"))));
@@ -30,7 +31,7 @@ pub(super) fn documents(text: &str) -> Result<Vec<Document>, (usize, Error)> {
 
 struct Reader<'text> {
     events: Box<dyn Iterator<Item = Result<(Event<'text>, Span), ScanError>> + 'text>,
-    /// Of the last event or error.
+    /// The line of the last event or error.
     line: usize,
     item_lines: Vec<usize>,
     first_duplicate_line: Option<usize>,
@@ -54,10 +55,11 @@ impl<'text> Reader<'text> {
         }
     }
 
-    /// The next that is not empty.
+    /// Parses the next document that is not empty.
     fn document(&mut self) -> Result<Option<Document>, Error> {
         loop {
-            let (event, line) = (self.next()?, self.line);
+            let event = self.next()?;
+            let line = self.line;
             if matches!(event, Event::StreamEnd { .. }) {
                 return Ok(None);
             }
@@ -74,20 +76,24 @@ impl<'text> Reader<'text> {
         event.map(|(event, _)| event).map_err(Error::new)
     }
 
-    /// `room` is how many more levels may open.
-    fn node(&mut self, event: Event, path: &Path, room: usize) -> Result<Value, Error> {
-        let inner_room = || room.checked_sub(1).ok_or_else(Error::too_deep);
+    /// Parses the node that starts with `event`. `remaining_depth` limits further nesting.
+    fn node(&mut self, event: Event, path: &Path, remaining_depth: usize) -> Result<Value, Error> {
+        let inner_depth = || remaining_depth.checked_sub(1).ok_or_else(Error::too_deep);
         let value = match &event {
             Event::Alias { anchor_id, .. } => {
                 let value = self.anchors.get(anchor_id).ok_or_else(|| Error::new("an anchor contains itself"))?;
-                return if depth(value) > room { Err(Error::too_deep()) } else { copy(value, &mut self.copied) };
+                return if depth(value) > remaining_depth {
+                    Err(Error::too_deep())
+                } else {
+                    copy(value, &mut self.copied)
+                };
             }
             Event::Scalar { value, style, tag, .. } => {
                 let tag = tag.as_ref().map(|tag| tag.suffix());
                 yaml_scalar::resolve(value, matches!(style, ScalarStyle::Plain { .. }), tag)?
             }
-            Event::SequenceStart { .. } => self.sequence(path, inner_room()?)?,
-            Event::MappingStart { .. } => self.mapping(path, inner_room()?)?,
+            Event::SequenceStart { .. } => self.sequence(path, inner_depth()?)?,
+            Event::MappingStart { .. } => self.mapping(path, inner_depth()?)?,
             _ => return Err(Error(format!("{path}: expected a YAML value"))),
         };
         if let Some(anchor) = event.anchor_id() {
@@ -96,7 +102,7 @@ impl<'text> Reader<'text> {
         Ok(value)
     }
 
-    fn sequence(&mut self, path: &Path, room: usize) -> Result<Value, Error> {
+    fn sequence(&mut self, path: &Path, remaining_depth: usize) -> Result<Value, Error> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -105,14 +111,15 @@ impl<'text> Reader<'text> {
                     if matches!(path, Path::Field(Path::Root, "items")) {
                         self.item_lines.push(self.line);
                     }
-                    items.push(self.node(event, &Path::Index(path, items.len()), room)?);
+                    items.push(self.node(event, &Path::Index(path, items.len()), remaining_depth)?);
                 }
             }
         }
     }
 
-    fn mapping(&mut self, path: &Path, room: usize) -> Result<Value, Error> {
-        let (mut entries, mut inherited) = (Map::new(), HashSet::new());
+    fn mapping(&mut self, path: &Path, remaining_depth: usize) -> Result<Value, Error> {
+        let mut entries = Map::new();
+        let mut inherited = HashSet::new();
         loop {
             let event = self.next()?;
             if matches!(event, Event::MappingEnd { .. }) {
@@ -120,13 +127,14 @@ impl<'text> Reader<'text> {
             }
             let line = self.line;
             let merges = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
-            let key = match self.node(event, path, room)? {
+            let key = match self.node(event, path, remaining_depth)? {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string().into(),
                 _ => return Err(Error::new("a key must be a string, a number or a boolean")),
             };
-            let (event, path) = (self.next()?, Path::Field(path, &key));
-            let value = self.node(event, &path, room)?;
+            let event = self.next()?;
+            let path = Path::Field(path, &key);
+            let value = self.node(event, &path, remaining_depth)?;
             if merges {
                 let merged = merge_sources(value)?;
                 inherited.extend(merged.keys().cloned());
@@ -142,7 +150,7 @@ impl<'text> Reader<'text> {
     }
 }
 
-/// What a `<<` key brings in. Of several maps, the first that has a key gives its value.
+/// Returns the entries that a `<<` merge key adds. If several maps have the same key, the first one wins.
 fn merge_sources(value: Value) -> Result<Map, Error> {
     let sources = match value {
         Value::Array(sources) => sources,
@@ -157,21 +165,22 @@ fn merge_sources(value: Value) -> Result<Map, Error> {
 }
 
 fn copy(value: &Value, copied: &mut usize) -> Result<Value, Error> {
-    *copied += weight(value);
-    if *copied > COPY_BUDGET {
+    *copied += estimated_bytes(value);
+    if *copied > MAX_COPIED_BYTES {
         return Err(Error::new("the document contains excessive aliasing"));
     }
     Ok(value.clone())
 }
 
-fn weight(value: &Value) -> usize {
+/// Estimates how many bytes of memory a copy of the value takes.
+fn estimated_bytes(value: &Value) -> usize {
     const MAP_NODE: usize = 512;
     size_of::<Value>()
         + match value {
             Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Array(items) => items.iter().map(estimated_bytes).sum(),
             Value::Object(entries) => {
-                entries.iter().fold(MAP_NODE, |sum, (key, value)| sum + key.len() + weight(value))
+                entries.iter().fold(MAP_NODE, |sum, (key, value)| sum + key.len() + estimated_bytes(value))
             }
             _ => 0,
         }

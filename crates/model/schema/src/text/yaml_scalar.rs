@@ -1,4 +1,4 @@
-//! What a YAML scalar means to Kubernetes: version 1.1, without base 60 and with dates left as text.
+//! Resolves YAML scalars as Kubernetes does: by YAML 1.1, but without base-60 numbers and with dates kept as strings.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -8,13 +8,13 @@ use super::{Error, whole_as_integer};
 
 pub(super) fn resolve(text: &str, plain: bool, tag: Option<&str>) -> Result<Value, Error> {
     match tag {
-        None if plain => by_looks(text),
+        None if plain => resolve_plain(text),
         Some("binary") => {
             let bytes = STANDARD.decode(text.replace(char::is_whitespace, ""));
             let bytes = bytes.map_err(|error| Error(format!("a !!binary value is not base64: {error}")))?;
             Ok(String::from_utf8_lossy(&bytes).into())
         }
-        Some(tag @ ("null" | "bool" | "int" | "float")) => match (tag, by_looks(text)?) {
+        Some(tag @ ("null" | "bool" | "int" | "float")) => match (tag, resolve_plain(text)?) {
             ("null", value @ Value::Null) | ("bool", value @ Value::Bool(_)) => Ok(value),
             ("int" | "float", Value::Number(number)) if tag == "float" || !number.is_f64() => Ok(number.into()),
             _ => Err(Error(format!("{text:?} is not a !!{tag}"))),
@@ -23,7 +23,7 @@ pub(super) fn resolve(text: &str, plain: bool, tag: Option<&str>) -> Result<Valu
     }
 }
 
-fn by_looks(text: &str) -> Result<Value, Error> {
+fn resolve_plain(text: &str) -> Result<Value, Error> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => true.into(),

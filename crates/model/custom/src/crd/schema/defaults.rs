@@ -1,25 +1,27 @@
-//! A default must be a value that its own schema would keep and accept.
+//! Validates the defaults in a schema. A default must survive pruning and pass validation against its own schema.
 
 use coracle_api::Cause;
 use coracle_json::{Value, json};
-use coracle_kinds::{At, ValueExt};
+use coracle_kinds::{Cursor, ValueExt};
 use coracle_schema::Path;
 
 use super::properties;
-use crate::node::{Node, RESOURCE_FIELDS};
 use crate::object::{extensions, keywords, prune, rules};
+use crate::structural::{RESOURCE_FIELDS, Structural};
 
-pub(super) fn validate(schema: At, node: &Node) {
+pub(super) fn validate(schema: Cursor, node: &Structural) {
     visit(schema, node, None);
 }
 
-/// `in_resource` is the way here from a resource, if this is within its `apiVersion`, `kind` or `metadata`.
-fn visit(schema: At, node: &Node, in_resource: Option<&str>) {
-    if let Some(default) = schema.given("default") {
+/// Validates the defaults at and below `schema`. Inside the `apiVersion`, `kind` or `metadata` of a resource,
+/// `in_resource` is the dotted path from that resource.
+fn visit(schema: Cursor, node: &Structural, in_resource: Option<&str>) {
+    if let Some(default) = schema.field_if_set("default") {
         let place = default.to_string();
-        let mut found = in_resource.map(|way| resource_faults(way, default)).unwrap_or_default();
+        let mut found =
+            in_resource.map(|field_path| validate_as_resource_field(field_path, default)).unwrap_or_default();
         if found.is_empty() {
-            found = faults(node, default.value, in_resource.is_some(), &Path::Field(&Path::Root, &place));
+            found = errors(node, default.value, in_resource.is_some(), &Path::Field(&Path::Root, &place));
         }
         found.into_iter().for_each(|cause| default.report(cause));
     }
@@ -28,41 +30,42 @@ fn visit(schema: At, node: &Node, in_resource: Option<&str>) {
     }
     for ((name, property), inner) in properties(schema).zip(node.properties.values()) {
         let begins = (node.resource && RESOURCE_FIELDS.contains(&name)).then(|| name.to_owned());
-        visit(property, inner, in_resource.map(|way| format!("{way}.{name}")).or(begins).as_deref());
+        visit(property, inner, in_resource.map(|field_path| format!("{field_path}.{name}")).or(begins).as_deref());
     }
 }
 
-fn resource_faults(way: &str, default: At) -> Vec<Cause> {
+fn validate_as_resource_field(field_path: &str, default: Cursor) -> Vec<Cause> {
     let mut resource = json!({"apiVersion": "v1", "kind": "Any"});
-    resource.put(way, default.value.clone());
-    let first = extensions::resource(&resource, &Path::Root).into_iter().take(1);
+    resource.put(field_path, default.value.clone());
+    let first = extensions::validate_resource(&resource, &Path::Root).into_iter().take(1);
     first
-        .map(|fault| {
-            Cause::invalid(default, default.value, &format!("must result in valid metadata: {}", fault.message))
+        .map(|error| {
+            Cause::invalid(default, default.value, &format!("must result in valid metadata: {}", error.message))
         })
         .collect()
 }
 
-fn faults(node: &Node, default: &Value, in_metadata: bool, path: &Path) -> Vec<Cause> {
-    let (pruned, mut faults) = (prune::prune(node, &mut default.clone()), Vec::new());
+fn errors(node: &Structural, default: &Value, in_metadata: bool, path: &Path) -> Vec<Cause> {
+    let pruned = prune::prune(node, &mut default.clone());
+    let mut errors = Vec::new();
     if !in_metadata && pruned.unknown.iter().any(|field| !field.contains("metadata.")) {
-        faults.push(Cause::invalid(path, default, "must not have unknown fields"));
+        errors.push(Cause::invalid(path, default, "must not have unknown fields"));
     }
     let mut found: Vec<Cause> =
         pruned.malformed.iter().map(|error| Cause::invalid(path, default, &error.to_string())).collect();
     if found.is_empty() {
-        found = if node.resource { extensions::resource(default, path) } else { Vec::new() };
-        found.extend(extensions::embedded(node, default, path));
+        found = if node.resource { extensions::validate_resource(default, path) } else { Vec::new() };
+        found.extend(extensions::validate_embedded_resources(node, default, path));
     }
     if found.is_empty() {
         found = keywords::check_default(node, default, path);
     }
-    // A default must stand both when an object is created and when it is written again unchanged.
+    // A default must pass the CEL rules both on a create and on an update that leaves it unchanged.
     for old in [Some(default), None] {
         if found.is_empty() {
-            found = rules::judge(node, default, old, false, path).causes;
+            found = rules::evaluate_rules(node, default, old, false, path).causes;
         }
     }
-    faults.extend(found);
-    faults
+    errors.extend(found);
+    errors
 }

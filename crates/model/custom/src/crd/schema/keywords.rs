@@ -1,17 +1,20 @@
-//! Which keywords a schema may use, and which go together.
+//! Validates which keywords a schema uses, and which it combines.
 
 use std::collections::HashSet;
 
-use coracle_kinds::{At, ValueExt};
+use coracle_kinds::{Cursor, ValueExt};
 
-use super::rules::{self, Costs, Place};
-use super::{alternatives, parts, properties};
-use crate::node::{EMBEDDED, LIST_KEYS, LIST_TYPE, MAP_TYPE, Node, PRESERVE, RESOURCE_FIELDS, RULES};
+use super::rules::{self, Costs, Occurrence};
+use super::{child_schemas, junctors, properties};
+use crate::structural::{
+    EMBEDDED_RESOURCE, LIST_MAP_KEYS, LIST_TYPE, MAP_TYPE, PRESERVE_UNKNOWN_FIELDS, RESOURCE_FIELDS, Structural,
+    VALIDATIONS,
+};
 
 const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
 
-/// Reports what keeps a schema from being read at all.
-pub(super) fn unsupported(schema: At) {
+/// Reports the keywords that CRDs do not support at all.
+pub(super) fn reject_unsupported(schema: Cursor) {
     for (keyword, value) in schema.value.map("") {
         match keyword {
             "id" | "$schema" | "$ref" | "additionalItems" | "patternProperties" | "definitions" | "dependencies" => {
@@ -20,63 +23,72 @@ pub(super) fn unsupported(schema: At) {
             "items" if value.is_array() => {
                 schema.field(keyword).forbidden("items must be a schema object and not an array")
             }
-            PRESERVE if *value == false => schema.field(keyword).invalid("must be true or undefined"),
+            PRESERVE_UNKNOWN_FIELDS if *value == false => schema.field(keyword).invalid("must be true or undefined"),
             _ => {}
         }
     }
-    parts(schema).chain(alternatives(schema)).for_each(unsupported);
+    child_schemas(schema).chain(junctors(schema)).for_each(reject_unsupported);
 }
 
-/// Rules are compiled only if there is a `node`, which takes a sound schema.
-pub(super) fn validate(root: At, node: Option<&Node>, costs: &mut Costs) {
-    visit(root, node, Within::Root, Place::ROOT, costs);
+/// Validates the keywords of every schema. CEL rules are compiled only if `node` is given, which requires a valid
+/// structural schema.
+pub(super) fn validate(root: Cursor, node: Option<&Structural>, costs: &mut Costs) {
+    visit(root, node, Section::Root, Occurrence::ROOT, costs);
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Within {
+enum Section {
     Root,
     Content,
-    /// The `apiVersion`, `kind` or `metadata` of the object itself.
+    /// Inside the `apiVersion`, `kind` or `metadata` of the top-level object.
     OwnMetadata,
     EmbeddedMetadata,
 }
 
-/// Says whether the schema is sound. A rule that does not compile leaves it so, and the rules above it are compiled too.
-fn visit(schema: At, node: Option<&Node>, within: Within, place: Place, costs: &mut Costs) -> bool {
-    let mut sound = schema.passes(|schema| own_keywords(schema, within));
-    let below = if within == Within::Root { Within::Content } else { within };
+/// Returns whether the schema is valid. A rule that fails to compile does not count, so the rules above it are still
+/// compiled.
+fn visit(
+    schema: Cursor,
+    node: Option<&Structural>,
+    section: Section,
+    occurrence: Occurrence,
+    costs: &mut Costs,
+) -> bool {
+    let mut is_valid = schema.passes(|schema| validate_own_keywords(schema, section));
+    let below = if section == Section::Root { Section::Content } else { section };
     for (name, property) in properties(schema) {
-        let within = match within {
-            Within::Root if RESOURCE_FIELDS.contains(&name) => Within::OwnMetadata,
-            Within::Content if name == "metadata" && schema.has(EMBEDDED) => Within::EmbeddedMetadata,
+        let section = match section {
+            Section::Root if RESOURCE_FIELDS.contains(&name) => Section::OwnMetadata,
+            Section::Content if name == "metadata" && schema.has(EMBEDDED_RESOURCE) => Section::EmbeddedMetadata,
             _ => below,
         };
-        sound &= visit(property, node.and_then(|node| node.properties.get(name)), within, place, costs);
+        is_valid &= visit(property, node.and_then(|node| node.properties.get(name)), section, occurrence, costs);
     }
-    if let Some(items) = schema.given("items").filter(|items| items.value.is_object()) {
-        let place = place.repeated(schema.value.at("maxItems"), schema.value.text(LIST_TYPE) == "map");
-        sound &= visit(items, node.and_then(|node| node.items.as_deref()), below, place, costs);
+    if let Some(items) = schema.field_if_set("items").filter(|items| items.value.is_object()) {
+        let occurrence = occurrence.repeated(schema.value.at("maxItems"), schema.value.text(LIST_TYPE) == "map");
+        is_valid &= visit(items, node.and_then(|node| node.items.as_deref()), below, occurrence, costs);
     }
-    if let Some(values) = schema.given("additionalProperties").filter(|values| values.value.is_object()) {
-        if within == Within::EmbeddedMetadata {
+    if let Some(values) = schema.field_if_set("additionalProperties").filter(|values| values.value.is_object()) {
+        if section == Section::EmbeddedMetadata {
             let problem = "must not be set inside additionalProperties applying to object metadata";
-            sound &= values.passes(|values| values.field("default").absent(problem));
+            is_valid &= values.passes(|values| values.field("default").forbid_if_set(problem));
         }
-        let place = place.repeated(schema.value.at("maxProperties"), true);
-        sound &= visit(values, node.and_then(Node::values), below, place, costs);
+        let occurrence = occurrence.repeated(schema.value.at("maxProperties"), true);
+        is_valid &= visit(values, node.and_then(Structural::values), below, occurrence, costs);
     }
-    for alternative in alternatives(schema) {
-        sound &= visit(alternative, None, below, place, costs);
+    for junctor in junctors(schema) {
+        is_valid &= visit(junctor, None, below, occurrence, costs);
     }
-    sound &= schema
-        .passes(|schema| schema.when(RULES, |written| written.items().for_each(|rule| rules::wording(rule, node))));
-    if let Some(node) = node.filter(|_| sound) {
-        schema.when(RULES, |written| costs.compile(written, node, place));
+    is_valid &= schema.passes(|schema| {
+        schema.if_set(VALIDATIONS, |declared| declared.items().for_each(|rule| rules::validate_fields(rule, node)))
+    });
+    if let Some(node) = node.filter(|_| is_valid) {
+        schema.if_set(VALIDATIONS, |declared| costs.compile(declared, node, occurrence));
     }
-    sound
+    is_valid
 }
 
-fn own_keywords(schema: At, within: Within) {
+fn validate_own_keywords(schema: Cursor, section: Section) {
     let r#type = schema.value.text("type");
     if !r#type.is_empty() && !TYPES.contains(&r#type) {
         schema.field("type").unsupported(&TYPES);
@@ -84,53 +96,53 @@ fn own_keywords(schema: At, within: Within) {
             .field("type")
             .forbidden_if(r#type == "null", "type cannot be set to null, use nullable as an alternative");
     }
-    schema.when("uniqueItems", |unique| {
+    schema.if_set("uniqueItems", |unique| {
         unique.forbidden("uniqueItems cannot be set to true: use x-kubernetes-list-type")
     });
-    if let Some(additional) = schema.given("additionalProperties").filter(|additional| !additional.flag()) {
+    if let Some(additional) = schema.field_if_set("additionalProperties").filter(|additional| !additional.flag()) {
         additional.forbidden_if(schema.has("properties"), "additionalProperties and properties are mutual exclusive");
     }
-    if within == Within::OwnMetadata {
-        schema.field("default").absent("must not be set in top-level apiVersion, kind or metadata");
+    if section == Section::OwnMetadata {
+        schema.field("default").forbid_if_set("must not be set in top-level apiVersion, kind or metadata");
     }
-    if matches!(within, Within::OwnMetadata | Within::EmbeddedMetadata) {
-        schema.field(EMBEDDED).absent("must not be used inside of resource meta");
+    if matches!(section, Section::OwnMetadata | Section::EmbeddedMetadata) {
+        schema.field(EMBEDDED_RESOURCE).forbid_if_set("must not be used inside of resource meta");
     }
-    if let Some(map_type) = schema.given(MAP_TYPE) {
-        must_be(schema.field("type"), "object", MAP_TYPE);
+    if let Some(map_type) = schema.field_if_set(MAP_TYPE) {
+        require_value(schema.field("type"), "object", MAP_TYPE);
         map_type.one_of(&["atomic", "granular"]);
     }
-    if schema.has(LIST_KEYS) {
-        must_be(schema.field(LIST_TYPE), "map", LIST_KEYS);
+    if schema.has(LIST_MAP_KEYS) {
+        require_value(schema.field(LIST_TYPE), "map", LIST_MAP_KEYS);
     }
-    if let Some(list_type) = schema.given(LIST_TYPE) {
-        must_be(schema.field("type"), "array", LIST_TYPE);
+    if let Some(list_type) = schema.field_if_set(LIST_TYPE) {
+        require_value(schema.field("type"), "array", LIST_TYPE);
         list_type.one_of(&["atomic", "set", "map"]);
         let items = schema.field("items");
         match list_type.text() {
-            "set" => set_items(items),
-            "map" => map_items(items, schema.field(LIST_KEYS)),
+            "set" => validate_set_items(items),
+            "map" => validate_map_list_items(items, schema.field(LIST_MAP_KEYS)),
             _ => return,
         }
-        items.field("nullable").absent("cannot be nullable when x-kubernetes-list-type is set or map");
+        items.field("nullable").forbid_if_set("cannot be nullable when x-kubernetes-list-type is set or map");
     }
 }
 
-fn must_be(keyword: At, wanted: &str, because: &str) {
+fn require_value(keyword: Cursor, wanted: &str, because: &str) {
     let problem = format!("must be {wanted} if {because} is specified");
     if keyword.is_set() { keyword.invalid_if(keyword.text() != wanted, &problem) } else { keyword.missing(&problem) }
 }
 
-fn set_items(items: At) {
+fn validate_set_items(items: Cursor) {
     let problem = "must be atomic as item of a list with x-kubernetes-list-type=set";
     match items.value.text("type") {
-        "array" => items.when(LIST_TYPE, |inner| inner.invalid_if(inner.text() != "atomic", problem)),
+        "array" => items.if_set(LIST_TYPE, |inner| inner.invalid_if(inner.text() != "atomic", problem)),
         "object" => items.field(MAP_TYPE).invalid_if(items.value.text(MAP_TYPE) != "atomic", problem),
         _ => {}
     }
 }
 
-fn map_items<'a>(items: At<'a>, keys: At<'a>) {
+fn validate_map_list_items<'a>(items: Cursor<'a>, keys: Cursor<'a>) {
     keys.missing_if(keys.is_empty(), "must not be empty if x-kubernetes-list-type is map");
     if !items.is_set() {
         return items.missing("must have a schema if x-kubernetes-list-type is map");
@@ -148,6 +160,6 @@ fn map_items<'a>(items: At<'a>, keys: At<'a>) {
         let problem =
             "this property is in x-kubernetes-list-map-keys, so it must have a default or be a required property";
         key.field("default").missing_if(key.is_set() && !always_there, problem);
-        key.field("nullable").absent("this property is in x-kubernetes-list-map-keys, so it cannot be nullable");
+        key.field("nullable").forbid_if_set("this property is in x-kubernetes-list-map-keys, so it cannot be nullable");
     }
 }

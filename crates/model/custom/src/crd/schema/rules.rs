@@ -1,38 +1,37 @@
-//! Rules must compile, and must not be able to cost too much.
+//! Validates `x-kubernetes-validations`. Each rule must compile, and its estimated cost must be within the limits.
 
 use coracle_api::Cause;
 use coracle_json::Value;
-use coracle_kinds::At;
+use coracle_kinds::Cursor;
 
-use crate::node::Node;
+use crate::structural::Structural;
 
-const RULE_COST_LIMIT: u64 = 10_000_000;
-const SCHEMA_COST_LIMIT: u64 = 100_000_000;
+const MAX_RULE_COST: u64 = 10_000_000;
+const MAX_SCHEMA_COST: u64 = 100_000_000;
 const REASONS: [&str; 4] = ["FieldValueDuplicate", "FieldValueForbidden", "FieldValueInvalid", "FieldValueRequired"];
 
-/// How a schema's values occur in an object.
+/// How often the values of a schema can occur in one object, and whether they have old values.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
-    /// How many there can be, unless a list or map above has no bound.
-    most: Option<u64>,
-    /// Each can be paired with its value before an update.
-    has_past: bool,
+pub(super) struct Occurrence {
+    /// The maximum number of values, or `None` if an enclosing list or map is unbounded.
+    max: Option<u64>,
+    /// Whether each value can be correlated with its old value in an update, which `oldSelf` needs.
+    is_correlatable: bool,
 }
 
-impl Place {
-    pub(super) const ROOT: Self = Self { most: Some(1), has_past: true };
+impl Occurrence {
+    pub(super) const ROOT: Self = Self { max: Some(1), is_correlatable: true };
 
     pub(super) fn repeated(self, bound: &Value, keyed: bool) -> Self {
-        let most =
-            self.most.zip(bound.as_i64()).map(|(outer, inner)| outer.saturating_mul(inner.max(0).unsigned_abs()));
-        Self { most, has_past: self.has_past && keyed }
+        let max = self.max.zip(bound.as_i64()).map(|(outer, inner)| outer.saturating_mul(inner.max(0).unsigned_abs()));
+        Self { max, is_correlatable: self.is_correlatable && keyed }
     }
 }
 
-/// Checks all of a rule but its expressions.
-pub(super) fn wording(rule: At, node: Option<&Node>) {
-    let is_blank = |text: At| text.is_set() && text.text().trim().is_empty();
-    let has_lines = |text: At| text.text().trim().contains(['\n', '\r']);
+/// Validates the fields of a rule, without compiling its expressions.
+pub(super) fn validate_fields(rule: Cursor, node: Option<&Structural>) {
+    let is_blank = |text: Cursor| text.is_set() && text.text().trim().is_empty();
+    let has_lines = |text: Cursor| text.text().trim().contains(['\n', '\r']);
     let [test, message, expression, path] =
         ["rule", "message", "messageExpression", "fieldPath"].map(|name| rule.field(name));
     if is_blank(test) {
@@ -43,9 +42,9 @@ pub(super) fn wording(rule: At, node: Option<&Node>) {
         message.missing("message must be specified if rule contains line breaks");
     }
     expression.missing_if(is_blank(expression), "messageExpression must be non-empty if specified");
-    rule.field("reason").maybe_one_of(&REASONS);
+    rule.field("reason").one_of_if_set(&REASONS);
     path.invalid_if(is_blank(path) || has_lines(path), "must be one line, and not blank");
-    if let Some(Err(problem)) = node.map(|node| node.follow(path.text(), true)) {
+    if let Some(Err(problem)) = node.map(|node| node.resolve_path(path.text(), true)) {
         path.invalid(&format!("must be a valid path: {problem}"));
     }
 }
@@ -55,20 +54,23 @@ pub(super) fn wording(rule: At, node: Option<&Node>) {
 pub(super) struct Costs(Vec<(u64, String)>);
 
 impl Costs {
-    pub(super) fn compile(&mut self, written: At, node: &Node, place: Place) {
-        for (at, rule) in written.items().zip(&node.rules) {
+    pub(super) fn compile(&mut self, declared: Cursor, node: &Structural, occurrence: Occurrence) {
+        for (at, rule) in declared.items().zip(&node.rules) {
             let Some(shape) = rule.shape() else {
-                return written.report(Cause::new(
+                return declared.report(Cause::new(
                     "InternalError",
-                    written,
+                    declared,
                     "Internal error: rules need a schema that gives a type",
                 ));
             };
-            let (compiled, source) = (rule.compiled(), at.field("rule"));
-            let uses_past = rule.reads_old_self();
+            let compiled = rule.compiled();
+            let source = at.field("rule");
+            let uses_old_self = rule.reads_old_self();
             match &compiled.test {
-                Ok(test) => self
-                    .add(source, test.estimated_cost().saturating_mul(place.most.unwrap_or(shape.max_per_request()))),
+                Ok(test) => self.add(
+                    source,
+                    test.estimated_cost().saturating_mul(occurrence.max.unwrap_or(shape.max_per_request())),
+                ),
                 Err(problem) => source.invalid(problem),
             }
             match compiled.message.as_ref().filter(|_| compiled.test.is_ok()) {
@@ -77,39 +79,39 @@ impl Costs {
                 None => {}
             }
             source.invalid_if(
-                uses_past && !place.has_past,
+                uses_old_self && !occurrence.is_correlatable,
                 "oldSelf cannot be used on the uncorrelatable portion of the schema",
             );
-            at.when("optionalOldSelf", |optional| {
-                optional.invalid_if(!uses_past, "may not be set if oldSelf is not used in rule")
+            at.if_set("optionalOldSelf", |optional| {
+                optional.invalid_if(!uses_old_self, "may not be set if oldSelf is not used in rule")
             });
         }
     }
 
-    fn add(&mut self, expression: At, cost: u64) {
-        if cost > RULE_COST_LIMIT {
-            expression.forbidden(&excess("estimated rule cost", cost, RULE_COST_LIMIT));
+    fn add(&mut self, expression: Cursor, cost: u64) {
+        if cost > MAX_RULE_COST {
+            expression.forbidden(&over_budget_message("estimated rule cost", cost, MAX_RULE_COST));
         }
         self.0.push((cost, expression.to_string()));
     }
 
-    pub(super) fn check_total(mut self, root: At) {
+    pub(super) fn check_total(mut self, root: Cursor) {
         let total = self.0.iter().fold(0, |total, (cost, _)| cost.saturating_add(total));
-        if total <= SCHEMA_COST_LIMIT {
+        if total <= MAX_SCHEMA_COST {
             return;
         }
         self.0.sort_by_key(|(cost, _)| std::cmp::Reverse(*cost));
-        for (_, path) in self.0.iter().take(4).filter(|(cost, _)| *cost >= SCHEMA_COST_LIMIT / 100) {
+        for (_, path) in self.0.iter().take(4).filter(|(cost, _)| *cost >= MAX_SCHEMA_COST / 100) {
             root.report(Cause::forbidden(
                 path,
                 "is one of the rules that take the schema's total estimated cost over its limit",
             ));
         }
-        root.forbidden(&excess("the estimated cost of all the schema's rules", total, SCHEMA_COST_LIMIT));
+        root.forbidden(&over_budget_message("the estimated cost of all the schema's rules", total, MAX_SCHEMA_COST));
     }
 }
 
-fn excess(what: &str, cost: u64, limit: u64) -> String {
+fn over_budget_message(what: &str, cost: u64, limit: u64) -> String {
     let factor = cost as f64 / limit as f64;
     let factor = if factor > 100.0 {
         "more than 100".to_owned()

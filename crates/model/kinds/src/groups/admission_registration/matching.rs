@@ -1,53 +1,55 @@
-//! How webhooks and policies say which requests they are for.
+//! Defaults and validates the rules by which webhooks and admission policies select requests.
 
 use std::collections::HashSet;
 
 use coracle_json::{Value, json};
 
-use crate::toolkit::labels::selector;
-use crate::toolkit::syntax::path_segment;
-use crate::toolkit::{At, ValueExt};
+use crate::ValueExt;
+use crate::validation::Cursor;
+use crate::validation::labels::validate_selector;
+use crate::validation::syntax::path_segment;
 
-pub(super) fn default(matching: &mut Value) {
+pub(super) fn set_defaults(matching: &mut Value) {
     matching.set_default("matchPolicy", "Equivalent");
     matching.set_default("namespaceSelector", json!({}));
     matching.set_default("objectSelector", json!({}));
 }
 
-pub(super) fn selectors(matching: At) {
+pub(super) fn validate_selectors(matching: Cursor) {
     matching.field("matchPolicy").one_of(&["Equivalent", "Exact"]);
-    selector(matching.field("namespaceSelector"));
-    selector(matching.field("objectSelector"));
+    validate_selector(matching.field("namespaceSelector"));
+    validate_selector(matching.field("objectSelector"));
 }
 
-/// A MatchResources.
-pub(super) fn resources(matching: At) {
-    selectors(matching);
-    for named in matching.each("resourceRules").chain(matching.each("excludeResourceRules")) {
+/// Validates a `MatchResources`.
+pub(super) fn validate_resources(matching: Cursor) {
+    validate_selectors(matching);
+    for named in matching.items_at("resourceRules").chain(matching.items_at("excludeResourceRules")) {
         let mut names = HashSet::new();
-        for name in named.each("resourceNames") {
-            name.syntax(path_segment);
+        for name in named.items_at("resourceNames") {
+            name.check_syntax(path_segment);
             name.unique(&mut names);
         }
-        rule(named);
+        validate_rule(named);
     }
 }
 
-pub(super) fn rule(rule: At) {
+pub(super) fn validate_rule(rule: Cursor) {
     for list in ["operations", "apiGroups", "apiVersions"].into_iter().filter_map(|list| rule.field(list).required()) {
         list.invalid_if(list.len() > 1 && list.value.texts("").any(|item| item == "*"), "'*' must stand alone");
     }
-    rule.each("operations").for_each(|operation| operation.one_of(&["*", "CONNECT", "CREATE", "DELETE", "UPDATE"]));
-    rule.each("apiVersions").for_each(|version| version.missing_if(version.is_empty(), ""));
-    resource_patterns(rule.field("resources"));
+    rule.items_at("operations").for_each(|operation| operation.one_of(&["*", "CONNECT", "CREATE", "DELETE", "UPDATE"]));
+    rule.items_at("apiVersions").for_each(|version| version.missing_if(version.is_empty(), ""));
+    validate_resource_patterns(rule.field("resources"));
     rule.field("scope").one_of(&["*", "Cluster", "Namespaced"]);
 }
 
-/// No pattern may repeat what a wildcard before it covers.
-fn resource_patterns(patterns: At) {
+/// Validates the `resources` of a rule. An entry must not repeat what an earlier wildcard covers.
+fn validate_resource_patterns(patterns: Cursor) {
     patterns.required();
-    let (mut seen, mut ends_with_plain) = (HashSet::new(), false);
-    for pattern in patterns.items().filter_map(At::required) {
+    let mut seen = HashSet::new();
+    let mut ends_with_plain = false;
+    for pattern in patterns.items().filter_map(Cursor::required) {
         match pattern.text().split_once('/') {
             None => ends_with_plain = pattern.text() != "*",
             Some((resource, part)) => {

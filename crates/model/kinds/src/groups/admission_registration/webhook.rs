@@ -1,4 +1,4 @@
-//! The two kinds of webhook configuration.
+//! The kinds ValidatingWebhookConfiguration and MutatingWebhookConfiguration.
 
 use std::collections::HashSet;
 
@@ -7,10 +7,11 @@ use coracle_cel::url::Url;
 use coracle_json::Value;
 
 use super::{expression, matching};
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, count};
-use crate::toolkit::syntax::{broken, dns_1035_label, dns_subdomain, domain};
-use crate::toolkit::{AlsoChanged, At, Rechecks, Row, ValueExt};
+use crate::column::{AGE, NAME, count};
+use crate::row::{GenerationTrigger, MetadataChecks, Row};
+use crate::validation::Cursor;
+use crate::validation::syntax::{dns_1035_label, dns_subdomain, domain, failed_rules};
+use crate::{ValueExt, Write};
 
 pub(super) const VALIDATING: Row = Row {
     name: "ValidatingWebhookConfiguration",
@@ -22,10 +23,10 @@ pub(super) const VALIDATING: Row = Row {
         ("ServiceReference", |service| service.set_default("port", 443)),
     ],
     generation: &["webhooks"],
-    also_changed: AlsoChanged::EmptyField,
-    bare_finalizers: true,
+    generation_trigger: GenerationTrigger::EmptyField,
+    allows_unqualified_finalizers: true,
     update_needs_version: true,
-    rechecks: Rechecks::WHOLE,
+    metadata_checks: MetadataChecks::OBJECT_META,
     validate,
     columns: &[NAME, count("Webhooks", "How many webhooks it has.", "webhooks"), AGE],
     ..Row::CLUSTER
@@ -42,45 +43,52 @@ pub(super) const MUTATING: Row = Row {
 };
 
 fn default_webhook(webhook: &mut Value) {
-    matching::default(webhook);
+    matching::set_defaults(webhook);
     webhook.set_default("failurePolicy", "Fail");
     webhook.set_default("timeoutSeconds", 10);
 }
 
-fn validate(configuration: At, _: Write) {
+fn validate(configuration: Cursor, _: Write) {
     let mut names = HashSet::new();
-    for webhook in configuration.each("webhooks") {
+    for webhook in configuration.items_at("webhooks") {
         if let Some(name) = webhook.field("name").required() {
-            name.syntax(|name| domain(name, 3));
+            name.check_syntax(|name| domain(name, 3));
             name.unique(&mut names);
         }
-        webhook.each("rules").for_each(matching::rule);
-        matching::selectors(webhook);
+        webhook.items_at("rules").for_each(matching::validate_rule);
+        matching::validate_selectors(webhook);
         webhook.field("failurePolicy").one_of(&["Fail", "Ignore"]);
         webhook.field("sideEffects").missing_if(!webhook.has("sideEffects"), "must be None or NoneOnDryRun");
-        webhook.field("sideEffects").maybe_one_of(&["None", "NoneOnDryRun"]);
+        webhook.field("sideEffects").one_of_if_set(&["None", "NoneOnDryRun"]);
         webhook.field("timeoutSeconds").within(1..=30);
-        webhook.field("reinvocationPolicy").maybe_one_of(&["IfNeeded", "Never"]);
-        client(webhook.field("clientConfig"));
-        expression::conditions(webhook.field("matchConditions"), &Environment::admission().with_authorizer());
-        review_versions(webhook.field("admissionReviewVersions"));
+        webhook.field("reinvocationPolicy").one_of_if_set(&["IfNeeded", "Never"]);
+        validate_webhook_client(webhook.field("clientConfig"));
+        expression::validate_match_conditions(
+            webhook.field("matchConditions"),
+            &Environment::admission().with_authorizer(),
+        );
+        validate_review_versions(webhook.field("admissionReviewVersions"));
     }
 }
 
-/// The versions of a review that a webhook takes, for admission or for conversion.
-pub fn review_versions(versions: At) {
+/// Validates the review versions that an admission or conversion webhook accepts.
+pub fn validate_review_versions(versions: Cursor) {
     let mut seen = HashSet::new();
     for version in versions.items() {
-        if seen.insert(version.text()) { version.syntax(dns_1035_label) } else { version.invalid("duplicate version") }
+        if seen.insert(version.text()) {
+            version.check_syntax(dns_1035_label)
+        } else {
+            version.invalid("duplicate version")
+        }
     }
     if versions.required().is_some() {
         versions.invalid_if(!seen.contains("v1") && !seen.contains("v1beta1"), "must include v1 or v1beta1");
     }
 }
 
-/// A `clientConfig`.
-pub fn client(client: At) {
-    match (client.given("url"), client.given("service")) {
+/// Validates a webhook's `clientConfig`.
+pub fn validate_webhook_client(client: Cursor) {
+    match (client.field_if_set("url"), client.field_if_set("service")) {
         (Some(url), None) => match Url::parse(url.text()) {
             None => url.missing("must be a valid URL, of the form https://host[/path]"),
             Some(parts) => {
@@ -92,21 +100,21 @@ pub fn client(client: At) {
             }
         },
         (None, Some(service)) => {
-            // Kubernetes reports each of these two under the name of the other.
+            // Kubernetes reports each of these two fields under the name of the other.
             service.field_as("name", "namespace").required();
             service.field_as("namespace", "name").required();
             service.field("port").port();
-            service.field("path").may_be(service_path);
+            service.field("path").check_syntax_if_set(service_path);
         }
         _ => client.missing("exactly one of url or service is required"),
     }
 }
 
 fn service_path(path: &str) -> Vec<String> {
-    let mut faults = broken([(!path.starts_with('/'), "must start with a '/'")]);
+    let mut errors = failed_rules(&[(!path.starts_with('/'), "must start with a '/'")]);
     let rest = path.get(1..).unwrap_or_default();
     if path != "/" {
-        faults.extend(rest.strip_suffix('/').unwrap_or(rest).split('/').flat_map(dns_subdomain));
+        errors.extend(rest.strip_suffix('/').unwrap_or(rest).split('/').flat_map(dns_subdomain));
     }
-    faults
+    errors
 }

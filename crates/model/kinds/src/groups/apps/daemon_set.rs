@@ -1,16 +1,18 @@
-//! DaemonSet.
+//! The kind DaemonSet.
 
 use coracle_json::Value;
 use coracle_schema::TypeError;
 
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR, is_zero};
-use crate::Write;
+use crate::column::{self, AGE, NAME, count, text};
 use crate::groups::core::pod;
-use crate::toolkit::column::{self, AGE, NAME, count, text};
-use crate::toolkit::labels::selector;
-use crate::toolkit::{At, Row, STATUS, ValueExt};
+use crate::row::{Row, STATUS};
+use crate::validation::Cursor;
+use crate::validation::labels::validate_selector;
+use crate::{ValueExt, Write};
 
-/// Counts the changes of the template, as a field of an older version did.
+/// The annotation that counts changes to the pod template. It replaces the field `templateGeneration` of an older API
+/// version.
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 pub(super) const ROW: Row = Row {
@@ -21,17 +23,17 @@ pub(super) const ROW: Row = Row {
     check_types,
     defaults: &[
         ("DaemonSet", |set| set["metadata"]["annotations"][TEMPLATE_GENERATION].set_default("", "0")),
-        ("DaemonSetSpec", default),
+        ("DaemonSetSpec", set_defaults),
     ],
     prepare,
     validate,
-    validate_part: |set, old, _| {
-        workload::counts(set.field("status"), &[]);
-        workload::collisions_only_grow(set, old);
+    validate_subresource: |set, old, _| {
+        workload::validate_counts(set.field("status"), &[]);
+        workload::validate_collision_count(set, old);
     },
     warn: |set, write| {
         if write.old.is_none_or(|old| set.value.differs("spec.template", old)) {
-            pod::warnings::template(set.field("spec.template"));
+            pod::warnings::warn_about_template(set.field("spec.template"));
         }
     },
     columns: &[
@@ -62,7 +64,7 @@ fn check_types(set: &Value) -> Result<(), TypeError> {
     }
 }
 
-fn default(spec: &mut Value) {
+fn set_defaults(spec: &mut Value) {
     spec.set_default("revisionHistoryLimit", 10);
     spec.set_default("updateStrategy.type", "RollingUpdate");
     if spec.text("updateStrategy.type") == "RollingUpdate" {
@@ -81,27 +83,27 @@ fn prepare(set: &mut Value, write: Write) {
     set["metadata"]["annotations"][TEMPLATE_GENERATION] = count.to_string().into();
 }
 
-fn validate(set: At, write: Write) {
-    spec(set.field("spec"));
+fn validate(set: Cursor, write: Write) {
+    validate_spec(set.field("spec"));
     if let Some(old) = write.old {
-        set.keeps(old, &["spec.selector"]);
+        set.check_immutable(old, &["spec.selector"]);
     }
 }
 
-fn spec(spec: At) {
-    spec.when("selector", |chosen| {
-        selector(chosen);
-        chosen.invalid_if(chosen.is_empty(), "empty selector is invalid");
+fn validate_spec(spec: Cursor) {
+    spec.if_set("selector", |selector_field| {
+        validate_selector(selector_field);
+        selector_field.invalid_if(selector_field.is_empty(), "empty selector is invalid");
     });
-    workload::matches_template(spec);
-    workload::lasting_template(spec.field("template"));
+    workload::validate_selector_matches_template(spec);
+    workload::validate_long_running_template(spec.field("template"));
     spec.field("minReadySeconds").non_negative();
     spec.field("revisionHistoryLimit").non_negative();
     let strategy = spec.field("updateStrategy");
     strategy.field_as("type", "").one_of(&["RollingUpdate", "OnDelete"]);
     if strategy.value.text("type") == "RollingUpdate" {
-        let (unavailable, surge) =
-            (strategy.field("rollingUpdate.maxUnavailable"), strategy.field("rollingUpdate.maxSurge"));
+        let unavailable = strategy.field("rollingUpdate.maxUnavailable");
+        let surge = strategy.field("rollingUpdate.maxSurge");
         for amount in [unavailable, surge] {
             amount.count_or_percent();
             amount.at_most_100_percent();

@@ -1,22 +1,23 @@
-//! Deployment.
+//! The kind Deployment.
 
 use coracle_json::Value;
 
 use super::workload::{self, CONTAINERS, IMAGES, SELECTOR};
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, count, text};
-use crate::toolkit::{At, Row, ValueExt};
+use crate::column::{AGE, NAME, count, text};
+use crate::row::Row;
+use crate::validation::Cursor;
+use crate::{ValueExt, Write};
 
 pub(super) const ROW: Row = Row {
     name: "Deployment",
     plural: "deployments",
     short_names: &["deploy"],
-    defaults: &[("Deployment", default)],
-    status_keeps: &[&["spec"], &["metadata", "labels"]],
-    // Its annotations are copied to its replica sets.
+    defaults: &[("Deployment", set_defaults)],
+    kept_on_status_update: &[&["spec"], &["metadata", "labels"]],
+    // Annotations count because the controller copies them to the Deployment's ReplicaSets.
     generation: &["spec", "metadata.annotations"],
     validate,
-    validate_part: validate_status,
+    validate_subresource: validate_status,
     columns: &[
         NAME,
         text("Ready", "Ready pods, out of those wanted.", workload::ready),
@@ -30,7 +31,7 @@ pub(super) const ROW: Row = Row {
     ..workload::ROW
 };
 
-fn default(deployment: &mut Value) {
+fn set_defaults(deployment: &mut Value) {
     deployment.set_default("spec.replicas", 1);
     deployment.set_default("spec.revisionHistoryLimit", 10);
     deployment.set_default("spec.progressDeadlineSeconds", 600);
@@ -41,43 +42,44 @@ fn default(deployment: &mut Value) {
     }
 }
 
-fn validate(deployment: At, write: Write) {
+fn validate(deployment: Cursor, write: Write) {
     let spec = deployment.field("spec");
     for field in ["replicas", "minReadySeconds", "revisionHistoryLimit", "progressDeadlineSeconds"] {
         spec.field(field).non_negative();
     }
-    workload::selected_template(spec);
-    strategy(spec.field("strategy"));
+    workload::validate_selector_and_template(spec);
+    validate_strategy(spec.field("strategy"));
     let deadline = spec.field("progressDeadlineSeconds");
     deadline.invalid_if(deadline.int() <= spec.value.int("minReadySeconds"), "must be greater than minReadySeconds");
     if let Some(old) = write.old {
-        deployment.keeps(old, &["spec.selector"]);
+        deployment.check_immutable(old, &["spec.selector"]);
     }
 }
 
-fn strategy(strategy: At) {
+fn validate_strategy(strategy: Cursor) {
     let rolling = strategy.field("rollingUpdate");
     match strategy.value.text("type") {
-        "Recreate" => rolling.absent("may not be specified when strategy `type` is 'Recreate'"),
+        "Recreate" => rolling.forbid_if_set("may not be specified when strategy `type` is 'Recreate'"),
         "RollingUpdate" => {
-            let (unavailable, surge) = (rolling.field("maxUnavailable"), rolling.field("maxSurge"));
+            let unavailable = rolling.field("maxUnavailable");
+            let surge = rolling.field("maxSurge");
             unavailable.count_or_percent();
             surge.count_or_percent();
-            let stuck = workload::is_zero(unavailable) && workload::is_zero(surge);
-            unavailable.invalid_if(stuck, "may not be 0 when `maxSurge` is 0");
+            let both_zero = workload::is_zero(unavailable) && workload::is_zero(surge);
+            unavailable.invalid_if(both_zero, "may not be 0 when `maxSurge` is 0");
             unavailable.at_most_100_percent();
         }
         _ => strategy.field_as("type", "").unsupported(&["Recreate", "RollingUpdate"]),
     }
 }
 
-fn validate_status(deployment: At, old: &Value, _: &str) {
+fn validate_status(deployment: Cursor, old: &Value, _: &str) {
     let bounded = [
         ("updatedReplicas", "replicas"),
         ("readyReplicas", "replicas"),
         ("availableReplicas", "replicas"),
         ("availableReplicas", "readyReplicas"),
     ];
-    workload::counts(deployment.field("status"), &bounded);
-    workload::collisions_only_grow(deployment, old);
+    workload::validate_counts(deployment.field("status"), &bounded);
+    workload::validate_collision_count(deployment, old);
 }

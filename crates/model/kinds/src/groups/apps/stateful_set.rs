@@ -1,38 +1,39 @@
-//! StatefulSet.
+//! The kind StatefulSet.
 
 use std::collections::HashSet;
 
 use coracle_json::{Value, json};
 
 use super::workload::{self, CONTAINERS, IMAGES};
-use crate::Write;
+use crate::column::{AGE, NAME, text};
 use crate::groups::core::claim;
 use crate::groups::core::pod;
-use crate::toolkit::column::{AGE, NAME, text};
-use crate::toolkit::labels::{parse_selector, selector};
-use crate::toolkit::syntax::dns_label;
-use crate::toolkit::{At, Row, ValueExt};
+use crate::row::Row;
+use crate::validation::Cursor;
+use crate::validation::labels::{parse_selector, validate_selector};
+use crate::validation::syntax::dns_label;
+use crate::{ValueExt, Write};
 
 pub(super) const ROW: Row = Row {
     name: "StatefulSet",
     plural: "statefulsets",
     short_names: &["sts"],
-    defaults: &[("StatefulSetSpec", default)],
+    defaults: &[("StatefulSetSpec", set_defaults)],
     name_check: dns_label,
     validate,
-    validate_part: validate_status,
+    validate_subresource: validate_status,
     warn: |set, write| {
         workload::warn(set, write);
-        set.each("spec.volumeClaimTemplates").for_each(|each| claim::warn_of_spec(each.field("spec")));
-        if let Some(limit) = set.given("spec.revisionHistoryLimit").filter(|limit| limit.int() < 0) {
-            limit.advise("is negative, so every revision is kept");
+        set.items_at("spec.volumeClaimTemplates").for_each(|each| claim::warn_about_spec(each.field("spec")));
+        if let Some(limit) = set.field_if_set("spec.revisionHistoryLimit").filter(|limit| limit.int() < 0) {
+            limit.warn("is negative, so every revision is kept");
         }
     },
     columns: &[NAME, text("Ready", "Ready pods, out of those wanted.", workload::ready), AGE, CONTAINERS, IMAGES],
     ..workload::ROW
 };
 
-fn default(spec: &mut Value) {
+fn set_defaults(spec: &mut Value) {
     spec.set_default("replicas", 1);
     spec.set_default("revisionHistoryLimit", 10);
     spec.set_default("podManagementPolicy", "OrderedReady");
@@ -51,14 +52,15 @@ fn default(spec: &mut Value) {
     }
 }
 
-fn validate(set: At, write: Write) {
+fn validate(set: Cursor, write: Write) {
     let spec = set.field("spec");
     for field in ["replicas", "minReadySeconds", "ordinals.start"] {
         spec.field(field).non_negative();
     }
     let policy = spec.field("podManagementPolicy");
     policy.invalid_if(!matches!(policy.text(), "OrderedReady" | "Parallel"), "must be 'OrderedReady' or 'Parallel'");
-    let (strategy, rolling) = (spec.field("updateStrategy"), spec.field("updateStrategy.rollingUpdate"));
+    let strategy = spec.field("updateStrategy");
+    let rolling = spec.field("updateStrategy.rollingUpdate");
     match strategy.value.text("type") {
         "OnDelete" => rolling.invalid_if(rolling.is_set(), "only allowed for updateStrategy 'RollingUpdate'"),
         "RollingUpdate" => rolling.field("partition").non_negative(),
@@ -66,11 +68,11 @@ fn validate(set: At, write: Write) {
     }
     spec.field("persistentVolumeClaimRetentionPolicy.whenDeleted").one_of(&["Retain", "Delete"]);
     spec.field("persistentVolumeClaimRetentionPolicy.whenScaled").one_of(&["Retain", "Delete"]);
-    selected_template(spec);
+    validate_selector_and_template(spec);
     match write.old {
         None => {
-            spec.field("serviceName").may_be(dns_label);
-            spec.each("volumeClaimTemplates").for_each(|each| claim::spec(each.field("spec")));
+            spec.field("serviceName").check_syntax_if_set(dns_label);
+            spec.items_at("volumeClaimTemplates").for_each(|each| claim::validate_spec(each.field("spec")));
         }
         Some(old) => {
             let fixed = ["selector", "serviceName", "volumeClaimTemplates", "podManagementPolicy"];
@@ -80,20 +82,21 @@ fn validate(set: At, write: Write) {
     }
 }
 
-fn selected_template(spec: At) {
-    let (chosen, template) = (spec.field("selector"), spec.field("template"));
-    chosen.missing_if(!chosen.is_set(), "");
-    selector(chosen);
-    chosen.invalid_if(chosen.is_set() && chosen.is_empty(), "empty selector is invalid");
-    workload::keeps_running(template);
-    if chosen.is_set() && parse_selector(chosen.value).is_none() {
-        return chosen.invalid("invalid label selector");
+fn validate_selector_and_template(spec: Cursor) {
+    let selector_field = spec.field("selector");
+    let template = spec.field("template");
+    selector_field.missing_if(!selector_field.is_set(), "");
+    validate_selector(selector_field);
+    selector_field.invalid_if(selector_field.is_set() && selector_field.is_empty(), "empty selector is invalid");
+    workload::validate_restart_policy(template);
+    if selector_field.is_set() && parse_selector(selector_field.value).is_none() {
+        return selector_field.invalid("invalid label selector");
     }
-    workload::matches_template(spec);
-    // Kubernetes checks these here, and again with the rest of the template.
-    pod::spec::template_metadata(template);
+    workload::validate_selector_matches_template(spec);
+    // Kubernetes validates the template's metadata here and again below, so its errors appear twice.
+    pod::spec::validate_template_metadata(template);
 
-    // Judge the template as the controller will complete it.
+    // Validate the template as the controller will complete it, with a volume for each claim template.
     let mut completed = template.value.clone();
     let mut names = HashSet::new();
     let claimed = spec.value.list("volumeClaimTemplates").iter().map(|claim| claim.text("metadata.name"));
@@ -104,12 +107,12 @@ fn selected_template(spec: At) {
     volumes.extend(template.value.list("spec.volumes").iter().filter(|it| !names.contains(it.text("name"))).cloned());
     completed.put("spec.volumes", volumes);
     completed.drop_fields(&["spec.hostname", "spec.subdomain"]);
-    template.check_instead(&completed, pod::spec::template);
+    template.check_value(&completed, pod::spec::validate_template);
 }
 
-fn validate_status(set: At, old: &Value, _: &str) {
+fn validate_status(set: Cursor, old: &Value, _: &str) {
     let bounded =
         ["readyReplicas", "currentReplicas", "updatedReplicas", "availableReplicas"].map(|count| (count, "replicas"));
-    workload::counts(set.field("status"), &[&bounded[..], &[("availableReplicas", "readyReplicas")]].concat());
-    workload::collisions_only_grow(set, old);
+    workload::validate_counts(set.field("status"), &[&bounded[..], &[("availableReplicas", "readyReplicas")]].concat());
+    workload::validate_collision_count(set, old);
 }

@@ -1,34 +1,34 @@
-//! The annotations in which version 1 shows, as JSON, what only version 2 has fields for.
+//! Converts between the fields that only `autoscaling/v2` has and the JSON annotations that carry them in v1.
 //!
-//! The text is Go's encoding of structs that are in no field table. Clients compare it as text, so the order of its keys
-//! and its zeros are Go's.
+//! The annotations hold Go's encoding of structs that are in no field table. Clients compare them as text, so the order
+//! of the keys and the zero values must be the same as in Go.
 
 use coracle_json::{Value, json};
 
-use crate::toolkit::ValueExt;
+use crate::ValueExt;
 
 const PREFIX: &str = "autoscaling.alpha.kubernetes.io/";
 pub(super) const METRICS: &str = "spec.metrics";
 pub(super) const BEHAVIOR: &str = "spec.behavior";
-pub(super) const READINGS: &str = "status.currentMetrics";
+pub(super) const CURRENT_METRICS: &str = "status.currentMetrics";
 const CONDITIONS: &str = "status.conditions";
 
-/// Each annotation, with the field of version 2 that it holds.
-const CARRIED: [(&str, &str); 4] =
-    [("metrics", METRICS), ("behavior", BEHAVIOR), ("current-metrics", READINGS), ("conditions", CONDITIONS)];
+/// Each annotation's name, with the v2 field that it carries.
+const ANNOTATED_FIELDS: [(&str, &str); 4] =
+    [("metrics", METRICS), ("behavior", BEHAVIOR), ("current-metrics", CURRENT_METRICS), ("conditions", CONDITIONS)];
 
-/// Every key, in an order that agrees with that of each struct.
+/// All keys, in an order that is consistent with the field order of every Go struct.
 const KEYS: &str = "type status lastTransitionTime reason message object pods resource containerResource external \
     target kind name apiVersion metricName metricSelector targetValue currentValue targetAverageUtilization \
     currentAverageUtilization targetAverageValue currentAverageValue selector averageValue container matchLabels \
     matchExpressions key operator values scaleUp scaleDown stabilizationWindowSeconds selectPolicy policies tolerance \
     value periodSeconds";
 
-/// Within a metric's source: a path in version 1, and the same in version 2.
-type Moves = &'static [(&'static str, &'static str)];
+/// Pairs of paths within a metric's source: the path in v1, and the corresponding path in v2.
+type PathPairs = &'static [(&'static str, &'static str)];
 
-const OF_OBJECT: Moves = &[("target", "describedObject"), ("selector", "metric.selector")];
-const OF_ANY: Moves = &[
+const OBJECT_SOURCE_PATHS: PathPairs = &[("target", "describedObject"), ("selector", "metric.selector")];
+const COMMON_PATHS: PathPairs = &[
     ("metricName", "metric.name"),
     ("selector", "metric.selector"),
     ("targetValue", "target.value"),
@@ -41,24 +41,24 @@ const OF_ANY: Moves = &[
     ("container", "container"),
 ];
 
-/// Removes the annotations, and returns what those that are JSON say, by the field of version 2 and in its form.
+/// Removes the annotations. For each one that is valid JSON, returns its v2 field and its value in v2 form.
 pub(super) fn take_all(scaler: &mut Value) -> Vec<(&'static str, Value)> {
     let Some(annotations) = scaler.at_mut("metadata.annotations").and_then(Value::as_object_mut) else {
         return Vec::new();
     };
     let take = |(name, path): (&str, &'static str)| {
         let mut carried = with_known_keys(annotations.remove(&format!("{PREFIX}{name}"))?.as_str()?.parse().ok()?);
-        if matches!(path, METRICS | READINGS) {
+        if matches!(path, METRICS | CURRENT_METRICS) {
             each_source(&mut carried, |name, source| to_v2(name, source, path == METRICS));
         }
         Some((path, carried))
     };
-    CARRIED.into_iter().filter_map(take).collect()
+    ANNOTATED_FIELDS.into_iter().filter_map(take).collect()
 }
 
-/// Moves the fields that version 1 lacks into their annotations.
+/// Moves the fields that v1 lacks into their annotations.
 pub(super) fn put_all(scaler: &mut Value) {
-    for (name, path) in CARRIED {
+    for (name, path) in ANNOTATED_FIELDS {
         let mut carried = scaler.remove_field(path);
         match path {
             _ if carried.is_null() || carried == json!([]) => continue,
@@ -80,18 +80,18 @@ fn each_source(metrics: &mut Value, convert: impl Fn(&str, Value) -> Value) {
     }
 }
 
-fn moves(source: &str, is_target: bool) -> impl Iterator<Item = (&'static str, &'static str)> {
+fn path_pairs(source: &str, is_target: bool) -> impl Iterator<Item = (&'static str, &'static str)> {
     let average = ("averageValue", if is_target { "target.averageValue" } else { "current.averageValue" });
     let own = match source {
-        "object" => [OF_OBJECT, &[average]].concat(),
+        "object" => [OBJECT_SOURCE_PATHS, &[average]].concat(),
         "external" => vec![("metricSelector", "metric.selector")],
         _ => Vec::new(),
     };
-    own.into_iter().chain(OF_ANY.iter().copied().filter(move |(v1, _)| has_room(source, v1)))
+    own.into_iter().chain(COMMON_PATHS.iter().copied().filter(move |(v1, _)| exists_in_v1(source, v1)))
 }
 
-/// Version 1 has only some of the amounts for each source, and loses the others.
-fn has_room(source: &str, field: &str) -> bool {
+/// Returns whether v1 has this field for the source. A value without a v1 field is lost in conversion.
+fn exists_in_v1(source: &str, field: &str) -> bool {
     match field.trim_start_matches("target").trim_start_matches("current") {
         "Value" => matches!(source, "object" | "external"),
         "AverageUtilization" => matches!(source, "resource" | "containerResource"),
@@ -99,9 +99,9 @@ fn has_room(source: &str, field: &str) -> bool {
     }
 }
 
-fn moved(mut source: Value, moves: impl Iterator<Item = (&'static str, &'static str)>) -> Value {
+fn move_fields(mut source: Value, path_pairs: impl Iterator<Item = (&'static str, &'static str)>) -> Value {
     let mut converted = json!({});
-    for (from, to) in moves {
+    for (from, to) in path_pairs {
         if source.has(from) {
             converted.put(to, source.remove_field(from));
         }
@@ -109,7 +109,7 @@ fn moved(mut source: Value, moves: impl Iterator<Item = (&'static str, &'static 
     converted
 }
 
-/// Writes "0" for the amount that version 1 cannot leave out.
+/// Sets the quantity that v1 requires for this source to "0" if it is absent.
 fn fill_zero(name: &str, source: &mut Value, is_target: bool) {
     match (name, is_target) {
         ("object", true) => source.set_default("targetValue", "0"),
@@ -121,14 +121,14 @@ fn fill_zero(name: &str, source: &mut Value, is_target: bool) {
 }
 
 fn to_v1(name: &str, source: Value, is_target: bool) -> Value {
-    let mut converted = moved(source, moves(name, is_target).map(|(v1, v2)| (v2, v1)));
+    let mut converted = move_fields(source, path_pairs(name, is_target).map(|(v1, v2)| (v2, v1)));
     fill_zero(name, &mut converted, is_target);
     converted
 }
 
 fn to_v2(name: &str, mut source: Value, is_target: bool) -> Value {
     fill_zero(name, &mut source, is_target);
-    let mut converted = moved(source, moves(name, is_target));
+    let mut converted = move_fields(source, path_pairs(name, is_target));
     if is_target {
         let r#type = match name {
             "object" if !converted.has("target.averageValue") => "Value",
@@ -141,7 +141,7 @@ fn to_v2(name: &str, mut source: Value, is_target: bool) -> Value {
     converted
 }
 
-/// The structs of the behaviour omit nothing.
+/// The Go structs for `behavior` have no `omitempty`, so absent fields are written as null.
 fn fill_nulls(behavior: &mut Value) {
     for direction in ["scaleUp", "scaleDown"] {
         let rules = &mut behavior[direction];
@@ -153,7 +153,7 @@ fn fill_nulls(behavior: &mut Value) {
     }
 }
 
-/// Go matches keys in any case, and skips those that it does not know.
+/// Normalises keys as Go's decoder does: it matches them in any case, and skips unknown ones.
 fn with_known_keys(value: Value) -> Value {
     match value {
         Value::Array(items) => items.into_iter().map(with_known_keys).collect(),
@@ -170,7 +170,7 @@ fn with_known_keys(value: Value) -> Value {
     }
 }
 
-/// The behaviour's structs have no JSON tags, so their keys are `capitalised` as Go's fields are.
+/// Encodes JSON in Go's key order. The structs for `behavior` have no JSON tags, so their keys are `capitalised`.
 fn encode(value: &Value, capitalised: bool) -> String {
     match value {
         Value::Array(items) => {

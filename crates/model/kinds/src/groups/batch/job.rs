@@ -1,4 +1,4 @@
-//! Job.
+//! The kind Job.
 
 pub(super) mod spec;
 mod status;
@@ -6,17 +6,18 @@ mod status;
 use coracle_api::Time;
 use coracle_json::Value;
 
+use crate::column::{AGE, NAME, text, timed};
 use crate::groups::apps::workload::{self, CONTAINERS, IMAGES, SELECTOR};
 use crate::groups::core::pod;
-use crate::toolkit::column::{AGE, NAME, text, timed};
-use crate::toolkit::labels::{parse_labels, parse_selector, selector};
-use crate::toolkit::syntax::{dns_label, label_value};
-use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt};
-use crate::{Write, age};
+use crate::row::{MetadataChecks, Row, STATUS};
+use crate::validation::Cursor;
+use crate::validation::labels::{parse_labels, parse_selector, validate_selector};
+use crate::validation::syntax::{dns_label, label_value};
+use crate::{ValueExt, Write, age};
 
 const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
-/// The labels that a job's pods get, and where in the job each value is.
-const GENERATED: [(&str, &str); 4] = [
+/// The labels that a Job's pods get, each with the path of its value in the Job.
+const GENERATED_LABELS: [(&str, &str); 4] = [
     ("job-name", "metadata.name"),
     ("batch.kubernetes.io/job-name", "metadata.name"),
     ("controller-uid", "metadata.uid"),
@@ -28,7 +29,7 @@ pub(super) const ROW: Row = Row {
     plural: "jobs",
     subresources: &[STATUS],
     defaults: &[
-        ("Job", |job| job.at_mut("spec").into_iter().for_each(default)),
+        ("Job", |job| job.at_mut("spec").into_iter().for_each(set_defaults)),
         ("PodFailurePolicyOnPodConditionsPattern", |pattern| {
             if pattern.text("status").is_empty() {
                 pattern.put("status", "True");
@@ -36,16 +37,16 @@ pub(super) const ROW: Row = Row {
         }),
     ],
     prepare,
-    rechecks: Rechecks::BOTH,
+    metadata_checks: MetadataChecks::BOTH,
     validate,
-    validate_part: status::validate,
+    validate_subresource: status::validate,
     warn: |job, write| warn(job, "spec", write),
     fields: &[("status.successful", |job| job.int("status.succeeded").to_string())],
     columns: &[
         NAME,
-        text("Status", "How it is doing, in a word.", summary),
-        text("Completions", "Pods that succeeded, out of those needed.", completions),
-        timed("Duration", "How long it ran.", duration),
+        text("Status", "How it is doing, in a word.", status_column),
+        text("Completions", "Pods that succeeded, out of those needed.", completions_column),
+        timed("Duration", "How long it ran.", duration_column),
         AGE,
         CONTAINERS,
         IMAGES,
@@ -54,8 +55,8 @@ pub(super) const ROW: Row = Row {
     ..workload::ROW
 };
 
-/// A CronJob's template does not get these.
-fn default(spec: &mut Value) {
+/// Sets the defaults of a Job's spec. The job template of a CronJob does not get them.
+fn set_defaults(spec: &mut Value) {
     if !spec.has("parallelism") {
         spec.put("parallelism", 1);
         spec.set_default("completions", 1);
@@ -71,7 +72,8 @@ fn default(spec: &mut Value) {
 }
 
 fn prepare(job: &mut Value, write: Write) {
-    // A name that is no label value fails the create. Kubernetes then blames only labels that the request had.
+    // If the name is not a valid label value the create fails, and Kubernetes then reports only the labels that the
+    // request had.
     let inherits_labels = job.has("spec.template.metadata.labels") || label_value(job.text("metadata.name")).is_empty();
     if write.old.is_none() && !job.flag("spec.manualSelector") {
         let mut label = |map: &str, key: &str, source: &str| {
@@ -79,7 +81,7 @@ fn prepare(job: &mut Value, write: Write) {
             labels.fill(key, || job.text(source).into());
             job.put(map, labels);
         };
-        GENERATED.into_iter().for_each(|(key, source)| label("spec.template.metadata.labels", key, source));
+        GENERATED_LABELS.into_iter().for_each(|(key, source)| label("spec.template.metadata.labels", key, source));
         label("spec.selector.matchLabels", UID_LABEL, "metadata.uid");
     }
     if inherits_labels && !job.has("metadata.labels") {
@@ -90,7 +92,7 @@ fn prepare(job: &mut Value, write: Write) {
     }
 }
 
-/// Kubernetes copies the template's labels before it records who owns what, so the creator owns the copies too.
+/// Kubernetes copies the template's labels before it records field ownership, so the creator owns the copies too.
 fn own_inherited_labels(manager: &mut Value) {
     let labels = manager.at("fieldsV1.f:spec.f:template.f:metadata.f:labels").clone();
     if manager.text("operation") == "Update" && !labels.is_null() {
@@ -102,58 +104,62 @@ fn is_indexed(spec: &Value) -> bool {
     spec.text("completionMode") == "Indexed"
 }
 
-fn holds(job: &Value, condition: &str) -> bool {
+fn is_condition_true(job: &Value, condition: &str) -> bool {
     job.list("status.conditions").iter().any(|each| each.text("type") == condition && each.text("status") == "True")
 }
 
-fn validate(job: At, write: Write) {
-    let (name, spec) = (job.field("metadata.name"), job.field("spec"));
+fn validate(job: Cursor, write: Write) {
+    let name = job.field("metadata.name");
+    let spec = job.field("spec");
     if !spec.value.flag("manualSelector") {
-        generated_selector(job);
+        validate_generated_selector(job);
     }
-    workload::twice_on_update(spec, write, |spec| {
+    workload::validate_twice_on_update(spec, write, |spec| {
         spec::validate(spec);
         spec.field("selector").missing_if(!spec.has("selector"), "");
-        selector(spec.field("selector"));
-        workload::matches_template(spec);
+        validate_selector(spec.field("selector"));
+        workload::validate_selector_matches_template(spec);
     });
     if is_indexed(spec.value) && spec.value.int("completions") > 0 {
         let last_host = format!("{}-{}", name.text(), spec.value.int("completions") - 1);
         name.invalid_if(!dns_label(&last_host).is_empty(), "must make a DNS label when a pod's index is added");
     }
     if let Some(old) = write.old {
-        update(spec, old);
+        validate_update(spec, old);
     }
 }
 
-fn generated_selector(job: At) {
-    let Some(chosen) = job.given("spec.selector") else { return };
+fn validate_generated_selector(job: Cursor) {
+    let Some(selector_field) = job.field_if_set("spec.selector") else { return };
     let labels = job.field("spec.template.metadata.labels");
     let mut expected = Value::Null;
-    for (key, source) in GENERATED {
-        let (label, value) = (labels.key(key), job.value.text(source));
+    for (key, source) in GENERATED_LABELS {
+        let label = labels.key(key);
+        let value = job.value.text(source);
         label.missing_if(!label.is_set(), "");
         label.invalid_if(label.is_set() && label.text() != value, &format!("must be '{value}'"));
         expected[key] = value.into();
     }
-    let foreign = parse_selector(chosen.value).is_some_and(|chosen| !chosen.matches(&parse_labels(&expected)));
-    chosen.invalid_if(foreign, "`selector` not auto-generated");
+    let foreign = parse_selector(selector_field.value)
+        .is_some_and(|selector_field| !selector_field.matches(&parse_labels(&expected)));
+    selector_field.invalid_if(foreign, "`selector` not auto-generated");
 }
 
-fn update(spec: At, old_job: &Value) {
+fn validate_update(spec: Cursor, old_job: &Value) {
     let old = old_job.at("spec");
-    spec.keeps(
+    spec.check_immutable(
         old,
         &["selector", "completionMode", "podFailurePolicy", "backoffLimitPerIndex", "managedBy", "successPolicy"],
     );
     if !is_indexed(spec.value) {
-        spec.keeps(old, &["completions"]);
+        spec.check_immutable(old, &["completions"]);
     } else if spec.has("completions") && spec.value.differs("completions", old) {
         let apart = spec.value.at("completions") != spec.value.at("parallelism");
         spec.field("completions").invalid_if(apart, "can only be modified in tandem with spec.parallelism");
     }
-    let (template, mut allowed) = (spec.field("template"), old.at("template").clone());
-    // Until it first starts, a job may be steered to other nodes.
+    let template = spec.field("template");
+    let mut allowed = old.at("template").clone();
+    // A suspended Job that has never started may still change where its pods are scheduled.
     if old.flag("suspend") && !old_job.has("status.startTime") {
         let free = [
             "metadata.labels",
@@ -168,21 +174,22 @@ fn update(spec: At, old_job: &Value) {
             allowed.restore("spec.affinity", template.value);
         }
     }
-    template.keeps(&allowed, &[""]);
+    template.check_immutable(&allowed, &[""]);
 }
 
-/// For a Job or a CronJob, whose job spec is at `path`.
-pub(super) fn warn(object: At, path: &'static str, write: Write) {
+/// Reports the warnings for a Job or a CronJob whose job spec is at `path`.
+pub(super) fn warn(object: Cursor, path: &'static str, write: Write) {
     if write.old.is_none() {
-        pod::warnings::name(object);
+        pod::warnings::warn_about_name(object);
     }
     if workload::has_new_spec(object, write) {
         spec::warn(object.field(path));
     }
 }
 
-fn summary(job: &Value) -> String {
-    let first = |conditions: &[&'static str]| conditions.iter().copied().find(|condition| holds(job, condition));
+fn status_column(job: &Value) -> String {
+    let first =
+        |conditions: &[&'static str]| conditions.iter().copied().find(|condition| is_condition_true(job, condition));
     first(&["Complete", "Failed"])
         .or(job.has("metadata.deletionTimestamp").then_some("Terminating"))
         .or(first(&["Suspended", "FailureTarget", "SuccessCriteriaMet"]))
@@ -190,7 +197,7 @@ fn summary(job: &Value) -> String {
         .to_owned()
 }
 
-fn completions(job: &Value) -> String {
+fn completions_column(job: &Value) -> String {
     let succeeded = job.int("status.succeeded");
     match (job.at("spec.completions").as_i64(), job.int("spec.parallelism")) {
         (None, parallelism @ 2..) => format!("{succeeded}/1 of {parallelism}"),
@@ -198,7 +205,7 @@ fn completions(job: &Value) -> String {
     }
 }
 
-fn duration(job: &Value, now: Time) -> String {
+fn duration_column(job: &Value, now: Time) -> String {
     let end = job.time("status.completionTime").unwrap_or(now);
     job.time("status.startTime").map(|start| age(start, end)).unwrap_or_default()
 }

@@ -1,14 +1,15 @@
-//! PersistentVolumeClaim.
+//! The kind PersistentVolumeClaim.
 
 use coracle_api::Cause;
 use coracle_json::Value;
 
 use super::resources;
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, field, field_or, joined, or, text};
-use crate::toolkit::labels::selector;
-use crate::toolkit::syntax::{dns_label, dns_subdomain, qualified_name};
-use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt, warnings};
+use crate::column::{AGE, NAME, field, field_or, joined, or, text};
+use crate::row::{MetadataChecks, Row, STATUS};
+use crate::validation::labels::validate_selector;
+use crate::validation::syntax::{dns_label, dns_subdomain, qualified_name};
+use crate::validation::{Cursor, warnings};
+use crate::{ValueExt, Write};
 
 pub(super) const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
 
@@ -29,12 +30,12 @@ pub(super) const ROW: Row = Row {
         }),
     ],
     prepare,
-    rechecks: Rechecks::TWICE,
+    metadata_checks: MetadataChecks::OBJECT_META_TWICE,
     validate,
-    validate_part: status,
+    validate_subresource: validate_status,
     warn: |claim, _| {
         warnings::deprecated_annotation(claim, CLASS_ANNOTATION, "spec.storageClassName");
-        warn_of_spec(claim.field("spec"));
+        warn_about_spec(claim.field("spec"));
     },
     columns: &[
         NAME,
@@ -52,11 +53,12 @@ pub(super) const ROW: Row = Row {
     ..Row::NAMESPACED
 };
 
-/// The two fields for a data source mirror each other. Alone, the older one knows only claims and snapshots.
+/// Makes `dataSource` and `dataSourceRef` mirror each other. On its own, `dataSource` may name only a claim or a
+/// snapshot.
 fn prepare(claim: &mut Value, write: Write) {
     claim.set_default("status.phase", "Pending");
     let had_source = write.old.is_some_and(|old| old.has("spec.dataSourceRef"));
-    // A source in another namespace is behind a feature gate.
+    // A source in another namespace needs a feature gate that is off.
     if !claim.text("spec.dataSourceRef.namespace").is_empty() && !had_source {
         claim.remove_field("spec.dataSourceRef");
     }
@@ -90,52 +92,52 @@ pub(super) fn storage_class(object: &Value) -> String {
     annotated.unwrap_or(object.text("spec.storageClassName")).to_owned()
 }
 
-fn validate(claim: At, write: Write) {
-    let Some(old) = write.old else { return spec(claim.field("spec")) };
-    // Kubernetes judges the spec twice, and takes any group of a source that already had one.
-    (0..2).for_each(|_| spec_with(claim.field("spec"), !old.has("spec.dataSourceRef.apiGroup")));
-    update(claim, old);
+fn validate(claim: Cursor, write: Write) {
+    let Some(old) = write.old else { return validate_spec(claim.field("spec")) };
+    // On an update Kubernetes validates the spec twice, and accepts any `apiGroup` if the old source had one.
+    (0..2).for_each(|_| validate_spec_with(claim.field("spec"), !old.has("spec.dataSourceRef.apiGroup")));
+    validate_update(claim, old);
 }
 
-/// For the spec of a claim, or of a template for one.
-pub(crate) fn warn_of_spec(spec: At) {
+/// Reports the warnings for the spec of a claim or of a claim template.
+pub(crate) fn warn_about_spec(spec: Cursor) {
     for list in ["resources.requests", "resources.limits"] {
         warnings::whole_bytes(spec.field(list).key("storage"));
     }
 }
 
-/// The spec of a claim, or of a template for one.
-pub(crate) fn spec(spec: At) {
-    spec_with(spec, true);
+/// Validates the spec of a claim or of a claim template.
+pub(crate) fn validate_spec(spec: Cursor) {
+    validate_spec_with(spec, true);
 }
 
-fn spec_with(spec: At, checks_group: bool) {
+fn validate_spec_with(spec: Cursor, checks_group: bool) {
     validate_access_modes(spec.field("accessModes"));
-    selector(spec.field("selector"));
+    validate_selector(spec.field("selector"));
     let storage = spec.field_as("resources.requests.storage", "resources[storage]");
     if storage.required().is_some() {
         storage.positive();
     }
-    spec.field("storageClassName").may_be(dns_subdomain);
+    spec.field("storageClassName").check_syntax_if_set(dns_subdomain);
     spec.field("volumeMode").one_of(&["Block", "Filesystem"]);
-    for source in ["dataSource", "dataSourceRef"].into_iter().filter_map(|field| spec.given(field)) {
-        source.requires(&["name", "kind"]);
+    for source in ["dataSource", "dataSourceRef"].into_iter().filter_map(|field| spec.field_if_set(field)) {
+        source.require_fields(&["name", "kind"]);
         let is_core = source.field("apiGroup").is_empty();
         let foreign = is_core && source.value.text("kind") != "PersistentVolumeClaim";
         source.invalid_if(foreign, "with no apiGroup, the kind must be PersistentVolumeClaim");
         if checks_group {
-            source.field("apiGroup").may_be(dns_subdomain);
+            source.field("apiGroup").check_syntax_if_set(dns_subdomain);
         }
-        source.field("namespace").may_be(dns_label);
+        source.field("namespace").check_syntax_if_set(dns_label);
     }
-    if let (Some(source), Some(reference)) = (spec.given("dataSource"), spec.given("dataSourceRef")) {
+    if let (Some(source), Some(reference)) = (spec.field_if_set("dataSource"), spec.field_if_set("dataSourceRef")) {
         let differ = ["apiGroup", "kind", "name"].iter().any(|field| source.value.differs(field, reference.value));
         spec.invalid_if(differ || !reference.field("namespace").is_empty(), "dataSource must match dataSourceRef");
     }
-    spec.field("volumeAttributesClassName").may_be(dns_subdomain);
+    spec.field("volumeAttributesClassName").check_syntax_if_set(dns_subdomain);
 }
 
-pub(super) fn validate_access_modes(modes: At) {
+pub(super) fn validate_access_modes(modes: Cursor) {
     const MODES: [&str; 4] = ["ReadOnlyMany", "ReadWriteMany", "ReadWriteOnce", "ReadWriteOncePod"];
     modes.required();
     modes.items().for_each(|mode| mode.reported_at(modes).one_of(&MODES));
@@ -144,11 +146,12 @@ pub(super) fn validate_access_modes(modes: At) {
     modes.forbidden_if(shared, "may not use ReadWriteOncePod with other access modes");
 }
 
-fn update(claim: At, old: &Value) {
+fn validate_update(claim: Cursor, old: &Value) {
     const STORAGE: &str = "spec.resources.requests.storage";
     const ATTRIBUTES: &str = "spec.volumeAttributesClassName";
     let annotation = |claim: &Value| claim.at("metadata.annotations")[CLASS_ANNOTATION].clone();
-    let (class, old_annotation) = (claim.value.at("spec.storageClassName"), annotation(old));
+    let class = claim.value.at("spec.storageClassName");
+    let old_annotation = annotation(old);
     let mut allowed = old.clone();
     if !old.has("spec.volumeName") {
         allowed.restore("spec.volumeName", claim.value);
@@ -159,7 +162,7 @@ fn update(claim: At, old: &Value) {
     let moved_to_field =
         !old.has("spec.storageClassName") && old_annotation == *class && annotation(claim.value).is_null();
     let annotations = claim.field("metadata.annotations");
-    let place = annotations.key(CLASS_ANNOTATION).reported_at(annotations.field(CLASS_ANNOTATION));
+    let place = annotations.key(CLASS_ANNOTATION).reported_at(annotations.pseudo_field(CLASS_ANNOTATION));
     place.invalid_if(!moved_to_field && place.text() != old_annotation.text(""), "field is immutable");
     if claim.value.text("status.phase") == "Bound" {
         allowed.restore(STORAGE, claim.value);
@@ -172,22 +175,22 @@ fn update(claim: At, old: &Value) {
     let asked = claim.value.quantity(STORAGE);
     let shrinks = asked < old.quantity(STORAGE) && asked <= old.quantity("status.capacity.storage");
     claim.field(STORAGE).forbidden_if(shrinks, "field can not be less than status.capacity");
-    claim.field("spec").rooted("").keeps(old.at("spec"), &["volumeMode"]);
+    claim.field("spec").with_root_path("").check_immutable(old.at("spec"), &["volumeMode"]);
     let in_use = old.has("status.currentVolumeAttributesClassName") && claim.value.differs(ATTRIBUTES, old);
     claim.field(ATTRIBUTES).forbidden_if(in_use && claim.field(ATTRIBUTES).is_empty(), "may not be unset once applied");
 }
 
-fn status(claim: At, _: &Value, _: &str) {
+fn validate_status(claim: Cursor, _: &Value, _: &str) {
     claim.field("status.capacity").entries().for_each(|(_, amount)| amount.non_negative());
     let allocated = claim.field("status.allocatedResources");
     for (name, amount) in allocated.entries() {
-        if allocated.passes(|list| resizable(name, list)) {
+        if allocated.passes(|list| validate_resource_name(name, list)) {
             amount.non_negative();
         }
     }
     let progress = claim.field("status.allocatedResourceStatuses");
     for (name, step) in progress.entries() {
-        resizable(name, progress);
+        validate_resource_name(name, progress);
         step.reported_at(progress).one_of(&[
             "ControllerResizeInProgress",
             "ControllerResizeInfeasible",
@@ -198,9 +201,10 @@ fn status(claim: At, _: &Value, _: &str) {
     }
 }
 
-/// The name of a resource in a list of a claim's status.
-fn resizable(name: &str, list: At) {
-    if list.passes(|list| list.syntax_of(name, qualified_name)) && resources::is_native(name) && name != "storage" {
+/// Validates a resource name that is a key in the status of a claim.
+fn validate_resource_name(name: &str, list: Cursor) {
+    if list.passes(|list| list.check_syntax_of(name, qualified_name)) && resources::is_native(name) && name != "storage"
+    {
         list.report(Cause::not_supported(list, name, &["storage"]));
     }
 }

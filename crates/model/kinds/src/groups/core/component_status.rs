@@ -1,12 +1,12 @@
-//! ComponentStatus, which the API server computes and does not store.
+//! The kind ComponentStatus, which the API server computes and does not store.
 
 use coracle_json::Value;
 
-use crate::Kind;
-use crate::toolkit::column::{NAME, text};
-use crate::toolkit::{Group, Row, ValueExt};
+use crate::ValueExt;
+use crate::column::{NAME, text};
+use crate::row::{Group, Row};
 
-const GROUP: Group = Group { rows: &[ROW], ..super::GROUP };
+pub(crate) const GROUP: Group = Group { rows: &[ROW], ..super::GROUP };
 
 const ROW: Row = Row {
     name: "ComponentStatus",
@@ -23,10 +23,6 @@ const ROW: Row = Row {
     ],
     ..Row::CLUSTER
 };
-
-pub fn component_status() -> Option<Kind> {
-    GROUP.kinds().next()
-}
 
 fn health(component: &Value, field: &str) -> String {
     component["conditions"][0].text(field).to_owned()

@@ -1,12 +1,13 @@
-//! ConfigMap.
+//! The kind ConfigMap.
 
 use coracle_api::Cause;
 use coracle_json::Value;
 
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, any};
-use crate::toolkit::syntax::data_key;
-use crate::toolkit::{At, Row, ValueExt};
+use crate::column::{AGE, NAME, any};
+use crate::row::Row;
+use crate::validation::Cursor;
+use crate::validation::syntax::data_key;
+use crate::{ValueExt, Write};
 
 const MAX_BYTES: usize = 1024 * 1024;
 
@@ -23,35 +24,36 @@ pub(super) const ROW: Row = Row {
     ..Row::NAMESPACED
 };
 
-fn validate(map: At, write: Write) {
-    frozen(map, write, &["immutable", "data"], "binaryData");
+fn validate(map: Cursor, write: Write) {
+    validate_immutable(map, write, &["immutable", "data"], "binaryData");
     let mut bytes = 0;
     for (key, entry) in map.field("data").entries() {
-        entry.syntax_of(key, data_key);
+        entry.check_syntax_of(key, data_key);
         if map.value.at("binaryData").get(key).is_some() {
             entry.report(Cause::invalid(entry, key, "duplicate of key present in binaryData"));
         }
         bytes += entry.len();
     }
     for (key, entry) in map.field("binaryData").entries() {
-        entry.syntax_of(key, data_key);
+        entry.check_syntax_of(key, data_key);
         bytes += decoded_length(entry.value);
     }
-    limit_size(map.key(""), bytes);
+    validate_total_size(map.key(""), bytes);
 }
 
 pub(super) fn decoded_length(base64: &Value) -> usize {
     base64.text("").trim_end_matches('=').len() * 3 / 4
 }
 
-pub(super) fn limit_size(place: At, bytes: usize) {
+pub(super) fn validate_total_size(place: Cursor, bytes: usize) {
     if bytes > MAX_BYTES {
         place.report(Cause::too_long(place, MAX_BYTES));
     }
 }
 
-/// Once `immutable` is set, these fields and the map of `bytes` stay. To Kubernetes, `{}` for that map is a change.
-pub(super) fn frozen(object: At, write: Write, fields: &[&'static str], bytes: &'static str) {
+/// Validates that `fields` and the map `bytes` do not change once `immutable` is set. Kubernetes counts sending `{}`
+/// for that map as a change.
+pub(super) fn validate_immutable(object: Cursor, write: Write, fields: &[&'static str], bytes: &'static str) {
     let Some(old) = write.old.filter(|old| old.flag("immutable")) else { return };
     for field in fields.iter().copied().chain([bytes]) {
         let changed = object.value.differs(field, old) || (field == bytes && object.field(field).was_sent_empty());

@@ -1,12 +1,13 @@
-//! Endpoints.
+//! The kind Endpoints.
 
 use coracle_json::Value;
 
 use super::pod::PROTOCOLS;
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, first_few, text};
-use crate::toolkit::syntax::{dns_label, dns_subdomain, ip, qualified_name, routable_ip};
-use crate::toolkit::{At, Row, ValueExt, warnings};
+use crate::column::{AGE, NAME, first_few, text};
+use crate::row::Row;
+use crate::validation::syntax::{dns_label, dns_subdomain, ip, qualified_name, routable_ip};
+use crate::validation::{Cursor, warnings};
+use crate::{ValueExt, Write};
 
 pub(super) const ROW: Row = Row {
     name: "Endpoints",
@@ -17,11 +18,11 @@ pub(super) const ROW: Row = Row {
     defaults: &[("EndpointPort", |port| port.set_default("protocol", "TCP"))],
     validate,
     warn,
-    columns: &[NAME, text("Endpoints", "The addresses that are ready.", addresses), AGE],
+    columns: &[NAME, text("Endpoints", "The addresses that are ready.", addresses_column), AGE],
     ..Row::NAMESPACED
 };
 
-fn addresses(endpoints: &Value) -> String {
+fn addresses_column(endpoints: &Value) -> String {
     let mut shown = Vec::new();
     for subset in endpoints.list("subsets") {
         let ips = || subset.list("addresses").iter().map(|address| address.text("ip"));
@@ -37,36 +38,36 @@ fn addresses(endpoints: &Value) -> String {
     first_few(shown, if endpoints.has("subsets") { "" } else { "<none>" })
 }
 
-fn validate(endpoints: At, write: Write) {
+fn validate(endpoints: Cursor, write: Write) {
     if write.old.is_some_and(|old| !endpoints.value.differs("subsets", old)) {
         return;
     }
-    for subset in endpoints.each("subsets") {
+    for subset in endpoints.items_at("subsets") {
         let empty = subset.count(&["addresses", "notReadyAddresses"]) == 0;
         subset.missing_if(empty, "must specify `addresses` or `notReadyAddresses`");
-        for address in subset.each("addresses").chain(subset.each("notReadyAddresses")) {
-            address.field("ip").syntax(ip);
-            address.field("hostname").may_be(dns_label);
-            address.when("nodeName", |name| name.syntax(dns_subdomain));
-            address.field("ip").syntax(routable_ip);
+        for address in subset.items_at("addresses").chain(subset.items_at("notReadyAddresses")) {
+            address.field("ip").check_syntax(ip);
+            address.field("hostname").check_syntax_if_set(dns_label);
+            address.if_set("nodeName", |name| name.check_syntax(dns_subdomain));
+            address.field("ip").check_syntax(routable_ip);
         }
-        for port in subset.each("ports") {
+        for port in subset.items_at("ports") {
             port.field("name").missing_if(subset.field("ports").len() > 1 && !port.has("name"), "");
-            port.field("name").may_be(dns_label);
+            port.field("name").check_syntax_if_set(dns_label);
             port.field("port").port();
             port.field("protocol").one_of(PROTOCOLS);
-            port.when("appProtocol", |protocol| protocol.syntax(qualified_name));
+            port.if_set("appProtocol", |protocol| protocol.check_syntax(qualified_name));
         }
     }
 }
 
-/// The controller copies addresses that have already been warned of.
-fn warn(endpoints: At, _: Write) {
+/// Warns about non-standard addresses, except in objects of the endpoints controller, which copies them from pods.
+fn warn(endpoints: Cursor, _: Write) {
     if endpoints.value.at("metadata.labels")["endpoints.kubernetes.io/managed-by"] != "endpoint-controller" {
-        for subset in endpoints.each("subsets") {
+        for subset in endpoints.items_at("subsets") {
             subset
-                .each("addresses")
-                .chain(subset.each("notReadyAddresses"))
+                .items_at("addresses")
+                .chain(subset.items_at("notReadyAddresses"))
                 .for_each(|it| warnings::ip(it.field("ip")));
         }
     }

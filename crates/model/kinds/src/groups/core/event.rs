@@ -1,11 +1,13 @@
-//! Event, in the form in which both groups store it.
+//! The core kind Event. Events of `events.k8s.io` are stored in this form too.
 
 use coracle_api::Time;
 use coracle_json::Value;
 
-use crate::toolkit::column::{NAME, age_of, any, field, or, text, timed};
-use crate::toolkit::syntax::{dns_subdomain, path_segment, qualified_name};
-use crate::toolkit::{At, Rechecks, Row, ValueExt};
+use crate::ValueExt;
+use crate::column::{NAME, age_of, any, field, or, text, timed};
+use crate::row::{MetadataChecks, Row};
+use crate::validation::Cursor;
+use crate::validation::syntax::{dns_subdomain, path_segment, qualified_name};
 
 pub(crate) const ROW: Row = Row {
     name: "Event",
@@ -13,8 +15,8 @@ pub(crate) const ROW: Row = Row {
     short_names: &["ev"],
     creates_on_update: true,
     name_check: path_segment,
-    bare_finalizers: true,
-    rechecks: Rechecks::NONE,
+    allows_unqualified_finalizers: true,
+    metadata_checks: MetadataChecks::NONE,
     validate: |event, _| validate(event, "involvedObject", "reportingComponent", "message"),
     fields: &[
         ("involvedObject.kind", |event| event.text("involvedObject.kind").into()),
@@ -33,13 +35,13 @@ pub(crate) const ROW: Row = Row {
         timed("Last Seen", "How long ago it last happened.", last_seen),
         field("Type", "Normal or Warning.", "type"),
         field("Reason", "Why it happened, in one word.", "reason"),
-        text("Object", "What it is about.", object),
+        text("Object", "What it is about.", object_column),
         text("Subobject", "The part of that object.", |event| {
-            either(event, "involvedObject.fieldPath", "regarding.fieldPath")
+            either_field(event, "involvedObject.fieldPath", "regarding.fieldPath")
         })
         .wide(),
-        text("Source", "Who reported it.", source).wide(),
-        text("Message", "What happened.", |event| either(event, "message", "note").trim().into()),
+        text("Source", "Who reported it.", source_column).wide(),
+        text("Message", "What happened.", |event| either_field(event, "message", "note").trim().into()),
         timed("First Seen", "How long ago it first happened.", first_seen).wide(),
         any("Count", "How often it happened.", |event| {
             let count = ["series.count", "count", "deprecatedCount"].into_iter().find(|path| event.has(path));
@@ -51,8 +53,8 @@ pub(crate) const ROW: Row = Row {
     ..Row::NAMESPACED
 };
 
-/// The rules of the core group, given the names under which the event has three of its fields.
-pub(crate) fn validate(event: At, subject: &str, reporter: &'static str, message: &str) {
+/// Applies the core group's validation. The arguments name the three fields that the two groups call differently.
+pub(crate) fn validate(event: Cursor, subject: &str, reporter: &'static str, message: &str) {
     let own = event.value.text("metadata.namespace");
     let of_subject = event.field_as(subject, "involvedObject").field("namespace");
     let detail = "does not match event.namespace";
@@ -62,7 +64,7 @@ pub(crate) fn validate(event: At, subject: &str, reporter: &'static str, message
         of_subject.invalid_if(of_subject.is_empty() && !matches!(own, "default" | "kube-system"), detail);
         let reporter = event.field(reporter);
         reporter.required();
-        reporter.syntax(qualified_name);
+        reporter.check_syntax(qualified_name);
         for field in
             ["reportingInstance", "action", "reason"].into_iter().filter_map(|each| event.field(each).required())
         {
@@ -71,11 +73,11 @@ pub(crate) fn validate(event: At, subject: &str, reporter: &'static str, message
         let message = event.field_as(message, "message");
         message.invalid_if(message.len() > 1024, "can have at most 1024 characters");
     }
-    event.field_as("metadata.namespace", "namespace").syntax(dns_subdomain);
+    event.field_as("metadata.namespace", "namespace").check_syntax(dns_subdomain);
 }
 
-/// The columns serve both groups, which name some fields differently.
-fn either(event: &Value, core: &str, newer: &str) -> String {
+/// Reads a field by its name in either group, because both groups use these columns.
+fn either_field(event: &Value, core: &str, newer: &str) -> String {
     or(event.text(core), event.text(newer))
 }
 
@@ -93,18 +95,18 @@ fn last_seen(event: &Value, now: Time) -> String {
         .unwrap_or_else(|| first_seen(event, now))
 }
 
-fn object(event: &Value) -> String {
-    let kind = either(event, "involvedObject.kind", "regarding.kind").to_lowercase();
-    match either(event, "involvedObject.name", "regarding.name").as_str() {
+fn object_column(event: &Value) -> String {
+    let kind = either_field(event, "involvedObject.kind", "regarding.kind").to_lowercase();
+    match either_field(event, "involvedObject.name", "regarding.name").as_str() {
         "" => kind,
         name => format!("{kind}/{name}"),
     }
 }
 
-fn source(event: &Value) -> String {
-    let component = either(event, "source.component", "deprecatedSource.component");
-    let component = or(&component, &either(event, "reportingComponent", "reportingController"));
-    match or(&either(event, "source.host", "deprecatedSource.host"), event.text("reportingInstance")).as_str() {
+fn source_column(event: &Value) -> String {
+    let component = either_field(event, "source.component", "deprecatedSource.component");
+    let component = or(&component, &either_field(event, "reportingComponent", "reportingController"));
+    match or(&either_field(event, "source.host", "deprecatedSource.host"), event.text("reportingInstance")).as_str() {
         "" => component,
         instance => format!("{component}, {instance}"),
     }

@@ -1,4 +1,4 @@
-//! LimitRange.
+//! The kind LimitRange.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -6,10 +6,11 @@ use coracle_api::Quantity;
 use coracle_json::Value;
 
 use super::resources::{self, can_overcommit, inherit, round};
-use crate::Write;
-use crate::toolkit::column::{NAME, field};
-use crate::toolkit::syntax::qualified_name;
-use crate::toolkit::{At, Rechecks, Row, ValueExt};
+use crate::column::{NAME, field};
+use crate::row::{MetadataChecks, Row};
+use crate::validation::Cursor;
+use crate::validation::syntax::qualified_name;
+use crate::{ValueExt, Write};
 
 const LISTS: [&str; 5] = ["max", "min", "default", "defaultRequest", "maxLimitRequestRatio"];
 
@@ -18,20 +19,20 @@ pub(super) const ROW: Row = Row {
     plural: "limitranges",
     short_names: &["limits"],
     creates_on_update: true,
-    defaults: &[("LimitRangeItem", default)],
-    // A LimitRange without a name gets a UUID for one.
+    defaults: &[("LimitRangeItem", set_defaults)],
+    // Kubernetes names a LimitRange that has no name with a UUID.
     prepare: |range, _| {
         if !range.has("metadata.name") {
             range.put("metadata.name", range.at("metadata.uid").clone());
         }
     },
-    rechecks: Rechecks::WHOLE,
+    metadata_checks: MetadataChecks::OBJECT_META,
     validate,
     columns: &[NAME, field("Created At", "When it was created.", "metadata.creationTimestamp").typed("date")],
     ..Row::NAMESPACED
 };
 
-fn default(item: &mut Value) {
+fn set_defaults(item: &mut Value) {
     if item.text("type") == "Container" {
         inherit(item, "max", "default");
         inherit(item, "default", "defaultRequest");
@@ -40,11 +41,11 @@ fn default(item: &mut Value) {
     round(item, &LISTS);
 }
 
-fn validate(range: At, _: Write) {
+fn validate(range: Cursor, _: Write) {
     let mut types = HashSet::new();
-    for item in range.each("spec.limits") {
+    for item in range.items_at("spec.limits") {
         let r#type = item.field("type");
-        if r#type.passes(|r#type| r#type.syntax(qualified_name)) {
+        if r#type.passes(|r#type| r#type.check_syntax(qualified_name)) {
             let known =
                 matches!(r#type.text(), "Pod" | "Container" | "PersistentVolumeClaim") || r#type.text().contains('/');
             r#type.invalid_if(!known, "must be a standard limit type or fully qualified");
@@ -52,31 +53,31 @@ fn validate(range: At, _: Write) {
         r#type.unique(&mut types);
         if r#type.text() == "PersistentVolumeClaim" {
             let unbounded = item.count(&["min.storage", "max.storage"]) == 0;
-            item.field("limits").missing_if(unbounded, "either minimum or maximum storage value is required");
+            item.pseudo_field("limits").missing_if(unbounded, "either minimum or maximum storage value is required");
         }
         let of_pods = matches!(r#type.text(), "Pod" | "Container");
         let lists = LISTS.map(|list| item.field(list));
         let mut usable = lists.map(|list| list.value);
         if r#type.text() == "Pod" {
-            lists[2..4].iter().for_each(|list| list.absent("may not be specified when `type` is 'Pod'"));
+            lists[2..4].iter().for_each(|list| list.forbid_if_set("may not be specified when `type` is 'Pod'"));
             usable[2..4].fill(&Value::Null);
         }
         let mut names = BTreeSet::new();
         for (name, entry) in
             lists.iter().zip(usable).filter(|(_, usable)| !usable.is_null()).flat_map(|(list, _)| list.entries())
         {
-            entry.syntax_of(name, if of_pods { resources::container_name } else { resources::name });
+            entry.check_syntax_of(name, if of_pods { resources::container_name } else { resources::name });
             names.insert(name);
         }
         for name in names {
             let amounts = usable.map(|list| list.get(name).map(|amount| amount.quantity("")));
-            bounds(name, lists.map(|list| list.key(name)), amounts);
+            validate_bounds(name, lists.map(|list| list.key(name)), amounts);
         }
     }
 }
 
-/// One resource's amounts, in the order of `LISTS`, must be consistent.
-fn bounds(name: &str, places: [At; 5], amounts: [Option<Quantity>; 5]) {
+/// Validates that the amounts for one resource, in the order of `LISTS`, are consistent with each other.
+fn validate_bounds(name: &str, places: [Cursor; 5], amounts: [Option<Quantity>; 5]) {
     let [_, at_min, at_default, at_request, at_ratio] = places;
     let [max, min, default, request, ratio] = amounts;
     let exceeds = |low: Option<Quantity>, high: Option<Quantity>| low.zip(high).is_some_and(|(low, high)| low > high);

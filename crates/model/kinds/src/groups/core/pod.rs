@@ -1,4 +1,4 @@
-//! Pod, and the pod spec that templates share.
+//! The kind Pod. The submodules also default and validate the pod templates of other kinds.
 
 pub(crate) mod affinity;
 mod annotations;
@@ -21,10 +21,11 @@ use coracle_json::Value;
 
 pub(crate) use self::container::PROTOCOLS;
 use crate::Subresource::{Binding, Eviction, Exec, Fields, Log, PortForward};
-use crate::Write;
-use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt};
+use crate::row::{MetadataChecks, Row, STATUS};
+use crate::validation::Cursor;
+use crate::{ValueExt, Write};
 
-/// Coracle's own field of a pod spec.
+/// The path, within a pod spec, of the node affinity field that is a Coracle extension.
 const REQUIRED_DURING_EXECUTION: &str = "affinity.nodeAffinity.requiredDuringSchedulingRequiredDuringExecution";
 
 /// The lists of containers that a pod is created with.
@@ -38,23 +39,25 @@ pub(super) const ROW: Row = Row {
     subresources: &[Binding, Fields("ephemeralcontainers"), Eviction, Exec, Log, PortForward, Fields("resize"), STATUS],
     returns_deleted: true,
     defaults: defaults::BY_TYPE,
-    // Of a status that a create brings, only the QoS class is kept.
+    // `prepare` resets the status of a new pod itself, because it keeps the QoS class.
     creates_status: true,
-    status_keeps: &[&["spec"], &["metadata", "deletionTimestamp"], &["metadata", "ownerReferences"]],
+    kept_on_status_update: &[&["spec"], &["metadata", "deletionTimestamp"], &["metadata", "ownerReferences"]],
     generation: &["spec"],
     prepare: prepare::prepare,
     keep_extensions: |pod, old| keep_extensions(pod, old, "spec"),
-    part_rechecks: |part| if part == "status" { Rechecks::TRANSITION } else { Rechecks::BOTH },
+    subresource_metadata_checks: |subresource| {
+        if subresource == "status" { MetadataChecks::UPDATE } else { MetadataChecks::BOTH }
+    },
     validate,
-    validate_part,
+    validate_subresource,
     warn_before_create: warnings::before_create,
     warn: |pod, write| {
         if write.old.is_none() {
-            warnings::name(pod);
-            warnings::pod(pod);
+            warnings::warn_about_name(pod);
+            warnings::warn_about_pod(pod);
         }
     },
-    warn_status: warnings::status,
+    warn_status: warnings::warn_about_status,
     grace_period,
     fields: &[
         ("spec.nodeName", |pod| pod.text("spec.nodeName").into()),
@@ -71,47 +74,53 @@ pub(super) const ROW: Row = Row {
     ..Row::NAMESPACED
 };
 
-fn validate(pod: At, write: Write) {
-    whole(pod);
+fn validate(pod: Cursor, write: Write) {
+    validate_pod(pod);
     match write.old {
-        Some(old) => update::main(pod, old),
+        Some(old) => update::validate(pod, old),
         None => {
             let spec = pod.field("spec");
-            annotations::match_fields(pod);
+            annotations::validate_match_fields(pod);
             spec.field("ephemeralContainers")
-                .absent("cannot be set on create; use the ephemeralcontainers subresource");
+                .forbid_if_set("cannot be set on create; use the ephemeralcontainers subresource");
             let early = spec.has("nodeName") && spec.has("schedulingGates");
             spec.field("nodeName").forbidden_if(early, "cannot be set until all schedulingGates have been cleared");
         }
     }
 }
 
-fn validate_part(pod: At, old: &Value, part: &str) {
-    if part == "status" {
+fn validate_subresource(pod: Cursor, old: &Value, subresource: &str) {
+    if subresource == "status" {
         return status::validate(pod, old);
     }
-    // Kubernetes gives no other cause for a pod that cannot take such a write at all.
-    if let Some(obstacle) = update::obstacle(pod.value, old, part) {
-        return pod.key("").forbidden(obstacle);
+    // If the pod does not support this subresource at all, Kubernetes reports no other error.
+    if let Some(reason) = update::unsupported_reason(pod.value, old, subresource) {
+        return pod.key("").forbidden(reason);
     }
-    whole(pod);
-    if part == "resize" { update::resize(pod, old) } else { update::ephemeral_containers(pod, old) }
+    validate_pod(pod);
+    if subresource == "resize" {
+        update::validate_resize(pod, old)
+    } else {
+        update::validate_ephemeral_containers(pod, old)
+    }
 }
 
-/// The rules for a pod spec, and those that a template is spared until it makes a pod.
-fn whole(pod: At) {
+/// Validates a pod: the rules for a pod spec, and the further rules that do not apply to a template.
+fn validate_pod(pod: Cursor) {
     let spec = pod.field("spec");
     annotations::validate(pod.field("metadata.annotations"), spec);
     spec::validate(spec, Some(pod.value));
-    spec.each("containers").chain(spec.each("initContainers")).for_each(container::trimmed_image);
-    for source in spec.each("volumes").flat_map(|volume| volume.each("projected.sources")) {
+    spec.items_at("containers").chain(spec.items_at("initContainers")).for_each(container::validate_trimmed_image);
+    for source in spec.items_at("volumes").flat_map(|volume| volume.items_at("projected.sources")) {
         if !spec.has("serviceAccountName") {
-            source.field("serviceAccountToken").absent("must not be specified when serviceAccountName is not set");
+            source
+                .field("serviceAccountToken")
+                .forbid_if_set("must not be specified when serviceAccountName is not set");
         }
     }
 }
 
-/// Restores Coracle's own field in the pod spec at `path`.
+/// Restores Coracle's extension field in the pod spec at `path`, because typed clients drop it.
 pub(crate) fn keep_extensions(object: &mut Value, old: &Value, path: &str) {
     let kept = old.at(path).at(REQUIRED_DURING_EXECUTION);
     if let Some(spec) = object.at_mut(path).filter(|_| !kept.is_null()) {
@@ -135,12 +144,12 @@ pub(crate) fn is_sidecar(container: &Value) -> bool {
     container.text("restartPolicy") == "Always"
 }
 
-/// Every container of a pod spec.
-fn containers(spec: At) -> impl Iterator<Item = At> {
-    ["initContainers", "containers", "ephemeralContainers"].into_iter().flat_map(move |list| spec.each(list))
+/// Iterates over the init, regular and ephemeral containers of a pod spec.
+fn containers(spec: Cursor) -> impl Iterator<Item = Cursor> {
+    ["initContainers", "containers", "ephemeralContainers"].into_iter().flat_map(move |list| spec.items_at(list))
 }
 
-/// The init containers and the ordinary ones.
-fn lasting_containers(spec: &Value) -> impl Iterator<Item = &Value> {
+/// Iterates over the init and regular containers of a pod spec.
+fn non_ephemeral_containers(spec: &Value) -> impl Iterator<Item = &Value> {
     spec.list("initContainers").iter().chain(spec.list("containers"))
 }

@@ -1,9 +1,9 @@
-//! PodTemplate.
+//! The kind PodTemplate.
 
 use super::pod;
+use crate::column::{self, NAME, text};
 use crate::groups::apps::workload::{CONTAINERS, IMAGES, has_new_spec};
-use crate::toolkit::column::{self, NAME, text};
-use crate::toolkit::{Rechecks, Row};
+use crate::row::{MetadataChecks, Row};
 
 pub(super) const ROW: Row = Row {
     name: "PodTemplate",
@@ -11,11 +11,11 @@ pub(super) const ROW: Row = Row {
     returns_deleted: true,
     generation: &["template"],
     keep_extensions: |object, old| pod::keep_extensions(object, old, "template.spec"),
-    rechecks: Rechecks::TRANSITION,
-    validate: |object, _| pod::spec::template(object.field("template")),
+    metadata_checks: MetadataChecks::UPDATE,
+    validate: |object, _| pod::spec::validate_template(object.field("template")),
     warn: |object, write| {
         if has_new_spec(object, write) {
-            pod::warnings::template(object.field("template"));
+            pod::warnings::warn_about_template(object.field("template"));
         }
     },
     columns: &[

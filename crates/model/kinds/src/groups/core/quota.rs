@@ -1,13 +1,14 @@
-//! ResourceQuota.
+//! The kind ResourceQuota.
 
 use std::collections::HashSet;
 
 use coracle_json::Value;
 
 use super::resources;
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, text};
-use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt};
+use crate::column::{AGE, NAME, text};
+use crate::row::{MetadataChecks, Row, STATUS};
+use crate::validation::Cursor;
+use crate::{ValueExt, Write};
 
 pub(super) const ROW: Row = Row {
     name: "ResourceQuota",
@@ -16,19 +17,21 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     returns_deleted: true,
     defaults: &[("ResourceQuota", |quota| resources::round(quota, &["spec.hard", "status.hard", "status.used"]))],
-    rechecks: Rechecks::TRANSITION,
+    metadata_checks: MetadataChecks::UPDATE,
     validate,
-    validate_part: |quota, _, _| ["status.hard", "status.used"].into_iter().for_each(|list| amounts(quota.field(list))),
+    validate_subresource: |quota, _, _| {
+        ["status.hard", "status.used"].into_iter().for_each(|list| validate_amounts(quota.field(list)))
+    },
     columns: &[
         NAME,
-        text("Request", "What is requested, and the most that may be.", |quota| usage(quota, false)),
-        text("Limit", "The sum of the limits, and the most that it may be.", |quota| usage(quota, true)),
+        text("Request", "What is requested, and the most that may be.", |quota| usage_column(quota, false)),
+        text("Limit", "The sum of the limits, and the most that it may be.", |quota| usage_column(quota, true)),
         AGE,
     ],
     ..Row::NAMESPACED
 };
 
-fn usage(quota: &Value, of_limits: bool) -> String {
+fn usage_column(quota: &Value, of_limits: bool) -> String {
     let listed = quota.map("status.hard").filter(|(name, _)| name.starts_with("limits.") == of_limits);
     let used = |name: &str| quota.at("status.used")[name].as_str().unwrap_or("0");
     listed.map(|(name, hard)| format!("{name}: {}/{}", used(name), hard.text(""))).collect::<Vec<_>>().join(", ")
@@ -36,7 +39,7 @@ fn usage(quota: &Value, of_limits: bool) -> String {
 
 const COMPUTE: &[&str] = &["pods", "cpu", "memory", "limits.cpu", "limits.memory", "requests.cpu", "requests.memory"];
 
-/// Each scope, with the standard resources that it can limit.
+/// Each scope, with the standard resources that a quota of that scope may limit.
 const SCOPES: [(&str, &[&str]); 7] = [
     ("Terminating", COMPUTE),
     ("NotTerminating", COMPUTE),
@@ -47,7 +50,7 @@ const SCOPES: [(&str, &[&str]); 7] = [
     ("VolumeAttributesClass", &["persistentvolumeclaims", "requests.storage"]),
 ];
 
-fn validate(quota: At, write: Write) {
+fn validate(quota: Cursor, write: Write) {
     let spec = quota.field("spec");
     validate_spec(spec);
     if let Some(old) = write.old {
@@ -56,15 +59,17 @@ fn validate(quota: At, write: Write) {
     }
 }
 
-fn validate_spec(spec: At) {
-    amounts(spec.field("hard"));
-    let (hard, listed) = (spec.value.at("hard"), spec.field("scopes"));
-    scopes(listed, listed, listed.value.texts("").collect(), hard);
+fn validate_spec(spec: Cursor) {
+    validate_amounts(spec.field("hard"));
+    let hard = spec.value.at("hard");
+    let listed = spec.field("scopes");
+    validate_scopes(listed, listed, listed.value.texts("").collect(), hard);
     let selected = spec.field("scopeSelector.matchExpressions");
     let names = selected.value.list("").iter().map(|requirement| requirement.text("scopeName"));
-    scopes(selected, selected.field("scopeName"), names.collect(), hard);
+    validate_scopes(selected, selected.pseudo_field("scopeName"), names.collect(), hard);
     for requirement in selected.items().map(|requirement| requirement.reported_at(selected)) {
-        let (operator, values) = (requirement.field("operator"), requirement.field("values"));
+        let operator = requirement.field("operator");
+        let values = requirement.field("values");
         let scope = requirement.value.text("scopeName");
         let is_flag = SCOPES.iter().any(|(name, _)| *name == scope) && !scope.ends_with("Class");
         operator.invalid_if(is_flag && operator.text() != "Exists", "must be 'Exists' for this scope");
@@ -80,15 +85,15 @@ fn is_standard(name: &str) -> bool {
     name != "storage" && !name.contains('/') && resources::name(name).is_empty()
 }
 
-fn amounts(list: At) {
+fn validate_amounts(list: Cursor) {
     for (name, amount) in list.entries() {
-        amount.syntax_of(name, resources::name);
+        amount.check_syntax_of(name, resources::name);
         amount.invalid_if(!name.contains('/') && !is_standard(name), "must be a standard resource for quota");
-        resources::amount(name, amount);
+        resources::validate_amount(name, amount);
     }
 }
 
-fn scopes(list: At, place_of_names: At, names: Vec<&str>, hard: &Value) {
+fn validate_scopes(list: Cursor, place_of_names: Cursor, names: Vec<&str>, hard: &Value) {
     for name in &names {
         let Some((_, limited)) = SCOPES.iter().find(|(scope, _)| scope == name) else {
             place_of_names.invalid("unsupported scope");

@@ -1,24 +1,28 @@
-//! ReplicationController: a ReplicaSet whose selector is a map of labels.
+//! The kind ReplicationController, which is like a ReplicaSet whose selector is a map of labels.
 
 use coracle_json::Value;
 
+use crate::ValueExt;
+use crate::column::{self, AGE, NAME, text};
 use crate::groups::apps::replica_set;
 use crate::groups::apps::workload::{self, CONTAINERS, IMAGES};
-use crate::toolkit::column::{self, AGE, NAME, text};
-use crate::toolkit::{At, Rechecks, Row, ValueExt};
+use crate::row::{MetadataChecks, Row};
+use crate::validation::Cursor;
 
 pub(super) const ROW: Row = Row {
     name: "ReplicationController",
     plural: "replicationcontrollers",
     short_names: &["rc"],
-    defaults: &[("ReplicationController", default)],
-    rechecks: Rechecks::BOTH,
-    validate: |controller, write| workload::twice_on_update(controller.field("spec"), write, spec),
-    // On an update, Kubernetes warns of the template that is being replaced.
+    defaults: &[("ReplicationController", set_defaults)],
+    metadata_checks: MetadataChecks::BOTH,
+    validate: |controller, write| workload::validate_twice_on_update(controller.field("spec"), write, validate_spec),
+    // On an update, Kubernetes warns about the old template and not the new one.
     warn: |controller, write| match write.old {
         None => workload::warn(controller, write),
         Some(old) if workload::has_new_spec(controller, write) => {
-            controller.field("spec.template").check_instead(old.at("spec.template"), super::pod::warnings::template);
+            controller
+                .field("spec.template")
+                .check_value(old.at("spec.template"), super::pod::warnings::warn_about_template);
         }
         Some(_) => {}
     },
@@ -36,14 +40,14 @@ pub(super) const ROW: Row = Row {
     ..replica_set::ROW
 };
 
-fn default(controller: &mut Value) {
+fn set_defaults(controller: &mut Value) {
     controller.set_default("spec.replicas", 1);
     for path in ["spec.selector", "metadata.labels"] {
         controller.set_default(path, controller.at("spec.template.metadata.labels").clone());
     }
 }
 
-fn spec(spec: At) {
+fn validate_spec(spec: Cursor) {
     spec.field("replicas").non_negative();
     spec.field("minReadySeconds").non_negative();
     spec.field("selector").required();
@@ -51,5 +55,5 @@ fn spec(spec: At) {
     let labels = template.field("metadata.labels");
     let matches = spec.value.map("selector").all(|(key, value)| labels.value[key] == *value);
     labels.invalid_if(!matches, "`selector` does not match template `labels`");
-    workload::lasting_template(template);
+    workload::validate_long_running_template(template);
 }

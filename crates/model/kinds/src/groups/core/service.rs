@@ -1,4 +1,4 @@
-//! Service. The API server allocates addresses and node ports between `prepare` and `validate`.
+//! The kind Service. The API server allocates cluster IPs and node ports between `prepare` and `validate`.
 
 mod validate;
 
@@ -6,10 +6,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use coracle_json::{Value, json};
 
-use crate::toolkit::column::{self, AGE, NAME, field, field_or, joined, text};
-use crate::toolkit::syntax::dns_1035_label;
-use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt, warnings};
-use crate::{Write, WriteTarget};
+use crate::column::{self, AGE, NAME, field, field_or, joined, text};
+use crate::row::{MetadataChecks, Row, STATUS};
+use crate::validation::syntax::dns_1035_label;
+use crate::validation::{Cursor, warnings};
+use crate::{ValueExt, Write, WriteTarget};
 
 const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
 const TOPOLOGY_MODE: &str = "service.kubernetes.io/topology-mode";
@@ -22,13 +23,13 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     creates_on_update: true,
     returns_deleted: true,
-    defaults: &[("Service", default)],
+    defaults: &[("Service", set_defaults)],
     prepare,
     name_check: dns_1035_label,
-    rechecks: Rechecks::TRANSITION,
-    validate_first: validate::before_allocation,
-    validate: validate::service,
-    validate_part: validate::status,
+    metadata_checks: MetadataChecks::UPDATE,
+    validate_first: validate::validate_before_allocation,
+    validate: validate::validate_service,
+    validate_subresource: validate::validate_status,
     warn,
     warn_status: warnings::load_balancer_ips,
     fields: &[
@@ -40,7 +41,7 @@ pub(super) const ROW: Row = Row {
         field("Type", "How it is exposed.", "spec.type"),
         field_or("Cluster-IP", "Its address within the cluster.", "spec.clusterIP", "<none>"),
         text("External-IP", "Its addresses from outside.", external_addresses),
-        text("Port(s)", "The ports that it serves.", ports),
+        text("Port(s)", "The ports that it serves.", ports_column),
         AGE,
         text("Selector", "Which pods serve it.", |service| column::labels(service.at("spec.selector"))).wide(),
     ],
@@ -51,23 +52,23 @@ fn has_cluster_ip(spec: &Value) -> bool {
     spec.text("type") != "ExternalName"
 }
 
-fn is_balanced(spec: &Value) -> bool {
+fn is_load_balancer(spec: &Value) -> bool {
     spec.text("type") == "LoadBalancer"
 }
 
 fn has_node_ports(spec: &Value) -> bool {
-    spec.text("type") == "NodePort" || is_balanced(spec)
+    spec.text("type") == "NodePort" || is_load_balancer(spec)
 }
 
 fn has_health_check(spec: &Value) -> bool {
-    is_balanced(spec) && spec.text("externalTrafficPolicy") == "Local"
+    is_load_balancer(spec) && spec.text("externalTrafficPolicy") == "Local"
 }
 
-fn is_reached_from_outside(spec: &Value) -> bool {
+fn is_externally_accessible(spec: &Value) -> bool {
     has_node_ports(spec) || (spec.text("type") == "ClusterIP" && spec.has("externalIPs"))
 }
 
-fn default(service: &mut Value) {
+fn set_defaults(service: &mut Value) {
     let Some(spec) = service.at_mut("spec") else { return };
     spec.set_default("type", "ClusterIP");
     spec.set_default("sessionAffinity", "None");
@@ -81,13 +82,13 @@ fn default(service: &mut Value) {
             port.put("targetPort", port.int("port"));
         }
     }
-    if is_reached_from_outside(spec) {
+    if is_externally_accessible(spec) {
         spec.set_default("externalTrafficPolicy", "Cluster");
     }
     if has_cluster_ip(spec) {
         spec.set_default("internalTrafficPolicy", "Cluster");
     }
-    if is_balanced(spec) {
+    if is_load_balancer(spec) {
         spec.set_default("allocateLoadBalancerNodePorts", true);
         for ingress in service.list_mut("status.loadBalancer.ingress").iter_mut().filter(|each| each.has("ip")) {
             ingress.set_default("ipMode", "VIP");
@@ -99,7 +100,7 @@ fn prepare(service: &mut Value, write: Write) {
     if write.target != WriteTarget::Main {
         return;
     }
-    if !is_balanced(service.at("spec")) {
+    if !is_load_balancer(service.at("spec")) {
         service.remove_field("status.loadBalancer");
     }
     let Some(spec) = service.at_mut("spec") else { return };
@@ -110,7 +111,7 @@ fn prepare(service: &mut Value, write: Write) {
         spec.put("clusterIPs", spec.has("clusterIP").then(|| json!([spec.at("clusterIP")])));
     }
     if !old.is_null() {
-        drop_void(spec, old);
+        drop_unused_fields(spec, old);
     }
     if has_cluster_ip(spec) {
         fill_families(spec, old);
@@ -119,7 +120,8 @@ fn prepare(service: &mut Value, write: Write) {
     }
 }
 
-/// A client that never saw what was allocated for it does not give it up.
+/// Keeps the allocated cluster IPs and node ports if an update leaves them out, as it does when a manifest is applied
+/// again.
 fn keep_allocated(spec: &mut Value, old: &Value) {
     let mut keep = |fields: &[&str], applies: fn(&Value) -> bool| {
         if applies(old) && applies(spec) {
@@ -147,26 +149,26 @@ fn node_ports(spec: &Value) -> HashSet<i64> {
     spec.list("ports").iter().filter_map(|port| port.at("nodePort").as_i64()).collect()
 }
 
-/// Drops what the new type has no use for, unless this same update changed it.
-fn drop_void(spec: &mut Value, old: &Value) {
-    let mut void = |fields: &[&str], applies: fn(&Value) -> bool| {
+/// Drops the fields that the new type of Service does not use, unless the same update changed them.
+fn drop_unused_fields(spec: &mut Value, old: &Value) {
+    let mut drop_if_unused = |fields: &[&str], applies: fn(&Value) -> bool| {
         if applies(old) && !applies(spec) && fields.iter().all(|field| !spec.differs(field, old)) {
             spec.drop_fields(fields);
         }
     };
-    void(&["clusterIP", "clusterIPs"], has_cluster_ip);
-    void(&["ipFamilies"], has_cluster_ip);
-    void(&["ipFamilyPolicy"], has_cluster_ip);
-    void(&["healthCheckNodePort"], has_health_check);
-    void(&["allocateLoadBalancerNodePorts"], is_balanced);
-    void(&["loadBalancerClass"], is_balanced);
-    void(&["externalTrafficPolicy"], is_reached_from_outside);
+    drop_if_unused(&["clusterIP", "clusterIPs"], has_cluster_ip);
+    drop_if_unused(&["ipFamilies"], has_cluster_ip);
+    drop_if_unused(&["ipFamilyPolicy"], has_cluster_ip);
+    drop_if_unused(&["healthCheckNodePort"], has_health_check);
+    drop_if_unused(&["allocateLoadBalancerNodePorts"], is_load_balancer);
+    drop_if_unused(&["loadBalancerClass"], is_load_balancer);
+    drop_if_unused(&["externalTrafficPolicy"], is_externally_accessible);
     if has_node_ports(old) && !has_node_ports(spec) && node_ports(spec).is_subset(&node_ports(old)) {
         spec.list_mut("ports").iter_mut().for_each(|port| port.drop_fields(&["nodePort"]));
     }
 }
 
-/// The cluster has IPv4 alone, but a headless service without a selector may name any family.
+/// Defaults the IP families. The cluster has only IPv4, but a headless Service without a selector may use any family.
 fn fill_families(spec: &mut Value, old: &Value) {
     let unbound = spec.text("clusterIP") == "None" && !spec.has("selector");
     spec.set_default("ipFamilyPolicy", old.at("ipFamilyPolicy").clone());
@@ -175,7 +177,8 @@ fn fill_families(spec: &mut Value, old: &Value) {
     if is_single && !spec.differs("ipFamilies", old) && spec.list("ipFamilies").len() > 1 {
         spec.put("ipFamilies", json!([spec["ipFamilies"][0]]));
     }
-    // Validation refuses to release a family without the policy for that, so the list must stay short.
+    // Do not add back a family that the update removed, so that validation can reject the removal if the policy is not
+    // `SingleStack`.
     let is_reduced = spec.list("ipFamilies").len() == 1 && old.list("ipFamilies").len() > 1;
     spec.set_default("ipFamilies", json!(["IPv4"]));
     if let (true, [only]) = (unbound && !is_single && !is_reduced, spec.list("ipFamilies")) {
@@ -183,10 +186,10 @@ fn fill_families(spec: &mut Value, old: &Value) {
     }
 }
 
-fn warn(service: At, _: Write) {
+fn warn(service: Cursor, _: Write) {
     warnings::deprecated_annotation(service, TOPOLOGY_HINTS, TOPOLOGY_MODE);
     let spec = service.field("spec");
-    let ignored = |field, when: &str| spec.when(field, |field| field.advise(format!("is ignored {when}")));
+    let ignored = |field, when: &str| spec.if_set(field, |field| field.warn(&format!("is ignored {when}")));
     if has_cluster_ip(spec.value) {
         ignored("externalName", "when spec.type is not \"ExternalName\"");
     } else {
@@ -198,8 +201,11 @@ fn warn(service: At, _: Write) {
             ignored("sessionAffinity", "for headless services");
         }
     }
-    spec.each("clusterIPs").chain(spec.each("externalIPs")).chain(spec.given("loadBalancerIP")).for_each(warnings::ip);
-    spec.each("loadBalancerSourceRanges").for_each(warnings::cidr);
+    spec.items_at("clusterIPs")
+        .chain(spec.items_at("externalIPs"))
+        .chain(spec.field_if_set("loadBalancerIP"))
+        .for_each(warnings::ip);
+    spec.items_at("loadBalancerSourceRanges").for_each(warnings::cidr);
 }
 
 fn external_addresses(service: &Value) -> String {
@@ -216,7 +222,7 @@ fn external_addresses(service: &Value) -> String {
     }
 }
 
-fn ports(service: &Value) -> String {
+fn ports_column(service: &Value) -> String {
     let shown = service.list("spec.ports").iter().map(|port| match port.int("nodePort") {
         0 => format!("{}/{}", port.int("port"), port.text("protocol")),
         node_port => format!("{}:{node_port}/{}", port.int("port"), port.text("protocol")),

@@ -1,18 +1,19 @@
-//! PersistentVolume.
+//! The kind PersistentVolume.
 
 mod source;
 
 use coracle_json::{Value, json};
 
-pub(crate) use self::source::driver_name;
+pub(crate) use self::source::validate_driver_name;
 use super::claim::{CLASS_ANNOTATION, access_modes, storage_class, validate_access_modes};
-use super::pod::affinity::node_selector;
+use super::pod::affinity::validate_node_selector;
 use super::resources;
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, field, field_or, text};
-use crate::toolkit::labels::BETA_NODE_LABELS;
-use crate::toolkit::syntax::dns_subdomain;
-use crate::toolkit::{At, Rechecks, Row, STATUS, ValueExt, warnings};
+use crate::column::{AGE, NAME, field, field_or, text};
+use crate::row::{MetadataChecks, Row, STATUS};
+use crate::validation::labels::BETA_NODE_LABELS;
+use crate::validation::syntax::dns_subdomain;
+use crate::validation::{Cursor, warnings};
+use crate::{ValueExt, Write};
 
 const MOUNT_OPTIONS: &str = "volume.beta.kubernetes.io/mount-options";
 
@@ -29,7 +30,7 @@ pub(super) const ROW: Row = Row {
         resources::round(volume, &["spec.capacity"]);
     })],
     prepare,
-    rechecks: Rechecks { whole: 2, transition: 0 },
+    metadata_checks: MetadataChecks { object_meta: 2, update: 0 },
     validate,
     warn,
     columns: &[
@@ -64,26 +65,33 @@ fn prepare(volume: &mut Value, write: Write) {
     }
 }
 
-fn validate(volume: At, write: Write) {
-    let (spec, name) = (volume.field("spec"), volume.value.text("metadata.name"));
+fn validate(volume: Cursor, write: Write) {
+    let spec = volume.field("spec");
+    let name = volume.value.text("metadata.name");
     validate_spec(spec, name);
     let annotations = volume.field("metadata.annotations");
     let has_options = annotations.value.get(MOUNT_OPTIONS).is_some();
     let misplaced = has_options && !source::takes_mount_options(spec.value);
-    annotations.field(MOUNT_OPTIONS).forbidden_if(misplaced, "may not specify mount options for this volume type");
+    annotations
+        .pseudo_field(MOUNT_OPTIONS)
+        .forbidden_if(misplaced, "may not specify mount options for this volume type");
     let Some(old) = write.old.map(|old| old.at("spec")) else { return };
-    // Kubernetes reports these causes twice on an update.
+    // Kubernetes reports these errors twice on an update.
     validate_spec(spec, name);
-    spec.field("persistentvolumesource").forbidden_if(source::changed(spec.value, old), "is immutable after creation");
-    spec.rooted("").keeps(old, &["volumeMode"]);
+    spec.pseudo_field("persistentvolumesource")
+        .forbidden_if(source::has_changed(spec.value, old), "is immutable after creation");
+    spec.with_root_path("").check_immutable(old, &["volumeMode"]);
     if old.has("nodeAffinity") {
-        spec.rooted("").field("nodeAffinity").keeps(&with_renamed_labels(old.at("nodeAffinity"), spec.value), &[""]);
+        spec.with_root_path("")
+            .field("nodeAffinity")
+            .check_immutable(&with_renamed_labels(old.at("nodeAffinity"), spec.value), &[""]);
     }
     let class = spec.field("volumeAttributesClassName");
     class.forbidden_if(old.has("volumeAttributesClassName") && !class.is_set(), "may not be unset");
 }
 
-/// The old node affinity, with each beta label's stable name wherever the new spec has that name instead.
+/// Returns the old node affinity with beta labels replaced by their stable names wherever the new spec did so, which is
+/// the only change allowed.
 fn with_renamed_labels(old: &Value, spec: &Value) -> Value {
     const TERMS: &str = "required.nodeSelectorTerms";
     let mut renamed = old.clone();
@@ -97,19 +105,19 @@ fn with_renamed_labels(old: &Value, spec: &Value) -> Value {
     renamed
 }
 
-fn warn(volume: At, _: Write) {
+fn warn(volume: Cursor, _: Write) {
     warnings::deprecated_annotation(volume, CLASS_ANNOTATION, "spec.storageClassName");
     warnings::deprecated_annotation(volume, MOUNT_OPTIONS, "spec.mountOptions");
     let spec = volume.field("spec");
     let reclaim = spec.field("persistentVolumeReclaimPolicy");
     if reclaim.text() == "Recycle" {
-        reclaim.advise("Recycle is deprecated; use dynamic provisioning instead");
+        reclaim.warn("Recycle is deprecated; use dynamic provisioning instead");
     }
-    spec.each("nodeAffinity.required.nodeSelectorTerms").for_each(warnings::node_selector_term);
+    spec.items_at("nodeAffinity.required.nodeSelectorTerms").for_each(warnings::node_selector_term);
     warnings::deprecated_sources(spec, &["cephfs", "glusterfs", "photonPersistentDisk", "rbd", "scaleIO", "storageos"]);
 }
 
-fn validate_spec(spec: At, name: &str) {
+fn validate_spec(spec: Cursor, name: &str) {
     let capacity = spec.field("capacity");
     capacity.required();
     if capacity.len() != 1 || !capacity.has("storage") {
@@ -127,28 +135,28 @@ fn validate_spec(spec: At, name: &str) {
         .as_str()
         .is_some_and(|path| path.starts_with('/') && path.split('/').all(|part| matches!(part, "" | "." | "..")));
     reclaim.forbidden_if(is_root && reclaim.text() == "Recycle", "may not be 'Recycle' for a hostPath mount of '/'");
-    spec.when("nodeAffinity", |affinity| match affinity.given("required") {
-        Some(required) => node_selector(required),
+    spec.if_set("nodeAffinity", |affinity| match affinity.field_if_set("required") {
+        Some(required) => validate_node_selector(required),
         None => affinity.field("required").missing("must specify required node constraints"),
     });
-    spec.field("storageClassName").may_be(dns_subdomain);
+    spec.field("storageClassName").check_syntax_if_set(dns_subdomain);
     spec.field("volumeMode").one_of(&["Block", "Filesystem"]);
-    spec.when("volumeAttributesClassName", |class| {
-        class.needs(dns_subdomain);
+    spec.if_set("volumeAttributesClassName", |class| {
+        class.require_syntax(dns_subdomain);
         spec.field("csi").missing_if(!spec.has("csi"), "only a CSI volume can have an attributes class");
     });
     validate_access_modes(spec.field("accessModes"));
     source::validate(spec, name, spec.has("nodeAffinity"));
 }
 
-/// The spec that a VolumeAttachment carries for a volume that has no object.
-pub(crate) fn inline_spec(spec: At) {
+/// Validates the `inlineVolumeSpec` of a VolumeAttachment, which describes a volume that has no PersistentVolume.
+pub(crate) fn validate_inline_spec(spec: Cursor) {
     for field in ["claimRef", "capacity", "nodeAffinity", "storageClassName"] {
-        spec.field(field).absent("may not be specified for an inline volume");
+        spec.field(field).forbid_if_set("may not be specified for an inline volume");
     }
     spec.field("csi").missing_if(!spec.has("csi"), "an inline volume must be a CSI volume");
     for (field, only) in [("persistentVolumeReclaimPolicy", "Retain"), ("volumeMode", "Filesystem")] {
-        spec.when(field, |field| {
+        spec.if_set(field, |field| {
             field.forbidden_if(field.text() != only, &format!("must be {only} for an inline volume"))
         });
     }

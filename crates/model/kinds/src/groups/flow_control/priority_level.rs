@@ -1,10 +1,11 @@
-//! PriorityLevelConfiguration.
+//! The kind PriorityLevelConfiguration.
 
 use coracle_json::Value;
 
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, any, field};
-use crate::toolkit::{At, Row, ValueExt};
+use crate::column::{AGE, NAME, any, field};
+use crate::row::Row;
+use crate::validation::Cursor;
+use crate::{ValueExt, Write};
 
 pub(super) const ROW: Row = Row {
     name: "PriorityLevelConfiguration",
@@ -24,10 +25,16 @@ pub(super) const ROW: Row = Row {
     columns: &[
         NAME,
         field("Type", "Whether its requests are limited.", "spec.type"),
-        any("NominalConcurrencyShares", "Its share of the server.", |level| limit(level, "nominalConcurrencyShares")),
-        any("Queues", "How many queues it has.", |level| limit(level, "limitResponse.queuing.queues")),
-        any("HandSize", "How many queues a flow may use.", |level| limit(level, "limitResponse.queuing.handSize")),
-        any("QueueLengthLimit", "How long a queue may be.", |it| limit(it, "limitResponse.queuing.queueLengthLimit")),
+        any("NominalConcurrencyShares", "Its share of the server.", |level| {
+            limited_cell(level, "nominalConcurrencyShares")
+        }),
+        any("Queues", "How many queues it has.", |level| limited_cell(level, "limitResponse.queuing.queues")),
+        any("HandSize", "How many queues a flow may use.", |level| {
+            limited_cell(level, "limitResponse.queuing.handSize")
+        }),
+        any("QueueLengthLimit", "How long a queue may be.", |it| {
+            limited_cell(it, "limitResponse.queuing.queueLengthLimit")
+        }),
         AGE,
     ],
     ..super::ROW
@@ -38,40 +45,42 @@ fn default_shares(level: &mut Value, shares: i32) {
     level.set_default("lendablePercent", 0);
 }
 
-fn limit(level: &Value, path: &str) -> Value {
+fn limited_cell(level: &Value, path: &str) -> Value {
     level.at("spec.limited").at(path).as_i64().map_or("<none>".into(), Value::from)
 }
 
-fn validate(level: At, _: Write) {
-    let (spec, r#type) = (level.field("spec"), level.field("spec.type"));
-    let torn = (level.value.text("metadata.name") == "exempt") != (r#type.text() == "Exempt");
-    r#type.invalid_if(torn, "must be 'Exempt' if and only if `name` is 'exempt'");
+fn validate(level: Cursor, _: Write) {
+    let spec = level.field("spec");
+    let r#type = level.field("spec.type");
+    let is_inconsistent = (level.value.text("metadata.name") == "exempt") != (r#type.text() == "Exempt");
+    r#type.invalid_if(is_inconsistent, "must be 'Exempt' if and only if `name` is 'exempt'");
     let (own, other) = match r#type.text() {
         "Exempt" => (spec.field("exempt"), spec.field("limited")),
         "Limited" => (spec.field("limited"), spec.field("exempt")),
         _ => return r#type.unsupported(&["Exempt", "Limited"]),
     };
-    other.absent("is for the other type");
+    other.forbid_if_set("is for the other type");
     own.field("nominalConcurrencyShares").non_negative();
     own.field("lendablePercent").within(0..=100);
     own.field("borrowingLimitPercent").non_negative();
     if r#type.text() == "Limited" && own.required().is_some() {
-        response(own.field("limitResponse"));
+        validate_response(own.field("limitResponse"));
     }
 }
 
-fn response(response: At) {
+fn validate_response(response: Cursor) {
     let queuing = response.field("queuing");
     match response.value.text("type") {
-        "Reject" => queuing.absent("must be absent unless the type is Queue"),
+        "Reject" => queuing.forbid_if_set("must be absent unless the type is Queue"),
         "Queue" if queuing.is_set() => {
-            let (queues, hand) = (queuing.field("queues"), queuing.field("handSize"));
+            let queues = queuing.field("queues");
+            let hand = queuing.field("handSize");
             queuing.field("queueLengthLimit").positive();
             queues.within(1..=10_000_000);
-            // A hand is dealt from a 60-bit hash.
+            // Shuffle sharding draws a hand of queues from a 60-bit hash.
             let bits = (queues.int() as f64).log2() * hand.int() as f64;
-            let fits = (1..=queues.int()).contains(&hand.int()) && bits <= 60.0;
-            hand.invalid_if(!fits, "must be positive, at most `queues`, and need at most 60 bits to deal");
+            let is_well_formed = (1..=queues.int()).contains(&hand.int()) && bits <= 60.0;
+            hand.invalid_if(!is_well_formed, "must be positive, at most `queues`, and need at most 60 bits to deal");
         }
         "Queue" => queuing.missing("the type is Queue"),
         _ => response.field("type").unsupported(&["Queue", "Reject"]),

@@ -1,9 +1,10 @@
-//! FlowSchema.
+//! The kind FlowSchema.
 
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, count, field, field_or, text};
-use crate::toolkit::syntax::{dns_label, dns_subdomain};
-use crate::toolkit::{At, Row, ValueExt};
+use crate::column::{AGE, NAME, count, field, field_or, text};
+use crate::row::Row;
+use crate::validation::Cursor;
+use crate::validation::syntax::{dns_label, dns_subdomain};
+use crate::{ValueExt, Write};
 
 const VERBS: &[&str] = &["create", "delete", "deletecollection", "get", "list", "patch", "proxy", "update", "watch"];
 
@@ -30,60 +31,62 @@ pub(super) const ROW: Row = Row {
     ..super::ROW
 };
 
-fn validate(schema: At, _: Write) {
+fn validate(schema: Cursor, _: Write) {
     let spec = schema.field("spec");
     let first = if schema.value.text("metadata.name") == "exempt" { 1 } else { 2 };
     spec.field("matchingPrecedence").within(first..=10_000);
-    spec.when("distinguisherMethod", |method| method.field("type").one_of(&["ByNamespace", "ByUser"]));
-    spec.field("priorityLevelConfiguration.name").needs(dns_subdomain);
-    for rule in spec.each("rules") {
+    spec.if_set("distinguisherMethod", |method| method.field("type").one_of(&["ByNamespace", "ByUser"]));
+    spec.field("priorityLevelConfiguration.name").require_syntax(dns_subdomain);
+    for rule in spec.items_at("rules") {
         rule.field("subjects").required();
-        rule.each("subjects").for_each(subject);
+        rule.items_at("subjects").for_each(validate_subject);
         let empty = rule.count(&["resourceRules", "nonResourceRules"]) == 0;
         rule.missing_if(empty, "needs resourceRules or nonResourceRules");
-        for rule in rule.each("resourceRules") {
-            verbs(rule.field("verbs"));
-            listed(rule.field("apiGroups"));
-            listed(rule.field("resources"));
+        for rule in rule.items_at("resourceRules") {
+            validate_verbs(rule.field("verbs"));
+            validate_wildcard_list(rule.field("apiGroups"));
+            validate_wildcard_list(rule.field("resources"));
             if rule.has("namespaces") || !rule.has("clusterScope") {
-                listed(rule.field("namespaces")).into_iter().for_each(|name| name.syntax(dns_label));
+                validate_wildcard_list(rule.field("namespaces"))
+                    .into_iter()
+                    .for_each(|name| name.check_syntax(dns_label));
             }
         }
-        for rule in rule.each("nonResourceRules") {
-            verbs(rule.field("verbs"));
-            listed(rule.field("nonResourceURLs"))
+        for rule in rule.items_at("nonResourceRules") {
+            validate_verbs(rule.field("verbs"));
+            validate_wildcard_list(rule.field("nonResourceURLs"))
                 .into_iter()
                 .for_each(|url| url.invalid_if(!is_url_pattern(url.text()), URL_RULE));
         }
     }
 }
 
-fn subject(subject: At) {
+fn validate_subject(subject: Cursor) {
     let members = [("ServiceAccount", "serviceAccount"), ("User", "user"), ("Group", "group")];
     let Some((_, own)) = members.into_iter().find(|(kind, _)| *kind == subject.value.text("kind")) else {
         return subject.field("kind").unsupported(&members.map(|(kind, _)| kind));
     };
     for (_, other) in members.into_iter().filter(|(_, field)| *field != own) {
-        subject.field(other).absent("is for another kind of subject");
+        subject.field(other).forbid_if_set("is for another kind of subject");
     }
-    let Some(member) = subject.given(own) else { return subject.field(own).missing("") };
+    let Some(member) = subject.field_if_set(own) else { return subject.field(own).missing("") };
     member.field("name").required();
     if own == "serviceAccount" {
-        member.field("name").may_be(|name| if name == "*" { Vec::new() } else { dns_subdomain(name) });
-        member.field("namespace").needs(dns_label);
+        member.field("name").check_syntax_if_set(|name| if name == "*" { Vec::new() } else { dns_subdomain(name) });
+        member.field("namespace").require_syntax(dns_label);
     }
 }
 
-/// Checks a list that may be a lone `*`, and returns its items if it has no `*`.
-fn listed(list: At<'_>) -> Vec<At<'_>> {
+/// Validates a list in which `*` must stand alone, and returns its items unless it has a `*`.
+fn validate_wildcard_list(list: Cursor<'_>) -> Vec<Cursor<'_>> {
     list.required();
-    let wild = list.value.texts("").any(|item| item == "*");
-    list.invalid_if(wild && list.len() > 1, "'*' must stand alone");
-    list.items().filter(|_| !wild).collect()
+    let has_wildcard = list.value.texts("").any(|item| item == "*");
+    list.invalid_if(has_wildcard && list.len() > 1, "'*' must stand alone");
+    list.items().filter(|_| !has_wildcard).collect()
 }
 
-fn verbs(verbs: At) {
-    if let Some(unknown) = listed(verbs).into_iter().find(|verb| !VERBS.contains(&verb.text())) {
+fn validate_verbs(verbs: Cursor) {
+    if let Some(unknown) = validate_wildcard_list(verbs).into_iter().find(|verb| !VERBS.contains(&verb.text())) {
         unknown.reported_at(verbs).unsupported(VERBS);
     }
 }

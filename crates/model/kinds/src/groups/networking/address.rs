@@ -1,19 +1,20 @@
-//! IPAddress and ServiceCIDR.
+//! The kinds IPAddress and ServiceCIDR.
 
 use coracle_json::Value;
 
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, joined, text};
-use crate::toolkit::syntax::{canonical_ip, dns_subdomain, is_dual_stack, parse_cidr, path_segment};
-use crate::toolkit::{At, Rechecks, Row, SPEC_AND_METADATA, STATUS, ValueExt};
+use crate::column::{AGE, NAME, joined, text};
+use crate::row::{MetadataChecks, Row, SPEC_AND_METADATA, STATUS};
+use crate::validation::Cursor;
+use crate::validation::syntax::{canonical_ip, dns_subdomain, is_dual_stack, parse_cidr, path_segment};
+use crate::{ValueExt, Write};
 
 pub(super) const IP_ADDRESS: Row = Row {
     name: "IPAddress",
     plural: "ipaddresses",
     short_names: &["ip"],
     name_check: canonical_ip,
-    validate: ip_address,
-    columns: &[NAME, text("ParentRef", "What has the address.", parent)],
+    validate: validate_ip_address,
+    columns: &[NAME, text("ParentRef", "What has the address.", parent_column)],
     ..Row::CLUSTER
 };
 
@@ -21,38 +22,38 @@ pub(super) const SERVICE_CIDR: Row = Row {
     name: "ServiceCIDR",
     plural: "servicecidrs",
     subresources: &[STATUS],
-    status_keeps: SPEC_AND_METADATA,
-    status_unowned: Some(&[]),
-    main_keeps: &[],
+    kept_on_status_update: SPEC_AND_METADATA,
+    status_reset_fields: Some(&[]),
+    kept_on_update: &[],
     creates_status: true,
-    rechecks: Rechecks::TRANSITION,
-    validate: service_cidr,
+    metadata_checks: MetadataChecks::UPDATE,
+    validate: validate_service_cidr,
     columns: &[NAME, text("CIDRs", "Its ranges.", |ranges| joined(ranges.texts("spec.cidrs"), "")), AGE],
     ..Row::CLUSTER
 };
 
-fn ip_address(address: At, write: Write) {
+fn validate_ip_address(address: Cursor, write: Write) {
     let parent = address.field("spec.parentRef");
     parent.missing_if(!parent.is_set(), "");
     if parent.is_set() {
-        parent.field("group").may_be(dns_subdomain);
-        parent.field("resource").needs(path_segment);
-        parent.field("name").needs(path_segment);
-        parent.field("namespace").may_be(path_segment);
+        parent.field("group").check_syntax_if_set(dns_subdomain);
+        parent.field("resource").require_syntax(path_segment);
+        parent.field("name").require_syntax(path_segment);
+        parent.field("namespace").check_syntax_if_set(path_segment);
     }
     if let Some(old) = write.old {
-        address.keeps(old, &["spec.parentRef"]);
+        address.check_immutable(old, &["spec.parentRef"]);
     }
 }
 
-fn service_cidr(ranges: At, write: Write) {
+fn validate_service_cidr(ranges: Cursor, write: Write) {
     let cidrs = ranges.field("spec.cidrs");
     if let Some(old) = write.old.map(|old| old.list("spec.cidrs")) {
-        // The one change allowed is to add the other family.
+        // The only change allowed is to add a range of the other IP family.
         if cidrs.len() != old.len() && (old.len(), cidrs.len()) != (1, 2) {
             return cidrs.invalid("field is immutable");
         }
-        cidrs.items().zip(old).for_each(|(cidr, old)| cidr.keeps(old, &[""]));
+        cidrs.items().zip(old).for_each(|(cidr, old)| cidr.check_immutable(old, &[""]));
         if cidrs.len() == old.len() {
             return;
         }
@@ -70,7 +71,7 @@ fn service_cidr(ranges: At, write: Write) {
     cidrs.invalid_if(same_family, "may have one range of each IP family at most");
 }
 
-fn parent(address: &Value) -> String {
+fn parent_column(address: &Value) -> String {
     let [resource, group, namespace, name] =
         ["resource", "group", "namespace", "name"].map(|field| address.at("spec.parentRef").text(field));
     let resource = if group.is_empty() { resource.to_owned() } else { format!("{resource}.{group}") };

@@ -1,15 +1,16 @@
-//! Ingress and IngressClass.
+//! The kinds Ingress and IngressClass.
 
 use std::collections::BTreeSet;
 
 use coracle_json::Value;
 
-use crate::Write;
-use crate::toolkit::column::{AGE, NAME, field, field_or, first_few, joined, name_as, text};
-use crate::toolkit::syntax::{
-    broken, dns_1035_label, dns_label, dns_subdomain, ip, made_of, parse_ip, path_segment, port_name,
+use crate::column::{AGE, NAME, field, field_or, first_few, joined, name_as, text};
+use crate::row::{Row, STATUS};
+use crate::validation::syntax::{
+    consists_of, dns_1035_label, dns_label, dns_subdomain, failed_rules, ip, parse_ip, path_segment, port_name,
 };
-use crate::toolkit::{At, Row, STATUS, ValueExt, warnings};
+use crate::validation::{Cursor, warnings};
+use crate::{ValueExt, Write};
 
 const CLASS_ANNOTATION: &str = "kubernetes.io/ingress.class";
 
@@ -20,7 +21,7 @@ pub(super) const ROW: Row = Row {
     subresources: &[STATUS],
     generation: &["spec"],
     validate,
-    validate_part: status,
+    validate_subresource: validate_status,
     warn: |ingress, write| {
         if write.old.is_none() && !ingress.has("spec.ingressClassName") {
             warnings::deprecated_annotation(ingress, CLASS_ANNOTATION, "spec.ingressClassName");
@@ -50,7 +51,7 @@ pub(super) const CLASS: Row = Row {
     plural: "ingressclasses",
     defaults: &[("IngressClassParametersReference", |parameters| parameters.set_default("scope", "Cluster"))],
     generation: &["spec"],
-    validate: class,
+    validate: validate_class,
     columns: &[
         name_as(|class| {
             let is_default = class.at("metadata.annotations")["ingressclass.kubernetes.io/is-default-class"] == "true";
@@ -67,41 +68,42 @@ pub(super) const CLASS: Row = Row {
     ..Row::CLUSTER
 };
 
-fn validate(ingress: At, write: Write) {
-    let (spec, class) = (ingress.field("spec"), ingress.field("spec.ingressClassName"));
+fn validate(ingress: Cursor, write: Write) {
+    let spec = ingress.field("spec");
+    let class = ingress.field("spec.ingressClassName");
     spec.invalid_if(
         spec.count(&["rules", "defaultBackend"]) == 0,
         "either `defaultBackend` or `rules` must be specified",
     );
-    spec.when("defaultBackend", backend);
-    for rule in spec.each("rules") {
+    spec.if_set("defaultBackend", validate_backend);
+    for rule in spec.items_at("rules") {
         let host = rule.field("host");
         host.invalid_if(parse_ip(host.text()).is_some(), "must be a DNS name, not an IP address");
-        host.may_be(host_pattern);
-        rule.when("http", |http| http.requires(&["paths"]));
-        rule.each("http.paths").for_each(route);
+        host.check_syntax_if_set(host_pattern);
+        rule.if_set("http", |http| http.require_fields(&["paths"]));
+        rule.items_at("http.paths").for_each(validate_route);
     }
-    for tls in spec.each("tls") {
-        tls.each("hosts").for_each(|host| host.syntax(host_pattern));
-        tls.field("secretName").may_be(dns_subdomain);
+    for tls in spec.items_at("tls") {
+        tls.items_at("hosts").for_each(|host| host.check_syntax(host_pattern));
+        tls.field("secretName").check_syntax_if_set(dns_subdomain);
     }
-    spec.when("ingressClassName", |class| class.syntax(dns_subdomain));
+    spec.if_set("ingressClassName", |class| class.check_syntax(dns_subdomain));
     let annotated = ingress.field("metadata.annotations").key(CLASS_ANNOTATION);
-    let torn = write.old.is_none() && annotated.is_set() && class.is_set() && annotated.value != class.value;
-    let annotated = annotated.rooted("annotations").field_as("", CLASS_ANNOTATION);
-    annotated.invalid_if(torn, "must match `ingressClassName` when both are specified");
+    let is_inconsistent = write.old.is_none() && annotated.is_set() && class.is_set() && annotated.value != class.value;
+    let annotated = annotated.with_root_path("annotations").field_as("", CLASS_ANNOTATION);
+    annotated.invalid_if(is_inconsistent, "must match `ingressClassName` when both are specified");
 }
 
 fn host_pattern(host: &str) -> Vec<String> {
     dns_subdomain(host.strip_prefix("*.").unwrap_or(host))
 }
 
-fn route(route: At) {
-    let Some(matching) = route.given("pathType") else { return route.field("pathType").missing("") };
+fn validate_route(route: Cursor) {
+    let Some(matching) = route.field_if_set("pathType") else { return route.field("pathType").missing("") };
     let path = route.field("path");
     match matching.text() {
         "Exact" | "Prefix" => {
-            path.syntax(absolute);
+            path.check_syntax(absolute);
             for odd in ["//", "/./", "/../", "%2f", "%2F"] {
                 path.invalid_if(path.text().contains(odd), &format!("must not contain '{odd}'"));
             }
@@ -110,23 +112,23 @@ fn route(route: At) {
                 "cannot end with '/.' or '/..'",
             );
         }
-        "ImplementationSpecific" => path.may_be(absolute),
+        "ImplementationSpecific" => path.check_syntax_if_set(absolute),
         _ => matching.unsupported(&["Exact", "ImplementationSpecific", "Prefix"]),
     }
-    backend(route.field("backend"));
+    validate_backend(route.field("backend"));
 }
 
 fn absolute(path: &str) -> Vec<String> {
-    broken([(!path.starts_with('/'), "must be an absolute path")])
+    failed_rules(&[(!path.starts_with('/'), "must be an absolute path")])
 }
 
-fn backend(backend: At) {
-    match (backend.given("service"), backend.given("resource")) {
-        (None, Some(resource)) => reference(resource),
+fn validate_backend(backend: Cursor) {
+    match (backend.field_if_set("service"), backend.field_if_set("resource")) {
+        (None, Some(resource)) => validate_reference(resource),
         (Some(service), None) => {
-            service.field("name").needs(dns_1035_label);
-            match (service.given("port.name"), service.given("port.number")) {
-                (Some(name), None) => name.syntax(port_name),
+            service.field("name").require_syntax(dns_1035_label);
+            match (service.field_if_set("port.name"), service.field_if_set("port.number")) {
+                (Some(name), None) => name.check_syntax(port_name),
                 (None, Some(number)) => number.port(),
                 (None, None) => backend.missing("port name or number is required"),
                 _ => backend.invalid("cannot set both port name & port number"),
@@ -136,42 +138,44 @@ fn backend(backend: At) {
     }
 }
 
-fn reference(reference: At) {
-    reference.when("apiGroup", |group| group.syntax(dns_subdomain));
-    reference.field("kind").needs(path_segment);
-    reference.field("name").needs(path_segment);
+fn validate_reference(reference: Cursor) {
+    reference.if_set("apiGroup", |group| group.check_syntax(dns_subdomain));
+    reference.field("kind").require_syntax(path_segment);
+    reference.field("name").require_syntax(path_segment);
 }
 
-fn status(ingress: At, _: &Value, _: &str) {
-    for point in ingress.each("status.loadBalancer.ingress") {
+fn validate_status(ingress: Cursor, _: &Value, _: &str) {
+    for point in ingress.items_at("status.loadBalancer.ingress") {
         let host = point.field("hostname");
-        point.field("ip").may_be(ip);
-        host.may_be(dns_subdomain);
+        point.field("ip").check_syntax_if_set(ip);
+        host.check_syntax_if_set(dns_subdomain);
         host.invalid_if(parse_ip(host.text()).is_some(), "must be a DNS name, not an IP address");
     }
 }
 
-fn class(class: At, write: Write) {
+fn validate_class(class: Cursor, write: Write) {
     let controller = class.field("spec.controller");
     controller.max_bytes(250);
-    controller.needs(|text| match text.split_once('/') {
+    controller.require_syntax(|text| match text.split_once('/') {
         Some((host, path)) if !host.is_empty() && !path.is_empty() => {
-            [dns_subdomain(host), broken([(!made_of(path, "/-._~%!$&'()*+,;=:"), "must end in a URL path")])].concat()
+            [dns_subdomain(host), failed_rules(&[(!consists_of(path, "/-._~%!$&'()*+,;=:"), "must end in a URL path")])]
+                .concat()
         }
         _ => vec!["must be a domain-prefixed path, such as acme.io/foo".to_owned()],
     });
-    class.when("spec.parameters", |parameters| {
-        reference(parameters);
-        let (scope, namespace) = (parameters.field("scope"), parameters.field("namespace"));
+    class.if_set("spec.parameters", |parameters| {
+        validate_reference(parameters);
+        let scope = parameters.field("scope");
+        let namespace = parameters.field("namespace");
         scope.one_of(&["Cluster", "Namespace"]);
         match scope.text() {
-            "Namespace" if namespace.is_set() => namespace.syntax(dns_label),
+            "Namespace" if namespace.is_set() => namespace.check_syntax(dns_label),
             "Namespace" => namespace.missing("the scope is 'Namespace'"),
-            "Cluster" => namespace.absent("the scope is 'Cluster'"),
+            "Cluster" => namespace.forbid_if_set("the scope is 'Cluster'"),
             _ => {}
         }
     });
     if let Some(old) = write.old {
-        class.keeps(old, &["spec.controller"]);
+        class.check_immutable(old, &["spec.controller"]);
     }
 }

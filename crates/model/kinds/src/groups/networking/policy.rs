@@ -1,13 +1,14 @@
-//! NetworkPolicy.
+//! The kind NetworkPolicy.
 
-use crate::Write;
+use crate::column::{self, AGE, NAME, text};
 use crate::groups::core::pod::PROTOCOLS;
-use crate::toolkit::column::{self, AGE, NAME, text};
-use crate::toolkit::labels::selector;
-use crate::toolkit::syntax::{cidr, parse_cidr};
-use crate::toolkit::{AlsoChanged, At, Row, ValueExt, warnings};
+use crate::row::{GenerationTrigger, Row};
+use crate::validation::labels::validate_selector;
+use crate::validation::syntax::{cidr, parse_cidr};
+use crate::validation::{Cursor, warnings};
+use crate::{ValueExt, Write};
 
-/// Each list of rules, and the list of peers in such a rule.
+/// The name of each list of rules, with the name of the list of peers in such a rule.
 const DIRECTIONS: [(&str, &str); 2] = [("ingress", "from"), ("egress", "to")];
 
 pub(super) const ROW: Row = Row {
@@ -22,7 +23,7 @@ pub(super) const ROW: Row = Row {
         }),
     ],
     generation: &["spec"],
-    also_changed: AlsoChanged::EmptyField,
+    generation_trigger: GenerationTrigger::EmptyField,
     validate,
     validates_twice: true,
     warn,
@@ -34,13 +35,13 @@ pub(super) const ROW: Row = Row {
     ..Row::NAMESPACED
 };
 
-fn validate(policy: At, _: Write) {
+fn validate(policy: Cursor, _: Write) {
     let spec = policy.field("spec");
-    selector(spec.field("podSelector"));
+    validate_selector(spec.field("podSelector"));
     for (rules, peers) in DIRECTIONS {
-        for rule in spec.each(rules) {
-            rule.each("ports").for_each(port);
-            rule.each(peers).for_each(peer);
+        for rule in spec.items_at(rules) {
+            rule.items_at("ports").for_each(validate_port);
+            rule.items_at(peers).for_each(validate_peer);
         }
     }
     let types = spec.field("policyTypes");
@@ -50,18 +51,21 @@ fn validate(policy: At, _: Write) {
     types.items().for_each(|each| each.one_of(&["Ingress", "Egress"]));
 }
 
-fn warn(policy: At, _: Write) {
+fn warn(policy: Cursor, _: Write) {
     for (rules, peers) in DIRECTIONS {
-        for peer in policy.field("spec").each(rules).flat_map(|rule| rule.each(peers)) {
-            peer.given("ipBlock.cidr").into_iter().chain(peer.each("ipBlock.except")).for_each(warnings::cidr);
+        for peer in policy.field("spec").items_at(rules).flat_map(|rule| rule.items_at(peers)) {
+            peer.field_if_set("ipBlock.cidr")
+                .into_iter()
+                .chain(peer.items_at("ipBlock.except"))
+                .for_each(warnings::cidr);
         }
     }
 }
 
-fn port(rule: At) {
+fn validate_port(rule: Cursor) {
     rule.field("protocol").one_of(PROTOCOLS);
-    rule.when("port", At::port_or_name);
-    rule.when("endPort", |end| match rule.value.at("port").as_i64() {
+    rule.if_set("port", Cursor::port_or_name);
+    rule.if_set("endPort", |end| match rule.value.at("port").as_i64() {
         None => end.invalid("may only be given with a numeric `port`"),
         Some(start) => {
             end.invalid_if(end.int() < start, "must be greater than or equal to `port`");
@@ -70,17 +74,17 @@ fn port(rule: At) {
     });
 }
 
-fn peer(peer: At) {
-    selector(peer.field("podSelector"));
-    selector(peer.field("namespaceSelector"));
+fn validate_peer(peer: Cursor) {
+    validate_selector(peer.field("podSelector"));
+    validate_selector(peer.field("namespaceSelector"));
     peer.missing_if(peer.is_empty(), "must specify a peer");
-    let Some(block) = peer.given("ipBlock") else { return };
+    let Some(block) = peer.field_if_set("ipBlock") else { return };
     peer.forbidden_if(peer.len() > 1, "may not specify both ipBlock and another peer");
-    block.field("cidr").needs(cidr);
+    block.field("cidr").require_syntax(cidr);
     let Some(range) = parse_cidr(block.value.text("cidr")) else { return };
-    // Kubernetes compares prefixes as they are written, so nothing is inside an IPv4-mapped range.
+    // Kubernetes compares prefix lengths as they are written, so nothing counts as inside an IPv4-mapped range.
     let is_mapped = range.addr().is_ipv4() && block.value.text("cidr").contains(':');
-    for except in block.each("except") {
+    for except in block.items_at("except") {
         let inside =
             parse_cidr(except.text()).is_some_and(|it| range.contains(&it) && it.prefix_len() > range.prefix_len());
         except.invalid_if(!inside || is_mapped, "must be a CIDR that is a strict subset of `cidr`");

@@ -1,4 +1,4 @@
-//! How devices are named, selected and configured.
+//! Validates the names, selectors and configuration of devices.
 
 use std::sync::LazyLock;
 
@@ -6,12 +6,12 @@ use coracle_api::Cause;
 use coracle_cel::{Environment, Shape};
 use coracle_json::json;
 
-use crate::groups::core::volume::driver_name;
-use crate::toolkit::At;
-use crate::toolkit::syntax::{dns_subdomain, made_of};
+use crate::groups::core::volume::validate_driver_name;
+use crate::validation::Cursor;
+use crate::validation::syntax::{consists_of, dns_subdomain};
 
-const MOST_BYTES: usize = 10 * 1024;
-const MOST_COST: u64 = 1_000_000;
+const MAX_BYTES: usize = 10 * 1024;
+const MAX_COST: u64 = 1_000_000;
 
 static SELECTOR_VARIABLES: LazyLock<Environment> = LazyLock::new(|| {
     let map = |values| json!({"type": "object", "maxProperties": 32, "additionalProperties": values});
@@ -21,11 +21,11 @@ static SELECTOR_VARIABLES: LazyLock<Environment> = LazyLock::new(|| {
     shape.map(|shape| Environment::default().typed("device", &shape)).unwrap_or_default()
 });
 
-pub(super) fn selectors(selectors: At) {
+pub(super) fn validate_selectors(selectors: Cursor) {
     selectors.max_items(32);
     for cel in selectors.items().filter_map(|selector| selector.field("cel").required()) {
         let source = cel.field("expression");
-        if !source.passes(|_| source.max_bytes(MOST_BYTES)) {
+        if !source.passes(|_| source.max_bytes(MAX_BYTES)) {
             continue;
         }
         match SELECTOR_VARIABLES.compile(source.text()) {
@@ -33,26 +33,26 @@ pub(super) fn selectors(selectors: At) {
             Ok(program) if !matches!(program.result_type().as_str(), "bool" | "dyn") => {
                 source.invalid("must evaluate to bool");
             }
-            Ok(program) => source.forbidden_if(program.estimated_cost() > MOST_COST, "too complex, exceeds cost limit"),
+            Ok(program) => source.forbidden_if(program.estimated_cost() > MAX_COST, "too complex, exceeds cost limit"),
         }
     }
 }
 
-pub(super) fn configuration(configuration: At) {
+pub(super) fn validate_configuration(configuration: Cursor) {
     let Some(opaque) = configuration.field("opaque").required() else { return };
-    driver_name(opaque.field("driver"));
+    validate_driver_name(opaque.field("driver"));
     let parameters = opaque.field("parameters");
     if !parameters.is_set() {
         parameters.missing("");
-    } else if parameters.value.to_string().len() > MOST_BYTES {
-        parameters.report(Cause::too_long(parameters, MOST_BYTES));
+    } else if parameters.value.to_string().len() > MAX_BYTES {
+        parameters.report(Cause::too_long(parameters, MAX_BYTES));
     } else {
         parameters.invalid_if(!parameters.value.is_object(), "must be a JSON object");
     }
 }
 
-/// The name of an attribute or a capacity: an identifier, after a domain or not.
-pub(super) fn property_name(name: &str, place: At) {
+/// Validates the name of an attribute or a capacity, which is a C identifier with an optional domain prefix.
+pub(super) fn validate_property_name(name: &str, place: Cursor) {
     let (domain, identifier) = name.split_once('/').map_or((None, name), |(domain, rest)| (Some(domain), rest));
     if identifier.contains('/') {
         return;
@@ -73,12 +73,12 @@ pub(super) fn property_name(name: &str, place: At) {
     if identifier.len() > 32 {
         place.report(Cause::too_long(place, 32));
     }
-    if !made_of(identifier, "_") || identifier.starts_with(char::is_numeric) {
+    if !consists_of(identifier, "_") || identifier.starts_with(char::is_numeric) {
         place.report(Cause::invalid(place, identifier, "must be a C identifier"));
     }
 }
 
-pub(super) fn pool_name(name: At) {
+pub(super) fn validate_pool_name(name: Cursor) {
     name.max_bytes(253);
-    name.needs(|name| name.split('/').flat_map(dns_subdomain).collect());
+    name.require_syntax(|name| name.split('/').flat_map(dns_subdomain).collect());
 }

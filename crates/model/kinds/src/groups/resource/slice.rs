@@ -1,21 +1,22 @@
-//! ResourceSlice.
+//! The kind ResourceSlice.
 
-use super::claim::named;
+use super::claim::validate_named_list;
 use super::device;
-use crate::Write;
-use crate::groups::core::pod::affinity::node_selector;
-use crate::groups::core::volume::driver_name;
-use crate::toolkit::column::{AGE, NAME, field};
-use crate::toolkit::syntax::dns_subdomain;
-use crate::toolkit::{AlsoChanged, At, Rechecks, Row, ValueExt};
+use crate::column::{AGE, NAME, field};
+use crate::groups::core::pod::affinity::validate_node_selector;
+use crate::groups::core::volume::validate_driver_name;
+use crate::row::{GenerationTrigger, MetadataChecks, Row};
+use crate::validation::Cursor;
+use crate::validation::syntax::dns_subdomain;
+use crate::{ValueExt, Write};
 
 pub(super) const ROW: Row = Row {
     name: "ResourceSlice",
     plural: "resourceslices",
     returns_deleted: true,
     generation: &["spec"],
-    also_changed: AlsoChanged::DisabledField,
-    rechecks: Rechecks::TRANSITION,
+    generation_trigger: GenerationTrigger::DisabledField,
+    metadata_checks: MetadataChecks::UPDATE,
     validate,
     selects_by_namespace: false,
     fields: &[
@@ -32,19 +33,20 @@ pub(super) const ROW: Row = Row {
     ..Row::CLUSTER
 };
 
-fn validate(slice: At, write: Write) {
+fn validate(slice: Cursor, write: Write) {
     let spec = slice.field("spec");
-    driver_name(spec.field("driver"));
-    device::pool_name(spec.field("pool.name"));
+    validate_driver_name(spec.field("driver"));
+    device::validate_pool_name(spec.field("pool.name"));
     spec.field("pool.resourceSliceCount").positive();
     spec.field("pool.generation").non_negative();
     if let Some(old) = write.old {
-        spec.keeps(old.at("spec"), &["pool.name", "driver", "nodeName"]);
+        spec.check_immutable(old.at("spec"), &["pool.name", "driver", "nodeName"]);
     }
-    let (node, all) = (spec.field("nodeName"), spec.field("allNodes"));
-    spec.when("nodeName", |node| node.syntax(dns_subdomain));
-    spec.when("nodeSelector", |selector| {
-        node_selector(selector);
+    let node = spec.field("nodeName");
+    let all = spec.field("allNodes");
+    spec.if_set("nodeName", |node| node.check_syntax(dns_subdomain));
+    spec.if_set("nodeSelector", |selector| {
+        validate_node_selector(selector);
         let terms = selector.field("nodeSelectorTerms");
         terms.invalid_if(terms.len() != 1, "must have exactly one node selector term");
     });
@@ -54,16 +56,20 @@ fn validate(slice: At, write: Write) {
         1 => {}
         _ => spec.invalid("only one of `nodeName`, `nodeSelector` and `allNodes` may be given"),
     }
-    named(spec.field("devices"), 128, properties);
+    validate_named_list(spec.field("devices"), 128, validate_properties);
 }
 
-fn properties(device: At) {
-    let (attributes, capacity) = (device.field("attributes"), device.field("capacity"));
+fn validate_properties(device: Cursor) {
+    let attributes = device.field("attributes");
+    let capacity = device.field("capacity");
     device.invalid_if(attributes.len() + capacity.len() > 32, "may have 32 attributes and capacities at most");
-    attributes.entries().chain(capacity.entries()).for_each(|(name, place)| device::property_name(name, place));
+    attributes
+        .entries()
+        .chain(capacity.entries())
+        .for_each(|(name, place)| device::validate_property_name(name, place));
     for (_, attribute) in attributes.entries() {
         attribute.field("string").max_bytes(64);
-        attribute.when("version", |version| {
+        attribute.if_set("version", |version| {
             version.invalid_if(version.text().parse::<semver::Version>().is_err(), "must be a semantic version");
             version.max_bytes(64);
         });

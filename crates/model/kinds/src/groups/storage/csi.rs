@@ -1,17 +1,18 @@
-//! The kinds through which CSI drivers work.
+//! The kinds CSIDriver, CSINode, CSIStorageCapacity and VolumeAttachment.
 
 use std::collections::HashSet;
 
 use coracle_api::Cause;
 use coracle_json::Value;
 
-use crate::Write;
-use crate::groups::apps::workload::twice_on_update;
+use crate::column::{AGE, CREATED_AT, NAME, count, field, flag, joined, text};
+use crate::groups::apps::workload::validate_twice_on_update;
 use crate::groups::core::volume;
-use crate::toolkit::column::{AGE, CREATED_AT, NAME, count, field, flag, joined, text};
-use crate::toolkit::labels::selector;
-use crate::toolkit::syntax::{dns_subdomain, qualified_name};
-use crate::toolkit::{At, Rechecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS, ValueExt, warnings};
+use crate::row::{MetadataChecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS};
+use crate::validation::labels::validate_selector;
+use crate::validation::syntax::{dns_subdomain, qualified_name};
+use crate::validation::{Cursor, warnings};
+use crate::{ValueExt, Write};
 
 pub(super) const DRIVER: Row = Row {
     name: "CSIDriver",
@@ -19,14 +20,14 @@ pub(super) const DRIVER: Row = Row {
     returns_deleted: true,
     update_needs_version: true,
     defaults: &[("CSIDriver", default_driver)],
-    // Its generation starts at zero.
+    // Unlike that of other kinds, a CSIDriver's generation starts at zero.
     prepare: |driver, write| {
         if let Some(old) = write.old.filter(|old| driver.differs("spec", old)) {
             driver.put("metadata.generation", old.int("metadata.generation").saturating_add(1));
         }
     },
-    rechecks: Rechecks::TRANSITION,
-    validate: driver,
+    metadata_checks: MetadataChecks::UPDATE,
+    validate: validate_driver,
     columns: &[
         NAME,
         flag("AttachRequired", "Whether its volumes are attached first.", "spec.attachRequired"),
@@ -49,8 +50,8 @@ pub(super) const NODE: Row = Row {
     plural: "csinodes",
     returns_deleted: true,
     update_needs_version: true,
-    rechecks: Rechecks { whole: 2, transition: 0 },
-    validate: node,
+    metadata_checks: MetadataChecks { object_meta: 2, update: 0 },
+    validate: validate_node,
     validates_twice: true,
     columns: &[NAME, count("Drivers", "How many drivers the node has.", "spec.drivers"), AGE],
     ..Row::CLUSTER
@@ -60,10 +61,10 @@ pub(super) const CAPACITY: Row = Row {
     name: "CSIStorageCapacity",
     plural: "csistoragecapacities",
     update_needs_version: true,
-    validate: capacity,
+    validate: validate_capacity,
     warn: |capacity, _| {
-        capacity.when("nodeTopology.matchLabels", warnings::node_labels);
-        capacity.each("nodeTopology.matchExpressions").for_each(|each| warnings::node_label(each.field("key")));
+        capacity.if_set("nodeTopology.matchLabels", warnings::node_labels);
+        capacity.items_at("nodeTopology.matchExpressions").for_each(|each| warnings::node_label(each.field("key")));
     },
     columns: &[NAME, CREATED_AT],
     ..Row::NAMESPACED
@@ -73,14 +74,16 @@ pub(super) const ATTACHMENT: Row = Row {
     name: "VolumeAttachment",
     plural: "volumeattachments",
     subresources: &[STATUS],
-    status_keeps: SPEC_AND_METADATA,
-    status_unowned: Some(SPEC_AND_ALL_METADATA),
+    kept_on_status_update: SPEC_AND_METADATA,
+    status_reset_fields: Some(SPEC_AND_ALL_METADATA),
     returns_deleted: true,
     update_needs_version: true,
-    rechecks: Rechecks { whole: 2, transition: 0 },
-    part_rechecks: |_| Rechecks { whole: 2, transition: 0 },
-    validate: attachment,
-    validate_part: |attachment, _, _| (0..2).for_each(|_| attachment_status(attachment.field("status"))),
+    metadata_checks: MetadataChecks { object_meta: 2, update: 0 },
+    subresource_metadata_checks: |_| MetadataChecks { object_meta: 2, update: 0 },
+    validate: validate_attachment,
+    validate_subresource: |attachment, _, _| {
+        (0..2).for_each(|_| validate_attachment_status(attachment.field("status")))
+    },
     columns: &[
         NAME,
         field("Attacher", "The driver that attaches it.", "spec.attacher"),
@@ -101,13 +104,13 @@ fn default_driver(driver: &mut Value) {
     driver.set_default("spec.volumeLifecycleModes", vec!["Persistent"]);
 }
 
-fn driver(driver: At, write: Write) {
+fn validate_driver(driver: Cursor, write: Write) {
     let spec = driver.field("spec");
     spec.field("fsGroupPolicy").one_of(&["File", "None", "ReadWriteOnceWithFSType"]);
     let mut audiences = HashSet::new();
-    for request in spec.each("tokenRequests") {
+    for request in spec.items_at("tokenRequests") {
         if request.passes(|_| request.field("audience").unique(&mut audiences)) {
-            request.when("expirationSeconds", |seconds| seconds.within(600..=1 << 32));
+            request.if_set("expirationSeconds", |seconds| seconds.within(600..=1 << 32));
         }
     }
     let modes = spec.field("volumeLifecycleModes");
@@ -115,65 +118,66 @@ fn driver(driver: At, write: Write) {
     if let Some(old) = write.old.map(|old| old.at("spec")) {
         let attaches = spec.field_as("attachRequired", "attachedRequired");
         attaches.invalid_if(spec.value.differs("attachRequired", old), "field is immutable");
-        spec.keeps(old, &["volumeLifecycleModes"]);
+        spec.check_immutable(old, &["volumeLifecycleModes"]);
     }
 }
 
-fn node(node: At, write: Write) {
+fn validate_node(node: Cursor, write: Write) {
     let mut names = HashSet::new();
     let before = write.old.map_or(&[][..], |old| old.list("spec.drivers"));
-    for driver in node.each("spec.drivers") {
-        let (name, id) = (driver.field("name"), driver.field("nodeID"));
-        volume::driver_name(name);
+    for driver in node.items_at("spec.drivers") {
+        let name = driver.field("name");
+        let id = driver.field("nodeID");
+        volume::validate_driver_name(name);
         id.required();
         id.invalid_if(id.len() > 256, "must be 256 characters or less");
         driver.field("allocatable.count").non_negative();
         name.unique(&mut names);
         let mut keys = HashSet::new();
-        for key in driver.each("topologyKeys").map(|key| key.reported_at(driver)) {
+        for key in driver.items_at("topologyKeys").map(|key| key.reported_at(driver)) {
             key.required();
             key.unique(&mut keys);
-            key.syntax(qualified_name);
+            key.check_syntax(qualified_name);
         }
         let changed = before.iter().any(|old| old.text("name") == name.text() && old != driver.value);
         driver.reported_at(node.field("spec.drivers")).invalid_if(changed, "field is immutable");
     }
 }
 
-fn capacity(capacity: At, write: Write) {
-    selector(capacity.field("nodeTopology"));
-    capacity.field("storageClassName").syntax(dns_subdomain);
+fn validate_capacity(capacity: Cursor, write: Write) {
+    validate_selector(capacity.field("nodeTopology"));
+    capacity.field("storageClassName").check_syntax(dns_subdomain);
     capacity.field("capacity").non_negative();
     if let Some(old) = write.old {
-        capacity.keeps(old, &["nodeTopology", "storageClassName"]);
+        capacity.check_immutable(old, &["nodeTopology", "storageClassName"]);
     }
 }
 
-fn attachment(attachment: At, write: Write) {
+fn validate_attachment(attachment: Cursor, write: Write) {
     let spec = attachment.field("spec");
-    twice_on_update(spec, write, attachment_spec);
+    validate_twice_on_update(spec, write, validate_attachment_spec);
     match write.old {
-        Some(old) => attachment.keeps(old, &["spec"]),
+        Some(old) => attachment.check_immutable(old, &["spec"]),
         None => {
-            volume::driver_name(spec.field("attacher"));
-            spec.when("source.persistentVolumeName", |name| name.syntax(dns_subdomain));
+            volume::validate_driver_name(spec.field("attacher"));
+            spec.if_set("source.persistentVolumeName", |name| name.check_syntax(dns_subdomain));
         }
     }
 }
 
-fn attachment_spec(spec: At) {
+fn validate_attachment_spec(spec: Cursor) {
     let source = spec.field("source");
     spec.field("attacher").required();
-    match (source.given("persistentVolumeName"), source.given("inlineVolumeSpec")) {
+    match (source.field_if_set("persistentVolumeName"), source.field_if_set("inlineVolumeSpec")) {
         (Some(name), None) => name.missing_if(name.is_empty(), ""),
-        (None, Some(inline)) => volume::inline_spec(inline),
+        (None, Some(inline)) => volume::validate_inline_spec(inline),
         (None, None) => source.missing("must specify one of inlineVolumeSpec and persistentVolumeName"),
         _ => source.forbidden("must specify only one of inlineVolumeSpec and persistentVolumeName"),
     }
-    spec.field("nodeName").syntax(dns_subdomain);
+    spec.field("nodeName").check_syntax(dns_subdomain);
 }
 
-fn attachment_status(status: At) {
+fn validate_attachment_status(status: Cursor) {
     const MAX_METADATA_BYTES: usize = 256 * 1024;
     let metadata = status.field("attachmentMetadata");
     if metadata.entries().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_METADATA_BYTES {

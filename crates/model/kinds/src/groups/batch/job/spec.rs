@@ -1,17 +1,19 @@
-//! The rules for a job's spec, which a CronJob's template shares.
+//! Validates a Job's spec, which is also the job template of a CronJob.
 
 use std::collections::HashSet;
 
 use super::is_indexed;
+use crate::ValueExt;
 use crate::groups::core::pod;
-use crate::toolkit::syntax::{broken, dns_subdomain, made_of, qualified_name};
-use crate::toolkit::{At, ValueExt};
+use crate::validation::Cursor;
+use crate::validation::syntax::{consists_of, dns_subdomain, failed_rules, qualified_name};
 
-const MOST_INDEXES: i64 = 100_000;
-/// For a job with more completions than that, and a limit for each index.
-const MOST_OF_HUGE_JOB: i64 = 10_000;
+const MAX_INDEXES: i64 = 100_000;
+/// The limit on parallelism and failed indexes for a Job that has more completions than [`MAX_INDEXES`] and a
+/// `backoffLimitPerIndex`.
+const MAX_FOR_HIGH_COMPLETIONS: i64 = 10_000;
 
-pub(in crate::groups::batch) fn validate(spec: At) {
+pub(in crate::groups::batch) fn validate(spec: Cursor) {
     let counts = [
         "parallelism",
         "completions",
@@ -22,18 +24,18 @@ pub(in crate::groups::batch) fn validate(spec: At) {
         "maxFailedIndexes",
     ];
     counts.into_iter().for_each(|field| spec.field(field).non_negative());
-    spec.field("completionMode").maybe_one_of(&["NonIndexed", "Indexed"]);
-    indexes(spec);
-    spec.when("managedBy", |manager| {
-        manager.needs(prefixed_path);
+    spec.field("completionMode").one_of_if_set(&["NonIndexed", "Indexed"]);
+    validate_indexes(spec);
+    spec.if_set("managedBy", |manager| {
+        manager.require_syntax(prefixed_path);
         manager.max_bytes(63);
     });
-    spec.when("podFailurePolicy", |policy| failure_policy(policy, spec));
+    spec.if_set("podFailurePolicy", |policy| validate_failure_policy(policy, spec));
     let replacement: &[&str] =
         if spec.has("podFailurePolicy") { &["Failed"] } else { &["Failed", "TerminatingOrFailed"] };
-    spec.field("podReplacementPolicy").maybe_one_of(replacement);
+    spec.field("podReplacementPolicy").one_of_if_set(replacement);
 
-    pod::spec::template(spec.field("template"));
+    pod::spec::validate_template(spec.field("template"));
     let restart = spec.field("template.spec.restartPolicy");
     match restart.text() {
         "Always" => restart.missing("valid values: \"OnFailure\", \"Never\""),
@@ -44,74 +46,74 @@ pub(in crate::groups::batch) fn validate(spec: At) {
     }
 }
 
-pub(super) fn warn(spec: At) {
+pub(super) fn warn(spec: Cursor) {
     if is_indexed(spec.value)
-        && spec.value.int("completions") > MOST_INDEXES
-        && spec.value.int("parallelism") > MOST_OF_HUGE_JOB
+        && spec.value.int("completions") > MAX_INDEXES
+        && spec.value.int("parallelism") > MAX_FOR_HIGH_COMPLETIONS
     {
-        spec.advise(
-            "with this many completions and this much parallelism, completedIndexes may grow too long to store",
-        );
+        spec.warn("with this many completions and this much parallelism, completedIndexes may grow too long to store");
     }
-    pod::warnings::template(spec.field("template"));
+    pod::warnings::warn_about_template(spec.field("template"));
 }
 
 fn prefixed_path(text: &str) -> Vec<String> {
     match text.split_once('/').filter(|(domain, path)| !domain.is_empty() && !path.is_empty()) {
         Some((domain, path)) => {
-            [dns_subdomain(domain), broken([(!made_of(path, "/-._~%!$&'()*+,;=:"), "must be a URL path")])].concat()
+            [dns_subdomain(domain), failed_rules(&[(!consists_of(path, "/-._~%!$&'()*+,;=:"), "must be a URL path")])]
+                .concat()
         }
         None => vec!["must be a domain-prefixed path, such as \"example.com/name\"".to_owned()],
     }
 }
 
-fn indexes(spec: At) {
-    let [completions, parallelism, per_index, most_failed] =
+fn validate_indexes(spec: Cursor) {
+    let [completions, parallelism, per_index, max_failed] =
         ["completions", "parallelism", "backoffLimitPerIndex", "maxFailedIndexes"].map(|field| spec.field(field));
-    per_index.missing_if(most_failed.is_set() && !per_index.is_set(), "when maxFailedIndexes is specified");
+    per_index.missing_if(max_failed.is_set() && !per_index.is_set(), "when maxFailedIndexes is specified");
     if !is_indexed(spec.value) {
         let is_known = matches!(spec.value.text("completionMode"), "" | "NonIndexed");
-        for field in
-            [spec.field("successPolicy"), per_index, most_failed].into_iter().take(if is_known { 3 } else { 1 })
+        for field in [spec.field("successPolicy"), per_index, max_failed].into_iter().take(if is_known { 3 } else { 1 })
         {
             field.invalid_if(field.is_set(), "requires indexed completion mode");
         }
         return;
     }
-    let at_most = |field: At, most: i64| field.invalid_if(field.int() > most, &format!("must be at most {most}"));
+    let at_most = |field: Cursor, max: i64| field.invalid_if(field.int() > max, &format!("must be at most {max}"));
     completions.missing_if(!completions.is_set(), "when completion mode is Indexed");
-    at_most(parallelism, MOST_INDEXES);
-    at_most(most_failed, MOST_INDEXES);
-    if completions.is_set() && most_failed.is_set() {
-        at_most(most_failed, completions.int());
+    at_most(parallelism, MAX_INDEXES);
+    at_most(max_failed, MAX_INDEXES);
+    if completions.is_set() && max_failed.is_set() {
+        at_most(max_failed, completions.int());
     }
-    if completions.int() > MOST_INDEXES && per_index.is_set() {
-        most_failed.missing_if(!most_failed.is_set(), "must be specified when completions is above 100000");
-        at_most(parallelism, MOST_OF_HUGE_JOB);
-        at_most(most_failed, MOST_OF_HUGE_JOB);
+    if completions.int() > MAX_INDEXES && per_index.is_set() {
+        max_failed.missing_if(!max_failed.is_set(), "must be specified when completions is above 100000");
+        at_most(parallelism, MAX_FOR_HIGH_COMPLETIONS);
+        at_most(max_failed, MAX_FOR_HIGH_COMPLETIONS);
     }
-    spec.when("successPolicy", |policy| success_policy(policy, completions.int()));
+    spec.if_set("successPolicy", |policy| validate_success_policy(policy, completions.int()));
 }
 
-fn success_policy(policy: At, completions: i64) {
+fn validate_success_policy(policy: Cursor, completions: i64) {
     policy.field("rules").required().into_iter().for_each(|rules| rules.max_items(20));
-    for rule in policy.each("rules") {
+    for rule in policy.items_at("rules") {
         rule.missing_if(rule.is_empty(), "at least one of succeededCount or succeededIndexes must be specified");
-        let (listed, count) = (rule.field("succeededIndexes"), rule.field("succeededCount"));
+        let listed = rule.field("succeededIndexes");
+        let count = rule.field("succeededCount");
         listed.max_bytes(64 * 1024);
-        let total = index_list(listed, completions);
+        let total = validate_index_list(listed, completions);
         count.non_negative();
         count.invalid_if(count.is_set() && count.int() > completions, "must not be more than completions");
         count.invalid_if(listed.is_set() && count.int() > total, "must not be more than the indexes that are listed");
     }
 }
 
-/// The intervals of a list such as `1,3-5`, if it rises and stays below `completions`.
+/// Parses a list of indexes such as `1,3-5`. Returns `None` unless they increase and stay below `completions`.
 pub(super) fn intervals(text: &str, completions: i64) -> Option<Vec<(i64, i64)>> {
     let mut floor = 0;
     let interval = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let (first, last): (i64, i64) = (first.parse().ok()?, last.parse().ok()?);
+        let first: i64 = first.parse().ok()?;
+        let last: i64 = last.parse().ok()?;
         (floor <= first && (first < last || !part.contains('-')) && last < completions).then(|| {
             floor = last + 1;
             (first, last)
@@ -120,27 +122,27 @@ pub(super) fn intervals(text: &str, completions: i64) -> Option<Vec<(i64, i64)>>
     text.split(',').filter(|_| !text.is_empty()).map(interval).collect()
 }
 
-/// Checks a list of indexes, and counts them.
-pub(super) fn index_list(list: At, completions: i64) -> i64 {
+/// Validates a list of indexes, and returns how many it contains.
+pub(super) fn validate_index_list(list: Cursor, completions: i64) -> i64 {
     let intervals = intervals(list.text(), completions);
     list.invalid_if(intervals.is_none(), "must be rising indexes below completions, such as 1,3-5");
     intervals.into_iter().flatten().map(|(first, last)| last - first + 1).sum()
 }
 
-fn failure_policy(policy: At, spec: At) {
+fn validate_failure_policy(policy: Cursor, spec: Cursor) {
     policy.field("rules").max_items(20);
     let lists = ["template.spec.containers", "template.spec.initContainers"];
     let containers: HashSet<_> =
         lists.iter().flat_map(|list| spec.value.list(list)).map(|each| each.text("name")).collect();
-    for rule in policy.each("rules") {
+    for rule in policy.items_at("rules") {
         let action = rule.field("action");
-        action.needs_one_of(&["Count", "FailIndex", "FailJob", "Ignore"]);
+        action.require_one_of(&["Count", "FailIndex", "FailJob", "Ignore"]);
         let unlimited = action.text() == "FailIndex" && !spec.has("backoffLimitPerIndex");
         action.invalid_if(unlimited, "requires the backoffLimitPerIndex to be set");
-        rule.when("onExitCodes", |codes| exit_codes(codes, &containers));
+        rule.if_set("onExitCodes", |codes| validate_exit_codes(codes, &containers));
         rule.field("onPodConditions").max_items(20);
-        for pattern in rule.each("onPodConditions") {
-            pattern.field("type").syntax(qualified_name);
+        for pattern in rule.items_at("onPodConditions") {
+            pattern.field("type").check_syntax(qualified_name);
             pattern.field("status").one_of(&["False", "True", "Unknown"]);
         }
         let one = rule.has("onExitCodes") == rule.field("onPodConditions").is_empty();
@@ -148,15 +150,16 @@ fn failure_policy(policy: At, spec: At) {
     }
 }
 
-fn exit_codes(codes: At, containers: &HashSet<&str>) {
-    codes.field("operator").needs_one_of(&["In", "NotIn"]);
-    codes.when("containerName", |name| name.invalid_if(!containers.contains(name.text()), "must name a container"));
-    let (values, mut seen) = (codes.field("values"), HashSet::new());
+fn validate_exit_codes(codes: Cursor, containers: &HashSet<&str>) {
+    codes.field("operator").require_one_of(&["In", "NotIn"]);
+    codes.if_set("containerName", |name| name.invalid_if(!containers.contains(name.text()), "must name a container"));
+    let values = codes.field("values");
+    let mut seen = HashSet::new();
     values.invalid_if(values.is_empty(), "at least one value is required");
     values.max_items(255);
     for code in values.items() {
         code.invalid_if(code.int() == 0 && codes.value.text("operator") == "In", "must not be 0 for the In operator");
         code.unique_by(code.int(), &mut seen);
     }
-    values.invalid_if(!values.items().map(At::int).is_sorted(), "must be ordered");
+    values.invalid_if(!values.items().map(Cursor::int).is_sorted(), "must be ordered");
 }

@@ -1,30 +1,34 @@
-//! The rules for a write to a job's status. Most apply only when what they judge has changed.
+//! Validates an update of a Job's status. Most rules apply only if the fields that they check have changed.
 
 use std::collections::HashSet;
 
 use coracle_json::Value;
 
-use super::spec::{index_list, intervals};
-use super::{holds, is_indexed};
-use crate::toolkit::{At, ValueExt};
+use super::spec::{intervals, validate_index_list};
+use super::{is_condition_true, is_indexed};
+use crate::ValueExt;
+use crate::validation::Cursor;
 
-pub(super) fn validate(job: At, old: &Value, _: &str) {
+pub(super) fn validate(job: Cursor, old: &Value, _: &str) {
     let status = job.field("status");
     ["active", "succeeded", "failed", "ready", "terminating"]
         .into_iter()
         .for_each(|count| status.field(count).non_negative());
     let mut seen = HashSet::new();
-    for uid in status.each("uncountedTerminatedPods.succeeded").chain(status.each("uncountedTerminatedPods.failed")) {
+    for uid in
+        status.items_at("uncountedTerminatedPods.succeeded").chain(status.items_at("uncountedTerminatedPods.failed"))
+    {
         if uid.is_empty() { uid.invalid("must not be empty") } else { uid.unique(&mut seen) }
     }
-    conditions(job, old);
-    times_and_counts(job, old);
-    indexes(job, old);
+    validate_conditions(job, old);
+    validate_times_and_counts(job, old);
+    validate_indexes(job, old);
 }
 
-fn conditions(job: At, old: &Value) {
+fn validate_conditions(job: Cursor, old: &Value) {
     let list = job.field("status.conditions");
-    let (is, was) = (|condition| holds(job.value, condition), |condition| holds(old, condition));
+    let is = |condition| is_condition_true(job.value, condition);
+    let was = |condition| is_condition_true(old, condition);
     let changed = |pair: [&'static str; 2]| pair.into_iter().any(|condition| is(condition) != was(condition));
     for pair in [["Complete", "Failed"], ["Complete", "FailureTarget"]] {
         list.invalid_if(changed(pair) && is(pair[0]) && is(pair[1]), &format!("{} excludes {}", pair[0], pair[1]));
@@ -35,8 +39,8 @@ fn conditions(job: At, old: &Value) {
     for failure in ["Failed", "FailureTarget"] {
         list.invalid_if(is("SuccessCriteriaMet") && is(failure), &format!("SuccessCriteriaMet excludes {failure}"));
     }
-    let unearned = job.has("spec.successPolicy") && is("Complete") && !is("SuccessCriteriaMet");
-    list.invalid_if(unearned, "Complete needs SuccessCriteriaMet");
+    let lacks_success_criteria = job.has("spec.successPolicy") && is("Complete") && !is("SuccessCriteriaMet");
+    list.invalid_if(lacks_success_criteria, "Complete needs SuccessCriteriaMet");
     for last in ["Failed", "Complete", "FailureTarget", "SuccessCriteriaMet"] {
         list.invalid_if(was(last) && !is(last), &format!("cannot disable the terminal {last}=True condition"));
     }
@@ -44,17 +48,20 @@ fn conditions(job: At, old: &Value) {
     list.invalid_if(late, "cannot add SuccessCriteriaMet to a job that is complete");
 }
 
-fn times_and_counts(job: At, old_job: &Value) {
-    let (spec, status, old) = (job.value.at("spec"), job.field("status"), old_job.at("status"));
-    let is_finished = |job| holds(job, "Complete") || holds(job, "Failed");
-    let (finished, complete) = (is_finished(job.value), holds(job.value, "Complete"));
+fn validate_times_and_counts(job: Cursor, old_job: &Value) {
+    let spec = job.value.at("spec");
+    let status = job.field("status");
+    let old = old_job.at("status");
+    let is_finished = |job| is_condition_true(job, "Complete") || is_condition_true(job, "Failed");
+    let finished = is_finished(job.value);
+    let complete = is_condition_true(job.value, "Complete");
     let changed = |field| status.value.differs(field, old);
     let ends_with = |field| finished && (changed(field) || !is_finished(old_job));
     let [start, end, active, ready, terminating, uncounted] =
         ["startTime", "completionTime", "active", "ready", "terminating", "uncountedTerminatedPods"]
             .map(|each| status.field(each));
 
-    if changed("completionTime") || complete != holds(old_job, "Complete") {
+    if changed("completionTime") || complete != is_condition_true(old_job, "Complete") {
         end.invalid_if(end.is_set() && !complete, "cannot set completionTime when there is no Complete=True condition");
         end.missing_if(complete && !end.is_set(), "completionTime is required for Complete jobs");
     }
@@ -63,7 +70,7 @@ fn times_and_counts(job: At, old_job: &Value) {
     end.invalid_if(end.is_set() && old.has("completionTime") && changed("completionTime"), "field is immutable");
     let never_ran = spec.flag("suspend") && *spec.at("completions") == 0;
     start.missing_if(ends_with("startTime") && !start.is_set() && !never_ran, "startTime is required for finished job");
-    let resumes = holds(old_job, "Suspended") && !holds(job.value, "Suspended");
+    let resumes = is_condition_true(old_job, "Suspended") && !is_condition_true(job.value, "Suspended");
     let restarted = old.has("startTime") && changed("startTime") && !spec.flag("suspend") && !resumes;
     start.missing_if(restarted, "startTime cannot be changed for unsuspended job");
 
@@ -73,26 +80,28 @@ fn times_and_counts(job: At, old_job: &Value) {
         .invalid_if(ends_with("uncountedTerminatedPods") && !uncounted.is_empty(), "must be empty for a finished job");
     let too_many = ready.is_set() && ready.int() > active.int() && (changed("ready") || changed("active"));
     ready.invalid_if(too_many, "cannot set more ready pods than active");
-    // Scaling an indexed job down forgets the indexes that it loses.
+    // Scaling an elastic indexed Job down drops indexes, so its `succeeded` count may decrease.
     let elastic = is_indexed(spec) && spec.at("completions") == spec.at("parallelism");
     for count in ["failed", "succeeded"].into_iter().take(if elastic { 1 } else { 2 }) {
         status.field(count).invalid_if(status.value.int(count) < old.int(count), "cannot decrease the counter");
     }
 }
 
-fn indexes(job: At, old: &Value) {
-    let (spec, completions) = (job.value.at("spec"), job.value.at("spec.completions").as_i64());
-    let (completed, failed) = (job.field("status.completedIndexes"), job.field("status.failedIndexes"));
+fn validate_indexes(job: Cursor, old: &Value) {
+    let spec = job.value.at("spec");
+    let completions = job.value.at("spec.completions").as_i64();
+    let completed = job.field("status.completedIndexes");
+    let failed = job.field("status.failedIndexes");
     let changed =
         [completed.value != old.at("status.completedIndexes"), failed.value != old.at("status.failedIndexes")];
     completed.invalid_if(changed[0] && completed.is_set() && !is_indexed(spec), "needs indexed completion mode");
     failed.invalid_if(changed[1] && failed.is_set() && !spec.has("backoffLimitPerIndex"), "needs backoffLimitPerIndex");
     let Some(completions) = completions.filter(|_| changed.contains(&true)) else { return };
     if changed[0] {
-        index_list(completed, completions);
+        validate_index_list(completed, completions);
     }
     if changed[1] && spec.has("backoffLimitPerIndex") {
-        index_list(failed, completions);
+        validate_index_list(failed, completions);
     }
     let mut all: Vec<_> =
         [completed, failed].iter().filter_map(|list| intervals(list.text(), completions)).flatten().collect();

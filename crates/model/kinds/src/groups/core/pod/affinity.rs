@@ -1,82 +1,88 @@
-//! The rules for node affinity, pod affinity and topology spread.
+//! Validates node affinity, pod affinity and topology spread constraints.
 
 use std::collections::{HashMap, HashSet};
 
 use super::REQUIRED_DURING_EXECUTION;
-use crate::toolkit::labels::selector;
-use crate::toolkit::syntax::{dns_label, dns_subdomain, label_value, qualified_name};
-use crate::toolkit::{At, ValueExt};
+use crate::ValueExt;
+use crate::validation::Cursor;
+use crate::validation::labels::validate_selector;
+use crate::validation::syntax::{dns_label, dns_subdomain, label_value, qualified_name};
 
 pub(super) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub(super) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
-pub(super) fn validate(spec: At) {
+pub(super) fn validate(spec: Cursor) {
     let nodes = spec.field("affinity.nodeAffinity");
-    nodes.when(REQUIRED, node_selector);
-    spec.when(REQUIRED_DURING_EXECUTION, node_selector);
-    for preferred in nodes.each(PREFERRED) {
+    nodes.if_set(REQUIRED, validate_node_selector);
+    spec.if_set(REQUIRED_DURING_EXECUTION, validate_node_selector);
+    for preferred in nodes.items_at(PREFERRED) {
         preferred.field("weight").within(1..=100);
-        node_term(preferred.field("preference"), false);
+        validate_node_term(preferred.field("preference"), false);
     }
-    for side in ["affinity.podAffinity", "affinity.podAntiAffinity"].into_iter().filter_map(|side| spec.given(side)) {
-        side.each(REQUIRED).for_each(pod_term);
-        for preferred in side.each(PREFERRED) {
+    for side in
+        ["affinity.podAffinity", "affinity.podAntiAffinity"].into_iter().filter_map(|side| spec.field_if_set(side))
+    {
+        side.items_at(REQUIRED).for_each(validate_pod_term);
+        for preferred in side.items_at(PREFERRED) {
             preferred.field("weight").within(1..=100);
-            pod_term(preferred.field("podAffinityTerm"));
+            validate_pod_term(preferred.field("podAffinityTerm"));
         }
     }
-    spread(spec.field("topologySpreadConstraints"));
+    validate_topology_spread(spec.field("topologySpreadConstraints"));
 }
 
-pub(crate) fn node_selector(selector: At) {
+pub(crate) fn validate_node_selector(selector: Cursor) {
     let terms = selector.field("nodeSelectorTerms");
     terms.missing_if(terms.is_empty(), "must have at least one node selector term");
-    terms.items().for_each(|term| node_term(term, true));
+    terms.items().for_each(|term| validate_node_term(term, true));
 }
 
-fn node_term(term: At, check_values: bool) {
-    for requirement in term.each("matchExpressions") {
-        let (operator, values) = (requirement.field("operator"), requirement.field("values"));
+fn validate_node_term(term: Cursor, check_values: bool) {
+    for requirement in term.items_at("matchExpressions") {
+        let operator = requirement.field("operator");
+        let values = requirement.field("values");
         match operator.text() {
             "In" | "NotIn" => values.missing_if(values.is_empty(), "In and NotIn need values"),
-            "Exists" | "DoesNotExist" => values.absent("Exists and DoesNotExist take no values"),
+            "Exists" | "DoesNotExist" => values.forbid_if_set("Exists and DoesNotExist take no values"),
             "Gt" | "Lt" => values.missing_if(values.len() != 1, "Gt and Lt need exactly one value"),
             _ => operator.invalid("not a valid selector operator"),
         }
-        requirement.field("key").syntax(qualified_name);
-        values.items().filter(|_| check_values).for_each(|value| value.syntax(label_value));
+        requirement.field("key").check_syntax(qualified_name);
+        values.items().filter(|_| check_values).for_each(|value| value.check_syntax(label_value));
     }
-    for requirement in term.each("matchFields") {
+    for requirement in term.items_at("matchFields") {
         let [key, operator, values] = ["key", "operator", "values"].map(|field| requirement.field(field));
         match operator.text() {
             "In" | "NotIn" => values.missing_if(values.len() != 1, "a field is compared with exactly one value"),
             _ => operator.invalid("not a valid selector operator"),
         }
         match key.text() {
-            "metadata.name" => values.items().for_each(|name| name.syntax(dns_subdomain)),
+            "metadata.name" => values.items().for_each(|name| name.check_syntax(dns_subdomain)),
             _ => key.invalid("not a valid field selector key"),
         }
     }
 }
 
-fn pod_term(term: At) {
-    selector(term.field("labelSelector"));
-    selector(term.field("namespaceSelector"));
-    term.each("namespaces").for_each(|name| name.reported_at(term.field("namespace")).syntax(dns_label));
-    label_keys(term);
+fn validate_pod_term(term: Cursor) {
+    validate_selector(term.field("labelSelector"));
+    validate_selector(term.field("namespaceSelector"));
+    term.items_at("namespaces")
+        .for_each(|name| name.reported_at(term.pseudo_field("namespace")).check_syntax(dns_label));
+    validate_label_keys(term);
     term.field("topologyKey").required();
-    term.field("topologyKey").syntax(qualified_name);
+    term.field("topologyKey").check_syntax(qualified_name);
 }
 
-fn label_keys(term: At) {
-    for keys in ["matchLabelKeys", "mismatchLabelKeys"].into_iter().filter_map(|keys| term.given(keys)) {
+fn validate_label_keys(term: Cursor) {
+    for keys in ["matchLabelKeys", "mismatchLabelKeys"].into_iter().filter_map(|keys| term.field_if_set(keys)) {
         if term.has("labelSelector") {
-            keys.items().for_each(|key| key.syntax(qualified_name));
+            keys.items().for_each(|key| key.check_syntax(qualified_name));
         } else {
             keys.forbidden("must not be specified when labelSelector is not set");
         }
     }
-    // A pod's keys have been merged into its selector by now, so only a second mention is the user's own.
+    // `prepare` has already merged a pod's label keys into its selector, so only a second occurrence comes from the
+    // user.
     let index_of: HashMap<&str, usize> = term.value.texts("matchLabelKeys").zip(0..).collect();
     let mut seen: HashSet<&str> = term.value.map("labelSelector.matchLabels").map(|(key, _)| key).collect();
     for key in term.value.list("labelSelector.matchExpressions").iter().map(|each| each.text("key")) {
@@ -86,27 +92,28 @@ fn label_keys(term: At) {
         }
     }
     let mismatched: HashSet<&str> = term.value.texts("mismatchLabelKeys").collect();
-    for key in term.each("matchLabelKeys") {
+    for key in term.items_at("matchLabelKeys") {
         key.invalid_if(mismatched.contains(key.text()), "exists in both matchLabelKeys and mismatchLabelKeys");
     }
 }
 
-fn spread(constraints: At) {
+fn validate_topology_spread(constraints: Cursor) {
     let mut later = HashSet::new();
     for constraint in (0..constraints.len()).rev().map(|index| constraints.index(index)) {
-        let (key, action) = (constraint.field("topologyKey"), constraint.field("whenUnsatisfiable"));
+        let key = constraint.field("topologyKey");
+        let action = constraint.field("whenUnsatisfiable");
         constraint.field("maxSkew").positive();
         key.required();
         action.one_of(&["DoNotSchedule", "ScheduleAnyway"]);
-        let pair = key.reported_at(constraint.field("{topologyKey, whenUnsatisfiable}"));
+        let pair = key.reported_at(constraint.pseudo_field("{topologyKey, whenUnsatisfiable}"));
         pair.unique_by((key.text(), action.text()), &mut later);
-        if let Some(domains) = constraint.given("minDomains") {
+        if let Some(domains) = constraint.field_if_set("minDomains") {
             domains.positive();
             domains.invalid_if(action.text() != "DoNotSchedule", "needs whenUnsatisfiable: DoNotSchedule");
         }
-        constraint.field("nodeAffinityPolicy").maybe_one_of(&["Honor", "Ignore"]);
-        constraint.field("nodeTaintsPolicy").maybe_one_of(&["Honor", "Ignore"]);
-        label_keys(constraint);
-        selector(constraint.field("labelSelector"));
+        constraint.field("nodeAffinityPolicy").one_of_if_set(&["Honor", "Ignore"]);
+        constraint.field("nodeTaintsPolicy").one_of_if_set(&["Honor", "Ignore"]);
+        validate_label_keys(constraint);
+        validate_selector(constraint.field("labelSelector"));
     }
 }

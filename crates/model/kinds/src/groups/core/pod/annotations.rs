@@ -1,12 +1,13 @@
-//! The annotations that mean something on a pod.
+//! Validates the annotations that have a meaning on a pod, and converts the AppArmor ones to fields.
 
 use coracle_api::Cause;
 use coracle_json::{Value, json};
 
 use super::containers;
-use super::spec::tolerations;
-use crate::toolkit::syntax::descending_path;
-use crate::toolkit::{At, ValueExt};
+use super::spec::validate_tolerations;
+use crate::ValueExt;
+use crate::validation::Cursor;
+use crate::validation::syntax::descending_path;
 
 const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
 const APP_ARMOR_FIELD: &str = "securityContext.appArmorProfile";
@@ -15,27 +16,30 @@ pub(super) const CONTAINER_SECCOMP: &str = "container.seccomp.security.alpha.kub
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerations";
 
-/// Whether the pod stands for a static pod of some node.
+/// Returns whether this is the mirror pod of a static pod.
 pub(super) fn is_mirror(pod: &Value) -> bool {
     pod.at("metadata.annotations").get(MIRROR).is_some()
 }
 
-pub(super) fn validate(annotations: At, spec: At) {
+pub(super) fn validate(annotations: Cursor, spec: Cursor) {
     for (key, entry) in annotations.entries() {
         let text = entry.text();
         if key == MIRROR {
             entry.invalid_if(!spec.has("nodeName"), "must set spec.nodeName if mirror pod annotation is set");
         } else if key == TOLERATIONS && !text.is_empty() {
-            if !entry.reported_at(annotations.field(key)).check_json_list("api.core.v1.Toleration", tolerations) {
+            if !entry
+                .reported_at(annotations.pseudo_field(key))
+                .check_json_list("api.core.v1.Toleration", validate_tolerations)
+            {
                 entry.reported_at(annotations).invalid(&format!("{key} must be a JSON list of tolerations"));
             }
         } else if key == "controller.kubernetes.io/pod-deletion-cost" {
             let plain = text == "0" || !text.starts_with(['+', '0']);
             entry.invalid_if(!plain || text.parse::<i32>().is_err(), "must be a 32bit integer");
         } else if key == POD_SECCOMP || key.starts_with(CONTAINER_SECCOMP) {
-            let entry = entry.reported_at(annotations.field(key));
+            let entry = entry.reported_at(annotations.pseudo_field(key));
             match text.strip_prefix("localhost/") {
-                Some(path) => entry.syntax_of(path, descending_path),
+                Some(path) => entry.check_syntax_of(path, descending_path),
                 None if matches!(text, "runtime/default" | "docker/default" | "unconfined") => {}
                 None => entry.invalid("must be a valid seccomp profile"),
             }
@@ -46,17 +50,18 @@ pub(super) fn validate(annotations: At, spec: At) {
     }
 }
 
-/// In a new pod or a template, a seccomp or AppArmor annotation must say what the field that replaced it says.
-pub(super) fn match_fields(pod: At) {
+/// Validates that, in a new pod or a template, each seccomp or AppArmor annotation agrees with the field that replaced
+/// it.
+pub(super) fn validate_match_fields(pod: Cursor) {
     let annotations = pod.value.at("metadata.annotations");
     if annotations.is_null() {
         return;
     }
     let spec = pod.field("spec");
-    let seccomp = |holder: At, key: &str| {
+    let seccomp = |holder: Cursor, key: &str| {
         let annotation = annotations[key].as_str().map(|text| text.replace("docker/default", "runtime/default"));
         let field = holder.field("securityContext.seccompProfile");
-        match_profile(annotation.as_deref(), field.value, field);
+        validate_profile_matches(annotation.as_deref(), field.value, field);
     };
     seccomp(spec, POD_SECCOMP);
     for container in containers(spec) {
@@ -65,12 +70,12 @@ pub(super) fn match_fields(pod: At) {
         if spec.value.text("os.name") != "windows" {
             let field = container.field(APP_ARMOR_FIELD);
             let profile = if field.is_set() { field.value } else { spec.value.at(APP_ARMOR_FIELD) };
-            match_profile(annotations[&format!("{APP_ARMOR}{name}")].as_str(), profile, field);
+            validate_profile_matches(annotations[&format!("{APP_ARMOR}{name}")].as_str(), profile, field);
         }
     }
 }
 
-fn match_profile(annotation: Option<&str>, profile: &Value, place: At) {
+fn validate_profile_matches(annotation: Option<&str>, profile: &Value, place: Cursor) {
     let Some(annotated) = annotation.map(|text| profile_of(text).unwrap_or_default()) else { return };
     let is_known = matches!(profile.text("type"), "Localhost" | "RuntimeDefault" | "Unconfined");
     if is_known && annotated.differs("type", profile) {
@@ -80,8 +85,8 @@ fn match_profile(annotation: Option<&str>, profile: &Value, place: At) {
     }
 }
 
-/// Those that decide how a pod was started stay as they are.
-pub(super) fn validate_update(pod: At, old: &Value) {
+/// Validates that an update does not change the mirror pod or AppArmor annotations.
+pub(super) fn validate_update(pod: Cursor, old: &Value) {
     let new = pod.field("metadata.annotations");
     let old = old.at("metadata.annotations");
     validate(new, pod.field("spec"));
@@ -94,7 +99,7 @@ pub(super) fn validate_update(pod: At, old: &Value) {
     }
 }
 
-/// The seccomp or AppArmor profile that an annotation names.
+/// Converts a seccomp or AppArmor annotation to the profile that it names.
 fn profile_of(annotation: &str) -> Option<Value> {
     match annotation {
         "runtime/default" => Some(json!({"type": "RuntimeDefault"})),
@@ -103,8 +108,8 @@ fn profile_of(annotation: &str) -> Option<Value> {
     }
 }
 
-/// The key and the profile of a container's AppArmor annotation, if no field says the same or overrides it.
-/// The profile is null if the field could not hold it.
+/// Returns the key and the profile of a container's AppArmor annotation, unless a field repeats or overrides it. The
+/// profile is null if it would be invalid as a field.
 pub(super) fn app_armor_only_annotated(pod: &Value, container: &Value) -> Option<(String, Value)> {
     let annotations = pod.at("metadata.annotations").as_object()?;
     let key = format!("{APP_ARMOR}{}", container.text("name"));

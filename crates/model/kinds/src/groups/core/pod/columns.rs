@@ -1,43 +1,42 @@
-//! How `kubectl get pods` sums a pod up.
+//! The printer columns of Pod.
 
 use coracle_api::Time;
 use coracle_json::Value;
 
 use super::{has_ended, is_sidecar};
-use crate::age;
-use crate::toolkit::ValueExt;
-use crate::toolkit::column::{AGE, NAME, Printed, field_or, or, text, timed};
+use crate::column::{AGE, NAME, PrinterColumn, field_or, or, text, timed};
+use crate::{ValueExt, age};
 
-pub(super) const ALL: &[Printed] = &[
+pub(super) const ALL: &[PrinterColumn] = &[
     NAME,
-    text("Ready", "Ready containers, out of those that keep running.", ready),
-    text("Status", "The state of the pod and its containers, in a word.", status),
-    timed("Restarts", "How often its containers restarted, and when last.", restarts),
+    text("Ready", "Ready containers, out of those that keep running.", ready_column),
+    text("Status", "The state of the pod and its containers, in a word.", status_column),
+    timed("Restarts", "How often its containers restarted, and when last.", restarts_column),
     AGE,
     field_or("IP", "Its address.", "status.podIP", "<none>").wide(),
     field_or("Node", "Where it runs.", "spec.nodeName", "<none>").wide(),
     field_or("Nominated Node", "Where room is being made for it.", "status.nominatedNodeName", "<none>").wide(),
-    text("Readiness Gates", "Gates that are open, out of all.", readiness_gates).wide(),
+    text("Readiness Gates", "Gates that are open, out of all.", readiness_gates_column).wide(),
 ];
 
-/// How far a pod has come through its init containers.
+/// How far a pod has progressed through its init containers.
 struct Progress<'a> {
     /// The statuses of the init containers that have been reached.
     reached: &'a [Value],
-    /// Set if the last of those has yet to finish, or to start if it is a sidecar.
-    held_up: bool,
-    /// The ordinary containers' statuses, once they count.
+    /// Whether the last of those has not finished yet, or has not started yet if it is a sidecar.
+    is_blocked: bool,
+    /// The statuses of the regular containers, or none while the pod is still initialising.
     main: &'a [Value],
 }
 
 fn progress(pod: &Value) -> Progress<'_> {
     let init = pod.list("status.initContainerStatuses");
-    let passed = |status: &Value| succeeded(status) || (of_sidecar(pod, status) && status.flag("started"));
+    let passed = |status: &Value| succeeded(status) || (is_sidecar_status(pod, status) && status.flag("started"));
     let blocker = init.iter().position(|status| !passed(status));
-    let counts = blocker.is_none() || holds(pod, "Initialized");
+    let counts = blocker.is_none() || is_condition_true(pod, "Initialized");
     Progress {
         reached: blocker.map_or(init, |index| &init[..=index]),
-        held_up: blocker.is_some(),
+        is_blocked: blocker.is_some(),
         main: if counts { pod.list("status.containerStatuses") } else { &[] },
     }
 }
@@ -46,16 +45,16 @@ fn succeeded(status: &Value) -> bool {
     status.has("state.terminated") && status.int("state.terminated.exitCode") == 0
 }
 
-fn of_sidecar(pod: &Value, status: &Value) -> bool {
+fn is_sidecar_status(pod: &Value, status: &Value) -> bool {
     pod.list("spec.initContainers").iter().any(|each| is_sidecar(each) && !each.differs("name", status))
 }
 
-fn holds(pod: &Value, condition: &str) -> bool {
+fn is_condition_true(pod: &Value, condition: &str) -> bool {
     pod.list("status.conditions").iter().any(|each| each.text("type") == condition && each.text("status") == "True")
 }
 
-/// Why a container is not running.
-fn trouble(status: &Value) -> Option<String> {
+/// Returns the reason that a container is not running.
+fn not_running_reason(status: &Value) -> Option<String> {
     let ended = status.at("state.terminated");
     match (status.text("state.waiting.reason"), ended.text("reason"), ended.int("signal")) {
         ("", _, _) if ended.is_null() => None,
@@ -66,19 +65,19 @@ fn trouble(status: &Value) -> Option<String> {
 }
 
 fn is_serving(status: &Value) -> bool {
-    status.flag("ready") && status.has("state.running") && trouble(status).is_none()
+    status.flag("ready") && status.has("state.running") && not_running_reason(status).is_none()
 }
 
-fn ready(pod: &Value) -> String {
+fn ready_column(pod: &Value) -> String {
     let Progress { reached, main, .. } = progress(pod);
-    let started = |status: &&Value| of_sidecar(pod, status) && !succeeded(status) && status.flag("started");
+    let started = |status: &&Value| is_sidecar_status(pod, status) && !succeeded(status) && status.flag("started");
     let ready = reached.iter().filter(started).filter(|status| status.flag("ready")).count()
         + main.iter().filter(|status| is_serving(status)).count();
     let sidecars = pod.list("spec.initContainers").iter().filter(|each| is_sidecar(each)).count();
     format!("{ready}/{}", sidecars + pod.list("spec.containers").len())
 }
 
-fn status(pod: &Value) -> String {
+fn status_column(pod: &Value) -> String {
     if pod.has("metadata.deletionTimestamp") {
         if pod.text("status.reason") == "NodeLost" {
             return "Unknown".to_owned();
@@ -86,34 +85,38 @@ fn status(pod: &Value) -> String {
             return "Terminating".to_owned();
         }
     }
-    let Progress { reached, held_up, main } = progress(pod);
+    let Progress { reached, is_blocked, main } = progress(pod);
     let gated = |each: &Value| each.text("type") == "PodScheduled" && each.text("reason") == "SchedulingGated";
-    let word = if let Some(trouble) = main.iter().find_map(trouble) {
-        trouble
-    } else if let Some(blocker) = reached.last().filter(|_| held_up) {
+    let reason = if let Some(not_running_reason) = main.iter().find_map(not_running_reason) {
+        not_running_reason
+    } else if let Some(blocker) = reached.last().filter(|_| is_blocked) {
         let count = || format!("{}/{}", reached.len() - 1, pod.list("spec.initContainers").len());
-        format!("Init:{}", trouble(blocker).filter(|word| word != "PodInitializing").unwrap_or_else(count))
+        format!(
+            "Init:{}",
+            not_running_reason(blocker).filter(|reason| reason != "PodInitializing").unwrap_or_else(count)
+        )
     } else if pod.list("status.conditions").iter().any(gated) {
         "SchedulingGated".to_owned()
     } else {
         or(pod.text("status.reason"), pod.text("status.phase"))
     };
-    if word != "Completed" {
-        return word;
+    if reason != "Completed" {
+        return reason;
     }
-    let failure = main.iter().filter(|status| status.int("state.terminated.exitCode") != 0).find_map(trouble);
+    let failure =
+        main.iter().filter(|status| status.int("state.terminated.exitCode") != 0).find_map(not_running_reason);
     match (main.iter().any(is_serving), failure) {
-        (true, _) if holds(pod, "Ready") => "Running".to_owned(),
+        (true, _) if is_condition_true(pod, "Ready") => "Running".to_owned(),
         (_, Some(failure)) => failure,
         (true, None) => "NotReady".to_owned(),
-        (false, None) => word,
+        (false, None) => reason,
     }
 }
 
-fn restarts(pod: &Value, now: Time) -> String {
-    let Progress { reached, held_up, main } = progress(pod);
-    let initialising = held_up && !holds(pod, "Initialized");
-    let counted = || reached.iter().filter(|status| initialising || of_sidecar(pod, status)).chain(main);
+fn restarts_column(pod: &Value, now: Time) -> String {
+    let Progress { reached, is_blocked, main } = progress(pod);
+    let initialising = is_blocked && !is_condition_true(pod, "Initialized");
+    let counted = || reached.iter().filter(|status| initialising || is_sidecar_status(pod, status)).chain(main);
     let count: i64 = counted().map(|status| status.int("restartCount")).sum();
     match counted().filter_map(|status| status.time("lastState.terminated.finishedAt")).max() {
         Some(last) if count != 0 => format!("{count} ({} ago)", age(last, now)),
@@ -121,11 +124,15 @@ fn restarts(pod: &Value, now: Time) -> String {
     }
 }
 
-fn readiness_gates(pod: &Value) -> String {
+fn readiness_gates_column(pod: &Value) -> String {
     match pod.list("spec.readinessGates") {
         [] => "<none>".to_owned(),
         gates => {
-            format!("{}/{}", gates.iter().filter(|gate| holds(pod, gate.text("conditionType"))).count(), gates.len())
+            format!(
+                "{}/{}",
+                gates.iter().filter(|gate| is_condition_true(pod, gate.text("conditionType"))).count(),
+                gates.len()
+            )
         }
     }
 }

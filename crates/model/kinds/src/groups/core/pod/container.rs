@@ -1,84 +1,88 @@
-//! The rules for containers of all three sorts.
+//! Validates regular, init and ephemeral containers.
 
 use std::collections::HashSet;
 
 use super::volume::Volumes;
 use super::{environment, is_sidecar, probe, requirements, security};
-use crate::toolkit::syntax::{descending_path, dns_label, no_backsteps, port_name};
-use crate::toolkit::{At, ValueExt};
+use crate::ValueExt;
+use crate::validation::Cursor;
+use crate::validation::syntax::{descending_path, dns_label, no_backsteps, port_name};
 
 pub(crate) const PROTOCOLS: &[&str] = &["SCTP", "TCP", "UDP"];
 const NOT_EPHEMERAL: &str = "cannot be set for an Ephemeral Container";
 const HOOKS: [&str; 4] = ["lifecycle", "livenessProbe", "readinessProbe", "startupProbe"];
 
-pub(super) fn validate_all(spec: At, volumes: &Volumes) {
+pub(super) fn validate_all(spec: Cursor, volumes: &Volumes) {
     let claims = requirements::claim_names(spec);
-    let any_sort = |container| validate(container, spec, volumes, &claims);
-    let (mut names, mut host_ports) = (HashSet::new(), HashSet::new());
+    let validate_common = |container| validate(container, spec, volumes, &claims);
+    let mut names = HashSet::new();
+    let mut host_ports = HashSet::new();
     spec.field("containers").required();
-    for container in spec.each("containers") {
-        any_sort(container);
+    for container in spec.items_at("containers") {
+        validate_common(container);
         container.field("name").unique(&mut names);
         probe::validate_all(container, spec);
-        claim_host_ports(container, &mut host_ports);
+        validate_host_ports(container, &mut host_ports);
     }
-    for container in spec.each("initContainers") {
-        any_sort(container);
+    for container in spec.items_at("initContainers") {
+        validate_common(container);
         if let Some(name) = container.field("name").nonempty().or(names.contains("").then(|| container.field("name"))) {
             name.unique(&mut names);
         }
-        // Init containers run one at a time.
-        claim_host_ports(container, &mut HashSet::new());
+        // Init containers run one at a time, so their host ports cannot conflict with each other.
+        validate_host_ports(container, &mut HashSet::new());
         if is_sidecar(container.value) {
             probe::validate_all(container, spec);
         } else {
             for hook in HOOKS {
-                container.field(hook).absent("may not be set for init containers without restartPolicy=Always");
+                container.field(hook).forbid_if_set("may not be set for init containers without restartPolicy=Always");
             }
         }
     }
     let targets = names.clone();
-    for container in spec.each("ephemeralContainers") {
-        any_sort(container);
-        trimmed_image(container);
+    for container in spec.items_at("ephemeralContainers") {
+        validate_common(container);
+        validate_trimmed_image(container);
         container.field("name").unique(&mut names);
-        if let Some(target) = container.given("targetContainerName").filter(|name| !targets.contains(name.text())) {
+        if let Some(target) =
+            container.field_if_set("targetContainerName").filter(|name| !targets.contains(name.text()))
+        {
             target.not_found();
         }
         let mounts =
-            container.each("volumeMounts").flat_map(|mount| [mount.field("subPath"), mount.field("subPathExpr")]);
+            container.items_at("volumeMounts").flat_map(|mount| [mount.field("subPath"), mount.field("subPathExpr")]);
         let fields = HOOKS.into_iter().chain(["ports", "resizePolicy"]).map(|each| container.field(each));
-        fields.chain(mounts).for_each(|field| field.omitted(NOT_EPHEMERAL));
+        fields.chain(mounts).for_each(|field| field.forbid_if_sent(NOT_EPHEMERAL));
         let resources = container.field("resources");
         let has_empty_list = ["limits", "requests", "claims"].iter().any(|list| resources.field(list).was_sent_empty());
         resources.forbidden_if(!resources.is_empty() || has_empty_list, NOT_EPHEMERAL);
     }
 }
 
-/// A template is spared this rule.
-pub(super) fn trimmed_image(container: At) {
+/// Validates that the image has no surrounding whitespace. Pod templates are exempt from this rule.
+pub(super) fn validate_trimmed_image(container: Cursor) {
     let image = container.field("image");
     image.invalid_if(image.text() != image.text().trim(), "must not have leading or trailing whitespace");
 }
 
-fn validate(container: At, spec: At, volumes: &Volumes, claims: &HashSet<&str>) {
-    container.field("name").needs(dns_label);
+fn validate(container: Cursor, spec: Cursor, volumes: &Volumes, claims: &HashSet<&str>) {
+    container.field("name").require_syntax(dns_label);
     container.field("image").required();
-    container.field("terminationMessagePolicy").needs_one_of(&["File", "FallbackToLogsOnError"]);
-    container.field("imagePullPolicy").needs_one_of(&["Always", "IfNotPresent", "Never"]);
-    ports(container);
+    container.field("terminationMessagePolicy").require_one_of(&["File", "FallbackToLogsOnError"]);
+    container.field("imagePullPolicy").require_one_of(&["Always", "IfNotPresent", "Never"]);
+    validate_ports(container);
     environment::validate(container);
-    mounts(container, volumes);
-    devices(container, volumes);
-    requirements::of_container(container.field("resources"), claims);
-    resize_policy(container.field("resizePolicy"), spec);
-    container.when("securityContext", |context| security::of_container(context, spec));
+    validate_mounts(container, volumes);
+    validate_devices(container, volumes);
+    requirements::validate_for_container(container.field("resources"), claims);
+    validate_resize_policy(container.field("resizePolicy"), spec);
+    container.if_set("securityContext", |context| security::validate_for_container(context, spec));
 }
 
-fn ports(container: At) {
+fn validate_ports(container: Cursor) {
     let mut names = HashSet::new();
-    for port in container.each("ports") {
-        if let Some(name) = port.given("name").filter(|name| name.passes(|name| name.syntax(port_name))) {
+    for port in container.items_at("ports") {
+        if let Some(name) = port.field_if_set("name").filter(|name| name.passes(|name| name.check_syntax(port_name))) {
             name.unique(&mut names);
         }
         let number = port.field("containerPort");
@@ -87,29 +91,32 @@ fn ports(container: At) {
         } else {
             number.port()
         }
-        port.when("hostPort", At::port);
-        port.field("protocol").needs_one_of(PROTOCOLS);
+        port.if_set("hostPort", Cursor::port);
+        port.field("protocol").require_one_of(PROTOCOLS);
     }
 }
 
-fn claim_host_ports<'a>(container: At<'a>, taken: &mut HashSet<(&'a str, &'a str, i64)>) {
-    for port in container.each("ports") {
-        let (address, protocol) = (port.value.text("hostIP"), port.value.text("protocol"));
-        port.when("hostPort", |number| number.unique_by((address, protocol, number.int()), taken));
+fn validate_host_ports<'a>(container: Cursor<'a>, taken: &mut HashSet<(&'a str, &'a str, i64)>) {
+    for port in container.items_at("ports") {
+        let address = port.value.text("hostIP");
+        let protocol = port.value.text("protocol");
+        port.if_set("hostPort", |number| number.unique_by((address, protocol, number.int()), taken));
     }
 }
 
-fn texts_of<'a>(container: At<'a>, list: &str, field: &str) -> HashSet<&'a str> {
+fn texts_of<'a>(container: Cursor<'a>, list: &str, field: &str) -> HashSet<&'a str> {
     container.value.list(list).iter().map(|item| item.text(field)).collect()
 }
 
-fn mounts(container: At, volumes: &Volumes) {
+fn validate_mounts(container: Cursor, volumes: &Volumes) {
     let device_names = texts_of(container, "volumeDevices", "name");
     let device_paths = texts_of(container, "volumeDevices", "devicePath");
-    let (list, mut paths) = (container.field("volumeMounts"), HashSet::new());
+    let list = container.field("volumeMounts");
+    let mut paths = HashSet::new();
     for mount in list.items() {
-        let (name, path) = (mount.field("name"), mount.field("mountPath"));
-        mount.requires(&["name", "mountPath"]);
+        let name = mount.field("name");
+        let path = mount.field("mountPath");
+        mount.require_fields(&["name", "mountPath"]);
         if !volumes.contains_key(name.text()) {
             name.not_found();
         }
@@ -117,17 +124,18 @@ fn mounts(container: At, volumes: &Volumes) {
         name.invalid_if(device_names.contains(name.text()), "must not already exist in volumeDevices");
         path.invalid_if(device_paths.contains(path.text()), "must not already exist as a path in volumeDevices");
 
-        // Kubernetes leaves the index out of these paths.
+        // Kubernetes leaves the index out of the paths of these errors.
         let unindexed = mount.reported_at(list);
-        unindexed.field("subPath").syntax(descending_path);
-        unindexed.field("subPathExpr").syntax(descending_path);
+        unindexed.field("subPath").check_syntax(descending_path);
+        unindexed.field("subPathExpr").check_syntax(descending_path);
         let both = mount.has("subPath") && mount.has("subPathExpr");
         mount.field("subPathExpr").invalid_if(both, "subPathExpr and subPath are mutually exclusive");
-        let (propagation, recursive) = (unindexed.field("mountPropagation"), unindexed.field("recursiveReadOnly"));
-        propagation.maybe_one_of(&["Bidirectional", "HostToContainer", "None"]);
+        let propagation = unindexed.field("mountPropagation");
+        let recursive = unindexed.field("recursiveReadOnly");
+        propagation.one_of_if_set(&["Bidirectional", "HostToContainer", "None"]);
         let unprivileged = propagation.text() == "Bidirectional" && !container.value.flag("securityContext.privileged");
         propagation.forbidden_if(unprivileged, "Bidirectional is available only to privileged containers");
-        recursive.maybe_one_of(&["Disabled", "Enabled", "IfPossible"]);
+        recursive.one_of_if_set(&["Disabled", "Enabled", "IfPossible"]);
         if matches!(recursive.text(), "Enabled" | "IfPossible") {
             recursive.forbidden_if(!mount.has("readOnly"), "may only be specified when readOnly is true");
             recursive.forbidden_if(propagation.is_set() && propagation.text() != "None", "excludes mountPropagation");
@@ -135,16 +143,18 @@ fn mounts(container: At, volumes: &Volumes) {
     }
 }
 
-fn devices(container: At, volumes: &Volumes) {
+fn validate_devices(container: Cursor, volumes: &Volumes) {
     if !container.has("volumeDevices") {
         return;
     }
     let mount_names = texts_of(container, "volumeMounts", "name");
     let mount_paths = texts_of(container, "volumeMounts", "mountPath");
-    let (mut names, mut paths) = (HashSet::new(), HashSet::new());
-    for device in container.each("volumeDevices") {
-        let (name, path) = (device.field("name"), device.field("devicePath"));
-        device.requires(&["name", "devicePath"]);
+    let mut names = HashSet::new();
+    let mut paths = HashSet::new();
+    for device in container.items_at("volumeDevices") {
+        let name = device.field("name");
+        let path = device.field("devicePath");
+        device.require_fields(&["name", "devicePath"]);
         name.invalid_if(names.contains(name.text()), "must be unique");
         match volumes.get(name.text()) {
             None => name.not_found(),
@@ -152,23 +162,23 @@ fn devices(container: At, volumes: &Volumes) {
             Some(_) => name.invalid("only a claim or an ephemeral volume can be a block device"),
         }
         path.invalid_if(paths.contains(path.text()), "must be unique");
-        if path.passes(|path| path.syntax(no_backsteps)) {
+        if path.passes(|path| path.check_syntax(no_backsteps)) {
             paths.insert(path.text());
         }
         name.invalid_if(mount_names.contains(name.text()), "must not already exist in volumeMounts");
         path.invalid_if(mount_paths.contains(path.text()), "must not already exist as a path in volumeMounts");
-        names.extend(name.nonempty().map(At::text));
+        names.extend(name.nonempty().map(Cursor::text));
     }
 }
 
-fn resize_policy(policies: At, spec: At) {
+fn validate_resize_policy(policies: Cursor, spec: Cursor) {
     let mut resources = HashSet::new();
     for policy in policies.items() {
         policy.field_as("resourceName", "").unique(&mut resources);
         let [resource, restart] =
             ["resourceName", "restartPolicy"].map(|field| policy.field(field).reported_at(policies));
-        resource.needs_one_of(&["cpu", "memory"]);
-        restart.needs_one_of(&["NotRequired", "RestartContainer"]);
+        resource.require_one_of(&["cpu", "memory"]);
+        restart.require_one_of(&["NotRequired", "RestartContainer"]);
         let cannot = spec.value.text("restartPolicy") == "Never" && restart.text() != "NotRequired";
         restart.invalid_if(cannot, "must be 'NotRequired' when `restartPolicy` is 'Never'");
     }

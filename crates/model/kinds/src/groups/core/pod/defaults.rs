@@ -1,4 +1,4 @@
-//! The defaults of a pod and its parts. Fields behind feature gates that are off are dropped here too.
+//! The defaults of a pod and of the types within it.
 
 use std::collections::BTreeMap;
 
@@ -6,40 +6,41 @@ use coracle_api::Quantity;
 use coracle_json::{Value, json};
 
 use super::is_sidecar;
+use crate::ValueExt;
 use crate::groups::core::resources::{inherit, round};
-use crate::toolkit::{Defaults, ValueExt};
+use crate::row::Defaults;
 
 pub(super) const BY_TYPE: Defaults = &[
-    ("Pod", pod),
-    ("PodSpec", spec),
-    ("Container", container),
-    ("EphemeralContainer", container),
+    ("Pod", default_pod),
+    ("PodSpec", default_spec),
+    ("Container", default_container),
+    ("EphemeralContainer", default_container),
     ("ContainerStatus", |status| round(status, &["allocatedResources"])),
     ("ResourceRequirements", |resources| round(resources, &["limits", "requests"])),
     ("VolumeResourceRequirements", |resources| round(resources, &["limits", "requests"])),
-    ("Probe", probe),
+    ("Probe", default_probe),
     ("GRPCAction", |action| action.set_default("service", "")),
     ("HTTPGetAction", |action| {
         action.set_default("path", "/");
         action.set_default("scheme", "HTTP");
     }),
     ("ObjectFieldSelector", |selector| selector.set_default("apiVersion", "v1")),
-    ("Volume", volume),
+    ("Volume", default_volume),
     ("AzureDiskVolumeSource", |disk| disk.set_default("readOnly", false)),
     ("HostPathVolumeSource", |source| source.set_default("type", "")),
-    ("SecretVolumeSource", file_mode),
-    ("ConfigMapVolumeSource", file_mode),
-    ("DownwardAPIVolumeSource", file_mode),
-    ("ProjectedVolumeSource", file_mode),
+    ("SecretVolumeSource", default_file_mode),
+    ("ConfigMapVolumeSource", default_file_mode),
+    ("DownwardAPIVolumeSource", default_file_mode),
+    ("ProjectedVolumeSource", default_file_mode),
     ("ServiceAccountTokenProjection", |token| token.set_default("expirationSeconds", 3600)),
 ];
 
-/// What a pod gets and a template does not.
-fn pod(pod: &mut Value) {
+/// Sets the defaults that a pod gets and a pod template does not.
+fn default_pod(pod: &mut Value) {
     if !pod["spec"].is_as_stored() {
-        own_spec(pod);
+        default_spec_of_pod(pod);
     }
-    // An older client knows only the singular field, so that one wins.
+    // If the two fields disagree, the singular one wins, because old clients know only that one.
     match (pod.at("status.podIP").clone(), pod.at("status.podIPs")[0].at("ip").clone()) {
         (Value::Null, Value::Null) => {}
         (Value::Null, first) => pod.put("status.podIP", first),
@@ -48,7 +49,7 @@ fn pod(pod: &mut Value) {
     }
 }
 
-fn own_spec(pod: &mut Value) {
+fn default_spec_of_pod(pod: &mut Value) {
     pod.set_default("spec.enableServiceLinks", true);
     let host_network = pod.flag("spec.hostNetwork");
     for list in ["spec.initContainers", "spec.containers"] {
@@ -64,12 +65,12 @@ fn own_spec(pod: &mut Value) {
     }
     if let Some(spec) = pod.at_mut("spec").filter(|spec| spec.has("resources.limits") || spec.has("resources.requests"))
     {
-        pod_level_resources(spec);
+        default_pod_level_resources(spec);
     }
 }
 
-fn pod_level_resources(spec: &mut Value) {
-    for (name, amount) in total(spec, "resources.limits") {
+fn default_pod_level_resources(spec: &mut Value) {
+    for (name, amount) in peak_resources(spec, "resources.limits") {
         if name.starts_with("hugepages-") && spec.at("resources.requests").get(&name).is_none() {
             fill_amount(&mut spec["resources"]["limits"], &name, amount);
         }
@@ -77,7 +78,7 @@ fn pod_level_resources(spec: &mut Value) {
     if !spec.has("resources.limits") {
         return;
     }
-    for (name, amount) in total(spec, "resources.requests") {
+    for (name, amount) in peak_resources(spec, "resources.requests") {
         if name == "cpu" || name == "memory" {
             fill_amount(&mut spec["resources"]["requests"], &name, amount);
         }
@@ -98,8 +99,8 @@ fn fill_amount(list: &mut Value, name: &str, amount: Quantity) {
     }
 }
 
-/// The most of each resource in this list that the containers need at any one time.
-pub(super) fn total(spec: &Value, list: &str) -> BTreeMap<String, Quantity> {
+/// Returns the peak amount of each resource in `list` that the containers need at the same time.
+pub(super) fn peak_resources(spec: &Value, list: &str) -> BTreeMap<String, Quantity> {
     let mut running = BTreeMap::<String, Quantity>::new();
     let mut peak = running.clone();
     let init = spec.list("initContainers").iter().map(|container| (container, is_sidecar(container)));
@@ -109,13 +110,13 @@ pub(super) fn total(spec: &Value, list: &str) -> BTreeMap<String, Quantity> {
             if stays {
                 running.insert(name.to_owned(), needed);
             }
-            peak.entry(name.to_owned()).and_modify(|most| *most = needed.max(*most)).or_insert(needed);
+            peak.entry(name.to_owned()).and_modify(|max| *max = needed.max(*max)).or_insert(needed);
         }
     }
     peak
 }
 
-fn spec(spec: &mut Value) {
+fn default_spec(spec: &mut Value) {
     spec.set_default("dnsPolicy", "ClusterFirst");
     spec.set_default("restartPolicy", "Always");
     spec.set_default("schedulerName", "default-scheduler");
@@ -126,14 +127,14 @@ fn spec(spec: &mut Value) {
     round(spec, &["overhead"]);
 }
 
-fn container(container: &mut Value) {
+fn default_container(container: &mut Value) {
     container
         .set_default("imagePullPolicy", if is_latest(container.text("image")) { "Always" } else { "IfNotPresent" });
     container.set_default("terminationMessagePath", "/dev/termination-log");
     container.set_default("terminationMessagePolicy", "File");
 }
 
-/// Whether this is a well-formed reference whose tag is `latest`, or that has neither tag nor digest.
+/// Returns whether the image is a valid reference that has the tag `latest`, or has neither a tag nor a digest.
 fn is_latest(image: &str) -> bool {
     let (named, digest) = image.split_once('@').map_or((image, None), |(named, digest)| (named, Some(digest)));
     let (name, tag) = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unzip();
@@ -152,7 +153,7 @@ fn is_latest(image: &str) -> bool {
     well_formed && path.len() <= 255 && !is_id && tag.map_or(digest.is_none(), |tag| tag == "latest")
 }
 
-fn probe(probe: &mut Value) {
+fn default_probe(probe: &mut Value) {
     for (field, default) in
         [("timeoutSeconds", 1), ("periodSeconds", 10), ("successThreshold", 1), ("failureThreshold", 3)]
     {
@@ -160,12 +161,12 @@ fn probe(probe: &mut Value) {
     }
 }
 
-fn volume(volume: &mut Value) {
+fn default_volume(volume: &mut Value) {
     if volume.map("").all(|(field, _)| field == "name") {
         volume.put("emptyDir", json!({}));
     }
 }
 
-fn file_mode(source: &mut Value) {
+fn default_file_mode(source: &mut Value) {
     source.set_default("defaultMode", 0o644);
 }

@@ -1,8 +1,9 @@
-//! The rules for environment variables, and for the references to a pod's own fields that volumes share.
+//! Validates environment variables, and the downward API references that volumes also use.
 
-use crate::toolkit::metadata::completed;
-use crate::toolkit::syntax::{broken, data_key, dns_subdomain, qualified_name};
-use crate::toolkit::{At, ValueExt};
+use crate::ValueExt;
+use crate::validation::Cursor;
+use crate::validation::metadata::mask_trailing_dash;
+use crate::validation::syntax::{data_key, dns_subdomain, failed_rules, qualified_name};
 
 const FOR_VARIABLES: &[&str] = &[
     "metadata.name",
@@ -20,52 +21,56 @@ pub(super) const FOR_FILES: &[&str] =
 const FOR_NEITHER: &[&str] = &["spec.restartPolicy", "spec.schedulerName", "status.phase"];
 
 fn variable_name(text: &str) -> Vec<String> {
-    broken([(text.chars().any(|c| c == '=' || !(' '..='~').contains(&c)), "must be printable ASCII other than '='")])
+    failed_rules(&[(
+        text.chars().any(|c| c == '=' || !(' '..='~').contains(&c)),
+        "must be printable ASCII other than '='",
+    )])
 }
 
-pub(super) fn validate(container: At) {
-    for variable in container.each("env") {
-        variable.field("name").needs(variable_name);
-        let Some(source) = variable.given("valueFrom") else { continue };
-        source.when("fieldRef", |reference| field_reference(reference, FOR_VARIABLES));
-        source.when("resourceFieldRef", |reference| resource_reference(reference, false));
-        for reference in ["configMapKeyRef", "secretKeyRef"].into_iter().filter_map(|each| source.given(each)) {
-            reference.field("name").syntax(dns_subdomain);
-            reference.field("key").needs(data_key);
+pub(super) fn validate(container: Cursor) {
+    for variable in container.items_at("env") {
+        variable.field("name").require_syntax(variable_name);
+        let Some(source) = variable.field_if_set("valueFrom") else { continue };
+        source.if_set("fieldRef", |reference| validate_field_reference(reference, FOR_VARIABLES));
+        source.if_set("resourceFieldRef", |reference| validate_resource_reference(reference, false));
+        for reference in ["configMapKeyRef", "secretKeyRef"].into_iter().filter_map(|each| source.field_if_set(each)) {
+            reference.field("name").check_syntax(dns_subdomain);
+            reference.field("key").require_syntax(data_key);
         }
         let alone = source.len() == 1 && !variable.has("value");
         source.invalid_if(!alone, "must have exactly one source, and `value` must be empty");
     }
-    for source in container.each("envFrom") {
-        source.field("prefix").may_be(variable_name);
+    for source in container.items_at("envFrom") {
+        source.field("prefix").check_syntax_if_set(variable_name);
         let references = ["configMapRef", "secretRef"];
-        for reference in references.into_iter().filter_map(|each| source.given(each)) {
-            // Kubernetes judges this name as a prefix, so it may end in a dash.
-            reference.field("name").needs(|name| dns_subdomain(&completed(name)));
+        for reference in references.into_iter().filter_map(|each| source.field_if_set(each)) {
+            // Kubernetes validates this name as a name prefix, so it may end in a dash.
+            reference.field("name").require_syntax(|name| dns_subdomain(&mask_trailing_dash(name)));
         }
         let list = source.reported_at(container.field("envFrom"));
         list.invalid_if(source.count(&references) != 1, "must specify exactly one of `configMapRef` and `secretRef`");
     }
 }
 
-pub(super) fn field_reference(reference: At, supported: &[&str]) {
+pub(super) fn validate_field_reference(reference: Cursor, supported: &[&str]) {
     let Some(path) = reference.field("fieldPath").required() else { return };
     let subscripted = path.text().strip_suffix("']").and_then(|rest| rest.split_once("['"));
     let known = [FOR_VARIABLES, FOR_FILES, FOR_NEITHER].iter().any(|paths| paths.contains(&path.text()));
     match subscripted {
         _ if reference.value.text("apiVersion") != "v1" => path.invalid("unsupported pod version"),
-        Some(("metadata.labels", key)) => reference.syntax_of(key, qualified_name),
-        Some(("metadata.annotations", key)) => reference.syntax_of(&key.to_lowercase(), qualified_name),
+        Some(("metadata.labels", key)) => reference.check_syntax_of(key, qualified_name),
+        Some(("metadata.annotations", key)) => reference.check_syntax_of(&key.to_lowercase(), qualified_name),
         None if known => path.one_of(supported),
         None if path.text() == "spec.host" && supported == FOR_VARIABLES => {}
         _ => path.invalid("field label not supported"),
     }
 }
 
-pub(super) fn resource_reference(reference: At, in_volume: bool) {
+pub(super) fn validate_resource_reference(reference: Cursor, in_volume: bool) {
     const BYTE_DIVISORS: [&str; 13] =
         ["1", "1k", "1M", "1G", "1T", "1P", "1E", "1Ki", "1Mi", "1Gi", "1Ti", "1Pi", "1Ei"];
-    let (resource, divisor) = (reference.field("resource"), reference.field("divisor"));
+    let resource = reference.field("resource");
+    let divisor = reference.field("divisor");
     let name = resource.text().strip_prefix("limits.").or(resource.text().strip_prefix("requests.")).unwrap_or("");
     let divisors: &[&str] = match name {
         "cpu" => &["1m", "1"],
@@ -75,7 +80,7 @@ pub(super) fn resource_reference(reference: At, in_volume: bool) {
     if in_volume && !reference.has("containerName") {
         reference.field("containerName").missing("");
     } else if divisors.is_empty() {
-        resource.needs_one_of(&[
+        resource.require_one_of(&[
             "limits.cpu",
             "limits.ephemeral-storage",
             "limits.memory",

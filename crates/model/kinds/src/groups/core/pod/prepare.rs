@@ -1,43 +1,43 @@
-//! What the server sets on a pod, and what each route may change.
+//! Sets the fields of a pod that the server owns, and limits what each subresource can change.
 
 use std::collections::BTreeMap;
 
 use coracle_api::{Quantity, Time};
 use coracle_json::{Value, json};
 
-use super::{CONTAINER_LISTS, lasting_containers};
-use crate::toolkit::{SPEC_AND_METADATA, ValueExt};
-use crate::{Write, WriteTarget};
+use super::{CONTAINER_LISTS, non_ephemeral_containers};
+use crate::row::SPEC_AND_METADATA;
+use crate::{ValueExt, Write, WriteTarget};
 
 pub(super) fn prepare(pod: &mut Value, write: Write) {
     match (write.old, write.target) {
-        (None, _) => create(pod, write.now),
+        (None, _) => prepare_for_create(pod, write.now),
         (Some(old), WriteTarget::STATUS) => {
             pod.set_default("status.qosClass", old.at("status.qosClass").clone());
             pod.set_default("status.observedGeneration", old.at("status.observedGeneration").clone());
         }
         (Some(old), WriteTarget::Subresource("ephemeralcontainers")) => {
-            let mut given = start_over(pod, old);
+            let mut given = revert_to_old(pod, old);
             pod.put("spec.ephemeralContainers", given.remove_field("ephemeralContainers"));
         }
-        (Some(old), WriteTarget::Subresource("resize")) => resize(pod, old),
+        (Some(old), WriteTarget::Subresource("resize")) => prepare_for_resize(pod, old),
         _ => {}
     }
 }
 
-/// Undoes the write's changes to the spec and the metadata, and returns the spec that was sent.
-fn start_over(pod: &mut Value, old: &Value) -> Value {
+/// Reverts the write's changes to the spec and the metadata, and returns the spec that was sent.
+fn revert_to_old(pod: &mut Value, old: &Value) -> Value {
     let given = pod.remove_field("spec");
     SPEC_AND_METADATA.iter().for_each(|path| pod.restore(&path.join("."), old));
     given
 }
 
-fn resize(pod: &mut Value, old: &Value) {
-    // Validation refuses a different number of containers, and a container with another name.
+fn prepare_for_resize(pod: &mut Value, old: &Value) {
+    // Leave a changed number of containers, or a changed name, in place for validation to reject.
     if CONTAINER_LISTS.iter().any(|list| pod["spec"].list(list).len() != old["spec"].list(list).len()) {
         return;
     }
-    let given = start_over(pod, old);
+    let given = revert_to_old(pod, old);
     for list in CONTAINER_LISTS {
         if pod["spec"].list(list).iter().zip(given.list(list)).any(|(old, new)| old.differs("name", new)) {
             pod["spec"].restore(list, &given);
@@ -48,7 +48,7 @@ fn resize(pod: &mut Value, old: &Value) {
     }
 }
 
-fn create(pod: &mut Value, now: Time) {
+fn prepare_for_create(pod: &mut Value, now: Time) {
     let class = pod.at("status.qosClass").as_str().unwrap_or_else(|| qos_class(pod.at("spec")));
     pod.put("status", json!({"phase": "Pending", "qosClass": class}));
     if pod.has("spec.schedulingGates") {
@@ -72,7 +72,8 @@ fn create(pod: &mut Value, now: Time) {
     pod.list_mut("spec.topologySpreadConstraints").iter_mut().for_each(|each| merge_label_keys(each, &labels));
 }
 
-/// Adds the pod's own values of the keys that a term names to the term's selector.
+/// For each of the term's `matchLabelKeys` and `mismatchLabelKeys`, adds the pod's value of that label to the term's
+/// selector.
 fn merge_label_keys(term: &mut Value, labels: &Value) {
     if !term.has("labelSelector") {
         return;
@@ -85,8 +86,9 @@ fn merge_label_keys(term: &mut Value, labels: &Value) {
 }
 
 pub(super) fn qos_class(spec: &Value) -> &'static str {
-    // In Kubernetes 1.34 even `resources: {}` on the pod hides what its containers ask for.
-    let holders: Vec<&Value> = if spec.has("resources") { vec![spec] } else { lasting_containers(spec).collect() };
+    // In Kubernetes 1.34, even `resources: {}` on the pod makes the QoS class ignore the containers.
+    let holders: Vec<&Value> =
+        if spec.has("resources") { vec![spec] } else { non_ephemeral_containers(spec).collect() };
     let mut all_limited = true;
     let [requests, limits] = ["resources.requests", "resources.limits"].map(|list| {
         let mut sums = BTreeMap::<&str, Quantity>::new();

@@ -1,21 +1,23 @@
-//! The rules for probes and life-cycle hooks.
+//! Validates probes and lifecycle hooks.
 
-use crate::toolkit::syntax::{broken, made_of};
-use crate::toolkit::{At, ValueExt};
+use crate::ValueExt;
+use crate::validation::Cursor;
+use crate::validation::syntax::{consists_of, failed_rules};
 
-pub(super) fn validate_all(container: At, spec: At) {
+pub(super) fn validate_all(container: Cursor, spec: Cursor) {
     let grace = spec.value.int("terminationGracePeriodSeconds");
-    container.when("lifecycle.postStart", |hook| handler(hook, grace));
-    container.when("lifecycle.preStop", |hook| handler(hook, grace));
+    container.if_set("lifecycle.postStart", |hook| validate_handler(hook, grace));
+    container.if_set("lifecycle.preStop", |hook| validate_handler(hook, grace));
     for name in ["livenessProbe", "readinessProbe", "startupProbe"] {
-        let Some(probe) = container.given(name) else { continue };
-        handler(probe, grace);
+        let Some(probe) = container.field_if_set(name) else { continue };
+        validate_handler(probe, grace);
         for field in ["initialDelaySeconds", "timeoutSeconds", "periodSeconds", "successThreshold", "failureThreshold"]
         {
             probe.field(field).non_negative();
         }
-        probe.when("terminationGracePeriodSeconds", At::positive);
-        let (threshold, grace) = (probe.field("successThreshold"), probe.field("terminationGracePeriodSeconds"));
+        probe.if_set("terminationGracePeriodSeconds", Cursor::positive);
+        let threshold = probe.field("successThreshold");
+        let grace = probe.field("terminationGracePeriodSeconds");
         if name == "readinessProbe" {
             grace.invalid_if(grace.is_set(), "must not be set for readinessProbes");
         } else {
@@ -24,16 +26,16 @@ pub(super) fn validate_all(container: At, spec: At) {
     }
 }
 
-fn handler(handler: At, grace: i64) {
-    match handler.choice(&["exec", "httpGet", "tcpSocket", "grpc", "sleep"]) {
+fn validate_handler(handler: Cursor, grace: i64) {
+    match handler.union_member(&["exec", "httpGet", "tcpSocket", "grpc", "sleep"]) {
         None => handler.missing("must specify a handler type"),
-        Some(("exec", exec)) => exec.requires(&["command"]),
+        Some(("exec", exec)) => exec.require_fields(&["command"]),
         Some(("sleep", sleep)) => sleep.field_as("seconds", "").within(0..=grace),
         Some(("httpGet", get)) => {
             get.field("port").port_or_name();
             get.field("scheme").one_of(&["HTTP", "HTTPS"]);
             for header in get.value.list("httpHeaders") {
-                get.field("httpHeaders").syntax_of(header.text("name"), header_name);
+                get.field("httpHeaders").check_syntax_of(header.text("name"), header_name);
             }
         }
         Some((_, connection)) => connection.field("port").port_or_name(),
@@ -41,5 +43,5 @@ fn handler(handler: At, grace: i64) {
 }
 
 fn header_name(text: &str) -> Vec<String> {
-    broken([(!made_of(text, "-"), "a valid HTTP header has only letters, digits and '-'")])
+    failed_rules(&[(!consists_of(text, "-"), "a valid HTTP header has only letters, digits and '-'")])
 }

@@ -1,34 +1,37 @@
-//! The rules for the resources and claims of a container or a whole pod.
+//! Validates the resource requirements and resource claims of containers and pods.
 
 use std::collections::HashSet;
 
 use coracle_api::Cause;
 
-use super::defaults::{is_pod_level, total};
-use crate::groups::core::resources::{self, can_overcommit, huge_pages_need_more, is_huge_pages};
-use crate::toolkit::syntax::{dns_label, dns_subdomain};
-use crate::toolkit::{At, ValueExt};
+use super::defaults::{is_pod_level, peak_resources};
+use crate::ValueExt;
+use crate::groups::core::resources::{self, can_overcommit, is_huge_pages, validate_huge_pages};
+use crate::validation::Cursor;
+use crate::validation::syntax::{dns_label, dns_subdomain};
 
-pub(super) fn claim_names(spec: At<'_>) -> HashSet<&str> {
+pub(super) fn claim_names(spec: Cursor<'_>) -> HashSet<&str> {
     spec.value.list("resourceClaims").iter().map(|claim| claim.text("name")).collect()
 }
 
-fn container_name(name: &str, entry: At) {
-    entry.syntax_of(name, resources::container_name);
+fn validate_container_name(name: &str, entry: Cursor) {
+    entry.check_syntax_of(name, resources::container_name);
 }
 
-fn pod_level_name(name: &str, entry: At) {
-    if entry.passes(|entry| entry.syntax_of(name, resources::name)) && !is_pod_level(name) {
+fn validate_pod_level_name(name: &str, entry: Cursor) {
+    if entry.passes(|entry| entry.check_syntax_of(name, resources::name)) && !is_pod_level(name) {
         entry.report(Cause::not_supported(entry, name, &["cpu", "hugepages-", "memory"]));
     }
 }
 
-fn amounts(requirements: At, check_name: fn(&str, At)) {
-    let (limits, requests) = (requirements.field("limits"), requirements.field("requests"));
-    resources::list(limits, check_name);
-    resources::list(requests, check_name);
+fn validate_amounts(requirements: Cursor, check_name: fn(&str, Cursor)) {
+    let limits = requirements.field("limits");
+    let requests = requirements.field("requests");
+    resources::validate_list(limits, check_name);
+    resources::validate_list(requests, check_name);
     for (name, request) in requests.entries() {
-        let (request, amount) = (request.reported_at(requests), request.value.quantity(""));
+        let amount = request.value.quantity("");
+        let request = request.reported_at(requests);
         match limits.value.get(name).map(|limit| limit.quantity("")) {
             None => limits.missing_if(!can_overcommit(name), "Limit must be set for non overcommitable resources"),
             Some(limit) if amount != limit && !can_overcommit(name) => {
@@ -40,17 +43,19 @@ fn amounts(requirements: At, check_name: fn(&str, At)) {
             Some(_) => {}
         }
     }
-    huge_pages_need_more(requirements, &["limits", "requests"]);
+    validate_huge_pages(requirements, &["limits", "requests"]);
 }
 
-pub(super) fn of_container(requirements: At, claims: &HashSet<&str>) {
-    amounts(requirements, container_name);
-    used_claims(requirements, claims);
+pub(super) fn validate_for_container(requirements: Cursor, claims: &HashSet<&str>) {
+    validate_amounts(requirements, validate_container_name);
+    validate_used_claims(requirements, claims);
 }
 
-fn used_claims(requirements: At, claims: &HashSet<&str>) {
-    let (mut whole, mut named, mut parts) = (HashSet::new(), HashSet::new(), HashSet::new());
-    for claim in requirements.each("claims") {
+fn validate_used_claims(requirements: Cursor, claims: &HashSet<&str>) {
+    let mut whole = HashSet::new();
+    let mut named = HashSet::new();
+    let mut parts = HashSet::new();
+    for claim in requirements.items_at("claims") {
         let Some(name) = claim.field_as("name", "").required() else { continue };
         let request = claim.field("request");
         let repeated = whole.contains(name.text())
@@ -62,7 +67,7 @@ fn used_claims(requirements: At, claims: &HashSet<&str>) {
         if repeated {
             name.duplicate();
         }
-        request.may_be(dns_label);
+        request.check_syntax_if_set(dns_label);
         named.insert(name.text());
         whole.extend(request.is_empty().then_some(name.text()));
         if !claims.contains(name.text()) {
@@ -71,40 +76,42 @@ fn used_claims(requirements: At, claims: &HashSet<&str>) {
     }
 }
 
-fn overhead(overhead: At) {
-    resources::list(overhead.field_as("", "limits"), container_name);
-    huge_pages_need_more(overhead, &[""]);
+fn validate_overhead(overhead: Cursor) {
+    resources::validate_list(overhead.field_as("", "limits"), validate_container_name);
+    validate_huge_pages(overhead, &[""]);
 }
 
-pub(super) fn of_pod(spec: At, is_mirror: bool) {
-    spec.when("overhead", overhead);
+pub(super) fn validate_for_pod(spec: Cursor, is_mirror: bool) {
+    spec.if_set("overhead", validate_overhead);
     let mut names = HashSet::new();
-    for claim in spec.each("resourceClaims") {
+    for claim in spec.items_at("resourceClaims") {
         if is_mirror {
-            claim.rooted("").key("").forbidden("static pods do not support resourceClaims");
+            claim.with_root_path("").key("").forbidden("static pods do not support resourceClaims");
             continue;
         }
         if let Some(name) = claim.field("name").required()
-            && name.passes(|name| if names.contains(name.text()) { name.duplicate() } else { name.syntax(dns_label) })
+            && name.passes(
+                |name| if names.contains(name.text()) { name.duplicate() } else { name.check_syntax(dns_label) },
+            )
         {
             names.insert(name.text());
         }
         let sources = ["resourceClaimName", "resourceClaimTemplateName"];
         claim.invalid_if(claim.count(&sources) != 1, "must name exactly one of a claim and a template");
-        sources.into_iter().for_each(|source| claim.when(source, |name| name.syntax(dns_subdomain)));
+        sources.into_iter().for_each(|source| claim.if_set(source, |name| name.check_syntax(dns_subdomain)));
     }
-    spec.when("resources", |shared| pod_level(shared, spec));
+    spec.if_set("resources", |shared| validate_pod_level(shared, spec));
 }
 
-fn pod_level(shared: At, spec: At) {
+fn validate_pod_level(shared: Cursor, spec: Cursor) {
     if spec.value.text("os.name") == "windows" {
         return shared.forbidden("may not be set for a windows pod");
     }
-    shared.field("claims").omitted("claims may not be set for Resources at pod-level");
-    amounts(shared, pod_level_name);
-    used_claims(shared, &claim_names(spec));
+    shared.field("claims").forbid_if_sent("claims may not be set for Resources at pod-level");
+    validate_amounts(shared, validate_pod_level_name);
+    validate_used_claims(shared, &claim_names(spec));
     for (list, path) in [("requests", "resources.requests"), ("limits", "resources.limits")] {
-        let totals = total(spec.value, path);
+        let totals = peak_resources(spec.value, path);
         for (name, entry) in shared.field(list).entries().filter(|(name, _)| list == "requests" || is_huge_pages(name))
         {
             if let Some(needed) = totals.get(name).filter(|needed| **needed > entry.value.quantity("")) {
@@ -114,7 +121,7 @@ fn pod_level(shared: At, spec: At) {
     }
     for (index, container) in spec.value.list("containers").iter().enumerate() {
         for (name, limit) in container.map("resources.limits") {
-            if shared.value["limits"].get(name).is_some_and(|most| limit.quantity("") > most.quantity("")) {
+            if shared.value["limits"].get(name).is_some_and(|max| limit.quantity("") > max.quantity("")) {
                 let place = format_args!("{shared}.containers[{index}][{name}].limits");
                 shared.report(Cause::invalid(place, limit, "must not be more than the pod's limit"));
             }

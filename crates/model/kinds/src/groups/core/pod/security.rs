@@ -1,10 +1,11 @@
-//! The rules for security contexts, host namespaces and the pod's operating system.
+//! Validates security contexts, host namespaces and the pod's operating system.
 
 use std::collections::HashSet;
 
 use super::containers;
-use crate::toolkit::syntax::{broken, descending_path, dns_label, dns_subdomain};
-use crate::toolkit::{At, ValueExt};
+use crate::ValueExt;
+use crate::validation::Cursor;
+use crate::validation::syntax::{descending_path, dns_label, dns_subdomain, failed_rules};
 
 const LINUX_ONLY: [&str; 5] = ["appArmorProfile", "seLinuxOptions", "seccompProfile", "runAsUser", "runAsGroup"];
 const LINUX_ONLY_FOR_PODS: [&str; 5] =
@@ -14,41 +15,43 @@ const LINUX_ONLY_FOR_CONTAINERS: [&str; 5] =
 const WRONG_SYSTEM: &str = "cannot be set for this operating system";
 const PROFILE_TYPES: &[&str] = &["Localhost", "RuntimeDefault", "Unconfined"];
 
-fn has_own_users(spec: At) -> bool {
+fn uses_user_namespace(spec: Cursor) -> bool {
     *spec.value.at("hostUsers") == false
 }
 
-pub(super) fn identifier(number: At) {
+pub(super) fn validate_unix_id(number: Cursor) {
     number.within(0..=i32::MAX.into());
 }
 
-pub(super) fn of_pod(spec: At) {
+pub(super) fn validate_for_pod(spec: Cursor) {
     let context = spec.field("securityContext");
-    shared(context);
-    context.when("fsGroup", identifier);
-    context.each("supplementalGroups").for_each(identifier);
-    context.field("fsGroupChangePolicy").maybe_one_of(&["Always", "OnRootMismatch"]);
-    context.field("supplementalGroupsPolicy").maybe_one_of(&["Merge", "Strict"]);
-    context.field("seLinuxChangePolicy").maybe_one_of(&["Recursive"]);
-    sysctls(context, spec);
+    validate_common(context);
+    context.if_set("fsGroup", validate_unix_id);
+    context.items_at("supplementalGroups").for_each(validate_unix_id);
+    context.field("fsGroupChangePolicy").one_of_if_set(&["Always", "OnRootMismatch"]);
+    context.field("supplementalGroupsPolicy").one_of_if_set(&["Merge", "Strict"]);
+    context.field("seLinuxChangePolicy").one_of_if_set(&["Recursive"]);
+    validate_sysctls(context, spec);
     let sharing = spec.field_as("shareProcessNamespace", "securityContext.shareProcessNamespace");
     sharing
         .invalid_if(sharing.flag() && spec.has("hostPID"), "ShareProcessNamespace and HostPID cannot both be enabled");
-    if has_own_users(spec) {
+    if uses_user_namespace(spec) {
         for (field, shown) in [("hostNetwork", "hostNetwork"), ("hostPID", "HostPID"), ("hostIPC", "HostIPC")] {
-            spec.field_as(field, shown).absent("when `hostUsers` is false");
+            spec.field_as(field, shown).forbid_if_set("when `hostUsers` is false");
         }
-        containers(spec).for_each(|container| container.field("volumeDevices").absent("when `hostUsers` is false"));
+        containers(spec)
+            .for_each(|container| container.field("volumeDevices").forbid_if_set("when `hostUsers` is false"));
     }
-    host_processes(spec);
-    spec.when("os", |os| operating_system(os, spec));
+    validate_host_processes(spec);
+    spec.if_set("os", |os| validate_operating_system(os, spec));
 }
 
-pub(super) fn of_container(context: At, spec: At) {
-    shared(context);
+pub(super) fn validate_for_container(context: Cursor, spec: Cursor) {
+    validate_common(context);
     let proc_mount = context.field("procMount");
-    proc_mount.maybe_one_of(&["Default", "Unmasked"]);
-    proc_mount.invalid_if(proc_mount.text() == "Unmasked" && !has_own_users(spec), "Unmasked needs `hostUsers: false`");
+    proc_mount.one_of_if_set(&["Default", "Unmasked"]);
+    proc_mount
+        .invalid_if(proc_mount.text() == "Unmasked" && !uses_user_namespace(spec), "Unmasked needs `hostUsers: false`");
     if *context.value.at("allowPrivilegeEscalation") == false {
         context.invalid_if(context.value.flag("privileged"), "a privileged container can always escalate");
         for _ in context.value.texts("capabilities.add").filter(|name| *name == "CAP_SYS_ADMIN") {
@@ -57,35 +60,37 @@ pub(super) fn of_container(context: At, spec: At) {
     }
 }
 
-/// The fields that a pod and a container both have.
-fn shared(context: At) {
-    context.when("runAsUser", identifier);
-    context.when("runAsGroup", identifier);
-    if let Some(profile) = context.given("seccompProfile") {
-        let (r#type, path) = (profile.field("type"), profile.field("localhostProfile"));
-        r#type.needs_one_of(PROFILE_TYPES);
+/// Validates the fields that the security contexts of pods and containers have in common.
+fn validate_common(context: Cursor) {
+    context.if_set("runAsUser", validate_unix_id);
+    context.if_set("runAsGroup", validate_unix_id);
+    if let Some(profile) = context.field_if_set("seccompProfile") {
+        let r#type = profile.field("type");
+        let path = profile.field("localhostProfile");
+        r#type.require_one_of(PROFILE_TYPES);
         if r#type.text() == "Localhost" {
             path.missing_if(!path.is_set(), "must be set when seccomp type is Localhost");
-            path.syntax(descending_path);
+            path.check_syntax(descending_path);
         } else {
             path.invalid_if(path.is_set(), "can only be set when seccomp type is Localhost");
         }
     }
-    if let Some(profile) = context.given("appArmorProfile") {
-        let (r#type, name) = (profile.field("type"), profile.field("localhostProfile"));
+    if let Some(profile) = context.field_if_set("appArmorProfile") {
+        let r#type = profile.field("type");
+        let name = profile.field("localhostProfile");
         match r#type.text() {
             "Localhost" if name.text() != name.text().trim() => name.invalid("must not be padded with whitespace"),
             "Localhost" => name.required().into_iter().for_each(|name| name.max_bytes(4095)),
             "RuntimeDefault" | "Unconfined" => name.invalid_if(name.is_set(), "can only be set when type is Localhost"),
-            _ => r#type.needs_one_of(PROFILE_TYPES),
+            _ => r#type.require_one_of(PROFILE_TYPES),
         }
     }
-    if let Some(windows) = context.given("windowsOptions") {
-        windows.when("gmsaCredentialSpecName", |name| name.syntax(dns_subdomain));
-        windows.when("gmsaCredentialSpec", |text| {
+    if let Some(windows) = context.field_if_set("windowsOptions") {
+        windows.if_set("gmsaCredentialSpecName", |name| name.check_syntax(dns_subdomain));
+        windows.if_set("gmsaCredentialSpec", |text| {
             text.invalid_if(!(1..=65536).contains(&text.len()), "must be 1 B to 64 KiB")
         });
-        windows.when("runAsUserName", |name| name.syntax(windows_user));
+        windows.if_set("runAsUserName", |name| name.check_syntax(windows_user));
     }
 }
 
@@ -95,7 +100,7 @@ fn windows_user(text: &str) -> Vec<String> {
         return vec!["must be USER or DOMAIN\\USER, without control characters".to_owned()];
     }
     let net_bios = domain.len() <= 15 && !domain.starts_with('.') && !domain.contains(|c| "/:*?\"<>|".contains(c));
-    broken([
+    failed_rules(&[
         (text.starts_with('\\'), "the domain must not be empty"),
         (domain.len() >= 256, "the domain must be shorter than 256 characters"),
         (
@@ -108,9 +113,9 @@ fn windows_user(text: &str) -> Vec<String> {
     ])
 }
 
-fn sysctls(context: At, spec: At) {
+fn validate_sysctls(context: Cursor, spec: Cursor) {
     let mut names = HashSet::new();
-    for name in context.each("sysctls").filter_map(|sysctl| sysctl.field("name").required()) {
+    for name in context.items_at("sysctls").filter_map(|sysctl| sysctl.field("name").required()) {
         let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         let is_word = |word: &str| {
             word.starts_with(plain) && word.ends_with(plain) && word.chars().all(|c| plain(c) || "-_".contains(c))
@@ -128,25 +133,27 @@ fn sysctls(context: At, spec: At) {
     }
 }
 
-fn host_processes(spec: At) {
+fn validate_host_processes(spec: Cursor) {
     const FLAG: &str = "securityContext.windowsOptions.hostProcess";
     let of_pod = spec.value.at(FLAG).as_bool();
-    let (mut all, mut any) = (true, false);
+    let mut all = true;
+    let mut any = false;
     for container in containers(spec) {
         let own = container.value.at(FLAG).as_bool();
         if own.zip(of_pod).is_some_and(|(own, of_pod)| own != of_pod) {
             container.field(FLAG).invalid("must agree with the pod's hostProcess");
         }
         let is_host_process = own.or(of_pod).unwrap_or(false);
-        (all, any) = (all && is_host_process, any || is_host_process);
+        all = all && is_host_process;
+        any = any || is_host_process;
     }
     spec.field_as(FLAG, "").invalid_if(any && !all, "either every container is a host process, or none");
     spec.field("hostNetwork").invalid_if(any && !spec.has("hostNetwork"), "must be true for host processes");
 }
 
-fn operating_system(os: At, spec: At) {
-    let forbid = |holder: At, fields: &[&'static str]| {
-        fields.iter().for_each(|field| holder.field(field).absent(WRONG_SYSTEM));
+fn validate_operating_system(os: Cursor, spec: Cursor) {
+    let forbid = |holder: Cursor, fields: &[&'static str]| {
+        fields.iter().for_each(|field| holder.field(field).forbid_if_set(WRONG_SYSTEM));
     };
     let context = spec.field("securityContext");
     let contexts = || containers(spec).map(|container| container.field("securityContext"));
@@ -155,7 +162,7 @@ fn operating_system(os: At, spec: At) {
         "windows" => {
             forbid(spec, &["hostUsers", "hostPID", "hostIPC", "shareProcessNamespace"]);
             forbid(context, &LINUX_ONLY_FOR_PODS);
-            context.field("supplementalGroups").omitted(WRONG_SYSTEM);
+            context.field("supplementalGroups").forbid_if_sent(WRONG_SYSTEM);
             contexts().chain([context]).for_each(|context| forbid(context, &LINUX_ONLY));
             contexts().for_each(|context| forbid(context, &LINUX_ONLY_FOR_CONTAINERS));
         }

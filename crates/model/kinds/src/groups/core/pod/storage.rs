@@ -1,9 +1,10 @@
-//! The rules for the volume sources that reach a storage system, beyond their required fields.
+//! Validates the volume sources for external storage systems. Their required fields are checked in `volume`.
 
-use crate::toolkit::syntax::{dns_label, dns_subdomain};
-use crate::toolkit::{At, ValueExt};
+use crate::ValueExt;
+use crate::validation::Cursor;
+use crate::validation::syntax::{dns_label, dns_subdomain};
 
-pub(crate) fn validate(name: &str, source: At, volume: At) {
+pub(crate) fn validate(name: &str, source: Cursor, volume: Cursor) {
     match name {
         "gcePersistentDisk" => {
             let source = volume.field_as(name, "persistentDisk");
@@ -14,16 +15,18 @@ pub(crate) fn validate(name: &str, source: At, volume: At) {
         "nfs" => {
             source.field("path").invalid_if(!source.value.text("path").starts_with('/'), "must be an absolute path")
         }
-        "iscsi" => iscsi(source, volume),
+        "iscsi" => validate_iscsi(source, volume),
         "flocker" => {
             let named = source.count(&["datasetName", "datasetUUID"]);
             source.missing_if(named == 0, "one of datasetName and datasetUUID is required");
             source.invalid_if(named == 2, "datasetName and datasetUUID exclude each other");
-            source.when("datasetName", |name| name.invalid_if(name.text().contains('/'), "must not contain '/'"));
+            source.if_set("datasetName", |name| name.invalid_if(name.text().contains('/'), "must not contain '/'"));
         }
-        "cinder" => source.when("secretRef", |secret| secret.requires(&["name"])),
-        "quobyte" => source.field("registry").nonempty().into_iter().for_each(|registry| quobyte(source, registry)),
-        "fc" => fibre_channel(source),
+        "cinder" => source.if_set("secretRef", |secret| secret.require_fields(&["name"])),
+        "quobyte" => {
+            source.field("registry").nonempty().into_iter().for_each(|registry| validate_quobyte(source, registry))
+        }
+        "fc" => validate_fibre_channel(source),
         "flexVolume" => {
             for (key, option) in source.field("options").entries() {
                 let domain = format!(".{}", key.split('/').next().unwrap_or(key).to_lowercase());
@@ -33,28 +36,28 @@ pub(crate) fn validate(name: &str, source: At, volume: At) {
                 );
             }
         }
-        "azureDisk" => azure_disk(source),
+        "azureDisk" => validate_azure_disk(source),
         "storageos" => {
-            source.field("volumeName").may_be(dns_label);
-            source.field("volumeNamespace").may_be(dns_label);
-            source.when("secretRef", |secret| secret.requires(&["name"]));
+            source.field("volumeName").check_syntax_if_set(dns_label);
+            source.field("volumeNamespace").check_syntax_if_set(dns_label);
+            source.if_set("secretRef", |secret| secret.require_fields(&["name"]));
         }
         "csi" => {
             source.field("driver").max_bytes(63);
-            source.field("driver").syntax(|driver| dns_subdomain(&driver.to_lowercase()));
-            source.when("nodePublishSecretRef", |secret| {
-                secret.requires(&["name"]);
-                secret.field("name").reported_at(source.field("name")).may_be(dns_subdomain);
+            source.field("driver").check_syntax(|driver| dns_subdomain(&driver.to_lowercase()));
+            source.if_set("nodePublishSecretRef", |secret| {
+                secret.require_fields(&["name"]);
+                secret.field("name").reported_at(source.pseudo_field("name")).check_syntax_if_set(dns_subdomain);
             });
         }
         _ => {}
     }
 }
 
-fn iscsi(source: At, volume: At) {
+fn validate_iscsi(source: Cursor, volume: Cursor) {
     for name in [
         source.field("iqn").nonempty(),
-        source.given("initiatorName").map(|_| source.field_as("initiatorName", "initiatorname")),
+        source.field_if_set("initiatorName").map(|_| source.field_as("initiatorName", "initiatorname")),
     ] {
         name.into_iter()
             .for_each(|name| name.invalid_if(!is_iscsi_name(name.text()), "must be an iqn, eui or naa name"));
@@ -62,7 +65,7 @@ fn iscsi(source: At, volume: At) {
     source.field("lun").within(0..=255);
     let authenticates = source.count(&["chapAuthDiscovery", "chapAuthSession"]) > 0;
     source.field("secretRef").missing_if(authenticates && !source.has("secretRef"), "");
-    let name = volume.field("name");
+    let name = volume.pseudo_field("name");
     let long = source.has("initiatorName") && name.len() + source.field("targetPortal").len() >= 64;
     name.invalid_if(long, "with an initiatorName, the name and the targetPortal must be under 64 characters together");
 }
@@ -83,7 +86,7 @@ fn is_iscsi_name(text: &str) -> bool {
     }
 }
 
-fn quobyte(source: At, registry: At) {
+fn validate_quobyte(source: Cursor, registry: Cursor) {
     let tenant = source.field("tenant");
     if tenant.len() > 64 {
         return tenant.missing("must be a UUID of at most 64 characters");
@@ -94,8 +97,9 @@ fn quobyte(source: At, registry: At) {
     }
 }
 
-fn fibre_channel(source: At) {
-    let (targets, lun) = (source.field("targetWWNs"), source.field("lun"));
+fn validate_fibre_channel(source: Cursor) {
+    let targets = source.field("targetWWNs");
+    let lun = source.field("lun");
     targets.missing_if(!targets.is_set() && !source.has("wwids"), "must specify either targetWWNs or wwids");
     if targets.is_set() {
         targets.invalid_if(source.has("wwids"), "targetWWNs and wwids exclude each other");
@@ -104,7 +108,7 @@ fn fibre_channel(source: At) {
     }
 }
 
-fn azure_disk(source: At) {
+fn validate_azure_disk(source: Cursor) {
     source.field("cachingMode").one_of(&["None", "ReadOnly", "ReadWrite"]);
     source.field("kind").one_of(&["Dedicated", "Managed", "Shared"]);
     let prefix = if source.value.text("kind") == "Managed" { "/subscriptions/" } else { "https://" };

@@ -1,4 +1,4 @@
-//! What may change in a pod's spec, on each route.
+//! Validates what an update of a pod, or of one of its subresources, changes in the spec.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,13 +6,15 @@ use coracle_json::Value;
 
 use super::prepare::qos_class;
 use super::{CONTAINER_LISTS, REQUIRED_DURING_EXECUTION, annotations, container, is_sidecar};
-use crate::toolkit::{At, ValueExt};
+use crate::ValueExt;
+use crate::validation::Cursor;
 
 const REQUIRED_AT_SCHEDULING: &str = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution";
 
-pub(super) fn main(pod: At, old: &Value) {
+pub(super) fn validate(pod: Cursor, old: &Value) {
     annotations::validate_update(pod, old);
-    let (spec, old) = (pod.field("spec"), old.at("spec"));
+    let spec = pod.field("spec");
+    let old = old.at("spec");
     if spec.value == old {
         return;
     }
@@ -20,17 +22,18 @@ pub(super) fn main(pod: At, old: &Value) {
         if spec.value.list(list).len() != old.list(list).len() {
             return spec.field(list).forbidden("pod updates may not add or remove containers");
         }
-        for container in spec.each(list) {
+        for container in spec.items_at(list) {
             container.field("image").required();
-            container::trimmed_image(container);
+            container::validate_trimmed_image(container);
         }
     }
-    let (deadline, before) = (spec.field("activeDeadlineSeconds"), old.at("activeDeadlineSeconds").as_i64());
+    let deadline = spec.field("activeDeadlineSeconds");
+    let before = old.at("activeDeadlineSeconds").as_i64();
     if !(0..=i32::MAX.into()).contains(&deadline.int()) || before.is_some_and(|before| deadline.int() > before) {
         return deadline.invalid("must be less than or equal to previous value, and not negative");
     }
     deadline.invalid_if(before.is_some() && !deadline.is_set(), "must not update from a positive integer to nil value");
-    only_added_tolerations(spec.field("tolerations"), old);
+    validate_only_added_tolerations(spec.field("tolerations"), old);
     let mut known: HashSet<&Value> = old.list("schedulingGates").iter().collect();
     let gates = spec.field("schedulingGates");
     for gate in (0..gates.len()).rev().map(|index| gates.index(index)).filter(|gate| known.insert(gate.value)) {
@@ -43,7 +46,7 @@ pub(super) fn main(pod: At, old: &Value) {
     }
     ["activeDeadlineSeconds", "schedulingGates", "tolerations"].iter().for_each(|field| rest.restore(field, old));
     if old.has("schedulingGates") {
-        only_narrowed(spec, old);
+        validate_only_narrowed(spec, old);
         rest.restore("nodeSelector", old);
         rest.restore("affinity.nodeAffinity", old);
         if !old.has("affinity") && rest.map("affinity").next().is_none() {
@@ -55,33 +58,33 @@ pub(super) fn main(pod: At, old: &Value) {
     spec.forbidden_if(rest != *old, detail);
 }
 
-fn only_added_tolerations(tolerations: At, old: &Value) {
+fn validate_only_added_tolerations(tolerations: Cursor, old: &Value) {
     fn identity(toleration: &Value) -> [&str; 4] {
         ["key", "operator", "value", "effect"].map(|field| toleration.text(field))
     }
     let kept: HashSet<_> = tolerations.value.list("").iter().map(identity).collect();
     if old.list("tolerations").iter().all(|each| kept.contains(&identity(each))) {
-        super::spec::tolerations(tolerations);
+        super::spec::validate_tolerations(tolerations);
     } else {
         tolerations.forbidden("existing toleration can not be modified except its tolerationSeconds");
     }
 }
 
-/// While a pod is gated, the nodes that it may run on can be made fewer.
-fn only_narrowed(spec: At, old: &Value) {
+/// Validates changes to the node selector and node affinity of a gated pod, which may only narrow the set of nodes.
+fn validate_only_narrowed(spec: Cursor, old: &Value) {
     let selector = spec.field("nodeSelector");
     let lost = old.map("nodeSelector").any(|(key, value)| selector.value[key] != *value);
     selector.invalid_if(lost, "only additions to spec.nodeSelector are allowed");
     for required in [REQUIRED_AT_SCHEDULING, REQUIRED_DURING_EXECUTION] {
-        let (terms, before) =
-            (spec.field(required).field("nodeSelectorTerms"), old.at(required).list("nodeSelectorTerms"));
+        let terms = spec.field(required).field("nodeSelectorTerms");
+        let before = old.at(required).list("nodeSelectorTerms");
         if !before.is_empty() && terms.len() != before.len() {
             terms.invalid("no additions/deletions to non-empty NodeSelectorTerms list are allowed");
             continue;
         }
         for (term, before) in terms.items().zip(before) {
             let extends = |list: &&str| term.value.list(list).starts_with(before.list(list));
-            // An empty term matches no node, so any addition to it would widen the choice.
+            // An empty term matches no node, so adding to it would widen the set of nodes.
             let narrows = ["matchExpressions", "matchFields"].iter().all(extends)
                 && (term.is_empty() || before.map("").next().is_some());
             term.invalid_if(!narrows, "only additions are allowed");
@@ -89,10 +92,10 @@ fn only_narrowed(spec: At, old: &Value) {
     }
 }
 
-/// Why the pod cannot be resized or given an ephemeral container at all.
-pub(super) fn obstacle(pod: &Value, old: &Value, part: &str) -> Option<&'static str> {
+/// Returns why the pod cannot be resized or given an ephemeral container at all, if that is so.
+pub(super) fn unsupported_reason(pod: &Value, old: &Value, subresource: &str) -> Option<&'static str> {
     let has_own_resources = |pod: &Value| pod.has("spec.resources.requests") || pod.has("spec.resources.limits");
-    match part {
+    match subresource {
         _ if annotations::is_mirror(old) => Some("static pods cannot be resized or given ephemeral containers"),
         "resize" if has_own_resources(pod) || has_own_resources(old) => {
             Some("pods with pod-level resources cannot be resized")
@@ -102,7 +105,7 @@ pub(super) fn obstacle(pod: &Value, old: &Value, part: &str) -> Option<&'static 
     }
 }
 
-pub(super) fn ephemeral_containers(pod: At, old: &Value) {
+pub(super) fn validate_ephemeral_containers(pod: Cursor, old: &Value) {
     annotations::validate_update(pod, old);
     let list = pod.field("spec.ephemeralContainers");
     let current: HashMap<&str, &Value> = list.value.list("").iter().map(|each| (each.text("name"), each)).collect();
@@ -112,8 +115,9 @@ pub(super) fn ephemeral_containers(pod: At, old: &Value) {
     }
 }
 
-pub(super) fn resize(pod: At, old_pod: &Value) {
-    let (spec, old) = (pod.field("spec"), old_pod.at("spec"));
+pub(super) fn validate_resize(pod: Cursor, old_pod: &Value) {
+    let spec = pod.field("spec");
+    let old = old_pod.at("spec");
     let class = pod.field_as("status.qosClass", "spec");
     class.invalid_if(class.text() != qos_class(spec.value), "Pod QOS Class may not change as a result of resizing");
     let running = old_pod.list("status.containerStatuses").iter().find(|status| status.has("state.running"));
@@ -125,30 +129,30 @@ pub(super) fn resize(pod: At, old_pod: &Value) {
                 spec.field(list).forbidden("containers may not be added or removed on resize");
                 continue;
             }
-            for (container, old) in spec.each(list).zip(old.list(list)) {
+            for (container, old) in spec.items_at(list).zip(old.list(list)) {
                 container.field("name").forbidden_if(container.value.differs("name", old), "may not change on resize");
             }
         }
     });
     for list in CONTAINER_LISTS.into_iter().filter(|_| same_containers) {
-        for (container, old) in spec.each(list).zip(old.list(list)) {
+        for (container, old) in spec.items_at(list).zip(old.list(list)) {
             if list == "initContainers" && !is_sidecar(old) {
                 spec.forbidden_if(container.value != old, "resources for non-sidecar init containers are immutable");
             } else {
-                resize_container(container, old, spec);
+                validate_resize_container(container, old, spec);
             }
         }
     }
 }
 
-fn resize_container(container: At, old: &Value, spec: At) {
+fn validate_resize_container(container: Cursor, old: &Value, spec: Cursor) {
     // Kubernetes leaves the claims out when it compares, so a container that has any cannot be resized.
     let mut others_changed = old.has("resources.claims") || container.value.differs("resizePolicy", old);
     for amounts in ["resources.requests", "resources.limits"] {
         let new = container.field(amounts);
         new.forbidden_if(old.map(amounts).any(|(name, _)| new.value.get(name).is_none()), "cannot be removed");
         let fixed = |(name, _): &(&str, &Value)| !matches!(*name, "cpu" | "memory");
-        // Kubernetes overlooks what is added to a list that was absent.
+        // Kubernetes does not notice additions to a resource list that was absent.
         others_changed |=
             old.has(amounts) && !container.value.map(amounts).filter(fixed).eq(old.map(amounts).filter(fixed));
     }

@@ -1,18 +1,19 @@
-//! The rules for a pod's volumes.
+//! Validates a pod's volumes.
 
 use std::collections::{HashMap, HashSet};
 
 use coracle_json::Value;
 
-use super::environment::{FOR_FILES, field_reference, resource_reference};
+use super::environment::{FOR_FILES, validate_field_reference, validate_resource_reference};
+use crate::ValueExt;
 use crate::groups::core::claim;
-use crate::toolkit::syntax::{broken, descending_path, dns_label, dns_subdomain, no_backsteps};
-use crate::toolkit::{At, ValueExt, metadata};
+use crate::validation::syntax::{descending_path, dns_label, dns_subdomain, failed_rules, no_backsteps};
+use crate::validation::{Cursor, metadata};
 
 /// The valid volumes, by name.
 pub(super) type Volumes<'a> = HashMap<&'a str, &'a Value>;
 
-/// Each source with its required fields, in the order that decides which of two is the one too many.
+/// Each volume source with its required fields. If a volume has two sources, the later one here is reported.
 pub(crate) const SOURCES: &[(&str, &[&str])] = &[
     ("emptyDir", &[]),
     ("hostPath", &["path"]),
@@ -45,20 +46,20 @@ pub(crate) const SOURCES: &[(&str, &[&str])] = &[
     ("ephemeral", &[]),
 ];
 
-pub(super) fn validate_all<'a>(spec: At<'a>, pod_name: &str) -> Volumes<'a> {
+pub(super) fn validate_all<'a>(spec: Cursor<'a>, pod_name: &str) -> Volumes<'a> {
     let mut valid = Volumes::new();
     let ephemeral = spec.value.list("volumes").iter().filter(|volume| volume.has("ephemeral") && !pod_name.is_empty());
     let generated: HashSet<String> = ephemeral.map(|volume| format!("{pod_name}-{}", volume.text("name"))).collect();
-    for volume in spec.each("volumes") {
+    for volume in spec.items_at("volumes") {
         let name = volume.field("name");
         let passes = volume.passes(|_| {
-            sources(volume);
-            name.needs(dns_label);
+            validate_sources(volume);
+            name.require_syntax(dns_label);
             if valid.contains_key(name.text()) {
                 name.duplicate();
             }
             if volume.has("ephemeral") && !pod_name.is_empty() && !name.is_empty() {
-                name.syntax_of(&format!("{pod_name}-{}", name.text()), dns_subdomain);
+                name.check_syntax_of(&format!("{pod_name}-{}", name.text()), dns_subdomain);
             }
         });
         if passes {
@@ -70,7 +71,7 @@ pub(super) fn validate_all<'a>(spec: At<'a>, pod_name: &str) -> Volumes<'a> {
     valid
 }
 
-fn sources(volume: At) {
+fn validate_sources(volume: Cursor) {
     let mut present = SOURCES.iter().filter(|(name, _)| volume.has(name));
     let Some((name, required)) = present.next() else { return volume.missing("must specify a volume type") };
     for (extra, _) in present {
@@ -79,86 +80,91 @@ fn sources(volume: At) {
             "downwardAPI" => "downwarAPI",
             other => other,
         };
-        volume.field(shown).forbidden("may not specify more than 1 volume type");
+        volume.pseudo_field(shown).forbidden("may not specify more than 1 volume type");
     }
     let source = volume.field(name);
-    source.requires(required);
+    source.require_fields(required);
     match *name {
         "emptyDir" => {
             let limit = source.field("sizeLimit");
             limit.forbidden_if(limit.text().starts_with('-'), "must not be negative");
         }
-        "hostPath" => host_path(source),
-        "gitRepo" => source.field("directory").syntax(descending_path),
+        "hostPath" => validate_host_path(source),
+        "gitRepo" => source.field("directory").check_syntax(descending_path),
         "secret" | "configMap" => {
-            mode(source.field("defaultMode"));
-            source.each("items").for_each(key_to_path);
+            validate_mode(source.field("defaultMode"));
+            source.items_at("items").for_each(validate_key_to_path);
         }
         "downwardAPI" => {
-            mode(source.field("defaultMode"));
-            source.each("items").for_each(|item| downward_file(item.reported_at(source)));
+            validate_mode(source.field("defaultMode"));
+            source.items_at("items").for_each(|item| validate_downward_file(item.reported_at(source)));
         }
-        "projected" => projected(source),
-        "ephemeral" => claim_template(source.field("volumeClaimTemplate")),
+        "projected" => validate_projected(source),
+        "ephemeral" => validate_claim_template(source.field("volumeClaimTemplate")),
         _ => super::storage::validate(name, source, volume),
     }
 }
 
-pub(crate) fn host_path(source: At) {
+pub(crate) fn validate_host_path(source: Cursor) {
     if !source.value.text("path").is_empty() {
-        source.field("path").syntax(no_backsteps);
+        source.field("path").check_syntax(no_backsteps);
         let types =
             ["", "BlockDevice", "CharDevice", "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket"];
         source.field("type").one_of(&types);
     }
 }
 
-fn mode(mode: At) {
+fn validate_mode(mode: Cursor) {
     mode.invalid_if(!(0..=0o777).contains(&mode.int()), "must be a number between 0 and 0777 (octal), both inclusive");
 }
 
-/// Names that begin with two dots are kept for swapping a volume's contents.
+/// Checks the path of a projected file. Names that start with two dots are reserved for updating a volume atomically.
 fn file_path(path: &str) -> Vec<String> {
-    [descending_path(path), broken([(path.starts_with("..") && !path.starts_with("../"), "must not start with '..'")])]
-        .concat()
+    [
+        descending_path(path),
+        failed_rules(&[(path.starts_with("..") && !path.starts_with("../"), "must not start with '..'")]),
+    ]
+    .concat()
 }
 
-fn key_to_path(item: At) {
+fn validate_key_to_path(item: Cursor) {
     item.field("key").required();
-    item.field("path").needs(file_path);
-    mode(item.field("mode"));
+    item.field("path").require_syntax(file_path);
+    validate_mode(item.field("mode"));
 }
 
-fn downward_file(item: At) {
-    item.field("path").needs(file_path);
-    if let Some(reference) = item.given("fieldRef") {
-        field_reference(reference, FOR_FILES);
+fn validate_downward_file(item: Cursor) {
+    item.field("path").require_syntax(file_path);
+    if let Some(reference) = item.field_if_set("fieldRef") {
+        validate_field_reference(reference, FOR_FILES);
         item.invalid_if(item.has("resourceFieldRef"), "fieldRef and resourceFieldRef exclude each other");
-    } else if let Some(reference) = item.given("resourceFieldRef") {
-        resource_reference(reference, true);
+    } else if let Some(reference) = item.field_if_set("resourceFieldRef") {
+        validate_resource_reference(reference, true);
     } else {
         item.missing("one of fieldRef and resourceFieldRef is required");
     }
-    mode(item.field("mode"));
+    validate_mode(item.field("mode"));
 }
 
-fn projected(volume: At) {
-    mode(volume.field("defaultMode"));
+fn validate_projected(volume: Cursor) {
+    validate_mode(volume.field("defaultMode"));
     let mut paths = HashSet::new();
-    for source in volume.each("sources") {
+    for source in volume.items_at("sources") {
         for (name, projection) in source.value.map("").map(|(name, _)| (name, source.field(name))) {
             match name {
                 "serviceAccountToken" => {
                     projection.field("expirationSeconds").within(600..=1 << 32);
-                    projection.field("path").reported_at(volume.field("path")).needs(file_path);
+                    projection.field("path").reported_at(volume.pseudo_field("path")).require_syntax(file_path);
                 }
-                "downwardAPI" => projection.each("items").for_each(|item| downward_file(item.reported_at(projection))),
+                "downwardAPI" => {
+                    projection.items_at("items").for_each(|item| validate_downward_file(item.reported_at(projection)))
+                }
                 _ => {
                     projection.field("name").required();
-                    projection.each("items").for_each(key_to_path);
+                    projection.items_at("items").for_each(validate_key_to_path);
                 }
             }
-            for path in projection.each("items").filter_map(|item| item.field("path").nonempty()) {
+            for path in projection.items_at("items").filter_map(|item| item.field("path").nonempty()) {
                 path.reported_at(volume).invalid_if(!paths.insert(path.text()), "conflicting duplicate paths");
             }
         }
@@ -166,10 +172,10 @@ fn projected(volume: At) {
     }
 }
 
-fn claim_template(template: At) {
+fn validate_claim_template(template: Cursor) {
     if !template.is_set() {
         return template.missing("");
     }
-    metadata::of_claim_template(template.field("metadata"));
-    claim::spec(template.field("spec"));
+    metadata::validate_claim_template(template.field("metadata"));
+    claim::validate_spec(template.field("spec"));
 }

@@ -1,13 +1,13 @@
-//! Whether a TLS Secret holds a certificate and its private key.
+//! Checks that a TLS Secret holds a certificate and the matching private key.
 //!
-//! This reads the keys' DER itself, because `ring` refuses keys that Go takes, such as P-521 and short RSA keys.
+//! It parses the key's DER itself, because `ring` rejects keys that Go accepts, such as P-521 and short RSA keys.
 
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use x509_parser::der_parser::asn1_rs::{Any, FromDer, Tag};
 use x509_parser::pem::Pem;
 use x509_parser::public_key::PublicKey;
 
-/// Both are PEM. The error never quotes either.
+/// Checks a PEM certificate against a PEM key. The error never quotes either, because it is sent to the client.
 pub(super) fn check(certificate: &[u8], key: &[u8]) -> Result<(), &'static str> {
     let block =
         |pem, label: fn(&str) -> bool| Pem::iter_from_buffer(pem).map_while(Result::ok).find(|it| label(&it.label));
@@ -26,13 +26,14 @@ pub(super) fn check(certificate: &[u8], key: &[u8]) -> Result<(), &'static str> 
 }
 
 enum PublicPart {
-    /// An RSA modulus, or a point on a curve.
+    /// An RSA modulus, or a point on an elliptic curve.
     Known(Vec<u8>),
-    /// An elliptic-curve key may leave its point out.
+    /// The key is an elliptic curve key that omits its public point.
     Omitted,
 }
 
-/// Reads PKCS #1, SEC 1 or an Ed25519 seed, or with `may_wrap` also PKCS #8 around one of those.
+/// Extracts the public key from PKCS #1, SEC 1 or an Ed25519 seed. With `may_wrap`, it also accepts PKCS #8 around one
+/// of those.
 fn public_part(der: &[u8], may_wrap: bool) -> Option<PublicPart> {
     let (_, outer) = Any::from_der(der).ok()?;
     if outer.tag() == Tag::OctetString {
@@ -46,14 +47,14 @@ fn public_part(der: &[u8], may_wrap: bool) -> Option<PublicPart> {
             let Some(point) = optional.iter().find(|member| member.tag() == Tag(1)) else {
                 return Some(PublicPart::Omitted);
             };
-            // A bit string begins with the number of its unused bits.
+            // A DER bit string starts with the number of its unused bits.
             Some(PublicPart::Known(members(point.data).first()?.data.get(1..)?.to_vec()))
         }
         _ => None,
     }
 }
 
-/// The first few values of a sequence.
+/// Returns the first four values of a DER sequence.
 fn members(mut der: &[u8]) -> Vec<Any<'_>> {
     let next = || {
         let member;

@@ -1,50 +1,52 @@
-//! The rules for a Service.
+//! Validates a Service.
 
 use std::collections::HashSet;
 
 use coracle_json::Value;
 
-use super::{TOPOLOGY_HINTS, TOPOLOGY_MODE, has_cluster_ip, has_health_check, is_balanced, is_reached_from_outside};
-use crate::Write;
+use super::{
+    TOPOLOGY_HINTS, TOPOLOGY_MODE, has_cluster_ip, has_health_check, is_externally_accessible, is_load_balancer,
+};
 use crate::groups::core::pod::PROTOCOLS;
-use crate::toolkit::labels::labels;
-use crate::toolkit::syntax::{
+use crate::validation::Cursor;
+use crate::validation::labels::validate_labels;
+use crate::validation::syntax::{
     cidr, dns_label, dns_subdomain, ip, is_dual_stack, parse_ip, qualified_name, routable_ip,
 };
-use crate::toolkit::{At, ValueExt};
+use crate::{ValueExt, Write};
 
-const ONLY_BALANCED: &str = "may only be used when `type` is 'LoadBalancer'";
+const ONLY_FOR_LOAD_BALANCER: &str = "may only be used when `type` is 'LoadBalancer'";
 const POLICIES: &[&str] = &["Cluster", "Local"];
 
-/// Kubernetes judges the addresses before it allocates, and goes no further if they are wrong.
-pub(super) fn before_allocation(service: At, write: Write) {
+/// Validates the cluster IPs. Kubernetes does this before it allocates, and stops if they are invalid.
+pub(super) fn validate_before_allocation(service: Cursor, write: Write) {
     let spec = service.field("spec");
-    if has_cluster_ip(spec.value) && spec.passes(addresses) {
-        single_stack(spec, write.old.map_or(&Value::Null, |old| old.at("spec")));
+    if has_cluster_ip(spec.value) && spec.passes(validate_addresses) {
+        validate_single_stack(spec, write.old.map_or(&Value::Null, |old| old.at("spec")));
     }
 }
 
-pub(super) fn service(service: At, write: Write) {
+pub(super) fn validate_service(service: Cursor, write: Write) {
     let annotations = service.field("metadata.annotations");
     if let (Some(hints), Some(mode)) = (annotations.value.get(TOPOLOGY_HINTS), annotations.value.get(TOPOLOGY_MODE)) {
         annotations.key(TOPOLOGY_MODE).invalid_if(hints != mode, &format!("must match {TOPOLOGY_HINTS}"));
     }
     let spec = service.field("spec");
     if !has_cluster_ip(spec.value) {
-        external_name(spec);
+        validate_external_name(spec);
     } else if is_headless(spec.value) && super::has_node_ports(spec.value) {
         spec.field("clusterIPs").index(0).invalid("may not be set to 'None' for NodePort and LoadBalancer services");
     }
     spec.field("type").one_of(&["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
-    ports(spec);
-    balancing(service, spec);
-    traffic(spec);
-    labels(spec.field("selector"));
-    for address in spec.each("externalIPs") {
-        address.syntax(routable_ip);
+    validate_ports(spec);
+    validate_load_balancer(service, spec);
+    validate_traffic(spec);
+    validate_labels(spec.field("selector"));
+    for address in spec.items_at("externalIPs") {
+        address.check_syntax(routable_ip);
     }
     if let Some(old) = write.old {
-        update(spec, old.at("spec"));
+        validate_update(spec, old.at("spec"));
     }
 }
 
@@ -52,21 +54,25 @@ fn is_headless(spec: &Value) -> bool {
     spec.list("clusterIPs") == ["None"]
 }
 
-fn ports(spec: At) {
-    let (ports, headless) = (spec.field("ports"), is_headless(spec.value));
+fn validate_ports(spec: Cursor) {
+    let ports = spec.field("ports");
+    let headless = is_headless(spec.value);
     ports.missing_if(ports.is_empty() && !headless && has_cluster_ip(spec.value), "");
-    let (mut names, mut numbers, mut node_ports) = (HashSet::new(), HashSet::new(), HashSet::new());
+    let mut names = HashSet::new();
+    let mut numbers = HashSet::new();
+    let mut node_ports = HashSet::new();
     for port in ports.items() {
-        let (name, protocol) = (port.field("name"), port.field("protocol"));
+        let name = port.field("name");
+        let protocol = port.field("protocol");
         name.missing_if(name.is_empty() && ports.len() > 1, "");
-        name.may_be(dns_label);
+        name.check_syntax_if_set(dns_label);
         name.nonempty().into_iter().for_each(|name| name.unique(&mut names));
         port.field("port").port();
         protocol.one_of(PROTOCOLS);
         port.field("targetPort").port_or_name();
-        port.when("appProtocol", |protocol| protocol.syntax(qualified_name));
+        port.if_set("appProtocol", |protocol| protocol.check_syntax(qualified_name));
         port.unique_by((protocol.text(), port.value.int("port")), &mut numbers);
-        if let Some(node_port) = port.given("nodePort") {
+        if let Some(node_port) = port.field_if_set("nodePort") {
             node_port
                 .forbidden_if(spec.value.text("type") == "ClusterIP", "may not be used when `type` is 'ClusterIP'");
             node_port.unique_by((protocol.text(), node_port.int()), &mut node_ports);
@@ -74,18 +80,18 @@ fn ports(spec: At) {
     }
 }
 
-fn external_name(spec: At) {
+fn validate_external_name(spec: Cursor) {
     for field in ["clusterIPs", "ipFamilies", "ipFamilyPolicy"] {
-        spec.field(field).absent("may not be set for ExternalName services");
+        spec.field(field).forbid_if_set("may not be set for ExternalName services");
     }
     let name = spec.field("externalName");
     match name.text().strip_suffix('.').unwrap_or(name.text()) {
         "" => name.missing(""),
-        host => name.syntax_of(host, dns_subdomain),
+        host => name.check_syntax_of(host, dns_subdomain),
     }
 }
 
-fn addresses(spec: At) {
+fn validate_addresses(spec: Cursor) {
     let [all, families, policy] = ["clusterIPs", "ipFamilies", "ipFamilyPolicy"].map(|field| spec.field(field));
     if all.is_set() {
         all.invalid_if(all.value[0] != *spec.value.at("clusterIP"), "the first must be `clusterIP`");
@@ -95,13 +101,13 @@ fn addresses(spec: At) {
         family.one_of(&["IPv4", "IPv6"]);
         family.unique(&mut seen);
     }
-    policy.maybe_one_of(&["PreferDualStack", "RequireDualStack", "SingleStack"]);
+    policy.one_of_if_set(&["PreferDualStack", "RequireDualStack", "SingleStack"]);
     let well_formed = all.passes(|_| {
         for (index, address) in all.items().enumerate() {
             if index == 0 && address.text() == "None" {
                 all.invalid_if(all.len() > 1, "'None' must be the first and only value");
             } else {
-                address.syntax(ip);
+                address.check_syntax(ip);
             }
         }
     });
@@ -116,17 +122,18 @@ fn addresses(spec: At) {
     }
 }
 
-/// What a cluster with IPv4 alone cannot give.
-fn single_stack(spec: At, old: &Value) {
-    let (families, policy) = (spec.field("ipFamilies"), spec.field("ipFamilyPolicy"));
+/// Rejects the requests for IPv6 or dual stack that an IPv4-only cluster cannot satisfy.
+fn validate_single_stack(spec: Cursor, old: &Value) {
+    let families = spec.field("ipFamilies");
+    let policy = spec.field("ipFamilyPolicy");
     if policy.text() == "SingleStack" {
         policy.invalid_if(spec.value.list("clusterIPs").len() == 2, "must allow two stacks for two `clusterIPs`");
         policy.invalid_if(families.len() == 2, "must allow two stacks for two `ipFamilies`");
     } else if families.len() < old.list("ipFamilies").len() {
         return policy.invalid("must be 'SingleStack' to release the second family");
     }
-    let overfull = policy.text() == "SingleStack" && families.len() == 2;
-    if !overfull && (!is_headless(spec.value) || spec.has("selector")) {
+    let has_too_many_families = policy.text() == "SingleStack" && families.len() == 2;
+    if !has_too_many_families && (!is_headless(spec.value) || spec.has("selector")) {
         policy
             .invalid_if(policy.text() == "RequireDualStack", "this cluster is not configured for dual-stack services");
         families
@@ -135,62 +142,66 @@ fn single_stack(spec: At, old: &Value) {
     }
 }
 
-fn balancing(service: At, spec: At) {
-    let (balanced, ranges) =
-        (is_balanced(spec.value), spec.field_as("loadBalancerSourceRanges", "LoadBalancerSourceRanges"));
+fn validate_load_balancer(service: Cursor, spec: Cursor) {
+    let load_balancer = is_load_balancer(spec.value);
+    let ranges = spec.field_as("loadBalancerSourceRanges", "LoadBalancerSourceRanges");
     let annotated = service.field("metadata.annotations").key("service.beta.kubernetes.io/load-balancer-source-ranges");
     if ranges.is_set() {
-        ranges.forbidden_if(!balanced, ONLY_BALANCED);
-        ranges.items().for_each(|range| range.syntax_of(range.text().trim(), cidr));
+        ranges.forbidden_if(!load_balancer, ONLY_FOR_LOAD_BALANCER);
+        ranges.items().for_each(|range| range.check_syntax_of(range.text().trim(), cidr));
     } else if annotated.is_set() {
-        annotated.forbidden_if(!balanced, ONLY_BALANCED);
+        annotated.forbidden_if(!load_balancer, ONLY_FOR_LOAD_BALANCER);
         let listed = annotated.text().split(',').filter(|_| !annotated.text().trim().is_empty());
-        listed.for_each(|range| annotated.syntax_of(range.trim(), cidr));
+        listed.for_each(|range| annotated.check_syntax_of(range.trim(), cidr));
     }
-    balancer_class(spec);
-    if !balanced {
-        spec.field("allocateLoadBalancerNodePorts").absent(ONLY_BALANCED);
+    validate_load_balancer_class(spec);
+    if !load_balancer {
+        spec.field("allocateLoadBalancerNodePorts").forbid_if_set(ONLY_FOR_LOAD_BALANCER);
     }
     let health_check = spec.field("healthCheckNodePort");
     if has_health_check(spec.value) {
-        health_check.required().into_iter().for_each(At::port);
+        health_check.required().into_iter().for_each(Cursor::port);
     } else {
         health_check.invalid_if(health_check.is_set(), "needs `type: LoadBalancer` and `externalTrafficPolicy: Local`");
     }
 }
 
-fn balancer_class(spec: At) {
-    spec.when("loadBalancerClass", |class| {
-        if is_balanced(spec.value) { class.syntax(qualified_name) } else { class.forbidden(ONLY_BALANCED) }
+fn validate_load_balancer_class(spec: Cursor) {
+    spec.if_set("loadBalancerClass", |class| {
+        if is_load_balancer(spec.value) {
+            class.check_syntax(qualified_name)
+        } else {
+            class.forbidden(ONLY_FOR_LOAD_BALANCER)
+        }
     });
 }
 
-fn traffic(spec: At) {
+fn validate_traffic(spec: Cursor) {
     spec.field("sessionAffinity").one_of(&["ClientIP", "None"]);
     if spec.value.text("sessionAffinity") == "ClientIP" {
         spec.field("sessionAffinityConfig.clientIP.timeoutSeconds").within(1..=24 * 60 * 60);
     }
     let external = spec.field("externalTrafficPolicy");
-    if is_reached_from_outside(spec.value) {
-        external.needs_one_of(POLICIES);
+    if is_externally_accessible(spec.value) {
+        external.require_one_of(POLICIES);
     } else {
         external.invalid_if(external.is_set(), "may only be set for externally-accessible services");
     }
-    spec.field("internalTrafficPolicy").maybe_one_of(POLICIES);
-    spec.field("trafficDistribution").maybe_one_of(&["PreferClose", "PreferSameZone", "PreferSameNode"]);
+    spec.field("internalTrafficPolicy").one_of_if_set(POLICIES);
+    spec.field("trafficDistribution").one_of_if_set(&["PreferClose", "PreferSameZone", "PreferSameNode"]);
 }
 
-fn update(spec: At, old: &Value) {
+fn validate_update(spec: Cursor, old: &Value) {
     const DETAIL: &str = "may not change once set";
     if has_cluster_ip(old) && has_cluster_ip(spec.value) {
         let stays_headless = is_headless(old) && is_headless(spec.value);
         let families_are_free = stays_headless || is_headless(old) != is_headless(spec.value);
         for list in ["clusterIPs", "ipFamilies"].into_iter().take(if families_are_free { 1 } else { 2 }) {
-            spec.each(list).zip(old.list(list)).for_each(|(new, old)| new.invalid_if(new.value != old, DETAIL));
+            spec.items_at(list).zip(old.list(list)).for_each(|(new, old)| new.invalid_if(new.value != old, DETAIL));
         }
     }
-    balancer_class(spec);
-    if is_balanced(old) && is_balanced(spec.value) {
+    validate_load_balancer_class(spec);
+    if is_load_balancer(old) && is_load_balancer(spec.value) {
         spec.field("loadBalancerClass").invalid_if(spec.value.differs("loadBalancerClass", old), DETAIL);
     }
     if has_health_check(old) && has_health_check(spec.value) {
@@ -199,20 +210,21 @@ fn update(spec: At, old: &Value) {
     }
 }
 
-pub(super) fn status(service: At, _: &Value, _: &str) {
+pub(super) fn validate_status(service: Cursor, _: &Value, _: &str) {
     let points = service.field("status.loadBalancer.ingress");
-    if !is_balanced(service.value.at("spec")) {
-        return points.absent("may only be used when `spec.type` is 'LoadBalancer'");
+    if !is_load_balancer(service.value.at("spec")) {
+        return points.forbid_if_set("may only be used when `spec.type` is 'LoadBalancer'");
     }
     for point in points.items() {
-        let (mode, host) = (point.field("ipMode"), point.field("hostname"));
-        point.field("ip").may_be(ip);
+        let mode = point.field("ipMode");
+        let host = point.field("hostname");
+        point.field("ip").check_syntax_if_set(ip);
         if point.has("ip") {
-            mode.needs_one_of(&["Proxy", "VIP"])
+            mode.require_one_of(&["Proxy", "VIP"])
         } else {
-            mode.absent("may not be specified when `ip` is not set")
+            mode.forbid_if_set("may not be specified when `ip` is not set")
         }
-        host.may_be(dns_subdomain);
+        host.check_syntax_if_set(dns_subdomain);
         host.invalid_if(parse_ip(host.text()).is_some(), "must be a DNS name, not an IP address");
     }
 }

@@ -1,46 +1,47 @@
-//! Where a PersistentVolume's data is. Most sources have the rules that they have in a pod.
+//! Validates the source of a PersistentVolume. Most sources have the same rules as in a pod.
 
 use coracle_json::Value;
 
+use crate::ValueExt;
 use crate::groups::core::pod::{storage, volume};
-use crate::toolkit::syntax::{dns_label, dns_subdomain, no_backsteps};
-use crate::toolkit::{At, ValueExt};
+use crate::validation::Cursor;
+use crate::validation::syntax::{dns_label, dns_subdomain, no_backsteps};
 
-/// In the order that decides which of two is the one too many.
+/// The sources, separated by spaces. If a volume has two, the later one here is reported.
 const SOURCES: &str = "hostPath gcePersistentDisk awsElasticBlockStore glusterfs flocker nfs rbd quobyte cephfs iscsi \
     cinder fc flexVolume azureFile vsphereVolume photonPersistentDisk portworxVolume azureDisk scaleIO local storageos csi";
 
-pub(super) fn validate(spec: At, volume_name: &str, has_node_affinity: bool) {
+pub(super) fn validate(spec: Cursor, volume_name: &str, has_node_affinity: bool) {
     let mut present = SOURCES.split(' ').filter(|name| spec.has(name));
     let Some(first) = present.next() else { return spec.missing("must specify a volume type") };
-    source(first, spec, volume_name);
+    validate_source(first, spec, volume_name);
     spec.field("nodeAffinity")
         .missing_if(first == "local" && !has_node_affinity, "Local volume requires node affinity");
     for extra in present {
         match extra {
-            // Kubernetes lets this one stand beside another source.
-            "flexVolume" => source(extra, spec, volume_name),
-            "cephfs" => spec.field("cephFS").forbidden("may not specify more than 1 volume type"),
+            // Kubernetes allows this source together with another one.
+            "flexVolume" => validate_source(extra, spec, volume_name),
+            "cephfs" => spec.pseudo_field("cephFS").forbidden("may not specify more than 1 volume type"),
             _ => spec.field(extra).forbidden("may not specify more than 1 volume type"),
         }
     }
 }
 
-fn source<'a>(name: &'a str, spec: At<'a>, volume_name: &str) {
+fn validate_source<'a>(name: &'a str, spec: Cursor<'a>, volume_name: &str) {
     let source = spec.field(name);
     if name == "csi" {
-        return csi(source);
+        return validate_csi(source);
     }
-    source.requires(volume::SOURCES.iter().find(|(each, _)| *each == name).map_or(&[], |(_, required)| required));
-    let not_empty = |field| source.when(field, |field| field.missing_if(field.is_empty(), ""));
+    source.require_fields(volume::SOURCES.iter().find(|(each, _)| *each == name).map_or(&[], |(_, required)| required));
+    let not_empty = |field| source.if_set(field, |field| field.missing_if(field.is_empty(), ""));
     match name {
-        "hostPath" => volume::host_path(source),
-        "local" => source.field("path").needs(no_backsteps),
-        "glusterfs" => source.when("endpointsNamespace", |namespace| namespace.syntax(dns_label)),
+        "hostPath" => volume::validate_host_path(source),
+        "local" => source.field("path").require_syntax(no_backsteps),
+        "glusterfs" => source.if_set("endpointsNamespace", |namespace| namespace.check_syntax(dns_label)),
         "azureFile" => not_empty("secretNamespace"),
-        "cinder" | "storageos" => source.when("secretRef", |secret| secret.requires(&["namespace"])),
+        "cinder" | "storageos" => source.if_set("secretRef", |secret| secret.require_fields(&["namespace"])),
         "iscsi" => {
-            source.when("secretRef", |secret| secret.requires(&["name"]));
+            source.if_set("secretRef", |secret| secret.require_fields(&["name"]));
             let portal = source.field("targetPortal");
             let long = source.has("initiatorName") && volume_name.len() + portal.len() >= 64;
             portal.invalid_if(long, "with an initiatorName, it must be under 64 characters together with the name");
@@ -50,32 +51,32 @@ fn source<'a>(name: &'a str, spec: At<'a>, volume_name: &str) {
     storage::validate(name, source, spec);
 }
 
-fn csi(source: At) {
-    driver_name(source.field("driver"));
+fn validate_csi(source: Cursor) {
+    validate_driver_name(source.field("driver"));
     source.field("volumeHandle").required();
     let secrets =
         ["controllerPublishSecretRef", "controllerExpandSecretRef", "nodePublishSecretRef", "nodeExpandSecretRef"];
-    for secret in secrets.into_iter().filter_map(|secret| source.given(secret)) {
-        secret.field("name").needs(dns_subdomain);
-        secret.field("namespace").needs(dns_label);
+    for secret in secrets.into_iter().filter_map(|secret| source.field_if_set(secret)) {
+        secret.field("name").require_syntax(dns_subdomain);
+        secret.field("namespace").require_syntax(dns_label);
     }
 }
 
-pub(crate) fn driver_name(name: At) {
+pub(crate) fn validate_driver_name(name: Cursor) {
     name.max_bytes(63);
     name.required();
-    name.syntax(|name| dns_subdomain(&name.to_lowercase()));
+    name.check_syntax(|name| dns_subdomain(&name.to_lowercase()));
 }
 
-/// Whether the source may be given mount options by the annotation.
+/// Returns whether the source supports the mount options annotation.
 pub(super) fn takes_mount_options(spec: &Value) -> bool {
     let sources = "awsElasticBlockStore azureDisk azureFile cephfs cinder gcePersistentDisk glusterfs iscsi nfs \
         photonPersistentDisk quobyte rbd vsphereVolume";
     sources.split(' ').any(|name| spec.has(name))
 }
 
-/// A CSI volume may gain the secret for expanding it.
-pub(super) fn changed(spec: &Value, old: &Value) -> bool {
+/// Returns whether an update changes the source. Adding `controllerExpandSecretRef` to a CSI volume does not count.
+pub(super) fn has_changed(spec: &Value, old: &Value) -> bool {
     let mut allowed = old.clone();
     if old.has("csi") && !old.has("csi.controllerExpandSecretRef") {
         allowed.restore("csi.controllerExpandSecretRef", spec);

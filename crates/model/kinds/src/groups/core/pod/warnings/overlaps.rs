@@ -1,41 +1,43 @@
-//! Warnings about two ports of a pod, or two files of a volume, that get in each other's way.
+//! Warnings about overlapping ports in a pod, and overlapping paths in a volume.
 
 use std::collections::HashSet;
 
 use coracle_json::Value;
 
+use crate::ValueExt;
 use crate::groups::core::pod::containers;
-use crate::toolkit::{At, ValueExt};
+use crate::validation::Cursor;
 
-/// Every two items are compared, so a huge list has to be cut short.
+/// Every pair of items is compared, so only this many items are considered.
 const MAX_COMPARED: usize = 1000;
-/// A response has no room for more.
+/// More warnings than this would not fit in a response.
 const MAX_REPORTED: usize = 50;
 
-/// Each item, with each one before it.
+/// Pairs each item with each item before it.
 fn pairs<T>(items: &[T]) -> impl Iterator<Item = (&T, &T)> {
     let compared = items.iter().take(MAX_COMPARED).enumerate();
     compared.flat_map(|(index, later)| items[..index].iter().map(move |earlier| (later, earlier)))
 }
 
-pub(super) fn ports(spec: At) {
-    let ports: Vec<At> = containers(spec).flat_map(|container| container.each("ports")).collect();
+pub(super) fn warn_about_ports(spec: Cursor) {
+    let ports: Vec<Cursor> = containers(spec).flat_map(|container| container.items_at("ports")).collect();
     let mut names = HashSet::new();
     for port in &ports {
         if port.has("hostIP") && !port.has("hostPort") {
-            port.advise("hostIP set without hostPort");
+            port.warn("hostIP set without hostPort");
         }
         if port.has("name") && !names.insert(port.value.text("name")) {
-            port.advise(format!("duplicate port name {}: Services and probes use the first", port.value.at("name")));
+            port.warn(&format!("duplicate port name {}: Services and probes use the first", port.value.at("name")));
         }
     }
-    let clashes = pairs(&ports).filter_map(|(port, other)| Some((port, clash(port.value, other.value)?, other)));
-    for (port, clash, other) in clashes.take(MAX_REPORTED) {
-        port.advise(format!("{clash} port definition with {other}"));
+    let overlapping =
+        pairs(&ports).filter_map(|(port, other)| Some((port, overlap_kind(port.value, other.value)?, other)));
+    for (port, overlap_kind, other) in overlapping.take(MAX_REPORTED) {
+        port.warn(&format!("{overlap_kind} port definition with {other}"));
     }
 }
 
-fn clash(port: &Value, other: &Value) -> Option<&'static str> {
+fn overlap_kind(port: &Value, other: &Value) -> Option<&'static str> {
     let same = |field| !port.differs(field, other);
     if !same("containerPort") || !same("protocol") {
         None
@@ -48,7 +50,7 @@ fn clash(port: &Value, other: &Value) -> Option<&'static str> {
     }
 }
 
-/// A file of a volume, and the kind and the name of what it comes from.
+/// A file in a volume, with the type and the name of its source.
 struct File<'a> {
     path: &'a str,
     source: &'a str,
@@ -62,10 +64,10 @@ fn files<'a>(source: &'a str, projection: &'a Value) -> impl Iterator<Item = Fil
     paths.map(move |path| File { path, source, source_name: projection.text("name") })
 }
 
-pub(super) fn paths(volume: At) {
+pub(super) fn warn_about_paths(volume: Cursor) {
     let projected = volume.value.list("projected.sources");
     if projected.iter().any(|source| source.map("").next().is_none()) {
-        volume.field("projected.sources").advise("has an entry with no source");
+        volume.field("projected.sources").warn("has an entry with no source");
     }
     let own = ["configMap", "secret", "downwardAPI"].map(|source| (source, volume.value.at(source)));
     let sources = own.into_iter().chain(projected.iter().flat_map(|source| source.map("")));
@@ -77,6 +79,6 @@ pub(super) fn paths(volume: At) {
     for pair in overlaps.take(MAX_REPORTED) {
         let [file, other] = [pair.0, pair.1]
             .map(|it| format!("{:?} of {} {}", it.path, it.source, it.source_name).trim_end().to_owned());
-        volume.advise(format!("overlapping paths: {file} with {other}"));
+        volume.warn(&format!("overlapping paths: {file} with {other}"));
     }
 }

@@ -1,0 +1,10 @@
+//! The building blocks of validation: the cursor, and the rules and warnings that many kinds share.
+
+mod cursor;
+pub(crate) mod labels;
+pub(crate) mod metadata;
+pub(crate) mod syntax;
+pub(crate) mod warnings;
+
+pub(crate) use cursor::causes_at;
+pub use cursor::{Cursor, causes};
