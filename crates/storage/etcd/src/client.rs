@@ -82,7 +82,7 @@ impl Client {
         self.call("/etcdserverpb.Lease/LeaseGrant", request, ATTEMPT_TIMEOUT, REQUEST_TIMEOUT).await
     }
 
-    /// Renews a lease once. etcd's method is a stream, but it gives one response to each request, so a unary call works.
+    /// Renews a lease once. etcd's method is a stream, but it answers each request once, so a unary call works.
     pub(crate) async fn lease_keep_alive(&self, lease: i64) -> Result<LeaseResponse, EtcdError> {
         let request = Int64Request { value: lease };
         self.call("/etcdserverpb.Lease/LeaseKeepAlive", request, ATTEMPT_TIMEOUT, REQUEST_TIMEOUT).await

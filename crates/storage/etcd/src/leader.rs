@@ -58,7 +58,7 @@ pub(crate) async fn lead(member: &mut Member, leader_key: KeyValue, writes: &mut
     while let Some(Some(requests)) = ended.run_until_cancelled(writes.next_batch()).await {
         if let Err(error) = commit(member, requests, fence, &progress).await {
             // etcd may have applied the commit, or may still apply it, so the next revision is unknown and the term
-            // must end. As a follower, this server learns from its watch what happened before its leader key was removed.
+            // must end. As a follower, this server learns from its watch whether the commit happened.
             member.state.report_error(&error);
             break;
         }

@@ -1,4 +1,4 @@
-//! Turns etcd's keys back into the store's records: all of them when a server loads, and then one transaction at a time.
+//! Turns etcd's keys back into the store's records: all of them at start-up, and then one transaction at a time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

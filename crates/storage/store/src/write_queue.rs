@@ -145,7 +145,7 @@ impl WriteReceiver {
 ///
 /// A commit costs as much CPU time as several writes, so larger batches are cheaper. When many clients are writing,
 /// the thread sleeps for about as long as those that it has just answered need to send their next writes. It does not
-/// sleep after a single write, which would only slow a lone client, nor after a full batch, when more writes are queued.
+/// sleep after a single write, which would only slow a lone client, nor after a full batch, when more are queued.
 fn pause_after_batch(writes: usize) -> Duration {
     match writes {
         ..=1 | MAX_BATCH_WRITES.. => Duration::ZERO,

@@ -1,4 +1,4 @@
-//! Runs random operations on a store, and compares each result with a model that keeps a copy of the state at every revision.
+//! Runs random operations on a store, and compares each result with a model that keeps the state at every revision.
 
 use std::collections::BTreeMap;
 use std::path::Path;
