@@ -78,6 +78,6 @@ async fn download(kubeconfig: &Kubeconfig, file: &mut File) -> anyhow::Result<(u
     }
     file.rewind()?;
     let mut reader = BackupReader::new(file).with_context(failed)?;
-    while reader.object().with_context(failed)?.is_some() {}
+    while reader.next_object().with_context(failed)?.is_some() {}
     Ok((reader.count, reader.revision))
 }

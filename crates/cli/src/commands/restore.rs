@@ -42,7 +42,7 @@ impl Restore {
             Input::Text(text) => return Ok(cluster.controls().await?.restore(&Snapshot::named(text, name)).await?),
             Input::Backup(backup) => backup,
         };
-        let objects = backup.objects();
+        let objects = backup.object_count();
         let restored = match etcd {
             Some(etcd) => backup.restore_to_shared_storage(&etcd).await,
             None => on_own_thread(move || backup.restore_to_folder(&Sled, &dir.unwrap_or_default())).await,

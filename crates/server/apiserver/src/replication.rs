@@ -1,11 +1,12 @@
-//! One of several API servers on etcd. See `docs/high-availability.md`.
+//! Runs this server as one of several that share a cluster in etcd. `docs/high-availability.md` has the protocol.
 //!
-//! Whatever depends on one server's memory, such as the allotting of addresses, runs on the one that writes.
+//! One server is the leader, which the user docs call "the writer". Every write is forwarded to it, because some
+//! decisions depend on state in one server's memory, such as the allocation of Service addresses.
 
-mod cut;
 mod forward;
+mod interrupt;
 mod leader_proxy;
-mod sort;
+mod request_class;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,10 +25,11 @@ pub(crate) use self::forward::ForwardLayer;
 use crate::config::Config;
 use crate::credentials::Credentials;
 
-const READY_POLL: Duration = Duration::from_millis(50);
-const BOOTSTRAP_RETRY: Duration = Duration::from_secs(5);
+const BOOTSTRAP_POLL_INTERVAL: Duration = Duration::from_millis(50);
+const BOOTSTRAP_RETRY_DELAY: Duration = Duration::from_secs(5);
 
-/// `None` without `--etcd-servers`.
+/// Joins the shared cluster, and creates it if this is its first server. This also adds the advertised host to the
+/// names in the server's certificate. Returns `None` for a server that does not share its cluster.
 pub(crate) async fn join(
     config: &mut Config,
     listening: SocketAddr,
@@ -44,30 +46,30 @@ pub(crate) async fn join(
     Ok(Some((store, credentials, replica)))
 }
 
-/// Returns once the built-in objects exist, whichever server made them.
+/// Starts the background tasks of a replica. Returns once the built-in objects exist, whichever server created them.
 pub(crate) async fn start(
     registry: &Arc<Registry>,
     replica: Arc<dyn Replica>,
     authority: &str,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<ForwardLayer> {
-    let (defined_up_to, definitions) = watch::channel(Revision(0));
-    tasks.spawn(definitions::share(registry.clone(), replica.clone(), defined_up_to));
-    tasks.spawn(duties(registry.clone(), replica.clone()));
+    let (revision_sender, definitions_revision) = watch::channel(Revision(0));
+    tasks.spawn(definitions::share(registry.clone(), replica.clone(), revision_sender));
+    tasks.spawn(run_leader_tasks(registry.clone(), replica.clone()));
     while !bootstrap::has_run(registry.reader()) {
-        Clock::system().sleep(READY_POLL).await;
+        Clock::system().sleep(BOOTSTRAP_POLL_INTERVAL).await;
     }
-    ForwardLayer::new(registry.clone(), replica, definitions, authority)
+    ForwardLayer::new(registry.clone(), replica, definitions_revision, authority)
 }
 
-/// What the writer alone does by itself.
-async fn duties(registry: Arc<Registry>, replica: Arc<dyn Replica>) {
+/// During each of this server's terms as the leader, creates any missing built-in objects and expires Events.
+async fn run_leader_tasks(registry: Arc<Registry>, replica: Arc<dyn Replica>) {
     loop {
         let term = replica.elected().await;
         let bootstrap = async {
             while let Err(error) = bootstrap::run_in_order(&registry).await {
                 tracing::warn!(%error, "cannot create the built-in objects yet");
-                Clock::system().sleep(BOOTSTRAP_RETRY).await;
+                Clock::system().sleep(BOOTSTRAP_RETRY_DELAY).await;
             }
         };
         let expiry = event_expiry::run(registry.clone());

@@ -1,4 +1,4 @@
-//! Passing a request on to the writer as it is, and its reply back.
+//! Sends a request to the leader unchanged, and returns the leader's response.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,26 +17,30 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tonic::body::Body;
 
-/// In every server's certificate, whatever its address.
+/// The name that the leader's certificate is verified against. Every server's certificate has it.
 const SERVER_NAME: &str = "kubernetes";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// For a writer that etcd can still reach and this server cannot. It is given up after twice this.
+/// Both the interval and the timeout of HTTP/2 pings. They detect a leader that keeps its lease but that this server
+/// cannot reach, whose connection is then closed after twice this time.
 const KEEP_ALIVE: Duration = Duration::from_secs(4);
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-/// More than all streams' windows together, so that callers who do not read their replies hold up no others.
+/// This exceeds the windows of all streams together, so that clients that do not read their responses cannot block
+/// other requests on the shared connection.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 
+/// Opens connections to the leader.
 pub(super) struct LeaderProxy {
     http1: TlsConnector,
     http2: TlsConnector,
-    /// The connection for writes, and the term of the writer at its other end.
+    /// The connection that all forwarded writes share, with the term of the leader at its other end.
     shared: Mutex<Option<(i64, http2::SendRequest<Body>)>>,
 }
 
-pub(super) enum Line {
-    /// A protocol upgrade needs HTTP/1.
-    One(http1::SendRequest<Body>),
-    Two(http2::SendRequest<Body>),
+/// A connection to the leader, on which one request can be sent.
+pub(super) enum LeaderConnection {
+    /// This is used only for protocol upgrades, which HTTP/2 does not have.
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
 }
 
 async fn dial(tls: &TlsConnector, peer: &Peer) -> anyhow::Result<TokioIo<TlsStream<TcpStream>>> {
@@ -49,35 +53,38 @@ async fn dial(tls: &TlsConnector, peer: &Peer) -> anyhow::Result<TokioIo<TlsStre
 }
 
 impl LeaderProxy {
+    /// `authority` is the certificate of the cluster's certificate authority, in PEM.
     pub(super) fn new(authority: &str) -> anyhow::Result<Self> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(authority.as_bytes())?)?;
         let tls = rustls::ClientConfig::builder_with_provider(crate::crypto::provider());
         let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
-        let speaking = |protocol: &[u8]| {
+        let connector_for = |protocol: &[u8]| {
             let mut tls = tls.clone();
             tls.alpn_protocols = vec![protocol.to_vec()];
             Arc::new(tls).into()
         };
-        Ok(Self { http1: speaking(b"http/1.1"), http2: speaking(b"h2"), shared: Mutex::default() })
+        Ok(Self { http1: connector_for(b"http/1.1"), http2: connector_for(b"h2"), shared: Mutex::default() })
     }
 
-    pub(super) async fn shared(&self, peer: &Peer) -> anyhow::Result<Line> {
+    /// Returns the shared connection. It is replaced if it has closed or the leader has changed.
+    pub(super) async fn shared_connection(&self, peer: &Peer) -> anyhow::Result<LeaderConnection> {
         let mut shared = self.shared.lock().await;
-        Ok(Line::Two(match &mut *shared {
+        Ok(LeaderConnection::Http2(match &mut *shared {
             Some((term, sender)) if *term == peer.term && !sender.is_closed() => sender.clone(),
             stale => stale.insert((peer.term, self.connect(peer).await?)).1.clone(),
         }))
     }
 
-    /// For a request that lasts, so that any number of them leave the shared connection's streams to writes.
-    pub(super) async fn apart(&self, peer: &Peer, upgrades: bool) -> anyhow::Result<Line> {
-        if !upgrades {
-            return self.connect(peer).await.map(Line::Two);
+    /// Opens a connection for one long-running request. On the shared connection, enough such requests would use up
+    /// the limit on concurrent streams, and block all writes.
+    pub(super) async fn dedicated_connection(&self, peer: &Peer, is_upgrade: bool) -> anyhow::Result<LeaderConnection> {
+        if !is_upgrade {
+            return self.connect(peer).await.map(LeaderConnection::Http2);
         }
         let (sender, connection) = http1::handshake(dial(&self.http1, peer).await?).await?;
         tokio::spawn(connection.with_upgrades());
-        Ok(Line::One(sender))
+        Ok(LeaderConnection::Http1(sender))
     }
 
     async fn connect(&self, peer: &Peer) -> anyhow::Result<http2::SendRequest<Body>> {
@@ -95,34 +102,38 @@ impl LeaderProxy {
     }
 }
 
-pub(super) fn upgrades(request: &Request<Body>) -> bool {
+/// Returns whether the request asks to switch to another protocol, such as WebSocket or SPDY.
+pub(super) fn is_upgrade(request: &Request<Body>) -> bool {
     request.version() == Version::HTTP_11 && request.headers().contains_key(UPGRADE)
 }
 
-impl Line {
+impl LeaderConnection {
+    /// Forwards the request. After a protocol upgrade, it copies bytes both ways until the leader's term ends.
     pub(super) async fn send(self, peer: &Peer, mut request: Request<Body>) -> anyhow::Result<Response<Body>> {
         let version = request.version();
         request.headers_mut().remove(EXPECT);
         let mut response = match self {
-            Self::Two(mut sender) => {
+            Self::Http2(mut sender) => {
                 let host = request.headers_mut().remove(HOST).and_then(|host| host.as_bytes().try_into().ok());
                 let host = request.uri().authority().cloned().or(host);
                 let uri =
                     Uri::builder().scheme("https").authority(host.as_ref().map_or(SERVER_NAME, |host| host.as_str()));
                 let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
-                (*request.uri_mut(), *request.version_mut()) = (uri.path_and_query(path).build()?, Version::HTTP_2);
+                *request.uri_mut() = uri.path_and_query(path).build()?;
+                *request.version_mut() = Version::HTTP_2;
                 sender.send_request(request).await?
             }
-            Self::One(mut sender) => {
-                let caller = hyper::upgrade::on(&mut request);
+            Self::Http1(mut sender) => {
+                let client = hyper::upgrade::on(&mut request);
                 let mut response = sender.send_request(request).await?;
                 if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-                    let writer = hyper::upgrade::on(&mut response);
-                    let splice = async move {
-                        let (mut caller, mut writer) = (TokioIo::new(caller.await?), TokioIo::new(writer.await?));
-                        anyhow::Ok(tokio::io::copy_bidirectional(&mut caller, &mut writer).await?)
+                    let leader = hyper::upgrade::on(&mut response);
+                    let copy = async move {
+                        let mut client = TokioIo::new(client.await?);
+                        let mut leader = TokioIo::new(leader.await?);
+                        anyhow::Ok(tokio::io::copy_bidirectional(&mut client, &mut leader).await?)
                     };
-                    tokio::spawn(peer.ended.clone().run_until_cancelled_owned(splice));
+                    tokio::spawn(peer.ended.clone().run_until_cancelled_owned(copy));
                 }
                 response
             }
