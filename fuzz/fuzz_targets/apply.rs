@@ -3,7 +3,7 @@
 #![no_main]
 
 use coracle_api::Time;
-use coracle_fuzz::{Generator, contains, normal, typed};
+use coracle_fuzz::{Generator, contains, normalised, select_schema};
 use coracle_json::Value;
 use coracle_merge::{Manager, SingleVersionConverter, apply, has_valid_managed_fields, track_update};
 use coracle_schema::Schema;
@@ -19,13 +19,13 @@ fn manager(name: &str, second: i64) -> Manager<'_> {
 
 /// Writes `config` both as an update and as an apply. It may be malformed, so either write is allowed to fail.
 fn update_and_apply(schema: &Schema, live: Option<&Value>, config: &Value) -> Option<Value> {
-    if let Some(mut updated) = normal(schema, config.clone()) {
+    if let Some(mut updated) = normalised(schema, config.clone()) {
         track_update(schema, live, &mut updated, &manager("updater", 50)).now_or_never()?;
         assert!(has_valid_managed_fields(&updated), "{updated}");
     }
     let applied = apply(schema, live, config.clone(), &manager("kubectl", 50), true).now_or_never()?.ok()?;
     assert!(has_valid_managed_fields(&applied), "{applied}");
-    normal(schema, applied)
+    normalised(schema, applied)
 }
 
 fn apply_and_check(schema: &Schema, live: Option<&Value>, config: &Value, name: &str, second: i64) -> Value {
@@ -40,14 +40,14 @@ fn apply_and_check(schema: &Schema, live: Option<&Value>, config: &Value, name: 
     }
     assert!(contains(&forced, config), "{config} on {live:?} gave {forced}");
     assert!(has_valid_managed_fields(&forced), "{forced}");
-    let stored = normal(schema, forced).expect("the types are right");
-    let again = attempt(Some(&stored), second, true).ok().and_then(|again| normal(schema, again));
+    let stored = normalised(schema, forced).expect("the types are right");
+    let again = attempt(Some(&stored), second, true).ok().and_then(|again| normalised(schema, again));
     assert_eq!(again.as_ref(), Some(&stored), "repeating {config} on {live:?}");
     stored
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((schema, rest)) = typed(input) else { return };
+    let Some((schema, rest)) = select_schema(input) else { return };
     let mut live = None;
     if let Ok(Value::Array(configs)) = from_json(rest).map(|written| written.value) {
         configs.iter().for_each(|config| live = update_and_apply(schema, live.as_ref(), config).or(live.take()));

@@ -2,7 +2,7 @@
 //! may produce an object that is too deep to store.
 #![no_main]
 
-use coracle_fuzz::{Generator, contains, normal, typed};
+use coracle_fuzz::{Generator, contains, normalised, select_schema};
 use coracle_json::Value;
 use coracle_merge::{json_patch, merge_patch, strategic_patch};
 use coracle_schema::Schema;
@@ -20,13 +20,13 @@ fn try_each_format(schema: &Schema, object: &Value, patch: &Value) {
         let mut patched = object.clone();
         if format(&mut patched, patch.clone()).is_ok() {
             assert!(depth(&patched) <= MAX_DEPTH);
-            normal(schema, patched);
+            normalised(schema, patched);
         }
     }
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((schema, rest)) = typed(input) else { return };
+    let Some((schema, rest)) = select_schema(input) else { return };
     if let Ok(written) = from_json(rest) {
         return try_each_format(schema, &written.value[0], &written.value[1]);
     }

@@ -2,7 +2,7 @@
 //! decoded again.
 #![no_main]
 
-use coracle_fuzz::{Generator, contains, encode, normal, typed};
+use coracle_fuzz::{Generator, contains, encode, normalised, select_schema};
 use coracle_json::Value;
 use coracle_schema::text::{MAX_DEPTH, depth, from_json};
 use coracle_schema::{Schema, protobuf};
@@ -10,11 +10,11 @@ use coracle_schema::{Schema, protobuf};
 fn decoded(schema: &Schema, body: &[u8]) -> Option<Value> {
     let object = protobuf::decode(schema, body).ok()?;
     assert!(depth(&object) <= MAX_DEPTH);
-    normal(schema, object)
+    normalised(schema, object)
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((schema, body)) = typed(input) else { return };
+    let Some((schema, body)) = select_schema(input) else { return };
     if let Some(object) = decoded(schema, body) {
         assert!(from_json(object.to_string().as_bytes()).is_ok(), "{object}");
         if let Some(again) = encode(schema, &object) {
