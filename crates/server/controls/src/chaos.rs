@@ -1,4 +1,4 @@
-//! The mix of faults that any correct controller must survive.
+//! Defines chaos, which is a mix of random faults that any correct controller must survive.
 
 use coracle_api::Result;
 use coracle_proto::v1::{FaultEffect, InjectFaultRequest};
@@ -6,7 +6,7 @@ use coracle_registry::catalog::Kinds;
 
 use crate::fault::Fault;
 
-/// Each effect with its probability, its duration in milliseconds, and its verbs if not the usual ones.
+/// Each row has an effect, its probability, its duration in milliseconds, and its verbs (empty for its default verbs).
 const MIX: [(FaultEffect, f64, u64, &[&str]); 8] = [
     // Kubernetes retries a patch itself, so only an update can meet a conflict that its client did not ask for.
     (FaultEffect::Conflict, 0.1, 0, &["update"]),
@@ -19,9 +19,10 @@ const MIX: [(FaultEffect, f64, u64, &[&str]); 8] = [
     (FaultEffect::LaggingWatch, 0.1, 100, &[]),
 ];
 
-pub(crate) fn mix(seed: u64, kinds: &Kinds) -> Result<Vec<Fault>> {
+/// Builds the faults of chaos. Each has a seed of its own, derived from `seed`, so that a run can be repeated.
+pub(crate) fn faults(seed: u64, kinds: &Kinds) -> Result<Vec<Fault>> {
     let mut seeds = fastrand::Rng::with_seed(seed);
-    let asked = MIX.map(|(effect, probability, duration_millis, verbs)| InjectFaultRequest {
+    let requests = MIX.map(|(effect, probability, duration_millis, verbs)| InjectFaultRequest {
         effect: effect.into(),
         duration_millis,
         verbs: verbs.iter().map(ToString::to_string).collect(),
@@ -29,5 +30,5 @@ pub(crate) fn mix(seed: u64, kinds: &Kinds) -> Result<Vec<Fault>> {
         seed: seeds.u64(..),
         ..Default::default()
     });
-    asked.into_iter().map(|asked| Fault::new(asked, kinds)).collect()
+    requests.into_iter().map(|request| Fault::new(request, kinds)).collect()
 }

@@ -1,4 +1,4 @@
-//! The state of one server's controls.
+//! Holds the state that the interceptor and the control service of one server share.
 
 use std::sync::OnceLock;
 
@@ -6,36 +6,37 @@ use coracle_api::Time;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use crate::faults::Faults;
+use crate::injector::FaultInjector;
 use crate::journal::Journal;
-use crate::loading::Loading;
-use crate::writes::{RecentWrite, Writes};
+use crate::recent_writes::{RecentWrite, RecentWrites};
+use crate::restore_barrier::RestoreBarrier;
 
 type JumpClock = Box<dyn Fn(Time) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
 
 /// The faults, the journal and the recent writes of one server. It is the server's interceptor.
 #[derive(Default)]
 pub struct Controls {
-    pub(crate) faults: Faults,
+    pub(crate) faults: FaultInjector,
     pub(crate) journal: Mutex<Journal>,
-    pub(crate) loading: Loading,
-    pub(crate) writes: Mutex<Writes>,
-    /// Set where components share the server's clock.
+    pub(crate) restore_barrier: RestoreBarrier,
+    pub(crate) recent_writes: Mutex<RecentWrites>,
+    /// Moves the clock for a restore. It is set only if components run in the server's process and share its clock.
     pub(crate) jump_clock: OnceLock<JumpClock>,
 }
 
 impl Controls {
-    /// The last few hundred writes that changed something, oldest first.
+    /// Returns the last few hundred writes that changed something, oldest first.
     pub fn recent_writes(&self) -> Vec<RecentWrite> {
-        self.writes.lock().oldest_first()
+        self.recent_writes.lock().oldest_first()
     }
 
-    /// A sentence for each fault that is in force and has never matched.
+    /// Returns a sentence for each fault that is active and has never matched.
     pub fn unmatched_faults(&self) -> Vec<String> {
         self.explain_unmatched(self.faults.unmatched())
     }
 
-    /// Makes a restore move the clock through `jump`. Components in the server's process need time to answer a jump.
+    /// Makes a restore move the clock through `jump`, which can wait for the components in the server's process to
+    /// react to the new time. Only the first call has an effect.
     pub fn jump_clock_with(
         &self,
         jump: impl Fn(Time) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync + 'static,
@@ -43,6 +44,7 @@ impl Controls {
         self.jump_clock.get_or_init(|| Box::new(jump));
     }
 
+    /// Turns descriptions of faults into sentences. Each lists the known clients, since a client's name is often wrong.
     pub(crate) fn explain_unmatched(&self, descriptions: Vec<String>) -> Vec<String> {
         let explain =
             |fault| format!("the fault {fault} never matched a request; {}", self.journal.lock().clients_seen());

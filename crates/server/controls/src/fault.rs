@@ -1,4 +1,4 @@
-//! One fault: what it matches, and how often it strikes.
+//! Validates one fault, and decides which requests and watch events it is injected into.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,25 +8,26 @@ use coracle_proto::v1::{FaultEffect, InjectFaultRequest};
 use coracle_registry::attributes::Verb::{self, Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
 use coracle_registry::catalog::{Kinds, ResourceInfo};
 
-use crate::client::{Client, Standing};
+use crate::client::{Client, ClientKind};
 
-const LONGEST_MILLIS: u64 = 24 * 60 * 60 * 1000;
-const VERBS: &[Verb] = &[Get, List, Watch, Create, Update, Patch, Delete, DeleteCollection];
-const WRITES: &[Verb] = &[Create, Update, Patch, Delete, DeleteCollection];
+const MAX_DURATION_MILLIS: u64 = 24 * 60 * 60 * 1000;
+const ALL_VERBS: &[Verb] = &[Get, List, Watch, Create, Update, Patch, Delete, DeleteCollection];
+const WRITE_VERBS: &[Verb] = &[Create, Update, Patch, Delete, DeleteCollection];
 
-/// When a fault can strike.
+/// A point in the life of a request at which a fault can be injected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// A request has been authorized, and nothing has been done.
-    Arrived,
+    /// A request has been authorized, and has had no effect yet.
+    Authorized,
     /// A write has changed something, and has not been answered.
     Committed,
-    /// A watch is open as a fault is injected.
-    Open,
-    /// A watch is about to send a change. `is_late` if that has been held back already.
-    Event { is_late: bool },
+    /// A watch is open at the moment when a fault is added.
+    WatchOpen,
+    /// A watch is about to send a change. `is_delayed` is true if a lag has held that change back already.
+    WatchEvent { is_delayed: bool },
 }
 
+/// The request or watch event that faults are matched against.
 pub(crate) struct FaultTarget<'a> {
     pub(crate) stage: Stage,
     pub(crate) client: &'a Client,
@@ -36,90 +37,108 @@ pub(crate) struct FaultTarget<'a> {
     pub(crate) name: &'a str,
 }
 
+/// An effect, the requests that it applies to, and how many more times it is injected.
 pub(crate) struct Fault {
     pub(crate) effect: FaultEffect,
     pub(crate) duration: Duration,
+    /// The user or program to match. If it is empty, every external client matches.
     client: String,
     verbs: Vec<Verb>,
-    /// Empty for any.
+    /// The collections to match. If there are none, every collection matches.
     collections: Vec<Arc<str>>,
     subresource: Option<String>,
     name: String,
-    /// `None` for no end.
-    left: Option<u32>,
-    chance: Option<(f64, fastrand::Rng)>,
-    /// Its description, until it first matches. `None` from the start if it need not match.
+    /// How many more times the fault is injected, or `None` if there is no limit.
+    remaining: Option<u32>,
+    /// The probability that a match is injected, and the generator that decides it.
+    probability: Option<(f64, fastrand::Rng)>,
+    /// The fault's description, until it first matches. It is `None` from the start if the fault need not match.
     pub(crate) unmatched: Option<String>,
 }
 
 impl Fault {
-    pub(crate) fn new(asked: InjectFaultRequest, kinds: &Kinds) -> Result<Self> {
-        let effect = asked.effect();
-        let lasts = matches!(effect, FaultEffect::Throttle | FaultEffect::Delay | FaultEffect::LaggingWatch);
+    /// Validates `request`, and resolves its kind among `kinds`. A mistake gives a 400 status that explains it.
+    pub(crate) fn new(request: InjectFaultRequest, kinds: &Kinds) -> Result<Self> {
+        let effect = request.effect();
+        let takes_duration = matches!(effect, FaultEffect::Throttle | FaultEffect::Delay | FaultEffect::LaggingWatch);
         let checks = [
             (effect != FaultEffect::Unspecified, "a fault needs an effect that this server knows"),
-            (!lasts || (1..=LONGEST_MILLIS).contains(&asked.duration_millis), "the duration must be from 1ms to 24h"),
-            (lasts || asked.duration_millis == 0, "only a throttle, a delay and a lagging watch take a duration"),
-            (asked.times != Some(0), "times must be at least 1"),
             (
-                asked.probability.is_none_or(|chance| chance > 0.0 && chance <= 1.0),
+                !takes_duration || (1..=MAX_DURATION_MILLIS).contains(&request.duration_millis),
+                "the duration must be from 1ms to 24h",
+            ),
+            (
+                takes_duration || request.duration_millis == 0,
+                "only a throttle, a delay and a lagging watch take a duration",
+            ),
+            (request.times != Some(0), "times must be at least 1"),
+            (
+                request.probability.is_none_or(|probability| probability > 0.0 && probability <= 1.0),
                 "the probability must be above 0 and at most 1",
             ),
         ];
-        if let Some((_, why)) = checks.iter().find(|(holds, _)| !holds) {
-            return Err(Status::bad_request(why));
+        if let Some((_, message)) = checks.iter().find(|(is_valid, _)| !is_valid) {
+            return Err(Status::bad_request(message));
         }
-        let (kind, subresource) = asked.kind.split_once('/').map_or((&*asked.kind, None), |(a, b)| (a, Some(b)));
+        let (kind, subresource) = request
+            .kind
+            .split_once('/')
+            .map_or((&*request.kind, None), |(kind, subresource)| (kind, Some(subresource)));
         Ok(Self {
             effect,
-            unmatched: (!asked.allow_unmatched).then(|| describe(&asked)),
-            duration: Duration::from_millis(asked.duration_millis),
-            verbs: verbs(effect, &asked.verbs)?,
-            collections: if asked.kind.is_empty() { Vec::new() } else { collections(kind, subresource, kinds)? },
+            unmatched: (!request.allow_unmatched).then(|| describe(&request)),
+            duration: Duration::from_millis(request.duration_millis),
+            verbs: parse_verbs(effect, &request.verbs)?,
+            collections: if request.kind.is_empty() {
+                Vec::new()
+            } else {
+                resolve_collections(kind, subresource, kinds)?
+            },
             subresource: subresource.map(str::to_owned),
-            left: asked.times.or(asked.probability.is_none().then_some(1)),
-            chance: asked.probability.map(|chance| (chance, fastrand::Rng::with_seed(asked.seed))),
-            client: asked.client,
-            name: asked.name,
+            remaining: request.times.or(request.probability.is_none().then_some(1)),
+            probability: request.probability.map(|probability| (probability, fastrand::Rng::with_seed(request.seed))),
+            client: request.client,
+            name: request.name,
         })
     }
 
-    /// Counts the strike, if it is one.
-    pub(crate) fn strikes(&mut self, target: &FaultTarget) -> bool {
+    /// Returns whether the fault is to be injected into `target`, and counts the injection if so.
+    pub(crate) fn try_inject(&mut self, target: &FaultTarget) -> bool {
         if !self.matches(target) {
             return false;
         }
         self.unmatched = None;
-        let strikes = self.chance.as_mut().is_none_or(|(chance, dice)| dice.f64() < *chance);
-        self.left = self.left.map(|left| left.saturating_sub(strikes.into()));
-        strikes
+        let is_injected = self.probability.as_mut().is_none_or(|(probability, random)| random.f64() < *probability);
+        self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(is_injected.into()));
+        is_injected
     }
 
-    pub(crate) fn is_spent(&self) -> bool {
-        self.left == Some(0)
+    /// Returns whether the fault has been injected as many times as was requested.
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.remaining == Some(0)
     }
 
-    /// Whether it has a client, a kind, a name or verbs, any of which may be wrong.
-    pub(crate) fn is_narrowed(&self) -> bool {
-        let has_usual_verbs = verbs(self.effect, &[]).is_ok_and(|usual| usual == self.verbs);
-        !(self.client.is_empty() && self.collections.is_empty() && self.name.is_empty() && has_usual_verbs)
+    /// Returns whether the fault names a client, a kind, an object or verbs, any of which may have been mistyped.
+    pub(crate) fn has_selector(&self) -> bool {
+        let has_default_verbs = parse_verbs(self.effect, &[]).is_ok_and(|defaults| defaults == self.verbs);
+        !(self.client.is_empty() && self.collections.is_empty() && self.name.is_empty() && has_default_verbs)
     }
 
     fn matches(&self, target: &FaultTarget) -> bool {
-        let is_due = match self.effect {
+        let matches_stage = match self.effect {
             FaultEffect::LostReply => target.stage == Stage::Committed,
-            FaultEffect::DroppedWatch => matches!(target.stage, Stage::Open | Stage::Event { .. }),
-            FaultEffect::ExpiredWatch => matches!(target.stage, Stage::Event { .. }),
-            FaultEffect::LaggingWatch => target.stage == Stage::Event { is_late: false },
-            _ => target.stage == Stage::Arrived,
+            FaultEffect::DroppedWatch => matches!(target.stage, Stage::WatchOpen | Stage::WatchEvent { .. }),
+            FaultEffect::ExpiredWatch => matches!(target.stage, Stage::WatchEvent { .. }),
+            FaultEffect::LaggingWatch => target.stage == Stage::WatchEvent { is_delayed: false },
+            _ => target.stage == Stage::Authorized,
         };
-        let is_meant = match target.client.standing {
-            Standing::Kit => false,
-            standing if self.client.is_empty() => standing == Standing::Outsider,
-            _ => target.client.is_called(&self.client),
+        let matches_client = match target.client.kind {
+            ClientKind::Kit => false,
+            kind if self.client.is_empty() => kind == ClientKind::External,
+            _ => target.client.has_name(&self.client),
         };
-        is_due
-            && is_meant
+        matches_stage
+            && matches_client
             && self.verbs.contains(&target.verb)
             && (self.collections.is_empty() || self.collections.iter().any(|each| **each == *target.collection))
             && self.subresource.as_ref().is_none_or(|subresource| subresource == target.subresource)
@@ -127,45 +146,51 @@ impl Fault {
     }
 }
 
-/// As on the command line: `conflict --client="operator"`.
-fn describe(asked: &InjectFaultRequest) -> String {
-    let effect = asked.effect().as_str_name().trim_start_matches("FAULT_EFFECT_").to_lowercase().replace('_', "-");
-    let verbs = asked.verbs.join(",");
-    let options = [("client", &asked.client), ("verb", &verbs), ("kind", &asked.kind), ("name", &asked.name)];
-    let given = options.iter().filter(|(_, value)| !value.is_empty());
-    given.fold(effect, |text, (option, value)| format!("{text} --{option}={value:?}"))
+/// Describes a fault as the command line would: `conflict --client="operator"`.
+fn describe(request: &InjectFaultRequest) -> String {
+    let effect = request.effect().as_str_name().trim_start_matches("FAULT_EFFECT_").to_lowercase().replace('_', "-");
+    let verbs = request.verbs.join(",");
+    let options = [("client", &request.client), ("verb", &verbs), ("kind", &request.kind), ("name", &request.name)];
+    let set_options = options.iter().filter(|(_, value)| !value.is_empty());
+    set_options.fold(effect, |text, (option, value)| format!("{text} --{option}={value:?}"))
 }
 
-fn verbs(effect: FaultEffect, asked: &[String]) -> Result<Vec<Verb>> {
-    let (usual, possible): (&[Verb], &[Verb]) = match effect {
-        FaultEffect::Conflict => (&[Update, Patch], WRITES),
-        FaultEffect::LostReply => (WRITES, WRITES),
+/// Parses the names of verbs, or returns the default verbs of `effect` if there are none.
+fn parse_verbs(effect: FaultEffect, names: &[String]) -> Result<Vec<Verb>> {
+    let (defaults, allowed): (&[Verb], &[Verb]) = match effect {
+        FaultEffect::Conflict => (&[Update, Patch], WRITE_VERBS),
+        FaultEffect::LostReply => (WRITE_VERBS, WRITE_VERBS),
         FaultEffect::DroppedWatch | FaultEffect::ExpiredWatch | FaultEffect::LaggingWatch => (&[Watch], &[Watch]),
-        _ => (VERBS, VERBS),
+        _ => (ALL_VERBS, ALL_VERBS),
     };
     let find = |name: &String| {
-        possible.iter().copied().find(|verb| verb.name() == name).ok_or_else(|| {
-            let names: Vec<_> = possible.iter().map(|verb| verb.name()).collect();
-            Status::bad_request(format_args!("this fault cannot strike the verb {name:?}, only {}", names.join(", ")))
+        allowed.iter().copied().find(|verb| verb.name() == name).ok_or_else(|| {
+            let allowed: Vec<_> = allowed.iter().map(|verb| verb.name()).collect();
+            Status::bad_request(format_args!("this fault cannot strike the verb {name:?}, only {}", allowed.join(", ")))
         })
     };
-    if asked.is_empty() { Ok(usual.to_vec()) } else { asked.iter().map(find).collect() }
+    if names.is_empty() { Ok(defaults.to_vec()) } else { names.iter().map(find).collect() }
 }
 
-fn collections(name: &str, subresource: Option<&str>, kinds: &Kinds) -> Result<Vec<Arc<str>>> {
-    let (short, group) = name.split_once('.').map_or((name, None), |(short, group)| (short, Some(group)));
-    let is_named = |served: &&Arc<ResourceInfo>| {
-        let kind = &served.kind;
+/// Finds the collections that `name` refers to. As in kubectl, it is a kind, a plural, a singular or a short name, with
+/// an optional `.group`.
+fn resolve_collections(name: &str, subresource: Option<&str>, kinds: &Kinds) -> Result<Vec<Arc<str>>> {
+    let (short_name, group) =
+        name.split_once('.').map_or((name, None), |(short_name, group)| (short_name, Some(group)));
+    let is_named = |info: &&Arc<ResourceInfo>| {
+        let kind = &info.kind;
         let mut names = [&kind.name, &kind.resource.plural, &kind.singular].into_iter().chain(&kind.short_names);
-        group.is_none_or(|group| group == kind.resource.group) && names.any(|each| each.eq_ignore_ascii_case(short))
+        group.is_none_or(|group| group == kind.resource.group)
+            && names.any(|each| each.eq_ignore_ascii_case(short_name))
     };
     let found: Vec<_> = kinds.all().filter(is_named).collect();
     if found.is_empty() {
-        let why = format!("no kind or resource is called {name:?}; a custom kind must be defined before its faults");
-        return Err(Status::bad_request(why));
+        let message =
+            format!("no kind or resource is called {name:?}; a custom kind must be defined before its faults");
+        return Err(Status::bad_request(message));
     }
     if let Some(missing) = subresource.filter(|part| found.iter().all(|each| each.kind.subresource(part).is_none())) {
         return Err(Status::bad_request(format_args!("{name} has no subresource {missing:?}")));
     }
-    Ok(found.into_iter().map(|served| served.collection.clone()).collect())
+    Ok(found.into_iter().map(|info| info.collection.clone()).collect())
 }

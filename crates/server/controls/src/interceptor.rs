@@ -1,4 +1,4 @@
-//! Follows each request for the controls: it applies the faults, and fills in the journal and the recent writes.
+//! Intercepts each request in order to inject faults, and to record it in the journal and the recent writes.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -10,13 +10,13 @@ use coracle_registry::attributes::{Target, User, Verb};
 use coracle_registry::request::{Delay, Interceptor, Request, RequestInterceptor, WatchStart, WatchStream};
 use parking_lot::Mutex;
 
-use crate::client::{Client, Standing, clipped};
+use crate::client::{Client, ClientKind, truncate_name};
 use crate::controls::Controls;
 use crate::fault::{FaultTarget, Stage};
-use crate::faults::InjectedFault;
+use crate::injector::InjectedFault;
 use crate::journal::Entry;
+use crate::recent_writes::RecentWrite;
 use crate::watch::{self, WatchSource};
-use crate::writes::RecentWrite;
 
 impl Interceptor for Controls {
     fn intercept(self: Arc<Self>, user: &User, user_agent: &str) -> Arc<dyn RequestInterceptor> {
@@ -31,26 +31,28 @@ impl Interceptor for Controls {
     }
 }
 
-/// What the controls know of one request.
+/// The state that the controls keep for one request.
 struct TrackedRequest {
     controls: Arc<Controls>,
     client: Arc<Client>,
-    /// Unset for discovery, the control calls and whatever else is not about a resource.
+    /// The verb and the target. They stay unset for a request that is not about a resource, such as discovery.
     attributes: OnceLock<(Verb, Target)>,
-    /// Set once the request is authorized.
+    /// The collection that stores the resource. It is set once the request is authorized.
     collection: OnceLock<Arc<str>>,
     progress: Mutex<Progress>,
 }
 
+/// The part of a [`TrackedRequest`] that changes while the request is served.
 #[derive(Default)]
 struct Progress {
     /// A create is matched against faults only once its body has given a name.
     awaits_name: bool,
-    /// By which faults know the object.
+    /// The name that faults are matched against. For a create with only a `generateName`, it is that prefix.
     name: Text,
-    /// The name that was stored, and whether it is new.
-    wrote: Option<(Text, bool)>,
+    /// The name of the object that the request has stored, and whether that object is new.
+    committed: Option<(Text, bool)>,
     fault: FaultEffect,
+    /// Whether the request is in the journal already.
     is_recorded: bool,
 }
 
@@ -62,18 +64,18 @@ impl RequestInterceptor for TrackedRequest {
             progress.name = target.key.name.as_str().into();
             (verb, target.clone())
         });
-        if self.client.standing == Standing::Outsider {
-            self.controls.journal.lock().need(&self.client, verb, target);
+        if self.client.kind == ClientKind::External {
+            self.controls.journal.lock().record_permission(&self.client, verb, target);
         }
     }
 
     fn before_request(&self, request: &Request) -> Result<Option<Delay>> {
         self.collection.get_or_init(|| request.served.collection.clone());
-        if let Some((verb, _)) = self.attributes.get().filter(|_| self.client.standing == Standing::Component) {
-            self.controls.loading.admit(*verb, request.resource())?;
+        if let Some((verb, _)) = self.attributes.get().filter(|_| self.client.kind == ClientKind::Component) {
+            self.controls.restore_barrier.check_request(*verb, request.resource())?;
         }
         let awaits_name = self.progress.lock().awaits_name;
-        if awaits_name { Ok(None) } else { self.apply_arrival_fault() }
+        if awaits_name { Ok(None) } else { self.apply_request_fault() }
     }
 
     fn before_create(&self, name: &str, _is_generated: bool) -> Result<Option<Delay>> {
@@ -83,17 +85,17 @@ impl RequestInterceptor for TrackedRequest {
         }
         progress.name = name.into();
         drop(progress);
-        self.apply_arrival_fault()
+        self.apply_request_fault()
     }
 
     fn committed(&self, key: &ObjectKey, is_new: bool) {
         let Some((verb, target)) = self.attributes.get() else { return };
-        self.progress.lock().wrote = Some((key.name.as_str().into(), is_new));
-        self.controls.writes.lock().push(RecentWrite {
+        self.progress.lock().committed = Some((key.name.as_str().into(), is_new));
+        self.controls.recent_writes.lock().push(RecentWrite {
             at: Instant::now(),
             user: self.client.user.as_str().into(),
             program: self.client.program.as_str().into(),
-            by_component: self.client.standing == Standing::Component,
+            by_component: self.client.kind == ClientKind::Component,
             verb: verb.name(),
             resource: target.resource.clone(),
             subresource: target.subresource.clone(),
@@ -107,11 +109,11 @@ impl RequestInterceptor for TrackedRequest {
         events: WatchStream,
         store_revision: Box<dyn Fn() -> Revision + Send + Sync>,
     ) -> Result<WatchStream> {
-        let Some(collection) = self.collection.get().filter(|_| self.client.standing != Standing::Kit) else {
+        let Some(collection) = self.collection.get().filter(|_| self.client.kind != ClientKind::Kit) else {
             return Ok(events);
         };
-        let pinned_name = self.progress.lock().name.as_str().into();
-        let source = WatchSource { events, store_revision, pinned_name };
+        let selected_name = self.progress.lock().name.as_str().into();
+        let source = WatchSource { events, store_revision, selected_name };
         watch::wrap_watch(self.controls.clone(), (self.client.clone(), collection.clone()), start, source)
     }
 
@@ -120,8 +122,8 @@ impl RequestInterceptor for TrackedRequest {
             self.record(error.code);
             return Ok(());
         }
-        let is_new = self.progress.lock().wrote.as_ref().map(|(_, is_new)| *is_new);
-        if is_new.is_some() && self.strike(Stage::Committed).is_some() {
+        let is_new = self.progress.lock().committed.as_ref().map(|(_, is_new)| *is_new);
+        if is_new.is_some() && self.try_inject(Stage::Committed).is_some() {
             let message = "Timeout: the request did not complete in time, and may yet have been carried out";
             let lost_reply = Status::new(Reason::Timeout, message).with_details(Details::default());
             self.record(lost_reply.code);
@@ -135,53 +137,55 @@ impl RequestInterceptor for TrackedRequest {
 
 impl TrackedRequest {
     /// Applies the fault, if any, that matches a request for which nothing has been done yet.
-    fn apply_arrival_fault(&self) -> Result<Option<Delay>> {
-        let (Some(strike), Some((_, target))) = (self.strike(Stage::Arrived), self.attributes.get()) else {
+    fn apply_request_fault(&self) -> Result<Option<Delay>> {
+        let (Some(fault), Some((_, target))) = (self.try_inject(Stage::Authorized), self.attributes.get()) else {
             return Ok(None);
         };
-        match strike.effect {
+        match fault.effect {
             FaultEffect::Conflict => {
-                let why = "the object has been modified; an injected fault says so";
-                Err(Status::conflict(&target.resource, &self.progress.lock().name, why))
+                let message = "the object has been modified; an injected fault says so";
+                Err(Status::conflict(&target.resource, &self.progress.lock().name, message))
             }
             FaultEffect::Throttle => {
-                let retry_after_seconds = strike.duration.as_millis().div_ceil(1000).try_into().ok();
+                let retry_after_seconds = fault.duration.as_millis().div_ceil(1000).try_into().ok();
                 Err(Status::new(Reason::TooManyRequests, "Too many requests: an injected fault says so")
                     .with_details(Details { retry_after_seconds, ..Details::default() }))
             }
             FaultEffect::ServerError => Err(Status::internal("an injected fault")),
-            _ => Ok(Some(Box::pin(async move { strike.wait().await }))),
+            _ => Ok(Some(Box::pin(async move { fault.wait().await }))),
         }
     }
 
-    fn strike(&self, stage: Stage) -> Option<InjectedFault> {
+    /// Returns the fault to inject at `stage`, if there is one, and notes its effect for the journal.
+    fn try_inject(&self, stage: Stage) -> Option<InjectedFault> {
         let (verb, target) = self.attributes.get()?;
         let collection = self.collection.get()?;
         let mut progress = self.progress.lock();
-        let (client, subresource, name) = (&*self.client, &target.subresource, &progress.name);
-        let target = FaultTarget { stage, client, verb: *verb, collection, subresource, name };
-        self.controls.faults.strike(&target).inspect(|strike| progress.fault = strike.effect)
+        let subresource = &target.subresource;
+        let target =
+            FaultTarget { stage, client: &self.client, verb: *verb, collection, subresource, name: &progress.name };
+        self.controls.faults.try_inject(&target).inspect(|fault| progress.fault = fault.effect)
     }
 
-    /// Only the first code counts.
+    /// Adds an external client's request to the journal with the HTTP status `code`. Only the first call has an effect.
     fn record(&self, code: u16) {
-        let Some((verb, target)) = self.attributes.get().filter(|_| self.client.standing == Standing::Outsider) else {
+        let Some((verb, target)) = self.attributes.get().filter(|_| self.client.kind == ClientKind::External) else {
             return;
         };
         let mut progress = self.progress.lock();
         if std::mem::replace(&mut progress.is_recorded, true) {
             return;
         }
-        let generated = progress.wrote.as_ref().filter(|_| *verb == Verb::Create).map(|(name, _)| name);
+        let created_name = progress.committed.as_ref().filter(|_| *verb == Verb::Create).map(|(name, _)| name);
         self.controls.journal.lock().push(Entry {
             user: self.client.user.clone(),
             program: self.client.program.clone(),
             verb: *verb,
-            group: clipped(&target.resource.group),
-            resource: clipped(&target.resource.plural),
-            subresource: clipped(&target.subresource),
-            namespace: clipped(&target.key.namespace),
-            name: clipped(generated.unwrap_or(&progress.name)),
+            group: truncate_name(&target.resource.group),
+            resource: truncate_name(&target.resource.plural),
+            subresource: truncate_name(&target.subresource),
+            namespace: truncate_name(&target.key.namespace),
+            name: truncate_name(created_name.unwrap_or(&progress.name)),
             code,
             fault: progress.fault,
         });
@@ -189,7 +193,7 @@ impl TrackedRequest {
 }
 
 impl Drop for TrackedRequest {
-    /// A client that leaves gets no answer, and has still asked.
+    /// Records the code 0 for a request whose client disconnected before the response.
     fn drop(&mut self) {
         self.record(0);
     }

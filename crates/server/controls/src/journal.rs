@@ -1,4 +1,4 @@
-//! The newest requests, and the permissions that all requests so far have taken.
+//! Records the newest requests of external clients, and the permissions that all their requests have needed.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,13 +10,15 @@ use coracle_registry::attributes::{Target, Verb};
 use foldhash::HashMap;
 
 use crate::client::Client;
-use crate::role::Needs;
+use crate::role::Permissions;
 
+/// Beyond this many entries, each new entry replaces the oldest.
 const MAX_ENTRIES: usize = 20_000;
-/// Of all clients together.
-const MAX_NEEDS: usize = 100_000;
+/// The limit on distinct permissions, counted over all clients together.
+const MAX_PERMISSIONS: usize = 100_000;
+const MAX_LISTED_CLIENTS: usize = 20;
 
-/// A [`JournalEntry`] whose short names take no allocations.
+/// One request. Unlike a [`JournalEntry`], it stores short names without allocating.
 pub(crate) struct Entry {
     pub(crate) user: Text,
     pub(crate) program: Text,
@@ -47,11 +49,13 @@ impl From<&Entry> for JournalEntry {
     }
 }
 
+/// The requests and permissions of one server's external clients.
 #[derive(Default)]
 pub(crate) struct Journal {
     entries: VecDeque<Entry>,
-    needs: HashMap<Arc<Client>, Needs>,
-    need_count: usize,
+    /// These are kept apart from `entries`, so that a derived role also covers requests whose entries were evicted.
+    permissions: HashMap<Arc<Client>, Permissions>,
+    permission_count: usize,
 }
 
 impl Journal {
@@ -62,40 +66,46 @@ impl Journal {
         self.entries.push_back(entry);
     }
 
-    pub(crate) fn need(&mut self, client: &Arc<Client>, verb: Verb, target: &Target) {
-        if self.need_count < MAX_NEEDS {
-            self.need_count += usize::from(self.needs.entry(client.clone()).or_default().add(verb, target));
+    /// Notes that `client` needs the permission for this request, whether or not the request is then allowed.
+    pub(crate) fn record_permission(&mut self, client: &Arc<Client>, verb: Verb, target: &Target) {
+        if self.permission_count < MAX_PERMISSIONS {
+            self.permission_count += usize::from(self.permissions.entry(client.clone()).or_default().add(verb, target));
         }
     }
 
-    /// Everyone's if `client` is empty. An unknown client is an error, since any check of no entries would pass.
+    /// Returns the entries of `client`, or of all clients if it is empty. An unknown client is an error, because a
+    /// test that mistypes the name would otherwise check an empty list and pass.
     pub(crate) fn entries(&self, client: &str) -> Result<Vec<JournalEntry>> {
-        let is_theirs = |entry: &&Entry| client.is_empty() || entry.user == client || entry.program == client;
-        let entries: Vec<JournalEntry> = self.entries.iter().filter(is_theirs).map(Into::into).collect();
-        let is_known = client.is_empty() || !entries.is_empty() || self.needs.keys().any(|it| it.is_called(client));
-        if is_known { Ok(entries) } else { Err(self.unknown(client)) }
+        let is_from_client = |entry: &&Entry| client.is_empty() || entry.user == client || entry.program == client;
+        let entries: Vec<JournalEntry> = self.entries.iter().filter(is_from_client).map(Into::into).collect();
+        let is_known =
+            client.is_empty() || !entries.is_empty() || self.permissions.keys().any(|it| it.has_name(client));
+        if is_known { Ok(entries) } else { Err(self.unknown_client_error(client)) }
     }
 
+    /// Returns the smallest Role or ClusterRole that allows every request that `client` has made.
     pub(crate) fn role(&self, client: &str) -> Result<Value> {
-        if self.need_count == MAX_NEEDS {
-            return Err(Status::bad_request(format_args!("clients have used over {MAX_NEEDS} distinct permissions")));
+        if self.permission_count == MAX_PERMISSIONS {
+            return Err(Status::bad_request(format_args!(
+                "clients have used over {MAX_PERMISSIONS} distinct permissions"
+            )));
         }
-        let theirs = self.needs.iter().filter(|(each, _)| !client.is_empty() && each.is_called(client));
-        let needs = theirs.map(|(_, needs)| needs.clone()).reduce(Needs::join);
-        needs.map(|needs| needs.role(client)).ok_or_else(|| self.unknown(client))
+        let matching = self.permissions.iter().filter(|(each, _)| !client.is_empty() && each.has_name(client));
+        let permissions = matching.map(|(_, permissions)| permissions.clone()).reduce(Permissions::union);
+        permissions.map(|permissions| permissions.to_role(client)).ok_or_else(|| self.unknown_client_error(client))
     }
 
-    fn unknown(&self, client: &str) -> Status {
+    fn unknown_client_error(&self, client: &str) -> Status {
         Status::bad_request(format_args!("no client called {client:?} has made a request; {}", self.clients_seen()))
     }
 
-    /// A clause for an error about a client's name.
+    /// Returns a clause that lists the known clients, for an error about a client's name.
     pub(crate) fn clients_seen(&self) -> String {
-        let mut seen: Vec<&str> = self.needs.keys().flat_map(|each| [&*each.user, &*each.program]).collect();
+        let mut seen: Vec<&str> = self.permissions.keys().flat_map(|each| [&*each.user, &*each.program]).collect();
         seen.retain(|name| !name.is_empty());
         seen.sort_unstable();
         seen.dedup();
-        seen.truncate(20);
+        seen.truncate(MAX_LISTED_CLIENTS);
         format!("the clients so far are {seen:?}")
     }
 }
@@ -106,29 +116,26 @@ mod tests {
     use coracle_registry::resources::{PODS, SERVICES};
 
     use super::*;
-    use crate::client::Standing;
+    use crate::client::ClientKind;
 
     #[test]
-    fn the_role_is_whole_after_old_entries_have_gone() {
-        let client = Arc::new(Client { user: "ann".into(), program: "op".into(), standing: Standing::Outsider });
+    fn the_role_covers_requests_whose_entries_were_evicted() {
+        let client = Arc::new(Client { user: "ann".into(), program: "op".into(), kind: ClientKind::External });
         let mut journal = Journal::default();
         for resource in std::iter::once(SERVICES).chain(std::iter::repeat_n(PODS, MAX_ENTRIES)) {
-            let [user, program, group, subresource, namespace, name] = Default::default();
-            let (verb, code, fault) = (Verb::List, 200, FaultEffect::default());
-            let plural = Text::new(&resource.plural);
             journal.push(Entry {
-                user,
-                program,
-                verb,
-                group,
-                resource: plural,
-                subresource,
-                namespace,
-                name,
-                code,
-                fault,
+                user: Text::default(),
+                program: Text::default(),
+                verb: Verb::List,
+                group: Text::default(),
+                resource: Text::new(&resource.plural),
+                subresource: Text::default(),
+                namespace: Text::default(),
+                name: Text::default(),
+                code: 200,
+                fault: FaultEffect::default(),
             });
-            journal.need(&client, Verb::List, &Target::collection(resource, "a"));
+            journal.record_permission(&client, Verb::List, &Target::collection(resource, "a"));
         }
         assert_eq!(
             journal.entries("").unwrap().iter().filter(|entry| entry.resource == "pods").count(),

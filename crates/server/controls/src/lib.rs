@@ -1,25 +1,28 @@
 //! The test controls of an API server: faults, chaos, the journal and snapshots. Internal: see `docs/stability.md`.
 //!
-//! They plug in from outside, and neither the registry nor the API server knows this crate. A program calls
+//! The controls plug in from outside: neither the registry nor the API server knows this crate. A program calls
 //! [`start_server`], which makes a [`Controls`] the server's interceptor and mounts `coracle.v1.ServerControl`.
+//!
+//! `interceptor` follows each request, and `service` answers the control calls. This crate must not know the
+//! scheduler, the controllers, the agent or any storage back end.
 #![doc(hidden)]
 
 mod chaos;
 mod client;
 mod controls;
 mod fault;
-mod faults;
+mod injector;
 mod interceptor;
 mod journal;
-mod loading;
+mod recent_writes;
 mod restore;
+mod restore_barrier;
 mod role;
 mod server;
 mod service;
 mod snapshot;
 mod watch;
-mod writes;
 
 pub use self::controls::Controls;
+pub use self::recent_writes::RecentWrite;
 pub use self::server::start_server;
-pub use self::writes::RecentWrite;

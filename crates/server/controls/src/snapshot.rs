@@ -1,4 +1,4 @@
-//! The snapshot format: a Kubernetes List with a version stamp.
+//! Writes and reads snapshots. A snapshot is a Kubernetes List with one more field, which gives its format version.
 
 use coracle_api::{ObjectKey, Result, Status, Time};
 use coracle_json::Value;
@@ -8,12 +8,13 @@ use coracle_registry::storage::clock::time_past;
 use coracle_schema::text;
 use coracle_store::{Filter, Page};
 
-const STAMP: &str = "coracleSnapshot";
+/// The field of the List that holds [`FORMAT`].
+const FORMAT_FIELD: &str = "coracleSnapshot";
 const FORMAT: u64 = 1;
-/// The cluster's time, if its clock was ahead of the system's.
-const TIME: &str = "coracleTime";
+/// The field of the List that holds the cluster's time, if its clock was ahead of the system's.
+const TIME_FIELD: &str = "coracleTime";
 
-/// Whether each cluster makes this object for itself, so that another cluster's copy would be wrong or idle.
+/// Returns whether each cluster makes this object for itself, so that another cluster's copy would be wrong or useless.
 pub(crate) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, is_default_rbac: bool) -> bool {
     match collection {
         "services" | "endpoints" | "endpointslices.discovery.k8s.io" => {
@@ -26,14 +27,18 @@ pub(crate) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, is_defa
     }
 }
 
+/// The label that marks the default roles and bindings.
 pub(crate) const DEFAULT_RBAC_LABEL: &str = "kubernetes.io/bootstrapping";
 
-/// Every object at one revision, as it is stored, one to a line.
+/// Returns a snapshot of every object at one revision. Each object is copied as it is stored, on a line of its own.
 pub(crate) fn take(registry: &Registry) -> Result<Vec<u8>> {
-    let (kinds, at) = (registry.catalog().snapshot(), Some(registry.reader().revision()));
+    let kinds = registry.catalog().snapshot();
+    let at = Some(registry.reader().revision());
     let is_ahead = !registry.clock().offset().is_zero();
-    let time = if is_ahead { format!(r#""{TIME}":"{}","#, registry.clock().now().micros()) } else { String::new() };
-    let mut out = format!(r#"{{"apiVersion":"v1","kind":"List","{STAMP}":{FORMAT},{time}"items":["#).into_bytes();
+    let time =
+        if is_ahead { format!(r#""{TIME_FIELD}":"{}","#, registry.clock().now().micros()) } else { String::new() };
+    let mut out =
+        format!(r#"{{"apiVersion":"v1","kind":"List","{FORMAT_FIELD}":{FORMAT},{time}"items":["#).into_bytes();
     let mut separator: &[u8] = b"\n";
     for served in kinds.all().filter(|served| served.is_stored && kinds.is_preferred(served)) {
         let listing = registry.reader().list(&served.collection, &Filter::default(), Page { at, ..Page::default() });
@@ -49,27 +54,29 @@ pub(crate) fn take(registry: &Registry) -> Result<Vec<u8>> {
     Ok(out)
 }
 
+/// The contents of a snapshot, before its objects are decoded.
 pub(crate) struct Contents {
     pub(crate) objects: Vec<Value>,
-    /// The time that their cluster had reached, if it is later than this cluster's.
+    /// The time that the snapshot's cluster had reached, if it is later than this cluster's.
     pub(crate) later_time: Option<Time>,
 }
 
 /// Reads a snapshot, or any YAML documents that are objects or lists of them.
 pub(crate) fn read(bytes: &[u8], now: Time) -> Result<Contents> {
-    let whole = str::from_utf8(bytes).map_err(|error| Status::bad_request(format_args!("not UTF-8: {error}")))?;
-    let (mut objects, mut is_blank) = (Vec::new(), true);
+    let yaml = str::from_utf8(bytes).map_err(|error| Status::bad_request(format_args!("not UTF-8: {error}")))?;
+    let mut objects = Vec::new();
+    let mut is_blank = true;
     let mut later_time = None;
-    for (line, document) in documents(whole) {
-        let place = if line == 1 { String::new() } else { format!("in the document that starts at line {line}: ") };
-        let refuse = |why: String| Status::bad_request(format_args!("{place}{why}"));
-        let value = text::from_yaml(document.as_bytes()).map_err(|error| refuse(error.to_string()))?.value;
+    for (line, document) in split_documents(yaml) {
+        let location = if line == 1 { String::new() } else { format!("in the document that starts at line {line}: ") };
+        let invalid = |message: String| Status::bad_request(format_args!("{location}{message}"));
+        let value = text::from_yaml(document.as_bytes()).map_err(|error| invalid(error.to_string()))?.value;
         if !value.is_null() {
             is_blank = false;
-            let stated = value[TIME].as_str().map(str::parse::<Time>).transpose();
-            let stated = stated.map_err(|_| refuse(format!("{TIME} must be a time in RFC 3339")))?;
-            let items = items(value).map_err(refuse)?;
-            let time = stated.or_else(|| items.iter().filter_map(|object| time_past(object, now)).max());
+            let stated_time = value[TIME_FIELD].as_str().map(str::parse::<Time>).transpose();
+            let stated_time = stated_time.map_err(|_| invalid(format!("{TIME_FIELD} must be a time in RFC 3339")))?;
+            let items = items(value).map_err(invalid)?;
+            let time = stated_time.or_else(|| items.iter().filter_map(|object| time_past(object, now)).max());
             later_time = later_time.max(time.filter(|time| *time > now));
             objects.extend(items);
         }
@@ -77,13 +84,18 @@ pub(crate) fn read(bytes: &[u8], now: Time) -> Result<Contents> {
     if is_blank { Err(Status::bad_request("the snapshot is empty")) } else { Ok(Contents { objects, later_time }) }
 }
 
-/// Each with the number of its first line. In YAML, `---` at the start of a line always begins a document.
-fn documents(text: &str) -> Vec<(usize, &str)> {
-    let (mut found, mut start, mut first_line, mut end) = (Vec::new(), 0, 1, 0);
+/// Splits YAML into documents, each with the number of its first line. No parsing is needed, because in YAML
+/// `---` at the start of a line always begins a document.
+fn split_documents(text: &str) -> Vec<(usize, &str)> {
+    let mut found = Vec::new();
+    let mut first_line = 1;
+    let mut start = 0;
+    let mut end = 0;
     for (index, line) in text.split_inclusive('\n').enumerate() {
         if line.strip_prefix("---").is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace)) {
             found.push((first_line, &text[start..end]));
-            (start, first_line) = (end, index + 1);
+            start = end;
+            first_line = index + 1;
         }
         end += line.len();
     }
@@ -91,11 +103,12 @@ fn documents(text: &str) -> Vec<(usize, &str)> {
     found
 }
 
+/// Returns the items of a List, or the document itself if it is a single object.
 fn items(mut document: Value) -> Result<Vec<Value>, String> {
     if !document.is_object() {
         return Err("expected a Kubernetes object or a List of them".to_owned());
     }
-    if let Some(format) = document.get(STAMP).filter(|format| format.as_u64() != Some(FORMAT)) {
+    if let Some(format) = document.get(FORMAT_FIELD).filter(|format| format.as_u64() != Some(FORMAT)) {
         return Err(format!("the snapshot has format {format}, and this Coracle reads format {FORMAT}"));
     }
     // A custom kind may be called AllowList and have items, but its objects have names.

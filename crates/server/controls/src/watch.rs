@@ -1,4 +1,4 @@
-//! Faults in watches that are open.
+//! Wraps the event stream of a watch, so that faults can drop it, expire it or delay its events.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -10,21 +10,22 @@ use coracle_registry::request::{WatchEvent, WatchStart, WatchStream};
 use futures::StreamExt;
 use tokio::sync::{broadcast, watch};
 
-use crate::client::{Client, Standing};
+use crate::client::ClientKind;
 use crate::controls::Controls;
 use crate::fault::{FaultTarget, Stage};
-use crate::faults::InjectedFault;
-use crate::loading::Receipt;
+use crate::injector::{InjectedFault, WatchKey};
+use crate::restore_barrier::Acknowledgement;
 
+/// An open watch that faults can be injected into.
 struct FaultyWatch {
     source: WatchSource,
     controls: Arc<Controls>,
-    /// The client and the collection.
-    watcher: (Arc<Client>, Arc<str>),
-    injections: watch::Receiver<()>,
-    restores: Option<broadcast::Receiver<Receipt>>,
-    /// Changes up to this one have waited out a lag, behind the one that it struck.
-    lagged_through: Revision,
+    key: WatchKey,
+    drop_fault_added: watch::Receiver<()>,
+    /// Only a component's watch takes part in the restore barrier.
+    restores: Option<broadcast::Receiver<Acknowledgement>>,
+    /// Changes up to this revision waited behind a delayed event. They are not delayed again, or lags would add up.
+    delayed_until_revision: Revision,
 }
 
 /// A watch as the registry has opened it.
@@ -32,34 +33,35 @@ pub(crate) struct WatchSource {
     pub(crate) events: WatchStream,
     /// Gives the store's newest revision.
     pub(crate) store_revision: Box<dyn Fn() -> Revision + Send + Sync>,
-    /// The one name that the watch selects, or empty.
-    pub(crate) pinned_name: String,
+    /// The name that the watch's field selector requires. It is empty if the watch is not limited to one name.
+    pub(crate) selected_name: String,
 }
 
-/// Exposes a new watch to the faults of now and later. `watcher` is its client and its collection.
+/// Wraps a new watch, so that both active faults and those added later apply to it. Fails with 410 if the watch would
+/// resume from before an event at which a fault expired it.
 pub(crate) fn wrap_watch(
     controls: Arc<Controls>,
-    watcher: (Arc<Client>, Arc<str>),
+    key: WatchKey,
     start: WatchStart,
     source: WatchSource,
 ) -> Result<WatchStream> {
-    let is_component = watcher.0.standing == Standing::Component;
-    if matches!(start, WatchStart::After(after) if after < controls.faults.horizon(&watcher)) {
+    let is_component = key.0.kind == ClientKind::Component;
+    if matches!(start, WatchStart::After(after) if after < controls.faults.min_watch_revision(&key)) {
         return Err(expired());
     }
     let watch = FaultyWatch {
         source,
-        watcher,
-        injections: controls.faults.injections(),
-        restores: is_component.then(|| controls.loading.restores()),
-        lagged_through: Revision(0),
+        key,
+        drop_fault_added: controls.faults.subscribe_to_drop_faults(),
+        restores: is_component.then(|| controls.restore_barrier.subscribe()),
+        delayed_until_revision: Revision(0),
         controls,
     };
     Ok(futures::stream::unfold(Some(watch), async |watch| {
         let mut watch = watch?;
         let event = watch.next().await?;
-        let goes_on = event.is_ok().then_some(watch);
-        Some((event, goes_on))
+        let next_state = event.is_ok().then_some(watch);
+        Some((event, next_state))
     })
     .boxed())
 }
@@ -68,7 +70,8 @@ fn expired() -> Status {
     Status::new(Reason::Expired, "too old resource version: an injected fault says so")
 }
 
-async fn next_restore(restores: &mut Option<broadcast::Receiver<Receipt>>) -> Option<Receipt> {
+/// Waits for the next restore, or for ever if the watch takes no part in restores.
+async fn next_restore(restores: &mut Option<broadcast::Receiver<Acknowledgement>>) -> Option<Acknowledgement> {
     match restores {
         Some(restores) => restores.recv().await.ok(),
         None => pending().await,
@@ -76,40 +79,41 @@ async fn next_restore(restores: &mut Option<broadcast::Receiver<Receipt>>) -> Op
 }
 
 impl FaultyWatch {
+    /// Returns the next event, or `None` if the watch has ended or a fault has dropped it.
     async fn next(&mut self) -> Option<Result<WatchEvent>> {
         let event = loop {
             tokio::select! {
                 biased;
-                Ok(()) = self.injections.changed() => {
-                    if self.strike(Stage::Open, &self.source.pinned_name).is_some() {
+                Ok(()) = self.drop_fault_added.changed() => {
+                    if self.try_inject(Stage::WatchOpen, &self.source.selected_name).is_some() {
                         return None;
                     }
                 }
                 event = self.source.events.next() => break event?,
-                // This comes last, so the reader has taken every change and has come back for more.
-                receipt = next_restore(&mut self.restores) => drop(receipt),
+                // This branch is polled last, so a restore is acknowledged only once the client has read every event.
+                acknowledgement = next_restore(&mut self.restores) => drop(acknowledgement),
             }
         };
         let Ok(WatchEvent::Change(_, object)) = &event else { return Some(event) };
-        let stage = Stage::Event { is_late: object.revision() <= self.lagged_through };
-        let Some(strike) = self.strike(stage, &object.0.key.name) else { return Some(event) };
-        match strike.effect {
+        let stage = Stage::WatchEvent { is_delayed: object.revision() <= self.delayed_until_revision };
+        let Some(fault) = self.try_inject(stage, &object.0.key.name) else { return Some(event) };
+        match fault.effect {
             FaultEffect::DroppedWatch => None,
             FaultEffect::ExpiredWatch => {
-                self.controls.faults.expire(self.watcher.clone(), object.revision());
+                self.controls.faults.expire_watch(self.key.clone(), object.revision());
                 Some(Err(expired()))
             }
             _ => {
-                self.lagged_through = (self.source.store_revision)();
-                strike.wait().await;
+                self.delayed_until_revision = (self.source.store_revision)();
+                fault.wait().await;
                 Some(event)
             }
         }
     }
 
-    fn strike(&self, stage: Stage, name: &str) -> Option<InjectedFault> {
-        let (client, collection) = &self.watcher;
-        self.controls.faults.strike(&FaultTarget {
+    fn try_inject(&self, stage: Stage, name: &str) -> Option<InjectedFault> {
+        let (client, collection) = &self.key;
+        self.controls.faults.try_inject(&FaultTarget {
             stage,
             client,
             verb: Verb::Watch,
