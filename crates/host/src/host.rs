@@ -121,7 +121,7 @@ impl Host {
             scheduler: config.scheduler,
         });
         let cluster_for_streams = Arc::downgrade(&cluster);
-        server.summon_agents_with(move |node| {
+        server.set_agent_connect_hook(move |node| {
             cluster_for_streams
                 .upgrade()
                 .is_some_and(|cluster| cluster.machines.as_ref().is_none_or(|machines| machines.request_stream(node)))

@@ -1,9 +1,9 @@
-//! The address at which the `kubernetes` Service says that this server is.
+//! Finds the address to publish as the endpoint of the `kubernetes` Service.
 
 use std::net::IpAddr;
 
-/// The API refuses a loopback endpoint, so a server with no other address has none to publish.
-/// A server that listens on every address is at that of its host's name.
+/// Returns the address to publish for a server that listens on `bound`. If that is the unspecified address, the host's
+/// name is resolved instead. Returns `None` if there is only a loopback address, which the API rejects as an endpoint.
 pub(crate) async fn find(bound: IpAddr) -> Option<IpAddr> {
     let is_usable = |ip: &IpAddr| ip.is_ipv4() && !ip.is_loopback();
     if !bound.is_unspecified() {

@@ -1,4 +1,4 @@
-//! Finds the credentials in a request, and has the registry say whom they stand for.
+//! Extracts the credentials from a request, and asks the registry's authenticator which user they belong to.
 
 use std::sync::Arc;
 
@@ -17,19 +17,20 @@ use crate::protocol::websocket_protocols;
 /// A browser cannot set headers on a WebSocket, so it offers its token as a subprotocol that begins with this.
 pub(crate) const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
-/// The first valid credential names the caller. One who shows none is anonymous, and one who shows only invalid ones is
-/// refused. If the caller impersonates another user, and may, that user is returned.
+/// Returns the user of the first valid credential. A request without credentials is anonymous, and a request with only
+/// invalid ones gets 401. If the request has impersonation headers and the caller is authorized to use them, the
+/// impersonated user is returned.
 pub(crate) fn authenticate(
     registry: &Registry,
     peer: Option<&ClientCertificate>,
     headers: &HeaderMap,
 ) -> Result<Arc<User>> {
     let authenticator = registry.authenticator();
-    let header = header_token(headers);
-    let known = authenticator.certificate_user(peer).cloned().or_else(|| authenticator.token_user(header?));
-    let user = match known {
+    let header = bearer_token(headers);
+    let authenticated = authenticator.certificate_user(peer).cloned().or_else(|| authenticator.token_user(header?));
+    let user = match authenticated {
         Some(user) => Some(user),
-        None => match protocol_token(headers)? {
+        None => match websocket_token(headers)? {
             Some(token) => authenticator.token_user(&token),
             None => authenticator.anonymous_user().filter(|_| peer.is_none() && header.is_none()),
         },
@@ -60,14 +61,16 @@ fn impersonated_user(headers: &HeaderMap) -> Option<User> {
     (user != User::default()).then_some(user)
 }
 
-fn header_token(headers: &HeaderMap) -> Option<&str> {
+/// Returns the bearer token in the `Authorization` header.
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let mut words = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split(' ');
     words.next().filter(|scheme| scheme.eq_ignore_ascii_case("bearer"))?;
     words.next().filter(|token| !token.is_empty())
 }
 
-/// The token among a WebSocket's subprotocols. There must be another for the server to choose.
-fn protocol_token(headers: &HeaderMap) -> Result<Option<String>> {
+/// Returns the bearer token among a WebSocket's subprotocols. The client must also offer a second subprotocol, because
+/// the server has to select one and must not echo the token.
+fn websocket_token(headers: &HeaderMap) -> Result<Option<String>> {
     if !headers.get(UPGRADE).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"websocket")) {
         return Ok(None);
     }

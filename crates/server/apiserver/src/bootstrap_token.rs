@@ -1,4 +1,4 @@
-//! Keeps the bootstrap token that the server writes into `bootstrap.kubeconfig`.
+//! Creates or reuses the bootstrap token that the server writes into `bootstrap.kubeconfig`.
 
 use coracle_json::{Value, json};
 use coracle_registry::attributes::User;
@@ -10,7 +10,8 @@ use tower::ServiceExt;
 
 use crate::router::Router;
 
-/// Returns the token of an earlier start for as long as it lasts, or else a new one. It removes those that have expired.
+/// Returns the token from an earlier start if it is still valid, and otherwise creates one. It also deletes the Secrets
+/// of the server's expired tokens.
 pub(crate) async fn ensure(authenticator: &Authenticator, router: &Router) -> anyhow::Result<String> {
     let existing = authenticator.own_bootstrap_tokens();
     for name in &existing.expired_secrets {
@@ -26,7 +27,8 @@ pub(crate) async fn ensure(authenticator: &Authenticator, router: &Router) -> an
     Ok(token)
 }
 
-/// The write goes through the router, because of several servers only the leader may write.
+/// Creates or deletes a Secret in `kube-system`. The request goes through the router, so that a follower forwards it to
+/// the leader, which is the only server that may write.
 async fn write_secret(
     authenticator: &Authenticator,
     router: &Router,
@@ -40,8 +42,8 @@ async fn write_secret(
         .header(AUTHORIZATION, format!("Bearer {}", authenticator.token_for(&User::apiserver())))
         .header(CONTENT_TYPE, "application/json")
         .header(USER_AGENT, "coracle-apiserver");
-    let (head, answer) = router.clone().oneshot(request.body(body.to_string())?).await?.into_parts();
-    let answer: Value = serde_json::from_slice(&answer.collect().await?.to_bytes())?;
-    anyhow::ensure!(head.status.is_success(), "{}", answer["message"].as_str().unwrap_or_default());
+    let (head, response_body) = router.clone().oneshot(request.body(body.to_string())?).await?.into_parts();
+    let response_body: Value = serde_json::from_slice(&response_body.collect().await?.to_bytes())?;
+    anyhow::ensure!(head.status.is_success(), "{}", response_body["message"].as_str().unwrap_or_default());
     Ok(())
 }

@@ -21,6 +21,7 @@ pub use self::authentication::AuthenticationFlags;
 pub use self::replication::{AdvertiseAddress, ReplicationConfig};
 use crate::webhook::ServiceMapping;
 
+/// The settings of an API server. The doc comments of the fields that are flags are their `--help` texts.
 #[derive(Clone, Debug, Parser)]
 #[command(next_help_heading = "API server", about = None, long_about = None)]
 #[group(id = "apiserver")]
@@ -43,7 +44,7 @@ pub struct Config {
     /// The address to listen on
     #[arg(long, default_value = "127.0.0.1", value_name = "IP")]
     pub bind_address: IpAddr,
-    /// More host names or addresses by which clients reach the server, for its certificate
+    /// Extra host names or IP addresses to put in the server's certificate
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     pub tls_san: Vec<String>,
     /// Serve with the certificate chain in this PEM file. Kubeconfigs still name the cluster's own authority
@@ -52,19 +53,19 @@ pub struct Config {
     /// The key of --tls-cert-file, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert_file", hide = true)]
     pub tls_private_key_file: Option<PathBuf>,
-    /// Accept client certificates that the authorities in this PEM file signed: CN is the user, and O the groups
+    /// Accept client certificates signed by the authorities in this PEM file: CN is the user, and O the groups
     #[arg(long, value_name = "FILE")]
     pub client_ca_file: Option<PathBuf>,
     /// The range of Services' cluster IPs
-    #[arg(long, default_value = "10.96.0.0/16", value_name = "CIDR", value_parser = service_range)]
+    #[arg(long, default_value = "10.96.0.0/16", value_name = "CIDR", value_parser = parse_service_range)]
     pub service_cluster_ip_range: Ipv4Net,
     /// The range of Services' node ports
-    #[arg(long, default_value = "30000-32767", value_name = "FIRST-LAST", value_parser = port_range)]
+    #[arg(long, default_value = "30000-32767", value_name = "FIRST-LAST", value_parser = parse_port_range)]
     pub service_node_port_range: RangeInclusive<u16>,
-    /// How long a pod that does not say otherwise stays on a node that is not ready
+    /// How long a pod stays on a node that is not ready, unless the pod has its own toleration
     #[arg(long, default_value_t = 300, value_name = "SECONDS")]
     pub default_not_ready_toleration_seconds: u32,
-    /// How long a pod that does not say otherwise stays on a node that is unreachable
+    /// How long a pod stays on a node that is unreachable, unless the pod has its own toleration
     #[arg(long, default_value_t = 300, value_name = "SECONDS")]
     pub default_unreachable_toleration_seconds: u32,
     /// How long an event is kept after its last write
@@ -73,32 +74,35 @@ pub struct Config {
     /// Answer 429 while this many requests are in flight, not counting watches, leases and components; 0 is no limit
     #[arg(long, default_value_t = 10_000, value_name = "N")]
     pub max_requests_inflight: usize,
-    /// Wait this long before each client's write, as Kubernetes' storage does; envtest's stand-in has 3ms
+    /// Delay each client write by this long, to imitate Kubernetes' storage latency; the envtest stand-in uses 3ms
     #[arg(long, env = "CORACLE_WRITE_DELAY", default_value = "0", value_name = "DURATION")]
     #[arg(value_parser = coracle_flags::duration)]
     pub write_delay: Duration,
     /// How long a request's body may take to arrive
     #[arg(long, default_value = "60s", value_name = "DURATION", value_parser = coracle_flags::period, hide = true)]
     pub body_timeout: Duration,
-    /// How long a connection may have no request, or leave a reply unread. Clients close an idle one sooner
+    /// How long a connection may stay idle or leave a response unread before the server closes it
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = coracle_flags::period, hide = true)]
     pub idle_timeout: Duration,
-    /// Pods' addresses, which are never dialled. Each program sets it from its `--cluster-cidr`.
+    /// The range of pod IPs, in which no webhook is ever called. Each program sets it from its `--cluster-cidr`.
     #[arg(skip)]
     pub pod_range: Option<Ipv4Net>,
-    /// The aggregation controller will run, so a new store in memory may begin with what that would write.
+    /// Whether the ClusterRole aggregation controller will run. If so, a new in-memory store may start with the
+    /// aggregated rules already filled in.
     #[arg(skip)]
     pub aggregates_roles: bool,
-    /// A server in memory is not to share its certificate authority with the others of its process.
+    /// Whether an in-memory server generates its own certificate authority. By default, the in-memory servers of one
+    /// process share one.
     #[arg(skip)]
     pub needs_own_authority: bool,
-    /// Why the server cannot act as it was asked to. If set, this is the answer to every client's request for objects.
+    /// The reason why the server cannot run as it was configured. If this is set, every client request for objects
+    /// fails with this message.
     #[arg(skip)]
     pub refusal: Option<String>,
-    /// Admission steps to run besides the default ones
+    /// Admission plugins to enable in addition to the default ones
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = PossibleValuesParser::new(plugin_names()))]
     pub enable_admission_plugins: Vec<String>,
-    /// Admission steps to skip
+    /// Admission plugins to disable
     #[arg(long, value_delimiter = ',', value_name = "NAME", value_parser = PossibleValuesParser::new(plugin_names()))]
     pub disable_admission_plugins: Vec<String>,
     /// Call the webhooks behind a Service at this loopback address; may be repeated
@@ -112,12 +116,12 @@ pub struct Config {
 }
 
 impl Config {
-    /// The defaults, but in memory and on a free port.
+    /// Returns the default settings, except that the server keeps its data in memory and listens on a free port.
     pub fn ephemeral() -> Self {
         Self::parse_from(["", "--memory", "--port=0"])
     }
 
-    /// The settings that concern the registry.
+    /// Extracts the settings of the registry.
     pub(crate) fn registry(&self) -> anyhow::Result<RegistryConfig> {
         let has_mode = |wanted: &str| self.authentication.authorization_mode.iter().any(|mode| mode == wanted);
         anyhow::ensure!(has_mode("RBAC"), "--authorization-mode needs RBAC");
@@ -142,12 +146,12 @@ impl Config {
     }
 }
 
-fn service_range(text: &str) -> Result<Ipv4Net, &'static str> {
+fn parse_service_range(text: &str) -> Result<Ipv4Net, &'static str> {
     let range = text.parse().ok().filter(|range: &Ipv4Net| range.prefix_len() <= 29);
     range.map(|range| range.trunc()).ok_or("expected an IPv4 range of at least 8 addresses, such as 10.96.0.0/16")
 }
 
-fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+fn parse_port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
     let range = text.split_once('-').and_then(|(first, last)| Some(first.parse().ok()?..=last.parse().ok()?));
     range.filter(|range| !range.is_empty() && *range.start() > 0).ok_or("expected ports such as 30000-32767")
 }

@@ -1,4 +1,4 @@
-//! The cluster's secrets, made at its first start.
+//! The cluster's certificate authority and token secret, which are generated when the cluster first starts.
 
 use std::path::Path;
 use std::sync::OnceLock;
@@ -15,16 +15,19 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use coracle_private_files::{Fsync, create_private_dir, write_private};
 
+/// The name of the credentials file in the server's folder.
 pub(crate) const FILE: &str = "credentials.json";
-const FORMAT: u32 = 1;
+/// The version of the file's format. A file with a higher version is rejected.
+const FORMAT_VERSION: u32 = 1;
 
+/// The contents of `credentials.json`. The field names are part of the stored format.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Credentials {
     format: u32,
     authority_certificate: String,
     authority_key: String,
-    /// Signs bearer tokens.
+    /// The HMAC secret that signs bearer tokens.
     token_secret: String,
 }
 
@@ -34,12 +37,13 @@ fn new_secret() -> anyhow::Result<String> {
     Ok(random.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-/// The default curve, P-384, takes milliseconds for each signature.
+/// Generates a P-256 key. The default curve, P-384, takes milliseconds for each signature.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 impl Credentials {
+    /// Generates a new certificate authority and a new token secret.
     pub(crate) fn generate() -> anyhow::Result<Self> {
         let key = new_key()?;
         let mut params = CertificateParams::default();
@@ -47,28 +51,29 @@ impl Credentials {
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         Ok(Self {
-            format: FORMAT,
+            format: FORMAT_VERSION,
             authority_certificate: params.self_signed(&key)?.pem(),
             authority_key: key.serialize_pem(),
             token_secret: new_secret()?,
         })
     }
 
-    /// For a server in memory. Those of one process share an authority, which is slow to make, but never a token.
+    /// Returns credentials for an in-memory server. The servers of one process share a certificate authority, because
+    /// it is slow to generate, but each gets its own token secret.
     pub(crate) fn ephemeral() -> anyhow::Result<Self> {
-        static FIRST: OnceLock<Credentials> = OnceLock::new();
-        let first = FIRST.get().cloned().map_or_else(Self::generate, Ok)?;
-        Ok(Self { token_secret: new_secret()?, ..FIRST.get_or_init(|| first).clone() })
+        static SHARED: OnceLock<Credentials> = OnceLock::new();
+        let first = SHARED.get().cloned().map_or_else(Self::generate, Ok)?;
+        Ok(Self { token_secret: new_secret()?, ..SHARED.get_or_init(|| first).clone() })
     }
 
-    /// Reads the folder's credentials, or makes and saves them.
+    /// Reads the credentials in `dir`. If there are none, it generates and saves them.
     pub(crate) fn open(dir: &Path) -> anyhow::Result<Self> {
         let path = dir.join(FILE);
         match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let made = Self::generate()?;
-                write_private(&path, &made.to_bytes()?, Fsync::Yes)?;
-                Ok(made)
+                let generated = Self::generate()?;
+                write_private(&path, &generated.to_bytes()?, Fsync::Yes)?;
+                Ok(generated)
             }
             read => read
                 .map_err(Into::into)
@@ -77,36 +82,41 @@ impl Credentials {
         }
     }
 
+    /// Serializes the credentials in the stored format.
     pub(crate) fn to_bytes(&self) -> anyhow::Result<Vec<u8>> {
         Ok(serde_json::to_vec_pretty(self)?)
     }
 
+    /// Parses the stored format. It checks the version first, so that a newer file gets a clear error.
     pub(crate) fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
         #[derive(Deserialize)]
-        struct Stamp {
+        struct FormatHeader {
             format: u32,
         }
-        let Stamp { format } = serde_json::from_slice(bytes)?;
+        let FormatHeader { format } = serde_json::from_slice(bytes)?;
         anyhow::ensure!(
-            format <= FORMAT,
-            "it has format {format}, from a newer Coracle; this one reads up to {FORMAT}"
+            format <= FORMAT_VERSION,
+            "it has format {format}, from a newer Coracle; this one reads up to {FORMAT_VERSION}"
         );
         Ok(serde_json::from_slice(bytes)?)
     }
 
+    /// Writes the credentials into `dir`, readable only by their owner.
     pub(crate) fn save(&self, dir: &Path) -> anyhow::Result<()> {
         write_private(&dir.join(FILE), &self.to_bytes()?, Fsync::Yes)
     }
 
+    /// Returns the certificate of the certificate authority, in PEM.
     pub(crate) fn authority(&self) -> &str {
         &self.authority_certificate
     }
 
+    /// Returns the key that signs and verifies bearer tokens.
     pub(crate) fn token_key(&self) -> hmac::Key {
         hmac::Key::new(hmac::HMAC_SHA256, self.token_secret.as_bytes())
     }
 
-    /// A new server certificate for these host names and addresses.
+    /// Issues a server certificate for these host names and addresses, and returns it with its private key.
     pub(crate) fn issue(
         &self,
         names: Vec<String>,

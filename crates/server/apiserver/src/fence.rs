@@ -1,7 +1,8 @@
-//! Keeps a component's late writes from landing once its successor has begun. See `docs/durability.md`.
+//! Fencing: rejects the late writes of a component instance once its successor has started. See `docs/durability.md`.
 //!
-//! A component that hands out room, subnets or addresses sends `coracle-fence: ID DUTY` with each call. Its first call
-//! records the ID as the one that has the duty, and calls with any other are refused from then on.
+//! A component that allocates node capacity, subnets or addresses sends `coracle-fence: ID ROLE` with each call. Its
+//! first call records the ID as the current holder of the role. From then on, calls with any other ID are rejected, so
+//! that two instances never allocate the same thing.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,85 +19,94 @@ use tonic::body::Body;
 
 use crate::error::to_grpc;
 
-const HEADER: &str = "coracle-fence";
-const REFUSAL_HEADER: &str = "coracle-fenced";
-const TAKE_OVER: &str = "/coracle.internal.Fence/TakeOver";
-/// No resource has this name.
+const FENCE_HEADER: &str = "coracle-fence";
+const FENCED_HEADER: &str = "coracle-fenced";
+const TAKE_OVER_PATH: &str = "/coracle.internal.Fence/TakeOver";
+/// The store collection that records the holder of each role. No API resource can have this name.
 pub(crate) const COLLECTION: &str = "_fences";
 const MAX_HEADER_BYTES: usize = 512;
 const EVENTS: ResourceId = ResourceId::of("", "v1", "events");
 
-/// For each duty, a channel of which each call under way holds a receiver.
+/// Tracks the fenced calls that are in flight. Each role has a channel, and each call holds one of its receivers, so a
+/// takeover can both cancel the calls and wait for them to end.
 #[derive(Default)]
 pub(crate) struct Fences(Mutex<HashMap<ObjectKey, watch::Sender<()>>>);
 
-/// What one call says of its sender.
+/// The contents of a call's `coracle-fence` header, with the user who sent it.
 pub(crate) struct Claim {
     user: Arc<User>,
-    /// One user cannot shut out another.
-    duty: ObjectKey,
+    /// The key of the role's record. It includes the user's name, so that one user cannot fence out another.
+    role: ObjectKey,
     id: String,
-    takes_over: bool,
+    is_takeover: bool,
 }
 
 impl Claim {
-    pub(crate) fn of(user: &Arc<User>, request: &Request<Body>) -> Option<Self> {
-        let header = request.headers().get(HEADER).filter(|header| header.len() <= MAX_HEADER_BYTES)?;
-        let (id, duty) = header.to_str().ok()?.split_once(' ')?;
-        let duty = ObjectKey::cluster(format!("{duty:?} of {}", user.name));
-        Some(Self { user: user.clone(), duty, id: id.to_owned(), takes_over: request.uri().path() == TAKE_OVER })
+    /// Parses the request's fencing header. Returns `None` if it is missing or malformed.
+    pub(crate) fn from_request(user: &Arc<User>, request: &Request<Body>) -> Option<Self> {
+        let header = request.headers().get(FENCE_HEADER).filter(|header| header.len() <= MAX_HEADER_BYTES)?;
+        let (id, role) = header.to_str().ok()?.split_once(' ')?;
+        let role = ObjectKey::cluster(format!("{role:?} of {}", user.name));
+        Some(Self { user: user.clone(), role, id: id.to_owned(), is_takeover: request.uri().path() == TAKE_OVER_PATH })
     }
 
-    /// `None` if nobody has the duty.
+    /// Returns whether this instance holds the role, or `None` if no instance has ever taken it.
     fn is_current(&self, reader: &Reader) -> Option<bool> {
-        reader.get(COLLECTION, &self.duty).map(|record| record.body == self.id)
+        reader.get(COLLECTION, &self.role).map(|record| record.body == self.id)
     }
 
+    /// Stores this instance as the holder of the role.
     async fn record(&self, storage: &Storage) -> Result<()> {
-        let stored = storage.set_record(COLLECTION, &self.duty, &|| Ok(self.id.clone().into())).await;
+        let stored = storage.set_record(COLLECTION, &self.role, &|| Ok(self.id.clone().into())).await;
         stored.map_err(|error| Status::new(Reason::ServiceUnavailable, error))
     }
 }
 
 impl Fences {
+    /// Runs `handler`, unless another instance holds the role or takes it over in the meantime. A takeover call is
+    /// handled here and does not run `handler`.
     pub(crate) async fn guard(
         &self,
         registry: &Registry,
         claim: Claim,
-        answer: impl Future<Output = Response<Body>>,
+        handler: impl Future<Output = Response<Body>>,
     ) -> Response<Body> {
         let reader = registry.reader();
-        if claim.takes_over {
+        if claim.is_takeover {
             return self.take_over(registry, &claim).await.map_or_else(to_grpc, |()| tonic::Status::ok("")).into_http();
         }
         if claim.is_current(reader).is_none() {
-            return answer.await;
+            return handler.await;
         }
-        let mut takeovers = self.calls(&claim).subscribe();
+        let mut takeovers = self.in_flight_calls(&claim).subscribe();
         tokio::select! {
             biased;
             _ = takeovers.wait_for(|()| claim.is_current(reader) == Some(false)).map(drop) => {}
-            response = answer => return response,
+            response = handler => return response,
         }
-        let mut refusal = to_grpc(Status::new(Reason::ServiceUnavailable, "another copy has taken over")).into_http();
-        refusal.headers_mut().insert(REFUSAL_HEADER, HeaderValue::from_static("true"));
-        refusal
+        let mut rejection = to_grpc(Status::new(Reason::ServiceUnavailable, "another copy has taken over")).into_http();
+        rejection.headers_mut().insert(FENCED_HEADER, HeaderValue::from_static("true"));
+        rejection
     }
 
-    /// By the time this returns, each of the predecessor's writes is either to be seen, or will never be.
+    /// Makes the caller the holder of the role. When this returns, each of the previous holder's writes has either been
+    /// committed or never will be.
     async fn take_over(&self, registry: &Registry, claim: &Claim) -> Result<()> {
-        // Whoever may write events can fill the store already.
+        // A takeover stores a record. A user who may create events can already fill the store, so that permission is
+        // enough.
         registry.authorizer().authorize(&claim.user, Verb::Create, &Target::collection(EVENTS, "default"))?;
         registry.record_component_call(&claim.user);
         claim.record(registry.storage()).await?;
-        let calls = self.calls(claim);
-        calls.send_replace(());
-        calls.closed().await;
-        // This changes nothing, and is answered after whatever those calls had submitted.
+        let in_flight_calls = self.in_flight_calls(claim);
+        in_flight_calls.send_replace(());
+        in_flight_calls.closed().await;
+        // The second write changes nothing. It is a barrier: it completes after the writes that the cancelled calls had
+        // already submitted.
         claim.record(registry.storage()).await
     }
 
-    fn calls(&self, claim: &Claim) -> watch::Sender<()> {
-        self.0.lock().entry(claim.duty.clone()).or_default().clone()
+    /// Returns the channel that the role's in-flight calls subscribe to.
+    fn in_flight_calls(&self, claim: &Claim) -> watch::Sender<()> {
+        self.0.lock().entry(claim.role.clone()).or_default().clone()
     }
 }

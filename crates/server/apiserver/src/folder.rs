@@ -1,4 +1,4 @@
-//! A server's `--dir`: the lock on it, and keeping its keys out of git.
+//! Locks the server's `--dir`, and keeps the secrets in it out of git.
 
 use std::fs::{File, TryLockError};
 use std::path::Path;
@@ -9,21 +9,24 @@ use coracle_private_files::{create_private_dir, git_ignore_in, git_work_tree};
 use crate::config::Config;
 use crate::credentials;
 
+/// The name of the subfolder that holds the stored objects.
 pub(crate) const DATA: &str = "data";
-/// The last is a file that a kill left half written.
+/// The entries that git must ignore. The last pattern matches a temporary file that a killed process left behind.
 const PRIVATE_ENTRIES: [&str; 6] =
     [credentials::FILE, DATA, "data.restoring", "kubeconfig", "*.kubeconfig", ".tmp??????"];
 
+/// Makes git ignore the credentials, data and kubeconfigs in `dir`.
 pub(crate) fn hide_from_git(dir: &Path) -> anyhow::Result<()> {
     git_ignore_in(dir, &PRIVATE_ENTRIES)
 }
 
-/// Keeps the servers of other clusters out of the folder, where they would replace this one's kubeconfigs.
+/// A file lock on the folder. Without it, the server of another cluster could overwrite this one's kubeconfigs.
 pub(crate) struct FolderLock(File);
 
 impl FolderLock {
-    /// Makes the folder if it is missing. Servers on etcd may share one, since they serve the same cluster.
-    pub(crate) fn take(config: &Config, is_on_etcd: bool) -> anyhow::Result<Self> {
+    /// Locks the folder, and creates it if it is missing. Servers on etcd take a shared lock, because they serve the
+    /// same cluster.
+    pub(crate) fn acquire(config: &Config, is_on_etcd: bool) -> anyhow::Result<Self> {
         let dir = &config.dir;
         create_private_dir(dir)?;
         let data = dir.join(DATA);
@@ -41,11 +44,12 @@ impl FolderLock {
             }
         };
         let lock = try_lock(dir)?;
-        // A server of an older release locks only its data.
+        // A server from an older release locks only the data subfolder, so check that lock too.
         if data.is_dir() {
             try_lock(&data)?;
         }
-        // The token of a cluster in memory ends with its process, so a repository that is made later does not matter.
+        // The tokens of an in-memory cluster become invalid when its process exits. They need hiding only from a git
+        // repository that already exists.
         if !config.memory || git_work_tree(dir).is_some() {
             hide_from_git(dir)?;
         }
@@ -54,7 +58,8 @@ impl FolderLock {
 }
 
 impl Drop for FolderLock {
-    /// Closing would not be enough while a child that is being spawned shares the descriptor.
+    /// Unlocks explicitly. Closing the file would not release the lock while a child process that is being spawned
+    /// shares the descriptor.
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }

@@ -1,4 +1,4 @@
-//! The gRPC front: Coracle's API, reflection and health.
+//! Serves gRPC: Coracle's own services, reflection and health checks.
 
 mod convert;
 mod health;
@@ -29,47 +29,51 @@ use crate::context::CallContext;
 use crate::error::to_grpc;
 use crate::state::ServerState;
 
-/// The largest message that a caller without credentials can make the server hold.
-const MAX_PUBLIC_BYTES: usize = 1024;
+/// The size limit of a message to the health service, which needs no credentials.
+const MAX_ANONYMOUS_MESSAGE_BYTES: usize = 1024;
 
 type Service = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
-/// Built on first use and shared by every server in the process. Clients differ in which version they ask for.
+/// The v1 and v1alpha reflection services, because clients differ in which one they call. They are built on first use
+/// and shared by every server in the process.
 static REFLECTION: LazyLock<Option<[Service; 2]>> = LazyLock::new(|| {
     let files = [v1::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET];
     let builder = || files.into_iter().fold(Builder::configure(), Builder::register_encoded_file_descriptor_set);
     Some([Service::new(builder().build_v1().ok()?), Service::new(builder().build_v1alpha().ok()?)])
 });
 
+/// Dispatches each gRPC call to the service that its path names.
 pub(crate) struct Grpc {
     clock: Clock,
     api: Service,
     membership: Service,
     health: Service,
     node_streams: Service,
-    /// By name. Only for `system:masters`.
+    /// The services that the program has added, by name. Only members of `system:masters` may call them.
     mounted: RwLock<HashMap<&'static str, Service>>,
 }
 
 impl Grpc {
     pub(crate) fn new(state: &Arc<ServerState>) -> Self {
         let registry = &state.registry;
-        let health = HealthServer::new(health::Health(registry.reader().clone()));
+        let health = HealthServer::new(health::HealthService(registry.reader().clone()));
         Self {
             clock: registry.clock().clone(),
-            membership: Service::new(MembershipServer::new(membership::Membership(registry.clone()))),
-            node_streams: Service::new(NodeStreamServer::new(node_stream::Service(state.clone()))),
-            api: Service::new(ApiServer::new(service::Api(state.clone()))),
-            health: Service::new(health.max_decoding_message_size(MAX_PUBLIC_BYTES)),
+            membership: Service::new(MembershipServer::new(membership::MembershipService(registry.clone()))),
+            node_streams: Service::new(NodeStreamServer::new(node_stream::NodeStreamService(state.clone()))),
+            api: Service::new(ApiServer::new(service::ApiService(state.clone()))),
+            health: Service::new(health.max_decoding_message_size(MAX_ANONYMOUS_MESSAGE_BYTES)),
             mounted: RwLock::default(),
         }
     }
 
+    /// Adds a service that only members of `system:masters` may call.
     pub(crate) fn mount(&self, name: &'static str, service: Service) {
         self.mounted.write().insert(name, service);
     }
 
-    pub(crate) async fn answer(
+    /// Handles one call. `context` is the result of authentication, and an error in it becomes the response.
+    pub(crate) async fn handle(
         &self,
         context: &Result<Arc<CallContext>>,
         mut request: Request<Body>,
@@ -86,7 +90,7 @@ impl Grpc {
             _ => is_public.then_some(&self.health).or(mounted.as_ref()),
         };
         match context {
-            Err(refusal) => return to_grpc(refusal.clone()).into_http(),
+            Err(error) => return to_grpc(error.clone()).into_http(),
             Ok(context) if context.user().is_anonymous() && !is_public => return to_grpc(unauthorized()).into_http(),
             Ok(context) if mounted.is_some() && !context.user().is_privileged() => {
                 return tonic::Status::permission_denied("only members of system:masters may use the controls")

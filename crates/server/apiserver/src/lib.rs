@@ -4,8 +4,9 @@
 //! The entry point is [`Server`], which is started from a [`Config`]. The `router` module lists the layers that a request
 //! goes through, in order.
 //!
-//! This crate turns bytes into registry calls and back. The rules for objects are in `coracle-registry`. It does not
-//! know the test controls, which come in as an interceptor and through [`Server::mount`].
+//! This crate translates network requests into registry calls, and their results into responses. The rules for objects
+//! are in `coracle-registry`. It must not depend on the test controls, which are plugged in as an interceptor and
+//! through [`Server::mount`].
 #![doc(hidden)]
 
 mod advertised_address;

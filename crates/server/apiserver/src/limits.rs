@@ -1,10 +1,10 @@
-//! What a client on the network can hold of the server, and for how long. `docs/limits.md` states each limit.
+//! Limits on how much of the server a network client can occupy, and for how long. `docs/limits.md` states each limit.
 
 mod capacity;
+mod collect;
 mod idle;
-mod reader;
-mod sender;
-mod whole;
+mod request_body;
+mod response_body;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -18,13 +18,13 @@ use http_body::Body as _;
 use parking_lot::Mutex;
 use tonic::body::Body;
 
-use self::capacity::{Capacity, Load, Seat};
-pub(crate) use self::idle::Activity;
-pub(crate) use self::reader::{ReadProgress, Reply, StreamExecutor, while_read};
-pub(crate) use self::sender::limit_body;
-pub(crate) use self::whole::read_whole;
+use self::capacity::{Capacity, InFlightPermit, MemoryPermit};
+pub(crate) use self::collect::collect_body;
+pub(crate) use self::idle::ConnectionActivity;
+pub(crate) use self::request_body::limit_body;
+pub(crate) use self::response_body::{ReadProgress, ResponseBody, StreamExecutor, with_read_timeout};
 
-/// What the connections of one server share.
+/// The limits that all connections of one server share.
 pub(crate) struct Limits {
     capacity: Arc<Capacity>,
     body_timeout: Duration,
@@ -32,72 +32,78 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
+    /// Creates the limits from their flags. A `max_requests_inflight` of zero means no limit.
     pub(crate) fn new(max_requests_inflight: usize, body_timeout: Duration, idle_timeout: Duration) -> Self {
         let capacity = Arc::new(Capacity::new(max_requests_inflight));
         Self { capacity, body_timeout, idle_timeout }
     }
 }
 
-/// One request, from its head to the last byte of its reply.
-pub(crate) struct Exchange {
+/// One request's share of the limits. It lives from the request's head until the last byte of its response, and
+/// dropping it releases everything that the request holds.
+pub(crate) struct ActiveRequest {
     limits: Arc<Limits>,
-    _open: idle::Open,
+    _activity_guard: idle::ActivityGuard,
     is_exempt: AtomicBool,
-    /// Held until the reply begins.
-    seat: Mutex<Option<Seat>>,
-    load: Mutex<Option<Load>>,
+    /// This permit is held until the response starts.
+    in_flight_permit: Mutex<Option<InFlightPermit>>,
+    memory_permit: Mutex<Option<MemoryPermit>>,
 }
 
-impl Exchange {
-    /// Begins an exchange on the connection whose activity this is.
-    pub(crate) fn open(limits: Arc<Limits>, activity: Arc<Activity>) -> Self {
+impl ActiveRequest {
+    /// Starts tracking a request on the connection that `activity` belongs to.
+    pub(crate) fn begin(limits: Arc<Limits>, activity: Arc<ConnectionActivity>) -> Self {
         Self {
             limits,
-            _open: activity.open(),
+            _activity_guard: activity.begin_request(),
             is_exempt: AtomicBool::new(false),
-            seat: Mutex::default(),
-            load: Mutex::default(),
+            in_flight_permit: Mutex::default(),
+            memory_permit: Mutex::default(),
         }
     }
 
-    /// Lifts the limits if the caller is a component or a node. The cluster itself is never refused for want of room.
-    pub(crate) fn exempt_if_cluster(&self, user: &User) {
+    /// Exempts the request from the limits if the caller is a component or a node, so that an overload by clients
+    /// cannot stop the cluster itself.
+    pub(crate) fn exempt_if_system_user(&self, user: &User) {
         if user.is_component() || user.groups.iter().any(|group| group == "system:nodes") {
             self.is_exempt.store(true, Relaxed);
         }
     }
 
-    /// Counts the request as in flight, or refuses it with 429.
+    /// Counts the request as in flight, or rejects it with 429. Long-running requests are not counted. Neither are
+    /// lease renewals, because rejecting them would make leaders lose their leases.
     pub(crate) fn admit(&self, verb: Verb, target: &Target) -> Result<()> {
-        let is_long = verb == Verb::Watch || matches!(&*target.subresource, "log" | "exec" | "attach" | "portforward");
+        let is_long_running =
+            verb == Verb::Watch || matches!(&*target.subresource, "log" | "exec" | "attach" | "portforward");
         let is_lease = target.resource.plural == "leases" && target.resource.group == "coordination.k8s.io";
         let is_renewal = is_lease && matches!(verb, Verb::Get | Verb::Create | Verb::Update | Verb::Patch);
-        let mut seat = self.seat.lock();
-        if !(is_long || is_renewal || seat.is_some() || self.is_exempt.load(Relaxed)) {
-            *seat = Some(self.limits.capacity.seat()?);
+        let mut in_flight_permit = self.in_flight_permit.lock();
+        if !(is_long_running || is_renewal || in_flight_permit.is_some() || self.is_exempt.load(Relaxed)) {
+            *in_flight_permit = Some(self.limits.capacity.acquire_in_flight()?);
         }
         Ok(())
     }
 
-    /// Counts a reply as held until the client has read it. Only that of a read can be refused, since a write is done.
-    pub(crate) fn admit_reply(&self, method: &Method, body: &Body) -> Result<()> {
-        let held = self.hold(body.size_hint().lower().try_into().unwrap_or(usize::MAX));
-        if method == Method::GET { held } else { Ok(()) }
+    /// Reserves memory for a response until the client has read it. Only the response to a GET can be rejected, because
+    /// a write has already taken effect.
+    pub(crate) fn admit_response(&self, method: &Method, body: &Body) -> Result<()> {
+        let reserved = self.reserve_memory(body.size_hint().lower().try_into().unwrap_or(usize::MAX));
+        if method == Method::GET { reserved } else { Ok(()) }
     }
 
-    /// Stops counting the request as in flight, once its reply has begun.
-    pub(crate) fn release_seat(&self) {
-        *self.seat.lock() = None;
+    /// Stops counting the request as in flight. It is called when the response starts.
+    pub(crate) fn release_in_flight_permit(&self) {
+        *self.in_flight_permit.lock() = None;
     }
 
-    /// Counts `bytes` as held by this exchange, in place of what it held before.
-    fn hold(&self, bytes: usize) -> Result<()> {
-        if bytes <= capacity::SMALL_BYTES || self.is_exempt.load(Relaxed) {
+    /// Reserves `bytes` of memory for this request, replacing its previous reservation.
+    fn reserve_memory(&self, bytes: usize) -> Result<()> {
+        if bytes <= capacity::MAX_UNCOUNTED_BYTES || self.is_exempt.load(Relaxed) {
             return Ok(());
         }
-        let mut load = self.load.lock();
-        *load = None;
-        *load = Some(self.limits.capacity.load(bytes)?);
+        let mut memory_permit = self.memory_permit.lock();
+        *memory_permit = None;
+        *memory_permit = Some(self.limits.capacity.acquire_memory(bytes)?);
         Ok(())
     }
 }

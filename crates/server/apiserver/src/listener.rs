@@ -17,23 +17,27 @@ use tokio::task::JoinSet;
 use tower::BoxError;
 
 use crate::context::Origin;
-use crate::limits::{Activity, Exchange, Limits, ReadProgress, Reply, StreamExecutor, limit_body, while_read};
+use crate::limits::{
+    ActiveRequest, ConnectionActivity, Limits, ReadProgress, ResponseBody, StreamExecutor, limit_body,
+    with_read_timeout,
+};
 use crate::router::Router;
 use crate::tls::Tls;
 
-/// For a client to hear that its idle connection is closing.
-const FAREWELL: Duration = Duration::from_secs(5);
-/// Room for the longest URL, which is 64 KiB, and as much again.
+/// How long a client has to react to the graceful shutdown of its idle connection.
+const SHUTDOWN_GRACE_PERIOD: Duration = Duration::from_secs(5);
+/// The size limit of a request's head. It is twice the longest URL, which is 64 KiB.
 const MAX_HEAD_BYTES: u32 = 128 << 10;
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-/// Many streams' worth, so that those which are not being read do not stop the others.
+/// The connection's flow-control window is many times a stream's, so that a few stalled streams do not block the
+/// others.
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
-const KEEP_ALIVE: Duration = Duration::from_secs(30);
-/// One connection carries every watch of a client.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
+/// The limit is high because a client sends all of its watches over one connection.
 const MAX_STREAMS: u32 = 1000;
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// Serves until it is dropped, which closes every connection.
+/// Accepts connections until the future is dropped, which closes all of them.
 pub(crate) async fn serve(socket: TcpListener, tls: Tls, router: Router, limits: Limits) {
     let mut connections = JoinSet::new();
     let limits = Arc::new(limits);
@@ -41,15 +45,15 @@ pub(crate) async fn serve(socket: TcpListener, tls: Tls, router: Router, limits:
         tokio::select! {
             accepted = socket.accept() => match accepted {
                 Ok((stream, _)) => {
-                    connections.spawn(connection(stream, tls.clone(), router.clone(), limits.clone()));
+                    connections.spawn(serve_connection(stream, tls.clone(), router.clone(), limits.clone()));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
-                    Clock::system().sleep(PAUSE_AFTER_ERROR).await;
+                    Clock::system().sleep(ACCEPT_RETRY_DELAY).await;
                 }
             },
-            Some(ended) = connections.join_next() => {
-                if let Ok(Err(error)) = ended {
+            Some(result) = connections.join_next() => {
+                if let Ok(Err(error)) = result {
                     tracing::debug!(%error, "a connection failed");
                 }
             }
@@ -57,19 +61,19 @@ pub(crate) async fn serve(socket: TcpListener, tls: Tls, router: Router, limits:
     }
 }
 
-async fn connection(stream: TcpStream, tls: Tls, router: Router, limits: Arc<Limits>) -> Result<(), BoxError> {
+async fn serve_connection(stream: TcpStream, tls: Tls, router: Router, limits: Arc<Limits>) -> Result<(), BoxError> {
     stream.set_nodelay(true)?;
     let (stream, peer) = tls.accept(stream).await?;
     let idle_timeout = limits.idle_timeout;
-    let activity = Arc::new(Activity::default());
+    let activity = Arc::new(ConnectionActivity::default());
     let progress = ReadProgress::default();
     let executor = StreamExecutor::new(idle_timeout);
     let mut http = auto::Builder::new(executor.clone());
-    // A head that arrives slowly is no request yet, so its connection counts as idle.
+    // hyper's own timeout is not needed: a connection counts as idle until a request's head is complete.
     http.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES as usize);
     http.http2()
         .timer(TokioTimer::new())
-        .keep_alive_interval(KEEP_ALIVE)
+        .keep_alive_interval(KEEP_ALIVE_INTERVAL)
         .max_concurrent_streams(MAX_STREAMS)
         .max_header_list_size(MAX_HEAD_BYTES)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -82,12 +86,12 @@ async fn connection(stream: TcpStream, tls: Tls, router: Router, limits: Arc<Lim
         http1_progress: progress.clone(),
         executor,
     };
-    let mut served = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
-    for quiet in [idle_timeout, FAREWELL.min(idle_timeout)] {
+    let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    for idle_period in [idle_timeout, SHUTDOWN_GRACE_PERIOD.min(idle_timeout)] {
         tokio::select! {
             biased;
-            ended = while_read(idle_timeout, &progress, served.as_mut()) => return ended.ok_or("the client did not read its reply")?,
-            () = activity.idle_for(quiet) => served.as_mut().graceful_shutdown(),
+            result = with_read_timeout(idle_timeout, &progress, connection.as_mut()) => return result.ok_or("the client did not read its reply")?,
+            () = activity.wait_until_idle(idle_period) => connection.as_mut().graceful_shutdown(),
         }
     }
     Ok(())
@@ -98,14 +102,15 @@ struct ConnectionService {
     router: Router,
     peer: Option<ClientCertificate>,
     limits: Arc<Limits>,
-    activity: Arc<Activity>,
-    /// HTTP/1 sends every reply from the connection's own task. Each HTTP/2 stream has a task of the executor's.
+    activity: Arc<ConnectionActivity>,
+    /// HTTP/1 sends every response from the connection's own task. Each HTTP/2 stream gets its own progress from the
+    /// executor.
     http1_progress: ReadProgress,
     executor: StreamExecutor,
 }
 
 impl hyper::service::Service<Request<Incoming>> for ConnectionService {
-    type Response = Response<Reply>;
+    type Response = Response<ResponseBody>;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
 
@@ -119,13 +124,14 @@ impl hyper::service::Service<Request<Incoming>> for ConnectionService {
         } else {
             self.http1_progress.clone()
         };
-        // The exchange opens only once hyper turns to it, which it does not while an earlier reply is unread.
+        // The request counts as open only once hyper polls this future, which it does not do while an earlier response
+        // is unread.
         Box::pin(async move {
-            let exchange = Arc::new(Exchange::open(limits, activity));
-            let request = limit_body(request, &exchange);
-            let response = router.route(request, Origin { peer, exchange: Some(exchange.clone()) }).await?;
-            exchange.release_seat();
-            Ok(response.map(|body| Reply::new(body, exchange, progress)))
+            let active_request = Arc::new(ActiveRequest::begin(limits, activity));
+            let request = limit_body(request, &active_request);
+            let response = router.route(request, Origin { peer, active_request: Some(active_request.clone()) }).await?;
+            active_request.release_in_flight_permit();
+            Ok(response.map(|body| ResponseBody::new(body, active_request, progress)))
         })
     }
 }

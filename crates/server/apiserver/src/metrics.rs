@@ -21,34 +21,39 @@ pub(crate) use self::table::Row;
 use self::table::Table;
 use crate::error::api_status_of;
 
+/// The metrics of one server.
 pub(crate) struct ServerMetrics {
-    /// With those of the components that run in this process.
+    /// Everything that `/metrics` serves, including the metrics of components that run in this process.
     pub(crate) all: Metrics,
     table: Arc<Table>,
 }
 
-struct OpenWatch(Gauge);
+/// Decrements the gauge of open watches when it is dropped.
+struct OpenWatchGuard(Gauge);
 
-impl Drop for OpenWatch {
+impl Drop for OpenWatchGuard {
     fn drop(&mut self) {
         self.0.dec();
     }
 }
 
 impl ServerMetrics {
+    /// Registers the server's metrics, including the batch sizes of the store behind `reader`.
     pub(crate) fn new(reader: &Reader) -> Self {
-        let (mut registry, table) = (prometheus_client::registry::Registry::default(), Arc::<Table>::default());
+        let mut registry = prometheus_client::registry::Registry::default();
+        let table = Arc::<Table>::default();
         registry.register_collector(Box::new(table.clone()));
         registry.register("coracle_store_commit_batch_size", "Changes that one commit stored", reader.batch_sizes());
         Self { all: registry.into(), table }
     }
 
-    /// The row under which a request is counted. Only a route that is served gets a row of its own.
+    /// Returns the row under which a request is counted. Only a route that exists gets its own row, so that clients
+    /// cannot create label values at will.
     pub(crate) fn row(&self, catalog: &Catalog, verb: Verb, target: &Target) -> Row {
         let is_served = || {
             let has_route =
                 |kind: &Kind| target.subresource.is_empty() || kind.subresource(&target.subresource).is_some();
-            catalog.snapshot().find(&target.resource).is_some_and(|served| has_route(&served.kind))
+            catalog.snapshot().find(&target.resource).is_some_and(|info| has_route(&info.kind))
         };
         self.table.row(verb, target, is_served)
     }
@@ -64,15 +69,16 @@ impl ServerMetrics {
         resource: &ResourceId,
         events: WatchStream,
     ) -> impl Stream<Item = Result<WatchEvent>> + use<> {
-        let open = OpenWatch(self.table.watches(resource));
+        let open = OpenWatchGuard(self.table.watches(resource));
         open.0.inc();
         events.inspect(move |_| {
-            let _held = &open;
+            let _guard = &open;
         })
     }
 }
 
-/// The HTTP code that a response stands for. gRPC says 200 whatever happens, so the code comes from its error.
+/// Returns the HTTP status code to record for a response. A gRPC response always has status 200, so its code is derived
+/// from its error.
 pub(crate) fn response_code<B>(response: &Response<B>) -> u16 {
     if let Some(status) = response.extensions().get::<tonic::Status>().and_then(|error| api_status_of(error)) {
         return status.code;

@@ -1,4 +1,4 @@
-//! The streams that agents hold open, and the sessions on them.
+//! Keeps the stream that each node's agent holds open, and opens log, exec and port-forward sessions on it.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
@@ -13,58 +13,71 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 
-/// Longer than an agent waits between two tries, so that a restart of the server fails no request.
-const ARRIVAL: Duration = Duration::from_secs(5);
-pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a request waits for a node's agent to connect. It is longer than an agent's retry interval, so that
+/// requests do not fail just after the server restarts.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long an agent has to send its first frame, or to accept a session.
+pub(crate) const AGENT_RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 
-type Summons = Box<dyn Fn(&str) -> bool + Send + Sync>;
+/// Asks an in-process agent to connect the stream of the named node. Returns false if no agent will connect.
+type ConnectHook = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
+/// The connected agents, by node name.
 #[derive(Default)]
 pub(crate) struct NodeStreams {
     by_node: Mutex<HashMap<String, Tunnel>>,
-    arrived: Notify,
-    pub(crate) summons: OnceLock<Summons>,
-    /// Ends what outlives its HTTP connection.
+    connected: Notify,
+    pub(crate) connect_hook: OnceLock<ConnectHook>,
+    /// This token is cancelled when the server stops. It ends the tasks that outlive their HTTP connection, such as
+    /// upgraded connections.
     pub(crate) closing: CancellationToken,
 }
 
 impl NodeStreams {
-    /// Returns once the agent has accepted.
+    /// Opens a session on a node's stream, and returns once the agent has accepted it.
     pub(crate) async fn open(&self, node: &str, request: SessionRequest) -> Result<Session> {
-        let away = |why| Status::new(Reason::ServiceUnavailable, format_args!("the agent of node {node:?} {why}"));
-        let tunnel = self.find(node).await.ok_or_else(|| away("is not connected to this API server"))?;
+        let unavailable =
+            |reason| Status::new(Reason::ServiceUnavailable, format_args!("the agent of node {node:?} {reason}"));
+        let tunnel =
+            self.wait_for_tunnel(node).await.ok_or_else(|| unavailable("is not connected to this API server"))?;
         let mut session = tunnel.open(request).ok_or_else(|| {
-            let why = format!("node {node:?} has {MAX_SESSIONS} logs, commands and forwarded connections open");
-            Status::new(Reason::TooManyRequests, why)
+            let reason = format!("node {node:?} has {MAX_SESSIONS} logs, commands and forwarded connections open");
+            Status::new(Reason::TooManyRequests, reason)
         })?;
-        match timeout(ANSWER_TIMEOUT, session.receiver.next()).await.map_err(|_| away("does not answer"))? {
+        match timeout(AGENT_RESPONSE_TIMEOUT, session.receiver.next())
+            .await
+            .map_err(|_| unavailable("does not answer"))?
+        {
             Ok(_) => Ok(session),
             Err(SessionEnd { error, is_refusal: true, .. }) => Err(Status::bad_request(error)),
             Err(SessionEnd { error, .. }) => Err(Status::internal(error)),
         }
     }
 
-    async fn find(&self, node: &str) -> Option<Tunnel> {
-        if self.summons.get().is_some_and(|summon| !summon(node)) {
+    /// Returns the node's tunnel, after waiting up to [`CONNECT_TIMEOUT`] for its agent to connect.
+    async fn wait_for_tunnel(&self, node: &str) -> Option<Tunnel> {
+        if self.connect_hook.get().is_some_and(|connect| !connect(node)) {
             return None;
         }
         let found = async {
             loop {
-                let arrived = self.arrived.notified();
+                let connected = self.connected.notified();
                 if let Some(tunnel) = self.by_node.lock().get(node).filter(|tunnel| !tunnel.is_closed()) {
                     return tunnel.clone();
                 }
-                arrived.await;
+                connected.await;
             }
         };
-        timeout(ARRIVAL, found).await.ok()
+        timeout(CONNECT_TIMEOUT, found).await.ok()
     }
 
-    pub(crate) async fn attend(&self, node: String, tunnel: Tunnel, mut frames: Streaming<NodeFrame>) {
-        if let Some(older) = self.by_node.lock().insert(node.clone(), tunnel.clone()) {
-            older.close();
+    /// Registers a node's tunnel in place of any previous one, and feeds it the agent's frames until either side closes
+    /// it.
+    pub(crate) async fn serve_tunnel(&self, node: String, tunnel: Tunnel, mut frames: Streaming<NodeFrame>) {
+        if let Some(previous) = self.by_node.lock().insert(node.clone(), tunnel.clone()) {
+            previous.close();
         }
-        self.arrived.notify_waiters();
+        self.connected.notify_waiters();
         let read = async {
             while let Ok(Some(frame)) = frames.message().await {
                 tunnel.receive(frame);

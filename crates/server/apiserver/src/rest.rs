@@ -1,4 +1,4 @@
-//! Kubernetes' REST API: URLs and media types in, registry calls out.
+//! Serves Kubernetes' REST API by translating URLs, media types and bodies into registry calls.
 
 mod accept;
 mod body;
@@ -23,47 +23,48 @@ use coracle_registry::errors::method_not_allowed;
 use http::{Method, Response};
 use tonic::body::Body;
 
-use self::accept::Accepted;
+use self::accept::ResponseFormat;
 use self::query::Query;
 use self::reply::Reply;
 use self::route::Route;
-pub(crate) use self::route::is_for_a_node;
+pub(crate) use self::route::is_served_by_node;
 use crate::backup;
 use crate::context::CallContext;
 use crate::state::ServerState;
 
-/// One HTTP request, apart from its body.
-struct Call<'a> {
+/// One HTTP request without its body, together with the server state that its handler needs.
+struct RestRequest<'a> {
     state: &'a ServerState,
     registry: &'a Registry,
     head: &'a http::request::Parts,
     query: Query,
 }
 
-impl Call<'_> {
-    /// Empty if the header is absent.
+impl RestRequest<'_> {
+    /// Returns a header's value, or an empty string if the header is absent.
     fn header(&self, name: http::HeaderName) -> &str {
         self.head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
 
-    /// The form in which to answer, of those that the route offers.
-    fn negotiate(&self, is_offered: impl Fn(Accepted) -> bool) -> Result<Accepted> {
+    /// Chooses the format of the response from those for which `is_offered` is true.
+    fn negotiate(&self, is_offered: impl Fn(ResponseFormat) -> bool) -> Result<ResponseFormat> {
         accept::negotiate(self.header(http::header::ACCEPT), is_offered)
     }
 
-    /// The name and port by which the caller reached this server.
+    /// Returns the host and port that the client used to reach this server.
     fn host(&self) -> &str {
         self.head.uri.authority().map_or(self.header(http::header::HOST), |authority| authority.as_str())
     }
 }
 
-pub(crate) async fn answer(
+/// Handles one REST request. `context` is the result of authentication, and an error in it becomes the response.
+pub(crate) async fn handle(
     state: &ServerState,
     context: &Result<Arc<CallContext>>,
     request: http::Request<Body>,
 ) -> Response<Body> {
     let (head, body) = request.into_parts();
-    let call = Call {
+    let call = RestRequest {
         state,
         registry: &state.registry,
         head: &head,
@@ -71,42 +72,46 @@ pub(crate) async fn answer(
     };
     let context = match context {
         Ok(context) => context,
-        Err(refusal) => return Reply::from(refusal.clone()).send(&call),
+        Err(error) => return Reply::from(error.clone()).send(&call),
     };
     let reply = dispatch(&call, context, body).await.unwrap_or_else(Reply::from);
     let response = reply.send(&call);
-    match context.exchange.as_ref().map_or(Ok(()), |exchange| exchange.admit_reply(&head.method, response.body())) {
+    match context
+        .active_request
+        .as_ref()
+        .map_or(Ok(()), |active_request| active_request.admit_response(&head.method, response.body()))
+    {
         Ok(()) => response,
-        Err(refusal) => Reply::from(refusal).send(&call),
+        Err(error) => Reply::from(error).send(&call),
     }
 }
 
-async fn dispatch(call: &Call<'_>, context: &CallContext, body: Body) -> Result<Reply> {
+async fn dispatch(call: &RestRequest<'_>, context: &CallContext, body: Body) -> Result<Reply> {
     let user = context.user();
     let method = &call.head.method;
     let path = call.head.uri.path();
     let is_read = matches!(*method, Method::GET | Method::HEAD);
     match Route::parse(path) {
-        Route::Resource(route) => resources::answer(call, context, route, body).await,
+        Route::Resource(route) => resources::handle(call, context, route, body).await,
         Route::Other(_) if path == backup::PATH && method == Method::GET => {
             backup::take(call.state, user, &call.head.headers).map(Reply::download)
         }
-        Route::Other(segments) if is_read && segments == [page::PATH] => Ok(page::answer(user)),
+        Route::Other(segments) if is_read && segments == [page::PATH] => Ok(page::handle(user)),
         Route::Other(segments) => {
             call.registry.authorizer().authorize_path(user, &method.as_str().to_lowercase(), path)?;
             let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
             let found = match segments.as_slice() {
                 [page::PATH] => return Err(method_not_allowed()),
-                // Load balancers probe with OPTIONS too, so any method will do.
+                // Load balancers also probe with OPTIONS, so health checks accept any method.
                 [probe, check @ ..] if health::PROBES.contains(probe) => {
-                    return Ok(health::answer(call, probe, &check.join("/")).unwrap_or_else(Reply::no_such_page));
+                    return Ok(health::handle(call, probe, &check.join("/")).unwrap_or_else(Reply::page_not_found));
                 }
-                ["openapi", rest @ ..] => openapi::answer(call, rest).await?,
-                other => discovery::answer(call, other)?,
+                ["openapi", rest @ ..] => openapi::handle(call, rest).await?,
+                other => discovery::handle(call, other)?,
             };
             match found {
                 Some(_) if method != Method::GET => Err(method_not_allowed()),
-                found => Ok(found.unwrap_or_else(Reply::no_such_page)),
+                found => Ok(found.unwrap_or_else(Reply::page_not_found)),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Where every request comes in. These are the layers that it goes through, from the outside in:
+//! The entry point of every request. A request goes through these layers, from the outermost to the innermost:
 //!
 //! 1. `listener`: TLS, and the limits on a connection and a body. A caller in this process skips it.
 //! 2. `ForwardLayer`, on one of several servers: catch up, or pass the request on to the leader.
@@ -44,7 +44,7 @@ pub struct Router(Arc<Layers>);
 
 struct Layers {
     state: Arc<ServerState>,
-    /// Present on one of several servers.
+    /// This layer exists only on a replicated server.
     forward: Option<ForwardLayer>,
     fences: Fences,
     grpc: Grpc,
@@ -59,24 +59,24 @@ impl Router {
         &self.0.grpc
     }
 
-    /// Answers a request on this server, or has the leader answer it.
+    /// Handles a request on this server, or forwards it to the leader.
     pub(crate) fn route(&self, request: Request<Body>, origin: Origin) -> ResponseFuture {
         if self.0.forward.is_none() {
-            return self.answer_locally(request, origin);
+            return self.handle_locally(request, origin);
         }
         let router = self.clone();
         Box::pin(async move {
-            let answer_locally = |request| router.answer_locally(request, origin.clone());
+            let handle_locally = |request| router.handle_locally(request, origin.clone());
             match &router.0.forward {
-                Some(forward) => Ok(forward.answer(request, &origin, &answer_locally).await),
-                None => answer_locally(request).await,
+                Some(forward) => Ok(forward.answer(request, &origin, &handle_locally).await),
+                None => handle_locally(request).await,
             }
         })
     }
 
-    fn answer_locally(&self, request: Request<Body>, origin: Origin) -> ResponseFuture {
+    fn handle_locally(&self, request: Request<Body>, origin: Origin) -> ResponseFuture {
         let layers = self.0.clone();
-        let began = Instant::now();
+        let started_at = Instant::now();
         let span = tracing::debug_span!(
             "request",
             user = Empty,
@@ -90,24 +90,24 @@ impl Router {
         let context = layers.authenticate(&request, origin, &span);
         // Each branch is boxed by itself, so that a request allocates only the state of its own protocol.
         if is_grpc(request.headers()) {
-            let answer = async move {
-                let claim = context.as_ref().ok().and_then(|context| Claim::of(context.user(), &request));
-                let answer = layers.grpc.answer(&context, request);
+            let future = async move {
+                let claim = context.as_ref().ok().and_then(|context| Claim::from_request(context.user(), &request));
+                let future = layers.grpc.handle(&context, request);
                 let response = match claim {
-                    Some(claim) => layers.fences.guard(&layers.state.registry, claim, answer).await,
-                    None => answer.await,
+                    Some(claim) => layers.fences.guard(&layers.state.registry, claim, future).await,
+                    None => future.await,
                 };
-                layers.record_outcome(&context, &response, began);
+                layers.record_outcome(&context, &response, started_at);
                 Ok(response)
             };
-            answer.instrument(span).boxed()
+            future.instrument(span).boxed()
         } else {
-            let answer = async move {
-                let response = rest::answer(&layers.state, &context, request).await;
-                layers.record_outcome(&context, &response, began);
+            let future = async move {
+                let response = rest::handle(&layers.state, &context, request).await;
+                layers.record_outcome(&context, &response, started_at);
                 Ok(response)
             };
-            answer.instrument(span).boxed()
+            future.instrument(span).boxed()
         }
     }
 }
@@ -118,13 +118,14 @@ impl Layers {
         let user = origin.authenticate(registry, request.headers())?;
         span.record("user", &user.name);
         let user_agent = request.headers().get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        Ok(Arc::new(CallContext::new(registry.new_context(user, user_agent, span.clone()), origin.exchange)))
+        Ok(Arc::new(CallContext::new(registry.new_context(user, user_agent, span.clone()), origin.active_request)))
     }
 
-    /// Counts and logs a request once the head of its response is ready. One that its client abandons is not counted.
-    fn record_outcome(&self, context: &Result<Arc<CallContext>>, response: &Response<Body>, began: Instant) {
+    /// Counts and logs a request once the head of its response is ready. A request that its client abandons earlier is
+    /// not counted.
+    fn record_outcome(&self, context: &Result<Arc<CallContext>>, response: &Response<Body>, started_at: Instant) {
         let code = response_code(response);
-        let elapsed = began.elapsed();
+        let elapsed = started_at.elapsed();
         let row = context.as_ref().map(|context| context.metrics_row()).unwrap_or_default();
         self.state.metrics.record(row, code, elapsed);
         tracing::debug!(code, ?elapsed, "answered");

@@ -1,4 +1,4 @@
-//! Starting and stopping.
+//! Starts and stops the API server.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -37,11 +37,11 @@ use crate::state::ServerState;
 use crate::webhook::HttpsWebhookClient;
 use crate::{advertised_address, bootstrap_token, listener, replication, tls};
 
-/// What a program gives its server besides the flags.
+/// The dependencies that a program passes to its server in addition to the flags.
 pub struct ServerOptions {
     /// The cluster's clock, which components in the same process share.
     pub clock: Clock,
-    /// Observes every client's request. The test controls are one.
+    /// An interceptor that sees every client request, such as the test controls.
     pub interceptor: Option<Arc<dyn Interceptor>>,
 }
 
@@ -58,12 +58,12 @@ pub struct Server {
     router: Router,
     url: String,
     _tasks: JoinSet<()>,
-    /// A server in memory takes it only once it uses its folder, which some never do.
+    /// An in-memory server takes this lock only when it first uses its folder, which it may never do.
     folder_lock: Mutex<Option<FolderLock>>,
 }
 
 impl Server {
-    /// Returns once the server answers and the built-in objects exist.
+    /// Starts a server, and returns once it accepts requests and the built-in objects exist.
     pub fn start(config: Config, options: ServerOptions) -> BoxFuture<'static, anyhow::Result<Self>> {
         Box::pin(Self::open(config, options))
     }
@@ -84,7 +84,7 @@ impl Server {
         let shared = replication::join(&mut config, socket.local_addr()?, &catalog).await?;
         let (store, credentials) = if let Some((store, credentials, joined)) = shared {
             replica = Some(joined);
-            folder_lock = Some(FolderLock::take(&config, true)?);
+            folder_lock = Some(FolderLock::acquire(&config, true)?);
             (store, credentials)
         } else if config.memory {
             let credentials =
@@ -92,11 +92,11 @@ impl Server {
             (Store::memory(Default::default()), credentials?)
         } else {
             let storage = config.local_storage.as_ref().context("this program has no storage on disk; use --memory")?;
-            folder_lock = Some(FolderLock::take(&config, false)?);
+            folder_lock = Some(FolderLock::acquire(&config, false)?);
             crate::backup::require_finished(&config.dir)?;
             let kinds = catalog.snapshot();
             let summarise = |collection: &str, body: &[u8]| kinds.summarise(collection, body);
-            // The store goes first, so that a folder which it refuses gets no credentials.
+            // Open the store first, so that no credentials are written into a folder that the store rejects.
             let store = storage.open(&config.dir.join(folder::DATA), Default::default(), &summarise)?;
             (store, Credentials::open(&config.dir)?)
         };
@@ -112,7 +112,7 @@ impl Server {
         };
         let registry = Arc::new(Registry::new(config.registry()?, dependencies)?);
         if replica.is_none() && !config.memory {
-            // With a stored offset, the next start need not read every object.
+            // Store the clock offset, so that the next start does not have to read every object to find it.
             drop(storage::clock::jump_to(registry.storage(), &clock, clock.offset()).await?);
         }
         let tls = tls::configure(&credentials, &config)?;
@@ -132,9 +132,9 @@ impl Server {
             idle_timeout: config.idle_timeout,
         });
         let router = Router::new(state.clone(), forward);
-        let streams = state.node_streams.closing.clone().drop_guard();
+        let cancel_on_drop = state.node_streams.closing.clone().drop_guard();
         tasks.spawn(async move {
-            let _closed_with_the_server = streams;
+            let _guard = cancel_on_drop;
             std::future::pending().await
         });
         let limits = Limits::new(config.max_requests_inflight, config.body_timeout, config.idle_timeout);
@@ -143,12 +143,12 @@ impl Server {
         Ok(Self { config, state, router, url, _tasks: tasks, folder_lock: folder_lock.into() })
     }
 
-    /// The registry, for a service that is mounted on this server.
+    /// Returns the registry, for use by a service that is mounted on this server.
     pub fn registry(&self) -> &Arc<Registry> {
         &self.state.registry
     }
 
-    /// The address of the TLS port, as `https://IP:PORT`.
+    /// Returns the address of the TLS port, as `https://IP:PORT`.
     pub fn url(&self) -> &str {
         &self.url
     }
@@ -161,53 +161,56 @@ impl Server {
         );
     }
 
-    /// The server as a service, for clients in this process. They still show a token.
+    /// Returns the server as an HTTP service for clients in this process. They must still send a token.
     pub fn router(&self) -> Router {
         self.router.clone()
     }
 
-    /// Moves the clock ahead to `time`, for later starts too.
+    /// Moves the clock forward to `time`, and stores the offset so that it survives a restart.
     pub async fn jump_to(&self, time: Time) -> anyhow::Result<Jump<'_>> {
         let clock = self.registry().clock();
         storage::clock::jump_to(self.registry().storage(), clock, clock.offset_at(time)).await
     }
 
+    /// Reads the value of type `T` that [`Self::write_state`] stored, if there is one.
     pub fn read_state<T: State>(&self) -> anyhow::Result<Option<T>> {
         storage::state::read(self.registry().reader())
     }
 
-    /// Stores what `contents` gives. It is asked again if another write gets there first.
+    /// Stores the value that `contents` returns. `contents` is called again if the write conflicts with another.
     pub async fn write_state<T: State>(&self, contents: impl Fn() -> T + Sync) -> anyhow::Result<()> {
         storage::state::write(self.registry().storage(), contents).await
     }
 
-    /// What `/metrics` serves. Components in this process add theirs.
+    /// Returns the metrics that `/metrics` serves. Components in this process register theirs in it.
     pub fn metrics(&self) -> Metrics {
         self.state.metrics.all.clone()
     }
 
-    /// The certificate authority, in PEM.
+    /// Returns the certificate of the cluster's certificate authority, in PEM.
     pub fn authority(&self) -> &str {
         self.state.credentials.authority()
     }
 
+    /// Returns a kubeconfig for this server with a token for `identity`.
     pub fn kubeconfig(&self, identity: Identity) -> Kubeconfig {
         let user = identity.user();
         let token = self.registry().authenticator().token_for(&user);
         Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user: user.name, token }
     }
 
-    /// Makes kubeconfigs for administrators of any name, on any thread.
+    /// Returns a function that creates a kubeconfig for an administrator of any name. It can be called from any thread.
     pub fn admins(&self) -> impl Fn(&str) -> Kubeconfig + Send + Sync + use<> {
-        let (registry, own) = (self.registry().clone(), self.kubeconfig(Identity::Admin));
+        let registry = self.registry().clone();
+        let template = self.kubeconfig(Identity::Admin);
         move |name| Kubeconfig {
             user: name.to_owned(),
             token: registry.authenticator().token_for(&User::admin(name)),
-            ..own.clone()
+            ..template.clone()
         }
     }
 
-    /// Serves one more gRPC service, to members of `system:masters` alone.
+    /// Adds a gRPC service that only members of `system:masters` may call.
     pub fn mount<S>(&self, service: S)
     where
         S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>,
@@ -216,10 +219,11 @@ impl Server {
         self.router.grpc().mount(S::NAME, BoxCloneSyncService::new(service));
     }
 
-    /// For agents in this process, which dial their stream only once it is needed. `summon` is told each node that
-    /// is wanted, and answers false if there is no use in waiting for it.
-    pub fn summon_agents_with(&self, summon: impl Fn(&str) -> bool + Send + Sync + 'static) {
-        self.state.node_streams.summons.get_or_init(|| Box::new(summon));
+    /// Sets the hook for agents in this process, which connect their streams only on demand. The server calls `hook`
+    /// with the name of each node whose stream it needs. The hook returns false if no agent will connect, so that the
+    /// request fails without waiting.
+    pub fn set_agent_connect_hook(&self, hook: impl Fn(&str) -> bool + Send + Sync + 'static) {
+        self.state.node_streams.connect_hook.get_or_init(|| Box::new(hook));
     }
 
     fn kubeconfig_path(&self, identity: Identity) -> PathBuf {
@@ -228,32 +232,35 @@ impl Server {
 
     /// Writes the identity's kubeconfig into the server's folder, atomically, and returns its path.
     pub fn write_kubeconfig(&self, identity: Identity) -> anyhow::Result<PathBuf> {
-        self.save(self.kubeconfig_path(identity), &self.kubeconfig(identity))
+        self.save_kubeconfig(self.kubeconfig_path(identity), &self.kubeconfig(identity))
     }
 
-    /// The same for the bootstrap token with which agents join. It is made if no earlier one still lasts.
+    /// Writes the kubeconfig with which agents join the cluster, and returns its path. A new bootstrap token is created
+    /// unless an earlier one is still valid.
     pub async fn write_bootstrap_kubeconfig(&self) -> anyhow::Result<PathBuf> {
         let token = bootstrap_token::ensure(self.registry().authenticator(), &self.router).await;
-        let (user, token) = ("bootstrap".to_owned(), token.context("cannot make a bootstrap token")?);
+        let user = "bootstrap".to_owned();
+        let token = token.context("cannot make a bootstrap token")?;
         let kubeconfig = Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user, token };
-        self.save(self.config.dir.join("bootstrap.kubeconfig"), &kubeconfig)
+        self.save_kubeconfig(self.config.dir.join("bootstrap.kubeconfig"), &kubeconfig)
     }
 
     fn lock_folder(&self) -> anyhow::Result<()> {
         let mut lock = self.folder_lock.lock();
         if lock.is_none() {
-            *lock = Some(FolderLock::take(&self.config, false)?);
+            *lock = Some(FolderLock::acquire(&self.config, false)?);
         }
         Ok(())
     }
 
-    fn save(&self, path: PathBuf, kubeconfig: &Kubeconfig) -> anyhow::Result<PathBuf> {
+    fn save_kubeconfig(&self, path: PathBuf, kubeconfig: &Kubeconfig) -> anyhow::Result<PathBuf> {
         self.lock_folder()?;
         credentials::write_private(&path, kubeconfig.to_yaml().as_bytes(), credentials::Fsync::No)?;
         Ok(path)
     }
 
-    /// Removes the administrator's kubeconfig that an earlier start left, since its presence says "ready".
+    /// Removes the administrator's kubeconfig that an earlier start left behind, because scripts take its presence to
+    /// mean that the server is ready.
     pub fn withdraw_kubeconfig(&self) -> anyhow::Result<()> {
         self.lock_folder()?;
         let path = self.kubeconfig_path(Identity::Admin);
@@ -263,7 +270,7 @@ impl Server {
         }
     }
 
-    /// Ends the watches, finishes the writes under way and releases the folder.
+    /// Ends the watches, waits for the writes in progress, and unlocks the folder.
     pub async fn close(&self) {
         self.registry().storage().close().await;
         self.folder_lock.lock().take();

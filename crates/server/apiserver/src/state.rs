@@ -1,4 +1,4 @@
-//! What REST and gRPC share for as long as the server runs.
+//! The state that the REST and gRPC handlers share for the lifetime of the server.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -27,7 +27,7 @@ use crate::config::Config;
 use crate::credentials::Credentials;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const OWN_NAMES: [&str; 7] = [
+const DEFAULT_SERVER_NAMES: [&str; 7] = [
     "localhost",
     "127.0.0.1",
     "::1",
@@ -37,34 +37,39 @@ const OWN_NAMES: [&str; 7] = [
     "kubernetes.default.svc.cluster.local",
 ];
 
-/// An authority, some names, and a certificate for them.
-type Issued = (String, Vec<String>, Arc<CertifiedKey>);
+/// A cached server certificate: the authority that signed it, the names that it covers, and the certificate with its
+/// key.
+type CachedCertificate = (String, Vec<String>, Arc<CertifiedKey>);
 
-/// The latest that this process issued, which the next server in memory can most often use too.
-static ISSUED: Mutex<Option<Issued>> = Mutex::new(None);
+/// The certificate that this process issued last. The next in-memory server can usually reuse it, which speeds up its
+/// start.
+static LAST_ISSUED: Mutex<Option<CachedCertificate>> = Mutex::new(None);
 
+/// Returns the server's certificate: the one that the flags name, or else one that the cluster's authority issues.
 fn certificate(credentials: &Credentials, config: &Config) -> anyhow::Result<Arc<CertifiedKey>> {
-    let paired = |chain, key| {
+    let certified_key = |chain, key| {
         CertifiedKey::from_der(chain, key, &crate::crypto::provider())
             .map(Arc::new)
             .context("cannot serve with this certificate and key")
     };
     if let (Some(chain), Some(key)) = (&config.tls_cert_file, &config.tls_private_key_file) {
-        let unreadable = |file: &Path| format!("cannot read {}", file.display());
-        return paired(
-            CertificateDer::pem_file_iter(chain).and_then(Iterator::collect).with_context(|| unreadable(chain))?,
-            PrivateKeyDer::from_pem_file(key).with_context(|| unreadable(key))?,
+        let read_error = |file: &Path| format!("cannot read {}", file.display());
+        return certified_key(
+            CertificateDer::pem_file_iter(chain).and_then(Iterator::collect).with_context(|| read_error(chain))?,
+            PrivateKeyDer::from_pem_file(key).with_context(|| read_error(key))?,
         );
     }
-    let mut names: Vec<String> = OWN_NAMES.map(String::from).into();
+    let mut names: Vec<String> = DEFAULT_SERVER_NAMES.map(String::from).into();
     names.push(config.bind_address.to_string());
     names.extend(config.service_cluster_ip_range.hosts().next().map(|address| address.to_string()));
     names.extend(config.tls_san.iter().cloned());
-    match &mut *ISSUED.lock() {
-        Some((by, of, issued)) if by == credentials.authority() && *of == names => Ok(issued.clone()),
+    match &mut *LAST_ISSUED.lock() {
+        Some((issuer, issued_names, issued)) if issuer == credentials.authority() && *issued_names == names => {
+            Ok(issued.clone())
+        }
         other => {
             let (leaf, key) = credentials.issue(names.clone()).context("cannot make the server's certificate")?;
-            Ok(other.insert((credentials.authority().to_owned(), names, paired(vec![leaf], key)?)).2.clone())
+            Ok(other.insert((credentials.authority().to_owned(), names, certified_key(vec![leaf], key)?)).2.clone())
         }
     }
 }
@@ -78,15 +83,15 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
-    /// Completes the handshake, and judges the client's certificate if it showed one.
+    /// Completes the handshake, and verifies the client's certificate if it presented one.
     pub(crate) async fn accept(
         &self,
         stream: TcpStream,
     ) -> Result<(TlsStream<TcpStream>, Option<ClientCertificate>), BoxError> {
         let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await??;
-        let shown = stream.get_ref().1.peer_certificates().zip(self.client_roots.as_deref());
+        let presented = stream.get_ref().1.peer_certificates().zip(self.client_roots.as_deref());
         let now = Clock::system().now().unix_seconds();
-        let peer = shown.and_then(|(chain, roots)| ClientCertificate::verify(chain, roots, now));
+        let peer = presented.and_then(|(chain, roots)| ClientCertificate::verify(chain, roots, now));
         Ok((stream, peer))
     }
 }
@@ -98,10 +103,11 @@ pub(crate) fn configure(credentials: &Credentials, config: &Config) -> anyhow::R
         Some(roots) => Arc::new(AnyClientCertificate { hints: roots.subjects().into_iter().map(Into::into).collect() }),
         None => Arc::new(NoClientAuth),
     };
-    // Clients built on rustls offer P-384 first, which takes them and us milliseconds. Every client has one of these.
+    // Clients built on rustls offer P-384 first, which costs both sides milliseconds. Every client supports one of
+    // these faster groups.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     let mut provider = CryptoProvider { kx_groups, ..Arc::unwrap_or_clone(crate::crypto::provider()) };
-    // The quickest, and the one that Kubernetes picks.
+    // Prefer AES-128-GCM, which is the fastest suite and the one that Kubernetes selects.
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
     let mut tls = rustls::ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
@@ -117,7 +123,8 @@ fn client_roots(file: &Path) -> anyhow::Result<Arc<Roots>> {
     read().with_context(|| format!("cannot use the client authorities in {}", file.display()))
 }
 
-/// Asks for a certificate, and checks only that the client holds its key. [`ClientCertificate`] judges the chain.
+/// Requests a client certificate, and checks only that the client holds its key. [`ClientCertificate`] verifies the
+/// chain afterwards, so that an untrusted certificate gets a 401 rather than a failed handshake.
 #[derive(Debug)]
 struct AnyClientCertificate {
     hints: Vec<DistinguishedName>,

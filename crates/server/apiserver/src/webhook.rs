@@ -1,4 +1,4 @@
-//! Calling a webhook over HTTPS, for admission and for conversion.
+//! Calls admission and conversion webhooks over HTTPS.
 
 mod address;
 mod connector;
@@ -8,10 +8,10 @@ mod trust;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use address::Route;
+use address::ServiceRoute;
 use anyhow::anyhow;
 use bytes::Bytes;
-use connector::{Connector, MadeUp};
+use connector::{ClusterRanges, Connector};
 use coracle_api::Result;
 use coracle_json::Value;
 use coracle_registry::webhook::WebhookClient;
@@ -25,42 +25,47 @@ pub use address::ServiceMapping;
 
 type Client = hyper_util::client::legacy::Client<Connector, Full<Bytes>>;
 
-/// Test suites make a new certificate and port for each run, so old clients must go.
+/// The size at which the cache of clients is cleared. Test suites use a new certificate and port for each run, so the
+/// cache would otherwise grow without bound.
 const MAX_CLIENTS: usize = 256;
 
 /// Calls webhooks over HTTPS, and keeps its connections to them open.
 pub(crate) struct HttpsWebhookClient {
     services: Vec<ServiceMapping>,
-    made_up: MadeUp,
+    cluster_ranges: ClusterRanges,
     /// A pool of connections for each `caBundle` and mapped Service.
-    clients: Mutex<HashMap<(Option<Route>, String), Client>>,
+    clients: Mutex<HashMap<(Option<ServiceRoute>, String), Client>>,
 }
 
 impl HttpsWebhookClient {
     /// `services` maps Services to loopback addresses. No webhook is called in `service_range` or `pod_range`.
     pub(crate) fn new(services: Vec<ServiceMapping>, service_range: Ipv4Net, pod_range: Option<Ipv4Net>) -> Self {
-        Self { services, made_up: MadeUp { services: service_range, pods: pod_range }, clients: Mutex::default() }
+        Self {
+            services,
+            cluster_ranges: ClusterRanges { services: service_range, pods: pod_range },
+            clients: Mutex::default(),
+        }
     }
 
-    /// Posts `body` to where a `clientConfig` points. The error is a whole sentence for the client.
+    /// Posts `body` to the webhook that `client_config` describes. The error is a complete message for the API client.
     async fn post(&self, client_config: &Value, timeout: Duration, body: &Value) -> Result<Value, String> {
         let (route, url) = address::locate(client_config, &self.services, timeout)?;
-        let exchange = async {
+        let round_trip = async {
             let client = self.client(route, client_config["caBundle"].as_str().unwrap_or_default())?;
             request::post(&client, &url, body).await
         };
-        // Clients look for Go's words for a timeout.
-        let late = |_| Err(anyhow!("context deadline exceeded: no answer in {timeout:?}"));
-        let answer = tokio::time::timeout(timeout, exchange).await.unwrap_or_else(late);
-        answer.map_err(|error| format!("Post {url:?}: {error:#}"))
+        // Clients match on Go's wording for a timeout.
+        let timed_out = |_| Err(anyhow!("context deadline exceeded: no answer in {timeout:?}"));
+        let response = tokio::time::timeout(timeout, round_trip).await.unwrap_or_else(timed_out);
+        response.map_err(|error| format!("Post {url:?}: {error:#}"))
     }
 
-    fn client(&self, route: Option<Route>, ca_bundle: &str) -> anyhow::Result<Client> {
+    fn client(&self, route: Option<ServiceRoute>, ca_bundle: &str) -> anyhow::Result<Client> {
         let key = (route, ca_bundle.to_owned());
         if let Some(client) = self.clients.lock().get(&key) {
             return Ok(client.clone());
         }
-        let connector = Connector::new(key.0.clone(), trust::tls(ca_bundle)?, self.made_up);
+        let connector = Connector::new(key.0.clone(), trust::tls(ca_bundle)?, self.cluster_ranges);
         let client = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .build(connector);

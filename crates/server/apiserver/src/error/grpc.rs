@@ -1,4 +1,4 @@
-//! The one place where a Status becomes a gRPC error.
+//! Converts an API `Status` to a gRPC error.
 
 use std::sync::Arc;
 
@@ -7,11 +7,12 @@ use coracle_proto::v1;
 use prost::Message;
 use tonic::Code;
 
-/// An error travels in trailers, base64-encoded, and common clients refuse more than 8 KiB of those.
+/// The size limit of an error's details. They are sent base64-encoded in trailers, and common clients reject more than
+/// 8 KiB of trailers.
 const MAX_DETAILS_BYTES: usize = 4096;
-const SHORTENED_MESSAGE_BYTES: usize = 400;
+const TRUNCATED_MESSAGE_BYTES: usize = 400;
 
-fn code(status: &Status) -> Code {
+fn grpc_code(status: &Status) -> Code {
     match status.code {
         400 | 406 | 415 | 422 => Code::InvalidArgument,
         401 => Code::Unauthenticated,
@@ -31,49 +32,54 @@ fn code(status: &Status) -> Code {
     }
 }
 
-fn details(status: &Status) -> Vec<u8> {
+/// Encodes the `google.rpc.Status` that carries the API status.
+fn encode_details(status: &Status) -> Vec<u8> {
     let cause = |cause: &coracle_api::Cause| v1::Cause {
         reason: cause.reason.clone(),
         field: cause.field.clone(),
         message: cause.message.clone(),
     };
-    let ours = v1::Status {
+    let api_status = v1::Status {
         code: status.code.into(),
         reason: coracle_json::json!(status.reason).as_str().unwrap_or_default().to_owned(),
         message: status.message.clone(),
         causes: status.causes().iter().map(cause).collect(),
         json: status.to_json(),
     };
-    let attached = prost_types::Any { type_url: v1::STATUS_TYPE_URL.to_owned(), value: ours.encode_to_vec() };
-    tonic_types::Status { code: code(status) as i32, message: status.message.clone(), details: vec![attached] }
+    let attached = prost_types::Any { type_url: v1::STATUS_TYPE_URL.to_owned(), value: api_status.encode_to_vec() };
+    tonic_types::Status { code: grpc_code(status) as i32, message: status.message.clone(), details: vec![attached] }
         .encode_to_vec()
 }
 
-fn shorten(text: &mut String) {
-    if text.len() > SHORTENED_MESSAGE_BYTES {
-        text.replace_range(text.floor_char_boundary(SHORTENED_MESSAGE_BYTES).., "...");
+fn truncate_text(text: &mut String) {
+    if text.len() > TRUNCATED_MESSAGE_BYTES {
+        text.replace_range(text.floor_char_boundary(TRUNCATED_MESSAGE_BYTES).., "...");
     }
 }
 
 /// Converts an API error to a gRPC status, which carries it in its details and has it as its source.
 pub fn to_grpc(mut status: Status) -> tonic::Status {
-    if details(&status).len() > MAX_DETAILS_BYTES {
-        shorten(&mut status.message);
-        if let Some(about) = &mut status.details {
-            shorten(&mut about.name);
-            about.causes.truncate(32);
-            about.causes.iter_mut().flat_map(|cause| [&mut cause.message, &mut cause.field]).for_each(shorten);
+    if encode_details(&status).len() > MAX_DETAILS_BYTES {
+        truncate_text(&mut status.message);
+        if let Some(status_details) = &mut status.details {
+            truncate_text(&mut status_details.name);
+            status_details.causes.truncate(32);
+            status_details
+                .causes
+                .iter_mut()
+                .flat_map(|cause| [&mut cause.message, &mut cause.field])
+                .for_each(truncate_text);
         }
-        while details(&status).len() > MAX_DETAILS_BYTES
-            && status.details.as_mut().is_some_and(|about| about.causes.pop().is_some())
+        while encode_details(&status).len() > MAX_DETAILS_BYTES
+            && status.details.as_mut().is_some_and(|status_details| status_details.causes.pop().is_some())
         {}
     }
-    let mut error = tonic::Status::with_details(code(&status), &status.message, details(&status).into());
+    let mut error = tonic::Status::with_details(grpc_code(&status), &status.message, encode_details(&status).into());
     error.set_source(Arc::new(status));
     error
 }
 
-/// The API error from which [`to_grpc`] made this error, if it did.
+/// Returns the API status inside an error that [`to_grpc`] created, or `None` for any other error.
 pub(crate) fn api_status_of<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Status> {
     error.source()?.downcast_ref()
 }

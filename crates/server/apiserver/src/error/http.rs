@@ -1,10 +1,11 @@
-//! The one place where a Status becomes an HTTP response.
+//! Converts an API `Status` to an HTTP response.
 
 use coracle_api::Status;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 
-/// The response that reports `status`, in JSON. REST may then convert the body to the encoding that the client accepts.
+/// Returns the JSON response that reports `status`. The REST layer may then convert the body to the encoding that the
+/// client accepts.
 pub(crate) fn to_http(status: &Status) -> Response<String> {
     let mut response = Response::new(status.to_json());
     *response.status_mut() = StatusCode::from_u16(status.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);

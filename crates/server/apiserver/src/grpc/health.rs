@@ -1,4 +1,4 @@
-//! gRPC's health service, which fails when `/readyz` does.
+//! The standard gRPC health service. It reports `NOT_SERVING` whenever `/readyz` fails.
 
 use coracle_proto::v1::api_server::SERVICE_NAME;
 use coracle_registry::storage::Reader;
@@ -8,10 +8,11 @@ use tonic::{Request, Response, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_server};
 
-pub(super) struct Health(pub(super) Reader);
+/// Reports the health of the store that it reads.
+pub(super) struct HealthService(pub(super) Reader);
 
-/// The empty name stands for the whole server.
-fn require_known(request: &Request<HealthCheckRequest>) -> tonic::Result<()> {
+/// Rejects a check of an unknown service. The empty name stands for the whole server.
+fn require_known_service(request: &Request<HealthCheckRequest>) -> tonic::Result<()> {
     let is_known = matches!(request.get_ref().service.as_str(), "" | SERVICE_NAME);
     if is_known { Ok(()) } else { Err(Status::not_found("service not registered")) }
 }
@@ -21,16 +22,16 @@ fn response(has_failed: bool) -> HealthCheckResponse {
 }
 
 #[tonic::async_trait]
-impl health_server::Health for Health {
+impl health_server::Health for HealthService {
     type WatchStream = BoxStream<'static, tonic::Result<HealthCheckResponse>>;
 
     async fn check(&self, request: Request<HealthCheckRequest>) -> tonic::Result<Response<HealthCheckResponse>> {
-        require_known(&request)?;
+        require_known_service(&request)?;
         Ok(Response::new(response(self.0.failure().borrow().is_some())))
     }
 
     async fn watch(&self, request: Request<HealthCheckRequest>) -> tonic::Result<Response<Self::WatchStream>> {
-        require_known(&request)?;
+        require_known_service(&request)?;
         let mut failure = self.0.failure();
         failure.mark_changed();
         let changes = futures::stream::unfold(failure, async |mut failure| {

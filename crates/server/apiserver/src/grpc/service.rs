@@ -1,4 +1,4 @@
-//! `coracle.v1.Api`: each call is one registry request.
+//! The `coracle.v1.Api` service. Each call becomes one request to the registry.
 
 use std::sync::Arc;
 
@@ -20,33 +20,38 @@ use crate::context::CallContext;
 use crate::error::to_grpc;
 use crate::state::ServerState;
 
-/// A chunk of a list is closed at this size. With the largest object added it stays under 4 MiB.
+/// The size at which a chunk of a list is sent. Even with the largest object added, a chunk stays under gRPC's default
+/// limit of 4 MiB.
 const CHUNK_BYTES: usize = 256 << 10;
 
-type Answer<T> = tonic::Result<tonic::Response<T>>;
-type Messages<T> = BoxStream<'static, tonic::Result<T>>;
+type GrpcResult<T> = tonic::Result<tonic::Response<T>>;
+type MessageStream<T> = BoxStream<'static, tonic::Result<T>>;
 
-pub(super) struct Api(pub(super) Arc<ServerState>);
+/// Implements the verbs on resources.
+pub(super) struct ApiService(pub(super) Arc<ServerState>);
 
 struct Caller {
     context: Arc<CallContext>,
-    agent: String,
+    user_agent: String,
 }
 
-async fn answer<M, T, F: Future<Output = Result<T>>>(
+/// Runs the handler of one call with the caller's context, and converts its result to a gRPC response.
+async fn handle_call<M, T, F: Future<Output = Result<T>>>(
     call: tonic::Request<M>,
-    handle: impl FnOnce(Caller, M) -> F,
-) -> Answer<T> {
-    let context = CallContext::of_grpc(&call)?;
-    let agent = call.metadata().get("user-agent").and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
-    let outcome = handle(Caller { context: context.clone(), agent }, call.into_inner()).await;
+    handler: impl FnOnce(Caller, M) -> F,
+) -> GrpcResult<T> {
+    let context = CallContext::from_grpc(&call)?;
+    let user_agent =
+        call.metadata().get("user-agent").and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
+    let outcome = handler(Caller { context: context.clone(), user_agent }, call.into_inner()).await;
     context.request.finish(outcome).map(tonic::Response::new).map_err(to_grpc)
 }
 
-impl Api {
-    async fn request(&self, caller: &Caller, verb: Verb, target: Target) -> Result<Request> {
+impl ApiService {
+    /// Validates the target of a call and authorizes it.
+    async fn authorize(&self, caller: &Caller, verb: Verb, target: Target) -> Result<Request> {
         let is_namespaced =
-            || self.0.registry.catalog().snapshot().find(&target.resource).is_some_and(|served| served.kind.namespaced);
+            || self.0.registry.catalog().snapshot().find(&target.resource).is_some_and(|info| info.kind.namespaced);
         if target.key.namespace.is_empty() && !matches!(verb, Verb::List | Verb::Watch) && is_namespaced() {
             return Err(Status::bad_request(format_args!(
                 "namespace is required, because {} are namespaced",
@@ -61,8 +66,8 @@ impl Api {
         }
     }
 
-    /// Posts a Binding or an Eviction.
-    async fn post_to_pod(
+    /// Creates a Binding or an Eviction for a pod. Returns the resulting revision and any warnings.
+    async fn create_pod_subresource(
         &self,
         caller: Caller,
         pod: ObjectKey,
@@ -72,13 +77,14 @@ impl Api {
     ) -> Result<(Revision, Vec<String>)> {
         body.set_meta("name", pod.name.as_str());
         let request = self
-            .request(
+            .authorize(
                 &caller,
                 Verb::Create,
-                convert::named(PODS, pod.namespace, pod.name)?.with_subresource(subresource),
+                convert::object_target(PODS, pod.namespace, pod.name)?.with_subresource(subresource),
             )
             .await?;
-        let options = convert::write_options(Some(v1::WriteOptions { dry_run, ..Default::default() }), caller.agent);
+        let options =
+            convert::write_options(Some(v1::WriteOptions { dry_run, ..Default::default() }), caller.user_agent);
         let revision = match self.0.registry.create(&request, body.into(), &options).await? {
             Created::Done(revision) => revision,
             Created::Object(object) => object.revision(),
@@ -87,10 +93,13 @@ impl Api {
     }
 }
 
-fn chunks(listing: Listing, metadata_only: bool) -> impl Iterator<Item = v1::ListResponse> {
-    let (mut objects, mut is_first) = (listing.objects.into_iter(), true);
+/// Splits a list into messages. An empty list still gives one message, which carries the revision.
+fn list_chunks(listing: Listing, metadata_only: bool) -> impl Iterator<Item = v1::ListResponse> {
+    let mut objects = listing.objects.into_iter();
+    let mut is_first = true;
     std::iter::from_fn(move || {
-        let (mut chunk, mut bytes) = (v1::ListResponse { objects: Vec::new(), revision: listing.revision.0 }, 0);
+        let mut chunk = v1::ListResponse { objects: Vec::new(), revision: listing.revision.0 };
+        let mut bytes = 0;
         while bytes < CHUNK_BYTES {
             let Some(object) = objects.next().map(|object| convert::object(&object, metadata_only)) else { break };
             bytes += object.encoded_len();
@@ -101,50 +110,52 @@ fn chunks(listing: Listing, metadata_only: bool) -> impl Iterator<Item = v1::Lis
 }
 
 #[tonic::async_trait]
-impl v1::api_server::Api for Api {
-    type ListStream = Messages<v1::ListResponse>;
-    type WatchStream = Messages<v1::WatchResponse>;
+impl v1::api_server::Api for ApiService {
+    type ListStream = MessageStream<v1::ListResponse>;
+    type WatchStream = MessageStream<v1::WatchResponse>;
 
-    async fn discover(&self, call: tonic::Request<v1::DiscoverRequest>) -> Answer<v1::DiscoverResponse> {
-        answer(call, |caller, _| async move {
+    async fn discover(&self, call: tonic::Request<v1::DiscoverRequest>) -> GrpcResult<v1::DiscoverResponse> {
+        handle_call(call, |caller, _| async move {
             self.0.registry.authorizer().authorize_path(caller.context.user(), "get", "/apis")?;
             let kinds = self.0.registry.catalog().snapshot();
-            let resources = kinds.all().map(|served| convert::resource_info(&kinds, served)).collect();
+            let resources = kinds.all().map(|info| convert::resource_info(&kinds, info)).collect();
             Ok(v1::DiscoverResponse { resources, kubernetes_version: KUBERNETES_VERSION.to_owned() })
         })
         .await
     }
 
-    async fn get(&self, call: tonic::Request<v1::GetRequest>) -> Answer<v1::GetResponse> {
-        answer(call, |caller, get| async move {
-            let target = convert::named(convert::resource(get.resource)?, get.namespace, get.name)?
+    async fn get(&self, call: tonic::Request<v1::GetRequest>) -> GrpcResult<v1::GetResponse> {
+        handle_call(call, |caller, get| async move {
+            let target = convert::object_target(convert::resource(get.resource)?, get.namespace, get.name)?
                 .with_subresource(get.subresource);
-            let object = self.0.registry.get(&self.request(&caller, Verb::Get, target).await?).await?;
+            let object = self.0.registry.get(&self.authorize(&caller, Verb::Get, target).await?).await?;
             Ok(v1::GetResponse { object: Some(convert::object(&object, get.metadata_only)) })
         })
         .await
     }
 
-    async fn list(&self, call: tonic::Request<v1::ListRequest>) -> Answer<Self::ListStream> {
-        answer(call, |caller, list| async move {
-            let (target, selection) = convert::selected(list.resource, list.selection)?;
+    async fn list(&self, call: tonic::Request<v1::ListRequest>) -> GrpcResult<Self::ListStream> {
+        handle_call(call, |caller, list| async move {
+            let (target, selection) = convert::collection_target(list.resource, list.selection)?;
             let version =
                 if list.at_revision == 0 { Version::Newest } else { Version::Exactly(Revision(list.at_revision)) };
             let listing = self
                 .0
                 .registry
-                .list(&self.request(&caller, Verb::List, target).await?, &selection, version, None)
+                .list(&self.authorize(&caller, Verb::List, target).await?, &selection, version, None)
                 .await?;
-            Ok(futures::stream::iter(chunks(listing, list.metadata_only).map(Ok)).boxed())
+            Ok(futures::stream::iter(list_chunks(listing, list.metadata_only).map(Ok)).boxed())
         })
         .await
     }
 
-    async fn watch(&self, call: tonic::Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
-        answer(call, |caller, watch| async move {
-            let (target, selection) = convert::selected(watch.resource, watch.selection)?;
-            let (request, after) = (self.request(&caller, Verb::Watch, target).await?, Revision(watch.after_revision));
-            // A revision from the future is one of another history, as after a restart without a disk.
+    async fn watch(&self, call: tonic::Request<v1::WatchRequest>) -> GrpcResult<Self::WatchStream> {
+        handle_call(call, |caller, watch| async move {
+            let (target, selection) = convert::collection_target(watch.resource, watch.selection)?;
+            let request = self.authorize(&caller, Verb::Watch, target).await?;
+            let after = Revision(watch.after_revision);
+            // A revision that the store has not reached comes from another history, as after the restart of an
+            // in-memory server. `Expired` makes the client list again.
             self.0.registry.require_reached(after).map_err(|error| Status::new(Reason::Expired, error))?;
             let start = if after == Revision(0) { WatchStart::Existing } else { WatchStart::After(after) };
             let events = self.0.registry.watch(
@@ -159,23 +170,24 @@ impl v1::api_server::Api for Api {
         .await
     }
 
-    async fn create(&self, call: tonic::Request<v1::CreateRequest>) -> Answer<v1::CreateResponse> {
-        answer(call, |caller, create| async move {
-            let (resource, document) = (convert::resource(create.resource)?, convert::document(&create.json)?);
+    async fn create(&self, call: tonic::Request<v1::CreateRequest>) -> GrpcResult<v1::CreateResponse> {
+        handle_call(call, |caller, create| async move {
+            let resource = convert::resource(create.resource)?;
+            let document = convert::document(&create.json)?;
             let namespace =
                 if create.namespace.is_empty() { document.value.meta_text("namespace") } else { &create.namespace };
             let target = match create.subresource.as_str() {
                 "" => Target::collection(resource, namespace),
                 subresource => {
-                    convert::named(resource, namespace.to_owned(), create.name)?.with_subresource(subresource)
+                    convert::object_target(resource, namespace.to_owned(), create.name)?.with_subresource(subresource)
                 }
             };
-            let request = self.request(&caller, Verb::Create, target).await?;
-            let document = convert::typed(document, &request);
+            let request = self.authorize(&caller, Verb::Create, target).await?;
+            let document = convert::with_type_meta(document, &request);
             let object = match self
                 .0
                 .registry
-                .create(&request, document, &convert::write_options(create.options, caller.agent))
+                .create(&request, document, &convert::write_options(create.options, caller.user_agent))
                 .await?
             {
                 Created::Object(object) => Some(convert::object(&object, false)),
@@ -186,16 +198,16 @@ impl v1::api_server::Api for Api {
         .await
     }
 
-    async fn update(&self, call: tonic::Request<v1::UpdateRequest>) -> Answer<v1::UpdateResponse> {
-        answer(call, |caller, update| async move {
-            let target = convert::named(convert::resource(update.resource)?, update.namespace, update.name)?
+    async fn update(&self, call: tonic::Request<v1::UpdateRequest>) -> GrpcResult<v1::UpdateResponse> {
+        handle_call(call, |caller, update| async move {
+            let target = convert::object_target(convert::resource(update.resource)?, update.namespace, update.name)?
                 .with_subresource(update.subresource);
-            let request = self.request(&caller, Verb::Update, target).await?;
-            let options = convert::write_options(update.options, caller.agent);
+            let request = self.authorize(&caller, Verb::Update, target).await?;
+            let options = convert::write_options(update.options, caller.user_agent);
             let updated = self
                 .0
                 .registry
-                .update(&request, convert::typed(convert::document(&update.json)?, &request), &options)
+                .update(&request, convert::with_type_meta(convert::document(&update.json)?, &request), &options)
                 .await?;
             let object = Some(convert::object(&updated.object, false));
             Ok(v1::UpdateResponse { object, warnings: request.take_warnings(), created: updated.created })
@@ -203,25 +215,26 @@ impl v1::api_server::Api for Api {
         .await
     }
 
-    async fn patch(&self, call: tonic::Request<v1::PatchRequest>) -> Answer<v1::PatchResponse> {
-        answer(call, |caller, patch| async move {
-            let how = convert::patch_type(patch.r#type())?;
-            let target = convert::named(convert::resource(patch.resource)?, patch.namespace, patch.name)?
+    async fn patch(&self, call: tonic::Request<v1::PatchRequest>) -> GrpcResult<v1::PatchResponse> {
+        handle_call(call, |caller, patch| async move {
+            let patch_type = convert::patch_type(patch.r#type())?;
+            let target = convert::object_target(convert::resource(patch.resource)?, patch.namespace, patch.name)?
                 .with_subresource(patch.subresource);
-            let request = self.request(&caller, Verb::Patch, target).await?;
-            let mut options = convert::write_options(patch.options, caller.agent);
+            let request = self.authorize(&caller, Verb::Patch, target).await?;
+            let mut options = convert::write_options(patch.options, caller.user_agent);
             options.force = patch.force.then_some(true);
-            let patched = self.0.registry.patch(&request, how, convert::document(&patch.json)?, &options).await?;
+            let patched =
+                self.0.registry.patch(&request, patch_type, convert::document(&patch.json)?, &options).await?;
             let object = Some(convert::object(&patched.object, false));
             Ok(v1::PatchResponse { object, warnings: request.take_warnings(), created: patched.created })
         })
         .await
     }
 
-    async fn delete(&self, call: tonic::Request<v1::DeleteRequest>) -> Answer<v1::DeleteResponse> {
-        answer(call, |caller, delete| async move {
-            let target = convert::named(convert::resource(delete.resource)?, delete.namespace, delete.name)?;
-            let request = self.request(&caller, Verb::Delete, target).await?;
+    async fn delete(&self, call: tonic::Request<v1::DeleteRequest>) -> GrpcResult<v1::DeleteResponse> {
+        handle_call(call, |caller, delete| async move {
+            let target = convert::object_target(convert::resource(delete.resource)?, delete.namespace, delete.name)?;
+            let request = self.authorize(&caller, Verb::Delete, target).await?;
             let deleted = self.0.registry.delete(&request, &convert::delete_options(delete.options)?).await?;
             let object = Some(convert::object(&deleted.object, false));
             Ok(v1::DeleteResponse { object, warnings: request.take_warnings(), gone: deleted.gone })
@@ -232,11 +245,11 @@ impl v1::api_server::Api for Api {
     async fn delete_collection(
         &self,
         call: tonic::Request<v1::DeleteCollectionRequest>,
-    ) -> Answer<v1::DeleteCollectionResponse> {
-        answer(call, |caller, delete| async move {
-            let (mut target, selection) = convert::selected(delete.resource, delete.selection)?;
+    ) -> GrpcResult<v1::DeleteCollectionResponse> {
+        handle_call(call, |caller, delete| async move {
+            let (mut target, selection) = convert::collection_target(delete.resource, delete.selection)?;
             target.key.name.clear();
-            let request = self.request(&caller, Verb::DeleteCollection, target).await?;
+            let request = self.authorize(&caller, Verb::DeleteCollection, target).await?;
             let listing = self
                 .0
                 .registry
@@ -250,24 +263,32 @@ impl v1::api_server::Api for Api {
         .await
     }
 
-    async fn bind(&self, call: tonic::Request<v1::BindRequest>) -> Answer<v1::BindResponse> {
-        answer(call, |caller, bind| async move {
+    async fn bind(&self, call: tonic::Request<v1::BindRequest>) -> GrpcResult<v1::BindResponse> {
+        handle_call(call, |caller, bind| async move {
             if bind.node.is_empty() {
                 return Err(Status::bad_request("node is required"));
             }
             let binding = json!({"metadata": {"uid": bind.if_uid}, "target": {"kind": "Node", "name": bind.node}});
             let pod = ObjectKey::new(bind.namespace, bind.name);
-            let (revision, warnings) = self.post_to_pod(caller, pod, "binding", binding, bind.dry_run).await?;
+            let (revision, warnings) =
+                self.create_pod_subresource(caller, pod, "binding", binding, bind.dry_run).await?;
             Ok(v1::BindResponse { revision: revision.0, warnings })
         })
         .await
     }
 
-    async fn evict(&self, call: tonic::Request<v1::EvictRequest>) -> Answer<v1::EvictResponse> {
-        answer(call, |caller, evict| async move {
-            let (pod, options) = (ObjectKey::new(evict.namespace, evict.name), convert::delete_options(evict.options)?);
+    async fn evict(&self, call: tonic::Request<v1::EvictRequest>) -> GrpcResult<v1::EvictResponse> {
+        handle_call(call, |caller, evict| async move {
+            let pod = ObjectKey::new(evict.namespace, evict.name);
+            let options = convert::delete_options(evict.options)?;
             let (_, warnings) = self
-                .post_to_pod(caller, pod, "eviction", json!({"deleteOptions": options}), options.is_dry_run())
+                .create_pod_subresource(
+                    caller,
+                    pod,
+                    "eviction",
+                    json!({"deleteOptions": options}),
+                    options.is_dry_run(),
+                )
                 .await?;
             Ok(v1::EvictResponse { warnings })
         })

@@ -1,4 +1,4 @@
-//! How many requests may be in flight, and how much memory their bodies may take.
+//! Limits the number of requests in flight, and the memory that their bodies and responses use.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -8,69 +8,79 @@ use coracle_api::{Details, Reason, Result, Status};
 use parking_lot::Mutex;
 
 /// A body or a reply up to this size is never refused for the memory that it takes.
-pub(super) const SMALL_BYTES: usize = 32 << 10;
+pub(super) const MAX_UNCOUNTED_BYTES: usize = 32 << 10;
+/// The memory that large bodies and unread responses may use in total.
 const MAX_BYTES: usize = 256 << 20;
-/// So many are let in whatever their size, because one list can be larger than the whole allowance.
-const ASSURED_LOADS: usize = 100;
+/// This many memory permits are granted whatever their size, because a single list can be larger than [`MAX_BYTES`].
+const GUARANTEED_MEMORY_PERMITS: usize = 100;
 
+/// The counters behind both limits.
 pub(super) struct Capacity {
-    most_requests: usize,
+    max_requests: usize,
     requests: AtomicUsize,
-    held: Mutex<Held>,
+    memory: Mutex<MemoryUsage>,
 }
 
 #[derive(Default)]
-struct Held {
-    loads: usize,
+struct MemoryUsage {
+    permits: usize,
     bytes: usize,
 }
 
-/// One request in flight.
-pub(super) struct Seat(Arc<Capacity>);
+/// Counts one request as in flight until it is dropped.
+pub(super) struct InFlightPermit(Arc<Capacity>);
 
-/// One large body or reply in memory.
-pub(super) struct Load {
+/// Counts one large body or response as in memory until it is dropped.
+pub(super) struct MemoryPermit {
     capacity: Arc<Capacity>,
     bytes: usize,
 }
 
 impl Capacity {
-    /// Zero is no limit.
-    pub(super) fn new(most_requests: usize) -> Self {
-        let most_requests = if most_requests == 0 { usize::MAX } else { most_requests };
-        Self { most_requests, requests: AtomicUsize::new(0), held: Mutex::default() }
+    /// Creates the counters. A `max_requests` of zero means no limit.
+    pub(super) fn new(max_requests: usize) -> Self {
+        let max_requests = if max_requests == 0 { usize::MAX } else { max_requests };
+        Self { max_requests, requests: AtomicUsize::new(0), memory: Mutex::default() }
     }
 
-    pub(super) fn seat(self: &Arc<Self>) -> Result<Seat> {
-        let taken = self.requests.fetch_update(Relaxed, Relaxed, |now| (now < self.most_requests).then_some(now + 1));
-        taken.map(|_| Seat(self.clone())).map_err(|most| busy(format_args!("{most} requests are in flight")))
+    /// Returns a permit for one more request, or a 429 error.
+    pub(super) fn acquire_in_flight(self: &Arc<Self>) -> Result<InFlightPermit> {
+        let acquired =
+            self.requests.fetch_update(Relaxed, Relaxed, |count| (count < self.max_requests).then_some(count + 1));
+        acquired
+            .map(|_| InFlightPermit(self.clone()))
+            .map_err(|count| too_many_requests(format_args!("{count} requests are in flight")))
     }
 
-    pub(super) fn load(self: &Arc<Self>, bytes: usize) -> Result<Load> {
-        let mut held = self.held.lock();
-        if held.loads >= ASSURED_LOADS && held.bytes >= MAX_BYTES {
-            return Err(busy(format_args!("large bodies and unread replies fill {} MiB", MAX_BYTES >> 20)));
+    /// Returns a permit for `bytes` of memory, or a 429 error.
+    pub(super) fn acquire_memory(self: &Arc<Self>, bytes: usize) -> Result<MemoryPermit> {
+        let mut memory = self.memory.lock();
+        if memory.permits >= GUARANTEED_MEMORY_PERMITS && memory.bytes >= MAX_BYTES {
+            return Err(too_many_requests(format_args!(
+                "large bodies and unread replies fill {} MiB",
+                MAX_BYTES >> 20
+            )));
         }
-        *held = Held { loads: held.loads + 1, bytes: held.bytes + bytes };
-        Ok(Load { capacity: self.clone(), bytes })
+        *memory = MemoryUsage { permits: memory.permits + 1, bytes: memory.bytes + bytes };
+        Ok(MemoryPermit { capacity: self.clone(), bytes })
     }
 }
 
-impl Drop for Seat {
+impl Drop for InFlightPermit {
     fn drop(&mut self) {
         self.0.requests.fetch_sub(1, Relaxed);
     }
 }
 
-impl Drop for Load {
+impl Drop for MemoryPermit {
     fn drop(&mut self) {
-        let mut held = self.capacity.held.lock();
-        *held = Held { loads: held.loads - 1, bytes: held.bytes - self.bytes };
+        let mut memory = self.capacity.memory.lock();
+        *memory = MemoryUsage { permits: memory.permits - 1, bytes: memory.bytes - self.bytes };
     }
 }
 
-fn busy(why: std::fmt::Arguments) -> Status {
-    Status::new(Reason::TooManyRequests, format_args!("Too many requests, please try again later: {why}"))
+fn too_many_requests(reason: std::fmt::Arguments) -> Status {
+    Status::new(Reason::TooManyRequests, format_args!("Too many requests, please try again later: {reason}"))
         .with_details(Details { retry_after_seconds: Some(1), ..Details::default() })
 }
 
@@ -79,13 +89,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn loads_are_refused_only_when_they_are_both_many_and_large() {
-        for (bytes, fitting) in [(1 << 30, ASSURED_LOADS), (1 << 20, 256)] {
+    fn memory_permits_are_refused_only_when_both_the_count_and_the_size_are_exceeded() {
+        for (bytes, expected_permits) in [(1 << 30, GUARANTEED_MEMORY_PERMITS), (1 << 20, 256)] {
             let capacity = Arc::new(Capacity::new(0));
-            let mut loads: Vec<Load> = std::iter::from_fn(|| capacity.load(bytes).ok()).take(1000).collect();
-            assert_eq!(loads.len(), fitting);
-            loads.pop();
-            assert!(capacity.load(bytes).is_ok());
+            let mut permits: Vec<MemoryPermit> =
+                std::iter::from_fn(|| capacity.acquire_memory(bytes).ok()).take(1000).collect();
+            assert_eq!(permits.len(), expected_permits);
+            permits.pop();
+            assert!(capacity.acquire_memory(bytes).is_ok());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Noticing that a connection has no request open. A quiet watch is an open request.
+//! Detects that a connection has no open request. A watch counts as open even while it sends no events.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -7,39 +7,41 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-/// Looking now and then spares each request a timer.
-const LOOKS: u32 = 5;
-/// As good as for ever, and safe to add to the time.
-const LONGEST_GAP: Duration = Duration::from_secs(1 << 30);
+/// How many times the counters are polled during one idle timeout. Polling avoids a timer for each request.
+const POLLS_PER_TIMEOUT: u32 = 5;
+/// Caps the poll interval, so that adding it to an `Instant` cannot overflow.
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1 << 30);
 
 /// Counts one connection's requests.
 #[derive(Default)]
-pub(crate) struct Activity {
-    begun: AtomicU64,
-    ended: AtomicU64,
+pub(crate) struct ConnectionActivity {
+    started: AtomicU64,
+    finished: AtomicU64,
 }
 
-pub(super) struct Open(Arc<Activity>);
+/// Counts one request as open until it is dropped.
+pub(super) struct ActivityGuard(Arc<ConnectionActivity>);
 
-impl Activity {
-    pub(super) fn open(self: &Arc<Self>) -> Open {
-        self.begun.fetch_add(1, Relaxed);
-        Open(self.clone())
+impl ConnectionActivity {
+    /// Counts a request as open until the returned guard is dropped.
+    pub(super) fn begin_request(self: &Arc<Self>) -> ActivityGuard {
+        self.started.fetch_add(1, Relaxed);
+        ActivityGuard(self.clone())
     }
 
-    /// Returns once no request has been open for `length`, and at most a fifth of that late.
-    pub(crate) async fn idle_for(&self, length: Duration) {
-        let mut quiet_looks = 0;
-        while quiet_looks < LOOKS {
-            let ended = self.ended.load(Relaxed);
-            sleep_until(Instant::now() + (length / LOOKS).min(LONGEST_GAP)).await;
-            quiet_looks = if self.begun.load(Relaxed) == ended { quiet_looks + 1 } else { 0 };
+    /// Returns once no request has been open for `duration`. It may return late by up to one poll interval.
+    pub(crate) async fn wait_until_idle(&self, duration: Duration) {
+        let mut idle_polls = 0;
+        while idle_polls < POLLS_PER_TIMEOUT {
+            let finished = self.finished.load(Relaxed);
+            sleep_until(Instant::now() + (duration / POLLS_PER_TIMEOUT).min(MAX_POLL_INTERVAL)).await;
+            idle_polls = if self.started.load(Relaxed) == finished { idle_polls + 1 } else { 0 };
         }
     }
 }
 
-impl Drop for Open {
+impl Drop for ActivityGuard {
     fn drop(&mut self) {
-        self.0.ended.fetch_add(1, Relaxed);
+        self.0.finished.fetch_add(1, Relaxed);
     }
 }

@@ -1,4 +1,5 @@
-//! Requests and watches by route. A label set is made once, and then found from borrowed names.
+//! Counts requests and watches by route. Each label set is allocated once, so that counting a request allocates
+//! nothing.
 
 use std::fmt;
 use std::time::Duration;
@@ -14,16 +15,17 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
-/// Only routes that are served get a row. This bounds them when definitions come and go.
+/// The limit on rows. Rows are never removed, so they would otherwise grow without bound as CRDs are created and
+/// deleted.
 const MAX_ROWS: usize = 2000;
 const KUBERNETES_BUCKETS: [f64; 14] = [0.2, 0.4, 0.6, 0.8, 1.25, 1.5, 2.0, 3.0, 4.0, 6.0, 8.0, 15.0, 20.0, 45.0];
 
-/// The first takes every request that has no row of its own.
+/// The index of a route in the table. The default row counts every request that has no row of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Row(usize);
 
 #[derive(Clone, Debug)]
-struct Route {
+struct RouteMetrics {
     verb: &'static str,
     resource: ResourceId,
     subresource: String,
@@ -32,7 +34,7 @@ struct Route {
     codes: Vec<(u16, u64)>,
 }
 
-impl Route {
+impl RouteMetrics {
     fn new(verb: &'static str, resource: ResourceId, subresource: &str, scope: &'static str) -> Self {
         let subresource = subresource.to_owned();
         Self { verb, resource, subresource, scope, latency: latency_histogram(KUBERNETES_BUCKETS), codes: Vec::new() }
@@ -50,83 +52,88 @@ fn labels<'a>(verb: &'a str, resource: &'a ResourceId) -> Vec<(&'static str, &'a
 }
 
 #[derive(Clone, Debug, Default)]
-struct OfResource {
+struct ResourceMetrics {
     rows: Vec<Row>,
     watches: Option<Gauge>,
 }
 
 #[derive(Clone, Debug)]
-struct Contents {
-    routes: Vec<Route>,
-    resources: foldhash::HashMap<ResourceId, OfResource>,
+struct TableState {
+    routes: Vec<RouteMetrics>,
+    resources: foldhash::HashMap<ResourceId, ResourceMetrics>,
     other_watches: Gauge,
 }
 
+/// The request and watch metrics of every route.
 #[derive(Debug)]
-pub(super) struct Table(Mutex<Contents>);
+pub(super) struct Table(Mutex<TableState>);
 
 const NO_RESOURCE: ResourceId = ResourceId::of("", "", "");
 
 impl Default for Table {
     fn default() -> Self {
-        let routes = vec![Route::new("", NO_RESOURCE, "", "")];
-        Self(Mutex::new(Contents { routes, resources: Default::default(), other_watches: Gauge::default() }))
+        let routes = vec![RouteMetrics::new("", NO_RESOURCE, "", "")];
+        Self(Mutex::new(TableState { routes, resources: Default::default(), other_watches: Gauge::default() }))
     }
 }
 
-/// The verb and the scope, as Kubernetes' metrics spell them.
-fn manner(verb: Verb, target: &Target) -> (&'static str, &'static str) {
-    let wide = if target.key.namespace.is_empty() { "cluster" } else { "namespace" };
+/// Returns the `verb` and `scope` labels, with the values that Kubernetes' metrics use.
+fn verb_and_scope(verb: Verb, target: &Target) -> (&'static str, &'static str) {
+    let collection_scope = if target.key.namespace.is_empty() { "cluster" } else { "namespace" };
     match verb {
         Verb::Get => ("GET", "resource"),
         Verb::Create => ("POST", "resource"),
         Verb::Update => ("PUT", "resource"),
         Verb::Patch => ("PATCH", "resource"),
         Verb::Delete => ("DELETE", "resource"),
-        Verb::DeleteCollection => ("DELETE", wide),
-        Verb::List => ("LIST", wide),
-        Verb::Watch => ("WATCH", wide),
+        Verb::DeleteCollection => ("DELETE", collection_scope),
+        Verb::List => ("LIST", collection_scope),
+        Verb::Watch => ("WATCH", collection_scope),
     }
 }
 
 impl Table {
+    /// Finds or adds the row of a route. `is_served` is called only if the route has no row yet.
     pub(super) fn row(&self, verb: Verb, target: &Target, is_served: impl FnOnce() -> bool) -> Row {
-        let (verb, scope) = manner(verb, target);
-        let Contents { routes, resources, .. } = &mut *self.0.lock();
-        let known = resources.get(&target.resource).into_iter().flat_map(|of| &of.rows).copied().find(|row| {
-            let route = &routes[row.0];
-            route.verb == verb && route.scope == scope && route.subresource == target.subresource
-        });
-        known.unwrap_or_else(|| {
+        let (verb, scope) = verb_and_scope(verb, target);
+        let TableState { routes, resources, .. } = &mut *self.0.lock();
+        let existing =
+            resources.get(&target.resource).into_iter().flat_map(|metrics| &metrics.rows).copied().find(|row| {
+                let route = &routes[row.0];
+                route.verb == verb && route.scope == scope && route.subresource == target.subresource
+            });
+        existing.unwrap_or_else(|| {
             if routes.len() >= MAX_ROWS || !is_served() {
                 return Row::default();
             }
             let row = Row(routes.len());
-            routes.push(Route::new(verb, target.resource.clone(), &target.subresource, scope));
+            routes.push(RouteMetrics::new(verb, target.resource.clone(), &target.subresource, scope));
             resources.entry(target.resource.clone()).or_default().rows.push(row);
             row
         })
     }
 
-    pub(super) fn record(&self, row: Row, code: u16, took: Duration) {
+    /// Counts one finished request.
+    pub(super) fn record(&self, row: Row, code: u16, elapsed: Duration) {
         let route = &mut self.0.lock().routes[row.0];
-        route.latency.observe(took.as_secs_f64());
+        route.latency.observe(elapsed.as_secs_f64());
         match route.codes.iter_mut().find(|(seen, _)| *seen == code) {
             Some((_, count)) => *count += 1,
             None => route.codes.push((code, 1)),
         }
     }
 
+    /// Returns the gauge of open watches on a resource.
     pub(super) fn watches(&self, resource: &ResourceId) -> Gauge {
-        let Contents { resources, other_watches, .. } = &mut *self.0.lock();
-        resources.get_mut(resource).map_or(other_watches, |of| of.watches.get_or_insert_default()).clone()
+        let TableState { resources, other_watches, .. } = &mut *self.0.lock();
+        resources.get_mut(resource).map_or(other_watches, |metrics| metrics.watches.get_or_insert_default()).clone()
     }
 }
 
 impl Collector for Table {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        // From a copy, so that no request waits for a scrape.
-        let Contents { routes, resources, other_watches } = self.0.lock().clone();
+        // Encode a copy, so that requests do not wait for the lock during a scrape.
+        let TableState { routes, resources, other_watches } = self.0.lock().clone();
 
         let help = "Requests that were answered.";
         let mut totals = encoder.encode_descriptor("apiserver_request", help, None, MetricType::Counter)?;
@@ -137,15 +144,17 @@ impl Collector for Table {
             }
         }
 
-        let (name, help) = ("apiserver_request_duration_seconds", "How long a request took to answer.");
+        let name = "apiserver_request_duration_seconds";
+        let help = "How long a request took to answer.";
         let mut durations = encoder.encode_descriptor(name, help, None, MetricType::Histogram)?;
         for route in &routes {
             route.latency.encode(durations.encode_family(&route.labels())?)?;
         }
 
-        let (name, help) = ("apiserver_longrunning_requests", "Watches that are open.");
+        let name = "apiserver_longrunning_requests";
+        let help = "Watches that are open.";
         let mut open = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        let watched = resources.iter().filter_map(|(resource, of)| Some((resource, of.watches.as_ref()?)));
+        let watched = resources.iter().filter_map(|(resource, metrics)| Some((resource, metrics.watches.as_ref()?)));
         for (resource, watches) in watched.chain([(&NO_RESOURCE, &other_watches)]) {
             watches.encode(open.encode_family(&labels("WATCH", resource))?)?;
         }

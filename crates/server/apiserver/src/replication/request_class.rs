@@ -32,7 +32,7 @@ pub(super) fn classify<B>(request: &Request<B>) -> RequestClass {
         };
     }
     match *request.method() {
-        _ if rest::is_for_a_node(path) => RequestClass::Stream,
+        _ if rest::is_served_by_node(path) => RequestClass::Stream,
         Method::GET | Method::HEAD if path.split('/').nth(1) == Some("livez") => RequestClass::Liveness,
         Method::GET | Method::HEAD => RequestClass::Read,
         _ => RequestClass::Write,

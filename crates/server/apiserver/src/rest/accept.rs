@@ -1,4 +1,4 @@
-//! Content negotiation.
+//! Content negotiation: chooses the format of a response from the `Accept` header.
 
 use coracle_api::{Reason, Result, Status};
 use coracle_registry::object::META_V1;
@@ -7,7 +7,8 @@ pub(super) const JSON: &str = "application/json";
 const YAML: &str = "application/yaml";
 pub(super) const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
-/// The quality, and then minus the number of wildcards. The greater is the more wanted.
+/// The client's preference for a media type: its quality, and then the negated number of wildcards. A greater rank is
+/// preferred.
 type Rank = (f32, isize);
 
 /// One entry of an `Accept` header, or a `Content-Type`.
@@ -15,13 +16,13 @@ type Rank = (f32, isize);
 pub(super) struct MediaType<'a>(pub(super) &'a str);
 
 impl<'a> MediaType<'a> {
-    /// `application/json`, without parameters.
+    /// Returns the type and subtype without parameters, such as `application/json`.
     pub(super) fn essence(self) -> &'a str {
         self.0.split(';').next().unwrap_or_default().trim()
     }
 
     fn parameter(self, name: &str) -> Option<&'a str> {
-        let mut parameters = self.0.split(';').skip(1).filter_map(|each| each.split_once('='));
+        let mut parameters = self.0.split(';').skip(1).filter_map(|item| item.split_once('='));
         parameters.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
     }
 
@@ -30,7 +31,8 @@ impl<'a> MediaType<'a> {
         (quality, -self.essence().matches('*').count().cast_signed())
     }
 
-    fn form(self) -> Option<Accepted> {
+    /// Returns the format that this media type asks for, or `None` if the server does not support it.
+    fn response_format(self) -> Option<ResponseFormat> {
         let encoding = match self.essence() {
             "*/*" | "application/*" | JSON => Encoding::Json,
             YAML => Encoding::Yaml,
@@ -39,7 +41,7 @@ impl<'a> MediaType<'a> {
         };
         let [kind, group, version] = ["as", "g", "v"].map(|name| self.parameter(name));
         let shape = match (kind, group, version) {
-            (None, None, None) => Shape::Itself,
+            (None, None, None) => Shape::Object,
             (Some("APIGroupDiscoveryList"), Some("apidiscovery.k8s.io"), Some("v2")) => Shape::Discovery,
             (Some(kind), Some("meta.k8s.io"), Some("v1" | "v1beta1")) => match kind {
                 "Table" if encoding != Encoding::Protobuf => Shape::Table,
@@ -50,7 +52,7 @@ impl<'a> MediaType<'a> {
             _ => return None,
         };
         let can_stream = self.parameter("stream").is_none_or(|stream| stream == "watch" && encoding != Encoding::Yaml);
-        can_stream.then_some(Accepted {
+        can_stream.then_some(ResponseFormat {
             shape,
             meta_version: if version == Some("v1beta1") { "meta.k8s.io/v1beta1" } else { META_V1 },
             encoding,
@@ -59,10 +61,10 @@ impl<'a> MediaType<'a> {
     }
 }
 
-/// What an object or a list is sent as.
+/// The representation of an object or a list, which the `as` parameter selects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Shape {
-    Itself,
+    Object,
     Table,
     Partial,
     PartialList,
@@ -70,6 +72,7 @@ pub(super) enum Shape {
     Discovery,
 }
 
+/// The serialization of a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Encoding {
     Json,
@@ -78,6 +81,7 @@ pub(super) enum Encoding {
 }
 
 impl Encoding {
+    /// Returns the `Content-Type` of this encoding.
     pub(super) fn media_type(self) -> &'static str {
         match self {
             Self::Json => JSON,
@@ -87,58 +91,62 @@ impl Encoding {
     }
 }
 
+/// The negotiated format of a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Accepted {
+pub(super) struct ResponseFormat {
     pub(super) shape: Shape,
-    /// The apiVersion of a Table, and of metadata alone.
+    /// The `apiVersion` of a Table or a PartialObjectMetadata.
     pub(super) meta_version: &'static str,
     pub(super) encoding: Encoding,
     pub(super) pretty: bool,
 }
 
-impl Accepted {
-    pub(super) const PLAIN: Self =
-        Self { shape: Shape::Itself, meta_version: META_V1, encoding: Encoding::Json, pretty: false };
+impl ResponseFormat {
+    /// The default format: the object itself, in compact JSON.
+    pub(super) const DEFAULT: Self =
+        Self { shape: Shape::Object, meta_version: META_V1, encoding: Encoding::Json, pretty: false };
 }
 
-/// The most wanted of the forms that the route offers.
+/// Returns the format that the client prefers among those that the route offers, or a 406 error.
 ///
 /// Objects are stored as JSON, so protobuf costs a parse for each. It is chosen only if the client does not take the
 /// same shape in JSON.
-pub(super) fn negotiate(header: &str, is_offered: impl Fn(Accepted) -> bool) -> Result<Accepted> {
+pub(super) fn negotiate(header: &str, is_offered: impl Fn(ResponseFormat) -> bool) -> Result<ResponseFormat> {
     if header.is_empty() || header == JSON {
-        return Ok(Accepted::PLAIN);
+        return Ok(ResponseFormat::DEFAULT);
     }
-    let possible = || {
-        let forms = header.split(',').map(MediaType).filter_map(|media| Some((media.rank(), media.form()?)));
-        forms.filter(|(_, form)| is_offered(*form))
+    let candidates = || {
+        let formats =
+            header.split(',').map(MediaType).filter_map(|media| Some((media.rank(), media.response_format()?)));
+        formats.filter(|(_, format)| is_offered(*format))
     };
-    let best = most_wanted(possible()).ok_or_else(not_acceptable)?;
-    let in_json = Accepted { encoding: Encoding::Json, ..best };
-    let takes_json = || possible().any(|((quality, _), form)| quality > 0.0 && form == in_json);
-    Ok(if best.encoding == Encoding::Protobuf && takes_json() { in_json } else { best })
+    let best = highest_ranked(candidates()).ok_or_else(not_acceptable)?;
+    let in_json = ResponseFormat { encoding: Encoding::Json, ..best };
+    let accepts_json = || candidates().any(|((quality, _), format)| quality > 0.0 && format == in_json);
+    Ok(if best.encoding == Encoding::Protobuf && accepts_json() { in_json } else { best })
 }
 
-/// For a document that has no other form: the most wanted of `offered`, whose first is the default.
+/// Chooses among fixed media types, for a document that is not an API object. The first of `offered` is the default.
 pub(super) fn choose(header: &str, offered: &[&'static str]) -> Result<&'static str> {
     let matching = |media: MediaType| match media.essence() {
         "" | "*/*" | "application/*" => offered.first(),
-        wanted => offered.iter().find(|each| **each == wanted),
+        requested => offered.iter().find(|item| **item == requested),
     };
-    let possible = header.split(',').map(MediaType).filter_map(|media| Some((media.rank(), *matching(media)?)));
-    most_wanted(possible).ok_or_else(|| refusal(offered.join(", ")))
+    let candidates = header.split(',').map(MediaType).filter_map(|media| Some((media.rank(), *matching(media)?)));
+    highest_ranked(candidates).ok_or_else(|| not_acceptable_error(offered.join(", ")))
 }
 
-/// Of equals, the first.
-fn most_wanted<T>(ranked: impl Iterator<Item = (Rank, T)>) -> Option<T> {
+/// Returns the item with the highest rank. The first one wins a tie.
+fn highest_ranked<T>(ranked: impl Iterator<Item = (Rank, T)>) -> Option<T> {
     ranked.reduce(|best, next| if next.0 > best.0 { next } else { best }).map(|(_, best)| best)
 }
 
+/// Returns the 406 error for a request for API objects.
 pub(super) fn not_acceptable() -> Status {
-    refusal(format!("{JSON}, {YAML} (not for a watch), {PROTOBUF} (not for a custom resource or a Table)"))
+    not_acceptable_error(format!("{JSON}, {YAML} (not for a watch), {PROTOBUF} (not for a custom resource or a Table)"))
 }
 
-fn refusal(offered: String) -> Status {
+fn not_acceptable_error(offered: String) -> Status {
     let message = format_args!("only the following media types are accepted: {offered}");
     Status::new(Reason::NotAcceptable, message).with_details(Default::default())
 }
@@ -148,17 +156,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_best_form_that_we_have_is_chosen() {
+    fn the_preferred_supported_format_is_chosen() {
         use Encoding::{Json, Protobuf, Yaml};
         let metadata = ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
         for (header, chosen) in [
-            ("", Some((Shape::Itself, Json))),
-            (PROTOBUF, Some((Shape::Itself, Protobuf))),
-            (&format!("{PROTOBUF}, */*"), Some((Shape::Itself, Json))),
-            (&format!("{PROTOBUF}, {JSON};q=0"), Some((Shape::Itself, Protobuf))),
+            ("", Some((Shape::Object, Json))),
+            (PROTOBUF, Some((Shape::Object, Protobuf))),
+            (&format!("{PROTOBUF}, */*"), Some((Shape::Object, Json))),
+            (&format!("{PROTOBUF}, {JSON};q=0"), Some((Shape::Object, Protobuf))),
             (&format!("{PROTOBUF}{metadata}, {JSON}{metadata}, {JSON}"), Some((Shape::Partial, Json))),
             (&format!("{PROTOBUF}{metadata}, {JSON}"), Some((Shape::Partial, Protobuf))),
-            ("application/json;q=0.5, application/yaml", Some((Shape::Itself, Yaml))),
+            ("application/json;q=0.5, application/yaml", Some((Shape::Object, Yaml))),
             (
                 "application/json;as=Table;v=v9;g=meta.k8s.io,application/json; as=Table; v=v1; g=meta.k8s.io",
                 Some((Shape::Table, Json)),

@@ -1,4 +1,4 @@
-//! Request bodies: their size, their media type and their syntax.
+//! Reads and parses request bodies, and checks their size and media type.
 
 use coracle_api::{Reason, Result, Status};
 use coracle_registry::attributes::{DeleteOptions, PatchType};
@@ -10,19 +10,19 @@ use http_body_util::LengthLimitError;
 use serde::Deserialize;
 use tonic::body::Body;
 
-use super::Call;
+use super::RestRequest;
 use super::accept::{MediaType, PROTOBUF};
 use crate::error::api_status_of;
 use crate::limits;
 
-async fn read(call: &Call<'_>, body: Body) -> Result<Vec<u8>> {
+async fn read(call: &RestRequest<'_>, body: Body) -> Result<Vec<u8>> {
     if call.header(CONTENT_LENGTH).parse().is_ok_and(|length: usize| length > MAX_BODY_BYTES) {
         return Err(too_large());
     }
-    limits::read_whole(body, MAX_BODY_BYTES).await.map_err(unread)
+    limits::collect_body(body, MAX_BODY_BYTES).await.map_err(read_error)
 }
 
-fn unread(error: tower::BoxError) -> Status {
+fn read_error(error: tower::BoxError) -> Status {
     if error.is::<LengthLimitError>() {
         return too_large();
     }
@@ -31,45 +31,52 @@ fn unread(error: tower::BoxError) -> Status {
         .unwrap_or_else(|| Status::bad_request(format_args!("cannot read the body: {error}")))
 }
 
-fn unsupported(accepted: &str) -> Status {
+fn unsupported_media_type(accepted: &str) -> Status {
     Status::new(Reason::UnsupportedMediaType, format_args!("the body's Content-Type must be one of: {accepted}"))
 }
 
-/// Custom resources have no protobuf form, and so no `schema` here.
-fn parse(call: &Call, bytes: &[u8], schema: Option<&Schema>) -> Result<Document> {
-    let unreadable =
+/// Parses a body according to its `Content-Type`. `schema` is `None` for a custom resource, which has no protobuf
+/// encoding.
+fn parse(call: &RestRequest, bytes: &[u8], schema: Option<&Schema>) -> Result<Document> {
+    let parse_error =
         |error: &dyn std::fmt::Display| Status::bad_request(format_args!("cannot parse the body: {error}"));
     match (&*MediaType(call.header(CONTENT_TYPE)).essence().to_ascii_lowercase(), schema) {
-        ("" | "application/json", _) => text::from_json(bytes).map(Into::into).map_err(|error| unreadable(&error)),
-        ("application/yaml", _) => text::from_yaml(bytes).map(Into::into).map_err(|error| unreadable(&error)),
-        (PROTOBUF, Some(schema)) => protobuf::decode(schema, bytes).map(Into::into).map_err(|error| unreadable(&error)),
-        (_, Some(_)) => Err(unsupported(&format!("application/json, application/yaml, {PROTOBUF}"))),
-        (_, None) => Err(unsupported("application/json, application/yaml")),
+        ("" | "application/json", _) => text::from_json(bytes).map(Into::into).map_err(|error| parse_error(&error)),
+        ("application/yaml", _) => text::from_yaml(bytes).map(Into::into).map_err(|error| parse_error(&error)),
+        (PROTOBUF, Some(schema)) => {
+            protobuf::decode(schema, bytes).map(Into::into).map_err(|error| parse_error(&error))
+        }
+        (_, Some(_)) => Err(unsupported_media_type(&format!("application/json, application/yaml, {PROTOBUF}"))),
+        (_, None) => Err(unsupported_media_type("application/json, application/yaml")),
     }
 }
 
-pub(super) async fn object(call: &Call<'_>, request: &Request, body: Body) -> Result<Document> {
-    let (bytes, schema) = (read(call, body).await?, request.body_type().schema);
+/// Reads the object of a create or an update.
+pub(super) async fn object(call: &RestRequest<'_>, request: &Request, body: Body) -> Result<Document> {
+    let bytes = read(call, body).await?;
+    let schema = request.body_type().schema;
     parse(call, &bytes, Some(schema).filter(|_| !(request.kind().custom && request.carries_object())))
 }
 
-pub(super) async fn patch(call: &Call<'_>, body: Body) -> Result<(PatchType, Document)> {
+/// Reads a patch, whose type is given by the `Content-Type`.
+pub(super) async fn patch(call: &RestRequest<'_>, body: Body) -> Result<(PatchType, Document)> {
     const TYPES: [(&str, PatchType); 4] = [
         ("application/json-patch+json", PatchType::Json),
         ("application/merge-patch+json", PatchType::Merge),
         ("application/strategic-merge-patch+json", PatchType::Strategic),
         ("application/apply-patch+yaml", PatchType::Apply),
     ];
-    let (bytes, sent) = (read(call, body).await?, MediaType(call.header(CONTENT_TYPE)).essence());
-    let Some((_, how)) = TYPES.into_iter().find(|(name, _)| *name == sent) else {
-        return Err(unsupported(&TYPES.map(|(name, _)| name).join(", ")).with_details(Default::default()));
+    let bytes = read(call, body).await?;
+    let content_type = MediaType(call.header(CONTENT_TYPE)).essence();
+    let Some((_, patch_type)) = TYPES.into_iter().find(|(name, _)| *name == content_type) else {
+        return Err(unsupported_media_type(&TYPES.map(|(name, _)| name).join(", ")).with_details(Default::default()));
     };
-    let parsed = if how == PatchType::Apply { text::from_yaml(&bytes) } else { text::from_json(&bytes) };
-    Ok((how, parsed.map_err(|error| Status::bad_request(format_args!("error decoding patch: {error}")))?.into()))
+    let parsed = if patch_type == PatchType::Apply { text::from_yaml(&bytes) } else { text::from_json(&bytes) };
+    Ok((patch_type, parsed.map_err(|error| Status::bad_request(format_args!("error decoding patch: {error}")))?.into()))
 }
 
-/// From the body if there is one, or else from the query.
-pub(super) async fn delete_options(call: &Call<'_>, body: Body) -> Result<DeleteOptions> {
+/// Reads the options of a delete from the body, or from the query string if the body is empty.
+pub(super) async fn delete_options(call: &RestRequest<'_>, body: Body) -> Result<DeleteOptions> {
     let bytes = read(call, body).await?;
     if bytes.is_empty() {
         return call.query.delete_options();

@@ -1,4 +1,4 @@
-//! What the server says of itself: its version, its token issuer, and the resources that it serves.
+//! The discovery endpoints: the server's version, its OpenID documents, its metrics, and the resources that it serves.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
@@ -10,10 +10,10 @@ use coracle_registry::errors::no_such_route;
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use ring::digest::{SHA256, digest};
 
-use super::accept::{self, Accepted, Encoding, Shape};
-use super::{Call, Reply, health};
+use super::accept::{self, Encoding, ResponseFormat, Shape};
+use super::{Reply, RestRequest, health};
 
-const AGGREGATED: &str = "g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+const AGGREGATED_PARAMETERS: &str = "g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
 const FIXED_PATHS: [&str; 10] = [
     "/.well-known/openid-configuration",
@@ -28,21 +28,21 @@ const FIXED_PATHS: [&str; 10] = [
     "/version",
 ];
 
-/// `None` for a path that is not one of these.
-pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
+/// Handles a discovery request. Returns `None` if `path` is not a discovery path.
+pub(super) fn handle(call: &RestRequest, path: &[&str]) -> Result<Option<Reply>> {
     let kinds = call.registry.catalog().snapshot();
     let has_aggregated_form = matches!(path, ["api" | "apis"]);
-    let accepted =
-        call.negotiate(|form| form.shape == Shape::Itself || (form.shape == Shape::Discovery && has_aggregated_form));
+    let accepted = call
+        .negotiate(|format| format.shape == Shape::Object || (format.shape == Shape::Discovery && has_aggregated_form));
     let document = match path {
         _ if accepted.as_ref().is_ok_and(|accepted| accepted.shape == Shape::Discovery) => {
             return Ok(Some(aggregated_reply(&aggregated(&kinds, path == ["api"]), accepted?)));
         }
         ["metrics"] => return Ok(Some(Reply::raw(Metrics::CONTENT_TYPE, call.state.metrics.all.text()))),
         [".well-known", "openid-configuration"] | ["openid", "v1", "jwks"] => return openid(call, path),
-        [] => return Ok(Some(Reply::value(&root(&kinds), Accepted::PLAIN))),
+        [] => return Ok(Some(Reply::value(&root_paths(&kinds), ResponseFormat::DEFAULT))),
         ["version"] => {
-            let accepted = call.negotiate(|form| form.encoding == Encoding::Json)?;
+            let accepted = call.negotiate(|format| format.encoding == Encoding::Json)?;
             return Ok(Some(Reply::value(&version(), accepted)));
         }
         ["api"] => {
@@ -53,10 +53,13 @@ pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
             let groups: Value = kinds.groups().iter().filter(|(name, _)| !name.is_empty()).map(group).collect();
             Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups}))
         }
-        ["apis", wanted] => kinds.groups().iter().find(|(name, _)| name == wanted).map(group).map(|mut group| {
-            (group["kind"], group["apiVersion"]) = (json!("APIGroup"), json!("v1"));
-            group
-        }),
+        ["apis", group_name] => {
+            kinds.groups().iter().find(|(name, _)| name == group_name).map(group).map(|mut group| {
+                group["kind"] = json!("APIGroup");
+                group["apiVersion"] = json!("v1");
+                group
+            })
+        }
         ["api", version] => {
             let mut list = resource_list(&kinds, "", version).ok_or_else(no_such_route)?;
             list.as_object_mut().map(|fields| fields.remove("apiVersion"));
@@ -71,13 +74,13 @@ pub(super) fn answer(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
     document.map(|document| Ok(Reply::value(&document, accepted?))).transpose()
 }
 
-/// Clients tell the aggregated form by its content type.
-fn aggregated_reply(document: &Value, accepted: Accepted) -> Reply {
-    let content_type = format!("{};{AGGREGATED}", accepted.encoding.media_type());
+/// Adds the content type by which clients recognize aggregated discovery.
+fn aggregated_reply(document: &Value, accepted: ResponseFormat) -> Reply {
+    let content_type = format!("{};{AGGREGATED_PARAMETERS}", accepted.encoding.media_type());
     Reply::value(document, accepted).with_header(CONTENT_TYPE, &content_type)
 }
 
-fn openid(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
+fn openid(call: &RestRequest, path: &[&str]) -> Result<Option<Reply>> {
     let Some((configuration, keys)) = call.registry.authenticator().openid_documents(call.host()) else {
         return Ok(None);
     };
@@ -89,12 +92,12 @@ fn openid(call: &Call, path: &[&str]) -> Result<Option<Reply>> {
     Ok(Some(reply.with_header(CACHE_CONTROL, "public, max-age=3600")))
 }
 
-/// `api/v1` or `apis/apps/v1`.
+/// Returns the path of a group version, such as `api/v1` or `apis/apps/v1`.
 pub(super) fn version_path(group: &str, version: &str) -> String {
     if group.is_empty() { format!("api/{version}") } else { format!("apis/{group}/{version}") }
 }
 
-fn root(kinds: &Kinds) -> Value {
+fn root_paths(kinds: &Kinds) -> Value {
     let mut paths: Vec<String> = FIXED_PATHS.map(String::from).into();
     for probe in health::PROBES {
         paths.push(format!("/{probe}"));
@@ -110,7 +113,8 @@ fn root(kinds: &Kinds) -> Value {
 
 fn version() -> Value {
     let mut numbers = KUBERNETES_VERSION.trim_start_matches('v').split('.');
-    let (major, minor) = (numbers.next(), numbers.next());
+    let major = numbers.next();
+    let minor = numbers.next();
     json!({
         "major": major,
         "minor": minor,
@@ -136,11 +140,11 @@ fn group((name, versions): &(&str, Vec<&str>)) -> Value {
     json!({"name": name, "preferredVersion": versions.first(), "versions": versions})
 }
 
-/// The fields that both forms of discovery give a resource or a subresource.
-fn entry(served: &ResourceInfo, subresource: Option<&Subresource>) -> Value {
-    let verbs: Value = served.advertised_verbs(subresource).iter().map(|verb| verb.name()).collect();
+/// Returns the fields of a resource or a subresource that legacy and aggregated discovery have in common.
+fn entry(info: &ResourceInfo, subresource: Option<&Subresource>) -> Value {
+    let verbs: Value = info.advertised_verbs(subresource).iter().map(|verb| verb.name()).collect();
     let mut entry = json!({"verbs": verbs});
-    for (field, names) in [("shortNames", &served.kind.short_names), ("categories", &served.kind.categories)] {
+    for (field, names) in [("shortNames", &info.kind.short_names), ("categories", &info.kind.categories)] {
         if subresource.is_none() && !names.is_empty() {
             entry[field] = json!(names);
         }
@@ -148,28 +152,34 @@ fn entry(served: &ResourceInfo, subresource: Option<&Subresource>) -> Value {
     entry
 }
 
-/// Changes when the storage version does, which tells a migrator to write the objects again.
+/// Returns a hash that changes with the storage version, which tells a storage migrator to rewrite the objects.
 fn storage_version_hash(stored: &Kind) -> String {
     let name = format!("{}/{}/{}", stored.resource.group, stored.resource.version, stored.name);
     BASE64_STANDARD.encode(&digest(&SHA256, name.as_bytes()).as_ref()[..8])
 }
 
+/// Builds the APIResourceList of a group version, or returns `None` if it is not served.
 fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
-    let (found, mut resources) = (kinds.in_version(group, version), Vec::new());
-    for served in &found {
-        let kind = &served.kind;
+    let found = kinds.in_version(group, version);
+    let mut resources = Vec::new();
+    for info in &found {
+        let kind = &info.kind;
         for subresource in [None].into_iter().chain(kind.subresources.iter().map(Some)) {
-            let (mut entry, body) = (entry(served, subresource), served.body_type(subresource));
+            let mut entry = entry(info, subresource);
+            let body = info.body_type(subresource);
             let plural = &kind.resource.plural;
-            entry["name"] = json!(subresource.map_or(plural.to_string(), |each| format!("{plural}/{}", each.name())));
+            entry["name"] =
+                json!(subresource.map_or(plural.to_string(), |subresource| format!("{plural}/{}", subresource.name())));
             entry["singularName"] = json!(if subresource.is_none() { &kind.singular } else { "" });
-            (entry["namespaced"], entry["kind"]) = (json!(kind.namespaced), json!(body.kind));
-            if body.api_version != served.api_version {
+            entry["namespaced"] = json!(kind.namespaced);
+            entry["kind"] = json!(body.kind);
+            if body.api_version != info.api_version {
                 let (group, version) = ResourceId::split_api_version(body.api_version);
-                (entry["group"], entry["version"]) = (json!(group), json!(version));
+                entry["group"] = json!(group);
+                entry["version"] = json!(version);
             }
-            if subresource.is_none() && served.is_stored {
-                entry["storageVersionHash"] = storage_version_hash(&served.stored).into();
+            if subresource.is_none() && info.is_stored {
+                entry["storageVersionHash"] = storage_version_hash(&info.stored).into();
             }
             resources.push(entry);
         }
@@ -180,10 +190,12 @@ fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
     )
 }
 
+/// Builds the APIGroupDiscoveryList of the core group if `core` is true, and otherwise that of all other groups.
 fn aggregated(kinds: &Kinds, core: bool) -> Value {
-    let describe = |served: &ResourceInfo, subresource: Option<&Subresource>| {
-        let (mut entry, body) = (entry(served, subresource), served.body_type(subresource));
-        let is_implied = body.api_version == served.api_version && !served.kind.custom;
+    let describe = |info: &ResourceInfo, subresource: Option<&Subresource>| {
+        let mut entry = entry(info, subresource);
+        let body = info.body_type(subresource);
+        let is_implied = body.api_version == info.api_version && !info.kind.custom;
         let (group, version) = if is_implied { ("", "") } else { ResourceId::split_api_version(body.api_version) };
         entry["responseKind"] = json!({"group": group, "version": version, "kind": body.kind});
         if let Some(subresource) = subresource {
@@ -191,18 +203,21 @@ fn aggregated(kinds: &Kinds, core: bool) -> Value {
         }
         entry
     };
-    let resource = |served: &ResourceInfo| {
-        let (mut entry, kind) = (describe(served, None), &served.kind);
-        (entry["resource"], entry["singularResource"]) = (json!(kind.resource.plural), json!(kind.singular));
+    let resource = |info: &ResourceInfo| {
+        let mut entry = describe(info, None);
+        let kind = &info.kind;
+        entry["resource"] = json!(kind.resource.plural);
+        entry["singularResource"] = json!(kind.singular);
         entry["scope"] = json!(if kind.namespaced { "Namespaced" } else { "Cluster" });
         if !kind.subresources.is_empty() {
-            entry["subresources"] = kind.subresources.iter().map(|each| describe(served, Some(each))).collect();
+            entry["subresources"] =
+                kind.subresources.iter().map(|subresource| describe(info, Some(subresource))).collect();
         }
         entry
     };
     let group = |(name, versions): (&str, Vec<&str>)| {
         let versions = versions.into_iter().map(|version| {
-            let resources: Value = kinds.in_version(name, version).into_iter().map(|served| resource(served)).collect();
+            let resources: Value = kinds.in_version(name, version).into_iter().map(|info| resource(info)).collect();
             json!({"version": version, "resources": resources, "freshness": "Current"})
         });
         json!({"metadata": if core { json!({}) } else { json!({"name": name}) }, "versions": versions.collect::<Value>()})

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::{Call, Reply};
+use super::{Reply, RestRequest};
 
+/// The first path segments of the health endpoints.
 pub(super) const PROBES: [&str; 3] = ["healthz", "livez", "readyz"];
 
-/// What kube-apiserver waits for after it begins to listen. Coracle has finished starting before it answers anything,
-/// so these always pass. They are here for the scripts that name one.
+/// The start-up checks of kube-apiserver. Coracle finishes starting before it serves any request, so they always pass.
+/// They exist for scripts that query one by name.
 const START_UP_CHECKS: [&str; 28] = [
     "poststarthook/start-apiserver-admission-initializer",
     "poststarthook/generic-apiserver-start-informers",
@@ -40,6 +41,7 @@ const START_UP_CHECKS: [&str; 28] = [
     "poststarthook/apiservice-openapiv3-controller",
 ];
 
+/// Returns the names of a probe's checks.
 pub(super) fn checks(probe: &str) -> impl Iterator<Item = &'static str> {
     let is_readiness = probe == "readyz";
     let readiness = ["etcd-readiness", "informer-sync"].into_iter().filter(move |_| is_readiness);
@@ -50,9 +52,9 @@ pub(super) fn checks(probe: &str) -> impl Iterator<Item = &'static str> {
         .chain(is_readiness.then_some("shutdown"))
 }
 
-/// `check` is empty for all of them. `None` if there is no such check.
-pub(super) fn answer(call: &Call, probe: &str, check: &str) -> Option<Reply> {
-    // Liveness ignores the store: a restart on a disk that is still full would end the reads as well.
+/// Runs one check, or all of the probe's checks if `check` is empty. Returns `None` if there is no such check.
+pub(super) fn handle(call: &RestRequest, probe: &str, check: &str) -> Option<Reply> {
+    // Liveness ignores store failures. If the disk is full, a restart would not help, and it would stop reads too.
     let failure = call.registry.reader().failure().borrow().clone().filter(|_| probe != "livez");
     let failure_of = |check: &str| failure.as_ref().filter(|_| check.starts_with("etcd"));
     if !check.is_empty() {
@@ -69,7 +71,7 @@ pub(super) fn answer(call: &Call, probe: &str, check: &str) -> Option<Reply> {
             writeln!(report, "[+]{check} excluded: ok")
         } else if failure_of(check).is_some() {
             has_failed = true;
-            // Anonymous callers may read this. The check's own path gives the reason.
+            // Anonymous callers may read this report, so the reason is given only at the check's own path.
             writeln!(report, "[-]{check} failed: reason withheld")
         } else {
             writeln!(report, "[+]{check} ok")

@@ -1,4 +1,4 @@
-//! The OpenAPI documents.
+//! Serves the OpenAPI v2 and v3 documents.
 
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use coracle_kinds::{Kind, ValueExt};
 use coracle_registry::catalog::{Kinds, ResourceInfo};
 use http::header::ACCEPT;
 
-use super::accept::{self, Accepted, JSON};
+use super::accept::{self, JSON, ResponseFormat};
 use super::discovery::version_path;
-use super::{Call, Reply};
+use super::{Reply, RestRequest};
 
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
-/// The name by which client-go asks for it, which is not a valid media type.
+/// The media type that client-go requests. It is not syntactically valid, so responses never use it.
 const V2_PROTOBUF_ALIAS: &str = "application/com.github.proto-openapi.spec.v2@v1.0+protobuf";
 
 #[derive(Debug)]
@@ -24,8 +24,8 @@ enum Document {
     V3 { group: String, version: String },
 }
 
-/// `path` follows `/openapi`. `None` if there is no such document.
-pub(super) async fn answer(call: &Call<'_>, path: &[&str]) -> Result<Option<Reply>> {
+/// Handles a request for `/openapi/PATH`. Returns `None` if there is no such document.
+pub(super) async fn handle(call: &RestRequest<'_>, path: &[&str]) -> Result<Option<Reply>> {
     let kinds = call.registry.catalog().snapshot();
     let v3 = |group: &str, version: &str| {
         let is_served = !kinds.in_version(group, version).is_empty();
@@ -36,7 +36,7 @@ pub(super) async fn answer(call: &Call<'_>, path: &[&str]) -> Result<Option<Repl
             JSON => Some(Document::V2),
             _ => Some(Document::V2Protobuf),
         },
-        ["v3"] => return Ok(Some(Reply::value(&index(&kinds), Accepted::PLAIN))),
+        ["v3"] => return Ok(Some(Reply::value(&index(&kinds), ResponseFormat::DEFAULT))),
         ["v3", "api", version] => v3("", version),
         ["v3", "apis", group, version] => v3(group, version),
         _ => None,
@@ -46,7 +46,7 @@ pub(super) async fn answer(call: &Call<'_>, path: &[&str]) -> Result<Option<Repl
         Document::V2Protobuf => V2_PROTOBUF,
         _ => accept::choose(call.header(ACCEPT), &[JSON])?,
     };
-    let bytes = tokio::task::spawn_blocking(move || cached(&kinds, &document)).await.map_err(Status::internal)?;
+    let bytes = tokio::task::spawn_blocking(move || get_or_build(&kinds, &document)).await.map_err(Status::internal)?;
     Ok(Some(Reply::raw(content_type, bytes)))
 }
 
@@ -60,14 +60,16 @@ fn index(kinds: &Kinds) -> Value {
     json!({"paths": paths})
 }
 
-fn cached(kinds: &Arc<Kinds>, document: &Document) -> Bytes {
+/// Returns a document, which is built once for each snapshot of the catalog.
+fn get_or_build(kinds: &Arc<Kinds>, document: &Document) -> Bytes {
     kinds.documents.lock().entry(format!("{document:?}")).or_insert_with(|| build(kinds, document)).clone()
 }
 
-fn custom_schema(served: &ResourceInfo) -> Option<Value> {
-    let mut schema = served.published_schema.clone()?;
-    let versions = served.definition.as_ref()?.spec().list("versions");
-    let version = versions.iter().find(|version| version.text("name") == served.kind.resource.version)?;
+/// Returns the schema to publish for a custom resource, including its selectable fields.
+fn custom_schema(info: &ResourceInfo) -> Option<Value> {
+    let mut schema = info.published_schema.clone()?;
+    let versions = info.definition.as_ref()?.spec().list("versions");
+    let version = versions.iter().find(|version| version.text("name") == info.kind.resource.version)?;
     let paths = version.list("selectableFields").iter().map(|field| field.text("jsonPath").trim_start_matches('.'));
     let fields: Vec<Value> = paths.map(|path| json!({"fieldPath": path})).collect();
     if !fields.is_empty() {
@@ -80,7 +82,7 @@ fn build(kinds: &Kinds, document: &Document) -> Bytes {
     let schema = |kind: &Kind| custom_schema(kinds.find(&kind.resource)?);
     let v2 = || {
         coracle_openapi::v2(
-            &kinds.all().filter(|served| served.is_stored).map(|served| served.kind.clone()).collect::<Vec<_>>(),
+            &kinds.all().filter(|info| info.is_stored).map(|info| info.kind.clone()).collect::<Vec<_>>(),
             &schema,
         )
     };
@@ -91,8 +93,8 @@ fn build(kinds: &Kinds, document: &Document) -> Bytes {
             let described: Vec<Kind> = kinds
                 .in_version(group, version)
                 .iter()
-                .filter(|served| served.is_stored)
-                .map(|served| served.kind.clone())
+                .filter(|info| info.is_stored)
+                .map(|info| info.kind.clone())
                 .collect();
             coracle_openapi::group_version_v3(&described, &schema).to_string().into()
         }

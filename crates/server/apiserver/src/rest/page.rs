@@ -1,4 +1,5 @@
-//! The live page. It holds no data: its script watches the API with the viewer's own credentials.
+//! Serves the live page. The page contains no cluster data: its script watches the API with the viewer's own
+//! credentials.
 
 use std::sync::LazyLock;
 
@@ -9,6 +10,7 @@ use ring::digest::{SHA256, digest};
 
 use super::Reply;
 
+/// The page's only path segment.
 pub(super) const PATH: &str = "live";
 
 const MARKUP: &str = include_str!("page/page.html");
@@ -22,9 +24,9 @@ const SCRIPT: &str = concat!(
     include_str!("page/main.js"),
 );
 
-/// The document, and the policy that lets only its own script and style run.
+/// The HTML document, and the Content-Security-Policy that allows only the page's own script and style.
 static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
-    // A browser hashes what it has parsed, and a checkout may have CRLF.
+    // A browser normalizes line endings before it hashes, and a git checkout may have CRLF line endings.
     let [style, script] = [STYLE, SCRIPT].map(|text| text.replace('\r', ""));
     let hash = |text: &str| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes()));
     let policy = format!(
@@ -36,8 +38,8 @@ static PAGE: LazyLock<(String, String)> = LazyLock::new(|| {
     (MARKUP.replace("/* STYLE */", &style).replace("/* SCRIPT */", &script), policy)
 });
 
-/// A stranger gets 401, with the page as its body, which then asks for a token.
-pub(super) fn answer(user: &User) -> Reply {
+/// Returns the page. An anonymous caller gets it with status 401, and the page then asks for a token.
+pub(super) fn handle(user: &User) -> Reply {
     let (document, policy) = &*PAGE;
     Reply::raw("text/html; charset=utf-8", document.as_str())
         .with_code(if user.is_anonymous() { 401 } else { 200 })

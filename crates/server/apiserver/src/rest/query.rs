@@ -1,4 +1,4 @@
-//! Options in the query string.
+//! Parses and validates the options in a query string.
 
 use std::time::Duration;
 
@@ -8,16 +8,17 @@ use coracle_registry::attributes::{DeleteOptions, FieldValidation, Selection, Wr
 use coracle_registry::request::WatchStart;
 use coracle_registry::verbs::{Version, WatchOptions};
 
-const MATCH: &str = "resourceVersionMatch";
+const VERSION_MATCH: &str = "resourceVersionMatch";
 
+/// The decoded parameters of a query string, in their original order.
 pub(super) struct Query(Vec<(String, String)>);
 
-/// Where a paged list goes on.
+/// Encodes the `continue` token of a paginated list: its revision, and the key of the last object that was returned.
 pub(super) fn continue_token(revision: Revision, last: &ObjectKey) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(format!("{revision}/{}/{}", last.namespace, last.name))
 }
 
-fn continuing(token: &str) -> Option<Version> {
+fn parse_continue_token(token: &str) -> Option<Version> {
     let text = String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok()?;
     let (revision, key) = text.split_once('/')?;
     let (namespace, name) = key.split_once('/')?;
@@ -29,6 +30,7 @@ impl Query {
         Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
     }
 
+    /// Returns every value of a repeated parameter.
     pub(super) fn all(&self, name: &str) -> Vec<String> {
         self.0.iter().filter(|(key, _)| key == name).map(|(_, value)| value.clone()).collect()
     }
@@ -37,16 +39,17 @@ impl Query {
         self.0.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
-    /// Empty if the option is absent.
+    /// Returns a parameter's value, or an empty string if it is absent.
     pub(super) fn text(&self, name: &str) -> &str {
         self.get(name).unwrap_or_default()
     }
 
-    /// As in Kubernetes, any value but `0` and `false` is true.
+    /// Returns a boolean parameter. As in Kubernetes, any value other than `0` and `false` is true.
     pub(super) fn flag(&self, name: &str) -> Option<bool> {
         self.get(name).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 
+    /// Returns an integer parameter, or a 400 error if it is malformed.
     pub(super) fn number(&self, name: &str) -> Result<Option<i64>> {
         let parse = |text: &str| {
             text.parse().map_err(|_| Status::bad_request(format_args!("{name} must be an integer, not {text:?}")))
@@ -54,18 +57,19 @@ impl Query {
         self.get(name).map(parse).transpose()
     }
 
-    /// How long the client will wait for the answer. `None` if it sets no limit.
+    /// Returns how long the client will wait for the response, or `None` if it sets no limit.
     pub(super) fn timeout(&self) -> Result<Option<Duration>> {
         let parse = |text: &str| {
             // Kubernetes takes a negative timeout as none.
-            let length = coracle_flags::duration(text.trim_start_matches('-'));
-            let length = length.map_err(|why| Status::bad_request(format_args!("invalid timeout {text:?}: {why}")))?;
-            Ok(Some(length).filter(|length| !length.is_zero() && !text.starts_with('-')))
+            let duration = coracle_flags::duration(text.trim_start_matches('-'));
+            let duration =
+                duration.map_err(|error| Status::bad_request(format_args!("invalid timeout {text:?}: {error}")))?;
+            Ok(Some(duration).filter(|duration| !duration.is_zero() && !text.starts_with('-')))
         };
         self.get("timeout").filter(|text| !text.is_empty()).map_or(Ok(None), parse)
     }
 
-    /// `None` when any revision will do.
+    /// Returns the `resourceVersion`, or `None` if it is absent or `0`.
     pub(super) fn revision(&self) -> Result<Option<Revision>> {
         match self.text("resourceVersion") {
             "" | "0" => Ok(None),
@@ -76,25 +80,32 @@ impl Query {
         }
     }
 
+    /// Returns the label and field selectors.
     pub(super) fn selection(&self) -> Selection {
         Selection { labels: self.text("labelSelector").to_owned(), fields: self.text("fieldSelector").to_owned() }
     }
 
+    /// Returns the page size, or `None` if the list is not paginated.
     pub(super) fn limit(&self) -> Result<Option<usize>> {
-        // As in Kubernetes, a list at "any revision" comes whole.
-        let is_whole = self.text("resourceVersion") == "0" && self.text("continue").is_empty();
-        Ok(self.number("limit")?.and_then(|limit| limit.try_into().ok()).filter(|limit| *limit > 0 && !is_whole))
+        // As in Kubernetes, a list with `resourceVersion=0` ignores the limit.
+        let ignores_limit = self.text("resourceVersion") == "0" && self.text("continue").is_empty();
+        Ok(self.number("limit")?.and_then(|limit| limit.try_into().ok()).filter(|limit| *limit > 0 && !ignores_limit))
     }
 
+    /// Returns the revision that a list must be read at, from `resourceVersion`, `resourceVersionMatch` and `continue`.
     pub(super) fn list_version(&self) -> Result<Version> {
-        let (version, matching, token) = (self.text("resourceVersion"), self.text(MATCH), self.text("continue"));
-        let mut causes = self.match_causes(&["Exact", "NotOlderThan"]);
-        if !matching.is_empty() && version.is_empty() {
-            causes
-                .push(Cause::forbidden(MATCH, "resourceVersionMatch is forbidden unless resourceVersion is provided"));
+        let version = self.text("resourceVersion");
+        let version_match = self.text(VERSION_MATCH);
+        let token = self.text("continue");
+        let mut causes = self.validate_version_match(&["Exact", "NotOlderThan"]);
+        if !version_match.is_empty() && version.is_empty() {
+            causes.push(Cause::forbidden(
+                VERSION_MATCH,
+                "resourceVersionMatch is forbidden unless resourceVersion is provided",
+            ));
         }
-        if matching == "Exact" && version == "0" {
-            causes.push(Cause::forbidden(MATCH, "Exact needs a resourceVersion other than \"0\""));
+        if version_match == "Exact" && version == "0" {
+            causes.push(Cause::forbidden(VERSION_MATCH, "Exact needs a resourceVersion other than \"0\""));
         }
         if self.flag("sendInitialEvents").is_some() {
             causes.push(Cause::forbidden("sendInitialEvents", "sendInitialEvents is forbidden for list"));
@@ -105,35 +116,38 @@ impl Query {
                 return Err(Status::bad_request("resourceVersion may not be given with continue"));
             }
             None if !token.is_empty() => {
-                continuing(token).ok_or_else(|| Status::bad_request("invalid continue token"))?
+                parse_continue_token(token).ok_or_else(|| Status::bad_request("invalid continue token"))?
             }
             None if self.text("resourceVersion") == "0" => Version::Any,
             None => Version::Newest,
-            Some(revision) if matching == "Exact" || (matching.is_empty() && self.limit()?.is_some()) => {
+            Some(revision) if version_match == "Exact" || (version_match.is_empty() && self.limit()?.is_some()) => {
                 Version::Exactly(revision)
             }
             Some(revision) => Version::NotOlderThan(revision),
         })
     }
 
-    fn match_causes(&self, supported: &[&str]) -> Vec<Cause> {
-        let (matching, mut causes) = (self.text(MATCH), Vec::new());
-        if !matching.is_empty() && !self.text("continue").is_empty() {
-            causes.push(Cause::forbidden(MATCH, "may not be given with continue"));
+    fn validate_version_match(&self, supported: &[&str]) -> Vec<Cause> {
+        let version_match = self.text(VERSION_MATCH);
+        let mut causes = Vec::new();
+        if !version_match.is_empty() && !self.text("continue").is_empty() {
+            causes.push(Cause::forbidden(VERSION_MATCH, "may not be given with continue"));
         }
-        if !matching.is_empty() && !supported.contains(&matching) {
-            causes.push(Cause::not_supported(MATCH, matching, supported));
+        if !version_match.is_empty() && !supported.contains(&version_match) {
+            causes.push(Cause::not_supported(VERSION_MATCH, version_match, supported));
         }
         causes
     }
 
+    /// Returns the validated options of a watch.
     pub(super) fn watch_options(&self) -> Result<WatchOptions> {
-        let (initial_events, mut causes) = (self.flag("sendInitialEvents"), self.match_causes(&["NotOlderThan"]));
-        if initial_events.is_some() && self.text(MATCH) != "NotOlderThan" {
-            causes.push(Cause::forbidden(MATCH, "must be NotOlderThan when sendInitialEvents is given"));
+        let initial_events = self.flag("sendInitialEvents");
+        let mut causes = self.validate_version_match(&["NotOlderThan"]);
+        if initial_events.is_some() && self.text(VERSION_MATCH) != "NotOlderThan" {
+            causes.push(Cause::forbidden(VERSION_MATCH, "must be NotOlderThan when sendInitialEvents is given"));
         }
-        if initial_events.is_none() && !self.text(MATCH).is_empty() {
-            causes.push(Cause::forbidden(MATCH, "a watch takes it only with sendInitialEvents"));
+        if initial_events.is_none() && !self.text(VERSION_MATCH).is_empty() {
+            causes.push(Cause::forbidden(VERSION_MATCH, "a watch takes it only with sendInitialEvents"));
         }
         WriteOptions::refuse("ListOptions", causes)?;
         let start = match (initial_events, self.revision()?) {
@@ -146,7 +160,7 @@ impl Query {
         Ok(WatchOptions { start, bookmarks: self.flag("allowWatchBookmarks") == Some(true), timeout })
     }
 
-    /// `name` is what Kubernetes calls these options, such as `CreateOptions`.
+    /// Returns the validated options of a write. `name` is their Kubernetes kind, such as `CreateOptions`.
     pub(super) fn write_options(&self, name: &str, user_agent: &str) -> Result<WriteOptions> {
         let mut causes = Vec::new();
         let dry_run = WriteOptions::dry_run_from(&self.all("dryRun"), &mut causes);
@@ -161,12 +175,13 @@ impl Query {
             }
         };
         WriteOptions::refuse(name, causes)?;
-        let (field_manager, user_agent) = (self.text("fieldManager").to_owned(), user_agent.to_owned());
+        let field_manager = self.text("fieldManager").to_owned();
+        let user_agent = user_agent.to_owned();
         let force = self.flag("force").filter(|_| name == "PatchOptions");
         Ok(WriteOptions { dry_run, field_manager, user_agent, field_validation, force })
     }
 
-    /// For a delete that has no body.
+    /// Returns the options of a delete that has no body.
     pub(super) fn delete_options(&self) -> Result<DeleteOptions> {
         Ok(DeleteOptions {
             grace_period_seconds: self.number("gracePeriodSeconds")?,

@@ -1,4 +1,4 @@
-//! Objects and lists, in the shape that the caller accepts.
+//! Renders objects and lists as JSON, in the representation that the client accepts.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -12,25 +12,27 @@ use coracle_registry::object::{Form, Object, PARTIAL_KIND};
 use coracle_registry::request::Request;
 use coracle_registry::verbs::Listing;
 
-use super::accept::{Accepted, Encoding, Shape};
-use super::{Call, query};
+use super::accept::{Encoding, ResponseFormat, Shape};
+use super::{RestRequest, query};
 
+/// Renders the objects of one request or one watch.
 pub(super) struct Renderer {
-    served: Arc<ResourceInfo>,
-    pub(super) accepted: Accepted,
+    info: Arc<ResourceInfo>,
+    pub(super) accepted: ResponseFormat,
     is_scale: bool,
-    /// What each row of a table has of its object.
+    /// How much of its object each table row includes, according to `includeObject`.
     row_object: Option<Form>,
-    /// A watch sends the columns with its first table only.
+    /// Whether the next table includes the column definitions. A watch sends them only with its first table.
     sends_columns: bool,
     clock: Clock,
 }
 
 impl Renderer {
-    pub(super) fn new(call: &Call, request: &Request) -> Result<Self> {
+    /// Negotiates the format of the response to `request`.
+    pub(super) fn new(call: &RestRequest, request: &Request) -> Result<Self> {
         let is_scale = request.subresource_name() == "scale";
-        let accepted = call.negotiate(|form| match form.shape {
-            Shape::Itself => form.encoding != Encoding::Protobuf || !request.kind().custom,
+        let accepted = call.negotiate(|format| match format.shape {
+            Shape::Object => format.encoding != Encoding::Protobuf || !request.kind().custom,
             Shape::Table => is_scale || (request.carries_object() && request.served.verbs(None).contains(&Verb::List)),
             Shape::Partial | Shape::PartialList => true,
             Shape::Discovery => false,
@@ -46,7 +48,7 @@ impl Renderer {
             _ => Some(Form::Partial),
         };
         Ok(Self {
-            served: request.served.clone(),
+            info: request.served.clone(),
             accepted,
             is_scale,
             row_object,
@@ -55,9 +57,10 @@ impl Renderer {
         })
     }
 
+    /// Appends one object to `out`.
     pub(super) fn object(&mut self, object: &Object, out: &mut Vec<u8>) -> Result<()> {
         match self.accepted.shape {
-            Shape::Itself | Shape::Discovery => object.write(Form::Whole, out),
+            Shape::Object | Shape::Discovery => object.write(Form::Whole, out),
             Shape::Partial => object.write_with_meta_version(Form::Partial, self.accepted.meta_version, out),
             Shape::PartialList => {
                 return Err(Status::new(Reason::NotAcceptable, "a list was asked for, but this is one object"));
@@ -69,25 +72,26 @@ impl Renderer {
         Ok(())
     }
 
-    /// An object that has nothing but this metadata.
+    /// Returns the object of a bookmark event, which has only a type and this metadata.
     pub(super) fn bookmark(&self, metadata: Value) -> Value {
         let (kind, api_version) = match self.accepted.shape {
             Shape::Table => ("Table", self.accepted.meta_version),
             Shape::Partial | Shape::PartialList => (PARTIAL_KIND, self.accepted.meta_version),
-            Shape::Itself | Shape::Discovery => (&*self.served.kind.name, self.served.api_version.as_str()),
+            Shape::Object | Shape::Discovery => (&*self.info.kind.name, self.info.api_version.as_str()),
         };
         json!({"kind": kind, "apiVersion": api_version, "metadata": metadata})
     }
 
+    /// Renders a list, with a `continue` token if there are more pages.
     pub(super) fn list(&mut self, listing: &Listing) -> Result<Vec<u8>> {
-        let kind = &self.served.kind;
+        let kind = &self.info.kind;
         let mut metadata = json!({"resourceVersion": listing.revision});
         if let Some(last) = listing.objects.last().filter(|_| listing.more) {
             metadata["continue"] = query::continue_token(listing.revision, &last.0.key).into();
             if let Some(remaining) = listing.remaining {
                 metadata["remainingItemCount"] = remaining.into();
             }
-        } else if kind.custom && self.accepted.shape == Shape::Itself {
+        } else if kind.custom && self.accepted.shape == Shape::Object {
             metadata["continue"] = "".into();
         }
         let mut out = Vec::with_capacity(listing.objects.iter().map(|object| object.size()).sum());
@@ -97,8 +101,8 @@ impl Renderer {
                 return Err(Status::new(Reason::NotAcceptable, "one object was asked for, but this is a list"));
             }
             Shape::PartialList => ("PartialObjectMetadataList", self.accepted.meta_version, Form::Partial),
-            Shape::Itself | Shape::Discovery => {
-                (&*kind.list_name, self.served.api_version.as_str(), if kind.custom { Form::Whole } else { Form::Bare })
+            Shape::Object | Shape::Discovery => {
+                (&*kind.list_name, self.info.api_version.as_str(), if kind.custom { Form::Whole } else { Form::Bare })
             }
         };
         let _ = write!(out, r#"{{"kind":"{name}","apiVersion":"{api_version}","metadata":{metadata},"items":["#);
@@ -111,7 +115,8 @@ impl Renderer {
     }
 
     fn table(&mut self, metadata: &Value, objects: &[Object], out: &mut Vec<u8>) -> Result<()> {
-        let (strategy, now) = (&self.served.kind.strategy, self.clock.now());
+        let strategy = &self.info.kind.strategy;
+        let now = self.clock.now();
         let describe = |column: coracle_kinds::Column| {
             let coracle_kinds::Column { name, r#type, format, description, priority } = column;
             json!({"name": name, "type": r#type, "format": format, "description": description, "priority": priority})

@@ -1,4 +1,4 @@
-//! Responses, in the encoding that the client accepts.
+//! Builds HTTP responses in the encoding that the client accepts.
 
 use bytes::Bytes;
 use coracle_api::{Result, Status};
@@ -11,24 +11,27 @@ use http_body::Frame;
 use http_body_util::{Full, StreamBody};
 use tonic::body::Body;
 
-use super::Call;
-use super::accept::{self, Accepted, Encoding, JSON, Shape};
+use super::RestRequest;
+use super::accept::{self, Encoding, JSON, ResponseFormat, Shape};
 use crate::error::to_http;
 
-/// Kubernetes' limits. Once all of a reply's warnings pass the first, each is cut to the second.
+/// Kubernetes' limit on the total length of a response's warnings.
 const MAX_WARNING_CHARS: usize = 4096;
-const CUT_WARNING_CHARS: usize = 256;
+/// The length to which each warning is truncated once the total exceeds [`MAX_WARNING_CHARS`].
+const TRUNCATED_WARNING_CHARS: usize = 256;
 
 enum Content {
     /// JSON, which is sent in the encoding that its route has negotiated.
-    Document(Vec<u8>, Accepted),
-    /// A failure in JSON. No client is refused one, whatever it accepts.
+    Document(Vec<u8>, ResponseFormat),
+    /// An error Status in JSON. It is sent as JSON if the client accepts no supported encoding, rather than replaced by
+    /// a 406.
     Failure(Vec<u8>),
     Raw(&'static str, Bytes),
     Stream(&'static str, BoxStream<'static, Bytes>),
     Body(&'static str, Body),
 }
 
+/// A response whose body has not been encoded yet.
 pub(super) struct Reply {
     pub(super) code: u16,
     content: Content,
@@ -40,58 +43,68 @@ impl Reply {
         Self { code: 200, content, headers: HeaderMap::new() }
     }
 
-    pub(super) fn document(json: Vec<u8>, accepted: Accepted) -> Self {
+    /// Creates a response from serialized JSON, which is converted to the negotiated encoding when it is sent.
+    pub(super) fn document(json: Vec<u8>, accepted: ResponseFormat) -> Self {
         Self::new(Content::Document(json, accepted))
     }
 
-    pub(super) fn value(value: &Value, accepted: Accepted) -> Self {
+    /// Creates a response from a JSON value.
+    pub(super) fn value(value: &Value, accepted: ResponseFormat) -> Self {
         Self::document(value.to_string().into_bytes(), accepted)
     }
 
+    /// Creates a response whose bytes are sent unchanged.
     pub(super) fn raw(content_type: &'static str, bytes: impl Into<Bytes>) -> Self {
         Self::new(Content::Raw(content_type, bytes.into()))
     }
 
+    /// Creates a plain-text response.
     pub(super) fn text(text: impl Into<Bytes>) -> Self {
         Self::raw("text/plain; charset=utf-8", text)
     }
 
-    /// The chunks are sent as they come.
+    /// Creates a response whose chunks are sent as they are produced.
     pub(super) fn stream(content_type: &'static str, chunks: BoxStream<'static, Bytes>) -> Self {
         Self::new(Content::Stream(content_type, chunks))
     }
 
+    /// Creates a streamed binary response.
     pub(super) fn download(chunks: impl Iterator<Item = Bytes> + Send + 'static) -> Self {
         Self::stream("application/octet-stream", futures::stream::iter(chunks).boxed())
     }
 
+    /// Creates a response from a body that may fail partway.
     pub(super) fn body(content_type: &'static str, body: Body) -> Self {
         Self::new(Content::Body(content_type, body))
     }
 
-    /// A Status that says all went well, with one more field.
-    pub(super) fn success(field: &str, value: Value, accepted: Accepted) -> Self {
+    /// Creates a Status of `Success` with one additional field.
+    pub(super) fn success(field: &str, value: Value, accepted: ResponseFormat) -> Self {
         let status = json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", field: value});
         Self::value(&status, accepted)
     }
 
-    pub(super) fn no_such_page() -> Self {
+    /// Creates the plain-text 404 that Kubernetes returns for an unknown path.
+    pub(super) fn page_not_found() -> Self {
         Self::text("404 page not found\n").with_code(404)
     }
 
+    /// Sets the HTTP status code.
     pub(super) fn with_code(self, code: u16) -> Self {
         Self { code, ..self }
     }
 
+    /// Sets a header. A value that is not valid in a header is dropped.
     pub(super) fn with_header(mut self, name: http::HeaderName, value: &str) -> Self {
         self.headers.extend(HeaderValue::try_from(value).map(|value| (name, value)));
         self
     }
 
+    /// Adds a `Warning` header for each warning.
     pub(super) fn with_warnings(mut self, warnings: &[String]) -> Self {
-        for warning in within_limits(warnings) {
+        for warning in truncate_warnings(warnings) {
             let quoted = warning.replace('\\', r"\\").replace('"', "\\\"");
-            // From bytes, because only those may be outside ASCII.
+            // `from_bytes` is used because it accepts text that is not ASCII.
             if let Ok(value) = HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()) {
                 self.headers.append(WARNING, value);
             }
@@ -99,18 +112,20 @@ impl Reply {
         self
     }
 
-    pub(super) fn send(self, call: &Call) -> Response<Body> {
-        let whole = |(content_type, bytes): (&'static str, Bytes)| (content_type, Body::new(Full::new(bytes)));
+    /// Encodes the body and builds the HTTP response.
+    pub(super) fn send(self, call: &RestRequest) -> Response<Body> {
+        let full_body = |(content_type, bytes): (&'static str, Bytes)| (content_type, Body::new(Full::new(bytes)));
         let (content_type, body) = match self.content {
             Content::Document(json, accepted) => match encode(call, json, accepted) {
-                Ok(encoded) => whole(encoded),
+                Ok(encoded) => full_body(encoded),
                 Err(error) => return Self::raw(JSON, error.to_json()).with_code(error.code).send(call),
             },
             Content::Failure(json) => {
-                let accepted = call.negotiate(|form| form.shape == Shape::Itself).unwrap_or(Accepted::PLAIN);
+                let accepted =
+                    call.negotiate(|format| format.shape == Shape::Object).unwrap_or(ResponseFormat::DEFAULT);
                 return Self { content: Content::Document(json, accepted), ..self }.send(call);
             }
-            Content::Raw(content_type, bytes) => whole((content_type, bytes)),
+            Content::Raw(content_type, bytes) => full_body((content_type, bytes)),
             Content::Body(content_type, body) => (content_type, body),
             Content::Stream(content_type, chunks) => {
                 (content_type, Body::new(StreamBody::new(chunks.map(|chunk| Ok::<_, Status>(Frame::data(chunk))))))
@@ -128,25 +143,28 @@ impl Reply {
     }
 }
 
-fn within_limits(warnings: &[String]) -> impl Iterator<Item = &str> {
+/// Truncates and drops warnings as Kubernetes does, if their total length exceeds the limit.
+fn truncate_warnings(warnings: &[String]) -> impl Iterator<Item = &str> {
     let mut total = 0;
-    let first_too_many = warnings.iter().position(|warning| {
+    let first_over_limit = warnings.iter().position(|warning| {
         total += warning.chars().count();
         total > MAX_WARNING_CHARS
     });
     let mut written = 0;
     warnings.iter().enumerate().map_while(move |(index, warning)| {
-        let Some(first_too_many) = first_too_many else { return Some(warning.as_str()) };
-        let cut = warning.char_indices().nth(CUT_WARNING_CHARS).map_or(warning.as_str(), |(end, _)| &warning[..end]);
-        let has_room = index <= first_too_many || written < MAX_WARNING_CHARS;
-        written += cut.chars().count();
-        has_room.then_some(cut)
+        let Some(first_over_limit) = first_over_limit else { return Some(warning.as_str()) };
+        let truncated =
+            warning.char_indices().nth(TRUNCATED_WARNING_CHARS).map_or(warning.as_str(), |(end, _)| &warning[..end]);
+        let has_room = index <= first_over_limit || written < MAX_WARNING_CHARS;
+        written += truncated.chars().count();
+        has_room.then_some(truncated)
     })
 }
 
-/// The content type and the body.
-fn encode(call: &Call, json: Vec<u8>, accepted: Accepted) -> Result<(&'static str, Bytes)> {
-    // A list of the deepest objects is too deep to parse again. It is then left as it is, which is YAML too.
+/// Converts JSON to the negotiated encoding, and returns the content type and the body.
+fn encode(call: &RestRequest, json: Vec<u8>, accepted: ResponseFormat) -> Result<(&'static str, Bytes)> {
+    // A list of objects at the nesting limit is too deep to parse again. It is then sent unchanged, which is also valid
+    // YAML.
     let body = match accepted.encoding {
         Encoding::Protobuf => to_protobuf(&json)?,
         Encoding::Yaml => parse(&json).map_or(json, |value| coracle_schema::text::to_yaml(&value).into()),
@@ -158,8 +176,8 @@ fn encode(call: &Call, json: Vec<u8>, accepted: Accepted) -> Result<(&'static st
     Ok((accepted.encoding.media_type(), body.into()))
 }
 
-/// Like Kubernetes, this indents for curl and for browsers.
-fn wants_indentation(call: &Call) -> bool {
+/// Returns whether to pretty-print JSON. As in Kubernetes, that is the default for curl, Wget and browsers.
+fn wants_indentation(call: &RestRequest) -> bool {
     match call.query.text("pretty") {
         "" => ["curl", "Wget", "Mozilla"].iter().any(|name| call.header(USER_AGENT).starts_with(name)),
         given => matches!(given, "1" | "t" | "T" | "true" | "True" | "TRUE"),
@@ -170,6 +188,7 @@ fn parse(json: &[u8]) -> Result<Value> {
     serde_json::from_slice(json).map_err(Status::internal)
 }
 
+/// Converts JSON to Kubernetes' protobuf encoding. Fails with 406 for a kind that has none.
 pub(super) fn to_protobuf(json: &[u8]) -> Result<Vec<u8>> {
     coracle_schema::protobuf::encode(&parse(json)?).ok_or_else(accept::not_acceptable)
 }

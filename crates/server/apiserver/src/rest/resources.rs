@@ -1,4 +1,4 @@
-//! The verbs on resources.
+//! Handles the REST verbs on resources.
 
 use std::pin::pin;
 
@@ -15,29 +15,36 @@ use tonic::body::Body;
 
 use super::render::Renderer;
 use super::route::ResourceRoute;
-use super::{Call, Reply, body, streams, watch};
+use super::{Reply, RestRequest, body, streams, watch};
 use crate::context::CallContext;
 
-pub(super) async fn answer(call: &Call<'_>, context: &CallContext, route: ResourceRoute, body: Body) -> Result<Reply> {
+/// Determines the verb of a resource request, authorizes it, and executes it within the client's timeout.
+pub(super) async fn handle(
+    call: &RestRequest<'_>,
+    context: &CallContext,
+    route: ResourceRoute,
+    body: Body,
+) -> Result<Reply> {
     let ResourceRoute { mut target, watch } = route;
-    let (named, mut selection) = (!target.key.name.is_empty(), call.query.selection());
+    let has_name = !target.key.name.is_empty();
+    let mut selection = call.query.selection();
     let verb = match call.head.method {
-        Method::GET if watch || (!named && call.query.flag("watch") == Some(true)) => Verb::Watch,
+        Method::GET if watch || (!has_name && call.query.flag("watch") == Some(true)) => Verb::Watch,
         _ if watch => return Err(method_not_allowed()),
-        Method::GET if named => Verb::Get,
+        Method::GET if has_name => Verb::Get,
         Method::GET => Verb::List,
-        Method::POST if !named || !target.subresource.is_empty() => Verb::Create,
-        Method::PUT if named => Verb::Update,
-        Method::PATCH if named => Verb::Patch,
-        Method::DELETE if named => Verb::Delete,
+        Method::POST if !has_name || !target.subresource.is_empty() => Verb::Create,
+        Method::PUT if has_name => Verb::Update,
+        Method::PATCH if has_name => Verb::Patch,
+        Method::DELETE if has_name => Verb::Delete,
         Method::DELETE => Verb::DeleteCollection,
         _ => return Err(method_not_allowed()),
     };
-    if let Some(fault) = names::path_segment(&target.key.name).first() {
-        return Err(Status::bad_request(format_args!("the name {:?} {fault}", target.key.name)));
+    if let Some(problem) = names::path_segment(&target.key.name).first() {
+        return Err(Status::bad_request(format_args!("the name {:?} {problem}", target.key.name)));
     }
     match verb {
-        Verb::Watch if named => selection.fields = format!("metadata.name={},{}", target.key.name, selection.fields),
+        Verb::Watch if has_name => selection.fields = format!("metadata.name={},{}", target.key.name, selection.fields),
         Verb::List | Verb::Watch => (target.key.name, target.node) = (selection.pinned_name(), selection.pinned_node()),
         _ => {}
     }
@@ -47,43 +54,51 @@ pub(super) async fn answer(call: &Call<'_>, context: &CallContext, route: Resour
         Err(error)
             if error.is_not_found()
                 && !call.registry.catalog().snapshot().has_builtin_group(&group)
-                && is_about_no_object(&error) =>
+                && is_unknown_resource(&error) =>
         {
-            return Ok(Reply::no_such_page());
+            return Ok(Reply::page_not_found());
         }
         request => request?,
     };
     let timeout = if verb == Verb::Watch || request.is_stream() { None } else { call.query.timeout()? };
-    let performed = pin!(perform(call, &request, verb, &selection, body));
+    let execution = pin!(execute(call, &request, verb, &selection, body));
     let outcome = match timeout {
-        None => performed.await,
-        Some(limit) => tokio::time::timeout(limit, performed).await.unwrap_or_else(|_| Err(timed_out(limit))),
+        None => execution.await,
+        Some(limit) => tokio::time::timeout(limit, execution).await.unwrap_or_else(|_| Err(timed_out(limit))),
     };
     let reply = context.request.finish(outcome).unwrap_or_else(Reply::from);
     Ok(reply.with_warnings(&request.take_warnings()))
 }
 
-fn is_about_no_object(error: &Status) -> bool {
+/// Returns whether a 404 means that the resource type is unknown, rather than that a named object is missing.
+fn is_unknown_resource(error: &Status) -> bool {
     error.details.as_ref().is_none_or(|details| details.name.is_empty())
 }
 
 /// Carries out an authorized request, and renders its result.
-async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Selection, body: Body) -> Result<Reply> {
+async fn execute(
+    call: &RestRequest<'_>,
+    request: &Request,
+    verb: Verb,
+    selection: &Selection,
+    body: Body,
+) -> Result<Reply> {
     if request.is_stream() {
-        return streams::answer(call, request).await;
+        return streams::handle(call, request).await;
     }
-    let Call { registry, query, .. } = call;
+    let RestRequest { registry, query, .. } = call;
     let mut renderer = Renderer::new(call, request)?;
     let accepted = renderer.accepted;
     let options = |name| query.write_options(name, call.header(USER_AGENT));
     let (object, code): (Object, u16) = match verb {
-        Verb::Watch => return watch::answer(call, request, selection, renderer),
+        Verb::Watch => return watch::handle(call, request, selection, renderer),
         Verb::List => {
             let listing = registry.list(request, selection, query.list_version()?, query.limit()?).await?;
             return renderer.list(&listing).map(|json| Reply::document(json, accepted));
         }
         Verb::DeleteCollection => {
-            let (limit, options) = (query.limit()?, body::delete_options(call, body).await?);
+            let limit = query.limit()?;
+            let options = body::delete_options(call, body).await?;
             let listing = registry.delete_collection(request, selection, limit, &options).await?;
             return renderer.list(&listing).map(|json| Reply::document(json, accepted));
         }
@@ -103,8 +118,8 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
                 let document = body::object(call, request, body).await?;
                 registry.update(request, document, &options("UpdateOptions")?).await?
             } else {
-                let (how, patch) = body::patch(call, body).await?;
-                registry.patch(request, how, patch, &options("PatchOptions")?).await?
+                let (patch_type, patch) = body::patch(call, body).await?;
+                registry.patch(request, patch_type, patch, &options("PatchOptions")?).await?
             };
             (updated.object, if updated.created { 201 } else { 200 })
         }
@@ -112,7 +127,8 @@ async fn perform(call: &Call<'_>, request: &Request, verb: Verb, selection: &Sel
             let options = body::delete_options(call, body).await?;
             let deleted = registry.delete(request, &options).await?;
             if deleted.gone && !request.kind().returns_deleted {
-                let (resource, uid) = (request.resource(), deleted.object.0.summary.uid.clone());
+                let resource = request.resource();
+                let uid = deleted.object.0.summary.uid.clone();
                 let details = Details { uid, ..Details::about(&resource.group, &resource.plural, &request.key.name) };
                 return Ok(Reply::success("details", json!(details), accepted));
             }

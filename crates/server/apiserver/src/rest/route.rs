@@ -1,4 +1,4 @@
-//! What a URL path names.
+//! Parses a URL path into the resource, object and subresource that it names.
 
 use std::borrow::Cow;
 
@@ -7,6 +7,7 @@ use coracle_registry::attributes::Target;
 use coracle_registry::resources::PODS;
 use percent_encoding::percent_decode_str;
 
+/// A parsed URL path.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Route {
     Resource(ResourceRoute),
@@ -14,10 +15,11 @@ pub(super) enum Route {
     Other(Vec<String>),
 }
 
+/// A path that names a collection, an object or a subresource.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct ResourceRoute {
     pub(super) target: Target,
-    /// The older way to ask for a watch: `/api/v1/watch/pods`.
+    /// Whether the path has the deprecated watch prefix, as in `/api/v1/watch/pods`.
     pub(super) watch: bool,
 }
 
@@ -36,8 +38,8 @@ impl Route {
     }
 }
 
-/// Whether the path is one that a pod's node answers.
-pub(crate) fn is_for_a_node(path: &str) -> bool {
+/// Returns whether the path is a pod subresource that the pod's node serves.
+pub(crate) fn is_served_by_node(path: &str) -> bool {
     let Route::Resource(ResourceRoute { target, .. }) = Route::parse(path) else { return false };
     target.resource == PODS && matches!(&*target.subresource, "log" | "exec" | "attach" | "portforward")
 }
@@ -69,7 +71,7 @@ mod tests {
 
     #[test]
     fn paths_name_a_resource_an_object_and_a_subresource() {
-        for (path, named) in [
+        for (path, expected) in [
             ("/api/v1/namespaces", "namespaces||"),
             ("/api/v1/namespaces/n/finalize", "namespaces|n|finalize"),
             ("/api/v1/namespaces/n/pods/p/binding/", "pods|n/p|binding"),
@@ -79,13 +81,13 @@ mod tests {
             ("/api/v1/nodes//status", "api v1 nodes  status"),
             ("/apis/apps/v1", "apis apps v1"),
         ] {
-            let seen = match Route::parse(path) {
+            let actual = match Route::parse(path) {
                 Route::Resource(ResourceRoute { target, .. }) => {
                     format!("{}|{}|{}", target.resource, target.key, target.subresource)
                 }
                 Route::Other(segments) => segments.join(" "),
             };
-            assert_eq!(seen, named);
+            assert_eq!(actual, expected);
         }
     }
 }

@@ -1,10 +1,10 @@
-//! A pod's `log`, `exec` and `portforward`, which its node's agent answers.
+//! The `log`, `exec` and `portforward` subresources of a pod, which are proxied to the agent of its node.
 
+mod connection;
 mod exec;
-mod forward;
 mod log;
+mod port_forward;
 mod spdy;
-mod wire;
 
 use std::sync::Arc;
 
@@ -17,54 +17,56 @@ use coracle_registry::object::Metadata;
 use coracle_registry::request::Request;
 use coracle_tunnel::Session;
 
-use super::{Call, Reply};
+use super::{Reply, RestRequest};
 use crate::node_streams::NodeStreams;
 
-pub(super) async fn answer(call: &Call<'_>, request: &Request) -> Result<Reply> {
+/// Dispatches an authorized request to the handler of its subresource.
+pub(super) async fn handle(call: &RestRequest<'_>, request: &Request) -> Result<Reply> {
     match request.subresource {
-        Some(Subresource::Exec) => exec::answer(call, request).await,
-        Some(Subresource::PortForward) => forward::answer(call, request).await,
-        _ => log::answer(call, request).await,
+        Some(Subresource::Exec) => exec::handle(call, request).await,
+        Some(Subresource::PortForward) => port_forward::handle(call, request).await,
+        _ => log::handle(call, request).await,
     }
 }
 
 /// The pod that a request is about.
 #[derive(Clone)]
-struct Destination {
+struct TargetPod {
     streams: Arc<NodeStreams>,
     pod: Arc<Value>,
     revision: u64,
 }
 
-impl Destination {
-    async fn find(call: &Call<'_>, request: &Request) -> Result<Self> {
+impl TargetPod {
+    async fn find(call: &RestRequest<'_>, request: &Request) -> Result<Self> {
         let object = call.registry.get(request).await?;
         let streams = call.state.node_streams.clone();
         Ok(Self { streams, pod: Arc::new(object.value()?), revision: object.revision().0 })
     }
 
-    /// Empty until the pod is scheduled.
+    /// Returns the name of the pod's node, which is empty until the pod is scheduled.
     fn node(&self) -> &str {
         self.pod["spec"].text("nodeName")
     }
 
-    /// The one that is asked for, or else the only one.
-    fn container(&self, asked: &str) -> Result<String> {
-        let names = |list: &str| self.pod["spec"][list].items().iter().map(|each| each.text("name"));
+    /// Validates the requested container name. An empty name selects the pod's only container.
+    fn container(&self, requested: &str) -> Result<String> {
+        let names = |list: &str| self.pod["spec"][list].items().iter().map(|container| container.text("name"));
         let all: Vec<&str> =
             ["initContainers", "containers", "ephemeralContainers"].into_iter().flat_map(names).collect();
         let pod = self.pod.name();
-        match (asked, &Vec::from_iter(names("containers"))[..]) {
+        match (requested, &Vec::from_iter(names("containers"))[..]) {
             ("", [only]) => Ok((*only).to_owned()),
             ("", _) => Err(Status::bad_request(format_args!(
                 "a container name must be specified for pod {pod}, choose one of: [{}]",
                 all.join(" ")
             ))),
-            _ if all.contains(&asked) => Ok(asked.to_owned()),
-            _ => Err(Status::bad_request(format_args!("container {asked} is not valid for pod {pod}"))),
+            _ if all.contains(&requested) => Ok(requested.to_owned()),
+            _ => Err(Status::bad_request(format_args!("container {requested} is not valid for pod {pod}"))),
         }
     }
 
+    /// Opens a session for this pod on its node's stream.
     async fn open(&self, container: String, purpose: Purpose) -> Result<Session> {
         let key = self.pod.key();
         if self.node().is_empty() {

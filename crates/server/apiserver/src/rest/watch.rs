@@ -1,4 +1,4 @@
-//! A watch: lines of JSON, frames of protobuf, or the messages of a WebSocket.
+//! Streams a watch as lines of JSON, as protobuf frames, or as WebSocket messages.
 
 use coracle_api::{Reason, Result};
 use coracle_json::json;
@@ -12,15 +12,21 @@ use tokio_tungstenite::tungstenite::Message;
 use super::accept::{self, Encoding, JSON};
 use super::render::Renderer;
 use super::reply::to_protobuf;
-use super::{Call, Reply, websocket};
+use super::{Reply, RestRequest, websocket};
 
 const PROTOBUF_STREAM: &str = "application/vnd.kubernetes.protobuf;stream=watch";
-/// Events that are already waiting go out together, up to this many.
-const BATCH: usize = 32;
-/// A batch is closed at this size, so that a watcher that stops reading has few copies of large objects waiting.
-const BATCH_BYTES: usize = 128 << 10;
+/// The most events that are sent in one chunk. Only events that are already waiting are batched.
+const MAX_BATCH_EVENTS: usize = 32;
+/// The size at which a batch is split, so that a client that stops reading holds few copies of large objects in memory.
+const MAX_BATCH_BYTES: usize = 128 << 10;
 
-pub(super) fn answer(call: &Call, request: &Request, selection: &Selection, mut renderer: Renderer) -> Result<Reply> {
+/// Starts a watch and returns its streaming response.
+pub(super) fn handle(
+    call: &RestRequest,
+    request: &Request,
+    selection: &Selection,
+    mut renderer: Renderer,
+) -> Result<Reply> {
     let is_protobuf = match renderer.accepted.encoding {
         Encoding::Json => false,
         Encoding::Protobuf => true,
@@ -31,16 +37,17 @@ pub(super) fn answer(call: &Call, request: &Request, selection: &Selection, mut 
     if sends_initial {
         call.registry.require_reached(call.query.revision()?.unwrap_or_default())?;
     }
-    let marks_sync = sends_initial && options.bookmarks;
+    let sends_initial_events_end = sends_initial && options.bookmarks;
     let events = match call.registry.watch(request, selection, &options) {
-        // Clients look for this one in the stream.
+        // Clients expect an expired revision as an ERROR event in the stream, and not as an HTTP error.
         Err(error) if error.reason == Reason::Expired => futures::stream::iter([Err(error)]).boxed(),
         events => call.state.metrics.count_watch(request.resource(), events?).boxed(),
     };
-    let wanted =
-        events.filter(move |event| std::future::ready(marks_sync || !matches!(event, Ok(WatchEvent::Synced(_)))));
+    let events = events.filter(move |event| {
+        std::future::ready(sends_initial_events_end || !matches!(event, Ok(WatchEvent::Synced(_))))
+    });
     if websocket::is_requested(call) {
-        let messages = wanted.map(move |event| {
+        let messages = events.map(move |event| {
             let mut out = Vec::new();
             if is_protobuf {
                 write_protobuf(&mut renderer, event, &mut out);
@@ -51,29 +58,30 @@ pub(super) fn answer(call: &Call, request: &Request, selection: &Selection, mut 
         });
         return websocket::accept(call, messages.boxed());
     }
-    let batches = wanted.ready_chunks(BATCH).flat_map(|batch| futures::stream::iter(parts(batch)));
+    let batches = events.ready_chunks(MAX_BATCH_EVENTS).flat_map(|batch| futures::stream::iter(split_batch(batch)));
     let write = if is_protobuf { write_protobuf_frame } else { write_json };
     let chunks = batches.map(move |batch| {
-        let mut out = Vec::with_capacity(batch.iter().map(size).sum());
+        let mut out = Vec::with_capacity(batch.iter().map(estimated_size).sum());
         batch.into_iter().for_each(|event| write(&mut renderer, event, &mut out));
         out.into()
     });
     Ok(Reply::stream(if is_protobuf { PROTOBUF_STREAM } else { JSON }, chunks.boxed()))
 }
 
-fn size(event: &Result<WatchEvent>) -> usize {
+fn estimated_size(event: &Result<WatchEvent>) -> usize {
     match event {
         Ok(WatchEvent::Existing(object) | WatchEvent::Change(_, object)) => object.size() + 32,
         _ => 0,
     }
 }
 
-fn parts(mut batch: Vec<Result<WatchEvent>>) -> impl Iterator<Item = Vec<Result<WatchEvent>>> {
+/// Splits a batch into parts of about [`MAX_BATCH_BYTES`].
+fn split_batch(mut batch: Vec<Result<WatchEvent>>) -> impl Iterator<Item = Vec<Result<WatchEvent>>> {
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let last = batch.iter().position(|event| {
-            bytes += size(event);
-            bytes >= BATCH_BYTES
+            bytes += estimated_size(event);
+            bytes >= MAX_BATCH_BYTES
         });
         let rest = batch.split_off(last.map_or(batch.len(), |last| last + 1));
         Some(std::mem::replace(&mut batch, rest)).filter(|part| !part.is_empty())
@@ -82,22 +90,22 @@ fn parts(mut batch: Vec<Result<WatchEvent>>) -> impl Iterator<Item = Vec<Result<
 
 fn write_json(renderer: &mut Renderer, event: Result<WatchEvent>, out: &mut Vec<u8>) {
     let start = out.len();
-    let open = |event_type, out: &mut Vec<u8>| {
+    let write_prefix = |event_type, out: &mut Vec<u8>| {
         [r#"{"type":""#, event_type, r#"","object":"#].iter().for_each(|piece| out.extend_from_slice(piece.as_bytes()));
     };
     let written = event.and_then(|event| {
-        open(event_type(&event), out);
+        write_prefix(event_type(&event), out);
         write_object(renderer, event, out)
     });
     if let Err(error) = written {
         out.truncate(start);
-        open("ERROR", out);
+        write_prefix("ERROR", out);
         out.extend_from_slice(error.to_json().as_bytes());
     }
     out.extend_from_slice(b"}\n");
 }
 
-/// The event's length in four bytes, and then the event.
+/// Writes an event, preceded by its length as four big-endian bytes.
 fn write_protobuf_frame(renderer: &mut Renderer, event: Result<WatchEvent>, out: &mut Vec<u8>) {
     let mut frame = Vec::new();
     write_protobuf(renderer, event, &mut frame);

@@ -1,4 +1,4 @@
-//! A watch over a WebSocket: one message for each event.
+//! Serves a watch over a WebSocket, with one message for each event.
 
 use std::future::ready;
 use std::time::Duration;
@@ -19,22 +19,24 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_util::sync::CancellationToken;
 
-use super::{Call, Reply};
+use super::{Reply, RestRequest};
 use crate::authentication::TOKEN_PROTOCOL;
 use crate::protocol::websocket_protocols;
 
-/// A watcher has nothing to say, so what it sends is dropped.
+/// The size limit of a client's message. It is small because the server discards whatever a watching client sends.
 const MAX_INCOMING_BYTES: usize = 4 << 10;
 /// How long the client has to answer the close. Closing the socket first could lose the last events.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) fn is_requested(call: &Call) -> bool {
+/// Returns whether the request asks for an upgrade to a WebSocket.
+pub(super) fn is_requested(call: &RestRequest) -> bool {
     call.header(UPGRADE).eq_ignore_ascii_case("websocket")
         && call.header(CONNECTION).split(',').any(|option| option.trim().eq_ignore_ascii_case("upgrade"))
 }
 
-/// Answers 101, and sends the messages. It is as strict as Kubernetes, so that a client which works here works there.
-pub(super) fn accept(call: &Call, messages: BoxStream<'static, Message>) -> Result<Reply> {
+/// Returns the 101 response, and spawns a task that sends the messages. The checks are as strict as Kubernetes', so
+/// that a client which works here also works there.
+pub(super) fn accept(call: &RestRequest, messages: BoxStream<'static, Message>) -> Result<Reply> {
     let key = call.header(SEC_WEBSOCKET_KEY);
     let upgrade = call.head.extensions.get::<OnUpgrade>().cloned();
     let upgrade = upgrade.filter(|_| !key.is_empty() && call.header(SEC_WEBSOCKET_VERSION) == "13");
@@ -53,7 +55,8 @@ pub(super) fn accept(call: &Call, messages: BoxStream<'static, Message>) -> Resu
         [protocol] => reply = reply.with_header(SEC_WEBSOCKET_PROTOCOL, protocol),
         _ => return Err(Status::bad_request("a watch takes one WebSocket subprotocol besides the bearer token")),
     }
-    // One of several servers cancels this when it loses etcd, so that the client watches elsewhere.
+    // A replicated server cancels this token when it loses its connection to etcd, so that the client reconnects to
+    // another server.
     let etcd_lost = call.head.extensions.get::<CancellationToken>().cloned().unwrap_or_default();
     let messages = messages.take_until(etcd_lost.cancelled_owned()).boxed();
     let write_timeout = call.state.idle_timeout;
@@ -72,7 +75,7 @@ async fn serve(connection: Upgraded, mut messages: BoxStream<'static, Message>, 
         .max_message_size(Some(MAX_INCOMING_BYTES));
     let socket = WebSocketStream::from_raw_socket(TokioIo::new(connection), Role::Server, Some(config)).await;
     let (mut writer, reader) = socket.split();
-    // Reading is what answers pings and the client's close.
+    // The socket must be read, because that is when tungstenite replies to pings and to the client's close frame.
     let closed_by_client = reader.take_while(|message| ready(message.is_ok())).count();
     let send = async {
         while let Some(message) = messages.next().await {

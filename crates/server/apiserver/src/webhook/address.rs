@@ -1,4 +1,4 @@
-//! Where a `clientConfig` points.
+//! Resolves a webhook's `clientConfig` to a URL and an address.
 
 use std::net::SocketAddr;
 use std::str::FromStr;
@@ -10,12 +10,12 @@ use http::Uri;
 
 pub(super) const HTTPS_PORT: u16 = 443;
 
-/// One `--webhook-service`: the loopback address that stands for a Service.
+/// The value of one `--webhook-service` flag, which maps a Service to a loopback address.
 #[derive(Clone, Debug)]
 pub struct ServiceMapping {
     namespace: String,
     name: String,
-    /// Without one, it stands for every port.
+    /// The Service port that is mapped. `None` maps every port.
     port: Option<u16>,
     address: SocketAddr,
 }
@@ -41,67 +41,70 @@ impl FromStr for ServiceMapping {
 
 /// The address to dial for a Service's host and port.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Route {
-    /// `NAME.NAMESPACE.svc`.
+pub(super) struct ServiceRoute {
+    /// The Service's DNS name, `NAME.NAMESPACE.svc`.
     pub(super) host: String,
     pub(super) port: u16,
     pub(super) address: SocketAddr,
 }
 
-/// The URL to post to, and its route if it names a Service.
+/// Returns the URL to post to. If the `clientConfig` names a Service, it also returns the route to that Service.
 pub(super) fn locate(
     config: &Value,
     services: &[ServiceMapping],
     timeout: Duration,
-) -> Result<(Option<Route>, String), String> {
+) -> Result<(Option<ServiceRoute>, String), String> {
     let (route, authority, path) = match (config["url"].as_str(), &config["service"]) {
         (Some(url), _) => {
-            let (authority, path) = by_url(url).ok_or_else(|| format!("{url:?} is not an https URL"))?;
+            let (authority, path) = split_https_url(url).ok_or_else(|| format!("{url:?} is not an https URL"))?;
             (None, authority, path)
         }
         (None, Value::Null) => return Err("the clientConfig has neither a url nor a service".into()),
         (None, service) => {
-            let route = by_service(service, services)?;
+            let route = service_route(service, services)?;
             let authority = format!("{}:{}", route.host, route.port);
             (Some(route), authority, service["path"].as_str().unwrap_or_default().to_owned())
         }
     };
-    Ok((route, format!("https://{authority}{}?timeout={}s", clean(&path), timeout.as_secs())))
+    Ok((route, format!("https://{authority}{}?timeout={}s", collapse_slashes(&path), timeout.as_secs())))
 }
 
-/// The authority and the path.
-fn by_url(url: &str) -> Option<(String, String)> {
+/// Splits an HTTPS URL into its authority and its path.
+fn split_https_url(url: &str) -> Option<(String, String)> {
     let url: Uri = url.parse().ok().filter(|url: &Uri| url.scheme_str() == Some("https"))?;
     Some((url.authority()?.to_string(), url.path().into()))
 }
 
-fn by_service(service: &Value, services: &[ServiceMapping]) -> Result<Route, String> {
+fn service_route(service: &Value, services: &[ServiceMapping]) -> Result<ServiceRoute, String> {
     let [namespace, name] = ["namespace", "name"].map(|key| service[key].as_str().unwrap_or_default());
     let port = service["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(HTTPS_PORT);
-    let find = |port| services.iter().rfind(|to| to.namespace == namespace && to.name == name && to.port == port);
+    let find = |port| {
+        services.iter().rfind(|mapping| mapping.namespace == namespace && mapping.name == name && mapping.port == port)
+    };
     let Some(ServiceMapping { address, .. }) = find(Some(port)).or_else(|| find(None)) else {
         return Err(format!(
             "service {name:?} has no address that Coracle can reach; run the webhook on this host and start the \
              server with --webhook-service {namespace}/{name}:{port}=127.0.0.1:PORT"
         ));
     };
-    Ok(Route { host: format!("{name}.{namespace}.svc"), port, address: *address })
+    Ok(ServiceRoute { host: format!("{name}.{namespace}.svc"), port, address: *address })
 }
 
-/// Where a `Location` header points, by RFC 3986. `None` unless that is an HTTP or HTTPS URL.
+/// Resolves a `Location` header against `base`, as RFC 3986 specifies. Returns `None` unless the result is an HTTP or
+/// HTTPS URL.
 pub(super) fn resolve(base: &Uri, location: &str) -> Option<Uri> {
     let scheme = base.scheme_str()?;
     let origin = format!("{scheme}://{}", base.authority()?);
     let location = location.split('#').next()?;
     let has_scheme = location.split(['/', '?']).next()?.contains(':');
-    let whole = match location.as_bytes() {
+    let absolute = match location.as_bytes() {
         _ if has_scheme => location.to_owned(),
         [b'/', b'/', ..] => format!("{scheme}:{location}"),
         [b'/', ..] => format!("{origin}{location}"),
         [] | [b'?', ..] => format!("{origin}{}{location}", base.path()),
         _ => format!("{origin}{}/{location}", base.path().rsplit_once('/')?.0),
     };
-    let url: Uri = whole.parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")))?;
+    let url: Uri = absolute.parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")))?;
     let mut segments = Vec::new();
     for segment in url.path().split('/').skip(1) {
         match segment {
@@ -114,8 +117,8 @@ pub(super) fn resolve(base: &Uri, location: &str) -> Option<Uri> {
     format!("{}://{}/{}{query}", url.scheme_str()?, url.authority()?, segments.join("/")).parse().ok()
 }
 
-/// Without doubled slashes, which envtest writes. A last slash stays.
-fn clean(path: &str) -> String {
+/// Collapses repeated slashes, which envtest puts in its webhook paths. A trailing slash is kept.
+fn collapse_slashes(path: &str) -> String {
     let mut cleaned = String::from("/");
     for character in path.chars() {
         if character != '/' || !cleaned.ends_with('/') {

@@ -1,4 +1,4 @@
-//! Opens connections for hyper's pool, to any address but the cluster's own.
+//! Opens connections for hyper's pool. It refuses to connect to the cluster's Service and pod ranges.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -18,24 +18,27 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use super::address::{HTTPS_PORT, Route};
+use super::address::{HTTPS_PORT, ServiceRoute};
 
+/// Connects to a webhook, or to the target of its redirect.
 #[derive(Clone)]
 pub(super) struct Connector {
-    route: Option<Route>,
+    route: Option<ServiceRoute>,
     tls: TlsConnector,
-    made_up: MadeUp,
+    cluster_ranges: ClusterRanges,
 }
 
-/// The cluster's own addresses, which may be someone else's on the host's network.
+/// The cluster's Service and pod ranges. These addresses are virtual, so on the host's network they may belong to an
+/// unrelated machine.
 #[derive(Clone, Copy)]
-pub(super) struct MadeUp {
+pub(super) struct ClusterRanges {
     pub(super) services: Ipv4Net,
     pub(super) pods: Option<Ipv4Net>,
 }
 
-impl MadeUp {
-    fn refuse(self, address: &SocketAddr) -> anyhow::Result<()> {
+impl ClusterRanges {
+    /// Fails if `address` is in one of the ranges.
+    fn ensure_outside(self, address: &SocketAddr) -> anyhow::Result<()> {
         let IpAddr::V4(ip) = address.ip().to_canonical() else { return Ok(()) };
         ensure!(!self.services.contains(&ip), "a cluster IP is never dialled; see --webhook-service");
         ensure!(
@@ -47,8 +50,8 @@ impl MadeUp {
 }
 
 impl Connector {
-    pub(super) fn new(route: Option<Route>, tls: rustls::ClientConfig, made_up: MadeUp) -> Self {
-        Self { route, tls: Arc::new(tls).into(), made_up }
+    pub(super) fn new(route: Option<ServiceRoute>, tls: rustls::ClientConfig, cluster_ranges: ClusterRanges) -> Self {
+        Self { route, tls: Arc::new(tls).into(), cluster_ranges }
     }
 
     async fn connect(self, url: http::Uri) -> anyhow::Result<Stream> {
@@ -60,9 +63,9 @@ impl Connector {
             Some(route) if route.host == host && route.port == port => vec![route.address],
             _ => lookup_host((host, port)).await?.collect(),
         };
-        addresses.iter().try_for_each(|address| self.made_up.refuse(address))?;
+        addresses.iter().try_for_each(|address| self.cluster_ranges.ensure_outside(address))?;
         let stream = TcpStream::connect(&*addresses).await.map_err(|error| match error.kind() {
-            // In the lower case that clients look for.
+            // The error kind's message is in lower case, which is the wording that clients match on.
             io::ErrorKind::ConnectionRefused => error.kind().into(),
             _ => error,
         })?;
@@ -74,8 +77,8 @@ impl Connector {
         let tls_name = self.route.map_or_else(|| host.to_owned(), |route| route.host);
         let stream = self.tls.connect(ServerName::try_from(tls_name)?, stream).await;
         let stream = stream.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            // The verifier's own sentence, which rustls would call an unexpected error.
-            Some(rustls::Error::General(why)) => anyhow!("tls: {why}"),
+            // Use the verifier's message directly, because rustls would prefix it with "unexpected error".
+            Some(rustls::Error::General(message)) => anyhow!("tls: {message}"),
             _ => anyhow!("tls: {error}"),
         })?;
         Ok(Stream(TokioIo::new(Either::Left(stream))))
@@ -96,6 +99,7 @@ impl tower::Service<http::Uri> for Connector {
     }
 }
 
+/// A TLS or plain TCP connection to a webhook.
 pub(super) struct Stream(TokioIo<Either<TlsStream<TcpStream>, TcpStream>>);
 
 impl Connection for Stream {
@@ -107,7 +111,8 @@ impl Connection for Stream {
 impl Read for Stream {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: ReadBufCursor) -> Poll<io::Result<()>> {
         match Pin::new(&mut self.0).poll_read(context, buffer) {
-            // Python's servers end an answer by closing, with no TLS farewell. Cut-off JSON still fails to parse.
+            // Python's servers close the connection without a TLS close_notify. Ignoring that is safe, because
+            // truncated JSON still fails to parse.
             Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
             read => read,
         }

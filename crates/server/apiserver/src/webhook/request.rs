@@ -1,4 +1,4 @@
-//! One call of a webhook over HTTP, with the redirects and retries that client-go makes.
+//! Sends one request to a webhook, with the same redirects and retries as client-go.
 
 use std::error::Error;
 use std::io::Read;
@@ -16,14 +16,16 @@ use hyper::body::Incoming;
 
 use super::Client;
 use super::address::resolve;
-use crate::limits::read_whole;
+use crate::limits::collect_body;
 
-/// Room for the conversion of a long list. It holds before and after decompression.
-const MAX_REPLY_BYTES: usize = 64 << 20;
+/// The size limit of a response, both before and after decompression. It is large enough for the conversion of a long
+/// list.
+const MAX_RESPONSE_BYTES: usize = 64 << 20;
 const MAX_REDIRECTS: usize = 9;
 const MAX_RETRIES: usize = 10;
-const QUOTED_CHARACTERS: usize = 200;
+const MAX_EXCERPT_CHARS: usize = 200;
 
+/// Posts `body` as JSON, and returns the JSON object in the response.
 pub(super) async fn post(client: &Client, url: &str, body: &Value) -> anyhow::Result<Value> {
     let url: Uri = url.parse()?;
     let body = Bytes::from(serde_json::to_vec(body)?);
@@ -37,7 +39,7 @@ pub(super) async fn post(client: &Client, url: &str, body: &Value) -> anyhow::Re
     read(response).await
 }
 
-/// Empty if the header is absent.
+/// Returns a header's value, or an empty string if the header is absent.
 fn header(response: &Response<Incoming>, name: HeaderName) -> &str {
     response.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
@@ -59,7 +61,7 @@ async fn follow_redirects(client: &Client, url: &Uri, body: &Bytes) -> anyhow::R
     bail!("stopped after {} redirects", MAX_REDIRECTS + 1)
 }
 
-/// Without a body it is a GET.
+/// Sends a POST with `body`, or a GET if there is none.
 async fn send(client: &Client, url: &Uri, body: Option<&Bytes>) -> anyhow::Result<Response<Incoming>> {
     let mut request = http::Request::get(url)
         .header(ACCEPT, "application/json, */*")
@@ -68,7 +70,7 @@ async fn send(client: &Client, url: &Uri, body: Option<&Bytes>) -> anyhow::Resul
     if body.is_some() {
         request = request.method(Method::POST).header(CONTENT_TYPE, "application/json");
     }
-    // The client's own message says only in which phase it failed.
+    // hyper's own message names only the phase that failed, so report the underlying causes.
     client.request(request.body(body.cloned().unwrap_or_default().into())?).await.map_err(|error| {
         let causes = anyhow::Chain::new(error.source().unwrap_or(&error)).map(ToString::to_string);
         anyhow!(causes.collect::<Vec<_>>().join(": "))
@@ -76,8 +78,8 @@ async fn send(client: &Client, url: &Uri, body: Option<&Bytes>) -> anyhow::Resul
 }
 
 fn retry_delay(response: &Response<Incoming>) -> Option<Duration> {
-    let is_busy = response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().as_u16() >= 500;
-    let seconds: i32 = header(response, RETRY_AFTER).parse().ok().filter(|_| is_busy)?;
+    let is_retryable = response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().as_u16() >= 500;
+    let seconds: i32 = header(response, RETRY_AFTER).parse().ok().filter(|_| is_retryable)?;
     Some(Duration::from_secs(seconds.try_into().unwrap_or(0)))
 }
 
@@ -86,30 +88,31 @@ async fn read(response: Response<Incoming>) -> anyhow::Result<Value> {
     let content_type = header(&response, CONTENT_TYPE);
     ensure!(is_well_formed(content_type), "mime: the Content-Type {content_type:?} is malformed");
     let is_compressed = header(&response, CONTENT_ENCODING).eq_ignore_ascii_case("gzip");
-    let bytes = read_whole(response.into_body(), MAX_REPLY_BYTES).await;
+    let bytes = collect_body(response.into_body(), MAX_RESPONSE_BYTES).await;
     let mut bytes = bytes.map_err(anyhow::Error::from_boxed).context("cannot read the answer")?;
     if is_compressed {
         let compressed = std::mem::take(&mut bytes);
-        let mut plain = MultiGzDecoder::new(&*compressed).take(MAX_REPLY_BYTES as u64 + 1);
+        let mut plain = MultiGzDecoder::new(&*compressed).take(MAX_RESPONSE_BYTES as u64 + 1);
         plain.read_to_end(&mut bytes).context("cannot decompress the answer")?;
-        ensure!(bytes.len() <= MAX_REPLY_BYTES, "the answer is larger than {} MiB", MAX_REPLY_BYTES >> 20);
+        ensure!(bytes.len() <= MAX_RESPONSE_BYTES, "the answer is larger than {} MiB", MAX_RESPONSE_BYTES >> 20);
     }
-    let start = || String::from_utf8_lossy(&bytes).trim().chars().take(QUOTED_CHARACTERS).collect::<String>();
+    let excerpt = || String::from_utf8_lossy(&bytes).trim().chars().take(MAX_EXCERPT_CHARS).collect::<String>();
     match status.as_u16() {
         200..=206 => {}
-        // Tests look for client-go's words for a wrong path.
-        404 => bail!("the server could not find the requested resource: {:?}", start()),
-        _ => bail!("the webhook answered {status}: {:?}", start()),
+        // Users' tests match on client-go's wording for a wrong path.
+        404 => bail!("the server could not find the requested resource: {:?}", excerpt()),
+        _ => bail!("the webhook answered {status}: {:?}", excerpt()),
     }
-    // client-go goes by the first character, whatever the content type says.
+    // client-go detects the format from the first character, and ignores the content type.
     let parsed =
         if bytes.trim_ascii_start().starts_with(b"{") { text::from_json(&bytes) } else { text::from_yaml(&bytes) };
-    let value = parsed.with_context(|| format!("the answer {:?} is not JSON", start()))?.value;
-    ensure!(value.is_object(), "the answer {:?} is not a JSON object", start());
+    let value = parsed.with_context(|| format!("the answer {:?} is not JSON", excerpt()))?.value;
+    ensure!(value.is_object(), "the answer {:?} is not a JSON object", excerpt());
     Ok(value)
 }
 
-/// Any media type will do, but Go must be able to parse it.
+/// Returns whether Go could parse this content type. Kubernetes accepts any media type from a webhook, but not a
+/// malformed one.
 fn is_well_formed(content_type: &str) -> bool {
     let is_token = |text: &str| HeaderName::try_from(text).is_ok();
     let mut is_quoted = false;

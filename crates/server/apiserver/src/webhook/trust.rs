@@ -1,4 +1,4 @@
-//! Whether a webhook's certificate is one that its `caBundle` vouches for.
+//! Verifies a webhook's certificate against its `caBundle`.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, ProtocolVersion, SignatureScheme};
 
-/// `ca_bundle` is PEM in base64. An empty one stands for the host's authorities.
+/// Builds the TLS settings for a webhook. `ca_bundle` is base64-encoded PEM. If it is empty, the host's root
+/// certificates are used.
 pub(super) fn tls(ca_bundle: &str) -> anyhow::Result<ClientConfig> {
     let roots = if ca_bundle.is_empty() {
         Roots::new(rustls_native_certs::load_native_certs().certs).context(

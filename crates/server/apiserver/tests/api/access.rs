@@ -1,3 +1,5 @@
+//! RBAC, impersonation, service-account tokens and client certificates.
+
 use std::sync::Arc;
 
 use coracle_apiserver::Identity;
@@ -36,10 +38,10 @@ async fn token(api: &TestCluster, spec: Value) -> String {
 }
 
 #[tokio::test]
-async fn strangers_get_health_and_version_only() {
+async fn anonymous_callers_get_only_health_and_version() {
     let api = TestCluster::start().await;
-    let of_another_cluster = TestCluster::start().await.server.kubeconfig(Identity::Admin).token;
-    assert_eq!(api.request("GET", PODS).token(&of_another_cluster).send().await.code, 401);
+    let other_cluster_token = TestCluster::start().await.server.kubeconfig(Identity::Admin).token;
+    assert_eq!(api.request("GET", PODS).token(&other_cluster_token).send().await.code, 401);
     for (path, code) in
         [("/readyz", 200), ("/version", 200), ("/api", 403), ("/openapi/v3", 403), (PODS, 403), ("/nothing", 403)]
     {
@@ -50,7 +52,7 @@ async fn strangers_get_health_and_version_only() {
 }
 
 #[tokio::test]
-async fn a_role_grants_what_it_names_from_the_moment_it_is_bound_until_it_is_not() {
+async fn a_role_grants_its_rules_only_while_it_is_bound() {
     let api = TestCluster::start().await;
     let mut by_name = rule(&["list"], "", "configmaps");
     by_name["resourceNames"] = json!(["mine"]);
@@ -70,8 +72,9 @@ async fn a_role_grants_what_it_names_from_the_moment_it_is_bound_until_it_is_not
 }
 
 #[tokio::test]
-async fn nobody_grants_more_than_they_hold() {
-    let (api, group) = (TestCluster::start().await, "rbac.authorization.k8s.io");
+async fn rbac_prevents_privilege_escalation() {
+    let api = TestCluster::start().await;
+    let group = "rbac.authorization.k8s.io";
     let rules = json!([
         rule(&["create", "patch"], group, "roles"),
         rule(&["create"], group, "rolebindings"),
@@ -97,7 +100,7 @@ async fn nobody_grants_more_than_they_hold() {
 }
 
 #[tokio::test]
-async fn a_token_holds_for_its_audience_while_its_account_and_bound_pod_exist() {
+async fn a_token_is_valid_for_its_audience_while_its_account_and_bound_pod_exist() {
     let api = TestCluster::start().await;
     api.create(ACCOUNTS, json!({"metadata": {"name": "robot"}})).await;
     api.create(PODS, pod("p", json!({"serviceAccountName": "robot"}))).await;
@@ -126,7 +129,7 @@ async fn a_token_holds_for_its_audience_while_its_account_and_bound_pod_exist() 
 }
 
 #[tokio::test]
-async fn reviews_answer_as_requests_would_be_answered() {
+async fn reviews_agree_with_the_authorizer_and_the_authenticator() {
     let api = TestCluster::start().await;
     grant(&api, "Group", "team", json!([rule(&["get"], "", "pods")])).await;
     for (verb, allowed) in [("get", true), ("delete", false)] {
@@ -141,7 +144,7 @@ async fn reviews_answer_as_requests_would_be_answered() {
 }
 
 #[tokio::test]
-async fn components_hold_no_more_than_their_jobs_need() {
+async fn components_have_only_the_permissions_they_need() {
     let api = TestCluster::start().await;
     for identity in Identity::COMPONENTS {
         let token = api.server.kubeconfig(identity).token;
@@ -168,12 +171,13 @@ async fn a_client_certificate_names_a_user_and_groups_if_the_given_authority_sig
     std::fs::write(&file, trusted.pem()).unwrap();
     let api = TestCluster::start_with(|config| config.client_ca_file = Some(file.path().to_owned())).await;
 
-    for (issuer, group, answer) in [
+    for (issuer, group, expected) in [
         (&trusted, "system:masters", "200 OK"),
         (&trusted, "guests", r#"User \"visitor\" cannot"#),
         (&unknown, "system:masters", "401 Unauthorized"),
     ] {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::default();
+        let key = KeyPair::generate().unwrap();
         params.distinguished_name.push(DnType::CommonName, "visitor");
         params.distinguished_name.push(DnType::OrganizationName, group);
         let mut roots = rustls::RootCertStore::empty();
@@ -190,6 +194,6 @@ async fn a_client_certificate_names_a_user_and_groups_if_the_given_authority_sig
         let _ =
             stream.write_all(format!("GET {PODS} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n").as_bytes()).await;
         let _ = stream.read_to_string(&mut reply).await;
-        assert!(reply.contains(answer), "{reply}");
+        assert!(reply.contains(expected), "{reply}");
     }
 }

@@ -1,14 +1,16 @@
+//! The built-in admission plugins.
+
 use coracle_scenario::{NODES, PODS, TestCluster, pod};
 use serde_json::json;
 
 #[tokio::test]
-async fn default_tolerations_follow_the_flags_and_yield_to_the_pods_own() {
+async fn default_tolerations_follow_the_flags_unless_the_pod_has_its_own() {
     let api = TestCluster::start_with(|config| config.default_unreachable_toleration_seconds = 7).await;
     api.create("/api/v1/namespaces/default/serviceaccounts", json!({"metadata": {"name": "default"}})).await;
     let own = json!({"key": "node.kubernetes.io/not-ready", "operator": "Exists"});
-    let made = api.create(PODS, pod("p", json!({"tolerations": [own]}))).await;
+    let created = api.create(PODS, pod("p", json!({"tolerations": [own]}))).await;
     let added = json!({"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 7});
-    assert_eq!(made["spec"]["tolerations"], json!([own, added]));
+    assert_eq!(created["spec"]["tolerations"], json!([own, added]));
 }
 
 #[tokio::test]
@@ -44,17 +46,18 @@ async fn a_limit_range_fills_in_and_bounds_containers_and_pods() {
         json!({"limits": {"cpu": "1"}, "requests": {"cpu": "500m"}})
     );
 
-    let asking = |name: &str, cpu: &str| json!({"name": name, "image": "i", "resources": {"requests": {"cpu": cpu}}});
-    for (containers, fault) in [
-        (json!([asking("a", "50m")]), "minimum cpu usage per Container is 100m, but request is 50m"),
-        (json!([asking("a", "200m")]), "provided ratio is 5.0"),
+    let container_requesting =
+        |name: &str, cpu: &str| json!({"name": name, "image": "i", "resources": {"requests": {"cpu": cpu}}});
+    for (containers, expected_error) in [
+        (json!([container_requesting("a", "50m")]), "minimum cpu usage per Container is 100m, but request is 50m"),
+        (json!([container_requesting("a", "200m")]), "provided ratio is 5.0"),
         (
-            json!([asking("a", "1"), asking("b", "1"), asking("c", "1")]),
+            json!([container_requesting("a", "1"), container_requesting("b", "1"), container_requesting("c", "1")]),
             "maximum cpu usage per Pod is 2, but limit is 3",
         ),
     ] {
         let refused = api.request("POST", PODS).json(&pod("q", json!({"containers": containers}))).send().await;
-        assert!(refused.code == 403 && refused.message().contains(fault), "{}", refused.body);
+        assert!(refused.code == 403 && refused.message().contains(expected_error), "{}", refused.body);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The authentication flags, and service-account tokens as others see them.
+//! The authentication flags, and the signing and verification of service-account tokens.
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use clap::Parser;
@@ -27,7 +27,7 @@ fn key_flags(signing: &NamedTempFile, verifying: &NamedTempFile) -> String {
     format!("--service-account-signing-key-file={signing} --service-account-key-file={verifying}")
 }
 
-/// With the service account `robot`.
+/// Starts a server with these flags, and creates the service account `robot`.
 async fn start(flags: &str) -> TestCluster {
     let api = TestCluster::start_with(|given| *given = config(flags)).await;
     api.create(ACCOUNTS, json!({"metadata": {"name": "robot"}})).await;
@@ -39,18 +39,19 @@ async fn token(api: &TestCluster, spec: Value) -> String {
     request["status"]["token"].as_str().unwrap().to_owned()
 }
 
-async fn holds(api: &TestCluster, token: &str) -> bool {
+async fn is_accepted(api: &TestCluster, token: &str) -> bool {
     api.request("GET", "/api").token(token).send().await.code == 200
 }
 
-fn part(token: &str, index: usize) -> Value {
+fn jwt_segment(token: &str, index: usize) -> Value {
     serde_json::from_slice(&BASE64.decode(token.split('.').nth(index).unwrap()).unwrap()).unwrap()
 }
 
 /// Checks a token as a relying party does, with nothing but the published keys.
 async fn is_signed_by_a_published_key(api: &TestCluster, token: &str) -> bool {
     let keys = api.get("/openid/v1/jwks").await;
-    let Some(key) = keys["keys"].as_array().unwrap().iter().find(|key| key["kid"] == part(token, 0)["kid"]) else {
+    let Some(key) = keys["keys"].as_array().unwrap().iter().find(|key| key["kid"] == jwt_segment(token, 0)["kid"])
+    else {
         return false;
     };
     let number = |name: &str| BASE64.decode(key[name].as_str().unwrap()).unwrap();
@@ -71,7 +72,7 @@ async fn is_signed_by_a_published_key(api: &TestCluster, token: &str) -> bool {
 fn sign(key: &KeyPair, claims: &Value) -> String {
     let random = ring::rand::SystemRandom::new();
     let key = EcdsaKeyPair::from_pkcs8(&signature::ECDSA_P256_SHA256_FIXED_SIGNING, key.serialized_der(), &random);
-    let signed = [&json!({"alg": "ES256"}), claims].map(|part| BASE64.encode(part.to_string())).join(".");
+    let signed = [&json!({"alg": "ES256"}), claims].map(|jwt_segment| BASE64.encode(jwt_segment.to_string())).join(".");
     format!("{signed}.{}", BASE64.encode(key.unwrap().sign(&random, signed.as_bytes()).unwrap()))
 }
 
@@ -97,15 +98,15 @@ async fn each_cluster_signs_with_a_key_of_its_own_and_publishes_it() {
     assert!(!is_signed_by_a_published_key(&other, &token).await);
     let discovery = api.request("GET", "/.well-known/openid-configuration").header("host", "api:1").token(&token);
     let discovery = discovery.send().await.success();
-    assert_eq!(discovery["issuer"], part(&token, 1)["iss"]);
+    assert_eq!(discovery["issuer"], jwt_segment(&token, 1)["iss"]);
     assert_eq!(discovery["jwks_uri"], "https://api:1/openid/v1/jwks");
 
     let unsigned = format!("{}.{}.", BASE64.encode(r#"{"alg":"none"}"#), token.split('.').nth(1).unwrap());
-    assert!(!holds(&api, &unsigned).await && !holds(&api, &sign(&p256(), &part(&token, 1))).await);
+    assert!(!is_accepted(&api, &unsigned).await && !is_accepted(&api, &sign(&p256(), &jwt_segment(&token, 1))).await);
 }
 
 #[tokio::test]
-async fn tokens_outlast_a_restart_and_so_do_those_that_were_signed_with_hs256() {
+async fn tokens_survive_a_restart_including_hs256_tokens() {
     let dir = tempfile::tempdir().unwrap();
     let on_disk = |config: &mut Config| *config = Config { memory: false, dir: dir.path().into(), ..config.clone() };
     let api = TestCluster::start_with(on_disk).await;
@@ -120,22 +121,22 @@ async fn tokens_outlast_a_restart_and_so_do_those_that_were_signed_with_hs256() 
     let signed = format!("{}.{}", BASE64.encode(r#"{"alg":"HS256","typ":"JWT"}"#), token.split('.').nth(1).unwrap());
     let old = format!("{signed}.{}", BASE64.encode(ring::hmac::sign(&secret, signed.as_bytes())));
     let api = TestCluster::start_with(on_disk).await;
-    assert!(holds(&api, &token).await && holds(&api, &old).await);
+    assert!(is_accepted(&api, &token).await && is_accepted(&api, &old).await);
 }
 
 #[tokio::test]
-async fn the_signing_key_may_be_verified_by_itself_by_its_certificate_or_by_its_public_half() {
+async fn the_verification_key_may_be_a_private_key_a_certificate_or_a_public_key() {
     let p384 = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
     let p256 = p256();
-    let public_half = pem::encode(&pem::Pem::new("PUBLIC KEY", p384.subject_public_key_info()));
+    let public_key = pem::encode(&pem::Pem::new("PUBLIC KEY", p384.subject_public_key_info()));
     let certificate = CertificateParams::default().self_signed(&p256).unwrap().pem();
-    for (key, verifying) in [(&p256, p256.serialize_pem()), (&p256, certificate), (&p384, public_half)] {
+    for (key, verifying) in [(&p256, p256.serialize_pem()), (&p256, certificate), (&p384, public_key)] {
         let files = [file(&key.serialize_pem()), file(&verifying)];
         let api = start(&key_flags(&files[0], &files[1])).await;
         let token = token(&api, json!({})).await;
-        assert!(holds(&api, &token).await && is_signed_by_a_published_key(&api, &token).await, "{verifying}");
+        assert!(is_accepted(&api, &token).await && is_signed_by_a_published_key(&api, &token).await, "{verifying}");
         let digest = ring::digest::digest(&ring::digest::SHA256, &key.subject_public_key_info());
-        assert_eq!(part(&token, 0)["kid"], BASE64.encode(digest));
+        assert_eq!(jwt_segment(&token, 0)["kid"], BASE64.encode(digest));
     }
 }
 
@@ -143,22 +144,22 @@ async fn the_signing_key_may_be_verified_by_itself_by_its_certificate_or_by_its_
 async fn a_file_without_a_usable_key_stops_the_start() {
     let good = file(&p256().serialize_pem());
     let ed25519 = KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap().serialize_pem();
-    for (text, why) in [("nothing", "nothing in PEM"), (&ed25519, "RSA of 2048")] {
+    for (text, expected_message) in [("nothing", "nothing in PEM"), (&ed25519, "RSA of 2048")] {
         let bad = file(text);
         for flags in [key_flags(&good, &bad), key_flags(&bad, &good)] {
             let error = format!("{:#}", Server::start(config(&flags), Default::default()).await.err().unwrap());
-            assert!(error.contains(why) && error.contains(bad.path().to_str().unwrap()), "{error}");
+            assert!(error.contains(expected_message) && error.contains(bad.path().to_str().unwrap()), "{error}");
         }
     }
 }
 
 #[tokio::test]
-async fn issuers_audiences_and_times_decide_which_tokens_hold() {
+async fn a_token_needs_a_known_issuer_a_known_audience_and_valid_times() {
     let key = p256();
     let key_file = file(&key.serialize_pem());
     let flags = "--service-account-issuer=new --service-account-issuer=old --api-audiences=a,b";
     let api = start(&format!("{flags} {}", key_flags(&key_file, &key_file))).await;
-    let claims = part(&token(&api, json!({})).await, 1);
+    let claims = jwt_segment(&token(&api, json!({})).await, 1);
     assert_eq!([&claims["iss"], &claims["aud"]], [&json!("new"), &json!(["a", "b"])]);
     let now = claims["iat"].as_i64().unwrap();
     for (claim, value, expected) in [
@@ -171,25 +172,26 @@ async fn issuers_audiences_and_times_decide_which_tokens_hold() {
     ] {
         let mut changed = claims.clone();
         changed[claim] = value;
-        assert_eq!(holds(&api, &sign(&key, &changed)).await, expected, "{changed}");
+        assert_eq!(is_accepted(&api, &sign(&key, &changed)).await, expected, "{changed}");
     }
     assert_eq!(api.request("GET", "/openid/v1/jwks").send().await.code, 404, "the issuer is no https URL");
 }
 
 #[tokio::test]
 async fn a_lifetime_is_capped_and_that_of_a_mounted_token_is_extended() {
-    for (flags, asked, lifetime, warnings) in [
+    for (flags, requested, lifetime, warnings) in [
         ("--service-account-max-token-expiration=2h", 9000, 7200, 1),
         ("--service-account-max-token-expiration=2h", 3607, 365 * 24 * 3600, 0),
         ("--service-account-extend-token-expiration=false", 3607, 3607, 0),
     ] {
         let api = start(flags).await;
         api.create(PODS, pod("p", json!({"serviceAccountName": "robot"}))).await;
-        let spec = json!({"expirationSeconds": asked, "boundObjectRef": {"kind": "Pod", "name": "p"}});
-        let answer = api.request("POST", &format!("{ACCOUNTS}/robot/token")).json(&json!({"spec": spec})).send().await;
-        let claims = part(answer.body["status"]["token"].as_str().unwrap(), 1);
+        let spec = json!({"expirationSeconds": requested, "boundObjectRef": {"kind": "Pod", "name": "p"}});
+        let response =
+            api.request("POST", &format!("{ACCOUNTS}/robot/token")).json(&json!({"spec": spec})).send().await;
+        let claims = jwt_segment(response.body["status"]["token"].as_str().unwrap(), 1);
         assert_eq!(claims["exp"].as_i64().unwrap() - claims["iat"].as_i64().unwrap(), lifetime, "{flags}");
-        assert_eq!(answer.warnings().len(), warnings, "{flags}");
+        assert_eq!(response.warnings().len(), warnings, "{flags}");
     }
 }
 
@@ -199,9 +201,9 @@ async fn a_token_ends_a_minute_after_the_deletion_time_of_an_object_that_a_final
     api.create(SECRETS, json!({"metadata": {"name": "s", "finalizers": ["example.com/hold"]}})).await;
     let token = token(&api, json!({"boundObjectRef": {"kind": "Secret", "name": "s"}})).await;
     api.delete(&format!("{SECRETS}/s")).await;
-    assert!(holds(&api, &token).await);
+    assert!(is_accepted(&api, &token).await);
     api.clock.advance(std::time::Duration::from_secs(61));
-    assert!(!holds(&api, &token).await);
+    assert!(!is_accepted(&api, &token).await);
 }
 
 #[tokio::test]
@@ -221,8 +223,8 @@ async fn a_legacy_token_needs_its_secret_unless_lookup_is_off() {
         let token = sign(&key, &claims);
         api.create(SECRETS, json!({"metadata": {"name": "s"}, "data": {"token": BASE64_STANDARD.encode(&token)}}))
             .await;
-        assert!(holds(&api, &token).await);
+        assert!(is_accepted(&api, &token).await);
         api.delete(&format!("{SECRETS}/s")).await;
-        assert_eq!(holds(&api, &token).await, !lookup);
+        assert_eq!(is_accepted(&api, &token).await, !lookup);
     }
 }

@@ -1,3 +1,5 @@
+//! The test controls: who may use them, injected faults, and the record of recent writes.
+
 use coracle_apiserver::Identity;
 use coracle_client::Transport;
 use coracle_proto::v1::api_client::ApiClient;
@@ -17,8 +19,9 @@ async fn inject(transport: Transport, effect: FaultEffect, duration_millis: u64)
 }
 
 #[tokio::test]
-async fn the_controls_are_for_administrators_of_a_server_that_has_them_on() {
-    let (on, off) = (start().await, TestCluster::start().await);
+async fn the_controls_need_an_administrator_and_the_flag() {
+    let on = start().await;
+    let off = TestCluster::start().await;
     for (api, identity, effect, expected) in [
         (&on, Identity::Admin, FaultEffect::Conflict, Ok(())),
         (&on, Identity::Admin, FaultEffect::Unspecified, Err(Code::InvalidArgument)),
@@ -30,7 +33,7 @@ async fn the_controls_are_for_administrators_of_a_server_that_has_them_on() {
 }
 
 #[tokio::test]
-async fn faults_reach_both_fronts_and_spare_the_kit() {
+async fn faults_apply_to_rest_and_grpc_but_not_to_the_kit() {
     let api = start().await;
     let admin = api.transport(Identity::Admin);
     let create = async |transport, name: &str| {
@@ -47,8 +50,8 @@ async fn faults_reach_both_fronts_and_spare_the_kit() {
     api.get(&format!("{CONFIG_MAPS}/b")).await;
 
     inject(admin, FaultEffect::Throttle, 3000).await.unwrap();
-    let answer = api.request("GET", CONFIG_MAPS).send().await;
-    assert_eq!((answer.code, answer.headers["retry-after"].to_str().unwrap()), (429, "3"));
+    let response = api.request("GET", CONFIG_MAPS).send().await;
+    assert_eq!((response.code, response.headers["retry-after"].to_str().unwrap()), (429, "3"));
 }
 
 #[tokio::test]

@@ -11,14 +11,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 const NAMESPACE: &str = "differential";
-/// In a recorded answer: any value that the server chose.
+/// In a recorded response, this matches any value that the server generated.
 const CHOSEN: &str = "<chosen>";
-/// In a recorded answer: any value, or none.
+/// In a recorded response, this matches any value, including a missing one.
 const IGNORED: &str = "<ignored>";
-/// In a request: this and a JSON pointer stand for a value of the stored object.
+/// In a request, this prefix and a JSON pointer are replaced by that value of the stored object.
 const STORED: &str = "<stored>";
 
-/// The objects, by number, about which Coracle is known to answer otherwise. `docs/compatibility.md` lists the reasons.
+/// The numbers of the objects for which Coracle's response is known to differ. `docs/compatibility.md` lists the
+/// reasons.
 const KNOWN_DIFFERENCES: &[u32] = &[
     184, 590, 880, 1402, 3084, 3432, // the causes of an invalid CustomResourceDefinition
     2025, // a `fieldRef` that is no JSONPath
@@ -31,7 +32,7 @@ struct Recording {
     number: u32,
     collection: String,
     name: String,
-    /// If given, this is stored once and for all, and the steps are dry runs.
+    /// If present, this object is created first, and the steps are dry runs against it.
     sample: Option<Value>,
     steps: Vec<Step>,
 }
@@ -63,11 +64,11 @@ fn resolve(value: &Value, stored: &Value) -> Value {
     }
 }
 
-/// An answer in the form of a recorded one.
-fn outcome(answer: &RestResponse) -> Value {
+/// Converts a response to the format of a recorded one.
+fn outcome(response: &RestResponse) -> Value {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (mut body, failure) =
-        if answer.code < 300 { (answer.body.clone(), &Value::Null) } else { (Value::Null, &answer.body) };
+        if response.code < 300 { (response.body.clone(), &Value::Null) } else { (Value::Null, &response.body) };
     if let Some(Value::Array(managers)) = body.pointer_mut("/metadata/managedFields") {
         managers
             .sort_by_key(|entry| ["manager", "operation", "subresource", "apiVersion"].map(|name| text(&entry[name])));
@@ -80,27 +81,31 @@ fn outcome(answer: &RestResponse) -> Value {
         .map(|cause| format!("{} {}", text(&cause["field"]), text(&cause["reason"])))
         .collect();
     causes.sort();
-    let warnings = answer.headers.get_all("warning").iter().count();
-    json!({"code": answer.code, "reason": reason.join(" "), "causes": causes, "warnings": warnings, "body": body})
+    let warnings = response.headers.get_all("warning").iter().count();
+    json!({"code": response.code, "reason": reason.join(" "), "causes": causes, "warnings": warnings, "body": body})
 }
 
-/// The first place where they differ. `None` is an absent value.
-fn difference(recorded: Option<&Value>, seen: Option<&Value>) -> Option<String> {
-    match (recorded, seen) {
-        (Some(mask), _) if mask == IGNORED || (mask == CHOSEN && seen.is_some_and(|seen| !seen.is_null())) => None,
-        (Some(Value::Object(recorded)), Some(Value::Object(seen))) => {
-            let within = |name: &String| Some(format!(".{name}{}", difference(recorded.get(name), seen.get(name))?));
+/// Describes the first difference between two values. An argument of `None` is a missing value.
+fn difference(recorded: Option<&Value>, actual: Option<&Value>) -> Option<String> {
+    match (recorded, actual) {
+        (Some(mask), _) if mask == IGNORED || (mask == CHOSEN && actual.is_some_and(|actual| !actual.is_null())) => {
+            None
+        }
+        (Some(Value::Object(recorded)), Some(Value::Object(actual))) => {
+            let within = |name: &String| Some(format!(".{name}{}", difference(recorded.get(name), actual.get(name))?));
             recorded
                 .keys()
                 .find_map(within)
-                .or_else(|| seen.keys().filter(|name| !recorded.contains_key(*name)).find_map(within))
+                .or_else(|| actual.keys().filter(|name| !recorded.contains_key(*name)).find_map(within))
         }
-        (Some(Value::Array(recorded)), Some(Value::Array(seen))) if recorded.len() == seen.len() => (0..seen.len())
-            .find_map(|index| Some(format!("[{index}]{}", difference(recorded.get(index), seen.get(index))?))),
-        _ if recorded == seen => None,
+        (Some(Value::Array(recorded)), Some(Value::Array(actual))) if recorded.len() == actual.len() => (0..actual
+            .len())
+            .find_map(|index| Some(format!("[{index}]{}", difference(recorded.get(index), actual.get(index))?))),
+        _ if recorded == actual => None,
         _ => {
-            let [recorded, seen] = [recorded, seen].map(|value| value.map_or("nothing".to_owned(), Value::to_string));
-            Some(format!(": Kubernetes gave {recorded}, and Coracle {seen}"))
+            let [recorded, actual] =
+                [recorded, actual].map(|value| value.map_or("nothing".to_owned(), Value::to_string));
+            Some(format!(": Kubernetes gave {recorded}, and Coracle {actual}"))
         }
     }
 }
@@ -110,7 +115,7 @@ async fn send(api: &TestCluster, method: &str, path: &str, body: &Value) -> Rest
     api.request(method, path).user_agent("differential").body(media_type, body.to_string()).send().await
 }
 
-/// Describes the first step whose answer differs.
+/// Replays a recording, and describes the first step whose response differs.
 async fn replay(api: &TestCluster, recording: &Recording) -> Option<String> {
     let Recording { number, collection, name, sample, steps } = recording;
     let object = format!("{collection}/{name}");
@@ -118,8 +123,9 @@ async fn replay(api: &TestCluster, recording: &Recording) -> Option<String> {
     if let Some(sample) = sample {
         send(api, "POST", collection, sample).await;
         let is_definition = sample["kind"] == "CustomResourceDefinition";
-        stored =
-            api.wait_for(&object, |seen| !is_definition || condition(seen, "Established")["status"] == "True").await;
+        stored = api
+            .wait_for(&object, |actual| !is_definition || condition(actual, "Established")["status"] == "True")
+            .await;
     }
     let mut failure = None;
     for Step { route, dry_run, request, outcome: recorded } in steps {
@@ -129,21 +135,21 @@ async fn replay(api: &TestCluster, recording: &Recording) -> Option<String> {
             subresource => ("PUT", format!("{object}/{subresource}")),
         };
         let path = path + if *dry_run { "?dryRun=All" } else { "" };
-        let answer = send(api, method, &path, &resolve(request, &stored)).await;
-        let seen = outcome(&answer);
+        let response = send(api, method, &path, &resolve(request, &stored)).await;
+        let actual = outcome(&response);
         if let Some(place) = ["code", "reason", "causes", "warnings", "body"]
             .into_iter()
-            .find_map(|part| Some(format!("{part}{}", difference(recorded.get(part), seen.get(part))?)))
+            .find_map(|part| Some(format!("{part}{}", difference(recorded.get(part), actual.get(part))?)))
         {
             failure =
-                Some(format!("#{number} {method} {path}\n  {place}\n  sent {request}\n  said {}", answer.message()));
+                Some(format!("#{number} {method} {path}\n  {place}\n  sent {request}\n  said {}", response.message()));
             break;
         }
-        if answer.code < 300 && !dry_run {
-            stored = answer.body;
+        if response.code < 300 && !dry_run {
+            stored = response.body;
         }
     }
-    // A Service must give its address and its ports back.
+    // Delete each Service, so that later recordings can use its cluster IP and node ports.
     if collection.ends_with("/services") {
         send(api, "DELETE", &object, &json!({})).await;
         send(api, "PATCH", &object, &json!({"metadata": {"finalizers": null}})).await;
@@ -152,7 +158,7 @@ async fn replay(api: &TestCluster, recording: &Recording) -> Option<String> {
 }
 
 #[tokio::test]
-async fn every_answer_is_the_one_that_kubernetes_gave() {
+async fn every_response_matches_the_one_recorded_from_kubernetes() {
     let api = TestCluster::start().await;
     api.create("/api/v1/namespaces", json!({"metadata": {"name": NAMESPACE}})).await;
     let mut failures = Vec::new();

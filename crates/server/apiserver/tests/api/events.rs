@@ -1,3 +1,5 @@
+//! The aggregation and expiry of events.
+
 use std::time::Duration;
 
 use coracle_apiserver::Identity;
@@ -10,18 +12,18 @@ const EVENTS: &str = "/api/v1/namespaces/default/events";
 async fn a_repeat_is_counted_and_keeps_its_event_from_expiring() {
     let api = TestCluster::start().await;
     let recorder = api.context(Identity::Controllers).recorder("test", "");
-    let about = |name: &str| ObjectReference {
+    let pod_reference = |name: &str| ObjectReference {
         kind: "Pod".into(),
         namespace: "default".into(),
         name: name.into(),
         ..Default::default()
     };
-    recorder.normal(about("again"), "Seen", "hello");
-    recorder.normal(about("once"), "Seen", "hello");
+    recorder.normal(pod_reference("again"), "Seen", "hello");
+    recorder.normal(pod_reference("once"), "Seen", "hello");
     api.wait_for(EVENTS, |list| names(list).len() == 2).await;
 
     api.clock.advance(Duration::from_mins(40));
-    recorder.normal(about("again"), "Seen", "hello");
+    recorder.normal(pod_reference("again"), "Seen", "hello");
     assert_eq!(names(&api.wait_for(EVENTS, |list| list["items"][0]["count"] == 2).await).len(), 2);
 
     api.clock.advance(Duration::from_mins(40));

@@ -1,3 +1,5 @@
+//! The gRPC API.
+
 use coracle_api::ResourceId;
 use coracle_apiserver::Identity;
 use coracle_client::{Informer, Transport};
@@ -9,7 +11,7 @@ use prost::Message;
 use serde_json::{Value, json};
 use tonic::{Code, Streaming};
 
-/// Over TLS, as users connect.
+/// Connects over TLS, as users do.
 fn dial(api: &TestCluster) -> ApiClient<Transport> {
     ApiClient::new(Transport::dial(&api.server.kubeconfig(Identity::Admin)).unwrap())
 }
@@ -38,18 +40,19 @@ async fn next(events: &mut Streaming<v1::WatchResponse>) -> (EventType, u64) {
 }
 
 #[tokio::test]
-async fn both_fronts_show_one_store() {
+async fn rest_and_grpc_serve_the_same_objects() {
     let api = TestCluster::start().await;
-    let made = dial(&api)
+    let created = dial(&api)
         .create(create("configmaps", json!({"metadata": {"name": "a", "labels": {"x": "y"}}, "odd": 1})))
         .await;
-    let v1::CreateResponse { object, warnings } = made.unwrap().into_inner();
-    let (v1::Object { metadata, json }, seen) = (object.unwrap(), api.get(&format!("{CONFIG_MAPS}/a")).await);
+    let v1::CreateResponse { object, warnings } = created.unwrap().into_inner();
+    let v1::Object { metadata, json } = object.unwrap();
+    let actual = api.get(&format!("{CONFIG_MAPS}/a")).await;
     let metadata = metadata.unwrap();
-    assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), seen);
+    assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), actual);
     assert_eq!(
         json!([metadata.kind, metadata.uid, metadata.labels]),
-        json!(["ConfigMap", seen["metadata"]["uid"], {"x": "y"}])
+        json!(["ConfigMap", actual["metadata"]["uid"], {"x": "y"}])
     );
     assert_eq!(warnings, ["unknown field \"odd\""]);
 }
@@ -78,8 +81,8 @@ async fn a_failure_has_a_standard_code_and_the_kubernetes_status() {
         assert_eq!((error.code(), &*v1::Status::decode(&*attached.value).unwrap().reason), (code, reason));
     }
     for token in ["", "wrong"] {
-        let mut stranger = ApiClient::new(Transport::direct(api.server.router(), token).unwrap());
-        assert_eq!(stranger.discover(v1::DiscoverRequest {}).await.unwrap_err().code(), Code::Unauthenticated);
+        let mut unauthenticated = ApiClient::new(Transport::direct(api.server.router(), token).unwrap());
+        assert_eq!(unauthenticated.discover(v1::DiscoverRequest {}).await.unwrap_err().code(), Code::Unauthenticated);
     }
 }
 
@@ -104,7 +107,8 @@ async fn a_list_larger_than_a_message_comes_in_chunks_of_one_revision() {
 
 #[tokio::test]
 async fn a_watch_syncs_follows_its_selector_and_resumes() {
-    let (api, path) = (TestCluster::start().await, format!("{CONFIG_MAPS}/a"));
+    let api = TestCluster::start().await;
+    let path = format!("{CONFIG_MAPS}/a");
     api.create(CONFIG_MAPS, json!({"metadata": {"name": "a", "labels": {"x": "y"}}})).await;
     let mut events = dial(&api).watch(watch("x=y", 0)).await.unwrap().into_inner();
     assert_eq!(next(&mut events).await, (EventType::Added, 0));
@@ -124,8 +128,11 @@ async fn a_watch_syncs_follows_its_selector_and_resumes() {
 
 #[tokio::test]
 async fn a_pod_is_bound_patched_evicted_and_deleted() {
-    let (api, path) = (TestCluster::start().await, format!("{PODS}/p"));
-    let (mut client, namespace, name) = (dial(&api), || "default".to_owned(), || "p".to_owned());
+    let api = TestCluster::start().await;
+    let path = format!("{PODS}/p");
+    let mut client = dial(&api);
+    let namespace = || "default".to_owned();
+    let name = || "p".to_owned();
     client.create(create("pods", pod("p", json!({})))).await.unwrap();
     let bind = |dry_run| v1::BindRequest {
         namespace: namespace(),
@@ -149,9 +156,9 @@ async fn a_pod_is_bound_patched_evicted_and_deleted() {
     };
     client.patch(patch).await.unwrap();
     client.evict(v1::EvictRequest { namespace: namespace(), name: name(), options: None }).await.unwrap();
-    let seen = api.get(&path).await;
+    let actual = api.get(&path).await;
     assert_eq!(
-        json!([seen["status"]["phase"], seen["metadata"]["deletionGracePeriodSeconds"]]),
+        json!([actual["status"]["phase"], actual["metadata"]["deletionGracePeriodSeconds"]]),
         json!(["Running", 30])
     );
 
@@ -163,28 +170,33 @@ async fn a_pod_is_bound_patched_evicted_and_deleted() {
 }
 
 #[tokio::test]
-async fn a_watch_can_do_without_managed_fields() {
+async fn a_watch_can_omit_managed_fields() {
     let api = TestCluster::start().await;
     let mut stored = api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}, "data": {"k": "v"}})).await;
     assert!(stored["metadata"].as_object_mut().unwrap().remove("managedFields").is_some());
     for metadata_only in [false, true] {
         let request = v1::WatchRequest { metadata_only, omit_managed_fields: true, ..watch("", 0) };
         let event = dial(&api).watch(request).await.unwrap().into_inner().message().await.unwrap().unwrap();
-        let seen: Value = serde_json::from_str(&event.object.unwrap().json).unwrap();
-        assert_eq!((&seen["metadata"], seen["data"].is_null()), (&stored["metadata"], metadata_only));
+        let actual: Value = serde_json::from_str(&event.object.unwrap().json).unwrap();
+        assert_eq!((&actual["metadata"], actual["data"].is_null()), (&stored["metadata"], metadata_only));
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_informer_has_all_of_a_long_list_once_it_is_synced() {
-    let (api, text) = (TestCluster::start().await, "x".repeat(100_000));
-    let (context, secrets) = (api.context(Identity::Admin), ResourceId::of("", "v1", "secrets"));
-    let mut made = Vec::new();
+    let api = TestCluster::start().await;
+    let text = "x".repeat(100_000);
+    let context = api.context(Identity::Admin);
+    let secrets = ResourceId::of("", "v1", "secrets");
+    let mut created = Vec::new();
     for number in 10..50 {
         let secret = json!({"metadata": {"name": format!("s{number}"), "annotations": {"text": text}}});
-        made.push(context.client.create(&secrets, "default", &secret).await.unwrap().uid);
+        created.push(context.client.create(&secrets, "default", &secret).await.unwrap().uid);
     }
     let informer = Informer::<PartialObjectMetadata>::start(&context.client, secrets, Default::default());
     informer.wait_for_sync().await;
-    assert_eq!(Vec::from_iter(informer.in_namespace("default").iter().map(|it| it.metadata.uid.clone())), made);
+    assert_eq!(
+        Vec::from_iter(informer.in_namespace("default").iter().map(|secret| secret.metadata.uid.clone())),
+        created
+    );
 }

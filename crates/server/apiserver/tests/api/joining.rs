@@ -1,3 +1,5 @@
+//! Bootstrap tokens, and the credentials that nodes get when they join.
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{Clock, Reason, Result};
 use coracle_client::{Client, Transport};
@@ -25,18 +27,18 @@ pub(crate) async fn join(api: &TestCluster, token: &str, node: &str) -> Result<S
     Client::new(Transport::direct(api.server.router(), token).unwrap(), "test").join(node).await
 }
 
-/// Null if the token is refused.
+/// Returns the user of a token, or null if the token is rejected.
 async fn whoami(api: &TestCluster, token: &str) -> Value {
     let call = api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews").token(token);
-    let answer = call.json(&json!({})).send().await;
-    if answer.code == 401 { Value::Null } else { answer.success()["status"]["userInfo"].take() }
+    let response = call.json(&json!({})).send().await;
+    if response.code == 401 { Value::Null } else { response.success()["status"]["userInfo"].take() }
 }
 
 #[tokio::test]
-async fn a_bootstrap_token_holds_only_as_its_secret_says() {
+async fn a_bootstrap_token_is_valid_only_if_its_secret_is() {
     let api = TestCluster::start().await;
     let now = Clock::system().now();
-    for (changes, holds) in [
+    for (changes, is_valid) in [
         (json!({}), true),
         (json!({"token-secret": "\u{feff}0123456789abcdef\r\n"}), true),
         (json!({"expiration": now.plus_seconds(3600)}), true),
@@ -48,7 +50,7 @@ async fn a_bootstrap_token_holds_only_as_its_secret_says() {
         (json!({"auth-extra-groups": "system:bootstrappers:a,system:masters"}), false),
     ] {
         make_token(&api, changes.clone()).await;
-        assert_eq!(!whoami(&api, TOKEN).await.is_null(), holds, "{changes}");
+        assert_eq!(!whoami(&api, TOKEN).await.is_null(), is_valid, "{changes}");
         api.delete(TOKEN_PATH).await;
         assert_eq!(whoami(&api, TOKEN).await, Value::Null);
     }
@@ -82,7 +84,7 @@ async fn a_nodes_credential_outlasts_the_bootstrap_token_and_ends_with_its_own_s
 }
 
 #[tokio::test]
-async fn an_existing_nodes_name_is_taken_over_only_by_leave() {
+async fn joining_as_an_existing_node_needs_permission() {
     let api = TestCluster::start().await;
     make_token(&api, json!({})).await;
     let first = join(&api, TOKEN, "n1").await.unwrap();
@@ -97,11 +99,12 @@ async fn an_existing_nodes_name_is_taken_over_only_by_leave() {
     assert!(whoami(&api, &first).await.is_null() && !whoami(&api, &second).await.is_null());
 
     api.create(NODES, json!({"metadata": {"name": "n1"}})).await;
-    let (rbac, metadata) = ("/apis/rbac.authorization.k8s.io/v1", json!({"name": "retake"}));
+    let rbac = "/apis/rbac.authorization.k8s.io/v1";
+    let metadata = json!({"name": "retake"});
     let rule = json!({"verbs": ["update"], "apiGroups": [""], "resources": ["nodes/join"], "resourceNames": ["n1"]});
     api.create(&format!("{rbac}/clusterroles"), json!({"metadata": metadata, "rules": [rule]})).await;
-    let (role, subject) =
-        (json!({"kind": "ClusterRole", "name": "retake"}), json!({"kind": "User", "name": "system:bootstrap:abc123"}));
+    let role = json!({"kind": "ClusterRole", "name": "retake"});
+    let subject = json!({"kind": "User", "name": "system:bootstrap:abc123"});
     api.create(
         &format!("{rbac}/clusterrolebindings"),
         json!({"metadata": metadata, "roleRef": role, "subjects": [subject]}),
@@ -113,7 +116,7 @@ async fn an_existing_nodes_name_is_taken_over_only_by_leave() {
 }
 
 #[tokio::test]
-async fn the_servers_own_token_is_kept_while_it_lasts_and_never_brought_back() {
+async fn the_servers_own_token_is_reused_while_valid_and_never_recreated() {
     let dir = tempfile::tempdir().unwrap();
     let api = TestCluster::start_with(|config| config.dir = dir.path().into()).await;
     let written = async || Kubeconfig::read(&api.server.write_bootstrap_kubeconfig().await.unwrap()).unwrap().token;

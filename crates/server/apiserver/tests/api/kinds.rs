@@ -1,3 +1,5 @@
+//! Behaviour that is specific to individual built-in kinds.
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_apiserver::Identity;
 use coracle_scenario::{TestCluster, names};
@@ -5,7 +7,8 @@ use serde_json::json;
 
 #[tokio::test]
 async fn admin_access_to_devices_needs_a_label_on_the_namespace() {
-    let (api, claims) = (TestCluster::start().await, "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims");
+    let api = TestCluster::start().await;
+    let claims = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
     let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpus", "adminAccess": true}});
     let claim = json!({"metadata": {"name": "c"}, "spec": {"devices": {"requests": [request]}}});
     assert_eq!(api.request("POST", claims).json(&claim).send().await.code, 422);
@@ -22,20 +25,22 @@ async fn an_autoscaler_is_one_object_in_two_versions() {
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "d"});
     let spec = json!({"maxReplicas": 3, "scaleTargetRef": target, "targetCPUUtilizationPercentage": 60});
     api.create(&scalers("v1"), json!({"metadata": {"name": "h"}, "spec": spec})).await;
-    let seen = api.patch(&format!("{}/h", scalers("v2")), json!({"spec": {"maxReplicas": 5}})).await;
-    assert_eq!(seen["spec"]["metrics"][0]["resource"]["target"]["averageUtilization"], 60);
+    let actual = api.patch(&format!("{}/h", scalers("v2")), json!({"spec": {"maxReplicas": 5}})).await;
+    assert_eq!(actual["spec"]["metrics"][0]["resource"]["target"]["averageUtilization"], 60);
     assert_eq!(api.get(&scalers("v1")).await["items"][0]["spec"]["maxReplicas"], 5);
 }
 
 #[tokio::test]
-async fn a_signing_request_names_its_true_caller() {
+async fn a_signing_request_records_the_authenticated_user() {
     let key = rcgen::KeyPair::generate().unwrap();
     let pem = rcgen::CertificateParams::default().serialize_request(&key).unwrap().pem().unwrap();
     let mut spec = json!({"request": BASE64_STANDARD.encode(pem), "signerName": "a.io/b", "usages": ["client auth"]});
-    (spec["username"], spec["uid"]) = (json!("someone else"), json!("7"));
-    let (api, requests) = (TestCluster::start().await, "/apis/certificates.k8s.io/v1/certificatesigningrequests");
-    let made = api.create(requests, json!({"metadata": {"name": "r"}, "spec": spec})).await;
-    assert_eq!((&made["spec"]["username"], made["spec"].get("uid")), (&json!("admin"), None));
+    spec["username"] = json!("someone else");
+    spec["uid"] = json!("7");
+    let api = TestCluster::start().await;
+    let requests = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+    let created = api.create(requests, json!({"metadata": {"name": "r"}, "spec": spec})).await;
+    assert_eq!((&created["spec"]["username"], created["spec"].get("uid")), (&json!("admin"), None));
 }
 
 #[tokio::test]
@@ -66,8 +71,8 @@ async fn a_component_is_healthy_once_it_has_called() {
 async fn a_limit_range_without_a_name_gets_one() {
     let api = TestCluster::start().await;
     let ranges = "/api/v1/namespaces/default/limitranges";
-    let made = api.create(ranges, json!({})).await;
-    assert_eq!(api.get(&format!("{ranges}/{}", made["metadata"]["name"].as_str().unwrap())).await, made);
+    let created = api.create(ranges, json!({})).await;
+    assert_eq!(api.get(&format!("{ranges}/{}", created["metadata"]["name"].as_str().unwrap())).await, created);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The API server, driven as its clients drive it.
+//! Integration tests of the API server, through REST and gRPC.
 #![expect(clippy::unwrap_used, reason = "a test may panic anywhere")]
 
 mod access;
@@ -6,7 +6,7 @@ mod admission;
 mod authentication;
 mod controls;
 mod corpus;
-mod custom;
+mod custom_resources;
 mod election;
 mod events;
 mod grpc;

@@ -1,3 +1,5 @@
+//! The server's Prometheus metrics.
+
 use coracle_api::ObjectKey;
 use coracle_apiserver::Identity;
 use coracle_objects::{Pod, Resource};
@@ -8,7 +10,7 @@ async fn scrape(api: &TestCluster) -> String {
     api.get("/metrics").await.as_str().unwrap().to_owned()
 }
 
-/// The sum of the samples of a name that have all of these labels.
+/// Returns the sum of a metric's samples that have all of these labels.
 async fn total(api: &TestCluster, name: &str, labels: &[(&str, &str)]) -> f64 {
     let text = scrape(api).await;
     let samples = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
@@ -17,8 +19,9 @@ async fn total(api: &TestCluster, name: &str, labels: &[(&str, &str)]) -> f64 {
 }
 
 #[tokio::test]
-async fn requests_of_both_fronts_are_counted_by_their_own_server() {
-    let (api, bystander) = (TestCluster::start().await, TestCluster::start().await);
+async fn rest_and_grpc_requests_are_counted_by_their_own_server() {
+    let api = TestCluster::start().await;
+    let other_cluster = TestCluster::start().await;
     let changes = total(&api, "coracle_store_commit_batch_size_sum", &[]).await;
     api.create(PODS, pod("a", json!({}))).await;
     api.get(&format!("{PODS}/missing")).await;
@@ -30,7 +33,7 @@ async fn requests_of_both_fronts_are_counted_by_their_own_server() {
         assert_eq!(total(&api, "apiserver_request_duration_seconds_count", &labels[..2]).await, count, "{verb}");
     }
     assert_eq!(total(&api, "coracle_store_commit_batch_size_sum", &[]).await, changes + 1.0);
-    assert!(!scrape(&bystander).await.contains("pods"));
+    assert!(!scrape(&other_cluster).await.contains("pods"));
 }
 
 #[tokio::test]
@@ -44,7 +47,7 @@ async fn a_watch_counts_for_as_long_as_it_is_open() {
 }
 
 #[tokio::test]
-async fn metrics_take_a_credential_and_show_nothing_that_a_caller_typed() {
+async fn metrics_need_credentials_and_contain_no_client_input() {
     let api = TestCluster::start().await;
     assert_eq!(api.request("GET", "/metrics").token("").send().await.code, 403);
     for path in ["/typed", "/api/v1/typed", "/apis/typed/v1/pods", "/api/v1/namespaces/typed/pods/typed/typed"] {

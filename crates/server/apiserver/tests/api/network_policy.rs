@@ -1,3 +1,5 @@
+//! The warning that NetworkPolicies are not enforced.
+
 use coracle_api::KUBERNETES_VERSION;
 use coracle_scenario::{NODES, TestCluster};
 use serde_json::json;
@@ -14,7 +16,7 @@ async fn a_network_policy_gets_a_warning_only_once_an_agent_runs_docker() {
         let info = json!({"containerRuntimeVersion": runtime, "kubeletVersion": version});
         api.create(NODES, json!({"metadata": {"name": name}, "status": {"nodeInfo": info}})).await;
         let path = "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies";
-        let answer = api.request("POST", path).json(&policy).send().await;
-        assert_eq!((answer.code, answer.warnings().len()), (201, warnings), "{name}");
+        let response = api.request("POST", path).json(&policy).send().await;
+        assert_eq!((response.code, response.warnings().len()), (201, warnings), "{name}");
     }
 }

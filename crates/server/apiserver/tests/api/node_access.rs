@@ -1,3 +1,5 @@
+//! The Node authorizer and the NodeRestriction admission plugin.
+
 use coracle_apiserver::Identity;
 use coracle_scenario::{NODES, PODS, RestRequest, RestResponse, TestCluster, names, pod};
 use serde_json::{Value, json};
@@ -7,13 +9,14 @@ use crate::joining::{SYSTEM_SECRETS, join};
 const DEFAULT: &str = "/api/v1/namespaces/default";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
-/// Nodes `own` and `other`. Each has a pod that uses a Secret, a ConfigMap and an account, all of the node's name.
-struct Pair {
+/// A cluster with the nodes `own` and `other`, and the token of `own`. Each node has a pod that uses a Secret, a
+/// ConfigMap and a service account, all named after the node.
+struct TwoNodes {
     api: TestCluster,
     token: String,
 }
 
-impl Pair {
+impl TwoNodes {
     async fn start() -> Self {
         let api = TestCluster::start_with(|_| {}).await;
         let token = join(&api, &api.server.kubeconfig(Identity::Admin).token, "own").await.unwrap();
@@ -44,7 +47,7 @@ impl Pair {
 
 #[tokio::test]
 async fn a_node_reads_its_own_objects_and_no_others() {
-    let pair = Pair::start().await;
+    let nodes = TwoNodes::start().await;
     for path in [
         "/api/v1/nodes/NAME",
         "/api/v1/nodes?fieldSelector=metadata.name=NAME",
@@ -56,7 +59,7 @@ async fn a_node_reads_its_own_objects_and_no_others() {
         "/api/v1/namespaces/default/serviceaccounts/NAME",
     ] {
         for (name, code) in [("own", 200), ("other", 403)] {
-            assert_eq!(pair.request("GET", &path.replace("NAME", name)).send().await.code, code, "{path} {name}");
+            assert_eq!(nodes.request("GET", &path.replace("NAME", name)).send().await.code, code, "{path} {name}");
         }
     }
     for (path, code) in [
@@ -70,20 +73,20 @@ async fn a_node_reads_its_own_objects_and_no_others() {
         ("/api/v1/namespaces/kube-system/secrets/own", 403),
         ("/api/v1/events", 403),
     ] {
-        assert_eq!(pair.request("GET", path).send().await.code, code, "{path}");
+        assert_eq!(nodes.request("GET", path).send().await.code, code, "{path}");
     }
-    let listed = pair.request("GET", "/api/v1/pods?fieldSelector=spec.nodeName=own").send().await.success();
+    let listed = nodes.request("GET", "/api/v1/pods?fieldSelector=spec.nodeName=own").send().await.success();
     assert_eq!(names(&listed), ["own"]);
-    let outside_the_group = pair.api.request("GET", "/api/v1/nodes/own").header("impersonate-user", "system:node:own");
+    let outside_the_group = nodes.api.request("GET", "/api/v1/nodes/own").header("impersonate-user", "system:node:own");
     assert_eq!(outside_the_group.send().await.code, 403);
 }
 
 #[tokio::test]
 async fn a_node_changes_its_own_objects_and_no_others() {
-    let pair = Pair::start().await;
-    pair.api.delete(&format!("{NODES}/own")).await;
+    let nodes = TwoNodes::start().await;
+    nodes.api.delete(&format!("{NODES}/own")).await;
     let event = |name: &str| json!({"metadata": {"name": name}, "involvedObject": {"namespace": "default"}, "source": {"host": name}});
-    pair.api.create(&format!("{DEFAULT}/events"), event("other")).await;
+    nodes.api.create(&format!("{DEFAULT}/events"), event("other")).await;
     for (name, is_allowed) in [("other", false), ("own", true)] {
         let named = json!({"metadata": {"name": name}});
         for (method, path, body) in [
@@ -102,21 +105,22 @@ async fn a_node_changes_its_own_objects_and_no_others() {
             ),
             ("DELETE", format!("{PODS}/{name}"), json!({"gracePeriodSeconds": 0})),
         ] {
-            let answer = pair.write(method, &path, &body).await;
-            let is_right = if is_allowed { answer.code < 300 } else { answer.code == 403 };
-            assert!(is_right, "{method} {path}: {} {}", answer.code, answer.message());
+            let response = nodes.write(method, &path, &body).await;
+            let is_right = if is_allowed { response.code < 300 } else { response.code == 403 };
+            assert!(is_right, "{method} {path}: {} {}", response.code, response.message());
         }
     }
-    assert_eq!(pair.write("DELETE", &format!("{PODS}/own"), &json!({})).await.code, 404);
+    assert_eq!(nodes.write("DELETE", &format!("{PODS}/own"), &json!({})).await.code, 404);
 }
 
 #[tokio::test]
-async fn a_node_cannot_draw_other_pods_or_their_secrets_to_itself() {
-    let pair = Pair::start().await;
-    let (node, status) = (&format!("{NODES}/own"), &format!("{NODES}/own/status"));
+async fn a_node_cannot_gain_access_to_other_pods_or_their_secrets() {
+    let nodes = TwoNodes::start().await;
+    let node = &format!("{NODES}/own");
+    let status = &format!("{NODES}/own/status");
     let label = |key: &str| json!({"metadata": {"labels": {key: "true"}}});
     let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "a", "uid": "1"});
-    for (method, path, body, why) in [
+    for (method, path, body, expected_message) in [
         ("PATCH", node, json!({"spec": {"taints": null}}), "spec.taints"),
         ("PATCH", node, label("node-restriction.kubernetes.io/secure"), "the label"),
         ("PATCH", status, label("node-role.kubernetes.io/control-plane"), "the label"),
@@ -128,17 +132,21 @@ async fn a_node_cannot_draw_other_pods_or_their_secrets_to_itself() {
         ("POST", &format!("{PODS}/own/binding"), json!({"target": {"name": "own"}}), "cannot create"),
         ("PATCH", &format!("{DEFAULT}/secrets/own"), json!({}), "cannot patch"),
     ] {
-        let answer = pair.write(method, path, &body).await;
-        assert!(answer.code == 403 && answer.message().contains(why), "{method} {path}: {}", answer.message());
+        let response = nodes.write(method, path, &body).await;
+        assert!(
+            response.code == 403 && response.message().contains(expected_message),
+            "{method} {path}: {}",
+            response.message()
+        );
     }
 }
 
 #[tokio::test]
 async fn a_node_gets_only_the_tokens_that_its_pods_mount() {
-    let pair = Pair::start().await;
-    pair.api.create(PODS, pod("twin", json!({"nodeName": "other", "serviceAccountName": "own"}))).await;
+    let nodes = TwoNodes::start().await;
+    nodes.api.create(PODS, pod("twin", json!({"nodeName": "other", "serviceAccountName": "own"}))).await;
     let unmounted = json!({"nodeName": "own", "serviceAccountName": "own", "automountServiceAccountToken": false});
-    pair.api.create(PODS, pod("unmounted", unmounted)).await;
+    nodes.api.create(PODS, pod("unmounted", unmounted)).await;
     for (account, bound_to, audiences, code) in [
         ("own", "own", json!([]), 201),
         ("own", "own", json!(["vault"]), 403),
@@ -149,44 +157,44 @@ async fn a_node_gets_only_the_tokens_that_its_pods_mount() {
     ] {
         let mut spec = json!({"audiences": audiences});
         if !bound_to.is_empty() {
-            let uid = pair.api.get(&format!("{PODS}/{bound_to}")).await["metadata"]["uid"].take();
+            let uid = nodes.api.get(&format!("{PODS}/{bound_to}")).await["metadata"]["uid"].take();
             spec["boundObjectRef"] = json!({"apiVersion": "v1", "kind": "Pod", "name": bound_to, "uid": uid});
         }
         let path = format!("{DEFAULT}/serviceaccounts/{account}/token");
-        let answer = pair.write("POST", &path, &json!({"spec": spec})).await;
-        assert_eq!(answer.code, code, "{account} {spec}: {}", answer.message());
+        let response = nodes.write("POST", &path, &json!({"spec": spec})).await;
+        assert_eq!(response.code, code, "{account} {spec}: {}", response.message());
     }
 }
 
 #[tokio::test]
 async fn a_nodes_watch_ends_when_it_loses_the_right_to_it() {
-    let pair = Pair::start().await;
+    let nodes = TwoNodes::start().await;
     let secret = format!("{DEFAULT}/secrets?watch=1&fieldSelector=metadata.name=own");
-    let mut of_secret = pair.request("GET", &secret).watch().await;
-    let mut of_node = pair.request("GET", "/api/v1/nodes?watch=1&fieldSelector=metadata.name=own").watch().await;
-    assert!(of_secret.next().await["type"] == "ADDED" && of_node.next().await["type"] == "ADDED");
+    let mut secret_watch = nodes.request("GET", &secret).watch().await;
+    let mut node_watch = nodes.request("GET", "/api/v1/nodes?watch=1&fieldSelector=metadata.name=own").watch().await;
+    assert!(secret_watch.next().await["type"] == "ADDED" && node_watch.next().await["type"] == "ADDED");
     let change = json!({"metadata": {"labels": {"changed": "true"}}});
 
-    pair.api.delete(&format!("{PODS}/own?gracePeriodSeconds=0")).await;
-    pair.api.patch(&format!("{DEFAULT}/secrets/own"), change.clone()).await;
-    assert_eq!(of_secret.next().await, Value::Null);
-    assert_eq!(pair.request("GET", &secret).send().await.code, 403);
+    nodes.api.delete(&format!("{PODS}/own?gracePeriodSeconds=0")).await;
+    nodes.api.patch(&format!("{DEFAULT}/secrets/own"), change.clone()).await;
+    assert_eq!(secret_watch.next().await, Value::Null);
+    assert_eq!(nodes.request("GET", &secret).send().await.code, 403);
 
-    pair.api.delete(&format!("{SYSTEM_SECRETS}/node-credential-own")).await;
-    pair.api.patch(&format!("{NODES}/own"), change).await;
-    assert_eq!(of_node.next().await, Value::Null);
+    nodes.api.delete(&format!("{SYSTEM_SECRETS}/node-credential-own")).await;
+    nodes.api.patch(&format!("{NODES}/own"), change).await;
+    assert_eq!(node_watch.next().await, Value::Null);
 }
 
 #[tokio::test]
 async fn a_review_answers_as_the_node_authorizer_does() {
-    let pair = Pair::start().await;
+    let nodes = TwoNodes::start().await;
     let required = json!({"requirements": [{"key": "spec.nodeName", "operator": "In", "values": ["own"]}]});
     for (selector, allowed) in
         [(json!({"rawSelector": "spec.nodeName=own"}), true), (required, true), (Value::Null, false)]
     {
         let review =
             json!({"spec": {"resourceAttributes": {"verb": "list", "resource": "pods", "fieldSelector": selector}}});
-        let answer = pair.write("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).await;
-        assert_eq!(answer.success()["status"]["allowed"], allowed, "{selector}");
+        let response = nodes.write("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).await;
+        assert_eq!(response.success()["status"]["allowed"], allowed, "{selector}");
     }
 }

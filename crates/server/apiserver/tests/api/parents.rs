@@ -8,7 +8,7 @@ use crate::webhook_server::{WebhookServer, allow, register, rules};
 const NAMESPACES: &str = "/api/v1/namespaces";
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
-/// Applies an object that a webhook holds until `meanwhile` is done.
+/// Applies an object while a webhook blocks the request until `meanwhile` has finished.
 async fn apply_during(
     api: &TestCluster,
     kind: &str,
@@ -20,35 +20,35 @@ async fn apply_during(
     let rules = json!([rules("", "configmaps")[0], rules("example.com", "boats")[0]]);
     register(api, kind, &[server.hook("meet", json!({"rules": rules}))]).await;
     let call = api.request("PATCH", &format!("{path}?fieldManager=test"));
-    let held = tokio::spawn(call.body("application/apply-patch+yaml", object.to_string()).send());
+    let blocked = tokio::spawn(call.body("application/apply-patch+yaml", object.to_string()).send());
     while server.connections() == 0 {
         tokio::task::yield_now().await;
     }
     meanwhile.await;
     api.create(CONFIG_MAPS, json!({"metadata": {"generateName": "second-caller-"}})).await;
-    held.await.unwrap()
+    blocked.await.unwrap()
 }
 
 #[tokio::test]
 async fn a_create_that_outlasts_its_namespace_is_refused_even_if_the_name_is_used_again() {
-    for (kind, is_made_again) in [("validating", false), ("validating", true), ("mutating", true)] {
+    for (kind, is_recreated) in [("validating", false), ("validating", true), ("mutating", true)] {
         let api = TestCluster::start().await;
         let namespace = json!({"metadata": {"name": "going"}});
         api.create(NAMESPACES, namespace.clone()).await;
         let meanwhile = async {
             api.delete(&format!("{NAMESPACES}/going")).await;
-            if is_made_again {
-                let mut going = api.get(&format!("{NAMESPACES}/going")).await;
-                going["spec"] = json!({});
-                api.request("PUT", &format!("{NAMESPACES}/going/finalize")).json(&going).send().await.success();
+            if is_recreated {
+                let mut terminating = api.get(&format!("{NAMESPACES}/going")).await;
+                terminating["spec"] = json!({});
+                api.request("PUT", &format!("{NAMESPACES}/going/finalize")).json(&terminating).send().await.success();
                 api.create(NAMESPACES, namespace).await;
             }
         };
         let path = format!("{NAMESPACES}/going/configmaps/late");
         let late = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "late"}});
-        let answer = apply_during(&api, kind, &path, late, meanwhile).await;
+        let response = apply_during(&api, kind, &path, late, meanwhile).await;
         assert_eq!(
-            (answer.code, &answer.body["details"]["causes"][0]["reason"]),
+            (response.code, &response.body["details"]["causes"][0]["reason"]),
             (403, &json!("NamespaceTerminating"))
         );
         assert!(api.get(&path).await.is_null());

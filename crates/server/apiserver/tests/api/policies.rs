@@ -1,10 +1,13 @@
+//! ValidatingAdmissionPolicies, Pod Security, and the admission plugins for runtime classes, ingresses and signing
+//! requests.
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_scenario::{CONFIG_MAPS, PODS, RestResponse, TestCluster, pod};
 use serde_json::{Value, json};
 
 use crate::webhook_server::{CONFIGURATIONS, rules};
 
-/// Makes this the only policy, about pods, and that its only binding.
+/// Replaces all policies and bindings with this policy, which matches pods, and this binding.
 async fn install(api: &TestCluster, mut policy: Value, mut binding: Value) {
     policy["matchConstraints"] = json!({"resourceRules": rules("", "pods")});
     binding["policyName"] = "p".into();
@@ -15,12 +18,12 @@ async fn install(api: &TestCluster, mut policy: Value, mut binding: Value) {
     }
 }
 
-async fn try_pod(api: &TestCluster, spec: Value) -> RestResponse {
+async fn dry_run_pod(api: &TestCluster, spec: Value) -> RestResponse {
     api.request("POST", &format!("{PODS}?dryRun=All")).json(&pod("a", spec)).send().await
 }
 
 #[tokio::test]
-async fn a_binding_denies_warns_or_only_audits_with_the_rules_own_words() {
+async fn a_binding_denies_warns_or_audits_with_the_rules_message() {
     let api = TestCluster::start().await;
     let policy = json!({
         "variables": [{"name": "place", "expression": "namespaceObject.metadata.name"}],
@@ -37,8 +40,8 @@ async fn a_binding_denies_warns_or_only_audits_with_the_rules_own_words() {
         (json!({"validationActions": ["Deny"], "matchResources": excluding}), (201, "", vec![])),
     ] {
         install(&api, policy.clone(), binding).await;
-        let answer = try_pod(&api, json!({})).await;
-        assert_eq!((answer.code, answer.message(), answer.warnings()), expected);
+        let response = dry_run_pod(&api, json!({})).await;
+        assert_eq!((response.code, response.message(), response.warnings()), expected);
     }
 }
 
@@ -52,7 +55,7 @@ async fn every_parameter_object_must_be_satisfied_and_a_missing_one_follows_the_
         "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
         "validations": [{"expression": "params.metadata.name == 'lax'", "message": "too strict"}],
     });
-    for (mut reference, if_missing, fault) in [
+    for (mut reference, if_missing, expected_error) in [
         (json!({"name": "lax"}), "Deny", ""),
         (json!({"selector": {"matchLabels": {"limits": "yes"}}}), "Deny", "too strict"),
         (json!({"name": "lax", "namespace": "kube-system"}), "Deny", "no params found"),
@@ -60,19 +63,21 @@ async fn every_parameter_object_must_be_satisfied_and_a_missing_one_follows_the_
     ] {
         reference["parameterNotFoundAction"] = if_missing.into();
         install(&api, policy.clone(), json!({"validationActions": ["Deny"], "paramRef": reference})).await;
-        let answer = try_pod(&api, json!({})).await;
+        let response = dry_run_pod(&api, json!({})).await;
         assert!(
-            answer.code == if fault.is_empty() { 201 } else { 422 } && answer.message().contains(fault),
+            response.code == if expected_error.is_empty() { 201 } else { 422 }
+                && response.message().contains(expected_error),
             "{}",
-            answer.body
+            response.body
         );
     }
 }
 
 #[tokio::test]
 async fn a_pod_security_label_refuses_new_pods_and_warns_of_old_ones_and_of_templates() {
-    let (api, risky) = (TestCluster::start().await, json!({"hostPID": true}));
-    api.create(PODS, pod("old", risky.clone())).await;
+    let api = TestCluster::start().await;
+    let host_pid_spec = json!({"hostPID": true});
+    api.create(PODS, pod("old", host_pid_spec.clone())).await;
     let enforce = async |level: &str| {
         let patch = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
         api.request("PATCH", "/api/v1/namespaces/default")
@@ -83,25 +88,25 @@ async fn a_pod_security_label_refuses_new_pods_and_warns_of_old_ones_and_of_temp
     assert_eq!(enforce("strict").await.code, 422);
     assert_eq!(enforce("baseline").await.warnings()[1], r#"299 - "old: host namespaces""#);
     assert!(
-        try_pod(&api, risky.clone())
+        dry_run_pod(&api, host_pid_spec.clone())
             .await
             .message()
             .contains(r#"violates PodSecurity "baseline:latest": host namespaces"#)
     );
-    assert_eq!(try_pod(&api, json!({})).await.code, 201);
+    assert_eq!(dry_run_pod(&api, json!({})).await.code, 201);
     api.patch(&format!("{PODS}/old"), json!({"metadata": {"labels": {"a": "b"}}})).await;
-    let template = json!({"metadata": {"name": "t"}, "template": pod("t", risky)});
-    let made = api.request("POST", "/api/v1/namespaces/default/podtemplates").json(&template).send().await;
-    assert!(made.code == 201 && made.warnings()[0].contains("would violate PodSecurity"));
+    let template = json!({"metadata": {"name": "t"}, "template": pod("t", host_pid_spec)});
+    let created = api.request("POST", "/api/v1/namespaces/default/podtemplates").json(&template).send().await;
+    assert!(created.code == 201 && created.warnings()[0].contains("would violate PodSecurity"));
 }
 
 #[tokio::test]
-async fn a_runtime_class_gives_its_pods_overhead_and_placement_and_brooks_no_conflict() {
+async fn a_runtime_class_sets_overhead_and_scheduling_and_rejects_conflicts() {
     let api = TestCluster::start().await;
     let scheduling = json!({"nodeSelector": {"a": "b"}, "tolerations": [{"operator": "Exists"}]});
     let class = json!({"metadata": {"name": "c"}, "handler": "h", "overhead": {"podFixed": {"cpu": "1"}}, "scheduling": scheduling});
     api.create("/apis/node.k8s.io/v1/runtimeclasses", class).await;
-    let spec = &try_pod(&api, json!({"runtimeClassName": "c"})).await.success()["spec"];
+    let spec = &dry_run_pod(&api, json!({"runtimeClassName": "c"})).await.success()["spec"];
     assert_eq!(spec["overhead"], json!({"cpu": "1"}));
     assert_eq!(json!({"nodeSelector": spec["nodeSelector"], "tolerations": spec["tolerations"]}), scheduling);
     for spec in [
@@ -110,7 +115,7 @@ async fn a_runtime_class_gives_its_pods_overhead_and_placement_and_brooks_no_con
         json!({"runtimeClassName": "c", "nodeSelector": {"a": "c"}}),
         json!({"overhead": {"cpu": "1"}}),
     ] {
-        assert_eq!(try_pod(&api, spec.clone()).await.code, 403, "{spec}");
+        assert_eq!(dry_run_pod(&api, spec.clone()).await.code, 403, "{spec}");
     }
 }
 
@@ -127,13 +132,13 @@ async fn an_ingress_without_a_class_gets_the_default_one() {
     for (given, class) in [(Value::Null, "b"), (json!("own"), "own")] {
         let spec =
             json!({"ingressClassName": given, "defaultBackend": {"service": {"name": "s", "port": {"number": 80}}}});
-        let made = api
+        let created = api
             .create(
                 &format!("{GROUP}/namespaces/default/ingresses"),
                 json!({"metadata": {"name": class}, "spec": spec}),
             )
             .await;
-        assert_eq!(made["spec"]["ingressClassName"], class);
+        assert_eq!(created["spec"]["ingressClassName"], class);
     }
 }
 

@@ -1,3 +1,5 @@
+//! The REST API: bodies, verbs, pagination and discovery.
+
 use coracle_scenario::{CONFIG_MAPS, PODS, TestCluster, names, pod};
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -30,8 +32,8 @@ async fn bad_input_is_refused_with_its_cause_and_stores_nothing() {
         ("application/vnd.kubernetes.protobuf", "k8s\0\x12\x7f".to_owned(), 400, "cannot parse"),
         ("text/plain", "a".to_owned(), 415, "application/json"),
     ] {
-        let answer = api.request("POST", CONFIG_MAPS).body(content_type, body).send().await;
-        assert!(answer.code == code && answer.message().contains(cause), "{cause}: {}", answer.body);
+        let response = api.request("POST", CONFIG_MAPS).body(content_type, body).send().await;
+        assert!(response.code == code && response.message().contains(cause), "{cause}: {}", response.body);
     }
     assert!(names(&api.get(CONFIG_MAPS).await).is_empty());
 }
@@ -46,21 +48,21 @@ async fn yaml_gives_the_same_object_however_it_was_saved() {
         format!("\u{feff}{clean}"),
         format!("---\n# note\n---\n{clean}---\n"),
     ] {
-        let made = api
+        let created = api
             .request("POST", &format!("{CONFIG_MAPS}?dryRun=All"))
             .body("application/yaml", text)
             .send()
             .await
             .success();
-        assert_eq!(made["data"], json!({"k": "é"}));
+        assert_eq!(created["data"], json!({"k": "é"}));
     }
 }
 
 #[tokio::test]
-async fn concurrent_patches_all_land_and_one_of_concurrent_creates_does() {
+async fn all_concurrent_patches_succeed_and_only_one_concurrent_create_does() {
     let api = TestCluster::start().await;
     let creates = join_all((0..20).map(|_| api.request("POST", CONFIG_MAPS).json(&named("a")).send())).await;
-    assert_eq!([201, 409].map(|code| creates.iter().filter(|answer| answer.code == code).count()), [1, 19]);
+    assert_eq!([201, 409].map(|code| creates.iter().filter(|response| response.code == code).count()), [1, 19]);
     let path = format!("{CONFIG_MAPS}/a");
     join_all((0..20).map(|n| api.patch(&path, json!({"data": {format!("k{n}"): "v"}})))).await;
     assert_eq!(api.get(&path).await["data"].as_object().unwrap().len(), 20);
@@ -69,11 +71,11 @@ async fn concurrent_patches_all_land_and_one_of_concurrent_creates_does() {
 #[tokio::test]
 async fn a_write_that_changes_nothing_gets_no_revision_however_late_it_comes() {
     let api = TestCluster::start().await;
-    let made = api.create(PODS, pod("p", json!({}))).await;
+    let created = api.create(PODS, pod("p", json!({}))).await;
     api.clock.advance(std::time::Duration::from_secs(60));
     let again =
         api.patch(&format!("{PODS}/p"), json!({"spec": {"dnsPolicy": null}, "status": {"phase": "Failed"}})).await;
-    assert_eq!(again, made);
+    assert_eq!(again, created);
 }
 
 #[tokio::test]
@@ -91,8 +93,9 @@ async fn pages_come_from_one_revision() {
 }
 
 #[tokio::test]
-async fn a_pod_goes_when_its_grace_is_cut_to_zero_and_its_finalizers_are_gone() {
-    let (api, path) = (TestCluster::start().await, format!("{PODS}/p"));
+async fn a_pod_is_removed_once_its_grace_period_is_zero_and_it_has_no_finalizers() {
+    let api = TestCluster::start().await;
+    let path = format!("{PODS}/p");
     let mut held = pod("p", json!({"nodeName": "n"}));
     held["metadata"]["finalizers"] = json!(["example.com/hold"]);
     api.create(PODS, held).await;
@@ -118,10 +121,10 @@ async fn a_pod_is_bound_once_by_either_route() {
 }
 
 #[tokio::test]
-async fn users_text_in_a_warning_stays_text() {
+async fn client_input_in_a_warning_is_escaped() {
     let odd = json!({"metadata": {"name": "a"}, "x\"\r\nSet-Cookie: y": 1});
-    let answer = TestCluster::start().await.request("POST", CONFIG_MAPS).json(&odd).send().await;
-    assert_eq!(answer.warnings(), [r#"299 - "unknown field \"x\\\"\\r\\nSet-Cookie: y\"""#]);
+    let response = TestCluster::start().await.request("POST", CONFIG_MAPS).json(&odd).send().await;
+    assert_eq!(response.warnings(), [r#"299 - "unknown field \"x\\\"\\r\\nSet-Cookie: y\"""#]);
 }
 
 #[tokio::test]
@@ -137,11 +140,11 @@ async fn every_group_in_discovery_has_resources_and_an_openapi_document() {
 }
 
 #[tokio::test]
-async fn a_stored_part_that_a_patch_moves_is_judged_by_its_new_field() {
+async fn a_value_that_a_patch_moves_is_validated_against_its_new_field() {
     let api = TestCluster::start().await;
     api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}, "data": {"k": "!"}})).await;
     let patch = json!([{"op": "move", "from": "/data", "path": "/binaryData"}]).to_string();
-    let answer =
+    let response =
         api.request("PATCH", &format!("{CONFIG_MAPS}/a")).body("application/json-patch+json", patch).send().await;
-    assert!(answer.code == 422 && answer.message().contains("illegal base64"), "{}", answer.body);
+    assert!(response.code == 422 && response.message().contains("illegal base64"), "{}", response.body);
 }

@@ -1,3 +1,5 @@
+//! What survives the restart of a server that stores its data on disk.
+
 use std::path::Path;
 
 use coracle_apiserver::Identity;
@@ -5,7 +7,11 @@ use coracle_scenario::{CONFIG_MAPS, TestCluster, names};
 use serde_json::json;
 
 async fn start_in(dir: &Path) -> TestCluster {
-    TestCluster::start_with(|config| (config.memory, config.dir) = (false, dir.to_owned())).await
+    TestCluster::start_with(|config| {
+        config.memory = false;
+        config.dir = dir.to_owned();
+    })
+    .await
 }
 
 #[tokio::test]

@@ -1,3 +1,5 @@
+//! Authorization and admission of node streams, logs, exec and port-forward.
+
 use coracle_api::{ObjectKey, ResourceId};
 use coracle_apiserver::Identity;
 use coracle_client::{Client, Transport};
@@ -38,15 +40,16 @@ async fn only_the_node_itself_and_the_agents_role_may_serve_its_stream() {
 }
 
 #[tokio::test]
-async fn a_stream_needs_the_verb_of_its_method_and_gives_no_pod() {
+async fn a_stream_needs_the_verb_of_its_method_and_never_returns_the_pod() {
     let api = TestCluster::start().await;
     api.create(PODS, pod("p", json!({}))).await;
     let rule = json!({"verbs": ["get"], "apiGroups": [""], "resources": ["pods/log", "pods/exec", "pods/portforward"]});
     api.create(&format!("{RBAC}/roles"), json!({"metadata": {"name": "r"}, "rules": [rule]})).await;
-    let (role, subject) = (json!({"kind": "Role", "name": "r"}), json!({"kind": "User", "name": "reader"}));
+    let role = json!({"kind": "Role", "name": "r"});
+    let subject = json!({"kind": "User", "name": "reader"});
     let binding = json!({"metadata": {"name": "r"}, "roleRef": role, "subjects": [subject]});
     api.create(&format!("{RBAC}/rolebindings"), binding).await;
-    // A request that is allowed gets as far as the upgrade, which it lacks.
+    // An authorized exec or port-forward fails with 400, because these requests do not ask for an upgrade.
     for (user, method, route, code) in [
         ("reader", "GET", "log", 204),
         ("other", "GET", "log", 403),
@@ -56,15 +59,16 @@ async fn a_stream_needs_the_verb_of_its_method_and_gives_no_pod() {
         ("reader", "POST", "exec", 403),
         ("reader", "POST", "portforward", 403),
     ] {
-        let answer = api.request(method, &format!("{PODS}/p/{route}")).header("impersonate-user", user).send().await;
-        assert_eq!(answer.code, code, "{user} {method} {route}");
+        let response = api.request(method, &format!("{PODS}/p/{route}")).header("impersonate-user", user).send().await;
+        assert_eq!(response.code, code, "{user} {method} {route}");
     }
-    let (pods, key) = (ResourceId::of("", "v1", "pods"), ObjectKey::new("default", "p"));
+    let pods = ResourceId::of("", "v1", "pods");
+    let key = ObjectKey::new("default", "p");
     assert_eq!(client_as(&api, "reader", "any").get_subresource(&pods, &key, "log").await.unwrap_err().code, 400);
 }
 
 #[tokio::test]
-async fn a_policy_judges_a_command_as_a_connect() {
+async fn a_policy_validates_exec_as_a_connect_operation() {
     let api = TestCluster::start().await;
     api.create(PODS, pod("p", json!({}))).await;
     let rule = json!({"operations": ["CONNECT"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/exec"]});
@@ -76,8 +80,8 @@ async fn a_policy_judges_a_command_as_a_connect() {
         let path = format!("{CONFIGURATIONS}/validatingadmission{plural}");
         api.create(&path, json!({"metadata": {"name": "p"}, "spec": spec})).await;
     }
-    for (command, said) in [("sh", "no shells"), ("ls", "Upgrade request required")] {
-        let answer = api.request("POST", &format!("{PODS}/p/exec?stdout=true&command={command}")).send().await;
-        assert!(answer.message().ends_with(said), "{}", answer.body);
+    for (command, expected_message) in [("sh", "no shells"), ("ls", "Upgrade request required")] {
+        let response = api.request("POST", &format!("{PODS}/p/exec?stdout=true&command={command}")).send().await;
+        assert!(response.message().ends_with(expected_message), "{}", response.body);
     }
 }

@@ -1,3 +1,5 @@
+//! Watches over REST: initial events, bookmarks and shutdown.
+
 use coracle_scenario::{CONFIG_MAPS, TestCluster, WatchStream};
 use serde_json::json;
 

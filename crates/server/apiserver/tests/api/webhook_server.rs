@@ -20,13 +20,14 @@ use tokio_rustls::TlsAcceptor;
 
 pub(crate) const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1";
 
-/// From the path without its first slash, and the AdmissionRequest, to the AdmissionResponse.
+/// Computes the AdmissionResponse from the path, without its leading slash, and the AdmissionRequest.
 type Respond = fn(&str, &Value) -> Value;
 
-/// `/hang` never answers, `/meet` answers only once two calls are under way, and `/to-ADDRESS` redirects there.
+/// A webhook server with three special paths: `/hang` never responds, `/meet` responds only once two calls are in
+/// flight, and `/to-ADDRESS` redirects to that address.
 pub(crate) struct WebhookServer {
     pub(crate) address: SocketAddr,
-    /// As a `caBundle`.
+    /// The certificate authority, encoded as a `caBundle`.
     pub(crate) authority: String,
     pub(crate) leaf: String,
     state: Arc<State>,
@@ -34,9 +35,9 @@ pub(crate) struct WebhookServer {
 
 struct State {
     respond: Respond,
-    asked: Mutex<Vec<(String, Value)>>,
+    requests: Mutex<Vec<(String, Value)>>,
     connections: AtomicUsize,
-    meeting: Barrier,
+    barrier: Barrier,
 }
 
 impl WebhookServer {
@@ -45,7 +46,8 @@ impl WebhookServer {
     }
 
     pub(crate) async fn with_certificate(respond: Respond, adjust: fn(&mut CertificateParams)) -> Self {
-        let (mut authority, authority_key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        let mut authority = CertificateParams::default();
+        let authority_key = KeyPair::generate().unwrap();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "authority");
         let mut leaf = CertificateParams::new(["127.0.0.1", "hook.system.svc"].map(String::from)).unwrap();
@@ -60,14 +62,14 @@ impl WebhookServer {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = socket.local_addr().unwrap();
         let state =
-            Arc::new(State { respond, asked: Mutex::default(), connections: 0.into(), meeting: Barrier::new(2) });
+            Arc::new(State { respond, requests: Mutex::default(), connections: 0.into(), barrier: Barrier::new(2) });
         tokio::spawn(serve(socket, Arc::new(tls.unwrap()).into(), state.clone()));
         let [authority, leaf] =
             [authority.self_signed(&authority_key).unwrap(), leaf].map(|each| BASE64_STANDARD.encode(each.pem()));
         Self { address, authority, leaf, state }
     }
 
-    /// A webhook for config maps at `/NAME`, with `changes` merged in.
+    /// Returns the configuration of a webhook for ConfigMaps at `/NAME`, with `changes` merged in.
     pub(crate) fn hook(&self, name: &str, changes: Value) -> Value {
         let mut hook = coracle_json::json!({
             "name": format!("{name}.example.com"),
@@ -80,9 +82,9 @@ impl WebhookServer {
         json!(hook)
     }
 
-    /// The paths and requests since this was last called.
-    pub(crate) fn asked(&self) -> Vec<(String, Value)> {
-        std::mem::take(&mut self.state.asked.lock())
+    /// Returns the paths and AdmissionRequests that were received since the last call.
+    pub(crate) fn take_requests(&self) -> Vec<(String, Value)> {
+        std::mem::take(&mut self.state.requests.lock())
     }
 
     pub(crate) fn connections(&self) -> usize {
@@ -95,12 +97,12 @@ async fn serve(socket: TcpListener, tls: TlsAcceptor, state: Arc<State>) {
         state.connections.fetch_add(1, Ordering::SeqCst);
         let Ok(stream) = tls.accept(stream).await else { continue };
         let state = state.clone();
-        let service = hyper::service::service_fn(move |call| answer(state.clone(), call));
+        let service = hyper::service::service_fn(move |call| handle(state.clone(), call));
         tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 
-async fn answer(state: Arc<State>, call: http::Request<Incoming>) -> Result<http::Response<String>, Infallible> {
+async fn handle(state: Arc<State>, call: http::Request<Incoming>) -> Result<http::Response<String>, Infallible> {
     let path = call.uri().path()[1..].to_owned();
     let mut review: Value = serde_json::from_slice(&call.collect().await.unwrap().to_bytes()).unwrap();
     if let Some(address) = path.strip_prefix("to-") {
@@ -109,13 +111,13 @@ async fn answer(state: Arc<State>, call: http::Request<Incoming>) -> Result<http
     }
     match &*path {
         "hang" => std::future::pending().await,
-        "meet" => _ = state.meeting.wait().await,
+        "meet" => _ = state.barrier.wait().await,
         _ => {}
     }
     let request = review["request"].take();
     review["response"] = (state.respond)(&path, &request);
     review["response"]["uid"] = request["uid"].clone();
-    state.asked.lock().push((path, request));
+    state.requests.lock().push((path, request));
     Ok(http::Response::new(review.to_string()))
 }
 
@@ -127,8 +129,8 @@ pub(crate) fn allow(_: &str, _: &Value) -> Value {
     json!({"allowed": true})
 }
 
-/// A response that sets one place of the object.
-pub(crate) fn setting(path: &str, value: Value) -> Value {
+/// Returns an AdmissionResponse that sets one field of the object.
+pub(crate) fn patch_response(path: &str, value: Value) -> Value {
     let patch = json!([{"op": "add", "path": path, "value": value}]);
     json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
 }

@@ -1,12 +1,14 @@
+//! Mutating and validating admission webhooks.
+
 use coracle_api::{Reason, ResourceId};
 use coracle_apiserver::Identity;
 use coracle_scenario::{CONFIG_MAPS, PODS, RestResponse, TestCluster, pod};
 use rcgen::{BasicConstraints, CertificateParams, IsCa};
 use serde_json::{Value, json};
 
-use crate::webhook_server::{WebhookServer, allow, register, rules, setting};
+use crate::webhook_server::{WebhookServer, allow, patch_response, register, rules};
 
-async fn try_config_map(api: &TestCluster, labels: Value) -> RestResponse {
+async fn dry_run_config_map(api: &TestCluster, labels: Value) -> RestResponse {
     let object = json!({"metadata": {"name": "a", "labels": labels}});
     api.request("POST", &format!("{CONFIG_MAPS}?dryRun=All")).json(&object).send().await
 }
@@ -15,7 +17,7 @@ async fn try_config_map(api: &TestCluster, labels: Value) -> RestResponse {
 async fn patches_warnings_and_refusals_reach_rest_and_grpc_clients_word_for_word() {
     let api = TestCluster::start().await;
     let server = WebhookServer::start(|path, request| match (path, request["name"] == "bad") {
-        ("add", _) => setting("/data", json!({"by": request["userInfo"]["username"]})),
+        ("add", _) => patch_response("/data", json!({"by": request["userInfo"]["username"]})),
         (_, bad) => json!({"allowed": !bad, "warnings": ["take care"], "status": {"code": 418, "reason": "Mine", "message": "not \"bad\""}}),
     })
     .await;
@@ -24,31 +26,33 @@ async fn patches_warnings_and_refusals_reach_rest_and_grpc_clients_word_for_word
     let named = |name: &str| json!({"metadata": {"name": name}});
     let refusal = r#"admission webhook "judge.example.com" denied the request: not "bad""#;
 
-    let made = api.request("POST", CONFIG_MAPS).json(&named("rest")).send().await;
-    assert_eq!((made.warnings(), &made.body["data"]), (vec![r#"299 - "take care""#], &json!({"by": "admin"})));
+    let created = api.request("POST", CONFIG_MAPS).json(&named("rest")).send().await;
+    assert_eq!((created.warnings(), &created.body["data"]), (vec![r#"299 - "take care""#], &json!({"by": "admin"})));
     let refused = api.request("POST", CONFIG_MAPS).json(&named("bad")).send().await;
     assert_eq!((refused.code, &refused.body["reason"], refused.message()), (418, &json!("Mine"), refusal));
 
-    let (client, resource) = (api.context(Identity::Admin).client, ResourceId::of("", "v1", "configmaps"));
-    let made = client.create(&resource, "default", &named("grpc")).await.unwrap();
-    assert_eq!(made.value().unwrap()["data"], json!({"by": "admin"}));
+    let client = api.context(Identity::Admin).client;
+    let resource = ResourceId::of("", "v1", "configmaps");
+    let created = client.create(&resource, "default", &named("grpc")).await.unwrap();
+    assert_eq!(created.value().unwrap()["data"], json!({"by": "admin"}));
     let refused = client.create(&resource, "default", &named("bad")).await.err().unwrap();
     assert_eq!((refused.code, refused.reason, &*refused.message), (418, Reason::Other("Mine".into()), refusal));
     assert!(api.get(&format!("{CONFIG_MAPS}/bad")).await.is_null());
-    assert!(server.connections() < server.asked().len());
+    assert!(server.connections() < server.take_requests().len());
 }
 
 #[tokio::test]
 async fn each_kind_of_write_is_described_as_its_own_operation() {
-    let (api, server) = (TestCluster::start().await, WebhookServer::start(allow).await);
+    let api = TestCluster::start().await;
+    let server = WebhookServer::start(allow).await;
     register(&api, "validating", &[server.hook("all", json!({"rules": rules("", "pods/*")}))]).await;
     api.create(PODS, pod("p", json!({}))).await;
     api.patch(&format!("{PODS}/p/status"), json!({"status": {"message": "m"}})).await;
     api.create(&format!("{PODS}/p/binding"), json!({"metadata": {"name": "p"}, "target": {"name": "n"}})).await;
     api.create(&format!("{PODS}/p/eviction?dryRun=All"), json!({"metadata": {"name": "p"}})).await;
     api.delete(PODS).await;
-    let places = ["/options/kind", "/name", "/subResource", "/dryRun", "/object/kind", "/oldObject/kind"];
-    let summary = |(_, request): &(String, Value)| json!(places.map(|place| request.pointer(place)));
+    let pointers = ["/options/kind", "/name", "/subResource", "/dryRun", "/object/kind", "/oldObject/kind"];
+    let summary = |(_, request): &(String, Value)| json!(pointers.map(|place| request.pointer(place)));
     let expected = json!([
         ["CreateOptions", "p", null, false, "Pod", null],
         ["UpdateOptions", "p", "status", false, "Pod", "Pod"],
@@ -56,12 +60,13 @@ async fn each_kind_of_write_is_described_as_its_own_operation() {
         ["CreateOptions", "p", "eviction", true, "Eviction", null],
         ["DeleteOptions", null, null, false, null, "Pod"],
     ]);
-    assert_eq!(server.asked().iter().map(summary).collect::<Value>(), expected);
+    assert_eq!(server.take_requests().iter().map(summary).collect::<Value>(), expected);
 }
 
 #[tokio::test]
 async fn an_equivalent_resource_is_converted_there_and_back() {
-    let (api, server) = (TestCluster::start().await, WebhookServer::start(|_, _| setting("/note", json!("new"))).await);
+    let api = TestCluster::start().await;
+    let server = WebhookServer::start(|_, _| patch_response("/note", json!("new"))).await;
     for (policy, message) in [("Equivalent", "new"), ("Exact", "old")] {
         let changes = json!({"rules": rules("events.k8s.io", "events"), "matchPolicy": policy});
         register(&api, "mutating", &[server.hook("note", changes)]).await;
@@ -69,13 +74,14 @@ async fn an_equivalent_resource_is_converted_there_and_back() {
             json!({"metadata": {"generateName": "e"}, "involvedObject": {"namespace": "default"}, "message": "old"});
         assert_eq!(api.create("/api/v1/namespaces/default/events", event).await["message"], message);
     }
-    let [(_, request)] = &server.asked()[..] else { panic!("expected one call") };
+    let [(_, request)] = &server.take_requests()[..] else { panic!("expected one call") };
     assert_eq!((&request["object"]["note"], &request["requestKind"]["group"]), (&json!("old"), &json!("")));
 }
 
 #[tokio::test]
 async fn selectors_and_conditions_choose_what_a_webhook_sees() {
-    let (api, server) = (TestCluster::start().await, WebhookServer::start(|_, _| json!({"allowed": false})).await);
+    let api = TestCluster::start().await;
+    let server = WebhookServer::start(|_, _| json!({"allowed": false})).await;
     let when = |expression: &str| json!([{"name": "c", "expression": expression}]);
     let in_namespace = |name: &str| json!({"matchLabels": {"kubernetes.io/metadata.name": name}});
     for (changes, code) in [
@@ -92,15 +98,15 @@ async fn selectors_and_conditions_choose_what_a_webhook_sees() {
         (json!({"matchConditions": when("object.missing == 1"), "failurePolicy": "Ignore"}), 201),
     ] {
         register(&api, "validating", &[server.hook("deny", changes.clone())]).await;
-        assert_eq!(try_config_map(&api, json!({"a": "1"})).await.code, code, "{changes}");
+        assert_eq!(dry_run_config_map(&api, json!({"a": "1"})).await.code, code, "{changes}");
     }
 }
 
 #[tokio::test]
-async fn a_later_change_runs_the_built_in_steps_and_willing_webhooks_again() {
+async fn a_later_mutation_reinvokes_built_in_plugins_and_if_needed_webhooks() {
     let api = TestCluster::start().await;
     let server = WebhookServer::start(|path, request| match path {
-        "inject" => setting("/spec/containers/-", json!({"name": "side", "image": "side:1"})),
+        "inject" => patch_response("/spec/containers/-", json!({"name": "side", "image": "side:1"})),
         _ => allow(path, request),
     })
     .await;
@@ -116,15 +122,21 @@ async fn a_later_change_runs_the_built_in_steps_and_willing_webhooks_again() {
         (&side["imagePullPolicy"], &side["resources"]["limits"]),
         (&json!("IfNotPresent"), &json!({"cpu": "1"}))
     );
-    assert_eq!(Vec::from_iter(server.asked().iter().map(|(path, _)| path)), ["again", "once", "inject", "again"]);
+    assert_eq!(
+        Vec::from_iter(server.take_requests().iter().map(|(path, _)| path)),
+        ["again", "once", "inject", "again"]
+    );
 }
 
 #[tokio::test]
 async fn a_patch_cannot_move_or_corrupt_the_object_even_if_failures_are_ignored() {
     let api = TestCluster::start().await;
     let server = WebhookServer::start(|_, request| {
-        let wish = &request["object"]["data"];
-        setting(wish["path"].as_str().unwrap(), serde_json::from_str(wish["value"].as_str().unwrap()).unwrap())
+        let instruction = &request["object"]["data"];
+        patch_response(
+            instruction["path"].as_str().unwrap(),
+            serde_json::from_str(instruction["value"].as_str().unwrap()).unwrap(),
+        )
     })
     .await;
     api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}})).await;
@@ -139,11 +151,11 @@ async fn a_patch_cannot_move_or_corrupt_the_object_even_if_failures_are_ignored(
         ("/metadata/managedFields", json!([{"manager": "broken"}]), 200),
     ] {
         let object = json!({"metadata": {"name": "a"}, "data": {"path": path, "value": value.to_string()}});
-        let answer = api.request("PUT", &format!("{CONFIG_MAPS}/a")).json(&object).send().await;
+        let response = api.request("PUT", &format!("{CONFIG_MAPS}/a")).json(&object).send().await;
         assert!(
-            answer.code == code && (code == 200 || answer.message().contains("obey.example.com")),
+            response.code == code && (code == 200 || response.message().contains("obey.example.com")),
             "{path}: {}",
-            answer.body
+            response.body
         );
         assert!(!api.get(&format!("{CONFIG_MAPS}/a")).await["metadata"].to_string().contains("broken"));
     }
@@ -151,27 +163,29 @@ async fn a_patch_cannot_move_or_corrupt_the_object_even_if_failures_are_ignored(
 
 #[tokio::test]
 async fn validating_webhooks_are_called_together_and_never_about_their_own_configuration() {
-    let (api, server) = (TestCluster::start().await, WebhookServer::start(allow).await);
-    let meeting =
+    let api = TestCluster::start().await;
+    let server = WebhookServer::start(allow).await;
+    let barrier_hook =
         |name: &str| server.hook("meet", json!({"name": name, "rules": rules("*", "*"), "timeoutSeconds": 30}));
     for _ in 0..2 {
-        register(&api, "validating", &[meeting("a.example.com"), meeting("b.example.com")]).await;
+        register(&api, "validating", &[barrier_hook("a.example.com"), barrier_hook("b.example.com")]).await;
     }
-    assert_eq!((try_config_map(&api, json!({})).await.code, server.asked().len()), (201, 2));
+    assert_eq!((dry_run_config_map(&api, json!({})).await.code, server.take_requests().len()), (201, 2));
 }
 
 #[tokio::test]
 async fn a_webhook_that_cannot_be_called_is_explained_or_ignored() {
-    let (server, stranger) = (WebhookServer::start(allow).await, WebhookServer::start(allow).await);
+    let server = WebhookServer::start(allow).await;
+    let other_server = WebhookServer::start(allow).await;
     let mapped = ["hook", "misnamed"].map(|name| format!("system/{name}={}", server.address).parse().unwrap());
     let api = TestCluster::start_with(|config| config.webhook_service = mapped.into()).await;
     let service = |name: &str| json!({"url": null, "service": {"namespace": "system", "name": name}});
-    for (name, client_config, fault) in [
+    for (name, client_config, expected_error) in [
         ("ok", service("hook"), ""),
         ("ok", service("misnamed"), "x509: certificate is valid for hook.system.svc, not misnamed.system.svc"),
         ("ok", service("unmapped"), "--webhook-service system/unmapped:443="),
-        ("ok", json!({"caBundle": stranger.authority}), "x509: certificate signed by unknown authority"),
-        ("ok", json!({"caBundle": stranger.leaf}), "x509: certificate signed by unknown authority"),
+        ("ok", json!({"caBundle": other_server.authority}), "x509: certificate signed by unknown authority"),
+        ("ok", json!({"caBundle": other_server.leaf}), "x509: certificate signed by unknown authority"),
         ("ok", json!({"caBundle": "Cg=="}), "holds no certificate"),
         ("hang", json!({}), "context deadline exceeded"),
     ] {
@@ -179,9 +193,14 @@ async fn a_webhook_that_cannot_be_called_is_explained_or_ignored() {
             let timeout = if name == "hang" { 1 } else { 30 };
             let changes = json!({"clientConfig": client_config, "failurePolicy": policy, "timeoutSeconds": timeout});
             register(&api, "validating", &[server.hook(name, changes)]).await;
-            let answer = try_config_map(&api, json!({})).await;
-            let (code, fault) = if policy == "Ignore" || fault.is_empty() { (201, "") } else { (500, fault) };
-            assert!(answer.code == code && answer.message().contains(fault), "{client_config}: {}", answer.body);
+            let response = dry_run_config_map(&api, json!({})).await;
+            let (code, expected_error) =
+                if policy == "Ignore" || expected_error.is_empty() { (201, "") } else { (500, expected_error) };
+            assert!(
+                response.code == code && response.message().contains(expected_error),
+                "{client_config}: {}",
+                response.body
+            );
         }
     }
 }
@@ -202,8 +221,8 @@ async fn a_redirect_is_followed_unless_it_leads_to_the_service_range_or_the_pod_
     ] {
         let client_config = json!({"url": format!("https://{}/to-{address}", server.address)});
         register(&api, "validating", &[server.hook("moved", json!({"clientConfig": client_config}))]).await;
-        let answer = try_config_map(&api, json!({})).await;
-        assert!(answer.code == code && answer.message().contains(refusal), "{}", answer.body);
+        let response = dry_run_config_map(&api, json!({})).await;
+        assert!(response.code == code && response.message().contains(refusal), "{}", response.body);
     }
     for listener in [service, pod] {
         listener.set_nonblocking(true).unwrap();
@@ -223,7 +242,7 @@ async fn a_url_in_the_service_range_or_the_pod_range_is_not_dialled() {
     ] {
         let server = WebhookServer::start(allow).await;
         register(&api, "validating", &[server.hook("ok", json!({}))]).await;
-        assert!(try_config_map(&api, json!({})).await.message().contains(refusal));
+        assert!(dry_run_config_map(&api, json!({})).await.message().contains(refusal));
         assert_eq!(server.connections(), 0);
     }
 }
@@ -241,20 +260,26 @@ async fn a_bundle_may_be_the_servers_own_certificate_if_that_is_current_and_name
     for (adjust, code) in certificates {
         let server = WebhookServer::with_certificate(allow, adjust).await;
         register(&api, "validating", &[server.hook("ok", json!({"clientConfig": {"caBundle": server.leaf}}))]).await;
-        assert_eq!(try_config_map(&api, json!({})).await.code, code);
+        assert_eq!(dry_run_config_map(&api, json!({})).await.code, code);
     }
 }
 
 #[tokio::test]
 async fn a_webhook_that_refuses_everything_survives_a_restart_and_does_not_prevent_it() {
     const OWN_SERVICE: &str = "/api/v1/namespaces/default/services/kubernetes";
-    let (dir, server) = (tempfile::tempdir().unwrap(), WebhookServer::start(|_, _| json!({"allowed": false})).await);
-    let start = || TestCluster::start_with(|config| (config.memory, config.dir) = (false, dir.path().into()));
+    let dir = tempfile::tempdir().unwrap();
+    let server = WebhookServer::start(|_, _| json!({"allowed": false})).await;
+    let start = || {
+        TestCluster::start_with(|config| {
+            config.memory = false;
+            config.dir = dir.path().into();
+        })
+    };
     let api = start().await;
     api.delete(OWN_SERVICE).await;
     register(&api, "validating", &[server.hook("deny", json!({"rules": rules("*", "*")}))]).await;
     api.server.close().await;
     let api = start().await;
     assert!(api.get(OWN_SERVICE).await.is_object());
-    assert_eq!(try_config_map(&api, json!({})).await.code, 400);
+    assert_eq!(dry_run_config_map(&api, json!({})).await.code, 400);
 }

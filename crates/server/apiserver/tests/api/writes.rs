@@ -19,7 +19,11 @@ async fn a_write_waits_before_it_commits_and_one_that_times_out_stores_nothing()
 #[tokio::test]
 async fn clients_that_leave_during_a_create_cannot_overrun_a_quota() {
     let dir = tempfile::tempdir().unwrap();
-    let api = TestCluster::start_with(|config| (config.memory, config.dir) = (false, dir.path().into())).await;
+    let api = TestCluster::start_with(|config| {
+        config.memory = false;
+        config.dir = dir.path().into();
+    })
+    .await;
     let quotas = "/api/v1/namespaces/default/resourcequotas";
     let hard = json!({"configmaps": "3"});
     api.create(quotas, json!({"metadata": {"name": "q"}, "spec": {"hard": hard}})).await;

@@ -1,4 +1,4 @@
-// Building the document. Strings become text nodes, and nothing is ever parsed as markup.
+// Functions that build DOM elements. Strings become text nodes, and nothing is ever parsed as markup.
 
 const byId = (id) => document.getElementById(id);
 const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 2 });
@@ -35,14 +35,14 @@ function arrange(parent, items, make, update) {
 
 const contents = new WeakMap();
 
-/** Fills `target` anew only if `facts` differ from last time. */
+/** Redraws `target` only if `facts` have changed since the last call. */
 function fill(target, facts, children) {
   const text = JSON.stringify(facts);
   if (contents.get(target) !== text) target.replaceChildren(...children());
   contents.set(target, text);
 }
 
-/** The first `limit` in the order of `compare`, without sorting them all. */
+/** Returns the first `limit` items in the order of `compare`, without sorting all of them. */
 function first(items, limit, compare) {
   const kept = [];
   for (const item of items) {

@@ -1,4 +1,4 @@
-// Signing in, and redrawing when a watch has news.
+// Signs the viewer in, and redraws the page when a watch receives an event.
 
 const LEAST_PAUSE_MS = 100;
 /** A large cluster is redrawn less often, so that drawing takes at most a fifth of the time. */
@@ -7,7 +7,7 @@ const PAUSE_PER_DRAW = 4;
 const mirrors = [["nodes", slimNode], ["pods", slimPod], ["events", slimEvent]].map(
   ([plural, slim]) => new Mirror(plural, slim, redrawSoon),
 );
-// Empty behind `kubectl proxy`, which adds its own.
+// The token is empty behind `kubectl proxy`, which adds its own credentials.
 let token = "";
 let watching = new AbortController();
 let [timer, pause] = [null, LEAST_PAUSE_MS];

@@ -57,7 +57,7 @@ class Mirror {
     const url = `/api/v1/${this.plural}?watch=true&allowWatchBookmarks=true&${start}`;
     const response = await fetch(url, { headers, signal, cache: "no-store" });
     if (!response.ok) throw new Refused(await response.json());
-    // A fresh copy is shown only once it is whole.
+    // A new copy of the collection is shown only once all of its initial events have arrived.
     const objects = this.#revision ? this.objects : new Map();
     [this.refusal, this.isLive] = [null, objects === this.objects];
     this.changed();

@@ -33,7 +33,7 @@ function drawFacts(facts, node, pods) {
   ]);
 }
 
-/** A pod that takes another's place glides from that one's node. */
+/** A replacement pod is animated from the node of the pod that it replaces. */
 function glide(arrivals) {
   const now = performance.now();
   departures.forEach(({ at }, owner) => now - at > DEPARTURE_MS && departures.delete(owner));
@@ -90,7 +90,7 @@ function drawZones(nodes, pods, wanted) {
     const [title, cards, more] = zone.children;
     const ready = `${number(members.filter((node) => node.isReady).length)} of ${number(members.length)} ready`;
     fill(title, ready, () => [uid || "No zone", element("small", "", ready)]);
-    // Where not all fit, failed nodes are the ones to see.
+    // If there are too many nodes to show, failed nodes come first.
     const shown = first(members, share, (a, b) => a.isReady - b.isReady || byName(a, b));
     more.hidden = shown.length === members.length;
     more.textContent = `and ${number(members.length - shown.length)} more nodes: use the filter to find one`;

@@ -1,4 +1,5 @@
-//! As much of SPDY/3.1 as Kubernetes' clients use. They keep no flow-control windows, so neither does this.
+//! The subset of SPDY/3.1 that Kubernetes clients use. They do not implement flow control, so this module does not
+//! either.
 
 mod headers;
 
@@ -6,7 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures::StreamExt;
 
 pub(super) use self::headers::Headers;
-use super::wire::{Incoming, Outgoing};
+use super::connection::{Incoming, Outgoing};
 
 const CONTROL: u32 = 0x8003_0000;
 const SYN_STREAM: u32 = CONTROL | 1;
@@ -17,6 +18,7 @@ const HEADERS: u32 = CONTROL | 8;
 const FIN: u8 = 1;
 const HEAD_BYTES: usize = 8;
 
+/// Something that the client did on one stream.
 #[derive(Debug, PartialEq)]
 pub(super) enum Event {
     Opened { stream: u32, headers: Headers },
@@ -36,10 +38,12 @@ fn frame(word: u32, flags: u8, payload: &[u8]) -> Vec<u8> {
     [&word.to_be_bytes(), &length.to_be_bytes(), payload].concat()
 }
 
+/// Encodes a data frame.
 pub(super) fn data(stream: u32, bytes: &[u8]) -> Vec<u8> {
     frame(stream, 0, bytes)
 }
 
+/// Encodes the empty data frame that closes the server's side of a stream.
 pub(super) fn finish(stream: u32) -> Vec<u8> {
     frame(stream, FIN, &[])
 }
@@ -49,10 +53,11 @@ impl Reader {
         Self { incoming, buffer: BytesMut::new(), headers: headers::Codec::new() }
     }
 
-    /// Accepts streams and answers pings on the way. `None` once the client has left, or has sent nonsense.
+    /// Returns the next event, and replies to new streams and pings while it reads. Returns `None` once the client has
+    /// disconnected or sent a malformed frame.
     pub(super) async fn next(&mut self, outgoing: &Outgoing) -> Option<Event> {
         loop {
-            let (word, flags, mut payload) = self.frame().await?;
+            let (word, flags, mut payload) = self.read_frame().await?;
             match word {
                 stream if stream >> 31 == 0 => {
                     return Some(Event::Data { stream, bytes: payload, is_last: flags & FIN != 0 });
@@ -66,7 +71,7 @@ impl Reader {
                 }
                 RST_STREAM => return Some(Event::Reset { stream: payload.try_get_u32().ok()? }),
                 PING => drop(outgoing.send(frame(PING, 0, payload.get(..4)?)).await),
-                // Later headers are compressed against these.
+                // The block must be decompressed although it is unused, because later blocks refer back to it.
                 HEADERS => drop(self.headers.read(payload.get(4..)?)?),
                 other if other & 0xffff_0000 == CONTROL => {}
                 _ => return None,
@@ -74,10 +79,12 @@ impl Reader {
         }
     }
 
-    async fn frame(&mut self) -> Option<(u32, u8, Bytes)> {
+    async fn read_frame(&mut self) -> Option<(u32, u8, Bytes)> {
         loop {
             if let Some(mut head) = self.buffer.get(..HEAD_BYTES) {
-                let (word, flags, length) = (head.get_u32(), head.get_u8(), head.get_uint(3) as usize);
+                let word = head.get_u32();
+                let flags = head.get_u8();
+                let length = head.get_uint(3) as usize;
                 if self.buffer.len() >= HEAD_BYTES + length {
                     self.buffer.advance(HEAD_BYTES);
                     return Some((word, flags, self.buffer.split_to(length).freeze()));

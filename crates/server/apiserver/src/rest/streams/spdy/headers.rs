@@ -1,4 +1,4 @@
-//! SPDY's header blocks: all those of one direction are one zlib stream.
+//! Encodes and decodes SPDY header blocks. All blocks in one direction form a single zlib stream.
 
 use std::collections::HashMap;
 
@@ -6,8 +6,9 @@ use bytes::Buf;
 use flate2::{Decompress, FlushDecompress};
 
 const MAX_BLOCK_BYTES: usize = 8 << 10;
-/// The dictionary that the protocol fixes: these words, each after its length, and then the text.
-const WORDS: &str = "\
+/// The first part of the protocol's fixed zlib dictionary. Each word is preceded by its length, and [`DICTIONARY_TEXT`] follows
+/// the last one.
+const DICTIONARY_WORDS: &str = "\
     options|head|post|put|delete|trace|accept|accept-charset|accept-encoding|accept-language|accept-ranges|age|a\
     llow|authorization|cache-control|connection|content-base|content-encoding|content-language|content-length|co\
     ntent-location|content-md5|content-range|content-type|date|etag|expect|expires|from|host|if-match|if-modifie\
@@ -15,7 +16,7 @@ const WORDS: &str = "\
     cate|proxy-authorization|range|referer|retry-after|server|te|trailer|transfer-encoding|upgrade|user-agent|va\
     ry|via|warning|www-authenticate|method|get|status|200 OK|version|HTTP/1.1|url|public|set-cookie|keep-alive|o\
     rigin";
-const TEXT: &str = "\
+const DICTIONARY_TEXT: &str = "\
     100101201202205206300302303304305306307402405406407408409410411412413414415416417502504505203 Non-Authoritat\
     ive Information204 No Content301 Moved Permanently400 Bad Request401 Unauthorized403 Forbidden404 Not Found5\
     00 Internal Server Error501 Not Implemented503 Service UnavailableJan Feb Mar Apr May Jun Jul Aug Sept Oct N\
@@ -23,18 +24,19 @@ const TEXT: &str = "\
     ation/xml,application/xhtml+xml,text/plain,text/javascript,publicprivatemax-age=gzip,deflate,sdchcharset=utf\
     -8charset=iso-8859-1,utf-,*,enq=0.";
 
-/// By name, in lower case.
+/// Header values by lower-case name.
 pub(in crate::rest::streams) type Headers = HashMap<String, String>;
 
+/// The compression state of one connection.
 pub(super) struct Codec {
-    /// Made at the first block, after zlib's own header.
+    /// The decompressor, which is created at the first block, after the zlib header has been skipped.
     inflater: Option<Decompress>,
     has_written: bool,
 }
 
 fn dictionary() -> Vec<u8> {
-    let counted = |word: &str| [&(word.len() as u32).to_be_bytes(), word.as_bytes()].concat();
-    WORDS.split('|').flat_map(counted).chain(TEXT.bytes()).collect()
+    let length_prefixed = |word: &str| [&(word.len() as u32).to_be_bytes(), word.as_bytes()].concat();
+    DICTIONARY_WORDS.split('|').flat_map(length_prefixed).chain(DICTIONARY_TEXT.bytes()).collect()
 }
 
 impl Codec {
@@ -42,6 +44,7 @@ impl Codec {
         Self { inflater: None, has_written: false }
     }
 
+    /// Decodes the client's next header block. Returns `None` if it is malformed or too large.
     pub(super) fn read(&mut self, mut block: &[u8]) -> Option<Headers> {
         if self.inflater.is_none() {
             let names_dictionary = block.get(1)? & 0x20 != 0;
@@ -59,7 +62,8 @@ impl Codec {
         (0..count).map(|_| Some((text()?.to_ascii_lowercase(), text()?))).collect()
     }
 
-    /// Replies have no headers, which takes no compressor: a stored block with a count of zero, and a flush.
+    /// Encodes a block with no headers, which is all that the server sends. That needs no compressor: it is a stored
+    /// deflate block with a count of zero, followed by a flush.
     pub(super) fn write_empty(&mut self) -> Vec<u8> {
         let zlib_header: &[u8] = if std::mem::replace(&mut self.has_written, true) { &[] } else { &[0x78, 0x01] };
         [zlib_header, &[0, 4, 0, !4, !0, 0, 0, 0, 0], &[0, 0, 0, !0, !0]].concat()
@@ -73,8 +77,8 @@ mod tests {
     use super::*;
 
     fn block(deflater: &mut Compress, count: u32, texts: &[&str]) -> Vec<u8> {
-        let counted = |text: &&str| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
-        let plain: Vec<u8> = count.to_be_bytes().into_iter().chain(texts.iter().flat_map(counted)).collect();
+        let length_prefixed = |text: &&str| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
+        let plain: Vec<u8> = count.to_be_bytes().into_iter().chain(texts.iter().flat_map(length_prefixed)).collect();
         let mut block = Vec::with_capacity(1024);
         deflater.compress_vec(&plain, &mut block, FlushCompress::Sync).unwrap();
         block
@@ -82,7 +86,8 @@ mod tests {
 
     #[test]
     fn blocks_are_read_against_the_dictionary_and_one_another_and_bad_ones_are_refused() {
-        let (mut deflater, mut codec) = (Compress::new(Compression::best(), true), Codec::new());
+        let mut deflater = Compress::new(Compression::best(), true);
+        let mut codec = Codec::new();
         assert_eq!(deflater.set_dictionary(&dictionary()).unwrap(), 0xe3c6_a7c2);
         for value in ["keep-alive", "keep-alive, again"] {
             let read = codec.read(&block(&mut deflater, 1, &["Connection", value]));

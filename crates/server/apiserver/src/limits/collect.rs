@@ -1,4 +1,4 @@
-//! Reading a body of limited size into memory.
+//! Reads a body of limited size into memory.
 
 use std::pin::pin;
 
@@ -8,12 +8,14 @@ use http_body::Body;
 use http_body_util::{BodyExt, Limited};
 use tower::BoxError;
 
-/// Each piece is copied as it comes: one that was kept would keep the whole buffer that it was read into.
-pub(crate) async fn read_whole(
+/// Reads the whole body, and fails if it exceeds `max_bytes`. Each frame is copied as it arrives, because keeping a
+/// frame would keep alive the whole buffer that it was read into.
+pub(crate) async fn collect_body(
     body: impl Body<Data = Bytes, Error: Into<BoxError>>,
-    most: usize,
+    max_bytes: usize,
 ) -> Result<Vec<u8>, BoxError> {
-    let (mut body, mut bytes) = (pin!(Limited::new(body, most)), Vec::new());
+    let mut body = pin!(Limited::new(body, max_bytes));
+    let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {
         bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
     }

@@ -1,4 +1,4 @@
-//! A request's body, which has to arrive in time and to fit in the memory that is left.
+//! Limits a request body: it must arrive in time, and fit in the memory that is available.
 
 use std::collections::HashSet;
 use std::pin::Pin;
@@ -18,15 +18,15 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep, sleep_until, timeout};
 use tonic::body::Body;
 
-use super::Exchange;
-use super::capacity::SMALL_BYTES;
+use super::ActiveRequest;
+use super::capacity::MAX_UNCOUNTED_BYTES;
 use crate::error::to_grpc;
 use crate::protocol::is_grpc;
 
-const DISCARD_TIME: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The paths of the gRPC methods that take one message. The others may send for as long as they like.
-static ONE_MESSAGE: LazyLock<HashSet<String>> = LazyLock::new(|| {
+/// The paths of the gRPC methods that take a single message. Client-streaming methods are exempt from the body limits.
+static SINGLE_MESSAGE_METHODS: LazyLock<HashSet<String>> = LazyLock::new(|| {
     let sets = [coracle_proto::v1::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET];
     let mut paths = HashSet::new();
     for file in sets.into_iter().filter_map(|set| FileDescriptorSet::decode(set).ok()).flat_map(|set| set.file) {
@@ -38,58 +38,62 @@ static ONE_MESSAGE: LazyLock<HashSet<String>> = LazyLock::new(|| {
     paths
 });
 
-struct Bounded {
-    /// Gone once it has ended.
+struct LimitedBody {
+    /// This is `None` once the body has ended.
     body: Option<Incoming>,
-    exchange: Arc<Exchange>,
-    /// None for REST.
+    active_request: Arc<ActiveRequest>,
+    /// The URI of the gRPC method, or `None` for a REST request.
     method: Option<Uri>,
     received: usize,
-    /// Started when the body first keeps the server waiting.
+    /// The timer starts the first time that the server has to wait for the body.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
 /// Wraps a request's body, so that it fails if it is late or takes too much memory.
-pub(crate) fn limit_body(request: Request<Incoming>, exchange: &Arc<Exchange>) -> Request<Body> {
+pub(crate) fn limit_body(request: Request<Incoming>, active_request: &Arc<ActiveRequest>) -> Request<Body> {
     if request.body().is_end_stream() {
         return request.map(|_| Body::empty());
     }
     let method = is_grpc(request.headers()).then(|| request.uri().clone());
-    let exchange = exchange.clone();
-    request.map(|body| Body::new(Bounded { body: Some(body), exchange, method, received: 0, timer: None }))
+    let active_request = active_request.clone();
+    request.map(|body| Body::new(LimitedBody { body: Some(body), active_request, method, received: 0, timer: None }))
 }
 
-impl Bounded {
-    fn is_stream(&self) -> bool {
-        self.method.as_ref().is_some_and(|method| !ONE_MESSAGE.contains(method.path()))
+impl LimitedBody {
+    fn is_client_streaming(&self) -> bool {
+        self.method.as_ref().is_some_and(|method| !SINGLE_MESSAGE_METHODS.contains(method.path()))
     }
 
-    fn count(&mut self, bytes: usize) -> Result<()> {
+    fn record_received(&mut self, bytes: usize) -> Result<()> {
         self.received = self.received.saturating_add(bytes);
-        if self.received <= SMALL_BYTES || self.is_stream() { Ok(()) } else { self.exchange.hold(self.received) }
+        if self.received <= MAX_UNCOUNTED_BYTES || self.is_client_streaming() {
+            Ok(())
+        } else {
+            self.active_request.reserve_memory(self.received)
+        }
     }
 
-    fn poll_lateness(&mut self, context: &mut Context) -> Poll<Status> {
-        let allowed = self.exchange.limits.body_timeout;
-        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(Instant::now() + allowed)));
+    fn poll_timeout(&mut self, context: &mut Context) -> Poll<Status> {
+        let body_timeout = self.active_request.limits.body_timeout;
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(Instant::now() + body_timeout)));
         ready!(timer.as_mut().poll(context));
-        if self.is_stream() {
+        if self.is_client_streaming() {
             return Poll::Pending;
         }
-        Poll::Ready(Status::new(Reason::Timeout, format_args!("the body did not arrive within {allowed:?}")))
+        Poll::Ready(Status::new(Reason::Timeout, format_args!("the body did not arrive within {body_timeout:?}")))
     }
 }
 
-impl http_body::Body for Bounded {
+impl http_body::Body for LimitedBody {
     type Data = Bytes;
     type Error = tonic::Status;
 
     fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<tonic::Result<Frame<Bytes>>>> {
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         Poll::Ready(match Pin::new(body).poll_frame(context) {
-            Poll::Pending => Some(Err(to_grpc(ready!(self.poll_lateness(context))))),
+            Poll::Pending => Some(Err(to_grpc(ready!(self.poll_timeout(context))))),
             Poll::Ready(Some(Ok(frame))) => {
-                Some(self.count(frame.data_ref().map_or(0, Bytes::len)).map(|()| frame).map_err(to_grpc))
+                Some(self.record_received(frame.data_ref().map_or(0, Bytes::len)).map(|()| frame).map_err(to_grpc))
             }
             Poll::Ready(Some(Err(error))) => Some(Err(tonic::Status::from_error(error.into()))),
             Poll::Ready(None) => {
@@ -108,14 +112,15 @@ impl http_body::Body for Bounded {
     }
 }
 
-/// Discards the rest of a refused body for a while, because many REST clients read no answer until they have sent it all.
-impl Drop for Bounded {
+/// Reads and discards the rest of a rejected body for a short time, because many REST clients do not read the response
+/// until they have sent the whole body.
+impl Drop for LimitedBody {
     fn drop(&mut self) {
         if let Some(mut body) = self.body.take().filter(|body| self.method.is_none() && !body.is_end_stream())
             && let Ok(runtime) = Handle::try_current()
         {
-            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
-            runtime.spawn(async move { timeout(DISCARD_TIME, discard).await });
+            let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
+            runtime.spawn(async move { timeout(DRAIN_TIMEOUT, drain).await });
         }
     }
 }

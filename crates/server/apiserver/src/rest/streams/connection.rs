@@ -1,4 +1,4 @@
-//! Upgrading a request's connection, to a WebSocket or to plain bytes.
+//! Upgrades a request's connection to a WebSocket, or to the raw byte stream that SPDY runs on.
 
 use std::future::ready;
 use std::time::Duration;
@@ -22,21 +22,22 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use tokio_util::codec::{BytesCodec, FramedWrite};
 use tokio_util::io::ReaderStream;
 
-use super::{Call, Reply};
+use super::{Reply, RestRequest};
 
 const SPDY: &str = "SPDY/3.1";
 const SPDY_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-version");
-/// The same as SPDY's longest frame.
+/// The size limit of a WebSocket message, which equals that of a SPDY frame.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
-const READ_BYTES: usize = 32 << 10;
+const READ_BUFFER_BYTES: usize = 32 << 10;
 /// How long a client has to read the last bytes. Closing first could reset the connection, and lose them.
-const LINGER: Duration = Duration::from_secs(60);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(60);
 
 type Io = TokioIo<Upgraded>;
 
-/// A WebSocket's messages, or bytes as they come.
+/// The data from the client: whole messages for a WebSocket, and arbitrary chunks of bytes otherwise.
 pub(super) type Incoming = BoxStream<'static, Bytes>;
 
+/// The sending half of an upgraded connection, which several tasks may share.
 pub(super) struct Outgoing(Mutex<Writer>);
 
 enum Writer {
@@ -54,7 +55,7 @@ enum Encoding {
 }
 
 impl Encoding {
-    fn of(protocol: &str) -> Self {
+    fn for_protocol(protocol: &str) -> Self {
         match protocol {
             _ if protocol.ends_with("base64.channel.k8s.io") => Self::Base64OnChannel,
             "base64.binary.k8s.io" => Self::Base64,
@@ -72,50 +73,54 @@ impl Encoding {
         }
     }
 
-    /// `None` for a malformed message, which Kubernetes skips too. No protocol takes plain base64 from a client.
+    /// Decodes a message from the client. Returns `None` for a malformed one, which is skipped as in Kubernetes.
+    /// Clients send nothing under the base64 protocol that has no channels.
     fn decode(self, message: Bytes) -> Option<Bytes> {
         let Self::Base64OnChannel = self else { return Some(message) };
         let (digit, text) = message.split_first()?;
         let unwrapped = Vec::from_iter(text.iter().copied().filter(|byte| !matches!(byte, b'\r' | b'\n')));
-        Some(on_channel(digit.checked_sub(b'0')?, &BASE64_STANDARD.decode(unwrapped).ok()?).into())
+        Some(channel_message(digit.checked_sub(b'0')?, &BASE64_STANDARD.decode(unwrapped).ok()?).into())
     }
 }
 
-pub(super) fn asks_for_websocket(call: &Call) -> bool {
+/// Returns whether the request asks for an upgrade to a WebSocket.
+pub(super) fn is_websocket_upgrade(call: &RestRequest) -> bool {
     call.header(UPGRADE).eq_ignore_ascii_case("websocket")
 }
 
-/// An upgrade that both sides can make.
+/// A negotiated upgrade that has not been accepted yet.
 pub(super) struct Handshake {
     pub(super) protocol: &'static str,
-    /// `None` for SPDY.
+    /// The value of `Sec-WebSocket-Accept`, or `None` for SPDY.
     accept_key: Option<String>,
     upgrade: OnUpgrade,
 }
 
 impl Handshake {
-    /// Takes the protocols that are served over each transport. The empty one is for a WebSocket that offers none.
-    pub(super) fn new(call: &Call, websocket: &[&'static str], spdy: &[&'static str]) -> Result<Self> {
-        let (transport, key) = (call.header(UPGRADE), call.header(SEC_WEBSOCKET_KEY));
-        let required = || Status::bad_request("Upgrade request required");
-        let upgrade = call.head.extensions.get::<OnUpgrade>().cloned().ok_or_else(required)?;
-        let (header, served, accept_key) = if asks_for_websocket(call) && !key.is_empty() {
+    /// Negotiates the transport and the subprotocol. `websocket` and `spdy` list the subprotocols that are supported
+    /// over each transport. An empty name matches a client that offers none.
+    pub(super) fn new(call: &RestRequest, websocket: &[&'static str], spdy: &[&'static str]) -> Result<Self> {
+        let transport = call.header(UPGRADE);
+        let key = call.header(SEC_WEBSOCKET_KEY);
+        let upgrade_required = || Status::bad_request("Upgrade request required");
+        let upgrade = call.head.extensions.get::<OnUpgrade>().cloned().ok_or_else(upgrade_required)?;
+        let (header, supported, accept_key) = if is_websocket_upgrade(call) && !key.is_empty() {
             (SEC_WEBSOCKET_PROTOCOL, websocket, Some(derive_accept_key(key.as_bytes())))
         } else if transport.eq_ignore_ascii_case(SPDY) {
             (SPDY_PROTOCOL, spdy, None)
         } else {
-            return Err(required());
+            return Err(upgrade_required());
         };
         let values = call.head.headers.get_all(&header).into_iter().filter_map(|value| value.to_str().ok());
         let offers = values.flat_map(|value| value.split(',')).map(str::trim);
         let mut offered = Vec::from_iter(offers.filter(|offer| !offer.is_empty()));
-        let is_silent = offered.is_empty();
-        offered.extend(is_silent.then_some(""));
-        let protocol = offered.iter().find_map(|offer| served.iter().copied().find(|each| each == offer));
+        let offers_none = offered.is_empty();
+        offered.extend(offers_none.then_some(""));
+        let protocol = offered.iter().find_map(|offer| supported.iter().copied().find(|name| name == offer));
         let protocol = protocol.ok_or_else(|| {
-            let named = Vec::from_iter(served.iter().copied().filter(|each| !each.is_empty())).join(" or ");
-            let reason = if is_silent { Reason::BadRequest } else { Reason::Forbidden };
-            Status::new(reason, format_args!("unable to upgrade: {header} must offer {named}"))
+            let names = Vec::from_iter(supported.iter().copied().filter(|name| !name.is_empty())).join(" or ");
+            let reason = if offers_none { Reason::BadRequest } else { Reason::Forbidden };
+            Status::new(reason, format_args!("unable to upgrade: {header} must offer {names}"))
         })?;
         Ok(Self { protocol, accept_key, upgrade })
     }
@@ -124,10 +129,10 @@ impl Handshake {
         self.accept_key.is_some()
     }
 
-    /// Answers 101, and hands the connection to `serve`.
+    /// Returns the 101 response, and spawns a task that passes the upgraded connection to `serve`.
     pub(super) fn accept<F: Future<Output = ()> + Send>(
         self,
-        call: &Call,
+        call: &RestRequest,
         serve: impl FnOnce(Incoming, Outgoing) -> F + Send + 'static,
     ) -> Reply {
         let reply = Reply::text("").with_code(101).with_header(CONNECTION, "Upgrade");
@@ -143,7 +148,7 @@ impl Handshake {
             let is_websocket = self.is_websocket();
             let Ok(io) = self.upgrade.await.map(TokioIo::new) else { return };
             let (incoming, writer) =
-                if is_websocket { websocket(io, Encoding::of(self.protocol)).await } else { plain(io) };
+                if is_websocket { websocket(io, Encoding::for_protocol(self.protocol)).await } else { plain(io) };
             serve(incoming, Outgoing(Mutex::new(writer))).await;
         }));
         reply
@@ -151,7 +156,8 @@ impl Handshake {
 }
 
 async fn websocket(io: Io, encoding: Encoding) -> (Incoming, Writer) {
-    let config = WebSocketConfig::default().read_buffer_size(READ_BYTES).max_message_size(Some(MAX_MESSAGE_BYTES));
+    let config =
+        WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES).max_message_size(Some(MAX_MESSAGE_BYTES));
     let (writer, messages) = WebSocketStream::from_raw_socket(io, Role::Server, Some(config)).await.split();
     let open = messages.take_while(|message| ready(message.as_ref().is_ok_and(|message| !message.is_close())));
     let payloads = open.filter_map(move |message| {
@@ -163,12 +169,13 @@ async fn websocket(io: Io, encoding: Encoding) -> (Incoming, Writer) {
 
 fn plain(io: Io) -> (Incoming, Writer) {
     let (reader, writer) = tokio::io::split(io);
-    let bytes = ReaderStream::with_capacity(reader, READ_BYTES).filter_map(|read| ready(read.ok()));
+    let bytes = ReaderStream::with_capacity(reader, READ_BUFFER_BYTES).filter_map(|read| ready(read.ok()));
     (bytes.fuse().boxed(), Writer::Plain(FramedWrite::new(writer, BytesCodec::new())))
 }
 
 impl Outgoing {
-    /// False once the client is gone. Cancelling it never leaves half a message.
+    /// Sends one message, and returns false if the client has disconnected. Cancelling the future never leaves a
+    /// partial message.
     pub(super) async fn send(&self, message: Vec<u8>) -> bool {
         match &mut *self.0.lock().await {
             Writer::WebSocket(writer, encoding) => writer.send(encoding.encode(message)).await.is_ok(),
@@ -176,8 +183,9 @@ impl Outgoing {
         }
     }
 
+    /// Closes the connection, and waits up to [`LINGER_TIMEOUT`] for the client to close its side.
     pub(super) async fn close(&self, incoming: Incoming) {
-        let farewell = async {
+        let send_close = async {
             match &mut *self.0.lock().await {
                 Writer::WebSocket(writer, _) => {
                     // Without the code, client-go reports an error.
@@ -188,11 +196,11 @@ impl Outgoing {
                 Writer::Plain(writer) => drop(writer.get_mut().flush().await),
             }
         };
-        let _ = tokio::time::timeout(LINGER, futures::future::join(farewell, incoming.count())).await;
+        let _ = tokio::time::timeout(LINGER_TIMEOUT, futures::future::join(send_close, incoming.count())).await;
     }
 }
 
-/// A message of the `channel.k8s.io` protocols.
-pub(super) fn on_channel(channel: u8, bytes: &[u8]) -> Vec<u8> {
+/// Encodes a message of the `channel.k8s.io` protocols: the channel number, followed by the data.
+pub(super) fn channel_message(channel: u8, bytes: &[u8]) -> Vec<u8> {
     [&[channel], bytes].concat()
 }
