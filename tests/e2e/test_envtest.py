@@ -31,7 +31,8 @@ def exchange(connection: HTTPConnection, path: str, body: object = None) -> tupl
         connection.request(method, path, text, {"Content-Type": "application/json"})
         response = connection.getresponse()
         return response.status, response.read()
-    except ConnectionRefusedError:
+    except (ConnectionRefusedError, ConnectionResetError):
+        # A server whose first start fails closes its port and opens it again, which resets a waiting connection.
         return 0, b""
     finally:
         connection.close()
