@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::RowContext;
+use super::context::RowContext;
 use crate::connection::{Connection, check_response, ignore_status};
 use crate::figures::Figures;
 use crate::progress::Progress;

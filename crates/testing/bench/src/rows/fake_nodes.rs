@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 
-use super::RowContext;
+use super::context::RowContext;
 use crate::connection::Connection;
 use crate::nodes::{List, NODES};
 use crate::progress::Progress;

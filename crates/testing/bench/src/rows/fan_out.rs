@@ -10,7 +10,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream, try_join};
 
-use super::RowContext;
+use super::context::RowContext;
 use crate::connection::Connection;
 use crate::figures::Figures;
 use crate::load::Load;

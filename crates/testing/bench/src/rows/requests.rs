@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use http::Method;
 use http_body_util::BodyExt;
 
-use super::RowContext;
+use super::context::RowContext;
 use crate::connection::Connection;
 use crate::figures::Figures;
 use crate::load::Load;

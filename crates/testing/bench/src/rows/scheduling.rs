@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use futures::try_join;
 use serde_json::json;
 
-use super::RowContext;
+use super::context::RowContext;
 use super::fake_nodes::{self, LABEL, MAX_PODS_PER_NODE, ZONES};
 use crate::connection::Connection;
 use crate::figures::Figures;
