@@ -2,6 +2,7 @@
 
 pub(crate) mod backup;
 pub(crate) mod envtest;
+pub(crate) mod explore;
 pub(crate) mod fault;
 mod flags;
 pub(crate) mod hold;

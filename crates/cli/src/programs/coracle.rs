@@ -23,6 +23,13 @@ enum Command {
     /// the signal's number. If it succeeds but `coracle verify` would fail, the status is 1.
     /// For example: coracle run --nodes 1 -f crds -- go test ./...
     Run(Box<commands::run::Run>),
+    /// Find a controller's bugs, with no test written
+    ///
+    /// Runs the steps against the controller many times, each time on a new cluster and with one disturbance, such as a
+    /// crash after one write. Reports each run that ends differently from an undisturbed one. The status is 0 if
+    /// nothing was found, 1 with findings, and 2 if the controller could not be explored.
+    /// For example: coracle explore -f config/crd --controller ./bin/manager create.yaml resize.yaml
+    Explore(Box<commands::explore::Explore>),
     /// Fill a folder for KUBEBUILDER_ASSETS, so that controller-runtime's envtest runs Coracle
     ///
     /// The folder gets links to this program named etcd and kube-apiserver, and its full path is printed. While the tests run,
@@ -69,6 +76,7 @@ pub fn main() -> ExitCode {
     match Command::parse() {
         Command::Up(config) => process::run(async |shutdown| commands::up::run(*config, shutdown).await),
         Command::Run(run) => commands::run::main(*run),
+        Command::Explore(explore) => commands::explore::main(*explore),
         Command::Envtest(envtest) => process::run_to_completion(Box::pin(envtest.run())),
         Command::Hold(hold) => process::run_quietly(async |shutdown| hold.run(shutdown).await),
         Command::Object(object) => process::run_to_completion(Box::pin(object.run())),

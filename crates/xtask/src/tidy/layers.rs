@@ -12,7 +12,7 @@ struct Layer {
 }
 
 /// From the bottom up. A crate may depend on those of earlier layers.
-const LAYERS: [Layer; 7] = [
+const LAYERS: [Layer; 8] = [
     Layer {
         crates: &[
             "api",
@@ -37,6 +37,7 @@ const LAYERS: [Layer; 7] = [
     Layer { crates: &["agent", "apiserver", "controllers", "node-controller", "scheduler"], allows_siblings: false },
     Layer { crates: &["docker", "etcd", "server-controls", "sled"], allows_siblings: false },
     Layer { crates: &["coracle", "host", "scenario"], allows_siblings: true },
+    Layer { crates: &["explore"], allows_siblings: false },
     Layer { crates: &["bench", "cli", "xtask"], allows_siblings: false },
 ];
 

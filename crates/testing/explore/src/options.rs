@@ -1,0 +1,75 @@
+//! The flags of `coracle explore`, apart from those of the cluster.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::baseline::IgnoreRule;
+use crate::trial::{Pattern, Trial};
+
+/// What to explore, for how long, and where to report.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Options {
+    /// What a user does, in order: a file to apply, a folder of such files, delete:KIND/NAME, advance:DURATION,
+    /// fail-node:NAME or restore-node:NAME
+    #[arg(required = true, value_name = "STEP")]
+    pub(crate) steps: Vec<String>,
+    /// The shell command that runs the controller. It gets KUBECONFIG
+    #[arg(long, value_name = "COMMAND")]
+    pub(crate) controller: String,
+    /// Apply this file, or the files in this folder, before the controller starts; may be repeated
+    #[arg(long, short = 'f', value_name = "PATH")]
+    pub(crate) manifests: Vec<PathBuf>,
+    /// Run the controller as this ServiceAccount, with the roles that -f binds to it, and not as an administrator
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    pub(crate) service_account: Option<String>,
+    /// Stop after this long, and list the trials that were not reached
+    #[arg(long, default_value = "10m", value_parser = coracle_flags::period, value_name = "DURATION")]
+    pub(crate) budget: Duration,
+    /// How long a difference must last to be a finding. Keep it above the controller's longest back-off
+    #[arg(long, default_value = "63s", value_parser = coracle_flags::period, value_name = "DURATION")]
+    pub(crate) patience: Duration,
+    /// How long nothing must change for the controller to count as at rest
+    #[arg(long, default_value = "1500ms", value_parser = coracle_flags::period, value_name = "DURATION")]
+    pub(crate) quiet: Duration,
+    /// The most trials that run at once [default: as many as fit in half of the free memory, up to 96]
+    #[arg(long, short = 'j', value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
+    pub(crate) jobs: Option<u16>,
+    /// Try only these patterns
+    #[arg(long, value_delimiter = ',', value_name = "PATTERN")]
+    pub(crate) only: Vec<Pattern>,
+    /// Do not try these patterns
+    #[arg(long, value_delimiter = ',', value_name = "PATTERN", hide_possible_values = true)]
+    pub(crate) skip: Vec<Pattern>,
+    /// Do not compare these objects or this field, such as Widget:status.attempts; may be repeated
+    #[arg(long, value_name = "KIND[/NAME][:FIELD]")]
+    pub(crate) ignore: Vec<IgnoreRule>,
+    /// Run only the trial that a finding names
+    #[arg(long, value_name = "STRING")]
+    pub(crate) replay: Option<Trial>,
+    /// Afterwards, bring about the first finding again, and leave its cluster up for kubectl until Ctrl-C
+    #[arg(long)]
+    pub(crate) keep: bool,
+    /// Write the result to this file as JSON
+    #[arg(long, value_name = "FILE")]
+    pub(crate) report: Option<PathBuf>,
+    /// Write the result to this file as one HTML page, with each finding's timeline
+    #[arg(long, value_name = "FILE")]
+    pub(crate) html: Option<PathBuf>,
+    /// Write the result to this file as JUnit XML, with a test case for each trial
+    #[arg(long, value_name = "FILE")]
+    pub(crate) junit: Option<PathBuf>,
+    /// Set by the coordinator: this process is a worker, and reads its job from standard input
+    #[arg(long, hide = true)]
+    pub worker: bool,
+    /// Set by the coordinator: this worker needs a network namespace of its own
+    #[arg(long, hide = true)]
+    pub isolated: bool,
+}
+
+impl Options {
+    /// Whether `--only` and `--skip` allow this pattern.
+    pub(crate) fn tries(&self, pattern: Pattern) -> bool {
+        (self.only.is_empty() || self.only.contains(&pattern)) && !self.skip.contains(&pattern)
+    }
+}

@@ -1,0 +1,161 @@
+//! A run's cluster, and what the explorer does to it as a user would.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use coracle::Controls;
+use coracle::manifest::Manifest;
+use coracle_api::{ObjectKey, ResourceId};
+use coracle_client::{Client, Patch, Transport};
+use coracle_host::{Host, write_kubeconfig};
+use coracle_kubeconfig::Kubeconfig;
+use coracle_registry::Registry;
+use coracle_registry::catalog::ResourceInfo;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::StartHost;
+use super::interceptor::{ControllerInterceptor, Shared};
+use super::observer::{kind_name, read_object};
+use crate::Options;
+use crate::state::{ObjectId, object_id};
+
+/// The controller's user, unless it runs as a ServiceAccount.
+const ADMIN_USER: &str = "controller";
+const SERVICE_ACCOUNTS: ResourceId = ResourceId::of("", "v1", "serviceaccounts");
+/// A deleted namespace stays for five seconds, as in Kubernetes. The clock skips them.
+const NAMESPACE_DELETION_DELAY: Duration = Duration::from_secs(6);
+
+pub(super) struct Cluster {
+    host: Host,
+    pub(super) controls: Controls,
+    client: Client,
+    pub(super) controller_kubeconfig: PathBuf,
+    /// Last, so that the cluster has stopped before its folder is removed.
+    dir: TempDir,
+}
+
+/// An object that a step applies.
+#[derive(Clone)]
+pub(super) struct Located {
+    pub(super) served: Arc<ResourceInfo>,
+    pub(super) key: ObjectKey,
+}
+
+impl Located {
+    pub(super) fn id(&self) -> ObjectId {
+        object_id(&kind_name(&self.served), &self.key.namespace, &self.key.name)
+    }
+}
+
+impl Cluster {
+    /// Starts a cluster, applies the files of `-f`, and writes the controller's kubeconfig.
+    pub(super) async fn start(
+        options: &Options,
+        parent_dir: &Path,
+        shared: Arc<Shared>,
+        start_host: StartHost,
+    ) -> Result<Self> {
+        let dir = tempfile::tempdir_in(parent_dir).context("cannot make a temporary folder")?;
+        let account = options.service_account.as_deref().map(|account| {
+            let (namespace, name) = account.split_once('/').unwrap_or(("default", account));
+            ObjectKey::new(namespace, name)
+        });
+        let user = match &account {
+            Some(key) => format!("system:serviceaccount:{}:{}", key.namespace, key.name),
+            None => ADMIN_USER.to_owned(),
+        };
+        let interceptor_state = shared.clone();
+        let layer = move |others| Arc::new(ControllerInterceptor { shared: interceptor_state, user, others }) as _;
+        let host = start_host(dir.path().to_owned(), Box::new(layer)).await?;
+        shared.reader.get_or_init(|| host.registry().reader().clone());
+
+        let controls = Controls::connect(host.kubeconfig()).await?;
+        controls.apply_paths(&options.manifests).await?;
+        let client = Client::new(Transport::dial(&Kubeconfig::read(host.kubeconfig())?)?, "coracle-explore");
+        let mut kubeconfig = host.admins()(ADMIN_USER);
+        if let Some(key) = &account {
+            kubeconfig.token = request_token(&client, key).await.with_context(|| format!("--service-account {key}"))?;
+        }
+        let controller_kubeconfig = write_kubeconfig(dir.path(), &kubeconfig)?;
+        Ok(Self { host, controls, client, controller_kubeconfig, dir })
+    }
+
+    pub(super) fn registry(&self) -> &Registry {
+        self.host.registry()
+    }
+
+    /// An administrator's kubeconfig.
+    pub(super) fn kubeconfig(&self) -> &Path {
+        self.host.kubeconfig()
+    }
+
+    pub(super) fn controller_log(&self) -> PathBuf {
+        self.dir.path().join("controller.log")
+    }
+
+    /// Where each manifest's object is stored. Manifests of kinds that are not served are left out.
+    pub(super) fn locate(&self, manifests: &[Manifest]) -> Vec<Located> {
+        let kinds = self.registry().catalog().snapshot();
+        let locate = |manifest: &Manifest| {
+            let served = kinds.all().find(|served| manifest.is(&served.api_version, &served.kind.name))?.clone();
+            let key = ObjectKey::new(if served.kind.namespaced { manifest.namespace() } else { "" }, manifest.name());
+            Some(Located { served, key })
+        };
+        manifests.iter().filter_map(locate).collect()
+    }
+
+    /// The schemas of the custom kinds among these manifests, by kind.
+    pub(super) fn schemas(&self, manifests: &[Manifest]) -> BTreeMap<String, Value> {
+        let schema = |object: Located| {
+            let schema = serde_json::to_value(object.served.published_schema.as_ref()?).ok()?;
+            Some((object.served.kind.name.to_string(), schema))
+        };
+        self.locate(manifests).into_iter().filter_map(schema).collect()
+    }
+
+    /// The object as it is stored, if it exists.
+    pub(super) fn get(&self, object: &Located) -> Option<Value> {
+        self.registry().reader().get(&object.served.collection, &object.key).map(|record| read_object(&record.body))
+    }
+
+    /// Deletes an object if it exists, without waiting for its finalizers.
+    pub(super) async fn delete(&self, resource: &ResourceId, key: &ObjectKey) -> Result<()> {
+        let deleted = self.client.delete(resource, key, Default::default()).await;
+        if deleted.with_context(|| format!("cannot delete {} {key}", resource.plural))?.is_some()
+            && resource.plural == "namespaces"
+        {
+            self.controls.settle_with(Duration::ZERO, NAMESPACE_DELETION_DELAY).await.ok();
+            self.controls.advance(NAMESPACE_DELETION_DELAY).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives an object a new resourceVersion and changes nothing that a controller acts on, so that it is reconciled
+    /// once more. Any client that records itself in `managedFields` has this effect.
+    pub(super) async fn touch(&self, object: &Located) {
+        let resource = &object.served.kind.resource;
+        let Ok(mut current) = self.client.get(resource, &object.key).await.and_then(|raw| raw.value()) else { return };
+        let Some(managers) = current["metadata"]["managedFields"].as_array_mut() else { return };
+        managers.push(json!({
+            "manager": "coracle-explore-touch",
+            "operation": "Update",
+            "apiVersion": object.served.api_version,
+            "fieldsType": "FieldsV1",
+            "fieldsV1": {"f:metadata": {"f:annotations": {"f:explore.coracle.dev/touched": {}}}},
+        }));
+        let metadata = &current["metadata"];
+        let patch = json!({"metadata": {"managedFields": metadata["managedFields"], "resourceVersion": metadata["resourceVersion"]}});
+        // A conflict means that the controller has just written the object, which causes a reconcile as well.
+        drop(self.client.patch(resource, &object.key, Patch::merge(patch)).await);
+    }
+}
+
+async fn request_token(client: &Client, account: &ObjectKey) -> Result<String> {
+    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 86_400}});
+    let reply = client.create_subresource(&SERVICE_ACCOUNTS, account, "token", &request).await?.value()?;
+    Ok(reply["status"]["token"].as_str().context("the reply has no token")?.to_owned())
+}
