@@ -1,6 +1,9 @@
 //! The result of an exploration. Its JSON form is what `--report` writes, and the other formats are made from it.
 
 mod diff;
+mod html;
+mod junit;
+mod markup;
 mod redactor;
 mod text;
 
@@ -128,6 +131,11 @@ pub(crate) struct ReportInputs<'a> {
 }
 
 impl Report {
+    /// How many trials have this result.
+    fn count(&self, result: TrialResult) -> usize {
+        self.trials.iter().filter(|trial| trial.result == result).count()
+    }
+
     pub(crate) fn new(inputs: &ReportInputs<'_>) -> Self {
         let records = &inputs.trials.records;
         let redactor = Redactor::new(records.iter().map(|record| &record.history).chain([inputs.clean_history]));
@@ -171,6 +179,12 @@ pub(crate) fn write(report: &Report, options: &Options) -> Result<()> {
     let _ = std::io::stdout().write_all(text::render(report).as_bytes());
     if let Some(file) = &options.report {
         save(file, serde_json::to_string_pretty(report)? + "\n")?;
+    }
+    if let Some(file) = &options.html {
+        save(file, html::render(report))?;
+    }
+    if let Some(file) = &options.junit {
+        save(file, junit::render(report))?;
     }
     Ok(())
 }

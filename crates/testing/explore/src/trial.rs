@@ -222,6 +222,13 @@ impl Trial {
     }
 }
 
+/// The name that `--only` takes.
+impl fmt::Display for Pattern {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(clap::ValueEnum::to_possible_value(self).as_ref().map_or("undisturbed", |value| value.get_name()))
+    }
+}
+
 /// Such as `create of ConfigMap/default/web`.
 impl fmt::Display for Trigger {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -36,7 +36,6 @@ pub(super) fn render(report: &Report) -> String {
 
 /// The last line: how many findings there are, and how the trials ended.
 pub(super) fn summary(report: &Report) -> String {
-    let count = |result| report.trials.iter().filter(|trial| trial.result == result).count();
     let findings = match report.findings.len() {
         0 => "No findings".to_owned(),
         1 => "1 finding".to_owned(),
@@ -44,9 +43,9 @@ pub(super) fn summary(report: &Report) -> String {
     };
     format!(
         "{findings}. Trials: {} passed, {} failed, {} not reached. {} runs in {:.0} s.",
-        count(TrialResult::Passed),
-        count(TrialResult::Failed),
-        count(TrialResult::NotReached),
+        report.count(TrialResult::Passed),
+        report.count(TrialResult::Failed),
+        report.count(TrialResult::NotReached),
         report.runs,
         report.seconds
     )

@@ -115,7 +115,7 @@ impl RequestInterceptor for ControllerRequest {
         tracker.accepts_stale_lists = true;
         let revision = tracker.stale_revision?;
         tracker.has_served_stale_list = true;
-        self.shared.held_kinds.send_modify(|kinds| drop(kinds.insert(kind_name(&served))));
+        self.shared.held_kinds.send_if_modified(|kinds| kinds.insert(kind_name(&served)));
         Some(revision)
     }
 
@@ -204,7 +204,7 @@ impl ControllerRequest {
             Some(_) => {
                 let kind = crate::state::kind_of(&canonical_id).to_owned();
                 tracker.record(TimelineEvent::Disturbance(format!("began to hold back the events of {kind}")));
-                self.shared.held_kinds.send_modify(|kinds| drop(kinds.insert(kind)));
+                self.shared.held_kinds.send_if_modified(|kinds| kinds.insert(kind));
                 Ok(None)
             }
             None => Ok(None),
