@@ -56,7 +56,15 @@ def explore(options: argparse.Namespace, bug: str, *flags: str) -> Exploration:
     controller = (f"BUG={bug} " if bug else "") + (options.controller or CONTROLLERS[options.operator])
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        command = [options.coracle, "explore", "-f", example / "crd.yaml", "--controller", controller, example / "steps"]
+        command = [
+            options.coracle,
+            "explore",
+            "-f",
+            example / "crd.yaml",
+            "--controller",
+            controller,
+            example / "steps",
+        ]
         began = time.monotonic()
         done = subprocess.run([*command, "--report", report, *options.flag, *flags], capture_output=True, text=True)
         if done.returncode not in (0, 1):

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 import pytest
 from harness.programs import EXAMPLES, run, try_run
-from harness.waiting import wait_for
+from harness.waiting import eventually
 
 from tools.launcher import built
 
@@ -79,7 +79,17 @@ def test_one_bug_is_one_finding_in_every_format_and_replays(explore, tmp_path):
 @pytest.mark.parametrize(
     ("bug", "replay", "title"),
     [
-        ("dropped-error", "fail:3:delete:1:PersistentVolume/default-orders", "is there and should not be"),
+        ("first-write-as-proof", "crash:1:create:1:Secret/default/orders-credentials", "orders-client is missing"),
+        ("dropped-error", "fail:3:delete:1:PersistentVolume/default.orders.backups", "is there and should not be"),
+        ("repeated-write", "lose-reply:1:create:1:Secret/default/orders-token-*", "there are 2 of"),
+        ("stale-cache", "stale-cache:1:create:1:Secret/default/orders-token-*", "created too often"),
+        ("delete-by-name", "stale-restart:3:1", "deleted and made again"),
+        ("missed-step", "miss:3:3", "is there and should not be"),
+        ("never-turned-off", "skip-to:2", "orders-metrics is there and should not be"),
+        ("bad-spec-sticks", 'bad-spec:2:0:/spec/cacheSize="Not Valid!"', "status"),
+        ("unwatched-child", "delete-child:2:ConfigMap/default/orders-settings", "is missing"),
+        ("never-rests", "clean", "never rests"),
+        ("restart-changes", "restart:1", "data.password of Secret/default/orders-credentials was replaced"),
     ],
 )
 def test_each_pattern_shows_its_planted_bug(explore, bug, replay, title):
@@ -157,10 +167,10 @@ def test_no_process_outlives_the_explorer(tmp_path, how):
     marker = f"marker={tmp_path}"
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen([built("coracle"), "explore", *sample(marker)], env=environment) as explorer:
-        wait_for(lambda: len(processes_with(marker)) > 6, "several controllers")
+        eventually("several controllers run", lambda: len(processes_with(marker)) > 6)
         explorer.send_signal(how)
     assert explorer.returncode == (2 if how == signal.SIGINT else -how)
-    wait_for(lambda: not processes_with(marker), "every process to end")
+    eventually("every process has ended", lambda: not processes_with(marker))
     assert not list(tmp_path.glob("*/*"))
 
 

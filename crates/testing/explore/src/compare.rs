@@ -46,6 +46,16 @@ impl Difference {
         (self.object.clone(), self.path.clone())
     }
 
+    /// The same difference, seen from the other run.
+    pub(crate) fn reversed(self) -> Self {
+        let change = match self.change {
+            Change::Count { expected, actual } => Change::Count { expected: actual, actual: expected },
+            Change::Value { expected, actual } => Change::Value { expected: actual, actual: expected },
+            other => other,
+        };
+        Self { change, ..self }
+    }
+
     /// Whether the harm is done, so that waiting for a retry cannot undo it.
     pub(crate) fn is_permanent(&self) -> bool {
         matches!(self.change, Change::Replaced | Change::Creates { .. } | Change::Exited { .. })

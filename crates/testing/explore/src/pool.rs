@@ -72,6 +72,7 @@ impl Pool {
         self.started += 1;
         let (stop, stopped) = oneshot::channel();
         self.running.insert(id, stop);
+        while self.tasks.try_join_next().is_some() {}
         self.tasks.spawn(supervise(id, child, serde_json::to_string(job)? + "\n", self.sender.clone(), stopped));
         Ok(id)
     }

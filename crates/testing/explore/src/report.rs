@@ -20,6 +20,7 @@ use self::diff::DiffEntry;
 pub(crate) use self::redactor::Redactor;
 use crate::Options;
 use crate::baseline::Baseline;
+use crate::compare::Difference;
 use crate::findings::{Status, TrialRecord, Trials};
 use crate::record::{CleanRun, History, RequestRecord, TimelineEvent};
 use crate::steps::Steps;
@@ -55,6 +56,8 @@ pub(crate) struct Finding {
     /// The step after which the state differed.
     pub(crate) step: String,
     pub(crate) differences: Vec<DiffEntry>,
+    /// Where the expected and the actual side of the differences come from.
+    pub(crate) sides: [&'static str; 2],
     /// `None` if no restart could undo the harm, or none was tried.
     pub(crate) restart_heals: Option<bool>,
     pub(crate) last_requests: Vec<String>,
@@ -224,7 +227,11 @@ fn finding(inputs: &ReportInputs<'_>, group: &[usize], redactor: &Redactor) -> F
             Vec::from_iter(record.status.mismatch().into_iter().flat_map(|mismatch| &mismatch.differences));
         // A missing object says more than the status that reports it.
         differences.sort_by_key(|difference| (difference.path.starts_with("status"), !difference.path.is_empty()));
-        differences.into_iter().map(|difference| DiffEntry::new(difference, redactor)).collect()
+        let orient = |difference: &Difference| match is_trial_the_reference(&record.trial) {
+            true => difference.clone().reversed(),
+            false => difference.clone(),
+        };
+        differences.into_iter().map(|difference| DiffEntry::new(&orient(difference), redactor)).collect()
     };
     let title = |differences: &[DiffEntry]| differences.first().map(|first| first.summary.clone()).unwrap_or_default();
     let other_trial = |index: &usize| {
@@ -242,6 +249,10 @@ fn finding(inputs: &ReportInputs<'_>, group: &[usize], redactor: &Redactor) -> F
         disturbance: record.trial.describe(inputs.steps),
         step: mismatch.map(|mismatch| inputs.steps.describe(mismatch.step)).unwrap_or_default(),
         differences,
+        sides: match is_trial_the_reference(&record.trial) {
+            true => ["applied at once", "applied in turn"],
+            false => ["expected", "this run"],
+        },
         restart_heals: mismatch.and_then(|mismatch| mismatch.restart_heals),
         last_requests: last_requests.split_off(last_requests.len().saturating_sub(LAST_REQUESTS)),
         log: record.history.log.iter().map(|line| redactor.hide(line)).collect(),
@@ -250,6 +261,11 @@ fn finding(inputs: &ReportInputs<'_>, group: &[usize], redactor: &Redactor) -> F
         also_shown_by: group[1..].iter().map(other_trial).collect(),
         timeline: timeline(&record.history),
     }
+}
+
+/// A spec that is applied at once has no history, so it is the ordinary run that has kept something from an old spec.
+fn is_trial_the_reference(trial: &Trial) -> bool {
+    matches!(trial, Trial::SkipTo { .. })
 }
 
 fn request_text(request: &RequestRecord) -> String {

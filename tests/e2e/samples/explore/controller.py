@@ -22,7 +22,11 @@ import time
 from pathlib import Path
 
 FLAGS = dict([*argument.split("="), ""][:2] for argument in sys.argv[1:])
-CONFIG = dict(re.findall(r'^ +(server|token|certificate-authority-data): "?([^"\n]+)', Path(os.environ["KUBECONFIG"]).read_text(), re.M))
+CONFIG = dict(
+    re.findall(
+        r'^ +(server|token|certificate-authority-data): "?([^"\n]+)', Path(os.environ["KUBECONFIG"]).read_text(), re.M
+    )
+)
 CONTEXT = ssl.create_default_context(cadata=base64.b64decode(CONFIG["certificate-authority-data"]).decode())
 CONNECTION = http.client.HTTPSConnection(CONFIG["server"].removeprefix("https://"), context=CONTEXT)
 CORE = "/api/v1/namespaces/default"
@@ -51,7 +55,9 @@ def find(plural, role):
 
 
 def create(widget, plural, role, name, **fields):
-    owner = {key: widget[key] for key in ("apiVersion", "kind")} | {key: widget["metadata"][key] for key in ("name", "uid")}
+    owner = {key: widget[key] for key in ("apiVersion", "kind")} | {
+        key: widget["metadata"][key] for key in ("name", "uid")
+    }
     metadata = {"name": name, "labels": {"role": role}, "ownerReferences": [owner]}
     return request("POST", f"{CORE}/{plural}", {"metadata": metadata, **fields})
 
@@ -59,7 +65,9 @@ def create(widget, plural, role, name, **fields):
 def reconcile(widget):
     found = find("secrets", "password")
     is_new = not found
-    secret = found[0] if found else create(widget, "secrets", "password", "one", stringData={"key": secrets.token_hex(8)})
+    secret = (
+        found[0] if found else create(widget, "secrets", "password", "one", stringData={"key": secrets.token_hex(8)})
+    )
     password = base64.b64decode(secret["data"]["key"]).decode()
     if is_new:
         print("the password is", password, "<script>alert(1)</script> \x1b[2J")

@@ -29,6 +29,7 @@ pub(super) fn render(report: &Report) -> String {
 }
 
 fn section(report: &Report, number: usize, finding: &Finding) -> String {
+    let [expected, actual] = finding.sides;
     let mut diff = String::new();
     for entry in &finding.differences {
         let cell = |value: &Option<String>| value.as_deref().map_or("<i>absent</i>".to_owned(), escape);
@@ -46,7 +47,7 @@ fn section(report: &Report, number: usize, finding: &Finding) -> String {
         Vec::from_iter(finding.also_shown_by.iter().map(|other| format!("{} ({})", other.replay, other.title)));
     format!(
         "<section id=\"finding-{number}\"><h2>Finding {number}: {}</h2><p>{} {}</p>\
-         <h3>After {}</h3><table class=\"code\"><tr><th>Object</th><th>Field</th><th>Expected</th><th>This run</th></tr>{diff}</table>\
+         <h3>After {}</h3><table class=\"code\"><tr><th>Object</th><th>Field</th><th>{expected}</th><th>{actual}</th></tr>{diff}</table>\
          <h3>Replay it</h3><pre>{}</pre>\
          <h3>Timeline</h3>{}<p class=\"legend\">Each dot is a write, and a hollow dot is a write that failed. A grey line is a \
          step, and a red line is a disturbance. Below, a write that only one of the runs made is highlighted.</p>\

@@ -63,7 +63,7 @@ pub(super) fn restart_sentence(finding: &Finding) -> &'static str {
 /// The body of a finding, without its title.
 pub(super) fn finding_lines(finding: &Finding) -> Vec<String> {
     let mut lines = vec![finding.disturbance.clone(), String::new()];
-    lines.push(format!("After {} (- expected, + this run):", finding.step));
+    lines.push(format!("After {} (- {}, + {}):", finding.step, finding.sides[0], finding.sides[1]));
     let mut object = None;
     for entry in finding.differences.iter().take(MAX_DIFFERENCES) {
         if object.replace(&entry.object) != Some(&entry.object) {
