@@ -20,6 +20,9 @@ import ssl
 import sys
 import time
 from pathlib import Path
+from typing import Any
+
+Object = dict[str, Any]
 
 FLAGS = dict([*argument.split("="), ""][:2] for argument in sys.argv[1:])
 CONFIG = dict(
@@ -37,7 +40,7 @@ class RequestError(Exception):
     pass
 
 
-def request(method, path, body=None):
+def request(method: str, path: str, body: Object | None = None) -> Object:
     content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
     headers = {"authorization": f"Bearer {CONFIG['token']}", "content-type": content_type}
     if body:
@@ -50,11 +53,11 @@ def request(method, path, body=None):
     return answer
 
 
-def find(plural, role):
+def find(plural: str, role: str) -> list[Object]:
     return request("GET", f"{CORE}/{plural}?labelSelector=role={role}")["items"]
 
 
-def create(widget, plural, role, name, **fields):
+def create(widget: Object, plural: str, role: str, name: str, **fields: Object) -> Object:
     owner = {key: widget[key] for key in ("apiVersion", "kind")} | {
         key: widget["metadata"][key] for key in ("name", "uid")
     }
@@ -62,7 +65,7 @@ def create(widget, plural, role, name, **fields):
     return request("POST", f"{CORE}/{plural}", {"metadata": metadata, **fields})
 
 
-def reconcile(widget):
+def reconcile(widget: Object) -> None:
     found = find("secrets", "password")
     is_new = not found
     secret = (
