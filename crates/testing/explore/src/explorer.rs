@@ -46,16 +46,17 @@ pub fn explore(
         let steps = Steps::read(&options.steps)?;
         coracle::manifest::read_all(&options.manifests)?;
         ensure!(
-            options.replay.as_ref().is_none_or(|trial| trial.fits(&steps)),
+            options.replay.as_ref().is_none_or(|replay| replay.trial.fits(&steps)),
             "--replay names a step that these steps do not have"
         );
         report::check_destinations(&options)?;
         let dir =
             tempfile::Builder::new().prefix("coracle-explore-").tempdir().context("cannot make a temporary folder")?;
+        let quiet = options.replay.as_ref().and_then(|replay| replay.quiet).unwrap_or(options.quiet);
         let job = Job {
             trial: Trial::Learn,
             mode: Mode::Patient,
-            quiet: vec![options.quiet; steps.last()],
+            quiet: vec![quiet; steps.last()],
             steps,
             baseline: Baseline::default(),
             parent_dir: dir.path().to_owned(),
@@ -122,6 +123,7 @@ impl Explorer {
             runs: self.pool.started,
             elapsed: self.progress.began.elapsed(),
             unfinished_because,
+            raised_quiet: self.job.quiet.iter().copied().max().filter(|quiet| *quiet > self.options.quiet),
         });
         report::write(&report, &self.options)?;
         if report.findings.is_empty() {
@@ -174,7 +176,7 @@ impl Explorer {
             let refused = self.clean_history.requests().find(|request| request.code == 403);
             let hint = match refused {
                 Some(request) => format!("It was forbidden to {} {}", request.verb, request.object),
-                None => "If it is slow to begin, raise --quiet".to_owned(),
+                None => "If it is very slow to begin, raise --quiet".to_owned(),
             };
             let problem =
                 format!("there is nothing to explore: the controller changed no object during the steps. {hint}");
@@ -182,7 +184,7 @@ impl Explorer {
         }
         let mut trials = plan::plan(&self.job.steps, &self.job.baseline, &self.clean_runs);
         trials.retain(|trial| matches!(trial, Trial::Idle { .. }) || self.options.tries(trial.pattern()));
-        match &self.options.replay {
+        match self.options.replay.as_ref().map(|replay| &replay.trial) {
             Some(Trial::Learn) => trials = vec![Trial::Undisturbed],
             Some(trial) => trials = vec![trial.clone()],
             None => {

@@ -59,6 +59,11 @@ pub(crate) async fn learn(pool: &mut Pool, job: &mut Job, progress: &Progress) -
         if bugs.len() > 1 {
             return Ok(bugs.remove(0));
         }
+        if runs.iter().all(|run| run.writes.is_empty()) && !std::mem::replace(&mut has_retried, true) {
+            progress.say("The controller has changed nothing. Learning again, with longer waits.");
+            job.quiet.iter_mut().for_each(|quiet| *quiet *= RETRY_QUIET_FACTOR);
+            continue;
+        }
         let Disagreement { step, object, counts } = match job.baseline.clone().learn(&runs) {
             Ok(baseline) => return Ok(Lesson::Baseline { baseline: Box::new(baseline), runs, history }),
             Err(disagreement) => disagreement,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::baseline::IgnoreRule;
-use crate::trial::{Pattern, Trial};
+use crate::trial::{Pattern, Replay};
 
 /// What to explore, for how long, and where to report.
 #[derive(Clone, Debug, clap::Args)]
@@ -46,7 +46,7 @@ pub struct Options {
     pub(crate) ignore: Vec<IgnoreRule>,
     /// Run only the trial that a finding names
     #[arg(long, value_name = "STRING")]
-    pub(crate) replay: Option<Trial>,
+    pub(crate) replay: Option<Replay>,
     /// Afterwards, bring about the first finding again, and leave its cluster up for kubectl until Ctrl-C
     #[arg(long)]
     pub(crate) keep: bool,

@@ -24,7 +24,7 @@ use crate::compare::Difference;
 use crate::findings::{Status, TrialRecord, Trials};
 use crate::record::{CleanRun, History, RequestRecord, TimelineEvent};
 use crate::steps::Steps;
-use crate::trial::{Pattern, Trial};
+use crate::trial::{Pattern, Replay, Trial};
 
 const LAST_REQUESTS: usize = 12;
 const MAX_NAMES_IN_NOTE: usize = 8;
@@ -131,6 +131,14 @@ pub(crate) struct ReportInputs<'a> {
     pub(crate) elapsed: Duration,
     /// The reason given for each trial that has no result.
     pub(crate) unfinished_because: &'a str,
+    /// The longest quiet period, if it had to be raised above `--quiet`.
+    pub(crate) raised_quiet: Option<Duration>,
+}
+
+impl ReportInputs<'_> {
+    fn replay_string(&self, trial: &Trial) -> String {
+        Replay { trial: trial.clone(), quiet: self.raised_quiet }.to_string()
+    }
 }
 
 impl Report {
@@ -212,7 +220,7 @@ fn summarise_trial(
     };
     let TrialRecord { trial, .. } = record;
     TrialSummary {
-        replay: trial.to_string(),
+        replay: inputs.replay_string(trial),
         pattern: trial.pattern(),
         disturbance: trial.describe(inputs.steps),
         result,
@@ -236,7 +244,7 @@ fn finding(inputs: &ReportInputs<'_>, group: &[usize], redactor: &Redactor) -> F
     let title = |differences: &[DiffEntry]| differences.first().map(|first| first.summary.clone()).unwrap_or_default();
     let other_trial = |index: &usize| {
         let other = &inputs.trials.records[*index];
-        OtherTrial { replay: other.trial.to_string(), title: title(&differences_of(other)) }
+        OtherTrial { replay: inputs.replay_string(&other.trial), title: title(&differences_of(other)) }
     };
     let record = &inputs.trials.records[group[0]];
     let mismatch = record.status.mismatch();
@@ -256,8 +264,8 @@ fn finding(inputs: &ReportInputs<'_>, group: &[usize], redactor: &Redactor) -> F
         restart_heals: mismatch.and_then(|mismatch| mismatch.restart_heals),
         last_requests: last_requests.split_off(last_requests.len().saturating_sub(LAST_REQUESTS)),
         log: record.history.log.iter().map(|line| redactor.hide(line)).collect(),
-        replay: record.trial.to_string(),
-        command: replay_command(inputs.command_line, &record.trial),
+        replay: inputs.replay_string(&record.trial),
+        command: replay_command(inputs.command_line, &inputs.replay_string(&record.trial)),
         also_shown_by: group[1..].iter().map(other_trial).collect(),
         timeline: timeline(&record.history),
     }
@@ -298,7 +306,7 @@ fn timeline(history: &History) -> Vec<TimelineRow> {
     rows
 }
 
-fn replay_command(command_line: &[OsString], trial: &Trial) -> String {
+fn replay_command(command_line: &[OsString], replay: &str) -> String {
     let mut words = Vec::new();
     let mut arguments = command_line.iter().map(|argument| argument.to_string_lossy().into_owned());
     while let Some(argument) = arguments.next() {
@@ -312,7 +320,7 @@ fn replay_command(command_line: &[OsString], trial: &Trial) -> String {
     }
     // After `--`, a flag would be taken for a step.
     let end_of_flags = words.iter().position(|word| word == "--").unwrap_or(words.len());
-    words.splice(end_of_flags..end_of_flags, ["--replay".to_owned(), trial.to_string()]);
+    words.splice(end_of_flags..end_of_flags, ["--replay".to_owned(), replay.to_owned()]);
     // Quoting fails only on a NUL, which no argument can hold.
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }
@@ -377,7 +385,7 @@ mod tests {
             "--keep",
             "a.yaml",
         ];
-        let command = replay_command(&line.map(OsString::from), &"crash:1:create:1:Job/default/a-*".parse().unwrap());
+        let command = replay_command(&line.map(OsString::from), "crash:1:create:1:Job/default/a-*");
         assert_eq!(
             command,
             "coracle explore --controller './run $X' a.yaml --replay 'crash:1:create:1:Job/default/a-*'"

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -112,6 +113,14 @@ pub(crate) enum Trial {
     RestartAtRest {
         step: usize,
     },
+}
+
+/// What a replay string says. Users keep these strings in tests, so their form must not change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Replay {
+    pub(crate) trial: Trial,
+    /// The quiet period, if the exploration had to raise it. With a shorter one, a replay would learn another baseline.
+    pub(crate) quiet: Option<Duration>,
 }
 
 const WRITE_FAULT_NAMES: [(WriteFault, &str); 4] = [
@@ -240,7 +249,26 @@ impl fmt::Display for Trigger {
     }
 }
 
-/// The replay string. Users keep these in tests, so their form must not change.
+impl fmt::Display for Replay {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.quiet {
+            Some(quiet) => write!(out, "quiet:{}s:{}", quiet.as_secs_f64().ceil(), self.trial),
+            None => self.trial.fmt(out),
+        }
+    }
+}
+
+impl FromStr for Replay {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(match text.strip_prefix("quiet:").and_then(|rest| rest.split_once(':')) {
+            Some((quiet, trial)) => Self { trial: trial.parse()?, quiet: Some(coracle_flags::period(quiet)?) },
+            None => Self { trial: text.parse()?, quiet: None },
+        })
+    }
+}
+
 impl fmt::Display for Trial {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -330,9 +358,9 @@ mod tests {
             "change-spec:1:0:/spec/tls=true",
             r#"bad-spec:1:0:/spec/name="a=b:c""#,
             "delete-child:1:Secret/default/db",
-            "restart:1",
+            "quiet:7s:restart:1",
         ] {
-            assert_eq!(text.parse::<Trial>().unwrap().to_string(), text);
+            assert_eq!(text.parse::<Replay>().unwrap().to_string(), text);
         }
     }
 
