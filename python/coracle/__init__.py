@@ -2,6 +2,17 @@
 
 from coracle._cluster import Cluster
 from coracle._command import CoracleError
-from coracle._faults import JournalEntry
+from coracle._explore import Difference, Exploration, Finding, Trial, explore
+from coracle._faults import FaultStatus, JournalEntry
 
-__all__ = ["Cluster", "CoracleError", "JournalEntry"]
+__all__ = [
+    "Cluster",
+    "CoracleError",
+    "Difference",
+    "Exploration",
+    "FaultStatus",
+    "Finding",
+    "JournalEntry",
+    "Trial",
+    "explore",
+]

@@ -1,11 +1,14 @@
 """Finds and runs the `coracle` program."""
 
+import inspect
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class CoracleError(Exception):
@@ -30,6 +33,11 @@ def failure(stderr: str, status: int) -> CoracleError:
     # The program indents every line of an error but the first.
     message = stderr.strip().removeprefix("error: ").replace("\n  ", "\n")
     return CoracleError(message or f"coracle ended with status {status}")
+
+
+def from_json(cls: type[T], fields: dict[str, Any]) -> T:
+    """Makes a dataclass of a JSON object. Unknown fields are ignored, because a newer program may add some."""
+    return cls(**{name: fields[name] for name in inspect.signature(cls).parameters})
 
 
 class Commands:

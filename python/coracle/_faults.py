@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal
 
-from coracle._command import Commands
+from coracle._command import Commands, from_json
 
 Effect = Literal[
     "conflict", "throttle", "server-error", "delay", "lost-reply", "dropped-watch", "expired-watch", "lagging-watch"
@@ -30,6 +30,17 @@ class JournalEntry:
     fault: Effect | None
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FaultStatus:
+    """One fault, with how often it has matched and has been injected. An exhausted fault is no longer active."""
+
+    description: str
+    matched: int
+    injected: int
+    exhausted: bool
+    chaos: bool
+
+
 class Faults(Commands):
     """The methods that make the API server misbehave, read its journal of requests, and take or restore snapshots."""
 
@@ -42,6 +53,7 @@ class Faults(Commands):
         verb: str | Sequence[str] | None = None,
         kind: str | None = None,
         name: str | None = None,
+        nth: int | None = None,
         times: int | None = None,
         probability: float | None = None,
         seed: int | None = None,
@@ -50,11 +62,14 @@ class Faults(Commands):
     ) -> None:
         """Injects a fault. It fires once, unless it has `times`, a `probability` or `always`.
 
-        `duration` is real time, in seconds if a number, for "throttle", "delay" and "lagging-watch". A fault that
-        never matches fails the test, unless it has `allow_unmatched`.
+        `duration` is real time, in seconds if a number, for "throttle", "delay" and "lagging-watch". With `nth`, the
+        fault skips the first `nth - 1` matches. A fault that never matches, or whose `nth` match never comes, fails the
+        test, unless it has `allow_unmatched`.
         """
         verbs = verb if verb is None or isinstance(verb, str) else ",".join(verb)
-        options = dict(client=client, verb=verbs, kind=kind, name=name, times=times, probability=probability, seed=seed)
+        options = dict(
+            client=client, verb=verbs, kind=kind, name=name, nth=nth, times=times, probability=probability, seed=seed
+        )
         args = [f"--{option}={value}" for option, value in options.items() if value is not None]
         if duration is not None:
             seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
@@ -68,10 +83,14 @@ class Faults(Commands):
         used: int = self._json("chaos", *([] if seed is None else [f"--seed={seed}"]))["seed"]
         return used
 
+    def faults(self) -> list[FaultStatus]:
+        """The faults since they were last cleared, exhausted ones too. The oldest is first, and chaos is last."""
+        return [from_json(FaultStatus, fault) for fault in self._json("fault", "list")]
+
     def clear_faults(self) -> None:
         """Removes every fault, stops chaos, and releases delayed requests and watch events.
 
-        It then raises if a fault for some client, verb, kind or name never matched.
+        It then raises if a fault for some client, verb, kind, name or `nth` match never matched.
         """
         self._run("fault", "clear")
 
@@ -80,8 +99,7 @@ class Faults(Commands):
 
         A client that has made no request is an error.
         """
-        fields = [field.name for field in dataclasses.fields(JournalEntry)]
-        return [JournalEntry(**{field: entry[field] for field in fields}) for entry in self._json("journal", client)]
+        return [from_json(JournalEntry, entry) for entry in self._json("journal", client)]
 
     def rbac(self, client: str) -> str:
         """The smallest Role or ClusterRole that allows all that the client has asked for, as YAML."""

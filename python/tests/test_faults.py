@@ -51,6 +51,21 @@ def test_a_kubeconfig_of_its_own_lets_a_client_be_picked_out(cluster: Cluster) -
         cluster.kubeconfig_as("late")
 
 
+def test_a_fault_skips_the_matches_before_its_nth_and_is_listed_with_its_counts(cluster: Cluster) -> None:
+    cluster.inject("server-error", client="tool", nth=2)
+    cluster.inject("throttle", 1, nth=5)
+    assert [request(cluster, "GET", "pods") for _ in range(3)] == [200, 500, 200]
+    assert [(fault.description, fault.matched, fault.injected, fault.exhausted) for fault in cluster.faults()] == [
+        ('server-error --client="tool" --nth=2', 2, 1, True),
+        ("throttle 1000ms --nth=5", 3, 0, False),
+    ]
+    with pytest.raises(CoracleError, match="had only 3 matches"):
+        cluster.clear_faults()
+    assert cluster.faults() == []
+    with pytest.raises(CoracleError, match="nth must be at least 1"):
+        cluster.inject("conflict", nth=0)
+
+
 def test_a_bad_fault_is_refused(cluster: Cluster) -> None:
     with pytest.raises(CoracleError, match="no kind or resource"):
         cluster.inject("conflict", kind="Pood")

@@ -15,7 +15,7 @@ use crate::connection::Connection;
 use crate::containers::{Containers, PodRule};
 use crate::error::{Error, Result};
 use crate::explanation::{Explanation, NodeVerdict};
-use crate::fault::Fault;
+use crate::fault::{Fault, FaultStatus};
 use crate::journal::JournalEntry;
 use crate::node::NewNode;
 use crate::objects::{self, Wait};
@@ -216,9 +216,17 @@ impl Controls {
         Ok(seed)
     }
 
+    /// Lists the faults since they were last cleared, with how often each has matched and has been injected.
+    ///
+    /// The oldest comes first, and those of chaos come last. A fault that is exhausted stays in the list.
+    pub async fn faults(&self) -> Result<Vec<FaultStatus>> {
+        let response = self.connection.server_control().list_faults(v1::ListFaultsRequest {}).await?;
+        Ok(response.into_inner().faults.into_iter().map(FaultStatus::from_proto).collect())
+    }
+
     /// Removes every fault, stops chaos, and releases delayed requests and watch events.
     ///
-    /// It then fails if a fault for some client, verb, kind or name never matched.
+    /// It then fails if a fault for some client, verb, kind, name or [`nth`](Fault::nth) match never matched.
     pub async fn clear_faults(&self) -> Result<()> {
         let cleared = self.connection.server_control().clear_faults(v1::ClearFaultsRequest {}).await?;
         Error::check_mistakes(&cleared.into_inner().unmatched)

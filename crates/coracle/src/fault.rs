@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use coracle_proto::v1::{FaultEffect, InjectFaultRequest};
+use coracle_proto::v1::{self, FaultEffect, InjectFaultRequest};
 
 /// Something that goes wrong between a client and the API server, such as a conflict or a lost reply.
 ///
 /// Choose the effect with a constructor, narrow it to certain requests with the other methods, and pass it to
 /// [`Controls::inject`](crate::Controls::inject).
 ///
-/// A fault fires once, on the first request that matches, unless it is given [`times`](Self::times), a
-/// [`probability`](Self::probability) or [`always`](Self::always). Its durations are real time, not the cluster's.
-/// A fault that never matches fails the test: see [`Controls::verify`](crate::Controls::verify).
+/// A fault fires once, on the first request that matches, unless it is given [`nth`](Self::nth),
+/// [`times`](Self::times), a [`probability`](Self::probability) or [`always`](Self::always). Its durations are real
+/// time, not the cluster's. A fault that never matches fails the test: see
+/// [`Controls::verify`](crate::Controls::verify).
 ///
 /// # Examples
 ///
@@ -103,6 +104,14 @@ impl Fault {
         Self(InjectFaultRequest { name: name.into(), ..self.0 })
     }
 
+    /// Skips the first `nth - 1` matches, so that `nth(3)` fires on the third. 0 is refused.
+    ///
+    /// [`times`](Self::times), [`probability`](Self::probability) and [`always`](Self::always) apply from that match
+    /// on. If it never comes, the fault counts as unmatched.
+    pub fn nth(self, nth: u32) -> Self {
+        Self(InjectFaultRequest { nth: Some(nth), ..self.0 })
+    }
+
     /// Fires on this many matching requests, and then stops.
     pub fn times(self, times: u32) -> Self {
         Self(InjectFaultRequest { times: Some(times), ..self.0 })
@@ -121,5 +130,28 @@ impl Fault {
     /// Lets the test pass even if no request ever matches.
     pub fn allow_unmatched(self) -> Self {
         Self(InjectFaultRequest { allow_unmatched: true, ..self.0 })
+    }
+}
+
+/// One fault and what it has done so far, as [`Controls::faults`](crate::Controls::faults) returns it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FaultStatus {
+    /// The fault as on the command line, such as `conflict --client="operator" --nth=2`. Its form may change.
+    pub description: String,
+    /// How many requests or watch events have matched while the fault was active.
+    pub matched: u64,
+    /// How many of those matches the fault was injected into.
+    pub injected: u64,
+    /// Whether the fault has fired as many times as it was asked to, and so is no longer active.
+    pub exhausted: bool,
+    /// Whether the fault is part of [chaos](crate::Controls::chaos).
+    pub chaos: bool,
+}
+
+impl FaultStatus {
+    pub(crate) fn from_proto(status: v1::FaultStatus) -> Self {
+        let v1::FaultStatus { description, matched, injected, exhausted, chaos } = status;
+        Self { description, matched, injected, exhausted, chaos }
     }
 }

@@ -3,7 +3,8 @@
 //! [`Cluster::start`] starts a cluster, and dropping the cluster stops it. The cluster has an API server, a scheduler,
 //! the built-in controllers and simulated nodes. It serves the Kubernetes API on a loopback port, so the controller under
 //! test needs no change. [`Controls`] has everything that a test can do to it: apply and wait for objects, advance the
-//! clock, inject a [`Fault`], stop nodes and crash containers.
+//! clock, inject a [`Fault`], stop nodes and crash containers. [`Explore`] runs `coracle explore`, so that a
+//! finding can become a regression test.
 //!
 //! Every `async` method needs a Tokio runtime, of either flavour, whose time is not paused. The crate installs no logger
 //! and no allocator, and keeps objects only in memory.
@@ -44,6 +45,8 @@ mod containers;
 mod controls;
 mod error;
 mod explanation;
+mod exploration;
+mod explore;
 mod fault;
 mod journal;
 mod node;
@@ -55,7 +58,9 @@ pub use containers::{Containers, PodRule};
 pub use controls::Controls;
 pub use error::{Error, Result};
 pub use explanation::{Explanation, NodeVerdict};
-pub use fault::Fault;
+pub use exploration::{Difference, Exploration, Finding, Trial};
+pub use explore::Explore;
+pub use fault::{Fault, FaultStatus};
 pub use journal::JournalEntry;
 pub use node::NewNode;
 pub use objects::Wait;

@@ -3,10 +3,12 @@
 use std::io::Write;
 use std::time::Duration;
 
-use coracle::Fault;
+use coracle::{Fault, FaultStatus};
 use coracle_flags::period;
+use serde_json::{Value, json};
 
 use super::flags::ClusterFlags;
+use super::output::print;
 
 #[derive(clap::Args)]
 pub(crate) struct FaultCommand {
@@ -34,6 +36,12 @@ enum Effect {
     ExpiredWatch(MatchFlags),
     /// A watch delays one event, and all that follow it, by DURATION
     LaggingWatch(TimedFault),
+    /// Print each fault, exhausted ones too, with how often it has matched and has been injected
+    List {
+        /// Print a JSON list
+        #[arg(long)]
+        json: bool,
+    },
     /// Remove every fault, stop chaos, and release delayed requests and events. Fails if a fault never matched
     Clear,
 }
@@ -61,6 +69,9 @@ struct MatchFlags {
     /// Only objects of this name
     #[arg(long)]
     name: Option<String>,
+    /// Skip the matches before the K-th, counted from 1
+    #[arg(long, value_name = "K")]
+    nth: Option<u32>,
     /// Fire this many times [default: once, or without limit if --probability is given]
     #[arg(long, value_name = "N")]
     times: Option<u32>,
@@ -82,6 +93,9 @@ impl MatchFlags {
     fn apply_to(self, fault: Fault) -> Fault {
         let mut fault = self.verb.into_iter().fold(fault, Fault::verb).client(self.client.unwrap_or_default());
         fault = fault.kind(self.kind.unwrap_or_default()).name(self.name.unwrap_or_default());
+        if let Some(nth) = self.nth {
+            fault = fault.nth(nth);
+        }
         if let Some(times) = self.times {
             fault = fault.times(times);
         }
@@ -109,10 +123,33 @@ impl FaultCommand {
             Effect::LaggingWatch(TimedFault { duration, matching }) => {
                 matching.apply_to(Fault::lagging_watch(duration))
             }
+            Effect::List { json: true } => {
+                return print(Value::from_iter(controls.faults().await?.iter().map(as_json)));
+            }
+            Effect::List { json: false } => return print(table(&controls.faults().await?)),
             Effect::Clear => return Ok(controls.clear_faults().await?),
         };
         Ok(controls.inject(fault).await?)
     }
+}
+
+fn as_json(fault: &FaultStatus) -> Value {
+    let FaultStatus { description, matched, injected, exhausted, chaos, .. } = fault;
+    json!({
+        "description": description, "matched": matched, "injected": injected, "exhausted": exhausted, "chaos": chaos,
+    })
+}
+
+fn table(faults: &[FaultStatus]) -> String {
+    let row = |fault: &FaultStatus| {
+        let state = match (fault.exhausted, fault.chaos) {
+            (true, _) => "exhausted",
+            (false, true) => "chaos",
+            (false, false) => "active",
+        };
+        format!("\n{:<7}  {:<8}  {state:<9}  {}", fault.matched, fault.injected, fault.description)
+    };
+    std::iter::once("MATCHED  INJECTED  STATE      FAULT".to_owned()).chain(faults.iter().map(row)).collect()
 }
 
 #[derive(clap::Args)]
@@ -131,7 +168,7 @@ impl Chaos {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let seed = self.cluster.controls().await?.chaos(self.seed).await?;
         if self.json {
-            writeln!(std::io::stdout(), "{}", serde_json::json!({"seed": seed}))?;
+            writeln!(std::io::stdout(), "{}", json!({"seed": seed}))?;
         }
         Ok(())
     }

@@ -47,6 +47,76 @@ async fn an_error_is_injected_as_often_as_asked_and_stores_nothing() {
     assert_eq!(status.details.unwrap().retry_after_seconds, 2);
 }
 
+/// Sends `count` requests for an object that does not exist, and returns their codes.
+async fn get_codes(maps: &Api<ConfigMap>, count: usize) -> Vec<u16> {
+    futures::stream::iter(0..count).then(async |_| code(maps.get("none").await)).collect().await
+}
+
+#[tokio::test]
+async fn a_fault_skips_the_matches_before_its_nth() {
+    let (cluster, maps) = start().await;
+    let error = Fault::server_error;
+    for (faults, expected) in [
+        (vec![error().nth(1)], [500, 404, 404, 404]),
+        (vec![error().nth(3)], [404, 404, 500, 404]),
+        (vec![error().nth(2).times(2)], [404, 500, 500, 404]),
+        (vec![error().nth(2).always()], [404, 500, 500, 500]),
+        // A request that an older fault is injected into still counts as a match of the newer one.
+        (vec![error().nth(2), Fault::throttle(HOUR).nth(3)], [404, 500, 429, 404]),
+        (vec![error().nth(2), Fault::throttle(HOUR).nth(2)], [404, 500, 429, 404]),
+    ] {
+        for fault in &faults {
+            cluster.inject(fault.clone()).await.unwrap();
+        }
+        assert_eq!(get_codes(&maps, 4).await, expected, "{faults:?}");
+        cluster.clear_faults().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_fault_whose_nth_match_never_came_is_a_mistake() {
+    let (cluster, maps) = start().await;
+    cluster.inject(Fault::server_error().nth(3)).await.unwrap();
+    cluster.inject(Fault::server_error().nth(4).allow_unmatched()).await.unwrap();
+    assert_eq!(get_codes(&maps, 2).await, [404, 404]);
+    let error = cluster.verify().await.unwrap_err().to_string();
+    assert!(error.ends_with("server-error --nth=3 had only 2 matches, so match number 3 never came"), "{error}");
+    assert_eq!(cluster.clear_faults().await.unwrap_err().to_string(), error);
+}
+
+#[tokio::test]
+async fn a_fault_that_an_older_one_always_preempts_is_a_mistake() {
+    let (cluster, maps) = start().await;
+    cluster.inject(Fault::server_error().always()).await.unwrap();
+    cluster.inject(Fault::throttle(HOUR).verb("get")).await.unwrap();
+    assert_eq!(get_codes(&maps, 1).await, [500]);
+    let error = cluster.clear_faults().await.unwrap_err().to_string();
+    assert!(error.contains("had 1 match, but an older fault"), "{error}");
+}
+
+#[tokio::test]
+async fn faults_are_listed_with_their_counts_until_they_are_cleared() {
+    let (cluster, maps) = start().await;
+    cluster.inject(Fault::server_error().verb("get").nth(2)).await.unwrap();
+    cluster.inject(Fault::throttle(Duration::from_secs(1)).nth(3).always()).await.unwrap();
+    cluster.inject(Fault::conflict().times(2).allow_unmatched()).await.unwrap();
+    assert_eq!(get_codes(&maps, 4).await, [404, 500, 429, 429]);
+    cluster.chaos(1).await.unwrap();
+
+    let faults = cluster.faults().await.unwrap();
+    let (added, chaos) = faults.split_at(3);
+    let rows = Vec::from_iter(added.iter().map(|it| (it.description.as_str(), it.matched, it.injected, it.exhausted)));
+    let expected = [
+        (r#"server-error --verb="get" --nth=2"#, 2, 1, true),
+        ("throttle 1000ms --nth=3 --always", 4, 2, false),
+        ("conflict --times=2", 0, 0, false),
+    ];
+    assert_eq!(rows, expected);
+    assert!(!chaos.is_empty() && chaos.iter().all(|fault| fault.chaos) && !added.iter().any(|fault| fault.chaos));
+    cluster.clear_faults().await.unwrap();
+    assert_eq!(cluster.faults().await.unwrap(), []);
+}
+
 #[tokio::test]
 async fn a_fault_affects_only_what_it_matches() {
     let (cluster, maps) = start().await;
@@ -176,6 +246,7 @@ async fn a_fault_that_could_never_match_is_refused() {
         (Fault::server_error().kind("Pood"), r#"no kind or resource is called "Pood""#),
         (Fault::server_error().kind("pods/scale"), "no subresource"),
         (Fault::server_error().times(0), "at least 1"),
+        (Fault::server_error().nth(0), "nth must be at least 1"),
         (Fault::server_error().probability(f64::NAN, 0), "probability"),
         (Fault::delay(Duration::MAX), "duration"),
     ] {

@@ -3556,6 +3556,10 @@ pub struct InjectFaultRequest {
     /// Without this, a fault that never matches is reported as a mistake in the test.
     #[prost(bool, tag = "10")]
     pub allow_unmatched: bool,
+    /// The first match, counted from 1, that the fault may be injected into. `times` and `probability` apply from that
+    /// match on. A fault that has had fewer matches counts as unmatched.
+    #[prost(uint32, optional, tag = "11")]
+    pub nth: ::core::option::Option<u32>,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct InjectFaultResponse {}
@@ -3572,10 +3576,37 @@ pub struct StartChaosResponse {
     pub seed: u64,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ListFaultsRequest {}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct ListFaultsResponse {
+    /// The faults that were added, oldest first, and then those of chaos. Of the exhausted ones, the newest 1000 are kept.
+    #[prost(message, repeated, tag = "1")]
+    pub faults: ::prost::alloc::vec::Vec<FaultStatus>,
+}
+/// One fault, and what it has done so far.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FaultStatus {
+    /// The fault as on the command line, such as `conflict --client="operator" --nth=2`.
+    #[prost(string, tag = "1")]
+    pub description: ::prost::alloc::string::String,
+    /// How many requests or watch events have matched while the fault was active.
+    #[prost(uint64, tag = "2")]
+    pub matched: u64,
+    /// How many of those matches the fault was injected into.
+    #[prost(uint64, tag = "3")]
+    pub injected: u64,
+    /// Whether the fault has been injected as many times as was requested, and so is no longer active.
+    #[prost(bool, tag = "4")]
+    pub exhausted: bool,
+    /// Whether the fault is part of chaos.
+    #[prost(bool, tag = "5")]
+    pub chaos: bool,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ClearFaultsRequest {}
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct ClearFaultsResponse {
-    /// A sentence for each removed fault that named a client, verb, kind or object and never matched.
+    /// A sentence for each removed fault that named a client, verb, kind, object or `nth` match, and never matched.
     #[prost(string, repeated, tag = "1")]
     pub unmatched: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
@@ -3864,6 +3895,31 @@ pub mod server_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ServerControl", "StartChaos"));
             self.inner.unary(req, path, codec).await
         }
+        /// Lists the faults since the last ClearFaults, with how often each has matched and has been injected.
+        pub async fn list_faults(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ListFaultsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListFaultsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/ListFaults",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "ListFaults"));
+            self.inner.unary(req, path, codec).await
+        }
         /// Removes every fault, stops chaos, and releases delayed requests and watch events.
         pub async fn clear_faults(
             &mut self,
@@ -4046,6 +4102,14 @@ pub mod server_control_server {
             request: tonic::Request<super::StartChaosRequest>,
         ) -> std::result::Result<
             tonic::Response<super::StartChaosResponse>,
+            tonic::Status,
+        >;
+        /// Lists the faults since the last ClearFaults, with how often each has matched and has been injected.
+        async fn list_faults(
+            &self,
+            request: tonic::Request<super::ListFaultsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ListFaultsResponse>,
             tonic::Status,
         >;
         /// Removes every fault, stops chaos, and releases delayed requests and watch events.
@@ -4261,6 +4325,51 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = StartChaosSvc(inner);
+                        let codec = crate::codec::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/ListFaults" => {
+                    #[allow(non_camel_case_types)]
+                    struct ListFaultsSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::ListFaultsRequest>
+                    for ListFaultsSvc<T> {
+                        type Response = super::ListFaultsResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ListFaultsRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::list_faults(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ListFaultsSvc(inner);
                         let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

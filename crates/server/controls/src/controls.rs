@@ -6,6 +6,7 @@ use coracle_api::Time;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use crate::fault::UnmatchedFault;
 use crate::injector::FaultInjector;
 use crate::journal::Journal;
 use crate::recent_writes::{RecentWrite, RecentWrites};
@@ -30,7 +31,7 @@ impl Controls {
         self.recent_writes.lock().oldest_first()
     }
 
-    /// Returns a sentence for each fault that is active and has never matched.
+    /// Returns a sentence for each fault that has never matched, or whose `nth` match has not come.
     pub fn unmatched_faults(&self) -> Vec<String> {
         self.explain_unmatched(self.faults.unmatched())
     }
@@ -44,10 +45,18 @@ impl Controls {
         self.jump_clock.get_or_init(|| Box::new(jump));
     }
 
-    /// Turns descriptions of faults into sentences. Each lists the known clients, since a client's name is often wrong.
-    pub(crate) fn explain_unmatched(&self, descriptions: Vec<String>) -> Vec<String> {
-        let explain =
-            |fault| format!("the fault {fault} never matched a request; {}", self.journal.lock().clients_seen());
-        descriptions.into_iter().map(explain).collect()
+    /// Returns a sentence for each fault, which says why it has tested nothing.
+    pub(crate) fn explain_unmatched(&self, faults: Vec<UnmatchedFault>) -> Vec<String> {
+        let explain = |UnmatchedFault { description, match_count, nth }| {
+            let matches = if match_count == 1 { "1 match".to_owned() } else { format!("{match_count} matches") };
+            let problem = match match_count {
+                // The known clients are listed because a mistyped client is the most common cause.
+                0 => format!("never matched a request; {}", self.journal.lock().clients_seen()),
+                _ if match_count < nth => format!("had only {matches}, so match number {nth} never came"),
+                _ => format!("had {matches}, but an older fault was injected in its place"),
+            };
+            format!("the fault {description} {problem}")
+        };
+        faults.into_iter().map(explain).collect()
     }
 }

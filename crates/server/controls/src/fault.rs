@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Result, Status};
-use coracle_proto::v1::{FaultEffect, InjectFaultRequest};
+use coracle_proto::v1::{FaultEffect, FaultStatus, InjectFaultRequest};
 use coracle_registry::attributes::Verb::{self, Create, Delete, DeleteCollection, Get, List, Patch, Update, Watch};
 use coracle_registry::catalog::{Kinds, ResourceInfo};
 
@@ -37,7 +37,7 @@ pub(crate) struct FaultTarget<'a> {
     pub(crate) name: &'a str,
 }
 
-/// An effect, the requests that it applies to, and how many more times it is injected.
+/// An effect, the requests that it applies to, and how often it has matched and has been injected.
 pub(crate) struct Fault {
     pub(crate) effect: FaultEffect,
     pub(crate) duration: Duration,
@@ -48,12 +48,24 @@ pub(crate) struct Fault {
     collections: Vec<Arc<str>>,
     subresource: Option<String>,
     name: String,
-    /// How many more times the fault is injected, or `None` if there is no limit.
-    remaining: Option<u32>,
+    /// The first match, counted from 1, that the fault may be injected into.
+    nth: u64,
+    /// How many times the fault is injected, or `None` if there is no limit.
+    max_injections: Option<u64>,
     /// The probability that a match is injected, and the generator that decides it.
     probability: Option<(f64, fastrand::Rng)>,
-    /// The fault's description, until it first matches. It is `None` from the start if the fault need not match.
-    pub(crate) unmatched: Option<String>,
+    description: String,
+    match_count: u64,
+    injection_count: u64,
+    /// Whether the fault must be reported as a mistake. That ends with the first match that it could be injected into.
+    is_unmatched: bool,
+}
+
+/// A fault that has had no match that it could be injected into, and so has tested nothing.
+pub(crate) struct UnmatchedFault {
+    pub(crate) description: String,
+    pub(crate) match_count: u64,
+    pub(crate) nth: u64,
 }
 
 impl Fault {
@@ -72,6 +84,7 @@ impl Fault {
                 "only a throttle, a delay and a lagging watch take a duration",
             ),
             (request.times != Some(0), "times must be at least 1"),
+            (request.nth != Some(0), "nth must be at least 1, which is the first match"),
             (
                 request.probability.is_none_or(|probability| probability > 0.0 && probability <= 1.0),
                 "the probability must be above 0 and at most 1",
@@ -86,7 +99,10 @@ impl Fault {
             .map_or((&*request.kind, None), |(kind, subresource)| (kind, Some(subresource)));
         Ok(Self {
             effect,
-            unmatched: (!request.allow_unmatched).then(|| describe(&request)),
+            description: describe(&request),
+            match_count: 0,
+            injection_count: 0,
+            is_unmatched: !request.allow_unmatched,
             duration: Duration::from_millis(request.duration_millis),
             verbs: parse_verbs(effect, &request.verbs)?,
             collections: if request.kind.is_empty() {
@@ -95,33 +111,62 @@ impl Fault {
                 resolve_collections(kind, subresource, kinds)?
             },
             subresource: subresource.map(str::to_owned),
-            remaining: request.times.or(request.probability.is_none().then_some(1)),
+            nth: request.nth.map_or(1, u64::from),
+            max_injections: request.times.map(u64::from).or(request.probability.is_none().then_some(1)),
             probability: request.probability.map(|probability| (probability, fastrand::Rng::with_seed(request.seed))),
             client: request.client,
             name: request.name,
         })
     }
 
-    /// Returns whether the fault is to be injected into `target`, and counts the injection if so.
-    pub(crate) fn try_inject(&mut self, target: &FaultTarget) -> bool {
-        if !self.matches(target) {
+    /// Returns whether the fault is active and matches `target`, and counts the match if so.
+    pub(crate) fn count_match(&mut self, target: &FaultTarget) -> bool {
+        let is_match = !self.is_exhausted() && self.matches(target);
+        self.match_count += u64::from(is_match);
+        is_match
+    }
+
+    /// Returns whether the fault is to be injected into the match that it has just counted, and counts the injection.
+    pub(crate) fn try_inject(&mut self) -> bool {
+        if self.match_count < self.nth {
             return false;
         }
-        self.unmatched = None;
+        self.is_unmatched = false;
         let is_injected = self.probability.as_mut().is_none_or(|(probability, random)| random.f64() < *probability);
-        self.remaining = self.remaining.map(|remaining| remaining.saturating_sub(is_injected.into()));
+        self.injection_count += u64::from(is_injected);
         is_injected
     }
 
     /// Returns whether the fault has been injected as many times as was requested.
     pub(crate) fn is_exhausted(&self) -> bool {
-        self.remaining == Some(0)
+        self.max_injections == Some(self.injection_count)
     }
 
-    /// Returns whether the fault names a client, a kind, an object or verbs, any of which may have been mistyped.
+    /// Returns the facts for a report, if the fault must match and has not.
+    pub(crate) fn unmatched(&self) -> Option<UnmatchedFault> {
+        self.is_unmatched.then(|| UnmatchedFault {
+            description: self.description.clone(),
+            match_count: self.match_count,
+            nth: self.nth,
+        })
+    }
+
+    /// Returns the fault's row in a list of faults.
+    pub(crate) fn status(&self, is_chaos: bool) -> FaultStatus {
+        FaultStatus {
+            description: self.description.clone(),
+            matched: self.match_count,
+            injected: self.injection_count,
+            exhausted: self.is_exhausted(),
+            chaos: is_chaos,
+        }
+    }
+
+    /// Returns whether the fault names a client, a kind, an object, verbs or a later match, any of which may be wrong.
     pub(crate) fn has_selector(&self) -> bool {
         let has_default_verbs = parse_verbs(self.effect, &[]).is_ok_and(|defaults| defaults == self.verbs);
-        !(self.client.is_empty() && self.collections.is_empty() && self.name.is_empty() && has_default_verbs)
+        let names_nothing = self.client.is_empty() && self.collections.is_empty() && self.name.is_empty();
+        !(names_nothing && has_default_verbs && self.nth == 1)
     }
 
     fn matches(&self, target: &FaultTarget) -> bool {
@@ -149,10 +194,22 @@ impl Fault {
 /// Describes a fault as the command line would: `conflict --client="operator"`.
 fn describe(request: &InjectFaultRequest) -> String {
     let effect = request.effect().as_str_name().trim_start_matches("FAULT_EFFECT_").to_lowercase().replace('_', "-");
+    let mut words = vec![effect];
+    if request.duration_millis > 0 {
+        words.push(format!("{}ms", request.duration_millis));
+    }
     let verbs = request.verbs.join(",");
     let options = [("client", &request.client), ("verb", &verbs), ("kind", &request.kind), ("name", &request.name)];
     let set_options = options.iter().filter(|(_, value)| !value.is_empty());
-    set_options.fold(effect, |text, (option, value)| format!("{text} --{option}={value:?}"))
+    words.extend(set_options.map(|(option, value)| format!("--{option}={value:?}")));
+    words.extend(request.nth.map(|nth| format!("--nth={nth}")));
+    words.extend(request.times.map(|times| format!("--times={times}")));
+    match request.probability {
+        Some(1.0) if request.times.is_none() => words.push("--always".to_owned()),
+        Some(probability) => words.push(format!("--probability={probability}")),
+        None => {}
+    }
+    words.join(" ")
 }
 
 /// Parses the names of verbs, or returns the default verbs of `effect` if there are none.

@@ -6,15 +6,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use coracle_api::{Clock, Result, Revision, Status};
-use coracle_proto::v1::FaultEffect;
+use coracle_proto::v1::{FaultEffect, FaultStatus};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::Client;
-use crate::fault::{Fault, FaultTarget};
+use crate::fault::{Fault, FaultTarget, UnmatchedFault};
 
 const MAX_FAULTS: usize = 1000;
+/// Exhausted faults are kept only to be listed. Beyond this many, the oldest are forgotten.
+const MAX_EXHAUSTED_FAULTS: usize = 1000;
 
 /// Identifies the watches that one client has on one collection.
 pub(crate) type WatchKey = (Arc<Client>, Arc<str>);
@@ -22,7 +24,7 @@ pub(crate) type WatchKey = (Arc<Client>, Arc<str>);
 /// The active faults, including those of chaos.
 #[derive(Default)]
 pub(crate) struct FaultInjector {
-    /// While this is false, requests skip the lock on `state`.
+    /// Whether any fault is active. While none is, requests skip the lock on `state`.
     has_faults: AtomicBool,
     state: Mutex<State>,
     /// Wakes open watches when a fault is added that drops watches. An idle watch would not notice it otherwise.
@@ -31,8 +33,8 @@ pub(crate) struct FaultInjector {
 
 #[derive(Default)]
 struct State {
-    /// The faults that were added one by one, oldest first. They are tried before those of chaos.
-    injected: Vec<Fault>,
+    /// The faults that were added one by one, oldest first, exhausted ones too. They are tried before those of chaos.
+    added: Vec<Fault>,
     chaos: Vec<Fault>,
     /// The earliest revision from which a client may resume a watch that a fault has expired. Without this, the client
     /// could resume from where it was, and would not have to list again.
@@ -59,11 +61,14 @@ impl FaultInjector {
     /// Adds a fault, unless there are too many.
     pub(crate) fn add(&self, fault: Fault) -> Result<()> {
         let mut state = self.state.lock();
-        if state.injected.len() == MAX_FAULTS {
+        let exhausted_count = state.added.iter().filter(|fault| fault.is_exhausted()).count();
+        if state.added.len() - exhausted_count == MAX_FAULTS {
             return Err(Status::bad_request(format_args!("{MAX_FAULTS} faults are in force already: clear them")));
         }
+        let excess = exhausted_count.saturating_sub(MAX_EXHAUSTED_FAULTS);
+        state.added.extract_if(.., |fault| fault.is_exhausted()).take(excess).for_each(drop);
         let drops_watches = fault.effect == FaultEffect::DroppedWatch;
-        state.injected.push(fault);
+        state.added.push(fault);
         self.has_faults.store(true, Ordering::SeqCst);
         if drops_watches {
             self.drop_fault_added.send_replace(());
@@ -78,18 +83,25 @@ impl FaultInjector {
         self.has_faults.store(true, Ordering::SeqCst);
     }
 
-    /// Removes every fault. Returns the descriptions of those that never matched and may have been mistyped.
-    pub(crate) fn clear(&self) -> Vec<String> {
+    /// Removes every fault. Returns those that never matched and may have been mistyped.
+    pub(crate) fn clear(&self) -> Vec<UnmatchedFault> {
         let mut state = self.state.lock();
-        let State { injected, cleared, .. } = std::mem::take(&mut *state);
+        let State { added, cleared, .. } = std::mem::take(&mut *state);
         cleared.cancel();
         self.has_faults.store(false, Ordering::SeqCst);
-        injected.into_iter().filter(Fault::has_selector).filter_map(|fault| fault.unmatched).collect()
+        added.iter().filter(|fault| fault.has_selector()).filter_map(Fault::unmatched).collect()
     }
 
-    /// Returns the descriptions of the faults that have not matched yet.
-    pub(crate) fn unmatched(&self) -> Vec<String> {
-        self.state.lock().injected.iter().filter_map(|fault| fault.unmatched.clone()).collect()
+    /// Returns the faults that have not matched yet.
+    pub(crate) fn unmatched(&self) -> Vec<UnmatchedFault> {
+        self.state.lock().added.iter().filter_map(Fault::unmatched).collect()
+    }
+
+    /// Returns the status of each added fault, oldest first, and then of each fault of chaos.
+    pub(crate) fn list(&self) -> Vec<FaultStatus> {
+        let state = self.state.lock();
+        let added = state.added.iter().map(|fault| fault.status(false));
+        added.chain(state.chaos.iter().map(|fault| fault.status(true))).collect()
     }
 
     /// Returns a receiver that is notified each time a fault is added that drops watches.
@@ -102,13 +114,20 @@ impl FaultInjector {
         if !self.has_faults.load(Ordering::SeqCst) {
             return None;
         }
-        let State { injected, chaos, cleared, .. } = &mut *self.state.lock();
-        let mut faults = injected.iter_mut().chain(chaos.iter_mut());
-        let (effect, duration) =
-            faults.find_map(|fault| fault.try_inject(target).then_some((fault.effect, fault.duration)))?;
-        injected.retain(|fault| !fault.is_exhausted());
-        self.has_faults.store(!(injected.is_empty() && chaos.is_empty()), Ordering::SeqCst);
-        Some(InjectedFault { effect, duration, cleared: cleared.clone() })
+        let State { added, chaos, cleared, .. } = &mut *self.state.lock();
+        let mut injected = None;
+        // Every fault counts the match, even after an older one has been chosen. Otherwise two faults for the second
+        // and the third match would be injected into the second and the fourth.
+        for fault in added.iter_mut().chain(chaos.iter_mut()) {
+            if fault.count_match(target) && injected.is_none() && fault.try_inject() {
+                injected =
+                    Some(InjectedFault { effect: fault.effect, duration: fault.duration, cleared: cleared.clone() });
+            }
+        }
+        if injected.is_some() && chaos.is_empty() && added.iter().all(Fault::is_exhausted) {
+            self.has_faults.store(false, Ordering::SeqCst);
+        }
+        injected
     }
 
     /// Records that a fault expired a watch in place of the event at revision `missed`.

@@ -62,6 +62,11 @@ impl v1::server_control_server::ServerControl for Service {
         Ok(Response::new(v1::StartChaosResponse { seed }))
     }
 
+    async fn list_faults(&self, call: Request<v1::ListFaultsRequest>) -> RpcResult<v1::ListFaultsResponse> {
+        let (controls, _) = self.require_controls(call)?;
+        Ok(Response::new(v1::ListFaultsResponse { faults: controls.faults.list() }))
+    }
+
     async fn clear_faults(&self, call: Request<v1::ClearFaultsRequest>) -> RpcResult<v1::ClearFaultsResponse> {
         let (controls, _) = self.require_controls(call)?;
         Ok(Response::new(v1::ClearFaultsResponse { unmatched: controls.explain_unmatched(controls.faults.clear()) }))
