@@ -108,7 +108,7 @@ def test_the_kopf_example_is_explored_too(explore):
 
 def test_a_controller_that_pauses_for_seconds_is_learned_again(explore):
     done = explore(*sample("late"), "--only=restart-at-rest")
-    assert "after a pause" in done.stderr
+    assert "seemed done" in done.stderr
     assert (done.returncode, results(done), done.report["writes"]) == (0, {"passed"}, 3)
 
 
@@ -121,7 +121,7 @@ def test_a_fixed_port_does_not_stop_the_trials(explore):
 
 
 def test_the_budget_ends_the_exploration_and_the_rest_is_listed(explore):
-    done = explore(*sample(), "--budget=25s", "--jobs=2")
+    done = explore(*sample(), "--budget=45s", "--jobs=4")
     assert "Not reached, because the budget ran out" in done.stdout
     assert (done.returncode, "not-reached" in results(done)) == (0, True)
 

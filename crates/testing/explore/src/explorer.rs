@@ -15,9 +15,9 @@ use crate::pool::{Isolation, Pool, WorkerId};
 use crate::progress::Progress;
 use crate::protocol::{Job, Message, Mode};
 use crate::record::{CleanRun, History};
-use crate::report::{self, Report, ReportInputs};
+use crate::report::{self, Report, ReportInputs, TrialSummary};
 use crate::steps::Steps;
-use crate::trial::Trial;
+use crate::trial::{Pattern, Trial};
 use crate::{Options, plan, processes};
 
 /// How often the coordinator sees whether the CPUs have room for more trials.
@@ -129,6 +129,12 @@ impl Explorer {
         if report.findings.is_empty() {
             // A script must not take half an exploration for a pass.
             ensure!(!is_interrupted, "interrupted");
+            let has_disturbed = |trial: &TrialSummary| trial.pattern != Pattern::Undisturbed && trial.reason.is_none();
+            let is_cut_short = self.trials.open_count() > 0;
+            ensure!(
+                !is_cut_short || report.trials.iter().any(has_disturbed),
+                "the budget ran out before any trial had ended"
+            );
             return Ok(Verdict::NothingFound);
         }
         if self.options.keep && !is_interrupted {
@@ -162,9 +168,11 @@ impl Explorer {
             let Err(BaselineTooEarly { step, after }) = self.run_trials().await? else { return Ok(()) };
             self.pool.stop_all().await;
             let name = self.job.steps.describe(step);
-            self.progress
-                .say(&format!("The controller went on with {name} after a pause of {:.0} s.", after.as_secs_f64()));
-            self.job.quiet[step - 1] = after.mul_f64(1.2) + self.job.quiet[step - 1];
+            self.progress.say(&format!(
+                "The controller changed more objects {:.0} s after {name} seemed done.",
+                after.as_secs_f64()
+            ));
+            self.job.quiet[step - 1] += after.mul_f64(1.2);
         }
         let problem = "the controller keeps changing objects after long pauses: raise --quiet above its longest pause, or --ignore them";
         Err(learning::with_log(problem, &self.clean_history))

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use crate::baseline::FieldRef;
+use crate::compare::{Change, Difference};
 use crate::protocol::{Mismatch, Mode, Outcome, RunResult};
 use crate::record::History;
 use crate::state;
@@ -262,13 +263,16 @@ impl Trials {
                 }
             }
         }
-        let confirmed = Vec::from_iter(
-            self.findings().iter().flatten().filter_map(|index| self.records[*index].status.mismatch().cloned()),
-        );
+        let evidence = |record: &TrialRecord| Some((record.trial.pattern(), record.status.mismatch()?.clone()));
+        let confirmed =
+            Vec::from_iter(self.findings().iter().flatten().filter_map(|index| evidence(&self.records[*index])));
         let mut duplicates = Vec::new();
         for (index, record) in self.records.iter_mut().enumerate() {
             if let Status::Suspect(mismatch) | Status::AwaitingPatientRun(mismatch) = &record.status
-                && confirmed.iter().any(|finding| mismatch.symptom().locations.is_subset(&finding.symptom().locations))
+                && confirmed.iter().any(|(pattern, finding)| {
+                    mismatch.symptom().locations.is_subset(&finding.symptom().locations)
+                        && show_same_bug((*pattern, finding), (record.trial.pattern(), mismatch))
+                })
             {
                 record.status = Status::Duplicate(mismatch.clone());
                 duplicates.push(index);
@@ -306,17 +310,14 @@ impl Trials {
         groups
     }
 
-    /// Trials belong together if they differ in the same place, or have the same pattern: a controller that drops
-    /// errors loses another object in each trial, and still has one bug.
+    /// Puts together the trials that show one bug.
     fn groups(&self) -> Vec<Vec<usize>> {
         let evidence =
             |index: usize| Some((self.records[index].trial.pattern(), self.records[index].status.mismatch()?));
         let mut groups: Vec<Vec<usize>> = Vec::new();
         for (index, (pattern, mismatch)) in (0..self.records.len()).filter_map(|index| Some((index, evidence(index)?)))
         {
-            let is_related = |(other_pattern, other): (Pattern, &Mismatch)| {
-                other_pattern == pattern || shows_same_symptom(mismatch, other)
-            };
+            let is_related = |other| show_same_bug((pattern, mismatch), other);
             let related =
                 groups.extract_if(.., |group| group.iter().filter_map(|other| evidence(*other)).any(is_related));
             let mut merged = Vec::from_iter(related.flatten().chain([index]));
@@ -332,6 +333,26 @@ fn first_mode(trial: &Trial) -> Mode {
     if matches!(trial, Trial::DeleteChild { .. } | Trial::Idle { .. }) { Mode::Quick } else { Mode::Patient }
 }
 
+/// Whether two trials are taken to show one bug. Trials of one pattern are: a controller that drops errors loses
+/// another object in each trial, and still has one bug. Otherwise they must differ in the same place and the same way.
+fn show_same_bug((first_pattern, first): (Pattern, &Mismatch), (second_pattern, second): (Pattern, &Mismatch)) -> bool {
+    let involves = |pattern| [first_pattern, second_pattern].contains(&pattern);
+    // An object that is missing in one trial and left over in another points to two bugs. On another path of specs,
+    // either run can be the wrong one, so the direction says nothing.
+    let is_opposite = |left: &Difference, right: &Difference| match (&left.change, &right.change) {
+        (Change::Count { expected, actual }, Change::Count { expected: other_expected, actual: other_actual }) => {
+            left.object == right.object && (actual < expected) != (other_actual < other_expected)
+        }
+        _ => false,
+    };
+    let are_opposite =
+        first.differences.iter().any(|left| second.differences.iter().any(|right| is_opposite(left, right)));
+    first_pattern == second_pattern
+        || (!involves(Pattern::DeletedChild)
+            && (involves(Pattern::OtherPath) || !are_opposite)
+            && shows_same_symptom(first, second))
+}
+
 /// Most bugs also leave a status wrong, so a shared status counts only if one of the two has nothing else.
 fn shows_same_symptom(first: &Mismatch, second: &Mismatch) -> bool {
     let [first, second] = [first, second].map(|mismatch| mismatch.symptom().locations);
@@ -343,7 +364,6 @@ fn shows_same_symptom(first: &Mismatch, second: &Mismatch) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::compare::{Change, Difference};
 
     fn trials(replays: &[&str]) -> Trials {
         let mut trials = Trials::new(replays.iter().map(|replay| replay.parse().unwrap()).collect());
@@ -409,6 +429,18 @@ mod tests {
         assert_eq!(trials.queue, [(1, Mode::Patient)]);
         trials.suspect(2, mismatch("Service/web", ""));
         let duplicates = finish(&mut trials, 1, Outcome::Differs(mismatch("Service/web", "")));
-        assert_eq!((duplicates, trials.findings()), (vec![2], vec![vec![1, 2]]));
+        assert_eq!((duplicates, trials.findings()), (vec![], vec![vec![1]]));
+    }
+
+    #[test]
+    fn a_suspect_is_stopped_only_if_it_differs_as_a_finding_does() {
+        let mut trials = trials(&["crash:1:create:1:A/a", "fail:1:create:1:B/b", "miss:1:1"]);
+        let mut left_over = mismatch("B/b", "");
+        left_over.differences[0].change = Change::Count { expected: 0, actual: 1 };
+        trials.suspect(1, mismatch("B/b", ""));
+        trials.suspect(2, left_over);
+        finish(&mut trials, 0, Outcome::Differs(mismatch("B/b", "")));
+        assert_eq!(finish(&mut trials, 0, Outcome::Differs(mismatch("B/b", ""))), [1]);
+        assert_eq!(trials.findings(), [[0, 1]]);
     }
 }

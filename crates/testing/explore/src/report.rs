@@ -22,10 +22,13 @@ use crate::Options;
 use crate::baseline::Baseline;
 use crate::compare::Difference;
 use crate::findings::{Status, TrialRecord, Trials};
+use crate::protocol::Mismatch;
 use crate::record::{CleanRun, History, RequestRecord, TimelineEvent};
+use crate::state;
 use crate::steps::Steps;
 use crate::trial::{Pattern, Replay, Trial};
 
+const WORKLOAD_KINDS: [&str; 5] = ["DaemonSet", "Deployment", "Job", "Pod", "StatefulSet"];
 const LAST_REQUESTS: usize = 12;
 const MAX_NAMES_IN_NOTE: usize = 8;
 /// The flags that a replay command leaves out. Each takes a value.
@@ -211,7 +214,15 @@ fn summarise_trial(
         Status::Passed | Status::NeverRecreated => None,
         Status::NotReached(reason) => Some(redactor.hide(reason)),
         Status::Pending => Some(inputs.unfinished_because.to_owned()),
-        _ => Some(format!("its state differed, but {} before that was confirmed", inputs.unfinished_because)),
+        Status::Suspect(mismatch)
+        | Status::AwaitingPatientRun(mismatch)
+        | Status::Differs { mismatch, .. }
+        | Status::Confirmed(mismatch)
+        | Status::Duplicate(mismatch) => Some(format!(
+            "{} before a suspect was confirmed ({}), so try it with --replay",
+            inputs.unfinished_because,
+            title(&describe_differences(&record.trial, Some(mismatch), redactor))
+        )),
     };
     let result = match (finding, &reason) {
         (Some(_), _) => TrialResult::Failed,
@@ -230,18 +241,7 @@ fn summarise_trial(
 }
 
 fn finding(inputs: &ReportInputs<'_>, group: &[usize], redactor: &Redactor) -> Finding {
-    let differences_of = |record: &TrialRecord| -> Vec<DiffEntry> {
-        let mut differences =
-            Vec::from_iter(record.status.mismatch().into_iter().flat_map(|mismatch| &mismatch.differences));
-        // A missing object says more than the status that reports it.
-        differences.sort_by_key(|difference| (difference.path.starts_with("status"), !difference.path.is_empty()));
-        let orient = |difference: &Difference| match is_trial_the_reference(&record.trial) {
-            true => difference.clone().reversed(),
-            false => difference.clone(),
-        };
-        differences.into_iter().map(|difference| DiffEntry::new(&orient(difference), redactor)).collect()
-    };
-    let title = |differences: &[DiffEntry]| differences.first().map(|first| first.summary.clone()).unwrap_or_default();
+    let differences_of = |record: &TrialRecord| describe_differences(&record.trial, record.status.mismatch(), redactor);
     let other_trial = |index: &usize| {
         let other = &inputs.trials.records[*index];
         OtherTrial { replay: inputs.replay_string(&other.trial), title: title(&differences_of(other)) }
@@ -269,6 +269,23 @@ fn finding(inputs: &ReportInputs<'_>, group: &[usize], redactor: &Redactor) -> F
         also_shown_by: group[1..].iter().map(other_trial).collect(),
         timeline: timeline(&record.history),
     }
+}
+
+fn describe_differences(trial: &Trial, mismatch: Option<&Mismatch>, redactor: &Redactor) -> Vec<DiffEntry> {
+    let mut differences = mismatch.map(|mismatch| mismatch.differences.clone()).unwrap_or_default();
+    if is_trial_the_reference(trial) {
+        differences = differences.into_iter().map(Difference::reversed).collect();
+    }
+    // A missing object says more than the status that reports it, and a Deployment more than its RoleBinding.
+    differences.sort_by_key(|difference| {
+        let is_workload = WORKLOAD_KINDS.contains(&state::kind_of(&difference.object));
+        (difference.path.starts_with("status"), !difference.path.is_empty(), !is_workload)
+    });
+    differences.iter().map(|difference| DiffEntry::new(difference, redactor)).collect()
+}
+
+fn title(differences: &[DiffEntry]) -> String {
+    differences.first().map(|first| first.summary.clone()).unwrap_or_default()
 }
 
 /// A spec that is applied at once has no history, so it is the ordinary run that has kept something from an old spec.

@@ -1,6 +1,6 @@
 //! Invents other specs for a step's custom objects, so that one sample is enough to test changes of spec.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -22,7 +22,12 @@ pub(crate) fn invent(steps: &Steps, step: usize, schemas: &BTreeMap<String, Valu
         let mut add = |pointer: &str, value: Value, is_bad: bool| {
             changes.push(SpecChange { step, index, pointer: pointer.to_owned(), value, is_bad });
         };
-        visit("/spec", &manifest.object["spec"], &schema["properties"]["spec"], 0, &mut add);
+        // A few kinds have no spec, and keep their settings at the top.
+        let fields = manifest.object.as_object().into_iter().flat_map(|fields| fields.keys());
+        let settings = fields.filter(|field| !["apiVersion", "kind", "metadata", "status"].contains(&field.as_str()));
+        for field in BTreeSet::from_iter(settings.map(String::as_str).chain(["spec"])) {
+            visit(&format!("/{field}"), &manifest.object[field], &schema["properties"][field], 0, &mut add);
+        }
     }
     changes.sort_by_key(|change| (!change.value.is_boolean(), change.pointer.matches('/').count()));
     changes.truncate(MAX_CHANGES);
@@ -82,7 +87,7 @@ fn visit(pointer: &str, value: &Value, schema: &Value, absent_depth: usize, add:
             }
             let described = schema["properties"].as_object().into_iter().flat_map(|fields| fields.keys());
             let given = value.as_object().into_iter().flat_map(|fields| fields.keys());
-            for key in std::collections::BTreeSet::from_iter(described.chain(given)) {
+            for key in BTreeSet::from_iter(described.chain(given)) {
                 visit(&child(key), &value[key], &schema["properties"][key], absent_depth, add);
             }
         }

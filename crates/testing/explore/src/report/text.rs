@@ -1,6 +1,6 @@
 //! The report as it is printed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_escape::escape_line;
 
@@ -83,8 +83,11 @@ pub(super) fn finding_lines(finding: &Finding) -> Vec<String> {
     lines.extend(log.iter().map(|line| format!("  {}", String::from_iter(line.chars().take(MAX_LOG_LINE_CHARS)))));
     if !finding.also_shown_by.is_empty() {
         lines.push("These trials seem to show the same bug:".to_owned());
-        let others = finding.also_shown_by.iter().map(|other| format!("  {} ({})", other.replay, other.title));
-        lines.extend(limited(others.collect(), MAX_LISTED_TRIALS));
+        // Each different result comes first, so that a second bug among these is not cut off.
+        let mut titles = BTreeSet::from([&finding.title]);
+        let (new, repeated) = finding.also_shown_by.iter().partition::<Vec<_>, _>(|other| titles.insert(&other.title));
+        let others = new.iter().chain(&repeated).map(|other| format!("  {} ({})", other.replay, other.title));
+        lines.extend(limited(others.collect(), new.len().clamp(MAX_LISTED_TRIALS, MAX_DIFFERENCES)));
     }
     lines.extend([String::new(), "Replay it:".to_owned(), format!("  {}", finding.command)]);
     lines

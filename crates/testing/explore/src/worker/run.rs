@@ -41,7 +41,7 @@ const LOST_REPLY_WAIT: Duration = Duration::from_secs(5);
 const SUSPECT_AFTER: Duration = Duration::from_secs(5);
 /// How long a confirming run waits for its symptom before it takes what it has.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(12);
-/// A controller that is using the CPU gets this much longer than any wait.
+/// A controller that is using the CPU, or working through many objects, gets this much longer than any wait.
 const MAX_BUSY_EXTENSION: Duration = Duration::from_secs(10);
 /// How long an idle controller may take to make its first request. One that is busy, as with compiling, gets longer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -322,7 +322,9 @@ impl Run {
     fn has_been_still(&self, since: Instant, period: Duration) -> bool {
         let still = since.max(self.last_action).max(self.tracker().last_new_request).elapsed();
         // On a loaded machine, a controller can have work to do and no CPU to do it with.
-        let is_busy = || period > MIN_MATCH && self.controller.as_ref().is_some_and(Controller::is_busy);
+        let wants_cpu = || self.controller.as_ref().is_some_and(Controller::is_busy);
+        let is_in_long_pass = self.tracker().is_in_long_pass(self.options.quiet / 3);
+        let is_busy = || period > MIN_MATCH && (is_in_long_pass || wants_cpu());
         self.starting_since.is_none() && still >= period && (still >= period + MAX_BUSY_EXTENSION || !is_busy())
     }
 

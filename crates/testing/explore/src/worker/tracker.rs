@@ -1,6 +1,6 @@
 //! What the worker knows of the controller's requests, and which fault is waiting for one of them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use coracle_api::{ObjectKey, ResourceId, Revision};
@@ -12,6 +12,10 @@ use crate::trial::{Trigger, WriteFault};
 
 /// A controller in a hot loop makes thousands of requests a second. The timeline keeps its beginning and its end.
 const MAX_TIMELINE_ENTRIES: usize = 4000;
+/// A controller is working through many objects if it makes this many requests within [`PASS_WINDOW`] and repeats none
+/// of them. A rate-limited reconcile of a large installation looks like that, and can write nothing for seconds.
+const MIN_PASS_REQUESTS: usize = 20;
+const PASS_WINDOW: Duration = Duration::from_secs(3);
 
 /// Shared between the run and the interceptor.
 pub(super) struct Tracker {
@@ -37,7 +41,9 @@ pub(super) struct Tracker {
     pub(super) watches: BTreeSet<String>,
     pub(super) accepts_stale_lists: bool,
     /// The distinct requests since the last disturbance. A controller that polls repeats them, and is still at rest.
-    seen_requests: HashSet<(String, ObjectId)>,
+    seen_requests: HashMap<(String, ObjectId), Instant>,
+    /// The times of the newest requests that had not been made within [`PASS_WINDOW`] before.
+    unrepeated_requests: VecDeque<Instant>,
     pub(super) last_new_request: Instant,
 
     /// The fault that has not met its trigger yet.
@@ -64,7 +70,8 @@ impl Tracker {
             is_connected: false,
             watches: BTreeSet::new(),
             accepts_stale_lists: false,
-            seen_requests: HashSet::new(),
+            seen_requests: HashMap::new(),
+            unrepeated_requests: VecDeque::new(),
             last_new_request: Instant::now(),
             armed: None,
             injected: None,
@@ -98,8 +105,13 @@ impl Tracker {
     }
 
     pub(super) fn record_request(&mut self, request: RequestRecord, canonical_id: ObjectId) {
-        if self.seen_requests.insert((request.verb.clone(), canonical_id.clone())) {
+        let previous = self.seen_requests.insert((request.verb.clone(), canonical_id.clone()), Instant::now());
+        if previous.is_none() {
             self.last_new_request = Instant::now();
+        }
+        if previous.is_none_or(|at| at.elapsed() > PASS_WINDOW) {
+            self.unrepeated_requests.push_front(Instant::now());
+            self.unrepeated_requests.truncate(MIN_PASS_REQUESTS);
         }
         if request.committed {
             *self.write_counts.entry((request.step, request.verb.clone(), canonical_id.clone())).or_default() += 1;
@@ -107,6 +119,13 @@ impl Tracker {
             self.writes.push((Instant::now(), request.clone()));
         }
         self.record(TimelineEvent::Request(request));
+    }
+
+    /// Whether the controller is working through many objects, and has made the latest such request within `period`.
+    pub(super) fn is_in_long_pass(&self, period: Duration) -> bool {
+        let is_within =
+            |index, limit| self.unrepeated_requests.get(index).is_some_and(|at: &Instant| at.elapsed() < limit);
+        is_within(0, period) && is_within(MIN_PASS_REQUESTS - 1, PASS_WINDOW)
     }
 
     /// Whether the armed fault's trigger should come in this step.
