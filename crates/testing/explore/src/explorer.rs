@@ -216,6 +216,7 @@ impl Explorer {
         let max_workers = self.max_workers();
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let mut workers = HashMap::<WorkerId, usize>::new();
+        let mut announced = 0;
         let mut scheduling = tokio::time::interval(SCHEDULING_INTERVAL);
         scheduling.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         while !self.trials.is_complete() {
@@ -241,6 +242,12 @@ impl Explorer {
             let duplicates = BTreeSet::from_iter(self.trials.review());
             workers.extract_if(|_, index| duplicates.contains(index)).for_each(|(worker, _)| self.pool.stop(worker));
             self.job.baseline.noise.extend(self.trials.noise());
+            let found = self.trials.findings().len();
+            if found > announced {
+                announced = found;
+                let replay = self.trials.records[index].trial.to_string();
+                self.progress.say(&format!("Found a bug with {replay}. The report comes at the end, or on Ctrl-C."));
+            }
         }
         Ok(Ok(()))
     }

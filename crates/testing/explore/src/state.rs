@@ -102,7 +102,11 @@ impl Observed {
         let mut flattener =
             Flattener { id: &id, generation: &object["metadata"]["generation"], now, fields: Fields::new() };
         flattener.visit("", object);
-        let fields = flattener.fields;
+        let mut fields = flattener.fields;
+        if kind == "ClusterRole" && object["aggregationRule"].is_object() {
+            // A built-in controller copies these rules from other roles, which are compared themselves.
+            fields.retain(|path, _| !is_within(path, "rules"));
+        }
         Self { id, fields }
     }
 }

@@ -421,7 +421,7 @@ impl Run {
             if has_flapped_too_long || self.has_been_still(differs_since, period) {
                 return Err(self.conclude(differences, judge).await);
             }
-            if !is_reported && differs_since.elapsed() > SUSPECT_AFTER {
+            if !is_reported && self.has_been_still(differs_since, SUSPECT_AFTER) {
                 is_reported = true;
                 send(&Message::Suspect(self.describe_mismatch(differences.clone())));
             }
