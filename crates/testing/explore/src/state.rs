@@ -32,6 +32,7 @@ const SKIPPED_PATH_PREFIXES: [&str; 7] = [
     "metadata.managedFields",
     "status.kopf",
 ];
+const OLD_GENERATION: &str = "an old generation";
 const SECONDS_PER_DAY: f64 = 86_400.0;
 
 /// Dates, times of day, and the addresses that the cluster gives to pods and Services.
@@ -96,6 +97,12 @@ pub(crate) fn is_within(path: &str, parent: &str) -> bool {
 }
 
 impl Observed {
+    /// Whether this is a custom object whose controller says that it has not finished with the newest spec.
+    pub(crate) fn is_behind(&self) -> bool {
+        kind_of(&self.id).contains('.')
+            && self.fields.get("status.observedGeneration").is_some_and(|value| value == OLD_GENERATION)
+    }
+
     /// Flattens an object. `now` is the Unix time, by which numbers that are timestamps are recognised.
     pub(crate) fn new(kind: &str, object: &Value, now: f64) -> Self {
         let id = observed_id(kind, object);
@@ -173,7 +180,7 @@ impl Flattener<'_> {
             // Decoded, so that a copy of the value in another object is recognised.
             BASE64_STANDARD.decode(&text).ok().and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or(text)
         } else if path.ends_with("observedGeneration") {
-            if value == self.generation { "the current generation" } else { "an old generation" }.to_owned()
+            if value == self.generation { "the current generation" } else { OLD_GENERATION }.to_owned()
         } else if lowercase_path.ends_with("resourceversion")
             || (lowercase_path.ends_with("generation") && text.parse::<u64>().is_ok())
         {

@@ -23,7 +23,7 @@ use crate::baseline::Baseline;
 use crate::compare::{Change, Difference};
 use crate::protocol::{Job, Message, Mismatch, Mode, Outcome};
 use crate::record::{History, TimelineEvent};
-use crate::state::{self, DELETION_TIMESTAMP, State};
+use crate::state::{self, DELETION_TIMESTAMP, Observed, State};
 use crate::steps::Action;
 use crate::trial::{Trial, WriteFault};
 
@@ -45,8 +45,9 @@ const CONFIRM_TIMEOUT: Duration = Duration::from_secs(12);
 const MAX_BUSY_EXTENSION: Duration = Duration::from_secs(10);
 /// How long an idle controller may take to make its first request. One that is busy, as with compiling, gets longer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// An object that is being deleted keeps a run from resting for this long, which covers a namespace's five seconds.
-const DELETION_WAIT: Duration = Duration::from_secs(7);
+/// An object that is being deleted, or whose status is of an old generation, keeps a run from resting for this long.
+/// That covers a namespace's five seconds, and a slow first pass of a large operator.
+const UNFINISHED_WAIT: Duration = Duration::from_secs(12);
 /// More writes a second to one object than this are a loop, even if they change only a timestamp.
 const MAX_HEARTBEAT_RATE: f64 = 1.9;
 /// A step never rests if, after this many seconds, one object has been written this many times.
@@ -345,7 +346,9 @@ impl Run {
         loop {
             self.tick().await?;
             let is_deleting = self.observer.objects().any(|object| object.fields.contains_key(DELETION_TIMESTAMP));
-            let period = if is_deleting { quiet.max(DELETION_WAIT) } else { quiet };
+            // With an invented spec, a controller may rightly never catch up.
+            let is_behind = self.job.trial == Trial::Learn && self.observer.objects().any(Observed::is_behind);
+            let period = if is_deleting || is_behind { quiet.max(UNFINISHED_WAIT) } else { quiet };
             let counts = |id: &str| !self.baseline().ignores(id, "");
             let recent_writes = self.tracker().most_written(quiet, counts).map_or(0, |(_, times)| times);
             let is_looping = recent_writes > 1 && recent_writes as f64 > quiet.as_secs_f64() * MAX_HEARTBEAT_RATE;
