@@ -6,7 +6,6 @@ python -m tools.explore_bench rust --silent 20 --bugs --replays 10
 
 import argparse
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -107,9 +106,7 @@ def main() -> int:
     with ThreadPoolExecutor(options.parallel) as pool:
         silent = sum(pool.map(check_silence, [options] * options.silent))
         found = sum(pool.map(check_bug, [options] * len(bugs), bugs))
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(f"silent in {silent} of {options.silent} runs; {found} of {len(bugs)} bugs gave one finding that replays")
-    print(f"CPU time: {usage.ru_utime + usage.ru_stime:.0f} s")
+    print(f"silent in {silent} of {options.silent} runs; {found} of {len(bugs)} bugs gave one finding, in every replay too")
     return int(silent < options.silent or found < len(bugs))
 
 

@@ -25,7 +25,7 @@ pub(crate) struct Baseline {
     pub(crate) written: BTreeSet<ObjectId>,
     /// The kinds whose status the controller writes.
     status_kinds: BTreeSet<String>,
-    /// The ids that every run had.
+    /// The ids that more than one run had, and which are therefore not random.
     stable_ids: BTreeSet<ObjectId>,
     /// The beginnings of names that the controller ends with something random.
     random_name_prefixes: BTreeSet<String>,
@@ -127,7 +127,7 @@ impl Baseline {
 
     /// The id under which an object is compared: its own, unless the controller made its name up at random.
     pub(crate) fn canonical_id(&self, id: &str) -> ObjectId {
-        let prefix = self.random_name_prefixes.iter().find(|prefix| id.starts_with(*prefix));
+        let prefix = self.random_name_prefixes.iter().rfind(|prefix| id.starts_with(*prefix));
         prefix.filter(|_| !self.stable_ids.contains(id)).map_or_else(|| id.to_owned(), |prefix| format!("{prefix}*"))
     }
 
@@ -175,7 +175,8 @@ impl Baseline {
             observed.chain(run.writes.iter().map(|write| &write.object)).cloned().collect()
         };
         let ids = Vec::from_iter(runs.iter().map(ids_of));
-        self.stable_ids = in_all(ids.iter().cloned());
+        let is_repeated = |id: &&ObjectId| ids.iter().filter(|of_run| of_run.contains(*id)).count() > 1;
+        self.stable_ids = ids.iter().flatten().filter(is_repeated).cloned().collect();
         let unstable = Vec::from_iter(ids.iter().map(|ids| Vec::from_iter(ids.difference(&self.stable_ids))));
         for id in unstable.iter().flatten() {
             let best_match = |others: &Vec<&ObjectId>| others.iter().map(|other| common_prefix(id, other)).max();

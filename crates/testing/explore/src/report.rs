@@ -249,8 +249,11 @@ fn finding(inputs: &ReportInputs<'_>, group: &[usize], redactor: &Redactor) -> F
     let record = &inputs.trials.records[group[0]];
     let mismatch = record.status.mismatch();
     let differences = differences_of(record);
-    let mut last_requests = Vec::from_iter(record.history.requests().map(describe_request));
-    last_requests.dedup();
+    // A controller that polls would fill the list with one request, so each is shown only at its last time.
+    let mut seen = BTreeSet::new();
+    let newest_first = record.history.requests().rev().map(describe_request).filter(|line| seen.insert(line.clone()));
+    let mut last_requests = Vec::from_iter(newest_first.take(LAST_REQUESTS));
+    last_requests.reverse();
     Finding {
         title: title(&differences),
         pattern: record.trial.pattern(),
@@ -262,7 +265,7 @@ fn finding(inputs: &ReportInputs<'_>, group: &[usize], redactor: &Redactor) -> F
             false => ["expected", "this run"],
         },
         restart_heals: mismatch.and_then(|mismatch| mismatch.restart_heals),
-        last_requests: last_requests.split_off(last_requests.len().saturating_sub(LAST_REQUESTS)),
+        last_requests,
         log: record.history.log.iter().map(|line| redactor.hide(line)).collect(),
         replay: inputs.replay_string(&record.trial),
         command: replay_command(inputs.command_line, &inputs.replay_string(&record.trial)),

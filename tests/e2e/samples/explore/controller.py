@@ -32,6 +32,7 @@ CONFIG = dict(
 )
 CONTEXT = ssl.create_default_context(cadata=base64.b64decode(CONFIG["certificate-authority-data"]).decode())
 CONNECTION = http.client.HTTPSConnection(CONFIG["server"].removeprefix("https://"), context=CONTEXT)
+LOGGED: set[str] = set()
 CORE = "/api/v1/namespaces/default"
 WIDGETS = "/apis/tests.coracle.dev/v1/namespaces/default/widgets"
 
@@ -72,7 +73,8 @@ def reconcile(widget: Object) -> None:
         found[0] if found else create(widget, "secrets", "password", "one", stringData={"key": secrets.token_hex(8)})
     )
     password = base64.b64decode(secret["data"]["key"]).decode()
-    if is_new:
+    if password not in LOGGED:
+        LOGGED.add(password)
         print("the password is", password, "<script>alert(1)</script> \x1b[2J")
     data = {"size": str(widget["spec"]["size"]), "password": password}
     settings = find("configmaps", "settings")
