@@ -41,7 +41,8 @@ fn section(report: &Report, number: usize, finding: &Finding) -> String {
             cell(&entry.actual)
         );
     }
-    let clean = &report.undisturbed_timeline[..report.undisturbed_timeline.len().min(MAX_ROWS)];
+    let clean = until_end_of_step(&report.undisturbed_timeline, &finding.step);
+    let clean = &clean[..clean.len().min(MAX_ROWS)];
     let trial = &finding.timeline[..finding.timeline.len().min(MAX_ROWS)];
     let others =
         Vec::from_iter(finding.also_shown_by.iter().map(|other| format!("{} ({})", other.replay, other.title)));
@@ -64,6 +65,13 @@ fn section(report: &Report, number: usize, finding: &Finding) -> String {
         details("The end of the controller's log", &finding.log),
         details("Trials that seem to show the same bug", &others),
     )
+}
+
+/// A trial stops at the step that differs. The undisturbed run's later writes would all look as if they were missing.
+fn until_end_of_step<'a>(rows: &'a [TimelineRow], step: &str) -> &'a [TimelineRow] {
+    let mut steps = rows.iter().enumerate().filter(|(_, row)| row.kind == RowKind::Step);
+    steps.find(|(_, row)| row.text == step);
+    steps.next().map_or(rows, |(next_step, _)| &rows[..next_step])
 }
 
 fn details(title: &str, lines: &[String]) -> String {
