@@ -149,19 +149,14 @@ async fn stay_idle(run: &mut Run, step: usize) -> Flow<Outcome> {
             continue;
         }
         let current = compare::with_baseline(run.baseline(), step, &run.state(), Strictness::SameHistory);
-        // Only a value can change periodically. Anything else means that the step was not finished.
-        let is_new_value =
-            |difference: &Difference| matches!(difference.change, Change::Value { expected: Some(_), actual: Some(_) });
-        if !current.iter().all(is_new_value) {
-            return Ok(Outcome::ChangedLate { step, after: began.elapsed() });
-        }
         for new in current.iter().filter(|difference| !differences.contains(*difference)) {
             *change_counts.entry(new.location()).or_default() += 1;
             last_change.get_or_insert(began.elapsed());
         }
         differences = current;
     }
-    change_counts.retain(|_, count| *count > 1);
+    // A difference that has gone again by now was part of a pass that the match interrupted, and means nothing.
+    change_counts.retain(|(_, path), count| *count > 1 && !path.is_empty());
     Ok(match last_change {
         _ if !change_counts.is_empty() => Outcome::Periodic(change_counts.into_keys().collect()),
         Some(after) if !differences.is_empty() => Outcome::ChangedLate { step, after },
