@@ -155,8 +155,8 @@ async fn stay_idle(run: &mut Run, step: usize) -> Flow<Outcome> {
         }
         differences = current;
     }
-    // A difference that has gone again by now was part of a pass that the match interrupted, and means nothing.
     change_counts.retain(|(_, path), count| *count > 1 && !path.is_empty());
+    // A difference that has gone again means nothing: a large operator can leave its final state briefly.
     Ok(match last_change {
         _ if !change_counts.is_empty() => Outcome::Periodic(change_counts.into_keys().collect()),
         Some(after) if !differences.is_empty() => Outcome::ChangedLate { step, after },
