@@ -106,7 +106,7 @@ def main() -> int:
     with ThreadPoolExecutor(options.parallel) as pool:
         silent = sum(pool.map(check_silence, [options] * options.silent))
         found = sum(pool.map(check_bug, [options] * len(bugs), bugs))
-    print(f"silent in {silent} of {options.silent} runs; {found} of {len(bugs)} bugs gave one finding, in every replay too")
+    print(f"silent in {silent} of {options.silent} runs; {found} of {len(bugs)} bugs gave one finding each time")
     return int(silent < options.silent or found < len(bugs))
 
 
