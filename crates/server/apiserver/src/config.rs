@@ -19,7 +19,7 @@ use ipnet::Ipv4Net;
 
 pub use self::authentication::AuthenticationFlags;
 pub use self::replication::{AdvertiseAddress, ReplicationConfig};
-use crate::webhook::ServiceMapping;
+use crate::dialer::ServiceMapping;
 
 /// The settings of an API server. The doc comments of the fields that are flags are their `--help` texts.
 #[derive(Clone, Debug, Parser)]

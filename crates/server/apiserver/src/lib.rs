@@ -17,6 +17,7 @@ mod config;
 mod context;
 mod credentials;
 mod crypto;
+mod dialer;
 mod error;
 mod fence;
 mod folder;
@@ -38,7 +39,7 @@ pub use coracle_registry::attributes::Identity;
 pub use coracle_registry::storage::State;
 
 pub use self::config::{AdvertiseAddress, AuthenticationFlags, Config, ReplicationConfig};
+pub use self::dialer::ServiceMapping;
 pub use self::error::to_grpc;
 pub use self::router::Router;
 pub use self::server::{Server, ServerOptions};
-pub use self::webhook::ServiceMapping;

@@ -29,9 +29,11 @@ use tower::util::BoxCloneSyncService;
 
 use crate::config::Config;
 use crate::credentials::{self, Credentials};
+use crate::dialer::{ClusterRanges, Dialer};
 use crate::folder::{self, FolderLock};
 use crate::limits::Limits;
 use crate::metrics::ServerMetrics;
+use crate::node_streams::NodeStreams;
 use crate::router::Router;
 use crate::state::ServerState;
 use crate::webhook::HttpsWebhookClient;
@@ -100,8 +102,10 @@ impl Server {
             let store = storage.open(&config.dir.join(folder::DATA), Default::default(), &summarise)?;
             (store, Credentials::open(&config.dir)?)
         };
-        let webhook_client =
-            HttpsWebhookClient::new(config.webhook_service.clone(), config.service_cluster_ip_range, config.pod_range);
+        let node_streams = Arc::<NodeStreams>::default();
+        let ranges = ClusterRanges { services: config.service_cluster_ip_range, pods: config.pod_range };
+        let dialer = Arc::new(Dialer::new(config.webhook_service.clone(), ranges, node_streams.clone()));
+        let webhook_client = HttpsWebhookClient::new(dialer.clone());
         let dependencies = RegistryDependencies {
             store,
             catalog,
@@ -111,6 +115,7 @@ impl Server {
             interceptor,
         };
         let registry = Arc::new(Registry::new(config.registry()?, dependencies)?);
+        dialer.read_from(registry.reader().clone());
         if replica.is_none() && !config.memory {
             // Store the clock offset, so that the next start does not have to read every object to find it.
             drop(storage::clock::jump_to(registry.storage(), &clock, clock.offset()).await?);
@@ -127,7 +132,8 @@ impl Server {
         let state = Arc::new(ServerState {
             metrics: ServerMetrics::new(registry.reader()),
             registry,
-            node_streams: Arc::default(),
+            node_streams,
+            dialer,
             credentials,
             idle_timeout: config.idle_timeout,
         });

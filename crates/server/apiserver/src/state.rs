@@ -6,6 +6,7 @@ use std::time::Duration;
 use coracle_registry::Registry;
 
 use crate::credentials::Credentials;
+use crate::dialer::Dialer;
 use crate::metrics::ServerMetrics;
 use crate::node_streams::NodeStreams;
 
@@ -14,6 +15,7 @@ pub(crate) struct ServerState {
     pub(crate) registry: Arc<Registry>,
     pub(crate) metrics: ServerMetrics,
     pub(crate) node_streams: Arc<NodeStreams>,
+    pub(crate) dialer: Arc<Dialer>,
     pub(crate) credentials: Credentials,
     /// How long a client may leave a WebSocket unread.
     pub(crate) idle_timeout: Duration,

@@ -6,22 +6,22 @@ mod request;
 mod trust;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use address::ServiceRoute;
 use anyhow::anyhow;
 use bytes::Bytes;
-use connector::{ClusterRanges, Connector};
+use connector::Connector;
 use coracle_api::Result;
 use coracle_json::Value;
 use coracle_registry::webhook::WebhookClient;
 use futures::future::BoxFuture;
 use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 
-pub use address::ServiceMapping;
+use crate::dialer::{DialError, Dialer, ServicePort};
 
 type Client = hyper_util::client::legacy::Client<Connector, Full<Bytes>>;
 
@@ -31,26 +31,26 @@ const MAX_CLIENTS: usize = 256;
 
 /// Calls webhooks over HTTPS, and keeps its connections to them open.
 pub(crate) struct HttpsWebhookClient {
-    services: Vec<ServiceMapping>,
-    cluster_ranges: ClusterRanges,
-    /// A pool of connections for each `caBundle` and mapped Service.
+    dialer: Arc<Dialer>,
+    /// A pool of connections for each `caBundle` and each backend of a Service.
     clients: Mutex<HashMap<(Option<ServiceRoute>, String), Client>>,
 }
 
 impl HttpsWebhookClient {
-    /// `services` maps Services to loopback addresses. No webhook is called in `service_range` or `pod_range`.
-    pub(crate) fn new(services: Vec<ServiceMapping>, service_range: Ipv4Net, pod_range: Option<Ipv4Net>) -> Self {
-        Self {
-            services,
-            cluster_ranges: ClusterRanges { services: service_range, pods: pod_range },
-            clients: Mutex::default(),
-        }
+    pub(crate) fn new(dialer: Arc<Dialer>) -> Self {
+        Self { dialer, clients: Mutex::default() }
     }
 
     /// Posts `body` to the webhook that `client_config` describes. The error is a complete message for the API client.
     async fn post(&self, client_config: &Value, timeout: Duration, body: &Value) -> Result<Value, String> {
-        let (route, url) = address::locate(client_config, &self.services, timeout)?;
+        let (service, url) = address::locate(client_config, timeout)?;
         let round_trip = async {
+            let mut route = None;
+            if let Some(service) = service {
+                let backend =
+                    self.dialer.resolve_service(&service).await.map_err(|error| describe(&error, &service))?;
+                route = Some(ServiceRoute { service, backend });
+            }
             let client = self.client(route, client_config["caBundle"].as_str().unwrap_or_default())?;
             request::post(&client, &url, body).await
         };
@@ -65,7 +65,7 @@ impl HttpsWebhookClient {
         if let Some(client) = self.clients.lock().get(&key) {
             return Ok(client.clone());
         }
-        let connector = Connector::new(key.0.clone(), trust::tls(ca_bundle)?, self.cluster_ranges);
+        let connector = Connector::new(key.0.clone(), trust::tls(ca_bundle)?, self.dialer.clone());
         let client = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .build(connector);
@@ -75,6 +75,22 @@ impl HttpsWebhookClient {
         }
         Ok(clients.entry(key).or_insert(client).clone())
     }
+}
+
+/// Says why a webhook's Service cannot be reached and, unless a real program failed to answer, what to do about it.
+fn describe(error: &DialError, service: &ServicePort) -> anyhow::Error {
+    match error {
+        DialError::Failed(_) => anyhow!("{error}"),
+        _ => anyhow!("{error}; {}", advice(service)),
+    }
+}
+
+/// Lists the ways to give a webhook's Service something that answers.
+fn advice(ServicePort { namespace, name, port }: &ServicePort) -> String {
+    format!(
+        "start the cluster with --exec IMAGE=COMMAND to run the webhook in its pod, or with --webhook-service \
+         {namespace}/{name}:{port}=127.0.0.1:PORT if it runs on this host"
+    )
 }
 
 impl WebhookClient for HttpsWebhookClient {

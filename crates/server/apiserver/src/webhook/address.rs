@@ -1,93 +1,46 @@
-//! Resolves a webhook's `clientConfig` to a URL and an address.
+//! Resolves a webhook's `clientConfig` to a URL and a Service.
 
-use std::net::SocketAddr;
-use std::str::FromStr;
 use std::time::Duration;
 
 use coracle_api::Result;
 use coracle_json::Value;
 use http::Uri;
 
+use crate::dialer::{Backend, ServicePort};
+
 pub(super) const HTTPS_PORT: u16 = 443;
 
-/// The value of one `--webhook-service` flag, which maps a Service to a loopback address.
-#[derive(Clone, Debug)]
-pub struct ServiceMapping {
-    namespace: String,
-    name: String,
-    /// The Service port that is mapped. `None` maps every port.
-    port: Option<u16>,
-    address: SocketAddr,
-}
-
-impl FromStr for ServiceMapping {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parse = || {
-            let (service, address) = text.split_once('=')?;
-            let (namespace, name) = service.split_once('/')?;
-            let (name, port) = match name.split_once(':') {
-                Some((name, port)) => (name, Some(port.parse().ok()?)),
-                None => (name, None),
-            };
-            let mapping = Self { namespace: namespace.into(), name: name.into(), port, address: address.parse().ok()? };
-            Some(mapping).filter(|mapping| !namespace.is_empty() && !name.is_empty() && mapping.address.port() != 0)
-        };
-        let mapping = parse().ok_or("expected NAMESPACE/NAME[:PORT]=IP:PORT, such as system/hook=127.0.0.1:9443")?;
-        if mapping.address.ip().is_loopback() { Ok(mapping) } else { Err("the address must be a loopback address") }
-    }
-}
-
-/// The address to dial for a Service's host and port.
+/// Where the requests for a Service's name go at present.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ServiceRoute {
-    /// The Service's DNS name, `NAME.NAMESPACE.svc`.
-    pub(super) host: String,
-    pub(super) port: u16,
-    pub(super) address: SocketAddr,
+    pub(super) service: ServicePort,
+    pub(super) backend: Backend,
 }
 
-/// Returns the URL to post to. If the `clientConfig` names a Service, it also returns the route to that Service.
-pub(super) fn locate(
-    config: &Value,
-    services: &[ServiceMapping],
-    timeout: Duration,
-) -> Result<(Option<ServiceRoute>, String), String> {
-    let (route, authority, path) = match (config["url"].as_str(), &config["service"]) {
+/// Returns the URL to post to. If the `clientConfig` names a Service, it also returns that Service.
+pub(super) fn locate(config: &Value, timeout: Duration) -> Result<(Option<ServicePort>, String), String> {
+    let (service, authority, path) = match (config["url"].as_str(), &config["service"]) {
         (Some(url), _) => {
             let (authority, path) = split_https_url(url).ok_or_else(|| format!("{url:?} is not an https URL"))?;
             (None, authority, path)
         }
         (None, Value::Null) => return Err("the clientConfig has neither a url nor a service".into()),
-        (None, service) => {
-            let route = service_route(service, services)?;
-            let authority = format!("{}:{}", route.host, route.port);
-            (Some(route), authority, service["path"].as_str().unwrap_or_default().to_owned())
+        (None, reference) => {
+            let [namespace, name, path] =
+                ["namespace", "name", "path"].map(|key| reference[key].as_str().unwrap_or_default().to_owned());
+            let port = reference["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(HTTPS_PORT);
+            let service = ServicePort { namespace, name, port };
+            let authority = format!("{}:{port}", service.host());
+            (Some(service), authority, path)
         }
     };
-    Ok((route, format!("https://{authority}{}?timeout={}s", collapse_slashes(&path), timeout.as_secs())))
+    Ok((service, format!("https://{authority}{}?timeout={}s", collapse_slashes(&path), timeout.as_secs())))
 }
 
 /// Splits an HTTPS URL into its authority and its path.
 fn split_https_url(url: &str) -> Option<(String, String)> {
     let url: Uri = url.parse().ok().filter(|url: &Uri| url.scheme_str() == Some("https"))?;
     Some((url.authority()?.to_string(), url.path().into()))
-}
-
-fn service_route(service: &Value, services: &[ServiceMapping]) -> Result<ServiceRoute, String> {
-    let [namespace, name] = ["namespace", "name"].map(|key| service[key].as_str().unwrap_or_default());
-    let port = service["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(HTTPS_PORT);
-    let find = |port| {
-        services.iter().rfind(|mapping| mapping.namespace == namespace && mapping.name == name && mapping.port == port)
-    };
-    let Some(ServiceMapping { address, .. }) = find(Some(port)).or_else(|| find(None)) else {
-        return Err(format!(
-            "service {name:?} has no address that Coracle can reach; run the webhook on this host and start the \
-             server with --webhook-service {namespace}/{name}:{port}=127.0.0.1:PORT"
-        ));
-    };
-    Ok(ServiceRoute { host: format!("{name}.{namespace}.svc"), port, address: *address })
 }
 
 /// Resolves a `Location` header against `base`, as RFC 3986 specifies. Returns `None` unless the result is an HTTP or
@@ -135,17 +88,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mapping_needs_a_service_and_a_loopback_address() {
-        for good in ["a/b=127.0.0.1:1", "a/b:443=127.0.0.2:9443", "a/b=[::1]:9443"] {
-            assert!(good.parse::<ServiceMapping>().is_ok(), "{good}");
-        }
-        for bad in ["", "b=127.0.0.1:1", "a/=127.0.0.1:1", "a/b:x=127.0.0.1:1", "a/b=localhost:1", "a/b=127.0.0.1"] {
-            assert!(bad.parse::<ServiceMapping>().unwrap_err().contains("NAMESPACE/NAME"), "{bad}");
-        }
-        assert!("a/b=192.0.2.1:443".parse::<ServiceMapping>().unwrap_err().contains("loopback"));
-    }
-
-    #[test]
     fn a_location_is_resolved_against_the_url_that_gave_it() {
         let base = Uri::from_static("https://a:1/b/c?timeout=3s");
         for (location, resolved) in [
@@ -163,20 +105,16 @@ mod tests {
     }
 
     #[test]
-    fn a_client_config_gives_a_route_and_a_clean_url() {
-        let services = ["a/b:8=127.0.0.1:2", "a/b=127.0.0.1:1"].map(|text| text.parse().unwrap());
-        let locate = |config| locate(&config, &services, Duration::from_secs(3));
+    fn a_client_config_gives_a_service_and_a_clean_url() {
         let service = |port| json!({"service": {"namespace": "a", "name": "b", "port": port}});
-        for (config, dialled, url) in [
+        for (config, port, url) in [
             (json!({"url": "https://[::1]:9//x//y/"}), None, "https://[::1]:9/x/y/?timeout=3s"),
             (json!({"url": "https://localhost"}), None, "https://localhost/?timeout=3s"),
-            (service(443), Some(1), "https://b.a.svc:443/?timeout=3s"),
-            (service(8), Some(2), "https://b.a.svc:8/?timeout=3s"),
+            (service(443), Some(443), "https://b.a.svc:443/?timeout=3s"),
+            (service(8), Some(8), "https://b.a.svc:8/?timeout=3s"),
         ] {
-            let (route, found) = locate(config).unwrap();
-            assert_eq!((route.map(|route| route.address.port()), &*found), (dialled, url));
+            let (service, found) = locate(&config, Duration::from_secs(3)).unwrap();
+            assert_eq!((service.map(|service| service.port), &*found), (port, url));
         }
-        let unmapped = locate(json!({"service": {"namespace": "a", "name": "c"}})).unwrap_err();
-        assert!(unmapped.contains("--webhook-service a/c:443="), "{unmapped}");
     }
 }

@@ -206,6 +206,47 @@ async fn a_webhook_that_cannot_be_called_is_explained_or_ignored() {
 }
 
 #[tokio::test]
+async fn a_service_is_resolved_by_its_port_and_its_ready_endpoints_and_no_bare_address_is_dialled() {
+    const SERVICES: &str = "/api/v1/namespaces/system/services";
+    const SLICES: &str = "/apis/discovery.k8s.io/v1/namespaces/system/endpointslices";
+    let api = TestCluster::start().await;
+    let server = WebhookServer::start(allow).await;
+    let port = server.address.port();
+    api.create("/api/v1/namespaces", json!({"metadata": {"name": "system"}})).await;
+    let client_config = json!({"url": null, "service": {"namespace": "system", "name": "hook", "port": port}});
+    register(&api, "validating", &[server.hook("ok", json!({"clientConfig": client_config}))]).await;
+    let expect = async |error: &str| {
+        let response = dry_run_config_map(&api, json!({})).await;
+        assert!(response.code == 500 && response.message().contains(error), "{}", response.body);
+    };
+    let replace_service = async |spec: Value| {
+        api.delete(&format!("{SERVICES}/hook")).await;
+        api.create(SERVICES, json!({"metadata": {"name": "hook"}, "spec": spec})).await;
+    };
+    let add_slice = async |port_name: &str, ready: bool| {
+        let slice = json!({
+            "metadata": {"generateName": "hook-", "labels": {"kubernetes.io/service-name": "hook"}},
+            "addressType": "IPv4",
+            "ports": [{"name": port_name, "port": 9443}],
+            "endpoints": [{"addresses": ["192.0.2.1"], "conditions": {"ready": ready}}],
+        });
+        api.create(SLICES, slice).await;
+    };
+
+    expect(r#"service "hook" not found"#).await;
+    api.create(SERVICES, json!({"metadata": {"name": "hook"}, "spec": {"ports": [{"port": 1}]}})).await;
+    expect(&format!("no service port {port} found")).await;
+    replace_service(json!({"ports": [{"name": "https", "port": port}]})).await;
+    add_slice("metrics", true).await;
+    add_slice("https", false).await;
+    expect(r#"no endpoints available for service "hook""#).await;
+    add_slice("https", true).await;
+    expect("belongs to no pod, and is not dialled").await;
+    replace_service(json!({"type": "ExternalName", "externalName": "localhost"})).await;
+    assert_eq!(dry_run_config_map(&api, json!({})).await.code, 201);
+}
+
+#[tokio::test]
 async fn a_redirect_is_followed_unless_it_leads_to_the_service_range_or_the_pod_range() {
     let server = WebhookServer::start(allow).await;
     let api = TestCluster::start_with(|config| {
