@@ -32,9 +32,9 @@ pub(crate) async fn start(
     let security = &spec.security_context;
     let user = run_as_user(pod_security, security, &image.config.and_then(|config| config.user).unwrap_or_default())?;
 
-    let environment = service_environment(sandbox)
+    let environment = Environment::for_pod(sandbox, &node_state.services)
         .await
-        .with_container_variables(spec, &sandbox.downward_api(pod)?, &node_state.client)
+        .with_container_variables(spec, &sandbox.downward_api(pod), &node_state.client)
         .await?;
     let expand_all =
         |words: &[String]| (!words.is_empty()).then(|| words.iter().map(|word| environment.expand(word)).collect());
@@ -97,18 +97,6 @@ fn network_mode(sandbox: &PodSandbox) -> String {
     format!("container:{owner}")
 }
 
-/// Returns the variables for the `kubernetes` Service and, unless `enableServiceLinks` is false, for those of the pod's
-/// namespace.
-async fn service_environment(sandbox: &PodSandbox) -> Environment {
-    let services = &sandbox.node_state.services;
-    services.wait_for_sync().await;
-    let api_server = services.in_namespace("default").into_iter().filter(|service| service.is_api_server());
-    let has_service_links = sandbox.pod_spec.enable_service_links != Some(false);
-    Environment::for_services(
-        api_server.chain(services.in_namespace(&sandbox.key.namespace).into_iter().filter(|_| has_service_links)),
-    )
-}
-
 /// Adds one of the container's `volumeMounts` to `mounts` or to `binds`, which are Docker's newer and older form.
 async fn add_mount(
     sandbox: &PodSandbox,
@@ -121,8 +109,7 @@ async fn add_mount(
     let volume = sandbox.pod_spec.volumes.iter().find(|volume| volume.name == mount.name).context("no such volume")?;
     let read_only = mount.read_only || volume.sources().is_some();
     let target = mount.target();
-    let sub_path =
-        if mount.sub_path.is_empty() { environment.expand(&mount.sub_path_expr) } else { mount.sub_path.clone() };
+    let sub_path = environment.sub_path(mount);
     let mut docker_mount = sandbox_container::volume_mount(&sandbox.node_state, pod, &volume.name, target.clone());
     let mut bind_options = MountBindOptions::default();
     let source = if let Some(host) = &volume.host_path {

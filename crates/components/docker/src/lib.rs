@@ -19,20 +19,16 @@
 
 mod admission;
 mod cleanup;
-mod config_data;
 mod connection;
 mod container;
-mod container_worker;
-mod downward_api;
 mod engine;
-mod environment;
 mod events;
 mod eviction;
 mod exec;
 mod features;
-mod handler;
 mod image_pull;
 mod inspect;
+mod instance;
 mod inventory;
 mod isolation;
 mod labels;
@@ -41,11 +37,9 @@ mod network;
 mod node_setup;
 mod node_state;
 mod pod_sandbox;
-mod pod_spec;
 mod pod_worker;
 mod policy;
 mod provider;
-mod proxy;
 mod proxy_container;
 mod runtime;
 mod sandbox_container;
@@ -53,7 +47,8 @@ mod sandbox_image;
 mod streaming;
 mod tasks;
 mod termination_message;
-mod volumes;
+
+use coracle_containers::{config_data, environment, pod_spec, proxy, volumes};
 
 pub use self::inventory::DockerInventory;
 pub use self::provider::DockerProvider;

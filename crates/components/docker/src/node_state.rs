@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use coracle_agent::RuntimeConfig;
 use coracle_agent::runtime::ClusterInfo;
 use coracle_api::{Clock, ObjectKey};
 use coracle_client::{Client, EventRecorder, Informer, WorkQueue};
-use coracle_objects::{Node, Pod, Resource, View};
+use coracle_containers::pod_context::NodeHandle;
+use coracle_objects::{Node, Pod};
 use tokio::net::TcpListener;
 
 use crate::engine::Engine;
@@ -65,8 +66,18 @@ impl NodeState {
 
     /// Reads the pod's full spec from the API server, because the informer keeps only a part of it.
     pub(crate) async fn fetch_pod_spec(&self, pod: &Pod) -> anyhow::Result<PodSpec> {
-        let object = self.client.get(&Pod::RESOURCE, &pod.key()).await?;
-        ensure!(object.uid == pod.metadata.uid, "the pod was replaced");
-        Ok(serde_json::from_value(object.value()?["spec"].take())?)
+        PodSpec::fetch(&self.client, pod).await
+    }
+
+    /// Returns what the tasks of a pod need from this node.
+    pub(crate) fn handle(&self) -> anyhow::Result<NodeHandle> {
+        Ok(NodeHandle {
+            client: self.client.clone(),
+            clock: self.clock.clone(),
+            recorder: self.recorder.clone(),
+            nodes: self.nodes.clone(),
+            ip: self.setup()?.plan.node.into(),
+            sync_queue: self.sync_queue.get().context("the node runs no pods yet")?.clone(),
+        })
     }
 }

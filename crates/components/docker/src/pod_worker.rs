@@ -4,18 +4,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use coracle_agent::lifecycle::{grace_period_seconds, pod_containers};
+use coracle_agent::lifecycle::pod_containers;
 use coracle_agent::runtime::{ContainerInstance, PullStatus};
 use coracle_api::Time;
+use coracle_containers::container_worker::{ContainerHealth, ContainerWorker};
 use coracle_objects::Pod;
 use coracle_objects::pod::{Container, RestartPolicy};
-use tokio::sync::{oneshot, watch};
-use tokio::time::Instant;
+use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::container_worker::{ContainerHealth, ContainerWorker};
-use crate::handler::HandlerRunner;
 use crate::inspect::{self, CONTAINER_ID_PREFIX};
+use crate::instance::DockerInstance;
 use crate::pod_sandbox::PodSandbox;
 use crate::{eviction, image_pull, volumes};
 
@@ -26,13 +25,21 @@ struct ImagePull {
     _task: AbortOnDropHandle<()>,
 }
 
+/// A container instance that has a worker.
+struct Supervised {
+    /// The instance's Docker ID.
+    id: String,
+    worker: Arc<ContainerWorker>,
+    task: AbortOnDropHandle<()>,
+}
+
 /// The tasks of one pod. Dropping it aborts them all, and leaves the containers running.
 pub(crate) struct PodWorker {
     pub(crate) sandbox: Arc<PodSandbox>,
     /// The latest known instance of each container, by its name. It outlasts a removal of the instance from Docker.
     latest: HashMap<String, ContainerInstance>,
     /// The worker of each container and its task, by the container's name.
-    container_workers: HashMap<String, (Arc<ContainerWorker>, AbortOnDropHandle<()>)>,
+    container_workers: HashMap<String, Supervised>,
     /// The pull of each container's image, by the container's name.
     pulls: HashMap<String, ImagePull>,
     _volume_sync: AbortOnDropHandle<()>,
@@ -78,12 +85,12 @@ impl PodWorker {
             self.latest.insert(container.name.clone(), instance.clone());
             let id = instance.id.trim_start_matches(CONTAINER_ID_PREFIX).to_owned();
             if instance.exit.is_none()
-                && self.container_workers.get(&container.name).is_none_or(|(worker, _)| worker.id != id)
+                && self.container_workers.get(&container.name).is_none_or(|supervised| supervised.id != id)
             {
                 self.start_container_worker(pod, container, id.clone(), Some(&instance))?;
             }
-            if let Some((worker, task)) =
-                self.container_workers.get(&container.name).filter(|(worker, _)| worker.id == id)
+            if let Some(Supervised { worker, task, .. }) =
+                self.container_workers.get(&container.name).filter(|supervised| supervised.id == id)
             {
                 let health = *worker.health.borrow();
                 instance.is_starting = !health.started;
@@ -131,38 +138,27 @@ impl PodWorker {
         adopted: Option<&ContainerInstance>,
     ) -> anyhow::Result<()> {
         let spec = self.sandbox.pod_spec.container(&container.name)?.clone();
-        let mut statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-        let started = spec.startup_probe.is_none() && spec.lifecycle.post_start.is_none();
-        let health = match statuses.find(|status| adopted.is_some_and(|instance| instance.id == status.container_id)) {
-            Some(status) => ContainerHealth { started: status.started == Some(true), ready: status.ready },
-            None => ContainerHealth { started, ready: started && spec.readiness_probe.is_none() },
-        };
-        let age =
-            adopted.map(|instance| self.sandbox.node_state.clock.now().since(instance.started_at)).unwrap_or_default();
-        let pod_container = pod_containers(pod).find(|pod_container| pod_container.spec.name == container.name);
-        let worker = Arc::new(ContainerWorker {
-            sandbox: self.sandbox.clone(),
-            handlers: HandlerRunner {
-                sandbox: self.sandbox.clone(),
-                container_id: id.clone(),
-                ports: container.ports.clone(),
-            },
-            id,
-            spec,
-            reference: pod_container.map(|pod_container| pod_container.reference(pod)).unwrap_or_default(),
-            grace_period_seconds: grace_period_seconds(pod),
-            started_at: Instant::now().checked_sub(age).unwrap_or_else(Instant::now),
-            health: watch::Sender::new(health),
-            kill_at: watch::Sender::new(None),
-        });
+        let instance = DockerInstance::new(self.sandbox.clone(), id.clone());
+        let mut worker = ContainerWorker::new(Arc::new(instance), pod, spec);
+        if let Some(adopted) = adopted {
+            let mut statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+            if let Some(status) = statuses.find(|status| status.container_id == adopted.id) {
+                worker
+                    .health
+                    .send_replace(ContainerHealth { started: status.started == Some(true), ready: status.ready });
+            }
+            let age = self.sandbox.node.clock.now().since(adopted.started_at);
+            worker.started_at = worker.started_at.checked_sub(age).unwrap_or(worker.started_at);
+        }
+        let worker = Arc::new(worker);
         let task = AbortOnDropHandle::new(tokio::spawn(worker.clone().run(adopted.is_none())));
-        self.container_workers.insert(container.name.clone(), (worker, task));
+        self.container_workers.insert(container.name.clone(), Supervised { id, worker, task });
         Ok(())
     }
 
     /// Tells the container's worker to stop it.
     pub(crate) fn stop(&self, container: &Container, kill_at: Time) {
-        if let Some((worker, _)) = self.container_workers.get(&container.name) {
+        if let Some(Supervised { worker, .. }) = self.container_workers.get(&container.name) {
             worker.kill_at.send_replace(Some(kill_at));
         }
     }

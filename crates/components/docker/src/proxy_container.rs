@@ -13,6 +13,7 @@ use bollard::models::{ContainerCreateBody, ContainerSummaryStateEnum, HostConfig
 use bollard::query_parameters::AttachContainerOptions;
 use coracle_api::Clock;
 use coracle_client::{Backoff, Informer, Subscription};
+use coracle_containers::pod_dns::hostname;
 use coracle_objects::View;
 use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
@@ -22,7 +23,6 @@ use crate::labels::{IMAGE, NODE, SUBNET, UID, label};
 use crate::network::{self, NetworkPlan};
 use crate::node_state::{NodeSetup, NodeState};
 use crate::proxy::{self, ProxyTable, TableSources};
-use crate::sandbox_container::hostname;
 
 /// The least time between two updates of the proxy. Changes that come closer together are sent as one.
 const MIN_SYNC_PERIOD: Duration = Duration::from_millis(50);
@@ -63,7 +63,7 @@ async fn forward_api_connections(setup: &NodeSetup, node_state: &NodeState) {
     loop {
         match setup.api_listener.accept().await {
             Ok((client, SocketAddr::V4(from))) if setup.plan.network.contains(from.ip()) => {
-                tokio::spawn(proxy::splice(client, api_server_addresses(&node_state.cluster.servers)));
+                tokio::spawn(proxy::splice(client, proxy::api_server_addresses(&node_state.cluster.servers)));
             }
             Ok(_) => {}
             Err(_) => Backoff::default().wait().await,
@@ -102,7 +102,7 @@ async fn send_tables(setup: &NodeSetup, node_state: &NodeState, changed: &Notify
     let mut sent = None;
     loop {
         let table = ProxyTable::of(&TableSources {
-            node: &node_state.node_name,
+            node: Some(&node_state.node_name),
             node_ip: setup.plan.node,
             api_server: setup.api_listener.local_addr()?,
             services: &node_state.services.all(),
@@ -124,10 +124,4 @@ async fn send_tables(setup: &NodeSetup, node_state: &NodeState, changed: &Notify
             }
         }
     }
-}
-
-/// Returns each of these URLs as `HOST:PORT`.
-fn api_server_addresses(servers: &[String]) -> Vec<String> {
-    let uris = servers.iter().filter_map(|server| server.parse::<http::Uri>().ok());
-    uris.filter_map(|uri| Some(format!("{}:{}", uri.host()?, uri.port_u16().unwrap_or(443)))).collect()
 }

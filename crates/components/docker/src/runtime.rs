@@ -78,8 +78,8 @@ impl DockerRuntime {
         };
         if self.pod_workers.lock().get(uid).is_none_or(|worker| worker.sandbox.container_id != running_sandbox.id) {
             let pod_spec = self.node_state.fetch_pod_spec(pod).await?;
-            let mut sandbox = PodSandbox::new(&self.node_state, pod, pod_spec, &running_sandbox);
-            sandbox.is_adopted =
+            let mut sandbox = PodSandbox::new(&self.node_state, pod, pod_spec, &running_sandbox)?;
+            sandbox.context.is_adopted =
                 inspected_pod.instances.iter().any(|instance| instance.started_at >= running_sandbox.started_at);
             self.pod_workers.lock().insert(uid.clone(), PodWorker::new(sandbox, pod));
         }
@@ -103,7 +103,7 @@ impl DockerRuntime {
             self.with_pod_worker(pod, |worker| Ok((worker.sandbox.clone(), worker.next_restart_count(container))))?;
         // Check again, because an agent with other flags may have created the sandbox.
         admission::admit(&self.node_state, &sandbox.pod_spec).await?;
-        volumes::sync(&sandbox).await?;
+        volumes::sync(&*sandbox).await?;
         let NodeState { engine, node_name, .. } = &*self.node_state;
         for old in
             engine.list_containers(&[(NODE, node_name), (UID, &sandbox.uid), (CONTAINER, &container.name)]).await?

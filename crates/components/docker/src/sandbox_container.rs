@@ -4,13 +4,13 @@
 use std::net::IpAddr;
 
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions, VolumeCreateRequest};
+use coracle_containers::pod_dns::{dns_config, pod_domain, pod_hostname};
 use coracle_objects::Pod;
 
 use crate::engine::{error_message, short_digest};
 use crate::labels::{CONTAINER, IP, Labels, NAMESPACE, NODE, POD, SUBNET, UID, label};
 use crate::node_state::NodeState;
-use crate::pod_spec::{DnsConfig, NameValue, PodSpec, Volume};
-use crate::proxy::CLUSTER_DOMAIN;
+use crate::pod_spec::{NameValue, PodSpec, Volume};
 use crate::tasks::{TERMINATION_MESSAGE_VOLUME, VOLUMES_DIR};
 use crate::{isolation, network};
 
@@ -92,15 +92,9 @@ pub(crate) async fn create(node_state: &NodeState, pod: &Pod, pod_spec: &PodSpec
     let capabilities = ["NET_ADMIN", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID"];
     let mut body = setup.sandbox_image.container(&["pause"], labels, &capabilities, host);
     if !pod_spec.host_network {
-        let subdomain = &pod.spec.subdomain;
-        let namespace = &pod.metadata.namespace;
         body = ContainerCreateBody {
-            hostname: Some(hostname(if pod.spec.hostname.is_empty() {
-                &pod.metadata.name
-            } else {
-                &pod.spec.hostname
-            })),
-            domainname: (!subdomain.is_empty()).then(|| format!("{subdomain}.{namespace}.svc.{CLUSTER_DOMAIN}")),
+            hostname: Some(pod_hostname(pod)),
+            domainname: pod_domain(pod),
             networking_config: Some(network::networking_config(engine, ip.to_string())),
             ..body
         };
@@ -141,25 +135,4 @@ fn fit_volume_name(mut name: String) -> String {
         name.replace_range(name.floor_char_boundary(MAX_VOLUME_NAME_BYTES - suffix.len()).., &suffix);
     }
     name
-}
-
-/// Truncates a name to a valid host name, as the kubelet does.
-pub(crate) fn hostname(name: &str) -> String {
-    name.chars().take(63).collect::<String>().trim_end_matches(['-', '.']).to_owned()
-}
-
-/// Returns the pod's `dnsConfig` on top of what its `dnsPolicy` gives. If that has no server, Docker uses the host's.
-fn dns_config(pod_spec: &PodSpec, namespace: &str, node: IpAddr) -> DnsConfig {
-    let mut dns = pod_spec.dns_config.clone();
-    if !["Default", "None"].contains(&pod_spec.dns_policy.as_str()) {
-        dns.nameservers.insert(0, node.to_string());
-        dns.searches.splice(
-            ..0,
-            [format!("{namespace}.svc.{CLUSTER_DOMAIN}"), format!("svc.{CLUSTER_DOMAIN}"), CLUSTER_DOMAIN.to_owned()],
-        );
-        if dns.options.iter().all(|option| option.name != "ndots") {
-            dns.options.push(NameValue { name: "ndots".to_owned(), value: Some("5".to_owned()) });
-        }
-    }
-    dns
 }

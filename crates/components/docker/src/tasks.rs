@@ -1,9 +1,5 @@
 //! The tasks that this program does when the runtime runs it inside a sandbox, a proxy container or a short-lived one.
 
-mod files;
-mod message;
-mod route;
-
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, Shutdown, TcpStream};
 use std::path::Path;
@@ -12,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, ensure};
 use clap::Parser;
+use coracle_containers::files::{self, Volume};
+use coracle_containers::{netlink, termination_message};
 use ipnet::Ipv4Net;
 use rustix::process::{Pid, Signal};
 
-pub(crate) use self::files::{Contents, File, Volume};
 use crate::proxy;
 
 /// The first argument of the program when it is to do a task.
@@ -80,18 +77,24 @@ pub fn run_container_task() -> Option<ExitCode> {
             files::resolve(&path_of(&volume), &path).map(|path| print!("{}", path.display()))
         }
         Task::Usage { volume } => files::usage(&path_of(&volume)).map(|bytes| print!("{bytes}")),
-        Task::CreateMessage { volume, file } => message::create(&path_of(&volume).join(file)).map_err(Into::into),
-        Task::ReadMessage { volume, file } => message::print(&path_of(&volume).join(file)).map_err(Into::into),
+        Task::CreateMessage { volume, file } => {
+            termination_message::create(&path_of(&volume).join(file)).map_err(Into::into)
+        }
+        Task::ReadMessage { volume, file } => {
+            termination_message::read(&path_of(&volume).join(file)).map(|text| print!("{text}")).map_err(Into::into)
+        }
         Task::Kill { pid, container } => kill(pid, &container),
         Task::Dial { port } => dial(port),
-        Task::Proxy { services, node } => route::add_local_route(services).and_then(|()| proxy::main(node)),
+        Task::Proxy { services, node } => {
+            netlink::add_local_route(services).and_then(|()| proxy::main(node, proxy::upstream_server(), &|| {}))
+        }
     };
     Some(result.inspect_err(|error| eprintln!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
 }
 
 fn set_up_sandbox(services: Ipv4Net, node: Option<Ipv4Addr>) -> anyhow::Result<()> {
     if let Some(node) = node {
-        route::add_gateway_route(services, node)?;
+        netlink::add_gateway_route(services, node)?;
     }
     let line = io::stdin().lines().next().context("no volumes were sent")??;
     for volume in serde_json::from_str::<Vec<Volume>>(&line)? {

@@ -5,6 +5,9 @@
 
 use bollard::models::{Mount, MountType};
 use coracle_agent::runtime::ContainerInstance;
+use coracle_containers::termination_message::{
+    FALLBACK_BYTES, FALLBACK_LINES, falls_back_to_logs, has_message_file, truncate,
+};
 use coracle_proto::v1::LogSession;
 use futures::TryStreamExt;
 
@@ -13,12 +16,6 @@ use crate::logs;
 use crate::pod_sandbox::PodSandbox;
 use crate::pod_spec::{Container, clean_path};
 use crate::tasks::TERMINATION_MESSAGE_VOLUME;
-
-/// The kubelet's limits on how much of the log `FallbackToLogsOnError` takes.
-const FALLBACK_LINES: u64 = 80;
-const FALLBACK_BYTES: usize = 2048;
-/// The limit on all messages of a pod, which its containers share equally.
-const MAX_POD_BYTES: usize = 12 << 10;
 
 /// Returns the name of an instance's file. Only the latest instance and the one before it are kept, so two files are
 /// enough.
@@ -49,15 +46,14 @@ pub(crate) async fn add_messages(sandbox: &PodSandbox, instances: &mut [Containe
     for instance in instances.iter_mut().filter(|instance| instance.termination_detail.is_none()) {
         let Some(exit) = instance.exit else { continue };
         let cached = sandbox.messages.lock().get(&instance.id).cloned();
-        let mut message = match cached {
+        let message = match cached {
             Some(message) => message,
             None => match read_message(sandbox, instance, exit.code).await {
                 Ok(message) => sandbox.messages.lock().entry(instance.id.clone()).or_insert(message).clone(),
                 Err(error) => format!("Error on reading termination log: {error:#}"),
             },
         };
-        message.truncate(message.floor_char_boundary(MAX_POD_BYTES / sandbox.pod_spec.all_containers().count().max(1)));
-        instance.termination_detail = Some(Box::new((exit.reason(), message)));
+        instance.termination_detail = Some(Box::new((exit.reason(), truncate(message, &sandbox.pod_spec))));
     }
 }
 
@@ -68,7 +64,7 @@ async fn read_message(sandbox: &PodSandbox, instance: &ContainerInstance, exit_c
         let file = file_name(&spec.name, instance.restart_count);
         message = sandbox.run_task(&["read-message", TERMINATION_MESSAGE_VOLUME, &file], &[]).await?;
     }
-    if !message.is_empty() || exit_code == 0 || spec.termination_message_policy != "FallbackToLogsOnError" {
+    if !falls_back_to_logs(spec, &message, exit_code) {
         return Ok(message);
     }
     let options = LogSession { tail_lines: Some(FALLBACK_LINES), ..Default::default() };
@@ -80,11 +76,4 @@ async fn read_message(sandbox: &PodSandbox, instance: &ContainerInstance, exit_c
         tail.drain(..tail.len().saturating_sub(FALLBACK_BYTES));
     }
     Ok(String::from_utf8_lossy(&tail).into_owned())
-}
-
-/// Returns whether the container gets a file. It does not if a volume is mounted at that path, because Docker refuses
-/// two mounts at one path.
-fn has_message_file(spec: &Container) -> bool {
-    let path = clean_path(&spec.termination_message_path);
-    path != "/" && spec.volume_mounts.iter().all(|mount| mount.target() != path)
 }

@@ -12,7 +12,7 @@ struct Layer {
 }
 
 /// From the bottom up. A crate may depend on those of earlier layers.
-const LAYERS: [Layer; 8] = [
+const LAYERS: [Layer; 9] = [
     Layer {
         crates: &[
             "api",
@@ -35,6 +35,7 @@ const LAYERS: [Layer; 8] = [
     },
     Layer { crates: &["client", "registry"], allows_siblings: false },
     Layer { crates: &["agent", "apiserver", "controllers", "node-controller", "scheduler"], allows_siblings: false },
+    Layer { crates: &["containers"], allows_siblings: false },
     Layer { crates: &["docker", "etcd", "server-controls", "sled"], allows_siblings: false },
     Layer { crates: &["coracle", "host", "scenario"], allows_siblings: true },
     Layer { crates: &["explore"], allows_siblings: false },

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use coracle_agent::runtime::RuntimeFuture;
 use coracle_api::{Clock, ObjectKey, ResourceId};
 use coracle_client::{Backoff, Informer, Selection};
 use coracle_objects::PartialObjectMetadata;
@@ -14,9 +15,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::config_data::ConfigKind;
-use crate::pod_sandbox::{PodSandbox, VolumeState};
+use crate::files::{self, Contents, File};
+use crate::pod_context::{PodContext, VolumeState};
 use crate::pod_spec::{ConfigReference, ServiceAccountTokenProjection, Volume, VolumeProjection};
-use crate::tasks::{self, Contents, File};
 
 const SERVICE_ACCOUNTS: ResourceId = ResourceId::of("", "v1", "serviceaccounts");
 const DEFAULT_MODE: u32 = 0o644;
@@ -30,10 +31,18 @@ fn file(bytes: impl AsRef<[u8]>, mode: u32) -> File {
     File { base64: BASE64_STANDARD.encode(bytes), mode }
 }
 
-/// Writes the volumes that have changed. The first call also gives the pod its route to Services.
-pub(crate) async fn sync(sandbox: &PodSandbox) -> anyhow::Result<()> {
+/// A pod's sandbox, as the holder of its volumes.
+pub trait VolumeWriter: Send + Sync {
+    fn context(&self) -> &PodContext;
+
+    /// Writes these volumes. The first call is made even if there are none.
+    fn write_volumes<'a>(&'a self, volumes: &'a [&files::Volume]) -> RuntimeFuture<'a>;
+}
+
+/// Writes the volumes that have changed.
+pub async fn sync(writer: &dyn VolumeWriter) -> anyhow::Result<()> {
+    let sandbox = writer.context();
     let mut volume_state = sandbox.volume_state.lock().await;
-    let setup = sandbox.node_state.setup()?;
     let mut volumes = Vec::new();
     let group = sandbox.pod_spec.security_context.fs_group;
     for volume in sandbox.pod_spec.mounted_volumes().filter(|volume| volume.host_path.is_none()) {
@@ -42,7 +51,7 @@ pub(crate) async fn sync(sandbox: &PodSandbox) -> anyhow::Result<()> {
         volumes.push(match (contents, written) {
             (Ok(contents), _) => {
                 let mount_points = sandbox.pod_spec.nested_mount_points(&volume.name);
-                tasks::Volume { name: volume.name.clone(), group, contents, mount_points }
+                files::Volume { name: volume.name.clone(), group, contents, mount_points }
             }
             // If a source has been deleted, its files stay as they were, and the other volumes are still updated.
             (Err(_), Some(written)) => written.clone(),
@@ -50,16 +59,10 @@ pub(crate) async fn sync(sandbox: &PodSandbox) -> anyhow::Result<()> {
             (Err(error), None) => return Err(error.context(format!("cannot fill the volume {:?}", volume.name))),
         });
     }
-    let is_new = |volume: &&tasks::Volume| !volume_state.volumes.iter().flatten().any(|old| old == *volume);
+    let is_new = |volume: &&files::Volume| !volume_state.volumes.iter().flatten().any(|old| old == *volume);
     let changed: Vec<_> = volumes.iter().filter(is_new).collect();
     if volume_state.volumes.is_none() || !changed.is_empty() {
-        let services = sandbox.node_state.cluster.service_cidr.to_string();
-        let node = setup.plan.node.to_string();
-        // A pod with `hostNetwork` is in the proxy's own network namespace, so it needs no route.
-        let task = ["furnish", &services, &node];
-        let task = if sandbox.pod_spec.host_network { &task[..2] } else { &task };
-        let line = serde_json::to_string(&changed)? + "\n";
-        sandbox.run_task(task, line.as_bytes()).await?;
+        writer.write_volumes(&changed).await?;
     }
     volume_state.volumes = Some(volumes);
     Ok(())
@@ -67,7 +70,7 @@ pub(crate) async fn sync(sandbox: &PodSandbox) -> anyhow::Result<()> {
 
 /// Returns the files of a volume, or `None` for a volume that the pod's containers fill.
 async fn volume_contents(
-    sandbox: &PodSandbox,
+    sandbox: &PodContext,
     volume: &Volume,
     volume_state: &mut VolumeState,
 ) -> anyhow::Result<Option<Contents>> {
@@ -82,7 +85,7 @@ async fn volume_contents(
         for (reference, item) in
             downward_api.iter().flat_map(|reference| reference.items.iter().map(move |item| (reference, item)))
         {
-            let value = sandbox.downward_api(&pod)?.value(&item.origin, "")?;
+            let value = sandbox.downward_api(&pod).value(&item.origin, "")?;
             contents.insert(item.path.clone(), file(value, item.mode.or(reference.default_mode).unwrap_or(mode)));
         }
         if let Some(token) = service_account_token {
@@ -101,12 +104,12 @@ async fn volume_contents(
 
 /// Returns the files for a ConfigMap or a Secret: one for each key, or only those in `items`.
 async fn config_files(
-    sandbox: &PodSandbox,
+    sandbox: &PodContext,
     kind: ConfigKind,
     reference: &ConfigReference,
     mode: u32,
 ) -> anyhow::Result<Contents> {
-    let data = kind.read(&sandbox.node_state.client, &sandbox.key.namespace, reference).await?;
+    let data = kind.read(&sandbox.node.client, &sandbox.key.namespace, reference).await?;
     if reference.items.is_empty() {
         return Ok(data.values.into_iter().map(|(key, value)| (key, file(value, mode))).collect());
     }
@@ -120,7 +123,7 @@ async fn config_files(
 
 /// Requests a service account token that is bound to the pod. Returns it with the time to replace it.
 async fn request_token(
-    sandbox: &PodSandbox,
+    sandbox: &PodContext,
     token: &ServiceAccountTokenProjection,
 ) -> anyhow::Result<(String, Instant)> {
     let seconds = token.expiration_seconds.unwrap_or(3600);
@@ -131,13 +134,14 @@ async fn request_token(
     }});
     let account = ObjectKey::new(&sandbox.key.namespace, &sandbox.pod_spec.service_account_name);
     let response =
-        sandbox.node_state.client.create_subresource(&SERVICE_ACCOUNTS, &account, "token", &request).await?.value()?;
+        sandbox.node.client.create_subresource(&SERVICE_ACCOUNTS, &account, "token", &request).await?.value()?;
     let value = response["status"]["token"].as_str().context("the API server gave no token")?;
     Ok((value.to_owned(), Instant::now() + Duration::from_secs(seconds / 5 * 4).min(MAX_TOKEN_AGE)))
 }
 
 /// Syncs the volumes whenever one of their sources changes, and never returns.
-pub(crate) async fn keep_in_sync(sandbox: Arc<PodSandbox>) {
+pub async fn keep_in_sync(writer: Arc<dyn VolumeWriter>) {
+    let sandbox = writer.context();
     let sources = sandbox.pod_spec.mounted_volumes().filter_map(Volume::sources).flatten();
     let objects = sources
         .filter_map(|source| ConfigKind::of(&source.config_map, &source.secret))
@@ -147,14 +151,14 @@ pub(crate) async fn keep_in_sync(sandbox: Arc<PodSandbox>) {
         let field_selector = format!("metadata.name={name}");
         let selection = Selection { namespace, field_selector, ..Default::default() };
         let volumes_changed = sandbox.volumes_changed.clone();
-        Informer::<PartialObjectMetadata>::start(&sandbox.node_state.client, kind.resource(), selection)
+        Informer::<PartialObjectMetadata>::start(&sandbox.node.client, kind.resource(), selection)
             .on_change(move |_, _| volumes_changed.notify_one())
     };
     let _watches: Vec<_> = BTreeSet::from_iter(objects).into_iter().map(watch).collect();
     let clock = Clock::system();
     loop {
         let mut backoff = Backoff::default();
-        while let Err(error) = sync(&sandbox).await {
+        while let Err(error) = sync(&*writer).await {
             tracing::debug!(pod = %sandbox.key, "cannot update the volumes: {error:#}");
             backoff.wait().await;
         }

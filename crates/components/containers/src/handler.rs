@@ -1,13 +1,14 @@
 //! Runs the handler of a probe or a lifecycle hook: a command, an HTTP request, a TCP connection, a gRPC check or a
 //! sleep.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, ensure};
+use coracle_agent::runtime::RuntimeFuture;
 use coracle_api::{Clock, IntOrString};
 use coracle_objects::pod::ContainerPort;
-use coracle_proto::v1::ExecSession;
 use http::header::{ACCEPT, CONNECTION, HOST, USER_AGENT};
 use http::{HeaderValue, Request};
 use hyper_util::rt::TokioIo;
@@ -21,94 +22,68 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use crate::exec;
-use crate::pod_sandbox::PodSandbox;
+use crate::pod_context::PodContext;
 use crate::pod_spec::{Endpoint, Handler};
 
-/// How long Docker may take to start a probe's command, or to end one that was killed.
-const DOCKER_TIMEOUT: Duration = Duration::from_secs(30);
+/// What a runtime does for the probes, the hooks and the stop of one container instance.
+pub trait Instance: Send + Sync {
+    /// The pod that the instance belongs to.
+    fn pod(&self) -> &PodContext;
+
+    /// Runs a command in the container. It fails with the command's output unless the exit code is 0.
+    fn run_command(&self, command: Vec<String>) -> RuntimeFuture<'_>;
+
+    /// Like [`Self::run_command`], for the probe of this kind. The command is killed after `timeout`.
+    fn run_probe_command(&self, kind: &'static str, command: Vec<String>, timeout: Duration) -> RuntimeFuture<'_>;
+
+    /// Connects to a port of the pod's address, or of the host that a handler names.
+    fn connect<'a>(&'a self, host: &'a str, port: u16) -> RuntimeFuture<'a, TcpStream>;
+
+    /// Sends the stop signal.
+    fn terminate(&self) -> RuntimeFuture<'_>;
+
+    /// Sends SIGKILL.
+    fn kill(&self) -> RuntimeFuture<'_>;
+}
 
 /// Runs handlers against one container instance.
 pub(crate) struct HandlerRunner {
-    pub(crate) sandbox: Arc<PodSandbox>,
-    /// The instance's Docker ID.
-    pub(crate) container_id: String,
+    pub(crate) instance: Arc<dyn Instance>,
     /// The container's ports, for a handler that names one.
     pub(crate) ports: Vec<ContainerPort>,
 }
 
 impl HandlerRunner {
-    /// Runs a probe's handler once.
-    ///
-    /// `timed_out_exec` holds the ID of the probe's last command for as long as that command has timed out and may
-    /// still be running. The next command does not start before it has ended, so that they cannot pile up.
+    /// Runs the handler of a probe once.
     pub(crate) async fn run_probe(
         &self,
+        kind: &'static str,
         handler: &Handler,
         timeout: Duration,
-        timed_out_exec: &mut Option<String>,
     ) -> anyhow::Result<()> {
-        let result = match &handler.exec {
-            Some(exec) => self.run_probe_command(exec.command.clone(), timeout, timed_out_exec).await,
+        match &handler.exec {
+            Some(exec) => self.instance.run_probe_command(kind, exec.command.clone(), timeout).await,
             None => tokio::time::timeout(timeout, self.run(handler))
                 .await
                 .context(format!("timed out after {timeout:?}"))?,
-        };
-        if let Some(exec_id) = timed_out_exec.clone() {
-            let node_state = self.sandbox.node_state.clone();
-            let container = self.container_id.clone();
-            // In a task of its own, the kill neither delays the probe's result nor is cancelled halfway.
-            tokio::spawn(async move {
-                if let Err(error) = exec::kill(&node_state, &container, &exec_id).await {
-                    tracing::debug!(container, "cannot kill a probe's command: {error:#}");
-                }
-            });
-        }
-        result
-    }
-
-    /// Runs a probe's command. As under containerd, the timeout counts from when the command has started.
-    async fn run_probe_command(
-        &self,
-        command: Vec<String>,
-        timeout: Duration,
-        timed_out_exec: &mut Option<String>,
-    ) -> anyhow::Result<()> {
-        let engine = &self.sandbox.node_state.engine;
-        if let Some(last) = timed_out_exec
-            && tokio::time::timeout(DOCKER_TIMEOUT, exec::wait_for_exit(engine, last)).await.is_err()
-        {
-            bail!("the command that last timed out is still running");
-        }
-        *timed_out_exec = None;
-        let mut started =
-            exec::start(engine, &self.container_id, ExecSession { command, stdin: false, tty: false }).await?;
-        let id = started.id.clone();
-        let deadline = async {
-            let _ = tokio::time::timeout(DOCKER_TIMEOUT, exec::wait_for_start(engine, &id)).await;
-            Clock::system().sleep(timeout).await;
-        };
-        tokio::select! {
-            biased;
-            output = started.read_output() => exec::require_success(engine,&id, output?).await.map(drop),
-            () = deadline => {
-                *timed_out_exec = Some(id.clone());
-                Err(anyhow!("command timed out after {timeout:?}"))
-            }
         }
     }
 
     /// Runs a handler without a timeout.
     pub(crate) async fn run(&self, handler: &Handler) -> anyhow::Result<()> {
         if let Some(action) = &handler.exec {
-            exec::run(&self.sandbox.node_state.engine, &self.container_id, action.command.clone(), &[]).await?;
+            self.instance.run_command(action.command.clone()).await?;
         } else if let Some(endpoint) = &handler.http_get {
-            http_get(endpoint, self.address(endpoint)?).await?;
+            let address = self.address(endpoint)?;
+            http_get(endpoint, self.connect(&address).await?, address).await?;
         } else if let Some(endpoint) = &handler.tcp_socket {
-            connect(&self.address(endpoint)?).await?;
+            self.connect(&self.address(endpoint)?).await?;
         } else if let Some(endpoint) = &handler.grpc {
-            let (host, port) = self.address(endpoint)?;
-            let channel = tonic::transport::Endpoint::from_shared(format!("http://{host}:{port}"))?.connect().await?;
+            let address = self.address(endpoint)?;
+            let mut stream = Some(TokioIo::new(self.connect(&address).await?));
+            let connector = tower::service_fn(move |_| ready(stream.take().context("the connection was lost")));
+            let url = format!("http://{}:{}", address.0, address.1);
+            let channel = tonic::transport::Endpoint::from_shared(url)?.connect_with_connector(connector).await?;
             let request = HealthCheckRequest { service: endpoint.service.clone() };
             let status = HealthClient::new(channel).check(request).await?.into_inner().status();
             ensure!(status == ServingStatus::Serving, "the service is {}", status.as_str_name());
@@ -116,6 +91,10 @@ impl HandlerRunner {
             Clock::system().sleep(Duration::from_secs(sleep.seconds)).await;
         }
         Ok(())
+    }
+
+    async fn connect(&self, (host, port): &(String, u16)) -> anyhow::Result<TcpStream> {
+        self.instance.connect(host, *port).await.with_context(|| format!("cannot connect to {host}:{port}"))
     }
 
     /// Returns the host and the port that a handler connects to.
@@ -127,17 +106,13 @@ impl HandlerRunner {
                 port.with_context(|| format!("the container has no port named {name:?}"))?.container_port
             }
         };
-        let host = if endpoint.host.is_empty() { self.sandbox.ip.to_string() } else { endpoint.host.clone() };
+        let host = if endpoint.host.is_empty() { self.instance.pod().ip.to_string() } else { endpoint.host.clone() };
         Ok((host, port.try_into()?))
     }
 }
 
-async fn connect((host, port): &(String, u16)) -> anyhow::Result<TcpStream> {
-    TcpStream::connect((host.as_str(), *port)).await.with_context(|| format!("cannot connect to {host}:{port}"))
-}
-
 /// Sends the kubelet's probe request. Any status from 200 to 399 is a success.
-async fn http_get(endpoint: &Endpoint, address: (String, u16)) -> anyhow::Result<()> {
+async fn http_get(endpoint: &Endpoint, stream: TcpStream, address: (String, u16)) -> anyhow::Result<()> {
     let path = format!("/{}", endpoint.path.strip_prefix('/').unwrap_or(&endpoint.path)).replace(' ', "%20");
     let headers = endpoint.http_headers.iter();
     let request = headers.fold(Request::get(path), |request, header| {
@@ -148,7 +123,6 @@ async fn http_get(endpoint: &Endpoint, address: (String, u16)) -> anyhow::Result
     for (name, value) in [(HOST, &*host), (USER_AGENT, "kube-probe/1.34"), (ACCEPT, "*/*"), (CONNECTION, "close")] {
         request.headers_mut().entry(name).or_insert(HeaderValue::from_str(value)?);
     }
-    let stream = connect(&address).await?;
     let code = if endpoint.scheme == "HTTPS" {
         let server = ServerName::try_from(address.0)?;
         send_http(

@@ -7,32 +7,32 @@ use serde::Deserialize;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Service {
-    pub(crate) metadata: ObjectMeta,
-    pub(crate) spec: ServiceSpec,
+pub struct Service {
+    pub metadata: ObjectMeta,
+    pub spec: ServiceSpec,
 }
 
 resource!(Service, "", "v1", "services");
 
 impl Service {
     /// Returns the cluster IP, or `None` for a Service without one.
-    pub(crate) fn address(&self) -> Option<Ipv4Addr> {
+    pub fn address(&self) -> Option<Ipv4Addr> {
         self.spec.cluster_ip.parse().ok()
     }
 
     /// Returns whether this is the `kubernetes` Service.
-    pub(crate) fn is_api_server(&self) -> bool {
+    pub fn is_api_server(&self) -> bool {
         self.metadata.namespace == "default" && self.metadata.name == "kubernetes"
     }
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct ServiceSpec {
+pub struct ServiceSpec {
     #[serde(rename = "clusterIP")]
     pub(super) cluster_ip: String,
     pub(super) external_name: String,
-    pub(crate) ports: Vec<Port>,
+    pub ports: Vec<Port>,
     pub(super) session_affinity: String,
     pub(super) internal_traffic_policy: String,
     pub(super) external_traffic_policy: String,
@@ -40,16 +40,16 @@ pub(crate) struct ServiceSpec {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Port {
-    pub(crate) name: String,
-    pub(crate) protocol: String,
-    pub(crate) port: u16,
+pub struct Port {
+    pub name: String,
+    pub protocol: String,
+    pub port: u16,
     pub(super) node_port: u16,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct EndpointSlice {
+pub struct EndpointSlice {
     pub(super) metadata: ObjectMeta,
     pub(super) endpoints: Option<Vec<Endpoint>>,
     pub(super) ports: Option<Vec<SlicePort>>,

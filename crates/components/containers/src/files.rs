@@ -15,26 +15,26 @@ const DATA_LINK: &str = "..data";
 const SET_GROUP_ID: u32 = 0o2000;
 
 /// The files of a volume, by their relative paths.
-pub(crate) type Contents = BTreeMap<String, File>;
+pub type Contents = BTreeMap<String, File>;
 
 /// One file's contents and permissions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct File {
-    pub(crate) base64: String,
-    pub(crate) mode: u32,
+pub struct File {
+    pub base64: String,
+    pub mode: u32,
 }
 
 /// One volume, as the agent sends it to a sandbox. Sandboxes of earlier releases read this JSON too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Volume {
-    pub(crate) name: String,
+pub struct Volume {
+    pub name: String,
     /// The pod's `fsGroup`.
-    pub(crate) group: Option<u32>,
+    pub group: Option<u32>,
     /// This is `None` for a volume that the pod's containers fill.
-    pub(crate) contents: Option<Contents>,
+    pub contents: Option<Contents>,
     /// Where other volumes are mounted within this one. Docker cannot make those folders in a read-only volume.
     #[serde(default)]
-    pub(crate) mount_points: Vec<String>,
+    pub mount_points: Vec<String>,
 }
 
 /// Returns whether the path is relative and has no `..`.
@@ -53,7 +53,7 @@ fn is_allowed_path(path: &str) -> bool {
 
 impl Volume {
     /// Writes a new version of the files into `folder`, switches to it, and removes the old one.
-    pub(super) fn write(&self, folder: &Path) -> anyhow::Result<()> {
+    pub fn write(&self, folder: &Path) -> anyhow::Result<()> {
         let mode = if self.contents.is_some() { 0o755 } else { 0o777 };
         self.set_group_and_mode(folder, mode | self.group.map_or(0, |_| SET_GROUP_ID))?;
         let Some(contents) = &self.contents else { return Ok(()) };
@@ -101,7 +101,7 @@ impl Volume {
 
 /// Creates the missing folders of `path`, and returns it with its links resolved. It fails if any step leaves the
 /// volume.
-pub(super) fn resolve(volume: &Path, path: &str) -> anyhow::Result<PathBuf> {
+pub fn resolve(volume: &Path, path: &str) -> anyhow::Result<PathBuf> {
     ensure!(is_relative_without_parent(path), "the sub-path {path:?} must be relative, and without \"..\"");
     let root = volume.canonicalize()?;
     let mut resolved = root.clone();
@@ -118,7 +118,7 @@ pub(super) fn resolve(volume: &Path, path: &str) -> anyhow::Result<PathBuf> {
 }
 
 /// Returns the bytes that `du` would count. Files that the pod removes meanwhile are left out.
-pub(super) fn usage(volume: &Path) -> anyhow::Result<u64> {
+pub fn usage(volume: &Path) -> anyhow::Result<u64> {
     let mut open_folders = vec![fs::read_dir(volume)?];
     let mut counted_inodes = HashSet::new();
     let mut bytes = 0;

@@ -4,20 +4,31 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_agent::runtime::Rejection;
-use coracle_client::Client;
+use coracle_client::{Client, Informer};
 
 use crate::config_data::ConfigKind;
 use crate::downward_api::DownwardApi;
-use crate::pod_spec::Container;
+use crate::pod_context::PodContext;
+use crate::pod_spec::{Container, VolumeMount};
 use crate::proxy::Service;
 
 /// The environment variables of a container.
 #[derive(Default)]
-pub(crate) struct Environment(BTreeMap<String, String>);
+pub struct Environment(pub BTreeMap<String, String>);
 
 impl Environment {
+    /// Returns the variables for the `kubernetes` Service and, unless `enableServiceLinks` is false, for those of the
+    /// pod's namespace.
+    pub async fn for_pod(pod: &PodContext, services: &Informer<Service>) -> Self {
+        services.wait_for_sync().await;
+        let api_server = services.in_namespace("default").into_iter().filter(|service| service.is_api_server());
+        let has_service_links = pod.pod_spec.enable_service_links != Some(false);
+        let linked = services.in_namespace(&pod.key.namespace).into_iter().filter(|_| has_service_links);
+        Self::for_services(api_server.chain(linked))
+    }
+
     /// Returns the variables that say where these Services are, such as `NAME_SERVICE_HOST`.
-    pub(crate) fn for_services(services: impl Iterator<Item = Arc<Service>>) -> Self {
+    fn for_services(services: impl Iterator<Item = Arc<Service>>) -> Self {
         let mut variables = BTreeMap::new();
         let to_variable_name = |name: &str| name.to_ascii_uppercase().replace('-', "_");
         for service in services {
@@ -46,7 +57,7 @@ impl Environment {
     }
 
     /// Adds the container's own variables: first `envFrom`, then `env`. A later one replaces an earlier one.
-    pub(crate) async fn with_container_variables(
+    pub async fn with_container_variables(
         mut self,
         container: &Container,
         downward_api: &DownwardApi<'_>,
@@ -72,7 +83,7 @@ impl Environment {
             };
             self.0.extend(value.map(|value| (variable.name.clone(), value)));
         }
-        // Docker's own error message would quote the value, which may be a secret.
+        // A runtime's own error message would quote the value, which may be a secret.
         if let Some((name, _)) = self.0.iter().find(|(_, value)| value.contains('\0')) {
             return Err(Rejection(format!("the variable {name} has a zero byte in its value")).into());
         }
@@ -81,7 +92,7 @@ impl Environment {
 
     /// Replaces each `$(NAME)` by its value, and each `$$` by `$`. A reference to a variable that is not set stays as
     /// it is.
-    pub(crate) fn expand(&self, mut text: &str) -> String {
+    pub fn expand(&self, mut text: &str) -> String {
         let mut expanded = String::new();
         while let Some((before, after)) = text.split_once('$') {
             expanded.push_str(before);
@@ -99,8 +110,13 @@ impl Environment {
         expanded + text
     }
 
+    /// Returns a mount's `subPath`, or else its expanded `subPathExpr`.
+    pub fn sub_path(&self, mount: &VolumeMount) -> String {
+        if mount.sub_path.is_empty() { self.expand(&mount.sub_path_expr) } else { mount.sub_path.clone() }
+    }
+
     /// Returns each variable as `NAME=VALUE`.
-    pub(crate) fn assignments(&self) -> Vec<String> {
+    pub fn assignments(&self) -> Vec<String> {
         self.0.iter().map(|(name, value)| format!("{name}={value}")).collect()
     }
 }

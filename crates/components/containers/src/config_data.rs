@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::pod_spec::ConfigReference;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum ConfigKind {
+pub enum ConfigKind {
     ConfigMap,
     Secret,
 }
@@ -28,15 +28,15 @@ struct DataFields {
 
 /// The decoded values of a ConfigMap or a Secret.
 #[derive(Default)]
-pub(crate) struct ConfigData {
-    pub(crate) values: BTreeMap<String, Vec<u8>>,
+pub struct ConfigData {
+    pub values: BTreeMap<String, Vec<u8>>,
     /// The keys of a ConfigMap's `binaryData`. They can become files, but not environment variables.
-    pub(crate) binary_keys: Vec<String>,
+    pub binary_keys: Vec<String>,
 }
 
 impl ConfigKind {
     /// Returns whichever of the two references is set, with its kind.
-    pub(crate) fn of<'a>(
+    pub fn of<'a>(
         config_map: &'a Option<ConfigReference>,
         secret: &'a Option<ConfigReference>,
     ) -> Option<(Self, &'a ConfigReference)> {
@@ -46,12 +46,12 @@ impl ConfigKind {
             .or(secret.as_ref().map(|reference| (Self::Secret, reference)))
     }
 
-    pub(crate) fn resource(self) -> ResourceId {
+    pub fn resource(self) -> ResourceId {
         ResourceId::of("", "v1", if self == Self::Secret { "secrets" } else { "configmaps" })
     }
 
     /// Reads the object. An optional one that is missing counts as empty.
-    pub(crate) async fn read(
+    pub async fn read(
         self,
         client: &Client,
         namespace: &str,
@@ -75,7 +75,7 @@ impl ConfigKind {
 
 impl ConfigData {
     /// Returns the value of a key. A missing key is an error unless the reference is optional.
-    pub(crate) fn get(&self, key: &str, reference: &ConfigReference) -> Result<Option<&[u8]>, Rejection> {
+    pub fn get(&self, key: &str, reference: &ConfigReference) -> Result<Option<&[u8]>, Rejection> {
         match self.values.get(key) {
             None if !reference.optional => Err(Rejection(format!("couldn't find key {key} in {:?}", reference.name))),
             value => Ok(value.map(Vec::as_slice)),

@@ -2,6 +2,8 @@
 //! runtime reads them from the API server. Each type has only the fields that are used.
 
 use coracle_api::{IntOrString, Quantity};
+use coracle_client::Client;
+use coracle_objects::{Pod, Resource, View};
 use serde::Deserialize;
 
 /// Declares structs that are read from the API's JSON, in which any field may be missing.
@@ -10,7 +12,7 @@ macro_rules! api_structs {
         $(#[$note])*
         #[derive(Clone, Debug, Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        pub(crate) struct $name { $($(#[$rule])* pub(crate) $field: $type),* }
+        pub struct $name { $($(#[$rule])* pub $field: $type),* }
     )*};
 }
 
@@ -173,7 +175,7 @@ api_structs! {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-pub(crate) enum ProfileType {
+pub enum ProfileType {
     #[default]
     RuntimeDefault,
     Localhost,
@@ -181,7 +183,7 @@ pub(crate) enum ProfileType {
 }
 
 /// Returns a path in a container as an absolute one, without `.`, `..` or repeated slashes.
-pub(crate) fn clean_path(path: &str) -> String {
+pub fn clean_path(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/') {
         match part {
@@ -195,33 +197,40 @@ pub(crate) fn clean_path(path: &str) -> String {
 
 impl VolumeMount {
     /// Returns the cleaned `mountPath`.
-    pub(crate) fn target(&self) -> String {
+    pub fn target(&self) -> String {
         clean_path(&self.mount_path)
     }
 
-    pub(crate) fn has_sub_path(&self) -> bool {
+    pub fn has_sub_path(&self) -> bool {
         !self.sub_path.is_empty() || !self.sub_path_expr.is_empty()
     }
 }
 
 impl PodSpec {
-    pub(crate) fn all_containers(&self) -> impl Iterator<Item = &Container> {
+    /// Reads the pod's spec from the API server.
+    pub async fn fetch(client: &Client, pod: &Pod) -> anyhow::Result<Self> {
+        let object = client.get(&Pod::RESOURCE, &pod.key()).await?;
+        anyhow::ensure!(object.uid == pod.metadata.uid, "the pod was replaced");
+        Ok(serde_json::from_value(object.value()?["spec"].take())?)
+    }
+
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)
     }
 
-    pub(crate) fn container(&self, name: &str) -> anyhow::Result<&Container> {
+    pub fn container(&self, name: &str) -> anyhow::Result<&Container> {
         let found = self.all_containers().find(|container| container.name == name);
         found.ok_or_else(|| anyhow::anyhow!("the pod has no container {name:?}"))
     }
 
     /// Returns the volumes that some container mounts. The runtime ignores the others.
-    pub(crate) fn mounted_volumes(&self) -> impl Iterator<Item = &Volume> {
+    pub fn mounted_volumes(&self) -> impl Iterator<Item = &Volume> {
         let mounts = || self.all_containers().flat_map(|container| &container.volume_mounts);
         self.volumes.iter().filter(move |volume| mounts().any(|mount| mount.name == volume.name))
     }
 
     /// Returns the paths within this volume at which some container mounts another volume.
-    pub(crate) fn nested_mount_points(&self, volume: &str) -> Vec<String> {
+    pub fn nested_mount_points(&self, volume: &str) -> Vec<String> {
         let mut points = Vec::new();
         for mounts in self.all_containers().map(|container| &container.volume_mounts) {
             for outer in mounts.iter().filter(|mount| mount.name == volume && !mount.has_sub_path()) {
@@ -235,7 +244,7 @@ impl PodSpec {
 
 impl Volume {
     /// Returns the sources of the volume's files, or `None` if the agent does not fill it.
-    pub(crate) fn sources(&self) -> Option<&[VolumeProjection]> {
+    pub fn sources(&self) -> Option<&[VolumeProjection]> {
         let VolumeProjection { config_map, secret, downward_api, .. } = &self.source;
         let single = (config_map.is_some() || secret.is_some() || downward_api.is_some()).then_some(&self.source);
         single

@@ -9,23 +9,23 @@ use coracle_objects::{Pod, ResourceList};
 use crate::pod_spec::{ResourceFieldSelector, ValueSource};
 
 /// Everything that the downward API can tell one pod.
-pub(crate) struct DownwardApi<'a> {
-    pub(crate) pod: &'a Pod,
-    pub(crate) service_account: &'a str,
-    pub(crate) pod_ip: IpAddr,
-    pub(crate) node_ip: IpAddr,
+pub struct DownwardApi<'a> {
+    pub pod: &'a Pod,
+    pub service_account: &'a str,
+    pub pod_ip: IpAddr,
+    pub node_ip: IpAddr,
     /// The node's allocatable resources, which stand in for a limit that is not set.
-    pub(crate) allocatable: ResourceList,
+    pub allocatable: ResourceList,
 }
 
 impl DownwardApi<'_> {
     /// Returns the value of a `fieldRef` or a `resourceFieldRef`. `container` is the container that asks, and is empty
     /// for a volume.
-    pub(crate) fn value(&self, source: &ValueSource, container: &str) -> anyhow::Result<String> {
+    pub fn value(&self, source: &ValueSource, container: &str) -> anyhow::Result<String> {
         match (&source.field_ref, &source.resource_field_ref) {
             (Some(field), _) => self.field(&field.field_path),
             (_, Some(selector)) => self.resource_value(selector, container),
-            _ => bail!("the Docker runtime does not know this source of a value"),
+            _ => bail!("this source of a value is not supported"),
         }
     }
 

@@ -108,7 +108,7 @@ async fn forward_tcp(listener: TcpListener, route: &watch::Receiver<Route>) -> i
 }
 
 /// Connects the client to the first of `backends` that accepts, and copies bytes both ways.
-pub(crate) async fn splice(mut client: TcpStream, backends: Vec<impl tokio::net::ToSocketAddrs>) -> io::Result<()> {
+pub async fn splice(mut client: TcpStream, backends: Vec<impl tokio::net::ToSocketAddrs>) -> io::Result<()> {
     for backend in backends.into_iter().take(MAX_CONNECT_ATTEMPTS) {
         if let Ok(Ok(mut server)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(backend)).await {
             client.set_nodelay(true)?;

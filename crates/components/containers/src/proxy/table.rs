@@ -11,13 +11,13 @@ use serde::{Deserialize, Serialize};
 use super::views::{Endpoint, EndpointSlice, Port, Service};
 
 /// The cluster's DNS domain.
-pub(crate) const CLUSTER_DOMAIN: &str = "cluster.local";
+pub const CLUSTER_DOMAIN: &str = "cluster.local";
 const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
 /// Everything that a proxy container serves. The agent sends it as one line of JSON. A proxy that runs another
 /// release's program is replaced, so the two ends always agree on the format.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct ProxyTable {
+pub struct ProxyTable {
     pub(super) routes: Vec<Route>,
     pub(super) names: Names,
 }
@@ -54,15 +54,16 @@ pub(super) enum Record {
 }
 
 /// Everything that a table is computed from.
-pub(crate) struct TableSources<'a> {
-    pub(crate) node: &'a str,
-    pub(crate) node_ip: Ipv4Addr,
+pub struct TableSources<'a> {
+    /// The node whose proxy this is, or `None` for a proxy that all nodes share.
+    pub node: Option<&'a str>,
+    pub node_ip: Ipv4Addr,
     /// Where the agent accepts connections that it forwards to the API server.
-    pub(crate) api_server: SocketAddr,
-    pub(crate) services: &'a [Arc<Service>],
-    pub(crate) endpoint_slices: &'a [Arc<EndpointSlice>],
+    pub api_server: SocketAddr,
+    pub services: &'a [Arc<Service>],
+    pub endpoint_slices: &'a [Arc<EndpointSlice>],
     /// The node's own pods, for their host ports.
-    pub(crate) pods: &'a [Arc<Pod>],
+    pub pods: &'a [Arc<Pod>],
 }
 
 /// A ready endpoint.
@@ -80,7 +81,7 @@ impl ReadyEndpoint<'_> {
 }
 
 impl ProxyTable {
-    pub(crate) fn of(sources: &TableSources) -> Self {
+    pub fn of(sources: &TableSources) -> Self {
         let mut ready: HashMap<(&str, &str), Vec<ReadyEndpoint>> = HashMap::new();
         for slice in sources.endpoint_slices {
             let Some(service) = slice.metadata.labels.get(SERVICE_LABEL) else { continue };
@@ -114,6 +115,12 @@ impl ProxyTable {
         table
     }
 
+    /// Removes the backends that cannot be reached, and the routes that are left with none.
+    pub fn retain_backends(&mut self, is_reachable: impl Fn(&SocketAddr) -> bool) {
+        self.routes.iter_mut().for_each(|route| route.backends.retain(&is_reachable));
+        self.routes.retain(|route| !route.backends.is_empty());
+    }
+
     /// Adds a route if it has a backend. Otherwise nothing listens there, so that a client is refused at once.
     fn add_route(
         &mut self,
@@ -143,8 +150,8 @@ impl ProxyTable {
                 if service.is_api_server() {
                     return vec![sources.api_server];
                 }
-                let allowed =
-                    targets.iter().filter(|target| policy != "Local" || target.endpoint.node_name == sources.node);
+                let is_local = |endpoint: &Endpoint| sources.node.is_none_or(|node| endpoint.node_name == node);
+                let allowed = targets.iter().filter(|target| policy != "Local" || is_local(target.endpoint));
                 allowed.filter_map(|target| Some((target.ip, target.port(port)?).into())).collect()
             };
             self.add_route(&port.protocol, (ip, port.port), backends(&spec.internal_traffic_policy), session_affinity);
@@ -233,7 +240,7 @@ mod tests {
             ],
         });
         ProxyTable::of(&TableSources {
-            node: "here",
+            node: Some("here"),
             node_ip: [10, 1, 0, 1].into(),
             api_server: ([10, 1, 0, 253], 1).into(),
             services: &[parse(json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": spec}))],

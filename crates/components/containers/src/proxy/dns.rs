@@ -35,18 +35,18 @@ impl Resolver {
         loop {
             let resolver = self.clone();
             tokio::select! {
-                            Ok((length, client)) = udp.recv_from(&mut buffer) => {
-                                let udp = udp.clone();
-            let query = buffer[..length].to_vec();
-                                tokio::spawn(async move {
+                Ok((length, client)) = udp.recv_from(&mut buffer) => {
+                    let udp = udp.clone();
+                    let query = buffer[..length].to_vec();
+                    tokio::spawn(async move {
                         udp.send_to(&resolver.reply(&query, Protocol::Udp).await?, client).await.ok()
                     });
-                            }
-                            accepted = tcp.accept() => match accepted {
-                                Ok((stream, _)) => drop(tokio::spawn(resolver.serve_tcp(stream))),
-                                Err(_) => Backoff::default().wait().await,
-                            },
-                        }
+                }
+                accepted = tcp.accept() => match accepted {
+                    Ok((stream, _)) => drop(tokio::spawn(resolver.serve_tcp(stream))),
+                    Err(_) => Backoff::default().wait().await,
+                },
+            }
         }
     }
 
