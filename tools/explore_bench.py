@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tools.launcher import ROOT
+from tools.launcher import BIN, ROOT
 
 CONTROLLERS = {
-    "rust": str(ROOT / "target/debug/example-explore"),
+    "rust": str(BIN / "example-explore"),
     "python": f"kopf run -A --standalone {ROOT / 'examples/explore-python/queue_operator.py'}",
 }
 # Each planted bug, with the pattern that it is meant for. One that never rests needs no disturbance.

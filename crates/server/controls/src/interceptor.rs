@@ -124,8 +124,7 @@ impl RequestInterceptor for TrackedRequest {
         }
         let is_new = self.progress.lock().committed.as_ref().map(|(_, is_new)| *is_new);
         if is_new.is_some() && self.try_inject(Stage::Committed).is_some() {
-            let message = "Timeout: the request did not complete in time, and may yet have been carried out";
-            let lost_reply = Status::new(Reason::Timeout, message).with_details(Details::default());
+            let lost_reply = coracle_registry::errors::lost_reply();
             self.record(lost_reply.code);
             return Err(lost_reply);
         }

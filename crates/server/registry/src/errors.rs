@@ -39,3 +39,9 @@ pub(crate) fn namespace_terminating(name: &str, forbid: impl FnOnce(String) -> S
         Cause::new("NamespaceTerminating", "metadata.namespace", format!("namespace {name} is being terminated"));
     forbid(why).with_cause(cause)
 }
+
+/// The error that an interceptor gives for a write that was stored, when it pretends that the reply was lost.
+pub fn lost_reply() -> Status {
+    let message = "Timeout: the request did not complete in time, and may yet have been carried out";
+    Status::new(Reason::Timeout, message).with_details(Details::default())
+}

@@ -190,15 +190,12 @@ impl Explorer {
                 format!("there is nothing to explore: the controller changed no object during the steps. {hint}");
             return Err(learning::with_log(&problem, &self.clean_history));
         }
+        if let Some(replay) = &self.options.replay {
+            return Ok(vec![if replay.trial == Trial::Learn { Trial::Undisturbed } else { replay.trial.clone() }]);
+        }
         let mut trials = plan::plan(&self.job.steps, &self.job.baseline, &self.clean_runs);
         trials.retain(|trial| matches!(trial, Trial::Idle { .. }) || self.options.tries(trial.pattern()));
-        match self.options.replay.as_ref().map(|replay| &replay.trial) {
-            Some(Trial::Learn) => trials = vec![Trial::Undisturbed],
-            Some(trial) => trials = vec![trial.clone()],
-            None => {
-                self.progress.say(&format!("The controller made {writes} writes. Running {} trials.", trials.len()))
-            }
-        }
+        self.progress.say(&format!("The controller made {writes} writes. Running {} trials.", trials.len()));
         Ok(trials)
     }
 
@@ -216,6 +213,7 @@ impl Explorer {
         let max_workers = self.max_workers();
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let mut workers = HashMap::<WorkerId, usize>::new();
+        let mut found = 0;
         let mut announced = 0;
         let mut scheduling = tokio::time::interval(SCHEDULING_INTERVAL);
         scheduling.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -224,7 +222,7 @@ impl Explorer {
                 message = self.pool.next() => message,
                 _ = scheduling.tick() => {
                     self.start_trials(&mut workers, max_workers, cpus)?;
-                    self.show_progress();
+                    self.show_progress(found);
                     continue;
                 }
             };
@@ -242,7 +240,7 @@ impl Explorer {
             let duplicates = BTreeSet::from_iter(self.trials.review());
             workers.extract_if(|_, index| duplicates.contains(index)).for_each(|(worker, _)| self.pool.stop(worker));
             self.job.baseline.noise.extend(self.trials.noise());
-            let found = self.trials.findings().len();
+            found = self.trials.findings().len();
             if found > announced {
                 announced = found;
                 let replay = self.trials.records[index].trial.to_string();
@@ -268,10 +266,9 @@ impl Explorer {
         Ok(())
     }
 
-    fn show_progress(&mut self) {
+    fn show_progress(&mut self, findings: usize) {
         let planned = self.trials.planned().count();
         let done = planned - self.trials.open_count();
-        let findings = self.trials.findings().len();
         let running = self.pool.running();
         self.progress.status(&format!("{done} of {planned} trials done, {running} running, {findings} found"));
     }

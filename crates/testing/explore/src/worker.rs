@@ -5,6 +5,7 @@
 mod cluster;
 mod controller;
 mod interceptor;
+mod leader_election;
 mod network;
 mod observer;
 mod run;

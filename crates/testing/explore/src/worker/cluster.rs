@@ -19,7 +19,7 @@ use tempfile::TempDir;
 
 use super::StartHost;
 use super::interceptor::{ControllerInterceptor, Shared};
-use super::observer::{kind_name, read_object};
+use super::observer::kind_name;
 use crate::Options;
 use crate::state::{ObjectId, object_id};
 
@@ -117,9 +117,18 @@ impl Cluster {
         self.locate(manifests).into_iter().filter_map(schema).collect()
     }
 
-    /// The object as it is stored, if it exists.
-    pub(super) fn get(&self, object: &Located) -> Option<Value> {
-        self.registry().reader().get(&object.served.collection, &object.key).map(|record| read_object(&record.body))
+    pub(super) fn exists(&self, object: &Located) -> bool {
+        self.registry().reader().get(&object.served.collection, &object.key).is_some()
+    }
+
+    /// Applies a merge patch to an object, if it exists.
+    pub(super) async fn patch(&self, resource: &ResourceId, key: &ObjectKey, patch: Value) -> Result<()> {
+        match self.client.patch(resource, key, Patch::merge(patch)).await {
+            Err(error) if !error.is_not_found() => {
+                Err(error).with_context(|| format!("cannot patch {} {key}", resource.plural))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Deletes an object if it exists, without waiting for its finalizers.

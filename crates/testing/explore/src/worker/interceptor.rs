@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use coracle_api::{Details, ObjectKey, Reason, Result, Revision, Status};
+use coracle_api::{ObjectKey, Result, Revision, Status};
 use coracle_registry::attributes::{Target, User, Verb};
 use coracle_registry::catalog::ResourceInfo;
+use coracle_registry::errors::lost_reply;
 use coracle_registry::request::{Delay, Interceptor, Request, RequestInterceptor, WatchEvent, WatchStart, WatchStream};
 use coracle_registry::storage::Reader;
 use futures::StreamExt;
@@ -13,7 +14,8 @@ use parking_lot::Mutex;
 use rustix::process::{Signal, kill_process_group};
 use tokio::sync::watch;
 
-use super::observer::{is_lock, is_tracked, kind_name, read_object};
+use super::leader_election::{Lock, has_leader_annotation};
+use super::observer::{is_tracked, kind_name, read_object};
 use super::tracker::Tracker;
 use crate::baseline::Baseline;
 use crate::record::{RequestRecord, TimelineEvent};
@@ -86,7 +88,7 @@ impl RequestInterceptor for ControllerRequest {
         progress.served = Some(request.served.clone());
         progress.revision_before = self.shared.reader.get().map(Reader::revision).unwrap_or_default();
         let stored = self.stored(&request.served, &request.key);
-        if !is_tracked(&request.served) || stored.as_ref().is_some_and(is_lock) {
+        if !is_tracked(&request.served) || stored.as_ref().is_some_and(has_leader_annotation) {
             progress.record = None;
             return Ok(None);
         }
@@ -122,10 +124,10 @@ impl RequestInterceptor for ControllerRequest {
     fn committed(&self, key: &ObjectKey, is_new: bool) {
         let progress = &mut *self.progress.lock();
         let Some(served) = &progress.served else { return };
-        let is_lock = served.kind.name == "Lease" || self.stored(served, key).as_ref().is_some_and(is_lock);
+        let lock = self.stored(served, key).and_then(|object| Lock::of(&object, is_new));
         let mut tracker = self.shared.tracker.lock();
-        if is_lock {
-            tracker.locks.insert((served.kind.resource.clone(), key.clone()));
+        if let Some(lock) = lock {
+            tracker.locks.entry((served.kind.resource.clone(), key.clone())).or_insert(lock);
             progress.record = None;
         }
         let Some(record) = &mut progress.record else { return };
@@ -176,10 +178,7 @@ impl RequestInterceptor for ControllerRequest {
 
     fn finished(&self, error: Option<&Status>) -> Result<()> {
         let fault = self.progress.lock().fault;
-        let lost_reply = (fault == Some(WriteFault::LoseReply)).then(|| {
-            let message = "Timeout: the request did not complete in time, and may yet have been carried out";
-            Status::new(Reason::Timeout, message).with_details(Details::default())
-        });
+        let lost_reply = (fault == Some(WriteFault::LoseReply)).then(lost_reply);
         self.record(lost_reply.as_ref().or(error).map_or(200, |status| status.code));
         lost_reply.map_or(Ok(()), Err)
     }

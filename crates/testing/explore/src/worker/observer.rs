@@ -9,13 +9,12 @@ use coracle_registry::Registry;
 use coracle_registry::catalog::ResourceInfo;
 use serde_json::Value;
 
+use super::leader_election::has_leader_annotation;
 use crate::baseline::{Baseline, FieldRef};
 use crate::state::{self, Observed};
 
 /// These change all the time in a healthy controller, and say nothing about its result.
 const UNTRACKED_KINDS: [&str; 4] = ["ClusterKopfPeering", "Event", "KopfPeering", "Lease"];
-/// Older Go controllers elect a leader through this annotation on a ConfigMap or an Endpoints.
-const LEADER_ANNOTATION: &str = "control-plane.alpha.kubernetes.io/leader";
 
 /// The name of a kind in an object's id.
 pub(super) fn kind_name(served: &ResourceInfo) -> String {
@@ -25,10 +24,6 @@ pub(super) fn kind_name(served: &ResourceInfo) -> String {
 
 pub(super) fn is_tracked(served: &ResourceInfo) -> bool {
     served.is_stored && !UNTRACKED_KINDS.contains(&&*served.kind.name)
-}
-
-pub(super) fn is_lock(object: &Value) -> bool {
-    object["metadata"]["annotations"].get(LEADER_ANNOTATION).is_some()
 }
 
 /// The server wrote these bytes, so they parse.
@@ -56,12 +51,15 @@ pub(super) struct Observer {
 }
 
 impl Observer {
+    /// Whether the store is as it was at the last refresh.
+    pub(super) fn is_current(&self, registry: &Registry) -> bool {
+        self.read_through == registry.reader().revision()
+    }
+
     /// Reads what has changed among the kinds that `wants`, and returns whether any compared field has.
     pub(super) fn refresh(&mut self, registry: &Registry, baseline: &Baseline, wants: impl Fn(&str) -> bool) -> bool {
         let reader = registry.reader();
-        if std::mem::replace(&mut self.read_through, reader.revision()) == self.read_through {
-            return false;
-        }
+        self.read_through = reader.revision();
         let now = Clock::system().now().unix_seconds() as f64;
         let mut changed = Vec::new();
         let kinds = registry.catalog().snapshot();
@@ -82,7 +80,7 @@ impl Observer {
                 }
                 let object = read_object(&record.body);
                 let observed = Observed::new(&kind, &object, now);
-                if is_lock(&object) {
+                if has_leader_annotation(&object) {
                     continue;
                 }
                 let data = observed.fields.iter().filter(|(path, _)| state::is_secret_data(&observed.id, path));

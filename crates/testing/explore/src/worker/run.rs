@@ -44,7 +44,10 @@ const CONFIRM_TIMEOUT: Duration = Duration::from_secs(12);
 /// A controller that is using the CPU, or working through many objects, gets this much longer than any wait.
 const MAX_BUSY_EXTENSION: Duration = Duration::from_secs(10);
 /// How long an idle controller may take to make its first request. One that is busy, as with compiling, gets longer.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// After that, it must be seen idle in this many ticks in a row. On a loaded machine this process can be the slow one,
+/// with the controller waiting for its answer, and then its ticks are slow too.
+const IDLE_TICKS_TO_CONNECT: usize = 25;
 /// An object that is being deleted, or whose status is of an old generation, keeps a run from resting for this long.
 /// That covers a namespace's five seconds, and a slow first pass of a large operator.
 const UNFINISHED_WAIT: Duration = Duration::from_secs(12);
@@ -63,6 +66,8 @@ pub(super) struct Run {
     shared: Arc<Shared>,
     /// When the controller was started, until it has opened its watches.
     starting_since: Option<Instant>,
+    /// In how many ticks in a row a controller that is late to start has been idle.
+    late_idle_ticks: usize,
     /// When the observer last saw a change.
     last_change: Instant,
     /// When the explorer last did something that the controller must react to.
@@ -73,7 +78,9 @@ pub(super) struct Run {
     holding_since: Option<Instant>,
     pub(super) is_disturbed: bool,
     checks: usize,
-    /// What the clean-up deletes once the custom objects are gone, since their finalizers may need it.
+    /// The custom objects that the clean-up has deleted.
+    deleted_first: Vec<Located>,
+    /// What the clean-up deletes once those are gone, since their finalizers may need it.
     deferred_deletes: Vec<Located>,
     /// The history up to a mismatch, without the restart that followed it.
     history_at_mismatch: Option<History>,
@@ -96,12 +103,14 @@ impl Run {
             observer: Observer::default(),
             shared,
             starting_since: None,
+            late_idle_ticks: 0,
             last_change: Instant::now(),
             last_action: Instant::now(),
             min_match: MIN_MATCH,
             holding_since: None,
             is_disturbed: false,
             checks: 0,
+            deleted_first: Vec::new(),
             deferred_deletes: Vec::new(),
             history_at_mismatch: None,
         })
@@ -166,8 +175,11 @@ impl Run {
         self.controller = None;
         self.disturb("killed the controller");
         let locks = std::mem::take(&mut self.tracker().locks);
-        for (resource, key) in locks {
-            self.cluster.delete(&resource, &key).await?;
+        for ((resource, key), lock) in locks {
+            match lock.release_patch() {
+                Some(patch) => self.cluster.patch(&resource, &key, patch).await?,
+                None => self.cluster.delete(&resource, &key).await?,
+            }
         }
         Ok(())
     }
@@ -219,17 +231,18 @@ impl Run {
     async fn begin_clean_up(&mut self) -> Flow {
         let (custom, others) =
             self.applied_objects().into_iter().rev().partition::<Vec<_>, _>(|object| object.served.kind.custom);
-        for object in custom {
+        for object in &custom {
             self.cluster.delete(&object.served.kind.resource, &object.key).await?;
         }
+        self.deleted_first = custom;
         self.deferred_deletes = others;
         self.last_action = Instant::now();
         Ok(())
     }
 
     async fn continue_clean_up(&mut self) -> Flow {
-        let remains = |object: &Located| object.served.kind.custom && self.cluster.get(object).is_some();
-        if !self.deferred_deletes.is_empty() && !self.applied_objects().iter().any(remains) {
+        let remains = |object: &Located| self.cluster.exists(object);
+        if !self.deferred_deletes.is_empty() && !self.deleted_first.iter().any(remains) {
             for object in std::mem::take(&mut self.deferred_deletes) {
                 self.cluster.delete(&object.served.kind.resource, &object.key).await?;
             }
@@ -257,6 +270,9 @@ impl Run {
     }
 
     fn refresh(&mut self) -> bool {
+        if self.observer.is_current(self.cluster.registry()) {
+            return false;
+        }
         let written = self.tracker().written.clone();
         let kinds =
             BTreeSet::from_iter(self.shared.baseline.written.iter().chain(&written).map(|id| state::kind_of(id)));
@@ -295,7 +311,9 @@ impl Run {
         let tracker = self.shared.tracker.lock();
         let has_all_watches = tracker.watches.is_superset(&self.shared.baseline.startup_watches);
         let is_late = since.elapsed() > CONNECT_TIMEOUT + self.shared.baseline.startup * 3;
-        let is_overdue = is_late && !self.controller.as_ref().is_some_and(Controller::is_busy);
+        let is_late_and_idle = is_late && !self.controller.as_ref().is_some_and(Controller::is_busy);
+        self.late_idle_ticks = if is_late_and_idle { self.late_idle_ticks + 1 } else { 0 };
+        let is_overdue = self.late_idle_ticks >= IDLE_TICKS_TO_CONNECT;
         if tracker.is_connected && (has_all_watches || is_overdue) {
             self.starting_since = None;
             self.last_action = Instant::now();

@@ -1,11 +1,12 @@
 //! What the worker knows of the controller's requests, and which fault is waiting for one of them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use coracle_api::{ObjectKey, ResourceId, Revision};
 use rustix::process::Pid;
 
+use super::leader_election::Lock;
 use crate::record::{RequestRecord, TimelineEntry, TimelineEvent};
 use crate::state::ObjectId;
 use crate::trial::{Trigger, WriteFault};
@@ -31,7 +32,7 @@ pub(super) struct Tracker {
     /// The store's revision just before each of the controller's deletes, by step.
     pub(super) revisions_before_deletes: BTreeMap<usize, Vec<Revision>>,
     /// The Leases and other lock objects that the controller holds.
-    pub(super) locks: HashSet<(ResourceId, ObjectKey)>,
+    pub(super) locks: HashMap<(ResourceId, ObjectKey), Lock>,
 
     /// The process group to kill for a crash.
     pub(super) process_group: Option<Pid>,
@@ -65,7 +66,7 @@ impl Tracker {
             written: BTreeSet::new(),
             write_counts: HashMap::new(),
             revisions_before_deletes: BTreeMap::new(),
-            locks: HashSet::new(),
+            locks: HashMap::new(),
             process_group: None,
             is_connected: false,
             watches: BTreeSet::new(),
