@@ -5,6 +5,7 @@ use std::sync::Arc;
 use coracle_api::{ObjectKey, Revision};
 use foldhash::HashMap;
 use parking_lot::RwLock;
+use tracing::Span;
 
 use crate::backend::{Mutation, Snapshot};
 use crate::error::CommitError;
@@ -30,6 +31,8 @@ pub struct Writer {
 pub struct StagedBatch {
     mutations: Vec<Mutation>,
     results: Vec<(Responder, CommitResult)>,
+    /// Lasts from the staging of the batch until it is visible.
+    span: Span,
 }
 
 impl StagedBatch {
@@ -62,7 +65,8 @@ impl Writer {
         let mut staging = Staging { index: &index, mutations: Vec::new(), staged_versions: HashMap::default() };
         let stage = |WriteRequest { write, parents, responder }| (responder, staging.stage(write, &parents));
         let results = requests.into_iter().map(stage).collect();
-        StagedBatch { mutations: staging.mutations, results }
+        let span = open_commit_span(&staging.mutations);
+        StagedBatch { mutations: staging.mutations, results, span }
     }
 
     /// Completes a commit. `stored` says whether the back end made the batch durable.
@@ -71,8 +75,9 @@ impl Writer {
     /// did not, every caller gets the error, even one whose write was refused: the refusal may have depended on an
     /// earlier write in the batch.
     pub fn finish(&mut self, batch: StagedBatch, stored: Result<(), CommitError>) {
-        if stored.is_ok() {
-            self.apply(batch.mutations);
+        match &stored {
+            Ok(()) => self.publish(batch.mutations, &batch.span),
+            Err(error) => tracing::debug!(parent: &batch.span, %error, "commit failed"),
         }
         for (responder, result) in batch.results {
             responder.respond(stored.clone().and(result));
@@ -81,9 +86,15 @@ impl Writer {
 
     /// Shows durable changes to readers and watchers, all at once. A follower calls this with the leader's commits.
     pub fn apply(&mut self, mutations: Vec<Mutation>) {
-        let Some(last) = mutations.last() else { return };
-        tracing::debug!(revision = last.transition.record.revision.0, keys = ?describe_keys(&mutations), "commit");
-        self.index.write().apply(mutations);
+        let span = open_commit_span(&mutations);
+        self.publish(mutations, &span);
+    }
+
+    fn publish(&mut self, mutations: Vec<Mutation>, span: &Span) {
+        if !mutations.is_empty() {
+            self.index.write().apply(mutations);
+            tracing::debug!(parent: span, "committed");
+        }
     }
 
     /// Replaces all objects with those of a newer snapshot. The changes in between are unknown, so every watch ends,
@@ -105,6 +116,14 @@ impl Drop for Writer {
     fn drop(&mut self) {
         self.index.write().close();
     }
+}
+
+/// Returns the span of a commit. It has no parent, because one commit holds the writes of several requests.
+fn open_commit_span(mutations: &[Mutation]) -> Span {
+    let Some(last) = mutations.last() else { return Span::none() };
+    let span = tracing::debug_span!(parent: None, "commit", revision = last.transition.record.revision.0);
+    tracing::debug!(parent: &span, keys = ?describe_keys(mutations), "staged");
+    span
 }
 
 /// Names each changed object for the log, as in `put pods default/web`.

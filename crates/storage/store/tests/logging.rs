@@ -49,7 +49,8 @@ async fn each_commit_is_logged_and_each_result_is_logged_in_the_span_of_its_requ
     assert_eq!(
         log.lines().collect::<Vec<_>>(),
         [
-            r#"commit revision=2 keys=["put pods default/web"]"#,
+            r#"commit{revision=2}: staged keys=["put pods default/web"]"#,
+            "commit{revision=2}: committed",
             "request{id=1}: write succeeded collection=pods key=default/web revision=2",
             "request{id=2}: write failed collection=pods key=default/web error=the object already exists",
         ]
