@@ -64,7 +64,7 @@ def test_the_page_follows_a_node_failure_through_kubectl_proxy(new_cluster: Clus
     coracle(cluster, "node", "stop", "node-b1")
     coracle(cluster, "clock", "advance", "7m")
     browser.wait_for_text(".node.down .taint", "node.kubernetes.io/unreachable:NoExecute")
-    browser.wait_for_text(".node.down .pod.leaving", "db-")
+    browser.wait_for_text(".node.down .pod.terminating", "db-")
     browser.wait_for_text("#waiting li", "Insufficient cpu")
     eventually("the web pods have moved", lambda: sum("web-" in it for it in browser.texts(".ready .pod.ready")) == 10)
     assert browser.texts(".zone h2") == ["zone-a2 of 2 ready", "zone-b1 of 2 ready", "zone-c2 of 2 ready"]
@@ -75,8 +75,23 @@ def test_the_page_follows_a_node_failure_through_kubectl_proxy(new_cluster: Clus
         eventually("nothing moves", lambda: browser.evaluate("!document.getAnimations().length"))
         (ROOT / "docs/live-page.png").write_bytes(browser.screenshot())
 
+    browser.wait_for_text("#clock", "Cluster time, advanced by 7m")
     browser.type("#filter", "mailer")
     eventually("one pod is left", lambda: len(browser.texts(".node .pod")) == len(browser.texts(".node")) == 1)
+
+    browser.wait_for_text(".node .pod", "default/mailer-")
+    browser.evaluate("document.querySelector('.node .pod').click()")
+    browser.wait_for_text("#details-body", "OwnerReplicaSet/mailer-")
+    browser.wait_for_text("#details-events li", "manifest unknown")
+    kubectl("label", "pods", "--selector=app=mailer", "team=post")
+    browser.wait_for_text("#details-body tr", "teampost")
+    kubectl("delete", "deployment", "mailer")
+    browser.wait_for_text("#details-status", "Deleted")
+    browser.evaluate("document.querySelector('#details button').click()")
+    browser.type("#filter", "node-b1")
+    eventually("one node is left", lambda: browser.texts(".node h3") == ["node-b1NotReady"])
+    browser.evaluate("document.querySelector('.node h3 button').click()")
+    browser.wait_for_text("#details-body tr", "ReadyUnknown")
 
 
 def test_the_page_needs_a_token_keeps_it_to_itself_and_shows_markup_as_text(
@@ -98,6 +113,9 @@ def test_the_page_needs_a_token_keeps_it_to_itself_and_shows_markup_as_text(
     browser.choose_file("#kubeconfig", cluster.kubeconfig)
     browser.wait_for_text("#waiting li", MARKUP)
     browser.wait_for_text("#events li", MARKUP)
+    browser.evaluate("document.querySelector('#waiting button').click()")
+    browser.wait_for_text("#details-body", "Namespacedefault")
+    browser.wait_for_text("#details-events li", MARKUP)
     assert browser.evaluate("[document.title, document.images.length, document.scripts.length]") == ["Coracle", 0, 1]
     kept = browser.evaluate("[location.href, document.cookie, localStorage.length, sessionStorage.length]")
     assert kept == [url, "", 0, 0]

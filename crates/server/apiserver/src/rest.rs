@@ -97,6 +97,9 @@ async fn dispatch(call: &RestRequest<'_>, context: &CallContext, body: Body) -> 
             backup::take(call.state, user, &call.head.headers).map(Reply::download)
         }
         Route::Other(segments) if is_read && segments == [page::PATH] => Ok(page::handle(user)),
+        Route::Other(segments) if is_read && segments == page::CLOCK_PATH => {
+            page::stream_clock(user, call.registry.clock())
+        }
         Route::Other(segments) => {
             call.registry.authorizer().authorize_path(user, &method.as_str().to_lowercase(), path)?;
             let segments: Vec<&str> = segments.iter().map(String::as_str).collect();

@@ -16,7 +16,7 @@ const uids = new WeakMap();
  * Gives `parent` a child for each item, in order. An item keeps its child by uid, so that a selection, a tooltip or
  * an animation outlasts a redraw.
  */
-function arrange(parent, items, make, update) {
+function renderList(parent, items, make, update) {
   const unused = new Map([...parent.children].map((child) => [uids.get(child), child]));
   const children = items.map((item) => {
     const child = unused.get(item.uid) ?? make(item);
@@ -36,14 +36,14 @@ function arrange(parent, items, make, update) {
 const contents = new WeakMap();
 
 /** Redraws `target` only if `facts` have changed since the last call. */
-function fill(target, facts, children) {
+function renderIfChanged(target, facts, children) {
   const text = JSON.stringify(facts);
   if (contents.get(target) !== text) target.replaceChildren(...children());
   contents.set(target, text);
 }
 
 /** Returns the first `limit` items in the order of `compare`, without sorting all of them. */
-function first(items, limit, compare) {
+function smallest(items, limit, compare) {
   const kept = [];
   for (const item of items) {
     if (kept.length === limit && compare(item, kept.at(-1)) >= 0) continue;

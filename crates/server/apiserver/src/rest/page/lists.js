@@ -1,6 +1,6 @@
 // The totals, the waiting pods and the events.
 
-const SHOWN_ROWS = 50;
+const MAX_ROWS = 50;
 
 function drawTotals(nodes, pods) {
   const count = (items, test) => items.reduce((sum, item) => sum + test(item), 0);
@@ -10,17 +10,17 @@ function drawTotals(nodes, pods) {
     [count(pods, (pod) => pod.wait !== undefined), "waiting", "starting"],
   ];
   const total = ([value, label, style]) => element("span", value ? style : "", element("b", "", number(value)), label);
-  fill(byId("totals"), totals, () => totals.map(total));
+  renderIfChanged(byId("totals"), totals, () => totals.map(total));
 }
 
 /** `describe` gives a row's subject, its note and its text. */
 function drawList(list, items, compare, describe) {
-  const rows = first(items, SHOWN_ROWS, compare);
+  const rows = smallest(items, MAX_ROWS, compare);
   if (rows.length < items.length) rows.push({ uid: "more", only: `and ${number(items.length - rows.length)} more` });
   if (!rows.length) rows.push({ uid: "more", only: "None" });
-  arrange(list, rows, () => element("li", ""), (row, item) => {
+  renderList(list, rows, () => element("li", ""), (row, item) => {
     row.className = item.style ?? "more";
-    fill(row, item, () => {
+    renderIfChanged(row, item, () => {
       if (item.only) return [item.only];
       const [subject, note, text] = describe(item);
       const head = [element("b", "", item.reason), element("span", "", subject), element("small", "", note)];
@@ -32,9 +32,14 @@ function drawList(list, items, compare, describe) {
 function drawLists(pods, events, wanted) {
   const isWanted = (item) => wanted(item.key) || wanted(item.node);
   const waiting = pods.filter((pod) => pod.wait !== undefined && isWanted(pod));
-  drawList(byId("waiting"), waiting, (a, b) => (a.key < b.key ? -1 : 1), (pod) => [pod.key, "", pod.wait]);
+  const describePod = (pod) => [objectButton("pods", pod, pod.key), "", pod.wait];
+  drawList(byId("waiting"), waiting, (a, b) => (a.key < b.key ? -1 : 1), describePod);
+  drawEvents(byId("events"), events.filter(isWanted));
+}
+
+function drawEvents(list, events) {
   // Cluster time may be far from the browser's, so an event shows its time and not its age.
-  drawList(byId("events"), events.filter(isWanted).reverse(), (a, b) => b.revision - a.revision, (event) => [
+  drawList(list, events.reverse(), (a, b) => b.revision - a.revision, (event) => [
     event.subject,
     (event.count > 1 ? `×${event.count} · ` : "") + new Date(event.time).toLocaleTimeString("en-GB"),
     event.message,

@@ -8,10 +8,11 @@ function quantity(text = "0") {
   return Number(number) * (binary ? 1024 ** ("KMGTPE".indexOf(suffix) + 1) : (SUFFIXES[suffix] ?? 1));
 }
 
-/** As the scheduler counts it: an init container runs beside the sidecars before it, and beside nothing else. */
+/** Returns a pod's request as the scheduler counts it. An init container runs beside only the sidecars before it. */
 function requested(spec, resource) {
   const of = (holder) => quantity(holder.resources?.requests?.[resource]);
-  let [sidecars, peak] = [0, 0];
+  let sidecars = 0;
+  let peak = 0;
   for (const container of spec.initContainers ?? []) {
     peak = Math.max(peak, sidecars + of(container));
     if (container.restartPolicy === "Always") sidecars += of(container);
@@ -22,10 +23,11 @@ function requested(spec, resource) {
 
 const condition = (status, type) => status.conditions?.find((each) => each.type === type) ?? {};
 
-function slimNode({ metadata, spec = {}, status = {} }) {
+function summarizeNode({ metadata, spec = {}, status = {} }) {
   const isReady = condition(status, "Ready").status === "True";
   return {
     uid: metadata.uid,
+    version: metadata.resourceVersion,
     name: metadata.name,
     zone: metadata.labels?.["topology.kubernetes.io/zone"] ?? "",
     isReady,
@@ -37,9 +39,9 @@ function slimNode({ metadata, spec = {}, status = {} }) {
   };
 }
 
-/** The style of a pod, a word for it, and why it waits if it does. */
-function standing({ metadata, spec, status = {} }) {
-  if (metadata.deletionTimestamp) return ["leaving", "Terminating"];
+/** Returns a pod's CSS class, its status in a word, and, if it is waiting, the reason. */
+function podStatus({ metadata, spec, status = {} }) {
+  if (metadata.deletionTimestamp) return ["terminating", "Terminating"];
   if (status.phase === "Succeeded") return ["done", "Completed"];
   if (status.phase === "Failed") return ["failing", status.reason ?? "Failed"];
   if (!spec.nodeName) {
@@ -54,10 +56,13 @@ function standing({ metadata, spec, status = {} }) {
   return condition(status, "Ready").status === "True" ? ["ready", "Running"] : ["starting", "Not ready"];
 }
 
-function slimPod(pod) {
-  const [{ metadata, spec, status = {} }, [style, reason, wait]] = [pod, standing(pod)];
+function summarizePod(pod) {
+  const { metadata, spec, status = {} } = pod;
+  const [style, reason, wait] = podStatus(pod);
   return {
     uid: metadata.uid,
+    version: metadata.resourceVersion,
+    namespace: metadata.namespace,
     name: metadata.name,
     key: `${metadata.namespace}/${metadata.name}`,
     owner: metadata.ownerReferences?.find((each) => each.controller)?.uid,
@@ -71,13 +76,14 @@ function slimPod(pod) {
   };
 }
 
-function slimEvent({ metadata, involvedObject: about = {}, ...event }) {
+function summarizeEvent({ metadata, involvedObject: about = {}, ...event }) {
   const time = event.series?.lastObservedTime ?? event.lastTimestamp ?? event.eventTime ?? metadata.creationTimestamp;
   return {
     uid: metadata.uid,
     revision: Number(metadata.resourceVersion),
     key: `${metadata.namespace}/${about.name ?? ""}`,
-    subject: `${(about.kind ?? "").toLowerCase()}/${about.name ?? ""}`,
+    subject: `${(about.kind ?? "").toLowerCase()}/${about.name ?? ""}${about.namespace ? ` in ${about.namespace}` : ""}`,
+    about: about.kind === "Node" ? about.name : about.uid,
     node: event.source?.host ?? "",
     style: event.type === "Warning" ? "Warning" : "Normal",
     reason: event.reason ?? "",

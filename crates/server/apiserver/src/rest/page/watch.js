@@ -1,15 +1,26 @@
-// A copy of one collection, kept by a watch.
+// An informer keeps a copy of one collection up to date through a watch.
 
-const LONGEST_PAUSE_MS = 5000;
+const MAX_BACKOFF_MS = 5000;
 
-class Refused extends Error {
+class StatusError extends Error {
   constructor(status) {
     super(status.message);
     this.code = status.code;
   }
 }
 
-async function* watchEvents(response) {
+/** Returns the response to a GET, or throws the server's Status. */
+async function get(path, token, signal) {
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const response = await fetch(path, { headers, signal, cache: "no-store" });
+  if (!response.ok) throw new StatusError(await response.json());
+  return response;
+}
+
+const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/** Yields the parsed lines of a streamed response, in batches. */
+async function* jsonLines(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   for (let unread = ""; ; ) {
     const { value, done } = await reader.read();
@@ -20,32 +31,32 @@ async function* watchEvents(response) {
   }
 }
 
-class Mirror {
-  /** By uid, and as `slim` leaves them. */
+class Informer {
+  /** What `summarize` keeps of each object, by uid. */
   objects = new Map();
   isLive = false;
   /** Why the server refuses the watch, if it does. */
   refusal = null;
   #revision = "";
 
-  constructor(plural, slim, changed) {
-    Object.assign(this, { plural, slim, changed });
+  constructor(plural, summarize, changed) {
+    Object.assign(this, { plural, summarize, changed });
   }
 
   async run(token, signal) {
-    for (let pause = 250; !signal.aborted; pause = Math.min(pause * 2, LONGEST_PAUSE_MS)) {
+    for (let backoff = 250; !signal.aborted; backoff = Math.min(backoff * 2, MAX_BACKOFF_MS)) {
       try {
         await this.#watch(token, signal);
       } catch (error) {
         if (signal.aborted) return;
-        this.refusal = error instanceof Refused && [401, 403].includes(error.code) ? error : null;
+        this.refusal = error instanceof StatusError && [401, 403].includes(error.code) ? error : null;
         // The server may come back with other data, whose revisions mean nothing here.
         this.#revision = "";
       }
-      if (this.isLive) pause = 250;
+      if (this.isLive) backoff = 250;
       this.isLive = false;
       this.changed();
-      await new Promise((resolve) => setTimeout(resolve, pause));
+      await sleep(backoff);
     }
   }
 
@@ -53,20 +64,19 @@ class Mirror {
     const start = this.#revision
       ? `resourceVersion=${this.#revision}`
       : "sendInitialEvents=true&resourceVersionMatch=NotOlderThan";
-    const headers = token ? { Authorization: `Bearer ${token}` } : {};
     const url = `/api/v1/${this.plural}?watch=true&allowWatchBookmarks=true&${start}`;
-    const response = await fetch(url, { headers, signal, cache: "no-store" });
-    if (!response.ok) throw new Refused(await response.json());
+    const response = await get(url, token, signal);
     // A new copy of the collection is shown only once all of its initial events have arrived.
     const objects = this.#revision ? this.objects : new Map();
-    [this.refusal, this.isLive] = [null, objects === this.objects];
+    this.refusal = null;
+    this.isLive = objects === this.objects;
     this.changed();
-    for await (const events of watchEvents(response)) {
+    for await (const events of jsonLines(response)) {
       for (const { type, object } of events) {
-        if (type === "ERROR") throw new Refused(object);
+        if (type === "ERROR") throw new StatusError(object);
         if (type === "BOOKMARK") [this.objects, this.isLive] = [objects, true];
         else if (type === "DELETED") objects.delete(object.metadata.uid);
-        else objects.set(object.metadata.uid, this.slim(object));
+        else objects.set(object.metadata.uid, this.summarize(object));
         if (this.isLive) this.#revision = object.metadata.resourceVersion;
       }
       if (this.isLive) this.changed();
