@@ -66,7 +66,7 @@ impl<'a> NodeDeletion<'a> {
     /// Reads the inventory every `period` and deletes nodes. Nodes that need the annotation are added to `node_sync`.
     pub(crate) async fn run(&self, context: &ControllerContext, node_sync: &WorkQueue, period: Duration) {
         let Self { inventory, readings } = self;
-        let queue = context.queue("retirement");
+        let queue = context.queue("node-deletion");
         let enqueue = {
             let readings = readings.clone();
             let queue = queue.clone();

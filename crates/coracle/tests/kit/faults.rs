@@ -241,8 +241,8 @@ async fn components_are_exempt_unless_named() {
 async fn a_fault_that_could_never_match_is_refused() {
     let (cluster, maps) = start().await;
     for (fault, why) in [
-        (Fault::conflict().verb("get"), r#"cannot strike the verb "get""#),
-        (Fault::server_error().verb("post"), r#"cannot strike the verb "post""#),
+        (Fault::conflict().verb("get"), r#"does not apply to the verb "get""#),
+        (Fault::server_error().verb("post"), r#"does not apply to the verb "post""#),
         (Fault::server_error().kind("Pood"), r#"no kind or resource is called "Pood""#),
         (Fault::server_error().kind("pods/scale"), "no subresource"),
         (Fault::server_error().times(0), "at least 1"),

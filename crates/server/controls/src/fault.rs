@@ -223,7 +223,10 @@ fn parse_verbs(effect: FaultEffect, names: &[String]) -> Result<Vec<Verb>> {
     let find = |name: &String| {
         allowed.iter().copied().find(|verb| verb.name() == name).ok_or_else(|| {
             let allowed: Vec<_> = allowed.iter().map(|verb| verb.name()).collect();
-            Status::bad_request(format_args!("this fault cannot strike the verb {name:?}, only {}", allowed.join(", ")))
+            Status::bad_request(format_args!(
+                "this fault does not apply to the verb {name:?}, only to {}",
+                allowed.join(", ")
+            ))
         })
     };
     if names.is_empty() { Ok(defaults.to_vec()) } else { names.iter().map(find).collect() }

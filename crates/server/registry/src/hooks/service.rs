@@ -62,7 +62,10 @@ impl KindHooks for ServiceHooks {
             if *service == before {
                 return Err(error);
             }
-            request.warn(&format!("{} was allotted anew, being taken or out of range here", cause.field));
+            request.warn(&format!(
+                "{} was allocated again, because its value is taken or out of range in this cluster",
+                cause.field
+            ));
         }
     }
 }
