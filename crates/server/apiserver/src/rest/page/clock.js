@@ -13,7 +13,9 @@ function formatDuration(seconds) {
 
 function drawClock({ now, advancedSeconds }) {
   const time = new Date(now).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
-  const advanced = advancedSeconds ? `, advanced by ${formatDuration(advancedSeconds)}` : "";
+  // The real time that an advance takes is part of it, so the offset is a little less than what was asked for.
+  const rounded = advancedSeconds < 60 ? advancedSeconds : Math.round(advancedSeconds / 60) * 60;
+  const advanced = rounded ? `, advanced by ${formatDuration(rounded)}` : "";
   byId("clock").replaceChildren(element("b", "", time), element("small", "", `Cluster time${advanced}`));
 }
 
