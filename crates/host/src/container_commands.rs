@@ -20,7 +20,7 @@ pub(crate) fn send(machines: &Machines, pod: &Pod, request: &ChangeContainerRequ
         return Err(Status::failed_precondition(format!("the pod {key} has finished")));
     }
     if !matches!(command, ContainerCommand::Ready(_)) {
-        let statuses = || pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+        let statuses = || pod.status.all_container_statuses();
         let requested = list_names(names.iter().copied());
         names.retain(|name| statuses().any(|status| status.name == **name && status.state.running.is_some()));
         if names.is_empty() {
@@ -47,7 +47,7 @@ fn container_names<'a>(pod: &'a Pod, name: &str) -> Result<Vec<&'a String>> {
     if name.is_empty() {
         return Ok(pod.spec.containers.iter().map(|container| &container.name).collect());
     }
-    let all = || pod.spec.init_containers.iter().chain(&pod.spec.containers).map(|container| &container.name);
+    let all = || pod.spec.all_containers().map(|container| &container.name);
     all().find(|candidate| *candidate == name).map(|found| vec![found]).ok_or_else(|| {
         Status::not_found(format!("the pod {} has no container {name:?}; it has {}", pod.key(), list_names(all())))
     })

@@ -113,7 +113,7 @@ impl MachineEntry {
             return simulation.request_resync();
         }
         for pod in pods.iter().filter(|pod| pod.node() == Some(name)) {
-            let containers = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+            let containers = pod.status.all_container_statuses();
             let running = containers.filter(|status| status.state.running.is_some());
             running.for_each(|status| simulation.send_command(&pod.metadata.uid, &status.name, POWER_LOSS_EXIT));
         }

@@ -70,7 +70,9 @@ impl ContainerSelection {
 
 #[derive(clap::Args)]
 struct RuleFlags {
-    /// run-for=30s, exit-code=1, ready=false, ready-after=10s, memory=300Mi, stop-after=10s, pull-error=TEXT
+    /// run-for=30s, exit-code=1, ready=false, ready-after=10s, stop-after=10s, cpu=250m, memory=300Mi, log=TEXT,
+    /// pull-error=TEXT, assume-secrets=NAME,NAME, assume-configmaps=NAME,NAME, exec-command=PATTERN, exec-stdout=TEXT,
+    /// exec-stderr=TEXT, exec-exit-code=1
     #[arg(required = true, value_name = "SETTING=VALUE", value_parser = parse_key_value)]
     settings: Vec<(String, String)>,
     /// Only containers with this image. Without a tag, any version of it

@@ -19,7 +19,7 @@ use futures::future::BoxFuture;
 pub use self::error::{Rejection, RuntimeFuture};
 pub use self::provider::{ClusterInfo, ExternalRuntime, NodeContext, RuntimeProvider};
 pub use self::status::{ContainerExit, ContainerInstance, SandboxStatus};
-pub use self::streaming::{ExecProcess, LogStream, OutputChunk, StreamTarget, StreamingRuntime};
+pub use self::streaming::{ExecProcess, LogStream, OutputChunk, StreamTarget, StreamingRuntime, Usage};
 
 /// The container runtime of one node.
 pub trait Runtime: StreamingRuntime {
@@ -44,6 +44,12 @@ pub trait Runtime: StreamingRuntime {
 
     /// Returns a message for each of the pod's annotations that is meant for this runtime and is invalid.
     fn invalid_annotations(&self, pod: &Pod) -> Vec<String>;
+
+    /// Returns whether the pod may start without this object, or without some of its keys. `kind` is `secret` or
+    /// `configmap`. Only a container that runs nothing can do without.
+    fn assumes(&self, _pod: &Pod, _kind: &str, _name: &str) -> bool {
+        false
+    }
 
     /// Returns the current status of the pod's sandbox, even if an earlier agent created it, or `None` if it has none.
     fn sandbox_status<'a>(&'a self, pod: &'a Pod) -> RuntimeFuture<'a, Option<SandboxStatus>>;

@@ -1,19 +1,22 @@
-//! Serves logs, `exec` and `port-forward`. The agent listens on no port: it opens one gRPC stream to the API server,
-//! which sends its requests over that stream.
+//! Serves logs, `exec`, `attach`, `port-forward` and resource usage. The agent listens on no port: it opens one gRPC
+//! stream to the API server, which sends its requests over that stream.
 
 mod instance;
 mod relay;
+mod usage;
 
 use std::time::Duration;
 
 use coracle_api::{Clock, ObjectKey, Revision};
 use coracle_client::Backoff;
 use coracle_proto::v1::session_request::Purpose;
-use coracle_proto::v1::{NodeFrame, SessionEnd, SessionMark, SessionRequest};
+use coracle_proto::v1::{ExecSession, NodeFrame, SessionEnd, SessionMark, SessionRequest};
 use coracle_tunnel::{Content, Session, SessionReceiver, SessionSender, Tunnel};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use prost::Message;
 
+use self::relay::EndOfInput;
 use crate::agent::Agent;
 use crate::runtime::{Rejection, StreamTarget, StreamingRuntime};
 
@@ -89,6 +92,13 @@ async fn handle_request(
     receiver: SessionReceiver,
     sender: &SessionSender,
 ) -> anyhow::Result<i32> {
+    let accept = || sender.send(Content::Accepted(SessionMark {}));
+    if let Some(Purpose::Usage(_)) = request.purpose {
+        let report = usage::measure_node(agent).await.encode_to_vec();
+        accept().await;
+        sender.write(Content::Data, &report).await;
+        return Ok(0);
+    }
     // The API server may have seen a newer status of the pod than the informer has.
     agent.pods.wait_for_revision(Revision(request.pod_revision)).await;
     let pod = agent.pods.get(&ObjectKey::new(&request.namespace, &request.pod));
@@ -97,7 +107,6 @@ async fn handle_request(
     let runtime: &dyn StreamingRuntime = &*agent.runtime;
     let container = request.container.as_str();
     let target = |instance_id| StreamTarget { pod: &pod, pods: &agent.pods, container, instance_id };
-    let accept = || sender.send(Content::Accepted(SessionMark {}));
     match &request.purpose {
         Some(Purpose::Log(options)) => {
             let log =
@@ -109,7 +118,20 @@ async fn handle_request(
             runtime.check_supported("exec")?;
             let process = runtime.exec(target(instance::for_exec(&pod, container)?), command).await?;
             accept().await;
-            return relay::copy_exec(process, command, receiver, sender).await;
+            // Closing a terminal's input would make a runtime such as Docker close its output too.
+            let at_end = if command.tty { EndOfInput::Ignore } else { EndOfInput::Close };
+            return relay::copy_exec(process, command.stdin, at_end, receiver, sender).await;
+        }
+        Some(Purpose::Attach(requested)) => {
+            let target = target(instance::for_exec(&pod, container)?);
+            let spec = pod.spec.all_containers().find(|spec| spec.name == container);
+            let spec = spec.ok_or_else(|| Rejection(format!("the pod has no container {container:?}")))?;
+            // As under the kubelet, the container's spec decides whether there is an input or a terminal.
+            let options = ExecSession { command: Vec::new(), stdin: requested.stdin && spec.stdin, tty: spec.tty };
+            let process = runtime.attach(target, &options).await?;
+            accept().await;
+            let at_end = if spec.stdin_once && !spec.tty { EndOfInput::Close } else { EndOfInput::Detach };
+            relay::copy_exec(process, options.stdin, at_end, receiver, sender).await?;
         }
         // Port 0 only asks whether the runtime can forward ports.
         Some(Purpose::Port(0)) => {
@@ -121,7 +143,9 @@ async fn handle_request(
             accept().await;
             relay::copy_port_forward(connection, receiver, sender).await?;
         }
-        None => anyhow::bail!(Rejection("the node's agent is too old for this request".to_owned())),
+        Some(Purpose::Usage(_)) | None => {
+            anyhow::bail!(Rejection("the node's agent is too old for this request".to_owned()))
+        }
     }
     Ok(0)
 }

@@ -57,6 +57,7 @@ pub enum Subresource {
     Token,
     Log,
     Exec,
+    Attach,
     PortForward,
 }
 
@@ -71,6 +72,7 @@ impl Subresource {
             Self::Token => "token",
             Self::Log => "log",
             Self::Exec => "exec",
+            Self::Attach => "attach",
             Self::PortForward => "portforward",
         }
     }
@@ -78,7 +80,7 @@ impl Subresource {
     /// Returns whether the pod's node serves this subresource as a byte stream, instead of the server returning an
     /// object.
     pub fn is_stream(&self) -> bool {
-        matches!(self, Self::Log | Self::Exec | Self::PortForward)
+        matches!(self, Self::Log | Self::Exec | Self::Attach | Self::PortForward)
     }
 }
 

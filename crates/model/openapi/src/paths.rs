@@ -100,7 +100,7 @@ pub(crate) fn of_kind(kind: &Kind, types: &KindTypes, definitions: &mut Definiti
             Subresource::Binding => (&[Create], Some(("", "Binding"))),
             Subresource::Eviction => (&[Create], Some(("policy", "Eviction"))),
             Subresource::Token => (&[Create], Some(("authentication.k8s.io", "TokenRequest"))),
-            Subresource::Log | Subresource::Exec | Subresource::PortForward => continue,
+            Subresource::Log | Subresource::Exec | Subresource::Attach | Subresource::PortForward => continue,
         };
         let payload = payload.map(|(group, kind)| routes.definitions.payload(group, kind));
         let name = subresource.name();

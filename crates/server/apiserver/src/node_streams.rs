@@ -5,9 +5,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use coracle_api::{Reason, Result, Status};
-use coracle_proto::v1::{NodeFrame, SessionEnd, SessionRequest};
-use coracle_tunnel::{MAX_SESSIONS, Session, Tunnel};
+use coracle_proto::v1::session_request::Purpose;
+use coracle_proto::v1::{NodeFrame, NodeUsage, SessionEnd, SessionMark, SessionRequest};
+use coracle_tunnel::{Content, MAX_SESSIONS, Session, Tunnel};
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +20,9 @@ use tonic::Streaming;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long an agent has to send its first frame, or to accept a session.
 pub(crate) const AGENT_RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The limit on a node's report of its usage. A full node needs a hundredth of it.
+const MAX_USAGE_BYTES: usize = 4 << 20;
 
 /// Asks an in-process agent to connect the stream of the named node. Returns false if no agent will connect.
 type ConnectHook = Box<dyn Fn(&str) -> bool + Send + Sync>;
@@ -52,6 +57,22 @@ impl NodeStreams {
             Err(SessionEnd { error, is_refusal: true, .. }) => Err(Status::bad_request(error)),
             Err(SessionEnd { error, .. }) => Err(Status::internal(error)),
         }
+    }
+
+    /// Asks a node's agent what its running containers use now.
+    pub(crate) async fn usage(&self, node: &str) -> Result<NodeUsage> {
+        let request = SessionRequest { purpose: Some(Purpose::Usage(SessionMark {})), ..SessionRequest::default() };
+        let mut session = self.open(node, request).await?;
+        let mut report = Vec::new();
+        while report.len() <= MAX_USAGE_BYTES {
+            match timeout(AGENT_RESPONSE_TIMEOUT, session.receiver.next()).await.map_err(Status::internal)? {
+                Ok(Content::Data(bytes)) => report.extend(bytes),
+                Ok(_) => {}
+                Err(end) if end.error.is_empty() => return NodeUsage::decode(&*report).map_err(Status::internal),
+                Err(end) => return Err(Status::internal(end.error)),
+            }
+        }
+        Err(Status::internal(format_args!("the usage of node {node:?} is larger than {} MiB", MAX_USAGE_BYTES >> 20)))
     }
 
     /// Returns the node's tunnel, after waiting up to [`CONNECT_TIMEOUT`] for its agent to connect.

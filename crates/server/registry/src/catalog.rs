@@ -87,7 +87,7 @@ impl ResourceInfo {
             Some(Subresource::Fields("finalize")) => &[Update],
             Some(Subresource::Fields(_) | Subresource::Scale(_)) => &[Get, Patch, Update],
             Some(Subresource::Log) => &[Get],
-            Some(Subresource::Exec | Subresource::PortForward) => &[Create, Get],
+            Some(Subresource::Exec | Subresource::Attach | Subresource::PortForward) => &[Create, Get],
             Some(_) => &[Create],
         }
     }
@@ -112,6 +112,7 @@ impl ResourceInfo {
                 ("authentication.k8s.io/v1", "TokenRequest", "api.authentication.v1.TokenRequest")
             }
             Some(Subresource::Exec) => ("v1", "PodExecOptions", ""),
+            Some(Subresource::Attach) => ("v1", "PodAttachOptions", ""),
             Some(Subresource::PortForward) => ("v1", "PodPortForwardOptions", ""),
             Some(Subresource::Fields(_) | Subresource::Log) | None => {
                 return BodyType { api_version: &self.api_version, kind: &self.kind.name, schema: &self.kind.schema };

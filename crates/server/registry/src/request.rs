@@ -6,7 +6,7 @@ mod watch_event;
 
 use std::sync::Arc;
 
-use coracle_api::{Cause, ObjectKey, Reason, ResourceId, Result, Status};
+use coracle_api::{Cause, ObjectKey, ResourceId, Result, Status};
 use coracle_kinds::{Kind, Subresource, WriteTarget};
 use parking_lot::Mutex;
 use tracing::Span;
@@ -17,7 +17,6 @@ pub use self::watch_event::{WatchEvent, WatchStart, WatchStream};
 use crate::attributes::{Target, User, Verb};
 use crate::catalog::{BodyType, Catalog, ResourceInfo};
 use crate::errors::{method_not_allowed, no_such_route};
-use crate::resources::PODS;
 
 /// Warnings past this many are dropped, so that they fit in a response's headers.
 const MAX_WARNINGS: usize = 50;
@@ -176,11 +175,5 @@ impl Request {
 }
 
 fn no_such_subresource(kind: &Kind, target: &Target) -> Status {
-    match target.subresource.as_str() {
-        _ if kind.custom => Status::not_found(&target.resource, &target.key.name),
-        "attach" if target.resource == PODS => {
-            Status::new(Reason::NotFound, "pods/attach is not served: use kubectl logs or kubectl exec")
-        }
-        _ => no_such_route(),
-    }
+    if kind.custom { Status::not_found(&target.resource, &target.key.name) } else { no_such_route() }
 }

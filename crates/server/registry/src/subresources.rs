@@ -26,7 +26,7 @@ pub(crate) fn handler_for(request: &Request) -> Option<&'static dyn Handler> {
         Some(Subresource::Scale(_)) => Some(&scale::ScaleHandler),
         Some(Subresource::Token) => Some(&token::TokenHandler),
         // A stream begins with a get of its pod, and is then admitted by `connect`.
-        Some(Subresource::Log | Subresource::Exec | Subresource::PortForward) => None,
+        Some(Subresource::Log | Subresource::Exec | Subresource::Attach | Subresource::PortForward) => None,
         Some(Subresource::Fields(_)) => None,
         None if request.served.is_stored => None,
         None => match &*request.kind().name {

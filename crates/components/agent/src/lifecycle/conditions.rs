@@ -34,7 +34,9 @@ fn initialized_condition(state: &PodState, phase: Phase) -> Condition {
         return Condition::new("Initialized", true, if phase == Phase::Succeeded { "PodCompleted" } else { "" }, "");
     };
     let incomplete = join_names(
-        pod_containers(state.pod).skip(blocking).filter(|container| container.kind != ContainerKind::Regular),
+        pod_containers(state.pod)
+            .skip(blocking)
+            .filter(|container| matches!(container.kind, ContainerKind::Init | ContainerKind::Sidecar)),
     );
     let message = format!("containers with incomplete status: [{incomplete}]");
     Condition::new("Initialized", false, "ContainersNotInitialized", message)
@@ -43,7 +45,8 @@ fn initialized_condition(state: &PodState, phase: Phase) -> Condition {
 fn containers_ready_condition(state: &PodState, phase: Phase) -> Condition {
     let unready = join_names(
         pod_containers(state.pod)
-            .filter(|container| container.kind != ContainerKind::Init && !is_container_ready(state, *container)),
+            .filter(|container| matches!(container.kind, ContainerKind::Sidecar | ContainerKind::Regular))
+            .filter(|container| !is_container_ready(state, *container)),
     );
     let (reason, message) = match phase {
         Phase::Succeeded => ("PodCompleted", String::new()),
@@ -65,10 +68,12 @@ fn ready_condition(state: &PodState, containers: &Condition) -> Condition {
     Condition::new("Ready", false, "ReadinessGatesNotReady", message)
 }
 
-/// Returns whether the container is ready. An init container is ready once it has succeeded.
+/// Returns whether the container is ready. An init container is ready once it has succeeded, and an ephemeral
+/// container never is.
 pub(super) fn is_container_ready(state: &PodState, container: PodContainer) -> bool {
     match container.kind {
         ContainerKind::Init => state.final_exit_code(container) == Some(0),
+        ContainerKind::Ephemeral => false,
         _ => state.running_instance(container).is_some_and(|instance| instance.ready),
     }
 }

@@ -14,6 +14,19 @@ pub enum ContainerKind {
     Sidecar,
     /// One of `spec.containers`.
     Regular,
+    /// One of `spec.ephemeralContainers`. It runs once, and has no part in the pod's phase or readiness.
+    Ephemeral,
+}
+
+impl ContainerKind {
+    /// Returns the field of the pod's spec that lists such containers.
+    pub(super) fn list(self) -> &'static str {
+        match self {
+            Self::Init | Self::Sidecar => "initContainers",
+            Self::Regular => "containers",
+            Self::Ephemeral => "ephemeralContainers",
+        }
+    }
 }
 
 /// A container's spec, and the part that it plays in its pod.
@@ -28,7 +41,7 @@ pub struct PodContainer<'a> {
 impl PodContainer<'_> {
     /// Returns a reference to this container, for the `involvedObject` of an event.
     pub fn reference(self, pod: &Pod) -> ObjectReference {
-        let list = if self.kind == ContainerKind::Regular { "containers" } else { "initContainers" };
+        let list = self.kind.list();
         ObjectReference { field_path: format!("spec.{list}{{{}}}", self.spec.name), ..pod.reference() }
     }
 }
@@ -45,5 +58,7 @@ pub fn pod_containers(pod: &Pod) -> impl DoubleEndedIterator<Item = PodContainer
         kind: if Container::is_sidecar(spec) { ContainerKind::Sidecar } else { ContainerKind::Init },
     };
     let regular = |spec| PodContainer { spec, kind: ContainerKind::Regular };
-    pod.spec.init_containers.iter().map(init).chain(pod.spec.containers.iter().map(regular))
+    let ephemeral = |spec| PodContainer { spec, kind: ContainerKind::Ephemeral };
+    let declared = pod.spec.init_containers.iter().map(init).chain(pod.spec.containers.iter().map(regular));
+    declared.chain(pod.spec.ephemeral_containers.iter().map(ephemeral))
 }

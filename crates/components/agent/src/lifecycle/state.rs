@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use coracle_api::Time;
 use coracle_objects::Pod;
-use coracle_objects::pod::{Phase, RestartPolicy};
+use coracle_objects::pod::{ContainerStatus, Phase, RestartPolicy};
 
 use super::containers::{ContainerKind, PodContainer, grace_period_seconds, pod_containers};
 use super::history::PodHistory;
@@ -50,6 +50,9 @@ impl<'a, 'b> PodState<'a, 'b> {
     /// Returns the exit code of a container that will not run again. An exit that the agent caused, such as for a new
     /// image, is not final.
     pub(super) fn final_exit_code(&self, container: PodContainer) -> Option<i32> {
+        if container.kind == ContainerKind::Ephemeral {
+            return self.exit_code(container);
+        }
         let code = self
             .exit_code(container)
             .filter(|_| self.latest_instance(container).is_some_and(|instance| instance.kill_at.is_none()))?;
@@ -101,15 +104,24 @@ impl<'a, 'b> PodState<'a, 'b> {
     pub(super) fn blocking_init_container(&self) -> Option<usize> {
         let last_started = pod_containers(self.pod)
             .enumerate()
+            .filter(|(_, container)| container.kind != ContainerKind::Ephemeral)
             .filter(|(_, container)| self.latest_instance(*container).is_some())
             .last();
         let has_passed = |container: PodContainer| match container.kind {
             ContainerKind::Init => self.final_exit_code(container) == Some(0),
             ContainerKind::Sidecar => self.running_instance(container).is_some_and(|instance| !instance.is_starting),
-            ContainerKind::Regular => true,
+            ContainerKind::Regular | ContainerKind::Ephemeral => true,
         };
         let mut rest = pod_containers(self.pod).enumerate().skip(last_started.map_or(0, |(position, _)| position));
         rest.find(|(_, container)| !has_passed(*container)).map(|(position, _)| position)
+    }
+
+    /// Returns the stored status of an ephemeral container that has run, but that the runtime no longer shows. Such a
+    /// container must not start again, and the API server refuses a status in which it waits.
+    pub(super) fn lost_ephemeral_status(&self, container: PodContainer) -> Option<&'a ContainerStatus> {
+        let mut statuses = self.pod.status.ephemeral_container_statuses.iter();
+        let status = statuses.find(|status| status.name == container.spec.name && !status.container_id.is_empty());
+        status.filter(|_| self.latest_instance(container).is_none())
     }
 
     /// Returns when a container that has exited is to start again. A new image skips the back-off.
@@ -142,15 +154,19 @@ impl<'a, 'b> PodState<'a, 'b> {
         let action = |container: PodContainer<'a>| match self.running_instance(container) {
             Some(instance) => (instance.image != container.spec.image && instance.kill_at.is_none())
                 .then_some(PodAction::StopContainer { container, kill_at }),
+            None if self.lost_ephemeral_status(container).is_some() => None,
             None => {
                 let is_due = self.latest_instance(container).is_none()
                     || self.restart_at(container).is_some_and(|at| at <= self.now);
                 (is_due && !self.history.is_waiting(container.spec)).then_some(PodAction::StartContainer(container))
             }
         };
+        // An ephemeral container does not wait for the init containers, so that it can be used to debug them.
+        let last_due = self.blocking_init_container().unwrap_or(usize::MAX);
         pod_containers(self.pod)
-            .take(self.blocking_init_container().map_or(usize::MAX, |position| position + 1))
-            .filter_map(action)
+            .enumerate()
+            .filter(|(position, container)| *position <= last_due || container.kind == ContainerKind::Ephemeral)
+            .filter_map(|(_, container)| action(container))
             .collect()
     }
 

@@ -20,9 +20,8 @@ pub(crate) fn pod_status(state: &PodState, host_ip: IpAddr) -> PodStatus {
     let phase = state.phase();
     let is_uninitialized = state.blocking_init_container().is_some();
     let is_finished = matches!(phase, Phase::Succeeded | Phase::Failed);
-    let statuses = |regular: bool| {
-        let of_kind =
-            pod_containers(state.pod).filter(|container| (container.kind == ContainerKind::Regular) == regular);
+    let statuses = |kind: ContainerKind| {
+        let of_kind = pod_containers(state.pod).filter(|container| container.kind.list() == kind.list());
         of_kind.map(|container| container_status(state, container, is_finished, is_uninitialized)).collect()
     };
     let (reason, message) = match (phase, state.eviction()) {
@@ -39,8 +38,9 @@ pub(crate) fn pod_status(state: &PodState, host_ip: IpAddr) -> PodStatus {
         host_ip: host_ip.to_string(),
         pod_ip: state.sandbox.map(|sandbox| sandbox.ip.to_string()).unwrap_or_default(),
         start_time: Some(state.history.started_at),
-        init_container_statuses: statuses(false),
-        container_statuses: statuses(true),
+        init_container_statuses: statuses(ContainerKind::Init),
+        container_statuses: statuses(ContainerKind::Regular),
+        ephemeral_container_statuses: statuses(ContainerKind::Ephemeral),
         ..PodStatus::default()
     }
 }
@@ -53,16 +53,21 @@ fn container_status(
 ) -> ContainerStatus {
     let terminated_state = |terminated| ContainerState { terminated, ..ContainerState::default() };
     let waiting = |waiting| ContainerState { waiting: Some(waiting), ..ContainerState::default() };
+    if let Some(stored) = state.lost_ephemeral_status(container) {
+        return stored.clone();
+    }
+    let is_ephemeral = container.kind == ContainerKind::Ephemeral;
+    let is_started = state.running_instance(container).is_some_and(|instance| !instance.is_starting);
     let mut status = ContainerStatus {
         name: container.spec.name.clone(),
         image: container.spec.image.clone(),
         ready: is_container_ready(state, container),
-        started: Some(state.running_instance(container).is_some_and(|instance| !instance.is_starting)),
+        started: (!is_ephemeral).then_some(is_started),
         ..ContainerStatus::default()
     };
     let Some(instance) = state.latest_instance(container) else {
         let reason = if state.pod.spec.init_containers.is_empty() { "ContainerCreating" } else { "PodInitializing" };
-        status.state = if is_finished && !is_uninitialized {
+        status.state = if is_finished && !is_uninitialized && !is_ephemeral {
             let reason = "ContainerStatusUnknown".into();
             let message = "The pod ended before it started".into();
             terminated_state(Some(Terminated { exit_code: 137, reason, message, ..Terminated::default() }))
@@ -134,6 +139,8 @@ struct OwnedStatusFields<'a> {
     start_time: Option<Time>,
     init_container_statuses: &'a [ContainerStatus],
     container_statuses: &'a [ContainerStatus],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    ephemeral_container_statuses: &'a [ContainerStatus],
 }
 
 #[derive(PartialEq, Serialize)]
@@ -161,6 +168,7 @@ impl<'a> OwnedStatusFields<'a> {
             start_time: status.start_time,
             init_container_statuses: &status.init_container_statuses,
             container_statuses: &status.container_statuses,
+            ephemeral_container_statuses: &status.ephemeral_container_statuses,
         }
     }
 }

@@ -11,19 +11,21 @@ use crate::parse;
 use crate::runtime::{ContainerExit, ContainerInstance, SandboxStatus};
 
 /// Builds a pod and its sandbox from a list of container names. A name that begins with `i` is an init container, one
-/// with `s` a sidecar, and any other a regular container.
+/// with `s` a sidecar, one with `e` an ephemeral container, and any other a regular container.
 ///
 /// A name may be followed by `+` if the container runs, by `!` if it was asked to stop, and by `=CODE` if it has
 /// exited.
 fn pod_with_containers(containers: &str, mut pod: Value) -> (Pod, SandboxStatus) {
     let mut init = Vec::new();
     let mut regular = Vec::new();
+    let mut ephemeral = Vec::new();
     let mut instances = Vec::new();
     for word in containers.split(' ') {
         let (name, state) = word.split_at(word.find(['+', '!', '=']).unwrap_or(word.len()));
         match &name[..1] {
             "i" => init.push(json!({"name": name})),
             "s" => init.push(json!({"name": name, "restartPolicy": "Always"})),
+            "e" => ephemeral.push(json!({"name": name})),
             _ => regular.push(json!({"name": name})),
         }
         let code = state.split_once('=').map(|(_, code)| code.parse().unwrap());
@@ -37,6 +39,7 @@ fn pod_with_containers(containers: &str, mut pod: Value) -> (Pod, SandboxStatus)
     }
     pod["spec"]["initContainers"] = init.into();
     pod["spec"]["containers"] = regular.into();
+    pod["spec"]["ephemeralContainers"] = ephemeral.into();
     (parse(pod), SandboxStatus { ip: [192, 0, 2, 1].into(), instances, next_change: None, eviction: None })
 }
 
@@ -57,6 +60,7 @@ fn the_phase_and_the_next_actions_follow_from_what_runs() {
     let on_failure = policy("OnFailure");
     let never = policy("Never");
     let deleted = json!({"metadata": {"deletionTimestamp": Time::default()}});
+    let has_run_e = json!({"status": {"ephemeralContainerStatuses": [{"name": "e", "containerID": "x://1"}]}});
     let expired = json!({"spec": {"activeDeadlineSeconds": 0}});
     for (pod, containers, expected) in [
         (&always, "i1 i2 a", "Pending start i1"),
@@ -65,6 +69,13 @@ fn the_phase_and_the_next_actions_follow_from_what_runs() {
         (&always, "s+ i=0 a b", "Pending start a start b"),
         (&always, "s=1 i+ a", "Pending start s"),
         (&always, "s=0 a=0 b+", "Running start s start a"),
+        (&always, "i+ a e", "Pending start e"),
+        (&always, "i+ a e+", "Pending"),
+        (&always, "a+ e=1", "Running"),
+        (&has_run_e, "a+ e", "Running"),
+        (&never, "a=0 e+", "Running stop e"),
+        (&never, "a=0 e!=137", "Succeeded"),
+        (&never, "a=0 e", "Succeeded"),
         (&on_failure, "a=0 b=1", "Running start b"),
         (&on_failure, "a=0 b=0", "Succeeded"),
         (&never, "a=1 b+", "Running"),

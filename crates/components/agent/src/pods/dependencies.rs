@@ -8,6 +8,8 @@ use coracle_objects::pod::{Container, Source, Volume};
 use coracle_objects::{PartialObjectMetadata, Pod, View};
 use serde_json::Value;
 
+use crate::runtime::Runtime;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     ConfigMap,
@@ -37,6 +39,11 @@ pub(super) struct Dependency {
 }
 
 impl Dependency {
+    /// Returns whether the runtime starts the pod without this object.
+    pub(super) fn is_assumed(&self, runtime: &dyn Runtime, pod: &Pod) -> bool {
+        self.kind != Kind::PersistentVolumeClaim && runtime.assumes(pod, self.kind.singular(), &self.name)
+    }
+
     /// Returns the kubelet's message for what is missing, or `None` if `object` satisfies the dependency.
     fn describe_missing(&self, namespace: &str, object: Option<&Value>) -> Option<String> {
         let Self { kind, name, keys } = self;

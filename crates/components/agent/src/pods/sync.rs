@@ -139,8 +139,9 @@ impl PodSync<'_> {
         self.admitted.active_warnings = self.warnings;
     }
 
-    async fn first_missing(&mut self, dependencies: Vec<Dependency>) -> Result<Option<String>> {
+    async fn first_missing(&mut self, mut dependencies: Vec<Dependency>) -> Result<Option<String>> {
         let SyncContext { agent, queue, .. } = self.context;
+        dependencies.retain(|dependency| !dependency.is_assumed(&*agent.runtime, self.pod));
         let missing = self.admitted.watches.first_missing(&agent.client, queue, self.pod, dependencies).await?;
         self.is_missing_dependency |= missing.is_some();
         Ok(missing)

@@ -1,4 +1,4 @@
-//! The part of a runtime that serves `kubectl logs`, `exec` and `port-forward`.
+//! The part of a runtime that serves `kubectl logs`, `exec`, `attach`, `port-forward` and `top`.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -30,6 +30,13 @@ pub trait StreamingRuntime: Send + Sync {
     /// Starts a command in a running container.
     fn exec<'a>(&'a self, target: StreamTarget<'a>, command: &'a ExecSession) -> RuntimeFuture<'a, ExecProcess<'a>>;
 
+    /// Connects to the input and the output of a running container's own process. `options` fit the container: it has
+    /// `tty` if the container has, and `stdin` only if the container has. The output ends when the container does.
+    fn attach<'a>(&'a self, target: StreamTarget<'a>, options: &'a ExecSession) -> RuntimeFuture<'a, ExecProcess<'a>>;
+
+    /// Measures what a running container uses now.
+    fn usage<'a>(&'a self, target: StreamTarget<'a>) -> RuntimeFuture<'a, Usage>;
+
     /// Connects to a port of the pod. The connection is the input and the output of the returned process, which writes
     /// to its error output if it cannot connect.
     fn port_forward<'a>(&'a self, pod: &'a Pod, port: u16) -> RuntimeFuture<'a, ExecProcess<'a>>;
@@ -59,6 +66,15 @@ pub struct ExecProcess<'a> {
     pub resize: Box<dyn Fn(TerminalSize) -> RuntimeFuture<'a> + Send + Sync + 'a>,
     /// Its exit code. Await this after the output has ended.
     pub exit_code: RuntimeFuture<'a, i32>,
+}
+
+/// The resources that a container uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// Its CPU time in each second, in nanoseconds.
+    pub cpu_nanocores: u64,
+    /// Its working set.
+    pub memory_bytes: u64,
 }
 
 /// Some bytes that a process has written.

@@ -8,14 +8,14 @@ use bytes::Bytes;
 use coracle_api::Time;
 use coracle_objects::pod::Terminated;
 use coracle_objects::{Pod, View};
-use coracle_proto::v1::{ExecSession, LogSession};
+use coracle_proto::v1::LogSession;
 use futures::future::ready;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::watch;
 
 use super::runtime::SimulatedRuntime;
 use super::script::Script;
-use crate::runtime::{ExecProcess, LogStream, Rejection, RuntimeFuture, StreamTarget, StreamingRuntime};
+use crate::runtime::{LogStream, StreamTarget};
 
 /// A line of the log, with the time at which it is written.
 type Line = (Time, String);
@@ -23,7 +23,7 @@ type Line = (Time, String);
 /// Returns when an instance started and, if it has ended, how. Returns `None` once the pod's status has no record of
 /// it.
 fn start_and_end<'a>(pod: &'a Pod, instance_id: &str) -> Option<(Time, Option<&'a Terminated>)> {
-    pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses).find_map(|status| {
+    pod.status.all_container_statuses().find_map(|status| {
         let mut ends = [&status.state, &status.last_state].into_iter().filter_map(|state| state.terminated.as_ref());
         match ends.find(|end| end.container_id == instance_id) {
             Some(end) => Some((end.started_at?, Some(end))),
@@ -70,12 +70,12 @@ struct LogContents {
 struct LogReader<'a> {
     runtime: &'a SimulatedRuntime,
     target: StreamTarget<'a>,
-    options: &'a LogSession,
+    options: LogSession,
     /// The latest version of the pod, and whether it has been deleted.
     pod: watch::Receiver<(Arc<Pod>, bool)>,
     _subscription: coracle_client::Subscription,
-    /// How many lines have been sent or skipped. It is `None` before the first read.
-    lines_consumed: Option<usize>,
+    /// How many lines have been sent or skipped.
+    lines_consumed: usize,
     is_done: bool,
 }
 
@@ -100,8 +100,7 @@ impl LogReader<'_> {
     async fn next(&mut self) -> Option<Bytes> {
         while !self.is_done {
             let LogContents { lines, next_at, is_running } = self.contents();
-            let tail = self.options.tail_lines.and_then(|tail| tail.try_into().ok()).unwrap_or(usize::MAX);
-            let lines_consumed = self.lines_consumed.replace(lines.len()).unwrap_or(lines.len().saturating_sub(tail));
+            let lines_consumed = std::mem::replace(&mut self.lines_consumed, lines.len());
             let since = self.options.since_unix_seconds.unwrap_or(i64::MIN);
             let new = lines.into_iter().skip(lines_consumed).filter(|(at, _)| at.unix_seconds() >= since);
             let stamp = |at: Time| if self.options.timestamps { format!("{:.9} ", at.0) } else { String::new() };
@@ -125,52 +124,31 @@ impl LogReader<'_> {
     }
 }
 
-fn unsupported(operation: &str) -> Rejection {
-    Rejection(format!(
-        "{operation} is not possible, because this node's containers are simulated: use --runtime docker"
-    ))
-}
-
-impl StreamingRuntime for SimulatedRuntime {
-    fn container_logs<'a>(
-        &'a self,
-        target: StreamTarget<'a>,
-        options: &'a LogSession,
-    ) -> RuntimeFuture<'a, LogStream<'a>> {
-        let (pod_sender, pod) = watch::channel((target.pod.clone(), false));
-        let uid = target.pod.metadata.uid.clone();
-        let _subscription = target.pods.on_change({
-            let pod_sender = pod_sender.clone();
-            move |before, after| {
-                let is_same_pod = |pod: &&Arc<Pod>| pod.metadata.uid == uid;
-                if let Some(pod) = after.filter(is_same_pod) {
-                    pod_sender.send_replace((pod.clone(), false));
-                } else if let Some(pod) = before.filter(is_same_pod) {
-                    pod_sender.send_replace((pod.clone(), true));
-                }
+/// Reads the log of a container instance.
+pub(super) fn read<'a>(runtime: &'a SimulatedRuntime, target: StreamTarget<'a>, options: LogSession) -> LogStream<'a> {
+    let (pod_sender, pod) = watch::channel((target.pod.clone(), false));
+    let uid = target.pod.metadata.uid.clone();
+    let _subscription = target.pods.on_change({
+        let pod_sender = pod_sender.clone();
+        move |before, after| {
+            let is_same_pod = |pod: &&Arc<Pod>| pod.metadata.uid == uid;
+            if let Some(pod) = after.filter(is_same_pod) {
+                pod_sender.send_replace((pod.clone(), false));
+            } else if let Some(pod) = before.filter(is_same_pod) {
+                pod_sender.send_replace((pod.clone(), true));
             }
-        });
-        // The pod may have been deleted before the subscription began.
-        if target.pods.get(&target.pod.key()).is_none_or(|cached| cached.metadata.uid != target.pod.metadata.uid) {
-            pod_sender.send_modify(|(_, is_gone)| *is_gone = true);
         }
-        let reader =
-            LogReader { runtime: self, target, options, pod, _subscription, lines_consumed: None, is_done: false };
-        let log = futures::stream::unfold(reader, |mut reader| async { Some((Ok(reader.next().await?), reader)) });
-        ready(Ok(log.boxed())).boxed()
+    });
+    // The pod may have been deleted before the subscription began.
+    if target.pods.get(&target.pod.key()).is_none_or(|cached| cached.metadata.uid != target.pod.metadata.uid) {
+        pod_sender.send_modify(|(_, is_gone)| *is_gone = true);
     }
-
-    fn check_supported(&self, operation: &str) -> Result<(), Rejection> {
-        Err(unsupported(operation))
+    let mut reader = LogReader { runtime, target, options, pod, _subscription, lines_consumed: 0, is_done: false };
+    // The tail is counted now, so that no line is skipped that appears before the client's first read.
+    if let Some(tail) = options.tail_lines {
+        reader.lines_consumed = reader.contents().lines.len().saturating_sub(tail.try_into().unwrap_or(usize::MAX));
     }
-
-    fn exec<'a>(&'a self, _: StreamTarget<'a>, _: &'a ExecSession) -> RuntimeFuture<'a, ExecProcess<'a>> {
-        ready(Err(unsupported("exec").into())).boxed()
-    }
-
-    fn port_forward<'a>(&'a self, _: &'a Pod, _: u16) -> RuntimeFuture<'a, ExecProcess<'a>> {
-        ready(Err(unsupported("port-forward").into())).boxed()
-    }
+    futures::stream::unfold(reader, |mut reader| async { Some((Ok(reader.next().await?), reader)) }).boxed()
 }
 
 #[cfg(test)]

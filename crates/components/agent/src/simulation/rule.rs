@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use coracle_api::selector::LabelSelector;
 use coracle_objects::Pod;
-use coracle_objects::pod::Container;
 
 use super::settings::validate_setting;
+use crate::lifecycle::{ContainerKind, PodContainer};
 
 /// The same settings as the annotations have, for all containers that match an image, a selector and a name.
 #[derive(Clone, Debug)]
@@ -45,8 +45,14 @@ impl PodRule {
     }
 
     /// Returns whether the rule applies to the container, and remembers it if so.
-    pub(crate) fn matches(&self, pod: &Pod, container: &Container, is_regular: bool) -> bool {
-        let is_named = if self.container.is_empty() { is_regular } else { self.container == container.name };
+    pub(crate) fn matches(&self, pod: &Pod, PodContainer { spec: container, kind }: PodContainer) -> bool {
+        let is_named = match kind {
+            _ if !self.container.is_empty() => self.container == container.name,
+            ContainerKind::Regular => true,
+            // `kubectl debug` makes the name up, so the image has to be enough.
+            ContainerKind::Ephemeral => !self.image.is_empty(),
+            ContainerKind::Init | ContainerKind::Sidecar => false,
+        };
         let matches =
             is_named && self.labels.matches(&pod.metadata.labels) && matches_image(&self.image, &container.image);
         self.has_matched.fetch_or(matches, Ordering::Relaxed);

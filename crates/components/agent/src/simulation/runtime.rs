@@ -78,7 +78,7 @@ impl SimulatedRuntime {
         let mut sandboxes = self.sandboxes.lock();
         let now = self.clock.now();
         if !sandboxes.contains_key(&pod.metadata.uid) && !pod.is_finished() {
-            let statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+            let statuses = pod.status.all_container_statuses();
             let recovered =
                 (pod.status.pod_ip.parse().ok()?, statuses.filter_map(SimulatedContainer::from_status).collect());
             sandboxes.insert(pod.metadata.uid.clone(), recovered);
@@ -128,6 +128,13 @@ impl Runtime for SimulatedRuntime {
         let messages = script::invalid_annotations(pod);
         messages.iter().for_each(|message| self.simulation.record_ignored_annotation(pod, message));
         messages
+    }
+
+    /// Volumes belong to the whole pod, so the setting of any one container counts for all.
+    fn assumes(&self, pod: &Pod, kind: &str, name: &str) -> bool {
+        let rules = self.simulation.rules();
+        let mut containers = pod.spec.all_containers();
+        containers.any(|container| Script::for_container(pod, &container.name, &rules).settings.assumes(kind, name))
     }
 
     fn sandbox_status<'a>(&'a self, pod: &'a Pod) -> RuntimeFuture<'a, Option<SandboxStatus>> {

@@ -9,7 +9,8 @@ use coracle_objects::pod::RestartPolicy;
 use super::control::{ContainerCommand, ContainerCommands};
 use super::rule::PodRule;
 use super::settings::{Settings, validate_setting};
-use crate::runtime::ContainerExit;
+use crate::lifecycle::{ContainerKind, pod_containers};
+use crate::runtime::{ContainerExit, Usage};
 
 const ANNOTATION_PREFIX: &str = "sim.coracle.dev/";
 /// The exit code of a process that SIGKILL has ended.
@@ -22,6 +23,7 @@ const SIGTERM_EXIT_CODE: i32 = 143;
 pub(super) struct Script {
     /// Whether the container is expected to finish, like an init container or a Job's. Otherwise it runs like a server.
     is_task: bool,
+    cpu_limit: Option<Quantity>,
     memory_limit: Option<Quantity>,
     pub(super) settings: Settings,
     /// A command to exit now.
@@ -33,16 +35,16 @@ fn annotation_settings(pod: &Pod) -> impl Iterator<Item = (&str, Option<&str>, &
     pod.metadata.annotations.iter().filter_map(|(key, value)| {
         let key = key.strip_prefix(ANNOTATION_PREFIX)?;
         let (setting, container) = key.split_once('.').map_or((key, None), |(setting, name)| (setting, Some(name)));
-        Some((setting, container, value.trim()))
+        let is_verbatim = matches!(setting, "exec-stdout" | "exec-stderr");
+        Some((setting, container, if is_verbatim { value.as_str() } else { value.trim() }))
     })
 }
 
 /// Returns a message for each annotation that is invalid.
 pub(super) fn invalid_annotations(pod: &Pod) -> Vec<String> {
-    let containers = || pod.spec.init_containers.iter().chain(&pod.spec.containers);
     let describe = |(setting, container, value): (&str, Option<&str>, &str)| {
         let problem = match container {
-            Some(name) if !containers().any(|container| container.name == name) => {
+            Some(name) if !pod.spec.all_containers().any(|container| container.name == name) => {
                 "the pod has no such container".to_owned()
             }
             _ => validate_setting(setting, value).err()?,
@@ -57,30 +59,40 @@ impl Script {
     /// Collects the settings for the container with this name. Those that name no container are for the regular
     /// containers. An invalid setting has no effect.
     pub(super) fn for_container(pod: &Pod, name: &str, rules: &[PodRule]) -> Self {
-        let spec = &pod.spec;
-        let init = spec.init_containers.iter().find(|container| container.name == name);
-        let container = init.or_else(|| spec.containers.iter().find(|container| container.name == name));
-        let limits = container.map(|container| &container.resources).into_iter().chain([&spec.resources]);
-        let mut script = Self {
-            is_task: init.map_or(spec.restart_policy != RestartPolicy::Always, |init| !init.is_sidecar()),
-            memory_limit: limits
-                .filter_map(|resources| resources.limits.get("memory").copied())
-                .filter(|limit| !limit.is_zero())
-                .min(),
-            ..Self::default()
+        let Some(container) = pod_containers(pod).find(|container| container.spec.name == name) else {
+            return Self::default();
         };
-        let matching_rules =
-            rules.iter().filter(|rule| container.is_some_and(|container| rule.matches(pod, container, init.is_none())));
-        for (setting, value) in matching_rules.flat_map(|rule| &rule.settings) {
-            let _ = script.settings.set(setting, value);
+        let limit = |resource| {
+            let limits =
+                [&container.spec.resources, &pod.spec.resources].map(|each| each.limits.get(resource).copied());
+            limits.into_iter().flatten().filter(|limit| !limit.is_zero()).min()
+        };
+        let is_task = match container.kind {
+            ContainerKind::Init => true,
+            ContainerKind::Regular => pod.spec.restart_policy != RestartPolicy::Always,
+            ContainerKind::Sidecar | ContainerKind::Ephemeral => false,
+        };
+        let mut settings = Settings::default();
+        for rule in rules.iter().filter(|rule| rule.matches(pod, container)) {
+            settings.begin_source();
+            rule.settings.iter().for_each(|(setting, value)| drop(settings.set(setting, value)));
         }
-        // Annotations are sorted, so a container's own setting comes after the pod's.
-        for (setting, _, value) in
-            annotation_settings(pod).filter(|(_, target, _)| target.map_or(init.is_none(), |target| target == name))
-        {
-            let _ = script.settings.set(setting, value);
+        // The annotations for all regular containers come before the container's own.
+        for target in (container.kind == ContainerKind::Regular).then_some(None).into_iter().chain([Some(name)]) {
+            settings.begin_source();
+            let annotations = annotation_settings(pod).filter(|(_, named, _)| *named == target);
+            annotations.for_each(|(setting, _, value)| drop(settings.set(setting, value)));
         }
-        script
+        Self { is_task, cpu_limit: limit("cpu"), memory_limit: limit("memory"), settings, exit_command: None }
+    }
+
+    /// Returns what the container uses while it runs. It is throttled at its CPU limit.
+    pub(super) fn usage(&self) -> Usage {
+        let cpu = self.cpu_limit.map_or(self.settings.cpu, |limit| limit.min(self.settings.cpu));
+        Usage {
+            cpu_nanocores: cpu.millis().unsigned_abs().saturating_mul(1_000_000),
+            memory_bytes: self.settings.memory.units().unsigned_abs(),
+        }
     }
 
     /// Applies a test's commands, which override the settings.
@@ -169,12 +181,53 @@ mod tests {
         }
     }
 
+    fn rule(settings: &[(&str, &str)]) -> PodRule {
+        let settings = settings.iter().map(|(setting, value)| ((*setting).to_owned(), (*value).to_owned())).collect();
+        PodRule::new(String::new(), Default::default(), String::new(), settings).unwrap()
+    }
+
+    #[test]
+    fn each_source_has_its_own_reply_and_the_newest_that_matches_wins() {
+        let rules = [
+            rule(&[("exec-exit-code", "127")]),
+            rule(&[("exec-command", "ls *"), ("exec-stdout", "rule")]),
+            rule(&[("exec-command", "id"), ("exec-stdout", "rule")]),
+        ];
+        let pod = pod("Always", &[("exec-command.a", "ls /"), ("exec-stdout.a", " own\n")]);
+        let settings = Script::for_container(&pod, "a", &rules).settings;
+        for (command, expected) in
+            [("ls /", (" own\n", 0)), ("ls -l", ("rule", 0)), ("id", ("rule", 0)), ("w", ("", 127))]
+        {
+            let reply = settings.reply_to(command).unwrap();
+            assert_eq!((reply.stdout.as_str(), reply.exit_code), expected, "{command}");
+        }
+        assert!(Script::for_container(&pod, "side", &rules).settings.reply_to("id").is_none());
+    }
+
+    #[test]
+    fn the_assumed_objects_of_all_sources_add_up() {
+        let rules = [rule(&[("assume-secrets", "a, *-tls")]), rule(&[("assume-configmaps", "b")])];
+        let settings = Script::for_container(&pod("Always", &[("assume-secrets", "c")]), "a", &rules).settings;
+        assert_eq!(["a", "b", "c", "x-tls"].map(|name| settings.assumes("secret", name)), [true, false, true, true]);
+        assert_eq!(["a", "b"].map(|name| settings.assumes("configmap", name)), [false, true]);
+    }
+
+    #[test]
+    fn a_container_uses_what_is_scripted_up_to_its_cpu_limit() {
+        let mut pod = pod("Always", &[("cpu", "1500m"), ("memory", "1Mi")]);
+        pod.spec.containers[1].resources = parse(json!({"limits": {"cpu": "1"}}));
+        let usage = ["side", "a", "b"].map(|name| Script::for_container(&pod, name, &[]).usage());
+        let figures = usage.map(|usage| (usage.cpu_nanocores, usage.memory_bytes));
+        assert_eq!(figures, [(0, 0), (1_500_000_000, 1 << 20), (1_000_000_000, 1 << 20)]);
+    }
+
     #[test]
     fn an_invalid_annotation_is_named_with_its_problem() {
         for (setting, expected) in [
             (("run-for", "5"), "run-for: expected a duration"),
             (("ready", "yes"), "ready: expected true or false"),
             (("memory.a", "-1"), "memory.a: expected an amount"),
+            (("assume-secrets", "system/tls"), "assume-secrets: expected names without a namespace"),
             (("ready.c", "true"), "ready.c: the pod has no such container"),
             (("runtime", "5s"), "runtime: expected run-for"),
         ] {

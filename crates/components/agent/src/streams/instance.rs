@@ -7,11 +7,7 @@ use coracle_objects::pod::{ContainerState, ContainerStatus};
 use crate::runtime::Rejection;
 
 fn container_status<'a>(pod: &'a Pod, container: &str) -> Option<&'a ContainerStatus> {
-    pod.status
-        .init_container_statuses
-        .iter()
-        .chain(&pod.status.container_statuses)
-        .find(|status| status.name == container)
+    pod.status.all_container_statuses().find(|status| status.name == container)
 }
 
 /// Returns the ID of the instance that a `terminated` state describes.

@@ -1,6 +1,5 @@
 //! Copies bytes between a tunnel session and the log, command or connection that the runtime has opened.
 
-use coracle_proto::v1::ExecSession;
 use coracle_tunnel::{Content, SessionReceiver, SessionSender};
 use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -23,10 +22,21 @@ pub(super) async fn copy_log(log: LogStream<'_>, sender: &SessionSender) -> anyh
     Ok(())
 }
 
-/// Connects the client to a command, and returns the command's exit code.
+/// What happens when the client has sent all its input.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum EndOfInput {
+    Ignore,
+    /// The process's input is closed, and its output is still sent.
+    Close,
+    /// The session ends, and the process keeps its input for the next client. This is what containerd does for `attach`.
+    Detach,
+}
+
+/// Connects the client to a process, and returns the process's exit code.
 pub(super) async fn copy_exec(
     process: ExecProcess<'_>,
-    command: &ExecSession,
+    has_input: bool,
+    at_end: EndOfInput,
     mut receiver: SessionReceiver,
     sender: &SessionSender,
 ) -> anyhow::Result<i32> {
@@ -36,12 +46,13 @@ pub(super) async fn copy_exec(
             match content {
                 // Resizing fails if the command has just ended. Ignore that, so that its last output is not lost.
                 Content::Resize(size) => drop(resize(size).await),
-                _ if !command.stdin => {}
-                // Closing a terminal's input would make a runtime such as Docker close its output too.
-                Content::EndOfData(_) if command.tty => {}
+                _ if !has_input => {}
+                Content::EndOfData(_) if at_end == EndOfInput::Ignore => {}
+                Content::EndOfData(_) if at_end == EndOfInput::Detach => return Ok(0),
                 other => write_input(&mut input, other).await,
             }
         }
+        Err(anyhow::anyhow!("the client has left"))
     };
     let from_process = async {
         while let Some(OutputChunk { is_error, bytes }) = output.try_next().await? {
@@ -50,7 +61,7 @@ pub(super) async fn copy_exec(
         exit_code.await
     };
     tokio::select! {
-        () = to_process => anyhow::bail!("the client has left"),
+        detached = to_process => detached,
         exit_code = from_process => exit_code,
     }
 }

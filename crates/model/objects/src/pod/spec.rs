@@ -22,6 +22,7 @@ pub struct PodSpec {
     pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
     pub init_containers: Vec<Container>,
     pub containers: Vec<Container>,
+    pub ephemeral_containers: Vec<Container>,
     /// The pod-level resources, which take the place of the sum over the containers.
     pub resources: Resources,
     pub overhead: ResourceList,
@@ -34,6 +35,13 @@ pub struct PodSpec {
     pub subdomain: String,
     pub volumes: Vec<Volume>,
     pub os: Option<Box<PodOs>>,
+}
+
+impl PodSpec {
+    /// Returns the init containers, the regular containers and the ephemeral containers, in that order.
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.init_containers.iter().chain(&self.containers).chain(&self.ephemeral_containers)
+    }
 }
 
 /// The operating system that a pod needs.
@@ -66,7 +74,7 @@ pub struct ReadinessGate {
     pub condition_type: String,
 }
 
-/// A regular or init container.
+/// A regular, init or ephemeral container.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Container {
@@ -79,6 +87,9 @@ pub struct Container {
     pub env_from: Vec<AnySource>,
     /// `Always` makes an init container a sidecar.
     pub restart_policy: Option<RestartPolicy>,
+    pub stdin: bool,
+    pub stdin_once: bool,
+    pub tty: bool,
 }
 
 impl Container {

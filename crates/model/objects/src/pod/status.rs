@@ -23,6 +23,14 @@ pub struct PodStatus {
     pub start_time: Option<Time>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
+    pub ephemeral_container_statuses: Vec<ContainerStatus>,
+}
+
+impl PodStatus {
+    /// Returns the statuses of the init containers, the regular containers and the ephemeral containers, in that order.
+    pub fn all_container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.init_container_statuses.iter().chain(&self.container_statuses).chain(&self.ephemeral_container_statuses)
+    }
 }
 
 /// The phase of a pod.

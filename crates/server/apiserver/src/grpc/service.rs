@@ -60,7 +60,7 @@ impl ApiService {
         }
         match caller.context.authorize(&self.0, verb, target).await? {
             request if request.is_stream() => {
-                Err(Status::bad_request("logs, exec and port-forward are served by REST"))
+                Err(Status::bad_request("logs, exec, attach and port-forward are served by REST"))
             }
             request => Ok(request),
         }

@@ -1,4 +1,4 @@
-//! The `log`, `exec` and `portforward` subresources of a pod, which are proxied to the agent of its node.
+//! The `log`, `exec`, `attach` and `portforward` subresources of a pod, which are proxied to the agent of its node.
 
 mod connection;
 mod exec;
@@ -23,7 +23,7 @@ use crate::node_streams::NodeStreams;
 /// Dispatches an authorized request to the handler of its subresource.
 pub(super) async fn handle(call: &RestRequest<'_>, request: &Request) -> Result<Reply> {
     match request.subresource {
-        Some(Subresource::Exec) => exec::handle(call, request).await,
+        Some(Subresource::Exec | Subresource::Attach) => exec::handle(call, request).await,
         Some(Subresource::PortForward) => port_forward::handle(call, request).await,
         _ => log::handle(call, request).await,
     }

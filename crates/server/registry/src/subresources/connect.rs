@@ -1,4 +1,4 @@
-//! Admission for exec and port-forward, which store nothing.
+//! Admission for exec, attach and port-forward, which store nothing.
 
 use coracle_api::Result;
 use coracle_json::Value;

@@ -20,7 +20,7 @@ pub(crate) mod warnings;
 use coracle_json::Value;
 
 pub(crate) use self::container::PROTOCOLS;
-use crate::Subresource::{Binding, Eviction, Exec, Fields, Log, PortForward};
+use crate::Subresource::{Attach, Binding, Eviction, Exec, Fields, Log, PortForward};
 use crate::row::{MetadataChecks, Row, STATUS};
 use crate::validation::Cursor;
 use crate::{ValueExt, Write};
@@ -36,7 +36,17 @@ pub(super) const ROW: Row = Row {
     plural: "pods",
     short_names: &["po"],
     categories: &["all"],
-    subresources: &[Binding, Fields("ephemeralcontainers"), Eviction, Exec, Log, PortForward, Fields("resize"), STATUS],
+    subresources: &[
+        Attach,
+        Binding,
+        Fields("ephemeralcontainers"),
+        Eviction,
+        Exec,
+        Log,
+        PortForward,
+        Fields("resize"),
+        STATUS,
+    ],
     returns_deleted: true,
     defaults: defaults::BY_TYPE,
     // `prepare` resets the status of a new pod itself, because it keeps the QoS class.

@@ -1,11 +1,11 @@
-//! Serves `pods/exec` over WebSocket channels or SPDY streams.
+//! Serves `pods/exec` and `pods/attach` over WebSocket channels or SPDY streams.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use coracle_api::{Result, Status};
 use coracle_json::{Value, json};
-use coracle_kinds::ValueExt;
+use coracle_kinds::{Subresource, ValueExt};
 use coracle_proto::v1::session_request::Purpose;
 use coracle_proto::v1::{ExecSession, SessionEnd, SessionMark, TerminalSize};
 use coracle_registry::request::Request;
@@ -55,9 +55,10 @@ impl StreamOptions {
     }
 }
 
-/// Admits the request, starts the command on the node, and upgrades the connection.
+/// Admits the request, starts the command or attaches to the container on the node, and upgrades the connection.
 pub(super) async fn handle(call: &RestRequest<'_>, request: &Request) -> Result<Reply> {
-    let options = call.registry.admit_connection(request, options(call)).await?;
+    let is_attach = matches!(request.subresource, Some(Subresource::Attach));
+    let options = call.registry.admit_connection(request, options(call, is_attach)).await?;
     let target_pod = TargetPod::find(call, request).await?;
     let container = target_pod.container(options.text("container"))?;
     let [stdin, stdout, stderr, tty] = ["stdin", "stdout", "stderr", "tty"].map(|name| options[name] == true);
@@ -68,9 +69,14 @@ pub(super) async fn handle(call: &RestRequest<'_>, request: &Request) -> Result<
     if ![STDIN, STDOUT, STDERR].into_iter().any(|channel| stream_options.has(channel)) {
         return Err(Status::bad_request("you must specify at least 1 of stdin, stdout, stderr"));
     }
-    let command = Vec::deserialize(&options["command"])
-        .map_err(|_| Status::bad_request("you must specify at least one command for the container"))?;
-    let session = match target_pod.open(container, Purpose::Exec(ExecSession { command, stdin, tty })).await {
+    let purpose = if is_attach {
+        Purpose::Attach(ExecSession { command: Vec::new(), stdin, tty })
+    } else {
+        let command = Vec::deserialize(&options["command"])
+            .map_err(|_| Status::bad_request("you must specify at least one command for the container"))?;
+        Purpose::Exec(ExecSession { command, stdin, tty })
+    };
+    let session = match target_pod.open(container, purpose).await {
         Err(error) if error.code == 500 => return Ok(node_failure(call, handshake, stream_options, &error)),
         session => session?,
     };
@@ -101,8 +107,8 @@ fn ready_message(stream_options: StreamOptions) -> Vec<u8> {
     vec![[STDOUT, STDERR].into_iter().find(|channel| stream_options.has(*channel)).unwrap_or(STATUS)]
 }
 
-/// Builds the PodExecOptions that admission sees from the query string.
-fn options(RestRequest { query, .. }: &RestRequest) -> Value {
+/// Builds the PodExecOptions or PodAttachOptions that admission sees from the query string.
+fn options(RestRequest { query, .. }: &RestRequest, is_attach: bool) -> Value {
     let mut options = json!({});
     for name in ["stdin", "stdout", "stderr", "tty"].into_iter().filter(|name| query.flag(name) == Some(true)) {
         options[name] = true.into();
@@ -110,7 +116,9 @@ fn options(RestRequest { query, .. }: &RestRequest) -> Value {
     if !query.text("container").is_empty() {
         options["container"] = query.text("container").into();
     }
-    options["command"] = json!(Some(query.all("command")).filter(|command| !command.is_empty()));
+    if !is_attach {
+        options["command"] = json!(Some(query.all("command")).filter(|command| !command.is_empty()));
+    }
     options
 }
 
