@@ -1,26 +1,24 @@
-"""Logs, exec and port-forward on real containers, through kubectl and a plain WebSocket."""
+"""Logs, exec, attach and port-forward on real containers, through kubectl and a plain WebSocket."""
 
 import asyncio
 import base64
-import contextlib
-import fcntl
 import json
 import os
-import pty
 import random
 import re
 import signal
 import socket
 import struct
 import subprocess
-import termios
 from collections.abc import Iterator
 from pathlib import Path
 
 import aiohttp
 import pytest
 from harness.docker import IDLE, Pods, one_node
+from harness.kubectl import Object, is_ready
 from harness.programs import Processes, try_run
+from harness.terminal import on_terminal, resize
 from harness.waiting import TIMEOUT_SECONDS, eventually
 
 ECHO = f"echo one; echo two; nc -ll -p 7000 -e cat & httpd -p 127.0.0.1:8080 -h /tmp; {IDLE}"
@@ -102,29 +100,51 @@ def test_exec_carries_input_both_outputs_and_the_exit_code(pods: Pods, websocket
 
 @transports
 def test_a_terminal_follows_its_window(pods: Pods, websockets: str) -> None:
-    ours, theirs = pty.openpty()
-    os.set_blocking(ours, False)
     script = r"""printf '\001'; while stty size; [ "$(stty size)" != '50 132' ]; do sleep 0.2; done"""
     command = (pods.kubectl.program, "exec", "-it", "main", "--", "sh", "-c", script)
-    seen = bytearray()
+    with on_terminal(*command, env=using(pods, websockets)) as terminal:
+        terminal.wait_for(b"30 100\r\n")
+        resize(terminal.descriptor, 50, 132)
+        terminal.child.send_signal(signal.SIGWINCH)
+        assert terminal.wait() == 0
 
-    def has_printed(text: bytes) -> bool:
-        with contextlib.suppress(BlockingIOError):
-            seen.extend(os.read(ours, 4096))
-        return text in seen
 
-    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
-    env = os.environ | using(pods, websockets)
-    child = subprocess.Popen(command, env=env, stdin=theirs, stdout=theirs, stderr=theirs)
-    try:
-        eventually("the first size arrives", lambda: has_printed(b"30 100\r\n"))
-        fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", 50, 132, 0, 0))
-        child.send_signal(signal.SIGWINCH)
-        assert child.wait(TIMEOUT_SECONDS) == 0
-    finally:
-        child.kill()
-        os.close(ours)
-        os.close(theirs)
+@transports
+def test_attach_closes_the_input_only_of_a_container_with_stdin_once(pods: Pods, websockets: str) -> None:
+    name = f"reader-{websockets}"
+    once = pods.container("cat; echo done >&2", "once", stdin=True, stdinOnce=True)
+    pods.create(name, pods.container("cat", stdin=True), once, restartPolicy="Never")
+    pods.kubectl.wait_for_ready_pod(name)
+    attach = (pods.kubectl.program, "attach", "--quiet", "--stdin", name)
+
+    for line in ("one\n", "two\n"):
+        assert try_run(*attach, "--container=main", env=using(pods, websockets), stdin=line).returncode == 0
+    eventually("both lines arrive", lambda: pods.kubectl("logs", name, "--container=main") == "one\ntwo\n")
+    done = try_run(*attach, "--container=once", env=using(pods, websockets), stdin="three\n")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "three\n", "done\n")
+
+
+def test_a_debug_container_has_a_terminal_sees_its_target_and_runs_once(pods: Pods) -> None:
+    kubectl = pods.kubectl
+    debug = ("debug", "main", f"--image={pods.image}", "--image-pull-policy=Never")
+
+    def state(name: str) -> Object:
+        statuses = kubectl.get("pod", "main")["status"].get("ephemeralContainerStatuses", [])
+        return next((each["state"] for each in statuses if each["name"] == name), {})
+
+    kubectl(*debug, "--container=root", "--profile=sysadmin")
+    assert "--allow-privileged" in eventually("it is refused", lambda: state("root").get("waiting", {}).get("message"))
+
+    script = r"""until [ "$(stty size)" = '30 100' ]; do sleep 0.1; done; printf '\001'; ps; read code; exit $code"""
+    options = ("-it", "--container=shell", "--target=main", "--profile=baseline", "--", "sh", "-c", script)
+    with on_terminal(kubectl.program, *debug, *options, env=kubectl.env) as terminal:
+        terminal.wait_for(b"\x01PID")
+        terminal.wait_for(b"httpd")
+        terminal.type(b"3\r")
+        assert terminal.wait() == 0
+    assert eventually("it has exited", lambda: state("shell").get("terminated"))["exitCode"] == 3
+    assert "httpd" in kubectl("logs", "main", "--container=shell")
+    assert is_ready(kubectl.get("pod", "main"))
 
 
 def test_files_are_copied_in_and_out_while_another_session_is_not_read(pods: Pods, tmp_path: Path) -> None:

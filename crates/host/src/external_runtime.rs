@@ -7,11 +7,13 @@ use coracle_apiserver::Server;
 
 use crate::config::Config;
 
-/// Removes everything that the cluster created in the container engine when it is dropped, however the cluster ends.
+/// Removes what the cluster created in the container engine when it is dropped, however the cluster ends.
 pub(crate) struct CleanupGuard {
     provider: Arc<dyn RuntimeProvider>,
     /// The cluster's CA certificate, which identifies it in the engine.
     authority: String,
+    /// Whether the cluster's objects outlast it. Its claims are then still bound at its next start, and need their data.
+    is_on_disk: bool,
 }
 
 /// Checks that the engine answers, and chooses the range of pod addresses. Returns the runtime for the agents.
@@ -22,7 +24,8 @@ pub(crate) async fn prepare(
 ) -> anyhow::Result<(ExternalRuntime, CleanupGuard)> {
     provider.check_available().await?;
     let authority = server.authority().to_owned();
-    let guard = CleanupGuard { provider: provider.clone(), authority: authority.clone() };
+    let guard =
+        CleanupGuard { provider: provider.clone(), authority: authority.clone(), is_on_disk: !config.apiserver.memory };
     // Only a cluster in memory may move to a free range. The Nodes of a cluster on disk already have their subnets.
     if config.apiserver.memory {
         let range = &mut config.node_controller.cluster_cidr;
@@ -43,7 +46,8 @@ impl Drop for CleanupGuard {
         // `drop` cannot await, and Tokio forbids blocking on a runtime inside another. So this takes a new thread.
         let clean_up = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(self.provider.clean_up(&self.authority))
+            let Self { provider, authority, is_on_disk } = &*self;
+            runtime.block_on(if *is_on_disk { provider.clean_up_pods(authority) } else { provider.clean_up(authority) })
         };
         if let Ok(Err(error)) = std::thread::scope(|scope| scope.spawn(clean_up).join()) {
             tracing::warn!("cannot remove the cluster's containers: {error:#}");

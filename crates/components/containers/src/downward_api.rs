@@ -52,7 +52,7 @@ impl DownwardApi<'_> {
 
     fn resource_value(&self, selector: &ResourceFieldSelector, default_container: &str) -> anyhow::Result<String> {
         let name = if selector.container_name.is_empty() { default_container } else { &selector.container_name };
-        let mut containers = self.pod.spec.init_containers.iter().chain(&self.pod.spec.containers);
+        let mut containers = self.pod.spec.all_containers();
         let container =
             containers.find(|container| container.name == name).with_context(|| format!("no container is {name:?}"))?;
         let (list, resource) = selector.resource.split_once('.').unwrap_or_default();

@@ -36,6 +36,7 @@ api_structs! {
         security_context: SecurityContext,
         init_containers: Vec<Container>,
         containers: Vec<Container>,
+        ephemeral_containers: Vec<Container>,
         volumes: Vec<Volume>,
     }
     PodOs { name: String }
@@ -50,6 +51,7 @@ api_structs! {
         run_as_group: Option<u32>,
         run_as_non_root: Option<bool>,
         fs_group: Option<u32>,
+        fs_group_change_policy: String,
         supplemental_groups: Vec<u32>,
         privileged: bool,
         read_only_root_filesystem: bool,
@@ -83,7 +85,9 @@ api_structs! {
         termination_message_path: String,
         termination_message_policy: String,
         stdin: bool,
+        stdin_once: bool,
         tty: bool,
+        target_container_name: String,
     }
     EnvVar { name: String, value: String, value_from: Option<ValueSource> }
     EnvFromSource { prefix: String, config_map_ref: Option<ConfigReference>, secret_ref: Option<ConfigReference> }
@@ -126,9 +130,19 @@ api_structs! {
         empty_dir: Option<EmptyDir>,
         host_path: Option<HostPath>,
         projected: Option<ProjectedVolumeSource>,
+        persistent_volume_claim: Option<ClaimSource>,
+        ephemeral: Option<EphemeralSource>,
         #[serde(flatten)]
         source: VolumeProjection,
+        /// What the volume's claim is bound to, or why it cannot be mounted. The runtime fills this in. For a claim
+        /// that is bound to a path of the host, it fills in `host_path` instead.
+        #[serde(skip)]
+        bound: Option<Result<BoundVolume, String>>,
     }
+    ClaimSource { claim_name: String, read_only: bool }
+    EphemeralSource {}
+    /// A simulated PersistentVolume.
+    BoundVolume { name: String, handle: String, claim_uid: String, is_recycled: bool }
     EmptyDir { medium: String, size_limit: Option<Quantity> }
     HostPath { path: String, r#type: String }
     ProjectedVolumeSource { sources: Option<Vec<VolumeProjection>>, default_mode: Option<u32> }
@@ -214,6 +228,7 @@ impl PodSpec {
         Ok(serde_json::from_value(object.value()?["spec"].take())?)
     }
 
+    /// Returns the containers that the pod was created with, which leaves out the ephemeral ones.
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)
     }
@@ -243,6 +258,16 @@ impl PodSpec {
 }
 
 impl Volume {
+    /// Returns the simulated PersistentVolume that holds the volume's files, if one does.
+    pub fn persistent(&self) -> Option<&BoundVolume> {
+        self.bound.as_ref()?.as_ref().ok()
+    }
+
+    /// Returns whether no container may write to the volume, whatever its mount says.
+    pub fn is_read_only(&self) -> bool {
+        self.sources().is_some() || self.persistent_volume_claim.as_ref().is_some_and(|claim| claim.read_only)
+    }
+
     /// Returns the sources of the volume's files, or `None` if the agent does not fill it.
     pub fn sources(&self) -> Option<&[VolumeProjection]> {
         let VolumeProjection { config_map, secret, downward_api, .. } = &self.source;

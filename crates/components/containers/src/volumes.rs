@@ -45,7 +45,7 @@ pub async fn sync(writer: &dyn VolumeWriter) -> anyhow::Result<()> {
     let mut volume_state = sandbox.volume_state.lock().await;
     let mut volumes = Vec::new();
     let group = sandbox.pod_spec.security_context.fs_group;
-    for volume in sandbox.pod_spec.mounted_volumes().filter(|volume| volume.host_path.is_none()) {
+    for volume in sandbox.pod_spec.mounted_volumes().filter(|it| it.host_path.is_none() && it.bound.is_none()) {
         let contents = volume_contents(sandbox, volume, &mut volume_state).await;
         let written = volume_state.volumes.iter().flatten().find(|written| written.name == volume.name);
         volumes.push(match (contents, written) {

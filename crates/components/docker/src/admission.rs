@@ -31,6 +31,26 @@ pub(crate) async fn admit(node_state: &NodeState, pod_spec: &PodSpec) -> anyhow:
     Ok(())
 }
 
+/// Rejects an ephemeral container that the pod could not have had from the start. The pod's other containers are not
+/// affected, and can still restart.
+pub(crate) async fn admit_ephemeral(
+    node_state: &NodeState,
+    pod_spec: &PodSpec,
+    container: Container,
+) -> anyhow::Result<()> {
+    for mount in &container.volume_mounts {
+        let name = &mount.name;
+        ensure!(
+            pod_spec.mounted_volumes().any(|volume| volume.name == *name),
+            Rejection(format!("the Docker runtime cannot add the volume {name:?}, which no other container mounts"))
+        );
+    }
+    let mut pod_spec = pod_spec.clone();
+    // As a sidecar, it counts as running beside the init containers too.
+    pod_spec.init_containers.push(Container { restart_policy: "Always".to_owned(), ..container });
+    admit(node_state, &pod_spec).await
+}
+
 /// Returns the OCI runtime that the pod's RuntimeClass names, or `None` for the engine's default.
 pub(crate) async fn runtime_handler(node_state: &NodeState, pod_spec: &PodSpec) -> anyhow::Result<Option<String>> {
     let name = &pod_spec.runtime_class_name;

@@ -11,7 +11,7 @@ use bollard::query_parameters::{
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::engine::{Engine, error_message, ignore_not_found};
-use crate::labels::{CONTAINER, NODE, SANDBOX_IMAGE_OF, UID, label};
+use crate::labels::{CONTAINER, NODE, PERSISTENT_VOLUME, SANDBOX_IMAGE_OF, UID, label};
 use crate::node_state::NodeState;
 use crate::sandbox_container;
 
@@ -19,16 +19,27 @@ const MAX_CONCURRENT_REMOVALS: usize = 8;
 /// How often the removal of a cluster is repeated while Docker still has some of its containers.
 const MAX_CLEAN_UP_RETRIES: usize = 8;
 
+/// What becomes of the data of PersistentVolumes when a cluster is removed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ClaimData {
+    Keep,
+    Remove,
+}
+
 fn single_filter(key: &str, value: String) -> Option<HashMap<String, Vec<String>>> {
     Some([(key.to_owned(), vec![value])].into())
 }
 
-async fn list_volumes(engine: &Engine, labels: &[(&str, &str)]) -> anyhow::Result<Vec<bollard::models::Volume>> {
+/// Lists the cluster's volumes that have these labels.
+pub(crate) async fn list_volumes(
+    engine: &Engine,
+    labels: &[(&str, &str)],
+) -> anyhow::Result<Vec<bollard::models::Volume>> {
     let listed = engine.api.list_volumes(Some(ListVolumesOptions { filters: engine.filter(labels) })).await;
     Ok(listed.map_err(error_message)?.volumes.unwrap_or_default())
 }
 
-/// Removes the containers and the volumes that have these labels.
+/// Removes the containers and the pods' volumes that have these labels.
 pub(crate) async fn remove_all(engine: &Engine, labels: &[(&str, &str)]) -> anyhow::Result<()> {
     let ids: Vec<String> =
         engine.list_containers(labels).await?.into_iter().filter_map(|container| container.id).collect();
@@ -36,14 +47,20 @@ pub(crate) async fn remove_all(engine: &Engine, labels: &[(&str, &str)]) -> anyh
         .map(Ok)
         .try_for_each_concurrent(MAX_CONCURRENT_REMOVALS, |id| async move { engine.remove(&id).await })
         .await?;
-    for volume in list_volumes(engine, labels).await? {
+    remove_volumes(engine, labels, ClaimData::Keep).await
+}
+
+async fn remove_volumes(engine: &Engine, labels: &[(&str, &str)], claim_data: ClaimData) -> anyhow::Result<()> {
+    let volumes = list_volumes(engine, labels).await?.into_iter();
+    for volume in volumes.filter(|it| claim_data == ClaimData::Remove || !it.labels.contains_key(PERSISTENT_VOLUME)) {
         ignore_not_found(engine.api.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await)?;
     }
     Ok(())
 }
 
-async fn remove_cluster(engine: &Engine) -> anyhow::Result<()> {
+async fn remove_cluster(engine: &Engine, claim_data: ClaimData) -> anyhow::Result<()> {
     remove_all(engine, &[]).await?;
+    remove_volumes(engine, &[], claim_data).await?;
     for network in engine.api.list_networks(Some(ListNetworksOptions { filters: engine.filter(&[]) })).await? {
         let name = network.name.unwrap_or_default();
         // Disconnect the agents that run in containers. A stopped one could not start again if it still named the
@@ -69,18 +86,18 @@ async fn remove_cluster(engine: &Engine) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Removes every container, volume, network and image that the agents of the cluster with this CA certificate created.
-pub(crate) async fn clean_up(authority: &str) -> anyhow::Result<()> {
+/// Removes the containers, volumes, network and images that the agents of the cluster with this CA certificate created.
+pub(crate) async fn clean_up(authority: &str, claim_data: ClaimData) -> anyhow::Result<()> {
     let engine = Engine::connect(authority).await?;
     let mut backoff = coracle_client::Backoff::default();
     // Docker may still be carrying out the last requests of agents that have just stopped.
     for _ in 0..MAX_CLEAN_UP_RETRIES {
-        if remove_cluster(&engine).await.is_ok() && engine.list_containers(&[]).await?.is_empty() {
+        if remove_cluster(&engine, claim_data).await.is_ok() && engine.list_containers(&[]).await?.is_empty() {
             return Ok(());
         }
         backoff.wait().await;
     }
-    remove_cluster(&engine).await
+    remove_cluster(&engine, claim_data).await
 }
 
 /// Removes what is left of the pods that no longer exist on this node, and the sandboxes of those that have finished.

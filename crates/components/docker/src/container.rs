@@ -1,14 +1,16 @@
 //! Translates a container's spec into Docker's options, and starts an instance of it.
 
-use anyhow::Context;
-use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountBindOptions, MountType};
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use bollard::models::{ContainerCreateBody, ContainerSummaryStateEnum, HostConfig, Mount, MountBindOptions, MountType};
 use coracle_agent::runtime::Rejection;
 use coracle_objects::pod::Resources;
 use coracle_objects::{Pod, pod};
 
 use crate::engine::error_message;
 use crate::environment::Environment;
-use crate::labels::{CONTAINER, IMAGE, IMAGE_ID, RESTARTS};
+use crate::labels::{CONTAINER, IMAGE, IMAGE_ID, RESTARTS, UID, label};
 use crate::pod_sandbox::PodSandbox;
 use crate::pod_spec::{self, SecurityContext};
 use crate::{admission, logs, sandbox_container, termination_message};
@@ -25,7 +27,7 @@ pub(crate) async fn start(
     restart_count: i32,
 ) -> anyhow::Result<String> {
     let node_state = &sandbox.node_state;
-    let spec = sandbox.pod_spec.container(&container.name)?;
+    let spec = &sandbox.container(&container.name)?;
     let image = node_state.engine.api.inspect_image(&container.image).await.map_err(error_message)?;
     let digest = image.repo_digests.and_then(|mut digests| digests.pop()).or(image.id.clone()).unwrap_or_default();
     let pod_security = &sandbox.pod_spec.security_context;
@@ -46,15 +48,17 @@ pub(crate) async fn start(
     mounts.extend(termination_message::create_file(sandbox, spec, restart_count).await?);
     let sandbox_namespace = format!("container:{}", sandbox.container_id);
     let or_host = |host: bool, otherwise: Option<String>| host.then(|| "host".to_owned()).or(otherwise);
+    let pid_namespace = match spec.target_container_name.as_str() {
+        _ if sandbox.pod_spec.share_process_namespace => Some(sandbox_namespace.clone()),
+        "" => None,
+        target => Some(format!("container:{}", running_id(sandbox, target).await?)),
+    };
     let host = HostConfig {
         mounts: Some(mounts),
         binds: Some(binds),
         network_mode: Some(network_mode(sandbox)),
-        ipc_mode: or_host(sandbox.pod_spec.host_ipc, Some(sandbox_namespace.clone())),
-        pid_mode: or_host(
-            sandbox.pod_spec.host_pid,
-            sandbox.pod_spec.share_process_namespace.then_some(sandbox_namespace),
-        ),
+        ipc_mode: or_host(sandbox.pod_spec.host_ipc, Some(sandbox_namespace)),
+        pid_mode: or_host(sandbox.pod_spec.host_pid, pid_namespace),
         privileged: Some(security.privileged),
         readonly_rootfs: Some(security.read_only_root_filesystem),
         cap_add: Some(security.capabilities.add.clone()),
@@ -78,6 +82,7 @@ pub(crate) async fn start(
         working_dir: spec.working_dir.clone(),
         user,
         open_stdin: Some(spec.stdin),
+        stdin_once: Some(spec.stdin_once),
         tty: Some(spec.tty),
         labels: Some(sandbox_container::pod_labels(node_state, pod, &labels)?),
         host_config: Some(host),
@@ -85,6 +90,36 @@ pub(crate) async fn start(
     };
     let name = format!("{}_{}_{restart_count}", sandbox_container::pod_name(node_state, pod), spec.name);
     node_state.engine.create_and_start(name, body).await
+}
+
+/// Returns the Docker ID of the running container whose processes an ephemeral container is to see.
+async fn running_id(sandbox: &PodSandbox, name: &str) -> anyhow::Result<String> {
+    let instances = sandbox.node_state.engine.list_containers(&[(UID, &sandbox.uid), (CONTAINER, name)]).await?;
+    let running = instances.into_iter().find(|instance| instance.state == Some(ContainerSummaryStateEnum::RUNNING));
+    running.and_then(|instance| instance.id).with_context(|| format!("the target container {name:?} is not running"))
+}
+
+/// Rejects the sub-path of a claim if another pod can write to a folder above it. Docker mounts a sub-path by its name
+/// on the host, so that pod could put a link to any path of the host in its place.
+async fn check_shared_sub_path(sandbox: &PodSandbox, docker_volume: &str, path: &Path) -> anyhow::Result<()> {
+    let containers = sandbox.node_state.engine.list_containers(&[]).await?;
+    let others = containers.iter().filter(|other| {
+        other.state != Some(ContainerSummaryStateEnum::EXITED)
+            && label(&other.labels, UID) != sandbox.uid
+            && !label(&other.labels, CONTAINER).is_empty()
+    });
+    let is_above = |source: &str| !source.is_empty() && path.parent().is_some_and(|parent| parent.starts_with(source));
+    let mut writable = others.flat_map(|other| other.mounts.iter().flatten()).filter(|mount| mount.rw == Some(true));
+    ensure!(
+        !writable
+            .any(|mount| mount.name.as_deref() == Some(docker_volume) || mount.source.as_deref().is_some_and(is_above)),
+        Rejection(
+            "the pod asks for a subPath of a claim that another pod can replace, which the agent refuses without \
+             --allow-privileged"
+                .to_owned()
+        )
+    );
+    Ok(())
 }
 
 /// Returns the network namespace to join. A pod with `hostNetwork` shares that of the node's proxy container.
@@ -107,10 +142,10 @@ async fn add_mount(
     binds: &mut Vec<String>,
 ) -> anyhow::Result<()> {
     let volume = sandbox.pod_spec.volumes.iter().find(|volume| volume.name == mount.name).context("no such volume")?;
-    let read_only = mount.read_only || volume.sources().is_some();
+    let read_only = mount.read_only || volume.is_read_only();
     let target = mount.target();
     let sub_path = environment.sub_path(mount);
-    let mut docker_mount = sandbox_container::volume_mount(&sandbox.node_state, pod, &volume.name, target.clone());
+    let mut docker_mount = sandbox_container::volume_mount(&sandbox.node_state, pod, volume, target.clone());
     let mut bind_options = MountBindOptions::default();
     let source = if let Some(host) = &volume.host_path {
         let source = if sub_path.is_empty() { host.path.clone() } else { format!("{}/{sub_path}", host.path) };
@@ -131,8 +166,12 @@ async fn add_mount(
         let engine = &sandbox.node_state.engine;
         let resolved = sandbox.run_task(&["resolve", "--", &volume.name, &sub_path], &[]).await;
         let resolved = resolved.map_err(|error| Rejection(format!("cannot mount {:?}: {error:#}", volume.name)))?;
-        let folder = engine.api.inspect_volume(docker_mount.source.as_deref().unwrap_or_default()).await?.mountpoint;
-        Some(format!("{folder}/{resolved}"))
+        let docker_volume = docker_mount.source.as_deref().unwrap_or_default();
+        let path = format!("{}/{resolved}", engine.api.inspect_volume(docker_volume).await?.mountpoint);
+        if volume.persistent().is_some() && !sandbox.node_state.config.allow_privileged {
+            check_shared_sub_path(sandbox, docker_volume, Path::new(&path)).await?;
+        }
+        Some(path)
     };
     if source.is_some() {
         let bind_options = Some(bind_options);

@@ -6,6 +6,7 @@ use anyhow::{Context, bail, ensure};
 use bollard::container::LogOutput;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::{ExecConfig, HostConfig};
+use coracle_agent::runtime::OutputChunk;
 use coracle_client::Backoff;
 use coracle_proto::v1::ExecSession;
 use coracle_tunnel::CHUNK_BYTES;
@@ -35,6 +36,11 @@ impl Exec {
         }
         Ok(String::from_utf8_lossy(&kept).into_owned())
     }
+}
+
+/// Converts one frame of Docker's output.
+pub(crate) fn to_chunk(frame: LogOutput) -> OutputChunk {
+    OutputChunk { is_error: matches!(frame, LogOutput::StdErr { .. }), bytes: frame.into_bytes() }
 }
 
 /// Asks Docker to start a command in a container, and attaches to it.

@@ -28,6 +28,10 @@ pub(crate) const IMAGE_ID: &str = "coracle.dev/image-id";
 pub(crate) const IP: &str = "coracle.dev/ip";
 /// The ID of the cluster, on its sandbox image. It is not [`CLUSTER`], because containers inherit an image's labels.
 pub(crate) const SANDBOX_IMAGE_OF: &str = "coracle.dev/sandbox-image-of";
+/// The name of the PersistentVolume for which a Docker volume was created. Such a volume belongs to no node or pod.
+pub(crate) const PERSISTENT_VOLUME: &str = "coracle.dev/persistent-volume";
+/// The uid of the claim for which a Docker volume was created.
+pub(crate) const CLAIM_UID: &str = "coracle.dev/claim-uid";
 /// The key and the value of the label that gives the version of this format.
 pub(crate) const FORMAT: (&str, &str) = ("coracle.dev/format", "1");
 

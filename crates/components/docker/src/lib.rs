@@ -18,6 +18,8 @@
 #![doc(hidden)]
 
 mod admission;
+mod attach;
+mod claims;
 mod cleanup;
 mod connection;
 mod container;
@@ -41,12 +43,14 @@ mod pod_worker;
 mod policy;
 mod provider;
 mod proxy_container;
+mod reclaim;
 mod runtime;
 mod sandbox_container;
 mod sandbox_image;
 mod streaming;
 mod tasks;
 mod termination_message;
+mod usage;
 
 use coracle_containers::{config_data, environment, pod_spec, proxy, volumes};
 

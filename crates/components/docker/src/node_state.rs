@@ -1,5 +1,6 @@
 //! The state that the runtime of one node shares with its background tasks.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context as _;
@@ -10,7 +11,9 @@ use coracle_client::{Client, EventRecorder, Informer, WorkQueue};
 use coracle_containers::pod_context::NodeHandle;
 use coracle_objects::{Node, Pod};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
+use crate::claims;
 use crate::engine::Engine;
 use crate::network::NetworkPlan;
 use crate::pod_spec::PodSpec;
@@ -41,6 +44,9 @@ pub(crate) struct NodeState {
     pub(crate) pods: Informer<Pod>,
     pub(crate) services: Informer<Service>,
     pub(crate) endpoint_slices: Informer<EndpointSlice>,
+    /// The PersistentVolumes that took over retained data, and were then mounted on this node. Docker cannot change a
+    /// label, so their Docker volumes do not name them.
+    pub(crate) renamed_volumes: watch::Sender<BTreeSet<String>>,
     /// This is set when the runtime is prepared, once the node has its subnet.
     pub(crate) setup: OnceLock<NodeSetup>,
     /// The agent's queue of pods to sync. This is set when the runtime's background tasks start.
@@ -66,7 +72,9 @@ impl NodeState {
 
     /// Reads the pod's full spec from the API server, because the informer keeps only a part of it.
     pub(crate) async fn fetch_pod_spec(&self, pod: &Pod) -> anyhow::Result<PodSpec> {
-        PodSpec::fetch(&self.client, pod).await
+        let mut pod_spec = PodSpec::fetch(&self.client, pod).await?;
+        claims::resolve(&self.client, pod, &mut pod_spec).await?;
+        Ok(pod_spec)
     }
 
     /// Returns what the tasks of a pod need from this node.

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use crate::exec;
 use crate::inspect::RunningSandbox;
 use crate::node_state::NodeState;
-use crate::pod_spec::PodSpec;
+use crate::pod_spec::{Container, PodSpec};
 use crate::volumes::VolumeWriter;
 
 const TASK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -24,6 +24,8 @@ const TASK_TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) struct PodSandbox {
     pub(crate) node_state: Arc<NodeState>,
     pub(crate) context: PodContext,
+    /// The ephemeral containers, which are the only part of the spec that can grow while the sandbox runs.
+    pub(crate) ephemeral_containers: Mutex<Vec<Container>>,
     /// The Docker ID of the sandbox container.
     pub(crate) container_id: String,
     /// See [`RunningSandbox::message_dir`].
@@ -38,17 +40,24 @@ impl PodSandbox {
     pub(crate) fn new(
         node_state: &Arc<NodeState>,
         pod: &Pod,
-        pod_spec: PodSpec,
+        mut pod_spec: PodSpec,
         sandbox: &RunningSandbox,
     ) -> anyhow::Result<Self> {
         Ok(Self {
             node_state: node_state.clone(),
+            ephemeral_containers: Mutex::new(std::mem::take(&mut pod_spec.ephemeral_containers)),
             context: PodContext::new(node_state.handle()?, pod, pod_spec, sandbox.ip),
             container_id: sandbox.id.clone(),
             message_dir: sandbox.message_dir.clone(),
             messages: Mutex::default(),
             eviction: OnceLock::new(),
         })
+    }
+
+    /// Returns the spec of any of the pod's containers.
+    pub(crate) fn container(&self, name: &str) -> anyhow::Result<Container> {
+        let ephemeral = self.ephemeral_containers.lock().iter().find(|container| container.name == name).cloned();
+        ephemeral.map_or_else(|| self.pod_spec.container(name).cloned(), Ok)
     }
 
     /// Runs a task of this program in the sandbox container, and returns its output. It has a timeout, so that a

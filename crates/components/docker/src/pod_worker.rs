@@ -49,7 +49,7 @@ pub(crate) struct PodWorker {
 impl PodWorker {
     pub(crate) fn new(sandbox: PodSandbox, pod: &Pod) -> Self {
         let sandbox = Arc::new(sandbox);
-        let statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+        let statuses = pod.status.all_container_statuses();
         Self {
             latest: statuses
                 .filter_map(ContainerInstance::from_status)
@@ -118,7 +118,9 @@ impl PodWorker {
         if !pod.spec.init_containers.is_empty()
             && !instances.iter().any(|instance| is_old(instance) && is_regular(instance) && is_final(instance))
         {
-            instances.retain(|instance| !is_old(instance));
+            let is_ephemeral =
+                |name: &str| pod.spec.ephemeral_containers.iter().any(|container| container.name == name);
+            instances.retain(|instance| !is_old(instance) || is_ephemeral(&instance.container));
         }
         Ok(instances)
     }
@@ -137,11 +139,11 @@ impl PodWorker {
         id: String,
         adopted: Option<&ContainerInstance>,
     ) -> anyhow::Result<()> {
-        let spec = self.sandbox.pod_spec.container(&container.name)?.clone();
+        let spec = self.sandbox.container(&container.name)?;
         let instance = DockerInstance::new(self.sandbox.clone(), id.clone());
         let mut worker = ContainerWorker::new(Arc::new(instance), pod, spec);
         if let Some(adopted) = adopted {
-            let mut statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+            let mut statuses = pod.status.all_container_statuses();
             if let Some(status) = statuses.find(|status| status.container_id == adopted.id) {
                 worker
                     .health

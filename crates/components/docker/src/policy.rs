@@ -7,7 +7,7 @@ use coracle_agent::runtime::Rejection;
 
 use crate::features::EngineFeatures;
 use crate::isolation::{APP_ARMOR_FIELD, SE_LINUX_FIELD, SECCOMP_FIELD, SecurityProfiles};
-use crate::pod_spec::{Container, PodSpec, SeLinuxOptions, VolumeMount};
+use crate::pod_spec::{Container, PodSpec, SeLinuxOptions, Volume, VolumeMount};
 
 /// The capabilities that Docker gives every container, so that adding one of them gains nothing.
 const DEFAULT_CAPABILITIES: [&str; 14] = [
@@ -32,14 +32,8 @@ const CONFINED_TYPES: [&str; 5] = ["", "container_t", "container_init_t", "conta
 /// Rejects a pod that the runtime cannot or may not run.
 pub(crate) fn check(pod_spec: &PodSpec, features: &EngineFeatures, allow_privileged: bool) -> Result<(), Rejection> {
     let mut volumes = pod_spec.mounted_volumes();
-    if let Some(volume) =
-        volumes.find(|volume| volume.sources().is_none() && volume.empty_dir.is_none() && volume.host_path.is_none())
-    {
-        return Err(Rejection(format!(
-            "the Docker runtime cannot mount the volume {:?}: it has emptyDir, configMap, secret, downwardAPI, \
-             projected and hostPath volumes",
-            volume.name
-        )));
+    if let Some((name, problem)) = volumes.find_map(|volume| Some((&volume.name, mount_problem(volume)?))) {
+        return Err(Rejection(format!("the Docker runtime cannot mount the volume {name:?}: {problem}")));
     }
     let requested = requested_privileges(pod_spec, features);
     if requested.is_empty() || allow_privileged {
@@ -49,6 +43,18 @@ pub(crate) fn check(pod_spec: &PodSpec, features: &EngineFeatures, allow_privile
         "the pod asks for {}, which the agent refuses without --allow-privileged",
         requested.join(", ")
     )))
+}
+
+/// Returns why the volume cannot be mounted, if it cannot.
+fn mount_problem(volume: &Volume) -> Option<&str> {
+    match &volume.bound {
+        Some(bound) => bound.as_ref().err().map(String::as_str),
+        None if volume.sources().is_some() || volume.empty_dir.is_some() || volume.host_path.is_some() => None,
+        None => Some(
+            "it has emptyDir, configMap, secret, downwardAPI, projected, hostPath, persistentVolumeClaim and ephemeral \
+             volumes",
+        ),
+    }
 }
 
 /// Returns a description of everything in the pod that needs `--allow-privileged`.
@@ -101,7 +107,8 @@ fn requested_privileges(pod_spec: &PodSpec, features: &EngineFeatures) -> Vec<St
 /// Docker mounts a sub-path by its name on the host. A container that runs meanwhile, and can write to a folder above
 /// the sub-path, could put a link to any path of the host in its place.
 fn is_sub_path_replaceable(pod_spec: &PodSpec, container: &Container, mount: &VolumeMount) -> bool {
-    let is_writable = pod_spec.volumes.iter().any(|volume| volume.name == mount.name && volume.empty_dir.is_some());
+    let is_writable = |volume: &Volume| volume.empty_dir.is_some() || volume.persistent().is_some();
+    let is_writable = pod_spec.volumes.iter().any(|volume| volume.name == mount.name && is_writable(volume));
     let sidecars = pod_spec.init_containers.iter().filter(|other| other.restart_policy == "Always");
     let runs_alone = |other: &Container| other.name == container.name && other.restart_policy != "Always";
     let regular_containers =

@@ -6,6 +6,7 @@ use coracle_agent::RuntimeConfig;
 use coracle_agent::runtime::{ClusterInfo, NodeContext, Runtime, RuntimeFuture, RuntimeProvider};
 use ipnet::Ipv4Net;
 
+use crate::cleanup::ClaimData;
 use crate::engine::Engine;
 use crate::runtime::DockerRuntime;
 use crate::{cleanup, network};
@@ -39,6 +40,10 @@ impl RuntimeProvider for DockerProvider {
     }
 
     fn clean_up<'a>(&'a self, authority: &'a str) -> RuntimeFuture<'a> {
-        Box::pin(cleanup::clean_up(authority))
+        Box::pin(cleanup::clean_up(authority, ClaimData::Remove))
+    }
+
+    fn clean_up_pods<'a>(&'a self, authority: &'a str) -> RuntimeFuture<'a> {
+        Box::pin(cleanup::clean_up(authority, ClaimData::Keep))
     }
 }

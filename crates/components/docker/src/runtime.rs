@@ -21,8 +21,8 @@ use crate::node_state::NodeState;
 use crate::pod_sandbox::PodSandbox;
 use crate::pod_worker::PodWorker;
 use crate::{
-    admission, cleanup, container, events, image_pull, inspect, node_setup, proxy_container, sandbox_container,
-    termination_message, volumes,
+    admission, cleanup, container, events, image_pull, inspect, node_setup, proxy_container, reclaim,
+    sandbox_container, termination_message, volumes,
 };
 
 /// The containers of one node.
@@ -52,6 +52,7 @@ impl DockerRuntime {
             pods,
             services: context.informers.of(),
             endpoint_slices: context.informers.of(),
+            renamed_volumes: Default::default(),
             setup: OnceLock::new(),
             sync_queue: OnceLock::new(),
         };
@@ -103,6 +104,12 @@ impl DockerRuntime {
             self.with_pod_worker(pod, |worker| Ok((worker.sandbox.clone(), worker.next_restart_count(container))))?;
         // Check again, because an agent with other flags may have created the sandbox.
         admission::admit(&self.node_state, &sandbox.pod_spec).await?;
+        if pod.spec.ephemeral_containers.iter().any(|ephemeral| ephemeral.name == container.name) {
+            let current = self.node_state.fetch_pod_spec(pod).await?;
+            *sandbox.ephemeral_containers.lock() = current.ephemeral_containers;
+            let spec = sandbox.container(&container.name)?;
+            admission::admit_ephemeral(&self.node_state, &sandbox.pod_spec, spec).await?;
+        }
         volumes::sync(&*sandbox).await?;
         let NodeState { engine, node_name, .. } = &*self.node_state;
         for old in
@@ -143,7 +150,8 @@ impl Runtime for DockerRuntime {
                 tokio::join!(
                     proxy_container::run(setup, &self.node_state),
                     events::follow_events(&self.node_state),
-                    events::collect_garbage(&self.node_state)
+                    events::collect_garbage(&self.node_state),
+                    reclaim::run(&self.node_state)
                 );
             }
         })

@@ -10,9 +10,9 @@ use coracle_objects::Pod;
 use crate::engine::{error_message, short_digest};
 use crate::labels::{CONTAINER, IP, Labels, NAMESPACE, NODE, POD, SUBNET, UID, label};
 use crate::node_state::NodeState;
-use crate::pod_spec::{NameValue, PodSpec, Volume};
+use crate::pod_spec::{EmptyDir, NameValue, PodSpec, Volume};
 use crate::tasks::{TERMINATION_MESSAGE_VOLUME, VOLUMES_DIR};
-use crate::{isolation, network};
+use crate::{claims, exec, isolation, network};
 
 /// A volume is a folder on the engine's host, and Linux allows no longer name for a folder.
 const MAX_VOLUME_NAME_BYTES: usize = 255;
@@ -39,10 +39,14 @@ pub(crate) fn pod_name(node_state: &NodeState, pod: &Pod) -> String {
 }
 
 /// Returns a mount of the Docker volume that holds one of the pod's volumes.
-pub(crate) fn volume_mount(node_state: &NodeState, pod: &Pod, volume: &str, target: String) -> Mount {
+pub(crate) fn volume_mount(node_state: &NodeState, pod: &Pod, volume: &Volume, target: String) -> Mount {
+    let source = match volume.persistent() {
+        Some(bound) => claims::volume_name(&node_state.engine, &bound.handle),
+        None => fit_volume_name(format!("{}_{}", pod_name(node_state, pod), volume.name)),
+    };
     Mount {
         typ: Some(MountType::VOLUME),
-        source: Some(fit_volume_name(format!("{}_{volume}", pod_name(node_state, pod)))),
+        source: Some(source),
         target: Some(target),
         volume_options: Some(MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
         ..Default::default()
@@ -55,13 +59,21 @@ pub(crate) async fn create(node_state: &NodeState, pod: &Pod, pod_spec: &PodSpec
     let setup = node_state.setup()?;
     stop_sandbox(node_state, &pod.metadata.uid).await?;
     let mut mounts = Vec::new();
-    let volumes = pod_spec.mounted_volumes().filter(|volume| volume.host_path.is_none());
-    let volumes = Vec::from_iter(volumes.map(|volume| (volume.name.as_str(), tmpfs_options(volume))));
-    for (volume, driver_opts) in volumes.into_iter().chain([(TERMINATION_MESSAGE_VOLUME, None)]) {
-        let mount = volume_mount(node_state, pod, volume, format!("{VOLUMES_DIR}/{volume}"));
-        let labels = Some(pod_labels(node_state, pod, &[])?);
-        let request = VolumeCreateRequest { name: mount.source.clone(), labels, driver_opts, ..Default::default() };
-        engine.api.create_volume(request).await.map_err(error_message)?;
+    let volumes = Vec::from_iter(pod_spec.mounted_volumes().filter(|volume| volume.host_path.is_none()));
+    let name = TERMINATION_MESSAGE_VOLUME.to_owned();
+    let messages = Volume { name, empty_dir: Some(EmptyDir::default()), ..Volume::default() };
+    for volume in volumes.iter().copied().chain([&messages]) {
+        let mount = volume_mount(node_state, pod, volume, format!("{VOLUMES_DIR}/{}", volume.name));
+        if let Some(bound) = volume.persistent() {
+            if claims::create_volume(engine, bound).await? {
+                node_state.renamed_volumes.send_if_modified(|names| names.insert(bound.name.clone()));
+            }
+        } else {
+            let labels = Some(pod_labels(node_state, pod, &[])?);
+            let driver_opts = tmpfs_options(volume);
+            let request = VolumeCreateRequest { name: mount.source.clone(), labels, driver_opts, ..Default::default() };
+            engine.api.create_volume(request).await.map_err(error_message)?;
+        }
         mounts.push(mount);
     }
     let mut host = HostConfig {
@@ -99,7 +111,30 @@ pub(crate) async fn create(node_state: &NodeState, pod: &Pod, pod_spec: &PodSpec
             ..body
         };
     }
-    engine.create_and_start(pod_name(node_state, pod), body).await.map(drop)
+    let id = engine.create_and_start(pod_name(node_state, pod), body).await?;
+    for volume in volumes.into_iter().filter(|volume| volume.persistent().is_some()) {
+        if let Err(error) = prepare_claim(node_state, &id, pod_spec, volume).await {
+            // A sandbox that runs counts as complete, so the next attempt needs a new one.
+            engine.remove(&id).await?;
+            return Err(error.context(format!("cannot set the permissions of the volume {:?}", volume.name)));
+        }
+    }
+    Ok(())
+}
+
+/// Makes a new PersistentVolume writable, and applies the pod's `fsGroup` to what a used one holds.
+async fn prepare_claim(
+    node_state: &NodeState,
+    sandbox: &str,
+    pod_spec: &PodSpec,
+    volume: &Volume,
+) -> anyhow::Result<()> {
+    let security = &pod_spec.security_context;
+    let group = security.fs_group.filter(|_| !volume.is_read_only()).map(|group| format!("--group={group}"));
+    let mut task = vec!["prepare-claim", volume.name.as_str()];
+    task.extend(group.as_deref());
+    task.extend((security.fs_group_change_policy == "OnRootMismatch").then_some("--on-root-mismatch"));
+    exec::run(&node_state.engine, sandbox, node_state.setup()?.sandbox_image.command(&task), &[]).await.map(drop)
 }
 
 /// Kills the pod's containers and removes its sandbox. The containers' logs and the volumes stay.

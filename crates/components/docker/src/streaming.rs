@@ -1,11 +1,8 @@
-//! Serves `kubectl logs`, `exec` and `port-forward` for real containers.
+//! Serves `kubectl logs`, `exec`, `attach`, `port-forward` and `top` for real containers.
 
 use anyhow::anyhow;
-use bollard::container::LogOutput;
 use bollard::exec::ResizeExecOptions;
-use coracle_agent::runtime::{
-    ExecProcess, LogStream, OutputChunk, Rejection, RuntimeFuture, StreamTarget, StreamingRuntime,
-};
+use coracle_agent::runtime::{ExecProcess, LogStream, Rejection, RuntimeFuture, StreamTarget, StreamingRuntime, Usage};
 use coracle_objects::Pod;
 use coracle_proto::v1::{ExecSession, LogSession, TerminalSize};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -14,9 +11,9 @@ use crate::engine::{Engine, error_message};
 use crate::exec::{self, Exec};
 use crate::inspect::CONTAINER_ID_PREFIX;
 use crate::labels::{CONTAINER, NODE, UID};
-use crate::logs;
 use crate::node_state::NodeState;
 use crate::runtime::DockerRuntime;
+use crate::{attach, logs, usage};
 
 /// Returns Docker's ID for the instance, if its labels say that it belongs to this pod. Without that check, whoever can
 /// write a pod's status could reach any container of the engine.
@@ -40,10 +37,7 @@ async fn spawn<'a>(engine: &'a Engine, container: &str, command: ExecSession) ->
         started.output = stream::iter([Err(error)]).boxed();
     }
     let Exec { id, input, output } = started;
-    let output = output.map_ok(|chunk| {
-        let is_error = matches!(chunk, LogOutput::StdErr { .. });
-        OutputChunk { is_error, bytes: chunk.into_bytes() }
-    });
+    let output = output.map_ok(exec::to_chunk);
     let exec_id = id.clone();
     let exit_code = async move { exec::wait_for_exit(engine, &exec_id).await }.boxed();
     let resize = Box::new(move |size| resize_terminal(engine, id.clone(), size).boxed());
@@ -74,6 +68,18 @@ impl StreamingRuntime for DockerRuntime {
         Box::pin(async move {
             spawn(&self.node_state.engine, &docker_id(&self.node_state, target).await?, command.clone()).await
         })
+    }
+
+    fn attach<'a>(&'a self, target: StreamTarget<'a>, options: &'a ExecSession) -> RuntimeFuture<'a, ExecProcess<'a>> {
+        Box::pin(async move {
+            attach::start(&self.node_state.engine, docker_id(&self.node_state, target).await?, options).await
+        })
+    }
+
+    fn usage<'a>(&'a self, target: StreamTarget<'a>) -> RuntimeFuture<'a, Usage> {
+        Box::pin(
+            async move { usage::measure(&self.node_state.engine, &docker_id(&self.node_state, target).await?).await },
+        )
     }
 
     /// Connects from inside the sandbox, so that a server which listens only on the pod's loopback address is reached

@@ -1,5 +1,7 @@
 //! The tasks that this program does when the runtime runs it inside a sandbox, a proxy container or a short-lived one.
 
+mod ownership;
+
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr, Shutdown, TcpStream};
 use std::path::Path;
@@ -39,6 +41,14 @@ enum Task {
     SetUpSandbox { services: Ipv4Net, node: Option<Ipv4Addr> },
     /// Makes a volume's sub-path if it is missing, and prints it with its links resolved.
     Resolve { volume: String, path: String },
+    /// Makes a new PersistentVolume writable, and gives all of its files to the pod's `fsGroup`.
+    PrepareClaim {
+        volume: String,
+        #[arg(long)]
+        group: Option<u32>,
+        #[arg(long)]
+        on_root_mismatch: bool,
+    },
     /// Prints how many bytes of the disk a volume takes.
     Usage { volume: String },
     /// Makes an empty file for a termination message.
@@ -75,6 +85,9 @@ pub fn run_container_task() -> Option<ExitCode> {
         Task::SetUpSandbox { services, node } => set_up_sandbox(services, node),
         Task::Resolve { volume, path } => {
             files::resolve(&path_of(&volume), &path).map(|path| print!("{}", path.display()))
+        }
+        Task::PrepareClaim { volume, group, on_root_mismatch } => {
+            ownership::prepare(&path_of(&volume), group, on_root_mismatch).map_err(Into::into)
         }
         Task::Usage { volume } => files::usage(&path_of(&volume)).map(|bytes| print!("{bytes}")),
         Task::CreateMessage { volume, file } => {

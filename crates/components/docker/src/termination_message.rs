@@ -58,7 +58,7 @@ pub(crate) async fn add_messages(sandbox: &PodSandbox, instances: &mut [Containe
 }
 
 async fn read_message(sandbox: &PodSandbox, instance: &ContainerInstance, exit_code: i32) -> anyhow::Result<String> {
-    let spec = sandbox.pod_spec.container(&instance.container)?;
+    let spec = &sandbox.container(&instance.container)?;
     let mut message = String::new();
     if sandbox.message_dir.is_some() && has_message_file(spec) {
         let file = file_name(&spec.name, instance.restart_count);

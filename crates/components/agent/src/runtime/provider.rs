@@ -24,6 +24,11 @@ pub trait RuntimeProvider: Send + Sync {
 
     /// Removes everything that the cluster's nodes have created in the engine.
     fn clean_up<'a>(&'a self, authority: &'a str) -> RuntimeFuture<'a>;
+
+    /// Like [`Self::clean_up`], but keeps the data of PersistentVolumes, for a cluster that can be started again.
+    fn clean_up_pods<'a>(&'a self, authority: &'a str) -> RuntimeFuture<'a> {
+        self.clean_up(authority)
+    }
 }
 
 /// A provider of real containers, and the cluster that it is to run them for.

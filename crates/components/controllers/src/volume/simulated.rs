@@ -1,9 +1,10 @@
-//! A provisioner of volumes that hold no data, and the default StorageClass that uses it.
+//! A provisioner of simulated volumes, and the default StorageClass that uses it. It makes only the objects. Under the
+//! Docker runtime, the agents keep the data.
 
 use coracle_api::{ObjectKey, Result};
 use coracle_client::{Backoff, EventRecorder, Requeue};
 use coracle_objects::node::HOSTNAME_LABEL;
-use coracle_objects::storage::{Phase, SELECTED_NODE, TopologyTerm, VolumeAttributesClass};
+use coracle_objects::storage::{Phase, SELECTED_NODE, SIMULATED_DRIVER, TopologyTerm, VolumeAttributesClass};
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Resource, StorageClass};
 use serde_json::{Value, json};
 
@@ -13,7 +14,6 @@ use crate::cached_client::CachedClient;
 use crate::setup::{Setup, WORKERS};
 
 const NAME: &str = "coracle.dev/simulated";
-const DRIVER: &str = "simulated.coracle.dev";
 
 struct Provisioner {
     claims: CachedClient<PersistentVolumeClaim>,
@@ -174,7 +174,7 @@ fn volume(name: &str, claim: &PersistentVolumeClaim, class: &StorageClass, node:
             "accessModes": claim.spec.access_modes,
             "capacity": {"storage": claim.size()},
             "claimRef": claim.reference(),
-            "csi": {"driver": DRIVER, "volumeHandle": name},
+            "csi": {"driver": SIMULATED_DRIVER, "volumeHandle": name},
             "mountOptions": class.mount_options,
             "nodeAffinity": (!terms.is_empty()).then(|| json!({"required": {"nodeSelectorTerms": terms}})),
             "persistentVolumeReclaimPolicy": class.reclaim_policy,

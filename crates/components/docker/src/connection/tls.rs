@@ -18,6 +18,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 /// Sends bollard's requests to one engine.
 #[derive(Clone)]
@@ -34,11 +35,16 @@ impl TlsTransport {
         Ok(Self { connector: Arc::new(client_config(dir)?).into(), name, port })
     }
 
-    /// Sends one request. Each has a connection of its own, because an exec or an attach takes its connection over.
-    pub(crate) async fn send(self, mut request: BollardRequest) -> Result<Response<Incoming>, Error> {
+    /// Opens a connection to the engine.
+    pub(crate) async fn connect(self) -> std::io::Result<TlsStream<TcpStream>> {
         let stream = TcpStream::connect((&*self.name.to_str(), self.port)).await?;
         stream.set_nodelay(true)?;
-        let stream = self.connector.connect(self.name, stream).await?;
+        self.connector.connect(self.name, stream).await
+    }
+
+    /// Sends one request. Each has a connection of its own, because an exec or an attach takes its connection over.
+    pub(crate) async fn send(self, mut request: BollardRequest) -> Result<Response<Incoming>, Error> {
+        let stream = self.connect().await?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection.with_upgrades());
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use coracle_api::ObjectKey;
 use coracle_objects::Lease;
+use coracle_objects::storage::SIMULATED_DRIVER;
 use coracle_store::Record;
 
 pub(crate) use self::usage::token_audiences;
@@ -56,6 +57,8 @@ pub(super) fn allows(reader: &Reader, node: &str, attributes: &AuthorizerAttribu
         | ("", "serviceaccounts", "token", "create") => usage::is_used(reader, node, resource, namespace, name),
         ("", "persistentvolumes", "", "get") => claim_of(reader, name)
             .is_some_and(|claim| usage::is_used(reader, node, "persistentvolumeclaims", &claim.namespace, &claim.name)),
+        // An agent does the CSI driver's job of removing a simulated volume's data, after the last pod has gone.
+        ("", "persistentvolumes", "", "list" | "watch") => !name.is_empty() && !has_another_driver(reader, name),
 
         ("", "services", "", "get" | "list" | "watch")
         | ("node.k8s.io", "runtimeclasses", "", "get" | "list" | "watch")
@@ -63,6 +66,12 @@ pub(super) fn allows(reader: &Reader, node: &str, attributes: &AuthorizerAttribu
         | ("" | "events.k8s.io", "events", "", "create" | "update" | "patch") => true,
         _ => false,
     }
+}
+
+/// Whether the PersistentVolume exists and is not a simulated one.
+fn has_another_driver(reader: &Reader, volume: &str) -> bool {
+    let is_simulated = |record| Object(record).value().is_ok_and(|it| it["spec"]["csi"]["driver"] == SIMULATED_DRIVER);
+    reader.get("persistentvolumes", &ObjectKey::cluster(volume)).is_some_and(|record| !is_simulated(record))
 }
 
 fn claim_of(reader: &Reader, volume: &str) -> Option<ObjectKey> {
