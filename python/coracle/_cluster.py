@@ -13,12 +13,14 @@ from typing import Self
 from coracle._command import CoracleError, failure, program
 from coracle._faults import Faults
 from coracle._objects import Objects
+from coracle._services import Services
 from coracle._simulation import Simulation
 
 
 class Cluster(
     Objects,
     Faults,
+    Services,
     Simulation,
 ):
     """An isolated, in-memory cluster in a child process. `kubeconfig` is the path of an administrator's kubeconfig."""

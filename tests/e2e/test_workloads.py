@@ -5,10 +5,10 @@ import json
 import pytest
 from harness.cluster import NODES, Cluster
 from harness.kubectl import TIMEOUT, Kubectl, Object, is_terminating
-from harness.programs import EXAMPLES, installed, run
+from harness.programs import EXAMPLES, installed, run, run_failing
 from harness.waiting import eventually
 
-from tools.launcher import Argument, Process
+from tools.launcher import ROOT, Argument, Process, built
 
 CHART = EXAMPLES / "chart"
 WORKLOADS = {"deployment/shop-web": "web", "statefulset/shop-db": "db", "daemonset/shop-logs": "logs"}
@@ -141,3 +141,30 @@ def test_an_idle_cluster_writes_nothing_but_heartbeats(new_cluster: Cluster) -> 
         return len(revisions) == 120 and revisions[-1] - revisions[0] == 119
 
     eventually("only heartbeats are written", only_heartbeats_lately)
+
+
+def test_a_chart_with_a_hook_and_a_webhook_installs_as_the_guide_says(new_cluster: Cluster) -> None:
+    cluster = new_cluster.up("--memory")
+    kubectl = cluster.kubectl
+    chart = ROOT / "tests/e2e/samples/hooked-chart"
+    write = ("create", "configmap", "settings", "--dry-run=server")
+
+    def coracle(*arguments: str) -> None:
+        run(built("coracle"), *arguments, env=kubectl.env)
+
+    coracle("pod", "rule", "assume-secrets=another")
+    helm(cluster, "install", "guard", chart)
+    eventually("the pod waits for its Secret", lambda: "guard-tls" in kubectl("get", "events"))
+    coracle("pod", "rule", "--selector=app=guard", "assume-secrets=guard-*")
+    kubectl.wait_for_rollout("deployment/guard")
+
+    refusal = kubectl.run_failing(*write)
+    assert "coracle service admit default/guard" in refusal and "coracle service map default/guard" in refusal
+    coracle("service", "admit", "default/guard")
+    kubectl(*write)
+    helm(cluster, "upgrade", "guard", chart, *WAIT)
+    coracle("service", "reset", "default/guard")
+    assert "failed calling webhook" in kubectl.run_failing(*write)
+    assert "neither mapped" in run_failing(built("coracle"), "service", "reset", "default/guard", env=kubectl.env)
+    helm(cluster, "uninstall", "guard", "--wait", TIMEOUT)
+    kubectl(*write)

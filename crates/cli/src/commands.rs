@@ -13,6 +13,7 @@ mod output;
 pub(crate) mod pod;
 pub(crate) mod restore;
 pub(crate) mod run;
+pub(crate) mod service;
 pub(crate) mod snapshot;
 mod temporary_cluster;
 pub(crate) mod time;

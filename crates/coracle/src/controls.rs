@@ -303,6 +303,47 @@ impl Controls {
     }
 }
 
+/// # Services and their webhooks
+///
+/// A Service is named `NAMESPACE/NAME`, or `NAMESPACE/NAME:PORT` for one of its ports. It need not exist yet.
+impl Controls {
+    /// Sends the API server's calls to a Service, such as those to its webhooks, to a loopback address.
+    ///
+    /// `address` is a [`SocketAddr`](std::net::SocketAddr), or text such as `127.0.0.1:9443`. The program there needs a
+    /// certificate for `NAME.NAMESPACE.svc` that the webhook's `caBundle` trusts.
+    pub async fn map_service(&self, service: &str, address: impl ToString) -> Result<()> {
+        self.set_service_target(service, v1::map_service_request::Target::Address(address.to_string())).await
+    }
+
+    /// Makes the admission webhooks of a Service allow every request unchanged, without being called.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> coracle::Result<()> {
+    /// let cluster = coracle::Cluster::builder().api_only().start().await?;
+    /// cluster.admit_all("cert-manager/cert-manager-webhook").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn admit_all(&self, service: &str) -> Result<()> {
+        self.set_service_target(service, v1::map_service_request::Target::AdmitAll(v1::AdmitAll {})).await
+    }
+
+    /// Undoes [`map_service`](Self::map_service) or [`admit_all`](Self::admit_all). It fails if neither is in force.
+    pub async fn reset_service(&self, service: &str) -> Result<()> {
+        self.connection.server_control().reset_service(v1::ResetServiceRequest { service: service.to_owned() }).await?;
+        Ok(())
+    }
+
+    async fn set_service_target(&self, service: &str, target: v1::map_service_request::Target) -> Result<()> {
+        let request = v1::MapServiceRequest { service: service.to_owned(), target: Some(target) };
+        self.connection.server_control().map_service(request).await?;
+        Ok(())
+    }
+}
+
 /// # Simulated nodes
 impl Controls {
     /// Starts a simulated machine, and returns once its node can take pods.

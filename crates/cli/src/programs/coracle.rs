@@ -62,6 +62,8 @@ enum Command {
     Node(commands::node::Node),
     /// Crash, finish or script simulated containers
     Pod(commands::pod::Pod),
+    /// Map a Service to a program on this host, or let its webhooks admit everything
+    Service(commands::service::Service),
     /// Show what each scheduling rule says about each node, for one pod
     Why(commands::pod::Why),
     /// Fail if a fault or a pod rule has not matched anything, or an annotation was malformed
@@ -91,6 +93,7 @@ pub fn main() -> ExitCode {
         Command::Settle(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Node(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Pod(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Service(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Why(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Verify(command) => process::run_to_completion(Box::pin(command.run())),
     }

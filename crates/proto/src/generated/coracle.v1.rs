@@ -3168,7 +3168,7 @@ pub struct SessionRequest {
     /// Empty for a port.
     #[prost(string, tag = "5")]
     pub container: ::prost::alloc::string::String,
-    #[prost(oneof = "session_request::Purpose", tags = "6, 7, 8")]
+    #[prost(oneof = "session_request::Purpose", tags = "6, 7, 8, 9, 10")]
     pub purpose: ::core::option::Option<session_request::Purpose>,
 }
 /// Nested message and enum types in `SessionRequest`.
@@ -3182,6 +3182,12 @@ pub mod session_request {
         /// A TCP connection to this port of the pod. Port 0 only asks whether the pod's ports can be reached.
         #[prost(uint32, tag = "8")]
         Port(u32),
+        /// What the node's containers use now. It names no pod. The session's `data` is one NodeUsage.
+        #[prost(message, tag = "9")]
+        Usage(super::SessionMark),
+        /// The input and output of the container's own process. The command is empty.
+        #[prost(message, tag = "10")]
+        Attach(super::ExecSession),
     }
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
@@ -3205,6 +3211,33 @@ pub struct ExecSession {
     pub stdin: bool,
     #[prost(bool, tag = "3")]
     pub tty: bool,
+}
+/// The resources that a node's pods use. It has only running containers, and only the pods that have one.
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct NodeUsage {
+    #[prost(message, repeated, tag = "1")]
+    pub pods: ::prost::alloc::vec::Vec<PodUsage>,
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct PodUsage {
+    #[prost(string, tag = "1")]
+    pub namespace: ::prost::alloc::string::String,
+    #[prost(string, tag = "2")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(string, tag = "3")]
+    pub uid: ::prost::alloc::string::String,
+    #[prost(message, repeated, tag = "4")]
+    pub containers: ::prost::alloc::vec::Vec<ContainerUsage>,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ContainerUsage {
+    #[prost(string, tag = "1")]
+    pub name: ::prost::alloc::string::String,
+    #[prost(uint64, tag = "2")]
+    pub cpu_nanocores: u64,
+    /// The working set.
+    #[prost(uint64, tag = "3")]
+    pub memory_bytes: u64,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct TerminalSize {
@@ -3682,6 +3715,41 @@ pub struct RestoreSnapshotResponse {
     #[prost(string, repeated, tag = "1")]
     pub warnings: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
+/// A mapping replaces the earlier ones of the same ports.
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct MapServiceRequest {
+    /// `NAMESPACE/NAME` for every port of the Service, or `NAMESPACE/NAME:PORT` for one.
+    #[prost(string, tag = "1")]
+    pub service: ::prost::alloc::string::String,
+    /// Required.
+    #[prost(oneof = "map_service_request::Target", tags = "2, 3")]
+    pub target: ::core::option::Option<map_service_request::Target>,
+}
+/// Nested message and enum types in `MapServiceRequest`.
+pub mod map_service_request {
+    /// Required.
+    #[derive(Clone, PartialEq, Eq, Hash, ::prost::Oneof)]
+    pub enum Target {
+        /// The loopback address of the program that answers, such as `127.0.0.1:9443`.
+        #[prost(string, tag = "2")]
+        Address(::prost::alloc::string::String),
+        /// Nothing is called: each admission webhook of the Service allows every request, and changes nothing.
+        #[prost(message, tag = "3")]
+        AdmitAll(super::AdmitAll),
+    }
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct AdmitAll {}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct MapServiceResponse {}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ResetServiceRequest {
+    /// As in MapServiceRequest.
+    #[prost(string, tag = "1")]
+    pub service: ::prost::alloc::string::String,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ResetServiceResponse {}
 /// Selects objects as a list does.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct HasExistedRequest {
@@ -4072,6 +4140,56 @@ pub mod server_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ServerControl", "HasExisted"));
             self.inner.unary(req, path, codec).await
         }
+        /// Says what answers the server's own calls to a Service, such as those to its webhooks. The Service need not exist.
+        pub async fn map_service(
+            &mut self,
+            request: impl tonic::IntoRequest<super::MapServiceRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::MapServiceResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/MapService",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "MapService"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Undoes MapService, or the flag --webhook-service. A Service that has no mapping is NOT_FOUND.
+        pub async fn reset_service(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ResetServiceRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ResetServiceResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/ResetService",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "ResetService"));
+            self.inner.unary(req, path, codec).await
+        }
     }
 }
 /// Generated server implementations.
@@ -4170,6 +4288,22 @@ pub mod server_control_server {
             request: tonic::Request<super::HasExistedRequest>,
         ) -> std::result::Result<
             tonic::Response<super::HasExistedResponse>,
+            tonic::Status,
+        >;
+        /// Says what answers the server's own calls to a Service, such as those to its webhooks. The Service need not exist.
+        async fn map_service(
+            &self,
+            request: tonic::Request<super::MapServiceRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::MapServiceResponse>,
+            tonic::Status,
+        >;
+        /// Undoes MapService, or the flag --webhook-service. A Service that has no mapping is NOT_FOUND.
+        async fn reset_service(
+            &self,
+            request: tonic::Request<super::ResetServiceRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ResetServiceResponse>,
             tonic::Status,
         >;
     }
@@ -4646,6 +4780,96 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = HasExistedSvc(inner);
+                        let codec = crate::codec::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/MapService" => {
+                    #[allow(non_camel_case_types)]
+                    struct MapServiceSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::MapServiceRequest>
+                    for MapServiceSvc<T> {
+                        type Response = super::MapServiceResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::MapServiceRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::map_service(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = MapServiceSvc(inner);
+                        let codec = crate::codec::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/ResetService" => {
+                    #[allow(non_camel_case_types)]
+                    struct ResetServiceSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::ResetServiceRequest>
+                    for ResetServiceSvc<T> {
+                        type Response = super::ResetServiceResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::ResetServiceRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::reset_service(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = ResetServiceSvc(inner);
                         let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

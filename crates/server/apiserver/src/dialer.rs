@@ -21,7 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 
 pub(crate) use self::backend::{Backend, DialError, PodPort, ServicePort};
-pub use self::mapping::ServiceMapping;
+pub use self::mapping::{ServiceMapping, ServiceMappings, ServicePorts, ServiceTarget};
 use crate::node_streams::NodeStreams;
 
 /// A stream of bytes in both directions.
@@ -56,7 +56,7 @@ impl ClusterRanges {
 
 /// Finds what answers for a Service or a pod, and connects to it.
 pub(crate) struct Dialer {
-    mappings: Vec<ServiceMapping>,
+    pub(crate) mappings: Arc<ServiceMappings>,
     ranges: ClusterRanges,
     node_streams: Arc<NodeStreams>,
     /// The registry needs the webhook client, and so the dialer, before it can give out its reader.
@@ -65,7 +65,7 @@ pub(crate) struct Dialer {
 
 impl Dialer {
     pub(crate) fn new(mappings: Vec<ServiceMapping>, ranges: ClusterRanges, node_streams: Arc<NodeStreams>) -> Self {
-        Self { mappings, ranges, node_streams, reader: OnceLock::new() }
+        Self { mappings: Arc::new(ServiceMappings::new(mappings)), ranges, node_streams, reader: OnceLock::new() }
     }
 
     /// Sets where Services, EndpointSlices and pods are read.
@@ -79,7 +79,10 @@ impl Dialer {
 
     /// Returns the loopback address that the user has mapped a Service's port to.
     pub(crate) fn mapped_address(&self, service: &ServicePort) -> Option<SocketAddr> {
-        mapping::find(&self.mappings, service)
+        match self.mappings.find(service)? {
+            ServiceTarget::Address(address) => Some(address),
+            ServiceTarget::AdmitAll => None,
+        }
     }
 
     /// Chooses a backend for one request: the mapped address, else the external name, else one of the endpoints.

@@ -39,7 +39,7 @@ pub use coracle_registry::attributes::Identity;
 pub use coracle_registry::storage::State;
 
 pub use self::config::{AdvertiseAddress, AuthenticationFlags, Config, ReplicationConfig};
-pub use self::dialer::ServiceMapping;
+pub use self::dialer::{ServiceMapping, ServiceMappings, ServicePorts, ServiceTarget};
 pub use self::error::to_grpc;
 pub use self::router::Router;
 pub use self::server::{Server, ServerOptions};

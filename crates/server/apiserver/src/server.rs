@@ -29,7 +29,7 @@ use tower::util::BoxCloneSyncService;
 
 use crate::config::Config;
 use crate::credentials::{self, Credentials};
-use crate::dialer::{ClusterRanges, Dialer};
+use crate::dialer::{ClusterRanges, Dialer, ServiceMappings};
 use crate::folder::{self, FolderLock};
 use crate::limits::Limits;
 use crate::metrics::ServerMetrics;
@@ -152,6 +152,11 @@ impl Server {
     /// Returns the registry, for use by a service that is mounted on this server.
     pub fn registry(&self) -> &Arc<Registry> {
         &self.state.registry
+    }
+
+    /// Returns the table of mapped Services, which a test may change while the server runs.
+    pub fn service_mappings(&self) -> Arc<ServiceMappings> {
+        self.state.dialer.mappings.clone()
     }
 
     /// Returns the address of the TLS port, as `https://IP:PORT`.

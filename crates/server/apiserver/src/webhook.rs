@@ -14,14 +14,14 @@ use anyhow::anyhow;
 use bytes::Bytes;
 use connector::Connector;
 use coracle_api::Result;
-use coracle_json::Value;
+use coracle_json::{Value, json};
 use coracle_registry::webhook::WebhookClient;
 use futures::future::BoxFuture;
 use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
 
-use crate::dialer::{DialError, Dialer, ServicePort};
+use crate::dialer::{DialError, Dialer, ServicePort, ServiceTarget};
 
 type Client = hyper_util::client::legacy::Client<Connector, Full<Bytes>>;
 
@@ -44,6 +44,12 @@ impl HttpsWebhookClient {
     /// Posts `body` to the webhook that `client_config` describes. The error is a complete message for the API client.
     async fn post(&self, client_config: &Value, timeout: Duration, body: &Value) -> Result<Value, String> {
         let (service, url) = address::locate(client_config, timeout)?;
+        let target = service.as_ref().and_then(|service| self.dialer.mappings.find(service));
+        // A conversion cannot be made up, so its review still goes to the Service's endpoints.
+        if body["kind"] == "AdmissionReview" && target == Some(ServiceTarget::AdmitAll) {
+            let response = json!({"uid": body["request"]["uid"], "allowed": true});
+            return Ok(json!({"apiVersion": body["apiVersion"], "kind": body["kind"], "response": response}));
+        }
         let round_trip = async {
             let mut route = None;
             if let Some(service) = service {
@@ -88,8 +94,10 @@ fn describe(error: &DialError, service: &ServicePort) -> anyhow::Error {
 /// Lists the ways to give a webhook's Service something that answers.
 fn advice(ServicePort { namespace, name, port }: &ServicePort) -> String {
     format!(
-        "start the cluster with --exec IMAGE=COMMAND to run the webhook in its pod, or with --webhook-service \
-         {namespace}/{name}:{port}=127.0.0.1:PORT if it runs on this host"
+        "to skip its admission webhooks, run `coracle service admit {namespace}/{name}`. To call a program on this \
+         host, as a conversion must, run `coracle service map {namespace}/{name} 127.0.0.1:PORT`, or start the cluster \
+         with --webhook-service {namespace}/{name}:{port}=127.0.0.1:PORT. To run the webhook in its pod, start the \
+         cluster with --exec IMAGE=COMMAND"
     )
 }
 

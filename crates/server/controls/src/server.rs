@@ -26,6 +26,10 @@ pub async fn start_server(
         None => interceptor,
     };
     let server = Server::start(config, ServerOptions { clock, interceptor }).await?;
-    server.mount(ServerControlServer::new(Service { registry: server.registry().clone(), controls }));
+    server.mount(ServerControlServer::new(Service {
+        registry: server.registry().clone(),
+        service_mappings: server.service_mappings(),
+        controls,
+    }));
     Ok(server)
 }

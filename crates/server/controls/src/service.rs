@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{ResourceId, Status};
-use coracle_apiserver::to_grpc;
+use coracle_apiserver::{ServiceMappings, ServicePorts, ServiceTarget, to_grpc};
 use coracle_proto::v1;
 use coracle_registry::Registry;
 use coracle_registry::attributes::{Selection, Target, Verb};
@@ -24,6 +24,7 @@ type RpcResult<T> = tonic::Result<Response<T>>;
 /// The control service. The API server lets only members of `system:masters` call it.
 pub(crate) struct Service {
     pub(crate) registry: Arc<Registry>,
+    pub(crate) service_mappings: Arc<ServiceMappings>,
     /// This is `None` if the controls are off.
     pub(crate) controls: Option<Arc<Controls>>,
 }
@@ -34,6 +35,10 @@ impl Service {
         let disabled = || tonic::Status::unimplemented("the controls are off: start the server with --enable-controls");
         Ok((self.controls.as_ref().ok_or_else(disabled)?, call.into_inner()))
     }
+}
+
+fn parse_service(text: &str) -> tonic::Result<ServicePorts> {
+    text.parse().map_err(|problem| tonic::Status::invalid_argument(format!("the Service {text:?}: {problem}")))
 }
 
 /// Makes a streaming response of messages that are all ready.
@@ -109,6 +114,27 @@ impl v1::server_control_server::ServerControl for Service {
         let restored = tokio::spawn(async move { restore::restore(&registry, &controls, &document).await }).await;
         let warnings = restored.map_err(Status::internal).flatten().map_err(to_grpc)?;
         Ok(Response::new(v1::RestoreSnapshotResponse { warnings }))
+    }
+
+    async fn map_service(&self, call: Request<v1::MapServiceRequest>) -> RpcResult<v1::MapServiceResponse> {
+        let (_, request) = self.require_controls(call)?;
+        let service = parse_service(&request.service)?;
+        let target = match request.target {
+            Some(v1::map_service_request::Target::Address(address)) => ServiceTarget::parse_address(&address)
+                .map_err(|problem| tonic::Status::invalid_argument(format!("cannot map to {address:?}: {problem}")))?,
+            Some(v1::map_service_request::Target::AdmitAll(_)) => ServiceTarget::AdmitAll,
+            None => return Err(tonic::Status::invalid_argument("address or admit_all is required")),
+        };
+        self.service_mappings.set(service, target);
+        Ok(Response::new(v1::MapServiceResponse {}))
+    }
+
+    async fn reset_service(&self, call: Request<v1::ResetServiceRequest>) -> RpcResult<v1::ResetServiceResponse> {
+        let (_, v1::ResetServiceRequest { service }) = self.require_controls(call)?;
+        if !self.service_mappings.remove(&parse_service(&service)?) {
+            return Err(tonic::Status::not_found(format!("{service:?} is neither mapped nor set to admit everything")));
+        }
+        Ok(Response::new(v1::ResetServiceResponse {}))
     }
 
     async fn has_existed(&self, call: Request<v1::HasExistedRequest>) -> RpcResult<v1::HasExistedResponse> {

@@ -2,6 +2,7 @@
 
 use coracle_api::{Reason, ResourceId};
 use coracle_apiserver::Identity;
+use coracle_apiserver::ServiceTarget;
 use coracle_scenario::{CONFIG_MAPS, PODS, RestResponse, TestCluster, pod};
 use rcgen::{BasicConstraints, CertificateParams, IsCa};
 use serde_json::{Value, json};
@@ -244,6 +245,26 @@ async fn a_service_is_resolved_by_its_port_and_its_ready_endpoints_and_no_bare_a
     expect("belongs to no pod, and is not dialled").await;
     replace_service(json!({"type": "ExternalName", "externalName": "localhost"})).await;
     assert_eq!(dry_run_config_map(&api, json!({})).await.code, 201);
+}
+
+#[tokio::test]
+async fn a_service_admits_everything_or_is_mapped_while_the_server_runs() {
+    let api = TestCluster::start().await;
+    let server = WebhookServer::start(allow).await;
+    let client_config = json!({"url": null, "service": {"namespace": "system", "name": "hook"}});
+    for kind in ["mutating", "validating"] {
+        register(&api, kind, &[server.hook("ok", json!({"clientConfig": client_config}))]).await;
+    }
+    let mappings = api.server.service_mappings();
+    for (target, calls) in [(ServiceTarget::AdmitAll, 0), (ServiceTarget::Address(server.address), 2)] {
+        mappings.set("system/hook".parse().unwrap(), target);
+        assert_eq!((dry_run_config_map(&api, json!({})).await.code, server.take_requests().len()), (201, calls));
+    }
+    mappings.remove(&"system/hook".parse().unwrap());
+    let refusal = dry_run_config_map(&api, json!({})).await;
+    for command in ["coracle service map system/hook", "coracle service admit system/hook"] {
+        assert!(refusal.code == 500 && refusal.message().contains(command), "{}", refusal.body);
+    }
 }
 
 #[tokio::test]
