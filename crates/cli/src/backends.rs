@@ -5,6 +5,7 @@ use std::sync::Arc;
 use coracle_agent::runtime::RuntimeProvider;
 use coracle_agent::{RuntimeConfig, RuntimeKind};
 use coracle_docker::{DockerInventory, DockerProvider};
+use coracle_exec::ExecProvider;
 use coracle_host::{Backends, Host};
 use coracle_node_controller::Inventory;
 use coracle_sled::Sled;
@@ -17,7 +18,12 @@ pub(crate) async fn start_host(config: coracle_host::Config) -> anyhow::Result<H
 /// Like [`start_host`], and keeps whatever else `others` has.
 pub(crate) async fn start_host_with(mut config: coracle_host::Config, others: Backends) -> anyhow::Result<Host> {
     config.apiserver.local_storage = Some(Arc::new(Sled));
+    let programs = match others.programs.clone() {
+        None if !config.exec.mappings.is_empty() => Some(Arc::new(ExecProvider::new(&config.exec, None)?) as _),
+        given => given,
+    };
     let backends = Backends {
+        programs,
         runtime: runtime_provider(&config.agent.runtime),
         inventory: inventory(&config.node_controller),
         ..others

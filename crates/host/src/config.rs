@@ -27,12 +27,25 @@ pub struct Config {
     pub node_controller: coracle_node_controller::Config,
     #[command(flatten)]
     pub agent: coracle_agent::Config,
+    #[command(flatten)]
+    pub exec: coracle_agent::ExecConfig,
 }
 
 impl Config {
     /// Checks the flags against each other.
     pub(crate) fn validate(&self) -> anyhow::Result<()> {
         self.node_controller.validate()?;
+        if !self.exec.mappings.is_empty() {
+            anyhow::ensure!(
+                !self.api_only && !self.controllers_only,
+                "--exec needs nodes to run its pods on, and --api-only has none"
+            );
+            let is_simulated = self.agent.runtime.kind == coracle_agent::RuntimeKind::Simulated;
+            anyhow::ensure!(
+                is_simulated,
+                "--exec works on simulated nodes, so it cannot be used with --runtime docker"
+            );
+        }
         let nodes = self.nodes.unwrap_or(DEFAULT_NODES);
         let range = self.node_controller.cluster_cidr;
         let size = self.node_controller.node_cidr_mask_size;

@@ -32,13 +32,17 @@ pub(crate) async fn prepare(
         *range = provider.reserve_pod_network(&authority, *range).await?;
         config.validate()?;
     }
-    let cluster = Arc::new(ClusterInfo {
-        authority,
+    Ok((ExternalRuntime { provider, cluster: cluster_info(config, server) }, guard))
+}
+
+/// Returns what a runtime of real containers or programs must know about the cluster.
+pub(crate) fn cluster_info(config: &Config, server: &Server) -> Arc<ClusterInfo> {
+    Arc::new(ClusterInfo {
+        authority: server.authority().to_owned(),
         servers: vec![server.url().to_owned()],
         pod_cidr: config.node_controller.cluster_cidr,
         service_cidr: config.apiserver.service_cluster_ip_range,
-    });
-    Ok((ExternalRuntime { provider, cluster }, guard))
+    })
 }
 
 impl Drop for CleanupGuard {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow};
-use coracle_agent::runtime::{ExternalRuntime, RuntimeProvider};
+use coracle_agent::runtime::{ExternalRuntime, LocalPrograms, ProgramProvider, RuntimeProvider};
 use coracle_api::Clock;
 use coracle_apiserver::{Identity, Server};
 use coracle_client::{Client, InformerFactory};
@@ -35,6 +35,8 @@ type Components = JoinSet<anyhow::Result<()>>;
 pub struct Backends {
     /// What runs real containers. Without it, containers are simulated.
     pub runtime: Option<Arc<dyn RuntimeProvider>>,
+    /// What runs the programs of `--exec`.
+    pub programs: Option<Arc<dyn ProgramProvider>>,
     /// Where the node controller learns which machines exist, in place of the host's own list.
     pub inventory: Option<Arc<dyn Inventory>>,
     /// Sees each request before the test controls do.
@@ -88,6 +90,11 @@ impl Host {
             None => None,
         }
         .unzip();
+        if !config.exec.mappings.is_empty() {
+            let provider = backends.programs.context("--exec needs the `coracle` program to run the cluster")?;
+            config.agent.programs =
+                Some(LocalPrograms { provider, cluster: external_runtime::cluster_info(&config, &server) });
+        }
         let activity = ActivityTracker::new()?;
         let reader = activity.client(&server, Identity::Informers, None)?;
         let timekeeper = Timekeeper::new(clock.clone(), server.clone(), controls.clone(), activity.clone());

@@ -14,7 +14,7 @@ enum Command {
     /// Run a cluster in this process until Ctrl-C
     ///
     /// Once the cluster is ready, DIR/kubeconfig is written: point kubectl at it. Pods are scheduled and go through
-    /// their life cycle on simulated nodes; no container is really run unless --runtime says so. Objects are kept
+    /// their life cycle on simulated nodes; no container is really run unless --exec or --runtime says so. Objects are kept
     /// in DIR across restarts. RUST_LOG=debug logs more.
     Up(Box<Config>),
     /// Run a command against a new in-memory cluster, and exit with its status
@@ -72,7 +72,8 @@ enum Command {
 
 /// Parses the command line and runs the program.
 pub fn main() -> ExitCode {
-    if let Some(code) = coracle_docker::run_container_task().or_else(commands::envtest::run_as_envtest_program) {
+    let task = coracle_exec::run_helper_task().or_else(coracle_docker::run_container_task);
+    if let Some(code) = task.or_else(commands::envtest::run_as_envtest_program) {
         return code;
     }
     match Command::parse() {

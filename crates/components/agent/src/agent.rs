@@ -8,7 +8,7 @@ use coracle_objects::{Node, Pod};
 
 use crate::config::Config;
 use crate::machine::Machine;
-use crate::runtime::Runtime;
+use crate::runtime::{PROGRAM_ID_PREFIX, ProgramRuntime, Runtime, StreamingRuntime};
 
 /// One node's clients, settings, runtime and caches.
 pub(crate) struct Agent {
@@ -18,6 +18,8 @@ pub(crate) struct Agent {
     pub(crate) config: Config,
     pub(crate) machine: Machine,
     pub(crate) runtime: Box<dyn Runtime>,
+    /// The programs that the simulated runtime runs for mapped images.
+    pub(crate) programs: Option<Arc<dyn ProgramRuntime>>,
     /// An informer that holds only this node.
     pub(crate) nodes: Informer<Node>,
     /// An informer that holds only the pods that are bound to this node.
@@ -28,6 +30,17 @@ impl Agent {
     /// Returns the key of this agent's Node.
     pub(crate) fn node_key(&self) -> ObjectKey {
         ObjectKey::cluster(&self.machine.name)
+    }
+
+    /// Returns what serves the streams of a container. Without a container's name, that is the pod's ports.
+    pub(crate) fn streaming_runtime(&self, pod: &Pod, container: &str) -> &dyn StreamingRuntime {
+        let Some(programs) = self.programs.as_deref() else { return &*self.runtime };
+        let mut statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+        let is_program = match container {
+            "" => programs.has_sandbox(&pod.metadata.uid),
+            _ => statuses.any(|status| status.name == container && status.container_id.starts_with(PROGRAM_ID_PREFIX)),
+        };
+        if is_program { programs } else { &*self.runtime }
     }
 
     /// Returns the cached Node. It is missing before registration and after deletion.

@@ -6,6 +6,8 @@ use std::time::Duration;
 use coracle_api::{Quantity, names};
 use coracle_flags::period;
 
+use crate::runtime::LocalPrograms;
+
 /// The values of `--runtime`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RuntimeKind {
@@ -34,6 +36,20 @@ pub struct RuntimeConfig {
     /// Where the Docker runtime reads pods' Localhost seccomp profiles
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/seccomp")]
     pub seccomp_profile_root: PathBuf,
+}
+
+/// The flags that run programs of the host as containers. The program reads them, and hands the agent
+/// [`Config::programs`].
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Local programs", about = None, long_about = None)]
+#[group(skip)]
+pub struct ExecConfig {
+    /// Run this command of the host for each container of this image, with any tag; may be repeated
+    #[arg(long = "exec", id = "exec", value_name = "IMAGE=COMMAND")]
+    pub mappings: Vec<String>,
+    /// Give those commands the host's network, in place of one for each pod
+    #[arg(long, requires = "exec")]
+    pub exec_host_network: bool,
 }
 
 /// The settings of an agent.
@@ -67,6 +83,9 @@ pub struct Config {
     /// together get different values, so that their heartbeats do not all arrive at once.
     #[arg(skip)]
     pub phase_offset: f64,
+    /// What runs the containers whose images are mapped to programs of the host.
+    #[arg(skip)]
+    pub programs: Option<LocalPrograms>,
 }
 
 impl Default for Config {

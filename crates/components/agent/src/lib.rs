@@ -30,7 +30,7 @@ use coracle_objects::{Node, Pod};
 use futures::future::BoxFuture;
 
 use self::agent::Agent;
-pub use self::config::{Config, RuntimeConfig, RuntimeKind, parse_capacity};
+pub use self::config::{Config, ExecConfig, RuntimeConfig, RuntimeKind, parse_capacity};
 pub use self::join::JoinFlags;
 pub use self::machine::{Machine, MachineFlags, SystemInfo, parse_label, parse_taint};
 use self::runtime::{ExternalRuntime, NodeContext, Runtime};
@@ -61,17 +61,19 @@ async fn run_agent(
         |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
     let nodes: Informer<Node> = context.informers.selected(&context.client, selecting_this_node("metadata.name"));
     let pods: Informer<Pod> = context.informers.selected(&context.client, selecting_this_node("spec.nodeName"));
+    let node = || NodeContext { context: &context, node_name: &machine.name, nodes: nodes.clone(), pods: pods.clone() };
+    let programs = config
+        .programs
+        .as_ref()
+        .map(|local| local.provider.for_node(local.cluster.clone(), node(), machine.internal_ip));
     let runtime: Box<dyn Runtime> = match runtime {
-        None => Box::new(SimulatedRuntime::new(context.clock.clone(), machine.simulation.clone())),
-        Some(ExternalRuntime { provider, cluster }) => {
-            let node =
-                NodeContext { context: &context, node_name: &machine.name, nodes: nodes.clone(), pods: pods.clone() };
-            provider.connect(cluster, node).await?
-        }
+        None => Box::new(SimulatedRuntime::new(context.clock.clone(), machine.simulation.clone(), programs.clone())),
+        Some(ExternalRuntime { provider, cluster }) => provider.connect(cluster, node()).await?,
     };
     let mut agent = Agent {
         recorder: context.recorder("kubelet", &machine.name),
         runtime,
+        programs,
         nodes,
         pods,
         client: context.client,

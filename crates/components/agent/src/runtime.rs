@@ -4,6 +4,7 @@
 //! stop.
 
 mod error;
+mod programs;
 mod provider;
 mod status;
 mod streaming;
@@ -17,6 +18,8 @@ use coracle_objects::pod::Container;
 use futures::future::BoxFuture;
 
 pub use self::error::{Rejection, RuntimeFuture};
+pub(crate) use self::programs::PROGRAM_ID_PREFIX;
+pub use self::programs::{LocalPrograms, ProgramProvider, ProgramRuntime, ProgramStatus};
 pub use self::provider::{ClusterInfo, ExternalRuntime, NodeContext, RuntimeProvider};
 pub use self::status::{ContainerExit, ContainerInstance, SandboxStatus};
 pub use self::streaming::{ExecProcess, LogStream, OutputChunk, StreamTarget, StreamingRuntime, Usage};

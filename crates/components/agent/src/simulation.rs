@@ -7,6 +7,7 @@ mod attach;
 mod control;
 mod exec;
 mod logs;
+mod program;
 mod rule;
 mod runtime;
 mod script;

@@ -18,7 +18,7 @@ use prost::Message;
 
 use self::relay::EndOfInput;
 use crate::agent::Agent;
-use crate::runtime::{Rejection, StreamTarget, StreamingRuntime};
+use crate::runtime::{Rejection, StreamTarget};
 
 /// How long a session stays open after its client has left, so that the input that it already sent reaches the
 /// container.
@@ -104,8 +104,8 @@ async fn handle_request(
     let pod = agent.pods.get(&ObjectKey::new(&request.namespace, &request.pod));
     let pod = pod.filter(|pod| pod.metadata.uid == request.pod_uid);
     let pod = pod.ok_or_else(|| Rejection(format!("pod {:?} is no longer on this node", request.pod)))?;
-    let runtime: &dyn StreamingRuntime = &*agent.runtime;
     let container = request.container.as_str();
+    let runtime = agent.streaming_runtime(&pod, container);
     let target = |instance_id| StreamTarget { pod: &pod, pods: &agent.pods, container, instance_id };
     match &request.purpose {
         Some(Purpose::Log(options)) => {

@@ -163,7 +163,7 @@ fn next_isolation(current: Isolation, failure: &Failure, progress: &Progress) ->
                 None => format!("the controller ended before it asked for any object ({status})"),
             }
         }
-        _ => "the controller never connected to the cluster: it must use the file that KUBECONFIG names".to_owned(),
+        _ => "the controller never connected to the cluster: it must use the file that KUBECONFIG names or, in a pod, its ServiceAccount".to_owned(),
     };
     match current {
         Isolation::None if has_port_conflict => {

@@ -1,7 +1,10 @@
 //! The flags of `coracle explore`, apart from those of the cluster.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
+
+use coracle_exec::Gate;
 
 use crate::baseline::IgnoreRule;
 use crate::trial::{Pattern, Replay};
@@ -14,13 +17,16 @@ pub struct Options {
     /// fail-node:NAME or restore-node:NAME
     #[arg(required = true, value_name = "STEP")]
     pub(crate) steps: Vec<String>,
-    /// The shell command that runs the controller. It gets KUBECONFIG
+    /// The shell command that runs the controller. It gets KUBECONFIG [default: the pod of -f whose image --exec maps]
     #[arg(long, value_name = "COMMAND")]
-    pub(crate) controller: String,
+    pub(crate) controller: Option<String>,
+    #[arg(skip)]
+    pub(crate) pod_controller: Option<PodController>,
     /// Apply this file, or the files in this folder, before the controller starts; may be repeated
     #[arg(long, short = 'f', value_name = "PATH")]
     pub(crate) manifests: Vec<PathBuf>,
-    /// Run the controller as this ServiceAccount, with the roles that -f binds to it, and not as an administrator
+    /// Run the controller as this ServiceAccount, with the roles that -f binds to it, and not as an administrator. Of
+    /// several pods that --exec runs, the one with this ServiceAccount is the controller
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     pub(crate) service_account: Option<String>,
     /// Stop after this long, and list the trials that were not reached
@@ -67,7 +73,24 @@ pub struct Options {
     pub isolated: bool,
 }
 
+/// A controller that runs in a pod, through `--exec`.
+#[derive(Clone, Debug)]
+pub(crate) struct PodController {
+    pub(crate) gate: Arc<Gate>,
+    /// The values of `--exec`.
+    pub(crate) mappings: Vec<String>,
+}
+
 impl Options {
+    /// Unless `--controller` is given, takes a pod that these values of `--exec` map for the controller. Returns the gate
+    /// that the cluster must then put in front of its programs.
+    pub fn find_controller_in_pods(&mut self, mappings: &[String]) -> Option<Arc<Gate>> {
+        let in_pod =
+            self.controller.is_none().then(|| PodController { gate: Arc::default(), mappings: mappings.to_vec() });
+        self.pod_controller = in_pod;
+        self.pod_controller.as_ref().map(|controller| controller.gate.clone())
+    }
+
     /// Whether `--only` and `--skip` allow this pattern.
     pub(crate) fn tries(&self, pattern: Pattern) -> bool {
         (self.only.is_empty() || self.only.contains(&pattern)) && !self.skip.contains(&pattern)

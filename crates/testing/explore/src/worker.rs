@@ -8,6 +8,7 @@ mod interceptor;
 mod leader_election;
 mod network;
 mod observer;
+mod pod_controller;
 mod run;
 mod scenario;
 mod tracker;
@@ -66,7 +67,7 @@ async fn work(options: Options, job: Job, start_host: StartHost) {
         Ok(run) => run,
         Err(error) => return finish(error.into(), History::default()),
     };
-    let outcome = scenario::play(&mut run).await.unwrap_or_else(|ended_early| ended_early);
+    let outcome = scenario::play(&mut run).await.unwrap_or_else(|ended_early| run.explain(ended_early));
     if is_kept && matches!(outcome, Outcome::Differs(_)) {
         send(&Message::Kept(run.cluster.kubeconfig().to_owned()));
         return std::future::pending().await;

@@ -36,7 +36,7 @@ const LAYERS: [Layer; 9] = [
     Layer { crates: &["client", "registry"], allows_siblings: false },
     Layer { crates: &["agent", "apiserver", "controllers", "node-controller", "scheduler"], allows_siblings: false },
     Layer { crates: &["containers"], allows_siblings: false },
-    Layer { crates: &["docker", "etcd", "server-controls", "sled"], allows_siblings: false },
+    Layer { crates: &["docker", "etcd", "exec", "server-controls", "sled"], allows_siblings: false },
     Layer { crates: &["coracle", "host", "scenario"], allows_siblings: true },
     Layer { crates: &["explore"], allows_siblings: false },
     Layer { crates: &["bench", "cli", "xtask"], allows_siblings: false },

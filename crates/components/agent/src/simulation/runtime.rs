@@ -6,20 +6,27 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use coracle_api::{Clock, Time};
+use coracle_client::WorkQueue;
 use coracle_objects::Pod;
 use coracle_objects::pod::{Container, ContainerStatus};
 use futures::FutureExt;
-use futures::future::ready;
+use futures::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 
 use super::control::Simulation;
+use super::program;
 use super::script::{self, Script};
-use crate::runtime::{ContainerExit, ContainerInstance, PullStatus, Runtime, RuntimeFuture, SandboxStatus};
+use crate::runtime::{
+    ContainerExit, ContainerInstance, PROGRAM_ID_PREFIX, ProgramRuntime, PullStatus, Runtime, RuntimeFuture,
+    SandboxStatus,
+};
 
 /// The simulated containers of one node. They advance only when their status is read, so they need no tasks or timers.
 pub(crate) struct SimulatedRuntime {
     pub(super) clock: Clock,
     pub(super) simulation: Arc<Simulation>,
+    /// What runs the containers whose images are mapped to programs of the host.
+    programs: Option<Arc<dyn ProgramRuntime>>,
     /// The address and the containers of each pod, by its uid.
     sandboxes: Mutex<HashMap<String, (IpAddr, Vec<SimulatedContainer>)>>,
 }
@@ -68,8 +75,8 @@ impl SimulatedContainer {
 }
 
 impl SimulatedRuntime {
-    pub(crate) fn new(clock: Clock, simulation: Arc<Simulation>) -> Self {
-        Self { clock, simulation, sandboxes: Mutex::default() }
+    pub(crate) fn new(clock: Clock, simulation: Arc<Simulation>, programs: Option<Arc<dyn ProgramRuntime>>) -> Self {
+        Self { clock, simulation, programs, sandboxes: Mutex::default() }
     }
 
     /// Advances the pod's containers to the present and returns their status. It adopts a pod that an earlier agent
@@ -87,8 +94,12 @@ impl SimulatedRuntime {
         let rules = self.simulation.rules();
         let changes = containers.iter_mut().filter_map(|simulated| {
             let name = &simulated.instance.container;
-            let script = Script::for_container(pod, name, &rules)
-                .with_commands(self.simulation.take_commands(&pod.metadata.uid, name));
+            let commands = self.simulation.take_commands(&pod.metadata.uid, name);
+            if simulated.instance.id.starts_with(PROGRAM_ID_PREFIX) {
+                program::follow(&mut simulated.instance, self.programs.as_deref(), pod, commands, now);
+                return None;
+            }
+            let script = Script::for_container(pod, name, &rules).with_commands(commands);
             simulated.advance(&script, now)
         });
         let next_change = changes.min();
@@ -98,6 +109,32 @@ impl SimulatedRuntime {
             next_change,
             eviction: None,
         })
+    }
+
+    /// Records a new instance of the container, in place of its last one.
+    fn add_instance(&self, pod: &Pod, container: &Container, id: String) -> RuntimeFuture<'_> {
+        self.update_containers(pod, |containers| {
+            let last = containers.iter().position(|simulated| simulated.instance.container == container.name);
+            let last = last.map(|at| containers.swap_remove(at).instance);
+            containers.reserve_exact(1);
+            containers.push(SimulatedContainer::new(ContainerInstance {
+                container: container.name.clone(),
+                id,
+                image: container.image.clone(),
+                image_id: image_id(&container.image),
+                restart_count: last.as_ref().map_or(0, |last| last.restart_count.saturating_add(1)),
+                started_at: self.clock.now(),
+                previous: last.and_then(|last| last.terminated()).map(Box::new),
+                ..ContainerInstance::default()
+            }));
+        })
+    }
+
+    /// Forgets a pod, and ends its programs.
+    fn free_sandbox<'a>(&'a self, uid: &'a str, keeps_logs: bool) -> RuntimeFuture<'a> {
+        self.sandboxes.lock().remove(uid);
+        self.simulation.forget(uid);
+        self.programs.as_ref().map_or_else(|| ready(Ok(())).boxed(), |programs| programs.stop_sandbox(uid, keeps_logs))
     }
 
     /// Changes the pod's containers, or fails if it has no sandbox.
@@ -122,6 +159,11 @@ fn image_id(image: &str) -> String {
 impl Runtime for SimulatedRuntime {
     fn version(&self) -> &str {
         concat!("simulated://", env!("CARGO_PKG_VERSION"))
+    }
+
+    fn run_background_tasks(&self, queue: WorkQueue) -> BoxFuture<'_, ()> {
+        self.programs.iter().for_each(|programs| programs.set_sync_queue(queue.clone()));
+        ready(()).boxed()
     }
 
     fn invalid_annotations(&self, pod: &Pod) -> Vec<String> {
@@ -157,20 +199,15 @@ impl Runtime for SimulatedRuntime {
     }
 
     fn start_container<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a> {
-        self.update_containers(pod, |containers| {
-            let last = containers.iter().position(|simulated| simulated.instance.container == container.name);
-            let last = last.map(|at| containers.swap_remove(at).instance);
-            containers.reserve_exact(1);
-            containers.push(SimulatedContainer::new(ContainerInstance {
-                container: container.name.clone(),
-                id: format!("simulated://{:032x}{:032x}", fastrand::u128(..), fastrand::u128(..)),
-                image: container.image.clone(),
-                image_id: image_id(&container.image),
-                restart_count: last.as_ref().map_or(0, |last| last.restart_count.saturating_add(1)),
-                started_at: self.clock.now(),
-                previous: last.and_then(|last| last.terminated()).map(Box::new),
-                ..ContainerInstance::default()
-            }));
+        let random = format!("{:032x}{:032x}", fastrand::u128(..), fastrand::u128(..));
+        let Some(programs) = self.programs.as_ref().filter(|programs| programs.runs(&container.image)) else {
+            return self.add_instance(pod, container, format!("simulated://{random}"));
+        };
+        let ip = self.sandboxes.lock().get(&pod.metadata.uid).map(|(ip, _)| *ip);
+        Box::pin(async move {
+            let id = format!("{PROGRAM_ID_PREFIX}{random}");
+            programs.start(pod, container, ip.context("the pod has no sandbox")?, &id).await?;
+            self.add_instance(pod, container, id).await
         })
     }
 
@@ -179,13 +216,18 @@ impl Runtime for SimulatedRuntime {
             for simulated in containers.iter_mut().filter(|simulated| simulated.instance.container == container.name) {
                 simulated.stop_requested_at.get_or_insert(self.clock.now());
                 simulated.instance.kill_at = Some(kill_at);
+                self.programs
+                    .iter()
+                    .for_each(|programs| programs.stop(&pod.metadata.uid, &simulated.instance.id, kill_at));
             }
         })
     }
 
+    fn stop_sandbox<'a>(&'a self, uid: &'a str) -> RuntimeFuture<'a> {
+        self.free_sandbox(uid, true)
+    }
+
     fn remove_sandbox<'a>(&'a self, uid: &'a str) -> RuntimeFuture<'a> {
-        self.sandboxes.lock().remove(uid);
-        self.simulation.forget(uid);
-        ready(Ok(())).boxed()
+        self.free_sandbox(uid, false)
     }
 }

@@ -1,8 +1,9 @@
 //! A run's cluster, and what the explorer does to it as a user would.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -17,14 +18,15 @@ use coracle_registry::catalog::ResourceInfo;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::StartHost;
 use super::interceptor::{ControllerInterceptor, Shared};
 use super::observer::kind_name;
+use super::{StartHost, pod_controller};
 use crate::Options;
 use crate::state::{ObjectId, object_id};
 
 /// The controller's user, unless it runs as a ServiceAccount.
 const ADMIN_USER: &str = "controller";
+const CONTROLLER_LOG: &str = "controller.log";
 const SERVICE_ACCOUNTS: ResourceId = ResourceId::of("", "v1", "serviceaccounts");
 /// A deleted namespace stays for five seconds, as in Kubernetes. The clock skips them.
 const NAMESPACE_DELETION_DELAY: Duration = Duration::from_secs(6);
@@ -34,6 +36,8 @@ pub(super) struct Cluster {
     pub(super) controls: Controls,
     client: Client,
     pub(super) controller_kubeconfig: PathBuf,
+    /// The controller's ServiceAccount, unless it is an administrator.
+    pub(super) account: Option<ObjectKey>,
     /// Last, so that the cluster has stopped before its folder is removed.
     dir: TempDir,
 }
@@ -60,28 +64,37 @@ impl Cluster {
         start_host: StartHost,
     ) -> Result<Self> {
         let dir = tempfile::tempdir_in(parent_dir).context("cannot make a temporary folder")?;
-        let account = options.service_account.as_deref().map(|account| {
+        let mut account = options.service_account.as_deref().map(|account| {
             let (namespace, name) = account.split_once('/').unwrap_or(("default", account));
             ObjectKey::new(namespace, name)
         });
-        let user = match &account {
-            Some(key) => format!("system:serviceaccount:{}:{}", key.namespace, key.name),
-            None => ADMIN_USER.to_owned(),
-        };
+        let user = Arc::<OnceLock<String>>::default();
         let interceptor_state = shared.clone();
-        let layer = move |others| Arc::new(ControllerInterceptor { shared: interceptor_state, user, others }) as _;
+        let interceptor_user = user.clone();
+        let layer = move |others| {
+            Arc::new(ControllerInterceptor { shared: interceptor_state, user: interceptor_user, others }) as _
+        };
         let host = start_host(dir.path().to_owned(), Box::new(layer)).await?;
         shared.reader.get_or_init(|| host.registry().reader().clone());
 
         let controls = Controls::connect(host.kubeconfig()).await?;
         controls.apply_paths(&options.manifests).await?;
+        if let Some(controller) = &options.pod_controller {
+            let found = pod_controller::find_account(controller, host.registry().reader(), account)?;
+            controller.gate.select(found.clone(), File::create(dir.path().join(CONTROLLER_LOG))?);
+            account = Some(found);
+        }
+        user.get_or_init(|| match &account {
+            Some(key) => format!("system:serviceaccount:{}:{}", key.namespace, key.name),
+            None => ADMIN_USER.to_owned(),
+        });
         let client = Client::new(Transport::dial(&Kubeconfig::read(host.kubeconfig())?)?, "coracle-explore");
         let mut kubeconfig = host.admins()(ADMIN_USER);
-        if let Some(key) = &account {
+        if let Some(key) = account.as_ref().filter(|_| options.pod_controller.is_none()) {
             kubeconfig.token = request_token(&client, key).await.with_context(|| format!("--service-account {key}"))?;
         }
         let controller_kubeconfig = write_kubeconfig(dir.path(), &kubeconfig)?;
-        Ok(Self { host, controls, client, controller_kubeconfig, dir })
+        Ok(Self { host, controls, client, controller_kubeconfig, account, dir })
     }
 
     pub(super) fn registry(&self) -> &Registry {
@@ -94,7 +107,7 @@ impl Cluster {
     }
 
     pub(super) fn controller_log(&self) -> PathBuf {
-        self.dir.path().join("controller.log")
+        self.dir.path().join(CONTROLLER_LOG)
     }
 
     /// Where each manifest's object is stored. Manifests of kinds that are not served are left out.

@@ -5,8 +5,10 @@ use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use coracle_exec::Gate;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 const LOG_TAIL_BYTES: u64 = 16 << 10;
@@ -16,13 +18,38 @@ const LOG_TAIL_LINES: usize = 60;
 /// So the controller ends even if the worker is killed with SIGKILL.
 const WRAPPER: &str = r#"exec 3<&0 </dev/null; (read _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec sh -c "$0" 3<&-"#;
 
-/// One start of the controller, in a process group of its own. Dropping it kills the group.
-pub(super) struct Controller {
-    child: Child,
-    _lifeline: Option<ChildStdin>,
+/// Kills a controller at once, from any thread.
+#[derive(Clone)]
+pub(super) enum KillSwitch {
+    ProcessGroup(Pid),
+    Gate(Arc<Gate>),
+}
+
+impl KillSwitch {
+    pub(super) fn kill(&self) {
+        match self {
+            // The group may have ended already.
+            Self::ProcessGroup(group) => kill_process_group(*group, Signal::KILL).unwrap_or_default(),
+            Self::Gate(gate) => gate.close(),
+        }
+    }
+}
+
+/// One start of the controller. Dropping it kills the controller.
+pub(super) enum Controller {
+    /// A shell command, in a process group of its own.
+    Command { child: Child, _lifeline: Option<ChildStdin> },
+    /// The program of a pod.
+    Pod(Arc<Gate>),
 }
 
 impl Controller {
+    /// Lets the program of the controller's pod start.
+    pub(super) fn start_in_pod(gate: Arc<Gate>) -> Self {
+        gate.open();
+        Self::Pod(gate)
+    }
+
     /// Starts `command`, and appends its output to `log`.
     pub(super) fn start(command: &str, kubeconfig: &Path, log: &Path) -> Result<Self> {
         let log = File::options().create(true).append(true).open(log)?;
@@ -33,29 +60,40 @@ impl Controller {
         shell.env_remove("KUBERNETES_SERVICE_HOST").env_remove("KUBERNETES_SERVICE_PORT");
         shell.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log);
         let mut child = shell.spawn().context("cannot start sh")?;
-        Ok(Self { _lifeline: child.stdin.take(), child })
+        Ok(Self::Command { _lifeline: child.stdin.take(), child })
     }
 
-    pub(super) fn process_group(&self) -> Pid {
-        Pid::from_child(&self.child)
+    pub(super) fn kill_switch(&self) -> KillSwitch {
+        match self {
+            Self::Command { child, .. } => KillSwitch::ProcessGroup(Pid::from_child(child)),
+            Self::Pod(gate) => KillSwitch::Gate(gate.clone()),
+        }
     }
 
     /// Whether one of its threads is running or waiting for a CPU right now.
     pub(super) fn is_busy(&self) -> bool {
-        crate::processes::runnable_threads(self.child.id()) > 0
+        let roots = match self {
+            Self::Command { child, .. } => vec![child.id()],
+            Self::Pod(gate) => gate.roots(),
+        };
+        roots.into_iter().any(|root| crate::processes::runnable_threads(root) > 0)
     }
 
     /// How it has ended, if it has.
     pub(super) fn exit_status(&mut self) -> Option<String> {
-        self.child.try_wait().ok().flatten().map(|status| status.to_string())
+        match self {
+            Self::Command { child, .. } => child.try_wait().ok().flatten().map(|status| status.to_string()),
+            Self::Pod(gate) => gate.exit_code().map(|code| format!("exit status: {code}")),
+        }
     }
 }
 
 impl Drop for Controller {
     fn drop(&mut self) {
-        // The group may have ended already.
-        let _ = kill_process_group(self.process_group(), Signal::KILL);
-        let _ = self.child.wait();
+        self.kill_switch().kill();
+        if let Self::Command { child, .. } = self {
+            let _ = child.wait();
+        }
     }
 }
 

@@ -11,7 +11,6 @@ use coracle_registry::request::{Delay, Interceptor, Request, RequestInterceptor,
 use coracle_registry::storage::Reader;
 use futures::StreamExt;
 use parking_lot::Mutex;
-use rustix::process::{Signal, kill_process_group};
 use tokio::sync::watch;
 
 use super::leader_election::{Lock, has_leader_annotation};
@@ -35,13 +34,14 @@ pub(super) struct Shared {
 /// Takes over the requests of the controller's user, and leaves all others to the cluster's own interceptor.
 pub(super) struct ControllerInterceptor {
     pub(super) shared: Arc<Shared>,
-    pub(super) user: String,
+    /// Set before the controller starts.
+    pub(super) user: Arc<OnceLock<String>>,
     pub(super) others: Arc<dyn Interceptor>,
 }
 
 impl Interceptor for ControllerInterceptor {
     fn intercept(self: Arc<Self>, user: &User, user_agent: &str) -> Arc<dyn RequestInterceptor> {
-        if user.name != self.user {
+        if Some(&user.name) != self.user.get() {
             return self.others.clone().intercept(user, user_agent);
         }
         self.shared.tracker.lock().is_connected = true;
@@ -148,8 +148,8 @@ impl RequestInterceptor for ControllerRequest {
         let id = self.shared.baseline.canonical_id(&record.object);
         progress.fault = tracker.take_fault([WriteFault::Crash, WriteFault::LoseReply], &record.verb, &id);
         // The signal is sent before the reply, so the controller never learns of this write.
-        if let (Some(WriteFault::Crash), Some(group)) = (progress.fault, tracker.process_group) {
-            let _ = kill_process_group(group, Signal::KILL);
+        if let (Some(WriteFault::Crash), Some(switch)) = (progress.fault, &tracker.kill_switch) {
+            switch.kill();
         }
     }
 

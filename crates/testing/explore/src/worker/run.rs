@@ -17,7 +17,7 @@ use super::controller::{Controller, log_tail};
 use super::interceptor::Shared;
 use super::observer::{Observer, refresh_interval};
 use super::tracker::Tracker;
-use super::{StartHost, send};
+use super::{StartHost, pod_controller, send};
 use crate::Options;
 use crate::baseline::Baseline;
 use crate::compare::{Change, Difference};
@@ -48,6 +48,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// After that, it must be seen idle in this many ticks in a row. On a loaded machine this process can be the slow one,
 /// with the controller waiting for its answer, and then its ticks are slow too.
 const IDLE_TICKS_TO_CONNECT: usize = 25;
+/// How long a webhook may refuse connections after its controller has started.
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(10);
+/// What the API server says when it cannot reach an admission webhook or a conversion webhook.
+const WEBHOOK_ERRORS: [&str; 2] = ["failed calling webhook", "conversion webhook for"];
 /// An object that is being deleted, or whose status is of an old generation, keeps a run from resting for this long.
 /// That covers a namespace's five seconds, and a slow first pass of a large operator.
 const UNFINISHED_WAIT: Duration = Duration::from_secs(12);
@@ -135,7 +139,47 @@ impl Run {
 
     fn history(&self) -> History {
         let timeline = self.tracker().timeline.clone();
-        History { timeline, log: log_tail(&self.cluster.controller_log()), secrets: self.observer.secrets.clone() }
+        let mut log = log_tail(&self.cluster.controller_log());
+        if self.options.pod_controller.is_some() && self.starting_since.is_some() {
+            log.extend(pod_controller::warnings(self.cluster.registry().reader()));
+        }
+        History { timeline, log, secrets: self.observer.secrets.clone() }
+    }
+
+    /// Kubernetes too refuses a write whose webhook is in a controller that is down. That is no fault of the run's.
+    pub(super) fn explain(&self, outcome: Outcome) -> Outcome {
+        match outcome {
+            Outcome::Error(error) if self.is_disturbed && self.is_own_webhook_error(&error) => {
+                Outcome::NotReached("the step needs a webhook, and the controller that serves it is down".to_owned())
+            }
+            other => other,
+        }
+    }
+
+    fn is_own_webhook_error(&self, error: &str) -> bool {
+        self.options.pod_controller.is_some() && WEBHOOK_ERRORS.iter().any(|phrase| error.contains(phrase))
+    }
+
+    /// Whether the controller's webhooks can be called. For a command, the explorer cannot tell.
+    fn is_controller_ready(&self) -> bool {
+        self.options.pod_controller.as_ref().zip(self.cluster.account.as_ref()).is_none_or(|(controller, account)| {
+            controller.gate.is_ready()
+                && pod_controller::has_ready_pod(controller, self.cluster.registry().reader(), account)
+        })
+    }
+
+    /// Applies a step's objects. While the controller's webhook is on its way up, it tries again as a user would.
+    async fn apply_step(&mut self, manifests: Vec<Manifest>) -> Flow<coracle::Result<()>> {
+        let began = Instant::now();
+        loop {
+            let result = self.cluster.controls.apply_manifests(manifests.clone()).await;
+            let is_down = result.as_ref().is_err_and(|error| self.is_own_webhook_error(&error.to_string()));
+            let is_overdue = self.starting_since.is_none() && began.max(self.last_action).elapsed() > WEBHOOK_TIMEOUT;
+            if !is_down || self.controller.is_none() || is_overdue {
+                return Ok(result);
+            }
+            self.tick().await?;
+        }
     }
 
     /// Records a disturbance. The next check waits long enough for the controller to react to it.
@@ -162,8 +206,12 @@ impl Run {
 
     fn spawn_controller(&mut self) -> Result<()> {
         let log = self.cluster.controller_log();
-        let controller = Controller::start(&self.options.controller, &self.cluster.controller_kubeconfig, &log)?;
-        self.tracker().controller_started(controller.process_group());
+        let controller = match (&self.options.pod_controller, &self.options.controller) {
+            (Some(in_pod), _) => Controller::start_in_pod(in_pod.gate.clone()),
+            (None, Some(command)) => Controller::start(command, &self.cluster.controller_kubeconfig, &log)?,
+            (None, None) => anyhow::bail!("there is no controller: give --controller or --exec"),
+        };
+        self.tracker().controller_started(controller.kill_switch());
         self.tracker().record(TimelineEvent::UserAction("started the controller".to_owned()));
         self.controller = Some(controller);
         self.starting_since = Some(Instant::now());
@@ -198,7 +246,7 @@ impl Run {
         self.begin_action(name.clone());
         let controls = self.cluster.controls.clone();
         let done = match self.job.steps.get(number).action.clone() {
-            Action::Apply(manifests) => controls.apply_manifests(manifests).await,
+            Action::Apply(manifests) => self.apply_step(manifests).await?,
             Action::Delete(reference) => controls.delete(&reference).await,
             Action::AdvanceClock(by) => controls.advance(by).await,
             Action::FailNode(node) => controls.stop_node(&node).await,
@@ -213,7 +261,7 @@ impl Run {
     pub(super) async fn apply(&mut self, what: &str, manifests: Vec<Manifest>) -> Flow {
         self.deferred_deletes.clear();
         self.disturb(what);
-        let applied = self.cluster.controls.apply_manifests(manifests).await;
+        let applied = self.apply_step(manifests).await?;
         applied.map_err(|error| Outcome::NotReached(format!("the server refuses the change: {error}")))
     }
 
@@ -308,8 +356,9 @@ impl Run {
 
     fn follow_start(&mut self) -> Flow {
         let Some(since) = self.starting_since else { return Ok(()) };
+        let is_ready = self.is_controller_ready();
         let tracker = self.shared.tracker.lock();
-        let has_all_watches = tracker.watches.is_superset(&self.shared.baseline.startup_watches);
+        let has_all_watches = is_ready && tracker.watches.is_superset(&self.shared.baseline.startup_watches);
         let is_late = since.elapsed() > CONNECT_TIMEOUT + self.shared.baseline.startup * 3;
         let is_late_and_idle = is_late && !self.controller.as_ref().is_some_and(Controller::is_busy);
         self.late_idle_ticks = if is_late_and_idle { self.late_idle_ticks + 1 } else { 0 };

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use coracle_api::{ObjectKey, ResourceId, Revision};
-use rustix::process::Pid;
 
+use super::controller::KillSwitch;
 use super::leader_election::Lock;
 use crate::record::{RequestRecord, TimelineEntry, TimelineEvent};
 use crate::state::ObjectId;
@@ -35,7 +35,7 @@ pub(super) struct Tracker {
     pub(super) locks: HashMap<(ResourceId, ObjectKey), Lock>,
 
     /// The process group to kill for a crash.
-    pub(super) process_group: Option<Pid>,
+    pub(super) kill_switch: Option<KillSwitch>,
     /// Whether this start of the controller has made a request.
     pub(super) is_connected: bool,
     /// The kinds that this start of the controller has watched.
@@ -67,7 +67,7 @@ impl Tracker {
             write_counts: HashMap::new(),
             revisions_before_deletes: BTreeMap::new(),
             locks: HashMap::new(),
-            process_group: None,
+            kill_switch: None,
             is_connected: false,
             watches: BTreeSet::new(),
             accepts_stale_lists: false,
@@ -82,8 +82,8 @@ impl Tracker {
     }
 
     /// Forgets what the previous process had done.
-    pub(super) fn controller_started(&mut self, process_group: Pid) {
-        if self.process_group.replace(process_group).is_none() && self.timeline.is_empty() {
+    pub(super) fn controller_started(&mut self, kill_switch: KillSwitch) {
+        if self.kill_switch.replace(kill_switch).is_none() && self.timeline.is_empty() {
             self.began = Instant::now();
         }
         self.is_connected = false;
