@@ -65,4 +65,4 @@ def test_client_certificates_are_judged_as_kubernetes_judges_them(processes: Pro
         assert who(server.credentials, certificate, key) == alone
         assert who(server.credentials, certificate, key, server.credentials.token) == with_a_token
     published = server.rest.call("GET", "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication")
-    assert published["data"] == {"client-ca-file": ca.read_text()}
+    assert published["data"]["client-ca-file"].startswith(ca.read_text())

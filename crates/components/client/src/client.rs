@@ -18,6 +18,7 @@ use serde_json::Value;
 use tonic::Streaming;
 
 use crate::patch::Patch;
+use crate::rest;
 use crate::rpc::{self, Call, ResponseStream};
 use crate::transport::Transport;
 
@@ -109,6 +110,18 @@ impl Client {
     pub fn discover(&self) -> Call<Vec<ResourceInfo>> {
         let resources = |response: v1::DiscoverResponse| response.resources;
         rpc::unary(&self.transport, "/coracle.v1.Api/Discover", &v1::DiscoverRequest {}, resources)
+    }
+
+    /// Like [`Self::discover`], but also returns the group versions whose extension servers have not told their
+    /// resources.
+    pub fn discover_with_failures(&self) -> Call<(Vec<ResourceInfo>, Vec<String>)> {
+        let parts = |response: v1::DiscoverResponse| (response.resources, response.stale_group_versions);
+        rpc::unary(&self.transport, "/coracle.v1.Api/Discover", &v1::DiscoverRequest {}, parts)
+    }
+
+    /// Reads a JSON document over REST, for an API whose paths are not those of objects. `path` may have a query.
+    pub fn get_path(&self, path: &str) -> Call<Value> {
+        Box::pin(rest::get(self.transport.clone(), path.to_owned()))
     }
 
     /// Reads one object.

@@ -4,7 +4,7 @@
 //! [`WorkQueue`], writes through the [`Client`], and reports through an [`EventRecorder`]. A program that runs a
 //! component alone wraps it in a [`LeaderElection`] and a [`Fence`].
 //!
-//! This crate knows the server only by its gRPC interface. It must not depend on the registry or the store, and it
+//! This crate knows the server only by its network interface. It must not depend on the registry or the store, and it
 //! parses no flags. It is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
@@ -17,6 +17,7 @@ mod leader_election;
 mod patch;
 mod queue;
 mod recorder;
+mod rest;
 mod rpc;
 mod transport;
 

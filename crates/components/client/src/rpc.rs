@@ -19,9 +19,9 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::transport::Transport;
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Leaves room for the largest object, with its labels repeated in the typed metadata.
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 /// A call's result. It is boxed, because the code of an `async fn` is compiled again in each crate that calls it.
 pub(crate) type Call<T> = BoxFuture<'static, Result<T>>;

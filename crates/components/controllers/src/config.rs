@@ -3,6 +3,7 @@
 use ipnet::Ipv4Net;
 
 use crate::load_balancer::DEFAULT_RANGE;
+use crate::setup::AutoscalerSettings;
 use crate::table::CONTROLLERS;
 
 const DEFAULT_TERMINATED_POD_GC_THRESHOLD: usize = 12_500;
@@ -22,6 +23,8 @@ pub struct Config {
     /// How many finished pods are kept; 0 keeps all
     #[arg(long, value_name = "N", default_value_t = DEFAULT_TERMINATED_POD_GC_THRESHOLD)]
     pub terminated_pod_gc_threshold: usize,
+    #[command(flatten)]
+    pub autoscaler: AutoscalerSettings,
 }
 
 impl Default for Config {
@@ -30,6 +33,7 @@ impl Default for Config {
             controllers: vec!["*".to_owned()],
             load_balancer_range: DEFAULT_RANGE,
             terminated_pod_gc_threshold: DEFAULT_TERMINATED_POD_GC_THRESHOLD,
+            autoscaler: coracle_flags::defaults(),
         }
     }
 }

@@ -2,10 +2,21 @@
 
 use std::time::Duration;
 
-use coracle_api::ResourceId;
-use coracle_client::{ResourceInfo, UntypedInformer};
+use coracle_api::{ResourceId, Result};
+use coracle_client::{Client, InformerFactory, ResourceInfo, Subscription, UntypedInformer};
+use coracle_objects::{ReplicaSet, ReplicationController, Resource, StatefulSet};
 
 pub(crate) const DEFINITIONS: ResourceId = ResourceId::of("apiextensions.k8s.io", "v1", "customresourcedefinitions");
+const API_SERVICES: ResourceId = ResourceId::of("apiregistration.k8s.io", "v1", "apiservices");
+/// The label of the APIServices that the server creates for its own groups.
+const AUTOMANAGED: &str = "kube-aggregator.kubernetes.io/automanaged";
+/// The built-in kinds that have a `scale` subresource.
+const SCALABLE: [(&str, ResourceId); 4] = [
+    ("Deployment", ResourceId::of("apps", "v1", "deployments")),
+    (ReplicaSet::KIND, ReplicaSet::RESOURCE),
+    (ReplicationController::KIND, ReplicationController::RESOURCE),
+    (StatefulSet::KIND, StatefulSet::RESOURCE),
+];
 /// A watch that had to list again never reports an object that was created and deleted meanwhile. So a controller that
 /// waits for the deletion of an object which no cache may have seen checks again after this long.
 pub(crate) const RECHECK_SECONDS: i64 = 300;
@@ -35,6 +46,31 @@ impl From<ResourceInfo> for ServedKind {
             deletes_collections: serves("deletecollection"),
         }
     }
+}
+
+/// Finds the resource of a kind, in the most preferred version that has a `scale` subresource if any has one. Only the
+/// group in `api_version` counts.
+pub(crate) async fn resource_of_kind(client: &Client, api_version: &str, kind: &str) -> Result<Option<ResourceId>> {
+    let group = ResourceId::split_api_version(api_version).0;
+    if let Some((_, resource)) = SCALABLE.into_iter().find(|(name, resource)| *name == kind && resource.group == group)
+    {
+        return Ok(Some(resource));
+    }
+    let mut served = client.discover().await?;
+    served.retain(|info| info.kind == kind && info.resource.as_ref().is_some_and(|resource| resource.group == group));
+    let found = served.into_iter().min_by_key(|info| info.subresources.iter().all(|name| name != "scale"));
+    Ok(found.map(|info| ServedKind::from(info).resource))
+}
+
+/// Calls `handler` whenever a change to an APIService may have changed the kinds that are served.
+pub(crate) fn on_api_service_change(informers: &InformerFactory, handler: impl Fn() + Send + 'static) -> Subscription {
+    informers.metadata(API_SERVICES).on_change(move |before, after| {
+        let is_added_by_server =
+            before.is_none() && after.is_some_and(|it| it.metadata.labels.contains_key(AUTOMANAGED));
+        if !is_added_by_server {
+            handler();
+        }
+    })
 }
 
 /// Waits for informers to sync, but not for ever: that of a custom kind whose conversion webhook is broken never does.

@@ -10,6 +10,7 @@
 #![doc(hidden)]
 
 mod admission_policy;
+mod autoscaler;
 mod availability;
 mod cached_client;
 mod cluster_role_aggregation;
@@ -50,6 +51,7 @@ use futures::future::BoxFuture;
 use tokio::task::JoinSet;
 
 pub use self::config::Config;
+pub use self::setup::AutoscalerSettings;
 use self::setup::Setup;
 
 /// Runs the controllers that `config` selects until the future is dropped. `root_ca` is the certificate authority, in
@@ -68,7 +70,8 @@ pub async fn ready(context: &Context, config: &Config) {
 
 async fn run_controllers(context: Context, config: Config, root_ca: String) -> anyhow::Result<()> {
     let Config { load_balancer_range, terminated_pod_gc_threshold, .. } = config;
-    let setup = Arc::new(Setup { context, load_balancer_range, terminated_pod_gc_threshold, root_ca });
+    let autoscaler = config.autoscaler;
+    let setup = Arc::new(Setup { context, load_balancer_range, terminated_pod_gc_threshold, root_ca, autoscaler });
     let mut running = JoinSet::new();
     for controller in table::CONTROLLERS.iter().filter(|controller| config.runs(controller.name)) {
         tracing::debug!(controller = controller.name, "starting");

@@ -5,15 +5,15 @@ mod report;
 
 use std::collections::HashMap;
 
-use coracle_api::{ObjectKey, ResourceId, Result};
-use coracle_client::{Context, DeleteOptions, Propagation, Requeue, ResourceInfo, Selection, Subscription, WorkQueue};
+use coracle_api::{ObjectKey, Reason, ResourceId, Result, Status};
+use coracle_client::{Context, DeleteOptions, Propagation, Requeue, Selection, Subscription, WorkQueue};
 use coracle_objects::{Namespace, PartialObjectMetadata, Pod, Resource};
 use parking_lot::Mutex;
 use serde_json::json;
 
 use self::report::DeletionReport;
 use crate::cached_client::CachedClient;
-use crate::discovery::{RECHECK_SECONDS, ServedKind, wait_for_sync_with_timeout};
+use crate::discovery::{RECHECK_SECONDS, ServedKind, on_api_service_change, wait_for_sync_with_timeout};
 use crate::requests::{delete_options, ignore_not_found};
 use crate::setup::{Setup, WORKERS};
 use crate::template;
@@ -37,6 +37,11 @@ pub(crate) async fn run(setup: &Setup) {
     let controller =
         NamespaceController { context, namespaces: CachedClient::new(context), queue, awaited: Mutex::default() };
     let _subscription = controller.namespaces.enqueue_changes(&controller.queue);
+    let namespaces = controller.namespaces.clone();
+    let queue = controller.queue.clone();
+    let _api_services = on_api_service_change(&context.informers, move || {
+        namespaces.all().iter().filter(|each| needs_finalizing(each)).for_each(|each| queue.add(each.metadata.key()));
+    });
     controller.queue.run(WORKERS, |key| controller.reconcile(key)).await;
 }
 
@@ -91,15 +96,21 @@ impl NamespaceController<'_> {
     }
 
     async fn delete_contents(&self, namespace: &str) -> DeletionReport {
-        let served: Vec<ResourceInfo> = match self.context.client.discover().await {
-            Ok(served) => served,
+        let (served, unavailable) = match self.context.client.discover_with_failures().await {
+            Ok(discovered) => discovered,
             Err(error) => return DeletionReport { discovery_failure: Some(error), ..DeletionReport::default() },
         };
         let mut kinds: Vec<ServedKind> = served.into_iter().map(ServedKind::from).collect();
         kinds.retain(|kind| kind.namespaced && kind.is_collectable);
         // Pods go first, so that none runs on without its network policies or its secrets.
         kinds.sort_by_key(|kind| kind.resource != Pod::RESOURCE);
-        let mut report = DeletionReport::default();
+        // An extension server that is down may still hold objects of this namespace, so the namespace must stay.
+        let discovery_failure = (!unavailable.is_empty()).then(|| {
+            let message =
+                format!("stale GroupVersion discovery: {}; see `kubectl get apiservices`", unavailable.join(", "));
+            Status::new(Reason::ServiceUnavailable, message)
+        });
+        let mut report = DeletionReport { discovery_failure, ..DeletionReport::default() };
         for kind in &kinds {
             if let Err(error) = ignore_not_found(self.delete_all_of_kind(kind, namespace, &mut report).await) {
                 report.failures.push(error);

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::cached_client::CachedClient;
-use crate::discovery::{DEFINITIONS, ServedKind, wait_for_sync_with_timeout};
+use crate::discovery::{DEFINITIONS, ServedKind, on_api_service_change, wait_for_sync_with_timeout};
 use crate::requests::map_merge_patch;
 use crate::setup::{Setup, WORKERS};
 
@@ -46,12 +46,14 @@ pub(crate) async fn run(setup: &Setup) {
     let quotas = controller.quotas.clone();
     let handler_queue = queue.clone();
     let clock = context.clock.clone();
+    // A server begins to serve a kind a moment after its definition changes.
+    let recount = move || {
+        quotas.all().iter().for_each(|quota| handler_queue.add_at(quota.key(), clock.now().plus_seconds(1)));
+    };
     let _subscriptions = [
         controller.quotas.enqueue_changes(&queue),
-        // A server begins to serve a kind a moment after its definition changes.
-        context.informers.metadata(DEFINITIONS).on_change(move |_, _| {
-            quotas.all().iter().for_each(|quota| handler_queue.add_at(quota.key(), clock.now().plus_seconds(1)));
-        }),
+        on_api_service_change(&context.informers, recount.clone()),
+        context.informers.metadata(DEFINITIONS).on_change(move |_, _| recount()),
     ];
     queue.run(WORKERS, |key| controller.reconcile(key)).await;
 }

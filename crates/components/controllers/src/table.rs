@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 
 use crate::setup::Setup;
 use crate::{
-    admission_policy, cluster_role_aggregation, cron_job, daemon_set, deployment, disruption, endpoints,
+    admission_policy, autoscaler, cluster_role_aggregation, cron_job, daemon_set, deployment, disruption, endpoints,
     garbage_collector, job, load_balancer, namespace, pod_gc, replica_set, resource_quota, root_ca_publisher,
     service_account, stateful_set, volume,
 };
@@ -42,6 +42,7 @@ pub(crate) const CONTROLLERS: &[Controller] = table! {
     "endpointslice-mirroring-controller", "endpointslicemirroring" => endpoints::mirroring::run;
     "ephemeral-volume-controller", "ephemeral-volume" => volume::ephemeral::run;
     "garbage-collector-controller", "garbagecollector" => garbage_collector::run;
+    "horizontal-pod-autoscaler-controller", "horizontalpodautoscaling" => autoscaler::run;
     "job-controller", "job" => job::run;
     "namespace-controller", "namespace" => namespace::run;
     "persistentvolume-binder-controller", "persistentvolume-binder" => volume::binder::run;

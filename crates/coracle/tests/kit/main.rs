@@ -1,6 +1,7 @@
 //! The kit, used as a test would use it.
 #![cfg(test)]
 
+mod autoscaling;
 mod cluster;
 mod containers;
 mod controllers;

@@ -115,6 +115,23 @@ impl Status {
         Self { code: reason.code(), message, reason, ..Self::default() }
     }
 
+    /// Reads the body of a failed HTTP response, which may be a Status or any text.
+    pub fn from_response(code: u16, body: &[u8]) -> Self {
+        let mut status: Self = serde_json::from_slice(body).unwrap_or_default();
+        if status.reason == Reason::Unknown {
+            let common = [Reason::Unauthorized, Reason::Forbidden, Reason::NotFound, Reason::ServiceUnavailable];
+            status.reason = common.into_iter().find(|reason| reason.code() == code).unwrap_or_default();
+        }
+        if status.message.is_empty() {
+            let excerpt: String = String::from_utf8_lossy(body).trim().chars().take(200).collect();
+            status.message = match code {
+                404 => "the server could not find the requested resource".to_owned(),
+                _ => format!("the server answered {code}: {excerpt}"),
+            };
+        }
+        Self { code, ..status }
+    }
+
     /// Builds a 400 for a request that cannot be understood.
     pub fn bad_request(message: impl fmt::Display) -> Self {
         Self::new(Reason::BadRequest, message)

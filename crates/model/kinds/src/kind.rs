@@ -59,6 +59,8 @@ pub enum Subresource {
     Exec,
     Attach,
     PortForward,
+    /// Passes an HTTP request on to a port of a pod, a Service or a node.
+    Proxy,
 }
 
 impl Subresource {
@@ -74,13 +76,14 @@ impl Subresource {
             Self::Exec => "exec",
             Self::Attach => "attach",
             Self::PortForward => "portforward",
+            Self::Proxy => "proxy",
         }
     }
 
     /// Returns whether the pod's node serves this subresource as a byte stream, instead of the server returning an
     /// object.
     pub fn is_stream(&self) -> bool {
-        matches!(self, Self::Log | Self::Exec | Self::Attach | Self::PortForward)
+        matches!(self, Self::Log | Self::Exec | Self::Attach | Self::PortForward | Self::Proxy)
     }
 }
 

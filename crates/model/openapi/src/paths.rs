@@ -100,6 +100,7 @@ pub(crate) fn of_kind(kind: &Kind, types: &KindTypes, definitions: &mut Definiti
             Subresource::Binding => (&[Create], Some(("", "Binding"))),
             Subresource::Eviction => (&[Create], Some(("policy", "Eviction"))),
             Subresource::Token => (&[Create], Some(("authentication.k8s.io", "TokenRequest"))),
+            Subresource::Proxy => continue,
             Subresource::Log | Subresource::Exec | Subresource::Attach | Subresource::PortForward => continue,
         };
         let payload = payload.map(|(group, kind)| routes.definitions.payload(group, kind));

@@ -121,7 +121,7 @@ impl Config {
         Self::parse_from(["", "--memory", "--port=0"])
     }
 
-    /// Extracts the settings of the registry.
+    /// Extracts the settings of the registry. The caller adds the certificate authorities.
     pub(crate) fn registry(&self) -> anyhow::Result<RegistryConfig> {
         let has_mode = |wanted: &str| self.authentication.authorization_mode.iter().any(|mode| mode == wanted);
         anyhow::ensure!(has_mode("RBAC"), "--authorization-mode needs RBAC");
@@ -139,6 +139,8 @@ impl Config {
             event_ttl: self.event_ttl,
             write_delay: self.write_delay,
             client_ca_file: self.client_ca_file.clone(),
+            cluster_ca: String::new(),
+            front_proxy_ca: String::new(),
             is_ephemeral: self.memory,
             aggregates_roles: self.aggregates_roles,
             refusal: self.refusal.clone(),

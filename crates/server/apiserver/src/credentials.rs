@@ -116,6 +116,11 @@ impl Credentials {
         hmac::Key::new(hmac::HMAC_SHA256, self.token_secret.as_bytes())
     }
 
+    /// Returns 32 secret bytes that are always the same for this certificate authority and this purpose.
+    pub(crate) fn derive_secret(&self, purpose: &str) -> hmac::Tag {
+        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, self.authority_key.as_bytes()), purpose.as_bytes())
+    }
+
     /// Issues a server certificate for these host names and addresses, and returns it with its private key.
     pub(crate) fn issue(
         &self,

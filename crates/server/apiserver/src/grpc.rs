@@ -1,5 +1,6 @@
 //! Serves gRPC: Coracle's own services, reflection and health checks.
 
+mod aggregated;
 mod convert;
 mod health;
 mod membership;
@@ -25,6 +26,8 @@ use tonic_reflection::server::Builder;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
+use self::aggregated::AggregatingService;
+pub(crate) use self::aggregated::RestService;
 use crate::context::CallContext;
 use crate::error::to_grpc;
 use crate::state::ServerState;
@@ -61,7 +64,7 @@ impl Grpc {
             clock: registry.clock().clone(),
             membership: Service::new(MembershipServer::new(membership::MembershipService(registry.clone()))),
             node_streams: Service::new(NodeStreamServer::new(node_stream::NodeStreamService(state.clone()))),
-            api: Service::new(ApiServer::new(service::ApiService(state.clone()))),
+            api: Service::new(ApiServer::new(AggregatingService(service::ApiService(state.clone())))),
             health: Service::new(health.max_decoding_message_size(MAX_ANONYMOUS_MESSAGE_BYTES)),
             mounted: RwLock::default(),
         }

@@ -10,6 +10,7 @@
 #![doc(hidden)]
 
 mod advertised_address;
+mod aggregation;
 mod authentication;
 pub mod backup;
 mod bootstrap_token;
@@ -28,7 +29,9 @@ mod metrics;
 mod node_streams;
 mod protocol;
 mod replication;
+mod resource_metrics;
 mod rest;
+mod reverse_proxy;
 mod router;
 mod server;
 mod state;

@@ -75,6 +75,11 @@ impl NodeStreams {
         Err(Status::internal(format_args!("the usage of node {node:?} is larger than {} MiB", MAX_USAGE_BYTES >> 20)))
     }
 
+    /// Whether the node's agent has its stream open.
+    pub(crate) fn is_connected(&self, node: &str) -> bool {
+        self.by_node.lock().contains_key(node)
+    }
+
     /// Returns the node's tunnel, after waiting up to [`CONNECT_TIMEOUT`] for its agent to connect.
     async fn wait_for_tunnel(&self, node: &str) -> Option<Tunnel> {
         if self.connect_hook.get().is_some_and(|connect| !connect(node)) {

@@ -1,11 +1,14 @@
 //! Serves Kubernetes' REST API by translating URLs, media types and bodies into registry calls.
 
 mod accept;
+mod aggregated;
 mod body;
 mod discovery;
 mod health;
+mod metrics_api;
 mod openapi;
 mod page;
+mod proxy;
 mod query;
 mod render;
 mod reply;
@@ -20,6 +23,7 @@ use std::sync::Arc;
 use coracle_api::Result;
 use coracle_registry::Registry;
 use coracle_registry::errors::method_not_allowed;
+use futures::FutureExt;
 use http::{Method, Response};
 use tonic::body::Body;
 
@@ -28,6 +32,7 @@ use self::query::Query;
 use self::reply::Reply;
 use self::route::Route;
 pub(crate) use self::route::is_served_by_node;
+use crate::aggregation::Destination;
 use crate::backup;
 use crate::context::CallContext;
 use crate::state::ServerState;
@@ -86,12 +91,29 @@ pub(crate) async fn handle(
     }
 }
 
+fn destination(state: &ServerState, route: &Route) -> Option<Destination> {
+    let (group, version) = route.group_version()?;
+    state.aggregator.destination(group, version)
+}
+
+/// Whether the answer for this path comes from an extension server or from the nodes, in whole or in part.
+pub(crate) fn is_aggregated(state: &ServerState, path: &str) -> bool {
+    let is_merged = path.trim_end_matches('/') == "/apis" || path.starts_with("/openapi/");
+    (is_merged && state.aggregator.has_extensions()) || destination(state, &Route::parse(path)).is_some()
+}
+
 async fn dispatch(call: &RestRequest<'_>, context: &CallContext, body: Body) -> Result<Reply> {
     let user = context.user();
     let method = &call.head.method;
     let path = call.head.uri.path();
     let is_read = matches!(*method, Method::GET | Method::HEAD);
-    match Route::parse(path) {
+    let route = Route::parse(path);
+    // These handlers are boxed, so that other requests do not allocate room for their state.
+    if let Some(destination) = destination(call.state, &route) {
+        return aggregated::handle(call, context, destination, route, body).boxed().await;
+    }
+    match route {
+        Route::Resource(route) if route.is_proxy() => proxy::handle(call, context, route.target, body).boxed().await,
         Route::Resource(route) => resources::handle(call, context, route, body).await,
         Route::Other(_) if path == backup::PATH && method == Method::GET => {
             backup::take(call.state, user, &call.head.headers).map(Reply::download)
@@ -109,7 +131,7 @@ async fn dispatch(call: &RestRequest<'_>, context: &CallContext, body: Body) -> 
                 [probe, check @ ..] if health::PROBES.contains(probe) => {
                     return Ok(health::handle(call, probe, &check.join("/")).unwrap_or_else(Reply::page_not_found));
                 }
-                ["openapi", rest @ ..] => openapi::handle(call, rest).await?,
+                ["openapi", rest @ ..] => openapi::handle(call, user, rest).boxed().await?,
                 other => discovery::handle(call, other)?,
             };
             match found {

@@ -29,7 +29,7 @@ use tracing::{Instrument, Span};
 
 use crate::context::{CallContext, Origin};
 use crate::fence::{Claim, Fences};
-use crate::grpc::Grpc;
+use crate::grpc::{Grpc, RestService};
 use crate::metrics::response_code;
 use crate::protocol::is_grpc;
 use crate::replication::ForwardLayer;
@@ -68,13 +68,16 @@ impl Router {
         Box::pin(async move {
             let handle_locally = |request| router.handle_locally(request, origin.clone());
             match &router.0.forward {
-                Some(forward) => Ok(forward.answer(request, &origin, &handle_locally).await),
+                Some(forward) => {
+                    let is_aggregated = rest::is_aggregated(&router.0.state, request.uri().path());
+                    Ok(forward.answer(request, &origin, is_aggregated, &handle_locally).await)
+                }
                 None => handle_locally(request).await,
             }
         })
     }
 
-    fn handle_locally(&self, request: Request<Body>, origin: Origin) -> ResponseFuture {
+    fn handle_locally(&self, mut request: Request<Body>, origin: Origin) -> ResponseFuture {
         let layers = self.0.clone();
         let started_at = Instant::now();
         let span = tracing::debug_span!(
@@ -90,6 +93,9 @@ impl Router {
         let context = layers.authenticate(&request, origin, &span);
         // Each branch is boxed by itself, so that a request allocates only the state of its own protocol.
         if is_grpc(request.headers()) {
+            if layers.state.aggregator.has_extensions() {
+                request.extensions_mut().insert(RestService::new(self.clone()));
+            }
             let future = async move {
                 let claim = context.as_ref().ok().and_then(|context| Claim::from_request(context.user(), &request));
                 let future = layers.grpc.handle(&context, request);

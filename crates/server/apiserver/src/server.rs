@@ -15,7 +15,7 @@ use coracle_registry::catalog::Catalog;
 use coracle_registry::controllers::{bootstrap, definitions, endpoints, event_expiry};
 use coracle_registry::request::Interceptor;
 use coracle_registry::storage::{self, State};
-use coracle_registry::{Registry, RegistryDependencies};
+use coracle_registry::{Registry, RegistryConfig, RegistryDependencies};
 use coracle_store::Store;
 use futures::future::BoxFuture;
 use http::{Request, Response};
@@ -27,6 +27,7 @@ use tonic::server::NamedService;
 use tower::Service;
 use tower::util::BoxCloneSyncService;
 
+use crate::aggregation::{Aggregator, ExtensionClient, FrontProxy};
 use crate::config::Config;
 use crate::credentials::{self, Credentials};
 use crate::dialer::{ClusterRanges, Dialer, ServiceMappings};
@@ -114,7 +115,13 @@ impl Server {
             webhook_client: Arc::new(webhook_client),
             interceptor,
         };
-        let registry = Arc::new(Registry::new(config.registry()?, dependencies)?);
+        let front_proxy = FrontProxy::derive(&credentials)?;
+        let registry_config = RegistryConfig {
+            cluster_ca: credentials.authority().to_owned(),
+            front_proxy_ca: front_proxy.authority.clone(),
+            ..config.registry()?
+        };
+        let registry = Arc::new(Registry::new(registry_config, dependencies)?);
         dialer.read_from(registry.reader().clone());
         if replica.is_none() && !config.memory {
             // Store the clock offset, so that the next start does not have to read every object to find it.
@@ -122,14 +129,18 @@ impl Server {
         }
         let tls = tls::configure(&credentials, &config)?;
         let mut tasks = JoinSet::new();
-        let forward = match replica {
+        let forward = match replica.clone() {
             Some(replica) => Some(replication::start(&registry, replica, credentials.authority(), &mut tasks).await?),
             None => {
                 start_controllers(&registry, socket.local_addr()?, &mut tasks).await?;
                 None
             }
         };
+        let client = ExtensionClient { dialer: dialer.clone(), front_proxy, closing: node_streams.closing.clone() };
+        let aggregator = Arc::new(Aggregator::new(registry.clone(), client));
+        tasks.spawn(aggregator.clone().run(replica));
         let state = Arc::new(ServerState {
+            aggregator,
             metrics: ServerMetrics::new(registry.reader()),
             registry,
             node_streams,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use coracle_registry::Registry;
 
+use crate::aggregation::Aggregator;
 use crate::credentials::Credentials;
 use crate::dialer::Dialer;
 use crate::metrics::ServerMetrics;
@@ -16,6 +17,7 @@ pub(crate) struct ServerState {
     pub(crate) metrics: ServerMetrics,
     pub(crate) node_streams: Arc<NodeStreams>,
     pub(crate) dialer: Arc<Dialer>,
+    pub(crate) aggregator: Arc<Aggregator>,
     pub(crate) credentials: Credentials,
     /// How long a client may leave a WebSocket unread.
     pub(crate) idle_timeout: Duration,

@@ -3,7 +3,7 @@
 mod address;
 mod connector;
 mod request;
-mod trust;
+pub(crate) mod trust;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use address::ServiceRoute;
 use anyhow::anyhow;
 use bytes::Bytes;
 use connector::Connector;
+pub(crate) use connector::Stream;
 use coracle_api::Result;
 use coracle_json::{Value, json};
 use coracle_registry::webhook::WebhookClient;

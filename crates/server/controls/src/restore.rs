@@ -119,8 +119,7 @@ fn merge_with_existing(
                 if existing.uid() != imported.object.uid() {
                     uids.insert(imported.object.uid().to_owned(), existing.uid().to_owned());
                 }
-                let is_default_rbac = existing.labels().contains_key(snapshot::DEFAULT_RBAC_LABEL);
-                if snapshot::is_made_by_each_cluster(collection, &key, is_default_rbac) {
+                if snapshot::is_made_by_each_cluster(collection, &key, &existing.labels()) {
                     continue;
                 }
                 if is_node {

@@ -1,10 +1,11 @@
 //! Writes and reads snapshots. A snapshot is a Kubernetes List with one more field, which gives its format version.
 
-use coracle_api::{ObjectKey, Result, Status, Time};
+use coracle_api::{Labels, ObjectKey, Result, Status, Time};
 use coracle_json::Value;
-use coracle_registry::Registry;
+use coracle_registry::controllers::bootstrap::AUTHENTICATION_CONFIG_MAP;
 use coracle_registry::object::Metadata;
 use coracle_registry::storage::clock::time_past;
+use coracle_registry::{Registry, api_services};
 use coracle_schema::text;
 use coracle_store::{Filter, Page};
 
@@ -15,20 +16,23 @@ const FORMAT: u64 = 1;
 const TIME_FIELD: &str = "coracleTime";
 
 /// Returns whether each cluster makes this object for itself, so that another cluster's copy would be wrong or useless.
-pub(crate) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, is_default_rbac: bool) -> bool {
+pub(crate) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, labels: &Labels) -> bool {
     match collection {
         "services" | "endpoints" | "endpointslices.discovery.k8s.io" => {
             key.namespace == "default" && key.name == "kubernetes"
         }
-        "configmaps" => key.name == "kube-root-ca.crt",
+        "configmaps" => {
+            key.name == "kube-root-ca.crt" || (key.namespace == "kube-system" && key.name == AUTHENTICATION_CONFIG_MAP)
+        }
+        api_services::COLLECTION => labels.contains_key(api_services::AUTOMANAGED),
         "leases.coordination.k8s.io" => key.namespace == "kube-node-lease",
         "priorityclasses.scheduling.k8s.io" => key.name.starts_with("system-"),
-        _ => is_default_rbac && collection.ends_with(".rbac.authorization.k8s.io"),
+        _ => labels.contains_key(DEFAULT_RBAC_LABEL) && collection.ends_with(".rbac.authorization.k8s.io"),
     }
 }
 
 /// The label that marks the default roles and bindings.
-pub(crate) const DEFAULT_RBAC_LABEL: &str = "kubernetes.io/bootstrapping";
+const DEFAULT_RBAC_LABEL: &str = "kubernetes.io/bootstrapping";
 
 /// Returns a snapshot of every object at one revision. Each object is copied as it is stored, on a line of its own.
 pub(crate) fn take(registry: &Registry) -> Result<Vec<u8>> {
@@ -43,8 +47,7 @@ pub(crate) fn take(registry: &Registry) -> Result<Vec<u8>> {
     for served in kinds.all().filter(|served| served.is_stored && kinds.is_preferred(served)) {
         let listing = registry.reader().list(&served.collection, &Filter::default(), Page { at, ..Page::default() });
         for record in listing.map_err(Status::internal)?.items {
-            let is_default_rbac = record.summary.labels.contains_key(DEFAULT_RBAC_LABEL);
-            if !is_made_by_each_cluster(&served.collection, &record.key, is_default_rbac) {
+            if !is_made_by_each_cluster(&served.collection, &record.key, &record.summary.labels) {
                 out.extend_from_slice(std::mem::replace(&mut separator, b",\n"));
                 out.extend_from_slice(&record.body);
             }

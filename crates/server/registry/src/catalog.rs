@@ -88,6 +88,7 @@ impl ResourceInfo {
             Some(Subresource::Fields(_) | Subresource::Scale(_)) => &[Get, Patch, Update],
             Some(Subresource::Log) => &[Get],
             Some(Subresource::Exec | Subresource::Attach | Subresource::PortForward) => &[Create, Get],
+            Some(Subresource::Proxy) => &[Create, Delete, Get, Patch, Update],
             Some(_) => &[Create],
         }
     }
@@ -114,6 +115,11 @@ impl ResourceInfo {
             Some(Subresource::Exec) => ("v1", "PodExecOptions", ""),
             Some(Subresource::Attach) => ("v1", "PodAttachOptions", ""),
             Some(Subresource::PortForward) => ("v1", "PodPortForwardOptions", ""),
+            Some(Subresource::Proxy) => match &*self.kind.name {
+                "Pod" => ("v1", "PodProxyOptions", ""),
+                "Node" => ("v1", "NodeProxyOptions", ""),
+                _ => ("v1", "ServiceProxyOptions", ""),
+            },
             Some(Subresource::Fields(_) | Subresource::Log) | None => {
                 return BodyType { api_version: &self.api_version, kind: &self.kind.name, schema: &self.kind.schema };
             }

@@ -28,6 +28,10 @@ pub struct RegistryConfig {
     pub write_delay: Duration,
     /// The PEM file of the client authorities, which are published in a ConfigMap.
     pub client_ca_file: Option<PathBuf>,
+    /// The cluster's own certificate authority, in PEM, which is published with them.
+    pub cluster_ca: String,
+    /// The authority of the front proxy's client certificate, in PEM, which is published for extension servers.
+    pub front_proxy_ca: String,
     /// Whether the store is in memory and starts empty. If so, it can reuse the default roles of the first such store
     /// in this process.
     pub is_ephemeral: bool,

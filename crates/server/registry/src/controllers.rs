@@ -5,3 +5,4 @@ pub mod bootstrap;
 pub mod definitions;
 pub mod endpoints;
 pub mod event_expiry;
+pub mod local_api_services;

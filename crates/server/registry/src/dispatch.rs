@@ -154,6 +154,14 @@ impl Registry {
         Ok(request)
     }
 
+    /// Checks that the user may make a request for a resource that is not in the catalog, but behind an APIService. The
+    /// interceptor sees the request, and cannot delay or refuse it.
+    pub fn authorize_aggregated(&self, context: &RequestContext, verb: Verb, target: &Target) -> Result<()> {
+        record_target(&context.span, verb, target);
+        context.interceptor.iter().for_each(|interceptor| interceptor.before_authorization(verb, target));
+        self.authorizer().authorize(&context.user, verb, target).or_else(|refusal| context.finish(Err(refusal)))
+    }
+
     fn authorize_and_resolve(&self, context: &RequestContext, verb: Verb, target: Target) -> Result<Request> {
         self.authorizer().authorize(&context.user, verb, &target)?;
         // Gets of a Namespace are exempt. envtest polls for the default namespace and discards any error, but it

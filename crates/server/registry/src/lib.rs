@@ -16,6 +16,7 @@
 //! | `object`, `catalog` | Stored bytes with their summary, and the kinds that are served |
 //! | `request` | The request context, the authorized request, and the decoding of its body |
 //! | `conversion`, `storage` | Versions of a kind, and the only holder of the store |
+//! | `api_services` | The stored APIServices, parsed |
 //! | `authn`, `authz` | Who the caller is, and what they may do |
 //! | `admission` | The admission plugins, in one ordered list |
 //! | `hooks` | What is particular to one kind and needs the server's state |
@@ -26,6 +27,7 @@
 #![doc(hidden)]
 
 pub mod admission;
+pub mod api_services;
 pub mod attributes;
 pub mod authn;
 pub mod authz;

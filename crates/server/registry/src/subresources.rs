@@ -27,7 +27,7 @@ pub(crate) fn handler_for(request: &Request) -> Option<&'static dyn Handler> {
         Some(Subresource::Token) => Some(&token::TokenHandler),
         // A stream begins with a get of its pod, and is then admitted by `connect`.
         Some(Subresource::Log | Subresource::Exec | Subresource::Attach | Subresource::PortForward) => None,
-        Some(Subresource::Fields(_)) => None,
+        Some(Subresource::Fields(_) | Subresource::Proxy) => None,
         None if request.served.is_stored => None,
         None => match &*request.kind().name {
             "Binding" => Some(&binding::LegacyBindingHandler),

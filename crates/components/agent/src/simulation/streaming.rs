@@ -12,7 +12,7 @@ use crate::runtime::{ExecProcess, LogStream, Rejection, RuntimeFuture, StreamTar
 
 fn unsupported(operation: &str) -> Rejection {
     Rejection(format!(
-        "{operation} is not possible, because this node's containers are simulated: use --runtime docker"
+        "{operation} is not possible, because the container is simulated: use --exec or --runtime docker"
     ))
 }
 

@@ -3,18 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, ResourceId, Result};
+use coracle_api::{ObjectKey, Result};
 use coracle_client::{Client, Context, Informer};
-use coracle_objects::{OwnerReference, Pod, ReplicaSet, ReplicationController, Resource, StatefulSet};
+use coracle_objects::{OwnerReference, Pod, ReplicaSet, Resource};
 
-use crate::discovery::ServedKind;
-
-const BUILT_IN: [(&str, ResourceId); 4] = [
-    ("Deployment", ResourceId::of("apps", "v1", "deployments")),
-    (ReplicaSet::KIND, ReplicaSet::RESOURCE),
-    (ReplicationController::KIND, ReplicationController::RESOURCE),
-    (StatefulSet::KIND, StatefulSet::RESOURCE),
-];
+use crate::discovery::resource_of_kind;
 
 pub(super) struct ScaleFinder {
     client: Client,
@@ -63,22 +56,10 @@ impl ScaleFinder {
     }
 
     async fn scale(&self, owner: &OwnerReference, namespace: &str) -> Result<Option<i32>> {
-        let group = ResourceId::split_api_version(&owner.api_version).0;
-        let is_owner_kind = |kind: &str, resource: &ResourceId| kind == owner.kind && resource.group == group;
-        let resources: Vec<ResourceId> = match BUILT_IN
-            .into_iter()
-            .find(|(kind, resource)| is_owner_kind(kind, resource))
-        {
-            Some((_, resource)) => vec![resource],
-            None => {
-                let served = self.client.discover().await?.into_iter();
-                let scalable =
-                    served.filter(|info| info.subresources.iter().any(|name| name == "scale")).map(ServedKind::from);
-                scalable.filter(|kind| is_owner_kind(&kind.name, &kind.resource)).map(|kind| kind.resource).collect()
-            }
+        let Some(resource) = resource_of_kind(&self.client, &owner.api_version, &owner.kind).await? else {
+            return Ok(None);
         };
-        let Some(resource) = resources.first() else { return Ok(None) };
-        let scale = match self.client.get_subresource(resource, &ObjectKey::new(namespace, &owner.name), "scale").await
+        let scale = match self.client.get_subresource(&resource, &ObjectKey::new(namespace, &owner.name), "scale").await
         {
             Err(error) if error.is_not_found() => return Ok(None),
             scale => scale?.value()?,

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::graph::{Graph, Node};
-use crate::discovery::{DEFINITIONS, ServedKind, wait_for_sync_with_timeout};
+use crate::discovery::{DEFINITIONS, ServedKind, on_api_service_change, wait_for_sync_with_timeout};
 
 /// A server may begin to serve a kind a moment after its definition changes, so discovery is repeated after this long.
 const REDISCOVERY_DELAY: Duration = Duration::from_secs(1);
@@ -31,6 +31,7 @@ const SHARED_INFORMERS: &[InformerLookup] = &[
     shared_informer::<objects::PersistentVolume>,
     shared_informer::<objects::PersistentVolumeClaim>,
     shared_informer::<objects::StorageClass>,
+    shared_informer::<crate::autoscaler::HorizontalPodAutoscaler>,
     shared_informer::<crate::job::Job>,
     shared_informer::<crate::workload::ControllerRevision>,
 ];
@@ -61,6 +62,8 @@ impl<'a> GraphBuilder<'a> {
         let redefined = Arc::new(Notify::new());
         let notify = redefined.clone();
         let _subscription = self.context.informers.metadata(DEFINITIONS).on_change(move |_, _| notify.notify_one());
+        let notify = redefined.clone();
+        let _api_services = on_api_service_change(&self.context.informers, move || notify.notify_one());
         let mut monitors = HashMap::new();
         self.rediscover(&mut monitors).await;
         loop {

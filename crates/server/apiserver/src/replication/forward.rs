@@ -87,10 +87,13 @@ impl ForwardLayer {
         &self,
         request: Request<Body>,
         origin: &Origin,
+        is_aggregated: bool,
         answer_locally: &AnswerLocally<'_>,
     ) -> Response<Body> {
         let is_grpc = is_grpc(request.headers());
-        match self.route(request, origin, answer_locally, is_grpc).await {
+        // An extension server may be in a pod, which only the leader can reach.
+        let class = if is_aggregated { RequestClass::Stream } else { classify(&request) };
+        match self.route(request, origin, class, answer_locally, is_grpc).await {
             Ok(response) => response,
             Err(status) if is_grpc => to_grpc(status).into_http(),
             Err(status) => to_http(&status).map(Body::new),
@@ -101,11 +104,11 @@ impl ForwardLayer {
         &self,
         mut request: Request<Body>,
         origin: &Origin,
+        mut class: RequestClass,
         answer_locally: &AnswerLocally<'_>,
         is_grpc: bool,
     ) -> Result<Response<Body>> {
         let respond = |request| answer_locally(request).map(|Ok(response)| response);
-        let mut class = classify(&request);
         if class == RequestClass::Liveness {
             return Ok(respond(request).await);
         }

@@ -12,12 +12,14 @@ use ring::digest::{SHA256, digest};
 
 use super::accept::{self, Encoding, ResponseFormat, Shape};
 use super::{Reply, RestRequest, health};
+use crate::aggregation::{Aggregator, Group};
 
 const AGGREGATED_PARAMETERS: &str = "g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
-const FIXED_PATHS: [&str; 10] = [
+const FIXED_PATHS: [&str; 11] = [
     "/.well-known/openid-configuration",
     "/api",
+    "/api/v1",
     "/apis",
     "/apis/",
     "/metrics",
@@ -31,16 +33,21 @@ const FIXED_PATHS: [&str; 10] = [
 /// Handles a discovery request. Returns `None` if `path` is not a discovery path.
 pub(super) fn handle(call: &RestRequest, path: &[&str]) -> Result<Option<Reply>> {
     let kinds = call.registry.catalog().snapshot();
+    let aggregator = &call.state.aggregator;
+    let services = aggregator.api_services();
+    let groups = || aggregator.groups(&kinds, &services);
     let has_aggregated_form = matches!(path, ["api" | "apis"]);
     let accepted = call
         .negotiate(|format| format.shape == Shape::Object || (format.shape == Shape::Discovery && has_aggregated_form));
     let document = match path {
         _ if accepted.as_ref().is_ok_and(|accepted| accepted.shape == Shape::Discovery) => {
-            return Ok(Some(aggregated_reply(&aggregated(&kinds, path == ["api"]), accepted?)));
+            let groups =
+                if path == ["api"] { vec![Group { name: "", priority: 0, versions: vec!["v1"] }] } else { groups() };
+            return Ok(Some(aggregated_reply(&aggregated(&kinds, aggregator, groups), accepted?)));
         }
         ["metrics"] => return Ok(Some(Reply::raw(Metrics::CONTENT_TYPE, call.state.metrics.all.text()))),
         [".well-known", "openid-configuration"] | ["openid", "v1", "jwks"] => return openid(call, path),
-        [] => return Ok(Some(Reply::value(&root_paths(&kinds), ResponseFormat::DEFAULT))),
+        [] => return Ok(Some(Reply::value(&root_paths(&groups()), ResponseFormat::DEFAULT))),
         ["version"] => {
             let accepted = call.negotiate(|format| format.encoding == Encoding::Json)?;
             return Ok(Some(Reply::value(&version(), accepted)));
@@ -50,16 +57,14 @@ pub(super) fn handle(call: &RestRequest, path: &[&str]) -> Result<Option<Reply>>
             Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": addresses}))
         }
         ["apis"] => {
-            let groups: Value = kinds.groups().iter().filter(|(name, _)| !name.is_empty()).map(group).collect();
+            let groups: Value = groups().iter().map(group).collect();
             Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups}))
         }
-        ["apis", group_name] => {
-            kinds.groups().iter().find(|(name, _)| name == group_name).map(group).map(|mut group| {
-                group["kind"] = json!("APIGroup");
-                group["apiVersion"] = json!("v1");
-                group
-            })
-        }
+        ["apis", group_name] => groups().iter().find(|group| group.name == *group_name).map(group).map(|mut group| {
+            group["kind"] = json!("APIGroup");
+            group["apiVersion"] = json!("v1");
+            group
+        }),
         ["api", version] => {
             let mut list = resource_list(&kinds, "", version).ok_or_else(no_such_route)?;
             list.as_object_mut().map(|fields| fields.remove("apiVersion"));
@@ -97,15 +102,15 @@ pub(super) fn version_path(group: &str, version: &str) -> String {
     if group.is_empty() { format!("api/{version}") } else { format!("apis/{group}/{version}") }
 }
 
-fn root_paths(kinds: &Kinds) -> Value {
+fn root_paths(groups: &[Group]) -> Value {
     let mut paths: Vec<String> = FIXED_PATHS.map(String::from).into();
     for probe in health::PROBES {
         paths.push(format!("/{probe}"));
         paths.extend(health::checks(probe).map(|check| format!("/{probe}/{check}")));
     }
-    for (group, versions) in kinds.groups() {
-        paths.extend((!group.is_empty()).then(|| format!("/apis/{group}")));
-        paths.extend(versions.iter().map(|version| format!("/{}", version_path(group, version))));
+    for Group { name, versions, .. } in groups {
+        paths.push(format!("/apis/{name}"));
+        paths.extend(versions.iter().map(|version| format!("/{}", version_path(name, version))));
     }
     paths.sort();
     json!({"paths": paths})
@@ -132,7 +137,7 @@ fn version() -> Value {
     })
 }
 
-fn group((name, versions): &(&str, Vec<&str>)) -> Value {
+fn group(Group { name, versions, .. }: &Group) -> Value {
     let versions: Vec<Value> = versions
         .iter()
         .map(|version| json!({"groupVersion": format!("{name}/{version}"), "version": version}))
@@ -190,8 +195,8 @@ fn resource_list(kinds: &Kinds, group: &str, version: &str) -> Option<Value> {
     )
 }
 
-/// Builds the APIGroupDiscoveryList of the core group if `core` is true, and otherwise that of all other groups.
-fn aggregated(kinds: &Kinds, core: bool) -> Value {
+/// Builds the APIGroupDiscoveryList of these groups.
+fn aggregated(kinds: &Kinds, aggregator: &Aggregator, mut groups: Vec<Group>) -> Value {
     let describe = |info: &ResourceInfo, subresource: Option<&Subresource>| {
         let mut entry = entry(info, subresource);
         let body = info.body_type(subresource);
@@ -215,13 +220,27 @@ fn aggregated(kinds: &Kinds, core: bool) -> Value {
         }
         entry
     };
-    let group = |(name, versions): (&str, Vec<&str>)| {
-        let versions = versions.into_iter().map(|version| {
-            let resources: Value = kinds.in_version(name, version).into_iter().map(|info| resource(info)).collect();
-            json!({"version": version, "resources": resources, "freshness": "Current"})
-        });
-        json!({"metadata": if core { json!({}) } else { json!({"name": name}) }, "versions": versions.collect::<Value>()})
+    let version = |group: &str, version: &str| {
+        let resources = match aggregator.destination(group, version) {
+            Some(destination) => aggregator.resources(&destination),
+            // A local APIService for a version that has no kinds shows only in legacy discovery.
+            None => {
+                let served = Some(kinds.in_version(group, version)).filter(|served| !served.is_empty())?;
+                Some(served.into_iter().map(|info| resource(info)).collect())
+            }
+        };
+        let mut entry = json!({"version": version, "freshness": if resources.is_some() { "Current" } else { "Stale" }});
+        if let Some(resources) = resources.filter(|resources| !resources.items().is_empty()) {
+            entry["resources"] = resources;
+        }
+        Some(entry)
     };
-    let items: Value = kinds.groups().into_iter().filter(|(name, _)| name.is_empty() == core).map(group).collect();
+    let group = |Group { name, versions, .. }: Group| {
+        let versions: Vec<Value> = versions.into_iter().filter_map(|each| version(name, each)).collect();
+        let metadata = if name.is_empty() { json!({}) } else { json!({"name": name}) };
+        (!versions.is_empty()).then(|| json!({"metadata": metadata, "versions": versions}))
+    };
+    groups.sort_by_key(|group| (std::cmp::Reverse(group.priority), group.name));
+    let items: Value = groups.into_iter().filter_map(group).collect();
     json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items})
 }

@@ -1,17 +1,22 @@
 //! Serves the OpenAPI v2 and v3 documents.
 
+mod extensions;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_api::{Result, Status};
 use coracle_json::{Map, Value, json};
 use coracle_kinds::{Kind, ValueExt};
+use coracle_registry::attributes::User;
 use coracle_registry::catalog::{Kinds, ResourceInfo};
 use http::header::ACCEPT;
+use tonic::body::Body;
 
 use super::accept::{self, JSON, ResponseFormat};
 use super::discovery::version_path;
-use super::{Reply, RestRequest};
+use super::{Reply, RestRequest, aggregated};
+use crate::aggregation::Destination;
 
 const V2_PROTOBUF: &str = "application/com.github.proto-openapi.spec.v2.v1.0+protobuf";
 /// The media type that client-go requests. It is not syntactically valid, so responses never use it.
@@ -25,7 +30,12 @@ enum Document {
 }
 
 /// Handles a request for `/openapi/PATH`. Returns `None` if there is no such document.
-pub(super) async fn handle(call: &RestRequest<'_>, path: &[&str]) -> Result<Option<Reply>> {
+pub(super) async fn handle(call: &RestRequest<'_>, user: &User, path: &[&str]) -> Result<Option<Reply>> {
+    if let ["v3", "apis", group, version] = path
+        && let Some(Destination::Extension(api)) = call.state.aggregator.destination(group, version)
+    {
+        return aggregated::forward(call, &api, user, Body::empty(), false).await.map(Some);
+    }
     let kinds = call.registry.catalog().snapshot();
     let v3 = |group: &str, version: &str| {
         let is_served = !kinds.in_version(group, version).is_empty();
@@ -36,7 +46,11 @@ pub(super) async fn handle(call: &RestRequest<'_>, path: &[&str]) -> Result<Opti
             JSON => Some(Document::V2),
             _ => Some(Document::V2Protobuf),
         },
-        ["v3"] => return Ok(Some(Reply::value(&index(&kinds), ResponseFormat::DEFAULT))),
+        ["v3"] => {
+            let mut index = index(&kinds);
+            extensions::add_to_index(&mut index, &extensions::fetch(&call.state.aggregator, "/openapi/v3").await);
+            return Ok(Some(Reply::value(&index, ResponseFormat::DEFAULT)));
+        }
         ["v3", "api", version] => v3("", version),
         ["v3", "apis", group, version] => v3(group, version),
         _ => None,
@@ -46,7 +60,14 @@ pub(super) async fn handle(call: &RestRequest<'_>, path: &[&str]) -> Result<Opti
         Document::V2Protobuf => V2_PROTOBUF,
         _ => accept::choose(call.header(ACCEPT), &[JSON])?,
     };
-    let bytes = tokio::task::spawn_blocking(move || get_or_build(&kinds, &document)).await.map_err(Status::internal)?;
+    let remote = match document {
+        Document::V3 { .. } => Vec::new(),
+        _ => extensions::fetch(&call.state.aggregator, "/openapi/v2").await,
+    };
+    // An extension server's document can change at any time, so a document that includes one is not cached.
+    let build =
+        move || if remote.is_empty() { get_or_build(&kinds, &document) } else { build(&kinds, &document, &remote) };
+    let bytes = tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
     Ok(Some(Reply::raw(content_type, bytes)))
 }
 
@@ -62,7 +83,7 @@ fn index(kinds: &Kinds) -> Value {
 
 /// Returns a document, which is built once for each snapshot of the catalog.
 fn get_or_build(kinds: &Arc<Kinds>, document: &Document) -> Bytes {
-    kinds.documents.lock().entry(format!("{document:?}")).or_insert_with(|| build(kinds, document)).clone()
+    kinds.documents.lock().entry(format!("{document:?}")).or_insert_with(|| build(kinds, document, &[])).clone()
 }
 
 /// Returns the schema to publish for a custom resource, including its selectable fields.
@@ -78,13 +99,15 @@ fn custom_schema(info: &ResourceInfo) -> Option<Value> {
     Some(schema)
 }
 
-fn build(kinds: &Kinds, document: &Document) -> Bytes {
+fn build(kinds: &Kinds, document: &Document, remote: &[extensions::RemoteDocument]) -> Bytes {
     let schema = |kind: &Kind| custom_schema(kinds.find(&kind.resource)?);
     let v2 = || {
-        coracle_openapi::v2(
+        let mut merged = coracle_openapi::v2(
             &kinds.all().filter(|info| info.is_stored).map(|info| info.kind.clone()).collect::<Vec<_>>(),
             &schema,
-        )
+        );
+        extensions::add_to_v2(&mut merged, remote);
+        merged
     };
     match document {
         Document::V2 => v2().to_string().into(),

@@ -29,6 +29,8 @@ enum Content {
     Raw(&'static str, Bytes),
     Stream(&'static str, BoxStream<'static, Bytes>),
     Body(&'static str, Body),
+    /// Another server's body, whose headers are sent as they are.
+    Proxied(Body),
 }
 
 /// A response whose body has not been encoded yet.
@@ -76,6 +78,12 @@ impl Reply {
     /// Creates a response from a body that may fail partway.
     pub(super) fn body(content_type: &'static str, body: Body) -> Self {
         Self::new(Content::Body(content_type, body))
+    }
+
+    /// Passes on another server's response.
+    pub(super) fn proxied(response: Response<Body>) -> Self {
+        let (head, body) = response.into_parts();
+        Self { code: head.status.as_u16(), content: Content::Proxied(body), headers: head.headers }
     }
 
     /// Creates a Status of `Success` with one additional field.
@@ -127,6 +135,7 @@ impl Reply {
             }
             Content::Raw(content_type, bytes) => full_body((content_type, bytes)),
             Content::Body(content_type, body) => (content_type, body),
+            Content::Proxied(body) => ("", body),
             Content::Stream(content_type, chunks) => {
                 (content_type, Body::new(StreamBody::new(chunks.map(|chunk| Ok::<_, Status>(Frame::data(chunk))))))
             }
@@ -134,6 +143,9 @@ impl Reply {
         let mut response = Response::new(body);
         *response.status_mut() = StatusCode::from_u16(self.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         *response.headers_mut() = self.headers;
+        if content_type.is_empty() {
+            return response;
+        }
         for (name, value) in
             [(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-cache, private"), (X_CONTENT_TYPE_OPTIONS, "nosniff")]
         {

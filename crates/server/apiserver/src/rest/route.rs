@@ -23,7 +23,27 @@ pub(super) struct ResourceRoute {
     pub(super) watch: bool,
 }
 
+impl ResourceRoute {
+    /// Whether this is a `proxy` subresource, or a path below one.
+    pub(super) fn is_proxy(&self) -> bool {
+        !self.watch
+            && self.target.resource.group.is_empty()
+            && self.target.subresource.split('/').next() == Some("proxy")
+    }
+}
+
 impl Route {
+    /// Returns the group and the version that the path is under.
+    pub(super) fn group_version(&self) -> Option<(&str, &str)> {
+        match self {
+            Self::Resource(ResourceRoute { target, .. }) => Some((&target.resource.group, &target.resource.version)),
+            Self::Other(segments) => match &segments[..] {
+                [root, group, version, ..] if root == "apis" => Some((group, version)),
+                _ => None,
+            },
+        }
+    }
+
     pub(super) fn parse(path: &str) -> Self {
         // A doubled slash is kept as an empty segment, which names nothing, as in Kubernetes.
         let decoded = path
@@ -38,10 +58,11 @@ impl Route {
     }
 }
 
-/// Returns whether the path is a pod subresource that the pod's node serves.
+/// Returns whether the path is a subresource that is served through a node's agent.
 pub(crate) fn is_served_by_node(path: &str) -> bool {
-    let Route::Resource(ResourceRoute { target, .. }) = Route::parse(path) else { return false };
-    target.resource == PODS && matches!(&*target.subresource, "log" | "exec" | "attach" | "portforward")
+    let Route::Resource(route) = Route::parse(path) else { return false };
+    let Target { resource, subresource, .. } = &route.target;
+    route.is_proxy() || (*resource == PODS && matches!(&**subresource, "log" | "exec" | "attach" | "portforward"))
 }
 
 fn resource_route(segments: &[&str]) -> Option<ResourceRoute> {
@@ -57,7 +78,9 @@ fn resource_route(segments: &[&str]) -> Option<ResourceRoute> {
         _ => ("", rest),
     };
     // Only the namespace may be empty, and then it stands for all of them.
-    if rest.contains(&"") {
+    // What follows `proxy` is the path on another server, and may be anything.
+    let own_segments = if rest.get(2) == Some(&"proxy") { &rest[..3] } else { rest };
+    if own_segments.contains(&"") {
         return None;
     }
     let key = ObjectKey::new(namespace, rest.get(1).copied().unwrap_or_default());

@@ -74,8 +74,8 @@ impl tower::Service<http::Uri> for Connector {
     }
 }
 
-/// A TLS or plain connection to a webhook.
-pub(super) struct Stream(TokioIo<Either<TlsStream<dialer::Connection>, dialer::Connection>>);
+/// A TLS or plain connection to a webhook, or to the target of a proxied request.
+pub(crate) struct Stream(pub(crate) TokioIo<Either<TlsStream<dialer::Connection>, dialer::Connection>>);
 
 impl Connection for Stream {
     fn connected(&self) -> Connected {

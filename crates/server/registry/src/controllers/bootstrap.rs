@@ -1,5 +1,5 @@
 //! Creates the objects that every cluster has: the system namespaces, the system PriorityClasses, the default RBAC
-//! policy and the `kubernetes` Service.
+//! policy, the built-in groups' APIServices and the `kubernetes` Service.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,6 +8,7 @@ use coracle_json::{Value, json};
 use coracle_store::{Change, Content, Write};
 use futures::future::try_join_all;
 
+use super::local_api_services;
 use crate::attributes::{Target, Verb, WriteOptions};
 use crate::authz;
 use crate::dispatch::Registry;
@@ -15,24 +16,33 @@ use crate::object::{Metadata, push};
 use crate::resources::{NAMESPACES, PRIORITY_CLASSES, SERVICES};
 use crate::storage::Reader;
 
-/// The default roles and bindings as this process's first in-memory server stored them, plain and aggregated. They are
-/// most of the work of a start, so later in-memory servers share these bytes, uids and times included.
-static SHARED_DEFAULT_ROLES: [OnceLock<Vec<Write>>; 2] = [const { OnceLock::new() }; 2];
+/// The common name in the front proxy's client certificate.
+pub const FRONT_PROXY_NAME: &str = "front-proxy-client";
+/// The ConfigMap in `kube-system` from which other servers learn how to authenticate the cluster's users.
+pub const AUTHENTICATION_CONFIG_MAP: &str = "extension-apiserver-authentication";
+
+/// The default roles, bindings and APIServices as this process's first in-memory server stored them, with the roles
+/// plain and aggregated. They are most of the work of a start, so later in-memory servers share these bytes, uids and
+/// times included.
+static SHARED_OBJECTS: [OnceLock<Vec<Write>>; 2] = [const { OnceLock::new() }; 2];
 
 /// Creates the objects that are missing. Independent writes run concurrently, so that they share a commit.
 pub async fn run(registry: &Registry) -> Result<()> {
     ensure_namespaces_and_priority_classes(registry).await?;
-    publish_client_ca(registry).await?;
-    futures::future::try_join(ensure_default_roles(registry), ensure(registry, SERVICES, kubernetes_service(registry)))
-        .await
-        .map(drop)
+    futures::future::try_join3(
+        publish_authentication_info(registry),
+        ensure_roles_and_api_services(registry),
+        ensure(registry, SERVICES, kubernetes_service(registry)),
+    )
+    .await
+    .map(drop)
 }
 
 /// Like [`run`], but creates the Service last, so that another server can detect completion with [`has_run`].
 pub async fn run_in_order(registry: &Registry) -> Result<()> {
     ensure_namespaces_and_priority_classes(registry).await?;
-    publish_client_ca(registry).await?;
-    ensure_default_roles(registry).await?;
+    publish_authentication_info(registry).await?;
+    ensure_roles_and_api_services(registry).await?;
     ensure(registry, SERVICES, kubernetes_service(registry)).await
 }
 
@@ -56,26 +66,40 @@ async fn ensure_namespaces_and_priority_classes(registry: &Registry) -> Result<(
         .map(drop)
 }
 
-/// Publishes `--client-ca-file` for other servers that accept the cluster's users, such as a metrics endpoint.
-async fn publish_client_ca(registry: &Registry) -> Result<()> {
-    let Some(file) = &registry.config().client_ca_file else { return Ok(()) };
-    let blocks = pem::parse_many(std::fs::read(file).map_err(Status::internal)?).map_err(Status::internal)?;
-    // The file may hold a private key too.
-    let certificates: Vec<_> = blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").collect();
-    let text = pem::encode_many(&certificates).replace("\r\n\r\n", "\n").replace('\r', "");
-    let metadata = json!({"name": "extension-apiserver-authentication", "namespace": "kube-system"});
-    let config_map = json!({"metadata": metadata, "data": {"client-ca-file": text}});
-    ensure(registry, ResourceId::of("", "v1", "configmaps"), config_map).await
+/// Publishes what another server needs in order to authenticate the cluster's users, whether they call it themselves
+/// or through an APIService.
+async fn publish_authentication_info(registry: &Registry) -> Result<()> {
+    let config = registry.config();
+    let mut client_authorities = String::new();
+    if let Some(file) = &config.client_ca_file {
+        let blocks = pem::parse_many(std::fs::read(file).map_err(Status::internal)?).map_err(Status::internal)?;
+        // The file may hold a private key too.
+        let certificates: Vec<_> = blocks.into_iter().filter(|block| block.tag() == "CERTIFICATE").collect();
+        client_authorities = pem::encode_many(&certificates).replace("\r\n\r\n", "\n").replace('\r', "");
+    }
+    client_authorities.push_str(&config.cluster_ca);
+    let data = json!({
+        "client-ca-file": client_authorities,
+        "requestheader-allowed-names": format!("[{FRONT_PROXY_NAME:?}]"),
+        "requestheader-client-ca-file": config.front_proxy_ca,
+        "requestheader-extra-headers-prefix": r#"["X-Remote-Extra-"]"#,
+        "requestheader-group-headers": r#"["X-Remote-Group"]"#,
+        "requestheader-uid-headers": r#"["X-Remote-Uid"]"#,
+        "requestheader-username-headers": r#"["X-Remote-User"]"#,
+    });
+    let metadata = json!({"name": AUTHENTICATION_CONFIG_MAP, "namespace": "kube-system"});
+    ensure(registry, ResourceId::of("", "v1", "configmaps"), json!({"metadata": metadata, "data": data})).await
 }
 
-async fn ensure_default_roles(registry: &Registry) -> Result<()> {
+async fn ensure_roles_and_api_services(registry: &Registry) -> Result<()> {
     let config = registry.config();
     let aggregated = config.is_ephemeral && config.aggregates_roles;
-    let shared = &SHARED_DEFAULT_ROLES[usize::from(aggregated)];
+    let shared = &SHARED_OBJECTS[usize::from(aggregated)];
     if let Some(writes) = shared.get().filter(|_| config.is_ephemeral) {
         return registry.storage().create_together(writes.clone()).await;
     }
-    let objects = authz::default_objects(aggregated);
+    let mut objects = authz::default_objects(aggregated);
+    objects.extend(local_api_services::built_in());
     let keys: Vec<_> =
         objects.iter().map(|(resource, object)| (Arc::from(resource.to_string()), object.key())).collect();
     try_join_all(objects.into_iter().map(|(resource, object)| ensure(registry, resource, object))).await?;

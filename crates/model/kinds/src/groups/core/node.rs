@@ -16,7 +16,7 @@ pub(super) const ROW: Row = Row {
     name: "Node",
     plural: "nodes",
     short_names: &["no"],
-    subresources: &[STATUS],
+    subresources: &[crate::Subresource::Proxy, STATUS],
     defaults: &[("Node", set_defaults)],
     creates_status: true,
     prepare: |node, _| node.drop_fields(&["spec.configSource", "status.config"]),

@@ -20,7 +20,7 @@ pub(crate) mod warnings;
 use coracle_json::Value;
 
 pub(crate) use self::container::PROTOCOLS;
-use crate::Subresource::{Attach, Binding, Eviction, Exec, Fields, Log, PortForward};
+use crate::Subresource::{Attach, Binding, Eviction, Exec, Fields, Log, PortForward, Proxy};
 use crate::row::{MetadataChecks, Row, STATUS};
 use crate::validation::Cursor;
 use crate::{ValueExt, Write};
@@ -44,6 +44,7 @@ pub(super) const ROW: Row = Row {
         Exec,
         Log,
         PortForward,
+        Proxy,
         Fields("resize"),
         STATUS,
     ],

@@ -20,7 +20,7 @@ pub(super) const ROW: Row = Row {
     plural: "services",
     short_names: &["svc"],
     categories: &["all"],
-    subresources: &[STATUS],
+    subresources: &[crate::Subresource::Proxy, STATUS],
     creates_on_update: true,
     returns_deleted: true,
     defaults: &[("Service", set_defaults)],
