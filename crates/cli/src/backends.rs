@@ -18,6 +18,7 @@ pub(crate) async fn start_host(config: coracle_host::Config) -> anyhow::Result<H
 /// Like [`start_host`], and keeps whatever else `others` has.
 pub(crate) async fn start_host_with(mut config: coracle_host::Config, others: Backends) -> anyhow::Result<Host> {
     config.apiserver.local_storage = Some(Arc::new(Sled));
+    config.apiserver.descriptions = Some(crate::descriptions::json);
     let programs = match others.programs.clone() {
         None if !config.exec.mappings.is_empty() => Some(Arc::new(ExecProvider::new(&config.exec, None)?) as _),
         given => given,

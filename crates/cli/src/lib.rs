@@ -9,6 +9,7 @@
 mod backends;
 mod commands;
 mod component;
+mod descriptions;
 mod metrics_port;
 mod process;
 pub mod programs;

@@ -47,13 +47,14 @@ impl Config {
             );
         }
         let nodes = self.nodes.unwrap_or(DEFAULT_NODES);
-        let range = self.node_controller.cluster_cidr;
-        let size = self.node_controller.node_cidr_mask_size;
-        let subnets = 1_u64 << (size - range.prefix_len());
-        anyhow::ensure!(
-            self.api_only || u64::from(nodes) <= subnets,
-            "--nodes {nodes} is more than the {subnets} subnets of size /{size} in --cluster-cidr {range}"
-        );
+        for range in self.node_controller.cluster_cidr.iter() {
+            let (_, size) = self.node_controller.mask_size(range);
+            let subnets = 1_u128 << (size - range.prefix_len());
+            anyhow::ensure!(
+                self.api_only || u128::from(nodes) <= subnets,
+                "--nodes {nodes} is more than the {subnets} subnets of size /{size} in --cluster-cidr {range}"
+            );
+        }
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use coracle_agent::runtime::{ClusterInfo, ExternalRuntime, RuntimeProvider};
 use coracle_apiserver::Server;
+use ipnet::{IpNet, Ipv4Net};
 
 use crate::config::Config;
 
@@ -22,27 +23,36 @@ pub(crate) async fn prepare(
     config: &mut Config,
     server: &Server,
 ) -> anyhow::Result<(ExternalRuntime, CleanupGuard)> {
+    let (pod_cidr, _) = ipv4_ranges(config)?;
     provider.check_available().await?;
     let authority = server.authority().to_owned();
     let guard =
         CleanupGuard { provider: provider.clone(), authority: authority.clone(), is_on_disk: !config.apiserver.memory };
     // Only a cluster in memory may move to a free range. The Nodes of a cluster on disk already have their subnets.
     if config.apiserver.memory {
-        let range = &mut config.node_controller.cluster_cidr;
-        *range = provider.reserve_pod_network(&authority, *range).await?;
+        config.node_controller.cluster_cidr = provider.reserve_pod_network(&authority, pod_cidr).await?.into();
         config.validate()?;
     }
-    Ok((ExternalRuntime { provider, cluster: cluster_info(config, server) }, guard))
+    Ok((ExternalRuntime { provider, cluster: cluster_info(config, server)? }, guard))
 }
 
 /// Returns what a runtime of real containers or programs must know about the cluster.
-pub(crate) fn cluster_info(config: &Config, server: &Server) -> Arc<ClusterInfo> {
-    Arc::new(ClusterInfo {
-        authority: server.authority().to_owned(),
-        servers: vec![server.url().to_owned()],
-        pod_cidr: config.node_controller.cluster_cidr,
-        service_cidr: config.apiserver.service_cluster_ip_range,
-    })
+pub(crate) fn cluster_info(config: &Config, server: &Server) -> anyhow::Result<Arc<ClusterInfo>> {
+    let (pod_cidr, service_cidr) = ipv4_ranges(config)?;
+    let servers = vec![server.url().to_owned()];
+    Ok(Arc::new(ClusterInfo { authority: server.authority().to_owned(), servers, pod_cidr, service_cidr }))
+}
+
+/// Returns the range of the pods and the range of the Services.
+fn ipv4_ranges(config: &Config) -> anyhow::Result<(Ipv4Net, Ipv4Net)> {
+    let pods = config.node_controller.cluster_cidr;
+    match (pods.primary(), pods.secondary(), config.apiserver.service_cluster_ip_range.primary()) {
+        (IpNet::V4(pods), None, IpNet::V4(services)) => Ok((pods, services)),
+        _ => anyhow::bail!(
+            "pods that run real programs have only IPv4: --cluster-cidr must be one IPv4 range, and \
+             --service-cluster-ip-range must begin with one"
+        ),
+    }
 }
 
 impl Drop for CleanupGuard {

@@ -30,6 +30,17 @@ use crate::timekeeper::Timekeeper;
 /// The tasks of the controllers, the scheduler and the node controller. The machines own those of the agents.
 type Components = JoinSet<anyhow::Result<()>>;
 
+/// These controllers start once the cluster is ready, because no first pod waits for them. The garbage collector's watches
+/// on every kind are a large part of a start.
+const LATE_CONTROLLERS: &[&str] = &[
+    "certificatesigningrequest-approving-controller",
+    "certificatesigningrequest-cleaner-controller",
+    "certificatesigningrequest-signing-controller",
+    "garbage-collector-controller",
+    "service-cidr-controller",
+    "serviceaccount-token-controller",
+];
+
 /// The implementations that a program hands to the host, which depends on none of them.
 #[derive(Default)]
 pub struct Backends {
@@ -93,7 +104,7 @@ impl Host {
         if !config.exec.mappings.is_empty() {
             let provider = backends.programs.context("--exec needs the `coracle` program to run the cluster")?;
             config.agent.programs =
-                Some(LocalPrograms { provider, cluster: external_runtime::cluster_info(&config, &server) });
+                Some(LocalPrograms { provider, cluster: external_runtime::cluster_info(&config, &server)? });
         }
         let activity = ActivityTracker::new()?;
         let reader = activity.client(&server, Identity::Informers, None)?;
@@ -107,17 +118,15 @@ impl Host {
                 informers: InformerFactory::new(reader.clone()),
                 clock,
             };
-            // Start the garbage collector last. Its watches on every kind are a large part of a start, and no pod waits
-            // for it.
-            let garbage_collector = config.controllers.split_off("garbage-collector-controller");
+            let late_controllers = config.controllers.split_off(LATE_CONTROLLERS);
             machines =
                 spawn_components(&contexts, &config, &reader, runtime, backends.inventory, &mut components).await?;
             tokio::select! {
                 error = first_failure(&mut components) => return Err(error),
                 ready = wait_until_ready(&contexts, &config, machines.as_ref()) => ready?,
             }
-            if let Some(garbage_collector) = garbage_collector {
-                spawn_controllers(&contexts, garbage_collector, &mut components)?;
+            if let Some(late_controllers) = late_controllers {
+                spawn_controllers(&contexts, late_controllers, &mut components)?;
             }
         }
         let cluster = Arc::new(RunningCluster {

@@ -10,7 +10,7 @@ use coracle_api::ObjectKey;
 use coracle_apiserver::Identity;
 use coracle_client::{Context, Informer, Subscription};
 use coracle_node_controller::SimulatedInventory;
-use coracle_objects::{Node, Pod};
+use coracle_objects::{IpRanges, Node, Pod};
 use coracle_proto::v1::change_nodes_request::Target;
 use coracle_proto::v1::{AddNodeRequest, NodeChange};
 use parking_lot::Mutex;
@@ -38,6 +38,8 @@ pub(crate) struct Machines {
     agent_config: coracle_agent::Config,
     /// `None` if containers are simulated.
     runtime: Option<ExternalRuntime>,
+    /// A machine has an address in each IP family of these ranges.
+    pod_ranges: IpRanges,
     /// The list of machines that the node controller reads.
     pub(crate) inventory: Arc<SimulatedInventory>,
     pub(crate) pods: Informer<Pod>,
@@ -136,6 +138,7 @@ impl Machines {
         let machines = Self {
             agent_config: coracle_agent::Config { grace_period, ..config.agent.clone() },
             runtime,
+            pod_ranges: config.node_controller.cluster_cidr,
             inventory: Arc::default(),
             _pod_subscription: pods.on_change_without_replay({
                 let startup_queue = startup_queue.clone();
@@ -177,7 +180,8 @@ impl Machines {
         let context = self.contexts.context_with_switch(Identity::Agent, Some(switch.clone())).map_err(internal)?;
         let mut config = self.agent_config.clone();
         config.phase_offset = f64::from((number - 1) % HEARTBEAT_SLOTS) / f64::from(HEARTBEAT_SLOTS);
-        machine.internal_ip = nodes::address(number);
+        machine.internal_ip = nodes::address(number, self.pod_ranges.primary());
+        machine.secondary_ip = self.pod_ranges.secondary().map(|range| nodes::address(number, range));
         machine.external_ip = machine.internal_ip;
         machine.simulation.set_rules(state.rules());
         machine.stream_trigger = Some(Arc::default());

@@ -1,27 +1,35 @@
 //! The names, zones and addresses of simulated nodes, and how to recognise a Node that is ready.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use coracle_agent::Machine;
 use coracle_api::{Quantity, names};
 use coracle_objects::node::{Effect, NOT_READY_TAINT, UNREACHABLE_TAINT, ZONE_LABEL};
 use coracle_objects::{Node, ObjectMeta};
 use coracle_proto::v1::AddNodeRequest;
+use ipnet::IpNet;
 
 /// The address of machine number N is this one plus N.
 const BASE_ADDRESS: Ipv4Addr = Ipv4Addr::new(172, 20, 0, 0);
+const BASE_IPV6_ADDRESS: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x172, 0x20, 0, 0, 0, 0, 0);
 const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
 
-/// Returns the address of the machine with this number.
-pub(crate) fn address(number: u32) -> IpAddr {
-    Ipv4Addr::from_bits(BASE_ADDRESS.to_bits().wrapping_add(number)).into()
+/// Returns the address of the machine with this number, in the IP family of a range of pod addresses.
+pub(crate) fn address(number: u32, pod_range: IpNet) -> IpAddr {
+    match pod_range {
+        IpNet::V4(_) => Ipv4Addr::from_bits(BASE_ADDRESS.to_bits().wrapping_add(number)).into(),
+        IpNet::V6(_) => Ipv6Addr::from_bits(BASE_IPV6_ADDRESS.to_bits() + u128::from(number)).into(),
+    }
 }
 
 /// Returns the number of a Node's machine, from its address. Returns `None` if a runtime of real containers has given
 /// the node another address.
 pub(crate) fn machine_number(node: &Node) -> Option<u32> {
-    let ip: Ipv4Addr = node.status.addresses.iter().find_map(|entry| entry.address.parse().ok())?;
-    ip.to_bits().checked_sub(BASE_ADDRESS.to_bits()).filter(|number| *number <= u16::MAX.into())
+    let offset = match node.status.addresses.iter().find_map(|entry| entry.address.parse::<IpAddr>().ok())? {
+        IpAddr::V4(ip) => u128::from(ip.to_bits().checked_sub(BASE_ADDRESS.to_bits())?),
+        IpAddr::V6(ip) => ip.to_bits().checked_sub(BASE_IPV6_ADDRESS.to_bits())?,
+    };
+    u16::try_from(offset).ok().map(u32::from)
 }
 
 /// Returns whether the Node belongs to a simulated machine, by the marks that the agent and the node controller leave.

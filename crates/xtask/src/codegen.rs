@@ -11,12 +11,13 @@ use prost::Message;
 use crate::workspace;
 
 /// The order of these files is the order of the generated items.
-const PROTO_FILES: [&str; 5] = [
+const PROTO_FILES: [&str; 6] = [
     "coracle/v1/api.proto",
     "coracle/v1/cluster_control.proto",
     "coracle/v1/join.proto",
     "coracle/v1/node_stream.proto",
     "coracle/v1/server_control.proto",
+    "coracle/v1/signing.proto",
 ];
 
 /// Replaces the committed code.

@@ -7,9 +7,9 @@ use clap::Parser;
 use coracle_api::Clock;
 use coracle_apiserver::{AdvertiseAddress, Config, Identity, ReplicationConfig};
 use coracle_etcd::EtcdFlags;
+use coracle_objects::IpRanges;
 use coracle_server_controls::start_server;
 use coracle_sled::Sled;
-use ipnet::Ipv4Net;
 
 use crate::process;
 
@@ -27,8 +27,8 @@ struct Flags {
     #[command(flatten)]
     config: Config,
     /// The range of pods' addresses, which must match the node controller's. Webhooks in this range are not called
-    #[arg(long, value_name = "CIDR", default_value = "10.128.0.0/9")]
-    cluster_cidr: Ipv4Net,
+    #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.128.0.0/9")]
+    cluster_cidr: IpRanges,
     #[command(flatten)]
     etcd: EtcdFlags,
     /// Where the other API servers reach this one [default: --bind-address and --port]
@@ -41,6 +41,7 @@ pub fn main() -> ExitCode {
     let Flags { mut config, cluster_cidr, etcd, advertise_address } = Flags::parse();
     config.pod_range = Some(cluster_cidr);
     config.local_storage = Some(Arc::new(Sled));
+    config.descriptions = Some(crate::descriptions::json);
     process::run(async |mut shutdown| {
         config.replication = etcd.open()?.map(|etcd| ReplicationConfig { storage: Arc::new(etcd), advertise_address });
         let controls = config.enable_controls.then(Arc::default);

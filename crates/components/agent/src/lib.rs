@@ -93,6 +93,7 @@ async fn run_agent(
     };
     if let Some(address) = runtime_address {
         agent.machine.internal_ip = address;
+        agent.machine.secondary_ip = None;
         agent.machine.external_ip = address;
     }
     let status_updates = node::update_status_periodically(&agent, last_report, startup_permit);

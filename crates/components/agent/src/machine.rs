@@ -20,9 +20,9 @@ pub struct MachineFlags {
     /// The node's name [default: the host's name]
     #[arg(long, value_name = "NAME")]
     hostname_override: Option<String>,
-    /// The node's InternalIP [default: the address of the host's name]
-    #[arg(long, value_name = "IP", value_parser = parse_address)]
-    node_ip: Option<IpAddr>,
+    /// The node's InternalIP, or an IPv4 and an IPv6 one [default: the address of the host's name]
+    #[arg(long, value_name = "IP[,IP]", value_delimiter = ',', value_parser = parse_address)]
+    node_ip: Vec<IpAddr>,
     /// The node's ExternalIP [default: its InternalIP]
     #[arg(long, value_name = "IP", value_parser = parse_address)]
     node_external_ip: Option<IpAddr>,
@@ -53,6 +53,8 @@ pub struct Machine {
     pub name: String,
     /// The Node's InternalIP, which is also the `hostIP` of its pods.
     pub internal_ip: IpAddr,
+    /// The Node's InternalIP of the other IP family, if it has both.
+    pub secondary_ip: Option<IpAddr>,
     /// The Node's ExternalIP.
     pub external_ip: IpAddr,
     /// The value of the zone labels.
@@ -103,6 +105,7 @@ impl Machine {
         Self {
             name: name.to_owned(),
             internal_ip: ip,
+            secondary_ip: None,
             external_ip: ip,
             zone: None,
             region: None,
@@ -128,9 +131,11 @@ impl Machine {
         if let Some(problem) = names::dns_subdomain(&name).into_iter().chain(names::label_value(&name)).next() {
             anyhow::bail!("{name:?} cannot name a node: {problem}. Choose a name with --hostname-override");
         }
-        let internal_ip = match flags.node_ip {
-            Some(ip) => ip,
-            None => resolve_host(&host).await.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+        let (internal_ip, secondary_ip) = match flags.node_ip[..] {
+            [] => (resolve_host(&host).await.unwrap_or(Ipv4Addr::LOCALHOST.into()), None),
+            [ip] => (ip, None),
+            [first, second] if first.is_ipv4() != second.is_ipv4() => (first, Some(second)),
+            _ => anyhow::bail!("--node-ip takes one address, or an IPv4 address and an IPv6 address"),
         };
 
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -142,6 +147,7 @@ impl Machine {
         Ok(Self {
             name,
             internal_ip,
+            secondary_ip,
             external_ip: flags.node_external_ip.unwrap_or(internal_ip),
             zone: flags.zone,
             region: flags.region,

@@ -138,7 +138,7 @@ async fn update_status(agent: &Agent, last_report: &mut Option<LastReport>, earl
             agent.client.patch(&Node::RESOURCE, &agent.node_key(), patch).await?;
         }
     }
-    let patch = Patch::strategic(json!({"status": report.to_json(now)})).to_status().if_uid(uid);
+    let patch = Patch::strategic(json!({"status": report.to_patch(now)})).to_status().if_uid(uid);
     agent.client.patch(&Node::RESOURCE, &agent.node_key(), patch).await?;
     if !node.is_ready() {
         let message = format!("Node {} status is now: NodeReady", agent.machine.name);

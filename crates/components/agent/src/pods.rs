@@ -3,9 +3,11 @@
 
 mod allocations;
 mod dependencies;
+mod subnets;
 mod sync;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result, Status};
@@ -17,8 +19,10 @@ use serde_json::{Value, json};
 use tracing::Instrument;
 
 use self::allocations::NodeAllocations;
+use self::subnets::PodSubnets;
 use self::sync::{AdmittedPod, SyncContext};
 use crate::agent::Agent;
+use crate::config::RuntimeKind;
 use crate::lifecycle::{PodState, pod_status, status_patch};
 
 /// How many of a node's pods are synced at once.
@@ -139,10 +143,25 @@ impl PodManager<'_> {
         let context = SyncContext { agent: self.agent, queue: &self.queue, allocations: &self.allocations };
         let (sandbox, now) = sync::run_actions(context, pod, admitted).await?;
         let state = PodState { pod, sandbox: sandbox.as_ref(), history: &admitted.history, now };
-        if let Some(patch) = status_patch(pod, &pod_status(&state, self.agent.machine.internal_ip)) {
+        let mut status = pod_status(&state, self.agent.machine.internal_ip);
+        status.secondary_host_ip = self.agent.machine.secondary_ip;
+        status.secondary_pod_ip = sandbox.as_ref().and_then(|sandbox| self.secondary_address(pod, sandbox.ip));
+        if let Some(patch) = status_patch(pod, &status) {
             self.write_status(pod, patch).await?;
         }
         Ok(state.next_sync_time().into())
+    }
+
+    /// Returns the pod's address of the node's second IP family. Docker's network has only IPv4.
+    fn secondary_address(&self, pod: &Pod, primary: IpAddr) -> Option<IpAddr> {
+        if pod.spec.host_network {
+            return self.agent.machine.secondary_ip;
+        }
+        match self.agent.node() {
+            _ if self.agent.config.runtime.kind == RuntimeKind::Docker => None,
+            Some(node) => PodSubnets::of(&node)?.secondary_address(primary),
+            None => pod.status.secondary_pod_ip,
+        }
     }
 
     async fn write_status(&self, pod: &Pod, patch: Value) -> Result<()> {

@@ -102,6 +102,20 @@ impl Client {
         })
     }
 
+    /// Asks for the token of a Secret of type `kubernetes.io/service-account-token`.
+    pub fn sign_token(&self, secret: &ObjectKey) -> Call<String> {
+        let ObjectKey { namespace, name } = secret.clone();
+        let token = |response: v1::SignTokenResponse| response.token;
+        rpc::unary(&self.transport, "/coracle.v1.Signing/SignToken", &v1::SignTokenRequest { namespace, name }, token)
+    }
+
+    /// Asks for the certificate of an approved CertificateSigningRequest, in PEM.
+    pub fn sign_certificate(&self, name: &str, max_lifetime_seconds: u64) -> Call<String> {
+        let request = v1::SignCertificateRequest { name: name.to_owned(), max_lifetime_seconds };
+        let certificate = |response: v1::SignCertificateResponse| response.certificate;
+        rpc::unary(&self.transport, "/coracle.v1.Signing/SignCertificate", &request, certificate)
+    }
+
     fn options(&self) -> Option<v1::WriteOptions> {
         Some(v1::WriteOptions { field_manager: self.field_manager.to_string(), ..Default::default() })
     }

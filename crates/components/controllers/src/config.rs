@@ -1,8 +1,10 @@
 //! The controllers' flags.
 
-use ipnet::Ipv4Net;
+use std::time::Duration;
 
-use crate::load_balancer::DEFAULT_RANGE;
+use coracle_objects::IpRanges;
+
+use crate::load_balancer::DEFAULT_RANGES;
 use crate::setup::AutoscalerSettings;
 use crate::table::CONTROLLERS;
 
@@ -18,8 +20,11 @@ pub struct Config {
     #[arg(allow_hyphen_values = true, long_help = long_help())]
     pub controllers: Vec<String>,
     /// Where the simulated addresses of LoadBalancer Services come from
-    #[arg(long, value_name = "CIDR", default_value_t = DEFAULT_RANGE)]
-    pub load_balancer_range: Ipv4Net,
+    #[arg(long, value_name = "CIDR[,CIDR]", default_value = DEFAULT_RANGES)]
+    pub load_balancer_range: IpRanges,
+    /// The longest lifetime of a certificate that is issued for a CertificateSigningRequest
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = coracle_flags::period)]
+    pub cluster_signing_duration: Duration,
     /// How many finished pods are kept; 0 keeps all
     #[arg(long, value_name = "N", default_value_t = DEFAULT_TERMINATED_POD_GC_THRESHOLD)]
     pub terminated_pod_gc_threshold: usize,
@@ -29,12 +34,7 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self {
-            controllers: vec!["*".to_owned()],
-            load_balancer_range: DEFAULT_RANGE,
-            terminated_pod_gc_threshold: DEFAULT_TERMINATED_POD_GC_THRESHOLD,
-            autoscaler: coracle_flags::defaults(),
-        }
+        coracle_flags::defaults()
     }
 }
 
@@ -46,11 +46,11 @@ impl Config {
         named.map_or_else(|| self.controllers.iter().any(|choice| choice == "*"), |choice| !choice.starts_with('-'))
     }
 
-    /// Disables a controller. If it was enabled, returns a config that runs only that controller.
-    pub fn split_off(&mut self, name: &str) -> Option<Self> {
-        let alone = self.runs(name).then(|| Self { controllers: vec![name.to_owned()], ..self.clone() });
-        self.controllers.insert(0, format!("-{name}"));
-        alone
+    /// Disables these controllers. Returns a config that runs only those of them that were enabled, if any was.
+    pub fn split_off(&mut self, names: &[&str]) -> Option<Self> {
+        let controllers: Vec<_> = names.iter().filter(|name| self.runs(name)).map(ToString::to_string).collect();
+        self.controllers.splice(..0, names.iter().map(|name| format!("-{name}")));
+        (!controllers.is_empty()).then(|| Self { controllers, ..self.clone() })
     }
 }
 
@@ -115,10 +115,10 @@ mod tests {
     fn a_controller_that_is_split_off_runs_once_if_it_was_on() {
         let mut rest = parse("job,deployment").unwrap();
         let name = "job-controller";
-        let alone = rest.split_off(name).unwrap();
+        let alone = rest.split_off(&[name]).unwrap();
         let runs = |config: &Config| [name, "deployment-controller"].map(|each| config.runs(each));
         assert_eq!([runs(&alone), runs(&rest)], [[true, false], [false, true]]);
-        assert!(rest.split_off(name).is_none());
+        assert!(rest.split_off(&[name]).is_none());
     }
 
     #[test]

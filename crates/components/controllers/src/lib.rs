@@ -13,6 +13,7 @@ mod admission_policy;
 mod autoscaler;
 mod availability;
 mod cached_client;
+mod certificates;
 mod cluster_role_aggregation;
 mod config;
 mod counts;
@@ -37,6 +38,8 @@ mod requests;
 mod resource_quota;
 mod root_ca_publisher;
 mod service_account;
+mod service_account_token;
+mod service_cidr;
 mod setup;
 mod stateful_set;
 mod table;
@@ -69,9 +72,15 @@ pub async fn ready(context: &Context, config: &Config) {
 }
 
 async fn run_controllers(context: Context, config: Config, root_ca: String) -> anyhow::Result<()> {
-    let Config { load_balancer_range, terminated_pod_gc_threshold, .. } = config;
-    let autoscaler = config.autoscaler;
-    let setup = Arc::new(Setup { context, load_balancer_range, terminated_pod_gc_threshold, root_ca, autoscaler });
+    let Config { cluster_signing_duration, load_balancer_range, terminated_pod_gc_threshold, .. } = config;
+    let setup = Arc::new(Setup {
+        context,
+        cluster_signing_duration,
+        load_balancer_range,
+        terminated_pod_gc_threshold,
+        root_ca,
+        autoscaler: config.autoscaler,
+    });
     let mut running = JoinSet::new();
     for controller in table::CONTROLLERS.iter().filter(|controller| config.runs(controller.name)) {
         tracing::debug!(controller = controller.name, "starting");

@@ -1,20 +1,21 @@
 //! Gives each Service of type LoadBalancer a simulated address. The Services' statuses are the only record of which are
 //! in use.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 
 use coracle_api::ObjectKey;
 use coracle_client::Requeue;
+use coracle_objects::network::{address_at, last_host_offset};
 use coracle_objects::service::ServiceType;
-use coracle_objects::{Resource, Service, View};
-use ipnet::Ipv4Net;
+use coracle_objects::{IpRanges, Resource, Service, View};
+use ipnet::IpNet;
 use serde_json::json;
 
 use crate::cached_client::CachedClient;
 use crate::setup::Setup;
 
-/// This range is reserved for documentation, so no real host has one of its addresses.
-pub(crate) const DEFAULT_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(203, 0, 113, 0), 24);
+/// These ranges are reserved for documentation, so no real host has one of their addresses.
+pub(crate) const DEFAULT_RANGES: &str = "203.0.113.0/24,2001:db8:113::/64";
 /// The index value of the Services that need an address.
 const WAITING: &str = "waiting";
 
@@ -31,13 +32,22 @@ fn addresses(service: &Service) -> Vec<String> {
 }
 
 /// Returns the address that the Service asks for if that is free and in the range, and otherwise the lowest free one.
-fn choose_address(range: Ipv4Net, asked: &str, is_free: impl Fn(&Ipv4Addr) -> bool) -> Option<Ipv4Addr> {
-    asked.parse().ok().filter(|asked| range.contains(asked)).into_iter().chain(range.hosts()).find(is_free)
+fn choose_address(range: IpNet, asked: &str, is_free: impl Fn(&IpAddr) -> bool) -> Option<IpAddr> {
+    // A range of one or two addresses has none to spare for the network itself.
+    let offsets = if range.max_prefix_len() - range.prefix_len() < 2 { 0..=1 } else { 1..=last_host_offset(range) };
+    let hosts = offsets.map_while(|offset| address_at(range, offset));
+    asked.parse().ok().filter(|asked: &IpAddr| range.contains(asked)).into_iter().chain(hosts).find(is_free)
+}
+
+/// Returns the range of each of the Service's families. If there is none, any address is better than waiting for ever.
+fn ranges_for(service: &Service, ranges: IpRanges) -> Vec<IpNet> {
+    let matching: Vec<_> = service.spec.ip_families.iter().filter_map(|family| ranges.of_family(family)).collect();
+    if matching.is_empty() { vec![ranges.primary()] } else { matching }
 }
 
 pub(crate) async fn run(setup: &Setup) {
     let context = &setup.context;
-    let range = setup.load_balancer_range;
+    let ranges = setup.load_balancer_range;
     let services = &CachedClient::<Service>::new(context);
     let events = &context.recorder("service-controller", "");
     let by_address = &services
@@ -56,17 +66,22 @@ pub(crate) async fn run(setup: &Setup) {
         let Some(service) = services.get(&key).filter(|service| needs_address(service)) else {
             return Ok(Requeue::OnChange);
         };
-        match choose_address(range, &service.spec.load_balancer_ip, |ip| by_address.get(&ip.to_string()).is_empty()) {
-            Some(ip) => {
-                let status = json!({"loadBalancer": {"ingress": [{"ip": ip, "ipMode": "VIP"}]}});
+        let choose = |range: IpNet| {
+            let is_free = |ip: &IpAddr| by_address.get(&ip.to_string()).is_empty();
+            choose_address(range, &service.spec.load_balancer_ip, is_free).map(|ip| ip.to_string()).ok_or(range)
+        };
+        match ranges_for(&service, ranges).into_iter().map(choose).collect::<Result<Vec<_>, _>>() {
+            Ok(ips) => {
+                let ingress: Vec<_> = ips.iter().map(|ip| json!({"ip": ip, "ipMode": "VIP"})).collect();
+                let status = json!({"loadBalancer": {"ingress": ingress}});
                 services.merge_patch_status(&service, json!({"status": status})).await?;
                 events.normal(
                     service.reference(),
                     "EnsuredLoadBalancer",
-                    format!("Assigned the simulated address {ip}"),
+                    format!("Assigned the simulated address {}", ips.join(" and ")),
                 );
             }
-            None => {
+            Err(range) => {
                 let message = format!("Every address in {range} is taken; widen --load-balancer-range");
                 events.warning(service.reference(), "SyncLoadBalancerFailed", message);
             }
@@ -83,6 +98,7 @@ mod tests {
 
     #[test]
     fn the_address_asked_for_is_given_only_if_it_is_free_and_in_the_range() {
+        let address = |last| IpAddr::from([203, 0, 113, last]);
         for (asked, taken, expected) in [
             ("", 0, Some(1)),
             ("", 2, Some(3)),
@@ -91,8 +107,8 @@ mod tests {
             ("192.0.2.9", 0, Some(1)),
             ("", 254, None),
         ] {
-            let chosen = choose_address(DEFAULT_RANGE, asked, |ip| ip.octets()[3] > taken);
-            assert_eq!(chosen, expected.map(|last| Ipv4Addr::new(203, 0, 113, last)), "{asked}");
+            let chosen = choose_address("203.0.113.0/24".parse().unwrap(), asked, |ip| *ip > address(taken));
+            assert_eq!(chosen, expected.map(address), "{asked}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coracle_client::Context;
-use ipnet::Ipv4Net;
+use coracle_objects::IpRanges;
 
 /// How many objects each controller reconciles at a time.
 pub(crate) const WORKERS: usize = 16;
@@ -34,7 +34,8 @@ fn parse_tolerance(text: &str) -> Result<f64, &'static str> {
 /// The access to the cluster that all controllers share, and the settings that some of them need.
 pub(crate) struct Setup {
     pub(crate) context: Context,
-    pub(crate) load_balancer_range: Ipv4Net,
+    pub(crate) cluster_signing_duration: Duration,
+    pub(crate) load_balancer_range: IpRanges,
     pub(crate) terminated_pod_gc_threshold: usize,
     /// The cluster's certificate authority, in PEM.
     pub(crate) root_ca: String,

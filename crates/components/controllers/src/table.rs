@@ -7,9 +7,9 @@ use futures::future::BoxFuture;
 
 use crate::setup::Setup;
 use crate::{
-    admission_policy, autoscaler, cluster_role_aggregation, cron_job, daemon_set, deployment, disruption, endpoints,
+    admission_policy, autoscaler, certificates, cluster_role_aggregation, cron_job, daemon_set, deployment, disruption, endpoints,
     garbage_collector, job, load_balancer, namespace, pod_gc, replica_set, resource_quota, root_ca_publisher,
-    service_account, stateful_set, volume,
+    service_account, service_account_token, service_cidr, stateful_set, volume,
 };
 
 pub(crate) struct Controller {
@@ -32,6 +32,9 @@ macro_rules! table {
 }
 
 pub(crate) const CONTROLLERS: &[Controller] = table! {
+    "certificatesigningrequest-approving-controller", "csrapproving" => certificates::approver::run;
+    "certificatesigningrequest-cleaner-controller", "csrcleaner" => certificates::cleaner::run;
+    "certificatesigningrequest-signing-controller", "csrsigning" => certificates::signer::run;
     "clusterrole-aggregation-controller", "clusterrole-aggregation" => cluster_role_aggregation::run;
     "cronjob-controller", "cronjob" => cron_job::run;
     "daemonset-controller", "daemonset" => daemon_set::run;
@@ -53,8 +56,10 @@ pub(crate) const CONTROLLERS: &[Controller] = table! {
     "replicationcontroller-controller", "replicationcontroller" => replica_set::run::<ReplicationController>;
     "resourcequota-controller", "resourcequota" => resource_quota::run;
     "root-ca-certificate-publisher-controller", "root-ca-cert-publisher" => root_ca_publisher::run;
+    "service-cidr-controller", "service-cidr-controller" => service_cidr::run;
     "service-lb-controller", "service" => load_balancer::run;
     "serviceaccount-controller", "serviceaccount" => service_account::run;
+    "serviceaccount-token-controller", "serviceaccount-token" => service_account_token::run;
     "simulated-volume-controller", "simulated-volume" => volume::simulated::run;
     "statefulset-controller", "statefulset" => stateful_set::run;
     "ttl-after-finished-controller", "ttl-after-finished" => job::ttl::run;

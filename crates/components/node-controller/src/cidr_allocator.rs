@@ -1,6 +1,6 @@
-//! Allocates a distinct pod subnet to each node.
+//! Allocates a distinct pod subnet of each IP family to each node.
 //!
-//! The nodes' `spec.podCIDR` fields are the only stored record. The allocator rebuilds its state from them at each
+//! The nodes' `spec.podCIDRs` fields are the only stored record. The allocator rebuilds its state from them at each
 //! start.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -8,28 +8,30 @@ use std::sync::Arc;
 
 use coracle_api::ObjectKey;
 use coracle_client::{Subscription, WorkQueue};
+use coracle_objects::network::{address_at, offset_of};
 use coracle_objects::{Node, Resource, View};
-use ipnet::Ipv4Net;
+use ipnet::IpNet;
 use parking_lot::Mutex;
 
 use crate::config::Config;
 use crate::context::ControllerContext;
 
+/// The subnets of one IP family.
 struct CidrSet {
-    range: Ipv4Net,
+    range: IpNet,
     prefix_len: u8,
     /// Each node's subnet. It includes subnets that have been allocated but not yet written to the node.
-    by_node_uid: HashMap<String, Ipv4Net>,
+    by_node_uid: HashMap<String, IpNet>,
     /// How many nodes have each subnet. An administrator may give any subnet, of any size, to more than one node.
-    use_counts: BTreeMap<Ipv4Net, usize>,
-    /// Every subnet that begins below this address is taken.
-    search_start: u64,
+    use_counts: BTreeMap<IpNet, usize>,
+    /// Every subnet that begins below this offset in the range is taken.
+    search_start: u128,
     /// The nodes that could not be given a subnet, because none was free.
     waiting: BTreeSet<ObjectKey>,
 }
 
 impl CidrSet {
-    fn new(range: Ipv4Net, prefix_len: u8) -> Self {
+    fn new(range: IpNet, prefix_len: u8) -> Self {
         Self {
             range,
             prefix_len,
@@ -40,7 +42,7 @@ impl CidrSet {
         }
     }
 
-    fn occupy(&mut self, uid: &str, subnet: Ipv4Net) {
+    fn occupy(&mut self, uid: &str, subnet: IpNet) {
         if self.by_node_uid.get(uid) != Some(&subnet) {
             self.release(uid);
             self.by_node_uid.insert(uid.to_owned(), subnet);
@@ -57,73 +59,75 @@ impl CidrSet {
     }
 
     /// Returns the subnet that the node has, or else allocates the lowest free one.
-    fn allocate_for(&mut self, uid: &str) -> Option<Ipv4Net> {
+    fn allocate_for(&mut self, uid: &str) -> Option<IpNet> {
         if let Some(subnet) = self.by_node_uid.get(uid) {
             return Some(*subnet);
         }
-        let size = 1_u64 << (32 - self.prefix_len);
-        let mut start = self.search_start.max(self.range.network().to_bits().into());
         loop {
-            let subnet = Ipv4Net::new(u32::try_from(start).ok()?.into(), self.prefix_len).ok()?;
-            if !self.range.contains(&subnet) {
-                return None;
-            }
+            let subnet = IpNet::new(address_at(self.range, self.search_start)?, self.prefix_len).ok()?;
             let Some(taken) = self.overlapping(subnet) else {
                 self.occupy(uid, subnet);
                 return Some(subnet);
             };
-            start = (u64::from(taken.broadcast().to_bits()) + 1).next_multiple_of(size);
-            self.search_start = start;
+            self.search_start = offset_of(self.range, taken.broadcast().max(subnet.broadcast()))?.checked_add(1)?;
         }
     }
 
     /// Returns a subnet in use that lies inside `subnet` or contains it.
-    fn overlapping(&self, subnet: Ipv4Net) -> Option<Ipv4Net> {
+    fn overlapping(&self, subnet: IpNet) -> Option<IpNet> {
         let inside = self.use_counts.range(subnet..).next().map(|(used, _)| *used).filter(|used| subnet.contains(used));
-        let mut around = std::iter::successors(subnet.supernet(), Ipv4Net::supernet);
+        let mut around = std::iter::successors(subnet.supernet(), IpNet::supernet);
         inside.or_else(|| around.find(|wider| self.use_counts.contains_key(wider)))
     }
 }
 
 pub(crate) struct CidrAllocator {
-    subnets: Arc<Mutex<CidrSet>>,
+    /// The primary family comes first.
+    families: Arc<Mutex<Vec<CidrSet>>>,
     _subscription: Subscription,
 }
 
 impl CidrAllocator {
     /// Starts following the nodes. Whenever a subnet is released, the nodes that wait for one are added to `queue`.
     pub(crate) fn new(context: &ControllerContext, config: &Config, queue: WorkQueue) -> Self {
-        let subnets = Arc::new(Mutex::new(CidrSet::new(config.cluster_cidr, config.node_cidr_mask_size)));
-        let shared_subnets = subnets.clone();
+        let families = config.cluster_cidr.iter().map(|range| CidrSet::new(range, config.mask_size(range).1));
+        let families = Arc::new(Mutex::new(families.collect::<Vec<_>>()));
+        let shared_families = families.clone();
         let _subscription = context.nodes.on_change(move |before, after| {
-            let mut subnets = shared_subnets.lock();
-            if let Some(node) = after {
-                if let Ok(subnet) = node.spec.pod_cidr.parse::<Ipv4Net>() {
-                    subnets.occupy(&node.metadata.uid, subnet.trunc());
+            for subnets in &mut *shared_families.lock() {
+                if let Some(node) = after {
+                    let is_ipv4 = subnets.range.addr().is_ipv4();
+                    let mut held = node.spec.pod_cidrs.iter().filter_map(|subnet| subnet.parse::<IpNet>().ok());
+                    if let Some(subnet) = held.find(|subnet| subnet.addr().is_ipv4() == is_ipv4) {
+                        subnets.occupy(&node.metadata.uid, subnet.trunc());
+                    }
+                } else if let Some(node) = before {
+                    subnets.release(&node.metadata.uid);
+                    std::mem::take(&mut subnets.waiting).into_iter().for_each(|key| queue.add(key));
                 }
-            } else if let Some(node) = before {
-                subnets.release(&node.metadata.uid);
-                std::mem::take(&mut subnets.waiting).into_iter().for_each(|key| queue.add(key));
             }
         });
-        Self { subnets, _subscription }
+        Self { families, _subscription }
     }
 
-    /// Returns the subnet to write to `node`, or `None` if it already has one or none is free.
-    pub(crate) fn allocate(&self, node: &Node, context: &ControllerContext) -> Option<Ipv4Net> {
+    /// Returns the subnets to write to `node`, or `None` if it already has any or a family has none free.
+    pub(crate) fn allocate(&self, node: &Node, context: &ControllerContext) -> Option<Vec<IpNet>> {
         // The node is read again under the lock. If it had been deleted already, nothing would release its subnet.
-        let mut subnets = self.subnets.lock();
+        let mut families = self.families.lock();
         context
             .nodes
             .get(&node.key())
             .filter(|now| now.metadata.uid == node.metadata.uid && now.spec.pod_cidr.is_empty())?;
-        let subnet = subnets.allocate_for(&node.metadata.uid);
-        if subnet.is_none() && subnets.waiting.insert(node.key()) {
-            let message = format!("No pod subnet is left in {}", subnets.range);
-            tracing::warn!(node = node.metadata.name, "{message}");
-            context.cidr_recorder.normal(node.reference(), "CIDRNotAvailable", message);
-        }
-        subnet
+        let allocate = |subnets: &mut CidrSet| {
+            let subnet = subnets.allocate_for(&node.metadata.uid);
+            if subnet.is_none() && subnets.waiting.insert(node.key()) {
+                let message = format!("No pod subnet is left in {}", subnets.range);
+                tracing::warn!(node = node.metadata.name, "{message}");
+                context.cidr_recorder.normal(node.reference(), "CIDRNotAvailable", message);
+            }
+            subnet
+        };
+        families.iter_mut().map(allocate).collect()
     }
 }
 
@@ -135,8 +139,10 @@ mod tests {
         CidrSet::new(range.parse().unwrap(), 24)
     }
 
-    fn drain(subnets: &mut CidrSet) -> Vec<u8> {
-        (0..).map_while(|n| subnets.allocate_for(&format!("new{n}"))).map(|subnet| subnet.addr().octets()[2]).collect()
+    fn drain(subnets: &mut CidrSet) -> Vec<u128> {
+        let range = subnets.range;
+        let allocated = (0..).map_while(|n| subnets.allocate_for(&format!("new{n}")));
+        allocated.map(|subnet| offset_of(range, subnet.addr()).unwrap() / 256).collect()
     }
 
     #[test]
@@ -152,6 +158,12 @@ mod tests {
             existing.iter().for_each(|subnet| subnets.occupy(subnet, subnet.parse().unwrap()));
             assert_eq!(drain(&mut subnets), free, "{existing:?}");
         }
+    }
+
+    #[test]
+    fn ipv6_subnets_run_out_at_the_last_address() {
+        let mut subnets = CidrSet::new("ffff:ffff:ffff:ffff:ffff:ffff:ffff:fe00/119".parse().unwrap(), 120);
+        assert_eq!(drain(&mut subnets), [0, 1]);
     }
 
     #[test]

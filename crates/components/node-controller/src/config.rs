@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use coracle_flags::period;
-use ipnet::Ipv4Net;
+use coracle_objects::IpRanges;
+use ipnet::IpNet;
 
 /// The node controller's settings.
 #[derive(Clone, Debug, clap::Args)]
@@ -32,12 +33,18 @@ pub struct Config {
     /// A zone is unhealthy when this share of its nodes, and at least three, are not ready
     #[arg(long, value_name = "FRACTION", default_value = "0.55", value_parser = parse_fraction)]
     pub unhealthy_zone_threshold: f64,
-    /// The IPv4 range from which each node gets a subnet for its pods
-    #[arg(long, value_name = "CIDR", default_value = "10.128.0.0/9", value_parser = parse_range)]
-    pub cluster_cidr: Ipv4Net,
-    /// The prefix length of each node's subnet
-    #[arg(long, value_name = "BITS", default_value = "24", value_parser = clap::value_parser!(u8).range(1..=30))]
-    pub node_cidr_mask_size: u8,
+    /// The range from which each node gets a subnet for its pods. For dual stack, give an IPv4 and an IPv6 range
+    #[arg(long, value_name = "CIDR[,CIDR]", default_value = "10.128.0.0/9")]
+    pub cluster_cidr: IpRanges,
+    /// The prefix length of each node's subnet, in a cluster of one IP family [default: 24 for IPv4, 64 for IPv6]
+    #[arg(long, value_name = "BITS", conflicts_with_all = ["node_cidr_mask_size_ipv4", "node_cidr_mask_size_ipv6"])]
+    pub node_cidr_mask_size: Option<u8>,
+    /// The prefix length of each node's IPv4 subnet
+    #[arg(long, value_name = "BITS", default_value = "24")]
+    pub node_cidr_mask_size_ipv4: u8,
+    /// The prefix length of each node's IPv6 subnet
+    #[arg(long, value_name = "BITS", default_value = "64")]
+    pub node_cidr_mask_size_ipv6: u8,
     /// A file with the name of each machine on a line. An unhealthy node whose name has left it is deleted
     #[arg(long, value_name = "FILE")]
     pub machine_inventory_file: Option<PathBuf>,
@@ -55,17 +62,32 @@ impl Default for Config {
 impl Config {
     /// Checks the flags against each other.
     pub fn validate(&self) -> anyhow::Result<()> {
-        let range = self.cluster_cidr;
-        let size = self.node_cidr_mask_size;
         anyhow::ensure!(
-            (range.prefix_len()..=30).contains(&size),
-            "--node-cidr-mask-size {size} must be between the prefix length of --cluster-cidr {range} and 30"
+            self.node_cidr_mask_size.is_none() || self.cluster_cidr.secondary().is_none(),
+            "with two ranges in --cluster-cidr, give --node-cidr-mask-size-ipv4 or -ipv6 and not --node-cidr-mask-size"
         );
+        for range in self.cluster_cidr.iter() {
+            let (flag, size) = self.mask_size(range);
+            let longest = range.max_prefix_len() - 2;
+            anyhow::ensure!(
+                (range.prefix_len().max(1)..=longest).contains(&size),
+                "{flag} {size} must be between the prefix length of --cluster-cidr {range} and {longest}"
+            );
+        }
         anyhow::ensure!(
             self.node_monitor_grace_period >= Duration::from_millis(100),
             "--node-monitor-grace-period must be at least 100ms"
         );
         Ok(())
+    }
+
+    /// Returns the prefix length of the nodes' subnets in one of the ranges, after the flag that sets it.
+    pub fn mask_size(&self, range: IpNet) -> (&'static str, u8) {
+        match (self.node_cidr_mask_size, range) {
+            (Some(size), _) => ("--node-cidr-mask-size", size),
+            (None, IpNet::V4(_)) => ("--node-cidr-mask-size-ipv4", self.node_cidr_mask_size_ipv4),
+            (None, IpNet::V6(_)) => ("--node-cidr-mask-size-ipv6", self.node_cidr_mask_size_ipv6),
+        }
     }
 
     /// Returns the time between health checks. There must be several within one grace period, or the monitor could not
@@ -88,10 +110,6 @@ fn parse_cluster_name(text: &str) -> Result<String, &'static str> {
     is_name.then(|| text.to_owned()).ok_or("expected a name without slashes or spaces")
 }
 
-fn parse_range(text: &str) -> Result<Ipv4Net, &'static str> {
-    text.parse().map(|range: Ipv4Net| range.trunc()).map_err(|_| "expected an IPv4 range such as 10.128.0.0/9")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -107,7 +125,7 @@ mod tests {
     #[test]
     fn a_subnet_cannot_be_larger_than_the_range() {
         assert!(Config::default().validate().is_ok());
-        let error = Config { node_cidr_mask_size: 8, ..Config::default() }.validate().unwrap_err();
+        let error = Config { node_cidr_mask_size: Some(8), ..Config::default() }.validate().unwrap_err();
         assert!(error.to_string().contains("--cluster-cidr 10.128.0.0/9"));
     }
 }

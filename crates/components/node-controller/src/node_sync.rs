@@ -34,8 +34,8 @@ impl NodeSync<'_> {
         let context = self.context;
         let Some(node) = context.nodes.get(&key) else { return Ok(Requeue::OnChange) };
         let mut changes = json!({});
-        if let Some(subnet) = self.cidr_allocator.allocate(&node, context) {
-            changes["spec"] = json!({"podCIDR": subnet, "podCIDRs": [subnet]});
+        if let Some(subnets) = self.cidr_allocator.allocate(&node, context) {
+            changes["spec"] = json!({"podCIDR": subnets.first(), "podCIDRs": subnets});
         }
         if let Some(taints) = taints::no_schedule_taints(&node, context.clock.now()) {
             changes["spec"]["taints"] = json!(taints);

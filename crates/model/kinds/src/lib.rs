@@ -27,6 +27,7 @@ mod value_ext;
 pub use builtin::{builtin, component_status};
 pub use column::age;
 pub use groups::admission_registration::webhook::{validate_review_versions, validate_webhook_client};
+pub use groups::core::service::validate_cluster_ips;
 pub use groups::core::validate_binding;
 pub use kind::{Kind, Scale, Subresource};
 pub use path_check::with_path_checks;

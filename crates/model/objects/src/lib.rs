@@ -11,11 +11,13 @@
 #![doc(hidden)]
 
 pub mod budget;
+pub mod certificate;
 pub mod csi;
 mod decode;
 mod lease;
 mod meta;
 mod namespace;
+pub mod network;
 pub mod node;
 pub mod pod;
 pub mod service;
@@ -28,6 +30,7 @@ pub use decode::from_json;
 pub use lease::{Lease, LeaseSpec};
 pub use meta::{Condition, ConditionStatus, ObjectMeta, ObjectReference, OwnerReference};
 pub use namespace::Namespace;
+pub use network::IpRanges;
 pub use node::Node;
 pub use pod::Pod;
 pub use service::Service;

@@ -47,6 +47,9 @@ impl Node {
 pub struct NodeSpec {
     #[serde(rename = "podCIDR")]
     pub pod_cidr: String,
+    /// The subnet of each IP family. The first is `pod_cidr`.
+    #[serde(rename = "podCIDRs")]
+    pub pod_cidrs: Vec<String>,
     #[serde(rename = "providerID")]
     pub provider_id: String,
     pub unschedulable: bool,

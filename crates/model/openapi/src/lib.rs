@@ -8,6 +8,7 @@
 
 mod custom;
 mod definitions;
+mod descriptions;
 mod gnostic;
 mod paths;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use coracle_kinds::Kind;
 
 pub use self::custom::SELECTABLE_FIELDS;
 use self::definitions::Definitions;
+pub use self::descriptions::add_descriptions;
 pub use self::gnostic::v2_protobuf;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,10 +12,10 @@ use std::time::Duration;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use coracle_api::Result;
+use coracle_objects::IpRanges;
 use coracle_registry::RegistryConfig;
 use coracle_registry::admission::{AdmissionConfig, plugin_names};
 use coracle_store::LocalStorage;
-use ipnet::Ipv4Net;
 
 pub use self::authentication::AuthenticationFlags;
 pub use self::replication::{AdvertiseAddress, ReplicationConfig};
@@ -56,9 +56,19 @@ pub struct Config {
     /// Accept client certificates signed by the authorities in this PEM file: CN is the user, and O the groups
     #[arg(long, value_name = "FILE")]
     pub client_ca_file: Option<PathBuf>,
-    /// The range of Services' cluster IPs
-    #[arg(long, default_value = "10.96.0.0/16", value_name = "CIDR", value_parser = parse_service_range)]
-    pub service_cluster_ip_range: Ipv4Net,
+    /// The range of Services' cluster IPs. For dual stack, give an IPv4 and an IPv6 range, with the primary one first
+    #[arg(long, default_value = "10.96.0.0/16", value_name = "CIDR[,CIDR]", value_parser = parse_service_range)]
+    pub service_cluster_ip_range: IpRanges,
+    /// With none, the kubernetes Service gets no Endpoints and no EndpointSlice
+    #[arg(long, default_value = "lease", value_name = "TYPE", value_parser = ["lease", "master-count", "none"], hide = true)]
+    pub endpoint_reconciler_type: String,
+    /// The address to publish as the endpoint of the `kubernetes` Service, in place of `bind_address`.
+    #[arg(skip)]
+    pub endpoint_address: Option<IpAddr>,
+    /// The texts for the OpenAPI documents, as [`coracle_openapi::add_descriptions`] takes them. Only the programs have
+    /// them, so that the Rust kit's build does not grow.
+    #[arg(skip)]
+    pub descriptions: Option<fn() -> &'static str>,
     /// The range of Services' node ports
     #[arg(long, default_value = "30000-32767", value_name = "FIRST-LAST", value_parser = parse_port_range)]
     pub service_node_port_range: RangeInclusive<u16>,
@@ -86,7 +96,7 @@ pub struct Config {
     pub idle_timeout: Duration,
     /// The range of pod IPs, in which no webhook is ever called. Each program sets it from its `--cluster-cidr`.
     #[arg(skip)]
-    pub pod_range: Option<Ipv4Net>,
+    pub pod_range: Option<IpRanges>,
     /// Whether the ClusterRole aggregation controller will run. If so, a new in-memory store may start with the
     /// aggregated rules already filled in.
     #[arg(skip)]
@@ -135,6 +145,7 @@ impl Config {
                 default_unreachable_toleration_seconds: self.default_unreachable_toleration_seconds,
             },
             service_cluster_ip_range: self.service_cluster_ip_range,
+            port: self.port,
             service_node_port_range: self.service_node_port_range.clone(),
             event_ttl: self.event_ttl,
             write_delay: self.write_delay,
@@ -148,9 +159,12 @@ impl Config {
     }
 }
 
-fn parse_service_range(text: &str) -> Result<Ipv4Net, &'static str> {
-    let range = text.parse().ok().filter(|range: &Ipv4Net| range.prefix_len() <= 29);
-    range.map(|range| range.trunc()).ok_or("expected an IPv4 range of at least 8 addresses, such as 10.96.0.0/16")
+fn parse_service_range(text: &str) -> Result<IpRanges, String> {
+    let ranges: IpRanges = text.parse()?;
+    match ranges.iter().find(|range| range.max_prefix_len() - range.prefix_len() < 3) {
+        Some(range) => Err(format!("{range} is too small: expected a range of at least 8 addresses")),
+        None => Ok(ranges),
+    }
 }
 
 fn parse_port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {

@@ -111,6 +111,11 @@ impl Credentials {
         &self.authority_certificate
     }
 
+    /// Returns the private key of the certificate authority.
+    pub(crate) fn authority_key(&self) -> anyhow::Result<KeyPair> {
+        Ok(KeyPair::from_pem(&self.authority_key)?)
+    }
+
     /// Returns the key that signs and verifies bearer tokens.
     pub(crate) fn token_key(&self) -> hmac::Key {
         hmac::Key::new(hmac::HMAC_SHA256, self.token_secret.as_bytes())
@@ -126,7 +131,7 @@ impl Credentials {
         &self,
         names: Vec<String>,
     ) -> anyhow::Result<(CertificateDer<'static>, PrivateKeyDer<'static>)> {
-        let issuer = Issuer::from_ca_cert_pem(&self.authority_certificate, KeyPair::from_pem(&self.authority_key)?)?;
+        let issuer = Issuer::from_ca_cert_pem(&self.authority_certificate, self.authority_key()?)?;
         let key = new_key()?;
         let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, "coracle-apiserver");

@@ -13,10 +13,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
 use coracle_api::ObjectKey;
+use coracle_objects::IpRanges;
 use coracle_proto::v1::SessionRequest;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_registry::storage::Reader;
-use ipnet::Ipv4Net;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 
@@ -35,19 +35,19 @@ pub(crate) type Connection = Box<dyn Io>;
 /// The cluster's Service and pod ranges.
 #[derive(Clone, Copy)]
 pub(crate) struct ClusterRanges {
-    pub(crate) services: Ipv4Net,
-    pub(crate) pods: Option<Ipv4Net>,
+    pub(crate) services: IpRanges,
+    pub(crate) pods: Option<IpRanges>,
 }
 
 impl ClusterRanges {
     /// Fails if `address` is in one of the ranges.
     fn ensure_outside(self, address: &SocketAddr) -> Result<(), DialError> {
-        let IpAddr::V4(ip) = address.ip().to_canonical() else { return Ok(()) };
+        let ip = address.ip().to_canonical();
         let refuse = |reason: String| Err(DialError::Failed(format!("{reason}; see --webhook-service")));
-        if self.services.contains(&ip) {
+        if self.services.contains(ip) {
             return refuse("a cluster IP is never dialled".to_owned());
         }
-        if self.pods.is_some_and(|pods| pods.contains(&ip)) {
+        if self.pods.is_some_and(|pods| pods.contains(ip)) {
             return refuse(format!("a pod's address is never dialled, and {ip} is in --cluster-cidr"));
         }
         Ok(())

@@ -6,6 +6,7 @@ mod health;
 mod membership;
 mod node_stream;
 mod service;
+mod signing;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -16,6 +17,7 @@ use coracle_proto::v1;
 use coracle_proto::v1::api_server::{ApiServer, SERVICE_NAME};
 use coracle_proto::v1::membership_server::{self, MembershipServer};
 use coracle_proto::v1::node_stream_server::{self, NodeStreamServer};
+use coracle_proto::v1::signing_server::{self, SigningServer};
 use coracle_registry::errors::unauthorized;
 use futures::FutureExt;
 use http::{Request, Response};
@@ -50,6 +52,7 @@ pub(crate) struct Grpc {
     clock: Clock,
     api: Service,
     membership: Service,
+    signing: Service,
     health: Service,
     node_streams: Service,
     /// The services that the program has added, by name. Only members of `system:masters` may call them.
@@ -63,6 +66,7 @@ impl Grpc {
         Self {
             clock: registry.clock().clone(),
             membership: Service::new(MembershipServer::new(membership::MembershipService(registry.clone()))),
+            signing: Service::new(SigningServer::new(signing::SigningService(state.clone()))),
             node_streams: Service::new(NodeStreamServer::new(node_stream::NodeStreamService(state.clone()))),
             api: Service::new(ApiServer::new(AggregatingService(service::ApiService(state.clone())))),
             health: Service::new(health.max_decoding_message_size(MAX_ANONYMOUS_MESSAGE_BYTES)),
@@ -87,6 +91,7 @@ impl Grpc {
         let service = match name {
             SERVICE_NAME => Some(&self.api),
             membership_server::SERVICE_NAME => Some(&self.membership),
+            signing_server::SERVICE_NAME => Some(&self.signing),
             node_stream_server::SERVICE_NAME => Some(&self.node_streams),
             "grpc.reflection.v1.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[0]),
             "grpc.reflection.v1alpha.ServerReflection" => REFLECTION.as_ref().map(|versions| &versions[1]),

@@ -34,6 +34,7 @@ mod rest;
 mod reverse_proxy;
 mod router;
 mod server;
+mod signer;
 mod state;
 mod tls;
 mod webhook;

@@ -16,12 +16,15 @@ use anyhow::Context;
 use coracle_api::{Clock, Revision};
 use coracle_registry::Registry;
 use coracle_registry::catalog::Catalog;
-use coracle_registry::controllers::{bootstrap, definitions, event_expiry};
+use coracle_registry::controllers::{
+    bootstrap, definitions, event_expiry, ip_addresses, kubernetes_service, token_use,
+};
 use coracle_store::{Replica, Store};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub(crate) use self::forward::ForwardLayer;
+use crate::advertised_address::AdvertisedAddress;
 use crate::config::Config;
 use crate::credentials::Credentials;
 
@@ -51,26 +54,31 @@ pub(crate) async fn start(
     registry: &Arc<Registry>,
     replica: Arc<dyn Replica>,
     authority: &str,
+    advertised: AdvertisedAddress,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<ForwardLayer> {
     let (revision_sender, definitions_revision) = watch::channel(Revision(0));
     tasks.spawn(definitions::share(registry.clone(), replica.clone(), revision_sender));
-    tasks.spawn(run_leader_tasks(registry.clone(), replica.clone()));
+    tasks.spawn(run_leader_tasks(registry.clone(), replica.clone(), advertised));
     while !bootstrap::has_run(registry.reader()) {
         Clock::system().sleep(BOOTSTRAP_POLL_INTERVAL).await;
     }
     ForwardLayer::new(registry.clone(), replica, definitions_revision, authority)
 }
 
-/// During each of this server's terms as the leader, creates any missing built-in objects and expires Events.
-async fn run_leader_tasks(registry: Arc<Registry>, replica: Arc<dyn Replica>) {
+/// During each of this server's terms as the leader, creates any missing built-in objects and runs the server's
+/// controllers.
+async fn run_leader_tasks(registry: Arc<Registry>, replica: Arc<dyn Replica>, advertised: AdvertisedAddress) {
     loop {
         let term = replica.elected().await;
         let bootstrap = async {
-            while let Err(error) = bootstrap::run_in_order(&registry).await {
+            while let Err(error) = bootstrap::run_in_order(&registry, advertised.without_lookup()).await {
                 tracing::warn!(%error, "cannot create the built-in objects yet");
                 Clock::system().sleep(BOOTSTRAP_RETRY_DELAY).await;
             }
+            let addresses = ip_addresses::start(registry.clone());
+            let service = async { kubernetes_service::run(registry.clone(), advertised.find().await).await };
+            futures::future::join3(addresses, service, token_use::run(registry.clone())).await;
         };
         let expiry = event_expiry::run(registry.clone());
         term.ended.run_until_cancelled(futures::future::join(bootstrap, expiry)).await;

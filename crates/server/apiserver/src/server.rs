@@ -12,7 +12,9 @@ use coracle_kubeconfig::Kubeconfig;
 use coracle_metrics::Metrics;
 use coracle_registry::attributes::{Identity, User};
 use coracle_registry::catalog::Catalog;
-use coracle_registry::controllers::{bootstrap, definitions, endpoints, event_expiry};
+use coracle_registry::controllers::{
+    bootstrap, definitions, event_expiry, ip_addresses, kubernetes_service, token_use,
+};
 use coracle_registry::request::Interceptor;
 use coracle_registry::storage::{self, State};
 use coracle_registry::{Registry, RegistryConfig, RegistryDependencies};
@@ -27,6 +29,7 @@ use tonic::server::NamedService;
 use tower::Service;
 use tower::util::BoxCloneSyncService;
 
+use crate::advertised_address::AdvertisedAddress;
 use crate::aggregation::{Aggregator, ExtensionClient, FrontProxy};
 use crate::config::Config;
 use crate::credentials::{self, Credentials};
@@ -38,7 +41,7 @@ use crate::node_streams::NodeStreams;
 use crate::router::Router;
 use crate::state::ServerState;
 use crate::webhook::HttpsWebhookClient;
-use crate::{advertised_address, bootstrap_token, listener, replication, tls};
+use crate::{bootstrap_token, listener, replication, tls};
 
 /// The dependencies that a program passes to its server in addition to the flags.
 pub struct ServerOptions {
@@ -77,6 +80,7 @@ impl Server {
         let socket = TcpListener::bind(address).await;
         let socket = socket.with_context(|| format!("cannot listen on {address}; choose another with --port"))?;
         let mut address = socket.local_addr()?;
+        config.port = address.port();
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
@@ -129,10 +133,13 @@ impl Server {
         }
         let tls = tls::configure(&credentials, &config)?;
         let mut tasks = JoinSet::new();
+        let advertised = AdvertisedAddress::new(&config);
         let forward = match replica.clone() {
-            Some(replica) => Some(replication::start(&registry, replica, credentials.authority(), &mut tasks).await?),
+            Some(replica) => {
+                Some(replication::start(&registry, replica, credentials.authority(), advertised, &mut tasks).await?)
+            }
             None => {
-                start_controllers(&registry, socket.local_addr()?, &mut tasks).await?;
+                start_controllers(&registry, advertised, &mut tasks).await?;
                 None
             }
         };
@@ -147,6 +154,7 @@ impl Server {
             dialer,
             credentials,
             idle_timeout: config.idle_timeout,
+            descriptions: config.descriptions,
         });
         let router = Router::new(state.clone(), forward);
         let cancel_on_drop = state.node_streams.closing.clone().drop_guard();
@@ -302,17 +310,15 @@ impl Server {
 /// Creates the built-in objects, and starts the background work of a server that has its store to itself.
 async fn start_controllers(
     registry: &Arc<Registry>,
-    listening: SocketAddr,
+    advertised: AdvertisedAddress,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<()> {
-    bootstrap::run(registry).await.context("cannot create the built-in objects")?;
+    bootstrap::run(registry, advertised.without_lookup()).await.context("cannot create the built-in objects")?;
     tasks.spawn(event_expiry::run(registry.clone()));
     tasks.spawn(definitions::start(registry.clone()));
+    tasks.spawn(ip_addresses::start(registry.clone()));
+    tasks.spawn(token_use::run(registry.clone()));
     let registry = registry.clone();
-    tasks.spawn(async move {
-        if let Some(ip) = advertised_address::find(listening.ip()).await {
-            endpoints::publish(&registry, SocketAddr::new(ip, listening.port())).await;
-        }
-    });
+    tasks.spawn(async move { kubernetes_service::run(registry, advertised.find().await).await });
     Ok(())
 }

@@ -21,4 +21,6 @@ pub(crate) struct ServerState {
     pub(crate) credentials: Credentials,
     /// How long a client may leave a WebSocket unread.
     pub(crate) idle_timeout: Duration,
+    /// Returns the texts for the OpenAPI documents, if the program has them.
+    pub(crate) descriptions: Option<fn() -> &'static str>,
 }

@@ -9,12 +9,12 @@ use coracle_api::{Clock, Result};
 use coracle_registry::authn::ClientCertificate;
 use coracle_registry::x509::{self, Roots};
 use parking_lot::Mutex;
+use ring::hmac;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
-use rustls::server::NoClientAuth;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CipherSuite, DigitallySignedStruct, DistinguishedName, ProtocolVersion, SignatureScheme};
@@ -25,6 +25,7 @@ use tower::BoxError;
 
 use crate::config::Config;
 use crate::credentials::Credentials;
+use crate::signer;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_SERVER_NAMES: [&str; 7] = [
@@ -61,7 +62,7 @@ fn certificate(credentials: &Credentials, config: &Config) -> anyhow::Result<Arc
     }
     let mut names: Vec<String> = DEFAULT_SERVER_NAMES.map(String::from).into();
     names.push(config.bind_address.to_string());
-    names.extend(config.service_cluster_ip_range.hosts().next().map(|address| address.to_string()));
+    names.extend(config.service_cluster_ip_range.first_host().map(|address| address.to_string()));
     names.extend(config.tls_san.iter().cloned());
     match &mut *LAST_ISSUED.lock() {
         Some((issuer, issued_names, issued)) if issuer == credentials.authority() && *issued_names == names => {
@@ -80,6 +81,9 @@ pub(crate) struct Tls {
     acceptor: TlsAcceptor,
     /// The authorities in `--client-ca-file`.
     client_roots: Option<Arc<Roots>>,
+    /// The cluster's own authority, which signs for CertificateSigningRequests.
+    own_roots: Arc<Roots>,
+    token_key: hmac::Key,
 }
 
 impl Tls {
@@ -89,20 +93,26 @@ impl Tls {
         stream: TcpStream,
     ) -> Result<(TlsStream<TcpStream>, Option<ClientCertificate>), BoxError> {
         let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await??;
-        let presented = stream.get_ref().1.peer_certificates().zip(self.client_roots.as_deref());
-        let now = Clock::system().now().unix_seconds();
-        let peer = presented.and_then(|(chain, roots)| ClientCertificate::verify(chain, roots, now));
+        let peer = stream.get_ref().1.peer_certificates().and_then(|chain| self.verify_client(chain));
         Ok((stream, peer))
+    }
+
+    fn verify_client(&self, chain: &[CertificateDer]) -> Option<ClientCertificate> {
+        let is_own = signer::has_own_serial_number(&self.token_key, chain.first()?);
+        match if is_own { Some(&self.own_roots) } else { self.client_roots.as_ref() } {
+            Some(roots) => ClientCertificate::verify(chain, roots, Clock::system().now().unix_seconds()),
+            None => Some(ClientCertificate::Rejected),
+        }
     }
 }
 
 /// Builds the TLS settings from the flags, issuing a certificate unless they name one.
 pub(crate) fn configure(credentials: &Credentials, config: &Config) -> anyhow::Result<Tls> {
     let client_roots = config.client_ca_file.as_deref().map(client_roots).transpose()?;
-    let client_verifier: Arc<dyn ClientCertVerifier> = match &client_roots {
-        Some(roots) => Arc::new(AnyClientCertificate { hints: roots.subjects().into_iter().map(Into::into).collect() }),
-        None => Arc::new(NoClientAuth),
-    };
+    let own_roots = Roots::from_pem(credentials.authority().as_bytes()).map(Arc::new);
+    let own_roots = own_roots.context("the credentials hold no certificate authority")?;
+    let hints = client_roots.iter().chain([&own_roots]).flat_map(|roots| roots.subjects()).map(Into::into).collect();
+    let client_verifier = Arc::new(AnyClientCertificate { hints });
     // Clients built on rustls offer P-384 first, which costs both sides milliseconds. Every client supports one of
     // these faster groups.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
@@ -115,7 +125,7 @@ pub(crate) fn configure(credentials: &Credentials, config: &Config) -> anyhow::R
         .with_cert_resolver(Arc::new(SingleCertAndKey::from(certificate(credentials, config)?)));
     tls.ignore_client_order = true;
     tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Tls { acceptor: Arc::new(tls).into(), client_roots })
+    Ok(Tls { acceptor: Arc::new(tls).into(), client_roots, own_roots, token_key: credentials.token_key() })
 }
 
 fn client_roots(file: &Path) -> anyhow::Result<Arc<Roots>> {

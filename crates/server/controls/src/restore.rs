@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use coracle_api::{Result, Status, Time};
 use coracle_json::Value;
+use coracle_objects::Resource;
+use coracle_objects::network::ServiceCIDR;
 use coracle_registry::Registry;
 use coracle_registry::catalog::{Kinds, ResourceInfo};
 use coracle_registry::object::Metadata;
@@ -73,6 +75,8 @@ async fn stage(
 ) -> Result<(Vec<(Write, Vec<Parent>)>, Vec<Box<dyn CommitGuard>>)> {
     merge_with_existing(registry, &mut objects, warnings)?;
     warn_of_missing_owners(registry, &objects, warnings);
+    // A Service keeps its address only if the range is known by the time that it is staged.
+    objects.sort_by_key(|imported| *imported.request.resource() != ServiceCIDR::RESOURCE);
     let in_file: HashSet<_> =
         objects.iter().map(|it| (it.request.served.collection.clone(), it.object.key())).collect();
     let mut writes = Vec::new();

@@ -2,6 +2,7 @@
 
 use coracle_api::{Labels, ObjectKey, Result, Status, Time};
 use coracle_json::Value;
+use coracle_objects::network::{self, ServiceCIDR};
 use coracle_registry::controllers::bootstrap::AUTHENTICATION_CONFIG_MAP;
 use coracle_registry::object::Metadata;
 use coracle_registry::storage::clock::time_past;
@@ -27,6 +28,8 @@ pub(crate) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, labels:
         api_services::COLLECTION => labels.contains_key(api_services::AUTOMANAGED),
         "leases.coordination.k8s.io" => key.namespace == "kube-node-lease",
         "priorityclasses.scheduling.k8s.io" => key.name.starts_with("system-"),
+        "ipaddresses.networking.k8s.io" => network::is_cluster_ip(labels),
+        "servicecidrs.networking.k8s.io" => key.name == ServiceCIDR::DEFAULT,
         _ => labels.contains_key(DEFAULT_RBAC_LABEL) && collection.ends_with(".rbac.authorization.k8s.io"),
     }
 }

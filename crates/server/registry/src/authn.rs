@@ -10,12 +10,13 @@ mod system_secret;
 mod token;
 mod token_file;
 pub(crate) mod token_request;
+pub(crate) mod token_secret;
 
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use coracle_api::Clock;
+use coracle_api::{Clock, ObjectKey, Result};
 use coracle_json::Value;
 use ring::hmac;
 
@@ -23,6 +24,7 @@ use self::bearer::TokenCache;
 pub use self::bootstrap_token::own::{NewBootstrapToken, OwnBootstrapTokens};
 pub use self::certificate::ClientCertificate;
 use self::token_file::TokenFile;
+use self::token_secret::UsedSecrets;
 use crate::attributes::User;
 use crate::storage::Reader;
 
@@ -65,6 +67,7 @@ pub struct Authenticator {
     /// Credentials expire by the system clock, so that advancing the cluster's clock does not lock clients out.
     system_clock: Clock,
     token_cache: TokenCache,
+    pub(crate) used_secrets: UsedSecrets,
 }
 
 impl Authenticator {
@@ -83,6 +86,7 @@ impl Authenticator {
             cluster_clock,
             system_clock: Clock::system(),
             token_cache: TokenCache::default(),
+            used_secrets: UsedSecrets::default(),
         })
     }
 
@@ -95,6 +99,11 @@ impl Authenticator {
     /// Signs a token for this user. It stays valid until the cluster's secret changes.
     pub fn token_for(&self, user: &User) -> String {
         token::sign(&self.token_key, token::KUBECONFIG, user)
+    }
+
+    /// Signs the token for a stored Secret of type `kubernetes.io/service-account-token`.
+    pub fn token_for_secret(&self, secret: &ObjectKey) -> Result<String> {
+        token_secret::issue(self, secret)
     }
 
     /// Authenticates a bearer token. Returns `None` if it is invalid or is not meant for this server.

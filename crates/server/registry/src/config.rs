@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ipnet::Ipv4Net;
+use coracle_objects::IpRanges;
 
 use crate::admission::AdmissionConfig;
 use crate::authn::AuthenticationConfig;
@@ -18,8 +18,11 @@ pub struct RegistryConfig {
     pub authorizes_nodes: bool,
     /// The settings of admission.
     pub admission: AdmissionConfig,
-    /// The range of Services' cluster IPs. Its first address is the API server's own.
-    pub service_cluster_ip_range: Ipv4Net,
+    /// The ranges of the default ServiceCIDR, which also give the cluster's IP families. The first address is the API
+    /// server's own.
+    pub service_cluster_ip_range: IpRanges,
+    /// The port on which the API server listens.
+    pub port: u16,
     /// The range of Services' node ports.
     pub service_node_port_range: RangeInclusive<u16>,
     /// How long an event is kept after its last write.

@@ -3,6 +3,8 @@
 
 pub mod bootstrap;
 pub mod definitions;
-pub mod endpoints;
 pub mod event_expiry;
 pub mod local_api_services;
+pub mod ip_addresses;
+pub mod kubernetes_service;
+pub mod token_use;

@@ -17,7 +17,7 @@ use crate::authz::Authorizer;
 use crate::catalog::{Catalog, ResourceInfo};
 use crate::config::RegistryConfig;
 use crate::conversion::Converter;
-use crate::hooks::{ComponentStatuses, HookInputs, Hooks};
+use crate::hooks::{AddressProgress, ComponentStatuses, HookInputs, Hooks};
 use crate::object::{Metadata, Object};
 use crate::request::{Document, Interceptor, Request, RequestContext, WatchStream, decode};
 use crate::resources::NAMESPACES;
@@ -53,6 +53,7 @@ pub struct Registry {
     pipeline: Arc<Pipeline>,
     interceptor: Option<Arc<dyn Interceptor>>,
     component_statuses: Arc<ComponentStatuses>,
+    address_progress: AddressProgress,
 }
 
 impl Registry {
@@ -68,11 +69,14 @@ impl Registry {
             Arc::new(Authenticator::new(config.authentication.clone(), token_key, reader.clone(), clock.clone())?);
         let authorizer = Arc::new(Authorizer::new(reader.clone(), config.authorizes_nodes));
         let component_statuses = Arc::default();
+        let address_progress = AddressProgress::default();
         let hooks = Hooks::new(HookInputs {
             reader: &reader,
             catalog: &catalog,
             authorizer: &authorizer,
             component_statuses: &component_statuses,
+            authenticator: &authenticator,
+            address_progress: &address_progress,
             service_cluster_ip_range: config.service_cluster_ip_range,
             service_node_port_range: config.service_node_port_range.clone(),
         });
@@ -95,11 +99,15 @@ impl Registry {
             let write_delay = config.write_delay;
             Pipeline { catalog, converter, storage, authenticator, authorizer, admission, hooks, clock, write_delay }
         });
-        Ok(Self { config, pipeline, interceptor, component_statuses })
+        Ok(Self { config, pipeline, interceptor, component_statuses, address_progress })
     }
 
     pub(crate) fn config(&self) -> &RegistryConfig {
         &self.config
+    }
+
+    pub(crate) fn address_progress(&self) -> &AddressProgress {
+        &self.address_progress
     }
 
     /// The kinds that are served.

@@ -12,13 +12,14 @@ mod network_policy;
 mod propagation;
 mod rbac;
 mod resource_claim;
+mod secret;
 mod service;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use coracle_objects::IpRanges;
 use foldhash::HashMap;
-use ipnet::Ipv4Net;
 
 use self::certificate_request::CertificateRequestHooks;
 pub(crate) use self::component_status::ComponentStatuses;
@@ -29,7 +30,10 @@ use self::network_policy::NetworkPolicyHooks;
 use self::propagation::{EventHooks, JobHooks, ReplicationControllerHooks};
 use self::rbac::RbacHooks;
 use self::resource_claim::ResourceClaimHooks;
+use self::secret::SecretHooks;
+pub(crate) use self::service::AddressProgress;
 use self::service::ServiceHooks;
+use crate::authn::Authenticator;
 use crate::authz::{Authorizer, policy};
 use crate::catalog::Catalog;
 use crate::request::Request;
@@ -41,7 +45,9 @@ pub(crate) struct HookInputs<'a> {
     pub(crate) catalog: &'a Arc<Catalog>,
     pub(crate) authorizer: &'a Arc<Authorizer>,
     pub(crate) component_statuses: &'a Arc<ComponentStatuses>,
-    pub(crate) service_cluster_ip_range: Ipv4Net,
+    pub(crate) authenticator: &'a Arc<Authenticator>,
+    pub(crate) address_progress: &'a AddressProgress,
+    pub(crate) service_cluster_ip_range: IpRanges,
     pub(crate) service_node_port_range: RangeInclusive<u16>,
 }
 
@@ -59,8 +65,12 @@ impl KindHooks for NoHooks {}
 impl Hooks {
     pub(crate) fn new(inputs: HookInputs) -> Self {
         let HookInputs { reader, catalog, authorizer, .. } = inputs;
-        let services =
-            ServiceHooks::new(reader.clone(), inputs.service_cluster_ip_range, inputs.service_node_port_range);
+        let services = ServiceHooks::new(
+            reader.clone(),
+            inputs.service_cluster_ip_range,
+            inputs.service_node_port_range,
+            inputs.address_progress.clone(),
+        );
         let resource_claims = Arc::new(ResourceClaimHooks { reader: reader.clone() });
         let mut table: Vec<(&str, Arc<dyn KindHooks>)> = vec![
             ("certificatesigningrequests.certificates.k8s.io", Arc::new(CertificateRequestHooks)),
@@ -73,6 +83,8 @@ impl Hooks {
             ("replicationcontrollers", Arc::new(ReplicationControllerHooks)),
             ("resourceclaims.resource.k8s.io", resource_claims.clone()),
             ("resourceclaimtemplates.resource.k8s.io", resource_claims),
+            ("secrets", Arc::new(SecretHooks { authenticator: inputs.authenticator.clone() })),
+            ("servicecidrs.networking.k8s.io", Arc::new(services.for_service_cidrs())),
             ("services", Arc::new(services)),
         ];
         let rbac: Arc<dyn KindHooks> = Arc::new(RbacHooks { authorizer: authorizer.clone() });
@@ -102,12 +114,16 @@ mod tests {
     fn every_hook_belongs_to_a_collection_that_is_served() {
         let reader = Reader::new(Store::memory(Default::default()));
         let catalog = Arc::new(Catalog::builtin());
+        let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"key");
+        let authenticator = Authenticator::new(Default::default(), key, reader.clone(), coracle_api::Clock::system());
         let hooks = Hooks::new(HookInputs {
             reader: &reader,
             catalog: &catalog,
             authorizer: &Arc::new(Authorizer::new(reader.clone(), true)),
             component_statuses: &Arc::default(),
-            service_cluster_ip_range: Ipv4Net::default(),
+            authenticator: &Arc::new(authenticator.unwrap()),
+            address_progress: &AddressProgress::default(),
+            service_cluster_ip_range: "10.96.0.0/16".parse().unwrap(),
             service_node_port_range: 30000..=32767,
         });
         let kinds = catalog.snapshot();

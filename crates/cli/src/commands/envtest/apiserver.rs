@@ -87,6 +87,7 @@ fn config(flags: &[Flag], extras: &str, folder: Option<&Path>) -> anyhow::Result
     let up = up.mut_arg("write_delay", |flag| flag.default_value(WRITE_DELAY));
     let mut defaults = Vec::from_iter(folder.is_none().then(|| "--memory".to_owned()));
     let mut arguments = admission_arguments(flags)?;
+    let mut endpoint_address = None;
     for flag in flags {
         match (flag.name.as_str(), flag.value.as_deref()) {
             ("secure-port", Some(port)) => arguments.push(format!("--port={port}")),
@@ -94,6 +95,10 @@ fn config(flags: &[Flag], extras: &str, folder: Option<&Path>) -> anyhow::Result
                 format!("--tls-cert-file={dir}/apiserver.crt"),
                 format!("--tls-private-key-file={dir}/apiserver.key"),
             ]),
+            ("advertise-address", Some("") | None) => {}
+            ("advertise-address", Some(address)) => {
+                endpoint_address = Some(address.parse().map_err(|_| unsupported_flag(flag, "expected an IP address"))?)
+            }
             ("etcd-servers" | "etcd-prefix" | "enable-admission-plugins" | "disable-admission-plugins", _) => {}
             ("dir", _) => return Err(unsupported_flag(flag, "objects are kept in etcd's --data-dir")),
             // The flag of that name in `coracle up` lets Docker run privileged containers, which is another matter.
@@ -113,7 +118,8 @@ fn config(flags: &[Flag], extras: &str, folder: Option<&Path>) -> anyhow::Result
     }
     let parsed = up.try_get_matches_from(defaults.into_iter().chain(arguments));
     let config = parsed.and_then(|matches| Config::from_arg_matches(&matches));
-    let config = config.map_err(|error| anyhow!("{}", first_paragraph(&error)))?;
+    let mut config = config.map_err(|error| anyhow!("{}", first_paragraph(&error)))?;
+    config.apiserver.endpoint_address = endpoint_address;
     Ok(if ["gc", "controllers"].contains(&extras) {
         Config { controllers_only: true, nodes: Some(0), ..config }
     } else {

@@ -8,7 +8,6 @@ use super::go_flags::Flag;
 ///
 /// A name that ends in `-` is a prefix.
 const WITHOUT_EFFECT: &[&str] = &[
-    "advertise-address",
     "aggregator-reject-forwarding-redirect",
     "allow-metric-labels",
     "allow-metric-labels-manifest",
@@ -26,7 +25,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "enable-aggregator-routing",
     "enable-priority-and-fairness",
     "encryption-provider-",
-    "endpoint-reconciler-type",
     "etcd-cafile",
     "etcd-certfile",
     "etcd-count-metric-poll-period",

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use coracle_api::Time;
 use coracle_objects::pod::{ContainerState, ContainerStatus, Phase, PodStatus, Running, Terminated, Waiting};
 use coracle_objects::{Condition, Pod};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::conditions::{is_container_ready, pod_conditions};
@@ -131,11 +131,11 @@ struct OwnedStatusFields<'a> {
     #[serde(rename = "hostIP")]
     host_ip: &'a str,
     #[serde(rename = "hostIPs")]
-    host_ips: Option<[Address<'a>; 1]>,
+    host_ips: Addresses<'a>,
     #[serde(rename = "podIP")]
     pod_ip: &'a str,
     #[serde(rename = "podIPs")]
-    pod_ips: Option<[Address<'a>; 1]>,
+    pod_ips: Addresses<'a>,
     start_time: Option<Time>,
     init_container_statuses: &'a [ContainerStatus],
     container_statuses: &'a [ContainerStatus],
@@ -143,15 +143,23 @@ struct OwnedStatusFields<'a> {
     ephemeral_container_statuses: &'a [ContainerStatus],
 }
 
-#[derive(PartialEq, Serialize)]
-struct Address<'a> {
-    ip: &'a str,
+/// The list `hostIPs` or `podIPs`: the primary address, which may be empty, and the one of the other IP family.
+#[derive(PartialEq)]
+struct Addresses<'a>(&'a str, Option<IpAddr>);
+
+impl Serialize for Addresses<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(primary, secondary) = self;
+        if primary.is_empty() {
+            return serializer.serialize_none();
+        }
+        serializer.collect_seq(std::iter::once(json!({"ip": primary})).chain(secondary.map(|ip| json!({"ip": ip}))))
+    }
 }
 
 impl<'a> OwnedStatusFields<'a> {
     /// Borrows those fields from `status`, with only the conditions whose types are in `owned_conditions`.
     fn of(status: &'a PodStatus, owned_conditions: &[Condition]) -> Self {
-        let list = |ip: &'a str| (!ip.is_empty()).then_some([Address { ip }]);
         Self {
             observed_generation: status.observed_generation,
             phase: status.phase,
@@ -162,9 +170,9 @@ impl<'a> OwnedStatusFields<'a> {
                 .filter_map(|condition| Condition::find(&status.conditions, &condition.r#type))
                 .collect(),
             host_ip: &status.host_ip,
-            host_ips: list(&status.host_ip),
+            host_ips: Addresses(&status.host_ip, status.secondary_host_ip),
             pod_ip: &status.pod_ip,
-            pod_ips: list(&status.pod_ip),
+            pod_ips: Addresses(&status.pod_ip, status.secondary_pod_ip),
             start_time: status.start_time,
             init_container_statuses: &status.init_container_statuses,
             container_statuses: &status.container_statuses,
@@ -183,7 +191,14 @@ pub(crate) fn status_patch(pod: &Pod, status: &PodStatus) -> Option<Value> {
     if current == desired || (current.phase == desired.phase && to_json(&current) == to_json(&desired)) {
         return None;
     }
+    let changed_lists =
+        [("hostIPs", &current.host_ips, &desired.host_ips), ("podIPs", &current.pod_ips, &desired.pod_ips)]
+            .map(|(list, current, desired)| (!current.0.is_empty() && current != desired).then_some(list));
     let mut desired = json!(desired);
+    // The lists merge by address, so an old address would stay beside the new one.
+    for list in changed_lists.into_iter().flatten() {
+        desired[list].as_array_mut().into_iter().for_each(|items| items.push(json!({"$patch": "replace"})));
+    }
     let spec = &pod.spec;
     for (list, containers) in
         [("initContainerStatuses", &spec.init_containers), ("containerStatuses", &spec.containers)]

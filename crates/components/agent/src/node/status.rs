@@ -63,10 +63,11 @@ impl<'a> StatusReport<'a> {
         Self { machine, runtime_version, node, capacity, allocatable }
     }
 
-    fn addresses(&self) -> [NodeAddress; 3] {
-        let Machine { internal_ip, external_ip, name, .. } = self.machine;
-        [("InternalIP", internal_ip.to_string()), ("ExternalIP", external_ip.to_string()), ("Hostname", name.clone())]
-            .map(|(r#type, address)| NodeAddress { r#type: r#type.to_owned(), address })
+    fn addresses(&self) -> Vec<NodeAddress> {
+        let Machine { internal_ip, secondary_ip, external_ip, name, .. } = self.machine;
+        let internal = std::iter::once(internal_ip).chain(secondary_ip).map(|ip| ("InternalIP", ip.to_string()));
+        let all = internal.chain([("ExternalIP", external_ip.to_string()), ("Hostname", name.clone())]);
+        all.map(|(r#type, address)| NodeAddress { r#type: r#type.to_owned(), address }).collect()
     }
 
     /// Returns whether the Node's stored status needs correcting.
@@ -80,7 +81,20 @@ impl<'a> StatusReport<'a> {
             || !CONDITIONS.iter().all(is_unchanged)
     }
 
-    /// Returns the status, for a create or for a strategic merge patch.
+    /// Returns the status for a strategic merge patch. Addresses merge by their type, so a list with two InternalIPs
+    /// has to be replaced as a whole.
+    pub(super) fn to_patch(&self, now: Time) -> Value {
+        let mut status = self.to_json(now);
+        let stored_ips = self.node.status.addresses.iter().filter(|address| address.r#type == "InternalIP").count();
+        if let Some(addresses) = status["addresses"].as_array_mut()
+            && (self.machine.secondary_ip.is_some() || stored_ips > 1)
+        {
+            addresses.push(json!({"$patch": "replace"}));
+        }
+        status
+    }
+
+    /// Returns the status, for a create.
     pub(super) fn to_json(&self, now: Time) -> Value {
         let conditions = CONDITIONS.map(|(r#type, is_true, reason, message)| {
             Condition { last_heartbeat_time: Some(now), ..Condition::new(r#type, is_true, reason, message) }

@@ -2,12 +2,14 @@
 //! I/O.
 
 use std::collections::{HashMap, HashSet};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
+use coracle_objects::network::address_at;
 use coracle_objects::node::Effect;
 use coracle_objects::{Node, Pod};
 use coracle_placement::{ResourceAmounts, Usage, matches_node, untolerated_taint};
-use ipnet::Ipv4Net;
+
+use super::subnets::PodSubnets;
 
 const OS_LABEL: &str = "kubernetes.io/os";
 
@@ -19,8 +21,8 @@ pub(super) struct NodeAllocations {
     usage: HashMap<String, Usage>,
     /// The address of each pod, by its uid. A reserved address is its own key.
     addresses: HashMap<String, IpAddr>,
-    /// The address that was assigned last, after which the next search begins.
-    last_address: Option<Ipv4Addr>,
+    /// The offset in the subnet at which the next search for an address begins.
+    next_offset: u128,
 }
 
 impl NodeAllocations {
@@ -94,17 +96,17 @@ impl NodeAllocations {
 
     /// Assigns addresses round-robin, so that each is reused as late as possible. The first address of the subnet is
     /// left for a gateway.
-    pub(super) fn assign_address(&mut self, uid: &str, subnet: Ipv4Net) -> Option<IpAddr> {
+    pub(super) fn assign_address(&mut self, uid: &str, subnets: PodSubnets) -> Option<IpAddr> {
         self.addresses.remove(uid);
         let taken: HashSet<&IpAddr> = self.addresses.values().collect();
-        let hosts = u64::from(subnet.network().to_bits()) + 2..u64::from(subnet.broadcast().to_bits());
-        let next = self.last_address.map(|last| u64::from(last.to_bits()) + 1).filter(|next| hosts.contains(next));
-        let next = next.unwrap_or(hosts.start);
-        let candidates = (next..hosts.end).chain(hosts.start..next).filter_map(|bits| u32::try_from(bits).ok());
-        let free = candidates.map(Ipv4Addr::from_bits).find(|ip| !taken.contains(&IpAddr::V4(*ip)))?;
-        self.last_address = Some(free);
-        self.addresses.insert(uid.to_owned(), free.into());
-        Some(free.into())
+        let hosts = 2..=subnets.last_offset();
+        let next = if hosts.contains(&self.next_offset) { self.next_offset } else { *hosts.start() };
+        let offsets = (next..=*hosts.end()).chain(*hosts.start()..next);
+        let mut candidates = offsets.filter_map(|offset| Some((offset, address_at(subnets.primary, offset)?)));
+        let (offset, free) = candidates.find(|(_, ip)| !taken.contains(ip))?;
+        self.next_offset = offset.saturating_add(1);
+        self.addresses.insert(uid.to_owned(), free);
+        Some(free)
     }
 }
 
@@ -146,11 +148,13 @@ mod tests {
     #[test]
     fn addresses_are_assigned_round_robin_and_run_out() {
         let mut allocations = NodeAllocations::default();
-        let subnet = "10.0.0.0/29".parse().unwrap();
+        let spec = json!({"podCIDR": "10.0.0.0/24", "podCIDRs": ["10.0.0.0/24", "fd00::/125"]});
+        let subnet = PodSubnets::of(&parse(json!({"spec": spec}))).unwrap();
         allocations.addresses.insert("adopted".to_owned(), [10, 0, 0, 3].into());
         allocations.assign_address("brief", subnet);
         allocations.release("brief");
         let all: Vec<_> = (0..).map_while(|n| allocations.assign_address(&n.to_string(), subnet)).collect();
-        assert_eq!(all, [4, 5, 6, 2].map(|host| IpAddr::from([10, 0, 0, host])));
+        assert_eq!(all, [4, 5, 6, 7, 2].map(|host| IpAddr::from([10, 0, 0, host])));
+        assert_eq!(subnet.secondary_address(all[0]), "fd00::4".parse().ok());
     }
 }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::allocations::NodeAllocations;
 use super::dependencies::{self, Dependency, DependencyWatches};
+use super::subnets::PodSubnets;
 use crate::agent::Agent;
 use crate::lifecycle::{DEADLINE_EXCEEDED_MESSAGE, PodAction, PodContainer, PodHistory, PodState, pod_containers};
 use crate::runtime::{ContainerInstance, PullStatus, Rejection, SandboxStatus};
@@ -190,11 +191,11 @@ impl PodSync<'_> {
         if self.pod.spec.host_network {
             return Ok(agent.machine.internal_ip);
         }
-        let Some(subnet) = agent.node().and_then(|node| node.spec.pod_cidr.parse().ok()) else {
-            anyhow::bail!("the node has no IPv4 pod subnet; the node controller assigns one");
+        let Some(subnets) = agent.node().and_then(|node| PodSubnets::of(&node)) else {
+            anyhow::bail!("the node has no pod subnet; the node controller assigns one");
         };
-        let assigned = self.context.allocations.lock().assign_address(&self.pod.metadata.uid, subnet);
-        assigned.ok_or_else(|| anyhow::anyhow!("no IP address is left in {subnet}"))
+        let assigned = self.context.allocations.lock().assign_address(&self.pod.metadata.uid, subnets);
+        assigned.ok_or_else(|| anyhow::anyhow!("no IP address is left in {}", subnets.primary))
     }
 
     /// Pulls the image and starts the container. A failure is recorded in the pod's history and is not an error. `last`

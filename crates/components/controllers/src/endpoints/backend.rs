@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use coracle_api::{IntOrString, Labels, Time};
+use coracle_objects::network::family_of;
 use coracle_objects::service::{ServicePort, ServiceType};
 use coracle_objects::{Condition, ObjectReference, Pod, Service};
 
@@ -28,16 +29,23 @@ pub(super) fn ip_family(ip: &str) -> &'static str {
     if ip.contains(':') { "IPv6" } else { "IPv4" }
 }
 
-pub(super) fn service_family(service: &Service) -> &str {
-    service.spec.ip_families.first().map_or("IPv4", String::as_str)
+/// Iterates over the Service's IP families, from the primary one.
+pub(super) fn service_families(service: &Service) -> impl Iterator<Item = &str> {
+    let families = &service.spec.ip_families;
+    families.iter().map(String::as_str).chain(families.is_empty().then_some("IPv4"))
 }
 
-/// Returns the pod's address, or `None` if the pod has finished or has no address of the Service's IP family.
-pub(super) fn address(service: &Service, pod: &Pod) -> Option<Address> {
-    let ip = &pod.status.pod_ip;
+/// Returns the pod's address, or `None` if the pod has finished or has no address of this IP family.
+pub(super) fn address(service: &Service, pod: &Pod, family: &str) -> Option<Address> {
+    let status = &pod.status;
+    let ip = if !status.pod_ip.is_empty() && ip_family(&status.pod_ip) == family {
+        status.pod_ip.clone()
+    } else {
+        status.secondary_pod_ip.filter(|ip| family_of(*ip) == family)?.to_string()
+    };
     let spec = &pod.spec;
-    (!pod.is_finished() && !ip.is_empty() && ip_family(ip) == service_family(service)).then(|| Address {
-        ip: ip.clone(),
+    (!pod.is_finished()).then(|| Address {
+        ip,
         hostname: Some(spec.hostname.clone())
             .filter(|name| !name.is_empty() && spec.subdomain == service.metadata.name),
         node_name: Some(spec.node_name.clone()),
@@ -116,7 +124,10 @@ mod tests {
         let service = view(json!({"metadata": {"name": "web"}}), json!({}));
         for (subdomain, expected) in [("web", Some("h")), ("other", None)] {
             let changes = json!({"spec": {"hostname": "h", "subdomain": subdomain}, "status": {"podIP": "192.0.2.1"}});
-            assert_eq!(address(&service, &pod("p").with(changes).build()).unwrap().hostname.as_deref(), expected);
+            assert_eq!(
+                address(&service, &pod("p").with(changes).build(), "IPv4").unwrap().hostname.as_deref(),
+                expected
+            );
         }
     }
 }

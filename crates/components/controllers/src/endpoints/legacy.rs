@@ -97,7 +97,10 @@ fn subsets(service: &Service, pods: &[Arc<Pod>], capacity: usize) -> (Vec<Subset
     let subset = |pod: &Arc<Pod>| {
         let ports =
             Some(backend::ports(service, pod)).filter(|ports| !ports.is_empty() || service.spec.ports.is_empty());
-        Some(Subset::new(ports?, [(backend::address(service, pod)?, is_ready(service, pod))]))
+        Some(Subset::new(
+            ports?,
+            [(backend::address(service, pod, backend::service_families(service).next()?)?, is_ready(service, pod))],
+        ))
     };
     let mut each: Vec<Subset> = listed.filter_map(subset).collect();
     each.sort_by_key(|subset| subset.addresses.is_empty());

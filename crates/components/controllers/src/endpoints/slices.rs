@@ -56,14 +56,16 @@ fn desired(
 ) -> DesiredSlices {
     let mut desired =
         DesiredSlices { owner: service.as_controller(), labels: backend::labels(service), ..Default::default() };
-    let group = |ports| SliceGroup { address_type: backend::service_family(service).to_owned(), ports };
-    for pod in pods {
-        if let Some(endpoint) = endpoint(service, pod, node(&pod.spec.node_name).as_deref()) {
-            desired.endpoints.entry(group(backend::ports(service, pod))).or_default().push(endpoint);
+    for family in backend::service_families(service) {
+        let group = |ports| SliceGroup { address_type: family.to_owned(), ports };
+        for pod in pods {
+            if let Some(endpoint) = endpoint(service, pod, node(&pod.spec.node_name).as_deref(), family) {
+                desired.endpoints.entry(group(backend::ports(service, pod))).or_default().push(endpoint);
+            }
         }
-    }
-    if desired.endpoints.is_empty() {
-        desired.endpoints.insert(group(Vec::new()), Vec::new());
+        if !desired.endpoints.keys().any(|group| group.address_type == family) {
+            desired.endpoints.insert(group(Vec::new()), Vec::new());
+        }
     }
     let published = existing.iter().flat_map(|slice| slice.endpoints.iter().flatten());
     let published: HashSet<_> = published.map(|each| (uid(&each.target_ref), each.conditions.serving)).collect();
@@ -72,9 +74,9 @@ fn desired(
     desired
 }
 
-fn endpoint(service: &Service, pod: &Pod, node: Option<&Node>) -> Option<Endpoint> {
+fn endpoint(service: &Service, pod: &Pod, node: Option<&Node>, family: &str) -> Option<Endpoint> {
     let publishes_all = service.spec.publish_not_ready_addresses;
-    let address = backend::address(service, pod).filter(|_| node.is_some() || publishes_all)?;
+    let address = backend::address(service, pod, family).filter(|_| node.is_some() || publishes_all)?;
     let serving = pod.is_ready();
     let terminating = pod.metadata.is_deleting();
     let ready = publishes_all || (serving && !terminating);
@@ -122,7 +124,7 @@ mod tests {
             (pod("p").on("n").ready(0), true, true, None),
         ] {
             let service = view(json!({"spec": {"publishNotReadyAddresses": publishes_all}}), json!({}));
-            let found = endpoint(&service, &pod.build(), has_node.then(Node::default).as_ref());
+            let found = endpoint(&service, &pod.build(), has_node.then(Node::default).as_ref(), "IPv4");
             let conditions = found.map(|Endpoint { conditions: is, .. }| [is.ready, is.serving, is.terminating]);
             assert_eq!(conditions, expected.map(|expected| expected.map(Some)));
         }

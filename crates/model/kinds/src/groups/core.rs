@@ -14,7 +14,7 @@ mod quota;
 mod replication_controller;
 pub(crate) mod resources;
 mod secret;
-mod service;
+pub(crate) mod service;
 pub(crate) mod volume;
 
 use coracle_api::Cause;

@@ -1,7 +1,9 @@
 //! The view of a pod's status.
 
+use std::net::IpAddr;
+
 use coracle_api::Time;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Condition;
 
@@ -18,8 +20,14 @@ pub struct PodStatus {
     pub qos_class: String,
     #[serde(rename = "hostIP")]
     pub host_ip: String,
+    /// The node's address of the other IP family.
+    #[serde(rename = "hostIPs", deserialize_with = "second_address")]
+    pub secondary_host_ip: Option<IpAddr>,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
+    /// The pod's address of the other IP family.
+    #[serde(rename = "podIPs", deserialize_with = "second_address")]
+    pub secondary_pod_ip: Option<IpAddr>,
     pub start_time: Option<Time>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
@@ -31,6 +39,18 @@ impl PodStatus {
     pub fn all_container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.init_container_statuses.iter().chain(&self.container_statuses).chain(&self.ephemeral_container_statuses)
     }
+}
+
+/// Reads the second item of `podIPs` or `hostIPs`. The first repeats another field, and keeping the lists would cost
+/// every cached pod four allocations.
+fn second_address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IpAddr>, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Address {
+        ip: String,
+    }
+    let addresses = Option::<Vec<Address>>::deserialize(deserializer)?.unwrap_or_default();
+    Ok(addresses.get(1).and_then(|address| address.ip.parse().ok()))
 }
 
 /// The phase of a pod.

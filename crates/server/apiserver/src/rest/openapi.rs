@@ -60,13 +60,14 @@ pub(super) async fn handle(call: &RestRequest<'_>, user: &User, path: &[&str]) -
         Document::V2Protobuf => V2_PROTOBUF,
         _ => accept::choose(call.header(ACCEPT), &[JSON])?,
     };
+    let descriptions = call.state.descriptions.map(|texts| texts());
     let remote = match document {
         Document::V3 { .. } => Vec::new(),
         _ => extensions::fetch(&call.state.aggregator, "/openapi/v2").await,
     };
     // An extension server's document can change at any time, so a document that includes one is not cached.
     let build =
-        move || if remote.is_empty() { get_or_build(&kinds, &document) } else { build(&kinds, &document, &remote) };
+        move || if remote.is_empty() { get_or_build(&kinds, &document, descriptions) } else { build(&kinds, &document, descriptions, &remote) };
     let bytes = tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
     Ok(Some(Reply::raw(content_type, bytes)))
 }
@@ -82,8 +83,13 @@ fn index(kinds: &Kinds) -> Value {
 }
 
 /// Returns a document, which is built once for each snapshot of the catalog.
-fn get_or_build(kinds: &Arc<Kinds>, document: &Document) -> Bytes {
-    kinds.documents.lock().entry(format!("{document:?}")).or_insert_with(|| build(kinds, document, &[])).clone()
+fn get_or_build(kinds: &Arc<Kinds>, document: &Document, descriptions: Option<&str>) -> Bytes {
+    kinds
+        .documents
+        .lock()
+        .entry(format!("{document:?}"))
+        .or_insert_with(|| build(kinds, document, descriptions, &[]))
+        .clone()
 }
 
 /// Returns the schema to publish for a custom resource, including its selectable fields.
@@ -99,7 +105,11 @@ fn custom_schema(info: &ResourceInfo) -> Option<Value> {
     Some(schema)
 }
 
-fn build(kinds: &Kinds, document: &Document, remote: &[extensions::RemoteDocument]) -> Bytes {
+fn build(kinds: &Kinds, document: &Document, descriptions: Option<&str>, remote: &[extensions::RemoteDocument]) -> Bytes {
+    let with_descriptions = |mut built: Value| {
+        descriptions.inspect(|descriptions| coracle_openapi::add_descriptions(&mut built, descriptions));
+        built
+    };
     let schema = |kind: &Kind| custom_schema(kinds.find(&kind.resource)?);
     let v2 = || {
         let mut merged = coracle_openapi::v2(
@@ -110,8 +120,8 @@ fn build(kinds: &Kinds, document: &Document, remote: &[extensions::RemoteDocumen
         merged
     };
     match document {
-        Document::V2 => v2().to_string().into(),
-        Document::V2Protobuf => coracle_openapi::v2_protobuf(&v2()).into(),
+        Document::V2 => with_descriptions(v2()).to_string().into(),
+        Document::V2Protobuf => coracle_openapi::v2_protobuf(&with_descriptions(v2())).into(),
         Document::V3 { group, version } => {
             let described: Vec<Kind> = kinds
                 .in_version(group, version)
@@ -119,7 +129,7 @@ fn build(kinds: &Kinds, document: &Document, remote: &[extensions::RemoteDocumen
                 .filter(|info| info.is_stored)
                 .map(|info| info.kind.clone())
                 .collect();
-            coracle_openapi::group_version_v3(&described, &schema).to_string().into()
+            with_descriptions(coracle_openapi::group_version_v3(&described, &schema)).to_string().into()
         }
     }
 }

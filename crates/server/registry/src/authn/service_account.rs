@@ -9,12 +9,13 @@ use coracle_kinds::ValueExt;
 use serde::{Deserialize, Serialize};
 
 use super::bearer::{ObjectDependency, VerifiedToken};
+use super::token_secret::{LEGACY_ISSUER, claim_name};
 use crate::attributes::{CREDENTIAL_ID, User};
 use crate::authn::Authenticator;
 use crate::object::{Metadata, Object};
 
-/// The issuer of the tokens that Kubernetes' controller manager puts in Secrets.
-const LEGACY_ISSUER: &str = "kubernetes/serviceaccount";
+/// A legacy token is verified again after this long, so that its Secret's label shows each day on which it is used.
+const LEGACY_CACHE_SECONDS: i64 = 3600;
 /// The clock skew that Kubernetes allows for `exp`, for `nbf` and after a deletion timestamp.
 const LEEWAY_SECONDS: i64 = 60;
 
@@ -125,7 +126,7 @@ fn validate_bound_token(authenticator: &Authenticator, claims: &Value) -> Result
 fn validate_legacy_token(authenticator: &Authenticator, token: &str, claims: &Value) -> Result<VerifiedToken, String> {
     let [namespace, name, uid, secret_name] =
         ["namespace", "service-account.name", "service-account.uid", "secret.name"]
-            .map(|claim| claims[&format!("kubernetes.io/serviceaccount/{claim}")].as_str().unwrap_or_default());
+            .map(|claim| claims[&claim_name(claim)].as_str().unwrap_or_default());
     let user = User { uid: uid.to_owned(), ..User::service_account(namespace, name) };
     if [namespace, name, uid, secret_name].contains(&"") || claims["sub"] != user.name {
         return Err("the claims of the service account token are incomplete".to_owned());
@@ -142,7 +143,12 @@ fn validate_legacy_token(authenticator: &Authenticator, token: &str, claims: &Va
     if account.deletion_time().is_some() || account.uid() != uid {
         return Err(invalidated_error("serviceaccounts", name, "was deleted"));
     }
-    Ok(VerifiedToken { dependencies: vec![secret_dependency, account_dependency], ..VerifiedToken::new(user) })
+    authenticator.used_secrets.record(&secret, authenticator.cluster_clock.now());
+    Ok(VerifiedToken {
+        expiry: Some(authenticator.system_clock.now().unix_seconds() + LEGACY_CACHE_SECONDS),
+        dependencies: vec![secret_dependency, account_dependency],
+        ..VerifiedToken::new(user)
+    })
 }
 
 fn load_dependency(

@@ -78,7 +78,11 @@ pub(crate) fn issue(authenticator: &Authenticator, request: &Request, body: &mut
     Ok(())
 }
 
-fn get_referenced_object(authenticator: &Authenticator, collection: &'static str, key: &ObjectKey) -> Result<Value> {
+pub(super) fn get_referenced_object(
+    authenticator: &Authenticator,
+    collection: &'static str,
+    key: &ObjectKey,
+) -> Result<Value> {
     let record = authenticator.reader.get(collection, key);
     Object(record.ok_or_else(|| Status::not_found(&ResourceId::of("", "v1", collection), &key.name))?).value()
 }

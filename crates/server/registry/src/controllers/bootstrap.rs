@@ -1,13 +1,16 @@
 //! Creates the objects that every cluster has: the system namespaces, the system PriorityClasses, the default RBAC
-//! policy, the built-in groups' APIServices and the `kubernetes` Service.
+//! policy, the built-in groups' APIServices, and the `kubernetes` Service with its endpoints and its ServiceCIDR.
 
 use std::sync::{Arc, OnceLock};
 
 use coracle_api::{ResourceId, Result, Status};
 use coracle_json::{Value, json};
-use coracle_store::{Change, Content, Write};
+use coracle_objects::network::{IP_ADDRESSES, ServiceCIDR};
+use coracle_objects::{IpRanges, Resource};
+use coracle_store::{Change, Content, Record, Write};
 use futures::future::try_join_all;
 
+use super::kubernetes_service::{self, Endpoint};
 use super::local_api_services;
 use crate::attributes::{Target, Verb, WriteOptions};
 use crate::authz;
@@ -26,24 +29,41 @@ pub const AUTHENTICATION_CONFIG_MAP: &str = "extension-apiserver-authentication"
 /// times included.
 static SHARED_OBJECTS: [OnceLock<Vec<Write>>; 2] = [const { OnceLock::new() }; 2];
 
+/// The same for the PriorityClasses, the default ServiceCIDR and its first IPAddress, with the ranges that they are for.
+static SHARED_FOR_RANGES: OnceLock<(IpRanges, Vec<Write>)> = OnceLock::new();
+
 /// Creates the objects that are missing. Independent writes run concurrently, so that they share a commit.
-pub async fn run(registry: &Registry) -> Result<()> {
+pub async fn run(registry: &Registry, endpoint: Endpoint) -> Result<()> {
+    let config = registry.config();
+    let ranges = config.service_cluster_ip_range;
+    if let Some((_, writes)) = SHARED_FOR_RANGES.get().filter(|(shared, _)| config.is_ephemeral && *shared == ranges) {
+        registry.storage().create_together(writes.clone()).await?;
+    }
     ensure_namespaces_and_priority_classes(registry).await?;
     futures::future::try_join3(
         publish_authentication_info(registry),
         ensure_roles_and_api_services(registry),
-        ensure(registry, SERVICES, kubernetes_service(registry)),
+        kubernetes_service::ensure(registry, endpoint),
     )
-    .await
-    .map(drop)
+    .await?;
+    if config.is_ephemeral {
+        SHARED_FOR_RANGES.get_or_init(|| {
+            let collections = [PRIORITY_CLASSES, ServiceCIDR::RESOURCE, IP_ADDRESSES].map(|each| each.to_string());
+            let writes = collections.iter().flat_map(|collection| {
+                registry.reader().all(collection, None).into_iter().map(move |record| copy_of(collection, &record))
+            });
+            (ranges, writes.collect())
+        });
+    }
+    Ok(())
 }
 
 /// Like [`run`], but creates the Service last, so that another server can detect completion with [`has_run`].
-pub async fn run_in_order(registry: &Registry) -> Result<()> {
+pub async fn run_in_order(registry: &Registry, endpoint: Endpoint) -> Result<()> {
     ensure_namespaces_and_priority_classes(registry).await?;
     publish_authentication_info(registry).await?;
     ensure_roles_and_api_services(registry).await?;
-    ensure(registry, SERVICES, kubernetes_service(registry)).await
+    kubernetes_service::ensure(registry, endpoint).await
 }
 
 /// Whether any server has finished [`run_in_order`] on this store.
@@ -105,21 +125,17 @@ async fn ensure_roles_and_api_services(registry: &Registry) -> Result<()> {
     try_join_all(objects.into_iter().map(|(resource, object)| ensure(registry, resource, object))).await?;
     if config.is_ephemeral {
         let writes = keys.into_iter().filter_map(|(collection, key): (Arc<str>, _)| {
-            let record = registry.reader().get(&collection, &key)?;
-            let change = Change::Put(Content { body: record.body.clone(), summary: record.summary.clone() });
-            Some(Write { collection, key, expect: None, change })
+            registry.reader().get(&collection, &key).map(|record| copy_of(&collection, &record))
         });
         shared.get_or_init(|| writes.collect());
     }
     Ok(())
 }
 
-fn kubernetes_service(registry: &Registry) -> Value {
-    let address = registry.config().service_cluster_ip_range.hosts().next().map(|address| address.to_string());
-    json!({
-        "metadata": {"name": "kubernetes", "namespace": "default", "labels": {"component": "apiserver", "provider": "kubernetes"}},
-        "spec": {"clusterIP": address, "ports": [{"name": "https", "port": 443, "targetPort": 6443}]},
-    })
+/// Returns the write that creates the same record in another store.
+fn copy_of(collection: &str, record: &Record) -> Write {
+    let change = Change::Put(Content { body: record.body.clone(), summary: record.summary.clone() });
+    Write { collection: collection.into(), key: record.key.clone(), expect: None, change }
 }
 
 /// Creates the object if it is missing, and otherwise adds the rules, subjects and data that it lacks.

@@ -51,6 +51,11 @@ pub(crate) trait KindHooks: Send + Sync {
         Ok(())
     }
 
+    /// Returns a future that a write must await before it answers, for objects that follow from this kind's.
+    fn after_write(&self) -> Option<BoxFuture<'_, ()>> {
+        None
+    }
+
     /// Returns a future that a get or a list must await before it reads.
     fn before_read(&self) -> Option<BoxFuture<'_, ()>> {
         None

@@ -23,6 +23,13 @@ pub(crate) async fn run_write<T>(
     request: &Request,
     work: Pin<&mut impl Future<Output = Result<T>>>,
 ) -> Result<T> {
+    let work = async {
+        let outcome = work.await;
+        if let Some(following) = pipeline.hooks.for_request(request).after_write() {
+            following.await;
+        }
+        outcome
+    };
     if request.context.user.is_component() {
         return work.await;
     }

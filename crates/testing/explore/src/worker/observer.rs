@@ -13,8 +13,9 @@ use super::leader_election::has_leader_annotation;
 use crate::baseline::{Baseline, FieldRef};
 use crate::state::{self, Observed};
 
-/// These change all the time in a healthy controller, and say nothing about its result.
-const UNTRACKED_KINDS: [&str; 4] = ["ClusterKopfPeering", "Event", "KopfPeering", "Lease"];
+/// These change all the time in a healthy controller, and say nothing about its result. An IPAddress is named by
+/// a random address, and only repeats its Service.
+const UNTRACKED_KINDS: [&str; 5] = ["ClusterKopfPeering", "Event", "IPAddress", "KopfPeering", "Lease"];
 
 /// The name of a kind in an object's id.
 pub(super) fn kind_name(served: &ResourceInfo) -> String {

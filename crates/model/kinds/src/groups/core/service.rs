@@ -1,15 +1,17 @@
-//! The kind Service. The API server allocates cluster IPs and node ports between `prepare` and `validate`.
+//! The kind Service. Between `prepare` and `validate`, the API server fills in the IP families, and allocates cluster
+//! IPs and node ports.
 
 mod validate;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use coracle_api::Cause;
 use coracle_json::{Value, json};
 
 use crate::column::{self, AGE, NAME, field, field_or, joined, text};
 use crate::row::{MetadataChecks, Row, STATUS};
 use crate::validation::syntax::dns_1035_label;
-use crate::validation::{Cursor, warnings};
+use crate::validation::{Cursor, causes, warnings};
 use crate::{ValueExt, Write, WriteTarget};
 
 const TOPOLOGY_HINTS: &str = "service.kubernetes.io/topology-aware-hints";
@@ -27,7 +29,7 @@ pub(super) const ROW: Row = Row {
     prepare,
     name_check: dns_1035_label,
     metadata_checks: MetadataChecks::UPDATE,
-    validate_first: validate::validate_before_allocation,
+    validate_first: |service, _| validate::validate_cluster_ips(service),
     validate: validate::validate_service,
     validate_subresource: validate::validate_status,
     warn,
@@ -47,6 +49,11 @@ pub(super) const ROW: Row = Row {
     ],
     ..Row::NAMESPACED
 };
+
+/// Validates a Service's cluster IPs and IP families, which must be well formed before anything is allocated.
+pub fn validate_cluster_ips(service: &Value) -> Vec<Cause> {
+    causes(service, validate::validate_cluster_ips)
+}
 
 fn has_cluster_ip(spec: &Value) -> bool {
     spec.text("type") != "ExternalName"
@@ -113,9 +120,7 @@ fn prepare(service: &mut Value, write: Write) {
     if !old.is_null() {
         drop_unused_fields(spec, old);
     }
-    if has_cluster_ip(spec) {
-        fill_families(spec, old);
-    } else if matches!(spec.text("internalTrafficPolicy"), "Cluster" | "Local") {
+    if !has_cluster_ip(spec) && matches!(spec.text("internalTrafficPolicy"), "Cluster" | "Local") {
         spec.remove_field("internalTrafficPolicy");
     }
 }
@@ -165,24 +170,6 @@ fn drop_unused_fields(spec: &mut Value, old: &Value) {
     drop_if_unused(&["externalTrafficPolicy"], is_externally_accessible);
     if has_node_ports(old) && !has_node_ports(spec) && node_ports(spec).is_subset(&node_ports(old)) {
         spec.list_mut("ports").iter_mut().for_each(|port| port.drop_fields(&["nodePort"]));
-    }
-}
-
-/// Defaults the IP families. The cluster has only IPv4, but a headless Service without a selector may use any family.
-fn fill_families(spec: &mut Value, old: &Value) {
-    let unbound = spec.text("clusterIP") == "None" && !spec.has("selector");
-    spec.set_default("ipFamilyPolicy", old.at("ipFamilyPolicy").clone());
-    spec.set_default("ipFamilyPolicy", if unbound { "RequireDualStack" } else { "SingleStack" });
-    let is_single = spec.text("ipFamilyPolicy") == "SingleStack";
-    if is_single && !spec.differs("ipFamilies", old) && spec.list("ipFamilies").len() > 1 {
-        spec.put("ipFamilies", json!([spec["ipFamilies"][0]]));
-    }
-    // Do not add back a family that the update removed, so that validation can reject the removal if the policy is not
-    // `SingleStack`.
-    let is_reduced = spec.list("ipFamilies").len() == 1 && old.list("ipFamilies").len() > 1;
-    spec.set_default("ipFamilies", json!(["IPv4"]));
-    if let (true, [only]) = (unbound && !is_single && !is_reduced, spec.list("ipFamilies")) {
-        spec.append("ipFamilies", if only == "IPv4" { "IPv6" } else { "IPv4" }.into());
     }
 }
 

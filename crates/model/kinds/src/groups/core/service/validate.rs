@@ -19,10 +19,10 @@ const ONLY_FOR_LOAD_BALANCER: &str = "may only be used when `type` is 'LoadBalan
 const POLICIES: &[&str] = &["Cluster", "Local"];
 
 /// Validates the cluster IPs. Kubernetes does this before it allocates, and stops if they are invalid.
-pub(super) fn validate_before_allocation(service: Cursor, write: Write) {
+pub(super) fn validate_cluster_ips(service: Cursor) {
     let spec = service.field("spec");
-    if has_cluster_ip(spec.value) && spec.passes(validate_addresses) {
-        validate_single_stack(spec, write.old.map_or(&Value::Null, |old| old.at("spec")));
+    if has_cluster_ip(spec.value) {
+        validate_addresses(spec);
     }
 }
 
@@ -119,26 +119,6 @@ fn validate_addresses(spec: Cursor) {
             let other = if parsed.is_some_and(|parsed| parsed.is_ipv4()) { "IPv6" } else { "IPv4" };
             address.invalid_if(family.text() == other, "must be of the family that `ipFamilies` gives");
         }
-    }
-}
-
-/// Rejects the requests for IPv6 or dual stack that an IPv4-only cluster cannot satisfy.
-fn validate_single_stack(spec: Cursor, old: &Value) {
-    let families = spec.field("ipFamilies");
-    let policy = spec.field("ipFamilyPolicy");
-    if policy.text() == "SingleStack" {
-        policy.invalid_if(spec.value.list("clusterIPs").len() == 2, "must allow two stacks for two `clusterIPs`");
-        policy.invalid_if(families.len() == 2, "must allow two stacks for two `ipFamilies`");
-    } else if families.len() < old.list("ipFamilies").len() {
-        return policy.invalid("must be 'SingleStack' to release the second family");
-    }
-    let has_too_many_families = policy.text() == "SingleStack" && families.len() == 2;
-    if !has_too_many_families && (!is_headless(spec.value) || spec.has("selector")) {
-        policy
-            .invalid_if(policy.text() == "RequireDualStack", "this cluster is not configured for dual-stack services");
-        families
-            .items()
-            .for_each(|family| family.invalid_if(family.text() == "IPv6", "not configured on this cluster"));
     }
 }
 
