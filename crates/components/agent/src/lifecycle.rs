@@ -10,7 +10,7 @@ mod status;
 pub use self::containers::{ContainerKind, PodContainer, grace_period_seconds, pod_containers};
 pub(crate) use self::history::PodHistory;
 pub(crate) use self::state::{PodAction, PodState};
-pub(crate) use self::status::{DEADLINE_EXCEEDED_MESSAGE, pod_status, status_patch};
+pub(crate) use self::status::{DEADLINE_EXCEEDED_MESSAGE, RESIZE_IN_PROGRESS, pod_status, status_patch};
 
 #[cfg(test)]
 mod tests;

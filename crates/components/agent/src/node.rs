@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use coracle_api::{Reason, Result, Time};
 use coracle_client::Patch;
+use coracle_objects::node::{MANAGED_ATTACH_ANNOTATION, REGISTERED_BY_ANNOTATION};
 use coracle_objects::{Node, Resource};
 use futures::FutureExt;
 use serde_json::json;
@@ -18,7 +19,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 use self::interval::Interval;
 pub(crate) use self::lease::renew_lease;
 use self::retry::Retry;
-use self::status::{REGISTERED_BY_ANNOTATION, StatusReport};
+use self::status::StatusReport;
 use crate::agent::Agent;
 
 /// Creates the Node unless it exists, and waits until the informer has it. The agent does this only when it starts, so
@@ -52,8 +53,9 @@ async fn create_if_missing(agent: &Agent) -> Result<Option<LastReport>> {
     }
     let mut labels = machine.labels.clone();
     labels.extend(machine.standard_labels());
+    let annotations = json!({REGISTERED_BY_ANNOTATION: "agent", MANAGED_ATTACH_ANNOTATION: "true"});
     let node = json!({
-        "metadata": {"name": machine.name, "labels": labels, "annotations": {REGISTERED_BY_ANNOTATION: "agent"}},
+        "metadata": {"name": machine.name, "labels": labels, "annotations": annotations},
         "spec": {"taints": machine.taints},
         "status": status_report(agent, &Node::default(), true).to_json(agent.clock.now()),
     });
@@ -136,6 +138,10 @@ async fn update_status(agent: &Agent, last_report: &mut Option<LastReport>, earl
         if labels.iter().any(|(key, value)| node.metadata.labels.get(key) != Some(value)) {
             let patch = Patch::merge(json!({"metadata": {"labels": labels}})).if_uid(uid);
             agent.client.patch(&Node::RESOURCE, &agent.node_key(), patch).await?;
+        }
+        if node.metadata.annotations.contains_key(REGISTERED_BY_ANNOTATION) && !node.has_managed_attachments() {
+            let patch = Patch::merge(json!({"metadata": {"annotations": {MANAGED_ATTACH_ANNOTATION: "true"}}}));
+            agent.client.patch(&Node::RESOURCE, &agent.node_key(), patch.if_uid(uid)).await?;
         }
     }
     let patch = Patch::strategic(json!({"status": report.to_patch(now)})).to_status().if_uid(uid);

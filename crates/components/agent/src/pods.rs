@@ -2,7 +2,9 @@
 //! status.
 
 mod allocations;
+mod attachments;
 mod dependencies;
+mod resize;
 mod subnets;
 mod sync;
 
@@ -19,6 +21,7 @@ use serde_json::{Value, json};
 use tracing::Instrument;
 
 use self::allocations::NodeAllocations;
+use self::attachments::VolumesInUse;
 use self::subnets::PodSubnets;
 use self::sync::{AdmittedPod, SyncContext};
 use crate::agent::Agent;
@@ -32,6 +35,7 @@ struct PodManager<'a> {
     agent: &'a Agent,
     queue: WorkQueue,
     allocations: Arc<Mutex<NodeAllocations>>,
+    volumes_in_use: Arc<VolumesInUse>,
     /// The pods that have passed admission. A worker takes a pod's entry out during its sync, so that the lock is not
     /// held across an await.
     admitted: Mutex<HashMap<ObjectKey, AdmittedPod>>,
@@ -50,22 +54,27 @@ pub(crate) async fn run(agent: &Agent) {
         let allocations = allocations.clone();
         move |before, after| {
             if let Some(pod) = after.or(before) {
-                allocations.lock().observe(pod, after.is_some());
+                let mut allocations = allocations.lock();
+                allocations.observe(&resize::as_reported(pod), after.is_some());
                 queue.add(pod.key());
+                // The change may have made room for a resize.
+                allocations.take_deferred().into_iter().for_each(|key| queue.add(key));
             }
         }
     });
-    // Pods cannot get addresses until the node has a subnet, so sync them all when that changes.
+    let volumes_in_use = Arc::<VolumesInUse>::default();
     let _node_subscription = agent.nodes.on_change({
         let queue = queue.clone();
         let pods = agent.pods.clone();
+        let volumes_in_use = volumes_in_use.clone();
         move |before, after| {
-            if before.map(|node| &node.spec.pod_cidr) != after.map(|node| &node.spec.pod_cidr) {
+            if before.zip(after).is_none_or(|(old, new)| matters_to_pods(old, new)) {
                 pods.all().iter().for_each(|pod| queue.add(pod.key()));
+                volumes_in_use.report_soon();
             }
         }
     });
-    let manager = PodManager { agent, queue, allocations, admitted: Mutex::default() };
+    let manager = PodManager { agent, queue, allocations, volumes_in_use, admitted: Mutex::default() };
     let mut resyncs = agent.machine.simulation.subscribe_to_resyncs();
     let resyncing = async {
         while resyncs.changed().await.is_ok() {
@@ -77,7 +86,16 @@ pub(crate) async fn run(agent: &Agent) {
         let span = tracing::debug_span!("sync_pod", node = agent.machine.name, pod = %key);
         manager.reconcile(key).instrument(span)
     };
-    tokio::join!(manager.queue.run(WORKERS, reconcile), resyncing, runtime_tasks);
+    tokio::join!(manager.queue.run(WORKERS, reconcile), resyncing, runtime_tasks, manager.volumes_in_use.report(agent));
+}
+
+/// Returns whether the node has changed in what a pod may be waiting for: a subnet, room for a resize, or a volume.
+fn matters_to_pods(old: &Node, new: &Node) -> bool {
+    old.spec.pod_cidr != new.spec.pod_cidr
+        || old.status.allocatable != new.status.allocatable
+        || old.status.volumes_attached != new.status.volumes_attached
+        || old.status.volumes_in_use != new.status.volumes_in_use
+        || old.has_managed_attachments() != new.has_managed_attachments()
 }
 
 impl PodManager<'_> {
@@ -93,6 +111,7 @@ impl PodManager<'_> {
             let cleanup = if keeps_logs { runtime.stop_sandbox(&uid) } else { runtime.remove_sandbox(&uid) };
             cleanup.await.map_err(Status::internal)?;
             self.allocations.lock().release(&uid);
+            self.volumes_in_use.release(&uid);
             self.admitted.lock().remove(&key);
         }
         let Some(pod) = pod else { return Ok(Requeue::OnChange) };
@@ -103,7 +122,7 @@ impl PodManager<'_> {
         let mut admitted = match existing {
             Some(admitted) => admitted,
             None if self.admit(&pod).await? => {
-                AdmittedPod::new(pod.metadata.uid.clone(), pod.status.start_time.unwrap_or(self.agent.clock.now()))
+                AdmittedPod::new(&pod, pod.status.start_time.unwrap_or(self.agent.clock.now()))
             }
             None => return Ok(Requeue::OnChange),
         };
@@ -139,11 +158,19 @@ impl PodManager<'_> {
     }
 
     /// Carries out the actions that are due, writes the status if it has changed, and says when to sync again.
-    async fn sync(&self, pod: &Pod, admitted: &mut AdmittedPod) -> Result<Requeue> {
-        let context = SyncContext { agent: self.agent, queue: &self.queue, allocations: &self.allocations };
-        let (sandbox, now) = sync::run_actions(context, pod, admitted).await?;
-        let state = PodState { pod, sandbox: sandbox.as_ref(), history: &admitted.history, now };
+    async fn sync(&self, pod: &Arc<Pod>, admitted: &mut AdmittedPod) -> Result<Requeue> {
+        let Self { agent, queue, allocations, volumes_in_use, .. } = self;
+        // A pod that an earlier agent started has its volumes mounted already.
+        if !pod.status.pod_ip.is_empty() {
+            volumes_in_use.acquire(agent, pod).await?;
+        }
+        admitted.allocated.update(pod, agent, allocations, &mut admitted.history);
+        let allocated_pod = admitted.allocated.pod.clone();
+        let context = SyncContext { agent, queue, allocations, volumes_in_use };
+        let (sandbox, now) = sync::run_actions(context, &allocated_pod, admitted).await?;
+        let state = PodState { pod: &allocated_pod, sandbox: sandbox.as_ref(), history: &admitted.history, now };
         let mut status = pod_status(&state, self.agent.machine.internal_ip);
+        admitted.allocated.report(pod, &state, &mut status, agent);
         status.secondary_host_ip = self.agent.machine.secondary_ip;
         status.secondary_pod_ip = sandbox.as_ref().and_then(|sandbox| self.secondary_address(pod, sandbox.ip));
         if let Some(patch) = status_patch(pod, &status) {

@@ -35,6 +35,7 @@ mod pod_gc;
 mod pod_selector;
 mod replica_set;
 mod requests;
+mod resource_claim;
 mod resource_quota;
 mod root_ca_publisher;
 mod service_account;

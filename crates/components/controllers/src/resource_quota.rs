@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, ResourceId, Result};
 use coracle_client::{Context, Informer, Requeue, Selection, Subscription, WorkQueue};
+use coracle_objects::devices::ResourceClaim;
 use coracle_objects::{PersistentVolumeClaim, Pod, Resource, ResourceList, Service, View};
+use coracle_placement::counted_spec;
 use coracle_quota::{CountedObject, QuotaStatus, ResourceQuota, counted_resource};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -114,8 +116,8 @@ impl ResourceQuotaController<'_> {
         let monitor = match name {
             "pods" => {
                 let has_same_usage = |one: &Pod, other: &Pod| {
-                    (one.is_finished(), one.metadata.deletion_timestamp, &one.spec)
-                        == (other.is_finished(), other.metadata.deletion_timestamp, &other.spec)
+                    (one.is_finished(), one.metadata.deletion_timestamp, counted_spec(one))
+                        == (other.is_finished(), other.metadata.deletion_timestamp, counted_spec(other))
                 };
                 self.start_monitor(Pod::RESOURCE, informers.of(), CountedObject::Pod, has_same_usage).await
             }
@@ -128,6 +130,10 @@ impl ResourceQuotaController<'_> {
                     a.spec == b.spec
                 })
                 .await
+            }
+            "resourceclaims.resource.k8s.io" => {
+                let subject = CountedObject::ResourceClaim;
+                self.start_monitor(ResourceClaim::RESOURCE, informers.of(), subject, |_, _| true).await
             }
             _ => {
                 let kinds = self.context.client.discover().await?.into_iter().map(ServedKind::from);

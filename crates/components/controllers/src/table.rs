@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use crate::setup::Setup;
 use crate::{
     admission_policy, autoscaler, certificates, cluster_role_aggregation, cron_job, daemon_set, deployment, disruption, endpoints,
-    garbage_collector, job, load_balancer, namespace, pod_gc, replica_set, resource_quota, root_ca_publisher,
+    garbage_collector, job, load_balancer, namespace, pod_gc, replica_set, resource_claim, resource_quota, root_ca_publisher,
     service_account, service_account_token, service_cidr, stateful_set, volume,
 };
 
@@ -48,12 +48,14 @@ pub(crate) const CONTROLLERS: &[Controller] = table! {
     "horizontal-pod-autoscaler-controller", "horizontalpodautoscaling" => autoscaler::run;
     "job-controller", "job" => job::run;
     "namespace-controller", "namespace" => namespace::run;
+    "persistentvolume-attach-detach-controller", "attachdetach" => volume::attach_detach::run;
     "persistentvolume-binder-controller", "persistentvolume-binder" => volume::binder::run;
     "persistentvolume-protection-controller", "pv-protection" => volume::protection::run_for_volumes;
     "persistentvolumeclaim-protection-controller", "pvc-protection" => volume::protection::run_for_claims;
     "pod-garbage-collector-controller", "podgc" => pod_gc::run;
     "replicaset-controller", "replicaset" => replica_set::run::<ReplicaSet>;
     "replicationcontroller-controller", "replicationcontroller" => replica_set::run::<ReplicationController>;
+    "resourceclaim-controller", "resource-claim-controller" => resource_claim::run;
     "resourcequota-controller", "resourcequota" => resource_quota::run;
     "root-ca-certificate-publisher-controller", "root-ca-cert-publisher" => root_ca_publisher::run;
     "service-cidr-controller", "service-cidr-controller" => service_cidr::run;

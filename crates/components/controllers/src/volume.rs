@@ -1,5 +1,6 @@
-//! The controllers of persistent volumes: binding, provisioning, reclaiming and protection.
+//! The controllers of persistent volumes: binding, provisioning, attaching, reclaiming and protection.
 
+pub(crate) mod attach_detach;
 pub(crate) mod binder;
 pub(crate) mod ephemeral;
 #[cfg(test)]
@@ -8,6 +9,7 @@ mod matching;
 pub(crate) mod protection;
 mod reclaim;
 pub(crate) mod simulated;
+mod simulated_attacher;
 #[cfg(test)]
 mod tests;
 

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 
 use coracle_objects::View;
 
-use crate::cluster::{Cluster, NodeInfo, PodInfo};
+use crate::cluster::{ClaimWrite, Cluster, NodeInfo, PodInfo};
 use crate::diagnosis::{Diagnosis, none_available};
-use crate::framework::{ClusterEvent, NodeState};
+use crate::framework::{ClusterEvent, FailureCode, NodeState};
 use crate::preemption::{self, Preemption};
-use crate::rules::{self, Filters, node_affinity};
+use crate::rules::{self, Filters, device_claims, node_affinity};
 
 /// A cluster with up to this many nodes is always searched whole.
 const MIN_FEASIBLE_NODES: usize = 100;
@@ -20,6 +20,17 @@ pub(crate) struct FitError {
     /// The events after which the pod should be tried again.
     pub(crate) events: BTreeSet<ClusterEvent>,
     pub(crate) preemption: Preemption,
+    /// The reason in the pod's condition.
+    pub(crate) reason: &'static str,
+    /// A write that frees one of the pod's claims to be allocated elsewhere.
+    pub(crate) deallocation: Option<Box<ClaimWrite>>,
+}
+
+impl FitError {
+    fn unresolvable(message: String, event: Option<ClusterEvent>) -> Self {
+        let events = BTreeSet::from_iter(event);
+        Self { message, events, preemption: Preemption::NotHelpful, reason: "Unschedulable", deallocation: None }
+    }
 }
 
 /// Returns how many feasible nodes end the search: from half of a small cluster down to a twentieth of a large one.
@@ -35,14 +46,12 @@ pub(crate) fn select_node<'a>(
     cluster: &'a Cluster,
     cursor: &mut usize,
 ) -> Result<&'a NodeInfo, FitError> {
-    let unresolvable =
-        |message, event| FitError { message, events: BTreeSet::from_iter(event), preemption: Preemption::NotHelpful };
     let nodes = cluster.node_count();
     if nodes == 0 {
-        return Err(unresolvable("no nodes available to schedule pods".to_owned(), None));
+        return Err(FitError::unresolvable("no nodes available to schedule pods".to_owned(), None));
     }
     let filters = Filters::prepare(pod_info, cluster)
-        .map_err(|failure| unresolvable(none_available(cluster, failure.reasons.concat()), failure.event))?;
+        .map_err(|failure| FitError::unresolvable(none_available(cluster, failure.reasons.concat()), failure.event))?;
     let nominated = cluster.nomination(&pod_info.pod.key()).filter(|node_info| node_info.exists);
     if let Some(node_info) = nominated.filter(|node_info| filters.failure(&NodeState::of(node_info)).is_none()) {
         return Ok(node_info);
@@ -57,6 +66,10 @@ pub(crate) fn select_node<'a>(
     let limit = feasible_nodes_to_find(nodes);
     for node_info in node_infos {
         match filters.failure(&NodeState::of(node_info)) {
+            Some(failure) if failure.code == FailureCode::Error => {
+                let error = FitError::unresolvable(failure.reasons.concat(), failure.event);
+                return Err(FitError { reason: "SchedulerError", ..error });
+            }
             Some(failure) => rejected.push((node_info, failure)),
             None => feasible.push(node_info),
         }
@@ -72,7 +85,8 @@ pub(crate) fn select_node<'a>(
         let mut message = none_available(cluster, &diagnosis);
         let (preemption, why_not) = preemption::plan_preemption(&filters, cluster, &rejected, &mut diagnosis.events);
         message.extend(why_not.map(|why| format!(" preemption: {why}")));
-        FitError { message, events: diagnosis.events, preemption }
+        let deallocation = device_claims::deallocation(&pod_info.pod, &rejected, &cluster.devices).map(Box::new);
+        FitError { message, events: diagnosis.events, preemption, reason: "Unschedulable", deallocation }
     })
 }
 

@@ -1,5 +1,6 @@
 //! The scheduler's copy of the cluster. It keeps running totals, so that a decision need not visit every pod.
 
+mod devices;
 mod groups;
 mod node_info;
 mod pod_classes;
@@ -15,6 +16,7 @@ use coracle_api::{Labels, ObjectKey};
 use coracle_objects::{Node, View};
 use foldhash::HashMap;
 
+pub(crate) use self::devices::{Allocation, ClaimChange, ClaimWrite, DeviceInfo, Devices, SliceInfo};
 pub(crate) use self::groups::Groups;
 pub(crate) use self::node_info::{NodeId, NodeInfo, PodInfo};
 pub(crate) use self::pod_classes::PodClasses;
@@ -43,6 +45,7 @@ pub(crate) struct Cluster {
     pub(crate) pod_classes: PodClasses,
     pub(crate) groups: Groups,
     pub(crate) storage: Storage,
+    pub(crate) devices: Devices,
     pub(crate) namespaces: HashMap<String, Labels>,
 }
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use coracle_api::Clock;
 use coracle_api::selector::LabelSelector;
-use coracle_client::{Backoff, Client, Context, Informer, InformerFactory, Subscription, UntypedInformer};
+use coracle_api::{Clock, ResourceId};
+use coracle_client::{Backoff, Client, Context, InformerFactory, Subscription, UntypedInformer};
+use coracle_objects::devices::ResourceClaim;
 use coracle_objects::{
     Pod, PodDisruptionBudget, ReplicaSet, ReplicationController, Resource, Service, StatefulSet, View,
 };
@@ -53,7 +54,11 @@ pub fn run(context: Context, config: Config) -> BoxFuture<'static, anyhow::Resul
 async fn run_event_loop(context: Context, Config { scheduler_name }: Config) -> anyhow::Result<()> {
     let pods = context.informers.of::<Pod>();
     if pods.has_synced() {
-        wait_for_fresh_cache(&pods, &context.client).await;
+        wait_for_fresh_cache(&pods, &Pod::RESOURCE, &context.client).await;
+    }
+    let claims = context.informers.of::<ResourceClaim>();
+    if claims.has_synced() {
+        wait_for_fresh_cache(&claims, &ResourceClaim::RESOURCE, &context.client).await;
     }
     let (sender, mut messages) = mpsc::unbounded_channel();
     let _subscriptions = Watches::start(&context.informers, &sender).await;
@@ -90,13 +95,13 @@ pub(crate) async fn cluster_snapshot(informers: &InformerFactory) -> Cluster {
     planner.cluster
 }
 
-/// Waits until the pod cache shows every earlier write. A cache that was started before this scheduler may lack the
-/// last binds of the previous one, and nodes would then be overfilled.
-async fn wait_for_fresh_cache(pods: &Informer<Pod>, client: &Client) {
+/// Waits until a cache shows every earlier write. A cache that was started before this scheduler may lack the last
+/// writes of the previous one. Nodes would then be overfilled, and devices allocated twice.
+async fn wait_for_fresh_cache(cache: &UntypedInformer, resource: &ResourceId, client: &Client) {
     let mut backoff = Backoff::default();
     loop {
-        if let Ok(listed) = client.revisions(&Pod::RESOURCE).await {
-            return pods.wait_for_revision(listed.into_values().max().unwrap_or_default()).await;
+        if let Ok(listed) = client.revisions(resource).await {
+            return cache.wait_for_revision(listed.into_values().max().unwrap_or_default()).await;
         }
         backoff.wait().await;
     }
@@ -146,7 +151,7 @@ impl EventLoop {
                 (Ok(()), Step::BindVolumes(bindings)) => {
                     tracing::debug!(claims = bindings.len(), "waiting for volumes")
                 }
-                (Ok(()), Step::Unschedulable { message, nominated, victims }) => {
+                (Ok(()), Step::Unschedulable { message, nominated, victims, .. }) => {
                     tracing::debug!(reason = message, nominated, victims = victims.len(), "unschedulable");
                 }
                 (Ok(()), Step::Skip) => {}
@@ -185,6 +190,10 @@ impl<'a> Watches<'a> {
         watches.watch(Planner::on_csi_node);
         watches.watch(Planner::on_csi_driver);
         watches.watch(Planner::on_storage_capacity);
+        watches.watch(Planner::on_volume_attachment);
+        watches.watch(Planner::on_resource_claim);
+        watches.watch(Planner::on_resource_slice);
+        watches.watch(Planner::on_device_class);
         watches.watch_controllers(|set: &ReplicaSet| set.spec.selector.clone());
         watches.watch_controllers(|set: &StatefulSet| set.spec.selector.clone());
         watches.watch_controllers(|set: &ReplicationController| set.spec.selector.clone().into());

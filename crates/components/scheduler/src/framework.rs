@@ -20,6 +20,8 @@ pub(crate) enum ClusterEvent {
     RelatedPodChanged,
     /// A claim, a volume, a storage class or a storage capacity has changed.
     StorageChanged,
+    /// A ResourceClaim, a DeviceClass or a ResourceSlice has changed.
+    DevicesChanged,
 }
 
 /// Prepares a rule for one pod.
@@ -40,6 +42,8 @@ pub(crate) enum FailureCode {
     Unschedulable,
     /// The node would be rejected even if it were empty.
     UnschedulableAndUnresolvable,
+    /// The filter could not decide, which ends the attempt even if other nodes fit.
+    Error,
 }
 
 /// Why a filter rejected a node.

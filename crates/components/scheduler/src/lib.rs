@@ -3,14 +3,15 @@
 //! [`run`] schedules pods, and [`explain`] says what every rule thinks of every node for one pod.
 //!
 //! The `planner` holds all state and decides without I/O. It takes a pod from the `queue`, runs the `algorithm` with
-//! the `rules` against its copy of the `cluster`, and returns a plan. The `event_loop` feeds it watch events and hands
-//! its plans to the `writer`.
+//! the `rules` against its copy of the `cluster`, and returns a plan. The `allocator` chooses the devices for a pod's
+//! ResourceClaims. The `event_loop` feeds the planner watch events and hands its plans to the `writer`.
 //!
 //! The scheduler is an ordinary API client: it must not know the registry or the store. This crate is internal: see
 //! `docs/stability.md`.
 #![doc(hidden)]
 
 mod algorithm;
+mod allocator;
 mod cluster;
 mod config;
 mod diagnosis;

@@ -61,6 +61,7 @@ impl SchedulerMetrics {
     pub(crate) fn record_attempt(&self, plan: &Plan, succeeded: bool, started: Instant) {
         let attempts = match &plan.step {
             _ if !succeeded => &self.failed,
+            Step::Unschedulable { reason: "SchedulerError", .. } => &self.failed,
             Step::Bind { .. } => {
                 self.arrival_to_bound.observe(plan.queue_id.age().as_secs_f64());
                 &self.scheduled

@@ -8,16 +8,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::ObjectKey;
-use coracle_objects::csi::{CSIDriver, CSINode, CSIStorageCapacity};
+use coracle_objects::csi::{CSIDriver, CSINode, CSIStorageCapacity, VolumeAttachment};
+use coracle_objects::devices::{DeviceClass, ResourceClaim, ResourceSlice};
 use coracle_objects::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 
 use crate::algorithm::{FitError, select_node};
-use crate::cluster::{AssumedBinding, Cluster, NodeInfo, PodInfo};
+use crate::cluster::{AssumedBinding, ClaimWrite, Cluster, NodeInfo, PodInfo};
 use crate::framework::{ClusterEvent, NodeState};
 use crate::preemption::Preemption;
 use crate::queue::{QueueId, RetryReason, SchedulingQueue};
-use crate::rules;
 use crate::rules::volume_binding::VolumeNeeds;
+use crate::rules::{self, device_claims};
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(10);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
@@ -26,6 +27,8 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 pub(crate) struct Plan {
     pub(crate) queue_id: QueueId,
     pub(crate) pod: Arc<Pod>,
+    /// The writes to the pod's ResourceClaims, which come before the step.
+    pub(crate) claim_writes: Vec<ClaimWrite>,
     pub(crate) step: Step,
 }
 
@@ -37,6 +40,7 @@ pub(crate) enum Step {
     BindVolumes(Vec<AssumedBinding>),
     /// Report that no node fits, and delete the victims of preemption.
     Unschedulable {
+        reason: &'static str,
         message: String,
         /// The pod's nominated node, or empty if it has none.
         nominated: String,
@@ -70,9 +74,13 @@ impl Planner {
         let entry = self.queue.get(queue_id)?;
         let pod_info = entry.pod_info.clone();
         let since = std::mem::replace(&mut entry.tried_at_generation, self.cluster.generation());
+        let mut claim_writes = Vec::new();
         let step = if self.terminating_namespaces.contains(&pod_info.pod.metadata.namespace) {
             self.set_nomination(&pod_info, None);
             self.queue.mark_unschedulable(queue_id, []);
+            Step::Skip
+        } else if device_claims::must_wait(&pod_info.pod, &self.cluster.devices) {
+            self.queue.mark_unschedulable(queue_id, [ClusterEvent::DevicesChanged]);
             Step::Skip
         } else if retry_reason == RetryReason::RoomFreed && !self.may_have_room(&pod_info, since) {
             self.queue.mark_unschedulable(queue_id, [ClusterEvent::RoomFreed]);
@@ -80,16 +88,31 @@ impl Planner {
         } else {
             self.queue.clear_unschedulable(queue_id);
             match select_node(&pod_info, &self.cluster, &mut self.cursor).map(|node_info| node_info.node.clone()) {
-                Ok(node) => self.assume(queue_id, &pod_info, &node),
-                Err(fit_error) => self.handle_fit_error(queue_id, &pod_info, fit_error),
+                Ok(node) => {
+                    claim_writes = device_claims::reservations(&pod_info.pod, &node, &self.cluster.devices);
+                    self.assume(queue_id, &pod_info, &node)
+                }
+                Err(mut fit_error) => {
+                    claim_writes.extend(fit_error.deallocation.take().map(|write| *write));
+                    self.handle_fit_error(queue_id, &pod_info, fit_error)
+                }
             }
         };
-        Some(Plan { queue_id, pod: pod_info.pod.clone(), step })
+        claim_writes.iter().for_each(|write| self.cluster.devices.assume(write));
+        Some(Plan { queue_id, pod: pod_info.pod.clone(), claim_writes, step })
     }
 
     /// Records that a plan was carried out, or has certainly failed. After a failure, it returns how long to wait
     /// before calling [`Planner::retry`].
-    pub(crate) fn finish(&mut self, Plan { queue_id, pod, step }: &Plan, succeeded: bool) -> Option<Duration> {
+    pub(crate) fn finish(
+        &mut self,
+        Plan { queue_id, pod, claim_writes, step }: &Plan,
+        succeeded: bool,
+    ) -> Option<Duration> {
+        for claim in claim_writes.iter().map(|write| write.claim.key()) {
+            let has_freed_devices = self.cluster.devices.forget(&claim);
+            self.requeue_after_claim_change(&claim, has_freed_devices);
+        }
         if let Step::BindVolumes(bindings) = step {
             bindings.iter().for_each(|binding| self.cluster.storage.forget_binding(binding));
             if !succeeded {
@@ -147,7 +170,7 @@ impl Planner {
         &mut self,
         queue_id: QueueId,
         pod_info: &Arc<PodInfo>,
-        FitError { message, events, preemption }: FitError,
+        FitError { message, events, preemption, reason, .. }: FitError,
     ) -> Step {
         let victims = match preemption {
             Preemption::NotEligible => Vec::new(),
@@ -163,7 +186,7 @@ impl Planner {
         };
         self.queue.mark_unschedulable(queue_id, events);
         let nominated = self.cluster.nomination(&pod_info.pod.key()).map_or("", NodeInfo::name).to_owned();
-        Step::Unschedulable { message, nominated, victims }
+        Step::Unschedulable { reason, message, nominated, victims }
     }
 
     /// Takes their nominations on `node` from the pods of lower priority, and queues them to look for another.
@@ -217,6 +240,11 @@ impl Planner {
         self.requeue_affected_by(pod);
     }
 
+    fn requeue_after_claim_change(&mut self, claim: &ObjectKey, has_freed_devices: bool) {
+        let is_relevant = |pod: &Pod| has_freed_devices || pod.uses_resource_claim(claim);
+        self.queue.requeue_on(Some(ClusterEvent::DevicesChanged), is_relevant);
+    }
+
     fn requeue_affected_by(&mut self, other: &Pod) {
         self.queue
             .requeue_on(Some(ClusterEvent::RelatedPodChanged), |pod| rules::is_affected_by(pod, other, &self.cluster));
@@ -254,7 +282,11 @@ impl Planner {
             return self.queue.add(pod_info);
         };
         let old = self.queue.get(queue_id).map(|entry| std::mem::replace(&mut entry.pod_info, pod_info.clone()));
-        if old.is_some_and(|old| (&old.pod.spec, &old.pod.metadata.labels) != (&pod.spec, &pod.metadata.labels)) {
+        let has_changed = |old: &Pod| {
+            (&old.spec, &old.metadata.labels, &old.status.resource_claim_statuses)
+                != (&pod.spec, &pod.metadata.labels, &pod.status.resource_claim_statuses)
+        };
+        if old.is_some_and(|old| has_changed(&old.pod)) {
             self.queue.activate(queue_id, RetryReason::Other);
         }
     }
@@ -299,6 +331,30 @@ impl Planner {
         let nodes = &mut self.cluster.storage.csi_nodes;
         _ = if exists { nodes.insert(name, node) } else { nodes.remove(&name) };
         self.queue.requeue_on(None, |pod| pod.claims().next().is_some());
+    }
+
+    pub(crate) fn on_volume_attachment(&mut self, attachment: Arc<VolumeAttachment>, exists: bool) {
+        self.cluster.storage.set_attachment(&attachment, exists);
+        if !exists {
+            self.queue.requeue_on(Some(ClusterEvent::RelatedPodChanged), |pod| pod.claims().next().is_some());
+        }
+    }
+
+    pub(crate) fn on_resource_claim(&mut self, claim: Arc<ResourceClaim>, exists: bool) {
+        let has_freed_devices = self.cluster.devices.set_claim(&claim, exists);
+        self.requeue_after_claim_change(&claim.key(), has_freed_devices);
+    }
+
+    pub(crate) fn on_resource_slice(&mut self, slice: Arc<ResourceSlice>, exists: bool) {
+        self.cluster.devices.set_slice(&slice, exists);
+        self.queue.requeue_on(Some(ClusterEvent::DevicesChanged), |_| true);
+    }
+
+    pub(crate) fn on_device_class(&mut self, class: Arc<DeviceClass>, exists: bool) {
+        let name = class.metadata.name.clone();
+        let classes = &mut self.cluster.devices.classes;
+        _ = if exists { classes.insert(name, class) } else { classes.remove(&name) };
+        self.queue.requeue_on(Some(ClusterEvent::DevicesChanged), |_| true);
     }
 
     pub(crate) fn on_csi_driver(&mut self, driver: Arc<CSIDriver>, exists: bool) {

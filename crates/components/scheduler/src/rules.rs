@@ -2,6 +2,7 @@
 
 mod balanced_allocation;
 mod cordon;
+pub(crate) mod device_claims;
 mod exclusive_claims;
 mod host_ports;
 mod least_allocated;
@@ -25,7 +26,7 @@ use crate::framework::{ClusterEvent, FilterFailure, NodeFilter, NodeState, PreFi
 
 /// Each filter's name, its function, and the event after which a pod that it rejected is tried again. They run in this
 /// order, and a node is reported under the first that rejects it.
-const FILTERS: [(&str, PreFilter, Option<ClusterEvent>); 12] = [
+const FILTERS: [(&str, PreFilter, Option<ClusterEvent>); 13] = [
     ("cordon", cordon::filter, None),
     ("taints", taints::filter, None),
     ("node-affinity", node_affinity::filter, None),
@@ -38,6 +39,7 @@ const FILTERS: [(&str, PreFilter, Option<ClusterEvent>); 12] = [
     ("volume-zone", volume_zone::filter, Some(ClusterEvent::StorageChanged)),
     ("topology-spread", topology_spread::filter, Some(ClusterEvent::RelatedPodChanged)),
     ("pod-affinity", pod_affinity::filter, Some(ClusterEvent::RelatedPodChanged)),
+    ("device-claims", device_claims::filter, Some(ClusterEvent::DevicesChanged)),
 ];
 
 /// Each score's name, its function, and its weight.

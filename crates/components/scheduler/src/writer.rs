@@ -2,13 +2,14 @@
 //!
 //! Every write but a bind returns only once the caches show it, so that the pod's next attempt starts from that state.
 
-use coracle_api::{Reason, Result};
+use coracle_api::{Reason, Result, Revision};
 use coracle_client::{Backoff, Context, DeleteOptions, EventRecorder, Patch};
+use coracle_objects::devices::{DELETE_PROTECTION, ResourceClaim};
 use coracle_objects::storage::SELECTED_NODE;
 use coracle_objects::{Condition, Pod, Resource, View};
 use serde_json::{Value, json};
 
-use crate::cluster::AssumedBinding;
+use crate::cluster::{AssumedBinding, ClaimChange, ClaimWrite};
 use crate::planner::{Plan, Step};
 use crate::preemption;
 
@@ -24,7 +25,16 @@ impl Writer {
         Self { recorder: context.recorder(name, ""), context }
     }
 
-    pub(crate) async fn execute(&self, Plan { pod, step, .. }: &Plan) -> Result<()> {
+    pub(crate) async fn execute(&self, Plan { pod, claim_writes, step, .. }: &Plan) -> Result<()> {
+        for write in claim_writes {
+            // Few pods have claims, and the box keeps this state out of the other pods' tasks.
+            let Err(error) = Box::pin(self.write_claim(write, pod)).await else { continue };
+            if !error.is_conflict() && !error.is_not_found() {
+                let message = format!("cannot update resourceclaim {:?}: {error}", write.claim.metadata.name);
+                self.report_unschedulable(pod, "SchedulerError", &message, "").await?;
+            }
+            return Err(error);
+        }
         match step {
             Step::Bind { node } => {
                 let Err(error) = self.bind(pod, node).await else { return Ok(()) };
@@ -38,8 +48,8 @@ impl Writer {
                     self.bind_volume(binding).await?;
                 }
             }
-            Step::Unschedulable { message, nominated, victims } => {
-                self.report_unschedulable(pod, "Unschedulable", message, nominated).await?;
+            Step::Unschedulable { reason, message, nominated, victims } => {
+                self.report_unschedulable(pod, reason, message, nominated).await?;
                 for victim in victims {
                     self.preempt(victim, pod).await?;
                 }
@@ -116,6 +126,49 @@ impl Writer {
         tracing::info!(victim = %key, by = %preemptor.key(), node, "preempted");
         self.recorder.normal(victim.reference(), "Preempted", format!("Preempted by pod {by} on node {node}"));
         Ok(())
+    }
+
+    /// Writes a claim's status. It fails only once the cache shows whatever was written, because the caller then gives
+    /// the devices to others unless the claim has them.
+    async fn write_claim(&self, write: &ClaimWrite, pod: &Pod) -> Result<()> {
+        let client = &self.context.client;
+        let mut backoff = Backoff::default();
+        let mut outcome = self.patch_claim(write, pod).await;
+        while outcome.as_ref().is_err_and(|error| matches!(error.reason, Reason::ServiceUnavailable | Reason::Timeout))
+        {
+            backoff.wait().await;
+            // The patches name a revision, so they end in a conflict if an earlier try has succeeded.
+            outcome = self.patch_claim(write, pod).await;
+        }
+        let revision = match &outcome {
+            Ok(revision) => *revision,
+            Err(_) => loop {
+                match client.get_uncached::<ResourceClaim>(&write.claim.key()).await {
+                    Ok(live) => break live.map(|live| live.metadata.resource_version).unwrap_or_default(),
+                    Err(_) => backoff.wait().await,
+                }
+            },
+        };
+        self.context.informers.of::<ResourceClaim>().wait_for_revision(revision).await;
+        outcome.map(drop)
+    }
+
+    async fn patch_claim(&self, ClaimWrite { claim, change }: &ClaimWrite, pod: &Pod) -> Result<Revision> {
+        let patch = |patch| self.context.client.patch(&ResourceClaim::RESOURCE, &claim.key(), patch);
+        let mut revision = claim.metadata.resource_version;
+        let status = match change {
+            ClaimChange::Allocate(allocation) => {
+                if !claim.metadata.has_finalizer(DELETE_PROTECTION) {
+                    let finalizers = [&claim.metadata.finalizers[..], &[DELETE_PROTECTION.to_owned()]].concat();
+                    let protect = Patch::merge(json!({"metadata": {"finalizers": finalizers}}));
+                    revision = patch(protect.if_revision(revision)).await?.revision;
+                }
+                json!({"allocation": allocation.result, "reservedFor": claim.consumers_with(pod)})
+            }
+            ClaimChange::Reserve => json!({"reservedFor": claim.consumers_with(pod)}),
+            ClaimChange::Deallocate => json!({"allocation": null, "reservedFor": null, "devices": null}),
+        };
+        Ok(patch(Patch::merge(json!({"status": status})).to_status().if_revision(revision)).await?.revision)
     }
 
     async fn bind_volume(&self, binding: &AssumedBinding) -> Result<()> {

@@ -15,11 +15,13 @@ type Checked<T = TypeInfo> = Result<T, Issue>;
 pub(crate) fn check(
     variables: &BTreeMap<&'static str, Variable>,
     composed: &HashMap<String, Type>,
+    has_bind: bool,
     mut root: Node,
 ) -> Checked<Program> {
     let mut checker = Checker {
         variables,
         composed,
+        has_bind,
         schema: variables.values().find_map(|variable| variable.shape.as_deref()),
         locals: Vec::new(),
         used: BTreeMap::new(),
@@ -33,6 +35,8 @@ pub(crate) fn check(
 struct Checker<'a> {
     variables: &'a BTreeMap<&'static str, Variable>,
     composed: &'a HashMap<String, Type>,
+    /// Whether `cel.bind` is declared.
+    has_bind: bool,
     /// The schema in which sizes are looked up. `self` and `oldSelf` share it.
     schema: Option<&'a Shape>,
     locals: Vec<(String, TypeInfo)>,
@@ -266,6 +270,9 @@ impl Checker<'_> {
     /// Checks a macro. Kubernetes expands it to a loop over an accumulator, and the costs here are those of that
     /// expansion.
     fn comprehension(&mut self, at: usize, comprehension: &mut Comprehension) -> Checked {
+        if comprehension.macro_kind == Macro::Bind {
+            return self.bind(at, comprehension);
+        }
         if comprehension.macro_kind.is_over_optional() {
             return self.map_optional(at, comprehension);
         }
@@ -286,7 +293,7 @@ impl Checker<'_> {
             Macro::Filter => (LIST_COST + 1, LIST_COST + 3, list(first)),
             Macro::ToList => (LIST_COST + 1, LIST_COST + 2, list(body)),
             Macro::ToMap => (MAP_COST + 1, 3, TypeInfo::of(Type::generic("map", vec![first.ty, body.ty]))),
-            Macro::ToEntries | Macro::OptMap | Macro::OptFlatMap => {
+            Macro::ToEntries | Macro::OptMap | Macro::OptFlatMap | Macro::Bind => {
                 let empty = Type::generic("map", vec![Type::Unbound, Type::Unbound]);
                 if body.ty.is("dyn") {
                     body.ty = Type::Unbound;
@@ -301,6 +308,16 @@ impl Checker<'_> {
         }
         self.charge(body_cost.saturating_add(per_element).saturating_mul(count.max).saturating_add(once));
         Ok(result)
+    }
+
+    fn bind(&mut self, at: usize, comprehension: &mut Comprehension) -> Checked {
+        if !self.has_bind {
+            return issue(at, "undeclared reference to 'cel'");
+        }
+        let value = self.check_and_size(&mut comprehension.range)?;
+        let (body, body_cost) = self.body(comprehension, vec![value])?;
+        self.charge(body_cost.saturating_add(LIST_COST));
+        Ok(body)
     }
 
     /// Checks `optMap` or `optFlatMap`. Their expansion has the target twice, for `hasValue()` and for `value()`, so it

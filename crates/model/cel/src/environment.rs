@@ -21,12 +21,21 @@ pub struct CompileError {
     problem: String,
 }
 
+impl CompileError {
+    /// Returns the error, followed by the line of `source` that it is on and a mark under its column.
+    pub fn with_excerpt(&self, source: &str) -> String {
+        let line = source.lines().nth(self.line - 1).unwrap_or_default();
+        format!("{self}\n | {line}\n | {}^", ".".repeat(self.column - 1))
+    }
+}
+
 /// The variables that expressions may use.
 #[derive(Clone, Default)]
 pub struct Environment {
     variables: BTreeMap<&'static str, Variable>,
     /// The types of the fields of `variables`.
     composed: HashMap<String, Type>,
+    has_bind: bool,
 }
 
 impl Environment {
@@ -60,6 +69,11 @@ impl Environment {
         declared.declare(REQUEST_RESOURCE, Type::Simple("ResourceCheck"), None)
     }
 
+    /// Declares the macro `cel.bind`.
+    pub(crate) fn with_bind(self) -> Self {
+        Self { has_bind: true, ..self }
+    }
+
     /// Declares `variables.NAME` as the result of a program, or untyped if its expression did not compile:
     /// see [`crate::Bindings::variables`].
     pub fn compose(&mut self, name: &str, program: Option<&Program>) {
@@ -73,11 +87,13 @@ impl Environment {
 
     /// Parses and type-checks an expression, and estimates its cost.
     pub fn compile(&self, source: &str) -> Result<Program, CompileError> {
-        parse(source).and_then(|root| check(&self.variables, &self.composed, root)).map_err(|Issue { at, problem }| {
-            let before = source.get(..at).unwrap_or_default();
-            let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-            CompileError { line: before.matches('\n').count() + 1, column, problem }
-        })
+        parse(source).and_then(|root| check(&self.variables, &self.composed, self.has_bind, root)).map_err(
+            |Issue { at, problem }| {
+                let before = source.get(..at).unwrap_or_default();
+                let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+                CompileError { line: before.matches('\n').count() + 1, column, problem }
+            },
+        )
     }
 }
 

@@ -3,6 +3,7 @@
 mod program;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use coracle_json::Value as Json;
 
@@ -90,7 +91,8 @@ struct Evaluator<'a, 'b> {
 /// A comprehension variable.
 struct Local<'a> {
     name: &'a str,
-    value: Value<'a>,
+    /// The value of a `cel.bind` may be a failure, which counts only if the variable is read.
+    value: EvalResult<Value<'a>>,
     /// The cost that Kubernetes charges when the variable is first read.
     deferred_cost: u64,
 }
@@ -171,6 +173,7 @@ impl<'a> Evaluator<'a, '_> {
             Expr::Comprehension(comprehension) if comprehension.macro_kind.is_over_optional() => {
                 self.map_optional(comprehension)
             }
+            Expr::Comprehension(comprehension) if comprehension.macro_kind == Macro::Bind => self.bind(comprehension),
             Expr::Comprehension(comprehension) => self.comprehension(comprehension),
         })
     }
@@ -191,7 +194,7 @@ impl<'a> Evaluator<'a, '_> {
         if let Some(local) = self.local(name) {
             let value = local.value.clone();
             let cost = std::mem::take(&mut local.deferred_cost);
-            return self.budget.spend(cost).map(|()| value);
+            return self.budget.spend(cost).and(value);
         }
         let Some(variable) = self.declared.get(name) else {
             return Ok(types::NAMES.into_iter().find(|item| *item == name).map_or(Value::Null, Value::Type));
@@ -320,6 +323,9 @@ impl<'a> Evaluator<'a, '_> {
             _ if !["bool", "double", "int", "string", "uint"].contains(&key.kind()) => {
                 fail(format_args!("invalid qualifier type: {}", key.kind()))
             }
+            (Value::Map(map @ Map::Json(_, Some(shape))), _) if shape.has_every_key => {
+                Ok(map.get(key, self.budget)?.or_else(|| Some(Value::Map(Map::Owned(Rc::default(), 1)))))
+            }
             (Value::Map(map), _) => map.get(key, self.budget),
             (Value::List(list), Some(index)) => list.get(usize::try_from(index).unwrap_or(usize::MAX), self.budget),
             (Value::List(_), None) => fail(format_args!("unsupported index type '{}' in list", key.kind())),
@@ -379,6 +385,18 @@ impl<'a> Evaluator<'a, '_> {
         self.collect_results(comprehension.macro_kind, results, logical)
     }
 
+    fn bind(&mut self, comprehension: &'a Comprehension) -> EvalResult<Value<'a>> {
+        let value = match self.node(&comprehension.range) {
+            Err(failure @ EvalError::Failed(_)) => Err(failure),
+            outcome => Ok(outcome?),
+        };
+        let name = comprehension.variables.first().map_or("", String::as_str);
+        self.locals.push(Local { name, value, deferred_cost: 0 });
+        let result = self.node(&comprehension.body);
+        self.locals.pop();
+        result
+    }
+
     fn map_optional(&mut self, comprehension: &'a Comprehension) -> EvalResult<Value<'a>> {
         let before = self.budget.cost;
         let target = self.node(&comprehension.range);
@@ -406,7 +424,7 @@ impl<'a> Evaluator<'a, '_> {
         let outer = self.locals.len();
         self.locals.extend(comprehension.variables.iter().zip(bound).map(|(name, value)| Local {
             name,
-            value,
+            value: Ok(value),
             deferred_cost,
         }));
         let passes = comprehension.filter.as_ref().map_or(Ok(true), |filter| self.node(filter)?.as_bool());

@@ -12,6 +12,7 @@
 
 mod budget;
 mod check;
+pub mod device;
 mod environment;
 mod eval;
 pub mod formats;

@@ -15,11 +15,15 @@ pub struct Shape {
     pub(crate) kind: ShapeKind,
     /// The maximum number of bytes, items or entries.
     pub(crate) max_size: u64,
-    min_json_bytes: u64,
+    pub(crate) min_json_bytes: u64,
+    /// Whether this is a map in which looking up a missing key gives an empty map.
+    pub(crate) has_every_key: bool,
 }
 
 pub(crate) enum ShapeKind {
     Any,
+    /// An attribute of a device: a bool, an int, a string, or a version in the form `{"version": TEXT}`.
+    Attribute,
     Simple(&'static str),
     /// A timestamp written without a time of day.
     Date,
@@ -39,7 +43,11 @@ pub(crate) enum ListType {
 
 impl Shape {
     /// Kubernetes estimates the keys of a map to be empty.
-    pub(crate) const MAP_KEY: &Self = &Self { kind: ShapeKind::Simple("string"), max_size: 0, min_json_bytes: 2 };
+    pub(crate) const MAP_KEY: &Self = &Self::new(ShapeKind::Simple("string"), 0);
+
+    pub(crate) const fn new(kind: ShapeKind, max_size: u64) -> Self {
+        Self { kind, max_size, min_json_bytes: 2, has_every_key: false }
+    }
 
     /// Converts a schema, or returns `None` if it has no type, in which case expressions cannot see its values. A
     /// `resource` always exposes its `apiVersion`, `kind`, `metadata.name` and `metadata.generateName`.
@@ -78,7 +86,7 @@ impl Shape {
             (Some("object"), _) => return Some(Self::object(schema, resource)),
             _ => return None,
         };
-        Some(Arc::new(Self { kind, max_size, min_json_bytes }))
+        Some(Arc::new(Self { kind, max_size, min_json_bytes, has_every_key: false }))
     }
 
     fn object(schema: &Json, resource: bool) -> Arc<Self> {
@@ -104,7 +112,7 @@ impl Shape {
             }
             fields.insert(escaped(name).into_owned(), (name.to_owned(), shape));
         }
-        Arc::new(Self { kind: ShapeKind::Object(fields), max_size: 0, min_json_bytes })
+        Arc::new(Self { kind: ShapeKind::Object(fields), max_size: 0, min_json_bytes, has_every_key: false })
     }
 
     /// Returns how many such values fit in one request.

@@ -104,6 +104,8 @@ pub(crate) enum Macro {
     ToEntries,
     OptMap,
     OptFlatMap,
+    /// `cel.bind`, whose one variable is the range itself.
+    Bind,
 }
 
 impl Macro {

@@ -28,6 +28,8 @@ pub(crate) const NAMES: [&str; 15] = [
 pub(crate) enum Type {
     /// A type that is known only at run time.
     Dyn,
+    /// Protobuf's `Any`, the type of a device's attribute. It is like `Dyn`, but has no fields or elements.
+    Any,
     /// A type variable that takes whatever type its use needs, such as the item type of `[]` or of `optional.none()`.
     Unbound,
     /// A type without parameters, by its name in the library's signatures, such as `int` or `Quantity`.
@@ -58,6 +60,7 @@ impl Type {
     pub(crate) fn of_shape(shape: &Arc<Shape>) -> Self {
         match &shape.kind {
             ShapeKind::Any => Self::Dyn,
+            ShapeKind::Attribute => Self::Any,
             ShapeKind::Simple(name) => Self::Simple(name),
             ShapeKind::Date => Self::Simple("timestamp"),
             ShapeKind::List(items, _) => Self::generic("list", vec![Self::of_shape(items)]),
@@ -76,7 +79,7 @@ impl Type {
     /// Returns the name of the type without its parameters.
     pub(crate) fn name(&self) -> &'static str {
         match self {
-            Self::Dyn | Self::Unbound | Self::Parameter(_) => "dyn",
+            Self::Dyn | Self::Any | Self::Unbound | Self::Parameter(_) => "dyn",
             Self::Simple(name) | Self::Generic(name, _) => name,
             Self::Object(_) => "object",
         }
@@ -143,7 +146,7 @@ impl Type {
     pub(crate) fn join(&self, other: &Type) -> Option<Type> {
         match (self, other) {
             (Self::Unbound, known) | (known, Self::Unbound) => Some(known.clone()),
-            (Self::Dyn, _) | (_, Self::Dyn) => Some(Self::Dyn),
+            (Self::Dyn | Self::Any, _) | (_, Self::Dyn | Self::Any) => Some(Self::Dyn),
             (Self::Generic("type", _), Self::Generic("type", _)) => Some(other.clone()),
             (Self::Simple(a), Self::Simple(b)) if a == b => Some(self.clone()),
             (Self::Object(a), Self::Object(b)) if Arc::ptr_eq(a, b) => Some(self.clone()),

@@ -69,6 +69,11 @@ impl<'a> Value<'a> {
     pub(crate) fn read(json: &'a Json, shape: Option<&'a Shape>, budget: &mut Budget) -> EvalResult<Self> {
         let read = match (shape.map_or(&ShapeKind::Any, |shape| &shape.kind), json) {
             (_, Json::Null) => Some(Self::Null),
+            (ShapeKind::Attribute, Json::Object(_)) => json["version"]
+                .as_str()
+                .and_then(|text| text.parse().ok())
+                .map(|version| Self::Semver(Rc::new(version))),
+            (ShapeKind::Attribute, _) => return Self::read(json, None, budget),
             // A schema has this kind only for int-or-string, so any other value is an error.
             (ShapeKind::Any, _) if shape.is_some() && !json.is_string() && json.as_i64().is_none() => None,
             (ShapeKind::Any | ShapeKind::Simple("bool"), Json::Bool(set)) => Some(Self::Bool(*set)),
@@ -87,6 +92,7 @@ impl<'a> Value<'a> {
                     ShapeKind::Simple("bytes") => formats::bytes(text).map(|bytes| Self::Bytes(bytes.into())),
                     ShapeKind::Simple("duration") => formats::duration(text).map(Self::Duration),
                     ShapeKind::Simple("timestamp") => formats::date_time(text).map(Self::Timestamp),
+                    ShapeKind::Simple("Quantity") => Quantity::parse(text).ok().map(|it| Self::Quantity(it.into())),
                     ShapeKind::Date => DateTime::parse_date(text).map(Self::Timestamp),
                     _ => None,
                 }
@@ -295,6 +301,7 @@ impl<'a> Value<'a> {
             (Self::Ip(a), Self::Ip(b)) => a == b,
             (Self::Cidr(a), Self::Cidr(b)) => a == b,
             (Self::Url(a), Self::Url(b)) => a == b,
+            (Self::Semver(a), Self::Semver(b)) => a.cmp_precedence(b).is_eq(),
             (Self::Quantity(_), Self::Quantity(right)) if right.is_sum => {
                 return fail("no such overload: the result of add or sub can stand only on the left of ==");
             }
@@ -306,7 +313,11 @@ impl<'a> Value<'a> {
             }
             (Self::Map(a), Self::Map(b)) => a.len() == b.len() && crate::with_stack_growth(|| a.equals(b, budget))?,
             (
-                Self::List(List::Json(_, Some(_))) | Self::Map(Map::Json(_, Some(_))) | Self::Ip(_) | Self::Cidr(_),
+                Self::List(List::Json(_, Some(_)))
+                | Self::Map(Map::Json(_, Some(_)))
+                | Self::Ip(_)
+                | Self::Cidr(_)
+                | Self::Semver(_),
                 _,
             ) => {
                 return fail(format_args!("no such overload: cannot compare {} and {}", self.kind(), other.kind()));

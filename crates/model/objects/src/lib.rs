@@ -14,6 +14,7 @@ pub mod budget;
 pub mod certificate;
 pub mod csi;
 mod decode;
+pub mod devices;
 mod lease;
 mod meta;
 mod namespace;

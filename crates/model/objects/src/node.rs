@@ -16,6 +16,11 @@ pub const BETA_ZONE_LABEL: &str = "failure-domain.beta.kubernetes.io/zone";
 /// The deprecated form of [`REGION_LABEL`].
 pub const BETA_REGION_LABEL: &str = "failure-domain.beta.kubernetes.io/region";
 
+/// Marks a Node that an agent created. The capacity of such a Node is the agent's to set.
+pub const REGISTERED_BY_ANNOTATION: &str = "coracle.dev/registered-by";
+/// Marks a Node whose volumes the attach/detach controller attaches.
+pub const MANAGED_ATTACH_ANNOTATION: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
+
 /// The taint of a node whose `Ready` condition is `False`.
 pub const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 /// The taint of a node whose `Ready` condition is `Unknown`.
@@ -38,6 +43,21 @@ impl Node {
     /// Returns whether the `Ready` condition is `True`.
     pub fn is_ready(&self) -> bool {
         Condition::is_true(&self.status.conditions, "Ready")
+    }
+
+    /// Returns whether the attach/detach controller attaches the node's volumes.
+    pub fn has_managed_attachments(&self) -> bool {
+        self.metadata.annotations.contains_key(MANAGED_ATTACH_ANNOTATION)
+    }
+
+    /// Returns whether the volume of this unique name is in `status.volumesAttached`.
+    pub fn has_attached(&self, volume: &str) -> bool {
+        self.status.volumes_attached.iter().any(|attached| attached.name == volume)
+    }
+
+    /// Returns whether the volume of this unique name is in `status.volumesInUse`.
+    pub fn has_in_use(&self, volume: &str) -> bool {
+        self.status.volumes_in_use.iter().any(|name| name == volume)
     }
 }
 
@@ -83,6 +103,16 @@ pub struct NodeStatus {
     pub allocatable: ResourceList,
     pub conditions: Vec<Condition>,
     pub addresses: Vec<NodeAddress>,
+    pub volumes_attached: Vec<AttachedVolume>,
+    pub volumes_in_use: Vec<String>,
+}
+
+/// A volume that is attached to a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachedVolume {
+    pub name: String,
+    pub device_path: String,
 }
 
 /// One address of a node, such as its `InternalIP`.

@@ -25,7 +25,7 @@ pub struct Pod {
 
 // Parsing allocates room for four items in each list of one. A clone has no spare capacity, which halves a cached pod's
 // memory.
-resource!(Pod, "", "v1", "pods", |parsed: Self| parsed.clone());
+resource!(Pod, "", "v1", "pods", |parsed: Self| parsed.without_repeated_resources().clone());
 
 impl Pod {
     /// Returns whether the pod has succeeded or failed, and so holds no resources.
@@ -50,6 +50,40 @@ impl Pod {
             let generated = || volume.ephemeral.as_ref().map(|_| format!("{}-{}", self.metadata.name, volume.name));
             Some((ObjectKey::new(&self.metadata.namespace, named.or_else(generated)?), volume.ephemeral.is_some()))
         })
+    }
+
+    /// Returns each entry of `spec.resourceClaims` that needs a ResourceClaim, with the key of that claim. The key is
+    /// `None` while the claim has yet to be created from its template.
+    pub fn resource_claims(&self) -> impl Iterator<Item = (&PodResourceClaim, Option<ObjectKey>)> {
+        self.spec.resource_claims.iter().filter_map(|entry| {
+            let generated = self.status.resource_claim_statuses.iter().find(|status| status.name == entry.name);
+            let name = match (&entry.resource_claim_name, generated) {
+                (Some(name), _) => Some(name),
+                (None, Some(status)) => Some(status.resource_claim_name.as_ref()?),
+                (None, None) => None,
+            };
+            Some((entry, name.map(|name| ObjectKey::new(&self.metadata.namespace, name))))
+        })
+    }
+
+    /// Returns whether the pod uses the ResourceClaim with this key.
+    pub fn uses_resource_claim(&self, claim: &ObjectKey) -> bool {
+        self.metadata.namespace == claim.namespace && self.resource_claims().any(|(_, key)| key.as_ref() == Some(claim))
+    }
+
+    /// Drops the resources from each container's status if they only repeat its spec, as they do except during a
+    /// resize. They would otherwise take more of a cache's memory than the rest of the pod.
+    fn without_repeated_resources(mut self) -> Self {
+        let PodStatus { init_container_statuses, container_statuses, .. } = &mut self.status;
+        for status in init_container_statuses.iter_mut().chain(container_statuses) {
+            let mut containers = self.spec.containers.iter().chain(&self.spec.init_containers);
+            if containers.find(|each| each.name == status.name).is_none_or(|each| !status.differs_from(&each.resources))
+            {
+                status.resources = None;
+                status.allocated_resources = None;
+            }
+        }
+        self
     }
 
     /// Returns the name of the node that the pod is bound to.

@@ -6,6 +6,7 @@ use coracle_api::{ObjectKey, Quantity};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::csi::VolumeId;
 use crate::pod::{NodeSelector, Resources};
 use crate::{ObjectMeta, ObjectReference, Resource, ResourceList, resource};
 
@@ -161,6 +162,12 @@ impl PersistentVolume {
     /// Returns the storage capacity.
     pub fn size(&self) -> Quantity {
         self.spec.capacity.get("storage").copied().unwrap_or_default()
+    }
+
+    /// Returns the volume's driver and handle, if it is a CSI volume.
+    pub fn csi_id(&self) -> Option<VolumeId<'_>> {
+        let csi = self.spec.csi.as_ref()?;
+        Some(VolumeId { driver: csi["driver"].as_str()?, handle: csi["volumeHandle"].as_str()? })
     }
 
     /// Returns the claim that the volume is bound to or reserved for.

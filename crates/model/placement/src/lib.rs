@@ -10,12 +10,14 @@ mod affinity;
 mod fit;
 mod ports;
 mod requests;
+mod resize;
 mod taints;
 
 pub use affinity::{matches_affinity, matches_during_execution, matches_node, selector_matches, term_matches};
 pub use fit::{InsufficientResource, ResourceAmounts, Usage};
 pub use ports::HostPorts;
 pub use requests::{requests, requests_with_defaults, totals};
+pub use resize::counted_spec;
 pub use taints::{min_toleration_time, tolerates, untolerated_taint};
 
 #[cfg(test)]

@@ -56,7 +56,7 @@ fn add<'a>(total: &mut ResourceList, more: impl IntoIterator<Item = (&'a String,
     }
 }
 
-fn max_in_place(total: &mut ResourceList, floor: ResourceList) {
+pub(crate) fn max_in_place(total: &mut ResourceList, floor: ResourceList) {
     for (name, amount) in floor {
         total.entry(name).and_modify(|total| *total = amount.max(*total)).or_insert(amount);
     }

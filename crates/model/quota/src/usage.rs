@@ -4,17 +4,20 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use coracle_api::{Quantity, Time};
+use coracle_objects::devices::{MAX_DEVICES_PER_CLAIM, ResourceClaim};
 use coracle_objects::service::{ServiceSpec, ServiceType};
 use coracle_objects::{PersistentVolumeClaim, Pod, ResourceList, Service, View};
 
 const PODS: &str = "pods";
 const SERVICES: &str = "services";
 const CLAIMS: &str = "persistentvolumeclaims";
+const RESOURCE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
 /// The resources whose object count can be limited by their plain name, as well as by `count/NAME`.
 const COUNTED_BY_NAME: [&str; 7] =
     [PODS, SERVICES, CLAIMS, "configmaps", "replicationcontrollers", "resourcequotas", "secrets"];
 const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 const STORAGE_CLASS_SUFFIX: &str = ".storageclass.storage.k8s.io/";
+const DEVICE_CLASS_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
 
 /// An object that counts against quotas.
 #[derive(Clone)]
@@ -22,6 +25,7 @@ pub enum CountedObject {
     Pod(Arc<Pod>),
     Service(Arc<Service>),
     Claim(Arc<PersistentVolumeClaim>),
+    ResourceClaim(Arc<ResourceClaim>),
     /// An object of any other resource, such as `deployments.apps`. Only its existence counts.
     Other(String),
 }
@@ -38,6 +42,7 @@ pub fn counted_resource(name: &str) -> Option<&str> {
     match name.split_once(STORAGE_CLASS_SUFFIX).map_or(name, |(_, of_class)| of_class) {
         "requests.storage" | CLAIMS => Some(CLAIMS),
         "services.nodeports" | "services.loadbalancers" => Some(SERVICES),
+        _ if name.ends_with(DEVICE_CLASS_SUFFIX) => Some(RESOURCE_CLAIMS),
         _ if is_of_pods => Some(PODS),
         _ => COUNTED_BY_NAME.contains(&name).then_some(name),
     }
@@ -56,6 +61,7 @@ impl CountedObject {
             PODS => Self::Pod(Pod::parse(&json.to_string())?.into()),
             SERVICES => Self::Service(Service::parse(&json.to_string())?.into()),
             CLAIMS => Self::Claim(PersistentVolumeClaim::parse(&json.to_string())?.into()),
+            RESOURCE_CLAIMS => Self::ResourceClaim(ResourceClaim::parse(&json.to_string())?.into()),
             other => Self::Other(other.to_owned()),
         })
     }
@@ -65,6 +71,7 @@ impl CountedObject {
             Self::Pod(_) => PODS,
             Self::Service(_) => SERVICES,
             Self::Claim(_) => CLAIMS,
+            Self::ResourceClaim(_) => RESOURCE_CLAIMS,
             Self::Other(resource) => resource,
         }
     }
@@ -87,6 +94,7 @@ impl CountedObject {
             Self::Pod(pod) => usage.extend(pod_usage(pod)),
             Self::Service(service) => usage.extend(service_usage(&service.spec)),
             Self::Claim(claim) => usage.extend(claim_usage(claim)),
+            Self::ResourceClaim(claim) => usage.extend(device_usage(claim)),
             Self::Other(_) => {}
         }
         usage.extend(COUNTED_BY_NAME.contains(&resource).then(|| (resource.to_owned(), one)));
@@ -96,10 +104,11 @@ impl CountedObject {
 
 fn pod_usage(pod: &Pod) -> ResourceList {
     let mut usage = ResourceList::new();
-    for (name, amount) in coracle_placement::requests(&pod.spec) {
+    let spec = coracle_placement::counted_spec(pod);
+    for (name, amount) in coracle_placement::requests(&spec) {
         usage.extend([(format!("requests.{name}"), amount), (name, amount)]);
     }
-    for (name, amount) in coracle_placement::totals(&pod.spec).limits {
+    for (name, amount) in coracle_placement::totals(&spec).limits {
         let overhead = pod.spec.overhead.get(&name).filter(|_| !amount.is_zero());
         usage.insert(format!("limits.{name}"), amount + overhead.copied().unwrap_or_default());
     }
@@ -130,6 +139,21 @@ fn claim_usage(claim: &PersistentVolumeClaim) -> ResourceList {
     usage
 }
 
+/// Counts the most devices of each class that the claim could be given.
+fn device_usage(claim: &ResourceClaim) -> ResourceList {
+    let mut usage = ResourceList::new();
+    for request in claim.requests() {
+        let mut most = ResourceList::new();
+        for alternative in request.alternatives() {
+            let count = i64::try_from(alternative.count.unwrap_or(MAX_DEVICES_PER_CLAIM)).unwrap_or(i64::MAX);
+            let of_class = most.entry(format!("{}{DEVICE_CLASS_SUFFIX}", alternative.device_class_name)).or_default();
+            *of_class = Quantity::from_units(count).max(*of_class);
+        }
+        most.into_iter().for_each(|(name, count)| *usage.entry(name).or_default() += count);
+    }
+    usage
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -146,6 +170,7 @@ mod tests {
             ("limits.example.com/gpu", None),
             ("example.com/gpu", None),
             ("gold.storageclass.storage.k8s.io/requests.storage", Some(CLAIMS)),
+            ("gpu.deviceclass.resource.k8s.io/devices", Some(RESOURCE_CLAIMS)),
             ("services.nodeports", Some(SERVICES)),
             ("secrets", Some("secrets")),
             ("count/widgets.example.com", Some("widgets.example.com")),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use coracle_api::Time;
-use coracle_objects::pod::Container;
+use coracle_objects::pod::{Container, Resources};
 
 use crate::runtime::ContainerInstance;
 
@@ -26,6 +26,8 @@ pub(crate) struct PodHistory {
     start_failures: BTreeMap<String, StartFailure>,
     /// The containers whose images are being pulled, each with whether the current sync has already checked the pull.
     pulls: BTreeMap<String, bool>,
+    /// The containers that a resize has to restart, by name, each with the resources that it has until then.
+    resized: BTreeMap<String, Resources>,
 }
 
 /// Why a container that is due cannot start.
@@ -62,13 +64,27 @@ impl PodHistory {
 
     /// Returns how long after this instance's exit the next one may start.
     pub(super) fn restart_delay(&self, instance: &ContainerInstance) -> Duration {
+        if self.resized.contains_key(&instance.container) {
+            return Duration::ZERO;
+        }
         backoff_delay(self.consecutive_restarts_before(instance))
+    }
+
+    /// Records that the container has to restart to get its new resources.
+    pub(crate) fn record_resize(&mut self, container: &Container, old: &Resources) {
+        self.resized.entry(container.name.clone()).or_insert_with(|| old.clone());
+    }
+
+    /// Returns the old resources of a container that has not started since a resize that needs a restart.
+    pub(crate) fn resources_before_restart(&self, container: &str) -> Option<&Resources> {
+        self.resized.get(container)
     }
 
     /// Records that the container has started. `last` is its previous instance.
     pub(crate) fn record_start(&mut self, container: &Container, last: Option<&ContainerInstance>) {
         self.start_failures.remove(&container.name);
-        match last.filter(|last| last.image == container.image) {
+        let is_resized = self.resized.remove(&container.name).is_some();
+        match last.filter(|last| last.image == container.image && !is_resized) {
             Some(last) => {
                 let count = self.consecutive_restarts_before(last).saturating_add(1);
                 self.consecutive_restarts.insert(container.name.clone(), count)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use coracle_api::Time;
 use coracle_objects::Pod;
-use coracle_objects::pod::{ContainerStatus, Phase, RestartPolicy};
+use coracle_objects::pod::{ContainerStatus, Phase, Resources, RestartPolicy};
 
 use super::containers::{ContainerKind, PodContainer, grace_period_seconds, pod_containers};
 use super::history::PodHistory;
@@ -37,6 +37,11 @@ impl<'a, 'b> PodState<'a, 'b> {
 
     pub(super) fn running_instance(&self, container: PodContainer) -> Option<&'b ContainerInstance> {
         self.latest_instance(container).filter(|instance| instance.exit.is_none())
+    }
+
+    /// Returns the resources that the container still runs with, if a resize has to restart it.
+    pub(crate) fn resources_before_restart(&self, container: PodContainer) -> Option<&'b Resources> {
+        self.running_instance(container).and(self.history.resources_before_restart(&container.spec.name))
     }
 
     fn regular_containers(&self) -> impl Iterator<Item = PodContainer<'a>> {
@@ -152,8 +157,11 @@ impl<'a, 'b> PodState<'a, 'b> {
             return if self.history.sandbox_retry.is_none() { vec![PodAction::CreateSandbox] } else { Vec::new() };
         }
         let action = |container: PodContainer<'a>| match self.running_instance(container) {
-            Some(instance) => (instance.image != container.spec.image && instance.kill_at.is_none())
-                .then_some(PodAction::StopContainer { container, kill_at }),
+            Some(instance) => {
+                let is_outdated =
+                    instance.image != container.spec.image || self.resources_before_restart(container).is_some();
+                (is_outdated && instance.kill_at.is_none()).then_some(PodAction::StopContainer { container, kill_at })
+            }
             None if self.lost_ephemeral_status(container).is_some() => None,
             None => {
                 let is_due = self.latest_instance(container).is_none()

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use coracle_api::Time;
-use coracle_objects::pod::{ContainerState, ContainerStatus, Phase, PodStatus, Running, Terminated, Waiting};
+use coracle_objects::pod::{
+    ContainerState, ContainerStatus, Phase, PodStatus, RESIZE_PENDING, Running, Terminated, Waiting,
+};
 use coracle_objects::{Condition, Pod};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -14,6 +16,9 @@ use super::state::{FAILURE_DISPLAY_DURATION, PodState};
 
 /// The kubelet's message for a pod that has exceeded `activeDeadlineSeconds`.
 pub(crate) const DEADLINE_EXCEEDED_MESSAGE: &str = "Pod was active on the node longer than the specified deadline";
+
+/// The condition of a pod whose resize is accepted, but has not reached all its containers.
+pub(crate) const RESIZE_IN_PROGRESS: &str = "PodResizeInProgress";
 
 /// Returns the pod's status. Only the fields that the agent owns are set.
 pub(crate) fn pod_status(state: &PodState, host_ip: IpAddr) -> PodStatus {
@@ -188,7 +193,13 @@ pub(crate) fn status_patch(pod: &Pod, status: &PodStatus) -> Option<Value> {
     // The API stores times in whole seconds. So statuses that differ in memory are compared again as JSON, which rounds
     // them in the same way.
     let to_json = |fields| serde_json::to_vec(fields).ok();
-    if current == desired || (current.phase == desired.phase && to_json(&current) == to_json(&desired)) {
+    let has_ended = |r#type: &&str| {
+        Condition::find(&pod.status.conditions, r#type).is_some()
+            && Condition::find(&status.conditions, r#type).is_none()
+    };
+    let ended: Vec<&str> = [RESIZE_PENDING, RESIZE_IN_PROGRESS].into_iter().filter(has_ended).collect();
+    let is_same = current == desired || (current.phase == desired.phase && to_json(&current) == to_json(&desired));
+    if is_same && ended.is_empty() {
         return None;
     }
     let changed_lists =
@@ -199,12 +210,15 @@ pub(crate) fn status_patch(pod: &Pod, status: &PodStatus) -> Option<Value> {
     for list in changed_lists.into_iter().flatten() {
         desired[list].as_array_mut().into_iter().for_each(|items| items.push(json!({"$patch": "replace"})));
     }
+    if let Some(conditions) = desired["conditions"].as_array_mut() {
+        conditions.extend(ended.into_iter().map(|r#type| json!({"type": r#type, "$patch": "delete"})));
+    }
     let spec = &pod.spec;
     for (list, containers) in
         [("initContainerStatuses", &spec.init_containers), ("containerStatuses", &spec.containers)]
     {
         for (status, container) in desired[list].as_array_mut().into_iter().flatten().zip(containers) {
-            if status["containerID"] != "" {
+            if status["containerID"] != "" && status["resources"].is_null() {
                 status["resources"] = json!(container.resources);
                 status["allocatedResources"] = json!(container.resources.requests);
             }

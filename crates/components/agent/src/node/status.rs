@@ -1,15 +1,12 @@
 //! Computes the status that the agent reports for its Node. It does no I/O.
 
 use coracle_api::{KUBERNETES_VERSION, Quantity, Time};
-use coracle_objects::node::NodeAddress;
+use coracle_objects::node::{NodeAddress, REGISTERED_BY_ANNOTATION};
 use coracle_objects::{Condition, ConditionStatus, Node, ResourceList};
 use serde_json::{Value, json};
 
 use crate::config::Config;
 use crate::machine::Machine;
-
-/// Marks a Node that an agent created. The capacity of such a Node is the agent's to set.
-pub(super) const REGISTERED_BY_ANNOTATION: &str = "coracle.dev/registered-by";
 
 /// The type, status, reason and message of each condition. The agent always reports a healthy node.
 const CONDITIONS: [(&str, bool, &str, &str); 6] = [

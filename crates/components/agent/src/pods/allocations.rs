@@ -1,13 +1,15 @@
 //! Accounts for what the node's pods use: its resources, its host ports and the addresses of its subnet. It does no
 //! I/O.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 
+use coracle_api::ObjectKey;
 use coracle_objects::network::address_at;
 use coracle_objects::node::Effect;
-use coracle_objects::{Node, Pod};
-use coracle_placement::{ResourceAmounts, Usage, matches_node, untolerated_taint};
+use coracle_objects::pod::INFEASIBLE;
+use coracle_objects::{Node, Pod, View};
+use coracle_placement::{InsufficientResource, ResourceAmounts, Usage, matches_node, untolerated_taint};
 
 use super::subnets::PodSubnets;
 
@@ -23,16 +25,27 @@ pub(super) struct NodeAllocations {
     addresses: HashMap<String, IpAddr>,
     /// The offset in the subnet at which the next search for an address begins.
     next_offset: u128,
+    /// The pods whose resize is waiting for room.
+    deferred: BTreeSet<ObjectKey>,
+}
+
+fn describe(InsufficientResource { resource, requested, used, allocatable }: InsufficientResource) -> String {
+    format!(
+        "Node didn't have enough resource: {resource}, requested: {requested}, used: {used}, capacity: {allocatable}"
+    )
 }
 
 impl NodeAllocations {
-    /// Accounts for a change that the API shows, such as a pod that an earlier agent started.
+    /// Accounts for a change that the API shows, such as a pod that an earlier agent started. A pod's resources
+    /// change later only through [`Self::resize`].
     pub(super) fn observe(&mut self, pod: &Pod, exists: bool) {
         let uid = &pod.metadata.uid;
         if !exists || pod.is_finished() {
             self.release(uid);
         } else if pod.status.start_time.is_some() {
-            self.allocate(uid, Usage::of(&pod.spec));
+            if !self.usage.contains_key(uid) {
+                self.allocate(uid, Usage::of(&pod.spec));
+            }
             if let Ok(ip) = pod.status.pod_ip.parse() {
                 self.addresses.insert(uid.clone(), ip);
             }
@@ -75,11 +88,7 @@ impl NodeAllocations {
         let requested = Usage::of(&pod.spec);
         let allocatable = ResourceAmounts::from(&node.status.allocatable);
         if let Some(shortage) = self.total.insufficient_resources(&requested, &allocatable).next() {
-            let message = format!(
-                "Node didn't have enough resource: {}, requested: {}, used: {}, capacity: {}",
-                shortage.resource, shortage.requested, shortage.used, shortage.allocatable
-            );
-            return Err((format!("OutOf{}", shortage.resource), message));
+            return Err((format!("OutOf{}", shortage.resource), describe(shortage)));
         }
         let (reason, detail) = if !matches_node(&pod.spec, node) {
             ("NodeAffinity", "the node does not match the pod's node selector or affinity")
@@ -92,6 +101,33 @@ impl NodeAllocations {
             return Ok(());
         };
         Err((reason.to_owned(), format!("Predicate {reason} failed: {detail}")))
+    }
+
+    /// Gives a pod the resources that its spec now has. The error is the reason and the message of its
+    /// `PodResizePending` condition.
+    pub(super) fn resize(&mut self, pod: &Pod, node: &Node) -> Result<(), (&'static str, String)> {
+        let requested = Usage::of(&pod.spec);
+        let allocatable = ResourceAmounts::from(&node.status.allocatable);
+        if let Some(shortage) = Usage::default().insufficient_resources(&requested, &allocatable).next() {
+            let InsufficientResource { resource, requested, allocatable, .. } = shortage;
+            let amounts = format!("requested: {requested}, capacity: {allocatable}");
+            return Err((INFEASIBLE, format!("Node didn't have enough capacity: {resource}, {amounts}")));
+        }
+        let mut others = self.total.clone();
+        if let Some(own) = self.usage.get(&pod.metadata.uid) {
+            others -= own;
+        }
+        if let Some(shortage) = others.insufficient_resources(&requested, &allocatable).next() {
+            self.deferred.insert(pod.key());
+            return Err(("Deferred", describe(shortage)));
+        }
+        self.allocate(&pod.metadata.uid, requested);
+        Ok(())
+    }
+
+    /// Returns the pods whose resize was deferred, and forgets them until that happens again.
+    pub(super) fn take_deferred(&mut self) -> BTreeSet<ObjectKey> {
+        std::mem::take(&mut self.deferred)
     }
 
     /// Assigns addresses round-robin, so that each is reused as late as possible. The first address of the subnet is

@@ -1,4 +1,4 @@
-//! Finds the ConfigMaps, Secrets and PersistentVolumeClaims that a pod needs before it can start, and waits for them.
+//! Finds the ConfigMaps, Secrets and claims that a pod needs before it can start, and waits for them.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +15,7 @@ enum Kind {
     ConfigMap,
     Secret,
     PersistentVolumeClaim,
+    ResourceClaim,
 }
 
 impl Kind {
@@ -23,15 +24,18 @@ impl Kind {
             Self::ConfigMap => "configmap",
             Self::Secret => "secret",
             Self::PersistentVolumeClaim => "persistentvolumeclaim",
+            Self::ResourceClaim => "resourceclaim",
         }
     }
 
     fn resource(self) -> ResourceId {
-        ResourceId::new("", "v1", format!("{}s", self.singular()))
+        let group = if self == Self::ResourceClaim { "resource.k8s.io" } else { "" };
+        ResourceId::new(group, "v1", format!("{}s", self.singular()))
     }
 }
 
-/// An object that must exist, with the keys that it must have.
+/// An object that must exist, with the keys that it must have. For a ResourceClaim, the key is the uid of the pod that
+/// it must be reserved for.
 pub(super) struct Dependency {
     kind: Kind,
     name: String,
@@ -51,6 +55,12 @@ impl Dependency {
         if *kind == Kind::PersistentVolumeClaim {
             return (object["status"]["phase"] != "Bound")
                 .then(|| format!("{} {name:?} is not bound", kind.singular()));
+        }
+        if *kind == Kind::ResourceClaim {
+            let mut consumers = object["status"]["reservedFor"].as_array().into_iter().flatten();
+            return (!consumers.any(|consumer| keys.iter().any(|uid| consumer["uid"] == *uid))).then(|| {
+                format!("the pod is not allowed to use {} {name:?}, which is not reserved for it", kind.singular())
+            });
         }
         let key = keys.iter().find(|key| object["data"].get(key).or(object["binaryData"].get(key)).is_none())?;
         Some(format!("couldn't find key {key} in {kind:?} {namespace}/{name}"))
@@ -91,6 +101,11 @@ pub(super) fn of_volume(pod: &Pod, volume: &Volume) -> Vec<Dependency> {
         )
         .chain(claim.map(|name| Dependency { kind: Kind::PersistentVolumeClaim, name, keys: Vec::new() }))
         .collect()
+}
+
+/// Returns the ResourceClaim of this name, which must be reserved for the pod.
+pub(super) fn of_resource_claim(pod: &Pod, name: String) -> Vec<Dependency> {
+    vec![Dependency { kind: Kind::ResourceClaim, name, keys: vec![pod.metadata.uid.clone()] }]
 }
 
 /// A watch on each object that a pod is waiting for. Dropping it ends the watches.

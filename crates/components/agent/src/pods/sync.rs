@@ -1,6 +1,7 @@
 //! One sync of one pod: carries out the actions that its life cycle calls for, and records their events.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use coracle_api::{Result, Status, Time};
@@ -9,7 +10,9 @@ use coracle_objects::{ObjectReference, Pod, Resource};
 use parking_lot::Mutex;
 
 use super::allocations::NodeAllocations;
+use super::attachments::VolumesInUse;
 use super::dependencies::{self, Dependency, DependencyWatches};
+use super::resize::Allocated;
 use super::subnets::PodSubnets;
 use crate::agent::Agent;
 use crate::lifecycle::{DEADLINE_EXCEEDED_MESSAGE, PodAction, PodContainer, PodHistory, PodState, pod_containers};
@@ -22,16 +25,18 @@ const SANDBOX_RETRY_DELAY: Duration = Duration::from_secs(10);
 pub(super) struct AdmittedPod {
     pub(super) uid: String,
     pub(super) history: PodHistory,
+    pub(super) allocated: Allocated,
     watches: DependencyWatches,
     /// The warnings that applied at the last sync. They are not recorded again for as long as they apply.
     active_warnings: Vec<String>,
 }
 
 impl AdmittedPod {
-    pub(super) fn new(uid: String, started_at: Time) -> Self {
+    pub(super) fn new(pod: &Arc<Pod>, started_at: Time) -> Self {
         Self {
-            uid,
+            uid: pod.metadata.uid.clone(),
             history: PodHistory::new(started_at),
+            allocated: Allocated::new(pod),
             watches: DependencyWatches::default(),
             active_warnings: Vec::new(),
         }
@@ -44,6 +49,7 @@ pub(super) struct SyncContext<'a> {
     pub(super) agent: &'a Agent,
     pub(super) queue: &'a WorkQueue,
     pub(super) allocations: &'a Mutex<NodeAllocations>,
+    pub(super) volumes_in_use: &'a VolumesInUse,
 }
 
 /// The state of one sync of one pod.
@@ -163,6 +169,10 @@ impl PodSync<'_> {
                 return Ok(());
             }
         }
+        if !self.context.volumes_in_use.acquire(agent, pod).await? || !self.has_resource_claims().await? {
+            self.admitted.history.sandbox_retry = Some(Time::default());
+            return Ok(());
+        }
         // Creating it again and again would keep this sync from ever ending.
         let is_second_attempt = std::mem::replace(&mut self.has_created_sandbox, true);
         let created = async {
@@ -183,6 +193,23 @@ impl PodSync<'_> {
             self.admitted.history.sandbox_retry = Some(agent.clock.now() + SANDBOX_RETRY_DELAY);
         }
         Ok(())
+    }
+
+    /// Returns whether every ResourceClaim of the pod is reserved for it. No driver is asked to prepare the devices.
+    async fn has_resource_claims(&mut self) -> Result<bool> {
+        let pod = self.pod;
+        for (entry, claim) in pod.resource_claims() {
+            let missing = match claim {
+                Some(claim) => self.first_missing(dependencies::of_resource_claim(pod, claim.name)).await?,
+                None => Some(format!("the resourceclaim for {:?} has yet to be created", entry.name)),
+            };
+            if let Some(missing) = missing {
+                let message = format!("Failed to prepare dynamic resources: {missing}");
+                self.warn_once(pod.reference(), "FailedPrepareDynamicResources", message, "");
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Chooses the pod's IP address.
@@ -278,6 +305,9 @@ impl PodSync<'_> {
             Some(instance) if instance.image != container.spec.image && self.pod.is_active() => {
                 let message = format!("Container {name} definition changed, will be restarted");
                 self.record_event(container, "Killing", message);
+            }
+            Some(_) if self.admitted.history.resources_before_restart(name).is_some() && self.pod.is_active() => {
+                self.record_event(container, "Killing", format!("Container {name} resize requires restart"));
             }
             Some(_) => self.record_event(container, "Killing", format!("Stopping container {name}")),
             None => {}

@@ -3,13 +3,14 @@
 
 use coracle_api::{ObjectKey, Result};
 use coracle_client::{Backoff, EventRecorder, Requeue};
+use coracle_objects::csi::SIMULATED_DRIVER;
 use coracle_objects::node::HOSTNAME_LABEL;
 use coracle_objects::storage::{Phase, SELECTED_NODE, SIMULATED_DRIVER, TopologyTerm, VolumeAttributesClass};
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Resource, StorageClass};
 use serde_json::{Value, json};
 
 use super::binder::{index_unbound_by_class, keys};
-use super::{PROVISIONED_BY, PROVISIONER, enqueue_related};
+use super::{PROVISIONED_BY, PROVISIONER, enqueue_related, simulated_attacher};
 use crate::cached_client::CachedClient;
 use crate::setup::{Setup, WORKERS};
 
@@ -48,6 +49,7 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
     let provisioner = Provisioner { claims, volumes, classes, attributes, recorder: context.recorder(NAME, "") };
     tokio::join!(
         provisioner.create_default_class(),
+        simulated_attacher::run(context),
         claim_queue.run(WORKERS, async |key| provisioner.sync_claim(key).await.map(|()| Requeue::OnChange)),
         volume_queue.run(WORKERS, async |key| provisioner.reclaim(key).await.map(|()| Requeue::OnChange)),
     );

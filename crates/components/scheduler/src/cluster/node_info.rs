@@ -6,7 +6,7 @@ use compact_str::CompactString;
 use coracle_api::Quantity;
 use coracle_objects::node::Taint;
 use coracle_objects::{Node, Pod, ResourceList};
-use coracle_placement::{ResourceAmounts, Usage, requests_with_defaults};
+use coracle_placement::{ResourceAmounts, Usage, counted_spec, requests_with_defaults};
 
 pub(crate) type NodeId = usize;
 
@@ -26,9 +26,12 @@ pub(crate) struct PodInfo {
 
 impl PodInfo {
     pub(crate) fn new(pod: Arc<Pod>) -> Arc<Self> {
-        let scoring_requests = ResourceAmounts::from(&requests_with_defaults(&pod.spec, &DEFAULT_REQUESTS));
+        let spec = counted_spec(&pod);
+        let scoring_requests = ResourceAmounts::from(&requests_with_defaults(&spec, &DEFAULT_REQUESTS));
+        let usage = Usage::of(&spec);
+        drop(spec);
         Arc::new(Self {
-            usage: Usage::of(&pod.spec),
+            usage,
             scoring_requests: [scoring_requests.cpu, scoring_requests.memory],
             priority: pod.spec.priority,
             pod,

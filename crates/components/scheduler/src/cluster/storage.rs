@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Quantity};
-use coracle_objects::csi::{CSINode, CSIStorageCapacity};
+use coracle_objects::csi::{CSINode, CSIStorageCapacity, VolumeAttachment};
 use coracle_objects::{PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 
 /// How an unbound claim will get its volume, once a node has been chosen for its pod.
@@ -24,6 +24,8 @@ pub(crate) struct Storage {
     pub(crate) capacities: HashMap<ObjectKey, Arc<CSIStorageCapacity>>,
     /// The CSI drivers that publish `capacities`.
     pub(crate) drivers_with_capacity: BTreeSet<String>,
+    /// The VolumeAttachments of each node, by their names.
+    attachments: HashMap<String, HashMap<String, Arc<VolumeAttachment>>>,
     volumes: HashMap<String, Arc<PersistentVolume>>,
     /// Each volume's claim, if it has one, its size and its name. The order makes a search find the smallest first.
     by_claim: BTreeSet<(Option<ObjectKey>, Quantity, String)>,
@@ -46,6 +48,20 @@ impl Storage {
 
     pub(crate) fn volume(&self, name: &str) -> Option<&Arc<PersistentVolume>> {
         self.volumes.get(name)
+    }
+
+    pub(crate) fn set_attachment(&mut self, attachment: &Arc<VolumeAttachment>, exists: bool) {
+        let node = &attachment.spec.node_name;
+        let name = &attachment.metadata.name;
+        if exists {
+            self.attachments.entry(node.clone()).or_default().insert(name.clone(), attachment.clone());
+        } else if self.attachments.get_mut(node).is_some_and(|all| all.remove(name).is_some() && all.is_empty()) {
+            self.attachments.remove(node);
+        }
+    }
+
+    pub(crate) fn attachments_on(&self, node: &str) -> impl Iterator<Item = &Arc<VolumeAttachment>> {
+        self.attachments.get(node).into_iter().flat_map(HashMap::values)
     }
 
     /// Returns the volume that is reserved for an unbound claim.

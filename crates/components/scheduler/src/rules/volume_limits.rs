@@ -3,22 +3,30 @@
 use std::collections::HashSet;
 
 use coracle_objects::Pod;
+use coracle_objects::csi::VolumeId;
 
 use crate::cluster::{Cluster, PodInfo, Storage};
 use crate::framework::{FilterFailure, PreFilterResult, node_filter};
 
 const TOO_MANY: &str = "node(s) exceed max volume count";
 
-/// Returns the driver and the identity of the volume of each of the pod's claims. An unbound claim counts as a new
-/// volume.
-fn volumes<'a>(pod: &Pod, storage: &'a Storage) -> impl Iterator<Item = (&'a str, &'a str)> {
+/// Returns the volume of each of the pod's claims. An unbound claim counts as a new volume.
+fn volumes<'a>(pod: &Pod, storage: &'a Storage) -> impl Iterator<Item = VolumeId<'a>> {
     pod.claims().filter_map(|(key, _)| {
         let claim = storage.claims.get(&key)?;
         let Some(volume) = storage.volume(&claim.spec.volume_name) else {
-            return Some((&*storage.classes.get(claim.class()?)?.provisioner, &*claim.metadata.uid));
+            let driver = &storage.classes.get(claim.class()?)?.provisioner;
+            return Some(VolumeId { driver, handle: &claim.metadata.uid });
         };
-        let csi = volume.spec.csi.as_ref()?;
-        csi["driver"].as_str().zip(csi["volumeHandle"].as_str())
+        volume.csi_id()
+    })
+}
+
+/// Returns the volumes that have a VolumeAttachment on the node, which they keep for a while after their pods are gone.
+fn attached_volumes<'a>(node: &str, storage: &'a Storage) -> impl Iterator<Item = VolumeId<'a>> {
+    storage.attachments_on(node).filter_map(|attachment| {
+        let volume = storage.volume(&attachment.spec.source.persistent_volume_name)?.csi_id()?;
+        Some(VolumeId { driver: &attachment.spec.attacher, ..volume })
     })
 }
 
@@ -35,10 +43,13 @@ pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilt
     }
     node_filter(move |state| {
         let drivers = storage.csi_nodes.get(state.node_info.name())?.spec.drivers.as_ref()?;
-        let used: HashSet<_> = state.pods().flat_map(|pod| volumes(pod, storage)).collect();
+        let mut used: HashSet<_> = state.pods().flat_map(|pod| volumes(pod, storage)).collect();
+        // As in Kubernetes, a volume that is still attached but has no pod counts again when a new pod wants it.
+        let new: Vec<_> = wanted.difference(&used).copied().collect();
+        used.extend(attached_volumes(state.node_info.name(), storage));
         let exceeds = |driver: &str, limit| {
-            let is_of_driver = |(of, _): &&(&str, &str)| *of == driver;
-            let new = wanted.difference(&used).filter(is_of_driver).count();
+            let is_of_driver = |volume: &&VolumeId| volume.driver == driver;
+            let new = new.iter().filter(is_of_driver).count();
             new > 0 && used.iter().filter(is_of_driver).count() + new > limit
         };
         let is_full = drivers.iter().any(|it| it.allocatable.count.is_some_and(|limit| exceeds(&it.name, limit)));

@@ -45,10 +45,25 @@ pub(super) fn method(at: usize, receiver: Node, name: &str, mut arguments: Vec<N
             return function(at, dotted, false, arguments);
         }
     }
+    if name == "bind" && arguments.len() == 3 && matches!(&receiver.expr, Expr::Name(prefix) if prefix == "cel") {
+        let value = arguments.remove(1);
+        return comprehension(at, Macro::Bind, value, 1, arguments);
+    }
     let Some((macro_kind, variable_count)) = find_macro(name, arguments.len()) else {
         arguments.insert(0, receiver);
         return function(at, name.to_owned(), true, arguments);
     };
+    comprehension(at, macro_kind, receiver, variable_count, arguments)
+}
+
+/// Builds a macro whose `arguments` are its variables, an optional filter, and its body.
+fn comprehension(
+    at: usize,
+    macro_kind: Macro,
+    range: Node,
+    variable_count: usize,
+    mut arguments: Vec<Node>,
+) -> Result<Node, Issue> {
     let mut variables = Vec::new();
     for argument in arguments.drain(..variable_count) {
         match argument.expr {
@@ -59,13 +74,7 @@ pub(super) fn method(at: usize, receiver: Node, name: &str, mut arguments: Vec<N
     let body = arguments.remove(arguments.len() - 1);
     Node::new(
         at,
-        Expr::Comprehension(Box::new(Comprehension {
-            macro_kind,
-            range: receiver,
-            variables,
-            filter: arguments.pop(),
-            body,
-        })),
+        Expr::Comprehension(Box::new(Comprehension { macro_kind, range, variables, filter: arguments.pop(), body })),
     )
 }
 

@@ -35,6 +35,16 @@ pub struct PodSpec {
     pub subdomain: String,
     pub volumes: Vec<Volume>,
     pub os: Option<Box<PodOs>>,
+    pub resource_claims: Vec<PodResourceClaim>,
+}
+
+/// An entry of `spec.resourceClaims`, or of `status.resourceClaimStatuses`, which has no template.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodResourceClaim {
+    pub name: String,
+    pub resource_claim_name: Option<String>,
+    pub resource_claim_template_name: Option<String>,
 }
 
 impl PodSpec {
@@ -82,6 +92,7 @@ pub struct Container {
     pub image: String,
     pub image_pull_policy: String,
     pub resources: Resources,
+    pub resize_policy: Vec<ResizePolicy>,
     pub ports: Vec<ContainerPort>,
     pub env: Vec<EnvVar>,
     pub env_from: Vec<AnySource>,
@@ -97,6 +108,15 @@ impl Container {
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy == Some(RestartPolicy::Always)
     }
+}
+
+/// A `ContainerResizePolicy`: whether a change of one resource restarts the container.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ResizePolicy {
+    pub resource_name: String,
+    /// Either `NotRequired` or `RestartContainer`.
+    pub restart_policy: String,
 }
 
 /// The `ResourceRequirements` of a container, a pod or a claim.

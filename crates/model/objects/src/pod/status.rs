@@ -5,7 +5,13 @@ use std::net::IpAddr;
 use coracle_api::Time;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::Condition;
+use super::{PodResourceClaim, Resources};
+use crate::{Condition, ResourceList};
+
+/// The condition of a pod whose node has not accepted its resize. The reason is `Deferred` or [`INFEASIBLE`].
+pub const RESIZE_PENDING: &str = "PodResizePending";
+/// The reason for a resize that the node could not accept even if it had no other pod.
+pub const INFEASIBLE: &str = "Infeasible";
 
 /// The status of a Pod.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -31,6 +37,7 @@ pub struct PodStatus {
     pub start_time: Option<Time>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub container_statuses: Vec<ContainerStatus>,
+    pub resource_claim_statuses: Vec<PodResourceClaim>,
     pub ephemeral_container_statuses: Vec<ContainerStatus>,
 }
 
@@ -80,6 +87,22 @@ pub struct ContainerStatus {
     pub restart_count: i32,
     pub state: ContainerState,
     pub last_state: ContainerState,
+    /// The resources that the container runs with. A cached pod has this and the next field only during a resize.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Box<Resources>>,
+    /// The requests that the node has accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocated_resources: Option<Box<ResourceList>>,
+}
+
+impl ContainerStatus {
+    /// Returns whether the status shows other resources than these, which are from the container's spec.
+    pub fn differs_from(&self, wanted: &Resources) -> bool {
+        self.resources.as_deref().is_some_and(|actual| {
+            actual != wanted
+                || self.allocated_resources.as_deref().is_some_and(|allocated| *allocated != wanted.requests)
+        })
+    }
 }
 
 /// The state of a container. At most one field is set.

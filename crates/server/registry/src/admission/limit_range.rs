@@ -28,7 +28,7 @@ pub(super) struct LimitRanger;
 
 impl Plugin for LimitRanger {
     fn mutate(&self, cluster: &ClusterView, attributes: &Attributes, pod: &mut Value) -> Result<()> {
-        if !attributes.is_create_of(&PODS) {
+        if !sets_pod_resources(attributes) {
             return Ok(());
         }
         let mut changes = Vec::new();
@@ -58,8 +58,7 @@ impl Plugin for LimitRanger {
     }
 
     fn validate(&self, cluster: &ClusterView, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
-        let is_pod = attributes.is_create_of(&PODS)
-            || (*attributes.request.resource() == PODS && attributes.request.subresource_name() == "resize");
+        let is_pod = sets_pod_resources(attributes);
         let Some(object) =
             object.filter(|object| (is_pod || attributes.is_for_resource(&CLAIMS)) && object.deletion_time().is_none())
         else {
@@ -90,6 +89,11 @@ impl Plugin for LimitRanger {
             several => Err(attributes.forbidden(object, format_args!("[{}]", several.join(", ")))),
         }
     }
+}
+
+fn sets_pod_resources(attributes: &Attributes) -> bool {
+    attributes.is_create_of(&PODS)
+        || (*attributes.request.resource() == PODS && attributes.request.subresource_name() == "resize")
 }
 
 fn resources(owner: &Value) -> Resources {

@@ -53,6 +53,7 @@ pub(super) fn allows(reader: &Reader, node: &str, attributes: &AuthorizerAttribu
         }
 
         ("", "secrets" | "configmaps" | "persistentvolumeclaims", "", "get" | "list" | "watch")
+        | ("resource.k8s.io", "resourceclaims", "", "get" | "list" | "watch")
         | ("", "serviceaccounts", "", "get")
         | ("", "serviceaccounts", "token", "create") => usage::is_used(reader, node, resource, namespace, name),
         ("", "persistentvolumes", "", "get") => claim_of(reader, name)
@@ -62,6 +63,7 @@ pub(super) fn allows(reader: &Reader, node: &str, attributes: &AuthorizerAttribu
 
         ("", "services", "", "get" | "list" | "watch")
         | ("node.k8s.io", "runtimeclasses", "", "get" | "list" | "watch")
+        | ("storage.k8s.io", "csidrivers", "", "get" | "list" | "watch")
         | ("discovery.k8s.io", "endpointslices", "", "get" | "list" | "watch")
         | ("" | "events.k8s.io", "events", "", "create" | "update" | "patch") => true,
         _ => false,

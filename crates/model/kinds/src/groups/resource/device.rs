@@ -1,10 +1,6 @@
 //! Validates the names, selectors and configuration of devices.
 
-use std::sync::LazyLock;
-
 use coracle_api::Cause;
-use coracle_cel::{Environment, Shape};
-use coracle_json::json;
 
 use crate::groups::core::volume::validate_driver_name;
 use crate::validation::Cursor;
@@ -13,14 +9,6 @@ use crate::validation::syntax::{consists_of, dns_subdomain};
 const MAX_BYTES: usize = 10 * 1024;
 const MAX_COST: u64 = 1_000_000;
 
-static SELECTOR_VARIABLES: LazyLock<Environment> = LazyLock::new(|| {
-    let map = |values| json!({"type": "object", "maxProperties": 32, "additionalProperties": values});
-    let by_domain = map(map(json!({"x-kubernetes-int-or-string": true, "maxLength": 16})));
-    let fields = json!({"driver": {"type": "string", "maxLength": 16}, "attributes": by_domain, "capacity": by_domain});
-    let shape = Shape::of(&json!({"type": "object", "properties": fields}), false);
-    shape.map(|shape| Environment::default().typed("device", &shape)).unwrap_or_default()
-});
-
 pub(super) fn validate_selectors(selectors: Cursor) {
     selectors.max_items(32);
     for cel in selectors.items().filter_map(|selector| selector.field("cel").required()) {
@@ -28,7 +16,7 @@ pub(super) fn validate_selectors(selectors: Cursor) {
         if !source.passes(|_| source.max_bytes(MAX_BYTES)) {
             continue;
         }
-        match SELECTOR_VARIABLES.compile(source.text()) {
+        match coracle_cel::device::environment().compile(source.text()) {
             Err(error) => source.invalid(&format!("compilation failed: {error}")),
             Ok(program) if !matches!(program.result_type().as_str(), "bool" | "dyn") => {
                 source.invalid("must evaluate to bool");

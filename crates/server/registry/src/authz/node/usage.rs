@@ -52,6 +52,10 @@ fn uses(pod: &Value, resource: &str, name: &str) -> bool {
             in_volumes("persistentVolumeClaim.claimName")
                 || volumes().any(|volume| volume.has("ephemeral") && volume_name == Some(volume.text("name")))
         }
+        "resourceclaims" => ["spec.resourceClaims", "status.resourceClaimStatuses"]
+            .into_iter()
+            .flat_map(|at| pod.list(at))
+            .any(|claim| claim.text("resourceClaimName") == name),
         "serviceaccounts" => pod.text("spec.serviceAccountName") == name,
         _ => false,
     }
@@ -88,12 +92,13 @@ mod tests {
             (volume(json!({"projected": {"sources": [{"configMap": reference}]}})), "configmaps"),
             (volume(json!({"persistentVolumeClaim": {"claimName": "p-x"}})), CLAIMS),
             (volume(json!({"name": "x", "ephemeral": {}})), CLAIMS),
+            (json!({"resourceClaims": [{"resourceClaimName": "p-x"}]}), "resourceclaims"),
             (json!({"serviceAccountName": "p-x"}), "serviceaccounts"),
             (json!({"containers": [{"name": "p-x", "env": [{"name": "p-x", "value": "p-x"}]}]}), ""),
             (volume(json!({"name": "x", "emptyDir": {}})), ""),
         ] {
             let pod = json!({"metadata": {"name": "p"}, "spec": spec});
-            for resource in ["secrets", "configmaps", CLAIMS, "serviceaccounts"] {
+            for resource in ["secrets", "configmaps", CLAIMS, "resourceclaims", "serviceaccounts"] {
                 assert_eq!(uses(&pod, resource, "p-x"), resource == used, "{resource} in {spec}");
             }
         }

@@ -1,0 +1,126 @@
+//! In-place resize. A pod runs with the resources that the node has accepted, which follow its spec when there is room.
+
+use std::sync::Arc;
+
+use coracle_objects::pod::{Container, PodSpec, PodStatus, RESIZE_PENDING, Resources};
+use coracle_objects::{Condition, Pod, Resource};
+use parking_lot::Mutex;
+
+use super::allocations::NodeAllocations;
+use crate::agent::Agent;
+use crate::lifecycle::{PodHistory, PodState, RESIZE_IN_PROGRESS, pod_containers};
+
+/// The resources that the node has accepted for one pod.
+pub(super) struct Allocated {
+    /// The latest version of the pod, with the accepted resources in its spec.
+    pub(super) pod: Arc<Pod>,
+    /// Why the resources in the pod's real spec are not accepted, as a `PodResizePending` condition.
+    pending: Option<Condition>,
+    /// Whether a resize was accepted and its completion has yet to be recorded.
+    is_resizing: bool,
+}
+
+fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
+    spec.init_containers.iter().chain(&spec.containers)
+}
+
+/// Returns the pod with other resources for the containers that `resources_of` knows by name.
+fn with_resources<'a>(pod: &Arc<Pod>, resources_of: impl Fn(&str) -> Option<&'a Resources>) -> Arc<Pod> {
+    if containers(&pod.spec).all(|each| resources_of(&each.name).is_none_or(|other| *other == each.resources)) {
+        return pod.clone();
+    }
+    let mut changed = Pod::clone(pod);
+    for container in changed.spec.init_containers.iter_mut().chain(&mut changed.spec.containers) {
+        if let Some(resources) = resources_of(&container.name) {
+            container.resources = resources.clone();
+        }
+    }
+    Arc::new(changed)
+}
+
+/// Returns the pod with the resources that its status shows. An agent that adopts the pod starts from those.
+pub(super) fn as_reported(pod: &Arc<Pod>) -> Arc<Pod> {
+    let statuses = || pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+    with_resources(pod, |name| statuses().find(|status| status.name == name)?.resources.as_deref())
+}
+
+/// Returns whether the container's `resizePolicy` asks for a restart to get from the `old` resources to its own.
+fn needs_restart(container: &Container, old: &Resources) -> bool {
+    let new = &container.resources;
+    container.resize_policy.iter().filter(|policy| policy.restart_policy == "RestartContainer").any(|policy| {
+        let name = &policy.resource_name;
+        old.requests.get(name) != new.requests.get(name) || old.limits.get(name) != new.limits.get(name)
+    })
+}
+
+impl Allocated {
+    pub(super) fn new(pod: &Arc<Pod>) -> Self {
+        Self { pod: as_reported(pod), pending: None, is_resizing: false }
+    }
+
+    /// Follows a new version of the pod, and accepts its resources if they have changed and the node has room.
+    pub(super) fn update(
+        &mut self,
+        pod: &Arc<Pod>,
+        agent: &Agent,
+        allocations: &Mutex<NodeAllocations>,
+        history: &mut PodHistory,
+    ) {
+        let old = self.pod.clone();
+        let old_resources = |name: &str| Some(&containers(&old.spec).find(|each| each.name == name)?.resources);
+        self.pod = with_resources(pod, old_resources);
+        let was_pending = self.pending.take();
+        if Arc::ptr_eq(&self.pod, pod) {
+            return;
+        }
+        let Some(node) = agent.node() else { return };
+        let Err((reason, message)) = allocations.lock().resize(pod, &node) else {
+            for container in containers(&pod.spec) {
+                if let Some(old) = old_resources(&container.name).filter(|old| needs_restart(container, old)) {
+                    history.record_resize(container, old);
+                }
+            }
+            self.pod = pod.clone();
+            self.is_resizing = true;
+            return;
+        };
+        let observed_generation = Some(pod.metadata.generation);
+        if was_pending.is_none_or(|old| old.reason != reason || old.observed_generation != observed_generation) {
+            agent.recorder.warning(
+                pod.reference(),
+                &format!("Resize{reason}"),
+                format!("Pod resize {reason}: {message}"),
+            );
+        }
+        self.pending = Some(Condition { observed_generation, ..Condition::new(RESIZE_PENDING, true, reason, message) });
+    }
+
+    /// Adds what an unfinished resize shows to the status of `pod`, which has the real spec. Records an event when a
+    /// resize has finished.
+    pub(super) fn report(&mut self, pod: &Pod, state: &PodState, status: &mut PodStatus, agent: &Agent) {
+        if self.pending.is_none() && !self.is_resizing {
+            return;
+        }
+        let mut is_in_progress = false;
+        let statuses = status.init_container_statuses.iter_mut().chain(&mut status.container_statuses);
+        for ((status, allocated), wanted) in statuses.zip(pod_containers(state.pod)).zip(containers(&pod.spec)) {
+            let before_restart = state.resources_before_restart(allocated);
+            is_in_progress |= before_restart.is_some();
+            let allocated = &allocated.spec.resources;
+            let actual = before_restart.unwrap_or(allocated);
+            let differs = *actual != wanted.resources || allocated.requests != wanted.resources.requests;
+            if differs && !status.container_id.is_empty() {
+                status.resources = Some(actual.clone().into());
+                status.allocated_resources = Some(allocated.requests.clone().into());
+            }
+        }
+        let observed_generation = Some(pod.metadata.generation);
+        let in_progress = is_in_progress
+            .then(|| Condition { observed_generation, ..Condition::new(RESIZE_IN_PROGRESS, true, "", "") });
+        let conditions = self.pending.clone().into_iter().chain(in_progress);
+        status.conditions.extend(conditions.map(|each| each.with_transition_time(&pod.status.conditions, state.now)));
+        if !is_in_progress && std::mem::take(&mut self.is_resizing) {
+            agent.recorder.normal(pod.reference(), "ResizeCompleted", "Pod resize completed");
+        }
+    }
+}
