@@ -1,12 +1,16 @@
 """A Kubernetes cluster for each test."""
 
+from coracle._clock import Clock
 from coracle._cluster import Cluster
 from coracle._command import CoracleError
+from coracle._controls import Controls, connect
 from coracle._explore import Difference, Exploration, Finding, Trial, explore
 from coracle._faults import FaultStatus, JournalEntry
 
 __all__ = [
+    "Clock",
     "Cluster",
+    "Controls",
     "CoracleError",
     "Difference",
     "Exploration",
@@ -14,5 +18,6 @@ __all__ = [
     "Finding",
     "JournalEntry",
     "Trial",
+    "connect",
     "explore",
 ]

@@ -1,28 +1,17 @@
 """A cluster that belongs to one test."""
 
-import json
 import os
 import subprocess
 import sys
 import tempfile
-import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Self
 
-from coracle._command import CoracleError, failure, program
-from coracle._faults import Faults
-from coracle._objects import Objects
-from coracle._services import Services
-from coracle._simulation import Simulation
+from coracle._command import failure, program
+from coracle._controls import Controls
 
 
-class Cluster(
-    Objects,
-    Faults,
-    Services,
-    Simulation,
-):
+class Cluster(Controls):
     """An isolated, in-memory cluster in a child process. `kubeconfig` is the path of an administrator's kubeconfig."""
 
     def __init__(
@@ -40,32 +29,18 @@ class Cluster(
         options += [flags] if isinstance(flags, str) else flags
         # `coracle hold` exits when its standard input closes, so even a killed test run leaves no cluster behind.
         command = [str(program()), "hold", *options]
-        self._stdin_lock = threading.Lock()
         self._log = tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace")  # noqa: SIM115
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
-        self.kubeconfig = self._next_path()
+        self.kubeconfig = self._read_kubeconfig_path()
+        super().__init__()
 
-    def kubeconfig_as(self, user: str) -> Path:
-        """Writes a kubeconfig for an administrator named `user`, so that faults and the journal can select it."""
-        with self._stdin_lock:
-            assert self._process.stdin
-            if self._process.poll() is not None:
-                raise CoracleError("the cluster has stopped")
-            self._process.stdin.write(f"{json.dumps(user)}\n".encode())
-            self._process.stdin.flush()
-            return self._next_path()
-
-    def _next_path(self) -> Path:
+    def _read_kubeconfig_path(self) -> Path:
         assert self._process.stdout
         line = self._process.stdout.readline()
         if not line:
             self._process.wait()
             raise failure(self._stop(), self._process.returncode)
         return Path(os.fsdecode(line.removesuffix(b"\n")))
-
-    def verify(self) -> None:
-        """Raises if a fault or a pod rule has not matched anything yet, or if an annotation was malformed."""
-        self._run("verify")
 
     def close(self) -> None:
         """Stops the cluster, removes its folder, and passes on any warnings that it logged. Raises as `verify` does."""
@@ -79,6 +54,7 @@ class Cluster(
             self.verify()
 
     def _close_unverified(self) -> None:
+        super().close()
         if not self._log.closed:
             sys.stderr.write(self._stop())
 
@@ -88,9 +64,6 @@ class Cluster(
             self._process.communicate()
             self._log.seek(0)
             return self._log.read()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
         if raised:

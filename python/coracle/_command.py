@@ -40,23 +40,28 @@ def from_json(cls: type[T], fields: dict[str, Any]) -> T:
     return cls(**{name: fields[name] for name in inspect.signature(cls).parameters})
 
 
+def run(command: list[str], stdin: str = "") -> str:
+    """Runs the program, and returns what it printed. Its warnings are passed on."""
+    done = subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8")
+    if done.returncode != 0:
+        raise failure(done.stderr, done.returncode)
+    sys.stderr.write(done.stderr)
+    return done.stdout
+
+
 class Commands:
     """The base of each group of controls."""
 
     kubeconfig: Path
 
-    def _environment(self) -> dict[str, str]:
-        return {**os.environ, "KUBECONFIG": str(self.kubeconfig)}
+    def _command(self, name: str, *args: str) -> list[str]:
+        """The command line that runs `coracle NAME ARGS` against this cluster."""
+        if not self.kubeconfig.exists():
+            raise CoracleError("the cluster has stopped, or this handle is closed")
+        return [str(program()), name, f"--kubeconfig={self.kubeconfig}", *args]
 
     def _run(self, *args: str, stdin: str = "") -> str:
-        """Runs `coracle ARGS` against this cluster, and returns what it printed. Its warnings are passed on."""
-        done = subprocess.run(
-            [program(), *args], env=self._environment(), input=stdin, capture_output=True, encoding="utf-8"
-        )
-        if done.returncode != 0:
-            raise failure(done.stderr, done.returncode)
-        sys.stderr.write(done.stderr)
-        return done.stdout
+        return run(self._command(*args), stdin)
 
     def _json(self, *args: str) -> Any:
         """Runs `coracle ARGS --json`, and returns what it printed, parsed."""

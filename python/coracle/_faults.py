@@ -3,10 +3,11 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime
 from typing import Literal
 
 from coracle._command import Commands, from_json
+from coracle._duration import Duration, to_argument
 
 Effect = Literal[
     "conflict", "throttle", "server-error", "delay", "lost-reply", "dropped-watch", "expired-watch", "lagging-watch"
@@ -28,6 +29,8 @@ class JournalEntry:
     name: str
     code: int
     fault: Effect | None
+    time: datetime
+    message: str
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +50,7 @@ class Faults(Commands):
     def inject(
         self,
         effect: Effect,
-        duration: float | timedelta | None = None,
+        duration: Duration | None = None,
         *,
         client: str | None = None,
         verb: str | Sequence[str] | None = None,
@@ -62,7 +65,7 @@ class Faults(Commands):
     ) -> None:
         """Injects a fault. It fires once, unless it has `times`, a `probability` or `always`.
 
-        `duration` is real time, in seconds if a number, for "throttle", "delay" and "lagging-watch". With `nth`, the
+        `duration` is real time, for "throttle", "delay" and "lagging-watch". With `nth`, the
         fault skips the first `nth - 1` matches. A fault that never matches, or whose `nth` match never comes, fails the
         test, unless it has `allow_unmatched`.
         """
@@ -71,11 +74,9 @@ class Faults(Commands):
             client=client, verb=verbs, kind=kind, name=name, nth=nth, times=times, probability=probability, seed=seed
         )
         args = [f"--{option}={value}" for option, value in options.items() if value is not None]
-        if duration is not None:
-            seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-            args.append(f"{round(seconds * 1000)}ms")
         args += ["--always"] if always else []
         args += ["--allow-unmatched"] if allow_unmatched else []
+        args += [] if duration is None else ["--", to_argument(duration)]
         self._run("fault", effect, *args)
 
     def chaos(self, seed: int | None = None) -> int:
@@ -99,10 +100,11 @@ class Faults(Commands):
 
         A client that has made no request is an error.
         """
-        return [from_json(JournalEntry, entry) for entry in self._json("journal", client)]
+        entries = self._json("journal", client)
+        return [from_json(JournalEntry, {**each, "time": datetime.fromisoformat(each["time"])}) for each in entries]
 
     def rbac(self, client: str) -> str:
-        """The smallest Role or ClusterRole that allows all that the client has asked for, as YAML."""
+        """A Role or ClusterRole for all that the client has asked for and will ask for after a restart, as YAML."""
         return self._run("rbac", client)
 
     def snapshot(self, path: str | os.PathLike[str]) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from subprocess import PIPE, STDOUT, Popen
 from typing import Any
 
-from coracle._command import Commands, failure, program
+from coracle._command import Commands, failure
+from coracle._duration import Duration, to_argument
 
 
 class _Secret(dict[str, Any]):
@@ -27,7 +28,7 @@ class Objects(Commands):
     """The methods that apply, read, delete and wait for objects."""
 
     def apply(self, manifests: str | os.PathLike[str] | Mapping[str, Any]) -> None:
-        """Applies one object, a YAML or JSON file, or each such file directly in a folder."""
+        """Applies one object, a YAML or JSON file, each such file directly in a folder, or a kustomization."""
         if isinstance(manifests, Mapping):
             self.apply_text(json.dumps(dict(manifests)))
         else:
@@ -45,15 +46,15 @@ class Objects(Commands):
         """Deletes what `get` would read, without waiting for finalizers or grace periods."""
         self._run("object", "delete", "--", reference)
 
-    def wait_for(self, reference: str, condition: Callable[[Any], object] = bool, *, timeout: float = 30) -> Any:
+    def wait_for(self, reference: str, condition: Callable[[Any], object] = bool, *, timeout: Duration = 30) -> Any:
         """Waits until what `get` would read exists and meets `condition`, and returns it.
 
-        A KeyError or an IndexError from the condition means "not yet". After `timeout` seconds, the CoracleError shows
-        the object, its recent events and why its pods are pending.
+        A KeyError or an IndexError from the condition means "not yet". After `timeout`, the CoracleError shows the
+        object, its recent events, why its pods are pending, and which requests of clients have failed.
         """
         __tracebackhide__ = True
-        command = [str(program()), "object", "watch", "--", reference, f"{timeout:.3f}s"]
-        with Popen(command, env=self._environment(), stdout=PIPE, stderr=STDOUT, encoding="utf-8") as watch:
+        command = self._command("object", "watch", "--", reference, to_argument(timeout))
+        with Popen(command, stdout=PIPE, stderr=STDOUT, encoding="utf-8") as watch:
             assert watch.stdout
             try:
                 error_output = ""
@@ -72,6 +73,6 @@ class Objects(Commands):
             finally:
                 watch.kill()
 
-    def wait_for_deletion(self, reference: str, *, timeout: float = 30) -> None:
+    def wait_for_deletion(self, reference: str, *, timeout: Duration = 30) -> None:
         """Waits until no object is left of those that `reference` names. Raises if there has never been one."""
-        self._run("object", "wait-for-deletion", "--", reference, f"{timeout:.3f}s")
+        self._run("object", "wait-for-deletion", "--", reference, to_argument(timeout))

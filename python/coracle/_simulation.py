@@ -5,26 +5,25 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from coracle._command import Commands
-
-Duration = str | float | timedelta
-"""A duration: "5m", a number of seconds, or a timedelta."""
-
-
-def _format_duration(duration: Duration) -> str:
-    if isinstance(duration, timedelta):
-        duration = duration.total_seconds()
-    return duration if isinstance(duration, str) else f"{duration:.3f}s"
+from coracle._duration import Duration, to_argument
 
 
 def _pairs(flag: str, pairs: Mapping[str, object] | None) -> list[str]:
     return [f"{flag}={key}={value}" for key, value in (pairs or {}).items()]
 
 
+def _setting(key: str, value: Duration | bool) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    is_duration = isinstance(value, timedelta) or key.partition(".")[0].endswith(("-for", "-after"))
+    return to_argument(value) if is_duration else str(value)
+
+
 class Simulation(Commands):
     """The methods that control the clock, the simulated nodes and the simulated containers.
 
-    A pod is named "NAMESPACE/NAME", or "NAME" in the namespace default. Without `container`, a method acts on all of
-    the pod's main containers.
+    A pod is named "NAME", "NAMESPACE/NAME", "pod/NAME" or "pod/NAME -n NAMESPACE", and a node "NAME" or "node/NAME".
+    Without `container`, a method acts on all of the pod's main containers.
     """
 
     def now(self) -> datetime:
@@ -32,12 +31,19 @@ class Simulation(Commands):
         return datetime.fromisoformat(self._json("clock")["time"].replace("Z", "+00:00"))
 
     def advance(self, by: Duration) -> None:
-        """Advances the cluster's clock, firing each timer in turn. The controller under test keeps its own clock."""
-        self._run("clock", "advance", "--", _format_duration(by))
+        """Advances the cluster's clock, firing each timer in turn. That includes the sleeps of a `clock`."""
+        self._run("clock", "advance", "--", to_argument(by))
 
     def settle(self, *, quiet: Duration = "250ms", timeout: Duration = "10s") -> None:
         """Waits until the cluster is idle and nobody has written for `quiet`. A timeout's error names the writers."""
-        self._run("settle", f"--quiet={_format_duration(quiet)}", f"--timeout={_format_duration(timeout)}")
+        self._run("settle", f"--quiet={to_argument(quiet)}", f"--timeout={to_argument(timeout)}")
+
+    def wait_for_watch(self, client: str = "", *kinds: str, timeout: Duration = 30) -> None:
+        """Waits until a client has an open watch on each of `kinds`, or on anything. `settle` does not wait for that.
+
+        `client` is a user, the program in a user agent, or empty for anyone. A kind is "Pod" or "deployments.apps".
+        """
+        self._run("wait-for-watch", f"--timeout={to_argument(timeout)}", "--", client, *kinds)
 
     def add_node(
         self,
@@ -102,7 +108,7 @@ class Simulation(Commands):
 
     def add_pod_rule(
         self,
-        settings: Mapping[str, str | int | bool],
+        settings: Mapping[str, Duration | bool],
         *,
         image: str = "",
         labels: str = "",
@@ -113,7 +119,7 @@ class Simulation(Commands):
 
         A rule that never matches fails the test, unless it has `allow_unmatched`.
         """
-        pairs = [f"{key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in settings.items()]
+        pairs = [f"{key}={_setting(key, value)}" for key, value in settings.items()]
         flags = [f"--image={image}", f"--selector={labels}", f"--container={container}"]
         flags += ["--allow-unmatched"] if allow_unmatched else []
         self._run("pod", "rule", *flags, "--", *pairs)

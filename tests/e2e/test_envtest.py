@@ -270,3 +270,30 @@ def test_crds_and_webhooks_are_installed_as_envtest_does_it(envtest: Environment
     status, answer = envtest.call(widgets, {**widget, "spec": {"size": 10}})
     assert status == 403 and b"denied the request: too large" in answer
     assert [each.stop() for each in (envtest.apiserver, envtest.etcd)] == [0, 0]
+
+
+def test_the_commands_take_envtests_kubeconfig_and_coracles_own(envtest: Environment) -> None:
+    envtest.start()
+    cluster = {"server": f"https://127.0.0.1:{envtest.port}/", "certificate-authority": "serving-ca.crt"}
+    certificate = base64.b64encode((envtest.dir / "admin.crt").read_bytes()).decode()
+    kubeconfig = {
+        "current-context": "envtest",
+        "contexts": [{"name": "envtest", "context": {"cluster": "envtest", "user": "envtest"}}],
+        "clusters": [{"name": "envtest", "cluster": cluster}],
+        "users": [{"name": "envtest", "user": {"client-certificate-data": certificate, "client-key": "admin.key"}}],
+    }
+    (envtest.dir / "kubeconfig").write_text(json.dumps(kubeconfig))
+
+    def command(*arguments: str | Path, kubeconfig: Path = envtest.dir / "kubeconfig") -> str:
+        return run(built("coracle"), *arguments, env={"KUBECONFIG": str(kubeconfig)})
+
+    command("clock", "advance", "1d")
+    assert json.loads(command("clock", "follow"))["offset_micros"] > 23 * 3600e6
+    command("fault", "server-error", "--verb=create")
+    assert envtest.call(PODS, POD)[0] == 500
+    assert "create pods got 500" in command("journal", "--errors")
+    command("backup", envtest.dir / "backup")
+    command("kubeconfig", "--user=ada", envtest.dir / "ada")
+    for each in (envtest.dir / "ada", envtest.dir / "etcd/coracle-registry/kubeconfig"):
+        command("settle", "--quiet=0", kubeconfig=each)
+        run(installed("kubectl"), f"--kubeconfig={each}", "get", "--raw", MAPS)

@@ -56,3 +56,13 @@ def test_what_never_matched_fails_a_command_that_succeeded(script: str, status: 
     done = try_run(built("coracle"), "run", "--nodes=1", "--", "sh", "-c", script, built("coracle"))
     assert done.returncode == status
     assert message in done.stderr if message else not done.stderr
+
+
+def test_manifests_come_from_standard_input_and_from_a_kustomization(tmp_path: Path) -> None:
+    config_map = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: 'a'}# a comment\n"
+    (tmp_path / "map.yaml").write_text(config_map)
+    (tmp_path / "kustomization.yaml").write_text("namePrefix: test-\nresources: [map.yaml]\n")
+    start = (built("coracle"), "run", "--api-only", "-f", tmp_path)
+    listing = (installed("kubectl"), f"--cache-dir={tmp_path}/cache", "get", "configmaps", "-o=name")
+    assert run(*start, "-f", "-", "--", *listing, stdin=config_map).split() == ["configmap/a", "configmap/test-a"]
+    assert "kubectl is not on PATH" in try_run(*start, "--", "true", env={"PATH": str(tmp_path)}).stderr

@@ -85,3 +85,12 @@ fn init_logging(level: LevelFilter) {
         .with_writer(std::io::stderr)
         .init();
 }
+
+/// Runs blocking work on a plain thread. The runtime would wait for `spawn_blocking`, so Ctrl-C could not end the command.
+pub(crate) async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    let (sender, outcome) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || sender.send(work()));
+    outcome.await?
+}

@@ -100,6 +100,14 @@ impl Cluster {
         kube_client::build((self.started.admins)(user))
             .expect("the cluster's own address and credentials are well formed")
     }
+
+    /// Returns a kube-rs client for a ServiceAccount, in its namespace and with only the roles that are bound to it.
+    ///
+    /// See [`kubeconfig_for_service_account`](Controls::kubeconfig_for_service_account).
+    #[cfg(feature = "kube")]
+    pub async fn client_for_service_account(&self, account: &str) -> Result<kube::Client> {
+        Ok(kube_client::build(self.service_account_credentials(account).await?)?)
+    }
 }
 
 impl Drop for Cluster {

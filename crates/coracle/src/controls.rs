@@ -5,24 +5,32 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use coracle_api::{ObjectKey, ResourceId};
 use coracle_escape::escape_line;
 use coracle_kubeconfig::Kubeconfig;
 use coracle_proto::v1::change_nodes_request::Target;
 use coracle_proto::v1::{self, NodeChange};
-use serde_json::Value;
+use futures::stream::BoxStream;
+use serde_json::{Value, json};
+use tonic::{Code, Streaming};
 
+use crate::clock::Clock;
 use crate::connection::Connection;
 use crate::containers::{Containers, PodRule};
 use crate::error::{Error, Result};
 use crate::explanation::{Explanation, NodeVerdict};
 use crate::fault::{Fault, FaultStatus};
-use crate::journal::JournalEntry;
+use crate::journal::{self, JournalEntry};
+use crate::name;
 use crate::node::NewNode;
 use crate::objects::{self, Wait};
 use crate::snapshot::Snapshot;
 
 /// A snapshot is sent in pieces of this size, to stay below the limit on one gRPC message.
 const SNAPSHOT_CHUNK_BYTES: usize = 1 << 20;
+const SERVICE_ACCOUNTS: ResourceId = ResourceId::of("", "v1", "serviceaccounts");
+/// A kubeconfig has no way to renew its token. Tokens expire in real time, so an advance does not shorten this.
+const TOKEN_LIFETIME_SECONDS: u32 = 365 * 24 * 3600;
 
 /// An administrator's handle to a cluster, which may run in this process or in another. Clones share one connection.
 ///
@@ -47,9 +55,19 @@ pub struct Controls {
 
 /// # Connecting and verifying
 impl Controls {
-    /// Connects with a kubeconfig that Coracle wrote, such as the one of `coracle up`.
+    /// Connects with the current context of a kubeconfig, such as the one of `coracle up` or of envtest.
+    ///
+    /// Its user needs a token or a client certificate. Its namespace is the default for every method.
     pub async fn connect(kubeconfig: impl AsRef<Path>) -> Result<Self> {
         Self::dial(&Kubeconfig::read(kubeconfig.as_ref())?)
+    }
+
+    /// Connects as a command does with these values of `--kubeconfig` and `--context`.
+    ///
+    /// Without a `kubeconfig` it merges the files of `KUBECONFIG`. If that is not set it reads `.coracle/kubeconfig`, or
+    /// else `~/.kube/config`, whose current context must then be on this machine.
+    pub async fn connect_with(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
+        Self::dial(&Kubeconfig::find(kubeconfig, context)?)
     }
 
     pub(crate) fn dial(kubeconfig: &Kubeconfig) -> Result<Self> {
@@ -65,9 +83,65 @@ impl Controls {
     }
 }
 
+/// # Other users
+impl Controls {
+    /// Writes a kubeconfig for a ServiceAccount, and returns its path. The file lasts as long as this handle or a clone.
+    ///
+    /// A controller that uses it has only the roles that are bound to the account, as it has in production. `account`
+    /// is `NAME` or `NAMESPACE/NAME`, and must exist. Faults and the journal know the client as
+    /// `system:serviceaccount:NAMESPACE:NAME`.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> coracle::Result<()> {
+    /// let cluster = coracle::Cluster::builder().api_only().start().await?;
+    /// cluster.apply_text("{apiVersion: v1, kind: ServiceAccount, metadata: {name: operator}}").await?;
+    /// let kubeconfig = cluster.kubeconfig_for_service_account("operator").await?;
+    /// assert!(coracle::Controls::connect(kubeconfig).await?.get("secrets").await.is_err());
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn kubeconfig_for_service_account(&self, account: &str) -> Result<PathBuf> {
+        self.connection.write_kubeconfig(&self.service_account_credentials(account).await?)
+    }
+
+    /// Writes a kubeconfig for an administrator named `user`, and returns its path. It is
+    /// [`Cluster::kubeconfig_as`](crate::Cluster::kubeconfig_as) for a cluster that the test has not started.
+    pub async fn kubeconfig_for_user(&self, user: &str) -> Result<PathBuf> {
+        self.connection.write_kubeconfig(&self.user_credentials(user).await?)
+    }
+
+    #[doc(hidden)]
+    pub async fn service_account_credentials(&self, account: &str) -> Result<Kubeconfig> {
+        let key = name::service_account(account, self.connection.namespace());
+        let request = json!({
+            "apiVersion": "authentication.k8s.io/v1",
+            "kind": "TokenRequest",
+            "spec": {"expirationSeconds": TOKEN_LIFETIME_SECONDS},
+        });
+        let reply = self.connection.client().create_subresource(&SERVICE_ACCOUNTS, &key, "token", &request).await;
+        let reply = reply.with_context(|| format!("cannot get a token for the ServiceAccount {key}"))?.value()?;
+        let token = reply["status"]["token"].as_str().context("the reply has no token")?.to_owned();
+        let user = format!("{}{}:{}", name::SERVICE_ACCOUNT_PREFIX, key.namespace, key.name);
+        Ok(Kubeconfig { namespace: Some(key.namespace), ..self.connection.kubeconfig.with_token(user, token) })
+    }
+
+    #[doc(hidden)]
+    pub async fn user_credentials(&self, user: &str) -> Result<Kubeconfig> {
+        let request = v1::IssueTokenRequest { user: user.to_owned() };
+        let token = self.connection.server_control().issue_token(request).await?.into_inner().token;
+        Ok(self.connection.kubeconfig.with_token(user.to_owned(), token))
+    }
+}
+
 /// # Objects
 impl Controls {
     /// Applies a YAML or JSON file, or each such file directly in a folder, by forced server-side apply.
+    ///
+    /// A folder with a kustomization is rendered by `kubectl kustomize`. An object that server-side apply cannot take,
+    /// such as one with a repeated `env` name, is applied as `kubectl apply` does it.
     ///
     /// Namespaces and CustomResourceDefinitions are applied first, and can be used when this returns. If a file cannot
     /// be read, nothing is applied. If the cluster rejects an object, the objects after it are not applied. Either error
@@ -95,7 +169,7 @@ impl Controls {
     /// Reads an object or a list. `reference` is written like the arguments of `kubectl get`.
     ///
     /// `deployment/web` and `deploy/web -n shop` give one object. `pods`, `pods -A` and `pods -l app=web` give a list,
-    /// with its objects in `items`. The namespace is `default` unless one is named. A list in a namespace that has never
+    /// with its objects in `items`. The namespace is the kubeconfig's unless one is named. A list in a namespace that has never
     /// existed is an error.
     ///
     /// # Examples
@@ -154,7 +228,7 @@ impl Controls {
     /// Advances the cluster's clock, firing each timer in turn. Healthy nodes stay healthy.
     ///
     /// The built-in components finish their work at each timer, so an advance by zero just waits for them. The
-    /// controller under test keeps its own clock, and is not waited for. Use [`settle`](Self::settle) for that.
+    /// controller under test takes part only through a [`clock`](Self::clock). Use [`settle`](Self::settle) to wait for it.
     ///
     /// # Examples
     ///
@@ -176,6 +250,22 @@ impl Controls {
         Ok(())
     }
 
+    /// Returns a clock that follows the cluster's, so that [`advance`](Self::advance) fires a controller's own timers.
+    ///
+    /// It is kept in step by a task on the caller's runtime.
+    pub async fn clock(&self) -> Result<Clock> {
+        Clock::follow(&self.connection).await
+    }
+
+    /// Opens the call behind [`clock`](Self::clock), for `coracle clock follow`.
+    #[doc(hidden)]
+    pub async fn follow_clock(
+        &self,
+        reports: BoxStream<'static, v1::FollowClockRequest>,
+    ) -> Result<Streaming<v1::FollowClockResponse>> {
+        self.connection.follow_clock(reports).await
+    }
+
     /// Waits until the built-in components have nothing to do and no client has written for 250 ms.
     ///
     /// After ten seconds it fails, with an error that says which client keeps writing which object. Writes of Leases and
@@ -192,8 +282,37 @@ impl Controls {
     }
 
     async fn send_settle(&self, request: v1::SettleRequest) -> Result<()> {
-        self.connection.cluster_control().settle(request).await.map_err(Error::from_control_status)?;
-        Ok(())
+        let outcome = self.connection.cluster_control().settle(request).await;
+        self.explain_timeout(outcome.map(drop)).await
+    }
+
+    /// Waits until a client has an open watch on each of `kinds`, or on anything if there are none.
+    ///
+    /// A controller that is still starting writes nothing, so [`settle`](Self::settle) does not wait for it. `client` is
+    /// a user name, the program in a user agent, or empty for anyone. A kind is written like `Pod` or
+    /// `deployments.apps`. It fails after 30 seconds.
+    pub async fn wait_for_watch(&self, client: &str, kinds: &[&str]) -> Result<()> {
+        self.wait_for_watch_with(client, kinds, objects::DEFAULT_TIMEOUT).await
+    }
+
+    /// Like [`wait_for_watch`](Self::wait_for_watch), with your own timeout in real time.
+    pub async fn wait_for_watch_with(&self, client: &str, kinds: &[&str], timeout: Duration) -> Result<()> {
+        let request = v1::WaitForWatchRequest {
+            client: client.to_owned(),
+            kinds: kinds.iter().copied().map(str::to_owned).collect(),
+            timeout_milliseconds: Some(milliseconds(timeout)),
+        };
+        let outcome = self.connection.server_control().wait_for_watch(request).await;
+        self.explain_timeout(outcome.map(drop)).await
+    }
+
+    async fn explain_timeout(&self, outcome: tonic::Result<()>) -> Result<()> {
+        match outcome {
+            Err(status) if status.code() == Code::DeadlineExceeded => {
+                Err(journal::with_recent_errors(&self.connection, status.message()).await)
+            }
+            outcome => Ok(outcome?),
+        }
     }
 }
 
@@ -256,17 +375,18 @@ impl Controls {
     /// # }
     /// ```
     pub async fn journal(&self, client: &str) -> Result<Vec<JournalEntry>> {
-        let request = v1::ReadJournalRequest { client: client.to_owned() };
-        let mut chunks = self.connection.server_control().read_journal(request).await?.into_inner();
-        let mut entries = Vec::new();
-        while let Some(chunk) = chunks.message().await? {
-            entries.extend(chunk.entries.into_iter().map(JournalEntry::from_proto));
-        }
-        Ok(entries)
+        journal::read(&self.connection, client).await
     }
 
-    /// Returns, as YAML, the smallest role that allows every request that the client has made to this cluster.
+    /// Returns the summary of failed requests with which a wait's error ends, or `None` if no request has failed.
+    #[doc(hidden)]
+    pub async fn failed_requests(&self, client: &str) -> Result<Option<String>> {
+        Ok(journal::summarize_errors(&self.journal(client).await?))
+    }
+
+    /// Returns, as YAML, a role that allows every request that the client has made, and those that a restart will add.
     ///
+    /// It has `bind` or `escalate` only if the client has granted permissions that the role does not hold.
     /// It is a Role if the requests were all in one namespace, and otherwise a ClusterRole. Its name is `CLIENT-minimal`.
     pub async fn rbac(&self, client: &str) -> Result<String> {
         let request = v1::DeriveRoleRequest { client: client.to_owned() };
@@ -345,10 +465,13 @@ impl Controls {
 }
 
 /// # Simulated nodes
+///
+/// A node is named `NAME` or `node/NAME`.
 impl Controls {
     /// Starts a simulated machine, and returns once its node can take pods.
     pub async fn add_node(&self, node: NewNode) -> Result<()> {
-        self.connection.cluster_control().add_node(node.0).await?;
+        let request = v1::AddNodeRequest { name: name::node(&node.0.name), ..node.0 };
+        self.connection.cluster_control().add_node(request).await?;
         Ok(())
     }
 
@@ -371,7 +494,7 @@ impl Controls {
     /// # }
     /// ```
     pub async fn stop_node(&self, name: &str) -> Result<()> {
-        self.change_nodes(Target::Node(name.to_owned()), NodeChange::Stop).await
+        self.change_nodes(Target::Node(name::node(name)), NodeChange::Stop).await
     }
 
     /// Does [`stop_node`](Self::stop_node) to every node of a zone at once.
@@ -381,7 +504,7 @@ impl Controls {
 
     /// Disconnects a node from the API server. Its containers keep running, but its requests fail and its watches stall.
     pub async fn partition_node(&self, name: &str) -> Result<()> {
-        self.change_nodes(Target::Node(name.to_owned()), NodeChange::Partition).await
+        self.change_nodes(Target::Node(name::node(name)), NodeChange::Partition).await
     }
 
     /// Does [`partition_node`](Self::partition_node) to every node of a zone at once.
@@ -391,7 +514,7 @@ impl Controls {
 
     /// Brings back a stopped or partitioned node. If it was stopped, its containers have exited with code 255.
     pub async fn restore_node(&self, name: &str) -> Result<()> {
-        self.change_nodes(Target::Node(name.to_owned()), NodeChange::Restore).await
+        self.change_nodes(Target::Node(name::node(name)), NodeChange::Restore).await
     }
 
     /// Does [`restore_node`](Self::restore_node) to every node of a zone at once.
@@ -401,7 +524,7 @@ impl Controls {
 
     /// Stops a node and removes it from the machine inventory. The node controller deletes it once it is unreachable.
     pub async fn remove_node(&self, name: &str) -> Result<()> {
-        self.change_nodes(Target::Node(name.to_owned()), NodeChange::Remove).await
+        self.change_nodes(Target::Node(name::node(name)), NodeChange::Remove).await
     }
 
     /// Does [`remove_node`](Self::remove_node) to every node of a zone at once.
@@ -418,9 +541,9 @@ impl Controls {
 
 /// # Pods and simulated containers
 impl Controls {
-    /// Selects the main containers of the pod `NAMESPACE/NAME`, or of `NAME` in the namespace `default`.
+    /// Selects the main containers of a pod: `NAME`, `NAMESPACE/NAME`, `pod/NAME` or `pod/NAME -n NAMESPACE`.
     pub fn containers(&self, pod: &str) -> Containers {
-        let (namespace, pod) = split_pod_name(pod);
+        let ObjectKey { namespace, name: pod } = name::pod(pod, self.connection.namespace());
         Containers::new(self.connection.clone(), namespace, pod)
     }
 
@@ -438,11 +561,11 @@ impl Controls {
         Error::check_mistakes(&cleared.into_inner().unmatched)
     }
 
-    /// Runs the scheduler's rules on every node, for the pod `NAMESPACE/NAME` or for `NAME` in the namespace `default`.
+    /// Runs the scheduler's rules on every node, for a pod that is named as for [`containers`](Self::containers).
     ///
     /// A pod that is already bound is treated as if it were taken off its node and scheduled again now.
     pub async fn why(&self, pod: &str) -> Result<Explanation> {
-        let (namespace, pod) = split_pod_name(pod);
+        let ObjectKey { namespace, name: pod } = name::pod(pod, self.connection.namespace());
         let response =
             self.connection.cluster_control().explain_pod(v1::ExplainPodRequest { namespace, pod }).await?.into_inner();
         let verdict = |v1::NodeVerdict { node, refusals, scores }| NodeVerdict { node, refusals, scores };
@@ -463,10 +586,4 @@ impl fmt::Debug for Controls {
 /// Rounds up, so that a very short duration does not become zero.
 fn milliseconds(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
-}
-
-/// Splits `NAMESPACE/NAME`. Without a slash the namespace is empty, which the server takes as `default`.
-fn split_pod_name(pod: &str) -> (String, String) {
-    let (namespace, name) = pod.split_once('/').unwrap_or(("", pod));
-    (namespace.to_owned(), name.to_owned())
 }

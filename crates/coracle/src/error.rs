@@ -85,6 +85,12 @@ impl From<tonic::Status> for Error {
             None if status.code() == tonic::Code::Unimplemented && status.message().is_empty() => {
                 Self::new("this server does not offer that control")
             }
+            // tonic says this of an answer that is plain HTTP.
+            None if status.message().contains("grpc-status header missing")
+                || status.message().contains("invalid compression flag") =>
+            {
+                Self::new("the kubeconfig's server is not Coracle: it does not answer gRPC")
+            }
             None => Self::new(escape_line(status.message())),
         }
     }

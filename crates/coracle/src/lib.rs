@@ -35,10 +35,11 @@
 //!
 //! | Feature | What it adds |
 //! |---|---|
-//! | `kube` | `Cluster::client` and `Cluster::client_as`, which return kube-rs clients |
+//! | `kube` | `Cluster::client` and its variants, which return kube-rs clients |
 //! | `docker` | The flags `--runtime=docker` and `--machine-inventory-docker` for [`Builder::flag`] |
 #![warn(missing_docs)]
 
+mod clock;
 mod cluster;
 mod connection;
 mod containers;
@@ -49,10 +50,13 @@ mod exploration;
 mod explore;
 mod fault;
 mod journal;
+#[doc(hidden)]
+pub mod name;
 mod node;
 mod objects;
 mod snapshot;
 
+pub use clock::Clock;
 pub use cluster::{Builder, Cluster};
 pub use containers::{Containers, PodRule};
 pub use controls::Controls;

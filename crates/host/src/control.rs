@@ -11,7 +11,8 @@ use coracle_proto::v1::cluster_control_server::ClusterControl;
 use coracle_proto::v1::*;
 use coracle_scheduler::{Explanation, Verdict};
 use coracle_server_controls::Controls;
-use tonic::{Request, Response, Result, Status};
+use futures::stream::BoxStream;
+use tonic::{Request, Response, Result, Status, Streaming};
 
 use crate::container_commands;
 use crate::errors::internal;
@@ -86,6 +87,8 @@ fn describe_rule(rule: &AddPodRuleRequest) -> String {
 
 #[tonic::async_trait]
 impl ClusterControl for ControlService {
+    type FollowClockStream = BoxStream<'static, Result<FollowClockResponse>>;
+
     async fn get_clock(&self, _: Request<GetClockRequest>) -> Result<Response<GetClockResponse>> {
         Ok(Response::new(GetClockResponse { time: self.cluster()?.timekeeper.clock.now().micros() }))
     }
@@ -94,6 +97,14 @@ impl ClusterControl for ControlService {
         let timekeeper = &self.cluster()?.timekeeper;
         timekeeper.advance(Duration::from_millis(request.get_ref().milliseconds)).await?;
         Ok(Response::new(AdvanceClockResponse { time: timekeeper.clock.now().micros() }))
+    }
+
+    async fn follow_clock(
+        &self,
+        request: Request<Streaming<FollowClockRequest>>,
+    ) -> Result<Response<Self::FollowClockStream>> {
+        let timekeeper = &self.cluster()?.timekeeper;
+        Ok(Response::new(timekeeper.followers.add(request.into_inner(), timekeeper.stopping.clone())))
     }
 
     async fn settle(&self, request: Request<SettleRequest>) -> Result<Response<SettleResponse>> {

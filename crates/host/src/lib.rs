@@ -17,6 +17,7 @@ mod context_factory;
 mod control;
 mod errors;
 mod external_runtime;
+mod followers;
 mod host;
 mod kubeconfig;
 mod machines;

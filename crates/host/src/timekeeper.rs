@@ -16,6 +16,7 @@ use tonic::{Result, Status};
 
 use crate::activity::ActivityTracker;
 use crate::errors::internal;
+use crate::followers::{Followers, INITIAL_BUSY_TIMEOUT};
 use crate::recent_writes;
 
 const MAX_ADVANCE: Duration = Duration::from_secs(100 * 366 * 86_400);
@@ -30,6 +31,7 @@ const MAX_BUSY_TIME: Duration = Duration::from_secs(60);
 
 pub(crate) struct Timekeeper {
     pub(crate) clock: Clock,
+    pub(crate) followers: Followers,
     server: Arc<Server>,
     controls: Arc<Controls>,
     activity: ActivityTracker,
@@ -42,11 +44,20 @@ pub(crate) struct Timekeeper {
 
 impl Timekeeper {
     pub(crate) fn new(clock: Clock, server: Arc<Server>, controls: Arc<Controls>, activity: ActivityTracker) -> Self {
-        Self { clock, server, controls, activity, advancing: Mutex::default(), stopping: CancellationToken::new() }
+        let followers = Followers::new(clock.clone(), controls.clone());
+        Self {
+            clock,
+            followers,
+            server,
+            controls,
+            activity,
+            advancing: Mutex::default(),
+            stopping: CancellationToken::new(),
+        }
     }
 
-    /// Moves the clock forward by `by`. It stops at each alarm on the way, and waits there until the components are
-    /// idle.
+    /// Moves the clock forward by `by`. It stops at each alarm on the way, and waits there until the components and
+    /// the clock's followers are idle.
     pub(crate) async fn advance(&self, by: Duration) -> Result<()> {
         if by > MAX_ADVANCE {
             return Err(Status::invalid_argument("the clock moves by at most 100 years at a time"));
@@ -55,20 +66,40 @@ impl Timekeeper {
         let mut idle_timeout = INITIAL_IDLE_TIMEOUT;
         self.clock.announce_advance();
         self.wait_for_idle_within(&mut idle_timeout).await?;
+        let mut busy_timeout = INITIAL_BUSY_TIMEOUT;
+        self.synchronize_followers(&mut idle_timeout, &mut busy_timeout).await?;
         let mut reached = self.clock.now();
-        let end = reached + by;
+        let mut end = reached + by;
+        let latest_end = end + by / 10;
         while reached < end {
-            let stop = self.clock.next_deadline(reached).map_or(end, |alarm| alarm.min(end));
+            let follower_timer = self.followers.next_deadline(reached);
+            let stop = [self.clock.next_deadline(reached), follower_timer].into_iter().flatten().fold(end, Time::min);
             reached = self.step(stop, &mut idle_timeout).await?;
+            self.synchronize_followers(&mut idle_timeout, &mut busy_timeout).await?;
+            // A follower sets its next timer during the pause, so each turn of a loop comes a little later than its
+            // period says. Without the same delay to the end, an hour would hold only five turns of ten minutes.
+            if follower_timer == Some(stop) && stop < end {
+                end = latest_end.min(end + self.clock.now().since(stop));
+            }
         }
         Ok(())
+    }
+
+    /// Lets the followers act on the time, and then the components on what the followers wrote.
+    async fn synchronize_followers(&self, idle_timeout: &mut Duration, busy_timeout: &mut Duration) -> Result<()> {
+        if self.followers.synchronize(busy_timeout).await {
+            self.wait_for_idle_within(idle_timeout).await
+        } else {
+            Ok(())
+        }
     }
 
     /// Moves the clock to `time` in one step, so that every timer before it fires at once.
     pub(crate) async fn jump_to(&self, time: Time) -> Result<()> {
         let _guard = self.advancing.lock().await;
         self.wait_for_idle().await?;
-        self.step(time, &mut { INITIAL_IDLE_TIMEOUT }).await.map(drop)
+        self.step(time, &mut { INITIAL_IDLE_TIMEOUT }).await?;
+        self.synchronize_followers(&mut { INITIAL_IDLE_TIMEOUT }, &mut { INITIAL_BUSY_TIMEOUT }).await
     }
 
     /// Jumps to `stop` and lets the components react. Returns the time just after the jump.

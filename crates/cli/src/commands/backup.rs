@@ -27,7 +27,12 @@ pub(crate) struct Backup {
 
 impl Backup {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let kubeconfig = Kubeconfig::read(&self.cluster.kubeconfig)?;
+        let mut kubeconfig = self.cluster.kubeconfig()?;
+        if kubeconfig.token.is_empty() {
+            // The request must repeat a token in a header of its own, which a client certificate cannot do.
+            let issued = self.cluster.controls().await?.user_credentials(&kubeconfig.user).await;
+            kubeconfig = issued.context("a backup needs a token, and the server issues none for this certificate")?;
+        }
         let (objects, revision) = if self.file.as_os_str() == "-" {
             ensure!(!io::stdout().is_terminal(), "a backup holds keys, and is not written to a terminal");
             let mut temporary = tempfile::tempfile().context("cannot make a temporary file")?;

@@ -3,19 +3,27 @@
 use std::path::PathBuf;
 
 use coracle::Controls;
+use coracle_kubeconfig::Kubeconfig;
 
 /// The cluster that a command acts on.
 #[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 pub(super) struct ClusterFlags {
-    /// The cluster's kubeconfig
-    #[arg(long, env = "KUBECONFIG", default_value = ".coracle/kubeconfig", value_name = "FILE", global = true)]
-    pub(super) kubeconfig: PathBuf,
+    /// The cluster's kubeconfig [default: the files of KUBECONFIG, .coracle/kubeconfig or ~/.kube/config]
+    #[arg(long, value_name = "FILE", global = true)]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", global = true)]
+    context: Option<String>,
 }
 
 impl ClusterFlags {
     pub(super) async fn controls(&self) -> coracle::Result<Controls> {
-        Controls::connect(&self.kubeconfig).await
+        Controls::connect_with(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+
+    pub(super) fn kubeconfig(&self) -> anyhow::Result<Kubeconfig> {
+        Kubeconfig::find(self.kubeconfig.as_deref(), self.context.as_deref())
     }
 }
 

@@ -21,6 +21,7 @@ pub(crate) struct Hold {
 
 impl Hold {
     pub(crate) async fn run(self, mut shutdown: ShutdownSignal) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.cluster.reads_standard_input(), "a test kit cannot read manifests from standard input");
         let (dir, mut host) = self.cluster.start(&mut shutdown).await?;
         print_path(host.kubeconfig())?;
         let admins = host.admins();

@@ -6,6 +6,9 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use coracle::manifest;
+use serde_json::json;
+
 use super::flags::ClusterFlags;
 use super::output::print;
 
@@ -22,6 +25,10 @@ enum Action {
     /// Apply files and folders, or else standard input
     Apply {
         paths: Vec<PathBuf>,
+    },
+    /// Print each document of these files as a line of JSON. This needs no cluster
+    Documents {
+        files: Vec<PathBuf>,
     },
     Get {
         reference: String,
@@ -44,20 +51,25 @@ enum Action {
 
 impl Object {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let controls = self.cluster.controls().await?;
-        match self.action {
+        let controls = async || self.cluster.controls().await;
+        match &self.action {
             Action::Apply { paths } if paths.is_empty() => {
-                controls.apply_text(&io::read_to_string(io::stdin())?).await?
+                controls().await?.apply_text(&io::read_to_string(io::stdin())?).await?
             }
-            Action::Apply { paths } => controls.apply_paths(&paths).await?,
-            Action::Get { reference } => print(controls.get(&reference).await?)?,
-            Action::Delete { reference } => controls.delete(&reference).await?,
+            Action::Apply { paths } => controls().await?.apply_paths(paths).await?,
+            Action::Documents { files } => {
+                for file in files {
+                    manifest::read_documents(file)?.iter().try_for_each(|document| print(json!(document)))?;
+                }
+            }
+            Action::Get { reference } => print(controls().await?.get(reference).await?)?,
+            Action::Delete { reference } => controls().await?.delete(reference).await?,
             Action::Watch { reference, timeout } => {
                 let is_output_closed = |state: &_| print(state).is_err();
-                controls.wait_for(&reference, is_output_closed).timeout(timeout).await?;
+                controls().await?.wait_for(reference, is_output_closed).timeout(*timeout).await?;
             }
             Action::WaitForDeletion { reference, timeout } => {
-                controls.wait_for_deletion(&reference).timeout(timeout).await?;
+                controls().await?.wait_for_deletion(reference).timeout(*timeout).await?;
             }
         }
         Ok(())

@@ -18,6 +18,14 @@ pub(super) fn hide_from_git(path: &Path) {
     }
 }
 
+/// Writes escaped text to a private file, or to standard output if there is no path or it is `-`.
+pub(super) fn write_private(path: Option<&Path>, text: &str) -> anyhow::Result<()> {
+    let path = path.filter(|path| path.as_os_str() != "-");
+    let name = path.map_or("standard output".into(), Path::to_string_lossy);
+    let written = open_private(path).and_then(|mut file| file.write_all(coracle_escape::escape_lines(text).as_bytes()));
+    anyhow::Context::with_context(written, || format!("cannot write {name}"))
+}
+
 /// Opens `path` for writing, or standard output if there is no path.
 ///
 /// A regular file is made private and hidden from git, even if the shell created it by redirection.

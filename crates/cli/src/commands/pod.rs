@@ -40,16 +40,16 @@ enum Action {
 
 #[derive(clap::Args)]
 struct PodName {
-    /// NAME or NAMESPACE/NAME
+    /// NAME, pod/NAME or NAMESPACE/NAME
     pod: String,
-    /// The pod's namespace [default: default]
+    /// The pod's namespace [default: the context's]
     #[arg(short, long)]
     namespace: Option<String>,
 }
 
 impl PodName {
     fn qualified(&self) -> String {
-        self.namespace.as_ref().map_or_else(|| self.pod.clone(), |namespace| format!("{namespace}/{}", self.pod))
+        self.namespace.as_ref().map_or_else(|| self.pod.clone(), |namespace| format!("{} -n {namespace}", self.pod))
     }
 }
 

@@ -11,6 +11,7 @@ use coracle_etcd::EtcdConnectionFlags;
 use coracle_sled::Sled;
 
 use super::flags::ClusterFlags;
+use crate::process::on_own_thread;
 
 #[derive(clap::Args)]
 pub(crate) struct Restore {
@@ -67,13 +68,4 @@ fn read(path: &Path, wants_backup: bool) -> anyhow::Result<Input> {
         "it is a backup, which makes a new cluster: say where, with --dir or --etcd-servers"
     );
     Ok(Input::Text(io::read_to_string(whole)?))
-}
-
-/// Runs blocking work on a plain thread. The runtime would wait for `spawn_blocking`, so Ctrl-C could not end the command.
-async fn on_own_thread<T: Send + 'static>(
-    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
-) -> anyhow::Result<T> {
-    let (sender, outcome) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || sender.send(work()));
-    outcome.await?
 }

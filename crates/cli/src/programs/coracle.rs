@@ -46,8 +46,12 @@ enum Command {
     Chaos(commands::fault::Chaos),
     /// Print the requests that a client has made
     Journal(commands::journal::Journal),
-    /// Print the smallest Role or ClusterRole that allows every request that a client has made
+    /// Print a Role or ClusterRole that allows all that a client has asked for, and will ask for after a restart
     Rbac(commands::journal::Rbac),
+    /// Write a kubeconfig for a ServiceAccount or for another administrator
+    ///
+    /// With neither flag, it writes the kubeconfig that the commands use: one context, with its files inline.
+    Kubeconfig(commands::kubeconfig::KubeconfigCommand),
     /// Save the cluster's objects, with their uids and status
     Snapshot(commands::snapshot::SnapshotCommand),
     /// Save a whole running cluster at one revision, including its keys
@@ -58,6 +62,8 @@ enum Command {
     Clock(commands::time::Clock),
     /// Wait until the cluster is idle and no client is writing; on a timeout, name the clients that are
     Settle(commands::time::Settle),
+    /// Wait until a client has an open watch, which shows that a controller has started
+    WaitForWatch(commands::time::WaitForWatch),
     /// Add, stop, partition, restore or remove simulated nodes
     Node(commands::node::Node),
     /// Crash, finish or script simulated containers
@@ -87,11 +93,13 @@ pub fn main() -> ExitCode {
         Command::Chaos(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Journal(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Rbac(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::Kubeconfig(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Snapshot(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Backup(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Restore(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Clock(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Settle(command) => process::run_to_completion(Box::pin(command.run())),
+        Command::WaitForWatch(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Node(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Pod(command) => process::run_to_completion(Box::pin(command.run())),
         Command::Service(command) => process::run_to_completion(Box::pin(command.run())),

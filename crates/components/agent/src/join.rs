@@ -50,7 +50,7 @@ impl JoinFlags {
         check_writable(path)?;
         let token = request_node_token(&dial(&bootstrap)?, node).await;
         let token = token.with_context(|| format!("cannot join as {node} with {}", bootstrap_path.display()))?;
-        write_private(path, Kubeconfig { user, token, ..bootstrap }.to_yaml().as_bytes(), Fsync::Yes)?;
+        write_private(path, bootstrap.with_token(user, token).to_yaml().as_bytes(), Fsync::Yes)?;
         tracing::info!(node, kubeconfig = %path.display(), "joined");
         Ok(())
     }

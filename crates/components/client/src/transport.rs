@@ -1,7 +1,9 @@
 //! How calls reach the API server: over TLS, or directly within one process.
 
 mod failover;
+mod trust;
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -12,11 +14,12 @@ use coracle_kubeconfig::Kubeconfig;
 use http::header::{AUTHORIZATION, USER_AGENT};
 use http::{HeaderValue, Request, Response};
 use tonic::body::Body;
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
+use tonic::transport::{ClientTlsConfig, Endpoint, Identity};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
 use self::failover::Failover;
+use self::trust::Verifier;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that a partition left open is noticed after at most twice this.
@@ -28,7 +31,8 @@ pub(crate) type BoxedService = BoxCloneSyncService<Request<Body>, Response<Body>
 #[derive(Clone)]
 pub struct Transport {
     service: BoxedService,
-    authorization: HeaderValue,
+    /// This is `None` for a user who has only a client certificate.
+    authorization: Option<HeaderValue>,
     program: Option<HeaderValue>,
 }
 
@@ -40,11 +44,20 @@ impl Transport {
 
     /// Like [`Self::dial`], but connects to the first of `servers` that answers.
     pub fn dial_any(kubeconfig: &Kubeconfig, servers: &[String]) -> anyhow::Result<Self> {
+        let verifier = Arc::new(Verifier::new(&kubeconfig.authority).context("cannot use the certificate authority")?);
+        let mut tls = ClientTlsConfig::new();
+        if let Some(certificate) = &kubeconfig.client_certificate {
+            tls = tls.identity(Identity::from_pem(&certificate.chain, &certificate.key));
+        }
+        if let Some(name) = &kubeconfig.tls_server_name {
+            tls = tls.domain_name(name);
+        }
         let endpoint = |server: &String| {
             anyhow::ensure!(server.starts_with("https://"), "the server {server:?} must be an https:// URL");
             Ok(Endpoint::from_shared(server.clone())
                 .with_context(|| format!("the server {server:?} is not a URL"))?
-                .tls_config(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(&kubeconfig.authority)))?
+                .tls_config_with_verifier(tls.clone(), verifier.clone())
+                .context("cannot use the client certificate")?
                 .connect_timeout(CONNECT_TIMEOUT)
                 .http2_keep_alive_interval(KEEP_ALIVE_INTERVAL)
                 .keep_alive_timeout(KEEP_ALIVE_INTERVAL))
@@ -67,7 +80,7 @@ impl Transport {
         let mut authorization = HeaderValue::try_from(format!("Bearer {token}")).context("the token is malformed")?;
         authorization.set_sensitive(true);
         let service = BoxedService::new(service.map_response(|response| response.map(Body::new)).map_err(Into::into));
-        Ok(Self { service, authorization, program: None })
+        Ok(Self { service, authorization: (!token.is_empty()).then_some(authorization), program: None })
     }
 
     /// Advances `clock` whenever a response shows that the server's clock was advanced. Otherwise a component in
@@ -105,7 +118,9 @@ impl Service<Request<Body>> for Transport {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        request.headers_mut().insert(AUTHORIZATION, self.authorization.clone());
+        if let Some(authorization) = &self.authorization {
+            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+        }
         if let Some(program) = &self.program {
             request.headers_mut().insert(USER_AGENT, program.clone());
         }

@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use coracle_api::{ObjectKey, ResourceId};
 use coracle_client::{Backoff, ResourceInfo};
-use coracle_proto::v1::{CreateRequest, FieldValidation, PatchRequest, PatchType, WriteOptions};
+use coracle_proto::v1::PatchType;
 use serde_json::Value;
 
+use super::client_side_apply;
 use super::fields::{condition, items, text};
 use super::manifest::{self, Manifest};
 use super::reference::resource_of;
 use super::wait::{DEFAULT_TIMEOUT, Wait};
-use crate::connection::{Connection, FIELD_MANAGER};
+use super::writer::Writer;
+use crate::connection::Connection;
 use crate::error::{Error, Result};
 
 const SERVICE_ACCOUNTS: ResourceId = ResourceId::of("", "v1", "serviceaccounts");
@@ -54,23 +56,17 @@ async fn send(connection: &Connection, manifest: &Manifest, served: &[ResourceIn
     let kind = served.iter().find(|each| manifest.is(&resource_of(each).api_version(), &each.kind));
     let kind =
         kind.with_context(|| format!("the cluster has no kind {} in {}", object["kind"], object["apiVersion"]))?;
-    let namespace = if kind.namespaced { manifest.namespace() } else { "" };
-    let resource = kind.resource.clone();
-    let namespace = namespace.to_owned();
-    let json = object.to_string();
-    let field_validation = FieldValidation::Strict.into();
-    let options =
-        Some(WriteOptions { field_manager: FIELD_MANAGER.to_owned(), field_validation, ..Default::default() });
-    let mut api = connection.api();
+    let namespace = if kind.namespaced { manifest.namespace_or(connection.namespace()) } else { "" };
+    let writer = Writer { connection, kind, key: ObjectKey::new(namespace, manifest.name()) };
     if manifest.name().is_empty() {
-        api.create(CreateRequest { resource, namespace, json, options, ..Default::default() }).await?;
-    } else {
-        let name = manifest.name().to_owned();
-        let r#type = PatchType::Apply.into();
-        let subresource = String::new();
-        api.patch(PatchRequest { resource, namespace, name, subresource, r#type, json, options, force: true }).await?;
+        return Ok(writer.create(object).await?);
     }
-    Ok(())
+    match writer.patch(PatchType::Apply, object).await {
+        Err(status) if client_side_apply::can_mend(&status) => client_side_apply::apply(&writer, object).await,
+        // Server-side apply removes no field that an earlier client-side apply has set.
+        Ok(applied) if client_side_apply::has_applied(&applied) => client_side_apply::apply(&writer, object).await,
+        applied => Ok(applied.map(drop)?),
+    }
 }
 
 async fn wait_until_usable(connection: &Connection, manifest: &Manifest) -> anyhow::Result<()> {

@@ -53,7 +53,7 @@ async fn uids_with_dependents(client: &Client, namespace: &str, roots: &[Value])
             continue;
         }
         let all = Reference::of(resource_of(&kind), namespace, None);
-        // Skip a kind that cannot be listed, so that the rest of the report is still to_redacted_yaml.
+        // Skip a kind that cannot be listed, so that the rest of the report is still shown.
         for object in client.list(&all.resource, all.selection).await.unwrap_or_default() {
             for owner in object.parse::<PartialObjectMetadata>()?.metadata.owner_references {
                 children.entry(owner.uid).or_default().push(object.uid.clone());

@@ -1,15 +1,19 @@
 //! Reads manifests, and keeps each object's file and line for error messages.
 
 use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
+use coracle_escape::escape_line;
 use coracle_schema::text::{Document, documents};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::fields::text;
+use super::kustomize;
 
+const STANDARD_INPUT: &str = "standard input";
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 /// The server sets these fields. They are dropped, so that the output of `kubectl get` can be applied to another cluster.
 const SERVER_FIELDS: [&str; 6] =
@@ -25,20 +29,53 @@ pub struct Manifest {
 }
 
 /// Reads the objects of these files, and of the files directly in these folders.
+///
+/// A kustomization is rendered, and the path `-` stands for standard input.
 pub fn read_all(paths: &[impl AsRef<Path>]) -> anyhow::Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
     for path in paths.iter().map(AsRef::as_ref) {
         let before = manifests.len();
         for file in files(path).with_context(|| format!("cannot read {}", path.display()))? {
-            let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-            let text = decode(&bytes).map_err(|valid_start| {
-                anyhow!("{}:{}: this is not UTF-8", file.display(), valid_start.matches('\n').count() + 1)
-            })?;
-            manifests.extend(parse(&file.display().to_string(), &text)?);
+            let (name, bytes) = read_source(&file)?;
+            manifests.extend(parse(&name, &decode_file(&name, &bytes)?)?);
         }
-        ensure!(manifests.len() > before, "{} has no objects in YAML or JSON", path.display());
+        let name = if is_standard_input(path) { STANDARD_INPUT.into() } else { path.to_string_lossy() };
+        ensure!(manifests.len() > before, "{name} has no objects in YAML or JSON");
     }
     Ok(manifests)
+}
+
+/// Reads the documents of one file as they are, whether or not they are objects.
+pub fn read_documents(file: &Path) -> anyhow::Result<Vec<Manifest>> {
+    let name = file.display().to_string();
+    let text = decode_file(&name, &fs::read(file).with_context(|| format!("cannot read {name}"))?)?;
+    let convert = |Document { line, value, .. }| {
+        Ok(Manifest { location: format!("{name}:{line}"), object: serde_json::to_value(value)? })
+    };
+    parse_documents(&name, &text)?.into_iter().map(convert).collect()
+}
+
+/// Whether the path is `-`.
+pub fn is_standard_input(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Returns the name by which errors refer to a result of [`files`], and its contents.
+fn read_source(path: &Path) -> anyhow::Result<(String, Vec<u8>)> {
+    if is_standard_input(path) {
+        let mut bytes = Vec::new();
+        io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+        return Ok((STANDARD_INPUT.to_owned(), bytes));
+    }
+    let name = path.display().to_string();
+    match kustomize::folder(path) {
+        Some(folder) => Ok((format!("{name} (rendered)"), kustomize::render(folder)?)),
+        None => Ok((name.clone(), fs::read(path).with_context(|| format!("cannot read {name}"))?)),
+    }
+}
+
+fn decode_file(name: &str, bytes: &[u8]) -> anyhow::Result<String> {
+    decode(bytes).map_err(|valid_start| anyhow!("{name}:{}: this is not UTF-8", valid_start.matches('\n').count() + 1))
 }
 
 /// Decodes UTF-8, or UTF-16 with a byte order mark, which Windows PowerShell writes. The error is the text before the
@@ -62,9 +99,9 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     if odd_byte.is_empty() { Ok(text) } else { Err(text) }
 }
 
-/// The file itself, or the YAML and JSON files directly in a folder, by name.
+/// The file itself, or the YAML and JSON files directly in a folder, by name. A kustomization counts as one file.
 pub fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
-    if !path.is_dir() {
+    if !path.is_dir() || kustomize::folder(path).is_some() {
         return Ok(vec![path.to_owned()]);
     }
     let mut files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
@@ -80,10 +117,22 @@ pub fn files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+fn parse_documents(file: &str, source: &str) -> anyhow::Result<Vec<Document>> {
+    let documents = documents(source).map_err(|(line, error)| anyhow!("{file}:{line}: {error}"))?;
+    for Document { line, duplicates, .. } in &documents {
+        for path in duplicates {
+            eprintln!(
+                "warning: {}",
+                escape_line(format_args!("{file}:{line}: {path} is given twice, and the last one counts"))
+            );
+        }
+    }
+    Ok(documents)
+}
+
 pub(super) fn parse(file: &str, source: &str) -> anyhow::Result<Vec<Manifest>> {
     let mut manifests = Vec::new();
-    let documents = documents(source).map_err(|(line, error)| anyhow!("{file}:{line}: {error}"))?;
-    for Document { line, item_lines, value } in documents {
+    for Document { line, item_lines, value, .. } in parse_documents(file, source)? {
         let mut value = serde_json::to_value(value)?;
         // A custom kind may be called AllowList and have `items`. Unlike a real list, it has a name.
         let is_list = value.get("items").is_some() && text(&value, "/metadata/name").is_empty();
@@ -134,7 +183,11 @@ impl Manifest {
 
     /// The namespace that the object goes to, if its kind is namespaced.
     pub fn namespace(&self) -> &str {
-        Some(text(&self.object, "/metadata/namespace")).filter(|name| !name.is_empty()).unwrap_or("default")
+        self.namespace_or("default")
+    }
+
+    pub(super) fn namespace_or<'a>(&'a self, default: &'a str) -> &'a str {
+        Some(text(&self.object, "/metadata/namespace")).filter(|name| !name.is_empty()).unwrap_or(default)
     }
 
     /// Empty if the object has only a `generateName`.

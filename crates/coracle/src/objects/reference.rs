@@ -17,8 +17,8 @@ const NAMESPACES: ResourceId = ResourceId::of("", "v1", "namespaces");
 struct Arguments {
     kind: String,
     name: Option<String>,
-    #[arg(short, long, default_value = "default")]
-    namespace: String,
+    #[arg(short, long)]
+    namespace: Option<String>,
     #[arg(short = 'A', long)]
     all_namespaces: bool,
     #[arg(short = 'l', long)]
@@ -33,7 +33,7 @@ pub(super) struct Reference {
 }
 
 impl Reference {
-    pub(super) async fn resolve(client: &Client, text: &str) -> Result<Self> {
+    pub(super) async fn resolve(connection: &Connection, text: &str) -> Result<Self> {
         let malformed = || {
             Error::new(format_args!(
                 "cannot read the reference {text:?}: expected KIND/NAME [-n NAMESPACE], or KIND [-n NAMESPACE | -A] [-l SELECTOR]"
@@ -47,11 +47,12 @@ impl Reference {
             (Some((kind, name)), None) if !selects && !name.is_empty() && !name.contains('/') => (kind, Some(name)),
             _ => return Err(malformed()),
         };
-        let served = client.discover().await?;
+        let served = connection.client().discover().await?;
         let kind = kind.to_lowercase();
         let found = served.iter().find(|each| matches_kind(each, &kind));
         let found = found.ok_or_else(|| Error::new(format_args!("the cluster has no kind {kind:?}")))?;
-        let namespace = if found.namespaced && !arguments.all_namespaces { &*arguments.namespace } else { "" };
+        let namespace = arguments.namespace.as_deref().unwrap_or(connection.namespace());
+        let namespace = if found.namespaced && !arguments.all_namespaces { namespace } else { "" };
         let mut reference = Self::of(resource_of(found), namespace, name);
         reference.selection.label_selector = arguments.selector.unwrap_or_default();
         Ok(reference)

@@ -12,15 +12,16 @@ use serde_json::Value;
 use super::diagnosis;
 use super::reference::{Reference, list_of, never_matched};
 use crate::connection::Connection;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::journal;
 
-pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A wait from [`Controls::wait_for`](crate::Controls::wait_for) or
 /// [`Controls::wait_for_deletion`](crate::Controls::wait_for_deletion). It begins when it is awaited.
 ///
-/// If time runs out, the error shows the object, the recent Events of the object and its dependents, and why its
-/// pods are not ready.
+/// If time runs out, the error shows the object, the recent Events of the object and its dependents, why its pods
+/// are not ready, and which requests of clients have failed.
 ///
 /// # Examples
 ///
@@ -77,7 +78,7 @@ impl<T> Wait<'_, T> {
     async fn run(self) -> Result<T> {
         let Self { connection, reference: text, timeout, mut outcome, is_for_deletion } = self;
         let client = connection.client();
-        let reference = Reference::resolve(&client, &text).await?;
+        let reference = Reference::resolve(connection, &text).await?;
         // List once before starting an informer, which would retry forever if the server rejects the selector.
         let objects = reference.read(&client).await?;
         let mut has_matched = !objects.is_empty() || !reference.may_be_mistyped(connection).await?;
@@ -98,7 +99,8 @@ impl<T> Wait<'_, T> {
         }
         let report = diagnosis::explain(&client, &reference).await;
         let report = report.unwrap_or_else(|error| format!("Cannot say why: {error}"));
-        let error = Error::new(format_args!("timed out after {timeout:?} waiting for {text}\n\n{report}"));
+        let report = format!("timed out after {timeout:?} waiting for {text}\n\n{report}");
+        let error = journal::with_recent_errors(connection, &report).await;
         *connection.last_failed_wait.lock() = Some(error.clone());
         Err(error)
     }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod autoscaling;
+mod clock;
 mod cluster;
 mod containers;
 mod controllers;
@@ -14,5 +15,6 @@ mod mistakes;
 mod nodes;
 mod objects;
 mod readme;
+mod service_account;
 mod snapshot;
 mod time;

@@ -129,3 +129,23 @@ async fn a_failed_wait_shows_the_object_its_events_and_why_its_pods_are_pending(
     cluster.delete("deploy/web").await.unwrap();
     cluster.wait_for_deletion("pods -l app=web").await.unwrap();
 }
+
+#[tokio::test]
+async fn a_repeated_env_name_is_kept_and_later_applies_still_remove_fields() {
+    let cluster = start_api_only().await;
+    let apply = async |labels: &str, env: &str| {
+        let template =
+            format!("{{metadata: {{labels: {{a: b}}}}, spec: {{containers: [{{name: a, image: a, env: {env}}}]}}}}");
+        let spec = format!("{{selector: {{matchLabels: {{a: b}}}}, template: {template}}}");
+        let metadata = format!("{{name: web, labels: {labels}}}");
+        let text = format!("{{apiVersion: apps/v1, kind: Deployment, metadata: {metadata}, spec: {spec}}}");
+        cluster.apply_text(&text).await.unwrap();
+        let web = cluster.get("deployment/web").await.unwrap();
+        let env = web["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap().clone();
+        json!([web["metadata"]["labels"], Vec::from_iter(env.iter().map(|each| &each["value"]))])
+    };
+    let repeated = "[{name: A, value: first}, {name: A, value: last}]";
+    assert_eq!(apply("{a: a, b: b, c: c}", repeated).await, json!([{"a": "a", "b": "b", "c": "c"}, ["first", "last"]]));
+    assert_eq!(apply("{a: a, b: b}", repeated).await, json!([{"a": "a", "b": "b"}, ["first", "last"]]));
+    assert_eq!(apply("{a: a}", "[{name: A, value: only}]").await, json!([{"a": "a"}, ["only"]]));
+}

@@ -1,6 +1,7 @@
 //! Parses request bodies and manifest files in JSON and YAML.
 
 mod yaml;
+mod yaml_dialect;
 mod yaml_scalar;
 
 use coracle_json::Value;
@@ -79,11 +80,15 @@ pub struct Document {
     pub line: usize,
     /// The line on which each item of a List starts, if known.
     pub item_lines: Vec<usize>,
+    /// The paths of keys that were given twice. The last value wins.
+    pub duplicates: Vec<String>,
     pub value: Value,
 }
 
-/// Parses the non-empty documents of a YAML or JSON file. A repeated key is an error. Errors come with their line
-/// number.
+/// Parses the non-empty documents of a YAML or JSON file, as kubectl does. Errors come with their line number.
+///
+/// A document that repeats its `kind` and its `metadata` is an error. It is two objects without a `---` between them,
+/// and the first would be lost.
 pub fn documents(text: &str) -> Result<Vec<Document>, (usize, Error)> {
     yaml::documents(text).or_else(|error| json_documents(text).ok_or(error))
 }
@@ -98,9 +103,10 @@ fn json_documents(text: &str) -> Option<Vec<Document>> {
         values.next()?.ok()?;
         let (own, after) = rest.split_at_checked(values.byte_offset())?;
         let Parsed { value, duplicates } = parse_json(own, whole_as_integer).ok()?;
-        duplicates.is_empty().then_some(())?;
+        (!yaml::is_two_objects(&duplicates)).then_some(())?;
         line += own.matches('\n').count();
-        documents.push(Document { line: line - own.trim_start().matches('\n').count(), item_lines: Vec::new(), value });
+        let first_line = line - own.trim_start().matches('\n').count();
+        documents.push(Document { line: first_line, item_lines: Vec::new(), duplicates, value });
         rest = after;
     }
     Some(documents)
@@ -167,6 +173,26 @@ mod tests {
         ] {
             assert_eq!(from_yaml(text.as_bytes()), Ok(Parsed { value: expected, duplicates: vec![] }), "{text}");
         }
+    }
+
+    /// The expected values are those of kubectl 1.34.
+    #[test]
+    fn what_only_the_parser_of_kubernetes_allows_is_read_as_there() {
+        for (text, expected) in [
+            ("- \"é\"# c\n- 'x'# c\n- [1]# c\n- {b: 1}# c\n- x#y", json!(["é", "x", [1], {"b": 1}, "x#y"])),
+            ("[# c\n 1,# c\n {# c\n \"b\":# c\n 2}]", json!([1, {"b": 2}])),
+            ("- |# c\n  \"x\"# y\n- >-# c\n  x\n", json!(["\"x\"# y\n", "x"])),
+            ("[-, {b: -}, -]", json!(["-", {"b": "-"}, "-"])),
+            ("[it's:, {b:}, c:]", json!(["it's:", {"b:": null}, "c:"])),
+            (r#"["\\'", "é\\\'s\'"]"#, json!(["\\'", "é\\'s'"])),
+            ("a: &x k\n*x: 1\nb: {*x: 2}", json!({"a": "k", "k": 1, "b": {"k": 2}})),
+            ("[!int '1', !str 1, ! 1]", json!(["1", "1", "1"])),
+        ] {
+            assert_eq!(from_yaml(text.as_bytes()).map(|parsed| parsed.value), Ok(expected), "{text}");
+        }
+        let found = documents("a: 1\na: 2\n---# c\nb: 'x'# c\n---\n\u{feff}c: 3").unwrap();
+        let found = Vec::from_iter(found.into_iter().map(|each| (each.line, each.value, each.duplicates.len())));
+        assert_eq!(found, [(1, json!({"a": 2}), 1), (4, json!({"b": "x"}), 0), (6, json!({"c": 3}), 0)]);
     }
 
     #[test]

@@ -1561,6 +1561,35 @@ pub struct AdvanceClockResponse {
     #[prost(string, tag = "1")]
     pub time: ::prost::alloc::string::String,
 }
+/// The state of a follower's timers. A follower sends it after each FollowClockResponse, once it has fired the timers
+/// that are due, and whenever the state changes. A follower that does not answer in five seconds is not waited for until
+/// it has caught up.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FollowClockRequest {
+    /// The `sequence` of the last response that the follower has handled.
+    #[prost(uint64, tag = "1")]
+    pub seen: u64,
+    /// When its earliest timer is due, in microseconds since the Unix epoch, rounded up.
+    #[prost(int64, optional, tag = "2")]
+    pub next_micros: ::core::option::Option<i64>,
+    /// Whether work that a timer has started may still be running. An advance then waits until this is false, or until
+    /// no client has made a request for 250 ms.
+    #[prost(bool, tag = "3")]
+    pub busy: bool,
+}
+/// The cluster's time. A follower's own time is its system's plus `offset_micros`, and at least `time_micros`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct FollowClockResponse {
+    /// Grows with each message.
+    #[prost(uint64, tag = "1")]
+    pub sequence: u64,
+    /// Microseconds since the Unix epoch.
+    #[prost(int64, tag = "2")]
+    pub time_micros: i64,
+    /// How far the clock has been advanced in all.
+    #[prost(uint64, tag = "3")]
+    pub offset_micros: u64,
+}
 /// Asks to wait for quiet. Both lengths are in real time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct SettleRequest {
@@ -1952,6 +1981,34 @@ pub mod cluster_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ClusterControl", "AdvanceClock"));
             self.inner.unary(req, path, codec).await
         }
+        /// Lets a client keep timers on the cluster's clock. The server sends the time at once and whenever the clock is
+        /// moved, and the client answers each message. An advance pauses at the client's timers too.
+        pub async fn follow_clock(
+            &mut self,
+            request: impl tonic::IntoStreamingRequest<
+                Message = super::FollowClockRequest,
+            >,
+        ) -> std::result::Result<
+            tonic::Response<tonic::codec::Streaming<super::FollowClockResponse>>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ClusterControl/FollowClock",
+            );
+            let mut req = request.into_streaming_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ClusterControl", "FollowClock"));
+            self.inner.streaming(req, path, codec).await
+        }
         /// Waits until the built-in components have nothing to do and nobody has written for a while. If that does not
         /// happen in time, the call ends with DEADLINE_EXCEEDED and a message that says who keeps writing what.
         pub async fn settle(
@@ -2179,6 +2236,21 @@ pub mod cluster_control_server {
             tonic::Response<super::AdvanceClockResponse>,
             tonic::Status,
         >;
+        /// Server streaming response type for the FollowClock method.
+        type FollowClockStream: tonic::codegen::tokio_stream::Stream<
+                Item = std::result::Result<super::FollowClockResponse, tonic::Status>,
+            >
+            + std::marker::Send
+            + 'static;
+        /// Lets a client keep timers on the cluster's clock. The server sends the time at once and whenever the clock is
+        /// moved, and the client answers each message. An advance pauses at the client's timers too.
+        async fn follow_clock(
+            &self,
+            request: tonic::Request<tonic::Streaming<super::FollowClockRequest>>,
+        ) -> std::result::Result<
+            tonic::Response<Self::FollowClockStream>,
+            tonic::Status,
+        >;
         /// Waits until the built-in components have nothing to do and nobody has written for a while. If that does not
         /// happen in time, the call ends with DEADLINE_EXCEEDED and a message that says who keeps writing what.
         async fn settle(
@@ -2399,6 +2471,54 @@ pub mod cluster_control_server {
                                 max_encoding_message_size,
                             );
                         let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ClusterControl/FollowClock" => {
+                    #[allow(non_camel_case_types)]
+                    struct FollowClockSvc<T: ClusterControl>(pub Arc<T>);
+                    impl<
+                        T: ClusterControl,
+                    > tonic::server::StreamingService<super::FollowClockRequest>
+                    for FollowClockSvc<T> {
+                        type Response = super::FollowClockResponse;
+                        type ResponseStream = T::FollowClockStream;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::ResponseStream>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<
+                                tonic::Streaming<super::FollowClockRequest>,
+                            >,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ClusterControl>::follow_clock(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = FollowClockSvc(inner);
+                        let codec = crate::codec::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.streaming(method, req).await;
                         Ok(res)
                     };
                     Box::pin(fut)
@@ -3682,6 +3802,12 @@ pub struct JournalEntry {
     /// The fault that was injected into this request, if any.
     #[prost(enumeration = "FaultEffect", tag = "10")]
     pub fault: i32,
+    /// The cluster's time when the request was answered, in RFC 3339.
+    #[prost(string, tag = "11")]
+    pub time: ::prost::alloc::string::String,
+    /// The start of the error's message. Empty if the request succeeded.
+    #[prost(string, tag = "12")]
+    pub message: ::prost::alloc::string::String,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct DeriveRoleRequest {
@@ -3694,6 +3820,32 @@ pub struct DeriveRoleResponse {
     /// A Role if every request was in one namespace, and otherwise a ClusterRole.
     #[prost(string, tag = "1")]
     pub yaml: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct WaitForWatchRequest {
+    /// Empty for any client.
+    #[prost(string, tag = "1")]
+    pub client: ::prost::alloc::string::String,
+    /// Kinds or resources, such as `Pod` or `deployments.apps`. Each must be watched. With none, any watch will do.
+    #[prost(string, repeated, tag = "2")]
+    pub kinds: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// When to give up, in real time. 30,000 if absent.
+    #[prost(uint64, optional, tag = "3")]
+    pub timeout_milliseconds: ::core::option::Option<u64>,
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct WaitForWatchResponse {}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct IssueTokenRequest {
+    /// Required.
+    #[prost(string, tag = "1")]
+    pub user: ::prost::alloc::string::String,
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct IssueTokenResponse {
+    /// A bearer token for that user, as a member of `system:masters`.
+    #[prost(string, tag = "1")]
+    pub token: ::prost::alloc::string::String,
 }
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct TakeSnapshotRequest {}
@@ -4038,7 +4190,7 @@ pub mod server_control_client {
                 .insert(GrpcMethod::new("coracle.v1.ServerControl", "ReadJournal"));
             self.inner.server_streaming(req, path, codec).await
         }
-        /// Gives the smallest Role or ClusterRole that allows all that a client has asked for.
+        /// Gives a Role or ClusterRole that allows all that a client has asked for, and what it will ask for after a restart.
         pub async fn derive_role(
             &mut self,
             request: impl tonic::IntoRequest<super::DeriveRoleRequest>,
@@ -4061,6 +4213,56 @@ pub mod server_control_client {
             let mut req = request.into_request();
             req.extensions_mut()
                 .insert(GrpcMethod::new("coracle.v1.ServerControl", "DeriveRole"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Waits until a client has open watches. If it has none in time, the call ends with DEADLINE_EXCEEDED.
+        pub async fn wait_for_watch(
+            &mut self,
+            request: impl tonic::IntoRequest<super::WaitForWatchRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::WaitForWatchResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/WaitForWatch",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "WaitForWatch"));
+            self.inner.unary(req, path, codec).await
+        }
+        /// Signs a token for an administrator of any name. A call that comes through a proxy is refused.
+        pub async fn issue_token(
+            &mut self,
+            request: impl tonic::IntoRequest<super::IssueTokenRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::IssueTokenResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/coracle.v1.ServerControl/IssueToken",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(GrpcMethod::new("coracle.v1.ServerControl", "IssueToken"));
             self.inner.unary(req, path, codec).await
         }
         /// Reads the cluster's objects at one revision, as one document in chunks.
@@ -4252,12 +4454,28 @@ pub mod server_control_server {
             tonic::Response<Self::ReadJournalStream>,
             tonic::Status,
         >;
-        /// Gives the smallest Role or ClusterRole that allows all that a client has asked for.
+        /// Gives a Role or ClusterRole that allows all that a client has asked for, and what it will ask for after a restart.
         async fn derive_role(
             &self,
             request: tonic::Request<super::DeriveRoleRequest>,
         ) -> std::result::Result<
             tonic::Response<super::DeriveRoleResponse>,
+            tonic::Status,
+        >;
+        /// Waits until a client has open watches. If it has none in time, the call ends with DEADLINE_EXCEEDED.
+        async fn wait_for_watch(
+            &self,
+            request: tonic::Request<super::WaitForWatchRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::WaitForWatchResponse>,
+            tonic::Status,
+        >;
+        /// Signs a token for an administrator of any name. A call that comes through a proxy is refused.
+        async fn issue_token(
+            &self,
+            request: tonic::Request<super::IssueTokenRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::IssueTokenResponse>,
             tonic::Status,
         >;
         /// Server streaming response type for the TakeSnapshot method.
@@ -4640,6 +4858,96 @@ pub mod server_control_server {
                     let inner = self.inner.clone();
                     let fut = async move {
                         let method = DeriveRoleSvc(inner);
+                        let codec = crate::codec::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/WaitForWatch" => {
+                    #[allow(non_camel_case_types)]
+                    struct WaitForWatchSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::WaitForWatchRequest>
+                    for WaitForWatchSvc<T> {
+                        type Response = super::WaitForWatchResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::WaitForWatchRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::wait_for_watch(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = WaitForWatchSvc(inner);
+                        let codec = crate::codec::Codec::default();
+                        let mut grpc = tonic::server::Grpc::new(codec)
+                            .apply_compression_config(
+                                accept_compression_encodings,
+                                send_compression_encodings,
+                            )
+                            .apply_max_message_size_config(
+                                max_decoding_message_size,
+                                max_encoding_message_size,
+                            );
+                        let res = grpc.unary(method, req).await;
+                        Ok(res)
+                    };
+                    Box::pin(fut)
+                }
+                "/coracle.v1.ServerControl/IssueToken" => {
+                    #[allow(non_camel_case_types)]
+                    struct IssueTokenSvc<T: ServerControl>(pub Arc<T>);
+                    impl<
+                        T: ServerControl,
+                    > tonic::server::UnaryService<super::IssueTokenRequest>
+                    for IssueTokenSvc<T> {
+                        type Response = super::IssueTokenResponse;
+                        type Future = BoxFuture<
+                            tonic::Response<Self::Response>,
+                            tonic::Status,
+                        >;
+                        fn call(
+                            &mut self,
+                            request: tonic::Request<super::IssueTokenRequest>,
+                        ) -> Self::Future {
+                            let inner = Arc::clone(&self.0);
+                            let fut = async move {
+                                <T as ServerControl>::issue_token(&inner, request).await
+                            };
+                            Box::pin(fut)
+                        }
+                    }
+                    let accept_compression_encodings = self.accept_compression_encodings;
+                    let send_compression_encodings = self.send_compression_encodings;
+                    let max_decoding_message_size = self.max_decoding_message_size;
+                    let max_encoding_message_size = self.max_encoding_message_size;
+                    let inner = self.inner.clone();
+                    let fut = async move {
+                        let method = IssueTokenSvc(inner);
                         let codec = crate::codec::Codec::default();
                         let mut grpc = tonic::server::Grpc::new(codec)
                             .apply_compression_config(

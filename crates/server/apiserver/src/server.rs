@@ -63,6 +63,8 @@ pub struct Server {
     state: Arc<ServerState>,
     router: Router,
     url: String,
+    /// The certificate authority of each kubeconfig, in PEM.
+    trusted_certificates: String,
     _tasks: JoinSet<()>,
     /// An in-memory server takes this lock only when it first uses its folder, which it may never do.
     folder_lock: Mutex<Option<FolderLock>>,
@@ -132,6 +134,7 @@ impl Server {
             drop(storage::clock::jump_to(registry.storage(), &clock, clock.offset()).await?);
         }
         let tls = tls::configure(&credentials, &config)?;
+        let trusted_certificates = tls::trusted_certificates(&credentials, &config)?;
         let mut tasks = JoinSet::new();
         let advertised = AdvertisedAddress::new(&config);
         let forward = match replica.clone() {
@@ -165,7 +168,7 @@ impl Server {
         let limits = Limits::new(config.max_requests_inflight, config.body_timeout, config.idle_timeout);
         tasks.spawn(listener::serve(socket, tls, router.clone(), limits));
         let url = format!("https://{address}");
-        Ok(Self { config, state, router, url, _tasks: tasks, folder_lock: folder_lock.into() })
+        Ok(Self { config, state, router, url, trusted_certificates, _tasks: tasks, folder_lock: folder_lock.into() })
     }
 
     /// Returns the registry, for use by a service that is mounted on this server.
@@ -226,7 +229,12 @@ impl Server {
     pub fn kubeconfig(&self, identity: Identity) -> Kubeconfig {
         let user = identity.user();
         let token = self.registry().authenticator().token_for(&user);
-        Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user: user.name, token }
+        self.kubeconfig_with_token(user.name, token)
+    }
+
+    fn kubeconfig_with_token(&self, user: String, token: String) -> Kubeconfig {
+        let authority = self.trusted_certificates.clone().into();
+        Kubeconfig { server: self.url.clone(), authority, user, token, ..Default::default() }
     }
 
     /// Returns a function that creates a kubeconfig for an administrator of any name. It can be called from any thread.
@@ -271,7 +279,7 @@ impl Server {
         let token = bootstrap_token::ensure(self.registry().authenticator(), &self.router).await;
         let user = "bootstrap".to_owned();
         let token = token.context("cannot make a bootstrap token")?;
-        let kubeconfig = Kubeconfig { server: self.url.clone(), authority: self.authority().into(), user, token };
+        let kubeconfig = self.kubeconfig_with_token(user, token);
         self.save_kubeconfig(self.config.dir.join("bootstrap.kubeconfig"), &kubeconfig)
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{Clock, Result};
 use coracle_registry::authn::ClientCertificate;
 use coracle_registry::x509::{self, Roots};
@@ -73,6 +74,19 @@ fn certificate(credentials: &Credentials, config: &Config) -> anyhow::Result<Arc
             Ok(other.insert((credentials.authority().to_owned(), names, certified_key(vec![leaf], key)?)).2.clone())
         }
     }
+}
+
+/// Returns what a kubeconfig must trust, in PEM: the cluster's authority, and the certificates of `--tls-cert-file`.
+/// The server is not told who has signed those, so clients must trust them directly.
+pub(crate) fn trusted_certificates(credentials: &Credentials, config: &Config) -> anyhow::Result<String> {
+    let mut bundle = credentials.authority().to_owned();
+    let Some(file) = &config.tls_cert_file else { return Ok(bundle) };
+    // The file is not copied as it is, because it may hold the private key too.
+    for certificate in CertificateDer::pem_file_iter(file)? {
+        let lines = Vec::from_iter(certificate?.chunks(48).map(|line| BASE64_STANDARD.encode(line)));
+        bundle += &format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"));
+    }
+    Ok(bundle)
 }
 
 /// Accepts TLS connections.

@@ -1,14 +1,17 @@
 //! Holds the state that the interceptor and the control service of one server share.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
-use coracle_api::Time;
+use coracle_api::{Clock, Time};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
+use crate::activity::ClientActivity;
 use crate::fault::UnmatchedFault;
 use crate::injector::FaultInjector;
 use crate::journal::Journal;
+use crate::open_watches::OpenWatches;
 use crate::recent_writes::{RecentWrite, RecentWrites};
 use crate::restore_barrier::RestoreBarrier;
 
@@ -19,6 +22,10 @@ type JumpClock = Box<dyn Fn(Time) -> BoxFuture<'static, anyhow::Result<()>> + Se
 pub struct Controls {
     pub(crate) faults: FaultInjector,
     pub(crate) journal: Mutex<Journal>,
+    /// The cluster's clock, for the times in the journal. It is set when the server starts.
+    pub(crate) clock: OnceLock<Clock>,
+    pub(crate) activity: ClientActivity,
+    pub(crate) open_watches: OpenWatches,
     pub(crate) restore_barrier: RestoreBarrier,
     pub(crate) recent_writes: Mutex<RecentWrites>,
     /// Moves the clock for a restore. It is set only if components run in the server's process and share its clock.
@@ -29,6 +36,11 @@ impl Controls {
     /// Returns the last few hundred writes that changed something, oldest first.
     pub fn recent_writes(&self) -> Vec<RecentWrite> {
         self.recent_writes.lock().oldest_first()
+    }
+
+    /// Returns how long no external client has had a request in flight. Open watches and Leases do not count.
+    pub fn clients_quiet_for(&self) -> Duration {
+        self.activity.quiet_for()
     }
 
     /// Returns a sentence for each fault that has never matched, or whose `nth` match has not come.

@@ -234,7 +234,7 @@ fn parse_verbs(effect: FaultEffect, names: &[String]) -> Result<Vec<Verb>> {
 
 /// Finds the collections that `name` refers to. As in kubectl, it is a kind, a plural, a singular or a short name, with
 /// an optional `.group`.
-fn resolve_collections(name: &str, subresource: Option<&str>, kinds: &Kinds) -> Result<Vec<Arc<str>>> {
+pub(crate) fn resolve_collections(name: &str, subresource: Option<&str>, kinds: &Kinds) -> Result<Vec<Arc<str>>> {
     let (short_name, group) =
         name.split_once('.').map_or((name, None), |(short_name, group)| (short_name, Some(group)));
     let is_named = |info: &&Arc<ResourceInfo>| {
@@ -245,8 +245,7 @@ fn resolve_collections(name: &str, subresource: Option<&str>, kinds: &Kinds) -> 
     };
     let found: Vec<_> = kinds.all().filter(is_named).collect();
     if found.is_empty() {
-        let message =
-            format!("no kind or resource is called {name:?}; a custom kind must be defined before its faults");
+        let message = format!("no kind or resource is called {name:?}; a custom kind must be defined first");
         return Err(Status::bad_request(message));
     }
     if let Some(missing) = subresource.filter(|part| found.iter().all(|each| each.kind.subresource(part).is_none())) {

@@ -3,13 +3,16 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use coracle_api::{Details, ObjectKey, Reason, Result, Revision, Status};
+use coracle_api::{Clock, Details, ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::Text;
 use coracle_proto::v1::FaultEffect;
 use coracle_registry::attributes::{Target, User, Verb};
-use coracle_registry::request::{Delay, Interceptor, Request, RequestInterceptor, WatchStart, WatchStream};
+use coracle_registry::request::{
+    Delay, ExtraPermission, Interceptor, Request, RequestInterceptor, WatchStart, WatchStream,
+};
 use parking_lot::Mutex;
 
+use crate::activity::InFlightRequest;
 use crate::client::{Client, ClientKind, truncate_name};
 use crate::controls::Controls;
 use crate::fault::{FaultTarget, Stage};
@@ -17,6 +20,9 @@ use crate::injector::InjectedFault;
 use crate::journal::Entry;
 use crate::recent_writes::RecentWrite;
 use crate::watch::{self, WatchSource};
+
+/// The journal keeps this much of an error's message.
+const MAX_MESSAGE_BYTES: usize = 500;
 
 impl Interceptor for Controls {
     fn intercept(self: Arc<Self>, user: &User, user_agent: &str) -> Arc<dyn RequestInterceptor> {
@@ -49,6 +55,10 @@ struct Progress {
     awaits_name: bool,
     /// The name that faults are matched against. For a create with only a `generateName`, it is that prefix.
     name: Text,
+    /// Whether the request creates an object under a name that the client has chosen.
+    is_named_create: bool,
+    /// Counts an external client's request as in flight, until it is answered.
+    in_flight: Option<InFlightRequest>,
     /// The name of the object that the request has stored, and whether that object is new.
     committed: Option<(Text, bool)>,
     fault: FaultEffect,
@@ -62,6 +72,9 @@ impl RequestInterceptor for TrackedRequest {
             let mut progress = self.progress.lock();
             progress.awaits_name = verb == Verb::Create && target.key.name.is_empty();
             progress.name = target.key.name.as_str().into();
+            if self.client.kind == ClientKind::External {
+                progress.in_flight = self.controls.activity.begin(target);
+            }
             (verb, target.clone())
         });
         if self.client.kind == ClientKind::External {
@@ -78,14 +91,21 @@ impl RequestInterceptor for TrackedRequest {
         if awaits_name { Ok(None) } else { self.apply_request_fault() }
     }
 
-    fn before_create(&self, name: &str, _is_generated: bool) -> Result<Option<Delay>> {
+    fn before_create(&self, name: &str, is_generated: bool) -> Result<Option<Delay>> {
         let mut progress = self.progress.lock();
         if !std::mem::take(&mut progress.awaits_name) {
             return Ok(None);
         }
         progress.name = name.into();
+        progress.is_named_create = !is_generated;
         drop(progress);
         self.apply_request_fault()
+    }
+
+    fn needs_permission(&self, permission: ExtraPermission<'_>) {
+        if self.client.kind == ClientKind::External {
+            self.controls.journal.lock().record_extra_permission(&self.client, permission);
+        }
     }
 
     fn committed(&self, key: &ObjectKey, is_new: bool) {
@@ -119,17 +139,17 @@ impl RequestInterceptor for TrackedRequest {
 
     fn finished(&self, error: Option<&Status>) -> Result<()> {
         if let Some(error) = error {
-            self.record(error.code);
+            self.record(error.code, &error.message);
             return Ok(());
         }
         let is_new = self.progress.lock().committed.as_ref().map(|(_, is_new)| *is_new);
         if is_new.is_some() && self.try_inject(Stage::Committed).is_some() {
             let lost_reply = coracle_registry::errors::lost_reply();
-            self.record(lost_reply.code);
+            self.record(lost_reply.code, &lost_reply.message);
             return Err(lost_reply);
         }
         let has_created = is_new == Some(true) || matches!(self.attributes.get(), Some((Verb::Create, _)));
-        self.record(if has_created { 201 } else { 200 });
+        self.record(if has_created { 201 } else { 200 }, "");
         Ok(())
     }
 }
@@ -167,7 +187,7 @@ impl TrackedRequest {
     }
 
     /// Adds an external client's request to the journal with the HTTP status `code`. Only the first call has an effect.
-    fn record(&self, code: u16) {
+    fn record(&self, code: u16, message: &str) {
         let Some((verb, target)) = self.attributes.get().filter(|_| self.client.kind == ClientKind::External) else {
             return;
         };
@@ -175,8 +195,15 @@ impl TrackedRequest {
         if std::mem::replace(&mut progress.is_recorded, true) {
             return;
         }
+        progress.in_flight = None;
         let created_name = progress.committed.as_ref().filter(|_| *verb == Verb::Create).map(|(name, _)| name);
-        self.controls.journal.lock().push(Entry {
+        // The error for an invalid Secret may quote its data.
+        let message = if target.resource.plural == "secrets" && matches!(code, 400 | 422 | 500) { "" } else { message };
+        let mut journal = self.controls.journal.lock();
+        if progress.is_named_create && (progress.committed.is_some() || code == 409) {
+            journal.record_named_create(&self.client, target);
+        }
+        journal.push(Entry {
             user: self.client.user.clone(),
             program: self.client.program.clone(),
             verb: *verb,
@@ -187,6 +214,8 @@ impl TrackedRequest {
             name: truncate_name(created_name.unwrap_or(&progress.name)),
             code,
             fault: progress.fault,
+            time: self.controls.clock.get().map(Clock::now).unwrap_or_default(),
+            message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into(),
         });
     }
 }
@@ -194,6 +223,6 @@ impl TrackedRequest {
 impl Drop for TrackedRequest {
     /// Records the code 0 for a request whose client disconnected before the response.
     fn drop(&mut self) {
-        self.record(0);
+        self.record(0, "");
     }
 }

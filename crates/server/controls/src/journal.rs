@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use coracle_api::{Result, Status};
+use coracle_api::{Result, Status, Time};
 use coracle_json::{Text, Value};
 use coracle_proto::v1::{FaultEffect, JournalEntry};
 use coracle_registry::attributes::{Target, Verb};
+use coracle_registry::request::ExtraPermission;
 use foldhash::HashMap;
 
 use crate::client::Client;
@@ -30,6 +31,8 @@ pub(crate) struct Entry {
     pub(crate) name: Text,
     pub(crate) code: u16,
     pub(crate) fault: FaultEffect,
+    pub(crate) time: Time,
+    pub(crate) message: Text,
 }
 
 impl From<&Entry> for JournalEntry {
@@ -45,6 +48,8 @@ impl From<&Entry> for JournalEntry {
             name: entry.name.to_string(),
             code: entry.code.into(),
             fault: entry.fault.into(),
+            time: entry.time.micros(),
+            message: entry.message.to_string(),
         }
     }
 }
@@ -73,6 +78,21 @@ impl Journal {
         }
     }
 
+    /// Notes a permission that `client` needs because of what it writes.
+    pub(crate) fn record_extra_permission(&mut self, client: &Arc<Client>, permission: ExtraPermission) {
+        if self.permission_count < MAX_PERMISSIONS {
+            self.permission_count +=
+                usize::from(self.permissions.entry(client.clone()).or_default().add_extra(permission));
+        }
+    }
+
+    /// Notes that `client` has created an object under a name of its own choice, or has found that name taken.
+    pub(crate) fn record_named_create(&mut self, client: &Arc<Client>, target: &Target) {
+        if let Some(permissions) = self.permissions.get_mut(client) {
+            permissions.add_named_create(target);
+        }
+    }
+
     /// Returns the entries of `client`, or of all clients if it is empty. An unknown client is an error, because a
     /// test that mistypes the name would otherwise check an empty list and pass.
     pub(crate) fn entries(&self, client: &str) -> Result<Vec<JournalEntry>> {
@@ -83,7 +103,7 @@ impl Journal {
         if is_known { Ok(entries) } else { Err(self.unknown_client_error(client)) }
     }
 
-    /// Returns the smallest Role or ClusterRole that allows every request that `client` has made.
+    /// Returns the Role or ClusterRole that `client` needs.
     pub(crate) fn role(&self, client: &str) -> Result<Value> {
         if self.permission_count == MAX_PERMISSIONS {
             return Err(Status::bad_request(format_args!(
@@ -134,6 +154,8 @@ mod tests {
                 name: Text::default(),
                 code: 200,
                 fault: FaultEffect::default(),
+                time: Time::default(),
+                message: Text::default(),
             });
             journal.record_permission(&client, Verb::List, &Target::collection(resource, "a"));
         }

@@ -7,6 +7,7 @@
 //! scheduler, the controllers, the agent or any storage back end.
 #![doc(hidden)]
 
+mod activity;
 mod chaos;
 mod client;
 mod controls;
@@ -14,6 +15,7 @@ mod fault;
 mod injector;
 mod interceptor;
 mod journal;
+mod open_watches;
 mod recent_writes;
 mod restore;
 mod restore_barrier;

@@ -20,6 +20,9 @@ pub async fn start_server(
     controls: Option<Arc<Controls>>,
     layer: Option<InterceptorLayer>,
 ) -> anyhow::Result<Server> {
+    if let Some(controls) = &controls {
+        controls.clock.get_or_init(|| clock.clone());
+    }
     let interceptor = controls.clone().map(|controls| controls as Arc<dyn Interceptor>);
     let interceptor = match layer {
         Some(layer) => interceptor.map(layer),

@@ -1,23 +1,25 @@
 //! Implements the gRPC service `coracle.v1.ServerControl`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use coracle_api::{ResourceId, Status};
 use coracle_apiserver::{ServiceMappings, ServicePorts, ServiceTarget, to_grpc};
 use coracle_proto::v1;
 use coracle_registry::Registry;
-use coracle_registry::attributes::{Selection, Target, Verb};
+use coracle_registry::attributes::{Selection, Target, User, Verb};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Streaming};
 
 use crate::controls::Controls;
-use crate::fault::Fault;
+use crate::fault::{Fault, resolve_collections};
 use crate::{chaos, restore, snapshot};
 
 const ENTRIES_PER_CHUNK: usize = 1000;
 const CHUNK_BYTES: usize = 1 << 20;
 const MAX_SNAPSHOT_BYTES: usize = 256 << 20;
+const DEFAULT_WATCH_TIMEOUT_MILLISECONDS: u64 = 30_000;
 
 type RpcResult<T> = tonic::Result<Response<T>>;
 
@@ -88,6 +90,37 @@ impl v1::server_control_server::ServerControl for Service {
         let (controls, request) = self.require_controls(call)?;
         let role = controls.journal.lock().role(&request.client).map_err(to_grpc)?;
         Ok(Response::new(v1::DeriveRoleResponse { yaml: coracle_schema::text::to_yaml(&role) }))
+    }
+
+    async fn wait_for_watch(&self, call: Request<v1::WaitForWatchRequest>) -> RpcResult<v1::WaitForWatchResponse> {
+        let (controls, v1::WaitForWatchRequest { client, kinds, timeout_milliseconds }) =
+            self.require_controls(call)?;
+        let resolve = |kind: &String| resolve_collections(kind, None, &self.registry.catalog().snapshot());
+        let collections = kinds.iter().map(resolve).collect::<Result<Vec<_>, _>>().map_err(to_grpc)?;
+        let timeout = Duration::from_millis(timeout_milliseconds.unwrap_or(DEFAULT_WATCH_TIMEOUT_MILLISECONDS));
+        if tokio::time::timeout(timeout, controls.open_watches.wait_for(&client, &collections)).await.is_ok() {
+            return Ok(Response::new(v1::WaitForWatchResponse {}));
+        }
+        let who = if client.is_empty() { "a client".to_owned() } else { format!("{client:?}") };
+        let what = if kinds.is_empty() { "anything".to_owned() } else { format!("{kinds:?}") };
+        let watched = Vec::from_iter(controls.open_watches.watched_by(&client));
+        let clients = controls.journal.lock().clients_seen();
+        Err(tonic::Status::deadline_exceeded(format!(
+            "timed out after {timeout:?} waiting for {who} to watch {what}: it watches {watched:?}, and {clients}"
+        )))
+    }
+
+    async fn issue_token(&self, call: Request<v1::IssueTokenRequest>) -> RpcResult<v1::IssueTokenResponse> {
+        // `kubectl proxy` lends its credentials to any local program, which must not get lasting ones of its own.
+        if call.metadata().contains_key("x-forwarded-for") {
+            return Err(tonic::Status::permission_denied("a token is not issued through a proxy"));
+        }
+        let (_, request) = self.require_controls(call)?;
+        if request.user.is_empty() {
+            return Err(tonic::Status::invalid_argument("the user needs a name"));
+        }
+        let token = self.registry.authenticator().token_for(&User::admin(&request.user));
+        Ok(Response::new(v1::IssueTokenResponse { token }))
     }
 
     async fn take_snapshot(&self, call: Request<v1::TakeSnapshotRequest>) -> RpcResult<Self::TakeSnapshotStream> {

@@ -14,6 +14,7 @@ use crate::client::ClientKind;
 use crate::controls::Controls;
 use crate::fault::{FaultTarget, Stage};
 use crate::injector::{InjectedFault, WatchKey};
+use crate::open_watches::OpenWatch;
 use crate::restore_barrier::Acknowledgement;
 
 /// An open watch that faults can be injected into.
@@ -26,6 +27,7 @@ struct FaultyWatch {
     restores: Option<broadcast::Receiver<Acknowledgement>>,
     /// Changes up to this revision waited behind a delayed event. They are not delayed again, or lags would add up.
     delayed_until_revision: Revision,
+    _open: Option<OpenWatch>,
 }
 
 /// A watch as the registry has opened it.
@@ -51,6 +53,7 @@ pub(crate) fn wrap_watch(
     }
     let watch = FaultyWatch {
         source,
+        _open: (!is_component).then(|| controls.open_watches.open(key.clone())),
         key,
         drop_fault_added: controls.faults.subscribe_to_drop_faults(),
         restores: is_component.then(|| controls.restore_barrier.subscribe()),

@@ -87,7 +87,7 @@ impl Hooks {
             ("servicecidrs.networking.k8s.io", Arc::new(services.for_service_cidrs())),
             ("services", Arc::new(services)),
         ];
-        let rbac: Arc<dyn KindHooks> = Arc::new(RbacHooks { authorizer: authorizer.clone() });
+        let rbac: Arc<dyn KindHooks> = Arc::new(RbacHooks { authorizer: authorizer.clone(), reader: reader.clone() });
         table.extend(policy::COLLECTIONS.map(|collection| (collection, rbac.clone())));
         Self {
             by_collection: table.into_iter().collect(),

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tracing::Span;
 
 pub use self::decode::Document;
-pub use self::interceptor::{Delay, Interceptor, InterceptorLayer, RequestInterceptor};
+pub use self::interceptor::{Delay, ExtraPermission, Interceptor, InterceptorLayer, RequestInterceptor};
 pub use self::watch_event::{WatchEvent, WatchStart, WatchStream};
 use crate::attributes::{Target, User, Verb};
 use crate::catalog::{BodyType, Catalog, ResourceInfo};
@@ -151,6 +151,13 @@ impl Request {
     /// Whether the body gave the list or map at this path as `[]` or `{}`.
     pub fn sent_empty(&self, path: &str) -> bool {
         self.empty_fields.lock().iter().any(|field| field == path)
+    }
+
+    /// Tells the interceptor, if there is one, that the request needs a further permission.
+    pub(crate) fn report_permission(&self, permission: ExtraPermission) {
+        if let Some(interceptor) = &self.context.interceptor {
+            interceptor.needs_permission(permission);
+        }
     }
 
     /// Builds the 422 error for an object of the request's kind.

@@ -9,12 +9,27 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-/// Parses a duration as Kubernetes' flags write it: `0`, `500ms`, `40s`, `1m30s`.
+const SECONDS_PER_DAY: f64 = 86_400.0;
+
+/// Parses a duration as Kubernetes' flags write it, such as `0`, `500ms` or `1m30s`. It may start with days of 24
+/// hours: `7d`, `1d12h`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
-    parsed
-        .and_then(|length| length.try_into().ok())
-        .ok_or_else(|| "expected a duration such as 500ms, 40s or 1m30s".to_owned())
+    let is_number = |days: &str| days.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let parsed = match text.split_once('d').filter(|(days, _)| is_number(days)) {
+        Some((days, rest)) => with_days(days, rest),
+        None => without_days(text),
+    };
+    parsed.ok_or_else(|| "expected a duration such as 500ms, 40s, 1m30s or 2d".to_owned())
+}
+
+fn with_days(days: &str, rest: &str) -> Option<Duration> {
+    let days = SignedDuration::try_from_secs_f64(days.parse::<f64>().ok()? * SECONDS_PER_DAY).ok()?;
+    let rest = if rest.is_empty() { Duration::ZERO } else { without_days(rest)? };
+    days.unsigned_abs().checked_add(rest)
+}
+
+fn without_days(text: &str) -> Option<Duration> {
+    if text == "0" { Some(Duration::ZERO) } else { text.parse::<SignedDuration>().ok()?.try_into().ok() }
 }
 
 /// Parses a [`duration`] between repetitions. Zero is rejected, because it would make a busy loop.
@@ -44,5 +59,15 @@ mod tests {
             assert_eq!(duration(text).ok(), millis.map(Duration::from_millis), "{text}");
         }
         assert!(period("0s").is_err());
+    }
+
+    #[test]
+    fn a_duration_may_start_with_days() {
+        for (text, hours) in [("1d", 24), ("1.5d", 36), ("2d3h", 51), ("0d60m", 1)] {
+            assert_eq!(duration(text), Ok(Duration::from_secs(hours * 3600)), "{text}");
+        }
+        for text in ["d", "-1d", "1d-1h", "1d1d", "1h1d", "1d5", "1e9d", "9999999999999999999d"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
     }
 }

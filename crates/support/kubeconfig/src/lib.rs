@@ -1,7 +1,7 @@
 //! Reads and writes kubeconfig files.
 //!
-//! [`Kubeconfig`] is the form that Coracle's own programs use: one server and one token. [`CurrentContext`] also gives
-//! what another cluster's kubeconfig may have, such as a client certificate.
+//! [`Kubeconfig`] is the form that Coracle's own programs use: one server and one user. [`CurrentContext`] gives
+//! the parts of a file one by one.
 //!
 //! This crate only handles the file. It opens no connection, and knows neither TLS nor command-line flags.
 //!
@@ -9,16 +9,17 @@
 #![doc(hidden)]
 
 mod current_context;
+mod lookup;
 
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 pub use crate::current_context::{ClientCertificate, CurrentContext};
 
 /// How to reach one server as one user.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Kubeconfig {
     /// The API server's URL, such as `https://127.0.0.1:6443`.
     pub server: String,
@@ -26,26 +27,75 @@ pub struct Kubeconfig {
     pub authority: Vec<u8>,
     /// The name of the user's entry in the file.
     pub user: String,
-    /// The user's bearer token.
+    /// The user's bearer token. It is empty if the user has only a certificate.
     pub token: String,
+    /// The user's TLS credentials.
+    pub client_certificate: Option<ClientCertificate>,
+    /// The name to ask the server for and to expect in its certificate, if it is not the URL's host.
+    pub tls_server_name: Option<String>,
+    /// The context's namespace.
+    pub namespace: Option<String>,
 }
 
 impl Kubeconfig {
-    /// Reads the current context of a file. Its user must have a token.
+    /// Reads the current context of a file. Its user must have a token or a client certificate.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        CurrentContext::read_with(path, |context| {
-            let authority = context.certificate_authority()?;
-            let user = context.user_name().to_owned();
-            let token = context.token()?.with_context(|| format!("user {user:?} has no token"))?;
-            Ok(Self { server: context.server().to_owned(), authority, user, token })
+        CurrentContext::read_with(path, Self::from_context)
+    }
+
+    /// Reads the kubeconfig that a command should use, given its `--kubeconfig` and `--context`.
+    ///
+    /// Without a `path` that is the files of `KUBECONFIG`, or else `.coracle/kubeconfig`, or else `~/.kube/config`.
+    pub fn find(path: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
+        let context = context.filter(|name| !name.is_empty());
+        let files = lookup::Files::find(path, std::env::var_os("KUBECONFIG"), std::env::home_dir())?;
+        CurrentContext::merge_with(&files.paths, context, |selected| {
+            if context.is_none() {
+                files.check_implicit_server(selected.server())?;
+            }
+            Self::from_context(selected)
         })
+    }
+
+    fn from_context(context: &CurrentContext) -> anyhow::Result<Self> {
+        let user = context.user_name().to_owned();
+        let token = context.token()?.unwrap_or_default();
+        let client_certificate = context.client_certificate()?;
+        let advice = if context.has_exec_plugin() { ", and Coracle runs no exec plugin" } else { "" };
+        ensure!(
+            !token.is_empty() || client_certificate.is_some(),
+            "user {user:?} has no token and no client certificate with a key{advice}"
+        );
+        Ok(Self {
+            server: context.server().to_owned(),
+            authority: context.certificate_authority()?,
+            user,
+            token,
+            client_certificate,
+            tls_server_name: context.tls_server_name().map(str::to_owned),
+            namespace: context.namespace().map(str::to_owned),
+        })
+    }
+
+    /// Returns a kubeconfig for the same server and another user.
+    pub fn with_token(&self, user: String, token: String) -> Self {
+        Self { user, token, client_certificate: None, ..self.clone() }
     }
 
     /// Returns the text of a kubeconfig file with this as its only context.
     pub fn to_yaml(&self) -> String {
-        let [server, user, token] =
-            [&self.server, &self.user, &self.token].map(|text| serde_json::Value::from(&**text));
+        let [server, user] = [&self.server, &self.user].map(|text| serde_json::Value::from(&**text));
         let authority = BASE64_STANDARD.encode(&self.authority);
+        let line = |field: &str, value: Option<&str>| {
+            value.map(|value| format!("    {field}: {}\n", serde_json::Value::from(value))).unwrap_or_default()
+        };
+        let server_name = line("tls-server-name", self.tls_server_name.as_deref());
+        let namespace = line("namespace", self.namespace.as_deref());
+        let mut credentials = line("token", Some(self.token.as_str()).filter(|token| !token.is_empty()));
+        if let Some(ClientCertificate { chain, key }) = &self.client_certificate {
+            credentials += &line("client-certificate-data", Some(&BASE64_STANDARD.encode(chain)));
+            credentials += &line("client-key-data", Some(&BASE64_STANDARD.encode(key)));
+        }
         format!(
             "\
 apiVersion: v1
@@ -56,16 +106,15 @@ clusters:
   cluster:
     server: {server}
     certificate-authority-data: {authority}
-users:
+{server_name}users:
 - name: {user}
   user:
-    token: {token}
-contexts:
+{credentials}contexts:
 - name: coracle
   context:
     cluster: coracle
     user: {user}
-"
+{namespace}"
         )
     }
 }
@@ -82,6 +131,7 @@ mod tests {
             authority: b"pem".to_vec(),
             user: "system:a".into(),
             token: "secret".into(),
+            ..Default::default()
         }
     }
 
@@ -106,13 +156,23 @@ mod tests {
         let user = "tokenFile: token\n    client-certificate: chain\n    client-key-data: a2V5";
         fs::write(&path, sample().to_yaml().replace(r#"token: "secret""#, user)).unwrap();
         fs::write(dir.path().join("token"), "secret\n").unwrap();
-        assert!(Kubeconfig::read(&path).unwrap() == sample());
+        assert!(format!("{:#}", Kubeconfig::read(&path).err().unwrap()).contains("cannot read"));
 
-        let read_certificate = || CurrentContext::read_with(&path, CurrentContext::client_certificate);
-        assert!(format!("{:#}", read_certificate().err().unwrap()).contains("cannot read"));
         fs::write(dir.path().join("chain"), "chain").unwrap();
-        let ClientCertificate { chain, key } = read_certificate().unwrap().unwrap();
-        assert_eq!([chain, key], [&b"chain"[..], b"key"]);
+        let client_certificate = Some(ClientCertificate { chain: b"chain".to_vec(), key: b"key".to_vec() });
+        assert!(Kubeconfig::read(&path).unwrap() == Kubeconfig { client_certificate, ..sample() });
+    }
+
+    #[test]
+    fn every_field_survives_being_written() {
+        let full = Kubeconfig {
+            token: String::new(),
+            client_certificate: Some(ClientCertificate { chain: b"chain".to_vec(), key: b"key".to_vec() }),
+            tls_server_name: Some("a: b".into()),
+            namespace: Some("no".into()),
+            ..sample()
+        };
+        assert!(read(&full.to_yaml()).unwrap() == full);
     }
 
     #[test]

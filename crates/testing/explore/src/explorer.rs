@@ -44,7 +44,7 @@ pub fn explore(
 ) -> LocalBoxFuture<'_, Result<Verdict>> {
     Box::pin(async move {
         let steps = Steps::read(&options.steps)?;
-        coracle::manifest::read_all(&options.manifests)?;
+        let manifests = coracle::manifest::read_all(&options.manifests)?;
         ensure!(
             options.replay.as_ref().is_none_or(|replay| replay.trial.fits(&steps)),
             "--replay names a step that these steps do not have"
@@ -58,6 +58,7 @@ pub fn explore(
             mode: Mode::Patient,
             quiet: vec![quiet; steps.last()],
             steps,
+            manifests,
             baseline: Baseline::default(),
             parent_dir: dir.path().to_owned(),
         };

@@ -22,7 +22,7 @@ pub struct Options {
     pub(crate) controller: Option<String>,
     #[arg(skip)]
     pub(crate) pod_controller: Option<PodController>,
-    /// Apply this file, or the files in this folder, before the controller starts; may be repeated
+    /// Apply this file, folder or kustomization, or - for standard input, before the controller starts; may be repeated
     #[arg(long, short = 'f', value_name = "PATH")]
     pub(crate) manifests: Vec<PathBuf>,
     /// Run the controller as this ServiceAccount, with the roles that -f binds to it, and not as an administrator. Of

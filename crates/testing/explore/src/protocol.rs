@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use coracle::manifest::Manifest;
 use serde::{Deserialize, Serialize};
 
 use crate::baseline::{Baseline, FieldRef};
@@ -18,6 +19,8 @@ pub(crate) struct Job {
     pub(crate) trial: Trial,
     pub(crate) mode: Mode,
     pub(crate) steps: Steps,
+    /// The objects of `-f`. Only the coordinator can read standard input, and it renders a kustomization once for all.
+    pub(crate) manifests: Vec<Manifest>,
     pub(crate) baseline: Baseline,
     /// For each step, how long nothing must change before the controller counts as at rest.
     pub(crate) quiet: Vec<Duration>,

@@ -1,38 +1,62 @@
 //! Builds a value from the YAML parser's events.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use coracle_json::{Map, Value};
 use granit_parser::{Event, Options, Parser, ScalarStyle, ScanError, Span};
 
+use super::yaml_dialect::{self, Rewrite};
 use super::{Document, Error, MAX_DEPTH, Parsed, depth, note_duplicate, yaml_scalar};
 use crate::Path;
 
 /// The approximate number of bytes that anchors and aliases may copy in one text. It stops alias bombs.
 const MAX_COPIED_BYTES: usize = 32 << 20;
+/// How many bytes may be parsed again after rewrites. Each rewrite starts the text anew, which takes quadratic time.
+const MAX_REPARSED_BYTES: usize = 64 << 20;
 
 pub(super) fn parse(text: &str) -> Result<Parsed, Error> {
-    let mut reader = Reader::new(text);
-    let value = reader.document()?.map(|document| document.value).unwrap_or_default();
-    Ok(Parsed { value, duplicates: reader.duplicates })
+    let document = read(text, 1).map_err(|(_, error)| error)?.pop();
+    let (value, duplicates) = document.map(|(first, _)| (first.value, first.duplicates)).unwrap_or_default();
+    Ok(Parsed { value, duplicates })
 }
 
 pub(super) fn documents(text: &str) -> Result<Vec<Document>, (usize, Error)> {
-    let mut reader = Reader::new(text);
-    let mut documents = Vec::new();
-    while let Some(document) = reader.document().map_err(|error| (reader.line, error))? {
-        if let Some((line, path)) = reader.first_duplicate_line.zip(reader.duplicates.first()) {
-            return Err((line, Error(format!("{path} is given twice"))));
+    let check = |(document, duplicate_line): (Document, usize)| match document.duplicates.first() {
+        Some(path) if is_two_objects(&document.duplicates) => {
+            Err((duplicate_line, Error(format!("{path} is given twice: put a line of --- between two objects"))))
         }
-        documents.push(document);
+        _ => Ok(document),
+    };
+    read(&yaml_dialect::normalize_separators(text), usize::MAX)?.into_iter().map(check).collect()
+}
+
+pub(super) fn is_two_objects(duplicates: &[String]) -> bool {
+    ["kind", "metadata"].iter().all(|field| duplicates.iter().any(|path| path == field))
+}
+
+/// Reads up to `limit` documents, each with the line of its first repeated key.
+fn read(text: &str, limit: usize) -> Result<Vec<(Document, usize)>, (usize, Error)> {
+    let mut text = Cow::Borrowed(text);
+    let mut reparsed_bytes = 0;
+    loop {
+        let mut reader = Reader::new(&text);
+        let outcome = reader.documents(limit).map_err(|error| (reader.line, error));
+        let rewrite = reader.rewrite.take().filter(|_| reparsed_bytes < MAX_REPARSED_BYTES);
+        drop(reader);
+        let Some(Rewrite { range, replacement }) = rewrite else { return outcome };
+        reparsed_bytes += text.len();
+        text.to_mut().replace_range(range, &replacement);
     }
-    Ok(documents)
 }
 
 struct Reader<'text> {
+    text: &'text str,
     events: Box<dyn Iterator<Item = Result<(Event<'text>, Span), ScanError>> + 'text>,
     /// The line of the last event or error.
     line: usize,
+    /// The change to the text that gets past the last error, if Kubernetes would not have stopped there.
+    rewrite: Option<Rewrite>,
     item_lines: Vec<usize>,
     first_duplicate_line: Option<usize>,
     anchors: HashMap<usize, Value>,
@@ -45,6 +69,8 @@ impl<'text> Reader<'text> {
         let mut options = Options::default();
         options.set_emit_comments(false);
         Self {
+            text,
+            rewrite: None,
             events: Box::new(Parser::new_from_str_with_options(text, options)),
             line: 1,
             item_lines: Vec::new(),
@@ -53,6 +79,16 @@ impl<'text> Reader<'text> {
             copied: 0,
             duplicates: Vec::new(),
         }
+    }
+
+    fn documents(&mut self, limit: usize) -> Result<Vec<(Document, usize)>, Error> {
+        let mut documents = Vec::new();
+        while documents.len() < limit
+            && let Some(document) = self.document()?
+        {
+            documents.push((document, self.first_duplicate_line.take().unwrap_or_default()));
+        }
+        Ok(documents)
     }
 
     /// Parses the next document that is not empty.
@@ -65,7 +101,13 @@ impl<'text> Reader<'text> {
             }
             let value = if event.is_node() { self.node(event, &Path::Root, MAX_DEPTH)? } else { Value::Null };
             if !value.is_null() {
-                return Ok(Some(Document { line, item_lines: std::mem::take(&mut self.item_lines), value }));
+                let item_lines = std::mem::take(&mut self.item_lines);
+                return Ok(Some(Document {
+                    line,
+                    item_lines,
+                    duplicates: std::mem::take(&mut self.duplicates),
+                    value,
+                }));
             }
         }
     }
@@ -73,7 +115,14 @@ impl<'text> Reader<'text> {
     fn next(&mut self) -> Result<Event<'text>, Error> {
         let event = self.events.next().ok_or_else(|| Error::new("the YAML ends early"))?;
         self.line = event.as_ref().map_or_else(|error| error.marker().line(), |(_, span)| span.start.line());
-        event.map(|(event, _)| event).map_err(Error::new)
+        self.rewrite = match &event {
+            Ok((event, span)) => yaml_dialect::rewrite_for_event(self.text, event, span),
+            Err(error) => yaml_dialect::rewrite_for_error(self.text, error),
+        };
+        match event {
+            Ok(_) if self.rewrite.is_some() => Err(Error::new("a value that ends with a colon needs quotes")),
+            event => event.map(|(event, _)| event).map_err(Error::new),
+        }
     }
 
     /// Parses the node that starts with `event`. `remaining_depth` limits further nesting.
@@ -89,7 +138,8 @@ impl<'text> Reader<'text> {
                 };
             }
             Event::Scalar { value, style, tag, .. } => {
-                let tag = tag.as_ref().map(|tag| tag.suffix());
+                // Any tag but YAML's own makes a string.
+                let tag = tag.as_ref().map(|tag| if tag.handle() == "!" { "str" } else { tag.suffix() });
                 yaml_scalar::resolve(value, matches!(style, ScalarStyle::Plain { .. }), tag)?
             }
             Event::SequenceStart { .. } => self.sequence(path, inner_depth()?)?,

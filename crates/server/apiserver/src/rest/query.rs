@@ -60,11 +60,11 @@ impl Query {
     /// Returns how long the client will wait for the response, or `None` if it sets no limit.
     pub(super) fn timeout(&self) -> Result<Option<Duration>> {
         let parse = |text: &str| {
+            let invalid =
+                || Status::bad_request(format_args!("invalid timeout {text:?}: expected a duration such as 40s"));
+            let nanos = coracle_api::parse_go_duration(text).ok_or_else(invalid)?;
             // Kubernetes takes a negative timeout as none.
-            let duration = coracle_flags::duration(text.trim_start_matches('-'));
-            let duration =
-                duration.map_err(|error| Status::bad_request(format_args!("invalid timeout {text:?}: {error}")))?;
-            Ok(Some(duration).filter(|duration| !duration.is_zero() && !text.starts_with('-')))
+            Ok((nanos > 0).then(|| Duration::from_nanos(nanos.unsigned_abs())))
         };
         self.get("timeout").filter(|text| !text.is_empty()).map_or(Ok(None), parse)
     }

@@ -10,6 +10,7 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use crate::admission::plugin::Plugin;
 use crate::admission::{Attributes, ClusterView};
+use crate::request::ExtraPermission;
 
 const CERTIFICATE_SIGNING_REQUESTS: ResourceId =
     ResourceId::of("certificates.k8s.io", "v1", "certificatesigningrequests");
@@ -57,7 +58,12 @@ impl Plugin for CertificateSubjectRestriction {
 }
 
 /// Checks that a user who writes to `subresource` has `verb` on the signer, or on all the signers of its domain.
-fn authorize_signer(cluster: &ClusterView, attributes: &Attributes, subresource: &str, verb: &str) -> Result<()> {
+fn authorize_signer(
+    cluster: &ClusterView,
+    attributes: &Attributes,
+    subresource: &str,
+    verb: &'static str,
+) -> Result<()> {
     let request = attributes.request;
     let Some(old) = attributes
         .old
@@ -66,9 +72,12 @@ fn authorize_signer(cluster: &ClusterView, attributes: &Attributes, subresource:
         return Ok(());
     };
     let signer = old.text("spec.signerName");
+    let group = &*request.resource().group;
+    let permission =
+        ExtraPermission { verb, group, resource: "signers", namespace: "", name: signer, unless_held: None };
+    request.report_permission(permission);
     let is_allowed = |name: &str| {
-        let check =
-            AccessCheck { verb, group: &request.resource().group, resource: "signers", name, ..AccessCheck::default() };
+        let check = AccessCheck { verb, group, resource: "signers", name, ..AccessCheck::default() };
         cluster.authorizer.decide(&request.context.user, &check).allowed
     };
     if is_allowed(signer) || signer.split_once('/').is_some_and(|(domain, _)| is_allowed(&format!("{domain}/*"))) {

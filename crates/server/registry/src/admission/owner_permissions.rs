@@ -12,6 +12,7 @@ use coracle_kinds::ValueExt;
 use crate::admission::plugin::Plugin;
 use crate::admission::{Attributes, ClusterView, Operation};
 use crate::object::Metadata;
+use crate::request::ExtraPermission;
 use crate::resources::PODS;
 
 const OWNERS: &str = "metadata.ownerReferences";
@@ -26,10 +27,22 @@ impl Plugin for OwnerReferencesPermissionEnforcement {
         if *request.resource() == PODS && request.subresource_name() == "status" {
             return Ok(());
         }
-        let is_allowed = |verb, group: &str, resource: &str, subresource, namespace: &str, name: &str| {
-            let check = AccessCheck { verb, group, resource, subresource, namespace, name, ..AccessCheck::default() };
-            cluster.authorizer.decide(&request.context.user, &check).allowed
-        };
+        let is_allowed =
+            |verb: &'static str, group: &str, resource: &str, subresource: &str, namespace: &str, name: &str| {
+                let path = [resource, subresource].join("/");
+                let path = path.trim_end_matches('/');
+                request.report_permission(ExtraPermission {
+                    verb,
+                    group,
+                    resource: path,
+                    namespace,
+                    name: "",
+                    unless_held: None,
+                });
+                let check =
+                    AccessCheck { verb, group, resource, subresource, namespace, name, ..AccessCheck::default() };
+                cluster.authorizer.decide(&request.context.user, &check).allowed
+            };
         let ResourceId { group, plural, .. } = request.resource();
         if !matches!(attributes.operation, Operation::Create(_))
             && !is_allowed("delete", group, plural, request.subresource_name(), attributes.namespace(), object.name())
@@ -39,16 +52,27 @@ impl Plugin for OwnerReferencesPermissionEnforcement {
 
         let blocks = |owner: &&Value| owner.flag("blockOwnerDeletion");
         let is_new = |owner: &&Value| !old_owners.iter().filter(blocks).any(|old| old["uid"] == owner["uid"]);
-        let mut blocked = object.list(OWNERS).iter().filter(blocks).filter(is_new).peekable();
-        if blocked.peek().is_none() || is_allowed("update", "*", "*", "finalizers", "", "*") {
-            return Ok(());
-        }
+        let blocked = object.list(OWNERS).iter().filter(blocks).filter(is_new);
+        let may_block_any_owner = || {
+            let check = AccessCheck {
+                verb: "update",
+                group: "*",
+                resource: "*",
+                subresource: "finalizers",
+                name: "*",
+                ..AccessCheck::default()
+            };
+            cluster.authorizer.decide(&request.context.user, &check).allowed
+        };
         let kinds = cluster.catalog.snapshot();
         for owner in blocked {
             let api_version = owner.text("apiVersion");
             let name = owner.text("kind");
             let Some(served) = kinds.all().find(|served| served.api_version == api_version && served.kind.name == name)
             else {
+                if may_block_any_owner() {
+                    continue;
+                }
                 let why = format!(
                     "cannot set blockOwnerDeletion: cannot find RESTMapping for APIVersion {api_version} Kind {name}"
                 );
@@ -56,7 +80,9 @@ impl Plugin for OwnerReferencesPermissionEnforcement {
             };
             let ResourceId { group, plural, .. } = &served.kind.resource;
             let namespace = if served.kind.namespaced { attributes.namespace() } else { "" };
-            if !is_allowed("update", group, plural, "finalizers", namespace, owner.text("name")) {
+            if !is_allowed("update", group, plural, "finalizers", namespace, owner.text("name"))
+                && !may_block_any_owner()
+            {
                 let why = format!(
                     "cannot set blockOwnerDeletion if an ownerReference refers to a resource you can't set finalizers on: \
                      that needs the verb update on {plural}/finalizers"

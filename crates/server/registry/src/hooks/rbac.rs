@@ -3,15 +3,17 @@
 
 use std::sync::Arc;
 
-use coracle_api::{ResourceId, Result, Status};
+use coracle_api::{ObjectKey, ResourceId, Result, Status};
 use coracle_json::Value;
+use coracle_kinds::ValueExt;
 use serde::Deserialize;
 
 use crate::authz::policy::{RBAC, RbacObject};
 use crate::authz::{Authorizer, AuthorizerAttributes, PolicyRule};
 use crate::hooks::KindHooks;
 use crate::object::Metadata;
-use crate::request::Request;
+use crate::request::{ExtraPermission, Request};
+use crate::storage::Reader;
 
 /// The maximum number of single permissions that are compared for one role.
 const MAX_PERMISSIONS: usize = 100_000;
@@ -19,6 +21,32 @@ const MAX_LISTED: usize = 10;
 
 pub(super) struct RbacHooks {
     pub(super) authorizer: Arc<Authorizer>,
+    pub(super) reader: Reader,
+}
+
+impl RbacHooks {
+    /// Reports the `bind` or `escalate` that this write takes from a user who lacks what it grants.
+    fn report_permission(&self, request: &Request, object: &Value) -> Result<()> {
+        let namespace = request.key.namespace.as_str();
+        let plural = &*request.resource().plural;
+        let escalate =
+            ExtraPermission { verb: "escalate", group: RBAC, resource: plural, namespace, name: "", unless_held: None };
+        if !plural.ends_with("bindings") {
+            let unless_held = object["aggregationRule"].is_null().then(|| object.list("rules"));
+            request.report_permission(ExtraPermission { unless_held, ..escalate });
+            return Ok(());
+        }
+        let name = object.text("roleRef.name");
+        let (resource, key) = match object.text("roleRef.kind") {
+            "ClusterRole" => ("clusterroles", ObjectKey::cluster(name)),
+            _ => ("roles", ObjectKey::new(namespace, name)),
+        };
+        let role = self.reader.get_value(&format!("{resource}.{RBAC}"), &key)?;
+        // The rules of an aggregated role depend on what else is installed.
+        let unless_held = role.as_ref().filter(|role| role["aggregationRule"].is_null()).map(|role| role.list("rules"));
+        request.report_permission(ExtraPermission { verb: "bind", resource, name, unless_held, ..escalate });
+        Ok(())
+    }
 }
 
 impl KindHooks for RbacHooks {
@@ -27,7 +55,13 @@ impl KindHooks for RbacHooks {
         let user = &request.context.user;
         let resource = request.resource();
         let namespace = request.key.namespace.as_str();
-        if user.is_privileged() || old.is_some_and(|old| grants_same_permissions(old, object)) {
+        if old.is_some_and(|old| grants_same_permissions(old, object)) {
+            return Ok(());
+        }
+        if request.context.interceptor.is_some() {
+            self.report_permission(request, object)?;
+        }
+        if user.is_privileged() {
             return Ok(());
         }
         let policy = self.authorizer.policy();

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result, Revision, Status};
+use coracle_json::Value;
 use futures::future::BoxFuture;
 
 use crate::attributes::{Target, User, Verb};
@@ -15,6 +16,23 @@ pub type Delay = BoxFuture<'static, ()>;
 
 /// Puts another interceptor around the one that a server would otherwise have.
 pub type InterceptorLayer = Box<dyn FnOnce(Arc<dyn Interceptor>) -> Arc<dyn Interceptor> + Send>;
+
+/// A permission that a request needs because of what it writes, besides its own verb on its own resource.
+#[derive(Clone, Copy, Debug)]
+pub struct ExtraPermission<'a> {
+    /// Such as `bind`, `escalate` or `approve`.
+    pub verb: &'static str,
+    /// The API group of `resource`.
+    pub group: &'a str,
+    /// The resource as a role names it, such as `deployments/finalizers`.
+    pub resource: &'a str,
+    /// Empty at the cluster scope.
+    pub namespace: &'a str,
+    /// The name to which a role can limit the permission. Empty if it cannot.
+    pub name: &'a str,
+    /// A user who has all the permissions of these RBAC rules does not need this one.
+    pub unless_held: Option<&'a [Value]>,
+}
 
 /// Observes every request that a client makes. It does not see those that the server makes for itself.
 pub trait Interceptor: Send + Sync {
@@ -34,6 +52,9 @@ pub trait RequestInterceptor: Send + Sync {
 
     /// The body of a create has given the object's name, or its `generateName`. An error refuses the request.
     fn before_create(&self, name: &str, is_generated: bool) -> Result<Option<Delay>>;
+
+    /// The request needs a further permission. This is called for an administrator too.
+    fn needs_permission(&self, _permission: ExtraPermission<'_>) {}
 
     /// A list has `resourceVersion=0`, which allows any state however old. Returns the revision to serve it from, or
     /// `None` for the newest.

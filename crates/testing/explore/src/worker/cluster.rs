@@ -27,7 +27,6 @@ use crate::state::{ObjectId, object_id};
 /// The controller's user, unless it runs as a ServiceAccount.
 const ADMIN_USER: &str = "controller";
 const CONTROLLER_LOG: &str = "controller.log";
-const SERVICE_ACCOUNTS: ResourceId = ResourceId::of("", "v1", "serviceaccounts");
 /// A deleted namespace stays for five seconds, as in Kubernetes. The clock skips them.
 const NAMESPACE_DELETION_DELAY: Duration = Duration::from_secs(6);
 
@@ -59,15 +58,14 @@ impl Cluster {
     /// Starts a cluster, applies the files of `-f`, and writes the controller's kubeconfig.
     pub(super) async fn start(
         options: &Options,
+        manifests: Vec<Manifest>,
         parent_dir: &Path,
         shared: Arc<Shared>,
         start_host: StartHost,
     ) -> Result<Self> {
         let dir = tempfile::tempdir_in(parent_dir).context("cannot make a temporary folder")?;
-        let mut account = options.service_account.as_deref().map(|account| {
-            let (namespace, name) = account.split_once('/').unwrap_or(("default", account));
-            ObjectKey::new(namespace, name)
-        });
+        let mut account =
+            options.service_account.as_deref().map(|account| coracle::name::service_account(account, "default"));
         let user = Arc::<OnceLock<String>>::default();
         let interceptor_state = shared.clone();
         let interceptor_user = user.clone();
@@ -78,21 +76,24 @@ impl Cluster {
         shared.reader.get_or_init(|| host.registry().reader().clone());
 
         let controls = Controls::connect(host.kubeconfig()).await?;
-        controls.apply_paths(&options.manifests).await?;
+        controls.apply_manifests(manifests).await?;
         if let Some(controller) = &options.pod_controller {
             let found = pod_controller::find_account(controller, host.registry().reader(), account)?;
             controller.gate.select(found.clone(), File::create(dir.path().join(CONTROLLER_LOG))?);
             account = Some(found);
         }
-        user.get_or_init(|| match &account {
+        let user_name = user.get_or_init(|| match &account {
             Some(key) => format!("system:serviceaccount:{}:{}", key.namespace, key.name),
             None => ADMIN_USER.to_owned(),
         });
         let client = Client::new(Transport::dial(&Kubeconfig::read(host.kubeconfig())?)?, "coracle-explore");
-        let mut kubeconfig = host.admins()(ADMIN_USER);
-        if let Some(key) = account.as_ref().filter(|_| options.pod_controller.is_none()) {
-            kubeconfig.token = request_token(&client, key).await.with_context(|| format!("--service-account {key}"))?;
-        }
+        let kubeconfig = match account.as_ref().filter(|_| options.pod_controller.is_none()) {
+            Some(key) => {
+                let credentials = controls.service_account_credentials(user_name).await;
+                credentials.with_context(|| format!("--service-account {key}"))?
+            }
+            None => host.admins()(ADMIN_USER),
+        };
         let controller_kubeconfig = write_kubeconfig(dir.path(), &kubeconfig)?;
         Ok(Self { host, controls, client, controller_kubeconfig, account, dir })
     }
@@ -174,10 +175,4 @@ impl Cluster {
         // A conflict means that the controller has just written the object, which causes a reconcile as well.
         drop(self.client.patch(resource, &object.key, Patch::merge(patch)).await);
     }
-}
-
-async fn request_token(client: &Client, account: &ObjectKey) -> Result<String> {
-    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 86_400}});
-    let reply = client.create_subresource(&SERVICE_ACCOUNTS, account, "token", &request).await?.value()?;
-    Ok(reply["status"]["token"].as_str().context("the reply has no token")?.to_owned())
 }

@@ -98,7 +98,8 @@ impl Run {
             held_kinds: Default::default(),
             reader: OnceLock::new(),
         });
-        let cluster = Cluster::start(&options, &job.parent_dir, shared.clone(), start_host).await?;
+        let manifests = std::mem::take(&mut job.manifests);
+        let cluster = Cluster::start(&options, manifests, &job.parent_dir, shared.clone(), start_host).await?;
         Ok(Self {
             options,
             job,

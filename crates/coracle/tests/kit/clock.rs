@@ -1,0 +1,54 @@
+//! A controller's clock that follows the cluster's.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures::FutureExt;
+
+use crate::kube_fixtures::{create, start};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[tokio::test]
+async fn a_loop_runs_once_for_each_period_that_is_skipped() {
+    let (cluster, maps) = start().await;
+    let clock = cluster.clock().await.unwrap();
+    let turns = Arc::new(AtomicUsize::new(0));
+    let counter = turns.clone();
+    let mut requeue = clock.sleep(10 * MINUTE).boxed();
+    let controller = tokio::spawn(async move {
+        loop {
+            requeue.await;
+            create(&maps, &format!("turn-{}", counter.fetch_add(1, Relaxed))).await.unwrap();
+            requeue = clock.sleep(10 * MINUTE).boxed();
+        }
+    });
+    cluster.advance(60 * MINUTE).await.unwrap();
+    assert_eq!(turns.load(Relaxed), 6);
+
+    let requests = cluster.journal("ann").await.unwrap();
+    let minutes =
+        |pair: &[coracle::JournalEntry]| pair[1].time.duration_since(pair[0].time).unwrap().as_secs_f64() / 60.0;
+    assert_eq!(Vec::from_iter(requests.windows(2).map(|pair| minutes(pair).round())), [10.0; 5]);
+    controller.abort();
+}
+
+#[tokio::test]
+async fn only_the_timers_that_are_due_fire() {
+    let (cluster, _) = start().await;
+    cluster.advance(1000 * MINUTE).await.unwrap();
+    let before = cluster.now().await.unwrap();
+    let clock = cluster.clock().await.unwrap();
+    assert!(clock.now() >= before);
+
+    let due = clock.sleep_until(before + 10 * MINUTE);
+    let later = clock.sleep(20 * MINUTE);
+    cluster.advance(15 * MINUTE).await.unwrap();
+    assert!(clock.now() >= before + 15 * MINUTE);
+    assert_eq!([due.now_or_never(), later.now_or_never()], [Some(()), None]);
+
+    drop(cluster);
+    clock.sleep(Duration::from_millis(1)).await;
+}

@@ -1,0 +1,79 @@
+//! Rewrites what only Kubernetes' YAML parser allows into standard YAML with the same meaning.
+//!
+//! A rewrite is made where the standard parser has stopped, so it never touches the inside of another string. It keeps
+//! the line numbers.
+
+use std::ops::Range;
+
+use granit_parser::{ErrorKind, Event, ScalarStyle, ScanError, Span};
+
+/// Replaces a range of bytes of the text.
+pub(super) struct Rewrite {
+    pub(super) range: Range<usize>,
+    pub(super) replacement: String,
+}
+
+impl Rewrite {
+    fn new(start: usize, length: usize, replacement: impl Into<String>) -> Self {
+        Self { range: start..start + length, replacement: replacement.into() }
+    }
+}
+
+/// kubectl cuts a file at each line of `---` before it parses anything. So a comment may follow without a space, and
+/// each part may have a byte order mark, as it does when files were concatenated.
+pub(super) fn normalize_separators(text: &str) -> String {
+    let mut normalized = String::with_capacity(text.len());
+    let mut starts_document = true;
+    for line in text.split_inclusive('\n') {
+        let line = if starts_document { line.trim_start_matches('\u{feff}') } else { line };
+        match line.strip_prefix("---#") {
+            Some(comment) => normalized.extend(["--- #", comment]),
+            None => normalized.push_str(line),
+        }
+        starts_document = line.starts_with("---");
+    }
+    normalized
+}
+
+/// Returns the rewrite that gets past an error, unless Kubernetes refuses the text too.
+pub(super) fn rewrite_for_error(text: &str, error: &ScanError) -> Option<Rewrite> {
+    let start = error.marker().byte_offset()?;
+    let rest = text.get(start..)?;
+    match error.kind() {
+        // `"x"# comment`
+        ErrorKind::CommentNotSeparated => rest.starts_with('#').then(|| Rewrite::new(start, 0, " ")),
+        // `[cat, -]`
+        ErrorKind::PlainScalarStartsWithDashFlowIndicator => {
+            rest.starts_with('-').then(|| Rewrite::new(start, 1, "'-'"))
+        }
+        // `"it\'s"`
+        ErrorKind::UnknownQuotedScalarEscape => escaped_apostrophe(rest).map(|at| Rewrite::new(start + at, 1, "")),
+        // `*alias: value`
+        ErrorKind::UnknownAnchor => {
+            let alias = rest.split(char::is_whitespace).next()?.strip_suffix(':')?;
+            Some(Rewrite::new(start + alias.len(), 0, " "))
+        }
+        _ => None,
+    }
+}
+
+/// In `[a, b:]` the colon is a part of the string for Kubernetes, where standard YAML starts a mapping.
+pub(super) fn rewrite_for_event(text: &str, event: &Event, span: &Span) -> Option<Rewrite> {
+    let Some((value, ScalarStyle::Plain { .. })) = event.scalar() else { return None };
+    let start = span.start.byte_offset()?;
+    let after = text.get(start..)?.strip_prefix(value)?.strip_prefix(':')?;
+    let is_cut = !value.is_empty() && after.starts_with([',', ']', '}']);
+    is_cut.then(|| Rewrite::new(start, value.len() + 1, format!("'{}:'", value.replace('\'', "''"))))
+}
+
+/// Returns the offset of the first `\'` in the double-quoted string with which `text` starts.
+fn escaped_apostrophe(text: &str) -> Option<usize> {
+    let mut bytes = text.bytes().enumerate().skip(1);
+    loop {
+        match bytes.next()? {
+            (_, b'"') => return None,
+            (at, b'\\') if bytes.next()?.1 == b'\'' => return Some(at),
+            _ => {}
+        }
+    }
+}
