@@ -25,6 +25,6 @@ def program(project: Path) -> Path:
 
 class Hook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        build_data["force_include"][str(program(Path(self.root).parent))] = "coracle/bin/coracle"
+        build_data["shared_scripts"][str(program(Path(self.root).parent))] = "coracle"
         build_data["pure_python"] = False
         build_data["tag"] = "py3-none-" + re.sub(r"[-.]", "_", sysconfig.get_platform())

@@ -1,5 +1,6 @@
 """A Kubernetes cluster for each test."""
 
+from coracle import _stubs
 from coracle._clock import Clock
 from coracle._cluster import Cluster
 from coracle._command import CoracleError
@@ -21,3 +22,5 @@ __all__ = [
     "connect",
     "explore",
 ]
+
+_stubs.install_finder()

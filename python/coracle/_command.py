@@ -1,5 +1,8 @@
 """Finds and runs the `coracle` program."""
 
+import contextlib
+import functools
+import importlib.metadata
 import inspect
 import json
 import os
@@ -16,17 +19,28 @@ class CoracleError(Exception):
 
 
 def program() -> Path:
-    """Returns the `coracle` program. CORACLE_BIN may name it or its folder. The default is the one in this package."""
-    path = Path(os.environ.get("CORACLE_BIN") or Path(__file__).parent / "bin")
-    path = path / "coracle" if path.is_dir() else path
+    """Returns the `coracle` program. CORACLE_BIN may name it or its folder. The default is the one from the wheel."""
+    if not (named := os.environ.get("CORACLE_BIN")):
+        return _installed_program()
+    path = Path(named, "coracle") if Path(named).is_dir() else Path(named)
     if not path.is_file():
         raise CoracleError(f"there is no coracle program at {path}: install the wheel, or set CORACLE_BIN")
     return path.absolute()
 
 
-def main() -> None:
-    """The `coracle` command that the wheel installs."""
-    os.execv(program(), ["coracle", *sys.argv[1:]])
+@functools.cache
+def _installed_program() -> Path:
+    """Finds the program that was installed with this package, whose folder need not be on PATH."""
+    packages = Path(__file__).absolute().parents[1]
+    # `pip install --target` puts the program here, and records a path that is wrong.
+    candidates = [packages / "bin/coracle"]
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        recorded = importlib.metadata.files("coracle") or []
+        candidates += [Path(file.locate()) for file in recorded if file.name == "coracle"]
+    for path in candidates:
+        if path.is_file():
+            return path.resolve()
+    raise CoracleError("there is no coracle program: install the wheel, or set CORACLE_BIN")
 
 
 def failure(stderr: str, status: int) -> CoracleError:

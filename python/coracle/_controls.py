@@ -10,10 +10,11 @@ from coracle._clock import Clock
 from coracle._command import program, run
 from coracle._faults import Faults
 from coracle._objects import Objects
+from coracle._services import Services
 from coracle._simulation import Simulation
 
 
-class Controls(Objects, Faults, Simulation):
+class Controls(Objects, Faults, Services, Simulation):
     """An administrator's handle to a cluster, from `connect`. A `Cluster` is one too."""
 
     def __init__(self) -> None:

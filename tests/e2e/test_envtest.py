@@ -39,10 +39,10 @@ def exchange(connection: HTTPConnection, path: str, body: object = None) -> tupl
 
 
 class Environment:
-    def __init__(self, processes: Processes, dir: Path) -> None:
+    def __init__(self, processes: Processes, dir: Path, assets: Path | None = None) -> None:
         self.processes = processes
         self.dir = dir
-        self.assets = Path(run(built("coracle"), "envtest", dir / "assets").strip())
+        self.assets = assets or Path(run(built("coracle"), "envtest", dir / "assets").strip())
         self.certify("serving-ca", "/CN=envtest-environment")
         self.certify("apiserver", "/CN=localhost", "serving-ca")
         self.certify("client-cert-auth-ca", "/CN=envtest-environment")

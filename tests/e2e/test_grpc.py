@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from harness.cluster import Cluster
@@ -76,6 +77,19 @@ def test_an_example_creates_lists_watches_resumes_and_lists_again(server: Cluste
     server.start_server()
     client.resume()
     client.wait_for_output("listing again\nlisted after-a-crash\nlisted missed$")
+
+
+def test_the_python_kit_does_not_hide_generated_stubs(tmp_path: Path) -> None:
+    protoc = (sys.executable, "-m", "grpc_tools.protoc", f"--proto_path={ROOT / 'proto'}", f"--python_out={tmp_path}")
+    run(*protoc, "coracle/v1/api.proto")
+    kit = {"PYTHONPATH": str(ROOT / "python")}
+    # pytest imports the kit first, and a project's settings add to the module path later.
+    generated = "import coracle, sys; sys.path.append(sys.argv[1]); from coracle.v1 import api_pb2; coracle.Cluster"
+    assert run(sys.executable, "-c", f"{generated}; print(api_pb2.__file__)", tmp_path, env=kit).startswith(
+        str(tmp_path)
+    )
+    no_address = {**kit, "CORACLE_CA": ""}
+    assert "CORACLE_CA is not set" in run_failing(sys.executable, EXAMPLES / "grpc-python/client.py", env=no_address)
 
 
 def test_an_example_reports_a_wrong_token(server: Cluster, example: list[Argument]) -> None:

@@ -1,6 +1,7 @@
 //! The subcommands of `coracle`. Each module has the flags of one or two subcommands, and their `run`.
 
 pub(crate) mod backup;
+pub(crate) mod completion;
 pub(crate) mod envtest;
 pub(crate) mod explore;
 pub(crate) mod fault;

@@ -1,6 +1,8 @@
 //! Starts a cluster that belongs to one test, and stops it on drop.
 
-mod backends;
+mod child_process;
+#[cfg(feature = "in-process")]
+mod in_process;
 #[cfg(feature = "kube")]
 mod kube_client;
 mod thread;
@@ -10,8 +12,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use clap::Parser;
-use coracle_host::{Config, write_kubeconfig};
+use coracle_kubeconfig::write_kubeconfig;
 use tempfile::TempDir;
 
 use self::thread::{Started, Thread};
@@ -19,9 +20,10 @@ use crate::controls::Controls;
 use crate::error::{Error, Result};
 use crate::snapshot::Snapshot;
 
-/// An isolated, in-memory cluster on a loopback port, run by one thread of its own.
+/// An isolated, in-memory cluster on a loopback port. It runs on one thread of its own, or [in a child
+/// process](Builder::program).
 ///
-/// It has every method of [`Controls`]. Dropping it frees its port, thread, folder and memory.
+/// It has every method of [`Controls`]. Dropping it frees its port, thread, process, folder and memory.
 ///
 /// # Panics
 ///
@@ -67,7 +69,7 @@ impl Cluster {
     ///
     /// Give it to the controller under test, so that faults and the journal can select that controller by name.
     pub fn kubeconfig_as(&self, user: &str) -> Result<PathBuf> {
-        Ok(write_kubeconfig(self.dir.path(), &(self.started.admins)(user))?)
+        Ok(write_kubeconfig(self.dir.path(), &(self.started.admins)(user)?)?)
     }
 
     /// Returns a kube-rs client for the user `admin`, in the namespace `default`. It needs the feature `kube`.
@@ -97,7 +99,7 @@ impl Cluster {
     /// Like [`client`](Self::client), for an administrator named `user`. Faults and the journal can select it by that name.
     #[cfg(feature = "kube")]
     pub fn client_as(&self, user: &str) -> kube::Client {
-        kube_client::build((self.started.admins)(user))
+        kube_client::build((self.started.admins)(user).expect("the cluster is running"))
             .expect("the cluster's own address and credentials are well formed")
     }
 
@@ -154,13 +156,7 @@ pub struct Builder {
     flags: Vec<String>,
     manifests: Vec<PathBuf>,
     snapshots: Vec<Snapshot>,
-}
-
-#[derive(Parser)]
-#[command(no_binary_name = true, args_override_self = true, disable_help_flag = true)]
-struct Flags {
-    #[command(flatten)]
-    config: Config,
+    program: Option<PathBuf>,
 }
 
 impl Builder {
@@ -184,7 +180,8 @@ impl Builder {
 
     /// Adds one flag of `coracle up`, such as `--event-ttl=5m`. A later flag overrides an earlier one.
     ///
-    /// `--runtime=docker` and `--machine-inventory-docker` need this crate's `docker` feature.
+    /// `--runtime=docker` and `--machine-inventory-docker` need this crate's `docker` feature, unless the cluster runs
+    /// in a child process.
     pub fn flag(mut self, flag: impl Into<String>) -> Self {
         self.flags.push(flag.into());
         self
@@ -196,12 +193,23 @@ impl Builder {
         self
     }
 
+    /// Runs the cluster in a child process, with this `coracle` program. It must be of this crate's version.
+    ///
+    /// Without the feature `in-process`, every cluster runs in a child process. Unless this method names the program, it
+    /// is the one that `CORACLE_BIN` names, or else the one in Cargo's target folder or on `PATH`.
+    pub fn program(self, path: impl Into<PathBuf>) -> Self {
+        Self { program: Some(path.into()), ..self }
+    }
+
     /// Starts the cluster, and returns once it is ready.
     pub async fn start(self) -> Result<Cluster> {
         let dir = tempfile::Builder::new().prefix("coracle-").tempdir().context("cannot make a temporary folder")?;
-        let fixed_flags = ["--memory".as_ref(), "--port=0".as_ref(), "--dir".as_ref(), dir.path().as_os_str()];
-        let flags = Flags::try_parse_from(fixed_flags.into_iter().chain(self.flags.iter().map(AsRef::as_ref)));
-        let (thread, started) = Thread::start(flags.map_err(flag_error)?.config).await?;
+        let work = match self.program {
+            #[cfg(feature = "in-process")]
+            None => in_process::work(&self.flags, dir.path())?,
+            named => child_process::work(self.flags, named),
+        };
+        let (thread, started) = Thread::start(work).await?;
         for snapshot in &self.snapshots {
             started.controls.restore(snapshot).await?;
         }
@@ -209,11 +217,4 @@ impl Builder {
         cluster.apply_paths(&self.manifests).await?;
         Ok(cluster)
     }
-}
-
-/// Converts clap's error without its usage text, which describes a command line that the caller never wrote.
-fn flag_error(error: clap::Error) -> Error {
-    let text = error.to_string();
-    let cause = text.split("\n\nUsage:").next().unwrap_or_default();
-    Error::new(cause.trim_start_matches("error: ").trim_end())
 }

@@ -6,7 +6,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{ExitStatus, Stdio};
+use std::process::Stdio;
 
 use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process};
@@ -14,11 +14,12 @@ use tokio::process::{Child, Command};
 
 use crate::error::{Error, Result};
 use crate::exploration::Exploration;
+use crate::program;
 
 /// A run of `coracle explore`, which looks for bugs in a controller by disturbing it in many ways.
 ///
-/// It needs the `coracle` program. Unless [`program`](Self::program) names one, it is the one that `CORACLE_BIN` names,
-/// or else the one in Cargo's target folder or on `PATH`.
+/// It needs the `coracle` program of this crate's version. Unless [`program`](Self::program) names one, it is the one that
+/// `CORACLE_BIN` names, or else the one in Cargo's target folder or on `PATH`.
 ///
 /// # Examples
 ///
@@ -83,7 +84,7 @@ impl Explore {
         if self.flags.iter().any(|flag| flag == "--keep") {
             return Err(Error::new("--keep waits for Ctrl-C, so a test cannot use it: run the finding's command"));
         }
-        let program = self.program.map_or_else(find_program, Ok)?;
+        let program = program::find(self.program).await?;
         let dir = tempfile::tempdir().context("cannot make a temporary folder")?;
         let [report, stdout, stderr] = ["report.json", "stdout", "stderr"].map(|name| dir.path().join(name));
         let create = |path: &Path| File::create(path).with_context(|| format!("cannot create {}", path.display()));
@@ -98,7 +99,7 @@ impl Explore {
 
         // The status is 0 without findings and 1 with them.
         if !matches!(status.code(), Some(0 | 1)) || !report.exists() {
-            return Err(failure(&read_text(&stderr)?, status));
+            return Err(program::failure("explore", &read_text(&stderr)?, status));
         }
         Exploration::from_report(&read_text(&report)?, &read_text(&stdout)?)
     }
@@ -121,34 +122,7 @@ fn flag_with_value(flag: &str, value: &OsStr) -> OsString {
     OsString::from_iter([flag.as_ref(), "=".as_ref(), value])
 }
 
-fn find_program() -> Result<PathBuf> {
-    if let Some(named) = std::env::var_os("CORACLE_BIN").filter(|named| !named.is_empty()).map(PathBuf::from) {
-        let program = if named.is_dir() { named.join("coracle") } else { named };
-        // Without a folder in its path, the program would be looked up on PATH.
-        let program = std::path::absolute(&program).ok().filter(|path| path.is_file()).ok_or(program);
-        return program.map_err(|path| {
-            Error::new(format_args!("CORACLE_BIN: there is no coracle program at {}", path.display()))
-        });
-    }
-    // Cargo puts tests in `deps`, below the programs.
-    let target_dir = std::env::current_exe().ok().and_then(|test| test.ancestors().nth(2).map(Path::to_owned));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates = target_dir.into_iter().chain(std::env::split_paths(&path)).map(|dir| dir.join("coracle"));
-    candidates
-        .find(|candidate| candidate.is_file())
-        .ok_or_else(|| Error::new("exploring needs the `coracle` program: install it on PATH, or set CORACLE_BIN"))
-}
-
 fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// Extracts the program's error from its standard error, where lines of progress come before it.
-fn failure(stderr: &str, status: ExitStatus) -> Error {
-    match format!("\n{stderr}").split_once("\nerror: ") {
-        // The program indents every line of an error but the first.
-        Some((_, message)) => Error::new(message.trim_end().replace("\n  ", "\n")),
-        None => Error::new(format!("`coracle explore` ended without a result ({status})\n{stderr}").trim_end()),
-    }
 }

@@ -1,4 +1,4 @@
-//! A Kubernetes cluster for each test, inside the test's own process.
+//! A Kubernetes cluster for each test.
 //!
 //! [`Cluster::start`] starts a cluster, and dropping the cluster stops it. The cluster has an API server, a scheduler,
 //! the built-in controllers and simulated nodes. It serves the Kubernetes API on a loopback port, so the controller under
@@ -35,6 +35,7 @@
 //!
 //! | Feature | What it adds |
 //! |---|---|
+//! | `in-process`, on by default | Clusters that run inside the test's process. Without it the server is not compiled, and each cluster is a child process that runs the `coracle` program: see [`Builder::program`] |
 //! | `kube` | `Cluster::client` and its variants, which return kube-rs clients |
 //! | `docker` | The flags `--runtime=docker` and `--machine-inventory-docker` for [`Builder::flag`] |
 #![warn(missing_docs)]
@@ -54,6 +55,7 @@ mod journal;
 pub mod name;
 mod node;
 mod objects;
+mod program;
 mod snapshot;
 
 pub use clock::Clock;

@@ -19,7 +19,6 @@ mod errors;
 mod external_runtime;
 mod followers;
 mod host;
-mod kubeconfig;
 mod machines;
 mod nodes;
 mod partition;
@@ -30,4 +29,3 @@ mod timekeeper;
 
 pub use self::config::Config;
 pub use self::host::{Backends, Host};
-pub use self::kubeconfig::write_kubeconfig;

@@ -8,6 +8,7 @@ mod compatibility;
 mod etcd;
 mod go_flags;
 
+use std::ffi::OsStr;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -51,13 +52,17 @@ impl Envtest {
     }
 }
 
-/// Runs as `etcd` or `kube-apiserver`, if that is the name by which this program was started.
+/// Runs as `etcd` or `kube-apiserver`, if this program was started by that name, or with it as the first argument.
+/// The scripts in a release's envtest archive use the argument, because sh cannot choose a program's name.
 pub(crate) fn run_as_envtest_program() -> Option<ExitCode> {
     let mut arguments = env::args_os().map(|each| each.to_string_lossy().into_owned());
-    let program = arguments.next()?;
-    let name = Path::new(&program).file_name()?.to_str().filter(|name| [ETCD, APISERVER].contains(name))?;
+    let stand_in = |word: &OsStr| [ETCD, APISERVER].into_iter().find(|name| word == *name);
+    let name = stand_in(Path::new(&arguments.next()?).file_name()?).or_else(|| stand_in(arguments.next()?.as_ref()))?;
     let flags = go_flags::parse(arguments);
     if flags.iter().any(|flag| ["help", "h", "version"].contains(&flag.name.as_str())) {
+        if name == APISERVER {
+            println!("Kubernetes {}", coracle_api::KUBERNETES_VERSION);
+        }
         println!("Coracle {}, standing in for {name}. See `coracle envtest --help`.", env!("CARGO_PKG_VERSION"));
         return Some(ExitCode::SUCCESS);
     }

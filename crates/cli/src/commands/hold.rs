@@ -1,4 +1,4 @@
-//! The hidden `coracle hold`, through which the Python package runs a cluster for one test.
+//! The hidden `coracle hold`, through which a test kit runs a cluster for one test.
 //!
 //! It prints the kubeconfig's path. Each line of input is then a user's name in JSON, and is answered with the path of
 //! a kubeconfig for that user. The cluster stops when the input ends.
@@ -7,13 +7,14 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, absolute};
 
-use coracle_host::write_kubeconfig;
+use coracle_kubeconfig::write_kubeconfig;
 use tokio::sync::oneshot;
 
 use super::temporary_cluster::TemporaryCluster;
 use crate::process::ShutdownSignal;
 
 #[derive(clap::Args)]
+#[command(args_override_self = true)]
 pub(crate) struct Hold {
     #[command(flatten)]
     cluster: TemporaryCluster,

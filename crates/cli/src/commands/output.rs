@@ -2,9 +2,9 @@
 
 use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Prints lines, with their control characters escaped. Unlike `println!`, it does not panic on a closed pipe.
 pub(super) fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
@@ -37,9 +37,23 @@ pub(super) fn open_private(path: Option<&Path>) -> io::Result<File> {
     if file.metadata()?.is_file() {
         file.set_permissions(Permissions::from_mode(0o600))?;
         // A file that has been deleted has no path.
-        if let Ok(path) = Path::new("/proc/self/fd").join(file.as_raw_fd().to_string()).canonicalize() {
+        if let Ok(path) = path_of(&file) {
             hide_from_git(&path);
         }
     }
     Ok(file)
+}
+
+#[cfg(not(target_os = "macos"))]
+fn path_of(file: &File) -> io::Result<PathBuf> {
+    use std::os::fd::AsRawFd;
+
+    Path::new("/proc/self/fd").join(file.as_raw_fd().to_string()).canonicalize()
+}
+
+#[cfg(target_os = "macos")]
+fn path_of(file: &File) -> io::Result<PathBuf> {
+    use std::os::unix::ffi::OsStrExt;
+
+    Path::new(std::ffi::OsStr::from_bytes(rustix::fs::getpath(file)?.as_bytes())).canonicalize()
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use coracle_host::Config;
 
 use crate::{commands, process};
@@ -36,6 +36,10 @@ enum Command {
     /// CORACLE_ENVTEST=gc adds garbage collection and the deletion of namespaces, =controllers adds every controller,
     /// and =nodes adds the scheduler and three simulated nodes too.
     Envtest(commands::envtest::Envtest),
+    /// Print the script with which a shell completes this program's commands and flags
+    ///
+    /// For example, in ~/.bashrc: source <(coracle completion bash)
+    Completion(commands::completion::Completion),
     #[command(hide = true)]
     Hold(Box<commands::hold::Hold>),
     #[command(hide = true)]
@@ -87,6 +91,7 @@ pub fn main() -> ExitCode {
         Command::Run(run) => commands::run::main(*run),
         Command::Explore(explore) => commands::explore::main(*explore),
         Command::Envtest(envtest) => process::run_to_completion(Box::pin(envtest.run())),
+        Command::Completion(completion) => process::run_to_completion(Box::pin(completion.run(Command::command()))),
         Command::Hold(hold) => process::run_quietly(async |shutdown| hold.run(shutdown).await),
         Command::Object(object) => process::run_to_completion(Box::pin(object.run())),
         Command::Fault(command) => process::run_to_completion(Box::pin(command.run())),

@@ -23,9 +23,19 @@ impl DockerProvider {
     }
 }
 
+fn require_linux() -> anyhow::Result<()> {
+    if cfg!(target_os = "linux") {
+        return Ok(());
+    }
+    anyhow::bail!("--runtime docker needs Linux, because each pod's sandbox runs a copy of this program")
+}
+
 impl RuntimeProvider for DockerProvider {
     fn check_available(&self) -> RuntimeFuture<'_> {
-        Box::pin(async { Engine::connect("").await.map(drop) })
+        Box::pin(async {
+            require_linux()?;
+            Engine::connect("").await.map(drop)
+        })
     }
 
     fn reserve_pod_network<'a>(&'a self, authority: &'a str, range: Ipv4Net) -> RuntimeFuture<'a, Ipv4Net> {
@@ -34,6 +44,7 @@ impl RuntimeProvider for DockerProvider {
 
     fn connect<'a>(&'a self, cluster: Arc<ClusterInfo>, node: NodeContext<'a>) -> RuntimeFuture<'a, Box<dyn Runtime>> {
         Box::pin(async move {
+            require_linux()?;
             let runtime = DockerRuntime::connect(self.config.clone(), cluster, node).await?;
             Ok(Box::new(runtime) as Box<dyn Runtime>)
         })

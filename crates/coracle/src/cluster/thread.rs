@@ -1,22 +1,24 @@
-//! Runs a test's cluster on its own thread and runtime, so that the test's runtime can block or end without stopping it.
+//! A thread with a runtime of its own for each cluster, so that the test's runtime can block or end without stopping it.
+//!
+//! The thread carries the kit's connection. For a cluster inside the test's process, it runs the whole cluster too.
 
 use std::path::PathBuf;
 use std::thread::JoinHandle;
 
 use anyhow::Context;
-use coracle_host::{Config, Host};
 use coracle_kubeconfig::Kubeconfig;
+use futures::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
 use crate::controls::Controls;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// The user as whom the kit itself calls, which keeps its requests apart from the test's.
-const KIT_USER: &str = "coracle";
+pub(super) const KIT_USER: &str = "coracle";
 /// The stack size of a program's main thread. A spawned thread gets less by default.
 const STACK_BYTES: usize = 8 << 20;
 
-/// The cluster's thread. Dropping this stops the cluster, and waits until the thread has ended.
+/// The cluster's thread. Dropping this drops the thread's work, and waits until the thread has ended.
 pub(super) struct Thread {
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -25,14 +27,20 @@ pub(super) struct Thread {
 pub(super) struct Started {
     pub(super) controls: Controls,
     pub(super) kubeconfig: PathBuf,
-    /// Makes a kubeconfig for an administrator of the given name.
-    pub(super) admins: Box<dyn Fn(&str) -> Kubeconfig + Send + Sync>,
+    pub(super) admins: Admins,
     /// Lists the faults, rules and annotations that have had no effect. It needs no runtime, so `Drop` can call it.
     pub(super) mistakes: Box<dyn Fn() -> Vec<String> + Send + Sync>,
 }
 
+/// Makes a kubeconfig for an administrator of the given name.
+pub(super) type Admins = Box<dyn Fn(&str) -> Result<Kubeconfig> + Send + Sync>;
+/// Where the thread's work says that the cluster is ready, or why it cannot start.
+pub(super) type Report = oneshot::Sender<Result<Started>>;
+/// The thread's work. The cluster lasts as long as the future.
+pub(super) type Work = Box<dyn FnOnce(Report) -> LocalBoxFuture<'static, ()> + Send>;
+
 impl Thread {
-    pub(super) async fn start(config: Config) -> Result<(Self, Started)> {
+    pub(super) async fn start(work: Work) -> Result<(Self, Started)> {
         let (report, started) = oneshot::channel();
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::Builder::new().name("coracle".to_owned()).stack_size(STACK_BYTES);
@@ -41,7 +49,7 @@ impl Thread {
                 Ok(runtime) => runtime.block_on(async {
                     tokio::select! {
                         _ = stopped => {}
-                        () = Box::pin(run(config, report)) => {}
+                        () = work(report) => {}
                     }
                 }),
                 Err(error) => {
@@ -51,28 +59,6 @@ impl Thread {
         let thread = Self { running: Some((stop, thread.context("cannot start a thread")?)) };
         Ok((thread, started.await.context("the cluster's thread panicked")??))
     }
-}
-
-async fn run(config: Config, report: oneshot::Sender<Result<Started>>) {
-    let start = async {
-        let backends = super::backends::for_flags(&config)?;
-        Host::start(config, backends).await
-    };
-    let mut host = match start.await {
-        Ok(host) => host,
-        Err(error) => return drop(report.send(Err(error.into()))),
-    };
-    let admins = Box::new(host.admins());
-    let kubeconfig = host.kubeconfig().to_owned();
-    let mistakes = Box::new(host.mistakes());
-    drop(report.send(Controls::dial(&admins(KIT_USER)).map(|controls| Started {
-        controls,
-        kubeconfig,
-        admins,
-        mistakes,
-    })));
-    // Most tests install no logger. Without this line they would see only a closed port.
-    eprintln!("coracle: the cluster has failed: {}", Error::from(host.failure().await));
 }
 
 impl Drop for Thread {

@@ -4,6 +4,6 @@
 mod grpc;
 mod http;
 
-pub(crate) use self::grpc::api_status_of;
 pub use self::grpc::to_grpc;
+pub(crate) use self::grpc::{api_status_of, not_served};
 pub(crate) use self::http::to_http;

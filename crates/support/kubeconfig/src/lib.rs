@@ -10,6 +10,7 @@
 
 mod current_context;
 mod lookup;
+mod temporary;
 
 use std::path::Path;
 
@@ -17,6 +18,7 @@ use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 pub use crate::current_context::{ClientCertificate, CurrentContext};
+pub use crate::temporary::write_kubeconfig;
 
 /// How to reach one server as one user.
 #[derive(Clone, Default, PartialEq, Eq)]

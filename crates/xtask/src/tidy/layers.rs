@@ -46,6 +46,8 @@ const LAYERS: [Layer; 9] = [
 const SERVER: &[&str] = &["coracle-registry", "coracle-store"];
 /// What only a program may choose.
 const PROGRAM_CHOICES: &[&str] = &["bollard", "coracle-etcd", "mimalloc", "sled", "tracing-subscriber"];
+/// What the kit must not compile when it starts the `coracle` program.
+const IN_PROCESS_ONLY: &[&str] = &["coracle-agent", "coracle-kinds", "coracle-registry", "coracle-store"];
 const TRANSPORT_AND_FLAGS: &[&str] = &["clap", "http", "hyper", "tonic"];
 
 /// Each crate with the packages that must not be anywhere in its dependency tree.
@@ -88,13 +90,17 @@ pub(super) fn check_direction(packages: &[Package]) -> Vec<String> {
 pub(super) fn check_trees() -> Result<Vec<String>> {
     let mut problems = Vec::new();
     for (package, forbidden) in FORBIDDEN {
-        let tree = workspace::dependency_tree(package)?;
+        let tree = workspace::dependency_tree(package, &[])?;
         for (name, _) in tree.iter().filter(|(name, _)| forbidden.contains(&name.as_str())) {
             problems.push(format!("{package} must not depend on {name}: see `cargo tree -p {package} -i {name}`"));
         }
         if package == "coracle" && tree.len() > MAX_KIT_PACKAGES {
             problems.push(format!("the kit compiles {} packages, and the limit is {MAX_KIT_PACKAGES}", tree.len()));
         }
+    }
+    let light_kit = workspace::dependency_tree("coracle", &["--no-default-features"])?;
+    for (name, _) in light_kit.iter().filter(|(name, _)| IN_PROCESS_ONLY.contains(&name.as_str())) {
+        problems.push(format!("the kit may depend on {name} only with its feature `in-process`"));
     }
     Ok(problems)
 }
@@ -115,7 +121,7 @@ mod tests {
             kind: kind.map(str::to_owned),
         };
         let dependencies = dependencies.iter().map(dependency).collect();
-        Package { name: name.to_owned(), manifest_path: "Cargo.toml".into(), dependencies }
+        Package { id: String::new(), name: name.to_owned(), manifest_path: "Cargo.toml".into(), dependencies }
     }
 
     #[test]

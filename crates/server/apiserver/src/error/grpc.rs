@@ -11,12 +11,21 @@ use tonic::Code;
 /// 8 KiB of trailers.
 const MAX_DETAILS_BYTES: usize = 4096;
 const TRUNCATED_MESSAGE_BYTES: usize = 400;
+/// The reason of the cause that tells a resource that is not served from an object that does not exist.
+const NOT_SERVED: &str = "ResourceNotServed";
+
+/// Returns the error for a resource or a subresource that the server does not have. `field` is the request's.
+pub(crate) fn not_served(field: &str, message: String) -> Status {
+    Status::new(Reason::NotFound, &message).with_cause(coracle_api::Cause::new(NOT_SERVED, field, message))
+}
 
 fn grpc_code(status: &Status) -> Code {
     match status.code {
         400 | 406 | 415 | 422 => Code::InvalidArgument,
         401 => Code::Unauthenticated,
         403 => Code::PermissionDenied,
+        // A client that took a mistyped resource for a missing object would carry on as if it had been deleted.
+        404 if status.causes().iter().any(|cause| cause.reason == NOT_SERVED) => Code::Unimplemented,
         404 => Code::NotFound,
         405 => Code::Unimplemented,
         409 if status.reason == Reason::AlreadyExists => Code::AlreadyExists,

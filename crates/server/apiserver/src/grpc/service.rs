@@ -17,7 +17,7 @@ use prost::Message;
 
 use super::convert;
 use crate::context::CallContext;
-use crate::error::to_grpc;
+use crate::error::{not_served, to_grpc};
 use crate::state::ServerState;
 
 /// The size at which a chunk of a list is sent. Even with the largest object added, a chunk stays under gRPC's default
@@ -58,12 +58,31 @@ impl ApiService {
                 target.resource
             )));
         }
-        match caller.context.authorize(&self.0, verb, target).await? {
+        let unserved = self.unserved(&target);
+        let authorized = caller.context.authorize(&self.0, verb, target).await;
+        // Only a caller who passed authorization learns what is served.
+        match authorized.map_err(|error| unserved.filter(|_| error.is_not_found()).unwrap_or(error))? {
             request if request.is_stream() => {
                 Err(Status::bad_request("logs, exec, attach and port-forward are served by REST"))
             }
             request => Ok(request),
         }
+    }
+
+    /// Says what is wrong with a target that no object could ever be found at. REST gives only a bare 404 for these.
+    fn unserved(&self, target: &Target) -> Option<Status> {
+        let Target { resource, subresource, key, .. } = target;
+        let kinds = self.0.registry.catalog().snapshot();
+        let Some(info) = kinds.find(resource) else {
+            let message = format!("the server has no resource {:?} in {:?}", resource.plural, resource.api_version());
+            return Some(not_served("resource", message));
+        };
+        if !subresource.is_empty() && info.kind.subresource(subresource).is_none() {
+            return Some(not_served("subresource", format!("{resource} have no subresource {subresource:?}")));
+        }
+        (!info.kind.namespaced && !key.namespace.is_empty()).then(|| {
+            Status::bad_request(format_args!("namespace must be empty, because {resource} are not namespaced"))
+        })
     }
 
     /// Creates a Binding or an Eviction for a pod. Returns the resulting revision and any warnings.

@@ -69,7 +69,7 @@ async fn a_failure_has_a_standard_code_and_the_kubernetes_status() {
             Code::ResourceExhausted,
             "RequestEntityTooLarge",
         ),
-        (create("gadgets", json!({})), Code::NotFound, "NotFound"),
+        (create("gadgets", json!({})), Code::Unimplemented, "NotFound"),
         (
             v1::CreateRequest { namespace: String::new(), ..create("configmaps", json!([])) },
             Code::InvalidArgument,
@@ -83,6 +83,28 @@ async fn a_failure_has_a_standard_code_and_the_kubernetes_status() {
     for token in ["", "wrong"] {
         let mut unauthenticated = ApiClient::new(Transport::direct(api.server.router(), token).unwrap());
         assert_eq!(unauthenticated.discover(v1::DiscoverRequest {}).await.unwrap_err().code(), Code::Unauthenticated);
+    }
+}
+
+#[tokio::test]
+async fn only_a_missing_object_is_not_found() {
+    let api = TestCluster::start().await;
+    for (version, plural, subresource, code, message) in [
+        ("v1", "configmaps", "", Code::NotFound, r#"configmaps "a" not found"#),
+        ("v1", "configmap", "", Code::Unimplemented, r#"the server has no resource "configmap" in "v1""#),
+        ("v2", "configmaps", "", Code::Unimplemented, r#"the server has no resource "configmaps" in "v2""#),
+        ("v1", "configmaps", "status", Code::Unimplemented, r#"configmaps have no subresource "status""#),
+        ("v1", "nodes", "", Code::InvalidArgument, "namespace must be empty, because nodes are not namespaced"),
+    ] {
+        let request = v1::GetRequest {
+            resource: Some(v1::Resource { group: String::new(), version: version.into(), plural: plural.into() }),
+            namespace: "default".into(),
+            name: "a".into(),
+            subresource: subresource.into(),
+            ..Default::default()
+        };
+        let error = dial(&api).get(request).await.unwrap_err();
+        assert_eq!((error.code(), error.message()), (code, message));
     }
 }
 

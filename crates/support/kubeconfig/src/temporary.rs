@@ -4,8 +4,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use coracle_kubeconfig::Kubeconfig;
 use tempfile::NamedTempFile;
+
+use crate::Kubeconfig;
 
 /// Writes the kubeconfig to a new file in `dir` that only its owner can read, and returns the file's path.
 pub fn write_kubeconfig(dir: &Path, kubeconfig: &Kubeconfig) -> anyhow::Result<PathBuf> {

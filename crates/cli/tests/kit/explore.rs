@@ -1,5 +1,4 @@
-//! The Rust kit's `Explore`. These tests are in this crate because they need the built `coracle` program.
-#![cfg(test)]
+//! The Rust kit's `Explore`.
 
 use std::fs;
 use std::panic::catch_unwind;
@@ -10,7 +9,8 @@ use coracle::{Exploration, Explore};
 use coracle_api::Clock;
 use rustix::process::{Pid, test_kill_process};
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_coracle");
+use crate::PROGRAM;
+
 const CRASH_AFTER_FIRST_WRITE: &str = "crash:1:patch:1:ConfigMap/app/first";
 
 /// Creates two ConfigMaps once `input` exists, unless the one named by its second argument exists already. If that is
