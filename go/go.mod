@@ -1,0 +1,3 @@
+module coracle
+
+go 1.21

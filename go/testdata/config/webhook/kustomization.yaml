@@ -1,0 +1,5 @@
+resources:
+- manifests.yaml
+- service.yaml
+configurations:
+- kustomizeconfig.yaml
