@@ -123,6 +123,9 @@ pub struct DiscoverResponse {
     /// The Kubernetes release that the server follows, such as "v1.34.3".
     #[prost(string, tag = "2")]
     pub kubernetes_version: ::prost::alloc::string::String,
+    /// The group versions, such as "metrics.k8s.io/v1beta1", whose APIServices do not answer. `resources` lacks theirs.
+    #[prost(string, repeated, tag = "3")]
+    pub stale_group_versions: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
 }
 /// One served version of a resource.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
