@@ -7,8 +7,8 @@ use std::task::{self, Poll};
 
 use anyhow::Context;
 use coracle_client::{Client, Transport};
-use coracle_host::write_kubeconfig;
 use coracle_kubeconfig::Kubeconfig;
+use coracle_kubeconfig::write_kubeconfig;
 use coracle_proto::v1::api_client::ApiClient;
 use coracle_proto::v1::cluster_control_client::ClusterControlClient;
 use coracle_proto::v1::server_control_client::ServerControlClient;

@@ -7,9 +7,9 @@ use futures::future::BoxFuture;
 
 use crate::setup::Setup;
 use crate::{
-    admission_policy, autoscaler, certificates, cluster_role_aggregation, cron_job, daemon_set, deployment, disruption, endpoints,
-    garbage_collector, job, load_balancer, namespace, pod_gc, replica_set, resource_claim, resource_quota, root_ca_publisher,
-    service_account, service_account_token, service_cidr, stateful_set, volume,
+    admission_policy, autoscaler, certificates, cluster_role_aggregation, cron_job, daemon_set, deployment, disruption,
+    endpoints, garbage_collector, job, load_balancer, namespace, pod_gc, replica_set, resource_claim, resource_quota,
+    root_ca_publisher, service_account, service_account_token, service_cidr, stateful_set, volume,
 };
 
 pub(crate) struct Controller {

@@ -5,7 +5,7 @@ use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::RemoveVolumeOptions;
 use coracle_api::{ObjectKey, ResourceId};
 use coracle_client::Client;
-use coracle_objects::storage::SIMULATED_DRIVER;
+use coracle_objects::csi::SIMULATED_DRIVER;
 use coracle_objects::{PersistentVolume, PersistentVolumeClaim, Pod, Resource};
 use serde_json::Value;
 

@@ -251,6 +251,14 @@ impl StreamingRuntime for ExecRuntime {
         Box::pin(async move { streaming::exec(&*self.running(target)?, command).await })
     }
 
+    fn attach<'a>(&'a self, _: StreamTarget<'a>, _: &'a ExecSession) -> RuntimeFuture<'a, ExecProcess<'a>> {
+        Box::pin(async { anyhow::bail!("TODO") })
+    }
+
+    fn usage<'a>(&'a self, _: StreamTarget<'a>) -> RuntimeFuture<'a, coracle_agent::runtime::Usage> {
+        Box::pin(async { anyhow::bail!("TODO") })
+    }
+
     fn port_forward<'a>(&'a self, pod: &'a Pod, port: u16) -> RuntimeFuture<'a, ExecProcess<'a>> {
         Box::pin(async move {
             let sandbox = self.sandbox(&pod.metadata.uid).context("the pod is not running")?;

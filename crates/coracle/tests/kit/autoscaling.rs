@@ -54,7 +54,7 @@ async fn metrics_need_a_node_and_give_way_to_an_api_service() {
     let code = async || api.request("GET", &format!("{METRICS}/nodes")).send().await.code;
     assert_eq!(code().await, 404);
     cluster.add_node(coracle::NewNode::named("added")).await.unwrap();
-    assert_eq!(name(&api.list(&format!("{METRICS}/nodes")).send().await.code]), "added");
+    assert_eq!(name(&api.list(&format!("{METRICS}/nodes")).await[0]), "added");
 
     let service = json!({"namespace": "default", "name": "metrics"});
     let spec = json!({

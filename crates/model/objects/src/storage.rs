@@ -25,9 +25,6 @@ pub const ATTRIBUTES_PROTECTION: &str = "kubernetes.io/vac-protection";
 /// The deprecated annotation for the storage class of a claim or a volume. It takes precedence over `storageClassName`.
 pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
-/// The CSI driver of the volumes that Coracle itself provisions.
-pub const SIMULATED_DRIVER: &str = "simulated.coracle.dev";
-
 /// A request for storage.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

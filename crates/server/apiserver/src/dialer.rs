@@ -9,7 +9,7 @@ mod mapping;
 mod session;
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use coracle_api::ObjectKey;

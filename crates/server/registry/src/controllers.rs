@@ -4,7 +4,7 @@
 pub mod bootstrap;
 pub mod definitions;
 pub mod event_expiry;
-pub mod local_api_services;
 pub mod ip_addresses;
 pub mod kubernetes_service;
+pub mod local_api_services;
 pub mod token_use;

@@ -5,7 +5,7 @@ use coracle_api::{ObjectKey, Result};
 use coracle_client::{Backoff, EventRecorder, Requeue};
 use coracle_objects::csi::SIMULATED_DRIVER;
 use coracle_objects::node::HOSTNAME_LABEL;
-use coracle_objects::storage::{Phase, SELECTED_NODE, SIMULATED_DRIVER, TopologyTerm, VolumeAttributesClass};
+use coracle_objects::storage::{Phase, SELECTED_NODE, TopologyTerm, VolumeAttributesClass};
 use coracle_objects::{Node, PersistentVolume, PersistentVolumeClaim, Resource, StorageClass};
 use serde_json::{Value, json};
 

@@ -138,7 +138,8 @@ impl v1::api_server::Api for ApiService {
             self.0.registry.authorizer().authorize_path(caller.context.user(), "get", "/apis")?;
             let kinds = self.0.registry.catalog().snapshot();
             let resources = kinds.all().map(|info| convert::resource_info(&kinds, info)).collect();
-            Ok(v1::DiscoverResponse { resources, kubernetes_version: KUBERNETES_VERSION.to_owned() })
+            let kubernetes_version = KUBERNETES_VERSION.to_owned();
+            Ok(v1::DiscoverResponse { resources, kubernetes_version, stale_group_versions: Vec::new() })
         })
         .await
     }

@@ -66,8 +66,13 @@ pub(super) async fn handle(call: &RestRequest<'_>, user: &User, path: &[&str]) -
         _ => extensions::fetch(&call.state.aggregator, "/openapi/v2").await,
     };
     // An extension server's document can change at any time, so a document that includes one is not cached.
-    let build =
-        move || if remote.is_empty() { get_or_build(&kinds, &document, descriptions) } else { build(&kinds, &document, descriptions, &remote) };
+    let build = move || {
+        if remote.is_empty() {
+            get_or_build(&kinds, &document, descriptions)
+        } else {
+            build(&kinds, &document, descriptions, &remote)
+        }
+    };
     let bytes = tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
     Ok(Some(Reply::raw(content_type, bytes)))
 }
@@ -105,7 +110,12 @@ fn custom_schema(info: &ResourceInfo) -> Option<Value> {
     Some(schema)
 }
 
-fn build(kinds: &Kinds, document: &Document, descriptions: Option<&str>, remote: &[extensions::RemoteDocument]) -> Bytes {
+fn build(
+    kinds: &Kinds,
+    document: &Document,
+    descriptions: Option<&str>,
+    remote: &[extensions::RemoteDocument],
+) -> Bytes {
     let with_descriptions = |mut built: Value| {
         descriptions.inspect(|descriptions| coracle_openapi::add_descriptions(&mut built, descriptions));
         built

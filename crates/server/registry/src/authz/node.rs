@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use coracle_api::ObjectKey;
 use coracle_objects::Lease;
-use coracle_objects::storage::SIMULATED_DRIVER;
+use coracle_objects::csi::SIMULATED_DRIVER;
 use coracle_store::Record;
 
 pub(crate) use self::usage::token_audiences;
