@@ -6,32 +6,29 @@ mod node;
 pub(crate) mod policy;
 mod rule;
 
-use std::sync::Arc;
-
-use coracle_api::{Details, Reason, ResourceId, Result, Status};
+use coracle_api::{Details, ObjectKey, Reason, ResourceId, Result, Status};
 use coracle_cel::{AccessCheck, Decision};
-use parking_lot::Mutex;
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub(crate) use self::default_roles::default_objects;
 pub(crate) use self::node::{is_node_lease, token_audiences};
-use self::policy::{ParseCache, Policy};
+use self::policy::Policy;
 pub(crate) use self::rule::{AuthorizerAttributes, PolicyRule};
 use crate::attributes::{Target, User, Verb};
 use crate::resources::NAMESPACES;
-use crate::storage::{Reader, RevisionCache};
+use crate::storage::Reader;
 
 /// Decides what each user may do, from the roles and bindings that are stored at that moment.
 pub struct Authorizer {
     reader: Reader,
     /// Whether `--authorization-mode` has `Node`, which lets each node reach its own objects without a role.
     authorizes_nodes: bool,
-    policy: RevisionCache<Policy>,
-    parsed: Mutex<ParseCache>,
+    policy: RwLock<Policy>,
 }
 
 impl Authorizer {
     pub(crate) fn new(reader: Reader, authorizes_nodes: bool) -> Self {
-        Self { reader, authorizes_nodes, policy: RevisionCache::default(), parsed: Mutex::default() }
+        Self { reader, authorizes_nodes, policy: RwLock::new(Policy::new()) }
     }
 
     /// Checks that `caller` may impersonate the name, groups, uid and extras of `requested`, and returns the
@@ -40,9 +37,26 @@ impl Authorizer {
         impersonation::authorize(self, caller, requested)
     }
 
-    /// Returns the RBAC policy, which is rebuilt if a role or a binding has changed.
-    pub(crate) fn policy(&self) -> Arc<Policy> {
-        self.policy.get(&self.reader, &policy::COLLECTIONS, || Policy::read(&self.reader, &mut self.parsed.lock()))
+    /// Returns the RBAC policy as it is stored now. A second call while the guard is held can deadlock.
+    fn policy(&self) -> RwLockReadGuard<'_, Policy> {
+        let policy = self.policy.read();
+        if policy.is_current(&self.reader) {
+            return policy;
+        }
+        drop(policy);
+        let mut policy = self.policy.write();
+        policy.catch_up(&self.reader);
+        RwLockWriteGuard::downgrade(policy)
+    }
+
+    /// Returns the rules of a Role, or of a ClusterRole if the key has no namespace.
+    pub(crate) fn role(&self, key: &ObjectKey) -> Option<Vec<PolicyRule>> {
+        self.policy().role(key).map(<[_]>::to_vec)
+    }
+
+    /// Returns the rules that apply to the user in a namespace, or cluster-wide if `namespace` is empty.
+    pub(crate) fn rules_for(&self, user: &User, namespace: &str) -> Vec<PolicyRule> {
+        self.policy().rules_for(user, namespace).cloned().collect()
     }
 
     fn allows_without_rbac(&self, user: &User, attributes: &AuthorizerAttributes) -> bool {

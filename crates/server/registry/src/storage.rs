@@ -4,6 +4,7 @@
 //! the object has changed. `Storage::guaranteed_update` is the one loop that retries such a write.
 
 pub mod clock;
+mod cursor;
 mod parents;
 mod reader;
 mod revision_cache;
@@ -20,6 +21,7 @@ use coracle_store::{Change, CommitError, Content, Parent, Record, Store, Watch, 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+pub(crate) use self::cursor::Cursor;
 pub use self::reader::Reader;
 pub(crate) use self::revision_cache::RevisionCache;
 pub use self::state::State;
@@ -332,6 +334,11 @@ impl Storage {
     /// Ends the watches of a collection, so that their clients list it again.
     pub(crate) fn end_watches(&self, collection: &str) {
         self.store.end_watches(collection);
+    }
+
+    /// Frees the past versions of a collection's objects.
+    pub(crate) fn compact(&self, collection: &str) {
+        self.store.compact(collection);
     }
 
     /// Ends all watches, finishes the writes under way and releases the back end.

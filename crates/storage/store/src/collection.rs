@@ -39,6 +39,17 @@ pub struct Listing {
     pub remaining: Option<usize>,
 }
 
+/// What a reader needs in order to bring its own view of a collection up to date.
+pub struct Changes {
+    /// The revision of the collection's last change.
+    pub changed_at: Revision,
+    /// Whether the reader must start afresh, because the history does not reach back to its view. The transitions then
+    /// create every current object.
+    pub is_reset: bool,
+    /// Oldest first.
+    pub transitions: Vec<Transition>,
+}
+
 /// Everything that the store holds for one resource.
 #[derive(Default)]
 pub(crate) struct Collection {
@@ -53,6 +64,19 @@ impl Collection {
         self.records.replace(transition.before.as_deref(), transition.after());
         self.watchers.notify(&transition);
         self.history.push(transition, max_history_bytes);
+    }
+
+    /// Returns what has changed since the collection's change at `seen`.
+    pub(crate) fn changes(&self, seen: Option<Revision>) -> Changes {
+        let changed_at = self.history.last_revision();
+        let recent = seen.filter(|seen| *seen <= changed_at).and_then(|seen| self.history.since(seen).ok());
+        let is_reset = recent.is_none();
+        let creation = |record| Transition { before: None, record, deleted: false };
+        let transitions = match recent {
+            Some(recent) => recent.cloned().collect(),
+            None => self.records.all(None).into_iter().map(creation).collect(),
+        };
+        Changes { changed_at, is_reset, transitions }
     }
 
     /// Lists at `revision`, by undoing the changes that came after it.

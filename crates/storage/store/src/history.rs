@@ -73,6 +73,11 @@ impl History {
         }
     }
 
+    /// Drops every transition.
+    pub(crate) fn compact(&mut self) {
+        *self = Self::starting_at(self.last_revision());
+    }
+
     /// Returns the changes after `revision`, oldest first, or an error if any of them has been dropped.
     pub(crate) fn since(&self, revision: Revision) -> Result<impl Iterator<Item = &Transition>, ReadError> {
         if revision < self.compacted_revision {

@@ -101,6 +101,12 @@ impl Index {
         }
     }
 
+    pub(crate) fn compact(&mut self, collection: &str) {
+        if let Some(collection) = self.collections.get_mut(collection) {
+            collection.history.compact();
+        }
+    }
+
     /// Ends every watch, including those that start later.
     pub(crate) fn close(&mut self) {
         self.is_closed = true;

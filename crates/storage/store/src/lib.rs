@@ -38,7 +38,7 @@ mod write_queue;
 mod writer;
 
 pub use backend::{Backend, CollectionSnapshot, Mutation, Snapshot};
-pub use collection::{Listing, Page};
+pub use collection::{Changes, Listing, Page};
 pub use config::Config;
 pub use dump::Dump;
 pub use error::{CommitError, ReadError};

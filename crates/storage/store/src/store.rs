@@ -9,7 +9,7 @@ use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 use prometheus_client::metrics::histogram::Histogram;
 
 use crate::backend::{Backend, Snapshot};
-use crate::collection::{Collection, Listing, Page};
+use crate::collection::{Changes, Collection, Listing, Page};
 use crate::config::Config;
 use crate::delivery::DeliveryTracker;
 use crate::dump::Dump;
@@ -70,6 +70,11 @@ impl Store {
     /// Returns the revision of the collection's last change, or 0 if it has never changed.
     pub fn changed_at(&self, collection: &str) -> Revision {
         self.index.read().collection(collection).map(|found| found.history.last_revision()).unwrap_or_default()
+    }
+
+    /// Returns the changes to a collection since `seen`, which is the `changed_at` of the caller's previous call.
+    pub fn changes(&self, collection: &str, seen: Option<Revision>) -> Changes {
+        self.index.read().collection(collection).unwrap_or(&Collection::default()).changes(seen)
     }
 
     /// Returns the current version of an object.
@@ -183,6 +188,11 @@ impl Store {
     /// Ends the collection's watches. Each still returns the events that it has queued.
     pub fn end_watches(&self, collection: &str) {
         self.index.write().end_watches(collection);
+    }
+
+    /// Frees the collection's history. A list or a watch from before its last change has expired afterwards.
+    pub fn compact(&self, collection: &str) {
+        self.index.write().compact(collection);
     }
 
     /// Finishes the queued commits, ends all watches and closes the back end. Reads still work afterwards.

@@ -124,3 +124,22 @@ async fn a_writer_waits_until_a_watcher_has_read_its_change_but_only_once_for_on
     create_pods(&store, 2..3).await;
     assert_eq!(store.wait_for_delivery(long_timeout).now_or_never(), Some(()));
 }
+
+#[tokio::test]
+async fn a_reader_gets_only_the_new_changes_until_the_history_is_compacted() {
+    let store = store_with_pods(Config::default(), 2).await;
+    let read = |seen| {
+        let changes = store.changes(PODS, seen);
+        (changes.is_reset, changes.transitions.len())
+    };
+    assert_eq!(read(None), (true, 2));
+    let seen = store.changed_at(PODS);
+    assert_eq!(read(Some(seen)), (false, 0));
+    create_pods(&store, 2..3).await;
+    assert_eq!(read(Some(seen)), (false, 1));
+
+    store.compact(PODS);
+    assert_eq!(read(Some(seen)), (true, 3));
+    assert_eq!(read(Some(store.changed_at(PODS))), (false, 0));
+    assert!(matches!(store.watch(PODS, Filter::default(), seen), Err(ReadError::Expired { .. })));
+}

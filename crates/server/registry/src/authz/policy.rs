@@ -1,20 +1,21 @@
 //! The RBAC policy: all roles and bindings, indexed by user and by group.
 
-mod parse_cache;
+mod parse;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use coracle_api::ObjectKey;
-use coracle_store::Record;
+use coracle_store::{Changes, Record};
 use foldhash::HashMap;
 use serde::Deserialize;
 
-pub(super) use self::parse_cache::ParseCache;
+use self::parse::parse;
 use super::rule::PolicyRule;
 use crate::attributes::User;
 use crate::authz::AuthorizerAttributes;
-use crate::storage::Reader;
+use crate::storage::{Cursor, Reader};
 
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 pub(crate) const COLLECTIONS: [&str; 4] = [
@@ -60,13 +61,13 @@ impl RbacObject {
     }
 }
 
-/// The grant of an existing role to one subject of a binding.
+/// The grant of a role, which need not exist, to one subject of a binding.
 pub(crate) struct Grant {
     /// The binding's record, which has its namespace and name.
     record: Arc<Record>,
     binding: Arc<RbacObject>,
     subject: usize,
-    role: Arc<RbacObject>,
+    role: ObjectKey,
 }
 
 impl fmt::Display for Grant {
@@ -90,59 +91,130 @@ impl fmt::Display for Grant {
     }
 }
 
-/// A snapshot of all roles and bindings.
-#[derive(Default)]
+/// The grants to one subject, by the namespace and then the name of their binding.
+type Grants = HashMap<String, BTreeMap<String, Grant>>;
+
+/// All roles and bindings. A change to one of them costs the same however many there are.
 pub(crate) struct Policy {
+    /// In the order of [`COLLECTIONS`].
+    cursors: [Cursor; 4],
     roles: HashMap<ObjectKey, Arc<RbacObject>>,
-    grants_by_user: HashMap<String, Vec<Grant>>,
-    grants_by_group: HashMap<String, Vec<Grant>>,
+    grants_by_user: HashMap<String, Grants>,
+    grants_by_group: HashMap<String, Grants>,
 }
 
 impl Policy {
-    pub(crate) fn read(reader: &Reader, parsed: &mut ParseCache) -> Self {
-        let mut policy = Self::default();
-        let records: Vec<_> = COLLECTIONS.iter().flat_map(|collection| reader.all(collection, None)).collect();
-        // `COLLECTIONS` lists roles before bindings, so a binding's role has already been inserted.
-        for (record, stored) in records.iter().zip(parsed.parse_all(&records)) {
-            if stored.role_ref.name.is_empty() {
-                policy.roles.insert(record.key.clone(), stored);
-            } else if let Some(role) = policy.roles.get(&stored.role_ref.role_key(&record.key.namespace)) {
-                for (index, subject) in stored.subjects.iter().enumerate() {
-                    let grants = match subject.kind.as_str() {
-                        "Group" => policy.grants_by_group.entry(subject.name.clone()),
-                        "ServiceAccount" => policy.grants_by_user.entry(
-                            User::service_account(subject.namespace_or_default(&record.key), &subject.name).name,
-                        ),
-                        _ => policy.grants_by_user.entry(subject.name.clone()),
-                    };
-                    let record = record.clone();
-                    let binding = stored.clone();
-                    let role = role.clone();
-                    grants.or_default().push(Grant { record, binding, subject: index, role });
-                }
-            }
+    pub(super) fn new() -> Self {
+        Self {
+            cursors: COLLECTIONS.map(Cursor::new),
+            roles: HashMap::default(),
+            grants_by_user: HashMap::default(),
+            grants_by_group: HashMap::default(),
         }
-        policy
     }
 
-    pub(crate) fn role(&self, key: &ObjectKey) -> Option<&[PolicyRule]> {
+    pub(super) fn is_current(&self, reader: &Reader) -> bool {
+        self.cursors.iter().all(|cursor| cursor.is_current(reader))
+    }
+
+    /// Applies the changes that have been stored since the last call.
+    pub(super) fn catch_up(&mut self, reader: &Reader) {
+        let mut changes = self.read_changes(reader);
+        if changes.iter().any(|each| each.is_reset) && !changes.iter().all(|each| each.is_reset) {
+            self.cursors = COLLECTIONS.map(Cursor::new);
+            changes = self.read_changes(reader);
+        }
+        let [cluster_roles, roles, cluster_bindings, bindings] = changes;
+        if roles.is_reset {
+            self.roles.clear();
+            self.grants_by_user.clear();
+            self.grants_by_group.clear();
+        }
+        for transition in cluster_roles.transitions.iter().chain(&roles.transitions) {
+            match transition.after() {
+                Some(role) => self.roles.insert(role.key.clone(), parse(role)),
+                None => self.roles.remove(&transition.record.key),
+            };
+        }
+        for transition in cluster_bindings.transitions.iter().chain(&bindings.transitions) {
+            if let Some(before) = &transition.before {
+                self.remove_binding(before);
+            }
+            if let Some(after) = transition.after() {
+                self.add_binding(after);
+            }
+        }
+    }
+
+    fn read_changes(&mut self, reader: &Reader) -> [Changes; 4] {
+        self.cursors.each_mut().map(|cursor| cursor.advance(reader))
+    }
+
+    /// Returns the index that has this subject of a binding, and the subject's name in it.
+    fn index_of(&mut self, subject: &Reference, binding: &ObjectKey) -> (&mut HashMap<String, Grants>, String) {
+        match subject.kind.as_str() {
+            "Group" => (&mut self.grants_by_group, subject.name.clone()),
+            "ServiceAccount" => {
+                let account = User::service_account(subject.namespace_or_default(binding), &subject.name);
+                (&mut self.grants_by_user, account.name)
+            }
+            _ => (&mut self.grants_by_user, subject.name.clone()),
+        }
+    }
+
+    fn add_binding(&mut self, record: &Arc<Record>) {
+        let binding = parse(record);
+        let key = &record.key;
+        for (position, subject) in binding.subjects.iter().enumerate() {
+            let (index, name) = self.index_of(subject, key);
+            let in_namespace = index.entry(name).or_default().entry(key.namespace.clone()).or_default();
+            in_namespace.entry(key.name.clone()).or_insert_with(|| Grant {
+                record: record.clone(),
+                binding: binding.clone(),
+                subject: position,
+                role: binding.role_ref.role_key(&key.namespace),
+            });
+        }
+    }
+
+    fn remove_binding(&mut self, record: &Record) {
+        let key = &record.key;
+        for subject in &parse(record).subjects {
+            let (index, name) = self.index_of(subject, key);
+            let Some(grants) = index.get_mut(&name) else { continue };
+            let Some(in_namespace) = grants.get_mut(&key.namespace) else { continue };
+            in_namespace.remove(&key.name);
+            if in_namespace.is_empty() {
+                grants.remove(&key.namespace);
+            }
+            if grants.is_empty() {
+                index.remove(&name);
+            }
+        }
+    }
+
+    pub(super) fn role(&self, key: &ObjectKey) -> Option<&[PolicyRule]> {
         self.roles.get(key).map(|role| role.rules())
     }
 
-    fn grants<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a Grant> {
-        let group_grants = user.groups.iter().filter_map(|group| self.grants_by_group.get(group));
-        let all = self.grants_by_user.get(&user.name).into_iter().chain(group_grants).flatten();
-        all.filter(move |grant| grant.record.key.namespace.is_empty() || grant.record.key.namespace == namespace)
+    /// Returns the user's grants that hold in a namespace, each with the rules of its role.
+    fn grants<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = (&'a Grant, &'a [PolicyRule])> {
+        let of_groups = user.groups.iter().filter_map(|group| self.grants_by_group.get(group));
+        let of_subjects = self.grants_by_user.get(&user.name).into_iter().chain(of_groups);
+        let by_scope = of_subjects.flat_map(move |grants| {
+            grants.get("").into_iter().chain(grants.get(namespace).filter(|_| !namespace.is_empty()))
+        });
+        by_scope.flat_map(BTreeMap::values).filter_map(|grant| Some((grant, self.role(&grant.role)?)))
     }
 
     /// Returns the rules that apply to the user in a namespace, or cluster-wide if `namespace` is empty.
-    pub(crate) fn rules_for<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a PolicyRule> {
-        self.grants(user, namespace).flat_map(|grant| grant.role.rules())
+    pub(super) fn rules_for<'a>(&'a self, user: &'a User, namespace: &'a str) -> impl Iterator<Item = &'a PolicyRule> {
+        self.grants(user, namespace).flat_map(|(_, rules)| rules)
     }
 
     /// Returns the first grant that allows the user to do this.
-    pub(crate) fn find_grant<'a>(&'a self, user: &'a User, attributes: &AuthorizerAttributes<'a>) -> Option<&'a Grant> {
-        self.grants(user, attributes.namespace)
-            .find(|grant| grant.role.rules().iter().any(|rule| rule.allows(attributes)))
+    pub(super) fn find_grant<'a>(&'a self, user: &'a User, attributes: &AuthorizerAttributes<'a>) -> Option<&'a Grant> {
+        let mut grants = self.grants(user, attributes.namespace);
+        grants.find(|(_, rules)| rules.iter().any(|rule| rule.allows(attributes))).map(|(grant, _)| grant)
     }
 }

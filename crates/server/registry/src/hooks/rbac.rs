@@ -64,7 +64,6 @@ impl KindHooks for RbacHooks {
         if user.is_privileged() {
             return Ok(());
         }
-        let policy = self.authorizer.policy();
         let written = RbacObject::deserialize(object).map_err(Status::bad_request)?;
         let is_allowed = |verb, resource, name| {
             self.authorizer.allows(
@@ -82,13 +81,10 @@ impl KindHooks for RbacHooks {
             if is_allowed("bind", &roles.plural, &role.name) {
                 return Ok(());
             }
-            policy
-                .role(&role)
-                .ok_or_else(|| Status {
-                    message: format!("{roles} {:?} not found", role.name),
-                    ..Status::not_found(resource, &role.name)
-                })?
-                .to_vec()
+            self.authorizer.role(&role).ok_or_else(|| Status {
+                message: format!("{roles} {:?} not found", role.name),
+                ..Status::not_found(resource, &role.name)
+            })?
         } else if is_allowed("escalate", &resource.plural, &request.key.name) {
             return Ok(());
         } else if [Some(object), old].into_iter().flatten().any(|role| !role["aggregationRule"].is_null()) {
@@ -106,7 +102,7 @@ impl KindHooks for RbacHooks {
                 "granting more than {MAX_PERMISSIONS} permissions needs the escalate or bind verb"
             )));
         }
-        let held: Vec<&PolicyRule> = policy.rules_for(user, namespace).collect();
+        let held = self.authorizer.rules_for(user, namespace);
         let missing = permissions.into_iter().filter(|permission| !held.iter().any(|rule| rule.allows(permission)));
         let missing: Vec<String> = missing
             .take(MAX_LISTED)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result, Revision};
 use coracle_json::Value;
-use coracle_store::{CommitError, Dump, Filter, Listing, Page, ReadError, Record, Store, Watch};
+use coracle_store::{Changes, CommitError, Dump, Filter, Listing, Page, ReadError, Record, Store, Watch};
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::watch;
 
@@ -29,6 +29,10 @@ impl Reader {
     /// The revision of the newest commit that changed this collection.
     pub fn changed_at(&self, collection: &str) -> Revision {
         self.store.changed_at(collection)
+    }
+
+    pub(super) fn changes(&self, collection: &str, seen: Option<Revision>) -> Changes {
+        self.store.changes(collection, seen)
     }
 
     /// One record, unparsed.

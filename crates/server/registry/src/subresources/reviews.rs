@@ -55,9 +55,8 @@ fn status(pipeline: &Pipeline, request: &Request, review: &Value) -> Result<Valu
 
 fn list_rules(pipeline: &Pipeline, user: &User, spec: &Value) -> Result<Value> {
     let namespace = spec["namespace"].as_str().ok_or_else(|| Status::bad_request("spec.namespace is required"))?;
-    let policy = pipeline.authorizer.policy();
     let (resource_rules, non_resource_rules): (Vec<_>, Vec<_>) =
-        policy.rules_for(user, namespace).partition(|rule| rule.non_resource_urls.is_empty());
+        pipeline.authorizer.rules_for(user, namespace).into_iter().partition(|rule| rule.non_resource_urls.is_empty());
     Ok(
         json!({"resourceRules": resource_rules, "nonResourceRules": non_resource_rules, "incomplete": user.as_node().is_some()}),
     )

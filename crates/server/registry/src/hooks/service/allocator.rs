@@ -1,12 +1,13 @@
 //! Allocates cluster IPs from the ServiceCIDRs, and node ports. The stored Services are the record of what is
 //! allocated, so a restart loses nothing. An IPAddress that a user has made holds its address too.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use coracle_api::{Cause, ObjectKey, Reason, Result, Revision, Status};
+use coracle_api::{Cause, ObjectKey, Reason, Result, Status};
 use coracle_json::Value;
 use coracle_kinds::{ValueExt, parse_ip};
 use coracle_objects::network::{self, IP_ADDRESSES, ServiceCIDR};
@@ -16,7 +17,7 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 
 use crate::object::Metadata;
-use crate::storage::{CommitGuard, Reader, RevisionCache};
+use crate::storage::{CommitGuard, Cursor, Reader, RevisionCache};
 
 /// A cluster IP or a node port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,10 +26,10 @@ enum Address {
     Port(u16),
 }
 
-#[derive(Default)]
 struct AllocatedSet {
-    /// The addresses of each stored Service, by its revision, so that each Service is parsed once.
-    stored: HashMap<Revision, Vec<Address>>,
+    services: Cursor,
+    /// How many times the stored Services name each address. The TCP and the UDP port of a Service can share one.
+    stored: HashMap<Address, usize>,
     /// The addresses that are reserved by writes in progress.
     reserved: HashSet<Address>,
     /// The ranges of the ServiceCIDRs in a snapshot that is being restored.
@@ -78,13 +79,34 @@ fn addresses(service: &Value) -> Vec<Address> {
 }
 
 impl AllocatedSet {
-    fn taken(&mut self, reader: &Reader) -> HashSet<Address> {
-        let mut known = std::mem::take(&mut self.stored);
-        for record in reader.all("services", None) {
-            let parse = || addresses(&serde_json::from_slice(&record.body).unwrap_or_default());
-            self.stored.insert(record.revision, known.remove(&record.revision).unwrap_or_else(parse));
+    fn new() -> Self {
+        let services = Cursor::new("services");
+        Self { services, stored: HashMap::new(), reserved: HashSet::new(), imported_ranges: Vec::new() }
+    }
+
+    fn catch_up(&mut self, reader: &Reader) {
+        let changes = self.services.advance(reader);
+        if changes.is_reset {
+            self.stored.clear();
         }
-        self.stored.values().flatten().chain(&self.reserved).copied().collect()
+        let addresses_of = |record: &Arc<Record>| addresses(&serde_json::from_slice(&record.body).unwrap_or_default());
+        for transition in changes.transitions {
+            for address in transition.before.iter().flat_map(addresses_of) {
+                if let Entry::Occupied(mut count) = self.stored.entry(address) {
+                    *count.get_mut() -= 1;
+                    if *count.get() == 0 {
+                        count.remove();
+                    }
+                }
+            }
+            for address in transition.after().into_iter().flat_map(addresses_of) {
+                *self.stored.entry(address).or_default() += 1;
+            }
+        }
+    }
+
+    fn contains(&self, address: Address) -> bool {
+        self.stored.contains_key(&address) || self.reserved.contains(&address)
     }
 }
 
@@ -94,7 +116,7 @@ struct Allocation<'a> {
     /// The ranges from which cluster IPs come, in the order in which they are used.
     ranges: Vec<IpNet>,
     /// The addresses that stored Services and writes in progress have.
-    taken: HashSet<Address>,
+    taken: &'a AllocatedSet,
     /// The addresses that this Service had before the write. It may keep them even if the ranges have changed since.
     previous: Vec<Address>,
     /// The addresses that this Service will have after the write.
@@ -103,18 +125,20 @@ struct Allocation<'a> {
 
 impl Allocator {
     pub(super) fn new(reader: Reader, server_ip: Option<IpAddr>, ports: RangeInclusive<u16>) -> Self {
-        Self { reader, server_ip, ports, ready_ranges: RevisionCache::default(), allocated: Arc::default() }
+        let allocated = Arc::new(Mutex::new(AllocatedSet::new()));
+        Self { reader, server_ip, ports, ready_ranges: RevisionCache::default(), allocated }
     }
 
     /// Checks the addresses that a Service asks for, and fills in those that it needs and lacks. The first `fixed_ips`
     /// cluster IPs are not checked.
     pub(super) fn allocate(&self, service: &mut Value, old: Option<&Value>, fixed_ips: usize) -> Result<Reservation> {
         let mut allocated = self.allocated.lock();
+        allocated.catch_up(&self.reader);
         let name = service.name().to_owned();
         let mut allocation = Allocation {
             allocator: self,
             ranges: self.ready_ranges().iter().chain(&allocated.imported_ranges).copied().collect(),
-            taken: allocated.taken(&self.reader),
+            taken: &allocated,
             previous: old.map(addresses).unwrap_or_default(),
             wanted: addresses(service),
         };
@@ -155,7 +179,7 @@ impl Allocator {
 
 impl Allocation<'_> {
     fn is_taken(&self, address: Address) -> bool {
-        self.taken.contains(&address) || matches!(address, Address::Ip(ip) if self.allocator.is_held_by_user(ip))
+        self.taken.contains(address) || matches!(address, Address::Ip(ip) if self.allocator.is_held_by_user(ip))
     }
 
     fn is_in_range(&self, ip: IpAddr) -> bool {
