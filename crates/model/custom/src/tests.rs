@@ -28,7 +28,7 @@ fn write(kind: &Kind, mut object: Value, old: Option<&Value>, target: WriteTarge
 fn stored(crd: Value, others: &[Value]) -> Value {
     let (mut crd, causes) = write(&definition_kind(), crd, None, WriteTarget::Main);
     assert_eq!(causes, []);
-    crd["status"] = compute_status(&crd, others, Time::default());
+    crd["status"] = compute_status(&crd, &Vec::from_iter(others), Time::default());
     crd
 }
 

@@ -13,7 +13,7 @@ use super::conversion::has_invalid_ca_bundle;
 const CLEANUP_FINALIZER: &str = "customresourcecleanup.apiextensions.k8s.io";
 
 /// Returns the `status` that a CRD should have. Of the other CRDs in its group, only `status.acceptedNames` is read.
-pub fn compute_status(crd: &Value, others_in_group: &[Value], now: Time) -> Value {
+pub fn compute_status(crd: &Value, others_in_group: &[&Value], now: Time) -> Value {
     let mut status = crd.at("status").clone();
     let conflict = accept_names(crd.at("spec.names"), &mut status, others_in_group);
     let mut set =
@@ -77,7 +77,7 @@ pub fn finish_deletion(crd: &mut Value, now: Time) -> bool {
 }
 
 /// Accepts each requested name that no other CRD uses. Returns the reason and the name of the last conflict.
-fn accept_names<'a>(wanted: &'a Value, status: &mut Value, others: &[Value]) -> Option<(&'static str, &'a str)> {
+fn accept_names<'a>(wanted: &'a Value, status: &mut Value, others: &[&Value]) -> Option<(&'static str, &'a str)> {
     const RESOURCES: &[&str] = &["plural", "singular", "shortNames"];
     const KINDS: &[&str] = &["kind", "listKind"];
     fn names<'v>(all: &'v Value, field: &str) -> impl Iterator<Item = &'v str> + use<'v> {
@@ -93,12 +93,12 @@ fn accept_names<'a>(wanted: &'a Value, status: &mut Value, others: &[Value]) -> 
         ("listKind", KINDS, "ListKindConflict"),
         ("categories", &[], ""),
     ] {
-        let taken = others.iter().flat_map(|other| {
-            competing_fields.iter().flat_map(|competing_field| names(other.at("status.acceptedNames"), competing_field))
-        });
-        let taken: HashSet<&str> = taken.collect();
+        let is_taken = |name: &str| {
+            let mut accepted = others.iter().map(|other| &other["status"]["acceptedNames"]);
+            accepted.any(|all| competing_fields.iter().any(|field| names(all, field).any(|each| each == name)))
+        };
         let own: HashSet<&str> = names(status.at("acceptedNames"), field).collect();
-        match names(wanted, field).find(|name| taken.contains(name) && !own.contains(name)) {
+        match names(wanted, field).find(|name| !own.contains(name) && is_taken(name)) {
             Some(name) => conflict = Some((reason, name)),
             None => accepted.restore(field, wanted),
         }

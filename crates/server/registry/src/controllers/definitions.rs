@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use coracle_api::{Clock, ObjectKey, Result, Revision};
 use coracle_custom::{DEFINITIONS, Definition, compute_status, has_condition, version_priority};
-use coracle_json::{Value, json};
+use coracle_json::Value;
 use coracle_kinds::Kind;
 use coracle_store::{Filter, Watch, WatchEnd};
 use tokio_util::task::AbortOnDropHandle;
@@ -33,8 +33,10 @@ pub fn start(registry: Arc<Registry>) -> impl Future<Output = ()> + Send {
 struct DefinitionController {
     registry: Arc<Registry>,
     known: BTreeMap<String, DefinitionState>,
-    /// The API groups in which the status of a definition may be out of date.
-    dirty_groups: BTreeSet<String>,
+    /// The definitions whose status may be out of date.
+    dirty: BTreeSet<String>,
+    /// The definitions that want a name which another has. A change in their group may free it.
+    conflicting: BTreeSet<String>,
     /// Whether this server deletes the objects of terminating definitions. Only the leader does.
     runs_finalizer: bool,
 }
@@ -62,12 +64,18 @@ fn group_of(name: &str) -> &str {
 
 impl DefinitionController {
     fn new(registry: Arc<Registry>) -> Self {
-        Self { registry, known: BTreeMap::new(), dirty_groups: BTreeSet::new(), runs_finalizer: true }
+        Self {
+            registry,
+            known: BTreeMap::new(),
+            dirty: BTreeSet::new(),
+            conflicting: BTreeSet::new(),
+            runs_finalizer: true,
+        }
     }
 
     async fn run(&mut self, mut changes: Watch) {
         loop {
-            self.sync_dirty_groups().await;
+            self.sync_dirty().await;
             let clock = Clock::system();
             tokio::select! {
                 change = changes.next() => match change {
@@ -75,7 +83,7 @@ impl DefinitionController {
                     Err(WatchEnd::Lagged) => changes = self.relist(),
                     Err(WatchEnd::Closed) => return,
                 },
-                () = clock.sleep(RETRY_DELAY), if !self.dirty_groups.is_empty() => {}
+                () = clock.sleep(RETRY_DELAY), if !self.dirty.is_empty() => {}
             }
         }
     }
@@ -99,13 +107,15 @@ impl DefinitionController {
         if stored.as_ref().map(Object::revision) == self.known.get(name).map(|known| known.revision) {
             return;
         }
-        self.dirty_groups.insert(group_of(name).to_owned());
+        self.mark_dirty(name);
         match stored.and_then(|stored| Some((stored.revision(), stored.value().ok()?))) {
             Some((revision, crd)) => self.install(revision, crd),
             None => {
+                self.conflicting.remove(name);
                 if self.known.remove(name).is_some_and(|gone| gone.installed.is_some()) {
                     self.update_catalog();
                     self.registry.storage().end_watches(name);
+                    self.registry.storage().compact(name);
                 }
             }
         }
@@ -156,6 +166,11 @@ impl DefinitionController {
         let differs = changed
             || terminating != without_versions.deletion_time().is_some()
             || is_established != has_condition(&without_versions, "Established");
+        if has_condition(&crd, "NamesAccepted") {
+            self.conflicting.remove(&name);
+        } else {
+            self.conflicting.insert(name.clone());
+        }
         crd["spec"]["versions"].take();
         self.known.insert(name.clone(), DefinitionState { revision, without_versions: crd, installed, cleanup });
         if differs {
@@ -176,36 +191,37 @@ impl DefinitionController {
         self.registry.catalog().set_custom(all);
     }
 
-    async fn sync_dirty_groups(&mut self) {
-        for group in std::mem::take(&mut self.dirty_groups) {
-            let members: Vec<String> = self.known.keys().filter(|name| group_of(name) == group).cloned().collect();
-            // When one definition's accepted names change, names that another is waiting for can become free, so this
-            // repeats until nothing changes.
-            while self.sync_group(&members).await {}
-        }
+    /// Marks a definition that has changed, and those that may be waiting for one of its names.
+    fn mark_dirty(&mut self, name: &str) {
+        self.dirty.insert(name.to_owned());
+        self.dirty.extend(self.conflicting.iter().filter(|other| group_of(other) == group_of(name)).cloned());
     }
 
-    /// Updates the status of each definition in a group, and returns whether any status was written.
-    async fn sync_group(&mut self, group: &[String]) -> bool {
-        let mut wrote = false;
-        for name in group {
-            wrote |= self.sync_status(name, group).await.unwrap_or_else(|error| {
-                tracing::debug!(%name, %error, "cannot write a definition's status yet");
-                self.dirty_groups.insert(group_of(name).to_owned());
-                false
-            });
+    /// Updates the status of each dirty definition. Those whose write fails stay dirty.
+    async fn sync_dirty(&mut self) {
+        let mut failed = BTreeSet::new();
+        while let Some(name) = self.dirty.pop_first() {
+            if failed.contains(&name) {
+                continue;
+            }
+            match self.sync_status(&name).await {
+                Ok(true) => self.mark_dirty(&name),
+                Ok(false) => {}
+                Err(error) => {
+                    tracing::debug!(%name, %error, "cannot write a definition's status yet");
+                    failed.insert(name);
+                }
+            }
         }
-        wrote
+        self.dirty = failed;
     }
 
     /// Writes one definition's status if it is out of date, and returns whether it did.
-    async fn sync_status(&mut self, name: &str, group: &[String]) -> Result<bool> {
+    async fn sync_status(&mut self, name: &str) -> Result<bool> {
         self.refresh(name);
         let Some(known) = self.known.get(name) else { return Ok(false) };
-        let others = group.iter().filter(|other| *other != name).filter_map(|other| self.known.get(other));
-        let others: Vec<Value> = others
-            .map(|other| json!({"status": {"acceptedNames": other.without_versions["status"]["acceptedNames"]}}))
-            .collect();
+        let others = self.known.iter().filter(|(other, _)| *other != name && group_of(other) == group_of(name));
+        let others: Vec<&Value> = others.map(|(_, other)| &other.without_versions).collect();
         let status = compute_status(&known.without_versions, &others, self.registry.clock().now());
         if status == known.without_versions["status"] {
             return Ok(false);
