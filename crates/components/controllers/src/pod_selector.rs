@@ -1,6 +1,7 @@
 //! The base of the controllers whose objects select pods without owning them: Services and PodDisruptionBudgets.
 //!
-//! Selectors and pods are both indexed by label, so that neither has to be scanned when the other changes.
+//! Selectors and pods are both indexed by label, so that neither has to be scanned when the other changes. The selectors
+//! form a trie of all their labels, since thousands of them may share any one label.
 
 use std::sync::Arc;
 
@@ -23,16 +24,25 @@ fn label_index_value(namespace: &str, (name, value): (&String, &String)) -> Stri
     [namespace, "/", name, "=", value].concat()
 }
 
-/// Returns the value under which a selector is indexed: one of the labels that it requires, or else its namespace.
-fn index_value<S: PodSelector>(selector: &S) -> Option<String> {
-    let namespace = &selector.meta().namespace;
-    Some(
-        selector
-            .required_labels()?
-            .iter()
-            .next()
-            .map_or_else(|| namespace.clone(), |label| label_index_value(namespace, label)),
-    )
+/// Returns the path that has one more label than `path`. A selector's path is its namespace and then the labels that
+/// it requires, in the order of their names.
+fn extend_path(path: &str, (name, value): (&String, &String)) -> String {
+    [path, ",", name, "=", value].concat()
+}
+
+fn path_of<S: PodSelector>(selector: &S) -> Option<String> {
+    let labels = selector.required_labels()?.iter();
+    Some(labels.fold(selector.meta().namespace.clone(), |path, label| extend_path(&path, label)))
+}
+
+/// Returns a selector's path and every prefix of it.
+fn prefixes_of<S: PodSelector>(selector: &S) -> Vec<String> {
+    let Some(labels) = selector.required_labels() else { return Vec::new() };
+    let mut prefixes = vec![selector.meta().namespace.clone()];
+    for (position, label) in labels.iter().enumerate() {
+        prefixes.push(extend_path(&prefixes[position], label));
+    }
+    prefixes
 }
 
 fn pod_index_values(pod: &Pod) -> Vec<String> {
@@ -44,7 +54,8 @@ pub(crate) struct SelectorController<S> {
     pub(crate) objects: CachedClient<S>,
     pub(crate) pods: Informer<Pod>,
     pub(crate) queue: WorkQueue,
-    by_label: Index<S>,
+    by_path: Index<S>,
+    by_prefix: Index<S>,
     pods_by_label: Index<Pod>,
 }
 
@@ -52,31 +63,40 @@ impl<S: PodSelector> SelectorController<S> {
     pub(crate) fn new(context: &Context, controller: &'static str) -> Self {
         let objects = CachedClient::<S>::new(context);
         let pods = context.informers.of::<Pod>();
-        let by_label = objects.index("anchor", |selector| index_value(selector).into_iter().collect());
+        let by_path = objects.index("selector", |selector| path_of(selector).into_iter().collect());
+        let by_prefix = objects.index("selector-prefix", prefixes_of);
         let pods_by_label = pods.index("label", pod_index_values);
-        Self { objects, pods, queue: context.queue(controller), by_label, pods_by_label }
+        Self { objects, pods, queue: context.queue(controller), by_path, by_prefix, pods_by_label }
     }
 
     /// Returns a function that queues every object that selects a pod.
     pub(crate) fn enqueuer(&self) -> impl Fn(&Pod) + Send + 'static {
-        let by_label = self.by_label.clone();
+        let by_path = self.by_path.clone();
+        let by_prefix = self.by_prefix.clone();
         let queue = self.queue.clone();
         move |pod| {
-            if by_label.is_empty() {
+            if by_prefix.count(&pod.metadata.namespace) == 0 {
                 return;
             }
-            let index_values = pod_index_values(pod).into_iter().chain([pod.metadata.namespace.clone()]);
-            let selecting = index_values.flat_map(|index_value| by_label.get(&index_value));
+            let mut paths = vec![pod.metadata.namespace.clone()];
+            for label in &pod.metadata.labels {
+                let longer = paths.iter().map(|path| extend_path(path, label));
+                let longer: Vec<String> = longer.filter(|path| by_prefix.count(path) > 0).collect();
+                paths.extend(longer);
+            }
+            let selecting = paths.iter().flat_map(|path| by_path.get(path));
             selecting.filter(|each| each.selects(&pod.metadata.labels)).for_each(|each| queue.add(each.key()));
         }
     }
 
     /// Returns the pods that `selector` selects, ordered by name.
     pub(crate) fn pods_of(&self, selector: &S) -> Vec<Arc<Pod>> {
-        let mut pods = match index_value(selector) {
-            None => Vec::new(),
-            Some(index_value) if index_value == selector.meta().namespace => self.pods.in_namespace(&index_value),
-            Some(index_value) => self.pods_by_label.get(&index_value),
+        let Some(labels) = selector.required_labels() else { return Vec::new() };
+        let namespace = &selector.meta().namespace;
+        let index_values = labels.iter().map(|label| label_index_value(namespace, label));
+        let mut pods = match index_values.min_by_key(|index_value| self.pods_by_label.count(index_value)) {
+            Some(rarest) => self.pods_by_label.get(&rarest),
+            None => self.pods.in_namespace(namespace),
         };
         pods.retain(|pod| selector.selects(&pod.metadata.labels));
         pods
