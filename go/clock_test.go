@@ -116,6 +116,10 @@ func TestAnAdvanceSkipsAQueuesDelays(t *testing.T) {
 				worked <- log
 				return
 			}
+			if item == "failed" {
+				// This work makes no request, and outlasts the quiet period that is enough for a plain timer.
+				time.Sleep(400 * time.Millisecond)
+			}
 			log = append(log, fmt.Sprint(item, " ", int(clock.Since(began).Hours())))
 			operator.createConfigMap(item)
 			if item == "periodic" {

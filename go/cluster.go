@@ -92,13 +92,18 @@ func Connect(ctx context.Context, kubeconfig []byte) (*Cluster, error) {
 	if len(kubeconfig) == 0 {
 		return nil, errors.New("the kubeconfig is empty: envtest fills it in Start")
 	}
-	return connect(ctx, func(c *Cluster) (string, error) { return c.writeFile("*.kubeconfig", kubeconfig) })
+	return connect(ctx, "", func(c *Cluster) (string, error) { return c.writeFile("*.kubeconfig", kubeconfig) })
 }
 
 // ConnectFile is like [Connect], for the path of a kubeconfig. With an empty path it finds the cluster as the coracle
 // commands do, through KUBECONFIG first. That suits tests under "coracle run".
 func ConnectFile(ctx context.Context, path string) (*Cluster, error) {
-	return connect(ctx, func(*Cluster) (string, error) { return path, nil })
+	return ConnectContext(ctx, path, "")
+}
+
+// ConnectContext is like [ConnectFile], for the kubeconfig's context of this name in place of its current one.
+func ConnectContext(ctx context.Context, path, name string) (*Cluster, error) {
+	return connect(ctx, name, func(*Cluster) (string, error) { return path, nil })
 }
 
 func start(ctx context.Context, logf func(string, ...any), opts []Option) (*Cluster, error) {
@@ -114,7 +119,7 @@ func start(ctx context.Context, logf func(string, ...any), opts []Option) (*Clus
 		if c.dir, err = os.MkdirTemp(filepath.Dir(c.kubeconfig), "go-"); err != nil {
 			return err
 		}
-		if _, c.admin, err = c.program.readKubeconfig(ctx, c.kubeconfig); err != nil {
+		if _, c.admin, err = c.program.readKubeconfig(ctx, c.kubeconfig, ""); err != nil {
 			return err
 		}
 		for _, snapshot := range chosen.snapshots {
@@ -126,7 +131,7 @@ func start(ctx context.Context, logf func(string, ...any), opts []Option) (*Clus
 	})
 }
 
-func connect(ctx context.Context, source func(*Cluster) (string, error)) (*Cluster, error) {
+func connect(ctx context.Context, contextName string, source func(*Cluster) (string, error)) (*Cluster, error) {
 	return open(ctx, logToStderr, func(c *Cluster) (err error) {
 		if c.dir, err = os.MkdirTemp("", "coracle-"); err != nil {
 			return err
@@ -137,7 +142,7 @@ func connect(ctx context.Context, source func(*Cluster) (string, error)) (*Clust
 		}
 		// The copy keeps this handle on its cluster, even if the file's current context changes.
 		var content []byte
-		if content, c.admin, err = c.program.readKubeconfig(ctx, path); err != nil {
+		if content, c.admin, err = c.program.readKubeconfig(ctx, path, contextName); err != nil {
 			return err
 		}
 		if c.kubeconfig, err = c.writeFile("*.kubeconfig", content); err != nil {
@@ -206,7 +211,7 @@ func (c *Cluster) close(verify bool) (err error) {
 func (c *Cluster) logRecentErrors() {
 	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
-	if summary, err := c.RecentErrors(ctx); err == nil {
+	if summary, err := c.RecentErrors(ctx, ""); err == nil {
 		c.log(summary)
 	}
 }

@@ -136,6 +136,7 @@ func TestConnectTakesAKubeconfigWithAClientCertificate(t *testing.T) {
 	again := must(ConnectFile(ctx, owner.Kubeconfig()))
 	wantEqual(t, len(must(again.Journal(ctx, "suite"))), 1)
 	check(t, again.Close())
+	wantError(t, errorOf(ConnectContext(ctx, owner.Kubeconfig(), "staging")), "staging")
 	wantError(t, errorOf(Connect(ctx, nil)), "empty")
 	check(t, owner.Close())
 	wantError(t, errorOf(Connect(ctx, kubeconfig)), "needs a running Coracle")

@@ -11,10 +11,15 @@ import (
 	"strings"
 )
 
-// ExploreOptions says what [Explore] runs. Controller and Steps are required.
+// ExploreOptions says what [Explore] runs. It needs Steps, and a Controller or Exec.
 type ExploreOptions struct {
 	// Controller is a shell command, which gets KUBECONFIG. Use [ControllerCommand] for a controller in the test binary.
+	// Without it, the controller is the pod of Manifests whose image is in Exec.
 	Controller string
+	// Exec has a command of the host for each of these images, as for [WithExec].
+	Exec map[string]string
+	// ServiceAccount runs the controller as "NAMESPACE/NAME", with the roles that Manifests bind to that account.
+	ServiceAccount string
 	// Manifests are files or folders that are applied before the controller starts.
 	Manifests []string
 	// Steps are files to apply, folders of such files, or actions such as "delete:KIND/NAME" and "advance:1h".
@@ -91,8 +96,8 @@ type Trial struct {
 // Findings are not an error: check them with [Exploration.Err]. An error means that nothing could be explored, for
 // example because a step cannot be read or the controller exits.
 func Explore(ctx context.Context, options ExploreOptions) (*Exploration, error) {
-	if options.Controller == "" || len(options.Steps) == 0 {
-		return nil, errors.New("an exploration needs a Controller and Steps")
+	if (options.Controller == "" && len(options.Exec) == 0) || len(options.Steps) == 0 {
+		return nil, errors.New("an exploration needs Steps, and a Controller or Exec")
 	}
 	if slices.Contains(options.Flags, "--keep") {
 		return nil, errors.New("--keep waits for Ctrl-C, so a test cannot use it: run the finding's Command")
@@ -108,7 +113,10 @@ func Explore(ctx context.Context, options ExploreOptions) (*Exploration, error) 
 	defer os.RemoveAll(dir)
 
 	reportPath := filepath.Join(dir, "report.json")
-	args := arguments{"explore", "--report=" + reportPath, "--controller=" + options.Controller}
+	args := arguments{"explore", "--report=" + reportPath}
+	setUnlessZero(&args, "controller", options.Controller)
+	args.setEach("exec", pairs(options.Exec))
+	setUnlessZero(&args, "service-account", options.ServiceAccount)
 	args.setEach("manifests", options.Manifests)
 	setUnlessZero(&args, "replay", options.Replay)
 	command := program.command(ctx, append(args, options.Flags...).with(options.Steps...)...)

@@ -33,7 +33,7 @@ func TestFaultsHitTheChosenRequestsAndShowInTheJournal(t *testing.T) {
 		Namespace: "default", Name: "b", Code: 504, Message: lost.Message, Fault: LostReply,
 	})
 	wantEqual(t, lost.Message != "" && time.Until(lost.Time) > 23*time.Hour, true)
-	wantEqual(t, strings.Contains(must(cluster.RecentErrors(ctx)), "504"), true)
+	wantEqual(t, strings.Contains(must(cluster.RecentErrors(ctx, "operator")), "504"), true)
 	wantError(t, errorOf(cluster.Journal(ctx, "operatr")), "operatr")
 	check(t, cluster.ClearFaults(ctx))
 	wantEqual(t, operator.createConfigMap("busy"), 201)

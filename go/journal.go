@@ -39,15 +39,15 @@ func (c *Cluster) Journal(ctx context.Context, client string) ([]JournalEntry, e
 	return entries, err
 }
 
-// RecentErrors returns a summary, for people, of the requests that the API server has lately refused. It is empty if
-// there are none. A failed wait shows it too.
-func (c *Cluster) RecentErrors(ctx context.Context) (string, error) {
-	summary, err := c.output(ctx, "", "journal", "--errors")
+// RecentErrors returns a summary, for people, of a client's requests that have lately failed. It is empty if there are
+// none. A failed wait shows it too. client is as for [Cluster.Journal].
+func (c *Cluster) RecentErrors(ctx context.Context, client string) (string, error) {
+	summary, err := c.output(ctx, "", "journal", "--errors", "--", client)
 	return strings.TrimSpace(string(summary)), err
 }
 
-// RBAC returns, as YAML, a Role or ClusterRole that allows all that the client has asked for. Its name is
-// CLIENT-minimal.
+// RBAC returns, as YAML, a Role or ClusterRole that allows all that the client has asked for, and all that it will ask
+// for after a restart.
 func (c *Cluster) RBAC(ctx context.Context, client string) (string, error) {
 	role, err := c.output(ctx, "", "rbac", "--", client)
 	return string(role), err

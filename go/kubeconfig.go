@@ -70,7 +70,7 @@ func RESTConfigFrom[Config any](ctx context.Context, kubeconfig string) (*Config
 	if err != nil {
 		return nil, err
 	}
-	_, config, err := program.readKubeconfig(ctx, kubeconfig)
+	_, config, err := program.readKubeconfig(ctx, kubeconfig, "")
 	if err != nil {
 		return nil, err
 	}
@@ -100,10 +100,11 @@ func convertConfig[Config any](config restConfig) *Config {
 	return converted
 }
 
-// readKubeconfig returns a kubeconfig's current context, as a kubeconfig that refers to no file, and as a config.
-func (p program) readKubeconfig(ctx context.Context, path string) ([]byte, restConfig, error) {
+// readKubeconfig returns one context, by default the current one, as a kubeconfig that refers to no file and as a config.
+func (p program) readKubeconfig(ctx context.Context, path, contextName string) ([]byte, restConfig, error) {
 	args := arguments{"kubeconfig", "--json"}
 	setUnlessZero(&args, "kubeconfig", path)
+	setUnlessZero(&args, "context", contextName)
 	content, _, err := runWatched(ctx, p.command(ctx, args...))
 	if err != nil {
 		return nil, restConfig{}, err

@@ -20,6 +20,7 @@ var ctx = context.Background()
 var roles = map[string]func(ctx context.Context, args []string) error{
 	"operator":    runOperator,
 	"killed-test": runKilledTest,
+	"container":   runContainer,
 }
 
 func TestMain(m *testing.M) {

@@ -30,6 +30,12 @@ func WithAPIOnly() Option {
 	return WithFlags("--api-only")
 }
 
+// WithExec runs a command of the host for each container of this image, whatever its tag. Other containers stay
+// simulated. The command is split into words as a shell would split it. It may be a [ControllerCommand].
+func WithExec(image, command string) Option {
+	return WithFlags("--exec=" + image + "=" + command)
+}
+
 // WithFlags adds flags of "coracle up", such as "--event-ttl=5m". Write each flag and its value as one word. A later
 // flag overrides an earlier one, unless the flag may be repeated.
 func WithFlags(flags ...string) Option {

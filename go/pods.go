@@ -61,7 +61,8 @@ func (c Containers) run(ctx context.Context, action ...string) error {
 
 // A PodRule scripts every simulated container that matches it. Only its Settings are required.
 type PodRule struct {
-	// Settings are named like the sim.coracle.dev/ annotations: {"run-for": "30s", "exit-code": "1"}.
+	// Settings are named like the sim.coracle.dev/ annotations: {"run-for": "30s", "exit-code": "1"}. They also set
+	// usage, as in {"cpu": "250m"}, and the reply to an exec, as in {"exec-stdout": "ok"}.
 	Settings map[string]string
 	// Image selects containers by their image. Without a tag or a digest, it matches every version.
 	Image string

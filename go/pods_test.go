@@ -1,6 +1,7 @@
 package coracle
 
 import (
+	"encoding/json"
 	"testing"
 	"time"
 )
@@ -56,6 +57,20 @@ func TestContainersFollowRulesAndCommands(t *testing.T) {
 	runPod(t, cluster, "task", Object{"restartPolicy": "Never"})
 	check(t, cluster.Containers("task").Finish(ctx))
 	wantEqual(t, get(cluster, "pod/task").Text("status", "phase"), "Succeeded")
+}
+
+func TestARuleScriptsUsage(t *testing.T) {
+	t.Parallel()
+	cluster := Start(t, WithNodes(1))
+	check(t, cluster.AddPodRule(ctx, PodRule{Image: "nginx", Settings: map[string]string{"cpu": "250m", "exec-stdout": "a=b, c\n"}}))
+	runPod(t, cluster, "web", Object{})
+	must(WaitFor(ctx, cluster, "pod/web", func(pod Object) bool { return pod.Condition("Ready") == "True" }))
+	response := must(newClient(RESTConfig[clientConfig](cluster)).open(ctx, "GET", "/apis/metrics.k8s.io/v1beta1/namespaces/default/pods/web", ""))
+	defer response.Body.Close()
+	wantEqual(t, response.StatusCode, 200)
+	var metrics Object
+	check(t, json.NewDecoder(response.Body).Decode(&metrics))
+	wantEqual(t, metrics.Objects("containers")[0].Text("usage", "cpu"), "250m")
 }
 
 func TestWhyFollowsAPodOntoAnAddedNode(t *testing.T) {

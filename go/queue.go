@@ -27,7 +27,8 @@ type RateLimiter[Item comparable] interface {
 // back-off after an error. It implements client-go's workqueue.TypedRateLimitingInterface.
 //
 // An advance pauses at each delayed item, and goes on as soon as the workers are done. So an advance by an hour gives
-// six reconciles of an object that asks for one every ten minutes.
+// six reconciles of an object that asks for one every ten minutes. It waits for at most ten seconds of real time for
+// the workers, and for half as long after each time that it gives up.
 type Queue[Item comparable] struct {
 	base    BaseQueue[Item]
 	limiter RateLimiter[Item]

@@ -57,6 +57,7 @@ type clockStatus struct {
 	Seen       uint64 `json:"seen"`
 	NextMicros *int64 `json:"next_micros"`
 	Busy       bool   `json:"busy"`
+	Working    bool   `json:"working"`
 }
 
 func newTimers() *timers {
@@ -163,7 +164,7 @@ func (s *timers) update(update clockUpdate) {
 func (s *timers) status() clockStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := clockStatus{Seen: s.sequence, Busy: s.hasUnseenWork || s.wokenSleepers > 0 || s.unfinished > 0}
+	status := clockStatus{Seen: s.sequence, Busy: s.hasUnseenWork || s.wokenSleepers > 0, Working: s.unfinished > 0}
 	if len(s.alarms) > 0 {
 		// Rounded down, the advance would pause just before the timer is due.
 		next := s.alarms[0].due.Add(time.Microsecond - 1).UnixMicro()

@@ -14,7 +14,7 @@ use crate::process::ShutdownSignal;
 
 /// The environment variable that lists the flags to drop.
 const IGNORED_VARIABLE: &str = "CORACLE_ENVTEST_IGNORE";
-/// About how long a write takes on envtest's real kube-apiserver. See `docs/testing-go.md` for why it matters.
+/// About how long a write takes on envtest's real kube-apiserver. See `docs/envtest.md` for why it matters.
 const WRITE_DELAY: &str = "3ms";
 /// The flags that envtest needs in order to reach the server and read its error.
 const CONNECTION_FLAGS: [&str; 6] =
