@@ -2,10 +2,12 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use coracle_store::{Backend, Mutation, Snapshot, SummariseFn};
 
 use crate::checkpointer::Checkpointer;
+use crate::compaction::Usage;
 use crate::database::Database;
 use crate::error::OpenErrorKind;
 use crate::folder::Folder;
@@ -23,7 +25,8 @@ pub(crate) struct SledBackend {
     memtable: Memtable,
     tree_state: TreeState,
     stamp: Stamp,
-    _folder: Folder,
+    usage: Usage,
+    _folder: Arc<Folder>,
 }
 
 impl SledBackend {
@@ -41,22 +44,23 @@ impl SledBackend {
     fn create(folder: Folder) -> Result<Self, OpenErrorKind> {
         let stamp = Stamp::create(&folder)?;
         folder.recreate_sled_dir()?;
-        let database = Database::open(&folder)?;
+        let database = Database::open(&folder.sled_dir())?;
         let mut tree_state = TreeState::new();
         // An empty batch is encoded as just the head entry.
         let mut memtable = Memtable::default();
         memtable.add(tree_state.encode(&[]));
         database.write(memtable.take_batch().unwrap_or_default())?;
-        Self::start(folder, stamp, database, tree_state)
+        Self::start(folder, stamp, database, tree_state, Usage::of(&Snapshot::EMPTY))
     }
 
     fn recover(folder: Folder, stamp: Stamp, summarise: &SummariseFn<'_>) -> Result<(Self, Snapshot), OpenErrorKind> {
-        let open_and_load = || load(Database::open(&folder)?, folder.wal_path(), stamp.acknowledged, summarise);
+        let open_and_load =
+            || load(Database::open(&folder.sled_dir())?, folder.wal_path(), stamp.acknowledged, summarise);
         let (database, tree_state, snapshot) = folder.with_rollback(open_and_load)?;
         // Readers are about to see what was loaded, which may include commits that were replayed from the WAL or that
         // a killed process never synced. They must be durable before the WAL is emptied.
         database.sync()?;
-        Ok((Self::start(folder, stamp, database, tree_state)?, snapshot))
+        Ok((Self::start(folder, stamp, database, tree_state, Usage::of(&snapshot))?, snapshot))
     }
 
     /// Starts an empty WAL. Everything in `database` must be durable.
@@ -65,14 +69,16 @@ impl SledBackend {
         mut stamp: Stamp,
         database: Database,
         tree_state: TreeState,
+        usage: Usage,
     ) -> Result<Self, OpenErrorKind> {
         folder.restrict_and_sync_sled_files()?;
         let wal = Wal::create(&folder.wal_path(), &tree_state.head())?;
         folder.sync()?;
         stamp.advance(tree_state.revision)?;
         stamp.sync()?;
-        let checkpointer = Checkpointer::spawn(database)?;
-        Ok(Self { checkpointer, wal, memtable: Memtable::default(), tree_state, stamp, _folder: folder })
+        let folder = Arc::new(folder);
+        let checkpointer = Checkpointer::spawn(database, folder.clone())?;
+        Ok(Self { checkpointer, wal, memtable: Memtable::default(), tree_state, stamp, usage, _folder: folder })
     }
 }
 
@@ -93,6 +99,10 @@ impl Backend for SledBackend {
             self.memtable.add(entries);
             self.checkpointer.start(&mut self.memtable)?;
             self.checkpointer.wait()?;
+            self.wal.switch_half(&self.tree_state.head());
+        }
+        if self.usage.add(batch) {
+            self.checkpointer.start_compaction(&mut self.memtable)?;
             self.wal.switch_half(&self.tree_state.head());
         }
         self.stamp.advance(self.tree_state.revision)

@@ -1,43 +1,70 @@
 //! The thread that writes the WAL's commits into sled, so that a commit does not wait for sled.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 
+use crate::compaction::compact;
 use crate::database::Database;
+use crate::folder::Folder;
 use crate::memtable::Memtable;
 
 /// Runs one checkpoint at a time. The thread exits after a failure, because a later checkpoint would leave a gap in
 /// sled. Dropping the checkpointer waits for the running checkpoint, and for sled to close.
 pub(crate) struct Checkpointer {
-    batches: Option<Sender<sled::Batch>>,
+    checkpoints: Option<Sender<Checkpoint>>,
     results: Receiver<io::Result<()>>,
     /// Whether a checkpoint has been started whose result has not been received.
     is_running: bool,
     thread: Option<JoinHandle<()>>,
 }
 
+struct Checkpoint {
+    batch: sled::Batch,
+    then_compact: bool,
+}
+
+impl Checkpoint {
+    fn run(self, database: Database, folder: &Folder) -> io::Result<Database> {
+        database.write(self.batch)?;
+        if self.then_compact { compact(database, folder) } else { Ok(database) }
+    }
+}
+
 impl Checkpointer {
-    pub(crate) fn spawn(database: Database) -> io::Result<Self> {
-        let (batch_sender, batch_receiver) = mpsc::channel();
-        let (result_sender, result_receiver) = mpsc::channel();
+    pub(crate) fn spawn(mut database: Database, folder: Arc<Folder>) -> io::Result<Self> {
+        let (sender, checkpoints) = mpsc::channel::<Checkpoint>();
+        let (result_sender, results) = mpsc::channel();
         let thread = thread::Builder::new().name("store-checkpoint".into()).spawn(move || {
-            for batch in batch_receiver {
-                let result = database.write(batch);
-                let has_failed = result.is_err();
-                if result_sender.send(result).is_err() || has_failed {
-                    break;
+            for checkpoint in checkpoints {
+                match checkpoint.run(database, &folder) {
+                    Ok(current) => database = current,
+                    Err(error) => return drop(result_sender.send(Err(error))),
                 }
+                let _ = result_sender.send(Ok(()));
             }
         })?;
-        Ok(Self { batches: Some(batch_sender), results: result_receiver, is_running: false, thread: Some(thread) })
+        Ok(Self { checkpoints: Some(sender), results, is_running: false, thread: Some(thread) })
     }
 
     /// Waits for the previous checkpoint, and then starts one with the memtable's contents, leaving it empty.
     pub(crate) fn start(&mut self, memtable: &mut Memtable) -> io::Result<()> {
+        self.send(memtable, false)
+    }
+
+    /// Like [`Self::start`], and the checkpoint ends with a compaction.
+    pub(crate) fn start_compaction(&mut self, memtable: &mut Memtable) -> io::Result<()> {
+        self.send(memtable, true)
+    }
+
+    fn send(&mut self, memtable: &mut Memtable, then_compact: bool) -> io::Result<()> {
         self.wait()?;
-        let Some(batch) = memtable.take_batch() else { return Ok(()) };
-        self.batches.as_ref().and_then(|batches| batches.send(batch).ok()).ok_or_else(thread_exited)?;
+        let Some(batch) = memtable.take_batch().or_else(|| then_compact.then(sled::Batch::default)) else {
+            return Ok(());
+        };
+        let sender = self.checkpoints.as_ref();
+        sender.and_then(|sender| sender.send(Checkpoint { batch, then_compact }).ok()).ok_or_else(thread_exited)?;
         self.is_running = true;
         Ok(())
     }
@@ -54,7 +81,7 @@ fn thread_exited() -> io::Error {
 
 impl Drop for Checkpointer {
     fn drop(&mut self) {
-        self.batches = None;
+        self.checkpoints = None;
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use crate::error::OpenErrorKind;
-use crate::folder::Folder;
 
+/// The file in a database's directory in which sled keeps all data.
+pub(crate) const DATA_FILE: &str = "db";
 /// Reads never reach sled, so its cache needs room only for the pages that are being written.
 const CACHE_BYTES: u64 = 4 << 20;
 /// sled's flusher reclaims at most one mostly unused segment each time it runs. At the default of twice a second it
@@ -20,14 +22,12 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub(crate) fn open(folder: &Folder) -> Result<Self, OpenErrorKind> {
-        let config = sled::Config::new()
-            .path(folder.sled_dir())
-            .cache_capacity(CACHE_BYTES)
-            .flush_every_ms(Some(FLUSH_INTERVAL_MILLIS));
+    pub(crate) fn open(dir: &Path) -> Result<Self, OpenErrorKind> {
+        let config =
+            sled::Config::new().path(dir).cache_capacity(CACHE_BYTES).flush_every_ms(Some(FLUSH_INTERVAL_MILLIS));
         let opened = catch_unwind(AssertUnwindSafe(|| config.open()));
         let tree = opened.map_err(|_| OpenErrorKind::Damaged("sled cannot recover its log".into()))??;
-        Ok(Self { tree, data_file: DataFile(File::open(folder.sled_data_path())?) })
+        Ok(Self { tree, data_file: DataFile(File::open(dir.join(DATA_FILE))?) })
     }
 
     /// Stores all of the batch or none of it, and makes it durable.
@@ -47,7 +47,7 @@ impl Database {
     }
 }
 
-/// A second handle on `sled/db`, the file in which sled keeps all data.
+/// A second handle on the [`DATA_FILE`].
 struct DataFile(File);
 
 impl Drop for DataFile {

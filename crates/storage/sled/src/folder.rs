@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{RenameFlags, renameat_with};
 
+use crate::database::DATA_FILE;
 use crate::error::OpenErrorKind;
 
 const SLED_DIR: &str = "sled";
@@ -47,8 +48,8 @@ impl Folder {
         self.path.join(SLED_DIR)
     }
 
-    pub(crate) fn sled_data_path(&self) -> PathBuf {
-        self.sled_dir().join("db")
+    fn copy_dir(&self) -> PathBuf {
+        self.path.join(SLED_COPY_DIR)
     }
 
     /// Makes the folder's own entries durable.
@@ -77,10 +78,10 @@ impl Folder {
     /// Calls `open`, and puts sled's files back as they were if it fails. While sled opens, it overwrites whatever it
     /// cannot read, which would destroy what could still be rescued from a damaged folder.
     pub(crate) fn with_rollback<T>(&self, open: impl FnOnce() -> Result<T, OpenErrorKind>) -> Result<T, OpenErrorKind> {
-        if !self.sled_data_path().try_exists()? {
+        if !self.sled_dir().join(DATA_FILE).try_exists()? {
             return Err(OpenErrorKind::Damaged("sled/db is missing".into()));
         }
-        let copy = self.path.join(SLED_COPY_DIR);
+        let copy = self.copy_dir();
         remove_dir_if_exists(&copy)?;
         if let Err(error) = copy_dir(&self.sled_dir(), &copy) {
             tracing::warn!(%error, "opening the data folder without a safety copy");
@@ -89,7 +90,7 @@ impl Folder {
         }
         let opened = open();
         if opened.is_err()
-            && let Err(error) = self.roll_back(&copy)
+            && let Err(error) = self.exchange_with_copy()
         {
             tracing::error!(%error, copy = %copy.display(), "could not put sled's files back; move this copy to safety");
             return opened;
@@ -98,10 +99,21 @@ impl Folder {
         opened
     }
 
+    /// Returns an empty directory for a copy of the database. The next start removes one that a crash has left.
+    pub(crate) fn create_copy_dir(&self) -> io::Result<PathBuf> {
+        self.remove_copy_dir()?;
+        create_private_dir(&self.copy_dir())?;
+        Ok(self.copy_dir())
+    }
+
+    pub(crate) fn remove_copy_dir(&self) -> io::Result<()> {
+        remove_dir_if_exists(&self.copy_dir())
+    }
+
     /// Makes the copy durable, and exchanges it with sled's directory in one atomic step.
-    fn roll_back(&self, copy: &Path) -> io::Result<()> {
-        fs::read_dir(copy)?.try_for_each(|entry| sync_path(&entry?.path()))?;
-        sync_path(copy)?;
+    pub(crate) fn exchange_with_copy(&self) -> io::Result<()> {
+        fs::read_dir(self.copy_dir())?.try_for_each(|entry| sync_path(&entry?.path()))?;
+        sync_path(&self.copy_dir())?;
         renameat_with(&self.handle, SLED_COPY_DIR, &self.handle, SLED_DIR, RenameFlags::EXCHANGE)?;
         self.sync()
     }

@@ -10,6 +10,7 @@
 
 mod backend;
 mod checkpointer;
+mod compaction;
 mod compression;
 mod database;
 mod error;

@@ -22,7 +22,11 @@ fn name(revision: u64) -> String {
 
 /// Returns the body that is written at `revision`, or `None` if that revision is a deletion.
 fn body(revision: u64) -> Option<String> {
-    let padding = if revision.is_multiple_of(97) { 1 << 20 } else { revision as usize * 331 % 9000 };
+    let padding = match revision % 160 {
+        // The store grows past 4 MiB and then shrinks again, which starts a compaction.
+        100..106 => 1 << 20,
+        _ => revision as usize * 331 % 9000,
+    };
     (!revision.is_multiple_of(7) || revision < 2 + OBJECTS)
         .then(|| format!("web,{revision},{}", noise(revision, padding)))
 }

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use coracle_store::Write;
+use coracle_store::{Change, Write};
 
-use crate::{PODS, key, noise, open, pod, put};
+use crate::{PODS, key, noise, open, pod, put, set};
 
 #[tokio::test]
 async fn the_space_of_old_versions_is_reused() {
@@ -28,4 +28,33 @@ async fn the_space_of_old_versions_is_reused() {
     // sled has written each version several times, so without reuse the file would be several times this bound.
     let file_bytes = fs::metadata(dir.path().join("sled/db")).unwrap().len() as usize;
     assert!(file_bytes < OBJECTS * ROUNDS * BYTES, "{file_bytes}");
+}
+
+#[tokio::test]
+async fn deleting_most_objects_shrinks_the_folder_and_keeps_the_rest() {
+    let dir = tempfile::tempdir().unwrap();
+    let file_bytes = || fs::metadata(dir.path().join("sled/db")).unwrap().len();
+    let store = open(dir.path());
+    let padding = noise(0, 100_000);
+    for number in 0..60 {
+        set(&store, &number.to_string(), put(format!("web,n{number},{padding}"))).await;
+    }
+    let full_bytes = file_bytes();
+    // The newest objects stay, so that the end of sled's file is in use.
+    for number in 0..50 {
+        set(&store, &number.to_string(), Change::Delete).await;
+    }
+    // This is too large for the WAL, so it waits for the compaction and goes into the new database.
+    set(&store, "large", put(format!("web,n,{}", noise(1, 300_000)))).await;
+    set(&store, "small", put("web,n,")).await;
+    assert!(file_bytes() < full_bytes / 2, "{} of {full_bytes}", file_bytes());
+    assert!(!dir.path().join("sled.before").exists());
+
+    let contents = |store: &coracle_store::Store| {
+        store.all(PODS, None).iter().map(|record| (record.revision, record.body.clone())).collect::<Vec<_>>()
+    };
+    let expected = contents(&store);
+    assert_eq!(expected.len(), 12);
+    store.close().await;
+    assert!(contents(&open(dir.path())) == expected);
 }
