@@ -11,6 +11,7 @@
 #![doc(hidden)]
 
 pub mod budget;
+#[cfg(feature = "certificate")]
 pub mod certificate;
 pub mod csi;
 mod decode;
