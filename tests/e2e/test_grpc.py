@@ -92,5 +92,11 @@ def test_the_python_kit_does_not_hide_generated_stubs(tmp_path: Path) -> None:
     assert "CORACLE_CA is not set" in run_failing(sys.executable, EXAMPLES / "grpc-python/client.py", env=no_address)
 
 
+def test_every_definition_is_in_the_one_go_package() -> None:
+    option = 'option go_package = "coracle/v1;coraclev1";'
+    has_option = {file.name: option in file.read_text() for file in (ROOT / "proto/coracle/v1").iterdir()}
+    assert all(has_option.values()), has_option
+
+
 def test_an_example_reports_a_wrong_token(server: Cluster, example: list[Argument]) -> None:
     assert "Unauthorized" in run_failing(*example, env={**server.connection(), "CORACLE_TOKEN": "wrong"})
