@@ -1,4 +1,7 @@
-"""The files of `cargo xtask dist`, made from the debug program, and used outside the checkout with no Rust on PATH."""
+"""The files of `cargo xtask dist`, used outside the checkout with no Rust on PATH.
+
+They are made from the debug program, unless CORACLE_DIST names the folder of a release that is already built.
+"""
 
 import functools
 import hashlib
@@ -42,11 +45,16 @@ def release(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Release]:
     handler = functools.partial(SimpleHTTPRequestHandler, directory=target / "dist")
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         url = f"http://127.0.0.1:{server.server_port}"
-        # Symbols would make up most of the time that compressing takes.
-        run(installed("strip"), "-o", target / "stripped", built("coracle"))
+        if given := os.environ.get("CORACLE_DIST"):
+            shutil.copytree(given, target / "dist")
+            flags = ["--reindex"]
+        else:
+            # Symbols would make up most of the time that compressing takes.
+            run(installed("strip"), "-o", target / "stripped", built("coracle"))
+            flags = ["--program", str(target / "stripped")]
         settings = {"CARGO_TARGET_DIR": str(target), "CORACLE_DOWNLOAD_URL": url}
         settings["CARGO_MANIFEST_DIR"] = str(ROOT / "crates/xtask")
-        done = try_run(built("xtask"), "dist", "--program", target / "stripped", env=settings, timeout=DIST_SECONDS)
+        done = try_run(built("xtask"), "dist", *flags, env=settings, timeout=DIST_SECONDS)
         assert done.returncode == 0, done.stderr
         threading.Thread(target=server.serve_forever).start()
         yield Release(target / "dist", url)
@@ -113,7 +121,7 @@ def test_the_archives_completions_offer_the_visible_commands(release: Release, t
 
 
 def test_the_wheel_runs_a_deployment(release: Release, tmp_path: Path) -> None:
-    wheel = release.file("coracle-*-py3-none-manylinux_*.whl")
+    wheel = release.file("coracle-*-py3-none-manylinux*.whl")
     python = tmp_path / "venv/bin/python"
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-index", "--no-compile", wheel)
@@ -138,7 +146,9 @@ def test_the_index_leads_to_programs_that_envtest_can_run(
     assets.mkdir()
     with tarfile.open(name, "r|gz") as members:
         for member in filter(tarfile.TarInfo.isreg, members):
-            (file := assets / Path(member.name).name).write_bytes(members.extractfile(member).read())
+            contents = members.extractfile(member)
+            assert contents
+            (file := assets / Path(member.name).name).write_bytes(contents.read())
             file.chmod(member.mode & 0o555)
 
     envtest = Environment(processes, tmp_path, assets)
