@@ -1,6 +1,7 @@
 """Token Secrets and CertificateSigningRequests, and the credentials that come from them.
 
-Kubernetes is recorded with a signing authority, which its API server also has as `--client-ca-file`.
+Kubernetes is recorded with a signing authority. Its controller manager has that as `--cluster-signing-cert-file` and
+`--cluster-signing-key-file`, and its API server as `--client-ca-file`.
 """
 
 import base64

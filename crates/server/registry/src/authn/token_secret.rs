@@ -22,7 +22,7 @@ const SECRET_TYPE: &str = "kubernetes.io/service-account-token";
 
 /// Returns the full name of one of a legacy token's private claims.
 pub(super) fn claim_name(short_name: &str) -> String {
-    format!("{LEGACY_ISSUER}/{short_name}")
+    format!("kubernetes.io/serviceaccount/{short_name}")
 }
 
 /// Signs a token for the service account that the stored Secret names.
