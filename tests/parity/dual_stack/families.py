@@ -54,8 +54,8 @@ def policies_and_families_of_a_new_service(case):
 
 def chosen_addresses(case):
     services = case.path("services")
-    four, six = "10.96.0.90", "fd00:10:96::90"
-    for policy in POLICIES:
+    for number, policy in enumerate(POLICIES, 1):
+        four, six = f"10.96.0.{number}0", f"fd00:10:96::{number}0"
         for ips, families in [
             ([four], None),
             ([six], None),
@@ -68,10 +68,12 @@ def chosen_addresses(case):
             (["fd00:10:96::1"], None),
             (["fd00:10:96::"], None),
             (["fd00:10:96::ffff"], None),
-            (["FD00:10:96:0::90"], None),
+            ([f"FD00:10:96:0::{number}0"], None),
         ]:
             sent = _service("s", ipFamilyPolicy=policy, ipFamilies=families, clusterIP=ips[0], clusterIPs=ips)
             _outcome(case, f"{policy} {ips} {families}", lambda sent=sent: case.post(services, sent))
+            # Kubernetes' repair loop can bring back the IPAddress of a Service that is deleted at once.
+            case.wait_for_caches(0.2)
             case.delete_unrecorded(f"{services}/s")
 
 

@@ -49,6 +49,8 @@ def address_follows_its_service(case):
     case.get(address, pick=nothing)
     back = case.must_patch(f"{services}/a", {"spec": {"type": "ClusterIP", "externalName": None}})
     address = f"{ADDRESSES}/{back['spec']['clusterIP']}"
+    # Kubernetes' repair loop may delete the new IPAddress, and make it again once its cache shows the Service's change.
+    case.wait_for_caches()
     case.get(address, pick=spec)
     case.must_patch(f"{services}/a", {"metadata": {"finalizers": ["example.com/hold"]}})
     case.delete_unrecorded(f"{services}/a")
