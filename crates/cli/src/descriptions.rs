@@ -10,7 +10,7 @@ mod tests {
     use coracle_schema::{Schema, builtin};
     use serde_json::Value;
 
-    /// This fails if the build could not find the crate, or if a new release of it lays its source out differently.
+    /// This fails if a new release of the crate lays its source out differently.
     #[test]
     fn nearly_every_built_in_field_is_described() {
         let texts: Value = serde_json::from_str(super::json()).unwrap();
