@@ -1,6 +1,7 @@
 """IP families, ServiceCIDRs and the `kubernetes` Service, over time and across restarts."""
 
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -118,3 +119,21 @@ def test_the_default_objects_are_repaired_and_follow_the_flag(new_cluster: Clust
     assert kubectl.get("service/kubernetes")["spec"]["clusterIPs"] == ["10.96.0.1"]
     create(cluster, "Service", "new", {"ports": [{"port": 80}], "ipFamilyPolicy": "RequireDualStack"})
     assert [ip[:6] for ip in kubectl.get("service/new")["spec"]["clusterIPs"]] == ["10.50.", "fd00:5"]
+
+
+def test_a_cluster_ip_from_an_added_range_is_not_dialled(new_cluster: Cluster) -> None:
+    cluster = new_cluster.up("--api-only", "--memory")
+    create(cluster, "ServiceCIDR", "more", {"cidrs": ["127.0.0.0/29"]})
+    create(cluster, "Service", "web", {"ports": [{"port": 80}], "clusterIP": "127.0.0.1"})
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        webhook = {
+            "name": "hook.example.com",
+            "clientConfig": {"url": f"https://127.0.0.1:{listener.getsockname()[1]}"},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]}],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }
+        kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+        manifest = kind | {"metadata": {"name": "hook"}, "webhooks": [webhook]}
+        cluster.kubectl("create", "--filename=-", stdin=json.dumps(manifest))
+        assert "a cluster IP is never dialled" in cluster.kubectl.run_failing("create", "secret", "generic", "s")

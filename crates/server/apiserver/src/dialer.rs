@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use coracle_api::ObjectKey;
 use coracle_objects::IpRanges;
+use coracle_objects::network::{IP_ADDRESSES, is_cluster_ip};
 use coracle_proto::v1::SessionRequest;
 use coracle_proto::v1::session_request::Purpose;
 use coracle_registry::storage::Reader;
@@ -40,11 +41,12 @@ pub(crate) struct ClusterRanges {
 }
 
 impl ClusterRanges {
-    /// Fails if `address` is in one of the ranges.
-    fn ensure_outside(self, address: &SocketAddr) -> Result<(), DialError> {
+    /// Fails if `address` is in one of the ranges, or is a cluster IP from another ServiceCIDR.
+    fn ensure_outside(self, address: &SocketAddr, reader: &Reader) -> Result<(), DialError> {
         let ip = address.ip().to_canonical();
         let refuse = |reason: String| Err(DialError::Failed(format!("{reason}; see --webhook-service")));
-        if self.services.contains(ip) {
+        let allocated = reader.get(&IP_ADDRESSES.to_string(), &ObjectKey::cluster(ip.to_string()));
+        if self.services.contains(ip) || allocated.is_some_and(|record| is_cluster_ip(&record.summary.labels)) {
             return refuse("a cluster IP is never dialled".to_owned());
         }
         if self.pods.is_some_and(|pods| pods.contains(ip)) {
@@ -120,7 +122,8 @@ impl Dialer {
             _ => DialError::Failed(error.to_string()),
         };
         let addresses: Vec<SocketAddr> = lookup_host((host, port)).await.map_err(failed)?.collect();
-        addresses.iter().try_for_each(|address| self.ranges.ensure_outside(address))?;
+        let reader = self.reader()?;
+        addresses.iter().try_for_each(|address| self.ranges.ensure_outside(address, reader))?;
         let stream = TcpStream::connect(&*addresses).await.map_err(failed)?;
         stream.set_nodelay(true).map_err(failed)?;
         Ok(Box::new(stream))
