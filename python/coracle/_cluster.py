@@ -4,11 +4,12 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from coracle._command import failure, program
 from coracle._controls import Controls
+from coracle._exec import Command, exec_flags
 
 
 class Cluster(Controls):
@@ -20,12 +21,17 @@ class Cluster(Controls):
         nodes: int = 3,
         api_only: bool = False,
         manifests: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
+        exec: Mapping[str, Command] | None = None,
         flags: str | Iterable[str] = (),
     ) -> None:
-        """Starts the cluster, applies `manifests`, and returns once it is ready. `flags` are those of `coracle up`."""
+        """Starts the cluster, applies `manifests`, and returns once it is ready. `flags` are those of `coracle up`.
+
+        `exec` maps images to commands of the host, which run in place of their containers.
+        """
         paths = [manifests] if isinstance(manifests, str | os.PathLike) else manifests
         options = [f"--nodes={nodes}", *(f"--manifests={os.fspath(path)}" for path in paths)]
         options += ["--api-only"] if api_only else []
+        options += exec_flags(exec)
         options += [flags] if isinstance(flags, str) else flags
         # `coracle hold` exits when its standard input closes, so even a killed test run leaves no cluster behind.
         command = [str(program()), "hold", *options]

@@ -3,14 +3,14 @@
 import dataclasses
 import json
 import os
-import shlex
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from coracle._command import CoracleError, failure, from_json, program
+from coracle._exec import Command, command_line, exec_flags
 
 StrPath = str | os.PathLike[str]
 
@@ -79,9 +79,10 @@ class Exploration:
 
 
 def explore(
-    controller: str | Sequence[StrPath],
+    controller: Command | None,
     *steps: StrPath,
     manifests: StrPath | Sequence[StrPath] = (),
+    exec: Mapping[str, Command] | None = None,
     replay: str | None = None,
     flags: Sequence[str] = (),
 ) -> Exploration:
@@ -91,15 +92,18 @@ def explore(
     before it starts. With `replay`, only the trial of that finding is run. `flags` are any flags of `coracle explore`
     but `--report` and `--keep`.
 
+    `exec` maps images to commands of the host. If `controller` is None, the controller is the pod of `manifests` that
+    runs one of them.
+
     Findings raise nothing: check them with `assert_no_findings`. CoracleError means that nothing could be explored.
     """
     if isinstance(flags, str):
         raise TypeError("flags must be a list of strings")
     if "--keep" in flags:
         raise CoracleError("--keep waits for Ctrl-C, so a test cannot use it: run the finding's command")
-    command = controller if isinstance(controller, str) else shlex.join(os.fspath(word) for word in controller)
     paths = [manifests] if isinstance(manifests, str | os.PathLike) else manifests
-    args = [f"--controller={command}", *(f"--manifests={os.fspath(path)}" for path in paths), *flags]
+    args = [] if controller is None else [f"--controller={command_line(controller)}"]
+    args += [*(f"--manifests={os.fspath(path)}" for path in paths), *exec_flags(exec), *flags]
     args += [] if replay is None else [f"--replay={replay}"]
 
     with tempfile.TemporaryDirectory(prefix="coracle-report-") as folder:

@@ -11,7 +11,9 @@ _STARTED = pytest.StashKey[Cluster]()
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "cluster(nodes, api_only, manifests, flags): options of the cluster fixture")
+    config.addinivalue_line(
+        "markers", "cluster(nodes, api_only, manifests, exec, flags): options of the cluster fixture"
+    )
 
 
 @pytest.hookimpl(wrapper=True)

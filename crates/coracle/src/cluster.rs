@@ -178,6 +178,14 @@ impl Builder {
         self
     }
 
+    /// Runs a command of the host for each container of this image, whatever its tag. Other containers stay simulated.
+    ///
+    /// The command is split into words as a shell would split it. The cluster runs [in a child process](Self::program),
+    /// so this needs the `coracle` program.
+    pub fn exec(self, image: &str, command: &str) -> Self {
+        self.flag(format!("--exec={image}={command}"))
+    }
+
     /// Adds one flag of `coracle up`, such as `--event-ttl=5m`. A later flag overrides an earlier one.
     ///
     /// `--runtime=docker` and `--machine-inventory-docker` need this crate's `docker` feature, unless the cluster runs
@@ -206,7 +214,10 @@ impl Builder {
         let dir = tempfile::Builder::new().prefix("coracle-").tempdir().context("cannot make a temporary folder")?;
         let work = match self.program {
             #[cfg(feature = "in-process")]
-            None => in_process::work(&self.flags, dir.path())?,
+            // The helpers of `--exec` are copies of the `coracle` program, which a test's own program cannot replace.
+            None if !self.flags.iter().any(|flag| flag.starts_with("--exec")) => {
+                in_process::work(&self.flags, dir.path())?
+            }
             named => child_process::work(self.flags, named),
         };
         let (thread, started) = Thread::start(work).await?;

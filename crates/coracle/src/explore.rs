@@ -49,6 +49,17 @@ impl Explore {
         Self { program: None, flags, replay: None, steps: Vec::new() }
     }
 
+    /// Explores a controller inside its own pod. The [`manifests`](Self::manifests) must have a workload of this image,
+    /// whose container then runs this command of the host.
+    pub fn in_pod(image: &str, command: &str) -> Self {
+        Self { program: None, flags: Vec::new(), replay: None, steps: Vec::new() }.exec(image, command)
+    }
+
+    /// Runs a command of the host for each container of this image, as [`Builder::exec`](crate::Builder::exec) does.
+    pub fn exec(self, image: &str, command: &str) -> Self {
+        self.flag(format!("--exec={image}={command}"))
+    }
+
     /// Applies a file, or the files in a folder, before the controller starts. Call it again to add another.
     pub fn manifests(self, path: impl AsRef<Path>) -> Self {
         self.flag(flag_with_value("--manifests", path.as_ref().as_os_str()))

@@ -4,7 +4,7 @@ import json
 import random
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -86,11 +86,11 @@ class Pods:
 
 
 @contextmanager
-def one_node(folder: Path, *flags: str) -> Iterator[Pods]:
-    """Starts a one-node Docker cluster with these flags, and builds a BusyBox image. Removes both at the end."""
+def one_node(folder: Path, *flags: str, programs: Sequence[str] = ()) -> Iterator[Pods]:
+    """Starts a one-node Docker cluster with these flags, and an image of BusyBox and `programs`. Removes both."""
     require_docker()
     image = f"coracle-test-{secrets.token_hex(4)}:local"
-    run(ROOT / "tools/busybox-image", image)
+    run(ROOT / "tools/busybox-image", image, *programs)
     cluster = Cluster(Processes(folder), folder)
     try:
         cluster.up("--runtime=docker", "--nodes=1", "--memory", f"--cluster-cidr={free_pod_range()}", *flags)

@@ -43,7 +43,7 @@ pub(crate) fn main(Explore { options, config }: Explore) -> ExitCode {
 
 /// Dozens of workers run at once, so each has one thread and no log.
 fn work(mut options: Options, mut config: Config) -> ExitCode {
-    let isolation = if options.isolated { coracle_explore::enter_network_namespace() } else { Ok(()) };
+    let isolation = if options.isolated { coracle_exec::enter_private_network() } else { Ok(()) };
     config.apiserver.memory = true;
     config.apiserver.port = 0;
     let gate = options.find_controller_in_pods(&config.exec.mappings);

@@ -4,6 +4,7 @@ use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use coracle::{Builder, Cluster, Controls, Fault};
+use serde_json::json;
 
 use crate::PROGRAM;
 
@@ -50,4 +51,14 @@ async fn a_start_that_fails_says_why() {
         let error = builder.start().await.unwrap_err().to_string();
         assert!(error.contains(expected) && !error.contains("Usage") && !error.contains("--help"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_mapped_image_runs_its_command() {
+    let cluster = builder().nodes(1).exec("example.com/app", "sh -c 'exit 7'").start().await.unwrap();
+    let spec = json!({"restartPolicy": "Never", "containers": [{"name": "app", "image": "example.com/app:1"}]});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "app"}, "spec": spec});
+    cluster.apply_text(&pod.to_string()).await.unwrap();
+    let pod = cluster.wait_for("pod/app", |pod| pod["status"]["phase"] == "Failed").await.unwrap();
+    assert_eq!(pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"], 7);
 }

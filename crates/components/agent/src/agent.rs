@@ -35,7 +35,7 @@ impl Agent {
     /// Returns what serves the streams of a container. Without a container's name, that is the pod's ports.
     pub(crate) fn streaming_runtime(&self, pod: &Pod, container: &str) -> &dyn StreamingRuntime {
         let Some(programs) = self.programs.as_deref() else { return &*self.runtime };
-        let mut statuses = pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
+        let mut statuses = pod.status.all_container_statuses();
         let is_program = match container {
             "" => programs.has_sandbox(&pod.metadata.uid),
             _ => statuses.any(|status| status.name == container && status.container_id.starts_with(PROGRAM_ID_PREFIX)),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use coracle_agent::runtime::{ContainerExit, ProgramStatus};
 use coracle_api::{Clock, ObjectKey, Time};
 use coracle_containers::container_worker::{ContainerHealth, ContainerWorker};
+use coracle_containers::handler::Instance;
 use coracle_containers::termination_message::{self, FALLBACK_BYTES, FALLBACK_LINES};
 use futures::TryStreamExt;
 use futures::future::OptionFuture;
@@ -23,8 +24,9 @@ use crate::sandbox::Sandbox;
 
 /// The exit code that container runtimes give a program that could not start.
 const START_ERROR: i32 = 128;
-/// How long the output may stay open after the container's end. Only a process that could not be killed keeps it so.
-const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long the output may stay open after the container's end. A process that could not be killed keeps it so, and
+/// so does an attached client that has stopped reading.
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the runtime keeps of an instance. Once the instance has ended, that is only its log and its exit.
 #[derive(Default)]
@@ -136,7 +138,7 @@ impl Container {
         };
         let collecting = async {
             tokio::select! {
-                () = self.collect_log(output, &pod.node.clock, pass) => {}
+                () = self.collect_output(&run, output, pass) => {}
                 () = async { closed.cancelled().await; Clock::system().sleep(OUTPUT_TIMEOUT).await } => {}
             }
         };
@@ -152,10 +154,11 @@ impl Container {
         }
     }
 
-    async fn collect_log(&self, mut output: Output, clock: &Clock, pass: Option<&Pass>) {
+    async fn collect_output(&self, run: &Run, mut output: Output, pass: Option<&Pass>) {
         while let Ok(Some(chunk)) = output.try_next().await {
-            self.log.append(clock.now(), &chunk.bytes);
+            self.log.append(run.pod().node.clock.now(), &chunk.bytes);
             pass.iter().for_each(|pass| pass.copy_output(&chunk.bytes));
+            run.copy_to_attached(chunk).await;
         }
     }
 

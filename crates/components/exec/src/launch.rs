@@ -10,7 +10,7 @@ use coracle_agent::runtime::{ClusterInfo, Rejection};
 use coracle_client::Informer;
 use coracle_containers::environment::Environment;
 use coracle_containers::pod_dns::{dns_config, pod_domain, pod_hostname};
-use coracle_containers::pod_spec::{Container, NameValue, PodSpec, VolumeMount, clean_path};
+use coracle_containers::pod_spec::{Container, NameValue, VolumeMount, clean_path};
 use coracle_containers::proxy::{self, Service};
 use coracle_containers::{files, termination_message};
 use coracle_objects::Pod;
@@ -48,11 +48,14 @@ pub(crate) struct LaunchInputs<'a> {
 
 /// Rejects a container whose volumes a program cannot be given. It must not start without them, because it would then
 /// see, and write to, whatever the host has at those paths.
-pub(crate) fn check_volumes(sandbox: &Sandbox, pod_spec: &PodSpec, spec: &Container) -> Result<(), Rejection> {
+pub(crate) fn check_volumes(sandbox: &Sandbox, spec: &Container) -> Result<(), Rejection> {
+    let pod_spec = &sandbox.context.pod_spec;
     for mount in &spec.volume_mounts {
         let mut volumes = pod_spec.volumes.iter().filter(|volume| volume.name == mount.name);
         let reason = if !volumes.any(|volume| volume.empty_dir.is_some() || volume.sources().is_some()) {
             "--exec gives a program only ConfigMap, Secret, downward API, projected and emptyDir volumes"
+        } else if pod_spec.mounted_volumes().all(|volume| volume.name != mount.name) {
+            "an ephemeral container gets only the volumes that another program of its pod mounts"
         } else if sandbox.holder.isolation == Isolation::None && mount.target() != SERVICE_ACCOUNT_PATH {
             &sandbox.shortfall
         } else {

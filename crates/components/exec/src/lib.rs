@@ -38,6 +38,7 @@ mod sandbox;
 mod settings;
 mod streaming;
 mod tasks;
+mod usage;
 
 pub use self::gate::Gate;
 pub use self::mapping::is_mapped;

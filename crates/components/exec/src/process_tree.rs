@@ -33,7 +33,12 @@ pub fn read_kibibytes(file: &str, label: &str) -> u64 {
 
 /// The memory of `root` and its descendants, without the program files that they share.
 pub fn resident_bytes(root: u32) -> u64 {
-    tree(root).iter().map(|(pid, _)| read_kibibytes(&format!("/proc/{pid}/status"), "RssAnon:")).sum::<u64>() << 10
+    tree(root).iter().map(|(pid, _)| anonymous_bytes(*pid)).sum()
+}
+
+/// The memory of one process, without the files that it has mapped.
+pub(crate) fn anonymous_bytes(pid: u32) -> u64 {
+    read_kibibytes(&format!("/proc/{pid}/status"), "RssAnon:") << 10
 }
 
 /// Sends SIGKILL to every process below `root`, the deepest first. Returns how many there were.

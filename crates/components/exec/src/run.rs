@@ -1,15 +1,18 @@
 //! One start of a container's program, with the init process around it.
 
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use coracle_agent::runtime::RuntimeFuture;
+use coracle_agent::runtime::{OutputChunk, RuntimeFuture};
 use coracle_containers::handler::Instance;
 use coracle_containers::pod_context::PodContext;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
+use tokio::sync::mpsc;
 
 use crate::helper::{Helper, duplicate};
 use crate::launch::Launch;
@@ -19,12 +22,18 @@ use crate::sandbox::Sandbox;
 
 /// How much of a command's output is kept for messages.
 const MAX_OUTPUT_BYTES: usize = 10 << 10;
+/// How far an attached client may fall behind.
+const MAX_QUEUED_CHUNKS: usize = 256;
 
 /// A program that has started. Dropping it kills every process of the container.
 pub(crate) struct Run {
     pub(crate) program: Process,
     /// The program's standard input, if its container has `stdin` or `tty`.
-    pub(crate) input: Option<Input>,
+    input: Mutex<Option<Input>>,
+    /// Whether the input ends with the first client that attaches to it.
+    is_input_once: bool,
+    /// The clients that are attached to the output.
+    attached: Mutex<Vec<mpsc::Sender<OutputChunk>>>,
     pub(crate) init: Arc<Helper>,
     sandbox: Arc<Sandbox>,
 }
@@ -44,10 +53,36 @@ impl Run {
             init.call(&(), duplicate(&holder.namespaces)?).await?;
         }
         init.call(&launch.setup, Vec::new()).await?;
-        let streams = Streams { stdin: launch.spec.stdin, tty: launch.spec.tty, separate_errors: false };
+        let spec = &launch.spec;
+        // A container with an input is meant for `attach`, whose client keeps the two outputs apart.
+        let streams = Streams { stdin: spec.stdin, tty: spec.tty, separate_errors: spec.stdin };
         let (program, input, output) = Process::spawn(&init, launch.command.clone(), streams).await?;
         sandbox.container_roots.lock().insert(init.pid);
-        Ok((Self { program, input, init, sandbox }, output))
+        let is_input_once = spec.stdin_once && !spec.tty;
+        let attached = Mutex::default();
+        Ok((Self { program, input: Mutex::new(input), is_input_once, attached, init, sandbox }, output))
+    }
+
+    /// Returns the program's input for one client.
+    pub(crate) fn attach_input(&self) -> io::Result<Option<Input>> {
+        let mut input = self.input.lock();
+        if self.is_input_once { Ok(input.take()) } else { input.as_ref().map(Input::try_clone).transpose() }
+    }
+
+    /// Returns what the program writes from now on. It ends when this is dropped.
+    pub(crate) fn attach_output(&self) -> Output {
+        let (sender, mut receiver) = mpsc::channel(MAX_QUEUED_CHUNKS);
+        self.attached.lock().push(sender);
+        stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).boxed()
+    }
+
+    /// Passes output on to the attached clients. A slow client slows the program down, and so loses nothing.
+    pub(crate) async fn copy_to_attached(&self, OutputChunk { is_error, bytes }: OutputChunk) {
+        self.attached.lock().retain(|client| !client.is_closed());
+        let clients = self.attached.lock().clone();
+        for client in clients {
+            let _ = client.send(OutputChunk { is_error, bytes: bytes.clone() }).await;
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::Context as _;
 use coracle_agent::lifecycle::{ContainerKind, pod_containers};
 use coracle_agent::runtime::{
     ClusterInfo, ExecProcess, LogStream, NodeContext, ProgramRuntime, ProgramStatus, Rejection, RuntimeFuture,
-    StreamTarget, StreamingRuntime,
+    StreamTarget, StreamingRuntime, Usage,
 };
 use coracle_api::Time;
 use coracle_client::{Backoff, Context, EventRecorder, Informer, Subscription, WorkQueue};
@@ -29,7 +29,7 @@ use crate::launch::{self, LaunchInputs};
 use crate::run::Run;
 use crate::sandbox::{Sandbox, SandboxInputs};
 use crate::settings::Settings;
-use crate::{mapping, streaming};
+use crate::{mapping, streaming, usage};
 
 /// How long a start waits for the sources of its volumes. A new namespace gets `kube-root-ca.crt` only after a moment,
 /// and a failed start would back off for ten seconds.
@@ -112,6 +112,8 @@ impl ExecRuntime {
         // The volumes of simulated containers need no files.
         let is_mapped =
             |name: &str| pod_containers(pod).any(|each| each.spec.name == name && self.runs(&each.spec.image));
+        // A sandbox is first made for an ephemeral container if that is the pod's only program.
+        pod_spec.containers.append(&mut pod_spec.ephemeral_containers);
         let specs = pod_spec.init_containers.iter_mut().chain(&mut pod_spec.containers);
         specs.filter(|spec| !is_mapped(&spec.name)).for_each(|spec| spec.volume_mounts.clear());
         let node = NodeHandle {
@@ -143,8 +145,9 @@ impl ExecRuntime {
             Some(sandbox) => sandbox,
             None => self.create_sandbox(pod, pod_spec.clone(), ip).await?,
         };
-        let spec = pod_spec.container(&container.name)?;
-        launch::check_volumes(&sandbox, &pod_spec, spec)?;
+        let ephemeral = pod_spec.ephemeral_containers.iter().find(|spec| spec.name == container.name);
+        let spec = ephemeral.map_or_else(|| pod_spec.container(&container.name), Ok)?;
+        launch::check_volumes(&sandbox, spec)?;
         write_volumes(&sandbox).await?;
         let inputs = LaunchInputs {
             sandbox: &sandbox,
@@ -251,12 +254,15 @@ impl StreamingRuntime for ExecRuntime {
         Box::pin(async move { streaming::exec(&*self.running(target)?, command).await })
     }
 
-    fn attach<'a>(&'a self, _: StreamTarget<'a>, _: &'a ExecSession) -> RuntimeFuture<'a, ExecProcess<'a>> {
-        Box::pin(async { anyhow::bail!("TODO") })
+    fn attach<'a>(&'a self, target: StreamTarget<'a>, options: &'a ExecSession) -> RuntimeFuture<'a, ExecProcess<'a>> {
+        Box::pin(async move { Ok(streaming::attach(&*self.running(target)?, options)?) })
     }
 
-    fn usage<'a>(&'a self, _: StreamTarget<'a>) -> RuntimeFuture<'a, coracle_agent::runtime::Usage> {
-        Box::pin(async { anyhow::bail!("TODO") })
+    fn usage<'a>(&'a self, target: StreamTarget<'a>) -> RuntimeFuture<'a, Usage> {
+        Box::pin(async move {
+            let root = self.running(target)?.init.pid;
+            usage::measure(root).await
+        })
     }
 
     fn port_forward<'a>(&'a self, pod: &'a Pod, port: u16) -> RuntimeFuture<'a, ExecProcess<'a>> {

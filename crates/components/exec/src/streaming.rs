@@ -1,4 +1,4 @@
-//! Presents a command or a connection in the form that the agent relays to `kubectl exec` and `port-forward`.
+//! Presents a command or a connection in the form that the agent relays to `exec`, `attach` and `port-forward`.
 
 use std::io;
 use std::pin::Pin;
@@ -29,6 +29,17 @@ pub(crate) async fn exec<'a>(run: &Run, session: &ExecSession) -> anyhow::Result
         output,
         resize: resizer(input.filter(|_| session.tty)),
         exit_code: async move { Ok(process.wait().await) }.boxed(),
+    })
+}
+
+/// Connects to a container's own program. What it wrote earlier is not repeated.
+pub(crate) fn attach<'a>(run: &Run, session: &ExecSession) -> io::Result<ExecProcess<'a>> {
+    let input = if session.stdin || session.tty { run.attach_input()? } else { None };
+    Ok(ExecProcess {
+        input: Box::pin(ClosingWriter(input.as_ref().map(Input::writer).transpose()?)),
+        output: run.attach_output(),
+        resize: resizer(input.filter(|_| session.tty)),
+        exit_code: ready(Ok(0)).boxed(),
     })
 }
 

@@ -31,4 +31,4 @@ mod worker;
 
 pub use explorer::{Verdict, explore};
 pub use options::Options;
-pub use worker::{StartHost, enter_network_namespace, run_worker};
+pub use worker::{StartHost, run_worker};

@@ -6,8 +6,6 @@ mod cluster;
 mod controller;
 mod interceptor;
 mod leader_election;
-#[cfg(target_os = "linux")]
-mod network;
 mod observer;
 mod pod_controller;
 mod run;
@@ -23,8 +21,6 @@ use coracle_registry::request::InterceptorLayer;
 use futures::future::LocalBoxFuture;
 use tokio::sync::oneshot;
 
-#[cfg(target_os = "linux")]
-pub use self::network::enter_network_namespace;
 use self::run::Run;
 use crate::Options;
 use crate::protocol::{Job, Message, Mode, Outcome, RunResult};
@@ -33,15 +29,10 @@ use crate::record::History;
 /// Starts a cluster with its files in the given folder. The program supplies it, since it owns the cluster's flags.
 pub type StartHost = Box<dyn FnOnce(PathBuf, InterceptorLayer) -> LocalBoxFuture<'static, Result<Host>>>;
 
-/// Always fails, so the explorer runs a controller with a fixed port in one trial at a time.
-#[cfg(not(target_os = "linux"))]
-pub fn enter_network_namespace() -> Result<()> {
-    anyhow::bail!("only Linux has them")
-}
-
 /// Reads a job from standard input, runs it, and writes messages to standard output.
 ///
-/// `isolation` is the result of [`enter_network_namespace`], which the program must call before it starts a thread.
+/// `isolation` is the result of [`coracle_exec::enter_private_network`], which the program must call before it
+/// starts a thread.
 pub fn run_worker(
     options: Options,
     isolation: Result<()>,

@@ -172,8 +172,12 @@ impl Runtime for SimulatedRuntime {
         messages
     }
 
-    /// Volumes belong to the whole pod, so the setting of any one container counts for all.
+    /// Volumes belong to the whole pod, so the setting of any one container counts for all. A program needs them all.
     fn assumes(&self, pod: &Pod, kind: &str, name: &str) -> bool {
+        let is_mapped = |container: &Container| self.programs.iter().any(|programs| programs.runs(&container.image));
+        if pod.spec.all_containers().any(is_mapped) {
+            return false;
+        }
         let rules = self.simulation.rules();
         let mut containers = pod.spec.all_containers();
         containers.any(|container| Script::for_container(pod, &container.name, &rules).settings.assumes(kind, name))

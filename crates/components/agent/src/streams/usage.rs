@@ -35,6 +35,6 @@ async fn measure_pod(agent: &Agent, pod: &Arc<Pod>) -> Option<PodUsage> {
 
 async fn measure_container(agent: &Agent, pod: &Arc<Pod>, status: &ContainerStatus) -> anyhow::Result<ContainerUsage> {
     let target = StreamTarget { pod, pods: &agent.pods, container: &status.name, instance_id: &status.container_id };
-    let Usage { cpu_nanocores, memory_bytes } = agent.runtime.usage(target).await?;
+    let Usage { cpu_nanocores, memory_bytes } = agent.streaming_runtime(pod, &status.name).usage(target).await?;
     Ok(ContainerUsage { name: status.name.clone(), cpu_nanocores, memory_bytes })
 }

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process, kill_process_group, wait, waitid,
 };
+use tokio::signal::unix::{self, SignalKind};
 
 use super::{agent, system};
 use crate::process_tree;
@@ -23,6 +24,7 @@ use crate::protocol::{self, ContainerSetup, Spawn, TERMINATE};
 
 /// How long the init process tries to kill descendants that no PID namespace takes with it.
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
+const PASSED_SIGNALS: [Signal; 6] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
 /// The processes that the agent has asked for.
 #[derive(Default)]
@@ -30,6 +32,8 @@ struct Children {
     /// The socket of each one that has not been reaped. While this is locked, no process ID can be reused.
     sockets: Mutex<HashMap<Pid, Arc<UnixStream>>>,
     started: Condvar,
+    /// The first of them, which is the container's program.
+    program: OnceLock<Pid>,
 }
 
 pub(super) fn main() -> anyhow::Result<()> {
@@ -46,6 +50,7 @@ pub(super) fn main() -> anyhow::Result<()> {
     let children = Arc::new(Children::default());
     let reaper = children.clone();
     std::thread::spawn(move || reaper.reap());
+    children.pass_on_signals()?;
     let result = agent::serve(|request, descriptors| children.spawn(&setup, request, descriptors).map(|()| Vec::new()));
     if setup.filesystem.is_none() {
         children.kill_all();
@@ -79,9 +84,31 @@ impl Children {
         let pid = Pid::from_child(&child);
         let socket = Arc::new(UnixStream::from(socket));
         sockets.insert(pid, socket.clone());
+        self.program.get_or_init(|| pid);
         self.started.notify_one();
         let children = self.clone();
         std::thread::spawn(move || children.forward_signals(pid, &socket));
+        Ok(())
+    }
+
+    /// Passes the signals that this process gets on to the program. In a real container the program has the ID 1, so
+    /// hooks and tests use `kill 1` to reach it.
+    fn pass_on_signals(self: &Arc<Self>) -> std::io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        for signal in PASSED_SIGNALS {
+            let _context = runtime.enter();
+            let mut arrivals = unix::signal(SignalKind::from_raw(signal.as_raw()))?;
+            let children = self.clone();
+            runtime.spawn(async move {
+                while arrivals.recv().await.is_some() {
+                    let sockets = children.sockets.lock();
+                    if let Some(program) = children.program.get().filter(|pid| sockets.contains_key(pid)) {
+                        let _ = kill_process(*program, signal);
+                    }
+                }
+            });
+        }
+        std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
         Ok(())
     }
 

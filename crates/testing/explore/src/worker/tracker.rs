@@ -34,7 +34,7 @@ pub(super) struct Tracker {
     /// The Leases and other lock objects that the controller holds.
     pub(super) locks: HashMap<(ResourceId, ObjectKey), Lock>,
 
-    /// The process group to kill for a crash.
+    /// What kills the controller for a crash.
     pub(super) kill_switch: Option<KillSwitch>,
     /// Whether this start of the controller has made a request.
     pub(super) is_connected: bool,
