@@ -250,6 +250,29 @@ def selectors_are_type_checked(case):
         "cel.bind(x, 1, cel.bind(y, x + 1, y > x))",
         "cel.bind(x.y, 1, true)",
         "device.name == 'a'",
+        "dyn(true)",
+        "device.attributes['a.io']['x']",
+        "device.attributes['a.io'].x.y == 1",
+        "device.attributes['a.io'].x[0] == 1",
+        "device.attributes['a.io'].x.all(y, y == 1)",
+        "device.attributes['a.io'].?x.orValue(false)",
+        "device.driver == '' ? true : device.attributes['a.io'].x",
+        "device.driver == '' ? device.attributes['a.io'].x : true",
+        "cel.bind(a, device.attributes['a.io'], a.x)",
+        "device.attributes['a.io'].x in ['a', 'b']",
+        "device.attributes['a.io'].x == device.attributes['a.io'].y",
+        "device.attributes['a.io'].x.matches('^a.*b$')",
+        "device.attributes['a.io'].x.lowerAscii().contains('a')",
+        "device.attributes['a.io'].namespace.contains('a')",
+        "device.attributes['a.io'].x.split('.')[0] == 'a'",
+        "device.attributes.other.x.contains('a')",
+        "device.attributes['a.io'].?x.orValue('').contains('a')",
+        "cel.bind(a, device.attributes['a.io'], a.x.contains('a'))",
+        "semver(device.attributes['a.io'].x).major() == 1",
+        "device.capacity['a.io'].x == device.capacity['a.io'].y",
+        "device.attributes.all(a, device.attributes[a].all(b, b.matches('a')))",
+        "device.attributes.all(a, device.attributes.all(b, device.attributes.all(c, a != c)))",
+        "device.attributes.all(a, device.attributes.all(b, device.attributes.all(c, a.matches(c))))",
     ]:
         with case.unrecorded():
             case.post(f"{CLASSES}?dryRun=All", meta(case.id) | {"spec": {"selectors": _selectors(expression)}})
@@ -304,7 +327,9 @@ def first_available_and_configuration(case):
         opaque("both", requests=["f", "r"]),
     ]
     _allocate(case, "first", {"name": "f", "firstAvailable": choices}, _request(case, **tuned), config=config)
-    _allocate(case, "exact", _request(case, **tuned), _request(case, "s", **tuned), config=[opaque("r", requests=["r"])])
+    _allocate(
+        case, "exact", _request(case, **tuned), _request(case, "s", **tuned), config=[opaque("r", requests=["r"])]
+    )
     choices = [_choice(case, "all", allocationMode="All"), _choice(case, "two", count=2)]
     _allocate(case, "leaves-room", {"name": "f", "firstAvailable": choices}, _request(case))
     choices = [_choice(case, "any"), _choice(case, "unknown", deviceClassName="missing")]
@@ -404,7 +429,11 @@ def devices_are_not_preempted(case):
 
 def quota_counts_claims_and_the_devices_of_each_class(case):
     devices = f"{case.id}.deviceclass.resource.k8s.io/devices"
-    hard = {devices: "6", "other.deviceclass.resource.k8s.io/devices": "40", "count/resourceclaims.resource.k8s.io": "3"}
+    hard = {
+        devices: "6",
+        "other.deviceclass.resource.k8s.io/devices": "40",
+        "count/resourceclaims.resource.k8s.io": "3",
+    }
     case.must_create(case.path("resourcequotas"), meta("q") | {"spec": {"hard": hard}})
     used = lambda: case.read(case.path("resourcequotas/q"))["status"]["used"]  # noqa: E731
     case.wait(lambda: len(used()) == 3 and used(), "at first")

@@ -146,6 +146,7 @@ impl Checker<'_> {
         let inner = operand.ty.optional_inner();
         let selected = match inner.unwrap_or(&operand.ty) {
             Type::Object(shape) => Type::of_shape(&shape.field(field).ok_or_else(undefined)?.1),
+            Type::Any => Type::Dyn,
             ty => match ty.entry().filter(|_| !ty.is("list")) {
                 Some((_, value)) => value,
                 None => return issue(at, format!("type '{ty}' does not support field selection")),

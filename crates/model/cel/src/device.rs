@@ -10,11 +10,13 @@ use crate::{Environment, Shape};
 const MAX_PROPERTIES: u64 = 32;
 const MAX_ATTRIBUTE_BYTES: u64 = 64;
 const MAX_DRIVER_BYTES: u64 = 63;
+const DOMAIN: &Shape = &Shape::new(ShapeKind::Simple("string"), 63);
+const NAME: &Shape = &Shape::new(ShapeKind::Simple("string"), 32);
 
 static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
     let by_domain = |value: Shape| {
-        let by_name = Shape::new(ShapeKind::Map(value.into()), MAX_PROPERTIES);
-        Shape { has_every_key: true, ..Shape::new(ShapeKind::Map(by_name.into()), MAX_PROPERTIES) }
+        let by_name = Shape { key: Some(NAME), ..Shape::new(ShapeKind::Map(value.into()), MAX_PROPERTIES) };
+        Shape { has_every_key: true, key: Some(DOMAIN), ..Shape::new(ShapeKind::Map(by_name.into()), MAX_PROPERTIES) }
     };
     let fields = [
         ("driver", Shape::new(ShapeKind::Simple("string"), MAX_DRIVER_BYTES)),

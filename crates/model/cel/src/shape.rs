@@ -18,6 +18,8 @@ pub struct Shape {
     pub(crate) min_json_bytes: u64,
     /// Whether this is a map in which looking up a missing key gives an empty map.
     pub(crate) has_every_key: bool,
+    /// The keys of this map, if the cost estimate knows their size.
+    pub(crate) key: Option<&'static Shape>,
 }
 
 pub(crate) enum ShapeKind {
@@ -46,7 +48,7 @@ impl Shape {
     pub(crate) const MAP_KEY: &Self = &Self::new(ShapeKind::Simple("string"), 0);
 
     pub(crate) const fn new(kind: ShapeKind, max_size: u64) -> Self {
-        Self { kind, max_size, min_json_bytes: 2, has_every_key: false }
+        Self { kind, max_size, min_json_bytes: 2, has_every_key: false, key: None }
     }
 
     /// Converts a schema, or returns `None` if it has no type, in which case expressions cannot see its values. A
@@ -86,7 +88,7 @@ impl Shape {
             (Some("object"), _) => return Some(Self::object(schema, resource)),
             _ => return None,
         };
-        Some(Arc::new(Self { kind, max_size, min_json_bytes, has_every_key: false }))
+        Some(Arc::new(Self { kind, max_size, min_json_bytes, has_every_key: false, key: None }))
     }
 
     fn object(schema: &Json, resource: bool) -> Arc<Self> {
@@ -112,7 +114,7 @@ impl Shape {
             }
             fields.insert(escaped(name).into_owned(), (name.to_owned(), shape));
         }
-        Arc::new(Self { kind: ShapeKind::Object(fields), max_size: 0, min_json_bytes, has_every_key: false })
+        Arc::new(Self { kind: ShapeKind::Object(fields), max_size: 0, min_json_bytes, has_every_key: false, key: None })
     }
 
     /// Returns how many such values fit in one request.

@@ -124,7 +124,11 @@ impl Path {
     fn shape<'a>(&self, root: Option<&'a Shape>) -> Option<&'a Shape> {
         self.array.borrow().get(1..self.len)?.iter().try_fold(root?, |shape, step| match &**step {
             Self::ELEMENT => shape.element().map(|element| &**element),
-            Self::KEY => matches!(shape.kind, ShapeKind::Map(_)).then_some(Shape::MAP_KEY),
+            Self::KEY => matches!(shape.kind, ShapeKind::Map(_)).then(|| shape.key.unwrap_or(Shape::MAP_KEY)),
+            // Selecting a map's value as a field gives it a size only if it is a device's attribute.
+            _ if shape.element().is_some_and(|value| matches!(value.kind, ShapeKind::Attribute)) => {
+                shape.element().map(|value| &**value)
+            }
             // `self.namespace` is as valid as `self.__namespace__`, but Kubernetes finds a size only for the escaped
             // form.
             name if RESERVED.contains(&name) => None,

@@ -28,7 +28,7 @@ pub(crate) const NAMES: [&str; 15] = [
 pub(crate) enum Type {
     /// A type that is known only at run time.
     Dyn,
-    /// Protobuf's `Any`, the type of a device's attribute. It is like `Dyn`, but has no fields or elements.
+    /// Protobuf's `Any`, the type of a device's attribute. It is like `Dyn`, but cannot be the range of a macro.
     Any,
     /// A type variable that takes whatever type its use needs, such as the item type of `[]` or of `optional.none()`.
     Unbound,
@@ -146,7 +146,8 @@ impl Type {
     pub(crate) fn join(&self, other: &Type) -> Option<Type> {
         match (self, other) {
             (Self::Unbound, known) | (known, Self::Unbound) => Some(known.clone()),
-            (Self::Dyn | Self::Any, _) | (_, Self::Dyn | Self::Any) => Some(Self::Dyn),
+            (Self::Dyn, _) | (_, Self::Dyn) => Some(Self::Dyn),
+            (Self::Any, _) | (_, Self::Any) => Some(Self::Any),
             (Self::Generic("type", _), Self::Generic("type", _)) => Some(other.clone()),
             (Self::Simple(a), Self::Simple(b)) if a == b => Some(self.clone()),
             (Self::Object(a), Self::Object(b)) if Arc::ptr_eq(a, b) => Some(self.clone()),
@@ -203,6 +204,7 @@ impl fmt::Display for Type {
             Self::Generic(name, parts) => {
                 write!(f, "{name}({})", parts.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
             }
+            Self::Any => f.write_str("any"),
             other => f.write_str(other.name()),
         }
     }

@@ -28,7 +28,8 @@ pub struct Program {
 
 impl Program {
     /// Returns the type of the result, such as `bool`, `string`, `null` or `list(int)`, or `dyn` if it is known only at
-    /// run time. Kubernetes rejects `dyn` where it expects a `bool` or a `string`.
+    /// run time. Kubernetes rejects `dyn` where it expects a `bool` or a `string`. A device's attribute has the type
+    /// `any`.
     pub fn result_type(&self) -> String {
         self.result.to_string()
     }

@@ -18,7 +18,7 @@ pub(super) fn validate_selectors(selectors: Cursor) {
         }
         match coracle_cel::device::environment().compile(source.text()) {
             Err(error) => source.invalid(&format!("compilation failed: {error}")),
-            Ok(program) if !matches!(program.result_type().as_str(), "bool" | "dyn") => {
+            Ok(program) if !matches!(program.result_type().as_str(), "bool" | "any") => {
                 source.invalid("must evaluate to bool");
             }
             Ok(program) => source.forbidden_if(program.estimated_cost() > MAX_COST, "too complex, exceeds cost limit"),
