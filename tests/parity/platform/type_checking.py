@@ -29,7 +29,9 @@ def _check(case, rules, *expressions, **more):
     warnings = _status(case, f"{POLICIES}/{policy_name}")["typeChecking"].get("expressionWarnings", [])
     for at, validation in enumerate(validations):
         for field, expression in validation.items():
-            text = "".join(each["warning"] for each in warnings if each["fieldRef"] == f"spec.validations[{at}].{field}")
+            text = "".join(
+                each["warning"] for each in warnings if each["fieldRef"] == f"spec.validations[{at}].{field}"
+            )
             case.record(expression, {"kinds": re.findall(r"^(\S+, Kind=\w+):", text, re.MULTILINE), "message": text})
     case.record("warnings", len(warnings))
     return f"{POLICIES}/{policy_name}"

@@ -10,10 +10,17 @@ use coracle_schema::{Scalar, Schema, builtin};
 
 use crate::discovery::{DEFINITIONS, ServedKind};
 
+/// The type of CustomResourceDefinition, which is not among the kinds of `coracle_kinds`.
+const DEFINITION_TYPE: &str = "apiextensions-apiserver.pkg.apis.apiextensions.v1.CustomResourceDefinition";
+
 /// Returns the type of a built-in or custom kind, or `None` for a kind whose schema is not known.
 pub(super) async fn shape_of(client: &Client, kind: &ServedKind) -> Result<Option<Arc<Shape>>> {
+    let shape_of_built_in = |schema: &Schema| Shape::of(&openapi(schema, &mut Vec::new()), true);
+    if kind.resource == DEFINITIONS {
+        return Ok(builtin::find(DEFINITION_TYPE).and_then(shape_of_built_in));
+    }
     if let Some(kind) = coracle_kinds::builtin().iter().find(|each| each.resource == kind.resource) {
-        return Ok(Shape::of(&openapi(&kind.schema, &mut Vec::new()), true));
+        return Ok(shape_of_built_in(&kind.schema));
     }
     let definition = match client.get(&DEFINITIONS, &ObjectKey::cluster(kind.resource.to_string())).await {
         Err(error) if error.is_not_found() => return Ok(None),
