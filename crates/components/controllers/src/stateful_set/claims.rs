@@ -60,12 +60,14 @@ impl Claims {
                 Some(_) => {}
             }
         }
+        self.warn_of_conflicts(set, ordinal);
         Ok(true)
     }
 
     /// Sets the owners of an existing pod's claims, and creates again those that a pending pod has lost.
     pub(super) async fn sync_for_pod(&self, set: &StatefulSet, ordinal: i64, pod: &Pod) -> Result<()> {
         let is_wanted = ordinals(set).contains(&ordinal);
+        let mut has_changed_owners = false;
         for template in &set.spec.volume_claim_templates {
             self.claims.wait_for_own_writes().await?;
             let name = claim_name(set, template, ordinal);
@@ -78,11 +80,33 @@ impl Claims {
                     let owners = owners(set, pod, is_wanted, &claim.metadata.owner_references);
                     if owners != claim.metadata.owner_references {
                         self.claims.merge_patch(&claim, json!({"metadata": {"ownerReferences": owners}})).await?;
+                        has_changed_owners = true;
                     }
                 }
             }
         }
+        if has_changed_owners {
+            self.warn_of_conflicts(set, ordinal);
+        }
         Ok(())
+    }
+
+    /// Records an event for each claim of an ordinal that the retention policy cannot delete, because something else
+    /// controls it. As in Kubernetes, that happens only when the pod is created or one of its claims changes owners.
+    fn warn_of_conflicts(&self, set: &StatefulSet, ordinal: i64) {
+        if !deletes_on_scaling(set) && !deletes_with_set(set) {
+            return;
+        }
+        let pod = pod_name(set, ordinal);
+        for template in &set.spec.volume_claim_templates {
+            let name = claim_name(set, template, ordinal);
+            let Some(claim) = self.claims.get(&ObjectKey::new(&set.metadata.namespace, &name)) else { continue };
+            let is_other = |owner: &&OwnerReference| owner.uid != set.metadata.uid && !refers_to(owner, "Pod", &pod);
+            if let Some(OwnerReference { kind, name: owner, .. }) = claim.metadata.controller().filter(is_other) {
+                let message = format!("The retention policy is ignored for claim {name}: {kind} {owner} controls it");
+                self.events.warning(set.reference(), "ConflictingController", message);
+            }
+        }
     }
 
     async fn create(&self, set: &StatefulSet, template: &Value, name: &str) -> Result<()> {
@@ -106,6 +130,10 @@ fn deletes_on_scaling(set: &StatefulSet) -> bool {
     set.spec.persistent_volume_claim_retention_policy.when_scaled == "Delete"
 }
 
+fn deletes_with_set(set: &StatefulSet) -> bool {
+    set.spec.persistent_volume_claim_retention_policy.when_deleted == "Delete"
+}
+
 fn refers_to(owner: &OwnerReference, kind: &str, name: &str) -> bool {
     owner.kind == kind && owner.name == name
 }
@@ -125,7 +153,7 @@ fn owners(set: &StatefulSet, pod: &Pod, is_wanted: bool, before: &[OwnerReferenc
     if owners.iter().all(|owner| owner.controller != Some(true)) {
         if !is_wanted && deletes_on_scaling(set) {
             owners.push(pod.as_controller());
-        } else if set.spec.persistent_volume_claim_retention_policy.when_deleted == "Delete" {
+        } else if deletes_with_set(set) {
             owners.push(set.as_controller());
         }
     }
