@@ -34,7 +34,9 @@ def _add_volume(case, claim, mode="ReadWriteOnce", driver=None):
 
 
 def _using(pod_name, *claims, **spec):
-    return pod(pod_name, volumes=[{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in claims], **spec)
+    return pod(
+        pod_name, volumes=[{"name": each, "persistentVolumeClaim": {"claimName": each}} for each in claims], **spec
+    )
 
 
 def _run(case, pod_name, node, *claims):
