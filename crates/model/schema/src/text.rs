@@ -186,6 +186,8 @@ mod tests {
             ("[it's:, {b:}, c:]", json!(["it's:", {"b:": null}, "c:"])),
             (r#"["\\'", "é\\\'s\'"]"#, json!(["\\'", "é\\'s'"])),
             ("a: &x k\n*x: 1\nb: {*x: 2}", json!({"a": "k", "k": 1, "b": {"k": 2}})),
+            ("a:\n  b: [\n\t1,\n\t{\n\t\t\"c\": \"d\"\n\t}\n\t]", json!({"a": {"b": [1, {"c": "d"}]}})),
+            ("a:\n  b:\n  |\n    x\n", json!({"a": {"b": "x\n"}})),
             ("[!int '1', !str 1, ! 1]", json!(["1", "1", "1"])),
         ] {
             assert_eq!(from_yaml(text.as_bytes()).map(|parsed| parsed.value), Ok(expected), "{text}");

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use granit_parser::{ErrorKind, Event, ScalarStyle, ScanError, Span};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span};
 
 /// Replaces a range of bytes of the text.
 pub(super) struct Rewrite {
@@ -38,7 +38,7 @@ pub(super) fn normalize_separators(text: &str) -> String {
 /// Returns the rewrite that gets past an error, unless Kubernetes refuses the text too.
 pub(super) fn rewrite_for_error(text: &str, error: &ScanError) -> Option<Rewrite> {
     let start = error.marker().byte_offset()?;
-    let rest = text.get(start..)?;
+    let (before, rest) = text.split_at_checked(start)?;
     match error.kind() {
         // `"x"# comment`
         ErrorKind::CommentNotSeparated => rest.starts_with('#').then(|| Rewrite::new(start, 0, " ")),
@@ -49,12 +49,26 @@ pub(super) fn rewrite_for_error(text: &str, error: &ScanError) -> Option<Rewrite
         // `"it\'s"`
         ErrorKind::UnknownQuotedScalarEscape => escaped_apostrophe(rest).map(|at| Rewrite::new(start + at, 1, "")),
         // `*alias: value`
-        ErrorKind::UnknownAnchor => {
+        ErrorKind::UnknownAnchor | ErrorKind::SimpleKeyExpected if rest.starts_with('*') => {
             let alias = rest.split(char::is_whitespace).next()?.strip_suffix(':')?;
             Some(Rewrite::new(start + alias.len(), 0, " "))
         }
+        // A line between brackets that is indented with tabs, as pasted JSON may be
+        ErrorKind::TabInBlockIndentation if ends_between_brackets(before) => {
+            let indentation = before.len() - before.trim_end_matches([' ', '\t']).len();
+            Some(Rewrite::new(start - indentation, indentation, " "))
+        }
+        // A `|` on the line below its key and in the same column, as a chart's `toYaml` may write it
+        ErrorKind::SimpleKeyExpected if rest.starts_with(['|', '>']) && before.trim_end().ends_with(':') => {
+            Some(Rewrite::new(start, 0, " "))
+        }
         _ => None,
     }
+}
+
+fn ends_between_brackets(text: &str) -> bool {
+    let error = Parser::new_from_str(text).find_map(Result::err);
+    error.is_some_and(|error| matches!(error.kind(), ErrorKind::UnclosedFlowCollection { .. }))
 }
 
 /// In `[a, b:]` the colon is a part of the string for Kubernetes, where standard YAML starts a mapping.
