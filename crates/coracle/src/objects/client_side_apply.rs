@@ -1,7 +1,7 @@
 //! Applies an object as `kubectl apply` does without `--server-side`.
 //!
-//! Server-side apply refuses a list in which two items have one key, such as a repeated `env` name. Kubernetes stores
-//! such an object, and many charts render one.
+//! Server-side apply refuses a list in which two items have one key, such as a repeated `env` name, or in which an item
+//! has none. Kubernetes stores such an object, and many charts render one.
 
 use coracle_proto::v1::PatchType;
 use serde_json::Value;
@@ -18,7 +18,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Whether server-side apply has failed for a reason that an ordinary write does not have.
 pub(super) fn can_mend(status: &tonic::Status) -> bool {
     status.message().starts_with("failed to create typed patch object")
-        && status.message().contains("duplicate entries")
+        && ["duplicate entries", "has no key"].iter().any(|cause| status.message().contains(cause))
 }
 
 /// Whether [`apply`] has written this object before.
@@ -43,8 +43,7 @@ pub(super) async fn apply(writer: &Writer<'_>, manifest: &Value) -> Result<()> {
         Err(status) if status.is_not_found() => return Ok(writer.create(&object).await?),
         live => live?.value()?,
     };
-    let previous = live["metadata"]["annotations"][LAST_APPLIED].as_str().unwrap_or_default();
-    let previous: Value = serde_json::from_str(previous).unwrap_or_default();
+    let previous = previous_manifest(&live);
     mark_removed_fields(&mut object, &previous);
     // The patch replaces whole lists. A pod would refuse to lose what admission has added to its containers.
     if object["kind"] == "Pod" && manifest["spec"] == previous["spec"] {
@@ -52,6 +51,22 @@ pub(super) async fn apply(writer: &Writer<'_>, manifest: &Value) -> Result<()> {
     }
     writer.patch(PatchType::Merge, &object).await?;
     Ok(())
+}
+
+/// Returns the manifest that was last applied. After a server-side apply, only the names of its fields are known.
+fn previous_manifest(live: &Value) -> Value {
+    if let Some(recorded) = live["metadata"]["annotations"][LAST_APPLIED].as_str() {
+        return serde_json::from_str(recorded).unwrap_or_default();
+    }
+    let is_own_apply = |entry: &&Value| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply";
+    let entry = items(&live["metadata"]["managedFields"]).iter().find(is_own_apply);
+    entry.map(|entry| owned_fields(&entry["fieldsV1"])).unwrap_or_default()
+}
+
+/// Turns a set of `managedFields` into nested objects. It leaves out the items of lists, which a patch replaces whole.
+fn owned_fields(set: &Value) -> Value {
+    let members = set.as_object().into_iter().flatten();
+    members.filter_map(|(key, inner)| Some((key.strip_prefix("f:")?, owned_fields(inner)))).collect()
 }
 
 /// Makes `patch` remove each field that only the previous manifest has.

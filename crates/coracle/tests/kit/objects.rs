@@ -144,8 +144,17 @@ async fn a_repeated_env_name_is_kept_and_later_applies_still_remove_fields() {
         let env = web["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap().clone();
         json!([web["metadata"]["labels"], Vec::from_iter(env.iter().map(|each| &each["value"]))])
     };
+    apply("{a: a, z: z}", "[{name: A, value: only}]").await;
     let repeated = "[{name: A, value: first}, {name: A, value: last}]";
     assert_eq!(apply("{a: a, b: b, c: c}", repeated).await, json!([{"a": "a", "b": "b", "c": "c"}, ["first", "last"]]));
     assert_eq!(apply("{a: a, b: b}", repeated).await, json!([{"a": "a", "b": "b"}, ["first", "last"]]));
     assert_eq!(apply("{a: a}", "[{name: A, value: only}]").await, json!([{"a": "a"}, ["only"]]));
+}
+
+#[tokio::test]
+async fn a_list_item_that_a_template_left_empty_is_applied() {
+    let cluster = start_api_only().await;
+    let spec = "{imagePullSecrets: [null], containers: [{name: a, image: a}]}";
+    cluster.apply_text(&format!("{{apiVersion: v1, kind: Pod, metadata: {{name: p}}, spec: {spec}}}")).await.unwrap();
+    assert_eq!(cluster.get("pod/p").await.unwrap()["spec"]["imagePullSecrets"], json!([{}]));
 }
