@@ -5,7 +5,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures::FutureExt;
+use coracle::DelayQueue;
+use futures::{FutureExt, StreamExt};
+use kube::runtime::controller::{Action, Controller};
+use tokio::sync::watch;
 
 use crate::kube_fixtures::{create, start};
 
@@ -51,4 +54,29 @@ async fn only_the_timers_that_are_due_fire() {
 
     drop(cluster);
     clock.sleep(Duration::from_millis(1)).await;
+}
+
+#[tokio::test]
+async fn a_kube_controller_is_requeued_on_the_clusters_clock() {
+    let (cluster, maps) = start().await;
+    create(&maps, "web").await.unwrap();
+    let (queue, due) = DelayQueue::new(cluster.clock().await.unwrap());
+    let (turns, mut counted) = watch::channel(0);
+    let reconcile = move |_, _| {
+        turns.send_modify(|turns| *turns += 1);
+        // The earliest deadline of a key replaces the others, or each turn would start three loops.
+        for minutes in [15, 10, 25] {
+            queue.add_after((), minutes * MINUTE);
+        }
+        std::future::ready(Ok::<_, kube::Error>(Action::await_change()))
+    };
+    let config = kube::runtime::watcher::Config::default().fields("metadata.name=web");
+    let controller = Controller::new(maps, config).reconcile_all_on(due);
+    let controller = controller.run(reconcile, |_, _, _| Action::await_change(), Arc::new(()));
+    let controller = tokio::spawn(controller.count());
+    counted.wait_for(|turns| *turns == 1).await.unwrap();
+
+    cluster.advance(60 * MINUTE).await.unwrap();
+    assert_eq!(*counted.borrow(), 7);
+    controller.abort();
 }
