@@ -25,5 +25,6 @@ def test_both_documents_describe_built_in_and_custom_kinds(new_cluster: Cluster)
         containers = kubectl("explain", "deployment.spec.template.spec.containers", output)
         assert "<no description>" not in containers and "<empty>" not in containers
         assert len(containers.split()) > 500
+        assert "audiences" in kubectl("explain", "tokenreview.spec", output)
         widget = kubectl("explain", "widget", output)
         assert "Mine." in widget and "Big." in widget and len(widget.split()) > 50

@@ -17,12 +17,18 @@ pub(crate) struct KindReference {
 
 pub(crate) struct KindTypes {
     pub(crate) object: KindReference,
-    pub(crate) list: KindReference,
+    /// The `$ref` of the kind's list. A kind that can only be created has none.
+    pub(crate) list: Option<Value>,
 }
 
 pub(crate) struct Definitions {
     pub(crate) dialect: Dialect,
     named: Map,
+}
+
+/// Returns whether the kind is a review or a Binding, which is answered and never stored.
+fn is_create_only(kind: &Kind) -> bool {
+    !kind.custom && (kind.name.ends_with("Review") || kind.name == "Binding")
 }
 
 impl Definitions {
@@ -37,6 +43,9 @@ impl Definitions {
     pub(crate) fn kind(&mut self, kind: &Kind, custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> KindTypes {
         let group = &*kind.resource.group;
         let version = &*kind.resource.version;
+        if is_create_only(kind) {
+            return KindTypes { object: self.payload(group, &kind.name), list: None };
+        }
         let (package, definition) = match &*kind.schema {
             Schema::Struct(structure @ Struct { name: Some(name), .. }) if !kind.custom => {
                 let package = name.rsplit_once('.').map_or(*name, |(package, _)| package);
@@ -61,10 +70,10 @@ impl Definitions {
             list[custom::SELECTABLE_FIELDS] = fields;
         }
         let list = self.define_kind(format!("{package}.{}", kind.list_name), list, gvk(&kind.list_name));
-        KindTypes { object, list }
+        KindTypes { object, list: Some(list.reference) }
     }
 
-    /// Defines a built-in kind that is the body of a subresource, such as Scale. Its package must be named after its
+    /// Defines a built-in kind that is only the body of a request, such as Scale. Its package must be named after its
     /// group.
     pub(crate) fn payload(&mut self, group: &str, kind: &str) -> KindReference {
         let package = group.split('.').next().filter(|first| !first.is_empty()).unwrap_or("core");

@@ -87,6 +87,15 @@ pub(crate) fn of_kind(kind: &Kind, types: &KindTypes, definitions: &mut Definiti
     let collection = format!("{root}{}/{plural}", if kind.namespaced { "/namespaces/{namespace}" } else { "" });
     let mut routes = Routes { kind, types, definitions, written: Vec::new() };
 
+    if types.list.is_none() {
+        routes.add(collection, "", &[Create], &types.object);
+        return routes.written;
+    }
+    if !kind.custom && kind.name == "ComponentStatus" {
+        routes.add(format!("{collection}/{{name}}"), "", &[Get], &types.object);
+        routes.add(collection, "", &[List], &types.object);
+        return routes.written;
+    }
     if kind.namespaced {
         routes.add(format!("{root}/{plural}"), "ForAllNamespaces", &[List], &types.object);
     }
@@ -148,7 +157,7 @@ impl Routes<'_> {
         let mut meta = |name: &str| self.definitions.builtin(&format!("{META}.{name}"));
         let (body, answer) = match verb {
             Verb::Get => (None, object.reference.clone()),
-            Verb::List => (None, self.types.list.reference.clone()),
+            Verb::List => (None, self.types.list.clone().unwrap_or_default()),
             Verb::Create | Verb::Replace => (Some(object.reference.clone()), object.reference.clone()),
             Verb::Patch => (Some(meta("Patch")), object.reference.clone()),
             Verb::Delete if self.kind.returns_deleted => (Some(meta("DeleteOptions")), object.reference.clone()),

@@ -122,10 +122,7 @@ fn build(
     };
     let schema = |kind: &Kind| custom_schema(kinds.find(&kind.resource)?);
     let v2 = || {
-        let mut merged = coracle_openapi::v2(
-            &kinds.all().filter(|info| info.is_stored).map(|info| info.kind.clone()).collect::<Vec<_>>(),
-            &schema,
-        );
+        let mut merged = coracle_openapi::v2(&kinds.all().map(|info| info.kind.clone()).collect::<Vec<_>>(), &schema);
         extensions::add_to_v2(&mut merged, remote);
         merged
     };
@@ -133,12 +130,7 @@ fn build(
         Document::V2 => with_descriptions(v2()).to_string().into(),
         Document::V2Protobuf => coracle_openapi::v2_protobuf(&with_descriptions(v2())).into(),
         Document::V3 { group, version } => {
-            let described: Vec<Kind> = kinds
-                .in_version(group, version)
-                .iter()
-                .filter(|info| info.is_stored)
-                .map(|info| info.kind.clone())
-                .collect();
+            let described: Vec<Kind> = kinds.in_version(group, version).iter().map(|info| info.kind.clone()).collect();
             with_descriptions(coracle_openapi::group_version_v3(&described, &schema)).to_string().into()
         }
     }
