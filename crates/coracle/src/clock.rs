@@ -80,6 +80,7 @@ impl State {
             seen: self.latest.sequence,
             next_micros: self.timers.first().map(micros),
             busy: self.unanswered > 0,
+            working: false,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps the clocks of clients in step with the cluster's, and tells an advance where their timers are.
 //!
 //! The server cannot see what a follower does after a timer has fired. So the follower says whether it may be busy, and
-//! is believed for as long as some client makes requests.
+//! is believed for as long as some client makes requests. One that knows that it is working is believed without them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -128,7 +128,10 @@ impl Followers {
     async fn wait_while_busy(&self) {
         let mut states = self.states.subscribe();
         loop {
-            let is_busy = |state: &&FollowerState| state.is_responsive() && state.report.busy;
+            let is_working = |state: &FollowerState| state.is_responsive() && state.report.working;
+            // The wait cannot fail, because `self` holds the sender.
+            drop(states.wait_for(|states| !states.values().any(is_working)).await);
+            let is_busy = |state: &&FollowerState| state.is_responsive() && (state.report.busy || state.report.working);
             let changed_at = states.borrow_and_update().values().filter(is_busy).map(|state| state.changed_at).max();
             let quiet_for = changed_at.map(|at| at.elapsed().min(self.controls.clients_quiet_for()));
             let Some(left) = quiet_for.and_then(|quiet_for| QUIET_PERIOD.checked_sub(quiet_for)) else { return };
@@ -155,7 +158,7 @@ impl Follower {
     fn record(&self, report: FollowClockRequest) {
         self.states.send_modify(|states| {
             let Some(state) = states.get_mut(&self.id) else { return };
-            if state.report.next_micros != report.next_micros || state.report.busy != report.busy {
+            if state.report != (FollowClockRequest { seen: state.report.seen, ..report }) {
                 state.changed_at = Instant::now();
             }
             state.report = report;

@@ -19,6 +19,8 @@ struct Report {
     next_micros: Option<i64>,
     #[serde(default)]
     busy: bool,
+    #[serde(default)]
+    working: bool,
 }
 
 pub(super) async fn run(controls: Controls) -> anyhow::Result<()> {
@@ -38,9 +40,10 @@ pub(super) async fn run(controls: Controls) -> anyhow::Result<()> {
     let relay = move |line: io::Result<String>| {
         let line = line?;
         if !line.trim().is_empty() {
-            let Report { seen, next_micros, busy } =
+            let Report { seen, next_micros, busy, working } =
                 serde_json::from_str(&line).context("cannot read a line of input")?;
-            sender.send(FollowClockRequest { seen, next_micros, busy }).ok().context("the cluster has stopped")?;
+            let report = FollowClockRequest { seen, next_micros, busy, working };
+            sender.send(report).ok().context("the cluster has stopped")?;
         }
         anyhow::Ok(())
     };

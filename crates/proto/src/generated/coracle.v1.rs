@@ -1579,6 +1579,10 @@ pub struct FollowClockRequest {
     /// no client has made a request for 250 ms.
     #[prost(bool, tag = "3")]
     pub busy: bool,
+    /// Whether such work is known to be running, as a work queue knows. An advance then waits until this is false, even if
+    /// no client makes a request. It waits for at most ten seconds, and for half as long after each time that it gives up.
+    #[prost(bool, tag = "4")]
+    pub working: bool,
 }
 /// The cluster's time. A follower's own time is its system's plus `offset_micros`, and at least `time_micros`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
