@@ -61,5 +61,7 @@ func TestAnExplorationThatChecksNothingIsAnError(t *testing.T) {
 	steps := []string{"testdata/web.yaml"}
 	wantError(t, errorOf(Explore(ctx, ExploreOptions{Controller: "echo $((6 * 7)) errors; exit 3", Steps: steps})), "42 errors")
 	wantError(t, errorOf(Explore(ctx, ExploreOptions{Controller: "true", Steps: []string{"-absent.yaml"}})), "-absent.yaml")
+	wantError(t, errorOf(Explore(ctx, ExploreOptions{Controller: "true", Steps: steps, ServiceAccount: "default/absent"})), "absent")
+	wantError(t, errorOf(Explore(ctx, ExploreOptions{Exec: map[string]string{"example.com/unused": "true"}, Steps: steps})), "no workload of -f runs an image of --exec")
 	wantError(t, errorOf(Explore(ctx, ExploreOptions{Controller: "true", Steps: steps, Flags: []string{"--keep"}})), "Ctrl-C")
 }
