@@ -38,6 +38,8 @@ pub(crate) struct Container {
     pub(crate) kill_at: watch::Sender<Option<Time>>,
     /// Cancel this to kill the program at once.
     pub(crate) killed: CancellationToken,
+    /// This is cancelled once the program has started, or can no longer start.
+    pub(crate) launched: CancellationToken,
     /// This is cancelled once the instance has no process left.
     pub(crate) ended: CancellationToken,
     running: Mutex<(Weak<Run>, Weak<ContainerWorker>)>,
@@ -101,6 +103,7 @@ impl Container {
             Err(error) => (exit(START_ERROR), "StartError", format!("{error:#}")),
         });
         self.log.close();
+        self.launched.cancel();
         self.ended.cancel();
         pod.request_sync();
     }
@@ -118,6 +121,7 @@ impl Container {
         let worker = Arc::new(ContainerWorker::new(run.clone(), &pod.pod(), launch.spec.clone()));
         pass.iter().for_each(|pass| pass.set_worker(&worker));
         *self.running.lock() = (Arc::downgrade(&run), Arc::downgrade(&worker));
+        self.launched.cancel();
         pod.request_sync();
 
         let closed = CancellationToken::new();

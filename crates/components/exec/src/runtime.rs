@@ -164,12 +164,22 @@ impl ExecRuntime {
             && pod_containers(pod).any(|each| each.spec.name == container.name && each.kind == ContainerKind::Regular);
         let gate = self.settings.gate.clone().filter(|_| is_long_running);
         let instance = Arc::new(Container::new(&container.name, id));
+        let may_be_held = gate.is_some();
         let task = AbortOnDropHandle::new(tokio::spawn(instance.clone().supervise(sandbox, launch, gate)));
-        let mut pods = self.pods.lock();
-        let containers = &mut pods.entry(uid.clone()).or_default().containers;
-        let previous = containers.extract_if(.., |(other, _)| other.name == container.name).last();
-        containers.extend(previous.into_iter().chain([(instance, task)]));
+        self.add_instance(uid, instance.clone(), task);
+        // A client that sees the container running may attach to it at once.
+        if !may_be_held {
+            instance.launched.cancelled().await;
+        }
         Ok(())
+    }
+
+    /// Records a container's new instance, and forgets all but the last of its earlier ones.
+    fn add_instance(&self, uid: &str, instance: Arc<Container>, task: AbortOnDropHandle<()>) {
+        let mut pods = self.pods.lock();
+        let containers = &mut pods.entry(uid.to_owned()).or_default().containers;
+        let previous = containers.extract_if(.., |(other, _)| other.name == instance.name).last();
+        containers.extend(previous.into_iter().chain([(instance, task)]));
     }
 }
 
