@@ -1,8 +1,10 @@
-"""The HorizontalPodAutoscaler. Both clusters need --horizontal-pod-autoscaler-sync-period=100ms.
+"""The HorizontalPodAutoscaler. Kubernetes needs --horizontal-pod-autoscaler-sync-period=100ms.
 
 The targets are Widgets, which nothing acts on. So their pods stay as they are, and each autoscaler comes to rest.
 """
 
+import os
+import subprocess
 import time
 
 from extension_server import extension_server, register, resource_list
@@ -105,6 +107,14 @@ class _Bench:
     def used(name, cpu):
         return {"name": name, "usage": {"cpu": f"{cpu}m", "memory": "64Mi"}}
 
+    def sync(self, times):
+        """Has Coracle sync each autoscaler so many times. Kubernetes does so by itself, with its short period."""
+        cluster = self.case.cluster
+        if not cluster.is_kubernetes:
+            coracle = os.path.join(os.environ.get("CORACLE_BIN", ""), "coracle")
+            command = [coracle, "clock", "advance", f"{15 * times + 1}s", f"--kubeconfig={cluster.kubeconfig}"]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
     def run(self):
         """Creates the autoscalers, and records the state in which each comes to rest."""
         case = self.case
@@ -114,16 +124,18 @@ class _Bench:
         for autoscaler in self.autoscalers:
             if autoscaler["metadata"]["name"] == "shared-too":
                 # Which of two rivals gets to scale once depends on which is synced first.
+                self.sync(1)
                 case.wait(lambda: case.read(f"{path}/shared")["status"]["conditions"])
             case.must_create(path, autoscaler)
-        quiet = 5 if case.cluster.is_kubernetes else 0.6
+        self.sync(5)
+        quiet = 5 if case.cluster.is_kubernetes else 0
         history = []
 
         def rested():
             now = {each["metadata"]["name"]: _brief(each["status"]) for each in case.read(path)["items"]}
             if not history or history[-1][1] != now:
                 history.append((time.monotonic(), now))
-            return all(each["conditions"] for each in now.values()) and time.monotonic() > history[-1][0] + quiet
+            return all(each["conditions"] for each in now.values()) and time.monotonic() >= history[-1][0] + quiet
 
         case.wait(rested)
         events = case.read(case.path("events?fieldSelector=involvedObject.kind%3DHorizontalPodAutoscaler"))["items"]

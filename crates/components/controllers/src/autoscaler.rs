@@ -41,7 +41,7 @@ struct Controller<'a> {
     resting: Arc<RestingSchedule>,
     histories: Mutex<HashMap<ObjectKey, History>>,
     /// The selector that each autoscaler's target had at its last sync.
-    selectors: Mutex<HashMap<ObjectKey, LabelSelector>>,
+    selectors: Arc<Mutex<HashMap<ObjectKey, LabelSelector>>>,
 }
 
 pub(crate) async fn run(setup: &Setup) {
@@ -55,20 +55,26 @@ pub(crate) async fn run(setup: &Setup) {
         events: context.recorder("horizontal-pod-autoscaler", ""),
         resting: Arc::new(RestingSchedule::new(queue.clone())),
         histories: Mutex::default(),
-        selectors: Mutex::default(),
+        selectors: Arc::default(),
     };
     let resting = controller.resting.clone();
     let _pod_changes = controller.pods.on_change_without_replay(move |before, after| {
         after.or(before).into_iter().for_each(|pod| resting.wake_namespace(&pod.metadata.namespace));
     });
     let resting = controller.resting.clone();
+    let selectors = controller.selectors.clone();
     let handler_queue = queue.clone();
     let clock = context.clock.clone();
     let period = controller.settings.sync_period;
     // As in Kubernetes, the first sync comes one period after the autoscaler is seen, and a change brings none forward.
     let _changes = controller.autoscalers.on_change(move |before, after| match (before, after) {
         (None, Some(added)) => handler_queue.add_at(added.metadata.key(), clock.now() + period),
-        (Some(changed), _) => resting.wake_namespace(&changed.metadata.namespace),
+        (Some(changed), after) => {
+            if after.is_none() {
+                selectors.lock().remove(&changed.metadata.key());
+            }
+            resting.wake_namespace(&changed.metadata.namespace);
+        }
         (None, None) => {}
     });
     tokio::join!(controller.resting.run(&context.clock), queue.run(WORKERS, |key| controller.reconcile(key)));
@@ -137,7 +143,7 @@ impl AutoscalerSync<'_> {
         let horizon = horizon(spec, settings.downscale_stabilization);
         self.history.begin_sync(current, self.now, settings.sync_period, horizon);
         self.status.current_replicas = current;
-        self.status.current_metrics.clear();
+        self.status.current_metrics = None;
         let mut wanted = None;
         let (desired, why) = if current == 0 && spec.min_replicas != 0 {
             let message = "A target with no replicas is left alone";
@@ -195,21 +201,20 @@ impl AutoscalerSync<'_> {
             tolerance: controller.settings.tolerance,
             now: self.now,
         };
-        let selector = scale.selector.to_string();
         let mut highest: Option<(i32, &str)> = None;
         let mut first_failure = None;
         for spec in &autoscaler.spec.metrics {
             let name = spec.source.metric_name();
-            match metric::evaluate(spec, &client, &calculator, &selector).await {
+            match metric::evaluate(spec, &client, &calculator, &scale.selector_text).await {
                 Ok((replicas, status)) => {
-                    self.status.current_metrics.push(status);
+                    self.status.current_metrics.get_or_insert_default().push(status);
                     highest = highest.filter(|(most, _)| *most >= replicas).or(Some((replicas, name)));
                 }
                 Err(why) => {
                     let reason = format!("FailedGet{:?}Metric", spec.r#type);
                     let message = format!("failed to get the metric {name}: {why}");
                     self.warn(&reason, &message);
-                    self.status.current_metrics.push(json!({"type": ""}));
+                    self.status.current_metrics.get_or_insert_default().push(json!({"type": ""}));
                     first_failure.get_or_insert((reason, message));
                 }
             }

@@ -111,7 +111,8 @@ pub(super) struct Status {
     pub(super) last_scale_time: Option<Time>,
     pub(super) current_replicas: i32,
     pub(super) desired_replicas: i32,
-    pub(super) current_metrics: Vec<Value>,
+    /// The server writes an empty list as null.
+    pub(super) current_metrics: Option<Vec<Value>>,
     pub(super) conditions: Vec<Condition>,
 }
 
@@ -121,16 +122,19 @@ pub(super) struct Scale {
     pub(super) spec_replicas: i32,
     pub(super) status_replicas: i32,
     pub(super) selector: LabelSelector,
+    /// The selector as the target wrote it, which a metrics server gets. Printed again, `a=b` would be `a in (b)`.
+    pub(super) selector_text: String,
 }
 
 impl Scale {
     pub(super) fn parse(scale: &Value) -> Result<Self, String> {
-        let selector = scale["status"]["selector"].as_str().unwrap_or_default().parse();
+        let text = scale["status"]["selector"].as_str().unwrap_or_default();
         let count = |part: &str| scale[part]["replicas"].as_i64().and_then(|count| count.try_into().ok());
         Ok(Self {
             spec_replicas: count("spec").unwrap_or_default(),
             status_replicas: count("status").unwrap_or_default(),
-            selector: selector.map_err(|error| format!("the target's selector is invalid: {error}"))?,
+            selector: text.parse().map_err(|error| format!("the target's selector is invalid: {error}"))?,
+            selector_text: text.to_owned(),
         })
     }
 }
