@@ -2,15 +2,17 @@
 
 import http.server
 import json
+import shlex
 import ssl
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 from harness.cluster import Cluster
-from harness.kubectl import Kubectl
-from harness.programs import run
+from harness.kubectl import Kubectl, condition
+from harness.programs import run, try_run
 from harness.raw_client import RawClient
 from harness.waiting import eventually
 
@@ -95,6 +97,48 @@ def test_a_service_is_proxied_and_its_links_lead_through_the_proxy(
     cluster.kubectl.wait_for_ready_pod("p")
     refusal = client.call("GET", "/api/v1/namespaces/default/pods/p/proxy/")
     assert refusal.code == 503 and "is simulated" in refusal.text
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or try_run("unshare", "-rm", "true").returncode != 0,
+    reason="this host allows no user namespace",
+)
+def test_a_running_program_is_proxied_and_measured(new_cluster: Cluster, tmp_path: Path) -> None:
+    (tmp_path / "greeting").write_text("hello")
+    command = shlex.join([sys.executable, "-m", "http.server", "--bind=127.0.0.1", f"--directory={tmp_path}", "8080"])
+    kubectl = new_cluster.up("--nodes=1", f"--exec=example.com/files={command}").kubectl
+    container = {"name": "p", "image": "example.com/files"}
+    ports = [{"name": "web", "containerPort": 8080, "hostPort": 18080}]
+    probe = {"tcpSocket": {"port": "web"}, "periodSeconds": 1}
+    overrides = json.dumps({"spec": {"containers": [container | {"ports": ports, "readinessProbe": probe}]}})
+    kubectl("run", "p", "--image=example.com/files", f"--overrides={overrides}")
+    kubectl("expose", "pod", "p", "--port=80", "--target-port=web")
+    node = kubectl.wait_for_ready_pod("p")
+    kubectl.wait("jsonpath={.subsets[0].addresses[0].targetRef.name}=p", "endpoints/p")
+    client = RawClient(new_cluster)
+    namespace = "namespaces/default"
+    for target in f"{namespace}/pods/p", f"{namespace}/services/p", f"{namespace}/services/p:80", f"nodes/{node}:18080":
+        assert client.call("GET", f"/api/v1/{target}/proxy/greeting").text == "hello", target
+    assert client.call("GET", f"/api/v1/{namespace}/pods/p:8081/proxy/").code == 503
+    [used] = client.json("GET", f"/apis/metrics.k8s.io/v1beta1/{namespace}/pods/p")["containers"]
+    assert used["usage"]["memory"] != "0"
+
+
+def test_an_extension_server_on_a_simulated_pod_keeps_no_namespace(kubectl: Kubectl) -> None:
+    spec = {"group": "example.com", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec |= {"service": {"namespace": "default", "name": "adapter"}, "insecureSkipTLSVerify": True}
+    api_service = {"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService"}
+    kubectl(
+        "create", "--filename=-", stdin=json.dumps(api_service | {"metadata": {"name": "v1.example.com"}, "spec": spec})
+    )
+    kubectl("create", "namespace", "doomed")
+    kubectl("delete", "namespace", "doomed", "--wait=false")
+    kubectl.wait("condition=NamespaceDeletionDiscoveryFailure", "namespace/doomed")
+    kubectl("run", "adapter", "--image=adapter", "--port=443", "--expose")
+    kubectl.wait("delete", "namespace/doomed")
+    available = condition(kubectl.get("apiservice/v1.example.com"), "Available")
+    assert (available["status"], available["reason"]) == ("False", "FailedDiscoveryCheck")
+    assert "is simulated" in available["message"]
 
 
 def test_kubectl_top_and_the_node_proxy_show_scripted_usage(kubectl: Kubectl) -> None:

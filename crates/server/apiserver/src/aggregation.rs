@@ -21,6 +21,7 @@ use coracle_store::{Filter, Replica, WatchEnd};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+pub(crate) use self::availability::has_simulated_server;
 use self::availability::{ENDPOINT_SLICES, SERVICE_LABEL};
 pub(crate) use self::extension_client::ExtensionClient;
 pub(crate) use self::front_proxy::FrontProxy;
@@ -230,7 +231,9 @@ impl Aggregator {
             Some(finding) => self.findings.lock().insert(uid, finding),
             None => self.findings.lock().remove(&uid),
         };
-        let has_same_state = api.condition["reason"] == reason && api.is_available() == failure.is_none();
+        let has_same_state = api.condition["reason"] == reason
+            && api.is_available() == failure.is_none()
+            && has_simulated_server(api) == failure.as_ref().is_some_and(|failure| failure.is_simulated);
         if !has_same_state {
             reported.clear();
         }

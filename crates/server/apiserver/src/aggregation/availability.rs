@@ -13,6 +13,8 @@ pub(super) const ENDPOINT_SLICES: &str = "endpointslices.discovery.k8s.io";
 pub(super) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 /// Each attempt may reach another endpoint, and one that answers is enough.
 const ATTEMPTS: usize = 3;
+/// How the condition's message ends if the Service's pods are simulated.
+const SIMULATED_ADVICE: &str = "; run its image with --exec, or give the Service an address with `coracle service map`";
 
 /// Why an APIService is not available.
 pub(super) struct Unavailable {
@@ -20,6 +22,11 @@ pub(super) struct Unavailable {
     pub(super) message: String,
     /// Whether the Service has ready pods, which run no program.
     pub(super) is_simulated: bool,
+}
+
+/// Whether the last check found only simulated pods. This reads the condition, because only the leader runs checks.
+pub(crate) fn has_simulated_server(api: &ApiService) -> bool {
+    api.condition.text("message").ends_with(SIMULATED_ADVICE)
 }
 
 /// Checks the Service and its endpoints, and then asks the server for the group version's discovery document.
@@ -41,18 +48,21 @@ pub(super) async fn check(
     let unverified = ServiceReference { key: service.key.clone(), port: service.port, ca_bundle: None };
     let path = format!("/apis/{}/{}", api.group, api.version);
     let mut failure = anyhow::anyhow!("no answer");
+    let mut is_simulated = true;
     for _ in 0..ATTEMPTS {
         failure = match client.get(&unverified, &path, "application/json").await {
             Ok((code, _)) if code.is_success() => return Ok(()),
             Ok((code, _)) => anyhow::anyhow!("bad status: {code}"),
             Err(error) => error,
         };
+        is_simulated &= matches!(failure.downcast_ref::<DialError>(), Some(DialError::Simulated(_)));
     }
-    let is_simulated = matches!(failure.downcast_ref::<DialError>(), Some(DialError::Simulated(_)));
+    // An endpoint that belongs to no pod is not dialled either, but it stands for a real server.
+    let is_simulated = is_simulated && client.dialer.resolve_service(&port).await.is_ok();
     let mut message =
         format!("failing or missing response from https://{}:{}{path}: {failure:#}", port.host(), port.port);
     if is_simulated {
-        message.push_str("; run its image with --exec, map the Service to an address, or delete this APIService");
+        message.push_str(SIMULATED_ADVICE);
     }
     Err(Unavailable { reason: "FailedDiscoveryCheck", message, is_simulated })
 }

@@ -21,7 +21,7 @@ pub(crate) use self::rest_call::RestService;
 use self::rest_call::{RestCall, RestClient};
 use super::convert;
 use super::service::ApiService;
-use crate::aggregation::{AGGREGATED_DISCOVERY, version_in};
+use crate::aggregation::{AGGREGATED_DISCOVERY, has_simulated_server, version_in};
 use crate::context::CallContext;
 use crate::error::to_grpc;
 
@@ -128,7 +128,8 @@ fn add_discovered(response: &mut v1::DiscoverResponse, remote: &[std::sync::Arc<
         let is_in_group = |info: &v1::ResourceInfo| info.resource.clone().filter(|it| it.group == api.group);
         response.resources.retain(|info| is_in_group(info).is_none_or(|it| it.version != api.version));
         let version = version_in(groups, api);
-        if version["freshness"] != "Current" {
+        // A simulated pod stores no objects, so a namespace's deletion has nothing to wait for.
+        if version["freshness"] != "Current" && !has_simulated_server(api) {
             response.stale_group_versions.push(ResourceId::new(&api.group, &api.version, "").api_version());
         }
         for resource in version.list("resources") {
