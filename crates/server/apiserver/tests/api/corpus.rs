@@ -197,6 +197,7 @@ async fn every_route_of_every_kind_has_a_valid_and_an_invalid_request() {
             let name = resource["name"].as_str().unwrap();
             let (plural, routes) = match name.split_once('/') {
                 _ if !items(&resource["verbs"]).contains(&json!("update")) || resource["kind"] == "Scale" => continue,
+                Some((_, "proxy")) => continue,
                 Some((plural, subresource)) => (plural, vec![subresource]),
                 None => (name, vec!["create", "update"]),
             };

@@ -115,8 +115,9 @@ async fn a_list_larger_than_a_message_comes_in_chunks_of_one_revision() {
         api.create(CONFIG_MAPS, json!({"metadata": {"name": format!("m{n}")}, "data": {"k": "x".repeat(1_000_000)}}))
             .await;
     }
+    let selection = Some(v1::Selection { namespace: "default".to_owned(), ..Default::default() });
     let mut chunks = dial(&api)
-        .list(v1::ListRequest { resource: core("configmaps"), ..Default::default() })
+        .list(v1::ListRequest { resource: core("configmaps"), selection, ..Default::default() })
         .await
         .unwrap()
         .into_inner();

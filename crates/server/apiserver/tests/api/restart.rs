@@ -23,16 +23,14 @@ async fn objects_tokens_and_addresses_survive_and_older_watches_expire() {
     let older = api.create(CONFIG_MAPS, json!({"metadata": {"name": "a"}})).await;
     let kept = api.create(CONFIG_MAPS, json!({"metadata": {"name": "b", "labels": {"x": "y"}}})).await;
     let mut service = api.create(SERVICES, json!({"metadata": {"name": "s"}, "spec": {"ports": [{"port": 80}]}})).await;
+    let last_revision = api.get(CONFIG_MAPS).await["metadata"]["resourceVersion"].take();
     api.server.close().await;
 
     let api = start_in(dir.path()).await;
     assert_eq!(api.request("GET", &format!("{CONFIG_MAPS}/b")).token(&token).send().await.success(), kept);
     let listed = api.get(&format!("{CONFIG_MAPS}?labelSelector=x%3Dy")).await;
     assert_eq!(names(&listed), ["b"]);
-    assert_eq!(
-        listed["metadata"]["resourceVersion"], service["metadata"]["resourceVersion"],
-        "starting again wrote nothing"
-    );
+    assert_eq!(listed["metadata"]["resourceVersion"], last_revision, "starting again wrote nothing");
 
     service["metadata"] = json!({"name": "twin"});
     assert!(api.request("POST", SERVICES).json(&service).send().await.message().contains("already allocated"));
