@@ -78,6 +78,22 @@ def test_a_pod_does_not_start_without_its_isolation_and_an_event_names_the_field
         assert "running" not in pods.status(name)["state"]
 
 
+def test_a_resize_changes_the_limits_of_the_running_container(pods: Pods) -> None:
+    def resources(cpu: str, memory: str) -> dict[str, dict[str, str]]:
+        return {"requests": {"cpu": "10m"}, "limits": {"cpu": cpu, "memory": memory}}
+
+    pods.create("resized", pods.container(resources=resources("500m", "64Mi")))
+    pods.kubectl.wait_for_ready_pod("resized")
+    container = pods.id("resized")
+    patch = {"spec": {"containers": [{"name": "main", "resources": resources("250m", "128Mi")}]}}
+    pods.kubectl("patch", "pod", "resized", "--subresource=resize", f"--patch={json.dumps(patch)}")
+    pods.kubectl.wait("jsonpath={.status.containerStatuses[0].resources.limits.memory}=128Mi", "pod/resized")
+    shown = inspect(container)
+    limits = shown["HostConfig"]
+    assert shown["State"]["Running"]
+    assert (limits["CpuQuota"] / limits["CpuPeriod"], limits["Memory"]) == (0.25, 128 << 20)
+
+
 def test_a_network_policy_gets_a_warning(pods: Pods) -> None:
     policy = "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: deny}, spec: {podSelector: {}}}"
     done = try_run(pods.kubectl.program, "create", "-f-", stdin=policy, env=pods.kubectl.env)

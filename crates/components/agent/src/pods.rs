@@ -165,18 +165,20 @@ impl PodManager<'_> {
             volumes_in_use.acquire(agent, pod).await?;
         }
         admitted.allocated.update(pod, agent, allocations, &mut admitted.history);
+        let resize_error = admitted.allocated.apply(agent).await.err();
         let allocated_pod = admitted.allocated.pod.clone();
         let context = SyncContext { agent, queue, allocations, volumes_in_use };
         let (sandbox, now) = sync::run_actions(context, &allocated_pod, admitted).await?;
         let state = PodState { pod: &allocated_pod, sandbox: sandbox.as_ref(), history: &admitted.history, now };
         let mut status = pod_status(&state, self.agent.machine.internal_ip);
-        admitted.allocated.report(pod, &state, &mut status, agent);
+        admitted.allocated.report(pod, &state, &mut status, resize_error.as_deref(), agent);
         status.secondary_host_ip = self.agent.machine.secondary_ip;
         status.secondary_pod_ip = sandbox.as_ref().and_then(|sandbox| self.secondary_address(pod, sandbox.ip));
         if let Some(patch) = status_patch(pod, &status) {
             self.write_status(pod, patch).await?;
         }
-        Ok(state.next_sync_time().into())
+        let resize_retry = resize_error.map(|_| now + resize::RETRY_DELAY);
+        Ok(state.next_sync_time().into_iter().chain(resize_retry).min().into())
     }
 
     /// Returns the pod's address of the node's second IP family. Docker's network has only IPv4.

@@ -70,6 +70,12 @@ pub trait Runtime: StreamingRuntime {
     /// Starts a new instance of the container, which replaces its last one.
     fn start_container<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a>;
 
+    /// Gives the container's running instance, if it has one, the resources in its spec. A runtime that enforces none
+    /// has nothing to do.
+    fn resize_container<'a>(&'a self, _pod: &'a Pod, _container: &'a Container) -> RuntimeFuture<'a> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Asks the container to stop, and kills it if it still runs at `kill_at`. It does not wait for the exit.
     fn stop_container<'a>(&'a self, pod: &'a Pod, container: &'a Container, kill_at: Time) -> RuntimeFuture<'a>;
 

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, ensure};
+use bollard::models::{ContainerSummaryStateEnum, ContainerUpdateBody, HostConfig};
 use coracle_agent::RuntimeConfig;
 use coracle_agent::runtime::{ClusterInfo, NodeContext, PullStatus, Runtime, RuntimeFuture, SandboxStatus};
 use coracle_api::{ObjectKey, Time};
@@ -15,7 +16,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 
-use crate::engine::{Engine, ignore_not_found};
+use crate::engine::{Engine, error_message, ignore_not_found};
 use crate::labels::{CONTAINER, NODE, RESTARTS, UID, label};
 use crate::node_state::NodeState;
 use crate::pod_sandbox::PodSandbox;
@@ -122,6 +123,21 @@ impl DockerRuntime {
         let id = container::start(&sandbox, pod, container, restart_count).await?;
         self.with_pod_worker(pod, |worker| worker.start_container_worker(pod, container, id, None))
     }
+
+    /// Changes the limits of the container's running instance.
+    async fn resize_instance(&self, pod: &Pod, container: &Container) -> anyhow::Result<()> {
+        let NodeState { engine, node_name, .. } = &*self.node_state;
+        let instances = engine
+            .list_containers(&[(NODE, node_name), (UID, &pod.metadata.uid), (CONTAINER, &container.name)])
+            .await?;
+        let running = instances.into_iter().find(|instance| instance.state == Some(ContainerSummaryStateEnum::RUNNING));
+        let Some(id) = running.and_then(|instance| instance.id) else { return Ok(()) };
+        let HostConfig { memory, memory_swap, cpu_period, cpu_quota, cpu_shares, .. } =
+            container::resource_limits(&container.resources, &pod.spec.resources);
+        let limits =
+            ContainerUpdateBody { memory, memory_swap, cpu_period, cpu_quota, cpu_shares, ..Default::default() };
+        engine.api.update_container(&id, limits).await.map_err(error_message)
+    }
 }
 
 impl Runtime for DockerRuntime {
@@ -190,6 +206,10 @@ impl Runtime for DockerRuntime {
 
     fn start_container<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a> {
         self.start_instance(pod, container).boxed()
+    }
+
+    fn resize_container<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a> {
+        self.resize_instance(pod, container).boxed()
     }
 
     fn stop_container<'a>(&'a self, pod: &'a Pod, container: &'a Container, kill_at: Time) -> RuntimeFuture<'a> {

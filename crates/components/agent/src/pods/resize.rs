@@ -1,6 +1,8 @@
 //! In-place resize. A pod runs with the resources that the node has accepted, which follow its spec when there is room.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use coracle_objects::pod::{Container, PodSpec, PodStatus, RESIZE_PENDING, Resources};
 use coracle_objects::{Condition, Pod, Resource};
@@ -10,6 +12,9 @@ use super::allocations::NodeAllocations;
 use crate::agent::Agent;
 use crate::lifecycle::{PodHistory, PodState, RESIZE_IN_PROGRESS, pod_containers};
 
+/// How long to wait after the runtime has failed to resize a container.
+pub(super) const RETRY_DELAY: Duration = Duration::from_secs(10);
+
 /// The resources that the node has accepted for one pod.
 pub(super) struct Allocated {
     /// The latest version of the pod, with the accepted resources in its spec.
@@ -18,6 +23,8 @@ pub(super) struct Allocated {
     pending: Option<Condition>,
     /// Whether a resize was accepted and its completion has yet to be recorded.
     is_resizing: bool,
+    /// The containers that the runtime has yet to resize in place, by name, each with the resources that it still has.
+    unapplied: BTreeMap<String, Resources>,
 }
 
 fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
@@ -55,7 +62,7 @@ fn needs_restart(container: &Container, old: &Resources) -> bool {
 
 impl Allocated {
     pub(super) fn new(pod: &Arc<Pod>) -> Self {
-        Self { pod: as_reported(pod), pending: None, is_resizing: false }
+        Self { pod: as_reported(pod), pending: None, is_resizing: false, unapplied: BTreeMap::new() }
     }
 
     /// Follows a new version of the pod, and accepts its resources if they have changed and the node has room.
@@ -76,8 +83,14 @@ impl Allocated {
         let Some(node) = agent.node() else { return };
         let Err((reason, message)) = allocations.lock().resize(pod, &node) else {
             for container in containers(&pod.spec) {
-                if let Some(old) = old_resources(&container.name).filter(|old| needs_restart(container, old)) {
-                    history.record_resize(container, old);
+                let Some(old) = old_resources(&container.name).filter(|old| **old != container.resources) else {
+                    continue;
+                };
+                let actual = self.unapplied.remove(&container.name).unwrap_or_else(|| old.clone());
+                if needs_restart(container, &actual) {
+                    history.record_resize(container, &actual);
+                } else {
+                    self.unapplied.insert(container.name.clone(), actual);
                 }
             }
             self.pod = pod.clone();
@@ -95,19 +108,39 @@ impl Allocated {
         self.pending = Some(Condition { observed_generation, ..Condition::new(RESIZE_PENDING, true, reason, message) });
     }
 
+    /// Has the runtime resize the containers that need no restart. The error is the message of the last failure.
+    pub(super) async fn apply(&mut self, agent: &Agent) -> Result<(), String> {
+        let mut outcome = Ok(());
+        for (name, actual) in std::mem::take(&mut self.unapplied) {
+            let Some(container) = containers(&self.pod.spec).find(|each| each.name == name) else { continue };
+            if let Err(error) = agent.runtime.resize_container(&self.pod, container).await {
+                outcome = Err(format!("cannot resize container {name}: {error:#}"));
+                self.unapplied.insert(name, actual);
+            }
+        }
+        outcome
+    }
+
     /// Adds what an unfinished resize shows to the status of `pod`, which has the real spec. Records an event when a
-    /// resize has finished.
-    pub(super) fn report(&mut self, pod: &Pod, state: &PodState, status: &mut PodStatus, agent: &Agent) {
+    /// resize has finished. `error` is that of [`Self::apply`].
+    pub(super) fn report(
+        &mut self,
+        pod: &Pod,
+        state: &PodState,
+        status: &mut PodStatus,
+        error: Option<&str>,
+        agent: &Agent,
+    ) {
         if self.pending.is_none() && !self.is_resizing {
             return;
         }
         let mut is_in_progress = false;
         let statuses = status.init_container_statuses.iter_mut().chain(&mut status.container_statuses);
         for ((status, allocated), wanted) in statuses.zip(pod_containers(state.pod)).zip(containers(&pod.spec)) {
-            let before_restart = state.resources_before_restart(allocated);
-            is_in_progress |= before_restart.is_some();
+            let old = state.resources_before_restart(allocated).or(self.unapplied.get(&allocated.spec.name));
+            is_in_progress |= old.is_some();
             let allocated = &allocated.spec.resources;
-            let actual = before_restart.unwrap_or(allocated);
+            let actual = old.unwrap_or(allocated);
             let differs = *actual != wanted.resources || allocated.requests != wanted.resources.requests;
             if differs && !status.container_id.is_empty() {
                 status.resources = Some(actual.clone().into());
@@ -115,8 +148,9 @@ impl Allocated {
             }
         }
         let observed_generation = Some(pod.metadata.generation);
+        let (reason, message) = error.map_or(("", ""), |message| ("Error", message));
         let in_progress = is_in_progress
-            .then(|| Condition { observed_generation, ..Condition::new(RESIZE_IN_PROGRESS, true, "", "") });
+            .then(|| Condition { observed_generation, ..Condition::new(RESIZE_IN_PROGRESS, true, reason, message) });
         let conditions = self.pending.clone().into_iter().chain(in_progress);
         status.conditions.extend(conditions.map(|each| each.with_transition_time(&pod.status.conditions, state.now)));
         if !is_in_progress && std::mem::take(&mut self.is_resizing) {
