@@ -7,7 +7,7 @@ import math
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
@@ -22,7 +22,7 @@ class Clock:
 
     It runs with the system's clock, and jumps when the cluster's does. An advance pauses at the end of each sleep,
     until another sleep begins or no client has made a request for 250 ms. So a loop runs once for each period that is
-    skipped. Once it is closed or the cluster has stopped, the clock only runs on.
+    skipped, if slower work is inside `working`. Once it is closed or the cluster has stopped, the clock only runs on.
     """
 
     def __init__(self, command: Sequence[str]) -> None:
@@ -33,6 +33,8 @@ class Clock:
         self._timers: dict[Callable[[], object], int] = {}
         # How many sleeps have ended and not been followed by a new one. Their callers may still be working.
         self._unanswered = 0
+        # How many callers are inside `working`.
+        self._workers = 0
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
         assert self._process.stdout
@@ -85,6 +87,19 @@ class Clock:
         finally:
             self._cancel_timer(wake)
 
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Makes an advance wait for the `with` block, which may then go longer than 250 ms without a request.
+
+        Do not sleep on this clock inside it. An advance waits for at most ten seconds, and for half as long after each
+        time that it gives up.
+        """
+        self._add_workers(1)
+        try:
+            yield
+        finally:
+            self._add_workers(-1)
+
     def close(self) -> None:
         """Stops following the cluster."""
         self._process.terminate()
@@ -95,6 +110,11 @@ class Clock:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _add_workers(self, count: int) -> None:
+        with self._lock:
+            self._workers += count
+            self._report()
 
     def _now_micros(self) -> int:
         latest = self._latest
@@ -147,7 +167,12 @@ class Clock:
         earliest = min(self._timers.values(), default=None)
         # A later time does not fit the protocol, and no advance reaches it.
         earliest = None if earliest is None else min(earliest, 2**63 - 1)
-        report = {"seen": self._latest["sequence"], "next_micros": earliest, "busy": self._unanswered > 0}
+        report = {
+            "seen": self._latest["sequence"],
+            "next_micros": earliest,
+            "busy": self._unanswered > 0,
+            "working": self._workers > 0,
+        }
         assert self._process.stdin
         # The program has ended if the clock is closed or the cluster has stopped.
         with contextlib.suppress(OSError, ValueError):

@@ -102,3 +102,25 @@ def test_an_advance_ends_the_sleep_of_a_thread(cluster: Cluster) -> None:
         if sleeper.is_alive():
             cluster.advance("1h")
     assert not sleeper.is_alive()
+
+
+def test_an_advance_waits_for_slow_work_that_makes_no_request(cluster: Cluster) -> None:
+    clock = cluster.clock()
+    turns = []
+
+    async def reconcile_hourly() -> None:
+        while True:
+            await clock.async_sleep("1h")
+            with clock.working():
+                # This stands for a slow call to another system.
+                await asyncio.sleep(0.4)
+                turns.append(clock.now())
+
+    async def main() -> int:
+        controller = asyncio.create_task(reconcile_hourly())
+        await asyncio.sleep(0)
+        await asyncio.to_thread(cluster.advance, "150m")
+        controller.cancel()
+        return len(turns)
+
+    assert asyncio.run(main()) == 2

@@ -19,7 +19,7 @@ use crate::error::Result;
 ///
 /// It runs with the system's clock, and jumps when the cluster's does. An advance pauses at each of its timers, until
 /// another timer is set or no client has made a request for 250 ms. So a loop runs once for each period that is
-/// skipped. Once the cluster has stopped, the clock only runs on.
+/// skipped, if slower work holds [`working`](Self::working). Once the cluster has stopped, the clock only runs on.
 ///
 /// # Examples
 ///
@@ -53,6 +53,8 @@ struct State {
     timers_set: u64,
     /// How many timers have fired and not been followed by a new one. Their tasks may still be working.
     unanswered: usize,
+    /// How many results of [`Clock::working`] exist.
+    guards: usize,
 }
 
 impl State {
@@ -80,7 +82,7 @@ impl State {
             seen: self.latest.sequence,
             next_micros: self.timers.first().map(micros),
             busy: self.unanswered > 0,
-            working: false,
+            working: self.guards > 0,
         }
     }
 }
@@ -112,6 +114,17 @@ impl Timer {
 impl Drop for Timer {
     fn drop(&mut self) {
         self.clock.state.send_if_modified(|state| state.timers.remove(&self.key));
+    }
+}
+
+/// Makes an advance wait until it is dropped. See [`Clock::working`].
+#[derive(Debug)]
+#[must_use = "an advance waits only until this is dropped"]
+pub struct WorkGuard(Clock);
+
+impl Drop for WorkGuard {
+    fn drop(&mut self) {
+        self.0.state.send_modify(|state| state.guards -= 1);
     }
 }
 
@@ -149,6 +162,15 @@ impl Clock {
     /// Waits until the cluster's time is `deadline`.
     pub fn sleep_until(&self, deadline: SystemTime) -> impl Future<Output = ()> + Send + use<> {
         self.set_timer(|_| Time::default() + deadline.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()).wait()
+    }
+
+    /// Makes an advance wait for the caller, who may then go longer than 250 ms without a request.
+    ///
+    /// Hold the guard during a reconcile, and drop it before you sleep on this clock. An advance waits for at most ten
+    /// seconds, and for half as long after each time that it gives up.
+    pub fn working(&self) -> WorkGuard {
+        self.state.send_modify(|state| state.guards += 1);
+        WorkGuard(self.clone())
     }
 
     fn set_timer(&self, deadline: impl FnOnce(Time) -> Time) -> Timer {

@@ -59,7 +59,7 @@ mod objects;
 mod program;
 mod snapshot;
 
-pub use clock::Clock;
+pub use clock::{Clock, WorkGuard};
 pub use cluster::{Builder, Cluster};
 pub use containers::{Containers, PodRule};
 pub use controls::Controls;

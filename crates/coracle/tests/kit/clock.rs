@@ -80,3 +80,24 @@ async fn a_kube_controller_is_requeued_on_the_clusters_clock() {
     assert_eq!(*counted.borrow(), 7);
     controller.abort();
 }
+
+#[tokio::test]
+async fn an_advance_waits_for_slow_work_that_makes_no_request() {
+    let (cluster, _) = start().await;
+    let clock = cluster.clock().await.unwrap();
+    let (turns, counted) = watch::channel(0);
+    let mut requeue = clock.sleep(10 * MINUTE).boxed();
+    let controller = tokio::spawn(async move {
+        loop {
+            requeue.await;
+            let _working = clock.working();
+            // This stands for a slow call to another system.
+            tokio::time::sleep(Duration::from_millis(400)).await;
+            turns.send_modify(|turns| *turns += 1);
+            requeue = clock.sleep(10 * MINUTE).boxed();
+        }
+    });
+    cluster.advance(25 * MINUTE).await.unwrap();
+    assert_eq!(*counted.borrow(), 2);
+    controller.abort();
+}
