@@ -5,9 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import pytest
-from harness.docker import Pods, labelled, one_node
+from harness.cluster import Cluster
+from harness.docker import Pods, free_pod_range, labelled, one_node
 from harness.kubectl import Object
+from harness.programs import run
 from harness.waiting import eventually
+
+from tools.launcher import built
 
 REQUEST = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 
@@ -74,5 +78,28 @@ def test_a_claim_gives_no_way_to_the_host(pods: Pods) -> None:
     pods.kubectl.wait_for_ready_pod("writer")
     create_user(pods, "host", {"claimName": "host"}, pods.container())
     create_user(pods, "below", {"claimName": "shared"}, pods.container(), sub_path="below")
-    for pod, why in (("host", 'the host path "/absent"'), ("below", "another pod can replace")):
+    # One pod can name the same claim in two volumes.
+    pods.apply("PersistentVolumeClaim", "twice", spec=REQUEST)
+    whole = pods.container(name="whole", volumeMounts=[{"name": "one", "mountPath": "/data"}])
+    part = pods.container(volumeMounts=[{"name": "two", "mountPath": "/data", "subPath": "below"}])
+    volumes = [{"name": name, "persistentVolumeClaim": {"claimName": "twice"}} for name in ("one", "two")]
+    pods.create("twice", part, initContainers=[{**whole, "restartPolicy": "Always"}], volumes=volumes)
+    replaceable = "another container can replace"
+    for pod, why in (("host", 'the host path "/absent"'), ("below", replaceable), ("twice", replaceable)):
         assert why in pods.wait_for_state(pod, "waiting", "CreateContainerConfigError")["message"]
+
+
+def test_data_outlasts_a_restart_of_the_cluster_until_it_is_cleaned_up(pods: Pods, new_cluster: Cluster) -> None:
+    cluster = new_cluster.up("--runtime=docker", "--nodes=1", f"--cluster-cidr={free_pod_range()}")
+    own = Pods(cluster.kubectl, pods.image)
+    try:
+        own.apply("PersistentVolumeClaim", "kept", spec=REQUEST)
+        volume = volume_of(own, "kept")
+        assert use(own, {"claimName": "kept"}, "echo kept >/data/file") == ""
+        assert cluster.server.stop() == 0
+        cluster.start_server()
+        assert use(own, {"claimName": "kept"}, "cat /data/file") == "kept\n"
+    finally:
+        cluster.server.stop()
+        run(built("coracle-agent"), "--clean-up", f"--kubeconfig={cluster.kubeconfig}")
+    assert not data_of(volume)

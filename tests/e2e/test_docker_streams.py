@@ -147,6 +147,12 @@ def test_a_debug_container_has_a_terminal_sees_its_target_and_runs_once(pods: Po
     assert is_ready(kubectl.get("pod", "main"))
 
 
+def test_top_shows_the_memory_that_a_container_holds(pods: Pods) -> None:
+    pods.create("holder", pods.container(f"head -c 20971520 /dev/zero >/dev/shm/held; {IDLE}"))
+    command = (pods.kubectl.program, "top", "pod", "holder", "--no-headers")
+    eventually("it holds 20 MiB", lambda: re.search(r"\s2\dMi\b", try_run(*command, env=pods.kubectl.env).stdout))
+
+
 def test_files_are_copied_in_and_out_while_another_session_is_not_read(pods: Pods, tmp_path: Path) -> None:
     kubectl = pods.kubectl
     command = (kubectl.program, "exec", "main", "--", "yes")

@@ -1,8 +1,6 @@
 //! Translates a container's spec into Docker's options, and starts an instance of it.
 
-use std::path::Path;
-
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use bollard::models::{ContainerCreateBody, ContainerSummaryStateEnum, HostConfig, Mount, MountBindOptions, MountType};
 use coracle_agent::runtime::Rejection;
 use coracle_objects::pod::Resources;
@@ -10,9 +8,10 @@ use coracle_objects::{Pod, pod};
 
 use crate::engine::error_message;
 use crate::environment::Environment;
-use crate::labels::{CONTAINER, IMAGE, IMAGE_ID, RESTARTS, UID, label};
+use crate::labels::{CONTAINER, IMAGE, IMAGE_ID, RESTARTS, UID};
 use crate::pod_sandbox::PodSandbox;
 use crate::pod_spec::{self, SecurityContext};
+use crate::shared_sub_path::{self, ClaimMount};
 use crate::{admission, logs, sandbox_container, termination_message};
 
 const CPU_PERIOD_MICROS: i64 = 100_000;
@@ -42,8 +41,9 @@ pub(crate) async fn start(
         |words: &[String]| (!words.is_empty()).then(|| words.iter().map(|word| environment.expand(word)).collect());
     let mut mounts = Vec::new();
     let mut binds = Vec::new();
+    let mut claim_mounts = Vec::new();
     for mount in &spec.volume_mounts {
-        add_mount(sandbox, pod, mount, &environment, &mut mounts, &mut binds).await?;
+        claim_mounts.extend(add_mount(sandbox, pod, mount, &environment, &mut mounts, &mut binds).await?);
     }
     mounts.extend(termination_message::create_file(sandbox, spec, restart_count).await?);
     let sandbox_namespace = format!("container:{}", sandbox.container_id);
@@ -89,7 +89,13 @@ pub(crate) async fn start(
         ..Default::default()
     };
     let name = format!("{}_{}_{restart_count}", sandbox_container::pod_name(node_state, pod), spec.name);
-    node_state.engine.create_and_start(name, body).await
+    let id = node_state.engine.create(name, body).await?;
+    if let Err(error) = shared_sub_path::check(sandbox, &id, &claim_mounts).await {
+        node_state.engine.remove(&id).await?;
+        return Err(error);
+    }
+    node_state.engine.start(&id).await?;
+    Ok(id)
 }
 
 /// Returns the Docker ID of the running container whose processes an ephemeral container is to see.
@@ -97,29 +103,6 @@ async fn running_id(sandbox: &PodSandbox, name: &str) -> anyhow::Result<String> 
     let instances = sandbox.node_state.engine.list_containers(&[(UID, &sandbox.uid), (CONTAINER, name)]).await?;
     let running = instances.into_iter().find(|instance| instance.state == Some(ContainerSummaryStateEnum::RUNNING));
     running.and_then(|instance| instance.id).with_context(|| format!("the target container {name:?} is not running"))
-}
-
-/// Rejects the sub-path of a claim if another pod can write to a folder above it. Docker mounts a sub-path by its name
-/// on the host, so that pod could put a link to any path of the host in its place.
-async fn check_shared_sub_path(sandbox: &PodSandbox, docker_volume: &str, path: &Path) -> anyhow::Result<()> {
-    let containers = sandbox.node_state.engine.list_containers(&[]).await?;
-    let others = containers.iter().filter(|other| {
-        other.state != Some(ContainerSummaryStateEnum::EXITED)
-            && label(&other.labels, UID) != sandbox.uid
-            && !label(&other.labels, CONTAINER).is_empty()
-    });
-    let is_above = |source: &str| !source.is_empty() && path.parent().is_some_and(|parent| parent.starts_with(source));
-    let mut writable = others.flat_map(|other| other.mounts.iter().flatten()).filter(|mount| mount.rw == Some(true));
-    ensure!(
-        !writable
-            .any(|mount| mount.name.as_deref() == Some(docker_volume) || mount.source.as_deref().is_some_and(is_above)),
-        Rejection(
-            "the pod asks for a subPath of a claim that another pod can replace, which the agent refuses without \
-             --allow-privileged"
-                .to_owned()
-        )
-    );
-    Ok(())
 }
 
 /// Returns the network namespace to join. A pod with `hostNetwork` shares that of the node's proxy container.
@@ -132,7 +115,8 @@ fn network_mode(sandbox: &PodSandbox) -> String {
     format!("container:{owner}")
 }
 
-/// Adds one of the container's `volumeMounts` to `mounts` or to `binds`, which are Docker's newer and older form.
+/// Adds one of the container's `volumeMounts` to `mounts` or to `binds`, which are Docker's newer and older form. If
+/// it mounts a simulated PersistentVolume, it is also returned.
 async fn add_mount(
     sandbox: &PodSandbox,
     pod: &Pod,
@@ -140,13 +124,14 @@ async fn add_mount(
     environment: &Environment,
     mounts: &mut Vec<Mount>,
     binds: &mut Vec<String>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Option<ClaimMount>> {
     let volume = sandbox.pod_spec.volumes.iter().find(|volume| volume.name == mount.name).context("no such volume")?;
     let read_only = mount.read_only || volume.is_read_only();
     let target = mount.target();
     let sub_path = environment.sub_path(mount);
     let mut docker_mount = sandbox_container::volume_mount(&sandbox.node_state, pod, volume, target.clone());
     let mut bind_options = MountBindOptions::default();
+    let mut claim_mount = None;
     let source = if let Some(host) = &volume.host_path {
         let source = if sub_path.is_empty() { host.path.clone() } else { format!("{}/{sub_path}", host.path) };
         // Only a bind in the older form creates a missing folder, and that form cannot hold a colon.
@@ -157,28 +142,35 @@ async fn add_mount(
             bind_options.create_mountpoint = Some(creates_folder);
         } else if creates_folder && source.starts_with('/') && !format!("{source}{target}").contains(':') {
             binds.push(format!("{source}:{target}:{}", if read_only { "ro" } else { "rw" }));
-            return Ok(());
+            return Ok(None);
         }
         Some(source)
-    } else if sub_path.is_empty() {
+    } else if sub_path.is_empty() && volume.persistent().is_none() {
         None
     } else {
-        let engine = &sandbox.node_state.engine;
-        let resolved = sandbox.run_task(&["resolve", "--", &volume.name, &sub_path], &[]).await;
-        let resolved = resolved.map_err(|error| Rejection(format!("cannot mount {:?}: {error:#}", volume.name)))?;
-        let docker_volume = docker_mount.source.as_deref().unwrap_or_default();
-        let path = format!("{}/{resolved}", engine.api.inspect_volume(docker_volume).await?.mountpoint);
-        if volume.persistent().is_some() && !sandbox.node_state.config.allow_privileged {
-            check_shared_sub_path(sandbox, docker_volume, Path::new(&path)).await?;
+        let mut resolved = None;
+        if !sub_path.is_empty() {
+            let path = sandbox.run_task(&["resolve", "--", &volume.name, &sub_path], &[]).await;
+            resolved = Some(path.map_err(|error| Rejection(format!("cannot mount {:?}: {error:#}", volume.name)))?);
         }
-        Some(path)
+        let docker_volume = docker_mount.source.clone().unwrap_or_default();
+        let folder = sandbox.node_state.engine.api.inspect_volume(&docker_volume).await?.mountpoint;
+        let source = resolved.as_ref().map(|resolved| format!("{folder}/{resolved}"));
+        claim_mount = volume.persistent().map(|_| ClaimMount {
+            volume: volume.name.clone(),
+            docker_volume,
+            folder: folder.into(),
+            sub_path: resolved,
+            read_only,
+        });
+        source
     };
     if source.is_some() {
         let bind_options = Some(bind_options);
         docker_mount = Mount { typ: Some(MountType::BIND), source, bind_options, volume_options: None, ..docker_mount };
     }
     mounts.push(Mount { read_only: Some(read_only), ..docker_mount });
-    Ok(())
+    Ok(claim_mount)
 }
 
 /// Returns Docker's `User`, or `None` to leave it to the image. It enforces `runAsNonRoot`.
@@ -202,7 +194,7 @@ fn run_as_user(
 }
 
 /// Converts resources as the kubelet does. A container without a limit of its own gets the pod's.
-fn resource_limits(container: &Resources, pod: &Resources) -> HostConfig {
+pub(crate) fn resource_limits(container: &Resources, pod: &Resources) -> HostConfig {
     let limit = |name| container.limits.get(name).or(pod.limits.get(name)).filter(|limit| !limit.is_zero());
     let memory = limit("memory").map(|bytes| bytes.units().max(MIN_MEMORY_BYTES));
     let requested = container.requests.get("cpu").map_or(0, |cores| cores.millis());

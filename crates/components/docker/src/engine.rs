@@ -100,16 +100,25 @@ impl Engine {
     }
 
     /// Creates and starts a container, and returns its ID.
-    pub(crate) async fn create_and_start(&self, name: String, mut body: ContainerCreateBody) -> anyhow::Result<String> {
+    pub(crate) async fn create_and_start(&self, name: String, body: ContainerCreateBody) -> anyhow::Result<String> {
+        let id = self.create(name, body).await?;
+        self.start(&id).await?;
+        Ok(id)
+    }
+
+    /// Creates a container without starting it, and returns its ID.
+    pub(crate) async fn create(&self, name: String, mut body: ContainerCreateBody) -> anyhow::Result<String> {
         // Kubernetes ignores an image's HEALTHCHECK.
         body.healthcheck = Some(HealthConfig { test: Some(vec!["NONE".to_owned()]), ..Default::default() });
         // An image that Compose built has these labels. Compose would treat a container that inherited them as its own.
         let inherited = ["com.docker.compose.project", "com.docker.compose.service"];
         body.labels.get_or_insert_default().extend(inherited.map(|key| (key.to_owned(), String::new())));
         let options = CreateContainerOptions { name: Some(name), ..Default::default() };
-        let id = self.api.create_container(Some(options), body).await.map_err(error_message)?.id;
-        self.api.start_container(&id, None).await.map_err(error_message).map_err(isolation::name_failed_field)?;
-        Ok(id)
+        Ok(self.api.create_container(Some(options), body).await.map_err(error_message)?.id)
+    }
+
+    pub(crate) async fn start(&self, id: &str) -> anyhow::Result<()> {
+        self.api.start_container(id, None).await.map_err(error_message).map_err(isolation::name_failed_field)
     }
 
     /// Kills and removes the container, and returns once it is gone.

@@ -47,6 +47,7 @@ mod reclaim;
 mod runtime;
 mod sandbox_container;
 mod sandbox_image;
+mod shared_sub_path;
 mod streaming;
 mod tasks;
 mod termination_message;
