@@ -189,6 +189,17 @@ impl Client {
         self.collect_list(&request, |object| object)
     }
 
+    /// Returns the revision that an informer of the whole resource must reach in order to be up to date, or zero if the
+    /// server cannot tell.
+    pub fn changed_revision(&self, resource: &ResourceId, namespace: &str) -> Call<Revision> {
+        // No object has this name, and the server has an index of names.
+        let field_selector = "metadata.name=..".to_owned();
+        let selection = Some(Selection { namespace: namespace.to_owned(), field_selector, ..Selection::default() });
+        let request = v1::ListRequest { resource: to_proto(resource), selection, ..Default::default() };
+        let chunks = rpc::server_streaming::<v1::ListResponse>(&self.transport, "/coracle.v1.Api/List", &request);
+        Box::pin(async move { Ok(Revision(chunks.await?.next().await?.map_or(0, |chunk| chunk.changed_revision))) })
+    }
+
     /// Converts each object as its chunk arrives, so that JSON which the caller does not need is never all in memory.
     fn collect_list<T: 'static, C: Default + Extend<T> + Send>(
         &self,

@@ -5,9 +5,10 @@ mod graph;
 mod graph_builder;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use coracle_api::{Clock, ObjectKey, Reason, Result};
-use coracle_client::{Client, DeleteOptions, EventRecorder, Patch, Requeue, Selection};
+use coracle_api::{Clock, ObjectKey, Reason, Result, Revision};
+use coracle_client::{Client, DeleteOptions, EventRecorder, InformerFactory, Patch, Requeue, Selection};
 use coracle_objects::{ObjectMeta, ObjectReference, OwnerReference, PartialObjectMetadata};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
@@ -16,17 +17,20 @@ use tokio::sync::watch;
 
 use self::decision::{Decision, FOREGROUND, ORPHAN, OwnerState, decide, is_deleting_dependents};
 use self::graph::{Graph, Node};
-use self::graph_builder::{GraphBuilder, is_event};
+use self::graph_builder::{GraphBuilder, informer_for, is_event};
 use crate::discovery::{DEFINITIONS, RECHECK_SECONDS, ServedKind};
 use crate::requests::{delete_options, ignore_not_found};
 use crate::setup::{Setup, WORKERS};
+
+/// How long an orphaning deletion waits for a watch to catch up, in real time, before it lists the objects instead.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 struct GarbageCollector {
     client: Client,
     clock: Clock,
     events: EventRecorder,
+    informers: InformerFactory,
     graph: Arc<Mutex<Graph>>,
-
     /// Every served kind, or `None` while the graph is still being filled.
     kinds: watch::Sender<Option<Arc<[ServedKind]>>>,
 }
@@ -37,8 +41,8 @@ pub(crate) async fn run(setup: &Setup) {
         client: context.client.clone(),
         clock: context.clock.clone(),
         events: context.recorder("garbage-collector-controller", ""),
+        informers: context.informers.clone(),
         graph: Arc::default(),
-
         kinds: watch::Sender::default(),
     };
     // A key of this queue has an object's uid as its name, because the objects are of many kinds.
@@ -145,8 +149,8 @@ impl GarbageCollector {
 
     /// Removes the owner's references from its dependents, and then its `orphan` finalizer.
     ///
-    /// The dependents are listed from the server. Each kind has its own watch, so the graph may still lack one that was
-    /// created just before the deletion, and that one would be collected later.
+    /// Each kind has its own watch, so the graph may still lack a dependent that was created just before the deletion,
+    /// and that one would be collected later. So each watch must first catch up with the server.
     async fn orphan(&self, owner: &Node, kinds: &[ServedKind]) -> Result<()> {
         let meta = owner.meta();
         let may_depend = |kind: &&ServedKind| {
@@ -162,6 +166,9 @@ impl GarbageCollector {
     }
 
     async fn dependents_of_kind(&self, owner: &ObjectMeta, kind: &ServedKind) -> Result<Vec<Node>> {
+        if self.catch_up(kind, &owner.namespace).await {
+            return Ok(self.dependents_in_graph(owner, kind));
+        }
         let selection = Selection { namespace: owner.namespace.clone(), ..Selection::default() };
         match self.client.list_metadata(&kind.resource, selection).await {
             Ok(objects) => {
@@ -179,10 +186,20 @@ impl GarbageCollector {
                 Err(error)
             }
             // A kind that is gone, or whose conversion is broken, must not hold up every such deletion.
-            Err(_) => {
-                let graph = self.graph.lock();
-                Ok(graph.dependents(owner).filter(|node| node.kind.resource == kind.resource).cloned().collect())
-            }
+            Err(_) => Ok(self.dependents_in_graph(owner, kind)),
         }
+    }
+
+    /// Waits until the graph has every object of this kind that the server has now, and returns whether it does.
+    async fn catch_up(&self, kind: &ServedKind, namespace: &str) -> bool {
+        let changed = self.client.changed_revision(&kind.resource, namespace).await.unwrap_or_default();
+        let informer = informer_for(&self.informers, &kind.resource);
+        changed > Revision(0)
+            && informer.has_synced()
+            && tokio::time::timeout(CATCH_UP_TIMEOUT, informer.wait_for_revision(changed)).await.is_ok()
+    }
+
+    fn dependents_in_graph(&self, owner: &ObjectMeta, kind: &ServedKind) -> Vec<Node> {
+        self.graph.lock().dependents(owner).filter(|node| node.kind.resource == kind.resource).cloned().collect()
     }
 }

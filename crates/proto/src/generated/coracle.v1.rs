@@ -190,6 +190,10 @@ pub struct ListResponse {
     /// The same in every chunk. A watch after it misses nothing.
     #[prost(uint64, tag = "2")]
     pub revision: u64,
+    /// No object of the resource, selected or not, has changed between this revision and `revision`. So a cache of the
+    /// whole resource that has reached it is up to date. Zero for the resource of an APIService.
+    #[prost(uint64, tag = "3")]
+    pub changed_revision: u64,
 }
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct WatchRequest {

@@ -40,6 +40,12 @@ fn shared_informer<T: Resource>(informers: &InformerFactory, resource: &Resource
     (*resource == T::RESOURCE).then(|| UntypedInformer::clone(&informers.of::<T>()))
 }
 
+/// Returns the informer from which the graph gets this resource's objects.
+pub(super) fn informer_for(informers: &InformerFactory, resource: &ResourceId) -> UntypedInformer {
+    let shared = SHARED_INFORMERS.iter().find_map(|lookup| lookup(informers, resource));
+    shared.unwrap_or_else(|| UntypedInformer::clone(&informers.metadata(resource.clone())))
+}
+
 /// Keeps the graph current, and queues the objects that each change affects.
 pub(super) struct GraphBuilder<'a> {
     context: &'a Context,
@@ -100,7 +106,7 @@ impl<'a> GraphBuilder<'a> {
         let mut started = Vec::new();
         for kind in wanted {
             monitors.entry(kind.resource.clone()).or_insert_with(|| {
-                let informer = self.informer_for(&kind.resource);
+                let informer = informer_for(&self.context.informers, &kind.resource);
                 let subscription = self.monitor(&informer, kind);
                 started.push(informer);
                 subscription
@@ -109,12 +115,6 @@ impl<'a> GraphBuilder<'a> {
         wait_for_sync_with_timeout(&started).await;
         self.kinds.send_replace(Some(kinds));
         self.enqueue(self.graph.lock().with_missing_owners());
-    }
-
-    fn informer_for(&self, resource: &ResourceId) -> UntypedInformer {
-        let informers = &self.context.informers;
-        let shared = SHARED_INFORMERS.iter().find_map(|lookup| lookup(informers, resource));
-        shared.unwrap_or_else(|| UntypedInformer::clone(&informers.metadata(resource.clone())))
     }
 
     fn monitor(&self, informer: &UntypedInformer, kind: &ServedKind) -> Subscription {

@@ -182,7 +182,7 @@ impl Api for AggregatingService {
             rest = rest.parameter("resourceVersionMatch", "Exact");
         }
         let body = rest.send(Method::GET).await.map_err(to_grpc)?.body;
-        let chunk = |objects| Ok(v1::ListResponse { objects, revision: revision(&body) });
+        let chunk = |objects| Ok(v1::ListResponse { objects, revision: revision(&body), changed_revision: 0 });
         let mut chunks: Vec<_> = items(&body, list.metadata_only).into_iter().map(|one| chunk(vec![one])).collect();
         if chunks.is_empty() {
             chunks.push(chunk(Vec::new()));

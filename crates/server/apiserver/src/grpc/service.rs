@@ -113,11 +113,12 @@ impl ApiService {
 }
 
 /// Splits a list into messages. An empty list still gives one message, which carries the revision.
-fn list_chunks(listing: Listing, metadata_only: bool) -> impl Iterator<Item = v1::ListResponse> {
+fn list_chunks(listing: Listing, changed: Revision, metadata_only: bool) -> impl Iterator<Item = v1::ListResponse> {
     let mut objects = listing.objects.into_iter();
     let mut is_first = true;
     std::iter::from_fn(move || {
-        let mut chunk = v1::ListResponse { objects: Vec::new(), revision: listing.revision.0 };
+        let mut chunk =
+            v1::ListResponse { objects: Vec::new(), revision: listing.revision.0, changed_revision: changed.0 };
         let mut bytes = 0;
         while bytes < CHUNK_BYTES {
             let Some(object) = objects.next().map(|object| convert::object(&object, metadata_only)) else { break };
@@ -159,12 +160,10 @@ impl v1::api_server::Api for ApiService {
             let (target, selection) = convert::collection_target(list.resource, list.selection)?;
             let version =
                 if list.at_revision == 0 { Version::Newest } else { Version::Exactly(Revision(list.at_revision)) };
-            let listing = self
-                .0
-                .registry
-                .list(&self.authorize(&caller, Verb::List, target).await?, &selection, version, None)
-                .await?;
-            Ok(futures::stream::iter(list_chunks(listing, list.metadata_only).map(Ok)).boxed())
+            let request = self.authorize(&caller, Verb::List, target).await?;
+            let listing = self.0.registry.list(&request, &selection, version, None).await?;
+            let changed = self.0.registry.reader().changed_at(&request.served.collection).max(Revision(1));
+            Ok(futures::stream::iter(list_chunks(listing, changed, list.metadata_only).map(Ok)).boxed())
         })
         .await
     }
