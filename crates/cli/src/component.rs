@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use coracle_api::Clock;
+use coracle_api::{Clock, Profile};
 use coracle_client::{Client, Context, Fence, InformerFactory, LeaderElection, Transport};
 use coracle_flags::period;
 use coracle_kubeconfig::Kubeconfig;
@@ -121,9 +121,12 @@ impl ComponentFlags {
         let _metrics_server = self.metrics_port.open(client.metrics()).await?;
         tracing::info!(server = self.servers(&kubeconfig).join(","), "{name} is starting");
 
-        let context = Context { informers: InformerFactory::new(client.clone()), client: client.clone(), clock };
+        let informers = InformerFactory::new(client.clone());
         // The component is not even constructed until this copy leads and holds the fence.
-        let work: BoxFuture<'_, _> = Box::pin(async { component(context).await });
+        let work: BoxFuture<'_, _> = Box::pin(async {
+            let profile = server_profile(&client).await?;
+            component(Context { informers, client: client.clone(), clock, profile }).await
+        });
         let work = match &self.fenced_role {
             Some(role) => fence.run(role, work),
             None => work,
@@ -136,5 +139,18 @@ impl ComponentFlags {
                 () = shutdown.requested() => Ok(()),
             },
         }
+    }
+}
+
+/// Asks the API server for its profile, and waits for a server that is not up yet.
+async fn server_profile(client: &Client) -> anyhow::Result<Profile> {
+    let mut delay = Duration::from_millis(50);
+    loop {
+        match client.profile().await {
+            Ok(profile) => return profile.map_err(|why| anyhow::anyhow!("cannot follow the API server: {why}")),
+            Err(error) => tracing::warn!("cannot ask the API server for its version, and will try again: {error}"),
+        }
+        tokio::time::sleep(delay).await;
+        delay = (delay * 2).min(Duration::from_secs(1));
     }
 }

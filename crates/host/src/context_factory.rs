@@ -35,6 +35,7 @@ impl ContextFactory {
             client: self.activity.client(&self.server, identity, switch)?,
             informers: self.informers.clone(),
             clock: self.clock.clone(),
+            profile: self.server.registry().profile(),
         })
     }
 }

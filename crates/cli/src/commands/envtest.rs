@@ -61,7 +61,7 @@ pub(crate) fn run_as_envtest_program() -> Option<ExitCode> {
     let flags = go_flags::parse(arguments);
     if flags.iter().any(|flag| ["help", "h", "version"].contains(&flag.name.as_str())) {
         if name == APISERVER {
-            println!("Kubernetes {}", coracle_api::KUBERNETES_VERSION);
+            println!("Kubernetes {}", coracle_api::Version::DEFAULT.release());
         }
         println!("Coracle {}, standing in for {name}. See `coracle envtest --help`.", env!("CARGO_PKG_VERSION"));
         return Some(ExitCode::SUCCESS);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle_api::{Clock, ObjectKey};
+use coracle_api::{Clock, ObjectKey, Profile};
 use coracle_client::{Client, EventRecorder, Informer};
 use coracle_objects::{Node, Pod};
 
@@ -14,6 +14,7 @@ use crate::runtime::{PROGRAM_ID_PREFIX, ProgramRuntime, Runtime, StreamingRuntim
 pub(crate) struct Agent {
     pub(crate) client: Client,
     pub(crate) clock: Clock,
+    pub(crate) profile: Profile,
     pub(crate) recorder: EventRecorder,
     pub(crate) config: Config,
     pub(crate) machine: Machine,

@@ -78,6 +78,7 @@ async fn run_agent(
         pods,
         client: context.client,
         clock: context.clock,
+        profile: context.profile,
         config,
         machine,
     };

@@ -66,7 +66,7 @@ async fn create_if_missing(agent: &Agent) -> Result<Option<LastReport>> {
 }
 
 fn status_report<'a>(agent: &'a Agent, node: &'a Node, is_first_report: bool) -> StatusReport<'a> {
-    StatusReport::new(&agent.machine, &agent.config, agent.runtime.version(), node, is_first_report)
+    StatusReport::new(&agent.machine, &agent.config, agent.profile, agent.runtime.version(), node, is_first_report)
 }
 
 /// The last status that the agent wrote.

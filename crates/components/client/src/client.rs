@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, ResourceId, Result, Revision, Status};
+use coracle_api::{ObjectKey, Profile, ResourceId, Result, Revision, Status};
 use coracle_metrics::Metrics;
 use coracle_objects::{Resource, View};
 
@@ -131,6 +131,15 @@ impl Client {
     pub fn discover_with_failures(&self) -> Call<(Vec<ResourceInfo>, Vec<String>)> {
         let parts = |response: v1::DiscoverResponse| (response.resources, response.stale_group_versions);
         rpc::unary(&self.transport, "/coracle.v1.Api/Discover", &v1::DiscoverRequest {}, parts)
+    }
+
+    /// Asks for the server's version of Kubernetes, its feature gates and its runtime config. The inner error says
+    /// that this program does not know them, as when the server is a later release of Coracle.
+    pub fn profile(&self) -> Call<Result<Profile, String>> {
+        let parse = |response: v1::DiscoverResponse| {
+            Profile::parse(response.kubernetes_version.parse()?, &response.feature_gates, &response.runtime_config)
+        };
+        rpc::unary(&self.transport, "/coracle.v1.Api/Discover", &v1::DiscoverRequest {}, parse)
     }
 
     /// Reads a JSON document over REST, for an API whose paths are not those of objects. `path` may have a query.

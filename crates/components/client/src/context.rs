@@ -1,6 +1,6 @@
 //! What a component is given to run with.
 
-use coracle_api::Clock;
+use coracle_api::{Clock, Profile};
 
 use crate::client::Client;
 use crate::informer::factory::InformerFactory;
@@ -16,6 +16,8 @@ pub struct Context {
     pub informers: InformerFactory,
     /// The source of cluster time, which a test may advance.
     pub clock: Clock,
+    /// The API server's version of Kubernetes and its feature gates.
+    pub profile: Profile,
 }
 
 impl Context {

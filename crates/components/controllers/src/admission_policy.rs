@@ -4,7 +4,7 @@ mod kinds;
 mod schemas;
 mod type_checking;
 
-use coracle_api::{ObjectKey, Result};
+use coracle_api::{ObjectKey, Profile, Result};
 use coracle_client::Requeue;
 use coracle_objects::{ObjectMeta, resource};
 use serde::Deserialize;
@@ -29,10 +29,14 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
     let policies = CachedClient::new(context);
     let queue = context.queue("validatingadmissionpolicy-status");
     let _subscription = policies.enqueue_changes(&queue);
-    queue.run(WORKERS, |key| reconcile(&policies, key)).await;
+    queue.run(WORKERS, |key| reconcile(&policies, context.profile, key)).await;
 }
 
-async fn reconcile(policies: &CachedClient<ValidatingAdmissionPolicy>, key: ObjectKey) -> Result<Requeue> {
+async fn reconcile(
+    policies: &CachedClient<ValidatingAdmissionPolicy>,
+    profile: Profile,
+    key: ObjectKey,
+) -> Result<Requeue> {
     let Some(policy) = policies.get(&key) else { return Ok(Requeue::OnChange) };
     let generation = policy.metadata.generation;
     if policy.status["observedGeneration"].as_i64().unwrap_or_default() >= generation {
@@ -42,10 +46,10 @@ async fn reconcile(policies: &CachedClient<ValidatingAdmissionPolicy>, key: Obje
     let served: Vec<ServedKind> = client.discover().await?.into_iter().map(ServedKind::from).collect();
     let mut objects = Vec::new();
     for kind in kinds::matched(&policy.spec, &served) {
-        objects.extend(schemas::shape_of(client, kind).await?.map(|shape| (kind, shape)));
+        objects.extend(schemas::shape_of(client, profile, kind).await?.map(|shape| (kind, shape)));
     }
     let params = match kinds::parameter(&policy.spec, &served) {
-        Some(kind) => schemas::shape_of(client, kind).await?,
+        Some(kind) => schemas::shape_of(client, profile, kind).await?,
         None => None,
     };
     let warnings = type_checking::warnings(&policy.spec, &objects, params.as_ref());

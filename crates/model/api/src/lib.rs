@@ -2,7 +2,7 @@
 //!
 //! [`Status`] is the one API error, [`Clock`] the one source of time, and [`ResourceId`] and [`ObjectKey`] name
 //! resources and objects. The crate also parses [`Quantity`] values, [`selector`]s, [`names`] and [`cron`] schedules.
-//! It knows no kind, no schema and no transport.
+//! [`Profile`] is the version of Kubernetes and its feature gates. The crate knows no kind, no schema and no transport.
 //!
 //! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
@@ -15,6 +15,7 @@ mod duration;
 mod int_or_string;
 mod key;
 pub mod names;
+mod profile;
 mod quantity;
 pub mod selector;
 mod status;
@@ -26,6 +27,7 @@ pub use date_time::DateTime;
 pub use duration::parse_go_duration;
 pub use int_or_string::IntOrString;
 pub use key::{ObjectKey, ResourceId, Revision};
+pub use profile::{Gate, Profile, Version};
 pub use quantity::{Quantity, QuantityError, Scaled};
 pub use status::{Details, Reason, Status};
 pub use time::Time;
@@ -35,6 +37,3 @@ pub type Labels = std::collections::BTreeMap<String, String>;
 
 /// The result of an API call.
 pub type Result<T, E = Status> = std::result::Result<T, E>;
-
-/// The Kubernetes release whose behaviour Coracle follows.
-pub const KUBERNETES_VERSION: &str = "v1.34.3";

@@ -11,11 +11,11 @@ mod version;
 use std::sync::Arc;
 
 use coracle_api::names::dns_subdomain;
-use coracle_api::{Cause, ResourceId, Time};
+use coracle_api::{Cause, Profile, ResourceId, Time};
 
 use coracle_json::{Value, json};
 use coracle_kinds::{
-    Column, Kind, Strategy, Subresource, ValueExt, Write, WriteTarget, causes, validate_metadata, with_path_checks,
+    Column, Kind, Strategy, Subresource, ValueExt, Write, WriteTarget, causes_with, validate_metadata, with_path_checks,
 };
 use coracle_schema::{Schema, StaticOrArc, TypeError, builtin};
 
@@ -32,7 +32,9 @@ fn builtin_type(name: &str) -> &'static Schema {
 }
 
 /// Returns the kind CustomResourceDefinition.
-pub fn definition_kind() -> Kind {
+pub fn definition_kind(profile: Profile) -> Kind {
+    let name = "apiextensions-apiserver.pkg.apis.apiextensions.v1.CustomResourceDefinition";
+    let schema = builtin::find_in(profile.version(), name).unwrap_or(&Schema::Any(None));
     Kind {
         resource: DEFINITIONS,
         name: "CustomResourceDefinition".into(),
@@ -42,14 +44,14 @@ pub fn definition_kind() -> Kind {
         categories: vec!["api-extensions".into()],
         namespaced: false,
         stored_as: DEFINITIONS,
-        schema: StaticOrArc::Static(builtin_type("CustomResourceDefinition")),
+        schema: StaticOrArc::Static(schema),
         subresources: vec![Subresource::Fields("status")],
         creates_on_update: false,
         update_needs_version: true,
         returns_deleted: false,
         deletes_collection: true,
         custom: false,
-        strategy: with_path_checks(builtin_type("CustomResourceDefinition"), Arc::new(CrdStrategy)),
+        strategy: with_path_checks(schema, Arc::new(CrdStrategy)),
     }
 }
 
@@ -140,7 +142,7 @@ impl Strategy for CrdStrategy {
 
     fn validate(&self, crd: &Value, write: Write) -> Vec<Cause> {
         let mut errors = validate_metadata(crd, write, false, dns_subdomain);
-        errors.extend(causes(crd, |crd| {
+        errors.extend(causes_with(write.profile, crd, |crd| {
             spec::validate_names(crd.field("status.acceptedNames"));
             if write.target == WriteTarget::Main {
                 spec::validate(crd, write.old);

@@ -65,6 +65,7 @@ fn structure(node: &Structural, preserving: bool) -> Schema {
             .get(name)
             .and_then(|each| each.default.as_ref())
             .map(|json| text(&json.to_string())),
+        gates: &[],
         patch: PatchRules::default(),
     });
     let open = preserving

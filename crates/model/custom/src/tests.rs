@@ -26,7 +26,7 @@ fn write(kind: &Kind, mut object: Value, old: Option<&Value>, target: WriteTarge
 }
 
 fn stored(crd: Value, others: &[Value]) -> Value {
-    let (mut crd, causes) = write(&definition_kind(), crd, None, WriteTarget::Main);
+    let (mut crd, causes) = write(&definition_kind(Default::default()), crd, None, WriteTarget::Main);
     assert_eq!(causes, []);
     crd["status"] = compute_status(&crd, &Vec::from_iter(others), Time::default());
     crd
@@ -73,7 +73,10 @@ fn an_invalid_schema_is_rejected_with_the_path_of_the_error() {
             "Invalid .items.x-kubernetes-validations[0].rule",
         ),
     ] {
-        assert_eq!(summarise(&write(&definition_kind(), crd(schema), None, WriteTarget::Main).1), [error]);
+        assert_eq!(
+            summarise(&write(&definition_kind(Default::default()), crd(schema), None, WriteTarget::Main).1),
+            [error]
+        );
     }
 }
 

@@ -4,32 +4,42 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use coracle_api::names::path_segment;
-use coracle_api::{Cause, ResourceId, Time};
+use coracle_api::{Cause, Profile, ResourceId, Time};
 use coracle_json::Value;
 use coracle_schema::{Schema, StaticOrArc, TypeError, renormalise};
 
 use crate::column::PrinterColumn;
 use crate::groups::core::component_status;
 use crate::row::{GenerationTrigger, Group, MetadataChecks, Paths, Row, STATUS};
-use crate::validation::{Cursor, causes, causes_at, metadata};
+use crate::validation::{Cursor, causes_at, causes_with, metadata};
 use crate::{Column, Kind, Strategy, ValueExt, Write, WriteTarget, defaulting, groups, with_path_checks};
 
-/// Returns all built-in kinds that are stored, in the order in which discovery lists them.
-pub fn builtin() -> Vec<Kind> {
-    groups::ALL.iter().flat_map(kinds_of).collect()
+/// Returns the stored built-in kinds that a profile serves, in the order in which discovery lists them.
+pub fn builtin(profile: Profile) -> Vec<Kind> {
+    all_builtin(profile).into_iter().filter_map(|(kind, is_served)| is_served.then_some(kind)).collect()
+}
+
+/// Returns the stored built-in kinds of all versions, each with whether the profile serves it. One that is not served
+/// can still be the form in which another is stored.
+pub fn all_builtin(profile: Profile) -> Vec<(Kind, bool)> {
+    groups::ALL.iter().flat_map(|group| kinds_of(group, profile)).collect()
 }
 
 /// Returns the kind ComponentStatus, which is served but not stored.
 pub fn component_status() -> Option<Kind> {
-    kinds_of(&component_status::GROUP).next()
+    kinds_of(&component_status::GROUP, Profile::default()).next().map(|(kind, _)| kind)
 }
 
-fn kinds_of(group: &'static Group) -> impl Iterator<Item = Kind> {
+fn kinds_of(group: &'static Group, profile: Profile) -> impl Iterator<Item = (Kind, bool)> {
     let borrowed = |names: &[&'static str]| names.iter().copied().map(Cow::Borrowed).collect();
     group.rows.iter().filter_map(move |row| {
-        let schema = coracle_schema::builtin::find(&format!("{}.{}", group.package, row.name))?;
+        let type_name = format!("{}.{}", group.package, row.name);
+        let in_version = coracle_schema::builtin::find_in(profile.version(), &type_name);
+        let schema = in_version.or_else(|| coracle_schema::builtin::find(&type_name))?;
         let resource = ResourceId::of(group.name, group.version, row.plural);
-        Some(Kind {
+        let is_served =
+            in_version.is_some() && row.gates.iter().all(|gate| profile.has(*gate)) && profile.enables_api(&resource);
+        let kind = Kind {
             name: row.name.into(),
             list_name: format!("{}List", row.name).into(),
             singular: row.name.to_lowercase().into(),
@@ -45,14 +55,16 @@ fn kinds_of(group: &'static Group) -> impl Iterator<Item = Kind> {
             returns_deleted: row.returns_deleted,
             deletes_collection: row.deletes_collection,
             custom: false,
-            strategy: with_path_checks(schema, Arc::new(BuiltinStrategy { row, schema })),
-        })
+            strategy: with_path_checks(schema, Arc::new(BuiltinStrategy { row, schema, profile })),
+        };
+        Some((kind, is_served))
     })
 }
 
 struct BuiltinStrategy {
     row: &'static Row,
     schema: &'static Schema,
+    profile: Profile,
 }
 
 impl BuiltinStrategy {
@@ -113,7 +125,7 @@ impl Strategy for BuiltinStrategy {
     }
 
     fn default(&self, _schema: &Schema, object: &mut Value) {
-        defaulting::apply(self.schema, object);
+        defaulting::apply(self.schema, object, self.profile);
         renormalise(self.schema, object);
     }
 
@@ -140,7 +152,7 @@ impl Strategy for BuiltinStrategy {
                 write.old.is_some_and(|old| self.changes_generation(object, old))
             }
         };
-        defaulting::trim(self.schema, object);
+        defaulting::trim(self.schema, object, write);
         match write.old {
             None if self.has_status() && !self.row.creates_status => drop(object.remove_field("status")),
             None => {}
@@ -166,7 +178,7 @@ impl Strategy for BuiltinStrategy {
     }
 
     fn validate(&self, object: &Value, write: Write) -> Vec<Cause> {
-        causes_at("", object, write.empty_fields, |object| {
+        causes_at(write.profile, "", object, write.empty_fields, |object| {
             if write.target == WriteTarget::Main && !object.passes(|_| (self.row.validate_first)(object, write)) {
                 return;
             }
@@ -196,7 +208,7 @@ impl Strategy for BuiltinStrategy {
     }
 
     fn warnings(&self, object: &Value, write: Write) -> Vec<String> {
-        let warnings = causes(object, |object| match write.target {
+        let warnings = causes_with(write.profile, object, |object| match write.target {
             WriteTarget::Main => (self.row.warn)(object, write),
             WriteTarget::STATUS => (self.row.warn_status)(object),
             WriteTarget::Subresource(_) => {}

@@ -1,50 +1,68 @@
 //! Walks an object to apply each type's defaults, and to drop what is not stored, wherever that type occurs.
 
+use std::cell::RefCell;
 use std::sync::LazyLock;
 
+use coracle_api::{Gate, Profile};
 use coracle_json::Value;
 use coracle_schema::{Schema, Struct};
 use foldhash::HashMap;
 
-use crate::{ValueExt, groups};
+use crate::{ValueExt, Write, groups};
 
-type ByType = HashMap<String, fn(&mut Value)>;
+/// A type's entries in `Row::defaults` and in `Row::profile_defaults`.
+type Fill = (Option<fn(&mut Value)>, Option<fn(&mut Value, Profile)>);
 
-static BY_TYPE: LazyLock<ByType> = LazyLock::new(|| {
-    let mut by_type = HashMap::default();
+static BY_TYPE: LazyLock<HashMap<String, Fill>> = LazyLock::new(|| {
+    let mut by_type = HashMap::<String, Fill>::default();
     for group in groups::ALL {
-        let defaults = group.rows.iter().flat_map(|row| row.defaults);
-        by_type.extend(defaults.map(|(name, fill)| (format!("{}.{name}", group.package), *fill)));
+        for (name, fill) in group.rows.iter().flat_map(|row| row.defaults) {
+            by_type.entry(format!("{}.{name}", group.package)).or_default().0 = Some(*fill);
+        }
+        for (name, fill) in group.rows.iter().flat_map(|row| row.profile_defaults) {
+            by_type.entry(format!("{}.{name}", group.package)).or_default().1 = Some(*fill);
+        }
     }
     by_type
 });
 
 /// Applies the defaults that the field table declares, and then those that the rows declare.
-pub(crate) fn apply(schema: &Schema, object: &mut Value) {
-    each_struct(schema, object, |structure, value| {
+pub(crate) fn apply(schema: &Schema, object: &mut Value, profile: Profile) {
+    each_struct(schema, object, &|structure, value| {
         for (name, json) in structure.fields.iter().filter_map(|each| Some((&each.name, each.default_json.as_ref()?))) {
             if !value.has(name) {
                 value.put(name, json.parse::<Value>().unwrap_or_default());
             }
         }
-        if let Some(fill) = structure.name.and_then(|name| BY_TYPE.get(name)) {
-            fill(value);
+        if let Some((fill, fill_for_profile)) = structure.name.and_then(|name| BY_TYPE.get(name)) {
+            fill.inspect(|fill| fill(value));
+            fill_for_profile.inspect(|fill| fill(value, profile));
         }
     });
 }
 
 /// Drops what Kubernetes accepts but does not store: fields behind disabled feature gates, and empty lists, which
-/// become null.
-pub(crate) fn trim(schema: &Schema, object: &mut Value) {
-    each_struct(schema, object, |structure, value| {
-        groups::disabled::drop_from(structure.name.unwrap_or_default(), value);
+/// become null. If the old object uses a gate, the fields of that gate are kept.
+pub(crate) fn trim(schema: &Schema, object: &mut Value, write: Write) {
+    // Searching the old object once for each field would take quadratic time.
+    let searched = RefCell::new(HashMap::default());
+    let keeps = |gate: Gate| {
+        write.profile.has(gate) || *searched.borrow_mut().entry(gate).or_insert_with(|| write.allows(gate))
+    };
+    each_struct(schema, object, &|structure, value| {
+        groups::disabled::drop_from(structure.name.unwrap_or_default(), value, &keeps);
+        for field in structure.fields.iter().filter(|field| !field.gates.iter().all(|gate| write.profile.has(*gate))) {
+            if value.has(&field.name) && !field.gates.iter().all(|gate| keeps(*gate)) {
+                value.remove_field(&field.name);
+            }
+        }
         null_empty_lists(structure, value);
     });
 }
 
 /// Turns empty lists into null, without dropping disabled fields.
 pub(crate) fn trim_lists(schema: &Schema, object: &mut Value) {
-    each_struct(schema, object, null_empty_lists);
+    each_struct(schema, object, &null_empty_lists);
 }
 
 fn null_empty_lists(structure: &Struct, value: &mut Value) {
@@ -58,7 +76,7 @@ fn null_empty_lists(structure: &Struct, value: &mut Value) {
 
 /// Visits each struct, parents first. Parts that are unchanged since they were stored are skipped, because an earlier
 /// write visited them.
-fn each_struct(schema: &Schema, value: &mut Value, visit: fn(&Struct, &mut Value)) {
+fn each_struct(schema: &Schema, value: &mut Value, visit: &dyn Fn(&Struct, &mut Value)) {
     match (schema, value) {
         (_, value) if value.is_as_stored() => {}
         (Schema::List(list), Value::Array(items)) => {
@@ -91,6 +109,9 @@ mod tests {
             assert!(coracle_schema::builtin::find(name).is_some(), "{name}");
         }
         let rows = groups::ALL.iter().flat_map(|group| group.rows);
-        assert_eq!(BY_TYPE.len(), rows.map(|row| row.defaults.len()).sum::<usize>());
+        assert_eq!(
+            BY_TYPE.values().filter(|(fill, _)| fill.is_some()).count(),
+            rows.map(|row| row.defaults.len()).sum::<usize>()
+        );
     }
 }

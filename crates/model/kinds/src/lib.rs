@@ -1,6 +1,6 @@
 //! The built-in kinds, with the defaulting, validation, warnings and printer columns of each.
 //!
-//! [`builtin()`] returns every [`Kind`]. Each has a [`Strategy`], which is the only way in which the API server's write
+//! [`builtin()`] returns every [`Kind`] of a profile. Each has a [`Strategy`], which is the only way in which the API server's write
 //! path differs from kind to kind. To add a kind, add a row to its module under `groups`. Rules are written with
 //! [`Cursor`] and [`ValueExt`], and debug builds check their field paths against the schema: see [`with_path_checks`].
 //!
@@ -24,7 +24,7 @@ mod strategy;
 mod validation;
 mod value_ext;
 
-pub use builtin::{builtin, component_status};
+pub use builtin::{all_builtin, builtin, component_status};
 pub use column::age;
 pub use groups::admission_registration::webhook::{validate_review_versions, validate_webhook_client};
 pub use groups::core::service::validate_cluster_ips;
@@ -35,5 +35,5 @@ pub use scale::{scale_cells, scale_columns, validate_scale};
 pub use strategy::{Column, Strategy, Write, WriteTarget};
 pub use validation::metadata::validate_metadata;
 pub use validation::syntax::parse_ip;
-pub use validation::{Cursor, causes};
+pub use validation::{Cursor, causes, causes_with};
 pub use value_ext::ValueExt;

@@ -1,7 +1,7 @@
 //! The declarative description of a built-in kind.
 
 use coracle_api::names::{Check, dns_subdomain};
-use coracle_api::{Cause, ResourceId};
+use coracle_api::{Cause, Gate, Profile, ResourceId};
 use coracle_json::Value;
 use coracle_schema::TypeError;
 
@@ -39,6 +39,9 @@ pub(crate) type Paths = &'static [&'static [&'static str]];
 /// Pairs of a type's name within its group's package and the function that sets its defaults.
 pub(crate) type Defaults = &'static [(&'static str, fn(&mut Value))];
 
+/// Like [`Defaults`], for those that depend on the version or on a gate.
+pub(crate) type ProfileDefaults = &'static [(&'static str, fn(&mut Value, Profile))];
+
 /// The label of a selectable field, and the function that reads it.
 type Selectable = (&'static str, fn(&Value) -> String);
 
@@ -51,6 +54,9 @@ pub(crate) struct Row {
     pub short_names: &'static [&'static str],
     pub categories: &'static [&'static str],
     pub namespaced: bool,
+    /// The kind is served only if all of these are on, the version's field table has its type, and the runtime config
+    /// enables it.
+    pub gates: &'static [Gate],
     /// If this contains `STATUS`, only that subresource can write the status.
     pub subresources: &'static [Subresource],
     pub stored_as: Option<&'static ResourceId>,
@@ -64,6 +70,8 @@ pub(crate) struct Row {
     /// Checks the types that the field table cannot express. A failure is a 400, as for any field of the wrong type.
     pub check_types: fn(&Value) -> Result<(), TypeError>,
     pub defaults: Defaults,
+    /// These run after `defaults`.
+    pub profile_defaults: ProfileDefaults,
     /// The paths that an update of the main resource cannot change, if the kind has a status subresource.
     pub kept_on_update: Paths,
     /// Whether a create may set the status, although the kind has a status subresource.
@@ -145,6 +153,7 @@ impl Row {
         short_names: &[],
         categories: &[],
         namespaced: true,
+        gates: &[],
         subresources: &[],
         stored_as: None,
         creates_on_update: false,
@@ -154,6 +163,7 @@ impl Row {
         deprecation_warning: None,
         check_types: |_| Ok(()),
         defaults: &[],
+        profile_defaults: &[],
         kept_on_update: &[&["status"]],
         creates_status: false,
         kept_on_status_update: &[&["spec"]],

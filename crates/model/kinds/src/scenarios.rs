@@ -8,7 +8,7 @@ use crate::{Kind, ValueExt, Write, WriteTarget, builtin};
 
 fn kind_of(object: &Value) -> Kind {
     let is_its = |kind: &Kind| object["kind"] == *kind.name && object["apiVersion"] == kind.resource.api_version();
-    builtin().into_iter().find(is_its).unwrap()
+    builtin(Default::default()).into_iter().find(is_its).unwrap()
 }
 
 /// Returns the object as it would be stored, and its errors as `Reason path`.
@@ -66,7 +66,10 @@ const EXTENSION_FIELD: &str =
 
 #[test]
 fn every_row_is_served() {
-    assert_eq!(builtin().len(), crate::groups::ALL.iter().map(|group| group.rows.len()).sum::<usize>());
+    assert_eq!(
+        crate::all_builtin(Default::default()).len(),
+        crate::groups::ALL.iter().map(|group| group.rows.len()).sum::<usize>()
+    );
 }
 
 #[test]

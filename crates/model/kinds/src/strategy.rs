@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use coracle_api::{Cause, Time};
+use coracle_api::{Cause, Gate, Profile, Time};
 use coracle_json::Value;
-use coracle_schema::{Schema, TypeError};
+use coracle_schema::{Schema, TypeError, builtin, uses_gate};
 
 /// The context of a create or an update.
 #[derive(Clone, Copy, Debug)]
@@ -15,12 +15,19 @@ pub struct Write<'a> {
     pub now: Time,
     /// The paths of the lists and maps that the request sent as empty. Normalising has removed them from the object.
     pub empty_fields: &'a [String],
+    pub profile: Profile,
 }
 
 impl<'a> Write<'a> {
-    /// Describes a write in which no field was sent empty.
+    /// Describes a write under the default profile, in which no field was sent empty.
     pub fn new(old: Option<&'a Value>, target: WriteTarget<'a>, now: Time) -> Self {
-        Self { old, target, now, empty_fields: &[] }
+        Self { old, target, now, empty_fields: &[], profile: Profile::default() }
+    }
+
+    /// Returns whether the gate is on, or the old object has a field that is behind it.
+    pub fn allows(self, gate: Gate) -> bool {
+        let is_used = |old| builtin::type_of(old).is_some_and(|schema| uses_gate(schema, old, gate));
+        self.profile.has(gate) || self.old.is_some_and(is_used)
     }
 }
 

@@ -7,4 +7,4 @@ pub(crate) mod syntax;
 pub(crate) mod warnings;
 
 pub(crate) use cursor::causes_at;
-pub use cursor::{Cursor, causes};
+pub use cursor::{Cursor, causes, causes_with};

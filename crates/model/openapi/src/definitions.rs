@@ -1,5 +1,6 @@
 //! Builds the type definitions of an OpenAPI document from the schema model.
 
+use coracle_api::Version;
 use coracle_json::{Map, Value, json};
 use coracle_kinds::Kind;
 use coracle_schema::{Field, Identity, Scalar, Schema, Struct, builtin};
@@ -23,6 +24,9 @@ pub(crate) struct KindTypes {
 
 pub(crate) struct Definitions {
     pub(crate) dialect: Dialect,
+    version: Version,
+    /// The API version of the kind that is being defined, such as `v1beta1`.
+    api_version: String,
     named: Map,
 }
 
@@ -32,8 +36,8 @@ fn is_create_only(kind: &Kind) -> bool {
 }
 
 impl Definitions {
-    pub(crate) fn new(dialect: Dialect) -> Self {
-        Self { dialect, named: Map::new() }
+    pub(crate) fn new(dialect: Dialect, version: Version) -> Self {
+        Self { dialect, version, api_version: String::new(), named: Map::new() }
     }
 
     pub(crate) fn finish(self) -> Value {
@@ -43,12 +47,14 @@ impl Definitions {
     pub(crate) fn kind(&mut self, kind: &Kind, custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> KindTypes {
         let group = &*kind.resource.group;
         let version = &*kind.resource.version;
+        self.api_version = version.to_owned();
         if is_create_only(kind) {
             return KindTypes { object: self.payload(group, &kind.name), list: None };
         }
         let (package, definition) = match &*kind.schema {
             Schema::Struct(structure @ Struct { name: Some(name), .. }) if !kind.custom => {
-                let package = name.rsplit_once('.').map_or(*name, |(package, _)| package);
+                let name = self.published_name(name);
+                let package = name.rsplit_once('.').map_or(&*name, |(package, _)| package);
                 (format!("io.k8s.{package}"), self.structure(structure))
             }
             _ => {
@@ -78,7 +84,7 @@ impl Definitions {
     pub(crate) fn payload(&mut self, group: &str, kind: &str) -> KindReference {
         let package = group.split('.').next().filter(|first| !first.is_empty()).unwrap_or("core");
         let name = format!("api.{package}.v1.{kind}");
-        let definition = match builtin::find(&name) {
+        let definition = match builtin::find_in(self.version, &name) {
             Some(Schema::Struct(structure)) => self.structure(structure),
             _ => json!({"type": "object"}),
         };
@@ -88,10 +94,16 @@ impl Definitions {
     /// Defines a type of the field table and returns a reference to it. A type that is not in the table is a free-form
     /// object.
     pub(crate) fn builtin(&mut self, name: &str) -> Value {
-        match builtin::find(name) {
+        match builtin::find_in(self.version, name) {
             Some(schema) => self.schema(schema),
             None => self.define(name, |_| json!({"type": "object"})),
         }
+    }
+
+    /// Gives a beta kind's types their own names back, where they share the stable types' schemas.
+    fn published_name(&self, name: &str) -> String {
+        let beta = self.api_version.contains("beta").then(|| name.replace(".v1.", &format!(".{}.", self.api_version)));
+        beta.filter(|beta| builtin::find_in(self.version, beta).is_some()).unwrap_or_else(|| name.to_owned())
     }
 
     fn define_kind(&mut self, name: String, mut definition: Value, gvk: Value) -> KindReference {
@@ -132,7 +144,7 @@ impl Definitions {
                 written
             }
             Schema::Struct(structure) => match structure.name {
-                Some(name) => self.define(name, |this| this.structure(structure)),
+                Some(name) => self.define(&self.published_name(name), |this| this.structure(structure)),
                 None => self.structure(structure),
             },
         }

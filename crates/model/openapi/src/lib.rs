@@ -14,7 +14,7 @@ mod paths;
 #[cfg(test)]
 mod tests;
 
-use coracle_api::KUBERNETES_VERSION;
+use coracle_api::Version;
 use coracle_json::{Map, Value, json};
 use coracle_kinds::Kind;
 
@@ -44,26 +44,31 @@ impl Dialect {
 
 /// Builds the OpenAPI v3 document for the kinds of one group and version. `custom_schema` must return a custom kind's
 /// `openAPIV3Schema`.
-pub fn group_version_v3(kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> Value {
-    let mut document = json!({"openapi": "3.0.0", "info": info()});
-    (document["paths"], document["components"]["schemas"]) = describe(Dialect::V3, kinds, custom_schema);
+pub fn group_version_v3(version: Version, kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> Value {
+    let mut document = json!({"openapi": "3.0.0", "info": info(version)});
+    (document["paths"], document["components"]["schemas"]) = describe(Dialect::V3, version, kinds, custom_schema);
     document
 }
 
 /// Builds the OpenAPI v2 document, which covers all kinds.
-pub fn v2(kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> Value {
-    let mut document = json!({"swagger": "2.0", "info": info()});
-    (document["paths"], document["definitions"]) = describe(Dialect::V2, kinds, custom_schema);
+pub fn v2(version: Version, kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> Value {
+    let mut document = json!({"swagger": "2.0", "info": info(version)});
+    (document["paths"], document["definitions"]) = describe(Dialect::V2, version, kinds, custom_schema);
     document
 }
 
-fn info() -> Value {
-    json!({"title": "Kubernetes", "version": KUBERNETES_VERSION})
+fn info(version: Version) -> Value {
+    json!({"title": "Kubernetes", "version": version.release()})
 }
 
-fn describe(dialect: Dialect, kinds: &[Kind], custom_schema: &dyn Fn(&Kind) -> Option<Value>) -> (Value, Value) {
+fn describe(
+    dialect: Dialect,
+    version: Version,
+    kinds: &[Kind],
+    custom_schema: &dyn Fn(&Kind) -> Option<Value>,
+) -> (Value, Value) {
     let mut paths = Map::new();
-    let mut definitions = Definitions::new(dialect);
+    let mut definitions = Definitions::new(dialect, version);
     for kind in kinds {
         let types = definitions.kind(kind, custom_schema);
         paths.extend(paths::of_kind(kind, &types, &mut definitions));

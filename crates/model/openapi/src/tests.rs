@@ -60,7 +60,9 @@ fn widget_schema(_: &Kind) -> Option<Value> {
 
 #[test]
 fn every_reference_leads_to_a_definition() {
-    for document in [v2(&kinds(), &widget_schema), group_version_v3(&kinds(), &widget_schema)] {
+    for document in
+        [v2(Version::DEFAULT, &kinds(), &widget_schema), group_version_v3(Version::DEFAULT, &kinds(), &widget_schema)]
+    {
         let text = document.to_string();
         let references: Vec<&str> =
             text.split(r##""$ref":"#"##).skip(1).filter_map(|rest| rest.split('"').next()).collect();
@@ -73,7 +75,7 @@ fn every_reference_leads_to_a_definition() {
 
 #[test]
 fn kubectl_finds_what_it_needs_to_patch() {
-    let document = group_version_v3(&kinds(), &widget_schema);
+    let document = group_version_v3(Version::DEFAULT, &kinds(), &widget_schema);
     for (api, plural, strategic) in [("apps", "deployments", true), ("example.com", "widgets", false)] {
         let patch = &document["paths"][&format!("/apis/{api}/v1/namespaces/{{namespace}}/{plural}/{{name}}")]["patch"];
         assert_eq!(patch["x-kubernetes-group-version-kind"]["group"], api);
@@ -87,7 +89,7 @@ fn kubectl_finds_what_it_needs_to_patch() {
 
 #[test]
 fn version_2_lets_a_nullable_field_be_anything() {
-    let widget = &v2(&kinds(), &widget_schema)["definitions"]["com.example.v1.Widget"];
+    let widget = &v2(Version::DEFAULT, &kinds(), &widget_schema)["definitions"]["com.example.v1.Widget"];
     assert_eq!(widget["required"], json!(["size"]));
     assert_eq!(widget["properties"]["maybe"], json!({}));
     assert_eq!(widget["properties"]["kind"], json!({"type": "string"}));

@@ -9,6 +9,7 @@
 
 pub mod builtin;
 mod empty;
+mod gates;
 mod model;
 mod normalise;
 pub mod protobuf;
@@ -16,5 +17,6 @@ pub mod text;
 
 pub use coracle_json::Path;
 pub use empty::empty_fields;
+pub use gates::uses_gate;
 pub use model::{Field, Identity, List, Map, PatchRules, Scalar, Schema, StaticOrArc, Struct};
 pub use normalise::{TypeError, is_normal, normalise, normalise_changes, renormalise};

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use coracle_api::Gate;
 use coracle_json::Value;
 
 /// A reference to part of a schema, which is static for a built-in type and reference-counted for a custom one.
@@ -91,7 +92,8 @@ pub struct Map {
 
 /// An object type with named fields.
 pub struct Struct {
-    /// The type's name in the field table, or `None` for a custom type.
+    /// The type's name in the field table, or `None` for a custom type. A beta type that has the same fields as its
+    /// stable namesake has that one's name.
     pub name: Option<&'static str>,
     /// All JSON fields, including those of inlined types, ordered by name.
     pub fields: StaticOrArc<[Field]>,
@@ -130,6 +132,8 @@ pub struct Field {
     pub atomic: bool,
     /// The default that OpenAPI publishes, as JSON text.
     pub default_json: Option<StaticOrArc<str>>,
+    /// The field is dropped from a write unless all of these are on.
+    pub gates: &'static [Gate],
     pub patch: PatchRules,
 }
 

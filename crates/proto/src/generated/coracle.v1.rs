@@ -126,6 +126,12 @@ pub struct DiscoverResponse {
     /// The group versions, such as "metrics.k8s.io/v1beta1", whose APIServices do not answer. `resources` lacks theirs.
     #[prost(string, repeated, tag = "3")]
     pub stale_group_versions: ::prost::alloc::vec::Vec<::prost::alloc::string::String>,
+    /// The feature gates that differ from the release's defaults, in the form of `--feature-gates`.
+    #[prost(string, tag = "4")]
+    pub feature_gates: ::prost::alloc::string::String,
+    /// The server's `--runtime-config`.
+    #[prost(string, tag = "5")]
+    pub runtime_config: ::prost::alloc::string::String,
 }
 /// One served version of a resource.
 #[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]

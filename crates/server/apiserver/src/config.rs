@@ -1,6 +1,7 @@
 //! The API server's flags.
 
 mod authentication;
+mod profile;
 mod replication;
 
 use std::net::IpAddr;
@@ -11,13 +12,14 @@ use std::time::Duration;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use coracle_api::Result;
+use coracle_api::{Profile, Result};
 use coracle_objects::IpRanges;
 use coracle_registry::RegistryConfig;
 use coracle_registry::admission::{AdmissionConfig, plugin_names};
 use coracle_store::LocalStorage;
 
 pub use self::authentication::AuthenticationFlags;
+pub use self::profile::ProfileFlags;
 pub use self::replication::{AdvertiseAddress, ReplicationConfig};
 use crate::dialer::ServiceMapping;
 
@@ -122,6 +124,8 @@ pub struct Config {
     #[arg(long)]
     pub enable_controls: bool,
     #[command(flatten)]
+    pub profile: ProfileFlags,
+    #[command(flatten)]
     pub authentication: AuthenticationFlags,
 }
 
@@ -132,10 +136,11 @@ impl Config {
     }
 
     /// Extracts the settings of the registry. The caller adds the certificate authorities.
-    pub(crate) fn registry(&self) -> anyhow::Result<RegistryConfig> {
+    pub(crate) fn registry(&self, profile: Profile) -> anyhow::Result<RegistryConfig> {
         let has_mode = |wanted: &str| self.authentication.authorization_mode.iter().any(|mode| mode == wanted);
         anyhow::ensure!(has_mode("RBAC"), "--authorization-mode needs RBAC");
         Ok(RegistryConfig {
+            profile,
             authentication: self.authentication.clone().into(),
             authorizes_nodes: has_mode("Node"),
             admission: AdmissionConfig {

@@ -87,7 +87,8 @@ impl Server {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
 
-        let catalog = Catalog::builtin();
+        let profile = config.profile.resolve(None)?;
+        let catalog = Catalog::builtin(profile);
         let mut replica = None;
         let mut folder_lock = None;
         let shared = replication::join(&mut config, socket.local_addr()?, &catalog).await?;
@@ -125,7 +126,7 @@ impl Server {
         let registry_config = RegistryConfig {
             cluster_ca: credentials.authority().to_owned(),
             front_proxy_ca: front_proxy.authority.clone(),
-            ..config.registry()?
+            ..config.registry(profile)?
         };
         let registry = Arc::new(Registry::new(registry_config, dependencies)?);
         dialer.read_from(registry.reader().clone());

@@ -34,7 +34,7 @@ mod webhooks;
 
 use std::sync::{Arc, Weak};
 
-use coracle_api::Result;
+use coracle_api::{Profile, Result};
 use coracle_json::Value;
 
 use self::DefaultState::{Off, On};
@@ -101,6 +101,7 @@ type Constructor = fn(&PluginInputs) -> Box<dyn Plugin>;
 
 /// The dependencies from which plugins are built. Each plugin keeps only the ones that it needs.
 pub(crate) struct PluginInputs<'a> {
+    pub(crate) profile: Profile,
     pub(crate) config: &'a AdmissionConfig,
     /// The API server's own token audiences.
     pub(crate) audiences: &'a [String],

@@ -3,10 +3,10 @@
 mod create_only;
 mod without_lists;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use coracle_api::{ResourceId, Revision};
+use coracle_api::{Profile, ResourceId, Revision};
 use coracle_custom::Definition;
 use coracle_json::Value;
 use coracle_kinds::{Kind, Subresource};
@@ -203,6 +203,7 @@ impl Kinds {
 
 /// Holds the current snapshot of the resources, which changes with the CustomResourceDefinitions.
 pub struct Catalog {
+    profile: Profile,
     current: RwLock<Arc<Kinds>>,
     changed: Notify,
     /// Held for writing from when a definition's kinds are served until its status is stored. Reads of definitions wait
@@ -210,35 +211,70 @@ pub struct Catalog {
     pub establishing: tokio::sync::RwLock<()>,
 }
 
-static BUILTIN: LazyLock<Vec<Arc<ResourceInfo>>> = LazyLock::new(Catalog::builtin_kinds);
+/// The built-in resources under one profile.
+struct Builtin {
+    profile: Profile,
+    served: Vec<Arc<ResourceInfo>>,
+    /// These are still needed for conversions, and for the objects that were stored under another profile.
+    not_served: Vec<Arc<ResourceInfo>>,
+}
 
-/// Returns the built-in kind that serves a collection in this `apiVersion`.
-pub fn builtin_in_version(collection: &str, api_version: &str) -> Option<&'static Kind> {
-    let found = BUILTIN.iter().find(|served| *served.collection == *collection && served.api_version == api_version);
-    found.map(|served| &served.kind)
+impl Builtin {
+    /// Builds the resources once for all the servers in this process that have this profile.
+    fn of(profile: Profile) -> &'static Self {
+        static BUILT: Mutex<Vec<&'static Builtin>> = Mutex::new(Vec::new());
+        let mut built = BUILT.lock();
+        built.iter().copied().find(|each| each.profile == profile).unwrap_or_else(|| {
+            let new: &'static Self = Box::leak(Box::new(Self::new(profile)));
+            built.push(new);
+            new
+        })
+    }
+
+    fn new(profile: Profile) -> Self {
+        let mut kinds = coracle_kinds::all_builtin(profile);
+        kinds.push((coracle_custom::definition_kind(profile), true));
+        let mut builtin = Self { profile, served: Vec::new(), not_served: Vec::new() };
+        for (kind, is_served) in &kinds {
+            let stored =
+                kinds.iter().map(|(each, _)| each).find(|each| each.resource == kind.stored_as).unwrap_or(kind);
+            let list = if *is_served { &mut builtin.served } else { &mut builtin.not_served };
+            list.push(Arc::new(ResourceInfo::new(kind.clone(), stored.clone())));
+        }
+        for kind in create_only::kinds(profile.version()).chain(coracle_kinds::component_status()) {
+            let list = if profile.enables_api(&kind.resource) { &mut builtin.served } else { &mut builtin.not_served };
+            list.push(Arc::new(ResourceInfo { is_stored: false, ..ResourceInfo::new(kind.clone(), kind) }));
+        }
+        builtin
+    }
+}
+
+/// Returns the built-in resources of all versions, whether the profile serves them or not.
+pub fn all_builtin(profile: Profile) -> impl Iterator<Item = &'static Arc<ResourceInfo>> {
+    let builtin = Builtin::of(profile);
+    builtin.served.iter().chain(&builtin.not_served)
+}
+
+/// Returns the built-in kind that shows a collection in this `apiVersion`.
+pub fn builtin_in_version(profile: Profile, collection: &str, api_version: &str) -> Option<&'static Kind> {
+    let found = all_builtin(profile).find(|each| *each.collection == *collection && each.api_version == api_version);
+    found.map(|each| &each.kind)
 }
 
 impl Catalog {
-    /// Returns a catalog that has only the built-in kinds.
-    pub fn builtin() -> Self {
+    /// Returns a catalog that has only the built-in kinds of a profile.
+    pub fn builtin(profile: Profile) -> Self {
         Self {
+            profile,
             changed: Notify::new(),
             establishing: Default::default(),
-            current: RwLock::new(Arc::new(Kinds::new(BUILTIN.clone()))),
+            current: RwLock::new(Arc::new(Kinds::new(Builtin::of(profile).served.clone()))),
         }
     }
 
-    fn builtin_kinds() -> Vec<Arc<ResourceInfo>> {
-        let mut kinds = coracle_kinds::builtin();
-        kinds.push(coracle_custom::definition_kind());
-        let served = kinds.iter().map(|kind| {
-            let stored = kinds.iter().find(|each| each.resource == kind.stored_as).unwrap_or(kind);
-            Arc::new(ResourceInfo::new(kind.clone(), stored.clone()))
-        });
-        let posted = create_only::kinds()
-            .chain(coracle_kinds::component_status())
-            .map(|kind| Arc::new(ResourceInfo { is_stored: false, ..ResourceInfo::new(kind.clone(), kind) }));
-        served.chain(posted).collect()
+    /// The version, the gates and the runtime config that decide the built-in kinds.
+    pub fn profile(&self) -> Profile {
+        self.profile
     }
 
     /// Replaces every custom kind.

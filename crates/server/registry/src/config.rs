@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use coracle_api::Profile;
 use coracle_objects::IpRanges;
 
 use crate::admission::AdmissionConfig;
@@ -12,6 +13,8 @@ use crate::authn::AuthenticationConfig;
 /// The settings of a registry.
 #[derive(Clone, Debug)]
 pub struct RegistryConfig {
+    /// The version of Kubernetes, its feature gates and its APIs. The catalog must have the same.
+    pub profile: Profile,
     /// The settings of authentication.
     pub authentication: AuthenticationConfig,
     /// Whether each node may reach its own objects without a role.

@@ -4,7 +4,7 @@ mod custom;
 
 use std::sync::Arc;
 
-use coracle_api::{Clock, Result};
+use coracle_api::{Clock, Profile, Result};
 use coracle_json::Value;
 use coracle_kinds::Kind;
 use coracle_store::Record;
@@ -19,11 +19,12 @@ use crate::webhook::WebhookClient;
 pub(crate) struct Converter {
     webhook_client: Arc<dyn WebhookClient>,
     clock: Clock,
+    profile: Profile,
 }
 
 impl Converter {
-    pub(crate) fn new(webhook_client: Arc<dyn WebhookClient>, clock: Clock) -> Self {
-        Self { webhook_client, clock }
+    pub(crate) fn new(webhook_client: Arc<dyn WebhookClient>, clock: Clock, profile: Profile) -> Self {
+        Self { webhook_client, clock, profile }
     }
 
     /// Converts one stored object to the requested version.
@@ -95,8 +96,11 @@ impl Converter {
         if let Some(definition) = &served.definition {
             return custom::convert_unpruned(self, definition, object, api_version).await.map(Some);
         }
-        let from = builtin_in_version(&served.collection, object["apiVersion"].as_str().unwrap_or_default());
-        let Some((from, to)) = from.zip(builtin_in_version(&served.collection, api_version)) else { return Ok(None) };
+        let from =
+            builtin_in_version(self.profile, &served.collection, object["apiVersion"].as_str().unwrap_or_default());
+        let Some((from, to)) = from.zip(builtin_in_version(self.profile, &served.collection, api_version)) else {
+            return Ok(None);
+        };
         from.strategy.to_stored(object);
         to.strategy.to_served(object);
         object["apiVersion"] = api_version.into();

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::sync::{Arc, Weak};
 
-use coracle_api::{Clock, ObjectKey, Reason, Result, Revision, Status};
+use coracle_api::{Clock, ObjectKey, Profile, Reason, Result, Revision, Status};
 use coracle_json::{Value, json};
 use coracle_store::Store;
 use futures::future::BoxFuture;
@@ -61,7 +61,8 @@ impl Registry {
     pub fn new(config: RegistryConfig, dependencies: RegistryDependencies) -> anyhow::Result<Self> {
         let RegistryDependencies { store, catalog, clock, token_key, webhook_client, interceptor } = dependencies;
         let catalog = Arc::new(catalog);
-        let converter = Converter::new(webhook_client.clone(), clock.clone());
+        let profile = config.profile;
+        let converter = Converter::new(webhook_client.clone(), clock.clone(), profile);
         let storage = Arc::new(Storage::new(store, converter.clone(), config.admission.enables("NamespaceLifecycle")));
         let reader = storage.reader().clone();
         clock::resume(&reader, &clock)?;
@@ -81,6 +82,7 @@ impl Registry {
             service_node_port_range: config.service_node_port_range.clone(),
         });
         let cluster = ClusterView {
+            profile,
             reader,
             catalog: catalog.clone(),
             authorizer: authorizer.clone(),
@@ -90,6 +92,7 @@ impl Registry {
         };
         let pipeline = Arc::new_cyclic(|pipeline: &Weak<Pipeline>| {
             let inputs = PluginInputs {
+                profile,
                 config: &config.admission,
                 audiences: authenticator.audiences(),
                 storage: &storage,
@@ -97,7 +100,18 @@ impl Registry {
             };
             let admission = Admission::new(cluster, &inputs);
             let write_delay = config.write_delay;
-            Pipeline { catalog, converter, storage, authenticator, authorizer, admission, hooks, clock, write_delay }
+            Pipeline {
+                profile,
+                catalog,
+                converter,
+                storage,
+                authenticator,
+                authorizer,
+                admission,
+                hooks,
+                clock,
+                write_delay,
+            }
         });
         Ok(Self { config, pipeline, interceptor, component_statuses, address_progress })
     }
@@ -108,6 +122,11 @@ impl Registry {
 
     pub(crate) fn address_progress(&self) -> &AddressProgress {
         &self.address_progress
+    }
+
+    /// The version of Kubernetes, its feature gates and its APIs.
+    pub fn profile(&self) -> Profile {
+        self.config.profile
     }
 
     /// The kinds that are served.

@@ -113,7 +113,7 @@ mod tests {
     #[test]
     fn every_hook_belongs_to_a_collection_that_is_served() {
         let reader = Reader::new(Store::memory(Default::default()));
-        let catalog = Arc::new(Catalog::builtin());
+        let catalog = Arc::new(Catalog::builtin(Default::default()));
         let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"key");
         let authenticator = Authenticator::new(Default::default(), key, reader.clone(), coracle_api::Clock::system());
         let hooks = Hooks::new(HookInputs {

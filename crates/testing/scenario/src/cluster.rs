@@ -71,7 +71,12 @@ impl TestCluster {
     /// Returns what a component runs with. All such contexts share the cluster's informers.
     pub fn context(&self, identity: Identity) -> Context {
         let client = Client::new(self.transport(identity), identity.name());
-        Context { client, informers: self.informers.clone(), clock: self.clock.clone() }
+        Context {
+            client,
+            informers: self.informers.clone(),
+            clock: self.clock.clone(),
+            profile: self.server.registry().profile(),
+        }
     }
 
     /// Runs a component in the background, under a name by which the test can kill it.

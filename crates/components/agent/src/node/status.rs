@@ -1,6 +1,6 @@
 //! Computes the status that the agent reports for its Node. It does no I/O.
 
-use coracle_api::{KUBERNETES_VERSION, Quantity, Time};
+use coracle_api::{Profile, Quantity, Time};
 use coracle_objects::node::{NodeAddress, REGISTERED_BY_ANNOTATION};
 use coracle_objects::{Condition, ConditionStatus, Node, ResourceList};
 use serde_json::{Value, json};
@@ -26,6 +26,7 @@ pub(super) fn is_readiness_unknown(node: &Node) -> bool {
 /// The status that the Node should have, given the one that it has.
 pub(super) struct StatusReport<'a> {
     machine: &'a Machine,
+    profile: Profile,
     runtime_version: &'a str,
     node: &'a Node,
     capacity: ResourceList,
@@ -38,6 +39,7 @@ impl<'a> StatusReport<'a> {
     pub(super) fn new(
         machine: &'a Machine,
         config: &Config,
+        profile: Profile,
         runtime_version: &'a str,
         node: &'a Node,
         is_first_report: bool,
@@ -57,7 +59,7 @@ impl<'a> StatusReport<'a> {
             let kept = node.status.allocatable.iter().filter(|(name, _)| capacity.contains_key(*name));
             allocatable.extend(kept.map(|(name, amount)| (name.clone(), capacity[name].min(*amount))));
         }
-        Self { machine, runtime_version, node, capacity, allocatable }
+        Self { machine, profile, runtime_version, node, capacity, allocatable }
     }
 
     fn addresses(&self) -> Vec<NodeAddress> {
@@ -111,8 +113,8 @@ impl<'a> StatusReport<'a> {
                 "architecture": self.machine.architecture(),
                 "osImage": self.machine.os_image,
                 "kernelVersion": self.machine.kernel_version,
-                "kubeletVersion": KUBERNETES_VERSION,
-                "kubeProxyVersion": KUBERNETES_VERSION,
+                "kubeletVersion": self.profile.version().release(),
+                "kubeProxyVersion": self.profile.version().release(),
                 "containerRuntimeVersion": self.runtime_version,
             },
         })
@@ -138,7 +140,8 @@ mod tests {
         ] {
             let node = parse(json!({"metadata": {"annotations": annotations}, "status": status}));
             let reported =
-                StatusReport::new(&machine(), &Config::default(), "", &node, is_first_report).to_json(Time::default());
+                StatusReport::new(&machine(), &Config::default(), Profile::default(), "", &node, is_first_report)
+                    .to_json(Time::default());
             assert_eq!([&reported["capacity"]["cpu"], &reported["allocatable"]["cpu"]], expected);
             assert_eq!([&reported["allocatable"]["x.io/gpu"], &reported["allocatable"]["pods"]], ["2", "110"]);
         }
@@ -149,10 +152,11 @@ mod tests {
         let machine = machine();
         let config = Config::default();
         let blank = Node::default();
-        let first = StatusReport::new(&machine, &config, "", &blank, true);
+        let first = StatusReport::new(&machine, &config, Profile::default(), "", &blank, true);
         let written = parse(json!({"status": first.to_json(Time::default())}));
         assert!(
-            first.differs_from_node() && !StatusReport::new(&machine, &config, "", &written, false).differs_from_node()
+            first.differs_from_node()
+                && !StatusReport::new(&machine, &config, Profile::default(), "", &written, false).differs_from_node()
         );
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, Result};
+use coracle_api::{ObjectKey, Profile, Result};
 use coracle_cel::Shape;
 use coracle_client::Client;
 use coracle_json::{Value, json};
@@ -14,12 +14,12 @@ use crate::discovery::{DEFINITIONS, ServedKind};
 const DEFINITION_TYPE: &str = "apiextensions-apiserver.pkg.apis.apiextensions.v1.CustomResourceDefinition";
 
 /// Returns the type of a built-in or custom kind, or `None` for a kind whose schema is not known.
-pub(super) async fn shape_of(client: &Client, kind: &ServedKind) -> Result<Option<Arc<Shape>>> {
+pub(super) async fn shape_of(client: &Client, profile: Profile, kind: &ServedKind) -> Result<Option<Arc<Shape>>> {
     let shape_of_built_in = |schema: &Schema| Shape::of(&openapi(schema, &mut Vec::new()), true);
     if kind.resource == DEFINITIONS {
-        return Ok(builtin::find(DEFINITION_TYPE).and_then(shape_of_built_in));
+        return Ok(builtin::find_in(profile.version(), DEFINITION_TYPE).and_then(shape_of_built_in));
     }
-    if let Some(kind) = coracle_kinds::builtin().iter().find(|each| each.resource == kind.resource) {
+    if let Some(kind) = coracle_kinds::builtin(profile).iter().find(|each| each.resource == kind.resource) {
         return Ok(shape_of_built_in(&kind.schema));
     }
     let definition = match client.get(&DEFINITIONS, &ObjectKey::cluster(kind.resource.to_string())).await {

@@ -1,66 +1,37 @@
-//! Drops the fields whose feature gates are off by default in Kubernetes. A write may contain them, but they are not
-//! stored.
+//! Drops what a disabled feature gate takes away in addition to its own fields, which the field table marks.
 
 use std::collections::HashSet;
 
+use coracle_api::Gate;
 use coracle_json::Value;
 
 use super::core::pod::is_sidecar;
 use crate::ValueExt;
 
-pub(crate) fn drop_from(type_name: &str, value: &mut Value) {
-    let fields: &[&str] = match type_name.strip_prefix("api.").unwrap_or_default() {
-        "apps.v1.DeploymentStatus" | "apps.v1.ReplicaSetStatus" => &["terminatingReplicas"],
-        "apps.v1.RollingUpdateStatefulSetStrategy" => &["maxUnavailable"],
-        "autoscaling.v2.HPAScalingRules" => &["tolerance"],
-        "coordination.v1.LeaseSpec" => &["strategy", "preferredHolder"],
-        "core.v1.ContainerStatus" => &["allocatedResourcesStatus"],
-        "core.v1.EnvVarSource" => &["fileKeyRef"],
-        "core.v1.PodSpec" => return drop_from_pod_spec(value),
-        "core.v1.PodStatus" => &["extendedResourceClaimStatus"],
-        "core.v1.VolumeProjection" => &["clusterTrustBundle", "podCertificate"],
-        "resource.v1.AllocatedDeviceStatus" => &["shareID"],
-        "resource.v1.AllocationResult" => &["allocationTimestamp"],
-        "resource.v1.Device" => &[
-            "allNodes",
-            "allowMultipleAllocations",
-            "bindingConditions",
-            "bindingFailureConditions",
-            "bindsToNode",
-            "consumesCounters",
-            "nodeName",
-            "nodeSelector",
-            "taints",
-        ],
-        "resource.v1.DeviceCapacity" => &["requestPolicy"],
-        "resource.v1.DeviceClassSpec" => &["extendedResourceName"],
-        "resource.v1.DeviceRequestAllocationResult" => {
-            &["bindingConditions", "bindingFailureConditions", "consumedCapacity", "shareID"]
-        }
-        "resource.v1.DeviceSubRequest" | "resource.v1.ExactDeviceRequest" => &["capacity"],
-        "resource.v1.ResourceSliceSpec" => &["perDeviceNodeSelection", "sharedCounters"],
-        "storage.v1.CSIDriverSpec" => &["nodeAllocatableUpdatePeriodSeconds"],
-        "storage.v1.VolumeError" => &["errorCode"],
-        _ => &[],
-    };
-    value.drop_fields(fields);
+/// `keeps` says whether a gate is on, or the old object uses it.
+pub(crate) fn drop_from(type_name: &str, value: &mut Value, keeps: &dyn Fn(Gate) -> bool) {
+    if type_name == "api.core.v1.PodSpec" {
+        drop_from_pod_spec(value, keeps);
+    }
 }
 
-fn drop_from_pod_spec(spec: &mut Value) {
-    spec.remove_field("hostnameOverride");
-    let images = spec.list("volumes").iter().filter(|volume| volume.has("image"));
+fn drop_from_pod_spec(spec: &mut Value, keeps: &dyn Fn(Gate) -> bool) {
+    let is_dropped = |volume: &Value| volume.has("image") && !keeps(Gate::ImageVolume);
+    let images = spec.list("volumes").iter().filter(|volume| is_dropped(volume));
     let images: HashSet<Value> = images.map(|volume| volume.at("name").clone()).collect();
-    drop_items(spec, "volumes", |volume| volume.has("image"));
+    drop_items(spec, "volumes", is_dropped);
     for list in ["initContainers", "containers", "ephemeralContainers"] {
         for container in spec.list_mut(list) {
             drop_items(container, "volumeMounts", |mount| images.contains(mount.at("name")));
-            if list != "initContainers" || !is_sidecar(container) {
+            let is_rule = container.has("restartPolicy") && (list != "initContainers" || !is_sidecar(container));
+            if is_rule && !keeps(Gate::ContainerRestartRules) {
                 container.remove_field("restartPolicy");
             }
-            container.remove_field("restartPolicyRules");
-            if !container.remove_field("lifecycle.stopSignal").is_null() && container.map("lifecycle").next().is_none()
-            {
-                container.remove_field("lifecycle");
+            if container.has("lifecycle.stopSignal") && !keeps(Gate::ContainerStopSignals) {
+                container.remove_field("lifecycle.stopSignal");
+                if container.map("lifecycle").next().is_none() {
+                    container.remove_field("lifecycle");
+                }
             }
         }
     }

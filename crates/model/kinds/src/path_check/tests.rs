@@ -174,7 +174,7 @@ fn run_strategy(kind: &Kind, mut object: Value, old: Option<&Value>, target: Wri
 #[test]
 fn no_generated_object_makes_a_built_in_strategy_use_an_unknown_path() {
     let random = &mut Rng::with_seed(1);
-    for kind in crate::builtin().into_iter().chain(component_status()) {
+    for kind in crate::builtin(Default::default()).into_iter().chain(component_status()) {
         let subresources = kind.subresources.iter().filter(|subresource| matches!(subresource, Subresource::Fields(_)));
         let targets = subresources.map(|subresource| WriteTarget::Subresource(subresource.name()));
         let targets: Vec<WriteTarget> = targets.chain([WriteTarget::Main]).collect();

@@ -49,7 +49,7 @@ fn sample(name: &str) -> Value {
         }
         _ => panic!("no sample of {name}"),
     };
-    let kind = crate::builtin().into_iter().find(|kind| kind.name == name).unwrap();
+    let kind = crate::builtin(Default::default()).into_iter().find(|kind| kind.name == name).unwrap();
     object.put("apiVersion", kind.resource.api_version());
     object.put("kind", name);
     object.put("metadata", json!({"name": "a", "namespace": kind.namespaced.then_some("b")}));

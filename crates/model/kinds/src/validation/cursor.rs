@@ -13,21 +13,33 @@ use std::hash::Hash;
 use std::net::IpAddr;
 use std::ops::{Range, RangeInclusive};
 
-use coracle_api::Cause;
 use coracle_api::names::Check;
+use coracle_api::{Cause, Profile};
 use coracle_json::Value;
 
 use super::syntax::is_dual_stack;
 use crate::ValueExt;
 
 /// Runs `check` on an object, and returns the errors that it reported.
-pub fn causes(object: &Value, check: impl FnOnce(Cursor)) -> Vec<Cause> {
-    causes_at("", object, &[], check)
+pub fn causes_with(profile: Profile, object: &Value, check: impl FnOnce(Cursor)) -> Vec<Cause> {
+    causes_at(profile, "", object, &[], check)
 }
 
-/// Like [`causes`], for a value whose path is `path`, in a request that had these `empty_fields`.
-pub(crate) fn causes_at(path: &str, value: &Value, empty_fields: &[String], check: impl FnOnce(Cursor)) -> Vec<Cause> {
-    let report = Report { steps: RefCell::new(Vec::with_capacity(256)), causes: RefCell::default(), empty_fields };
+/// Like [`causes_with`], for a check that is the same under every profile.
+pub fn causes(object: &Value, check: impl FnOnce(Cursor)) -> Vec<Cause> {
+    causes_with(Profile::default(), object, check)
+}
+
+/// Like [`causes_with`], for a value whose path is `path`, in a request that had these `empty_fields`.
+pub(crate) fn causes_at(
+    profile: Profile,
+    path: &str,
+    value: &Value,
+    empty_fields: &[String],
+    check: impl FnOnce(Cursor),
+) -> Vec<Cause> {
+    let report =
+        Report { steps: RefCell::new(Vec::with_capacity(256)), causes: RefCell::default(), empty_fields, profile };
     check(Cursor { value, step: None, report: &report }.field_as("", path));
     report.causes.take()
 }
@@ -38,6 +50,7 @@ struct Report<'a> {
     steps: RefCell<Vec<(Option<usize>, Step<'a>)>>,
     causes: RefCell<Vec<Cause>>,
     empty_fields: &'a [String],
+    profile: Profile,
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +76,11 @@ impl<'a> Cursor<'a> {
         let mut steps = self.report.steps.borrow_mut();
         steps.push((self.step, step));
         Self { value, step: Some(steps.len() - 1), report: self.report }
+    }
+
+    /// Returns the version and the gates under which the object is validated.
+    pub fn profile(self) -> Profile {
+        self.report.profile
     }
 
     /// Moves to the field at a dotted path.
@@ -138,7 +156,7 @@ impl<'a> Cursor<'a> {
 
     /// Runs `check` on another value, such as a parsed annotation, as if that value were at this position.
     pub fn check_value(self, value: &Value, check: impl FnOnce(Cursor)) {
-        let found = causes_at(&self.to_string(), value, self.report.empty_fields, check);
+        let found = causes_at(self.profile(), &self.to_string(), value, self.report.empty_fields, check);
         self.report.causes.borrow_mut().extend(found);
     }
 

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use coracle_api::{ResourceId, Time};
+use coracle_api::Time;
 use coracle_json::Value;
 use prost::encoding::{WireType, double, encode_key, encode_varint, int64};
 
@@ -16,7 +16,7 @@ const API_RESOURCE: &str = "apimachinery.pkg.apis.meta.v1.APIResource";
 pub fn encode(object: &Value) -> Option<Vec<u8>> {
     let api_version = object["apiVersion"].as_str().unwrap_or_default();
     let kind = object["kind"].as_str()?;
-    let schema = schema_of(api_version, kind)?;
+    let schema = builtin::type_of(object)?;
     let mut out = MAGIC.to_vec();
     write_message(1, &mut out, |type_meta| {
         write_bytes(1, api_version.as_bytes(), type_meta);
@@ -30,16 +30,6 @@ pub fn encode(object: &Value) -> Option<Vec<u8>> {
 pub fn encode_event(event_type: &str, object: &[u8], out: &mut Vec<u8>) {
     write_bytes(1, event_type.as_bytes(), out);
     write_message(2, out, |raw| write_bytes(1, object, raw));
-}
-
-/// Finds the schema for a kind. A type's package is named after the first label of its group. Status and the discovery
-/// types have the `apiVersion` `v1`, or none, but are in the `meta` package.
-fn schema_of(api_version: &str, kind: &str) -> Option<&'static Schema> {
-    let (group, version) = ResourceId::split_api_version(api_version);
-    let package = group.split('.').next().filter(|label| !label.is_empty()).unwrap_or("core");
-    let ending = format!(".{package}.{version}.{kind}");
-    let found = builtin::all().find(|(name, _)| name.ends_with(&ending)).map(|(_, schema)| schema);
-    found.or_else(|| builtin::find(&format!("apimachinery.pkg.apis.meta.v1.{kind}")).filter(|_| group.is_empty()))
 }
 
 fn write_fields(structure: &Struct, object: &Value, out: &mut Vec<u8>) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle_api::{KUBERNETES_VERSION, ObjectKey, Reason, Result, Revision, Status};
+use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::json;
 use coracle_proto::v1;
 use coracle_registry::attributes::{Target, Verb};
@@ -139,8 +139,14 @@ impl v1::api_server::Api for ApiService {
             self.0.registry.authorizer().authorize_path(caller.context.user(), "get", "/apis")?;
             let kinds = self.0.registry.catalog().snapshot();
             let resources = kinds.all().map(|info| convert::resource_info(&kinds, info)).collect();
-            let kubernetes_version = KUBERNETES_VERSION.to_owned();
-            Ok(v1::DiscoverResponse { resources, kubernetes_version, stale_group_versions: Vec::new() })
+            let profile = self.0.registry.profile();
+            Ok(v1::DiscoverResponse {
+                resources,
+                kubernetes_version: profile.version().release().to_owned(),
+                stale_group_versions: Vec::new(),
+                feature_gates: profile.feature_gates(),
+                runtime_config: profile.runtime_config(),
+            })
         })
         .await
     }

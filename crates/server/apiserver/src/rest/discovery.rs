@@ -1,7 +1,7 @@
 //! The discovery endpoints: the server's version, its OpenID documents, its metrics, and the resources that it serves.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_api::{KUBERNETES_VERSION, ResourceId, Result};
+use coracle_api::{ResourceId, Result, Version};
 use coracle_json::{Value, json};
 use coracle_kinds::{Kind, Subresource};
 use coracle_metrics::Metrics;
@@ -50,7 +50,7 @@ pub(super) fn handle(call: &RestRequest, path: &[&str]) -> Result<Option<Reply>>
         [] => return Ok(Some(Reply::value(&root_paths(&groups()), ResponseFormat::DEFAULT))),
         ["version"] => {
             let accepted = call.negotiate(|format| format.encoding == Encoding::Json)?;
-            return Ok(Some(Reply::value(&version(), accepted)));
+            return Ok(Some(Reply::value(&version_info(call.registry.profile().version()), accepted)));
         }
         ["api"] => {
             let addresses = json!([{"clientCIDR": "0.0.0.0/0", "serverAddress": call.host()}]);
@@ -116,18 +116,17 @@ fn root_paths(groups: &[Group]) -> Value {
     json!({"paths": paths})
 }
 
-fn version() -> Value {
-    let mut numbers = KUBERNETES_VERSION.trim_start_matches('v').split('.');
-    let major = numbers.next();
-    let minor = numbers.next();
+fn version_info(version: Version) -> Value {
+    let major = "1";
+    let minor = version.minor().to_string();
     json!({
         "major": major,
-        "minor": minor,
+        "minor": minor.as_str(),
         "emulationMajor": major,
         "emulationMinor": minor,
         "minCompatibilityMajor": major,
-        "minCompatibilityMinor": minor.and_then(|minor| Some((minor.parse::<u32>().ok()? - 1).to_string())),
-        "gitVersion": format!("{KUBERNETES_VERSION}+coracle.{}", env!("CARGO_PKG_VERSION")),
+        "minCompatibilityMinor": (version.minor() - 1).to_string(),
+        "gitVersion": format!("{}+coracle.{}", version.release(), env!("CARGO_PKG_VERSION")),
         "gitCommit": "",
         "gitTreeState": "",
         "buildDate": "",

@@ -5,7 +5,7 @@ mod extensions;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use coracle_api::{Result, Status};
+use coracle_api::{Result, Status, Version};
 use coracle_json::{Map, Value, json};
 use coracle_kinds::{Kind, ValueExt};
 use coracle_registry::attributes::User;
@@ -60,6 +60,7 @@ pub(super) async fn handle(call: &RestRequest<'_>, user: &User, path: &[&str]) -
         Document::V2Protobuf => V2_PROTOBUF,
         _ => accept::choose(call.header(ACCEPT), &[JSON])?,
     };
+    let release = call.registry.profile().version();
     let descriptions = call.state.descriptions.map(|texts| texts());
     let remote = match document {
         Document::V3 { .. } => Vec::new(),
@@ -68,9 +69,9 @@ pub(super) async fn handle(call: &RestRequest<'_>, user: &User, path: &[&str]) -
     // An extension server's document can change at any time, so a document that includes one is not cached.
     let build = move || {
         if remote.is_empty() {
-            get_or_build(&kinds, &document, descriptions)
+            get_or_build(release, &kinds, &document, descriptions)
         } else {
-            build(&kinds, &document, descriptions, &remote)
+            build(release, &kinds, &document, descriptions, &remote)
         }
     };
     let bytes = tokio::task::spawn_blocking(build).await.map_err(Status::internal)?;
@@ -88,12 +89,12 @@ fn index(kinds: &Kinds) -> Value {
 }
 
 /// Returns a document, which is built once for each snapshot of the catalog.
-fn get_or_build(kinds: &Arc<Kinds>, document: &Document, descriptions: Option<&str>) -> Bytes {
+fn get_or_build(release: Version, kinds: &Arc<Kinds>, document: &Document, descriptions: Option<&str>) -> Bytes {
     kinds
         .documents
         .lock()
         .entry(format!("{document:?}"))
-        .or_insert_with(|| build(kinds, document, descriptions, &[]))
+        .or_insert_with(|| build(release, kinds, document, descriptions, &[]))
         .clone()
 }
 
@@ -111,6 +112,7 @@ fn custom_schema(info: &ResourceInfo) -> Option<Value> {
 }
 
 fn build(
+    release: Version,
     kinds: &Kinds,
     document: &Document,
     descriptions: Option<&str>,
@@ -122,7 +124,8 @@ fn build(
     };
     let schema = |kind: &Kind| custom_schema(kinds.find(&kind.resource)?);
     let v2 = || {
-        let mut merged = coracle_openapi::v2(&kinds.all().map(|info| info.kind.clone()).collect::<Vec<_>>(), &schema);
+        let mut merged =
+            coracle_openapi::v2(release, &kinds.all().map(|info| info.kind.clone()).collect::<Vec<_>>(), &schema);
         extensions::add_to_v2(&mut merged, remote);
         merged
     };
@@ -131,7 +134,7 @@ fn build(
         Document::V2Protobuf => coracle_openapi::v2_protobuf(&with_descriptions(v2())).into(),
         Document::V3 { group, version } => {
             let described: Vec<Kind> = kinds.in_version(group, version).iter().map(|info| info.kind.clone()).collect();
-            with_descriptions(coracle_openapi::group_version_v3(&described, &schema)).to_string().into()
+            with_descriptions(coracle_openapi::group_version_v3(release, &described, &schema)).to_string().into()
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The warning that NetworkPolicies are not enforced.
 
-use coracle_api::KUBERNETES_VERSION;
+use coracle_api::Version;
 use coracle_scenario::{NODES, TestCluster};
 use serde_json::json;
 
@@ -9,9 +9,9 @@ async fn a_network_policy_gets_a_warning_only_once_an_agent_runs_docker() {
     let api = TestCluster::start().await;
     let policy = json!({"metadata": {"generateName": "deny-"}, "spec": {"podSelector": {}}});
     for (name, runtime, version, warnings) in [
-        ("simulated", "simulated://0.1.0", KUBERNETES_VERSION, 0),
+        ("simulated", "simulated://0.1.0", Version::DEFAULT.release(), 0),
         ("made-up", "docker://19.3.1", "v1.18.0", 0),
-        ("real", "docker://20.10.24", KUBERNETES_VERSION, 1),
+        ("real", "docker://20.10.24", Version::DEFAULT.release(), 1),
     ] {
         let info = json!({"containerRuntimeVersion": runtime, "kubeletVersion": version});
         api.create(NODES, json!({"metadata": {"name": name}, "status": {"nodeInfo": info}})).await;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle_api::{Clock, Result};
+use coracle_api::{Clock, Profile, Result};
 use coracle_json::Value;
 use futures::future::BoxFuture;
 
@@ -15,6 +15,7 @@ use crate::webhook::WebhookClient;
 
 /// The read-only view of the cluster that every plugin is given.
 pub(crate) struct ClusterView {
+    pub(crate) profile: Profile,
     pub(crate) reader: Reader,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) authorizer: Arc<Authorizer>,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle_api::{Cause, ResourceId, Time};
+use coracle_api::{Cause, ResourceId, Time, Version};
 use coracle_json::Value;
 use coracle_kinds::{Column, Kind, Strategy, Write};
 use coracle_schema::{StaticOrArc, builtin};
@@ -37,8 +37,8 @@ impl Strategy for CreateOnlyStrategy {
     }
 }
 
-pub(super) fn kinds() -> impl Iterator<Item = Kind> {
-    CREATE_ONLY_KINDS.into_iter().filter_map(|(group, package, name, namespaced)| {
+pub(super) fn kinds(version: Version) -> impl Iterator<Item = Kind> {
+    CREATE_ONLY_KINDS.into_iter().filter_map(move |(group, package, name, namespaced)| {
         let singular = name.to_lowercase();
         let resource = ResourceId::new(group, "v1", format!("{singular}s"));
         Some(Kind {
@@ -50,7 +50,7 @@ pub(super) fn kinds() -> impl Iterator<Item = Kind> {
             short_names: Vec::new(),
             categories: Vec::new(),
             namespaced,
-            schema: StaticOrArc::Static(builtin::find(&format!("api.{package}.v1.{name}"))?),
+            schema: StaticOrArc::Static(builtin::find_in(version, &format!("api.{package}.v1.{name}"))?),
             subresources: Vec::new(),
             creates_on_update: false,
             update_needs_version: false,

@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn every_built_in_group_version_has_a_priority() {
-        let kinds = Catalog::builtin().snapshot();
+        let kinds = Catalog::builtin(Default::default()).snapshot();
         let served = kinds.all().map(|served| &served.kind.resource).filter(|it| it.group != API_SERVICES.group);
         let served: BTreeSet<_> = served.map(|resource| (&*resource.group, &*resource.version)).collect();
         assert_eq!(served, BUILT_IN.into_iter().map(|(group, version, ..)| (group, version)).collect());

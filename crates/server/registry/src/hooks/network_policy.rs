@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle_api::{KUBERNETES_VERSION, Revision};
+use coracle_api::{Revision, Version};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use coracle_store::Record;
@@ -49,5 +49,6 @@ fn runs_on_docker(node: &Value) -> bool {
     let info = node.at("status.nodeInfo");
     // A test can create a Node with any runtime version, so the kubelet version is checked too, to recognize Coracle's
     // agent.
-    info.text("containerRuntimeVersion").starts_with("docker://") && info.text("kubeletVersion") == KUBERNETES_VERSION
+    info.text("containerRuntimeVersion").starts_with("docker://")
+        && Version::ALL.iter().any(|version| version.release() == info.text("kubeletVersion"))
 }

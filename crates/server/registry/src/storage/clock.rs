@@ -137,7 +137,8 @@ mod tests {
         let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "creationTimestamp": DAY}});
         let change = Change::Put(crate::object::encode(&object));
         store.commit(Write { collection: "pods".into(), key: object.key(), expect: None, change }).await.unwrap();
-        let storage = Storage::new(store, Converter::new(Arc::new(NoWebhooks), Clock::system()), true);
+        let storage =
+            Storage::new(store, Converter::new(Arc::new(NoWebhooks), Clock::system(), Default::default()), true);
         let resumed = || {
             let clock = Clock::frozen(Time::default());
             resume(storage.reader(), &clock).unwrap();

@@ -44,7 +44,7 @@ pub(crate) async fn stage(
     is_new: bool,
 ) -> Result<StagedImport> {
     let hooks = pipeline.hooks.for_request(request);
-    let creation = Write::new(None, WriteTarget::Main, pipeline.clock.now());
+    let creation = Write { profile: pipeline.profile, ..Write::new(None, WriteTarget::Main, pipeline.clock.now()) };
     if object.meta("creationTimestamp").is_null() {
         object.set_meta("creationTimestamp", creation.now.to_string());
     }

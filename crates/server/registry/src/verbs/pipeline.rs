@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::Clock;
+use coracle_api::{Clock, Profile};
 
 use crate::admission::Admission;
 use crate::authn::Authenticator;
@@ -16,6 +16,7 @@ use crate::storage::Storage;
 /// The layers below the verbs, assembled. It has no behaviour of its own: the verbs and the subresource handlers are
 /// functions that take it.
 pub(crate) struct Pipeline {
+    pub(crate) profile: Profile,
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) converter: Converter,
     pub(crate) storage: Arc<Storage>,

@@ -22,7 +22,7 @@ pub(super) fn prepare(
     hooks.before_prepare(request, object, write.old)?;
     decode::dedup_owner_references(request, object);
     let empty_fields = request.empty_fields.lock().clone();
-    let write = Write { empty_fields: &empty_fields, ..write };
+    let write = Write { empty_fields: &empty_fields, profile: pipeline.profile, ..write };
     strategy.warnings_before_prepare(object, write).iter().for_each(|warning| request.warn(warning));
     strategy.prepare(object, write);
     let allocation = hooks.allocate(request, object, write.old)?;
