@@ -11,7 +11,7 @@ use coracle_schema::{Schema, StaticOrArc, TypeError, renormalise};
 use crate::column::PrinterColumn;
 use crate::groups::core::component_status;
 use crate::row::{GenerationTrigger, Group, MetadataChecks, Paths, Row, STATUS};
-use crate::validation::{Cursor, causes_at, causes_with, metadata};
+use crate::validation::{Cursor, causes_of, metadata};
 use crate::{Column, Kind, Strategy, ValueExt, Write, WriteTarget, defaulting, groups, with_path_checks};
 
 /// Returns the stored built-in kinds that a profile serves, in the order in which discovery lists them.
@@ -32,13 +32,17 @@ pub fn component_status() -> Option<Kind> {
 
 fn kinds_of(group: &'static Group, profile: Profile) -> impl Iterator<Item = (Kind, bool)> {
     let borrowed = |names: &[&'static str]| names.iter().copied().map(Cow::Borrowed).collect();
-    group.rows.iter().filter_map(move |row| {
+    group.rows.iter().copied().filter_map(move |mut row| {
+        (row.adjust)(&mut row, profile);
         let type_name = format!("{}.{}", group.package, row.name);
         let in_version = coracle_schema::builtin::find_in(profile.version(), &type_name);
         let schema = in_version.or_else(|| coracle_schema::builtin::find(&type_name))?;
         let resource = ResourceId::of(group.name, group.version, row.plural);
-        let is_served =
-            in_version.is_some() && row.gates.iter().all(|gate| profile.has(*gate)) && profile.enables_api(&resource);
+        let is_served = in_version.is_some()
+            && row.removed_in().is_none_or(|removed| profile.version().minor() < removed)
+            && row.gates.iter().all(|gate| profile.has(*gate))
+            && profile.enables_api(&resource);
+        let deprecation_warning = deprecation_warning(&row, &resource, profile);
         let kind = Kind {
             name: row.name.into(),
             list_name: format!("{}List", row.name).into(),
@@ -55,16 +59,29 @@ fn kinds_of(group: &'static Group, profile: Profile) -> impl Iterator<Item = (Ki
             returns_deleted: row.returns_deleted,
             deletes_collection: row.deletes_collection,
             custom: false,
-            strategy: with_path_checks(schema, Arc::new(BuiltinStrategy { row, schema, profile })),
+            strategy: with_path_checks(schema, Arc::new(BuiltinStrategy { row, schema, profile, deprecation_warning })),
         };
         Some((kind, is_served))
     })
 }
 
+fn deprecation_warning(row: &Row, resource: &ResourceId, profile: Profile) -> Option<Cow<'static, str>> {
+    let deprecated = row.deprecated_in.filter(|deprecated| profile.version().minor() >= *deprecated);
+    let Some((deprecated, removed)) = deprecated.zip(row.removed_in()) else {
+        return row.deprecation_warning.map(Cow::Borrowed);
+    };
+    let kind = row.name;
+    let replacement = row.stored_as.filter(|_| row.names_replacement);
+    let advice = replacement.map(|stable| format!("; use {} {kind}", stable.api_version())).unwrap_or_default();
+    let version = resource.api_version();
+    Some(format!("{version} {kind} is deprecated in v1.{deprecated}+, unavailable in v1.{removed}+{advice}").into())
+}
+
 struct BuiltinStrategy {
-    row: &'static Row,
+    row: Row,
     schema: &'static Schema,
     profile: Profile,
+    deprecation_warning: Option<Cow<'static, str>>,
 }
 
 impl BuiltinStrategy {
@@ -90,7 +107,7 @@ impl BuiltinStrategy {
     }
 
     fn validate_metadata(&self, metadata: Cursor, write: Write) {
-        let row = self.row;
+        let row = &self.row;
         let metadata_checks = match (write.old, write.target) {
             (None, _) if row.metadata_checks == MetadataChecks::NONE => MetadataChecks::NONE,
             (None, _) => MetadataChecks::OBJECT_META,
@@ -178,7 +195,7 @@ impl Strategy for BuiltinStrategy {
     }
 
     fn validate(&self, object: &Value, write: Write) -> Vec<Cause> {
-        causes_at(write.profile, "", object, write.empty_fields, |object| {
+        causes_of(write, object, |object| {
             if write.target == WriteTarget::Main && !object.passes(|_| (self.row.validate_first)(object, write)) {
                 return;
             }
@@ -208,7 +225,7 @@ impl Strategy for BuiltinStrategy {
     }
 
     fn warnings(&self, object: &Value, write: Write) -> Vec<String> {
-        let warnings = causes_with(write.profile, object, |object| match write.target {
+        let warnings = causes_of(write, object, |object| match write.target {
             WriteTarget::Main => (self.row.warn)(object, write),
             WriteTarget::STATUS => (self.row.warn_status)(object),
             WriteTarget::Subresource(_) => {}
@@ -216,8 +233,8 @@ impl Strategy for BuiltinStrategy {
         warnings.iter().map(format_warning).collect()
     }
 
-    fn deprecation_warning(&self) -> Option<&'static str> {
-        self.row.deprecation_warning
+    fn deprecation_warning(&self) -> Option<&str> {
+        self.deprecation_warning.as_deref()
     }
 
     fn to_stored(&self, object: &mut Value) {

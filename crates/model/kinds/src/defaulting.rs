@@ -8,6 +8,7 @@ use coracle_json::Value;
 use coracle_schema::{Schema, Struct};
 use foldhash::HashMap;
 
+use crate::groups::core::pod;
 use crate::{ValueExt, Write, groups};
 
 /// A type's entries in `Row::defaults` and in `Row::profile_defaults`.
@@ -46,11 +47,13 @@ pub(crate) fn apply(schema: &Schema, object: &mut Value, profile: Profile) {
 pub(crate) fn trim(schema: &Schema, object: &mut Value, write: Write) {
     // Searching the old object once for each field would take quadratic time.
     let searched = RefCell::new(HashMap::default());
-    let keeps = |gate: Gate| {
-        write.profile.has(gate) || *searched.borrow_mut().entry(gate).or_insert_with(|| write.allows(gate))
-    };
+    let is_used = |gate| write.allows(gate) || write.old.is_some_and(|old| pod::gates::is_used(gate, old));
+    let keeps =
+        |gate: Gate| write.profile.has(gate) || *searched.borrow_mut().entry(gate).or_insert_with(|| is_used(gate));
     each_struct(schema, object, &|structure, value| {
-        groups::disabled::drop_from(structure.name.unwrap_or_default(), value, &keeps);
+        if structure.name == Some("api.core.v1.PodSpec") {
+            pod::gates::drop_disabled(value, &keeps);
+        }
         for field in structure.fields.iter().filter(|field| !field.gates.iter().all(|gate| write.profile.has(*gate))) {
             if value.has(&field.name) && !field.gates.iter().all(|gate| keeps(*gate)) {
                 value.remove_field(&field.name);

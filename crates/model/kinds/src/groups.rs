@@ -8,7 +8,6 @@ mod batch;
 mod certificates;
 mod coordination;
 pub(crate) mod core;
-pub(crate) mod disabled;
 mod discovery;
 mod events;
 mod flow_control;
@@ -19,6 +18,7 @@ mod rbac;
 mod resource;
 mod scheduling;
 mod storage;
+mod storage_migration;
 
 use crate::row::Group;
 
@@ -32,15 +32,23 @@ pub(crate) const ALL: &[Group] = &[
     autoscaling::V1,
     batch::GROUP,
     certificates::GROUP,
+    certificates::V1BETA1,
     networking::GROUP,
+    networking::V1BETA1,
     policy::GROUP,
     rbac::GROUP,
     storage::GROUP,
+    storage::V1BETA1,
     admission_registration::GROUP,
+    admission_registration::V1BETA1,
     scheduling::GROUP,
     coordination::GROUP,
+    coordination::V1BETA1,
     node::GROUP,
     discovery::GROUP,
     resource::GROUP,
+    resource::V1BETA2,
+    resource::V1BETA1,
     flow_control::GROUP,
+    storage_migration::V1BETA1,
 ];

@@ -1,7 +1,7 @@
 //! The declarative description of a built-in kind.
 
 use coracle_api::names::{Check, dns_subdomain};
-use coracle_api::{Cause, Gate, Profile, ResourceId};
+use coracle_api::{Cause, Gate, Profile, ResourceId, Version};
 use coracle_json::Value;
 use coracle_schema::TypeError;
 
@@ -57,6 +57,8 @@ pub(crate) struct Row {
     /// The kind is served only if all of these are on, the version's field table has its type, and the runtime config
     /// enables it.
     pub gates: &'static [Gate],
+    /// Changes this row for a version or a gate. It runs once, when the kind is made, and cannot change the defaults.
+    pub adjust: fn(&mut Row, Profile),
     /// If this contains `STATUS`, only that subresource can write the status.
     pub subresources: &'static [Subresource],
     pub stored_as: Option<&'static ResourceId>,
@@ -66,6 +68,10 @@ pub(crate) struct Row {
     pub deletes_collection: bool,
 
     pub deprecation_warning: Option<&'static str>,
+    /// The minor version of Kubernetes from which this beta kind is deprecated. It is removed three releases later.
+    pub deprecated_in: Option<u32>,
+    /// Whether the warning about `deprecated_in` names the stored version as the replacement.
+    pub names_replacement: bool,
 
     /// Checks the types that the field table cannot express. A failure is a 400, as for any field of the wrong type.
     pub check_types: fn(&Value) -> Result<(), TypeError>,
@@ -154,6 +160,7 @@ impl Row {
         categories: &[],
         namespaced: true,
         gates: &[],
+        adjust: |_, _| {},
         subresources: &[],
         stored_as: None,
         creates_on_update: false,
@@ -161,6 +168,8 @@ impl Row {
         returns_deleted: false,
         deletes_collection: true,
         deprecation_warning: None,
+        deprecated_in: None,
+        names_replacement: false,
         check_types: |_| Ok(()),
         defaults: &[],
         profile_defaults: &[],
@@ -192,4 +201,28 @@ impl Row {
         columns: &[NAME, AGE],
     };
     pub(crate) const CLUSTER: Self = Self { namespaced: false, ..Self::NAMESPACED };
+
+    /// Returns this stable kind's row for a beta version that has the same fields. Its types get the stable defaults.
+    pub(crate) const fn beta(self, stored_as: &'static ResourceId, deprecated_in: u32) -> Self {
+        Self {
+            stored_as: Some(stored_as),
+            deprecated_in: Some(deprecated_in),
+            defaults: &[],
+            profile_defaults: &[],
+            ..self
+        }
+    }
+
+    /// Returns the first minor version of Kubernetes that no longer serves this beta kind.
+    pub(crate) fn removed_in(&self) -> Option<u32> {
+        self.deprecated_in.map(|minor| minor + 3)
+    }
+
+    /// A value for `adjust`, for the kinds whose updates only Kubernetes 1.34 validates twice.
+    pub(crate) fn validate_once_since_1_35(&mut self, profile: Profile) {
+        if profile.is_at_least(Version::V1_35) {
+            self.validates_twice = false;
+            self.metadata_checks = MetadataChecks::BOTH;
+        }
+    }
 }

@@ -1,20 +1,30 @@
 //! Tests that take writes through a kind's whole strategy, as the API server does.
 
 mod operators;
+mod versions;
 
+use coracle_api::Profile;
 use coracle_json::{Value, json};
 
 use crate::{Kind, ValueExt, Write, WriteTarget, builtin};
 
 fn kind_of(object: &Value) -> Kind {
+    kind_in(Profile::default(), object)
+}
+
+fn kind_in(profile: Profile, object: &Value) -> Kind {
     let is_its = |kind: &Kind| object["kind"] == *kind.name && object["apiVersion"] == kind.resource.api_version();
-    builtin(Default::default()).into_iter().find(is_its).unwrap()
+    builtin(profile).into_iter().find(is_its).unwrap()
 }
 
 /// Returns the object as it would be stored, and its errors as `Reason path`.
-fn write(mut object: Value, old: Option<&Value>, target: WriteTarget) -> (Value, Vec<String>) {
-    let Kind { strategy, schema, .. } = kind_of(&object);
-    let write = Write::new(old, target, Default::default());
+fn write(object: Value, old: Option<&Value>, target: WriteTarget) -> (Value, Vec<String>) {
+    write_in(Profile::default(), object, old, target)
+}
+
+fn write_in(profile: Profile, mut object: Value, old: Option<&Value>, target: WriteTarget) -> (Value, Vec<String>) {
+    let Kind { strategy, schema, .. } = kind_in(profile, &object);
+    let write = Write { profile, ..Write::new(old, target, Default::default()) };
     assert_eq!(strategy.normalise(&schema, &mut object), Ok(Vec::new()));
     strategy.default(&schema, &mut object);
     strategy.prepare(&mut object, write);

@@ -17,7 +17,7 @@ mod secret;
 pub(crate) mod service;
 pub(crate) mod volume;
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Version};
 use coracle_json::Value;
 
 use crate::column::{AGE, NAME, count};
@@ -66,6 +66,11 @@ const SERVICE_ACCOUNT: Row = Row {
         }
     },
     columns: &[NAME, count("Secrets", "How many secrets it lists.", "secrets").typed("string"), AGE],
+    adjust: |row, profile| {
+        if profile.is_at_least(Version::V1_35) {
+            row.columns = &[NAME, AGE];
+        }
+    },
     ..Row::NAMESPACED
 };
 

@@ -7,6 +7,7 @@ use coracle_json::Value;
 use super::core::pod::PROTOCOLS;
 use crate::column::{AGE, NAME, field, first_few, text};
 use crate::row::{GenerationTrigger, Group, MetadataChecks, Row};
+use crate::validation::addresses::StrictAddresses;
 use crate::validation::syntax::{
     canonical_ip, dns_label, dns_subdomain, domain, ip, label_value, parse_ip, qualified_name, routable_ip,
 };
@@ -91,6 +92,7 @@ fn validate_endpoint(endpoint: Cursor, family: &str) {
         match (family, parse_ip(address.text())) {
             ("FQDN", _) => address.require_syntax(|name| domain(name.strip_suffix('.').unwrap_or(name), 2)),
             ("IPv4", None) => address.check_syntax(ip),
+            ("IPv4", _) if !address.passes(|address| StrictAddresses::new(address).check_ip(address)) => {}
             ("IPv6", _) if !address.passes(|address| address.check_syntax(canonical_ip)) => {}
             ("IPv4" | "IPv6", Some(parsed)) => {
                 let list = address.reported_at(endpoint.field("addresses"));

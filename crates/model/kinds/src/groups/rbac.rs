@@ -18,8 +18,8 @@ pub(super) const GROUP: Group = Group {
     rows: &[
         Row { name: "ClusterRoleBinding", plural: "clusterrolebindings", namespaced: false, defaults: &[], ..BINDING },
         Row { name: "ClusterRole", plural: "clusterroles", namespaced: false, ..ROLE },
-        BINDING,
-        ROLE,
+        Row { adjust: Row::validate_once_since_1_35, ..BINDING },
+        Row { adjust: Row::validate_once_since_1_35, ..ROLE },
     ],
 };
 

@@ -18,11 +18,11 @@ use coracle_api::{Cause, Profile};
 use coracle_json::Value;
 
 use super::syntax::is_dual_stack;
-use crate::ValueExt;
+use crate::{ValueExt, Write};
 
 /// Runs `check` on an object, and returns the errors that it reported.
 pub fn causes_with(profile: Profile, object: &Value, check: impl FnOnce(Cursor)) -> Vec<Cause> {
-    causes_at(profile, "", object, &[], check)
+    causes_at(Context { profile, stored: &Value::Null, empty_fields: &[] }, "", object, check)
 }
 
 /// Like [`causes_with`], for a check that is the same under every profile.
@@ -30,18 +30,23 @@ pub fn causes(object: &Value, check: impl FnOnce(Cursor)) -> Vec<Cause> {
     causes_with(Profile::default(), object, check)
 }
 
-/// Like [`causes_with`], for a value whose path is `path`, in a request that had these `empty_fields`.
-pub(crate) fn causes_at(
-    profile: Profile,
-    path: &str,
-    value: &Value,
-    empty_fields: &[String],
-    check: impl FnOnce(Cursor),
-) -> Vec<Cause> {
-    let report =
-        Report { steps: RefCell::new(Vec::with_capacity(256)), causes: RefCell::default(), empty_fields, profile };
+/// Like [`causes_with`], for a check that also needs the stored object or the fields that were sent empty.
+pub(crate) fn causes_of(write: Write, object: &Value, check: impl FnOnce(Cursor)) -> Vec<Cause> {
+    let stored = write.old.unwrap_or(&Value::Null);
+    causes_at(Context { profile: write.profile, stored, empty_fields: write.empty_fields }, "", object, check)
+}
+
+fn causes_at(context: Context, path: &str, value: &Value, check: impl FnOnce(Cursor)) -> Vec<Cause> {
+    let report = Report { steps: RefCell::new(Vec::with_capacity(256)), causes: RefCell::default(), context };
     check(Cursor { value, step: None, report: &report }.field_as("", path));
     report.causes.take()
+}
+
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    profile: Profile,
+    stored: &'a Value,
+    empty_fields: &'a [String],
 }
 
 struct Report<'a> {
@@ -49,8 +54,7 @@ struct Report<'a> {
     /// is reported.
     steps: RefCell<Vec<(Option<usize>, Step<'a>)>>,
     causes: RefCell<Vec<Cause>>,
-    empty_fields: &'a [String],
-    profile: Profile,
+    context: Context<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +84,12 @@ impl<'a> Cursor<'a> {
 
     /// Returns the version and the gates under which the object is validated.
     pub fn profile(self) -> Profile {
-        self.report.profile
+        self.report.context.profile
+    }
+
+    /// Returns the whole object that is stored, or null on a create.
+    pub(crate) fn stored(self) -> &'a Value {
+        self.report.context.stored
     }
 
     /// Moves to the field at a dotted path.
@@ -156,14 +165,15 @@ impl<'a> Cursor<'a> {
 
     /// Runs `check` on another value, such as a parsed annotation, as if that value were at this position.
     pub fn check_value(self, value: &Value, check: impl FnOnce(Cursor)) {
-        let found = causes_at(self.profile(), &self.to_string(), value, self.report.empty_fields, check);
+        let found = causes_at(self.report.context, &self.to_string(), value, check);
         self.report.causes.borrow_mut().extend(found);
     }
 
     /// Returns whether the request sent this list or map as `[]` or `{}`. After normalising, it looks absent.
     #[inline(never)]
     pub fn was_sent_empty(self) -> bool {
-        !self.report.empty_fields.is_empty() && self.report.empty_fields.contains(&self.to_string())
+        let empty_fields = self.report.context.empty_fields;
+        !empty_fields.is_empty() && empty_fields.contains(&self.to_string())
     }
 
     /// Adds an error to the list.

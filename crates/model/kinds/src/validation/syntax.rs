@@ -124,3 +124,15 @@ pub(crate) fn domain(text: &str, labels: usize) -> Vec<String> {
 pub(crate) fn split_api_version(text: &str) -> Option<(&str, &str)> {
     Some(text.split_once('/').unwrap_or(("", text))).filter(|(_, version)| !version.contains('/'))
 }
+
+/// Checks the name of a certificate signer, such as `example.com/signer-name`.
+pub(crate) fn signer_name(name: &str) -> Vec<String> {
+    let Some((domain, path)) = name.split_once('/').filter(|(_, path)| !path.contains('/')) else {
+        return vec!["must be a domain and a path, such as example.com/signer-name".to_owned()];
+    };
+    let first_error = |text: &str, check: Check| text.split('.').map(check).find(|it| !it.is_empty());
+    let short =
+        failed_rules(&[(!domain.contains('.'), "should be a domain with at least two segments separated by dots")]);
+    let parts = [first_error(domain, dns_label), first_error(path, dns_subdomain)];
+    parts.into_iter().flatten().flatten().chain(short).collect()
+}

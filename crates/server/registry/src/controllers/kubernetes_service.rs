@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, ResourceId, Result, Status};
+use coracle_api::{Gate, ObjectKey, ResourceId, Result, Status};
 use coracle_json::{Value, json};
 use coracle_kinds::ValueExt;
 use coracle_objects::Resource;
@@ -87,7 +87,14 @@ async fn ensure_service_cidr(registry: &Registry) -> Result<()> {
     });
     let metadata = json!({"name": ServiceCIDR::DEFAULT});
     let object = json!({"metadata": metadata, "spec": {"cidrs": ranges}, "status": {"conditions": [ready]}});
-    create(registry, ServiceCIDR::RESOURCE, object).await
+    create(registry, ServiceCIDR::RESOURCE, object.clone()).await?;
+    // Under this gate the create has dropped the status.
+    if registry.profile().has(Gate::ServiceCIDRStatusFieldWiping) {
+        let status = Target::object(ServiceCIDR::RESOURCE, object.key()).with_subresource("status");
+        let request = registry.internal_request(Verb::Update, status)?;
+        registry.update(&request, object.into(), &WriteOptions::own()).await?;
+    }
+    Ok(())
 }
 
 async fn ensure_service(registry: &Registry, stored: Option<Value>, port: i64) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use coracle_api::{Gate, Profile};
 use coracle_json::{Value, json};
 
 use super::workload::{self, CONTAINERS, IMAGES};
@@ -19,6 +20,7 @@ pub(super) const ROW: Row = Row {
     plural: "statefulsets",
     short_names: &["sts"],
     defaults: &[("StatefulSetSpec", set_defaults)],
+    profile_defaults: &[("StatefulSetUpdateStrategy", default_max_unavailable)],
     name_check: dns_label,
     validate,
     validate_subresource: validate_status,
@@ -52,6 +54,13 @@ fn set_defaults(spec: &mut Value) {
     }
 }
 
+fn default_max_unavailable(strategy: &mut Value, profile: Profile) {
+    let is_rolling = strategy.text("type") == "RollingUpdate" && strategy.has("rollingUpdate");
+    if is_rolling && profile.has(Gate::MaxUnavailableStatefulSet) {
+        strategy.set_default("rollingUpdate.maxUnavailable", 1);
+    }
+}
+
 fn validate(set: Cursor, write: Write) {
     let spec = set.field("spec");
     for field in ["replicas", "minReadySeconds", "ordinals.start"] {
@@ -63,7 +72,14 @@ fn validate(set: Cursor, write: Write) {
     let rolling = spec.field("updateStrategy.rollingUpdate");
     match strategy.value.text("type") {
         "OnDelete" => rolling.invalid_if(rolling.is_set(), "only allowed for updateStrategy 'RollingUpdate'"),
-        "RollingUpdate" => rolling.field("partition").non_negative(),
+        "RollingUpdate" => {
+            rolling.field("partition").non_negative();
+            if let Some(unavailable) = rolling.field_if_set("maxUnavailable") {
+                unavailable.count_or_percent();
+                unavailable.invalid_if(workload::is_zero(unavailable), "cannot be 0");
+                unavailable.at_most_100_percent();
+            }
+        }
         _ => strategy.invalid("must be 'RollingUpdate' or 'OnDelete'"),
     }
     spec.field("persistentVolumeClaimRetentionPolicy.whenDeleted").one_of(&["Retain", "Delete"]);

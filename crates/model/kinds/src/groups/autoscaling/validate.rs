@@ -1,5 +1,7 @@
 //! Validates the spec of a HorizontalPodAutoscaler, in v2 form.
 
+use coracle_api::Gate;
+
 use super::{SOURCES, source_field};
 use crate::ValueExt;
 use crate::groups::core::resources;
@@ -10,7 +12,11 @@ pub(super) fn validate_spec(spec: Cursor) {
     let min = spec.field("minReplicas");
     let max = spec.field("maxReplicas");
     let target = spec.field("scaleTargetRef");
-    min.positive();
+    if spec.profile().has(Gate::HPAScaleToZero) || *spec.stored().at("spec.minReplicas") == 0 {
+        min.non_negative();
+    } else {
+        min.positive();
+    }
     max.positive();
     max.invalid_if(max.int() < min.int(), "must be greater than or equal to `minReplicas`");
     validate_reference(target, target.value.text("kind") == "ReplicationController");
@@ -84,6 +90,7 @@ fn validate_source(field: &str, source: Cursor) {
 fn validate_rules(rules: Cursor) {
     rules.field("stabilizationWindowSeconds").within(0..=3600);
     rules.field("selectPolicy").one_of_if_set(&["Disabled", "Max", "Min"]);
+    rules.field("tolerance").non_negative();
     // Defaulting fills in absent policies, but Kubernetes does not default policies that were sent as `[]`.
     let policies = rules.field("policies");
     policies.missing_if(policies.is_empty() || policies.was_sent_empty(), "must have at least one policy");

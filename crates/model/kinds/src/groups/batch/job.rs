@@ -3,7 +3,7 @@
 pub(super) mod spec;
 mod status;
 
-use coracle_api::Time;
+use coracle_api::{Gate, Time, Version};
 use coracle_json::Value;
 
 use crate::column::{AGE, NAME, text, timed};
@@ -72,6 +72,10 @@ fn set_defaults(spec: &mut Value) {
 }
 
 fn prepare(job: &mut Value, write: Write) {
+    // On an update the field is immutable, so it is rejected there and not dropped.
+    if write.old.is_none() && !write.profile.has(Gate::JobManagedBy) {
+        job.remove_field("spec.managedBy");
+    }
     // If the name is not a valid label value the create fails, and Kubernetes then reports only the labels that the
     // request had.
     let inherits_labels = job.has("spec.template.metadata.labels") || label_value(job.text("metadata.name")).is_empty();
@@ -157,10 +161,21 @@ fn validate_update(spec: Cursor, old_job: &Value) {
         let apart = spec.value.at("completions") != spec.value.at("parallelism");
         spec.field("completions").invalid_if(apart, "can only be modified in tandem with spec.parallelism");
     }
-    let template = spec.field("template");
-    let mut allowed = old.at("template").clone();
-    // A suspended Job that has never started may still change where its pods are scheduled.
-    if old.flag("suspend") && !old_job.has("status.startTime") {
+    validate_template_update(spec.field("template"), old_job);
+}
+
+/// Validates that the template is unchanged, apart from where and with what resources a suspended Job will run.
+fn validate_template_update(template: Cursor, old_job: &Value) {
+    let profile = template.profile();
+    let is_suspended = old_job.flag("spec.suspend");
+    let is_unstarted = is_suspended && !old_job.has("status.startTime");
+    let has_stopped = is_suspended && is_condition_true(old_job, "Suspended");
+    // Kubernetes 1.35 waits for the condition even if the Job has never started.
+    let is_idle =
+        (has_stopped || (is_unstarted && profile.is_at_least(Version::V1_36))) && old_job.int("status.active") == 0;
+    let may_move = if profile.has(Gate::MutableSchedulingDirectivesForSuspendedJobs) { is_idle } else { is_unstarted };
+    let mut allowed = old_job.at("spec.template").clone();
+    if may_move {
         let free = [
             "metadata.labels",
             "metadata.annotations",
@@ -174,7 +189,15 @@ fn validate_update(spec: Cursor, old_job: &Value) {
             allowed.restore("spec.affinity", template.value);
         }
     }
-    template.check_immutable(&allowed, &[""]);
+    if !is_idle || !profile.has(Gate::MutablePodResourcesForSuspendedJobs) {
+        return template.check_immutable(&allowed, &[""]);
+    }
+    for list in ["spec.initContainers", "spec.containers"] {
+        for (container, new) in allowed.list_mut(list).iter_mut().zip(template.value.list(list)) {
+            container.restore("resources", new);
+        }
+    }
+    template.check_immutable(&allowed, &["spec"]);
 }
 
 /// Reports the warnings for a Job or a CronJob whose job spec is at `path`.

@@ -1,6 +1,6 @@
 //! The kind PersistentVolumeClaim.
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Gate, Version};
 use coracle_json::Value;
 
 use super::resources;
@@ -12,6 +12,7 @@ use crate::validation::{Cursor, warnings};
 use crate::{ValueExt, Write};
 
 pub(super) const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+pub(super) const ATTRIBUTES_ARE_OFF: &str = "may not change while the VolumeAttributesClass feature gate is off";
 
 pub(super) const ROW: Row = Row {
     name: "PersistentVolumeClaim",
@@ -31,6 +32,7 @@ pub(super) const ROW: Row = Row {
     ],
     prepare,
     metadata_checks: MetadataChecks::OBJECT_META_TWICE,
+    adjust: Row::validate_once_since_1_35,
     validate,
     validate_subresource: validate_status,
     warn: |claim, _| {
@@ -58,8 +60,8 @@ pub(super) const ROW: Row = Row {
 fn prepare(claim: &mut Value, write: Write) {
     claim.set_default("status.phase", "Pending");
     let had_source = write.old.is_some_and(|old| old.has("spec.dataSourceRef"));
-    // A source in another namespace needs a feature gate that is off.
-    if !claim.text("spec.dataSourceRef.namespace").is_empty() && !had_source {
+    let may_cross_namespaces = had_source || write.profile.has(Gate::CrossNamespaceVolumeDataSource);
+    if !claim.text("spec.dataSourceRef.namespace").is_empty() && !may_cross_namespaces {
         claim.remove_field("spec.dataSourceRef");
     }
     let source = claim.at("spec.dataSource");
@@ -94,8 +96,9 @@ pub(super) fn storage_class(object: &Value) -> String {
 
 fn validate(claim: Cursor, write: Write) {
     let Some(old) = write.old else { return validate_spec(claim.field("spec")) };
-    // On an update Kubernetes validates the spec twice, and accepts any `apiGroup` if the old source had one.
-    (0..2).for_each(|_| validate_spec_with(claim.field("spec"), !old.has("spec.dataSourceRef.apiGroup")));
+    // On an update Kubernetes 1.34 validates the spec twice. Any `apiGroup` passes if the old source had one.
+    let runs = if write.profile.is_at_least(Version::V1_35) { 1 } else { 2 };
+    (0..runs).for_each(|_| validate_spec_with(claim.field("spec"), !old.has("spec.dataSourceRef.apiGroup")));
     validate_update(claim, old);
 }
 
@@ -176,6 +179,9 @@ fn validate_update(claim: Cursor, old: &Value) {
     let shrinks = asked < old.quantity(STORAGE) && asked <= old.quantity("status.capacity.storage");
     claim.field(STORAGE).forbidden_if(shrinks, "field can not be less than status.capacity");
     claim.field("spec").with_root_path("").check_immutable(old.at("spec"), &["volumeMode"]);
+    if !claim.profile().has(Gate::VolumeAttributesClass) {
+        return claim.field(ATTRIBUTES).forbidden_if(claim.value.differs(ATTRIBUTES, old), ATTRIBUTES_ARE_OFF);
+    }
     let in_use = old.has("status.currentVolumeAttributesClassName") && claim.value.differs(ATTRIBUTES, old);
     claim.field(ATTRIBUTES).forbidden_if(in_use && claim.field(ATTRIBUTES).is_empty(), "may not be unset once applied");
 }

@@ -5,6 +5,7 @@ use coracle_json::Value;
 use super::pod::PROTOCOLS;
 use crate::column::{AGE, NAME, first_few, text};
 use crate::row::Row;
+use crate::validation::addresses::StrictAddresses;
 use crate::validation::syntax::{dns_label, dns_subdomain, ip, qualified_name, routable_ip};
 use crate::validation::{Cursor, warnings};
 use crate::{ValueExt, Write};
@@ -42,11 +43,13 @@ fn validate(endpoints: Cursor, write: Write) {
     if write.old.is_some_and(|old| !endpoints.value.differs("subsets", old)) {
         return;
     }
+    let strict = StrictAddresses::new(endpoints);
     for subset in endpoints.items_at("subsets") {
         let empty = subset.count(&["addresses", "notReadyAddresses"]) == 0;
         subset.missing_if(empty, "must specify `addresses` or `notReadyAddresses`");
         for address in subset.items_at("addresses").chain(subset.items_at("notReadyAddresses")) {
             address.field("ip").check_syntax(ip);
+            strict.check_ip(address.field("ip"));
             address.field("hostname").check_syntax_if_set(dns_label);
             address.if_set("nodeName", |name| name.check_syntax(dns_subdomain));
             address.field("ip").check_syntax(routable_ip);

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use coracle_api::Version;
 use coracle_json::Value;
 
 use super::pod::spec::TAINT_EFFECTS;
 use super::resources::{self, round};
 use crate::ValueExt;
-use crate::column::{AGE, NAME, field, field_or, joined, text};
+use crate::column::{AGE, NAME, PrinterColumn, field, field_or, joined, or, text};
 use crate::row::{Row, STATUS};
-use crate::validation::syntax::{cidr, label_value, parse_cidr, qualified_name};
+use crate::validation::addresses::StrictAddresses;
+use crate::validation::syntax::{cidr, consists_of, label_value, parse_cidr, qualified_name};
 use crate::validation::{Cursor, warnings};
 
 pub(super) const ROW: Row = Row {
@@ -31,7 +33,18 @@ pub(super) const ROW: Row = Row {
     },
     selects_by_namespace: false,
     fields: &[("spec.unschedulable", |node| node.flag("spec.unschedulable").to_string())],
-    columns: &[
+    columns: &columns(field_or("Kernel-Version", "Its kernel.", "status.nodeInfo.kernelVersion", "<unknown>")),
+    adjust: |row, profile| {
+        if profile.is_at_least(Version::V1_36) {
+            row.columns =
+                const { &columns(text("Kernel-Version", "Its kernel and architecture.", kernel_and_architecture)) };
+        }
+    },
+    ..Row::CLUSTER
+};
+
+const fn columns(kernel: PrinterColumn) -> [PrinterColumn; 10] {
+    [
         NAME,
         text("Status", "Whether it is ready, and takes new pods.", status_column),
         text("Roles", "The roles in its labels.", roles_column),
@@ -40,11 +53,10 @@ pub(super) const ROW: Row = Row {
         text("Internal-IP", "Its address within the cluster.", |node| address_column(node, "InternalIP")).wide(),
         text("External-IP", "Its address from outside.", |node| address_column(node, "ExternalIP")).wide(),
         field_or("OS-Image", "Its operating system.", "status.nodeInfo.osImage", "<unknown>").wide(),
-        field_or("Kernel-Version", "Its kernel.", "status.nodeInfo.kernelVersion", "<unknown>").wide(),
+        kernel.wide(),
         field_or("Container-Runtime", "Its runtime.", "status.nodeInfo.containerRuntimeVersion", "<unknown>").wide(),
-    ],
-    ..Row::CLUSTER
-};
+    ]
+}
 
 fn set_defaults(node: &mut Value) {
     node.set_default("status.allocatable", node.at("status.capacity").clone());
@@ -60,7 +72,11 @@ fn set_defaults(node: &mut Value) {
 fn validate_node(node: Cursor) {
     validate_common(node);
     let ranges = node.field("spec.podCIDRs");
-    ranges.items().for_each(|range| range.check_syntax(cidr));
+    let strict = StrictAddresses::new(node);
+    for range in ranges.items() {
+        range.check_syntax(cidr);
+        strict.check_cidr(range.text(), range);
+    }
     ranges.one_of_each_family(&ranges.items().map(|range| Some(parse_cidr(range.text())?.addr())).collect::<Vec<_>>());
     node.if_set("status.nodeInfo.swap.capacity", |swap| {
         swap.reported_at(node.pseudo_field("metadata.nodeSwapStatus.capacity")).positive()
@@ -71,9 +87,26 @@ fn validate_node(node: Cursor) {
 fn validate_common(node: Cursor) {
     validate_taints(node.field_as("spec.taints", "metadata.taints"));
     validate_annotations(node.field("metadata.annotations"));
+    node.if_set("status.declaredFeatures", validate_declared_features);
     for list in ["status.capacity", "status.allocatable"].map(|list| node.field(list)) {
         list.entries()
             .for_each(|(name, amount)| resources::validate_amount(name, amount.reported_at(list.pseudo_field(name))));
+    }
+}
+
+fn validate_declared_features(features: Cursor) {
+    let is_segment = |part: &str| consists_of(part, "") && part.starts_with(char::is_alphabetic);
+    for feature in features.items() {
+        let name = feature.text();
+        let is_well_formed =
+            name.len() <= 253 && name.starts_with(char::is_uppercase) && name.split('/').all(is_segment);
+        feature.invalid_if(!is_well_formed, "must be a feature name, such as MyFeature or MyFeature/myPart");
+    }
+    for (earlier, later) in features.items().zip(features.items().skip(1)) {
+        if earlier.text() == later.text() {
+            later.duplicate();
+        }
+        later.invalid_if(earlier.text() > later.text(), "list must be sorted alphabetically");
     }
 }
 
@@ -133,6 +166,14 @@ fn status_column(node: &Value) -> String {
     let ready = node.list("status.conditions").iter().rfind(|condition| condition.text("type") == "Ready");
     let health = ready.map_or("Unknown", |ready| if ready.text("status") == "True" { "Ready" } else { "NotReady" });
     format!("{health}{}", if node.flag("spec.unschedulable") { ",SchedulingDisabled" } else { "" })
+}
+
+fn kernel_and_architecture(node: &Value) -> String {
+    let kernel = or(node.text("status.nodeInfo.kernelVersion"), "<unknown>");
+    match node.text("status.nodeInfo.architecture") {
+        "" => kernel,
+        architecture => format!("{kernel} ({architecture})"),
+    }
 }
 
 fn roles_column(node: &Value) -> String {

@@ -2,13 +2,17 @@
 
 pub(crate) mod affinity;
 mod annotations;
+pub(crate) mod certificates;
 mod columns;
 mod container;
 mod defaults;
 mod environment;
+pub(crate) mod gates;
 mod prepare;
 mod probe;
 mod requirements;
+mod resize;
+mod restart;
 mod security;
 pub(crate) mod spec;
 mod status;
@@ -17,6 +21,7 @@ mod update;
 pub(crate) mod volume;
 pub(crate) mod warnings;
 
+use coracle_api::{Gate, Profile};
 use coracle_json::Value;
 
 pub(crate) use self::container::PROTOCOLS;
@@ -48,8 +53,10 @@ pub(super) const ROW: Row = Row {
         Fields("resize"),
         STATUS,
     ],
+    adjust,
     returns_deleted: true,
     defaults: defaults::BY_TYPE,
+    profile_defaults: &[("Pod", defaults::default_pod_level), ("ImageVolumeSource", defaults::default_image_volume)],
     // `prepare` resets the status of a new pod itself, because it keeps the QoS class.
     creates_status: true,
     kept_on_status_update: &[&["spec"], &["metadata", "deletionTimestamp"], &["metadata", "ownerReferences"]],
@@ -85,6 +92,13 @@ pub(super) const ROW: Row = Row {
     ..Row::NAMESPACED
 };
 
+fn adjust(row: &mut Row, profile: Profile) {
+    if !profile.has(Gate::InPlacePodVerticalScaling) {
+        row.subresources =
+            &[Attach, Binding, Fields("ephemeralcontainers"), Eviction, Exec, Log, PortForward, Proxy, STATUS];
+    }
+}
+
 fn validate(pod: Cursor, write: Write) {
     validate_pod(pod);
     match write.old {
@@ -105,15 +119,11 @@ fn validate_subresource(pod: Cursor, old: &Value, subresource: &str) {
         return status::validate(pod, old);
     }
     // If the pod does not support this subresource at all, Kubernetes reports no other error.
-    if let Some(reason) = update::unsupported_reason(pod.value, old, subresource) {
+    if let Some(reason) = update::unsupported_reason(pod, old, subresource) {
         return pod.key("").forbidden(reason);
     }
     validate_pod(pod);
-    if subresource == "resize" {
-        update::validate_resize(pod, old)
-    } else {
-        update::validate_ephemeral_containers(pod, old)
-    }
+    if subresource == "resize" { resize::validate(pod, old) } else { update::validate_ephemeral_containers(pod, old) }
 }
 
 /// Validates a pod: the rules for a pod spec, and the further rules that do not apply to a template.
@@ -137,6 +147,22 @@ pub(crate) fn keep_extensions(object: &mut Value, old: &Value, path: &str) {
     if let Some(spec) = object.at_mut(path).filter(|_| !kept.is_null()) {
         spec.set_default(REQUIRED_DURING_EXECUTION, kept.clone());
     }
+}
+
+/// Returns the stored pod, or the pod template of the stored workload. It is null on a create. What it uses stays valid
+/// under another version or other gates, because the object could otherwise never be updated again.
+fn stored_template(place: Cursor<'_>) -> &Value {
+    template_of(place.stored())
+}
+
+fn stored_spec(place: Cursor<'_>) -> &Value {
+    stored_template(place).at("spec")
+}
+
+/// Returns the pod template of a workload, or the object itself if it has none.
+fn template_of(object: &Value) -> &Value {
+    let pointers = ["/spec/template", "/spec/jobTemplate/spec/template", "/template"];
+    pointers.iter().find_map(|pointer| object.pointer(pointer)).unwrap_or(object)
 }
 
 fn grace_period(pod: &Value, requested: Option<i64>) -> Option<i64> {

@@ -5,12 +5,12 @@ mod validate;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Gate, Version};
 use coracle_json::{Value, json};
 
 use crate::column::{self, AGE, NAME, field, field_or, joined, text};
 use crate::row::{MetadataChecks, Row, STATUS};
-use crate::validation::syntax::dns_1035_label;
+use crate::validation::syntax::{dns_1035_label, dns_label};
 use crate::validation::{Cursor, causes, warnings};
 use crate::{ValueExt, Write, WriteTarget};
 
@@ -28,6 +28,11 @@ pub(super) const ROW: Row = Row {
     defaults: &[("Service", set_defaults)],
     prepare,
     name_check: dns_1035_label,
+    adjust: |row, profile| {
+        if profile.has(Gate::RelaxedServiceNameValidation) {
+            row.name_check = dns_label;
+        }
+    },
     metadata_checks: MetadataChecks::UPDATE,
     validate_first: |service, _| validate::validate_cluster_ips(service),
     validate: validate::validate_service,
@@ -187,6 +192,15 @@ fn warn(service: Cursor, _: Write) {
         if spec.value.text("sessionAffinity") == "ClientIP" {
             ignored("sessionAffinity", "for headless services");
         }
+    }
+    if spec.profile().is_at_least(Version::V1_36)
+        && has_cluster_ip(spec.value)
+        && spec.value.text("clusterIP") != "None"
+    {
+        spec.if_set("externalIPs", |list| list.warn("is deprecated, and some clusters do not implement it"));
+    }
+    if spec.profile().is_at_least(Version::V1_35) && spec.value.text("trafficDistribution") == "PreferClose" {
+        spec.field("trafficDistribution").warn("\"PreferClose\" is deprecated; use \"PreferSameZone\"");
     }
     spec.items_at("clusterIPs")
         .chain(spec.items_at("externalIPs"))

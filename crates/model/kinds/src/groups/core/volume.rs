@@ -2,10 +2,11 @@
 
 mod source;
 
+use coracle_api::Gate;
 use coracle_json::{Value, json};
 
 pub(crate) use self::source::validate_driver_name;
-use super::claim::{CLASS_ANNOTATION, access_modes, storage_class, validate_access_modes};
+use super::claim::{ATTRIBUTES_ARE_OFF, CLASS_ANNOTATION, access_modes, storage_class, validate_access_modes};
 use super::pod::affinity::validate_node_selector;
 use super::resources;
 use crate::column::{AGE, NAME, field, field_or, text};
@@ -81,13 +82,17 @@ fn validate(volume: Cursor, write: Write) {
     spec.pseudo_field("persistentvolumesource")
         .forbidden_if(source::has_changed(spec.value, old), "is immutable after creation");
     spec.with_root_path("").check_immutable(old, &["volumeMode"]);
-    if old.has("nodeAffinity") {
+    if old.has("nodeAffinity") && !write.profile.has(Gate::MutablePVNodeAffinity) {
         spec.with_root_path("")
             .field("nodeAffinity")
             .check_immutable(&with_renamed_labels(old.at("nodeAffinity"), spec.value), &[""]);
     }
     let class = spec.field("volumeAttributesClassName");
-    class.forbidden_if(old.has("volumeAttributesClassName") && !class.is_set(), "may not be unset");
+    if write.profile.has(Gate::VolumeAttributesClass) {
+        class.forbidden_if(old.has("volumeAttributesClassName") && !class.is_set(), "may not be unset");
+    } else {
+        class.forbidden_if(spec.value.differs("volumeAttributesClassName", old), ATTRIBUTES_ARE_OFF);
+    }
 }
 
 /// Returns the old node affinity with beta labels replaced by their stable names wherever the new spec did so, which is

@@ -1,9 +1,10 @@
 //! The kinds IPAddress and ServiceCIDR.
 
+use coracle_api::Gate;
 use coracle_json::Value;
 
 use crate::column::{AGE, NAME, joined, text};
-use crate::row::{MetadataChecks, Row, SPEC_AND_METADATA, STATUS};
+use crate::row::{MetadataChecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS};
 use crate::validation::Cursor;
 use crate::validation::syntax::{canonical_ip, dns_subdomain, is_dual_stack, parse_cidr, path_segment};
 use crate::{ValueExt, Write};
@@ -26,6 +27,13 @@ pub(super) const SERVICE_CIDR: Row = Row {
     status_reset_fields: Some(&[]),
     kept_on_update: &[],
     creates_status: true,
+    adjust: |row, profile| {
+        if profile.has(Gate::ServiceCIDRStatusFieldWiping) {
+            row.creates_status = false;
+            row.kept_on_update = &[&["status"]];
+            row.status_reset_fields = Some(SPEC_AND_ALL_METADATA);
+        }
+    },
     metadata_checks: MetadataChecks::UPDATE,
     validate: validate_service_cidr,
     columns: &[NAME, text("CIDRs", "Its ranges.", |ranges| joined(ranges.texts("spec.cidrs"), "")), AGE],

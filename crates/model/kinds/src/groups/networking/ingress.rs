@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use coracle_api::Gate;
+use coracle_api::names::Check;
 use coracle_json::Value;
 
 use crate::column::{AGE, NAME, field, field_or, first_few, joined, name_as, text};
 use crate::row::{Row, STATUS};
+use crate::validation::addresses::StrictAddresses;
 use crate::validation::syntax::{
     consists_of, dns_1035_label, dns_label, dns_subdomain, failed_rules, ip, parse_ip, path_segment, port_name,
 };
@@ -75,13 +78,14 @@ fn validate(ingress: Cursor, write: Write) {
         spec.count(&["rules", "defaultBackend"]) == 0,
         "either `defaultBackend` or `rules` must be specified",
     );
-    spec.if_set("defaultBackend", validate_backend);
+    let service_name = service_name_check(ingress);
+    spec.if_set("defaultBackend", |backend| validate_backend(backend, service_name));
     for rule in spec.items_at("rules") {
         let host = rule.field("host");
         host.invalid_if(parse_ip(host.text()).is_some(), "must be a DNS name, not an IP address");
         host.check_syntax_if_set(host_pattern);
         rule.if_set("http", |http| http.require_fields(&["paths"]));
-        rule.items_at("http.paths").for_each(validate_route);
+        rule.items_at("http.paths").for_each(|route| validate_route(route, service_name));
     }
     for tls in spec.items_at("tls") {
         tls.items_at("hosts").for_each(|host| host.check_syntax(host_pattern));
@@ -98,7 +102,17 @@ fn host_pattern(host: &str) -> Vec<String> {
     dns_subdomain(host.strip_prefix("*.").unwrap_or(host))
 }
 
-fn validate_route(route: Cursor) {
+/// Returns the rule for the names of Services. An Ingress that has a name which starts with a digit may keep it.
+fn service_name_check(ingress: Cursor) -> Check {
+    let stored = ingress.stored();
+    let routes = stored.list("spec.rules").iter().flat_map(|rule| rule.list("http.paths"));
+    let mut backends = routes.map(|route| route.at("backend")).chain([stored.at("spec.defaultBackend")]);
+    let is_relaxed = ingress.profile().has(Gate::RelaxedServiceNameValidation)
+        || backends.any(|backend| backend.text("service.name").starts_with(char::is_numeric));
+    if is_relaxed { dns_label } else { dns_1035_label }
+}
+
+fn validate_route(route: Cursor, service_name: Check) {
     let Some(matching) = route.field_if_set("pathType") else { return route.field("pathType").missing("") };
     let path = route.field("path");
     match matching.text() {
@@ -115,18 +129,18 @@ fn validate_route(route: Cursor) {
         "ImplementationSpecific" => path.check_syntax_if_set(absolute),
         _ => matching.unsupported(&["Exact", "ImplementationSpecific", "Prefix"]),
     }
-    validate_backend(route.field("backend"));
+    validate_backend(route.field("backend"), service_name);
 }
 
 fn absolute(path: &str) -> Vec<String> {
     failed_rules(&[(!path.starts_with('/'), "must be an absolute path")])
 }
 
-fn validate_backend(backend: Cursor) {
+fn validate_backend(backend: Cursor, service_name: Check) {
     match (backend.field_if_set("service"), backend.field_if_set("resource")) {
         (None, Some(resource)) => validate_reference(resource),
         (Some(service), None) => {
-            service.field("name").require_syntax(dns_1035_label);
+            service.field("name").require_syntax(service_name);
             match (service.field_if_set("port.name"), service.field_if_set("port.number")) {
                 (Some(name), None) => name.check_syntax(port_name),
                 (None, Some(number)) => number.port(),
@@ -144,10 +158,13 @@ fn validate_reference(reference: Cursor) {
     reference.field("name").require_syntax(path_segment);
 }
 
-fn validate_status(ingress: Cursor, _: &Value, _: &str) {
+fn validate_status(ingress: Cursor, old: &Value, _: &str) {
+    let strict =
+        StrictAddresses::except(ingress, old.list("status.loadBalancer.ingress").iter().map(|it| it.text("ip")));
     for point in ingress.items_at("status.loadBalancer.ingress") {
         let host = point.field("hostname");
         point.field("ip").check_syntax_if_set(ip);
+        strict.check_ip(point.field("ip"));
         host.check_syntax_if_set(dns_subdomain);
         host.invalid_if(parse_ip(host.text()).is_some(), "must be a DNS name, not an IP address");
     }

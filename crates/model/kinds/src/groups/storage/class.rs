@@ -47,6 +47,7 @@ pub(super) const ATTRIBUTES: Row = Row {
     metadata_checks: MetadataChecks::OBJECT_META_TWICE,
     validate: validate_attributes,
     validates_twice: true,
+    adjust: Row::validate_once_since_1_35,
     columns: &[NAME, field("DriverName", "The driver that reads its parameters.", "driverName"), AGE],
     ..Row::CLUSTER
 };

@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Gate, Profile, Version};
 use coracle_json::Value;
 
 use crate::column::{AGE, CREATED_AT, NAME, count, field, flag, joined, text};
-use crate::groups::apps::workload::validate_twice_on_update;
 use crate::groups::core::volume;
 use crate::row::{MetadataChecks, Row, SPEC_AND_ALL_METADATA, SPEC_AND_METADATA, STATUS};
 use crate::validation::labels::validate_selector;
@@ -20,6 +19,7 @@ pub(super) const DRIVER: Row = Row {
     returns_deleted: true,
     update_needs_version: true,
     defaults: &[("CSIDriver", default_driver)],
+    profile_defaults: &[("CSIDriver", default_se_linux_mount)],
     // Unlike that of other kinds, a CSIDriver's generation starts at zero.
     prepare: |driver, write| {
         if let Some(old) = write.old.filter(|old| driver.differs("spec", old)) {
@@ -28,6 +28,7 @@ pub(super) const DRIVER: Row = Row {
     },
     metadata_checks: MetadataChecks::UPDATE,
     validate: validate_driver,
+    warn: warn_about_tokens,
     columns: &[
         NAME,
         flag("AttachRequired", "Whether its volumes are attached first.", "spec.attachRequired"),
@@ -82,7 +83,13 @@ pub(super) const ATTACHMENT: Row = Row {
     subresource_metadata_checks: |_| MetadataChecks { object_meta: 2, update: 0 },
     validate: validate_attachment,
     validate_subresource: |attachment, _, _| {
-        (0..2).for_each(|_| validate_attachment_status(attachment.field("status")))
+        (0..runs_on_update(attachment.profile())).for_each(|_| validate_attachment_status(attachment.field("status")))
+    },
+    adjust: |row, profile| {
+        if runs_on_update(profile) == 1 {
+            row.metadata_checks = MetadataChecks::OBJECT_META;
+            row.subresource_metadata_checks = |_| MetadataChecks::OBJECT_META;
+        }
     },
     columns: &[
         NAME,
@@ -97,11 +104,26 @@ pub(super) const ATTACHMENT: Row = Row {
 
 fn default_driver(driver: &mut Value) {
     driver.set_default("spec.attachRequired", true);
-    for option in ["spec.podInfoOnMount", "spec.storageCapacity", "spec.requiresRepublish", "spec.seLinuxMount"] {
+    for option in ["spec.podInfoOnMount", "spec.storageCapacity", "spec.requiresRepublish"] {
         driver.set_default(option, false);
     }
     driver.set_default("spec.fsGroupPolicy", "ReadWriteOnceWithFSType");
     driver.set_default("spec.volumeLifecycleModes", vec!["Persistent"]);
+}
+
+fn default_se_linux_mount(driver: &mut Value, profile: Profile) {
+    if profile.has(Gate::SELinuxMountReadWriteOncePod) {
+        driver.set_default("spec.seLinuxMount", false);
+    }
+}
+
+fn warn_about_tokens(driver: Cursor, write: Write) {
+    let has_new_requests =
+        driver.has("spec.tokenRequests") && driver.value.differs("spec.tokenRequests", driver.stored());
+    let in_secrets = driver.field("spec.serviceAccountTokenInSecrets");
+    if has_new_requests && !in_secrets.is_set() && write.profile.has(Gate::CSIServiceAccountTokenSecrets) {
+        in_secrets.warn("is unset, so tokens are passed in the volume context, which drivers may log");
+    }
 }
 
 fn validate_driver(driver: Cursor, write: Write) {
@@ -112,6 +134,12 @@ fn validate_driver(driver: Cursor, write: Write) {
         if request.passes(|_| request.field("audience").unique(&mut audiences)) {
             request.if_set("expirationSeconds", |seconds| seconds.within(600..=1 << 32));
         }
+    }
+    if let Some(in_secrets) = spec.field_if_set("serviceAccountTokenInSecrets") {
+        in_secrets.invalid_if(!spec.has("tokenRequests"), "may only be set together with tokenRequests");
+    }
+    if let Some(period) = spec.field_if_set("nodeAllocatableUpdatePeriodSeconds") {
+        period.invalid_if(period.int() < 10, "must be greater than or equal to 10 seconds");
     }
     let modes = spec.field("volumeLifecycleModes");
     modes.items().for_each(|mode| mode.reported_at(modes).one_of(&["Persistent", "Ephemeral"]));
@@ -125,6 +153,8 @@ fn validate_driver(driver: Cursor, write: Write) {
 fn validate_node(node: Cursor, write: Write) {
     let mut names = HashSet::new();
     let before = write.old.map_or(&[][..], |old| old.list("spec.drivers"));
+    let fixed: &[&str] =
+        if write.profile.has(Gate::MutableCSINodeAllocatableCount) { &["nodeID", "topologyKeys"] } else { &[""] };
     for driver in node.items_at("spec.drivers") {
         let name = driver.field("name");
         let id = driver.field("nodeID");
@@ -139,7 +169,8 @@ fn validate_node(node: Cursor, write: Write) {
             key.unique(&mut keys);
             key.check_syntax(qualified_name);
         }
-        let changed = before.iter().any(|old| old.text("name") == name.text() && old != driver.value);
+        let has_changed = |old: &Value| fixed.iter().any(|field| driver.value.differs(field, old));
+        let changed = before.iter().any(|old| old.text("name") == name.text() && has_changed(old));
         driver.reported_at(node.field("spec.drivers")).invalid_if(changed, "field is immutable");
     }
 }
@@ -153,9 +184,14 @@ fn validate_capacity(capacity: Cursor, write: Write) {
     }
 }
 
+/// Returns how often Kubernetes validates a VolumeAttachment on an update. Each run repeats the errors.
+fn runs_on_update(profile: Profile) -> u8 {
+    if profile.is_at_least(Version::V1_35) { 1 } else { 2 }
+}
+
 fn validate_attachment(attachment: Cursor, write: Write) {
     let spec = attachment.field("spec");
-    validate_twice_on_update(spec, write, validate_attachment_spec);
+    (0..write.old.map_or(1, |_| runs_on_update(write.profile))).for_each(|_| validate_attachment_spec(spec));
     match write.old {
         Some(old) => attachment.check_immutable(old, &["spec"]),
         None => {
@@ -183,6 +219,8 @@ fn validate_attachment_status(status: Cursor) {
     if metadata.entries().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_METADATA_BYTES {
         metadata.report(Cause::too_long(metadata, MAX_METADATA_BYTES));
     }
-    status.field("attachError.message").max_bytes(1024);
-    status.field("detachError.message").max_bytes(1024);
+    for error in ["attachError", "detachError"].map(|error| status.field(error)) {
+        error.field("message").max_bytes(1024);
+        error.field("errorCode").non_negative();
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use coracle_api::{Gate, Version};
 use coracle_json::Value;
 
 use super::spec::{intervals, validate_index_list};
@@ -20,9 +21,13 @@ pub(super) fn validate(job: Cursor, old: &Value, _: &str) {
     {
         if uid.is_empty() { uid.invalid("must not be empty") } else { uid.unique(&mut seen) }
     }
-    validate_conditions(job, old);
-    validate_times_and_counts(job, old);
-    validate_indexes(job, old);
+    validate_success_criteria(job, old);
+    // These rules came with `managedBy`, to keep other controllers to what the built-in one does.
+    if job.profile().has(Gate::JobManagedBy) {
+        validate_conditions(job, old);
+        validate_times_and_counts(job, old);
+        validate_indexes(job, old);
+    }
 }
 
 fn validate_conditions(job: Cursor, old: &Value) {
@@ -36,14 +41,22 @@ fn validate_conditions(job: Cursor, old: &Value) {
     for pair in [["Failed", "FailureTarget"], ["Complete", "SuccessCriteriaMet"]] {
         list.invalid_if(changed(pair) && is(pair[0]) && !is(pair[1]), &format!("{} needs {}", pair[0], pair[1]));
     }
+    for last in ["Failed", "Complete", "FailureTarget"] {
+        list.invalid_if(was(last) && !is(last), &format!("cannot disable the terminal {last}=True condition"));
+    }
+}
+
+fn validate_success_criteria(job: Cursor, old: &Value) {
+    let list = job.field("status.conditions");
+    let is = |condition| is_condition_true(job.value, condition);
+    let was = |condition| is_condition_true(old, condition);
     for failure in ["Failed", "FailureTarget"] {
         list.invalid_if(is("SuccessCriteriaMet") && is(failure), &format!("SuccessCriteriaMet excludes {failure}"));
     }
     let lacks_success_criteria = job.has("spec.successPolicy") && is("Complete") && !is("SuccessCriteriaMet");
     list.invalid_if(lacks_success_criteria, "Complete needs SuccessCriteriaMet");
-    for last in ["Failed", "Complete", "FailureTarget", "SuccessCriteriaMet"] {
-        list.invalid_if(was(last) && !is(last), &format!("cannot disable the terminal {last}=True condition"));
-    }
+    let is_revoked = was("SuccessCriteriaMet") && !is("SuccessCriteriaMet");
+    list.invalid_if(is_revoked, "cannot disable the terminal SuccessCriteriaMet=True condition");
     let late = was("Complete") && !was("SuccessCriteriaMet") && is("SuccessCriteriaMet");
     list.invalid_if(late, "cannot add SuccessCriteriaMet to a job that is complete");
 }
@@ -72,7 +85,11 @@ fn validate_times_and_counts(job: Cursor, old_job: &Value) {
     start.missing_if(ends_with("startTime") && !start.is_set() && !never_ran, "startTime is required for finished job");
     let resumes = is_condition_true(old_job, "Suspended") && !is_condition_true(job.value, "Suspended");
     let restarted = old.has("startTime") && changed("startTime") && !spec.flag("suspend") && !resumes;
-    start.missing_if(restarted, "startTime cannot be changed for unsuspended job");
+    if job.profile().is_at_least(Version::V1_36) {
+        start.invalid_if(restarted, "field is immutable for unsuspended job once set");
+    } else {
+        start.missing_if(restarted, "startTime cannot be changed for unsuspended job");
+    }
 
     active.invalid_if(ends_with("active") && active.int() > 0, "must be 0 for a finished job");
     terminating.invalid_if(ends_with("terminating") && terminating.int() > 0, "must be 0 for a finished job");

@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::REQUIRED_DURING_EXECUTION;
+use coracle_api::Gate;
+use coracle_json::Value;
+
+use super::{REQUIRED_DURING_EXECUTION, stored_spec};
 use crate::ValueExt;
-use crate::validation::Cursor;
 use crate::validation::labels::validate_selector;
 use crate::validation::syntax::{dns_label, dns_subdomain, label_value, qualified_name};
+use crate::validation::{Cursor, causes};
 
 pub(super) const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub(super) const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -98,6 +101,10 @@ fn validate_label_keys(term: Cursor) {
 }
 
 fn validate_topology_spread(constraints: Cursor) {
+    if constraints.is_empty() {
+        return;
+    }
+    let validate_keys = rule_for_spread_keys(constraints);
     let mut later = HashSet::new();
     for constraint in (0..constraints.len()).rev().map(|index| constraints.index(index)) {
         let key = constraint.field("topologyKey");
@@ -113,7 +120,34 @@ fn validate_topology_spread(constraints: Cursor) {
         }
         constraint.field("nodeAffinityPolicy").one_of_if_set(&["Honor", "Ignore"]);
         constraint.field("nodeTaintsPolicy").one_of_if_set(&["Honor", "Ignore"]);
-        validate_label_keys(constraint);
+        validate_keys(constraint);
         validate_selector(constraint.field("labelSelector"));
+    }
+}
+
+/// Chooses the rule for `matchLabelKeys` by whether the server merges them into the selector. If the stored constraints
+/// break that rule, they were written under the other one, which therefore applies.
+fn rule_for_spread_keys(constraints: Cursor) -> fn(Cursor) {
+    let profile = constraints.profile();
+    if !profile.has(Gate::MatchLabelKeysInPodTopologySpread) {
+        return validate_unmerged_label_keys;
+    }
+    let [rule, other]: [fn(Cursor); 2] = if profile.has(Gate::MatchLabelKeysInPodTopologySpreadSelectorMerge) {
+        [validate_label_keys, validate_unmerged_label_keys]
+    } else {
+        [validate_unmerged_label_keys, validate_label_keys]
+    };
+    let breaks_rule = |stored: &Value| stored.has("matchLabelKeys") && !causes(stored, rule).is_empty();
+    if stored_spec(constraints).list("topologySpreadConstraints").iter().any(breaks_rule) { other } else { rule }
+}
+
+fn validate_unmerged_label_keys(constraint: Cursor) {
+    let Some(keys) = constraint.field_if_set("matchLabelKeys") else { return };
+    keys.forbidden_if(!constraint.has("labelSelector"), "must not be specified when labelSelector is not set");
+    let mut selected: HashSet<&str> = constraint.value.map("labelSelector.matchLabels").map(|(key, _)| key).collect();
+    selected.extend(constraint.value.list("labelSelector.matchExpressions").iter().map(|each| each.text("key")));
+    for key in keys.items() {
+        key.check_syntax(qualified_name);
+        key.invalid_if(selected.contains(key.text()), "exists in both matchLabelKeys and labelSelector");
     }
 }

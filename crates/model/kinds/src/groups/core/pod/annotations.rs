@@ -1,10 +1,10 @@
 //! Validates the annotations that have a meaning on a pod, and converts the AppArmor ones to fields.
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Gate};
 use coracle_json::{Value, json};
 
-use super::containers;
 use super::spec::validate_tolerations;
+use super::{containers, stored_template};
 use crate::ValueExt;
 use crate::validation::Cursor;
 use crate::validation::syntax::descending_path;
@@ -13,6 +13,7 @@ const APP_ARMOR: &str = "container.apparmor.security.beta.kubernetes.io/";
 const APP_ARMOR_FIELD: &str = "securityContext.appArmorProfile";
 pub(super) const POD_SECCOMP: &str = "seccomp.security.alpha.kubernetes.io/pod";
 pub(super) const CONTAINER_SECCOMP: &str = "container.seccomp.security.alpha.kubernetes.io/";
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const TOLERATIONS: &str = "scheduler.alpha.kubernetes.io/tolerations";
 
@@ -33,9 +34,8 @@ pub(super) fn validate(annotations: Cursor, spec: Cursor) {
             {
                 entry.reported_at(annotations).invalid(&format!("{key} must be a JSON list of tolerations"));
             }
-        } else if key == "controller.kubernetes.io/pod-deletion-cost" {
-            let plain = text == "0" || !text.starts_with(['+', '0']);
-            entry.invalid_if(!plain || text.parse::<i32>().is_err(), "must be a 32bit integer");
+        } else if key == DELETION_COST && annotations.profile().has(Gate::PodDeletionCost) {
+            entry.invalid_if(!is_deletion_cost(text) && !has_invalid_stored_cost(entry), "must be a 32bit integer");
         } else if key == POD_SECCOMP || key.starts_with(CONTAINER_SECCOMP) {
             let entry = entry.reported_at(annotations.pseudo_field(key));
             match text.strip_prefix("localhost/") {
@@ -48,6 +48,17 @@ pub(super) fn validate(annotations: Cursor, spec: Cursor) {
             entry.invalid_if(!text.is_empty() && profile_of(text).is_none(), "invalid AppArmor profile name");
         }
     }
+}
+
+fn is_deletion_cost(text: &str) -> bool {
+    (text == "0" || !text.starts_with(['+', '0'])) && text.parse::<i32>().is_ok()
+}
+
+/// Returns whether the stored pod or template got an invalid deletion cost while the gate was off.
+fn has_invalid_stored_cost(place: Cursor) -> bool {
+    stored_template(place).at("metadata.annotations")[DELETION_COST]
+        .as_str()
+        .is_some_and(|cost| !is_deletion_cost(cost))
 }
 
 /// Validates that, in a new pod or a template, each seccomp or AppArmor annotation agrees with the field that replaced

@@ -2,8 +2,11 @@
 
 use std::collections::HashSet;
 
+use coracle_api::{Gate, Version};
+use coracle_json::Value;
+
 use super::volume::Volumes;
-use super::{environment, is_sidecar, probe, requirements, security};
+use super::{environment, is_sidecar, probe, requirements, restart, security, stored_spec};
 use crate::ValueExt;
 use crate::validation::Cursor;
 use crate::validation::syntax::{descending_path, dns_label, no_backsteps, port_name};
@@ -22,6 +25,7 @@ pub(super) fn validate_all(spec: Cursor, volumes: &Volumes) {
         validate_common(container);
         container.field("name").unique(&mut names);
         probe::validate_all(container, spec);
+        restart::validate(container);
         validate_host_ports(container, &mut host_ports);
     }
     for container in spec.items_at("initContainers") {
@@ -31,12 +35,14 @@ pub(super) fn validate_all(spec: Cursor, volumes: &Volumes) {
         }
         // Init containers run one at a time, so their host ports cannot conflict with each other.
         validate_host_ports(container, &mut HashSet::new());
+        restart::validate_for_init(container);
         if is_sidecar(container.value) {
             probe::validate_all(container, spec);
         } else {
             for hook in HOOKS {
                 container.field(hook).forbid_if_set("may not be set for init containers without restartPolicy=Always");
             }
+            validate_resize_without_restart(container);
         }
     }
     let targets = names.clone();
@@ -51,8 +57,14 @@ pub(super) fn validate_all(spec: Cursor, volumes: &Volumes) {
         }
         let mounts =
             container.items_at("volumeMounts").flat_map(|mount| [mount.field("subPath"), mount.field("subPathExpr")]);
-        let fields = HOOKS.into_iter().chain(["ports", "resizePolicy"]).map(|each| container.field(each));
+        let fields = HOOKS.into_iter().chain(["ports", "restartPolicy"]).map(|each| container.field(each));
         fields.chain(mounts).for_each(|field| field.forbid_if_sent(NOT_EPHEMERAL));
+        // An empty list is dropped too while its gate is off.
+        let gated =
+            [("resizePolicy", Gate::InPlacePodVerticalScaling), ("restartPolicyRules", Gate::ContainerRestartRules)];
+        for (list, gate) in gated.map(|(name, gate)| (container.field(name), gate)) {
+            list.forbidden_if(list.is_set() || (list.was_sent_empty() && spec.profile().has(gate)), NOT_EPHEMERAL);
+        }
         let resources = container.field("resources");
         let has_empty_list = ["limits", "requests", "claims"].iter().any(|list| resources.field(list).was_sent_empty());
         resources.forbidden_if(!resources.is_empty() || has_empty_list, NOT_EPHEMERAL);
@@ -181,5 +193,19 @@ fn validate_resize_policy(policies: Cursor, spec: Cursor) {
         restart.require_one_of(&["NotRequired", "RestartContainer"]);
         let cannot = spec.value.text("restartPolicy") == "Never" && restart.text() != "NotRequired";
         restart.invalid_if(cannot, "must be 'NotRequired' when `restartPolicy` is 'Never'");
+    }
+}
+
+/// Validates that a resize does not restart an init container that runs to completion.
+fn validate_resize_without_restart(container: Cursor) {
+    let restarts = |policy: &Value| policy.text("restartPolicy") == "RestartContainer";
+    let breaks_rule = |it: &Value| !is_sidecar(it) && it.list("resizePolicy").iter().any(restarts);
+    if container.profile().is_at_least(Version::V1_36)
+        && breaks_rule(container.value)
+        && !stored_spec(container).list("initContainers").iter().any(breaks_rule)
+    {
+        for policy in container.items_at("resizePolicy").filter(|policy| restarts(policy.value)) {
+            policy.field("restartPolicy").invalid("must not be 'RestartContainer' for non-sidecar initContainers");
+        }
     }
 }

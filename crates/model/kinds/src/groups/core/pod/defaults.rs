@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use coracle_api::Quantity;
+use coracle_api::{Gate, Profile, Quantity};
 use coracle_json::{Value, json};
 
 use super::is_sidecar;
+use super::resize::has_pod_level_resources;
 use crate::ValueExt;
 use crate::groups::core::resources::{inherit, round};
 use crate::row::Defaults;
@@ -25,6 +26,7 @@ pub(super) const BY_TYPE: Defaults = &[
         action.set_default("scheme", "HTTP");
     }),
     ("ObjectFieldSelector", |selector| selector.set_default("apiVersion", "v1")),
+    ("FileKeySelector", |selector| selector.set_default("optional", false)),
     ("Volume", default_volume),
     ("AzureDiskVolumeSource", |disk| disk.set_default("readOnly", false)),
     ("HostPathVolumeSource", |source| source.set_default("type", "")),
@@ -63,9 +65,12 @@ fn default_spec_of_pod(pod: &mut Value) {
     if pod.int("spec.terminationGracePeriodSeconds") < 0 {
         pod.put("spec.terminationGracePeriodSeconds", 1);
     }
-    if let Some(spec) = pod.at_mut("spec").filter(|spec| spec.has("resources.limits") || spec.has("resources.requests"))
-    {
-        default_pod_level_resources(spec);
+}
+
+pub(super) fn default_pod_level(pod: &mut Value, profile: Profile) {
+    let is_needed = !pod["spec"].is_as_stored() && has_pod_level_resources(pod) && profile.has(Gate::PodLevelResources);
+    if is_needed {
+        default_pod_level_resources(&mut pod["spec"]);
     }
 }
 
@@ -128,10 +133,19 @@ fn default_spec(spec: &mut Value) {
 }
 
 fn default_container(container: &mut Value) {
-    container
-        .set_default("imagePullPolicy", if is_latest(container.text("image")) { "Always" } else { "IfNotPresent" });
+    container.set_default("imagePullPolicy", pull_policy(container.text("image")));
     container.set_default("terminationMessagePath", "/dev/termination-log");
     container.set_default("terminationMessagePolicy", "File");
+}
+
+pub(super) fn default_image_volume(source: &mut Value, profile: Profile) {
+    if profile.has(Gate::ImageVolume) {
+        source.set_default("pullPolicy", pull_policy(source.text("reference")));
+    }
+}
+
+fn pull_policy(image: &str) -> &'static str {
+    if is_latest(image) { "Always" } else { "IfNotPresent" }
 }
 
 /// Returns whether the image is a valid reference that has the tag `latest`, or has neither a tag nor a digest.

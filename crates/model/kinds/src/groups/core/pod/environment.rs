@@ -1,9 +1,12 @@
 //! Validates environment variables, and the downward API references that volumes also use.
 
+use std::collections::HashMap;
+
+use super::containers;
 use crate::ValueExt;
 use crate::validation::Cursor;
 use crate::validation::metadata::mask_trailing_dash;
-use crate::validation::syntax::{data_key, dns_subdomain, failed_rules, qualified_name};
+use crate::validation::syntax::{data_key, dns_label, dns_subdomain, failed_rules, no_backsteps, qualified_name};
 
 const FOR_VARIABLES: &[&str] = &[
     "metadata.name",
@@ -37,6 +40,11 @@ pub(super) fn validate(container: Cursor) {
             reference.field("name").check_syntax(dns_subdomain);
             reference.field("key").require_syntax(data_key);
         }
+        if let Some(reference) = source.field_if_set("fileKeyRef") {
+            reference.field("key").require_syntax(variable_name);
+            reference.field("volumeName").require_syntax(dns_label);
+            reference.field("path").require_syntax(no_backsteps);
+        }
         let alone = source.len() == 1 && !variable.has("value");
         source.invalid_if(!alone, "must have exactly one source, and `value` must be empty");
     }
@@ -49,6 +57,23 @@ pub(super) fn validate(container: Cursor) {
         }
         let list = source.reported_at(container.field("envFrom"));
         list.invalid_if(source.count(&references) != 1, "must specify exactly one of `configMapRef` and `secretRef`");
+    }
+}
+
+/// Validates that each variable from a file names an `emptyDir` volume of the pod.
+pub(super) fn validate_file_volumes(spec: Cursor) {
+    let variables = containers(spec).flat_map(|container| container.items_at("env"));
+    let mut references = variables.filter_map(|variable| variable.field_if_set("valueFrom.fileKeyRef")).peekable();
+    if references.peek().is_none() {
+        return;
+    }
+    let volumes: HashMap<_, _> =
+        spec.value.list("volumes").iter().map(|volume| (volume.text("name"), volume)).collect();
+    for name in references.map(|reference| reference.field("volumeName")) {
+        match volumes.get(name.text()) {
+            Some(volume) => name.invalid_if(!volume.has("emptyDir"), "referenced volume must be of type emptyDir"),
+            None => name.not_found(),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coracle_api::{Quantity, Time};
+use coracle_api::{Gate, Quantity};
 use coracle_json::{Value, json};
 
 use super::{CONTAINER_LISTS, non_ephemeral_containers};
@@ -11,7 +11,7 @@ use crate::{ValueExt, Write, WriteTarget};
 
 pub(super) fn prepare(pod: &mut Value, write: Write) {
     match (write.old, write.target) {
-        (None, _) => prepare_for_create(pod, write.now),
+        (None, _) => prepare_for_create(pod, write),
         (Some(old), WriteTarget::STATUS) => {
             pod.set_default("status.qosClass", old.at("status.qosClass").clone());
             pod.set_default("status.observedGeneration", old.at("status.observedGeneration").clone());
@@ -20,7 +20,7 @@ pub(super) fn prepare(pod: &mut Value, write: Write) {
             let mut given = revert_to_old(pod, old);
             pod.put("spec.ephemeralContainers", given.remove_field("ephemeralContainers"));
         }
-        (Some(old), WriteTarget::Subresource("resize")) => prepare_for_resize(pod, old),
+        (Some(old), WriteTarget::Subresource("resize")) => prepare_for_resize(pod, old, write),
         _ => {}
     }
 }
@@ -32,12 +32,15 @@ fn revert_to_old(pod: &mut Value, old: &Value) -> Value {
     given
 }
 
-fn prepare_for_resize(pod: &mut Value, old: &Value) {
+fn prepare_for_resize(pod: &mut Value, old: &Value, write: Write) {
     // Leave a changed number of containers, or a changed name, in place for validation to reject.
     if CONTAINER_LISTS.iter().any(|list| pod["spec"].list(list).len() != old["spec"].list(list).len()) {
         return;
     }
     let given = revert_to_old(pod, old);
+    if write.profile.has(Gate::InPlacePodLevelResourcesVerticalScaling) {
+        pod["spec"].restore("resources", &given);
+    }
     for list in CONTAINER_LISTS {
         if pod["spec"].list(list).iter().zip(given.list(list)).any(|(old, new)| old.differs("name", new)) {
             pod["spec"].restore(list, &given);
@@ -48,14 +51,14 @@ fn prepare_for_resize(pod: &mut Value, old: &Value) {
     }
 }
 
-fn prepare_for_create(pod: &mut Value, now: Time) {
+fn prepare_for_create(pod: &mut Value, write: Write) {
     let class = pod.at("status.qosClass").as_str().unwrap_or_else(|| qos_class(pod.at("spec")));
     pod.put("status", json!({"phase": "Pending", "qosClass": class}));
     if pod.has("spec.schedulingGates") {
         let message = "Scheduling is blocked due to non-empty scheduling gates";
         let gated = json!({
             "type": "PodScheduled", "status": "False", "reason": "SchedulingGated", "message": message,
-            "lastTransitionTime": now,
+            "lastTransitionTime": write.now,
         });
         pod.append("status.conditions", gated);
     }
@@ -69,7 +72,9 @@ fn prepare_for_create(pod: &mut Value, now: Time) {
         let preferred = side.list_mut("preferredDuringSchedulingIgnoredDuringExecution").iter_mut();
         preferred.filter_map(|each| each.at_mut("podAffinityTerm")).for_each(|term| merge_label_keys(term, &labels));
     }
-    pod.list_mut("spec.topologySpreadConstraints").iter_mut().for_each(|each| merge_label_keys(each, &labels));
+    if write.profile.has(Gate::MatchLabelKeysInPodTopologySpreadSelectorMerge) {
+        pod.list_mut("spec.topologySpreadConstraints").iter_mut().for_each(|each| merge_label_keys(each, &labels));
+    }
 }
 
 /// For each of the term's `matchLabelKeys` and `mismatchLabelKeys`, adds the pod's value of that label to the term's
@@ -86,7 +91,7 @@ fn merge_label_keys(term: &mut Value, labels: &Value) {
 }
 
 pub(super) fn qos_class(spec: &Value) -> &'static str {
-    // In Kubernetes 1.34, even `resources: {}` on the pod makes the QoS class ignore the containers.
+    // Even `resources: {}` on the pod makes the QoS class ignore the containers.
     let holders: Vec<&Value> =
         if spec.has("resources") { vec![spec] } else { non_ephemeral_containers(spec).collect() };
     let mut all_limited = true;

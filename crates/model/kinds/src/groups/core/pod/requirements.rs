@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Gate};
 
 use super::defaults::{is_pod_level, peak_resources};
 use crate::ValueExt;
@@ -100,7 +100,9 @@ pub(super) fn validate_for_pod(spec: Cursor, is_mirror: bool) {
         claim.invalid_if(claim.count(&sources) != 1, "must name exactly one of a claim and a template");
         sources.into_iter().for_each(|source| claim.if_set(source, |name| name.check_syntax(dns_subdomain)));
     }
-    spec.if_set("resources", |shared| validate_pod_level(shared, spec));
+    if spec.profile().has(Gate::PodLevelResources) {
+        spec.if_set("resources", |shared| validate_pod_level(shared, spec));
+    }
 }
 
 fn validate_pod_level(shared: Cursor, spec: Cursor) {

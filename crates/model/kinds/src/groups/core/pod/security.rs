@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::containers;
+use coracle_api::Gate;
+
+use super::{containers, stored_spec};
 use crate::ValueExt;
 use crate::validation::Cursor;
 use crate::validation::syntax::{descending_path, dns_label, dns_subdomain, failed_rules};
@@ -30,13 +32,23 @@ pub(super) fn validate_for_pod(spec: Cursor) {
     context.items_at("supplementalGroups").for_each(validate_unix_id);
     context.field("fsGroupChangePolicy").one_of_if_set(&["Always", "OnRootMismatch"]);
     context.field("supplementalGroupsPolicy").one_of_if_set(&["Merge", "Strict"]);
-    context.field("seLinuxChangePolicy").one_of_if_set(&["Recursive"]);
+    if let Some(policy) = context.field_if_set("seLinuxChangePolicy") {
+        let can_mount =
+            spec.profile().has(Gate::SELinuxMount) || stored_spec(spec).has("securityContext.seLinuxChangePolicy");
+        policy.one_of(if can_mount { &["MountOption", "Recursive"] } else { &["Recursive"] });
+    }
     validate_sysctls(context, spec);
     let sharing = spec.field_as("shareProcessNamespace", "securityContext.shareProcessNamespace");
     sharing
         .invalid_if(sharing.flag() && spec.has("hostPID"), "ShareProcessNamespace and HostPID cannot both be enabled");
     if uses_user_namespace(spec) {
-        for (field, shown) in [("hostNetwork", "hostNetwork"), ("hostPID", "HostPID"), ("hostIPC", "HostIPC")] {
+        let stored = stored_spec(spec);
+        let may_share_network = spec.profile().has(Gate::UserNamespacesHostNetworkSupport)
+            || (stored.has("hostNetwork") && *stored.at("hostUsers") == false);
+        if !may_share_network {
+            spec.field("hostNetwork").forbid_if_set("when `hostUsers` is false");
+        }
+        for (field, shown) in [("hostPID", "HostPID"), ("hostIPC", "HostIPC")] {
             spec.field_as(field, shown).forbid_if_set("when `hostUsers` is false");
         }
         containers(spec)

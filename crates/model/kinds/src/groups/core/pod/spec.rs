@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use coracle_json::Value;
 
-use super::{affinity, annotations, container, requirements, security, volume};
+use super::{affinity, annotations, container, environment, requirements, security, volume};
 use crate::ValueExt;
 use crate::validation::Cursor;
+use crate::validation::addresses::StrictAddresses;
 use crate::validation::labels::{self, validate_labels};
 use crate::validation::syntax::{dns_label, dns_subdomain, ip, label_value, qualified_name};
 
@@ -29,8 +30,9 @@ pub(crate) fn validate_template_metadata(template: Cursor) {
 
 /// Validates a pod spec. `pod` is `None` if the spec belongs to a template.
 pub(super) fn validate(spec: Cursor, pod: Option<&Value>) {
-    let volumes = volume::validate_all(spec, pod.map_or("", |pod| pod.text("metadata.name")));
+    let volumes = volume::validate_all(spec, pod);
     container::validate_all(spec, &volumes);
+    environment::validate_file_volumes(spec);
     requirements::validate_for_pod(spec, pod.is_some_and(annotations::is_mirror));
     security::validate_for_pod(spec);
     affinity::validate(spec);
@@ -67,8 +69,16 @@ fn validate_host_network(spec: Cursor, of_pod: bool) {
 fn validate_dns(spec: Cursor) {
     spec.field("hostname").check_syntax_if_set(dns_label);
     spec.field("subdomain").check_syntax_if_set(dns_label);
+    if let Some(name) = spec.field_if_set("hostnameOverride") {
+        name.forbidden_if(spec.value.flag("setHostnameAsFQDN"), "may not be specified when setHostnameAsFQDN is true");
+        name.forbidden_if(spec.has("hostNetwork"), "may not be specified when hostNetwork is true");
+        name.max_bytes(64);
+        name.check_syntax(dns_subdomain);
+    }
+    let strict = StrictAddresses::new(spec);
     for alias in spec.items_at("hostAliases") {
         alias.field("ip").check_syntax(ip);
+        strict.check_ip(alias.field("ip"));
         alias.items_at("hostnames").for_each(|name| name.check_syntax(dns_subdomain));
     }
     let policy = spec.field("dnsPolicy");
@@ -80,7 +90,10 @@ fn validate_dns(spec: Cursor) {
         return if config.is_set() { servers } else { config }.missing("dnsPolicy None needs a name server");
     }
     servers.invalid_if(servers.len() > 3, "must not have more than 3 nameservers");
-    servers.items().for_each(|server| server.check_syntax(ip));
+    for server in servers.items() {
+        server.check_syntax(ip);
+        strict.check_ip(server);
+    }
     searches.invalid_if(searches.len() > 32, "must not have more than 32 search paths");
     let length: usize = searches.items().map(|search| search.len() + 1).sum();
     searches.invalid_if(length > 2049, "must not have more than 2048 characters, with a space between paths");

@@ -1,5 +1,7 @@
 //! Validates the volume sources for external storage systems. Their required fields are checked in `volume`.
 
+use coracle_api::Version;
+
 use crate::ValueExt;
 use crate::validation::Cursor;
 use crate::validation::syntax::{dns_label, dns_subdomain};
@@ -43,14 +45,22 @@ pub(crate) fn validate(name: &str, source: Cursor, volume: Cursor) {
             source.if_set("secretRef", |secret| secret.require_fields(&["name"]));
         }
         "csi" => {
-            source.field("driver").max_bytes(63);
-            source.field("driver").check_syntax(|driver| dns_subdomain(&driver.to_lowercase()));
+            validate_driver_syntax(source.field("driver"));
             source.if_set("nodePublishSecretRef", |secret| {
                 secret.require_fields(&["name"]);
                 secret.field("name").reported_at(source.pseudo_field("name")).check_syntax_if_set(dns_subdomain);
             });
         }
         _ => {}
+    }
+}
+
+/// Validates the name of a CSI driver, apart from that it is required.
+pub(crate) fn validate_driver_syntax(name: Cursor) {
+    // Kubernetes 1.34 reports a missing name as malformed too.
+    if !name.is_empty() || !name.profile().is_at_least(Version::V1_35) {
+        name.max_bytes(63);
+        name.check_syntax(|name| dns_subdomain(&name.to_lowercase()));
     }
 }
 

@@ -1,11 +1,12 @@
-//! Validates what an update of a pod, or of one of its subresources, changes in the spec.
+//! Validates what an update of a pod, or of its ephemeral containers, changes in the spec.
 
 use std::collections::{HashMap, HashSet};
 
+use coracle_api::Version;
 use coracle_json::Value;
 
-use super::prepare::qos_class;
-use super::{CONTAINER_LISTS, REQUIRED_DURING_EXECUTION, annotations, container, is_sidecar};
+use super::resize::has_pod_level_resources;
+use super::{CONTAINER_LISTS, REQUIRED_DURING_EXECUTION, annotations, container};
 use crate::ValueExt;
 use crate::validation::Cursor;
 
@@ -93,11 +94,11 @@ fn validate_only_narrowed(spec: Cursor, old: &Value) {
 }
 
 /// Returns why the pod cannot be resized or given an ephemeral container at all, if that is so.
-pub(super) fn unsupported_reason(pod: &Value, old: &Value, subresource: &str) -> Option<&'static str> {
-    let has_own_resources = |pod: &Value| pod.has("spec.resources.requests") || pod.has("spec.resources.limits");
+pub(super) fn unsupported_reason(pod: Cursor, old: &Value, subresource: &str) -> Option<&'static str> {
+    let has_own_resources = has_pod_level_resources(pod.value) || has_pod_level_resources(old);
     match subresource {
         _ if annotations::is_mirror(old) => Some("static pods cannot be resized or given ephemeral containers"),
-        "resize" if has_own_resources(pod) || has_own_resources(old) => {
+        "resize" if has_own_resources && !pod.profile().is_at_least(Version::V1_35) => {
             Some("pods with pod-level resources cannot be resized")
         }
         "resize" if old.text("spec.os.name") == "windows" => Some("windows pods cannot be resized"),
@@ -113,48 +114,4 @@ pub(super) fn validate_ephemeral_containers(pod: Cursor, old: &Value) {
     {
         list.forbidden(&format!("existing ephemeral container {} may not be changed or removed", lost.at("name")));
     }
-}
-
-pub(super) fn validate_resize(pod: Cursor, old_pod: &Value) {
-    let spec = pod.field("spec");
-    let old = old_pod.at("spec");
-    let class = pod.field_as("status.qosClass", "spec");
-    class.invalid_if(class.text() != qos_class(spec.value), "Pod QOS Class may not change as a result of resizing");
-    let running = old_pod.list("status.containerStatuses").iter().find(|status| status.has("state.running"));
-    spec.forbidden_if(running.is_some_and(|status| !status.has("resources")), "its node does not support resizing");
-
-    let same_containers = spec.passes(|_| {
-        for list in CONTAINER_LISTS {
-            if spec.value.list(list).len() != old.list(list).len() {
-                spec.field(list).forbidden("containers may not be added or removed on resize");
-                continue;
-            }
-            for (container, old) in spec.items_at(list).zip(old.list(list)) {
-                container.field("name").forbidden_if(container.value.differs("name", old), "may not change on resize");
-            }
-        }
-    });
-    for list in CONTAINER_LISTS.into_iter().filter(|_| same_containers) {
-        for (container, old) in spec.items_at(list).zip(old.list(list)) {
-            if list == "initContainers" && !is_sidecar(old) {
-                spec.forbidden_if(container.value != old, "resources for non-sidecar init containers are immutable");
-            } else {
-                validate_resize_container(container, old, spec);
-            }
-        }
-    }
-}
-
-fn validate_resize_container(container: Cursor, old: &Value, spec: Cursor) {
-    // Kubernetes leaves the claims out when it compares, so a container that has any cannot be resized.
-    let mut others_changed = old.has("resources.claims") || container.value.differs("resizePolicy", old);
-    for amounts in ["resources.requests", "resources.limits"] {
-        let new = container.field(amounts);
-        new.forbidden_if(old.map(amounts).any(|(name, _)| new.value.get(name).is_none()), "cannot be removed");
-        let fixed = |(name, _): &(&str, &Value)| !matches!(*name, "cpu" | "memory");
-        // Kubernetes does not notice additions to a resource list that was absent.
-        others_changed |=
-            old.has(amounts) && !container.value.map(amounts).filter(fixed).eq(old.map(amounts).filter(fixed));
-    }
-    spec.forbidden_if(others_changed, "only cpu and memory resources are mutable");
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use coracle_json::Value;
 
+use super::certificates;
 use super::environment::{FOR_FILES, validate_field_reference, validate_resource_reference};
 use crate::ValueExt;
 use crate::groups::core::claim;
@@ -44,16 +45,19 @@ pub(crate) const SOURCES: &[(&str, &[&str])] = &[
     ("scaleIO", &["gateway", "system", "volumeName"]),
     ("csi", &["driver"]),
     ("ephemeral", &[]),
+    ("image", &[]),
 ];
 
-pub(super) fn validate_all<'a>(spec: Cursor<'a>, pod_name: &str) -> Volumes<'a> {
+/// Validates the volumes of a pod spec. `pod` is `None` if the spec belongs to a template.
+pub(super) fn validate_all<'a>(spec: Cursor<'a>, pod: Option<&Value>) -> Volumes<'a> {
+    let pod_name = pod.map_or("", |pod| pod.text("metadata.name"));
     let mut valid = Volumes::new();
     let ephemeral = spec.value.list("volumes").iter().filter(|volume| volume.has("ephemeral") && !pod_name.is_empty());
     let generated: HashSet<String> = ephemeral.map(|volume| format!("{pod_name}-{}", volume.text("name"))).collect();
     for volume in spec.items_at("volumes") {
         let name = volume.field("name");
         let passes = volume.passes(|_| {
-            validate_sources(volume);
+            validate_sources(volume, pod.is_some());
             name.require_syntax(dns_label);
             if valid.contains_key(name.text()) {
                 name.duplicate();
@@ -71,7 +75,7 @@ pub(super) fn validate_all<'a>(spec: Cursor<'a>, pod_name: &str) -> Volumes<'a> 
     valid
 }
 
-fn validate_sources(volume: Cursor) {
+fn validate_sources(volume: Cursor, of_pod: bool) {
     let mut present = SOURCES.iter().filter(|(name, _)| volume.has(name));
     let Some((name, required)) = present.next() else { return volume.missing("must specify a volume type") };
     for (extra, _) in present {
@@ -101,6 +105,11 @@ fn validate_sources(volume: Cursor) {
         }
         "projected" => validate_projected(source),
         "ephemeral" => validate_claim_template(source.field("volumeClaimTemplate")),
+        "image" => {
+            // A template may leave the image for a controller or an admission webhook to fill in.
+            source.field("reference").missing_if(of_pod && !source.has("reference"), "");
+            source.field("pullPolicy").require_one_of(&["Always", "IfNotPresent", "Never"]);
+        }
         _ => super::storage::validate(name, source, volume),
     }
 }
@@ -146,9 +155,12 @@ fn validate_downward_file(item: Cursor) {
     validate_mode(item.field("mode"));
 }
 
-fn validate_projected(volume: Cursor) {
+fn validate_projected<'a>(volume: Cursor<'a>) {
     validate_mode(volume.field("defaultMode"));
     let mut paths = HashSet::new();
+    let mut validate_unique = |path: Cursor<'a>| {
+        path.reported_at(volume).invalid_if(!paths.insert(path.text()), "conflicting duplicate paths");
+    };
     for source in volume.items_at("sources") {
         for (name, projection) in source.value.map("").map(|(name, _)| (name, source.field(name))) {
             match name {
@@ -159,14 +171,27 @@ fn validate_projected(volume: Cursor) {
                 "downwardAPI" => {
                     projection.items_at("items").for_each(|item| validate_downward_file(item.reported_at(projection)))
                 }
+                "clusterTrustBundle" => {
+                    certificates::validate_trust_bundle(projection);
+                    projection.field("path").require_syntax(file_path);
+                    validate_unique(projection.field("path"));
+                }
+                "podCertificate" => {
+                    certificates::validate_pod_certificate(projection);
+                    for path in certificates::PATHS.into_iter().filter_map(|path| projection.field_if_set(path)) {
+                        path.check_syntax(file_path);
+                        validate_unique(path);
+                    }
+                }
                 _ => {
                     projection.field("name").required();
                     projection.items_at("items").for_each(validate_key_to_path);
                 }
             }
-            for path in projection.items_at("items").filter_map(|item| item.field("path").nonempty()) {
-                path.reported_at(volume).invalid_if(!paths.insert(path.text()), "conflicting duplicate paths");
-            }
+            projection
+                .items_at("items")
+                .filter_map(|item| item.field("path").nonempty())
+                .for_each(&mut validate_unique);
         }
         source.forbidden_if(source.len() > 1, "may not specify more than 1 volume type per source");
     }

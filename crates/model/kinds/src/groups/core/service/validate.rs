@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use coracle_api::Gate;
 use coracle_json::Value;
 
 use super::{
@@ -9,6 +10,7 @@ use super::{
 };
 use crate::groups::core::pod::PROTOCOLS;
 use crate::validation::Cursor;
+use crate::validation::addresses::StrictAddresses;
 use crate::validation::labels::validate_labels;
 use crate::validation::syntax::{
     cidr, dns_label, dns_subdomain, ip, is_dual_stack, parse_ip, qualified_name, routable_ip,
@@ -42,7 +44,8 @@ pub(super) fn validate_service(service: Cursor, write: Write) {
     validate_load_balancer(service, spec);
     validate_traffic(spec);
     validate_labels(spec.field("selector"));
-    for address in spec.items_at("externalIPs") {
+    let strict = StrictAddresses::except(spec, spec.stored().texts("spec.externalIPs"));
+    for address in spec.items_at("externalIPs").filter(|address| address.passes(|it| strict.check_ip(it))) {
         address.check_syntax(routable_ip);
     }
     if let Some(old) = write.old {
@@ -102,12 +105,14 @@ fn validate_addresses(spec: Cursor) {
         family.unique(&mut seen);
     }
     policy.one_of_if_set(&["PreferDualStack", "RequireDualStack", "SingleStack"]);
+    let strict = StrictAddresses::except(spec, spec.stored().texts("spec.clusterIPs"));
     let well_formed = all.passes(|_| {
         for (index, address) in all.items().enumerate() {
             if index == 0 && address.text() == "None" {
                 all.invalid_if(all.len() > 1, "'None' must be the first and only value");
             } else {
                 address.check_syntax(ip);
+                strict.check_ip(address);
             }
         }
     });
@@ -128,11 +133,18 @@ fn validate_load_balancer(service: Cursor, spec: Cursor) {
     let annotated = service.field("metadata.annotations").key("service.beta.kubernetes.io/load-balancer-source-ranges");
     if ranges.is_set() {
         ranges.forbidden_if(!load_balancer, ONLY_FOR_LOAD_BALANCER);
-        ranges.items().for_each(|range| range.check_syntax_of(range.text().trim(), cidr));
+        let strict = StrictAddresses::except(spec, spec.stored().texts("spec.loadBalancerSourceRanges").map(str::trim));
+        for range in ranges.items() {
+            range.check_syntax_of(range.text().trim(), cidr);
+            strict.check_cidr(range.text().trim(), range);
+        }
     } else if annotated.is_set() {
         annotated.forbidden_if(!load_balancer, ONLY_FOR_LOAD_BALANCER);
         let listed = annotated.text().split(',').filter(|_| !annotated.text().trim().is_empty());
-        listed.for_each(|range| annotated.check_syntax_of(range.trim(), cidr));
+        for range in listed.map(str::trim) {
+            annotated.check_syntax_of(range, cidr);
+            StrictAddresses::new(spec).check_cidr(range, annotated);
+        }
     }
     validate_load_balancer_class(spec);
     if !load_balancer {
@@ -168,7 +180,12 @@ fn validate_traffic(spec: Cursor) {
         external.invalid_if(external.is_set(), "may only be set for externally-accessible services");
     }
     spec.field("internalTrafficPolicy").one_of_if_set(POLICIES);
-    spec.field("trafficDistribution").one_of_if_set(&["PreferClose", "PreferSameZone", "PreferSameNode"]);
+    let distributions: &[&str] = if spec.profile().has(Gate::PreferSameTrafficDistribution) {
+        &["PreferClose", "PreferSameZone", "PreferSameNode"]
+    } else {
+        &["PreferClose"]
+    };
+    spec.field("trafficDistribution").one_of_if_set(distributions);
 }
 
 fn validate_update(spec: Cursor, old: &Value) {
@@ -190,15 +207,18 @@ fn validate_update(spec: Cursor, old: &Value) {
     }
 }
 
-pub(super) fn validate_status(service: Cursor, _: &Value, _: &str) {
+pub(super) fn validate_status(service: Cursor, old: &Value, _: &str) {
     let points = service.field("status.loadBalancer.ingress");
     if !is_load_balancer(service.value.at("spec")) {
         return points.forbid_if_set("may only be used when `spec.type` is 'LoadBalancer'");
     }
+    let strict =
+        StrictAddresses::except(service, old.list("status.loadBalancer.ingress").iter().map(|it| it.text("ip")));
     for point in points.items() {
         let mode = point.field("ipMode");
         let host = point.field("hostname");
         point.field("ip").check_syntax_if_set(ip);
+        strict.check_ip(point.field("ip"));
         if point.has("ip") {
             mode.require_one_of(&["Proxy", "VIP"])
         } else {

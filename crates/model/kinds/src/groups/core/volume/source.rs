@@ -63,9 +63,8 @@ fn validate_csi(source: Cursor) {
 }
 
 pub(crate) fn validate_driver_name(name: Cursor) {
-    name.max_bytes(63);
     name.required();
-    name.check_syntax(|name| dns_subdomain(&name.to_lowercase()));
+    storage::validate_driver_syntax(name);
 }
 
 /// Returns whether the source supports the mount options annotation.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use coracle_json::Value;
 
 use crate::ValueExt;
-use crate::groups::core::pod::containers;
+use crate::groups::core::pod::{certificates, containers};
 use crate::validation::Cursor;
 
 /// Every pair of items is compared, so only this many items are considered.
@@ -58,10 +58,16 @@ struct File<'a> {
 }
 
 fn files<'a>(source: &'a str, projection: &'a Value) -> impl Iterator<Item = File<'a>> {
-    let items =
-        if source == "serviceAccountToken" { std::slice::from_ref(projection) } else { projection.list("items") };
-    let paths = items.iter().map(|item| item.text("path").trim_end_matches('/'));
-    paths.map(move |path| File { path, source, source_name: projection.text("name") })
+    let paths: Vec<&str> = match source {
+        "serviceAccountToken" | "clusterTrustBundle" => vec![projection.text("path")],
+        "podCertificate" => certificates::PATHS.iter().filter_map(|path| projection.at(path).as_str()).collect(),
+        _ => projection.list("items").iter().map(|item| item.text("path")).collect(),
+    };
+    paths.into_iter().map(move |path| File {
+        path: path.trim_end_matches('/'),
+        source,
+        source_name: projection.text("name"),
+    })
 }
 
 pub(super) fn warn_about_paths(volume: Cursor) {
