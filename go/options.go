@@ -30,6 +30,21 @@ func WithAPIOnly() Option {
 	return WithFlags("--api-only")
 }
 
+// WithKubernetesVersion sets the version of Kubernetes to follow, such as "1.36". The default is 1.34.
+func WithKubernetesVersion(version string) Option {
+	return WithFlags("--kubernetes-version=" + version)
+}
+
+// WithFeatureGate turns a feature gate on or off, such as "ImageVolume".
+func WithFeatureGate(name string, enabled bool) Option {
+	return WithFlags(fmt.Sprintf("--feature-gates=%s=%t", name, enabled))
+}
+
+// WithRuntimeConfig turns a built-in API on or off, such as "resource.k8s.io/v1beta2" or "api/beta".
+func WithRuntimeConfig(api string, enabled bool) Option {
+	return WithFlags(fmt.Sprintf("--runtime-config=%s=%t", api, enabled))
+}
+
 // WithExec runs a command of the host for each container of this image, whatever its tag. Other containers stay
 // simulated. The command is split into words as a shell would split it. It may be a [ControllerCommand].
 func WithExec(image, command string) Option {

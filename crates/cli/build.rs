@@ -10,13 +10,27 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Deserializer, Value};
 
+const RELEASES: &str = "../model/api/releases.txt";
+
 /// The text of each field of a type, by the field's name. The type's own text has the empty name.
 type Texts = BTreeMap<String, String>;
 
 fn main() -> Result<()> {
     println!("cargo::rerun-if-changed=../../Cargo.lock");
-    let mut types = BTreeMap::new();
-    read_types(&find_source()?.join("src/v1_34"), &mut types)?;
+    println!("cargo::rerun-if-changed={RELEASES}");
+    let source = find_source()?;
+    let mut types = BTreeMap::<String, Texts>::new();
+    for minor in fs::read_to_string(RELEASES)?.lines().filter_map(|release| release.split('.').nth(1)) {
+        let mut of_version = BTreeMap::new();
+        let folder = source.join(format!("src/v1_{minor}"));
+        read_types(&folder, &mut of_version).with_context(|| format!("k8s-openapi has no Kubernetes 1.{minor}"))?;
+        // The first version that has a type gives its texts, and a later one adds them only if they differ.
+        for (name, texts) in of_version {
+            if *types.entry(name.clone()).or_insert_with(|| texts.clone()) != texts {
+                types.insert(format!("1.{minor}/{name}"), texts);
+            }
+        }
+    }
     ensure!(types.values().any(|texts| texts.len() > 1), "the source of k8s-openapi has a layout that is not known");
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptions.json"), serde_json::to_vec(&types)?)?)
 }

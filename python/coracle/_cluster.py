@@ -22,16 +22,23 @@ class Cluster(Controls):
         api_only: bool = False,
         manifests: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] = (),
         exec: Mapping[str, Command] | None = None,
+        kubernetes_version: str | None = None,
+        feature_gates: Mapping[str, bool] | None = None,
+        runtime_config: Mapping[str, bool] | None = None,
         flags: str | Iterable[str] = (),
     ) -> None:
         """Starts the cluster, applies `manifests`, and returns once it is ready. `flags` are those of `coracle up`.
 
-        `exec` maps images to commands of the host, which run in place of their containers.
+        `exec` maps images to commands of the host, which run in place of their containers. `kubernetes_version` is
+        such as "1.36". `feature_gates` and `runtime_config` turn Kubernetes' gates and built-in APIs on or off.
         """
         paths = [manifests] if isinstance(manifests, str | os.PathLike) else manifests
         options = [f"--nodes={nodes}", *(f"--manifests={os.fspath(path)}" for path in paths)]
         options += ["--api-only"] if api_only else []
         options += exec_flags(exec)
+        options += [] if kubernetes_version is None else [f"--kubernetes-version={kubernetes_version}"]
+        options += [f"--feature-gates={name}={enabled}" for name, enabled in (feature_gates or {}).items()]
+        options += [f"--runtime-config={api}={enabled}" for api, enabled in (runtime_config or {}).items()]
         options += [flags] if isinstance(flags, str) else flags
         # `coracle hold` exits when its standard input closes, so even a killed test run leaves no cluster behind.
         command = [str(program()), "hold", *options]

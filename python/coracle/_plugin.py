@@ -12,7 +12,9 @@ _STARTED = pytest.StashKey[Cluster]()
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "cluster(nodes, api_only, manifests, exec, flags): options of the cluster fixture"
+        "markers",
+        "cluster(nodes, api_only, manifests, exec, kubernetes_version, feature_gates, runtime_config, flags): "
+        "options of the cluster fixture",
     )
 
 

@@ -21,6 +21,20 @@ def test_a_pod_runs_and_goes(cluster: Cluster) -> None:
     cluster.wait_for_deletion("pod/web")
 
 
+@pytest.mark.cluster(
+    api_only=True,
+    kubernetes_version="1.35",
+    feature_gates={"HostnameOverride": False},
+    runtime_config={"batch/v1": False},
+)
+def test_a_version_has_its_gates_and_apis(cluster: Cluster) -> None:
+    cluster.apply(pod("web", hostnameOverride="other", volumes=[{"name": "data", "image": {"reference": "data"}}]))
+    spec = cluster.get("pod/web")["spec"]
+    assert "volumes" in spec and "hostnameOverride" not in spec
+    with pytest.raises(CoracleError, match="jobs"):
+        cluster.get("jobs")
+
+
 @pytest.mark.cluster(nodes=1, manifests=OPERATOR)
 class TestMarkers:
     @pytest.mark.cluster(nodes=2)

@@ -145,7 +145,8 @@ def test_flags_are_honoured_or_change_nothing(envtest: Environment) -> None:
 @pytest.mark.parametrize(
     ("flag", "named"),
     [
-        ("--feature-gates=MutatingAdmissionPolicy=true", "MutatingAdmissionPolicy=false"),
+        ("--feature-gates=CBORServingAndStorage=true", "CBORServingAndStorage=true"),
+        ("--emulated-version=1.33", "the versions are 1.34"),
         ("--oidc-issuer-url=https://127.0.0.1", "CORACLE_ENVTEST_IGNORE=oidc-issuer-url"),
         ("--enable-admission-plugins=EventRateLimit", "EventRateLimit"),
         ("--disable-admission-plugins=Novel", "Novel"),
@@ -160,8 +161,24 @@ def test_a_flag_that_cannot_be_honoured_is_named_by_the_first_error_that_envtest
     assert status == 400 and named in json.loads(answer)["message"]
 
 
+def test_a_folder_of_programs_has_a_version_and_a_suite_adds_gates_and_apis(
+    processes: Processes, tmp_path: Path
+) -> None:
+    assets = Path(run(built("coracle"), "envtest", tmp_path / "assets", "--kubernetes-version=1.35").strip())
+    envtest = Environment(processes, tmp_path, assets)
+    gates = ("--feature-gates=HostnameOverride=false", "--feature-gates=MutatingAdmissionPolicy=true")
+    envtest.start(*gates, "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+    assert envtest.json("/version")["minor"] == "35"
+    assert envtest.json("/apis/admissionregistration.k8s.io/v1beta1/mutatingadmissionpolicies")["items"] == []
+    renamed = {**POD, "spec": {"containers": [{"name": "web", "image": "nginx"}], "hostnameOverride": "other"}}
+    assert "hostnameOverride" not in envtest.json(PODS, renamed)["spec"]
+    assert envtest.apiserver.stop() == 0
+    envtest.start_apiserver(CORACLE_KUBERNETES_VERSION="1.36")
+    assert envtest.json("/version")["minor"] == "36"
+
+
 def test_a_flag_can_be_ignored_on_request(envtest: Environment) -> None:
-    envtest.start("--runtime-config=api/all=true", CORACLE_ENVTEST_IGNORE="feature-gates,runtime-config")
+    envtest.start("--runtime-config=api/all=false", CORACLE_ENVTEST_IGNORE="feature-gates,runtime-config")
     envtest.json(PODS, POD)
 
 

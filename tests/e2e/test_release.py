@@ -81,7 +81,7 @@ def test_the_checksums_cover_every_file(release: Release, monkeypatch: pytest.Mo
     monkeypatch.chdir(release.dir)
     checked = run("sha256sum", "--check", "--strict", "SHA256SUMS").splitlines()
     assert checked == [f"{name}: OK" for name in sorted(os.listdir()) if name != "SHA256SUMS"]
-    assert len(checked) == 5
+    assert len(checked) == 7
 
 
 def test_the_piped_install_script_gives_a_program_that_runs_a_deployment(release: Release, tmp_path: Path) -> None:
@@ -135,8 +135,10 @@ def test_the_wheel_runs_a_deployment(release: Release, tmp_path: Path) -> None:
 def test_the_index_leads_to_programs_that_envtest_can_run(
     release: Release, processes: Processes, tmp_path: Path
 ) -> None:
-    [(version, archives)] = yaml.safe_load(download(f"{release.url}/envtest-releases.yaml"))["releases"].items()
-    [(name, archive)] = archives.items()
+    releases = yaml.safe_load(download(f"{release.url}/envtest-releases.yaml"))["releases"]
+    assert [version.rpartition(".")[0] for version in releases] == ["v1.34", "v1.35", "v1.36"]
+    version = max(releases)
+    [(name, archive)] = releases[version].items()
     assert name in (f"envtest-{version}-linux-amd64.tar.gz", f"envtest-{version}-linux-arm64.tar.gz")
     Path(name).write_bytes(download(archive["selfLink"]))
     assert hashlib.sha512(Path(name).read_bytes()).hexdigest() == archive["hash"]

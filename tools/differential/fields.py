@@ -36,7 +36,9 @@ def _rows() -> dict[str, list[dict[str, str]]]:
     by_type: dict[str, list[dict[str, str]]] = {}
     with TABLE.open(newline="") as file:
         for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE):
-            by_type.setdefault(row["type"], []).append(row)
+            # The real server is of the first version.
+            if "since=" not in (row["facts"] or ""):
+                by_type.setdefault(row["type"], []).append(row)
     return by_type
 
 

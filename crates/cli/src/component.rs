@@ -125,6 +125,7 @@ impl ComponentFlags {
         // The component is not even constructed until this copy leads and holds the fence.
         let work: BoxFuture<'_, _> = Box::pin(async {
             let profile = server_profile(&client).await?;
+            coracle_apiserver::check_for_components(profile)?;
             component(Context { informers, client: client.clone(), clock, profile }).await
         });
         let work = match &self.fenced_role {

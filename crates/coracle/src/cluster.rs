@@ -170,6 +170,21 @@ impl Builder {
         self.flag("--api-only")
     }
 
+    /// Sets the version of Kubernetes to follow, such as `1.36`. The default is 1.34.
+    pub fn kubernetes_version(self, version: &str) -> Self {
+        self.flag(format!("--kubernetes-version={version}"))
+    }
+
+    /// Turns a feature gate on or off, such as `ImageVolume`.
+    pub fn feature_gate(self, name: &str, enabled: bool) -> Self {
+        self.flag(format!("--feature-gates={name}={enabled}"))
+    }
+
+    /// Turns a built-in API on or off, such as `resource.k8s.io/v1beta2` or `api/beta`.
+    pub fn runtime_config(self, api: &str, enabled: bool) -> Self {
+        self.flag(format!("--runtime-config={api}={enabled}"))
+    }
+
     /// Adds a file or a folder to [apply](crate::Controls::apply) at the start.
     ///
     /// The CustomResourceDefinitions of all paths are applied before any other object.

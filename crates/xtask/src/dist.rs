@@ -33,7 +33,7 @@ pub(crate) fn build(prebuilt: Option<&Path>) -> Result<()> {
     let wheel = wheel::build(prebuilt, &target_dir, scratch.path(), &staged)?;
     let program = wheel::extract_program(&wheel, scratch.path())?;
     write_archive(&program, &platform, &staged)?;
-    envtest::write_archive(&program, &platform, &staged)?;
+    envtest::write_archives(&program, &platform, &staged)?;
     index::write(&staged, &url)?;
 
     let dist = target_dir.join("dist");

@@ -10,19 +10,28 @@ mod go_flags;
 
 use std::ffi::OsStr;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, fs};
 
 use anyhow::{Context, ensure};
+use coracle_api::Version;
+
+use self::go_flags::Flag;
 
 const ETCD: &str = "etcd";
 const APISERVER: &str = "kube-apiserver";
+/// The flag that chooses a version, and the file beside the programs that gives the flag's default.
+const VERSION: &str = "kubernetes-version";
+const VERSION_VARIABLE: &str = "CORACLE_KUBERNETES_VERSION";
 
 #[derive(clap::Args)]
 pub(crate) struct Envtest {
     /// The folder to fill, which is made if it is missing
     dir: PathBuf,
+    /// The version of Kubernetes that the folder's programs follow
+    #[arg(long, default_value_t = Version::DEFAULT, value_name = "VERSION")]
+    kubernetes_version: Version,
 }
 
 impl Envtest {
@@ -40,6 +49,12 @@ impl Envtest {
                 .and_then(|temporary| Ok(temporary.persist(link)?))
                 .with_context(|| format!("cannot write {}", link.display()))?;
         }
+        let write_version = || {
+            let temporary =
+                tempfile::Builder::new().make_in(&dir, |path| fs::write(path, self.kubernetes_version.release()))?;
+            anyhow::Ok(temporary.persist(dir.join(VERSION))?)
+        };
+        write_version().with_context(|| format!("cannot write {}", dir.join(VERSION).display()))?;
         // Some suites run kubectl, which envtest looks for in the same folder.
         let path = env::var_os("PATH").unwrap_or_default();
         let link = dir.join("kubectl");
@@ -57,11 +72,17 @@ impl Envtest {
 pub(crate) fn run_as_envtest_program() -> Option<ExitCode> {
     let mut arguments = env::args_os().map(|each| each.to_string_lossy().into_owned());
     let stand_in = |word: &OsStr| [ETCD, APISERVER].into_iter().find(|name| word == *name);
-    let name = stand_in(Path::new(&arguments.next()?).file_name()?).or_else(|| stand_in(arguments.next()?.as_ref()))?;
-    let flags = go_flags::parse(arguments);
+    let program = PathBuf::from(arguments.next()?);
+    let name = stand_in(program.file_name()?).or_else(|| stand_in(arguments.next()?.as_ref()))?;
+    let mut flags = go_flags::parse(arguments);
+    let version = env::var(VERSION_VARIABLE).or_else(|_| fs::read_to_string(program.with_file_name(VERSION)));
+    if let (APISERVER, Ok(version)) = (name, version) {
+        flags.insert(0, Flag { name: VERSION.to_owned(), value: Some(version.trim().to_owned()) });
+    }
     if flags.iter().any(|flag| ["help", "h", "version"].contains(&flag.name.as_str())) {
         if name == APISERVER {
-            println!("Kubernetes {}", coracle_api::Version::DEFAULT.release());
+            let version = go_flags::last_value(&flags, VERSION).and_then(|text| text.parse().ok());
+            println!("Kubernetes {}", version.unwrap_or(Version::DEFAULT).release());
         }
         println!("Coracle {}, standing in for {name}. See `coracle envtest --help`.", env!("CARGO_PKG_VERSION"));
         return Some(ExitCode::SUCCESS);

@@ -11,6 +11,22 @@ async fn a_cluster_has_the_nodes_that_were_asked_for() {
     assert_eq!(nodes.items.len(), 2);
 }
 
+#[tokio::test]
+async fn clusters_of_one_process_can_have_different_versions() {
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: a}, spec: {hostnameOverride: b, containers: [{name: c, image: d}]}}";
+    let builder = || Cluster::builder().api_only();
+    for (builder, is_kept, has_beta) in [
+        (builder(), false, false),
+        (builder().kubernetes_version("1.35").runtime_config("api/beta", true), true, true),
+        (builder().feature_gate("HostnameOverride", true), true, false),
+    ] {
+        let cluster = builder.start().await.unwrap();
+        cluster.apply_text(pod).await.unwrap();
+        assert_eq!(cluster.get("pod/a").await.unwrap()["spec"]["hostnameOverride"] == "b", is_kept);
+        assert_eq!(cluster.get("apiservice/v1beta2.resource.k8s.io").await.is_ok(), has_beta);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn clusters_that_start_together_share_no_objects() {
     let clusters = futures::future::try_join_all((0..8).map(|_| Cluster::builder().api_only().start())).await.unwrap();

@@ -1,5 +1,6 @@
 //! Adds the texts that `kubectl explain` shows to a finished document.
 
+use coracle_api::Version;
 use coracle_json::Value;
 
 use crate::definitions::GVK;
@@ -10,15 +11,17 @@ const ANY_KIND: &str = "io.k8s.api.core.v1.Pod";
 /// Describes the types of a v2 or v3 document, and their fields. A custom kind keeps what its schema says.
 ///
 /// `descriptions` is a JSON object. For the name of each type, it has an object with the text of each field. The text
-/// of the type itself is under the empty name.
-pub fn add_descriptions(document: &mut Value, descriptions: &str) {
+/// of the type itself is under the empty name. Where a version's texts differ, they are under a name such as
+/// `1.36/io.k8s.api.core.v1.PodSpec`.
+pub fn add_descriptions(document: &mut Value, version: Version, descriptions: &str) {
     let descriptions: Value = serde_json::from_str(descriptions).unwrap_or_default();
     let definitions = match document.get_mut("components") {
         Some(components) => components.get_mut("schemas"),
         None => document.get_mut("definitions"),
     };
     for (name, definition) in definitions.and_then(Value::as_object_mut).into_iter().flat_map(|all| all.iter_mut()) {
-        let texts = &descriptions[name.as_str()];
+        let of_version = descriptions.get(format!("{version}/{}", name.as_str()).as_str());
+        let texts = of_version.unwrap_or(&descriptions[name.as_str()]);
         let kind = definition[GVK][0]["kind"].as_str().map(str::to_owned);
         let is_kind = kind.is_some();
         let listed = kind.as_deref().and_then(|kind| kind.strip_suffix("List"));

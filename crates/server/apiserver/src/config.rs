@@ -19,7 +19,7 @@ use coracle_registry::admission::{AdmissionConfig, plugin_names};
 use coracle_store::LocalStorage;
 
 pub use self::authentication::AuthenticationFlags;
-pub use self::profile::ProfileFlags;
+pub use self::profile::{ProfileFlags, check_for_components};
 pub use self::replication::{AdvertiseAddress, ReplicationConfig};
 use crate::dialer::ServiceMapping;
 

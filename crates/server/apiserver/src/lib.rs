@@ -42,7 +42,9 @@ mod webhook;
 pub use coracle_registry::attributes::Identity;
 pub use coracle_registry::storage::State;
 
-pub use self::config::{AdvertiseAddress, AuthenticationFlags, Config, ReplicationConfig};
+pub use self::config::{
+    AdvertiseAddress, AuthenticationFlags, Config, ProfileFlags, ReplicationConfig, check_for_components,
+};
 pub use self::dialer::{ServiceMapping, ServiceMappings, ServicePorts, ServiceTarget};
 pub use self::error::to_grpc;
 pub use self::router::Router;

@@ -13,11 +13,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use coracle_api::{Clock, Revision};
+use coracle_api::{Clock, Profile, Revision};
 use coracle_registry::Registry;
-use coracle_registry::catalog::Catalog;
+use coracle_registry::catalog::summariser;
 use coracle_registry::controllers::{
-    bootstrap, definitions, event_expiry, ip_addresses, kubernetes_service, token_use,
+    bootstrap, definitions, event_expiry, ip_addresses, kubernetes_service, leader_election, token_use,
 };
 use coracle_store::{Replica, Store};
 use tokio::sync::watch;
@@ -36,15 +36,13 @@ const BOOTSTRAP_RETRY_DELAY: Duration = Duration::from_secs(5);
 pub(crate) async fn join(
     config: &mut Config,
     listening: SocketAddr,
-    catalog: &Catalog,
 ) -> anyhow::Result<Option<(Store, Credentials, Arc<dyn Replica>)>> {
     let Some(replication) = config.replication.clone() else { return Ok(None) };
     let (host, address) = replication.advertised(listening)?;
     config.tls_san.push(host);
     let stored = replication.storage.initialize(Credentials::generate()?.to_bytes()?).await?;
     let credentials = Credentials::parse(&stored).context("cannot read the credentials in etcd")?;
-    let kinds = catalog.snapshot();
-    let summarise = Box::new(move |collection: &str, body: &[u8]| kinds.summarise(collection, body));
+    let summarise = Box::new(summariser(Profile::default()));
     let (store, replica) = replication.storage.join(address, Default::default(), summarise).await?;
     Ok(Some((store, credentials, replica)))
 }
@@ -60,6 +58,8 @@ pub(crate) async fn start(
     let (revision_sender, definitions_revision) = watch::channel(Revision(0));
     tasks.spawn(definitions::share(registry.clone(), replica.clone(), revision_sender));
     tasks.spawn(run_leader_tasks(registry.clone(), replica.clone(), advertised));
+    let watched = registry.clone();
+    tasks.spawn(async move { bootstrap::upgrade::close_when_outdated(&watched).await });
     while !bootstrap::has_run(registry.reader()) {
         Clock::system().sleep(BOOTSTRAP_POLL_INTERVAL).await;
     }
@@ -78,7 +78,13 @@ async fn run_leader_tasks(registry: Arc<Registry>, replica: Arc<dyn Replica>, ad
             }
             let addresses = ip_addresses::start(registry.clone());
             let service = async { kubernetes_service::run(registry.clone(), advertised.find().await).await };
-            futures::future::join3(addresses, service, token_use::run(registry.clone())).await;
+            futures::future::join4(
+                addresses,
+                service,
+                leader_election::run(registry.clone()),
+                token_use::run(registry.clone()),
+            )
+            .await;
         };
         let expiry = event_expiry::run(registry.clone());
         term.ended.run_until_cancelled(futures::future::join(bootstrap, expiry)).await;

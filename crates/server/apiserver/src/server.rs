@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use anyhow::Context;
-use coracle_api::{Clock, Jump, Time};
+use coracle_api::{Clock, Jump, Profile, Time};
 use coracle_kubeconfig::Kubeconfig;
 use coracle_metrics::Metrics;
 use coracle_registry::attributes::{Identity, User};
-use coracle_registry::catalog::Catalog;
+use coracle_registry::catalog::{Catalog, summariser};
+use coracle_registry::controllers::bootstrap::upgrade;
 use coracle_registry::controllers::{
-    bootstrap, definitions, event_expiry, ip_addresses, kubernetes_service, token_use,
+    bootstrap, definitions, event_expiry, ip_addresses, kubernetes_service, leader_election, token_use,
 };
 use coracle_registry::request::Interceptor;
 use coracle_registry::storage::{self, State};
@@ -87,11 +88,9 @@ impl Server {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
 
-        let profile = config.profile.resolve(None)?;
-        let catalog = Catalog::builtin(profile);
         let mut replica = None;
         let mut folder_lock = None;
-        let shared = replication::join(&mut config, socket.local_addr()?, &catalog).await?;
+        let shared = replication::join(&mut config, socket.local_addr()?).await?;
         let (store, credentials) = if let Some((store, credentials, joined)) = shared {
             replica = Some(joined);
             folder_lock = Some(FolderLock::acquire(&config, true)?);
@@ -104,12 +103,13 @@ impl Server {
             let storage = config.local_storage.as_ref().context("this program has no storage on disk; use --memory")?;
             folder_lock = Some(FolderLock::acquire(&config, false)?);
             crate::backup::require_finished(&config.dir)?;
-            let kinds = catalog.snapshot();
-            let summarise = |collection: &str, body: &[u8]| kinds.summarise(collection, body);
+            let summarise = summariser(Profile::default());
             // Open the store first, so that no credentials are written into a folder that the store rejects.
             let store = storage.open(&config.dir.join(folder::DATA), Default::default(), &summarise)?;
             (store, Credentials::open(&config.dir)?)
         };
+        let profile = config.profile.resolve(upgrade::stored_version(&store)?)?;
+        let catalog = Catalog::builtin(profile);
         let node_streams = Arc::<NodeStreams>::default();
         let ranges = ClusterRanges { services: config.service_cluster_ip_range, pods: config.pod_range };
         let dialer = Arc::new(Dialer::new(config.webhook_service.clone(), ranges, node_streams.clone()));
@@ -129,6 +129,7 @@ impl Server {
             ..config.registry(profile)?
         };
         let registry = Arc::new(Registry::new(registry_config, dependencies)?);
+        upgrade::refuse_downgrade(&registry)?;
         dialer.read_from(registry.reader().clone());
         if replica.is_none() && !config.memory {
             // Store the clock offset, so that the next start does not have to read every object to find it.
@@ -326,6 +327,7 @@ async fn start_controllers(
     tasks.spawn(event_expiry::run(registry.clone()));
     tasks.spawn(definitions::start(registry.clone()));
     tasks.spawn(ip_addresses::start(registry.clone()));
+    tasks.spawn(leader_election::run(registry.clone()));
     tasks.spawn(token_use::run(registry.clone()));
     let registry = registry.clone();
     tasks.spawn(async move { kubernetes_service::run(registry, advertised.find().await).await });

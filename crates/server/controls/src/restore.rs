@@ -28,7 +28,8 @@ const DEFINITION_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Stores the objects of `document`, and returns warnings for the user. If any object is invalid, none is stored.
 pub(crate) async fn restore(registry: &Registry, controls: &Controls, document: &[u8]) -> Result<Vec<String>> {
-    let snapshot::Contents { objects, later_time } = snapshot::read(document, registry.clock().now())?;
+    let snapshot::Contents { objects, later_time } =
+        snapshot::read(document, registry.clock().now(), registry.profile().version())?;
     let mut warnings = Vec::new();
     if let Some(time) = later_time {
         // The clock cannot go back, so only a file that passes the checks may move it.

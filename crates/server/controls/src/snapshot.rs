@@ -1,6 +1,6 @@
 //! Writes and reads snapshots. A snapshot is a Kubernetes List with one more field, which gives its format version.
 
-use coracle_api::{Labels, ObjectKey, Result, Status, Time};
+use coracle_api::{Labels, ObjectKey, Result, Status, Time, Version};
 use coracle_json::Value;
 use coracle_objects::network::{self, ServiceCIDR};
 use coracle_registry::controllers::bootstrap::AUTHENTICATION_CONFIG_MAP;
@@ -15,6 +15,8 @@ const FORMAT_FIELD: &str = "coracleSnapshot";
 const FORMAT: u64 = 1;
 /// The field of the List that holds the cluster's time, if its clock was ahead of the system's.
 const TIME_FIELD: &str = "coracleTime";
+/// The field of the List that holds the cluster's version of Kubernetes, if that was later than 1.34.
+const VERSION_FIELD: &str = "coracleKubernetesVersion";
 
 /// Returns whether each cluster makes this object for itself, so that another cluster's copy would be wrong or useless.
 pub(crate) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, labels: &Labels) -> bool {
@@ -44,8 +46,10 @@ pub(crate) fn take(registry: &Registry) -> Result<Vec<u8>> {
     let is_ahead = !registry.clock().offset().is_zero();
     let time =
         if is_ahead { format!(r#""{TIME_FIELD}":"{}","#, registry.clock().now().micros()) } else { String::new() };
+    let version = registry.profile().version();
+    let version = if version > Version::V1_34 { format!(r#""{VERSION_FIELD}":"{version}","#) } else { String::new() };
     let mut out =
-        format!(r#"{{"apiVersion":"v1","kind":"List","{FORMAT_FIELD}":{FORMAT},{time}"items":["#).into_bytes();
+        format!(r#"{{"apiVersion":"v1","kind":"List","{FORMAT_FIELD}":{FORMAT},{version}{time}"items":["#).into_bytes();
     let mut separator: &[u8] = b"\n";
     for served in kinds.all().filter(|served| served.is_stored && kinds.is_preferred(served)) {
         let listing = registry.reader().list(&served.collection, &Filter::default(), Page { at, ..Page::default() });
@@ -68,7 +72,7 @@ pub(crate) struct Contents {
 }
 
 /// Reads a snapshot, or any YAML documents that are objects or lists of them.
-pub(crate) fn read(bytes: &[u8], now: Time) -> Result<Contents> {
+pub(crate) fn read(bytes: &[u8], now: Time, version: Version) -> Result<Contents> {
     let yaml = str::from_utf8(bytes).map_err(|error| Status::bad_request(format_args!("not UTF-8: {error}")))?;
     let mut objects = Vec::new();
     let mut is_blank = true;
@@ -79,6 +83,13 @@ pub(crate) fn read(bytes: &[u8], now: Time) -> Result<Contents> {
         let value = text::from_yaml(document.as_bytes()).map_err(|error| invalid(error.to_string()))?.value;
         if !value.is_null() {
             is_blank = false;
+            let taken_in = value[VERSION_FIELD].as_str().map(str::parse::<Version>).transpose().map_err(invalid)?;
+            if let Some(later) = taken_in.filter(|taken_in| *taken_in > version) {
+                return Err(invalid(format!(
+                    "the snapshot is of Kubernetes {later}, and {version} would lose the fields that it does not have: \
+                     use --kubernetes-version {later} or later"
+                )));
+            }
             let stated_time = value[TIME_FIELD].as_str().map(str::parse::<Time>).transpose();
             let stated_time = stated_time.map_err(|_| invalid(format!("{TIME_FIELD} must be a time in RFC 3339")))?;
             let items = items(value).map_err(invalid)?;

@@ -3,6 +3,7 @@
 mod create_only;
 mod without_lists;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -72,6 +73,15 @@ impl ResourceInfo {
             terminating: false,
             is_discoverable: true,
         }
+    }
+
+    /// Returns an object of a built-in kind with the fields of its storage version. A custom object stays as it is.
+    pub(crate) fn builtin_as_stored<'a>(&self, object: &'a Value) -> Cow<'a, Value> {
+        let mut stored = Cow::Borrowed(object);
+        if !self.kind.custom && self.kind.stored_as != self.kind.resource {
+            self.kind.strategy.to_stored(stored.to_mut());
+        }
+        stored
     }
 
     /// Returns the verbs that the resource, or one of its subresources, supports.
@@ -192,13 +202,6 @@ impl Kinds {
         found.sort_by_key(|served| &served.kind.resource.plural);
         found
     }
-
-    /// Computes the summary that the store keeps for an object that it has loaded.
-    pub fn summarise(&self, collection: &str, body: &[u8]) -> Summary {
-        let object = without_lists::parse_without_lists(&object::without_managers(body));
-        let fields = self.by_collection.get(collection).map(|served| served.stored.strategy.fields(&object));
-        Summary { fields: fields.unwrap_or_default(), ..object::summarise(&object) }
-    }
 }
 
 /// Holds the current snapshot of the resources, which changes with the CustomResourceDefinitions.
@@ -259,6 +262,18 @@ pub fn all_builtin(profile: Profile) -> impl Iterator<Item = &'static Arc<Resour
 pub fn builtin_in_version(profile: Profile, collection: &str, api_version: &str) -> Option<&'static Kind> {
     let found = all_builtin(profile).find(|each| *each.collection == *collection && each.api_version == api_version);
     found.map(|each| &each.kind)
+}
+
+/// Returns the function that computes the store's summary of an object that it has loaded. Any profile will do, so the
+/// store can be opened before it tells its version.
+pub fn summariser(profile: Profile) -> impl Fn(&str, &[u8]) -> Summary + Send + Sync + 'static {
+    let by_collection: HashMap<&str, &Kind> =
+        all_builtin(profile).map(|each| (&*each.collection, &each.stored)).collect();
+    move |collection, body| {
+        let object = without_lists::parse_without_lists(&object::without_managers(body));
+        let fields = by_collection.get(collection).map(|stored| stored.strategy.fields(&object));
+        Summary { fields: fields.unwrap_or_default(), ..object::summarise(&object) }
+    }
 }
 
 impl Catalog {

@@ -6,31 +6,33 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::output_of;
 use super::tarball::Tarball;
+use crate::workspace;
 
 const STAND_IN: &str = include_str!("envtest/stand-in.sh");
 /// controller-runtime downloads the archive again at each start unless the folder has a `kubectl`.
 const KUBECTL: &str = include_str!("envtest/kubectl.sh");
 
-/// Writes the archive for one platform. Its name has the version of Kubernetes, by which a suite asks for it.
-pub(super) fn write_archive(program: &Path, platform: &str, dist: &Path) -> Result<()> {
-    let printed = output_of(Command::new(program).args(["kube-apiserver", "--version"]))?;
-    let version = printed.lines().find_map(|line| line.strip_prefix("Kubernetes "));
-    let version = version.context("the program does not name its version of Kubernetes")?;
-    let path = dist.join(format!("envtest-{version}-{platform}.tar.gz"));
-    let mut tarball = Tarball::create(&path, "controller-tools/envtest")?;
-    // The program is first, because the folder counts as complete once it has the other three files.
-    tarball.add_program("coracle", &fs::read(program)?)?;
-    for name in ["etcd", "kube-apiserver"] {
-        tarball.add_program(name, STAND_IN.replace("NAME", name).as_bytes())?;
+/// Writes one platform's archive for each version of Kubernetes, by which a suite asks for it.
+pub(super) fn write_archives(program: &Path, platform: &str, dist: &Path) -> Result<()> {
+    let program = fs::read(program)?;
+    let releases = fs::read_to_string(workspace::root().join("crates/model/api/releases.txt"))?;
+    for version in releases.lines() {
+        let path = dist.join(format!("envtest-{version}-{platform}.tar.gz"));
+        let mut tarball = Tarball::create(&path, "controller-tools/envtest")?;
+        // These two are first, because the folder counts as complete once it has the other three files.
+        tarball.add_program("coracle", &program)?;
+        tarball.add_file("kubernetes-version", version.as_bytes())?;
+        for name in ["etcd", "kube-apiserver"] {
+            tarball.add_program(name, STAND_IN.replace("NAME", name).as_bytes())?;
+        }
+        tarball.add_program("kubectl", KUBECTL.as_bytes())?;
+        tarball.finish()?;
     }
-    tarball.add_program("kubectl", KUBECTL.as_bytes())?;
-    tarball.finish()
+    Ok(())
 }
 
 /// The contents of `envtest-releases.yaml`: for each version of Kubernetes, the lines about its archives.

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure};
 use clap::{Args, FromArgMatches};
+use coracle_api::Version;
 use coracle_host::{Config, Host};
 
-use super::compatibility::{self, INERT_PLUGINS, MISSING_PLUGINS};
+use super::compatibility::{self, MISSING_PLUGINS};
 use super::etcd;
 use super::go_flags::{Flag, last_value};
 use crate::process::ShutdownSignal;
@@ -44,6 +45,8 @@ async fn start(mut flags: Vec<Flag>, scratch: &Path) -> anyhow::Result<Host> {
     let refusal = format!("Coracle cannot stand in for kube-apiserver: {error:#}");
     tracing::error!("{refusal}");
     flags.retain(|flag| CONNECTION_FLAGS.contains(&flag.name.as_str()));
+    // The flag overrides the environment's version, which may be what was refused.
+    flags.push(Flag { name: "kubernetes-version".to_owned(), value: Some(Version::DEFAULT.to_string()) });
     let mut config = config(&flags, "", None)?;
     config.apiserver.dir = scratch.to_owned();
     config.apiserver.refusal = Some(refusal);
@@ -91,6 +94,9 @@ fn config(flags: &[Flag], extras: &str, folder: Option<&Path>) -> anyhow::Result
     for flag in flags {
         match (flag.name.as_str(), flag.value.as_deref()) {
             ("secure-port", Some(port)) => arguments.push(format!("--port={port}")),
+            ("emulated-version", Some(version)) => {
+                arguments.push(format!("--kubernetes-version={}", version.trim_start_matches("kube=")));
+            }
             ("cert-dir", Some(dir)) => defaults.extend([
                 format!("--tls-cert-file={dir}/apiserver.crt"),
                 format!("--tls-private-key-file={dir}/apiserver.key"),
@@ -137,7 +143,7 @@ fn admission_arguments(flags: &[Flag]) -> anyhow::Result<Vec<String>> {
     let plugins = |name: &str| {
         let lists = flags.iter().filter(|flag| flag.name == name).filter_map(|flag| flag.value.as_deref());
         let names = lists.flat_map(|list| list.split(',')).map(str::trim);
-        names.filter(|name| !name.is_empty() && !INERT_PLUGINS.contains(name)).collect::<Vec<_>>()
+        names.filter(|name| !name.is_empty()).collect::<Vec<_>>()
     };
     let mut enabled = plugins("enable-admission-plugins");
     let mut disabled = plugins("disable-admission-plugins");

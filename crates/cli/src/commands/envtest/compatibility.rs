@@ -63,7 +63,6 @@ const WITHOUT_EFFECT: &[&str] = &[
 /// These flags are accepted only with the listed values, which describe what Coracle does anyway.
 const FIXED_VALUES: &[(&str, &[&str])] = &[
     ("allow-privileged", &["true"]),
-    ("emulated-version", &["1.34", "kube=1.34"]),
     ("emulation-forward-compatible", &["false"]),
     ("enable-bootstrap-token-auth", &["true"]),
     ("enable-garbage-collector", &["true"]),
@@ -76,62 +75,24 @@ const FIXED_VALUES: &[(&str, &[&str])] = &[
     ("runtime-config-emulation-forward-compatible", &["false"]),
 ];
 
-/// Admission plugins that do nothing while their feature gates are off.
-pub(super) const INERT_PLUGINS: [&str; 3] =
-    ["ClusterTrustBundleAttest", "MutatingAdmissionPolicy", "PodTopologyLabels"];
 /// Admission plugins that Kubernetes has off by default, and that Coracle does not have.
 pub(super) const MISSING_PLUGINS: [&str; 3] = ["AlwaysDeny", "EventRateLimit", "ImagePolicyWebhook"];
-
-const FEATURE_GATES: &str = include_str!("feature-gates.txt");
 
 /// Checks a flag of kube-apiserver that `coracle up` does not have. The error says why Coracle cannot ignore it.
 pub(super) fn check_apiserver_flag(flag: &Flag) -> Result<(), String> {
     let value = flag.value.as_deref().unwrap_or("true");
-    let mut settings = value.split(',').map(str::trim).filter(|setting| !setting.is_empty());
     let is_named = |name: &&str| flag.name == *name || (name.ends_with('-') && flag.name.starts_with(name));
-    match flag.name.as_str() {
-        "feature-gates" => settings.try_for_each(check_feature_gate),
-        "runtime-config" => settings.try_for_each(check_api_switch),
-        _ if WITHOUT_EFFECT.iter().any(is_named) => Ok(()),
-        _ if FIXED_VALUES.iter().any(|(name, values)| flag.name == *name && values.contains(&value)) => Ok(()),
-        _ => Err("Coracle does not have that setting".to_owned()),
+    let is_fixed = FIXED_VALUES.iter().any(|(name, values)| flag.name == *name && values.contains(&value));
+    if is_fixed || WITHOUT_EFFECT.iter().any(is_named) {
+        Ok(())
+    } else {
+        Err("Coracle does not have that setting".to_owned())
     }
 }
 
 /// Whether this flag of etcd changes what clients of the API server see.
 pub(super) fn is_visible_etcd_flag(flag: &Flag) -> bool {
     ["max-request-bytes", "auto-compaction-retention"].contains(&flag.name.as_str())
-}
-
-/// Reads a boolean as Go does.
-fn parse_bool(text: &str) -> Option<bool> {
-    match text.trim() {
-        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
-        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
-        _ => None,
-    }
-}
-
-fn check_feature_gate(setting: &str) -> Result<(), String> {
-    let (name, value) = setting.trim_start_matches("kube:").split_once('=').unwrap_or((setting, ""));
-    let default = FEATURE_GATES.lines().find_map(|line| line.strip_prefix(name.trim())?.strip_prefix('='));
-    match default {
-        None => Err(format!("Kubernetes 1.34 has no feature gate {name}")),
-        Some(default) if parse_bool(default) == parse_bool(value) => Ok(()),
-        Some(default) => {
-            Err(format!("Coracle acts as Kubernetes 1.34 does with its default gates, so with {name}={default}"))
-        }
-    }
-}
-
-/// Checks one entry of `--runtime-config`. Coracle serves every stable version of a group, and no other.
-fn check_api_switch(setting: &str) -> Result<(), String> {
-    let (api, value) = setting.split_once('=').unwrap_or((setting, "true"));
-    let is_stable = !api.contains("alpha") && !api.contains("beta");
-    if api != "api/all" && parse_bool(value) == Some(is_stable) {
-        return Ok(());
-    }
-    Err(format!("Coracle serves the stable APIs of Kubernetes 1.34 and no others, and {setting} would change that"))
 }
 
 #[cfg(test)]
@@ -142,27 +103,10 @@ mod tests {
     #[test]
     fn only_flags_that_change_no_answer_pass() {
         let passes = |text: &str| check_apiserver_flag(&go_flags::parse([text.to_owned()].into_iter())[0]).is_ok();
-        for flag in [
-            "-v=4",
-            "--audit-log-path=-",
-            "--allow-privileged",
-            "--feature-gates=",
-            "--feature-gates=SidecarContainers=true, MutatingAdmissionPolicy=false",
-            "--runtime-config=batch/v1=true,api/alpha=false",
-        ] {
+        for flag in ["-v=4", "--audit-log-path=-", "--allow-privileged"] {
             assert!(passes(flag), "{flag}");
         }
-        for flag in [
-            "--allow-privileged=false",
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--feature-gates=SidecarContainers=true,Sidecar=true",
-            "--feature-gates=AllAlpha=true",
-            "--runtime-config=api/all=true",
-            "--runtime-config=batch/v1=false",
-            "--runtime-config=resource.k8s.io/v1beta1",
-            "--oidc-issuer-url=https://127.0.0.1",
-            "--verbose",
-        ] {
+        for flag in ["--allow-privileged=false", "--oidc-issuer-url=https://127.0.0.1", "--verbose"] {
             assert!(!passes(flag), "{flag}");
         }
     }

@@ -1,6 +1,6 @@
 //! Computes the status that the agent reports for its Node. It does no I/O.
 
-use coracle_api::{Profile, Quantity, Time};
+use coracle_api::{Gate, Profile, Quantity, Time};
 use coracle_objects::node::{NodeAddress, REGISTERED_BY_ANNOTATION};
 use coracle_objects::{Condition, ConditionStatus, Node, ResourceList};
 use serde_json::{Value, json};
@@ -16,6 +16,14 @@ const CONDITIONS: [(&str, bool, &str, &str); 6] = [
     ("DiskPressure", false, "KubeletHasNoDiskPressure", "the node has no disk pressure"),
     ("PIDPressure", false, "KubeletHasSufficientPID", "the node has enough process IDs"),
     ("Ready", true, "KubeletReady", "the agent is ready to run pods"),
+];
+
+/// The features that a node declares while their gates are on, in the order of their names.
+const DECLARED_FEATURES: [(&str, Gate); 4] = [
+    ("ExtendWebSocketsToKubelet", Gate::ExtendWebSocketsToKubelet),
+    ("InPlacePodLevelResourcesVerticalScaling", Gate::InPlacePodLevelResourcesVerticalScaling),
+    ("InPlacePodVerticalScalingInitContainers", Gate::InPlacePodVerticalScalingInitContainers),
+    ("RestartAllContainersOnContainerExits", Gate::RestartAllContainersOnContainerExits),
 ];
 
 /// Returns whether the Ready condition is missing or Unknown, which the node controller sets when heartbeats stop.
@@ -69,6 +77,12 @@ impl<'a> StatusReport<'a> {
         all.map(|(r#type, address)| NodeAddress { r#type: r#type.to_owned(), address }).collect()
     }
 
+    /// Returns `None` if nodes declare no features in this cluster.
+    fn declared_features(&self) -> Option<Vec<&'static str>> {
+        let enabled = DECLARED_FEATURES.into_iter().filter(|(_, gate)| self.profile.has(*gate));
+        self.profile.has(Gate::NodeDeclaredFeatures).then(|| enabled.map(|(name, _)| name).collect())
+    }
+
     /// Returns whether the Node's stored status needs correcting.
     pub(super) fn differs_from_node(&self) -> bool {
         let status = &self.node.status;
@@ -78,6 +92,7 @@ impl<'a> StatusReport<'a> {
         (&status.capacity, &status.allocatable) != (&self.capacity, &self.allocatable)
             || !self.addresses().iter().all(|address| status.addresses.contains(address))
             || !CONDITIONS.iter().all(is_unchanged)
+            || self.declared_features().is_some_and(|features| status.declared_features != features)
     }
 
     /// Returns the status for a strategic merge patch. Addresses merge by their type, so a list with two InternalIPs
@@ -103,7 +118,7 @@ impl<'a> StatusReport<'a> {
         for removed in self.node.status.allocatable.keys().filter(|name| !self.allocatable.contains_key(*name)) {
             allocatable[removed] = Value::Null;
         }
-        json!({
+        let mut status = json!({
             "capacity": self.capacity,
             "allocatable": allocatable,
             "conditions": conditions,
@@ -117,7 +132,11 @@ impl<'a> StatusReport<'a> {
                 "kubeProxyVersion": self.profile.version().release(),
                 "containerRuntimeVersion": self.runtime_version,
             },
-        })
+        });
+        if let Some(features) = self.declared_features() {
+            status["declaredFeatures"] = json!(features);
+        }
+        status
     }
 }
 

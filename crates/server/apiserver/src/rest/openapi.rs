@@ -119,7 +119,7 @@ fn build(
     remote: &[extensions::RemoteDocument],
 ) -> Bytes {
     let with_descriptions = |mut built: Value| {
-        descriptions.inspect(|descriptions| coracle_openapi::add_descriptions(&mut built, descriptions));
+        descriptions.inspect(|descriptions| coracle_openapi::add_descriptions(&mut built, release, descriptions));
         built
     };
     let schema = |kind: &Kind| custom_schema(kinds.find(&kind.resource)?);

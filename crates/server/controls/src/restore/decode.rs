@@ -7,7 +7,7 @@ use coracle_api::{ObjectKey, Result, Status};
 use coracle_custom::{DEFINITIONS, Definition, compute_status};
 use coracle_json::{Value, json};
 use coracle_registry::Registry;
-use coracle_registry::catalog::ResourceInfo;
+use coracle_registry::catalog::{ResourceInfo, all_builtin};
 use coracle_registry::object::Metadata;
 use coracle_registry::request::Request;
 use coracle_registry::resources::NAMESPACES;
@@ -53,7 +53,12 @@ fn kind_entry(served: &Arc<ResourceInfo>) -> ((String, String), Arc<ResourceInfo
 /// Decodes `values`, and adds each namespace that they use and that is neither among them nor stored.
 pub(super) fn decode_objects(registry: &Registry, values: Vec<Value>) -> Result<DecodedObjects> {
     let current = registry.catalog().snapshot();
-    let kinds = current.all().filter(|served| served.is_stored).map(kind_entry).collect();
+    // A snapshot has a beta kind's objects in their storage version, which may be one that only a later release serves.
+    let is_stored_form =
+        |each: &&Arc<ResourceInfo>| current.all().any(|served| served.kind.stored_as == each.kind.resource);
+    let stored_forms =
+        all_builtin(registry.profile()).filter(is_stored_form).filter(|each| each.is_stored).map(kind_entry);
+    let kinds = stored_forms.chain(current.all().filter(|served| served.is_stored).map(kind_entry)).collect();
     let mut decoder =
         Decoder { registry, kinds, uids: HashMap::new(), taken_uids: HashSet::new(), objects: Vec::new() };
     let (definitions, others): (Vec<_>, Vec<_>) = values.into_iter().enumerate().partition(|(_, value)| {
@@ -69,7 +74,8 @@ pub(super) fn decode_objects(registry: &Registry, values: Vec<Value>) -> Result<
         }
         let mut accepted = object.clone();
         accepted["status"] = compute_status(object, &[], registry.clock().now());
-        let definition = Arc::new(Definition::new(&accepted).map_err(|error| labelled_error(label, &error))?);
+        let definition =
+            Arc::new(Definition::new(&accepted, registry.profile()).map_err(|error| labelled_error(label, &error))?);
         let resource_info = |kind| {
             Arc::new(ResourceInfo {
                 definition: Some(definition.clone()),

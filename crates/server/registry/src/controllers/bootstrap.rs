@@ -1,9 +1,11 @@
 //! Creates the objects that every cluster has: the system namespaces, the system PriorityClasses, the default RBAC
 //! policy, the built-in groups' APIServices, and the `kubernetes` Service with its endpoints and its ServiceCIDR.
 
+pub mod upgrade;
+
 use std::sync::{Arc, OnceLock};
 
-use coracle_api::{ResourceId, Result, Status};
+use coracle_api::{Profile, ResourceId, Result, Status};
 use coracle_json::{Value, json};
 use coracle_objects::network::{IP_ADDRESSES, ServiceCIDR};
 use coracle_objects::{IpRanges, Resource};
@@ -34,9 +36,11 @@ static SHARED_FOR_RANGES: OnceLock<(IpRanges, Vec<Write>)> = OnceLock::new();
 
 /// Creates the objects that are missing. Independent writes run concurrently, so that they share a commit.
 pub async fn run(registry: &Registry, endpoint: Endpoint) -> Result<()> {
-    let config = registry.config();
-    let ranges = config.service_cluster_ip_range;
-    if let Some((_, writes)) = SHARED_FOR_RANGES.get().filter(|(shared, _)| config.is_ephemeral && *shared == ranges) {
+    upgrade::run(registry).await?;
+    let ranges = registry.config().service_cluster_ip_range;
+    if let Some((_, writes)) =
+        SHARED_FOR_RANGES.get().filter(|(shared, _)| shares_objects(registry) && *shared == ranges)
+    {
         registry.storage().create_together(writes.clone()).await?;
     }
     ensure_namespaces_and_priority_classes(registry).await?;
@@ -46,7 +50,7 @@ pub async fn run(registry: &Registry, endpoint: Endpoint) -> Result<()> {
         kubernetes_service::ensure(registry, endpoint),
     )
     .await?;
-    if config.is_ephemeral {
+    if shares_objects(registry) {
         SHARED_FOR_RANGES.get_or_init(|| {
             let collections = [PRIORITY_CLASSES, ServiceCIDR::RESOURCE, IP_ADDRESSES].map(|each| each.to_string());
             let writes = collections.iter().flat_map(|collection| {
@@ -60,6 +64,7 @@ pub async fn run(registry: &Registry, endpoint: Endpoint) -> Result<()> {
 
 /// Like [`run`], but creates the Service last, so that another server can detect completion with [`has_run`].
 pub async fn run_in_order(registry: &Registry, endpoint: Endpoint) -> Result<()> {
+    upgrade::run(registry).await?;
     ensure_namespaces_and_priority_classes(registry).await?;
     publish_authentication_info(registry).await?;
     ensure_roles_and_api_services(registry).await?;
@@ -69,6 +74,11 @@ pub async fn run_in_order(registry: &Registry, endpoint: Endpoint) -> Result<()>
 /// Whether any server has finished [`run_in_order`] on this store.
 pub fn has_run(reader: &Reader) -> bool {
     reader.changed_at(&SERVICES.to_string()).0 > 0
+}
+
+/// Whether this server takes its objects from, or gives them to, the others in this process. They depend on the profile.
+fn shares_objects(registry: &Registry) -> bool {
+    registry.config().is_ephemeral && registry.profile() == Profile::default()
 }
 
 async fn ensure_namespaces_and_priority_classes(registry: &Registry) -> Result<()> {
@@ -115,15 +125,15 @@ async fn ensure_roles_and_api_services(registry: &Registry) -> Result<()> {
     let config = registry.config();
     let aggregated = config.is_ephemeral && config.aggregates_roles;
     let shared = &SHARED_OBJECTS[usize::from(aggregated)];
-    if let Some(writes) = shared.get().filter(|_| config.is_ephemeral) {
+    if let Some(writes) = shared.get().filter(|_| shares_objects(registry)) {
         return registry.storage().create_together(writes.clone()).await;
     }
-    let mut objects = authz::default_objects(aggregated);
-    objects.extend(local_api_services::built_in());
+    let mut objects = authz::default_objects(config.profile, aggregated);
+    objects.extend(local_api_services::built_in(&registry.catalog().snapshot()));
     let keys: Vec<_> =
         objects.iter().map(|(resource, object)| (Arc::from(resource.to_string()), object.key())).collect();
     try_join_all(objects.into_iter().map(|(resource, object)| ensure(registry, resource, object))).await?;
-    if config.is_ephemeral {
+    if shares_objects(registry) {
         let writes = keys.into_iter().filter_map(|(collection, key): (Arc<str>, _)| {
             registry.reader().get(&collection, &key).map(|record| copy_of(&collection, &record))
         });

@@ -17,7 +17,7 @@ use crate::object::{Metadata, Object};
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The built-in group versions, each with the priority of its group and its own.
-const BUILT_IN: [(&str, &str, i64, i64); 21] = [
+const BUILT_IN: &[(&str, &str, i64, i64)] = &[
     ("", "v1", 18000, 1),
     ("apps", "v1", 17800, 15),
     ("events.k8s.io", "v1", 17750, 15),
@@ -39,6 +39,14 @@ const BUILT_IN: [(&str, &str, i64, i64); 21] = [
     ("discovery.k8s.io", "v1", 16200, 15),
     ("resource.k8s.io", "v1", 16200, 21),
     ("flowcontrol.apiserver.k8s.io", "v1", 16100, 21),
+    ("admissionregistration.k8s.io", "v1beta1", 16700, 12),
+    ("certificates.k8s.io", "v1beta1", 17300, 9),
+    ("coordination.k8s.io", "v1beta1", 16500, 13),
+    ("networking.k8s.io", "v1beta1", 17200, 9),
+    ("resource.k8s.io", "v1beta2", 16200, 15),
+    ("resource.k8s.io", "v1beta1", 16200, 9),
+    ("storage.k8s.io", "v1beta1", 16800, 9),
+    ("storagemigration.k8s.io", "v1beta1", 15800, 9),
 ];
 
 fn local(group: &str, version: &str, priority: Priority, automanaged: &str) -> Value {
@@ -52,11 +60,29 @@ fn local(group: &str, version: &str, priority: Priority, automanaged: &str) -> V
 }
 
 /// Returns the APIServices of the built-in groups. As in Kubernetes, one that is deleted returns at the next start.
-pub(super) fn built_in() -> impl Iterator<Item = (ResourceId, Value)> {
-    BUILT_IN.into_iter().map(|(group, version, group_priority, version_priority)| {
+pub(super) fn built_in(kinds: &Kinds) -> Vec<(ResourceId, Value)> {
+    let served = BUILT_IN.iter().filter(|(group, version, ..)| is_served(kinds, group, version));
+    let api_service = |&(group, version, group_priority, version_priority)| {
         let priority = Priority { group: group_priority, version: version_priority };
         (API_SERVICES, local(group, version, priority, "onstart"))
-    })
+    };
+    served.map(api_service).collect()
+}
+
+fn is_served(kinds: &Kinds, group: &str, version: &str) -> bool {
+    kinds.all().any(|served| served.kind.resource.group == group && served.kind.resource.version == version)
+}
+
+/// Deletes the APIServices of the built-in groups that were served under an earlier profile.
+pub(super) async fn delete_unserved(registry: &Registry) -> Result<()> {
+    let kinds = registry.catalog().snapshot();
+    let services = ApiServiceCache::default().get(registry.reader());
+    for service in services.by_name.values() {
+        if service.automanaged() == Some("onstart") && !is_served(&kinds, &service.group, &service.version) {
+            delete(registry, service).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Keeps an APIService for each served version of a custom group, and keeps every local APIService available.
@@ -156,13 +182,14 @@ pub async fn set_availability(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalog::Catalog;
+    use crate::catalog::all_builtin;
 
     #[test]
     fn every_built_in_group_version_has_a_priority() {
-        let kinds = Catalog::builtin(Default::default()).snapshot();
-        let served = kinds.all().map(|served| &served.kind.resource).filter(|it| it.group != API_SERVICES.group);
+        let served = all_builtin(Default::default())
+            .map(|served| &served.kind.resource)
+            .filter(|it| it.group != API_SERVICES.group);
         let served: BTreeSet<_> = served.map(|resource| (&*resource.group, &*resource.version)).collect();
-        assert_eq!(served, BUILT_IN.into_iter().map(|(group, version, ..)| (group, version)).collect());
+        assert_eq!(served, BUILT_IN.iter().map(|&(group, version, ..)| (group, version)).collect());
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::storage::{Reader, Storage};
 
 /// The collection of state records. No resource can have this name.
-const COLLECTION: &str = "_state";
+pub(crate) const COLLECTION: &str = "_state";
 
 /// A record's contents. They are stored as a JSON object with one more field, `format`.
 pub trait State: Serialize + DeserializeOwned {
