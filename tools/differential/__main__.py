@@ -1,15 +1,17 @@
 """Sends generated objects of every kind to two API servers, and lists where their answers differ.
 
     python3 -m tools.differential KUBERNETES/kubeconfig CORACLE/kubeconfig --seed 7
+    python3 -m tools.differential --feature-gates ImageVolume=true --kind Pod
 
 A difference is shown as `reference | candidate`. Both servers get a namespace, `differential`, and objects of every
-kind, so give it servers that you will throw away.
+kind, so give it servers that you will throw away. Without kubeconfigs, it starts its own from the programs on PATH.
 """
 
 import argparse
 import json
 import sys
 
+from . import servers
 from .report import Report
 from .scenario import ROUTES, outcome, record, replay
 from .server import Server
@@ -19,8 +21,9 @@ def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="differential", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("reference", help="the kubeconfig of Kubernetes")
-    parser.add_argument("candidate", help="the kubeconfig of `coracle up --api-only`")
+    parser.add_argument("reference", nargs="?", help="the kubeconfig of Kubernetes")
+    parser.add_argument("candidate", nargs="?", help="the kubeconfig of `coracle up --api-only`")
+    servers.add_arguments(parser)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=5000, help="how many objects, spread evenly over the kinds")
     parser.add_argument("--route", choices=ROUTES, action="append", help="only this route; may be repeated")
@@ -33,8 +36,11 @@ def arguments() -> argparse.Namespace:
 
 def main() -> int:
     options = arguments()
-    reference = Server(options.reference)
-    candidate = Server(options.candidate)
+    with servers.candidate(options) as candidate, servers.reference(options) as reference:
+        return run(options, reference, candidate)
+
+
+def run(options: argparse.Namespace, reference: Server, candidate: Server) -> int:
     routes = set(options.route or ROUTES)
     kinds = [kind for kind in reference.kinds() if kind.name in (options.kind or [kind.name])]
     kinds = [kind for kind in kinds if routes & {"create", "update", *kind.subresources}]
@@ -42,7 +48,9 @@ def main() -> int:
         sys.exit("the reference serves no such kind on this route")
     report = Report(options.causes)
     for number in options.show or range(options.count):
-        scenario, answers = record(reference, kinds[number % len(kinds)], options.seed, number, routes)
+        scenario, answers = record(
+            reference, kinds[number % len(kinds)], options.seed, number, routes, options.feature_gates
+        )
         for index, (step, answer) in enumerate(replay(candidate, scenario)):
             report.add(number, step, outcome(answer, step["request"]))
             if options.show:

@@ -1,9 +1,11 @@
 """Records the corpus that `cargo test` replays: a selection of generated requests, with Kubernetes' answers.
 
-    python3 -m tools.differential.corpus KUBERNETES/kubeconfig
+    python3 -m tools.differential.corpus
+    python3 -m tools.differential.corpus --feature-gates ImageVolume=true --name gates-on
 
-Give it a new server that you will throw away. It keeps a request only if the answer shows something that no earlier
-one did, and it never asks Coracle, so the choice cannot favour what Coracle gets right.
+It starts a server, unless it is given the kubeconfig of a new one that you will throw away. With `--feature-gates` it
+records a smaller corpus, of the kinds that those gates affect. It keeps a request only if the answer shows something
+that no earlier one did, and it never asks Coracle, so the choice cannot favour what Coracle gets right.
 """
 
 import argparse
@@ -13,17 +15,22 @@ import pathlib
 import re
 from collections.abc import Hashable, Iterator
 
+from . import servers
 from .compare import generalize_path
 from .fields import type_of, used
+from .gates import affected_paths
 from .scenario import ROUTES, Scenario, Step, record
 from .server import Kind, Response, Server
 
-CORPUS = pathlib.Path(__file__).resolve().parents[2] / "crates/server/apiserver/tests/api/corpus.jsonl.gz"
+FOLDER = pathlib.Path(__file__).resolve().parents[2] / "crates/server/apiserver/tests/api"
 SEED = 1
 OBJECTS_OF_EACH_KIND = 60
 # Pods get this many more, because they have a third of all fields.
 # A kind that is rarely invalid gets up to this many.
 EXTRA_OBJECTS = 600
+# A corpus for feature gates has fewer of each kind, and this many more pods.
+GATED_OBJECTS_OF_EACH_KIND = 10
+GATED_PODS = 200
 # The rules for metadata and for a pod spec are the same in every kind, so this prefix is removed from paths.
 SHARED_PATH = re.compile(r"^(spec\.jobTemplate\.)?(spec\.)?template\.")
 
@@ -81,24 +88,40 @@ def kinds_in_order(kinds: list[Kind], seen: set[Hashable]) -> Iterator[Kind]:
             yield kind
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("reference", help="the kubeconfig of Kubernetes")
-    server = Server(parser.parse_args().reference)
-    kinds = server.kinds()
+def gated_kinds(kinds: list[Kind], feature_gates: str) -> list[Kind]:
+    affected = [kind for kind in kinds if affected_paths(kind.type_name, feature_gates)]
+    return affected * GATED_OBJECTS_OF_EACH_KIND + [kind for kind in affected if kind.name == "Pod"] * GATED_PODS
+
+
+def record_all(server: Server, feature_gates: str) -> list[Scenario]:
     seen: set[Hashable] = set()
+    kinds = gated_kinds(server.kinds(), feature_gates) if feature_gates else kinds_in_order(server.kinds(), seen)
     scenarios = []
-    for number, kind in enumerate(kinds_in_order(kinds, seen)):
-        scenario, answers = record(server, kind, SEED, number, set(ROUTES))
+    for number, kind in enumerate(kinds):
+        scenario, answers = record(server, kind, SEED, number, set(ROUTES), feature_gates)
         scenario["steps"] = keep_what_is_new(scenario, answers, seen)
         if scenario["steps"]:
             scenarios.append(scenario)
     # Similar objects compress better when they are adjacent.
-    scenarios.sort(key=lambda scenario: scenario["collection"])
-    lines = "".join(json.dumps(scenario, separators=(",", ":"), sort_keys=True) + "\n" for scenario in scenarios)
-    CORPUS.write_bytes(gzip.compress(lines.encode(), mtime=0))
+    return sorted(scenarios, key=lambda scenario: scenario["collection"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("reference", nargs="?", help="the kubeconfig of Kubernetes")
+    parser.add_argument("--name", help="write corpus-NAME.jsonl.gz, whose first line has the gates and runtime config")
+    servers.add_arguments(parser)
+    options = parser.parse_args()
+    if (options.feature_gates or options.runtime_config) and not options.name:
+        parser.error("a corpus with other flags needs a --name")
+    with servers.reference(options) as server:
+        scenarios = record_all(server, options.feature_gates)
+    header = [{"featureGates": options.feature_gates, "runtimeConfig": options.runtime_config}] if options.name else []
+    lines = "".join(json.dumps(line, separators=(",", ":"), sort_keys=True) + "\n" for line in [*header, *scenarios])
+    path = FOLDER / (f"corpus-{options.name}.jsonl.gz" if options.name else "corpus.jsonl.gz")
+    path.write_bytes(gzip.compress(lines.encode(), mtime=0))
     requests = sum(len(scenario["steps"]) for scenario in scenarios)
-    print(f"{requests} requests about {len(scenarios)} objects, in {CORPUS.stat().st_size} bytes: {CORPUS}")
+    print(f"{requests} requests about {len(scenarios)} objects, in {path.stat().st_size} bytes: {path}")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from . import plausible
 from .annotations import annotate
 from .faults import break_one
 from .fields import Field, Json, element, fields_of, reachable, short_type_name
+from .gates import Path
 from .minimal import UNIONS
 
 FAULT_COUNTS = [0, 0, 0, 1, 1, 2]
@@ -22,11 +23,19 @@ def generate(
     focus: tuple[str, ...] = (),
     max_additions: int = 5,
     faults: bool = True,
+    favoured: tuple[Path, ...] = (),
 ) -> Json:
-    """Makes up to `max_additions` additions. With `focus`, most of them are below that path of fields."""
+    """Makes up to `max_additions` additions. With `focus`, most of them are below that path of fields.
+
+    If any of the `favoured` paths are within the focus, most additions go to a few of those instead.
+    """
     body = json.loads(json.dumps(start))
+    # Without a focus the write is to the main resource, which ignores or rejects the rare fields.
+    paths = [path for path in favoured if (path[: len(focus)] == focus if focus else RARE_FIELDS.isdisjoint(path))]
+    paths = random.choices(paths, k=2) if paths else []
     for _ in range(random.randint(1, max_additions)):
-        _grow(random, body, type_name, MAX_DEPTH, focus if random.random() < 0.8 else ())
+        path = random.choice(paths) if paths else focus
+        _grow(random, body, type_name, MAX_DEPTH, path if random.random() < 0.8 else ())
     if random.random() < 0.2:
         annotate(random, body, short_type_name(type_name))
     for _ in range(random.choice(FAULT_COUNTS) if faults else 0):

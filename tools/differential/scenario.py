@@ -10,6 +10,7 @@ from typing import TypedDict
 
 from . import mask
 from .fields import Json
+from .gates import affected_paths
 from .generate import generate
 from .minimal import minimal
 from .server import Kind, Response, Server
@@ -122,10 +123,13 @@ class ScenarioObject:
         return answer
 
 
-def record(server: Server, kind: Kind, seed: int, number: int, routes: set[str]) -> tuple[Scenario, list[Response]]:
+def record(
+    server: Server, kind: Kind, seed: int, number: int, routes: set[str], feature_gates: str = ""
+) -> tuple[Scenario, list[Response]]:
     """Generates a scenario while it runs on the server, since each write starts from what the last one stored."""
     random = Random(f"{seed}/{number}")
     header = {"apiVersion": kind.api_version, "kind": kind.name}
+    favoured = affected_paths(kind.type_name, feature_gates)
     has_side_effects = kind.name in KINDS_WITH_SIDE_EFFECTS
     start = minimal(kind.api_version, kind.name, "sample" if has_side_effects else f"stored-{seed}-{number}")
     scenario: Scenario = {
@@ -149,11 +153,17 @@ def record(server: Server, kind: Kind, seed: int, number: int, routes: set[str])
 
         if "create" in routes:
             trial = minimal(kind.api_version, kind.name, "trial.v2" if random.random() < 0.1 else "trial")
-            send("create", True, generate(random, kind.type_name, trial))
+            if "RelaxedServiceNameValidation" in feature_gates and random.random() < 0.2:
+                trial["metadata"]["name"] = "1-trial"
+            send("create", True, generate(random, kind.type_name, trial, favoured=favoured))
         later = [route for route in ("update", *kind.subresources) if route in routes]
         for attempt in ("generated", "generated", "minimal"):
             if later and not subject.stored:
-                body = generate(random, kind.type_name, start, faults=False) if attempt == "generated" else start
+                body = (
+                    generate(random, kind.type_name, start, faults=False, favoured=favoured)
+                    if attempt == "generated"
+                    else start
+                )
                 send("create", False, body | {"metadata": body["metadata"] | {"name": scenario["name"]}})
         for route in random.sample(later * WRITES_PER_ROUTE, len(later) * WRITES_PER_ROUTE) if subject.stored else []:
             asked = [step["request"] for step in scenario["steps"] if not step["dryRun"]]
@@ -161,7 +171,7 @@ def record(server: Server, kind: Kind, seed: int, number: int, routes: set[str])
             send(
                 route,
                 has_side_effects,
-                generate(random, kind.type_name, current, FOCUS.get(route, ()), max_additions=3),
+                generate(random, kind.type_name, current, FOCUS.get(route, ()), max_additions=3, favoured=favoured),
             )
     return scenario, answers
 
