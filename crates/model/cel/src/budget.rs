@@ -27,6 +27,9 @@ pub enum EvalError {
     /// The evaluation exceeded the limit on `time` or `memory`.
     #[error("operation cancelled: the evaluation takes too much {0}")]
     LimitExceeded(&'static str),
+    /// The result is one with which Kubernetes fails the whole request, whatever the failure policy.
+    #[error("{0}")]
+    Internal(&'static str),
 }
 
 pub(crate) type EvalResult<T> = Result<T, EvalError>;

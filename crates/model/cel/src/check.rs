@@ -2,26 +2,40 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::eval::Variable;
-use crate::library::{self, CostModel, LIST_COST, MAP_COST, Overload};
-use crate::syntax::{Access, Call, Comprehension, Expr, Issue, Literal, Macro, Node, issue};
+use coracle_api::{Gate, Profile, Version};
+
+use crate::eval::{Requirement, Variable};
+use crate::library::{self, CostModel, LIST_COST, MAP_COST, Overload, STRUCT_COST};
+use crate::syntax::{Access, Call, Comprehension, Expr, Issue, Literal, Macro, Node, SORT_BY_INPUT, issue};
 use crate::type_info::{Entries, Path, Size, TypeInfo};
 use crate::types::{self, Parameters, Type};
-use crate::{Pattern, Program, Shape};
+use crate::{CompileError, Pattern, Program, Shape};
 
 type Checked<T = TypeInfo> = Result<T, Issue>;
+
+/// What only some environments declare.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extensions {
+    /// The macro `cel.bind`.
+    pub bind: bool,
+    /// The types `Object` and `JSONPatch`, and `jsonpatch.escapeKey`.
+    pub patch_types: bool,
+}
 
 /// Checks a parsed expression, given the declared `variables` and the types of the fields of the variable `variables`.
 pub(crate) fn check(
     variables: &BTreeMap<&'static str, Variable>,
     composed: &HashMap<String, Type>,
-    has_bind: bool,
+    extensions: Extensions,
+    source: &str,
     mut root: Node,
 ) -> Checked<Program> {
     let mut checker = Checker {
         variables,
         composed,
-        has_bind,
+        extensions,
+        source,
+        requirements: Vec::new(),
         schema: variables.values().find_map(|variable| variable.shape.as_deref()),
         locals: Vec::new(),
         used: BTreeMap::new(),
@@ -29,14 +43,15 @@ pub(crate) fn check(
         mixed_literals: false,
     };
     let result = checker.node(&mut root)?.ty;
-    Ok(Program { root, result, cost: checker.cost, used: checker.used })
+    Ok(Program { root, result, cost: checker.cost, used: checker.used, requirements: checker.requirements })
 }
 
 struct Checker<'a> {
     variables: &'a BTreeMap<&'static str, Variable>,
     composed: &'a HashMap<String, Type>,
-    /// Whether `cel.bind` is declared.
-    has_bind: bool,
+    extensions: Extensions,
+    source: &'a str,
+    requirements: Vec<Requirement>,
     /// The schema in which sizes are looked up. `self` and `oldSelf` share it.
     schema: Option<&'a Shape>,
     locals: Vec<(String, TypeInfo)>,
@@ -59,6 +74,11 @@ impl Elements {
 impl Checker<'_> {
     fn charge(&mut self, cost: u64) {
         self.cost = self.cost.saturating_add(cost);
+    }
+
+    /// Records that a new expression has this problem in the profiles for which `is_met` is false.
+    fn require(&mut self, is_met: fn(Profile) -> bool, at: usize, problem: String) {
+        self.requirements.push(Requirement { is_met, error: CompileError::new(self.source, at, problem) });
     }
 
     /// Checks a subexpression that does not run exactly once, and returns its cost instead of adding it to the total.
@@ -101,6 +121,7 @@ impl Checker<'_> {
                 node.is_constant = entries.iter().flat_map(|(pair, _)| pair).all(|part| part.is_constant);
                 Ok(known)
             }
+            Expr::Struct(name, fields) => self.structure(at, name, fields),
             Expr::Comprehension(comprehension) => self.comprehension(at, comprehension),
         })?;
         node.kind = known.ty.name();
@@ -145,7 +166,13 @@ impl Checker<'_> {
         let operand = self.node(operand)?;
         let inner = operand.ty.optional_inner();
         let selected = match inner.unwrap_or(&operand.ty) {
-            Type::Object(shape) => Type::of_shape(&shape.field(field).ok_or_else(undefined)?.1),
+            Type::Object(shape) => {
+                if field == "allowMultipleAllocations" && self.variables.contains_key("device") {
+                    self.require(|profile| profile.has(Gate::DRAConsumableCapacity), at, undefined().problem);
+                }
+                Type::of_shape(&shape.field(field).ok_or_else(undefined)?.1)
+            }
+            Type::Struct(name) => Type::of_struct_field(name, field).ok_or_else(undefined)?,
             Type::Any => Type::Dyn,
             ty => match ty.entry().filter(|_| !ty.is("list")) {
                 Some((_, value)) => value,
@@ -211,6 +238,24 @@ impl Checker<'_> {
         Ok(TypeInfo { entries: Some(Entries { is_list: false, key, value }), ..known })
     }
 
+    fn structure(&mut self, at: usize, name: &str, fields: &mut [(String, Node, Access)]) -> Checked {
+        if !self.extensions.patch_types || (name != types::JSON_PATCH && name.split('.').next() != Some("Object")) {
+            return issue(at, format!("undeclared reference to '{name}'"));
+        }
+        self.charge(STRUCT_COST);
+        for (field, value, access) in fields {
+            let Some(wanted) = Type::of_struct_field(name, field) else {
+                return issue(value.at, format!("undefined field '{field}'"));
+            };
+            let wanted = accessed(wanted, *access, false);
+            let found = self.node(value)?.ty;
+            if wanted.join(&found).is_none() {
+                return mismatch(value.at, &wanted.to_string(), &found);
+            }
+        }
+        Ok(TypeInfo::of(Type::Struct(name.into())))
+    }
+
     fn element(&mut self, all: &mut Elements, node: &mut Node, access: Access) -> Checked<()> {
         let mut element = self.node(node)?;
         let size = element.resolve_size(self.schema);
@@ -229,8 +274,15 @@ impl Checker<'_> {
     }
 
     fn call(&mut self, at: usize, call: &mut Call) -> Checked {
-        if library::overloads_of(&call.name).is_empty() {
-            return issue(at, format!("undeclared reference to '{}'", call.name));
+        let undeclared = || format!("undeclared reference to '{}'", call.name.trim_start_matches('@'));
+        if library::overloads_of(&call.name).is_empty()
+            || (call.name == library::ESCAPE_KEY && !self.extensions.patch_types)
+        {
+            return issue(at, undeclared());
+        }
+        // Kubernetes 1.34 has this library, but new expressions may use it only one release later.
+        if library::is_list_extension(&call.name) {
+            self.require(|profile| profile.is_at_least(Version::V1_35), at, undeclared());
         }
         let outer = self.mixed_literals;
         self.mixed_literals |= call.name == "format";
@@ -244,14 +296,15 @@ impl Checker<'_> {
 
         let (overloads, ty) = resolve_overloads(at, &call.name, call.overloads.iter().copied(), &arguments)?;
         let item_size = arguments.first().map(|first| first.path.item_size(self.schema));
-        let third_argument = match call.arguments.get(2).map(|argument| &argument.expr) {
+        let literal = |index: usize| match call.arguments.get(index).map(|argument| &argument.expr) {
             Some(Expr::Literal(Literal::Int(literal))) => Some(*literal),
             _ => None,
         };
+        let literals = [0, 1, 2].map(literal);
         let mut result = TypeInfo::of(ty);
         let mut cost = 0;
         for overload in &overloads {
-            let (own_cost, size) = overload.cost_model.estimate(&arguments, item_size, third_argument);
+            let (own_cost, size) = overload.cost_model.estimate(&arguments, item_size, literals);
             cost = cost.max(own_cost);
             result.size = result.size.into_iter().chain(size).reduce(|a, b| a.union(b));
             match (overload.cost_model, &arguments[..]) {
@@ -312,7 +365,7 @@ impl Checker<'_> {
     }
 
     fn bind(&mut self, at: usize, comprehension: &mut Comprehension) -> Checked {
-        if !self.has_bind {
+        if !self.extensions.bind && comprehension.variables != [SORT_BY_INPUT] {
             return issue(at, "undeclared reference to 'cel'");
         }
         let value = self.check_and_size(&mut comprehension.range)?;

@@ -20,6 +20,7 @@ static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
     };
     let fields = [
         ("driver", Shape::new(ShapeKind::Simple("string"), MAX_DRIVER_BYTES)),
+        ("allowMultipleAllocations", Shape::new(ShapeKind::Simple("bool"), 0)),
         ("attributes", by_domain(Shape::new(ShapeKind::Attribute, MAX_ATTRIBUTE_BYTES))),
         ("capacity", by_domain(Shape::new(ShapeKind::Simple("Quantity"), 0))),
     ];
@@ -35,7 +36,7 @@ pub fn environment() -> &'static Environment {
 /// Builds the value of `device` from the `attributes` and the `capacity` of a device in a ResourceSlice. Both are
 /// grouped by domain, and a name without one belongs to the driver's.
 pub fn variable(driver: &str, attributes: &Json, capacity: &Json) -> Json {
-    let mut device = json!({"driver": driver, "attributes": {}, "capacity": {}});
+    let mut device = json!({"driver": driver, "allowMultipleAllocations": false, "attributes": {}, "capacity": {}});
     for (field, properties) in [("attributes", attributes), ("capacity", capacity)] {
         for (name, property) in properties.fields() {
             let (domain, name) = name.split_once('/').unwrap_or((driver, name));

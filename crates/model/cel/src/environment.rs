@@ -3,31 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock};
 
+use coracle_api::Profile;
 use coracle_json::{Value as Json, json};
 
-use crate::check::check;
+use crate::check::{Extensions, check};
 use crate::eval::Variable;
 use crate::library::REQUEST_RESOURCE;
 use crate::syntax::{Issue, parse};
 use crate::types::Type;
-use crate::{Program, Shape};
-
-/// The reason that an expression does not compile, with its position.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("ERROR: <input>:{line}:{column}: {problem}")]
-pub struct CompileError {
-    line: usize,
-    column: usize,
-    problem: String,
-}
-
-impl CompileError {
-    /// Returns the error, followed by the line of `source` that it is on and a mark under its column.
-    pub fn with_excerpt(&self, source: &str) -> String {
-        let line = source.lines().nth(self.line - 1).unwrap_or_default();
-        format!("{self}\n | {line}\n | {}^", ".".repeat(self.column - 1))
-    }
-}
+use crate::{CompileError, Program, Shape};
 
 /// The variables that expressions may use.
 #[derive(Clone, Default)]
@@ -35,7 +19,7 @@ pub struct Environment {
     variables: BTreeMap<&'static str, Variable>,
     /// The types of the fields of `variables`.
     composed: HashMap<String, Type>,
-    has_bind: bool,
+    extensions: Extensions,
 }
 
 impl Environment {
@@ -71,7 +55,12 @@ impl Environment {
 
     /// Declares the macro `cel.bind`.
     pub(crate) fn with_bind(self) -> Self {
-        Self { has_bind: true, ..self }
+        Self { extensions: Extensions { bind: true, ..self.extensions }, ..self }
+    }
+
+    /// Declares what a mutation needs: the types `Object`, `Object.FIELD` and `JSONPatch`, and `jsonpatch.escapeKey`.
+    pub fn with_patch_types(self) -> Self {
+        Self { extensions: Extensions { patch_types: true, ..self.extensions }, ..self }
     }
 
     /// Declares `variables.NAME` as the result of a program, or untyped if its expression did not compile:
@@ -85,15 +74,17 @@ impl Environment {
         self
     }
 
-    /// Parses and type-checks an expression, and estimates its cost.
+    /// Parses and type-checks a stored expression, and estimates its cost. It may use the libraries of every version.
     pub fn compile(&self, source: &str) -> Result<Program, CompileError> {
-        parse(source).and_then(|root| check(&self.variables, &self.composed, self.has_bind, root)).map_err(
-            |Issue { at, problem }| {
-                let before = source.get(..at).unwrap_or_default();
-                let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-                CompileError { line: before.matches('\n').count() + 1, column, problem }
-            },
-        )
+        parse(source)
+            .and_then(|root| check(&self.variables, &self.composed, self.extensions, source, root))
+            .map_err(|Issue { at, problem }| CompileError::new(source, at, problem))
+    }
+
+    /// Like [`Self::compile`], for an expression that is being written to a cluster with this profile.
+    pub fn compile_new(&self, source: &str, profile: Profile) -> Result<Program, CompileError> {
+        let program = self.compile(source)?;
+        program.check_available(profile).map(|()| program)
     }
 }
 

@@ -7,10 +7,10 @@ use std::rc::Rc;
 
 use coracle_json::Value as Json;
 
-pub(crate) use self::program::Variable;
 pub use self::program::{Bindings, Program};
+pub(crate) use self::program::{Requirement, Variable};
 use crate::budget::{EvalResult, fail};
-use crate::library::{self, Arguments, LIST_COST, MAP_COST};
+use crate::library::{self, Arguments, LIST_COST, MAP_COST, STRUCT_COST};
 use crate::syntax::{Access, Call, Comprehension, Expr, Literal, Macro, Node};
 use crate::value::{Map, Text, Value};
 use crate::{Budget, EvalError, types};
@@ -128,6 +128,7 @@ impl<'a> Evaluator<'a, '_> {
             Expr::Name(_) | Expr::Select(..) | Expr::Index(..) => attribute_base_cost(node),
             Expr::List(_) => LIST_COST,
             Expr::Map(_) => MAP_COST,
+            Expr::Struct(..) => STRUCT_COST,
             _ => 0,
         };
         self.budget.spend(own_cost)?;
@@ -170,12 +171,30 @@ impl<'a> Evaluator<'a, '_> {
                 }
                 Map::new(made, self.budget).map(Value::Map)
             }
+            Expr::Struct(name, fields) => self.structure(name, fields),
             Expr::Comprehension(comprehension) if comprehension.macro_kind.is_over_optional() => {
                 self.map_optional(comprehension)
             }
             Expr::Comprehension(comprehension) if comprehension.macro_kind == Macro::Bind => self.bind(comprehension),
             Expr::Comprehension(comprehension) => self.comprehension(comprehension),
         })
+    }
+
+    fn structure(&mut self, name: &'a str, fields: &'a [(String, Node, Access)]) -> EvalResult<Value<'a>> {
+        let mut made = Vec::new();
+        for (field, value, access) in fields {
+            let Some(value) = self.element(value, *access)? else { continue };
+            if is_text_field(name, field) {
+                match &value {
+                    // An empty string is the same as a field that is not set.
+                    Value::String(text) if text.is_empty() => continue,
+                    Value::String(_) => {}
+                    other => return fail(format_args!("the {field} of a {name} is {}, not a string", other.kind())),
+                }
+            }
+            made.push((Value::String(Text::Borrowed(field)), value));
+        }
+        Map::new(made, self.budget).map(|fields| Value::Struct(name, fields))
     }
 
     fn element(&mut self, node: &'a Node, access: Access) -> EvalResult<Option<Value<'a>>> {
@@ -311,7 +330,7 @@ impl<'a> Evaluator<'a, '_> {
         let Some(operand) = operand else { return Ok(found(None, access, true)) };
         let may_be_absent = in_optional || access == Access::Optional;
         let looked_up = key(self).and_then(|key| match self.look_up(&operand, &key)? {
-            None if access == Access::Plain && !in_optional => missing(&operand, &key),
+            None if access == Access::Plain && !in_optional => missing(&operand, &key).map(Some),
             value => Ok(value),
         });
         self.budget.spend((!may_be_absent || matches!(looked_up, Ok(Some(_)))).into())?;
@@ -326,7 +345,7 @@ impl<'a> Evaluator<'a, '_> {
             (Value::Map(map @ Map::Json(_, Some(shape))), _) if shape.has_every_key => {
                 Ok(map.get(key, self.budget)?.or_else(|| Some(Value::Map(Map::Owned(Rc::default(), 1)))))
             }
-            (Value::Map(map), _) => map.get(key, self.budget),
+            (Value::Map(map) | Value::Struct(_, map), _) => map.get(key, self.budget),
             (Value::List(list), Some(index)) => list.get(usize::try_from(index).unwrap_or(usize::MAX), self.budget),
             (Value::List(_), None) => fail(format_args!("unsupported index type '{}' in list", key.kind())),
             _ => Ok(None),
@@ -496,7 +515,15 @@ fn found(value: Option<Value<'_>>, access: Access, in_optional: bool) -> Resolve
     }
 }
 
-fn missing<T>(operand: &Value, key: &Value) -> EvalResult<T> {
+fn is_text_field(type_name: &str, field: &str) -> bool {
+    types::Type::of_struct_field(type_name, field).is_some_and(|ty| ty.is("string"))
+}
+
+/// Reads a key that the operand does not have. That fails, except that a struct's fields have zero values.
+fn missing<'a>(operand: &Value, key: &Value) -> EvalResult<Value<'a>> {
+    if let (Value::Struct(name, _), Value::String(field)) = (operand, key) {
+        return Ok(if is_text_field(name, field) { "".into() } else { Value::Null });
+    }
     let problem = if matches!(operand, Value::List(_)) { "index out of bounds" } else { "no such key" };
     match key {
         Value::String(name) => fail(format_args!("{problem}: {:.256}", &**name)),

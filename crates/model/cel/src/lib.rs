@@ -12,6 +12,7 @@
 
 mod budget;
 mod check;
+mod compile_error;
 pub mod device;
 mod environment;
 mod eval;
@@ -30,7 +31,8 @@ mod value;
 mod tests;
 
 pub use budget::{Budget, EvalError};
-pub use environment::{CompileError, Environment};
+pub use compile_error::CompileError;
+pub use environment::Environment;
 pub use eval::{Activation, Bindings, Program};
 pub use library::{AccessCheck, Decision};
 pub use pattern::Pattern;

@@ -6,6 +6,7 @@ mod conversions;
 mod cost_model;
 mod interpolation;
 mod kubernetes;
+mod list_extension;
 mod lists;
 mod network;
 mod operators;
@@ -17,8 +18,9 @@ use std::sync::{Arc, LazyLock};
 
 pub use authorizer::{AccessCheck, Decision};
 pub(crate) use authorizer::{Authorize, REQUEST_RESOURCE, authorizer};
-pub(crate) use cost_model::{CostModel, LIST_COST, MAP_COST};
+pub(crate) use cost_model::{CostModel, LIST_COST, MAP_COST, STRUCT_COST};
 pub(crate) use interpolation::check_format;
+pub(crate) use list_extension::is_list_extension;
 
 use crate::budget::{EvalResult, fail};
 
@@ -31,6 +33,12 @@ type Implementation = for<'c, 'a> fn(&mut Arguments<'c, 'a>) -> EvalResult<Value
 /// Declares a function. The parts are its name, with a leading dot for a method; its signatures, written as `receiver
 /// argument -> result` and separated by `|`; its cost model; and its implementation.
 type FunctionDecl = (&'static str, &'static str, CostModel, Implementation);
+
+pub(crate) const ESCAPE_KEY: &str = "jsonpatch.escapeKey";
+
+const JSON_PATCH_FUNCTIONS: &[FunctionDecl] = &[(ESCAPE_KEY, "string -> string", CostModel::Transform, |call| {
+    Ok(call.text(0).replace('~', "~0").replace('/', "~1").into())
+})];
 
 /// One signature of a function.
 pub(crate) struct Overload {
@@ -49,6 +57,8 @@ pub(crate) fn overloads_of(name: &str) -> &'static [Overload] {
             conversions::FUNCTIONS,
             strings::FUNCTIONS,
             lists::FUNCTIONS,
+            list_extension::FUNCTIONS,
+            JSON_PATCH_FUNCTIONS,
             time::FUNCTIONS,
             network::FUNCTIONS,
             kubernetes::FUNCTIONS,

@@ -46,6 +46,8 @@ pub(crate) enum Expr {
     Conditional(Box<[Node; 3]>),
     List(Vec<(Node, Access)>),
     Map(Vec<([Node; 2], Access)>),
+    /// A value of a named type, such as `Object.spec{replicas: 1}`.
+    Struct(String, Vec<(String, Node, Access)>),
     Comprehension(Box<Comprehension>),
 }
 
@@ -114,6 +116,9 @@ impl Macro {
     }
 }
 
+/// The variable to which the expansion of `sortBy` binds its receiver. No expression can name it.
+pub(crate) const SORT_BY_INPUT: &str = "@input";
+
 const MAX_DEPTH: usize = 250;
 
 impl Node {
@@ -126,6 +131,7 @@ impl Node {
             Expr::Conditional(parts) => parts.iter().collect(),
             Expr::List(items) => items.iter().map(|(item, _)| item).collect(),
             Expr::Map(entries) => entries.iter().flat_map(|(pair, _)| pair).collect(),
+            Expr::Struct(_, fields) => fields.iter().map(|(_, value, _)| value).collect(),
             Expr::Comprehension(comprehension) => {
                 [&comprehension.range, &comprehension.body].into_iter().chain(&comprehension.filter).collect()
             }

@@ -24,6 +24,9 @@ pub(crate) const NAMES: [&str; 15] = [
     "net.CIDR",
 ];
 
+/// The type of one operation of a mutation's JSON patch.
+pub(crate) const JSON_PATCH: &str = "JSONPatch";
+
 #[derive(Clone)]
 pub(crate) enum Type {
     /// A type that is known only at run time.
@@ -38,6 +41,8 @@ pub(crate) enum Type {
     Generic(&'static str, Vec<Type>),
     /// An object with a schema. Each position in a schema is a distinct type.
     Object(Arc<Shape>),
+    /// `JSONPatch`, or `Object` or a name below it such as `Object.spec`, which has every field.
+    Struct(Arc<str>),
     /// The type parameter `A` or `B` in a signature.
     Parameter(usize),
 }
@@ -69,6 +74,15 @@ impl Type {
         }
     }
 
+    /// Returns the type of a field of the struct type `name`.
+    pub(crate) fn of_struct_field(name: &str, field: &str) -> Option<Self> {
+        match (name, field) {
+            (JSON_PATCH, "op" | "path" | "from") => Some(Self::STRING),
+            (JSON_PATCH, other) if other != "value" => None,
+            _ => Some(Self::Dyn),
+        }
+    }
+
     fn weight(&self) -> usize {
         match self {
             Self::Generic(_, parts) => 1 + parts.iter().map(Self::weight).sum::<usize>(),
@@ -81,7 +95,7 @@ impl Type {
         match self {
             Self::Dyn | Self::Any | Self::Unbound | Self::Parameter(_) => "dyn",
             Self::Simple(name) | Self::Generic(name, _) => name,
-            Self::Object(_) => "object",
+            Self::Object(_) | Self::Struct(_) => "object",
         }
     }
 
@@ -134,7 +148,7 @@ impl Type {
     pub(crate) fn is_same_as(&self, other: &Type) -> bool {
         match (self, other) {
             (Self::Unbound, _) | (_, Self::Unbound) => true,
-            (Self::Object(a), Self::Object(b)) => Arc::ptr_eq(a, b),
+            (Self::Object(_) | Self::Struct(_), Self::Object(_) | Self::Struct(_)) => self.join(other).is_some(),
             (Self::Generic(a, ours), Self::Generic(b, theirs)) => {
                 a == b && ours.iter().zip(theirs).all(|(ours, theirs)| ours.is_same_as(theirs))
             }
@@ -151,6 +165,7 @@ impl Type {
             (Self::Generic("type", _), Self::Generic("type", _)) => Some(other.clone()),
             (Self::Simple(a), Self::Simple(b)) if a == b => Some(self.clone()),
             (Self::Object(a), Self::Object(b)) if Arc::ptr_eq(a, b) => Some(self.clone()),
+            (Self::Struct(a), Self::Struct(b)) if a == b => Some(self.clone()),
             (Self::Generic(a, ours), Self::Generic(b, theirs)) if a == b => {
                 Some(Self::Generic(a, ours.iter().zip(theirs).map(|(a, b)| a.join(b)).collect::<Option<_>>()?))
             }
@@ -205,6 +220,7 @@ impl fmt::Display for Type {
                 write!(f, "{name}({})", parts.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
             }
             Self::Any => f.write_str("any"),
+            Self::Struct(name) => f.write_str(name),
             other => f.write_str(other.name()),
         }
     }

@@ -1,6 +1,7 @@
 //! Run-time values. Values from JSON borrow it, and are converted only as far as an expression reads them.
 
 mod collections;
+mod mutation;
 mod quantity;
 
 use std::cmp::Ordering;
@@ -37,6 +38,8 @@ pub(crate) enum Value<'a> {
     Type(&'static str),
     List(List<'a>),
     Map(Map<'a>),
+    /// A value of a named type, such as `Object.spec`, with the fields that are set.
+    Struct(&'a str, Map<'a>),
     /// An optional, held as a list of at most one item.
     Optional(List<'a>),
     Quantity(Rc<Quantity>),
@@ -137,6 +140,7 @@ impl<'a> Value<'a> {
             Self::Type(_) => "type",
             Self::List(_) => "list",
             Self::Map(_) => "map",
+            Self::Struct(..) => "object",
             Self::Optional(_) => "optional",
             Self::Quantity(_) => "Quantity",
             Self::Ip(_) => "IP",
@@ -251,6 +255,7 @@ impl<'a> Value<'a> {
                     .map(|(key, value)| Ok((key.to_cel_string()?, value.to_json(budget)?)))
                     .collect::<EvalResult<_>>()?
             }
+            Self::Struct(name, fields) => mutation::to_json(name, fields, budget)?,
             other => other.to_cel_string()?.into(),
         })
     }
@@ -272,7 +277,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    fn partial_order(&self, other: &Self) -> Option<Ordering> {
+    pub(crate) fn partial_order(&self, other: &Self) -> Option<Ordering> {
         Some(match (self, other) {
             (Self::Bool(a), Self::Bool(b)) => a.cmp(b),
             (Self::String(a), Self::String(b)) => (**a).cmp(b),
@@ -312,6 +317,9 @@ impl<'a> Value<'a> {
                 a.len() == b.len() && crate::with_stack_growth(|| a.equals(b, budget))?
             }
             (Self::Map(a), Self::Map(b)) => a.len() == b.len() && crate::with_stack_growth(|| a.equals(b, budget))?,
+            (Self::Struct(ours, a), Self::Struct(theirs, b)) => {
+                ours == theirs && a.len() == b.len() && crate::with_stack_growth(|| a.equals(b, budget))?
+            }
             (
                 Self::List(List::Json(_, Some(_)))
                 | Self::Map(Map::Json(_, Some(_)))

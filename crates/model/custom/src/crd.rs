@@ -11,7 +11,7 @@ mod version;
 use std::sync::Arc;
 
 use coracle_api::names::dns_subdomain;
-use coracle_api::{Cause, Profile, ResourceId, Time};
+use coracle_api::{Cause, Profile, ResourceId, Time, Version};
 
 use coracle_json::{Value, json};
 use coracle_kinds::{
@@ -51,11 +51,13 @@ pub fn definition_kind(profile: Profile) -> Kind {
         returns_deleted: false,
         deletes_collection: true,
         custom: false,
-        strategy: with_path_checks(schema, Arc::new(CrdStrategy)),
+        strategy: with_path_checks(schema, Arc::new(CrdStrategy { profile })),
     }
 }
 
-struct CrdStrategy;
+struct CrdStrategy {
+    profile: Profile,
+}
 
 /// Normalises the schemas under `items` and `additionalProperties`. Those fields are unions, which the field table
 /// treats as free-form JSON, so ordinary normalisation skips them.
@@ -137,7 +139,11 @@ impl Strategy for CrdStrategy {
     }
 
     fn reset_fields(&self, target: WriteTarget) -> &'static [&'static [&'static str]] {
-        if target == WriteTarget::STATUS { &[&["metadata"], &["spec"]] } else { &[&["status"]] }
+        match target {
+            WriteTarget::STATUS if self.profile.is_at_least(Version::V1_36) => &[&["spec"]],
+            WriteTarget::STATUS => &[&["metadata"], &["spec"]],
+            _ => &[&["status"]],
+        }
     }
 
     fn validate(&self, crd: &Value, write: Write) -> Vec<Cause> {
@@ -169,8 +175,8 @@ impl Strategy for CrdStrategy {
         if write.old.is_some_and(|old| !crd.differs("spec", old)) {
             return Vec::new();
         }
-        let known = write.old.map(schema::unrecognized_formats).unwrap_or_default();
-        schema::unrecognized_formats(crd)
+        let known = write.old.map(|old| schema::unrecognized_formats(old, self.profile)).unwrap_or_default();
+        schema::unrecognized_formats(crd, self.profile)
             .difference(&known)
             .map(|format| format!("unrecognized format {format:?}"))
             .collect()

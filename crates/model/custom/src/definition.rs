@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use coracle_api::{ResourceId, Result, Status};
+use coracle_api::{Profile, ResourceId, Result, Status};
 use coracle_json::Value;
 use coracle_kinds::{Kind, Scale, Subresource, ValueExt};
 
@@ -20,7 +20,7 @@ pub struct Definition {
 
 impl Definition {
     /// Reads a stored CRD. Its CEL rules and patterns are compiled later, when an object first needs them.
-    pub fn new(crd: &Value) -> Result<Self> {
+    pub fn new(crd: &Value, profile: Profile) -> Result<Self> {
         let spec = crd.at("spec");
         let names = crd.at("status.acceptedNames");
         let versions = spec.list("versions");
@@ -38,7 +38,7 @@ impl Definition {
         let texts = |name| names.texts(name).map(|each| each.to_owned().into()).collect();
         let namespaced = spec.text("scope") == "Namespaced";
         let kinds = versions.iter().map(|version| {
-            let strategy = CustomResourceStrategy::new(version, namespaced);
+            let strategy = CustomResourceStrategy::new(version, namespaced, profile);
             Kind {
                 resource: resource(version),
                 name: text("kind"),

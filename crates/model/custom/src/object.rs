@@ -10,7 +10,7 @@ use std::borrow::Cow;
 
 use columns::Columns;
 use coracle_api::names::dns_subdomain;
-use coracle_api::{Cause, Time};
+use coracle_api::{Cause, Profile, Time, Version};
 use coracle_json::Value;
 use coracle_kinds::{Column, Strategy, ValueExt, Write, WriteTarget, validate_metadata};
 use coracle_schema::{Path, Schema, TypeError};
@@ -36,6 +36,7 @@ fn may_ratchet(parent: &Path, field: &str) -> bool {
 
 pub(crate) struct CustomResourceStrategy {
     pub root: Structural,
+    profile: Profile,
     namespaced: bool,
     subresources: Value,
     /// The paths of the selectable fields, without their leading dots.
@@ -44,11 +45,12 @@ pub(crate) struct CustomResourceStrategy {
 }
 
 impl CustomResourceStrategy {
-    pub(crate) fn new(version: &Value, namespaced: bool) -> Self {
+    pub(crate) fn new(version: &Value, namespaced: bool, profile: Profile) -> Self {
         let selectable =
             version.list("selectableFields").iter().map(|field| field.text("jsonPath").trim_start_matches('.'));
         Self {
             root: Structural::root(version.at("schema.openAPIV3Schema")),
+            profile,
             namespaced,
             subresources: version.at("subresources").clone(),
             selectable: selectable.map(str::to_owned).collect(),
@@ -115,6 +117,7 @@ impl Strategy for CustomResourceStrategy {
 
     fn reset_fields(&self, target: WriteTarget) -> &'static [&'static [&'static str]] {
         match target {
+            WriteTarget::STATUS if self.profile.is_at_least(Version::V1_36) => &[&["metadata"], &["spec"]],
             WriteTarget::STATUS => &[&["spec"]],
             _ if self.has_status() => &[&["status"]],
             _ => &[],
@@ -130,11 +133,11 @@ impl Strategy for CustomResourceStrategy {
         let old = write.old;
         let mut causes = validate_metadata(object, write, self.namespaced, dns_subdomain);
         if write.target != WriteTarget::STATUS {
-            causes.extend(keywords::check(root, object, old, &Path::Root));
+            causes.extend(keywords::check(root, object, old, &Path::Root, self.profile));
             causes.extend(extensions::validate_embedded_resources(root, object, &Path::Root));
         } else if let (Some(node), Some(status)) = (root.properties.get("status"), object.get("status")) {
             let path = Path::Field(&Path::Root, "status");
-            causes.extend(keywords::check(node, status, old.and_then(|old| old.get("status")), &path));
+            causes.extend(keywords::check(node, status, old.and_then(|old| old.get("status")), &path, self.profile));
         }
         causes.extend(self.validate_scale_fields(object, write.target));
         let duplicates = extensions::validate_list_uniqueness(root, object);
@@ -145,7 +148,7 @@ impl Strategy for CustomResourceStrategy {
             let detail = "some validation rules were not checked because the object was invalid";
             causes.push(Cause::invalid(ROOT_FIELD, Value::Null, detail));
         } else {
-            let results = rules::evaluate_rules(root, object, old, true, &Path::Root);
+            let results = rules::evaluate_rules(root, object, old, true, &Path::Root, self.profile);
             results.ratcheted.iter().for_each(|cause| warn(&cause.to_string()));
             causes.extend(results.causes);
         }

@@ -42,6 +42,8 @@ pub(crate) struct Structural {
     pub required: Vec<String>,
     pub allowed: Vec<Value>,
     pub format: Option<Format>,
+    /// The format, if it limits the range of the schema's numeric type.
+    pub numeric_format: Option<&'static str>,
     pub pattern: Option<Pattern>,
     /// The numeric and size limits, such as `minimum` and `maxItems`, by keyword.
     pub bounds: Map,
@@ -78,8 +80,14 @@ type Steps = Vec<(String, bool)>;
 pub(crate) struct Format {
     pub name: String,
     pub is_valid: fn(&str) -> bool,
-    /// Whether the format is checked only in the schema's defaults, and not in objects.
+    /// Whether Kubernetes 1.34 checks the format only in the schema's defaults, and not in objects.
     pub only_in_defaults: bool,
+}
+
+/// Returns `format` if it is one of those that the type `integer` or `number` has.
+pub(crate) fn numeric_format(type_name: &str, format: &str) -> Option<&'static str> {
+    let formats = [("integer", "int32"), ("integer", "int64"), ("number", "float"), ("number", "double")];
+    formats.into_iter().find(|known| *known == (type_name, format)).map(|(_, format)| format)
 }
 
 pub(crate) struct Pattern {
@@ -145,6 +153,7 @@ impl Structural {
                 "enum" => node.allowed = value.list("").to_vec(),
                 "format" => {
                     let name = value.text("").to_owned();
+                    node.numeric_format = numeric_format(schema.text("type"), &name);
                     let only_in_defaults = formats::check(&name).is_none();
                     node.format =
                         formats::check_for_defaults(&name).map(|is_valid| Format { name, is_valid, only_in_defaults });

@@ -33,7 +33,7 @@ fn stored(crd: Value, others: &[Value]) -> Value {
 }
 
 fn widgets(spec: Value) -> Kind {
-    Definition::new(&stored(crd(spec), &[])).unwrap().stored_kind()
+    Definition::new(&stored(crd(spec), &[]), Default::default()).unwrap().stored_kind()
 }
 
 fn widget(spec: Value) -> Value {
@@ -141,7 +141,7 @@ fn a_definition_waits_until_its_names_are_free() {
     second.put("spec.names.plural", "gadgets");
     let mut second = stored(second, &[first]);
     assert_eq!(second["status"]["conditions"][0]["reason"], "ListKindConflict");
-    assert!(!has_condition(&second, "Established") && Definition::new(&second).is_err());
+    assert!(!has_condition(&second, "Established") && Definition::new(&second, Default::default()).is_err());
 
     second["status"] = compute_status(&second, &[], Time::default());
     assert!(has_condition(&second, "Established"));

@@ -14,7 +14,22 @@ const MAX_BYTES_MOVED_DEEPER: usize = 12 << 20;
 /// Applies a JSON patch. No part of the result is marked as stored, because the patch may have moved a part to a field
 /// of another type, where it has to be normalised again.
 pub fn json_patch(object: &mut coracle_json::Value, patch: coracle_json::Value) -> Result<()> {
-    let operations = Option::<Vec<Operation>>::deserialize(&patch)
+    run(object, &patch, FailedTest::IsAnError)
+}
+
+/// Applies the JSON patch of an admission policy. If a `test` fails, the object stays as it is.
+pub fn conditional_json_patch(object: &mut coracle_json::Value, patch: &coracle_json::Value) -> Result<()> {
+    run(object, patch, FailedTest::SkipsThePatch)
+}
+
+#[derive(PartialEq, Eq)]
+enum FailedTest {
+    IsAnError,
+    SkipsThePatch,
+}
+
+fn run(object: &mut coracle_json::Value, patch: &coracle_json::Value, failed_test: FailedTest) -> Result<()> {
+    let operations = Option::<Vec<Operation>>::deserialize(patch)
         .map_err(|error| Status::bad_request(format_args!("error decoding patch: {error}")))?
         .unwrap_or_default();
     if operations.len() > MAX_OPERATIONS {
@@ -25,7 +40,16 @@ pub fn json_patch(object: &mut coracle_json::Value, patch: coracle_json::Value) 
     let mut patcher = Patcher { object: &mut plain, copied_bytes: 0, bytes_moved_deeper: 0 };
     for (index, operation) in operations.into_iter().enumerate() {
         let subject = format!("operation {index} of the patch ({} {})", operation.op, operation.path);
-        patcher.run(operation).map_err(|problem| rejected(format_args!("{subject} failed: {problem}")))?;
+        let is_condition = failed_test == FailedTest::SkipsThePatch
+            && operation.op == "test"
+            && patcher.locate(&operation.path, false).is_ok_and(|location| location.read().is_ok());
+        // In a policy, Kubernetes finds no value equal to a null that the `test` spells out.
+        let expects_null = patch.items()[index].get("value").is_some_and(coracle_json::Value::is_null);
+        let outcome = patcher.run(operation);
+        if is_condition && (expects_null || outcome.is_err()) {
+            return Ok(());
+        }
+        outcome.map_err(|problem| rejected(format_args!("{subject} failed: {problem}")))?;
     }
     *object = plain.into();
     Ok(())

@@ -15,10 +15,10 @@ mod ownership;
 mod properties;
 mod strategic;
 
-pub use self::json_patch::json_patch;
+pub use self::json_patch::{conditional_json_patch, json_patch};
 pub use self::merge_patch::merge_patch;
 pub use ownership::{
     Converted, Converter, Manager, ReplicaPaths, ResetFields, SingleVersionConverter, apply, has_valid_managed_fields,
-    keep_times_if_unchanged, merge_scale_managed_fields, scale_managed_fields, track_update,
+    keep_times_if_unchanged, merge_scale_managed_fields, merge_without_ownership, scale_managed_fields, track_update,
 };
 pub use strategic::strategic_patch;

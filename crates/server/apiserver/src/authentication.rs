@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use coracle_api::Result;
+use coracle_api::{Gate, Result};
 use coracle_registry::Registry;
 use coracle_registry::attributes::User;
 use coracle_registry::authn::ClientCertificate;
+use coracle_registry::authz::RequestInfo;
 use coracle_registry::errors::unauthorized;
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, UPGRADE};
@@ -18,8 +19,7 @@ use crate::protocol::websocket_protocols;
 pub(crate) const TOKEN_PROTOCOL: &str = "base64url.bearer.authorization.k8s.io.";
 
 /// Returns the user of the first valid credential. A request without credentials is anonymous, and a request with only
-/// invalid ones gets 401. If the request has impersonation headers and the caller is authorized to use them, the
-/// impersonated user is returned.
+/// invalid ones gets 401.
 pub(crate) fn authenticate(
     registry: &Registry,
     peer: Option<&ClientCertificate>,
@@ -35,11 +35,20 @@ pub(crate) fn authenticate(
             None => authenticator.anonymous_user().filter(|_| peer.is_none() && header.is_none()),
         },
     };
-    let user = user.ok_or_else(unauthorized)?;
-    match impersonated_user(headers) {
-        Some(requested) => registry.authorizer().impersonate(&user, requested).map(Arc::new),
-        None => Ok(user),
-    }
+    user.ok_or_else(unauthorized)
+}
+
+/// Returns the user that the request's headers impersonate, if they name one and the caller is authorized for that.
+/// `describe` returns what the request asks for, to which a constrained permission may be limited.
+pub(crate) fn impersonate(
+    registry: &Registry,
+    caller: &User,
+    headers: &HeaderMap,
+    describe: impl FnOnce() -> Option<RequestInfo>,
+) -> Result<Option<User>> {
+    let Some(requested) = impersonated_user(headers) else { return Ok(None) };
+    let request = registry.profile().has(Gate::ConstrainedImpersonation).then(describe).flatten();
+    registry.authorizer().impersonate(caller, requested, request.as_ref()).map(Some)
 }
 
 /// The user that the `Impersonate-*` headers describe, if there are any.

@@ -27,10 +27,14 @@ impl Origin {
     /// Authenticates the caller, and exempts the request from the limits if it comes from a component or a node.
     pub(crate) fn authenticate(&self, registry: &Registry, headers: &http::HeaderMap) -> Result<Arc<User>> {
         let user = crate::authentication::authenticate(registry, self.peer.as_ref(), headers)?;
-        if let Some(active_request) = &self.active_request {
-            active_request.exempt_if_system_user(&user);
-        }
+        self.exempt_if_system_user(&user);
         Ok(user)
+    }
+
+    pub(crate) fn exempt_if_system_user(&self, user: &User) {
+        if let Some(active_request) = &self.active_request {
+            active_request.exempt_if_system_user(user);
+        }
     }
 }
 

@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use coracle_api::Result;
 use coracle_registry::Registry;
+use coracle_registry::authz::RequestInfo;
 use coracle_registry::errors::method_not_allowed;
 use futures::FutureExt;
 use http::{Method, Response};
@@ -100,6 +101,17 @@ fn destination(state: &ServerState, route: &Route) -> Option<Destination> {
 pub(crate) fn is_aggregated(state: &ServerState, path: &str) -> bool {
     let is_merged = path.trim_end_matches('/') == "/apis" || path.starts_with("/openapi/");
     (is_merged && state.aggregator.has_extensions()) || destination(state, &Route::parse(path)).is_some()
+}
+
+/// Returns what a request will be authorized as, or `None` if its method has no verb.
+pub(crate) fn request_info(method: &Method, uri: &http::Uri) -> Option<RequestInfo> {
+    match Route::parse(uri.path()) {
+        Route::Resource(route) => {
+            let (verb, target) = route.attributes(method, &Query::parse(uri.query().unwrap_or_default())).ok()?;
+            Some(RequestInfo::Resource(verb, target))
+        }
+        Route::Other(_) => Some(RequestInfo::Path(method.as_str().to_lowercase(), uri.path().to_owned())),
+    }
 }
 
 async fn dispatch(call: &RestRequest<'_>, context: &CallContext, body: Body) -> Result<Reply> {

@@ -27,6 +27,7 @@ use tower::{BoxError, Service};
 use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
+use crate::authentication::impersonate;
 use crate::context::{CallContext, Origin};
 use crate::fence::{Claim, Fences};
 use crate::grpc::{Grpc, RestService};
@@ -121,7 +122,11 @@ impl Router {
 impl Layers {
     fn authenticate(&self, request: &Request<Body>, origin: Origin, span: &Span) -> Result<Arc<CallContext>> {
         let registry = &self.state.registry;
-        let user = origin.authenticate(registry, request.headers())?;
+        let caller = origin.authenticate(registry, request.headers())?;
+        // The path of a gRPC call does not say what the call does, so no constrained permission covers one.
+        let describe = || rest::request_info(request.method(), request.uri()).filter(|_| !is_grpc(request.headers()));
+        let impersonated = impersonate(registry, &caller, request.headers(), describe)?;
+        let user = impersonated.inspect(|user| origin.exempt_if_system_user(user)).map_or(caller, Arc::new);
         span.record("user", &user.name);
         let user_agent = request.headers().get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
         Ok(Arc::new(CallContext::new(registry.new_context(user, user_agent, span.clone()), origin.active_request)))

@@ -4,7 +4,9 @@
 
 mod attributes;
 mod certificates;
+mod claim_status;
 mod containers;
+mod declared_features;
 mod expression;
 mod extended_resources;
 mod external_ips;
@@ -20,15 +22,18 @@ mod node_selector;
 mod node_taint;
 mod owner_permissions;
 mod plugin;
+mod pod_resize;
 mod pod_security;
 mod policy;
 mod priority;
+mod reinvocation;
 mod resource_quota;
 mod runtime_class;
 mod service_account;
 mod storage;
 mod toleration_restriction;
 mod tolerations;
+mod topology_labels;
 mod versioned_attributes;
 mod webhooks;
 
@@ -42,6 +47,7 @@ pub(crate) use self::attributes::{Attributes, Operation};
 pub(crate) use self::namespace_provision::NamespaceCreator;
 pub(crate) use self::plugin::ClusterView;
 use self::plugin::Plugin;
+use self::reinvocation::Reinvocation;
 use crate::storage::Storage;
 
 /// Every plugin under its Kubernetes name, in the order in which the plugins run.
@@ -80,9 +86,14 @@ const PLUGINS: &[(&str, DefaultState, Constructor)] = &[
     ("RuntimeClass", On, |_| Box::new(runtime_class::RuntimeClass)),
     ("CertificateApproval", On, |_| Box::new(certificates::CertificateApproval)),
     ("CertificateSigning", On, |_| Box::new(certificates::CertificateSigning)),
+    ("ClusterTrustBundleAttest", On, |_| Box::new(certificates::ClusterTrustBundleAttest)),
     ("CertificateSubjectRestriction", On, |_| Box::new(certificates::CertificateSubjectRestriction)),
     ("DefaultIngressClass", On, |_| Box::new(ingress_class::DefaultIngressClass)),
     ("DenyServiceExternalIPs", Off, |_| Box::new(external_ips::DenyServiceExternalIps)),
+    ("PodTopologyLabels", On, |_| Box::new(topology_labels::PodTopologyLabels)),
+    ("NodeDeclaredFeatureValidator", On, |_| Box::new(declared_features::NodeDeclaredFeatureValidator)),
+    ("PodResizeValidator", On, |_| Box::new(pod_resize::PodResizeValidator)),
+    ("MutatingAdmissionPolicy", On, |_| Box::new(policy::MutatingAdmissionPolicy::default())),
     ("MutatingAdmissionWebhook", On, |_| Box::new(webhooks::MutatingAdmissionWebhook::default())),
     ("ValidatingAdmissionPolicy", On, |_| Box::new(policy::ValidatingAdmissionPolicy::default())),
     ("ValidatingAdmissionWebhook", On, |_| Box::new(webhooks::ValidatingAdmissionWebhook::default())),
@@ -150,7 +161,11 @@ pub(crate) struct Admission {
 impl Admission {
     pub(crate) fn new(cluster: ClusterView, inputs: &PluginInputs) -> Self {
         let enabled = PLUGINS.iter().filter(|(name, ..)| inputs.config.enables(name));
-        Self { cluster, plugins: enabled.map(|(.., construct)| construct(inputs)).collect() }
+        // In Kubernetes this check is part of a claim's validation, so it comes first and no flag turns it off.
+        let mut plugins: Vec<Box<dyn Plugin>> = vec![Box::new(claim_status::ClaimStatusAuthorization)];
+        plugins.extend(enabled.map(|(.., construct)| construct(inputs)));
+        plugins.retain(|plugin| plugin.is_active(inputs.profile));
+        Self { cluster, plugins }
     }
 
     /// Returns the plugins that handle this request.
@@ -159,19 +174,21 @@ impl Admission {
         self.plugins.iter().filter(move |plugin| !is_review || plugin.handles_reviews())
     }
 
-    /// Runs the mutating phase on the object of a request.
+    /// Runs the mutating phase on the object of a request. If a policy or a webhook changes the object, the phase runs a
+    /// second time.
     pub(crate) async fn mutate(&self, attributes: &Attributes<'_>, object: &mut Value) -> Result<()> {
-        let cluster = &self.cluster;
-        let reinvoke = |object: &mut Value| {
-            self.plugins_for(attributes).try_for_each(|plugin| plugin.mutate(cluster, attributes, object))
-        };
-        for plugin in self.plugins_for(attributes) {
-            plugin.mutate(cluster, attributes, object)?;
-            if let Some(future) = plugin.mutate_async(cluster, attributes, object, &reinvoke)? {
-                future.await?;
+        let mut reinvocation = Reinvocation::default();
+        loop {
+            for plugin in self.plugins_for(attributes) {
+                plugin.mutate(&self.cluster, attributes, object)?;
+                if let Some(future) = plugin.mutate_async(&self.cluster, attributes, object, &mut reinvocation)? {
+                    future.await?;
+                }
+            }
+            if !reinvocation.begin_second_round() {
+                return Ok(());
             }
         }
-        Ok(())
     }
 
     /// Runs the validating phase on the object as it will be stored.
@@ -187,8 +204,9 @@ impl Admission {
 
     /// Runs both phases for a deletion, which has no new object.
     pub(crate) async fn admit_deletion(&self, attributes: &Attributes<'_>) -> Result<()> {
+        let mut reinvocation = Reinvocation::default();
         for plugin in self.plugins_for(attributes) {
-            if let Some(future) = plugin.mutate_async(&self.cluster, attributes, &mut Value::Null, &|_| Ok(()))? {
+            if let Some(future) = plugin.mutate_async(&self.cluster, attributes, &mut Value::Null, &mut reinvocation)? {
                 future.await?;
             }
         }

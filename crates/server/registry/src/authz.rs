@@ -5,17 +5,19 @@ mod impersonation;
 mod node;
 pub(crate) mod policy;
 mod rule;
+mod signer;
 
 use coracle_api::{Details, ObjectKey, Reason, ResourceId, Result, Status};
 use coracle_cel::{AccessCheck, Decision};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub(crate) use self::default_roles::default_objects;
+pub use self::impersonation::RequestInfo;
 pub(crate) use self::node::{is_node_lease, token_audiences};
 use self::policy::Policy;
 pub(crate) use self::rule::{AuthorizerAttributes, PolicyRule};
+pub(crate) use self::signer::may_act_for_signer;
 use crate::attributes::{Target, User, Verb};
-use crate::resources::NAMESPACES;
 use crate::storage::Reader;
 
 /// Decides what each user may do, from the roles and bindings that are stored at that moment.
@@ -32,9 +34,9 @@ impl Authorizer {
     }
 
     /// Checks that `caller` may impersonate the name, groups, uid and extras of `requested`, and returns the
-    /// impersonated user.
-    pub fn impersonate(&self, caller: &User, requested: User) -> Result<User> {
-        impersonation::authorize(self, caller, requested)
+    /// impersonated user. With `request`, a constrained permission to impersonate for that request is enough.
+    pub fn impersonate(&self, caller: &User, requested: User, request: Option<&RequestInfo>) -> Result<User> {
+        impersonation::authorize(self, caller, requested, request)
     }
 
     /// Returns the RBAC policy as it is stored now. A second call while the guard is held can deadlock.
@@ -83,11 +85,7 @@ impl Authorizer {
 
     /// Refuses a request for a resource with 403, unless the user may make it.
     pub fn authorize(&self, user: &User, verb: Verb, target: &Target) -> Result<()> {
-        let Target { resource, key, subresource, node } = target;
-        // A role in a namespace can grant access to that namespace itself.
-        let namespace = if *resource == NAMESPACES { &key.name } else { &key.namespace };
-        let attributes = AuthorizerAttributes::new(verb.name(), &resource.group, &resource.plural);
-        self.require(user, &AuthorizerAttributes { subresource, namespace, name: &key.name, node, ..attributes })
+        self.require(user, &AuthorizerAttributes::of(verb, target))
     }
 
     /// Authorizes a non-resource request, such as discovery or a health check. `verb` is the HTTP method in lower case.

@@ -60,6 +60,8 @@ pub struct Request {
     pub key: ObjectKey,
     /// The subresource, or `None` for the object itself.
     pub subresource: Option<Subresource>,
+    /// The verb for which the request was authorized, or `None` if the server derived this request from another.
+    pub(crate) verb: Option<Verb>,
     /// The paths that the body gave as `[]` or `{}`. Decoding sets them for [`coracle_kinds::Write::empty_fields`].
     pub(crate) empty_fields: Mutex<Vec<String>>,
     warnings: Mutex<Vec<String>>,
@@ -72,7 +74,15 @@ impl Request {
         key: ObjectKey,
         subresource: Option<Subresource>,
     ) -> Self {
-        Self { context, served, key, subresource, empty_fields: Mutex::default(), warnings: Mutex::default() }
+        Self {
+            context,
+            served,
+            key,
+            subresource,
+            verb: None,
+            empty_fields: Mutex::default(),
+            warnings: Mutex::default(),
+        }
     }
 
     /// Finds the route that `target` names, and checks that it has this verb. The caller has authorized the request.
@@ -99,7 +109,7 @@ impl Request {
         }
         let deprecation =
             served.definition.as_ref().and_then(|definition| definition.deprecation_warning(&target.resource.version));
-        let request = Self::new(context, served, target.key, subresource);
+        let request = Self { verb: Some(verb), ..Self::new(context, served, target.key, subresource) };
         deprecation.iter().for_each(|warning| request.warn(warning));
         request.kind().strategy.deprecation_warning().inspect(|warning| request.warn(warning));
         Ok(request)
@@ -158,6 +168,19 @@ impl Request {
         if let Some(interceptor) = &self.context.interceptor {
             interceptor.needs_permission(permission);
         }
+    }
+
+    /// Like [`Self::report_permission`], for a verb on a certificate signer.
+    pub(crate) fn report_signer_permission(&self, verb: &'static str, name: &str) {
+        let group = "certificates.k8s.io";
+        self.report_permission(ExtraPermission {
+            verb,
+            group,
+            resource: "signers",
+            namespace: "",
+            name,
+            unless_held: None,
+        });
     }
 
     /// Builds the 422 error for an object of the request's kind.

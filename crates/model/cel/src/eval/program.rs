@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use coracle_api::Profile;
 use coracle_json::Value as Json;
 
 use super::Activation;
 use crate::library::Authorize;
 use crate::syntax::Node;
 use crate::types::Type;
-use crate::{Budget, EvalError, Shape};
+use crate::{Budget, CompileError, EvalError, Shape};
 
 /// The declaration of a variable.
 #[derive(Clone)]
@@ -18,15 +19,29 @@ pub(crate) struct Variable {
     pub shape: Option<Arc<Shape>>,
 }
 
+/// A name in an expression that only some profiles declare.
+pub(crate) struct Requirement {
+    pub is_met: fn(Profile) -> bool,
+    /// The error in the other profiles.
+    pub error: CompileError,
+}
+
 /// A type-checked expression that is ready to evaluate.
 pub struct Program {
     pub(crate) root: Node,
     pub(crate) result: Type,
     pub(crate) cost: u64,
     pub(crate) used: BTreeMap<&'static str, Variable>,
+    pub(crate) requirements: Vec<Requirement>,
 }
 
 impl Program {
+    /// Fails if the expression uses something that a new expression may not use in this profile.
+    pub fn check_available(&self, profile: Profile) -> Result<(), CompileError> {
+        let unmet = self.requirements.iter().find(|requirement| !(requirement.is_met)(profile));
+        unmet.map_or(Ok(()), |requirement| Err(requirement.error.clone()))
+    }
+
     /// Returns the type of the result, such as `bool`, `string`, `null` or `list(int)`, or `dyn` if it is known only at
     /// run time. Kubernetes rejects `dyn` where it expects a `bool` or a `string`. A device's attribute has the type
     /// `any`.

@@ -8,9 +8,10 @@ use crate::type_info::{Size, TypeInfo};
 use crate::types::Type;
 use crate::value::Value;
 
-/// The base cost of building a list. `MAP_COST` is that of a map.
+/// The base cost of building a list. `MAP_COST` is that of a map, and `STRUCT_COST` that of a struct.
 pub(crate) const LIST_COST: u64 = 10;
 pub(crate) const MAP_COST: u64 = 30;
+pub(crate) const STRUCT_COST: u64 = 40;
 
 /// The library types whose comparison costs one unit.
 const CONSTANT_COST_EQUALITY_TYPES: [&str; 9] =
@@ -55,6 +56,14 @@ pub(crate) enum CostModel {
     },
     Validate,
     Selector,
+    /// This model and the next five belong to the list extension, whose functions each build a list.
+    Slice,
+    Range,
+    Reverse,
+    Flatten,
+    Distinct,
+    /// The function compares the items of its last argument with one another.
+    Sort,
 }
 
 /// Multiplies in floating point as Kubernetes does, because that decides how some multiples of ten round.
@@ -90,13 +99,13 @@ impl CostModel {
     }
 
     /// Returns the maximum cost of the call, and the size of its result if the model implies one. `item_size` is the
-    /// schema's bound on the items of the first argument, and `split_limit` is the third argument if that is an integer
-    /// literal.
+    /// schema's bound on the items of the first argument, and `literals` has those of the first three arguments that
+    /// are integer literals.
     pub(crate) fn estimate(
         self,
         arguments: &[TypeInfo],
         item_size: Option<Size>,
-        split_limit: Option<i64>,
+        literals: [Option<i64>; 3],
     ) -> (u64, Option<Size>) {
         let size =
             |index: usize| arguments.get(index).map_or(Size::up_to(0), |item| item.size.unwrap_or(Size::UNKNOWN));
@@ -108,7 +117,20 @@ impl CostModel {
             Some(Type::Generic(_, parts)) => parts.first(),
             _ => None,
         };
+        let literal = |index: usize| literals[index].map(|literal| literal.max(0).cast_unsigned());
+        let list = |length: u64, factor: f64| (list_call_cost(times(length, factor)), Some(Size::up_to(length)));
         match self {
+            Self::Slice => list(literal(2).unwrap_or(first.max).wrapping_sub(literal(1).unwrap_or(0)), 1.0),
+            Self::Range => list(literal(0).unwrap_or(u64::MAX), 1.0),
+            Self::Reverse => list(first.max, 1.0),
+            Self::Flatten if arguments.len() == 1 => list(first.max, 1.0),
+            Self::Flatten => list(first.max, literal(1).unwrap_or(u64::MAX) as f64),
+            Self::Distinct => list(first.max.saturating_mul(first.max), 2.0),
+            Self::Sort => {
+                let length = size(arguments.len().saturating_sub(1)).max;
+                let key = arguments.last().and_then(|keys| keys.ty.entry()).map_or("dyn", |(_, key)| key.name());
+                list(length.saturating_mul(length), comparison_factor(key))
+            }
             Self::Dyn => (default_cost, arguments.first().and_then(|only| only.size)),
             Self::Equal => (estimate_equality(arguments).unwrap_or(default_cost), None),
             Self::Concatenate | Self::Append => (default_cost, Some(first.plus(second))),
@@ -118,7 +140,7 @@ impl CostModel {
                 (default_cost, Some(Size { min: first.min + 2, max: first.max.wrapping_mul(2).wrapping_add(2) }))
             }
             Self::ToBytes => (default_cost, Some(Size { max: first.max.wrapping_mul(4), ..first })),
-            Self::Split => (default_cost, Some(Size::up_to(split_limit.map_or(first.max, i64::cast_unsigned)))),
+            Self::Split => (default_cost, Some(Size::up_to(literals[2].map_or(first.max, i64::cast_unsigned)))),
             Self::FromBytes => (default_cost, Some(Size { min: first.min / 4, ..first })),
             Self::Transform => (default_cost, Some(first)),
             Self::Find => (default_cost, Some(Size::up_to(first.max))),
@@ -156,6 +178,14 @@ impl CostModel {
         Ok(match self {
             Self::Unit | Self::Dyn | Self::Append => 1,
             Self::Compare | Self::Concatenate | Self::InList | Self::ToBytes | Self::FromBytes if !is_resolved => 1,
+            Self::Sort if !is_resolved => 1,
+            Self::Slice | Self::Range | Self::Reverse => list_call_cost(result.cost_size(budget)?),
+            Self::Flatten => list_call_cost((first.len() as f64 * second.double().unwrap_or(1.0)) as u64),
+            Self::Distinct | Self::Sort => {
+                let Some(Value::List(keys)) = values.last() else { return Ok(1) };
+                let factor = comparison_factor(keys.first(budget)?.map_or("dyn", |key| key.kind()));
+                list_call_cost(((keys.len() as f64).powi(2) * factor) as u64)
+            }
             Self::Equal if CONSTANT_COST_EQUALITY_TYPES.contains(&first.kind()) => 1,
             Self::Traverse => traversal_cost(first, budget)?,
             Self::Join => times(result.cost_size(budget)?, 0.2),
@@ -166,6 +196,16 @@ impl CostModel {
             _ => self.of_sizes(first.cost_size(budget)?, second.cost_size(budget)?),
         })
     }
+}
+
+/// Returns the cost of a call that builds a list, given the cost of its items.
+fn list_call_cost(items: u64) -> u64 {
+    items.saturating_add(LIST_COST + 1)
+}
+
+/// Returns the cost of comparing two items of this type, for the list extension.
+fn comparison_factor(item_type: &str) -> f64 {
+    if matches!(item_type, "string" | "bytes") { 2.1 } else { 2.0 }
 }
 
 fn estimate_equality(arguments: &[TypeInfo]) -> Option<u64> {

@@ -1,6 +1,6 @@
 //! Distinguishes constructs that share one syntax: macros, method calls, and functions and names that contain a dot.
 
-use super::{Access, Call, Comprehension, Expr, Issue, Macro, Node, issue};
+use super::{Access, Call, Comprehension, Expr, Issue, Macro, Node, SORT_BY_INPUT, issue};
 use crate::{library, types};
 
 pub(super) fn function(at: usize, name: String, is_method: bool, arguments: Vec<Node>) -> Result<Node, Issue> {
@@ -49,11 +49,23 @@ pub(super) fn method(at: usize, receiver: Node, name: &str, mut arguments: Vec<N
         let value = arguments.remove(1);
         return comprehension(at, Macro::Bind, value, 1, arguments);
     }
+    if name == "sortBy" && arguments.len() == 2 {
+        return sort_by(at, receiver, arguments);
+    }
     let Some((macro_kind, variable_count)) = find_macro(name, arguments.len()) else {
         arguments.insert(0, receiver);
         return function(at, name.to_owned(), true, arguments);
     };
     comprehension(at, macro_kind, receiver, variable_count, arguments)
+}
+
+/// Expands `list.sortBy(item, key)` as cel-go does, so that it has the same cost: the list is bound, mapped to its keys,
+/// and sorted by them.
+fn sort_by(at: usize, list: Node, arguments: Vec<Node>) -> Result<Node, Issue> {
+    let input = || Node::new(at, Expr::Name(SORT_BY_INPUT.to_owned()));
+    let keys = comprehension(at, Macro::ToList, input()?, 1, arguments)?;
+    let sorted = function(at, "@sortBy".to_owned(), true, vec![input()?, keys])?;
+    comprehension(at, Macro::Bind, list, 1, vec![input()?, sorted])
 }
 
 /// Builds a macro whose `arguments` are its variables, an optional filter, and its body.

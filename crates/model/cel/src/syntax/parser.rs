@@ -181,6 +181,9 @@ impl<'a> Parser<'a> {
                 Ok(([key, parser.expression()?], access))
             })?)
         } else if self.accept(".") || matches!(self.peek(), Token::Identifier(_)) {
+            if let Some(name) = self.struct_name() {
+                return self.struct_fields(at, name);
+            }
             let name = self.word()?.to_owned();
             if RESERVED.contains(&&*name) {
                 return issue(at, format!("reserved identifier: {name}"));
@@ -192,6 +195,34 @@ impl<'a> Parser<'a> {
             Expr::Literal(self.literal(negative)?)
         };
         Node::new(at, expr)
+    }
+
+    /// Consumes a dotted name and the `{` after it, if those come next.
+    fn struct_name(&mut self) -> Option<String> {
+        let mut words = Vec::new();
+        for pair in self.ahead.rchunks_exact(2) {
+            let [(_, Token::Symbol(sign @ ("." | "{"))), (_, Token::Identifier(word))] = pair else { return None };
+            words.push(*word);
+            if *sign == "{" {
+                self.ahead.truncate(self.ahead.len() - 2 * words.len());
+                return Some(words.join("."));
+            }
+        }
+        None
+    }
+
+    fn struct_fields(&mut self, at: usize, name: String) -> Parsed {
+        let fields = if self.accept(",") {
+            self.expect("}").map(|()| Vec::new())?
+        } else {
+            self.sequence("}", |parser| {
+                let access = parser.access();
+                let field = parser.word()?.to_owned();
+                parser.expect(":")?;
+                Ok((field, parser.expression()?, access))
+            })?
+        };
+        Node::new(at, Expr::Struct(name, fields))
     }
 
     fn literal(&mut self, negative: bool) -> Parsed<Literal> {

@@ -20,7 +20,8 @@ fn nesting<'v, 'a: 'v>(values: impl Iterator<Item = &'v Value<'a>>) -> EvalResul
     let inner = values.map(|value| match value {
         Value::List(List::Owned(.., depth))
         | Value::Optional(List::Owned(.., depth))
-        | Value::Map(Map::Owned(_, depth)) => *depth,
+        | Value::Map(Map::Owned(_, depth))
+        | Value::Struct(_, Map::Owned(_, depth)) => *depth,
         _ => 0,
     });
     match inner.max().unwrap_or(0) {

@@ -7,7 +7,7 @@ mod structural;
 
 use std::collections::BTreeSet;
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Profile, Version};
 use coracle_json::Value;
 use coracle_kinds::{Cursor, ValueExt};
 
@@ -85,15 +85,25 @@ fn junctors(schema: Cursor<'_>) -> impl Iterator<Item = Cursor<'_>> {
         .chain(schema.field_if_set("not"))
 }
 
-pub(super) fn unrecognized_formats(crd: &Value) -> BTreeSet<&str> {
+pub(super) fn unrecognized_formats(crd: &Value, profile: Profile) -> BTreeSet<&str> {
     let mut pending: Vec<&Value> =
         crd.list("spec.versions").iter().map(|version| version.at("schema.openAPIV3Schema")).collect();
     let mut formats = BTreeSet::new();
     while let Some(schema) = pending.pop() {
-        let format = schema["format"].as_str().filter(|_| schema["type"] == "string");
-        formats.extend(format.filter(|format| coracle_cel::formats::check(format).is_none()));
+        formats.extend(schema["format"].as_str().filter(|format| is_unrecognized(schema, format, profile)));
         let single = ["items", "additionalProperties"].into_iter().filter_map(|keyword| schema.get(keyword));
         pending.extend(schema.map("properties").map(|(_, each)| each).chain(single));
     }
     formats
+}
+
+/// Kubernetes warns only about the formats of strings until 1.36, and knows its own two name formats from 1.35 on.
+fn is_unrecognized(schema: &Value, format: &str, profile: Profile) -> bool {
+    let type_name = schema["type"].as_str().unwrap_or_default();
+    match type_name {
+        "string" if !profile.is_at_least(Version::V1_35) => coracle_cel::formats::check(format).is_none(),
+        _ if type_name != "string" && !profile.is_at_least(Version::V1_36) => false,
+        "string" | "" => coracle_cel::formats::check_for_defaults(format).is_none(),
+        _ => crate::structural::numeric_format(type_name, format).is_none(),
+    }
 }

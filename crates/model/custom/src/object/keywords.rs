@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Profile, Version};
 use coracle_json::{Map, Number, Value};
 use coracle_schema::Path;
 
@@ -14,12 +14,18 @@ const MAX_SAFE_INTEGER: f64 = ((1_u64 << 53) - 1) as f64;
 
 /// Validates `value`. Errors in values that are unchanged from `old` are dropped without a warning. This ratcheting
 /// lets a schema be tightened without blocking updates to existing objects.
-pub(crate) fn check(node: &Structural, value: &Value, old: Option<&Value>, path: &Path) -> Vec<Cause> {
-    Validator::default().run(node, value, old, path)
+pub(crate) fn check(
+    node: &Structural,
+    value: &Value,
+    old: Option<&Value>,
+    path: &Path,
+    profile: Profile,
+) -> Vec<Cause> {
+    Validator { profile, ..Validator::default() }.run(node, value, old, path)
 }
 
-pub(crate) fn check_default(node: &Structural, value: &Value, path: &Path) -> Vec<Cause> {
-    Validator { in_default: true, ..Validator::default() }.run(node, value, None, path)
+pub(crate) fn check_default(node: &Structural, value: &Value, path: &Path, profile: Profile) -> Vec<Cause> {
+    Validator { in_default: true, profile, ..Validator::default() }.run(node, value, None, path)
 }
 
 #[derive(Default)]
@@ -29,6 +35,7 @@ struct Validator {
     /// with the most checks are reported.
     checks: usize,
     in_default: bool,
+    profile: Profile,
 }
 
 impl Validator {
@@ -46,7 +53,8 @@ impl Validator {
     }
 
     fn format<'a>(&self, node: &'a Structural) -> Option<&'a Format> {
-        node.format.as_ref().filter(|format| self.in_default || !format.only_in_defaults)
+        let checks_all = self.in_default || self.profile.is_at_least(Version::V1_35);
+        node.format.as_ref().filter(|format| checks_all || !format.only_in_defaults)
     }
 
     fn invalid(&mut self, path: &Path, value: impl Into<Value>, should: std::fmt::Arguments) {
@@ -149,6 +157,9 @@ impl Validator {
     fn check_number(&mut self, node: &Structural, number: &Number, path: &Path) {
         let bound = |name| node.bounds.get(name)?.as_f64();
         let given = number.as_f64().unwrap_or_default();
+        if let Some(format) = node.numeric_format.filter(|_| self.profile.is_at_least(Version::V1_36)) {
+            self.check_range(node, format, number, path);
+        }
         if let Some(factor) = bound("multipleOf") {
             let (factor, divides) = match number.as_i64() {
                 Some(whole) => (whole_part(factor) as f64, whole.checked_rem(whole_part(factor)) == Some(0)),
@@ -173,6 +184,29 @@ impl Validator {
             if order == beyond || (exclusive && order.is_eq()) {
                 let or_equal = if exclusive { "" } else { " or equal to" };
                 self.invalid(path, number.clone(), format_args!("be {side} than{or_equal} {bound}"));
+            }
+        }
+    }
+
+    /// Checks that a number fits its format. Kubernetes also refuses every number if one of the schema's bounds does not.
+    fn check_range(&mut self, node: &Structural, format: &str, number: &Number, path: &Path) {
+        let fits = |number: f64| match format {
+            "int32" => number.fract() == 0.0 && (f64::from(i32::MIN)..=f64::from(i32::MAX)).contains(&number),
+            "int64" => number.fract() == 0.0 && number.abs() < 2_f64.powi(63),
+            "float" => (number as f32).is_finite(),
+            _ => true,
+        };
+        let checked = number.as_f64().filter(|_| format != "int64" || !number.is_i64());
+        let bound = |name| node.bounds.get(name)?.as_f64();
+        for (subject, value) in [
+            ("Checked", checked),
+            ("MultipleOf", bound("multipleOf")),
+            ("Minimum boundary", bound("minimum")),
+            ("Maximum boundary", bound("maximum")),
+        ] {
+            if value.is_some_and(|value| !fits(value)) {
+                let detail = format!("{subject} value must be of type {} with format {format} in {path}", node.r#type);
+                self.causes.push(Cause::invalid(ROOT_FIELD, "", &detail));
             }
         }
     }
@@ -222,7 +256,8 @@ impl Validator {
                 continue;
             }
             let tried = options.iter().map(|option| {
-                let mut validator = Validator { in_default: self.in_default, ..Validator::default() };
+                let mut validator =
+                    Validator { in_default: self.in_default, profile: self.profile, ..Validator::default() };
                 validator.visit(option, value, None, path);
                 validator
             });

@@ -1,6 +1,6 @@
 //! Evaluates `x-kubernetes-validations`.
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Profile, Version};
 use coracle_cel::{Bindings, Budget, EvalError};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
@@ -16,6 +16,7 @@ pub(crate) struct RuleResults {
     /// The failures of rules on values that the write did not change. They become warnings.
     pub ratcheted: Vec<Cause>,
     budget: Budget,
+    profile: Profile,
 }
 
 /// A value with its schema and its old value.
@@ -37,8 +38,10 @@ pub(crate) fn evaluate_rules(
     old: Option<&Value>,
     ratchets: bool,
     path: &Path,
+    profile: Profile,
 ) -> RuleResults {
-    let mut results = RuleResults { causes: Vec::new(), ratcheted: Vec::new(), budget: Budget::for_validation() };
+    let mut results =
+        RuleResults { causes: Vec::new(), ratcheted: Vec::new(), budget: Budget::for_validation(), profile };
     let root = RuleInput { node, value, old };
     let (Ok(()) | Err(BudgetExhausted)) = results.visit(root, ratchets.then_some(root), path);
     results
@@ -119,11 +122,19 @@ impl RuleResults {
             _ => message.to_owned(),
         };
         let error_field = error_field(node, rule, path);
-        let cause = match rule.declared.text("reason") {
-            "FieldValueForbidden" => Cause::forbidden(error_field, &detail),
-            "FieldValueRequired" => Cause::required(error_field, &detail),
-            "FieldValueDuplicate" => Cause::duplicate(error_field, &node.r#type),
-            _ => Cause::invalid(error_field, &node.r#type, &detail),
+        // Kubernetes 1.34 shows the name of the type. Later versions show a scalar, and nothing for an object or a list.
+        let shown = match &*node.r#type {
+            name if !self.profile.is_at_least(Version::V1_35) => Some(Value::from(name)),
+            "object" | "array" => None,
+            _ => Some(input.value.clone()),
+        };
+        let cause = match (rule.declared.text("reason"), shown) {
+            ("FieldValueForbidden", _) => Cause::forbidden(error_field, &detail),
+            ("FieldValueRequired", _) => Cause::required(error_field, &detail),
+            ("FieldValueDuplicate", Some(shown)) => Cause::duplicate(error_field, shown),
+            ("FieldValueDuplicate", None) => Cause::new("FieldValueDuplicate", error_field, "Duplicate value"),
+            (_, Some(shown)) => Cause::invalid(error_field, shown, &detail),
+            (_, None) => Cause::new("FieldValueInvalid", error_field, format!("Invalid value: {detail}")),
         };
         let is_unchanged = correlated.is_some_and(|RuleInput { node, value, old }| node.is_unchanged(value, old));
         if is_unchanged && !rule.reads_old_self() { &mut self.ratcheted } else { &mut self.causes }.push(cause);

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use coracle_api::{Result, Status};
 use coracle_registry::api_services::ApiService;
-use coracle_registry::attributes::{Target, User, Verb};
+use coracle_registry::attributes::{User, Verb};
 use coracle_registry::errors::{method_not_allowed, timed_out};
 use http::Method;
 use http::header::LOCATION;
 use tonic::body::Body;
 
 use super::accept::{Encoding, Shape};
-use super::route::{ResourceRoute, Route};
+use super::route::Route;
 use super::{Reply, RestRequest, metrics_api};
 use crate::aggregation::Destination;
 use crate::context::CallContext;
@@ -47,7 +47,7 @@ pub(super) async fn handle(
             };
         }
     };
-    let (verb, target) = attributes(call, route)?;
+    let (verb, target) = route.attributes(&call.head.method, &call.query)?;
     if let Some(active_request) = &context.active_request {
         active_request.admit(verb, &target)?;
     }
@@ -61,28 +61,6 @@ pub(super) async fn handle(
     let failure = (reply.code >= 400).then(|| Status::from_response(reply.code, &[]));
     drop(context.request.finish(failure.map_or(Ok(()), Err)));
     Ok(reply)
-}
-
-/// Returns what the request is authorized as. Only the extension server knows which of its routes exist.
-fn attributes(call: &RestRequest, ResourceRoute { mut target, watch }: ResourceRoute) -> Result<(Verb, Target)> {
-    let has_name = !target.key.name.is_empty();
-    let verb = match call.head.method {
-        Method::GET | Method::HEAD if watch || (!has_name && call.query.flag("watch") == Some(true)) => Verb::Watch,
-        _ if watch => return Err(method_not_allowed()),
-        Method::GET | Method::HEAD if has_name => Verb::Get,
-        Method::GET | Method::HEAD => Verb::List,
-        Method::POST => Verb::Create,
-        Method::PUT => Verb::Update,
-        Method::PATCH => Verb::Patch,
-        Method::DELETE if has_name => Verb::Delete,
-        Method::DELETE => Verb::DeleteCollection,
-        _ => return Err(method_not_allowed()),
-    };
-    if !has_name && matches!(verb, Verb::List | Verb::Watch) {
-        target.key.name = call.query.selection().pinned_name();
-    }
-    target.subresource.truncate(target.subresource.find('/').unwrap_or(target.subresource.len()));
-    Ok((verb, target))
 }
 
 /// Sends the request to the APIService's server. As in Kubernetes, a failure to reach it is a 503 in plain text.

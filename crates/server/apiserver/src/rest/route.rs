@@ -2,10 +2,14 @@
 
 use std::borrow::Cow;
 
-use coracle_api::{ObjectKey, ResourceId};
-use coracle_registry::attributes::Target;
+use coracle_api::{ObjectKey, ResourceId, Result};
+use coracle_registry::attributes::{Target, Verb};
+use coracle_registry::errors::method_not_allowed;
 use coracle_registry::resources::PODS;
+use http::Method;
 use percent_encoding::percent_decode_str;
+
+use super::query::Query;
 
 /// A parsed URL path.
 #[derive(Debug, PartialEq, Eq)]
@@ -24,6 +28,29 @@ pub(super) struct ResourceRoute {
 }
 
 impl ResourceRoute {
+    /// Returns what a request for this path is authorized as, whether or not the route exists.
+    pub(super) fn attributes(self, method: &Method, query: &Query) -> Result<(Verb, Target)> {
+        let Self { mut target, watch } = self;
+        let has_name = !target.key.name.is_empty();
+        let verb = match *method {
+            Method::GET | Method::HEAD if watch || (!has_name && query.flag("watch") == Some(true)) => Verb::Watch,
+            _ if watch => return Err(method_not_allowed()),
+            Method::GET | Method::HEAD if has_name => Verb::Get,
+            Method::GET | Method::HEAD => Verb::List,
+            Method::POST => Verb::Create,
+            Method::PUT => Verb::Update,
+            Method::PATCH => Verb::Patch,
+            Method::DELETE if has_name => Verb::Delete,
+            Method::DELETE => Verb::DeleteCollection,
+            _ => return Err(method_not_allowed()),
+        };
+        if !has_name && matches!(verb, Verb::List | Verb::Watch) {
+            target.key.name = query.selection().pinned_name();
+        }
+        target.subresource.truncate(target.subresource.find('/').unwrap_or(target.subresource.len()));
+        Ok((verb, target))
+    }
+
     /// Whether this is a `proxy` subresource, or a path below one.
     pub(super) fn is_proxy(&self) -> bool {
         !self.watch

@@ -26,9 +26,34 @@ impl Expression {
         let program =
             self.program.as_ref().map_err(|error| EvalError::Failed(format!("compilation error: {error}")))?;
         activation.evaluate(program, budget).map_err(|error| match error {
-            EvalError::OutOfBudget => error,
+            EvalError::OutOfBudget | EvalError::Internal(_) => error,
             _ => EvalError::Failed(format!("expression '{}' resulted in error: {error}", self.source)),
         })
+    }
+}
+
+/// The `matchConditions` and `variables` of a policy of either kind.
+pub(super) struct Composition {
+    pub(super) conditions: MatchConditions,
+    pub(super) variables: Vec<(String, Program)>,
+}
+
+impl Composition {
+    /// Also returns the environment of the policy's other expressions.
+    pub(super) fn compile(spec: &Value) -> (Self, Environment) {
+        let mut environment = Environment::admission().with_authorizer();
+        if spec.has("paramKind") {
+            environment = environment.untyped("params");
+        }
+        let conditions = MatchConditions::compile(spec, &environment);
+        let mut variables = Vec::new();
+        for variable in spec.list("variables") {
+            let name = variable.text("name");
+            let program = environment.compile(variable.text("expression")).ok();
+            environment.compose(name, program.as_ref());
+            variables.extend(program.map(|program| (name.to_owned(), program)));
+        }
+        (Self { conditions, variables }, environment)
     }
 }
 

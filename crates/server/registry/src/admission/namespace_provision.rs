@@ -7,7 +7,8 @@ use coracle_api::{ObjectKey, Result, Status};
 use coracle_json::Value;
 use futures::future::BoxFuture;
 
-use crate::admission::plugin::{AsyncResult, Plugin, Reinvoke};
+use crate::admission::plugin::{AsyncResult, Plugin};
+use crate::admission::reinvocation::Reinvocation;
 use crate::admission::{Attributes, ClusterView, Operation};
 use crate::resources::NAMESPACES;
 
@@ -46,7 +47,7 @@ impl Plugin for NamespaceAutoProvision {
         cluster: &'a ClusterView,
         attributes: &'a Attributes<'a>,
         _: &'a mut Value,
-        _: Reinvoke<'a>,
+        _reinvocation: &'a mut Reinvocation,
     ) -> AsyncResult<'a> {
         if !matches!(attributes.operation, Operation::Create(_))
             || attributes.is_dry_run()

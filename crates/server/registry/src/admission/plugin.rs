@@ -7,6 +7,7 @@ use coracle_json::Value;
 use futures::future::BoxFuture;
 
 use crate::admission::Attributes;
+use crate::admission::reinvocation::Reinvocation;
 use crate::authz::Authorizer;
 use crate::catalog::Catalog;
 use crate::conversion::Converter;
@@ -28,28 +29,29 @@ pub(crate) struct ClusterView {
 /// allocated.
 pub(super) type AsyncResult<'a> = Result<Option<BoxFuture<'a, Result<()>>>>;
 
-/// Runs every plugin's [`Plugin::mutate`] again, as Kubernetes does after a webhook has changed the object.
-pub(super) type Reinvoke<'a> = &'a (dyn Fn(&mut Value) -> Result<()> + Sync);
-
 /// One admission plugin. It owns its settings and caches, and implements only the phases that it needs.
 ///
 /// Each phase has a synchronous method and one that may wait. The chain calls both, in that order, before it goes on to
 /// the next plugin. An error refuses the request.
 pub(super) trait Plugin: Send + Sync {
+    /// Whether the plugin does anything in this version of Kubernetes with these feature gates.
+    fn is_active(&self, _profile: Profile) -> bool {
+        true
+    }
+
     /// Changes the object of a create or an update, before the kind's validation. It must leave the object normalised
     /// and defaulted, and may be called twice for one request.
     fn mutate(&self, _cluster: &ClusterView, _review: &Attributes, _object: &mut Value) -> Result<()> {
         Ok(())
     }
 
-    /// Like [`Self::mutate`], but asynchronous. It is called once for each request, including a deletion, whose object
-    /// is null.
+    /// Like [`Self::mutate`], but asynchronous. It is also called for a deletion, whose object is null.
     fn mutate_async<'a>(
         &'a self,
         _cluster: &'a ClusterView,
         _review: &'a Attributes<'a>,
         _object: &'a mut Value,
-        _reinvoke: Reinvoke<'a>,
+        _reinvocation: &'a mut Reinvocation,
     ) -> AsyncResult<'a> {
         Ok(None)
     }

@@ -53,7 +53,7 @@ impl Plugin for PodSecurity {
         let enforced = LevelVersion::enforced(labels);
         let warned = LevelVersion::warned(labels);
         let violations = |level_version: &LevelVersion| {
-            let described = checks::evaluate(level_version.level, level_version.minor(), pod)
+            let described = checks::evaluate(level_version.level, level_version.minor(), cluster.profile, pod)
                 .iter()
                 .map(ToString::to_string)
                 .collect::<Vec<_>>();
@@ -103,8 +103,10 @@ fn warn_about_existing_pods(
     let mut pods_by_reasons = BTreeMap::<String, Vec<String>>::new();
     for record in cluster.reader.all("pods", Some(namespace)).into_iter().take(MAX_PODS_TO_CHECK) {
         let pod = Object(record).value()?;
-        let reasons: Vec<_> =
-            checks::evaluate(enforced.level, enforced.minor(), &pod).iter().map(|violation| violation.reason).collect();
+        let reasons: Vec<_> = checks::evaluate(enforced.level, enforced.minor(), cluster.profile, &pod)
+            .iter()
+            .map(|violation| violation.reason)
+            .collect();
         if !reasons.is_empty() {
             pods_by_reasons.entry(reasons.join(", ")).or_default().push(pod.name().to_owned());
         }

@@ -1,5 +1,8 @@
 //! The ValidatingAdmissionPolicy plugin, which evaluates a policy's CEL rules on the requests that its bindings match.
+//! MutatingAdmissionPolicy is a submodule, because it finds its bindings and parameters in the same way.
 
+mod binding;
+mod mutating;
 mod params;
 mod validator;
 
@@ -9,17 +12,16 @@ use coracle_api::{Cause, ObjectKey, Result, Status};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use futures::FutureExt;
-use validator::{Failure, Validator};
 
+use self::binding::{Binding, VALIDATING};
+pub(super) use self::mutating::MutatingAdmissionPolicy;
+use self::validator::{Failure, Validator};
 use super::match_resources::MatchResources;
 use super::versioned_attributes::VersionedAttributes;
 use crate::admission::plugin::{AsyncResult, Plugin};
 use crate::admission::{Attributes, ClusterView};
 use crate::object::Metadata;
 use crate::storage::RevisionCache;
-
-const POLICIES: &str = "validatingadmissionpolicies.admissionregistration.k8s.io";
-const BINDINGS: &str = "validatingadmissionpolicybindings.admissionregistration.k8s.io";
 
 /// The plugin, with a cache of the compiled policies that have at least one binding.
 #[derive(Default)]
@@ -33,13 +35,6 @@ struct Policy {
     bindings: Vec<Binding>,
 }
 
-struct Binding {
-    name: String,
-    match_resources: MatchResources,
-    param_ref: Value,
-    actions: Vec<String>,
-}
-
 impl Plugin for ValidatingAdmissionPolicy {
     fn validate_async<'a>(
         &'a self,
@@ -47,10 +42,10 @@ impl Plugin for ValidatingAdmissionPolicy {
         attributes: &'a Attributes<'a>,
         object: Option<&'a Value>,
     ) -> AsyncResult<'a> {
-        if [POLICIES, BINDINGS].contains(&&*attributes.request.served.collection) {
+        if binding::is_exempt(attributes) {
             return Ok(None);
         }
-        let policies = Result::clone(&self.0.get(&cluster.reader, &[POLICIES, BINDINGS], || load(cluster)))?;
+        let policies = Result::clone(&self.0.get(&cluster.reader, &VALIDATING, || load(cluster)))?;
         Ok((!policies.is_empty())
             .then(|| async move { validate(&policies, cluster, attributes, object).await }.boxed()))
     }
@@ -80,20 +75,14 @@ async fn validate(
 }
 
 fn load(cluster: &ClusterView) -> Result<Arc<[Policy]>> {
-    let policies = cluster.reader.all_values(POLICIES, None)?;
-    let bindings = cluster.reader.all_values(BINDINGS, None)?;
-    let read = |policy: &Value| {
-        let policy_bindings = bindings.iter().filter(|binding| binding.text("spec.policyName") == policy.name());
-        let bindings: Vec<_> = policy_bindings.map(Binding::parse).collect();
-        (!bindings.is_empty()).then(|| Policy {
-            name: policy.name().to_owned(),
-            match_resources: MatchResources::parse(policy.at("spec.matchConstraints")),
-            param_kind: policy.at("spec.paramKind").clone(),
-            validator: Validator::compile(&policy["spec"]),
-            bindings,
-        })
+    let read = |(policy, bindings): (Value, _)| Policy {
+        name: policy.name().to_owned(),
+        match_resources: MatchResources::parse(policy.at("spec.matchConstraints")),
+        param_kind: policy.at("spec.paramKind").clone(),
+        validator: Validator::compile(&policy["spec"]),
+        bindings,
     };
-    Ok(policies.iter().filter_map(read).collect())
+    Ok(binding::bound_policies(cluster, VALIDATING)?.into_iter().map(read).collect())
 }
 
 impl Policy {
@@ -181,16 +170,5 @@ impl Policy {
         let binding = binding.map(|binding| format!(" with binding '{}'", binding.name)).unwrap_or_default();
         let message = format!("ValidatingAdmissionPolicy '{}'{binding} denied request: {}", self.name, failure.message);
         Failure { message, ..failure }
-    }
-}
-
-impl Binding {
-    fn parse(binding: &Value) -> Self {
-        Self {
-            name: binding.name().to_owned(),
-            match_resources: MatchResources::parse(binding.at("spec.matchResources")),
-            param_ref: binding.at("spec.paramRef").clone(),
-            actions: binding.texts("spec.validationActions").map(str::to_owned).collect(),
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use coracle_api::{ResourceId, Result};
+use coracle_api::{Cause, ResourceId, Result};
 use coracle_cel::{AccessCheck, Bindings};
 use coracle_json::{Value, json};
 use coracle_kinds::ValueExt;
@@ -11,7 +11,8 @@ use coracle_kinds::ValueExt;
 use crate::admission::{Attributes, ClusterView, Operation};
 use crate::attributes::{FieldValidation, WriteOptions};
 use crate::catalog::ResourceInfo;
-use crate::object::META_V1;
+use crate::object::{META_V1, Metadata};
+use crate::request::decode;
 use crate::resources::NAMESPACES;
 
 /// A request's attributes, with its objects converted to the version of `served`.
@@ -45,6 +46,26 @@ impl<'a> VersionedAttributes<'a> {
             |check: &AccessCheck| self.cluster.authorizer.decide(&self.attributes.request.context.user, check);
         let objects = Bindings::default().with("object", &self.object).with("oldObject", &self.old);
         evaluate(objects.with("request", &self.request).authorizer(&authorize))
+    }
+
+    /// Returns a mutated copy of `self.object` normalised, defaulted and in the version of the request.
+    pub(super) async fn decode_mutated(&self, object: Value, field_validation: FieldValidation) -> Result<Value> {
+        let request = self.attributes.request;
+        let before = &*self.object;
+        if self.attributes.old.is_some() && object.is_object() && object.name() != before.name() {
+            return Err(request.invalid(object.name(), vec![Cause::immutable("metadata.name", object.name())]));
+        }
+        let mut object = decode::mutated(request, &self.served, object, field_validation)?;
+        if !coracle_merge::has_valid_managed_fields(&object) {
+            request.warn(
+                "a mutating webhook or policy left .metadata.managedFields in an invalid state, so its change to them was undone",
+            );
+            object.set_meta("managedFields", before.meta("managedFields").clone());
+        }
+        if self.served.kind.resource == *request.resource() || !request.carries_object() {
+            return Ok(object);
+        }
+        self.cluster.converter.convert(&object, &request.served).await
     }
 }
 

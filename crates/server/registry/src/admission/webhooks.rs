@@ -5,17 +5,17 @@ mod webhook;
 
 use std::sync::Arc;
 
-use coracle_api::{Cause, Result, Status};
+use coracle_api::{Result, Status};
 use coracle_json::Value;
 use futures::FutureExt;
 use futures::future::join_all;
 
 use self::webhook::Webhook;
+use super::reinvocation::{Invocations, Reinvocation};
 use super::versioned_attributes::VersionedAttributes;
-use crate::admission::plugin::{AsyncResult, Plugin, Reinvoke};
+use crate::admission::plugin::{AsyncResult, Plugin};
 use crate::admission::{Attributes, ClusterView};
-use crate::object::Metadata;
-use crate::request::decode;
+use crate::attributes::FieldValidation;
 use crate::storage::RevisionCache;
 
 /// Webhooks are never called for this API group, so that a broken webhook can always be removed.
@@ -54,11 +54,12 @@ impl Plugin for MutatingAdmissionWebhook {
         cluster: &'a ClusterView,
         attributes: &'a Attributes<'a>,
         object: &'a mut Value,
-        reinvoke: Reinvoke<'a>,
+        reinvocation: &'a mut Reinvocation,
     ) -> AsyncResult<'a> {
         let webhooks = self.0.current(cluster, attributes)?;
+        let invocations = &mut reinvocation.webhooks;
         Ok((!webhooks.is_empty())
-            .then(|| async move { mutate(&webhooks, cluster, attributes, object, reinvoke).await }.boxed()))
+            .then(|| async move { mutate(&webhooks, cluster, attributes, object, invocations).await }.boxed()))
     }
 
     fn handles_reviews(&self) -> bool {
@@ -92,35 +93,29 @@ impl Plugin for ValidatingAdmissionWebhook {
     }
 }
 
-/// Calls the mutating webhooks in order. If any of them changes the object, the built-in plugins run again, followed by
-/// each webhook with `reinvocationPolicy: IfNeeded` that has not seen the latest change.
+/// Calls the mutating webhooks in order. The second round calls only those with `reinvocationPolicy: IfNeeded` that have
+/// not seen the latest change.
 async fn mutate(
     webhooks: &[Webhook],
     cluster: &ClusterView,
     attributes: &Attributes<'_>,
     object: &mut Value,
-    reinvoke: Reinvoke<'_>,
+    invocations: &mut Invocations,
 ) -> Result<()> {
-    // `changes_seen` records the value of `changes` at the time when each webhook responded.
-    let mut changes = 0;
-    let mut changes_seen = vec![None; webhooks.len()];
-    for (webhook, seen) in webhooks.iter().zip(&mut changes_seen) {
-        if let Some(changed) = invoke(webhook, cluster, attributes, object).await? {
-            changes += usize::from(changed);
-            *seen = Some(changes);
+    invocations.begin(object);
+    for webhook in webhooks {
+        if !invocations.is_due(&webhook.key) {
+            continue;
+        }
+        let Some(has_changed) = invoke(webhook, cluster, attributes, object).await? else { continue };
+        if has_changed {
+            invocations.record_change();
+        }
+        if webhook.reinvoke {
+            invocations.record_reinvocable(&webhook.key);
         }
     }
-    if changes == 0 {
-        return Ok(());
-    }
-    let before = object.clone();
-    reinvoke(object)?;
-    changes += usize::from(*object != before);
-    for (webhook, seen) in webhooks.iter().zip(changes_seen) {
-        if webhook.reinvoke && seen.is_some_and(|seen| seen < changes) {
-            changes += usize::from(invoke(webhook, cluster, attributes, object).await? == Some(true));
-        }
-    }
+    invocations.end(object);
     Ok(())
 }
 
@@ -166,25 +161,10 @@ async fn invoke(
 
 /// Applies a webhook's JSON patch, and returns the object normalised, defaulted and in the version of the request.
 async fn apply_patch(versioned: &VersionedAttributes<'_>, patch: Vec<Value>) -> Result<Value> {
-    let request = versioned.attributes.request;
-    let before = &*versioned.object;
-    if before.is_null() {
+    if versioned.object.is_null() {
         return Err(Status::internal("a deletion has no object to modify"));
     }
-    let mut object = before.clone();
+    let mut object = versioned.object.as_ref().clone();
     coracle_merge::json_patch(&mut object, patch.into()).map_err(Status::internal)?;
-    if versioned.attributes.old.is_some() && object.is_object() && object.name() != before.name() {
-        return Err(request.invalid(object.name(), vec![Cause::immutable("metadata.name", object.name())]));
-    }
-    let mut object = decode::mutated(request, &versioned.served, object)?;
-    if !coracle_merge::has_valid_managed_fields(&object) {
-        request.warn(
-            "a mutating webhook left .metadata.managedFields in an invalid state, so its change to them was undone",
-        );
-        object.set_meta("managedFields", before.meta("managedFields").clone());
-    }
-    if versioned.served.kind.resource == *request.resource() || !request.carries_object() {
-        return Ok(object);
-    }
-    versioned.cluster.converter.convert(&object, &request.served).await
+    versioned.decode_mutated(object, FieldValidation::Unstated).await
 }

@@ -62,13 +62,24 @@ impl User {
         self.name.strip_prefix(SERVICE_ACCOUNT_PREFIX)?.split_once(':')
     }
 
+    /// Returns the node of the pod to which a service account's token is bound.
+    pub(crate) fn associated_node(&self) -> Option<&str> {
+        let [node] = &self.extra.get("authentication.kubernetes.io/node-name")?[..] else { return None };
+        self.as_service_account().map(|_| node.as_str())
+    }
+
+    /// Returns the node whose user name this is, whatever the user's groups.
+    pub(crate) fn node_name(&self) -> Option<&str> {
+        self.name.strip_prefix(NODE_PREFIX)
+    }
+
     pub(crate) fn node(name: &str) -> Self {
         Self::new(&format!("{NODE_PREFIX}{name}"), &[NODES])
     }
 
     /// The node's name, if this is a node.
     pub fn as_node(&self) -> Option<&str> {
-        self.name.strip_prefix(NODE_PREFIX).filter(|_| self.groups.iter().any(|group| group == NODES))
+        self.node_name().filter(|_| self.groups.iter().any(|group| group == NODES))
     }
 
     /// Adds the group `system:authenticated`, or `system:unauthenticated` for the anonymous user, unless the user has

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use coracle_api::ResourceId;
+use coracle_api::{Gate, Profile, ResourceId};
 use coracle_json::{Value, json};
 
 use super::policy::RBAC;
@@ -15,9 +15,10 @@ const TABLE: &str = include_str!("default_roles.txt");
 const AGGREGATED_ROLES: [&str; 3] = ["view", "edit", "admin"];
 
 /// Returns the default roles and bindings. If `aggregated` is false, the aggregated roles have no rules yet.
-pub(crate) fn default_objects(aggregated: bool) -> Vec<(ResourceId, Value)> {
+pub(crate) fn default_objects(profile: Profile, aggregated: bool) -> Vec<(ResourceId, Value)> {
     let sections = TABLE.split("\n[").skip(1).filter_map(|section| section.split_once(']'));
-    let mut all: Vec<_> = sections.flat_map(|(title, body)| parse_section(title, body)).collect();
+    let sections = sections.filter_map(|(title, body)| Some((without_conditions(title, profile)?, body)));
+    let mut all: Vec<_> = sections.flat_map(|(title, body)| parse_section(title, body, profile)).collect();
     for name in AGGREGATED_ROLES.into_iter().filter(|_| aggregated) {
         let rules = aggregated_rules(name, all.iter().map(|(_, role)| role));
         all.iter_mut().filter(|(_, role)| role.name() == name).for_each(|(_, role)| role["rules"] = rules.clone());
@@ -38,8 +39,22 @@ fn aggregation_label(aggregate: &str) -> String {
     format!("{RBAC}/aggregate-to-{aggregate}")
 }
 
+/// Returns a line or a title without the conditions at its start, or `None` if the profile does not meet them all.
+fn without_conditions(text: &str, profile: Profile) -> Option<&str> {
+    let Some((condition, rest)) = text.strip_prefix('(').and_then(|text| text.split_once(") ")) else {
+        return Some(text);
+    };
+    let holds = evaluate(condition.trim_start_matches('!'), profile)? != condition.starts_with('!');
+    without_conditions(rest, profile).filter(|_| holds)
+}
+
+/// Returns whether the profile has this gate or is at least this version, or `None` if `name` is neither.
+fn evaluate(name: &str, profile: Profile) -> Option<bool> {
+    Gate::named(name).map(|gate| profile.has(gate)).or_else(|| Some(profile.is_at_least(name.parse().ok()?)))
+}
+
 /// Parses one section of the table into a role, and its binding if it has one.
-fn parse_section(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
+fn parse_section(title: &str, body: &str, profile: Profile) -> Vec<(ResourceId, Value)> {
     let (namespace, name) = title.split_once('/').unwrap_or(("", title));
     let metadata = json!({
         "name": name,
@@ -55,7 +70,8 @@ fn parse_section(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
     let mut role = json!({"metadata": metadata});
     let mut binding = json!({"metadata": metadata, "roleRef": {"kind": kind, "name": name}});
     let mut has_binding = false;
-    for line in body.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+    let lines = body.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    for line in lines.filter_map(|line| without_conditions(line, profile)) {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             ["binding", name] => {
                 binding["metadata"]["name"] = name.into();
@@ -79,4 +95,18 @@ fn parse_section(title: &str, body: &str) -> Vec<(ResourceId, Value)> {
     let binding =
         (has_binding || binding["subjects"].is_array()).then(|| (ResourceId::of(RBAC, "v1", bindings), binding));
     [(ResourceId::of(RBAC, "v1", roles), role)].into_iter().chain(binding).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_condition_names_a_gate_or_a_version() {
+        let lines = TABLE.lines().filter(|line| !line.starts_with('#'));
+        for rest in lines.flat_map(|line| line.split('(').skip(1)) {
+            let (condition, _) = rest.split_once(") ").unwrap();
+            assert!(evaluate(condition.trim_start_matches('!'), Profile::default()).is_some(), "{condition}");
+        }
+    }
 }

@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::attributes::{Target, Verb};
+use crate::resources::NAMESPACES;
+
 /// What a user wants to do, like Kubernetes' `authorizer.Attributes`. Either `resource` or `path` is set.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct AuthorizerAttributes<'a> {
@@ -21,6 +24,18 @@ pub(crate) struct AuthorizerAttributes<'a> {
 impl<'a> AuthorizerAttributes<'a> {
     pub(crate) fn new(verb: &'a str, group: &'a str, resource: &'a str) -> Self {
         Self { verb, group, resource, ..Self::default() }
+    }
+
+    pub(super) fn of(verb: Verb, Target { resource, key, subresource, node }: &'a Target) -> Self {
+        // A role in a namespace can grant access to that namespace itself.
+        let namespace = if *resource == NAMESPACES { &key.name } else { &key.namespace };
+        Self {
+            subresource,
+            namespace,
+            name: &key.name,
+            node,
+            ..Self::new(verb.name(), &resource.group, &resource.plural)
+        }
     }
 }
 

@@ -139,7 +139,7 @@ impl DefinitionController {
         let changed = same.is_none();
         // Objects that were written up to this revision were defaulted with the previous schema.
         let since = if was_served { self.registry.reader().revision() } else { revision };
-        let built = || Some((Arc::new(Definition::new(&crd).ok()?), since));
+        let built = || Some((Arc::new(Definition::new(&crd, self.registry.profile()).ok()?), since));
         let built = same.map(|same| (same.definition, same.since)).or_else(built);
         let is_established = has_condition(&crd, "Established");
         let is_served = !shadows_builtin && (is_established || has_condition(&crd, "NamesAccepted"));

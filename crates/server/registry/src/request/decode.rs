@@ -82,14 +82,25 @@ pub(crate) fn patched(request: &Request, document: Document, options: &WriteOpti
     ensure_key_matches_request(request, object)
 }
 
-/// Decodes an object that a mutating webhook has patched in the version of `served`. Unknown fields are dropped without
-/// a warning.
-pub(crate) fn mutated(original: &Request, served: &Arc<ResourceInfo>, object: Value) -> Result<Value> {
+/// Decodes an object that a webhook or a policy has mutated in the version of `served`. Unknown fields are dropped
+/// without a warning, unless `field_validation` is strict.
+pub(crate) fn mutated(
+    original: &Request,
+    served: &Arc<ResourceInfo>,
+    object: Value,
+    field_validation: FieldValidation,
+) -> Result<Value> {
     let request =
         Request::new(original.context.clone(), served.clone(), original.key.clone(), original.subresource.clone());
-    let object = decode(&request, object.into(), &WriteOptions::default(), Pruning::WhenStored);
+    let options = WriteOptions { field_validation, ..WriteOptions::default() };
+    let object = decode(&request, object.into(), &options, Pruning::WhenStored);
     std::mem::swap(&mut *original.empty_fields.lock(), &mut *request.empty_fields.lock());
-    ensure_key_matches_request(&request, object.map_err(Status::internal)?)
+    let object = object.map_err(Status::internal)?;
+    // The options of an exec, a port-forward or a proxy have no metadata, and so no name to compare.
+    if !request.carries_object() && request.body_type().schema.field("metadata").is_none() {
+        return Ok(object);
+    }
+    ensure_key_matches_request(&request, object)
 }
 
 fn decode(request: &Request, document: Document, options: &WriteOptions, pruning: Pruning) -> Result<Value, String> {

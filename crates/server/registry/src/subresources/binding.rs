@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use coracle_api::{Reason, ResourceId, Result, Revision, Status};
+use coracle_api::{Gate, Reason, ResourceId, Result, Revision, Status};
 use coracle_json::{Value, json};
-use coracle_kinds::Subresource;
+use coracle_kinds::{Subresource, ValueExt};
 use coracle_store::Record;
 use futures::future::BoxFuture;
 
@@ -86,6 +86,14 @@ async fn try_bind(
     pod["spec"]["nodeName"] = binding["target"]["name"].clone();
     for (key, value) in binding.meta("annotations").fields() {
         pod["metadata"]["annotations"][key] = value.clone();
+    }
+    if pipeline.profile.has(Gate::PodTopologyLabelsAdmission) {
+        for (key, value) in binding.meta("labels").fields() {
+            pod["metadata"]["labels"][key] = value.clone();
+        }
+    }
+    if pipeline.profile.has(Gate::ClearingNominatedNodeNameAfterBinding) {
+        pod.remove_field("status.nominatedNodeName");
     }
     set_condition(&mut pod, json!({"type": "PodScheduled", "status": "True"}), pipeline.clock.now());
     Ok(pipeline.storage.update(request, revision, pod, CommitOptions::without_guards(dry_run)).await?.revision())

@@ -1,6 +1,6 @@
 //! Validates the defaults in a schema. A default must survive pruning and pass validation against its own schema.
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Profile};
 use coracle_json::{Value, json};
 use coracle_kinds::{Cursor, ValueExt};
 use coracle_schema::Path;
@@ -21,7 +21,8 @@ fn visit(schema: Cursor, node: &Structural, in_resource: Option<&str>) {
         let mut found =
             in_resource.map(|field_path| validate_as_resource_field(field_path, default)).unwrap_or_default();
         if found.is_empty() {
-            found = errors(node, default.value, in_resource.is_some(), &Path::Field(&Path::Root, &place));
+            found =
+                errors(node, default.value, in_resource.is_some(), &Path::Field(&Path::Root, &place), schema.profile());
         }
         found.into_iter().for_each(|cause| default.report(cause));
     }
@@ -45,7 +46,7 @@ fn validate_as_resource_field(field_path: &str, default: Cursor) -> Vec<Cause> {
         .collect()
 }
 
-fn errors(node: &Structural, default: &Value, in_metadata: bool, path: &Path) -> Vec<Cause> {
+fn errors(node: &Structural, default: &Value, in_metadata: bool, path: &Path, profile: Profile) -> Vec<Cause> {
     let pruned = prune::prune(node, &mut default.clone());
     let mut errors = Vec::new();
     if !in_metadata && pruned.unknown.iter().any(|field| !field.contains("metadata.")) {
@@ -58,12 +59,12 @@ fn errors(node: &Structural, default: &Value, in_metadata: bool, path: &Path) ->
         found.extend(extensions::validate_embedded_resources(node, default, path));
     }
     if found.is_empty() {
-        found = keywords::check_default(node, default, path);
+        found = keywords::check_default(node, default, path, profile);
     }
     // A default must pass the CEL rules both on a create and on an update that leaves it unchanged.
     for old in [Some(default), None] {
         if found.is_empty() {
-            found = rules::evaluate_rules(node, default, old, false, path).causes;
+            found = rules::evaluate_rules(node, default, old, false, path, profile).causes;
         }
     }
     errors.extend(found);

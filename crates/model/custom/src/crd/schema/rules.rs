@@ -1,6 +1,7 @@
 //! Validates `x-kubernetes-validations`. Each rule must compile, and its estimated cost must be within the limits.
 
-use coracle_api::Cause;
+use coracle_api::{Cause, Profile};
+use coracle_cel::Program;
 use coracle_json::Value;
 use coracle_kinds::Cursor;
 
@@ -66,14 +67,16 @@ impl Costs {
             let compiled = rule.compiled();
             let source = at.field("rule");
             let uses_old_self = rule.reads_old_self();
-            match &compiled.test {
+            let profile = declared.profile();
+            let test = as_new(&compiled.test, profile);
+            match &test {
                 Ok(test) => self.add(
                     source,
                     test.estimated_cost().saturating_mul(occurrence.max.unwrap_or(shape.max_per_request())),
                 ),
                 Err(problem) => source.invalid(problem),
             }
-            match compiled.message.as_ref().filter(|_| compiled.test.is_ok()) {
+            match compiled.message.as_ref().map(|message| as_new(message, profile)).filter(|_| test.is_ok()) {
                 Some(Ok(message)) => self.add(at.field("messageExpression"), message.estimated_cost()),
                 Some(Err(problem)) => at.field("messageExpression").invalid(&format!("messageExpression {problem}")),
                 None => {}
@@ -109,6 +112,12 @@ impl Costs {
         }
         root.forbidden(&over_budget_message("the estimated cost of all the schema's rules", total, MAX_SCHEMA_COST));
     }
+}
+
+/// Returns a compiled expression, unless it uses a library that a new expression may not use in this profile.
+fn as_new(compiled: &Result<Program, String>, profile: Profile) -> Result<&Program, String> {
+    let program = compiled.as_ref().map_err(String::clone)?;
+    program.check_available(profile).map(|()| program).map_err(|error| format!("compilation failed: {error}"))
 }
 
 fn over_budget_message(what: &str, cost: u64, limit: u64) -> String {

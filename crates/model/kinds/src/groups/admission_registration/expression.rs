@@ -13,7 +13,7 @@ pub(super) fn compile(source: Cursor, environment: &Environment, types: &[&str])
         source.missing("expression is not specified");
         return None;
     }
-    let compiled = environment.compile(source.text());
+    let compiled = environment.compile_new(source.text(), source.profile());
     let program = compiled.inspect_err(|error| source.invalid(&format!("compilation failed: {error}"))).ok()?;
     let result = program.result_type();
     let has_wrong_type = !types.is_empty() && !types.contains(&result.as_str());

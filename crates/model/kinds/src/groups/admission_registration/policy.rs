@@ -61,7 +61,7 @@ pub(super) const BINDING: Row = Row {
     ..Row::CLUSTER
 };
 
-fn parameter_kind_column(policy: &Value) -> String {
+pub(super) fn parameter_kind_column(policy: &Value) -> String {
     match policy.at("spec.paramKind") {
         Value::Null => "<unset>".to_owned(),
         kind => format!("{}/{}", kind.text("apiVersion"), kind.text("kind")),
@@ -78,8 +78,9 @@ fn parameters_column(binding: &Value) -> String {
     }
 }
 
-fn validate_policy(policy: Cursor, _: Write) {
-    let spec = policy.field("spec");
+/// Validates what both kinds of policy have. Returns the environment of the policy's other expressions, without and
+/// with the authorizer.
+pub(super) fn validate_common_fields(spec: Cursor) -> (Environment, Environment) {
     spec.field("failurePolicy").one_of(&["Fail", "Ignore"]);
     spec.if_set("paramKind", validate_parameter_kind);
     let constraints = spec.field("matchConstraints");
@@ -102,6 +103,12 @@ fn validate_policy(policy: Cursor, _: Write) {
         plain.compose(name.text(), program.as_ref());
         full.compose(name.text(), program.as_ref());
     }
+    (plain, full)
+}
+
+fn validate_policy(policy: Cursor, _: Write) {
+    let spec = policy.field("spec");
+    let (plain, full) = validate_common_fields(spec);
     if spec.count(&["validations", "auditAnnotations"]) == 0 {
         spec.require_fields(&["validations", "auditAnnotations"]);
     }
@@ -152,8 +159,8 @@ fn validate_audit_annotations(annotations: Cursor, policy_name: &str, environmen
     }
 }
 
-fn validate_binding(binding: Cursor, _: Write) {
-    let spec = binding.field("spec");
+/// Validates what both kinds of binding have.
+pub(super) fn validate_common_binding_fields(spec: Cursor) {
     spec.field("policyName").require_syntax(dns_subdomain);
     spec.if_set("paramRef", |reference| {
         let name = reference.field("name");
@@ -167,6 +174,11 @@ fn validate_binding(binding: Cursor, _: Write) {
         reference.field("parameterNotFoundAction").require_one_of(&["Deny", "Allow"]);
     });
     spec.if_set("matchResources", matching::validate_resources);
+}
+
+fn validate_binding(binding: Cursor, _: Write) {
+    let spec = binding.field("spec");
+    validate_common_binding_fields(spec);
     let actions = spec.field("validationActions");
     let mut seen = HashSet::new();
     for action in actions.items() {

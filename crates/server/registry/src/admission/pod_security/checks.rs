@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use Predicate::{Containers, Contexts, Pod, Unset, VersionedContexts, Volumes};
+use coracle_api::{Gate, Profile};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
@@ -149,6 +150,27 @@ enum Scope {
     Restricted,
     /// A restricted check from which Windows pods are exempt since version 1.25.
     RestrictedLinux,
+    /// The check has the inner scope, but a pod in a user namespace may be exempt from it.
+    HostUsers(&'static Scope),
+}
+
+impl Scope {
+    fn includes(&self, level: Level, minor: u32, profile: Profile, pod: &Value) -> bool {
+        match self {
+            Self::Both => level >= Level::Baseline,
+            Self::BaselineOnlyFrom(replaced_in) => {
+                level == Level::Baseline || (level == Level::Restricted && minor < *replaced_in)
+            }
+            Self::Restricted => level == Level::Restricted,
+            Self::RestrictedLinux => {
+                level == Level::Restricted && (minor < 25 || pod.text("spec.os.name") != "windows")
+            }
+            Self::HostUsers(inner) => {
+                let has_exemption = minor >= 35 || profile.has(Gate::UserNamespacesPodSecurityStandards);
+                inner.includes(level, minor, profile, pod) && !(has_exemption && *pod.at("spec.hostUsers") == false)
+            }
+        }
+    }
 }
 
 /// The minor versions of the standard that have a check.
@@ -158,7 +180,7 @@ const fn since(minor: u32) -> Versions {
     minor..=u32::MAX
 }
 
-static CHECKS: [(Scope, Versions, Check); 19] = [
+static CHECKS: [(Scope, Versions, Check); 20] = [
     (Scope::Both, since(0), APP_ARMOR),
     (Scope::BaselineOnlyFrom(22), since(0), ADDED_CAPABILITIES),
     (Scope::Both, since(0), HOST_NAMESPACES),
@@ -166,7 +188,7 @@ static CHECKS: [(Scope, Versions, Check); 19] = [
     (Scope::Both, since(0), HOST_PORTS),
     (Scope::Both, since(34), PROBE_HOSTS),
     (Scope::Both, since(0), PRIVILEGED),
-    (Scope::Both, since(0), PROC_MOUNT),
+    (Scope::HostUsers(&Scope::BaselineOnlyFrom(35)), since(0), PROC_MOUNT),
     (Scope::Both, since(0), SELINUX),
     (Scope::Both, 0..=18, SECCOMP_ANNOTATIONS),
     (Scope::BaselineOnlyFrom(19), since(19), ("seccompProfile", SECCOMP_REQUIREMENT, &[SECCOMP_TYPE])),
@@ -174,9 +196,10 @@ static CHECKS: [(Scope, Versions, Check); 19] = [
     (Scope::Both, since(0), HOST_PROCESS),
     (Scope::RestrictedLinux, since(8), ESCALATION),
     (Scope::RestrictedLinux, since(22), DROPPED_CAPABILITIES),
+    (Scope::Restricted, since(35), PROC_MOUNT),
     (Scope::Restricted, since(0), RESTRICTED_VOLUMES),
-    (Scope::Restricted, since(0), NON_ROOT),
-    (Scope::Restricted, since(23), NON_ROOT_USER),
+    (Scope::HostUsers(&Scope::Restricted), since(0), NON_ROOT),
+    (Scope::HostUsers(&Scope::Restricted), since(23), NON_ROOT_USER),
     (Scope::RestrictedLinux, since(19), SECCOMP_REQUIRED),
 ];
 
@@ -193,23 +216,17 @@ impl fmt::Display for Violation {
     }
 }
 
-/// Runs the checks of a level and a minor version on a pod, and returns those that fail.
-pub(super) fn evaluate(level: Level, minor: u32, pod: &Value) -> Vec<Violation> {
-    let applies = |scope: &Scope| match scope {
-        Scope::Both => level >= Level::Baseline,
-        Scope::BaselineOnlyFrom(replaced_in) => {
-            level == Level::Baseline || (level == Level::Restricted && minor < *replaced_in)
-        }
-        Scope::Restricted => level == Level::Restricted,
-        Scope::RestrictedLinux => level == Level::Restricted && (minor < 25 || pod.text("spec.os.name") != "windows"),
-    };
+/// Runs the checks of a level and a minor version on a pod, and returns those that fail. A version that is later than
+/// the profile's counts as the profile's.
+pub(super) fn evaluate(level: Level, minor: u32, profile: Profile, pod: &Value) -> Vec<Violation> {
+    let minor = minor.min(profile.version().minor());
     let violation = |&(.., (reason, requirement, tests)): &(Scope, Versions, Check)| {
         let locations: Vec<_> = tests.iter().flat_map(|predicate| predicate.locations(pod, minor)).collect();
         (!locations.is_empty()).then_some(Violation { reason, requirement, locations })
     };
     CHECKS
         .iter()
-        .filter(|(scope, versions, _)| applies(scope) && versions.contains(&minor))
+        .filter(|(scope, versions, _)| scope.includes(level, minor, profile, pod) && versions.contains(&minor))
         .filter_map(violation)
         .collect()
 }
@@ -321,8 +338,12 @@ mod tests {
                 "containers": [{"securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}}],
             }});
             if path.starts_with("spec.") { &mut pod } else { &mut pod["spec"]["containers"][0] }.put(path, value);
-            let reasons =
-                |level| evaluate(level, u32::MAX, &pod).iter().map(|violation| violation.reason).collect::<String>();
+            let reasons = |level| {
+                evaluate(level, u32::MAX, Profile::default(), &pod)
+                    .iter()
+                    .map(|violation| violation.reason)
+                    .collect::<String>()
+            };
             assert_eq!(
                 [Level::Privileged, Level::Baseline, Level::Restricted].map(reasons),
                 [none, baseline, restricted],

@@ -1,12 +1,12 @@
 //! Compiles a policy's expressions, and evaluates them for one request with one set of parameters.
 
 use coracle_api::{Reason, Result};
-use coracle_cel::{Activation, Bindings, Budget, Environment, EvalError, Program};
+use coracle_cel::{Activation, Bindings, Budget, EvalError};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use serde::Deserialize;
 
-use crate::admission::expression::{Expression, MatchConditions};
+use crate::admission::expression::{Composition, Expression};
 
 /// The result of a `messageExpression` is ignored if it is longer than this.
 const MAX_MESSAGE_BYTES: usize = 5 << 10;
@@ -15,8 +15,7 @@ const MAX_ANNOTATION_BYTES: usize = 10 << 10;
 /// The compiled expressions of one policy.
 pub(super) struct Validator {
     ignore_failure: bool,
-    conditions: MatchConditions,
-    variables: Vec<(String, Program)>,
+    composition: Composition,
     validations: Vec<Validation>,
     annotations: Vec<(String, Expression)>,
 }
@@ -45,18 +44,7 @@ pub(super) struct PolicyResult {
 
 impl Validator {
     pub(super) fn compile(spec: &Value) -> Self {
-        let mut environment = Environment::admission().with_authorizer();
-        if spec.has("paramKind") {
-            environment = environment.untyped("params");
-        }
-        let conditions = MatchConditions::compile(spec, &environment);
-        let mut variables = Vec::new();
-        for variable in spec.list("variables") {
-            let name = variable.text("name");
-            let program = environment.compile(variable.text("expression")).ok();
-            environment.compose(name, program.as_ref());
-            variables.extend(program.map(|program| (name.to_owned(), program)));
-        }
+        let (composition, environment) = Composition::compile(spec);
         let compile = |source: &str| Expression::new(&environment, source);
         let validation = |each: &Value| Validation {
             check: compile(each.text("expression")),
@@ -69,8 +57,7 @@ impl Validator {
             ignore_failure: spec["failurePolicy"] == "Ignore",
             validations: spec.list("validations").iter().map(validation).collect(),
             annotations: spec.list("auditAnnotations").iter().map(annotation).collect(),
-            conditions,
-            variables,
+            composition,
         }
     }
 
@@ -80,8 +67,8 @@ impl Validator {
     }
 
     pub(super) fn evaluate<'a>(&'a self, bindings: Bindings<'a>, namespace: &'a Value) -> PolicyResult {
-        let result = self.conditions.evaluate(&bindings).and_then(|is_match| {
-            let bindings = bindings.with("namespaceObject", namespace).variables(&self.variables);
+        let result = self.composition.conditions.evaluate(&bindings).and_then(|is_match| {
+            let bindings = bindings.with("namespaceObject", namespace).variables(&self.composition.variables);
             if is_match { self.validate(&bindings) } else { Ok(PolicyResult::default()) }
         });
         result.unwrap_or_else(|error| PolicyResult {

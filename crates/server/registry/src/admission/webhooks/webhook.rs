@@ -17,6 +17,8 @@ use crate::admission::{Attributes, ClusterView};
 /// One entry of a MutatingWebhookConfiguration or a ValidatingWebhookConfiguration.
 pub(super) struct Webhook {
     name: String,
+    /// The names of the configuration and the webhook, which together are unique.
+    pub(super) key: String,
     mutating: bool,
     pub(super) reinvoke: bool,
     match_resources: MatchResources,
@@ -32,7 +34,8 @@ pub(super) struct Webhook {
 impl Webhook {
     pub(super) fn from_configurations(configurations: &[Value], mutating: bool) -> Arc<[Self]> {
         let environment = Environment::admission().with_authorizer();
-        let read = |webhook: &Value| Self {
+        let read = |(configuration, webhook): (&Value, &Value)| Self {
+            key: format!("{}/{}", configuration.text("metadata.name"), webhook.text("name")),
             name: webhook.text("name").to_owned(),
             mutating,
             reinvoke: webhook["reinvocationPolicy"] == "IfNeeded",
@@ -47,7 +50,8 @@ impl Webhook {
                 .find(|each| matches!(*each, "v1" | "v1beta1"))
                 .map(Into::into),
         };
-        configurations.iter().flat_map(|configuration| configuration.list("webhooks")).map(read).collect()
+        let webhooks = configurations.iter().flat_map(|each| std::iter::repeat(each).zip(each.list("webhooks")));
+        webhooks.map(read).collect()
     }
 
     /// Returns the request in the webhook's version, or `None` if its rules, selectors or match conditions exclude the
