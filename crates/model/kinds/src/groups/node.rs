@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::core::pod::spec::validate_tolerations;
+use super::core::pod::spec::validate_tolerations_with;
 use super::core::resources;
 use crate::column::{AGE, NAME, field};
 use crate::row::{Group, Row};
@@ -34,7 +34,7 @@ fn validate(class: Cursor, write: Write) {
     });
     resources::validate_huge_pages(overhead, &["podFixed"]);
     validate_labels(class.field("scheduling.nodeSelector"));
-    validate_tolerations(class.field_as("scheduling.tolerations", "scheduling.tolerations.tolerations"));
+    validate_tolerations_with(class.field_as("scheduling.tolerations", "scheduling.tolerations.tolerations"), false);
     let mut seen = HashSet::new();
     for toleration in class.items_at("scheduling.tolerations") {
         let identity = ["key", "operator", "value", "effect"].map(|field| toleration.value.text(field));

@@ -148,6 +148,16 @@ fn the_fields_of_later_versions_are_validated() {
 }
 
 #[test]
+fn a_toleration_compares_integers_only_under_its_gate() {
+    let tolerant = |value| with(pod(), "spec.tolerations", json!([{"key": "sla", "operator": "Gt", "value": value}]));
+    let on = V1_35.with(Gate::TaintTolerationComparisonOperators, true);
+    assert_eq!(errors(&tolerant("-5"), None, WriteTarget::Main), ["NotSupported spec.tolerations[0].operator"; 3]);
+    assert_eq!(write_in(on, tolerant("05"), None, WriteTarget::Main).1, ["Invalid spec.tolerations[0].value"]);
+    let old = created(on, tolerant("-5"));
+    assert_eq!(errors(&old, Some(&old), WriteTarget::Main), [""; 3]);
+}
+
+#[test]
 fn later_versions_warn_about_more_in_a_service() {
     let service = with(
         with(service(), "spec.externalIPs", json!(["192.0.2.1"])),

@@ -47,9 +47,20 @@ struct Step {
     outcome: Value,
 }
 
+/// The first line of a corpus that was recorded with other flags than the default ones.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Flags {
+    feature_gates: String,
+    runtime_config: String,
+}
+
+fn lines(compressed: &[u8]) -> impl Iterator<Item = String> {
+    BufReader::new(GzDecoder::new(compressed)).lines().map(Result::unwrap)
+}
+
 fn corpus() -> impl Iterator<Item = Recording> {
-    let lines = BufReader::new(GzDecoder::new(&include_bytes!("corpus.jsonl.gz")[..])).lines();
-    lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+    lines(include_bytes!("corpus.jsonl.gz")).map(|line| serde_json::from_str(&line).unwrap())
 }
 
 fn resolve(value: &Value, stored: &Value) -> Value {
@@ -157,19 +168,45 @@ async fn replay(api: &TestCluster, recording: &Recording) -> Option<String> {
     failure
 }
 
-#[tokio::test]
-async fn every_response_matches_the_one_recorded_from_kubernetes() {
-    let api = TestCluster::start().await;
+async fn assert_matches(api: &TestCluster, recordings: impl Iterator<Item = Recording>, known_differences: &[u32]) {
     api.create("/api/v1/namespaces", json!({"metadata": {"name": NAMESPACE}})).await;
     let mut failures = Vec::new();
-    for recording in corpus() {
-        match (replay(&api, &recording).await, KNOWN_DIFFERENCES.contains(&recording.number)) {
+    for recording in recordings {
+        match (replay(api, &recording).await, known_differences.contains(&recording.number)) {
             (Some(failure), false) => failures.push(failure),
             (None, true) => failures.push(format!("#{} agrees now: take it off KNOWN_DIFFERENCES", recording.number)),
             _ => {}
         }
     }
     assert!(failures.is_empty(), "{} objects differ:\n{}", failures.len(), failures.join("\n"));
+}
+
+/// Replays a corpus against a server with the flags that it was recorded with.
+async fn assert_matches_with_flags(compressed: &[u8]) {
+    let mut lines = lines(compressed);
+    let flags: Flags = serde_json::from_str(&lines.next().unwrap()).unwrap();
+    let api = TestCluster::start_with(|config| {
+        config.disable_admission_plugins.push("ServiceAccount".to_owned());
+        config.profile.feature_gates = vec![flags.feature_gates];
+        config.profile.runtime_config = vec![flags.runtime_config];
+    })
+    .await;
+    assert_matches(&api, lines.map(|line| serde_json::from_str(&line).unwrap()), &[]).await;
+}
+
+#[tokio::test]
+async fn every_response_matches_the_one_recorded_from_kubernetes() {
+    assert_matches(&TestCluster::start().await, corpus(), KNOWN_DIFFERENCES).await;
+}
+
+#[tokio::test]
+async fn responses_match_with_the_gates_that_are_off_by_default_turned_on() {
+    assert_matches_with_flags(include_bytes!("corpus-gates-on.jsonl.gz")).await;
+}
+
+#[tokio::test]
+async fn responses_match_with_the_gates_that_are_on_by_default_turned_off() {
+    assert_matches_with_flags(include_bytes!("corpus-gates-off.jsonl.gz")).await;
 }
 
 #[tokio::test]

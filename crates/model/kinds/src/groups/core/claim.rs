@@ -59,6 +59,7 @@ pub(super) const ROW: Row = Row {
 /// snapshot.
 fn prepare(claim: &mut Value, write: Write) {
     claim.set_default("status.phase", "Pending");
+    drop_disabled_attributes_class(claim, write);
     let had_source = write.old.is_some_and(|old| old.has("spec.dataSourceRef"));
     let may_cross_namespaces = had_source || write.profile.has(Gate::CrossNamespaceVolumeDataSource);
     if !claim.text("spec.dataSourceRef.namespace").is_empty() && !may_cross_namespaces {
@@ -75,6 +76,15 @@ fn prepare(claim: &mut Value, write: Write) {
     claim.set_default("spec.dataSourceRef", claim.at("spec.dataSource").clone());
     if claim.text("spec.dataSourceRef.namespace").is_empty() {
         claim.set_default("spec.dataSource", claim.at("spec.dataSourceRef").clone());
+    }
+}
+
+/// Drops the attributes class of a claim or a volume if its gate is off. The field table cannot say so, because claim
+/// templates and inline volumes have the same types and keep the field.
+pub(super) fn drop_disabled_attributes_class(object: &mut Value, write: Write) {
+    const CLASS: &str = "spec.volumeAttributesClassName";
+    if !write.profile.has(Gate::VolumeAttributesClass) && write.old.is_none_or(|old| !old.has(CLASS)) {
+        object.remove_field(CLASS);
     }
 }
 
@@ -137,7 +147,9 @@ fn validate_spec_with(spec: Cursor, checks_group: bool) {
         let differ = ["apiGroup", "kind", "name"].iter().any(|field| source.value.differs(field, reference.value));
         spec.invalid_if(differ || !reference.field("namespace").is_empty(), "dataSource must match dataSourceRef");
     }
-    spec.field("volumeAttributesClassName").check_syntax_if_set(dns_subdomain);
+    if spec.profile().has(Gate::VolumeAttributesClass) {
+        spec.field("volumeAttributesClassName").check_syntax_if_set(dns_subdomain);
+    }
 }
 
 pub(super) fn validate_access_modes(modes: Cursor) {

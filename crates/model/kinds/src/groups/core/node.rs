@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use coracle_api::Version;
+use coracle_api::{Gate, Version};
 use coracle_json::Value;
 
 use super::pod::spec::TAINT_EFFECTS;
@@ -21,7 +21,13 @@ pub(super) const ROW: Row = Row {
     subresources: &[crate::Subresource::Proxy, STATUS],
     defaults: &[("Node", set_defaults)],
     creates_status: true,
-    prepare: |node, _| node.drop_fields(&["spec.configSource", "status.config"]),
+    prepare: |node, write| {
+        node.drop_fields(&["spec.configSource", "status.config"]);
+        // A write to the status keeps this field whatever the gate says.
+        if write.old.is_none() && !write.profile.has(Gate::SupplementalGroupsPolicy) {
+            node.remove_field("status.features");
+        }
+    },
     validate: |node, write| {
         validate_node(node);
         write.old.into_iter().for_each(|old| validate_update(node, old));

@@ -159,10 +159,13 @@ fn stored_spec(place: Cursor<'_>) -> &Value {
     stored_template(place).at("spec")
 }
 
-/// Returns the pod template of a workload, or the object itself if it has none.
+/// Returns a pod itself, or the pod template of any other object.
 fn template_of(object: &Value) -> &Value {
+    if object["kind"] == "Pod" {
+        return object;
+    }
     let pointers = ["/spec/template", "/spec/jobTemplate/spec/template", "/template"];
-    pointers.iter().find_map(|pointer| object.pointer(pointer)).unwrap_or(object)
+    pointers.iter().find_map(|pointer| object.pointer(pointer)).unwrap_or(&Value::Null)
 }
 
 fn grace_period(pod: &Value, requested: Option<i64>) -> Option<i64> {

@@ -55,6 +55,7 @@ pub(super) const ROW: Row = Row {
 
 fn prepare(volume: &mut Value, write: Write) {
     const CHANGED: &str = "status.lastPhaseTransitionTime";
+    super::claim::drop_disabled_attributes_class(volume, write);
     match write.old {
         None => volume.put("status", json!({"phase": "Pending", "lastPhaseTransitionTime": write.now})),
         Some(old) if volume.differs("status.phase", old) => {

@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
+use coracle_api::Gate;
 use coracle_json::Value;
 
-use super::{affinity, annotations, container, environment, requirements, security, volume};
+use super::{affinity, annotations, container, environment, requirements, security, stored_spec, volume};
 use crate::ValueExt;
 use crate::validation::Cursor;
 use crate::validation::addresses::StrictAddresses;
 use crate::validation::labels::{self, validate_labels};
-use crate::validation::syntax::{dns_label, dns_subdomain, ip, label_value, qualified_name};
+use crate::validation::syntax::{dns_label, dns_subdomain, failed_rules, ip, label_value, qualified_name};
 
 pub(crate) const TAINT_EFFECTS: &[&str] = &["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
@@ -113,7 +114,15 @@ fn search_domain(text: &str) -> Vec<String> {
     dns_subdomain(&plain.join("."))
 }
 
-pub(crate) fn validate_tolerations(tolerations: Cursor) {
+pub(super) fn validate_tolerations(tolerations: Cursor) {
+    let compares = |list: &[Value]| list.iter().any(|it| matches!(it.text("operator"), "Lt" | "Gt"));
+    let may_compare = tolerations.profile().has(Gate::TaintTolerationComparisonOperators)
+        || compares(stored_spec(tolerations).list("tolerations"));
+    validate_tolerations_with(tolerations, may_compare);
+}
+
+/// `may_compare` allows the operators `Lt` and `Gt`.
+pub(crate) fn validate_tolerations_with(tolerations: Cursor, may_compare: bool) {
     for toleration in tolerations.items() {
         let [key, operator, effect] = ["key", "operator", "effect"].map(|field| toleration.field(field));
         let value = toleration.field_as("value", "operator");
@@ -124,8 +133,18 @@ pub(crate) fn validate_tolerations(tolerations: Cursor) {
         match operator.text() {
             "" | "Equal" => value.check_syntax(|text| label_value(text).into_iter().take(1).collect()),
             "Exists" => value.invalid_if(value.is_set(), "value must be empty when `operator` is 'Exists'"),
+            "Lt" | "Gt" if may_compare => toleration.field("value").check_syntax(integer),
             _ => operator.unsupported(&["Equal", "Exists"]),
         }
         effect.one_of_if_set(TAINT_EFFECTS);
     }
+}
+
+fn integer(text: &str) -> Vec<String> {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let is_decimal = digits.starts_with(|c| matches!(c, '1'..='9')) && digits.bytes().all(|b| b.is_ascii_digit());
+    failed_rules(&[
+        (!is_decimal && text != "0", "must be a decimal integer without leading zeros or a plus sign"),
+        (text.parse::<i64>().is_err(), "must be a 64-bit integer"),
+    ])
 }
