@@ -60,8 +60,11 @@ pub fn main() -> ExitCode {
         let kubeconfig = server.write_kubeconfig(Identity::Admin)?;
         tracing::info!(url = server.url(), kubeconfig = %kubeconfig.display(), "ready");
         server.announce_page();
-        shutdown.requested().await;
+        let outcome = tokio::select! {
+            error = server.outdated() => Err(error),
+            () = shutdown.requested() => Ok(()),
+        };
         server.close().await;
-        Ok(())
+        outcome
     })
 }

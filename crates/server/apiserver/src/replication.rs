@@ -58,8 +58,6 @@ pub(crate) async fn start(
     let (revision_sender, definitions_revision) = watch::channel(Revision(0));
     tasks.spawn(definitions::share(registry.clone(), replica.clone(), revision_sender));
     tasks.spawn(run_leader_tasks(registry.clone(), replica.clone(), advertised));
-    let watched = registry.clone();
-    tasks.spawn(async move { bootstrap::upgrade::close_when_outdated(&watched).await });
     while !bootstrap::has_run(registry.reader()) {
         Clock::system().sleep(BOOTSTRAP_POLL_INTERVAL).await;
     }

@@ -310,6 +310,11 @@ impl Server {
         }
     }
 
+    /// Waits until a server that shares this one's store has moved the cluster to a later version of Kubernetes.
+    pub async fn outdated(&self) -> anyhow::Error {
+        upgrade::outdated(self.registry()).await
+    }
+
     /// Ends the watches, waits for the writes in progress, and unlocks the folder.
     pub async fn close(&self) {
         self.registry().storage().close().await;

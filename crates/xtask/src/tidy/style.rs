@@ -44,8 +44,10 @@ fn defines(item: &Item, name: &syn::Ident) -> bool {
     match item {
         Item::Struct(item) => item.ident == *name,
         Item::Enum(item) => item.ident == *name,
-        // A macro may define the type.
-        Item::Macro(item) => item.mac.tokens.to_string().contains(&name.to_string()),
+        // A macro, or generated code that the module includes, may define the type.
+        Item::Macro(item) => {
+            item.mac.path.is_ident("include") || item.mac.tokens.to_string().contains(&name.to_string())
+        }
         _ => false,
     }
 }

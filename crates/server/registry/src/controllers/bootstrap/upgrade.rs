@@ -71,19 +71,18 @@ pub fn refuse_downgrade(registry: &Registry) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Closes the store once another server has moved the cluster to a later version.
-pub async fn close_when_outdated(registry: &Registry) {
+/// Waits until another server has moved the cluster to a later version, and returns why this one must stop.
+pub async fn outdated(registry: &Registry) -> anyhow::Error {
     let watch = || registry.reader().list_and_watch(state::COLLECTION, Filter::default()).1;
     let mut changes = watch();
     loop {
         if let Err(error) = refuse_downgrade(registry) {
-            tracing::error!("this server stops serving: {error:#}");
-            return registry.storage().close().await;
+            return error;
         }
         match changes.next().await {
             Ok(_) => {}
             Err(WatchEnd::Lagged) => changes = watch(),
-            Err(WatchEnd::Closed) => return,
+            Err(WatchEnd::Closed) => std::future::pending().await,
         }
     }
 }
