@@ -105,6 +105,7 @@ pub struct NodeStatus {
     pub addresses: Vec<NodeAddress>,
     pub volumes_attached: Vec<AttachedVolume>,
     pub volumes_in_use: Vec<String>,
+    pub declared_features: Vec<String>,
 }
 
 /// A volume that is attached to a node.

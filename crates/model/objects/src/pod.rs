@@ -25,7 +25,7 @@ pub struct Pod {
 
 // Parsing allocates room for four items in each list of one. A clone has no spare capacity, which halves a cached pod's
 // memory.
-resource!(Pod, "", "v1", "pods", |parsed: Self| parsed.without_repeated_resources().clone());
+resource!(Pod, "", "v1", "pods", |parsed: Self| parsed.compacted().clone());
 
 impl Pod {
     /// Returns whether the pod has succeeded or failed, and so holds no resources.
@@ -68,7 +68,50 @@ impl Pod {
 
     /// Returns whether the pod uses the ResourceClaim with this key.
     pub fn uses_resource_claim(&self, claim: &ObjectKey) -> bool {
-        self.metadata.namespace == claim.namespace && self.resource_claims().any(|(_, key)| key.as_ref() == Some(claim))
+        self.metadata.namespace == claim.namespace
+            && (self.resource_claims().any(|(_, key)| key.as_ref() == Some(claim))
+                || self.extended_resource_claim().as_ref() == Some(claim))
+    }
+
+    /// Returns the key of the ResourceClaim that the scheduler made for the pod's extended resources.
+    pub fn extended_resource_claim(&self) -> Option<ObjectKey> {
+        let status = self.status.extended_resource_claim_status.as_ref()?;
+        Some(ObjectKey::new(&self.metadata.namespace, &status.resource_claim_name))
+    }
+
+    /// Returns whether that claim, and not the node, provides this resource.
+    pub fn has_claim_for(&self, resource: &str) -> bool {
+        let mut mappings = self.status.extended_resource_claim_status.iter().flat_map(|it| &it.request_mappings);
+        mappings.any(|mapping| mapping.resource_name == resource)
+    }
+
+    /// Drops what no component reads, and what only repeats the spec.
+    fn compacted(mut self) -> Self {
+        let PodSpec { init_containers, containers, ephemeral_containers, volumes, .. } = &mut self.spec;
+        let is_image = |name: &str| volumes.iter().any(|volume| volume.image.is_some() && volume.name == name);
+        for container in init_containers.iter_mut().chain(containers).chain(ephemeral_containers) {
+            container.volume_mounts.retain(|mount| is_image(&mount.name));
+        }
+        self.without_repeated_resources().without_repeated_pod_level_resources()
+    }
+
+    /// The status has totals for every pod. Only those that differ from `spec.resources` say something new.
+    fn without_repeated_pod_level_resources(mut self) -> Self {
+        let wanted = &self.spec.resources;
+        let allocated = self.status.allocated_resources.take();
+        let Some(mut actual) = self.status.resources.take() else { return self };
+        actual.requests.retain(|name, _| wanted.requests.contains_key(name));
+        actual.limits.retain(|name, _| wanted.limits.contains_key(name));
+        let mut allocated = allocated.unwrap_or_else(|| actual.requests.clone().into());
+        allocated.retain(|name, _| wanted.requests.contains_key(name));
+        for (name, overhead) in &self.spec.overhead {
+            allocated.entry(name.clone()).and_modify(|amount| *amount = *amount - *overhead);
+        }
+        if *actual != *wanted || *allocated != wanted.requests {
+            self.status.resources = Some(actual);
+            self.status.allocated_resources = Some(allocated);
+        }
+        self
     }
 
     /// Drops the resources from each container's status if they only repeat its spec, as they do except during a

@@ -49,6 +49,8 @@ pub struct ReplicaStatus {
     pub fully_labeled_replicas: i32,
     pub ready_replicas: i32,
     pub available_replicas: i32,
+    /// Only a ReplicaSet has this, and only while its feature gate is on.
+    pub terminating_replicas: Option<i32>,
     pub conditions: Vec<Condition>,
 }
 

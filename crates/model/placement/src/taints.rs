@@ -49,6 +49,22 @@ mod tests {
     }
 
     #[test]
+    fn lt_and_gt_compare_the_taints_value_as_an_integer() {
+        for (operator, value, expected) in [
+            ("Gt", "1000", true),
+            ("Gt", "900", false),
+            ("Lt", "-5", true),
+            ("Lt", "1000", false),
+            ("Gt", "0950", false),
+            ("Lt", "high", false),
+        ] {
+            let toleration = parse(json!({"key": "sla", "operator": operator, "value": "900"}));
+            let taint = parse(json!({"key": "sla", "value": value}));
+            assert_eq!(tolerates(&[toleration], &taint), expected, "{value} {operator} 900");
+        }
+    }
+
+    #[test]
     fn a_pod_stays_for_its_shortest_toleration() {
         let of =
             |key: &str, seconds: Option<i64>| json!({"key": key, "operator": "Exists", "tolerationSeconds": seconds});

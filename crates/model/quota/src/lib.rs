@@ -6,9 +6,11 @@
 //! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
+mod extended;
 mod resource_quota;
 mod scope;
 mod usage;
 
+pub use extended::ExtendedResources;
 pub use resource_quota::{QuotaStatus, ResourceQuota};
-pub use usage::{CountedObject, counted_resource};
+pub use usage::CountedObject;

@@ -1,14 +1,15 @@
 //! The view of ResourceQuota, with its usage calculation and its admission check.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_api::{Quantity, Time};
 use coracle_objects::pod::{PodSpec, Resources};
 use coracle_objects::{ObjectMeta, ResourceList, resource};
 use serde::Deserialize;
 
+use crate::extended::ExtendedResources;
 use crate::scope::Scope;
-use crate::{CountedObject, counted_resource};
+use crate::usage::{CLASS_REQUESTS_PREFIX, CountedObject, PODS, RESOURCE_CLAIMS, counted_resource};
 
 /// A limit on the total resources that the objects in a namespace may use.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -17,6 +18,9 @@ pub struct ResourceQuota {
     pub metadata: ObjectMeta,
     pub spec: QuotaSpec,
     pub status: QuotaStatus,
+    /// The caller sets this where [`ExtendedResources::are_counted`].
+    #[serde(skip)]
+    pub extended_resources: Option<ExtendedResources>,
 }
 
 resource!(ResourceQuota, "", "v1", "resourcequotas");
@@ -46,26 +50,48 @@ pub struct QuotaStatus {
     pub used: ResourceList,
 }
 
-fn names_of<'a, V>(limits: &'a BTreeMap<String, V>, resource: &str) -> Vec<&'a String> {
-    limits.keys().filter(|name| counted_resource(name) == Some(resource)).collect()
-}
-
 fn amount(amounts: &ResourceList, name: &str) -> Quantity {
     amounts.get(name).copied().unwrap_or_default()
 }
 
 impl ResourceQuota {
+    /// Returns the resources whose objects count against the entry `name`. Only an extended resource has two.
+    fn resources_of<'a>(&self, name: &'a str) -> [Option<&'a str>; 2] {
+        let Some(extended) = &self.extended_resources else { return [counted_resource(name), None] };
+        [
+            name.starts_with(CLASS_REQUESTS_PREFIX).then_some(PODS).or(counted_resource(name)),
+            extended.counts_claims(name).then_some(RESOURCE_CLAIMS),
+        ]
+    }
+
+    /// Returns the resources whose objects count against the quota.
+    pub fn counted_resources(&self) -> BTreeSet<&str> {
+        self.spec.hard.keys().flat_map(|name| self.resources_of(name)).flatten().collect()
+    }
+
+    fn names_of<'a, V>(&self, limits: &'a BTreeMap<String, V>, resource: &str) -> Vec<&'a String> {
+        limits.keys().filter(|name| self.resources_of(name).contains(&Some(resource))).collect()
+    }
+
+    fn usage(&self, object: &CountedObject, now: Time) -> ResourceList {
+        let mut usage = object.usage(now);
+        if let (CountedObject::ResourceClaim(claim), Some(extended)) = (object, &self.extended_resources) {
+            usage.extend(extended.usage(claim));
+        }
+        usage
+    }
+
     fn covers(&self, object: &CountedObject) -> bool {
         self.spec.scopes.iter().all(|name| Scope::named(name).matches(object))
             && self.spec.scope_selector.match_expressions.iter().all(|scope| scope.matches(object))
     }
 
-    /// Computes the entries of `status.used` that count `resource`, given all objects of that resource in the
+    /// Computes what `resource` adds to the entries of `status.used` that count it, given all its objects in the
     /// namespace.
     pub fn calculate_usage(&self, resource: &str, objects: &[CountedObject], now: Time) -> ResourceList {
         let mut used: ResourceList =
-            names_of(&self.spec.hard, resource).into_iter().map(|name| (name.clone(), Quantity::ZERO)).collect();
-        for usage in objects.iter().filter(|object| self.covers(object)).map(|object| object.usage(now)) {
+            self.names_of(&self.spec.hard, resource).into_iter().map(|name| (name.clone(), Quantity::ZERO)).collect();
+        for usage in objects.iter().filter(|object| self.covers(object)).map(|object| self.usage(object, now)) {
             used.iter_mut().for_each(|(name, total)| *total += amount(&usage, name));
         }
         used
@@ -76,12 +102,12 @@ impl ResourceQuota {
     pub fn admit(&self, old: Option<&CountedObject>, new: &CountedObject, now: Time) -> Result<ResourceList, String> {
         let quota = &self.metadata.name;
         let QuotaStatus { hard, used } = &self.status;
-        let names = names_of(hard, new.resource());
+        let names = self.names_of(hard, new.resource());
         if names.is_empty() || !self.covers(new) {
             return Ok(ResourceList::new());
         }
-        let before = old.filter(|old| self.covers(old)).map(|old| old.usage(now));
-        let mut growth = new.usage(now);
+        let before = old.filter(|old| self.covers(old)).map(|old| self.usage(old, now));
+        let mut growth = self.usage(new, now);
         for (name, previous) in before.iter().flatten() {
             growth.entry(name.clone()).and_modify(|wanted| *wanted = *wanted - *previous);
         }

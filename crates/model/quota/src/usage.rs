@@ -8,16 +8,18 @@ use coracle_objects::devices::{MAX_DEVICES_PER_CLAIM, ResourceClaim};
 use coracle_objects::service::{ServiceSpec, ServiceType};
 use coracle_objects::{PersistentVolumeClaim, Pod, ResourceList, Service, View};
 
-const PODS: &str = "pods";
+pub(crate) const PODS: &str = "pods";
 const SERVICES: &str = "services";
 const CLAIMS: &str = "persistentvolumeclaims";
-const RESOURCE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
+pub(crate) const RESOURCE_CLAIMS: &str = "resourceclaims.resource.k8s.io";
 /// The resources whose object count can be limited by their plain name, as well as by `count/NAME`.
 const COUNTED_BY_NAME: [&str; 7] =
     [PODS, SERVICES, CLAIMS, "configmaps", "replicationcontrollers", "resourcequotas", "secrets"];
 const COMPUTE: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 const STORAGE_CLASS_SUFFIX: &str = ".storageclass.storage.k8s.io/";
-const DEVICE_CLASS_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
+pub(crate) const DEVICE_CLASS_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
+/// How the quota entry begins for the resource that every class provides under its own name.
+pub(crate) const CLASS_REQUESTS_PREFIX: &str = "requests.deviceclass.resource.kubernetes.io/";
 
 /// An object that counts against quotas.
 #[derive(Clone)]
@@ -31,7 +33,7 @@ pub enum CountedObject {
 }
 
 /// Returns the resource whose objects count against the quota entry `name`, such as `pods` for `limits.cpu`.
-pub fn counted_resource(name: &str) -> Option<&str> {
+pub(crate) fn counted_resource(name: &str) -> Option<&str> {
     if let Some(resource) = name.strip_prefix("count/") {
         return Some(resource).filter(|resource| !["events", "events.events.k8s.io"].contains(resource));
     }
@@ -112,7 +114,7 @@ fn pod_usage(pod: &Pod) -> ResourceList {
         let overhead = pod.spec.overhead.get(&name).filter(|_| !amount.is_zero());
         usage.insert(format!("limits.{name}"), amount + overhead.copied().unwrap_or_default());
     }
-    usage.retain(|name, _| counted_resource(name) == Some(PODS));
+    usage.retain(|name, _| counted_resource(name) == Some(PODS) || name.starts_with(CLASS_REQUESTS_PREFIX));
     usage
 }
 
@@ -140,7 +142,7 @@ fn claim_usage(claim: &PersistentVolumeClaim) -> ResourceList {
 }
 
 /// Counts the most devices of each class that the claim could be given.
-fn device_usage(claim: &ResourceClaim) -> ResourceList {
+pub(crate) fn device_usage(claim: &ResourceClaim) -> ResourceList {
     let mut usage = ResourceList::new();
     for request in claim.requests() {
         let mut most = ResourceList::new();

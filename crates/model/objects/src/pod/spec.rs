@@ -32,6 +32,7 @@ pub struct PodSpec {
     pub active_deadline_seconds: Option<i64>,
     pub readiness_gates: Vec<ReadinessGate>,
     pub hostname: String,
+    pub hostname_override: Option<Box<str>>,
     pub subdomain: String,
     pub volumes: Vec<Volume>,
     pub os: Option<Box<PodOs>>,
@@ -51,6 +52,12 @@ impl PodSpec {
     /// Returns the init containers, the regular containers and the ephemeral containers, in that order.
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers).chain(&self.ephemeral_containers)
+    }
+
+    /// Returns whether a container has a rule with the action `RestartAllContainers`.
+    pub fn can_restart_all_containers(&self) -> bool {
+        let mut rules = self.all_containers().flat_map(|container| &container.restart_policy_rules);
+        rules.any(|rule| rule.action == RestartAction::RestartAllContainers)
     }
 }
 
@@ -96,8 +103,11 @@ pub struct Container {
     pub ports: Vec<ContainerPort>,
     pub env: Vec<EnvVar>,
     pub env_from: Vec<AnySource>,
-    /// `Always` makes an init container a sidecar.
+    /// Takes the place of the pod's policy. `Always` makes an init container a sidecar.
     pub restart_policy: Option<RestartPolicy>,
+    pub restart_policy_rules: Vec<RestartRule>,
+    /// A cached pod has only the mounts of image volumes.
+    pub volume_mounts: Vec<VolumeMount>,
     pub stdin: bool,
     pub stdin_once: bool,
     pub tty: bool,
@@ -108,6 +118,55 @@ impl Container {
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy == Some(RestartPolicy::Always)
     }
+
+    /// Returns the action of the first restart rule that matches the exit code.
+    pub fn restart_action(&self, exit_code: i32) -> Option<RestartAction> {
+        let matches =
+            |rule: &&RestartRule| rule.exit_codes.values.contains(&exit_code) == (rule.exit_codes.operator == "In");
+        self.restart_policy_rules.iter().find(matches).map(|rule| rule.action)
+    }
+
+    /// Returns whether the container starts again after this exit: by a rule, by its own policy, or else by its pod's.
+    pub fn restarts_after(&self, exit_code: i32, pod_policy: RestartPolicy) -> bool {
+        self.restart_action(exit_code).is_some()
+            || match self.restart_policy.unwrap_or(pod_policy) {
+                RestartPolicy::Always => true,
+                RestartPolicy::OnFailure => exit_code != 0,
+                RestartPolicy::Never => false,
+            }
+    }
+}
+
+/// A `ContainerRestartRule`: what follows when a container exits with certain codes.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RestartRule {
+    pub action: RestartAction,
+    pub exit_codes: ExitCodes,
+}
+
+/// The `action` of a [`RestartRule`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum RestartAction {
+    #[default]
+    Restart,
+    RestartAllContainers,
+}
+
+/// The exit codes that a [`RestartRule`] matches.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ExitCodes {
+    /// Either `In` or `NotIn`.
+    pub operator: String,
+    pub values: Vec<i32>,
+}
+
+/// A container's mount, reduced to the name of its volume.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct VolumeMount {
+    pub name: String,
 }
 
 /// A `ContainerResizePolicy`: whether a change of one resource restarts the container.
@@ -144,7 +203,7 @@ pub struct ContainerPort {
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
     pub key: String,
-    /// Either `Exists` or `Equal`. The empty string means `Equal`.
+    /// `Exists`, `Equal`, `Lt` or `Gt`. The empty string means `Equal`.
     pub operator: String,
     pub value: String,
     pub effect: Option<Effect>,
@@ -156,11 +215,21 @@ impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.effect.is_none_or(|effect| effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
-            && (self.operator == "Exists" || self.value == taint.value)
+            && match self.operator.as_str() {
+                "Exists" => true,
+                "Lt" => integer(&taint.value).zip(integer(&self.value)).is_some_and(|(value, bound)| value < bound),
+                "Gt" => integer(&taint.value).zip(integer(&self.value)).is_some_and(|(value, bound)| value > bound),
+                _ => self.value == taint.value,
+            }
     }
 }
 
-/// A volume of a pod, reduced to the sources that refer to other objects.
+/// Parses an integer in its canonical form. A taint whose value has a plus sign or leading zeros matches no comparison.
+fn integer(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|number: &i64| number.to_string() == text)
+}
+
+/// A volume of a pod, reduced to the sources that refer to other objects or to images.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
@@ -171,6 +240,15 @@ pub struct Volume {
     pub persistent_volume_claim: Option<ClaimSource>,
     /// Set if the volume's claim is created for the pod. The claim is named `POD-VOLUME`.
     pub ephemeral: Option<EphemeralSource>,
+    pub image: Option<Box<ImageSource>>,
+}
+
+/// An `ImageVolumeSource`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ImageSource {
+    pub reference: String,
+    pub pull_policy: String,
 }
 
 /// A `PersistentVolumeClaimVolumeSource`.

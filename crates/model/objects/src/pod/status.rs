@@ -39,6 +39,29 @@ pub struct PodStatus {
     pub container_statuses: Vec<ContainerStatus>,
     pub resource_claim_statuses: Vec<PodResourceClaim>,
     pub ephemeral_container_statuses: Vec<ContainerStatus>,
+    pub extended_resource_claim_status: Option<Box<ExtendedResourceClaimStatus>>,
+    /// The pod-level resources that the pod runs with. A cached pod has this and the next field only during a resize of
+    /// `spec.resources`, and only for the resources that are named there.
+    pub resources: Option<Box<Resources>>,
+    /// The pod-level requests that the node has accepted. In a cached pod they lack the overhead.
+    pub allocated_resources: Option<Box<ResourceList>>,
+}
+
+/// The ResourceClaim that the scheduler made for the extended resources which DeviceClasses provide.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExtendedResourceClaimStatus {
+    pub resource_claim_name: String,
+    pub request_mappings: Vec<RequestMapping>,
+}
+
+/// A `ContainerExtendedResourceRequest`: which request of the claim gives a container one of its resources.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RequestMapping {
+    pub container_name: String,
+    pub resource_name: String,
+    pub request_name: String,
 }
 
 impl PodStatus {
