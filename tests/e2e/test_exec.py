@@ -325,3 +325,15 @@ def test_the_explorer_crashes_an_operator_in_its_pod(tmp_path: Path) -> None:
 )
 def test_a_mapping_that_cannot_work_is_refused(flags: list[str], message: str) -> None:
     assert message in run_failing(built("coracle"), "run", *flags, "--", "true")
+
+
+def test_a_program_gets_variables_from_a_file_and_is_refused_an_image_volume(new_cluster: Cluster) -> None:
+    pods = start(new_cluster, "--kubernetes-version=1.35")
+    writer = pods.container("echo \"MODE='a b'\" >/scratch/env", name="writer", volumeMounts=mounts(scratch="/scratch"))
+    selector = {"volumeName": "scratch", "path": "env", "key": "MODE"}
+    reader = pods.container('echo "$MODE,$HOSTNAME"', env=[{"name": "MODE", "valueFrom": {"fileKeyRef": selector}}])
+    volumes = [{"name": "scratch", "emptyDir": {}}, {"name": "model", "image": {"reference": "model:1"}}]
+    pods.create("reader", reader, initContainers=[writer], volumes=volumes, hostnameOverride="a.example.com")
+    pods.create("refused", pods.container(volumeMounts=mounts(model="/model")), volumes=volumes)
+    wait_for_log(pods, "reader", "a b,a.example.com")
+    assert '"model"' in pods.wait_for_state("refused", "waiting", "CreateContainerConfigError")["message"]

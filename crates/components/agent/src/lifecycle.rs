@@ -8,6 +8,7 @@ mod state;
 mod status;
 
 pub use self::containers::{ContainerKind, PodContainer, grace_period_seconds, pod_containers};
+pub(crate) use self::containers::{VOLUME_PREFIX, volume_images};
 pub(crate) use self::history::PodHistory;
 pub(crate) use self::state::{PodAction, PodState};
 pub(crate) use self::status::{DEADLINE_EXCEEDED_MESSAGE, RESIZE_IN_PROGRESS, pod_status, status_patch};

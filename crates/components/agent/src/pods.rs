@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use coracle_api::{ObjectKey, Result, Status};
+use coracle_api::{Gate, ObjectKey, Result, Status};
 use coracle_client::{DeleteOptions, Patch, Requeue, WorkQueue};
 use coracle_objects::pod::Phase;
 use coracle_objects::{Node, Pod, Resource, View};
@@ -174,7 +174,10 @@ impl PodManager<'_> {
         admitted.allocated.report(pod, &state, &mut status, resize_error.as_deref(), agent);
         status.secondary_host_ip = self.agent.machine.secondary_ip;
         status.secondary_pod_ip = sandbox.as_ref().and_then(|sandbox| self.secondary_address(pod, sandbox.ip));
-        if let Some(patch) = status_patch(pod, &status) {
+        if let Some(mut patch) = status_patch(pod, &status) {
+            if agent.profile.has(Gate::InPlacePodLevelResourcesVerticalScaling) {
+                admitted.allocated.add_totals(&mut patch["status"]);
+            }
             self.write_status(pod, patch).await?;
         }
         let resize_retry = resize_error.map(|_| now + resize::RETRY_DELAY);

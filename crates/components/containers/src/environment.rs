@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use coracle_agent::runtime::Rejection;
-use coracle_client::{Client, Informer};
+use coracle_client::Informer;
 
 use crate::config_data::ConfigKind;
 use crate::downward_api::DownwardApi;
+use crate::env_file;
 use crate::pod_context::PodContext;
-use crate::pod_spec::{Container, VolumeMount};
+use crate::pod_spec::{Container, FileKeySelector, ValueSource, VolumeMount};
 use crate::proxy::Service;
+use crate::volumes::VolumeWriter;
 
 /// The environment variables of a container.
 #[derive(Default)]
@@ -61,8 +63,9 @@ impl Environment {
         mut self,
         container: &Container,
         downward_api: &DownwardApi<'_>,
-        client: &Client,
+        sandbox: &dyn VolumeWriter,
     ) -> anyhow::Result<Self> {
+        let client = &sandbox.context().node.client;
         let namespace = &downward_api.pod.metadata.namespace;
         let to_text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         for source in &container.env_from {
@@ -74,6 +77,7 @@ impl Environment {
         for variable in &container.env {
             let value = match &variable.value_from {
                 None => Some(self.expand(&variable.value)),
+                Some(ValueSource { file_key_ref: Some(selector), .. }) => value_from_file(selector, sandbox).await?,
                 Some(source) => match ConfigKind::of(&source.config_map_key_ref, &source.secret_key_ref) {
                     Some((kind, reference)) => {
                         kind.read(client, namespace, reference).await?.get(&reference.key, reference)?.map(to_text)
@@ -118,6 +122,17 @@ impl Environment {
     /// Returns each variable as `NAME=VALUE`.
     pub fn assignments(&self) -> Vec<String> {
         self.0.iter().map(|(name, value)| format!("{name}={value}")).collect()
+    }
+}
+
+/// Reads a variable from a file that an earlier container has written. Even an optional one needs the file to exist.
+async fn value_from_file(selector: &FileKeySelector, sandbox: &dyn VolumeWriter) -> Result<Option<String>, Rejection> {
+    let FileKeySelector { volume_name, path, key, optional } = selector;
+    let unreadable = |problem| Rejection(format!("couldn't parse env file {path:?} in {volume_name:?}: {problem}"));
+    let text = sandbox.read_file(volume_name, path).await.map_err(|error| unreadable(format!("{error:#}")))?;
+    match env_file::find(&text, key).map_err(unreadable)? {
+        None if !optional => Err(Rejection(format!("environment variable key {key:?} not found in file {path:?}"))),
+        value => Ok(value),
     }
 }
 

@@ -3,16 +3,19 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, Permissions};
+use std::io::Read;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 const DATA_LINK: &str = "..data";
 const SET_GROUP_ID: u32 = 0o2000;
+/// The limit for a file that the agent reads from a volume.
+const MAX_READ_BYTES: u64 = 1 << 20;
 
 /// The files of a volume, by their relative paths.
 pub type Contents = BTreeMap<String, File>;
@@ -117,6 +120,27 @@ pub fn resolve(volume: &Path, path: &str) -> anyhow::Result<PathBuf> {
     Ok(resolved.strip_prefix(root)?.to_owned())
 }
 
+/// Like [`resolve`], for a path that must exist already.
+pub fn resolve_existing(volume: &Path, path: &str) -> anyhow::Result<PathBuf> {
+    let root = volume.canonicalize()?;
+    let resolved = root.join(path).canonicalize().with_context(|| format!("cannot find {path:?}"))?;
+    Ok(resolved
+        .strip_prefix(root)
+        .ok()
+        .with_context(|| format!("the path {path:?} leads out of its volume"))?
+        .to_owned())
+}
+
+/// Returns the text of a regular file in a volume.
+pub fn read(volume: &Path, path: &str) -> anyhow::Result<String> {
+    let file = volume.join(resolve_existing(volume, path)?);
+    ensure!(file.is_file(), "{path:?} is not a regular file");
+    let mut bytes = Vec::new();
+    fs::File::open(file)?.take(MAX_READ_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_READ_BYTES, "{path:?} is larger than 1 MiB");
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 /// Returns the bytes that `du` would count. Files that the pod removes meanwhile are left out.
 pub fn usage(volume: &Path) -> anyhow::Result<u64> {
     let mut open_folders = vec![fs::read_dir(volume)?];
@@ -158,6 +182,20 @@ mod tests {
         assert_eq!(kept.metadata().unwrap().mode() & 0o777, 0o640);
         assert!(!folder.path().join("in/gone").exists());
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), ["in", DATA_LINK, "the version"].len());
+    }
+
+    #[test]
+    fn only_a_small_file_within_the_volume_is_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let outside = tempfile::NamedTempFile::new().unwrap();
+        fs::write(folder.path().join("small"), "text").unwrap();
+        fs::write(folder.path().join("large"), vec![b'x'; 2 << 20]).unwrap();
+        symlink("small", folder.path().join("near")).unwrap();
+        symlink(outside.path(), folder.path().join("far")).unwrap();
+        assert_eq!(read(folder.path(), "near").unwrap(), "text");
+        for path in ["far", "large", "missing", "."] {
+            assert!(read(folder.path(), path).is_err(), "{path}");
+        }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use coracle_agent::runtime::RuntimeFuture;
-use coracle_api::{Clock, IntOrString};
+use coracle_api::{Clock, IntOrString, Version};
 use coracle_objects::pod::ContainerPort;
 use http::header::{ACCEPT, CONNECTION, HOST, USER_AGENT};
 use http::{HeaderValue, Request};
@@ -75,7 +75,8 @@ impl HandlerRunner {
             self.instance.run_command(action.command.clone()).await?;
         } else if let Some(endpoint) = &handler.http_get {
             let address = self.address(endpoint)?;
-            http_get(endpoint, self.connect(&address).await?, address).await?;
+            http_get(endpoint, self.connect(&address).await?, address, self.instance.pod().node.profile.version())
+                .await?;
         } else if let Some(endpoint) = &handler.tcp_socket {
             self.connect(&self.address(endpoint)?).await?;
         } else if let Some(endpoint) = &handler.grpc {
@@ -112,7 +113,12 @@ impl HandlerRunner {
 }
 
 /// Sends the kubelet's probe request. Any status from 200 to 399 is a success.
-async fn http_get(endpoint: &Endpoint, stream: TcpStream, address: (String, u16)) -> anyhow::Result<()> {
+async fn http_get(
+    endpoint: &Endpoint,
+    stream: TcpStream,
+    address: (String, u16),
+    version: Version,
+) -> anyhow::Result<()> {
     let path = format!("/{}", endpoint.path.strip_prefix('/').unwrap_or(&endpoint.path)).replace(' ', "%20");
     let headers = endpoint.http_headers.iter();
     let request = headers.fold(Request::get(path), |request, header| {
@@ -120,7 +126,8 @@ async fn http_get(endpoint: &Endpoint, stream: TcpStream, address: (String, u16)
     });
     let mut request = request.body(String::new())?;
     let host = format!("{}:{}", address.0, address.1);
-    for (name, value) in [(HOST, &*host), (USER_AGENT, "kube-probe/1.34"), (ACCEPT, "*/*"), (CONNECTION, "close")] {
+    let agent = format!("kube-probe/{version}");
+    for (name, value) in [(HOST, &*host), (USER_AGENT, &*agent), (ACCEPT, "*/*"), (CONNECTION, "close")] {
         request.headers_mut().entry(name).or_insert(HeaderValue::from_str(value)?);
     }
     let code = if endpoint.scheme == "HTTPS" {

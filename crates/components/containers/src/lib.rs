@@ -12,6 +12,7 @@
 pub mod config_data;
 pub mod container_worker;
 pub mod downward_api;
+mod env_file;
 pub mod environment;
 pub mod files;
 pub mod handler;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use coracle_api::{Clock, ObjectKey};
+use coracle_api::{Clock, ObjectKey, Profile};
 use coracle_client::{Client, EventRecorder, Informer, WorkQueue};
 use coracle_objects::{Node, Pod, View};
 use parking_lot::Mutex;
@@ -29,6 +29,7 @@ pub(crate) struct VolumeState {
 pub struct NodeHandle {
     pub client: Client,
     pub clock: Clock,
+    pub profile: Profile,
     pub recorder: EventRecorder,
     /// An informer that holds only this node.
     pub nodes: Informer<Node>,

@@ -7,15 +7,19 @@ use coracle_objects::Pod;
 use crate::pod_spec::{DnsConfig, NameValue, PodSpec};
 use crate::proxy::CLUSTER_DOMAIN;
 
-/// Returns the pod's `hostname`, or else its name.
+/// Returns the pod's `hostnameOverride`, or its `hostname`, or else its name.
 pub fn pod_hostname(pod: &Pod) -> String {
+    if let Some(name) = &pod.spec.hostname_override {
+        return name.to_string();
+    }
     hostname(if pod.spec.hostname.is_empty() { &pod.metadata.name } else { &pod.spec.hostname })
 }
 
-/// Returns the domain of a pod that has a `subdomain`.
+/// Returns the domain of a pod that has a `subdomain` and no `hostnameOverride`.
 pub fn pod_domain(pod: &Pod) -> Option<String> {
     let subdomain = &pod.spec.subdomain;
-    (!subdomain.is_empty()).then(|| format!("{subdomain}.{}.svc.{CLUSTER_DOMAIN}", pod.metadata.namespace))
+    (!subdomain.is_empty() && pod.spec.hostname_override.is_none())
+        .then(|| format!("{subdomain}.{}.svc.{CLUSTER_DOMAIN}", pod.metadata.namespace))
 }
 
 /// Truncates a name to a valid host name, as the kubelet does.

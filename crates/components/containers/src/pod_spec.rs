@@ -3,6 +3,7 @@
 
 use coracle_api::{IntOrString, Quantity};
 use coracle_client::Client;
+use coracle_objects::pod::TrustBundleProjection;
 use coracle_objects::{Pod, Resource, View};
 use serde::Deserialize;
 
@@ -97,7 +98,9 @@ api_structs! {
         resource_field_ref: Option<ResourceFieldSelector>,
         config_map_key_ref: Option<ConfigReference>,
         secret_key_ref: Option<ConfigReference>,
+        file_key_ref: Option<FileKeySelector>,
     }
+    FileKeySelector { volume_name: String, path: String, key: String, optional: bool }
     ObjectFieldSelector { field_path: String }
     ResourceFieldSelector { container_name: String, resource: String, divisor: Option<Quantity> }
     /// A reference to a ConfigMap or a Secret, or the list of a downward API volume's files.
@@ -132,6 +135,7 @@ api_structs! {
         projected: Option<ProjectedVolumeSource>,
         persistent_volume_claim: Option<ClaimSource>,
         ephemeral: Option<EphemeralSource>,
+        image: Option<ImageSource>,
         #[serde(flatten)]
         source: VolumeProjection,
         /// What the volume's claim is bound to, or why it cannot be mounted. The runtime fills this in. For a claim
@@ -141,6 +145,7 @@ api_structs! {
     }
     ClaimSource { claim_name: String, read_only: bool }
     EphemeralSource {}
+    ImageSource { reference: String }
     /// A simulated PersistentVolume.
     BoundVolume { name: String, handle: String, claim_uid: String, is_recycled: bool }
     EmptyDir { medium: String, size_limit: Option<Quantity> }
@@ -153,6 +158,7 @@ api_structs! {
         #[serde(rename = "downwardAPI")]
         downward_api: Option<ConfigReference>,
         service_account_token: Option<ServiceAccountTokenProjection>,
+        cluster_trust_bundle: Option<TrustBundleProjection>,
     }
     ServiceAccountTokenProjection { audience: String, expiration_seconds: Option<u64>, path: String }
 
@@ -265,7 +271,9 @@ impl Volume {
 
     /// Returns whether no container may write to the volume, whatever its mount says.
     pub fn is_read_only(&self) -> bool {
-        self.sources().is_some() || self.persistent_volume_claim.as_ref().is_some_and(|claim| claim.read_only)
+        self.sources().is_some()
+            || self.image.is_some()
+            || self.persistent_volume_claim.as_ref().is_some_and(|claim| claim.read_only)
     }
 
     /// Returns the sources of the volume's files, or `None` if the agent does not fill it.

@@ -8,6 +8,7 @@ use anyhow::Context;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use coracle_agent::runtime::RuntimeFuture;
+use coracle_agent::trust_bundles;
 use coracle_api::{Clock, ObjectKey, ResourceId};
 use coracle_client::{Backoff, Informer, Selection};
 use coracle_objects::PartialObjectMetadata;
@@ -21,7 +22,7 @@ use crate::pod_spec::{ConfigReference, ServiceAccountTokenProjection, Volume, Vo
 
 const SERVICE_ACCOUNTS: ResourceId = ResourceId::of("", "v1", "serviceaccounts");
 const DEFAULT_MODE: u32 = 0o644;
-/// How often the volumes are synced without a reason, which is when tokens are checked for their age.
+/// How often the volumes are synced without a reason, which is when tokens and trust bundles are checked.
 const RESYNC_PERIOD: Duration = Duration::from_secs(60);
 
 /// As under the kubelet, a token is replaced after this long, or after 80% of its lifetime if that is sooner.
@@ -37,6 +38,9 @@ pub trait VolumeWriter: Send + Sync {
 
     /// Writes these volumes. The first call is made even if there are none.
     fn write_volumes<'a>(&'a self, volumes: &'a [&files::Volume]) -> RuntimeFuture<'a>;
+
+    /// Returns the text of a file in one of the volumes, as [`files::read`] does.
+    fn read_file<'a>(&'a self, volume: &'a str, path: &'a str) -> RuntimeFuture<'a, String>;
 }
 
 /// Writes the volumes that have changed.
@@ -45,7 +49,8 @@ pub async fn sync(writer: &dyn VolumeWriter) -> anyhow::Result<()> {
     let mut volume_state = sandbox.volume_state.lock().await;
     let mut volumes = Vec::new();
     let group = sandbox.pod_spec.security_context.fs_group;
-    for volume in sandbox.pod_spec.mounted_volumes().filter(|it| it.host_path.is_none() && it.bound.is_none()) {
+    let is_written = |it: &&Volume| it.host_path.is_none() && it.bound.is_none() && it.image.is_none();
+    for volume in sandbox.pod_spec.mounted_volumes().filter(is_written) {
         let contents = volume_contents(sandbox, volume, &mut volume_state).await;
         let written = volume_state.volumes.iter().flatten().find(|written| written.name == volume.name);
         volumes.push(match (contents, written) {
@@ -78,7 +83,7 @@ async fn volume_contents(
     let mut contents = Contents::new();
     let pod = sandbox.pod();
     let mode = volume.projected.as_ref().and_then(|projected| projected.default_mode).unwrap_or(DEFAULT_MODE);
-    for VolumeProjection { config_map, secret, downward_api, service_account_token } in sources {
+    for VolumeProjection { config_map, secret, downward_api, service_account_token, cluster_trust_bundle } in sources {
         if let Some((kind, reference)) = ConfigKind::of(config_map, secret) {
             contents.extend(config_files(sandbox, kind, reference, reference.default_mode.unwrap_or(mode)).await?);
         }
@@ -87,6 +92,11 @@ async fn volume_contents(
         {
             let value = sandbox.downward_api(&pod).value(&item.origin, "")?;
             contents.insert(item.path.clone(), file(value, item.mode.or(reference.default_mode).unwrap_or(mode)));
+        }
+        if let Some(projection) = cluster_trust_bundle {
+            let certificates = trust_bundles::read(&sandbox.node.client, projection).await?;
+            contents
+                .insert(projection.path.clone(), file(certificates.context("no ClusterTrustBundle matches")?, mode));
         }
         if let Some(token) = service_account_token {
             let key = (volume.name.clone(), token.path.clone());

@@ -35,7 +35,7 @@ pub(crate) async fn start(
 
     let environment = Environment::for_pod(sandbox, &node_state.services)
         .await
-        .with_container_variables(spec, &sandbox.downward_api(pod), &node_state.client)
+        .with_container_variables(spec, &sandbox.downward_api(pod), sandbox)
         .await?;
     let expand_all =
         |words: &[String]| (!words.is_empty()).then(|| words.iter().map(|word| environment.expand(word)).collect());
@@ -150,7 +150,8 @@ async fn add_mount(
     } else {
         let mut resolved = None;
         if !sub_path.is_empty() {
-            let path = sandbox.run_task(&["resolve", "--", &volume.name, &sub_path], &[]).await;
+            let task = if volume.image.is_some() { "resolve-existing" } else { "resolve" };
+            let path = sandbox.run_task(&[task, "--", &volume.name, &sub_path], &[]).await;
             resolved = Some(path.map_err(|error| Rejection(format!("cannot mount {:?}: {error:#}", volume.name)))?);
         }
         let docker_volume = docker_mount.source.clone().unwrap_or_default();

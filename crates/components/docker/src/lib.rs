@@ -29,6 +29,7 @@ mod eviction;
 mod exec;
 mod features;
 mod image_pull;
+mod image_volume;
 mod inspect;
 mod instance;
 mod inventory;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context as _;
 use coracle_agent::RuntimeConfig;
 use coracle_agent::runtime::ClusterInfo;
-use coracle_api::{Clock, ObjectKey};
+use coracle_api::{Clock, ObjectKey, Profile};
 use coracle_client::{Client, EventRecorder, Informer, WorkQueue};
 use coracle_containers::pod_context::NodeHandle;
 use coracle_objects::{Node, Pod};
@@ -33,6 +33,7 @@ pub(crate) struct NodeState {
     pub(crate) engine: Engine,
     pub(crate) client: Client,
     pub(crate) clock: Clock,
+    pub(crate) profile: Profile,
     pub(crate) recorder: EventRecorder,
     /// The name of the Node.
     pub(crate) node_name: String,
@@ -82,6 +83,7 @@ impl NodeState {
         Ok(NodeHandle {
             client: self.client.clone(),
             clock: self.clock.clone(),
+            profile: self.profile,
             recorder: self.recorder.clone(),
             nodes: self.nodes.clone(),
             ip: self.setup()?.plan.node.into(),

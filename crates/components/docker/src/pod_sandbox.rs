@@ -94,4 +94,8 @@ impl VolumeWriter for PodSandbox {
             self.run_task(task, line.as_bytes()).await.map(drop)
         })
     }
+
+    fn read_file<'a>(&'a self, volume: &'a str, path: &'a str) -> RuntimeFuture<'a, String> {
+        Box::pin(async move { self.run_task(&["read", "--", volume, path], &[]).await })
+    }
 }

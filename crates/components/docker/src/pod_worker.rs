@@ -9,7 +9,7 @@ use coracle_agent::runtime::{ContainerInstance, PullStatus};
 use coracle_api::Time;
 use coracle_containers::container_worker::{ContainerHealth, ContainerWorker};
 use coracle_objects::Pod;
-use coracle_objects::pod::{Container, RestartPolicy};
+use coracle_objects::pod::Container;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -107,22 +107,27 @@ impl PodWorker {
         let is_old = |instance: &ContainerInstance| {
             instance.exit.is_some() && instance.started_at < sandbox_started_at.whole_seconds()
         };
-        let is_final = |instance: &ContainerInstance| match pod.spec.restart_policy {
-            RestartPolicy::Always => false,
-            RestartPolicy::OnFailure => instance.exit.is_some_and(|exit| exit.code == 0),
-            RestartPolicy::Never => true,
-        };
-        let is_regular = |instance: &ContainerInstance| {
-            pod.spec.containers.iter().any(|container| container.name == instance.container)
+        let has_finished = |instance: &ContainerInstance| {
+            let regular = pod.spec.containers.iter().find(|container| container.name == instance.container);
+            regular
+                .zip(instance.exit)
+                .is_some_and(|(spec, exit)| !spec.restarts_after(exit.code, pod.spec.restart_policy))
         };
         if !pod.spec.init_containers.is_empty()
-            && !instances.iter().any(|instance| is_old(instance) && is_regular(instance) && is_final(instance))
+            && !instances.iter().any(|instance| is_old(instance) && has_finished(instance))
         {
             let is_ephemeral =
                 |name: &str| pod.spec.ephemeral_containers.iter().any(|container| container.name == name);
             instances.retain(|instance| !is_old(instance) || is_ephemeral(&instance.container));
         }
         Ok(instances)
+    }
+
+    /// Returns whether a container that mounts this image volume has ever started, so that the volume has its files.
+    pub(crate) fn has_used_image_volume(&self, pod: &Pod, volume: &str) -> bool {
+        let mut users =
+            pod.spec.all_containers().filter(|it| it.volume_mounts.iter().any(|mount| mount.name == volume));
+        users.any(|user| self.latest.contains_key(&user.name) || self.container_workers.contains_key(&user.name))
     }
 
     /// Returns the restart count that the container's next instance will have.

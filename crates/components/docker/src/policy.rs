@@ -50,9 +50,10 @@ fn mount_problem(volume: &Volume) -> Option<&str> {
     match &volume.bound {
         Some(bound) => bound.as_ref().err().map(String::as_str),
         None if volume.sources().is_some() || volume.empty_dir.is_some() || volume.host_path.is_some() => None,
+        None if volume.image.is_some() => None,
         None => Some(
-            "it has emptyDir, configMap, secret, downwardAPI, projected, hostPath, persistentVolumeClaim and ephemeral \
-             volumes",
+            "it has emptyDir, configMap, secret, downwardAPI, projected, hostPath, image, persistentVolumeClaim and \
+             ephemeral volumes",
         ),
     }
 }

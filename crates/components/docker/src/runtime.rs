@@ -22,7 +22,7 @@ use crate::node_state::NodeState;
 use crate::pod_sandbox::PodSandbox;
 use crate::pod_worker::PodWorker;
 use crate::{
-    admission, cleanup, container, events, image_pull, inspect, node_setup, proxy_container, reclaim,
+    admission, cleanup, container, events, image_pull, image_volume, inspect, node_setup, proxy_container, reclaim,
     sandbox_container, termination_message, volumes,
 };
 
@@ -45,6 +45,7 @@ impl DockerRuntime {
             engine: Engine::connect(&cluster.authority).await?,
             client: context.client.clone(),
             clock: context.clock.clone(),
+            profile: context.profile,
             recorder: context.recorder("kubelet", node_name),
             node_name: node_name.to_owned(),
             cluster,
@@ -112,6 +113,12 @@ impl DockerRuntime {
             admission::admit_ephemeral(&self.node_state, &sandbox.pod_spec, spec).await?;
         }
         volumes::sync(&*sandbox).await?;
+        for mount in &container.volume_mounts {
+            if !self.with_pod_worker(pod, |worker| Ok(worker.has_used_image_volume(pod, &mount.name)))? {
+                let filled = image_volume::fill(&sandbox, pod, &mount.name).await;
+                filled.with_context(|| format!("cannot fill the image volume {:?}", mount.name))?;
+            }
+        }
         let NodeState { engine, node_name, .. } = &*self.node_state;
         for old in
             engine.list_containers(&[(NODE, node_name), (UID, &sandbox.uid), (CONTAINER, &container.name)]).await?

@@ -150,10 +150,11 @@ pub(crate) async fn stop_sandbox(node_state: &NodeState, uid: &str) -> anyhow::R
     Ok(())
 }
 
-/// Returns the driver options for a tmpfs, or `None` for an `emptyDir` on disk. A volume that the agent fills may hold
-/// secrets, so it never reaches a disk.
+/// Returns the driver options for a tmpfs, or `None` for an image or an `emptyDir` on disk. Any other volume that the
+/// agent fills may hold secrets, so it never reaches a disk.
 fn tmpfs_options(volume: &Volume) -> Option<Labels> {
     let size = match &volume.empty_dir {
+        _ if volume.image.is_some() => return None,
         Some(folder) if folder.medium != "Memory" => return None,
         folder => folder.as_ref().and_then(|folder| folder.size_limit).filter(|size| !size.is_zero()),
     };

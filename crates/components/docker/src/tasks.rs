@@ -41,6 +41,10 @@ enum Task {
     SetUpSandbox { services: Ipv4Net, node: Option<Ipv4Addr> },
     /// Makes a volume's sub-path if it is missing, and prints it with its links resolved.
     Resolve { volume: String, path: String },
+    /// Prints a volume's sub-path with its links resolved, and fails if it is missing.
+    ResolveExisting { volume: String, path: String },
+    /// Prints a file of a volume.
+    Read { volume: String, path: String },
     /// Makes a new PersistentVolume writable, and gives all of its files to the pod's `fsGroup`.
     PrepareClaim {
         volume: String,
@@ -86,6 +90,10 @@ pub fn run_container_task() -> Option<ExitCode> {
         Task::Resolve { volume, path } => {
             files::resolve(&path_of(&volume), &path).map(|path| print!("{}", path.display()))
         }
+        Task::ResolveExisting { volume, path } => {
+            files::resolve_existing(&path_of(&volume), &path).map(|path| print!("{}", path.display()))
+        }
+        Task::Read { volume, path } => files::read(&path_of(&volume), &path).map(|text| print!("{text}")),
         Task::PrepareClaim { volume, group, on_root_mismatch } => {
             ownership::prepare(&path_of(&volume), group, on_root_mismatch).map_err(Into::into)
         }

@@ -150,8 +150,7 @@ impl LaunchInputs<'_> {
             Isolation::None => Environment(BTreeMap::from([("KUBECONFIG".to_owned(), self.write_kubeconfig()?)])),
         };
         let downward_api = context.downward_api(self.pod);
-        let mut environment =
-            in_cluster.with_container_variables(self.spec, &downward_api, &context.node.client).await?;
+        let mut environment = in_cluster.with_container_variables(self.spec, &downward_api, self.sandbox).await?;
         // These come last, because `$(NAME)` does not see an image's variables. A log must not wait in Python's buffer.
         let from_host = HOST_VARIABLES.into_iter().filter_map(|name| Some((name, std::env::var(name).ok()?)));
         for (name, value) in

@@ -119,6 +119,7 @@ impl ExecRuntime {
         let node = NodeHandle {
             client: self.context.client.clone(),
             clock: self.context.clock.clone(),
+            profile: self.context.profile,
             recorder: self.recorder.clone(),
             nodes: self.nodes.clone(),
             ip: self.node_ip,
@@ -160,7 +161,7 @@ impl ExecRuntime {
         };
         let launch = inputs.prepare().await?;
 
-        let is_long_running = pod.spec.restart_policy == RestartPolicy::Always
+        let is_long_running = container.restart_policy.unwrap_or(pod.spec.restart_policy) == RestartPolicy::Always
             && pod_containers(pod).any(|each| each.spec.name == container.name && each.kind == ContainerKind::Regular);
         let gate = self.settings.gate.clone().filter(|_| is_long_running);
         let instance = Arc::new(Container::new(&container.name, id));

@@ -188,4 +188,8 @@ impl VolumeWriter for Sandbox {
     fn write_volumes<'a>(&'a self, volumes: &'a [&Volume]) -> RuntimeFuture<'a> {
         Box::pin(async move { volumes.iter().try_for_each(|volume| self.write_volume(volume)) })
     }
+
+    fn read_file<'a>(&'a self, volume: &'a str, path: &'a str) -> RuntimeFuture<'a, String> {
+        Box::pin(async move { coracle_containers::files::read(&self.volume_dir(volume), path) })
+    }
 }

@@ -1,10 +1,10 @@
-//! Computes the five pod conditions that the kubelet owns.
+//! Computes the pod conditions that the kubelet owns.
 
 use coracle_objects::Condition;
 use coracle_objects::pod::Phase;
 
 use super::containers::{ContainerKind, PodContainer, pod_containers};
-use super::state::PodState;
+use super::state::{ALL_CONTAINERS_RESTARTING, PodState};
 
 /// Joins the containers' names for a condition's message.
 fn join_names<'a>(containers: impl Iterator<Item = PodContainer<'a>>) -> String {
@@ -26,11 +26,29 @@ pub(super) fn pod_conditions(state: &PodState, phase: Phase) -> Vec<Condition> {
     let with_times = |condition| {
         Condition { observed_generation, ..condition }.with_transition_time(&state.pod.status.conditions, state.now)
     };
-    conditions.map(with_times).into()
+    let mut conditions = Vec::from(conditions.map(with_times));
+    if state.pod.spec.can_restart_all_containers() {
+        conditions
+            .push(restarting_condition(state, phase).with_transition_time(&state.pod.status.conditions, state.now));
+    }
+    conditions
+}
+
+fn restarting_condition(state: &PodState, phase: Phase) -> Condition {
+    let (is_true, reason, message) = match phase {
+        Phase::Succeeded => (false, "PodCompleted", ""),
+        Phase::Failed => (false, "PodFailed", ""),
+        _ if state.is_restarting_all() => (true, "RestartAllContainersStarted", "a container's exit matches its rule"),
+        _ => (false, "", ""),
+    };
+    Condition::new(ALL_CONTAINERS_RESTARTING, is_true, reason, message)
 }
 
 fn initialized_condition(state: &PodState, phase: Phase) -> Condition {
-    let Some(blocking) = state.blocking_init_container() else {
+    // A pod stays initialized while a restart of all containers runs its init containers again.
+    let has_restarted =
+        !state.history.removed.is_empty() && Condition::is_true(&state.pod.status.conditions, "Initialized");
+    let Some(blocking) = state.blocking_init_container().filter(|_| !has_restarted) else {
         return Condition::new("Initialized", true, if phase == Phase::Succeeded { "PodCompleted" } else { "" }, "");
     };
     let incomplete = join_names(

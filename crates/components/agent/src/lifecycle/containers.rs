@@ -4,6 +4,8 @@ use coracle_objects::pod::Container;
 use coracle_objects::{ObjectReference, Pod, Resource};
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
+/// How the name of a volume's image begins among those of the containers, none of which can have a dot.
+pub(crate) const VOLUME_PREFIX: &str = "volume.";
 
 /// The part that a container plays in its pod.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,4 +63,20 @@ pub fn pod_containers(pod: &Pod) -> impl DoubleEndedIterator<Item = PodContainer
     let ephemeral = |spec| PodContainer { spec, kind: ContainerKind::Ephemeral };
     let declared = pod.spec.init_containers.iter().map(init).chain(pod.spec.containers.iter().map(regular));
     declared.chain(pod.spec.ephemeral_containers.iter().map(ephemeral))
+}
+
+/// Returns the images of the volumes that the container mounts. Each has the form of a container that never starts,
+/// so that a runtime pulls it like any other image.
+pub(crate) fn volume_images(pod: &Pod, container: &Container) -> Vec<Container> {
+    let is_mounted = |name: &str| container.volume_mounts.iter().any(|mount| mount.name == name);
+    let images = pod.spec.volumes.iter().filter_map(|volume| {
+        let source = volume.image.as_ref().filter(|_| is_mounted(&volume.name))?;
+        Some(Container {
+            name: format!("{VOLUME_PREFIX}{}", volume.name),
+            image: source.reference.clone(),
+            image_pull_policy: source.pull_policy.clone(),
+            ..Container::default()
+        })
+    });
+    images.collect()
 }

@@ -1,10 +1,11 @@
 //! Decides a pod's phase, and which containers to start or stop, as the kubelet's `computePodActions` does.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use coracle_api::Time;
-use coracle_objects::Pod;
-use coracle_objects::pod::{ContainerStatus, Phase, Resources, RestartPolicy};
+use coracle_objects::pod::{ContainerStatus, Phase, Resources, RestartAction};
+use coracle_objects::{Condition, Pod};
 
 use super::containers::{ContainerKind, PodContainer, grace_period_seconds, pod_containers};
 use super::history::PodHistory;
@@ -13,12 +14,20 @@ use crate::runtime::{ContainerInstance, SandboxStatus};
 /// How long the status shows a failure itself, such as `Error` or `ErrImagePull`, before it shows the back-off.
 pub(super) const FAILURE_DISPLAY_DURATION: Duration = Duration::from_secs(1);
 
+/// The condition of a pod whose containers are being stopped, so that they can all start again.
+pub(super) const ALL_CONTAINERS_RESTARTING: &str = "AllContainersRestarting";
+
 /// Something that the agent asks the runtime to do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum PodAction<'a> {
     CreateSandbox,
     StartContainer(PodContainer<'a>),
-    StopContainer { container: PodContainer<'a>, kill_at: Time },
+    StopContainer {
+        container: PodContainer<'a>,
+        kill_at: Time,
+    },
+    /// Start again from the first init container, in the same sandbox.
+    RestartAllContainers,
 }
 
 /// Everything that the decisions about a pod depend on, at one moment.
@@ -30,9 +39,34 @@ pub(crate) struct PodState<'a, 'b> {
 }
 
 impl<'a, 'b> PodState<'a, 'b> {
-    /// Returns the container's latest instance, whether it still runs or not.
+    /// Returns the container's latest instance, whether it still runs or not. One that a restart of all containers has
+    /// removed does not count.
     pub(super) fn latest_instance(&self, container: PodContainer) -> Option<&'b ContainerInstance> {
+        self.last_reported_instance(container).filter(|instance| !self.history.removed.contains_key(&instance.id))
+    }
+
+    /// Returns the latest instance that the runtime shows, even if it counts as removed.
+    pub(super) fn last_reported_instance(&self, container: PodContainer) -> Option<&'b ContainerInstance> {
         self.sandbox?.latest_instance(&container.spec.name)
+    }
+
+    /// Returns whether a container has exited by itself with a code for which its rules restart all containers.
+    pub(super) fn is_restarting_all(&self) -> bool {
+        pod_containers(self.pod)
+            .filter(|container| !container.spec.restart_policy_rules.is_empty())
+            .any(|container| self.latest_instance(container).is_some_and(|instance| restarts_all(container, instance)))
+    }
+
+    /// Returns the ID of each instance that a restart of all containers removes, with whether its exit is the cause.
+    pub(crate) fn instances_to_remove(&self) -> BTreeMap<String, bool> {
+        let entry = |container| {
+            let instance = self.last_reported_instance(container)?;
+            Some((instance.id.clone(), restarts_all(container, instance)))
+        };
+        pod_containers(self.pod)
+            .filter(|container| container.kind != ContainerKind::Ephemeral)
+            .filter_map(entry)
+            .collect()
     }
 
     pub(super) fn running_instance(&self, container: PodContainer) -> Option<&'b ContainerInstance> {
@@ -61,17 +95,16 @@ impl<'a, 'b> PodState<'a, 'b> {
         let code = self
             .exit_code(container)
             .filter(|_| self.latest_instance(container).is_some_and(|instance| instance.kill_at.is_none()))?;
-        let will_restart = match (container.kind, self.pod.spec.restart_policy) {
-            (ContainerKind::Sidecar, _) | (ContainerKind::Regular, RestartPolicy::Always) => true,
-            (_, RestartPolicy::Never) => false,
-            _ => code != 0,
-        };
-        (!will_restart).then_some(code)
+        let has_initialized = container.kind == ContainerKind::Init && code == 0;
+        (has_initialized || !container.spec.restarts_after(code, self.pod.spec.restart_policy)).then_some(code)
     }
 
     /// Returns whether the pod has completed by itself: an init container has failed for good, or all regular
     /// containers have exited for good.
     fn is_complete(&self) -> bool {
+        if self.is_restarting_all() {
+            return false;
+        }
         let has_failed = |container| self.final_exit_code(container).is_some_and(|code| code != 0);
         pod_containers(self.pod).any(|container| container.kind == ContainerKind::Init && has_failed(container))
             || self.regular_containers().all(|container| self.final_exit_code(container).is_some())
@@ -132,9 +165,10 @@ impl<'a, 'b> PodState<'a, 'b> {
     /// Returns when a container that has exited is to start again. A new image skips the back-off.
     pub(super) fn restart_at(&self, container: PodContainer) -> Option<Time> {
         let instance = self.latest_instance(container).filter(|_| self.final_exit_code(container).is_none())?;
+        let exit = instance.exit.filter(|_| !self.is_restarting_all())?;
         let wait =
             if instance.image == container.spec.image { self.history.restart_delay(instance) } else { Duration::ZERO };
-        Some(instance.exit?.at + wait)
+        Some(exit.at + wait)
     }
 
     /// Returns the containers that are in `CrashLoopBackOff`, each with its last instance.
@@ -156,6 +190,9 @@ impl<'a, 'b> PodState<'a, 'b> {
         if self.sandbox.is_none() {
             return if self.history.sandbox_retry.is_none() { vec![PodAction::CreateSandbox] } else { Vec::new() };
         }
+        if self.is_restarting_all() {
+            return self.restart_all_actions();
+        }
         let action = |container: PodContainer<'a>| match self.running_instance(container) {
             Some(instance) => {
                 let is_outdated =
@@ -176,6 +213,23 @@ impl<'a, 'b> PodState<'a, 'b> {
             .filter(|(position, container)| *position <= last_due || container.kind == ContainerKind::Ephemeral)
             .filter_map(|(_, container)| action(container))
             .collect()
+    }
+
+    /// Kills the containers without a grace period. They start again only once the pod's stored status shows the
+    /// restart, so that a watcher cannot miss it.
+    fn restart_all_actions(&self) -> Vec<PodAction<'a>> {
+        let running: Vec<_> = pod_containers(self.pod)
+            .filter(|container| container.kind != ContainerKind::Ephemeral)
+            .filter_map(|container| Some((container, self.running_instance(container)?)))
+            .collect();
+        if running.is_empty()
+            && Condition::is_true(&self.pod.status.conditions, ALL_CONTAINERS_RESTARTING)
+            && self.history.restart_all_at.is_none_or(|at| at <= self.now)
+        {
+            return vec![PodAction::RestartAllContainers];
+        }
+        let not_yet_asked = running.into_iter().filter(|(_, instance)| instance.kill_at.is_none_or(|at| self.now < at));
+        not_yet_asked.map(|(container, _)| PodAction::StopContainer { container, kill_at: self.now }).collect()
     }
 
     /// Returns the next containers to stop. Sidecars stop after all the others, one at a time and in reverse order.
@@ -201,7 +255,10 @@ impl<'a, 'b> PodState<'a, 'b> {
             let succeeded =
                 !was_interrupted && self.regular_containers().all(|container| self.exit_code(container) == Some(0));
             if succeeded { Phase::Succeeded } else { Phase::Failed }
-        } else if self.regular_containers().all(|container| self.latest_instance(container).is_some()) {
+        } else if self.regular_containers().all(|container| self.last_reported_instance(container).is_some())
+            && !pod_containers(self.pod)
+                .any(|container| container.kind == ContainerKind::Init && self.running_instance(container).is_some())
+        {
             Phase::Running
         } else {
             Phase::Pending
@@ -210,7 +267,7 @@ impl<'a, 'b> PodState<'a, 'b> {
 
     /// Returns the next time at which the actions or the status can change without any event.
     pub(crate) fn next_sync_time(&self) -> Option<Time> {
-        let mut times = vec![self.deadline(), self.history.sandbox_retry];
+        let mut times = vec![self.deadline(), self.history.sandbox_retry, self.history.restart_all_at];
         // These times were computed before `now` was read. They count even if they have passed since, or their sync
         // would be lost.
         let mut retries = Vec::from_iter(self.sandbox.and_then(|sandbox| sandbox.next_change));
@@ -227,4 +284,9 @@ impl<'a, 'b> PodState<'a, 'b> {
         }
         times.into_iter().flatten().filter(|time| *time > self.now).chain(retries).min()
     }
+}
+
+fn restarts_all(container: PodContainer, instance: &ContainerInstance) -> bool {
+    let exit = instance.exit.filter(|_| instance.kill_at.is_none());
+    exit.and_then(|exit| container.spec.restart_action(exit.code)) == Some(RestartAction::RestartAllContainers)
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::conditions::{is_container_ready, pod_conditions};
 use super::containers::{ContainerKind, PodContainer, pod_containers};
+use super::history::RESTARTING_ALL;
 use super::state::{FAILURE_DISPLAY_DURATION, PodState};
 
 /// The kubelet's message for a pod that has exceeded `activeDeadlineSeconds`.
@@ -19,6 +20,8 @@ pub(crate) const DEADLINE_EXCEEDED_MESSAGE: &str = "Pod was active on the node l
 
 /// The condition of a pod whose resize is accepted, but has not reached all its containers.
 pub(crate) const RESIZE_IN_PROGRESS: &str = "PodResizeInProgress";
+
+const REMOVED_MESSAGE: &str = "The container was removed, because all containers of the pod restart";
 
 /// Returns the pod's status. Only the fields that the agent owns are set.
 pub(crate) fn pod_status(state: &PodState, host_ip: IpAddr) -> PodStatus {
@@ -70,7 +73,7 @@ fn container_status(
         started: (!is_ephemeral).then_some(is_started),
         ..ContainerStatus::default()
     };
-    let Some(instance) = state.latest_instance(container) else {
+    let Some(instance) = state.last_reported_instance(container) else {
         let reason = if state.pod.spec.init_containers.is_empty() { "ContainerCreating" } else { "PodInitializing" };
         status.state = if is_finished && !is_uninitialized && !is_ephemeral {
             let reason = "ContainerStatusUnknown".into();
@@ -83,13 +86,24 @@ fn container_status(
         };
         return status;
     };
-    let previous = terminated_state(instance.previous.as_deref().cloned());
-    (status.state, status.last_state) = match instance.terminated() {
+    let as_shown = |terminated: Terminated| match state.history.removed.get(&terminated.container_id) {
+        Some(false) => {
+            let message = REMOVED_MESSAGE.to_owned();
+            Terminated { exit_code: 137, reason: RESTARTING_ALL.to_owned(), message, ..terminated }
+        }
+        _ => terminated,
+    };
+    let previous = terminated_state(instance.previous.as_deref().cloned().map(as_shown));
+    let removed = || {
+        let is_removed = state.history.removed.contains_key(&instance.id);
+        is_removed.then(|| Waiting { reason: RESTARTING_ALL.to_owned(), message: REMOVED_MESSAGE.to_owned() })
+    };
+    (status.state, status.last_state) = match instance.terminated().map(as_shown) {
         None => {
             let running = Some(Running { started_at: Some(instance.started_at) });
             (ContainerState { running, ..ContainerState::default() }, previous)
         }
-        terminated => match waiting_state(state, container).filter(|_| !state.is_terminating()) {
+        terminated => match waiting_state(state, container).or_else(removed).filter(|_| !state.is_terminating()) {
             Some(reason) => (waiting(reason), terminated_state(terminated)),
             None => (terminated_state(terminated), previous),
         },
@@ -106,9 +120,9 @@ fn container_status(
 /// Returns what keeps the container from starting, as its `waiting` state.
 fn waiting_state(state: &PodState, container: PodContainer) -> Option<Waiting> {
     let name = &container.spec.name;
-    let image = &container.spec.image;
     let (reason, message) = match state.history.start_failure(container.spec) {
         Some(failure) if failure.reason == "ErrImagePull" && state.now >= failure.since + FAILURE_DISPLAY_DURATION => {
+            let image = failure.volume_image.as_ref().unwrap_or(&container.spec.image);
             ("ImagePullBackOff", format!("Back-off pulling image {image:?}: {}", failure.message))
         }
         Some(failure) => (failure.reason, failure.message.clone()),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coracle_api::Time;
-use coracle_objects::{Condition, Pod};
+use coracle_objects::{Condition, Pod, View};
 use serde_json::{Value, json};
 
 use super::*;
@@ -31,6 +31,7 @@ fn pod_with_containers(containers: &str, mut pod: Value) -> (Pod, SandboxStatus)
         let code = state.split_once('=').map(|(_, code)| code.parse().unwrap());
         instances.extend((!state.is_empty()).then(|| ContainerInstance {
             container: name.to_owned(),
+            id: name.to_owned(),
             ready: code.is_none(),
             kill_at: state.starts_with('!').then(Time::default),
             exit: code.map(|code| ContainerExit { at: Time::default(), code, out_of_memory: false }),
@@ -48,6 +49,7 @@ fn describe(state: &PodState) -> String {
     let actions = state.actions().into_iter().map(|action| match action {
         PodAction::CreateSandbox => " sandbox".to_owned(),
         PodAction::StartContainer(container) => format!(" start {}", container.spec.name),
+        PodAction::RestartAllContainers => " restart all".to_owned(),
         PodAction::StopContainer { container, .. } => format!(" stop {}", container.spec.name),
     });
     format!("{:?}{}", state.phase(), actions.collect::<String>())
@@ -101,6 +103,58 @@ fn the_phase_and_the_next_actions_follow_from_what_runs() {
 }
 
 #[test]
+fn a_containers_rules_come_before_its_own_policy_and_that_before_the_pods() {
+    let rule = |action, operator| json!({"action": action, "exitCodes": {"operator": operator, "values": [42]}});
+    let own = |policy, rules: &[Value]| json!({"restartPolicy": policy, "restartPolicyRules": rules});
+    let all = own("Never", &[rule("RestartAllContainers", "In"), rule("Restart", "In")]);
+    // The policy is that of the first container in the list.
+    for (pod_policy, first, containers, expected) in [
+        ("Always", own("Never", &[]), "a=1", "Failed"),
+        ("Always", own("OnFailure", &[]), "a=0", "Succeeded"),
+        ("Always", own("Never", &[]), "i=1 a", "Failed"),
+        ("Never", own("OnFailure", &[]), "i=1 a", "Pending start i"),
+        ("Never", own("Always", &[]), "a=0", "Running start a"),
+        ("Never", own("Never", &[rule("Restart", "In")]), "a=42", "Running start a"),
+        ("Never", own("Never", &[rule("Restart", "In")]), "a=1", "Failed"),
+        ("Never", own("Never", &[rule("Restart", "NotIn")]), "a=1", "Running start a"),
+        ("Never", all.clone(), "a=42 s+ b+ e+", "Running stop s stop b"),
+        ("Never", all.clone(), "a=42 b=0", "Running"),
+        ("Never", all.clone(), "a=1 b=0", "Failed"),
+        ("Never", all, "a!=42 b+", "Running start a"),
+    ] {
+        let (mut pod, sandbox) = pod_with_containers(containers, json!({"spec": {"restartPolicy": pod_policy}}));
+        let list = if containers.starts_with('i') { &mut pod.spec.init_containers } else { &mut pod.spec.containers };
+        list[0] = coracle_objects::pod::Container { name: list[0].name.clone(), ..parse(first.clone()) };
+        let state =
+            PodState { pod: &pod, sandbox: Some(&sandbox), history: &PodHistory::default(), now: Time::default() };
+        assert_eq!(describe(&state), expected, "{containers} with {first}");
+    }
+}
+
+#[test]
+fn a_restart_of_all_containers_begins_at_the_init_containers_even_under_a_new_agent() {
+    let restarting = json!({"conditions": [{"type": "AllContainersRestarting", "status": "True"}]});
+    let (mut pod, sandbox) =
+        pod_with_containers("i=0 a=42 b!=143", json!({"spec": {"restartPolicy": "Never"}, "status": restarting}));
+    pod.spec.containers[0].restart_policy_rules =
+        parse(json!([{"action": "RestartAllContainers", "exitCodes": {"operator": "In", "values": [42]}}]));
+    let now = Time::default();
+    let mut history = PodHistory::default();
+    let state = PodState { pod: &pod, sandbox: Some(&sandbox), history: &history, now };
+    assert_eq!(describe(&state), "Running restart all");
+
+    history.record_restart_of_all(state.instances_to_remove(), now);
+    let state = PodState { pod: &pod, sandbox: Some(&sandbox), history: &history, now };
+    assert_eq!(describe(&state), "Running start i");
+    pod.status = pod_status(&state, sandbox.ip);
+    let last_exits = pod.status.container_statuses.iter().flat_map(|status| &status.last_state.terminated);
+    assert_eq!(last_exits.map(|last| last.exit_code).collect::<Vec<_>>(), [42, 137]);
+
+    let adopted = PodHistory::default().adopting(&pod);
+    assert_eq!(describe(&PodState { pod: &pod, sandbox: Some(&sandbox), history: &adopted, now }), "Running start i");
+}
+
+#[test]
 fn restarts_wait_longer_each_time_until_a_run_is_long_or_the_image_is_new() {
     let (pod, mut sandbox) = pod_with_containers("a=1", json!({}));
     let mut history = PodHistory::default();
@@ -150,7 +204,7 @@ fn each_false_condition_gives_its_reason() {
             "{containers}"
         );
 
-        pod.status = parse(status_patch(&pod, &status).unwrap()["status"].take());
+        pod.status = Pod::parse(&status_patch(&pod, &status).unwrap().to_string()).unwrap().status;
         assert_eq!(status_patch(&pod, &status), None, "a status is written once");
 
         pod.status.conditions.push(Condition::new("x.io/other", true, "", ""));

@@ -35,6 +35,16 @@ fn describe(InsufficientResource { resource, requested, used, allocatable }: Ins
     )
 }
 
+/// Returns a resource that the node lacks for the pod. One that a ResourceClaim provides is not the node's to give.
+fn first_shortage<'a>(
+    used: &'a Usage,
+    pod: &Pod,
+    requested: &'a Usage,
+    allocatable: &'a ResourceAmounts,
+) -> Option<InsufficientResource<'a>> {
+    used.insufficient_resources(requested, allocatable).find(|shortage| !pod.has_claim_for(shortage.resource))
+}
+
 impl NodeAllocations {
     /// Accounts for a change that the API shows, such as a pod that an earlier agent started. A pod's resources
     /// change later only through [`Self::resize`].
@@ -87,7 +97,7 @@ impl NodeAllocations {
         }
         let requested = Usage::of(&pod.spec);
         let allocatable = ResourceAmounts::from(&node.status.allocatable);
-        if let Some(shortage) = self.total.insufficient_resources(&requested, &allocatable).next() {
+        if let Some(shortage) = first_shortage(&self.total, pod, &requested, &allocatable) {
             return Err((format!("OutOf{}", shortage.resource), describe(shortage)));
         }
         let (reason, detail) = if !matches_node(&pod.spec, node) {
@@ -108,7 +118,7 @@ impl NodeAllocations {
     pub(super) fn resize(&mut self, pod: &Pod, node: &Node) -> Result<(), (&'static str, String)> {
         let requested = Usage::of(&pod.spec);
         let allocatable = ResourceAmounts::from(&node.status.allocatable);
-        if let Some(shortage) = Usage::default().insufficient_resources(&requested, &allocatable).next() {
+        if let Some(shortage) = first_shortage(&Usage::default(), pod, &requested, &allocatable) {
             let InsufficientResource { resource, requested, allocatable, .. } = shortage;
             let amounts = format!("requested: {requested}, capacity: {allocatable}");
             return Err((INFEASIBLE, format!("Node didn't have enough capacity: {resource}, {amounts}")));
@@ -117,7 +127,7 @@ impl NodeAllocations {
         if let Some(own) = self.usage.get(&pod.metadata.uid) {
             others -= own;
         }
-        if let Some(shortage) = others.insufficient_resources(&requested, &allocatable).next() {
+        if let Some(shortage) = first_shortage(&others, pod, &requested, &allocatable) {
             self.deferred.insert(pod.key());
             return Err(("Deferred", describe(shortage)));
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use coracle_objects::pod::{Container, PodSpec, PodStatus, RESIZE_PENDING, Resources};
 use coracle_objects::{Condition, Pod, Resource};
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 
 use super::allocations::NodeAllocations;
 use crate::agent::Agent;
@@ -31,12 +32,19 @@ fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
     spec.init_containers.iter().chain(&spec.containers)
 }
 
-/// Returns the pod with other resources for the containers that `resources_of` knows by name.
-fn with_resources<'a>(pod: &Arc<Pod>, resources_of: impl Fn(&str) -> Option<&'a Resources>) -> Arc<Pod> {
-    if containers(&pod.spec).all(|each| resources_of(&each.name).is_none_or(|other| *other == each.resources)) {
+/// Returns the pod with these pod-level resources, and with others for the containers that `resources_of` knows by name.
+fn with_resources<'a>(
+    pod: &Arc<Pod>,
+    pod_level: &Resources,
+    resources_of: impl Fn(&str) -> Option<&'a Resources>,
+) -> Arc<Pod> {
+    if *pod_level == pod.spec.resources
+        && containers(&pod.spec).all(|each| resources_of(&each.name).is_none_or(|other| *other == each.resources))
+    {
         return pod.clone();
     }
     let mut changed = Pod::clone(pod);
+    changed.spec.resources = pod_level.clone();
     for container in changed.spec.init_containers.iter_mut().chain(&mut changed.spec.containers) {
         if let Some(resources) = resources_of(&container.name) {
             container.resources = resources.clone();
@@ -48,12 +56,19 @@ fn with_resources<'a>(pod: &Arc<Pod>, resources_of: impl Fn(&str) -> Option<&'a 
 /// Returns the pod with the resources that its status shows. An agent that adopts the pod starts from those.
 pub(super) fn as_reported(pod: &Arc<Pod>) -> Arc<Pod> {
     let statuses = || pod.status.init_container_statuses.iter().chain(&pod.status.container_statuses);
-    with_resources(pod, |name| statuses().find(|status| status.name == name)?.resources.as_deref())
+    let pod_level = pod.status.resources.as_deref().unwrap_or(&pod.spec.resources);
+    with_resources(pod, pod_level, |name| statuses().find(|status| status.name == name)?.resources.as_deref())
 }
 
-/// Returns whether the container's `resizePolicy` asks for a restart to get from the `old` resources to its own.
-fn needs_restart(container: &Container, old: &Resources) -> bool {
-    let new = &container.resources;
+/// Returns a container's resources, with the pod-level limits in place of those that it lacks.
+fn effective(own: &Resources, pod: &PodSpec) -> Resources {
+    let mut limits = pod.resources.limits.clone();
+    limits.extend(own.limits.clone());
+    Resources { requests: own.requests.clone(), limits }
+}
+
+/// Returns whether the container's `resizePolicy` asks for a restart to get from the `old` resources to the `new` ones.
+fn needs_restart(container: &Container, old: &Resources, new: &Resources) -> bool {
     container.resize_policy.iter().filter(|policy| policy.restart_policy == "RestartContainer").any(|policy| {
         let name = &policy.resource_name;
         old.requests.get(name) != new.requests.get(name) || old.limits.get(name) != new.limits.get(name)
@@ -75,7 +90,7 @@ impl Allocated {
     ) {
         let old = self.pod.clone();
         let old_resources = |name: &str| Some(&containers(&old.spec).find(|each| each.name == name)?.resources);
-        self.pod = with_resources(pod, old_resources);
+        self.pod = with_resources(pod, &old.spec.resources, old_resources);
         let was_pending = self.pending.take();
         if Arc::ptr_eq(&self.pod, pod) {
             return;
@@ -83,11 +98,13 @@ impl Allocated {
         let Some(node) = agent.node() else { return };
         let Err((reason, message)) = allocations.lock().resize(pod, &node) else {
             for container in containers(&pod.spec) {
-                let Some(old) = old_resources(&container.name).filter(|old| **old != container.resources) else {
+                let Some(before) = old_resources(&container.name) else { continue };
+                let wanted = effective(&container.resources, &pod.spec);
+                if *before == container.resources && effective(before, &old.spec) == wanted {
                     continue;
-                };
-                let actual = self.unapplied.remove(&container.name).unwrap_or_else(|| old.clone());
-                if needs_restart(container, &actual) {
+                }
+                let actual = self.unapplied.remove(&container.name).unwrap_or_else(|| before.clone());
+                if needs_restart(container, &effective(&actual, &old.spec), &wanted) {
                     history.record_resize(container, &actual);
                 } else {
                     self.unapplied.insert(container.name.clone(), actual);
@@ -119,6 +136,21 @@ impl Allocated {
             }
         }
         outcome
+    }
+
+    /// Adds the pod's totals to a patch of its status. Until a resize has finished, `resources` keeps its stored value.
+    pub(super) fn add_totals(&self, status: &mut Value) {
+        let spec = &self.pod.spec;
+        status["allocatedResources"] = json!(coracle_placement::requests(spec));
+        if !self.is_resizing {
+            let mut totals = coracle_placement::totals(spec);
+            // One container without a limit leaves the whole pod without it.
+            totals.limits.retain(|name, _| {
+                spec.resources.limits.contains_key(name)
+                    || containers(spec).all(|container| container.resources.limits.contains_key(name))
+            });
+            status["resources"] = json!(totals);
+        }
     }
 
     /// Adds what an unfinished resize shows to the status of `pod`, which has the real spec. Records an event when a

@@ -4,8 +4,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::{Result, Status, Time};
+use coracle_api::{Result, Status, Time, Version};
 use coracle_client::WorkQueue;
+use coracle_objects::pod::{Container, Volume};
 use coracle_objects::{ObjectReference, Pod, Resource};
 use parking_lot::Mutex;
 
@@ -15,7 +16,9 @@ use super::dependencies::{self, Dependency, DependencyWatches};
 use super::resize::Allocated;
 use super::subnets::PodSubnets;
 use crate::agent::Agent;
-use crate::lifecycle::{DEADLINE_EXCEEDED_MESSAGE, PodAction, PodContainer, PodHistory, PodState, pod_containers};
+use crate::lifecycle::{
+    DEADLINE_EXCEEDED_MESSAGE, PodAction, PodContainer, PodHistory, PodState, pod_containers, volume_images,
+};
 use crate::runtime::{ContainerInstance, PullStatus, Rejection, SandboxStatus};
 
 const CONFIG_ERROR_REASON: &str = "CreateContainerConfigError";
@@ -35,7 +38,7 @@ impl AdmittedPod {
     pub(super) fn new(pod: &Arc<Pod>, started_at: Time) -> Self {
         Self {
             uid: pod.metadata.uid.clone(),
-            history: PodHistory::new(started_at),
+            history: PodHistory::new(started_at).adopting(pod),
             allocated: Allocated::new(pod),
             watches: DependencyWatches::default(),
             active_warnings: Vec::new(),
@@ -102,6 +105,11 @@ pub(super) async fn run_actions(
             match action {
                 PodAction::CreateSandbox => sync.create_sandbox().await?,
                 PodAction::StartContainer(container) => sync.start_container(container, last(container)).await?,
+                PodAction::RestartAllContainers => {
+                    let history = &mut sync.admitted.history;
+                    let removed = PodState { pod, sandbox: sandbox.as_ref(), history, now }.instances_to_remove();
+                    history.record_restart_of_all(removed, now);
+                }
                 PodAction::StopContainer { container, kill_at } => {
                     sync.stop_container(container, last(container), kill_at).await?
                 }
@@ -154,13 +162,23 @@ impl PodSync<'_> {
         Ok(missing)
     }
 
+    async fn first_missing_of_volume(&mut self, volume: &Volume) -> Result<Option<String>> {
+        if let Some(missing) = self.first_missing(dependencies::of_volume(self.pod, volume)).await? {
+            return Ok(Some(missing));
+        }
+        let SyncContext { agent, queue, .. } = self.context;
+        let missing = self.admitted.watches.missing_certificates(&agent.client, queue, self.pod, volume).await?;
+        self.is_missing_dependency |= missing.is_some();
+        Ok(missing)
+    }
+
     /// Creates the sandbox if the sources of its volumes exist. On any failure it sets `sandbox_retry`, which ends this
     /// sync's attempts.
     async fn create_sandbox(&mut self) -> Result<()> {
         let agent = self.context.agent;
         let pod = self.pod;
         for volume in &pod.spec.volumes {
-            if let Some(missing) = self.first_missing(dependencies::of_volume(pod, volume)).await? {
+            if let Some(missing) = self.first_missing_of_volume(volume).await? {
                 let message = format!("MountVolume.SetUp failed for volume {:?} : {missing}", volume.name);
                 self.warn_once(pod.reference(), "FailedMount", message, "");
                 // No timer is needed, so the time is in the past: the watch on the missing object triggers the next
@@ -235,9 +253,43 @@ impl PodSync<'_> {
             self.record_failure(container, CONFIG_ERROR_REASON, &missing, false);
             return Ok(());
         }
-        let image = &spec.image;
-        match self.ensure_image(container).await {
-            Ok(Some(PullStatus::InProgress)) => self.admitted.history.record_pull(spec),
+        for volume in volume_images(self.pod, spec) {
+            if self.admitted.history.pulled_volumes.contains(&volume.name) {
+                continue;
+            }
+            if !self.has_image(container, &volume).await {
+                self.admitted.history.record_volume_pull(spec);
+                self.admitted.history.record_failed_volume(spec, &volume.image);
+                return Ok(());
+            }
+            self.admitted.history.pulled_volumes.insert(volume.name);
+        }
+        if !self.has_image(container, spec).await {
+            return Ok(());
+        }
+        if let Err(error) = runtime.start_container(self.pod, spec).await {
+            let reason = if error.is::<Rejection>() { CONFIG_ERROR_REASON } else { "RunContainerError" };
+            self.record_failure(container, reason, &format!("{error:#}"), true);
+            return Ok(());
+        }
+        let (created, started) = if self.context.agent.profile.is_at_least(Version::V1_35) {
+            ("Container created".to_owned(), "Container started".to_owned())
+        } else {
+            (format!("Created container: {}", spec.name), format!("Started container {}", spec.name))
+        };
+        self.record_event(container, "Created", created);
+        self.record_event(container, "Started", started);
+        self.admitted.history.record_start(spec, last);
+        Ok(())
+    }
+
+    /// Returns whether the node has the image of `source`, which is the container itself or one of its image volumes.
+    /// Otherwise it records the pull that is in progress, or the container's failure.
+    async fn has_image(&mut self, container: PodContainer<'_>, source: &Container) -> bool {
+        let image = &source.image;
+        match self.ensure_image(container, source).await {
+            Ok(Some(PullStatus::Complete)) => return true,
+            Ok(Some(PullStatus::InProgress)) => self.admitted.history.record_pull(source),
             Ok(None) => {
                 let message = format!("Container image {image:?} is not present with pull policy of Never");
                 self.record_failure(container, "ErrImageNeverPull", &message, true);
@@ -246,19 +298,8 @@ impl PodSync<'_> {
                 let message = format!("Failed to pull image {image:?}: {error:#}");
                 self.record_failure(container, "ErrImagePull", &message, true);
             }
-            Ok(Some(PullStatus::Complete)) => match runtime.start_container(self.pod, spec).await {
-                Err(error) => {
-                    let reason = if error.is::<Rejection>() { CONFIG_ERROR_REASON } else { "RunContainerError" };
-                    self.record_failure(container, reason, &format!("{error:#}"), true);
-                }
-                Ok(()) => {
-                    self.record_event(container, "Created", format!("Created container: {}", spec.name));
-                    self.record_event(container, "Started", format!("Started container {}", spec.name));
-                    self.admitted.history.record_start(spec, last);
-                }
-            },
         }
-        Ok(())
+        false
     }
 
     /// Records why the container cannot start, in the history and, unless it is a repeat, as an event.
@@ -269,10 +310,13 @@ impl PodSync<'_> {
         }
     }
 
-    /// Applies the container's `imagePullPolicy`. Returns `None` if the image is missing and may not be pulled.
-    async fn ensure_image(&mut self, container: PodContainer<'_>) -> anyhow::Result<Option<PullStatus>> {
+    /// Applies the pull policy of `spec`. Returns `None` if the image is missing and may not be pulled.
+    async fn ensure_image(
+        &mut self,
+        container: PodContainer<'_>,
+        spec: &Container,
+    ) -> anyhow::Result<Option<PullStatus>> {
         let runtime = &self.context.agent.runtime;
-        let spec = container.spec;
         let image = &spec.image;
         let policy = &spec.image_pull_policy;
         if !self.admitted.history.take_pull(spec) {

@@ -198,7 +198,7 @@ impl Runtime for SimulatedRuntime {
     }
 
     fn pull_image<'a>(&'a self, pod: &'a Pod, container: &'a Container) -> RuntimeFuture<'a, PullStatus> {
-        let script = Script::for_container(pod, &container.name, &self.simulation.rules());
+        let script = Script::for_pull(pod, container, &self.simulation.rules());
         ready(script.settings.pull_error.map_or(Ok(PullStatus::Complete), |error| Err(anyhow::anyhow!(error)))).boxed()
     }
 

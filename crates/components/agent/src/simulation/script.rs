@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use coracle_api::{Quantity, Time};
 use coracle_objects::Pod;
-use coracle_objects::pod::RestartPolicy;
+use coracle_objects::pod::{Container, RestartPolicy};
 
 use super::control::{ContainerCommand, ContainerCommands};
 use super::rule::PodRule;
 use super::settings::{Settings, validate_setting};
-use crate::lifecycle::{ContainerKind, pod_containers};
+use crate::lifecycle::{ContainerKind, PodContainer, VOLUME_PREFIX, pod_containers};
 use crate::runtime::{ContainerExit, Usage};
 
 const ANNOTATION_PREFIX: &str = "sim.coracle.dev/";
@@ -44,6 +44,11 @@ fn annotation_settings(pod: &Pod) -> impl Iterator<Item = (&str, Option<&str>, &
 pub(super) fn invalid_annotations(pod: &Pod) -> Vec<String> {
     let describe = |(setting, container, value): (&str, Option<&str>, &str)| {
         let problem = match container {
+            Some(name) if setting == "pull-error" && name.starts_with(VOLUME_PREFIX) => {
+                let mut volumes = pod.spec.volumes.iter().filter(|volume| volume.image.is_some());
+                let exists = volumes.any(|volume| name.strip_prefix(VOLUME_PREFIX) == Some(volume.name.as_str()));
+                (!exists).then(|| "the pod has no such image volume".to_owned())?
+            }
             Some(name) if !pod.spec.all_containers().any(|container| container.name == name) => {
                 "the pod has no such container".to_owned()
             }
@@ -59,9 +64,21 @@ impl Script {
     /// Collects the settings for the container with this name. Those that name no container are for the regular
     /// containers. An invalid setting has no effect.
     pub(super) fn for_container(pod: &Pod, name: &str, rules: &[PodRule]) -> Self {
-        let Some(container) = pod_containers(pod).find(|container| container.spec.name == name) else {
-            return Self::default();
-        };
+        let container = pod_containers(pod).find(|container| container.spec.name == name);
+        container.map(|container| Self::collect(pod, container, rules)).unwrap_or_default()
+    }
+
+    /// Collects the settings for the pull of a container's image or of a volume's. As for an ephemeral container, a
+    /// rule applies to a volume only if it names the volume or its image.
+    pub(super) fn for_pull(pod: &Pod, source: &Container, rules: &[PodRule]) -> Self {
+        if source.name.starts_with(VOLUME_PREFIX) {
+            return Self::collect(pod, PodContainer { spec: source, kind: ContainerKind::Ephemeral }, rules);
+        }
+        Self::for_container(pod, &source.name, rules)
+    }
+
+    fn collect(pod: &Pod, container: PodContainer, rules: &[PodRule]) -> Self {
+        let name = container.spec.name.as_str();
         let limit = |resource| {
             let limits =
                 [&container.spec.resources, &pod.spec.resources].map(|each| each.limits.get(resource).copied());
@@ -69,7 +86,9 @@ impl Script {
         };
         let is_task = match container.kind {
             ContainerKind::Init => true,
-            ContainerKind::Regular => pod.spec.restart_policy != RestartPolicy::Always,
+            ContainerKind::Regular => {
+                container.spec.restart_policy.unwrap_or(pod.spec.restart_policy) != RestartPolicy::Always
+            }
             ContainerKind::Sidecar | ContainerKind::Ephemeral => false,
         };
         let mut settings = Settings::default();
