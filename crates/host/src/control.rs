@@ -35,6 +35,7 @@ pub(crate) struct RunningCluster {
     /// A client that may read everything, for `ExplainPod`.
     pub(crate) reader: Client,
     pub(crate) scheduler: coracle_scheduler::Config,
+    pub(crate) profile: coracle_api::Profile,
 }
 
 /// The service. Its reference is weak because the cluster owns the server and the server owns this service. A strong
@@ -173,7 +174,7 @@ impl ClusterControl for ControlService {
         let key = pod_key(&request.get_ref().namespace, &request.get_ref().pod);
         cluster.timekeeper.wait_for_idle().await?;
         let informers = InformerFactory::new(cluster.reader.clone());
-        let explanation = coracle_scheduler::explain(&informers, &cluster.scheduler, &key).await;
+        let explanation = coracle_scheduler::explain(&informers, &cluster.scheduler, cluster.profile, &key).await;
         let Explanation { node, summary, verdicts } = explanation.ok_or_else(|| pod_not_found(&key))?;
         let nodes =
             verdicts.into_iter().map(|Verdict { node, refusals, scores }| NodeVerdict { node, refusals, scores });

@@ -93,6 +93,9 @@ impl Host {
         let server =
             start_server(config.apiserver.clone(), clock.clone(), Some(controls.clone()), backends.interceptor_layer);
         let server = Arc::new(server.await?);
+        if !config.api_only {
+            coracle_apiserver::check_for_components(server.registry().profile())?;
+        }
         // Scripts wait for the kubeconfig to appear, so one from an earlier start must not be there before the cluster
         // is ready.
         server.withdraw_kubeconfig()?;
@@ -135,6 +138,7 @@ impl Host {
             machines,
             reader,
             scheduler: config.scheduler,
+            profile: server.registry().profile(),
         });
         let cluster_for_streams = Arc::downgrade(&cluster);
         server.set_agent_connect_hook(move |node| {

@@ -11,6 +11,7 @@ mod search;
 mod tests;
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use coracle_objects::Node;
@@ -25,19 +26,45 @@ use crate::cluster::{Allocation, Devices};
 /// at this many devices, and the searches of one attempt share [`SHARED_STEPS`] beyond that.
 const STEPS_PER_NODE: usize = 20_000;
 const SHARED_STEPS: usize = 5_000_000;
+/// The most subrequests that `firstAvailable` can have.
+const MAX_SUBREQUESTS: i64 = 8;
 
 pub(crate) struct Allocator<'a> {
     devices: &'a Devices,
     claims: Vec<&'a Arc<ResourceClaim>>,
     /// The requests of all the claims, in order.
     requests: Vec<Request<'a>>,
-    shared_steps: Cell<usize>,
+    shared_steps: Rc<Cell<usize>>,
 }
 
 impl<'a> Allocator<'a> {
     /// Prepares to allocate these claims. Fails if one of them names a DeviceClass that does not exist.
     pub(crate) fn new(claims: Vec<&'a Arc<ResourceClaim>>, devices: &'a Devices) -> Result<Self, String> {
-        Ok(Self { devices, requests: requests::prepare(&claims, devices)?, claims, shared_steps: SHARED_STEPS.into() })
+        Ok(Self {
+            devices,
+            requests: requests::prepare(&claims, devices)?,
+            claims,
+            shared_steps: Rc::new(SHARED_STEPS.into()),
+        })
+    }
+
+    /// Returns an allocator for one more claim, whose searches count against the same limit.
+    pub(crate) fn with_claim(&self, claim: &'a Arc<ResourceClaim>) -> Result<Self, String> {
+        let claims = self.claims.iter().copied().chain([claim]).collect();
+        Ok(Self { shared_steps: self.shared_steps.clone(), ..Self::new(claims, self.devices)? })
+    }
+
+    /// Returns whether some request has several subrequests.
+    pub(crate) fn has_alternatives(&self) -> bool {
+        self.requests.iter().any(|request| request.len() > 1)
+    }
+
+    /// Returns a number that is higher the earlier the subrequests are that the node can meet.
+    pub(crate) fn preference(&self, node: &Node) -> i64 {
+        let mut picks = self.search(node).ok().flatten().unwrap_or_default();
+        picks.dedup_by_key(|pick| pick.alternative.index);
+        let subrequests = picks.iter().filter(|pick| !pick.alternative.spec.name.is_empty());
+        subrequests.map(|pick| MAX_SUBREQUESTS - pick.alternative.rank as i64).sum()
     }
 
     /// Returns whether the node has devices for all the claims.
@@ -46,18 +73,19 @@ impl<'a> Allocator<'a> {
     }
 
     /// Returns each claim with its devices, or `None` if they do not all fit on the node.
-    pub(crate) fn allocate(&self, node: &Node) -> Option<Vec<(&'a Arc<ResourceClaim>, Allocation)>> {
+    pub(crate) fn allocate(&self, node: &Node) -> Option<Vec<(Arc<ResourceClaim>, Allocation)>> {
         let picks = self.search(node).ok()??;
         let allocation = |(index, claim): (usize, &&'a Arc<ResourceClaim>)| {
             let own: Vec<&Pick> = picks.iter().filter(|pick| pick.alternative.claim_index == index).collect();
-            (*claim, result::allocation(claim, &own))
+            (Arc::clone(claim), result::allocation(claim, &own, node, self.devices))
         };
         Some(self.claims.iter().enumerate().map(allocation).collect())
     }
 
     fn search(&self, node: &Node) -> Result<Option<Vec<Pick<'_>>>, SearchError> {
-        let pools = pools::gather(self.devices.slices_for(node));
-        let mut search = Search::new(&self.requests, &pools, self.devices, STEPS_PER_NODE + self.shared_steps.get());
+        let pools = pools::gather(self.devices, node);
+        let mut search =
+            Search::new(&self.requests, &pools, self.devices, node, STEPS_PER_NODE + self.shared_steps.get());
         let found = search.run();
         self.shared_steps.set(self.shared_steps.get().min(search.steps_left));
         found

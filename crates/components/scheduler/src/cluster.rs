@@ -12,11 +12,11 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 
-use coracle_api::{Labels, ObjectKey};
+use coracle_api::{Labels, ObjectKey, Profile};
 use coracle_objects::{Node, View};
 use foldhash::HashMap;
 
-pub(crate) use self::devices::{Allocation, ClaimChange, ClaimWrite, DeviceInfo, Devices, SliceInfo};
+pub(crate) use self::devices::{Allocation, ClaimChange, ClaimWrite, DeviceInfo, Devices, Holding, SliceInfo};
 pub(crate) use self::groups::Groups;
 pub(crate) use self::node_info::{NodeId, NodeInfo, PodInfo};
 pub(crate) use self::pod_classes::PodClasses;
@@ -47,6 +47,7 @@ pub(crate) struct Cluster {
     pub(crate) storage: Storage,
     pub(crate) devices: Devices,
     pub(crate) namespaces: HashMap<String, Labels>,
+    pub(crate) profile: Profile,
 }
 
 /// Returns a hash that is the same in every run, so that scheduling is repeatable.
@@ -123,6 +124,7 @@ impl Cluster {
         relabelled
             || (old.spec.unschedulable, &old.spec.taints) != (node.spec.unschedulable, &node.spec.taints)
             || old.status.allocatable != node.status.allocatable
+            || old.status.declared_features != node.status.declared_features
     }
 
     /// Counts a pod on a node. Returns the earlier version of the pod that this replaces, with its node.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use coracle_api::selector::LabelSelector;
-use coracle_api::{Clock, ResourceId};
+use coracle_api::{Clock, Profile, ResourceId};
 use coracle_client::{Backoff, Client, Context, InformerFactory, Subscription, UntypedInformer};
-use coracle_objects::devices::ResourceClaim;
+use coracle_objects::devices::{DeviceTaintRule, ResourceClaim};
 use coracle_objects::{
     Pod, PodDisruptionBudget, ReplicaSet, ReplicationController, Resource, Service, StatefulSet, View,
 };
@@ -19,7 +19,7 @@ use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::metrics::SchedulerMetrics;
 use crate::planner::{Plan, Planner, Step};
-use crate::queue::QueueId;
+use crate::queue::{QueueId, RetryReason};
 use crate::writer::Writer;
 
 /// This many concurrent writes are enough to fill the API server's commit batches.
@@ -34,6 +34,8 @@ enum Message {
     /// A plan was executed. The flag says whether that succeeded.
     WriteFinished(Plan, bool),
     BackoffEnded(QueueId),
+    /// The time has passed in which the pod's devices had to meet their binding conditions.
+    BindingTimedOut(QueueId),
 }
 
 struct EventLoop {
@@ -61,10 +63,10 @@ async fn run_event_loop(context: Context, Config { scheduler_name }: Config) -> 
         wait_for_fresh_cache(&claims, &ResourceClaim::RESOURCE, &context.client).await;
     }
     let (sender, mut messages) = mpsc::unbounded_channel();
-    let _subscriptions = Watches::start(&context.informers, &sender).await;
+    let _subscriptions = Watches::start(&context.informers, context.profile, &sender).await;
     let clock = context.clock.clone();
     let metrics = context.client.metrics().of();
-    let planner = Planner::new(&scheduler_name);
+    let planner = Planner::new(&scheduler_name).with_profile(context.profile);
     let writer = Arc::new(Writer::new(context, &scheduler_name));
     let mut event_loop =
         EventLoop { planner, clock, writer, metrics, sender, tasks: JoinSet::new(), writes_in_flight: 0 };
@@ -85,10 +87,10 @@ async fn run_event_loop(context: Context, Config { scheduler_name }: Config) -> 
 }
 
 /// Returns the cluster as a scheduler that started now would see it.
-pub(crate) async fn cluster_snapshot(informers: &InformerFactory) -> Cluster {
+pub(crate) async fn cluster_snapshot(informers: &InformerFactory, profile: Profile) -> Cluster {
     let (sender, mut messages) = mpsc::unbounded_channel();
-    drop(Watches::start(informers, &sender).await);
-    let mut planner = Planner::new(crate::config::DEFAULT_NAME);
+    drop(Watches::start(informers, profile, &sender).await);
+    let mut planner = Planner::new(crate::config::DEFAULT_NAME).with_profile(profile);
     while let Ok(Message::WatchEvent(apply)) = messages.try_recv() {
         apply(&mut planner);
     }
@@ -112,8 +114,17 @@ impl EventLoop {
         match message {
             Message::WatchEvent(apply) => apply(&mut self.planner),
             Message::BackoffEnded(queue_id) => self.planner.retry(queue_id),
+            Message::BindingTimedOut(queue_id) => self.planner.queue.activate(queue_id, RetryReason::Other),
             Message::WriteFinished(plan, succeeded) => {
                 self.writes_in_flight -= 1;
+                if let Step::AwaitDevices { deadline: Some(deadline), .. } = plan.step {
+                    let clock = self.clock.clone();
+                    let queue_id = plan.queue_id;
+                    self.spawn(async move {
+                        clock.sleep_until(deadline).await;
+                        Message::BindingTimedOut(queue_id)
+                    });
+                }
                 if let Some(delay) = self.planner.finish(&plan, succeeded) {
                     let clock = self.clock.clone();
                     self.spawn(async move {
@@ -130,10 +141,11 @@ impl EventLoop {
     fn schedule_one(&mut self) -> bool {
         self.metrics.set_pending_pods(self.planner.queue.counts());
         let started = Instant::now();
+        self.planner.cluster.devices.now = self.clock.now();
         let Some(plan) = (self.writes_in_flight < MAX_WRITES_IN_FLIGHT).then(|| self.planner.next()).flatten() else {
             return false;
         };
-        if matches!(plan.step, Step::Skip) {
+        if matches!(plan.step, Step::Skip) && plan.claim_writes.is_empty() {
             self.planner.finish(&plan, true);
             return true;
         }
@@ -154,6 +166,7 @@ impl EventLoop {
                 (Ok(()), Step::Unschedulable { message, nominated, victims, .. }) => {
                     tracing::debug!(reason = message, nominated, victims = victims.len(), "unschedulable");
                 }
+                (Ok(()), Step::AwaitDevices { node, .. }) => tracing::debug!(node, "waiting for devices"),
                 (Ok(()), Step::Skip) => {}
             }
             Message::WriteFinished(plan, outcome.is_ok())
@@ -179,7 +192,11 @@ struct Watches<'a> {
 impl<'a> Watches<'a> {
     /// Returns once every existing object has been sent to the channel. A pod that was scheduled sooner could overfill
     /// a node.
-    async fn start(informers: &'a InformerFactory, sender: &'a mpsc::UnboundedSender<Message>) -> Vec<Subscription> {
+    async fn start(
+        informers: &'a InformerFactory,
+        profile: Profile,
+        sender: &'a mpsc::UnboundedSender<Message>,
+    ) -> Vec<Subscription> {
         let mut watches = Self { informers, sender, subscriptions: Vec::new(), informers_to_sync: Vec::new() };
         watches.watch(Planner::on_node);
         watches.watch(Planner::on_pod);
@@ -194,6 +211,9 @@ impl<'a> Watches<'a> {
         watches.watch(Planner::on_resource_claim);
         watches.watch(Planner::on_resource_slice);
         watches.watch(Planner::on_device_class);
+        if DeviceTaintRule::is_served(profile) {
+            watches.watch(Planner::on_device_taint_rule);
+        }
         watches.watch_controllers(|set: &ReplicaSet| set.spec.selector.clone());
         watches.watch_controllers(|set: &StatefulSet| set.spec.selector.clone());
         watches.watch_controllers(|set: &ReplicationController| set.spec.selector.clone().into());

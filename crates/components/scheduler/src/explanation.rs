@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use coracle_api::ObjectKey;
+use coracle_api::{ObjectKey, Profile};
 use coracle_client::InformerFactory;
 use coracle_objects::{Pod, View};
 
@@ -32,9 +32,14 @@ pub struct Verdict {
 }
 
 /// Runs every rule as if the pod were to be scheduled now. Returns `None` if there is no such pod.
-pub async fn explain(informers: &InformerFactory, config: &Config, key: &ObjectKey) -> Option<Explanation> {
+pub async fn explain(
+    informers: &InformerFactory,
+    config: &Config,
+    profile: Profile,
+    key: &ObjectKey,
+) -> Option<Explanation> {
     let pods = informers.of::<Pod>();
-    let mut cluster = event_loop::cluster_snapshot(informers).await;
+    let mut cluster = event_loop::cluster_snapshot(informers, profile).await;
     let pod_info = PodInfo::new(pods.get(key)?);
     cluster.remove(key);
     let verdicts = verdicts(&pod_info, &cluster);

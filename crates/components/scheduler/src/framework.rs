@@ -6,9 +6,9 @@
 use std::borrow::Cow;
 
 use coracle_objects::Pod;
-use coracle_placement::Usage;
+use coracle_placement::{InsufficientResource, Usage};
 
-use crate::cluster::{Cluster, NodeInfo, PodInfo};
+use crate::cluster::{Cluster, Devices, NodeInfo, PodInfo};
 
 /// A kind of change after which a pod that a filter rejected may fit. A change to a node requeues every pod, and so has
 /// no variant.
@@ -99,10 +99,20 @@ impl<'a> NodeState<'a> {
         self.removed_pods.retain(|each| !std::ptr::eq(*each, pod_info));
     }
 
+    /// Returns the resources that the node lacks for the pod. One that a DeviceClass provides, and that the node does not
+    /// have at all, is left to the rule for devices.
+    pub(crate) fn shortages<'b>(
+        &'b self,
+        pod_info: &'b PodInfo,
+        devices: &'b Devices,
+    ) -> impl Iterator<Item = InsufficientResource<'b>> {
+        let shortages = self.usage.insufficient_resources(&pod_info.usage, &self.node_info.allocatable);
+        shortages.filter(|shortage| shortage.allocatable > 0 || devices.class_for(shortage.resource).is_none())
+    }
+
     /// Returns whether the resources and host ports that the pod needs are free.
-    pub(crate) fn has_room_for(&self, pod_info: &PodInfo) -> bool {
-        self.usage.insufficient_resources(&pod_info.usage, &self.node_info.allocatable).next().is_none()
-            && !self.usage.ports.conflicts_with(&pod_info.usage.ports)
+    pub(crate) fn has_room_for(&self, pod_info: &PodInfo, devices: &Devices) -> bool {
+        self.shortages(pod_info, devices).next().is_none() && !self.usage.ports.conflicts_with(&pod_info.usage.ports)
     }
 
     pub(crate) fn pods(&self) -> impl Iterator<Item = &Pod> {

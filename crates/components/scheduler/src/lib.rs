@@ -17,6 +17,7 @@ mod config;
 mod diagnosis;
 mod event_loop;
 mod explanation;
+mod extended_resources;
 #[cfg(test)]
 mod fixtures;
 mod framework;

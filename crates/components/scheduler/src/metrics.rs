@@ -73,7 +73,7 @@ impl SchedulerMetrics {
                 &self.unschedulable
             }
             // The attempt that binds the pod comes later, and is counted then.
-            Step::BindVolumes(_) | Step::Skip => return,
+            Step::BindVolumes(_) | Step::AwaitDevices { .. } | Step::Skip => return,
         };
         attempts.count.inc();
         attempts.duration.observe(started.elapsed().as_secs_f64());

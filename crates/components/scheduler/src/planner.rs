@@ -7,9 +7,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::ObjectKey;
+use coracle_api::{Gate, ObjectKey, Profile, Time};
 use coracle_objects::csi::{CSIDriver, CSINode, CSIStorageCapacity, VolumeAttachment};
-use coracle_objects::devices::{DeviceClass, ResourceClaim, ResourceSlice};
+use coracle_objects::devices::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
 use coracle_objects::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, StorageClass, View};
 
 use crate::algorithm::{FitError, select_node};
@@ -27,6 +27,8 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 pub(crate) struct Plan {
     pub(crate) queue_id: QueueId,
     pub(crate) pod: Arc<Pod>,
+    /// The node to name in the pod's `status.nominatedNodeName` first, because other writes come before the binding.
+    pub(crate) expected_node: Option<String>,
     /// The writes to the pod's ResourceClaims, which come before the step.
     pub(crate) claim_writes: Vec<ClaimWrite>,
     pub(crate) step: Step,
@@ -38,6 +40,9 @@ pub(crate) enum Step {
     Bind { node: String },
     /// Bind the pod's claims for the node that was chosen. The pod itself is bound in a later attempt, once they are.
     BindVolumes(Vec<AssumedBinding>),
+    /// Keep room for the pod on this node while its devices meet their binding conditions. It is tried again when one of
+    /// its claims changes, and at the deadline.
+    AwaitDevices { node: String, deadline: Option<Time> },
     /// Report that no node fits, and delete the victims of preemption.
     Unschedulable {
         reason: &'static str,
@@ -46,7 +51,7 @@ pub(crate) enum Step {
         nominated: String,
         victims: Vec<Arc<Pod>>,
     },
-    /// Write nothing, because an attempt could not succeed.
+    /// Write nothing to the pod, because an attempt could not succeed.
     Skip,
 }
 
@@ -67,6 +72,12 @@ impl Planner {
         Self { name: name.to_owned(), ..Self::default() }
     }
 
+    pub(crate) fn with_profile(mut self, profile: Profile) -> Self {
+        self.cluster.profile = profile;
+        self.cluster.devices.profile = profile;
+        self
+    }
+
     /// Plans the next active pod. A pod that is given a node is counted there at once, before the bind is written, so
     /// that later decisions cannot overfill the node.
     pub(crate) fn next(&mut self) -> Option<Plan> {
@@ -75,12 +86,17 @@ impl Planner {
         let pod_info = entry.pod_info.clone();
         let since = std::mem::replace(&mut entry.tried_at_generation, self.cluster.generation());
         let mut claim_writes = Vec::new();
+        let mut expected_node = None;
         let step = if self.terminating_namespaces.contains(&pod_info.pod.metadata.namespace) {
             self.set_nomination(&pod_info, None);
             self.queue.mark_unschedulable(queue_id, []);
             Step::Skip
         } else if device_claims::must_wait(&pod_info.pod, &self.cluster.devices) {
             self.queue.mark_unschedulable(queue_id, [ClusterEvent::DevicesChanged]);
+            Step::Skip
+        } else if let Some(write) = device_claims::clean_up(&pod_info.pod, &self.cluster.devices) {
+            claim_writes.push(write);
+            self.queue.activate(queue_id, RetryReason::Other);
             Step::Skip
         } else if retry_reason == RetryReason::RoomFreed && !self.may_have_room(&pod_info, since) {
             self.queue.mark_unschedulable(queue_id, [ClusterEvent::RoomFreed]);
@@ -90,7 +106,20 @@ impl Planner {
             match select_node(&pod_info, &self.cluster, &mut self.cursor).map(|node_info| node_info.node.clone()) {
                 Ok(node) => {
                     claim_writes = device_claims::reservations(&pod_info.pod, &node, &self.cluster.devices);
-                    self.assume(queue_id, &pod_info, &node)
+                    let step =
+                        match device_claims::unmet_conditions(&pod_info.pod, &claim_writes, &self.cluster.devices) {
+                            Some(unmet) => {
+                                self.set_nomination(&pod_info, Some(&node.metadata.name));
+                                self.queue.mark_unschedulable(queue_id, [ClusterEvent::DevicesChanged]);
+                                Step::AwaitDevices { node: node.metadata.name.clone(), deadline: unmet.deadline }
+                            }
+                            None => self.assume(queue_id, &pod_info, &node),
+                        };
+                    let is_delayed = !claim_writes.is_empty() || !matches!(step, Step::Bind { .. });
+                    if is_delayed && self.cluster.profile.has(Gate::NominatedNodeNameForExpectation) {
+                        expected_node = Some(node.metadata.name.clone());
+                    }
+                    step
                 }
                 Err(mut fit_error) => {
                     claim_writes.extend(fit_error.deallocation.take().map(|write| *write));
@@ -99,14 +128,14 @@ impl Planner {
             }
         };
         claim_writes.iter().for_each(|write| self.cluster.devices.assume(write));
-        Some(Plan { queue_id, pod: pod_info.pod.clone(), claim_writes, step })
+        Some(Plan { queue_id, pod: pod_info.pod.clone(), expected_node, claim_writes, step })
     }
 
     /// Records that a plan was carried out, or has certainly failed. After a failure, it returns how long to wait
     /// before calling [`Planner::retry`].
     pub(crate) fn finish(
         &mut self,
-        Plan { queue_id, pod, claim_writes, step }: &Plan,
+        Plan { queue_id, pod, claim_writes, step, .. }: &Plan,
         succeeded: bool,
     ) -> Option<Duration> {
         for claim in claim_writes.iter().map(|write| write.claim.key()) {
@@ -147,7 +176,7 @@ impl Planner {
         let could_fit = |node_info: &NodeInfo| {
             let mut state = NodeState::of(node_info);
             node_info.pods_below_priority(pod_info.priority()).iter().for_each(|lower| state.remove_pod(lower));
-            state.has_room_for(pod_info)
+            state.has_room_for(pod_info, &self.cluster.devices)
         };
         self.cluster.nomination(&pod_info.pod.key()).is_some()
             || self.cluster.nodes_with_room_freed_after(since).any(could_fit)
@@ -285,6 +314,7 @@ impl Planner {
         let has_changed = |old: &Pod| {
             (&old.spec, &old.metadata.labels, &old.status.resource_claim_statuses)
                 != (&pod.spec, &pod.metadata.labels, &pod.status.resource_claim_statuses)
+                || old.status.extended_resource_claim_status != pod.status.extended_resource_claim_status
         };
         if old.is_some_and(|old| has_changed(&old.pod)) {
             self.queue.activate(queue_id, RetryReason::Other);
@@ -354,6 +384,15 @@ impl Planner {
         let name = class.metadata.name.clone();
         let classes = &mut self.cluster.devices.classes;
         _ = if exists { classes.insert(name, class) } else { classes.remove(&name) };
+        // A class that provides an extended resource also helps the pods that nodes had too little of it for.
+        let event = (!self.cluster.profile.has(Gate::DRAExtendedResource)).then_some(ClusterEvent::DevicesChanged);
+        self.queue.requeue_on(event, |_| true);
+    }
+
+    pub(crate) fn on_device_taint_rule(&mut self, rule: Arc<DeviceTaintRule>, exists: bool) {
+        let name = rule.metadata.name.clone();
+        let rules = &mut self.cluster.devices.taint_rules;
+        _ = if exists { rules.insert(name, rule) } else { rules.remove(&name) };
         self.queue.requeue_on(Some(ClusterEvent::DevicesChanged), |_| true);
     }
 

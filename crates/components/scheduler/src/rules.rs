@@ -2,6 +2,7 @@
 
 mod balanced_allocation;
 mod cordon;
+mod declared_features;
 pub(crate) mod device_claims;
 mod exclusive_claims;
 mod host_ports;
@@ -26,7 +27,7 @@ use crate::framework::{ClusterEvent, FilterFailure, NodeFilter, NodeState, PreFi
 
 /// Each filter's name, its function, and the event after which a pod that it rejected is tried again. They run in this
 /// order, and a node is reported under the first that rejects it.
-const FILTERS: [(&str, PreFilter, Option<ClusterEvent>); 13] = [
+const FILTERS: [(&str, PreFilter, Option<ClusterEvent>); 14] = [
     ("cordon", cordon::filter, None),
     ("taints", taints::filter, None),
     ("node-affinity", node_affinity::filter, None),
@@ -40,14 +41,16 @@ const FILTERS: [(&str, PreFilter, Option<ClusterEvent>); 13] = [
     ("topology-spread", topology_spread::filter, Some(ClusterEvent::RelatedPodChanged)),
     ("pod-affinity", pod_affinity::filter, Some(ClusterEvent::RelatedPodChanged)),
     ("device-claims", device_claims::filter, Some(ClusterEvent::DevicesChanged)),
+    ("declared-features", declared_features::filter, None),
 ];
 
 /// Each score's name, its function, and its weight.
-const SCORES: [(&str, Score, i64); 6] = [
+const SCORES: [(&str, Score, i64); 7] = [
     ("taints", taints::score, 3),
     ("node-affinity", node_affinity::score, 2),
     ("topology-spread", topology_spread::score, 2),
     ("pod-affinity", pod_affinity::score, 2),
+    ("device-claims", device_claims::score, 2),
     ("least-allocated", least_allocated::score, 1),
     ("balanced-allocation", balanced_allocation::score, 1),
 ];

@@ -25,7 +25,12 @@ impl Writer {
         Self { recorder: context.recorder(name, ""), context }
     }
 
-    pub(crate) async fn execute(&self, Plan { pod, claim_writes, step, .. }: &Plan) -> Result<()> {
+    pub(crate) async fn execute(&self, Plan { pod, expected_node, claim_writes, step, .. }: &Plan) -> Result<()> {
+        let nominated = match expected_node.as_ref().filter(|node| **node != pod.status.nominated_node_name) {
+            Some(node) => Some(Box::pin(self.nominate(pod, node)).await?),
+            None => None,
+        };
+        let pod: &Pod = nominated.as_deref().unwrap_or(pod);
         for write in claim_writes {
             // Few pods have claims, and the box keeps this state out of the other pods' tasks.
             let Err(error) = Box::pin(self.write_claim(write, pod)).await else { continue };
@@ -54,9 +59,22 @@ impl Writer {
                     self.preempt(victim, pod).await?;
                 }
             }
-            Step::Skip => {}
+            Step::AwaitDevices { node, .. } if !claim_writes.is_empty() => {
+                let message = format!("waiting for binding conditions for device on node {node}");
+                self.recorder.normal(pod.reference(), "BindingConditionsPending", message);
+            }
+            Step::AwaitDevices { .. } | Step::Skip => {}
         }
         Ok(())
+    }
+
+    /// Names the node that the pod is about to be bound to, and returns the pod as it then is.
+    async fn nominate(&self, pod: &Pod, node: &str) -> Result<Box<Pod>> {
+        let patch = Patch::merge(json!({"status": {"nominatedNodeName": node}})).to_status();
+        let patch = patch.if_revision(pod.metadata.resource_version);
+        let written = self.context.client.patch(&Pod::RESOURCE, &pod.key(), patch).await?;
+        self.context.informers.of::<Pod>().wait_for_revision(written.revision).await;
+        Ok(Box::new(written.parse()?))
     }
 
     /// Binds a pod, and retries while the outcome is unknown. It fails only once the pod certainly has no node, because
@@ -128,22 +146,34 @@ impl Writer {
         Ok(())
     }
 
-    /// Writes a claim's status. It fails only once the cache shows whatever was written, because the caller then gives
+    async fn write_claim(&self, ClaimWrite { claim, change }: &ClaimWrite, pod: &Pod) -> Result<()> {
+        let ClaimChange::Create { object, mappings, .. } = change else {
+            return self.update_claim(claim, change, pod).await;
+        };
+        let created = self.context.client.create(&ResourceClaim::RESOURCE, &pod.metadata.namespace, object).await?;
+        let created: ResourceClaim = created.parse()?;
+        self.update_claim(&created, change, pod).await?;
+        let status = json!({"resourceClaimName": created.metadata.name, "requestMappings": mappings});
+        let patch = Patch::merge(json!({"status": {"extendedResourceClaimStatus": status}}));
+        self.patch(pod, patch.to_status().if_uid(&pod.metadata.uid)).await
+    }
+
+    /// Changes a stored claim. It fails only once the cache shows whatever was written, because the caller then gives
     /// the devices to others unless the claim has them.
-    async fn write_claim(&self, write: &ClaimWrite, pod: &Pod) -> Result<()> {
+    async fn update_claim(&self, claim: &ResourceClaim, change: &ClaimChange, pod: &Pod) -> Result<()> {
         let client = &self.context.client;
         let mut backoff = Backoff::default();
-        let mut outcome = self.patch_claim(write, pod).await;
+        let mut outcome = self.patch_claim(claim, change, pod).await;
         while outcome.as_ref().is_err_and(|error| matches!(error.reason, Reason::ServiceUnavailable | Reason::Timeout))
         {
             backoff.wait().await;
             // The patches name a revision, so they end in a conflict if an earlier try has succeeded.
-            outcome = self.patch_claim(write, pod).await;
+            outcome = self.patch_claim(claim, change, pod).await;
         }
         let revision = match &outcome {
             Ok(revision) => *revision,
             Err(_) => loop {
-                match client.get_uncached::<ResourceClaim>(&write.claim.key()).await {
+                match client.get_uncached::<ResourceClaim>(&claim.key()).await {
                     Ok(live) => break live.map(|live| live.metadata.resource_version).unwrap_or_default(),
                     Err(_) => backoff.wait().await,
                 }
@@ -153,11 +183,11 @@ impl Writer {
         outcome.map(drop)
     }
 
-    async fn patch_claim(&self, ClaimWrite { claim, change }: &ClaimWrite, pod: &Pod) -> Result<Revision> {
+    async fn patch_claim(&self, claim: &ResourceClaim, change: &ClaimChange, pod: &Pod) -> Result<Revision> {
         let patch = |patch| self.context.client.patch(&ResourceClaim::RESOURCE, &claim.key(), patch);
         let mut revision = claim.metadata.resource_version;
         let status = match change {
-            ClaimChange::Allocate(allocation) => {
+            ClaimChange::Allocate(allocation) | ClaimChange::Create { allocation, .. } => {
                 if !claim.metadata.has_finalizer(DELETE_PROTECTION) {
                     let finalizers = [&claim.metadata.finalizers[..], &[DELETE_PROTECTION.to_owned()]].concat();
                     let protect = Patch::merge(json!({"metadata": {"finalizers": finalizers}}));
@@ -167,6 +197,18 @@ impl Writer {
             }
             ClaimChange::Reserve => json!({"reservedFor": claim.consumers_with(pod)}),
             ClaimChange::Deallocate => json!({"allocation": null, "reservedFor": null, "devices": null}),
+            ClaimChange::Unreserve => {
+                let others = claim.status.reserved_for.iter().filter(|consumer| consumer.uid != pod.metadata.uid);
+                json!({"reservedFor": Vec::from_iter(others)})
+            }
+            ClaimChange::Delete => {
+                let kept = Vec::from_iter(claim.metadata.finalizers.iter().filter(|name| *name != DELETE_PROTECTION));
+                let unprotect = Patch::merge(json!({"metadata": {"finalizers": kept}}));
+                revision = patch(unprotect.if_revision(revision)).await?.revision;
+                let options = DeleteOptions { if_uid: claim.metadata.uid.clone(), ..DeleteOptions::default() };
+                let deleted = self.context.client.delete(&ResourceClaim::RESOURCE, &claim.key(), options).await?;
+                return Ok(deleted.map_or(revision, |deleted| deleted.revision));
+            }
         };
         Ok(patch(Patch::merge(json!({"status": status})).to_status().if_revision(revision)).await?.revision)
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use coracle_cel::{Bindings, Budget, Program};
-use coracle_objects::View;
 use coracle_objects::devices::{DeviceClass, ExactDeviceRequest, ResourceClaim};
+use coracle_objects::{ResourceList, View};
 
 use crate::cluster::{DeviceInfo, Devices};
 
@@ -17,6 +17,8 @@ pub(super) struct Alternative<'a> {
     pub(super) index: usize,
     pub(super) claim: &'a ResourceClaim,
     pub(super) claim_index: usize,
+    /// Its position among the alternatives of its request.
+    pub(super) rank: usize,
     /// `REQUEST` or `REQUEST/SUBREQUEST`.
     pub(super) name: String,
     pub(super) spec: &'a ExactDeviceRequest,
@@ -33,6 +35,17 @@ impl Alternative<'_> {
     pub(super) fn is_among(&self, names: &[String]) -> bool {
         let request = self.name.split('/').next().unwrap_or_default();
         names.iter().any(|name| name == request || *name == self.name)
+    }
+
+    /// Returns how much of each capacity of the device one allocation takes. Returns `None` if the device lacks a
+    /// capacity that is requested, or cannot hand it out in such an amount.
+    pub(super) fn consumption(&self, device: &DeviceInfo) -> Option<ResourceList> {
+        let requests = &self.spec.capacity.requests;
+        if !requests.keys().all(|name| device.capacity.contains_key(name)) {
+            return None;
+        }
+        let capacities = device.capacity.iter();
+        capacities.map(|(name, it)| Some((name.clone(), it.consumed_by(requests.get(name).copied())?))).collect()
     }
 
     /// Returns whether every selector accepts the device. Fails if one that is reached cannot be evaluated.
@@ -63,7 +76,7 @@ pub(super) fn prepare<'a>(claims: &[&'a Arc<ResourceClaim>], devices: &'a Device
     for (claim_index, claim) in claims.iter().copied().enumerate() {
         for request in claim.requests() {
             let mut alternatives = Vec::new();
-            for spec in request.alternatives() {
+            for (rank, spec) in request.alternatives().enumerate() {
                 let name =
                     if spec.name.is_empty() { request.name.clone() } else { format!("{}/{}", request.name, spec.name) };
                 let class_name = &spec.device_class_name;
@@ -73,8 +86,17 @@ pub(super) fn prepare<'a>(claims: &[&'a Arc<ResourceClaim>], devices: &'a Device
                 let selectors = class.spec.selectors.iter().chain(&spec.selectors);
                 let selectors = selectors.map(|each| devices.program(&each.cel.expression)).collect::<Result<_, _>>();
                 let selectors = selectors.map_err(|error| format!("request {name}: CEL compile error: {error}"))?;
-                let mut alternative =
-                    Alternative { index, claim, claim_index, name, spec, class, constraints: Vec::new(), selectors };
+                let mut alternative = Alternative {
+                    index,
+                    claim,
+                    claim_index,
+                    rank,
+                    name,
+                    spec,
+                    class,
+                    constraints: Vec::new(),
+                    selectors,
+                };
                 for (position, constraint) in claim.spec.devices.constraints.iter().enumerate() {
                     if constraint.requests.is_empty() || alternative.is_among(&constraint.requests) {
                         alternative.constraints.push(position);

@@ -16,6 +16,7 @@ fn planner(nodes: &[&str], pods: impl IntoIterator<Item = ObjectBuilder<Pod>>) -
 fn describe(Plan { pod, step, .. }: &Plan) -> Option<String> {
     let step = match step {
         Step::Bind { node } => format!("to {node}"),
+        Step::AwaitDevices { node, .. } => format!("awaits devices on {node}"),
         Step::BindVolumes(bindings) => format!("assumes {}", bindings.len()),
         Step::Unschedulable { nominated, .. } if nominated.is_empty() => "waits".to_owned(),
         Step::Unschedulable { nominated, victims, .. } => {

@@ -3,10 +3,10 @@
 use crate::cluster::{Cluster, PodInfo};
 use crate::framework::{FailureCode, FilterFailure, PreFilterResult, node_filter};
 
-pub(super) fn filter<'a>(pod_info: &'a PodInfo, _: &'a Cluster) -> PreFilterResult<'a> {
+pub(super) fn filter<'a>(pod_info: &'a PodInfo, cluster: &'a Cluster) -> PreFilterResult<'a> {
     node_filter(|state| {
         let mut failure = FilterFailure::new(FailureCode::Unschedulable, Vec::new());
-        for shortage in state.usage.insufficient_resources(&pod_info.usage, &state.node_info.allocatable) {
+        for shortage in state.shortages(pod_info, &cluster.devices) {
             if shortage.requested > shortage.allocatable {
                 failure.code = FailureCode::UnschedulableAndUnresolvable;
             }
