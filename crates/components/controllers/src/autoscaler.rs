@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use coracle_api::selector::LabelSelector;
-use coracle_api::{ObjectKey, ResourceId, Result, Time};
+use coracle_api::{Gate, ObjectKey, ResourceId, Result, Time, Version};
 use coracle_client::{Context, EventRecorder, Informer, Patch, Requeue};
 use coracle_objects::{Condition, Pod, Resource};
 use parking_lot::Mutex;
@@ -31,6 +31,7 @@ use crate::setup::{AutoscalerSettings, Setup, WORKERS};
 const ABLE_TO_SCALE: &str = "AbleToScale";
 const SCALING_ACTIVE: &str = "ScalingActive";
 const SCALING_LIMITED: &str = "ScalingLimited";
+const SCALED_TO_ZERO: &str = "ScaledToZero";
 
 struct Controller<'a> {
     context: &'a Context,
@@ -145,20 +146,23 @@ impl AutoscalerSync<'_> {
         self.status.current_replicas = current;
         self.status.current_metrics = None;
         let mut wanted = None;
-        let (desired, why) = if current == 0 && spec.min_replicas != 0 {
+        let (desired, why) = if current == 0 && !self.may_scale_from_zero() {
             let message = "A target with no replicas is left alone";
             self.set_condition(SCALING_ACTIVE, false, "ScalingDisabled", message);
             (0, String::new())
         } else if current > spec.max_replicas {
             (spec.max_replicas, "Current number of replicas above Spec.MaxReplicas".to_owned())
-        } else if current < spec.min_replicas {
+        } else if current < spec.min_replicas && current != 0 {
             (spec.min_replicas, "Current number of replicas below Spec.MinReplicas".to_owned())
         } else {
             match self.evaluate_metrics(&scale).await {
                 Ok((replicas, metric)) => {
                     wanted = Some(replicas);
                     let above = (replicas > current).then(|| format!("{metric} above target"));
-                    (self.damp(current, replicas), above.unwrap_or_else(|| "All metrics below target".to_owned()))
+                    (
+                        self.damp(current, replicas).max(spec.min_replicas),
+                        above.unwrap_or_else(|| "All metrics below target".to_owned()),
+                    )
                 }
                 Err(message) => {
                     self.warn("FailedComputeMetricsReplicas", &message);
@@ -170,6 +174,22 @@ impl AutoscalerSync<'_> {
             self.status.desired_replicas = desired;
         }
         (current, wanted, desired)
+    }
+
+    /// From 1.36, a condition tells a target that the autoscaler scaled to zero from one that somebody paused.
+    fn tracks_zero(&self) -> bool {
+        let profile = self.controller.context.profile;
+        profile.is_at_least(Version::V1_36) && profile.has(Gate::HPAScaleToZero)
+    }
+
+    fn may_scale_from_zero(&self) -> bool {
+        let HorizontalPodAutoscaler { spec, status, .. } = self.autoscaler;
+        if !self.controller.context.profile.is_at_least(Version::V1_36) {
+            return spec.min_replicas == 0;
+        }
+        self.tracks_zero()
+            && Condition::is_true(&status.conditions, SCALED_TO_ZERO)
+            && (spec.min_replicas != 0 || spec.has_metric_without_pods())
     }
 
     fn target_key(&self) -> ObjectKey {
@@ -198,7 +218,7 @@ impl AutoscalerSync<'_> {
             pods: &pods,
             spec_replicas: scale.spec_replicas,
             status_replicas: scale.status_replicas,
-            tolerance: controller.settings.tolerance,
+            tolerated_ratios: autoscaler.spec.tolerated_ratios(controller.settings.tolerance),
             now: self.now,
         };
         let mut highest: Option<(i32, &str)> = None;
@@ -288,6 +308,13 @@ impl AutoscalerSync<'_> {
         }
         self.controller.events.normal(self.autoscaler.reference(), "SuccessfulRescale", message);
         self.set_condition(ABLE_TO_SCALE, true, "SucceededRescale", &format!("The target was scaled to {desired}"));
+        if !self.tracks_zero() {
+            self.status.conditions.retain(|condition| condition.r#type != SCALED_TO_ZERO);
+        } else if desired == 0 {
+            self.set_condition(SCALED_TO_ZERO, true, SCALED_TO_ZERO, "The autoscaler scaled the target to zero");
+        } else {
+            self.set_condition(SCALED_TO_ZERO, false, "NotScaledToZero", "The target was not scaled to zero");
+        }
         self.history.record_change(desired.saturating_sub(current), self.now);
         self.status.last_scale_time = Some(self.now);
         true

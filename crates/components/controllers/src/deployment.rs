@@ -12,7 +12,7 @@ mod view;
 
 use std::sync::Arc;
 
-use coracle_api::Result;
+use coracle_api::{Gate, Result};
 use coracle_client::{Index, Requeue};
 use coracle_objects::workload::UpdateStrategyType;
 use coracle_objects::{Condition, Pod, ReplicaSet, Resource};
@@ -68,7 +68,9 @@ impl Controller {
         }
 
         let sets = ReplicaSets::new(&deployment, base.children_of(&deployment));
-        let (status, next) = status_builder.finish(&sets, is_rolling_out);
+        let (mut status, next) = status_builder.finish(&sets, is_rolling_out);
+        status.terminating_replicas = status::terminating_replicas(&sets)
+            .filter(|_| base.profile.has(Gate::DeploymentReplicaSetTerminatingReplicas));
         let revision = sets.new.as_ref().and_then(|set| set.metadata.annotations.get(REVISION));
         let revision = revision.filter(|revision| deployment.metadata.annotations.get(REVISION) != Some(revision));
         match revision {

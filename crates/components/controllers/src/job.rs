@@ -18,7 +18,7 @@ mod view;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use coracle_api::Result;
+use coracle_api::{Gate, Result};
 use coracle_client::Requeue;
 use coracle_objects::{Condition, Pod, Resource};
 
@@ -78,6 +78,13 @@ impl Controller {
             accounting = Accounting::new(&job, &pods, now);
         }
 
+        let is_suspended = |status: &Status| Condition::is_true(&status.conditions, SUSPENDED);
+        if is_suspended(&accounting.status)
+            && !is_suspended(&job.status)
+            && base.profile.has(Gate::MutableSchedulingDirectivesForSuspendedJobs)
+        {
+            accounting.status.start_time = None;
+        }
         base.owners.set_status(&job, &job.status, &accounting.status).await?;
         self.record_events(&job, &accounting.status);
         remove_finalizers(&base.children, &accounting.counted).await?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle_api::{Labels, Result, Time};
+use coracle_api::{Gate, Labels, Result, Time};
 use coracle_client::{Index, Requeue};
 use coracle_objects::workload::ReplicaStatus;
 use coracle_objects::{Condition, Pod, ReplicaSet, ReplicationController};
@@ -26,6 +26,9 @@ pub(crate) struct Replicas<'a> {
 
 /// A ReplicaSet or a ReplicationController.
 pub(crate) trait Replicated: Owner {
+    /// Whether the status has the field `terminatingReplicas`.
+    const HAS_TERMINATING_REPLICAS: bool = false;
+
     fn replicas(&self) -> Replicas<'_>;
 }
 
@@ -38,6 +41,8 @@ impl Owner for ReplicaSet {
 }
 
 impl Replicated for ReplicaSet {
+    const HAS_TERMINATING_REPLICAS: bool = true;
+
     fn replicas(&self) -> Replicas<'_> {
         let Self { spec, status, .. } = self;
         Replicas { wanted: spec.replicas, min_ready_seconds: spec.min_ready_seconds, template: &spec.template, status }
@@ -67,13 +72,16 @@ pub(crate) async fn run<O: Replicated>(setup: &Setup) {
     let base = ControllerBase::<O, Pod>::new(&setup.context);
     let siblings = index_by_controller(&base.owners);
     let backoff = base.replacement_backoff(&setup.context);
-    base.run(|set| reconcile(&base, &siblings, &backoff, set)).await;
+    let counts_terminating =
+        O::HAS_TERMINATING_REPLICAS && setup.context.profile.has(Gate::DeploymentReplicaSetTerminatingReplicas);
+    base.run(|set| reconcile(&base, &siblings, &backoff, counts_terminating, set)).await;
 }
 
 async fn reconcile<O: Replicated>(
     base: &ControllerBase<O, Pod>,
     siblings: &Index<O>,
     backoff: &ReplacementBackoff,
+    counts_terminating: bool,
     set: Arc<O>,
 ) -> Result<Requeue> {
     let pods = base.children.claim(&*set, &|pod| pod.is_active().then_some(true)).await?;
@@ -96,8 +104,10 @@ async fn reconcile<O: Replicated>(
     };
     let failure = scaled.as_ref().err().map(|error| Condition::new(REPLICA_FAILURE, true, reason, &error.message));
     let mut pods = base.children_of(&set);
+    let terminating = count(pods.iter().filter(|pod| pod.metadata.is_deleting() && !pod.is_finished()));
     pods.retain(|pod| pod.is_active());
-    let status = replicas.status(set.meta().generation, &pods, failure, now);
+    let mut status = replicas.status(set.meta().generation, &pods, failure, now);
+    status.terminating_replicas = counts_terminating.then_some(terminating);
     base.owners.set_status(&set, replicas.status, &status).await?;
     scaled.map(|()| replicas.availability(now).next_change(&pods).into_iter().chain(retry_at).min().into())
 }
@@ -123,6 +133,7 @@ impl Replicas<'_> {
             fully_labeled_replicas: count(pods.iter().filter(|pod| contains(&pod.metadata.labels, &labels))),
             ready_replicas: count(pods.iter().filter(|pod| pod.is_ready())),
             available_replicas: count(pods.iter().filter(|pod| self.availability(now).is_available(pod))),
+            terminating_replicas: None,
             conditions,
         }
     }

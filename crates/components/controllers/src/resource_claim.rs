@@ -4,9 +4,10 @@
 mod release;
 mod templates;
 
-use coracle_api::{ObjectKey, Result};
+use coracle_api::{ObjectKey, Profile, Result, Version};
 use coracle_client::{EventRecorder, Index, Patch, Requeue};
 use coracle_objects::devices::ResourceClaim;
+use coracle_objects::pod::Container;
 use coracle_objects::{Pod, Resource, View};
 use serde_json::json;
 
@@ -23,6 +24,7 @@ struct ResourceClaimController {
     /// The claims by the uid of their controller.
     by_owner: Index<ResourceClaim>,
     recorder: EventRecorder,
+    profile: Profile,
 }
 
 pub(crate) async fn run(Setup { context, .. }: &Setup) {
@@ -49,7 +51,10 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
             let claim_queue = claim_queue.clone();
             let by_owner = by_owner.clone();
             move |before, after| {
-                let Some(pod) = after.or(before).filter(|pod| !pod.spec.resource_claims.is_empty()) else { return };
+                let Some(pod) = after.or(before) else { return };
+                if pod.spec.resource_claims.is_empty() && !pod.spec.all_containers().any(has_extended_resource) {
+                    return;
+                }
                 if after.is_some() && !is_done(pod) {
                     return pod_queue.add(pod.key());
                 }
@@ -76,15 +81,23 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
     ];
     tokio::join!(pods.wait_for_sync(), claims.wait_for_sync(), templates.wait_for_sync());
     let recorder = context.recorder("resource_claim", "");
-    let controller = ResourceClaimController { pods, claims, templates, by_owner, recorder };
+    let skips_unknown_consumers = context.profile.is_at_least(Version::V1_36);
+    let controller = ResourceClaimController { pods, claims, templates, by_owner, recorder, profile: context.profile };
     tokio::join!(
         pod_queue
             .run(WORKERS, async |key| ignore_not_found(controller.sync_pod(key).await).map(|()| Requeue::OnChange)),
         claim_queue.run(WORKERS, async |key| {
-            ignore_not_found(release::sync_claim(&controller.claims, &controller.pods, key).await)
-                .map(|()| Requeue::OnChange)
+            ignore_not_found(
+                release::sync_claim(&controller.claims, &controller.pods, key, skips_unknown_consumers).await,
+            )
+            .map(|()| Requeue::OnChange)
         }),
     );
+}
+
+/// Returns whether the scheduler may have made a claim for the container.
+fn has_extended_resource(container: &Container) -> bool {
+    container.resources.requests.keys().any(|name| name.contains('/'))
 }
 
 impl ResourceClaimController {
@@ -106,7 +119,11 @@ impl ResourceClaimController {
             {
                 (Some(claim), _) => claim.metadata.name.clone(),
                 (None, Some(template)) => {
-                    match self.claims.create(&pod.metadata.namespace, &template.claim_for(pod, entry)).await {
+                    match self
+                        .claims
+                        .create(&pod.metadata.namespace, &template.claim_for(pod, entry, self.profile))
+                        .await
+                    {
                         Ok(created) => created.key.name,
                         Err(error) if is_namespace_terminating(&error) => return Ok(()),
                         Err(error) => {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, ResourceId, Result};
 use coracle_client::{Context, Informer, Requeue, Selection, Subscription, WorkQueue};
-use coracle_objects::devices::ResourceClaim;
+use coracle_objects::devices::{DeviceClass, ResourceClaim};
 use coracle_objects::{PersistentVolumeClaim, Pod, Resource, ResourceList, Service, View};
 use coracle_placement::counted_spec;
-use coracle_quota::{CountedObject, QuotaStatus, ResourceQuota, counted_resource};
+use coracle_quota::{CountedObject, ExtendedResources, QuotaStatus, ResourceQuota};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -33,6 +33,8 @@ struct ResourceQuotaController<'a> {
     context: &'a Context,
     quotas: CachedClient<ResourceQuota>,
     queue: WorkQueue,
+    /// This is `None` unless quotas count the extended resources that classes provide.
+    device_classes: Option<Informer<DeviceClass>>,
     monitors: Mutex<HashMap<String, Arc<Monitor>>>,
 }
 
@@ -43,6 +45,7 @@ pub(crate) async fn run(setup: &Setup) {
         context,
         quotas: CachedClient::new(context),
         queue: queue.clone(),
+        device_classes: ExtendedResources::are_counted(context.profile).then(|| context.informers.of()),
         monitors: Mutex::default(),
     };
     let quotas = controller.quotas.clone();
@@ -52,6 +55,11 @@ pub(crate) async fn run(setup: &Setup) {
     let recount = move || {
         quotas.all().iter().for_each(|quota| handler_queue.add_at(quota.key(), clock.now().plus_seconds(1)));
     };
+    let _class_changes = controller.device_classes.as_ref().map(|classes| {
+        let quotas = controller.quotas.clone();
+        let queue = queue.clone();
+        classes.on_change(move |_, _| quotas.all().iter().for_each(|quota| queue.add(quota.key())))
+    });
     let _subscriptions = [
         controller.quotas.enqueue_changes(&queue),
         on_api_service_change(&context.informers, recount.clone()),
@@ -60,27 +68,48 @@ pub(crate) async fn run(setup: &Setup) {
     queue.run(WORKERS, |key| controller.reconcile(key)).await;
 }
 
+fn sum<'a>(lists: impl Iterator<Item = &'a ResourceList>) -> ResourceList {
+    let mut total = ResourceList::new();
+    lists.flatten().for_each(|(name, amount)| *total.entry(name.clone()).or_default() += *amount);
+    total
+}
+
 impl ResourceQuotaController<'_> {
     async fn reconcile(&self, key: ObjectKey) -> Result<Requeue> {
-        let Some(quota) = self.quotas.get(&key) else { return Ok(Requeue::OnChange) };
+        let Some(mut quota) = self.quotas.get(&key) else { return Ok(Requeue::OnChange) };
+        if let Some(classes) = &self.device_classes {
+            classes.wait_for_sync().await;
+            let provided = ExtendedResources::of(classes.all().iter().map(|class| &**class));
+            Arc::make_mut(&mut quota).extended_resources = Some(provided);
+        }
         let hard = &quota.spec.hard;
         let stored = &quota.status;
         let mut used: ResourceList =
             stored.used.clone().into_iter().filter(|(name, _)| hard.contains_key(name)).collect();
         let now = self.context.clock.now();
         let mut expiries = BTreeSet::new();
-        for name in hard.keys().filter_map(|name| counted_resource(name)).collect::<BTreeSet<_>>() {
+        let mut cached_usage = Vec::new();
+        for name in quota.counted_resources() {
             let Some(monitor) = self.monitor(name).await? else { continue };
             let cached = (monitor.cached)(&key.namespace);
             expiries.extend(cached.iter().filter_map(CountedObject::stops_counting_at).filter(|time| *time > now));
-            if quota.calculate_usage(name, &cached, now).iter().any(|(name, amount)| used.get(name) != Some(amount)) {
-                used.extend(quota.calculate_usage(
-                    name,
-                    &self.list(name, &monitor.resource, &key.namespace).await?,
-                    now,
-                ));
+            cached_usage.push((name, monitor, quota.calculate_usage(name, &cached, now)));
+        }
+        let mut wrong = sum(cached_usage.iter().map(|(.., usage)| usage));
+        wrong.retain(|name, amount| used.get(name) != Some(&*amount));
+        let mut listed_usage = Vec::new();
+        for (name, monitor, usage) in &cached_usage {
+            if usage.keys().any(|name| wrong.contains_key(name)) {
+                let objects = self.list(name, &monitor.resource, &key.namespace).await?;
+                listed_usage.push(quota.calculate_usage(name, &objects, now));
             }
         }
+        // An entry that two resources add to is known only if both were listed.
+        let is_known = |name: &String| {
+            cached_usage.iter().filter(|(.., usage)| usage.contains_key(name)).count()
+                == listed_usage.iter().filter(|usage| usage.contains_key(name)).count()
+        };
+        used.extend(sum(listed_usage.iter()).into_iter().filter(|(name, _)| is_known(name)));
         let amounts = hard.iter().filter_map(|(name, text)| Some((name.clone(), text.parse().ok()?))).collect();
         let status = QuotaStatus { hard: amounts, used };
         if status != *stored {

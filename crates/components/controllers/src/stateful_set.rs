@@ -6,7 +6,7 @@ mod plan;
 
 use std::sync::Arc;
 
-use coracle_api::{Labels, Result};
+use coracle_api::{Gate, Labels, Result};
 use coracle_client::{Patch, Requeue};
 use coracle_objects::{Pod, StatefulSet, View};
 use serde_json::json;
@@ -63,7 +63,8 @@ impl Controller {
             status.update_revision.clone_from(&update.metadata.name);
             status.collision_count = history.collisions.or(Some(0));
 
-            let by_ordinal = PodsByOrdinal::new(&set, &pods, now);
+            let mut by_ordinal = PodsByOrdinal::new(&set, &pods, now);
+            by_ordinal.has_max_unavailable = base.profile.has(Gate::MaxUnavailableStatefulSet);
             let mut plan = by_ordinal.plan(&status.update_revision);
             retry_at = plan.create.first().and_then(|_| self.backoff.retry_time(&set.key(), now));
             plan.create.retain(|_| retry_at.is_none());

@@ -8,7 +8,7 @@ mod ref_manager;
 
 use std::sync::Arc;
 
-use coracle_api::{Clock, Result};
+use coracle_api::{Clock, Profile, Result};
 use coracle_client::{Context, EventRecorder, Requeue, WorkQueue};
 use coracle_objects::{Pod, Resource};
 
@@ -30,6 +30,7 @@ pub(crate) struct ControllerBase<O, C> {
     pub(crate) queue: WorkQueue,
     pub(crate) events: EventRecorder,
     pub(crate) clock: Clock,
+    pub(crate) profile: Profile,
 }
 
 impl<O: Owner, C: Resource> ControllerBase<O, C> {
@@ -37,7 +38,14 @@ impl<O: Owner, C: Resource> ControllerBase<O, C> {
         let owners = CachedClient::<O>::new(context);
         let queue = context.queue(O::COMPONENT);
         let children = ControllerRefManager::new(context, Owners::new(&owners), &queue);
-        Self { owners, children, queue, events: context.recorder(O::COMPONENT, ""), clock: context.clock.clone() }
+        Self {
+            owners,
+            children,
+            queue,
+            events: context.recorder(O::COMPONENT, ""),
+            clock: context.clock.clone(),
+            profile: context.profile,
+        }
     }
 
     /// Starts managing the ControllerRevisions of the same owners.

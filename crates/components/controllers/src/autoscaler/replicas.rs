@@ -1,6 +1,7 @@
 //! Calculates the number of replicas that one metric asks for. Every amount is in thousandths.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,7 +43,7 @@ pub(super) struct ReplicaCalculator<'a> {
     pub(super) pods: &'a [Arc<Pod>],
     pub(super) spec_replicas: i32,
     pub(super) status_replicas: i32,
-    pub(super) tolerance: f64,
+    pub(super) tolerated_ratios: RangeInclusive<f64>,
     pub(super) now: Time,
 }
 
@@ -122,7 +123,9 @@ impl ReplicaCalculator<'_> {
     /// For a single value, against a `target` for that value.
     pub(super) fn for_value(&self, value: i64, target: i64) -> Result<Proposal, String> {
         let ratio = value as f64 / target as f64;
-        let replicas = if self.is_tolerated(ratio) {
+        let replicas = if self.spec_replicas == 0 {
+            scaled(ratio, 1)
+        } else if self.is_tolerated(ratio) {
             self.spec_replicas
         } else {
             let pods = self.selected_pods()?.iter();
@@ -140,7 +143,7 @@ impl ReplicaCalculator<'_> {
     }
 
     fn is_tolerated(&self, ratio: f64) -> bool {
-        (1.0 - self.tolerance..=1.0 + self.tolerance).contains(&ratio)
+        self.tolerated_ratios.contains(&ratio)
     }
 
     fn selected_pods(&self) -> Result<&[Arc<Pod>], String> {
@@ -237,8 +240,13 @@ mod tests {
             (false, 100, 400, false),
             (false, 10, 400, true),
         ] {
-            let calculator =
-                ReplicaCalculator { pods: &[], spec_replicas: 1, status_replicas: 1, tolerance: 0.1, now: at(now) };
+            let calculator = ReplicaCalculator {
+                pods: &[],
+                spec_replicas: 1,
+                status_replicas: 1,
+                tolerated_ratios: 0.9..=1.1,
+                now: at(now),
+            };
             let sample = PodSample { value: 1, timestamp: at(now), window: Duration::from_secs(15) };
             let pod = pod(json!({}), is_ready, at(changed));
             assert_eq!(calculator.is_starting(&pod, &sample), is_starting, "{is_ready} {changed} {now}");

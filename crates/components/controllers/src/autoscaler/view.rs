@@ -1,5 +1,7 @@
 //! The fields of a HorizontalPodAutoscaler that its controller reads and writes.
 
+use std::ops::RangeInclusive;
+
 use coracle_api::selector::LabelSelector;
 use coracle_api::{Quantity, Time};
 use coracle_objects::{Condition, ObjectMeta, resource};
@@ -24,6 +26,24 @@ pub(super) struct Spec {
     pub(super) max_replicas: i32,
     pub(super) metrics: Vec<MetricSpec>,
     pub(super) behavior: Option<Behavior>,
+}
+
+impl Spec {
+    /// Returns the ratios of a metric to its target that cause no scaling. `default` is the tolerance of a direction
+    /// that has none of its own.
+    pub(super) fn tolerated_ratios(&self, default: f64) -> RangeInclusive<f64> {
+        let tolerance = |rules: Option<&ScalingRules>| {
+            let own = rules.and_then(|rules| rules.tolerance);
+            own.map_or(default, |tolerance| Quantity::approximate_text(&tolerance.to_string()))
+        };
+        let behavior = self.behavior.as_ref();
+        1.0 - tolerance(behavior.map(|it| &it.scale_down))..=1.0 + tolerance(behavior.map(|it| &it.scale_up))
+    }
+
+    /// Returns whether some metric can be read while the target has no pods.
+    pub(super) fn has_metric_without_pods(&self) -> bool {
+        self.metrics.iter().any(|metric| matches!(metric.r#type, SourceType::Object | SourceType::External))
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -95,6 +115,7 @@ pub(super) struct ScalingRules {
     pub(super) stabilization_window_seconds: Option<u32>,
     pub(super) select_policy: String,
     pub(super) policies: Vec<ScalingPolicy>,
+    pub(super) tolerance: Option<Quantity>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -26,6 +26,14 @@ pub(super) fn counts(sets: &ReplicaSets<'_>) -> Status {
     }
 }
 
+/// Returns how many pods are terminating, or `None` if a ReplicaSet has not said. One that has never been synced has no
+/// pods yet.
+pub(super) fn terminating_replicas(sets: &ReplicaSets<'_>) -> Option<i32> {
+    let statuses = sets.all().map(|set| &set.status);
+    let mut counts = statuses.map(|it| it.terminating_replicas.or((it.observed_generation == 0).then_some(0)));
+    counts.try_fold(0_i32, |sum, count| Some(sum.saturating_add(count?)))
+}
+
 /// Collects the status that one reconcile will write.
 pub(super) struct StatusBuilder<'a> {
     deployment: &'a Deployment,

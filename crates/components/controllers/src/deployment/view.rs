@@ -41,6 +41,7 @@ pub(crate) struct Status {
     pub(crate) ready_replicas: i32,
     pub(crate) available_replicas: i32,
     pub(crate) unavailable_replicas: i32,
+    pub(crate) terminating_replicas: Option<i32>,
     pub(crate) conditions: Vec<Condition>,
     pub(crate) collision_count: Option<i32>,
 }

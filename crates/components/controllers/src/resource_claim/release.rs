@@ -16,16 +16,18 @@ pub(super) async fn sync_claim(
     claims: &CachedClient<ResourceClaim>,
     pods: &CachedClient<Pod>,
     key: ObjectKey,
+    skips_unknown_consumers: bool,
 ) -> Result<()> {
     let Some(claim) = claims.get(&key) else { return Ok(()) };
     let consumers = &claim.status.reserved_for;
-    // Kubernetes leaves the whole claim alone if it cannot tell whether one of the consumers exists.
-    if consumers.iter().any(|consumer| !consumer.api_group.is_empty() || consumer.resource != "pods") {
+    let is_unknown = |consumer: &Consumer| !consumer.api_group.is_empty() || consumer.resource != "pods";
+    // Before 1.36, Kubernetes leaves the whole claim alone if it cannot tell whether one of the consumers exists.
+    if !skips_unknown_consumers && consumers.iter().any(is_unknown) {
         return Ok(());
     }
     let mut remaining = Vec::new();
     for consumer in consumers {
-        if may_still_run(pods, &key.namespace, consumer).await? {
+        if is_unknown(consumer) || may_still_run(pods, &key.namespace, consumer).await? {
             remaining.push(consumer);
         }
     }

@@ -1,8 +1,8 @@
 //! Builds a pod's ResourceClaims from ResourceClaimTemplates.
 
-use coracle_api::ObjectKey;
+use coracle_api::{ObjectKey, Profile, Version};
 use coracle_objects::devices::ResourceClaim;
-use coracle_objects::{ObjectMeta, Pod, Resource, resource};
+use coracle_objects::{ObjectMeta, OwnerReference, Pod, Resource, resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -21,7 +21,8 @@ resource!(ResourceClaimTemplate, "resource.k8s.io", "v1", "resourceclaimtemplate
 
 impl ResourceClaimTemplate {
     /// Builds the claim for the entry of this name in the pod's `spec.resourceClaims`.
-    pub(super) fn claim_for(&self, pod: &Pod, entry: &str) -> Value {
+    pub(super) fn claim_for(&self, pod: &Pod, entry: &str, profile: Profile) -> Value {
+        let block_owner_deletion = (!profile.is_at_least(Version::V1_35)).then_some(true);
         let mut annotations = self.spec["metadata"]["annotations"].clone();
         annotations[POD_CLAIM_NAME] = entry.into();
         json!({
@@ -29,7 +30,7 @@ impl ResourceClaimTemplate {
                 "generateName": name_prefix(&pod.metadata.name, entry),
                 "labels": self.spec["metadata"]["labels"],
                 "annotations": annotations,
-                "ownerReferences": [pod.as_controller()],
+                "ownerReferences": [OwnerReference { block_owner_deletion, ..pod.as_controller() }],
             },
             "spec": self.spec["spec"],
         })

@@ -10,7 +10,7 @@ use coracle_objects::{Pod, StatefulSet};
 
 use super::identity::{ordinal, ordinals};
 use crate::availability::Availability;
-use crate::counts::count;
+use crate::counts::{count, to_length};
 use crate::workload::{BURST_REPLICAS, revision_of};
 
 #[derive(Default)]
@@ -24,6 +24,8 @@ pub(super) struct PodsByOrdinal<'a> {
     set: &'a StatefulSet,
     pub(super) pods: BTreeMap<i64, Arc<Pod>>,
     pub(super) availability: Availability,
+    /// Whether a rolling update follows `maxUnavailable`, and does not replace one pod at a time.
+    pub(super) has_max_unavailable: bool,
 }
 
 fn is_running_and_ready(pod: &Pod) -> bool {
@@ -33,7 +35,12 @@ fn is_running_and_ready(pod: &Pod) -> bool {
 impl<'a> PodsByOrdinal<'a> {
     pub(super) fn new(set: &'a StatefulSet, pods: &[Arc<Pod>], now: Time) -> Self {
         let pods = pods.iter().filter_map(|pod| Some((ordinal(set, pod)?, pod.clone()))).collect();
-        Self { set, pods, availability: Availability { min_ready_seconds: set.spec.min_ready_seconds, now } }
+        Self {
+            set,
+            pods,
+            availability: Availability { min_ready_seconds: set.spec.min_ready_seconds, now },
+            has_max_unavailable: false,
+        }
     }
 
     fn is_healthy(&self, pod: &Pod) -> bool {
@@ -83,6 +90,11 @@ impl<'a> PodsByOrdinal<'a> {
             let partition = self.set.spec.update_strategy.rolling_update.partition.unwrap_or(0);
             let downwards =
                 (wanted.start + i64::from(partition)..wanted.end).rev().map(|ordinal| self.pods.get(&ordinal));
+            if self.has_max_unavailable {
+                let outdated = downwards.flatten().filter(|pod| pod.is_active() && revision_of(pod) != update_revision);
+                plan.delete.extend(outdated.take(self.allowed_disruptions()).cloned());
+                return plan;
+            }
             let mut not_done = downwards
                 .filter(|pod| pod.is_none_or(|pod| revision_of(pod) != update_revision || !self.is_healthy(pod)));
             plan.delete.extend(
@@ -90,6 +102,14 @@ impl<'a> PodsByOrdinal<'a> {
             );
         }
         plan
+    }
+
+    /// Returns how many more pods may become unavailable. Pods below the partition count too.
+    fn allowed_disruptions(&self) -> usize {
+        let spec = &self.set.spec;
+        let most = spec.update_strategy.rolling_update.max_unavailable.scaled_rounding_down(spec.replicas).max(1);
+        let healthy = count(self.pods.range(ordinals(self.set)).filter(|(_, pod)| self.is_healthy(pod)));
+        to_length(most.saturating_sub(spec.replicas.saturating_sub(healthy)))
     }
 
     /// Fills in the counts of a status whose revisions are set, and ends a rollout that is complete.
