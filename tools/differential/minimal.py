@@ -11,6 +11,15 @@ SIGNING_REQUEST = (
     "OFRvS1BXWmpjZEdTc0szb3h5WGxrd0loQU9YVzRkVFh6RnhyKzZmZ25IT085YmNmS0N4dwppUGFtV3FjUWlDUExSNG1XCi0tLS0tRU5EIENF"
     "UlRJRklDQVRFIFJFUVVFU1QtLS0tLQo="
 )
+AUTHORITY = """-----BEGIN CERTIFICATE-----
+MIHuMIGhoAMCAQICFFaYvHFVuql0dBz7XXaOHElvgrGxMAUGAytlcDAMMQowCAYD
+VQQDDAFhMCAXDTI3MDEwMTExMjEwNFoYDzIxMjYxMjA4MTEyMTA0WjAMMQowCAYD
+VQQDDAFhMCowBQYDK2VwAyEAL+MgfwNQHD8aycAYu+ARxu9JLx0TAOO5SXGX8+zV
+YZejEzARMA8GA1UdEwEB/wQFMAMBAf8wBQYDK2VwA0EAhpZIbi7KzQ3B5YQjZNFW
+lC0fK2YTQ7CrD8MsWxDvWByjr+WczrlsJbhMip4zGw6Lc/joj9mIXDmSK7nhqo6h
+Bw==
+-----END CERTIFICATE-----
+"""
 LABELS = {"app": "web"}
 CONTAINERS = [{"name": "main", "image": "web:1"}]
 TEMPLATE = {"metadata": {"labels": LABELS}, "spec": {"containers": CONTAINERS}}
@@ -28,6 +37,7 @@ WEBHOOK = {
 }
 BACKEND = {"service": {"name": "web", "port": {"number": 80}}}
 DEVICE_REQUEST = {"name": "gpu", "exactly": {"deviceClassName": "gpu.example.com"}}
+FLAT_REQUEST = {"name": "gpu", "deviceClassName": "gpu.example.com"}
 BINDING = {"roleRef": {"kind": "ClusterRole", "name": "view"}}
 OPAQUE = {"opaque": {"driver": "gpu.example.com", "parameters": {"mode": "fast"}}}
 AVERAGE = {"type": "AverageValue", "averageValue": "10"}
@@ -47,6 +57,7 @@ KINDS: dict[str, Json] = {
     },
     "ClusterRole": {},
     "ClusterRoleBinding": BINDING,
+    "ClusterTrustBundle": {"spec": {"trustBundle": AUTHORITY}},
     "ConfigMap": {},
     "ControllerRevision": {"revision": 1, "data": {"replicas": 1}},
     "CronJob": {"spec": {"schedule": "*/5 * * * *", "jobTemplate": {"spec": JOB}}},
@@ -83,6 +94,7 @@ KINDS: dict[str, Json] = {
     "IngressClass": {"spec": {"controller": "example.com/ingress"}},
     "Job": {"spec": JOB},
     "Lease": {},
+    "LeaseCandidate": {"spec": {"leaseName": "web", "binaryVersion": "1.2.3", "strategy": "example.com/mine"}},
     "LimitRange": {},
     "MutatingWebhookConfiguration": {"webhooks": [WEBHOOK]},
     "Namespace": {},
@@ -99,6 +111,8 @@ KINDS: dict[str, Json] = {
     "ReplicationController": {"spec": {"template": TEMPLATE}},
     "ResourceClaim": {"spec": {"devices": {"requests": [DEVICE_REQUEST]}}},
     "ResourceClaimTemplate": {"spec": {"spec": {"devices": {"requests": [DEVICE_REQUEST]}}}},
+    "resource.k8s.io/v1beta1/ResourceClaim": {"spec": {"devices": {"requests": [FLAT_REQUEST]}}},
+    "resource.k8s.io/v1beta1/ResourceClaimTemplate": {"spec": {"spec": {"devices": {"requests": [FLAT_REQUEST]}}}},
     "ResourceQuota": {},
     "ResourceSlice": {
         "spec": {"driver": "gpu.example.com", "nodeName": "node01", "pool": {"name": "pool", "resourceSliceCount": 1}}
@@ -137,6 +151,7 @@ TYPES: dict[str, list[Json]] = {
     "DeviceClassConfiguration": [OPAQUE],
     "DeviceConstraint": [{"matchAttribute": "example.com/numa"}],
     "DeviceRequest": [{"exactly": DEVICE_REQUEST["exactly"]}],
+    "resource.v1beta1.DeviceRequest": [{"deviceClassName": "gpu.example.com"}],
     "DeviceSelector": [{"cel": {"expression": "true"}}],
     "DownwardAPIVolumeFile": [{"fieldRef": {"fieldPath": "metadata.name"}}],
     "EndpointSubset": [{"addresses": [{"ip": "192.0.2.1"}]}],
@@ -245,7 +260,7 @@ UNIONS: dict[str, list[str]] = {
 
 
 def minimal(api_version: str, kind: str, name: str) -> Json:
-    start = {"metadata": {"name": "NAME"}} | (KINDS[kind] if kind in KINDS else KINDS[f"{api_version}/{kind}"])
+    start = {"metadata": {"name": "NAME"}} | (KINDS.get(f"{api_version}/{kind}") or KINDS[kind])
     if kind == "IPAddress":
         name = "192.0.2.7" if name == "sample" else "192.0.2.8"
     return json.loads(json.dumps(start).replace("NAME", name))

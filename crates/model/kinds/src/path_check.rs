@@ -202,7 +202,7 @@ impl Strategy for CheckedStrategy {
         self.read(object, write, |object, write| self.inner.warnings(object, write))
     }
 
-    fn deprecation_warning(&self) -> Option<&'static str> {
+    fn deprecation_warning(&self) -> Option<&str> {
         self.inner.deprecation_warning()
     }
 

@@ -104,7 +104,7 @@ pub trait Strategy: Send + Sync {
     }
 
     /// Returns the warning that every request gets if the kind is deprecated.
-    fn deprecation_warning(&self) -> Option<&'static str> {
+    fn deprecation_warning(&self) -> Option<&str> {
         None
     }
 

@@ -6,5 +6,6 @@ pub mod definitions;
 pub mod event_expiry;
 pub mod ip_addresses;
 pub mod kubernetes_service;
+pub mod leader_election;
 pub mod local_api_services;
 pub mod token_use;

@@ -9,6 +9,7 @@ mod definition;
 mod kind_hooks;
 mod namespace;
 mod network_policy;
+mod pod_certificate_request;
 mod propagation;
 mod rbac;
 mod resource_claim;
@@ -27,6 +28,7 @@ use self::definition::{CustomResourceHooks, DefinitionHooks};
 pub(crate) use self::kind_hooks::{KindHooks, Propagation};
 use self::namespace::NamespaceHooks;
 use self::network_policy::NetworkPolicyHooks;
+use self::pod_certificate_request::PodCertificateRequestHooks;
 use self::propagation::{EventHooks, JobHooks, ReplicationControllerHooks};
 use self::rbac::RbacHooks;
 use self::resource_claim::ResourceClaimHooks;
@@ -80,6 +82,10 @@ impl Hooks {
             ("jobs.batch", Arc::new(JobHooks)),
             ("namespaces", Arc::new(NamespaceHooks)),
             ("networkpolicies.networking.k8s.io", Arc::new(NetworkPolicyHooks::new(reader.clone()))),
+            (
+                "podcertificaterequests.certificates.k8s.io",
+                Arc::new(PodCertificateRequestHooks { authorizer: authorizer.clone() }),
+            ),
             ("replicationcontrollers", Arc::new(ReplicationControllerHooks)),
             ("resourceclaims.resource.k8s.io", resource_claims.clone()),
             ("resourceclaimtemplates.resource.k8s.io", resource_claims),
@@ -113,7 +119,8 @@ mod tests {
     #[test]
     fn every_hook_belongs_to_a_collection_that_is_served() {
         let reader = Reader::new(Store::memory(Default::default()));
-        let catalog = Arc::new(Catalog::builtin(Default::default()));
+        let profile = coracle_api::Profile::parse(coracle_api::Version::V1_36, "AllBeta=true", "api/beta=true");
+        let catalog = Arc::new(Catalog::builtin(profile.unwrap()));
         let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, b"key");
         let authenticator = Authenticator::new(Default::default(), key, reader.clone(), coracle_api::Clock::system());
         let hooks = Hooks::new(HookInputs {

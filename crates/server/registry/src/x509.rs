@@ -19,8 +19,8 @@ use x509_parser::prelude::{ParsedExtension, X509Certificate, X509Extension, X509
 pub use self::curve::Curve;
 pub use self::key::{PublicKey, integers_to_der};
 pub use self::names::verify_host;
-pub(crate) use self::signature::verify_signature;
 pub use self::signature::{Hash, Scheme, handshake_schemes, verify_handshake};
+pub(crate) use self::signature::{verify_pss_with_any_salt, verify_signature};
 
 /// Bounds the work that a peer can cause with a long or circular chain.
 const MAX_SIGNATURE_CHECKS: usize = 32;

@@ -1,10 +1,15 @@
 //! The API group `certificates.k8s.io`. The requester's identity is set by the registry, which knows the user.
 
+mod pem;
+mod pod_request;
+mod signer;
+mod trust_bundle;
+
 use std::cmp::Ordering;
 use std::collections::HashSet;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_api::{Cause, Time};
+use coracle_api::Time;
 use coracle_json::{Value, json};
 use x509_parser::error::X509Error;
 use x509_parser::pem::Pem;
@@ -13,11 +18,17 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 use crate::column::{AGE, NAME, age, field, field_or, text};
 use crate::row::{Group, MetadataChecks, Row, STATUS};
 use crate::validation::Cursor;
-use crate::validation::syntax::{dns_label, dns_subdomain, failed_rules};
 use crate::{Subresource, ValueExt, Write, WriteTarget};
 
 pub(super) const GROUP: Group =
     Group { name: "certificates.k8s.io", version: "v1", package: "api.certificates.v1", rows: &[SIGNING_REQUEST] };
+
+pub(super) const V1BETA1: Group = Group {
+    version: "v1beta1",
+    package: "api.certificates.v1beta1",
+    rows: &[trust_bundle::ROW, pod_request::ROW],
+    ..GROUP
+};
 
 const APPROVAL_CONDITIONS: [&str; 2] = ["Approved", "Denied"];
 const TERMINAL_CONDITIONS: [&str; 3] = ["Approved", "Denied", "Failed"];
@@ -97,10 +108,9 @@ fn validate(request: Cursor, write: Write) {
         usage.unique(&mut seen);
     }
     let signer = spec.field("signerName");
-    signer.require_syntax(signer_name);
-    if signer.len() > 571 {
-        signer.report(Cause::too_long(signer, 571));
-    }
+    signer::validate_name(signer);
+    let is_legacy = signer.text() == "kubernetes.io/legacy-unknown";
+    signer.invalid_if(is_legacy, "the legacy signerName is not allowed in this version");
     spec.if_set("expirationSeconds", |seconds| seconds.invalid_if(seconds.int() < 600, "may not be less than 600"));
 }
 
@@ -113,19 +123,6 @@ fn is_signed_request(block: &Pem) -> bool {
     let verified = X509CertificationRequest::from_der(&block.contents).map(|(_, request)| request.verify_signature());
     block.label == "CERTIFICATE REQUEST"
         && matches!(verified, Ok(Ok(()) | Err(X509Error::SignatureUnsupportedAlgorithm)))
-}
-
-fn signer_name(name: &str) -> Vec<String> {
-    let Some((domain, path)) = name.split_once('/').filter(|(_, path)| !path.contains('/')) else {
-        return vec!["must be a domain and a path, such as example.com/signer-name".to_owned()];
-    };
-    let first_error = |text: &str, check: fn(&str) -> Vec<String>| text.split('.').map(check).find(|it| !it.is_empty());
-    let errors = failed_rules(&[
-        (!domain.contains('.'), "should be a domain with at least two segments separated by dots"),
-        (name == "kubernetes.io/legacy-unknown", "the legacy signerName is not allowed in this version"),
-    ]);
-    let parts = [first_error(domain, dns_label), first_error(path, dns_subdomain)];
-    parts.into_iter().flatten().flatten().chain(errors).collect()
 }
 
 fn validate_status(request: Cursor, old: &Value, subresource: &str) {

@@ -8,7 +8,7 @@ use crate::admission::ClusterView;
 use crate::attributes::{DeleteOptions, WriteOptions};
 use crate::object::Metadata;
 use crate::request::Request;
-use crate::resources::NAMESPACES;
+use crate::resources::{NAMESPACES, PODS};
 use crate::storage::{CommitGuard, CommitOptions};
 
 /// What a request does to its object, with its options.
@@ -73,9 +73,9 @@ impl<'a> Attributes<'a> {
         object.filter(|_| self.request.key.name.is_empty()).map_or(&self.request.key.name, Metadata::name)
     }
 
-    /// Whether this is about an object of `resource` itself, and not one of its subresources.
+    /// Whether this is about an object of `resource` itself, in any version, and not one of its subresources.
     pub(super) fn is_for_resource(&self, resource: &ResourceId) -> bool {
-        self.request.subresource.is_none() && self.request.resource() == resource
+        self.request.subresource.is_none() && self.request.kind().stored_as == *resource
     }
 
     /// The value of an annotation on the namespace of the request.
@@ -93,6 +93,20 @@ impl<'a> Attributes<'a> {
     /// Returns the object that is being deleted, if the request deletes an object of `resource`.
     pub(super) fn deleted_object(&self, resource: &ResourceId) -> Option<&Value> {
         self.old.filter(|_| matches!(self.operation, Operation::Delete(_)) && self.is_for_resource(resource))
+    }
+
+    /// Whether the request changes the spec of a pod that has a node. `object` is the validated new object.
+    pub(super) fn changes_bound_pod(&self, object: &Value) -> bool {
+        *self.request.resource() == PODS
+            && object["spec"]["nodeName"].is_string()
+            && self.old.is_some_and(|old| old.meta("generation") != object.meta("generation"))
+    }
+
+    /// Returns the node of a pod, and refuses the request if that node does not exist.
+    pub(super) fn node_of(&self, cluster: &ClusterView, pod: &Value) -> Result<Value> {
+        let name = pod["spec"]["nodeName"].as_str().unwrap_or_default();
+        let node = cluster.reader.get_value("nodes", &ObjectKey::cluster(name))?;
+        node.ok_or_else(|| self.forbidden(pod, format_args!("node {name:?} not found")))
     }
 
     /// Builds the 403 error with which a plugin rejects `object`.

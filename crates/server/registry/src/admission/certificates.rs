@@ -1,8 +1,8 @@
-//! The plugins that control who may approve and sign a CertificateSigningRequest, and which subject it may have.
+//! The plugins that control who may approve and sign a CertificateSigningRequest, and which subject it may have,
+//! and who may publish a signer's ClusterTrustBundle.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use coracle_api::{ResourceId, Result};
-use coracle_cel::AccessCheck;
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 use x509_parser::pem::parse_x509_pem;
@@ -10,10 +10,11 @@ use x509_parser::prelude::{FromDer, X509CertificationRequest};
 
 use crate::admission::plugin::Plugin;
 use crate::admission::{Attributes, ClusterView};
-use crate::request::ExtraPermission;
+use crate::authz::may_act_for_signer;
 
 const CERTIFICATE_SIGNING_REQUESTS: ResourceId =
     ResourceId::of("certificates.k8s.io", "v1", "certificatesigningrequests");
+const TRUST_BUNDLES: ResourceId = ResourceId::of("certificates.k8s.io", "v1beta1", "clustertrustbundles");
 
 /// Requires the `approve` verb on the signer for a write to the `approval` subresource.
 pub(super) struct CertificateApproval;
@@ -33,6 +34,22 @@ impl Plugin for CertificateSigning {
             *attributes.request.resource() == CERTIFICATE_SIGNING_REQUESTS && new.differs("status", old)
         });
         if changed { authorize_signer(cluster, attributes, "status", "sign") } else { Ok(()) }
+    }
+}
+
+/// Requires the `attest` verb on the signer for a write of one of its bundles.
+pub(super) struct ClusterTrustBundleAttest;
+
+impl Plugin for ClusterTrustBundleAttest {
+    fn validate(&self, cluster: &ClusterView, attributes: &Attributes, object: Option<&Value>) -> Result<()> {
+        let has_signer = |bundle: &&Value| attributes.is_for_resource(&TRUST_BUNDLES) && bundle.has("spec.signerName");
+        let Some(bundle) = object.filter(has_signer) else { return Ok(()) };
+        // The garbage collector and the storage version migrator change none of these.
+        let attested = ["spec", "metadata.labels", "metadata.annotations"];
+        if attributes.old.is_some_and(|old| attested.iter().all(|path| !bundle.differs(path, old))) {
+            return Ok(());
+        }
+        require_signer_permission(cluster, attributes, bundle, "attest")
     }
 }
 
@@ -71,19 +88,22 @@ fn authorize_signer(
     else {
         return Ok(());
     };
-    let signer = old.text("spec.signerName");
-    let group = &*request.resource().group;
-    let permission =
-        ExtraPermission { verb, group, resource: "signers", namespace: "", name: signer, unless_held: None };
-    request.report_permission(permission);
-    let is_allowed = |name: &str| {
-        let check = AccessCheck { verb, group, resource: "signers", name, ..AccessCheck::default() };
-        cluster.authorizer.decide(&request.context.user, &check).allowed
-    };
-    if is_allowed(signer) || signer.split_once('/').is_some_and(|(domain, _)| is_allowed(&format!("{domain}/*"))) {
+    require_signer_permission(cluster, attributes, old, verb)
+}
+
+fn require_signer_permission(
+    cluster: &ClusterView,
+    attributes: &Attributes,
+    object: &Value,
+    verb: &'static str,
+) -> Result<()> {
+    let signer = object.text("spec.signerName");
+    attributes.request.report_signer_permission(verb, signer);
+    if may_act_for_signer(&cluster.authorizer, &attributes.request.context.user, verb, signer) {
         return Ok(());
     }
-    Err(attributes.forbidden(old, format_args!("user not permitted to {verb} requests with signerName {signer:?}")))
+    let what = if verb == "attest" { "for" } else { "requests with" };
+    Err(attributes.forbidden(object, format_args!("user not permitted to {verb} {what} signerName {signer:?}")))
 }
 
 /// Whether a base64-encoded PEM request names the `system:masters` group. Returns `None` if it cannot be parsed.

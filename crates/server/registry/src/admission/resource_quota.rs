@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use coracle_api::{ObjectKey, Result, Status};
 use coracle_json::{Value, json};
+use coracle_objects::devices::DeviceClass;
 use coracle_objects::{Resource, ResourceList, View};
-use coracle_quota::{CountedObject, ResourceQuota};
+use coracle_quota::{CountedObject, ExtendedResources, ResourceQuota};
 use coracle_store::{CommitError, Record};
 use futures::future::BoxFuture;
 use serde::Deserialize;
@@ -102,17 +103,36 @@ fn compute_charges(
     if quotas.is_empty() {
         return Ok(Vec::new());
     }
-    let to_counted = |object| CountedObject::read(&request.served.collection, object).map_err(Status::internal);
+    let to_counted = |object| {
+        CountedObject::read(&request.served.collection, request.served.builtin_as_stored(object))
+            .map_err(Status::internal)
+    };
     let old = attributes.old.map(to_counted).transpose()?;
     let new = to_counted(object)?;
+    let extended_resources = extended_resources(cluster, &new)?;
     let mut charges = Vec::new();
     for quota in quotas {
-        let quota = ResourceQuota::deserialize(&quota).map_err(Status::internal)?;
+        let mut quota = ResourceQuota::deserialize(&quota).map_err(Status::internal)?;
+        quota.extended_resources.clone_from(&extended_resources);
         let used =
             quota.admit(old.as_ref(), &new, cluster.clock.now()).map_err(|why| attributes.forbidden(object, why))?;
         charges.extend((!used.is_empty()).then(|| (quota.key(), used)));
     }
     Ok(charges)
+}
+
+/// Only the usage of a ResourceClaim depends on the DeviceClasses, so they are read only for one.
+fn extended_resources(cluster: &ClusterView, object: &CountedObject) -> Result<Option<ExtendedResources>> {
+    if !ExtendedResources::are_counted(cluster.profile) {
+        return Ok(None);
+    }
+    let mut classes = Vec::new();
+    if matches!(object, CountedObject::ResourceClaim(_)) {
+        for class in cluster.reader.all_values(&DeviceClass::RESOURCE.to_string(), None)? {
+            classes.push(DeviceClass::parse(&class.to_string()).map_err(Status::internal)?);
+        }
+    }
+    Ok(Some(ExtendedResources::of(&classes)))
 }
 
 /// Raises the quota's usage to at least `used`. It does not add, because the controller may already have counted the

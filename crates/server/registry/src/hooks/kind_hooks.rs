@@ -2,7 +2,7 @@
 
 use coracle_api::{Cause, Result, Time};
 use coracle_json::Value;
-use coracle_kinds::Kind;
+use coracle_kinds::{Kind, Write};
 use futures::future::BoxFuture;
 
 use crate::attributes::DeleteOptions;
@@ -41,6 +41,11 @@ pub(crate) trait KindHooks: Send + Sync {
     /// Performs validation that has to read other objects, and returns the invalid field if there is one.
     fn validate(&self, _object: &Value, _old: Option<&Value>) -> Result<Option<Cause>> {
         Ok(None)
+    }
+
+    /// Validates an otherwise valid write against who makes it and when, and returns the invalid field if there is one.
+    fn validate_request(&self, _request: &Request, _object: &Value, _write: Write) -> Option<Cause> {
+        None
     }
 
     /// Adds warnings to a create or an update whose object is valid.

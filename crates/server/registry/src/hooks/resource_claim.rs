@@ -30,10 +30,10 @@ impl KindHooks for ResourceClaimHooks {
     }
 }
 
-/// The field of the first request for admin access.
+/// The field of the first request for admin access. In v1beta1 a request has no `exactly` around its fields.
 fn requested_admin_access_field(object: &Value) -> Option<String> {
     let mut requests = object.list("spec.devices.requests").iter().chain(object.list("spec.spec.devices.requests"));
-    let index = requests.position(|request| request.flag("exactly.adminAccess"))?;
+    let index = requests.position(|request| request.flag("exactly.adminAccess") || request.flag("adminAccess"))?;
     Some(format!("spec.devices.requests[{index}].adminAccess"))
 }
 

@@ -28,6 +28,9 @@ pub(super) fn prepare(
     let allocation = hooks.allocate(request, object, write.old)?;
     let mut causes = strategy.validate_and_warn(object, write, &|warning| request.warn(warning));
     causes.extend(hooks.validate(object, write.old)?);
+    if causes.is_empty() {
+        causes.extend(hooks.validate_request(request, object, write));
+    }
     if !causes.is_empty() {
         return Err(request.invalid(object.name(), causes));
     }

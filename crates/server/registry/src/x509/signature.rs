@@ -67,7 +67,7 @@ const HANDSHAKE_SCHEMES: [(SignatureScheme, Scheme); 10] = [
 ];
 
 impl Scheme {
-    pub(super) fn from_certificate_algorithm(identifier: &AlgorithmIdentifier) -> anyhow::Result<Self> {
+    pub(crate) fn from_certificate_algorithm(identifier: &AlgorithmIdentifier) -> anyhow::Result<Self> {
         let known = [
             (oids::OID_PKCS1_SHA256WITHRSA, Self::Pkcs1(Hash::Sha256)),
             (oids::OID_PKCS1_SHA384WITHRSA, Self::Pkcs1(Hash::Sha384)),
@@ -102,7 +102,7 @@ pub(crate) fn verify_signature(
     };
     let is_valid = match (key, scheme) {
         (PublicKey::Rsa { modulus, exponent }, Scheme::Pss(hash)) if SMALL_RSA_BYTES.contains(&modulus.len()) => {
-            verify_pss(modulus, exponent, hash, message, signature).is_some()
+            verify_pss(modulus, exponent, hash, message, signature) == Some(hash.of(&[]).as_ref().len())
         }
         (PublicKey::Rsa { modulus, exponent }, _) => {
             let algorithm = match scheme {
@@ -130,8 +130,19 @@ pub(crate) fn verify_signature(
     Ok(())
 }
 
-/// Verifies an RSA-PSS signature as in RFC 8017, section 8.1.2, with a salt that is as long as the hash.
-fn verify_pss(modulus: &[u8], exponent: &[u8], hash: Hash, message: &[u8], signature: &[u8]) -> Option<()> {
+/// Verifies an RSA-PSS signature whatever the length of its salt. Go makes the salt as long as it can by default.
+pub(crate) fn verify_pss_with_any_salt(
+    modulus: &[u8],
+    exponent: &[u8],
+    hash: Hash,
+    message: &[u8],
+    signature: &[u8],
+) -> bool {
+    verify_pss(modulus, exponent, hash, message, signature).is_some()
+}
+
+/// Verifies an RSA-PSS signature as in RFC 8017, section 8.1.2, and returns the length of its salt.
+fn verify_pss(modulus: &[u8], exponent: &[u8], hash: Hash, message: &[u8], signature: &[u8]) -> Option<usize> {
     let [modulus, exponent, signature] = [modulus, exponent, signature].map(BigUint::from_bytes_be);
     let is_in_range = signature < modulus && (2..=32).contains(&exponent.bits());
     let encoded = is_in_range.then(|| signature.modpow(&exponent, &modulus))?;
@@ -146,9 +157,8 @@ fn verify_pss(modulus: &[u8], exponent: &[u8], hash: Hash, message: &[u8], signa
     let mask = (0_u32..).flat_map(|counter| hash.of(&[seed, &counter.to_be_bytes()].concat()).as_ref().to_vec());
     let mut block: Vec<u8> = masked.iter().zip(mask).map(|(byte, mask)| byte ^ mask).collect();
     block[0] &= 0xff >> (bits.next_multiple_of(8) - bits);
-    let (padding, salt) = block.split_at_checked(block.len().checked_sub(digest.len())?)?;
-    let is_padded = padding.strip_suffix(&[1])?.iter().all(|byte| *byte == 0);
-    (encoded.bits() <= bits && is_padded && hash.of(&[&[0; 8], digest, salt].concat()).as_ref() == seed).then_some(())
+    let salt = block[block.iter().position(|byte| *byte != 0)?..].strip_prefix(&[1])?;
+    (encoded.bits() <= bits && hash.of(&[&[0; 8], digest, salt].concat()).as_ref() == seed).then_some(salt.len())
 }
 
 /// Returns the signature schemes that [`verify_handshake`] supports, in order of preference.

@@ -2,16 +2,14 @@
 
 use std::collections::HashSet;
 
+use coracle_api::{Gate, Version};
 use coracle_json::Value;
-use ipnet::IpNet;
 
-use super::device;
+use super::request_name::{request_names, validate_references};
+use super::{claim_status, device, list, taint};
 use crate::column::{AGE, NAME, joined, text};
-use crate::groups::core::pod::affinity::validate_node_selector;
-use crate::groups::core::volume::validate_driver_name;
 use crate::row::{Row, SPEC_AND_METADATA, STATUS};
-use crate::validation::labels::validate_conditions;
-use crate::validation::syntax::{dns_label, dns_subdomain, label_value, qualified_name};
+use crate::validation::syntax::{dns_label, dns_subdomain};
 use crate::validation::{Cursor, metadata};
 use crate::{ValueExt, Write};
 
@@ -23,10 +21,14 @@ pub(super) const ROW: Row = Row {
     status_reset_fields: Some(&[&["spec"]]),
     returns_deleted: true,
     defaults: &[("ExactDeviceRequest", default_request), ("DeviceSubRequest", default_request)],
-    prepare,
-    validate: |claim, write| validate_spec(claim, "spec.devices", write),
+    prepare: |claim, write| {
+        drop_disabled_fields(claim, write);
+        claim_status::prepare(claim, write);
+    },
+    validate,
     validates_twice: true,
-    validate_subresource: validate_status,
+    adjust: Row::validate_once_since_1_35,
+    validate_subresource: claim_status::validate,
     columns: &[NAME, text("State", "Whether it is allocated and in use.", state_column), AGE],
     ..Row::NAMESPACED
 };
@@ -35,74 +37,105 @@ pub(super) const TEMPLATE: Row = Row {
     name: "ResourceClaimTemplate",
     plural: "resourceclaimtemplates",
     returns_deleted: true,
+    prepare: drop_disabled_fields,
+    validate,
     validates_twice: true,
-    validate: |template, write| {
-        metadata::validate_claim_template(template.field("spec.metadata"));
-        validate_spec(template, "spec.spec.devices", write);
-    },
+    adjust: Row::validate_once_since_1_35,
     ..Row::NAMESPACED
 };
 
-fn default_request(request: &mut Value) {
+fn is_template(object: &Value) -> bool {
+    object.text("kind") == TEMPLATE.name
+}
+
+/// Returns the path of the DeviceClaim in a claim or a template.
+pub(super) fn devices_path(object: &Value) -> &'static str {
+    if is_template(object) { "spec.spec.devices" } else { "spec.devices" }
+}
+
+pub(super) fn default_request(request: &mut Value) {
     request.set_default("allocationMode", "ExactCount");
     if request.text("allocationMode") == "ExactCount" {
         request.set_default("count", 1);
     }
 }
 
-fn is_allocated(device: &Value, claim: &Value) -> bool {
-    let same = |result: &Value| ["driver", "pool", "device"].iter().all(|part| !result.differs(part, device));
-    claim.list("status.allocation.devices.results").iter().any(same)
+/// Drops the fields that 1.34 stores although their gates are off, and that later releases do not.
+fn drop_disabled_fields(object: &mut Value, write: Write) {
+    if !write.profile.is_at_least(Version::V1_35) {
+        return;
+    }
+    let path = devices_path(object);
+    let old = write.old.map_or(&Value::Null, |old| old.at(path));
+    let Some(devices) = object.at_mut(path) else { return };
+    let tolerates = |request: &Value| {
+        request.has("exactly.tolerations") || request.list("firstAvailable").iter().any(|each| each.has("tolerations"))
+    };
+    if !write.profile.has(Gate::DRADeviceTaints) && !old.list("requests").iter().any(tolerates) {
+        for request in devices.list_mut("requests") {
+            request.remove_field("exactly.tolerations");
+            request.list_mut("firstAvailable").iter_mut().for_each(|each| each.drop_fields(&["tolerations"]));
+        }
+    }
+    let was_distinct = old.list("constraints").iter().any(|each| each.has("distinctAttribute"));
+    if !write.allows(Gate::DRAConsumableCapacity) && !was_distinct {
+        devices.list_mut("constraints").iter_mut().for_each(|each| each.drop_fields(&["distinctAttribute"]));
+    }
 }
 
-/// Drops the status of each device that this write deallocates, so that the scheduler need not know about that status.
-fn prepare(claim: &mut Value, write: Write) {
-    let Some(old) = write.old.filter(|_| claim.has("status.devices")) else { return };
-    let is_released = |device: &Value| is_allocated(device, old) && !is_allocated(device, claim);
-    let kept: Vec<Value> = claim.list("status.devices").iter().filter(|device| !is_released(device)).cloned().collect();
-    claim.put("status.devices", kept);
-}
-
-fn validate_spec<'a>(object: Cursor<'a>, path: &'a str, write: Write) {
+fn validate(object: Cursor, write: Write) {
+    // The spec cannot change, so from 1.35 an update does not validate it again.
+    let checks_spec = write.old.is_none() || !write.profile.is_at_least(Version::V1_35);
+    if checks_spec && is_template(object.value) {
+        metadata::validate_claim_template(object.field("spec.metadata"));
+    }
     if let Some(old) = write.old {
         object.check_immutable(old, &["spec"]);
     }
-    let devices = object.field(path);
-    validate_named_list(devices.field("requests"), 32, validate_request);
+    if checks_spec {
+        validate_devices(object.field(devices_path(object.value)));
+    }
+}
+
+fn validate_devices(devices: Cursor) {
+    validate_named_list(devices.field("requests"), 32, &validate_request);
     let known = request_names(devices.value);
-    devices.field("constraints").max_items(32);
-    for constraint in devices.items_at("constraints") {
+    for constraint in list::items(devices.field("constraints"), 32) {
         validate_references(constraint.field("requests"), &known);
-        let attribute = constraint.field_if_set("matchAttribute").or(constraint.field_if_set("distinctAttribute"));
-        let attribute = attribute.unwrap_or(constraint.field("matchAttribute"));
-        attribute.missing_if(!attribute.is_set(), "");
-        if attribute.is_set() {
-            device::validate_property_name(attribute.text(), attribute);
-            attribute.invalid_if(!attribute.is_empty() && !attribute.text().contains('/'), "must include a domain");
+        match constraint.field_if_set("matchAttribute").or(constraint.field_if_set("distinctAttribute")) {
+            Some(attribute) => {
+                device::validate_property_name(attribute.text(), attribute);
+                let is_reported = attribute.is_empty() && !devices.profile().is_at_least(Version::V1_35);
+                attribute.invalid_if(!is_reported && !attribute.text().contains('/'), "must include a domain");
+            }
+            None if devices.profile().has(Gate::DRAConsumableCapacity) => {
+                constraint.missing("one of `matchAttribute` and `distinctAttribute` is required");
+            }
+            None => constraint.field("matchAttribute").missing(""),
         }
     }
-    devices.field("config").max_items(32);
-    for configuration in devices.items_at("config") {
+    for configuration in list::items(devices.field("config"), 32) {
         validate_references(configuration.field("requests"), &known);
         device::validate_configuration(configuration);
     }
 }
 
 /// Validates a list whose items have unique names, and runs `check` on each item.
-pub(super) fn validate_named_list(list: Cursor, max: usize, check: fn(Cursor)) {
-    list.max_items(max);
+pub(super) fn validate_named_list(list: Cursor, max: usize, check: &dyn Fn(Cursor)) {
     let mut names = HashSet::new();
-    for item in list.items() {
+    for item in list::items(list, max) {
         item.field("name").check_syntax(dns_label);
         check(item);
-        item.field("name").unique(&mut names);
+        list::unique(item, "name", &mut names);
     }
 }
 
 fn validate_request(request: Cursor) {
-    request.if_set("exactly", validate_device_request);
-    request.if_set("firstAvailable", |choices| validate_named_list(choices, 8, validate_device_request));
     let given = request.count(&["exactly", "firstAvailable"]);
+    if given == 1 || !request.profile().is_at_least(Version::V1_35) {
+        request.if_set("exactly", validate_device_request);
+        request.if_set("firstAvailable", |choices| validate_named_list(choices, 8, &validate_device_request));
+    }
     request.missing_if(given == 0, "one of `exactly` and `firstAvailable` is required");
     request.invalid_if(given == 2, "only one of `exactly` and `firstAvailable` may be given");
 }
@@ -117,103 +150,7 @@ fn validate_device_request(request: Cursor) {
         "ExactCount" => count.positive(),
         _ => mode.unsupported(&["All", "ExactCount"]),
     }
-    for toleration in request.items_at("tolerations") {
-        let operator = toleration.field("operator");
-        let value = toleration.field("value");
-        toleration.field("key").check_syntax_if_set(qualified_name);
-        match operator.text() {
-            "Exists" => value.invalid_if(value.is_set(), "must be empty for operator `Exists`"),
-            "Equal" => value.check_syntax(label_value),
-            _ => operator.unsupported(&["Equal", "Exists"]),
-        }
-        toleration.field("effect").one_of_if_set(&["NoExecute", "NoSchedule"]);
-    }
-}
-
-/// Returns the names by which requests can be referenced: `request` and `request/subrequest`.
-fn request_names(devices: &Value) -> HashSet<String> {
-    let mut names = HashSet::new();
-    for request in devices.list("requests") {
-        let name = request.text("name");
-        names.extend(request.list("firstAvailable").iter().map(|choice| format!("{name}/{}", choice.text("name"))));
-        names.insert(name.to_owned());
-    }
-    names
-}
-
-fn validate_references(list: Cursor, known: &HashSet<String>) {
-    list.max_items(32);
-    let mut seen = HashSet::new();
-    for name in list.items() {
-        validate_reference(name, known);
-        name.unique(&mut seen);
-    }
-}
-
-fn validate_reference(name: Cursor, known: &HashSet<String>) {
-    if name.text().matches('/').count() < 2 {
-        name.check_syntax(|name| name.split('/').flat_map(dns_label).collect());
-    }
-    name.invalid_if(!known.contains(name.text()), "must be the name of a request, or request/subrequest");
-}
-
-fn validate_status(claim: Cursor, old: &Value, _: &str) {
-    let consumers = claim.field("status.reservedFor");
-    let allocation = claim.field("status.allocation");
-    consumers.max_items(256);
-    let mut uids = HashSet::new();
-    for consumer in consumers.items() {
-        consumer.require_fields(&["resource", "name", "uid"]);
-        consumer.field("uid").unique(&mut uids);
-    }
-    consumers.forbidden_if(consumers.is_set() && !allocation.is_set(), "may not be given without an allocation");
-    let grows = consumers.items().any(|consumer| !old.list("status.reservedFor").contains(consumer.value));
-    let late = allocation.is_set() && grows && claim.has("metadata.deletionTimestamp");
-    consumers.forbidden_if(late, "may not grow while the claim is being deleted");
-    let results = allocation.field("devices.results");
-    let mut devices = HashSet::new();
-    for reported in claim.items_at("status.devices") {
-        let identity = ["driver", "pool", "device"].map(|part| reported.value.text(part));
-        reported.field_as("device", "deviceID").unique_by(identity, &mut devices);
-        reported.invalid_if(!is_allocated(reported.value, claim.value), "must be an allocated device in the claim");
-        validate_device_id(reported);
-        validate_conditions(reported.field("conditions"));
-        reported.field("conditions").max_items(8);
-        reported.if_set("networkData", validate_network_data);
-    }
-    if allocation.is_set() && old.has("status.allocation") {
-        return claim.check_immutable(old, &["status.allocation"]);
-    }
-    allocation.if_set("nodeSelector", validate_node_selector);
-    results.max_items(32);
-    let known = request_names(claim.value.at("spec.devices"));
-    for result in results.items() {
-        validate_reference(result.field("request"), &known);
-        validate_device_id(result);
-    }
-    for configuration in allocation.items_at("devices.config") {
-        configuration.field("source").require_one_of(&["FromClaim", "FromClass"]);
-        validate_references(configuration.field("requests"), &known);
-        device::validate_configuration(configuration);
-    }
-}
-
-fn validate_network_data(data: Cursor) {
-    data.field("interfaceName").max_bytes(256);
-    data.field("hardwareAddress").max_bytes(128);
-    data.field("ips").max_items(16);
-    let mut seen = HashSet::new();
-    for address in data.items_at("ips") {
-        let is_canonical = address.text().parse::<IpNet>().is_ok_and(|parsed| parsed.to_string() == address.text());
-        address.invalid_if(!is_canonical, "must be an address with a prefix length, in its canonical form");
-        address.unique(&mut seen);
-    }
-}
-
-fn validate_device_id(device: Cursor) {
-    validate_driver_name(device.field("driver"));
-    device::validate_pool_name(device.field("pool"));
-    device.field("device").check_syntax(dns_label);
+    request.items_at("tolerations").for_each(taint::validate_toleration);
 }
 
 fn state_column(claim: &Value) -> String {

@@ -1,22 +1,24 @@
-//! Validates the names, selectors and configuration of devices.
+//! Validates the names, selectors, configuration and binding conditions of devices.
 
-use coracle_api::Cause;
+use std::collections::HashSet;
 
+use coracle_api::{Cause, Version};
+
+use super::list;
 use crate::groups::core::volume::validate_driver_name;
 use crate::validation::Cursor;
-use crate::validation::syntax::{consists_of, dns_subdomain};
+use crate::validation::syntax::{consists_of, dns_subdomain, qualified_name};
 
 const MAX_BYTES: usize = 10 * 1024;
 const MAX_COST: u64 = 1_000_000;
 
 pub(super) fn validate_selectors(selectors: Cursor) {
-    selectors.max_items(32);
-    for cel in selectors.items().filter_map(|selector| selector.field("cel").required()) {
+    for cel in list::items(selectors, 32).filter_map(|selector| selector.field("cel").required()) {
         let source = cel.field("expression");
         if !source.passes(|_| source.max_bytes(MAX_BYTES)) {
             continue;
         }
-        match coracle_cel::device::environment().compile(source.text()) {
+        match coracle_cel::device::environment().compile_new(source.text(), source.profile()) {
             Err(error) => source.invalid(&format!("compilation failed: {error}")),
             Ok(program) if !matches!(program.result_type().as_str(), "bool" | "any") => {
                 source.invalid("must evaluate to bool");
@@ -29,7 +31,11 @@ pub(super) fn validate_selectors(selectors: Cursor) {
 pub(super) fn validate_configuration(configuration: Cursor) {
     let Some(opaque) = configuration.field("opaque").required() else { return };
     validate_driver_name(opaque.field("driver"));
-    let parameters = opaque.field("parameters");
+    validate_json_object(opaque.field("parameters"));
+}
+
+/// Validates a field that only a driver interprets.
+pub(super) fn validate_json_object(parameters: Cursor) {
     if !parameters.is_set() {
         parameters.missing("");
     } else if parameters.value.to_string().len() > MAX_BYTES {
@@ -45,8 +51,12 @@ pub(super) fn validate_property_name(name: &str, place: Cursor) {
     if identifier.contains('/') {
         return;
     }
+    let report_empty =
+        |why| if place.profile().is_at_least(Version::V1_35) { place.invalid(why) } else { place.missing(why) };
     if let Some(domain) = domain {
-        place.missing_if(domain.is_empty(), "the domain must not be empty");
+        if domain.is_empty() {
+            report_empty("the domain must not be empty");
+        }
         if domain.len() > 63 {
             place.report(Cause::too_long(place, 63));
         }
@@ -56,7 +66,7 @@ pub(super) fn validate_property_name(name: &str, place: Cursor) {
         );
     }
     if identifier.is_empty() {
-        return place.missing("the name must not be empty");
+        return report_empty("the name must not be empty");
     }
     if identifier.len() > 32 {
         place.report(Cause::too_long(place, 32));
@@ -64,6 +74,23 @@ pub(super) fn validate_property_name(name: &str, place: Cursor) {
     if !consists_of(identifier, "_") || identifier.starts_with(char::is_numeric) {
         place.report(Cause::invalid(place, identifier, "must be a C identifier"));
     }
+}
+
+/// Validates the conditions that a device, or the result that allocates it, waits for before its pod is bound.
+pub(super) fn validate_binding_conditions(device: Cursor) {
+    let awaited = device.field("bindingConditions");
+    let failures = device.field("bindingFailureConditions");
+    let [awaited_types, _] = [awaited, failures].map(|conditions| {
+        list::items(conditions, 4).for_each(|condition| condition.check_syntax(qualified_name));
+        let mut types = HashSet::new();
+        conditions.items().for_each(|condition| condition.unique(&mut types));
+        types
+    });
+    for failure in failures.items() {
+        failure.invalid_if(awaited_types.contains(failure.text()), "must not also be in bindingConditions");
+    }
+    awaited.invalid_if(awaited.is_empty() && !failures.is_empty(), "are required to use bindingFailureConditions");
+    failures.invalid_if(failures.is_empty() && !awaited.is_empty(), "are required to use bindingConditions");
 }
 
 pub(super) fn validate_pool_name(name: Cursor) {
