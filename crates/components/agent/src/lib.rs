@@ -24,6 +24,7 @@ mod pods;
 pub mod runtime;
 mod simulation;
 mod streams;
+pub mod trust_bundles;
 
 use coracle_client::{Context, Informer, Selection};
 use coracle_objects::{Node, Pod};

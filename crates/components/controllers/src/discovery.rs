@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use coracle_api::{ResourceId, Result};
-use coracle_client::{Client, InformerFactory, ResourceInfo, Subscription, UntypedInformer};
+use coracle_api::{Gate, ResourceId, Result};
+use coracle_client::{Client, Context, InformerFactory, ResourceInfo, Subscription, UntypedInformer};
 use coracle_objects::{ReplicaSet, ReplicationController, Resource, StatefulSet};
 
 pub(crate) const DEFINITIONS: ResourceId = ResourceId::of("apiextensions.k8s.io", "v1", "customresourcedefinitions");
@@ -71,6 +71,13 @@ pub(crate) fn on_api_service_change(informers: &InformerFactory, handler: impl F
             handler();
         }
     })
+}
+
+/// Never returns unless the gate is on and the beta resource is enabled. A controller may not end, so it stays idle.
+pub(crate) async fn wait_unless_served(context: &Context, resource: &ResourceId, gate: Gate) {
+    if !(context.profile.has(gate) && context.profile.enables_api(resource)) {
+        std::future::pending().await
+    }
 }
 
 /// Waits for informers to sync, but not for ever: that of a custom kind whose conversion webhook is broken never does.

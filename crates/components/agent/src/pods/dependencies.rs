@@ -1,4 +1,4 @@
-//! Finds the ConfigMaps, Secrets and claims that a pod needs before it can start, and waits for them.
+//! Finds the ConfigMaps, Secrets, claims and trust bundles that a pod needs before it can start, and waits for them.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use coracle_objects::{PartialObjectMetadata, Pod, View};
 use serde_json::Value;
 
 use crate::runtime::Runtime;
+use crate::trust_bundles;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
@@ -110,9 +111,42 @@ pub(super) fn of_resource_claim(pod: &Pod, name: String) -> Vec<Dependency> {
 
 /// A watch on each object that a pod is waiting for. Dropping it ends the watches.
 #[derive(Default)]
-pub(super) struct DependencyWatches(BTreeMap<(Kind, String), Subscription>);
+pub(super) struct DependencyWatches {
+    by_name: BTreeMap<(Kind, String), Subscription>,
+    trust_bundles: Option<Subscription>,
+}
 
 impl DependencyWatches {
+    /// Like [`Self::first_missing`], for the certificates that a projected volume holds.
+    pub(super) async fn missing_certificates(
+        &mut self,
+        client: &Client,
+        queue: &WorkQueue,
+        pod: &Pod,
+        volume: &Volume,
+    ) -> Result<Option<String>> {
+        for source in volume.projected.sources.iter().flatten() {
+            if source.pod_certificate.is_some() {
+                return Ok(Some("Coracle's nodes do not support podCertificate projections".to_owned()));
+            }
+            let Some(projection) = &source.cluster_trust_bundle else { continue };
+            match trust_bundles::read(client, projection).await {
+                Ok(Some(_)) => continue,
+                Ok(None) => {}
+                Err(error) if error.is_not_found() => return Ok(Some("ClusterTrustBundles are not served".to_owned())),
+                Err(error) => return Err(error),
+            }
+            self.trust_bundles.get_or_insert_with(|| {
+                let queue = queue.clone();
+                let key = pod.key();
+                Informer::<PartialObjectMetadata>::start(client, trust_bundles::RESOURCE, Selection::default())
+                    .on_change(move |_, _| queue.add(key.clone()))
+            });
+            return Ok(Some(format!("no ClusterTrustBundle matches the projection of {:?}", projection.path)));
+        }
+        Ok(None)
+    }
+
     /// Returns the message for the first dependency that is not satisfied, and queues the pod whenever that object
     /// changes.
     ///
@@ -133,7 +167,7 @@ impl DependencyWatches {
             };
             let Some(missing) = dependency.describe_missing(namespace, object.as_ref()) else { continue };
             let field_selector = format!("metadata.name={}", dependency.name);
-            self.0.entry((dependency.kind, dependency.name)).or_insert_with(|| {
+            self.by_name.entry((dependency.kind, dependency.name)).or_insert_with(|| {
                 let selection = Selection { namespace: namespace.clone(), field_selector, ..Default::default() };
                 let queue = queue.clone();
                 let key = pod.key();

@@ -1,5 +1,6 @@
-//! A pod's references to ConfigMaps and Secrets.
+//! A pod's references to ConfigMaps, Secrets and ClusterTrustBundles.
 
+use coracle_api::selector::LabelSelector;
 use serde::Deserialize;
 
 /// A reference to a ConfigMap or a Secret. It selects `key`, or the keys in `items`, or else the whole object.
@@ -20,7 +21,7 @@ pub struct SourceItem {
     pub key: String,
 }
 
-/// An entry of `envFrom`, a variable's `valueFrom`, or a part of a projected volume.
+/// An entry of `envFrom`, or a variable's `valueFrom`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AnySource {
@@ -42,5 +43,31 @@ pub struct EnvVar {
 #[serde(default, rename_all = "camelCase")]
 pub struct Projected {
     /// The server writes null if there are no sources.
-    pub sources: Option<Vec<AnySource>>,
+    pub sources: Option<Vec<Projection>>,
 }
+
+/// A `VolumeProjection`: one part of a projected volume.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Projection {
+    pub config_map: Option<Box<Source>>,
+    pub secret: Option<Box<Source>>,
+    pub cluster_trust_bundle: Option<Box<TrustBundleProjection>>,
+    pub pod_certificate: Option<PodCertificateProjection>,
+}
+
+/// A `ClusterTrustBundleProjection`. It selects one bundle by name, or a signer's bundles by their labels.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TrustBundleProjection {
+    pub name: Option<String>,
+    pub signer_name: String,
+    /// Without a selector, none of the signer's bundles is selected.
+    pub label_selector: Option<LabelSelector>,
+    pub optional: bool,
+    pub path: String,
+}
+
+/// A `PodCertificateProjection`, of which only the presence matters.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct PodCertificateProjection {}

@@ -63,6 +63,7 @@ pub(super) fn allows(reader: &Reader, node: &str, attributes: &AuthorizerAttribu
 
         ("", "services", "", "get" | "list" | "watch")
         | ("node.k8s.io", "runtimeclasses", "", "get" | "list" | "watch")
+        | ("certificates.k8s.io", "clustertrustbundles", "", "get" | "list" | "watch")
         | ("storage.k8s.io", "csidrivers", "", "get" | "list" | "watch")
         | ("discovery.k8s.io", "endpointslices", "", "get" | "list" | "watch")
         | ("" | "events.k8s.io", "events", "", "create" | "update" | "patch") => true,
