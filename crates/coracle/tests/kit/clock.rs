@@ -92,7 +92,7 @@ async fn an_advance_waits_for_slow_work_that_makes_no_request() {
             requeue.await;
             let _working = clock.working();
             // This stands for a slow call to another system.
-            tokio::time::sleep(Duration::from_millis(400)).await;
+            coracle_api::Clock::system().sleep(Duration::from_millis(400)).await;
             turns.send_modify(|turns| *turns += 1);
             requeue = clock.sleep(10 * MINUTE).boxed();
         }

@@ -79,7 +79,6 @@ impl Children {
         command.stdin(stdin).stdout(stdout).stderr(stderr);
 
         let mut sockets = self.sockets.lock();
-        #[expect(clippy::zombie_processes, reason = "the reaper waits for every child")]
         let child = command.spawn().with_context(|| format!("cannot run {program:?}"))?;
         let pid = Pid::from_child(&child);
         let socket = Arc::new(UnixStream::from(socket));
