@@ -15,13 +15,14 @@ mod tests {
     fn nearly_every_built_in_field_is_described() {
         let texts: Value = serde_json::from_str(super::json()).unwrap();
         let mut described = Vec::new();
-        for (name, schema) in builtin::all() {
+        // The crate has one generic type for all lists.
+        for (name, schema) in builtin::all().filter(|(name, _)| !name.ends_with("List")) {
             if let Schema::Struct(structure) = schema {
                 let of_type = &texts[format!("io.k8s.{name}")];
                 described.extend(structure.fields.iter().map(|field| of_type[&*field.name].is_string()));
             }
         }
         let count = described.iter().filter(|is_described| **is_described).count();
-        assert!(count * 100 > described.len() * 85, "{count} of {}", described.len());
+        assert!(count * 100 > described.len() * 90, "{count} of {}", described.len());
     }
 }

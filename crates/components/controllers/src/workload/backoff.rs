@@ -20,8 +20,8 @@ use super::owner::OwnerKind;
 const ROUNDS_WITHOUT_DELAY: u32 = 3;
 /// A pod that fails more than this long after the last attempt begins a new streak.
 const STREAK_TIMEOUT: Duration = Duration::from_secs(10);
-/// An evicted pod that is older than this was not evicted at once. Its creation time may be up to a second early.
-const MAX_EVICTED_AGE: Duration = Duration::from_secs(2);
+/// An evicted pod that is older than this was not evicted at once. It allows for a machine that is overloaded.
+const MAX_EVICTED_AGE: Duration = Duration::from_secs(10);
 
 /// Tracks, for each owner, how many times in a row its new pods have failed at once.
 pub(crate) struct ReplacementBackoff {
@@ -52,7 +52,10 @@ fn is_rejected_or_evicted(pod: &Pod, now: Time) -> bool {
         status.phase == Phase::Failed && !status.reason.is_empty() && status.container_statuses.is_empty();
     let is_evicted = Condition::find(&status.conditions, "DisruptionTarget")
         .is_some_and(|it| ["DeletionByTaintManager", "DeletionByNodeAffinity"].contains(&it.reason.as_str()));
-    is_rejected || is_evicted && now.since(pod.metadata.creation_timestamp) <= MAX_EVICTED_AGE
+    let age = now.since(pod.metadata.creation_timestamp);
+    let mut tolerated_seconds = pod.spec.tolerations.iter().filter_map(|toleration| toleration.toleration_seconds);
+    let has_waited = tolerated_seconds.any(|seconds| seconds > 0 && seconds.unsigned_abs() <= age.as_secs());
+    is_rejected || is_evicted && age <= MAX_EVICTED_AGE && !has_waited
 }
 
 impl FailureStreaks {
