@@ -150,7 +150,7 @@ def test_flags_are_honoured_or_change_nothing(envtest: Environment) -> None:
         ("--oidc-issuer-url=https://127.0.0.1", "CORACLE_ENVTEST_IGNORE=oidc-issuer-url"),
         ("--enable-admission-plugins=EventRateLimit", "EventRateLimit"),
         ("--disable-admission-plugins=Novel", "Novel"),
-        ("--service-cluster-ip-range=10.0.0.0/24,fd00::/108", "--service-cluster-ip-range"),
+        ("--service-cluster-ip-range=10.0.0.0/24,10.1.0.0/24", "--service-cluster-ip-range"),
         ("--token-auth-file=missing.csv", "missing.csv"),
     ],
 )
