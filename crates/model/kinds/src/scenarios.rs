@@ -129,6 +129,16 @@ fn the_spec_and_the_status_are_written_separately() {
 }
 
 #[test]
+fn a_pods_condition_keeps_its_generation_when_a_write_omits_it() {
+    let before = json!([{"type": "X", "status": "True", "observedGeneration": 1}]);
+    let old = with(created(pod()), "status.conditions", before);
+    let after = json!([{"type": "Y", "status": "True"}, {"type": "X", "status": "False"}]);
+    let (stored, _) = write(with(old.clone(), "status.conditions", after), Some(&old), WriteTarget::STATUS);
+    let generations = stored.list("status.conditions").iter().map(|each| each.at("observedGeneration").as_u64());
+    assert_eq!(Vec::from_iter(generations), [None, Some(1)]);
+}
+
+#[test]
 fn an_update_may_not_change_immutable_fields() {
     for (object, path, value, error) in [
         (pod(), "spec.nodeName", json!("n"), "Forbidden spec"),

@@ -190,3 +190,14 @@ fn only_the_status_subresource_writes_the_status_of_a_service_cidr_from_1_36() {
     ranges.put("status.conditions", json!([{"type": "Ready", "status": "True"}]));
     assert_eq!([V1_35, V1_36].map(|profile| created(profile, ranges.clone()).has("status.conditions")), [true, false]);
 }
+
+#[test]
+fn the_default_ingress_class_is_marked_from_1_36() {
+    let class = object("networking.k8s.io/v1", "IngressClass", json!({"controller": "example.com/c"}));
+    let class = with(class, "metadata.annotations", json!({"ingressclass.kubernetes.io/is-default-class": "true"}));
+    let is_marked = |profile| {
+        let cells = kind_in(profile, &class).strategy.cells(&class, Default::default());
+        cells[0].as_str().is_some_and(|name| name.ends_with(" (default)"))
+    };
+    assert_eq!([V1_34, V1_35, V1_36].map(is_marked), [false, false, true]);
+}

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use coracle_api::Gate;
 use coracle_api::names::Check;
+use coracle_api::{Gate, Version};
 use coracle_json::Value;
 
-use crate::column::{AGE, NAME, field, field_or, first_few, joined, name_as, text};
+use crate::column::{AGE, NAME, PrinterColumn, field, field_or, first_few, joined, name_as, text};
 use crate::row::{Row, STATUS};
 use crate::validation::addresses::StrictAddresses;
 use crate::validation::syntax::{
@@ -55,21 +55,26 @@ pub(super) const CLASS: Row = Row {
     defaults: &[("IngressClassParametersReference", |parameters| parameters.set_default("scope", "Cluster"))],
     generation: &["spec"],
     validate: validate_class,
-    columns: &[
-        name_as(|class| {
-            let is_default = class.at("metadata.annotations")["ingressclass.kubernetes.io/is-default-class"] == "true";
-            format!("{}{}", class.text("metadata.name"), if is_default { " (default)" } else { "" })
-        }),
-        field("Controller", "What carries it out.", "spec.controller"),
-        text("Parameters", "Where its settings are.", |class| match class.at("spec.parameters") {
-            Value::Null => "<none>".to_owned(),
-            it if it.has("apiGroup") => format!("{}.{}/{}", it.text("kind"), it.text("apiGroup"), it.text("name")),
-            it => format!("{}/{}", it.text("kind"), it.text("name")),
-        }),
-        AGE,
-    ],
+    adjust: |row, profile| {
+        if profile.is_at_least(Version::V1_36) {
+            row.columns = &[MARKED_NAME, CONTROLLER, PARAMETERS, AGE];
+        }
+    },
+    columns: &[NAME, CONTROLLER, PARAMETERS, AGE],
     ..Row::CLUSTER
 };
+
+const MARKED_NAME: PrinterColumn = name_as(|class| {
+    let is_default = class.at("metadata.annotations")["ingressclass.kubernetes.io/is-default-class"] == "true";
+    format!("{}{}", class.text("metadata.name"), if is_default { " (default)" } else { "" })
+});
+const CONTROLLER: PrinterColumn = field("Controller", "What carries it out.", "spec.controller");
+const PARAMETERS: PrinterColumn =
+    text("Parameters", "Where its settings are.", |class| match class.at("spec.parameters") {
+        Value::Null => "<none>".to_owned(),
+        it if it.has("apiGroup") => format!("{}.{}/{}", it.text("kind"), it.text("apiGroup"), it.text("name")),
+        it => format!("{}/{}", it.text("kind"), it.text("name")),
+    });
 
 fn validate(ingress: Cursor, write: Write) {
     let spec = ingress.field("spec");

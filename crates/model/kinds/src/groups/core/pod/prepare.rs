@@ -15,6 +15,7 @@ pub(super) fn prepare(pod: &mut Value, write: Write) {
         (Some(old), WriteTarget::STATUS) => {
             pod.set_default("status.qosClass", old.at("status.qosClass").clone());
             pod.set_default("status.observedGeneration", old.at("status.observedGeneration").clone());
+            keep_condition_generations(pod, old);
         }
         (Some(old), WriteTarget::Subresource("ephemeralcontainers")) => {
             let mut given = revert_to_old(pod, old);
@@ -22,6 +23,16 @@ pub(super) fn prepare(pod: &mut Value, write: Write) {
         }
         (Some(old), WriteTarget::Subresource("resize")) => prepare_for_resize(pod, old, write),
         _ => {}
+    }
+}
+
+/// Gives a condition that has no `observedGeneration` the one that it had, since older clients drop that field.
+fn keep_condition_generations(pod: &mut Value, old: &Value) {
+    let mut unmatched: Vec<&Value> = old.list("status.conditions").iter().collect();
+    for condition in pod.list_mut("status.conditions") {
+        if let Some(index) = unmatched.iter().position(|before| before.at("type") == condition.at("type")) {
+            condition.set_default("observedGeneration", unmatched.remove(index).at("observedGeneration").clone());
+        }
     }
 }
 
