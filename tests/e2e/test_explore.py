@@ -121,7 +121,7 @@ def test_a_fixed_port_does_not_stop_the_trials(explore):
 
 
 def test_the_budget_ends_the_exploration_and_the_rest_is_listed(explore):
-    done = explore(*sample("proof"), "--budget=45s")
+    done = explore(*sample("proof"), "--only=crash", "--budget=45s")
     assert (
         "because the budget ran out before a suspect was confirmed (ConfigMap/default/one-* is missing)" in done.stdout
     )

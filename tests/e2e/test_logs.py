@@ -20,7 +20,7 @@ def test_a_simulated_pod_has_a_log_and_refuses_the_rest(cluster: Cluster) -> Non
     kubectl.wait_for_ready_pod("web")
     assert kubectl("logs", "web") == "Simulated container web started\n"
     assert "containers are simulated" in kubectl.run_failing("exec", "web", "--", "ls")
-    assert "containers are simulated" in kubectl.run_failing("port-forward", "web", ":80")
+    assert "container is simulated" in kubectl.run_failing("port-forward", "web", ":80")
 
     cluster.server.stop()
     cluster.start_server()

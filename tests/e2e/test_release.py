@@ -52,7 +52,7 @@ def release(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Release]:
             # Symbols would make up most of the time that compressing takes.
             run(installed("strip"), "-o", target / "stripped", built("coracle"))
             flags = ["--program", str(target / "stripped")]
-        settings = {"CARGO_TARGET_DIR": str(target), "CORACLE_DOWNLOAD_URL": url}
+        settings = {"CARGO_TARGET_DIR": str(target), "CORACLE_DOWNLOAD_URL": url, "GZIP": "-1"}
         settings["CARGO_MANIFEST_DIR"] = str(ROOT / "crates/xtask")
         done = try_run(built("xtask"), "dist", *flags, env=settings, timeout=DIST_SECONDS)
         assert done.returncode == 0, done.stderr

@@ -124,6 +124,8 @@ def deployment_rolls_within_its_bounds(case):
     case.must_create(case.path("deployments", APPS), workload("Deployment", "d", replicas=4))
     case.wait(finish, "first rollout")
     case.kubectl("set", "image", "deploy/d", "app=nginx:2")
+    case.wait(lambda: sizes()[-1] == ["2", 2])
+    # The rollout must go no further than that.
     time.sleep(1.5)
     case.record("while no new pod is ready", sizes())
     case.wait(finish, "second rollout")
