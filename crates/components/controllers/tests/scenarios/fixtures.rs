@@ -52,7 +52,12 @@ pub(crate) async fn restart_controllers(cluster: &TestCluster) {
 /// Starts the controllers with informers of their own, and waits until they are ready.
 pub(crate) async fn start_controllers(cluster: &TestCluster, transport: Transport, config: Config) {
     let client = Client::new(transport, CONTROLLERS);
-    let context = Context { informers: InformerFactory::new(client.clone()), client, clock: cluster.clock.clone() };
+    let context = Context {
+        informers: InformerFactory::new(client.clone()),
+        client,
+        clock: cluster.clock.clone(),
+        profile: Default::default(),
+    };
     cluster.spawn_component(CONTROLLERS, coracle_controllers::run(context.clone(), config.clone(), "pem".to_owned()));
     coracle_controllers::ready(&context, &config).await;
 }
