@@ -1,7 +1,7 @@
 """Times an operator's end-to-end test through its own chart, from the start of the cluster to its end.
 
-cargo build --release
-CORACLE_BIN=target/release python -m tools.exec_bench
+cargo build --profile fast
+CORACLE_BIN=target/fast python -m tools.exec_bench
 """
 
 import argparse

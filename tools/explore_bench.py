@@ -1,6 +1,6 @@
 """Measures `coracle explore` on an example operator: its time, its findings, its silence and its replays.
 
-cargo build --release && cargo build -p example-explore
+cargo build --profile fast && cargo build -p example-explore
 python -m tools.explore_bench rust --silent 20 --bugs --replays 10
 """
 
@@ -92,7 +92,7 @@ def check_bug(options: argparse.Namespace, bug: str) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("operator", choices=CONTROLLERS)
-    parser.add_argument("--coracle", default=ROOT / "target/release/coracle", help="the program to measure")
+    parser.add_argument("--coracle", default=ROOT / "target/fast/coracle", help="the program to measure")
     parser.add_argument("--controller", help="the operator's command, if it is not in its usual place")
     parser.add_argument("--silent", type=int, default=1, metavar="N", help="explore the correct operator N times")
     parser.add_argument("--bugs", nargs="*", choices=BUGS, metavar="BUG", help="explore these planted bugs, or all")

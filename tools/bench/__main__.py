@@ -1,6 +1,6 @@
 """Starts control planes on this machine, measures them with coracle-bench, and prints the figures. Linux only.
 
-cargo build --release -p coracle-cli -p coracle-bench
+cargo build --profile fast -p coracle-cli -p coracle-bench
 python -m tools.bench compare
 python -m tools.bench scale --json scale.json && python -m tools.bench plot scale.json > docs/scale.svg
 """
@@ -93,7 +93,7 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser("python -m tools.bench", None, __doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = top.add_subparsers(required=True)
     places = argparse.ArgumentParser(add_help=False)
-    places.add_argument("--bin", type=Path, default=Path("target/release"), help="the folder of the programs")
+    places.add_argument("--bin", type=Path, default=Path("target/fast"), help="the folder of the programs")
     places.add_argument("--dir", type=Path, help="a folder on the disk to use, in place of the temporary folder")
     saving = argparse.ArgumentParser(add_help=False)
     saving.add_argument("--json", type=Path, metavar="FILE", help="save every figure")

@@ -1,4 +1,4 @@
-//! Measures what a test's cluster costs, on Linux: `cargo run --release -p coracle --example benchmark`.
+//! Measures what a test's cluster costs, on Linux: `cargo run --profile fast -p coracle --example benchmark`.
 
 use std::fs;
 use std::time::{Duration, Instant};

@@ -1,6 +1,6 @@
 //! Measures how long it takes to advance the clock through a pod's eviction, and through a day of a CronJob.
 //!
-//! Run it with `cargo run --release --example clock`.
+//! Run it with `cargo run --profile fast --example clock`.
 
 use std::time::{Duration, Instant};
 

@@ -32,7 +32,7 @@ pub(super) fn build(prebuilt: Option<&Path>, target_dir: &Path, scratch: &Path, 
     if let Some(program) = prebuilt {
         skip_compiling(&mut maturin, program, scratch)?;
     } else {
-        maturin.args(["--profile=dist", "--strip"]);
+        maturin.args(["--profile=fast", "--strip"]);
         if cfg!(target_os = "linux") {
             maturin.args(["--zig", "--compatibility", MANYLINUX]);
             tools.push(ZIG);

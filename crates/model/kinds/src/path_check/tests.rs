@@ -153,6 +153,7 @@ fn generate(schema: &Schema, field: &str, density: f32, random: &mut Rng) -> Val
 /// Takes an object through every method of its strategy that a write or a read calls.
 fn run_strategy(kind: &Kind, mut object: Value, old: Option<&Value>, target: WriteTarget) -> Value {
     let Kind { strategy, schema, .. } = kind;
+    object["kind"] = (*kind.name).into();
     let empty_fields = empty_fields(schema, &object);
     let write = Write { empty_fields: &empty_fields, ..Write::new(old, target, Time::default()) };
     strategy.normalise(schema, &mut object).unwrap();
