@@ -150,7 +150,7 @@ def test_a_folder_is_usable_after_a_kill_at_any_system_call_of_the_first_start(
     def has_ended_or_is_ready() -> bool:
         return first.child.poll() is not None or (dir / "kubeconfig").exists()
 
-    # The first calls create the folder, and each is tried. The later ones repeat the steps of a commit, and are sampled.
+    # The first calls create the folder, and each is tried. Later ones repeat the steps of a commit, and are sampled.
     counts = itertools.chain(range(1, 16), (round(16 * 1.3**step) for step in itertools.count()))
     for count in counts:
         dir = tmp_path / f"{count}"

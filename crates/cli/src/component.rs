@@ -151,7 +151,7 @@ async fn server_profile(client: &Client) -> anyhow::Result<Profile> {
             Ok(profile) => return profile.map_err(|why| anyhow::anyhow!("cannot follow the API server: {why}")),
             Err(error) => tracing::warn!("cannot ask the API server for its version, and will try again: {error}"),
         }
-        tokio::time::sleep(delay).await;
+        coracle_api::Clock::system().sleep(delay).await;
         delay = (delay * 2).min(Duration::from_secs(1));
     }
 }
