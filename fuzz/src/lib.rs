@@ -1,13 +1,16 @@
-//! Support for the fuzz targets: an object generator, a protobuf encoder and the assertions that they share.
+//! Support for the fuzz targets: an object generator, a protobuf encoder, the path of a write, and the assertions
+//! that they share.
 
 mod encoder;
 mod generator;
+mod write;
 
 use coracle_json::Value;
 use coracle_schema::{Schema, builtin, normalise};
 
 pub use self::encoder::encode;
 pub use self::generator::Generator;
+pub use self::write::{create_and_update, json_and_choices};
 
 /// Together these types cover every sort of field, list and map.
 const TYPES: [&str; 9] = [
