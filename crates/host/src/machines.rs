@@ -8,7 +8,7 @@ use coracle_agent::runtime::ExternalRuntime;
 use coracle_agent::{ContainerCommand, Machine, PodRule, Simulation};
 use coracle_api::ObjectKey;
 use coracle_apiserver::Identity;
-use coracle_client::{Context, Informer, Subscription};
+use coracle_client::{Context, Index, Informer, Subscription};
 use coracle_node_controller::SimulatedInventory;
 use coracle_objects::{IpRanges, Node, Pod};
 use coracle_proto::v1::change_nodes_request::Target;
@@ -43,6 +43,8 @@ pub(crate) struct Machines {
     /// The list of machines that the node controller reads.
     pub(crate) inventory: Arc<SimulatedInventory>,
     pub(crate) pods: Informer<Pod>,
+    /// The node controller has the same index, so it costs nothing more.
+    pods_by_node: Index<Pod>,
     nodes: Informer<Node>,
     startup_queue: Arc<StartupQueue>,
     /// Starts a waiting agent as soon as one of its pods needs it.
@@ -54,6 +56,9 @@ pub(crate) struct Machines {
 struct MachinesState {
     by_name: BTreeMap<String, MachineEntry>,
     saved: SavedMachines,
+    /// How many times `saved` has been changed, and at which of those counts it was last stored.
+    edit_count: u64,
+    stored_edit_count: Option<u64>,
     /// The highest number that a machine has had since the start. Numbers are not reused, so that addresses are not.
     highest_number: u32,
     /// The pod rules. One with a description is reported as a mistake until it matches a container.
@@ -108,13 +113,13 @@ impl MachineEntry {
     }
 
     /// Ends a partition and, if the machine was stopped, starts it again. Its containers did not survive the stop.
-    fn restore(&mut self, pods: &[Arc<Pod>], startup_queue: &Arc<StartupQueue>) {
+    fn restore(&mut self, pods_by_node: &Index<Pod>, startup_queue: &Arc<StartupQueue>) {
         let Machine { name, simulation, .. } = &self.machine;
         self.switch.set_partitioned(false);
         if self.agent.is_some() {
             return simulation.request_resync();
         }
-        for pod in pods.iter().filter(|pod| pod.node() == Some(name)) {
+        for pod in pods_by_node.get(name) {
             let containers = pod.status.all_container_statuses();
             let running = containers.filter(|status| status.state.running.is_some());
             running.for_each(|status| simulation.send_command(&pod.metadata.uid, &status.name, POWER_LOSS_EXIT));
@@ -144,6 +149,7 @@ impl Machines {
                 let startup_queue = startup_queue.clone();
                 move |before, after| startup_queue.on_pod_change(before, after)
             }),
+            pods_by_node: pods.index("node", |pod| pod.node().map(str::to_owned).into_iter().collect()),
             pods,
             nodes: contexts.informers.of(),
             startup_queue,
@@ -171,6 +177,7 @@ impl Machines {
         self.launch(&mut state, number, description.clone())?;
         state.highest_number = number;
         state.saved.add(number, description);
+        state.edit_count += 1;
         Ok(())
     }
 
@@ -195,9 +202,14 @@ impl Machines {
         Ok(())
     }
 
-    /// Stores which machines exist, for the next start of the cluster.
+    /// Stores which machines exist, for the next start of the cluster, unless that is stored already.
     pub(crate) async fn save(&self) -> anyhow::Result<()> {
-        self.contexts.server.write_state(|| self.state.lock().saved.clone()).await
+        let edit_count = Some(self.state.lock().edit_count);
+        if self.state.lock().stored_edit_count < edit_count {
+            self.contexts.server.write_state(|| self.state.lock().saved.clone()).await?;
+            self.state.lock().stored_edit_count = edit_count;
+        }
+        Ok(())
     }
 
     /// Waits until every node can run pods.
@@ -229,6 +241,7 @@ impl Machines {
                 state.by_name.remove(name);
                 if self.nodes.get(&key).is_none() {
                     state.saved.forget(name);
+                    state.edit_count += 1;
                 }
                 self.inventory.remove(name);
                 Err(message.unwrap_or_else(|| format!("the node {name:?} was removed")))
@@ -247,18 +260,18 @@ impl Machines {
 
     /// Stops, partitions, restores or removes one machine, or all machines of a zone.
     pub(crate) fn change(&self, target: &Target, change: NodeChange) -> Result<()> {
-        let MachinesState { by_name: machines, saved, .. } = &mut *self.state.lock();
-        let pods = self.pods.all();
+        let MachinesState { by_name: machines, saved, edit_count, .. } = &mut *self.state.lock();
         for name in select_machines(machines, target)? {
             let Some(entry) = machines.get_mut(&name) else { continue };
             match change {
                 NodeChange::Unspecified => return Err(Status::invalid_argument("change is required")),
                 NodeChange::Stop => entry.agent = None,
                 NodeChange::Partition => entry.switch.set_partitioned(true),
-                NodeChange::Restore => entry.restore(&pods, &self.startup_queue),
+                NodeChange::Restore => entry.restore(&self.pods_by_node, &self.startup_queue),
                 NodeChange::Remove => {
                     machines.remove(&name);
                     saved.remove(&name);
+                    *edit_count += 1;
                     self.inventory.remove(&name);
                 }
             }
@@ -327,6 +340,7 @@ impl Machines {
 /// Returns the names of the machines that `target` means. If there are none, the error lists what exists.
 fn select_machines(machines: &BTreeMap<String, MachineEntry>, target: &Target) -> Result<Vec<String>> {
     let (noun, wanted, label): (_, _, fn(&Machine) -> Option<&String>) = match target {
+        Target::Node(name) if machines.contains_key(name) => return Ok(vec![name.clone()]),
         Target::Node(name) => ("node", name, |machine| Some(&machine.name)),
         Target::Zone(zone) => ("zone", zone, |machine| machine.zone.as_ref()),
     };

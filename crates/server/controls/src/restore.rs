@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::{Result, Status, Time};
+use coracle_api::{ObjectKey, Result, Status, Time};
 use coracle_json::Value;
 use coracle_objects::Resource;
 use coracle_objects::network::ServiceCIDR;
@@ -177,11 +177,17 @@ fn replace_uids(value: &mut Value, field: &str, uids: &HashMap<String, String>) 
 /// Warns of each owner that is neither stored nor imported, because the garbage collector will delete its dependents.
 fn warn_of_missing_owners(registry: &Registry, objects: &[ImportedObject], warnings: &mut Vec<String>) {
     let kinds = registry.catalog().snapshot();
-    let existing = kinds.all().flat_map(|served| registry.reader().all(&served.collection, None));
-    let mut uids: HashSet<String> = existing.map(|record| record.summary.uid.clone()).collect();
-    uids.extend(objects.iter().map(|imported| imported.object.uid().to_owned()));
-    for ImportedObject { object, label, .. } in objects {
-        let is_missing = |owner: &&Value| !uids.contains(owner["uid"].as_str().unwrap_or_default());
+    let imported_uids: HashSet<&str> = objects.iter().map(|imported| imported.object.uid()).collect();
+    let exists = |owner: &Value, namespace: &str| {
+        let [kind, name, uid] = ["kind", "name", "uid"].map(|field| owner[field].as_str().unwrap_or_default());
+        let is_stored_in = |served: &Arc<ResourceInfo>| {
+            let key = ObjectKey::new(if served.kind.namespaced { namespace } else { "" }, name);
+            registry.reader().get(&served.collection, &key).is_some_and(|record| record.summary.uid == uid)
+        };
+        imported_uids.contains(uid) || kinds.all().filter(|served| served.kind.name == kind).any(is_stored_in)
+    };
+    for ImportedObject { request, object, label, .. } in objects {
+        let is_missing = |owner: &&Value| !exists(owner, &request.key.namespace);
         for owner in object.meta("ownerReferences").items().iter().filter(is_missing) {
             let kind = owner["kind"].as_str().unwrap_or_default();
             let name = &owner["name"];
