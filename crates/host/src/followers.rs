@@ -88,6 +88,10 @@ impl Followers {
         times.take_until(stopping.cancelled_owned()).boxed()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.states.borrow().is_empty()
+    }
+
     /// Returns the earliest timer of any follower that is later than `after`.
     pub(crate) fn next_deadline(&self, after: Time) -> Option<Time> {
         let states = self.states.borrow();
@@ -99,7 +103,7 @@ impl Followers {
     /// Sends the time to every follower, and waits until they have acted on it. Returns whether there are any.
     pub(crate) async fn synchronize(&self, busy_timeout: &mut Duration) -> bool {
         self.sequence.send_modify(|sequence| *sequence += 1);
-        if self.states.borrow().is_empty() {
+        if self.is_empty() {
             return false;
         }
         let sequence = *self.sequence.borrow();

@@ -11,32 +11,21 @@ use coracle_server_controls::{Controls, RecentWrite};
 /// How many kinds of write a description lists.
 const MAX_DESCRIBED: usize = 5;
 
-/// Returns whether a write is a Lease's renewal or a built-in agent's status report. Those never stop, so they do not
-/// count as activity.
-fn is_heartbeat(write: &RecentWrite) -> bool {
-    let is_status_report = write.resource.plural == "nodes" && write.subresource == "status" && write.by_component;
-    is_status_report || write.resource.plural == "leases" && write.resource.group == "coordination.k8s.io"
-}
-
-fn writes(controls: &Controls) -> impl DoubleEndedIterator<Item = RecentWrite> {
-    controls.recent_writes().into_iter().filter(|write| !is_heartbeat(write))
-}
-
 /// Returns the time of the last write.
 pub(crate) fn last(controls: &Controls) -> Option<Instant> {
-    writes(controls).next_back().map(|write| write.at)
+    controls.recent_writes().last().map(|write| write.at)
 }
 
 /// Returns whether anyone but the built-in components has written since this time.
 pub(crate) fn has_client(controls: &Controls, since: Instant) -> bool {
-    writes(controls).any(|write| write.at >= since && !write.by_component)
+    controls.recent_writes().iter().any(|write| write.at >= since && !write.by_component)
 }
 
 /// Describes the most frequent writes since this time. Those of clients come first, because components mostly react to
 /// them.
 pub(crate) fn describe(controls: &Controls, since: Instant) -> Option<String> {
     let mut counts = BTreeMap::<_, (usize, String)>::new();
-    for write in writes(controls).filter(|write| write.at >= since) {
+    for write in controls.recent_writes().into_iter().filter(|write| write.at >= since) {
         let RecentWrite { by_component, user, program, verb, resource, subresource, key, .. } = write;
         let program = if program.is_empty() { program } else { format!(" ({program})") };
         let subresource = if subresource.is_empty() { subresource } else { format!("/{subresource}") };

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use coracle_api::{Clock, Time};
+use coracle_api::{Clock, SuspensionGuard, Time};
 use coracle_apiserver::Server;
 use coracle_server_controls::Controls;
 use tokio::sync::Mutex;
@@ -28,6 +28,9 @@ const MIN_IDLE_TIMEOUT: Duration = Duration::from_millis(10);
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 /// Components that stay busy for this long, with no client writing, are assumed to be in a loop.
 const MAX_BUSY_TIME: Duration = Duration::from_secs(60);
+/// While only retries happen and none changes anything, the pauses for them are at least the length of that stretch,
+/// divided by this, apart. A day with a stuck object then has about 70 pauses, and a year has about 130.
+const RETRY_SPACING_DIVISOR: u32 = 10;
 
 pub(crate) struct Timekeeper {
     pub(crate) clock: Clock,
@@ -71,11 +74,22 @@ impl Timekeeper {
         let mut reached = self.clock.now();
         let mut end = reached + by;
         let latest_end = end + by / 10;
+        // A follower may compare a Lease with the clock at any pause, and may remove the cause of a failure without a
+        // request. So while there is one, no heartbeat is suspended and no retry is put off.
+        let mut suspension = (reached < end && self.followers.is_empty()).then(|| self.clock.suspend_periodic_work());
+        let mut unchanged_since = reached;
         while reached < end {
             let follower_timer = self.followers.next_deadline(reached);
-            let stop = [self.clock.next_deadline(reached), follower_timer].into_iter().flatten().fold(end, Time::min);
-            reached = self.step(stop, &mut idle_timeout).await?;
+            let timer = [self.clock.next_deadline(reached), follower_timer].into_iter().flatten().fold(end, Time::min);
+            let earliest_retry = reached + reached.since(unchanged_since) / RETRY_SPACING_DIVISOR;
+            let stop = self.clock.next_retry(reached).map_or(timer, |retry| retry.max(earliest_retry).min(timer));
+            let changes = self.controls.change_count();
+            let ending = suspension.take_if(|_| stop == end || !self.followers.is_empty());
+            reached = self.step(stop, ending, &mut idle_timeout).await?;
             self.synchronize_followers(&mut idle_timeout, &mut busy_timeout).await?;
+            if stop == timer || suspension.is_none() || self.controls.change_count() != changes {
+                unchanged_since = reached;
+            }
             // A follower sets its next timer during the pause, so each turn of a loop comes a little later than its
             // period says. Without the same delay to the end, an hour would hold only five turns of ten minutes.
             if follower_timer == Some(stop) && stop < end {
@@ -98,15 +112,17 @@ impl Timekeeper {
     pub(crate) async fn jump_to(&self, time: Time) -> Result<()> {
         let _guard = self.advancing.lock().await;
         self.wait_for_idle().await?;
-        self.step(time, &mut { INITIAL_IDLE_TIMEOUT }).await?;
+        self.step(time, None, &mut { INITIAL_IDLE_TIMEOUT }).await?;
         self.synchronize_followers(&mut { INITIAL_IDLE_TIMEOUT }, &mut { INITIAL_BUSY_TIMEOUT }).await
     }
 
-    /// Jumps to `stop` and lets the components react. Returns the time just after the jump.
-    async fn step(&self, stop: Time, idle_timeout: &mut Duration) -> Result<Time> {
+    /// Jumps to `stop` and lets the components react. Returns the time just after the jump. A suspension that is
+    /// `ending` ends with the jump, so that the heartbeats which it held come before the next check of the nodes.
+    async fn step(&self, stop: Time, ending: Option<SuspensionGuard<'_>>, idle_timeout: &mut Duration) -> Result<Time> {
         self.require_running()?;
         let jump = self.server.jump_to(stop).await.map_err(internal)?;
-        let reached = self.clock.now();
+        let reached = jump.reached;
+        drop(ending);
         self.wait_for_idle_within(idle_timeout).await?;
         // Tasks that judge others by their silence, such as the node monitor, run only once the jump is dropped.
         drop(jump);

@@ -108,8 +108,12 @@ pub(crate) async fn update_status_periodically(
         {
             retry.wait_after(error, agent, "report the node's status").await;
         }
+        let tick = async {
+            agent.clock.sleep_until_coalesced(interval.next(agent.clock.now())).await;
+            agent.clock.wait_while_suspended(agent.clock.now()).await;
+        };
         tokio::select! {
-            () = agent.clock.sleep_until_coalesced(interval.next(agent.clock.now())) => {}
+            () = tick => {}
             () = update_now.notified() => {}
         }
     }

@@ -1,8 +1,9 @@
 //! The work queue of object keys, and the loop that reconciles them.
 
 mod metrics;
+mod timers;
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use tokio::sync::Notify;
 use tracing::Instrument;
 
 use self::metrics::QueueMetrics;
+use self::timers::Timers;
 use crate::backoff::exponential_delay;
 
 const MIN_RETRY_DELAY: Duration = Duration::from_millis(5);
@@ -29,6 +31,8 @@ pub enum Requeue {
     OnChange,
     /// At this time, or earlier if the key is added again.
     At(Time),
+    /// Like `At`, for a key that is stuck and is only checked again. A long advance of the clock may put that off.
+    Retry(Time),
 }
 
 impl From<Option<Time>> for Requeue {
@@ -57,8 +61,8 @@ struct State {
     /// The keys that are ready, or will be when their current reconcile ends.
     dirty: HashSet<ObjectKey>,
     processing: HashSet<ObjectKey>,
-    timers: BTreeSet<(Time, ObjectKey)>,
-    timer_by_key: HashMap<ObjectKey, Time>,
+    timers: Timers,
+    retries: Timers,
     /// How many times in a row each key's reconcile has failed.
     failures: HashMap<ObjectKey, u32>,
     metrics: Option<QueueMetrics>,
@@ -81,33 +85,20 @@ impl State {
         }
     }
 
-    /// Sets the key's timer, unless it has an earlier one.
-    fn set_timer(&mut self, key: ObjectKey, time: Time) {
-        let time = self.clear_timer(&key).map_or(time, |earlier| earlier.min(time));
-        self.timer_by_key.insert(key.clone(), time);
-        self.timers.insert((time, key));
-    }
-
-    fn clear_timer(&mut self, key: &ObjectKey) -> Option<Time> {
-        let time = self.timer_by_key.remove(key)?;
-        self.timers.remove(&(time, key.clone()));
-        Some(time)
-    }
-
-    /// Queues the keys whose timers are due, and returns the time of the next timer.
-    fn fire_timers(&mut self, now: Time) -> Option<Time> {
-        while let Some((_, key)) = self.timers.first().filter(|(time, _)| *time <= now).cloned() {
-            self.clear_timer(&key);
+    /// Queues the keys whose timers or retries are due, and returns the times of the next timer and the next retry.
+    fn fire_timers(&mut self, now: Time) -> (Option<Time>, Option<Time>) {
+        while let Some(key) = self.timers.pop_due(now).or_else(|| self.retries.pop_due(now)) {
             self.add(key);
         }
-        self.timers.first().map(|(time, _)| *time)
+        (self.timers.next(), self.retries.next())
     }
 
     fn take(&mut self) -> Option<ObjectKey> {
         let key = self.ready.pop_front()?;
         self.dirty.remove(&key);
         self.metrics.iter().for_each(|metrics| _ = metrics.depth.dec());
-        self.clear_timer(&key);
+        self.timers.clear(&key);
+        self.retries.clear(&key);
         self.processing.insert(key.clone());
         Some(key)
     }
@@ -122,14 +113,16 @@ impl State {
             None => {
                 let failures = self.failures.entry(key.clone()).or_default();
                 *failures = failures.saturating_add(1);
-                Requeue::At(now + exponential_delay(MIN_RETRY_DELAY, *failures - 1).min(MAX_RETRY_DELAY))
+                Requeue::Retry(now + exponential_delay(MIN_RETRY_DELAY, *failures - 1).min(MAX_RETRY_DELAY))
             }
         };
         self.processing.remove(&key);
         if self.dirty.contains(&key) {
             self.ready.push_back(key);
         } else if let Requeue::At(time) = requeue {
-            self.set_timer(key, time);
+            self.timers.set(key, time);
+        } else if let Requeue::Retry(time) = requeue {
+            self.retries.set(key, time);
         }
     }
 }
@@ -154,7 +147,7 @@ impl WorkQueue {
 
     /// Queues a key at `time`. If the key is reconciled before then, the timer is cancelled.
     pub fn add_at(&self, key: ObjectKey, time: Time) {
-        self.state.lock().set_timer(key, time);
+        self.state.lock().timers.set(key, time);
         self.added.notify_one();
     }
 
@@ -173,7 +166,7 @@ impl WorkQueue {
         Box::pin(async move {
             let mut reconciles = FuturesUnordered::new();
             loop {
-                let next_timer = self.state.lock().fire_timers(self.clock.now());
+                let (next_timer, next_retry) = self.state.lock().fire_timers(self.clock.now());
                 while reconciles.len() < workers {
                     let Some(key) = self.state.lock().take() else { break };
                     let span = tracing::debug_span!("reconcile", controller = self.name, key = key.to_string());
@@ -185,6 +178,7 @@ impl WorkQueue {
                 Some(()) = reconciles.next() => {}
                 () = self.added.notified() => {}
                 () = self.clock.sleep_until(next_timer.unwrap_or_default()), if next_timer.is_some() => {}
+                () = self.clock.sleep_until_retry(next_retry.unwrap_or_default()), if next_retry.is_some() => {}
                 }
                 // With cached reads and an in-process server, nothing else might make this task yield.
                 tokio::task::coop::consume_budget().await;
@@ -206,7 +200,7 @@ impl WorkQueue {
                 tracing::warn!(controller = self.name, key = key.to_string(), error = error.to_string(), "will retry")
             }
             Ok(Requeue::OnChange) => tracing::debug!("reconciled"),
-            Ok(Requeue::At(time)) => tracing::debug!(requeue_at = %time, "reconciled"),
+            Ok(Requeue::At(time) | Requeue::Retry(time)) => tracing::debug!(requeue_at = %time, "reconciled"),
         }
         let mut state = self.state.lock();
         state.metrics.iter().for_each(|metrics| metrics.record_reconcile(started.elapsed(), outcome.is_ok()));
@@ -251,7 +245,7 @@ mod tests {
             state.add(key("a"));
             state.take();
             state.finish(key("a"), outcome, at(0));
-            state.fire_timers(at(0))
+            state.fire_timers(at(0)).1
         });
         assert_eq!(delays, [Some(at(5)), Some(at(10)), Some(at(20)), None, Some(at(5))]);
     }

@@ -2,6 +2,7 @@
 
 mod view;
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use coracle_api::cron::{Schedule, TimeZone, time_zone};
@@ -42,6 +43,10 @@ impl Controller {
         let jobs = self.base.children_of(&cron);
         let mut status = cron.status_with(&jobs);
         let outcome = self.follow_schedule(&cron, &jobs, &mut status).await;
+        // The next run starts on time even if one of the writes below keeps failing.
+        if let Ok(Requeue::At(next)) = outcome {
+            self.base.queue.add_at(cron.metadata.key(), next);
+        }
         self.base.owners.set_status(&cron, &cron.status, &status).await?;
         self.record_events(&cron, &jobs, &status);
         for job in cron.expired(&jobs) {
@@ -52,9 +57,10 @@ impl Controller {
 
     fn record_events(&self, cron: &CronJob, jobs: &[Arc<Job>], status: &Status) {
         let events = &self.base.events;
+        let by_uid: HashMap<&str, &Arc<Job>> = jobs.iter().map(|job| (&*job.metadata.uid, job)).collect();
         for active in &cron.status.active {
             let name = &active.job.name;
-            match jobs.iter().find(|job| active.refers_to(job)).map(|job| job.outcome()) {
+            match by_uid.get(&*active.job.uid).map(|job| job.outcome()) {
                 None => events.normal(cron.reference(), "MissingJob", format!("The active job {name} is gone")),
                 Some(Some(outcome)) => events.normal(
                     cron.reference(),
@@ -64,7 +70,8 @@ impl Controller {
                 Some(None) => {}
             }
         }
-        let is_listed = |job: &Job| cron.status.active.iter().chain(&status.active).any(|active| active.refers_to(job));
+        let listed: HashSet<&str> = cron.status.active.iter().chain(&status.active).map(|it| &*it.job.uid).collect();
+        let is_listed = |job: &Job| listed.contains(&*job.metadata.uid);
         for job in jobs.iter().filter(|job| job.outcome().is_none() && !job.metadata.is_deleting() && !is_listed(job)) {
             events.warning(
                 cron.reference(),

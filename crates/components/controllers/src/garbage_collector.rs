@@ -60,7 +60,8 @@ impl GarbageCollector {
             self.collect(&node, &kinds.unwrap_or_default()).await?;
             let graph = self.graph.lock();
             let is_unseen = meta.owner_references.iter().any(|owner| graph.get(&owner.uid).is_none());
-            return Ok(is_unseen.then(|| self.clock.now().plus_seconds(RECHECK_SECONDS)).into());
+            let recheck = Requeue::Retry(self.clock.now().plus_seconds(RECHECK_SECONDS));
+            return Ok(if is_unseen { recheck } else { Requeue::OnChange });
         } else if meta.has_finalizer(ORPHAN) {
             self.orphan(&node, &kinds.unwrap_or_default()).await?;
         } else if is_deleting_dependents(meta) && !self.graph.lock().is_blocked(meta) {

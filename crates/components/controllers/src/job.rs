@@ -95,7 +95,12 @@ impl Controller {
             pods.retain(|pod| pod.is_active());
             return base.pod_control(&job).delete_pods(&pods).await.map(|()| Requeue::OnChange);
         }
-        scaled.map(|()| retry.into_iter().chain(job.deadline(&accounting.status)).min().into())
+        let next = retry.into_iter().chain(job.deadline(&accounting.status)).min();
+        // The deadline applies on time even while pods cannot be created.
+        if let Some(time) = next.filter(|_| scaled.is_err()) {
+            base.queue.add_at(job.metadata.key(), time);
+        }
+        scaled.map(|()| next.into())
     }
 
     fn record_events(&self, job: &Job, after: &Status) {

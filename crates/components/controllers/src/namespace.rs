@@ -85,7 +85,7 @@ impl NamespaceController<'_> {
             for resource in report.remaining.keys() {
                 self.watch_remaining(resource, &key).await;
             }
-            return Ok(Requeue::At(now.plus_seconds(RECHECK_SECONDS)));
+            return Ok(Requeue::Retry(now.plus_seconds(RECHECK_SECONDS)));
         }
         if report.found_any {
             // One more pass finds what was created meanwhile, which is possible if the NamespaceLifecycle plugin is

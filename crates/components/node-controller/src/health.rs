@@ -6,6 +6,10 @@
 //! An advance stops at every alarm, so an alarm for each check would make a simulated day take 17,280 steps. The
 //! monitor sets one only while a node is late or waits for its taint. A node may have died just before an advance,
 //! however, so [`stop_once_in_each_advance`] sets one more, at a time when such a node must be late.
+//!
+//! An advance also suspends heartbeats: each agent sends one, and the next when the advance ends. A node that has sent
+//! that one counts as alive in between. Once every node is accounted for, the monitor waits for the end too, so the
+//! later pauses cost nothing for each node.
 
 mod heartbeats;
 mod zones;
@@ -19,6 +23,7 @@ use coracle_objects::{Condition, ConditionStatus, Lease, Node, Resource, View};
 use futures::StreamExt;
 use futures::future::join_all;
 use serde_json::json;
+use tokio::sync::Notify;
 
 use self::heartbeats::Heartbeats;
 use self::zones::{NodeHealth, Zones};
@@ -67,11 +72,24 @@ impl Monitor<'_> {
     async fn run(mut self) {
         let clock = &self.context.clock;
         let advances = clock.subscribe_to_advances();
+        let node_changed = Arc::new(Notify::new());
+        let _subscription = self.context.nodes.on_change_without_replay({
+            let node_changed = node_changed.clone();
+            move |before, after| {
+                if before.zip(after).is_none_or(|(old, new)| matters_to_health(old, new)) {
+                    node_changed.notify_one();
+                }
+            }
+        });
         // The start of the latest advance, if the last check showed that every node has sent a heartbeat since then.
         let mut all_alive_since = None;
         loop {
             // The whole check uses this one time, so that a jump of the clock during it makes no node overdue.
             let now = clock.now_after_jump().await;
+            if let Some(suspension) = clock.suspension() {
+                // An agent of this process sends five heartbeats in a grace period, so a quarter covers the gap.
+                self.heartbeats.excuse_suspension(suspension, now, self.config.node_monitor_grace_period / 4);
+            }
             if all_alive_since.is_some() && all_alive_since == *advances.borrow() {
                 // The advance may have skipped hours, and on a busy server this check can come before the agents'
                 // heartbeats. Their nodes then count only as late, which gives them several more checks.
@@ -86,6 +104,12 @@ impl Monitor<'_> {
                 clock.sleep_until(next_check).await;
             } else {
                 clock.sleep_until_coalesced(next_check).await;
+            }
+            if all_alive_since.is_some() {
+                tokio::select! {
+                    () = clock.wait_while_suspended(now) => {}
+                    () = node_changed.notified() => {}
+                }
             }
         }
     }
@@ -178,6 +202,13 @@ impl Monitor<'_> {
         self.context.nodes.wait_for_revision(written.revision).await;
         Ok(())
     }
+}
+
+/// Returns whether a node has changed in what a check reads: its readiness, its taints or the labels of its zone.
+fn matters_to_health(old: &Node, new: &Node) -> bool {
+    ready_status(old) != ready_status(new)
+        || old.spec.taints != new.spec.taints
+        || old.metadata.labels != new.metadata.labels
 }
 
 /// Returns how long the node may be silent, or `None` if it is already marked unreachable.

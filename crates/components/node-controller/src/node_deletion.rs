@@ -108,6 +108,7 @@ impl<'a> NodeDeletion<'a> {
 ///
 /// An alarm for every reading would make an advance of the clock stop once in each period. But a machine may have
 /// been removed just before the advance, so the first two readings in it, which are enough to show that, get alarms.
+/// The next reading waits for the end of the advance.
 struct ReadingTimer<'a> {
     clock: &'a Clock,
     advances: watch::Receiver<Option<Time>>,
@@ -120,15 +121,20 @@ impl<'a> ReadingTimer<'a> {
     }
 
     async fn sleep_until(&mut self, deadline: Time) {
+        let clock = self.clock;
         loop {
+            let without_alarm = async {
+                clock.sleep_until_coalesced(deadline).await;
+                clock.wait_while_suspended(clock.now()).await;
+            };
             tokio::select! {
                 biased;
                 Ok(()) = self.advances.changed() => self.alarms_left = 2,
-                () = self.clock.sleep_until(deadline), if self.alarms_left > 0 => {
+                () = clock.sleep_until(deadline), if self.alarms_left > 0 => {
                     self.alarms_left -= 1;
                     return;
                 }
-                () = self.clock.sleep_until_coalesced(deadline) => return,
+                () = without_alarm => return,
             }
         }
     }

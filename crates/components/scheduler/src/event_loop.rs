@@ -128,7 +128,7 @@ impl EventLoop {
                 if let Some(delay) = self.planner.finish(&plan, succeeded) {
                     let clock = self.clock.clone();
                     self.spawn(async move {
-                        clock.sleep(delay).await;
+                        clock.sleep_until_retry(clock.now() + delay).await;
                         Message::BackoffEnded(plan.queue_id)
                     });
                 }

@@ -2,16 +2,23 @@
 
 use std::time::Duration;
 
-use coracle::{Cluster, PodRule};
+use coracle::{Cluster, Fault, PodRule};
 use coracle_scenario::{NODES, condition, is_ready, is_terminating};
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use kube::api::{Patch, PatchParams};
-use serde_json::json;
+use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
+use serde_json::{Value, json};
 
 use crate::fixtures::{advance, start_with, start_with_nodes, tainted_at, unix_now, unix_time};
 
 const DAY: u64 = 86_400;
+const JOBS: &str = "/apis/batch/v1/namespaces/default/jobs";
+
+fn job_template() -> Value {
+    json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "app", "image": "backup"}]}})
+}
 
 #[tokio::test]
 async fn a_stopped_node_is_lost_and_its_pods_evicted_on_time_within_one_advance() {
@@ -90,6 +97,78 @@ async fn a_day_of_a_cron_job_runs_each_job_in_its_turn() {
     let minutes = jobs.iter().map(|job| ["startTime", "completionTime"].map(|it| unix_time(&job["status"][it]) / 60));
     let expected = (first..first + 24).map(|hour| [hour * 60, hour * 60 + 10]);
     assert_eq!(Vec::from_iter(minutes), Vec::from_iter(expected));
+}
+
+#[tokio::test]
+async fn a_node_sends_no_heartbeat_at_each_pause_and_its_lease_is_fresh_at_the_end() {
+    let (cluster, api) = start_with_nodes(2).await;
+    let spec = json!({"schedule": "0 * * * *", "jobTemplate": {"spec": {"template": job_template()}}});
+    api.create("/apis/batch/v1/namespaces/default/cronjobs", json!({"metadata": {"name": "c"}, "spec": spec})).await;
+    let leases = Api::<Lease>::namespaced(cluster.client(), "kube-node-lease");
+    let mut changes = leases.watch(&WatchParams::default().fields("metadata.name=node01"), "0").await.unwrap().boxed();
+    let before = api.get_node("node01").await;
+    advance(&cluster, DAY).await;
+
+    let lease = api.get("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/node01").await;
+    let node = api.get_node("node01").await;
+    let now = unix_now(&cluster).await;
+    for time in [&lease["spec"]["renewTime"], &condition(&node, "Ready")["lastHeartbeatTime"]] {
+        assert!(now - unix_time(time) < 60, "{time}");
+    }
+    assert_eq!(condition(&node, "Ready")["lastTransitionTime"], condition(&before, "Ready")["lastTransitionTime"]);
+    let mut renewals = 0;
+    while let Some(change) = changes.try_next().await.unwrap() {
+        let WatchEvent::Modified(renewed) = change else { continue };
+        renewals += 1;
+        if renewed.metadata.resource_version.as_deref() == lease["metadata"]["resourceVersion"].as_str() {
+            break;
+        }
+    }
+    assert!(renewals < 12, "{renewals} renewals in 24 runs");
+
+    // What one advance has learnt of a node does not carry over to the next.
+    cluster.partition_node("node01").await.unwrap();
+    advance(&cluster, 60).await;
+    assert!(!is_ready(&api.get_node("node01").await) && is_ready(&api.get_node("node02").await));
+}
+
+#[tokio::test]
+async fn the_retries_of_a_stuck_object_thin_out_but_its_deadline_is_on_time() {
+    let (cluster, api) = start_with_nodes(1).await;
+    let fault = Fault::server_error().client("system:coracle:controllers").verb("create").kind("Pod");
+    cluster.inject(fault.always()).await.unwrap();
+    let spec = json!({"activeDeadlineSeconds": 10 * DAY, "template": job_template()});
+    api.create(JOBS, json!({"metadata": {"name": "j"}, "spec": spec})).await;
+    advance(&cluster, 20 * DAY).await;
+
+    let status = &api.get(&format!("{JOBS}/j")).await["status"];
+    let ran_for = unix_time(&status["conditions"][0]["lastTransitionTime"]) - unix_time(&status["startTime"]);
+    assert!((864_000..864_030).contains(&ran_for), "{status}");
+    let attempts = cluster.faults().await.unwrap()[0].injected;
+    assert!((20..300).contains(&attempts), "{attempts}");
+}
+
+#[tokio::test]
+async fn a_retry_is_on_time_after_a_change_or_a_fault_that_will_end() {
+    let (cluster, api) = start_with_nodes(1).await;
+    cluster.add_pod_rule(PodRule::new().image("backup").set("run-for", "12h")).await.unwrap();
+    let quota = json!({"metadata": {"name": "q"}, "spec": {"hard": {"pods": "1"}}});
+    api.create("/api/v1/namespaces/default/resourcequotas", quota).await;
+    let create = async |name: &str| {
+        api.create(JOBS, json!({"metadata": {"name": name}, "spec": {"template": job_template()}})).await;
+    };
+    let completed = async |name: &str| unix_time(&api.get(&format!("{JOBS}/{name}")).await["status"]["completionTime"]);
+    create("first").await;
+    create("second").await;
+    advance(&cluster, 2 * DAY).await;
+    let waited = completed("second").await - completed("first").await - 12 * 3600;
+    assert!((0..60).contains(&waited), "{waited} s for the quota");
+
+    let fault = Fault::server_error().client("system:coracle:controllers").verb("create").kind("Pod");
+    cluster.inject(fault.times(100)).await.unwrap();
+    create("third").await;
+    advance(&cluster, 13 * 3600).await;
+    assert!(completed("third").await > 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -22,7 +22,7 @@ mod status;
 mod time;
 
 pub use cause::Cause;
-pub use clock::{CLOCK_OFFSET_HEADER, Clock, Jump};
+pub use clock::{CLOCK_OFFSET_HEADER, Clock, Jump, Suspension, SuspensionGuard};
 pub use date_time::DateTime;
 pub use duration::parse_go_duration;
 pub use int_or_string::IntOrString;

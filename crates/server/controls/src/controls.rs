@@ -33,9 +33,15 @@ pub struct Controls {
 }
 
 impl Controls {
-    /// Returns the last few hundred writes that changed something, oldest first.
+    /// Returns the last few hundred writes that changed something, oldest first. Heartbeats are left out.
     pub fn recent_writes(&self) -> Vec<RecentWrite> {
         self.recent_writes.lock().oldest_first()
+    }
+
+    /// Returns a number that rises whenever a request that has failed might now succeed: with each write, except those of
+    /// heartbeats and Events, and with each fault that is injected and may not be injected the next time.
+    pub fn change_count(&self) -> u64 {
+        self.recent_writes.lock().change_count + self.faults.transient_injection_count()
     }
 
     /// Returns how long no external client has had a request in flight. Open watches and Leases do not count.

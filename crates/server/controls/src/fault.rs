@@ -142,6 +142,11 @@ impl Fault {
         self.max_injections == Some(self.injection_count)
     }
 
+    /// Returns whether the fault is injected into every match from now on.
+    pub(crate) fn is_permanent(&self) -> bool {
+        self.max_injections.is_none() && self.probability.as_ref().is_none_or(|(probability, _)| *probability >= 1.0)
+    }
+
     /// Returns the facts for a report, if the fault must match and has not.
     pub(crate) fn unmatched(&self) -> Option<UnmatchedFault> {
         self.is_unmatched.then(|| UnmatchedFault {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use coracle_api::{Clock, Result, Revision, Status};
@@ -27,6 +27,8 @@ pub(crate) struct FaultInjector {
     /// Whether any fault is active. While none is, requests skip the lock on `state`.
     has_faults: AtomicBool,
     state: Mutex<State>,
+    /// How many times a fault that is not permanent has been injected.
+    transient_injections: AtomicU64,
     /// Wakes open watches when a fault is added that drops watches. An idle watch would not notice it otherwise.
     drop_fault_added: watch::Sender<()>,
 }
@@ -120,6 +122,7 @@ impl FaultInjector {
         // and the third match would be injected into the second and the fourth.
         for fault in added.iter_mut().chain(chaos.iter_mut()) {
             if fault.count_match(target) && injected.is_none() && fault.try_inject() {
+                self.transient_injections.fetch_add((!fault.is_permanent()).into(), Ordering::SeqCst);
                 injected =
                     Some(InjectedFault { effect: fault.effect, duration: fault.duration, cleared: cleared.clone() });
             }
@@ -128,6 +131,10 @@ impl FaultInjector {
             self.has_faults.store(false, Ordering::SeqCst);
         }
         injected
+    }
+
+    pub(crate) fn transient_injection_count(&self) -> u64 {
+        self.transient_injections.load(Ordering::SeqCst)
     }
 
     /// Records that a fault expired a watch in place of the event at revision `missed`.

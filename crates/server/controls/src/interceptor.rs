@@ -18,7 +18,7 @@ use crate::controls::Controls;
 use crate::fault::{FaultTarget, Stage};
 use crate::injector::InjectedFault;
 use crate::journal::Entry;
-use crate::recent_writes::RecentWrite;
+use crate::recent_writes::{RecentWrite, is_heartbeat};
 use crate::watch::{self, WatchSource};
 
 /// The journal keeps this much of an error's message.
@@ -111,11 +111,15 @@ impl RequestInterceptor for TrackedRequest {
     fn committed(&self, key: &ObjectKey, is_new: bool) {
         let Some((verb, target)) = self.attributes.get() else { return };
         self.progress.lock().committed = Some((key.name.as_str().into(), is_new));
+        let by_component = self.client.kind == ClientKind::Component;
+        if is_heartbeat(target, by_component) {
+            return;
+        }
         self.controls.recent_writes.lock().push(RecentWrite {
             at: Instant::now(),
             user: self.client.user.as_str().into(),
             program: self.client.program.as_str().into(),
-            by_component: self.client.kind == ClientKind::Component,
+            by_component,
             verb: verb.name(),
             resource: target.resource.clone(),
             subresource: target.subresource.clone(),

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use coracle_api::{ObjectKey, ResourceId};
+use coracle_registry::attributes::Target;
 
 /// How many writes are kept of components, and how many of all other clients.
 const MAX_WRITES: usize = 256;
@@ -29,15 +30,27 @@ pub struct RecentWrite {
     pub key: ObjectKey,
 }
 
-/// The recent writes. Those of components have their own queue, so that heartbeats cannot evict other clients' writes.
+/// Returns whether a write is a Lease's renewal or a built-in agent's status report. Those never stop, so they are not
+/// kept.
+pub(crate) fn is_heartbeat(target: &Target, by_component: bool) -> bool {
+    let Target { resource, subresource, .. } = target;
+    let is_status_report = resource.plural == "nodes" && subresource == "status" && by_component;
+    is_status_report || resource.plural == "leases" && resource.group == "coordination.k8s.io"
+}
+
+/// The recent writes. Those of components have their own queue, so that they cannot evict other clients' writes.
 #[derive(Default)]
 pub(crate) struct RecentWrites {
     by_clients: VecDeque<RecentWrite>,
     by_components: VecDeque<RecentWrite>,
+    /// How many writes there have ever been to objects other than Events.
+    pub(crate) change_count: u64,
 }
 
 impl RecentWrites {
     pub(crate) fn push(&mut self, write: RecentWrite) {
+        let is_event = write.resource.plural == "events" && ["", "events.k8s.io"].contains(&&*write.resource.group);
+        self.change_count += u64::from(!is_event);
         let queue = if write.by_component { &mut self.by_components } else { &mut self.by_clients };
         if queue.len() == MAX_WRITES {
             queue.pop_front();

@@ -15,13 +15,16 @@ pub(crate) async fn renew_lease(agent: &Agent) {
     loop {
         // Compute the next tick before the call. If the clock jumps during the call, the next heartbeat is then sent at
         // once.
-        let next = interval.next(agent.clock.now());
+        let began = agent.clock.now();
+        let next = interval.next(began);
         let mut retry = Retry::default();
         while let Err(error) = renew(agent).await {
             // Limit the back-off, so that the agent notices the API server's return within one heartbeat period.
             let wait = retry.wait_after(error, agent, "renew the lease");
             let _ = tokio::time::timeout(agent.config.heartbeat_period(), wait).await;
         }
+        // One renewal in an advance shows the node controller that this node is alive until the advance ends.
+        agent.clock.wait_while_suspended(began).await;
         agent.clock.sleep_until_coalesced(next).await;
     }
 }

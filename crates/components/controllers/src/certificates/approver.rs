@@ -62,7 +62,7 @@ pub(crate) async fn run(Setup { context, .. }: &Setup) {
         }
         let now = context.clock.now();
         let delay = now.since(request.metadata.creation_timestamp).clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY);
-        Ok((!permissions.is_empty()).then(|| now + delay).into())
+        Ok(if permissions.is_empty() { Requeue::OnChange } else { Requeue::Retry(now + delay) })
     };
     queue.run(WORKERS, reconcile).await;
 }

@@ -1,5 +1,6 @@
 //! The fields of a CronJob that its controller reads, and the decisions that depend only on them and on its Jobs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use coracle_api::{Labels, Time};
@@ -94,7 +95,9 @@ impl CronJob {
     /// Returns the status brought up to date with `jobs`: finished and deleted Jobs are not active any more.
     pub(super) fn status_with(&self, jobs: &[Arc<Job>]) -> Status {
         let mut status = self.status.clone();
-        status.active.retain(|active| jobs.iter().any(|job| active.refers_to(job) && job.outcome().is_none()));
+        let running: HashSet<&str> =
+            jobs.iter().filter(|job| job.outcome().is_none()).map(|job| &*job.metadata.uid).collect();
+        status.active.retain(|active| running.contains(&*active.job.uid));
         let successes =
             jobs.iter().filter(|job| has_succeeded(job) == Some(true)).map(|job| job.status.completion_time);
         status.last_successful_time = successes.fold(status.last_successful_time, Option::max);

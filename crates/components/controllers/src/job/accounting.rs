@@ -126,13 +126,13 @@ impl Accounting {
     fn add_to_uncounted(&mut self, job: &Job, pod: &Pod, job_has_failed: bool) {
         let UncountedPods { succeeded, failed } = &mut self.status.uncounted_terminated_pods;
         let uid = &pod.metadata.uid;
-        if job.status.uncounted_terminated_pods.has(pod) {
+        let has_ended = job_has_failed || pod.status.phase == Phase::Succeeded || job.has_failed(pod);
+        if !has_ended || job.status.uncounted_terminated_pods.has(pod) {
             return;
         }
         if pod.status.phase == Phase::Succeeded {
             succeeded.extend((!job.is_indexed()).then(|| uid.clone()));
-        } else if (job_has_failed || job.has_failed(pod))
-            && (!job.is_indexed() || job.index_of(pod).is_some())
+        } else if (!job.is_indexed() || job.index_of(pod).is_some())
             && job.spec.pod_failure_policy.action(pod) != Action::Ignore
         {
             failed.push(uid.clone());

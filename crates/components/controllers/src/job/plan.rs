@@ -72,6 +72,11 @@ pub(super) fn plan(job: &Job, pods: &[Arc<Pod>], accounting: &Accounting, streak
 /// Returns the pods beyond the number wanted, and those whose index is invalid or taken by another.
 fn excess_pods(job: &Job, active: &[Arc<Pod>], wanted: usize, now: Time) -> Vec<Arc<Pod>> {
     let mut indexes = HashSet::new();
+    let has_own_index = |pod: &Arc<Pod>| job.index_of(pod).is_some_and(|index| indexes.insert(index));
+    if active.len() <= wanted && (!job.is_indexed() || active.iter().all(has_own_index)) {
+        return Vec::new();
+    }
+    indexes.clear();
     let mut kept = 0;
     let mut pods = pods_to_delete(active, active.len(), &[], now);
     pods.reverse();

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use coracle_api::Time;
+use coracle_api::{Suspension, Time};
 use coracle_client::{Informer, Selection, Subscription};
 use coracle_objects::{Condition, ConditionStatus, Lease, Node, Resource, View};
 use parking_lot::Mutex;
@@ -15,9 +15,17 @@ use parking_lot::Mutex;
 use crate::context::ControllerContext;
 
 pub(super) struct Heartbeats {
-    last_seen: Arc<Mutex<HashMap<String, Time>>>,
+    last_seen: Arc<Mutex<HashMap<String, LastSeen>>>,
     leases: Informer<Lease>,
     _subscriptions: [Subscription; 2],
+}
+
+#[derive(Default)]
+struct LastSeen {
+    /// The time from which the node's silence counts.
+    alive: Time,
+    /// When the node last renewed its Lease.
+    renewed: Option<Time>,
 }
 
 impl Heartbeats {
@@ -27,7 +35,7 @@ impl Heartbeats {
         let selection = Selection { namespace: Lease::NODE_NAMESPACE.to_owned(), ..Default::default() };
         let leases = Informer::<Lease>::start(&context.client, Lease::RESOURCE, selection);
         leases.wait_for_sync().await;
-        let last_seen = Arc::new(Mutex::new(HashMap::new()));
+        let last_seen = Arc::new(Mutex::new(HashMap::<String, LastSeen>::new()));
 
         let times = last_seen.clone();
         let clock = context.clock.clone();
@@ -39,7 +47,7 @@ impl Heartbeats {
                 times.lock().remove(name);
                 recorder.normal(node.reference(), "RemovingNode", format!("No longer monitoring node {name}"));
             } else if before.is_none_or(|before| has_reported(before, node)) {
-                times.lock().insert(name.clone(), clock.now());
+                times.lock().entry(name.clone()).or_default().alive = clock.now();
             }
             if before.is_none() {
                 recorder.normal(node.reference(), "RegisteredNode", format!("Monitoring node {name}"));
@@ -49,27 +57,36 @@ impl Heartbeats {
         let times = last_seen.clone();
         let clock = context.clock.clone();
         let renewals = leases.on_change(move |before, after| {
-            if let Some(lease) = after.filter(|lease| is_renewal(before, lease)) {
-                let name = &lease.metadata.name;
-                times.lock().get_mut(name).into_iter().for_each(|time| *time = clock.now());
+            if let Some(lease) = after.filter(|lease| is_renewal(before, lease))
+                && let Some(seen) = times.lock().get_mut(&lease.metadata.name)
+            {
+                let now = clock.now();
+                *seen = LastSeen { alive: now, renewed: Some(now) };
             }
         });
         Self { last_seen, leases, _subscriptions: [statuses, renewals] }
     }
 
     pub(super) fn last(&self, node: &str) -> Option<Time> {
-        self.last_seen.lock().get(node).copied()
+        self.last_seen.lock().get(node).map(|seen| seen.alive)
     }
 
     /// Gives every node a new grace period.
     pub(super) fn reset_all(&self, now: Time) {
-        self.last_seen.lock().values_mut().for_each(|time| *time = now);
+        self.last_seen.lock().values_mut().for_each(|seen| seen.alive = now);
     }
 
     /// Moves each node's last heartbeat forward, if necessary, so that it is at most `max_silence` before `now`.
     pub(super) fn limit_silence(&self, now: Time, max_silence: Duration) {
-        for time in self.last_seen.lock().values_mut() {
-            *time = *time + now.since(*time).saturating_sub(max_silence);
+        self.last_seen.lock().values_mut().for_each(|seen| seen.alive = seen.alive.max(now - max_silence));
+    }
+
+    /// Counts the heartbeats that a suspension has left out as sent, up to `max_silence` before its end or before `now`.
+    /// That applies only to the nodes that have renewed their Leases since it began.
+    pub(super) fn excuse_suspension(&self, suspension: Suspension, now: Time, max_silence: Duration) {
+        let alive = suspension.end.unwrap_or(now) - max_silence;
+        for seen in self.last_seen.lock().values_mut().filter(|seen| seen.renewed >= Some(suspension.start)) {
+            seen.alive = seen.alive.max(alive);
         }
     }
 
