@@ -2,6 +2,7 @@
 
 cargo build --profile fast -p coracle-cli -p coracle-bench
 python -m tools.bench compare
+python -m tools.bench growth
 python -m tools.bench scale --json scale.json && python -m tools.bench plot scale.json > docs/scale.svg
 """
 
@@ -21,6 +22,8 @@ from tools.launcher import RunError
 from . import compare, plot, scale
 from .control_planes import ControlPlane, Coracle, Kubernetes
 from .figures import Figure, Figures, record
+from .growth import table as growth
+from .growth.cluster import Row
 from .steal_time import reporting_steal
 
 SIZES = ("pods", "nodes", "watchers", "connections")
@@ -36,6 +39,12 @@ def row(text: str) -> str:
     if text not in compare.ROWS:
         raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(compare.ROWS)}")
     return text
+
+
+def growth_rows(text: str) -> list[Row]:
+    if text not in growth.GROUPS and text not in growth.ROWS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a row or a group: see --help")
+    return growth.GROUPS.get(text) or [growth.ROWS[text]]
 
 
 def run_compare(flags: argparse.Namespace) -> None:
@@ -85,6 +94,15 @@ def run_scale(flags: argparse.Namespace) -> None:
     print(scale.report(results))
 
 
+def run_growth(flags: argparse.Namespace) -> None:
+    plan = growth.Plan(lambda: Coracle(flags.dir, flags.bin / "coracle"), flags.runs, flags.limit)
+    rows = [each for group in flags.names or growth.GROUPS.values() for each in group]
+    with reporting_steal():
+        results = [plan.measure(each) for each in rows]
+    print(growth.report(results))
+    growth.check(results)
+
+
 def run_plot(flags: argparse.Namespace) -> None:
     print(plot.draw(json.loads(flags.results.read_bytes())), end="")
 
@@ -124,6 +142,13 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("--hold", type=positive, default=60, help="seconds of requests at full size (default: 60)")
     command.add_argument("--churn", type=positive, default=0, help="seconds of replacing pods (default: none)")
     command.add_argument("--churn-rate", type=positive, default=100, help="pods replaced a second (default: 100)")
+
+    names = "; ".join(f"{name}: {', '.join(each.name for each in rows)}" for name, rows in growth.GROUPS.items())
+    command = commands.add_parser("growth", parents=[places], help="each kind of work at two sizes")
+    command.set_defaults(run=run_growth)
+    command.add_argument("names", nargs="*", type=growth_rows, help=f"groups or rows (default: all). {names}")
+    command.add_argument("--runs", type=positive, default=1, help="clusters for each row and size (default: 1)")
+    command.add_argument("--limit", type=positive, default=15, help="CPU seconds for each cluster (default: 15)")
 
     command = commands.add_parser("plot", help="draw a scale run as SVG")
     command.set_defaults(run=run_plot)

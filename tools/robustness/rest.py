@@ -3,7 +3,7 @@
 import http.client
 import json
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from urllib.parse import urlencode
@@ -40,23 +40,25 @@ class RestClient:
         with _as_request_error():
             self._connection.connect()
 
-    def _send(self, method: str, path: str, sent: Json = None) -> http.client.HTTPResponse:
+    def _send(self, method: str, path: str, sent: Json, extra: Mapping[str, str]) -> http.client.HTTPResponse:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind, "User-Agent": "robustness"}
-        self._connection.request(method, path, None if sent is None else json.dumps(sent).encode(), headers)
+        self._connection.request(
+            method, path, None if sent is None else json.dumps(sent).encode(), {**headers, **extra}
+        )
         response = self._connection.getresponse()
         if response.status >= 300:
             text = response.read().decode()
             raise _request_error(json.loads(text)) if text.startswith("{") else RequestError(response.status, "", text)
         return response
 
-    def call(self, method: str, path: str, sent: Json = None) -> Json:
+    def call(self, method: str, path: str, sent: Json = None, headers: Mapping[str, str] | None = None) -> Json:
         with _as_request_error():
-            return json.loads(self._send(method, path, sent).read())
+            return json.loads(self._send(method, path, sent, headers or {}).read())
 
     def events(self, path: str) -> Iterator[Json]:
         with _as_request_error():
-            for line in self._send("GET", path):
+            for line in self._send("GET", path, None, {}):
                 if not line.endswith(b"\n"):
                     return
                 if (event := json.loads(line))["type"] == "ERROR":

@@ -1,0 +1,1 @@
+"""The growth table: each kind of work at its usual size and at ten times that."""
