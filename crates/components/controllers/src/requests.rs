@@ -1,7 +1,5 @@
 //! Builds the parts of write requests that several controllers need, and classifies the errors that they return.
 
-use std::collections::BTreeMap;
-
 use coracle_api::{Result, Status};
 use coracle_client::{DeleteOptions, Propagation};
 use coracle_objects::ObjectMeta;
@@ -27,6 +25,10 @@ pub(crate) fn ignore_not_found<T>(outcome: Result<T>) -> Result<()> {
 }
 
 /// Returns the merge patch that turns one map into another. It has null for each key that is to be removed.
-pub(crate) fn map_merge_patch<V: Serialize>(before: &BTreeMap<String, V>, after: &BTreeMap<String, V>) -> Value {
-    before.keys().chain(after.keys()).map(|name| (name.clone(), json!(after.get(name)))).collect()
+pub(crate) fn map_merge_patch<'a, V: Serialize + 'a, M>(before: M, after: M) -> Value
+where
+    M: IntoIterator<Item = (&'a String, &'a V)>,
+{
+    let removed = before.into_iter().map(|(name, _)| (name.clone(), Value::Null));
+    removed.chain(after.into_iter().map(|(name, value)| (name.clone(), json!(value)))).collect()
 }

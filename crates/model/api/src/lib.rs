@@ -18,6 +18,7 @@ pub mod names;
 mod profile;
 mod quantity;
 pub mod selector;
+mod small_map;
 mod status;
 mod time;
 
@@ -29,11 +30,12 @@ pub use int_or_string::IntOrString;
 pub use key::{ObjectKey, ResourceId, Revision};
 pub use profile::{Gate, Profile, Version};
 pub use quantity::{Quantity, QuantityError, Scaled};
+pub use small_map::SmallMap;
 pub use status::{Details, Reason, Status};
 pub use time::Time;
 
 /// A map of labels or annotations.
-pub type Labels = std::collections::BTreeMap<String, String>;
+pub type Labels = SmallMap<String, String>;
 
 /// The result of an API call.
 pub type Result<T, E = Status> = std::result::Result<T, E>;

@@ -41,4 +41,4 @@ pub use view::{PartialObjectMetadata, Resource, View};
 pub use workload::{ReplicaSet, ReplicationController, StatefulSet};
 
 /// Quantities by resource name, such as `cpu`, `memory` or `example.com/gpu`.
-pub type ResourceList = std::collections::BTreeMap<String, coracle_api::Quantity>;
+pub type ResourceList = coracle_api::SmallMap<String, coracle_api::Quantity>;

@@ -1,8 +1,8 @@
 //! The view of ResourceQuota, with its usage calculation and its admission check.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use coracle_api::{Quantity, Time};
+use coracle_api::{Quantity, SmallMap, Time};
 use coracle_objects::pod::{PodSpec, Resources};
 use coracle_objects::{ObjectMeta, ResourceList, resource};
 use serde::Deserialize;
@@ -30,7 +30,7 @@ resource!(ResourceQuota, "", "v1", "resourcequotas");
 #[serde(default, rename_all = "camelCase")]
 pub struct QuotaSpec {
     /// The limits, kept as text so that the status can repeat them exactly. Clients can tell `1.5` from `1500m`.
-    pub hard: BTreeMap<String, String>,
+    pub hard: SmallMap<String, String>,
     scopes: Vec<String>,
     scope_selector: ScopeSelector,
 }
@@ -69,7 +69,7 @@ impl ResourceQuota {
         self.spec.hard.keys().flat_map(|name| self.resources_of(name)).flatten().collect()
     }
 
-    fn names_of<'a, V>(&self, limits: &'a BTreeMap<String, V>, resource: &str) -> Vec<&'a String> {
+    fn names_of<'a, V>(&self, limits: &'a SmallMap<String, V>, resource: &str) -> Vec<&'a String> {
         limits.keys().filter(|name| self.resources_of(name).contains(&Some(resource))).collect()
     }
 

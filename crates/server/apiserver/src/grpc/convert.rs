@@ -130,7 +130,7 @@ fn encode_object(object: &Object, metadata_only: bool, write: fn(&Object, Form) 
         name: record.key.name.clone(),
         uid: record.summary.uid.clone(),
         revision: record.revision.0,
-        labels: record.summary.labels.clone(),
+        labels: record.summary.labels.clone().into_iter().collect(),
     };
     v1::Object { metadata: Some(metadata), json: String::from_utf8(write(object, form)).unwrap_or_default() }
 }
