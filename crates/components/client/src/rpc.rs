@@ -15,13 +15,16 @@ use http::uri::PathAndQuery;
 use prost::Message;
 use tonic::Streaming;
 use tonic::client::Grpc;
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::transport::Transport;
 
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// Leaves room for the largest object, with its labels repeated in the typed metadata.
 pub(crate) const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// A call's buffers grow as needed. tonic's own begin at 8 KiB, which every agent would hold for each of its watches.
+const INITIAL_BUFFER_BYTES: usize = 512;
 
 /// A call's result. It is boxed, because the code of an `async fn` is compiled again in each crate that calls it.
 pub(crate) type Call<T> = BoxFuture<'static, Result<T>>;
@@ -141,6 +144,10 @@ impl Encoder for BytesCodec {
         buffer.put_slice(&message);
         Ok(())
     }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(INITIAL_BUFFER_BYTES, INITIAL_BUFFER_BYTES)
+    }
 }
 
 impl Decoder for BytesCodec {
@@ -149,5 +156,9 @@ impl Decoder for BytesCodec {
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> tonic::Result<Option<Bytes>> {
         Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        BufferSettings::new(INITIAL_BUFFER_BYTES, INITIAL_BUFFER_BYTES)
     }
 }

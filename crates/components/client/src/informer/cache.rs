@@ -55,17 +55,18 @@ struct Handlers {
 
 #[derive(Default)]
 struct Store {
-    objects: BTreeMap<ObjectKey, SharedObject>,
+    /// The indexes share the keys, because a pod is in several of them.
+    objects: BTreeMap<Arc<ObjectKey>, SharedObject>,
     indexes: HashMap<&'static str, Index>,
 }
 
 struct Index {
     index_values: IndexFn,
-    keys_by_value: HashMap<String, BTreeSet<ObjectKey>>,
+    keys_by_value: HashMap<String, BTreeSet<Arc<ObjectKey>>>,
 }
 
 impl Index {
-    fn update(&mut self, key: &ObjectKey, before: Option<&dyn CachedObject>, after: Option<&dyn CachedObject>) {
+    fn update(&mut self, key: &Arc<ObjectKey>, before: Option<&dyn CachedObject>, after: Option<&dyn CachedObject>) {
         let [before, after] = [before, after].map(|object| object.map(&self.index_values).unwrap_or_default());
         if before == after {
             return;
@@ -82,13 +83,13 @@ impl Index {
 }
 
 impl Store {
-    fn indexed_keys(&self, index: &str, value: &str) -> Option<&BTreeSet<ObjectKey>> {
+    fn indexed_keys(&self, index: &str, value: &str) -> Option<&BTreeSet<Arc<ObjectKey>>> {
         self.indexes.get(index)?.keys_by_value.get(value)
     }
 
     /// Stores or removes one object, updates the indexes, and returns the object that was there.
     fn set(&mut self, key: ObjectKey, after: Option<&SharedObject>) -> Option<SharedObject> {
-        let entry = self.objects.entry(key);
+        let entry = self.objects.entry(Arc::new(key));
         let before = if let Occupied(occupied) = &entry { Some(occupied.get().clone()) } else { None };
         for index in self.indexes.values_mut() {
             index.update(entry.key(), before.as_deref(), after.map(|object| &**object));
@@ -213,8 +214,13 @@ impl Cache {
             return self.apply(listed);
         }
         let listed_keys: HashSet<&ObjectKey> = listed.iter().map(|(key, _)| key).collect();
-        let mut updates: Vec<Update> =
-            store.objects.keys().filter(|key| !listed_keys.contains(key)).map(|key| (key.clone(), None)).collect();
+        let mut updates: Vec<Update> = store
+            .objects
+            .keys()
+            .map(|key| &**key)
+            .filter(|key| !listed_keys.contains(key))
+            .map(|key| (key.clone(), None))
+            .collect();
         let is_changed = |(key, after): &Update| match (store.objects.get(key), after) {
             (Some(before), Some(after)) => !Arc::ptr_eq(before, after),
             (before, after) => before.is_some() != after.is_some(),
