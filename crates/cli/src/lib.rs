@@ -6,6 +6,7 @@
 //! This crate is internal: see `docs/stability.md`.
 #![doc(hidden)]
 
+mod allocator;
 mod backends;
 mod commands;
 mod component;
@@ -13,7 +14,3 @@ mod descriptions;
 mod metrics_port;
 mod process;
 pub mod programs;
-
-/// Objects are trees of small allocations, and mimalloc makes those much faster than the system's allocator.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -68,6 +68,7 @@ fn block_on(program: Program<'_>) -> anyhow::Result<()> {
     coracle_idle::build_runtime(Builder::new_multi_thread())?.block_on(async {
         let terminate = signal(SignalKind::terminate())?;
         let interrupt = signal(SignalKind::interrupt())?;
+        tokio::spawn(crate::allocator::release_periodically());
         program(ShutdownSignal { terminate, interrupt }).await
     })
 }
