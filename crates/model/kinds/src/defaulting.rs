@@ -9,6 +9,7 @@ use coracle_schema::{Schema, Struct};
 use foldhash::HashMap;
 
 use crate::groups::core::pod;
+use crate::groups::resource::claim;
 use crate::{ValueExt, Write, groups};
 
 /// A type's entries in `Row::defaults` and in `Row::profile_defaults`.
@@ -30,9 +31,9 @@ static BY_TYPE: LazyLock<HashMap<String, Fill>> = LazyLock::new(|| {
 /// Applies the defaults that the field table declares, and then those that the rows declare.
 pub(crate) fn apply(schema: &Schema, object: &mut Value, profile: Profile) {
     each_struct(schema, object, &|structure, value| {
-        for (name, json) in structure.fields.iter().filter_map(|each| Some((&each.name, each.default_json.as_ref()?))) {
+        for (name, default) in structure.defaults() {
             if !value.has(name) {
-                value.put(name, json.parse::<Value>().unwrap_or_default());
+                value.put(name, default.clone());
             }
         }
         if let Some((fill, fill_for_profile)) = structure.name.and_then(|name| BY_TYPE.get(name)) {
@@ -47,14 +48,18 @@ pub(crate) fn apply(schema: &Schema, object: &mut Value, profile: Profile) {
 pub(crate) fn trim(schema: &Schema, object: &mut Value, write: Write) {
     // Searching the old object once for each field would take quadratic time.
     let searched = RefCell::new(HashMap::default());
-    let is_used = |gate| write.allows(gate) || write.old.is_some_and(|old| pod::gates::is_used(gate, old));
+    let is_used_outside_table = |gate, old| match gate {
+        Gate::DRAConsumableCapacity => claim::has_distinct_attribute(old),
+        _ => pod::gates::is_used(gate, old),
+    };
+    let is_used = |gate| write.allows(gate) || write.old.is_some_and(|old| is_used_outside_table(gate, old));
     let keeps =
         |gate: Gate| write.profile.has(gate) || *searched.borrow_mut().entry(gate).or_insert_with(|| is_used(gate));
     each_struct(schema, object, &|structure, value| {
         if structure.name == Some("api.core.v1.PodSpec") {
             pod::gates::drop_disabled(value, &keeps);
         }
-        for field in structure.fields.iter().filter(|field| !field.gates.iter().all(|gate| write.profile.has(*gate))) {
+        for field in structure.gated().filter(|field| !field.gates.iter().all(|gate| write.profile.has(*gate))) {
             if value.has(&field.name) && !field.gates.iter().all(|gate| keeps(*gate)) {
                 value.remove_field(&field.name);
             }

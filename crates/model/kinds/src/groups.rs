@@ -15,7 +15,7 @@ mod networking;
 mod node;
 mod policy;
 mod rbac;
-mod resource;
+pub(crate) mod resource;
 mod scheduling;
 mod storage;
 mod storage_migration;

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use coracle_api::Version;
+
 use super::core::pod::spec::validate_tolerations_with;
 use super::core::resources;
 use crate::column::{AGE, NAME, field};
@@ -34,7 +36,12 @@ fn validate(class: Cursor, write: Write) {
     });
     resources::validate_huge_pages(overhead, &["podFixed"]);
     validate_labels(class.field("scheduling.nodeSelector"));
-    validate_tolerations_with(class.field_as("scheduling.tolerations", "scheduling.tolerations.tolerations"), false);
+    let tolerations = if write.profile.is_at_least(Version::V1_35) {
+        class.field("scheduling.tolerations")
+    } else {
+        class.field_as("scheduling.tolerations", "scheduling.tolerations.tolerations")
+    };
+    validate_tolerations_with(tolerations, false);
     let mut seen = HashSet::new();
     for toleration in class.items_at("scheduling.tolerations") {
         let identity = ["key", "operator", "value", "effect"].map(|field| toleration.value.text(field));

@@ -1,7 +1,7 @@
 //! The API group `resource.k8s.io`, for dynamic resource allocation. Its beta versions are stored as v1.
 
 mod capacity;
-mod claim;
+pub(crate) mod claim;
 mod claim_status;
 mod counters;
 mod device;

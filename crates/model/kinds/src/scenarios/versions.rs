@@ -158,6 +158,17 @@ fn a_toleration_compares_integers_only_under_its_gate() {
 }
 
 #[test]
+fn a_runtime_class_never_compares_and_names_its_tolerations_once_from_1_35() {
+    let class =
+        json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "a"}, "handler": "a"});
+    let class = with(class, "scheduling.tolerations", json!([{"key": "sla", "operator": "Gt", "value": "5"}]));
+    let on = V1_35.with(Gate::TaintTolerationComparisonOperators, true);
+    let [before, after] = [V1_34, on].map(|profile| write_in(profile, class.clone(), None, WriteTarget::Main).1);
+    assert_eq!(before, ["NotSupported scheduling.tolerations.tolerations[0].operator"]);
+    assert_eq!(after, ["NotSupported scheduling.tolerations[0].operator"]);
+}
+
+#[test]
 fn later_versions_warn_about_more_in_a_service() {
     let service = with(
         with(service(), "spec.externalIPs", json!(["192.0.2.1"])),

@@ -23,7 +23,6 @@ const STORED: &str = "<stored>";
 const KNOWN_DIFFERENCES: &[u32] = &[
     184, 590, 880, 1402, 3084, 3432, // the causes of an invalid CustomResourceDefinition
     2025, // a `fieldRef` that is no JSONPath
-    2592, // `shareID` in a claim that uses `distinctAttribute`
 ];
 
 /// The requests about one object.

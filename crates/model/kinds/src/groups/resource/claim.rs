@@ -60,6 +60,13 @@ pub(super) fn default_request(request: &mut Value) {
     }
 }
 
+/// Returns whether a claim or a template has the one field of `DRAConsumableCapacity` that the table does not put behind
+/// that gate. A stored object that has it keeps the gate's other fields too.
+pub(crate) fn has_distinct_attribute(object: &Value) -> bool {
+    [ROW.name, TEMPLATE.name].contains(&object.text("kind"))
+        && object.at(devices_path(object)).list("constraints").iter().any(|each| each.has("distinctAttribute"))
+}
+
 /// Drops the fields that 1.34 stores although their gates are off, and that later releases do not.
 fn drop_disabled_fields(object: &mut Value, write: Write) {
     if !write.profile.is_at_least(Version::V1_35) {
@@ -77,8 +84,7 @@ fn drop_disabled_fields(object: &mut Value, write: Write) {
             request.list_mut("firstAvailable").iter_mut().for_each(|each| each.drop_fields(&["tolerations"]));
         }
     }
-    let was_distinct = old.list("constraints").iter().any(|each| each.has("distinctAttribute"));
-    if !write.allows(Gate::DRAConsumableCapacity) && !was_distinct {
+    if !write.allows(Gate::DRAConsumableCapacity) && !write.old.is_some_and(has_distinct_attribute) {
         devices.list_mut("constraints").iter_mut().for_each(|each| each.drop_fields(&["distinctAttribute"]));
     }
 }
