@@ -8,6 +8,7 @@ use coracle_objects::{Node, Pod};
 
 use crate::config::Config;
 use crate::machine::Machine;
+use crate::pod_certificates::PodCertificates;
 use crate::runtime::{PROGRAM_ID_PREFIX, ProgramRuntime, Runtime, StreamingRuntime};
 
 /// One node's clients, settings, runtime and caches.
@@ -25,6 +26,7 @@ pub(crate) struct Agent {
     pub(crate) nodes: Informer<Node>,
     /// An informer that holds only the pods that are bound to this node.
     pub(crate) pods: Informer<Pod>,
+    pub(crate) pod_certificates: PodCertificates,
 }
 
 impl Agent {

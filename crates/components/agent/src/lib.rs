@@ -20,6 +20,7 @@ mod join;
 pub mod lifecycle;
 mod machine;
 mod node;
+pub mod pod_certificates;
 mod pods;
 pub mod runtime;
 mod simulation;
@@ -34,6 +35,7 @@ use self::agent::Agent;
 pub use self::config::{Config, ExecConfig, RuntimeConfig, RuntimeKind, parse_capacity};
 pub use self::join::JoinFlags;
 pub use self::machine::{Machine, MachineFlags, SystemInfo, parse_label, parse_taint};
+use self::pod_certificates::PodCertificates;
 use self::runtime::{ExternalRuntime, NodeContext, Runtime};
 use self::simulation::SimulatedRuntime;
 pub use self::simulation::{ContainerCommand, PodRule, Simulation};
@@ -62,7 +64,14 @@ async fn run_agent(
         |field| Selection { field_selector: format!("{field}={}", machine.name), ..Default::default() };
     let nodes: Informer<Node> = context.informers.selected(&context.client, selecting_this_node("metadata.name"));
     let pods: Informer<Pod> = context.informers.selected(&context.client, selecting_this_node("spec.nodeName"));
-    let node = || NodeContext { context: &context, node_name: &machine.name, nodes: nodes.clone(), pods: pods.clone() };
+    let pod_certificates = PodCertificates::default();
+    let node = || NodeContext {
+        context: &context,
+        node_name: &machine.name,
+        nodes: nodes.clone(),
+        pods: pods.clone(),
+        pod_certificates: pod_certificates.clone(),
+    };
     let programs = config
         .programs
         .as_ref()
@@ -77,6 +86,7 @@ async fn run_agent(
         programs,
         nodes,
         pods,
+        pod_certificates,
         client: context.client,
         clock: context.clock,
         profile: context.profile,

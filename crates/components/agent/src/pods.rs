@@ -3,6 +3,7 @@
 
 mod allocations;
 mod attachments;
+mod certificates;
 mod dependencies;
 mod resize;
 mod subnets;
@@ -38,7 +39,7 @@ struct PodManager<'a> {
     volumes_in_use: Arc<VolumesInUse>,
     /// The pods that have passed admission. A worker takes a pod's entry out during its sync, so that the lock is not
     /// held across an await.
-    admitted: Mutex<HashMap<ObjectKey, AdmittedPod>>,
+    admitted: Mutex<HashMap<ObjectKey, Box<AdmittedPod>>>,
 }
 
 /// Runs the pod workers and the runtime's background work, and never returns.
@@ -112,6 +113,7 @@ impl PodManager<'_> {
             cleanup.await.map_err(Status::internal)?;
             self.allocations.lock().release(&uid);
             self.volumes_in_use.release(&uid);
+            self.agent.pod_certificates.forget_pod(&uid);
             self.admitted.lock().remove(&key);
         }
         let Some(pod) = pod else { return Ok(Requeue::OnChange) };
@@ -122,7 +124,7 @@ impl PodManager<'_> {
         let mut admitted = match existing {
             Some(admitted) => admitted,
             None if self.admit(&pod).await? => {
-                AdmittedPod::new(&pod, pod.status.start_time.unwrap_or(self.agent.clock.now()))
+                Box::new(AdmittedPod::new(&pod, pod.status.start_time.unwrap_or(self.agent.clock.now())))
             }
             None => return Ok(Requeue::OnChange),
         };
@@ -164,6 +166,11 @@ impl PodManager<'_> {
         if !pod.status.pod_ip.is_empty() {
             volumes_in_use.acquire(agent, pod).await?;
         }
+        let mut certificates_due = None;
+        if !admitted.certificates.is_empty() {
+            // Boxing keeps this rare future from adding to the size of every pod's sync.
+            certificates_due = Box::pin(admitted.certificates.sync(agent, queue, pod)).await?;
+        }
         admitted.allocated.update(pod, agent, allocations, &mut admitted.history);
         let resize_error = admitted.allocated.apply(agent).await.err();
         let allocated_pod = admitted.allocated.pod.clone();
@@ -181,7 +188,7 @@ impl PodManager<'_> {
             self.write_status(pod, patch).await?;
         }
         let resize_retry = resize_error.map(|_| now + resize::RETRY_DELAY);
-        Ok(state.next_sync_time().into_iter().chain(resize_retry).min().into())
+        Ok(state.next_sync_time().into_iter().chain(resize_retry).chain(certificates_due).min().into())
     }
 
     /// Returns the pod's address of the node's second IP family. Docker's network has only IPv4.

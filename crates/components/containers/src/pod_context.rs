@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use coracle_agent::pod_certificates::PodCertificates;
 use coracle_api::{Clock, ObjectKey, Profile};
 use coracle_client::{Client, EventRecorder, Informer, WorkQueue};
 use coracle_objects::{Node, Pod, View};
@@ -33,6 +34,7 @@ pub struct NodeHandle {
     pub recorder: EventRecorder,
     /// An informer that holds only this node.
     pub nodes: Informer<Node>,
+    pub pod_certificates: PodCertificates,
     /// The node's address, as its pods are told it.
     pub ip: IpAddr,
     /// The agent's queue of pods to sync.

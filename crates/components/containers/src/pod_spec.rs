@@ -159,7 +159,9 @@ api_structs! {
         downward_api: Option<ConfigReference>,
         service_account_token: Option<ServiceAccountTokenProjection>,
         cluster_trust_bundle: Option<TrustBundleProjection>,
+        pod_certificate: Option<PodCertificateProjection>,
     }
+    PodCertificateProjection { credential_bundle_path: String, key_path: String, certificate_chain_path: String }
     ServiceAccountTokenProjection { audience: String, expiration_seconds: Option<u64>, path: String }
 
     Lifecycle { post_start: Option<Handler>, pre_stop: Option<Handler> }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use coracle_agent::pod_certificates::{Credential, ProjectionKey};
 use coracle_agent::runtime::RuntimeFuture;
 use coracle_agent::trust_bundles;
 use coracle_api::{Clock, ObjectKey, ResourceId};
@@ -83,7 +84,15 @@ async fn volume_contents(
     let mut contents = Contents::new();
     let pod = sandbox.pod();
     let mode = volume.projected.as_ref().and_then(|projected| projected.default_mode).unwrap_or(DEFAULT_MODE);
-    for VolumeProjection { config_map, secret, downward_api, service_account_token, cluster_trust_bundle } in sources {
+    for (index, source) in sources.iter().enumerate() {
+        let VolumeProjection {
+            config_map,
+            secret,
+            downward_api,
+            service_account_token,
+            cluster_trust_bundle,
+            pod_certificate,
+        } = source;
         if let Some((kind, reference)) = ConfigKind::of(config_map, secret) {
             contents.extend(config_files(sandbox, kind, reference, reference.default_mode.unwrap_or(mode)).await?);
         }
@@ -97,6 +106,19 @@ async fn volume_contents(
             let certificates = trust_bundles::read(&sandbox.node.client, projection).await?;
             contents
                 .insert(projection.path.clone(), file(certificates.context("no ClusterTrustBundle matches")?, mode));
+        }
+        if let Some(paths) = pod_certificate {
+            let projection = ProjectionKey { pod_uid: sandbox.uid.clone(), volume: volume.name.clone(), index };
+            let credential = sandbox.node.pod_certificates.get(&projection);
+            let Credential { key, chain } = credential.context("credential bundle is not issued yet")?;
+            let bundle = format!("{key}{chain}");
+            let files = [
+                (&paths.credential_bundle_path, bundle),
+                (&paths.key_path, key),
+                (&paths.certificate_chain_path, chain),
+            ];
+            let wanted = files.into_iter().filter(|(path, _)| !path.is_empty());
+            contents.extend(wanted.map(|(path, text)| (path.clone(), file(text, mode))));
         }
         if let Some(token) = service_account_token {
             let key = (volume.name.clone(), token.path.clone());
@@ -152,8 +174,10 @@ async fn request_token(
 /// Syncs the volumes whenever one of their sources changes, and never returns.
 pub async fn keep_in_sync(writer: Arc<dyn VolumeWriter>) {
     let sandbox = writer.context();
-    let sources = sandbox.pod_spec.mounted_volumes().filter_map(Volume::sources).flatten();
-    let objects = sources
+    let sources = || sandbox.pod_spec.mounted_volumes().filter_map(Volume::sources).flatten();
+    let has_certificates = sources().any(|source| source.pod_certificate.is_some());
+    let mut issued = sandbox.node.pod_certificates.subscribe();
+    let objects = sources()
         .filter_map(|source| ConfigKind::of(&source.config_map, &source.secret))
         .map(|(kind, reference)| (kind, &reference.name));
     let watch = |(kind, name): (ConfigKind, &String)| {
@@ -174,6 +198,7 @@ pub async fn keep_in_sync(writer: Arc<dyn VolumeWriter>) {
         }
         tokio::select! {
             () = sandbox.volumes_changed.notified() => {}
+            _ = issued.changed(), if has_certificates => {}
             () = clock.sleep(RESYNC_PERIOD) => {}
         }
     }

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::Context as _;
 use coracle_agent::RuntimeConfig;
+use coracle_agent::pod_certificates::PodCertificates;
 use coracle_agent::runtime::ClusterInfo;
 use coracle_api::{Clock, ObjectKey, Profile};
 use coracle_client::{Client, EventRecorder, Informer, WorkQueue};
@@ -43,6 +44,7 @@ pub(crate) struct NodeState {
     pub(crate) nodes: Informer<Node>,
     /// An informer that holds only the pods that are bound to this node.
     pub(crate) pods: Informer<Pod>,
+    pub(crate) pod_certificates: PodCertificates,
     pub(crate) services: Informer<Service>,
     pub(crate) endpoint_slices: Informer<EndpointSlice>,
     /// The PersistentVolumes that took over retained data, and were then mounted on this node. Docker cannot change a
@@ -86,6 +88,7 @@ impl NodeState {
             profile: self.profile,
             recorder: self.recorder.clone(),
             nodes: self.nodes.clone(),
+            pod_certificates: self.pod_certificates.clone(),
             ip: self.setup()?.plan.node.into(),
             sync_queue: self.sync_queue.get().context("the node runs no pods yet")?.clone(),
         })

@@ -40,7 +40,7 @@ impl DockerRuntime {
         cluster: Arc<ClusterInfo>,
         node_context: NodeContext<'_>,
     ) -> anyhow::Result<Self> {
-        let NodeContext { context, node_name, nodes, pods } = node_context;
+        let NodeContext { context, node_name, nodes, pods, pod_certificates } = node_context;
         let node_state = NodeState {
             engine: Engine::connect(&cluster.authority).await?,
             client: context.client.clone(),
@@ -52,6 +52,7 @@ impl DockerRuntime {
             config,
             nodes,
             pods,
+            pod_certificates,
             services: context.informers.of(),
             endpoint_slices: context.informers.of(),
             renamed_volumes: Default::default(),

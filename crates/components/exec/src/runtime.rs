@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use coracle_agent::lifecycle::{ContainerKind, pod_containers};
+use coracle_agent::pod_certificates::PodCertificates;
 use coracle_agent::runtime::{
     ClusterInfo, ExecProcess, LogStream, NodeContext, ProgramRuntime, ProgramStatus, Rejection, RuntimeFuture,
     StreamTarget, StreamingRuntime, Usage,
@@ -50,6 +51,7 @@ pub(crate) struct ExecRuntime {
     context: Context,
     recorder: EventRecorder,
     nodes: Informer<Node>,
+    pod_certificates: PodCertificates,
     node_ip: IpAddr,
     sync_queue: OnceLock<WorkQueue>,
     /// By the pod's uid.
@@ -79,6 +81,7 @@ impl ExecRuntime {
             context: node.context.clone(),
             recorder: node.context.recorder("kubelet", node.node_name),
             nodes: node.nodes,
+            pod_certificates: node.pod_certificates,
             node_ip,
             sync_queue: OnceLock::new(),
             pods,
@@ -122,6 +125,7 @@ impl ExecRuntime {
             profile: self.context.profile,
             recorder: self.recorder.clone(),
             nodes: self.nodes.clone(),
+            pod_certificates: self.pod_certificates.clone(),
             ip: self.node_ip,
             sync_queue: self.sync_queue.get().context("the node runs no pods yet")?.clone(),
         };

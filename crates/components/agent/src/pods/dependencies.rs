@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use coracle_api::{ObjectKey, ResourceId, Result};
 use coracle_client::{Client, Informer, Selection, Subscription, WorkQueue};
 use coracle_objects::pod::{Container, Source, Volume};
-use coracle_objects::{PartialObjectMetadata, Pod, View};
+use coracle_objects::{PartialObjectMetadata, Pod, Resource, View};
 use serde_json::Value;
 
 use crate::runtime::Runtime;
@@ -86,6 +86,29 @@ pub(super) fn of_container(container: &Container) -> Vec<Dependency> {
     sources.flat_map(|source| required(&source.config_map, &source.secret)).collect()
 }
 
+/// Returns a message if one of the container's variables must come from a file that no container can have written. Even
+/// a runtime that has no files can tell that much.
+pub(super) async fn unwritten_file(client: &Client, pod: &Pod, container: &Container) -> Result<Option<String>> {
+    let files = container.env.iter().filter_map(|variable| variable.value_from.file_key_ref.as_deref());
+    let volumes: Vec<&str> = files.filter(|file| !file.optional).map(|file| file.volume_name.as_str()).collect();
+    if volumes.is_empty() {
+        return Ok(None);
+    }
+    // The cached pod does not have its mounts.
+    let stored = client.get(&Pod::RESOURCE, &pod.key()).await?.value()?;
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let mut others =
+        ["initContainers", "containers", "ephemeralContainers"].map(|list| items(&stored["spec"][list])).concat();
+    match pod.spec.init_containers.iter().position(|each| each.name == container.name) {
+        Some(position) => others.truncate(position),
+        None => others.retain(|other| other["name"] != *container.name),
+    }
+    let mounts: Vec<Value> = others.iter().flat_map(|other| items(&other["volumeMounts"])).collect();
+    let is_written = |volume: &str| mounts.iter().any(|mount| mount["name"] == volume && mount["readOnly"] != true);
+    let unwritten = volumes.into_iter().find(|volume| !is_written(volume));
+    Ok(unwritten.map(|volume| format!("couldn't parse env file: no container writes to the volume {volume:?} first")))
+}
+
 /// Returns the objects from which the volume's contents come.
 pub(super) fn of_volume(pod: &Pod, volume: &Volume) -> Vec<Dependency> {
     // Every pod has this volume. Pods should start even where the controller that publishes `kube-root-ca.crt` is
@@ -117,8 +140,8 @@ pub(super) struct DependencyWatches {
 }
 
 impl DependencyWatches {
-    /// Like [`Self::first_missing`], for the certificates that a projected volume holds.
-    pub(super) async fn missing_certificates(
+    /// Like [`Self::first_missing`], for the trust bundles that a projected volume holds.
+    pub(super) async fn missing_trust_bundle(
         &mut self,
         client: &Client,
         queue: &WorkQueue,
@@ -126,9 +149,6 @@ impl DependencyWatches {
         volume: &Volume,
     ) -> Result<Option<String>> {
         for source in volume.projected.sources.iter().flatten() {
-            if source.pod_certificate.is_some() {
-                return Ok(Some("Coracle's nodes do not support podCertificate projections".to_owned()));
-            }
             let Some(projection) = &source.cluster_trust_bundle else { continue };
             match trust_bundles::read(client, projection).await {
                 Ok(Some(_)) => continue,

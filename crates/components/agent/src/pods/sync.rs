@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::allocations::NodeAllocations;
 use super::attachments::VolumesInUse;
+use super::certificates::CertificateRequests;
 use super::dependencies::{self, Dependency, DependencyWatches};
 use super::resize::Allocated;
 use super::subnets::PodSubnets;
@@ -29,6 +30,7 @@ pub(super) struct AdmittedPod {
     pub(super) uid: String,
     pub(super) history: PodHistory,
     pub(super) allocated: Allocated,
+    pub(super) certificates: CertificateRequests,
     watches: DependencyWatches,
     /// The warnings that applied at the last sync. They are not recorded again for as long as they apply.
     active_warnings: Vec<String>,
@@ -40,6 +42,7 @@ impl AdmittedPod {
             uid: pod.metadata.uid.clone(),
             history: PodHistory::new(started_at).adopting(pod),
             allocated: Allocated::new(pod),
+            certificates: CertificateRequests::new(pod),
             watches: DependencyWatches::default(),
             active_warnings: Vec::new(),
         }
@@ -167,9 +170,9 @@ impl PodSync<'_> {
             return Ok(Some(missing));
         }
         let SyncContext { agent, queue, .. } = self.context;
-        let missing = self.admitted.watches.missing_certificates(&agent.client, queue, self.pod, volume).await?;
+        let missing = self.admitted.watches.missing_trust_bundle(&agent.client, queue, self.pod, volume).await?;
         self.is_missing_dependency |= missing.is_some();
-        Ok(missing)
+        Ok(missing.or_else(|| self.admitted.certificates.problem_of(&volume.name)))
     }
 
     /// Creates the sandbox if the sources of its volumes exist. On any failure it sets `sandbox_retry`, which ends this
@@ -250,6 +253,10 @@ impl PodSync<'_> {
         let spec = container.spec;
         tracing::debug!(container = spec.name, "starting the container");
         if let Some(missing) = self.first_missing(dependencies::of_container(spec)).await? {
+            self.record_failure(container, CONFIG_ERROR_REASON, &missing, false);
+            return Ok(());
+        }
+        if let Some(missing) = dependencies::unwritten_file(&self.context.agent.client, self.pod, spec).await? {
             self.record_failure(container, CONFIG_ERROR_REASON, &missing, false);
             return Ok(());
         }

@@ -8,6 +8,7 @@ use ipnet::Ipv4Net;
 
 use super::Runtime;
 use super::error::RuntimeFuture;
+use crate::pod_certificates::PodCertificates;
 
 /// A container engine, such as Docker, that gives each node of a cluster its [`Runtime`].
 ///
@@ -63,4 +64,6 @@ pub struct NodeContext<'a> {
     pub nodes: Informer<Node>,
     /// An informer that holds only the pods that are bound to this node.
     pub pods: Informer<Pod>,
+    /// What signers have issued for the node's pods.
+    pub pod_certificates: PodCertificates,
 }

@@ -29,9 +29,18 @@ pub struct AnySource {
     pub config_map: Option<Box<Source>>,
     #[serde(alias = "secretRef", alias = "secretKeyRef")]
     pub secret: Option<Box<Source>>,
+    pub file_key_ref: Option<Box<FileKeySelector>>,
 }
 
-/// An environment variable, reduced to the ConfigMap or Secret that it may refer to.
+/// A `FileKeySelector`: a variable that is read from a file in a volume.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FileKeySelector {
+    pub volume_name: String,
+    pub optional: bool,
+}
+
+/// An environment variable, reduced to the ConfigMap, Secret or file that it may refer to.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EnvVar {

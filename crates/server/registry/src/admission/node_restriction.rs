@@ -1,7 +1,7 @@
 //! The NodeRestriction plugin. A node may write only its own objects, and may not change the labels and taints that
 //! would attract other pods to it.
 
-use coracle_api::{ObjectKey, Result};
+use coracle_api::{Gate, ObjectKey, Result};
 use coracle_json::Value;
 use coracle_kinds::ValueExt;
 
@@ -48,7 +48,18 @@ impl Plugin for NodeRestriction {
             ("", "pods", _) => admit_pod(node, old, object),
             ("", "serviceaccounts", "token") => {
                 let pod = ObjectKey::new(attributes.namespace(), target.text("spec.boundObjectRef.name"));
-                admit_token_request(node, target, cluster.reader.get_value("pods", &pod)?.as_ref(), &self.audiences)
+                let pod = cluster.reader.get_value("pods", &pod)?;
+                let restricts_audiences = cluster.profile.has(Gate::ServiceAccountNodeAudienceRestriction);
+                match pod.filter(|pod| is_bound_to(target, pod) && pod.text("spec.nodeName") == node) {
+                    Some(pod) if restricts_audiences => admit_audiences(target, &pod, &self.audiences),
+                    Some(_) => None,
+                    None => {
+                        Some("can only request a token that is bound to one of its pods, by name and uid".to_owned())
+                    }
+                }
+            }
+            ("certificates.k8s.io", "podcertificaterequests", _) => {
+                admit_certificate_request(cluster, node, attributes.namespace(), target)?
             }
             ("coordination.k8s.io", "leases", _) => (!is_node_lease(node, attributes.namespace(), target.name()))
                 .then(|| "can only access its own lease".to_owned()),
@@ -104,15 +115,45 @@ fn admit_pod(node: &str, old: Option<&Value>, new: Option<&Value>) -> Option<Str
     immutable.iter().find(|field| old.at(field) != new.at(field)).map(|field| format!("cannot update {field} of a pod"))
 }
 
-/// Returns the reason why the node may not request this token, if there is one.
-fn admit_token_request(node: &str, request: &Value, pod: Option<&Value>, api_audiences: &[String]) -> Option<String> {
-    let bound = request.at("spec.boundObjectRef");
-    let is_bound = |pod: &&Value| {
-        bound.text("kind") == "Pod" && bound.text("uid") == pod.uid() && pod.text("spec.nodeName") == node
+/// Returns the reason why the node may not write this PodCertificateRequest, if there is one. A signer believes what
+/// the request says about its node, its pod and its service account.
+fn admit_certificate_request(
+    cluster: &ClusterView,
+    node: &str,
+    namespace: &str,
+    request: &Value,
+) -> Result<Option<String>> {
+    let spec = request.at("spec");
+    let find = |collection, namespace: &str, name: &str, uid: &str| -> Result<Option<Value>> {
+        let found = cluster.reader.get_value(collection, &ObjectKey::new(namespace, spec.text(name)))?;
+        Ok(found.filter(|object| object.uid() == spec.text(uid)))
     };
-    let Some(pod) = pod.filter(is_bound) else {
-        return Some("can only request a token that is bound to one of its pods, by name and uid".to_owned());
+    let pod = find("pods", namespace, "podName", "podUID")?.unwrap_or_default();
+    let why = if spec.text("nodeName") != node {
+        "with spec.nodeName set to itself"
+    } else if find("nodes", "", "nodeName", "nodeUID")?.is_none() {
+        "with spec.nodeUID set to its own uid"
+    } else if pod.text("spec.nodeName") != node {
+        "for one of its own pods, by name and uid"
+    } else if pod["metadata"]["annotations"].get("kubernetes.io/config.mirror").is_some() {
+        "for a pod that is not a mirror pod"
+    } else if pod.text("spec.serviceAccountName") != spec.text("serviceAccountName") {
+        "for the pod's own service account"
+    } else if find("serviceaccounts", namespace, "serviceAccountName", "serviceAccountUID")?.is_none() {
+        "for a service account that exists with the uid in the request"
+    } else {
+        return Ok(None);
     };
+    Ok(Some(format!("can only request a certificate {why}")))
+}
+
+fn is_bound_to(token_request: &Value, pod: &Value) -> bool {
+    let bound = token_request.at("spec.boundObjectRef");
+    bound.text("kind") == "Pod" && bound.text("uid") == pod.uid()
+}
+
+/// Returns the reason why a node may not request the audiences of this token for the pod, if there is one.
+fn admit_audiences(request: &Value, pod: &Value, api_audiences: &[String]) -> Option<String> {
     // A request without audiences is for the API server. A projected volume expresses that with an empty audience.
     let requested = request.list("spec.audiences");
     let mut requested = requested.iter().map(|audience| audience.text("")).chain(requested.is_empty().then_some(""));

@@ -33,7 +33,7 @@ pub(super) fn allows(reader: &Reader, node: &str, attributes: &AuthorizerAttribu
         return false;
     }
     let pod = || reader.get("pods", &ObjectKey::new(namespace, name));
-    let is_own = |pod: Arc<Record>| pod.summary.field(NODE_NAME) == node;
+    let is_own = |record: Arc<Record>| record.summary.field(NODE_NAME) == node;
     match (group, resource, subresource, verb) {
         // The name of a new object is in its body, which only admission sees.
         ("", "nodes", "", "create") => name.is_empty() || name == node,
@@ -60,6 +60,12 @@ pub(super) fn allows(reader: &Reader, node: &str, attributes: &AuthorizerAttribu
             .is_some_and(|claim| usage::is_used(reader, node, "persistentvolumeclaims", &claim.namespace, &claim.name)),
         // An agent does the CSI driver's job of removing a simulated volume's data, after the last pod has gone.
         ("", "persistentvolumes", "", "list" | "watch") => !name.is_empty() && !has_another_driver(reader, name),
+
+        ("certificates.k8s.io", "podcertificaterequests", "", "create") => true,
+        ("certificates.k8s.io", "podcertificaterequests", "", "list" | "watch") => attributes.node == node,
+        ("certificates.k8s.io", "podcertificaterequests", "", "get") => reader
+            .get("podcertificaterequests.certificates.k8s.io", &ObjectKey::new(namespace, name))
+            .is_some_and(is_own),
 
         ("", "services", "", "get" | "list" | "watch")
         | ("node.k8s.io", "runtimeclasses", "", "get" | "list" | "watch")
