@@ -51,6 +51,12 @@ pub(crate) fn impersonate(
     registry.authorizer().impersonate(caller, requested, request.as_ref()).map(Some)
 }
 
+/// Returns the `Impersonate-*` headers alone.
+pub(crate) fn impersonation_headers(headers: &HeaderMap) -> HeaderMap {
+    let selected = headers.iter().filter(|(name, _)| name.as_str().starts_with("impersonate-"));
+    selected.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
 /// The user that the `Impersonate-*` headers describe, if there are any.
 fn impersonated_user(headers: &HeaderMap) -> Option<User> {
     let mut user = User::default();

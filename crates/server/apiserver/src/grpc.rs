@@ -79,6 +79,11 @@ impl Grpc {
         self.mounted.write().insert(name, service);
     }
 
+    /// Returns whether a call is to `coracle.v1.Api`.
+    pub(crate) fn is_api(uri: &http::Uri) -> bool {
+        uri.path().split('/').nth(1) == Some(SERVICE_NAME)
+    }
+
     /// Handles one call. `context` is the result of authentication, and an error in it becomes the response.
     pub(crate) async fn handle(
         &self,

@@ -17,7 +17,7 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use bytes::Bytes;
-use coracle_api::Result;
+use coracle_api::{Gate, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::USER_AGENT;
@@ -28,7 +28,7 @@ use tracing::field::Empty;
 use tracing::{Instrument, Span};
 
 use crate::authentication::impersonate;
-use crate::context::{CallContext, Origin};
+use crate::context::{CallContext, Origin, PendingImpersonation};
 use crate::fence::{Claim, Fences};
 use crate::grpc::{Grpc, RestService};
 use crate::metrics::response_code;
@@ -123,13 +123,21 @@ impl Layers {
     fn authenticate(&self, request: &Request<Body>, origin: Origin, span: &Span) -> Result<Arc<CallContext>> {
         let registry = &self.state.registry;
         let caller = origin.authenticate(registry, request.headers())?;
-        // The path of a gRPC call does not say what the call does, so no constrained permission covers one.
+        // The path of a gRPC call does not say what the call does, so a constrained permission is checked later.
         let describe = || rest::request_info(request.method(), request.uri()).filter(|_| !is_grpc(request.headers()));
-        let impersonated = impersonate(registry, &caller, request.headers(), describe)?;
+        let impersonated = impersonate(registry, &caller, request.headers(), describe);
+        let is_pending = impersonated.is_err()
+            && registry.profile().has(Gate::ConstrainedImpersonation)
+            && is_grpc(request.headers())
+            && Grpc::is_api(request.uri());
+        let impersonated = if is_pending { None } else { impersonated? };
         let user = impersonated.inspect(|user| origin.exempt_if_system_user(user)).map_or(caller, Arc::new);
         span.record("user", &user.name);
         let user_agent = request.headers().get(USER_AGENT).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        Ok(Arc::new(CallContext::new(registry.new_context(user, user_agent, span.clone()), origin.active_request)))
+        let mut context = CallContext::new(registry.new_context(user, user_agent, span.clone()), origin.active_request);
+        context.pending_impersonation =
+            is_pending.then(|| PendingImpersonation::new(request.headers(), user_agent).into());
+        Ok(Arc::new(context))
     }
 
     /// Counts and logs a request once the head of its response is ready. A request that its client abandons earlier is

@@ -35,9 +35,12 @@ impl AggregatingService {
     /// Returns a client that acts as the caller. The router provides for one only while an APIService names a Service.
     fn client<M>(&self, call: &Request<M>) -> Option<RestClient> {
         let service = call.extensions().get::<RestService>()?.clone();
-        let token = self.0.0.registry.authenticator().token_for(CallContext::from_grpc(call).ok()?.user());
+        let context = CallContext::from_grpc(call).ok()?;
+        let token = self.0.0.registry.authenticator().token_for(context.user());
+        let impersonation =
+            context.pending_impersonation.as_ref().map(|pending| pending.headers.clone()).unwrap_or_default();
         let user_agent = call.metadata().get("user-agent").and_then(|value| value.to_str().ok()).unwrap_or_default();
-        Some(RestClient { service, token, user_agent: user_agent.to_owned() })
+        Some(RestClient { service, token, impersonation, user_agent: user_agent.to_owned() })
     }
 
     /// Begins the REST request for a call, if its resource is aggregated.
@@ -71,7 +74,7 @@ fn to_message(mut object: Value, metadata_only: bool) -> v1::Object {
         name: object.name().to_owned(),
         uid: object.uid().to_owned(),
         revision,
-        labels: object.labels(),
+        labels: object.labels().into_iter().collect(),
     };
     v1::Object { metadata: Some(metadata), json: object.to_string() }
 }

@@ -6,6 +6,7 @@ use coracle_api::{ObjectKey, Reason, Result, Revision, Status};
 use coracle_json::json;
 use coracle_proto::v1;
 use coracle_registry::attributes::{Target, Verb};
+use coracle_registry::authz::RequestInfo;
 use coracle_registry::object::Metadata;
 use coracle_registry::request::{Request, WatchStart};
 use coracle_registry::resources::PODS;
@@ -44,7 +45,7 @@ async fn handle_call<M, T, F: Future<Output = Result<T>>>(
     let user_agent =
         call.metadata().get("user-agent").and_then(|value| value.to_str().ok()).unwrap_or_default().to_owned();
     let outcome = handler(Caller { context: context.clone(), user_agent }, call.into_inner()).await;
-    context.request.finish(outcome).map(tonic::Response::new).map_err(to_grpc)
+    context.finish(outcome).map(tonic::Response::new).map_err(to_grpc)
 }
 
 impl ApiService {
@@ -136,7 +137,9 @@ impl v1::api_server::Api for ApiService {
 
     async fn discover(&self, call: tonic::Request<v1::DiscoverRequest>) -> GrpcResult<v1::DiscoverResponse> {
         handle_call(call, |caller, _| async move {
-            self.0.registry.authorizer().authorize_path(caller.context.user(), "get", "/apis")?;
+            let context =
+                caller.context.acting_as(&self.0.registry, || RequestInfo::Path("get".into(), "/apis".into()))?;
+            self.0.registry.authorizer().authorize_path(&context.user, "get", "/apis")?;
             let kinds = self.0.registry.catalog().snapshot();
             let resources = kinds.all().map(|info| convert::resource_info(&kinds, info)).collect();
             let profile = self.0.registry.profile();

@@ -10,7 +10,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT, WARNING};
 use http::request::Builder;
-use http::{Method, Request, Response};
+use http::{HeaderMap, Method, Request, Response};
 use http_body_util::BodyExt;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_util::codec::{FramedRead, LinesCodec};
@@ -34,6 +34,8 @@ pub(crate) type RestService = BoxCloneSyncService<Request<Body>, Response<Body>,
 pub(super) struct RestClient {
     pub(super) service: RestService,
     pub(super) token: String,
+    /// The `Impersonate-*` headers that have yet to be checked.
+    pub(super) impersonation: HeaderMap,
     pub(super) user_agent: String,
 }
 
@@ -58,7 +60,9 @@ impl RestClient {
     async fn send(self, request: Builder, body: String) -> Result<Response<Body>> {
         let request =
             request.header(AUTHORIZATION, format!("Bearer {}", self.token)).header(USER_AGENT, self.user_agent);
-        let Ok(response) = self.service.oneshot(request.body(Body::new(body)).map_err(Status::bad_request)?).await;
+        let mut request = request.body(Body::new(body)).map_err(Status::bad_request)?;
+        request.headers_mut().extend(self.impersonation);
+        let Ok(response) = self.service.oneshot(request).await;
         match response.status() {
             code if code.is_success() => Ok(response),
             code => Err(Status::from_response(code.as_u16(), &read(response.into_body()).await?)),
