@@ -15,6 +15,7 @@ ROWS = ("start", *API_ROWS, *SCHEDULING_ROWS)
 TITLES = {
     "start": "Start to ready, API only",
     "idle-memory": "Idle memory, API only",
+    "idle-private-memory": "The part of it that is not the programs' files",
     "create": "Pod creates",
     "create-one": "One create at a time",
     "get": "Gets",
@@ -58,6 +59,7 @@ class Plan:
             plane.check_alive()
             record(figures, "start", "ms", seconds * 1000)
             record(figures, "idle-memory", "MB", plane.megabytes())
+            record(figures, "idle-private-memory", "MB", plane.megabytes("RssAnon"))
             return
         measure(self.bench, plane, "rows", row, f"--runs={runs}", "--keep", *self.sizes, into=figures)
         if row == "bind":

@@ -66,18 +66,14 @@ impl Credentials {
         Ok(Self { token_secret: new_secret()?, ..SHARED.get_or_init(|| first).clone() })
     }
 
-    /// Reads the credentials in `dir`. If there are none, it generates and saves them.
-    pub(crate) fn open(dir: &Path) -> anyhow::Result<Self> {
+    /// Reads the credentials in `dir`, if it has any.
+    pub(crate) fn read(dir: &Path) -> anyhow::Result<Option<Self>> {
         let path = dir.join(FILE);
         match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let generated = Self::generate()?;
-                write_private(&path, &generated.to_bytes()?, Fsync::Yes)?;
-                Ok(generated)
-            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             read => read
                 .map_err(Into::into)
-                .and_then(|bytes| Self::parse(&bytes))
+                .and_then(|bytes| Self::parse(&bytes).map(Some))
                 .with_context(|| format!("cannot read {}", path.display())),
         }
     }
@@ -149,9 +145,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn credentials_are_made_once_and_kept_private() {
+    fn saved_credentials_are_read_back_and_kept_private() {
         let dir = tempfile::tempdir().unwrap();
-        let [first, second] = [(); 2].map(|()| Credentials::open(dir.path()).unwrap());
+        assert!(Credentials::read(dir.path()).unwrap().is_none());
+        let first = Credentials::generate().unwrap();
+        first.save(dir.path()).unwrap();
+        let second = Credentials::read(dir.path()).unwrap().unwrap();
         assert_eq!((first.authority(), &first.token_secret), (second.authority(), &second.token_secret));
         assert_eq!(fs::metadata(dir.path().join(FILE)).unwrap().permissions().mode() & 0o777, 0o600);
     }
@@ -161,7 +160,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join(FILE), r#"{"format": 99}"#).unwrap();
         assert!(
-            format!("{:#}", Credentials::open(dir.path()).err().unwrap()).contains("format 99, from a newer Coracle")
+            format!("{:#}", Credentials::read(dir.path()).err().unwrap()).contains("format 99, from a newer Coracle")
         );
         assert_eq!(fs::read_to_string(dir.path().join(FILE)).unwrap(), r#"{"format": 99}"#);
     }

@@ -3,6 +3,7 @@
 use coracle_api::{Labels, ObjectKey, Result, Status, Time, Version};
 use coracle_json::Value;
 use coracle_objects::network::{self, ServiceCIDR};
+use coracle_registry::authz::DEFAULT_RBAC_LABEL;
 use coracle_registry::controllers::bootstrap::AUTHENTICATION_CONFIG_MAP;
 use coracle_registry::object::Metadata;
 use coracle_registry::storage::clock::time_past;
@@ -35,9 +36,6 @@ pub(crate) fn is_made_by_each_cluster(collection: &str, key: &ObjectKey, labels:
         _ => labels.contains_key(DEFAULT_RBAC_LABEL) && collection.ends_with(".rbac.authorization.k8s.io"),
     }
 }
-
-/// The label that marks the default roles and bindings.
-const DEFAULT_RBAC_LABEL: &str = "kubernetes.io/bootstrapping";
 
 /// Returns a snapshot of every object at one revision. Each object is copied as it is stored, on a line of its own.
 pub(crate) fn take(registry: &Registry) -> Result<Vec<u8>> {

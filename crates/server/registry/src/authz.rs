@@ -11,6 +11,7 @@ use coracle_api::{Details, ObjectKey, Reason, ResourceId, Result, Status};
 use coracle_cel::{AccessCheck, Decision};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+pub use self::default_roles::DEFAULT_RBAC_LABEL;
 pub(crate) use self::default_roles::default_objects;
 pub use self::impersonation::RequestInfo;
 pub(crate) use self::node::{is_node_lease, token_audiences};

@@ -1,7 +1,6 @@
 //! An open data folder: creating it, recovering it at start-up, and committing to it.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use coracle_store::{Backend, Mutation, Snapshot, SummariseFn};
@@ -30,18 +29,12 @@ pub(crate) struct SledBackend {
 }
 
 impl SledBackend {
-    /// Locks the folder, and then loads the store in it or creates an empty one.
-    pub(crate) fn open(dir: &Path, summarise: &SummariseFn<'_>) -> Result<(Self, Snapshot), OpenErrorKind> {
-        let folder = Folder::lock(dir)?;
-        match Stamp::read(&folder)? {
-            None => Ok((Self::create(folder)?, Snapshot::EMPTY)),
-            Some(stamp) => Self::recover(folder, stamp, summarise),
-        }
-    }
-
+    /// Creates an empty store in a folder that has none.
+    ///
     /// The stamp marks the store as unfinished until the last step. If this is interrupted, the next start therefore
     /// creates the store again instead of reporting damage.
-    fn create(folder: Folder) -> Result<Self, OpenErrorKind> {
+    pub(crate) fn create(folder: Folder) -> Result<Self, OpenErrorKind> {
+        folder.sync_new_parents()?;
         let stamp = Stamp::create(&folder)?;
         folder.recreate_sled_dir()?;
         let database = Database::open(&folder.sled_dir())?;
@@ -53,7 +46,12 @@ impl SledBackend {
         Self::start(folder, stamp, database, tree_state, Usage::of(&Snapshot::EMPTY))
     }
 
-    fn recover(folder: Folder, stamp: Stamp, summarise: &SummariseFn<'_>) -> Result<(Self, Snapshot), OpenErrorKind> {
+    /// Loads the store that `stamp` belongs to.
+    pub(crate) fn recover(
+        folder: Folder,
+        stamp: Stamp,
+        summarise: &SummariseFn<'_>,
+    ) -> Result<(Self, Snapshot), OpenErrorKind> {
         let open_and_load =
             || load(Database::open(&folder.sled_dir())?, folder.wal_path(), stamp.acknowledged, summarise);
         let (database, tree_state, snapshot) = folder.with_rollback(open_and_load)?;

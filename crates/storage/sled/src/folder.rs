@@ -18,19 +18,19 @@ pub(crate) struct Folder {
     path: PathBuf,
     /// The lock is on the directory itself. A lock file would be a change to a folder that may yet be refused.
     handle: File,
+    /// How many directories were created for this folder, counting itself.
+    created_dirs: usize,
 }
 
 impl Folder {
     /// Creates the folder and its parents if they are missing, and locks it.
     pub(crate) fn lock(path: &Path) -> Result<Self, OpenErrorKind> {
         let path = std::path::absolute(path)?;
-        let missing_dirs = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+        let created_dirs = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         create_private_dir(&path)?;
-        // A new directory survives a power cut only once its parent has been synced.
-        path.ancestors().skip(1).take(missing_dirs).try_for_each(sync_path)?;
         let handle = File::open(&path)?;
         match handle.try_lock() {
-            Ok(()) => Ok(Self { path, handle }),
+            Ok(()) => Ok(Self { path, handle, created_dirs }),
             Err(TryLockError::WouldBlock) => Err(OpenErrorKind::InUse),
             Err(TryLockError::Error(cause)) => Err(cause.into()),
         }
@@ -55,6 +55,11 @@ impl Folder {
     /// Makes the folder's own entries durable.
     pub(crate) fn sync(&self) -> io::Result<()> {
         self.handle.sync_all()
+    }
+
+    /// Syncs the parent of each directory that [`Self::lock`] created. Only then does a new directory survive a power cut.
+    pub(crate) fn sync_new_parents(&self) -> io::Result<()> {
+        self.path.ancestors().skip(1).take(self.created_dirs).try_for_each(sync_path)
     }
 
     /// Replaces sled's directory, if there is one, with an empty one.
@@ -82,10 +87,10 @@ impl Folder {
             return Err(OpenErrorKind::Damaged("sled/db is missing".into()));
         }
         let copy = self.copy_dir();
-        remove_dir_if_exists(&copy)?;
+        self.remove_copy_dir()?;
         if let Err(error) = copy_dir(&self.sled_dir(), &copy) {
             tracing::warn!(%error, "opening the data folder without a safety copy");
-            remove_dir_if_exists(&copy)?;
+            self.remove_copy_dir()?;
             return open();
         }
         let opened = open();
@@ -95,7 +100,7 @@ impl Folder {
             tracing::error!(%error, copy = %copy.display(), "could not put sled's files back; move this copy to safety");
             return opened;
         }
-        remove_dir_if_exists(&copy)?;
+        self.remove_copy_dir()?;
         opened
     }
 

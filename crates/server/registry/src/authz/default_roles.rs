@@ -13,6 +13,8 @@ const TABLE: &str = include_str!("default_roles.txt");
 
 /// The aggregated roles. Each comes after the roles whose rules it includes.
 const AGGREGATED_ROLES: [&str; 3] = ["view", "edit", "admin"];
+/// The label that marks the default roles and bindings.
+pub const DEFAULT_RBAC_LABEL: &str = "kubernetes.io/bootstrapping";
 
 /// Returns the default roles and bindings. If `aggregated` is false, the aggregated roles have no rules yet.
 pub(crate) fn default_objects(profile: Profile, aggregated: bool) -> Vec<(ResourceId, Value)> {
@@ -59,7 +61,7 @@ fn parse_section(title: &str, body: &str, profile: Profile) -> Vec<(ResourceId, 
     let metadata = json!({
         "name": name,
         "namespace": namespace,
-        "labels": {"kubernetes.io/bootstrapping": "rbac-defaults"},
+        "labels": {DEFAULT_RBAC_LABEL: "rbac-defaults"},
         "annotations": {"rbac.authorization.kubernetes.io/autoupdate": "true"},
     });
     let (kind, roles, bindings) = if namespace.is_empty() {

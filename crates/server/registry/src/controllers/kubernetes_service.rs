@@ -20,8 +20,8 @@ use crate::resources::SERVICES;
 
 const NAME: &str = "kubernetes";
 const NAMESPACE: &str = "default";
-const ENDPOINTS: ResourceId = ResourceId::of("", "v1", "endpoints");
-const SLICES: ResourceId = ResourceId::of("discovery.k8s.io", "v1", "endpointslices");
+pub(super) const ENDPOINTS: ResourceId = ResourceId::of("", "v1", "endpoints");
+pub(super) const SLICES: ResourceId = ResourceId::of("discovery.k8s.io", "v1", "endpointslices");
 /// Kubernetes repairs the objects at this interval. A test that deletes all Services can rely on seeing none.
 const REPAIR_DELAY_SECONDS: i64 = 10;
 

@@ -126,6 +126,16 @@ async fn a_store_whose_creation_was_interrupted_is_created_again() {
     }
 }
 
+#[tokio::test]
+async fn the_first_write_fails_with_the_reason_if_the_store_cannot_be_created() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::create_dir(dir.path().join("journal")).unwrap();
+    let store = open(dir.path());
+    let error = store.commit(crate::pod("a", None, put("x"))).await.unwrap_err().to_string();
+    assert!(error.contains(&format!("{} cannot be opened: Is a directory", dir.path().display())), "{error}");
+    assert!(store.all(PODS, None).is_empty());
+}
+
 #[test]
 fn a_file_in_place_of_the_folder_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();

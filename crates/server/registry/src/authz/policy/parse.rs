@@ -8,10 +8,10 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use super::RbacObject;
+use crate::authz::DEFAULT_RBAC_LABEL;
 
 /// A few times the number of default roles and bindings.
 const MAX_SHARED_OBJECTS: usize = 512;
-const DEFAULT_OBJECT_LABEL: &str = "kubernetes.io/bootstrapping";
 
 /// Default objects by their stored bytes. All in-memory servers in a process start with the same bytes, and parsing
 /// them would be much of each start.
@@ -22,7 +22,7 @@ pub(super) fn parse(record: &Record) -> Arc<RbacObject> {
         return shared.clone();
     }
     let parsed: Arc<RbacObject> = Arc::new(serde_json::from_slice(&record.body).unwrap_or_default());
-    if record.summary.labels.contains_key(DEFAULT_OBJECT_LABEL) {
+    if record.summary.labels.contains_key(DEFAULT_RBAC_LABEL) {
         let mut shared = SHARED.write();
         if shared.len() < MAX_SHARED_OBJECTS {
             shared.insert(record.body.clone(), parsed.clone());
